@@ -1,0 +1,63 @@
+// Quipu is a replicated streaming log that speaks Apache Kafka's wire protocol.
+// This one program is the broker, its client commands and its simulator.
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"quipu/cmd/internal/exit"
+)
+
+func commands() []*cobra.Command {
+	return []*cobra.Command{}
+}
+
+func main() {
+	root := &cobra.Command{
+		Use:           "quipu",
+		Short:         "A replicated streaming log that speaks Apache Kafka's wire protocol",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	cobra.EnableCommandSorting = false
+	root.AddCommand(commands()...)
+	started := false
+	prepare(root, &started)
+
+	command, err := root.ExecuteC()
+	if !started {
+		err = exit.Usage(err) // cobra refused the flags or the arguments
+	}
+	os.Exit(exit.Report(os.Stderr, command.CommandPath(), err))
+}
+
+// prepare makes every command note that it has started, and makes those that
+// only group others refuse a word that names none of them.
+func prepare(command *cobra.Command, started *bool) {
+	if run := command.RunE; run != nil {
+		command.RunE = func(command *cobra.Command, args []string) error {
+			*started = true
+			return run(command, args)
+		}
+	} else if !command.Runnable() {
+		command.Args, command.RunE = cobra.ArbitraryArgs, helpOrRefuse
+		command.SuggestionsMinimumDistance = 2
+	}
+	for _, child := range command.Commands() {
+		prepare(child, started)
+	}
+}
+
+func helpOrRefuse(command *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return command.Help()
+	}
+	if near := command.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+	}
+	return fmt.Errorf("unknown command %q", args[0])
+}
