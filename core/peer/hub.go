@@ -1,0 +1,95 @@
+package peer
+
+import (
+	"bytes"
+	"slices"
+
+	"quipu/core/env"
+	"quipu/core/ids"
+)
+
+// Channel is a kind of traffic with connections of its own.
+type Channel uint8
+
+// The channels. Only Control is open to a node of no cluster or of another,
+// since it is there that nodes find out which cluster they belong to.
+const (
+	// Control carries Raft, heartbeats and requests to the controller.
+	Control Channel = iota + 1
+	// Replication carries followers' fetches and leaders' records.
+	Replication
+	// Transactions carries markers, and checks with a transaction's coordinator.
+	Transactions
+)
+
+// Receiver hears what happens on a link.
+type Receiver interface {
+	// Up says that both sides have greeted, and messages can be sent.
+	Up(*Link)
+	// Received hands over a pointer to a registered message.
+	Received(link *Link, message any)
+	// Down says that the connection is lost; for an accepted link, for good. If
+	// a dialled link was reset and its redial is then refused, Down comes once
+	// more, with dead set: the other process has most likely gone. That is a
+	// hint to act sooner, never a fact to base safety on.
+	Down(link *Link, dead bool)
+}
+
+// Hub is one node's end of all its links.
+type Hub struct {
+	env      env.Env
+	self     ids.Node
+	cluster  string
+	services map[Channel]func(*Link) Receiver
+	dialled  []*Link
+	scratch  bytes.Buffer
+}
+
+// NewHub makes a hub that takes no connections yet.
+func NewHub(e env.Env, self ids.Node) *Hub {
+	return &Hub{env: e, self: self, services: map[Channel]func(*Link) Receiver{}}
+}
+
+// SetCluster names the cluster in every later greeting.
+func (h *Hub) SetCluster(id string) { h.cluster = id }
+
+// Serve takes links on a channel. Until it is called they are turned away, and
+// their nodes keep trying. The first call opens the peer port, so a lone node
+// makes none. If accept returns nil, that link is turned away.
+func (h *Hub) Serve(channel Channel, accept func(*Link) Receiver) {
+	if len(h.services) == 0 {
+		h.env.Network.Accept(env.PeerPort, protocol{}, func(conn env.Conn) env.Receiver {
+			link := &Link{hub: h}
+			link.attach(conn)
+			return connection{link}
+		})
+	}
+	h.services[channel] = accept
+}
+
+// Connect starts a link to the node at address, and keeps it up until it is closed.
+func (h *Hub) Connect(address string, channel Channel, receiver Receiver) *Link {
+	link := &Link{hub: h, address: address, channel: channel, receiver: receiver}
+	h.dialled = append(h.dialled, link)
+	link.dial()
+	return link
+}
+
+func (h *Hub) forget(link *Link) {
+	h.dialled = slices.DeleteFunc(h.dialled, func(l *Link) bool { return l == link })
+}
+
+// heardFrom cuts short the wait of links that may lead to a node which has just
+// shown that it is back.
+func (h *Hub) heardFrom(node ids.Node) {
+	for _, link := range h.dialled {
+		if link.conn == nil && (link.remote.Node == node || link.remote.Version == 0) {
+			link.timer.Stop()
+			link.dial()
+		}
+	}
+}
+
+func (h *Hub) admits(hello *Hello) bool {
+	return hello.Version == protocolVersion && (hello.Channel == Control || h.cluster != "" && hello.Cluster == h.cluster)
+}

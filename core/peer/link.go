@@ -1,0 +1,204 @@
+package peer
+
+import (
+	"encoding/binary"
+	"time"
+
+	"quipu/core/codec"
+	"quipu/core/env"
+)
+
+const (
+	// pingInterval is how long a link may send nothing before it sends a ping.
+	pingInterval = time.Second
+	// silentPings is how many intervals without a frame end a connection. They
+	// are counted, not timed, so a node that was itself paused blames nobody.
+	silentPings = 6
+	// The wait before a redial doubles from the first of these to the second.
+	firstBackoff, maxBackoff = 5 * time.Millisecond, 500 * time.Millisecond
+)
+
+// Link is a conversation with one other node.
+type Link struct {
+	hub      *Hub
+	address  string // empty if the other node dialled
+	channel  Channel
+	receiver Receiver
+	remote   Hello
+
+	conn  env.Conn  // nil between connections
+	timer env.Timer // the next ping, or the next dial
+	up    bool
+	// wasReset is set from the reset of a working connection until a redial
+	// tells whether the process is still there.
+	wasReset bool
+	closed   bool
+	sent     bool // since the last ping interval
+	silence  int  // ping intervals since the last frame
+	failures int  // connections lost since one lasted
+}
+
+// Remote is the other node's latest greeting.
+func (l *Link) Remote() Hello { return l.remote }
+
+// IsUp reports whether messages can be sent.
+func (l *Link) IsUp() bool { return l.up }
+
+// Congested reports that the other node is not keeping up. A receiver with a
+// method Drained(*Link) hears when that has passed.
+func (l *Link) Congested() bool { return l.up && l.conn.Congested() }
+
+// Send sends a pointer to a registered message, or drops it if the link is
+// down. Sections, whose references it takes over, are a Carrier's bytes.
+func (l *Link) Send(message any, sections ...env.Section) {
+	if l.up {
+		l.write(message, sections)
+		return
+	}
+	for _, section := range sections {
+		section.File.Release()
+	}
+}
+
+func (l *Link) write(message any, sections []env.Section) {
+	buffer := &l.hub.scratch
+	buffer.Reset()
+	var head [6]byte
+	binary.BigEndian.PutUint16(head[4:], numberOf(message))
+	buffer.Write(head[:])
+	codec.MarshalTo(buffer, message)
+	length := buffer.Len() - 4
+	for _, section := range sections {
+		length += section.Length
+	}
+	binary.BigEndian.PutUint32(buffer.Bytes(), uint32(length))
+	l.conn.Write(buffer.Bytes())
+	for _, section := range sections {
+		l.conn.WriteSection(section)
+	}
+	l.sent = true
+}
+
+// Close ends the link for good. Its receiver hears nothing more.
+func (l *Link) Close() {
+	if l.closed {
+		return
+	}
+	l.closed, l.up = true, false
+	l.timer.Stop()
+	if l.conn != nil {
+		l.conn.Close()
+	}
+	l.hub.forget(l)
+}
+
+func (l *Link) dial() {
+	l.attach(l.hub.env.Network.Dial(l.address, protocol{}, connection{l}))
+	l.greet()
+}
+
+func (l *Link) attach(conn env.Conn) {
+	l.conn, l.silence = conn, 0
+	l.timer = l.hub.env.Clock.After(pingInterval, l.tick)
+}
+
+func (l *Link) greet() {
+	l.write(&Hello{Version: protocolVersion, Node: l.hub.self, Cluster: l.hub.cluster, Channel: l.channel}, nil)
+}
+
+func (l *Link) tick() {
+	if l.silence++; l.silence > silentPings {
+		l.drop(env.TimedOut)
+		return
+	}
+	if l.up {
+		l.failures = 0
+		if !l.sent {
+			l.write(&ping{}, nil)
+		}
+	}
+	l.sent = false
+	l.timer = l.hub.env.Clock.After(pingInterval, l.tick)
+}
+
+// greeted takes the first message of a connection.
+func (l *Link) greeted(hello *Hello) {
+	if !l.hub.admits(hello) {
+		l.drop(env.Malformed)
+		return
+	}
+	l.remote = *hello
+	if l.address == "" {
+		l.channel = hello.Channel
+		if accept := l.hub.services[l.channel]; accept != nil {
+			l.receiver = accept(l)
+		}
+		if l.receiver == nil || l.closed {
+			l.Close()
+			return
+		}
+		l.greet()
+		l.hub.heardFrom(hello.Node)
+	}
+	l.up, l.wasReset, l.failures = true, false, min(l.failures, 1)
+	l.receiver.Up(l)
+}
+
+func (l *Link) drop(cause env.Cause) {
+	l.conn.Close()
+	l.lost(cause)
+}
+
+func (l *Link) lost(cause env.Cause) {
+	wasUp, dead := l.up, l.wasReset && cause == env.Refused
+	l.wasReset = cause == env.Reset && (wasUp || l.wasReset)
+	l.conn, l.up = nil, false
+	l.timer.Stop()
+	if l.address == "" {
+		l.closed = true
+	} else {
+		l.timer = l.hub.env.Clock.After(l.backoff(), l.dial)
+		l.failures++
+	}
+	if wasUp || dead {
+		l.receiver.Down(l, dead)
+	}
+}
+
+func (l *Link) backoff() time.Duration {
+	if l.failures == 0 {
+		return 0
+	}
+	return min(firstBackoff<<min(l.failures-1, 10), maxBackoff)
+}
+
+// connection is a link as the network sees it.
+type connection struct{ link *Link }
+
+func (c connection) Closed(cause env.Cause) { c.link.lost(cause) }
+
+func (c connection) Drained() {
+	if receiver, ok := c.link.receiver.(interface{ Drained(*Link) }); ok && c.link.up {
+		receiver.Drained(c.link)
+	}
+}
+
+func (c connection) Received(frame env.Frame) {
+	l, message := c.link, frame.Value()
+	l.silence = 0
+	if carrier, ok := message.(Carrier); ok && l.up {
+		carrier.Hold(frame.Release)
+	} else {
+		frame.Release()
+	}
+	hello, isHello := message.(*Hello)
+	_, isPing := message.(*ping)
+	switch {
+	case isHello == l.up: // the first frame is a greeting, and no other is
+		l.drop(env.Malformed)
+	case isHello:
+		l.greeted(hello)
+	case !isPing:
+		l.receiver.Received(l, message)
+	}
+}

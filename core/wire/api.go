@@ -1,0 +1,137 @@
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// API is one row of the table of what a broker serves.
+type API struct {
+	Key kmsg.Key
+	// Min and Max are the versions served.
+	Min, Max int16
+	// Advertised is the lowest version that ApiVersions names.
+	Advertised int16
+	// Limit is the largest frame taken. A request can decode to 80 times its
+	// size, so this is what bounds the memory that one can claim.
+	Limit int
+
+	pipelined bool
+	screen    func(version int16, body []byte) error
+	prepare   func(kmsg.Request) any
+	handle    func(*Call)
+}
+
+// Serve makes the row for the API whose request is R.
+func Serve[R kmsg.Request](minVersion, maxVersion int16, limit int, handler func(*Call, R)) API {
+	var request R
+	return API{
+		Key: kmsg.Key(request.Key()), Min: minVersion, Max: maxVersion, Advertised: minVersion, Limit: limit,
+		handle: func(call *Call) { handler(call, call.request.(R)) },
+	}
+}
+
+// Pipelined lets the API's calls start behind others that have said [Call.Pass].
+func (a API) Pipelined() API {
+	a.pipelined = true
+	return a
+}
+
+// AdvertisedFrom names older versions in ApiVersions, though they are refused.
+func (a API) AdvertisedFrom(version int16) API {
+	a.Advertised = version
+	return a
+}
+
+// Prepared adds two pure steps that run off the loop. Screen sees the body
+// before it is decoded, and may refuse it. Prepare sees the request, and its
+// result becomes [Call.Prepared].
+func (a API) Prepared(screen func(version int16, body []byte) error, prepare func(kmsg.Request) any) API {
+	a.screen, a.prepare = screen, prepare
+	return a
+}
+
+// table holds the APIs by key, and is the client port's env.Protocol.
+type table []*API
+
+func (t table) find(key uint16) *API {
+	if int(key) < len(t) {
+		return t[key]
+	}
+	return nil
+}
+
+func (t table) Limit(key uint16) int {
+	if api := t.find(key); api != nil {
+		return api.Limit
+	}
+	return 0
+}
+
+var errCutOff = errors.New("the request's header is cut off")
+
+func (t table) Decode(frame []byte) (any, error) {
+	const fixedHeader = 8 // key, version, correlation id
+	if len(frame) < fixedHeader {
+		return nil, errCutOff
+	}
+	key, version := binary.BigEndian.Uint16(frame), int16(binary.BigEndian.Uint16(frame[2:]))
+	api := t.find(key)
+	if api == nil {
+		return nil, fmt.Errorf("API %d is not served", key)
+	}
+	call := &Call{api: api, request: api.Key.Request(), correlation: int32(binary.BigEndian.Uint32(frame[4:]))}
+	if version < api.Min || version > api.Max {
+		if api.Key != kmsg.ApiVersions {
+			return nil, fmt.Errorf("%s is served at versions %d to %d, not %d", api.Key.Name(), api.Min, api.Max, version)
+		}
+		call.tooNew = true
+		return call, nil
+	}
+	call.request.SetVersion(version)
+	if err := call.decode(frame[fixedHeader:]); err != nil {
+		return nil, fmt.Errorf("decoding %s v%d: %w", api.Key.Name(), version, err)
+	}
+	return call, nil
+}
+
+// decode reads the rest of the header, and the body.
+func (c *Call) decode(rest []byte) error {
+	reader := kbin.Reader{Src: rest}
+	if length := reader.Int16(); length > 0 {
+		c.ClientID = string(reader.Span(int(length)))
+	}
+	if c.request.IsFlexible() {
+		SkipTags(&reader)
+	}
+	if !reader.Ok() {
+		return errCutOff
+	}
+	if c.api.screen != nil {
+		if err := c.api.screen(c.request.GetVersion(), reader.Src); err != nil {
+			return err
+		}
+	}
+	if err := c.request.ReadFrom(reader.Src); err != nil {
+		return err
+	}
+	if c.api.prepare != nil {
+		c.Prepared = c.api.prepare(c.request)
+	}
+	return nil
+}
+
+// SkipTags reads past a list of tagged fields, and returns how many it held. It
+// stops at the end of the input, whatever count the list claims.
+func SkipTags(reader *kbin.Reader) (count int) {
+	for left := reader.Uvarint(); left > 0 && reader.Ok(); left-- {
+		reader.Uvarint()
+		reader.Span(int(reader.Uvarint()))
+		count++
+	}
+	return count
+}

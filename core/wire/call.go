@@ -1,0 +1,121 @@
+package wire
+
+import (
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/env"
+)
+
+// Call is one request on its way to a reply. Its handler ends it exactly once,
+// now or later, with Reply, ReplySpliced, NoReply or HangUp.
+type Call struct {
+	// ClientID is what the client calls itself.
+	ClientID string
+	// Prepared is the result of the API's off-loop step, if it has one.
+	Prepared any
+
+	api         *API
+	request     kmsg.Request
+	correlation int32
+	tooNew      bool // an ApiVersions request of a version that is not served
+
+	connection *connection
+	frame      env.Frame
+	holds      int  // reasons to keep the frame
+	reading    bool // the handler itself is one of them
+	passed     bool
+	ended      bool
+	abandon    func()
+
+	// The reply, while it waits for earlier ones: a response, or a body with splices.
+	response kmsg.Response
+	body     []byte
+	splices  []Splice
+	hangUp   bool
+}
+
+// Splice is a file section that belongs in a reply's body, before byte At.
+type Splice struct {
+	At      int
+	Section env.Section
+}
+
+// Reply answers the call, at the request's version.
+func (c *Call) Reply(response kmsg.Response) {
+	response.SetVersion(c.request.GetVersion())
+	c.response = response
+	c.end()
+}
+
+// ReplySpliced answers with an encoded body, into which the sections go without
+// being copied. It takes over their references.
+func (c *Call) ReplySpliced(body []byte, splices []Splice) {
+	c.body, c.splices = body, splices
+	c.end()
+}
+
+// NoReply ends a call whose client expects no answer.
+func (c *Call) NoReply() { c.end() }
+
+// HangUp ends the call by closing its connection, after the replies before it.
+func (c *Call) HangUp() {
+	c.hangUp = true
+	c.end()
+}
+
+func (c *Call) end() {
+	if c.ended {
+		panic("wire: a call to " + c.api.Key.Name() + " was ended twice")
+	}
+	c.ended, c.passed, c.abandon = true, true, nil
+	c.DoneReading()
+	c.connection.advance()
+}
+
+// Pass says that a pipelined call has had its effect, so the next may start.
+func (c *Call) Pass() {
+	c.passed = true
+	c.connection.advance()
+}
+
+// DoneReading says that the handler needs the request's byte slices no longer.
+// Ending the call says so too; a call that waits long should say it sooner.
+func (c *Call) DoneReading() {
+	if c.reading {
+		c.reading = false
+		c.Release()
+	}
+}
+
+// Retain keeps the request's byte slices valid until a matching Release, even
+// if the call ends first.
+func (c *Call) Retain() { c.holds++ }
+
+// Release undoes one Retain.
+func (c *Call) Release() {
+	if c.holds--; c.holds == 0 {
+		c.frame.Release()
+		c.frame = nil
+	}
+}
+
+// OnAbandon runs f if the client goes away before the call has ended, so that a
+// call need not wait out its time for nobody. It must still be ended.
+func (c *Call) OnAbandon(f func()) { c.abandon = f }
+
+// Abandoned reports whether the client has gone away.
+func (c *Call) Abandoned() bool { return c.connection.closed }
+
+// LocalAddress is the host and port at which the client reached this node.
+func (c *Call) LocalAddress() string { return c.connection.conn.LocalAddress() }
+
+// RemoteHost is the client's address, without its port.
+func (c *Call) RemoteHost() string {
+	address := c.connection.conn.RemoteAddress()
+	if colon := strings.LastIndexByte(address, ':'); colon >= 0 {
+		address = address[:colon]
+	}
+	return strings.Trim(address, "[]")
+}

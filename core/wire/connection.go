@@ -1,0 +1,140 @@
+package wire
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/env"
+)
+
+// maxPending is how many unanswered requests make a connection stop reading.
+// Java clients keep 5 in flight; librdkafka keeps as many as it has.
+const maxPending = 1024
+
+// connection runs one client's calls in order.
+type connection struct {
+	server *Server
+	conn   env.Conn
+	// calls are the unanswered ones, oldest first. The first started of them
+	// have been given to their handlers.
+	calls     []*Call
+	started   int
+	paused    bool
+	closed    bool
+	advancing bool
+}
+
+func (c *connection) Received(frame env.Frame) {
+	call := frame.Value().(*Call)
+	call.connection, call.frame, call.holds, call.reading = c, frame, 1, true
+	c.calls = append(c.calls, call)
+	c.advance()
+}
+
+func (c *connection) Drained() { c.advance() }
+
+// Closed leaves the waiting calls to run: a client that wants no
+// acknowledgement may send its records and hang up at once.
+func (c *connection) Closed(env.Cause) {
+	c.closed = true
+	for _, call := range slices.Clone(c.calls[:c.started]) {
+		if call.abandon != nil {
+			call.abandon()
+		}
+	}
+	c.advance()
+}
+
+// advance sends every reply whose turn has come, and starts every call that may
+// start. A handler may end its call at once, which leads back here.
+func (c *connection) advance() {
+	if c.advancing {
+		return
+	}
+	c.advancing = true
+	for {
+		if c.started > 0 && c.calls[0].ended {
+			c.send(c.pop())
+		} else if c.mayStart() {
+			call := c.calls[c.started]
+			c.started++
+			call.api.handle(call)
+		} else {
+			break
+		}
+	}
+	c.advancing = false
+	if full := len(c.calls) >= maxPending; full != c.paused && !c.closed {
+		c.paused = full
+		c.conn.Pause(full)
+	}
+}
+
+func (c *connection) pop() *Call {
+	call := c.calls[0]
+	c.calls[0] = nil
+	c.started--
+	if len(c.calls) == 1 {
+		c.calls = c.calls[:0]
+	} else {
+		c.calls = c.calls[1:]
+	}
+	return call
+}
+
+func (c *connection) mayStart() bool {
+	switch {
+	case c.started == len(c.calls):
+		return false
+	case c.started > 0:
+		return c.calls[c.started].api.pipelined && c.calls[c.started-1].passed
+	default:
+		// A client that reads no replies is given no more of them to hold.
+		return c.closed || !c.conn.Congested()
+	}
+}
+
+func (c *connection) send(call *Call) {
+	if call.hangUp {
+		c.hangUp()
+	}
+	if call.response == nil && call.body == nil {
+		return
+	}
+	head := append(c.server.scratch[:0], 0, 0, 0, 0)
+	head = binary.BigEndian.AppendUint32(head, uint32(call.correlation))
+	// A client must be able to read an ApiVersions reply of a version that it
+	// did not expect, so that header alone never has tagged fields.
+	if call.request.IsFlexible() && call.api.Key != kmsg.ApiVersions {
+		head = append(head, 0)
+	}
+	if call.response != nil {
+		head = call.response.AppendTo(head)
+	}
+	length := len(head) - 4 + len(call.body)
+	for _, splice := range call.splices {
+		length += splice.Section.Length
+	}
+	binary.BigEndian.PutUint32(head, uint32(length))
+	c.conn.Write(head)
+	c.server.scratch = head
+
+	written := 0
+	for _, splice := range call.splices {
+		c.conn.Write(call.body[written:splice.At])
+		c.conn.WriteSection(splice.Section)
+		written = splice.At
+	}
+	if written < len(call.body) {
+		c.conn.Write(call.body[written:])
+	}
+}
+
+func (c *connection) hangUp() {
+	if !c.closed {
+		c.conn.Close()
+		c.Closed(env.Reset)
+	}
+}

@@ -1,0 +1,12 @@
+// Package wire is the client port: it turns frames into Kafka requests, gives
+// each to its handler, and sends the replies back in order.
+//
+// Kafka's protocol promises that a connection's requests take effect, and are
+// answered, in the order sent. The plain way to keep that promise is to run one
+// at a time, and most APIs are run so. But a produce spends most of its life
+// waiting for followers, and the next one need not wait with it. So an API may be
+// pipelined: once such a call has had its effect, its handler says [Call.Pass],
+// and a pipelined call behind it may start. Replies still leave in order.
+//
+// Like every package outside quipu/node, it is there to be read, not imported.
+package wire

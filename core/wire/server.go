@@ -1,0 +1,100 @@
+package wire
+
+import (
+	"regexp"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/env"
+	"quipu/core/ids"
+)
+
+// Identity is what ApiVersions tells of a broker, and checks a client's idea against.
+type Identity struct {
+	Cluster  string
+	Node     ids.Node
+	Features []Feature
+}
+
+// Feature is a cluster-wide protocol level that clients look for.
+type Feature struct {
+	Name  string
+	Level int16
+}
+
+// Server answers clients from a table of APIs.
+type Server struct {
+	identity Identity
+	table    table
+	scratch  []byte
+}
+
+// Listen starts serving the APIs at the client port.
+func Listen(network env.Network, identity Identity, apis []API) {
+	s := &Server{identity: identity}
+	for i := range apis {
+		api := &apis[i]
+		for len(s.table) <= int(api.Key) {
+			s.table = append(s.table, nil)
+		}
+		s.table[api.Key] = api
+	}
+	network.Accept(env.ClientPort, s.table, func(conn env.Conn) env.Receiver {
+		return &connection{server: s, conn: conn}
+	})
+}
+
+var softwareName = regexp.MustCompile(`^[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
+
+// APIVersions is the handler that tells a client what the table holds.
+func APIVersions(call *Call, request *kmsg.ApiVersionsRequest) {
+	s := call.connection.server
+	response := kmsg.NewPtrApiVersionsResponse()
+	if call.tooNew {
+		// The request is left at version 0, which every client can read.
+		response.ErrorCode = kerr.UnsupportedVersion.Code
+		response.ApiKeys = append(response.ApiKeys, call.api.versions())
+	} else if refused := s.checkGreeting(request); refused != nil {
+		response.ErrorCode = refused.Code
+	} else {
+		s.describe(response)
+	}
+	call.Reply(response)
+}
+
+func (s *Server) checkGreeting(request *kmsg.ApiVersionsRequest) *kerr.Error {
+	if request.Version >= 3 && (!softwareName.MatchString(request.ClientSoftwareName) || !softwareName.MatchString(request.ClientSoftwareVersion)) {
+		return kerr.InvalidRequest
+	}
+	if request.Version < 5 {
+		return nil
+	}
+	// A client may say whom it meant to reach: both cluster and node, or neither.
+	switch namesCluster := request.ClusterID != nil; {
+	case namesCluster != (request.NodeID != -1):
+		return kerr.InvalidRequest
+	case namesCluster && (*request.ClusterID != s.identity.Cluster || ids.Node(request.NodeID) != s.identity.Node):
+		return kerr.RebootstrapRequired
+	}
+	return nil
+}
+
+func (s *Server) describe(response *kmsg.ApiVersionsResponse) {
+	for _, api := range s.table {
+		if api != nil {
+			response.ApiKeys = append(response.ApiKeys, api.versions())
+		}
+	}
+	for _, feature := range s.identity.Features {
+		response.FinalizedFeaturesEpoch = 0
+		response.SupportedFeatures = append(response.SupportedFeatures,
+			kmsg.ApiVersionsResponseSupportedFeature{Name: feature.Name, MinVersion: feature.Level, MaxVersion: feature.Level})
+		response.FinalizedFeatures = append(response.FinalizedFeatures,
+			kmsg.ApiVersionsResponseFinalizedFeature{Name: feature.Name, MinVersionLevel: feature.Level, MaxVersionLevel: feature.Level})
+	}
+}
+
+func (a *API) versions() kmsg.ApiVersionsResponseApiKey {
+	return kmsg.ApiVersionsResponseApiKey{ApiKey: a.Key.Int16(), MinVersion: a.Advertised, MaxVersion: a.Max}
+}
