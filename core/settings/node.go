@@ -1,0 +1,128 @@
+package settings
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"time"
+)
+
+// Node is a node's settings, resolved. The table in nodetable.go says what each does.
+type Node struct {
+	Rack string
+
+	NumPartitions int
+	// DefaultReplicationFactor, like the internal topics' factors, is 0 for the
+	// lesser of 3 and the number of voters.
+	DefaultReplicationFactor       int
+	AutoCreateTopics, DeleteTopics bool
+
+	ElectionTimeout                               time.Duration
+	BrokerSessionTimeout, BrokerHeartbeatInterval time.Duration
+	SnapshotEntries                               int
+
+	ReplicaLagTimeMax, ReplicaStaleTime time.Duration
+	ReplicaFetchMaxBytes                int
+
+	ConnectionsMaxIdle              time.Duration
+	FetchMaxBytes, MaxFetchSessions int
+	ProducerIDExpiration            time.Duration
+
+	RetentionCheckInterval, CleanerBackoff, ScrubInterval time.Duration
+	CleanerMapBytes, ScrubBytesPerSecond                  int64
+
+	OffsetsTopicPartitions, OffsetsTopicReplicationFactor, OffsetsTopicSegmentBytes int
+	OffsetsRetention, OffsetsRetentionCheckInterval                                 time.Duration
+	OffsetMetadataMaxBytes                                                          int
+
+	GroupInitialRebalanceDelay, GroupMinSessionTimeout, GroupMaxSessionTimeout time.Duration
+	GroupMaxSize, ConsumerMaxSize                                              int
+	ConsumerMinSessionTimeout, ConsumerMaxSessionTimeout                       time.Duration
+	ConsumerMinHeartbeatInterval, ConsumerMaxHeartbeatInterval                 time.Duration
+
+	TransactionTopicPartitions, TransactionTopicReplicationFactor, TransactionTopicSegmentBytes int
+	// TransactionTopicMinISR is 0 for the same as other topics.
+	TransactionTopicMinISR                           int
+	TransactionMaxTimeout, TransactionalIDExpiration time.Duration
+
+	// started is what the node was started with.
+	started map[string]string
+}
+
+// NewNode checks and resolves the settings that a node is started with. A name
+// that is in no table gives an [*UnknownError].
+func NewNode(values map[string]string) (*Node, error) {
+	if err := Nodes.checkAll(values); err != nil {
+		return nil, err
+	}
+	n := (&Node{started: maps.Clone(values)}).Live(nil)
+	err := cmp.Or(
+		span{"broker.heartbeat.interval.ms", n.BrokerHeartbeatInterval}.below(span{"broker.session.timeout.ms", n.BrokerSessionTimeout}),
+		span{"group.min.session.timeout.ms", n.GroupMinSessionTimeout}.atMost(span{"group.max.session.timeout.ms", n.GroupMaxSessionTimeout}),
+		n.CheckGroupSettings(nil),
+		n.Topic(nil, nil).check(),
+	)
+	if err != nil {
+		return nil, err
+	}
+	return n, nil
+}
+
+// Default returns the settings of a node that is started with none.
+func Default() *Node { return Nodes.resolve(nil) }
+
+// Live returns the node's settings with the cluster's live defaults laid over them.
+func (n *Node) Live(clusterDefaults map[string]string) *Node {
+	live := Nodes.resolve(Layers{{FromCluster, clusterDefaults}, n.Started()})
+	live.started = n.started
+	return live
+}
+
+// Started returns what the node was started with. The caller must not change it.
+func (n *Node) Started() Layer { return Layer{FromStart, n.started} }
+
+// CheckClusterDefault says why a node setting cannot be given the value on all
+// running nodes, if it cannot.
+func CheckClusterDefault(name, value string) error {
+	if err := Nodes.Check(name, value); err != nil {
+		return err
+	}
+	if Nodes.byName[name].Scope == AtStart {
+		return fmt.Errorf("%s cannot change while a node runs: start the nodes with it", name)
+	}
+	return nil
+}
+
+// CheckNodeOverride says why a node setting cannot be given the value on one
+// running node, if it cannot.
+func CheckNodeOverride(name, value string) error {
+	if err := CheckClusterDefault(name, value); err != nil {
+		return err
+	}
+	if Nodes.byName[name].Scope == ClusterWide {
+		return fmt.Errorf("%s must be the same on all nodes: set it as the cluster's default", name)
+	}
+	return nil
+}
+
+// span is a setting's length of time, with its name for error messages.
+type span struct {
+	name   string
+	length time.Duration
+}
+
+func (s span) String() string { return fmt.Sprintf("%s (%d)", s.name, s.length.Milliseconds()) }
+
+func (s span) atMost(other span) error {
+	if s.length > other.length {
+		return fmt.Errorf("%v must not be above %v", s, other)
+	}
+	return nil
+}
+
+func (s span) below(other span) error {
+	if s.length >= other.length {
+		return fmt.Errorf("%v must be below %v", s, other)
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+package settings
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+)
+
+// Topic is a topic's settings, resolved. It is never changed, so jobs may read it.
+// Times are in milliseconds, like the record timestamps that they are compared with.
+type Topic struct {
+	MaxMessageBytes int
+	// Compression is "producer", "uncompressed", or a codec's name.
+	Compression string
+	// CompressionLevel is the level for that codec, if it has levels.
+	CompressionLevel                          int
+	LogAppendTime                             bool
+	TimestampBeforeMaxMs, TimestampAfterMaxMs int64
+
+	// MinInSyncReplicas is 0 for a majority of the replicas.
+	MinInSyncReplicas     int
+	UncleanLeaderElection bool
+	// FlushMessages and FlushMs are Never unless set.
+	FlushMessages, FlushMs int64
+
+	SegmentBytes, SegmentMs int64
+	IndexIntervalBytes      int
+
+	Delete, Compact bool
+	// RetentionMs and RetentionBytes are negative for no limit.
+	RetentionMs, RetentionBytes                               int64
+	DeleteRetentionMs, MinCompactionLagMs, MaxCompactionLagMs int64
+	MinCleanableDirtyRatio                                    float64
+}
+
+// Never is the value of a count or a time in [Topic] that is never reached. Take
+// care not to add to it.
+const Never = math.MaxInt64
+
+const (
+	never     = "9223372036854775807"
+	day       = "86400000"
+	week      = "604800000"
+	noTiers   = "Quipu has no tiered storage."
+	noShares  = "Quipu has no share groups."
+	noBraking = "Quipu does not throttle replication."
+)
+
+// Topics has every topic setting of Apache Kafka 4.4. Rows are resolved in this order.
+var Topics = newTable("topic", []row[Topic]{
+	honoured("max.message.bytes", ints(0), "1048588", func(t *Topic) any { return &t.MaxMessageBytes },
+		"The largest record batch that is taken, in bytes after compression.").from("message.max.bytes"),
+	honoured("compression.type", oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"), "producer", func(t *Topic) any { return &t.Compression },
+		"The codec of stored batches. With producer, each is stored as it came; otherwise the leader compresses it anew if need be.").from("compression.type"),
+	compressionLevel("gzip", whole(Int, 1, 9).or("-1"), "-1"),
+	compressionLevel("lz4", whole(Int, 1, 17), "9"),
+	compressionLevel("zstd", whole(Int, -131072, 22), "3"),
+	honoured("message.timestamp.type", oneOf("CreateTime", "LogAppendTime"), "CreateTime", func(t *Topic) any { return t.setTimestampType },
+		"Whether records keep the producer's time, or get the leader's.").from("log.message.timestamp.type"),
+	honoured("message.timestamp.before.max.ms", longs(0), never, func(t *Topic) any { return &t.TimestampBeforeMaxMs },
+		"How far a producer's timestamp may lie behind the leader's clock.").from("log.message.timestamp.before.max.ms"),
+	honoured("message.timestamp.after.max.ms", longs(0), "3600000", func(t *Topic) any { return &t.TimestampAfterMaxMs },
+		"How far a producer's timestamp may lie ahead of the leader's clock.").from("log.message.timestamp.after.max.ms"),
+
+	honoured("min.insync.replicas", ints(1), "", func(t *Topic) any { return &t.MinInSyncReplicas },
+		"How many replicas must be in sync for records to be committed. Unset, it is a majority of the replicas; it never counts as more than their number.").from("min.insync.replicas").within(ClusterWide),
+	honoured("unclean.leader.election.enable", booleans, "false", func(t *Topic) any { return &t.UncleanLeaderElection },
+		"Lets a replica that may lack committed records lead when no other can. Those records are then lost.").from("unclean.leader.election.enable").within(ClusterWide),
+	honoured("flush.messages", longs(1), never, func(t *Topic) any { return &t.FlushMessages },
+		"Syncs the log after this many records. With 1, a record is on disk before it is acknowledged or read.").from("log.flush.interval.messages"),
+	honoured("flush.ms", longs(0), never, func(t *Topic) any { return &t.FlushMs },
+		"Syncs the log when a record has been unsynced for this long.").from("log.flush.interval.ms"),
+
+	honoured("segment.bytes", ints(1), "1073741824", func(t *Topic) any { return &t.SegmentBytes },
+		"Starts a new segment when the current one would pass this size. A segment always holds at least one batch.").from("log.segment.bytes"),
+	honoured("segment.ms", longs(1), week, func(t *Topic) any { return &t.SegmentMs },
+		"Starts a new segment when the current one is this old.").from("log.roll.ms", "log.roll.hours"),
+	honoured("index.interval.bytes", ints(0), "4096", func(t *Topic) any { return &t.IndexIntervalBytes },
+		"The bytes of log between two entries of a segment's index.").from("log.index.interval.bytes"),
+
+	honoured("cleanup.policy", listOf("compact", "delete"), "delete", func(t *Topic) any { return t.setCleanupPolicy },
+		"With delete, old segments go. With compact, the latest record of each key stays, and records need a key. An empty list keeps everything.").from("log.cleanup.policy"),
+	honoured("retention.ms", longs(-1), week, func(t *Topic) any { return &t.RetentionMs },
+		"Under the delete policy, a segment goes when its newest record is this old. -1 is no limit.").from("log.retention.ms", "log.retention.minutes", "log.retention.hours"),
+	honoured("retention.bytes", longs(math.MinInt64), "-1", func(t *Topic) any { return &t.RetentionBytes },
+		"Under the delete policy, a partition's oldest segment goes when the rest hold this much. -1 is no limit.").from("log.retention.bytes"),
+	honoured("delete.retention.ms", longs(0), day, func(t *Topic) any { return &t.DeleteRetentionMs },
+		"How long a tombstone stays after compaction first meets it.").from("log.cleaner.delete.retention.ms"),
+	honoured("min.compaction.lag.ms", longs(0), "0", func(t *Topic) any { return &t.MinCompactionLagMs },
+		"Records younger than this are not compacted.").from("log.cleaner.min.compaction.lag.ms"),
+	honoured("max.compaction.lag.ms", longs(1), never, func(t *Topic) any { return &t.MaxCompactionLagMs },
+		"A record this old makes its log due for compaction, however little of the log is new.").from("log.cleaner.max.compaction.lag.ms"),
+	honoured("min.cleanable.dirty.ratio", ratios, "0.5", func(t *Topic) any { return &t.MinCleanableDirtyRatio },
+		"A log is due for compaction when this share of it has not been compacted yet.").from("log.cleaner.min.cleanable.ratio"),
+
+	defaultOnly[Topic]("segment.index.bytes", ints(4), "10485760", "An index takes the room that it needs, and never ends a segment.").from("log.index.size.max.bytes"),
+	defaultOnly[Topic]("segment.jitter.ms", longs(0), "0", "Segments end at their age, with no random part.").from("log.roll.jitter.ms", "log.roll.jitter.hours"),
+	defaultOnly[Topic]("file.delete.delay.ms", longs(0), "60000", "Deleting a segment needs no delay, since its readers keep it open.").from("log.segment.delete.delay.ms"),
+	defaultOnly[Topic]("preallocate", booleans, "false", "Segments grow as they are written.").from("log.preallocate"),
+	defaultOnly[Topic]("leader.replication.throttled.replicas", lists, "", noBraking),
+	defaultOnly[Topic]("follower.replication.throttled.replicas", lists, "", noBraking),
+	defaultOnly[Topic]("remote.storage.enable", booleans, "false", noTiers),
+	defaultOnly[Topic]("remote.log.copy.disable", booleans, "false", noTiers),
+	defaultOnly[Topic]("remote.log.delete.on.disable", booleans, "false", noTiers),
+	defaultOnly[Topic]("remote.copy.lag.bytes", longs(-1), "-1", noTiers).from("log.remote.copy.lag.bytes"),
+	defaultOnly[Topic]("remote.copy.lag.ms", longs(-1), "0", noTiers).from("log.remote.copy.lag.ms"),
+	defaultOnly[Topic]("local.retention.bytes", longs(-2), "-2", noTiers).from("log.local.retention.bytes"),
+	defaultOnly[Topic]("local.retention.ms", longs(-2), "-2", noTiers).from("log.local.retention.ms"),
+	defaultOnly[Topic]("errors.deadletterqueue.group.enable", booleans, "false", noShares),
+
+	refused[Topic]("max.decompressed.message.bytes", "The limit on a batch's size after decompression is fixed.").from("max.decompressed.message.bytes"),
+	refused[Topic]("internal.segment.bytes", "Use segment.bytes, which takes small values too."),
+})
+
+func compressionLevel(codec string, levels Values, byDefault string) row[Topic] {
+	name := "compression." + codec + ".level"
+	field := func(t *Topic) any {
+		return func(level string) {
+			if t.Compression == codec {
+				t.CompressionLevel, _ = strconv.Atoi(level)
+			}
+		}
+	}
+	return honoured(name, levels, byDefault, field, "The level at which the leader compresses when compression.type is "+codec+".").from(name)
+}
+
+func (t *Topic) setTimestampType(value string) { t.LogAppendTime = value == "LogAppendTime" }
+
+func (t *Topic) setCleanupPolicy(value string) {
+	t.Delete, t.Compact = slices.Contains(Items(value), "delete"), slices.Contains(Items(value), "compact")
+}
+
+// check finds settings that are each valid but contradict one another.
+func (t *Topic) check() error {
+	if t.MinCompactionLagMs > t.MaxCompactionLagMs {
+		return fmt.Errorf("min.compaction.lag.ms (%d) must not be above max.compaction.lag.ms (%d)", t.MinCompactionLagMs, t.MaxCompactionLagMs)
+	}
+	return nil
+}
+
+// Topic resolves a topic's settings from its own and the cluster's live
+// defaults, which go by their node names. Either map may be nil.
+func (n *Node) Topic(clusterDefaults, overrides map[string]string) *Topic {
+	return Topics.resolve(Layers{{FromTopic, overrides}, {FromCluster, clusterDefaults}, n.Started()})
+}
+
+// CheckTopic says why a topic's setting cannot have the value, if it cannot.
+func CheckTopic(name, value string) error { return Topics.Check(name, value) }
+
+// CheckTopicSettings checks all of a topic's own settings, each alone and then together.
+func CheckTopicSettings(overrides map[string]string) error {
+	if err := Topics.checkAll(overrides); err != nil {
+		return err
+	}
+	return Topics.resolve(Layers{{FromTopic, overrides}}).check()
+}

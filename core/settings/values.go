@@ -1,0 +1,113 @@
+package settings
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Type is the kind of a setting's value, numbered as on Kafka's wire.
+type Type int8
+
+// The types that settings have.
+const (
+	Boolean Type = 1
+	String  Type = 2
+	Int     Type = 3
+	Short   Type = 4
+	Long    Type = 5
+	Double  Type = 6
+	List    Type = 7
+)
+
+// maxValueBytes bounds a value, since values are kept in the cluster's metadata
+// on every node. The longest meaningful one is a rack's name.
+const maxValueBytes = 1024
+
+// Values is the set of values that a setting takes.
+type Values struct {
+	Type Type
+	// Words says which they are, so as to follow "must be".
+	Words string
+	// canonical gives the usual spelling of a value, and whether it is in the set.
+	canonical func(string) (string, bool)
+}
+
+func whole(t Type, least, most int64) Values {
+	words := fmt.Sprintf("a whole number from %d to %d", least, most)
+	switch {
+	case least == math.MinInt64:
+		words = "a whole number"
+	case most == math.MaxInt64:
+		words = fmt.Sprintf("a whole number from %d up", least)
+	}
+	return Values{t, words, func(text string) (string, bool) {
+		n, err := strconv.ParseInt(text, 10, 64)
+		return strconv.FormatInt(n, 10), err == nil && least <= n && n <= most
+	}}
+}
+
+func ints(least int64) Values  { return whole(Int, least, math.MaxInt32) }
+func longs(least int64) Values { return whole(Long, least, math.MaxInt64) }
+
+// or adds a value with a special meaning, such as -1.
+func (v Values) or(special string) Values {
+	return Values{v.Type, v.Words + ", or " + special, func(text string) (string, bool) {
+		if text == special {
+			return text, true
+		}
+		return v.canonical(text)
+	}}
+}
+
+var booleans = Values{Boolean, "true or false", func(text string) (string, bool) {
+	text = strings.ToLower(text)
+	return text, text == "true" || text == "false"
+}}
+
+var ratios = Values{Double, "a number from 0 to 1", func(text string) (string, bool) {
+	ratio, err := strconv.ParseFloat(text, 64)
+	text = strconv.FormatFloat(ratio, 'f', -1, 64)
+	if !strings.Contains(text, ".") {
+		text += ".0"
+	}
+	return text, err == nil && 0 <= ratio && ratio <= 1
+}}
+
+var texts = Values{String, "text", func(text string) (string, bool) { return text, true }}
+
+var lists = Values{List, "a list with commas between its items", func(text string) (string, bool) {
+	return strings.Join(Items(text), ","), true
+}}
+
+func oneOf(choices ...string) Values {
+	return Values{String, "one of " + strings.Join(choices, ", "), func(text string) (string, bool) {
+		return text, slices.Contains(choices, text)
+	}}
+}
+
+func listOf(choices ...string) Values {
+	return Values{List, "a list of any of " + strings.Join(choices, ", "), func(text string) (string, bool) {
+		items := Items(text)
+		stray := slices.ContainsFunc(items, func(item string) bool { return !slices.Contains(choices, item) })
+		return strings.Join(items, ","), !stray
+	}}
+}
+
+// Items splits the value of a list setting, and drops repeats.
+func Items(list string) []string {
+	if strings.TrimSpace(list) == "" {
+		return nil
+	}
+	var items []string
+	seen := map[string]bool{}
+	for item := range strings.SplitSeq(list, ",") {
+		if item = strings.TrimSpace(item); !seen[item] {
+			seen[item] = true
+			items = append(items, item)
+		}
+	}
+	return items
+}
