@@ -1,0 +1,145 @@
+package record
+
+import (
+	"encoding/binary"
+	"math/bits"
+
+	"quipu/core/ids"
+)
+
+// Build makes a batch of at least one record. From h it takes the base offset,
+// the leader epoch, the attributes (and so the codec) and the producer's fields.
+// The records get consecutive offsets, whatever theirs say.
+func Build(h Header, records []Record) Batch {
+	if len(records) == 0 {
+		panic("record: a new batch needs at least one record")
+	}
+	h.FirstTimestamp, h.LastOffsetDelta = records[0].Timestamp, int32(len(records)-1)
+	size := 0
+	for i := range records {
+		size += binary.MaxVarintLen32 + recordSize(&records[i], records[i].Timestamp-h.FirstTimestamp, int64(i))
+	}
+	w := newWriter(h, size)
+	for i, r := range records {
+		r.Offset = h.BaseOffset + ids.Offset(i)
+		w.add(&r)
+	}
+	return w.batch()
+}
+
+// Filter gives the batch with only the records that keep wants, for compaction.
+// What remains has its old offsets and times, and the batch its old range of
+// offsets, producer and codec. If nothing remains the result is a bare header.
+//
+// Unless horizon is NoTimestamp it becomes the delete horizon of a batch that
+// has none yet. If nothing changes, the result shares b's bytes.
+func (b Batch) Filter(keep func(Record) bool, horizon int64) (Batch, error) {
+	h := b.Header
+	if _, has := h.DeleteHorizon(); !has && horizon != NoTimestamp {
+		h.Attributes |= HasDeleteHorizon
+		h.FirstTimestamp = horizon
+	}
+	w := newWriter(h, len(b.Bytes)-HeaderSize)
+	for r, err := range b.Records() {
+		if err != nil {
+			return Batch{}, err
+		}
+		if keep(r) {
+			w.add(&r)
+		}
+	}
+	if w.header == b.Header {
+		return b, nil
+	}
+	filtered := w.batch()
+	if filtered.Count > 0 {
+		filtered.Marker = b.Marker
+	}
+	return filtered, nil
+}
+
+// Recompress gives the same batch under another codec, in new bytes. The level
+// is on Kafka's scale for that codec, or [DefaultLevel].
+func (b Batch) Recompress(codec Codec, level int) (Batch, error) {
+	plain, err := inflate(b.Codec(), b.Bytes[HeaderSize:])
+	if err != nil {
+		return Batch{}, err
+	}
+	b.Attributes = b.Attributes&^codecBits | Attributes(codec)
+	b.seal(deflate(make([]byte, HeaderSize, len(b.Bytes)), codec, level, plain))
+	return b, nil
+}
+
+// seal makes bytes, which are room for a header and then the records, the batch's own.
+func (b *Batch) seal(bytes []byte) {
+	b.Bytes, b.Size = bytes, int32(len(bytes))
+	b.put(bytes)
+	b.Reseal()
+}
+
+// writer encodes records behind a header.
+type writer struct {
+	header Header
+	bytes  []byte
+	found  summary
+}
+
+func newWriter(h Header, expectedSize int) writer {
+	h.Count = 0
+	return writer{header: h, bytes: make([]byte, HeaderSize, HeaderSize+expectedSize), found: newSummary()}
+}
+
+func (w *writer) add(r *Record) {
+	timeDelta, offsetDelta := r.Timestamp-w.header.FirstTimestamp, int64(r.Offset-w.header.BaseOffset)
+	b := binary.AppendVarint(w.bytes, int64(recordSize(r, timeDelta, offsetDelta)))
+	b = append(b, 0) // attributes
+	b = binary.AppendVarint(b, timeDelta)
+	b = binary.AppendVarint(b, offsetDelta)
+	b = appendBytes(appendBytes(b, r.Key), r.Value)
+	b = binary.AppendVarint(b, int64(len(r.Headers)))
+	for _, header := range r.Headers {
+		b = append(binary.AppendVarint(b, int64(len(header.Key))), header.Key...)
+		b = appendBytes(b, header.Value)
+	}
+	w.bytes = b
+	w.header.Count++
+	w.found.add(r)
+}
+
+func (w *writer) batch() Batch {
+	b := Batch{Header: w.header, MinTimestamp: w.found.earliest, MissingKey: w.found.missingKey}
+	if b.Count == 0 {
+		// Clients do not expect a compressed nothing. The time stays, since the
+		// producer's state expires by it.
+		b.Attributes &^= codecBits
+	} else {
+		b.MaxTimestamp = w.found.latest
+	}
+	if b.Codec() != None {
+		w.bytes = deflate(make([]byte, HeaderSize), b.Codec(), DefaultLevel, w.bytes[HeaderSize:])
+	}
+	b.seal(w.bytes)
+	return b
+}
+
+func appendBytes(b, field []byte) []byte {
+	if field == nil {
+		return binary.AppendVarint(b, -1)
+	}
+	return append(binary.AppendVarint(b, int64(len(field))), field...)
+}
+
+// recordSize is the length of a record's fields, which is written before them.
+func recordSize(r *Record, timeDelta, offsetDelta int64) int {
+	size := 1 + varintSize(timeDelta) + varintSize(offsetDelta) + fieldSize(len(r.Key)) + fieldSize(len(r.Value))
+	size += varintSize(int64(len(r.Headers)))
+	for _, header := range r.Headers {
+		size += fieldSize(len(header.Key)) + fieldSize(len(header.Value))
+	}
+	return size
+}
+
+// fieldSize serves null as well as empty: -1 and 0 both take one byte.
+func fieldSize(length int) int { return varintSize(int64(length)) + length }
+
+func varintSize(n int64) int { return (bits.Len64(uint64(n<<1^n>>63)|1) + 6) / 7 }

@@ -1,0 +1,111 @@
+package record
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/ids"
+	"quipu/core/refusal"
+)
+
+// Validate checks that b is exactly one batch such as a client may send, down to
+// the last byte of its last record. Its errors are refusals, with Kafka's codes.
+//
+// Some clients leave MaxTimestamp unset, and look-ups by time depend on it, so a
+// wrong one is mended in b. Nothing else is changed. An uncompressed batch is
+// checked without allocating.
+func Validate(b []byte) (Batch, error) {
+	h, err := onlyHeader(b)
+	if err != nil {
+		return Batch{}, err
+	}
+	batch := Batch{Header: h, Bytes: b[:len(b):len(b)]}
+	if sum := batch.checksum(); sum != h.CRC {
+		return Batch{}, refusal.New(kerr.CorruptMessage, "the batch's CRC is given as %08x, but its bytes make %08x", h.CRC, sum)
+	}
+	if err := checkClaims(&h); err != nil {
+		return Batch{}, err
+	}
+	found, err := checkRecords(&h, b[HeaderSize:])
+	if err != nil {
+		return Batch{}, err
+	}
+	batch.MinTimestamp, batch.MissingKey = found.earliest, found.missingKey
+	if h.MaxTimestamp != found.latest {
+		batch.MaxTimestamp = found.latest
+		batch.put(b)
+		batch.Reseal()
+	}
+	return batch, nil
+}
+
+// onlyHeader reads the header of a batch that must fill b exactly.
+func onlyHeader(b []byte) (Header, error) {
+	if len(b) > atMagic && b[atMagic] < magic {
+		return Header{}, refusal.New(kerr.InvalidRecord, "the records are in format %d; only format 2 (Kafka 0.11 and later) is taken", b[atMagic])
+	}
+	if len(b) < HeaderSize {
+		return Header{}, refusal.New(kerr.InvalidRecord, "a partition needs one record batch, and %d bytes are too few for that", len(b))
+	}
+	h, err := ParseHeader(b)
+	switch {
+	case err != nil:
+		return Header{}, refusal.New(kerr.CorruptMessage, "%v", err)
+	case int(h.Size) > len(b):
+		return Header{}, refusal.New(kerr.InvalidRecord, "the batch's size is given as %d bytes, but only %d came", h.Size, len(b))
+	case int(h.Size) < len(b):
+		return Header{}, refusal.New(kerr.InvalidRecord, "a partition takes exactly one record batch in a request, but %d bytes follow the first", len(b)-int(h.Size))
+	}
+	return h, nil
+}
+
+// checkClaims refuses a header that contradicts itself, or says what only a broker may.
+func checkClaims(h *Header) error {
+	switch {
+	case h.Codec() > Zstd:
+		return refusal.New(kerr.CorruptMessage, "compression codec %d is unknown", h.Codec())
+	case h.BaseOffset != 0:
+		return refusal.New(kerr.InvalidRecord, "a client's batch must have base offset 0, not %d", h.BaseOffset)
+	case h.Count <= 0:
+		return refusal.New(kerr.InvalidRecord, "the batch counts %d records, and needs at least one", h.Count)
+	case h.LastOffsetDelta != h.Count-1:
+		return refusal.New(kerr.InvalidRecord, "the batch counts %d records, but its last offset delta is %d", h.Count, h.LastOffsetDelta)
+	case h.Control():
+		return refusal.New(kerr.InvalidRecord, "a client may not write a control batch")
+	case h.Attributes&HasDeleteHorizon != 0:
+		return refusal.New(kerr.InvalidRecord, "a client may not set a batch's delete horizon")
+	case h.LogAppendTime():
+		return refusal.New(kerr.InvalidTimestamp, "a client may not mark a batch as LogAppendTime; the topic's message.timestamp.type decides that")
+	case h.Producer == ids.NoProducer && h.Transactional():
+		return refusal.New(kerr.InvalidRecord, "a transactional batch needs a producer id")
+	case h.Producer == ids.NoProducer:
+		// Clients differ in what they then put for the epoch and the sequence.
+		return nil
+	case h.Producer < 0 || h.ProducerEpoch < 0 || h.BaseSequence < 0:
+		return refusal.New(kerr.InvalidRecord, "producer id %d, epoch %d and sequence %d must all be 0 or more", h.Producer, h.ProducerEpoch, h.BaseSequence)
+	}
+	return nil
+}
+
+func checkRecords(h *Header, payload []byte) (summary, error) {
+	s := scanner{data: payload}
+	if h.Codec() != None {
+		in := takeInflater()
+		defer in.release()
+		source, err := in.open(h.Codec(), payload)
+		if err != nil {
+			return summary{}, undecodable(err)
+		}
+		s = scanner{data: in.window[:0], source: source}
+	}
+	found := newSummary()
+	var r Record
+	for want := ids.Offset(0); want < ids.Offset(h.Count) && s.err == nil; want++ {
+		s.record(h, &r, false)
+		if r.Offset != want {
+			s.invalid("record %d of the batch has offset delta %d", int64(want), int64(r.Offset))
+		}
+		found.add(&r)
+	}
+	s.finish()
+	return found, s.err
+}
