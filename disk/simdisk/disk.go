@@ -1,0 +1,179 @@
+package simdisk
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+)
+
+// Operation is a kind of file operation. Kinds can be joined with |.
+type Operation uint8
+
+// The kinds of operation.
+const (
+	// Read is ReadAt.
+	Read Operation = 1 << iota
+	// Write is WriteAt or Truncate.
+	Write
+	// Sync is the sync of a file or of a folder.
+	Sync
+	// Name makes, renames or removes a file or a folder.
+	Name
+	// Look is Open, List, Size or Space.
+	Look
+)
+
+// Errors of the simulated disk. To a broker both are plain I/O errors.
+var (
+	ErrCrashed = errors.New("the process has crashed")
+	ErrIO      = errors.New("input/output error")
+)
+
+// unlimited is the capacity of a disk that no test will fill.
+const unlimited = 1 << 40
+
+// Disk is one machine's disk. It outlives the processes that mount it.
+type Disk struct {
+	rand *rand.Rand
+	root *inode
+	// renames are the changes to names that are not yet durable, oldest first.
+	renames []nameChange
+	// life counts crashes. A mount works only in the life in which it was made.
+	life      int
+	openFiles int
+	capacity  int64
+
+	operations int
+	triggers   []trigger
+	failing    Operation
+	failures   int
+	// changes counts everything that Files or Folders could show.
+	changes uint64
+}
+
+type trigger struct {
+	at  int
+	run func()
+}
+
+// New makes an empty disk that draws its faults from random.
+func New(random *rand.Rand) *Disk {
+	return &Disk{rand: random, root: newFolder(), capacity: unlimited}
+}
+
+// Crash ends the process that uses the disk. Nothing is lost, but every call on
+// an existing mount or file fails from now on with [ErrCrashed].
+func (d *Disk) Crash() {
+	d.life++
+	d.openFiles = 0
+}
+
+// PowerOff is a crash that keeps what was synced and a random part of the rest.
+func (d *Disk) PowerOff() {
+	d.Crash()
+	d.changes++
+	// Most bugs need everything lost, some need one thing lost and the next kept.
+	keep := []float64{0, 0, 0.5, 0.5, 0.9}[d.rand.IntN(5)]
+	d.loseNames(keep)
+	d.root.walk(func(n *inode) { n.loseBytes(d, keep) })
+}
+
+// Wipe is a crash after which the disk is empty, as if it had been replaced.
+func (d *Disk) Wipe() {
+	d.Crash()
+	d.changes++
+	d.root, d.renames = newFolder(), nil
+}
+
+// AtOperation calls f just before the nth file operation from now, counted from
+// one. If f crashes the disk, that operation does not happen.
+func (d *Disk) AtOperation(n int, f func()) {
+	d.triggers = append(d.triggers, trigger{at: d.operations + n, run: f})
+}
+
+// Operations counts the file operations begun so far.
+func (d *Disk) Operations() int { return d.operations }
+
+// OpenFiles counts the files that the running process has not released.
+func (d *Disk) OpenFiles() int { return d.openFiles }
+
+// Fail makes the next count operations of these kinds fail with [ErrIO], in
+// place of any failures ordered earlier. A failed write leaves a prefix. A
+// failed sync of a file drops its pending writes, and the next one succeeds.
+func (d *Disk) Fail(kinds Operation, count int) { d.failing, d.failures = kinds, count }
+
+// SetCapacity limits the bytes in all files together. Zero lifts the limit.
+func (d *Disk) SetCapacity(bytes int64) {
+	d.capacity = bytes
+	if bytes == 0 {
+		d.capacity = unlimited
+	}
+}
+
+// Used is the number of bytes in all files.
+func (d *Disk) Used() (bytes int64) {
+	d.root.walk(func(n *inode) { bytes += int64(len(n.data)) })
+	return bytes
+}
+
+// Flip inverts one bit of the byte at position, in the cache and on the platter.
+func (d *Disk) Flip(path string, position int64) error {
+	n, err := d.find(path)
+	if err != nil {
+		return err
+	}
+	if position < 0 || position >= int64(len(n.data)) {
+		return fmt.Errorf("flip %s: it has no byte %d", path, position)
+	}
+	bit := byte(1) << d.rand.IntN(8)
+	n.data[position] ^= bit
+	if position < int64(len(n.durable)) {
+		n.durable[position] ^= bit
+	}
+	d.rewrote(n)
+	return nil
+}
+
+// Clone copies the disk with everything that is pending on it, so that a test
+// can try many power cuts on one state.
+func (d *Disk) Clone(random *rand.Rand) *Disk {
+	copies := map[*inode]*inode{}
+	clone := &Disk{rand: random, root: d.root.clone(copies), capacity: d.capacity, changes: d.changes}
+	for _, change := range d.renames {
+		change.from.folder = change.from.folder.clone(copies)
+		change.to.folder = change.to.folder.clone(copies)
+		change.node = change.node.clone(copies)
+		clone.renames = append(clone.renames, change)
+	}
+	return clone
+}
+
+// count notes that an operation begins, and runs the triggers that wait for it.
+func (d *Disk) count() {
+	d.operations++
+	for {
+		i := slices.IndexFunc(d.triggers, func(t trigger) bool { return t.at <= d.operations })
+		if i < 0 {
+			return
+		}
+		run := d.triggers[i].run
+		d.triggers = slices.Delete(d.triggers, i, i+1)
+		run()
+	}
+}
+
+// fails uses up one ordered failure, if there is one for this kind.
+func (d *Disk) fails(kind Operation) bool {
+	if d.failures == 0 || d.failing&kind == 0 {
+		return false
+	}
+	d.failures--
+	return true
+}
+
+// rewrote notes that a file has changed other than by growing.
+func (d *Disk) rewrote(n *inode) {
+	d.changes++
+	n.edition = d.changes
+}

@@ -1,0 +1,163 @@
+package simdisk
+
+import (
+	"fmt"
+
+	"quipu/core/env"
+)
+
+// mount is the disk as one process sees it.
+type mount struct {
+	disk *Disk
+	life int
+	wait func(Operation)
+}
+
+// Mount gives a process its view of the disk, good until the next crash. Unless
+// wait is nil, it is called before each operation and may suspend the caller.
+func (d *Disk) Mount(wait func(Operation)) env.FS {
+	return &mount{disk: d, life: d.life, wait: wait}
+}
+
+func (m *mount) crashed() bool { return m.life != m.disk.life }
+
+// begin takes the operation's time, and tells whether it is to fail.
+func (m *mount) begin(kind Operation) error {
+	if !m.crashed() && m.wait != nil {
+		m.wait(kind)
+	}
+	if !m.crashed() {
+		m.disk.count()
+	}
+	if m.crashed() {
+		return ErrCrashed
+	}
+	if m.disk.fails(kind) {
+		return ErrIO
+	}
+	return nil
+}
+
+// beginAt begins an operation that changes the name at path.
+func (m *mount) beginAt(path string) (slot, error) {
+	if err := m.begin(Name); err != nil {
+		return slot{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return m.disk.findSlot(path)
+}
+
+// beginIn begins an operation on the folder at path.
+func (m *mount) beginIn(kind Operation, path string) (*inode, error) {
+	if err := m.begin(kind); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return m.disk.findFolder(path)
+}
+
+func (m *mount) open(path string, n *inode) env.File {
+	m.disk.openFiles++
+	return &file{mount: m, node: n, path: path, references: 1}
+}
+
+func (m *mount) Create(path string) (env.File, error) {
+	at, err := m.beginAt(path)
+	if err != nil {
+		return nil, err
+	}
+	if at.node() != nil {
+		return nil, fmt.Errorf("%s: %w", path, env.ErrExist)
+	}
+	n := &inode{}
+	m.disk.rewrote(n)
+	m.disk.rename(nameChange{to: at, node: n})
+	return m.open(path, n), nil
+}
+
+func (m *mount) Open(path string) (env.File, error) {
+	if err := m.begin(Look); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	n, err := m.disk.find(path)
+	if err != nil {
+		return nil, err
+	}
+	if n.isFolder() {
+		return nil, fmt.Errorf("%s: is a folder", path)
+	}
+	return m.open(path, n), nil
+}
+
+func (m *mount) MakeFolder(path string) error {
+	at, err := m.beginAt(path)
+	switch {
+	case err != nil || at.name == ".":
+		return err
+	case at.node() == nil:
+		m.disk.rename(nameChange{to: at, node: newFolder()})
+	case !at.node().isFolder():
+		return fmt.Errorf("%s: %w", path, env.ErrExist)
+	}
+	return nil
+}
+
+func (m *mount) List(path string) ([]env.Entry, error) {
+	folder, err := m.beginIn(Look, path)
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]env.Entry, 0, len(folder.entries))
+	for _, name := range folder.sortedNames() {
+		n := folder.entries[name]
+		entries = append(entries, env.Entry{Name: name, Folder: n.isFolder(), Size: int64(len(n.data))})
+	}
+	return entries, nil
+}
+
+func (m *mount) Rename(from, to string) error {
+	source, err := m.beginAt(from)
+	if err != nil {
+		return err
+	}
+	target, err := m.disk.findSlot(to)
+	switch {
+	case err != nil:
+		return err
+	case source.node() == nil:
+		return fmt.Errorf("%s: %w", from, env.ErrNotExist)
+	case source == target:
+		return nil
+	case target.node() != nil && (target.node().isFolder() || source.node().isFolder()):
+		return fmt.Errorf("%s: %w", to, env.ErrExist)
+	}
+	m.disk.rename(nameChange{from: source, to: target, node: source.node()})
+	return nil
+}
+
+func (m *mount) Remove(path string) error {
+	at, err := m.beginAt(path)
+	switch {
+	case err != nil:
+		return err
+	case at.node() == nil:
+		return fmt.Errorf("%s: %w", path, env.ErrNotExist)
+	case len(at.node().entries) > 0:
+		return fmt.Errorf("%s: the folder is not empty", path)
+	}
+	m.disk.rename(nameChange{from: at, node: at.node()})
+	return nil
+}
+
+func (m *mount) SyncFolder(path string) error {
+	folder, err := m.beginIn(Sync, path)
+	if err == nil {
+		m.disk.syncNames(folder)
+	}
+	return err
+}
+
+func (m *mount) Space() (free, total int64, err error) {
+	if err := m.begin(Look); err != nil {
+		return 0, 0, err
+	}
+	return max(0, m.disk.capacity-m.disk.Used()), m.disk.capacity, nil
+}

@@ -1,0 +1,120 @@
+package simdisk
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"quipu/core/env"
+)
+
+// slot is one name in one folder. The zero slot is nowhere.
+type slot struct {
+	folder *inode
+	name   string
+}
+
+func (s slot) node() *inode { return s.folder.entries[s.name] }
+
+// nameChange moves a node between slots: from nowhere when it is made, and to
+// nowhere when it is removed.
+type nameChange struct {
+	from, to slot
+	node     *inode
+}
+
+func (c nameChange) makeDurable() {
+	if c.from.folder != nil {
+		delete(c.from.folder.durableEntries, c.from.name)
+	}
+	if c.to.folder != nil {
+		c.to.folder.durableEntries[c.to.name] = c.node
+	}
+}
+
+// slotSet holds the slots that a set of changes touches. Two changes that share
+// a slot reach the disk in order; any others are independent.
+type slotSet map[slot]bool
+
+func (s slotSet) touches(c nameChange) bool { return s[c.from] || s[c.to] }
+
+func (s slotSet) add(c nameChange) {
+	s[c.from], s[c.to] = true, true
+	delete(s, slot{})
+}
+
+func (d *Disk) find(name string) (*inode, error) {
+	n := d.root
+	if name = path.Clean(name); name == "." {
+		return n, nil
+	}
+	for part := range strings.SplitSeq(name, "/") {
+		if n = n.entries[part]; n == nil {
+			return nil, fmt.Errorf("%s: %w", name, env.ErrNotExist)
+		}
+	}
+	return n, nil
+}
+
+func (d *Disk) findFolder(name string) (*inode, error) {
+	n, err := d.find(name)
+	if err == nil && !n.isFolder() {
+		return nil, fmt.Errorf("%s: not a folder", name)
+	}
+	return n, err
+}
+
+func (d *Disk) findSlot(name string) (slot, error) {
+	name = path.Clean(name)
+	folder, err := d.findFolder(path.Dir(name))
+	return slot{folder, path.Base(name)}, err
+}
+
+func (d *Disk) rename(c nameChange) {
+	d.changes++
+	if c.from.folder != nil {
+		delete(c.from.folder.entries, c.from.name)
+		c.from.folder.sorted = nil
+	}
+	if c.to.folder != nil {
+		c.to.folder.entries[c.to.name] = c.node
+		c.to.folder.sorted = nil
+	}
+	d.renames = append(d.renames, c)
+}
+
+// syncNames makes a folder's changes durable, with the earlier ones in other
+// folders that they build on.
+func (d *Disk) syncNames(folder *inode) {
+	needed := slotSet{}
+	var durable, pending []nameChange
+	for _, c := range slices.Backward(d.renames) {
+		if c.from.folder == folder || c.to.folder == folder || needed.touches(c) {
+			needed.add(c)
+			durable = append(durable, c)
+		} else {
+			pending = append(pending, c)
+		}
+	}
+	for _, c := range slices.Backward(durable) {
+		c.makeDurable()
+	}
+	slices.Reverse(pending)
+	d.renames = pending
+}
+
+// loseNames keeps each pending change with the given chance, unless it builds on a lost one.
+func (d *Disk) loseNames(keep float64) {
+	lost := slotSet{}
+	for _, c := range d.renames {
+		if lost.touches(c) || d.rand.Float64() >= keep {
+			lost.add(c)
+		} else {
+			c.makeDurable()
+		}
+	}
+	d.renames = nil
+	d.root.walk(func(n *inode) { n.entries, n.sorted = maps.Clone(n.durableEntries), nil })
+}

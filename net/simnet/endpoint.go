@@ -1,0 +1,231 @@
+package simnet
+
+import (
+	"slices"
+	"time"
+
+	"quipu/core/env"
+)
+
+// endpoint is one end of a connection, and the [env.Conn] of its process.
+type endpoint struct {
+	host    *Host
+	stack   *Stack
+	peer    *endpoint
+	link    *link
+	address string
+
+	dialing     bool
+	established func()
+	// closed is set once the process is to hear nothing more.
+	closed bool
+
+	// unsent is what this turn has written.
+	unsent packet
+	// flying are the packets on their way. While there are any, exactly one call
+	// of transmit is scheduled, or held by a link or a host.
+	flying       []packet
+	transmitting bool
+	stalledUntil time.Duration
+	// ended is set once the last packet has been sent.
+	ended bool
+	// queued counts the bytes written that the other process has not taken.
+	queued    int
+	congested bool
+
+	inbox
+}
+
+type packetKind uint8
+
+const (
+	carrying packetKind = iota
+	opening
+	opened
+	ending
+)
+
+type packet struct {
+	kind  packetKind
+	due   time.Duration
+	cause env.Cause
+	// bytes has room for the sections, which are read into it at the last moment.
+	bytes    []byte
+	sections []placedSection
+}
+
+type placedSection struct {
+	env.Section
+	at int
+}
+
+// fill reads the packet's sections, and reports whether they were all there.
+func (p *packet) fill() bool {
+	whole := true
+	for _, s := range p.sections {
+		n, _ := s.File.ReadAt(p.bytes[s.at:s.at+s.Length], s.Position)
+		whole = whole && n == s.Length
+	}
+	p.release()
+	return whole
+}
+
+func (p *packet) release() {
+	for _, s := range p.sections {
+		s.File.Release()
+	}
+	p.sections = nil
+}
+
+func discard(packets []packet) {
+	for i := range packets {
+		packets[i].release()
+	}
+}
+
+func (e *endpoint) Write(p []byte) {
+	if e.reserve(len(p)) {
+		e.unsent.bytes = append(e.unsent.bytes, p...)
+	}
+}
+
+func (e *endpoint) WriteSection(s env.Section) {
+	if !e.reserve(s.Length) {
+		if s.File != nil {
+			s.File.Release()
+		}
+		return
+	}
+	e.unsent.sections = append(e.unsent.sections, placedSection{s, len(e.unsent.bytes)})
+	e.unsent.bytes = append(e.unsent.bytes, make([]byte, s.Length)...)
+}
+
+// reserve accounts for a write, and reports whether there is anything to do.
+func (e *endpoint) reserve(size int) bool {
+	if e.closed || size == 0 {
+		return false
+	}
+	if len(e.unsent.bytes) == 0 {
+		e.stack.loop.AfterTurn(e.flush)
+	}
+	e.queued += size
+	e.congested = e.congested || e.queued > e.host.network.Window
+	return true
+}
+
+// taken notes that the other process has read this many bytes.
+func (e *endpoint) taken(size int) {
+	e.queued -= size
+	if e.congested && !e.closed && e.queued <= e.host.network.Window/2 {
+		e.stack.loop.Post(func() {
+			if e.congested && !e.closed && e.queued <= e.host.network.Window {
+				e.congested = false
+				e.receiver.Drained()
+			}
+		})
+	}
+}
+
+func (e *endpoint) Congested() bool       { return e.congested }
+func (e *endpoint) LocalAddress() string  { return e.address }
+func (e *endpoint) RemoteAddress() string { return e.peer.address }
+
+func (e *endpoint) Close() {
+	if e.closed {
+		return
+	}
+	if e.dialing {
+		e.hangUp()
+		return
+	}
+	// It stays with its stack until the turn ends, so that a crash finds it.
+	e.closed = true
+	e.stack.loop.AfterTurn(func() {
+		e.flush()
+		e.hangUp()
+	})
+}
+
+func (e *endpoint) flush() {
+	if len(e.unsent.bytes) > 0 && !e.dialing {
+		e.send(e.unsent)
+		e.unsent = packet{}
+	}
+}
+
+// shut takes the endpoint from its process, and drops what that has not read or sent.
+func (e *endpoint) shut() {
+	e.closed = true
+	e.unsent.release()
+	discard(e.arrived)
+	e.unsent, e.arrived = packet{}, nil
+	e.stack.endpoints = slices.DeleteFunc(e.stack.endpoints, func(other *endpoint) bool { return other == e })
+}
+
+func (e *endpoint) hangUp() {
+	e.shut()
+	e.send(packet{kind: ending})
+}
+
+// abandon is the end of the endpoint's process. What was on its way may or may not arrive.
+func (e *endpoint) abandon(kernelLives bool) {
+	e.loseTail()
+	e.shut()
+	if kernelLives {
+		e.send(packet{kind: ending})
+	}
+}
+
+// sever breaks the connection in the middle: both ends lose a tail, and hear a reset.
+func (e *endpoint) sever() {
+	for _, end := range []*endpoint{e, e.peer} {
+		end.loseTail()
+		end.send(packet{kind: ending})
+	}
+}
+
+func (e *endpoint) loseTail() {
+	if !e.ended {
+		keep := e.link.rand.IntN(len(e.flying) + 1)
+		discard(e.flying[keep:])
+		e.flying = e.flying[:keep]
+	}
+}
+
+func (e *endpoint) send(p packet) {
+	if e.ended {
+		p.release()
+		return
+	}
+	e.ended = p.kind == ending
+	network := e.host.network
+	latency := network.latency(e.link)
+	p.due = network.scheduler.Now() + latency
+	e.flying = append(e.flying, p)
+	if !e.transmitting {
+		e.transmitting = true
+		network.scheduler.After(latency, e.transmit)
+	}
+}
+
+// transmit delivers the packets that are due, and arranges to be called for the next.
+func (e *endpoint) transmit() {
+	scheduler := e.host.network.scheduler
+	for len(e.flying) > 0 {
+		switch wait := max(e.flying[0].due, e.stalledUntil) - scheduler.Now(); {
+		case wait > 0:
+			scheduler.After(wait, e.transmit)
+			return
+		case e.link.cut:
+			e.link.held = append(e.link.held, e)
+			return
+		case !e.peer.host.powered:
+			e.peer.host.held = append(e.peer.host.held, e)
+			return
+		}
+		p := e.flying[0]
+		e.flying = slices.Delete(e.flying, 0, 1)
+		e.peer.arrive(p)
+	}
+	e.transmitting = false
+}

@@ -1,0 +1,159 @@
+package simnet
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"quipu/core/env"
+)
+
+const (
+	// DialTimeout is how long a dial waits for an answer.
+	DialTimeout = 5 * time.Second
+	// firstPort is the number of env.ClientPort. The peer port follows it.
+	firstPort = 9092
+	// firstDialPort is where the numbers of outgoing connections begin.
+	firstDialPort = 30000
+)
+
+// Loop is the process on a host.
+type Loop interface {
+	// Post runs f in a turn of the loop, unless the process ends first.
+	Post(f func())
+	// AfterTurn runs f at the end of this turn, or of the next if none is running.
+	AfterTurn(f func())
+}
+
+// Host is a machine's place on the network.
+type Host struct {
+	network  *Network
+	name     string
+	powered  bool
+	refusing bool
+	// stack belongs to the running process, and is nil when there is none.
+	stack *Stack
+	// held are the senders whose next packet waits for the power to return.
+	held  []*endpoint
+	dials int
+}
+
+// Address is where a port of this host is dialed.
+func (h *Host) Address(port env.Port) string { return h.name + ":" + strconv.Itoa(firstPort+int(port)) }
+
+// Attach powers the host and gives a new process its network.
+func (h *Host) Attach(loop Loop) *Stack {
+	h.powered = true
+	h.network.retransmit(h.held)
+	h.held = nil
+	h.stack = &Stack{host: h, loop: loop}
+	return h.stack
+}
+
+// Crash ends the host's process. Its kernel lives on: it resets the process's
+// connections, and refuses new ones.
+func (h *Host) Crash() {
+	if h.stack == nil {
+		return
+	}
+	for _, e := range slices.Clone(h.stack.endpoints) {
+		e.abandon(h.powered)
+	}
+	h.stack.dead = true
+	h.stack = nil
+}
+
+// PowerOff silences the host. Others learn of it only by waiting in vain, or
+// from the reset that their packets get once the power is back.
+func (h *Host) PowerOff() {
+	h.powered = false
+	h.Crash()
+}
+
+// Stack is the [env.Network] of one process.
+type Stack struct {
+	host      *Host
+	loop      Loop
+	dead      bool
+	listeners [2]listener
+	endpoints []*endpoint
+	// frames counts the frames that have been received and not released.
+	frames int
+}
+
+type listener struct {
+	protocol env.Protocol
+	accept   func(env.Conn) env.Receiver
+	backlog  []*endpoint
+}
+
+// Frames counts the frames that the process has received and not released.
+func (s *Stack) Frames() int { return s.frames }
+
+// Accept implements [env.Network].
+func (s *Stack) Accept(port env.Port, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
+	l := &s.listeners[port]
+	l.protocol, l.accept = protocol, accept
+	s.loop.Post(l.admit)
+}
+
+func (l *listener) admit() {
+	for l.accept != nil && len(l.backlog) > 0 {
+		e := l.backlog[0]
+		l.backlog = l.backlog[1:]
+		e.protocol, e.receiver = l.protocol, l.accept(e)
+		e.wake()
+	}
+}
+
+// Dial implements [env.Network]. It reaches client ports too.
+func (s *Stack) Dial(address string, protocol env.Protocol, receiver env.Receiver) env.Conn {
+	return s.Connect(address, protocol, receiver, nil)
+}
+
+// Connect is Dial that calls established, unless it is nil, after the handshake.
+func (s *Stack) Connect(address string, protocol env.Protocol, receiver env.Receiver, established func()) env.Conn {
+	network, here := s.host.network, s.host
+	name, _, _ := strings.Cut(address, ":")
+	here.dials++
+	near := &endpoint{
+		host: here, link: network.link(here.name, name), address: here.name + ":" + strconv.Itoa(firstDialPort+here.dials),
+		inbox: inbox{protocol: protocol, receiver: receiver}, dialing: true, established: established,
+	}
+	far := &endpoint{host: network.Host(name), link: network.link(name, here.name), address: address, peer: near}
+	near.peer = far
+	s.adopt(near)
+	if s.dead {
+		near.shut()
+		return near
+	}
+	near.send(packet{kind: opening})
+	network.scheduler.After(DialTimeout, func() {
+		if near.dialing && !near.closed {
+			near.fail(env.TimedOut)
+		}
+	})
+	return near
+}
+
+func (s *Stack) adopt(e *endpoint) {
+	e.stack = s
+	s.endpoints = append(s.endpoints, e)
+}
+
+// answer is the kernel's reply to a dial that has reached the endpoint e.
+func (h *Host) answer(e *endpoint) {
+	for _, port := range []env.Port{env.ClientPort, env.PeerPort} {
+		if h.stack != nil && !h.refusing && e.address == h.Address(port) {
+			h.stack.adopt(e)
+			e.send(packet{kind: opened})
+			l := &h.stack.listeners[port]
+			l.backlog = append(l.backlog, e)
+			h.stack.loop.Post(l.admit)
+			return
+		}
+	}
+	e.closed = true
+	e.send(packet{kind: ending, cause: env.Refused})
+}

@@ -1,0 +1,143 @@
+package simnet
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// Scheduler is the simulation that a network lives in.
+type Scheduler interface {
+	Now() time.Duration
+	After(d time.Duration, f func())
+	// Rand gives the random stream of that name.
+	Rand(name string) *rand.Rand
+	// Digest adds delivered bytes to the run's trace hash.
+	Digest(p []byte)
+}
+
+// Network joins hosts. Its fields may be set before the first connection.
+type Network struct {
+	// Latency is the usual one-way delay of a packet.
+	Latency time.Duration
+	// Window is how many bytes may be on their way before a connection is congested.
+	Window int
+
+	scheduler Scheduler
+	hosts     map[string]*Host
+	links     map[[2]string]*link
+	// linkList holds the links in the order in which they were made.
+	linkList []*link
+}
+
+// link is the way from one host to another. The way back is another link.
+type link struct {
+	rand  *rand.Rand
+	cut   bool
+	delay time.Duration
+	// held are the senders whose next packet waits for the link to be mended.
+	held []*endpoint
+}
+
+// New makes a network with no hosts.
+func New(scheduler Scheduler) *Network {
+	return &Network{
+		Latency: 200 * time.Microsecond, Window: 1 << 20,
+		scheduler: scheduler, hosts: map[string]*Host{}, links: map[[2]string]*link{},
+	}
+}
+
+// Host gives the host of that name, making it if need be.
+func (n *Network) Host(name string) *Host {
+	if n.hosts[name] == nil {
+		n.hosts[name] = &Host{network: n, name: name, powered: true}
+	}
+	return n.hosts[name]
+}
+
+func (n *Network) link(from, to string) *link {
+	key := [2]string{from, to}
+	if n.links[key] == nil {
+		n.links[key] = &link{rand: n.scheduler.Rand("link " + from + " " + to)}
+		n.linkList = append(n.linkList, n.links[key])
+	}
+	return n.links[key]
+}
+
+// latency draws one packet's delay. One in 64 is slow, so that packets on
+// different connections overtake each other even with no fault.
+func (n *Network) latency(l *link) time.Duration {
+	usual := n.Latency + l.delay
+	if l.rand.IntN(64) == 0 {
+		usual += 20 * n.Latency
+	}
+	return usual/2 + time.Duration(l.rand.Int64N(int64(usual)+1))
+}
+
+// Cut holds back all that one host sends to another. The way back stays open.
+func (n *Network) Cut(from, to string) { n.link(from, to).cut = true }
+
+// Mend undoes Cut. What was held back arrives, each connection at its own pace.
+func (n *Network) Mend(from, to string) { n.mend(n.link(from, to)) }
+
+func (n *Network) mend(l *link) {
+	l.cut = false
+	n.retransmit(l.held)
+	l.held = nil
+}
+
+// retransmissionTime bounds the wait until a held packet is tried again.
+const retransmissionTime = 200 * time.Millisecond
+
+func (n *Network) retransmit(senders []*endpoint) {
+	for _, e := range senders {
+		n.scheduler.After(time.Duration(e.link.rand.Int64N(int64(retransmissionTime))), e.transmit)
+	}
+}
+
+// Delay adds about d to every packet from one host to another. Zero ends that.
+func (n *Network) Delay(from, to string, d time.Duration) { n.link(from, to).delay = d }
+
+// Refuse makes a host refuse new connections, as a firewall might, or stop doing so.
+func (n *Network) Refuse(host string, refuse bool) { n.Host(host).refusing = refuse }
+
+// Break resets every connection between two hosts.
+func (n *Network) Break(a, b string) {
+	for _, e := range n.Host(a).endpointsTo(b) {
+		e.sever()
+	}
+}
+
+// Stall holds back for d what from sends on its present connections with to.
+// New connections are not affected, so a retry overtakes the original.
+func (n *Network) Stall(from, to string, d time.Duration) {
+	for _, e := range n.Host(from).endpointsTo(to) {
+		e.stalledUntil = n.scheduler.Now() + d
+	}
+}
+
+// StallOne is Stall for one of the connections, picked at random, so that one
+// kind of message is late while the others flow.
+func (n *Network) StallOne(from, to string, d time.Duration) {
+	if all := n.Host(from).endpointsTo(to); len(all) > 0 {
+		all[n.link(from, to).rand.IntN(len(all))].stalledUntil = n.scheduler.Now() + d
+	}
+}
+
+// Heal ends every cut, delay and refusal. Stalls run out by themselves.
+func (n *Network) Heal() {
+	for _, l := range n.linkList {
+		l.delay = 0
+		n.mend(l)
+	}
+	for _, h := range n.hosts {
+		h.refusing = false
+	}
+}
+
+func (h *Host) endpointsTo(name string) []*endpoint {
+	if h.stack == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(h.stack.endpoints), func(e *endpoint) bool { return e.peer.host.name != name })
+}

@@ -1,0 +1,177 @@
+package world
+
+import (
+	"slices"
+	"time"
+
+	"quipu/core/env"
+	"quipu/disk/simdisk"
+	"quipu/net/simnet"
+)
+
+// maxSoon bounds the functions put off in one turn. More means that Soon is
+// calling itself without end, which would hang a real node.
+const maxSoon = 1_000_000
+
+// process is one run of a program: its event loop, its clock and its jobs.
+type process struct {
+	machine *Machine
+	world   *World
+	stack   *simnet.Stack
+	fs      env.FS
+	dead    bool
+
+	// These wait for a turn.
+	inbox, timers, soon, last []func()
+	// awake is set while a turn is scheduled or running.
+	awake                  bool
+	busyUntil, pausedUntil time.Duration
+	// takeTurn is the method turn, bound once to spare an allocation each time.
+	takeTurn func()
+
+	jobs []*job
+	// job is the job that has control, if any.
+	job *job
+}
+
+func newProcess(m *Machine) *process {
+	p := &process{machine: m, world: m.world}
+	p.takeTurn = p.turn
+	p.stack = m.host.Attach(p)
+	p.fs = m.disk.Mount(p.awaitDisk)
+	return p
+}
+
+func (p *process) end() {
+	p.dead = true
+	for _, j := range p.jobs {
+		p.world.threads.kill(j.thread)
+	}
+}
+
+func (p *process) Now() time.Duration { return p.world.now }
+func (p *process) Wall() int64        { return p.machine.Wall() }
+func (p *process) Post(f func())      { p.enqueue(&p.inbox, f) }
+func (p *process) Soon(f func())      { p.enqueue(&p.soon, f) }
+func (p *process) AfterTurn(f func()) { p.enqueue(&p.last, f) }
+
+type timer struct{ run func() }
+
+func (t *timer) Stop() { t.run = nil }
+
+func (t *timer) fire() {
+	if t.run != nil {
+		t.run()
+	}
+}
+
+func (p *process) After(d time.Duration, f func()) env.Timer {
+	t := &timer{run: f}
+	p.world.After(d, func() {
+		if t.run != nil {
+			p.enqueue(&p.timers, t.fire)
+		}
+	})
+	return t
+}
+
+func (p *process) enqueue(list *[]func(), f func()) {
+	if !p.dead {
+		*list = append(*list, f)
+		p.wake()
+	}
+}
+
+func (p *process) wake() {
+	if !p.awake {
+		p.awake = true
+		p.world.After(p.busyUntil-p.world.now, p.takeTurn)
+	}
+}
+
+// putOff reschedules f and reports true if the process is paused.
+func (p *process) putOff(f func()) bool {
+	if p.pausedUntil > p.world.now {
+		p.world.After(p.pausedUntil-p.world.now, f)
+	}
+	return p.pausedUntil > p.world.now
+}
+
+func (p *process) turn() {
+	if p.dead || p.putOff(p.takeTurn) {
+		return
+	}
+	// After a pause it matters whether the timeouts or the late messages come first.
+	first, second := &p.inbox, &p.timers
+	if len(p.inbox) > 0 && len(p.timers) > 0 && p.machine.rand.IntN(2) == 0 {
+		first, second = second, first
+	}
+	p.runWaiting(first)
+	p.runWaiting(second)
+	for count := 0; len(p.soon) > 0 && !p.dead; {
+		if count += p.runWaiting(&p.soon); count > maxSoon {
+			panic("world: functions put off with Soon keep putting off more")
+		}
+	}
+	p.runWaiting(&p.last)
+	p.busyUntil = p.world.now + jitter(p.machine.rand, p.machine.TurnTime)
+	p.awake = false
+	if len(p.inbox)+len(p.soon)+len(p.last) > 0 {
+		p.wake()
+	}
+	if !p.dead && p.machine.AfterTurn != nil {
+		p.machine.AfterTurn()
+	}
+}
+
+// runWaiting runs the functions that are in the list now, and counts them.
+func (p *process) runWaiting(list *[]func()) int {
+	count := len(*list)
+	for i := 0; i < count && !p.dead; i++ {
+		(*list)[i]()
+	}
+	*list = slices.Delete(*list, 0, count)
+	return count
+}
+
+type job struct {
+	thread *thread
+	// step runs the job up to its next file operation.
+	step func()
+}
+
+func (p *process) Run(work func(env.FS), done func()) {
+	if p.dead {
+		return
+	}
+	j := &job{thread: p.world.threads.prepare(func() { work(p.fs) })}
+	j.step = func() {
+		if p.dead || p.putOff(j.step) {
+			return
+		}
+		p.job = j
+		finished := p.world.threads.resume(j.thread)
+		p.job = nil
+		if finished {
+			p.jobs = slices.DeleteFunc(p.jobs, func(other *job) bool { return other == j })
+			p.world.After(jitter(p.machine.rand, p.machine.TurnTime), func() { p.Post(done) })
+		}
+	}
+	p.jobs = append(p.jobs, j)
+	p.world.After(jitter(p.machine.rand, p.machine.TurnTime), j.step)
+}
+
+// awaitDisk puts the running job to sleep for as long as an operation takes.
+// The network reads sections outside any job, and does not wait.
+func (p *process) awaitDisk(kind simdisk.Operation) {
+	if p.job == nil {
+		return
+	}
+	usual := p.machine.DiskTime
+	if kind == simdisk.Sync {
+		usual *= 10
+	}
+	j := p.job
+	p.world.After(jitter(p.machine.rand, usual), j.step)
+	j.thread.suspend()
+}
