@@ -1,0 +1,79 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/cmd/internal/exit"
+)
+
+// Refused turns an error code and the broker's own message, which may be empty,
+// into one error. The message names the cause, so it replaces the code's stock
+// description. It returns nil if err is nil.
+func Refused(err error, message string) error {
+	var code *kerr.Error
+	if !errors.As(err, &code) {
+		return err
+	}
+	if message == "" {
+		message = code.Description
+	}
+	return refusal{code, strings.TrimSuffix(Safe(message), ".")}
+}
+
+type refusal struct {
+	code    *kerr.Error
+	message string
+}
+
+func (r refusal) Error() string { return fmt.Sprintf("%s (%s)", r.message, r.code.Message) }
+func (r refusal) Unwrap() error { return r.code }
+
+// Retry calls attempt until it returns anything but an error code that Kafka
+// calls retriable. When ctx ends first, it returns the last such code.
+func Retry(ctx context.Context, attempt func() error) error {
+	var last error
+	for ctx.Err() == nil || last == nil {
+		err := attempt()
+		if err != nil && last != nil && ctx.Err() != nil {
+			break
+		}
+		if !kerr.IsRetriable(err) {
+			return err
+		}
+		last = err
+		time.Sleep(2 * retryPause)
+	}
+	return last
+}
+
+// One accepts exactly one argument. What it stands for goes into the error.
+func One(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) > 1 {
+			return exit.Usage(fmt.Errorf("%s takes one %s, but %q follows %q", cmd.CommandPath(), what, args[1], args[0]))
+		}
+		return Some(what)(cmd, args)
+	}
+}
+
+// Some accepts one argument or more. What they stand for goes into the error.
+func Some(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return exit.Usage(fmt.Errorf("name a %s: %s", what, cmd.UseLine()))
+		}
+		for _, arg := range args {
+			if arg == "" {
+				return exit.Usage(fmt.Errorf("the name of a %s cannot be empty", what))
+			}
+		}
+		return nil
+	}
+}

@@ -1,0 +1,96 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// ErrNoTopic is the cause of an error about a topic that is not there.
+var ErrNoTopic = errors.New("does not exist")
+
+// NoTopic returns the error for a topic that is not there.
+func NoTopic(topic string) error {
+	return fmt.Errorf("topic %q %w: `quipu topic list` shows those that do", topic, ErrNoTopic)
+}
+
+// Topic returns a topic's partitions and their replicas. It never creates one.
+func Topic(ctx context.Context, admin *kadm.Client, topic string) (kadm.TopicDetail, error) {
+	metadata, err := admin.Metadata(ctx, topic)
+	if err != nil {
+		return kadm.TopicDetail{}, fmt.Errorf("looking up topic %q: %w", topic, err)
+	}
+	detail, found := metadata.Topics[topic]
+	if !found || errors.Is(detail.Err, kerr.UnknownTopicOrPartition) {
+		return detail, NoTopic(topic)
+	}
+	if detail.Err != nil {
+		return detail, fmt.Errorf("looking up topic %q: %w", topic, Refused(detail.Err, ""))
+	}
+	return detail, nil
+}
+
+// spreadTimeout bounds the wait for a change to reach all the nodes. That takes
+// milliseconds, unless a node is in trouble.
+const spreadTimeout = 2 * time.Second
+
+// AwaitSpread waits until every broker shows each topic with that many
+// partitions (0: not at all), so that the next command sees this one's work
+// whichever node it asks. The change is already made, so it cannot fail.
+func AwaitSpread(ctx context.Context, client *kgo.Client, partitions map[string]int) {
+	if len(partitions) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
+	defer cancel()
+	var brokers sync.WaitGroup
+	for _, broker := range client.DiscoveredBrokers() {
+		brokers.Go(func() {
+			for lags(ctx, broker, partitions) {
+				time.Sleep(retryPause / 5)
+			}
+		})
+	}
+	brokers.Wait()
+}
+
+// lags tells whether the broker answers, and with other numbers of partitions.
+func lags(ctx context.Context, broker *kgo.Broker, partitions map[string]int) bool {
+	request := kmsg.NewPtrMetadataRequest()
+	for topic := range partitions {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
+	}
+	response, err := request.RequestWith(ctx, broker)
+	return err == nil && slices.ContainsFunc(response.Topics, func(topic kmsg.MetadataResponseTopic) bool {
+		return topic.Topic != nil && len(topic.Partitions) != partitions[*topic.Topic]
+	})
+}
+
+// Trouble says what ails the topic's partitions, or "" if they are healthy.
+func Trouble(topic kadm.TopicDetail) string {
+	var leaderless, short int
+	for _, partition := range topic.Partitions {
+		if partition.Leader < 0 {
+			leaderless++
+		} else if len(partition.ISR) < len(partition.Replicas) {
+			short++
+		}
+	}
+	var troubles []string
+	if leaderless > 0 {
+		troubles = append(troubles, Count(leaderless, "partition")+" without a leader")
+	}
+	if short > 0 {
+		troubles = append(troubles, Count(short, "partition")+" with replicas out of sync")
+	}
+	return strings.Join(troubles, ", ")
+}
