@@ -1,0 +1,7 @@
+//go:build !linux
+
+package osdisk
+
+// syncData leaves the choice to Go. On macOS that is F_FULLFSYNC, since a plain
+// fsync there stops at the drive's cache.
+func (f *file) syncData() error { return translate(f.handle.Sync()) }
