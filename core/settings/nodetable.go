@@ -37,7 +37,7 @@ var nodeRows = []row[Node]{
 
 	honoured("replica.lag.time.max.ms", longs(1), "30000", func(n *Node) any { return &n.ReplicaLagTimeMax },
 		"A follower that has not caught up for this long leaves the ISR."),
-	honoured("replica.stale.time.ms", longs(1), week, func(n *Node) any { return &n.ReplicaStaleTime },
+	honoured("replica.stale.time.ms", longs(1), day, func(n *Node) any { return &n.ReplicaStaleTime },
 		"A replica that is away for this long stops holding back the removal of tombstones, and discards its log when it returns."),
 	honoured("replica.fetch.max.bytes", ints(1), "1048576", func(n *Node) any { return &n.ReplicaFetchMaxBytes },
 		"The most that a follower is sent for one partition at a time. A larger batch is still sent whole."),

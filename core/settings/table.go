@@ -147,6 +147,7 @@ func (r *row[T]) assign(into *T, value string) {
 type Table[T any] struct {
 	kind   string
 	rows   []row[T]
+	sorted []*Setting
 	byName map[string]*Setting
 }
 
@@ -158,13 +159,12 @@ func newTable[T any](kind string, rows []row[T]) *Table[T] {
 		}
 		t.byName[rows[i].Name] = &rows[i].Setting
 	}
+	t.sorted = slices.SortedFunc(maps.Values(t.byName), func(a, b *Setting) int { return strings.Compare(a.Name, b.Name) })
 	return t
 }
 
-// All lists the table's settings by name.
-func (t *Table[T]) All() []*Setting {
-	return slices.SortedFunc(maps.Values(t.byName), func(a, b *Setting) int { return strings.Compare(a.Name, b.Name) })
-}
+// All lists the table's settings by name. The caller must not change them.
+func (t *Table[T]) All() []*Setting { return t.sorted }
 
 // Find returns the named setting, or an [*UnknownError].
 func (t *Table[T]) Find(name string) (*Setting, error) {

@@ -1,0 +1,68 @@
+package docs_test
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"quipu/core/settings"
+)
+
+func code(words ...string) string {
+	if len(words) == 0 {
+		return ""
+	}
+	return "`" + strings.Join(words, "`, `") + "`"
+}
+
+func defaultOf(s *settings.Setting) string {
+	switch s.Default {
+	case "":
+		return "unset"
+	case strconv.FormatInt(settings.Never, 10):
+		return "no limit"
+	}
+	return s.Default
+}
+
+// ownNodeSettings leaves out those that only give topics and groups their defaults.
+func ownNodeSettings() []*settings.Setting {
+	var defaults []string
+	for _, s := range slices.Concat(settings.Topics.All(), settings.Groups.All()) {
+		defaults = append(defaults, s.NodeNames...)
+	}
+	return slices.DeleteFunc(slices.Clone(settings.Nodes.All()), func(s *settings.Setting) bool { return slices.Contains(defaults, s.Name) })
+}
+
+func TestTheSettingsPageListsEverySetting(t *testing.T) {
+	defaultOnly := table{{"Setting", "Of a", "Default", "Why"}}
+	refused := table{{"Setting", "Of a", "Why"}}
+	for _, kind := range []struct {
+		name string
+		all  []*settings.Setting
+	}{{"topic", settings.Topics.All()}, {"group", settings.Groups.All()}, {"node", ownNodeSettings()}} {
+		honoured := table{{"Setting", "Default", "Values", "What it does"}}
+		for _, s := range kind.all {
+			name := code(s.Name)
+			if len(s.NodeNames) > 0 && s.NodeNames[0] != s.Name {
+				name += "<br>node: " + code(s.NodeNames...)
+			}
+			if kind.name == "node" && s.Scope != settings.AtStart {
+				name += " (live)"
+			}
+			switch s.Support {
+			case settings.Honoured:
+				values := strings.TrimPrefix(strings.TrimPrefix(s.Values.Words, "a whole number from "), "one of ")
+				honoured = append(honoured, []string{name, defaultOf(s), values, s.Doc})
+			case settings.DefaultOnly:
+				defaultOnly = append(defaultOnly, []string{name, kind.name, defaultOf(s), s.Doc})
+			case settings.Refused:
+				refused = append(refused, []string{name, kind.name, s.Doc})
+			}
+		}
+		checkTable(t, "settings.md", kind.name, honoured)
+	}
+	checkTable(t, "settings.md", "default only", defaultOnly)
+	checkTable(t, "settings.md", "refused", refused)
+}
