@@ -1,0 +1,213 @@
+package simnet_test
+
+import (
+	"encoding/binary"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"quipu/core/env"
+	"quipu/sim/world"
+)
+
+type protocol struct{}
+
+func (protocol) Limit(uint16) int                 { return 100 }
+func (protocol) Decode(frame []byte) (any, error) { return frame, nil }
+
+func framed(text string) []byte {
+	return append(binary.BigEndian.AppendUint32(nil, uint32(len(text))), text...)
+}
+
+// ear writes down all that it hears.
+type ear struct {
+	conn  env.Conn
+	heard []string
+	last  env.Frame
+}
+
+func (e *ear) Received(f env.Frame) {
+	e.heard, e.last = append(e.heard, string(f.Value().([]byte))), f
+}
+func (e *ear) Drained()           { e.heard = append(e.heard, "drained") }
+func (e *ear) Closed(c env.Cause) { e.heard = append(e.heard, c.String()) }
+
+// pair is the machine a, connected to the machine b.
+type pair struct {
+	*world.World
+	t              *testing.T
+	b              *world.Machine
+	env            env.Env
+	dialer, server *ear
+}
+
+func connect(t *testing.T) *pair {
+	p := &pair{World: world.New(1), t: t, server: &ear{}}
+	t.Cleanup(p.Close)
+	p.env, p.b = p.AddMachine("a").Boot(), p.AddMachine("b")
+	p.listen(p.b.Boot())
+	p.dialer = p.dial()
+	p.RunFor(time.Second)
+	return p
+}
+
+func (p *pair) listen(e env.Env) {
+	e.Network.Accept(env.PeerPort, protocol{}, func(c env.Conn) env.Receiver {
+		p.server.conn = c
+		return p.server
+	})
+}
+
+func (p *pair) dial() *ear {
+	e := &ear{}
+	e.conn = p.env.Network.Dial(p.b.Address(env.PeerPort), protocol{}, e)
+	return e
+}
+
+// hears lets a minute pass, and checks what was heard since the last check.
+func (p *pair) hears(e *ear, want ...string) {
+	p.t.Helper()
+	p.RunFor(time.Minute)
+	if diff := cmp.Diff(want, e.heard); diff != "" {
+		p.t.Fatalf("heard (-want +got):\n%s", diff)
+	}
+	e.heard = nil
+}
+
+func TestFramesArriveWholeAndInOrder(t *testing.T) {
+	p := connect(t)
+	var want []string
+	for i := range 90 {
+		want = append(want, strings.Repeat("x", 2+i))
+		for _, b := range framed(want[i]) {
+			p.dialer.conn.Write([]byte{b})
+			p.RunFor(50 * time.Microsecond)
+		}
+	}
+	p.hears(p.server, want...)
+}
+
+func TestOneWayCutHoldsBackOnlyThatWayUntilMended(t *testing.T) {
+	p := connect(t)
+	p.Network().Cut("a", "b")
+	p.dialer.conn.Write(framed("there"))
+	p.server.conn.Write(framed("back"))
+	p.hears(p.dialer, "back")
+	p.hears(p.dial(), "timed out")
+	p.hears(p.server)
+	p.Network().Heal()
+	p.RunFor(time.Second)
+	if !strings.Contains(strings.Join(p.server.heard, " "), "there") {
+		t.Errorf("after healing the server heard %q", p.server.heard)
+	}
+}
+
+func TestRequestArrivesAfterItsRetry(t *testing.T) {
+	p := connect(t)
+	p.Network().Stall("a", "b", 10*time.Second)
+	p.dialer.conn.Write(framed("first"))
+	p.dialer.conn.Close()
+	p.dial().conn.Write(framed("retry"))
+	p.hears(p.server, "retry", "first", "reset")
+	p.hears(p.dialer)
+}
+
+func TestCrashResetsAndRefuses(t *testing.T) {
+	p := connect(t)
+	p.b.Crash()
+	p.hears(p.dialer, "reset")
+	p.hears(p.dial(), "refused")
+}
+
+func TestPowerCutIsSilentUntilThePowerReturns(t *testing.T) {
+	p := connect(t)
+	p.b.PowerOff()
+	p.dialer.conn.Write(framed("anyone?"))
+	p.hears(p.dialer)
+	p.hears(p.dial(), "timed out")
+	p.b.Boot()
+	p.hears(p.dialer, "reset")
+}
+
+func TestBreakResetsBothEndsAndALiveHostCanRefuse(t *testing.T) {
+	p := connect(t)
+	p.Network().Break("b", "a")
+	p.Network().Refuse("b", true)
+	p.hears(p.dialer, "reset")
+	p.hears(p.server, "reset")
+	p.hears(p.dial(), "refused")
+}
+
+func TestCallersWaitUntilThePortIsServed(t *testing.T) {
+	p := connect(t)
+	p.b.Crash()
+	e := p.b.Boot()
+	early := p.dial()
+	early.conn.Write(framed("early"))
+	p.hears(early)
+	p.listen(e)
+	p.hears(p.server, "early")
+}
+
+func TestBadFramesCloseTheConnection(t *testing.T) {
+	for want, bytes := range map[string][]byte{
+		"malformed": framed(strings.Repeat("x", 101))[:6], "timed out": framed("cut off")[:8],
+	} {
+		p := connect(t)
+		p.dialer.conn.Write(bytes)
+		p.hears(p.server, want)
+		p.hears(p.dialer, "reset")
+	}
+}
+
+func TestPausedReaderCongestsTheWriter(t *testing.T) {
+	p := connect(t)
+	p.Network().Window = 10
+	p.server.conn.Pause(true)
+	p.dialer.conn.Write(framed("more than the window"))
+	p.hears(p.server)
+	if !p.dialer.conn.Congested() {
+		t.Fatal("the writer is not congested")
+	}
+	p.server.conn.Pause(false)
+	p.hears(p.dialer, "drained")
+	p.hears(p.server, "more than the window")
+}
+
+func TestSectionIsReadAtDeliveryAndThenReleased(t *testing.T) {
+	p := connect(t)
+	disk := p.AddMachine("c").Disk()
+	file, err := disk.Mount(nil).Create("f")
+	if err != nil || file.WriteAt(0, framed("old")) != nil {
+		t.Fatal("cannot write the file")
+	}
+	p.Network().Cut("a", "b")
+	p.dialer.conn.WriteSection(env.Section{File: file, Length: 7})
+	p.hears(p.server)
+	if err := file.WriteAt(0, framed("new")); err != nil {
+		t.Fatal(err)
+	}
+	p.Network().Mend("a", "b")
+	p.hears(p.server, "new")
+	if disk.OpenFiles() != 0 {
+		t.Error("the section's reference was kept")
+	}
+}
+
+func TestReleasedFrameIsRuinedAndCannotBeReleasedAgain(t *testing.T) {
+	p := connect(t)
+	p.dialer.conn.Write(framed("mine"))
+	p.hears(p.server, "mine")
+	p.server.last.Release()
+	if string(p.server.last.Value().([]byte)) == "mine" || p.b.Frames() != 0 {
+		t.Error("the frame outlived its release")
+	}
+	defer func() {
+		if recover() == nil {
+			t.Error("the second release did not panic")
+		}
+	}()
+	p.server.last.Release()
+}
