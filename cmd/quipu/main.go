@@ -9,11 +9,18 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"quipu/cmd/internal/consumecmd"
 	"quipu/cmd/internal/exit"
+	"quipu/cmd/internal/producecmd"
+	"quipu/cmd/internal/topiccmd"
 )
 
 func commands() []*cobra.Command {
-	return []*cobra.Command{}
+	return []*cobra.Command{
+		topiccmd.New(),
+		producecmd.New(),
+		consumecmd.New(),
+	}
 }
 
 func main() {

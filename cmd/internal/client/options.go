@@ -89,8 +89,16 @@ func (o *Options) Run(cmd *cobra.Command, work func(context.Context, *kgo.Client
 // Admin is [Options.Run] for work that needs only administrative requests.
 func (o *Options) Admin(cmd *cobra.Command, work func(context.Context, *kadm.Client) error) error {
 	return o.Run(cmd, func(ctx context.Context, client *kgo.Client) error {
-		return work(ctx, kadm.NewClient(client))
+		return work(ctx, o.Administer(client))
 	})
+}
+
+// Administer wraps a client for administrative requests. Brokers are told to
+// give up a little before the command does, since they can say why.
+func (o *Options) Administer(client *kgo.Client) *kadm.Client {
+	admin := kadm.NewClient(client)
+	admin.SetTimeoutMillis(int32(min(o.Timeout*4/5, time.Hour).Milliseconds()))
+	return admin
 }
 
 // Within calls work with a context that ends at the timeout, and says so if it did.

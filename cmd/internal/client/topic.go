@@ -1,7 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,6 +25,11 @@ func NoTopic(topic string) error {
 	return fmt.Errorf("topic %q %w: `quipu topic list` shows those that do", topic, ErrNoTopic)
 }
 
+// NoPartition returns the error for a partition that a topic does not have.
+func NoPartition(topic string, partition int32, count int) error {
+	return fmt.Errorf("topic %q has no partition %d: it has %s, numbered from 0", topic, partition, Count(count, "partition"))
+}
+
 // Topic returns a topic's partitions and their replicas. It never creates one.
 func Topic(ctx context.Context, admin *kadm.Client, topic string) (kadm.TopicDetail, error) {
 	metadata, err := admin.Metadata(ctx, topic)
@@ -37,6 +44,26 @@ func Topic(ctx context.Context, admin *kadm.Client, topic string) (kadm.TopicDet
 		return detail, fmt.Errorf("looking up topic %q: %w", topic, Refused(detail.Err, ""))
 	}
 	return detail, nil
+}
+
+// TopicID writes a topic's id as Kafka's tools do.
+func TopicID(id [16]byte) string { return base64.RawURLEncoding.EncodeToString(id[:]) }
+
+// Settings returns all the settings of a topic that is known to exist, by name.
+func Settings(ctx context.Context, admin *kadm.Client, topic string) (map[string]kadm.Config, error) {
+	settings := make(map[string]kadm.Config)
+	err := Retry(ctx, func() error {
+		answers, err := admin.DescribeTopicConfigs(ctx, topic)
+		answer, missing := answers.On(topic, nil)
+		for _, setting := range answer.Configs {
+			settings[setting.Key] = setting
+		}
+		return Refused(cmp.Or(err, missing, answer.Err), answer.ErrMessage)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the settings of topic %q: %w", topic, err)
+	}
+	return settings, nil
 }
 
 // spreadTimeout bounds the wait for a change to reach all the nodes. That takes

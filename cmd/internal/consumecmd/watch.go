@@ -1,0 +1,76 @@
+package consumecmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+)
+
+const (
+	// watchInterval is how often the topic is looked up while it is read.
+	watchInterval = time.Second
+
+	// watchStrikes is how many look-ups in a row it takes to be believed. A single
+	// one may have gone to a node that is behind, or just going down.
+	watchStrikes = 2
+)
+
+// watchTopic notices what a fetch does not: new partitions, a cluster that has
+// gone quiet, and the topic's deletion, which it returns as an error.
+func (r *reader) watchTopic(ctx context.Context) error {
+	admin := r.Administer(r.client)
+	known, gone, silent := r.partitionCount, 0, 0
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(watchInterval):
+		}
+		look, cancel := context.WithTimeout(ctx, 2*watchInterval)
+		detail, err := client.Topic(look, admin, r.topic)
+		cancel()
+		if err != nil && !errors.Is(err, client.ErrNoTopic) {
+			if silent++; silent == watchStrikes && ctx.Err() == nil {
+				r.notices.say("the cluster does not answer; still trying")
+			}
+			continue
+		}
+		if silent >= watchStrikes {
+			r.notices.say("the cluster answers again")
+		}
+		silent = 0
+		if err != nil || detail.ID != r.topicID {
+			if gone++; gone == watchStrikes {
+				return fmt.Errorf("topic %q has been deleted", r.topic)
+			}
+			continue
+		}
+		gone = 0
+		if count := len(detail.Partitions); count > known {
+			r.addPartitions(known, count)
+			known = count
+		}
+	}
+}
+
+// addPartitions reads new partitions from their start, whatever --from says: all
+// their records came after the command began.
+func (r *reader) addPartitions(from, to int) {
+	if r.exitAtEnd || len(r.partitions) > 0 {
+		return
+	}
+	if r.group != "" {
+		r.client.ForceMetadataRefresh() // the group's leader rebalances when it sees them
+		return
+	}
+	offsets := make(map[int32]kgo.Offset)
+	for partition := from; partition < to; partition++ {
+		offsets[int32(partition)] = kgo.NewOffset().AtStart()
+	}
+	r.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{r.topic: offsets})
+}

@@ -1,0 +1,107 @@
+package producecmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+)
+
+// diagnosisTimeout bounds the search for the cause of a failure that is certain.
+const diagnosisTimeout = 2 * time.Second
+
+// A destination is what a topic asks of its records. Knowing it, the command can
+// refuse one line by its number, where the broker could only refuse a batch.
+type destination struct {
+	topic      string
+	partitions int
+	maxBytes   int  // of a batch
+	compacted  bool // records need keys
+}
+
+// prepare looks the topic up, and creates it if it is missing.
+func (p *produce) prepare(ctx context.Context, cmd *cobra.Command, connection *kgo.Client, topic string) (*destination, error) {
+	admin := p.Administer(connection)
+	detail, err := client.Topic(ctx, admin, topic)
+	to := &destination{topic: topic, partitions: len(detail.Partitions)}
+	if errors.Is(err, client.ErrNoTopic) || errors.Is(err, kerr.InvalidTopicException) {
+		err = p.create(ctx, cmd, connection, to) // which says what is wrong with a name
+	}
+	if err != nil {
+		return nil, err
+	}
+	settings, err := client.Settings(ctx, admin, topic)
+	if err != nil {
+		return nil, err
+	}
+	limit, policy := settings["max.message.bytes"], settings["cleanup.policy"]
+	if to.maxBytes, err = strconv.Atoi(limit.MaybeValue()); err != nil {
+		return nil, fmt.Errorf("reading max.message.bytes of topic %q: %w", topic, err)
+	}
+	to.maxBytes = min(to.maxBytes, client.MaxMessageBytes/2)
+	to.compacted = strings.Contains(policy.MaybeValue(), "compact")
+	return to, nil
+}
+
+func (p *produce) create(ctx context.Context, cmd *cobra.Command, connection *kgo.Client, to *destination) error {
+	admin := p.Administer(connection)
+	answer, err := admin.CreateTopic(ctx, -1, -1, nil, to.topic)
+	if errors.Is(err, kerr.TopicAlreadyExists) { // another producer was quicker
+		return client.Retry(ctx, func() error {
+			detail, err := client.Topic(ctx, admin, to.topic)
+			to.partitions = len(detail.Partitions)
+			return cmp.Or(detail.Err, err)
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("creating topic %q: %w", to.topic, client.Refused(err, answer.ErrMessage))
+	}
+	to.partitions = int(answer.NumPartitions)
+	client.AwaitSpread(ctx, connection, map[string]int{to.topic: to.partitions})
+	if !p.quiet {
+		cmd.PrintErrf("created topic %s with %s\n", client.Safe(to.topic), client.Count(to.partitions, "partition"))
+	}
+	return nil
+}
+
+// check refuses a record that the topic would.
+func (d *destination) check(record *kgo.Record) error {
+	if d.compacted && record.Key == nil {
+		return fmt.Errorf("topic %q is compacted, so each record needs a key: see --key-separator", d.topic)
+	}
+	if storedSize(record) > d.maxBytes {
+		return d.tooLarge()
+	}
+	return nil
+}
+
+func (d *destination) tooLarge() error {
+	return fmt.Errorf("too long for the topic's limit of %d bytes a batch, which `quipu topic alter %s --set max.message.bytes=N` raises", d.maxBytes, d.topic)
+}
+
+// diagnose looks for the reason why the topic takes no writes.
+func (d *destination) diagnose(ctx context.Context, admin *kadm.Client) string {
+	ctx, cancel := context.WithTimeout(ctx, diagnosisTimeout)
+	defer cancel()
+	detail, err := client.Topic(ctx, admin, d.topic)
+	switch {
+	case errors.Is(err, client.ErrNoTopic):
+		return "the topic has been deleted"
+	case err != nil:
+		return "the cluster does not answer"
+	case client.Trouble(detail) != "":
+		return "the topic has " + client.Trouble(detail)
+	default:
+		return "the brokers' logs may say why"
+	}
+}

@@ -1,0 +1,88 @@
+package producecmd
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+)
+
+// A format says how a line becomes a record.
+type format struct {
+	json       bool
+	separator  []byte // between key and value; empty if lines have no key
+	tombstones bool   // an empty value is null
+	skipBlank  bool
+	headers    []kgo.RecordHeader // for every record
+}
+
+// parse returns the line's record, or nil if the line is blank and to be skipped.
+// It always is where lines have a structure, since a blank one cannot have it.
+func (f *format) parse(line []byte) (*kgo.Record, error) {
+	keyed := len(f.separator) > 0
+	key, value, separated := []byte(nil), line, false
+	if keyed {
+		key, value, separated = bytes.Cut(line, f.separator)
+	}
+	if (f.skipBlank || f.json || keyed && !separated) && len(bytes.TrimSpace(line)) == 0 {
+		return nil, nil
+	}
+	if f.json {
+		return f.parseJSON(line)
+	}
+	if keyed && !separated {
+		return nil, fmt.Errorf("there is no %q to end the key", f.separator)
+	}
+	if f.tombstones && len(value) == 0 {
+		value = nil
+	}
+	return &kgo.Record{Key: key, Value: value, Headers: f.headers}, nil
+}
+
+func (f *format) parseJSON(line []byte) (*kgo.Record, error) {
+	// A value that is left out must not pass for null, which deletes a key.
+	type absent struct{}
+	parsed := client.Record{Value: absent{}}
+	decoder := json.NewDecoder(bytes.NewReader(line))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(&parsed)
+	switch {
+	case err != nil:
+	case !utf8.Valid(line):
+		err = errors.New("it is not UTF-8")
+	case len(bytes.TrimSpace(line[decoder.InputOffset():])) > 0:
+		err = errors.New("more follows the first object")
+	case parsed.Value == absent{}:
+		err = errors.New("it has no value")
+	}
+	if err != nil {
+		return nil, fmt.Errorf(`not a record such as {"key": "k", "value": "v"}: %w`, err)
+	}
+	record, err := parsed.Content()
+	if err != nil {
+		return nil, err
+	}
+	record.Headers = append(record.Headers, f.headers...)
+	return record, nil
+}
+
+// The most that the encoding adds to a record that has a batch to itself, and
+// to each of its headers.
+const (
+	recordOverhead = 90
+	headerOverhead = 10
+)
+
+// storedSize bounds the size of a batch that holds only this record.
+func storedSize(record *kgo.Record) int {
+	size := recordOverhead + len(record.Key) + len(record.Value)
+	for _, header := range record.Headers {
+		size += headerOverhead + len(header.Key) + len(header.Value)
+	}
+	return size
+}

@@ -1,0 +1,128 @@
+package producecmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+)
+
+var (
+	errStopped = errors.New("the sender has stopped")
+	errStalled = errors.New("no acknowledgement")
+)
+
+// A sender produces records, and keeps the account of what became of them.
+type sender struct {
+	client *kgo.Client
+	failed chan struct{} // closed at the first record that the cluster refuses
+
+	mutex    sync.Mutex
+	stopped  bool
+	pending  int64
+	progress time.Time // since when the pending records have waited for any answer
+	written  tally
+	refusal  error // of the first line that was refused
+	refused  int64 // that line
+}
+
+// A tally is what was written, and the command's JSON output.
+type tally struct {
+	Topic   string `json:"topic"`
+	Records int64  `json:"records"`
+	Bytes   int64  `json:"bytes"` // of keys and values
+}
+
+func newSender(connection *kgo.Client, topic string) *sender {
+	return &sender{client: connection, failed: make(chan struct{}), written: tally{Topic: topic}}
+}
+
+// send produces a record, and waits only while the client's buffer is full.
+func (s *sender) send(line int64, record *kgo.Record) error {
+	s.mutex.Lock()
+	if s.stopped {
+		s.mutex.Unlock()
+		return errStopped
+	}
+	if s.pending++; s.pending == 1 {
+		s.progress = time.Now()
+	}
+	s.mutex.Unlock()
+	s.client.Produce(context.Background(), record, func(record *kgo.Record, err error) { s.answered(line, record, err) })
+	return nil
+}
+
+func (s *sender) answered(line int64, record *kgo.Record, err error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.pending--
+	s.progress = time.Now()
+	if err == nil {
+		s.written.Records++
+		s.written.Bytes += int64(len(record.Key) + len(record.Value))
+		return
+	}
+	if s.refusal == nil {
+		s.stopped = true
+		close(s.failed)
+	} else if line > s.refused {
+		return
+	}
+	s.refused, s.refusal = line, fmt.Errorf("line %d: %w", line, client.Refused(err, ""))
+}
+
+// watch returns when ctx ends or a record is refused, and errStalled if records
+// have waited for longer than patience without any of them being answered.
+func (s *sender) watch(ctx context.Context, patience time.Duration) error {
+	ticker := time.NewTicker(patience / 20)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-s.failed:
+			return nil
+		case <-ticker.C:
+			if _, err := s.check(patience); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// drain takes no more records, and waits for the answers to those that it has.
+func (s *sender) drain(patience time.Duration) error {
+	s.mutex.Lock()
+	s.stopped = true
+	s.mutex.Unlock()
+	for {
+		if pending, err := s.check(patience); pending == 0 || err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), patience/20)
+		_ = s.client.Flush(ctx) // it fails only when ctx ends
+		cancel()
+	}
+}
+
+func (s *sender) check(patience time.Duration) (pending int64, err error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.pending > 0 && time.Since(s.progress) > patience {
+		s.stopped = true
+		err = fmt.Errorf("%w for %v (see --timeout), so %s may or may not be in the topic", errStalled, patience.Round(time.Second), client.Count(s.pending, "record"))
+	}
+	return s.pending, err
+}
+
+// account returns what was written, and the first refusal if there was one.
+func (s *sender) account() (tally, error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.written, s.refusal
+}

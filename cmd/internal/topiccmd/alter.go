@@ -1,0 +1,118 @@
+package topiccmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+	"quipu/cmd/internal/exit"
+)
+
+type alter struct {
+	*client.Options
+	partitions int32
+	set, unset []string
+}
+
+func newAlter(options *client.Options) *cobra.Command {
+	a := &alter{Options: options}
+	cmd := &cobra.Command{
+		Use:   "alter TOPIC",
+		Short: "Change a topic's settings, or give it more partitions",
+		Long: `Change a topic's settings, or give it more partitions. If the broker refuses any part, nothing changes.
+
+With more partitions most keys hash to another one, so a key's new records may be read before its old ones.`,
+		Example: `  quipu topic alter orders --partitions 12
+  quipu topic alter orders --set retention.ms=3600000 --unset max.message.bytes`,
+		Args: client.One("topic"),
+		RunE: a.run,
+	}
+	flags := cmd.Flags()
+	flags.Int32VarP(&a.partitions, "partitions", "p", 0, "how many partitions the topic should have in all")
+	flags.StringArrayVar(&a.set, "set", nil, "a topic setting as `key=value`; may be repeated")
+	flags.StringSliceVar(&a.unset, "unset", nil, "the `key` of a setting to return to its default; may be repeated")
+	return cmd
+}
+
+func (a *alter) run(cmd *cobra.Command, args []string) error {
+	edits, changes, err := a.edits()
+	if err = cmp.Or(err, checkPositive(cmd, "partitions", a.partitions)); err != nil {
+		return err
+	}
+	if len(edits) == 0 && a.partitions == 0 {
+		return exit.Usage(errors.New("nothing to change: give --partitions, --set or --unset"))
+	}
+	topic := args[0]
+	return a.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
+		admin := a.Administer(connection)
+		detail, err := client.Topic(ctx, admin, topic)
+		if err != nil {
+			return err
+		}
+		had := int32(len(detail.Partitions))
+		total := cmp.Or(a.partitions, had)
+		if total < had {
+			return fmt.Errorf("topic %q has %d partitions, and cannot go down to %d: partitions can only be added", topic, had, total)
+		}
+		// Growing cannot be undone, so it is tried out first and done last.
+		if total > had {
+			err = grow(ctx, admin.ValidateUpdatePartitions, topic, total)
+		}
+		if err == nil && len(edits) > 0 {
+			err = configure(ctx, admin, topic, edits)
+		}
+		if err == nil && total > had {
+			err = grow(ctx, admin.UpdatePartitions, topic, total)
+		}
+		if err != nil {
+			return err
+		}
+		client.AwaitSpread(ctx, connection, map[string]int{topic: int(total)})
+		if a.partitions > 0 {
+			changes = append(changes, client.Count(total, "partition"))
+		}
+		sentence := fmt.Sprintf("altered topic %s: %s", topic, strings.Join(changes, ", "))
+		return outcome{Topic: topic, Result: "altered", Partitions: total, sentence: sentence}.print(cmd, a.Options)
+	})
+}
+
+// edits returns the changes of settings, for the broker and in words.
+func (a *alter) edits() (edits []kadm.AlterConfig, words []string, err error) {
+	settings, err := parseSettings(a.set)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		edits = append(edits, kadm.AlterConfig{Op: kadm.SetConfig, Name: name, Value: settings[name]})
+		words = append(words, name+"="+*settings[name])
+	}
+	for _, name := range distinct(a.unset) {
+		if name = strings.TrimSpace(name); settings[name] != nil {
+			return nil, nil, exit.Usage(fmt.Errorf("%s is in both --set and --unset", name))
+		}
+		edits = append(edits, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: name})
+		words = append(words, name+" back to its default")
+	}
+	return edits, words, nil
+}
+
+func configure(ctx context.Context, admin *kadm.Client, topic string, edits []kadm.AlterConfig) error {
+	answers, err := admin.AlterTopicConfigs(ctx, edits, topic)
+	answer, missing := answers.On(topic, nil)
+	return failure("altering", topic, cmp.Or(err, missing, answer.Err), answer.ErrMessage)
+}
+
+func grow(ctx context.Context, request func(context.Context, int, ...string) (kadm.CreatePartitionsResponses, error), topic string, total int32) error {
+	answers, err := request(ctx, int(total), topic)
+	answer, missing := answers.On(topic, nil)
+	return failure("adding partitions to", topic, cmp.Or(err, missing, answer.Err), answer.ErrMessage)
+}

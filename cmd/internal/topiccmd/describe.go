@@ -1,0 +1,153 @@
+package topiccmd
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/cmd/internal/client"
+)
+
+// offsetsTimeout bounds the wait for offsets. People describe a topic when it is
+// in trouble, and would rather see the rest than wait for a leader.
+const offsetsTimeout = 5 * time.Second
+
+type description struct {
+	summary
+	Details  []partition       `json:"partition_details"`
+	Settings map[string]string `json:"settings"`
+	sources  map[string]string
+}
+
+type partition struct {
+	Partition   int32   `json:"partition"`
+	Leader      int32   `json:"leader"` // -1 if there is none
+	LeaderEpoch int32   `json:"leader_epoch"`
+	Replicas    []int32 `json:"replicas"`
+	ISR         []int32 `json:"isr"`
+	Start       *int64  `json:"start_offset"` // nil if the leader did not say
+	End         *int64  `json:"end_offset"`
+}
+
+type describe struct {
+	*client.Options
+	all bool
+}
+
+func newDescribe(options *client.Options) *cobra.Command {
+	d := &describe{Options: options}
+	cmd := &cobra.Command{
+		Use:   "describe TOPIC...",
+		Short: "Show topics' partitions, replicas, offsets and settings",
+		Long: `Show each partition's leader, replicas and offsets, and the settings that the topic has of its own.
+
+START is the oldest offset kept, and END is the one after the newest committed record.`,
+		Example: "  quipu topic describe orders --all",
+		Args:    client.Some("topic"),
+		RunE:    d.run,
+	}
+	cmd.Flags().BoolVar(&d.all, "all", false, "show every setting, and where its value comes from")
+	return cmd
+}
+
+func (d *describe) run(cmd *cobra.Command, topics []string) error {
+	return d.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
+		var failures []error
+		gap := ""
+		for _, topic := range distinct(topics) {
+			found, err := d.gather(ctx, connection, topic)
+			if err == nil && d.JSON {
+				err = client.PrintJSON(cmd.OutOrStdout(), found)
+			} else if err == nil {
+				_, err = io.WriteString(cmd.OutOrStdout(), gap+found.text())
+				gap = "\n"
+			}
+			failures = append(failures, err)
+		}
+		return errors.Join(failures...)
+	})
+}
+
+func (d *describe) gather(ctx context.Context, connection *kgo.Client, topic string) (*description, error) {
+	admin := d.Administer(connection)
+	detail, err := client.Topic(ctx, admin, topic)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := client.Settings(ctx, admin, topic)
+	if err != nil {
+		return nil, err
+	}
+	found := &description{
+		summary: summarize(detail), Details: partitions(ctx, connection, detail),
+		Settings: make(map[string]string), sources: make(map[string]string),
+	}
+	for name, setting := range settings {
+		if d.all || setting.Source == kmsg.ConfigSourceDynamicTopicConfig {
+			found.Settings[name], found.sources[name] = setting.MaybeValue(), cmp.Or(sourceNames[setting.Source], "default")
+		}
+	}
+	return found, nil
+}
+
+var sourceNames = map[kmsg.ConfigSource]string{
+	kmsg.ConfigSourceDynamicTopicConfig:         "topic",
+	kmsg.ConfigSourceDynamicDefaultBrokerConfig: "cluster",
+	kmsg.ConfigSourceDynamicBrokerConfig:        "node",
+	kmsg.ConfigSourceStaticBrokerConfig:         "node",
+}
+
+func partitions(ctx context.Context, connection *kgo.Client, topic kadm.TopicDetail) []partition {
+	led := slices.DeleteFunc(topic.Partitions.Numbers(), func(number int32) bool { return topic.Partitions[number].Leader < 0 })
+	ctx, cancel := context.WithTimeout(ctx, offsetsTimeout)
+	defer cancel()
+	spans, _ := client.Spans(ctx, connection, topic.Topic, led, false) // a missing span shows as unknown
+
+	var rows []partition
+	for _, p := range topic.Partitions.Sorted() {
+		row := partition{Partition: p.Partition, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: append([]int32{}, p.ISR...)}
+		if span, known := spans[p.Partition]; known {
+			row.Start, row.End = &span.Start, &span.End
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func (d *description) text() string {
+	var out bytes.Buffer
+	fmt.Fprintf(&out, "topic %s (id %s): %s, replication factor %d, %s\n\n",
+		client.Safe(d.Topic), d.ID, client.Count(d.Partitions, "partition"), d.Replicas, d.Health)
+	table := client.NewTable(&out, "PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN-SYNC", "START", "END")
+	for _, p := range d.Details {
+		var leader, start, end any = p.Leader, "?", "?"
+		if p.Leader < 0 {
+			leader = "none"
+		}
+		if p.End != nil {
+			start, end = *p.Start, *p.End
+		}
+		table.Row(p.Partition, leader, p.LeaderEpoch, p.Replicas, p.ISR, start, end)
+	}
+	_ = table.Flush() // a buffer takes every write
+	if len(d.Settings) > 0 {
+		out.WriteByte('\n')
+		table = client.NewTable(&out, "SETTING", "VALUE", "FROM")
+		for _, name := range slices.Sorted(maps.Keys(d.Settings)) {
+			table.Row(name, d.Settings[name], d.sources[name])
+		}
+		_ = table.Flush()
+	}
+	return out.String()
+}
