@@ -21,7 +21,7 @@ type Call struct {
 	correlation int32
 	tooNew      bool // an ApiVersions request of a version that is not served
 
-	connection *connection
+	connection origin
 	frame      env.Frame
 	holds      int  // reasons to keep the frame
 	reading    bool // the handler itself is one of them
@@ -34,6 +34,14 @@ type Call struct {
 	body     []byte
 	splices  []Splice
 	hangUp   bool
+}
+
+// origin is where a call came from.
+type origin interface {
+	progressed()
+	gone() bool
+	localAddress() string
+	remoteAddress() string
 }
 
 // Splice is a file section that belongs in a reply's body, before byte At.
@@ -71,13 +79,13 @@ func (c *Call) end() {
 	}
 	c.ended, c.passed, c.abandon = true, true, nil
 	c.DoneReading()
-	c.connection.advance()
+	c.connection.progressed()
 }
 
 // Pass says that a pipelined call has had its effect, so the next may start.
 func (c *Call) Pass() {
 	c.passed = true
-	c.connection.advance()
+	c.connection.progressed()
 }
 
 // DoneReading says that the handler needs the request's byte slices no longer.
@@ -106,14 +114,14 @@ func (c *Call) Release() {
 func (c *Call) OnAbandon(f func()) { c.abandon = f }
 
 // Abandoned reports whether the client has gone away.
-func (c *Call) Abandoned() bool { return c.connection.closed }
+func (c *Call) Abandoned() bool { return c.connection.gone() }
 
 // LocalAddress is the host and port at which the client reached this node.
-func (c *Call) LocalAddress() string { return c.connection.conn.LocalAddress() }
+func (c *Call) LocalAddress() string { return c.connection.localAddress() }
 
 // RemoteHost is the client's address, without its port.
 func (c *Call) RemoteHost() string {
-	address := c.connection.conn.RemoteAddress()
+	address := c.connection.remoteAddress()
 	if colon := strings.LastIndexByte(address, ':'); colon >= 0 {
 		address = address[:colon]
 	}

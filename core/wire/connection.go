@@ -24,6 +24,7 @@ type connection struct {
 	paused    bool
 	closed    bool
 	advancing bool
+	resuming  bool
 }
 
 func (c *connection) Received(frame env.Frame) {
@@ -33,42 +34,59 @@ func (c *connection) Received(frame env.Frame) {
 	c.advance()
 }
 
+func (c *connection) gone() bool            { return c.closed }
+func (c *connection) localAddress() string  { return c.conn.LocalAddress() }
+func (c *connection) remoteAddress() string { return c.conn.RemoteAddress() }
+
 func (c *connection) Drained() { c.advance() }
 
 // Closed leaves the waiting calls to run: a client that wants no
 // acknowledgement may send its records and hang up at once.
 func (c *connection) Closed(env.Cause) {
+	c.abandon()
+	c.advance()
+}
+
+func (c *connection) abandon() {
 	c.closed = true
 	for _, call := range slices.Clone(c.calls[:c.started]) {
 		if call.abandon != nil {
 			call.abandon()
 		}
 	}
-	c.advance()
 }
 
-// advance sends every reply whose turn has come, and starts every call that may
-// start. A handler may end its call at once, which leads back here.
+// advance starts every call that may start.
 func (c *connection) advance() {
-	if c.advancing {
-		return
-	}
 	c.advancing = true
-	for {
-		if c.started > 0 && c.calls[0].ended {
-			c.send(c.pop())
-		} else if c.mayStart() {
-			call := c.calls[c.started]
-			c.started++
-			call.api.handle(call)
-		} else {
-			break
-		}
+	for c.sendReplies(); c.mayStart(); c.sendReplies() {
+		call := c.calls[c.started]
+		c.started++
+		call.api.handle(call)
 	}
-	c.advancing = false
+	c.advancing, c.resuming = false, false
 	if full := len(c.calls) >= maxPending; full != c.paused && !c.closed {
 		c.paused = full
 		c.conn.Pause(full)
+	}
+}
+
+// progressed follows a call's passing or end. That may come from deep inside
+// some other work, so the next handler is not started from here.
+func (c *connection) progressed() {
+	if c.advancing {
+		return
+	}
+	c.sendReplies()
+	if !c.resuming && (c.paused || c.mayStart()) {
+		c.resuming = true
+		c.server.clock.Soon(c.advance)
+	}
+}
+
+func (c *connection) sendReplies() {
+	for c.started > 0 && c.calls[0].ended {
+		c.send(c.pop())
 	}
 }
 
@@ -135,6 +153,6 @@ func (c *connection) send(call *Call) {
 func (c *connection) hangUp() {
 	if !c.closed {
 		c.conn.Close()
-		c.Closed(env.Reset)
+		c.abandon()
 	}
 }

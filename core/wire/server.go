@@ -26,13 +26,14 @@ type Feature struct {
 // Server answers clients from a table of APIs.
 type Server struct {
 	identity Identity
+	clock    env.Clock
 	table    table
 	scratch  []byte
 }
 
 // Listen starts serving the APIs at the client port.
-func Listen(network env.Network, identity Identity, apis []API) {
-	s := &Server{identity: identity}
+func Listen(e env.Env, identity Identity, apis []API) {
+	s := &Server{identity: identity, clock: e.Clock}
 	for i := range apis {
 		api := &apis[i]
 		for len(s.table) <= int(api.Key) {
@@ -40,7 +41,7 @@ func Listen(network env.Network, identity Identity, apis []API) {
 		}
 		s.table[api.Key] = api
 	}
-	network.Accept(env.ClientPort, s.table, func(conn env.Conn) env.Receiver {
+	e.Network.Accept(env.ClientPort, s.table, func(conn env.Conn) env.Receiver {
 		return &connection{server: s, conn: conn}
 	})
 }
@@ -49,7 +50,7 @@ var softwareName = regexp.MustCompile(`^[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])
 
 // APIVersions is the handler that tells a client what the table holds.
 func APIVersions(call *Call, request *kmsg.ApiVersionsRequest) {
-	s := call.connection.server
+	s := call.connection.(*connection).server
 	response := kmsg.NewPtrApiVersionsResponse()
 	if call.tooNew {
 		// The request is left at version 0, which every client can read.
