@@ -1,0 +1,162 @@
+package tcp
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"quipu/core/env"
+)
+
+// conn is an [env.Conn]. The loop, the reader and at times a writer share it.
+type conn struct {
+	network *Network
+	port    *port
+	remote  string
+	socket  atomic.Pointer[socket] // nil while dialing
+
+	// ctx ends with the connection. Its cause is an ending.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	// These belong to the loop.
+	receiver  env.Receiver
+	closed    bool    // the receiver hears nothing more
+	gathered  *output // what this turn has written
+	flushFunc func()  // c.flush, made once
+
+	// These tell the reader whether to go on, and wake tells it to look again.
+	paused atomic.Bool
+	held   atomic.Int64 // the cost of the frames that core has not released
+	wake   chan struct{}
+
+	out outbox
+
+	active     atomic.Bool // bytes have moved since the last sweep
+	lastActive time.Time   // belongs to the sweep
+}
+
+// ending carries an [env.Cause] as an error.
+type ending env.Cause
+
+func (e ending) Error() string { return env.Cause(e).String() }
+
+func (n *Network) newConn(p *port, remote string) *conn {
+	c := &conn{network: n, port: p, remote: remote, wake: make(chan struct{}, 1), lastActive: time.Now()}
+	c.ctx, c.cancel = context.WithCancelCause(n.ctx)
+	c.flushFunc = c.flush
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.conns[c] = struct{}{}
+	return c
+}
+
+func (c *conn) attach(stream net.Conn) {
+	c.socket.Store(newSocket(stream, c.network.fileSenders, &c.active))
+}
+
+// serve reads until the connection ends.
+func (c *conn) serve(protocol env.Protocol) {
+	s := c.socket.Load()
+	// Closing the socket is what gets the reader and the writer out of it.
+	context.AfterFunc(c.ctx, s.close)
+	c.cancel(newReader(c, s, protocol).readAll())
+	s.close()
+	c.finish()
+}
+
+// end ends the connection, from any goroutine. The first cause is the one told.
+func (c *conn) end(cause env.Cause) { c.cancel(ending(cause)) }
+
+// finish tells the receiver why the connection ended, after its last frame.
+func (c *conn) finish() {
+	c.network.mu.Lock()
+	delete(c.network.conns, c)
+	c.network.mu.Unlock()
+	cause := ending(env.Reset)
+	errors.As(context.Cause(c.ctx), &cause)
+	c.network.loop.Post(func() {
+		if !c.closed {
+			c.closed = true
+			c.receiver.Closed(env.Cause(cause))
+		}
+	})
+}
+
+func (c *conn) wakeReader() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *conn) Write(p []byte) {
+	if !c.closed {
+		o := c.gather()
+		o.bytes = append(o.bytes, p...)
+	}
+}
+
+func (c *conn) WriteSection(section env.Section) {
+	switch {
+	case !c.closed && section.Length > 0:
+		c.gather().addSection(section)
+	case section.File != nil:
+		section.File.Release()
+	}
+}
+
+func (c *conn) gather() *output {
+	if c.gathered == nil {
+		c.gathered = outputs.Get().(*output)
+		c.network.loop.AtTurnEnd(c.flushFunc)
+	}
+	return c.gathered
+}
+
+func (c *conn) Congested() bool {
+	if !c.overfull() {
+		return false
+	}
+	c.out.watched.Store(true)
+	return c.overfull() // the writer may have finished just before it was watched
+}
+
+func (c *conn) overfull() bool {
+	weight := int(c.out.weight.Load())
+	if c.gathered != nil {
+		weight += c.gathered.weight()
+	}
+	return weight >= congestedBytes
+}
+
+func (c *conn) tellDrained() {
+	if !c.closed && !c.overfull() && c.out.watched.Swap(false) {
+		c.receiver.Drained()
+	}
+}
+
+func (c *conn) Pause(paused bool) {
+	c.paused.Store(paused)
+	if !paused {
+		c.wakeReader()
+	}
+}
+
+func (c *conn) Close() {
+	if !c.closed {
+		c.closed = true
+		c.network.loop.AtTurnEnd(c.closeWhenSent) // and so after this turn's flush
+	}
+}
+
+func (c *conn) LocalAddress() string {
+	if s := c.socket.Load(); s != nil {
+		return s.stream.LocalAddr().String()
+	}
+	return ""
+}
+
+func (c *conn) RemoteAddress() string { return c.remote }

@@ -1,0 +1,38 @@
+// Package tcp is [env.Network] on real sockets.
+//
+// # The way in
+//
+// Each connection has one goroutine, its reader. It reads a frame into a pooled
+// buffer, decodes it, and posts it to the loop. Checksums and decompression so
+// spread over the cores, and a batch goes to its file from the buffer that it
+// was read into.
+//
+// # The way out
+//
+// What a turn of the loop writes to a connection is gathered, and at the end of
+// the turn the loop itself offers it to the socket, in one call that cannot
+// block. Nearly always the socket takes it all, and a reply has cost one system
+// call and no hand-off. Only what is left over, or is a large section of a file,
+// goes to a writer goroutine, which lives for as long as it has work and sends
+// sections with sendfile.
+//
+// # Memory
+//
+// A reader pays for a buffer before it fills it, and stops reading when it
+// cannot pay, which TCP passes back to the sender. Four things keep that bound
+// from becoming a way to get stuck:
+//
+//   - Peers have a budget apart from clients, and each connection has a little
+//     of its own for small frames. A flood of produces delays no heartbeat.
+//   - A buffer grows as bytes arrive. Announcing a huge frame buys nothing.
+//   - Half-read frames could use up the budget and all wait for more. So one
+//     frame at a time may overdraw it, and that one can always be finished.
+//   - When a reader has waited long, the connections that have sat on their
+//     share for as long are closed, whether the sender stalled or core holds
+//     the frame, as it does a long poll.
+//
+// Only socket.go knows that the bytes on the wire are the bytes written. An
+// encrypted stream would take its place and change nothing else.
+//
+// Like every package outside quipu/node, it is there to be read, not imported.
+package tcp

@@ -1,0 +1,91 @@
+package tcp
+
+import (
+	"math/bits"
+	"sync"
+	"time"
+)
+
+// Buffers come in powers of two, from 1<<smallestClass bytes. The pages of one
+// that a frame does not reach are never touched.
+const smallestClass = 8
+
+var (
+	buffers [33]sync.Pool // of *[]byte, by class
+	frames  sync.Pool     // of *frame
+)
+
+func class(size int) int { return max(bits.Len(uint(size-1)), smallestClass) }
+
+// costOf is what a frame is charged while its buffer has room for size bytes.
+func costOf(size int) int { return 1<<class(size) + frameOverhead }
+
+// frame is an [env.Frame], from its first byte until core releases it.
+type frame struct {
+	conn        *conn
+	buffer      *[]byte
+	value       any
+	cost        int    // counted in conn.held, once the frame is whole
+	deliverFunc func() // f.deliver, made once
+
+	// The budget's lock guards these, and they stay zero for a frame that its
+	// connection pays for.
+	share   int           // bytes taken from the budget
+	wanted  int           // bytes that it waits for
+	since   time.Time     // when it began to wait, or last got bytes
+	granted chan struct{} // closed when the wait is over
+	// budgeted says that the budget knows the frame.
+	budgeted bool
+}
+
+func newFrame(c *conn) *frame {
+	f, ok := frames.Get().(*frame)
+	if !ok {
+		f = &frame{}
+		f.deliverFunc = f.deliver
+	}
+	f.conn = c
+	return f
+}
+
+// grow moves the first filled bytes to a buffer with room for size.
+func (f *frame) grow(size, filled int) {
+	buffer, ok := buffers[class(size)].Get().(*[]byte)
+	if !ok {
+		buffer = new(make([]byte, 1<<class(size)))
+	}
+	if f.buffer != nil {
+		copy(*buffer, (*f.buffer)[:filled])
+		f.dropBuffer()
+	}
+	f.buffer = buffer
+}
+
+func (f *frame) dropBuffer() { buffers[class(len(*f.buffer))].Put(f.buffer) }
+
+func (f *frame) deliver() {
+	if f.conn.closed {
+		f.Release()
+	} else {
+		f.conn.receiver.Received(f)
+	}
+}
+
+func (f *frame) Value() any { return f.value }
+
+func (f *frame) Release() {
+	c := f.conn
+	if c == nil {
+		panic("tcp: a frame was released twice")
+	}
+	if f.buffer != nil {
+		f.dropBuffer()
+	}
+	if f.budgeted {
+		c.port.budget.giveBack(f)
+	}
+	c.held.Add(int64(-f.cost))
+	c.wakeReader()
+	*f = frame{deliverFunc: f.deliverFunc}
+	frames.Put(f)
+}

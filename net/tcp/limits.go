@@ -1,0 +1,80 @@
+package tcp
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Limits bounds what other processes can make a node hold.
+type Limits struct {
+	// Connections is how many each port keeps open. One more is closed at once.
+	Connections int
+	// PortBytes bounds the frames that are being read or that core holds, for
+	// clients and again for peers. One frame at a time may go beyond it.
+	PortBytes int
+	// ConnectionBytes is what a connection may hold and still start another frame.
+	ConnectionBytes int
+	// Idle is how long a client may neither send nor take a byte, unless it is
+	// waiting for an answer. Zero is for ever.
+	Idle time.Duration
+	// HalfRead is how long a sender may fall silent in the middle of a frame.
+	HalfRead time.Duration
+	// Patience is how long a reader waits for memory before those who have held
+	// theirs for as long lose their connections.
+	Patience time.Duration
+}
+
+// DefaultLimits suits a node that has the process to itself.
+func DefaultLimits() Limits {
+	limits := Limits{
+		Connections:     50_000,    // five times what a large deployment brings to a node
+		PortBytes:       128 << 20, // over a tenth of a second of the fastest disk
+		ConnectionBytes: 16 << 20,  // clients keep five requests of 1 MiB in flight
+		Idle:            10 * time.Minute,
+		HalfRead:        30 * time.Second, // by then the client has given the request up
+		Patience:        5 * time.Second,  // well inside a client's time-out
+	}
+	// Clients must not take the descriptors that segments need.
+	var files unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
+		limits.Connections = int(min(uint64(limits.Connections), files.Cur/4*3))
+	}
+	return limits
+}
+
+const (
+	// readAhead is each connection's read buffer. A small request arrives in one
+	// read, and 10,000 idle connections hold 40 MiB.
+	readAhead = 4 << 10
+	// ownBytes is what a connection may hold without asking the port's budget.
+	ownBytes = 10 << 10
+	// frameOverhead is charged on top of each buffer, for the decoded value. It
+	// also bounds the number of tiny frames in flight.
+	frameOverhead = 512
+	// firstStep is the buffer that a stranger gets for a large frame.
+	firstStep = 16 << 10
+
+	// copyBelow is the size under which copying a section into the write buffer
+	// is cheaper than a sendfile call and a packet of its own.
+	copyBelow = 16 << 10
+	// directBytes is the most that the loop copies or sends itself, for one
+	// connection in one turn.
+	directBytes = 128 << 10
+	// congestedBytes of queued memory make a connection congested.
+	congestedBytes = 512 << 10
+	// A queued section takes no memory, but keeps a file open. It counts as its
+	// length divided by sectionDiscount, so that a few full fetches may queue.
+	sectionDiscount = 16
+	// fileSenders bounds the threads that can wait for the disk inside sendfile.
+	fileSenders = 64
+
+	// dialTimeout leaves room for two lost SYN packets.
+	dialTimeout = 5 * time.Second
+	// linger is how long a closed connection tries to send what is queued.
+	linger = time.Second
+	// acceptPause is the wait after accept fails, mostly for lack of descriptors.
+	acceptPause = 50 * time.Millisecond
+	// warnEvery keeps a flood of connections from becoming a flood of log lines.
+	warnEvery = time.Minute
+)

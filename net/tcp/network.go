@@ -1,0 +1,206 @@
+package tcp
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"quipu/core/env"
+)
+
+// Loop is the event loop, as far as the network needs it.
+type Loop interface {
+	// Post runs f on the loop. It may be called from any goroutine.
+	Post(f func())
+	// AtTurnEnd, called on the loop, runs f when all else in this turn is done.
+	AtTurnEnd(f func())
+}
+
+// Network is a node's sockets.
+type Network struct {
+	loop   Loop
+	log    *slog.Logger
+	limits Limits
+	ports  [2]port // by env.Port
+	// fileSenders has a place for each writer that is reading from the disk.
+	fileSenders chan struct{}
+
+	ctx        context.Context
+	cancel     context.CancelFunc
+	goroutines errgroup.Group
+
+	mu    sync.Mutex
+	conns map[*conn]struct{}
+}
+
+type port struct {
+	listener net.Listener
+	budget   budget
+	accepted atomic.Int64 // connections now open
+}
+
+// New makes a network that takes connections from the listeners, and closes
+// them in the end. A lone node's peers listener is nil.
+func New(loop Loop, log *slog.Logger, limits Limits, clients, peers net.Listener) *Network {
+	n := &Network{
+		loop: loop, log: log, limits: limits,
+		fileSenders: make(chan struct{}, fileSenders), conns: map[*conn]struct{}{},
+	}
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+	n.ports[env.ClientPort].listener, n.ports[env.PeerPort].listener = clients, peers
+	for i := range n.ports {
+		n.ports[i].budget = budget{free: limits.PortBytes, holders: map[*frame]struct{}{}}
+	}
+	n.spawn(n.sweep)
+	return n
+}
+
+// spawn starts a goroutine that Close waits for. One connection's failure is
+// not the network's, so none of them returns an error.
+func (n *Network) spawn(f func()) {
+	n.goroutines.Go(func() error { f(); return nil })
+}
+
+// Close drops every connection, and waits until the network holds no goroutine
+// and no file. Call it when the loop has stopped.
+func (n *Network) Close() error {
+	n.cancel()
+	var err error
+	for i := range n.ports {
+		if listener := n.ports[i].listener; listener != nil {
+			err = errors.Join(err, listener.Close())
+		}
+	}
+	return errors.Join(err, n.goroutines.Wait())
+}
+
+// Accept implements [env.Network]. Until it is called, callers wait in the
+// kernel's backlog.
+func (n *Network) Accept(which env.Port, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
+	if p := &n.ports[which]; p.listener != nil {
+		n.spawn(func() { n.acceptAll(p, protocol, accept) })
+	}
+}
+
+func (n *Network) acceptAll(p *port, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
+	var warned time.Time
+	warn := func(message string, args ...any) {
+		if time.Since(warned) > warnEvery {
+			warned = time.Now()
+			n.log.Warn(message, append(args, "port", p.listener.Addr().String())...)
+		}
+	}
+	for {
+		stream, err := p.listener.Accept()
+		switch {
+		case err != nil && n.ctx.Err() != nil:
+			return
+		case err != nil:
+			warn("cannot accept connections", "error", err)
+			time.Sleep(acceptPause)
+		case p.accepted.Load() >= int64(n.limits.Connections):
+			warn("turning connections away: too many are open", "limit", n.limits.Connections)
+			_ = stream.Close()
+		default:
+			p.accepted.Add(1)
+			c := n.newConn(p, stream.RemoteAddr().String())
+			c.attach(stream)
+			n.loop.Post(func() { c.receiver = accept(c) })
+			n.spawn(func() {
+				defer p.accepted.Add(-1)
+				c.serve(protocol)
+			})
+		}
+	}
+}
+
+// Dial implements [env.Network].
+func (n *Network) Dial(address string, protocol env.Protocol, receiver env.Receiver) env.Conn {
+	c := n.newConn(&n.ports[env.PeerPort], address)
+	c.receiver = receiver
+	c.out.busy = true // writes queue until there is a socket
+	n.spawn(func() {
+		stream, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(c.ctx, "tcp", address)
+		if err != nil {
+			c.end(dialCause(err))
+			c.writeQueued() // which now only lets go of it
+			c.finish()
+			return
+		}
+		c.attach(stream)
+		n.spawn(c.writeQueued)
+		c.serve(protocol)
+	})
+	return c
+}
+
+// dialCause says Refused only on the word of the other machine's kernel. A name
+// that does not resolve, or a missing route, tells no more than silence does.
+func dialCause(err error) env.Cause {
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return env.Refused
+	case errors.Is(err, syscall.ECONNRESET):
+		return env.Reset
+	}
+	return env.TimedOut
+}
+
+// sweep ends the connections that are idle or in others' way. One look at all
+// of them now and then spares every read and write the resetting of a timer.
+func (n *Network) sweep() {
+	interval := n.limits.Patience / 4
+	if n.limits.Idle > 0 {
+		interval = max(min(interval, n.limits.Idle/4), time.Millisecond)
+	}
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-n.ctx.Done():
+			return
+		case now := <-ticker.C:
+			n.closeIdle(now)
+			n.closeHoarders(now)
+		}
+	}
+}
+
+func (n *Network) closeIdle(now time.Time) {
+	if n.limits.Idle <= 0 {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for c := range n.conns {
+		awaitsAnswer := c.held.Load() > 0 && c.out.weight.Load() == 0
+		if c.active.Swap(false) || awaitsAnswer {
+			c.lastActive = now
+		} else if c.port == &n.ports[env.ClientPort] && now.Sub(c.lastActive) > n.limits.Idle {
+			c.end(env.TimedOut)
+		}
+	}
+}
+
+func (n *Network) closeHoarders(now time.Time) {
+	for i := range n.ports {
+		closed := 0
+		for _, c := range n.ports[i].budget.hoarders(now.Add(-n.limits.Patience)) {
+			if c.ctx.Err() == nil {
+				c.end(env.TimedOut)
+				closed++
+			}
+		}
+		if closed > 0 {
+			n.log.Warn("closed connections that held request memory while others waited for it",
+				"connections", closed, "limit_bytes", n.limits.PortBytes)
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package tcp
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"io"
+	"math"
+	"os"
+	"time"
+
+	"quipu/core/env"
+)
+
+// A frame starts with its length, and goes on with its kind.
+const (
+	lengthSize = 4
+	kindSize   = 2
+)
+
+// reader turns a connection's bytes into frames for the loop.
+type reader struct {
+	conn     *conn
+	socket   *socket
+	protocol env.Protocol
+	limits   *Limits
+	buffered *bufio.Reader // over the reader's own Read
+
+	midFrame    bool
+	hasDeadline bool
+	// trusted is the buffer that a frame gets before its bytes have come: twice
+	// the longest frame so far. A steady producer's frames are never moved.
+	trusted int
+}
+
+func newReader(c *conn, s *socket, protocol env.Protocol) *reader {
+	r := &reader{conn: c, socket: s, protocol: protocol, limits: &c.network.limits, trusted: firstStep}
+	r.buffered = bufio.NewReaderSize(r, readAhead)
+	return r
+}
+
+// Read reads from the socket, with a deadline only in the middle of a frame.
+func (r *reader) Read(p []byte) (int, error) {
+	if r.midFrame {
+		r.socket.setReadDeadline(time.Now().Add(r.limits.HalfRead))
+	} else if r.hasDeadline {
+		r.socket.setReadDeadline(time.Time{})
+	}
+	r.hasDeadline = r.midFrame
+	n, err := r.socket.read(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = ending(env.TimedOut)
+	}
+	return n, err
+}
+
+// readAll posts frames until it cannot, and says why.
+func (r *reader) readAll() error {
+	for {
+		length, err := r.readLength()
+		if err != nil {
+			return err
+		}
+		f := newFrame(r.conn)
+		if err := r.readFrame(f, length); err != nil {
+			f.Release()
+			return err
+		}
+		r.trusted = max(r.trusted, 2*length)
+		f.cost = costOf(length)
+		r.conn.held.Add(int64(f.cost))
+		r.conn.network.loop.Post(f.deliverFunc)
+	}
+}
+
+// readLength waits for the next frame, and checks its length against its kind.
+func (r *reader) readLength() (int, error) {
+	r.midFrame = false
+	if _, err := r.buffered.Peek(1); err != nil {
+		return 0, err
+	}
+	r.midFrame = true
+	head, err := r.buffered.Peek(lengthSize)
+	if err != nil {
+		return 0, err
+	}
+	length := int(int32(binary.BigEndian.Uint32(head)))
+	if length < kindSize || r.buffered.Buffered() < lengthSize+kindSize && !r.anyKindAllows(length) {
+		return 0, ending(env.Malformed)
+	}
+	if head, err = r.buffered.Peek(lengthSize + kindSize); err != nil {
+		return 0, err
+	}
+	if length > r.protocol.Limit(binary.BigEndian.Uint16(head[lengthSize:])) {
+		return 0, ending(env.Malformed)
+	}
+	_, err = r.buffered.Discard(lengthSize)
+	return length, err
+}
+
+// anyKindAllows spares the sender of a hopeless length the wait for a deadline.
+func (r *reader) anyKindAllows(length int) bool {
+	for kind := range math.MaxUint16 + 1 {
+		if length <= r.protocol.Limit(uint16(kind)) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *reader) readFrame(f *frame, length int) error {
+	paid, err := r.awaitRoom(f, length)
+	if err != nil {
+		return err
+	}
+	// Growing fourfold moves at most a third of the final buffer in all.
+	for filled, size := 0, min(length, r.trusted); filled < length; filled, size = size, min(length, 4*size) {
+		if !paid {
+			if err := r.conn.port.budget.take(r.conn.ctx, f, costOf(size)); err != nil {
+				return err
+			}
+		}
+		f.grow(size, filled)
+		if _, err := io.ReadFull(r.buffered, (*f.buffer)[filled:size]); err != nil {
+			return err
+		}
+	}
+	if f.value, err = r.protocol.Decode((*f.buffer)[:length:length]); err != nil {
+		r.conn.network.log.Debug("closing a connection", "remote", r.conn.remote, "error", err)
+		return ending(env.Malformed)
+	}
+	return nil
+}
+
+// awaitRoom waits until the connection may start a frame, and reports whether
+// that frame is paid for already. A small one always is: it never queues for the
+// budget, since it only has to wait for the connection's earlier frames to go.
+func (r *reader) awaitRoom(f *frame, length int) (paid bool, err error) {
+	c, cost := r.conn, costOf(length)
+	for {
+		held := int(c.held.Load())
+		switch {
+		case c.paused.Load() || held >= r.limits.ConnectionBytes:
+		case cost > ownBytes:
+			return false, nil
+		case held+cost <= ownBytes || c.port.budget.tryTake(f, cost):
+			return true, nil
+		}
+		select {
+		case <-c.wake:
+		case <-c.ctx.Done():
+			return false, c.ctx.Err()
+		}
+	}
+}

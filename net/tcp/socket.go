@@ -1,0 +1,136 @@
+package tcp
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"net"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"quipu/core/env"
+)
+
+// systemFile is an [env.File] that the kernel can read from directly.
+type systemFile interface{ Descriptor() int }
+
+// socket is a connection's system calls. One goroutine reads, and one at a time sends.
+type socket struct {
+	stream net.Conn
+	// raw is nil if the stream is not a bare socket. Then everything goes
+	// through the writer and the stream's own Write.
+	raw         syscall.RawConn
+	fileSenders chan struct{}
+	active      *atomic.Bool
+
+	// The argument and result of offerFunc, kept here so that a reply allocates nothing.
+	offered   []byte
+	taken     int
+	offerFunc func(descriptor uintptr) bool
+}
+
+func newSocket(stream net.Conn, fileSenders chan struct{}, active *atomic.Bool) *socket {
+	s := &socket{stream: stream, fileSenders: fileSenders, active: active}
+	if bare, ok := stream.(syscall.Conn); ok {
+		s.raw, _ = bare.SyscallConn() // fails only for a nil connection
+	}
+	s.offerFunc = func(descriptor uintptr) bool {
+		s.taken, _ = sendBytes(int(descriptor), s.offered, false)
+		return true
+	}
+	return s
+}
+
+func (s *socket) close() { _ = s.stream.Close() }
+
+// setReadDeadline can fail only on a closed socket, which the next read reports.
+func (s *socket) setReadDeadline(t time.Time) { _ = s.stream.SetReadDeadline(t) }
+
+func (s *socket) read(p []byte) (int, error) {
+	n, err := s.stream.Read(p)
+	s.active.Store(true)
+	return n, err
+}
+
+// offer gives the socket as much of p as it takes without waiting. After an
+// error that is nothing, and the writer finds the error again.
+func (s *socket) offer(p []byte) int {
+	if s.raw == nil {
+		return 0
+	}
+	s.offered, s.taken = p, 0
+	_ = s.raw.Write(s.offerFunc)
+	s.offered = nil
+	s.active.Store(true)
+	return max(s.taken, 0)
+}
+
+// send sends all of p. With more, the kernel holds it back for what follows.
+func (s *socket) send(p []byte, more bool) error {
+	if s.raw == nil {
+		_, err := s.stream.Write(p)
+		s.active.Store(true)
+		return err
+	}
+	return s.sendAll(len(p), func(descriptor, sent int) (int, error) {
+		return sendBytes(descriptor, p[sent:], more)
+	})
+}
+
+// sendSection fails if the file has been cut short meanwhile. The frame's length
+// has gone out by then, so the connection cannot go on.
+func (s *socket) sendSection(section env.Section) error {
+	file, ok := section.File.(systemFile)
+	if !ok || s.raw == nil {
+		return s.copySection(section)
+	}
+	return s.sendAll(section.Length, func(descriptor, sent int) (int, error) {
+		s.fileSenders <- struct{}{}
+		defer func() { <-s.fileSenders }()
+		position := section.Position + int64(sent)
+		return unix.Sendfile(descriptor, file.Descriptor(), &position, section.Length-sent)
+	})
+}
+
+func (s *socket) copySection(section env.Section) error {
+	source := io.NewSectionReader(section.File, section.Position, int64(section.Length))
+	buffer := make([]byte, min(section.Length, directBytes))
+	for left := section.Length; left > 0; left -= len(buffer) {
+		buffer = buffer[:min(left, len(buffer))]
+		if _, err := io.ReadFull(source, buffer); err != nil {
+			return err
+		}
+		if err := s.send(buffer, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sendAll repeats a call that does not block until length bytes have gone, and
+// sleeps whenever the socket is full.
+func (s *socket) sendAll(length int, call func(descriptor, sent int) (int, error)) error {
+	var failure error
+	sent := 0
+	err := s.raw.Write(func(descriptor uintptr) (done bool) {
+		for sent < length && failure == nil {
+			n, err := call(int(descriptor), sent)
+			if n > 0 { // on macOS, sendfile reports progress and EAGAIN together
+				sent += n
+				s.active.Store(true)
+			}
+			switch {
+			case errors.Is(err, unix.EAGAIN):
+				return sent == length
+			case errors.Is(err, unix.EINTR):
+			case err != nil || n == 0:
+				failure = cmp.Or(err, io.ErrUnexpectedEOF)
+			}
+		}
+		return true
+	})
+	return cmp.Or(err, failure)
+}

@@ -1,0 +1,140 @@
+package tcp
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"quipu/core/env"
+)
+
+// output is what one turn wrote to one connection: bytes, with sections of
+// files between them.
+type output struct {
+	bytes         []byte
+	sections      []placedSection
+	sectionWeight int
+	sent          int // how many of the bytes the socket has taken
+}
+
+type placedSection struct {
+	env.Section
+	after int // it follows this many of the bytes
+}
+
+var outputs = sync.Pool{New: func() any { return &output{} }}
+
+// addSection copies a small section that is in the page cache, as the tail of a
+// log is. Any other is left for the writer, which may wait for the disk.
+func (o *output) addSection(section env.Section) {
+	if end := len(o.bytes) + section.Length; section.Length < copyBelow && end <= directBytes {
+		o.bytes = slices.Grow(o.bytes, section.Length)
+		if readCached(section, o.bytes[len(o.bytes):end]) {
+			o.bytes = o.bytes[:end]
+			section.File.Release()
+			return
+		}
+	}
+	o.sections = append(o.sections, placedSection{section, len(o.bytes)})
+	o.sectionWeight += frameOverhead + section.Length/sectionDiscount
+}
+
+func (o *output) weight() int { return len(o.bytes) + o.sectionWeight }
+
+func (o *output) release() {
+	for _, section := range o.sections {
+		section.File.Release()
+	}
+	if cap(o.bytes) <= congestedBytes { // a rare huge reply is not worth keeping room for
+		clear(o.sections)
+		*o = output{bytes: o.bytes[:0], sections: o.sections[:0]}
+		outputs.Put(o)
+	}
+}
+
+// outbox is the output that the loop could not send by itself.
+type outbox struct {
+	mu      sync.Mutex
+	queue   []*output
+	busy    bool        // a writer has the socket, or there is none yet
+	closing *time.Timer // set once the connection is to end with the queue
+
+	weight  atomic.Int64 // of all that is queued or being sent
+	watched atomic.Bool  // the receiver was told of congestion, and awaits Drained
+}
+
+// flush sends what this turn gathered. It runs on the loop.
+func (c *conn) flush() {
+	o := c.gathered
+	c.gathered = nil
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	if s := c.socket.Load(); s != nil && !c.out.busy && len(o.sections) == 0 && len(o.bytes) <= directBytes {
+		if o.sent = s.offer(o.bytes); o.sent == len(o.bytes) {
+			o.release()
+			return
+		}
+	}
+	c.out.weight.Add(int64(o.weight()))
+	c.out.queue = append(c.out.queue, o)
+	if !c.out.busy {
+		c.out.busy = true
+		c.network.spawn(c.writeQueued)
+	}
+}
+
+// closeWhenSent ends the connection now, or leaves that to its writer.
+func (c *conn) closeWhenSent() {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	if c.out.busy {
+		c.out.closing = time.AfterFunc(linger, func() { c.end(env.Reset) })
+	} else {
+		c.end(env.Reset)
+	}
+}
+
+// writeQueued is the writer. Once the connection has ended it only lets go of
+// what is queued.
+func (c *conn) writeQueued() {
+	for queue := c.takeQueue(); len(queue) > 0; queue = c.takeQueue() {
+		for _, o := range queue {
+			if c.ctx.Err() == nil && c.send(o) != nil {
+				c.end(env.Reset)
+			}
+			left := c.out.weight.Add(int64(-o.weight()))
+			o.release()
+			if left < congestedBytes && c.out.watched.Load() {
+				c.network.loop.Post(c.tellDrained)
+			}
+		}
+	}
+}
+
+// takeQueue gives the writer more to do, or takes the socket from it.
+func (c *conn) takeQueue() []*output {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	queue := c.out.queue
+	c.out.queue, c.out.busy = nil, len(queue) > 0
+	if !c.out.busy && c.out.closing != nil {
+		c.out.closing.Stop()
+		c.end(env.Reset)
+	}
+	return queue
+}
+
+func (c *conn) send(o *output) error {
+	s := c.socket.Load()
+	for _, section := range o.sections {
+		if err := s.send(o.bytes[o.sent:section.after], true); err != nil {
+			return err
+		}
+		o.sent = section.after
+		if err := s.sendSection(section.Section); err != nil {
+			return err
+		}
+	}
+	return s.send(o.bytes[o.sent:], false)
+}
