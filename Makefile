@@ -1,8 +1,8 @@
-# Everything here needs only Go, except bench, which also needs Java 17 and Maven.
+# build, run, test and sim need only Go.
 
 SEED ?= 1
 
-.PHONY: build run test sim
+.PHONY: build run test sim bench
 
 # Writes bin/quipu.
 build:
@@ -18,3 +18,10 @@ test:
 # Runs one seed of the simulator: make sim SEED=42
 sim: build
 	bin/quipu sim --seed $(SEED)
+
+# Compares Quipu with a warm Apache Kafka, which needs Linux, Java 17 and Maven.
+# Shorter runs: make bench ONLY=small NODES=1 BENCH='--rounds 3 --warm 20s'
+bench: build
+	go run ./cmd/compare $(if $(ONLY),--only $(ONLY)) $(if $(NODES),--nodes $(NODES)) $(BENCH)
+
+-include fuzz/interop.mk

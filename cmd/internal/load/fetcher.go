@@ -1,0 +1,152 @@
+package load
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/ids"
+	"quipu/core/record"
+)
+
+const (
+	// fetchVersion is the last that names topics.
+	fetchVersion = 12
+	// fetchBytes is the default of Kafka's consumer for one partition.
+	fetchBytes = 1 << 20
+	// brokersOwnBytes are those at a batch's start that a broker fills in: offset,
+	// length and leader epoch.
+	brokersOwnBytes = 16
+)
+
+// fetcher reads one partition, one request at a time.
+type fetcher struct {
+	conn      *conn
+	partition int32
+	request   *kmsg.FetchRequest
+	frame     []byte
+	response  kmsg.FetchResponse
+}
+
+func newFetcher(ctx context.Context, t *topic, partition int32) (*fetcher, error) {
+	c, err := dial(ctx, t.leaders[partition])
+	if err != nil {
+		return nil, err
+	}
+	wanted := kmsg.NewFetchRequestTopicPartition()
+	wanted.Partition, wanted.PartitionMaxBytes = partition, fetchBytes
+	request := kmsg.NewPtrFetchRequest()
+	request.Version, request.ReplicaID, request.SessionEpoch = fetchVersion, -1, -1
+	request.MinBytes, request.MaxBytes, request.MaxWaitMillis = 1, fetchBytes, int32(requestTimeout.Milliseconds())
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: t.name, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
+	return &fetcher{conn: c, partition: partition, request: request, response: kmsg.FetchResponse{Version: fetchVersion}}, nil
+}
+
+// fetch shows visit each whole batch of one reply, and gives the offset after them.
+func (f *fetcher) fetch(from ids.Offset, visit func(base ids.Offset, batch []byte) error) (ids.Offset, error) {
+	data, err := f.ask(from)
+	next := from
+	for err == nil && len(data) >= record.HeaderSize {
+		var header record.Header
+		if header, err = record.ParseHeader(data); err != nil || int(header.Size) > len(data) {
+			break // a reply may end in part of a batch
+		}
+		err = visit(header.BaseOffset, data[:header.Size])
+		next, data = header.NextOffset(), data[header.Size:]
+	}
+	if err != nil {
+		return next, fmt.Errorf("fetching partition %d from offset %d: %w", f.partition, from, err)
+	} else if next <= from {
+		return next, fmt.Errorf("partition %d has nothing at offset %d, which was acknowledged", f.partition, from)
+	}
+	return next, nil
+}
+
+func (f *fetcher) ask(from ids.Offset) ([]byte, error) {
+	f.request.Topics[0].Partitions[0].FetchOffset = int64(from)
+	f.frame = formatter.AppendRequest(f.frame[:0], f.request, 0)
+	if err := f.conn.send(f.frame); err != nil {
+		return nil, err
+	}
+	if err := f.conn.receive(&f.response); err != nil {
+		return nil, err
+	}
+	if len(f.response.Topics) != 1 || len(f.response.Topics[0].Partitions) != 1 {
+		return nil, cmp.Or(kerr.ErrorForCode(f.response.ErrorCode), errNotOnePartition)
+	}
+	answer := &f.response.Topics[0].Partitions[0]
+	return answer.RecordBatches, kerr.ErrorForCode(answer.ErrorCode)
+}
+
+// repeat reads the entries round and round until the deadline, and counts their bytes.
+func (f *fetcher) repeat(entries []entry, deadline time.Time) (total int, err error) {
+	if len(entries) == 0 {
+		return 0, nil
+	}
+	count := func(_ ids.Offset, batch []byte) error { total += len(batch); return nil }
+	for offset := entries[0].offset; err == nil && time.Until(deadline) > 0; {
+		if offset, err = f.fetch(offset, count); offset > entries[len(entries)-1].offset {
+			offset = entries[0].offset
+		}
+	}
+	return total, err
+}
+
+// ledger is what was acknowledged in each partition, by offset.
+type ledger [partitions][]entry
+
+type entry struct {
+	offset ids.Offset
+	batch  []byte
+}
+
+func newLedger(producers []*producer) *ledger {
+	var l ledger
+	for _, p := range producers {
+		for i, offset := range p.offsets {
+			l[p.partition] = append(l[p.partition], entry{offset, p.batches[i%len(p.batches)]})
+		}
+	}
+	for _, entries := range l {
+		slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.offset, b.offset) })
+	}
+	return &l
+}
+
+// readBack checks that every partition holds the ledger's batches and nothing between them.
+func (l *ledger) readBack(ctx context.Context, t *topic) error {
+	_, err := sum(partitions, func(i int) (int, error) {
+		f, err := newFetcher(ctx, t, int32(i))
+		if err != nil {
+			return 0, err
+		}
+		return 0, f.compare(l[i])
+	})
+	return err
+}
+
+func (f *fetcher) compare(entries []entry) (err error) {
+	check := func(base ids.Offset, batch []byte) error {
+		if len(entries) == 0 || entries[0].offset > base {
+			return fmt.Errorf("offset %d holds a batch that was not acknowledged there", base)
+		}
+		if want := entries[0]; want.offset != base || !bytes.Equal(want.batch[brokersOwnBytes:], batch[brokersOwnBytes:]) {
+			return fmt.Errorf("offset %d does not hold the batch that was acknowledged there", want.offset)
+		}
+		entries = entries[1:]
+		return nil
+	}
+	if len(entries) == 0 {
+		return nil
+	}
+	for next := entries[0].offset; err == nil && len(entries) > 0; {
+		next, err = f.fetch(next, check)
+	}
+	return err
+}
