@@ -1,0 +1,261 @@
+package invariants
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// knownLog is a partition's committed log, as far as reads have shown it.
+type knownLog struct {
+	*History
+	// reads includes the final one.
+	reads []*Read
+	// entries holds the first sighting of each offset, in order.
+	entries []sighting
+	origins map[Message]origin
+}
+
+type sighting struct {
+	*Entry
+	read *Read
+}
+
+// origin finds a message among the writes.
+type origin struct{ write, index int }
+
+func newKnownLog(h *History) *knownLog {
+	l := &knownLog{History: h, origins: map[Message]origin{}}
+	for i, w := range h.Writes {
+		for j, m := range w.Messages {
+			l.origins[m] = origin{write: i, index: j}
+		}
+	}
+	for i := range h.Reads {
+		l.reads = append(l.reads, &h.Reads[i])
+	}
+	if h.Final != nil {
+		l.reads = append(l.reads, h.Final)
+	}
+	seen := make(map[int64]bool, len(l.origins))
+	for _, r := range l.reads {
+		for i := range r.Entries {
+			if e := &r.Entries[i]; !seen[e.Offset] {
+				seen[e.Offset] = true
+				l.entries = append(l.entries, sighting{e, r})
+			}
+		}
+	}
+	slices.SortFunc(l.entries, func(a, b sighting) int { return cmp.Compare(a.Offset, b.Offset) })
+	return l
+}
+
+func (l *knownLog) at(offset int64) (sighting, bool) {
+	i, found := slices.BinarySearchFunc(l.entries, offset, func(s sighting, offset int64) int { return cmp.Compare(s.Offset, offset) })
+	if !found {
+		return sighting{}, false
+	}
+	return l.entries[i], true
+}
+
+// findEntry gives the index of the first entry at or after offset.
+func findEntry(entries []Entry, offset int64) (int, bool) {
+	return slices.BinarySearchFunc(entries, offset, func(e Entry, offset int64) int { return cmp.Compare(e.Offset, offset) })
+}
+
+func (l *knownLog) onlyWritesAreRead() *Violation {
+	for _, r := range l.reads {
+		for _, e := range r.Entries {
+			if e.Kind != RecordEntry {
+				continue
+			}
+			from, written := l.origins[e.Message]
+			if !written {
+				return Broken(OnlyWritesAreRead, "%s read %v at offset %d, which nobody wrote here", r.Reader, e, e.Offset)
+			}
+			if w := l.Writes[from.write]; w.Tries == 0 {
+				return Broken(OnlyWritesAreRead, "%s read %v at offset %d, but every attempt of %s to write it was refused (%v)", r.Reader, e, e.Offset, w.Producer, w.Span)
+			}
+		}
+	}
+	return nil
+}
+
+func (l *knownLog) oneValuePerOffset() *Violation {
+	for _, r := range l.reads {
+		for _, e := range r.Entries {
+			if first, _ := l.at(e.Offset); *first.Entry != e {
+				return Broken(OneValuePerOffset, "at offset %d %s read %v at %v, and %s read %v at %v",
+					e.Offset, first.read.Reader, *first.Entry, first.read.Return, r.Reader, e, r.Return)
+			}
+		}
+	}
+	return nil
+}
+
+// nothingLost holds that what was acknowledged or read is still at its offset at
+// the end, unless retention or compaction had a right to it.
+func (l *knownLog) nothingLost() *Violation {
+	excused := l.excuses()
+	promised := map[int64]Message{}
+	for _, w := range l.Writes {
+		if !w.Acked {
+			continue
+		}
+		for i, m := range w.Messages {
+			offset := w.Offset + int64(i)
+			if other, taken := promised[offset]; taken {
+				return Broken(NothingLost, "offset %d was acknowledged for %v, and to %s at %v for %v", offset, other, w.Producer, w.Return, m)
+			}
+			promised[offset] = m
+			s, seen := l.at(offset)
+			if seen && s.Message != m {
+				return Broken(NothingLost, "%v was acknowledged to %s at offset %d at %v, but %s read %v there at %v",
+					m, w.Producer, offset, w.Return, s.read.Reader, *s.Entry, s.read.Return)
+			}
+			if !seen && !excused(Entry{Offset: offset, Message: m}) {
+				return Broken(NothingLost, "%v was acknowledged to %s at offset %d at %v, but %s", m, w.Producer, offset, w.Return, l.finalLacksIt())
+			}
+		}
+	}
+	for _, s := range l.entries {
+		if !excused(*s.Entry) {
+			return Broken(NothingLost, "%s read %v at offset %d at %v, but %s", s.read.Reader, *s.Entry, s.Offset, s.read.Return, l.finalLacksIt())
+		}
+	}
+	return nil
+}
+
+func (l *knownLog) finalLacksIt() string {
+	return fmt.Sprintf("the final log, from %d to %d, lacks it", l.Final.From, l.Final.Next)
+}
+
+// excuses gives a test for whether the final log has an entry, or need not.
+func (l *knownLog) excuses() func(Entry) bool {
+	if l.Final == nil {
+		return func(Entry) bool { return true }
+	}
+	replaced := l.lastReplacements()
+	return func(e Entry) bool {
+		if _, found := findEntry(l.Final.Entries, e.Offset); found {
+			return true
+		}
+		if e.Offset < l.Final.From {
+			return l.Trimmed
+		}
+		// What becomes of a transaction's records is for its own checker.
+		disposable := e.Tombstone || e.Kind != RecordEntry || e.Transactional || replaced[e.Key] > e.Offset
+		return l.Compacted && e.Offset < l.Final.Next && disposable
+	}
+}
+
+// lastReplacements gives the last offset at which each key was written. A
+// tombstone of unknown fate may have come last, done its work and gone unseen.
+func (l *knownLog) lastReplacements() map[string]int64 {
+	last := map[string]int64{}
+	if !l.Compacted {
+		return last
+	}
+	for _, s := range l.entries {
+		if s.Kind == RecordEntry {
+			last[s.Key] = s.Offset
+		}
+	}
+	for _, w := range l.Writes {
+		for i, m := range w.Messages {
+			if w.Acked {
+				last[m.Key] = max(last[m.Key], w.Offset+int64(i))
+			}
+			if unplaced := w.Tries > 0 && !w.Acked || w.Tries > 1 && !w.Idempotent; unplaced && m.Tombstone {
+				last[m.Key] = l.Final.Next
+			}
+		}
+	}
+	return last
+}
+
+// nothingDoubled allows any other write one copy for each of its tries.
+func (l *knownLog) nothingDoubled() *Violation {
+	type copies struct {
+		first *Entry
+		count int
+	}
+	seen := make(map[Message]copies, len(l.origins))
+	for _, s := range l.entries {
+		if s.Kind != RecordEntry {
+			continue
+		}
+		c := seen[s.Message]
+		c.first, c.count = cmp.Or(c.first, s.Entry), c.count+1
+		seen[s.Message] = c
+		w := l.Writes[l.origins[s.Message].write]
+		deposed := w.Renumbered && w.RefusedIn < c.first.Epoch
+		if c.count > w.Tries || c.count > 1 && w.Idempotent && !deposed {
+			return Broken(NothingDoubled, "%v of %s, sent %d times %v, is at offset %d and again at %d",
+				s.Message, w.Producer, w.Tries, w.Span, c.first.Offset, s.Offset)
+		}
+	}
+	return nil
+}
+
+func (l *knownLog) nothingReordered() *Violation {
+	last := map[string]*Entry{}
+	for _, s := range l.entries {
+		if s.Kind != RecordEntry {
+			continue
+		}
+		this := l.origins[s.Message]
+		w := l.Writes[this.write]
+		if !w.Idempotent || w.Renumbered && w.RefusedIn < s.Epoch && w.Tries > 1 {
+			continue
+		}
+		if before := last[w.Producer]; before != nil {
+			if that := l.origins[before.Message]; cmp.Or(cmp.Compare(this.write, that.write), cmp.Compare(this.index, that.index)) < 0 {
+				return Broken(NothingReordered, "%s wrote %v before %v, but they are at offsets %d and %d", w.Producer, s.Message, before.Message, s.Offset, before.Offset)
+			}
+		}
+		last[w.Producer] = s.Entry
+	}
+	return nil
+}
+
+func (l *knownLog) readersKeepStep() *Violation {
+	for _, r := range l.reads {
+		if r.Denied {
+			return Broken(ReadersKeepStep, "%s had come to offset %d, and at %v was told that the log does not", r.Reader, r.From, r.Return)
+		}
+		next := r.From
+		for _, e := range r.Entries {
+			if e.Offset < next {
+				return Broken(ReadersKeepStep, "%s was at offset %d, and at %v was given offset %d", r.Reader, next, r.Return, e.Offset)
+			}
+			if v := l.skipped(r, next, e.Offset); v != nil {
+				return v
+			}
+			next = e.Offset + 1
+		}
+		if v := l.skipped(r, next, r.Next); v != nil {
+			return v
+		}
+	}
+	return nil
+}
+
+// skipped judges a reader that was given nothing in [from, to). In a compacted
+// log that is wrong only if something there has lasted to the end.
+func (l *knownLog) skipped(r *Read, from, to int64) *Violation {
+	if from >= to {
+		return nil
+	}
+	if l.Compacted {
+		if l.Final == nil {
+			return nil
+		}
+		i, _ := findEntry(l.Final.Entries, from)
+		if i == len(l.Final.Entries) || l.Final.Entries[i].Offset >= to {
+			return nil
+		}
+		from = l.Final.Entries[i].Offset
+	}
+	return Broken(ReadersKeepStep, "at %v %s was taken past offset %d without being given it", r.Return, r.Reader, from)
+}

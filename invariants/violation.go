@@ -1,0 +1,18 @@
+package invariants
+
+import "fmt"
+
+// Violation is a broken promise.
+type Violation struct {
+	// Promise is the same words for every failure of one kind.
+	Promise string `json:"promise"`
+	// Detail is the evidence.
+	Detail string `json:"detail"`
+}
+
+// Broken makes a violation.
+func Broken(promise, format string, args ...any) *Violation {
+	return &Violation{Promise: promise, Detail: fmt.Sprintf(format, args...)}
+}
+
+func (v *Violation) Error() string { return v.Promise + ": " + v.Detail }
