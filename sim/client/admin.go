@@ -1,0 +1,94 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Each of these asks any broker, once. After a timeout the change may yet be made.
+
+// CreateTopic asks for a new topic.
+func (c *Client) CreateTopic(name string, partitions, replicas int, settings map[string]string) error {
+	wanted := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: int32(partitions), ReplicationFactor: int16(replicas)}
+	for _, setting := range slices.Sorted(maps.Keys(settings)) {
+		wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: setting, Value: new(settings[setting])})
+	}
+	answer, err := c.AskAny(&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{wanted}, TimeoutMillis: c.brokerTimeout()})
+	if err != nil {
+		return err
+	}
+	return onlyResult(answer.(*kmsg.CreateTopicsResponse).Topics, func(t kmsg.CreateTopicsResponseTopic) (int16, *string) { return t.ErrorCode, t.ErrorMessage })
+}
+
+// EnsureTopic tries until the topic exists. It waits out a cluster that has too
+// few nodes for the replicas.
+func (c *Client) EnsureTopic(name string, partitions, replicas int, settings map[string]string) {
+	for {
+		err := c.CreateTopic(name, partitions, replicas, settings)
+		if err == nil || errors.Is(err, kerr.TopicAlreadyExists) {
+			c.Succeeded()
+			return
+		}
+		if !Retriable(err) && !errors.Is(err, kerr.InvalidReplicationFactor) {
+			c.Complain("topic %s cannot be created: %w", name, err)
+			return
+		}
+		c.Backoff()
+	}
+}
+
+// DeleteTopic deletes whichever topic has the name.
+func (c *Client) DeleteTopic(name string) error {
+	answer, err := c.AskAny(&kmsg.DeleteTopicsRequest{TopicNames: []string{name}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &name}}, TimeoutMillis: c.brokerTimeout()})
+	if err != nil {
+		return err
+	}
+	return onlyResult(answer.(*kmsg.DeleteTopicsResponse).Topics, func(t kmsg.DeleteTopicsResponseTopic) (int16, *string) { return t.ErrorCode, t.ErrorMessage })
+}
+
+// GrowTopic asks for a topic to have this many partitions in all.
+func (c *Client) GrowTopic(name string, partitions int) error {
+	answer, err := c.AskAny(&kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: name, Count: int32(partitions)}}, TimeoutMillis: c.brokerTimeout()})
+	if err != nil {
+		return err
+	}
+	return onlyResult(answer.(*kmsg.CreatePartitionsResponse).Topics, func(t kmsg.CreatePartitionsResponseTopic) (int16, *string) { return t.ErrorCode, t.ErrorMessage })
+}
+
+// Configure sets one of a topic's settings.
+func (c *Client) Configure(topic, setting, value string) error {
+	answer, err := c.AskAny(&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic,
+		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: setting, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value}},
+	}}})
+	if err != nil {
+		return err
+	}
+	return onlyResult(answer.(*kmsg.IncrementalAlterConfigsResponse).Resources, func(r kmsg.IncrementalAlterConfigsResponseResource) (int16, *string) {
+		return r.ErrorCode, r.ErrorMessage
+	})
+}
+
+// brokerTimeout is the time to grant in a request, so that the broker's own
+// refusal usually comes before the client gives up.
+func (c *Client) brokerTimeout() int32 { return int32(c.Timeout().Milliseconds() * 3 / 4) }
+
+func onlyResult[R any](results []R, outcome func(R) (code int16, message *string)) error {
+	if len(results) != 1 {
+		return fmt.Errorf("%w: %d results for one question", kerr.UnknownServerError, len(results))
+	}
+	return errorOf(outcome(results[0]))
+}
+
+func errorOf(code int16, message *string) error {
+	err := kerr.ErrorForCode(code)
+	if err != nil && message != nil {
+		return fmt.Errorf("%w (%s)", err, *message)
+	}
+	return err
+}

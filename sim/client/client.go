@@ -1,0 +1,142 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/sim/world"
+)
+
+// ErrNotSent marks a failure after which the request surely reached nobody.
+var ErrNotSent = errors.New("not sent")
+
+// Options is how a client is set up.
+type Options struct {
+	// Brokers are the addresses to start from.
+	Brokers []string
+	// Timeout is how long an answer may take, beyond any wait that the request
+	// asks for. Then the connection is given up.
+	Timeout time.Duration
+	// OldVersions has the client draw each API's version from all that the
+	// broker serves. Otherwise it speaks the newest.
+	OldVersions bool
+	// AutoCreate lets its questions about topics create them.
+	AutoCreate bool
+	// Complain hears of an answer that breaks the protocol.
+	Complain func(error)
+}
+
+// Client is one task's connections, and what it believes about the cluster.
+type Client struct {
+	*world.Task
+	options     Options
+	versions    *versions
+	cluster     cluster
+	connections map[string]*connection
+	// answered wakes the task whenever a request has ended.
+	answered world.Signal
+	failures int // in a row, for Backoff
+}
+
+// New makes a client for a task. It connects when it first has to.
+func New(task *world.Task, options Options) *Client {
+	return &Client{Task: task, options: options, versions: newVersions(), cluster: newCluster(), connections: map[string]*connection{}}
+}
+
+// Fork runs body in another task of the same host, with a client that speaks the
+// same versions over connections of its own.
+func (c *Client) Fork(body func(*Client)) *world.Task {
+	return c.Go(func(task *world.Task) {
+		other := New(task, c.options)
+		other.versions = c.versions
+		defer other.Close()
+		body(other)
+	})
+}
+
+// Timeout is how long the client waits for an answer.
+func (c *Client) Timeout() time.Duration { return c.options.Timeout }
+
+// Close gives up every connection, as a crash would. Requests in flight fail,
+// and may yet arrive. The client can be used again.
+func (c *Client) Close() {
+	for _, address := range slices.Sorted(maps.Keys(c.connections)) {
+		c.connections[address].fail(world.ErrReset)
+	}
+}
+
+// Complain reports an answer that breaks the protocol.
+func (c *Client) Complain(format string, args ...any) {
+	c.options.Complain(fmt.Errorf("%s at %v: %w", c.Name(), c.Now(), fmt.Errorf(format, args...)))
+}
+
+// Send sends a request and returns at once. Later done gets the answer, or the
+// reason why none came. It runs on another task, and must not wait. The broker
+// is given wait on top of the usual timeout.
+func (c *Client) Send(address string, request kmsg.Request, wait time.Duration, done func(kmsg.Response, error)) {
+	request.SetVersion(c.Version(kmsg.Key(request.Key())))
+	c.connection(address).send(request, wait, done)
+}
+
+// Ask sends a request to one broker, once, and waits for the answer.
+func (c *Client) Ask(address string, request kmsg.Request) (kmsg.Response, error) {
+	return c.AskPatiently(address, request, 0)
+}
+
+// AskPatiently is Ask for a request that the broker may hold for as long as wait.
+func (c *Client) AskPatiently(address string, request kmsg.Request, wait time.Duration) (response kmsg.Response, err error) {
+	if err := c.Handshake(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
+	}
+	request.SetVersion(c.Version(kmsg.Key(request.Key())))
+	return c.exchange(address, request, wait)
+}
+
+// AskAny asks a broker picked at random.
+func (c *Client) AskAny(request kmsg.Request) (kmsg.Response, error) {
+	return c.Ask(c.AnyBroker(), request)
+}
+
+// AnyBroker picks an address at random.
+func (c *Client) AnyBroker() string { return c.options.Brokers[c.Rand().IntN(len(c.options.Brokers))] }
+
+func (c *Client) exchange(address string, request kmsg.Request, wait time.Duration) (response kmsg.Response, err error) {
+	ended := false
+	c.connection(address).send(request, wait, func(r kmsg.Response, e error) { response, err, ended = r, e, true })
+	for !ended {
+		c.Wait(&c.answered, time.Hour)
+	}
+	return response, err
+}
+
+// Backoff sleeps before a retry: longer with each failure in a row.
+func (c *Client) Backoff() {
+	c.failures++
+	c.Sleep(c.pause(c.failures))
+}
+
+// Succeeded ends a row of failures.
+func (c *Client) Succeeded() { c.failures = 0 }
+
+func (c *Client) pause(failures int) time.Duration {
+	longest := 10 * time.Millisecond << min(failures, 6)
+	return longest/4 + time.Duration(c.Rand().Int64N(int64(longest*3/4)))
+}
+
+// Retriable reports whether a request that ended so is worth another try.
+// CORRUPT_MESSAGE is not: these clients' bytes are sound, and arrive intact.
+func Retriable(err error) bool {
+	code, ok := errors.AsType[*kerr.Error](err)
+	return !ok || code.Retriable && code != kerr.CorruptMessage
+}
+
+// OneOf reports whether err is any of the given ones.
+func OneOf(err error, targets ...error) bool {
+	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+}

@@ -1,0 +1,227 @@
+package client
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Partition names a partition as applications do.
+type Partition struct {
+	Topic string
+	Index int32
+}
+
+func (p Partition) String() string { return fmt.Sprintf("%s-%d", p.Topic, p.Index) }
+
+// Compare orders partitions by topic and index.
+func (p Partition) Compare(other Partition) int {
+	return cmp.Or(cmp.Compare(p.Topic, other.Topic), cmp.Compare(p.Index, other.Index))
+}
+
+// TopicID tells a topic from an earlier one of the same name. It is zero for a
+// client whose versions are too old to know.
+type TopicID = [16]byte
+
+// Leader is where the client believes a partition to be.
+type Leader struct {
+	// Address is empty if it knows of no leader.
+	Address string
+	// Epoch is -1 if it does not know that.
+	Epoch int32
+	Topic TopicID
+}
+
+// CoordinatorKind is what a coordinator's key names.
+type CoordinatorKind int8
+
+// The kinds, by their numbers in FindCoordinator.
+const (
+	GroupCoordinator CoordinatorKind = iota
+	TransactionCoordinator
+)
+
+type coordinated struct {
+	kind CoordinatorKind
+	key  string
+}
+
+// cluster is what the client has heard. Any of it may be out of date.
+type cluster struct {
+	topics       map[string]*topic
+	coordinators map[coordinated]string
+}
+
+type topic struct {
+	id      TopicID
+	leaders []Leader
+}
+
+func newCluster() cluster {
+	return cluster{topics: map[string]*topic{}, coordinators: map[coordinated]string{}}
+}
+
+func joinAddress(host string, port int32) string {
+	return net.JoinHostPort(host, strconv.Itoa(int(port)))
+}
+
+// Leader gives what is known of a partition's leader, without asking.
+func (c *Client) Leader(p Partition) Leader {
+	if t := c.cluster.topics[p.Topic]; t != nil && int(p.Index) < len(t.leaders) {
+		return t.leaders[p.Index]
+	}
+	return Leader{Epoch: -1}
+}
+
+// Partitions lists a topic's partitions, as far as they are known.
+func (c *Client) Partitions(name string) []Partition {
+	var all []Partition
+	if t := c.cluster.topics[name]; t != nil {
+		for i := range t.leaders {
+			all = append(all, Partition{name, int32(i)})
+		}
+	}
+	return all
+}
+
+// TopicID gives the id under which a topic was last seen.
+func (c *Client) TopicID(name string) TopicID { return c.Leader(Partition{Topic: name}).Topic }
+
+// doubt forgets a leader that has failed the client, but not its epoch.
+func (c *Client) doubt(p Partition, failed Leader) {
+	if failed.Address != "" && c.Leader(p) == failed {
+		c.cluster.topics[p.Topic].leaders[p.Index].Address = ""
+	}
+}
+
+// Refresh asks any broker about some topics, once.
+func (c *Client) Refresh(topics ...string) error { return c.RefreshFrom(c.AnyBroker(), topics...) }
+
+// RefreshFrom asks one broker about some topics, once. A topic that it does not
+// know is an error, after the others have been learned.
+func (c *Client) RefreshFrom(address string, topics ...string) error {
+	if err := c.Handshake(); err != nil {
+		return err
+	}
+	request := kmsg.NewPtrMetadataRequest()
+	request.AllowAutoTopicCreation = c.options.AutoCreate
+	if c.options.AutoCreate || c.Version(kmsg.Metadata) >= metadataAskingNicely {
+		for _, name := range topics {
+			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
+		}
+	}
+	answer, err := c.Ask(address, request)
+	if err != nil {
+		return err
+	}
+	response := answer.(*kmsg.MetadataResponse)
+	for _, name := range topics {
+		i := slices.IndexFunc(response.Topics, func(t kmsg.MetadataResponseTopic) bool { return t.Topic != nil && *t.Topic == name })
+		if i < 0 {
+			err = kerr.UnknownTopicOrPartition
+		} else if code := response.Topics[i].ErrorCode; code != 0 {
+			err = kerr.ErrorForCode(code)
+		} else {
+			c.learn(name, &response.Topics[i], response)
+		}
+	}
+	return err
+}
+
+func (c *Client) learn(name string, heard *kmsg.MetadataResponseTopic, response *kmsg.MetadataResponse) {
+	t := c.cluster.topics[name]
+	if t == nil || t.id != heard.TopicID {
+		t = &topic{id: heard.TopicID}
+		c.cluster.topics[name] = t
+	}
+	for _, p := range heard.Partitions {
+		for int(p.Partition) >= len(t.leaders) {
+			t.leaders = append(t.leaders, Leader{Epoch: -1, Topic: t.id})
+		}
+		leader := Leader{Epoch: -1, Topic: t.id}
+		if response.Version >= metadataWithEpochs {
+			leader.Epoch = p.LeaderEpoch
+		}
+		for _, broker := range response.Brokers {
+			if broker.NodeID == p.Leader {
+				leader.Address = joinAddress(broker.Host, broker.Port)
+			}
+		}
+		// A broker that is behind must not lead the client back to an old leader.
+		if leader.Epoch >= t.leaders[p.Partition].Epoch {
+			t.leaders[p.Partition] = leader
+		}
+	}
+}
+
+// findLeaders asks once about the topics of those partitions that lack a leader.
+// It backs off if some still do.
+func (c *Client) findLeaders(partitions []Partition) {
+	lacking := func() (topics []string) {
+		for _, p := range partitions {
+			if c.Leader(p).Address == "" && !slices.Contains(topics, p.Topic) {
+				topics = append(topics, p.Topic)
+			}
+		}
+		return topics
+	}
+	if topics := lacking(); len(topics) > 0 {
+		if c.Refresh(topics...) != nil || len(lacking()) > 0 {
+			c.Backoff()
+		} else {
+			c.Succeeded()
+		}
+	}
+}
+
+// Coordinator gives the address of a key's coordinator. If it has none in mind, it asks once.
+func (c *Client) Coordinator(kind CoordinatorKind, key string) (string, error) {
+	if address, ok := c.cluster.coordinators[coordinated{kind, key}]; ok {
+		return address, nil
+	}
+	if kind != GroupCoordinator {
+		c.AtLeast(kmsg.FindCoordinator, 1)
+	}
+	request := kmsg.NewPtrFindCoordinatorRequest()
+	request.CoordinatorType, request.CoordinatorKey, request.CoordinatorKeys = int8(kind), key, []string{key}
+	answer, err := c.AskAny(request)
+	if err != nil {
+		return "", err
+	}
+	response := answer.(*kmsg.FindCoordinatorResponse)
+	code, address := response.ErrorCode, joinAddress(response.Host, response.Port)
+	for _, found := range response.Coordinators {
+		code, address = found.ErrorCode, joinAddress(found.Host, found.Port)
+	}
+	if err := kerr.ErrorForCode(code); err != nil {
+		if !Retriable(err) {
+			c.Complain("FindCoordinator for %q failed: %w", key, err)
+		}
+		return "", err
+	}
+	c.cluster.coordinators[coordinated{kind, key}] = address
+	return address, nil
+}
+
+// ForgetCoordinator is for when a coordinator says that it is none.
+func (c *Client) ForgetCoordinator(kind CoordinatorKind, key string) {
+	delete(c.cluster.coordinators, coordinated{kind, key})
+}
+
+// AskCoordinator asks a key's coordinator, once, and forgets it if no answer comes.
+func (c *Client) AskCoordinator(kind CoordinatorKind, key string, request kmsg.Request) (kmsg.Response, error) {
+	address, err := c.Coordinator(kind, key)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
+	}
+	response, err := c.Ask(address, request)
+	if err != nil {
+		c.ForgetCoordinator(kind, key)
+	}
+	return response, err
+}

@@ -1,0 +1,151 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/sim/world"
+)
+
+// connection carries requests to one broker. Answers come in the order of the
+// requests, so one that is late fails the connection and all that are behind it.
+type connection struct {
+	client    *Client
+	address   string
+	formatter *kmsg.RequestFormatter
+	conn      *world.Conn // nil while dialing
+	failed    bool
+	lastID    int32
+	unsent    []*exchange
+	awaited   []*exchange
+}
+
+type exchange struct {
+	id       int32
+	frame    []byte
+	response kmsg.Response // nil if none is due
+	wait     time.Duration
+	deadline time.Duration
+	done     func(kmsg.Response, error)
+}
+
+func (c *Client) connection(address string) *connection {
+	conn := c.connections[address]
+	if conn == nil {
+		conn = &connection{client: c, address: address, formatter: kmsg.NewRequestFormatter(kmsg.FormatterClientID(c.Name()))}
+		c.connections[address] = conn
+		c.Go(conn.run)
+	}
+	return conn
+}
+
+func (c *connection) send(request kmsg.Request, wait time.Duration, done func(kmsg.Response, error)) {
+	c.lastID++
+	e := &exchange{id: c.lastID, frame: c.formatter.AppendRequest(nil, request, c.lastID), wait: wait, done: done}
+	if produce, ok := request.(*kmsg.ProduceRequest); !ok || produce.Acks != 0 {
+		e.response = request.ResponseKind()
+		e.response.SetVersion(request.GetVersion())
+	}
+	if c.conn == nil {
+		c.unsent = append(c.unsent, e)
+		return
+	}
+	c.write(e)
+}
+
+func (c *connection) write(e *exchange) {
+	c.conn.Write(e.frame)
+	if e.response == nil {
+		c.client.World().After(0, func() { c.end(e, nil, nil) })
+		return
+	}
+	e.deadline = c.client.Now() + e.wait + c.client.Timeout()
+	c.awaited = append(c.awaited, e)
+}
+
+func (c *connection) end(e *exchange, response kmsg.Response, err error) {
+	e.done(response, err)
+	c.client.answered.Notify()
+}
+
+// run is the connection's own task.
+func (c *connection) run(task *world.Task) {
+	conn, err := task.DialWithin(c.address, c.client.Timeout())
+	if err != nil {
+		c.fail(err)
+		return
+	}
+	if c.failed {
+		conn.Close()
+		return
+	}
+	c.conn = conn
+	for _, e := range c.unsent {
+		c.write(e)
+	}
+	c.unsent = nil
+	for !c.failed {
+		c.readAnswer()
+	}
+}
+
+func (c *connection) readAnswer() {
+	// A request sent during this wait has at least as long, so is not missed.
+	patience := c.client.Timeout()
+	if len(c.awaited) > 0 {
+		patience = max(c.awaited[0].deadline-c.client.Now(), 0)
+	}
+	until := c.client.Now() + patience
+	frame, err := c.conn.Read(patience)
+	switch {
+	case c.failed:
+	case errors.Is(err, world.ErrTimeout) && c.client.Now() >= until && (len(c.awaited) == 0 || c.awaited[0].deadline > until):
+	case err != nil:
+		c.fail(err)
+	default:
+		if err := c.deliver(frame); err != nil {
+			c.client.Complain("%s sent %w", c.address, err)
+			c.fail(err)
+		}
+	}
+}
+
+func (c *connection) deliver(frame []byte) error {
+	reader := kbin.Reader{Src: frame}
+	id := reader.Int32()
+	if len(c.awaited) == 0 || c.awaited[0].id != id {
+		return fmt.Errorf("an answer to request %d, which is not the one due", id)
+	}
+	e := c.awaited[0]
+	if e.response.IsFlexible() && e.response.Key() != kmsg.ApiVersions.Int16() {
+		kmsg.SkipTags(&reader)
+	}
+	if err := errors.Join(reader.Complete(), e.response.ReadFrom(reader.Src)); err != nil {
+		return fmt.Errorf("a %s v%d answer that cannot be decoded: %w", kmsg.NameForKey(e.response.Key()), e.response.GetVersion(), err)
+	}
+	c.awaited = c.awaited[1:]
+	c.end(e, e.response, nil)
+	return nil
+}
+
+func (c *connection) fail(err error) {
+	if c.failed {
+		return
+	}
+	c.failed = true
+	delete(c.client.connections, c.address)
+	if c.conn != nil {
+		c.conn.Close()
+	}
+	for _, e := range c.awaited {
+		c.end(e, nil, err)
+	}
+	for _, e := range c.unsent {
+		c.end(e, nil, fmt.Errorf("%w: %w", ErrNotSent, err))
+	}
+	c.awaited, c.unsent = nil, nil
+}

@@ -1,0 +1,216 @@
+package client
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/record"
+)
+
+// MaxInFlight is how many of a producer's batches a partition remembers.
+const MaxInFlight = 5
+
+// ProducerOptions is how a producer is set up.
+type ProducerOptions struct {
+	// Acks is 0, 1 or -1 for all.
+	Acks       int16
+	Idempotent bool
+	// TransactionalID makes a producer whose identity is given by SetIdentity.
+	TransactionalID string
+	// InFlight is how many batches of a partition may be on their way.
+	InFlight int
+	Codec    record.Codec
+	// DeliveryTimeout is how long a batch is retried.
+	DeliveryTimeout time.Duration
+}
+
+// Identity is what an idempotent producer's sequence numbers belong to.
+type Identity struct {
+	ID    int64
+	Epoch int16
+}
+
+// NoIdentity is a producer's before it is given one.
+var NoIdentity = Identity{-1, -1}
+
+// Producer sends batches, and retries them until their fate is settled. It works
+// only while its task is in Run or Flush.
+type Producer struct {
+	client   *Client
+	options  ProducerOptions
+	identity Identity
+	// streams are in the order of their first use, which is the same on every run.
+	streams []*stream
+}
+
+// NewProducer makes a producer on a client.
+func NewProducer(c *Client, options ProducerOptions) *Producer {
+	if options.Codec == record.Zstd {
+		c.AtLeast(kmsg.Produce, produceWithZstd)
+	}
+	return &Producer{client: c, options: options, identity: NoIdentity}
+}
+
+// SetIdentity numbers the batches from here on. If it is new, they start at 0.
+func (p *Producer) SetIdentity(identity Identity) {
+	if identity != p.identity {
+		p.identity = identity
+		for _, s := range p.streams {
+			s.identity, s.nextSequence = identity, 0
+		}
+	}
+}
+
+// Add queues a batch. Its fields follow its fate, until Settled.
+func (p *Producer) Add(partition Partition, records []record.Record) *Batch {
+	i := slices.IndexFunc(p.streams, func(s *stream) bool { return s.partition == partition })
+	if i < 0 {
+		i = len(p.streams)
+		p.streams = append(p.streams, &stream{producer: p, partition: partition, identity: p.identity})
+	}
+	b := &Batch{Partition: partition, Added: p.client.Now(), records: records}
+	p.streams[i].queue = append(p.streams[i].queue, b)
+	return b
+}
+
+// Queued counts the batches that the producer still holds for a partition.
+func (p *Producer) Queued(partition Partition) int {
+	for _, s := range p.streams {
+		if s.partition == partition {
+			return len(s.queue)
+		}
+	}
+	return 0
+}
+
+// Run sends and retries for at least d.
+func (p *Producer) Run(d time.Duration) {
+	until := p.client.Now() + d
+	for p.step(until); p.client.Now() < until; {
+		p.step(until)
+	}
+}
+
+// Flush runs until every batch is settled.
+func (p *Producer) Flush() {
+	for len(p.waiting()) > 0 {
+		p.step(p.client.Now() + p.client.Timeout())
+	}
+}
+
+func (p *Producer) waiting() (partitions []Partition) {
+	for _, s := range p.streams {
+		if len(s.queue) > 0 {
+			partitions = append(partitions, s.partition)
+		}
+	}
+	return partitions
+}
+
+// step sends what can be sent, and waits for an answer or a retry's time.
+func (p *Producer) step(until time.Duration) {
+	c := p.client
+	busy := len(p.waiting()) > 0
+	for _, s := range p.streams {
+		s.expire()
+	}
+	if p.options.Idempotent && p.identity == NoIdentity && !p.findIdentity() {
+		c.Backoff()
+		return
+	}
+	c.findLeaders(p.waiting())
+	for p.sendRequest() {
+	}
+	if busy && len(p.waiting()) == 0 {
+		return
+	}
+	for _, s := range p.streams {
+		switch {
+		case len(s.queue) == 0:
+		case c.Leader(s.partition).Address == "":
+			return
+		case s.retryAt > c.Now():
+			until = min(until, s.retryAt)
+		}
+	}
+	if until > c.Now() {
+		c.Wait(&c.answered, until-c.Now())
+	}
+}
+
+func (p *Producer) findIdentity() bool {
+	request := kmsg.NewPtrInitProducerIDRequest()
+	answer, err := p.client.AskAny(request)
+	if err != nil {
+		return false
+	}
+	response := answer.(*kmsg.InitProducerIDResponse)
+	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
+		if !Retriable(err) {
+			p.client.Complain("InitProducerId failed: %w", err)
+		}
+		return false
+	}
+	p.SetIdentity(Identity{response.ProducerID, response.ProducerEpoch})
+	return true
+}
+
+// sendRequest sends one leader the next batch of each of its partitions.
+func (p *Producer) sendRequest() (sent bool) {
+	request := &kmsg.ProduceRequest{Acks: p.options.Acks, TimeoutMillis: p.client.brokerTimeout()}
+	if p.options.TransactionalID != "" {
+		request.TransactionID = &p.options.TransactionalID
+	}
+	var attempts []attempt
+	for _, s := range p.streams {
+		b, leader := s.next(), p.client.Leader(s.partition)
+		if b == nil || leader.Address == "" || len(attempts) > 0 && leader.Address != attempts[0].leader.Address {
+			continue
+		}
+		attempts = append(attempts, s.attempt(b, leader))
+		i := slices.IndexFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return t.Topic == s.partition.Topic })
+		if i < 0 {
+			i = len(request.Topics)
+			request.Topics = append(request.Topics, kmsg.ProduceRequestTopic{Topic: s.partition.Topic, TopicID: leader.Topic})
+		}
+		request.Topics[i].Partitions = append(request.Topics[i].Partitions, kmsg.ProduceRequestTopicPartition{Partition: s.partition.Index, Records: b.bytes})
+	}
+	if len(attempts) == 0 {
+		return false
+	}
+	p.client.Send(attempts[0].leader.Address, request, 0, func(answer kmsg.Response, err error) {
+		for _, a := range attempts {
+			if answer == nil {
+				a.end(-1, err)
+			} else {
+				a.end(p.resultOf(a, answer.(*kmsg.ProduceResponse)))
+			}
+		}
+	})
+	return true
+}
+
+func (p *Producer) resultOf(a attempt, response *kmsg.ProduceResponse) (offset int64, err error) {
+	for _, t := range response.Topics {
+		if !sameTopic(response.Version, t.Topic, t.TopicID, a.batch.Partition, a.leader.Topic) {
+			continue
+		}
+		for _, result := range t.Partitions {
+			if result.Partition == a.batch.Partition.Index {
+				return result.BaseOffset, errorOf(result.ErrorCode, result.ErrorMessage)
+			}
+		}
+	}
+	return -1, errorOf(kerr.UnknownServerError.Code, new("the answer leaves the partition out"))
+}
+
+// sameTopic matches a topic in an answer to Produce or Fetch.
+func sameTopic(version int16, name string, id TopicID, wanted Partition, wantedID TopicID) bool {
+	if version >= ByTopicID {
+		return id == wantedID
+	}
+	return name == wanted.Topic
+}
