@@ -35,6 +35,9 @@ const unlimited = 1 << 40
 
 // Disk is one machine's disk. It outlives the processes that mount it.
 type Disk struct {
+	// MayFail, unless nil, is asked just before an operation is made to fail, and can spare it.
+	MayFail func(kind Operation, path string) bool
+
 	rand *rand.Rand
 	root *inode
 	// renames are the changes to names that are not yet durable, oldest first.
@@ -164,8 +167,8 @@ func (d *Disk) count() {
 }
 
 // fails uses up one ordered failure, if there is one for this kind.
-func (d *Disk) fails(kind Operation) bool {
-	if d.failures == 0 || d.failing&kind == 0 {
+func (d *Disk) fails(kind Operation, path string) bool {
+	if d.failures == 0 || d.failing&kind == 0 || d.MayFail != nil && !d.MayFail(kind, path) {
 		return false
 	}
 	d.failures--

@@ -25,7 +25,7 @@ func (f *file) mustBeOpen() {
 }
 
 func (f *file) begin(kind Operation) error {
-	err := f.mount.begin(kind)
+	err := f.mount.begin(kind, f.path)
 	f.mustBeOpen()
 	if err != nil {
 		return fmt.Errorf("%s: %w", f.path, err)

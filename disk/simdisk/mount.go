@@ -22,7 +22,7 @@ func (d *Disk) Mount(wait func(Operation)) env.FS {
 func (m *mount) crashed() bool { return m.life != m.disk.life }
 
 // begin takes the operation's time, and tells whether it is to fail.
-func (m *mount) begin(kind Operation) error {
+func (m *mount) begin(kind Operation, path string) error {
 	if !m.crashed() && m.wait != nil {
 		m.wait(kind)
 	}
@@ -32,7 +32,7 @@ func (m *mount) begin(kind Operation) error {
 	if m.crashed() {
 		return ErrCrashed
 	}
-	if m.disk.fails(kind) {
+	if m.disk.fails(kind, path) {
 		return ErrIO
 	}
 	return nil
@@ -40,7 +40,7 @@ func (m *mount) begin(kind Operation) error {
 
 // beginAt begins an operation that changes the name at path.
 func (m *mount) beginAt(path string) (slot, error) {
-	if err := m.begin(Name); err != nil {
+	if err := m.begin(Name, path); err != nil {
 		return slot{}, fmt.Errorf("%s: %w", path, err)
 	}
 	return m.disk.findSlot(path)
@@ -48,7 +48,7 @@ func (m *mount) beginAt(path string) (slot, error) {
 
 // beginIn begins an operation on the folder at path.
 func (m *mount) beginIn(kind Operation, path string) (*inode, error) {
-	if err := m.begin(kind); err != nil {
+	if err := m.begin(kind, path); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return m.disk.findFolder(path)
@@ -74,7 +74,7 @@ func (m *mount) Create(path string) (env.File, error) {
 }
 
 func (m *mount) Open(path string) (env.File, error) {
-	if err := m.begin(Look); err != nil {
+	if err := m.begin(Look, path); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	n, err := m.disk.find(path)
@@ -156,7 +156,7 @@ func (m *mount) SyncFolder(path string) error {
 }
 
 func (m *mount) Space() (free, total int64, err error) {
-	if err := m.begin(Look); err != nil {
+	if err := m.begin(Look, "."); err != nil {
 		return 0, 0, err
 	}
 	return max(0, m.disk.capacity-m.disk.Used()), m.disk.capacity, nil

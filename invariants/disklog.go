@@ -1,0 +1,139 @@
+package invariants
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+
+	"quipu/core/ids"
+)
+
+// Where things are in the header of a batch, by Kafka's description of format 2.
+const (
+	atLength, atEpoch, atMagic        = 8, 12, 16
+	atCRC, atAttributes               = 17, 21
+	atLastOffsetDelta, atMaxTimestamp = 23, 35
+	atProducer, atCount, atRecords    = 43, 57, 61
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// storedBatch is a batch as found in a file.
+type storedBatch struct {
+	base, next   ids.Offset
+	epoch        ids.LeaderEpoch
+	crc          uint32
+	size         int
+	maxTimestamp int64
+	// contents is read only for a compacted partition.
+	contents *contents
+}
+
+func (b storedBatch) String() string {
+	return fmt.Sprintf("offsets %d-%d of epoch %d with CRC %08x", b.base, b.next-1, b.epoch, b.crc)
+}
+
+// parseBatch reads the batch at the start of bytes, if a whole and sound one is there.
+func parseBatch(bytes []byte) (b storedBatch, ok bool) {
+	if len(bytes) < atRecords || bytes[atMagic] != 2 {
+		return b, false
+	}
+	u32, u64 := binary.BigEndian.Uint32, binary.BigEndian.Uint64
+	b.size, b.crc = atEpoch+int(u32(bytes[atLength:])), u32(bytes[atCRC:])
+	if b.size < atRecords || b.size > len(bytes) || crc32.Checksum(bytes[atAttributes:b.size], castagnoli) != b.crc {
+		return b, false
+	}
+	b.base = ids.Offset(u64(bytes))
+	b.next = b.base + ids.Offset(u32(bytes[atLastOffsetDelta:])) + 1
+	b.epoch, b.maxTimestamp = ids.LeaderEpoch(u32(bytes[atEpoch:])), int64(u64(bytes[atMaxTimestamp:]))
+	return b, true
+}
+
+// diskLog is what one replica's files hold, up to the first damage or gap. It
+// reads each byte once, unless a file changes other than by growing.
+type diskLog struct {
+	batches    []storedBatch
+	start, end ids.Offset
+	// files are those read so far. Reading goes on in the last of them.
+	files   []readFile
+	changes uint64
+	// flips let the log be read as it was before it was damaged on purpose.
+	flips []flip
+
+	// compared counts the batches that are known to be the committed ones.
+	compared int
+	// thinned is set when compaction has been seen to change something, until
+	// the keys' values have been checked.
+	thinned bool
+}
+
+type readFile struct {
+	edition  uint64
+	position int
+}
+
+func (l *diskLog) refresh(storage Storage, p *PartitionState) {
+	if storage.Changes() == l.changes {
+		return
+	}
+	segments := storage.Segments(p.ID)
+	if !l.onlyGrew(segments) {
+		*l = diskLog{flips: l.flips}
+	}
+	l.changes = storage.Changes()
+	for i := max(len(l.files)-1, 0); i < len(segments); i++ {
+		if i == len(l.files) && !l.begin(segments[i], p.Compacted) {
+			return
+		}
+		if !l.read(&l.files[i], segments[i].Bytes, p.Compacted) {
+			return
+		}
+	}
+}
+
+func (l *diskLog) onlyGrew(segments []Segment) bool {
+	for i, f := range l.files {
+		if i >= len(segments) || segments[i].Edition != f.edition {
+			return false
+		}
+		if i < len(l.files)-1 && len(segments[i].Bytes) != f.position {
+			return false
+		}
+	}
+	return true
+}
+
+// begin takes on the next file, unless there is a gap before it.
+func (l *diskLog) begin(s Segment, compacted bool) bool {
+	if len(l.files) == 0 {
+		l.start = s.Base
+	} else if s.Base > l.end && !compacted {
+		return false
+	}
+	l.files, l.end = append(l.files, readFile{edition: s.Edition}), max(l.end, s.Base)
+	return true
+}
+
+// read takes the file's new batches, and reports whether it got to the end.
+func (l *diskLog) read(f *readFile, bytes []byte, compacted bool) bool {
+	for f.position < len(bytes) {
+		rest := bytes[f.position:]
+		b, ok := parseBatch(rest)
+		if !ok {
+			rest = unflip(l.flips, rest)
+			b, ok = parseBatch(rest)
+		}
+		if !ok || b.base > l.end && !compacted {
+			return false
+		}
+		// Batches come twice while a merged segment is replacing its sources.
+		if b.base >= l.end {
+			if compacted {
+				b.contents = readContents(rest[:b.size])
+			}
+			l.batches, l.end = append(l.batches, b), b.next
+		}
+		f.position += b.size
+	}
+	return true
+}

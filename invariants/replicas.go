@@ -1,0 +1,351 @@
+package invariants
+
+import (
+	"fmt"
+	"slices"
+
+	"quipu/core/ids"
+)
+
+// The promises that [Replicas] holds a cluster to.
+const (
+	PromiseElectable     = "every replica that could be elected holds every committed record"
+	PromiseAgreement     = "replicas agree below their high watermarks"
+	PromiseOneLeader     = "an epoch has one leader"
+	PromiseLeaderWaits   = "a leader waits for every replica that could be elected"
+	PromiseEnoughCopies  = "a committed record is on min.insync.replicas replicas"
+	PromiseSameMetadata  = "nodes apply the same metadata"
+	PromiseFencedStayOut = "no fenced or stopping node joins an ISR"
+	PromiseValuesSurvive = "compaction keeps the committed value of each key"
+	PromiseRetention     = "retention takes nothing early"
+	PromiseConvergence   = "after healing, every partition has a leader, a full ISR and equal replicas"
+)
+
+// Replicas checks a cluster from the inside, all through a run. It is told what
+// each node believes, and compares that with the bytes on the disks, which it
+// parses itself. Each call does work only for what has changed since the last.
+type Replicas struct {
+	storage map[ids.Node]Storage
+	// latest is the newest metadata that any node has applied. No node can have
+	// acted on anything newer.
+	latest     Metadata
+	digests    map[uint64]string
+	partitions map[ids.Partition]*watchedPartition
+	// runs counts each node's ended processes.
+	runs map[ids.Node]int
+	// wall is the furthest that any node's clock has been.
+	wall         int64
+	lossReported bool
+}
+
+// watchedPartition is all that is known of one partition.
+type watchedPartition struct {
+	PartitionState
+	ledger ledger
+	// start is the highest log start offset that retention was found to allow.
+	start   ids.Offset
+	leaders map[ids.LeaderEpoch]leaderRun
+	copies  map[ids.Node]*watchedCopy
+	// overdrawn is set once more copies have been lost than the promise covers.
+	overdrawn bool
+	// lostAt is the epoch of the last election that was allowed to lose records, or ids.NoEpoch.
+	lostAt ids.LeaderEpoch
+}
+
+type leaderRun struct {
+	node ids.Node
+	run  int
+}
+
+type watchedCopy struct {
+	node  ids.Node
+	state ReplicaState
+	log   diskLog
+	damage
+}
+
+// NewReplicas makes a checker for the nodes that have these disks.
+func NewReplicas(storage map[ids.Node]Storage) *Replicas {
+	return &Replicas{
+		storage: storage, digests: map[uint64]string{}, partitions: map[ids.Partition]*watchedPartition{}, runs: map[ids.Node]int{},
+	}
+}
+
+// Latest is the newest metadata that any node has applied.
+func (c *Replicas) Latest() *Metadata { return &c.latest }
+
+func (p *watchedPartition) broken(promise string, node ids.Node, format string, args ...any) *Violation {
+	return &Violation{Promise: promise, Detail: fmt.Sprintf("%s on node %d: %s (leader %d in epoch %d, ISR %v, eligible %v)",
+		p.Name, node, fmt.Sprintf(format, args...), p.Leader, p.LeaderEpoch, p.ISR, p.Eligible)}
+}
+
+// Applied takes a node's metadata, each time that it has changed.
+func (c *Replicas) Applied(node ids.Node, m Metadata) *Violation {
+	digest := digestOf(m)
+	if first, ok := c.digests[m.Applied]; ok && first != digest {
+		return &Violation{Promise: PromiseSameMetadata, Detail: fmt.Sprintf("node %d differs from another at Raft index %d: it has %+v", node, m.Applied, m)}
+	}
+	c.digests[m.Applied] = digest
+	if m.Applied <= c.latest.Applied {
+		return nil
+	}
+	earlier, partitions := c.latest, map[ids.Partition]*watchedPartition{}
+	for _, state := range m.Partitions {
+		p := c.partitions[state.ID]
+		if p == nil {
+			p = &watchedPartition{
+				PartitionState: state, leaders: map[ids.LeaderEpoch]leaderRun{}, copies: map[ids.Node]*watchedCopy{}, lostAt: ids.NoEpoch,
+			}
+		}
+		if v := p.checkJoins(state, earlier.Nodes, m.Nodes); v != nil {
+			return v
+		}
+		p.update(state)
+		c.lossReported = c.lossReported || p.lostAt != ids.NoEpoch
+		partitions[state.ID] = p
+	}
+	c.latest, c.partitions = m, partitions
+	for _, state := range m.Partitions {
+		if v := c.checkElectable(partitions[state.ID]); v != nil {
+			return v
+		}
+	}
+	return nil
+}
+
+// digestOf is a short form of the metadata that differs whenever that does.
+func digestOf(m Metadata) string {
+	var numbers []byte
+	add := func(n int64) { numbers = append(numbers, byte(n), byte(n>>8), byte(n>>16), byte(n>>24)) }
+	numbers = fmt.Append(numbers, m.Nodes)
+	for _, p := range m.Partitions {
+		numbers = append(append(numbers, p.ID.Topic[:]...), p.Name...)
+		for _, n := range []int64{int64(p.Leader), int64(p.LeaderEpoch), int64(p.LossEpoch), int64(p.MinISR)} {
+			add(n)
+		}
+		for _, list := range [][]ids.Node{p.Replicas, p.ISR, p.Eligible, p.LastKnown} {
+			add(int64(len(list)))
+			for _, node := range list {
+				add(int64(node))
+			}
+		}
+	}
+	return string(numbers)
+}
+
+// checkJoins looks for a node that has joined the ISR while it was unavailable,
+// in one run, both before and after.
+func (p *watchedPartition) checkJoins(state PartitionState, before, after []NodeState) *Violation {
+	for _, n := range after {
+		if (n.Fenced || n.Stopping) && slices.Contains(before, n) && slices.Contains(state.ISR, n.ID) && !slices.Contains(p.ISR, n.ID) {
+			return p.broken(PromiseFencedStayOut, n.ID, "it is %+v, and the ISR becomes %v", n, state.ISR)
+		}
+	}
+	return nil
+}
+
+func (p *watchedPartition) update(state PartitionState) {
+	if state.LossEpoch != p.LossEpoch && (p.overdrawn || state.Unclean) {
+		// The loss has been reported, and nobody was promised otherwise.
+		p.lostAt, p.ledger = state.LossEpoch, ledger{inherited: ids.NoOffset}
+	}
+	p.PartitionState = state
+	for _, node := range state.Replicas {
+		if p.copies[node] == nil {
+			p.copies[node] = &watchedCopy{node: node}
+		}
+		if p.lostAt == state.LeaderEpoch {
+			p.copies[node].log.compared = 0
+		}
+		p.copies[node].listed(&state)
+	}
+}
+
+// Stopped says that a node's process has ended, for whatever reason.
+func (c *Replicas) Stopped(node ids.Node) {
+	c.runs[node]++
+	c.eachCopy(node, func(_ *watchedPartition, held *watchedCopy) {
+		held.state = ReplicaState{}
+		held.processEnded()
+	})
+}
+
+func (c *Replicas) eachCopy(node ids.Node, visit func(*watchedPartition, *watchedCopy)) {
+	for _, state := range c.latest.Partitions {
+		if p := c.partitions[state.ID]; p.copies[node] != nil {
+			visit(p, p.copies[node])
+		}
+	}
+}
+
+// Observe takes the state of a node's replicas, and its time of day. Call it
+// after Applied, whenever the node is at rest and before others hear from it.
+func (c *Replicas) Observe(node ids.Node, wall int64, replicas []ReplicaState) *Violation {
+	c.wall = max(c.wall, wall)
+	for _, state := range replicas {
+		p := c.partitions[state.Partition]
+		if p == nil || p.copies[node] == nil {
+			continue // The topic has been deleted, and this node has yet to hear.
+		}
+		held := p.copies[node]
+		held.state = state
+		if v := c.checkLeader(p, held); v != nil {
+			return v
+		}
+		if v := c.checkWatermark(p, held); v != nil {
+			return v
+		}
+		if v := c.checkHolds(p, held); v != nil {
+			return v
+		}
+	}
+	return nil
+}
+
+func (c *Replicas) checkLeader(p *watchedPartition, held *watchedCopy) *Violation {
+	state := &held.state
+	if !state.Leading {
+		return nil
+	}
+	self := leaderRun{held.node, c.runs[held.node]}
+	if first, ok := p.leaders[state.LeaderEpoch]; !ok {
+		p.leaders[state.LeaderEpoch] = self
+	} else if first != self {
+		return p.broken(PromiseOneLeader, held.node, "it leads epoch %d, which a process on node %d has led", state.LeaderEpoch, first.node)
+	}
+	for _, member := range p.ISR {
+		if state.LeaderEpoch == p.LeaderEpoch && member != held.node && !slices.Contains(state.WaitsFor, member) {
+			return p.broken(PromiseLeaderWaits, held.node, "it waits only for %v", state.WaitsFor)
+		}
+	}
+	return nil
+}
+
+// checkWatermark compares what a replica takes for committed with the ledger,
+// and enters what is new.
+func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Violation {
+	state := &held.state
+	// After a loss, the watermarks of others are from a history that has ended.
+	current := p.lostAt == ids.NoEpoch || state.Leading && state.LeaderEpoch >= p.lostAt
+	if !state.Ready || !current {
+		return nil
+	}
+	held.log.refresh(c.storage[held.node], &p.PartitionState)
+	if p.ledger.inherited == ids.NoOffset {
+		p.ledger.start, p.ledger.end, p.ledger.inherited = held.log.start, held.log.start, state.End
+		p.start = state.Start
+	}
+	grew := state.HighWatermark > p.ledger.end
+	if grew {
+		p.ledger.extend(c.readableLog(p, held), state.HighWatermark)
+	}
+	if !held.unreadable() {
+		// A log that has started over may have no file yet.
+		if limit := state.HighWatermark; limit > state.Start {
+			if difference := p.ledger.compare(&held.log, limit, p.Compacted); difference != "" {
+				return p.broken(PromiseAgreement, held.node, "its watermark is %d, but %s", limit, difference)
+			}
+		}
+	}
+	if state.Start > p.start {
+		if early := p.ledger.checkRetention(p.Terms, p.start, state.Start, &held.log, c.wall); early != "" {
+			return p.broken(PromiseRetention, held.node, "%s", early)
+		}
+		p.start = state.Start
+	}
+	if !grew {
+		return nil
+	}
+	if v := c.checkElectable(p); v != nil {
+		return v
+	}
+	return c.checkCopies(p, held.node)
+}
+
+// readableLog is the leader's log or, if a failed sync has left holes in that,
+// the log of a follower that it waited for.
+func (c *Replicas) readableLog(p *watchedPartition, leader *watchedCopy) *diskLog {
+	for _, node := range leader.state.WaitsFor {
+		if other := p.copies[node]; leader.unreadable() && !other.excused() {
+			other.log.refresh(c.storage[node], &p.PartitionState)
+			return &other.log
+		}
+	}
+	return &leader.log
+}
+
+func (c *Replicas) checkElectable(p *watchedPartition) *Violation {
+	for _, node := range p.Replicas {
+		if v := c.checkHolds(p, p.copies[node]); v != nil {
+			return v
+		}
+	}
+	return nil
+}
+
+// checkHolds checks a copy against the whole ledger, if it could be elected.
+func (c *Replicas) checkHolds(p *watchedPartition, held *watchedCopy) *Violation {
+	if !p.electable(held.node) || held.excused() || p.ledger.end <= p.start {
+		return nil
+	}
+	log := &held.log
+	log.refresh(c.storage[held.node], &p.PartitionState)
+	if difference := p.ledger.compare(log, p.ledger.end, p.Compacted); difference != "" {
+		return p.broken(PromiseElectable, held.node, "%s", difference)
+	}
+	if log.start > p.start {
+		if early := p.ledger.checkRetention(p.Terms, p.start, log.start, log, c.wall); early != "" {
+			return p.broken(PromiseElectable, held.node, "%s", early)
+		}
+	}
+	if difference := p.ledger.checkValues(log); difference != "" {
+		return p.broken(PromiseValuesSurvive, held.node, "%s", difference)
+	}
+	return nil
+}
+
+// checkCopies counts the replicas that hold what has just been committed.
+func (c *Replicas) checkCopies(p *watchedPartition, leader ids.Node) *Violation {
+	if p.ledger.end <= p.ledger.inherited {
+		return nil
+	}
+	holders := 0
+	for _, node := range p.Replicas {
+		held := p.copies[node]
+		held.log.refresh(c.storage[node], &p.PartitionState)
+		// One that was hit may have said that it had the records just before.
+		if held.everHit || held.log.end >= p.ledger.end {
+			holders++
+		}
+	}
+	if holders < p.MinISR {
+		return p.broken(PromiseEnoughCopies, leader, "it commits offset %d with %d copies, and the minimum is %d", p.ledger.end-1, holders, p.MinISR)
+	}
+	return nil
+}
+
+// Unsettled says why the cluster has not converged, or gives "" if it has.
+func (c *Replicas) Unsettled() string {
+	for _, state := range c.latest.Partitions {
+		p := c.partitions[state.ID]
+		if p.Leader == ids.NoNode || len(p.ISR) < len(p.Replicas) {
+			return fmt.Sprintf("%s has leader %d, ISR %v of %v, eligible %v, last known %v", p.Name, p.Leader, p.ISR, p.Replicas, p.Eligible, p.LastKnown)
+		}
+		for _, node := range p.Replicas {
+			held := p.copies[node]
+			s := held.state
+			if !s.Ready || s.LeaderEpoch != p.LeaderEpoch || s.Leading != (node == p.Leader) || s.End != p.ledger.end || s.HighWatermark != s.End {
+				return fmt.Sprintf("%s is committed up to %d in epoch %d under leader %d, and node %d has %+v", p.Name, p.ledger.end, p.LeaderEpoch, p.Leader, node, s)
+			}
+		}
+	}
+	return ""
+}
+
+// Committed counts the batches that have been committed in all partitions.
+func (c *Replicas) Committed() (batches int) {
+	for _, p := range c.partitions {
+		batches += len(p.ledger.batches)
+	}
+	return batches
+}

@@ -1,0 +1,305 @@
+package invariants_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"quipu/core/ids"
+	"quipu/core/record"
+	"quipu/invariants"
+)
+
+// fakeDisk holds one segment of one partition.
+type fakeDisk struct {
+	segment invariants.Segment
+	changes uint64
+}
+
+func (d *fakeDisk) Changes() uint64 { return d.changes }
+
+func (d *fakeDisk) Segments(ids.Partition) []invariants.Segment {
+	return []invariants.Segment{d.segment}
+}
+
+// cluster is three nodes that hold a committed log of two batches, until a test says otherwise.
+type cluster struct {
+	*invariants.Replicas
+	disks    map[ids.Node]*fakeDisk
+	metadata invariants.Metadata
+	state    invariants.PartitionState
+	// first is the first violation.
+	first *invariants.Violation
+}
+
+// entry is a batch of one record, written as "key=value", or as "key" for a tombstone.
+func entry(offset ids.Offset, epoch ids.LeaderEpoch, text string) []byte {
+	return entryOf(record.Plain(), offset, epoch, text)
+}
+
+func entryOf(header record.Header, offset ids.Offset, epoch ids.LeaderEpoch, text string) []byte {
+	r := record.Record{Timestamp: 1000}
+	key, value, hasValue := strings.Cut(text, "=")
+	if r.Key = []byte(key); hasValue {
+		r.Value = []byte(value)
+	}
+	batch := record.Build(header, []record.Record{r})
+	batch.Assign(offset, epoch)
+	return batch.Bytes
+}
+
+var older, newer = entry(0, 0, "k=old"), entry(1, 0, "k=new")
+
+func newCluster(terms invariants.Terms) *cluster {
+	c := &cluster{disks: map[ids.Node]*fakeDisk{1: {}, 2: {}, 3: {}}}
+	c.Replicas = invariants.NewReplicas(map[ids.Node]invariants.Storage{1: c.disks[1], 2: c.disks[2], 3: c.disks[3]})
+	c.state = invariants.PartitionState{
+		Name: "t-0", Replicas: []ids.Node{1, 2, 3}, ISR: []ids.Node{1, 2, 3}, Leader: 1, LossEpoch: ids.NoEpoch, Terms: terms,
+	}
+	c.apply()
+	c.storeOnAll(older, newer)
+	c.leads(1, 2)
+	return c
+}
+
+var plain = invariants.Terms{MinISR: 2, RetentionMs: -1, RetentionBytes: -1}
+
+func (c *cluster) note(v *invariants.Violation) {
+	if c.first == nil {
+		c.first = v
+	}
+}
+
+func (c *cluster) apply() {
+	c.metadata.Applied++
+	c.metadata.Partitions = []invariants.PartitionState{c.state}
+	c.note(c.Applied(1, c.metadata))
+}
+
+func (c *cluster) setISR(isr ...ids.Node) {
+	c.state.ISR = isr
+	c.apply()
+}
+
+func (c *cluster) store(node ids.Node, batches ...[]byte) {
+	d := c.disks[node]
+	d.changes++
+	d.segment.Bytes, d.segment.Edition = slices.Concat(batches...), d.changes
+}
+
+func (c *cluster) storeOnAll(batches ...[]byte) {
+	for node := range c.disks {
+		c.store(node, batches...)
+	}
+}
+
+func (c *cluster) observe(node ids.Node, wall int64, s invariants.ReplicaState) {
+	s.Ready, s.LeaderEpoch, s.End = true, c.state.LeaderEpoch, s.HighWatermark
+	c.note(c.Observe(node, wall, []invariants.ReplicaState{s}))
+}
+
+func (c *cluster) leads(node ids.Node, watermark ids.Offset) {
+	c.observe(node, 0, invariants.ReplicaState{Leading: true, HighWatermark: watermark, WaitsFor: c.state.ISR})
+}
+
+func (c *cluster) follows(node ids.Node, watermark ids.Offset) {
+	c.observe(node, 0, invariants.ReplicaState{HighWatermark: watermark})
+}
+
+// losePower has a node lose its second batch, and register again.
+func (c *cluster) losePower(node ids.Node) {
+	c.Harmed(node, invariants.PowerCut)
+	c.Stopped(node)
+	c.store(node, older)
+	c.apply()
+}
+
+// electAfterLoss has node 3 lead with only the first batch, and write over the second.
+func (c *cluster) electAfterLoss(reported bool) {
+	c.state.Leader, c.state.LeaderEpoch = 3, 1
+	if reported {
+		c.state.LossEpoch = 1
+	}
+	c.setISR(3)
+	c.Registered(3)
+	c.leads(3, 1)
+	c.storeOnAll(older, entry(1, 1, "k=other"))
+	c.setISR(1, 2, 3)
+	c.leads(3, 2)
+}
+
+type scenario struct {
+	name   string
+	breaks string
+	play   func(*cluster)
+}
+
+func playAll(t *testing.T, terms invariants.Terms, scenarios []scenario) {
+	for _, s := range scenarios {
+		t.Run(s.name, func(t *testing.T) {
+			c := newCluster(terms)
+			s.play(c)
+			if (c.first == nil) != (s.breaks == "") || c.first != nil && c.first.Promise != s.breaks {
+				t.Errorf("want %q broken, got %v", s.breaks, c.first)
+			}
+		})
+	}
+}
+
+func TestEachReplicaPromiseCanBeSeenBroken(t *testing.T) {
+	playAll(t, plain, []scenario{
+		{"a follower outside the ISR may lag", "", func(c *cluster) {
+			c.setISR(1, 2)
+			c.store(3)
+			c.follows(3, 0)
+		}},
+		{"a member of the ISR cuts a committed batch", invariants.PromiseElectable, func(c *cluster) {
+			c.store(2, older)
+			c.follows(2, 1)
+		}},
+		{"an eligible replica lacks a committed batch", invariants.PromiseElectable, func(c *cluster) {
+			c.store(3, older)
+			c.state.Eligible = []ids.Node{3}
+			c.setISR(1)
+		}},
+		{"a commit passes a member of the ISR", invariants.PromiseElectable, func(c *cluster) {
+			c.store(1, older, newer, entry(2, 0, "k=more"))
+			c.leads(1, 3)
+		}},
+		{"a follower has another epoch below its watermark", invariants.PromiseAgreement, func(c *cluster) {
+			c.store(2, older, entry(1, 5, "k=new"))
+			c.follows(2, 2)
+		}},
+		{"a follower has other bytes below its watermark", invariants.PromiseAgreement, func(c *cluster) {
+			c.store(2, older, entry(1, 0, "k=odd"))
+			c.follows(2, 2)
+		}},
+		{"a torn batch is below a watermark", invariants.PromiseAgreement, func(c *cluster) {
+			c.store(2, older, newer[:len(newer)-1], []byte{0xff})
+			c.follows(2, 2)
+		}},
+		{"two nodes lead one epoch", invariants.PromiseOneLeader, func(c *cluster) { c.leads(2, 2) }},
+		{"a restarted node leads its old epoch", invariants.PromiseOneLeader, func(c *cluster) {
+			c.Stopped(1)
+			c.leads(1, 2)
+		}},
+		{"a leader overlooks a member", invariants.PromiseLeaderWaits, func(c *cluster) {
+			c.observe(1, 0, invariants.ReplicaState{Leading: true, HighWatermark: 2, WaitsFor: []ids.Node{2}})
+		}},
+		{"a leader commits alone", invariants.PromiseEnoughCopies, func(c *cluster) {
+			c.setISR(1)
+			c.store(1, older, newer, entry(2, 0, "k=more"))
+			c.leads(1, 3)
+		}},
+		{"two nodes differ at one index", invariants.PromiseSameMetadata, func(c *cluster) {
+			c.metadata.Applied--
+			c.setISR(1, 2)
+		}},
+		{"a fenced node joins", invariants.PromiseFencedStayOut, func(c *cluster) {
+			c.metadata.Nodes = []invariants.NodeState{{ID: 3, Fenced: true}}
+			c.setISR(1, 2)
+			c.setISR(1, 2, 3)
+		}},
+	})
+}
+
+func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
+	playAll(t, plain, []scenario{
+		{"the metadata cannot know before the registration", "", func(c *cluster) { c.losePower(3) }},
+		{"it must know after", invariants.PromiseElectable, func(c *cluster) {
+			c.losePower(3)
+			c.Registered(3)
+			c.apply()
+		}},
+		{"a report does not excuse a loss within the promise", invariants.PromiseElectable, func(c *cluster) {
+			c.losePower(3)
+			c.electAfterLoss(true)
+		}},
+		{"a loss beyond the promise is reported", "", func(c *cluster) {
+			c.losePower(2)
+			c.losePower(3)
+			c.electAfterLoss(true)
+		}},
+		{"a loss beyond the promise is silent", invariants.PromiseElectable, func(c *cluster) {
+			c.losePower(2)
+			c.losePower(3)
+			c.electAfterLoss(false)
+		}},
+	})
+	durable := plain
+	durable.Durable = true
+	playAll(t, durable, []scenario{{"a durable topic has no excuse", invariants.PromiseElectable, func(c *cluster) { c.losePower(3) }}})
+}
+
+func TestDamageIsAllowedRightUpToThePromise(t *testing.T) {
+	c := newCluster(plain)
+	want := func(when string, survives bool) {
+		t.Helper()
+		if c.Survives(2, invariants.PowerCut) != survives {
+			t.Errorf("%s, a power cut on node 2 is survivable: %t", when, !survives)
+		}
+	}
+	want("at first", true)
+	c.losePower(3)
+	want("while node 3 has lost data", false)
+	c.setISR(1, 2)
+	c.Registered(3)
+	want("while node 3 is catching up", false)
+	c.store(3, older, newer)
+	c.setISR(1, 2, 3)
+	want("once it has rejoined", true)
+	c.Flip(3, c.state.ID, 30, func(_ ids.Offset, position int) { c.disks[3].segment.Bytes[position] ^= 1 })
+	c.store(3, c.disks[3].segment.Bytes)
+	c.apply()
+	want("while node 3 has a flipped bit", false)
+	if c.first != nil {
+		t.Errorf("the checker did not see through its own damage: %v", c.first)
+	}
+	c.store(2, c.disks[3].segment.Bytes)
+	if c.apply(); c.first == nil {
+		t.Error("damage spread unseen")
+	}
+}
+
+func TestCleaningMayRemoveOnlyWhatNobodyNeeds(t *testing.T) {
+	terms := invariants.Terms{MinISR: 2, Compacted: true, RetentionMs: 500, RetentionBytes: -1}
+	commitThenClean := func(tail [][]byte, left ...[]byte) func(*cluster) {
+		return func(c *cluster) {
+			c.storeOnAll(slices.Concat([][]byte{older, newer}, tail)...)
+			c.leads(1, ids.Offset(2+len(tail)))
+			c.store(2, left...)
+			c.apply()
+		}
+	}
+	expireAt := func(wall int64) func(*cluster) {
+		return func(c *cluster) { c.observe(2, wall, invariants.ReplicaState{Start: 1, HighWatermark: 2}) }
+	}
+	inTransaction := record.Header{Attributes: record.Transactional, Producer: 7}
+	marker := record.BuildMarker(7, 0, record.Marker{}, 1000)
+	marker.Assign(3, 0)
+	tombstone, aborted, last := entry(2, 0, "k"), entryOf(inTransaction, 2, 0, "k=aborted"), entry(4, 0, "z=1")
+	deletion, abortion := [][]byte{tombstone, entry(3, 0, "z=0"), last}, [][]byte{aborted, marker.Bytes, last}
+	playAll(t, terms, []scenario{
+		{"an old value goes", "", commitThenClean(nil, newer)},
+		{"a deleted key goes", "", commitThenClean(deletion, last)},
+		{"a deleted key returns", invariants.PromiseValuesSurvive, commitThenClean(deletion, newer, last)},
+		{"an aborted transaction goes", "", commitThenClean(abortion, newer, last)},
+		{"the latest value goes", invariants.PromiseValuesSurvive, commitThenClean(abortion, older, last)},
+		{"a marker goes before its records", invariants.PromiseValuesSurvive, commitThenClean(abortion, newer, aborted, last)},
+		{"a batch expires", "", expireAt(1500)},
+		{"a batch expires early", invariants.PromiseRetention, expireAt(1499)},
+	})
+}
+
+func TestConvergenceNeedsAFullISRAndEqualReplicas(t *testing.T) {
+	c := newCluster(plain)
+	c.follows(2, 2)
+	c.follows(3, 1)
+	lagging := c.Unsettled()
+	c.follows(3, 2)
+	settled := c.Unsettled()
+	c.setISR(1, 2)
+	if lagging == "" || settled != "" || c.Unsettled() == "" {
+		t.Errorf("lagging: %q; settled: %q; short of a member: %q", lagging, settled, c.Unsettled())
+	}
+}

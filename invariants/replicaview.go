@@ -1,0 +1,78 @@
+package invariants
+
+import (
+	"slices"
+
+	"quipu/core/ids"
+)
+
+// Metadata is the cluster's state as one node has applied it.
+type Metadata struct {
+	// Applied is the index of the last Raft entry in it.
+	Applied    uint64
+	Nodes      []NodeState
+	Partitions []PartitionState
+}
+
+// NodeState is what the metadata says of a node.
+type NodeState struct {
+	ID               ids.Node
+	Epoch            ids.BrokerEpoch
+	Fenced, Stopping bool
+}
+
+// PartitionState is what the metadata says of a partition.
+type PartitionState struct {
+	ID ids.Partition
+	// Name is the topic's name and the partition's index, for messages.
+	Name                               string
+	Replicas, ISR, Eligible, LastKnown []ids.Node
+	Leader                             ids.Node
+	LeaderEpoch                        ids.LeaderEpoch
+	// LossEpoch is the epoch of the last election that reported possible loss, or ids.NoEpoch.
+	LossEpoch ids.LeaderEpoch
+	Terms
+}
+
+// Terms are the settings that say what a partition has been promised.
+type Terms struct {
+	MinISR int
+	// Durable is flush.messages=1, and Unclean is unclean.leader.election.enable.
+	Durable, Unclean bool
+	Compacted        bool
+	// RetentionMs and RetentionBytes are negative where they delete nothing.
+	RetentionMs, RetentionBytes int64
+}
+
+// electable reports whether the node could lead without a comparison of logs.
+func (p *PartitionState) electable(node ids.Node) bool {
+	return p.Leader == node || slices.Contains(p.ISR, node) || slices.Contains(p.Eligible, node)
+}
+
+// ReplicaState is what a node believes of one of its replicas.
+type ReplicaState struct {
+	Partition ids.Partition
+	// Ready is false while the offsets are unknown.
+	Ready, Leading            bool
+	LeaderEpoch               ids.LeaderEpoch
+	Start, HighWatermark, End ids.Offset
+	// WaitsFor are the replicas without which a leader commits nothing.
+	WaitsFor []ids.Node
+}
+
+// Storage lets a checker read a node's disk, whether or not the node is running.
+type Storage interface {
+	// Changes rises whenever Segments may have something new to show.
+	Changes() uint64
+	// Segments gives a partition's segment files, in order of their names.
+	Segments(ids.Partition) []Segment
+}
+
+// Segment is one file of record batches.
+type Segment struct {
+	// Base is the offset in the file's name.
+	Base  ids.Offset
+	Bytes []byte
+	// Edition stays the same for as long as the file only grows.
+	Edition uint64
+}
