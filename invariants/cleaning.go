@@ -126,12 +126,12 @@ func compareTables(have, want table) string {
 }
 
 // checkValues holds a log that has all of the ledger's offsets to the same value for every key.
-func (g *ledger) checkValues(log *diskLog) string {
+func (g *ledger) checkValues(log *diskLog, start ids.Offset) string {
 	if !log.thinned || g.inherited > 0 {
 		return ""
 	}
-	log.thinned = false
-	return compareTables(readTable(log.batches, log.start, g.end), readTable(g.batches, log.start, g.end))
+	log.thinned, start = false, max(start, log.start)
+	return compareTables(readTable(log.batches, start, g.end), readTable(g.batches, start, g.end))
 }
 
 // checkRetention judges the removal of the offsets from old to start, by a node

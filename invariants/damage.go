@@ -136,13 +136,13 @@ func (c *Replicas) isFlipped(p *watchedPartition, held *watchedCopy) bool {
 // unless the partition cannot spare that replica. The checker goes on reading
 // the batch as it was, so the replica is not excused from anything: it may not
 // drop the batch while it is electable, nor pass the damage on.
-func (c *Replicas) Flip(node ids.Node, id ids.Partition, pick int, invert func(segment ids.Offset, position int)) bool {
+func (c *Replicas) Flip(node ids.Node, id ids.Partition, pick int, invert func(segment string, position int)) bool {
 	p := c.partitions[id]
 	if p == nil || p.copies[node] == nil || !c.canSpare(p, node) {
 		return false
 	}
 	type place struct {
-		segment  ids.Offset
+		segment  string
 		position int
 		bytes    []byte
 	}
@@ -153,7 +153,7 @@ func (c *Replicas) Flip(node ids.Node, id ids.Partition, pick int, invert func(s
 			if !ok || b.next > p.ledger.end {
 				break
 			}
-			places = append(places, place{s.Base, position, s.Bytes[position:][:b.size]})
+			places = append(places, place{s.Name, position, s.Bytes[position:][:b.size]})
 			position += b.size
 		}
 	}

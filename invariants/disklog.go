@@ -72,15 +72,20 @@ type readFile struct {
 	position int
 }
 
-func (l *diskLog) refresh(storage Storage, p *PartitionState) {
-	if storage.Changes() == l.changes {
+func (l *diskLog) refresh(storage Storage, p *watchedPartition) {
+	changes := storage.Changes(p.ID)
+	if changes == l.changes {
 		return
 	}
 	segments := storage.Segments(p.ID)
+	// A power cut can bring back any of the files that retention has deleted.
+	for len(segments) > 1 && segments[1].Base <= p.start {
+		segments = segments[1:]
+	}
 	if !l.onlyGrew(segments) {
 		*l = diskLog{flips: l.flips}
 	}
-	l.changes = storage.Changes()
+	l.changes = changes
 	for i := max(len(l.files)-1, 0); i < len(segments); i++ {
 		if i == len(l.files) && !l.begin(segments[i], p.Compacted) {
 			return
@@ -123,16 +128,13 @@ func (l *diskLog) read(f *readFile, bytes []byte, compacted bool) bool {
 			rest = unflip(l.flips, rest)
 			b, ok = parseBatch(rest)
 		}
-		if !ok || b.base > l.end && !compacted {
+		if !ok || b.base < l.end || b.base > l.end && !compacted {
 			return false
 		}
-		// Batches come twice while a merged segment is replacing its sources.
-		if b.base >= l.end {
-			if compacted {
-				b.contents = readContents(rest[:b.size])
-			}
-			l.batches, l.end = append(l.batches, b), b.next
+		if compacted {
+			b.contents = readContents(rest[:b.size])
 		}
+		l.batches, l.end = append(l.batches, b), b.next
 		f.position += b.size
 	}
 	return true

@@ -230,7 +230,7 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Viola
 	if !state.Ready || !current {
 		return nil
 	}
-	held.log.refresh(c.storage[held.node], &p.PartitionState)
+	held.log.refresh(c.storage[held.node], p)
 	if p.ledger.inherited == ids.NoOffset {
 		p.ledger.start, p.ledger.end, p.ledger.inherited = held.log.start, held.log.start, state.End
 		p.start = state.Start
@@ -267,7 +267,7 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Viola
 func (c *Replicas) readableLog(p *watchedPartition, leader *watchedCopy) *diskLog {
 	for _, node := range leader.state.WaitsFor {
 		if other := p.copies[node]; leader.unreadable() && !other.excused() {
-			other.log.refresh(c.storage[node], &p.PartitionState)
+			other.log.refresh(c.storage[node], p)
 			return &other.log
 		}
 	}
@@ -289,7 +289,7 @@ func (c *Replicas) checkHolds(p *watchedPartition, held *watchedCopy) *Violation
 		return nil
 	}
 	log := &held.log
-	log.refresh(c.storage[held.node], &p.PartitionState)
+	log.refresh(c.storage[held.node], p)
 	if difference := p.ledger.compare(log, p.ledger.end, p.Compacted); difference != "" {
 		return p.broken(PromiseElectable, held.node, "%s", difference)
 	}
@@ -298,7 +298,7 @@ func (c *Replicas) checkHolds(p *watchedPartition, held *watchedCopy) *Violation
 			return p.broken(PromiseElectable, held.node, "%s", early)
 		}
 	}
-	if difference := p.ledger.checkValues(log); difference != "" {
+	if difference := p.ledger.checkValues(log, p.start); difference != "" {
 		return p.broken(PromiseValuesSurvive, held.node, "%s", difference)
 	}
 	return nil
@@ -312,7 +312,7 @@ func (c *Replicas) checkCopies(p *watchedPartition, leader ids.Node) *Violation 
 	holders := 0
 	for _, node := range p.Replicas {
 		held := p.copies[node]
-		held.log.refresh(c.storage[node], &p.PartitionState)
+		held.log.refresh(c.storage[node], p)
 		// One that was hit may have said that it had the records just before.
 		if held.everHit || held.log.end >= p.ledger.end {
 			holders++

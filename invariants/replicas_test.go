@@ -16,7 +16,7 @@ type fakeDisk struct {
 	changes uint64
 }
 
-func (d *fakeDisk) Changes() uint64 { return d.changes }
+func (d *fakeDisk) Changes(ids.Partition) uint64 { return d.changes }
 
 func (d *fakeDisk) Segments(ids.Partition) []invariants.Segment {
 	return []invariants.Segment{d.segment}
@@ -248,7 +248,7 @@ func TestDamageIsAllowedRightUpToThePromise(t *testing.T) {
 	c.store(3, older, newer)
 	c.setISR(1, 2, 3)
 	want("once it has rejoined", true)
-	c.Flip(3, c.state.ID, 30, func(_ ids.Offset, position int) { c.disks[3].segment.Bytes[position] ^= 1 })
+	c.Flip(3, c.state.ID, 30, func(_ string, position int) { c.disks[3].segment.Bytes[position] ^= 1 })
 	c.store(3, c.disks[3].segment.Bytes)
 	c.apply()
 	want("while node 3 has a flipped bit", false)

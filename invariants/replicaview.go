@@ -62,15 +62,16 @@ type ReplicaState struct {
 
 // Storage lets a checker read a node's disk, whether or not the node is running.
 type Storage interface {
-	// Changes rises whenever Segments may have something new to show.
-	Changes() uint64
+	// Changes has a new value whenever Segments may have something new to show.
+	Changes(ids.Partition) uint64
 	// Segments gives a partition's segment files, in order of their names.
 	Segments(ids.Partition) []Segment
 }
 
 // Segment is one file of record batches.
 type Segment struct {
-	// Base is the offset in the file's name.
+	Name string
+	// Base is the offset in the name.
 	Base  ids.Offset
 	Bytes []byte
 	// Edition stays the same for as long as the file only grows.

@@ -51,8 +51,8 @@ type Disk struct {
 	triggers   []trigger
 	failing    Operation
 	failures   int
-	// changes counts everything that Files or Folders could show.
-	changes uint64
+	// editions is the last edition given to a file or folder.
+	editions uint64
 }
 
 type trigger struct {
@@ -75,7 +75,6 @@ func (d *Disk) Crash() {
 // PowerOff is a crash that keeps what was synced and a random part of the rest.
 func (d *Disk) PowerOff() {
 	d.Crash()
-	d.changes++
 	// Most bugs need everything lost, some need one thing lost and the next kept.
 	keep := []float64{0, 0, 0.5, 0.5, 0.9}[d.rand.IntN(5)]
 	d.loseNames(keep)
@@ -85,7 +84,6 @@ func (d *Disk) PowerOff() {
 // Wipe is a crash after which the disk is empty, as if it had been replaced.
 func (d *Disk) Wipe() {
 	d.Crash()
-	d.changes++
 	d.root, d.renames = newFolder(), nil
 }
 
@@ -142,7 +140,7 @@ func (d *Disk) Flip(path string, position int64) error {
 // can try many power cuts on one state.
 func (d *Disk) Clone(random *rand.Rand) *Disk {
 	copies := map[*inode]*inode{}
-	clone := &Disk{rand: random, root: d.root.clone(copies), capacity: d.capacity, changes: d.changes}
+	clone := &Disk{rand: random, root: d.root.clone(copies), capacity: d.capacity, editions: d.editions}
 	for _, change := range d.renames {
 		change.from.folder = change.from.folder.clone(copies)
 		change.to.folder = change.to.folder.clone(copies)
@@ -175,8 +173,12 @@ func (d *Disk) fails(kind Operation, path string) bool {
 	return true
 }
 
-// rewrote notes that a file has changed other than by growing.
+// rewrote notes that a file has changed other than by growing, or that anything
+// in a folder has.
 func (d *Disk) rewrote(n *inode) {
-	d.changes++
-	n.edition = d.changes
+	d.editions++
+	n.edition = d.editions
+	if n.folder != nil {
+		n.folder.edition = d.editions
+	}
 }

@@ -16,7 +16,10 @@ type inode struct {
 	data, durable []byte
 	// pending leads from durable to data, but for what a failed sync dropped.
 	pending []byteChange
+
 	edition uint64
+	// folder is the one that last held this.
+	folder *inode
 }
 
 // byteChange is a write, or with no bytes a truncation to position.
@@ -56,7 +59,7 @@ func (n *inode) clone(copies map[*inode]*inode) *inode {
 	}
 	copies[n] = c
 	c.data, c.durable, c.pending = slices.Clone(n.data), slices.Clone(n.durable), slices.Clone(n.pending)
-	c.edition = n.edition
+	c.edition, c.folder = n.edition, n.folder.clone(copies)
 	for name, child := range n.entries {
 		c.entries[name] = child.clone(copies)
 	}
@@ -83,7 +86,7 @@ func (c byteChange) applyTo(b []byte) []byte {
 }
 
 func (n *inode) change(d *Disk, c byteChange) {
-	d.changes++
+	d.rewrote(n.folder)
 	if c.position < len(n.data) {
 		d.rewrote(n)
 	}
@@ -127,7 +130,6 @@ func (n *inode) loseBytes(d *Disk, keep float64) {
 		}
 	}
 	n.data, n.pending = slices.Clone(n.durable), nil
-	d.rewrote(n)
 }
 
 // keepPrefix keeps the changes in order up to a point, which may lie inside a write.

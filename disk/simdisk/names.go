@@ -73,14 +73,15 @@ func (d *Disk) findSlot(name string) (slot, error) {
 }
 
 func (d *Disk) rename(c nameChange) {
-	d.changes++
 	if c.from.folder != nil {
 		delete(c.from.folder.entries, c.from.name)
 		c.from.folder.sorted = nil
+		d.rewrote(c.from.folder)
 	}
 	if c.to.folder != nil {
 		c.to.folder.entries[c.to.name] = c.node
-		c.to.folder.sorted = nil
+		c.to.folder.sorted, c.node.folder = nil, c.to.folder
+		d.rewrote(c.to.folder)
 	}
 	d.renames = append(d.renames, c)
 }
@@ -116,5 +117,11 @@ func (d *Disk) loseNames(keep float64) {
 		}
 	}
 	d.renames = nil
-	d.root.walk(func(n *inode) { n.entries, n.sorted = maps.Clone(n.durableEntries), nil })
+	d.root.walk(func(n *inode) {
+		n.entries, n.sorted = maps.Clone(n.durableEntries), nil
+		for _, child := range n.entries {
+			child.folder = n
+		}
+		d.rewrote(n)
+	})
 }

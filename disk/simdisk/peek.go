@@ -10,8 +10,14 @@ type FileView struct {
 	Edition uint64
 }
 
-// Changes rises whenever Files or Folders may have something new to show.
-func (d *Disk) Changes() uint64 { return d.changes }
+// Changes differs from its last value whenever Files or Folders may have
+// something new to show in the folder. It is zero if there is no such folder.
+func (d *Disk) Changes(folder string) uint64 {
+	if n, err := d.find(folder); err == nil {
+		return n.edition
+	}
+	return 0
+}
 
 // Files shows the files in a folder, sorted by name. It is no file operation.
 func (d *Disk) Files(folder string) (files []FileView) {
