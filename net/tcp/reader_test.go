@@ -2,8 +2,8 @@ package tcp
 
 import (
 	"bytes"
+	"errors"
 	"io"
-	"net"
 	"slices"
 	"testing"
 	"time"
@@ -119,19 +119,19 @@ func TestHalfReadFramesThatExceedTheBudgetAllArrive(t *testing.T) {
 
 // exhaust has one client's unreleased frame overdraw the budget, and makes a
 // second client wait behind it.
-func exhaust(r *rig, frame []byte) (held env.Frame, holder *end, waiting net.Conn, waiter *end) {
+func exhaust(r *rig, frame []byte) (held env.Frame, holder, waiter *end) {
 	client, holder := r.connect(env.ClientPort)
 	r.send(client, frame)
 	held = r.receive(holder, frame)
-	waiting, waiter = r.connect(env.ClientPort)
-	r.send(waiting, frame)
-	return held, holder, waiting, waiter
+	client, waiter = r.connect(env.ClientPort)
+	r.send(client, frame)
+	return held, holder, waiter
 }
 
 func TestAFullBudgetStopsLargeFramesButNeitherSmallOnesNorPeers(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.PortBytes = 64 << 10 })
 	large, small := makeFrame(plainKind, 1<<20), makeFrame(plainKind, 1000)
-	held, _, _, waiter := exhaust(r, large)
+	held, _, waiter := exhaust(r, large)
 	r.awaitWaiting(1)
 
 	client, e := r.connect(env.ClientPort)
@@ -152,7 +152,7 @@ func TestAFullBudgetStopsLargeFramesButNeitherSmallOnesNorPeers(t *testing.T) {
 
 func TestAWaiterThatIsClosedLeavesTheQueue(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.PortBytes = 64 << 10 })
-	held, _, _, waiter := exhaust(r, makeFrame(plainKind, 1<<20))
+	held, _, waiter := exhaust(r, makeFrame(plainKind, 1<<20))
 	r.awaitWaiting(1)
 	r.Post(waiter.Close)
 	r.awaitWaiting(0)
@@ -165,7 +165,7 @@ func TestAWaiterThatIsClosedLeavesTheQueue(t *testing.T) {
 func TestALongPollCannotStarveOthers(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.PortBytes, l.Patience = 64<<10, 100*time.Millisecond })
 	frame := makeFrame(plainKind, 1<<20)
-	held, holder, _, waiter := exhaust(r, frame)
+	held, holder, waiter := exhaust(r, frame)
 	r.expectClosed(holder, env.TimedOut)
 	held.Release() // as core does when a client has gone
 	r.receive(waiter, frame).Release()
@@ -248,7 +248,7 @@ func TestConnectionsOverTheLimitAreTurnedAwayUntilOneLeaves(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.Connections = 2 })
 	first, _ := r.connect(env.ClientPort)
 	r.connect(env.ClientPort)
-	if _, err := r.knock(env.ClientPort).Read(make([]byte, 1)); err != io.EOF {
+	if _, err := r.knock(env.ClientPort).Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the third client read %v, want the end of its stream", err)
 	}
 	r.connect(env.PeerPort)

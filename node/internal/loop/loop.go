@@ -33,7 +33,7 @@ type Loop struct {
 // New makes a loop that has yet to run.
 func New() *Loop {
 	l := &Loop{wake: make(chan struct{}, 1)}
-	l.clock.start(func() { l.Post(l.alarmRang) })
+	l.start(func() { l.Post(l.alarmRang) })
 	return l
 }
 
