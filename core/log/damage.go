@@ -1,0 +1,42 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+
+	"quipu/core/guard"
+	"quipu/core/ids"
+)
+
+// DamageIsNotATail is the rule that bad bytes in synced data take a log out of
+// service. Otherwise recovery cuts there as it would at a torn tail, and one
+// flipped bit makes a short log that looks healthy, and may lead.
+var DamageIsNotATail = guard.NewRule(25, "damage-is-not-a-tail", "Jepsen on NATS 2.12.1")
+
+var markDamage = guard.NewMark("log: damage was found")
+
+// Damage says that a log's files no longer hold what was stored in them.
+type Damage struct {
+	// File is the path within the data folder.
+	File string
+	// Offset is the first that may be affected, and Position its byte in File.
+	Offset   ids.Offset
+	Position int64
+	Cause    string
+}
+
+func (d *Damage) Error() string {
+	return fmt.Sprintf("%s is damaged at offset %d (byte %d): %s", d.File, d.Offset, d.Position, d.Cause)
+}
+
+func isDamage(err error) bool {
+	_, is := errors.AsType[*Damage](err)
+	return is
+}
+
+// noticed takes the log out of service if a reader's error is damage.
+func (l *Log) noticed(err error) {
+	if isDamage(err) && l.store.guard.Holds(DamageIsNotATail) {
+		l.fail(err)
+	}
+}

@@ -1,0 +1,139 @@
+package log
+
+import (
+	"errors"
+	"sort"
+
+	"quipu/core/env"
+	"quipu/core/ids"
+	"quipu/core/settings"
+)
+
+// Watcher hears what happens to a log. It is never called from inside one of
+// the log's methods.
+type Watcher interface {
+	// Changed says that Ready, Start, End or Cleaned may have changed.
+	Changed()
+	// Failed says that a write, a sync or recovery went wrong, or that [Damage]
+	// was found. The log is then out of service until Reopen or StartOver.
+	Failed(err error)
+}
+
+// ErrStale says that the log changed under a reader, who should look again.
+var ErrStale = errors.New("the log changed during the read")
+
+// Log is one partition's records. All its methods belong on the loop, and all
+// but Ready, Configure, Reopen and StartOver need it to be ready.
+type Log struct {
+	store     *Store
+	partition ids.Partition
+	topic     string
+	path      string
+	config    *settings.Topic
+	watcher   Watcher
+
+	state
+	// segments is in order, and each begins where the one before ends. The last
+	// is the active one. It may be empty, and then has no file.
+	segments []*segment
+	// start is the first offset that consumers may read. written follows the last
+	// batch that has reached a file, and end the last that others may rely on.
+	start, written, end ids.Offset
+	// progress is this log's entry in the store's checkpoint.
+	progress *progress
+	// unsaved says that the checkpoint on disk may claim more than progress does.
+	unsaved bool
+	// suspected says that a scrub begun by Suspect is running.
+	suspected bool
+
+	scheduler
+	writer    writer
+	syncer    syncer
+	reader    reader
+	retention retention
+	cleaner   cleaner
+}
+
+// Ready reports whether the log is in service: not recovering, truncating,
+// failed or closed.
+func (l *Log) Ready() bool { return l.serving }
+
+// Configure changes the topic's settings.
+func (l *Log) Configure(config *settings.Topic) {
+	l.config = config
+	if l.serving {
+		stop(&l.syncer.timer)
+		l.syncer.armTimer()
+		l.soon(l.moveEnd)
+	}
+}
+
+// Start is the first offset that consumers may read.
+func (l *Log) Start() ids.Offset { return l.start }
+
+// Oldest is where the oldest segment begins, at or before Start. A follower that
+// starts over copies from here, because the oldest snapshot is here.
+func (l *Log) Oldest() ids.Offset { return l.segments[0].base }
+
+// End follows the last batch that is written, or with flush.messages=1, synced.
+// Only what lies below it may be read or acknowledged.
+func (l *Log) End() ids.Offset { return l.end }
+
+// Size is the number of bytes in all segments.
+func (l *Log) Size() int64 { return sizeOf(l.segments) }
+
+// Committed is the high watermark. After a restart it may be a few seconds old.
+func (l *Log) Committed() ids.Offset { return l.progress.Committed }
+
+// Commit raises the high watermark, though not past End.
+func (l *Log) Commit(highWatermark ids.Offset) {
+	if highWatermark = min(highWatermark, l.end); highWatermark > l.progress.Committed {
+		l.progress.Committed = highWatermark
+		l.producers.Settle(highWatermark)
+		l.store.checkpoint.touch()
+	}
+}
+
+// LastStable is the offset below which all is committed, and every transaction
+// is decided by a committed marker. It is never below Start.
+func (l *Log) LastStable() ids.Offset {
+	stable := l.progress.Committed
+	if first, open := l.producers.FirstOpen(); open {
+		stable = min(stable, first)
+	}
+	return max(stable, l.start)
+}
+
+// GapsBelow is the offset past which no batch follows a gap. Compaction leaves
+// gaps; any other is a damaged base offset, which a follower must not copy.
+func (l *Log) GapsBelow() ids.Offset { return l.progress.GapsBelow }
+
+func (l *Log) active() *segment { return l.segments[len(l.segments)-1] }
+
+// find returns the place of the segment that covers an offset, or -1.
+func (l *Log) find(offset ids.Offset) int {
+	return sort.Search(len(l.segments), func(i int) bool { return l.segments[i].base > offset }) - 1
+}
+
+func (l *Log) folder(fs env.FS) folder { return folder{fs, l.store.guard, l.path} }
+
+func (l *Log) now() int64 { return l.store.env.Clock.Wall() }
+
+// moveEnd lets others see what has been written or synced.
+func (l *Log) moveEnd() {
+	end := l.written
+	if l.config.FlushMessages == 1 {
+		end = l.progress.Synced
+	}
+	if l.serving && end > l.end {
+		l.end = end
+		l.changed()
+	}
+}
+
+func sizeOf(segments []*segment) (size int64) {
+	for _, s := range segments {
+		size += s.End.Position
+	}
+	return size
+}

@@ -1,0 +1,235 @@
+package log
+
+import (
+	"fmt"
+	"math"
+
+	"quipu/core/codec"
+	"quipu/core/guard"
+	"quipu/core/ids"
+)
+
+// Everything is an offset past the end of any log.
+const Everything ids.Offset = math.MaxInt64
+
+var (
+	markTruncated   = guard.NewMark("log: the log was truncated")
+	markStartedOver = guard.NewMark("log: the log started over")
+)
+
+// Truncate removes every batch that holds an offset at or past the given one.
+// The log is not ready until the cut is synced and its state rebuilt. Changed
+// follows, even if there was nothing to cut.
+func (l *Log) Truncate(offset ids.Offset) {
+	l.plan(func() {
+		switch r := (rebuilder{l}); {
+		case l.failure != nil || l.closed || offset >= l.assigned:
+		case offset < l.Oldest():
+			r.startOver(emptySnapshot(max(offset, 0)))
+		default:
+			r.truncate(offset)
+		}
+	})
+}
+
+// Reopen recovers a log that has failed. It may come back shorter than it was.
+func (l *Log) Reopen() {
+	l.plan(func() {
+		if !l.closed {
+			l.failure = nil
+			rebuilder{l}.open()
+		}
+	})
+}
+
+// OldestSnapshot reads the state at Oldest, for another replica's StartOver.
+func (l *Log) OldestSnapshot(done func(base ids.Offset, snapshot []byte, err error)) {
+	if !l.serving {
+		done(0, nil, ErrStale)
+		return
+	}
+	base, generation := l.Oldest(), l.generation
+	var sealed []byte
+	l.run(func(f folder) error {
+		s, err := f.readSnapshot(base)
+		sealed = codec.Seal(s)
+		return err
+	}, func(err error) {
+		if generation != l.generation || base != l.Oldest() {
+			err = ErrStale
+		}
+		if l.noticed(err); err != nil {
+			sealed = nil
+		}
+		done(base, sealed, err)
+	})
+}
+
+// StartOver deletes all that the log holds, and begins it again at base, with
+// the state in another log's OldestSnapshot, or with none if that is nil. It
+// works on a log that has failed too. Changed follows when the log is ready.
+func (l *Log) StartOver(base ids.Offset, sealed []byte) error {
+	state := emptySnapshot(base)
+	if sealed != nil {
+		if err := codec.Unseal(sealed, state); err != nil {
+			return fmt.Errorf("reading the snapshot for %s: %w", l.path, err)
+		}
+	}
+	if base < 0 || state.Offset != base {
+		return fmt.Errorf("%s cannot start at offset %d with the snapshot of offset %d", l.path, base, state.Offset)
+	}
+	l.plan(func() {
+		if !l.closed {
+			l.failure = nil
+			rebuilder{l}.startOver(state)
+		}
+	})
+	return nil
+}
+
+// rebuilder holds the plans: the work that has a log's folder to itself.
+type rebuilder struct{ log *Log }
+
+func (r rebuilder) open() {
+	l := r.log
+	if l.progress.Discarded {
+		r.discard(r.open)
+		return
+	}
+	r.recover(r.newRecovery(Everything))
+}
+
+func (r rebuilder) newRecovery(limit ids.Offset) *recovery {
+	l := r.log
+	return &recovery{
+		progress: *l.progress, limit: limit, interval: l.config.IndexIntervalBytes, now: l.now(),
+		durable: l.config.FlushMessages == 1, rewrite: l.syncer.failed, reopened: l.segments != nil,
+	}
+}
+
+func (r rebuilder) truncate(offset ids.Offset) {
+	l := r.log
+	l.store.guard.Reach(markTruncated)
+	job := r.newRecovery(offset)
+	job.bookmarks = l.writer.bookmarks
+	// The checkpoint must stop vouching for batches before they go. Where exactly
+	// the cut will fall is not known yet, but it is within this segment.
+	p, s := l.progress, l.segments[l.find(offset)]
+	safe := s.base
+	if s.entries != nil {
+		safe = s.floor(offset).Offset
+	}
+	if p.Synced <= safe {
+		r.recover(job)
+		return
+	}
+	p.Synced, p.Chain = safe, 0
+	l.save(func() { r.recover(job) })
+}
+
+func (r rebuilder) recover(job *recovery) {
+	l := r.log
+	r.release()
+	l.retention.abandon(ErrStale)
+	l.run(job.perform, func(err error) {
+		if err != nil {
+			l.syncer.noteFailure(err)
+			l.fail(err)
+			return
+		}
+		if job.torn != nil {
+			l.store.env.Log.Warn("cut the unsynced end of a log, which a crash or a failed write had torn",
+				"file", job.torn.File, "offset", job.state.assigned, "cause", job.torn.Cause)
+		}
+		r.install(job)
+	})
+}
+
+// install takes over what recovery found.
+func (r rebuilder) install(job *recovery) {
+	l, p := r.log, r.log.progress
+	l.state, l.segments = job.state, job.segments
+	l.written, l.end = l.assigned, l.assigned
+	l.syncer = syncer{log: l, unsealed: job.unsealed, newNames: true, rooted: l.syncer.rooted}
+	l.writer.bookmarks = [2]*bookmark{}
+	if b := job.resumed; b != nil && b.base() == l.active().base {
+		l.writer.bookmarks[1], l.syncer.saved = b, b
+	}
+
+	before := *p
+	if p.Synced != job.synced {
+		p.Synced, p.Chain = job.synced, 0
+	}
+	l.start = min(max(l.start, p.Start, l.Oldest()), l.end)
+	p.Start = min(max(p.Start, l.Oldest()), l.end)
+	p.Committed = min(max(p.Committed, l.start), l.end)
+	p.Cleaned = min(p.Cleaned, l.active().base)
+	l.producers.Settle(p.Committed)
+	l.producers.ForgetAborted(max(l.Oldest(), p.Cleaned))
+	l.cleaner.cleaned, l.retention.durable = p.Cleaned, 0
+	if *p != before {
+		l.store.checkpoint.touch()
+	}
+	// These offsets are about to be used again, for other records.
+	if p.Synced < before.Synced || p.Start < before.Start || p.Committed < before.Committed || p.Cleaned < before.Cleaned || l.unsaved {
+		l.unsaved = true
+		l.save(func() { l.unsaved = false })
+	}
+}
+
+func (r rebuilder) startOver(state *snapshot) {
+	l := r.log
+	l.store.guard.Reach(markStartedOver)
+	r.discard(func() {
+		if state.Offset == 0 {
+			r.install(emptyRecovery())
+			return
+		}
+		l.store.folders[l.partition] = l.path
+		l.run(func(f folder) error {
+			if err := f.fs.MakeFolder(f.path); err != nil {
+				return describe("making", f.path, err)
+			}
+			if err := f.writeSnapshot(state); err != nil {
+				return err
+			}
+			return f.parent().sync()
+		}, l.orFail(r.open))
+	})
+}
+
+// emptyRecovery is what recovery would find where there is no folder.
+func emptyRecovery() *recovery {
+	return &recovery{state: emptySnapshot(0).restore(), segments: []*segment{newSegment(0)}}
+}
+
+// discard deletes the log's folder. A note in the checkpoint makes that one
+// step: whatever a crash leaves of the folder is deleted at the next start.
+func (r rebuilder) discard(next func()) {
+	l := r.log
+	r.release()
+	l.retention.abandon(ErrStale)
+	*l.progress = progress{Partition: l.partition, Discarded: true}
+	l.start, l.writer.hasFolder, l.syncer = 0, false, syncer{log: l}
+	deleted := func() {
+		delete(l.store.folders, l.partition)
+		*l.progress = newProgress(l.partition, l.topic, l.now())
+		l.store.space.measure()
+		l.save(next)
+	}
+	l.await(&l.store.checkpoint.sharedJob, func(err error) {
+		if err != nil && l.closed {
+			// Perhaps the disk is too full for the note. Only deleting can mend that,
+			// and no one will ask for this topic's records again.
+			err = nil
+		}
+		l.orFail(func() { l.run(folder.destroy, l.orFail(deleted)) })(err)
+	})
+}
+
+// release closes the log's files.
+func (r rebuilder) release() {
+	for _, s := range r.log.segments {
+		r.log.store.cache.drop(s)
+	}
+}

@@ -1,0 +1,286 @@
+package log
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"quipu/core/env"
+	"quipu/core/guard"
+	"quipu/core/ids"
+	"quipu/core/settings"
+)
+
+// Store is all of a node's logs, and what they share: the checkpoint, the open
+// files, the disk's free space and the timers for background work.
+type Store struct {
+	env    env.Env
+	guard  *guard.Guard
+	config *settings.Node
+
+	// logs are those that are open, or being removed.
+	logs map[ids.Partition]*Log
+	// folders are the paths of those that have a folder, open or not.
+	folders map[ids.Partition]string
+
+	checkpoint checkpoint
+	// rootSync makes the names of new logs' folders durable.
+	rootSync sharedJob
+	cache    cache
+	space    space
+	chores   chores
+
+	closing bool
+	// unclean is why this run's stop cannot count as clean.
+	unclean error
+}
+
+// NewStore returns a store on which Load is to be called first.
+func NewStore(e env.Env, g *guard.Guard, config *settings.Node) *Store {
+	s := &Store{env: e, guard: g, config: config, logs: map[ids.Partition]*Log{}, folders: map[ids.Partition]string{}}
+	s.checkpoint.sharedJob = sharedJob{store: s, prepare: s.checkpoint.copyForJob}
+	s.checkpoint.logs = map[ids.Partition]*progress{}
+	s.rootSync = sharedJob{store: s, prepare: func() func(folder) error { return folder.sync }}
+	s.cache.clock, s.space.store, s.chores.store = e.Clock, s, s
+	return s
+}
+
+// Configure changes the node's settings.
+func (s *Store) Configure(config *settings.Node) {
+	changed := config.CleanerBackoff != s.config.CleanerBackoff
+	s.config = config
+	if changed && s.chores.cleanTimer != nil {
+		s.chores.restCleaner()
+	}
+}
+
+// run runs a job on the folder of all logs.
+func (s *Store) run(job func(folder) error, done func(error)) {
+	var err error
+	s.env.Disk.Run(func(fs env.FS) { err = job(folder{fs, s.guard, Root}) }, func() { done(err) })
+}
+
+// Load reads the checkpoint and lists the logs that the disk holds, in order.
+func (s *Store) Load(done func(found []ids.Partition, err error)) {
+	var job inventory
+	s.run(job.perform, func(err error) {
+		if err != nil {
+			done(nil, err)
+			return
+		}
+		s.folders = job.folders
+		s.space.free, s.space.total = job.free, job.total
+		known := slices.Collect(maps.Keys(s.folders))
+		for _, p := range job.logs {
+			s.checkpoint.logs[p.Partition] = &p
+			known = append(known, p.Partition)
+		}
+		slices.SortFunc(known, ids.Partition.Compare)
+		var found []ids.Partition
+		for _, p := range slices.Compact(known) {
+			if saved := s.checkpoint.logs[p]; saved != nil && saved.Discarded {
+				s.Remove(p)
+			} else {
+				found = append(found, p)
+			}
+		}
+		s.chores.start()
+		done(found, nil)
+	})
+}
+
+// inventory is the result of the job that Load runs.
+type inventory struct {
+	folders     map[ids.Partition]string
+	logs        []progress
+	free, total int64
+}
+
+func (job *inventory) perform(root folder) (err error) {
+	if err := root.fs.MakeFolder(root.path); err != nil {
+		return describe("making", root.path, err)
+	}
+	// An earlier run may have died before it synced what this one now sees.
+	if err := errors.Join(root.parent().sync(), root.sync()); err != nil {
+		return err
+	}
+	if job.folders, err = root.listLogs(); err != nil {
+		return err
+	}
+	var sound bool
+	if job.logs, sound, err = root.readCheckpoint(); err != nil {
+		return err
+	}
+	if !sound {
+		// On a full disk the node must still start, to delete something.
+		if err := root.writeCheckpoint(job.logs); err != nil && !errors.Is(err, env.ErrNoSpace) {
+			return err
+		}
+	}
+	job.free, job.total, err = root.fs.Space()
+	return describe("measuring", "the disk", err)
+}
+
+// listLogs gives the path of each log's folder within this one.
+func (f folder) listLogs() (map[ids.Partition]string, error) {
+	entries, err := f.fs.List(f.path)
+	folders := map[ids.Partition]string{}
+	for _, entry := range entries {
+		if p, _, ok := parseFolderName(entry.Name); ok && entry.Folder {
+			folders[p] = f.join(entry.Name)
+		}
+	}
+	return folders, describe("listing", f.path, err)
+}
+
+// Open opens a partition's log, which must not be open. One that has no folder
+// yet is ready at once, and costs no I/O before its first append. Any other is
+// recovered in a job, after which the watcher hears Changed or Failed.
+func (s *Store) Open(p ids.Partition, topic string, config *settings.Topic, w Watcher) *Log {
+	removing := s.logs[p]
+	if s.closing || removing != nil && !removing.closed {
+		panic(fmt.Sprintf("log: %s is opened twice, or after the store was closed", p))
+	}
+	l := s.newLog(p, topic)
+	l.config, l.watcher = config, w
+	r := rebuilder{l}
+	_, hasFolder := s.folders[p]
+	switch {
+	case removing != nil:
+		l.busy++
+		removing.plan(l.finished)
+		l.plan(r.open)
+	case hasFolder || l.progress.Synced > 0 || l.progress.Discarded:
+		l.plan(r.open)
+	default:
+		r.install(emptyRecovery())
+		l.serving = true
+	}
+	return l
+}
+
+func (s *Store) newLog(p ids.Partition, topic string) *Log {
+	l := &Log{store: s, partition: p, topic: topic, path: cmp.Or(s.folders[p], Root+"/"+folderName(p, topic))}
+	l.scheduler.log, l.syncer.log, l.reader.log, l.retention.log, l.cleaner.log = l, l, l, l, l
+	l.writer.init(l)
+	_, l.syncer.rooted = s.folders[p]
+	l.syncer.rooted = l.syncer.rooted && s.logs[p] == nil
+	if l.progress = s.checkpoint.logs[p]; l.progress == nil {
+		fresh := newProgress(p, topic, l.now())
+		l.progress, s.checkpoint.logs[p] = &fresh, &fresh
+	}
+	s.logs[p] = l
+	return l
+}
+
+// Remove closes a partition's log if it is open, and deletes it. Its watcher
+// hears no more. It may be opened again at once, and is then empty.
+func (s *Store) Remove(p ids.Partition) {
+	l := s.logs[p]
+	if s.closing || l != nil && l.closed {
+		return
+	}
+	if l == nil {
+		l = s.newLog(p, "")
+	}
+	l.closed = true
+	l.plan(func() {
+		l.failure = nil
+		l.retention.abandon(ErrStale)
+		if _, hasFolder := s.folders[p]; hasFolder || l.progress.Synced > 0 || l.progress.Discarded {
+			rebuilder{l}.discard(func() {})
+		}
+	})
+	l.plan(func() {
+		if l.failure != nil {
+			s.env.Log.Warn("could not delete a log, and will try again at the next start", "error", l.failure)
+		}
+		if s.logs[p] == l {
+			delete(s.logs, p)
+			if !l.progress.Discarded {
+				delete(s.checkpoint.logs, p)
+			}
+		}
+	})
+}
+
+// openLogs lists the logs in a fixed order.
+func (s *Store) openLogs() []*Log {
+	return slices.SortedFunc(maps.Values(s.logs), func(a, b *Log) int { return a.partition.Compare(b.partition) })
+}
+
+// Close waits for all work, syncs every log, and saves the checkpoint. Its error
+// is nil only if all that any run has written is durable.
+func (s *Store) Close(done func(err error)) {
+	s.closing = true
+	s.chores.stop()
+	stop(&s.checkpoint.timer)
+	stop(&s.space.timer)
+
+	remaining := len(s.logs) + 1
+	closed := func(err error) {
+		s.unclean = cmp.Or(s.unclean, err)
+		if remaining--; remaining == 0 {
+			stop(&s.cache.timer)
+			s.checkpoint.request(func(err error) { done(cmp.Or(s.unclean, err)) })
+		}
+	}
+	for _, l := range s.openLogs() {
+		removed := l.closed
+		l.closed = true
+		l.plan(func() {
+			if l.failure == nil && !removed {
+				l.syncer.finish()
+			}
+		})
+		l.plan(func() {
+			rebuilder{l}.release()
+			l.retention.abandon(ErrStale)
+			closed(l.failure)
+		})
+	}
+	s.syncUnopened(closed)
+}
+
+// syncUnopened syncs what an earlier run may have left in logs that this one
+// never opened.
+func (s *Store) syncUnopened(done func(error)) {
+	var paths []string
+	for p, path := range s.folders {
+		if s.logs[p] == nil {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	s.run(func(root folder) error {
+		for _, path := range paths {
+			if err := (folder{root.fs, root.guard, path}).syncUnsealed(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, done)
+}
+
+func (f folder) syncUnsealed() error {
+	found, err := f.list()
+	if err != nil {
+		return err
+	}
+	if found.unsettled {
+		return fmt.Errorf("%s has not been recovered since a sync failed or a cut was interrupted", f.path)
+	}
+	for _, s := range slices.Backward(found.segments) {
+		if s.hasLog {
+			if err := f.syncSegment(s.base, nil); err != nil {
+				return err
+			}
+		}
+		if s.hasSnapshot {
+			break
+		}
+	}
+	return f.sync()
+}

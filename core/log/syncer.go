@@ -1,0 +1,241 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"quipu/core/env"
+	"quipu/core/guard"
+	"quipu/core/ids"
+)
+
+// fsyncErrorIsFinal: a sync that has failed is not tried again. The kernel has
+// by then given up on the pages and marked them clean, so a second try succeeds
+// with nothing written, and the log believes in data that the disk never got.
+var fsyncErrorIsFinal = guard.NewRule(24, "fsync-error-is-final", `PostgreSQL's "fsyncgate"`)
+
+var markSyncFailed = guard.NewMark("log: a sync failed")
+
+// errSyncFailed is in the error of a segment's failed sync.
+var errSyncFailed = errors.New("the disk may have lost recent writes")
+
+// replayBytes is how much of a segment is quicker to read at the next start
+// than to write a bookmark for.
+const replayBytes = 64 << 10
+
+// closed is a segment that takes no more batches, with the state at its end.
+type closed struct {
+	segment *segment
+	state   *snapshot
+}
+
+// syncer makes a log's written batches durable, one job at a time, beside the
+// writer. A job takes all that is written when it starts: that is group commit.
+type syncer struct {
+	log     *Log
+	running bool
+	// wanted is an offset below which all is to be synced.
+	wanted ids.Offset
+	// timer is for flush.ms. It runs only while something is unsynced.
+	timer env.Timer
+	// unsealed are the closed segments that still need their sync, their index
+	// and the snapshot after them.
+	unsealed []closed
+	// newNames says that a segment's name may not be durable, and rooted that
+	// the folder's own name is.
+	newNames, rooted bool
+	// saved is the last bookmark that was written to disk.
+	saved *bookmark
+	// failed says that a sync has failed since the last recovery.
+	failed bool
+}
+
+// flush is the input of one job.
+type flush struct {
+	segments []unsynced
+	names    bool
+	// seals are closed segments' indexes, each with the snapshot that follows.
+	seals    []bookmark
+	bookmark *bookmark
+	// upTo is where the log is synced afterwards.
+	upTo summary
+}
+
+type unsynced struct {
+	base ids.Offset
+	file env.File // nil if it is not open
+}
+
+func (y *syncer) armTimer() {
+	l := y.log
+	const longest = math.MaxInt64 / int64(time.Millisecond) / 2
+	if y.timer == nil && l.serving && l.config.FlushMs < longest && l.written > max(l.progress.Synced, y.wanted) {
+		y.timer = l.store.env.Clock.After(time.Duration(l.config.FlushMs)*time.Millisecond, func() {
+			y.timer = nil
+			y.want(l.written)
+		})
+	}
+}
+
+// want has all below an offset synced.
+func (y *syncer) want(offset ids.Offset) {
+	y.wanted = max(y.wanted, offset)
+	y.startIfDue()
+}
+
+func (y *syncer) startIfDue() {
+	l := y.log
+	if y.running {
+		return
+	}
+	behind := int64(l.written - l.progress.Synced)
+	all := behind >= l.config.FlushMessages || behind > 0 && y.wanted > l.progress.Synced
+	if all || y.sealable() > 0 {
+		y.start(all)
+	}
+}
+
+// sealable counts the closed segments that are written to their end.
+func (y *syncer) sealable() (n int) {
+	for n < len(y.unsealed) && y.unsealed[n].segment.End.Offset <= y.log.written {
+		n++
+	}
+	return n
+}
+
+// finish syncs everything, and leaves a bookmark for the next start.
+func (y *syncer) finish() {
+	l := y.log
+	if l.active().End.Position-l.writer.bookmarked() > replayBytes {
+		l.writer.placeBookmark()
+	}
+	if l.written > l.progress.Synced || len(y.unsealed) > 0 || l.writer.bookmarks[1] != y.saved && l.writer.bookmarks[1] != nil {
+		y.start(true)
+	}
+}
+
+// start syncs the closed segments, or all.
+func (y *syncer) start(all bool) {
+	l := y.log
+	y.running = true
+	if !y.rooted {
+		l.await(&l.store.rootSync, func(err error) {
+			if y.rooted = err == nil; y.rooted && l.failure == nil {
+				y.start(all)
+			} else {
+				y.done(nil, err)
+			}
+		})
+		return
+	}
+	job := y.prepare(all)
+	l.run(job.perform, func(err error) { y.done(job, err) })
+}
+
+func (y *syncer) prepare(all bool) *flush {
+	l := y.log
+	job := &flush{names: y.newNames}
+	y.newNames = false
+	var upTo ids.Offset
+	for _, c := range y.unsealed[:y.sealable()] {
+		job.seals = append(job.seals, bookmark{c.segment.index, c.state})
+		upTo = c.state.Offset
+	}
+	if all {
+		upTo = l.written
+		if b := l.writer.bookmarks[1]; b != nil && b != y.saved && b.End.Offset <= upTo {
+			job.bookmark, y.saved = b, b
+		}
+	}
+	for _, s := range l.segments[l.find(l.progress.Synced):] {
+		if s.base >= upTo || l.progress.Synced >= upTo {
+			break
+		}
+		if s.file != nil {
+			s.file.Retain()
+		}
+		job.segments, job.upTo = append(job.segments, unsynced{s.base, s.file}), s.written
+	}
+	return job
+}
+
+func (job *flush) perform(f folder) (err error) {
+	for _, s := range job.segments {
+		if err == nil {
+			err = f.syncSegment(s.base, s.file)
+		}
+		if s.file != nil {
+			s.file.Release()
+		}
+	}
+	if err == nil && job.names {
+		err = f.sync()
+	}
+	for _, seal := range job.seals {
+		if err == nil {
+			err = f.writeIndex(bookmark{index: seal.index})
+		}
+		if err == nil {
+			err = f.writeSnapshot(seal.state)
+		}
+	}
+	if err == nil && job.bookmark != nil {
+		// A bookmark only saves time, so a full disk is no reason to stop.
+		if err = f.writeIndex(*job.bookmark); errors.Is(err, env.ErrNoSpace) {
+			return nil
+		}
+	}
+	return err
+}
+
+// syncSegment syncs a segment, which it opens if file is nil.
+func (f folder) syncSegment(base ids.Offset, file env.File) error {
+	if file == nil {
+		return f.with(base, func(file env.File) error { return f.syncSegment(base, file) })
+	}
+	err := file.Sync()
+	if err != nil && !f.guard.Holds(fsyncErrorIsFinal) {
+		err = file.Sync()
+	}
+	if err == nil {
+		return nil
+	}
+	f.guard.Reach(markSyncFailed)
+	// The mark is for the next process. This one remembers without it.
+	_ = f.markUnsettled()
+	return fmt.Errorf("syncing %s: %w: %w", f.file(base, logSuffix), err, errSyncFailed)
+}
+
+func (y *syncer) done(job *flush, err error) {
+	l := y.log
+	y.running = false
+	if err != nil {
+		y.noteFailure(err)
+		l.fail(err)
+	}
+	if err != nil || job == nil {
+		return
+	}
+	for _, c := range y.unsealed[:len(job.seals)] {
+		c.segment.sealed = true
+		l.store.cache.use(c.segment, nil)
+	}
+	clear(y.unsealed[:len(job.seals)])
+	y.unsealed = y.unsealed[len(job.seals):]
+	if len(job.segments) > 0 {
+		l.progress.Synced, l.progress.Chain = job.upTo.End.Offset, job.upTo.Chain
+		l.store.checkpoint.touch()
+	}
+	l.retention.advance()
+	l.moveEnd()
+}
+
+// noteFailure remembers a failed sync: for this log's next recovery, and so that
+// the node's stop does not count as clean.
+func (y *syncer) noteFailure(err error) {
+	if errors.Is(err, errSyncFailed) {
+		y.failed, y.log.store.unclean = true, err
+	}
+}

@@ -1,0 +1,118 @@
+package log
+
+import (
+	"quipu/core/ids"
+	"quipu/core/record"
+)
+
+// Found is the record that a look-up by time arrived at.
+type Found struct {
+	// Offset is NoOffset if there is no such record.
+	Offset      ids.Offset
+	Timestamp   int64
+	LeaderEpoch ids.LeaderEpoch
+}
+
+var notFound = Found{ids.NoOffset, record.NoTimestamp, ids.NoEpoch}
+
+// FindTime finds the first record from Start up to limit whose timestamp is at
+// least the given one. done may be called before it returns.
+func (l *Log) FindTime(ms int64, limit ids.Offset, done func(Found, error)) {
+	l.reader.search(&timeSearch{from: l.start, limit: min(limit, l.end), atLeast: ms, found: notFound}, done)
+}
+
+// FindMaxTime finds the first of the records from Start up to limit that have
+// the latest timestamp. done may be called before it returns.
+func (l *Log) FindMaxTime(limit ids.Offset, done func(Found, error)) {
+	l.reader.search(&timeSearch{from: l.start, limit: min(limit, l.end), latest: true, found: notFound}, done)
+}
+
+// timeSearch is a look-up that goes through the segments in order. It belongs to
+// the loop and to a job by turns.
+type timeSearch struct {
+	from, limit ids.Offset
+	// atLeast is the timestamp that a record needs to be of interest.
+	atLeast int64
+	// latest says to go on after a match, for a later one.
+	latest bool
+	found  Found
+}
+
+func (t *timeSearch) over() bool {
+	return t.from >= t.limit || !t.latest && t.found.Offset != ids.NoOffset
+}
+
+func (r reader) search(t *timeSearch, done func(Found, error)) {
+	l := r.log
+	failed := func(err error) { done(notFound, err) }
+	for ; l.serving && t.from >= l.Oldest(); t.from = l.segments[l.find(t.from)].End.Offset {
+		if t.over() {
+			done(t.found, nil)
+			return
+		}
+		s := l.segments[l.find(t.from)]
+		if s.known && s.End.MaxTimestamp < t.atLeast {
+			continue
+		}
+		r.withLoaded(s, failed, func() {
+			x := s.index
+			r.scan(s, x.floor(t.from), shortRead, func(scan *scanner) error { return t.within(scan, &x) }, func(err error) {
+				if err != nil {
+					failed(err)
+					return
+				}
+				t.from = x.End.Offset
+				r.search(t, done)
+			})
+		})
+		return
+	}
+	failed(ErrStale)
+}
+
+// within searches one segment.
+func (t *timeSearch) within(s *scanner, x *index) error {
+	// If the latest time before the limit's entry first occurs in the part that
+	// is searched, nothing earlier than that can be the answer.
+	if t.latest {
+		before := x.last(func(b boundary) bool { return b.Offset <= t.limit })
+		reached := x.last(func(b boundary) bool { return b.MaxTimestamp < before.MaxTimestamp })
+		if reached.Offset >= t.from {
+			t.atLeast = max(t.atLeast, before.MaxTimestamp)
+		}
+	}
+	for !s.done() && s.at.Offset < t.limit && !t.over() {
+		if near := x.last(func(b boundary) bool { return b.MaxTimestamp < t.atLeast }); near.Position > s.at.Position {
+			s.at = near
+			continue
+		}
+		h, err := s.header()
+		if err == nil && h.MaxTimestamp >= t.atLeast && h.NextOffset() > t.from {
+			err = t.consider(s)
+		}
+		if err != nil {
+			return err
+		}
+		s.pass(&h)
+	}
+	return nil
+}
+
+// consider looks at the records of the scanner's next batch.
+func (t *timeSearch) consider(s *scanner) error {
+	b, err := s.batch()
+	if err != nil {
+		return err
+	}
+	for r, err := range b.Records() {
+		if err != nil {
+			return s.damage("%v", err)
+		}
+		better := r.Timestamp >= t.atLeast && (t.found.Offset == ids.NoOffset || t.latest && r.Timestamp > t.found.Timestamp)
+		if better && r.Offset >= t.from && r.Offset < t.limit {
+			t.found = Found{r.Offset, r.Timestamp, b.LeaderEpoch}
+			t.atLeast = max(r.Timestamp, r.Timestamp+1) // the sum may wrap
+		}
+	}
+	return nil
+}
