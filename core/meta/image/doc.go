@@ -1,0 +1,26 @@
+// Package image is the cluster's state, and the one function that changes it.
+//
+// Every node holds an [Image], and feeds it the same [Record] values in the same
+// order. [Image.Apply] does all the checking and all the choosing: whether a
+// name is free, where replicas go, who leads next. So two records in flight
+// cannot collide, and a record says what happened ("node 2 fell silent"), not
+// what follows from it. Fencing a node is one small record, however many
+// partitions it led. The price is that a record's meaning is fixed for good: a
+// release that wants to choose differently needs a new record or a new field.
+//
+// # Who may lead
+//
+// A partition sorts its replicas by how far they can be trusted.
+//
+//   - The ISR. Each member is alive and has every committed record.
+//   - Eligible. These left an ISR that was then under its minimum. The high
+//     watermark has stood still since, so they too have every committed record.
+//   - LastKnown. These were in one of the lists above, but then crashed or
+//     failed, and may have lost what they had not synced.
+//
+// An election takes the first list that is not empty. From the last it takes
+// nobody until each has reported where its log ends, and then the one that has
+// most. The rules are in election.go, and are worth reading first.
+//
+// Like every package outside quipu/node, it is there to be read, not imported.
+package image

@@ -1,0 +1,210 @@
+package image
+
+import (
+	"cmp"
+	"slices"
+
+	"quipu/core/guard"
+	"quipu/core/ids"
+)
+
+// EligibleLeaders is the rule that the high watermark stops under the minimum
+// ISR, and that a replica which restarted uncleanly is not trusted. Without it,
+// the last member of an ISR stays there whatever happens to it. It loses power
+// and with that its unsynced tail, comes back, is elected, and the other
+// replicas cut their good copies to match.
+var EligibleLeaders = guard.NewRule(9, "eligible-leaders", "KIP-966")
+
+var (
+	emptyISR        = guard.NewMark("meta: an ISR becomes empty")
+	electedEligible = guard.NewMark("meta: an eligible replica is elected")
+	electedByLog    = guard.NewMark("meta: a leader is elected by comparing logs")
+	electedUnclean  = guard.NewMark("meta: a leader is elected uncleanly")
+)
+
+// draft is a partition's next state. Its lists are shared with the last state,
+// so they are replaced and never changed in place.
+type draft struct {
+	Partition
+	*transition
+	minISR  int
+	unclean bool
+
+	// These ask for a higher epoch even if all else ends up as it was.
+	newLeaderEpoch, newEpoch bool
+	// doubtful says that the new leader may lack committed records.
+	doubtful bool
+}
+
+func (t *transition) newDraft(topic *Topic, p Partition) *draft {
+	return &draft{Partition: p, transition: t, minISR: topic.policy.minISR(len(p.Replicas)), unclean: topic.policy.unclean}
+}
+
+// edit lets a function change a partition that exists. It then holds an
+// election if there is no leader, and raises the epochs as the changes require.
+func (t *transition) edit(id ids.Partition, edit func(*draft)) {
+	topic := t.image.byID[id.Topic]
+	old := topic.Partitions[id.Index]
+	d := t.newDraft(topic, *old)
+	edit(d)
+	if d.Leader == ids.NoNode {
+		d.elect()
+	}
+	if d.newLeaderEpoch || d.Leader != old.Leader {
+		d.LeaderEpoch++
+	}
+	if d.doubtful {
+		d.LossEpoch = d.LeaderEpoch
+		t.change.Doubtful = append(t.change.Doubtful, id)
+	}
+	if d.newEpoch || d.LeaderEpoch != old.LeaderEpoch || !sameLists(&d.Partition, old) {
+		d.Epoch++
+		t.change.Partitions = append(t.change.Partitions, id)
+	} else if slices.Equal(d.Reports, old.Reports) {
+		return
+	}
+	topic.Partitions[id.Index] = new(d.Partition)
+}
+
+func sameLists(a, b *Partition) bool {
+	return slices.Equal(a.ISR, b.ISR) && slices.Equal(a.Eligible, b.Eligible) &&
+		slices.Equal(a.LastKnown, b.LastKnown) && slices.Equal(a.Stale, b.Stale)
+}
+
+// setISR makes the ISR exactly these nodes. Under the minimum the high watermark
+// stands still, so those who leave miss nothing that is committed, and stay
+// eligible. At the minimum it moves again, and leaves all outsiders behind.
+func (d *draft) setISR(isr []ids.Node) {
+	if len(isr) >= d.minISR || !d.guard.Holds(EligibleLeaders) {
+		d.Eligible, d.LastKnown = nil, nil
+	} else {
+		d.Eligible = without(d.union(d.Eligible, d.ISR...), isr...)
+		d.LastKnown = without(d.LastKnown, isr...)
+	}
+	d.ISR, d.Stale = d.union(isr), without(d.Stale, isr...)
+}
+
+// withdraw takes a node that has gone out of the leadership and the ISR.
+func (d *draft) withdraw(node ids.Node) {
+	if d.Leader == node {
+		d.Leader, d.newLeaderEpoch = ids.NoNode, true
+	}
+	if !slices.Contains(d.ISR, node) {
+		return
+	}
+	if len(d.ISR) == 1 {
+		if !d.guard.Holds(EligibleLeaders) {
+			return
+		}
+		d.guard.Reach(emptyISR)
+	}
+	d.setISR(without(d.ISR, node))
+}
+
+// distrust notes that a withdrawn node may have lost records.
+func (d *draft) distrust(node ids.Node) {
+	if slices.Contains(d.Eligible, node) {
+		d.Eligible, d.LastKnown = without(d.Eligible, node), d.union(d.LastKnown, node)
+	}
+	d.forgetReport(node)
+}
+
+func (d *draft) forgetReport(node ids.Node) {
+	d.Reports = slices.DeleteFunc(slices.Clone(d.Reports), func(r LogEnd) bool { return r.Node == node })
+}
+
+// elect finds a leader if the rules allow one.
+func (d *draft) elect() {
+	if len(d.ISR) > 0 && d.guard.Holds(EligibleLeaders) {
+		// Whoever is fenced leaves every ISR and cannot come back, so any member will do.
+		d.lead(d.ISR[0])
+	} else if node, ok := d.firstAvailable(d.ISR); ok {
+		d.lead(node)
+	} else if node, ok := d.firstAvailable(d.Eligible); ok {
+		d.guard.Reach(electedEligible)
+		d.lead(node)
+	} else if node, ok := d.longestLastKnown(); ok {
+		d.guard.Reach(electedByLog)
+		d.doubtful = true
+		d.lead(node)
+	} else if d.unclean {
+		// A last-known replica that has not reported may be unable to open its log.
+		d.electAnyOf(without(d.Replicas, d.LastKnown...))
+	}
+}
+
+// longestLastKnown compares logs, once there is no better replica to wait for
+// and all have reported. Any one of them may hold the only copy of a record.
+func (d *draft) longestLastKnown() (ids.Node, bool) {
+	if len(d.Eligible) > 0 || len(d.LastKnown) == 0 || len(d.Reports) < len(d.LastKnown) {
+		return ids.NoNode, false
+	}
+	longest := slices.MaxFunc(d.Reports, compareLogs)
+	return d.firstAvailable(d.reporters(func(r LogEnd) bool { return compareLogs(r, longest) == 0 }))
+}
+
+// compareLogs orders logs as Raft does. A log that reaches into a later epoch
+// holds all that was committed before that epoch, even if it is the shorter.
+func compareLogs(a, b LogEnd) int {
+	return cmp.Or(cmp.Compare(a.LastEpoch, b.LastEpoch), cmp.Compare(a.End, b.End))
+}
+
+// reporters lists the nodes whose reports are wanted, longest log first.
+func (d *draft) reporters(wanted func(LogEnd) bool) []ids.Node {
+	var nodes []ids.Node
+	for _, report := range slices.SortedStableFunc(slices.Values(d.Reports), func(a, b LogEnd) int {
+		return cmp.Or(compareLogs(b, a), slices.Index(d.Replicas, a.Node)-slices.Index(d.Replicas, b.Node))
+	}) {
+		if wanted(report) {
+			nodes = append(nodes, report.Node)
+		}
+	}
+	return nodes
+}
+
+// electAnyOf holds an unclean election among those that have reported, and
+// then the others given. The winner's log becomes the truth, so what the other
+// replicas hold no longer makes them electable.
+func (d *draft) electAnyOf(others []ids.Node) {
+	reporters := d.reporters(func(LogEnd) bool { return true })
+	if node, ok := d.firstAvailable(append(reporters, without(others, d.Stale...)...)); ok {
+		d.guard.Reach(electedUnclean)
+		d.ISR, d.Eligible, d.LastKnown, d.doubtful = nil, nil, nil, true
+		d.lead(node)
+	}
+}
+
+func (d *draft) lead(node ids.Node) {
+	d.Leader, d.Reports = node, nil
+	if !slices.Contains(d.ISR, node) {
+		d.setISR([]ids.Node{node})
+	}
+}
+
+func (d *draft) firstAvailable(nodes []ids.Node) (ids.Node, bool) {
+	for _, node := range nodes {
+		if d.image.Node(node).Available() {
+			return node, true
+		}
+	}
+	return ids.NoNode, false
+}
+
+// union gives the replicas that are in the list or among more, in assignment order.
+func (d *draft) union(list []ids.Node, more ...ids.Node) []ids.Node {
+	return filter(d.Replicas, func(n ids.Node) bool { return slices.Contains(list, n) || slices.Contains(more, n) })
+}
+
+func without(list []ids.Node, unwanted ...ids.Node) []ids.Node {
+	return filter(list, func(n ids.Node) bool { return !slices.Contains(unwanted, n) })
+}
+
+func filter(list []ids.Node, keep func(ids.Node) bool) []ids.Node {
+	var kept []ids.Node
+	for _, node := range list {
+		if keep(node) {
+			kept = append(kept, node)
+		}
+	}
+	return kept
+}

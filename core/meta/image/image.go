@@ -1,0 +1,252 @@
+package image
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"quipu/core/codec"
+	"quipu/core/ids"
+)
+
+// Image is the cluster's state. Only Apply changes it. What its methods return
+// is shared: read it, and do not hold a list across a turn of the loop.
+type Image struct {
+	State
+
+	// The rest follows from State.
+	byName     map[string]*Topic // by collisionKey
+	byID       map[ids.Topic]*Topic
+	load       load
+	partitions int
+}
+
+// State is the part of an image that a snapshot holds.
+type State struct {
+	ClusterID string `cbor:"1,keyasint"`
+	// Voters are the nodes that founded the cluster, in order.
+	Voters []ids.Node `cbor:"2,keyasint"`
+	// NodeList is sorted by id, and TopicList by name.
+	NodeList  []*Node  `cbor:"3,keyasint,omitempty"`
+	TopicList []*Topic `cbor:"4,keyasint,omitempty"`
+
+	// Defaults are the live settings for all nodes, NodeSettings those for one,
+	// and Groups those of consumer groups. A map of settings is replaced, never
+	// changed in place.
+	Defaults     map[string]string              `cbor:"5,keyasint,omitempty"`
+	NodeSettings map[ids.Node]map[string]string `cbor:"6,keyasint"`
+	Groups       map[string]map[string]string   `cbor:"7,keyasint"`
+	// Started is what the controller was started with, of the settings on which
+	// all nodes must agree.
+	Started map[string]string `cbor:"8,keyasint,omitempty"`
+
+	LastBrokerEpoch ids.BrokerEpoch `cbor:"9,keyasint"`
+	NextProducer    ids.Producer    `cbor:"10,keyasint"`
+	// Ledgers hold the results of each node's recent requests.
+	Ledgers map[ids.Node]*Ledger `cbor:"11,keyasint"`
+}
+
+// Node is a node's latest registration. It is replaced, never changed in place.
+type Node struct {
+	ID    ids.Node        `cbor:"1,keyasint"`
+	Epoch ids.BrokerEpoch `cbor:"2,keyasint"`
+	// Run is a random number that tells the registered process from any other.
+	Run uint64 `cbor:"3,keyasint"`
+	// Fenced says that the controller has lost touch with the node.
+	Fenced bool `cbor:"4,keyasint,omitempty"`
+	// Stopping says that the node is shutting down, and has handed over its work.
+	Stopping      bool   `cbor:"5,keyasint,omitempty"`
+	ClientAddress string `cbor:"6,keyasint,omitempty"`
+	PeerAddress   string `cbor:"7,keyasint,omitempty"`
+	Rack          string `cbor:"8,keyasint,omitempty"`
+}
+
+// Available reports whether the node may lead and be in an ISR. A nil one may not.
+func (n *Node) Available() bool { return n != nil && !n.Fenced && !n.Stopping }
+
+// Topic is a topic and its partitions.
+type Topic struct {
+	Name       string            `cbor:"1,keyasint"`
+	ID         ids.Topic         `cbor:"2,keyasint"`
+	Partitions []*Partition      `cbor:"3,keyasint"`
+	Settings   map[string]string `cbor:"4,keyasint,omitempty"`
+
+	policy policy
+}
+
+// Partition says who holds a partition and who may lead it. It is replaced,
+// never changed in place. Its lists of nodes are all in the order of Replicas.
+type Partition struct {
+	Replicas []ids.Node `cbor:"1,keyasint"`
+	// ISR, Eligible and LastKnown share no node. The last two are empty unless
+	// the ISR is under its minimum.
+	ISR       []ids.Node `cbor:"2,keyasint,omitempty"`
+	Eligible  []ids.Node `cbor:"3,keyasint,omitempty"`
+	LastKnown []ids.Node `cbor:"4,keyasint,omitempty"`
+	// Stale replicas were away too long, or are damaged. They are in no other
+	// list and cannot be elected. Each must discard its log before it fetches,
+	// and stays stale until it is in the ISR again.
+	Stale []ids.Node `cbor:"5,keyasint,omitempty"`
+
+	// Leader is in the ISR, or is ids.NoNode.
+	Leader      ids.Node           `cbor:"6,keyasint"`
+	LeaderEpoch ids.LeaderEpoch    `cbor:"7,keyasint"`
+	Epoch       ids.PartitionEpoch `cbor:"8,keyasint"`
+	// LossEpoch is the leader epoch of the last election that may have lost
+	// committed records, or ids.NoEpoch.
+	LossEpoch ids.LeaderEpoch `cbor:"9,keyasint"`
+	// Reports are what last-known replicas have said since there was a leader.
+	// A new one does not raise Epoch.
+	Reports []LogEnd `cbor:"10,keyasint,omitempty"`
+}
+
+// LogEnd is where a replica's log ends.
+type LogEnd struct {
+	Node      ids.Node        `cbor:"1,keyasint"`
+	LastEpoch ids.LeaderEpoch `cbor:"2,keyasint"`
+	End       ids.Offset      `cbor:"3,keyasint"`
+}
+
+// AwaitsReport reports whether an election needs to know where the node's log ends.
+func (p *Partition) AwaitsReport(node ids.Node) bool {
+	return p != nil && p.Leader == ids.NoNode && slices.Contains(p.LastKnown, node) &&
+		!slices.ContainsFunc(p.Reports, func(r LogEnd) bool { return r.Node == node })
+}
+
+// New makes the image of a cluster that has just been founded.
+func New(clusterID string, voters []ids.Node) *Image {
+	return build(State{
+		ClusterID:    clusterID,
+		Voters:       voters,
+		NodeSettings: map[ids.Node]map[string]string{},
+		Groups:       map[string]map[string]string{},
+		Ledgers:      map[ids.Node]*Ledger{},
+	})
+}
+
+// Snapshot encodes the image. Equal images give equal bytes.
+func (im *Image) Snapshot() []byte { return codec.Marshal(&im.State) }
+
+// Restore decodes a snapshot.
+func Restore(snapshot []byte) (*Image, error) {
+	var state State
+	if err := codec.Unmarshal(snapshot, &state); err != nil {
+		return nil, fmt.Errorf("decoding a snapshot of the metadata: %w", err)
+	}
+	return build(state), nil
+}
+
+func build(state State) *Image {
+	im := &Image{State: state, byName: map[string]*Topic{}, byID: map[ids.Topic]*Topic{}, load: newLoad()}
+	for _, topic := range im.TopicList {
+		im.index(topic)
+	}
+	return im
+}
+
+func (im *Image) index(topic *Topic) {
+	topic.policy = im.policyFor(topic.Settings)
+	im.byName[collisionKey(topic.Name)], im.byID[topic.ID] = topic, topic
+	im.count(topic.Partitions, 1)
+}
+
+// count adds partitions to the totals, or with a step of -1 takes them off.
+func (im *Image) count(partitions []*Partition, step int) {
+	for _, p := range partitions {
+		im.partitions += step
+		im.load.add(p.Replicas, step)
+	}
+}
+
+// Nodes lists every node that has ever registered, by id.
+func (im *Image) Nodes() []*Node { return im.NodeList }
+
+// Node returns a node, or nil if it has never registered.
+func (im *Image) Node(id ids.Node) *Node {
+	if i, found := im.findNode(id); found {
+		return im.NodeList[i]
+	}
+	return nil
+}
+
+func (im *Image) findNode(id ids.Node) (int, bool) {
+	return slices.BinarySearchFunc(im.NodeList, id, func(n *Node, id ids.Node) int { return cmp.Compare(n.ID, id) })
+}
+
+func (im *Image) putNode(node Node) {
+	if i, found := im.findNode(node.ID); found {
+		im.NodeList[i] = &node
+	} else {
+		im.NodeList = slices.Insert(im.NodeList, i, &node)
+	}
+}
+
+// Topics lists the topics by name.
+func (im *Image) Topics() []*Topic { return im.TopicList }
+
+// Topic returns the topic of that name, or nil.
+func (im *Image) Topic(name string) *Topic {
+	if topic := im.byName[collisionKey(name)]; topic != nil && topic.Name == name {
+		return topic
+	}
+	return nil
+}
+
+func (im *Image) findTopic(name string) int {
+	i, _ := slices.BinarySearchFunc(im.TopicList, name, func(t *Topic, name string) int { return strings.Compare(t.Name, name) })
+	return i
+}
+
+// TopicByID returns the topic with that id, or nil.
+func (im *Image) TopicByID(id ids.Topic) *Topic { return im.byID[id] }
+
+// Partition returns a partition, or nil if there is no such.
+func (im *Image) Partition(id ids.Partition) *Partition {
+	topic := im.byID[id.Topic]
+	if topic == nil || id.Index < 0 || int(id.Index) >= len(topic.Partitions) {
+		return nil
+	}
+	return topic.Partitions[id.Index]
+}
+
+// Partitions yields every partition, in order of topic name and index.
+func (im *Image) Partitions(yield func(ids.Partition, *Partition) bool) {
+	for _, topic := range im.TopicList {
+		for i, p := range topic.Partitions {
+			if !yield(ids.Partition{Topic: topic.ID, Index: int32(i)}, p) {
+				return
+			}
+		}
+	}
+}
+
+// MinISR is how many replicas a partition needs in sync to commit records, or 0
+// if there is no such partition. It is the same on every node, whatever each
+// was started with, so use it in place of the node's own setting.
+func (im *Image) MinISR(id ids.Partition) int {
+	p := im.Partition(id)
+	if p == nil {
+		return 0
+	}
+	return im.byID[id.Topic].policy.minISR(len(p.Replicas))
+}
+
+// Unclean reports whether a topic allows unclean elections.
+func (im *Image) Unclean(id ids.Topic) bool {
+	topic := im.byID[id]
+	return topic != nil && topic.policy.unclean
+}
+
+// DefaultsFor gives the live settings in force on a node: its own, laid over
+// the cluster's.
+func (im *Image) DefaultsFor(node ids.Node) map[string]string {
+	if len(im.NodeSettings[node]) == 0 {
+		return im.Defaults
+	}
+	merged := map[string]string{}
+	maps.Copy(merged, im.Defaults)
+	maps.Copy(merged, im.NodeSettings[node])
+	return merged
+}

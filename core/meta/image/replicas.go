@@ -1,0 +1,246 @@
+package image
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/guard"
+	"quipu/core/ids"
+	"quipu/core/refusal"
+)
+
+// FencedStayOut is the rule that keeps fenced and stopping nodes out of every ISR.
+// A node that is cut off from the controller alone still fetches, so without it
+// the leader adds that node straight back. It can then be elected, and never
+// hears of it.
+var FencedStayOut = guard.NewRule(7, "fenced-stay-out", "KIP-841")
+
+// brokerEpochs: a follower catches up, and its leader proposes to add it. While
+// the proposal is on its way, the follower loses its disk and registers again.
+// Known by its node id alone, it would join the ISR with an empty log.
+var brokerEpochs = guard.NewRule(8, "broker-epoch", "KIP-903")
+
+var (
+	staleProposal   = guard.NewMark("meta: an ISR proposal is overtaken by another change")
+	fencedProposed  = guard.NewMark("meta: an ISR proposal names a fenced or stopping node")
+	earlierProposed = guard.NewMark("meta: an ISR proposal names an earlier run of a node")
+)
+
+// ISRProposal is a leader's wish for a new ISR.
+type ISRProposal struct {
+	Partition ids.Partition `cbor:"1,keyasint"`
+	// The proposal counts only while the partition has these epochs.
+	LeaderEpoch    ids.LeaderEpoch    `cbor:"2,keyasint"`
+	PartitionEpoch ids.PartitionEpoch `cbor:"3,keyasint"`
+	ISR            []ISRMember        `cbor:"4,keyasint"`
+}
+
+// ISRMember is a run of a node. Its epoch matters only if it is new to the ISR:
+// a member that restarts is taken out, and that raises the partition's epoch.
+type ISRMember struct {
+	Node        ids.Node        `cbor:"1,keyasint"`
+	BrokerEpoch ids.BrokerEpoch `cbor:"2,keyasint"`
+}
+
+// ChangeISRs is one leader's proposals, each judged by itself.
+type ChangeISRs struct {
+	Proposals []ISRProposal `cbor:"1,keyasint"`
+}
+
+func (r *ChangeISRs) apply(t *transition) error {
+	for _, proposal := range r.Proposals {
+		isr, err := proposal.check(t)
+		t.result.Codes = append(t.result.Codes, refusal.Code(err))
+		if err == nil {
+			t.edit(proposal.Partition, func(d *draft) {
+				d.setISR(isr)
+				d.newEpoch = true // so that no earlier proposal can still be accepted
+			})
+		}
+	}
+	return nil
+}
+
+func (r *ISRProposal) check(t *transition) ([]ids.Node, error) {
+	p := t.image.Partition(r.Partition)
+	if p == nil {
+		return nil, kerr.UnknownTopicID
+	}
+	if p.Leader != t.from || p.LeaderEpoch != r.LeaderEpoch || p.Epoch != r.PartitionEpoch {
+		t.guard.Reach(staleProposal)
+		return nil, kerr.InvalidUpdateVersion
+	}
+	var isr []ids.Node
+	for _, member := range r.ISR {
+		if !slices.Contains(p.Replicas, member.Node) || slices.Contains(isr, member.Node) {
+			return nil, kerr.InvalidRequest
+		}
+		if !slices.Contains(p.ISR, member.Node) && !member.mayJoin(t) {
+			return nil, kerr.IneligibleReplica
+		}
+		isr = append(isr, member.Node)
+	}
+	if !slices.Contains(isr, p.Leader) {
+		return nil, kerr.InvalidRequest
+	}
+	return isr, nil
+}
+
+func (m ISRMember) mayJoin(t *transition) bool {
+	if t.guard.Holds(FencedStayOut) && !t.image.Node(m.Node).Available() {
+		t.guard.Reach(fencedProposed)
+		return false
+	}
+	if t.guard.Holds(brokerEpochs) && t.image.EpochOf(m.Node) != m.BrokerEpoch {
+		t.guard.Reach(earlierProposed)
+		return false
+	}
+	return true
+}
+
+// Resign says that the sender's replicas have failed, and may have lost records.
+type Resign struct {
+	Failures []Failure `cbor:"1,keyasint"`
+}
+
+// Failure is one failed replica.
+type Failure struct {
+	Partition ids.Partition `cbor:"1,keyasint"`
+	// Damaged says that synced data is wrong, so opening the log again will not help.
+	Damaged bool `cbor:"2,keyasint,omitempty"`
+}
+
+func (r *Resign) apply(t *transition) error {
+	for _, failure := range r.Failures {
+		if p := t.image.Partition(failure.Partition); p == nil || !slices.Contains(p.Replicas, t.from) {
+			continue
+		}
+		t.edit(failure.Partition, func(d *draft) {
+			d.withdraw(t.from)
+			d.distrust(t.from)
+			// The node's broker epoch stays as it is. A new leader epoch makes
+			// the leader forget how far this replica had come.
+			d.newLeaderEpoch = true
+			if failure.Damaged {
+				d.giveUpOn(t.from)
+			}
+		})
+	}
+	return nil
+}
+
+// giveUpOn makes a withdrawn replica stale, unless no other could ever lead.
+func (d *draft) giveUpOn(node ids.Node) {
+	others := without(d.LastKnown, node)
+	if len(d.ISR)+len(d.Eligible)+len(others) > 0 && !slices.Contains(d.ISR, node) {
+		d.LastKnown, d.Stale = others, d.union(d.Stale, node)
+	}
+}
+
+// MarkStale says that replicas have been out of their ISRs for too long.
+type MarkStale struct {
+	Absences []Absence `cbor:"1,keyasint"`
+}
+
+// Absence names the replicas of one partition. It counts only at that epoch.
+type Absence struct {
+	Partition ids.Partition      `cbor:"1,keyasint"`
+	Epoch     ids.PartitionEpoch `cbor:"2,keyasint"`
+	Nodes     []ids.Node         `cbor:"3,keyasint"`
+}
+
+// Absent lists the replicas that could be marked stale. While the ISR is under
+// its minimum there are none: no copy can then be spared.
+func (im *Image) Absent(id ids.Partition) []ids.Node {
+	p := im.Partition(id)
+	if p == nil || p.Leader == ids.NoNode || len(p.ISR) < im.MinISR(id) {
+		return nil
+	}
+	return without(without(p.Replicas, p.ISR...), p.Stale...)
+}
+
+func (r *MarkStale) apply(t *transition) error {
+	for _, absence := range r.Absences {
+		nodes := filter(t.image.Absent(absence.Partition), func(n ids.Node) bool { return slices.Contains(absence.Nodes, n) })
+		if len(nodes) == 0 || t.image.Partition(absence.Partition).Epoch != absence.Epoch {
+			continue
+		}
+		t.edit(absence.Partition, func(d *draft) {
+			// With a new leader epoch, a replica cannot fetch before it knows that it is stale.
+			d.Stale, d.newLeaderEpoch = d.union(d.Stale, nodes...), true
+		})
+	}
+	return nil
+}
+
+// ReportLogEnds tells where the sender's logs end, for elections that compare them.
+type ReportLogEnds struct {
+	Reports []Report `cbor:"1,keyasint"`
+}
+
+// Report is about one partition. It counts only in that leader epoch, in which
+// nobody leads and so no log changes.
+type Report struct {
+	Partition   ids.Partition   `cbor:"1,keyasint"`
+	LeaderEpoch ids.LeaderEpoch `cbor:"2,keyasint"`
+	LastEpoch   ids.LeaderEpoch `cbor:"3,keyasint"`
+	End         ids.Offset      `cbor:"4,keyasint"`
+}
+
+func (r *ReportLogEnds) apply(t *transition) error {
+	for _, report := range r.Reports {
+		if p := t.image.Partition(report.Partition); p.AwaitsReport(t.from) && p.LeaderEpoch == report.LeaderEpoch {
+			t.edit(report.Partition, func(d *draft) {
+				d.Reports = append(slices.Clip(d.Reports), LogEnd{Node: t.from, LastEpoch: report.LastEpoch, End: report.End})
+			})
+		}
+	}
+	return nil
+}
+
+// Elect is an operator's call for elections.
+type Elect struct {
+	Partitions []ids.Partition `cbor:"1,keyasint"`
+	// Unclean gives a partition with no leader the best that is there now,
+	// without waiting for a better. Otherwise its first replica takes over.
+	Unclean bool `cbor:"2,keyasint,omitempty"`
+}
+
+func (r *Elect) apply(t *transition) error {
+	elect := (*draft).electPreferred
+	if r.Unclean {
+		elect = (*draft).electByForce
+	}
+	for _, id := range r.Partitions {
+		var err error = kerr.UnknownTopicOrPartition
+		if t.image.Partition(id) != nil {
+			t.edit(id, func(d *draft) { err = elect(d) })
+		}
+		t.result.Codes = append(t.result.Codes, refusal.Code(err))
+	}
+	return nil
+}
+
+func (d *draft) electPreferred() error {
+	preferred := d.Replicas[0]
+	if d.Leader == preferred {
+		return kerr.ElectionNotNeeded
+	}
+	if !slices.Contains(d.ISR, preferred) || !d.image.Node(preferred).Available() {
+		return kerr.PreferredLeaderNotAvailable
+	}
+	d.lead(preferred)
+	return nil
+}
+
+func (d *draft) electByForce() error {
+	if d.Leader != ids.NoNode {
+		return kerr.ElectionNotNeeded
+	}
+	d.electAnyOf(slices.Concat(d.LastKnown, d.Replicas))
+	if d.Leader == ids.NoNode {
+		return kerr.EligibleLeadersNotAvailable
+	}
+	return nil
+}

@@ -1,0 +1,258 @@
+package meta
+
+import (
+	"fmt"
+
+	"quipu/core/codec"
+	"quipu/core/env"
+	"quipu/core/guard"
+	"quipu/core/ids"
+	"quipu/core/meta/controller"
+	"quipu/core/meta/image"
+	"quipu/core/meta/quorum"
+	"quipu/core/peer"
+	"quipu/core/settings"
+)
+
+// Config is what a node is started with.
+type Config struct {
+	Node                       ids.Node
+	ClientAddress, PeerAddress string
+	// Voters is empty for a lone node.
+	Voters   []Voter
+	Settings *settings.Node
+	// CleanEpoch is from the clean-shutdown marker, or ids.NoBrokerEpoch.
+	CleanEpoch ids.BrokerEpoch
+}
+
+// Watcher is the rest of the node. Its methods may call the member.
+type Watcher interface {
+	// Registered says that this run's registration is applied: read the whole
+	// image now. Only Fatal can come before it.
+	Registered(epoch ids.BrokerEpoch)
+	// Applied follows each change to the image.
+	Applied(Change)
+	// LogEnd tells where this node's log of a partition ends, for an election
+	// that compares logs. If the log is not ready to lead, ok is false, and
+	// the question comes again.
+	LogEnd(p ids.Partition) (last ids.LeaderEpoch, end ids.Offset, ok bool)
+	// Fatal says why the node cannot go on. The member has stopped.
+	Fatal(error)
+}
+
+// Member is one node's membership. Everything about it happens on the loop. A
+// done function is called exactly once, and never before its call has returned.
+type Member struct {
+	env     env.Env
+	guard   *guard.Guard
+	config  Config
+	watcher Watcher
+	quorum  *quorum.Quorum
+	image   *Image
+	// controller is set while this node is Raft's leader, in controllerTerm.
+	controller     *controller.Controller
+	controllerTerm uint64
+
+	session  session
+	requests requests
+	reports  reports
+	isrs     batch[ISRProposal, ISROutcome]
+	failures batch[image.Failure, struct{}]
+	stopped  bool
+}
+
+// Start opens the node's files under "meta/", and joins or founds its cluster.
+func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, watcher Watcher) *Member {
+	m := &Member{env: e, guard: g, config: config, watcher: watcher, image: image.New("", nil)}
+	m.session = session{m: m, run: e.Rand.Uint64(), epoch: ids.NoBrokerEpoch}
+	m.requests = requests{m: m}
+	m.reports = reports{m: m, owed: map[ids.Partition]bool{}}
+	m.isrs = batch[ISRProposal, ISROutcome]{clock: e.Clock, send: m.sendISRs}
+	m.failures = batch[image.Failure, struct{}]{clock: e.Clock, send: m.sendFailures}
+	m.quorum = quorum.Start(e, g, hub, config.quorum(), machine{m})
+	return m
+}
+
+func (c Config) quorum() quorum.Config {
+	return quorum.Config{
+		Node: c.Node, Address: c.PeerAddress, Voters: c.Voters,
+		ElectionTimeout: c.Settings.ElectionTimeout, SnapshotEntries: c.Settings.SnapshotEntries,
+	}
+}
+
+// Image is the cluster's state as this node knows it. Ask again in each turn of
+// the loop: a snapshot replaces the image and everything in it.
+func (m *Member) Image() *Image { return m.image }
+
+// Controller is the node that is thought to be the controller, or ids.NoNode.
+func (m *Member) Controller() ids.Node { return m.quorum.Leader() }
+
+// Applied is the Raft index of the image. Nodes at one index have equal images.
+func (m *Member) Applied() uint64 { return m.quorum.Applied() }
+
+// Voting reports whether this node's folder has a vote. A voter that was wiped
+// has none until it has caught up, and counts until then as one that is down.
+func (m *Member) Voting() bool { return m.quorum.Voting() }
+
+// Confirm calls done once this node has applied all that the cluster had
+// committed before the call. After five seconds it refuses, retriably.
+func (m *Member) Confirm(done func(error)) { m.quorum.Confirm(done) }
+
+// Leave hands over the node's partitions, and Raft's leadership if it has it.
+// It gives up if there is plainly nobody to hand over to, but may otherwise wait
+// for ever: the caller bounds the wait.
+func (m *Member) Leave(done func()) { m.session.leave(done) }
+
+// Close refuses whatever is still waiting, and closes the member's files and
+// links. Nothing is left to write by then, so the error is always nil.
+func (m *Member) Close(done func(error)) {
+	m.stopped = true
+	m.quorum.Close(func() { done(nil) })
+	m.requests.abandon()
+}
+
+// tell sends the controller a heartbeat, with a record unless that is nil.
+func (m *Member) tell(record *image.Record) {
+	note := controller.Note{Epoch: m.session.epoch}
+	if record != nil {
+		note.Record = codec.Marshal(record)
+	}
+	m.quorum.Tell(codec.Marshal(note))
+}
+
+// changed lets everyone follow a change to the image.
+func (m *Member) changed(change Change) error {
+	if m.controller != nil {
+		m.controller.Applied(change)
+	}
+	wasRegistered := m.session.registered()
+	if change.Nodes {
+		if err := m.session.follow(); err != nil {
+			return err
+		}
+	}
+	switch {
+	case !m.session.registered():
+		return nil
+	case !wasRegistered:
+		m.watcher.Registered(m.session.epoch)
+		m.requests.sendAll()
+		change.All = true
+	case !change.Empty():
+		m.watcher.Applied(change)
+	}
+	m.warnOfLoss(change.Doubtful)
+	m.reports.follow(change)
+	return nil
+}
+
+// warnOfLoss logs one line for the doubtful elections that this node has won.
+func (m *Member) warnOfLoss(doubtful []ids.Partition) {
+	count, example := 0, ""
+	for _, id := range doubtful {
+		if m.image.Partition(id).Leader == m.config.Node {
+			if count++; count == 1 {
+				example = fmt.Sprintf("%s-%d", m.image.TopicByID(id.Topic).Name, id.Index)
+			}
+		}
+	}
+	if count > 0 {
+		m.env.Log.Warn("leading partitions of which no replica is known to be complete: records may have been lost, though not by a process crash alone",
+			"partitions", count, "first", example)
+	}
+}
+
+// machine is the member as the quorum sees it.
+type machine struct{ *Member }
+
+func (m machine) Begin(cluster string, voters []ids.Node) { m.image = image.New(cluster, voters) }
+
+func (m machine) Snapshot() []byte { return m.image.Snapshot() }
+
+func (m machine) Apply(encoded []byte) error {
+	record, err := image.Decode(encoded)
+	if err != nil {
+		return err
+	}
+	if err := m.changed(m.image.Apply(m.guard, record)); err != nil {
+		return err
+	}
+	if from := record.From; from != nil && from.Node == m.config.Node && from.Epoch == m.session.epoch {
+		m.requests.settle(from.Sequence)
+	}
+	return nil
+}
+
+func (m machine) Restore(snapshot []byte) error {
+	restored, err := image.Restore(snapshot)
+	if err != nil {
+		return err
+	}
+	change := Change{All: true, Nodes: true}
+	for _, topic := range m.image.Topics() {
+		if restored.TopicByID(topic.ID) == nil {
+			change.Deleted = append(change.Deleted, topic)
+		}
+	}
+	m.image = restored
+	m.dismissController()
+	if err := m.changed(change); err != nil {
+		return err
+	}
+	m.requests.settleAll()
+	return nil
+}
+
+func (m machine) LeaderChanged() {
+	leads := m.quorum.Leader() == m.config.Node
+	if !leads || m.controllerTerm != m.quorum.Term() {
+		m.dismissController()
+	}
+	fresh := !leads || m.controller == nil
+	if leads && fresh {
+		m.controller = controller.New(m.env, m.guard, m.config.Settings, m.quorum, m.image, m.config.quorum().TickInterval())
+		m.controllerTerm = m.quorum.Term()
+	}
+	if leads {
+		m.controller.Activate()
+	}
+	if fresh {
+		m.session.announce()
+		m.requests.sendAll()
+	}
+	m.session.tryToLeave()
+}
+
+func (m machine) dismissController() {
+	if m.controller != nil {
+		m.controller.Close()
+		m.controller = nil
+	}
+}
+
+func (m machine) Note(from ids.Node, note []byte) {
+	if m.controller != nil {
+		m.controller.Note(from, note)
+	}
+}
+
+func (m machine) Died(node ids.Node) {
+	if m.controller != nil {
+		m.controller.Died(node)
+	}
+	m.session.tryToLeave()
+}
+
+func (m machine) Tick() {
+	if m.controller != nil {
+		m.controller.Tick()
+	}
+	m.session.tick()
+	m.requests.tick()
+}
+
+func (m machine) Fatal(err error) {
+	m.stopped = true
+	m.watcher.Fatal(err)
+	m.requests.abandon()
+}

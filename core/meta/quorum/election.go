@@ -1,0 +1,123 @@
+package quorum
+
+import (
+	"time"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"quipu/core/env"
+	"quipu/core/guard"
+	"quipu/core/ids"
+)
+
+const (
+	// electionTicks is the ticks in an election timeout. A leader sends a
+	// heartbeat on each, which is most of an idle cluster's traffic.
+	electionTicks = 5
+	// turnsPerTimeout sets how far apart voters stand for election when they
+	// hurry. A turn should cover a round trip, or they split the vote.
+	turnsPerTimeout = 25
+)
+
+var leaderDied = guard.NewMark("meta: the controller is known to be dead")
+
+// election keeps the time for a node that does not lead. A campaign begins with
+// a pre-vote, which a node that still hears its leader ignores. So standing too
+// early costs a few messages, and deposes nobody.
+type election struct {
+	q *Quorum
+	// silence counts ticks without word from a leader, up to timeout.
+	silence, timeout int
+	// hurried is the next early campaign, if one is planned.
+	hurried env.Timer
+}
+
+func (e *election) reset() {
+	e.silence, e.timeout = 0, electionTicks+1+e.q.env.Rand.IntN(electionTicks)
+}
+
+func (e *election) tick() {
+	if e.silence++; e.silence > electionTicks {
+		e.forgetLeader()
+	}
+	if e.silence >= e.timeout {
+		e.campaign()
+	}
+}
+
+// forgetLeader frees this node to vote for another.
+func (e *election) forgetLeader() {
+	_ = e.q.raft.ForgetLeader() // never fails
+	e.q.wake()
+}
+
+func (e *election) campaign() {
+	_ = e.q.raft.Campaign() // never fails; a learner's does nothing
+	e.reset()
+	e.q.wake()
+}
+
+// observe looks at a message before Raft does.
+func (e *election) observe(m *pb.Message) {
+	status := e.q.raft.BasicStatus()
+	switch m.GetType() {
+	case pb.MsgApp, pb.MsgHeartbeat, pb.MsgSnap:
+		if m.GetTerm() >= status.GetTerm() {
+			e.silence = 0
+		}
+	case pb.MsgPreVote:
+		// A leader that asks for votes has restarted, too quickly to be seen dead.
+		if m.GetFrom() == status.Lead && m.GetTerm() > status.GetTerm() {
+			e.forgetLeader()
+			e.hurry()
+		}
+	}
+}
+
+func (e *election) died(node ids.Node) {
+	if node == e.q.Leader() {
+		e.q.guard.Reach(leaderDied)
+		e.forgetLeader()
+		e.hurry()
+	}
+}
+
+// hurry stands for election without waiting out a timeout, when there is reason
+// to think that nobody leads. The live voters take turns, in order of id.
+func (e *election) hurry() {
+	q := e.q
+	if len(q.voters) == 1 {
+		e.campaign()
+		return
+	}
+	turn := q.config.ElectionTimeout / turnsPerTimeout
+	delay := time.Duration(q.env.Rand.Int64N(int64(turn/2) + 1))
+	for _, node := range q.voters {
+		if node < q.config.Node && !q.links.dead(node) {
+			delay += turn
+		}
+	}
+	e.hurryAfter(delay, turn*time.Duration(len(q.voters)), q.raft.BasicStatus().GetTerm())
+}
+
+// hurryAfter tries again at growing intervals, since the others may not have
+// noticed yet. It stops once a real election is under way, which may be slow on
+// a busy disk and must not be cut short.
+func (e *election) hurryAfter(delay, interval time.Duration, term uint64) {
+	q := e.q
+	if e.hurried != nil {
+		e.hurried.Stop()
+	}
+	e.hurried = q.env.Clock.After(delay, func() {
+		status := q.raft.BasicStatus()
+		voted := status.GetVote() != raft.None && (status.GetTerm() != term || status.RaftState == raft.StateCandidate)
+		if q.stopped || status.Lead != raft.None || voted {
+			return
+		}
+		e.campaign()
+		if interval < q.config.ElectionTimeout {
+			e.hurryAfter(interval, 2*interval, term)
+		}
+	})
+}

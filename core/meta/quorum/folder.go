@@ -1,0 +1,144 @@
+package quorum
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"quipu/core/codec"
+	"quipu/core/env"
+	"quipu/core/ids"
+	"quipu/core/meta/raftlog"
+)
+
+const (
+	folderName   = "meta"
+	identityName = folderName + "/identity"
+	logName      = folderName + "/raft"
+	// damagedName keeps a damaged log for whoever wants to look at it.
+	damagedName = logName + ".damaged"
+
+	// formatVersion only goes up, and does when an older release could misread the folder.
+	formatVersion = 1
+)
+
+// identity says whose a data folder is.
+type identity struct {
+	Format int      `cbor:"1,keyasint"`
+	Node   ids.Node `cbor:"2,keyasint"`
+	RaftID uint64   `cbor:"3,keyasint"`
+	// Charter is nil until the folder belongs to a cluster.
+	Charter *charter `cbor:"4,keyasint,omitempty"`
+}
+
+// charter is what is fixed at a cluster's founding.
+type charter struct {
+	Cluster string `cbor:"1,keyasint"`
+	// Founders are in order of node id.
+	Founders []Seat `cbor:"2,keyasint"`
+}
+
+func (c *charter) voters() []ids.Node {
+	var nodes []ids.Node
+	for _, seat := range c.Founders {
+		nodes = append(nodes, seat.Node)
+	}
+	return nodes
+}
+
+// cluster is the id of the folder's cluster, or empty.
+func (i identity) cluster() string {
+	if i.Charter == nil {
+		return ""
+	}
+	return i.Charter.Cluster
+}
+
+func (i identity) seat() Seat { return Seat{RaftID: i.RaftID, Node: i.Node} }
+
+// write takes no guard: the simulator's switch for syncing folders is about
+// records, and Raft is to stay sound while it is off.
+func (i identity) write(fs env.FS) error { return codec.WriteFile(fs, nil, identityName, i) }
+
+// folder is the job that opens a node's part of the data folder.
+type folder struct {
+	// fresh is the identity for a folder that has none.
+	fresh  identity
+	voters []ids.Node
+
+	identity identity
+	log      *raftlog.Log
+	// lost is why the folder's memory was given up, if it was.
+	lost error
+}
+
+func (f *folder) open(fs env.FS) error {
+	err := codec.ReadFile(fs, identityName, &f.identity)
+	if errors.Is(err, env.ErrNotExist) {
+		return f.begin(fs)
+	}
+	if err == nil {
+		err = f.check()
+	}
+	if err != nil {
+		return err
+	}
+	f.log, err = raftlog.Open(fs, logName)
+	if errors.Is(err, raftlog.ErrDamaged) || errors.Is(err, env.ErrNotExist) {
+		return f.startOver(fs, err)
+	}
+	return err
+}
+
+func (f *folder) check() error {
+	switch id := f.identity; {
+	case id.Format > formatVersion:
+		return fmt.Errorf("the data folder has format %d, and this release of Quipu reads up to %d: run a later one", id.Format, formatVersion)
+	case id.Node != f.fresh.Node:
+		return fmt.Errorf("the data folder belongs to node %d, not to node %d: check --id and --data", id.Node, f.fresh.Node)
+	case id.Charter != nil && !slices.Equal(id.Charter.voters(), f.voters):
+		return fmt.Errorf("the data folder belongs to cluster %s, whose voters are %v and not %v: check --voters and --data",
+			id.cluster(), id.Charter.voters(), f.voters)
+	}
+	return nil
+}
+
+// begin sets up an empty folder. The identity goes last, so where there is an
+// identity there has been a log.
+func (f *folder) begin(fs env.FS) error {
+	err := fs.MakeFolder(folderName)
+	if err == nil {
+		err = fs.SyncFolder(".")
+	}
+	if err == nil {
+		f.log, err = raftlog.Open(fs, logName)
+	}
+	if errors.Is(err, env.ErrNotExist) {
+		f.log, err = raftlog.New(fs, logName)
+	}
+	if err != nil {
+		return fmt.Errorf("setting up the data folder: %w", err)
+	}
+	if f.log.Last() > 0 {
+		return fmt.Errorf("the data folder has %s but no %s, so there is no telling whose it is: put that file back", logName, identityName)
+	}
+	f.identity = f.fresh
+	return f.identity.write(fs)
+}
+
+// startOver gives a folder that has lost its Raft log a new Raft id. The rest of
+// the cluster then treats it as it would an empty one.
+func (f *folder) startOver(fs env.FS, cause error) error {
+	if len(f.voters) < 3 && slices.Contains(f.voters, f.identity.Node) && f.identity.Charter != nil {
+		return fmt.Errorf("%w, and the cluster has too few other voters to mend it: restore the file from a backup", cause)
+	}
+	f.lost, f.identity.RaftID = cause, f.fresh.RaftID
+	err := f.identity.write(fs)
+	if err == nil && !errors.Is(cause, env.ErrNotExist) {
+		err = fs.Rename(logName, damagedName)
+	}
+	if err == nil {
+		f.log, err = raftlog.New(fs, logName)
+	}
+	return err
+}

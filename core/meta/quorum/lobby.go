@@ -1,0 +1,187 @@
+package quorum
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"quipu/core/ids"
+	"quipu/core/peer"
+)
+
+// greeting goes to each voter when a link comes up, and on every tick while the
+// sender knows of no leader. It asks who is there, and asks a leader for a seat.
+type greeting struct {
+	Round  int    `cbor:"1,keyasint"`
+	RaftID uint64 `cbor:"2,keyasint"`
+	// Cluster is empty if the sender belongs to none.
+	Cluster string `cbor:"3,keyasint,omitempty"`
+	Address string `cbor:"4,keyasint,omitempty"`
+}
+
+// answer answers a greeting.
+type answer struct {
+	Round   int        `cbor:"1,keyasint"`
+	RaftID  uint64     `cbor:"2,keyasint"`
+	Voters  []ids.Node `cbor:"3,keyasint"`
+	Charter *charter   `cbor:"4,keyasint,omitempty"`
+	Leading bool       `cbor:"5,keyasint,omitempty"`
+	// Rival is the address of another process that is running as the greeter's node.
+	Rival string `cbor:"6,keyasint,omitempty"`
+}
+
+// lobby finds out which cluster a folder belongs to, and founds one if need be.
+type lobby struct {
+	q *Quorum
+	// round rises to void the answers that are on their way.
+	round int
+	// founder is the Raft id with which the lowest-numbered voter last greeted.
+	founder uint64
+	// answers has the latest from each voter whose link is up.
+	answers map[ids.Node]*answer
+	// complaints has what was last logged about each voter.
+	complaints map[ids.Node]string
+	// joining is set once the folder has settled on a charter, which may not be on disk yet.
+	joining bool
+}
+
+// newClusterID makes an id in Kafka's form, which never looks like a flag.
+func newClusterID(random *rand.Rand) string {
+	id := binary.BigEndian.AppendUint64(nil, random.Uint64()>>1)
+	return base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint64(id, random.Uint64()))
+}
+
+func (l *lobby) greet(voter *dialled) {
+	id := l.q.identity
+	voter.link.Send(&greeting{Round: l.round, RaftID: id.RaftID, Cluster: id.cluster(), Address: l.q.config.Address})
+}
+
+func (l *lobby) greetAll() {
+	for _, voter := range l.q.links.reachable() {
+		l.greet(voter)
+	}
+}
+
+func (l *lobby) forget(node ids.Node) { delete(l.answers, node) }
+
+func (l *lobby) greeted(link *peer.Link, g *greeting) {
+	q, node := l.q, link.Remote().Node
+	reply := &answer{Round: g.Round, RaftID: q.identity.RaftID, Voters: q.voters, Charter: q.identity.Charter, Leading: q.Leading()}
+	if g.Cluster != "" && q.identity.Charter != nil && g.Cluster != q.identity.cluster() {
+		link.Send(reply)
+		return
+	}
+	q.links.hear(link, g.RaftID).address = g.Address
+	switch seat := (Seat{RaftID: g.RaftID, Node: node}); {
+	case q.identity.Charter == nil && l.joining:
+		return // "no cluster" would be a lie by the time it arrived
+	case q.identity.Charter == nil:
+		// Our answer may found a cluster. If the founder has been wiped, one
+		// that its last folder founded may still be on its way, and must not count.
+		if node == q.voters[0] && g.RaftID != l.founder {
+			l.founder = g.RaftID
+			l.round++
+		}
+		if voter := q.links.to(node); voter != nil && g.Cluster != "" {
+			l.greet(voter)
+		}
+	case q.raft != nil:
+		reply.Rival = q.seats.rival(seat, g.Address)
+		if g.Cluster != "" {
+			q.seats.request(seat)
+		}
+	}
+	link.Send(reply)
+}
+
+func (l *lobby) answered(voter *dialled, a *answer) {
+	q := l.q
+	if a.Round != l.round {
+		return
+	}
+	if actual := voter.link.Remote().Node; actual != voter.Node {
+		l.complain(voter, fmt.Sprintf("it is node %d", actual))
+		return
+	}
+	l.answers[voter.Node] = a
+	switch objection := l.objection(a); {
+	case objection != "":
+		l.complain(voter, objection)
+		l.checkOutvoted(objection)
+	case a.Rival != "":
+		q.fail(fmt.Errorf("node %d is already running at %q: give each node its own --id", q.config.Node, a.Rival))
+	case l.joining:
+	case a.Charter == nil:
+		l.tryFounding()
+	case a.Leading || slices.Contains(a.Charter.Founders, q.identity.seat()):
+		// Only a leader's word will do for a newcomer, since a leader has a majority
+		// behind it. Any other voter might be one stray folder from elsewhere.
+		l.join(a.Charter)
+	case q.ticks > 2*electionTicks:
+		l.complain(voter, fmt.Sprintf("it belongs to cluster %s, and this empty folder can join that only through a leader", a.Charter.Cluster))
+	}
+}
+
+// objection says why the node that gave the answer is not one of ours, if it is not.
+func (l *lobby) objection(a *answer) string {
+	if ours := l.q.identity.cluster(); ours != "" && a.Charter != nil && a.Charter.Cluster != ours {
+		return fmt.Sprintf("it belongs to cluster %s, and this data folder to cluster %s", a.Charter.Cluster, ours)
+	}
+	if !slices.Equal(a.Voters, l.q.voters) {
+		return fmt.Sprintf("its voters are %v, and this node's are %v", a.Voters, l.q.voters)
+	}
+	return ""
+}
+
+func (l *lobby) complain(voter *dialled, complaint string) {
+	if l.complaints[voter.Node] != complaint {
+		l.complaints[voter.Node] = complaint
+		l.q.env.Log.Info("waiting for a voter", "node", voter.Node, "address", voter.Address, "why", complaint)
+	}
+}
+
+// checkOutvoted decides which side of a mismatch is the stranger. It is this
+// node only if most of the other voters agree with each other, and this node has
+// never seen a leader. So one stray folder stops itself and nobody else.
+func (l *lobby) checkOutvoted(objection string) {
+	q, agreeing, others := l.q, 0, 0
+	for _, node := range q.voters {
+		if node != q.config.Node {
+			others++
+		}
+		if a := l.answers[node]; a != nil && a.Charter != nil && l.objection(a) == objection {
+			agreeing++
+		}
+	}
+	if agreeing > others/2 && !q.sawLeader {
+		q.fail(fmt.Errorf("this node does not fit the cluster at --voters: %s; check --data and --voters", objection))
+	}
+}
+
+func (l *lobby) tryFounding() {
+	q := l.q
+	if q.config.Node != q.voters[0] {
+		return
+	}
+	founders := []Seat{q.identity.seat()}
+	for _, node := range q.voters[1:] {
+		a := l.answers[node]
+		if a == nil || a.Charter != nil || l.objection(a) != "" {
+			return
+		}
+		founders = append(founders, Seat{RaftID: a.RaftID, Node: node})
+	}
+	l.join(&charter{Cluster: newClusterID(q.env.Rand), Founders: founders})
+}
+
+// join makes the folder the cluster's, for good.
+func (l *lobby) join(c *charter) {
+	q, joined := l.q, l.q.identity
+	l.joining, joined.Charter = true, c
+	q.run(joined.write, func() { q.identity = joined }, func() {
+		q.env.Log.Info("joined the cluster", "cluster", c.Cluster, "founder", slices.Contains(c.Founders, joined.seat()))
+		q.begin()
+	})
+}

@@ -1,0 +1,252 @@
+package raftlog
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"quipu/core/codec"
+	"quipu/core/env"
+)
+
+const (
+	// maxGrowth is how far the file may grow, beyond twice its first frame,
+	// before it is written anew however few its entries are.
+	maxGrowth = 16 << 20
+	// fullDiskPause is the wait before another try on a full disk.
+	fullDiskPause = time.Second
+)
+
+// Owner is whoever applies the log.
+type Owner interface {
+	// Applied is the index of the last entry applied.
+	Applied() uint64
+	// Snapshot is the state at that index.
+	Snapshot() *pb.Snapshot
+	// Failed says that a write has failed. The log does nothing more.
+	Failed(error)
+}
+
+// Log is Raft's storage. What it shows through its MemoryStorage is on disk,
+// except that the commit index there may trail.
+type Log struct {
+	*raft.MemoryStorage
+	name string
+	file *file
+
+	env   env.Env
+	owner Owner
+	// snapshotEntries is how many entries are applied between two snapshots.
+	snapshotEntries uint64
+	// snapshotIndex and snapshotSize tell where the file was last begun anew.
+	snapshotIndex uint64
+	snapshotSize  int64
+
+	// hard is the latest state that Raft has asked for.
+	hard    *pb.HardState
+	queue   []write
+	busy    bool // a job is running
+	paused  bool // by a full disk
+	stopped bool
+	closed  func()
+}
+
+type write struct {
+	message *pb.Message
+	// mustSync is false for a write that only waits for those before it.
+	mustSync bool
+	done     func()
+}
+
+// New makes an empty log, in place of any file of that name. It belongs in a job.
+func New(fs env.FS, name string) (*Log, error) { return replay(fs, name, nil) }
+
+// Open reads a log. Its error may be env.ErrNotExist or ErrDamaged. It belongs in a job.
+func Open(fs env.FS, name string) (*Log, error) {
+	content, err := codec.ReadAll(fs, name)
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", name, err)
+	}
+	writes, err := parse(content)
+	if err != nil {
+		return nil, fmt.Errorf("%s is %w", name, err)
+	}
+	return replay(fs, name, writes)
+}
+
+// replay always writes the file anew. What was read may have come from the
+// page cache alone, after a crash or a failed sync, and is about to be relied on.
+func replay(fs env.FS, name string, writes []*pb.Message) (*Log, error) {
+	l := &Log{MemoryStorage: raft.NewMemoryStorage(), name: name}
+	for _, write := range writes {
+		l.absorb(write)
+	}
+	l.hard, _, _ = l.InitialState()
+	snapshot, _ := l.MemoryStorage.Snapshot()
+	var err error
+	if l.file, err = create(fs, name, l.whole(snapshot)); err != nil {
+		return nil, fmt.Errorf("writing %s: %w", name, err)
+	}
+	l.snapshotIndex, l.snapshotSize = snapshot.GetMetadata().GetIndex(), l.file.end
+	return l, nil
+}
+
+// absorb does to the memory what a write has done to the file.
+func (l *Log) absorb(write *pb.Message) {
+	if !raft.IsEmptySnap(write.GetSnapshot()) {
+		must(l.ApplySnapshot(write.GetSnapshot()))
+	}
+	must(l.Append(write.GetEntries()))
+	if write.GetTerm() != 0 {
+		must(l.SetHardState(&pb.HardState{Term: write.Term, Vote: write.Vote, Commit: write.Commit}))
+	}
+}
+
+// whole gives one write that holds the snapshot and all that follows it.
+func (l *Log) whole(snapshot *pb.Snapshot) *pb.Message {
+	hard, _, _ := l.InitialState()
+	index := snapshot.GetMetadata().GetIndex()
+	write := &pb.Message{Snapshot: snapshot, Term: new(hard.GetTerm()), Vote: new(hard.GetVote()), Commit: new(max(hard.GetCommit(), index))}
+	if last := l.Last(); last > index {
+		var err error
+		write.Entries, err = l.Entries(index+1, last+1, math.MaxUint64)
+		must(err)
+	}
+	return write
+}
+
+func must(err error) {
+	if err != nil {
+		panic(fmt.Sprintf("raftlog: the entries in memory do not line up: %v", err))
+	}
+}
+
+// Last is the index of the last entry on disk, or 0 in an empty log.
+func (l *Log) Last() uint64 {
+	last, _ := l.LastIndex() // memory cannot fail
+	return last
+}
+
+// Start hands the log to the loop.
+func (l *Log) Start(e env.Env, owner Owner, snapshotEntries int) {
+	l.env, l.owner, l.snapshotEntries = e, owner, uint64(snapshotEntries)
+}
+
+// Write stores what a MsgStorageAppend holds, and then calls done, perhaps
+// before it returns. Writes finish in order, and those that wait share a sync.
+func (l *Log) Write(request *pb.Message, done func()) {
+	mustSync := len(request.GetEntries()) > 0 || request.GetSnapshot() != nil
+	if request.GetTerm() != 0 {
+		// A new commit index alone can be learnt again. It goes with the next frame.
+		mustSync = mustSync || request.GetTerm() != l.hard.GetTerm() || request.GetVote() != l.hard.GetVote()
+		l.hard = &pb.HardState{Term: request.Term, Vote: request.Vote, Commit: request.Commit}
+	}
+	message := &pb.Message{
+		Snapshot: request.GetSnapshot(), Entries: request.GetEntries(),
+		Term: new(l.hard.GetTerm()), Vote: new(l.hard.GetVote()), Commit: new(l.hard.GetCommit()),
+	}
+	l.queue = append(l.queue, write{message, mustSync, done})
+	l.next()
+}
+
+// next starts whatever is due, unless a job is running.
+func (l *Log) next() {
+	for l.idle() && len(l.queue) > 0 && !l.queue[0].mustSync {
+		l.finish(1)
+	}
+	switch {
+	case !l.idle():
+	case l.owner.Applied() > l.snapshotIndex &&
+		(l.owner.Applied()-l.snapshotIndex >= l.snapshotEntries || l.file.end > 2*l.snapshotSize+maxGrowth):
+		l.compact()
+	case len(l.queue) > 0:
+		l.flush()
+	}
+}
+
+func (l *Log) idle() bool { return !l.busy && !l.paused && !l.stopped }
+
+func (l *Log) finish(count int) {
+	finished := l.queue[:count]
+	l.queue = l.queue[count:]
+	for _, write := range finished {
+		if !l.stopped {
+			l.absorb(write.message)
+			write.done()
+		}
+	}
+}
+
+func (l *Log) flush() {
+	var messages []*pb.Message
+	for _, write := range l.queue {
+		if write.mustSync {
+			messages = append(messages, write.message)
+		}
+	}
+	file, count := l.file, len(l.queue)
+	l.run(func(env.FS) error { return file.append(messages) }, func(full bool) {
+		if full {
+			l.pause()
+		} else {
+			l.finish(count)
+		}
+	})
+}
+
+func (l *Log) pause() {
+	l.env.Log.Warn("the disk is full, so this node's metadata cannot change until there is room")
+	l.paused = true
+	l.env.Clock.After(fullDiskPause, func() {
+		l.paused = false
+		l.next()
+	})
+}
+
+// compact begins the file anew from a snapshot.
+func (l *Log) compact() {
+	snapshot := l.owner.Snapshot()
+	whole, name, index := l.whole(snapshot), l.name, snapshot.GetMetadata().GetIndex()
+	file := l.file
+	l.run(func(fs env.FS) error { return file.replace(fs, name, whole) }, func(bool) {
+		// On a full disk the old file serves on, until a snapshot is next due.
+		l.snapshotIndex, l.snapshotSize = index, l.file.end
+		// Some entries stay in memory, so that a follower which is a little behind needs no snapshot.
+		if err := l.Compact(index - min(index, l.snapshotEntries/10)); !errors.Is(err, raft.ErrCompacted) {
+			must(err)
+		}
+	})
+}
+
+// run runs a job, and then done unless the job failed for good.
+func (l *Log) run(job func(env.FS) error, done func(full bool)) {
+	var err error
+	l.busy = true
+	l.env.Disk.Run(func(fs env.FS) { err = job(fs) }, func() {
+		l.busy = false
+		switch {
+		case l.closed != nil:
+			l.Close(l.closed)
+		case err != nil && !errors.Is(err, errFull):
+			l.stopped = true
+			l.owner.Failed(fmt.Errorf("writing %s: %w", l.name, err))
+		default:
+			done(err != nil)
+			l.next()
+		}
+	})
+}
+
+// Close drops the writes that have not begun, and calls done when no job is
+// running, perhaps before it returns.
+func (l *Log) Close(done func()) {
+	l.stopped, l.closed = true, done
+	if !l.busy {
+		l.file.Release()
+		done()
+	}
+}
