@@ -125,7 +125,7 @@ func TestSnappyIsRawOrFramedButNeverS2(t *testing.T) {
 	for _, b.Records = range [][]byte{s2.EncodeSnappy(nil, plain), xerial.Encode(nil, plain)} {
 		wantRefusal(t, sealed(b), nil)
 	}
-	b.Records = s2.Encode(nil, plain)
+	b.Records = s2.Encode(nil, plain) //nolint:staticcheck // the point is that S2 is refused
 	wantRefusal(t, sealed(b), kerr.CorruptMessage)
 }
 

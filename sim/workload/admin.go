@@ -1,0 +1,60 @@
+package workload
+
+import (
+	"math/rand/v2"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/sim/client"
+)
+
+// maxGrowth is how many partitions an admin adds to a topic at most.
+const maxGrowth = 2
+
+func init() { register(kind{name: "admin", draw: drawAdmins, work: administer}) }
+
+func drawAdmins(r *rand.Rand, plan *Plan) {
+	if chance(r, 4) || slices.ContainsFunc(plan.Topics, func(t Topic) bool { return t.Churned }) {
+		plan.add(r, Client{Kind: "admin", Topics: plan.shared(), PaceMs: oneOf(r, 1000, 3000)})
+	}
+}
+
+// harmlessSettings change how records are stored or refused, but no promise.
+var harmlessSettings = [][2]string{
+	{"segment.bytes", "300"}, {"segment.bytes", "100000"}, {"index.interval.bytes", "0"},
+	{"compression.type", "snappy"}, {"compression.type", "uncompressed"}, {"compression.type", "producer"},
+	{"message.timestamp.type", "LogAppendTime"}, {"message.timestamp.type", "CreateTime"},
+	{"max.message.bytes", "1500"}, {"max.message.bytes", "1000000"},
+}
+
+// administer changes topics under the clients that use them.
+func administer(a *actor) {
+	for a.rest(); a.working(); a.rest() {
+		topic := a.run.plan.topic(oneOf(a.Rand(), a.plan.Topics...))
+		switch {
+		case topic.Churned && !chance(a.Rand(), 4):
+			a.expect("topics_deleted", a.DeleteTopic(topic.Name))
+			if chance(a.Rand(), 2) {
+				a.rest()
+			}
+			a.doing = "creating " + topic.Name
+			a.EnsureTopic(topic.Name, topic.Partitions, topic.Replicas, topic.Settings)
+		case chance(a.Rand(), 4):
+			err := a.GrowTopic(topic.Name, topic.Partitions+1+a.Rand().IntN(maxGrowth))
+			a.expect("topics_grown", err, kerr.InvalidPartitions, kerr.InvalidReplicationFactor)
+		default:
+			setting := oneOf(a.Rand(), harmlessSettings...)
+			a.expect("settings_changed", a.Configure(topic.Name, setting[0], setting[1]))
+		}
+	}
+}
+
+// expect counts a success, and complains of a failure that has no excuse.
+func (a *actor) expect(success string, err error, excuses ...error) {
+	if err == nil {
+		a.count(success)
+	} else if !client.Retriable(err) && !client.OneOf(err, excuses...) {
+		a.Complain("in place of %s: %w", success, err)
+	}
+}

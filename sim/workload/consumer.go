@@ -1,0 +1,55 @@
+package workload
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"quipu/sim/client"
+)
+
+// A consumer's knobs.
+const (
+	knobSessions = "sessions"
+	knobMinBytes = "min_bytes"
+	// knobMaxBytes may be less than a batch, which must come all the same.
+	knobMaxBytes      = "max_bytes"
+	knobReadCommitted = "read_committed"
+)
+
+func init() { register(kind{name: "consumer", draw: drawConsumers, work: consume}) }
+
+func drawConsumers(r *rand.Rand, plan *Plan) {
+	for range oneOf(r, 0, 1, 1, 1, 2) {
+		plan.add(r, Client{Kind: "consumer", Topics: plan.shared(), PaceMs: oneOf(r, 1, 50, 500), Knobs: map[string]int{
+			knobSessions: oneOf(r, 0, 1, 1), knobMinBytes: oneOf(r, 1, 1, 1, 1000), knobMaxBytes: oneOf(r, 1, 2000, 1<<20, 1<<20), knobReadCommitted: oneOf(r, 0, 0, 1),
+		}})
+	}
+}
+
+// consume follows every partition of its topics. Now and then it goes back to
+// an earlier offset, which may be inside a batch or in an old segment.
+func consume(a *actor) {
+	knobs := a.plan.Knobs
+	options := client.ConsumerOptions{
+		MaxWait: 500 * time.Millisecond, MinBytes: int32(max(knobs[knobMinBytes], 1)), MaxBytes: int32(max(knobs[knobMaxBytes], 1)),
+		Sessions: knobs[knobSessions] != 0, ReadCommitted: knobs[knobReadCommitted] != 0,
+	}
+	consumer := client.NewConsumer(a.Client, options)
+	for a.working() {
+		for _, p := range a.partitions() {
+			position, assigned := consumer.Position(p)
+			switch {
+			case !assigned:
+				consumer.Assign(p, client.FromEarliest)
+			case position > 0 && chance(a.Rand(), 100):
+				consumer.Assign(p, position-1-a.Rand().Int64N(min(position, 50)))
+			case chance(a.Rand(), 300):
+				consumer.Unassign(p)
+			}
+		}
+		for _, f := range consumer.Poll(time.Second) {
+			a.noteRead(f, options.ReadCommitted)
+		}
+		a.rest()
+	}
+}

@@ -1,0 +1,89 @@
+package workload
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/invariants"
+	"quipu/sim/client"
+)
+
+// readEverything reads each partition that any client has touched.
+func (a *actor) readEverything() {
+	for _, p := range a.run.books.sorted() {
+		for {
+			err := a.readWhole(p)
+			if err == nil || errors.Is(err, errGone) {
+				a.Succeeded()
+				break
+			}
+			a.doing = fmt.Sprintf("reading %v: %v", p, err)
+			a.Backoff()
+		}
+	}
+}
+
+var (
+	errGone    = errors.New("the partition is gone")
+	errChanged = errors.New("the log changed during the read")
+	errStalled = errors.New("nothing comes")
+)
+
+// readWhole reads a partition from its start to its latest offset.
+func (a *actor) readWhole(p client.Partition) error {
+	churned := a.run.plan.topic(p.Topic).Churned
+	if err := a.Refresh(p.Topic); churned && (errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && int(p.Index) >= len(a.Partitions(p.Topic))) {
+		return errGone
+	}
+	leader := a.Leader(p)
+	if leader.Address == "" {
+		return client.ErrNoLeader
+	}
+	start, err := a.ListOffsetAt(leader, p, client.Earliest)
+	if err != nil {
+		return err
+	}
+	asked := a.Now()
+	end, err := a.ListOffsetAt(leader, p, client.Latest)
+	if err != nil {
+		return err
+	}
+	latest := invariants.End{Span: invariants.Span{Call: asked, Return: a.Now()}, Reader: a.Name(), Offset: end}
+	// Offsets are asked for by name. Whoever answered knows whose they were.
+	if err := a.RefreshFrom(leader.Address, p.Topic); err != nil {
+		return err
+	}
+	if a.TopicID(p.Topic) != leader.Topic {
+		return errChanged
+	}
+	whole, err := a.readRange(p, leader.Topic, start, end)
+	if err != nil {
+		return err
+	}
+	log := a.run.logBook(p, leader.Topic)
+	log.ends, log.final = append(log.ends, latest), whole
+	return nil
+}
+
+func (a *actor) readRange(p client.Partition, topic client.TopicID, start, end int64) (*invariants.Read, error) {
+	consumer := client.NewConsumer(a.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1 << 20})
+	consumer.Assign(p, start)
+	whole := &invariants.Read{Span: invariants.Span{Call: a.Now()}, Reader: a.Name(), From: start, Next: start}
+	for whole.Next < end {
+		fetched := consumer.Poll(2 * a.Timeout())
+		if len(fetched) == 0 {
+			return nil, fmt.Errorf("%w after offset %d, though the latest is %d", errStalled, whole.Next, end)
+		}
+		for _, f := range fetched {
+			if f.From != whole.Next || f.Topic != topic || f.Denied {
+				return nil, errChanged
+			}
+			whole.Entries, whole.Next = append(whole.Entries, a.readOf(f, false).Entries...), f.Next
+		}
+	}
+	whole.Return = a.Now()
+	return whole, nil
+}
