@@ -1,0 +1,169 @@
+package replica
+
+import (
+	"time"
+
+	"quipu/core/env"
+	"quipu/core/guard"
+	"quipu/core/ids"
+)
+
+// A follower hears of a commit one round after it happens, so records above its
+// own watermark may well be committed. If it cut there whenever it met a new
+// leader, and were then elected before fetching them again, they would be lost.
+// It cuts only where the leader says that their epochs part.
+var epochTruncation = guard.NewRule(1, "epoch-truncation", "KIP-101")
+
+var (
+	markTruncates      = guard.NewMark("replica: a follower cuts its tail")
+	markTruncatesAgain = guard.NewMark("replica: a follower needs a second cut to agree with its leader")
+	markDamagedReply   = guard.NewMark("replica: a follower refuses damaged records")
+)
+
+// follower is a replica that copies one leader, for one leader epoch. It has one
+// request out at a time, and makes it when all that it got is written: the
+// request is also its word that it holds that much.
+type follower struct {
+	replica *Replica
+	source  *source
+	epoch   ids.LeaderEpoch
+	serial  uint64   // of the request that is out, or zero
+	sent    position // that request
+
+	// The leader's bounds, from a reply that found no divergence. Before one, the
+	// records below them need not be the leader's.
+	leaderStart, leaderWatermark ids.Offset
+	trimmer                      *trimmer
+
+	hasCut bool
+	// refusals counts the damaged replies in a row.
+	refusals int
+	// timer looks again after a damaged reply, or at a full disk.
+	timer env.Timer
+}
+
+func follow(r *Replica) {
+	f := &follower{replica: r, source: r.set.sourceFor(r.state.Leader), epoch: r.state.LeaderEpoch, trimmer: new(trimmer)}
+	r.follower, f.source.followers[r.id] = f, f
+	r.log.SetCleanedByAll(0)
+	if !r.set.Guard.Holds(epochTruncation) && r.log.Committed() < r.log.Assigned() {
+		r.log.Truncate(r.log.Committed())
+	}
+	f.proceed()
+}
+
+func (f *follower) stop() {
+	if f.timer != nil {
+		f.timer.Stop()
+	}
+	f.source.remove(f)
+}
+
+// proceed tells the leader where the log is, if it is at rest and that is news.
+func (f *follower) proceed() {
+	r := f.replica
+	if !r.usable() {
+		return
+	}
+	if committed := min(f.leaderWatermark, r.log.End()); committed > r.log.Committed() {
+		r.log.Commit(committed)
+		r.failures = 0
+	}
+	f.trimmer.trim(r, f.leaderStart)
+	if r.log.End() < r.log.Assigned() || f.refusals > 0 && f.timer != nil {
+		return
+	}
+	at := position{
+		Topic: r.id.Topic, Index: r.id.Index, LeaderEpoch: f.epoch, End: r.log.End(), LastEpoch: r.log.LastEpoch(),
+		Start: f.trimmer.durable, Cleaned: r.log.Cleaned(), Empty: r.log.Oldest() == r.log.End(), StartedOver: r.startedOver,
+		Full: r.set.Store.Room() != nil, Suspect: f.refusals > 0,
+	}
+	if f.serial == 0 || at != f.sent {
+		f.sent = at
+		f.source.request(f, at)
+	}
+	if at.Full {
+		f.proceedAfter(retryDelay)
+	}
+}
+
+func (f *follower) proceedAfter(d time.Duration) {
+	if f.timer == nil {
+		f.timer = f.replica.set.Env.Clock.After(d, func() {
+			f.timer = nil
+			f.proceed()
+		})
+	}
+}
+
+func (f *follower) received(answer *reply, message *replyMessage) {
+	switch {
+	case !f.replica.usable(): // its log has just failed, and it is about to hear
+		f.source.settle(f)
+	case answer.Diverged != nil:
+		f.source.settle(f)
+		f.cut(*answer.Diverged)
+	case answer.StartOver != nil:
+		f.source.settle(f)
+		f.startOver(answer.StartOver)
+	default:
+		f.leaderStart, f.leaderWatermark = answer.Start, answer.HighWatermark
+		f.replica.log.SetCleanedByAll(answer.CleanedByAll)
+		if answer.RecordBytes > 0 {
+			f.source.settle(f)
+			f.write(answer, message)
+		}
+	}
+	f.proceed()
+}
+
+// cut drops the tail that the leader does not have. The epoch that the leader
+// names may end sooner here than there.
+func (f *follower) cut(parted divergence) {
+	r, g := f.replica, f.replica.set.Guard
+	if f.hasCut {
+		g.Reach(markTruncatesAgain)
+	}
+	g.Reach(markTruncates)
+	_, ownEnd := r.log.EpochEnd(parted.Epoch)
+	keep := min(parted.End, ownEnd)
+	if keep < r.log.Committed() && r.state.LossEpoch != ids.NoEpoch {
+		r.set.Env.Log.Warn("cutting committed records that the elected leader does not have",
+			"topic", r.topic, "partition", r.id.Index, "from", keep, "to", r.log.Committed())
+	}
+	f.hasCut = true
+	r.log.Truncate(keep)
+}
+
+func (f *follower) startOver(at *origin) {
+	r := f.replica
+	if err := r.log.StartOver(at.Base, at.Snapshot); err != nil {
+		f.refuse(err)
+		return
+	}
+	r.set.Env.Log.Info("a replica starts over from its leader's oldest record", "topic", r.topic, "partition", r.id.Index, "offset", at.Base)
+	r.startedOver, f.trimmer = true, new(trimmer)
+}
+
+func (f *follower) write(answer *reply, message *replyMessage) {
+	err := answer.check(f.replica.log.Assigned())
+	if err == nil {
+		message.holds++
+		err = f.replica.log.Replicate(answer.batches, message.drop)
+	}
+	if err != nil {
+		f.refuse(err)
+	} else {
+		f.refusals = 0
+	}
+}
+
+// refuse takes nothing of a damaged reply. The next request has the leader check its log.
+func (f *follower) refuse(err error) {
+	r := f.replica
+	r.set.Guard.Reach(markDamagedReply)
+	if f.refusals++; f.refusals == 1 {
+		r.set.Env.Log.Warn("the leader sent damaged records", "topic", r.topic, "partition", r.id.Index, "leader", r.state.Leader, "cause", err)
+	}
+	f.proceedAfter(retryDelay)
+}

@@ -1,0 +1,157 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+
+	"quipu/core/ids"
+	"quipu/core/peer"
+	"quipu/core/record"
+)
+
+const (
+	// maxPerMessage is how many fetches or replies share one message.
+	maxPerMessage = 2048
+	// fullMessageBytes is the amount of records at which a message is sent off.
+	fullMessageBytes = 1 << 20
+	// maxRepliesBytes has room for a message that is nearly full, and then the
+	// largest batch that a client can send.
+	maxRepliesBytes = 128 << 20
+)
+
+var (
+	_ = peer.Register[fetchMessage](50, 1<<20)
+	_ = peer.Register[replyMessage](51, maxRepliesBytes)
+)
+
+// fetchMessage goes from a follower to a leader.
+type fetchMessage struct {
+	BrokerEpoch ids.BrokerEpoch `cbor:"1,keyasint"`
+	Positions   []position      `cbor:"2,keyasint"`
+}
+
+// position is where a follower's log ends, and so a request for what comes
+// next. It replaces any earlier one for its partition.
+type position struct {
+	Topic ids.Topic `cbor:"1,keyasint"`
+	Index int32     `cbor:"2,keyasint,omitempty"`
+	// Serial comes back in the reply. Zero withdraws the request.
+	Serial      uint64          `cbor:"3,keyasint,omitempty"`
+	LeaderEpoch ids.LeaderEpoch `cbor:"4,keyasint,omitempty"`
+	End         ids.Offset      `cbor:"5,keyasint,omitempty"`
+	// LastEpoch is the epoch of the follower's last batch.
+	LastEpoch ids.LeaderEpoch `cbor:"6,keyasint,omitempty"`
+	// Start is the part of the leader's start that the follower has made durable.
+	Start ids.Offset `cbor:"7,keyasint,omitempty"`
+	// Cleaned is how far the follower has compacted its log.
+	Cleaned ids.Offset `cbor:"8,keyasint,omitempty"`
+	// Empty says that the follower holds no batch, and StartedOver that it has
+	// discarded its log since it was last in the ISR.
+	Empty       bool `cbor:"9,keyasint,omitempty"`
+	StartedOver bool `cbor:"10,keyasint,omitempty"`
+	// Full says that the follower's disk has no room: it wants only the bounds.
+	Full bool `cbor:"11,keyasint,omitempty"`
+	// Suspect says that the records which were last sent from End were damaged.
+	Suspect bool `cbor:"12,keyasint,omitempty"`
+}
+
+func (p *position) partition() ids.Partition { return ids.Partition{Topic: p.Topic, Index: p.Index} }
+
+// replyMessage goes from a leader to a follower. The replies' records follow it,
+// one after another.
+type replyMessage struct {
+	Replies []reply `cbor:"1,keyasint"`
+
+	holds   int
+	release func()
+}
+
+// reply answers a position with records, a divergence or a fresh start. With none
+// of them it only brings the bounds up to date, and the request stands.
+type reply struct {
+	Serial        uint64      `cbor:"1,keyasint"`
+	HighWatermark ids.Offset  `cbor:"2,keyasint,omitempty"`
+	RecordBytes   int         `cbor:"3,keyasint,omitempty"`
+	Diverged      *divergence `cbor:"4,keyasint,omitempty"`
+	StartOver     *origin     `cbor:"5,keyasint,omitempty"`
+	Start         ids.Offset  `cbor:"6,keyasint,omitempty"`
+	CleanedByAll  ids.Offset  `cbor:"7,keyasint,omitempty"`
+	// A batch's offset and epoch lie outside its CRC. These say what they must be:
+	// no gap comes before a batch above GapsBelow, the last batch ends at Next, and
+	// each has the last of the Epochs that begins at or before it.
+	GapsBelow ids.Offset   `cbor:"8,keyasint,omitempty"`
+	Next      ids.Offset   `cbor:"9,keyasint,omitempty"`
+	Epochs    []epochStart `cbor:"10,keyasint,omitempty"`
+
+	batches []record.Batch
+	damage  error
+}
+
+// divergence says that the leader's log has Epoch up to End, and no epoch between
+// that and the follower's last.
+type divergence struct {
+	Epoch ids.LeaderEpoch `cbor:"1,keyasint"`
+	End   ids.Offset      `cbor:"2,keyasint"`
+}
+
+// origin is where a follower begins again: at the leader's oldest segment, with
+// the state of producers and transactions there.
+type origin struct {
+	Base     ids.Offset `cbor:"1,keyasint"`
+	Snapshot []byte     `cbor:"2,keyasint"`
+}
+
+type epochStart struct {
+	Epoch ids.LeaderEpoch `cbor:"1,keyasint,omitempty"`
+	From  ids.Offset      `cbor:"2,keyasint,omitempty"`
+}
+
+// check finds what is wrong with the reply's records, as the continuation of a
+// log that ends at an offset.
+func (r *reply) check(end ids.Offset) error {
+	if r.damage != nil {
+		return r.damage
+	}
+	epochs := r.Epochs
+	for _, batch := range r.batches {
+		if batch.BaseOffset < end || batch.BaseOffset > max(end, r.GapsBelow) || batch.NextOffset() > r.Next {
+			return fmt.Errorf("a batch after offset %d claims offset %d", end, batch.BaseOffset)
+		}
+		for len(epochs) > 1 && epochs[1].From <= batch.BaseOffset {
+			epochs = epochs[1:]
+		}
+		if len(epochs) == 0 || batch.LeaderEpoch != epochs[0].Epoch {
+			return fmt.Errorf("the batch at offset %d claims leader epoch %d", batch.BaseOffset, batch.LeaderEpoch)
+		}
+		end = batch.NextOffset()
+	}
+	return nil
+}
+
+// Attach splits the records among the replies, and checks every batch's CRC, so
+// that damage on the leader's disk is not copied.
+func (m *replyMessage) Attach(payload []byte) error {
+	for i := range m.Replies {
+		r := &m.Replies[i]
+		if r.RecordBytes < 0 || r.RecordBytes > len(payload) {
+			return errors.New("a reply claims more records than its message holds")
+		}
+		for rest := payload[:r.RecordBytes]; len(rest) > 0 && r.damage == nil; {
+			var batch record.Batch
+			if batch, r.damage = record.Parse(rest); r.damage == nil {
+				r.batches, rest = append(r.batches, batch), rest[batch.Size:]
+			}
+		}
+		payload = payload[r.RecordBytes:]
+	}
+	return nil
+}
+
+// Hold keeps the records until every log that takes some has written them.
+func (m *replyMessage) Hold(release func()) { m.holds, m.release = 1, release }
+
+func (m *replyMessage) drop() {
+	if m.holds--; m.holds == 0 {
+		m.release()
+	}
+}

@@ -1,0 +1,196 @@
+package replica
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"quipu/core/env"
+	"quipu/core/guard"
+	"quipu/core/ids"
+	"quipu/core/log"
+	"quipu/core/meta"
+	"quipu/core/settings"
+)
+
+var (
+	markLogFailed = guard.NewMark("replica: a log failed and the replica resigned")
+	markMends     = guard.NewMark("replica: a damaged log is replaced by the leader's")
+)
+
+// The wait before a failed log is opened again doubles from the first of these
+// to the second, so that a disk which stays bad is not hammered.
+const firstReopenDelay, maxReopenDelay = 100 * time.Millisecond, 10 * time.Second
+
+// health is whether a replica may take the role that the metadata gives it.
+type health uint8
+
+const (
+	opening   health = iota // its log is in its first recovery
+	healthy                 // it may
+	resigning               // its log has failed, and the metadata may still trust it
+	resigned                // the metadata knows, and the log waits to be opened again
+	damaged                 // the metadata knows, and the log waits for a good copy to replace it
+	closed
+)
+
+// Replica is one partition's copy on this node. It leads, follows or waits.
+type Replica struct {
+	set      *Set
+	id       ids.Partition
+	topic    string
+	log      *log.Log
+	settings *settings.Topic
+	state    *meta.Partition
+	minISR   int
+
+	health   health
+	failures int
+	reopen   env.Timer
+	// startedOver is set from when the log is discarded until it is in the ISR again.
+	startedOver bool
+
+	// At most one of these is set, and it is for state.LeaderEpoch.
+	leader   *Leader
+	follower *follower
+}
+
+func openReplica(set *Set, id ids.Partition, topic string, resolved *settings.Topic) *Replica {
+	r := &Replica{set: set, id: id, topic: topic, settings: resolved}
+	r.log = set.Store.Open(id, topic, resolved, logWatcher{r})
+	set.opening++
+	return r
+}
+
+// update takes everything that the metadata says of the partition, in one step:
+// an old ISR must never be judged by a new minimum.
+func (r *Replica) update(state *meta.Partition, resolved *settings.Topic, minISR int) {
+	before := r.state
+	r.state, r.minISR = state, minISR
+	r.startedOver = r.startedOver && !slices.Contains(state.ISR, r.set.Self)
+	if resolved != r.settings {
+		r.settings = resolved
+		r.log.Configure(resolved)
+	}
+	if before != nil && (before.LeaderEpoch != state.LeaderEpoch || before.Leader != state.Leader) {
+		r.dropRole()
+	}
+	if r.leader != nil && before.Epoch != state.Epoch {
+		r.leader.isrCommitted()
+	}
+	r.act()
+}
+
+// act takes up the replica's role if it can, and lets the role do what is due.
+func (r *Replica) act() {
+	if r.health == opening && r.log.Ready() {
+		r.setHealth(healthy)
+	}
+	if r.health == damaged && r.state.Leader != ids.NoNode && r.state.Leader != r.set.Self {
+		r.mend()
+	}
+	if !r.usable() {
+		return
+	}
+	switch {
+	case r.leader != nil:
+		r.leader.logChanged()
+	case r.follower != nil:
+		r.follower.proceed()
+	case r.state.Leader == r.set.Self:
+		lead(r)
+	case r.state.Leader != ids.NoNode:
+		follow(r)
+	}
+}
+
+func (r *Replica) usable() bool { return r.health == healthy && r.log.Ready() }
+
+func (r *Replica) setHealth(now health) {
+	if r.health == opening {
+		r.set.opening--
+		r.set.Env.Clock.Soon(r.set.reportOpened)
+	}
+	r.health = now
+}
+
+func (r *Replica) dropRole() {
+	leader, follower := r.leader, r.follower
+	r.leader, r.follower = nil, nil
+	if leader != nil {
+		leader.resign()
+	}
+	if follower != nil {
+		follower.stop()
+	}
+}
+
+// fail takes the replica out of service. The log may have lost records that it
+// was counted as holding, so it does nothing, even if it is elected meanwhile,
+// until the metadata has stopped trusting it.
+func (r *Replica) fail(err error) {
+	r.set.Guard.Reach(markLogFailed)
+	r.set.Env.Log.Error("a replica is out of service", "topic", r.topic, "partition", r.id.Index, "cause", err)
+	r.setHealth(resigning)
+	r.dropRole()
+	if _, isDamage := errors.AsType[*log.Damage](err); isDamage {
+		r.set.Cluster.ResignDamaged(r.id, r.awaitGoodCopy)
+	} else {
+		r.set.Cluster.Resign(r.id, r.reopenLater)
+	}
+}
+
+func (r *Replica) reopenLater() {
+	if r.health == resigning {
+		r.health = resigned
+		r.reopen = r.set.Env.Clock.After(min(firstReopenDelay<<min(r.failures, 10), maxReopenDelay), r.recover)
+		r.failures++
+	}
+}
+
+func (r *Replica) awaitGoodCopy() {
+	if r.health != resigning {
+		return
+	}
+	r.health = damaged
+	if r.act(); r.health == damaged {
+		r.set.Env.Log.Error("a damaged replica has no leader to copy from: if no other replica returns, stop the node and run quipu log repair",
+			"topic", r.topic, "partition", r.id.Index)
+	}
+}
+
+// mend discards a damaged log, now that there is a leader to copy from. Until
+// then its sound parts may be the only copy.
+func (r *Replica) mend() {
+	r.set.Guard.Reach(markMends)
+	r.set.Env.Log.Warn("copying a damaged replica anew", "topic", r.topic, "partition", r.id.Index, "leader", r.state.Leader)
+	r.health, r.startedOver = healthy, true
+	if err := r.log.StartOver(0, nil); err != nil {
+		r.fail(err)
+	}
+}
+
+func (r *Replica) recover() {
+	r.health = healthy
+	r.log.Reopen()
+	r.act()
+}
+
+func (r *Replica) close() {
+	r.setHealth(closed)
+	r.dropRole()
+	if r.reopen != nil {
+		r.reopen.Stop()
+	}
+}
+
+// logWatcher is a replica as its log sees it.
+type logWatcher struct{ *Replica }
+
+func (w logWatcher) Changed() { w.act() }
+
+func (w logWatcher) Failed(err error) {
+	if w.health == opening || w.health == healthy {
+		w.fail(err)
+	}
+}

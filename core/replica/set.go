@@ -1,0 +1,239 @@
+package replica
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/env"
+	"quipu/core/guard"
+	"quipu/core/ids"
+	"quipu/core/log"
+	"quipu/core/meta"
+	"quipu/core/peer"
+	"quipu/core/settings"
+)
+
+// Cluster is what replicas need of the metadata and the controller.
+type Cluster interface {
+	Image() *meta.Image
+	ProposeISR(proposal meta.ISRProposal, done func(meta.ISROutcome))
+	Resign(p ids.Partition, done func())
+	ResignDamaged(p ids.Partition, done func())
+	Confirm(done func(error))
+}
+
+// Config is what a Set is made from.
+type Config struct {
+	Env         env.Env
+	Guard       *guard.Guard
+	Settings    *settings.Node
+	Self        ids.Node
+	BrokerEpoch ids.BrokerEpoch
+	Cluster     Cluster
+	Store       *log.Store
+	Hub         *peer.Hub
+}
+
+// Set is all the replicas on one node.
+type Set struct {
+	Config
+	replicas map[ids.Partition]*Replica
+	sources  map[ids.Node]*source
+	feeds    map[ids.Node]*feed
+	onLead   []func(*Leader)
+	// opening counts the logs that are still in their first recovery.
+	opening int
+	opened  func()
+	stopped bool
+}
+
+// NewSet makes a set that holds nothing yet. The node's registration must have
+// been applied: before that, the metadata may trust it with what it has lost.
+func NewSet(config Config) *Set {
+	return &Set{
+		Config:   config,
+		replicas: map[ids.Partition]*Replica{},
+		sources:  map[ids.Node]*source{},
+		feeds:    map[ids.Node]*feed{},
+	}
+}
+
+// OnLead calls f whenever a replica starts to lead, before its first append.
+func (s *Set) OnLead(f func(*Leader)) { s.onLead = append(s.onLead, f) }
+
+// Start opens every replica that the metadata puts on this node, and removes
+// those found on disk that it no longer does. It calls opened when every log has
+// been recovered, or has failed to be.
+func (s *Set) Start(found []ids.Partition, opened func()) {
+	s.updateAll()
+	for _, p := range found {
+		if s.replicas[p] == nil {
+			s.Store.Remove(p)
+		}
+	}
+	s.opened = opened
+	s.reportOpened()
+}
+
+func (s *Set) reportOpened() {
+	if opened := s.opened; opened != nil && s.opening == 0 {
+		s.opened = nil
+		opened()
+	}
+}
+
+// Apply brings the replicas in line with a change to the metadata.
+func (s *Set) Apply(change meta.Change) {
+	if s.stopped {
+		return
+	}
+	if change.Nodes || change.All {
+		s.redirectSources()
+	}
+	if change.All {
+		s.updateAll()
+		return
+	}
+	for _, topic := range change.Deleted {
+		for index := range topic.Partitions {
+			s.remove(ids.Partition{Topic: topic.ID, Index: int32(index)})
+		}
+	}
+	for _, id := range change.Reconfigured {
+		if topic := s.Cluster.Image().TopicByID(id); topic != nil {
+			s.updateTopic(topic)
+		}
+	}
+	s.updatePartitions(change.Partitions)
+	if change.Nodes {
+		for _, r := range s.sorted() {
+			if r.leader != nil {
+				r.leader.review()
+			}
+		}
+	}
+}
+
+func (s *Set) updateAll() {
+	image := s.Cluster.Image()
+	s.Store.Configure(s.Settings.Live(image.DefaultsFor(s.Self)))
+	for _, r := range s.sorted() {
+		if image.Partition(r.id) == nil {
+			s.remove(r.id)
+		}
+	}
+	for _, topic := range image.Topics() {
+		s.updateTopic(topic)
+	}
+}
+
+func (s *Set) updateTopic(topic *meta.Topic) {
+	resolved := s.resolve(topic)
+	for index := range topic.Partitions {
+		s.update(topic, int32(index), resolved)
+	}
+}
+
+func (s *Set) updatePartitions(partitions []ids.Partition) {
+	resolved := map[ids.Topic]*settings.Topic{}
+	for _, p := range partitions {
+		topic := s.Cluster.Image().TopicByID(p.Topic)
+		if topic == nil {
+			continue
+		}
+		if resolved[p.Topic] == nil {
+			resolved[p.Topic] = s.resolve(topic)
+		}
+		s.update(topic, p.Index, resolved[p.Topic])
+	}
+}
+
+func (s *Set) resolve(topic *meta.Topic) *settings.Topic {
+	return s.Settings.Topic(s.Cluster.Image().DefaultsFor(s.Self), topic.Settings)
+}
+
+func (s *Set) update(topic *meta.Topic, index int32, resolved *settings.Topic) {
+	p, state := ids.Partition{Topic: topic.ID, Index: index}, topic.Partitions[index]
+	if !slices.Contains(state.Replicas, s.Self) {
+		s.remove(p)
+		return
+	}
+	r := s.replicas[p]
+	if r == nil {
+		r = openReplica(s, p, topic.Name, resolved)
+		s.replicas[p] = r
+	}
+	r.update(state, resolved, s.Cluster.Image().MinISR(p))
+}
+
+func (s *Set) remove(p ids.Partition) {
+	if r := s.replicas[p]; r != nil {
+		delete(s.replicas, p)
+		r.close()
+		s.Store.Remove(p)
+	}
+}
+
+func (s *Set) sorted() []*Replica {
+	return slices.SortedFunc(maps.Values(s.replicas), func(a, b *Replica) int { return a.id.Compare(b.id) })
+}
+
+// Stop ends all leading and following, and leaves the logs to be closed. It
+// reports whether the metadata knows of every loss that this run has seen.
+func (s *Set) Stop() (whole bool) {
+	s.stopped, s.opened, whole = true, nil, true
+	for _, r := range s.sorted() {
+		whole = whole && r.health != resigning
+		r.close()
+	}
+	for _, node := range slices.Sorted(maps.Keys(s.sources)) {
+		s.sources[node].link.Close()
+	}
+	for _, node := range slices.Sorted(maps.Keys(s.feeds)) {
+		s.feeds[node].close()
+	}
+	return whole
+}
+
+// Leader finds the leader that a client asks for. The epoch is the one that the
+// client believes in, or ids.NoEpoch. The error is a refusal.
+func (s *Set) Leader(p ids.Partition, epoch ids.LeaderEpoch) (*Leader, error) {
+	r := s.replicas[p]
+	if r == nil {
+		if s.Cluster.Image().Partition(p) == nil {
+			return nil, kerr.UnknownTopicOrPartition
+		}
+		return nil, kerr.NotLeaderForPartition
+	}
+	if epoch != ids.NoEpoch && s.Guard.Holds(fetchFencing) {
+		if epoch < r.state.LeaderEpoch {
+			return nil, kerr.FencedLeaderEpoch
+		}
+		if epoch > r.state.LeaderEpoch {
+			return nil, kerr.UnknownLeaderEpoch
+		}
+	}
+	if r.leader == nil {
+		return nil, kerr.NotLeaderForPartition
+	}
+	return r.leader, nil
+}
+
+// Moved reports whether a refusal means that the client should look for the
+// partition's leader elsewhere.
+func Moved(err error) bool {
+	return errors.Is(err, kerr.NotLeaderForPartition) || errors.Is(err, kerr.FencedLeaderEpoch)
+}
+
+// LogEnd tells the controller how much a replica holds, for an election in which
+// no replica is known to hold everything. Only a log at rest can say.
+func (s *Set) LogEnd(p ids.Partition) (last ids.LeaderEpoch, end ids.Offset, ok bool) {
+	r := s.replicas[p]
+	if r == nil || !r.usable() || r.log.End() != r.log.Assigned() {
+		return ids.NoEpoch, ids.NoOffset, false
+	}
+	return r.log.LastEpoch(), r.log.End(), true
+}

@@ -1,0 +1,44 @@
+package replica
+
+import "quipu/core/ids"
+
+// View is a replica's state as plain data, for checkers and for people.
+type View struct {
+	Partition ids.Partition
+	// Ready is false while the log is being recovered or cut, or has failed. The
+	// offsets are then unknown.
+	Ready bool
+	// Failed is true from a failure of the log until it is opened again.
+	Failed         bool
+	Leading        bool
+	LeaderEpoch    ids.LeaderEpoch
+	PartitionEpoch ids.PartitionEpoch
+	Bounds
+	// WaitsFor are the replicas without which a leader commits nothing.
+	WaitsFor []ids.Node
+}
+
+// Views describes every replica, in order of partition.
+func (s *Set) Views() []View {
+	views := make([]View, 0, len(s.replicas))
+	for _, r := range s.sorted() {
+		views = append(views, r.view())
+	}
+	return views
+}
+
+func (r *Replica) view() View {
+	v := View{
+		Partition: r.id, Ready: r.usable(), Failed: r.health == resigning || r.health == resigned || r.health == damaged,
+		Leading: r.leader != nil, LeaderEpoch: r.state.LeaderEpoch, PartitionEpoch: r.state.Epoch,
+	}
+	if v.Ready {
+		v.Bounds = r.bounds()
+	}
+	for _, node := range r.state.Replicas {
+		if v.Leading && r.leader.mustWaitFor(node) {
+			v.WaitsFor = append(v.WaitsFor, node)
+		}
+	}
+	return v
+}
