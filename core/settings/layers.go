@@ -72,15 +72,20 @@ func (s *Setting) spellings(place Source) []*Setting {
 	return spellings
 }
 
-// Value returns the value in force, in the setting's own unit, or "" if it has none.
+// Value returns the value in force, or "" if the setting has none.
 func (l Layers) Value(s *Setting) string {
 	for origin := range l.Origins(s) {
-		if origin.Name == s.Name || unit(origin.Name) == time.Millisecond {
-			return origin.Value
-		}
-		// Hours and minutes are Ints, so this cannot overflow. -1 means "for ever" in any unit.
-		number, _ := strconv.ParseInt(origin.Value, 10, 64)
-		return strconv.FormatInt(max(number*unit(origin.Name).Milliseconds(), -1), 10)
+		return origin.In(s)
 	}
 	return ""
+}
+
+// In gives the value in the unit of the setting that it stands for.
+func (o Origin) In(s *Setting) string {
+	if o.Name == s.Name || unit(o.Name) == time.Millisecond {
+		return o.Value
+	}
+	// Hours and minutes are Ints, so this cannot overflow. -1 means "for ever" in any unit.
+	number, _ := strconv.ParseInt(o.Value, 10, 64)
+	return strconv.FormatInt(max(number*unit(o.Name).Milliseconds(), -1), 10)
 }

@@ -81,6 +81,19 @@ func (n *Node) Live(clusterDefaults map[string]string) *Node {
 // Started returns what the node was started with. The caller must not change it.
 func (n *Node) Started() Layer { return Layer{FromStart, n.started} }
 
+// StartedIn is Started for a member of a cluster. For the [ClusterWide] settings,
+// only what the controller was started with counts.
+func (n *Node) StartedIn(controllerStarted map[string]string) Layer {
+	values := map[string]string{}
+	for name, value := range n.started {
+		if Nodes.byName[name].Scope != ClusterWide {
+			values[name] = value
+		}
+	}
+	maps.Copy(values, controllerStarted)
+	return Layer{FromStart, values}
+}
+
 // CheckClusterDefault says why a node setting cannot be given the value on all
 // running nodes, if it cannot.
 func CheckClusterDefault(name, value string) error {

@@ -55,8 +55,8 @@ func (s *Setting) canonical(value string) (string, error) {
 	if s.Support == Refused {
 		return "", fmt.Errorf("%s cannot be set: %s", s.Name, s.Doc)
 	}
-	if len(value) > maxValueBytes {
-		return "", fmt.Errorf("the value of %s has %d bytes, and the limit is %d", s.Name, len(value), maxValueBytes)
+	if len(value) > MaxValueBytes {
+		return "", fmt.Errorf("the value of %s has %d bytes, and the limit is %d", s.Name, len(value), MaxValueBytes)
 	}
 	usual, ok := s.Values.canonical(strings.TrimSpace(value))
 	if !ok {

@@ -22,9 +22,9 @@ const (
 	List    Type = 7
 )
 
-// maxValueBytes bounds a value, since values are kept in the cluster's metadata
+// MaxValueBytes bounds a value, since values are kept in the cluster's metadata
 // on every node. The longest meaningful one is a rack's name.
-const maxValueBytes = 1024
+const MaxValueBytes = 1024
 
 // Values is the set of values that a setting takes.
 type Values struct {

@@ -1,0 +1,163 @@
+package admin
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/env"
+	"quipu/core/ids"
+	"quipu/core/meta"
+	"quipu/core/refusal"
+	"quipu/core/settings"
+)
+
+const (
+	// defaultTimeout is for a request that has no timeout, or one of zero or less.
+	// It is under the 30 seconds after which most clients give up.
+	defaultTimeout = 20 * time.Second
+	// longestTimeout bounds how long a request is held while there is no controller.
+	longestTimeout = 5 * time.Minute
+	// describeWait is how long a description waits for the node to catch up. It
+	// is ample for one round trip, and a node that is cut off still answers.
+	describeWait = 250 * time.Millisecond
+	// catchUpPause separates attempts to catch up.
+	catchUpPause = 100 * time.Millisecond
+	// window is how many of one request's changes are proposed at a time: enough
+	// to share the syncs of the Raft log, and leave room for others' changes.
+	window = 128
+)
+
+// Admin holds the handlers. Use it on the loop, once the node has registered.
+type Admin struct {
+	env      env.Env
+	node     ids.Node
+	settings *settings.Node
+	member   *meta.Member
+
+	// creating holds those who wait for a topic that is being made unasked.
+	creating map[string][]func(error)
+	// lastWarning keeps a client that asks again and again from filling the log.
+	lastWarning string
+}
+
+// New makes the handlers of one node.
+func New(e env.Env, node ids.Node, nodeSettings *settings.Node, member *meta.Member) *Admin {
+	return &Admin{env: e, node: node, settings: nodeSettings, member: member, creating: map[string][]func(error){}}
+}
+
+// catchUp calls done when the image has every change that was acknowledged
+// before the call, or with an error when the time is up.
+func (a *Admin) catchUp(timeout time.Duration, done func(error)) {
+	ended := false
+	timer := a.env.Clock.After(timeout, func() {
+		ended = true
+		done(refusal.New(kerr.RequestTimedOut, "node %d could not reach the controller within %v; nothing was changed", a.node, timeout))
+	})
+	var confirm func()
+	confirm = func() {
+		if ended {
+			return
+		}
+		a.member.Confirm(func(err error) {
+			switch {
+			case ended:
+			case err != nil:
+				a.env.Clock.After(catchUpPause, confirm)
+			default:
+				timer.Stop()
+				done(nil)
+			}
+		})
+	}
+	confirm()
+}
+
+// freshen runs describe on an image that is up to date, if one can be had quickly.
+func (a *Admin) freshen(describe func()) {
+	if a.member.Controller() == ids.NoNode {
+		describe()
+		return
+	}
+	a.catchUp(describeWait, func(error) { describe() })
+}
+
+// change is one item of a request. It calls done exactly once, now or later.
+type change func(item int, timeout time.Duration, done func(error))
+
+// changeAll catches up, makes a request's changes, and hands over their outcomes.
+func (a *Admin) changeAll(timeoutMillis int32, items int, each change, done func([]error)) {
+	timeout := min(time.Duration(timeoutMillis)*time.Millisecond, longestTimeout)
+	if timeout <= 0 {
+		timeout = defaultTimeout
+	}
+	b := &batch{clock: a.env.Clock, deadline: a.env.Clock.Now() + timeout, each: each, outcomes: make([]error, items), done: done}
+	a.catchUp(timeout, func(err error) {
+		if err != nil {
+			b.each = func(_ int, _ time.Duration, done func(error)) { done(err) }
+		}
+		b.advance()
+	})
+}
+
+// batch runs the changes of one request, a window at a time.
+type batch struct {
+	clock    env.Clock
+	deadline time.Duration
+	each     change
+	outcomes []error
+	done     func([]error)
+
+	started, finished int
+	advancing         bool // keeps changes that end at once from recursing
+}
+
+func (b *batch) advance() {
+	if b.advancing {
+		return
+	}
+	b.advancing = true
+	for b.started < len(b.outcomes) && b.started-b.finished < window {
+		item := b.started
+		b.started++
+		b.each(item, max(b.deadline-b.clock.Now(), 0), func(err error) {
+			b.outcomes[item] = err
+			b.finished++
+			b.advance()
+		})
+	}
+	b.advancing = false
+	if b.finished == len(b.outcomes) {
+		b.done(b.outcomes)
+	}
+}
+
+// distinct keeps the first item with each key, and tells which keys had more.
+// However often a request names a thing, the reply names it once.
+func distinct[T any, K comparable](items []T, key func(T) K) (firsts []T, repeated map[K]bool) {
+	repeated = map[K]bool{}
+	for _, item := range items {
+		k := key(item)
+		_, seen := repeated[k]
+		if repeated[k] = seen; !seen {
+			firsts = append(firsts, item)
+		}
+	}
+	return firsts, repeated
+}
+
+func errRepeated(what string) error {
+	return refusal.New(kerr.InvalidRequest, "the request names this %s more than once", what)
+}
+
+func errNoTopic(name string) error {
+	return refusal.New(kerr.UnknownTopicOrPartition, "topic %q does not exist", name)
+}
+
+// textOrNil gives nil for empty text, which is how the wire says "none".
+func textOrNil(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}

@@ -1,0 +1,104 @@
+package admin
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/ids"
+	"quipu/core/meta"
+	"quipu/core/refusal"
+	"quipu/core/wire"
+)
+
+// The kinds of port that DescribeCluster can ask about.
+const (
+	brokerEndpoint     = 1
+	controllerEndpoint = 2
+)
+
+// What a client may do, with a bit for each operation. With no authorization,
+// that is everything that can be done to a topic, or to the cluster.
+const (
+	sharedOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+	topicOperations   = sharedOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationDelete
+	clusterOperations = sharedOperations | 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
+)
+
+// Endpoint is where the caller should look for a node. A node that advertises no
+// host is alone and listens on every address, and the one that the caller has
+// just used is known to work.
+func Endpoint(call *wire.Call, node *meta.Node) (host string, port int32) {
+	host, port = splitAddress(node.ClientAddress)
+	if host == "" {
+		localHost, localPort := splitAddress(call.LocalAddress())
+		return localHost, cmp.Or(port, localPort)
+	}
+	return host, port
+}
+
+// splitAddress takes HOST:PORT apart. An IPv6 host loses its brackets.
+func splitAddress(address string) (host string, port int32) {
+	colon := strings.LastIndexByte(address, ':')
+	number, _ := strconv.ParseUint(address[colon+1:], 10, 16) // checked when the node started
+	return strings.Trim(address[:max(colon, 0)], "[]"), int32(number)
+}
+
+// online reports whether clients are told of a node. One that is stopping still
+// serves what it has not handed over.
+func online(node *meta.Node) bool { return node != nil && !node.Fenced }
+
+// controller is the node to which clients should send changes. Any node takes
+// them, but a client that is told of none, or of one that is not listed, waits.
+func (a *Admin) controller() int32 {
+	image := a.member.Image()
+	for _, id := range []ids.Node{a.member.Controller(), a.node} {
+		if online(image.Node(id)) {
+			return int32(id)
+		}
+	}
+	for _, node := range image.Nodes() {
+		if online(node) {
+			return int32(node.ID)
+		}
+	}
+	return int32(ids.NoNode)
+}
+
+// DescribeCluster lists the nodes.
+func (a *Admin) DescribeCluster(call *wire.Call, req *kmsg.DescribeClusterRequest) {
+	resp := kmsg.NewPtrDescribeClusterResponse()
+	if err := checkEndpointType(req); err != nil {
+		resp.ErrorCode, resp.ErrorMessage = refusal.Code(err), refusal.Message(err)
+		call.Reply(resp)
+		return
+	}
+	image := a.member.Image()
+	resp.ClusterID, resp.ControllerID = image.ClusterID, a.controller()
+	if req.IncludeClusterAuthorizedOperations {
+		resp.ClusterAuthorizedOperations = clusterOperations
+	}
+	for _, node := range image.Nodes() {
+		if online(node) || req.IncludeFencedBrokers {
+			host, port := Endpoint(call, node)
+			resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{
+				NodeID: int32(node.ID), Host: host, Port: port, Rack: textOrNil(node.Rack), IsFenced: node.Fenced,
+			})
+		}
+	}
+	call.Reply(resp)
+}
+
+func checkEndpointType(req *kmsg.DescribeClusterRequest) error {
+	switch {
+	case req.Version == 0 || req.EndpointType == brokerEndpoint:
+		return nil
+	case req.EndpointType == controllerEndpoint:
+		return refusal.New(kerr.MismatchedEndpointType, "this is a broker's port, and the controller has none for clients")
+	}
+	return refusal.New(kerr.UnsupportedEndpointType, "there is no endpoint type %d", req.EndpointType)
+}

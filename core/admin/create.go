@@ -1,0 +1,183 @@
+package admin
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/ids"
+	"quipu/core/meta"
+	"quipu/core/meta/image"
+	"quipu/core/refusal"
+	"quipu/core/settings"
+	"quipu/core/wire"
+)
+
+// firstWithCreatedSettings is the version from which CreateTopics describes what it made.
+const firstWithCreatedSettings = 5
+
+// allowance counts the partitions that one request asks for. It may ask for as
+// many as a cluster can hold. Without a bound, a request that only validates
+// could have that many placed again for each of its topics.
+type allowance int
+
+func (asked *allowance) take(partitions int) error {
+	if partitions > image.MaxTopicPartitions {
+		return nil // meta refuses it before any work, with the right message
+	}
+	if *asked += allowance(max(partitions, 0)); *asked > image.MaxPartitions {
+		return refusal.New(kerr.PolicyViolation, "one request can make at most %d partitions", image.MaxPartitions)
+	}
+	return nil
+}
+
+// CreateTopics makes topics.
+func (a *Admin) CreateTopics(call *wire.Call, req *kmsg.CreateTopicsRequest) {
+	call.DoneReading()
+	topics, repeated := distinct(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
+	made := make([]*meta.Topic, len(topics))
+	var asked allowance
+	a.changeAll(req.TimeoutMillis, len(topics), func(i int, timeout time.Duration, done func(error)) {
+		spec, err := a.specFrom(topics[i])
+		if repeated[topics[i].Topic] {
+			err = errRepeated("topic")
+		} else if err == nil {
+			err = asked.take(a.partitionsIn(spec))
+		}
+		if err != nil {
+			done(err)
+			return
+		}
+		spec.ValidateOnly = req.ValidateOnly
+		a.member.CreateTopic(spec, timeout, func(topic *meta.Topic, err error) {
+			made[i] = topic
+			done(err)
+		})
+	}, func(outcomes []error) {
+		resp := kmsg.NewPtrCreateTopicsResponse()
+		for i, err := range outcomes {
+			out := kmsg.NewCreateTopicsResponseTopic()
+			out.Topic, out.ErrorCode, out.ErrorMessage = topics[i].Topic, refusal.Code(err), refusal.Message(err)
+			out.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
+			if made[i] != nil && req.Version >= firstWithCreatedSettings {
+				a.describeMade(made[i], &out)
+			}
+			resp.Topics = append(resp.Topics, out)
+		}
+		call.Reply(resp)
+	})
+}
+
+func (a *Admin) partitionsIn(spec meta.TopicSpec) int {
+	switch {
+	case spec.Assignment != nil:
+		return len(spec.Assignment)
+	case spec.Partitions == meta.Default:
+		return a.settings.NumPartitions
+	}
+	return int(spec.Partitions)
+}
+
+// specFrom checks a topic of a request. With several faults, it reports the one that Kafka does.
+func (a *Admin) specFrom(t kmsg.CreateTopicsRequestTopic) (meta.TopicSpec, error) {
+	spec := meta.TopicSpec{Name: t.Topic, Partitions: t.NumPartitions, ReplicationFactor: int32(t.ReplicationFactor)}
+	if a.member.Image().Topic(t.Topic) != nil {
+		return spec, refusal.New(kerr.TopicAlreadyExists, "topic %q already exists", t.Topic)
+	}
+	if IsInternal(t.Topic) || t.Topic == kafkaMetadataTopic {
+		return spec, errInternal(t.Topic, "made")
+	}
+	if err := checkNewName(t.Topic); err != nil {
+		return spec, err
+	}
+	spec.Settings = map[string]string{}
+	for _, config := range t.Configs {
+		if config.Value == nil {
+			return spec, refusal.New(kerr.InvalidConfig, "setting %.80q has no value", config.Name)
+		}
+		spec.Settings[config.Name] = *config.Value
+	}
+	if err := settings.CheckTopicSettings(spec.Settings); err != nil {
+		return spec, refusal.New(kerr.InvalidConfig, "%v", err)
+	}
+	var err error
+	spec.Assignment, err = assignmentFrom(t)
+	return spec, err
+}
+
+// assignmentFrom puts the replicas that a client has chosen in order of partition.
+func assignmentFrom(t kmsg.CreateTopicsRequestTopic) ([][]ids.Node, error) {
+	if len(t.ReplicaAssignment) == 0 {
+		return nil, nil
+	}
+	if t.NumPartitions != meta.Default || t.ReplicationFactor != meta.Default {
+		return nil, refusal.New(kerr.InvalidRequest, "with replicas chosen by hand, the partition count and the replication factor must be -1")
+	}
+	assignment := make([][]ids.Node, len(t.ReplicaAssignment))
+	for _, given := range t.ReplicaAssignment {
+		if given.Partition < 0 || int(given.Partition) >= len(assignment) || assignment[given.Partition] != nil {
+			return nil, refusal.New(kerr.InvalidReplicaAssignment, "replicas must be given once for each of partitions 0 to %d, and partition %d does not fit",
+				len(assignment)-1, given.Partition)
+		}
+		assignment[given.Partition] = nodesFrom(given.Replicas)
+	}
+	return assignment, nil
+}
+
+func nodesFrom(numbers []int32) []ids.Node {
+	nodes := make([]ids.Node, len(numbers))
+	for i, number := range numbers {
+		nodes[i] = ids.Node(number)
+	}
+	return nodes
+}
+
+func (a *Admin) describeMade(topic *meta.Topic, out *kmsg.CreateTopicsResponseTopic) {
+	out.TopicID, out.NumPartitions, out.ReplicationFactor = topic.ID, int32(len(topic.Partitions)), int16(len(topic.Partitions[0].Replicas))
+	for _, config := range a.topicSettings(topic).describe(detail{}) {
+		out.Configs = append(out.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: config.Name, Value: config.Value, Source: int8(config.Source)})
+	}
+}
+
+// CreatePartitions adds partitions to topics.
+func (a *Admin) CreatePartitions(call *wire.Call, req *kmsg.CreatePartitionsRequest) {
+	call.DoneReading()
+	topics, repeated := distinct(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
+	var asked allowance
+	a.changeAll(req.TimeoutMillis, len(topics), func(i int, timeout time.Duration, done func(error)) {
+		if repeated[topics[i].Topic] {
+			done(errRepeated("topic"))
+		} else if growth, err := a.growthFrom(topics[i], &asked); err != nil {
+			done(err)
+		} else {
+			growth.ValidateOnly = req.ValidateOnly
+			a.member.AddPartitions(growth, timeout, done)
+		}
+	}, func(outcomes []error) {
+		resp := kmsg.NewPtrCreatePartitionsResponse()
+		for i, err := range outcomes {
+			resp.Topics = append(resp.Topics, kmsg.CreatePartitionsResponseTopic{Topic: topics[i].Topic, ErrorCode: refusal.Code(err), ErrorMessage: refusal.Message(err)})
+		}
+		call.Reply(resp)
+	})
+}
+
+func (a *Admin) growthFrom(t kmsg.CreatePartitionsRequestTopic, asked *allowance) (meta.Growth, error) {
+	topic := a.member.Image().Topic(t.Topic)
+	switch {
+	case topic == nil:
+		return meta.Growth{}, errNoTopic(t.Topic)
+	case IsInternal(t.Topic):
+		return meta.Growth{}, errInternal(t.Topic, "given more partitions")
+	}
+	added := int(t.Count) - len(topic.Partitions)
+	if added > 0 && t.Assignment != nil && len(t.Assignment) != added {
+		return meta.Growth{}, refusal.New(kerr.InvalidReplicaAssignment, "the request adds %d partitions, but has replicas for %d", added, len(t.Assignment))
+	}
+	growth := meta.Growth{Topic: topic.ID, Total: t.Count}
+	for _, given := range t.Assignment {
+		growth.Assignment = append(growth.Assignment, nodesFrom(given.Replicas))
+	}
+	return growth, asked.take(added)
+}

@@ -1,0 +1,200 @@
+package admin
+
+import (
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/meta"
+	"quipu/core/refusal"
+	"quipu/core/settings"
+	"quipu/core/wire"
+)
+
+// maxGroupName bounds the name of a group with settings of its own, since every
+// node keeps those names. Real ones are far shorter.
+const maxGroupName = 1024
+
+// maxDescribed bounds the resources of one DescribeConfigs that are answered in
+// full: each takes a few bytes to name, and up to 10 KB to describe. Topics that
+// exist do not count, since there are only so many.
+const maxDescribed = 10_000
+
+// resourceName is a thing with settings, as the wire names it.
+type resourceName struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
+
+// resource checks the name, and gives it in meta's terms.
+func (a *Admin) resource(r resourceName) (meta.Resource, error) {
+	switch r.kind {
+	case kmsg.ConfigResourceTypeTopic:
+		return meta.Resource{Kind: meta.TopicResource, Name: r.name}, meta.CheckTopicName(r.name)
+	case kmsg.ConfigResourceTypeBroker:
+		if r.name == "" {
+			return meta.Resource{Kind: meta.ClusterResource}, nil
+		}
+		if r.name != strconv.Itoa(int(a.node)) {
+			return meta.Resource{}, refusal.New(kerr.InvalidRequest, "this is node %d: ask node %.20q itself about its settings", a.node, r.name)
+		}
+		return meta.Resource{Kind: meta.NodeResource, Name: r.name}, nil
+	case kmsg.ConfigResourceTypeGroupConfig:
+		if r.name == "" || len(r.name) > maxGroupName {
+			return meta.Resource{}, refusal.New(kerr.InvalidRequest, "a group with settings needs a name of 1 to %d bytes", maxGroupName)
+		}
+		return meta.Resource{Kind: meta.GroupResource, Name: r.name}, nil
+	}
+	return meta.Resource{}, refusal.New(kerr.InvalidRequest, "only topics, brokers and groups have settings, and resource type %d is none of those", r.kind)
+}
+
+// detail says how much of a resource's settings is wanted.
+type detail struct {
+	// names is empty for all.
+	names                   map[string]bool
+	synonyms, documentation bool
+}
+
+// DescribeConfigs tells the settings of topics, groups, this node or the cluster.
+func (a *Admin) DescribeConfigs(call *wire.Call, req *kmsg.DescribeConfigsRequest) {
+	call.DoneReading()
+	a.freshen(func() {
+		resources, names := wantedSettings(req)
+		resp := kmsg.NewPtrDescribeConfigsResponse()
+		counted := 0
+		for _, r := range resources {
+			out := kmsg.DescribeConfigsResponseResource{ResourceType: r.kind, ResourceName: r.name}
+			view, err := a.settingsOf(r)
+			if err == nil && r.kind != kmsg.ConfigResourceTypeTopic {
+				if counted++; counted > maxDescribed {
+					err = refusal.New(kerr.InvalidRequest, "one request can describe at most %d groups", maxDescribed)
+				}
+			}
+			if err == nil {
+				out.Configs = view.describe(detail{names[r], req.IncludeSynonyms, req.IncludeDocumentation})
+			}
+			out.ErrorCode, out.ErrorMessage = refusal.Code(err), refusal.Message(err)
+			resp.Resources = append(resp.Resources, out)
+		}
+		call.Reply(resp)
+	})
+}
+
+// wantedSettings lists each resource once, with all the names asked of it, or
+// none if it was ever asked for everything.
+func wantedSettings(req *kmsg.DescribeConfigsRequest) ([]resourceName, map[resourceName]map[string]bool) {
+	var resources []resourceName
+	names := map[resourceName]map[string]bool{}
+	for _, asked := range req.Resources {
+		r := resourceName{asked.ResourceType, asked.ResourceName}
+		wanted, seen := names[r]
+		if !seen {
+			resources = append(resources, r)
+		}
+		if len(asked.ConfigNames) == 0 || (seen && wanted == nil) {
+			names[r] = nil
+			continue
+		}
+		if !seen {
+			names[r] = map[string]bool{}
+		}
+		for _, name := range asked.ConfigNames {
+			names[r][name] = true
+		}
+	}
+	return resources, names
+}
+
+// view is a resource's settings, and the places that their values come from.
+type view struct {
+	all    []*settings.Setting
+	layers settings.Layers
+	// ofNode says that these are node settings, of which some cannot change live.
+	ofNode bool
+}
+
+func (a *Admin) settingsOf(r resourceName) (view, error) {
+	resource, err := a.resource(r)
+	if err != nil {
+		return view{}, err
+	}
+	image := a.member.Image()
+	switch resource.Kind {
+	case meta.TopicResource:
+		topic := image.Topic(r.name)
+		if topic == nil {
+			return view{}, errNoTopic(r.name)
+		}
+		return a.topicSettings(topic), nil
+	case meta.GroupResource:
+		return view{all: settings.Groups.All(), layers: settings.Layers{{Source: settings.FromGroup, Values: image.Groups[r.name]}, a.settings.Started()}}, nil
+	case meta.NodeResource:
+		return view{all: settings.Nodes.All(), layers: a.nodeLayers(min(len(image.Voters), 3)), ofNode: true}, nil
+	}
+	// The cluster shows only what has been set on it.
+	v := view{layers: settings.Layers{{Source: settings.FromCluster, Values: image.Defaults}}, ofNode: true}
+	for _, s := range settings.Nodes.All() {
+		if _, set := image.Defaults[s.Name]; set {
+			v.all = append(v.all, s)
+		}
+	}
+	return v, nil
+}
+
+func (a *Admin) topicSettings(topic *meta.Topic) view {
+	own := settings.Layers{{Source: settings.FromTopic, Values: topic.Settings}}
+	return view{all: settings.Topics.All(), layers: append(own, a.nodeLayers(len(topic.Partitions[0].Replicas))...)}
+}
+
+// nodeLayers gives the places that this node's values come from. The last spells
+// out the defaults that depend on a number of replicas, since tools expect numbers.
+func (a *Admin) nodeLayers(replicas int) settings.Layers {
+	image := a.member.Image()
+	factor, majority := strconv.Itoa(replicas), strconv.Itoa(replicas/2+1)
+	return settings.Layers{
+		{Source: settings.FromNode, Values: image.NodeSettings[a.node]},
+		{Source: settings.FromCluster, Values: image.Defaults},
+		a.settings.StartedIn(image.Started),
+		{Source: settings.FromDefault, Values: map[string]string{
+			"min.insync.replicas": majority, "transaction.state.log.min.isr": majority, "default.replication.factor": factor,
+			"offsets.topic.replication.factor": factor, "transaction.state.log.replication.factor": factor,
+		}},
+	}
+}
+
+func (v view) describe(want detail) []kmsg.DescribeConfigsResponseResourceConfig {
+	var configs []kmsg.DescribeConfigsResponseResourceConfig
+	for _, s := range v.all {
+		if s.Support != settings.Refused && (len(want.names) == 0 || want.names[s.Name]) {
+			configs = append(configs, v.describeOne(s, want))
+		}
+	}
+	return configs
+}
+
+func (v view) describeOne(s *settings.Setting, want detail) kmsg.DescribeConfigsResponseResourceConfig {
+	config := kmsg.DescribeConfigsResponseResourceConfig{
+		Name: s.Name, Source: kmsg.ConfigSourceDefaultConfig, ConfigType: kmsg.ConfigType(s.Values.Type),
+		ReadOnly: v.ofNode && s.Scope == settings.AtStart,
+	}
+	if s.Values.Type == settings.List {
+		config.Value = new("")
+	}
+	first := true
+	for origin := range v.layers.Origins(s) {
+		if first {
+			config.Value, config.Source, first = new(origin.In(s)), kmsg.ConfigSource(origin.Source), false
+		}
+		if !want.synonyms {
+			break
+		}
+		config.ConfigSynonyms = append(config.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{
+			Name: origin.Name, Value: &origin.Value, Source: kmsg.ConfigSource(origin.Source),
+		})
+	}
+	if want.documentation {
+		config.Documentation = &s.Doc
+	}
+	return config
+}
