@@ -41,8 +41,6 @@ type Log struct {
 	start, written, end ids.Offset
 	// progress is this log's entry in the store's checkpoint.
 	progress *progress
-	// unsaved says that the checkpoint on disk may claim more than progress does.
-	unsaved bool
 	// suspected says that a scrub begun by Suspect is running.
 	suspected bool
 

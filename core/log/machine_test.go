@@ -2,6 +2,7 @@ package log
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -129,6 +130,9 @@ func (m *model) failOperation(t *rapid.T) {
 	m.equal("buffers not given back", m.unwritten, 0)
 	if m.failed == nil {
 		return
+	}
+	if errors.Is(m.failed, errSyncFailed) {
+		kept = m.durable
 	}
 	if rapid.Bool().Draw(t, "restart") {
 		m.crash(t, kept)

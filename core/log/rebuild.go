@@ -151,7 +151,7 @@ func (r rebuilder) install(job *recovery) {
 	l.state, l.segments = job.state, job.segments
 	l.written, l.end = l.assigned, l.assigned
 	l.syncer = syncer{log: l, unsealed: job.unsealed, newNames: true, rooted: l.syncer.rooted}
-	l.writer.bookmarks = [2]*bookmark{}
+	l.writer.bookmarks, l.writer.gapsBelow = [2]*bookmark{}, 0
 	if b := job.resumed; b != nil && b.base() == l.active().base {
 		l.writer.bookmarks[1], l.syncer.saved = b, b
 	}
@@ -172,8 +172,7 @@ func (r rebuilder) install(job *recovery) {
 	}
 	// These offsets are about to be used again, for other records.
 	if p.Synced < before.Synced || p.Start < before.Start || p.Committed < before.Committed || p.Cleaned < before.Cleaned || l.unsaved {
-		l.unsaved = true
-		l.save(func() { l.unsaved = false })
+		l.save(func() {})
 	}
 }
 

@@ -19,6 +19,8 @@ type scheduler struct {
 	failure error
 	// closed says that the log will never serve again.
 	closed bool
+	// unsaved says that the checkpoint on disk may claim more than is true.
+	unsaved bool
 }
 
 // run runs a job on the log's folder, and then done on the loop.
@@ -41,7 +43,13 @@ func (s *scheduler) await(shared *sharedJob, done func(error)) {
 }
 
 // save makes the log's progress durable, and then goes on.
-func (s *scheduler) save(next func()) { s.await(&s.log.store.checkpoint.sharedJob, s.orFail(next)) }
+func (s *scheduler) save(next func()) {
+	s.unsaved = true
+	s.await(&s.log.store.checkpoint.sharedJob, s.orFail(func() {
+		s.unsaved = false
+		next()
+	}))
+}
 
 // soon runs f later in this turn.
 func (s *scheduler) soon(f func()) {

@@ -50,10 +50,10 @@ func (l *Log) Replicate(batches []record.Batch, written func()) error {
 		}
 		return err
 	}
-	if lastGap > l.progress.GapsBelow {
+	if lastGap > w.gapsBelow {
 		// Recovery would take the gap for damage, unless it is told first.
 		l.store.guard.Reach(markCopiedGap)
-		l.progress.GapsBelow = lastGap
+		w.gapsBelow, l.progress.GapsBelow = lastGap, max(lastGap, l.progress.GapsBelow)
 		w.holds++
 		l.await(&l.store.checkpoint.sharedJob, w.release)
 	}
@@ -95,6 +95,8 @@ type writer struct {
 	active bool
 	// holds counts the checkpoints that the queued write has to wait for.
 	holds int
+	// gapsBelow is what the last of those checkpoints allows.
+	gapsBelow ids.Offset
 	// hasFolder says that the log's folder has been made.
 	hasFolder bool
 	// bookmarks are the active segment's last two, so that one of them is never
