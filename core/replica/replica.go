@@ -134,9 +134,9 @@ func (r *Replica) fail(err error) {
 	r.setHealth(resigning)
 	r.dropRole()
 	if _, isDamage := errors.AsType[*log.Damage](err); isDamage {
-		r.set.Cluster.ResignDamaged(r.id, r.awaitGoodCopy)
+		r.set.Cluster.Resign(r.id, true, r.awaitGoodCopy)
 	} else {
-		r.set.Cluster.Resign(r.id, r.reopenLater)
+		r.set.Cluster.Resign(r.id, false, r.reopenLater)
 	}
 }
 

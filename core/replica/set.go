@@ -20,8 +20,7 @@ import (
 type Cluster interface {
 	Image() *meta.Image
 	ProposeISR(proposal meta.ISRProposal, done func(meta.ISROutcome))
-	Resign(p ids.Partition, done func())
-	ResignDamaged(p ids.Partition, done func())
+	Resign(p ids.Partition, damaged bool, done func())
 	Confirm(done func(error))
 }
 

@@ -1,0 +1,80 @@
+package core
+
+import (
+	"quipu/core/admin"
+	"quipu/core/fetch"
+	"quipu/core/journal"
+	"quipu/core/meta"
+	"quipu/core/offsets"
+	"quipu/core/produce"
+	"quipu/core/replica"
+	"quipu/core/wire"
+)
+
+// The limits on a request's size.
+const (
+	small = 64 << 10
+	// large has room for a request that names 10,000 topics of the longest name.
+	large = 4 << 20
+)
+
+// features are the protocol levels that ApiVersions gives as settled.
+var features []wire.Feature
+
+// handlers are the parts of a broker that answer clients.
+type handlers struct {
+	admin       *admin.Admin
+	produce     *produce.Handler
+	producerIDs *produce.IDs
+	fetch       *fetch.Handler
+	offsets     *offsets.Handler
+	finder      *journal.Finder
+}
+
+func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {
+	e, g, node := replicas.Env, replicas.Guard, replicas.Settings
+	h := &handlers{
+		admin:       admin.New(e, replicas.Self, node, cluster),
+		produce:     &produce.Handler{Env: e, Cluster: cluster, Replicas: replicas},
+		producerIDs: &produce.IDs{Cluster: cluster},
+		fetch:       fetch.NewHandler(e, g, node, cluster, replicas),
+		offsets:     &offsets.Handler{Clock: e.Clock, Cluster: cluster, Replicas: replicas},
+	}
+	h.finder = &journal.Finder{Cluster: cluster, Admin: h.admin}
+	return h
+}
+
+// apply tells the handlers that keep state of a change to the metadata.
+func (h *handlers) apply(meta.Change) {}
+
+// APIs lists what a broker serves, for reading: the rows' handlers cannot be used.
+func APIs() []wire.API { return new(handlers).apis() }
+
+// apis is the one table of what is served. ApiVersions, routing, the limits on
+// frames and docs/compatibility.md all follow from it.
+func (h *handlers) apis() []wire.API {
+	return []wire.API{
+		wire.Serve(0, 5, small, wire.APIVersions),
+
+		// Versions 0 to 2 carry a record format that is long gone, and are refused. But
+		// librdkafka silently turns compression off unless they are advertised.
+		wire.Serve(3, 13, produce.MaxRequestBytes, h.produce.Produce).
+			AdvertisedFrom(0).Prepared(produce.Screen, produce.Prepare).Pipelined(),
+		wire.Serve(0, 5, small, h.producerIDs.InitProducerID),
+		wire.Serve(4, 18, large, h.fetch.Fetch),
+		wire.Serve(1, 11, large, h.offsets.ListOffsets),
+		wire.Serve(2, 4, large, h.offsets.OffsetForLeaderEpoch),
+		wire.Serve(0, 2, large, h.offsets.DeleteRecords),
+
+		wire.Serve(0, 13, large, h.admin.Metadata),
+		wire.Serve(0, 2, small, h.admin.DescribeCluster),
+		wire.Serve(2, 7, large, h.admin.CreateTopics),
+		wire.Serve(1, 6, large, h.admin.DeleteTopics),
+		wire.Serve(0, 3, large, h.admin.CreatePartitions),
+		wire.Serve(1, 4, large, h.admin.DescribeConfigs),
+		wire.Serve(0, 2, large, h.admin.AlterConfigs),
+		wire.Serve(0, 1, large, h.admin.IncrementalAlterConfigs),
+
+		wire.Serve(0, 6, large, h.finder.FindCoordinator),
+	}
+}

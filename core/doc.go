@@ -1,0 +1,11 @@
+// Package core is the broker: everything that decides something, and nothing that
+// touches the world. It starts no goroutine and reads no clock of its own. Given
+// the same events from its [env.Env], it does the same things, on sockets and
+// files as in the simulator.
+//
+// This package only wires the parts together. broker.go starts and stops them in
+// order, and apis.go says which handler serves which request. To follow a record
+// through them, read wire, produce, replica, log and fetch, in that order.
+//
+// Like every package outside quipu/node, it is there to be read, not imported.
+package core

@@ -1,0 +1,183 @@
+package fetch
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/env"
+	"quipu/core/ids"
+	"quipu/core/log"
+	"quipu/core/meta"
+	"quipu/core/replica"
+	"quipu/core/wire"
+)
+
+var unknownBounds = replica.Bounds{Start: ids.NoOffset, LastStable: ids.NoOffset, HighWatermark: ids.NoOffset}
+
+// poll is one request in progress. It alternates between rounds, in which it
+// looks at every partition that has news, and waiting.
+type poll struct {
+	handler            *Handler
+	call               *wire.Call
+	session            *session
+	version            int16
+	isolation          replica.Isolation
+	minBytes, maxBytes int
+	maxWait            time.Duration
+
+	timer   env.Timer
+	expired bool
+	busy    bool // a round is in progress, or about to be
+	stirred bool // something has moved since that round began
+
+	// The round so far: one finding for each of the first entries of session.news.
+	findings []finding
+	bytes    int
+	urgent   bool // something was found that is not worth waiting on
+	// reading is set while a read is out, and looping while the round is on the
+	// stack. Most reads finish at once, and the round then just goes on.
+	reading, looping bool
+}
+
+// finding is what a round has learned of one partition.
+type finding struct {
+	err      error
+	bounds   replica.Bounds
+	slice    log.Slice
+	diverged *divergence
+}
+
+// divergence says that the client has read records that this leader does not have.
+type divergence struct {
+	epoch ids.LeaderEpoch
+	end   ids.Offset
+}
+
+func (p *poll) start() {
+	p.expired = p.maxWait <= 0 || len(p.session.entries) == 0 || p.call.Abandoned()
+	p.call.OnAbandon(p.expire)
+	p.round()
+}
+
+func (p *poll) expire() {
+	p.expired = true
+	p.wake()
+}
+
+// wake starts a round, once the loop has taken in whatever else has happened.
+func (p *poll) wake() {
+	p.stirred = true
+	if !p.busy {
+		p.busy = true
+		p.handler.env.Clock.Soon(p.round)
+	}
+}
+
+func (p *poll) round() {
+	p.busy, p.stirred = true, false
+	p.findings, p.bytes, p.urgent = p.findings[:0], 0, false
+	p.lookOn()
+}
+
+// lookOn reads one partition after another, since what each may give depends on
+// how much the ones before it gave.
+func (p *poll) lookOn() {
+	p.looping = true
+	for !p.reading && len(p.findings) < len(p.session.news) {
+		p.look(p.session.news[len(p.findings)])
+	}
+	p.looping = false
+	if p.reading {
+		return
+	}
+	if p.expired || p.urgent || p.bytes >= min(p.minBytes, p.maxBytes) {
+		p.finish()
+		return
+	}
+	for _, f := range p.findings {
+		replica.Discard(f.slice)
+	}
+	if p.timer == nil {
+		p.timer = p.handler.env.Clock.After(p.maxWait, p.expire)
+	}
+	if p.busy = false; p.stirred {
+		p.wake()
+	}
+}
+
+func (p *poll) look(e *entry) {
+	if e.dropped {
+		p.found(finding{})
+		return
+	}
+	leader, err := p.findLeader(e)
+	e.watchLeader(leader)
+	if err != nil {
+		p.found(finding{err: err})
+		return
+	}
+	f := locate(leader, ids.Offset(e.asked.FetchOffset), ids.LeaderEpoch(e.asked.LastFetchedEpoch))
+	from, limit := ids.Offset(e.asked.FetchOffset), f.bounds.Limit(p.isolation)
+	// The reply's first batch may pass the limits, or a large one would block its reader for ever.
+	room, first := min(int(e.asked.PartitionMaxBytes), p.maxBytes-p.bytes), p.bytes == 0
+	if f.err != nil || f.diverged != nil || from >= limit || room <= 0 && !first {
+		p.found(f)
+		return
+	}
+	p.reading = true
+	leader.Read(from, limit, max(room, 0), first, func(slice log.Slice, err error) {
+		f.slice, f.err, p.reading = slice, err, false
+		// If there is more than this read could give, waiting will not help.
+		p.urgent = p.urgent || slice.Section.Length > 0 && slice.Next < limit
+		if p.found(f); !p.looping {
+			p.lookOn()
+		}
+	})
+}
+
+func (p *poll) found(f finding) {
+	p.findings = append(p.findings, f)
+	p.bytes += f.slice.Section.Length
+	p.urgent = p.urgent || f.err != nil || f.diverged != nil
+}
+
+func (p *poll) findTopic(e *entry) (*meta.Topic, error) {
+	image := p.handler.cluster.Image()
+	topic, missing := image.Topic(e.name), kerr.UnknownTopicOrPartition
+	if p.session.byID {
+		topic, missing = image.TopicByID(e.id), kerr.UnknownTopicID
+	}
+	if topic == nil {
+		return nil, missing
+	}
+	return topic, nil
+}
+
+func (p *poll) findLeader(e *entry) (*replica.Leader, error) {
+	topic, err := p.findTopic(e)
+	if err != nil {
+		return nil, err
+	}
+	return p.handler.replicas.Leader(ids.Partition{Topic: topic.ID, Index: e.index}, ids.LeaderEpoch(e.asked.CurrentLeaderEpoch))
+}
+
+// locate checks that the client's position is in the leader's log. Between the
+// watermark and the end is in range: a new leader's watermark has yet to catch up.
+func locate(leader *replica.Leader, offset ids.Offset, lastEpoch ids.LeaderEpoch) finding {
+	f := finding{bounds: leader.Bounds()}
+	if lastEpoch >= 0 && offset >= f.bounds.Start {
+		epoch, end := leader.EpochEnd(lastEpoch)
+		if end == ids.NoOffset {
+			return finding{err: kerr.OffsetOutOfRange}
+		}
+		if epoch < lastEpoch || end < offset {
+			f.diverged = &divergence{epoch: epoch, end: end}
+			return f
+		}
+	}
+	if offset < f.bounds.Start || offset > f.bounds.End {
+		return finding{err: kerr.OffsetOutOfRange}
+	}
+	return f
+}

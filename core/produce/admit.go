@@ -1,0 +1,105 @@
+package produce
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/admin"
+	"quipu/core/env"
+	"quipu/core/ids"
+	"quipu/core/meta"
+	"quipu/core/record"
+	"quipu/core/refusal"
+	"quipu/core/settings"
+)
+
+// admit finds the write's leader and checks the batch against the topic. It may
+// start slow work, which the append then waits for.
+func (w *write) admit() error {
+	request := w.operation.request
+	if request.Acks < -1 || request.Acks > 1 {
+		return refusal.New(kerr.InvalidRequiredAcks, "acks is %d, and must be 0, 1 or -1 for all", request.Acks)
+	}
+	topic, err := w.findTopic()
+	if err != nil {
+		return err
+	}
+	w.partition = ids.Partition{Topic: topic.ID, Index: w.result.Partition}
+	if admin.IsInternal(topic.Name) {
+		return refusal.New(kerr.InvalidTopicException, "only the broker writes to %s", topic.Name)
+	}
+	if w.leader, err = w.operation.handler.Replicas.Leader(w.partition, ids.NoEpoch); err != nil {
+		return err
+	}
+	if w.invalid != nil {
+		return w.invalid
+	}
+	rules := w.leader.Settings()
+	if err := checkBatch(&w.batch, rules, w.operation.handler.Env.Clock.Wall()); err != nil {
+		return err
+	}
+	if w.batch.Transactional() {
+		if request.TransactionID == nil {
+			return refusal.New(kerr.TransactionalIDAuthorizationFailed, "the batch is transactional, and the request has no transactional id")
+		}
+		return refusal.New(kerr.InvalidTxnState, "the batch is transactional, and no transaction is open")
+	}
+	if codec, fixed := record.CodecNamed(rules.Compression); fixed && codec != w.batch.Codec() {
+		w.recompress(codec, rules)
+	}
+	return nil
+}
+
+func (w *write) findTopic() (*meta.Topic, error) {
+	image := w.operation.handler.Cluster.Image()
+	if w.operation.request.Version >= firstTopicIDVersion {
+		if topic := image.TopicByID(w.topic.TopicID); topic != nil {
+			return topic, nil
+		}
+		return nil, kerr.UnknownTopicID
+	}
+	if topic := image.Topic(w.topic.Topic); topic != nil {
+		return topic, nil
+	}
+	return nil, kerr.UnknownTopicOrPartition
+}
+
+func checkBatch(batch *record.Batch, rules *settings.Topic, now int64) error {
+	if err := checkSize(batch, rules); err != nil {
+		return err
+	}
+	if rules.Compact && batch.MissingKey {
+		return refusal.New(kerr.InvalidRecord, "the topic is compacted, so every record needs a key")
+	}
+	if rules.LogAppendTime {
+		return nil
+	}
+	// Each limit may be the largest int64, so it is compared and never added to.
+	if late := batch.MaxTimestamp; late > now && late-now > rules.TimestampAfterMaxMs {
+		return refusal.New(kerr.InvalidTimestamp, "timestamp %d is further ahead of %d than message.timestamp.after.max.ms allows", late, now)
+	}
+	if early := batch.MinTimestamp; early != record.NoTimestamp && rules.TimestampBeforeMaxMs != settings.Never && early < now-rules.TimestampBeforeMaxMs {
+		return refusal.New(kerr.InvalidTimestamp, "timestamp %d is further behind %d than message.timestamp.before.max.ms allows", early, now)
+	}
+	return nil
+}
+
+func checkSize(batch *record.Batch, rules *settings.Topic) error {
+	if int(batch.Size) > rules.MaxMessageBytes {
+		return refusal.New(kerr.MessageTooLarge, "the batch has %d bytes, and max.message.bytes is %d", batch.Size, rules.MaxMessageBytes)
+	}
+	return nil
+}
+
+// recompress puts the batch in the topic's codec, in a job.
+func (w *write) recompress(codec record.Codec, rules *settings.Topic) {
+	batch, ready := w.batch, w.delay()
+	var err error
+	w.operation.handler.Env.Disk.Run(func(env.FS) {
+		if batch, err = batch.Recompress(codec, rules.CompressionLevel); err == nil {
+			err = checkSize(&batch, rules)
+		}
+	}, func() {
+		w.batch = batch
+		ready(err)
+	})
+}

@@ -1,0 +1,68 @@
+package produce
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/ids"
+	"quipu/core/meta"
+	"quipu/core/refusal"
+	"quipu/core/wire"
+)
+
+// IDs hands out producer ids that no node has handed out before. It gets them
+// from the controller a block at a time; what is left of one at a stop is lost.
+type IDs struct {
+	Cluster *meta.Member
+
+	next    ids.Producer
+	left    int
+	waiting []func(ids.Producer, error)
+}
+
+// Next gives a new id, now or later. An error is a retriable refusal.
+func (a *IDs) Next(done func(ids.Producer, error)) {
+	if a.left > 0 {
+		a.next, a.left = a.next+1, a.left-1
+		done(a.next-1, nil)
+		return
+	}
+	if a.waiting = append(a.waiting, done); len(a.waiting) == 1 {
+		a.Cluster.AllocateProducers(a.refilled)
+	}
+}
+
+func (a *IDs) refilled(first ids.Producer, count int, err error) {
+	waiting := a.waiting
+	a.waiting = nil
+	if err == nil {
+		a.next, a.left = first, count
+	}
+	for _, done := range waiting {
+		if err != nil {
+			done(ids.NoProducer, kerr.CoordinatorLoadInProgress)
+		} else {
+			a.Next(done)
+		}
+	}
+}
+
+// InitProducerID serves a producer that is idempotent but not transactional. It
+// always gets a new id: it is the client that raises such a producer's epoch.
+func (a *IDs) InitProducerID(call *wire.Call, request *kmsg.InitProducerIDRequest) {
+	reply := func(id ids.Producer, err error) {
+		response := &kmsg.InitProducerIDResponse{ProducerID: int64(id), ErrorCode: refusal.Code(err)}
+		if err != nil {
+			response.ProducerEpoch = -1
+		}
+		call.Reply(response)
+	}
+	switch {
+	case (request.ProducerID == -1) != (request.ProducerEpoch == -1), request.TransactionalID != nil && *request.TransactionalID == "":
+		reply(ids.NoProducer, kerr.InvalidRequest)
+	case request.TransactionalID != nil:
+		reply(ids.NoProducer, kerr.NotCoordinator)
+	default:
+		a.Next(reply)
+	}
+}

@@ -1,0 +1,33 @@
+package core
+
+import (
+	"quipu/core/ids"
+	"quipu/core/meta"
+	"quipu/core/replica"
+)
+
+// View is what a broker believes at one moment, for checkers and for people.
+type View struct {
+	// Registered is false until this run's registration has been applied. The
+	// broker has no epoch and no replicas before that.
+	Registered  bool
+	BrokerEpoch ids.BrokerEpoch
+	Controller  ids.Node
+	// Applied is the index of the last metadata record in Image.
+	Applied uint64
+	// Image is nil at first. It is the broker's own, and changes with its next event.
+	Image    *meta.Image
+	Replicas []replica.View
+}
+
+// View describes the broker, and changes nothing.
+func (b *Broker) View() View {
+	v := View{BrokerEpoch: ids.NoBrokerEpoch, Controller: ids.NoNode}
+	if b.cluster != nil {
+		v.Controller, v.Applied, v.Image = b.cluster.Controller(), b.cluster.Applied(), b.cluster.Image()
+	}
+	if b.replicas != nil {
+		v.Registered, v.BrokerEpoch, v.Replicas = true, b.replicas.BrokerEpoch, b.replicas.Views()
+	}
+	return v
+}
