@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // A Choice is a flag's value that is one of a few words.
@@ -46,6 +47,7 @@ const StatusInterrupted = 130
 // command can finish what it has begun. A second signal kills the process.
 func Interruptible(parent context.Context) (context.Context, context.CancelFunc) {
 	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
+	// Not at once: some programs, such as timeout, send each signal twice.
+	context.AfterFunc(ctx, func() { time.AfterFunc(500*time.Millisecond, stop) })
 	return ctx, stop
 }

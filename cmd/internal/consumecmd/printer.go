@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -15,8 +16,10 @@ import (
 )
 
 const (
-	// chunkBytes is about how much is written at once: the size of a pipe.
-	chunkBytes = 64 << 10
+	// chunkBytes is how much is written at once, unless one record is more. A pipe
+	// takes a write of this size whole or not at all, so what has been printed is
+	// known even when a write has to be abandoned.
+	chunkBytes = 4096
 
 	// writeGrace is how long a write may go on after Ctrl-C. One into a pipe that
 	// nobody reads would never end.
@@ -40,25 +43,49 @@ func newPrinter(out io.Writer, json bool, separator []byte) *printer {
 
 // print returns how many of the records are wholly written: all, unless it fails.
 // After a failure the printer must not be used again.
-func (p *printer) print(ctx context.Context, records []*kgo.Record) (printed int, err error) {
-	for printed < len(records) && err == nil {
-		if err = ctx.Err(); err != nil {
-			break
+func (p *printer) print(ctx context.Context, records []*kgo.Record) (int, error) {
+	var printed atomic.Int64
+	result := make(chan error, 1)
+	go func() { result <- p.writeAll(ctx, records, &printed) }()
+	var err error
+	select {
+	case err = <-result:
+	case <-ctx.Done():
+		select {
+		case err = <-result:
+		case <-time.After(writeGrace):
+			err = ctx.Err()
 		}
-		p.chunk.Reset()
-		p.ends = p.ends[:0]
-		for _, record := range records[printed:] {
-			p.format(record)
-			if p.ends = append(p.ends, p.chunk.Len()); p.chunk.Len() >= chunkBytes {
-				break
+	}
+	return int(printed.Load()), err
+}
+
+func (p *printer) writeAll(ctx context.Context, records []*kgo.Record, printed *atomic.Int64) error {
+	for _, record := range records {
+		p.format(record)
+		if p.chunk.Len() > chunkBytes && len(p.ends) > 0 {
+			if err := p.flush(ctx, printed); err != nil {
+				return err
 			}
 		}
-		var written int
-		written, err = p.write(ctx, p.chunk.Bytes())
-		whole, _ := slices.BinarySearch(p.ends, written+1)
-		printed += whole
+		p.ends = append(p.ends, p.chunk.Len())
 	}
-	return printed, err
+	return p.flush(ctx, printed)
+}
+
+// flush writes the lines that have an entry in ends, and keeps any that follows.
+func (p *printer) flush(ctx context.Context, printed *atomic.Int64) error {
+	if len(p.ends) == 0 || ctx.Err() != nil {
+		return ctx.Err()
+	}
+	written, err := p.out.Write(p.chunk.Next(p.ends[len(p.ends)-1]))
+	whole, _ := slices.BinarySearch(p.ends, written+1)
+	printed.Add(int64(whole))
+	p.ends = p.ends[:0]
+	if err != nil {
+		return fmt.Errorf("printing records: %w", err)
+	}
+	return nil
 }
 
 func (p *printer) format(record *kgo.Record) {
@@ -85,31 +112,6 @@ func (p *printer) text(data []byte) {
 		}
 		p.chunk.WriteString(client.Safe(string(part)))
 	}
-}
-
-// write counts a write that it had to abandon as nothing written: a group would
-// rather print those records again than lose them.
-func (p *printer) write(ctx context.Context, data []byte) (int, error) {
-	var written int
-	var err error
-	done := make(chan struct{})
-	go func() {
-		written, err = p.out.Write(data)
-		close(done)
-	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
-		select {
-		case <-done:
-		case <-time.After(writeGrace):
-			return 0, ctx.Err()
-		}
-	}
-	if err != nil {
-		return written, fmt.Errorf("printing records: %w", err)
-	}
-	return written, nil
 }
 
 // notices are remarks on standard error. One that repeats the last is left out.
