@@ -3,6 +3,8 @@ package harness
 import (
 	"context"
 	"fmt"
+	"os/exec"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -20,6 +22,7 @@ type Node struct {
 	Address string   // where clients connect
 	Data    string   // its data folder
 	Flags   []string // of `quipu serve`, other than --data
+	Wrapper []string // a command that prepares the ground, and then execs its arguments
 
 	t       testing.TB
 	process *Process
@@ -35,7 +38,12 @@ func (n *Node) Launch() {
 		n.t.Fatalf("node %d is already running", n.ID)
 	}
 	args := append([]string{"serve", "--data", n.Data}, n.Flags...)
-	n.process = Spawn(n.t, fmt.Sprintf("node %d", n.ID), Command(n.t, args...))
+	cmd := Command(n.t, args...)
+	if len(n.Wrapper) > 0 {
+		wrapped := exec.Command(n.Wrapper[0], slices.Concat(n.Wrapper[1:], cmd.Args)...)
+		wrapped.Env, cmd = cmd.Env, wrapped
+	}
+	n.process = Spawn(n.t, fmt.Sprintf("node %d", n.ID), cmd)
 	n.up, n.paused = true, false
 	n.t.Cleanup(n.Kill) // so that an exit that nobody asked for is noticed
 }

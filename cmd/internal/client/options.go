@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/cmd/internal/exit"
 )
@@ -22,14 +21,6 @@ const (
 
 	// defaultTimeout outlasts an election, and the restart of a small node.
 	defaultTimeout = 30 * time.Second
-
-	// contactTimeout bounds the wait for a first answer from an address that
-	// does not refuse: a host that is down, or a node that is still starting.
-	contactTimeout = 10 * time.Second
-
-	// refusalGrace is how long an address may keep refusing. It lets a script
-	// start a broker and use it on the next line.
-	refusalGrace = time.Second
 
 	// retryPause is short because a partition finds its next leader quickly.
 	retryPause = 50 * time.Millisecond
@@ -61,7 +52,7 @@ func (o *Options) Connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Client, e
 	if err != nil {
 		return nil, exit.Usage(err)
 	}
-	if err := contact(ctx, seeds, min(o.Timeout, contactTimeout)); err != nil {
+	if seeds, err = contact(ctx, seeds, min(o.Timeout, contactTimeout)); err != nil {
 		return nil, err
 	}
 	return kgo.NewClient(append([]kgo.Opt{
@@ -135,48 +126,4 @@ func (o *Options) seeds() ([]string, error) {
 		return nil, fmt.Errorf("--brokers is empty: give HOST:PORT, such as %s", defaultBroker)
 	}
 	return seeds, nil
-}
-
-// contact asks all the seeds at once, and returns when the first has answered.
-func contact(ctx context.Context, seeds []string, patience time.Duration) error {
-	probe, err := kgo.NewClient(kgo.SeedBrokers(seeds...), kgo.ClientID("quipu"), kgo.DisableClientMetrics())
-	if err != nil {
-		return exit.Usage(fmt.Errorf("--brokers: %w", err))
-	}
-	defer probe.Close()
-	limited, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-
-	answers := make(chan error, len(seeds))
-	for _, broker := range probe.SeedBrokers() {
-		go func() { answers <- greet(limited, broker) }()
-	}
-	for range seeds {
-		if err = <-answers; err == nil {
-			return nil
-		}
-	}
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	var dial *net.OpError
-	if limited.Err() != nil {
-		err = fmt.Errorf("silence for %v", patience)
-	} else if errors.As(err, &dial) {
-		err = dial.Err
-	}
-	return fmt.Errorf("no broker answers at %s (%w): start one with `quipu serve`, or name another with --brokers",
-		strings.Join(seeds, ", "), err)
-}
-
-// greet returns nil once the broker has answered a request.
-func greet(ctx context.Context, broker *kgo.Broker) error {
-	for start := time.Now(); ; time.Sleep(retryPause) {
-		request := kmsg.NewPtrMetadataRequest()
-		request.Topics = []kmsg.MetadataRequestTopic{} // none; nil would mean all
-		_, err := broker.Request(ctx, request)
-		if err == nil || ctx.Err() != nil || time.Since(start) > refusalGrace {
-			return err
-		}
-	}
 }

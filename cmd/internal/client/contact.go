@@ -1,0 +1,94 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/cmd/internal/exit"
+)
+
+const (
+	// contactTimeout bounds the wait for a first answer from an address that
+	// does not refuse: a host that is down, or a node that is still starting.
+	contactTimeout = 10 * time.Second
+
+	// refusalGrace is how long an address may keep refusing. It lets a script
+	// start a broker and use it on the next line.
+	refusalGrace = time.Second
+
+	// stragglerGrace is how long the others have, once one broker has answered.
+	stragglerGrace = 200 * time.Millisecond
+)
+
+// contact returns once some seed has answered. It returns the seeds without those
+// that hang, since each request that went to one would wait out its timeout.
+func contact(ctx context.Context, seeds []string, patience time.Duration) ([]string, error) {
+	probe, err := kgo.NewClient(kgo.SeedBrokers(seeds...), kgo.ClientID("quipu"), kgo.DisableClientMetrics())
+	if err != nil {
+		return nil, exit.Usage(fmt.Errorf("--brokers: %w", err))
+	}
+	defer probe.Close()
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+
+	for start := time.Now(); ; time.Sleep(retryPause) {
+		prompt, err := greetAll(limited, probe.SeedBrokers(), seeds)
+		var dial *net.OpError
+		switch {
+		case err == nil:
+			return prompt, nil
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case errors.As(err, &dial) && !dial.Timeout():
+			err = dial.Err
+		case limited.Err() != nil:
+			err = fmt.Errorf("silence for %v", patience)
+		}
+		if time.Since(start) > min(refusalGrace, patience/2) {
+			return nil, fmt.Errorf("no broker answers at %s (%w): start one with `quipu serve`, or name another with --brokers",
+				strings.Join(seeds, ", "), err)
+		}
+	}
+}
+
+// greetAll asks all the brokers at once. It returns the addresses of those that
+// answered or refused in time, or an error if none answered.
+func greetAll(ctx context.Context, brokers []*kgo.Broker, addresses []string) (prompt []string, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type reply struct {
+		address string
+		err     error
+	}
+	replies := make(chan reply, len(brokers))
+	for i, broker := range brokers {
+		go func() {
+			request := kmsg.NewPtrMetadataRequest()
+			request.Topics = []kmsg.MetadataRequestTopic{} // none; nil would mean all
+			_, err := broker.Request(ctx, request)
+			replies <- reply{addresses[i], err}
+		}()
+	}
+	var stragglers <-chan time.Time
+	for range brokers {
+		select {
+		case reply := <-replies:
+			prompt = append(prompt, reply.address)
+			if stragglers == nil {
+				if err = reply.err; err == nil {
+					stragglers = time.After(stragglerGrace)
+				}
+			}
+		case <-stragglers:
+			return prompt, nil
+		}
+	}
+	return prompt, err
+}
