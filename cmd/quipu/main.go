@@ -11,6 +11,7 @@ import (
 
 	"quipu/cmd/internal/consumecmd"
 	"quipu/cmd/internal/exit"
+	"quipu/cmd/internal/logcmd"
 	"quipu/cmd/internal/producecmd"
 	"quipu/cmd/internal/topiccmd"
 )
@@ -20,6 +21,7 @@ func commands() []*cobra.Command {
 		topiccmd.New(),
 		producecmd.New(),
 		consumecmd.New(),
+		logcmd.New(),
 	}
 }
 

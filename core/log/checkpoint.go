@@ -21,7 +21,7 @@ var checkpointFiles = []string{"checkpoint", "checkpoint.copy"}
 // progress is what has to be known of a log, and does not follow from its files.
 type progress struct {
 	Partition ids.Partition `cbor:"1,keyasint"`
-	// Topic is the topic's name, if it is too long for the folder's.
+	// Topic is the topic's name, which the folder's may cut short.
 	Topic string `cbor:"2,keyasint,omitempty"`
 	// Discarded says that the folder is to be deleted.
 	Discarded bool `cbor:"3,keyasint,omitempty"`
@@ -39,12 +39,11 @@ type progress struct {
 	Pending pending    `cbor:"10,keyasint,omitzero"`
 	// Scrubbed is the wall time of the last scrub, or of the log's making.
 	Scrubbed int64 `cbor:"11,keyasint,omitempty"`
+	// Damage keeps the log out of service until it starts over or is repaired.
+	Damage Damage `cbor:"12,keyasint,omitzero"`
 }
 
 func newProgress(p ids.Partition, topic string, now int64) progress {
-	if len(topic) <= maxNameInFolder {
-		topic = ""
-	}
 	return progress{Partition: p, Topic: topic, Scrubbed: now}
 }
 

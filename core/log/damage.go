@@ -18,11 +18,11 @@ var markDamage = guard.NewMark("log: damage was found")
 // Damage says that a log's files no longer hold what was stored in them.
 type Damage struct {
 	// File is the path within the data folder.
-	File string
+	File string `cbor:"1,keyasint"`
 	// Offset is the first that may be affected, and Position its byte in File.
-	Offset   ids.Offset
-	Position int64
-	Cause    string
+	Offset   ids.Offset `cbor:"2,keyasint"`
+	Position int64      `cbor:"3,keyasint"`
+	Cause    string     `cbor:"4,keyasint"`
 }
 
 func (d *Damage) Error() string {
@@ -32,6 +32,16 @@ func (d *Damage) Error() string {
 func isDamage(err error) bool {
 	_, is := errors.AsType[*Damage](err)
 	return is
+}
+
+// remember puts damage into the checkpoint. Recovery reads only the log's end,
+// so after a restart the log would otherwise look sound again.
+func (l *Log) remember(damage *Damage) {
+	if l.store.guard.Holds(DamageIsNotATail) && l.progress.Damage == (Damage{}) {
+		l.store.guard.Reach(markDamage)
+		l.progress.Damage = *damage
+		l.await(&l.store.checkpoint.sharedJob, func(error) { l.store.checkpoint.touch() })
+	}
 }
 
 // noticed takes the log out of service if a reader's error is damage.

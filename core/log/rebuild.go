@@ -92,11 +92,14 @@ type rebuilder struct{ log *Log }
 
 func (r rebuilder) open() {
 	l := r.log
-	if l.progress.Discarded {
+	switch damage := l.progress.Damage; {
+	case l.progress.Discarded:
 		r.discard(r.open)
-		return
+	case damage != Damage{}:
+		l.fail(&damage)
+	default:
+		r.recover(r.newRecovery(Everything))
 	}
-	r.recover(r.newRecovery(Everything))
 }
 
 func (r rebuilder) newRecovery(limit ids.Offset) *recovery {
@@ -185,16 +188,19 @@ func (r rebuilder) startOver(state *snapshot) {
 			return
 		}
 		l.store.folders[l.partition] = l.path
-		l.run(func(f folder) error {
-			if err := f.fs.MakeFolder(f.path); err != nil {
-				return describe("making", f.path, err)
-			}
-			if err := f.writeSnapshot(state); err != nil {
-				return err
-			}
-			return f.parent().sync()
-		}, l.orFail(r.open))
+		l.run(func(f folder) error { return f.begin(state) }, l.orFail(r.open))
 	})
+}
+
+// begin makes the folder of a log that has a state, but no batches yet.
+func (f folder) begin(state *snapshot) error {
+	if err := f.fs.MakeFolder(f.path); err != nil {
+		return describe("making", f.path, err)
+	}
+	if err := f.writeSnapshot(state); err != nil {
+		return err
+	}
+	return f.parent().sync()
 }
 
 // emptyRecovery is what recovery would find where there is no folder.

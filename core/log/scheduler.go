@@ -1,6 +1,8 @@
 package log
 
 import (
+	"errors"
+
 	"quipu/core/env"
 )
 
@@ -120,11 +122,11 @@ func (s *scheduler) changed() {
 // fail takes the log out of service. What is in memory may now be ahead of what
 // is on disk, so the only way back is to read the disk again.
 func (s *scheduler) fail(err error) {
+	if damage, is := errors.AsType[*Damage](err); is {
+		s.log.remember(damage)
+	}
 	if s.failure != nil {
 		return
-	}
-	if isDamage(err) {
-		s.log.store.guard.Reach(markDamage)
 	}
 	s.failure = err
 	s.suspend()

@@ -25,12 +25,18 @@ var markDiskFull = guard.NewMark("log: the disk was down to its reserve")
 
 // Room returns a retriable refusal while the disk is down to its reserve. Its
 // callers then take no more records, so that no write fails halfway.
-func (s *Store) Room() error {
-	if !s.space.full() {
+func (s *Store) Room() error { return s.space.check(reserveOf(s.space.total)) }
+
+// RoomForBookkeeping is Room for the internal topics, which may use half of the
+// reserve: a group must be able to commit while it reads from a full node.
+func (s *Store) RoomForBookkeeping() error { return s.space.check(reserveOf(s.space.total) / 2) }
+
+func (s *space) check(reserve int64) error {
+	if s.free-s.spent >= reserve {
 		return nil
 	}
-	s.guard.Reach(markDiskFull)
-	s.space.measureSoon()
+	s.store.guard.Reach(markDiskFull)
+	s.measureSoon()
 	return refusal.New(kerr.KafkaStorageError, "the node's disk is nearly full; delete topics or records, shorten retention, or add space")
 }
 
@@ -52,7 +58,7 @@ func (s *space) full() bool { return s.free-s.spent < reserveOf(s.total) }
 func (s *space) spend(bytes int64) {
 	s.spent += bytes
 	// Files take more than their bytes, so measure more often as room runs out.
-	if s.spent > (s.free-reserveOf(s.total))/4 {
+	if s.spent > (s.free-reserveOf(s.total)/2)/4 {
 		s.measure()
 	} else {
 		s.measureSoon()

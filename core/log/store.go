@@ -238,6 +238,10 @@ func (s *Store) Close(done func(err error)) {
 		l.plan(func() {
 			rebuilder{l}.release()
 			l.retention.abandon(ErrStale)
+			if l.progress.Damage != (Damage{}) {
+				// It will not serve again, so it says nothing about the other logs.
+				l.failure = nil
+			}
 			closed(l.failure)
 		})
 	}

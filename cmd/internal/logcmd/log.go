@@ -1,0 +1,73 @@
+// Package logcmd is `quipu log`: the commands that work on a data folder's files
+// directly, with no node in between.
+//
+// They read through core/log, so a tool and a node cannot disagree on what the
+// bytes mean. Dump and verify open nothing for writing and take no lock, so they
+// work on a backup, or beside a running node. Repair takes the folder's lock.
+//
+// Like every package outside quipu/node, it is there to be read, not imported.
+package logcmd
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"quipu/cmd/internal/client"
+	"quipu/core/log"
+)
+
+// New returns the command.
+func New() *cobra.Command {
+	command := &cobra.Command{Use: "log", Short: "Read, check and repair the files in a data folder"}
+	command.AddCommand(newDump(), newVerify(), newRepair())
+	return command
+}
+
+// locate gives the full path of a folder that exists.
+func locate(dir string) (string, error) {
+	info, err := os.Stat(dir)
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+		return "", fmt.Errorf("there is no folder %s", client.Safe(dir))
+	case err != nil:
+		return "", err
+	case !info.IsDir():
+		return "", fmt.Errorf("%s is a file; give the folder that it is in", client.Safe(dir))
+	}
+	return filepath.Abs(dir)
+}
+
+func inspect(dir string) (*log.Inventory, error) {
+	path, err := locate(dir)
+	if err != nil {
+		return nil, err
+	}
+	return log.Inspect(readOnly{}, filepath.ToSlash(path))
+}
+
+func name(f *log.Folder) string {
+	if f.Partition.Index < 0 {
+		return client.Safe(f.Topic)
+	}
+	return client.Safe(fmt.Sprintf("%s-%d", f.Topic, f.Partition.Index))
+}
+
+// explain puts a finding into one line.
+func explain(found log.Finding) string {
+	text := found.Error()
+	switch {
+	case found.Tail:
+		text = fmt.Sprintf("%s has an unfinished end from offset %d (byte %d), which was never synced; a node cuts it when it starts", found.File, found.Offset, found.Position)
+	case found.Next == found.Offset+1:
+		text += fmt.Sprintf("; offset %d is lost", found.Offset)
+	case found.Next > found.Offset:
+		text += fmt.Sprintf("; offsets %d to %d are lost", found.Offset, found.Next-1)
+	}
+	return client.Safe(text)
+}
+
+func isDamage(found log.Finding) bool { return !found.Tail }

@@ -1,0 +1,207 @@
+package logcmd
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"quipu/cmd/internal/client"
+	"quipu/cmd/internal/exit"
+	"quipu/core/env"
+	"quipu/core/ids"
+	"quipu/core/log"
+	"quipu/core/record"
+	"quipu/disk/osdisk"
+)
+
+// report is what verify or repair has to say of one log.
+type report struct {
+	Topic     string    `json:"topic"`
+	Partition int32     `json:"partition"`
+	Damaged   bool      `json:"damaged"`
+	Findings  []finding `json:"findings"`
+	Kept      []string  `json:"kept,omitempty"`
+}
+
+type finding struct {
+	File     string     `json:"file"`
+	Position int64      `json:"position"`
+	Offset   ids.Offset `json:"offset"`
+	Lost     ids.Offset `json:"offsets_lost"`
+	Cause    string     `json:"cause"`
+	Tail     bool       `json:"unsynced_tail"`
+}
+
+// reporter prints reports, and counts the damaged logs.
+type reporter struct {
+	out     io.Writer
+	json    bool
+	damaged int
+}
+
+func (r *reporter) register(command *cobra.Command) *cobra.Command {
+	command.Args = client.One("folder")
+	command.Flags().BoolVar(&r.json, "json", false, "print a JSON object for each partition")
+	return command
+}
+
+func (r *reporter) say(format string, args ...any) error {
+	if r.json {
+		return nil
+	}
+	_, err := fmt.Fprintf(r.out, format+"\n", args...)
+	return err
+}
+
+func (r *reporter) report(f *log.Folder, findings []log.Finding, kept []string) error {
+	if refused := f.Refused(); refused != nil && !slices.ContainsFunc(findings, isDamage) {
+		earlier := log.Finding{Damage: *refused}
+		earlier.Cause = "a node found that " + earlier.Cause + ", though the file is sound now"
+		findings = append(findings, earlier)
+	}
+	line := report{f.Topic, f.Partition.Index, slices.ContainsFunc(findings, isDamage), []finding{}, kept}
+	if line.Damaged {
+		r.damaged++
+	}
+	var errs []error
+	for _, found := range findings {
+		line.Findings = append(line.Findings, finding{found.File, found.Position, found.Offset, max(0, found.Next-found.Offset), found.Cause, found.Tail})
+		errs = append(errs, r.say("%s: %s", name(f), explain(found)))
+	}
+	for _, file := range kept {
+		errs = append(errs, r.say("%s: the damaged file is kept as %s", name(f), client.Safe(file)))
+	}
+	if r.json {
+		return client.PrintJSON(r.out, line)
+	}
+	return errors.Join(errs...)
+}
+
+func newVerify() *cobra.Command {
+	r := new(reporter)
+	return r.register(&cobra.Command{
+		Use:   "verify DIR",
+		Short: "Check a data folder, or one partition's folder, for damage",
+		Long: `Reads every batch, and checks its CRC, its offsets and its leader epoch.
+Changes nothing. The status is 1 if there is damage.
+
+Beside a running node it may take a file that is just being deleted or compacted
+for a damaged one.`,
+		RunE: func(command *cobra.Command, args []string) error {
+			r.out = command.OutOrStdout()
+			return r.verify(args[0])
+		},
+	})
+}
+
+func (r *reporter) verify(dir string) error {
+	inventory, err := inspect(dir)
+	if err != nil {
+		return err
+	}
+	var records int64
+	for _, f := range inventory.Logs {
+		findings, err := f.Walk(func(b *record.Batch, _ string, _ int64) error {
+			records += int64(b.Count)
+			return nil
+		})
+		if err = errors.Join(err, r.report(f, findings, nil)); err != nil {
+			return err
+		}
+	}
+	checked := fmt.Sprintf("checked %s in %s", client.Count(records, "record"), client.Count(len(inventory.Logs), "partition"))
+	switch {
+	case inventory.Lost != nil:
+		return inventory.Lost
+	case r.damaged == 0:
+		return r.say("%s: no damage", checked)
+	}
+	if err := r.say("%s: %d damaged. A node mends such a partition from another replica; if there is none, see `quipu log repair`", checked, r.damaged); err != nil {
+		return err
+	}
+	return exit.Silent(1)
+}
+
+func newRepair() *cobra.Command {
+	r := new(reporter)
+	return r.register(&cobra.Command{
+		Use:   "repair DIR",
+		Short: "Salvage the damaged partitions in a stopped node's data folder",
+		Long: `Keeps every sound batch at its offset, and gives up the others: their offsets
+become gaps. Each damaged file is first copied to NAME.damaged.1.
+
+This is for a partition's only copy. If another replica is sound, start the node
+as it is: it will fetch the partition again, and lose nothing.`,
+		RunE: func(command *cobra.Command, args []string) error {
+			r.out = command.OutOrStdout()
+			return r.lockAndRepair(args[0])
+		},
+	})
+}
+
+// dataFolder finds the data folder that a path is in, and the path within it.
+func dataFolder(path string) (data, within string, found bool) {
+	data = path
+	for range 3 { // the data folder, that of all logs, or that of one
+		within, _ = filepath.Rel(data, path)
+		info, err := os.Stat(filepath.Join(data, log.Root))
+		if first, _, _ := strings.Cut(filepath.ToSlash(within), "/"); err == nil && info.IsDir() && (first == "." || first == log.Root) {
+			return data, filepath.ToSlash(within), true
+		}
+		data = filepath.Dir(data)
+	}
+	return "", "", false
+}
+
+func (r *reporter) lockAndRepair(dir string) error {
+	path, err := locate(dir)
+	if err != nil {
+		return err
+	}
+	data, within, found := dataFolder(path)
+	if !found {
+		return fmt.Errorf("%s is not a data folder, nor a partition's folder in one", client.Safe(dir))
+	}
+	finished := make(chan func())
+	disk, err := osdisk.Open(data, func(done func()) { finished <- done })
+	if errors.Is(err, osdisk.ErrLocked) {
+		return fmt.Errorf("%w; stop the node first", err)
+	} else if err != nil {
+		return err
+	}
+	disk.Run(func(fs env.FS) { err = r.repair(fs, within) }, func() {})
+	(<-finished)()
+	return errors.Join(err, disk.Close())
+}
+
+func (r *reporter) repair(fs env.FS, within string) error {
+	inventory, err := log.Inspect(fs, within)
+	if err != nil {
+		return err
+	}
+	if inventory.Lost != nil && strings.Contains(within, "/") {
+		return fmt.Errorf("%w, if it is given the whole data folder", inventory.Lost)
+	}
+	for _, f := range inventory.Logs {
+		findings, kept, err := inventory.Repair(f, time.Now().UnixMilli())
+		if err = errors.Join(err, r.report(f, findings, kept)); err != nil {
+			return err
+		}
+	}
+	if inventory.Lost != nil {
+		if err := inventory.Save(); err != nil {
+			return err
+		}
+		if err := r.say("made a new checkpoint; each log now starts at its oldest segment"); err != nil {
+			return err
+		}
+	}
+	return r.say("repaired %d of %s", r.damaged, client.Count(len(inventory.Logs), "partition"))
+}

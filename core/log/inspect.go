@@ -1,0 +1,131 @@
+package log
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"quipu/core/env"
+	"quipu/core/ids"
+	"quipu/core/record"
+)
+
+// Folder is a log's files as a tool sees them, with no node in between. Its
+// methods block, like a job.
+type Folder struct {
+	Path      string
+	Topic     string
+	Partition ids.Partition
+
+	folder   folder
+	progress progress
+}
+
+// Inventory is the logs that a tool has been pointed at.
+type Inventory struct {
+	// Logs is in order of topic and partition.
+	Logs []*Folder
+	// Lost says why the checkpoint cannot be used, if it cannot.
+	Lost error
+
+	root  folder
+	saved map[ids.Partition]progress
+}
+
+// Inspect finds the logs in a data folder, or the one whose folder this is. It
+// changes nothing.
+func Inspect(fs env.FS, name string) (*Inventory, error) {
+	root, only := folder{fs: fs, path: path.Join(name, Root)}, ""
+	if _, err := fs.List(root.path); errors.Is(err, env.ErrNotExist) {
+		if root.path = name; path.Base(name) != Root {
+			root.path, only = path.Dir(name), name
+		}
+	}
+	v := &Inventory{root: root, saved: map[ids.Partition]progress{}}
+	var logs []progress
+	if path.Base(root.path) == Root {
+		if logs, _, v.Lost = root.readCheckpoint(); v.Lost != nil && !unusable(v.Lost) {
+			return nil, v.Lost
+		}
+	}
+	for _, p := range logs {
+		v.saved[p.Partition] = p
+	}
+	if only != "" {
+		return v, v.addOne(only)
+	}
+	paths, err := root.listLogs()
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range logs {
+		if paths[p.Partition] == "" && p.Synced > 0 {
+			paths[p.Partition] = root.join(folderName(p.Partition, p.Topic))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Values(paths)) {
+		v.add(name)
+	}
+	slices.SortStableFunc(v.Logs, func(a, b *Folder) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), a.Partition.Compare(b.Partition))
+	})
+	return v, nil
+}
+
+func (v *Inventory) addOne(name string) error {
+	found, err := folder{fs: v.root.fs, path: name}.list()
+	if _, _, named := parseFolderName(path.Base(name)); err == nil && !named && len(found.segments) == 0 {
+		return fmt.Errorf("%s is neither a data folder nor a partition's folder", name)
+	}
+	v.add(name)
+	return err
+}
+
+func (v *Inventory) add(name string) {
+	p, topic, named := parseFolderName(path.Base(name))
+	if !named {
+		p, topic = ids.Partition{Index: -1}, path.Base(name)
+	}
+	saved, known := v.saved[p]
+	if !known {
+		// Nothing says where gaps may be, so all are believed.
+		saved = progress{Partition: p, GapsBelow: Everything}
+	}
+	if !saved.Discarded {
+		v.Logs = append(v.Logs, &Folder{name, cmp.Or(saved.Topic, topic), p, folder{fs: v.root.fs, path: name}, saved})
+	}
+}
+
+// Refused is the damage for which a node keeps the log out of service, or nil.
+func (f *Folder) Refused() *Damage {
+	if f.progress.Damage == (Damage{}) {
+		return nil
+	}
+	return &f.progress.Damage
+}
+
+// Finding is something wrong with a log's files.
+type Finding struct {
+	Damage
+	// Next follows the last offset that is lost. It equals Offset if none is.
+	Next ids.Offset
+	// Tail says that this is only the unsynced end, which recovery will cut.
+	Tail bool
+
+	// segment is the base of the segment that has to be rewritten, or NoOffset.
+	segment ids.Offset
+}
+
+// Walk shows see every sound batch, with its file and position, and returns all
+// that is wrong. After damage it goes on at the next batch that it can trust.
+// The batch is valid only during the call, and an error from see ends the walk.
+func (f *Folder) Walk(see func(b *record.Batch, file string, position int64) error) ([]Finding, error) {
+	w, err := f.newWalk()
+	for i := 0; err == nil && i < len(w.pieces) && !w.torn; i++ {
+		err = w.segment(w.pieces[i], see)
+	}
+	return w.findings, err
+}
