@@ -1,0 +1,185 @@
+package fuzz
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"reflect"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core"
+	"quipu/core/record"
+	"quipu/core/wire"
+	"quipu/sim/rig"
+	"quipu/sim/world"
+)
+
+// FuzzRequest holds that any frame is answered or hung up on, in bounded memory,
+// and that the broker goes on serving another client, and starts again afterwards.
+func FuzzRequest(f *testing.F) {
+	_, target := startWithTopics(f)
+	for _, api := range core.APIs() {
+		for _, version := range []int16{api.Min, (api.Min + api.Max) / 2, api.Max} {
+			for _, number := range []int64{1, 0, -1, math.MaxInt32} {
+				request := api.Key.Request()
+				fill(reflect.ValueOf(request).Elem(), "", target, number)
+				request.SetVersion(version)
+				f.Add(new(kmsg.RequestFormatter).AppendRequest(nil, request, 1)[4:])
+			}
+		}
+	}
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		cluster, _ := startWithTopics(t)
+		witness, c := cluster.Dial(1), cluster.Dial(1)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		checkOutcome(t, c, frame)
+		runtime.ReadMemStats(&after)
+		if used, limit := after.TotalAlloc-before.TotalAlloc, memoryFor(frame); used > limit {
+			t.Fatalf("a frame of %d bytes allocated %d, and the limit is %d", len(frame), used, limit)
+		}
+		c.Close()
+		cluster.Await("every frame to be released", func() bool { return cluster.Machine(1).Frames() == 0 })
+
+		bystander := wireTopic{name: bystanderTopic}
+		wantSame(t, "the other client's write", witness.produce(9, bystander, batchAt(1)), "0 at 0")
+		cluster.Restart(1)
+		wantSame(t, "the other client's read", cluster.Dial(1).fetch(12, bystander.from(0, 0)), "0: 0 ends 1 [0]")
+	})
+}
+
+// bystanderTopic has a name that no mutation will hit on.
+const bystanderTopic = "bystander-7f3a9c1e5b"
+
+func startWithTopics(t testing.TB) (wireCluster, wireTopic) {
+	cluster := wireCluster{rig.Start(t, 1, "offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1")}
+	c := cluster.Dial(1)
+	// A frame may change the cluster's defaults, so this topic has its own.
+	c.Create(rig.Topic(bystanderTopic, 1, 1, "max.message.bytes=1000", "retention.ms=-1", "retention.bytes=-1", "message.timestamp.type=LogAppendTime"))
+	target := c.topic("t", 2)
+	c.produce(9, target, batchAt(1, 2))
+	rig.Ask[*kmsg.MetadataResponse](c.Conn, 13, rig.Metadata(true, "__consumer_offsets", "__transaction_state"))
+	cluster.World.RunFor(100 * time.Millisecond) // for the coordinators to load
+	return cluster, target
+}
+
+// fill gives every field of a request a plausible value, and every list one item.
+func fill(v reflect.Value, field string, target wireTopic, number int64) {
+	switch v.Kind() {
+	case reflect.Struct:
+		for i := range v.NumField() {
+			if name := v.Type().Field(i).Name; name != "UnknownTags" {
+				fill(v.Field(i), name, target, number)
+			}
+		}
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		fill(v.Elem(), field, target, number)
+	case reflect.Slice:
+		if v.Type().Elem().Kind() == reflect.Uint8 {
+			v.SetBytes(batchAt(3))
+			return
+		}
+		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+		fill(v.Index(0), field, target, number)
+	case reflect.Array:
+		v.Set(reflect.ValueOf([16]byte(target.id)))
+	case reflect.String:
+		v.SetString(plausibleText(field, target))
+	case reflect.Bool:
+		v.SetBool(number > 1)
+	case reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64:
+		v.SetInt(plausibleNumber(field, number))
+	}
+}
+
+func plausibleText(field string, target wireTopic) string {
+	switch {
+	case field == "Name" || field == "ConfigNames":
+		return "retention.ms"
+	case field == "Value":
+		return "1000"
+	case strings.HasPrefix(field, "Member"):
+		return ""
+	}
+	return target.name
+}
+
+// plausibleNumber keeps the fields that decide whether a request gets anywhere.
+func plausibleNumber(field string, number int64) int64 {
+	switch field {
+	case "ResourceType":
+		return int64(kmsg.ConfigResourceTypeTopic)
+	case "ReplicaID", "ID", "CurrentLeaderEpoch", "SessionEpoch":
+		return -1
+	case "Partition", "IsolationLevel":
+		return 0
+	case "SessionTimeoutMillis":
+		return 10_000
+	}
+	return number
+}
+
+// checkOutcome sends the frame with a second request behind it, which tells a
+// request that needs no reply from one that is stuck.
+func checkOutcome(t *testing.T, c wireConn, frame []byte) {
+	c.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
+	c.Send(0, &kmsg.ApiVersionsRequest{})
+	reply, err := c.Read(rig.Patience)
+	request := decodeRequest(frame)
+	if fetch, ok := request.(*kmsg.FetchRequest); ok && int64(fetch.MaxWaitMillis) >= rig.Patience.Milliseconds()/2 {
+		return // it asked to wait
+	}
+	if errors.Is(err, world.ErrTimeout) {
+		t.Fatalf("%+v got neither a reply nor a closed connection", request)
+	}
+	if produce, ok := request.(*kmsg.ProduceRequest); err != nil || request == nil || ok && produce.Acks == 0 {
+		return
+	}
+	correlation, _, err := rig.Decode(request, reply)
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantSame(t, "the correlation id", correlation, int32(binary.BigEndian.Uint32(frame[4:])))
+}
+
+// decodeRequest gives nil unless the frame is a served request.
+func decodeRequest(frame []byte) kmsg.Request {
+	const clientIDAt = 10
+	if len(frame) < clientIDAt {
+		return nil
+	}
+	number := func(at int) int16 { return int16(binary.BigEndian.Uint16(frame[at:])) }
+	for _, api := range core.APIs() {
+		if api.Key.Int16() != number(0) || number(2) < api.Min || number(2) > api.Max {
+			continue
+		}
+		request := api.Key.Request()
+		request.SetVersion(number(2))
+		header := kbin.Reader{Src: frame[clientIDAt:]}
+		header.Span(max(int(number(8)), 0))
+		if request.IsFlexible() {
+			wire.SkipTags(&header)
+		}
+		if header.Ok() && request.ReadFrom(header.Src) == nil {
+			return request
+		}
+	}
+	return nil
+}
+
+// memoryFor bounds what a frame may cause to be allocated. A few bytes can ask for
+// all the partitions that a cluster holds, or inflate to the largest batch.
+func memoryFor(frame []byte) uint64 {
+	switch decodeRequest(frame).(type) {
+	case *kmsg.CreateTopicsRequest, *kmsg.CreatePartitionsRequest, *kmsg.ProduceRequest:
+		return 4 * record.MaxInflatedBytes
+	}
+	return 16<<20 + 1000*uint64(len(frame))
+}
