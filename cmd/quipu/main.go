@@ -13,6 +13,7 @@ import (
 	"quipu/cmd/internal/exit"
 	"quipu/cmd/internal/logcmd"
 	"quipu/cmd/internal/producecmd"
+	"quipu/cmd/internal/simcmd"
 	"quipu/cmd/internal/topiccmd"
 )
 
@@ -21,6 +22,7 @@ func commands() []*cobra.Command {
 		topiccmd.New(),
 		producecmd.New(),
 		consumecmd.New(),
+		simcmd.New(),
 		logcmd.New(),
 	}
 }

@@ -1,0 +1,165 @@
+package simcmd
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/HdrHistogram/hdrhistogram-go"
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+
+	"quipu/cmd/internal/client"
+	"quipu/core/guard"
+	"quipu/sim"
+)
+
+// printer writes lines, and keeps the first error.
+type printer struct {
+	w   io.Writer
+	err error
+}
+
+// line prints text that may come from a plan's file, so it is made safe for a terminal.
+func (p *printer) line(format string, args ...any) {
+	for line := range strings.SplitSeq(fmt.Sprintf(format, args...), "\n") {
+		if p.err == nil {
+			_, p.err = fmt.Fprintln(p.w, client.Safe(strings.ReplaceAll(line, "\t", "    ")))
+		}
+	}
+}
+
+func (p *printer) json(result sim.Result) {
+	if p.err == nil {
+		p.err = json.NewEncoder(p.w).Encode(result)
+	}
+}
+
+func (p *printer) result(plan *sim.Plan, r sim.Result, replay string) {
+	p.line("Seed %d: %s (%d voting), %s, %s", r.Seed, count(plan.Nodes, "node"), plan.Voters,
+		count(len(plan.Workload.Topics), "topic"), count(len(plan.Workload.Clients), "client"))
+	p.line("  ran        %.1f simulated seconds, %d events", r.SimulatedSeconds, r.Events)
+	p.happened(r)
+	p.line("  marks      %d of %d reached", len(r.Marks), len(guard.Marks()))
+	p.line("  trace hash %s", r.TraceHash)
+	if r.LossReported {
+		p.line("  The plan went beyond the promise, and an election reported that records may be lost.")
+	}
+	if r.OK {
+		p.line("All checks hold.")
+	} else {
+		p.violation(r, replay)
+	}
+}
+
+// happened prints the counts that one run and a campaign have in common.
+func (p *printer) happened(r sim.Result) {
+	faults := []string{}
+	for _, kind := range slices.Sorted(maps.Keys(r.Faults)) {
+		faults = append(faults, fmt.Sprintf("%d %s", r.Faults[kind], kind))
+	}
+	if len(faults) == 0 {
+		faults = append(faults, "none")
+	}
+	p.line("  faults     %s", strings.Join(faults, ", "))
+	p.line("  elections  %d of a partition's leader, %d of the controller", r.Elections, r.ControllerElections)
+	p.line("  records    %d acknowledged, %d read", r.RecordsAcked, r.RecordsRead)
+	p.line("  checked    %d committed batches against every disk, after each turn; convergence after healing;", r.BatchesCommitted)
+	p.line("             linearizability of %d histories (%d left undecided)", r.Histories, r.HistoriesUnknown)
+}
+
+func (p *printer) violation(r sim.Result, replay string) {
+	p.line("VIOLATION at %.3f s of the promise that %s:", r.SimulatedSeconds, r.Violation.Promise)
+	p.line("  %s", r.Violation.Detail)
+	p.line("Replay it: %s", replay)
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// summary adds up a campaign, in memory that does not grow with its length.
+type summary struct {
+	// Marks in the total count seeds, not times.
+	total                        sim.Result
+	seeds, faulty, lossy, broken int
+	acked                        *hdrhistogram.Histogram
+	began                        time.Time
+}
+
+func newSummary() *summary {
+	return &summary{
+		total: sim.Result{Faults: map[sim.Kind]int{}, Marks: map[string]int{}},
+		acked: hdrhistogram.New(1, math.MaxInt32, 4), began: time.Now(),
+	}
+}
+
+func (s *summary) add(r sim.Result) {
+	t := &s.total
+	t.Events += r.Events
+	t.SimulatedSeconds += r.SimulatedSeconds
+	t.RecordsAcked += r.RecordsAcked
+	t.RecordsRead += r.RecordsRead
+	t.BatchesCommitted += r.BatchesCommitted
+	t.Elections += r.Elections
+	t.ControllerElections += r.ControllerElections
+	t.Histories += r.Histories
+	t.HistoriesUnknown += r.HistoriesUnknown
+	for kind, n := range r.Faults {
+		t.Faults[kind] += n
+	}
+	for mark := range r.Marks {
+		t.Marks[mark]++
+	}
+	_ = s.acked.RecordValue(int64(min(r.RecordsAcked, math.MaxInt32))) // It is within the range.
+	s.seeds++
+	s.faulty += min(len(r.Faults), 1)
+	if r.LossReported {
+		s.lossy++
+	}
+	if !r.OK {
+		s.broken++
+	}
+}
+
+func (p *printer) summary(s *summary) {
+	p.line("Marks, and the seeds that reached them:")
+	var missed []string
+	for _, mark := range guard.Marks() {
+		if seeds := s.total.Marks[mark.Name]; seeds > 0 {
+			p.line("  %7d  %s", seeds, mark.Name)
+		} else {
+			missed = append(missed, "           "+mark.Name)
+		}
+	}
+	if len(missed) > 0 {
+		p.line("Never reached:\n%s", strings.Join(missed, "\n"))
+	}
+	took := time.Since(s.began).Seconds()
+	p.line("%s in %.1f s: %d with faults, %d with a reported loss, %d records acknowledged at the median",
+		count(s.seeds, "seed"), took, s.faulty, s.lossy, s.acked.ValueAtQuantile(50))
+	p.line("  ran        %.0f simulated seconds, %d events (%.0f a second)", s.total.SimulatedSeconds, s.total.Events, float64(s.total.Events)/took)
+	p.happened(s.total)
+	if s.broken == 0 {
+		p.line("All checks hold.")
+	} else {
+		p.line("%s broke a promise.", count(s.broken, "seed"))
+	}
+}
+
+// newProgress makes a bar that shows only on a terminal.
+func newProgress(w io.Writer, seeds uint64, wanted bool) *progressbar.ProgressBar {
+	file, ok := w.(*os.File)
+	return progressbar.NewOptions64(int64(min(seeds-1, math.MaxInt64-1))+1,
+		progressbar.OptionSetWriter(w), progressbar.OptionSetVisibility(wanted && ok && term.IsTerminal(int(file.Fd()))),
+		progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+}

@@ -1,0 +1,212 @@
+// Package simcmd is the command "quipu sim".
+//
+// Like every package outside quipu/node, it is there to be read, not imported.
+package simcmd
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"runtime/debug"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"quipu/cmd/internal/exit"
+	"quipu/core/guard"
+	"quipu/sim"
+	"quipu/sim/world"
+)
+
+const (
+	// violated is the exit status when a promise was broken.
+	violated = 1
+	// pickedSeeds keeps a seed that the command picks short enough to type.
+	pickedSeeds = 1_000_000_000
+	// gcPercent trades memory, of which a run needs little, for time.
+	gcPercent = 800
+)
+
+type options struct {
+	seed, seeds, plan, savePlan string
+	without                     []string
+	json, trace                 bool
+}
+
+// New makes the command.
+func New() *cobra.Command {
+	var o options
+	command := &cobra.Command{
+		Use:   "sim",
+		Short: "Run a cluster in the simulator, under faults, and check its promises",
+		Long: `Runs real brokers and simulated clients in virtual time, crashes and partitions
+them, and checks that no promise is broken. A seed always gives the same run.
+With no seed and no plan, it picks a seed.
+
+The exit status is 0 when all checks hold, 1 on a violation, and 2 on a wrong call.`,
+		Example: `  quipu sim --seed 42 --trace
+  quipu sim --seeds 1-2000
+  quipu sim --seeds 1-200 --without epoch-truncation`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return o.run(command) },
+	}
+	flags := command.Flags()
+	flags.StringVar(&o.seed, "seed", "", "run the seed `N`")
+	flags.StringVar(&o.seeds, "seeds", "", "run the seeds `A-B`, on all cores")
+	flags.StringVar(&o.plan, "plan", "", "run the plan in `FILE`")
+	flags.StringArrayVar(&o.without, "without", nil, "switch off the safeguard `NAME` (may be repeated)")
+	flags.BoolVar(&o.json, "json", false, "print one JSON object for each seed as it ends")
+	flags.BoolVar(&o.trace, "trace", false, "tell the story of the run (with --json, on standard error)")
+	flags.StringVar(&o.savePlan, "save-plan", "", "write the run's plan to `FILE`")
+	return command
+}
+
+func (o *options) run(command *cobra.Command) error {
+	if err := o.check(command.Flags().Changed); err != nil {
+		return exit.Usage(err)
+	}
+	if os.Getenv("GOGC") == "" {
+		defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
+	}
+	out := &printer{w: command.OutOrStdout()}
+	run := o.runOne
+	if command.Flags().Changed("seeds") {
+		run = o.runMany
+	}
+	held, err := run(command, out)
+	if err = errors.Join(err, out.err); err == nil && !held {
+		return exit.Silent(violated)
+	}
+	return err
+}
+
+func (o *options) check(given func(string) bool) error {
+	for _, pair := range [][2]string{{"seed", "seeds"}, {"seed", "plan"}, {"seeds", "plan"}, {"seeds", "trace"}, {"seeds", "save-plan"}} {
+		if given(pair[0]) && given(pair[1]) {
+			return fmt.Errorf("--%s and --%s do not go together", pair[0], pair[1])
+		}
+	}
+	if _, err := guard.New(o.without, nil); err != nil {
+		var names []string
+		for _, rule := range guard.Rules() {
+			names = append(names, rule.Name)
+		}
+		return fmt.Errorf("%w; there are %s", err, strings.Join(names, ", "))
+	}
+	return nil
+}
+
+func parseSeed(text string) (uint64, error) {
+	return strconv.ParseUint(strings.TrimSpace(text), 10, 64)
+}
+
+// choosePlan gives the plan to run, and the arguments that choose it again.
+func (o *options) choosePlan(given func(string) bool) (*sim.Kept, string, error) {
+	if given("plan") {
+		file, err := os.Open(o.plan)
+		if err != nil {
+			return nil, "", err
+		}
+		defer func() { _ = file.Close() }() // It was only read.
+		kept, err := sim.ReadKept(file)
+		if err != nil {
+			return nil, "", fmt.Errorf("%s: %w", o.plan, err)
+		}
+		return kept, "--plan " + shellWord(o.plan), nil
+	}
+	seed := 1 + rand.Uint64N(pickedSeeds)
+	if given("seed") {
+		var err error
+		if seed, err = parseSeed(o.seed); err != nil {
+			return nil, "", fmt.Errorf("--seed takes a whole number from 0 up, not %q", o.seed)
+		}
+	}
+	return &sim.Kept{Plan: sim.Generate(seed)}, fmt.Sprintf("--seed %d", seed), nil
+}
+
+func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err error) {
+	kept, chosen, err := o.choosePlan(command.Flags().Changed)
+	if err != nil {
+		return false, exit.Usage(err)
+	}
+	options := sim.Options{Without: o.without}
+	if story := out; o.trace {
+		if o.json {
+			story = &printer{w: command.ErrOrStderr()}
+		}
+		options.Trace = func(e world.Entry) { story.line("%v", e) }
+	}
+	result, err := sim.Run(kept.Plan, options)
+	if err != nil {
+		return false, exit.Usage(err)
+	}
+	if o.json {
+		out.json(result)
+	} else {
+		out.result(kept.Plan, result, o.replay(chosen))
+	}
+	if command.Flags().Changed("save-plan") {
+		err = o.save(kept, result)
+	}
+	return result.OK, err
+}
+
+func (o *options) save(kept *sim.Kept, result sim.Result) error {
+	if !result.OK {
+		kept.Without, kept.Breaks = o.without, result.Violation.Promise
+	}
+	var text bytes.Buffer
+	if err := kept.Write(&text); err != nil {
+		return err
+	}
+	return os.WriteFile(o.savePlan, text.Bytes(), 0o666)
+}
+
+func (o *options) runMany(command *cobra.Command, out *printer) (held bool, err error) {
+	from, to, _ := strings.Cut(o.seeds, "-")
+	first, firstErr := parseSeed(from)
+	last, lastErr := parseSeed(to)
+	if firstErr != nil || lastErr != nil || first > last {
+		return false, exit.Usage(fmt.Errorf("--seeds takes a range from low to high, such as 1-2000, not %q", o.seeds))
+	}
+	total := newSummary()
+	progress := newProgress(command.ErrOrStderr(), last-first+1, !o.json)
+	for result, err := range sim.Campaign(first, last, o.without) {
+		if err != nil || out.err != nil {
+			return false, err
+		}
+		total.add(result)
+		if o.json {
+			out.json(result)
+		} else if !result.OK {
+			_ = progress.Clear()
+			out.line("Seed %d:", result.Seed)
+			out.violation(result, o.replay(fmt.Sprintf("--seed %d", result.Seed)))
+		}
+		_ = progress.Add(1) // Progress is a courtesy.
+	}
+	_ = progress.Clear()
+	if !o.json {
+		out.summary(total)
+	}
+	return total.broken == 0, nil
+}
+
+// replay is the command that tells the story of the same run.
+func (o *options) replay(chosen string) string {
+	for _, name := range o.without {
+		chosen += " --without " + name
+	}
+	return "quipu sim " + chosen + " --trace"
+}
+
+// shellWord quotes a path if a shell would otherwise take it apart.
+func shellWord(path string) string {
+	if !strings.ContainsAny(path, " \t\n\"'`$&|;<>()[]{}*?!#~\\") {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+}

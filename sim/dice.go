@@ -1,0 +1,28 @@
+package sim
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+// dice is a random stream, with the draws that plans are made of.
+type dice struct{ *rand.Rand }
+
+func (d dice) chance(p float64) bool { return d.Float64() < p }
+
+// between draws a time, rounded so that a plan is easy to read.
+func (d dice) between(least, most time.Duration) Duration {
+	drawn := least + time.Duration(d.Int64N(int64(most-least)+1))
+	if drawn > 20*time.Millisecond {
+		return Duration(drawn.Round(time.Millisecond))
+	}
+	return Duration(drawn.Round(10 * time.Microsecond))
+}
+
+// oneOf picks among the values. One that is listed twice is twice as likely.
+func oneOf[T any](d dice, values ...T) T { return values[d.IntN(len(values))] }
+
+type weighted[T any] struct {
+	value  T
+	weight int
+}

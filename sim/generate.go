@@ -1,0 +1,118 @@
+package sim
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"quipu/sim/workload"
+	"quipu/sim/world"
+)
+
+// timing is the cluster's timeouts, by which the lengths of faults are measured.
+type timing struct{ election, session, lag time.Duration }
+
+// Generate expands a seed into a plan. Each part has a random stream of its
+// own, so that a change to how one is drawn leaves the others as they were.
+func Generate(seed uint64) *Plan {
+	d := dice{world.Stream(seed, "plan: cluster")}
+	shape := oneOf(d, [2]int{1, 1}, [2]int{2, 1}, [2]int{3, 1},
+		[2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3},
+		[2]int{4, 3}, [2]int{4, 3}, [2]int{4, 3}, [2]int{5, 3}, [2]int{5, 5}, [2]int{5, 5})
+	plan := &Plan{Seed: seed, Nodes: shape[0], Voters: shape[1], Duration: d.between(8*time.Second, 16*time.Second), Reckless: d.chance(0.05)}
+	plan.Hardware = Hardware{
+		Latency: Duration(oneOf(d, 100*time.Microsecond, 500*time.Microsecond, 2*time.Millisecond, 5*time.Millisecond)),
+		Disk:    Duration(oneOf(d, 20*time.Microsecond, 100*time.Microsecond, 500*time.Microsecond)),
+		Turn:    Duration(oneOf(d, 10*time.Microsecond, 100*time.Microsecond, time.Millisecond)),
+		Window:  oneOf(d, 512, 16<<10, 1<<20, 1<<20),
+	}
+	t := timing{
+		election: oneOf(d, 300*time.Millisecond, 500*time.Millisecond, time.Second),
+		session:  oneOf(d, 600*time.Millisecond, time.Second, 2*time.Second, 4*time.Second),
+		lag:      oneOf(d, 200*time.Millisecond, 500*time.Millisecond, time.Second, 4*time.Second),
+	}
+	plan.Settings = drawNodeSettings(dice{world.Stream(seed, "plan: settings")}, plan, t)
+	plan.Workload = workload.Generate(world.Stream(seed, "plan: workload"), plan.Nodes)
+	d = dice{world.Stream(seed, "plan: topics")}
+	for i := range plan.Workload.Topics {
+		drawTopicSettings(d, &plan.Workload.Topics[i])
+	}
+	plan.Faults = drawFaults(world.Stream(seed, "plan: faults"), plan, t)
+	return plan
+}
+
+// drawn collects settings. The value "" leaves one at its default.
+type drawn struct {
+	dice
+	values map[string]string
+}
+
+func (d drawn) set(name string, choices ...string) {
+	if value := oneOf(d.dice, choices...); value != "" && d.values[name] == "" {
+		d.values[name] = value
+	}
+}
+
+func inMilliseconds(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
+
+func drawNodeSettings(random dice, plan *Plan, t timing) map[string]string {
+	d := drawn{random, map[string]string{}}
+	d.set("controller.quorum.election.timeout.ms", inMilliseconds(t.election))
+	d.set("broker.session.timeout.ms", inMilliseconds(t.session))
+	d.set("broker.heartbeat.interval.ms", inMilliseconds(t.session/4))
+	d.set("replica.lag.time.max.ms", inMilliseconds(t.lag))
+	d.set("metadata.log.max.entries.between.snapshots", "", "1", "5", "20")
+	d.set("replica.fetch.max.bytes", "", "", "1", "1", "500")
+	d.set("replica.stale.time.ms", "", "", "", "1500")
+	d.set("fetch.max.bytes", "", "", "1024")
+	d.set("max.incremental.fetch.session.cache.slots", "", "", "", "0", "1")
+	d.set("connections.max.idle.ms", "", "", "", "4000")
+	d.set("log.retention.check.interval.ms", "200", "1000")
+	d.set("log.cleaner.backoff.ms", "200", "1000")
+	d.set("log.cleaner.dedupe.buffer.size", "200", "2000", "100000")
+	d.set("log.scrub.interval.ms", "5000", "20000")
+	for _, internal := range []string{"offsets.topic", "transaction.state.log"} {
+		d.set(internal+".num.partitions", "1", "2")
+		d.set(internal+".segment.bytes", "", "500", "4000")
+	}
+	// With one voter the internal topics have one copy, which must be synced if the power is ever to be cut.
+	if d.chance(0.15) || plan.Voters == 1 && d.chance(0.6) {
+		d.set("log.flush.interval.messages", "1")
+	}
+	return d.values
+}
+
+// drawTopicSettings fills in what the workload has left open.
+func drawTopicSettings(random dice, topic *workload.Topic) {
+	if topic.Settings == nil {
+		topic.Settings = map[string]string{}
+	}
+	d := drawn{random, topic.Settings}
+	d.set("segment.bytes", "", "300", "2000", "2000", "10000")
+	d.set("segment.ms", "", "", "", "1000")
+	d.set("index.interval.bytes", "", "0", "300")
+	d.set("min.insync.replicas", "", "", "", "", "", "", "", "1", "2", "3")
+	if topic.Replicas == 1 || topic.Settings["min.insync.replicas"] == "1" {
+		d.set("flush.messages", "", "1", "1")
+	}
+	d.set("flush.messages", "", "", "", "", "", "", "1")
+	d.set("flush.ms", "", "", "", "0", "500")
+	d.set("compression.type", "", "", "", "", "", "", "", "", "uncompressed", "snappy")
+	d.set("message.timestamp.type", "", "", "", "LogAppendTime")
+	if !strings.HasPrefix(topic.Name, "topic-") {
+		return // Its clients count on every record.
+	}
+	if d.chance(0.03) {
+		d.set("unclean.leader.election.enable", "true")
+	}
+	if d.chance(0.25) {
+		d.set("cleanup.policy", "compact", "compact", "compact,delete")
+		d.set("min.cleanable.dirty.ratio", "", "0.01")
+		d.set("delete.retention.ms", "", "0", "1000")
+		d.set("min.compaction.lag.ms", "", "", "500")
+	}
+	if d.chance(0.3) {
+		d.set("retention.ms", "", "500", "3000")
+		d.set("retention.bytes", "", "1", "5000")
+	}
+}

@@ -1,0 +1,178 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"quipu/core/guard"
+	"quipu/invariants"
+	"quipu/net/simnet"
+)
+
+// injector plays a plan's faults.
+type injector struct {
+	*run
+	network *simnet.Network
+	// armed holds the faults that wait for each mark.
+	armed      map[string][]Fault
+	cuts       map[[2]string]int
+	wipedVoter bool
+	healed     bool
+}
+
+func newInjector(r *run) *injector {
+	return &injector{run: r, network: r.world.Network(), armed: map[string][]Fault{}, cuts: map[[2]string]int{}}
+}
+
+// schedule lets the faults fall when their time comes. Same is whom that role then means.
+func (in *injector) schedule(faults []Fault, same string) {
+	for _, f := range faults {
+		due := func() {
+			if f.Mark != "" {
+				in.armed[f.Mark] = append(in.armed[f.Mark], f)
+			} else {
+				in.strike(f, same)
+			}
+		}
+		if f.After == 0 {
+			due()
+		} else {
+			in.world.After(time.Duration(f.After), due)
+		}
+	}
+}
+
+// reached strikes in the middle of the node's turn or job, before any of what it
+// is about to send has left.
+func (in *injector) reached(n *node, mark *guard.Mark) {
+	faults := in.armed[mark.Name]
+	delete(in.armed, mark.Name)
+	for _, f := range faults {
+		in.strike(f, n.Name())
+	}
+}
+
+func (in *injector) strike(f Fault, same string) {
+	if in.healed {
+		return
+	}
+	kind := findKind(f.Kind)
+	b := blow{injector: in, Fault: f}
+	var partition invariants.PartitionState
+	if all := in.replicas.Latest().Partitions; len(all) > 0 {
+		partition = all[f.Partition%len(all)]
+		b.partition = partition.ID
+	}
+	for _, b.from = range in.resolve(f.Target, f.Pick, &partition, same, "") {
+		b.node = in.nodeNamed(b.from)
+		others := []string{""}
+		if kind.link {
+			others = in.resolve(f.Other, f.Pick, &partition, same, b.from)
+		}
+		for _, b.to = range others {
+			if (kind.link || b.node != nil) && kind.strike(b) {
+				b.record()
+			}
+		}
+	}
+	if b.from != "" {
+		same = b.from
+	}
+	in.schedule(f.Then, same)
+}
+
+func (b blow) record() {
+	b.result.Faults[b.Kind]++
+	if !b.world.Observed() {
+		return
+	}
+	text := fmt.Sprintf("%s of %s", b.Kind, b.from)
+	if b.to != "" {
+		text += " to " + b.to
+	}
+	if b.For > 0 {
+		text += fmt.Sprintf(" for %v", b.For)
+	}
+	if b.Amount != 0 {
+		text += fmt.Sprintf(", amount %d", b.Amount)
+	}
+	b.world.Note("fault", "%s", text)
+}
+
+// resolve names the hosts that a role stands for, leaving one out.
+func (in *injector) resolve(role Role, pick int, p *invariants.PartitionState, same, except string) []string {
+	var hosts []string
+	switch role {
+	case Client:
+		hosts = slices.Clone(in.clients.Hosts())
+	case Same:
+		hosts = []string{same}
+	default:
+		for _, n := range in.nodes {
+			if in.hasRole(n, role, p) {
+				hosts = append(hosts, n.Name())
+			}
+		}
+	}
+	hosts = slices.DeleteFunc(hosts, func(host string) bool { return host == except || host == "" })
+	if role == AllNodes || len(hosts) == 0 {
+		return hosts
+	}
+	return hosts[pick%len(hosts):][:1]
+}
+
+func (in *injector) hasRole(n *node, role Role, p *invariants.PartitionState) bool {
+	switch role {
+	case AnyNode, AllNodes:
+		return true
+	case Controller:
+		return n.id == in.controller
+	case Leader:
+		return n.id == p.Leader
+	case Follower:
+		return n.id != p.Leader && slices.Contains(p.ISR, n.id)
+	case Outsider:
+		return slices.Contains(p.Replicas, n.id) && !slices.Contains(p.ISR, n.id)
+	default:
+		return string(role) == n.Name()
+	}
+}
+
+func (in *injector) nodeNamed(name string) *node {
+	for _, n := range in.nodes {
+		if n.Name() == name {
+			return n
+		}
+	}
+	return nil
+}
+
+// heal ends every fault, and starts every node that is down. Pauses and stalls
+// run out by themselves.
+func (in *injector) heal() {
+	in.healed = true
+	in.world.Note("fault", "everything is healed")
+	in.network.Heal()
+	for _, n := range in.nodes {
+		n.DiskTime, n.diskFull = time.Duration(in.plan.Hardware.Disk), false
+		n.Disk().SetCapacity(0)
+		n.Disk().Fail(0, 0)
+		n.downTime = 0
+		n.boot()
+	}
+}
+
+// mayFail decides whether the disk may fail this operation: a failed sync loses
+// data, so the partition has to be able to spare the replica.
+func (n *node) mayFail(isSync bool, path string) bool {
+	if p, ok := partitionAt(path, n.run.replicas.Latest().Partitions); ok && isSync {
+		if !n.run.replicas.Survives(n.id, invariants.FailedSync, p) {
+			return false
+		}
+		n.run.replicas.Harmed(n.id, invariants.FailedSync, p)
+	}
+	n.diskFailed = true
+	n.run.world.Note("fault", "an operation on %s of %s fails", path, n.Name())
+	return true
+}

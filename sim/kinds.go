@@ -1,0 +1,268 @@
+package sim
+
+import (
+	"time"
+
+	"quipu/core/ids"
+	"quipu/disk/simdisk"
+	"quipu/invariants"
+)
+
+// Kind is a kind of fault.
+type Kind string
+
+// The kinds of fault. [Kinds] describes them.
+const (
+	Crash     Kind = "crash"
+	PowerLoss Kind = "power_loss"
+	Stop      Kind = "stop"
+	Pause     Kind = "pause"
+	Isolate   Kind = "isolate"
+	Split     Kind = "split"
+	Cut       Kind = "cut"
+	OneWay    Kind = "one_way"
+	Delay     Kind = "delay"
+	Break     Kind = "break"
+	Stall     Kind = "stall"
+	Refuse    Kind = "refuse"
+	SlowDisk  Kind = "slow_disk"
+	FullDisk  Kind = "full_disk"
+	DiskError Kind = "disk_error"
+	SyncError Kind = "sync_error"
+	Flip      Kind = "flip"
+	Wipe      Kind = "wipe"
+	ClockJump Kind = "clock_jump"
+)
+
+// KindInfo is a row of the table of faults.
+type KindInfo struct {
+	Kind Kind
+	Doc  string
+	// link is set if the fault lies between two hosts.
+	link bool
+	// strike does the harm, and reports false if there was none to do.
+	strike func(blow) bool
+}
+
+// Kinds lists every kind of fault.
+func Kinds() []KindInfo {
+	return []KindInfo{
+		{Crash, "Kills the process. With an amount, at that file operation from now.", false, blow.crash},
+		{PowerLoss, "Cuts the power: unsynced data is lost or torn. With an amount, at that file operation from now.", false, blow.cutPower},
+		{Stop, "Stops the process gracefully. With an amount, the power is cut once it has stopped.", false, blow.stop},
+		{Pause, "Freezes the process.", false, blow.pause},
+		{Isolate, "Cuts the node off from all other nodes. Clients still reach it.", false, blow.isolate},
+		{Split, "Parts the target, and the nodes whose bits are in the amount, from the rest.", false, blow.split},
+		{Cut, "Cuts one link both ways.", true, blow.cutBothWays},
+		{OneWay, "Cuts one link from the target to the other.", true, blow.cutOneWay},
+		{Delay, "Delays every packet from the target to the other by about the amount, in milliseconds.", true, blow.delay},
+		{Break, "Resets the connections on one link.", true, blow.reset},
+		{Stall, "Holds back the present connections from the target to the other, or with an amount one of them. New ones overtake.", true, blow.stall},
+		{Refuse, "Resets a live node's connections with other nodes and refuses new ones, so that it seems dead.", false, blow.refuse},
+		{SlowDisk, "Makes each file operation take about the amount, in milliseconds.", false, blow.slowDisk},
+		{FullDisk, "Leaves the amount of free bytes.", false, blow.fillDisk},
+		{DiskError, "Fails that many reads, writes and changes of names.", false, blow.failDisk},
+		{SyncError, "Fails a sync, and drops the data that it was for.", false, blow.failSync},
+		{Flip, "Inverts one bit in a committed batch.", false, blow.flip},
+		{Wipe, "Kills the process and empties its disk.", false, blow.wipe},
+		{ClockJump, "Moves the time of day by the amount, in milliseconds.", false, blow.jumpClock},
+	}
+}
+
+func findKind(kind Kind) *KindInfo {
+	for _, info := range Kinds() {
+		if info.Kind == kind {
+			return &info
+		}
+	}
+	return nil
+}
+
+// blow is a fault with its roles resolved.
+type blow struct {
+	*injector
+	Fault
+	from, to string
+	// node is the target, unless that is a client.
+	node      *node
+	partition ids.Partition
+}
+
+func (b blow) lasts() time.Duration { return time.Duration(b.For) }
+
+func (b blow) milliseconds() time.Duration {
+	limit := int(time.Duration(MaxDuration).Milliseconds())
+	return time.Duration(max(-limit, min(b.Amount, limit))) * time.Millisecond
+}
+
+// afterwards runs f when the fault is over, unless everything has been healed by then.
+func (b blow) afterwards(f func()) {
+	b.world.After(b.lasts(), func() {
+		if !b.healed {
+			b.world.Note("fault", "%s of %s ends", b.Kind, b.from)
+			f()
+		}
+	})
+}
+
+// midJob calls strike now or, with an amount, in the middle of the node's disk work.
+func (b blow) midJob(strike func() bool) bool {
+	if b.Amount == 0 || !b.node.Up() {
+		return strike()
+	}
+	b.node.Disk().AtOperation(b.Amount, func() {
+		if !b.healed && strike() {
+			b.record()
+		}
+	})
+	return false
+}
+
+func (b blow) crash() bool {
+	return b.midJob(func() bool { return b.node.Up() && b.node.end(b.node.Crash, b.lasts()) })
+}
+
+func (b blow) cutPower() bool {
+	return b.midJob(func() bool {
+		if !b.node.synced {
+			if !b.plan.Reckless && !b.replicas.Survives(b.node.id, invariants.PowerCut) {
+				return false
+			}
+			b.replicas.Harmed(b.node.id, invariants.PowerCut)
+		}
+		return b.node.end(b.node.PowerOff, b.lasts())
+	})
+}
+
+func (b blow) stop() bool { return b.node.stop(b.lasts(), b.Amount > 0) }
+
+func (b blow) pause() bool {
+	b.node.Pause(b.lasts())
+	return b.node.Up()
+}
+
+func (b blow) isolate() bool { return b.part(0) }
+func (b blow) split() bool   { return b.part(b.Amount) }
+
+// part cuts the target and the nodes in the mask off from the others.
+func (b blow) part(mask int) (parted bool) {
+	mask |= 1 << (b.node.id - 1)
+	for i, inside := range b.nodes {
+		for j, outside := range b.nodes {
+			if mask>>i&1 == 1 && mask>>j&1 == 0 {
+				b.cut(inside.Name(), outside.Name())
+				b.cut(outside.Name(), inside.Name())
+				parted = true
+			}
+		}
+	}
+	return parted
+}
+
+// cut counts the faults on a link, so that the end of one does not mend another's.
+func (b blow) cut(from, to string) {
+	link := [2]string{from, to}
+	b.cuts[link]++
+	b.network.Cut(from, to)
+	b.world.After(b.lasts(), func() {
+		if b.cuts[link]--; b.cuts[link] == 0 && !b.healed {
+			b.world.Note("fault", "the link from %s to %s is mended", from, to)
+			b.network.Mend(from, to)
+		}
+	})
+}
+
+func (b blow) cutBothWays() bool {
+	b.cut(b.to, b.from)
+	return b.cutOneWay()
+}
+
+func (b blow) cutOneWay() bool {
+	b.cut(b.from, b.to)
+	return true
+}
+
+func (b blow) delay() bool {
+	b.network.Delay(b.from, b.to, b.milliseconds())
+	b.afterwards(func() { b.network.Delay(b.from, b.to, 0) })
+	return true
+}
+
+func (b blow) reset() bool {
+	b.network.Break(b.from, b.to)
+	return true
+}
+
+func (b blow) stall() bool {
+	if b.Amount > 0 {
+		b.network.StallOne(b.from, b.to, b.lasts())
+	} else {
+		b.network.Stall(b.from, b.to, b.lasts())
+	}
+	return true
+}
+
+func (b blow) refuse() bool {
+	b.network.Refuse(b.from, true)
+	for _, other := range b.nodes {
+		b.network.Break(b.from, other.Name())
+	}
+	b.afterwards(func() { b.network.Refuse(b.from, false) })
+	return true
+}
+
+func (b blow) slowDisk() bool {
+	b.node.DiskTime = b.milliseconds()
+	b.afterwards(func() { b.node.DiskTime = time.Duration(b.plan.Hardware.Disk) })
+	return true
+}
+
+func (b blow) fillDisk() bool {
+	disk := b.node.Disk()
+	disk.SetCapacity(disk.Used() + int64(b.Amount) + 1)
+	b.node.diskFull, b.node.diskFailed = true, true
+	b.afterwards(func() {
+		disk.SetCapacity(0)
+		b.node.diskFull = false
+	})
+	return true
+}
+
+func (b blow) failDisk() bool {
+	b.node.Disk().Fail(simdisk.Read|simdisk.Write|simdisk.Name|simdisk.Look, max(b.Amount, 1))
+	return true
+}
+
+func (b blow) failSync() bool {
+	b.node.Disk().Fail(simdisk.Sync, 1)
+	return true
+}
+
+func (b blow) flip() bool {
+	return b.replicas.Flip(b.node.id, b.partition, b.Amount, func(segment string, position int) {
+		folder, _ := b.node.storage.folder(b.partition)
+		if err := b.node.Disk().Flip(folder+"/"+segment, int64(position)); err != nil {
+			panic(err)
+		}
+	})
+}
+
+// wipe strikes at most one voter in a run, and only where a majority is left:
+// Raft promises nothing beyond that.
+func (b blow) wipe() bool {
+	voter := int(b.node.id) <= b.plan.Voters
+	if voter && (b.plan.Voters == 1 || b.wipedVoter) || !b.replicas.Survives(b.node.id, invariants.Wipe) {
+		return false
+	}
+	b.wipedVoter = b.wipedVoter || voter
+	b.replicas.Harmed(b.node.id, invariants.Wipe)
+	return b.node.end(func() {
+		b.node.PowerOff()
+		b.node.Disk().Wipe()
+	}, b.lasts())
+}
+
+func (b blow) jumpClock() bool {
+	b.node.ShiftWall(b.milliseconds())
+	return true
+}

@@ -1,0 +1,142 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"quipu/core"
+	"quipu/core/ids"
+	"quipu/core/meta"
+	"quipu/invariants"
+)
+
+// watch shows the checkers what the broker believes, after each turn of its loop.
+func (n *node) watch() {
+	r, view := n.run, n.broker.View()
+	if view.Controller == n.id && n.controller != n.id {
+		r.controller = n.id
+		r.result.ControllerElections++
+	}
+	n.controller = view.Controller
+	if view.Image != nil && view.Applied != n.applied {
+		n.applied = view.Applied
+		before, now := r.replicas.Latest().Partitions, r.describe(view)
+		if now.Applied > r.replicas.Latest().Applied {
+			r.tellChanges(before, now.Partitions)
+		}
+		r.report(r.replicas.Applied(n.id, now))
+	}
+	if view.Registered && !n.registered {
+		n.registered = true
+		r.replicas.Registered(n.id)
+	}
+	n.states = n.states[:0]
+	for _, v := range view.Replicas {
+		n.states = append(n.states, invariants.ReplicaState{
+			Partition: v.Partition, Ready: v.Ready, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch,
+			Start: v.Start, HighWatermark: v.HighWatermark, End: v.End, WaitsFor: v.WaitsFor,
+		})
+	}
+	if r.world.Observed() {
+		r.tellOffsets(n)
+	}
+	r.report(r.replicas.Observe(n.id, n.Wall(), n.states))
+}
+
+// describe copies a node's metadata into the checkers' plain data.
+func (r *run) describe(view core.View) invariants.Metadata {
+	m := invariants.Metadata{Applied: view.Applied}
+	for _, n := range view.Image.Nodes() {
+		m.Nodes = append(m.Nodes, invariants.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.Stopping})
+	}
+	for _, topic := range view.Image.Topics() {
+		terms := r.termsOf(view.Image, topic)
+		for i, p := range topic.Partitions {
+			id := ids.Partition{Topic: topic.ID, Index: int32(i)}
+			terms.MinISR = view.Image.MinISR(id)
+			m.Partitions = append(m.Partitions, invariants.PartitionState{
+				ID: id, Name: topic.Name + "-" + strconv.Itoa(i), Terms: terms,
+				Replicas: p.Replicas, ISR: p.ISR, Eligible: p.Eligible, LastKnown: p.LastKnown,
+				Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, LossEpoch: p.LossEpoch,
+			})
+		}
+	}
+	return m
+}
+
+// termsOf resolves a topic's settings once. No plan changes them during a run.
+func (r *run) termsOf(image *meta.Image, topic *meta.Topic) invariants.Terms {
+	terms, ok := r.terms[topic.ID]
+	if !ok {
+		s := r.settings.Topic(image.Defaults, topic.Settings)
+		terms = invariants.Terms{
+			Durable: s.FlushMessages == 1, Unclean: s.UncleanLeaderElection, Compacted: s.Compact, RetentionMs: -1, RetentionBytes: -1,
+		}
+		if s.Delete {
+			terms.RetentionMs, terms.RetentionBytes = s.RetentionMs, s.RetentionBytes
+		}
+		r.terms[topic.ID] = terms
+	}
+	return terms
+}
+
+// tellChanges counts elections, and notes each change of leader or ISR.
+func (r *run) tellChanges(before, now []invariants.PartitionState) {
+	for _, p := range now {
+		var old invariants.PartitionState
+		if i := slices.IndexFunc(before, func(q invariants.PartitionState) bool { return q.ID == p.ID }); i >= 0 {
+			old = before[i]
+		}
+		if old.Name != "" && p.Leader != ids.NoNode && p.Leader != old.Leader {
+			r.result.Elections++
+		}
+		if r.world.Observed() && describeRoles(p) != describeRoles(old) {
+			r.world.Note("metadata", "%s", describeRoles(p))
+		}
+	}
+}
+
+func describeRoles(p invariants.PartitionState) string {
+	text := fmt.Sprintf("%s: epoch %d, leader %d, ISR %v of %v", p.Name, p.LeaderEpoch, p.Leader, p.ISR, p.Replicas)
+	if len(p.Eligible)+len(p.LastKnown) > 0 {
+		text += fmt.Sprintf(", eligible %v, last known %v", p.Eligible, p.LastKnown)
+	}
+	if p.LossEpoch == p.LeaderEpoch {
+		text += ", records may be lost"
+	}
+	return text
+}
+
+// offsetsInterval is how often the story mentions a replica that is merely growing.
+const offsetsInterval = 500 * time.Millisecond
+
+// told is what the story last said of a replica, and when.
+type told struct {
+	invariants.ReplicaState
+	at time.Duration
+	// seen is the log's end when last looked at.
+	seen ids.Offset
+}
+
+// tellOffsets notes each replica whose role has changed or whose log has shrunk,
+// and now and then one that has grown.
+func (r *run) tellOffsets(n *node) {
+	for _, p := range r.replicas.Latest().Partitions {
+		i := slices.IndexFunc(n.states, func(s invariants.ReplicaState) bool { return s.Partition == p.ID && s.Ready })
+		if i < 0 {
+			continue
+		}
+		s, last := n.states[i], n.told[p.ID]
+		news := !last.Ready || s.Leading != last.Leading || s.LeaderEpoch != last.LeaderEpoch || s.End < last.seen
+		moved := s.Start != last.Start || s.HighWatermark != last.HighWatermark || s.End != last.End
+		if news || moved && r.world.Now() >= last.at+offsetsInterval {
+			role := map[bool]string{true: "leads", false: "has"}[s.Leading]
+			r.world.Note(n.Name(), "%s %s in epoch %d: start %d, watermark %d, end %d", role, p.Name, s.LeaderEpoch, s.Start, s.HighWatermark, s.End)
+			last = told{ReplicaState: s, at: r.world.Now()}
+		}
+		last.seen = s.End
+		n.told[p.ID] = last
+	}
+}
