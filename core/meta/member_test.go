@@ -153,7 +153,7 @@ func TestASoleReplicaThatResignsLeadsAgainOnceItsLogIsReady(t *testing.T) {
 	c, n := lone(t)
 	id := n.create("orders", 1)
 	n.logEnd = -1
-	_ = c.call(func(done func(error)) { n.ResignDamaged(id, func() { done(nil) }) })
+	_ = c.call(func(done func(error)) { n.Resign(id, true, func() { done(nil) }) })
 	led := func() bool { return n.Image().Partition(id).Leader == n.id }
 	if c.world.RunUntil(led, 5*time.Second) {
 		t.Fatal("a failed replica was elected")

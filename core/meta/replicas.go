@@ -54,14 +54,11 @@ func (m *Member) sendISRs(proposals []ISRProposal, dones []func(ISROutcome)) {
 // leaves the leadership and the ISR, and is trusted no more than after an unclean
 // restart. done comes when that is applied here, however long it takes, and never
 // if the member stops first. Until then the replica must leave its log as it is.
-func (m *Member) Resign(p ids.Partition, done func()) {
-	m.failures.add(image.Failure{Partition: p}, func(struct{}) { done() })
-}
-
-// ResignDamaged is Resign for a replica whose synced data is wrong. Unless it is
-// the last that could lead, it is marked stale, and no election waits for it.
-func (m *Member) ResignDamaged(p ids.Partition, done func()) {
-	m.failures.add(image.Failure{Partition: p, Damaged: true}, func(struct{}) { done() })
+//
+// A damaged replica is one whose synced data is wrong. Unless it is the last that
+// could lead, it is also marked stale, and no election waits for it.
+func (m *Member) Resign(p ids.Partition, damaged bool, done func()) {
+	m.failures.add(image.Failure{Partition: p, Damaged: damaged}, func(struct{}) { done() })
 }
 
 func (m *Member) sendFailures(failures []image.Failure, dones []func(struct{})) {
