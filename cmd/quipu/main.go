@@ -13,12 +13,15 @@ import (
 	"quipu/cmd/internal/exit"
 	"quipu/cmd/internal/logcmd"
 	"quipu/cmd/internal/producecmd"
+	"quipu/cmd/internal/servecmd"
 	"quipu/cmd/internal/simcmd"
 	"quipu/cmd/internal/topiccmd"
 )
 
 func commands() []*cobra.Command {
 	return []*cobra.Command{
+		servecmd.New(),
+		servecmd.NewCluster(),
 		topiccmd.New(),
 		producecmd.New(),
 		consumecmd.New(),

@@ -1,0 +1,155 @@
+// Package servecmd is `quipu serve` and `quipu cluster`. It turns flags, a
+// properties file, variables and signals into a call of [node.Run].
+//
+// Like every package outside quipu/node, it is there to be read, not imported.
+package servecmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime/pprof"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"quipu/node"
+)
+
+// childFlag is how `quipu cluster` tells a node that it is one of its own.
+const childFlag = "exit-with-stdin"
+
+type serveOptions struct {
+	config     node.Config
+	settings   settingSources
+	voters     string
+	cpuProfile string
+	verbose    bool
+	child      bool
+}
+
+// New returns `quipu serve`.
+func New() *cobra.Command {
+	var o serveOptions
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a node",
+		Long: `Run a node until Ctrl-C or SIGTERM, which hands its partitions over, syncs its
+files and exits with 0. A second signal ends it at once, which is as safe as a crash.
+
+With no flags it is a lone node. A member of a cluster adds --id, --peer-listen and
+--voters. A node whose id is not among the voters joins without a vote.
+
+` + settingsHelp,
+		Example: `  quipu serve
+  quipu serve --listen 0.0.0.0:9092 --allow-anonymous --set num.partitions=6
+  quipu serve --id 1 --listen 10.0.0.1:9092 --peer-listen 10.0.0.1:9093 --allow-anonymous \
+    --voters 1@10.0.0.1:9093,2@10.0.0.2:9093,3@10.0.0.3:9093`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return o.run(command) },
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&o.config.Data, "data", "quipu-data", "keep the data in `DIR`")
+	flags.StringVar(&o.config.Listen, "listen", "127.0.0.1:9092", "serve clients at `HOST:PORT`")
+	flags.StringVar(&o.config.Advertise, "advertise", "", "tell clients to connect to `HOST:PORT` (default: where they can reach --listen)")
+	flags.BoolVar(&o.config.AllowAnonymous, "allow-anonymous", false, "allow a client or peer port beyond loopback, open to anyone who reaches it")
+	o.settings.register(command)
+	flags.Int32Var(&o.config.ID, "id", 0, "be node `N` of a cluster")
+	flags.StringVar(&o.config.PeerListen, "peer-listen", "", "serve the other nodes at `HOST:PORT`")
+	flags.StringVar(&o.voters, "voters", "", "the peer addresses of the 1, 3 or 5 voters, as `ID@HOST:PORT,...`")
+	flags.BoolVar(&o.verbose, "verbose", false, "also log details, such as why a connection was closed")
+	flags.StringVar(&o.cpuProfile, "cpu-profile", "", "write a processor profile of the whole run to `FILE`")
+	flags.BoolVar(&o.child, childFlag, false, "")
+	flags.Lookup(childFlag).Hidden = true
+	return command
+}
+
+func (o *serveOptions) run(command *cobra.Command) (err error) {
+	ctx, stop := untilSignal(command.Context())
+	defer stop()
+	config := o.config
+	if config.Voters, err = parseVoters(o.voters); err != nil {
+		return err
+	}
+	config.Log = newLog(command.ErrOrStderr(), o.verbose)
+	warnings := config.Log
+	if o.child {
+		go exitWithParent()
+		config.Log = config.Log.With("on", config.ID)
+		warnings = slog.New(slog.DiscardHandler) // the parent has given them
+	}
+	if config.Settings, err = o.settings.read(os.Environ(), warnings); err != nil {
+		return err
+	}
+	config.Ready = func(address string) {
+		_, _ = fmt.Fprintf(command.OutOrStdout(), "Node %d is serving at %s\n", cmp.Or(config.ID, 1), address)
+	}
+	if o.cpuProfile != "" {
+		return profiled(o.cpuProfile, func() error { return node.Run(ctx, config) })
+	}
+	return node.Run(ctx, config)
+}
+
+// untilSignal ends a context at the first Ctrl-C or SIGTERM, and leaves the
+// second to end the process.
+func untilSignal(parent context.Context) (context.Context, context.CancelFunc) {
+	signal.Ignore(syscall.SIGPIPE) // a log reader that goes away must not take the node along
+	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+func newLog(w io.Writer, verbose bool) *slog.Logger {
+	level := slog.LevelInfo
+	if verbose {
+		level = slog.LevelDebug
+	}
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))
+}
+
+// exitWithParent waits on a pipe that nobody writes to. The kernel closes its
+// other end when the parent goes, even by SIGKILL, and the child goes likewise.
+func exitWithParent() {
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	os.Exit(1)
+}
+
+func profiled(path string, run func() error) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return fmt.Errorf("--cpu-profile: %w", err)
+	}
+	if err = pprof.StartCPUProfile(file); err == nil {
+		err = run()
+		pprof.StopCPUProfile()
+	}
+	return errors.Join(err, file.Close())
+}
+
+// parseVoters reads ID@HOST:PORT,... The addresses are for [node.Run] to check.
+func parseVoters(list string) (map[int32]string, error) {
+	voters := map[int32]string{}
+	for item := range strings.SplitSeq(list, ",") {
+		if item = strings.TrimSpace(item); item == "" {
+			continue
+		}
+		idText, address, found := strings.Cut(item, "@")
+		id, err := strconv.ParseInt(idText, 10, 32)
+		if !found || err != nil {
+			return nil, fmt.Errorf("--voters must list ID@HOST:PORT with commas between, not %q", item)
+		}
+		if _, twice := voters[int32(id)]; twice {
+			return nil, fmt.Errorf("--voters lists node %d twice", id)
+		}
+		voters[int32(id)] = address
+	}
+	return voters, nil
+}

@@ -1,0 +1,143 @@
+package servecmd
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/magiconair/properties"
+	"github.com/spf13/cobra"
+
+	"quipu/cmd/internal/exit"
+	"quipu/core/settings"
+)
+
+const (
+	variablePrefix = "QUIPU_"
+	// maxFileBytes is a hundred times Kafka's own sample file, with all its comments.
+	maxFileBytes = 1 << 20
+)
+
+const settingsHelp = `Settings have Kafka's names. --set wins over a variable (num.partitions is
+QUIPU_NUM_PARTITIONS), and a variable wins over the --config file.`
+
+// settingSources is where a node's settings come from, besides the environment.
+type settingSources struct {
+	file  string
+	pairs []string
+}
+
+func (s *settingSources) register(command *cobra.Command) {
+	command.Flags().StringVar(&s.file, "config", "", "read settings from the properties `FILE`")
+	command.Flags().StringArrayVar(&s.pairs, "set", nil, "give a setting, as `key=value`; may be repeated")
+}
+
+// read merges the sources. An error says which of them is at fault.
+func (s *settingSources) read(environment []string, log *slog.Logger) (map[string]string, error) {
+	values := map[string]string{}
+	set := func(source, name, value string) error {
+		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+		if err := settings.Nodes.Check(name, value); err != nil {
+			return fmt.Errorf("%s: %w", source, err)
+		}
+		values[name] = value
+		return nil
+	}
+
+	file, err := readProperties(s.file)
+	if err != nil {
+		return nil, fmt.Errorf("--config: %w", err)
+	}
+	for _, name := range file.Keys() {
+		if err := set(s.file, name, file.GetString(name, "")); err != nil {
+			return nil, err
+		}
+	}
+
+	for _, entry := range environment {
+		variable, value, _ := strings.Cut(entry, "=")
+		words, ours := strings.CutPrefix(variable, variablePrefix)
+		if !ours {
+			continue
+		}
+		err := set(variable, strings.ToLower(strings.ReplaceAll(words, "_", ".")), value)
+		if unknown, ok := errors.AsType[*settings.UnknownError](err); ok {
+			// Kubernetes sets QUIPU_PORT and the like for a service named quipu.
+			nearest := variablePrefix + strings.ToUpper(strings.ReplaceAll(unknown.Nearest, ".", "_"))
+			log.Warn("ignoring a variable that names no setting", "variable", variable, "nearest", nearest)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+
+	for _, pair := range s.pairs {
+		name, value, found := strings.Cut(pair, "=")
+		if !found {
+			return nil, exit.Usage(fmt.Errorf("--set takes key=value, not %q", pair))
+		}
+		if err := set("--set", name, value); err != nil {
+			return nil, err
+		}
+	}
+	return values, nil
+}
+
+func readProperties(path string) (*properties.Properties, error) {
+	if path == "" {
+		return properties.NewProperties(), nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	} else if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("%s is over %d bytes, too large for a file of settings", path, maxFileBytes)
+	}
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	parsed, err := loader.LoadBytes([]byte(plainText.Replace(decodeText(data))))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return parsed, nil
+}
+
+// plainText undoes what editors and web pages add: byte order marks, other line
+// ends, and spaces that only look like spaces.
+var plainText = strings.NewReplacer("\ufeff", "", "\u200b", "", "\r\n", "\n", "\r", "\n", "\u00a0", " ")
+
+// decodeText reads UTF-8, the UTF-16 that Windows tools write, or else Latin-1,
+// which is what Java takes a properties file to be.
+func decodeText(data []byte) string {
+	var units []uint16
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
+		units = sixteenBits(data, binary.LittleEndian)
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
+		units = sixteenBits(data, binary.BigEndian)
+	case utf8.Valid(data):
+		return string(data)
+	default:
+		for _, b := range data {
+			units = append(units, uint16(b))
+		}
+	}
+	return string(utf16.Decode(units))
+}
+
+func sixteenBits(data []byte, order binary.ByteOrder) (units []uint16) {
+	for ; len(data) >= 2; data = data[2:] {
+		units = append(units, order.Uint16(data))
+	}
+	return units
+}

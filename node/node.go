@@ -1,0 +1,129 @@
+// Package node runs a Quipu broker on real sockets and files, inside the
+// calling process. It is what `quipu serve` is made of.
+//
+//	err := node.Run(ctx, node.Config{Data: "quipu-data", Listen: "127.0.0.1:9092"})
+//
+// Nothing here decides anything about records. The package builds the world
+// that the broker lives in (an event loop with a clock, a network and a disk),
+// starts the broker on that loop, and takes the world down when it has stopped.
+package node
+
+import (
+	"cmp"
+	"context"
+	cryptorand "crypto/rand"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+
+	"golang.org/x/sync/errgroup"
+
+	"quipu/core"
+	"quipu/core/env"
+	"quipu/core/ids"
+	"quipu/core/settings"
+	"quipu/disk/osdisk"
+	"quipu/net/tcp"
+	"quipu/node/internal/loop"
+)
+
+// Config describes a node. Data and Listen are enough for a lone one. The fields
+// are the flags of `quipu serve`, and errors call them by those names.
+type Config struct {
+	// Data is the node's folder. It is made if it is missing.
+	Data string
+	// Listen is the HOST:PORT at which clients connect. Port 0 takes a free one.
+	Listen string
+	// Advertise is the HOST:PORT that clients are told to use. If it is empty they
+	// are told Listen. If that stands for every interface, a lone node tells each
+	// client the address at which it was reached, and a member its peer host.
+	Advertise string
+	// AllowAnonymous permits ports beyond loopback, although anyone who can reach
+	// them can read, write and delete everything.
+	AllowAnonymous bool
+
+	// ID is the node's number in its cluster. A lone node is 1, and may leave it 0.
+	ID int32
+	// PeerListen is the HOST:PORT at which the other nodes connect.
+	PeerListen string
+	// Voters gives the peer address of each of the cluster's one, three or five
+	// voters, by id. It is the same on every node, and empty on a lone one.
+	Voters map[int32]string
+
+	// Settings holds node settings by name, such as "num.partitions".
+	Settings map[string]string
+	// Log takes a line for each change that an operator cares about. It may be nil.
+	Log *slog.Logger
+	// Ready, unless it is nil, is called once the node serves clients, with the
+	// address that it listens at.
+	Ready func(address string)
+}
+
+// Run serves until the context ends. It then hands over what the node leads,
+// syncs its files and returns nil. It returns an error if the node cannot start
+// or cannot go on. Either way it leaves no goroutine, socket or open file behind.
+func Run(ctx context.Context, config Config) (err error) {
+	log := cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	resolved, err := settings.NewNode(config.Settings)
+	if err != nil {
+		return err
+	}
+	if config.Data == "" {
+		return errors.New("--data must name a folder")
+	}
+	ports, err := openPorts(config, log)
+	if err != nil {
+		return err
+	}
+
+	events := loop.New()
+	disk, err := osdisk.Open(config.Data, events.Post)
+	if err != nil {
+		ports.close()
+		return err
+	}
+	limits := tcp.DefaultLimits()
+	limits.Idle = resolved.ConnectionsMaxIdle
+	network := tcp.New(events, log, limits, ports.clients, ports.peers)
+	// The network goes first: it may still be sending from the disk's files.
+	defer func() { err = errors.Join(err, network.Close(), disk.Close()) }()
+
+	world := env.Env{Clock: events, Network: network, Disk: disk, Rand: newRand(), Log: log}
+	broker := core.Config{
+		Node: ids.Node(cmp.Or(config.ID, loneID)), Settings: resolved,
+		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
+	}
+	return serve(ctx, events, world, broker, func() {
+		if config.Ready != nil {
+			config.Ready(ports.listening)
+		}
+	})
+}
+
+// serve runs the broker on the loop until it says that it has stopped.
+func serve(ctx context.Context, events *loop.Loop, world env.Env, config core.Config, ready func()) error {
+	var group errgroup.Group
+	var broker *core.Broker
+	var outcome error
+	config.Ready = func() {
+		group.Go(func() error { ready(); return nil }) // the caller's code must not hold up the loop
+	}
+	config.Stopped = func(err error) {
+		outcome = err
+		events.Stop()
+	}
+	events.Post(func() { broker = core.Start(world, config) })
+	defer context.AfterFunc(ctx, func() { events.Post(func() { broker.Shutdown() }) })()
+	group.Go(func() error {
+		events.Run(context.WithoutCancel(ctx))
+		return outcome
+	})
+	return group.Wait()
+}
+
+// newRand is strong enough to draw the ids of clusters and topics from.
+func newRand() *rand.Rand {
+	var seed [32]byte
+	_, _ = cryptorand.Read(seed[:]) // documented never to fail
+	return rand.New(rand.NewChaCha8(seed))
+}

@@ -1,0 +1,197 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"quipu/core/ids"
+	"quipu/core/meta"
+)
+
+const loneID = 1
+
+// address is a HOST:PORT that has been checked.
+type address struct {
+	host string
+	port int
+}
+
+func parseAddress(what, text string) (address, error) {
+	host, portText, err := net.SplitHostPort(text)
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	if err != nil || portErr != nil || strings.ContainsAny(host, "/@, \t") {
+		return address{}, fmt.Errorf("%s must be HOST:PORT with a port up to 65535, not %q", what, text)
+	}
+	return address{host, int(port)}, nil
+}
+
+// parseTarget is for an address that others will connect to.
+func parseTarget(what, text string) (address, error) {
+	a, err := parseAddress(what, text)
+	if err == nil && (a.everywhere() || a.port == 0) {
+		err = fmt.Errorf("%s must be an address that others can connect to, not %q", what, text)
+	}
+	return a, err
+}
+
+func (a address) String() string { return net.JoinHostPort(a.host, strconv.Itoa(a.port)) }
+
+// everywhere reports whether the host stands for all of the machine's interfaces.
+func (a address) everywhere() bool { return a.host == "" || net.ParseIP(a.host).IsUnspecified() }
+
+// ports is a node's listening sockets, and what others are told of them.
+type ports struct {
+	clients, peers net.Listener
+	// listening is the client port's address, with the port that it really got.
+	listening string
+	// The addresses to advertise. Without a host, each client is told the one that it reached.
+	clientAddress, peerAddress string
+}
+
+func openPorts(config Config, log *slog.Logger) (*ports, error) {
+	if err := checkMembership(config); err != nil {
+		return nil, err
+	}
+	p := &ports{}
+	if err := p.open(config, log); err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *ports) open(config Config, log *slog.Logger) (err error) {
+	var advertised, client, peer address
+	if config.Advertise != "" {
+		if advertised, err = parseTarget("--advertise", config.Advertise); err != nil {
+			return err
+		}
+	}
+	if p.clients, client, err = listen("--listen", config.Listen, config.AllowAnonymous); err != nil {
+		return err
+	}
+	p.listening = client.String()
+
+	if len(config.Voters) > 0 {
+		if p.peers, peer, err = listen("--peer-listen", config.PeerListen, config.AllowAnonymous); err != nil {
+			return err
+		}
+		if peer, err = reachedByPeers(config, peer, advertised, log); err != nil {
+			return err
+		}
+		p.peerAddress = peer.String()
+	}
+
+	switch {
+	case config.Advertise != "":
+		client = advertised
+	case client.everywhere():
+		client.host = peer.host
+	}
+	p.clientAddress = client.String()
+	return nil
+}
+
+func (p *ports) close() {
+	for _, listener := range []net.Listener{p.clients, p.peers} {
+		if listener != nil {
+			_ = listener.Close() // nothing was ever accepted from it
+		}
+	}
+}
+
+// listen opens a port, and gives its address with the number that it got.
+func listen(flag, text string, allowAnonymous bool) (net.Listener, address, error) {
+	a, err := parseAddress(flag, text)
+	if err != nil {
+		return nil, a, err
+	}
+	resolved, err := net.ResolveTCPAddr("tcp", a.String())
+	if err != nil {
+		return nil, a, fmt.Errorf("%s %s: %w", flag, text, err)
+	}
+	if !resolved.IP.IsLoopback() && !allowAnonymous {
+		return nil, a, fmt.Errorf("%s %s is beyond loopback and has no authentication, so anyone who "+
+			"reaches it can read and delete everything; add --allow-anonymous if that is what you want", flag, text)
+	}
+	listener, err := net.ListenTCP("tcp", resolved)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, a, fmt.Errorf("%s %s: address already in use; stop what is there or choose another port", flag, text)
+	} else if err != nil {
+		return nil, a, fmt.Errorf("%s %s: %w", flag, text, err)
+	}
+	a.port = listener.Addr().(*net.TCPAddr).Port
+	return listener, a, nil
+}
+
+// reachedByPeers works out the address at which other nodes find this one.
+func reachedByPeers(config Config, listening, advertised address, log *slog.Logger) (address, error) {
+	if text, ok := config.Voters[config.ID]; ok {
+		listed, err := parseTarget("--voters", text)
+		if listed.port != listening.port {
+			// Right behind a proxy or a container's port mapping, and a slip otherwise.
+			log.Warn("--voters lists this node at another port than --peer-listen", "listed", text, "listening", listening.String())
+		}
+		return listed, err
+	}
+	if listening.everywhere() {
+		if listening.host = advertised.host; listening.host == "" {
+			return listening, fmt.Errorf("node %d is not in --voters, so its peers need a host to reach it at: "+
+				"name one in --peer-listen or --advertise", config.ID)
+		}
+	}
+	return listening, nil
+}
+
+// checkMembership refuses the descriptions of a cluster that could never work.
+func checkMembership(config Config) error {
+	switch count := len(config.Voters); {
+	case count == 0 && config.PeerListen != "":
+		return errors.New("--peer-listen is for a member of a cluster, which also needs --id and --voters")
+	case count == 0 && config.ID != 0 && config.ID != loneID:
+		return fmt.Errorf("a lone node has id %d; --id %d also needs --peer-listen and --voters", loneID, config.ID)
+	case count == 0:
+		return nil
+	case config.ID < 1:
+		return errors.New("a member of a cluster needs an --id of 1 or more")
+	case config.PeerListen == "":
+		return errors.New("a member of a cluster needs --peer-listen as well as --voters")
+	case count != 1 && count != 3 && count != 5:
+		return fmt.Errorf("--voters lists %d nodes and must list 1, 3 or 5; further nodes join without being listed", count)
+	}
+	owners := map[string]ids.Node{}
+	for _, voter := range sortedVoters(config.Voters) {
+		if voter.Node < 1 {
+			return fmt.Errorf("--voters lists node %d, but ids start at 1", voter.Node)
+		}
+		if _, err := parseTarget(fmt.Sprintf("node %d in --voters", voter.Node), voter.Address); err != nil {
+			return err
+		}
+		if other, taken := owners[voter.Address]; taken {
+			return fmt.Errorf("--voters lists both node %d and node %d at %s", other, voter.Node, voter.Address)
+		}
+		owners[voter.Address] = voter.Node
+	}
+	if owner, listed := owners[config.PeerListen]; listed && owner != ids.Node(config.ID) {
+		return fmt.Errorf("--voters lists node %d at %s, but that is the --peer-listen of this node, %d", owner, config.PeerListen, config.ID)
+	}
+	if owner, listed := owners[config.Listen]; listed {
+		return fmt.Errorf("--voters lists node %d at %s, which is this node's port for clients; list the --peer-listen addresses", owner, config.Listen)
+	}
+	return nil
+}
+
+func sortedVoters(voters map[int32]string) []meta.Voter {
+	var sorted []meta.Voter
+	for _, id := range slices.Sorted(maps.Keys(voters)) {
+		sorted = append(sorted, meta.Voter{Node: ids.Node(id), Address: voters[id]})
+	}
+	return sorted
+}
