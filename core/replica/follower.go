@@ -76,7 +76,7 @@ func (f *follower) proceed() {
 	at := position{
 		Topic: r.id.Topic, Index: r.id.Index, LeaderEpoch: f.epoch, End: r.log.End(), LastEpoch: r.log.LastEpoch(),
 		Start: f.trimmer.durable, Cleaned: r.log.Cleaned(), Empty: r.log.Oldest() == r.log.End(), StartedOver: r.startedOver,
-		Full: r.set.Store.Room() != nil, Suspect: f.refusals > 0,
+		Full: r.room() != nil, Suspect: f.refusals > 0,
 	}
 	if f.serial == 0 || at != f.sent {
 		f.sent = at

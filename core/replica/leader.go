@@ -157,7 +157,7 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 		return nil, err
 	}
 	if duplicate == nil {
-		return nil, r.set.Store.Room()
+		return nil, r.room()
 	}
 	r.set.Guard.Reach(markDuplicate)
 	if duplicate.Base < l.epochStart {
@@ -204,11 +204,11 @@ func (l *Leader) notify() {
 // logChanged passes newly written records on to followers and waiters.
 func (l *Leader) logChanged() {
 	if end := l.replica.log.End(); end != l.end {
-		now := l.replica.set.Env.Clock.Now()
-		for _, p := range l.followers {
-			p.leaderGrew(l.end, now)
-		}
+		before, now := l.end, l.replica.set.Env.Clock.Now()
 		l.end = end
+		for _, p := range l.followers {
+			p.leaderGrew(before, now)
+		}
 		l.waiters.release(AcksLeader, end)
 	}
 	l.review()

@@ -106,6 +106,14 @@ func (r *Replica) act() {
 
 func (r *Replica) usable() bool { return r.health == healthy && r.log.Ready() }
 
+// room refuses while the disk is too full for more of this topic's records.
+func (r *Replica) room() error {
+	if slices.Contains(r.set.bookkeeping, r.topic) {
+		return r.set.Store.RoomForBookkeeping()
+	}
+	return r.set.Store.Room()
+}
+
 func (r *Replica) setHealth(now health) {
 	if r.health == opening {
 		r.set.opening--

@@ -43,6 +43,8 @@ type Set struct {
 	sources  map[ids.Node]*source
 	feeds    map[ids.Node]*feed
 	onLead   []func(*Leader)
+	// bookkeeping names the topics that may use some of the disk's reserve.
+	bookkeeping []string
 	// opening counts the logs that are still in their first recovery.
 	opening int
 	opened  func()
@@ -62,6 +64,9 @@ func NewSet(config Config) *Set {
 
 // OnLead calls f whenever a replica starts to lead, before its first append.
 func (s *Set) OnLead(f func(*Leader)) { s.onLead = append(s.onLead, f) }
+
+// UseReserve lets a topic grow a little further than others on a full disk.
+func (s *Set) UseReserve(topic string) { s.bookkeeping = append(s.bookkeeping, topic) }
 
 // Start opens every replica that the metadata puts on this node, and removes
 // those found on disk that it no longer does. It calls opened when every log has
