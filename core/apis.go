@@ -3,6 +3,7 @@ package core
 import (
 	"quipu/core/admin"
 	"quipu/core/fetch"
+	"quipu/core/group"
 	"quipu/core/journal"
 	"quipu/core/meta"
 	"quipu/core/offsets"
@@ -29,6 +30,7 @@ type handlers struct {
 	fetch       *fetch.Handler
 	offsets     *offsets.Handler
 	finder      *journal.Finder
+	groups      *group.Coordinator
 }
 
 func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {
@@ -41,11 +43,15 @@ func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {
 		offsets:     &offsets.Handler{Clock: e.Clock, Cluster: cluster, Replicas: replicas},
 	}
 	h.finder = &journal.Finder{Cluster: cluster, Admin: h.admin}
+	h.groups = group.New(e, g, node, cluster.Image, func(newShard group.NewShard) group.Shards {
+		return journal.NewSet(replicas, admin.OffsetsTopic, newShard)
+	})
+	h.groups.Follow(meta.Change{All: true})
 	return h
 }
 
 // apply tells the handlers that keep state of a change to the metadata.
-func (h *handlers) apply(meta.Change) {}
+func (h *handlers) apply(change meta.Change) { h.groups.Follow(change) }
 
 // APIs lists what a broker serves, for reading: the rows' handlers cannot be used.
 func APIs() []wire.API { return new(handlers).apis() }
@@ -76,5 +82,17 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(0, 1, large, h.admin.IncrementalAlterConfigs),
 
 		wire.Serve(0, 6, large, h.finder.FindCoordinator),
+		wire.Serve(2, 10, large, h.groups.OffsetCommit),
+		wire.Serve(1, 10, large, h.groups.OffsetFetch),
+		wire.Serve(0, 0, large, h.groups.OffsetDelete),
+		wire.Serve(0, 9, large, h.groups.JoinGroup),
+		wire.Serve(0, 5, journal.MaxAppendBytes, h.groups.SyncGroup),
+		wire.Serve(0, 4, small, h.groups.Heartbeat),
+		wire.Serve(0, 5, large, h.groups.LeaveGroup),
+		wire.Serve(0, 1, large, h.groups.ConsumerGroupHeartbeat),
+		wire.Serve(0, 1, large, h.groups.ConsumerGroupDescribe),
+		wire.Serve(0, 6, large, h.groups.DescribeGroups),
+		wire.Serve(0, 5, small, h.groups.ListGroups),
+		wire.Serve(0, 3, large, h.groups.DeleteGroups),
 	}
 }

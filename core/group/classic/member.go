@@ -1,0 +1,130 @@
+package classic
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/group/membership"
+)
+
+// profile is what a member says of itself. It is stored.
+type profile struct {
+	Instance         *string           `cbor:"1,keyasint,omitempty"`
+	Client           membership.Client `cbor:"2,keyasint"`
+	SessionTimeout   time.Duration     `cbor:"3,keyasint"`
+	RebalanceTimeout time.Duration     `cbor:"4,keyasint"`
+	// Protocols are the ways of assigning that it knows, its favourite first.
+	Protocols []protocol `cbor:"5,keyasint"`
+}
+
+type protocol struct {
+	Name     string `cbor:"1,keyasint"`
+	Metadata []byte `cbor:"2,keyasint"`
+}
+
+func newProfile(client membership.Client, req *kmsg.JoinGroupRequest) profile {
+	p := profile{
+		Instance:         req.InstanceID,
+		Client:           client,
+		SessionTimeout:   time.Duration(req.SessionTimeoutMillis) * time.Millisecond,
+		RebalanceTimeout: time.Duration(req.RebalanceTimeoutMillis) * time.Millisecond,
+	}
+	if req.RebalanceTimeoutMillis < 0 { // Version 0 has only the one timeout.
+		p.RebalanceTimeout = p.SessionTimeout
+	}
+	for _, offered := range req.Protocols {
+		if !p.knows(offered.Name) {
+			p.Protocols = append(p.Protocols, protocol{offered.Name, bytes.Clone(offered.Metadata)})
+		}
+	}
+	return p
+}
+
+func (p *profile) knows(name string) bool {
+	return slices.ContainsFunc(p.Protocols, func(known protocol) bool { return known.Name == name })
+}
+
+func (p *profile) metadata(name string) []byte {
+	for _, known := range p.Protocols {
+		if known.Name == name {
+			return known.Metadata
+		}
+	}
+	return nil
+}
+
+func (p *profile) size() int {
+	size := 0
+	for _, known := range p.Protocols {
+		size += len(known.Name) + len(known.Metadata)
+	}
+	return size
+}
+
+func (p *profile) wantsTheSame(other *profile) bool {
+	return slices.EqualFunc(p.Protocols, other.Protocols, func(a, b protocol) bool {
+		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
+	})
+}
+
+func (p *profile) equal(other *profile) bool {
+	return p.Client == other.Client && p.SessionTimeout == other.SessionTimeout &&
+		p.RebalanceTimeout == other.RebalanceTimeout && p.wantsTheSame(other)
+}
+
+// topics reads a consumer's subscription, sorted. Every version of it starts as
+// the first did, so it is read as that.
+func topics(metadata []byte) ([]string, bool) {
+	const versionBytes = 2
+	if len(metadata) < versionBytes {
+		return nil, false
+	}
+	var subscription kmsg.ConsumerMemberMetadata
+	if subscription.ReadFrom(slices.Concat(make([]byte, versionBytes), metadata[versionBytes:])) != nil {
+		return nil, false
+	}
+	slices.Sort(subscription.Topics)
+	return subscription.Topics, true
+}
+
+type member struct {
+	id string
+	profile
+	assignment []byte
+	// session runs only while no request of the member's is held: it cannot
+	// heartbeat while it waits for an answer.
+	session *membership.Deadline
+	// joining and syncing answer the requests that are held, or are nil.
+	joining func(*kmsg.JoinGroupResponse)
+	syncing func(*kmsg.SyncGroupResponse)
+	// synced says that it has sent SyncGroup in this generation.
+	synced bool
+}
+
+func (m *member) name() string { return membership.Name(m.id, m.Instance) }
+
+// alive notes a sign of life, or the start or end of a wait.
+func (m *member) alive() {
+	if m.joining != nil || m.syncing != nil {
+		m.session.Stop()
+	} else {
+		m.session.Set(m.SessionTimeout)
+	}
+}
+
+func (m *member) refuseSync(code *kerr.Error) {
+	if m.syncing != nil {
+		m.answerSync(SyncRefusal(code))
+	}
+}
+
+func (m *member) answerSync(response *kmsg.SyncGroupResponse) {
+	reply := m.syncing
+	m.syncing = nil
+	m.alive()
+	reply(response)
+}

@@ -1,0 +1,84 @@
+package group
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/group/catalog"
+	"quipu/core/ids"
+	"quipu/core/refusal"
+	"quipu/core/wire"
+)
+
+// DeleteGroups deletes empty groups, with their offsets.
+func (c *Coordinator) DeleteGroups(call *wire.Call, req *kmsg.DeleteGroupsRequest) {
+	type answer = kmsg.DeleteGroupsResponseGroup
+	eachGroup(c, req.Groups, func(s *Shard, id string, _ *answer) error {
+		if err := s.checkDeletion(id); err != nil {
+			return err
+		}
+		if !s.view(id).Empty() {
+			return refusal.New(kerr.NonEmptyGroup, "Group %s still has members.", id)
+		}
+		for _, p := range s.offsets.Partitions(id) {
+			s.dropOffset(id, p)
+		}
+		s.dropMembership(id)
+		return nil
+	}, func(id string, a *answer, err error) {
+		*a = answer{Group: id, ErrorCode: refusal.Code(err), ErrorMessage: refusal.Message(err)}
+	}, func(answers []answer) {
+		c.reply(call, &kmsg.DeleteGroupsResponse{Groups: answers})
+	})
+}
+
+func (s *Shard) checkDeletion(id string) error {
+	if !s.exists(id) {
+		return notFound(id)
+	}
+	return s.ledger.Stalled()
+}
+
+// OffsetDelete deletes offsets of topics that no member of the group reads.
+func (c *Coordinator) OffsetDelete(call *wire.Call, req *kmsg.OffsetDeleteRequest) {
+	var topics []kmsg.OffsetDeleteResponseTopic
+	decide(c.shardOfNamed, req.Group, func(s *Shard) error {
+		if err := s.checkDeletion(req.Group); err != nil {
+			return err
+		}
+		subscribed := s.view(req.Group).Subscribed()
+		if subscribed == nil {
+			return kerr.NonEmptyGroup
+		}
+		dropped := map[ids.Partition]bool{}
+		for _, t := range req.Topics {
+			topic, _ := c.topics.ByName(t.Topic)
+			answer := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
+			for _, asked := range t.Partitions {
+				err := checkOffsetDeletion(topic, asked.Partition, subscribed)
+				if p := (ids.Partition{Topic: topic.ID, Index: asked.Partition}); err == nil && !dropped[p] {
+					dropped[p] = true
+					s.dropOffset(req.Group, p)
+				}
+				answer.Partitions = append(answer.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: asked.Partition, ErrorCode: refusal.Code(err)})
+			}
+			topics = append(topics, answer)
+		}
+		return nil
+	}, func(err error) {
+		if err != nil {
+			topics = nil
+		}
+		c.reply(call, &kmsg.OffsetDeleteResponse{ErrorCode: refusal.Code(err), Topics: topics})
+	})
+}
+
+func checkOffsetDeletion(topic catalog.Topic, index int32, subscribed func(catalog.Topic) bool) error {
+	switch {
+	case !topic.Has(index):
+		return kerr.UnknownTopicOrPartition
+	case subscribed(topic):
+		return kerr.GroupSubscribedToTopic
+	}
+	return nil
+}

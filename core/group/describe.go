@@ -1,0 +1,154 @@
+package group
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/codec"
+	"quipu/core/group/classic"
+	"quipu/core/group/consumer"
+	"quipu/core/group/membership"
+	"quipu/core/refusal"
+	"quipu/core/wire"
+)
+
+// RebalanceTag is a tagged field of Quipu's own, far from the numbers that Kafka
+// uses. If a request to describe groups carries it, each described group carries
+// it too, with an encoded [membership.Rebalance]. So a client that does not ask
+// never sees it, and a broker that does not know it skips it.
+const RebalanceTag = 0x5170
+
+// describeWithNotFound is the first DescribeGroups that calls an unknown group an error.
+const describeWithNotFound = 6
+
+// operations gives what a client may do to a group, if it has asked: anything.
+func operations(asked bool) int32 {
+	if !asked {
+		return math.MinInt32
+	}
+	return 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+}
+
+func tagRebalance(request, response *kmsg.Tags, g membership.Group) {
+	request.Each(func(tag uint32, _ []byte) {
+		if last := g.Header().Rebalance; tag == RebalanceTag && last.Reason != "" {
+			response.Set(RebalanceTag, codec.Marshal(last))
+		}
+	})
+}
+
+// eachGroup runs step on the shard of each distinct group, for it to fill in an
+// answer. When that is durable, or has failed, finish may amend the answer.
+func eachGroup[A any](c *Coordinator, groups []string, step func(*Shard, string, *A) error, finish func(string, *A, error), done func([]A)) {
+	groups = distinct(groups, func(id string) string { return id })
+	answers := make([]A, len(groups))
+	gather(len(groups), func(i int, finished func()) {
+		decide(c.shardOf, groups[i], func(s *Shard) error { return step(s, groups[i], &answers[i]) }, func(err error) {
+			finish(groups[i], &answers[i], err)
+			finished()
+		})
+	}, func() { done(answers) })
+}
+
+// DescribeGroups describes classic groups.
+func (c *Coordinator) DescribeGroups(call *wire.Call, req *kmsg.DescribeGroupsRequest) {
+	type answer = kmsg.DescribeGroupsResponseGroup
+	eachGroup(c, req.Groups, func(s *Shard, id string, a *answer) error {
+		g, ok := s.view(id).(*classic.Group)
+		switch {
+		case !s.exists(id):
+			return notFound(id)
+		case !ok:
+			return refusal.New(kerr.GroupIDNotFound, "Group %s is not a classic group.", id)
+		}
+		a.State, a.ProtocolType = g.State(), g.Header().ProtocolType
+		g.Describe(a)
+		tagRebalance(&req.UnknownTags, &a.UnknownTags, g)
+		return nil
+	}, func(id string, a *answer, err error) {
+		if err != nil {
+			*a = answer{ErrorCode: refusal.Code(err), ErrorMessage: refusal.Message(err)}
+		}
+		if errors.Is(err, kerr.GroupIDNotFound) {
+			a.State = "Dead"
+			if req.Version < describeWithNotFound {
+				a.ErrorCode = 0
+			}
+		}
+		a.Group, a.AuthorizedOperations = id, operations(req.IncludeAuthorizedOperations)
+	}, func(answers []answer) {
+		c.reply(call, &kmsg.DescribeGroupsResponse{Groups: answers})
+	})
+}
+
+// ConsumerGroupDescribe describes groups of the consumer protocol.
+func (c *Coordinator) ConsumerGroupDescribe(call *wire.Call, req *kmsg.ConsumerGroupDescribeRequest) {
+	type answer = kmsg.ConsumerGroupDescribeResponseGroup
+	eachGroup(c, req.Groups, func(s *Shard, id string, a *answer) error {
+		g, ok := s.groups[id].(*consumer.Group)
+		switch {
+		case !s.exists(id):
+			return notFound(id)
+		case !ok:
+			return refusal.New(kerr.GroupIDNotFound, "Group %s is not a consumer group.", id)
+		}
+		g.Describe(a)
+		tagRebalance(&req.UnknownTags, &a.UnknownTags, g)
+		return nil
+	}, func(id string, a *answer, err error) {
+		if err != nil {
+			*a = answer{ErrorCode: refusal.Code(err), ErrorMessage: refusal.Message(err)}
+		}
+		a.Group, a.AuthorizedOperations = id, operations(req.IncludeAuthorizedOperations)
+	}, func(answers []answer) {
+		c.reply(call, &kmsg.ConsumerGroupDescribeResponse{Groups: answers})
+	})
+}
+
+// ListGroups lists the groups that this node coordinates.
+func (c *Coordinator) ListGroups(call *wire.Call, req *kmsg.ListGroupsRequest) {
+	shards, failure := c.shards.All()
+	states, types := newFilter(req.StatesFilter), newFilter(req.TypesFilter)
+	var groups []kmsg.ListGroupsResponseGroup
+	gather(len(shards), func(i int, finished func()) {
+		for _, id := range shards[i].ids() {
+			g := shards[i].view(id)
+			listed := kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.Header().ProtocolType, GroupState: g.State(), GroupType: string(g.Header().Type)}
+			if states.passes(listed.GroupState) && types.passes(listed.GroupType) {
+				groups = append(groups, listed)
+			}
+		}
+		shards[i].ledger.Settled(func(err error) {
+			if err != nil {
+				failure = cmp.Or(failure, error(kerr.CoordinatorNotAvailable))
+			}
+			finished()
+		})
+	}, func() {
+		if failure != nil {
+			groups = nil
+		}
+		slices.SortFunc(groups, func(a, b kmsg.ListGroupsResponseGroup) int { return cmp.Compare(a.Group, b.Group) })
+		c.reply(call, &kmsg.ListGroupsResponse{ErrorCode: refusal.Code(failure), Groups: groups})
+	})
+}
+
+// filter is a set of words in lower case. An empty one passes all.
+type filter map[string]bool
+
+func newFilter(words []string) filter {
+	f := filter{}
+	for _, word := range words {
+		f[strings.ToLower(strings.TrimSpace(word))] = true
+	}
+	return f
+}
+
+func (f filter) passes(word string) bool { return len(f) == 0 || f[strings.ToLower(word)] }

@@ -1,0 +1,111 @@
+package group
+
+import (
+	"cmp"
+	"time"
+
+	"quipu/core/group/ledger"
+	"quipu/core/group/offsets"
+	"quipu/core/guard"
+	"quipu/core/ids"
+)
+
+// dropDelay lets the deletion of many topics cost one pass over the offsets.
+const dropDelay = time.Second
+
+var (
+	markExpired      = guard.NewMark("group: an offset expired")
+	markTopicDeleted = guard.NewMark("group: the offsets of a deleted topic were dropped")
+)
+
+// beginSweep waits for the queue of writes, since the store shows only what is
+// committed. A tombstone chosen from it could land behind a fresh commit that is
+// still queued, and erase it. Whoever commits during the wait is spared.
+func (s *Shard) beginSweep() {
+	s.committing = map[string]bool{}
+	s.ledger.Settled(func(err error) {
+		if err == nil {
+			s.sweep()
+		}
+		s.committing = nil
+		s.nextSweep.Set(s.host.Settings.OffsetsRetentionCheckInterval)
+	})
+}
+
+// topicsDeleted arranges for their offsets to go. No client can reach them meanwhile.
+func (s *Shard) topicsDeleted() { s.nextDrop.Set(dropDelay) }
+
+// sweep deletes expired offsets, and the groups that are left with nothing.
+func (s *Shard) sweep() {
+	s.dropDeletedTopics()
+	now := s.host.Env.Clock.Wall()
+	for _, id := range s.ids() {
+		if s.committing[id] {
+			continue
+		}
+		g, kept := s.view(id), s.expire(id, now)
+		// A group that has only just emptied may be between two runs of its program.
+		unused := g.Empty() && now-g.Header().EmptySince >= s.host.Settings.OffsetsRetentionCheckInterval.Milliseconds()
+		if unused && kept == 0 {
+			s.dropMembership(id)
+		}
+	}
+}
+
+// expire deletes a group's offsets that nobody has had a use for in the time of
+// retention, and gives the number of the others. The time counts from the
+// commit, or from when the last member left if that is later.
+func (s *Shard) expire(id string, now int64) (kept int) {
+	g, partitions := s.view(id), s.offsets.Partitions(id)
+	subscribed := g.Subscribed()
+	if subscribed == nil {
+		return len(partitions)
+	}
+	var idleSince int64
+	if g.Empty() {
+		idleSince = g.Header().EmptySince
+	}
+	for _, p := range partitions {
+		commit, _ := s.offsets.Get(id, p)
+		topic, exists := s.host.Topics.ByID(p.Topic)
+		retention := cmp.Or(commit.Retention, s.host.Settings.OffsetsRetention.Milliseconds())
+		switch {
+		case !exists:
+		case subscribed(topic) || s.offsets.Unstable(id, p) || now-max(commit.Time, idleSince) < retention:
+			kept++
+		default:
+			s.host.Guard.Reach(markExpired)
+			s.dropOffset(id, p)
+		}
+	}
+	return kept
+}
+
+// dropDeletedTopics deletes the offsets whose topic is not in the catalog.
+//
+// That cannot hit a topic that this node has yet to hear of. Whoever took the
+// commit knew the topic while it led this partition, and this node has applied
+// the metadata up to its own, later, election.
+func (s *Shard) dropDeletedTopics() {
+	for _, id := range s.offsets.Groups() {
+		for _, p := range s.offsets.Partitions(id) {
+			if _, exists := s.host.Topics.ByID(p.Topic); !exists {
+				s.host.Guard.Reach(markTopicDeleted)
+				s.dropOffset(id, p)
+			}
+		}
+	}
+}
+
+func (s *Shard) dropOffset(id string, p ids.Partition) {
+	s.ledger.Write(offsets.Key(id, p).Tombstone())
+}
+
+// dropMembership forgets an empty group's header.
+func (s *Shard) dropMembership(id string) {
+	if g := s.groups[id]; g != nil {
+		g.Close()
+		delete(s.groups, id)
+		s.ledger.Write(ledger.Key{Kind: ledger.Header, Group: id}.Tombstone())
+	}
+}

@@ -1,0 +1,186 @@
+package group
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/group/consumer"
+	"quipu/core/group/offsets"
+	"quipu/core/guard"
+	"quipu/core/ids"
+	"quipu/core/refusal"
+	"quipu/core/wire"
+)
+
+// The versions of OffsetFetch that brought a change of form.
+const (
+	fetchWithGroupError = 2
+	fetchWithManyGroups = 8
+	fetchWithTopicIDs   = 10
+)
+
+var markUnstable = guard.NewMark("group: a fetch of offsets met an open transaction")
+
+// offsetFetch is one OffsetFetch request, whatever its version.
+type offsetFetch struct {
+	*Coordinator
+	byID, stableOnly bool
+	// seen holds what has been answered. A repeat is left out, or a small
+	// request could ask for the same long metadata a million times.
+	seen map[fetchedOffset]bool
+}
+
+type fetchedOffset struct {
+	group     string
+	partition ids.Partition
+}
+
+// OffsetFetch gives committed offsets, once this node has confirmed that it still leads.
+func (c *Coordinator) OffsetFetch(call *wire.Call, req *kmsg.OffsetFetchRequest) {
+	f := &offsetFetch{
+		Coordinator: c, byID: req.Version >= fetchWithTopicIDs, seen: map[fetchedOffset]bool{},
+		stableOnly: req.RequireStable && c.guard.Holds(StableOffsets),
+	}
+	asked := req.Groups
+	if req.Version < fetchWithManyGroups {
+		asked = []kmsg.OffsetFetchRequestGroup{askedAsGroup(req)}
+	}
+	asked = distinct(asked, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
+	response := &kmsg.OffsetFetchResponse{Groups: make([]kmsg.OffsetFetchResponseGroup, len(asked))}
+	gather(len(asked), func(i int, finished func()) {
+		f.fetch(&asked[i], func(topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
+			response.Groups[i] = kmsg.OffsetFetchResponseGroup{Group: asked[i].Group, Topics: topics, ErrorCode: refusal.Code(err)}
+			finished()
+		})
+	}, func() {
+		if req.Version < fetchWithManyGroups {
+			response = answerAsOneGroup(req, &response.Groups[0])
+		}
+		c.reply(call, response)
+	})
+}
+
+func (f *offsetFetch) fetch(asked *kmsg.OffsetFetchRequestGroup, done func([]kmsg.OffsetFetchResponseGroupTopic, error)) {
+	s, err := f.shardOf(asked.Group)
+	if err != nil {
+		done(nil, err)
+		return
+	}
+	if g, ok := s.groups[asked.Group].(*consumer.Group); ok && asked.MemberID != nil && (*asked.MemberID != "" || asked.MemberEpoch >= 0) {
+		if refused := g.AdmitReader(*asked.MemberID, asked.MemberEpoch); refused != nil {
+			refuse := func(err error) { done(nil, err) }
+			durably(s, refuse, refuse)(refused)
+			return
+		}
+	}
+	s.log.Confirm(func(err error) {
+		switch {
+		case err != nil:
+			done(nil, err)
+		case asked.Topics == nil:
+			done(f.readAll(s, asked.Group), nil)
+		default:
+			done(f.readAsked(s, asked), nil)
+		}
+	})
+}
+
+func (f *offsetFetch) readAsked(s *Shard, asked *kmsg.OffsetFetchRequestGroup) (topics []kmsg.OffsetFetchResponseGroupTopic) {
+	for _, t := range asked.Topics {
+		topic, unknown := f.findTopic(f.byID, t.TopicID, t.Topic)
+		answer := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
+		for _, index := range t.Partitions {
+			at := fetchedOffset{asked.Group, ids.Partition{Topic: topic.ID, Index: index}}
+			switch {
+			case unknown != nil && f.byID:
+				answer.Partitions = append(answer.Partitions, fetched(index, offsets.None, unknown))
+			case unknown != nil:
+				answer.Partitions = append(answer.Partitions, fetched(index, offsets.None, nil))
+			case !f.seen[at]:
+				f.seen[at] = true
+				answer.Partitions = append(answer.Partitions, f.read(s, at.group, at.partition))
+			}
+		}
+		topics = append(topics, answer)
+	}
+	return topics
+}
+
+func (f *offsetFetch) readAll(s *Shard, group string) (topics []kmsg.OffsetFetchResponseGroupTopic) {
+	for _, p := range s.offsets.Partitions(group) {
+		topic, exists := f.topics.ByID(p.Topic)
+		if _, committed := s.offsets.Get(group, p); !exists || !committed && !f.stableOnly {
+			continue
+		}
+		if len(topics) == 0 || topics[len(topics)-1].TopicID != topic.ID {
+			topics = append(topics, kmsg.OffsetFetchResponseGroupTopic{Topic: topic.Name, TopicID: topic.ID})
+		}
+		last := &topics[len(topics)-1]
+		last.Partitions = append(last.Partitions, f.read(s, group, p))
+	}
+	return topics
+}
+
+func (f *offsetFetch) read(s *Shard, group string, p ids.Partition) kmsg.OffsetFetchResponseGroupTopicPartition {
+	if f.stableOnly && s.offsets.Unstable(group, p) {
+		f.guard.Reach(markUnstable)
+		return fetched(p.Index, offsets.None, kerr.UnstableOffsetCommit)
+	}
+	commit, _ := s.offsets.Get(group, p)
+	return fetched(p.Index, commit, nil)
+}
+
+func fetched(index int32, commit offsets.Commit, err error) kmsg.OffsetFetchResponseGroupTopicPartition {
+	return kmsg.OffsetFetchResponseGroupTopicPartition{
+		Partition: index, Offset: int64(commit.Offset), LeaderEpoch: int32(commit.LeaderEpoch),
+		Metadata: new(commit.Metadata), ErrorCode: refusal.Code(err),
+	}
+}
+
+// askedAsGroup puts an older request in the form of the newer.
+func askedAsGroup(req *kmsg.OffsetFetchRequest) kmsg.OffsetFetchRequestGroup {
+	group := kmsg.OffsetFetchRequestGroup{Group: req.Group, MemberEpoch: -1}
+	if req.Topics != nil || req.Version < fetchWithGroupError {
+		group.Topics = make([]kmsg.OffsetFetchRequestGroupTopic, len(req.Topics))
+	}
+	for i, t := range req.Topics {
+		group.Topics[i] = kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions}
+	}
+	return group
+}
+
+// answerAsOneGroup puts an answer in the older form. The oldest has no place for
+// the group's error, so there each partition carries it.
+func answerAsOneGroup(req *kmsg.OffsetFetchRequest, group *kmsg.OffsetFetchResponseGroup) *kmsg.OffsetFetchResponse {
+	if group.ErrorCode != 0 && req.Version < fetchWithGroupError {
+		for _, t := range req.Topics {
+			topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
+			for _, index := range t.Partitions {
+				topic.Partitions = append(topic.Partitions, fetched(index, offsets.None, kerr.ErrorForCode(group.ErrorCode)))
+			}
+			group.Topics = append(group.Topics, topic)
+		}
+	}
+	response := &kmsg.OffsetFetchResponse{ErrorCode: group.ErrorCode}
+	for _, t := range group.Topics {
+		topic := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseTopicPartition(p))
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+	return response
+}
+
+// distinct leaves out the items whose key has come before. A request that names
+// a large group many times then costs no more than one that names it once.
+func distinct[T any](items []T, key func(T) string) (first []T) {
+	seen := map[string]bool{}
+	for _, item := range items {
+		if !seen[key(item)] {
+			seen[key(item)] = true
+			first = append(first, item)
+		}
+	}
+	return first
+}

@@ -1,0 +1,161 @@
+package membership
+
+import (
+	"encoding/hex"
+	"fmt"
+	"strconv"
+
+	"quipu/core/env"
+	"quipu/core/group/catalog"
+	"quipu/core/group/ledger"
+	"quipu/core/guard"
+	"quipu/core/ids"
+	"quipu/core/record"
+	"quipu/core/settings"
+)
+
+const (
+	// MaxIDBytes bounds the id of a group, a member or an instance, and a
+	// protocol's name. A group's id is part of every key that it writes.
+	MaxIDBytes = 2048
+	// MaxMemberBytes bounds a member's subscription, and its assignment: as
+	// much as Apache Kafka can store for a whole group.
+	MaxMemberBytes = 1 << 20
+	// MaxGroupBytes bounds the subscriptions of a group together. A classic
+	// leader gets them all in one reply, and clients take 100 MB at most.
+	MaxGroupBytes = 64 << 20
+	// maxQuotedBytes is how much of a client's text is kept in a rebalance's reason.
+	maxQuotedBytes = 255
+)
+
+// Group is a group's membership under either protocol.
+type Group interface {
+	// Header is the group's stored summary.
+	Header() *Header
+	// State is its state, as Kafka names it.
+	State() string
+	// Empty reports whether it has no members.
+	Empty() bool
+	// Admit says whether a client may commit offsets for the partitions.
+	Admit(c Committer, partitions []ids.Partition) error
+	// Subscribed gives a test for whether a member reads a topic. The result is
+	// nil if the members' subscriptions are not in a form that can be read.
+	Subscribed() func(topic catalog.Topic) bool
+	// Remove takes out a member, named by its id, its instance id or both.
+	Remove(member string, instance *string, why string) error
+	// Close stops its timers and ends the requests that it holds.
+	Close()
+}
+
+// Host is what a coordinator partition gives each of its groups.
+type Host struct {
+	Env      env.Env
+	Guard    *guard.Guard
+	Settings *settings.Node
+	Topics   *catalog.Catalog
+	Ledger   *ledger.Ledger
+	// GroupSettings gives the settings that one group may have of its own.
+	GroupSettings func(group string) *settings.Group
+}
+
+// Client says who sent a request.
+type Client struct {
+	ID   string `cbor:"1,keyasint"`
+	Host string `cbor:"2,keyasint"`
+}
+
+// Committer is how a client that commits offsets names itself.
+type Committer struct {
+	Member   string
+	Instance *string
+	// Epoch is the generation or the member epoch.
+	Epoch         int32
+	Transactional bool
+}
+
+// Outsider reports whether the client claims no place in the group.
+func (c Committer) Outsider() bool { return c.Epoch < 0 && c.Member == "" && c.Instance == nil }
+
+// Type names a protocol as ListGroups does.
+type Type string
+
+// The two protocols.
+const (
+	Classic  Type = "classic"
+	Consumer Type = "consumer"
+)
+
+// ConsumerProtocol is the protocol type of groups whose members read topics.
+const ConsumerProtocol = "consumer"
+
+// Header is a group's own record. It outlives a change of protocol, so that no
+// epoch is used twice.
+type Header struct {
+	Type Type `cbor:"1,keyasint"`
+	// Epoch is the generation or the group epoch.
+	Epoch        int32  `cbor:"2,keyasint"`
+	ProtocolType string `cbor:"3,keyasint,omitempty"`
+	// EmptySince is when the last member went, in Unix milliseconds.
+	EmptySince int64     `cbor:"4,keyasint,omitempty"`
+	Rebalance  Rebalance `cbor:"5,keyasint"`
+
+	// Phase, Protocol and Leader belong to classic groups.
+	Phase    string `cbor:"6,keyasint,omitempty"`
+	Protocol string `cbor:"7,keyasint,omitempty"`
+	Leader   string `cbor:"8,keyasint,omitempty"`
+
+	// AssignmentEpoch belongs to consumer groups. It is the epoch for which
+	// the target assignment was last computed.
+	AssignmentEpoch int32 `cbor:"9,keyasint,omitempty"`
+}
+
+// Record is the header as the named group's record.
+func (h *Header) Record(group string) record.Record {
+	return ledger.Key{Kind: ledger.Header, Group: group}.Put(h)
+}
+
+// Rebalance says when and why a group last began to rebalance.
+type Rebalance struct {
+	Time   int64  `cbor:"1,keyasint"`
+	Reason string `cbor:"2,keyasint"`
+}
+
+// Stored is a group's records as a new coordinator finds them, by member id.
+type Stored struct {
+	Header      Header
+	Members     map[string][]byte
+	Assignments map[string][]byte
+}
+
+// Keys gives the keys of a member's two records.
+func Keys(group, member string) (profile, assignment ledger.Key) {
+	return ledger.Key{Kind: ledger.Member, Group: group, Member: member},
+		ledger.Key{Kind: ledger.Assignment, Group: group, Member: member}
+}
+
+// Tombstones are the records that forget a member.
+func Tombstones(group, member string) []record.Record {
+	profile, assignment := Keys(group, member)
+	return []record.Record{assignment.Tombstone(), profile.Tombstone()}
+}
+
+// NewMemberID makes a member id that starts with the given text.
+func (h *Host) NewMemberID(prefix string) string {
+	var random [16]byte
+	for i := range random {
+		random[i] = byte(h.Env.Rand.Uint32())
+	}
+	id := hex.EncodeToString(random[:])
+	return fmt.Sprintf("%.200s-%s-%s-%s-%s-%s", prefix, id[:8], id[8:12], id[12:16], id[16:20], id[20:])
+}
+
+// Quote makes a client's text short, and safe to show.
+func Quote(text string) string { return strconv.Quote(text[:min(len(text), maxQuotedBytes)]) }
+
+// Name is how a rebalance's reason refers to a member.
+func Name(member string, instance *string) string {
+	if instance != nil {
+		return "instance " + Quote(*instance)
+	}
+	return "member " + Quote(member)
+}

@@ -1,0 +1,185 @@
+package offsets
+
+import (
+	"maps"
+	"slices"
+
+	"quipu/core/group/ledger"
+	"quipu/core/ids"
+)
+
+// Commit is one committed offset.
+type Commit struct {
+	Offset      ids.Offset      `cbor:"1,keyasint"`
+	LeaderEpoch ids.LeaderEpoch `cbor:"2,keyasint"`
+	Metadata    string          `cbor:"3,keyasint,omitempty"`
+	// Time is when it was made, in Unix milliseconds.
+	Time int64 `cbor:"4,keyasint"`
+	// Retention is how many milliseconds an old client asked to have it kept, or 0.
+	Retention int64 `cbor:"5,keyasint,omitempty"`
+}
+
+// None is what a partition without a commit shows.
+var None = Commit{Offset: ids.NoOffset, LeaderEpoch: ids.NoEpoch}
+
+// Key is the key of a group's offset for a partition.
+func Key(group string, p ids.Partition) ledger.Key {
+	return ledger.Key{Kind: ledger.Offset, Group: group, Partition: &p}
+}
+
+// Store is the offsets of many groups.
+type Store struct {
+	groups map[string]*book
+	// open lists what each producer's transaction has written.
+	open map[ids.Producer]map[place]struct{}
+}
+
+type place struct {
+	group     string
+	partition ids.Partition
+}
+
+// book is one group's offsets. It exists while any of its maps has an entry.
+type book struct {
+	committed map[ids.Partition]Commit
+	// pending holds the transactional writes that are later in the log than
+	// the committed one, in the log's order.
+	pending map[ids.Partition][]pending
+	// expected counts transactional writes that are on their way to the log.
+	expected map[ids.Partition]int
+}
+
+type pending struct {
+	producer ids.Producer
+	commit   Commit
+}
+
+// NewStore makes an empty store.
+func NewStore() *Store {
+	return &Store{groups: map[string]*book{}, open: map[ids.Producer]map[place]struct{}{}}
+}
+
+// edit runs change on a group's book, which is made and dropped as needed.
+func (s *Store) edit(group string, change func(*book)) {
+	b := s.groups[group]
+	if b == nil {
+		b = &book{committed: map[ids.Partition]Commit{}}
+		s.groups[group] = b
+	}
+	change(b)
+	if len(b.committed)+len(b.pending)+len(b.expected) == 0 {
+		delete(s.groups, group)
+	}
+}
+
+// Put applies a commit from outside any transaction.
+func (s *Store) Put(group string, p ids.Partition, commit Commit) {
+	s.edit(group, func(b *book) {
+		b.committed[p] = commit
+		delete(b.pending, p)
+	})
+}
+
+// Delete applies a tombstone.
+func (s *Store) Delete(group string, p ids.Partition) {
+	s.edit(group, func(b *book) {
+		delete(b.committed, p)
+		delete(b.pending, p)
+	})
+}
+
+// Propose applies a commit in a producer's open transaction.
+func (s *Store) Propose(producer ids.Producer, group string, p ids.Partition, commit Commit) {
+	s.edit(group, func(b *book) {
+		if b.pending == nil {
+			b.pending = map[ids.Partition][]pending{}
+		}
+		others := slices.DeleteFunc(b.pending[p], func(w pending) bool { return w.producer == producer })
+		b.pending[p] = append(others, pending{producer, commit})
+	})
+	if s.open[producer] == nil {
+		s.open[producer] = map[place]struct{}{}
+	}
+	s.open[producer][place{group, p}] = struct{}{}
+}
+
+// End applies the marker of a producer's transaction.
+func (s *Store) End(producer ids.Producer, commit bool) {
+	for at := range s.open[producer] {
+		s.edit(at.group, func(b *book) { b.end(at.partition, producer, commit) })
+	}
+	delete(s.open, producer)
+}
+
+func (b *book) end(p ids.Partition, producer ids.Producer, commit bool) {
+	writes := b.pending[p]
+	i := slices.IndexFunc(writes, func(w pending) bool { return w.producer == producer })
+	switch {
+	case i < 0: // A later write has overtaken it.
+		return
+	case commit:
+		b.committed[p], writes = writes[i].commit, writes[i+1:]
+	default:
+		writes = slices.Delete(writes, i, i+1)
+	}
+	if b.pending[p] = writes; len(writes) == 0 {
+		delete(b.pending, p)
+	}
+}
+
+// Expect makes partitions unstable until release is called. It covers the time
+// between accepting a transactional commit and finding it in the log.
+func (s *Store) Expect(group string, partitions []ids.Partition) (release func()) {
+	count := func(step int) {
+		s.edit(group, func(b *book) {
+			if b.expected == nil {
+				b.expected = map[ids.Partition]int{}
+			}
+			for _, p := range partitions {
+				if b.expected[p] += step; b.expected[p] == 0 {
+					delete(b.expected, p)
+				}
+			}
+		})
+	}
+	count(1)
+	return func() { count(-1) }
+}
+
+// Get gives a group's committed offset, or None.
+func (s *Store) Get(group string, p ids.Partition) (Commit, bool) {
+	if b := s.groups[group]; b != nil {
+		if commit, ok := b.committed[p]; ok {
+			return commit, true
+		}
+	}
+	return None, false
+}
+
+// Unstable reports whether an open transaction may yet change the offset.
+func (s *Store) Unstable(group string, p ids.Partition) bool {
+	b := s.groups[group]
+	return b != nil && (len(b.pending[p]) > 0 || b.expected[p] > 0)
+}
+
+// Partitions lists, in order, those for which a group has an offset, committed or not.
+func (s *Store) Partitions(group string) []ids.Partition {
+	b := s.groups[group]
+	if b == nil {
+		return nil
+	}
+	all := slices.Collect(maps.Keys(b.committed))
+	all = slices.AppendSeq(all, maps.Keys(b.pending))
+	all = slices.AppendSeq(all, maps.Keys(b.expected))
+	slices.SortFunc(all, ids.Partition.Compare)
+	return slices.Compact(all)
+}
+
+// Has reports whether the group has any offset, committed or not.
+func (s *Store) Has(group string) bool { return s.groups[group] != nil }
+
+// Len is the number of groups that have offsets.
+func (s *Store) Len() int { return len(s.groups) }
+
+// Groups lists the groups that have offsets, in order.
+func (s *Store) Groups() []string { return slices.Sorted(maps.Keys(s.groups)) }
