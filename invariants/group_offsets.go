@@ -1,0 +1,103 @@
+package invariants
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+)
+
+// The model of a committed offset is a register: a fetch shows the last commit.
+// Each commit has a note of its own, so a fetch names the one that it saw.
+
+type noted struct{ partition, note string }
+
+func (h *GroupHistory) onlyCommitsAreShown() *Violation {
+	commits := map[noted]*OffsetCommit{}
+	for _, c := range h.Commits {
+		commits[noted{c.Partition, c.Note}] = c
+	}
+	for _, f := range h.Fetches {
+		c := commits[noted{f.Partition, f.Note}]
+		if nothing := f.Offset == -1 && f.Note == ""; !nothing && (c == nil || c.Offset != f.Offset || c.Outcome == RefusedCommit || c.Call > f.Return) {
+			return Broken(OnlyCommitsAreShown, "%s was shown offset %d of %s, with the note %q, %v", f.Reader, f.Offset, f.Partition, f.Note, f.Span)
+		}
+	}
+	return nil
+}
+
+// access is a commit or a fetch, for porcupine.
+type access struct {
+	Span
+	writes bool
+	note   string
+	offset int64
+}
+
+// accesses gives each partition's operations. A commit without an answer must
+// have happened by the time that it was first seen. If it was never seen, it can
+// be left out: any order that fits the rest has room for it at the end.
+func (h *GroupHistory) accesses() map[string][]access {
+	all, firstSeen := map[string][]access{}, map[noted]time.Duration{}
+	for _, f := range h.Fetches {
+		all[f.Partition] = append(all[f.Partition], access{f.Span, false, f.Note, f.Offset})
+		if at, seen := firstSeen[noted{f.Partition, f.Note}]; !seen || f.Return < at {
+			firstSeen[noted{f.Partition, f.Note}] = f.Return
+		}
+	}
+	for _, c := range h.Commits {
+		span := c.Span
+		at, seen := firstSeen[noted{c.Partition, c.Note}]
+		if c.Outcome == MayHaveCommitted {
+			span.Return = at
+		}
+		if c.Outcome == Committed || seen {
+			all[c.Partition] = append(all[c.Partition], access{span, true, c.Note, c.Offset})
+		}
+	}
+	return all
+}
+
+func (h *GroupHistory) linearizable(stepsPerOperation int) (violation *Violation, undecided bool) {
+	all := h.accesses()
+	for _, partition := range slices.Sorted(maps.Keys(all)) {
+		var history []porcupine.Operation
+		for _, a := range all[partition] {
+			history = append(history, porcupine.Operation{Input: a, Call: int64(a.Call), Return: int64(a.Return)})
+		}
+		steps := stepsPerOperation * len(history)
+		fits := porcupine.CheckOperations(porcupine.Model{
+			Init: func() any { return "" },
+			Step: func(note, input, _ any) (bool, any) {
+				steps--
+				a := input.(access)
+				return steps >= 0 && (a.writes || a.note == note), a.note
+			},
+		}, history)
+		if !fits && steps >= 0 {
+			return Broken(OffsetsLinearizable, "%s: %s", partition, explainOffsets(all[partition])), false
+		}
+		undecided = undecided || !fits
+	}
+	return nil, undecided
+}
+
+// explainOffsets finds a fetch that showed a commit which had surely been replaced.
+func explainOffsets(accesses []access) string {
+	written := map[string]time.Duration{"": always}
+	for _, a := range accesses {
+		if a.writes {
+			written[a.note] = a.Return
+		}
+	}
+	for _, stale := range accesses {
+		for _, newer := range accesses {
+			if !stale.writes && newer.note != stale.note && written[stale.note] < newer.Call && newer.Return < stale.Call {
+				return fmt.Sprintf("offset %d (%q) held by %v, yet a fetch %v showed the older %d (%q)", newer.offset, newer.note, newer.Return, stale.Span, stale.offset, stale.note)
+			}
+		}
+	}
+	return "no order of its commits and fetches fits their times"
+}

@@ -1,0 +1,130 @@
+package client
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// heartbeatsPerSession is how many go out in the time that one must arrive.
+const heartbeatsPerSession = 5
+
+func (m *Member) heartbeat() error {
+	answer, err := m.ask(&kmsg.HeartbeatRequest{Group: m.options.Group, Generation: m.me.Epoch, MemberID: m.me.ID, InstanceID: m.me.Instance}, 0)
+	if err != nil {
+		return err
+	}
+	if err := m.outcome(answer.(*kmsg.HeartbeatResponse).ErrorCode); err != nil {
+		return err
+	}
+	m.due = m.client.Now() + m.options.SessionTimeout/heartbeatsPerSession
+	// Nobody else will notice that a topic has grown.
+	if m.client.Rand().IntN(heartbeatsPerSession) == 0 {
+		_ = m.client.Refresh(m.options.Topics...)
+	}
+	m.settled = len(m.subscribed()) <= m.covered
+	return nil
+}
+
+// rejoin goes through one rebalance.
+func (m *Member) rejoin() error {
+	if m.options.Protocol == Eager {
+		m.drop(m.owned, true)
+	}
+	joined, err := m.join()
+	if errors.Is(err, kerr.MemberIDRequired) {
+		joined, err = m.join()
+	}
+	if err != nil {
+		return err
+	}
+	if joined.Generation > m.me.Epoch+1 {
+		// A generation went by without it, which may have given its partitions away.
+		m.drop(m.owned, false)
+	}
+	m.me.Epoch = joined.Generation
+
+	request := &kmsg.SyncGroupRequest{
+		Group: m.options.Group, Generation: m.me.Epoch, MemberID: m.me.ID, InstanceID: m.me.Instance, ProtocolType: joined.ProtocolType, Protocol: joined.Protocol,
+	}
+	if joined.LeaderID == m.me.ID && !joined.SkipAssignment {
+		_ = m.client.Refresh(m.options.Topics...) // If it fails, a later rebalance gives out the rest.
+		request.GroupAssignment = m.lead(joined.Members)
+	}
+	answer, err := m.ask(request, m.options.RebalanceTimeout)
+	if err != nil {
+		return err
+	}
+	synced := answer.(*kmsg.SyncGroupResponse)
+	if err := m.outcome(synced.ErrorCode); err != nil {
+		return err
+	}
+	var assignment kmsg.ConsumerMemberAssignment
+	if err := assignment.ReadFrom(synced.MemberAssignment); err != nil || len(assignment.UserData) != 1 {
+		m.client.Complain("member %q was given %x, which no leader sent", m.me.ID, synced.MemberAssignment)
+		return kerr.RebalanceInProgress
+	}
+	var assigned []Partition
+	for _, topic := range assignment.Topics {
+		assigned = append(assigned, Partition{topic.Topic, topic.Partitions[0]})
+	}
+	if m.covered = int(assignment.UserData[0]); m.adopt(assigned) {
+		m.settled = false // Another rebalance hands on what it has given up.
+	}
+	return nil
+}
+
+func (m *Member) join() (*kmsg.JoinGroupResponse, error) {
+	subscription := kmsg.ConsumerMemberMetadata{Version: 2, Topics: m.options.Topics, Generation: m.me.Epoch}
+	for _, p := range m.owned {
+		subscription.OwnedPartitions = append(subscription.OwnedPartitions, kmsg.ConsumerMemberMetadataOwnedPartition{Topic: p.Topic, Partitions: []int32{p.Index}})
+	}
+	answer, err := m.ask(&kmsg.JoinGroupRequest{
+		Group: m.options.Group, MemberID: m.me.ID, InstanceID: m.me.Instance, ProtocolType: "consumer",
+		SessionTimeoutMillis: int32(m.options.SessionTimeout.Milliseconds()), RebalanceTimeoutMillis: int32(m.options.RebalanceTimeout.Milliseconds()),
+		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "round-robin", Metadata: subscription.AppendTo(nil)}},
+	}, max(m.options.RebalanceTimeout, m.options.SessionTimeout))
+	if err != nil {
+		return nil, err
+	}
+	joined := answer.(*kmsg.JoinGroupResponse)
+	if err = m.outcome(joined.ErrorCode); err == nil || errors.Is(err, kerr.MemberIDRequired) {
+		m.me.ID = joined.MemberID
+	}
+	return joined, err
+}
+
+// lead deals the partitions round. One that somebody else still has goes to
+// nobody, until that member has given it up. Each assignment also says how many
+// were given out, so that any member can see when another rebalance is needed.
+func (m *Member) lead(members []kmsg.JoinGroupResponseMember) []kmsg.SyncGroupRequestGroupAssignment {
+	slices.SortFunc(members, func(a, b kmsg.JoinGroupResponseMember) int { return cmp.Compare(a.MemberID, b.MemberID) })
+	claims := map[Partition][]int{}
+	for i, member := range members {
+		var subscription kmsg.ConsumerMemberMetadata
+		if err := subscription.ReadFrom(member.ProtocolMetadata); err != nil {
+			m.client.Complain("the leader was told that member %q wants %x", member.MemberID, member.ProtocolMetadata)
+		}
+		for _, owned := range subscription.OwnedPartitions {
+			p := Partition{owned.Topic, owned.Partitions[0]}
+			claims[p] = append(claims[p], i)
+		}
+	}
+	shares, covered := make([]kmsg.ConsumerMemberAssignment, len(members)), byte(0)
+	for turn, p := range m.subscribed() {
+		i := turn % len(members)
+		if !slices.ContainsFunc(claims[p], func(claimant int) bool { return claimant != i }) {
+			shares[i].Topics = append(shares[i].Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: p.Topic, Partitions: []int32{p.Index}})
+			covered++
+		}
+	}
+	assignments := make([]kmsg.SyncGroupRequestGroupAssignment, len(members))
+	for i, member := range members {
+		shares[i].UserData = []byte{covered}
+		assignments[i] = kmsg.SyncGroupRequestGroupAssignment{MemberID: member.MemberID, MemberAssignment: shares[i].AppendTo(nil)}
+	}
+	return assignments
+}

@@ -1,0 +1,170 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// The versions of OffsetCommit and OffsetFetch that brought something new.
+const (
+	fetchOffsetsStably    = 7
+	commitWithMemberEpoch = 9
+	offsetsByTopicID      = 10
+)
+
+// Committed is a group's place in a partition. Its offset is -1 if there is none.
+type Committed struct {
+	Partition Partition
+	Offset    int64
+	Metadata  string
+}
+
+// askGroup is AskCoordinator for a request that a group's coordinator may hold for as long as wait.
+func (c *Client) askGroup(group string, request kmsg.Request, wait time.Duration) (kmsg.Response, error) {
+	address, err := c.Coordinator(GroupCoordinator, group)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
+	}
+	response, err := c.AskPatiently(address, request, wait)
+	if err != nil {
+		c.ForgetCoordinator(GroupCoordinator, group)
+	}
+	return response, err
+}
+
+// groupOutcome turns a coordinator's code into an error, and looks for another coordinator if need be.
+func (c *Client) groupOutcome(group string, code int16) error {
+	err := kerr.ErrorForCode(code)
+	if OneOf(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable) {
+		c.ForgetCoordinator(GroupCoordinator, group)
+	}
+	return err
+}
+
+// nameTopics makes sure that the client can name the partitions in requests about offsets.
+func (c *Client) nameTopics(partitions ...Partition) error {
+	if err := c.Handshake(); err != nil {
+		return fmt.Errorf("%w: %w", ErrNotSent, err)
+	}
+	if c.Version(kmsg.Metadata) < MetadataWithIDs {
+		c.AtMost(kmsg.OffsetCommit, offsetsByTopicID-1)
+		c.AtMost(kmsg.OffsetFetch, offsetsByTopicID-1)
+	}
+	for _, p := range partitions {
+		if len(c.Partitions(p.Topic)) > 0 {
+			continue
+		}
+		if err := c.Refresh(p.Topic); err != nil {
+			return fmt.Errorf("%w: %w", ErrNotSent, err)
+		}
+	}
+	return nil
+}
+
+// CommitOffsets sends one commit, once, and gives the outcome for each offset.
+func (c *Client) CommitOffsets(group string, as Membership, offsets []Committed) []error {
+	all := func(err error) []error { return slices.Repeat([]error{err}, len(offsets)) }
+	request := &kmsg.OffsetCommitRequest{Group: group, Generation: as.Epoch, MemberID: as.ID, InstanceID: as.Instance, RetentionTimeMillis: -1}
+	for _, o := range offsets {
+		if err := c.nameTopics(o.Partition); err != nil {
+			return all(err)
+		}
+		request.Topics = append(request.Topics, kmsg.OffsetCommitRequestTopic{
+			Topic: o.Partition.Topic, TopicID: c.TopicID(o.Partition.Topic),
+			Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: o.Partition.Index, Offset: o.Offset, LeaderEpoch: -1, Metadata: &o.Metadata}},
+		})
+	}
+	answer, err := c.askGroup(group, request, 0)
+	if err != nil {
+		return all(err)
+	}
+	var outcomes []error
+	for _, topic := range answer.(*kmsg.OffsetCommitResponse).Topics {
+		for _, p := range topic.Partitions {
+			outcomes = append(outcomes, c.groupOutcome(group, p.ErrorCode))
+		}
+	}
+	if len(outcomes) != len(offsets) {
+		c.Complain("a commit of %d offsets got %d answers", len(offsets), len(outcomes))
+		return all(kerr.RequestTimedOut)
+	}
+	return outcomes
+}
+
+// MayHaveCommitted reports whether a commit that failed so may still take effect.
+func MayHaveCommitted(err error) bool {
+	_, answered := errors.AsType[*kerr.Error](err)
+	return !errors.Is(err, ErrNotSent) && (!answered || OneOf(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable, kerr.RequestTimedOut))
+}
+
+// FetchOffsets asks a group's coordinator for its offsets, once. With stable, an
+// offset that an open transaction may change is an error.
+func (c *Client) FetchOffsets(group string, partitions []Partition, stable bool) ([]Committed, error) {
+	address, err := c.Coordinator(GroupCoordinator, group)
+	if err != nil {
+		return nil, err
+	}
+	offsets, err := c.FetchOffsetsAt(address, group, partitions, stable)
+	if err != nil && !errors.Is(err, kerr.UnstableOffsetCommit) {
+		c.ForgetCoordinator(GroupCoordinator, group)
+	}
+	return offsets, err
+}
+
+// FetchOffsetsAt asks whoever the caller takes for the coordinator.
+func (c *Client) FetchOffsetsAt(address, group string, partitions []Partition, stable bool) ([]Committed, error) {
+	if err := c.nameTopics(partitions...); err != nil {
+		return nil, err
+	}
+	if stable {
+		c.AtLeast(kmsg.OffsetFetch, fetchOffsetsStably)
+	}
+	request := &kmsg.OffsetFetchRequest{Group: group, RequireStable: stable, Groups: []kmsg.OffsetFetchRequestGroup{{Group: group, MemberEpoch: -1}}}
+	for _, p := range partitions {
+		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: p.Topic, Partitions: []int32{p.Index}})
+		request.Groups[0].Topics = append(request.Groups[0].Topics,
+			kmsg.OffsetFetchRequestGroupTopic{Topic: p.Topic, TopicID: c.TopicID(p.Topic), Partitions: []int32{p.Index}})
+	}
+	answer, err := c.Ask(address, request)
+	if err != nil {
+		return nil, err
+	}
+	found, err := fetchedOffsets(answer.(*kmsg.OffsetFetchResponse))
+	if !Retriable(err) || err == nil && len(found) != len(partitions) {
+		c.Complain("a fetch of the offsets of %v in group %q gave %v and error %v", partitions, group, found, err)
+		return nil, kerr.RequestTimedOut
+	}
+	for i := range found {
+		found[i].Partition = partitions[i]
+	}
+	return found, err
+}
+
+// fetchedOffsets reads an answer in either of its forms. It leaves the partitions out.
+func fetchedOffsets(response *kmsg.OffsetFetchResponse) (found []Committed, err error) {
+	code := response.ErrorCode
+	var answers []kmsg.OffsetFetchResponseTopicPartition
+	for _, topic := range response.Topics {
+		answers = append(answers, topic.Partitions...)
+	}
+	for _, group := range response.Groups {
+		code = group.ErrorCode
+		for _, topic := range group.Topics {
+			for _, p := range topic.Partitions {
+				answers = append(answers, kmsg.OffsetFetchResponseTopicPartition(p))
+			}
+		}
+	}
+	for _, p := range answers {
+		if p.ErrorCode != 0 || p.Metadata == nil {
+			return nil, kerr.ErrorForCode(p.ErrorCode)
+		}
+		found = append(found, Committed{Offset: p.Offset, Metadata: *p.Metadata})
+	}
+	return found, kerr.ErrorForCode(code)
+}
