@@ -11,6 +11,7 @@ import (
 
 	"quipu/cmd/internal/consumecmd"
 	"quipu/cmd/internal/exit"
+	"quipu/cmd/internal/groupcmd"
 	"quipu/cmd/internal/logcmd"
 	"quipu/cmd/internal/producecmd"
 	"quipu/cmd/internal/servecmd"
@@ -25,6 +26,7 @@ func commands() []*cobra.Command {
 		topiccmd.New(),
 		producecmd.New(),
 		consumecmd.New(),
+		groupcmd.New(),
 		simcmd.New(),
 		logcmd.New(),
 	}

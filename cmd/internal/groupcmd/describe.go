@@ -1,0 +1,137 @@
+package groupcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+)
+
+func newDescribe(options *client.Options) *cobra.Command {
+	return &cobra.Command{
+		Use:   "describe GROUP",
+		Short: "Show a group's members, each partition's owner and lag, and why it last rebalanced",
+		Long: `Show a group's members, each partition's owner and lag, and why it last rebalanced.
+
+LAG counts the offsets from the group's commit to the end of the partition,
+without those that retention has removed. SECONDS is the age of the first record
+among them. A partition without a commit has neither.`,
+		Example: "  quipu group describe billing\n  quipu group describe billing --json | jq .lag",
+		Args:    client.One("group"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return options.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
+				d, err := describe(ctx, options, connection, args[0])
+				if d == nil {
+					return err
+				}
+				if options.JSON {
+					return cmp.Or(client.PrintJSON(cmd.OutOrStdout(), d), err)
+				}
+				return cmp.Or(d.print(cmd, options), err)
+			})
+		},
+	}
+}
+
+// describe may return an error beside a description in which some lag is unknown.
+func describe(ctx context.Context, options *client.Options, connection *kgo.Client, name string) (*description, error) {
+	d, err := inspect(ctx, connection, name)
+	if d == nil {
+		return nil, cmp.Or(err, noGroup(name))
+	}
+	offsets, err := committed(ctx, connection, name)
+	if err != nil {
+		return nil, err
+	}
+	all := newProgress(d.Members, offsets)
+	// A partition without a leader must leave time for the others.
+	limited, cancel := context.WithTimeout(ctx, options.Timeout/2)
+	defer cancel()
+	err = errors.Join(all.measure(limited, connection), all.date(ctx, options))
+	d.Partitions = all.sorted()
+	for _, p := range d.Partitions {
+		d.Lag += *cmp.Or(p.Lag, new(int64))
+	}
+	return d, err
+}
+
+func (d *description) print(cmd *cobra.Command, options *client.Options) error {
+	out := cmd.OutOrStdout()
+	for _, line := range d.headlines() {
+		if _, err := fmt.Fprintln(out, client.Safe(line)); err != nil {
+			return err
+		}
+	}
+	if len(d.Partitions) > 0 {
+		if err := d.printPartitions(cmd, options); err != nil {
+			return err
+		}
+	}
+	if len(d.Members) == 0 {
+		return nil
+	}
+	_, err := fmt.Fprintln(out)
+	return cmp.Or(err, printRows(cmd, options, d.Members, []any{"MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"}, func(m member) []any {
+		count := 0
+		for _, partitions := range m.Partitions {
+			count += len(partitions)
+		}
+		work := map[bool]any{true: "idle", false: count}[m.Idle]
+		return []any{m.ID, optional(m.Instance), m.Client, strings.TrimPrefix(m.Host, "/"), work}
+	}))
+}
+
+func (d *description) printPartitions(cmd *cobra.Command, options *client.Options) error {
+	names := map[string]string{}
+	for _, m := range d.Members {
+		names[m.ID] = m.name()
+	}
+	_, err := fmt.Fprintln(cmd.OutOrStdout())
+	headings := []any{"TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "SECONDS", "OWNER"}
+	return cmp.Or(err, printRows(cmd, options, d.Partitions, headings, func(p partition) []any {
+		seconds := ""
+		if p.LagSeconds != nil {
+			seconds = fmt.Sprintf("%.1f", *p.LagSeconds)
+		}
+		return []any{p.Topic, p.Partition, optional(p.Committed), optional(p.End), optional(p.Lag), seconds, names[*cmp.Or(p.Owner, new(""))]}
+	}))
+}
+
+func (d *description) headlines() []string {
+	idle, missed := 0, int64(0)
+	for _, m := range d.Members {
+		if m.Idle {
+			idle++
+		}
+	}
+	for _, p := range d.Partitions {
+		missed += p.Missed
+	}
+	members := client.Count(len(d.Members), "member")
+	if idle > 0 {
+		members += fmt.Sprintf(" (%d idle)", idle)
+	}
+	protocol := d.Protocol + " protocol"
+	if d.Assignor != "" {
+		protocol += ", assignor " + d.Assignor
+	}
+	lines := []string{
+		fmt.Sprintf("group %s: %s, %s, lag %d", d.Group, d.State, members, d.Lag),
+		fmt.Sprintf("%s, coordinator %d", protocol, d.Coordinator),
+	}
+	if d.Rebalance != nil {
+		ago := max(time.Since(d.Rebalance.Time), 0).Round(time.Second)
+		lines = append(lines, fmt.Sprintf("last rebalance %v ago: %s", ago, d.Rebalance.Reason))
+	}
+	if missed > 0 {
+		lines = append(lines, fmt.Sprintf("retention removed %s that the group had not reached", client.Count(missed, "record")))
+	}
+	return lines
+}

@@ -1,0 +1,9 @@
+// Package groupcmd is `quipu group`: list, describe, reset and delete.
+//
+// Lag is worked out here, from what any broker tells: the committed offset, the
+// ends of the partition, and the time of the first record that is still to be
+// processed. Only the reason for the last rebalance is Quipu's own. It comes in
+// a tagged field that other brokers leave out, and then so does the description.
+//
+// Like every package outside quipu/node, it is there to be read, not imported.
+package groupcmd

@@ -1,0 +1,91 @@
+package groupcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/cmd/internal/client"
+)
+
+// New returns the command.
+func New() *cobra.Command {
+	options := new(client.Options)
+	cmd := &cobra.Command{Use: "group", Aliases: []string{"groups"}, Short: "List, describe, reset and delete consumer groups"}
+	options.Register(cmd)
+	cmd.AddCommand(newList(options), newDescribe(options), newReset(options), newDelete(options))
+	return cmd
+}
+
+func noGroup(group string) error {
+	return fmt.Errorf("group %q does not exist: `quipu group list` shows those that do", group)
+}
+
+func newDelete(options *client.Options) *cobra.Command {
+	return &cobra.Command{
+		Use:     "delete GROUP...",
+		Short:   "Delete groups that have no members, with their offsets",
+		Example: "  quipu group delete billing",
+		Args:    client.Some("group"),
+		RunE: func(cmd *cobra.Command, groups []string) error {
+			groups = slices.Compact(slices.Sorted(slices.Values(groups)))
+			return options.Admin(cmd, func(ctx context.Context, admin *kadm.Client) error {
+				answers, err := admin.DeleteGroups(ctx, groups...)
+				var failures []error
+				for _, group := range groups {
+					if answer, answered := answers[group]; answered {
+						failures = append(failures, reportDeletion(cmd, options, group, answer.Err))
+					} else {
+						failures = append(failures, fmt.Errorf("no answer about group %q: %w", group, err))
+					}
+				}
+				return errors.Join(failures...)
+			})
+		},
+	}
+}
+
+func reportDeletion(cmd *cobra.Command, options *client.Options, group string, err error) error {
+	switch {
+	case errors.Is(err, kerr.GroupIDNotFound):
+		return noGroup(group)
+	case errors.Is(err, kerr.NonEmptyGroup):
+		return fmt.Errorf("group %q has members: stop them first (`quipu group describe` lists them)", group)
+	case err != nil:
+		return fmt.Errorf("deleting group %q: %w", group, client.Refused(err, ""))
+	case options.JSON:
+		return client.PrintJSON(cmd.OutOrStdout(), map[string]string{"group": group, "result": "deleted"})
+	}
+	_, err = fmt.Fprintln(cmd.OutOrStdout(), "deleted group", client.Safe(group))
+	return err
+}
+
+// printRows prints a table, or a line of JSON for each row.
+func printRows[R any](cmd *cobra.Command, options *client.Options, rows []R, headings []any, cells func(R) []any) error {
+	if options.JSON {
+		for _, row := range rows {
+			if err := client.PrintJSON(cmd.OutOrStdout(), row); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	table := client.NewTable(cmd.OutOrStdout(), headings...)
+	for _, row := range rows {
+		table.Row(cells(row)...)
+	}
+	return table.Flush()
+}
+
+// optional is a table's cell for a value that may be unknown.
+func optional[T any](value *T) any {
+	if value == nil {
+		return ""
+	}
+	return *value
+}

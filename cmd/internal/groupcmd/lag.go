@@ -1,0 +1,154 @@
+package groupcmd
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"quipu/cmd/internal/client"
+)
+
+const (
+	// parallelTopics bounds the topics whose ends are looked up at one time.
+	parallelTopics = 32
+	// peekBytes is how much of a partition is fetched for the time of one record.
+	peekBytes = 16 << 10
+	// peekPatience ends the search for times once no partition has given one for
+	// this long. Compaction can leave a stretch of offsets with no record in it.
+	peekPatience = 2 * time.Second
+)
+
+// A partition is a group's progress in one. What is not known is nil.
+type partition struct {
+	Topic     string  `json:"topic"`
+	Partition int32   `json:"partition"`
+	Owner     *string `json:"owner"`
+	Committed *int64  `json:"committed"`
+	Start     *int64  `json:"start"`
+	End       *int64  `json:"end"`
+	// Lag counts the offsets still to be processed, among those that still exist.
+	Lag *int64 `json:"lag"`
+	// LagSeconds is the age of the first record among them.
+	LagSeconds *float64 `json:"lag_seconds"`
+	// Missed counts the offsets that were deleted before the group got to them.
+	Missed int64 `json:"missed"`
+}
+
+func (p *partition) place(span client.Span) {
+	p.Start, p.End = &span.Start, &span.End
+	if p.Committed == nil {
+		return
+	}
+	p.Missed = max(span.Start-*p.Committed, 0)
+	if p.Lag = new(max(span.End-*p.Committed-p.Missed, 0)); *p.Lag == 0 {
+		p.LagSeconds = new(0.0)
+	}
+}
+
+// progress is a group's partitions, by topic and number.
+type progress map[string]map[int32]*partition
+
+// newProgress lists the partitions that have an owner or a commit.
+func newProgress(members []member, offsets map[string]map[int32]int64) progress {
+	all := progress{}
+	find := func(topic string, index int32) *partition {
+		if all[topic][index] == nil {
+			put(all, topic, index, &partition{Topic: topic, Partition: index})
+		}
+		return all[topic][index]
+	}
+	for topic, partitions := range offsets {
+		for index, offset := range partitions {
+			find(topic, index).Committed = &offset
+		}
+	}
+	for _, m := range members {
+		for topic, partitions := range m.Partitions {
+			for _, index := range partitions {
+				find(topic, index).Owner = &m.ID
+			}
+		}
+	}
+	return all
+}
+
+func (all progress) sorted() []partition {
+	rows := []partition{}
+	for _, topic := range slices.Sorted(maps.Keys(all)) {
+		for _, index := range slices.Sorted(maps.Keys(all[topic])) {
+			rows = append(rows, *all[topic][index])
+		}
+	}
+	return rows
+}
+
+// measure fills in the ends and the lag in records, of as many partitions as have a leader.
+func (all progress) measure(ctx context.Context, connection *kgo.Client) error {
+	var lookups errgroup.Group
+	lookups.SetLimit(parallelTopics)
+	for topic, partitions := range all {
+		lookups.Go(func() error {
+			spans, err := client.Spans(ctx, connection, topic, slices.Sorted(maps.Keys(partitions)), false)
+			for index, span := range spans {
+				partitions[index].place(span)
+			}
+			return err
+		})
+	}
+	return lookups.Wait()
+}
+
+// date fills in the lag in seconds, by reading the next record of each partition that lags.
+func (all progress) date(ctx context.Context, options *client.Options) error {
+	next, left := map[string]map[int32]kgo.Offset{}, 0
+	for _, p := range all.sorted() {
+		if p.Lag != nil && p.LagSeconds == nil {
+			put(next, p.Topic, p.Partition, kgo.NewOffset().At(*p.End-*p.Lag))
+			left++
+		}
+	}
+	if left == 0 {
+		return nil
+	}
+	reader, err := options.Connect(ctx, kgo.ConsumePartitions(next), kgo.KeepControlRecords(),
+		kgo.FetchMaxPartitionBytes(peekBytes), kgo.FetchMaxWait(50*time.Millisecond))
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	for left > 0 {
+		patient, cancel := context.WithTimeout(ctx, peekPatience)
+		fetches := reader.PollFetches(patient)
+		cancel()
+		if errors.Is(fetches.Err0(), context.DeadlineExceeded) || ctx.Err() != nil {
+			break
+		}
+		dated := map[string][]int32{}
+		for r := range fetches.RecordsAll() {
+			if p := all[r.Topic][r.Partition]; p.LagSeconds == nil && p.see(r) {
+				dated[r.Topic] = append(dated[r.Topic], r.Partition)
+				left--
+			}
+		}
+		reader.RemoveConsumePartitions(dated)
+	}
+	return nil
+}
+
+// see takes the next record, and reports whether it settles the lag in seconds.
+// A transaction's marker is no work: with only those left, the group is up to date.
+func (p *partition) see(r *kgo.Record) bool {
+	switch {
+	case !r.Attrs.IsControl():
+		p.LagSeconds = new(math.Round(max(time.Since(r.Timestamp), 0).Seconds()*1000) / 1000)
+	case r.Offset >= *p.End-1:
+		p.LagSeconds = new(0.0)
+	}
+	return p.LagSeconds != nil
+}

@@ -1,0 +1,163 @@
+package groupcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+	"quipu/cmd/internal/exit"
+)
+
+type reset struct {
+	*client.Options
+	to         client.Position
+	topics     []string
+	partitions []int32
+	dryRun     bool
+}
+
+// A move is what a reset does to one partition.
+type move struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	From      *int64 `json:"from"`
+	To        int64  `json:"to"`
+	// Lag is what the group then has before it.
+	Lag int64 `json:"lag"`
+}
+
+func newReset(options *client.Options) *cobra.Command {
+	r := &reset{Options: options}
+	cmd := &cobra.Command{
+		Use:   "reset GROUP --to POSITION",
+		Short: "Move the offsets of a group that has no members",
+		Long: `Move the offsets of a group that has no members.
+
+Without --topic, every topic in which the group has an offset is moved, in all
+its partitions. An offset outside a partition becomes the nearest end of it.`,
+		Example: "  quipu group reset billing --to earliest\n  quipu group reset billing --to 2h --topic orders --dry-run",
+		Args:    client.One("group"),
+		RunE:    r.run,
+	}
+	flags := cmd.Flags()
+	flags.Var(&r.to, "to", "earliest, latest, an offset, a time, or how long ago (15m, 2h, 7d)")
+	flags.StringSliceVarP(&r.topics, "topic", "t", nil, "move only these `TOPIC`s; the group need not have read them")
+	flags.Int32SliceVarP(&r.partitions, "partition", "p", nil, "move only the partitions with these `NUMBER`s")
+	flags.BoolVar(&r.dryRun, "dry-run", false, "show the moves and make none")
+	return cmd
+}
+
+func (r *reset) run(cmd *cobra.Command, args []string) error {
+	if !cmd.Flags().Changed("to") {
+		return exit.Usage(errors.New("say where to with --to: earliest, latest, an offset or a time"))
+	}
+	name := args[0]
+	return r.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
+		moves, err := r.plan(ctx, connection, name)
+		if err == nil && !r.dryRun {
+			err = commit(ctx, connection, name, moves)
+		}
+		if err != nil {
+			return err
+		}
+		if r.dryRun {
+			defer cmd.PrintErrln("dry run: nothing was changed")
+		}
+		return printRows(cmd, r.Options, moves, []any{"TOPIC", "PARTITION", "FROM", "TO", "LAG"}, func(m move) []any {
+			return []any{m.Topic, m.Partition, optional(m.From), m.To, m.Lag}
+		})
+	})
+}
+
+func live(name string) error {
+	return fmt.Errorf("group %q has members, whose next commits would undo a reset: stop them first", name)
+}
+
+func (r *reset) plan(ctx context.Context, connection *kgo.Client, name string) (moves []move, err error) {
+	d, err := inspect(ctx, connection, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case d == nil && len(r.topics) == 0:
+		return nil, noGroup(name)
+	case d != nil && len(d.Members) > 0:
+		return nil, live(name)
+	}
+	offsets, err := committed(ctx, connection, name)
+	if err != nil {
+		return nil, err
+	}
+	topics := slices.Compact(slices.Sorted(slices.Values(r.topics)))
+	if len(topics) == 0 {
+		if topics = slices.Sorted(maps.Keys(offsets)); len(topics) == 0 {
+			return nil, fmt.Errorf("group %q has no offsets: name a topic with --topic", name)
+		}
+	}
+	for _, topic := range topics {
+		some, err := r.planTopic(ctx, connection, topic, offsets[topic])
+		if err != nil {
+			return nil, err
+		}
+		moves = append(moves, some...)
+	}
+	return moves, nil
+}
+
+func (r *reset) planTopic(ctx context.Context, connection *kgo.Client, topic string, from map[int32]int64) (moves []move, err error) {
+	detail, err := client.Topic(ctx, r.Administer(connection), topic)
+	if err != nil {
+		return nil, err
+	}
+	partitions := detail.Partitions.Numbers()
+	if len(r.partitions) > 0 {
+		partitions = slices.Clone(r.partitions)
+	}
+	slices.Sort(partitions)
+	partitions = slices.Compact(partitions)
+	for _, index := range partitions {
+		if _, exists := detail.Partitions[index]; !exists {
+			return nil, client.NoPartition(topic, index, len(detail.Partitions))
+		}
+	}
+	spans, err := client.Spans(ctx, connection, topic, partitions, false)
+	if err != nil {
+		return nil, err
+	}
+	targets, err := r.to.Resolve(ctx, connection, topic, spans)
+	for _, index := range partitions {
+		m := move{Topic: topic, Partition: index, To: targets[index], Lag: spans[index].End - targets[index]}
+		if offset, known := from[index]; known {
+			m.From = &offset
+		}
+		moves = append(moves, m)
+	}
+	return moves, err
+}
+
+// commit makes the moves. The coordinator refuses them if a member has joined meanwhile.
+func commit(ctx context.Context, connection *kgo.Client, name string, moves []move) error {
+	offsets := kadm.Offsets{}
+	for _, m := range moves {
+		offsets.AddOffset(m.Topic, m.Partition, m.To, -1)
+	}
+	err := client.Retry(ctx, func() error {
+		answers, err := kadm.NewClient(connection).CommitOffsets(ctx, name, offsets)
+		return cmp.Or(err, answers.Error())
+	})
+	switch {
+	case errors.Is(err, kerr.UnknownMemberID):
+		return live(name)
+	case err != nil:
+		return fmt.Errorf("committing the offsets of group %q: %w", name, client.Refused(err, ""))
+	}
+	return nil
+}
