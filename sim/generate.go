@@ -71,6 +71,10 @@ func drawNodeSettings(random dice, plan *Plan, t timing) map[string]string {
 	d.set("log.cleaner.backoff.ms", "200", "1000")
 	d.set("log.cleaner.dedupe.buffer.size", "200", "2000", "100000")
 	d.set("log.scrub.interval.ms", "5000", "20000")
+	d.set("group.min.session.timeout.ms", "1000")
+	d.set("group.consumer.min.session.timeout.ms", "1000")
+	d.set("group.consumer.session.timeout.ms", "2000", "4000")
+	d.set("group.consumer.heartbeat.interval.ms", "400")
 	for _, internal := range []string{"offsets.topic", "transaction.state.log"} {
 		d.set(internal+".num.partitions", "1", "2")
 		d.set(internal+".segment.bytes", "", "500", "4000")

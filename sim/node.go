@@ -44,7 +44,9 @@ type life struct {
 	applied    uint64
 	controller ids.Node
 	states     []invariants.ReplicaState
-	told       map[ids.Partition]told
+	// What the story has last said.
+	told      map[ids.Partition]told
+	toldMarks map[*guard.Mark]time.Duration
 }
 
 func newNode(r *run, id int) *node {
@@ -64,7 +66,7 @@ func (n *node) boot() {
 	r := n.run
 	n.boots++
 	boot := n.boots
-	n.life, n.synced = life{diskFailed: n.diskFull, told: map[ids.Partition]told{}}, false
+	n.life, n.synced = life{diskFailed: n.diskFull, told: map[ids.Partition]told{}, toldMarks: map[*guard.Mark]time.Duration{}}, false
 	r.world.Note(n.Name(), "starts")
 	e := n.Boot()
 	config := core.Config{

@@ -245,6 +245,8 @@ func (r *run) stopAll() {
 
 func (r *run) reached(n *node, mark *guard.Mark) {
 	r.result.Marks[mark.Name]++
-	r.world.Note(n.Name(), "mark: %s", mark.Name)
+	if r.world.Observed() {
+		r.tellMark(n, mark)
+	}
 	r.injector.reached(n, mark)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"quipu/core"
+	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/meta"
 	"quipu/invariants"
@@ -109,8 +110,16 @@ func describeRoles(p invariants.PartitionState) string {
 	return text
 }
 
-// offsetsInterval is how often the story mentions a replica that is merely growing.
-const offsetsInterval = 500 * time.Millisecond
+// repeatInterval is how often the story repeats a node's mark, or mentions a
+// replica that is merely growing.
+const repeatInterval = 500 * time.Millisecond
+
+func (r *run) tellMark(n *node, mark *guard.Mark) {
+	if last, ok := n.toldMarks[mark]; !ok || r.world.Now() >= last+repeatInterval {
+		n.toldMarks[mark] = r.world.Now()
+		r.world.Note(n.Name(), "mark: %s", mark.Name)
+	}
+}
 
 // told is what the story last said of a replica, and when.
 type told struct {
@@ -131,7 +140,7 @@ func (r *run) tellOffsets(n *node) {
 		s, last := n.states[i], n.told[p.ID]
 		news := !last.Ready || s.Leading != last.Leading || s.LeaderEpoch != last.LeaderEpoch || s.End < last.seen
 		moved := s.Start != last.Start || s.HighWatermark != last.HighWatermark || s.End != last.End
-		if news || moved && r.world.Now() >= last.at+offsetsInterval {
+		if news || moved && r.world.Now() >= last.at+repeatInterval {
 			role := map[bool]string{true: "leads", false: "has"}[s.Leading]
 			r.world.Note(n.Name(), "%s %s in epoch %d: start %d, watermark %d, end %d", role, p.Name, s.LeaderEpoch, s.Start, s.HighWatermark, s.End)
 			last = told{ReplicaState: s, at: r.world.Now()}
