@@ -140,17 +140,19 @@ func (g *ledger) checkRetention(terms Terms, old, start ids.Offset, log *diskLog
 	if start > g.end {
 		return fmt.Sprintf("it starts at offset %d, and only those below %d are committed", start, g.end)
 	}
-	var kept int64
-	for _, b := range slices.Concat(from(g.batches, start), from(log.batches, g.end)) {
-		kept += int64(b.size)
-	}
-	if terms.RetentionBytes >= 0 && kept >= terms.RetentionBytes {
-		return ""
+	var after int64
+	for _, b := range slices.Concat(from(g.batches, old), from(log.batches, g.end)) {
+		after += int64(b.size)
 	}
 	for _, b := range from(g.batches, old) {
-		if age := wall - b.maxTimestamp; b.base < start && (terms.RetentionMs < 0 || age < terms.RetentionMs) {
-			return fmt.Sprintf("it has dropped %v at an age of %d ms with %d bytes left, under retention.ms=%d and retention.bytes=%d",
-				b, age, kept, terms.RetentionMs, terms.RetentionBytes)
+		if b.base >= start {
+			break
+		}
+		after -= int64(b.size)
+		age := wall - b.maxTimestamp
+		if (terms.RetentionBytes < 0 || after < terms.RetentionBytes) && (terms.RetentionMs < 0 || age < terms.RetentionMs) {
+			return fmt.Sprintf("it has dropped %v at an age of %d ms with %d bytes after it, under retention.ms=%d and retention.bytes=%d",
+				b, age, after, terms.RetentionMs, terms.RetentionBytes)
 		}
 	}
 	return ""
