@@ -19,48 +19,61 @@ const (
 
 // storage finds a partition's segments on a simulated disk, for the checkers.
 type storage struct {
-	disk *simdisk.Disk
-	// folders remembers the path of each partition's folder, once it has had one.
-	folders map[ids.Partition]string
-	// listed is the state of the logs folder when a partition was last missed in it.
-	listed map[ids.Partition]uint64
+	disk    *simdisk.Disk
+	folders map[ids.Partition]*partitionFolder
+}
+
+// partitionFolder is where a partition is on a disk, as of one edition of the disk.
+type partitionFolder struct {
+	// path is empty until the partition has had a folder, whose name ends in suffix.
+	path, suffix     string
+	edition, changes uint64
 }
 
 func newStorage(disk *simdisk.Disk) *storage {
-	return &storage{disk: disk, folders: map[ids.Partition]string{}, listed: map[ids.Partition]uint64{}}
+	return &storage{disk: disk, folders: map[ids.Partition]*partitionFolder{}}
 }
 
 func folderSuffix(p ids.Partition) string { return fmt.Sprintf("-%d-%s", p.Index, p.Topic) }
 
-func (s *storage) folder(p ids.Partition) (string, bool) {
-	if s.folders[p] == "" && s.listed[p] != s.disk.Changes(logsFolder) {
-		s.listed[p] = s.disk.Changes(logsFolder)
-		suffix := folderSuffix(p)
-		for _, name := range s.disk.Folders(logsFolder) {
-			if strings.HasSuffix(name, suffix) {
-				s.folders[p] = logsFolder + "/" + name
-			}
+func (s *storage) folder(p ids.Partition) *partitionFolder {
+	f := s.folders[p]
+	if f == nil {
+		f = &partitionFolder{suffix: folderSuffix(p)}
+		s.folders[p] = f
+	}
+	if f.edition == s.disk.Edition() {
+		return f
+	}
+	f.edition = s.disk.Edition()
+	if f.path == "" {
+		names := s.disk.Folders(logsFolder)
+		i := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, f.suffix) })
+		if i < 0 {
+			return f
 		}
+		f.path = logsFolder + "/" + names[i]
 	}
-	return s.folders[p], s.folders[p] != ""
+	f.changes = s.disk.Changes(f.path)
+	return f
 }
 
-func (s *storage) Changes(p ids.Partition) uint64 {
-	if folder, ok := s.folder(p); ok {
-		return s.disk.Changes(folder)
-	}
-	return 0
-}
+func (s *storage) Changes(p ids.Partition) uint64 { return s.folder(p).changes }
 
-func (s *storage) Segments(p ids.Partition) (segments []invariants.Segment) {
-	folder, ok := s.folder(p)
-	if !ok {
+func (s *storage) Segments(p ids.Partition) []invariants.Segment {
+	folder := s.folder(p).path
+	if folder == "" {
 		return nil
 	}
+	files := s.disk.Files(folder)
+	segments := make([]invariants.Segment, 0, len(files)/2+1)
 	// A cleaner's finished output stands in for the segments from its base to its
 	// end. Its name sorts before theirs.
 	var replacedBelow ids.Offset
-	for _, file := range s.disk.Files(folder) {
+	for _, file := range files {
+		if strings.HasSuffix(file.Name, ".index") {
+			continue
+		}
 		base, kind := splitOffset(file.Name)
 		segment := invariants.Segment{Base: base, Name: file.Name, Bytes: file.Bytes, Edition: file.Edition}
 		switch {

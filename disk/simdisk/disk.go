@@ -85,6 +85,7 @@ func (d *Disk) PowerOff() {
 func (d *Disk) Wipe() {
 	d.Crash()
 	d.root, d.renames = newFolder(), nil
+	d.rewrote(d.root)
 }
 
 // AtOperation calls f just before the nth file operation from now, counted from

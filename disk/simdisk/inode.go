@@ -1,16 +1,16 @@
 package simdisk
 
 import (
-	"maps"
 	"slices"
+	"strings"
 )
 
 // inode is a file or a folder, apart from its name.
 type inode struct {
 	// A folder has entries as processes see them, and as they are durable.
 	entries, durableEntries map[string]*inode
-	// sorted caches the names in entries; nil when it is out of date.
-	sorted []string
+	// sorted holds the same as entries, in order of name.
+	sorted []entry
 
 	// A file has bytes as processes see them, and as they are durable.
 	data, durable []byte
@@ -34,18 +34,29 @@ func newFolder() *inode {
 
 func (n *inode) isFolder() bool { return n.entries != nil }
 
-func (n *inode) sortedNames() []string {
-	if n.sorted == nil && len(n.entries) > 0 {
-		n.sorted = slices.Sorted(maps.Keys(n.entries))
+type entry struct {
+	name string
+	*inode
+}
+
+// setEntry gives a name in a folder to child, or with nil to nothing.
+func (n *inode) setEntry(name string, child *inode) {
+	i, found := slices.BinarySearchFunc(n.sorted, name, func(e entry, name string) int { return strings.Compare(e.name, name) })
+	if found {
+		delete(n.entries, name)
+		n.sorted = slices.Delete(n.sorted, i, i+1)
 	}
-	return n.sorted
+	if child != nil {
+		n.entries[name], child.folder = child, n
+		n.sorted = slices.Insert(n.sorted, i, entry{name, child})
+	}
 }
 
 // walk visits n and then all that is below it, in the order of their names.
 func (n *inode) walk(visit func(*inode)) {
 	visit(n)
-	for _, name := range n.sortedNames() {
-		n.entries[name].walk(visit)
+	for _, child := range n.sorted {
+		child.walk(visit)
 	}
 }
 
@@ -61,7 +72,7 @@ func (n *inode) clone(copies map[*inode]*inode) *inode {
 	c.data, c.durable, c.pending = slices.Clone(n.data), slices.Clone(n.durable), slices.Clone(n.pending)
 	c.edition, c.folder = n.edition, n.folder.clone(copies)
 	for name, child := range n.entries {
-		c.entries[name] = child.clone(copies)
+		c.setEntry(name, child.clone(copies))
 	}
 	for name, child := range n.durableEntries {
 		c.durableEntries[name] = child.clone(copies)

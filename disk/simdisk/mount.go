@@ -106,9 +106,8 @@ func (m *mount) List(path string) ([]env.Entry, error) {
 		return nil, err
 	}
 	entries := make([]env.Entry, 0, len(folder.entries))
-	for _, name := range folder.sortedNames() {
-		n := folder.entries[name]
-		entries = append(entries, env.Entry{Name: name, Folder: n.isFolder(), Size: int64(len(n.data))})
+	for _, e := range folder.sorted {
+		entries = append(entries, env.Entry{Name: e.name, Folder: e.isFolder(), Size: int64(len(e.data))})
 	}
 	return entries, nil
 }

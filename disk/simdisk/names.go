@@ -2,7 +2,6 @@ package simdisk
 
 import (
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -47,10 +46,10 @@ func (s slotSet) add(c nameChange) {
 
 func (d *Disk) find(name string) (*inode, error) {
 	n := d.root
-	if name = path.Clean(name); name == "." {
-		return n, nil
-	}
 	for part := range strings.SplitSeq(name, "/") {
+		if part == "." || part == "" {
+			continue
+		}
 		if n = n.entries[part]; n == nil {
 			return nil, fmt.Errorf("%s: %w", name, env.ErrNotExist)
 		}
@@ -74,13 +73,11 @@ func (d *Disk) findSlot(name string) (slot, error) {
 
 func (d *Disk) rename(c nameChange) {
 	if c.from.folder != nil {
-		delete(c.from.folder.entries, c.from.name)
-		c.from.folder.sorted = nil
+		c.from.folder.setEntry(c.from.name, nil)
 		d.rewrote(c.from.folder)
 	}
 	if c.to.folder != nil {
-		c.to.folder.entries[c.to.name] = c.node
-		c.to.folder.sorted, c.node.folder = nil, c.to.folder
+		c.to.folder.setEntry(c.to.name, c.node)
 		d.rewrote(c.to.folder)
 	}
 	d.renames = append(d.renames, c)
@@ -118,9 +115,11 @@ func (d *Disk) loseNames(keep float64) {
 	}
 	d.renames = nil
 	d.root.walk(func(n *inode) {
-		n.entries, n.sorted = maps.Clone(n.durableEntries), nil
-		for _, child := range n.entries {
-			child.folder = n
+		if n.isFolder() {
+			n.entries, n.sorted = map[string]*inode{}, nil
+		}
+		for name, child := range n.durableEntries {
+			n.setEntry(name, child)
 		}
 		d.rewrote(n)
 	})

@@ -19,30 +19,34 @@ func (d *Disk) Changes(folder string) uint64 {
 	return 0
 }
 
+// Edition rises whenever anything on the disk changes.
+func (d *Disk) Edition() uint64 { return d.editions }
+
 // Files shows the files in a folder, sorted by name. It is no file operation.
-func (d *Disk) Files(folder string) (files []FileView) {
-	d.each(folder, func(name string, n *inode) {
-		if !n.isFolder() {
-			files = append(files, FileView{Name: name, Bytes: n.data, Edition: n.edition})
+func (d *Disk) Files(folder string) []FileView {
+	entries := d.peek(folder)
+	files := make([]FileView, 0, len(entries))
+	for _, e := range entries {
+		if !e.isFolder() {
+			files = append(files, FileView{Name: e.name, Bytes: e.data, Edition: e.edition})
 		}
-	})
+	}
 	return files
 }
 
 // Folders names the folders in a folder, sorted. It is no file operation.
 func (d *Disk) Folders(folder string) (names []string) {
-	d.each(folder, func(name string, n *inode) {
-		if n.isFolder() {
-			names = append(names, name)
+	for _, e := range d.peek(folder) {
+		if e.isFolder() {
+			names = append(names, e.name)
 		}
-	})
+	}
 	return names
 }
 
-func (d *Disk) each(folder string, visit func(string, *inode)) {
-	if parent, err := d.find(folder); err == nil {
-		for _, name := range parent.sortedNames() {
-			visit(name, parent.entries[name])
-		}
+func (d *Disk) peek(folder string) []entry {
+	if n, err := d.find(folder); err == nil {
+		return n.sorted
 	}
+	return nil
 }
