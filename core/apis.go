@@ -9,6 +9,7 @@ import (
 	"quipu/core/offsets"
 	"quipu/core/produce"
 	"quipu/core/replica"
+	"quipu/core/txn"
 	"quipu/core/wire"
 )
 
@@ -20,17 +21,19 @@ const (
 )
 
 // features are the protocol levels that ApiVersions gives as settled.
-var features []wire.Feature
+var features = []wire.Feature{{Name: "transaction.version", Level: txn.Version}}
 
 // handlers are the parts of a broker that answer clients.
 type handlers struct {
-	admin       *admin.Admin
-	produce     *produce.Handler
-	producerIDs *produce.IDs
-	fetch       *fetch.Handler
-	offsets     *offsets.Handler
-	finder      *journal.Finder
-	groups      *group.Coordinator
+	admin        *admin.Admin
+	produce      *produce.Handler
+	producerIDs  *produce.IDs
+	fetch        *fetch.Handler
+	offsets      *offsets.Handler
+	finder       *journal.Finder
+	groups       *group.Coordinator
+	transactions *txn.Coordinator
+	participant  *txn.Participant
 }
 
 func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {
@@ -43,8 +46,12 @@ func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {
 		offsets:     &offsets.Handler{Clock: e.Clock, Cluster: cluster, Replicas: replicas},
 	}
 	h.finder = &journal.Finder{Cluster: cluster, Admin: h.admin}
+	h.transactions, h.participant = txn.New(txn.Config{Replicas: replicas, NewProducer: h.producerIDs.Next, EnsureTopic: h.admin.EnsureTopic})
+	h.produce.Transactions, h.producerIDs.Transactional = h.participant, h.transactions.InitProducerID
 	h.groups = group.New(e, g, node, cluster.Image, func(newShard group.NewShard) group.Shards {
-		return journal.NewSet(replicas, admin.OffsetsTopic, newShard)
+		shards := journal.NewSet(replicas, admin.OffsetsTopic, newShard)
+		shards.Verify = h.participant.Verify
+		return shards
 	})
 	h.groups.Follow(meta.Change{All: true})
 	return h
@@ -94,5 +101,15 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(0, 6, large, h.groups.DescribeGroups),
 		wire.Serve(0, 5, small, h.groups.ListGroups),
 		wire.Serve(0, 3, large, h.groups.DeleteGroups),
+
+		// Versions 4 and 5 of AddPartitionsToTxn are for Kafka's brokers. Ours use the peer port.
+		wire.Serve(0, 3, large, h.transactions.AddPartitionsToTxn),
+		wire.Serve(0, 4, small, h.transactions.AddOffsetsToTxn),
+		wire.Serve(0, 6, large, h.groups.TxnOffsetCommit),
+		wire.Serve(0, 5, small, h.transactions.EndTxn),
+		wire.Serve(0, 0, large, h.transactions.DescribeTransactions),
+		wire.Serve(0, 2, large, h.transactions.ListTransactions),
+		wire.Serve(0, 0, large, h.participant.DescribeProducers),
+		wire.Serve(1, 2, small, h.participant.WriteTxnMarkers),
 	}
 }

@@ -99,6 +99,7 @@ func (b *Broker) registered(epoch ids.BrokerEpoch) {
 	b.handlers = newHandlers(b.cluster, b.replicas)
 	if !b.alone() {
 		b.hub.Serve(peer.Replication, b.replicas.Accept)
+		b.hub.Serve(peer.Transactions, b.handlers.transactions.Accept)
 	}
 	b.replicas.Start(b.found, b.serve)
 	b.found = nil
@@ -135,6 +136,9 @@ func (b *Broker) close() {
 	b.closing = true
 	// A run that never registered has not made up for whatever the last one lost.
 	whole := b.replicas != nil && b.replicas.Stop()
+	if b.handlers != nil {
+		b.handlers.transactions.Stop()
+	}
 	b.store.Close(func(logsErr error) {
 		b.cluster.Close(func(err error) {
 			if err = errors.Join(logsErr, err); err != nil || !whole {
@@ -170,6 +174,7 @@ func (w clusterWatcher) Applied(change meta.Change) {
 	if w.replicas != nil && !w.closing {
 		w.handlers.apply(change)
 		w.replicas.Apply(change)
+		w.handlers.transactions.Follow(change)
 	}
 }
 

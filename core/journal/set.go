@@ -27,6 +27,7 @@ type Set[M Machine] struct {
 // topic. Call it before the replicas start.
 func NewSet[M Machine](replicas *replica.Set, topic string, newMachine func(Log) M) *Set[M] {
 	s := &Set[M]{replicas: replicas, topic: topic, newMachine: newMachine, journals: map[int32]*journal{}}
+	replicas.UseReserve(topic)
 	replicas.OnLead(s.lead)
 	return s
 }

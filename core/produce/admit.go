@@ -37,11 +37,8 @@ func (w *write) admit() error {
 	if err := checkBatch(&w.batch, rules, w.operation.handler.Env.Clock.Wall()); err != nil {
 		return err
 	}
-	if w.batch.Transactional() {
-		if request.TransactionID == nil {
-			return refusal.New(kerr.TransactionalIDAuthorizationFailed, "the batch is transactional, and the request has no transactional id")
-		}
-		return refusal.New(kerr.InvalidTxnState, "the batch is transactional, and no transaction is open")
+	if w.batch.Transactional() && request.TransactionID == nil {
+		return refusal.New(kerr.TransactionalIDAuthorizationFailed, "the batch is transactional, and the request has no transactional id")
 	}
 	if codec, fixed := record.CodecNamed(rules.Compression); fixed && codec != w.batch.Codec() {
 		w.recompress(codec, rules)

@@ -18,9 +18,10 @@ import (
 
 // Handler serves Produce.
 type Handler struct {
-	Env      env.Env
-	Cluster  *meta.Member
-	Replicas *replica.Set
+	Env          env.Env
+	Cluster      *meta.Member
+	Replicas     *replica.Set
+	Transactions Transactions
 }
 
 // operation is one request in progress.
@@ -72,9 +73,12 @@ func (w *write) delay() func(error) {
 }
 
 func (op *operation) resume() {
-	if op.delays--; op.delays > 0 {
-		return
+	if op.delays--; op.delays == 0 {
+		op.joinTransaction()
 	}
+}
+
+func (op *operation) appendAll() {
 	op.unsettled = len(op.writes) + 1
 	deadline := op.handler.Env.Clock.Now() + time.Duration(op.request.TimeoutMillis)*time.Millisecond
 	release := op.call.Release

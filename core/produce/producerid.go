@@ -14,6 +14,8 @@ import (
 // from the controller a block at a time; what is left of one at a stop is lost.
 type IDs struct {
 	Cluster *meta.Member
+	// Transactional serves the requests that name a transactional id.
+	Transactional func(*wire.Call, *kmsg.InitProducerIDRequest)
 
 	next    ids.Producer
 	left    int
@@ -47,7 +49,7 @@ func (a *IDs) refilled(first ids.Producer, count int, err error) {
 	}
 }
 
-// InitProducerID serves a producer that is idempotent but not transactional. It
+// InitProducerID passes a transactional producer on to its coordinator. Any other
 // always gets a new id: it is the client that raises such a producer's epoch.
 func (a *IDs) InitProducerID(call *wire.Call, request *kmsg.InitProducerIDRequest) {
 	reply := func(id ids.Producer, err error) {
@@ -61,7 +63,7 @@ func (a *IDs) InitProducerID(call *wire.Call, request *kmsg.InitProducerIDReques
 	case (request.ProducerID == -1) != (request.ProducerEpoch == -1), request.TransactionalID != nil && *request.TransactionalID == "":
 		reply(ids.NoProducer, kerr.InvalidRequest)
 	case request.TransactionalID != nil:
-		reply(ids.NoProducer, kerr.NotCoordinator)
+		a.Transactional(call, request)
 	default:
 		a.Next(reply)
 	}

@@ -1,0 +1,110 @@
+package txn
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/ids"
+	"quipu/core/record"
+	"quipu/core/refusal"
+	"quipu/core/replica"
+	"quipu/core/wire"
+)
+
+func (p *Participant) leaderNamed(topic string, index int32) (*replica.Leader, error) {
+	partition, err := partitionNamed(p.replicas, topic, index)
+	if err != nil {
+		return nil, err
+	}
+	return p.replicas.Leader(partition, ids.NoEpoch)
+}
+
+// DescribeProducers lists the producers that partitions remember, and where
+// their open transactions begin.
+func (p *Participant) DescribeProducers(call *wire.Call, request *kmsg.DescribeProducersRequest) {
+	response := &kmsg.DescribeProducersResponse{}
+	described := map[*replica.Leader]bool{}
+	for _, t := range request.Topics {
+		topic := kmsg.DescribeProducersResponseTopic{Topic: t.Topic}
+		for _, index := range t.Partitions {
+			leader, err := p.leaderNamed(t.Topic, index)
+			if err == nil && described[leader] {
+				continue
+			}
+			result := kmsg.DescribeProducersResponseTopicPartition{Partition: index, ErrorCode: refusal.Code(err)}
+			if err == nil {
+				described[leader], result.ActiveProducers = true, producersOf(leader)
+			}
+			topic.Partitions = append(topic.Partitions, result)
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+	call.Reply(response)
+}
+
+type describedProducer = kmsg.DescribeProducersResponseTopicPartitionActiveProducer
+
+func producersOf(leader *replica.Leader) (all []describedProducer) {
+	for _, known := range leader.Log().Producers().Snapshot().Producers {
+		described := describedProducer{
+			ProducerID: int64(known.ID), ProducerEpoch: int32(known.Epoch), LastSequence: record.NoSequence, LastTimestamp: known.Seen,
+			CoordinatorEpoch: known.CoordinatorEpoch, CurrentTxnStartOffset: int64(known.OpenAt),
+		}
+		if n := len(known.Batches); n > 0 {
+			described.LastSequence, described.LastTimestamp = known.Batches[n-1].LastSequence, known.Batches[n-1].Timestamp
+		}
+		all = append(all, described)
+	}
+	slices.SortFunc(all, func(a, b describedProducer) int { return cmp.Compare(a.ProducerID, b.ProducerID) })
+	return all
+}
+
+// WriteTxnMarkers lets an operator abort, in one partition, a transaction that its
+// coordinator has lost. Coordinators' markers never come this way.
+func (p *Participant) WriteTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMarkersRequest) {
+	response := &kmsg.WriteTxnMarkersResponse{Markers: make([]kmsg.WriteTxnMarkersResponseMarker, len(request.Markers))}
+	all := newJoin(func() { call.Reply(response) })
+	for i := range request.Markers {
+		m := &request.Markers[i]
+		topics := make([]kmsg.WriteTxnMarkersResponseMarkerTopic, len(m.Topics))
+		response.Markers[i] = kmsg.WriteTxnMarkersResponseMarker{ProducerID: m.ProducerID, Topics: topics}
+		for j, t := range m.Topics {
+			results := make([]kmsg.WriteTxnMarkersResponseMarkerTopicPartition, len(t.Partitions))
+			topics[j] = kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: t.Topic, Partitions: results}
+			for k, index := range t.Partitions {
+				results[k].Partition = index
+				p.abortByHand(m, t.Topic, index, all.add(&results[k].ErrorCode))
+			}
+		}
+	}
+	all.release()
+}
+
+func (p *Participant) abortByHand(m *kmsg.WriteTxnMarkersRequestMarker, topic string, index int32, settled waiter) {
+	if m.Committed {
+		settled(kerr.ClusterAuthorizationFailed) // what Kafka tells anybody who is not a broker
+		return
+	}
+	leader, err := p.leaderNamed(topic, index)
+	if err != nil {
+		settled(err)
+		return
+	}
+	who := identityOf(m.ProducerID, m.ProducerEpoch)
+	switch known, ok := leader.Log().Producers().Lookup(who.Producer); {
+	case ok && who.Epoch != known.Epoch:
+		settled(kerr.InvalidProducerEpoch)
+	case ok && m.CoordinatorEpoch < known.CoordinatorEpoch:
+		settled(kerr.TransactionCoordinatorFenced)
+	case !ok || known.OpenAt == ids.NoOffset:
+		p.awaitEnd(leader, settled) // it may be a retry
+	default:
+		p.replicas.Env.Log.Warn("aborting a transaction at an operator's request",
+			"topic", topic, "partition", index, "producer", who.Producer, "from", known.OpenAt)
+		// A higher coordinator epoch, taken on trust, would shut the real one out.
+		p.writeMarker(leader, marker{Who: who, CoordinatorEpoch: ids.LeaderEpoch(known.CoordinatorEpoch)}, settled)
+	}
+}
