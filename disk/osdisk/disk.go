@@ -3,8 +3,8 @@
 // A job is an opaque function, so nobody can tell beforehand whether it will
 // append a hundred bytes or recover a gigabyte. In a fixed pool of workers, a
 // few slow fsyncs would take every worker and the appends would queue behind
-// them. So every job starts at once, on a goroutine of its own, and what is
-// rationed is the system calls: each kind has a lane with a fixed number of
+// them. So every job starts at once, on a new worker if none is idle, and what
+// is rationed is the system calls: each kind has a lane with a fixed number of
 // places. The lanes bound the threads that the kernel can hold up, and a full
 // lane delays only calls of its own kind.
 //
@@ -17,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -40,6 +41,10 @@ const (
 	scanLane = 32
 )
 
+// maxIdleWorkers are kept between jobs. A new goroutine has to grow its stack,
+// which costs more than a small append does.
+const maxIdleWorkers = 32
+
 // lockName is the file whose lock says that a process is using the folder. The
 // kernel drops the lock when the process ends, however it ends.
 const lockName = ".lock"
@@ -52,12 +57,20 @@ type lane chan struct{}
 func (l lane) enter() { l <- struct{}{} }
 func (l lane) leave() { <-l }
 
+type task struct {
+	job  func(env.FS)
+	done func()
+}
+
 // Disk is one data folder, locked for this process.
 type Disk struct {
 	root    string
 	lock    *os.File
 	post    func(func())
-	running sync.WaitGroup
+	running sync.WaitGroup // jobs, and files being closed
+	workers sync.WaitGroup
+	tasks   chan task // idle workers wait here
+	idle    atomic.Int32
 
 	writes, reads, syncs, names, scans lane
 
@@ -73,7 +86,7 @@ func Open(path string, post func(func())) (*Disk, error) {
 		return nil, fmt.Errorf("data folder %s: %w", path, err)
 	}
 	return &Disk{
-		root: path, lock: lock, post: post, open: map[*file]struct{}{},
+		root: path, lock: lock, post: post, open: map[*file]struct{}{}, tasks: make(chan task),
 		writes: make(lane, writeLane), reads: make(lane, readLane), syncs: make(lane, syncLane),
 		names: make(lane, nameLane), scans: make(lane, scanLane),
 	}, nil
@@ -116,23 +129,36 @@ func makeDurably(path string) error {
 // Run implements [env.Disk].
 func (d *Disk) Run(job func(env.FS), done func()) {
 	d.running.Add(1)
-	go d.work(job, done)
+	select {
+	case d.tasks <- task{job, done}:
+	default:
+		d.workers.Go(func() { d.work(task{job, done}) })
+	}
 }
 
-func (d *Disk) work(job func(env.FS), done func()) {
-	defer d.running.Done()
-	view := folder{disk: d}
-	job(&view)
-	if view.scanning {
-		d.scans.leave()
+func (d *Disk) work(t task) {
+	view := &folder{disk: d}
+	for more := true; more; {
+		t.job(view)
+		if view.scanning {
+			view.scanning = false
+			d.scans.leave()
+		}
+		d.post(t.done)
+		d.running.Done()
+		if more = d.idle.Add(1) <= maxIdleWorkers; more {
+			t, more = <-d.tasks
+		}
+		d.idle.Add(-1)
 	}
-	d.post(done)
 }
 
 // Close waits for the jobs, closes the files that are still open and unlocks
 // the folder. It syncs nothing. Call it when the loop and the network have stopped.
 func (d *Disk) Close() error {
 	d.running.Wait()
+	close(d.tasks)
+	d.workers.Wait()
 	for f := range d.open {
 		f.close()
 	}
