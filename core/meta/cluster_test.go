@@ -46,6 +46,7 @@ type node struct {
 
 	epoch, cleanEpoch ids.BrokerEpoch
 	fatal             error
+	leaving           bool
 	// logEnd is what the node says of every log; below zero, none is ready.
 	logEnd  ids.Offset
 	checked uint64
@@ -117,7 +118,7 @@ func (n *node) start() {
 		Node: n.id, ClientAddress: n.machine.Address(env.ClientPort), PeerAddress: n.machine.Address(env.PeerPort),
 		Voters: n.voters, Settings: resolved, CleanEpoch: n.cleanEpoch,
 	}
-	n.epoch, n.cleanEpoch, n.fatal, n.checked = ids.NoBrokerEpoch, ids.NoBrokerEpoch, nil, 0
+	n.epoch, n.cleanEpoch, n.fatal, n.checked, n.leaving = ids.NoBrokerEpoch, ids.NoBrokerEpoch, nil, 0, false
 	n.Member = meta.Start(e, g, peer.NewHub(e, n.id), config, watcher{n})
 }
 
@@ -129,6 +130,10 @@ func (n *node) stop() {
 }
 
 func (n *node) beginStop() {
+	if n.leaving {
+		return
+	}
+	n.leaving = true
 	n.Leave(func() {
 		n.Close(func(error) {
 			if open := n.machine.Disk().OpenFiles(); open > 0 {

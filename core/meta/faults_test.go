@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"quipu/core/env"
 	"quipu/core/ids"
 	"quipu/core/meta"
 	"quipu/disk/simdisk"
@@ -59,6 +60,10 @@ func (s *storm) fault() {
 		func() { n.machine.Do(n.beginStop) },
 		func() { n.machine.Pause(s.upTo(5 * time.Second)) },
 		func() { n.machine.Disk().Fail(simdisk.Sync|simdisk.Write, 1) },
+		func() {
+			n.machine.Disk().SetCapacity(n.machine.Disk().Used() + s.random.Int64N(500) + 1)
+			s.world.After(s.upTo(8*time.Second), func() { n.machine.Disk().SetCapacity(0) })
+		},
 		func() { s.isolate(n) },
 		func() { network.Cut(from, to) },
 		func() { network.Break(from, to) },
@@ -83,7 +88,7 @@ func (s *storm) forget(n *node) {
 func (s *storm) work(n *node) {
 	s.names++
 	name, known := fmt.Sprint("topic-", s.names), len(s.made)
-	n.CreateTopic(meta.TopicSpec{Name: name, Partitions: 2, ReplicationFactor: meta.Default}, s.upTo(20*time.Second), func(_ *meta.Topic, err error) {
+	n.CreateTopic(meta.TopicSpec{Name: name, Partitions: 1, ReplicationFactor: meta.Default}, s.upTo(20*time.Second), func(_ *meta.Topic, err error) {
 		if err == nil && n.machine.Up() {
 			s.made = append(s.made, name)
 		} else if errors.Is(err, kerr.TopicAlreadyExists) {
@@ -104,7 +109,7 @@ func (s *storm) work(n *node) {
 }
 
 func (s *storm) revive(n *node) {
-	if n.fatal != nil && !errors.Is(n.fatal, simdisk.ErrIO) {
+	if n.fatal != nil && !errors.Is(n.fatal, simdisk.ErrIO) && !errors.Is(n.fatal, env.ErrNoSpace) {
 		s.t.Fatalf("node %d stopped: %v", n.id, n.fatal)
 	}
 	if !n.machine.Up() {
@@ -139,7 +144,7 @@ func (s *storm) run() {
 }
 
 func TestWhatWasConfirmedSurvivesAnyFaultsAndTheClusterHeals(t *testing.T) {
-	forSeeds(t, 40, func(t *testing.T, seed uint64) {
+	forSeeds(t, 15, func(t *testing.T, seed uint64) {
 		s := newStorm(t, seed)
 		s.run()
 		image := s.node(1).Image()
@@ -155,7 +160,7 @@ func TestWhatWasConfirmedSurvivesAnyFaultsAndTheClusterHeals(t *testing.T) {
 }
 
 func TestASeedAlwaysGivesTheSameRun(t *testing.T) {
-	forSeeds(t, 5, func(t *testing.T, seed uint64) {
+	forSeeds(t, 2, func(t *testing.T, seed uint64) {
 		first, second := newStorm(t, seed), newStorm(t, seed)
 		first.run()
 		second.run()

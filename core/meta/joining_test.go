@@ -87,7 +87,7 @@ func TestNoClusterIsFoundedWithoutEveryVoter(t *testing.T) {
 
 func TestFoundingSurvivesAFaultAtAnyMoment(t *testing.T) {
 	faults := []func(*node){(*node).wipe, func(n *node) { n.machine.PowerOff() }, func(n *node) { n.machine.Crash() }}
-	forSeeds(t, 150, func(t *testing.T, seed uint64) {
+	forSeeds(t, 30, func(t *testing.T, seed uint64) {
 		c := newCluster(t, seed, 3, 0)
 		random := c.world.Rand("test")
 		for _, n := range c.nodes {

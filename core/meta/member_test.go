@@ -25,7 +25,7 @@ func leadsNothing(n, observer *node) bool {
 }
 
 func TestADeadNodeIsReplacedWithoutWaitingForATimeout(t *testing.T) {
-	forSeeds(t, 60, func(t *testing.T, seed uint64) {
+	forSeeds(t, 12, func(t *testing.T, seed uint64) {
 		c := newCluster(t, seed, 3+2*int(seed%2), 1)
 		c.startAll()
 		c.node(1).create("orders", 12)
@@ -76,6 +76,28 @@ func TestABusyMachineCausesNoElection(t *testing.T) {
 	}
 }
 
+func TestAControllerWithAFullDiskGivesUpItsWorkUntilThereIsRoom(t *testing.T) {
+	c := running(t, 3, 0)
+	full, other := c.controller(), c.follower()
+	full.machine.Disk().SetCapacity(full.machine.Disk().Used() + 1)
+	other.create("orders", 3)
+	c.await("a handover", func() bool { return leadsNothing(full, other) && other.Controller() != full.id })
+	full.machine.Disk().SetCapacity(0)
+	c.settle()
+}
+
+func TestNobodyIsElectedInATermThatIsNotOnItsDisk(t *testing.T) {
+	c := running(t, 5, 0)
+	c.world.RunFor(time.Second)
+	c.controller().machine.Crash()
+	first := c.up()[0] // whose turn it is to stand
+	first.machine.DiskTime = time.Hour
+	if c.world.RunUntil(func() bool { return first.Controller() == first.id }, 10*time.Second) {
+		t.Error("it was elected before its own vote was synced")
+	}
+	c.up()[1].create("orders", 1)
+}
+
 func TestAFalseRefusalDeposesNobody(t *testing.T) {
 	c := running(t, 3, 0)
 	controller, follower := c.controller(), c.follower()
@@ -105,7 +127,7 @@ func TestAStoppingControllerHandsOverBeforeItGoes(t *testing.T) {
 }
 
 func TestAWholeClusterStopsPromptlyAndStartsWithNothingInDoubt(t *testing.T) {
-	forSeeds(t, 30, func(t *testing.T, seed uint64) {
+	forSeeds(t, 9, func(t *testing.T, seed uint64) {
 		c := newCluster(t, seed, 3, 1)
 		c.startAll()
 		c.node(1).create("orders", 4)

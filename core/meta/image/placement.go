@@ -12,12 +12,21 @@ import (
 
 // load counts, for each node, its replicas and how many of them come first in
 // their assignment, and so lead when all is well.
-type load struct{ replicas, leaders map[ids.Node]int }
+type load struct {
+	replicas, leaders map[ids.Node]int
+	// heirs counts the assignments that begin with each pair of nodes.
+	heirs map[[2]ids.Node]int
+}
 
-func newLoad() load { return load{replicas: map[ids.Node]int{}, leaders: map[ids.Node]int{}} }
+func newLoad() load {
+	return load{replicas: map[ids.Node]int{}, leaders: map[ids.Node]int{}, heirs: map[[2]ids.Node]int{}}
+}
 
 func (l load) add(replicas []ids.Node, step int) {
 	l.leaders[replicas[0]] += step
+	if len(replicas) > 1 {
+		l.heirs[[2]ids.Node(replicas)] += step
+	}
 	for _, node := range replicas {
 		l.replicas[node] += step
 	}
@@ -63,9 +72,11 @@ type host struct {
 	// The counts in this topic come first, since its partitions carry like
 	// traffic. Those in the cluster break ties, which evens out small topics.
 	topicLeaders, leaders, topicReplicas, replicas int
+	// heirTo counts, for the host at each position, the partitions that this one would take over from it.
+	heirTo []int
 }
 
-func (h *host) take() { h.topicReplicas, h.replicas = h.topicReplicas+1, h.replicas+1 }
+func (h *host) add(count int) { h.topicReplicas, h.replicas = h.topicReplicas+count, h.replicas+count }
 
 // place chooses the replicas of new partitions: first every leader, and then
 // the followers, each time on the node that has least.
@@ -79,39 +90,68 @@ func place(im *Image, topic *Topic, count, factor int) ([][]ids.Node, error) {
 	case !slices.ContainsFunc(all, func(h *host) bool { return h.away == 0 }):
 		return nil, refusal.New(kerr.InvalidReplicationFactor, "no node is running")
 	}
-	leaders, turns := make([]*host, count), make([]int, count)
+	leaders := make([]*host, count)
 	for i := range leaders {
 		leader := slices.MinFunc(all, func(a, b *host) int {
 			return cmp.Or(a.away-b.away, a.topicLeaders-b.topicLeaders, a.leaders-b.leaders, a.replicas-b.replicas)
 		})
-		leaders[i], turns[i] = leader, leader.leaders
+		leaders[i] = leader
 		leader.topicLeaders, leader.leaders = leader.topicLeaders+1, leader.leaders+1
-		leader.take()
+		leader.add(1)
 	}
 	assignment := make([][]ids.Node, count)
 	for i, leader := range leaders {
-		assignment[i] = withFollowers(all, leader, turns[i], factor)
+		assignment[i] = withFollowers(all, leader, factor)
+	}
+	for moved := true; moved; {
+		moved = evenOut(all, assignment)
 	}
 	return assignment, nil
 }
 
-// withFollowers lists a leader and its followers. The other nodes stand in a
-// ring that turns by one for each partition of this leader. It breaks ties and
-// orders the followers, so that a failed node's work falls on all the others.
-func withFollowers(all []*host, leader *host, turn, factor int) []ids.Node {
-	ring := slices.Concat(all[leader.position+1:], all[:leader.position])
-	if len(ring) > 0 {
-		ring = slices.Concat(ring[turn%len(ring):], ring[:turn%len(ring)])
-	}
-	chosen := slices.SortedStableFunc(slices.Values(ring), func(a, b *host) int {
-		return cmp.Or(a.away-b.away, a.topicReplicas-b.topicReplicas, a.replicas-b.replicas)
-	})[:factor-1]
-	replicas := append(make([]ids.Node, 0, factor), leader.node)
-	for _, follower := range ring {
-		if slices.Contains(chosen, follower) {
-			follower.take()
-			replicas = append(replicas, follower.node)
+// evenOut moves one follower from a host that has too many to one that has too
+// few, and reports whether it did. Choosing greedily can leave the last
+// partitions with no good choice, since a leader cannot follow itself.
+func evenOut(all []*host, assignment [][]ids.Node) bool {
+	for _, from := range all {
+		for _, to := range all {
+			gap := from.topicReplicas - to.topicReplicas
+			if from.away != to.away || gap < 1 || gap == 1 && from.replicas-to.replicas < 2 {
+				continue
+			}
+			for _, replicas := range slices.Backward(assignment) {
+				if i := slices.Index(replicas, from.node); i > 0 && !slices.Contains(replicas, to.node) {
+					replicas[i] = to.node
+					from.add(-1)
+					to.add(1)
+					return true
+				}
+			}
 		}
+	}
+	return false
+}
+
+// withFollowers lists a leader and its followers. The first follower takes over
+// if the leader fails, so that place goes round: a failed node's work should
+// fall on all the others.
+func withFollowers(all []*host, leader *host, factor int) []ids.Node {
+	byTurn := func(a, b *host) int {
+		return cmp.Or(a.away-b.away, a.heirTo[leader.position]-b.heirTo[leader.position])
+	}
+	others := slices.Concat(all[leader.position+1:], all[:leader.position])
+	slices.SortStableFunc(others, func(a, b *host) int {
+		return cmp.Or(a.away-b.away, a.topicReplicas-b.topicReplicas, a.replicas-b.replicas, byTurn(a, b))
+	})
+	followers := others[:factor-1]
+	slices.SortStableFunc(followers, byTurn)
+	replicas := append(make([]ids.Node, 0, factor), leader.node)
+	for i, follower := range followers {
+		if i == 0 {
+			follower.heirTo[leader.position]++
+		}
+		follower.add(1)
+		replicas = append(replicas, follower.node)
 	}
 	return replicas
 }
@@ -122,7 +162,8 @@ func tally(im *Image, topic *Topic) []*host {
 		own.add(p.Replicas, 1)
 	}
 	var all []*host
-	for position, node := range hosts(im) {
+	nodes := hosts(im)
+	for position, node := range nodes {
 		h := &host{
 			node: node, position: position,
 			topicLeaders: own.leaders[node], leaders: im.load.leaders[node],
@@ -130,6 +171,9 @@ func tally(im *Image, topic *Topic) []*host {
 		}
 		if !im.Node(node).Available() {
 			h.away = 1
+		}
+		for _, leader := range nodes {
+			h.heirTo = append(h.heirTo, im.load.heirs[[2]ids.Node{leader, node}])
 		}
 		all = append(all, h)
 	}

@@ -35,13 +35,29 @@ func (q *Quorum) drain() {
 		for _, state := range ready.ReadStates {
 			q.reads.answer(state)
 		}
-		for _, m := range ready.Messages {
-			q.route(m)
-		}
+		q.routeAll(ready.Messages)
 	}
 	q.awake = false
 	if !q.stopped {
 		q.reads.release()
+	}
+}
+
+// routeAll holds back requests for votes until all else is on disk. Raft would
+// send them at once, and the votes of the others can elect a node whose own
+// write never lands. After a power cut it could stand again in the same term,
+// be given the same votes, and write other entries under the same numbers.
+func (q *Quorum) routeAll(messages []*pb.Message) {
+	held := new(pb.Message)
+	for _, m := range messages {
+		if m.GetType() == pb.MsgVote {
+			held.Responses = append(held.Responses, m)
+		} else {
+			q.route(m)
+		}
+	}
+	if len(held.Responses) > 0 && !q.stopped {
+		q.log.Write(held, func() { q.respond(held) })
 	}
 }
 
@@ -185,6 +201,9 @@ func (q *Quorum) tick() {
 		return
 	}
 	if q.raft.BasicStatus().RaftState == raft.StateLeader {
+		if q.log.Full() { // it could commit through the others, but never apply
+			q.HandOver(func(ids.Node) bool { return true })
+		}
 		q.raft.Tick()
 		q.wake()
 	} else {

@@ -165,13 +165,15 @@ func (q *Quorum) Propose(record []byte) {
 	}
 }
 
-// Tell sends a note to the leader's machine, if there is a way to.
+// Tell sends a note to the leader's machine, if there is a way to. A node that
+// cannot follow the log keeps silent, so as not to be given work that it would
+// never hear of.
 func (q *Quorum) Tell(note []byte) {
 	switch leader := q.status.leader; {
 	case q.stopped || leader == raft.None:
 	case leader == q.identity.RaftID:
 		q.machine.Note(q.config.Node, note)
-	default:
+	case !q.log.Full():
 		q.links.send(leader, &envelope{Note: note})
 	}
 }

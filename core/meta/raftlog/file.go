@@ -95,11 +95,11 @@ type file struct {
 
 // errFull is a full disk, met at a step that can safely be tried again. A
 // failed sync never can: what it was to save may be gone.
-var errFull = errors.New("the disk is full")
+var errFull = errors.New("make room and try again")
 
 func retriable(err error) error {
 	if errors.Is(err, env.ErrNoSpace) {
-		return errFull
+		return fmt.Errorf("%w: %w", err, errFull)
 	}
 	return err
 }

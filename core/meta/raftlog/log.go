@@ -47,12 +47,13 @@ type Log struct {
 	snapshotSize  int64
 
 	// hard is the latest state that Raft has asked for.
-	hard    *pb.HardState
-	queue   []write
-	busy    bool // a job is running
-	paused  bool // by a full disk
-	stopped bool
-	closed  func()
+	hard  *pb.HardState
+	queue []write
+	busy  bool // a job is running
+	// full holds from a write that found no room until one succeeds, and paused between the tries.
+	full, paused bool
+	stopped      bool
+	closed       func()
 }
 
 type write struct {
@@ -102,7 +103,9 @@ func (l *Log) absorb(write *pb.Message) {
 	}
 	must(l.Append(write.GetEntries()))
 	if write.GetTerm() != 0 {
-		must(l.SetHardState(&pb.HardState{Term: write.Term, Vote: write.Vote, Commit: write.Commit}))
+		// A write that waited while the file was begun anew may know less than the snapshot.
+		first, _ := l.FirstIndex()
+		must(l.SetHardState(&pb.HardState{Term: write.Term, Vote: write.Vote, Commit: new(max(write.GetCommit(), first-1))}))
 	}
 }
 
@@ -110,7 +113,7 @@ func (l *Log) absorb(write *pb.Message) {
 func (l *Log) whole(snapshot *pb.Snapshot) *pb.Message {
 	hard, _, _ := l.InitialState()
 	index := snapshot.GetMetadata().GetIndex()
-	write := &pb.Message{Snapshot: snapshot, Term: new(hard.GetTerm()), Vote: new(hard.GetVote()), Commit: new(max(hard.GetCommit(), index))}
+	write := &pb.Message{Snapshot: snapshot, Term: new(hard.GetTerm()), Vote: new(hard.GetVote()), Commit: new(hard.GetCommit())}
 	if last := l.Last(); last > index {
 		var err error
 		write.Entries, err = l.Entries(index+1, last+1, math.MaxUint64)
@@ -130,6 +133,9 @@ func (l *Log) Last() uint64 {
 	last, _ := l.LastIndex() // memory cannot fail
 	return last
 }
+
+// Full reports that writes are waiting for room on the disk.
+func (l *Log) Full() bool { return l.full }
 
 // Start hands the log to the loop.
 func (l *Log) Start(e env.Env, owner Owner, snapshotEntries int) {
@@ -193,14 +199,17 @@ func (l *Log) flush() {
 		if full {
 			l.pause()
 		} else {
+			l.full = false
 			l.finish(count)
 		}
 	})
 }
 
 func (l *Log) pause() {
-	l.env.Log.Warn("the disk is full, so this node's metadata cannot change until there is room")
-	l.paused = true
+	if !l.full {
+		l.env.Log.Warn("the disk is full, so this node's metadata cannot change until there is room")
+	}
+	l.full, l.paused = true, true
 	l.env.Clock.After(fullDiskPause, func() {
 		l.paused = false
 		l.next()

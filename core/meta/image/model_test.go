@@ -1,0 +1,122 @@
+package image
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"quipu/core/ids"
+)
+
+// model plays the replicas of one partition against the image. It knows of each
+// only whether it holds every committed record.
+type model struct {
+	*bench
+	complete map[ids.Node]bool
+	previous Partition
+}
+
+func (m *model) node(t *rapid.T) ids.Node {
+	return rapid.SampledFrom(m.partition().Replicas).Draw(t, "node")
+}
+
+func (m *model) Fence(t *rapid.T)        { m.fence(m.node(t)) }
+func (m *model) Unfence(t *rapid.T)      { m.unfence(m.node(t)) }
+func (m *model) Stop(t *rapid.T)         { m.ask(m.node(t), Record{Stop: &Stop{}}) }
+func (m *model) RestartClean(t *rapid.T) { m.restart(m.node(t), true) }
+func (m *model) Report(t *rapid.T) {
+	m.report(m.node(t), 0, ids.Offset(rapid.IntRange(0, 2).Draw(t, "end")))
+}
+
+func (m *model) LoseData(t *rapid.T) {
+	node := m.node(t)
+	m.complete[node] = false
+	if rapid.Bool().Draw(t, "by a restart") {
+		m.restart(node, false)
+	} else {
+		m.resign(node, rapid.Bool().Draw(t, "damaged"))
+	}
+}
+
+func (m *model) ChangeISR(t *rapid.T) {
+	p := m.partition()
+	if p.Leader == ids.NoNode {
+		return
+	}
+	isr := filter(p.Replicas, func(n ids.Node) bool { return n == p.Leader || rapid.Bool().Draw(t, "caught up") })
+	for _, node := range isr {
+		m.complete[node] = true
+	}
+	_ = m.propose(p.Leader, m.proposal(isr...))
+}
+
+func (m *model) ChangeMinimum(t *rapid.T) {
+	m.expectError(m.configure(orders, Edit{Name: minISRSetting, Value: fmt.Sprint(rapid.IntRange(1, 4).Draw(t, "minimum"))}), nil)
+}
+
+func (m *model) Elect(t *rapid.T) {
+	m.ask(1, Record{Elect: &Elect{Partitions: []ids.Partition{m.only}, Unclean: rapid.Bool().Draw(t, "unclean")}})
+}
+
+func (m *model) MarkStale(t *rapid.T) {
+	m.apply(Record{MarkStale: &MarkStale{Absences: []Absence{{Partition: m.only, Epoch: m.partition().Epoch, Nodes: nodes{m.node(t)}}}}})
+}
+
+// Restore goes on from a snapshot, which must make no difference.
+func (m *model) Restore(t *rapid.T) {
+	restored, err := Restore(m.Snapshot())
+	if err != nil || !bytes.Equal(restored.Snapshot(), m.Snapshot()) || restored.MinISR(m.only) != m.MinISR(m.only) {
+		t.Fatalf("the image changed in a snapshot: %v", err)
+	}
+	m.Image = restored
+}
+
+func (m *model) check(t *rapid.T) {
+	p, old := m.partition(), m.previous
+	if p.LossEpoch != old.LossEpoch { // the loss is owned up to, and the new leader's log is the truth
+		m.complete = map[ids.Node]bool{p.Leader: true}
+	}
+	listed := slices.Concat(p.ISR, p.Eligible, p.LastKnown, p.Stale)
+	slices.Sort(listed)
+	some := slices.ContainsFunc[nodes]
+	for promise, holds := range map[string]bool{
+		"whoever may be elected has every committed record": !some(slices.Concat(p.ISR, p.Eligible), func(n ids.Node) bool { return !m.complete[n] }),
+		"the ISR is alive":                     !some(p.ISR, func(n ids.Node) bool { return !m.Node(n).Available() }),
+		"an ISR has a leader in it":            slices.Contains(p.ISR, p.Leader) || p.Leader == ids.NoNode && len(p.ISR) == 0,
+		"an eligible replica is not kept idle": p.Leader != ids.NoNode || !some(p.Eligible, func(n ids.Node) bool { return m.Node(n).Available() }),
+		"somebody can lead again":              len(p.ISR)+len(p.Eligible)+len(p.LastKnown) > 0,
+		"no node is in two lists":              len(listed) == len(slices.Compact(listed)),
+		"a new leader has a new epoch":         p.LeaderEpoch > old.LeaderEpoch || p.LeaderEpoch == old.LeaderEpoch && p.Leader == old.Leader,
+		"a change has a new epoch":             p.Epoch > old.Epoch || p.LeaderEpoch == old.LeaderEpoch && sameLists(p, &old),
+	} {
+		if !holds {
+			t.Fatalf("not so that %s: %+v became %+v", promise, old, *p)
+		}
+	}
+	if len(p.ISR) >= m.MinISR(m.only) { // more is committed, and only the ISR has it
+		for _, node := range without(p.Replicas, p.ISR...) {
+			m.complete[node] = false
+		}
+	}
+	m.previous = *p
+}
+
+func TestNoElectionLosesARecordWithoutSayingSo(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := &model{bench: newBench(t, rapid.IntRange(1, 5).Draw(t, "replicas")), complete: map[ids.Node]bool{}}
+		unclean := map[string]string{uncleanSetting: fmt.Sprint(rapid.Bool().Draw(t, "unclean"))}
+		m.only.Topic = m.create(CreateTopic{Name: "orders", Assignment: []nodes{hosts(m.Image)}, Settings: unclean}).ID
+		m.previous = *m.partition()
+		for _, node := range m.previous.Replicas {
+			m.complete[node] = true
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"": m.check, "fence": m.Fence, "unfence": m.Unfence, "stop": m.Stop, "restart": m.RestartClean, "report": m.Report,
+			"lose data": m.LoseData, "change ISR": m.ChangeISR, "change minimum": m.ChangeMinimum, "elect": m.Elect,
+			"mark stale": m.MarkStale, "restore": m.Restore,
+		})
+	})
+}

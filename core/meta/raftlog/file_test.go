@@ -1,0 +1,97 @@
+package raftlog
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"testing"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+	"pgregory.net/rapid"
+
+	"quipu/disk/simdisk"
+)
+
+// history writes a file, one entry of each size to a write, and rewrites it
+// wherever a size is 0. It returns how many entries were durable when it ended.
+func history(disk *simdisk.Disk, sizes []int) (durable uint64) {
+	fs := disk.Mount(nil)
+	l, err := New(fs, "raft")
+	for _, size := range sizes {
+		if err != nil {
+			break
+		}
+		if size == 0 {
+			err = l.file.replace(fs, "raft", l.whole(nil))
+			continue
+		}
+		term := uint64(1)
+		write := &pb.Message{Term: &term, Entries: []*pb.Entry{{Term: &term, Index: new(durable + 1), Data: bytes.Repeat([]byte{'x'}, size)}}}
+		if err = l.file.append([]*pb.Message{write}); err == nil {
+			l.absorb(write)
+			durable++
+		}
+	}
+	return durable
+}
+
+func newDisk(t *rapid.T) *simdisk.Disk {
+	return simdisk.New(rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)))
+}
+
+var sizes = rapid.SliceOfN(rapid.IntRange(0, 3000), 1, 8)
+
+func TestAPowerCutIsNeverTakenForDamageAndLosesNothingSynced(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		sizes := sizes.Draw(t, "sizes")
+		for range 5 {
+			// The first seven operations make the file.
+			disk, writing, operation := newDisk(t), true, rapid.IntRange(8, 8+4*len(sizes)).Draw(t, "operation")
+			disk.AtOperation(operation, func() {
+				if writing {
+					disk.PowerOff()
+				}
+			})
+			durable := history(disk, sizes)
+			writing = false
+			disk.PowerOff()
+			l, err := Open(disk.Mount(nil), "raft")
+			if err != nil {
+				t.Fatalf("after a cut at operation %d: %v", operation, err)
+			}
+			if l.Last() < durable {
+				t.Fatalf("a cut at operation %d left %d entries of %d", operation, l.Last(), durable)
+			}
+		}
+	})
+}
+
+func TestAFlippedBitNeverSilentlyLosesAnEntry(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		disk := newDisk(t)
+		durable := history(disk, sizes.Draw(t, "sizes"))
+		fromEnd := rapid.Int64Range(1, disk.Used()).Draw(t, "bytes from the end")
+		if err := disk.Flip("raft", disk.Used()-fromEnd); err != nil {
+			t.Fatal(err)
+		}
+		if l, err := Open(disk.Mount(nil), "raft"); !errors.Is(err, ErrDamaged) && (err != nil || l.Last() != durable) {
+			t.Fatalf("the damage went unreported: %v", err)
+		}
+	})
+}
+
+func TestTheCommitIndexIsNeverBehindTheSnapshot(t *testing.T) {
+	fs := simdisk.New(rand.New(rand.NewPCG(1, 1))).Mount(nil)
+	term, index := uint64(1), uint64(142)
+	f, err := create(fs, "raft", &pb.Message{Term: &term, Commit: &index, Snapshot: &pb.Snapshot{Metadata: &pb.SnapshotMetadata{Term: &term, Index: &index}}})
+	if err == nil {
+		err = f.append([]*pb.Message{{Term: &term, Commit: new(index - 1), Entries: []*pb.Entry{{Term: &term, Index: new(index + 1)}}}})
+	}
+	l, openErr := Open(fs, "raft")
+	if err := errors.Join(err, openErr); err != nil {
+		t.Fatal(err)
+	}
+	if hard, _, _ := l.InitialState(); hard.GetCommit() != index {
+		t.Errorf("Raft would refuse to start with a commit index of %d", hard.GetCommit())
+	}
+}
