@@ -62,7 +62,7 @@ func startWithTopics(t testing.TB) (wireCluster, wireTopic) {
 	c := cluster.Dial(1)
 	// A frame may change the cluster's defaults, so this topic has its own.
 	c.Create(rig.Topic(bystanderTopic, 1, 1, "max.message.bytes=1000", "retention.ms=-1", "retention.bytes=-1", "message.timestamp.type=LogAppendTime"))
-	target := c.topic("t", 2)
+	target := c.topic(2)
 	c.produce(9, target, batchAt(1, 2))
 	rig.Ask[*kmsg.MetadataResponse](c.Conn, 13, rig.Metadata(true, "__consumer_offsets", "__transaction_state"))
 	cluster.World.RunFor(100 * time.Millisecond) // for the coordinators to load

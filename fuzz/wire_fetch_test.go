@@ -13,7 +13,7 @@ import (
 // filledTopic has batches at offsets 0 and 3 of partition 0, which ends at 5, one
 // record in partition 1, and none in partition 2.
 func (c wireConn) filledTopic() wireTopic {
-	topic := c.topic("t", 3)
+	topic := c.topic(3)
 	c.produce(9, topic, batchAt(10, 30, 20))
 	c.produce(9, topic, batchAt(5, 30))
 	c.write(9, topic.write(1, batchAt(1)))
@@ -72,7 +72,7 @@ func TestOddLimitsAndEpochsInAFetch(t *testing.T) {
 func TestAFetchSessionTellsOnlyNewsAndTrouble(t *testing.T) {
 	for _, version := range []int16{7, 16} {
 		c := dialLoneNode(t)
-		topic := c.topic("t", 3)
+		topic := c.topic(3)
 		first := topic.from(0, 0, 1, 0)
 		first.SessionEpoch = 0
 		id, epoch := rig.Ask[*kmsg.FetchResponse](c.Conn, version, first).SessionID, int32(0)

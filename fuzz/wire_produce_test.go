@@ -16,7 +16,7 @@ import (
 
 func TestEveryVersionOfProduceAppendsAndKnowsAMissingPartition(t *testing.T) {
 	c := dialLoneNode(t)
-	topic := c.topic("t", 1)
+	topic := c.topic(1)
 	for v := int16(3); v <= 13; v++ {
 		wantSame(t, fmt.Sprint("v", v), c.produce(v, topic, batchAt(1)), fmt.Sprint("0 at ", v-3))
 		wantSame(t, "a partition too high", c.write(v, topic.write(9, batchAt(1))), "3 at -1")
@@ -28,7 +28,7 @@ func TestEveryVersionOfProduceAppendsAndKnowsAMissingPartition(t *testing.T) {
 
 func TestARefusedWriteAppendsNothing(t *testing.T) {
 	c := dialLoneNode(t)
-	topic := c.topic("t", 1, "max.message.bytes=200", "cleanup.policy=compact", "compression.type=uncompressed")
+	topic := c.topic(1, "max.message.bytes=200", "cleanup.policy=compact", "compression.type=uncompressed")
 	with := func(attributes record.Attributes, times ...int64) []byte {
 		header := record.Plain()
 		header.Attributes = attributes
@@ -68,7 +68,7 @@ func TestARefusedWriteAppendsNothing(t *testing.T) {
 
 func TestAWriteThatWaitsForNoFollowerNeedsNoTimeout(t *testing.T) {
 	c := dialLoneNode(t)
-	request := c.topic("t", 1).write(0, batchAt(1))
+	request := c.topic(1).write(0, batchAt(1))
 	for i, timeout := range []int32{0, -1} {
 		request.TimeoutMillis = timeout
 		wantSame(t, fmt.Sprint("timeout ", timeout), c.write(9, request), fmt.Sprint("0 at ", i))
@@ -86,7 +86,7 @@ func TestAClientThatReadsNoRepliesLearnsOfAFailureByAClosedConnection(t *testing
 
 func TestSequencesAndEpochsAreCheckedAsKafkaDoes(t *testing.T) {
 	c := dialLoneNode(t)
-	topic := c.topic("t", 1)
+	topic := c.topic(1)
 	for _, step := range []struct {
 		epoch             ids.ProducerEpoch
 		sequence, records int32

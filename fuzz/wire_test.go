@@ -40,8 +40,8 @@ type wireTopic struct {
 
 var missingTopic = wireTopic{"missing", ids.Topic{7}}
 
-func (c wireConn) topic(name string, partitions int32, settings ...string) wireTopic {
-	return wireTopic{name, c.Create(rig.Topic(name, partitions, 1, append(settings, "retention.ms=-1")...))}
+func (c wireConn) topic(partitions int32, settings ...string) wireTopic {
+	return wireTopic{"t", c.Create(rig.Topic("t", partitions, 1, append(settings, "retention.ms=-1")...))}
 }
 
 // batchAt makes a plain batch with a record at each of the times.

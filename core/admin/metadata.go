@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -40,6 +41,10 @@ func (r topicRef) find(image *meta.Image) *meta.Topic {
 // need not back off and ask again.
 func (a *Admin) Metadata(call *wire.Call, req *kmsg.MetadataRequest) {
 	asked := askedTopics(req)
+	if req.Version < firstWithIDLookup && slices.ContainsFunc(asked, topicRef.byID) {
+		call.Reply(refuseIDs(req))
+		return
+	}
 	create := a.settings.AutoCreateTopics && (req.AllowAutoTopicCreation || req.Version < firstWithCreateFlag)
 	var missing bool
 	var toCreate []string
@@ -74,8 +79,7 @@ func (a *Admin) Metadata(call *wire.Call, req *kmsg.MetadataRequest) {
 func askedTopics(req *kmsg.MetadataRequest) []topicRef {
 	refs := make([]topicRef, len(req.Topics))
 	for i, topic := range req.Topics {
-		// Clients that echo an id beside the name, at versions 10 and 11, mean the name.
-		if topic.TopicID != (ids.Topic{}) && req.Version >= firstWithIDLookup {
+		if topic.TopicID != (ids.Topic{}) {
 			refs[i].id = topic.TopicID
 		} else if topic.Topic != nil {
 			refs[i].name = *topic.Topic
@@ -83,6 +87,16 @@ func askedTopics(req *kmsg.MetadataRequest) []topicRef {
 	}
 	refs, _ = distinct(refs, func(ref topicRef) topicRef { return ref })
 	return refs
+}
+
+func refuseIDs(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	resp := kmsg.NewPtrMetadataResponse()
+	for _, topic := range req.Topics {
+		out := kmsg.NewMetadataResponseTopic()
+		out.Topic, out.TopicID, out.ErrorCode = cmp.Or(topic.Topic, new("")), topic.TopicID, kerr.InvalidRequest.Code
+		resp.Topics = append(resp.Topics, out)
+	}
+	return resp
 }
 
 func (a *Admin) describeAll(call *wire.Call, req *kmsg.MetadataRequest, asked []topicRef, failures map[string]error) *kmsg.MetadataResponse {

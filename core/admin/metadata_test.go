@@ -76,6 +76,9 @@ func TestATopicIsDescribedOnceHoweverItIsAskedFor(t *testing.T) {
 	}
 	const everything = 3576 // what Kafka answers with no authorizer
 	equal(t, "code, partitions, operations", got, [][]int{{0, 100, everything}, {3, 0, everything}, {100, 0, everything}})
+
+	request.Topics = []kmsg.MetadataRequestTopic{{TopicID: id}}
+	refused(t, "an id at version 11", rig.Ask[*kmsg.MetadataResponse](c, 11, request).Topics[0].ErrorCode, kerr.InvalidRequest)
 }
 
 func TestADeadNodeIsOfflineAndNotListed(t *testing.T) {
