@@ -33,6 +33,8 @@ type cluster struct {
 	marks    map[string]int
 	// images has the first image seen at each index, to hold the others against.
 	images map[string][]byte
+	// huge says that there are too many partitions for that.
+	huge bool
 }
 
 // node is a machine, and the watcher of the member that runs on it.
@@ -155,7 +157,7 @@ func (n *node) registered() bool { return n.machine.Up() && n.epoch != ids.NoBro
 
 // checkImage holds every node to the same image at the same index.
 func (n *node) checkImage() {
-	if !n.registered() || n.Applied() == n.checked || len(n.Image().Topics()) > 200 {
+	if !n.registered() || n.Applied() == n.checked || n.cluster.huge {
 		return
 	}
 	n.checked = n.Applied()
@@ -259,10 +261,11 @@ func (n *node) tryCreate(spec meta.TopicSpec) (topic *meta.Topic, err error) {
 	return topic, err
 }
 
-// create makes a topic with the default replication factor, and gives its first partition.
-func (n *node) create(name string, partitions int32) ids.Partition {
+// create makes the topic "orders" with the default replication factor, and gives its first partition.
+func (n *node) create(partitions int32) ids.Partition {
 	n.cluster.t.Helper()
-	topic, err := n.tryCreate(meta.TopicSpec{Name: name, Partitions: partitions, ReplicationFactor: meta.Default})
+	n.cluster.huge = partitions > 1000
+	topic, err := n.tryCreate(meta.TopicSpec{Name: "orders", Partitions: partitions, ReplicationFactor: meta.Default})
 	if err != nil {
 		n.cluster.t.Fatal(err)
 	}

@@ -77,7 +77,7 @@ func (s *storm) fault() {
 // forget wipes a node, if the cluster can bear that.
 func (s *storm) forget(n *node) {
 	if int(n.id) <= len(s.voters) {
-		if last := s.forgetful; len(s.voters) < 3 || last != nil && last != n && !(last.registered() && last.Voting()) {
+		if last := s.forgetful; len(s.voters) < 3 || last != nil && last != n && (!last.registered() || !last.Voting()) {
 			return
 		}
 		s.forgetful = n

@@ -66,7 +66,7 @@ func TestALoneNodeKeepsWhatItAnsweredWhereverThePowerFails(t *testing.T) {
 
 func TestVotersFoundOneClusterAndLearnersFollow(t *testing.T) {
 	c := running(t, 3, 2)
-	c.node(5).create("orders", 1)
+	c.node(5).create(1)
 	c.settle()
 	for _, n := range c.nodes {
 		if n.Image().ClusterID != c.node(1).Image().ClusterID || len(n.Image().Nodes()) != 5 || n.Image().Topic("orders") == nil {
@@ -107,7 +107,7 @@ func TestFoundingSurvivesAFaultAtAnyMoment(t *testing.T) {
 
 func TestWipedVotersTakeTheirVotesBackOneAfterAnother(t *testing.T) {
 	c := running(t, 3, 0)
-	c.node(1).create("orders", 1)
+	c.node(1).create(1)
 	for _, n := range c.nodes {
 		n.wipe()
 		c.startAll()
@@ -123,7 +123,7 @@ func TestAWipedVoterDoesNotVoteOnWhatItHasLost(t *testing.T) {
 	c := running(t, 3, 0)
 	leader, behind := c.controller(), c.follower()
 	behind.machine.Crash()
-	leader.create("orders", 1)
+	leader.create(1)
 	wiped := c.follower()
 	leader.machine.Crash()
 	wiped.wipe()
@@ -141,7 +141,7 @@ func TestAWipedVoterDoesNotVoteOnWhatItHasLost(t *testing.T) {
 func TestADamagedRaftLogIsFetchedAnew(t *testing.T) {
 	c := running(t, 3, 0)
 	n := c.controller()
-	n.create("orders", 1)
+	n.create(1)
 	n.machine.Crash()
 	flipLastWrite(t, n)
 	c.startAll()
@@ -152,7 +152,7 @@ func TestADamagedRaftLogIsFetchedAnew(t *testing.T) {
 
 func TestALoneNodeRefusesToForgetADamagedRecord(t *testing.T) {
 	_, n := lone(t)
-	n.create("orders", 1)
+	n.create(1)
 	n.machine.Crash()
 	flipLastWrite(t, n)
 	n.start()
@@ -179,7 +179,7 @@ func TestAFullDiskOnlyDelaysTheMetadata(t *testing.T) {
 	c, n := lone(t)
 	n.machine.Disk().SetCapacity(n.machine.Disk().Used() + 5)
 	c.world.After(5*time.Second, func() { n.machine.Disk().SetCapacity(0) })
-	n.create("orders", 1)
+	n.create(1)
 	n.machine.PowerOff()
 	c.startAll()
 	if n.Image().Topic("orders") == nil {

@@ -169,18 +169,19 @@ func (m machine) Begin(cluster string, voters []ids.Node) { m.image = image.New(
 
 func (m machine) Snapshot() []byte { return m.image.Snapshot() }
 
-func (m machine) Apply(encoded []byte) error {
+func (m machine) Apply(encoded []byte) (steps int, err error) {
 	record, err := image.Decode(encoded)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	if err := m.changed(m.image.Apply(m.guard, record)); err != nil {
-		return err
+	change := m.image.Apply(m.guard, record)
+	if err := m.changed(change); err != nil {
+		return 0, err
 	}
 	if from := record.From; from != nil && from.Node == m.config.Node && from.Epoch == m.session.epoch {
 		m.requests.settle(from.Sequence)
 	}
-	return nil
+	return len(change.Partitions), nil
 }
 
 func (m machine) Restore(snapshot []byte) error {

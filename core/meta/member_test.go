@@ -28,7 +28,7 @@ func TestADeadNodeIsReplacedWithoutWaitingForATimeout(t *testing.T) {
 	forSeeds(t, 12, func(t *testing.T, seed uint64) {
 		c := newCluster(t, seed, 3+2*int(seed%2), 1)
 		c.startAll()
-		c.node(1).create("orders", 12)
+		c.node(1).create(12)
 		c.world.RunFor(time.Second)
 		victim := []*node{c.controller(), c.follower(), c.nodes[len(c.nodes)-1]}[seed%3]
 		victim.machine.Crash()
@@ -40,7 +40,7 @@ func TestADeadNodeIsReplacedWithoutWaitingForATimeout(t *testing.T) {
 
 func TestASilentNodeIsFencedAndComesBackUnderTheSameEpoch(t *testing.T) {
 	c := running(t, 3, 0)
-	c.node(1).create("orders", 3)
+	c.node(1).create(3)
 	silent, other := c.controller(), c.follower()
 	epoch := silent.epoch
 	c.isolate(silent)
@@ -60,7 +60,7 @@ func TestABusyMachineCausesNoElection(t *testing.T) {
 	for _, n := range c.nodes {
 		n.machine.DiskTime = 500 * time.Millisecond
 	}
-	controller.create("orders", 3) // each sync now takes several election timeouts
+	controller.create(3) // each sync now takes several election timeouts
 	for range 20 {
 		for _, n := range c.nodes {
 			n.machine.Pause(500 * time.Millisecond)
@@ -80,7 +80,7 @@ func TestAControllerWithAFullDiskGivesUpItsWorkUntilThereIsRoom(t *testing.T) {
 	c := running(t, 3, 0)
 	full, other := c.controller(), c.follower()
 	full.machine.Disk().SetCapacity(full.machine.Disk().Used() + 1)
-	other.create("orders", 3)
+	other.create(3)
 	c.await("a handover", func() bool { return leadsNothing(full, other) && other.Controller() != full.id })
 	full.machine.Disk().SetCapacity(0)
 	c.settle()
@@ -95,7 +95,7 @@ func TestNobodyIsElectedInATermThatIsNotOnItsDisk(t *testing.T) {
 	if c.world.RunUntil(func() bool { return first.Controller() == first.id }, 10*time.Second) {
 		t.Error("it was elected before its own vote was synced")
 	}
-	c.up()[1].create("orders", 1)
+	c.up()[1].create(1)
 }
 
 func TestAFalseRefusalDeposesNobody(t *testing.T) {
@@ -115,7 +115,7 @@ func TestAFalseRefusalDeposesNobody(t *testing.T) {
 
 func TestAStoppingControllerHandsOverBeforeItGoes(t *testing.T) {
 	c := running(t, 3, 0)
-	c.node(1).create("orders", 6)
+	c.node(1).create(6)
 	leaving, other := c.controller(), c.follower()
 	if err := c.call(func(done func(error)) { leaving.Leave(func() { done(nil) }) }); err != nil {
 		t.Fatal(err)
@@ -130,7 +130,7 @@ func TestAWholeClusterStopsPromptlyAndStartsWithNothingInDoubt(t *testing.T) {
 	forSeeds(t, 9, func(t *testing.T, seed uint64) {
 		c := newCluster(t, seed, 3, 1)
 		c.startAll()
-		c.node(1).create("orders", 4)
+		c.node(1).create(4)
 		c.settle()
 		for _, n := range c.nodes {
 			n.beginStop()
@@ -150,7 +150,7 @@ func TestAWholeClusterStopsPromptlyAndStartsWithNothingInDoubt(t *testing.T) {
 
 func TestAfterAllLosePowerTheLongestLastKnownLogLeads(t *testing.T) {
 	c := running(t, 3, 0)
-	id := c.node(1).create("orders", 1)
+	id := c.node(1).create(1)
 	for _, n := range c.nodes {
 		n.machine.PowerOff()
 		n.logEnd = -1
@@ -173,7 +173,7 @@ func TestAfterAllLosePowerTheLongestLastKnownLogLeads(t *testing.T) {
 
 func TestASoleReplicaThatResignsLeadsAgainOnceItsLogIsReady(t *testing.T) {
 	c, n := lone(t)
-	id := n.create("orders", 1)
+	id := n.create(1)
 	n.logEnd = -1
 	_ = c.call(func(done func(error)) { n.Resign(id, true, func() { done(nil) }) })
 	led := func() bool { return n.Image().Partition(id).Leader == n.id }
@@ -199,7 +199,7 @@ func TestAReplicaThatStaysAwayIsStaleUntilItIsBackInTheISR(t *testing.T) {
 	c.settings["replica.stale.time.ms"] = "20000"
 	c.startAll()
 	leader, away := c.node(1), c.node(3)
-	id := leader.create("orders", 1)
+	id := leader.create(1)
 	away.machine.Crash()
 	if took := c.took("staleness", func() bool { return slices.Contains(leader.Image().Partition(id).Stale, away.id) }); took < 20*time.Second {
 		t.Errorf("stale after only %v", took)
@@ -224,7 +224,7 @@ func TestADeposedControllerConfirmsNothing(t *testing.T) {
 	if err := c.call(deposed.Confirm); !kerr.IsRetriable(err) {
 		t.Errorf("got %v", err)
 	}
-	other.create("orders", 1)
+	other.create(1)
 	c.world.After(time.Second, c.world.Network().Heal)
 	if err := c.call(deposed.Confirm); err != nil || deposed.Image().Topic("orders") == nil {
 		t.Errorf("confirmed an old image, or failed to: %v", err)
@@ -240,7 +240,7 @@ func TestATopicMadeAtTheStartWaitsForTheOtherVoters(t *testing.T) {
 	c.node(2).start()
 	c.await("registration", c.node(1).registered)
 	c.world.After(time.Second, c.node(3).start)
-	c.node(1).create("orders", 3)
+	c.node(1).create(3)
 	if leadsNothing(c.node(3), c.node(1)) {
 		t.Error("the last node to start leads nothing")
 	}
@@ -254,7 +254,7 @@ func TestATopicGetsThreeReplicasThoughAVoterNeverRegistered(t *testing.T) {
 	c.await("the founding", c.node(1).Voting)
 	c.node(3).machine.Crash()
 	c.await("registration", c.node(1).registered)
-	id := c.node(1).create("orders", 1)
+	id := c.node(1).create(1)
 	if p := c.node(1).Image().Partition(id); c.node(1).Image().Node(3) != nil || len(p.Replicas) != 3 || len(p.ISR) != 2 {
 		t.Errorf("%+v", p)
 	}
@@ -266,7 +266,7 @@ func TestTheControllersMinimumISRCountsOnEveryNode(t *testing.T) {
 		n.settings = map[string]string{"min.insync.replicas": fmt.Sprint(n.id)}
 	}
 	c.startAll()
-	id := c.node(1).create("orders", 1)
+	id := c.node(1).create(1)
 	for range 2 {
 		c.settle()
 		for _, n := range c.up() {
@@ -281,7 +281,7 @@ func TestTheControllersMinimumISRCountsOnEveryNode(t *testing.T) {
 
 func TestAListIsEditedFromWhatItInherits(t *testing.T) {
 	c, n := lone(t)
-	n.create("orders", 1)
+	n.create(1)
 	edit := func(validateOnly bool, edits ...meta.Edit) error {
 		return c.call(func(done func(error)) {
 			n.Configure(meta.Configuration{Resource: meta.Resource{Kind: meta.TopicResource, Name: "orders"}, Edits: edits, ValidateOnly: validateOnly}, patience, done)
@@ -304,12 +304,25 @@ func TestAListIsEditedFromWhatItInherits(t *testing.T) {
 func TestFencingANodeIsOneEntryHoweverMuchItLeads(t *testing.T) {
 	c := running(t, 3, 0)
 	controller, victim := c.controller(), c.follower()
-	controller.create("orders", 10_000)
+	controller.create(10_000)
 	before := controller.Applied()
 	victim.machine.Crash()
 	c.await("fencing", func() bool { return controller.Image().Node(victim.id).Fenced })
 	if !leadsNothing(victim, controller) || controller.Applied() != before+1 {
 		t.Errorf("%d entries", controller.Applied()-before)
+	}
+}
+
+func TestRestartsWithManyPartitionsDoNotPileUpInTheLog(t *testing.T) {
+	c, n := lone(t)
+	n.create(50_000)
+	created := n.machine.Disk().Used()
+	for range 2 {
+		n.machine.Crash()
+		c.startAll()
+	}
+	if n.machine.Disk().Used() < 100*created {
+		t.Error("no snapshot was taken, so each start does the work of all before it")
 	}
 }
 

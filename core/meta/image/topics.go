@@ -14,10 +14,10 @@ import (
 const (
 	// MaxTopicName is Kafka's limit.
 	MaxTopicName = 249
-	// MaxTopicPartitions and MaxPartitions keep one mistyped number from filling
-	// every node's memory. At the second, an image takes about 50 MB.
+	// MaxTopicPartitions keeps one mistyped number from filling every node's memory.
 	MaxTopicPartitions = 100_000
-	MaxPartitions      = 200_000
+	// MaxPartitions is for the whole cluster. At it, an image takes about 50 MB.
+	MaxPartitions = 200_000
 )
 
 // CheckTopicName says why no topic can have the name, if none can.

@@ -101,6 +101,7 @@ func (q *Quorum) respond(m *pb.Message) {
 }
 
 func (q *Quorum) apply(entries []*pb.Entry) {
+	log := q.log // the machine may close the quorum
 	for _, entry := range entries {
 		if q.stopped {
 			return
@@ -110,7 +111,9 @@ func (q *Quorum) apply(entries []*pb.Entry) {
 		if entry.GetType() == pb.EntryConfChange {
 			err = q.seats.apply(entry)
 		} else if len(entry.GetData()) > 0 {
-			err = q.machine.Apply(entry.GetData())
+			var steps int
+			steps, err = q.machine.Apply(entry.GetData())
+			log.Charge(steps)
 		}
 		if err != nil {
 			q.fail(fmt.Errorf("applying entry %d of the metadata: %w", entry.GetIndex(), err))

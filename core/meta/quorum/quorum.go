@@ -43,8 +43,9 @@ func (c Config) TickInterval() time.Duration { return c.ElectionTimeout / electi
 type Machine interface {
 	// Begin comes first, and gives what the cluster was founded with.
 	Begin(cluster string, voters []ids.Node)
-	// Apply takes the next committed record. An error stops the node.
-	Apply(record []byte) error
+	// Apply takes the next committed record, and tells how many things that
+	// changed. An error stops the node.
+	Apply(record []byte) (steps int, err error)
 	// Snapshot encodes the state, and Restore replaces it.
 	Snapshot() []byte
 	Restore(snapshot []byte) error

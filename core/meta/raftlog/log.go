@@ -17,6 +17,9 @@ const (
 	// maxGrowth is how far the file may grow, beyond twice its first frame,
 	// before it is written anew however few its entries are.
 	maxGrowth = 16 << 20
+	// maxReplayWork keeps a start short where small entries do much: each
+	// registration of a node changes every one of its partitions.
+	maxReplayWork = 100_000
 	// fullDiskPause is the wait before another try on a full disk.
 	fullDiskPause = time.Second
 )
@@ -45,6 +48,8 @@ type Log struct {
 	// snapshotIndex and snapshotSize tell where the file was last begun anew.
 	snapshotIndex uint64
 	snapshotSize  int64
+	// work is what has been charged since.
+	work int
 
 	// hard is the latest state that Raft has asked for.
 	hard  *pb.HardState
@@ -87,7 +92,7 @@ func replay(fs env.FS, name string, writes []*pb.Message) (*Log, error) {
 		l.absorb(write)
 	}
 	l.hard, _, _ = l.InitialState()
-	snapshot, _ := l.MemoryStorage.Snapshot()
+	snapshot, _ := l.Snapshot()
 	var err error
 	if l.file, err = create(fs, name, l.whole(snapshot)); err != nil {
 		return nil, fmt.Errorf("writing %s: %w", name, err)
@@ -166,13 +171,22 @@ func (l *Log) next() {
 	}
 	switch {
 	case !l.idle():
-	case l.owner.Applied() > l.snapshotIndex &&
-		(l.owner.Applied()-l.snapshotIndex >= l.snapshotEntries || l.file.end > 2*l.snapshotSize+maxGrowth):
+	case l.snapshotDue():
 		l.compact()
 	case len(l.queue) > 0:
 		l.flush()
 	}
 }
+
+func (l *Log) snapshotDue() bool {
+	applied := l.owner.Applied()
+	return applied > l.snapshotIndex &&
+		(applied-l.snapshotIndex >= l.snapshotEntries || l.work >= maxReplayWork || l.file.end > 2*l.snapshotSize+maxGrowth)
+}
+
+// Charge notes that applying an entry took this many steps, which every start
+// must take again until there is a snapshot.
+func (l *Log) Charge(steps int) { l.work += steps }
 
 func (l *Log) idle() bool { return !l.busy && !l.paused && !l.stopped }
 
@@ -223,7 +237,7 @@ func (l *Log) compact() {
 	file := l.file
 	l.run(func(fs env.FS) error { return file.replace(fs, name, whole) }, func(bool) {
 		// On a full disk the old file serves on, until a snapshot is next due.
-		l.snapshotIndex, l.snapshotSize = index, l.file.end
+		l.snapshotIndex, l.snapshotSize, l.work = index, l.file.end, 0
 		// Some entries stay in memory, so that a follower which is a little behind needs no snapshot.
 		if err := l.Compact(index - min(index, l.snapshotEntries/10)); !errors.Is(err, raft.ErrCompacted) {
 			must(err)
