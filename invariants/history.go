@@ -63,7 +63,7 @@ type Write struct {
 	Acked  bool
 	Offset int64
 
-	Idempotent bool
+	Idempotent, Transactional bool
 	// Renumbered says that the producer sent the batch again under a new
 	// sequence number, because a leader of epoch RefusedIn (or later) refused the
 	// old one. If that leader was already deposed, the batch may land twice.

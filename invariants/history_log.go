@@ -14,6 +14,8 @@ type knownLog struct {
 	// entries holds the first sighting of each offset, in order.
 	entries []sighting
 	origins map[Message]origin
+	// replaced is the last offset of each key, if the log is compacted.
+	replaced map[string]int64
 }
 
 type sighting struct {
@@ -47,6 +49,7 @@ func newKnownLog(h *History) *knownLog {
 		}
 	}
 	slices.SortFunc(l.entries, func(a, b sighting) int { return cmp.Compare(a.Offset, b.Offset) })
+	l.replaced = l.lastReplacements()
 	return l
 }
 
@@ -96,7 +99,6 @@ func (l *knownLog) oneValuePerOffset() *Violation {
 // nothingLost holds that what was acknowledged or read is still at its offset at
 // the end, unless retention or compaction had a right to it.
 func (l *knownLog) nothingLost() *Violation {
-	excused := l.excuses()
 	promised := map[int64]Message{}
 	for _, w := range l.Writes {
 		if !w.Acked {
@@ -113,13 +115,13 @@ func (l *knownLog) nothingLost() *Violation {
 				return Broken(NothingLost, "%v was acknowledged to %s at offset %d at %v, but %s read %v there at %v",
 					m, w.Producer, offset, w.Return, s.read.Reader, *s.Entry, s.read.Return)
 			}
-			if !seen && !excused(Entry{Offset: offset, Message: m}) {
+			if !seen && !l.excused(Entry{Offset: offset, Message: m, Transactional: w.Transactional}) {
 				return Broken(NothingLost, "%v was acknowledged to %s at offset %d at %v, but %s", m, w.Producer, offset, w.Return, l.finalLacksIt())
 			}
 		}
 	}
 	for _, s := range l.entries {
-		if !excused(*s.Entry) {
+		if !l.excused(*s.Entry) {
 			return Broken(NothingLost, "%s read %v at offset %d at %v, but %s", s.read.Reader, *s.Entry, s.Offset, s.read.Return, l.finalLacksIt())
 		}
 	}
@@ -130,30 +132,31 @@ func (l *knownLog) finalLacksIt() string {
 	return fmt.Sprintf("the final log, from %d to %d, lacks it", l.Final.From, l.Final.Next)
 }
 
-// excuses gives a test for whether the final log has an entry, or need not.
-func (l *knownLog) excuses() func(Entry) bool {
+// excused reports whether the final log has an entry, or need not.
+func (l *knownLog) excused(e Entry) bool {
 	if l.Final == nil {
-		return func(Entry) bool { return true }
+		return true
 	}
-	replaced := l.lastReplacements()
-	return func(e Entry) bool {
-		if _, found := findEntry(l.Final.Entries, e.Offset); found {
-			return true
-		}
-		if e.Offset < l.Final.From {
-			return l.Trimmed
-		}
-		// What becomes of a transaction's records is for its own checker.
-		disposable := e.Tombstone || e.Kind != RecordEntry || e.Transactional || replaced[e.Key] > e.Offset
-		return l.Compacted && e.Offset < l.Final.Next && disposable
+	if _, found := findEntry(l.Final.Entries, e.Offset); found {
+		return true
 	}
+	if e.Offset < l.Final.From {
+		return l.Trimmed
+	}
+	return l.Compacted && e.Offset < l.Final.Next && l.disposable(e)
+}
+
+// disposable reports whether compaction may drop an entry. What becomes of a
+// transaction's records is for its own checker.
+func (l *knownLog) disposable(e Entry) bool {
+	return e.Tombstone || e.Kind != RecordEntry || e.Transactional || l.replaced[e.Key] > e.Offset
 }
 
 // lastReplacements gives the last offset at which each key was written. A
 // tombstone of unknown fate may have come last, done its work and gone unseen.
 func (l *knownLog) lastReplacements() map[string]int64 {
 	last := map[string]int64{}
-	if !l.Compacted {
+	if !l.Compacted || l.Final == nil {
 		return last
 	}
 	for _, s := range l.entries {
@@ -241,21 +244,27 @@ func (l *knownLog) readersKeepStep() *Violation {
 	return nil
 }
 
-// skipped judges a reader that was given nothing in [from, to). In a compacted
-// log that is wrong only if something there has lasted to the end.
+// skipped judges a reader that was given nothing in [from, to). Replicas compact
+// at their own pace, so there it is wrong only if no replica may drop the entry.
 func (l *knownLog) skipped(r *Read, from, to int64) *Violation {
+	if from < to && l.Compacted {
+		from = l.firstLasting(from, to)
+	}
 	if from >= to {
 		return nil
 	}
-	if l.Compacted {
-		if l.Final == nil {
-			return nil
-		}
-		i, _ := findEntry(l.Final.Entries, from)
-		if i == len(l.Final.Entries) || l.Final.Entries[i].Offset >= to {
-			return nil
-		}
-		from = l.Final.Entries[i].Offset
-	}
 	return Broken(ReadersKeepStep, "at %v %s was taken past offset %d without being given it", r.Return, r.Reader, from)
+}
+
+func (l *knownLog) firstLasting(from, to int64) int64 {
+	if l.Final == nil {
+		return to
+	}
+	i, _ := findEntry(l.Final.Entries, from)
+	for _, e := range l.Final.Entries[i:] {
+		if e.Offset >= to || !l.disposable(e) {
+			return e.Offset
+		}
+	}
+	return to
 }

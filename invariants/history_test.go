@@ -98,6 +98,7 @@ func TestEachWrongHistoryBreaksItsPromise(t *testing.T) {
 		{"reordered", changes{unread, func(h *History) { h.Writes[0].Offset = 1 }, final(0, "c1 a1 b1 a2")}, NothingReordered},
 		{"a reader skips", changes{read(readOf(75, 0, "a1 - c1"))}, ReadersKeepStep},
 		{"a reader skips a record that lasts", changes{compacted, read(readOf(75, 0, "a1 -"))}, ReadersKeepStep},
+		{"a reader skips what another replica has yet to compact", changes{compacted, read(readOf(75, 0, "- b1"))}, ""},
 		{"a reader goes back", changes{func(h *History) { h.Reads[0].From = 1 }}, ReadersKeepStep},
 		{"a reader is denied", changes{read(&Read{From: 2, Next: 2, Denied: true})}, ReadersKeepStep},
 		{"a stale fetch", changes{read(readOf(95, 0, "a1"))}, ""},

@@ -30,6 +30,9 @@ type Options struct {
 	AutoCreate bool
 	// Complain hears of an answer that breaks the protocol.
 	Complain func(error)
+	// DamageExpected, if set, tells whether a disk may have spoiled a batch by now.
+	// A leader sends what its file holds, so a reader may meet that before the leader does.
+	DamageExpected func() bool
 }
 
 // Client is one task's connections, and what it believes about the cluster.

@@ -248,8 +248,12 @@ func (c *Consumer) accept(q question, result *kmsg.FetchResponseTopicPartition, 
 	case result.DivergingEpoch.EndOffset >= 0:
 		a.Denied = true
 	default:
-		if err := a.decode(result, c.options.ReadCommitted); err != nil {
+		err := a.decode(result, c.options.ReadCommitted)
+		if expected := c.client.options.DamageExpected; err != nil && (!errors.Is(err, errDamaged) || expected == nil || !expected()) {
 			c.client.Complain("a fetch of %v at offset %d gave %w", q.partition, a.From, err)
+		}
+		if err != nil && a.Next == a.From {
+			c.client.doubt(q.partition, q.leader)
 			return false
 		}
 	}

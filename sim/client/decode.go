@@ -11,6 +11,8 @@ import (
 	"quipu/core/record"
 )
 
+var errDamaged = errors.New("a damaged batch")
+
 // Record is what a consumer found at one offset.
 type Record struct {
 	record.Record
@@ -40,7 +42,7 @@ func (a *answered) decode(result *kmsg.FetchResponseTopicPartition, readCommitte
 			break // a broker may cut the last batch at the limit
 		}
 		if err != nil {
-			return fmt.Errorf("a bad batch: %w", err)
+			return fmt.Errorf("%w: %w", errDamaged, err)
 		}
 		if int64(batch.NextOffset()) > limit {
 			return fmt.Errorf("offset %d, and said that reading stops before %d", batch.LastOffset(), limit)

@@ -34,6 +34,7 @@ type Run struct {
 	finishing bool
 	finished  world.Signal // wakes the clients that are pausing
 	done      bool
+	damaged   bool
 
 	books     books
 	complaint *invariants.Violation
@@ -96,6 +97,7 @@ func (r *Run) start(plan Client, work func(*actor)) {
 	r.world.Go(plan.Name, func(task *world.Task) {
 		a.Client = client.New(task, client.Options{
 			Brokers: r.brokers, Timeout: milliseconds(plan.TimeoutMs), OldVersions: plan.OldVersions, Complain: r.complain,
+			DamageExpected: func() bool { return r.damaged },
 		})
 		if slices.ContainsFunc(plan.Topics, func(name string) bool { return r.plan.topic(name).Churned }) {
 			// Without ids nobody could say which of two topics of one name was read.
@@ -124,6 +126,9 @@ func (r *Run) Hosts() []string {
 	}
 	return hosts
 }
+
+// ExpectDamage says that stored batches may fail their checksums from now on.
+func (r *Run) ExpectDamage() { r.damaged = true }
 
 // Finish tells the clients to wind up. Call it once, when the faults are over.
 func (r *Run) Finish() {
