@@ -71,7 +71,7 @@ func (m *classicMember) beginSync(members []kmsg.JoinGroupResponseMember) *answe
 		req.GroupAssignment = append(req.GroupAssignment,
 			kmsg.SyncGroupRequestGroupAssignment{MemberID: other.MemberID, MemberAssignment: fmt.Append(nil, other.MemberID, m.epoch)})
 	}
-	return send[*kmsg.SyncGroupResponse](m.rig, m.SyncGroup, 5, req)
+	return send[*kmsg.SyncGroupResponse](m.rig, m.SyncGroup, 4, req)
 }
 
 func (m *classicMember) heartbeat() int16 {
@@ -291,7 +291,7 @@ func TestAStableClassicGroupSurvivesItsCoordinator(t *testing.T) {
 		r.code("commit", m.commit(0, 1), nil)
 	}
 	after, _ := r.describeClassic()
-	r.equal("description", fmt.Sprint(after), fmt.Sprint(before))
+	r.equal("description", after, before)
 }
 
 func TestNoGenerationIsShownBeforeItIsDurable(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/group/catalog"
+	"quipu/core/group/consumer"
 	"quipu/core/group/ledger"
 	"quipu/core/group/membership"
 	"quipu/core/group/offsets"
@@ -129,11 +130,11 @@ func (c *Coordinator) OffsetCommit(call *wire.Call, req *kmsg.OffsetCommitReques
 	}
 	modern := req.Version >= commitWithMemberEpoch
 	decide(c.shardOf, req.Group, func(s *Shard) error {
+		if g, ok := s.groups[m.group].(*consumer.Group); ok && !modern && g.Has(req.MemberID) {
+			return kerr.UnsupportedVersion
+		}
 		if err := s.admit(m); err != nil {
 			return err
-		}
-		if g := s.view(m.group); !modern && !g.Empty() && g.Header().Type == membership.Consumer {
-			return kerr.UnsupportedVersion
 		}
 		if s.committing != nil {
 			s.committing[m.group] = true

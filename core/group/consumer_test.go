@@ -1,7 +1,6 @@
 package group
 
 import (
-	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -165,6 +164,7 @@ func TestBadHeartbeatsLeaveAConsumerGroupUndisturbed(t *testing.T) {
 		"joining for nothing":       {func(q *beat) { join(q); q.SubscribedTopicNames = nil }, kerr.InvalidRequest},
 		"an epoch never given":      {epoch(99), kerr.FencedMemberEpoch},
 		"unknown member":            {func(q *beat) { q.MemberID = "c" }, kerr.UnknownMemberID},
+		"unknown group":             {func(q *beat) { q.Group = "x" }, kerr.GroupIDNotFound},
 		"unknown instance":          {func(q *beat) { q.InstanceID = new("x") }, kerr.UnknownMemberID},
 		"unknown assignor":          {func(q *beat) { q.ServerAssignor = new("x") }, kerr.UnsupportedAssignor},
 		"bad pattern":               {func(q *beat) { q.SubscribedTopicRegex = new("a)(b") }, kerr.InvalidRegularExpression},
@@ -220,7 +220,7 @@ func TestASettledConsumerGroupSurvivesItsCoordinator(t *testing.T) {
 	r.compactAndFailOver()
 	r.settle([]*consumerMember{a, b}, 2, 2)
 	after, _ := r.describeConsumer()
-	r.equal("description", fmt.Sprint(after), fmt.Sprint(before))
+	r.equal("description", after, before)
 }
 
 func TestOnlyAnEmptyGroupChangesProtocolAndItKeepsItsOffsets(t *testing.T) {

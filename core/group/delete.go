@@ -50,6 +50,7 @@ func (c *Coordinator) OffsetDelete(call *wire.Call, req *kmsg.OffsetDeleteReques
 		if subscribed == nil {
 			return kerr.NonEmptyGroup
 		}
+		s.keep(req.Group)
 		dropped := map[ids.Partition]bool{}
 		for _, t := range req.Topics {
 			topic, _ := c.topics.ByName(t.Topic)
@@ -71,6 +72,16 @@ func (c *Coordinator) OffsetDelete(call *wire.Call, req *kmsg.OffsetDeleteReques
 		}
 		c.reply(call, &kmsg.OffsetDeleteResponse{ErrorCode: refusal.Code(err), Topics: topics})
 	})
+}
+
+// keep makes a group that has only offsets outlast the last of them until the
+// next sweep, so that whoever deletes them can go on to delete the group.
+func (s *Shard) keep(id string) {
+	if s.groups[id] == nil && len(s.groups) < maxGroups {
+		g := s.view(id)
+		s.groups[id] = g
+		s.ledger.Write(g.Header().Record(id))
+	}
 }
 
 func checkOffsetDeletion(topic catalog.Topic, index int32, subscribed func(catalog.Topic) bool) error {

@@ -28,8 +28,8 @@ const RebalanceTag = 0x5170
 const describeWithNotFound = 6
 
 // operations gives what a client may do to a group, if it has asked: anything.
-func operations(asked bool) int32 {
-	if !asked {
+func operations(asked bool, code int16) int32 {
+	if !asked || code != 0 {
 		return math.MinInt32
 	}
 	return 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete | 1<<kmsg.ACLOperationDescribe |
@@ -82,7 +82,7 @@ func (c *Coordinator) DescribeGroups(call *wire.Call, req *kmsg.DescribeGroupsRe
 				a.ErrorCode = 0
 			}
 		}
-		a.Group, a.AuthorizedOperations = id, operations(req.IncludeAuthorizedOperations)
+		a.Group, a.AuthorizedOperations = id, operations(req.IncludeAuthorizedOperations, a.ErrorCode)
 	}, func(answers []answer) {
 		c.reply(call, &kmsg.DescribeGroupsResponse{Groups: answers})
 	})
@@ -94,6 +94,8 @@ func (c *Coordinator) ConsumerGroupDescribe(call *wire.Call, req *kmsg.ConsumerG
 	eachGroup(c, req.Groups, func(s *Shard, id string, a *answer) error {
 		g, ok := s.groups[id].(*consumer.Group)
 		switch {
+		case id == "":
+			return kerr.InvalidGroupID
 		case !s.exists(id):
 			return notFound(id)
 		case !ok:
@@ -106,7 +108,7 @@ func (c *Coordinator) ConsumerGroupDescribe(call *wire.Call, req *kmsg.ConsumerG
 		if err != nil {
 			*a = answer{ErrorCode: refusal.Code(err), ErrorMessage: refusal.Message(err)}
 		}
-		a.Group, a.AuthorizedOperations = id, operations(req.IncludeAuthorizedOperations)
+		a.Group, a.AuthorizedOperations = id, operations(req.IncludeAuthorizedOperations, a.ErrorCode)
 	}, func(answers []answer) {
 		c.reply(call, &kmsg.ConsumerGroupDescribeResponse{Groups: answers})
 	})

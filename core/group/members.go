@@ -11,8 +11,11 @@ import (
 	"quipu/core/wire"
 )
 
-// versionWithBatchedLeave is the first LeaveGroup that names several members.
-const versionWithBatchedLeave = 3
+// The versions that brought a change of form.
+const (
+	leaveWithManyMembers = 3
+	syncWithProtocol     = 5
+)
 
 var errClassicInUse = refusal.New(kerr.GroupIDNotFound,
 	"the group has members that use the classic protocol: it can change protocol once they have all left")
@@ -42,6 +45,9 @@ func (c *Coordinator) SyncGroup(call *wire.Call, req *kmsg.SyncGroupRequest) {
 	reply := func(response *kmsg.SyncGroupResponse) { c.reply(call, response) }
 	refuse := func(err error) { reply(classic.SyncRefusal(err)) }
 	s, err := c.shardOfNamed(req.Group)
+	if req.Version >= syncWithProtocol && (req.ProtocolType == nil || req.Protocol == nil) {
+		err = kerr.InconsistentGroupProtocol
+	}
 	if err != nil {
 		refuse(err)
 		return
@@ -84,7 +90,7 @@ func (c *Coordinator) Heartbeat(call *wire.Call, req *kmsg.HeartbeatRequest) {
 func (c *Coordinator) LeaveGroup(call *wire.Call, req *kmsg.LeaveGroupRequest) {
 	var outcomes []kmsg.LeaveGroupResponseMember
 	decide(c.shardOfNamed, req.Group, func(s *Shard) error {
-		if req.Version < versionWithBatchedLeave {
+		if req.Version < leaveWithManyMembers {
 			return s.view(req.Group).Remove(req.MemberID, nil, "left")
 		}
 		g := s.view(req.Group)
@@ -118,6 +124,9 @@ func (c *Coordinator) ConsumerGroupHeartbeat(call *wire.Call, req *kmsg.Consumer
 	}
 	var response *kmsg.ConsumerGroupHeartbeatResponse
 	decide(route, req.Group, func(s *Shard) error {
+		if req.MemberEpoch != 0 && !s.exists(req.Group) {
+			return notFound(req.Group)
+		}
 		return join(s, req.Group, consumer.New, errClassicInUse, func(g *consumer.Group) (err error) {
 			response, err = g.Heartbeat(clientOf(call), req)
 			return err

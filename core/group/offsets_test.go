@@ -124,6 +124,9 @@ func TestOnlyOffsetsThatNoMemberReadsCanBeDeleted(t *testing.T) {
 		r.code("the group", got.ErrorCode, nil)
 		return got.Topics[0].Partitions[0].ErrorCode
 	}
+	r.code("an outsider's commit", r.outsider().commit(0, 5), nil)
+	r.code("in a group of offsets alone", remove(), nil)
+	r.groupsAre("g classic Empty")
 	m := r.classicGroup(1)[0]
 	r.code("commit", m.commit(0, 5), nil)
 	r.code("while subscribed", remove(), kerr.GroupSubscribedToTopic)

@@ -226,7 +226,7 @@ func (a *answer[R]) mustWait(why string) {
 
 func (r *rig) equal(what string, got, want any) {
 	r.t.Helper()
-	if diff := gocmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+	if diff := gocmp.Diff(want, got, cmpopts.EquateEmpty(), gocmp.AllowUnexported(kmsg.Tags{})); diff != "" {
 		r.t.Fatalf("%s (-want +got):\n%s", what, diff)
 	}
 }

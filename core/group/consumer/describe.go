@@ -15,15 +15,11 @@ func (g *Group) Describe(into *kmsg.ConsumerGroupDescribeResponseGroup) {
 	into.State, into.AssignorName = g.State(), g.assignor()
 	into.Epoch, into.AssignmentEpoch = g.header.Epoch, g.header.AssignmentEpoch
 	for _, m := range g.sorted() {
-		described := kmsg.ConsumerGroupDescribeResponseGroupMember{
+		into.Members = append(into.Members, kmsg.ConsumerGroupDescribeResponseGroupMember{
 			MemberID: m.id, InstanceID: m.Instance, RackID: m.Rack, MemberEpoch: m.epoch, MemberType: consumerMember,
-			ClientID: m.Client.ID, ClientHost: m.Client.Host, SubscribedTopics: m.Topics,
+			ClientID: m.Client.ID, ClientHost: m.Client.Host, SubscribedTopics: m.Topics, SubscribedTopicRegex: new(m.Regex),
 			Assignment: g.named(m.assigned.sorted()), TargetAssignment: g.named(m.target),
-		}
-		if m.Regex != "" {
-			described.SubscribedTopicRegex = new(m.Regex)
-		}
-		into.Members = append(into.Members, described)
+		})
 	}
 }
 

@@ -133,6 +133,9 @@ func (g *Group) Header() *membership.Header { return &g.header }
 // Empty implements [membership.Group].
 func (g *Group) Empty() bool { return len(g.members) == 0 }
 
+// Has reports whether the group has a member of that id.
+func (g *Group) Has(id string) bool { return g.members[id] != nil }
+
 // State implements [membership.Group].
 func (g *Group) State() string {
 	switch {
@@ -142,7 +145,7 @@ func (g *Group) State() string {
 		return "Assigning"
 	}
 	for _, m := range g.members {
-		if m.epoch != awayEpoch && !m.settled(g.header.Epoch) {
+		if !m.settled(g.header.Epoch) {
 			return "Reconciling"
 		}
 	}
