@@ -48,7 +48,7 @@ func (m *Member) rejoin() error {
 	m.me.Epoch = joined.Generation
 
 	request := &kmsg.SyncGroupRequest{
-		Group: m.options.Group, Generation: m.me.Epoch, MemberID: m.me.ID, InstanceID: m.me.Instance, ProtocolType: joined.ProtocolType, Protocol: joined.Protocol,
+		Group: m.options.Group, Generation: m.me.Epoch, MemberID: m.me.ID, InstanceID: m.me.Instance, ProtocolType: new("consumer"), Protocol: joined.Protocol,
 	}
 	if joined.LeaderID == m.me.ID && !joined.SkipAssignment {
 		_ = m.client.Refresh(m.options.Topics...) // If it fails, a later rebalance gives out the rest.
