@@ -24,6 +24,7 @@ import (
 const (
 	commitWithMemberEpoch = 9
 	commitWithTopicIDs    = 10
+	txnCommitAbortable    = 4
 	txnCommitThatJoins    = 5
 	txnCommitWithTopicIDs = 6
 )
@@ -162,6 +163,9 @@ func (c *Coordinator) TxnOffsetCommit(call *wire.Call, req *kmsg.TxnOffsetCommit
 		}
 	}
 	done := func(err error) {
+		if req.Version >= txnCommitAbortable && errors.Is(err, kerr.InvalidTxnState) {
+			err = kerr.TransactionAbortable
+		}
 		m.finish(err, modern)
 		c.reply(call, response)
 	}

@@ -227,6 +227,14 @@ func TestAFencedMemberCannotCommitInATransaction(t *testing.T) {
 	}
 }
 
+func TestACommitOutsideItsTransactionIsRefusedInWordsThatTheClientKnows(t *testing.T) {
+	r := newRig(t)
+	r.log.refusal = kerr.InvalidTxnState
+	r.code("version 3", r.outsider().txnCommit(3, 1), kerr.InvalidTxnState)
+	r.code("version 4", r.outsider().txnCommit(4, 1), kerr.TransactionAbortable)
+	r.offsetIs("stable offset", none)
+}
+
 func TestOnlyNewTransactionalCommitsAddTheirPartition(t *testing.T) {
 	r := newRig(t)
 	for version, joins := range map[int16]bool{4: false, 5: true} {
