@@ -75,12 +75,22 @@ func (f folder) readCheckpoint() (logs []progress, sound bool, err error) {
 
 func (f folder) writeCheckpoint(logs []progress) error {
 	slices.SortFunc(logs, func(a, b progress) int { return a.Partition.Compare(b.Partition) })
-	for _, name := range checkpointFiles {
-		if err := codec.WriteFile(f.fs, f.guard, f.join(name), checkpointFile{logs}); err != nil {
-			return err
+	write := func(name string) error { return codec.WriteFile(f.fs, f.guard, f.join(name), checkpointFile{logs}) }
+	err := write(checkpointFiles[0])
+	if errors.Is(err, env.ErrNoSpace) {
+		// Retention cannot free a byte before this is saved. So on a disk that
+		// something else has filled to the brim, the copy lends its room.
+		if err = f.removeDurably([]string{f.join(checkpointFiles[1])}); err == nil {
+			err = write(checkpointFiles[0])
 		}
 	}
-	return nil
+	if err != nil {
+		return err
+	}
+	if err = write(checkpointFiles[1]); errors.Is(err, env.ErrNoSpace) {
+		return f.removeDurably([]string{f.join(checkpointFiles[1])})
+	}
+	return err
 }
 
 // checkpoint holds the progress of all a store's logs. They share one file so

@@ -55,24 +55,19 @@ func (c *chores) restChecks() {
 }
 
 func (c *chores) restCleaner() {
-	c.after(&c.cleanTimer, max(c.store.config.CleanerBackoff, minRest), func() { c.clean(c.store.openLogs(), nil) })
+	c.after(&c.cleanTimer, max(c.store.config.CleanerBackoff, minRest), func() { c.clean(c.store.openLogs(), false) })
 }
 
-// clean gives each log that is due one pass, and then another round to those
-// that have been cleaned, as their keys may not all have fitted.
-func (c *chores) clean(round, again []*Log) {
+// clean gives each log that is due one pass. If any got somewhere, another round
+// follows at once, as its keys may not all have fitted.
+func (c *chores) clean(round []*Log, again bool) {
 	for i, l := range round {
-		if l.cleaner.start(func(progressed bool) {
-			if progressed {
-				again = append(again, l)
-			}
-			c.clean(round[i+1:], again)
-		}) {
+		if l.cleaner.start(func(progressed bool) { c.clean(round[i+1:], again || progressed) }) {
 			return
 		}
 	}
-	if len(again) > 0 {
-		c.clean(again, nil)
+	if again {
+		c.clean(c.store.openLogs(), false)
 	} else {
 		c.restCleaner()
 	}

@@ -45,10 +45,7 @@ func (c *cleaner) start(done func(progressed bool)) bool {
 		return false
 	}
 	now := l.now()
-	if l.writer.tooOld(now) {
-		l.writer.roll()
-		l.syncer.startIfDue()
-	}
+	l.writer.rollIfOld(now)
 	segments, unknown := c.cleanable(now)
 	if unknown != nil {
 		l.reader.load(unknown, func(err error) { done(err == nil) })

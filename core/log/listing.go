@@ -75,10 +75,13 @@ func (l *listing) note(base ids.Offset, suffix string, size int64) {
 	}
 }
 
-// expired counts the first segments that lie wholly before the log's start.
+// expired counts the first segments that lie wholly before the log's start. A
+// power cut during their deletion may have left any of their files.
 func (l *listing) expired(start ids.Offset) (n int) {
-	for n+1 < len(l.segments) && l.segments[n+1].base <= start && l.segments[n+1].hasSnapshot {
-		n++
+	for i, s := range l.segments {
+		if s.base <= start && s.hasSnapshot {
+			n = i
+		}
 	}
 	return n
 }

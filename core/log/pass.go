@@ -164,8 +164,29 @@ func (p *pass) beginGroup(f folder) error {
 	}
 	p.output = output{base: first.base, index: newIndex(first.base), last: last}
 	p.step = p.copy
+	if err := p.noteOpen(f, first.base); err != nil {
+		return err
+	}
 	if last > p.current {
 		return p.output.create(f, nil)
+	}
+	return nil
+}
+
+// noteOpen keeps the markers of the transactions that a snapshot shows as open,
+// even if none of their records is left. A replica that starts from the snapshot
+// would otherwise wait for those markers for ever.
+func (p *pass) noteOpen(f folder, base ids.Offset) error {
+	state, err := f.readSnapshot(base)
+	if isDamage(err) {
+		return nil // nothing can start from it
+	} else if err != nil {
+		return err
+	}
+	for _, producer := range state.Producers.Producers {
+		if producer.OpenAt != ids.NoOffset {
+			p.sieve.unfinished[producer.ID] = true
+		}
 	}
 	return nil
 }

@@ -72,10 +72,8 @@ func (r *retention) check() {
 	}
 	now := l.now()
 	l.producers.Expire(now - l.store.config.ProducerIDExpiration.Milliseconds())
-	if l.writer.tooOld(now) {
-		l.writer.roll()
-		l.syncer.startIfDue()
-	}
+	l.syncer.stalled = false
+	l.writer.rollIfOld(now)
 	if l.config.Delete {
 		r.expire(now)
 	}

@@ -50,7 +50,7 @@ func (c *scrub) nextSegment() {
 // failed goes on if a segment was only replaced, and gives up otherwise.
 func (c *scrub) failed(err error) {
 	if errors.Is(err, ErrStale) {
-		c.pause(scrubStep, c.nextSegment)
+		c.nextSegment()
 		return
 	}
 	if c.log.serving && !isDamage(err) {

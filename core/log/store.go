@@ -22,6 +22,8 @@ type Store struct {
 
 	// logs are those that are open, or being removed.
 	logs map[ids.Partition]*Log
+	// ordered is the same logs in order, or nil if they have changed since.
+	ordered []*Log
 	// folders are the paths of those that have a folder, open or not.
 	folders map[ids.Partition]string
 
@@ -171,7 +173,7 @@ func (s *Store) newLog(p ids.Partition, topic string) *Log {
 		fresh := newProgress(p, topic, l.now())
 		l.progress, s.checkpoint.logs[p] = &fresh, &fresh
 	}
-	s.logs[p] = l
+	s.logs[p], s.ordered = l, nil
 	return l
 }
 
@@ -199,6 +201,7 @@ func (s *Store) Remove(p ids.Partition) {
 		}
 		if s.logs[p] == l {
 			delete(s.logs, p)
+			s.ordered = nil
 			if !l.progress.Discarded {
 				delete(s.checkpoint.logs, p)
 			}
@@ -208,7 +211,10 @@ func (s *Store) Remove(p ids.Partition) {
 
 // openLogs lists the logs in a fixed order.
 func (s *Store) openLogs() []*Log {
-	return slices.SortedFunc(maps.Values(s.logs), func(a, b *Log) int { return a.partition.Compare(b.partition) })
+	if s.ordered == nil {
+		s.ordered = slices.SortedFunc(maps.Values(s.logs), func(a, b *Log) int { return a.partition.Compare(b.partition) })
+	}
+	return s.ordered
 }
 
 // Close waits for all work, syncs every log, and saves the checkpoint. Its error

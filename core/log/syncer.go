@@ -48,11 +48,13 @@ type syncer struct {
 	newNames, rooted bool
 	// saved is the last bookmark that was written to disk.
 	saved *bookmark
+	// stalled says that there was no room for a seal. The next check tries again.
+	stalled bool
 	// failed says that a sync has failed since the last recovery.
 	failed bool
 }
 
-// flush is the input of one job.
+// flush is the input and the result of one job.
 type flush struct {
 	segments []unsynced
 	names    bool
@@ -61,6 +63,8 @@ type flush struct {
 	bookmark *bookmark
 	// upTo is where the log is synced afterwards.
 	upTo summary
+	// sealed is the result: how many of the seals there was room for.
+	sealed int
 }
 
 type unsynced struct {
@@ -99,7 +103,7 @@ func (y *syncer) startIfDue() {
 
 // sealable counts the closed segments that are written to their end.
 func (y *syncer) sealable() (n int) {
-	for n < len(y.unsealed) && y.unsealed[n].segment.End.Offset <= y.log.written {
+	for !y.stalled && n < len(y.unsealed) && y.unsealed[n].segment.End.Offset <= y.log.written {
 		n++
 	}
 	return n
@@ -145,7 +149,7 @@ func (y *syncer) prepare(all bool) *flush {
 	}
 	if all {
 		upTo = l.written
-		if b := l.writer.bookmarks[1]; b != nil && b != y.saved && b.End.Offset <= upTo {
+		if b := l.writer.bookmarks[1]; b != nil && b != y.saved && !y.stalled && b.End.Offset <= upTo {
 			job.bookmark, y.saved = b, b
 		}
 	}
@@ -173,21 +177,30 @@ func (job *flush) perform(f folder) (err error) {
 	if err == nil && job.names {
 		err = f.sync()
 	}
+	if err != nil {
+		return err
+	}
+	// The batches are safe now. The rest can wait if the disk is full.
+	if err := job.seal(f); !errors.Is(err, env.ErrNoSpace) {
+		return err
+	}
+	return nil
+}
+
+func (job *flush) seal(f folder) error {
 	for _, seal := range job.seals {
-		if err == nil {
-			err = f.writeIndex(bookmark{index: seal.index})
+		if err := f.writeIndex(bookmark{index: seal.index}); err != nil {
+			return err
 		}
-		if err == nil {
-			err = f.writeSnapshot(seal.state)
+		if err := f.writeSnapshot(seal.state); err != nil {
+			return err
 		}
+		job.sealed++
 	}
-	if err == nil && job.bookmark != nil {
-		// A bookmark only saves time, so a full disk is no reason to stop.
-		if err = f.writeIndex(*job.bookmark); errors.Is(err, env.ErrNoSpace) {
-			return nil
-		}
+	if job.bookmark == nil {
+		return nil
 	}
-	return err
+	return f.writeIndex(*job.bookmark)
 }
 
 // syncSegment syncs a segment, which it opens if file is nil.
@@ -218,12 +231,13 @@ func (y *syncer) done(job *flush, err error) {
 	if err != nil || job == nil {
 		return
 	}
-	for _, c := range y.unsealed[:len(job.seals)] {
+	for _, c := range y.unsealed[:job.sealed] {
 		c.segment.sealed = true
 		l.store.cache.use(c.segment, nil)
 	}
-	clear(y.unsealed[:len(job.seals)])
-	y.unsealed = y.unsealed[len(job.seals):]
+	clear(y.unsealed[:job.sealed])
+	y.unsealed = y.unsealed[job.sealed:]
+	y.stalled = y.stalled || job.sealed < len(job.seals)
 	if len(job.segments) > 0 {
 		l.progress.Synced, l.progress.Chain = job.upTo.End.Offset, job.upTo.Chain
 		l.store.checkpoint.touch()

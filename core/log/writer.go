@@ -180,6 +180,14 @@ func (w *writer) tooOld(now int64) bool {
 	return s.End.Position > 0 && (age >= config.SegmentMs || config.Compact && age >= config.MaxCompactionLagMs)
 }
 
+// rollIfOld closes a quiet log's segment, which no append would.
+func (w *writer) rollIfOld(now int64) {
+	if w.tooOld(now) {
+		w.roll()
+		w.log.syncer.startIfDue()
+	}
+}
+
 // roll closes the active segment. The next begins exactly where it ends, even if
 // its first batch comes after a gap: so recovery can tell when a tail is missing.
 func (w *writer) roll() *segment {

@@ -1,0 +1,248 @@
+package log
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"quipu/core/env"
+	"quipu/core/ids"
+	"quipu/core/record"
+	"quipu/disk/simdisk"
+)
+
+// operations counts the file operations that an action causes.
+func (f *fixture) operations(action func()) int {
+	before := f.machine.Disk().Operations()
+	action()
+	f.rest()
+	return f.machine.Disk().Operations() - before
+}
+
+func (f *fixture) burst(n int) {
+	for _, pair := range numbered(n) {
+		f.Append(f.batch(record.Plain(), pair), f.epoch, nil)
+	}
+}
+
+func TestAppendsOfOneTurnShareAWriteAndASync(t *testing.T) {
+	f := newFixture(t, 1)
+	f.put("first=1")
+	f.equal("operations", f.operations(func() { f.burst(100) }), 1)
+	f.set("flush.messages", "1")
+	f.rest()
+	f.equal("operations with flush.messages=1", f.operations(func() { f.burst(100) }), 2)
+	f.equal("end", f.End(), ids.Offset(201))
+}
+
+func TestFlushSettingsBoundWhatAPowerCutTakes(t *testing.T) {
+	for _, option := range []string{"flush.ms=500", "flush.messages=5"} {
+		f := newFixture(t, 1, option)
+		f.put(numbered(4)...)
+		f.world.RunFor(400 * time.Millisecond)
+		f.equal("synced early", f.progress.Synced, ids.Offset(0))
+		f.put("a=1")
+		f.world.RunFor(200 * time.Millisecond)
+		f.equal("synced", f.progress.Synced, ids.Offset(5))
+		f.machine.PowerOff()
+		f.boot()
+		f.spans(0, 5)
+	}
+}
+
+func TestReadNearTheEndNeedsNoJob(t *testing.T) {
+	f := newFixture(t, 1)
+	f.burst(3 * maxRecent)
+	f.rest()
+	var got Slice
+	f.Read(f.End()-7, f.End()-2, 1<<20, true, func(slice Slice, err error) {
+		f.must(err)
+		got = slice
+	})
+	f.equal("next offset", got.Next, f.End()-2)
+}
+
+func TestReaderFarBehindSoonNeedsNoJob(t *testing.T) {
+	f := newFixture(t, 1)
+	f.burst(3 * maxRecent)
+	f.rest()
+	slice, _, err := f.fetch(5, f.End(), 20_000, true)
+	f.must(err)
+	from := slice.Next
+	f.Read(from, f.End(), 20_000, true, func(next Slice, _ error) { slice = next })
+	f.equal("the second read was answered at once", slice.Next > from, true)
+}
+
+func TestLeadersTimeIsSealedIntoTheBatch(t *testing.T) {
+	f := newFixture(t, 1)
+	b := f.batch(record.Plain(), "a=1")
+	b.SetAppendTime(42)
+	f.write(b)
+	f.equal("time", f.all()[0].MaxTimestamp, int64(42))
+}
+
+func TestReplicateRefusesToGoBack(t *testing.T) {
+	f := newFixture(t, 1)
+	f.epoch = 2
+	f.put("a=1", "b=1")
+	for _, place := range []struct {
+		offset ids.Offset
+		epoch  ids.LeaderEpoch
+	}{{2, 2}, {3, 1}} {
+		good, bad, written := f.batch(record.Plain(), "c=1"), f.batch(record.Plain(), "d=1"), false
+		good.Assign(2, 2)
+		bad.Assign(place.offset, place.epoch)
+		if err := f.Replicate([]record.Batch{*good, *bad}, func() { written = true }); err == nil {
+			t.Errorf("a batch at %v was taken", place)
+		}
+		f.until("the buffers to come back", func() bool { return written })
+		f.equal("assigned", f.Assigned(), ids.Offset(2))
+	}
+}
+
+func TestTruncationNeverWritesAFilePositionTwice(t *testing.T) {
+	for _, offset := range []ids.Offset{0, 2} {
+		f := newFixture(t, 1)
+		f.put(numbered(4)...)
+		var sent env.Section
+		f.Read(offset, 4, 1000, true, func(slice Slice, _ error) { sent = slice.Section })
+		f.Truncate(offset)
+		f.awaitReady()
+		f.put("new=1", "new=2", "new=3")
+		raw := make([]byte, sent.Length)
+		f.must(f.call("the late read", func(done func(error)) {
+			f.env.Disk.Run(func(env.FS) { _, _ = sent.File.ReadAt(raw, sent.Position) }, func() { done(nil) })
+		}))
+		f.equal("an old section shows new records", strings.Contains(string(raw), "new"), false)
+	}
+}
+
+func TestReadOvertakenByATruncationIsStale(t *testing.T) {
+	f := newFixture(t, 1)
+	filled(f)
+	err := f.call("the read", func(done func(error)) {
+		f.Read(5, 10, 1000, true, func(_ Slice, err error) { done(err) })
+		f.Truncate(2)
+	})
+	f.equal("stale", errors.Is(err, ErrStale), true)
+}
+
+func TestLargeSegmentIsNotReadAgainFromItsStart(t *testing.T) {
+	f := newFixture(t, 1)
+	value := "a=" + strings.Repeat("x", 1<<20)
+	for f.Size() < bookmarkBytes+2<<20 {
+		f.write(f.batch(transactional(7, int32(f.End())), value))
+	}
+	const few = 40
+	f.must(f.stop())
+	if n := f.operations(f.boot); n > few/2 {
+		t.Errorf("a start after a clean stop took %d operations", n)
+	}
+	end := f.End()
+	f.put(value, value)
+	if n := f.operations(func() { f.Truncate(end + 1) }); n > few {
+		t.Errorf("a truncation took %d operations", n)
+	}
+	f.machine.PowerOff()
+	f.boot()
+	f.equal("batches, last stable offset", []int{len(f.all()), int(f.LastStable())}, []int{int(end) + 1, 0})
+}
+
+func TestManyLogsKeepFewFilesOpenAndIdleOnesNone(t *testing.T) {
+	f := newFixture(t, 1)
+	var logs []*Log
+	f.equal("operations to open new logs", f.operations(func() {
+		for i := range int32(MaxOpenFiles + 100) {
+			logs = append(logs, f.store.Open(ids.Partition{Index: i}, "many", f.config, f))
+		}
+	}), 0)
+	for _, l := range logs {
+		l.Append(f.batch(record.Plain(), "a=1"), 0, nil)
+	}
+	f.world.RunFor(time.Second)
+	f.equal("open files", f.machine.Disk().OpenFiles(), MaxOpenFiles)
+	f.world.RunFor(2 * idleTime)
+	f.equal("open files when idle", f.machine.Disk().OpenFiles(), 0)
+	f.equal("operations when idle", f.operations(func() { f.world.RunFor(10 * time.Second) }), 0)
+	f.machine.Crash()
+	found, err := f.load()
+	f.must(err)
+	f.equal("logs found", len(found), len(logs))
+}
+
+func TestCleanStopSyncsWhatAnEarlierRunLeft(t *testing.T) {
+	for seed := range uint64(10) {
+		f := newFixture(t, seed, threeToASegment...)
+		f.put(numbered(8)...)
+		f.machine.Crash()
+		_, err := f.load()
+		f.must(errors.Join(err, f.stop()))
+		f.machine.PowerOff()
+		f.boot()
+		f.spans(0, 8)
+	}
+}
+
+func TestHighWatermarkIsSavedLateAndNeverAboveWhatSurvived(t *testing.T) {
+	lost := false
+	for seed := range uint64(10) {
+		f := newFixture(t, seed)
+		f.put(numbered(8)...)
+		f.world.RunFor(2 * checkpointDelay)
+		f.machine.PowerOff()
+		f.boot()
+		survived := f.End()
+		lost = lost || survived < 8
+		f.burst(8)
+		f.rest()
+		f.machine.Crash()
+		f.boot()
+		f.equal("committed", f.Committed(), survived)
+	}
+	if !lost {
+		t.Error("no seed lost a record")
+	}
+}
+
+func TestRemovedLogComesBackEmptyAndFreesItsSpace(t *testing.T) {
+	f := newFixture(t, 1, threeToASegment...)
+	filled(f)
+	f.burst(5)
+	f.store.Remove(partition)
+	f.open()
+	f.equal("folders", f.machine.Disk().Folders(Root), []string(nil))
+	f.put("new=1")
+	f.restart()
+	f.sees("0:new=1")
+}
+
+func TestRemovalThatFailsIsFinishedAtTheNextStart(t *testing.T) {
+	f := newFixture(t, 1)
+	filled(f)
+	f.store.Remove(partition)
+	f.until("the note", func() bool { return f.progress.Discarded && !f.store.checkpoint.active })
+	f.machine.Disk().Fail(simdisk.Name, 1)
+	f.rest()
+	f.equal("files after the failure", f.files(), []string{"00.log"})
+	f.machine.Crash()
+	found, err := f.load()
+	f.must(err)
+	f.world.RunFor(time.Second)
+	f.equal("logs and folders", len(found)+len(f.machine.Disk().Folders(Root)), 0)
+}
+
+func TestFolderNamesFitAndParse(t *testing.T) {
+	for _, topic := range []string{"a", "a-1-b", "-", strings.Repeat("x", 249)} {
+		want := ids.Partition{Topic: ids.Topic{0xab}, Index: 1<<31 - 1}
+		name := folderName(want, topic)
+		if got, short, ok := parseFolderName(name); !ok || got != want || !strings.HasPrefix(topic, short) || len(name) > 255 {
+			t.Errorf("%s parses as %v, %q, %v", name, got, short, ok)
+		}
+	}
+	for _, name := range []string{"lost+found", "orders-1", "orders-x-" + partition.Topic.String(), folderName(partition, "a") + ".bak"} {
+		if _, _, ok := parseFolderName(name); ok {
+			t.Errorf("%s is taken for a log", name)
+		}
+	}
+}
