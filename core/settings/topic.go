@@ -18,7 +18,8 @@ type Topic struct {
 	LogAppendTime                             bool
 	TimestampBeforeMaxMs, TimestampAfterMaxMs int64
 
-	// MinInSyncReplicas is 0 for a majority of the replicas.
+	// MinInSyncReplicas is 0 for a majority of the replicas. All nodes must agree
+	// on these two, so brokers act on the values in the metadata's image instead.
 	MinInSyncReplicas     int
 	UncleanLeaderElection bool
 	// FlushMessages and FlushMs are Never unless set.
