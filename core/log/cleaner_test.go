@@ -201,7 +201,7 @@ func TestCleanerFindsDamageAndCopiesNone(t *testing.T) {
 			f := newCompacted(t)
 			f.put("a=1", "a=2", "z=1")
 			f.rest()
-			f.flip(1, logSuffix, position)
+			f.flip(1, position)
 			f.until("the failure", func() bool { return f.failed != nil })
 			damage, _ := errors.AsType[*Damage](f.failed)
 			f.equal("file", damage.File, f.path+"/"+fileName(1, logSuffix))

@@ -62,7 +62,7 @@ func TestEveryFlippedByteIsFoundAndCostsAtMostOneBatch(t *testing.T) {
 				f.put(numbered(9)...)
 				all := f.visible()
 				f.must(f.stop())
-				f.flip(base, logSuffix, position)
+				f.flip(base, position)
 				f.equal("verify finds it", len(f.verify()), 1)
 				f.boot()
 				f.equal("file", f.awaitDamage().File, f.path+"/"+fileName(base, logSuffix))
@@ -88,7 +88,7 @@ func TestDamageToSyncedDataIsNotCutLikeATail(t *testing.T) {
 	underRule(t, "damage-is-not-a-tail", nil, func(f *fixture) bool {
 		filled(f)
 		f.machine.Crash()
-		f.flip(0, logSuffix, 4*batchBytes+65)
+		f.flip(0, 4*batchBytes+65)
 		if f.boot(); f.failed == nil {
 			return f.End() == 10
 		}
@@ -102,7 +102,7 @@ func TestDamageToSyncedDataIsNotCutLikeATail(t *testing.T) {
 func TestDamageIsRememberedUntilTheLogStartsOver(t *testing.T) {
 	f := newFixture(t, 1, threeToASegment...)
 	filled(f)
-	f.flip(3, logSuffix, 65)
+	f.flip(3, 65)
 	f.Suspect(1)
 	f.rest()
 	f.must(f.failed)
@@ -138,7 +138,7 @@ func TestMissingFilesAreDamageThatRepairGetsPast(t *testing.T) {
 			f.must(f.stop())
 			f.must(c.remove(f.offline()))
 			f.boot()
-			f.awaitDamage()
+			_ = f.awaitDamage()
 			f.equal("verify finds it", len(f.verify()) > 0, true)
 			f.repair()
 			f.boot()
@@ -193,8 +193,8 @@ func TestLostCheckpointIsRefusedUntilRepaired(t *testing.T) {
 func TestScrubKeepsToItsRate(t *testing.T) {
 	f := newFixture(t, 1, "segment.bytes=220", "log.scrub.interval.ms=4000", "log.scrub.max.bytes.per.second=20")
 	filled(f)
-	f.flip(9, logSuffix, 65)
-	f.awaitDamage()
+	f.flip(9, 65)
+	_ = f.awaitDamage()
 	if least := 9 * batchBytes / 20 * time.Second; f.world.Now() < least {
 		t.Errorf("the last segment was reached after %v of simulated time, not %v", f.world.Now(), least)
 	}

@@ -303,9 +303,9 @@ func (f *fixture) files() (names []string) {
 	return names
 }
 
-func (f *fixture) flip(base ids.Offset, suffix string, position int64) {
+func (f *fixture) flip(base ids.Offset, position int64) {
 	f.t.Helper()
-	f.must(f.machine.Disk().Flip(f.path+"/"+fileName(base, suffix), position))
+	f.must(f.machine.Disk().Flip(f.path+"/"+fileName(base, logSuffix), position))
 }
 
 // offline is the log's folder while no process runs.

@@ -165,7 +165,8 @@ func (m *model) findTime(t *rapid.T) {
 	limit := ids.Offset(rapid.Int64Range(0, int64(m.End())).Draw(t, "limit"))
 	first, latest := notFound, notFound
 	for _, b := range m.batches {
-		for r := range b.Records() {
+		for r, err := range b.Records() {
+			m.must(err)
 			here := Found{r.Offset, r.Timestamp, b.LeaderEpoch}
 			if r.Offset < m.Start() || r.Offset >= limit {
 				continue

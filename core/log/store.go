@@ -165,7 +165,7 @@ func (s *Store) Open(p ids.Partition, topic string, config *settings.Topic, w Wa
 
 func (s *Store) newLog(p ids.Partition, topic string) *Log {
 	l := &Log{store: s, partition: p, topic: topic, path: cmp.Or(s.folders[p], Root+"/"+folderName(p, topic))}
-	l.scheduler.log, l.syncer.log, l.reader.log, l.retention.log, l.cleaner.log = l, l, l, l, l
+	l.scheduler, l.syncer, l.reader, l.retention, l.cleaner = scheduler{log: l}, syncer{log: l}, reader{l}, retention{log: l}, cleaner{log: l}
 	l.writer.init(l)
 	_, l.syncer.rooted = s.folders[p]
 	l.syncer.rooted = l.syncer.rooted && s.logs[p] == nil
