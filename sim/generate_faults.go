@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -9,15 +8,14 @@ import (
 	"quipu/core/guard"
 )
 
-// moments are the marks after which a fault is most likely to matter. Any other
-// mark is aimed at too, but less often.
-var moments = []string{
-	"replica: a replica starts to lead",
-	"replica: a new leader has records above its watermark",
-	"replica: a leader proposes a larger ISR",
-	"replica: a leader proposes a smaller ISR",
-	"replica: a follower cuts its tail",
-}
+// The marks after which a fault is most likely to matter. Any other mark is
+// aimed at too, but less often.
+const (
+	markLeads   = "replica: a replica starts to lead"
+	markGrows   = "replica: a leader proposes a larger ISR"
+	markShrinks = "replica: a leader proposes a smaller ISR"
+	markCuts    = "replica: a follower cuts its tail"
+)
 
 // faultDrawer draws one seed's faults. Faults come in episodes: a first blow at
 // some time or mark, and then a few more to the same partition while it reels.
@@ -30,12 +28,15 @@ type faultDrawer struct {
 	targets []Role
 	// aimed is the share of episodes that wait for a mark.
 	aimed float64
+	// partition is the one that the present episode is about.
+	partition int
 }
 
 // kindChances is how likely each kind is to be in a seed's swarm.
 var kindChances = []weighted[Kind]{
 	{Crash, 55}, {PowerLoss, 55}, {Stop, 25}, {Pause, 30},
-	{Isolate, 35}, {Split, 15}, {Cut, 35}, {OneWay, 30}, {Delay, 20}, {Break, 25}, {Stall, 50}, {Refuse, 15},
+	{Isolate, 35}, {Split, 15}, {Cut, 35}, {OneWay, 30}, {Delay, 20}, {Break, 25}, {Stall, 50},
+	{HoldControl, 20}, {HoldReplication, 20}, {Refuse, 15},
 	{SlowDisk, 15}, {FullDisk, 8}, {DiskError, 8}, {SyncError, 8}, {Flip, 8}, {Wipe, 8}, {ClockJump, 8},
 }
 
@@ -47,7 +48,7 @@ func drawFaults(random *rand.Rand, plan *Plan, t timing) []Fault {
 	for len(d.kinds) < 2 {
 		d.kinds = nil
 		for _, kind := range kindChances {
-			if d.IntN(100) < kind.weight && (plan.Nodes > 1 || !slices.Contains([]Kind{Isolate, Split, Wipe, Flip}, kind.value)) {
+			if d.IntN(100) < kind.weight && (plan.Nodes > 1 || !slices.Contains([]Kind{Isolate, Split, HoldControl, HoldReplication, Wipe, Flip}, kind.value)) {
 				d.kinds = append(d.kinds, kind.value)
 			}
 		}
@@ -59,44 +60,108 @@ func drawFaults(random *rand.Rand, plan *Plan, t timing) []Fault {
 		}
 	}
 	d.aimed = oneOf(d.dice, 0, 0.3, 0.6)
-	faults := make([]Fault, oneOf(d.dice, 2, 4, 6, 8, 12))
-	for i := range faults {
-		faults[i] = d.episode()
+	styles := []func() []Fault{d.flurry}
+	if plan.Nodes > 1 {
+		styles = oneOf(d.dice, styles, styles, []func() []Fault{d.succession}, []func() []Fault{d.ambush},
+			[]func() []Fault{d.flurry, d.succession, d.ambush})
 	}
-	slices.SortStableFunc(faults, func(a, b Fault) int { return cmp.Compare(a.After, b.After) })
+	faults := make([]Fault, oneOf(d.dice, 2, 4, 6, 8))
+	for i := range faults {
+		d.partition = d.IntN(16)
+		faults[i] = chain(oneOf(d.dice, styles...)())
+		// The episodes are spread over the run, and may overlap.
+		slot := time.Duration(plan.Duration) / time.Duration(len(faults)+1)
+		faults[i].After = d.between(time.Duration(i)*slot, time.Duration(i+1)*slot)
+	}
 	return faults
 }
 
-func (d *faultDrawer) episode() Fault {
-	partition := d.IntN(16)
-	first := d.fault(partition)
-	first.After = d.between(0, time.Duration(d.plan.Duration)*9/10)
-	if d.chance(d.aimed) {
-		d.aim(&first)
-		first.After /= 2
-	} else if first.Target == Same {
-		first.Target = Leader
+// chain makes each blow follow the one before.
+func chain(blows []Fault) Fault {
+	if len(blows) > 1 {
+		blows[0].Then = []Fault{chain(blows[1:])}
 	}
-	for last := &first; d.chance(0.65); last = &last.Then[0] {
-		next := d.fault(partition)
-		if d.chance(d.aimed / 2) {
-			d.aim(&next)
-		} else {
-			next.After = d.gap(last)
-		}
-		last.Then = []Fault{next}
-	}
-	return first
+	return blows[0]
 }
 
-func (d *faultDrawer) aim(f *Fault) {
-	f.Mark = oneOf(d.dice, moments...)
-	if d.chance(0.3) {
-		f.Mark = oneOf(d.dice, guard.Marks()...).Name
+// flurry is a few blows of any kind, at any time or mark.
+func (d *faultDrawer) flurry() (blows []Fault) {
+	for len(blows) == 0 || d.chance(0.7) {
+		f := d.fault(oneOf(d.dice, d.kinds...), oneOf(d.dice, d.targets...))
+		switch {
+		case d.chance(d.aimed / float64(1+len(blows))):
+			d.aim(&f, oneOf(d.dice, markLeads, markGrows, markShrinks, markCuts, d.anyMark(), d.anyMark()))
+			if f.Target != Client {
+				f.Target = oneOf(d.dice, f.Target, Same, Same)
+			}
+		case len(blows) > 0:
+			f.After = d.gap(&blows[len(blows)-1])
+		case f.Target == Same:
+			f.Target = Leader
+		}
+		blows = append(blows, f)
 	}
-	if d.chance(0.6) {
-		f.Target = Same
+	return blows
+}
+
+// succession deposes one leader after another, each with records that some
+// replica lacks. One replica may hear of none of it.
+func (d *faultDrawer) succession() (blows []Fault) {
+	if d.chance(0.5) {
+		blows = append(blows, Fault{
+			Kind: HoldControl, Target: AllNodes, Other: Follower, Partition: d.partition, Pick: d.IntN(12), For: d.between(time.Second, 5*time.Second),
+		})
 	}
+	for round := range 2 + d.IntN(3) {
+		starve := d.link(HoldReplication, Leader, oneOf(d.dice, Follower, Follower, AllNodes))
+		depose := d.fault(oneOf(d.dice, Crash, Crash, PowerLoss, Stop, Stop, Pause, Isolate), Leader)
+		depose.After, depose.Amount = d.between(0, 600*time.Millisecond), 0
+		if depose.Kind != Pause && depose.Kind != Isolate {
+			depose.For = d.between(0, 300*time.Millisecond)
+		}
+		starve.For = depose.After + d.between(0, 200*time.Millisecond)
+		if round > 0 {
+			d.aim(&starve, oneOf(d.dice, markLeads, markLeads, markGrows))
+		}
+		blows = append(blows, starve, depose)
+	}
+	return blows
+}
+
+// ambush puts a follower out of the ISR, and strikes at its leader and at it
+// while the ISR is changing.
+func (d *faultDrawer) ambush() []Fault {
+	lag := oneOf(d.dice, d.link(HoldReplication, Leader, Follower), d.fault(oneOf(d.dice, SlowDisk, Pause, Crash), Follower))
+	lag.For = d.between(d.timing.lag, 2*d.timing.lag+500*time.Millisecond)
+	blows := []Fault{lag}
+	for _, mark := range oneOf(d.dice, []string{markGrows}, []string{markShrinks, markGrows}) {
+		atLeader := d.link(oneOf(d.dice, HoldControl, HoldReplication, OneWay, Stall), Same, oneOf(d.dice, AllNodes, AllNodes, Outsider))
+		if mark == markShrinks || d.chance(0.2) {
+			atLeader = d.fault(oneOf(d.dice, Crash, PowerLoss, Stop), Same)
+		}
+		d.aim(&atLeader, mark)
+		if mark == markShrinks {
+			atLeader.Delay = d.between(0, 60*time.Millisecond)
+		}
+		blows = append(blows, atLeader)
+	}
+	last := d.fault(oneOf(d.dice, PowerLoss, PowerLoss, oneOf(d.dice, d.kinds...)), Outsider)
+	last.After, last.For = d.roundTrips(), d.between(0, time.Duration(blows[len(blows)-1].For))
+	return append(blows, last)
+}
+
+func (d *faultDrawer) anyMark() string { return oneOf(d.dice, guard.Marks()...).Name }
+
+func (d *faultDrawer) aim(f *Fault, mark string) {
+	f.Mark, f.Delay = mark, oneOf(d.dice, 0, 0, d.roundTrips())
+}
+
+func (d *faultDrawer) roundTrips() Duration {
+	return d.between(0, 10*time.Duration(d.plan.Hardware.Latency+d.plan.Hardware.Disk))
+}
+
+func (d *faultDrawer) link(kind Kind, from, to Role) Fault {
+	return Fault{Kind: kind, Target: from, Other: to, Partition: d.partition, Pick: d.IntN(12), For: d.span()}
 }
 
 // gap is the time from one blow to the next: none, a few round trips, or about
@@ -106,7 +171,7 @@ func (d *faultDrawer) gap(last *Fault) Duration {
 	case 0:
 		return 0
 	case 1:
-		return d.between(0, 10*time.Duration(d.plan.Hardware.Latency+d.plan.Hardware.Disk))
+		return d.roundTrips()
 	case 2:
 		return last.For + d.between(0, 100*time.Millisecond)
 	case 3:
@@ -122,15 +187,15 @@ func (d *faultDrawer) span() Duration {
 	return d.between(scale/4, scale*5/2)
 }
 
-func (d *faultDrawer) fault(partition int) Fault {
-	f := Fault{Kind: oneOf(d.dice, d.kinds...), Target: oneOf(d.dice, d.targets...), Partition: partition, Pick: d.IntN(12), For: d.span()}
+func (d *faultDrawer) fault(kind Kind, target Role) Fault {
+	f := d.link(kind, target, "")
 	if findKind(f.Kind).link {
 		d.drawLink(&f)
 	}
 	switch f.Kind {
 	case Crash, PowerLoss:
 		f.Amount = oneOf(d.dice, 0, 0, 1+d.IntN(3), 1+d.IntN(30))
-		if d.chance(0.12) {
+		if target == AnyNode && d.chance(0.6) {
 			f.Target = AllNodes
 		}
 	case Stop, Stall:

@@ -28,18 +28,22 @@ func newInjector(r *run) *injector {
 // schedule lets the faults fall when their time comes. Same is whom that role then means.
 func (in *injector) schedule(faults []Fault, same string) {
 	for _, f := range faults {
-		due := func() {
+		in.after(f.After, func() {
 			if f.Mark != "" {
 				in.armed[f.Mark] = append(in.armed[f.Mark], f)
 			} else {
-				in.strike(f, same)
+				in.after(f.Delay, func() { in.strike(f, same) })
 			}
-		}
-		if f.After == 0 {
-			due()
-		} else {
-			in.world.After(time.Duration(f.After), due)
-		}
+		})
+	}
+}
+
+// after runs f once d has passed, or with no wait within this very event.
+func (in *injector) after(d Duration, f func()) {
+	if d == 0 {
+		f()
+	} else {
+		in.world.After(time.Duration(d), f)
 	}
 }
 
@@ -49,7 +53,7 @@ func (in *injector) reached(n *node, mark *guard.Mark) {
 	faults := in.armed[mark.Name]
 	delete(in.armed, mark.Name)
 	for _, f := range faults {
-		in.strike(f, n.Name())
+		in.after(f.Delay, func() { in.strike(f, n.Name()) })
 	}
 }
 
@@ -67,11 +71,13 @@ func (in *injector) strike(f Fault, same string) {
 	for _, b.from = range in.resolve(f.Target, f.Pick, &partition, same, "") {
 		b.node = in.nodeNamed(b.from)
 		others := []string{""}
-		if kind.link {
+		if kind.link && f.Target == AllNodes {
+			others = in.resolve(f.Other, f.Pick, &partition, same, "")
+		} else if kind.link {
 			others = in.resolve(f.Other, f.Pick, &partition, same, b.from)
 		}
 		for _, b.to = range others {
-			if (kind.link || b.node != nil) && kind.strike(b) {
+			if b.to != b.from && (kind.link || b.node != nil) && kind.strike(b) {
 				b.record()
 			}
 		}

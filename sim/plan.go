@@ -55,6 +55,8 @@ type Fault struct {
 	After Duration `json:"after,omitempty"`
 	// Mark, unless empty, makes it wait further, until a node reaches that mark.
 	Mark string `json:"mark,omitempty"`
+	// Delay is a last wait after the mark.
+	Delay Duration `json:"delay,omitempty"`
 
 	Target Role `json:"target"`
 	// Other is the far end of a fault on a link.

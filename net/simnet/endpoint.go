@@ -216,7 +216,7 @@ func (e *endpoint) transmit() {
 		case wait > 0:
 			scheduler.After(wait, e.transmit)
 			return
-		case e.link.cut:
+		case e.link.blocks(&e.flying[0]):
 			e.link.held = append(e.link.held, e)
 			return
 		case !e.peer.host.powered:

@@ -1,6 +1,7 @@
 package simnet
 
 import (
+	"encoding/binary"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -35,6 +36,7 @@ type link struct {
 	rand  *rand.Rand
 	cut   bool
 	delay time.Duration
+	holds []*kindRange
 	// held are the senders whose next packet waits for the link to be mended.
 	held []*endpoint
 }
@@ -78,10 +80,38 @@ func (n *Network) latency(l *link) time.Duration {
 func (n *Network) Cut(from, to string) { n.link(from, to).cut = true }
 
 // Mend undoes Cut. What was held back arrives, each connection at its own pace.
-func (n *Network) Mend(from, to string) { n.mend(n.link(from, to)) }
+func (n *Network) Mend(from, to string) {
+	n.link(from, to).cut = false
+	n.retry(n.link(from, to))
+}
 
-func (n *Network) mend(l *link) {
-	l.cut = false
+// Hold is Cut for the frames whose kinds lie from first to last, and for
+// whatever is behind them on their connections. It returns what undoes it.
+func (n *Network) Hold(from, to string, first, last uint16) (release func()) {
+	l := n.link(from, to)
+	hold := &kindRange{first, last}
+	l.holds = append(l.holds, hold)
+	return func() {
+		l.holds = slices.DeleteFunc(l.holds, func(other *kindRange) bool { return other == hold })
+		n.retry(l)
+	}
+}
+
+type kindRange struct{ first, last uint16 }
+
+// blocks reports whether the packet has to wait.
+func (l *link) blocks(p *packet) bool {
+	for rest := p.bytes; len(l.holds) > 0 && len(rest) >= lengthSize+kindSize; {
+		kind := binary.BigEndian.Uint16(rest[lengthSize:])
+		if slices.ContainsFunc(l.holds, func(r *kindRange) bool { return r.first <= kind && kind <= r.last }) {
+			return true
+		}
+		rest = rest[min(len(rest), lengthSize+int(binary.BigEndian.Uint32(rest))):]
+	}
+	return l.cut
+}
+
+func (n *Network) retry(l *link) {
 	n.retransmit(l.held)
 	l.held = nil
 }
@@ -124,11 +154,11 @@ func (n *Network) StallOne(from, to string, d time.Duration) {
 	}
 }
 
-// Heal ends every cut, delay and refusal. Stalls run out by themselves.
+// Heal ends every cut, hold, delay and refusal. Stalls run out by themselves.
 func (n *Network) Heal() {
 	for _, l := range n.linkList {
-		l.delay = 0
-		n.mend(l)
+		l.cut, l.delay, l.holds = false, 0, nil
+		n.retry(l)
 	}
 	for _, h := range n.hosts {
 		h.refusing = false

@@ -104,6 +104,19 @@ func TestOneWayCutHoldsBackOnlyThatWayUntilMended(t *testing.T) {
 	}
 }
 
+func TestHoldStopsOneKindOfFrameAndWhatIsBehindIt(t *testing.T) {
+	p := connect(t)
+	release := p.Network().Hold("a", "b", 'h'<<8, 'i'<<8)
+	for _, text := range []string{"before", "held", "behind"} {
+		p.dialer.conn.Write(framed(text))
+		p.RunFor(time.Second)
+	}
+	p.dial().conn.Write(framed("beside"))
+	p.hears(p.server, "before", "beside")
+	release()
+	p.hears(p.server, "held", "behind")
+}
+
 func TestRequestArrivesAfterItsRetry(t *testing.T) {
 	p := connect(t)
 	p.Network().Stall("a", "b", 10*time.Second)
