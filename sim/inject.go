@@ -177,6 +177,7 @@ func (n *node) mayFail(isSync bool, path string) bool {
 			return false
 		}
 		n.run.replicas.Harmed(n.id, invariants.FailedSync, p)
+		n.run.clients.ExpectDamage()
 	}
 	n.diskFailed = true
 	n.run.world.Note("fault", "an operation on %s of %s fails", path, n.Name())

@@ -256,6 +256,7 @@ func (b blow) failSync() bool {
 
 func (b blow) flip() bool {
 	return b.replicas.Flip(b.node.id, b.partition, b.Amount, func(segment string, position int) {
+		b.clients.ExpectDamage()
 		folder := b.node.storage.folder(b.partition).path
 		if err := b.node.Disk().Flip(folder+"/"+segment, int64(position)); err != nil {
 			panic(err)
