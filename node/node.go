@@ -115,7 +115,7 @@ func serve(ctx context.Context, events *loop.Loop, world env.Env, config core.Co
 	events.Post(func() { broker = core.Start(world, config) })
 	defer context.AfterFunc(ctx, func() { events.Post(func() { broker.Shutdown() }) })()
 	group.Go(func() error {
-		events.Run(context.WithoutCancel(ctx))
+		events.Run()
 		return outcome
 	})
 	return group.Wait()

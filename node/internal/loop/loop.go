@@ -8,7 +8,6 @@
 package loop
 
 import (
-	"context"
 	"runtime"
 	"sync"
 )
@@ -58,9 +57,8 @@ func (l *Loop) AtTurnEnd(f func()) { l.last = append(l.last, f) }
 // Stop makes this turn the last.
 func (l *Loop) Stop() { l.stopped = true }
 
-// Run takes turns until Stop is called or the context ends.
-func (l *Loop) Run(ctx context.Context) {
-	defer context.AfterFunc(ctx, func() { l.Post(l.Stop) })()
+// Run takes turns until Stop is called.
+func (l *Loop) Run() {
 	defer l.alarm.Stop()
 	for !l.stopped {
 		l.takeInbox()

@@ -1,7 +1,6 @@
 package loop_test
 
 import (
-	"context"
 	"math"
 	"sync"
 	"testing"
@@ -25,7 +24,7 @@ func TestATurnTakesEventsThenTimersThenSoonThenItsEnd(t *testing.T) {
 		l.Stop()
 	})
 	l.Post(note("second event"))
-	l.Run(t.Context())
+	l.Run()
 	if diff := cmp.Diff([]string{"second event", "timer", "soon", "soon, from soon", "end"}, got); diff != "" {
 		t.Error(diff)
 	}
@@ -45,7 +44,7 @@ func TestTimersRunAtTheirTimeUnlessStopped(t *testing.T) {
 			first := l.After(time.Second, note)
 			l.After(time.Second, func() { doomed.Stop(); first.Stop() })
 		})
-		l.Run(t.Context())
+		l.Run()
 		if diff := cmp.Diff([]time.Duration{time.Second, 4 * time.Second}, got); diff != "" {
 			t.Error(diff)
 		}
@@ -58,7 +57,6 @@ func TestEveryPostRunsInItsSendersOrderBesideARestlessTimer(t *testing.T) {
 	var again func()
 	again = func() { l.After(0, again) }
 	l.Post(again)
-	ctx, cancel := context.WithCancel(t.Context())
 	var got, want [senders]int
 	var group sync.WaitGroup
 	for sender := range senders {
@@ -73,8 +71,8 @@ func TestEveryPostRunsInItsSendersOrderBesideARestlessTimer(t *testing.T) {
 			}
 		})
 	}
-	go func() { group.Wait(); cancel() }()
-	l.Run(ctx)
+	go func() { group.Wait(); l.Post(l.Stop) }()
+	l.Run()
 	if got != want {
 		t.Errorf("ran in order: %v, want %v", got, want)
 	}
