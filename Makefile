@@ -24,4 +24,4 @@ sim: build
 bench: build
 	go run ./cmd/compare $(if $(ONLY),--only $(ONLY)) $(if $(NODES),--nodes $(NODES)) $(BENCH)
 
--include fuzz/interop.mk
+-include fuzz/interop.mk fuzz/fuzz.mk

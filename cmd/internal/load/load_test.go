@@ -23,7 +23,11 @@ func startNode(t *testing.T) []string {
 		t.Fatal(err)
 		return nil
 	case address := <-ready:
-		t.Cleanup(func() { <-ended })
+		t.Cleanup(func() {
+			if err := <-ended; err != nil {
+				t.Error(err)
+			}
+		})
 		return []string{address}
 	}
 }
