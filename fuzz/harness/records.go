@@ -79,7 +79,7 @@ func (n *Node) Segments(topic string, partition int32) []string {
 	if err != nil {
 		n.t.Fatal(err)
 	}
-	folder := fmt.Sprintf("%x-%d", metadata.Topics[0].TopicID, partition)
+	folder := fmt.Sprintf("-%d-%x", partition, metadata.Topics[0].TopicID)
 	var paths []string
 	// Files may vanish under the walk, since the node is running.
 	_ = filepath.WalkDir(n.Data, func(path string, _ fs.DirEntry, _ error) error {

@@ -11,7 +11,13 @@ const pollInterval = 20 * time.Millisecond
 
 // Patience is how long anything may take before a test gives up on it. It is no
 // measure of speed: it turns a hang into a failure that says what hung.
-var Patience = Size(90*time.Second, 5*time.Minute)
+// TEST_PATIENCE=10s shortens it, for someone who is chasing a hang.
+var Patience = func() time.Duration {
+	if given, err := time.ParseDuration(os.Getenv("TEST_PATIENCE")); err == nil {
+		return given
+	}
+	return Size(90*time.Second, 5*time.Minute)
+}()
 
 // Size returns full if the environment has SOAK=1, and quick otherwise.
 func Size[T any](quick, full T) T {

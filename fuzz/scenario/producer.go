@@ -4,7 +4,6 @@ import (
 	"context"
 	"strconv"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -31,17 +30,19 @@ type Place struct {
 	Offset    int64
 }
 
-// FranzGo starts a producer on franz-go, inside the test.
-func FranzGo(_ *testing.T, cluster *harness.Cluster, topic string, report func(Outcome)) Producer {
-	client := cluster.Client(kgo.DefaultProduceTopic(topic), kgo.ProducerLinger(0), kgo.ConsiderMissingTopicDeletedAfter(time.Second))
-	return func(number int) {
-		text := strconv.Itoa(number)
-		client.Produce(context.Background(), kgo.KeyStringRecord(text, text), func(record *kgo.Record, err error) {
-			outcome := Outcome{Number: number, Place: Place{record.Partition, record.Offset}}
-			if err != nil {
-				outcome.Failure = err.Error()
-			}
-			report(outcome)
-		})
+// FranzGo gives a producer on franz-go, which runs inside the test.
+func FranzGo(options ...kgo.Opt) StartProducer {
+	return func(_ *testing.T, cluster *harness.Cluster, topic string, report func(Outcome)) Producer {
+		client := cluster.Client(append(options, kgo.DefaultProduceTopic(topic), kgo.ProducerLinger(0))...)
+		return func(number int) {
+			text := strconv.Itoa(number)
+			client.Produce(context.Background(), kgo.KeyStringRecord(text, text), func(record *kgo.Record, err error) {
+				outcome := Outcome{Number: number, Place: Place{record.Partition, record.Offset}}
+				if err != nil {
+					outcome.Failure = err.Error()
+				}
+				report(outcome)
+			})
+		}
 	}
 }

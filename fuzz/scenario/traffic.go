@@ -36,6 +36,17 @@ type Traffic struct {
 // StartTraffic starts a producer and keeps it sending until [Traffic.Finish].
 func StartTraffic(t *testing.T, cluster *harness.Cluster, topic string, start StartProducer) *Traffic {
 	t.Helper()
+	return startTraffic(t, cluster, topic, start, burstPause)
+}
+
+// StartTrickle is a twentieth of that traffic, for slower programs to keep up with.
+func StartTrickle(t *testing.T, cluster *harness.Cluster, topic string) *Traffic {
+	t.Helper()
+	return startTraffic(t, cluster, topic, FranzGo(), 20*burstPause)
+}
+
+func startTraffic(t *testing.T, cluster *harness.Cluster, topic string, start StartProducer, pause time.Duration) *Traffic {
+	t.Helper()
 	ctx, stop := context.WithCancel(t.Context())
 	traffic := &Traffic{t: t, stop: stop, stopped: make(chan struct{})}
 	send := start(t, cluster, topic, func(outcome Outcome) {
@@ -45,7 +56,7 @@ func StartTraffic(t *testing.T, cluster *harness.Cluster, topic string, start St
 	})
 	go func() {
 		defer close(traffic.stopped)
-		for ; ctx.Err() == nil; time.Sleep(burstPause) {
+		for ; ctx.Err() == nil; time.Sleep(pause) {
 			traffic.mutex.Lock()
 			first := traffic.sent
 			if first-len(traffic.outcomes) < window {

@@ -106,6 +106,16 @@ func (a *alter) edits() (edits []kadm.AlterConfig, words []string, err error) {
 }
 
 func configure(ctx context.Context, admin *kadm.Client, topic string, edits []kadm.AlterConfig) error {
+	// Brokers take the removal of any name, so a misspelt one would pass for done.
+	known, err := client.Settings(ctx, admin, topic)
+	if err != nil {
+		return err
+	}
+	for _, edit := range edits {
+		if _, exists := known[edit.Name]; edit.Op == kadm.DeleteConfig && !exists {
+			return fmt.Errorf("topics have no setting %q: `quipu topic describe %s --all` lists them", edit.Name, topic)
+		}
+	}
 	answers, err := admin.AlterTopicConfigs(ctx, edits, topic)
 	answer, missing := answers.On(topic, nil)
 	return failure("altering", topic, cmp.Or(err, missing, answer.Err), answer.ErrMessage)
