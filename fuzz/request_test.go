@@ -3,10 +3,8 @@ package fuzz
 import (
 	"encoding/binary"
 	"errors"
-	"math"
 	"reflect"
 	"runtime"
-	"strings"
 	"testing"
 	"time"
 
@@ -24,14 +22,10 @@ import (
 // and that the broker goes on serving another client, and starts again afterwards.
 func FuzzRequest(f *testing.F) {
 	_, target := startWithTopics(f)
+	plain := newInventor(target, 1, 0)
 	for _, api := range core.APIs() {
-		for _, version := range []int16{api.Min, (api.Min + api.Max) / 2, api.Max} {
-			for _, number := range []int64{1, 0, -1, math.MaxInt32} {
-				request := api.Key.Request()
-				fill(reflect.ValueOf(request).Elem(), "", target, number)
-				request.SetVersion(version)
-				f.Add(new(kmsg.RequestFormatter).AppendRequest(nil, request, 1)[4:])
-			}
+		for _, version := range []int16{api.Min, api.Max} {
+			f.Add(new(kmsg.RequestFormatter).AppendRequest(nil, plain.request(api.Key, version), 1)[4:])
 		}
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
@@ -45,13 +39,52 @@ func FuzzRequest(f *testing.F) {
 			t.Fatalf("a frame of %d bytes allocated %d, and the limit is %d", len(frame), used, limit)
 		}
 		c.Close()
-		cluster.Await("every frame to be released", func() bool { return cluster.Machine(1).Frames() == 0 })
-
-		bystander := wireTopic{name: bystanderTopic}
-		wantSame(t, "the other client's write", witness.produce(9, bystander, batchAt(1)), "0 at 0")
-		cluster.Restart(1)
-		wantSame(t, "the other client's read", cluster.Dial(1).fetch(12, bystander.from(0, 0)), "0: 0 ends 1 [0]")
+		checkUndisturbed(t, cluster, witness)
 	})
+}
+
+// FuzzRequests reaches the states that take many requests to get into. It sends a
+// few hundred odd but well-formed ones, which build on earlier replies.
+func FuzzRequests(f *testing.F) {
+	for seed := range uint64(8) {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, seed uint64) {
+		cluster, target := startWithTopics(t)
+		witness, c := cluster.Dial(1), cluster.Dial(1)
+		in := newInventor(target, seed, 0.02+float64(seed%4)/20)
+		apis := core.APIs()
+		in.rand.Shuffle(len(apis), reflect.Swapper(apis))
+		apis = apis[:len(apis)/(1+int(seed%3))] // fewer APIs meet one another more often
+		for range 400 {
+			api := pick(in, apis...)
+			request := in.request(api.Key, api.Min+int16(in.rand.IntN(int(api.Max-api.Min+1))))
+			c.Send(request.GetVersion(), request)
+			frame, err := c.Read(300 * time.Millisecond)
+			if err != nil { // it was hung up on, or it waits: then it is this client that goes away
+				c.Close()
+				c = cluster.Dial(1)
+				continue
+			}
+			_, response, err := rig.Decode(request, frame)
+			if err != nil {
+				t.Fatal(err)
+			}
+			in.learn(reflect.ValueOf(response).Elem(), "")
+		}
+		c.Close()
+		cluster.World.RunFor(rig.Patience) // for sessions and transactions to time out
+		checkUndisturbed(t, cluster, witness)
+	})
+}
+
+func checkUndisturbed(t *testing.T, cluster wireCluster, witness wireConn) {
+	cluster.Await("every frame to be released", func() bool { return cluster.Machine(1).Frames() == 0 })
+	bystander := wireTopic{name: bystanderTopic}
+	wantSame(t, "the other client's write", witness.produce(9, bystander, batchAt(1)), "0 at 0")
+	cluster.Restart(1)
+	cluster.World.RunFor(time.Second) // for logs to be recovered and coordinators to load
+	wantSame(t, "the other client's read", cluster.Dial(1).fetch(12, bystander.from(0, 0)), "0: 0 ends 1 [0]")
 }
 
 // bystanderTopic has a name that no mutation will hit on.
@@ -67,63 +100,6 @@ func startWithTopics(t testing.TB) (wireCluster, wireTopic) {
 	rig.Ask[*kmsg.MetadataResponse](c.Conn, 13, rig.Metadata(true, "__consumer_offsets", "__transaction_state"))
 	cluster.World.RunFor(100 * time.Millisecond) // for the coordinators to load
 	return cluster, target
-}
-
-// fill gives every field of a request a plausible value, and every list one item.
-func fill(v reflect.Value, field string, target wireTopic, number int64) {
-	switch v.Kind() {
-	case reflect.Struct:
-		for i := range v.NumField() {
-			if name := v.Type().Field(i).Name; name != "UnknownTags" {
-				fill(v.Field(i), name, target, number)
-			}
-		}
-	case reflect.Pointer:
-		v.Set(reflect.New(v.Type().Elem()))
-		fill(v.Elem(), field, target, number)
-	case reflect.Slice:
-		if v.Type().Elem().Kind() == reflect.Uint8 {
-			v.SetBytes(batchAt(3))
-			return
-		}
-		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
-		fill(v.Index(0), field, target, number)
-	case reflect.Array:
-		v.Set(reflect.ValueOf([16]byte(target.id)))
-	case reflect.String:
-		v.SetString(plausibleText(field, target))
-	case reflect.Bool:
-		v.SetBool(number > 1)
-	case reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64:
-		v.SetInt(plausibleNumber(field, number))
-	}
-}
-
-func plausibleText(field string, target wireTopic) string {
-	switch {
-	case field == "Name" || field == "ConfigNames":
-		return "retention.ms"
-	case field == "Value":
-		return "1000"
-	case strings.HasPrefix(field, "Member"):
-		return ""
-	}
-	return target.name
-}
-
-// plausibleNumber keeps the fields that decide whether a request gets anywhere.
-func plausibleNumber(field string, number int64) int64 {
-	switch field {
-	case "ResourceType":
-		return int64(kmsg.ConfigResourceTypeTopic)
-	case "ReplicaID", "ID", "CurrentLeaderEpoch", "SessionEpoch":
-		return -1
-	case "Partition", "IsolationLevel":
-		return 0
-	case "SessionTimeoutMillis":
-		return 10_000
-	}
-	return number
 }
 
 // checkOutcome sends the frame with a second request behind it, which tells a

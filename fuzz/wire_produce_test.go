@@ -122,3 +122,21 @@ func TestEachIdempotentProducerGetsAnIDOfItsOwn(t *testing.T) {
 		wantSame(t, what, fmt.Sprint(reply.ErrorCode, reply.ProducerID, reply.ProducerEpoch), "42 -1 -1")
 	}
 }
+
+// This follows KIP-951, and was not compared with Kafka, which ran as one node.
+func TestAFollowerSendsWritersAndReadersToTheLeader(t *testing.T) {
+	cluster := wireCluster{rig.Start(t, 3)}
+	topic := wireTopic{"t", cluster.Dial(1).Create(rig.Topic("t", 1, 3))}
+	leader := cluster.Broker(1).View().Image.Partition(ids.Partition{Topic: topic.id}).Leader
+	cluster.Await("the follower to know the topic", func() bool { return cluster.Broker(leader%3+1).View().Image.Topic("t") != nil })
+	c := cluster.Dial(leader%3 + 1)
+	want := fmt.Sprintf("6: %d at n%d:9092", leader, leader)
+
+	written := rig.Ask[*kmsg.ProduceResponse](c.Conn, 13, topic.write(0, batchAt(1)))
+	w := written.Topics[0].Partitions[0]
+	wantSame(t, "a write", fmt.Sprintf("%d: %d at %s:%d", w.ErrorCode, w.CurrentLeader.LeaderID, written.Brokers[0].Host, written.Brokers[0].Port), want)
+	read := rig.Ask[*kmsg.FetchResponse](c.Conn, 16, topic.from(0, 0))
+	r := read.Topics[0].Partitions[0]
+	wantSame(t, "a read", fmt.Sprintf("%d: %d at %s:%d", r.ErrorCode, r.CurrentLeader.LeaderID, read.Brokers[0].Host, read.Brokers[0].Port), want)
+	wantSame(t, "a look-up", c.lookUp(11, topic, 0, -1), "6: -1 at -1")
+}
