@@ -20,9 +20,10 @@ const (
 type GroupHistory struct {
 	Name string
 	// Grants is in the order of time.
-	Grants  []Grant
-	Commits []*OffsetCommit
-	Fetches []OffsetFetch
+	Grants    []Grant
+	Commits   []*OffsetCommit
+	Deletions []*OffsetDeletion
+	Fetches   []OffsetFetch
 
 	// CommitsFirst says that members commit a record's offset before they process it.
 	CommitsFirst bool
@@ -83,6 +84,18 @@ type OffsetCommit struct {
 	// By is the member, at the epoch in which it was given the partition. It is
 	// zero where the protocol promises no fencing, as for a client outside the group.
 	By Claim
+	// Expires says that it asked to be kept only briefly.
+	Expires bool
+}
+
+// EveryPartition is the partition of a deletion that takes the whole group.
+const EveryPartition = ""
+
+// OffsetDeletion is one attempt to delete offsets.
+type OffsetDeletion struct {
+	Span
+	Partition string
+	Outcome   Outcome
 }
 
 // OffsetFetch is an answer about one partition. Where nothing is committed the

@@ -28,12 +28,30 @@ func (h *GroupHistory) onlyCommitsAreShown() *Violation {
 	return nil
 }
 
-// access is a commit or a fetch, for porcupine.
+// access is a commit, a deletion or a fetch, for porcupine. A deletion writes the empty note.
 type access struct {
 	Span
 	writes bool
 	note   string
 	offset int64
+	// expires says that what it writes may vanish at any time.
+	expires bool
+}
+
+// register is the model's state.
+type register struct {
+	note    string
+	expires bool
+}
+
+func (a access) apply(r register) (bool, register) {
+	switch {
+	case a.writes:
+		return true, register{a.note, a.expires}
+	case r.expires && a.note == "":
+		return true, register{}
+	}
+	return a.note == r.note, r
 }
 
 // accesses gives each partition's operations. A commit without an answer must
@@ -42,7 +60,7 @@ type access struct {
 func (h *GroupHistory) accesses() map[string][]access {
 	all, firstSeen := map[string][]access{}, map[noted]time.Duration{}
 	for _, f := range h.Fetches {
-		all[f.Partition] = append(all[f.Partition], access{f.Span, false, f.Note, f.Offset})
+		all[f.Partition] = append(all[f.Partition], access{Span: f.Span, note: f.Note, offset: f.Offset})
 		if at, seen := firstSeen[noted{f.Partition, f.Note}]; !seen || f.Return < at {
 			firstSeen[noted{f.Partition, f.Note}] = f.Return
 		}
@@ -54,7 +72,18 @@ func (h *GroupHistory) accesses() map[string][]access {
 			span.Return = at
 		}
 		if c.Outcome == Committed || seen {
-			all[c.Partition] = append(all[c.Partition], access{span, true, c.Note, c.Offset})
+			all[c.Partition] = append(all[c.Partition], access{span, true, c.Note, c.Offset, c.Expires})
+		}
+	}
+	for _, d := range h.Deletions {
+		span := d.Span
+		if d.Outcome == MayHaveCommitted {
+			span.Return = never
+		}
+		for partition := range all {
+			if d.Outcome != RefusedCommit && (d.Partition == EveryPartition || d.Partition == partition) {
+				all[partition] = append(all[partition], access{Span: span, writes: true, offset: -1})
+			}
 		}
 	}
 	return all
@@ -69,11 +98,11 @@ func (h *GroupHistory) linearizable(stepsPerOperation int) (violation *Violation
 		}
 		steps := stepsPerOperation * len(history)
 		fits := porcupine.CheckOperations(porcupine.Model{
-			Init: func() any { return "" },
-			Step: func(note, input, _ any) (bool, any) {
+			Init: func() any { return register{} },
+			Step: func(state, input, _ any) (bool, any) {
 				steps--
-				a := input.(access)
-				return steps >= 0 && (a.writes || a.note == note), a.note
+				ok, next := input.(access).apply(state.(register))
+				return ok && steps >= 0, next
 			},
 		}, history)
 		if !fits && steps >= 0 {
@@ -89,7 +118,7 @@ func explainOffsets(accesses []access) string {
 	written := map[string]time.Duration{"": always}
 	for _, a := range accesses {
 		if a.writes {
-			written[a.note] = a.Return
+			written[a.note] = max(written[a.note], a.Return)
 		}
 	}
 	for _, stale := range accesses {

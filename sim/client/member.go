@@ -48,6 +48,8 @@ type Membership struct {
 	Instance *string
 	// Epoch is the generation or the member epoch.
 	Epoch int32
+	// Retention, unless 0, is how long it asks to have its offsets kept. Only old versions can.
+	Retention time.Duration
 }
 
 // Outsider is the membership of a client that is not in the group.

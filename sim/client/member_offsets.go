@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,7 +15,9 @@ import (
 const (
 	fetchOffsetsStably    = 7
 	commitWithMemberEpoch = 9
-	offsetsByTopicID      = 10
+
+	// OffsetsByTopicID is the first version of both that names topics by id.
+	OffsetsByTopicID = 10
 )
 
 // Committed is a group's place in a partition. Its offset is -1 if there is none.
@@ -52,8 +55,8 @@ func (c *Client) nameTopics(partitions ...Partition) error {
 		return fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
 	if c.Version(kmsg.Metadata) < MetadataWithIDs {
-		c.AtMost(kmsg.OffsetCommit, offsetsByTopicID-1)
-		c.AtMost(kmsg.OffsetFetch, offsetsByTopicID-1)
+		c.AtMost(kmsg.OffsetCommit, OffsetsByTopicID-1)
+		c.AtMost(kmsg.OffsetFetch, OffsetsByTopicID-1)
 	}
 	for _, p := range partitions {
 		if len(c.Partitions(p.Topic)) > 0 {
@@ -69,7 +72,7 @@ func (c *Client) nameTopics(partitions ...Partition) error {
 // CommitOffsets sends one commit, once, and gives the outcome for each offset.
 func (c *Client) CommitOffsets(group string, as Membership, offsets []Committed) []error {
 	all := func(err error) []error { return slices.Repeat([]error{err}, len(offsets)) }
-	request := &kmsg.OffsetCommitRequest{Group: group, Generation: as.Epoch, MemberID: as.ID, InstanceID: as.Instance, RetentionTimeMillis: -1}
+	request := &kmsg.OffsetCommitRequest{Group: group, Generation: as.Epoch, MemberID: as.ID, InstanceID: as.Instance, RetentionTimeMillis: cmp.Or(as.Retention.Milliseconds(), -1)}
 	for _, o := range offsets {
 		if err := c.nameTopics(o.Partition); err != nil {
 			return all(err)
@@ -96,7 +99,31 @@ func (c *Client) CommitOffsets(group string, as Membership, offsets []Committed)
 	return outcomes
 }
 
-// MayHaveCommitted reports whether a commit that failed so may still take effect.
+// DeleteGroup asks, once, to have a group deleted with all its offsets.
+func (c *Client) DeleteGroup(group string) error {
+	answer, err := c.askGroup(group, &kmsg.DeleteGroupsRequest{Groups: []string{group}}, 0)
+	if err != nil {
+		return err
+	}
+	return c.groupOutcome(group, answer.(*kmsg.DeleteGroupsResponse).Groups[0].ErrorCode)
+}
+
+// DeleteOffset asks, once, to have one offset deleted.
+func (c *Client) DeleteOffset(group string, p Partition) error {
+	answer, err := c.askGroup(group, &kmsg.OffsetDeleteRequest{Group: group, Topics: []kmsg.OffsetDeleteRequestTopic{
+		{Topic: p.Topic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: p.Index}}},
+	}}, 0)
+	if err != nil {
+		return err
+	}
+	response := answer.(*kmsg.OffsetDeleteResponse)
+	if response.ErrorCode != 0 {
+		return c.groupOutcome(group, response.ErrorCode)
+	}
+	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
+}
+
+// MayHaveCommitted reports whether a commit or a deletion that failed so may still take effect.
 func MayHaveCommitted(err error) bool {
 	_, answered := errors.AsType[*kerr.Error](err)
 	return !errors.Is(err, ErrNotSent) && (!answered || OneOf(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable, kerr.RequestTimedOut))

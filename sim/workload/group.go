@@ -75,7 +75,7 @@ func (b *groupBook) fetch(a *actor, ask func() ([]client.Committed, error)) ([]c
 	offsets, err := ask()
 	for _, o := range offsets {
 		b.Fetches = append(b.Fetches, invariants.OffsetFetch{
-			Span: invariants.Span{Call: asked, Return: a.Now()}, Place: place(o.Partition, o.Offset), Note: o.Metadata, Reader: a.Name(),
+			Span: invariants.Span{Call: asked, Return: a.Now()}, Place: a.place(o.Partition, o.Offset), Note: o.Metadata, Reader: a.Name(),
 		})
 	}
 	return offsets, err
@@ -91,27 +91,34 @@ func (b *groupBook) commit(a *actor, as client.Membership, since map[client.Part
 	entries := make([]*invariants.OffsetCommit, len(offsets))
 	for i, o := range offsets {
 		offsets[i].Metadata = fmt.Sprintf("%s#%d", a.Name(), len(b.Commits))
-		entries[i] = &invariants.OffsetCommit{Span: invariants.Span{Call: a.Now()}, Place: place(o.Partition, o.Offset), Note: offsets[i].Metadata}
+		entries[i] = &invariants.OffsetCommit{Span: invariants.Span{Call: a.Now()}, Place: a.place(o.Partition, o.Offset), Note: offsets[i].Metadata}
 		if epoch, promised := since[o.Partition]; promised {
 			entries[i].By = claim(as, epoch)
 		}
+		entries[i].Expires = as.Retention > 0
 		b.Commits = append(b.Commits, entries[i])
 	}
 	outcomes := a.CommitOffsets(b.Name, as, offsets)
 	for i, err := range outcomes {
-		switch entries[i].Return = a.Now(); {
-		case err == nil:
-			entries[i].Outcome = invariants.Committed
+		if entries[i].Return, entries[i].Outcome = a.Now(), outcomeOf(err); err == nil {
 			a.count("offsets_committed")
-		case !client.MayHaveCommitted(err):
-			entries[i].Outcome = invariants.RefusedCommit
 		}
 	}
 	return outcomes
 }
 
-func place(p client.Partition, offset int64) invariants.Place {
-	return invariants.Place{Partition: p.String(), Offset: offset}
+func outcomeOf(err error) invariants.Outcome {
+	switch {
+	case err == nil:
+		return invariants.Committed
+	case client.MayHaveCommitted(err):
+		return invariants.MayHaveCommitted
+	}
+	return invariants.RefusedCommit
+}
+
+func (a *actor) place(p client.Partition, offset int64) invariants.Place {
+	return invariants.Place{Partition: a.logName(p), Offset: offset}
 }
 
 func claim(m client.Membership, epoch int32) invariants.Claim {
@@ -124,7 +131,9 @@ func claim(m client.Membership, epoch int32) invariants.Claim {
 
 // written lists the partitions of the group's topics that any client has touched.
 func (b *groupBook) written(r *Run) []client.Partition {
-	return slices.DeleteFunc(r.books.sorted(), func(p client.Partition) bool { return !slices.Contains(b.topics, p.Topic) })
+	return slices.DeleteFunc(r.books.sorted(), func(p client.Partition) bool {
+		return !slices.Contains(b.topics, p.Topic) || r.plan.topic(p.Topic).Churned
+	})
 }
 
 var errProducing = errors.New("producers are at work")
@@ -165,10 +174,10 @@ func (b *groupBook) conclude(a *actor) {
 func (b *groupBook) check(r *Run, result *Result, lossAllowed bool) *invariants.Violation {
 	b.Due, b.Lossy = nil, lossAllowed
 	for _, o := range b.last {
-		if final := r.logBook(o.Partition, client.TopicID{}).final; final != nil {
+		if final := r.logBook(o.Partition, client.TopicID{}).final; final != nil && len(b.Grants) > 0 {
 			for _, e := range final.Entries {
 				if e.Offset < o.Offset {
-					b.Due = append(b.Due, place(o.Partition, e.Offset))
+					b.Due = append(b.Due, invariants.Place{Partition: o.Partition.String(), Offset: e.Offset})
 				}
 			}
 		}

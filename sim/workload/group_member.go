@@ -153,7 +153,7 @@ func (w *worker) process(fetched []client.Fetched, reached map[client.Partition]
 		for _, r := range f.Records {
 			// A consumer that has lost its place goes over old records again.
 			if cleared(f.Partition) && int64(r.Offset) >= w.next[f.Partition] {
-				w.book.Processed = append(w.book.Processed, invariants.Processing{Place: place(f.Partition, int64(r.Offset)), Member: w.Name(), At: w.Now()})
+				w.book.Processed = append(w.book.Processed, invariants.Processing{Place: w.place(f.Partition, int64(r.Offset)), Member: w.Name(), At: w.Now()})
 				w.count("records_processed")
 			}
 		}
