@@ -26,8 +26,8 @@ type worker struct {
 	since map[client.Partition]int32
 	// doomed says that this life must end. See commit.
 	doomed bool
-	// ghost is an earlier life's last act, which is yet to happen.
-	ghost func()
+	// late sends a delayed commit when its time has come.
+	late func()
 }
 
 // takePart consumes until the group has drained its topics.
@@ -56,6 +56,9 @@ func takePart(a *actor) {
 		}
 	}
 	for !w.book.drained {
+		if !w.commitFirst {
+			clear(w.saved) // A late commit may have taken an offset back.
+		}
 		w.step()
 		err := w.book.lag(a)
 		w.book.drained = w.book.drained || err == nil
@@ -70,31 +73,45 @@ func (w *worker) beBorn() {
 	w.next, w.saved, w.since, w.doomed = map[client.Partition]int64{}, map[client.Partition]int64{}, map[client.Partition]int32{}, false
 }
 
-// mishap has the application stall, stop, or crash. A crashed one may have a
-// commit stuck somewhere, which is sent when its successor is at work.
+// mishap has the application stall, stop, or crash, or has one of its commits get stuck.
 func (w *worker) mishap() {
 	absence := around(w.Rand(), w.options.SessionTimeout)
-	switch w.Rand().IntN(3) {
+	switch w.Rand().IntN(4) {
 	case 0:
 		w.count("members_stalled")
 		w.Wait(&w.run.finished, absence)
 		w.commit(w.next)
 		return
 	case 1:
+		w.delayCommit()
+		return
+	case 2:
 		w.count("members_left")
 		w.member.Leave()
 	default:
 		w.count("members_crashed")
-		as, since, offsets := w.member.Membership(), w.promised(), committed(w.next)
-		if len(offsets) > 0 && !w.commitFirst {
-			w.ghost = func() { w.book.commit(w.actor, as, since, offsets) }
-		}
+		w.delayCommit()
 	}
 	w.Close()
 	if w.working() {
 		w.Wait(&w.run.finished, absence/time.Duration(oneOf(w.Rand(), 1, 10)))
 	}
 	w.beBorn()
+}
+
+// delayCommit makes a commit that goes out only when the member, or its next
+// life, is at work under another name or epoch.
+func (w *worker) delayCommit() {
+	as, since, offsets := w.member.Membership(), w.promised(), committed(w.next)
+	if len(offsets) == 0 || w.commitFirst {
+		return
+	}
+	w.late = func() {
+		if now := w.member.Membership(); len(w.next) > 0 && (now.ID != as.ID || now.Epoch != as.Epoch) {
+			w.late = nil
+			w.book.commit(w.actor, as, since, offsets)
+		}
+	}
 }
 
 // step is one turn of the application's loop.
@@ -105,9 +122,8 @@ func (w *worker) step() {
 	}
 	w.member.Poll()
 	w.resume()
-	if w.ghost != nil && len(w.next) > 0 {
-		w.ghost()
-		w.ghost = nil
+	if w.late != nil {
+		w.late()
 	}
 	fetched := w.consumer.Poll(200 * time.Millisecond)
 	for _, f := range fetched {
