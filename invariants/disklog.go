@@ -25,6 +25,8 @@ type storedBatch struct {
 	crc          uint32
 	size         int
 	maxTimestamp int64
+	producer     int64
+	attributes   uint16
 	// contents is read only for a compacted partition.
 	contents *contents
 }
@@ -46,6 +48,7 @@ func parseBatch(bytes []byte) (b storedBatch, ok bool) {
 	b.base = ids.Offset(u64(bytes))
 	b.next = b.base + ids.Offset(u32(bytes[atLastOffsetDelta:])) + 1
 	b.epoch, b.maxTimestamp = ids.LeaderEpoch(u32(bytes[atEpoch:])), int64(u64(bytes[atMaxTimestamp:]))
+	b.producer, b.attributes = int64(u64(bytes[atProducer:])), binary.BigEndian.Uint16(bytes[atAttributes:])
 	return b, true
 }
 

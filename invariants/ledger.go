@@ -17,6 +17,7 @@ type ledger struct {
 	start, end ids.Offset
 	// inherited is the end of what it was then begun with, which may have been compacted.
 	inherited ids.Offset
+	open      openTransactions
 }
 
 // from gives the batches that end after the offset.
@@ -32,6 +33,7 @@ func (g *ledger) extend(log *diskLog, watermark ids.Offset) {
 			break
 		}
 		g.batches = append(g.batches, b)
+		g.open.follow(b)
 	}
 	g.end = max(g.end, watermark)
 }

@@ -1,6 +1,7 @@
 package invariants
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -195,7 +196,7 @@ func (c *Replicas) Observe(node ids.Node, wall int64, replicas []ReplicaState) *
 		if v := c.checkWatermark(p, held); v != nil {
 			return v
 		}
-		if v := c.checkHolds(p, held); v != nil {
+		if v := cmp.Or(c.checkHolds(p, held), p.checkStable(held)); v != nil {
 			return v
 		}
 	}

@@ -95,6 +95,9 @@ func (c *cluster) storeOnAll(batches ...[]byte) {
 
 func (c *cluster) observe(node ids.Node, wall int64, s invariants.ReplicaState) {
 	s.Ready, s.LeaderEpoch, s.End = true, c.state.LeaderEpoch, s.HighWatermark
+	if s.LastStable == 0 {
+		s.LastStable = s.HighWatermark
+	}
 	c.note(c.Observe(node, wall, []invariants.ReplicaState{s}))
 }
 

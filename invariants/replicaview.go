@@ -53,9 +53,9 @@ func (p *PartitionState) electable(node ids.Node) bool {
 type ReplicaState struct {
 	Partition ids.Partition
 	// Ready is false while the offsets are unknown.
-	Ready, Leading            bool
-	LeaderEpoch               ids.LeaderEpoch
-	Start, HighWatermark, End ids.Offset
+	Ready, Leading                        bool
+	LeaderEpoch                           ids.LeaderEpoch
+	Start, LastStable, HighWatermark, End ids.Offset
 	// WaitsFor are the replicas without which a leader commits nothing.
 	WaitsFor []ids.Node
 }

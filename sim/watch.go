@@ -37,7 +37,7 @@ func (n *node) watch() {
 	for _, v := range view.Replicas {
 		n.states = append(n.states, invariants.ReplicaState{
 			Partition: v.Partition, Ready: v.Ready, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch,
-			Start: v.Start, HighWatermark: v.HighWatermark, End: v.End, WaitsFor: v.WaitsFor,
+			Start: v.Start, LastStable: v.LastStable, HighWatermark: v.HighWatermark, End: v.End, WaitsFor: v.WaitsFor,
 		})
 	}
 	if r.world.Observed() {

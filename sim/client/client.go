@@ -45,6 +45,8 @@ type Client struct {
 	// answered wakes the task whenever a request has ended.
 	answered world.Signal
 	failures int // in a row, for Backoff
+	// detours holds, by API, how late the next request is to arrive.
+	detours map[int16]time.Duration
 }
 
 // New makes a client for a task. It connects when it first has to.
@@ -72,6 +74,12 @@ func (c *Client) Close() {
 	for _, address := range slices.Sorted(maps.Keys(c.connections)) {
 		c.connections[address].fail(world.ErrReset)
 	}
+}
+
+// Mislay holds up the next request of an API for d, and has the client give its
+// connection up at once. It is a timeout and a late arrival, without the wait.
+func (c *Client) Mislay(key kmsg.Key, d time.Duration) {
+	c.detours = map[int16]time.Duration{key.Int16(): d}
 }
 
 // Complain reports an answer that breaks the protocol.

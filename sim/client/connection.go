@@ -54,7 +54,21 @@ func (c *connection) send(request kmsg.Request, wait time.Duration, done func(km
 		c.unsent = append(c.unsent, e)
 		return
 	}
+	if d, mislaid := c.client.detours[request.Key()]; mislaid && e.response != nil {
+		c.mislay(e, d)
+		return
+	}
 	c.write(e)
+}
+
+func (c *connection) mislay(e *exchange, d time.Duration) {
+	conn, w := c.conn, c.client.World()
+	c.client.detours, c.conn, c.awaited = nil, nil, append(c.awaited, e)
+	c.fail(world.ErrTimeout)
+	w.After(d, func() {
+		conn.Write(e.frame)
+		conn.Close()
+	})
 }
 
 func (c *connection) write(e *exchange) {

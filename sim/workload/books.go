@@ -130,8 +130,7 @@ func (w write) seenFrom(log *logBook, churned bool) *invariants.Write {
 // A tombstone has no value to be known by, so it carries one in this header.
 const tombstoneHeader = "deletes"
 
-// send hands a batch to a producer, and enters it in the books.
-func (a *actor) send(producer *client.Producer, options client.ProducerOptions, p client.Partition, messages ...invariants.Message) *client.Batch {
+func (a *actor) records(messages []invariants.Message) []record.Record {
 	records := make([]record.Record, len(messages))
 	for i, m := range messages {
 		records[i] = record.Record{Timestamp: a.Wall(), Value: []byte(m.Value)}
@@ -142,12 +141,13 @@ func (a *actor) send(producer *client.Producer, options client.ProducerOptions, 
 			records[i].Value, records[i].Headers = nil, []record.RecordHeader{{Key: tombstoneHeader, Value: []byte(m.Value)}}
 		}
 	}
-	batch, book := producer.Add(p, records), a.run.books.of(p)
-	book.writes = append(book.writes, write{
-		Write: &invariants.Write{Producer: a.Name(), Messages: messages, Idempotent: options.Idempotent},
-		batch: batch, durable: options.Acks == -1,
-	})
-	return batch
+	return records
+}
+
+// enter puts a batch that a producer has taken in the books.
+func (a *actor) enter(batch *client.Batch, w invariants.Write, durable bool) {
+	book := a.run.books.of(batch.Partition)
+	book.writes = append(book.writes, write{Write: &w, batch: batch, durable: durable})
 }
 
 // readOf turns what a consumer was given into the checkers' terms.

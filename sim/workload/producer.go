@@ -71,7 +71,8 @@ func produce(a *actor) {
 				p = oneOf(a.Rand(), partitions...)
 			}
 			if producer.Queued(p) < maxQueued {
-				a.send(producer, options, p, a.messages(p, &made)...)
+				messages := a.messages(p, &made)
+				a.enter(producer.Add(p, a.records(messages)), invariants.Write{Producer: a.Name(), Messages: messages, Idempotent: options.Idempotent}, options.Acks == -1)
 			}
 			if chance(a.Rand(), 2) {
 				producer.Run(around(a.Rand(), time.Millisecond))

@@ -30,11 +30,12 @@ type Run struct {
 	brokers []string
 	plan    Plan
 
-	working   []*actor
-	finishing bool
-	finished  world.Signal // wakes the clients that are pausing
-	done      bool
-	damaged   bool
+	working    []*actor
+	finishing  bool
+	finishedAt time.Duration
+	finished   world.Signal // wakes the clients that are pausing
+	done       bool
+	damaged    bool
 
 	books     books
 	complaint *invariants.Violation
@@ -132,7 +133,7 @@ func (r *Run) ExpectDamage() { r.damaged = true }
 
 // Finish tells the clients to wind up. Call it once, when the faults are over.
 func (r *Run) Finish() {
-	r.finishing = true
+	r.finishing, r.finishedAt = true, r.world.Now()
 	r.finished.Notify()
 	r.advance()
 }

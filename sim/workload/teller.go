@@ -1,0 +1,87 @@
+package workload
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"quipu/invariants"
+	"quipu/sim/client"
+)
+
+// accountsTopic has one account in each partition.
+const accountsTopic = "accounts"
+
+func init() { register(kind{name: "teller", draw: drawTellers, work: tell}) }
+
+func drawTellers(r *rand.Rand, plan *Plan) {
+	count := oneOf(r, 0, 0, 0, 1, 2, 3)
+	if count == 0 {
+		return
+	}
+	accounts := Topic{Name: accountsTopic, Partitions: oneOf(r, 2, 3), Replicas: plan.Topics[0].Replicas}
+	if chance(r, 3) {
+		accounts.Settings = map[string]string{
+			"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0.01", "delete.retention.ms": oneOf(r, "0", "1000"), "segment.bytes": oneOf(r, "300", "2000"),
+		}
+	}
+	topics := []string{accountsTopic}
+	if chance(r, 2) {
+		topics = append(topics, plan.shared()...)
+	}
+	plan.Topics = append(plan.Topics, accounts)
+	for range count {
+		plan.add(r, Client{Kind: "teller", Topics: topics, PaceMs: count * oneOf(r, 50, 150), Knobs: drawTransactionKnobs(r)})
+	}
+	plan.add(r, Client{Kind: "consumer", Topics: []string{accountsTopic}, PaceMs: oneOf(r, 1, 100, 500), Knobs: map[string]int{
+		knobSessions: oneOf(r, 0, 1), knobMaxBytes: oneOf(r, 1, 500, 1<<20), knobReadCommitted: 1,
+	}})
+}
+
+// tell moves money between the accounts of its first topic. It leaves receipts in
+// the others, among other clients' records and at the mercy of retention.
+func tell(a *actor) {
+	a.live(false, func(int) string { return a.Name() }, func(l *life) {
+		for l.working() && l.ready() {
+			if len(l.partitions()) > 0 && l.transfer() != nil {
+				l.count("transactions_failed")
+			}
+		}
+		l.ended = l.ended && l.working()
+	})
+}
+
+// transfer takes its pause between the two sides, where a fault does most harm.
+func (l *life) transfer() error {
+	r, accounts := l.Rand(), l.Partitions(l.plan.Topics[0])
+	if len(accounts) == 0 {
+		return client.ErrNoLeader
+	}
+	l.begin()
+	amount := 1 + r.Int64N(99)
+	for _, change := range []int64{-amount, amount} {
+		// Compaction has no claim on the entry, whose key is new, but has on the note.
+		entry := invariants.Part{Amount: change, Message: invariants.Message{Key: fmt.Sprint(l.name, ":", l.made), Value: fmt.Sprintf("%+d", change)}}
+		note := invariants.Part{Perishable: true, Message: invariants.Message{Key: "last", Tombstone: chance(r, 10)}}
+		if err := l.write(oneOf(r, accounts...), entry, note); err != nil {
+			return err
+		}
+		if chance(r, 12) {
+			// The application changes its mind, with the write on its way.
+			l.transactor.Run(around(r, time.Millisecond))
+			return errAborted
+		}
+		if change < 0 {
+			l.transactor.Run(l.pace())
+		}
+	}
+	if p := oneOf(r, l.partitions()...); p.Topic != l.plan.Topics[0] {
+		if err := l.write(p, invariants.Part{Perishable: true, Message: invariants.Message{Key: fmt.Sprint("key-", r.IntN(5)), Value: "receipt"}}); err != nil {
+			return err
+		}
+	}
+	return l.commit()
+}
+
+var errAborted = errors.New("aborted")
