@@ -17,6 +17,7 @@ import (
 var epochPerTxn = guard.NewRule(15, "epoch-per-txn", "KAFKA-17754")
 
 var (
+	markDecided   = guard.NewMark("txn: a transaction is decided")
 	markFenced    = guard.NewMark("txn: a new producer aborts its predecessor's transaction")
 	markTimedOut  = guard.NewMark("txn: a transaction times out")
 	markRepeated  = guard.NewMark("txn: an end that was already decided is asked for again")
@@ -135,6 +136,7 @@ func (d *draft) raise(previous identity) error {
 
 // decide fixes the outcome of the open transaction.
 func (d *draft) decide(commit bool) {
+	d.guard.Reach(markDecided)
 	d.Marker = d.Current
 	if commit {
 		d.enter(prepareCommit)
