@@ -128,7 +128,7 @@ func TestAStoppingControllerHandsOverBeforeItGoes(t *testing.T) {
 
 func TestAWholeClusterStopsPromptlyAndStartsWithNothingInDoubt(t *testing.T) {
 	forSeeds(t, 9, func(t *testing.T, seed uint64) {
-		c := newCluster(t, seed, 3, 1)
+		c := newCluster(t, seed+237, 3, 1) // in the first, the controller's heir goes during the handover
 		c.startAll()
 		c.node(1).create(4)
 		c.settle()

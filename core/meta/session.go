@@ -166,7 +166,8 @@ func (s *session) tryToLeave() {
 		return
 	}
 	if !m.stopped && !m.quorum.Stranded() {
-		if !m.image.Node(m.config.Node).Stopping {
+		// Its vote may be needed until there is a new leader.
+		if !m.image.Node(m.config.Node).Stopping || m.Controller() == ids.NoNode {
 			return
 		}
 		if m.controller != nil && m.quorum.HandOver(func(id ids.Node) bool { return m.image.Node(id).Available() }) {

@@ -204,7 +204,8 @@ func (q *Quorum) HandOver(wanted func(ids.Node) bool) bool {
 	if len(heirs) == 0 {
 		return false
 	}
-	if q.raft.BasicStatus().LeadTransferee == raft.None {
+	// Raft takes no proposals during a handover, so one to a node that has gone must not be waited out.
+	if asked := q.raft.BasicStatus().LeadTransferee; !slices.ContainsFunc(heirs, func(heir Seat) bool { return heir.RaftID == asked }) {
 		heir := slices.MaxFunc(heirs, func(a, b Seat) int { return int(q.seats.matched(a) - q.seats.matched(b)) })
 		q.raft.TransferLeader(heir.RaftID)
 		q.wake()
