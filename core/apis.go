@@ -87,6 +87,7 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(1, 4, large, h.admin.DescribeConfigs),
 		wire.Serve(0, 2, large, h.admin.AlterConfigs),
 		wire.Serve(0, 1, large, h.admin.IncrementalAlterConfigs),
+		wire.Serve(0, 1, small, h.admin.ListConfigResources),
 
 		wire.Serve(0, 6, large, h.finder.FindCoordinator),
 		wire.Serve(2, 10, large, h.groups.OffsetCommit),

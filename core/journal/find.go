@@ -14,6 +14,9 @@ import (
 // topicOfKind is the internal topic for each kind of coordinator, numbered as on the wire.
 var topicOfKind = map[int8]string{0: admin.OffsetsTopic, 1: admin.TransactionsTopic}
 
+// maxKeys bounds a reply, which takes far more for each key than the request does.
+const maxKeys = 100_000
+
 // Finder serves FindCoordinator.
 type Finder struct {
 	Cluster *meta.Member
@@ -23,6 +26,10 @@ type Finder struct {
 // FindCoordinator names the node that leads each key's partition. An internal
 // topic is made when it is first needed.
 func (f *Finder) FindCoordinator(call *wire.Call, request *kmsg.FindCoordinatorRequest) {
+	if len(request.CoordinatorKeys) > maxKeys {
+		call.HangUp()
+		return
+	}
 	reply := func(error) {
 		const firstBatchedVersion = 4
 		response := kmsg.NewPtrFindCoordinatorResponse()

@@ -59,10 +59,10 @@ func (l *Leader) lags(p *progress) bool {
 	return p.lag(l.end, set.Env.Clock.Now()) > set.Settings.ReplicaLagTimeMax
 }
 
-// isCandidate reports whether a follower outside the ISR is keeping up, and is
-// one that the controller would let in. The controller checks again.
+// isCandidate reports whether a follower outside the ISR is fetching, and is one
+// that the controller would let in. The controller checks again.
 func (l *Leader) isCandidate(p *progress) bool {
-	if p.fetch == nil || p.fetch.Full || l.lags(p) {
+	if p.fetch == nil || p.fetch.Full || p.dropped {
 		return false
 	}
 	set := l.replica.set
@@ -118,6 +118,7 @@ func (l *Leader) propose() {
 		if !l.belongsInISR(p) {
 			if l.inISR(p.node) {
 				set.Guard.Reach(markProposesShrink)
+				p.dropped = true
 			}
 			continue
 		}
@@ -125,7 +126,7 @@ func (l *Leader) propose() {
 		proposal.ISR = append(proposal.ISR, meta.ISRMember{Node: p.node, BrokerEpoch: set.Cluster.Image().Node(p.node).Epoch})
 		if !l.inISR(p.node) && !slices.Contains(l.isr.mayJoin, p.node) {
 			set.Guard.Reach(markProposesGrowth)
-			l.isr.mayJoin = append(l.isr.mayJoin, p.node)
+			l.isr.mayJoin, p.caughtUp = append(l.isr.mayJoin, p.node), set.Env.Clock.Now()
 		}
 	}
 	l.isr.busy = true

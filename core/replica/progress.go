@@ -24,6 +24,9 @@ type progress struct {
 	// The leader's end at its latest reply, and when that was.
 	offered   ids.Offset
 	offeredAt time.Duration
+	// dropped is set from when the follower is put out for lagging until its next
+	// fetch. It may well be at the watermark, since it was holding that back.
+	dropped bool
 
 	// start and cleaned are from the latest fetch too.
 	start, cleaned ids.Offset
@@ -40,7 +43,7 @@ func newProgress(node ids.Node, inISR bool, now time.Duration) *progress {
 }
 
 func (p *progress) fetched(end ids.Offset) {
-	p.end = end
+	p.end, p.dropped = end, false
 	if end >= p.offered {
 		p.caughtUp = max(p.caughtUp, p.offeredAt)
 	}

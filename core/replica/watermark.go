@@ -35,7 +35,7 @@ func (l *Leader) reachedByAll() ids.Offset {
 	for _, p := range l.followers {
 		// A follower must reach the watermark to join. Under steady load it never
 		// would, unless the watermark waited for one that is nearly there.
-		if l.mustWaitFor(p.node) || len(l.isr.mayJoin) == 0 && l.isCandidate(p) {
+		if l.mustWaitFor(p.node) || len(l.isr.mayJoin) == 0 && l.isCandidate(p) && !l.lags(p) {
 			reached = min(reached, p.end)
 		}
 	}
