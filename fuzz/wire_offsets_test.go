@@ -98,3 +98,28 @@ func TestAVersionThatIsNotServedClosesTheConnection(t *testing.T) {
 		}
 	}
 }
+
+func TestDeleteRecordsMovesTheStartOnlyForwardsAndWithinTheLog(t *testing.T) {
+	c := dialLoneNode(t)
+	topic := c.filledTopic()
+	c.Create(rig.Topic("compacted", 1, 1, "cleanup.policy=compact"))
+	deleteBefore := func(name string, offset int64) string {
+		asked := kmsg.DeleteRecordsRequestTopic{Topic: name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: offset}}}
+		p := rig.Ask[*kmsg.DeleteRecordsResponse](c.Conn, 2, &kmsg.DeleteRecordsRequest{Topics: []kmsg.DeleteRecordsRequestTopic{asked}, TimeoutMillis: 5000}).Topics[0].Partitions[0]
+		return fmt.Sprintf("%d: starts at %d", p.ErrorCode, p.LowWatermark)
+	}
+	wantSame(t, "past the end", deleteBefore(topic.name, 6), "1: starts at -1")
+	wantSame(t, "a negative offset", deleteBefore(topic.name, -2), "1: starts at -1")
+	wantSame(t, "a missing topic", deleteBefore(missingTopic.name, 0), "3: starts at -1")
+	wantSame(t, "a compacted topic", deleteBefore("compacted", 0), "44: starts at -1")
+
+	wantSame(t, "into a batch", deleteBefore(topic.name, 2), "0: starts at 2")
+	wantSame(t, "backwards", deleteBefore(topic.name, 1), "0: starts at 2")
+	wantSame(t, "a fetch below the start", c.fetch(12, topic.from(0, 1)), "0: 1 ends -1 []")
+	wantSame(t, "a fetch at it", c.fetch(12, topic.from(0, 2)), "0: 0 ends 5 [0 3]")
+	wantSame(t, "the time of a deleted record", c.lookUp(11, topic, 0, 0), "0: 2 at 20")
+
+	wantSame(t, "everything", deleteBefore(topic.name, -1), "0: starts at 5")
+	wantSame(t, "any time", c.lookUp(11, topic, 0, 0), "0: -1 at -1")
+	wantSame(t, "the next write", c.produce(9, topic, batchAt(1)), "0 at 5")
+}

@@ -14,20 +14,26 @@ import (
 	"quipu/core/wire"
 )
 
-// firstWithCreatedSettings is the version from which CreateTopics describes what it made.
-const firstWithCreatedSettings = 5
+const (
+	// firstWithCreatedSettings is the version from which CreateTopics describes what it made.
+	firstWithCreatedSettings = 5
+	// maxTopicsPerRequest bounds that reply, which has over a kilobyte for each
+	// topic. It is twice what Kafka takes.
+	maxTopicsPerRequest = 20_000
+)
 
-// allowance counts the partitions that one request asks for. It may ask for as
-// many as a cluster can hold. Without a bound, a request that only validates
-// could have that many placed again for each of its topics.
-type allowance int
+// allowance counts what one request asks for: at most as many partitions as a
+// cluster can hold. Without a bound, a request that only validates could have
+// that many placed again for each of its topics.
+type allowance struct{ topics, partitions int }
 
 func (asked *allowance) take(partitions int) error {
-	if partitions > image.MaxTopicPartitions {
+	if partitions < 1 || partitions > image.MaxTopicPartitions {
 		return nil // meta refuses it before any work, with the right message
 	}
-	if *asked += allowance(max(partitions, 0)); *asked > image.MaxPartitions {
-		return refusal.New(kerr.PolicyViolation, "one request can make at most %d partitions", image.MaxPartitions)
+	asked.topics, asked.partitions = asked.topics+1, asked.partitions+partitions
+	if asked.topics > maxTopicsPerRequest || asked.partitions > image.MaxPartitions {
+		return refusal.New(kerr.PolicyViolation, "one request can make at most %d partitions, in at most %d topics", image.MaxPartitions, maxTopicsPerRequest)
 	}
 	return nil
 }

@@ -222,15 +222,17 @@ func TestOneRequestMakesThousandsOfTopics(t *testing.T) {
 	equal(t, "topics", len(partitionCounts(c)), len(topics))
 }
 
-func TestOneRequestCannotPlaceMorePartitionsThanAClusterHolds(t *testing.T) {
+func TestOneRequestIsHeldToSoManyTopicsAndPartitions(t *testing.T) {
 	c := rig.Start(t, 1).Dial(1)
-	request := &kmsg.CreateTopicsRequest{ValidateOnly: true}
-	for _, name := range []string{"a", "b", "c"} {
-		request.Topics = append(request.Topics, rig.Topic(name, 70_000, 1))
+	for allowed, partitions := range map[int]int32{2: 70_000, 20_000: 1} {
+		request := &kmsg.CreateTopicsRequest{ValidateOnly: true}
+		for i := range allowed + 1 {
+			request.Topics = append(request.Topics, rig.Topic(fmt.Sprint("t", i), partitions, 1))
+		}
+		got := rig.Ask[*kmsg.CreateTopicsResponse](c, 4, request).Topics
+		refused(t, "the last that fits", got[allowed-1].ErrorCode, nil)
+		refused(t, "the next", got[allowed].ErrorCode, kerr.PolicyViolation)
 	}
-	got := rig.Ask[*kmsg.CreateTopicsResponse](c, 4, request).Topics
-	refused(t, "second", got[1].ErrorCode, nil)
-	refused(t, "third", got[2].ErrorCode, kerr.PolicyViolation)
 }
 
 func TestClientsCanTuneAnInternalTopicButNotBreakIt(t *testing.T) {
