@@ -3,6 +3,7 @@ package log
 import (
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"runtime/metrics"
 	"testing"
 	"time"
@@ -171,6 +172,7 @@ func BenchmarkCompactTenMillionKeys(b *testing.B) {
 		l.Commit(l.End())
 		bench.drain()
 
+		debug.FreeOSMemory()
 		before := memoryHeld()
 		peak := before
 		bench.afterJob = func() { peak = max(peak, memoryHeld()) }

@@ -58,8 +58,8 @@ func (c *chores) restCleaner() {
 	c.after(&c.cleanTimer, max(c.store.config.CleanerBackoff, minRest), func() { c.clean(c.store.openLogs(), false) })
 }
 
-// clean gives each log that is due one pass. If any got somewhere, another round
-// follows at once, as its keys may not all have fitted.
+// clean compacts each log that is due. If any got somewhere, another round follows
+// at once: the cleaner rests only when there is nothing to do.
 func (c *chores) clean(round []*Log, again bool) {
 	for i, l := range round {
 		if l.cleaner.start(func(progressed bool) { c.clean(round[i+1:], again || progressed) }) {

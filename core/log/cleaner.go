@@ -29,8 +29,6 @@ type cleaner struct {
 	log *Log
 	// cleaned is the checkpoint's Cleaned, once that is on disk.
 	cleaned, cleanedByAll ids.Offset
-	// resume is where the last pass meant to get to, if its keys did not fit.
-	resume ids.Offset
 
 	// These belong to the pass that is running.
 	pass       *pass
@@ -38,7 +36,8 @@ type cleaner struct {
 	done       func(progressed bool)
 }
 
-// start begins a pass if the log is due for one, and then calls done at its end.
+// start begins to compact the log if it is due, and then calls done at the end.
+// That takes several passes if the keys do not all fit in the map.
 func (c *cleaner) start(done func(progressed bool)) bool {
 	l := c.log
 	if !l.serving || !l.config.Compact || l.retention.tidying {
@@ -54,7 +53,10 @@ func (c *cleaner) start(done func(progressed bool)) bool {
 	if len(segments) == 0 || !c.due(segments, now) {
 		return false
 	}
-	c.pass, c.generation, c.done = c.prepare(segments, now), l.generation, done
+	// The collector lets the heap grow past what is live, so the map leaves some
+	// of its allowance to that.
+	keys := newKeyMap(l.store.config.CleanerMapBytes / 4 * 3)
+	c.pass, c.generation, c.done = c.prepare(segments, keys), l.generation, done
 	l.retention.tidying = true
 	// Recovery must expect the gaps before there are any.
 	l.progress.GapsBelow = max(l.progress.GapsBelow, c.pass.end())
@@ -96,7 +98,7 @@ func (c *cleaner) due(segments []*segment, now int64) bool {
 		return false
 	}
 	dirty := segments[max(0, c.log.find(c.cleaned)):]
-	return c.cleaned < c.resume || now-dirty[0].Began >= config.MaxCompactionLagMs ||
+	return now-dirty[0].Began >= config.MaxCompactionLagMs ||
 		float64(sizeOf(dirty)) >= config.MinCleanableDirtyRatio*float64(sizeOf(segments))
 }
 
@@ -108,8 +110,8 @@ func (c *cleaner) floor() ids.Offset {
 	return min(c.cleaned, c.cleanedByAll)
 }
 
-func (c *cleaner) prepare(segments []*segment, now int64) *pass {
-	l := c.log
+func (c *cleaner) prepare(segments []*segment, keys *keyMap) *pass {
+	l, now := c.log, c.log.now()
 	p := &pass{config: l.config, dirty: c.cleaned, liveSince: now - l.store.config.ProducerIDExpiration.Milliseconds()}
 	for _, s := range segments {
 		p.sources = append(p.sources, source{s.base, s.summary})
@@ -117,7 +119,7 @@ func (c *cleaner) prepare(segments []*segment, now int64) *pass {
 	p.gapsBelow = l.progress.GapsBelow
 	p.transactions = l.producers.Aborted(l.Oldest(), p.end())
 	p.sieve = sieve{
-		guard: l.store.guard, keys: newKeyMap(l.store.config.CleanerMapBytes), upTo: p.end(),
+		guard: l.store.guard, keys: keys, upTo: p.end(),
 		aborted: map[ids.Producer][]producers.Aborted{}, unfinished: map[ids.Producer]bool{},
 		cleanedByAll: c.floor(), now: now, deleteWithin: l.config.DeleteRetentionMs, epoch: ids.NoEpoch,
 	}
@@ -164,9 +166,6 @@ func (c *cleaner) swap() {
 func (c *cleaner) finish() {
 	l, p := c.log, c.pass
 	l.store.guard.Reach(markCompacted)
-	if c.resume = p.end(); p.sieve.upTo < p.end() {
-		l.store.guard.Reach(markSeveralPass)
-	}
 	l.progress.Cleaned, l.progress.Pending = p.sieve.upTo, p.sieve.pending
 	l.await(&l.store.checkpoint.sharedJob, func(err error) {
 		progressed := err == nil && p.sieve.upTo > c.cleaned
@@ -177,7 +176,13 @@ func (c *cleaner) finish() {
 			l.producers.ForgetAborted(c.cleaned)
 			l.changed()
 		}
-		c.end(progressed)
+		if !progressed || c.cleaned == p.end() || c.generation != l.generation || !l.config.Compact {
+			c.end(progressed)
+			return
+		}
+		l.store.guard.Reach(markSeveralPass)
+		c.pass = c.prepare(l.segments[:l.find(p.end())], p.sieve.keys)
+		c.next(nil)
 	})
 }
 

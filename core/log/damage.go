@@ -46,7 +46,10 @@ func (l *Log) remember(damage *Damage) {
 
 // noticed takes the log out of service if a reader's error is damage.
 func (l *Log) noticed(err error) {
-	if isDamage(err) && l.store.guard.Holds(DamageIsNotATail) {
+	damage, is := errors.AsType[*Damage](err)
+	// A sync that is just failing may have taken unsynced bytes with it. That is
+	// no damage, and the sync's own error is on its way.
+	if is && l.store.guard.Holds(DamageIsNotATail) && (!l.syncer.running || damage.Offset < l.progress.Synced) {
 		l.fail(err)
 	}
 }

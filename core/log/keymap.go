@@ -33,10 +33,30 @@ type keyMap struct {
 	count int
 	// An entry is an offset, the key's length as a varint, and the key.
 	chunks [][]byte
+	// spare are the chunks of an earlier pass.
+	spare [][]byte
 }
 
 func newKeyMap(budget int64) *keyMap {
 	return &keyMap{budget: min(budget, maxKeyMapBytes), seed: maphash.MakeSeed(), slots: make([]uint64, 4)}
+}
+
+// reset empties the map, and keeps its memory for the next pass.
+func (m *keyMap) reset() {
+	clear(m.slots)
+	m.spare = append(m.spare, m.chunks...)
+	m.chunks, m.count, m.used = nil, 0, 0
+}
+
+func (m *keyMap) newChunk(size int) []byte {
+	for len(m.spare) > 0 {
+		chunk := m.spare[0]
+		m.spare[0], m.spare = nil, m.spare[1:]
+		if size <= chunkSize && cap(chunk) == chunkSize {
+			return chunk[:0]
+		}
+	}
+	return make([]byte, 0, max(size, int(min(chunkSize, m.budget))))
 }
 
 // find returns the key's hash and its entry, or nil if it has none.
@@ -90,7 +110,7 @@ func (m *keyMap) put(key []byte, offset ids.Offset) bool {
 		m.grow()
 	}
 	if fresh {
-		m.chunks = append(m.chunks, make([]byte, 0, max(size, int(min(chunkSize, m.budget)))))
+		m.chunks = append(m.chunks, m.newChunk(size))
 	}
 	last := len(m.chunks) - 1
 	place := last<<chunkBits | len(m.chunks[last])

@@ -77,7 +77,7 @@ func (l *Log) Oldest() ids.Offset { return l.segments[0].base }
 // Only what lies below it may be read or acknowledged.
 func (l *Log) End() ids.Offset { return l.end }
 
-// Size is the number of bytes in all segments.
+// Size is the number of bytes that all segments' files hold.
 func (l *Log) Size() int64 { return sizeOf(l.segments) }
 
 // Committed is the high watermark. After a restart it may be a few seconds old.
@@ -131,7 +131,7 @@ func (l *Log) moveEnd() {
 
 func sizeOf(segments []*segment) (size int64) {
 	for _, s := range segments {
-		size += s.End.Position
+		size += s.written.End.Position
 	}
 	return size
 }

@@ -63,6 +63,7 @@ type output struct {
 func (p *pass) end() ids.Offset { return p.sources[len(p.sources)-1].End.Offset }
 
 func (p *pass) begin(f folder) error {
+	p.sieve.keys.reset()
 	for _, t := range p.transactions {
 		p.sieve.aborted[t.Producer] = append(p.sieve.aborted[t.Producer], t)
 	}

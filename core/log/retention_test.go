@@ -50,6 +50,15 @@ func TestRetentionBySizeLeavesAtLeastThatMuch(t *testing.T) {
 	f.equal("size", f.Size(), int64(288))
 }
 
+func TestRetentionBySizeCountsOnlyWhatIsWritten(t *testing.T) {
+	f := newFixture(t, 1, "retention.bytes=1")
+	f.put("a=1")
+	f.set("segment.bytes", "1")
+	f.burst(1)
+	f.retention.check()
+	f.spans(0, 1)
+}
+
 func TestRetentionStaysBelowTheHighWatermark(t *testing.T) {
 	underRule(t, "clean-committed-only", []string{"retention.ms=1", "segment.bytes=1"}, func(f *fixture) bool {
 		f.put("a=1")

@@ -20,8 +20,9 @@ const (
 	// idleTime is how long a segment goes unused, at least, before it is closed.
 	idleTime = 30 * time.Second
 	// maxRecent is how many of a segment's latest boundaries are all kept. Readers
-	// that are no further behind need no job.
-	maxRecent = 2048
+	// that are no further behind need no job, and the others share one among many
+	// batches.
+	maxRecent = 512
 )
 
 // segment is one file of a log, as the loop sees it.

@@ -53,7 +53,7 @@ func TestFlushSettingsBoundWhatAPowerCutTakes(t *testing.T) {
 
 func TestReadNearTheEndNeedsNoJob(t *testing.T) {
 	f := newFixture(t, 1)
-	f.burst(3 * maxRecent)
+	f.burst(10 * maxRecent)
 	f.rest()
 	var got Slice
 	f.Read(f.End()-7, f.End()-2, 1<<20, true, func(slice Slice, err error) {
@@ -65,7 +65,7 @@ func TestReadNearTheEndNeedsNoJob(t *testing.T) {
 
 func TestReaderFarBehindSoonNeedsNoJob(t *testing.T) {
 	f := newFixture(t, 1)
-	f.burst(3 * maxRecent)
+	f.burst(10 * maxRecent)
 	f.rest()
 	slice, _, err := f.fetch(5, f.End(), 20_000, true)
 	f.must(err)
