@@ -95,6 +95,26 @@ func TestATopicOnlyGrowsAndItsNameIsFreeOnceItIsDeleted(t *testing.T) {
 	b.expectError(grow(3), kerr.UnknownTopicOrPartition)
 }
 
+func TestATopicInheritsTheProducersOfARecentNamesake(t *testing.T) {
+	b := newBench(t, 1)
+	remake := func(name string) ids.Producer {
+		topic := b.create(CreateTopic{Name: name, Partitions: 1, ReplicationFactor: 1})
+		b.ask(1, Record{DeleteTopic: &DeleteTopic{Topic: topic.ID}})
+		return topic.InheritedBelow
+	}
+	b.ask(1, Record{AllocateProducers: &AllocateProducers{}})
+	got := []ids.Producer{remake("orders")}
+	b.ask(1, Record{AllocateProducers: &AllocateProducers{}})
+	got = append(got, remake("orders"), remake("other"))
+	for i := range 2 * keptGraves {
+		b.bury(fmt.Sprint(i))
+	}
+	got = append(got, remake("orders"))
+	if diff := cmp.Diff([]ids.Producer{0, ProducerBlock, 0, 0}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestEditsAreMadeAllTogetherOrNotAtAll(t *testing.T) {
 	b := scenario(t, 1, map[string]string{"cleanup.policy": "compact", "segment.ms": "100"})
 	expect := func(want, got map[string]string) {

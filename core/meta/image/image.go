@@ -46,6 +46,9 @@ type State struct {
 	NextProducer    ids.Producer    `cbor:"10,keyasint"`
 	// Ledgers hold the results of each node's recent requests.
 	Ledgers map[ids.Node]*Ledger `cbor:"11,keyasint"`
+	// Graves are of the topics deleted last, by name. Deletions numbers them.
+	Graves    map[string]Grave `cbor:"12,keyasint,omitempty"`
+	Deletions uint64           `cbor:"13,keyasint,omitempty"`
 }
 
 // Node is a node's latest registration. It is replaced, never changed in place.
@@ -72,6 +75,9 @@ type Topic struct {
 	ID         ids.Topic         `cbor:"2,keyasint"`
 	Partitions []*Partition      `cbor:"3,keyasint"`
 	Settings   map[string]string `cbor:"4,keyasint,omitempty"`
+	// InheritedBelow says that a producer with a lower id may have written to a
+	// deleted topic of this name, and so may arrive in the middle of its sequence.
+	InheritedBelow ids.Producer `cbor:"5,keyasint,omitempty"`
 
 	policy policy
 }

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -18,6 +19,8 @@ const (
 	MaxTopicPartitions = 100_000
 	// MaxPartitions is for the whole cluster. At it, an image takes about 50 MB.
 	MaxPartitions = 200_000
+	// keptGraves is how many deletions back a name is remembered, at the least.
+	keptGraves = 10_000
 )
 
 // CheckTopicName says why no topic can have the name, if none can.
@@ -78,6 +81,7 @@ func (r *CreateTopic) plan(t *transition) (*Topic, error) {
 		return nil, refusal.New(kerr.InvalidPartitions, "a topic needs at least 1 partition, not %d", count)
 	}
 	topic := &Topic{Name: r.Name, ID: r.ID, Settings: r.Settings, policy: t.image.policyFor(r.Settings)}
+	topic.InheritedBelow = t.image.Graves[r.Name].NextProducer
 	var err error
 	if topic.Partitions, err = t.newPartitions(topic, count, factor, r.Assignment); err != nil {
 		return nil, err
@@ -192,6 +196,25 @@ func (r *DeleteTopic) apply(t *transition) error {
 	delete(im.byName, collisionKey(topic.Name))
 	delete(im.byID, topic.ID)
 	im.count(topic.Partitions, -1)
+	im.bury(topic.Name)
 	t.change.Deleted = append(t.change.Deleted, topic)
 	return nil
+}
+
+// Grave is what is remembered of a deleted topic, for one that takes its name.
+type Grave struct {
+	Number uint64 `cbor:"1,keyasint"`
+	// NextProducer is the first id that had not been allocated at the deletion.
+	NextProducer ids.Producer `cbor:"2,keyasint"`
+}
+
+func (im *Image) bury(name string) {
+	if im.Graves == nil {
+		im.Graves = map[string]Grave{}
+	}
+	im.Deletions++
+	im.Graves[name] = Grave{Number: im.Deletions, NextProducer: im.NextProducer}
+	if im.Deletions%keptGraves == 0 {
+		maps.DeleteFunc(im.Graves, func(_ string, grave Grave) bool { return grave.Number+keptGraves <= im.Deletions })
+	}
 }
