@@ -134,20 +134,19 @@ func (d *faultDrawer) ambush() []Fault {
 	lag := oneOf(d.dice, d.link(HoldReplication, Leader, Follower), d.fault(oneOf(d.dice, SlowDisk, Pause, Crash), Follower))
 	lag.For = d.between(d.timing.lag, 2*d.timing.lag+500*time.Millisecond)
 	blows := []Fault{lag}
-	for _, mark := range oneOf(d.dice, []string{markGrows}, []string{markShrinks, markGrows}) {
-		atLeader := d.link(oneOf(d.dice, HoldControl, HoldReplication, OneWay, Stall), Same, oneOf(d.dice, AllNodes, AllNodes, Outsider))
-		if mark == markShrinks || d.chance(0.2) {
-			atLeader = d.fault(oneOf(d.dice, Crash, PowerLoss, Stop), Same)
-		}
-		d.aim(&atLeader, mark)
-		if mark == markShrinks {
-			atLeader.Delay = d.between(0, 60*time.Millisecond)
-		}
-		blows = append(blows, atLeader)
+	if d.chance(0.4) {
+		depose := d.fault(oneOf(d.dice, Crash, PowerLoss, Stop), Same)
+		depose.Mark, depose.Delay = markShrinks, d.between(0, 60*time.Millisecond)
+		blows = append(blows, depose)
 	}
-	last := d.fault(oneOf(d.dice, PowerLoss, PowerLoss, oneOf(d.dice, d.kinds...)), Outsider)
-	last.After, last.For = d.roundTrips(), d.between(0, time.Duration(blows[len(blows)-1].For))
-	return append(blows, last)
+	// The leader's proposal may be late, and so may the newcomer's records.
+	proposal := d.link(oneOf(d.dice, HoldControl, HoldControl, Stall, Break), Same, AllNodes)
+	d.aim(&proposal, markGrows)
+	records := d.link(HoldReplication, Same, AllNodes)
+	records.For = d.between(0, 2*time.Duration(proposal.For))
+	newcomer := d.fault(oneOf(d.dice, PowerLoss, PowerLoss, oneOf(d.dice, d.kinds...)), Outsider)
+	newcomer.After, newcomer.For = d.roundTrips(), d.between(0, time.Duration(proposal.For))
+	return append(blows, proposal, records, newcomer)
 }
 
 func (d *faultDrawer) anyMark() string { return oneOf(d.dice, guard.Marks()...).Name }

@@ -3,6 +3,7 @@ package workload
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"quipu/core/record"
@@ -22,6 +23,9 @@ const (
 	knobValueBytes = "value_bytes"
 	// knobDeliveryMs is how long a batch is retried.
 	knobDeliveryMs = "delivery_ms"
+	// knobRestarts has the producer start afresh, as a stranger to every
+	// partition, whenever all that it has sent is acknowledged.
+	knobRestarts = "restarts"
 )
 
 // maxQueued stands for a real producer's buffer: when it is full, the application waits.
@@ -38,7 +42,7 @@ func drawProducers(r *rand.Rand, plan *Plan) {
 		}
 		switch {
 		case r.IntN(3) > 0:
-			knobs[knobIdempotent] = 1
+			knobs[knobIdempotent], knobs[knobRestarts] = 1, oneOf(r, 0, 0, 0, 1)
 		case i > 0: // the first always asks for promises
 			knobs[knobAcks] = oneOf(r, -1, 1, 1, 0)
 		}
@@ -60,7 +64,11 @@ func produce(a *actor) {
 		options.Acks = -1
 	}
 	producer, made := client.NewProducer(a.Client, options), 0
+	var sent []*client.Batch
 	for a.working() {
+		if knobs[knobRestarts] != 0 && !slices.ContainsFunc(sent, func(b *client.Batch) bool { return !b.Settled || b.Err != nil }) {
+			producer, sent = client.NewProducer(a.Client, options), nil
+		}
 		partitions := a.partitions()
 		if len(partitions) == 0 {
 			continue
@@ -72,7 +80,9 @@ func produce(a *actor) {
 			}
 			if producer.Queued(p) < maxQueued {
 				messages := a.messages(p, &made)
-				a.enter(producer.Add(p, a.records(messages)), invariants.Write{Producer: a.Name(), Messages: messages, Idempotent: options.Idempotent}, options.Acks == -1)
+				batch := producer.Add(p, a.records(messages))
+				a.enter(batch, invariants.Write{Producer: a.Name(), Messages: messages, Idempotent: options.Idempotent}, options.Acks == -1)
+				sent = append(sent, batch)
 			}
 			if chance(a.Rand(), 2) {
 				producer.Run(around(a.Rand(), time.Millisecond))

@@ -132,6 +132,10 @@ func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err e
 	if err != nil {
 		return false, exit.Usage(err)
 	}
+	// It is saved first too, for a run that is interrupted.
+	if err := o.save(command, kept); err != nil {
+		return false, err
+	}
 	options := sim.Options{Without: o.without}
 	if story := out; o.trace {
 		if o.json {
@@ -148,15 +152,16 @@ func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err e
 	} else {
 		out.result(kept.Plan, result, o.replay(chosen))
 	}
-	if command.Flags().Changed("save-plan") {
-		err = o.save(kept, result)
+	if result.OK {
+		return true, nil
 	}
-	return result.OK, err
+	kept.Without, kept.Breaks = o.without, result.Violation.Promise
+	return false, o.save(command, kept)
 }
 
-func (o *options) save(kept *sim.Kept, result sim.Result) error {
-	if !result.OK {
-		kept.Without, kept.Breaks = o.without, result.Violation.Promise
+func (o *options) save(command *cobra.Command, kept *sim.Kept) error {
+	if !command.Flags().Changed("save-plan") {
+		return nil
 	}
 	var text bytes.Buffer
 	if err := kept.Write(&text); err != nil {
