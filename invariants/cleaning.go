@@ -31,6 +31,17 @@ type update struct {
 	tombstone bool
 }
 
+// contentsOf decodes a batch only once, however many replicas and compactions copy it.
+func (p *watchedPartition) contentsOf(b storedBatch, bytes []byte) *contents {
+	if p.decoded == nil {
+		p.decoded = map[storedBatch]*contents{}
+	}
+	if p.decoded[b] == nil {
+		p.decoded[b] = readContents(bytes)
+	}
+	return p.decoded[b]
+}
+
 // readContents decodes a batch with franz-go. Records that cannot be read are
 // left out, and so show up as missing.
 func readContents(batch []byte) *contents {

@@ -93,7 +93,7 @@ func (l *diskLog) refresh(storage Storage, p *watchedPartition) {
 		if i == len(l.files) && !l.begin(segments[i], p.Compacted) {
 			return
 		}
-		if !l.read(&l.files[i], segments[i].Bytes, p.Compacted) {
+		if !l.read(&l.files[i], segments[i].Bytes, p) {
 			return
 		}
 	}
@@ -123,7 +123,7 @@ func (l *diskLog) begin(s Segment, compacted bool) bool {
 }
 
 // read takes the file's new batches, and reports whether it got to the end.
-func (l *diskLog) read(f *readFile, bytes []byte, compacted bool) bool {
+func (l *diskLog) read(f *readFile, bytes []byte, p *watchedPartition) bool {
 	for f.position < len(bytes) {
 		rest := bytes[f.position:]
 		b, ok := parseBatch(rest)
@@ -131,11 +131,11 @@ func (l *diskLog) read(f *readFile, bytes []byte, compacted bool) bool {
 			rest = unflip(l.flips, rest)
 			b, ok = parseBatch(rest)
 		}
-		if !ok || b.base < l.end || b.base > l.end && !compacted {
+		if !ok || b.base < l.end || b.base > l.end && !p.Compacted {
 			return false
 		}
-		if compacted {
-			b.contents = readContents(rest[:b.size])
+		if p.Compacted {
+			b.contents = p.contentsOf(b, rest[:b.size])
 		}
 		l.batches, l.end = append(l.batches, b), b.next
 		f.position += b.size

@@ -47,6 +47,7 @@ type watchedPartition struct {
 	start   ids.Offset
 	leaders map[ids.LeaderEpoch]leaderRun
 	copies  map[ids.Node]*watchedCopy
+	decoded map[storedBatch]*contents
 	// overdrawn is set once more copies have been lost than the promise covers.
 	overdrawn bool
 	// lostAt is the epoch of the last election that was allowed to lose records, or ids.NoEpoch.

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -19,7 +20,7 @@ func Generate(seed uint64) *Plan {
 	shape := oneOf(d, [2]int{1, 1}, [2]int{2, 1}, [2]int{3, 1},
 		[2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3},
 		[2]int{4, 3}, [2]int{4, 3}, [2]int{4, 3}, [2]int{5, 3}, [2]int{5, 5}, [2]int{5, 5})
-	plan := &Plan{Seed: seed, Nodes: shape[0], Voters: shape[1], Duration: d.between(8*time.Second, 16*time.Second), Reckless: d.chance(0.05)}
+	plan := &Plan{Seed: seed, Nodes: shape[0], Voters: shape[1], Duration: d.between(6*time.Second, 14*time.Second), Reckless: d.chance(0.05)}
 	plan.Hardware = Hardware{
 		Latency: Duration(oneOf(d, 100*time.Microsecond, 500*time.Microsecond, 2*time.Millisecond, 5*time.Millisecond)),
 		Disk:    Duration(oneOf(d, 20*time.Microsecond, 100*time.Microsecond, 500*time.Microsecond)),
@@ -32,13 +33,24 @@ func Generate(seed uint64) *Plan {
 		lag:      oneOf(d, 200*time.Millisecond, 500*time.Millisecond, time.Second, 4*time.Second),
 	}
 	plan.Settings = drawNodeSettings(dice{world.Stream(seed, "plan: settings")}, plan, t)
-	plan.Workload = workload.Generate(world.Stream(seed, "plan: workload"), plan.Nodes)
+	plan.Workload = drawWorkload(dice{world.Stream(seed, "plan: workload")}, plan.Nodes)
 	d = dice{world.Stream(seed, "plan: topics")}
 	for i := range plan.Workload.Topics {
 		drawTopicSettings(d, &plan.Workload.Topics[i])
 	}
 	plan.Faults = drawFaults(world.Stream(seed, "plan: faults"), plan, t)
 	return plan
+}
+
+// drawWorkload favours few clients. Such a run costs a fraction of one with
+// every kind at once, and its story can be read.
+func drawWorkload(d dice, nodes int) workload.Plan {
+	most := oneOf(d, 4, 4, 5, 5, 6, 6, 7, 8, 10, math.MaxInt)
+	for {
+		if plan := workload.Generate(d.Rand, nodes); len(plan.Clients) <= most {
+			return plan
+		}
+	}
 }
 
 // drawn collects settings. The value "" leaves one at its default.
@@ -68,8 +80,8 @@ func drawNodeSettings(random dice, plan *Plan, t timing) map[string]string {
 	d.set("max.incremental.fetch.session.cache.slots", "", "", "", "0", "1")
 	d.set("connections.max.idle.ms", "", "", "", "4000")
 	d.set("log.retention.check.interval.ms", "200", "1000")
-	d.set("log.cleaner.backoff.ms", "200", "1000")
-	d.set("log.cleaner.dedupe.buffer.size", "200", "2000", "100000")
+	d.set("log.cleaner.backoff.ms", "300", "1000")
+	d.set("log.cleaner.dedupe.buffer.size", "200", "2000", "2000", "100000")
 	d.set("log.scrub.interval.ms", "5000", "20000")
 	d.set("group.min.session.timeout.ms", "1000")
 	d.set("group.consumer.min.session.timeout.ms", "1000")
@@ -77,7 +89,7 @@ func drawNodeSettings(random dice, plan *Plan, t timing) map[string]string {
 	d.set("group.consumer.heartbeat.interval.ms", "400")
 	for _, internal := range []string{"offsets.topic", "transaction.state.log"} {
 		d.set(internal+".num.partitions", "1", "2")
-		d.set(internal+".segment.bytes", "", "500", "4000")
+		d.set(internal+".segment.bytes", "", "", "1000", "4000", "4000")
 	}
 	// With one voter the internal topics have one copy, which must be synced if the power is ever to be cut.
 	if d.chance(0.15) || plan.Voters == 1 && d.chance(0.6) {
@@ -92,7 +104,7 @@ func drawTopicSettings(random dice, topic *workload.Topic) {
 		topic.Settings = map[string]string{}
 	}
 	d := drawn{random, topic.Settings}
-	d.set("segment.bytes", "", "300", "2000", "2000", "10000")
+	d.set("segment.bytes", "", "300", "2000", "2000", "10000", "10000")
 	d.set("segment.ms", "", "", "", "1000")
 	d.set("index.interval.bytes", "", "0", "300")
 	d.set("min.insync.replicas", "", "", "", "", "", "", "", "1", "2", "3")

@@ -15,6 +15,8 @@ const (
 	markGrows   = "replica: a leader proposes a larger ISR"
 	markShrinks = "replica: a leader proposes a smaller ISR"
 	markCuts    = "replica: a follower cuts its tail"
+	markDecided = "txn: a transaction is decided"
+	markRolls   = "log: a segment was closed"
 )
 
 // faultDrawer draws one seed's faults. Faults come in episodes: a first blow at
@@ -90,7 +92,7 @@ func (d *faultDrawer) flurry() (blows []Fault) {
 		f := d.fault(oneOf(d.dice, d.kinds...), oneOf(d.dice, d.targets...))
 		switch {
 		case d.chance(d.aimed / float64(1+len(blows))):
-			d.aim(&f, oneOf(d.dice, markLeads, markGrows, markShrinks, markCuts, d.anyMark(), d.anyMark()))
+			d.aim(&f, oneOf(d.dice, markLeads, markGrows, markShrinks, markCuts, markDecided, markRolls, d.anyMark(), d.anyMark(), d.anyMark()))
 			if f.Target != Client {
 				f.Target = oneOf(d.dice, f.Target, Same, Same)
 			}
