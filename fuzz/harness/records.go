@@ -21,7 +21,7 @@ import (
 // fails the test unless all are acknowledged.
 func (c *Cluster) Write(topic string, records ...*kgo.Record) {
 	c.t.Helper()
-	client := c.Client(kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	client := c.Client(kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	defer client.Close()
 	if err := client.ProduceSync(Context(c.t), records...).FirstErr(); err != nil {
 		c.t.Fatalf("writing to %s: %v", topic, err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,6 +23,9 @@ const (
 	// others. It is as short as is safe on a busy machine.
 	sessionTimeout = 10 * time.Second
 
+	// idleNotice outlasts the second round of a cooperative rebalance.
+	idleNotice = 3 * time.Second
+
 	// leaveTimeout bounds the goodbye. Without one, the session times out.
 	leaveTimeout = 3 * time.Second
 
@@ -31,12 +35,16 @@ const (
 
 func (r *reader) groupOptions() []kgo.Opt {
 	r.saved = make(map[int32]int64)
+	assignors := []kgo.GroupBalancer{kgo.CooperativeStickyBalancer(), kgo.RoundRobinBalancer(), kgo.RangeBalancer()}
+	if r.exitAtEnd {
+		// Under the cooperative assignor a newcomer's first share is empty, which
+		// would pass for the end. So that one is the last resort.
+		slices.Reverse(assignors)
+	}
 	return []kgo.Opt{
 		kgo.ConsumerGroup(r.group),
 		kgo.ConsumeTopics(r.topic),
-		// The eager assignors come first. With a cooperative one, a newcomer's first
-		// assignment is empty, and --exit-at-end would take that for the end.
-		kgo.Balancers(kgo.StickyBalancer(), kgo.RangeBalancer(), kgo.RoundRobinBalancer(), kgo.CooperativeStickyBalancer()),
+		kgo.Balancers(assignors...),
 		kgo.SessionTimeout(sessionTimeout),
 		kgo.HeartbeatInterval(heartbeatInterval),
 		kgo.DisableAutoCommit(),
@@ -57,7 +65,12 @@ func (r *reader) assigned(_ context.Context, _ *kgo.Client, added map[string][]i
 	for _, partition := range added[r.topic] {
 		r.advance(partition, kgo.EpochOffset{Epoch: -1, Offset: unknown})
 	}
-	if len(r.positions) == 0 {
+	r.progress = time.Now()
+}
+
+// noteIdleness explains a silence that is the group's doing.
+func (r *reader) noteIdleness() {
+	if r.positions != nil && len(r.positions) == 0 && (r.exitAtEnd || time.Since(r.progress) > idleNotice) {
 		r.notices.say("the other members of group %q have all the partitions", r.group)
 	}
 }
@@ -97,7 +110,9 @@ func (r *reader) beyondEnd(ctx context.Context, partition int32, commit int64) b
 
 func (r *reader) revoked(ctx context.Context, connection *kgo.Client, taken map[string][]int32) {
 	if len(taken[r.topic]) > 0 {
-		r.commitOrSay(ctx, connection)
+		if err := r.commit(ctx, connection); err != nil {
+			r.notices.say("%v", err)
+		}
 	}
 	r.lost(ctx, connection, taken)
 }
@@ -154,9 +169,14 @@ func firstRefusal(response *kmsg.OffsetCommitResponse) (err error) {
 	return client.Refused(err, "")
 }
 
-// commitOrSay is for a commit that a later one can make up for.
-func (r *reader) commitOrSay(ctx context.Context, connection *kgo.Client) {
-	if err := r.commit(ctx, connection); err != nil && ctx.Err() == nil {
+// overtaken tells whether a commit failed because a rebalance came between.
+func overtaken(err error) bool {
+	return errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration)
+}
+
+// commitInPassing is for a commit that a later one can make up for.
+func (r *reader) commitInPassing(ctx context.Context) {
+	if err := r.commit(ctx, r.client); err != nil && ctx.Err() == nil && !overtaken(err) {
 		r.notices.say("%v", err)
 	}
 }
@@ -164,6 +184,10 @@ func (r *reader) commitOrSay(ctx context.Context, connection *kgo.Client) {
 // leave commits for the last time, hands the partitions back, and disconnects.
 func (r *reader) leave() error {
 	err := r.commit(context.Background(), r.client)
+	for start := time.Now(); overtaken(err) && time.Since(start) < leaveTimeout; {
+		time.Sleep(heartbeatInterval)
+		err = r.commit(context.Background(), r.client)
+	}
 	r.mutex.Lock()
 	r.positions = nil
 	r.mutex.Unlock()

@@ -113,7 +113,7 @@ func (r *reader) loop(ctx context.Context) error {
 		}
 		select {
 		case <-commits.C:
-			r.commitOrSay(ctx, r.client)
+			r.commitInPassing(ctx)
 		default:
 		}
 		r.client.AllowRebalance()
@@ -133,6 +133,7 @@ func (r *reader) step(ctx context.Context, fetches kgo.Fetches) (done bool, err 
 	for _, failure := range fetches.Errors() {
 		err = cmp.Or(err, r.judge(failure))
 	}
+	r.noteIdleness()
 	if err != nil || r.remaining == 0 || !r.exitAtEnd {
 		return r.remaining == 0, err
 	}

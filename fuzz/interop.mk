@@ -1,0 +1,16 @@
+# Real Kafka clients and tools against real Quipu processes. See docs/clients.md.
+
+INTEROP = go test -tags interop -count=1 -parallel 3 ./fuzz/interop $(if $(RUN),-v -run '$(RUN)')
+
+.PHONY: interop interop-short interop-install
+
+# Everything, at full size. RUN picks tests: make interop RUN=Group/sarama
+interop: interop-install
+	SOAK=1 $(INTEROP) -timeout 60m
+
+# Every client, with fewer records and kills.
+interop-short: interop-install
+	$(INTEROP) -timeout 10m
+
+interop-install:
+	fuzz/interop/install

@@ -1,0 +1,73 @@
+//go:build interop
+
+package interop
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"quipu/fuzz/harness"
+)
+
+// franzTests selects those of franz-go's own tests that use a real cluster, but
+// for share groups and the two long pipelines.
+const franzTests = `GroupSimple|848Regex|AddRemove|Client_|Consume[MRT]|Direct|HookPollStart$|Issue(1034|[0-9]{3}$|[FP])|P(ause|ing|ooling)|UnknownGroup`
+
+// needsOldBroker is the one test that skips itself, on Apache Kafka too.
+const needsOldBroker = "TestIssueProduceBrokerTooOldFailsRecords"
+
+func TestFranzGosOwnTestsPass(t *testing.T) {
+	t.Parallel()
+	// Counting matters: a variant that misses an API skips itself, and its test still passes.
+	for _, part := range []struct {
+		name, pattern   string
+		tests, variants int
+	}{
+		{"others", franzTests, 28, 0},
+		{"groups", "GroupETL", 1, 6},
+		{"transactions", "TxnEtl", 1, 6},
+	} {
+		t.Run(part.name, func(t *testing.T) {
+			t.Parallel()
+			tests, variants := runFranzTests(t, part.pattern)
+			if tests != part.tests || variants < part.variants {
+				t.Errorf("%d tests passed with %d variants, want %d with %d", tests, variants, part.tests, part.variants)
+			}
+		})
+	}
+}
+
+// runFranzTests returns how many tests and subtests passed.
+func runFranzTests(t *testing.T, pattern string) (tests, variants int) {
+	cluster := harness.Start(t, 3, quickHeartbeats)
+	cmd := exec.Command("go", "test", "-C", source(t, "go"), "github.com/twmb/franz-go/pkg/kgo",
+		"-count=1", "-json", "-vet=off", "-timeout", harness.Patience.String(), "-skip", "Share", "-run", "^Test("+pattern+")")
+	cmd.Env = append(os.Environ(), "KGO_SEEDS="+cluster.Brokers(), "KGO_TEST_RF=3", "KGO_LOG_LEVEL=none",
+		"KGO_TEST_RECORDS="+harness.Size("2000", "20000"))
+	var problems strings.Builder
+	cmd.Stderr = &problems
+	report, err := cmd.Output() // it has its own timeout, and ends its test binary
+	if err != nil {
+		t.Errorf("go test: %v\n%s", err, &problems)
+	}
+	said := make(map[string]string)
+	for line := range strings.Lines(string(report)) {
+		var event struct{ Action, Test, Output string }
+		if err := json.Unmarshal([]byte(line), &event); err != nil {
+			t.Fatalf("%q: %v", line, err)
+		}
+		said[event.Test] += event.Output
+		switch {
+		case event.Action == "fail", event.Action == "skip" && event.Test != needsOldBroker:
+			t.Errorf("%s %s:\n%.3000s", event.Action, event.Test, said[event.Test])
+		case event.Action == "pass" && strings.Contains(event.Test, "/"):
+			variants++
+		case event.Action == "pass" && event.Test != "":
+			tests++
+		}
+	}
+	return tests, variants
+}
