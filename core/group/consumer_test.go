@@ -2,6 +2,7 @@ package group
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -168,6 +169,7 @@ func TestBadHeartbeatsLeaveAConsumerGroupUndisturbed(t *testing.T) {
 		"unknown instance":          {func(q *beat) { q.InstanceID = new("x") }, kerr.UnknownMemberID},
 		"unknown assignor":          {func(q *beat) { q.ServerAssignor = new("x") }, kerr.UnsupportedAssignor},
 		"bad pattern":               {func(q *beat) { q.SubscribedTopicRegex = new("a)(b") }, kerr.InvalidRegularExpression},
+		"a pattern that unfolds":    {func(q *beat) { q.SubscribedTopicRegex = new(strings.Repeat("(ab){1000}", 100)) }, kerr.InvalidRegularExpression},
 		"bad pattern of a newcomer": {func(q *beat) { join(q); q.Group, q.SubscribedTopicRegex = "new", new("[") }, kerr.InvalidRegularExpression},
 		"one too many":              {join, kerr.GroupMaxSizeReached},
 	} {

@@ -105,25 +105,31 @@ func (d *description) printPartitions(cmd *cobra.Command, options *client.Option
 }
 
 func (d *description) headlines() []string {
-	idle, missed := 0, int64(0)
+	idle, unknown, missed := 0, 0, int64(0)
 	for _, m := range d.Members {
 		if m.Idle {
 			idle++
 		}
 	}
 	for _, p := range d.Partitions {
-		missed += p.Missed
+		if missed += p.Missed; p.Lag == nil {
+			unknown++
+		}
 	}
 	members := client.Count(len(d.Members), "member")
 	if idle > 0 {
 		members += fmt.Sprintf(" (%d idle)", idle)
+	}
+	lag := fmt.Sprint("lag ", d.Lag)
+	if unknown > 0 {
+		lag += fmt.Sprintf(" (unknown in %s)", client.Count(unknown, "partition"))
 	}
 	protocol := d.Protocol + " protocol"
 	if d.Assignor != "" {
 		protocol += ", assignor " + d.Assignor
 	}
 	lines := []string{
-		fmt.Sprintf("group %s: %s, %s, lag %d", d.Group, d.State, members, d.Lag),
+		fmt.Sprintf("group %s: %s, %s, %s", d.Group, d.State, members, lag),
 		fmt.Sprintf("%s, coordinator %d", protocol, d.Coordinator),
 	}
 	if d.Rebalance != nil {

@@ -2,7 +2,9 @@ package consumer
 
 import (
 	"bytes"
+	"fmt"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,8 +16,13 @@ import (
 	"quipu/core/refusal"
 )
 
-// maxRegexBytes bounds a pattern, and so the time that matching one name takes.
-const maxRegexBytes = 8192
+const (
+	// maxPatternSteps bounds a pattern's length and its compiled size, and so the
+	// time that matching a name takes. Hundreds of names joined by | fit.
+	maxPatternSteps = 16_384
+	// bytesPerStep is about what one step of a compiled pattern takes in memory.
+	bytesPerStep = 64
+)
 
 // subscription is topic names and a pattern, with the topics that they mean now.
 type subscription struct {
@@ -24,6 +31,7 @@ type subscription struct {
 	names   []string
 	pattern *regexp.Regexp
 	members int
+	bytes   int
 }
 
 // resolve looks the topics up, and reports whether they have changed.
@@ -79,33 +87,60 @@ func (all *subscriptions) acquire(p *profile) (*subscription, error) {
 	return s, nil
 }
 
+// compile gives nil for the empty pattern, which stands for none.
+func compile(pattern string) (compiled *regexp.Regexp, steps int, err error) {
+	if steps = len(pattern); steps == 0 {
+		return nil, 0, nil
+	}
+	if steps <= maxPatternSteps {
+		tree, err := syntax.Parse(pattern, syntax.Perl)
+		if err != nil {
+			return nil, 0, err
+		}
+		steps = countSteps(tree)
+	}
+	if steps > maxPatternSteps {
+		return nil, 0, fmt.Errorf("the pattern is too large: written out it has %d steps, and the limit is %d", steps, maxPatternSteps)
+	}
+	if compiled, err = regexp.Compile(pattern); err == nil {
+		compiled.Longest()
+	}
+	return compiled, steps, err
+}
+
+// countSteps estimates a pattern's compiled size, in which x{100} is a hundred x.
+func countSteps(tree *syntax.Regexp) int {
+	steps := 1
+	if tree.Op == syntax.OpLiteral {
+		steps = len(tree.Rune)
+	}
+	for _, part := range tree.Sub {
+		steps += countSteps(part)
+	}
+	return steps * max(tree.Min, tree.Max, 1)
+}
+
 func (all *subscriptions) add(key string, p *profile) (*subscription, error) {
+	pattern, steps, err := compile(p.Regex)
+	s := &subscription{key: key, names: p.Topics, pattern: pattern, bytes: len(key) + steps*bytesPerStep}
 	switch {
-	case len(p.Regex) > maxRegexBytes:
-		return nil, refusal.New(kerr.InvalidRegularExpression, "the pattern has %d bytes, and the limit is %d", len(p.Regex), maxRegexBytes)
+	case err != nil:
+		return nil, refusal.New(kerr.InvalidRegularExpression, "%v", err)
 	case len(key) > membership.MaxMemberBytes:
 		return nil, refusal.New(kerr.InvalidRequest, "the subscription has %d bytes, and the limit is %d", len(key), membership.MaxMemberBytes)
-	case all.bytes+len(key) > membership.MaxGroupBytes:
+	case all.bytes+s.bytes > membership.MaxGroupBytes:
 		return nil, refusal.New(kerr.GroupMaxSizeReached, "the group's subscriptions would exceed %d bytes", membership.MaxGroupBytes)
-	}
-	s := &subscription{key: key, names: p.Topics}
-	if p.Regex != "" {
-		var err error
-		if s.pattern, err = regexp.Compile(p.Regex); err != nil {
-			return nil, refusal.New(kerr.InvalidRegularExpression, "%v", err)
-		}
-		s.pattern.Longest()
 	}
 	s.resolve(all.topics)
 	all.byKey[key] = s
-	all.bytes += len(key)
+	all.bytes += s.bytes
 	return s, nil
 }
 
 func (all *subscriptions) release(s *subscription) {
 	if s.members--; s.members == 0 {
 		delete(all.byKey, s.key)
-		all.bytes -= len(s.key)
+		all.bytes -= s.bytes
 	}
 }
 
