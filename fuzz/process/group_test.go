@@ -78,6 +78,23 @@ func writeRound(cluster *harness.Cluster, round string) (values []string) {
 	return values
 }
 
+// awaitLines waits until the processes have printed so many lines in all, and returns them sorted.
+func awaitLines(t *testing.T, processes []*harness.Process, count int) (lines []string) {
+	t.Helper()
+	harness.Eventually(t, "the consumers' output", func() error {
+		lines = nil
+		for _, p := range processes {
+			lines = append(lines, p.Lines()...)
+		}
+		if len(lines) < count {
+			return fmt.Errorf("it is %q", lines)
+		}
+		return nil
+	})
+	slices.Sort(lines)
+	return lines
+}
+
 func TestTheIdleFourthConsumerTakesOverFromTheCommitOfAKilledOne(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Start(t, 1)
@@ -92,17 +109,13 @@ func TestTheIdleFourthConsumerTakesOverFromTheCommitOfAKilledOne(t *testing.T) {
 	awaitGroup(t, cluster, 4, 1)
 
 	worked := func(p *harness.Process) bool { return strings.Contains(p.Stdout(), "second") }
+	awaitLines(t, consumers, len(want))
 	idle := consumers[slices.IndexFunc(consumers, func(p *harness.Process) bool { return !worked(p) })]
 	consumers[slices.IndexFunc(consumers, worked)].Kill()
 	want = append(want, writeRound(cluster, "third")...)
 	after := awaitGroup(t, cluster, 3, 0)
 
-	var got []string
-	for _, consumer := range consumers {
-		got = append(got, consumer.Lines()...)
-	}
-	slices.Sort(got)
-	same(t, "all that was printed", want, got)
+	same(t, "all that was printed", want, awaitLines(t, consumers, len(want)))
 	same(t, "records of the last round that the idle one printed", 1, strings.Count(idle.Stdout(), "third"))
 	if !strings.Contains(after.Rebalance.Reason, "sent no heartbeat") {
 		t.Errorf("the group says that it rebalanced because %s", after.Rebalance.Reason)

@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"quipu/invariants"
 	"quipu/sim/client"
 )
@@ -47,7 +49,7 @@ func drawGroups(r *rand.Rand, plan *Plan) {
 			}})
 		}
 		if !chance(r, 3) {
-			plan.add(r, Client{Kind: "auditor", Topics: topics, PaceMs: oneOf(r, 200, 500), Knobs: map[string]int{knobGroup: group + 1, knobCling: oneOf(r, 1, 5, 20)}})
+			plan.add(r, Client{Kind: "auditor", Topics: topics, PaceMs: oneOf(r, 200, 500), Knobs: map[string]int{knobGroup: group + 1}})
 		}
 	}
 }
@@ -58,8 +60,21 @@ type groupBook struct {
 	topics []string
 	// drained says that the group has caught up with the finished producers.
 	drained bool
+	// passed holds the stretches that members went through in topics that drop
+	// records. Replicas drop them at their own pace, so the last leader may
+	// still have one that a member was rightly not given.
+	passed []stretch
 	// last is its offsets at the end of the run.
 	last []client.Committed
+}
+
+type stretch struct {
+	partition client.Partition
+	from, to  int64
+}
+
+func (b *groupBook) passedOver(p client.Partition, offset int64) bool {
+	return slices.ContainsFunc(b.passed, func(s stretch) bool { return s.partition == p && s.from <= offset && offset < s.to })
 }
 
 func (a *actor) groupBook() *groupBook {
@@ -176,7 +191,7 @@ func (b *groupBook) check(r *Run, result *Result, lossAllowed bool) *invariants.
 	for _, o := range b.last {
 		if final := r.logBook(o.Partition, client.TopicID{}).final; final != nil && len(b.Grants) > 0 {
 			for _, e := range final.Entries {
-				if e.Offset < o.Offset {
+				if e.Offset < o.Offset && !b.passedOver(o.Partition, e.Offset) {
 					b.Due = append(b.Due, invariants.Place{Partition: o.Partition.String(), Offset: e.Offset})
 				}
 			}
@@ -189,23 +204,26 @@ func (b *groupBook) check(r *Run, result *Result, lossAllowed bool) *invariants.
 	return violation
 }
 
-// audit reads a group's offsets, as a lag monitor does. It clings to a
-// coordinator through several failures, since a deposed one is the likeliest to
-// answer with old values.
+// audit reads a group's offsets, as a lag monitor does. Beside the coordinator
+// it asks the one before, until that says that it is none: a deposed coordinator
+// is the likeliest to answer with old values.
 func audit(a *actor) {
-	book, held, left := a.groupBook(), "", 0
+	book, held := a.groupBook(), ""
 	for ; a.working(); a.rest() {
 		partitions := a.partitions()
 		if len(partitions) == 0 {
 			continue
 		}
-		if left > 0 {
-			if _, err := book.fetch(a, func() ([]client.Committed, error) { return a.FetchOffsetsAt(held, book.Name, partitions, false) }); err != nil {
-				left--
-			}
-		} else if address, err := a.Coordinator(client.GroupCoordinator, book.Name); err == nil {
-			held, left = address, max(a.plan.Knobs[knobCling], 1)
-			a.ForgetCoordinator(client.GroupCoordinator, book.Name)
+		askAt := func(address string) error {
+			_, err := book.fetch(a, func() ([]client.Committed, error) { return a.FetchOffsetsAt(address, book.Name, partitions, false) })
+			return err
+		}
+		a.ForgetCoordinator(client.GroupCoordinator, book.Name)
+		present, err := a.Coordinator(client.GroupCoordinator, book.Name)
+		if err == nil && present != held && askAt(present) == nil && held == "" {
+			held = present
+		} else if held != "" && errors.Is(askAt(held), kerr.NotCoordinator) {
+			held = ""
 		}
 	}
 }

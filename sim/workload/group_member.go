@@ -174,12 +174,15 @@ func (w *worker) process(fetched []client.Fetched, reached map[client.Partition]
 			}
 		}
 	}
-	for p := range w.next {
-		if cleared(p) {
-			w.next[p] = reached[p]
-		} else {
-			w.consumer.Assign(p, w.next[p])
+	for p, next := range w.next {
+		if !cleared(p) {
+			w.consumer.Assign(p, next)
+			continue
 		}
+		if topic := w.run.plan.topic(p.Topic); reached[p] > next && (topic.compacted() || topic.trimmed()) {
+			w.book.passed = append(w.book.passed, stretch{p, next, reached[p]})
+		}
+		w.next[p] = reached[p]
 	}
 }
 
