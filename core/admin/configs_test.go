@@ -160,3 +160,21 @@ func TestARepeatedResourceIsAnsweredOnce(t *testing.T) {
 	request.Resources = slices.Repeat(request.Resources, 2)
 	refused(t, "edit", rig.Ask[*kmsg.IncrementalAlterConfigsResponse](c, 0, request).Resources[0].ErrorCode, kerr.InvalidRequest)
 }
+
+func TestResourcesWithSettingsAreListed(t *testing.T) {
+	c := rig.Start(t, 1).Dial(1)
+	c.Create(rig.Topic("t", 1, 1))
+	refused(t, "a group that has no members yet", edit(c, groupType, "g", "set consumer.session.timeout.ms=7000"), nil)
+	list := func(version int16, kinds ...int8) string {
+		reply := rig.Ask[*kmsg.ListConfigResourcesResponse](c, version, &kmsg.ListConfigResourcesRequest{ResourceTypes: kinds})
+		text := fmt.Sprint(reply.ErrorCode)
+		for _, r := range reply.ConfigResources {
+			text += fmt.Sprintf(" %d:%s", r.Type, r.Name)
+		}
+		return text
+	}
+	equal(t, "all", list(1), "0 2:t 4:1 32:g")
+	equal(t, "groups, asked twice", list(1, 32, 32), "0 32:g")
+	equal(t, "an unknown kind", list(1, 2, 99), "35")
+	equal(t, "at the version for client metrics only", list(0), "0")
+}
