@@ -1,0 +1,300 @@
+package delivery
+
+import (
+	"slices"
+	"time"
+)
+
+// Records is what a machine needs to know of the driver's records, which are of
+// type R, and of the records that it writes, of type O.
+type Records[R, O any] interface {
+	Offset(R) int64
+	DeadLetter(record R, attempts int, reason string) O
+}
+
+// Run is records of one partition, to be processed in order. The driver may stop
+// after any of them, and must after one that fails.
+type Run[R any] struct {
+	Partition Partition
+	Records   []R
+	// Attempt is the number of this attempt at the first record. For the others it is 1.
+	Attempt int
+	// Careful says that this is one record, and that nothing else is running.
+	Careful bool
+
+	started time.Duration
+}
+
+// Result is how a run ended.
+type Result[O any] struct {
+	// Done counts the records that succeeded, and Outputs is what they wrote.
+	Done    int
+	Outputs []O
+	// Failure, unless nil, is that of the record after those.
+	Failure *Failure
+}
+
+// Failure is a failed attempt.
+type Failure struct {
+	Reason string
+	// Permanent says that another attempt would be of no use.
+	Permanent bool
+}
+
+// Commit is checkpoints to store, and records that must be safe first or, in
+// ExactlyOnce, in the same transaction.
+type Commit[O any] struct {
+	Entries []Entry[O]
+}
+
+// Entry is one partition's part of a commit.
+type Entry[O any] struct {
+	Partition  Partition
+	Checkpoint Checkpoint
+	Outputs    []O
+}
+
+// Outcome is how a commit ended. In ExactlyOnce, a driver that cannot tell
+// whether a transaction went through has no outcome to give. It loses every
+// partition, and starts again from what it then finds committed.
+type Outcome struct {
+	// Written says that the outputs are safe, and Stored that the checkpoints are too.
+	Written, Stored bool
+}
+
+// Step is what the driver is to do now.
+type Step[R, O any] struct {
+	Runs []*Run[R]
+	// Commit is nil, or the only one out. Committed must follow it.
+	Commit *Commit[O]
+	// Interrupt asks for the runs in progress to stop after their current record.
+	Interrupt bool
+	// Released are partitions whose Release is complete. They are forgotten.
+	Released []Partition
+	// Wake, unless zero, is when to ask again if nothing has happened.
+	Wake time.Duration
+}
+
+// Machine decides for all the partitions of one process.
+type Machine[R, O any] struct {
+	policy  Policy
+	owner   uint64
+	records Records[R, O]
+
+	lanes  []*lane[R, O]
+	byName map[Partition]*lane[R, O]
+	// runs holds every run that is out, even if its partition has been lost.
+	runs map[*Run[R]]*lane[R, O]
+	// commit is the one that is out, and committing has a lane for each entry.
+	commit                 *Commit[O]
+	committing             []*lane[R, O]
+	lastCommit, nextCommit time.Duration
+	halted                 bool
+}
+
+// New makes a machine with no partitions. The owner must differ from that of every
+// other process of the group, past or present, and must not be zero.
+func New[R, O any](policy Policy, owner uint64, records Records[R, O]) *Machine[R, O] {
+	return &Machine[R, O]{policy: policy, owner: owner, records: records, byName: map[Partition]*lane[R, O]{}, runs: map[*Run[R]]*lane[R, O]{}}
+}
+
+// Assign gives the machine a partition, with what is committed for it.
+func (m *Machine[R, O]) Assign(p Partition, found Checkpoint) {
+	m.Lose(p)
+	m.byName[p] = m.newLane(p, found)
+	m.lanes = append(m.lanes, m.byName[p])
+}
+
+// Fetched adds records that follow those before. Next is the offset after all
+// that was fetched with them, such as transaction markers, and end is the log's.
+func (m *Machine[R, O]) Fetched(p Partition, records []R, next, end int64) {
+	if l := m.byName[p]; l != nil {
+		l.take(records, next, end)
+	}
+}
+
+// Release starts to give a partition up in order: see [Step.Released].
+func (m *Machine[R, O]) Release(p Partition) {
+	if l := m.byName[p]; l != nil {
+		l.releasing = true
+		if l.suspect && l.run == nil {
+			l.suspect, l.attempts = false, l.attempts-1
+		}
+	}
+}
+
+// Halt releases every partition, and starts nothing more, not even what is claimed.
+func (m *Machine[R, O]) Halt() {
+	m.halted = true
+	for _, l := range m.lanes {
+		m.Release(l.partition)
+	}
+}
+
+// Lose forgets a partition at once, and with it all that is not committed.
+func (m *Machine[R, O]) Lose(p Partition) {
+	if l := m.byName[p]; l != nil {
+		delete(m.byName, p)
+		m.lanes = slices.DeleteFunc(m.lanes, func(other *lane[R, O]) bool { return other == l })
+	}
+}
+
+// Partitions lists the machine's partitions, in order of assignment.
+func (m *Machine[R, O]) Partitions() []Partition {
+	partitions := make([]Partition, len(m.lanes))
+	for i, l := range m.lanes {
+		partitions[i] = l.partition
+	}
+	return partitions
+}
+
+// Position is the offset of the first unfinished record of a partition that the machine has.
+func (m *Machine[R, O]) Position(p Partition) int64 { return m.byName[p].position() }
+
+// Finished reports the end of a run. It is due even if the partition was lost.
+func (m *Machine[R, O]) Finished(run *Run[R], result Result[O], now time.Duration) {
+	m.runs[run].finish(result, now)
+	delete(m.runs, run)
+}
+
+// Committed reports the end of a commit. What was not saved goes in the next.
+func (m *Machine[R, O]) Committed(outcome Outcome, now time.Duration) {
+	for i, l := range m.committing {
+		entry := m.commit.Entries[i]
+		l.writing = false
+		if outcome.Stored {
+			l.stored, l.inDoubt = entry.Checkpoint, false
+		} else if !outcome.Written {
+			l.outputs = append(entry.Outputs, l.outputs...)
+		}
+	}
+	if m.commit, m.committing = nil, nil; !outcome.Stored {
+		m.nextCommit = now + commitRetry
+	}
+}
+
+// Next says what to do, given all that has been reported.
+func (m *Machine[R, O]) Next(now time.Duration) Step[R, O] {
+	var step Step[R, O]
+	m.release(&step)
+	if !m.stepCarefully(&step, now) {
+		m.startRuns(&step, now)
+	}
+	m.planCommit(&step, now)
+	for _, l := range m.lanes {
+		if l.retryAt > now {
+			step.wakeBy(l.retryAt)
+		}
+	}
+	return step
+}
+
+func (s *Step[R, O]) wakeBy(at time.Duration) {
+	if s.Wake == 0 || at < s.Wake {
+		s.Wake = at
+	}
+}
+
+func (m *Machine[R, O]) release(step *Step[R, O]) {
+	for _, l := range m.lanes {
+		claimed := m.policy.Mode == AtMostOnce && !m.halted && len(l.allowed()) > 0
+		switch {
+		case !l.releasing:
+		case l.run != nil:
+			step.Interrupt = step.Interrupt || !claimed
+		case !claimed && l.need() == none:
+			step.Released = append(step.Released, l.partition)
+		}
+	}
+	for _, p := range step.Released {
+		m.Lose(p)
+	}
+}
+
+// stepCarefully gives the whole process to one doubtful record, if there is one
+// to try. It reports whether other records must wait.
+func (m *Machine[R, O]) stepCarefully(step *Step[R, O], now time.Duration) bool {
+	if i := slices.IndexFunc(m.lanes, func(l *lane[R, O]) bool { return l.suspect }); i >= 0 {
+		// Its commit also took back every earlier announcement.
+		if l := m.lanes[i]; l.run == nil && !l.inDoubt && l.stored == l.checkpoint() {
+			m.start(step, l, &Run[R]{Records: l.queue[:1:1], Attempt: l.attempts, Careful: true}, now)
+		}
+		return true
+	}
+	i := slices.IndexFunc(m.lanes, func(l *lane[R, O]) bool { return l.isCareful() && l.isReady(now) })
+	switch {
+	case i < 0:
+		// A death must not be blamed on a record that is no longer running.
+		return slices.ContainsFunc(m.lanes, (*lane[R, O]).ownsMark) || m.marking()
+	case len(m.runs) > 0:
+		step.Interrupt = true
+	case m.commit == nil:
+		m.lanes[i].suspect = true
+		m.lanes[i].attempts++
+	}
+	return true
+}
+
+// marking reports whether an announcement may be stored without the machine knowing.
+func (m *Machine[R, O]) marking() bool {
+	return slices.ContainsFunc(m.lanes, func(l *lane[R, O]) bool { return l.inDoubt && l.isCareful() })
+}
+
+func (m *Machine[R, O]) startRuns(step *Step[R, O], now time.Duration) {
+	for _, l := range m.lanes {
+		if !l.isReady(now) || l.isCareful() {
+			continue
+		}
+		// A partition that comes back must wait for what was running when it was lost.
+		if records := l.allowed(); len(records) > 0 && !m.runsIn(l.partition) {
+			m.start(step, l, &Run[R]{Records: records, Attempt: l.attempts + 1}, now)
+		}
+	}
+}
+
+func (m *Machine[R, O]) runsIn(p Partition) bool {
+	for run := range m.runs {
+		if run.Partition == p {
+			return true
+		}
+	}
+	return false
+}
+
+func (m *Machine[R, O]) start(step *Step[R, O], l *lane[R, O], run *Run[R], now time.Duration) {
+	run.Partition, run.started = l.partition, now
+	l.run, m.runs[run] = run, l
+	step.Runs = append(step.Runs, run)
+}
+
+// planCommit sends one commit for all the lanes that have something to save, as
+// soon as any of them cannot wait.
+func (m *Machine[R, O]) planCommit(step *Step[R, O], now time.Duration) {
+	if m.commit != nil {
+		return
+	}
+	var lanes []*lane[R, O]
+	due := max(m.nextCommit, m.lastCommit+CommitInterval)
+	for _, l := range m.lanes {
+		need := l.need()
+		if need != none {
+			lanes = append(lanes, l)
+		}
+		if need == atOnce {
+			due = m.nextCommit
+		}
+	}
+	if len(lanes) == 0 {
+		return
+	}
+	if now < due {
+		step.wakeBy(due)
+		return
+	}
+	m.commit, m.committing, m.lastCommit = &Commit[O]{}, lanes, now
+	for _, l := range lanes {
+		m.commit.Entries = append(m.commit.Entries, Entry[O]{Partition: l.partition, Checkpoint: l.checkpoint(), Outputs: l.outputs})
+		l.inDoubt, l.writing, l.outputs = true, len(l.outputs) > 0, nil
+	}
+	step.Commit = m.commit
+}
