@@ -56,7 +56,7 @@ had not read; to take an exact number of records, use --count.`,
 	c.Register(cmd)
 	flags := cmd.Flags()
 	flags.Var(&c.from, "from", "where to start: earliest (the default), latest, an offset, a time (2026-01-31T09:30:00Z, 2026-01-31) or how long ago (15m, 2h, 7d)")
-	flags.Int64VarP(&c.count, "count", "n", 0, "exit after this many records")
+	flags.Int64VarP(&c.count, "count", "n", 0, "exit after `N` records")
 	flags.BoolVarP(&c.exitAtEnd, "exit-at-end", "e", false, "exit at the end that the topic had when the command started")
 	flags.StringVarP(&c.group, "group", "g", "", "read as a member of this consumer `GROUP`")
 	flags.Var(&c.committed, "isolation", "read-committed hides open and aborted transactions; read-uncommitted shows them")

@@ -83,7 +83,7 @@ dropped. An empty line is a record with an empty value, unless lines have keys o
 	flags.Var(&p.input, "input", "what a line is: lines, or json as consume --json prints it")
 	flags.BoolVar(&p.format.skipBlank, "skip-blank", false, "leave out lines that are empty or only spaces")
 	flags.BoolVar(&p.raw, "raw", false, "keep carriage returns and a byte order mark")
-	flags.Int32VarP(&p.partition, "partition", "p", 0, "write everything to this partition")
+	flags.Int32VarP(&p.partition, "partition", "p", 0, "write everything to partition `N`")
 	flags.Var(&p.acks, "acks", "whose acknowledgement to wait for: all (the in-sync replicas), 1 (the leader) or 0 (nobody)")
 	flags.DurationVar(&p.linger, "linger", 5*time.Millisecond, "how long a record may wait for others to share its batch")
 	flags.VarP(&p.compression, "compression", "z", "none, gzip, snappy, lz4 or zstd")

@@ -37,7 +37,7 @@ With more partitions most keys hash to another one, so a key's new records may b
 		RunE: a.run,
 	}
 	flags := cmd.Flags()
-	flags.Int32VarP(&a.partitions, "partitions", "p", 0, "how many partitions the topic should have in all")
+	flags.Int32VarP(&a.partitions, "partitions", "p", 0, "grow the topic to `N` partitions in all")
 	flags.StringArrayVar(&a.set, "set", nil, "a topic setting as `key=value`; may be repeated")
 	flags.StringSliceVar(&a.unset, "unset", nil, "the `key` of a setting to return to its default; may be repeated")
 	return cmd

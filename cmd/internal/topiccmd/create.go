@@ -35,8 +35,8 @@ func newCreate(options *client.Options) *cobra.Command {
 		RunE: c.run,
 	}
 	flags := cmd.Flags()
-	flags.Int32VarP(&c.partitions, "partitions", "p", 0, "how many partitions (default: the cluster's num.partitions)")
-	flags.Int16VarP(&c.replicas, "replication-factor", "r", 0, "how many copies of each partition (default: the cluster's default.replication.factor)")
+	flags.Int32VarP(&c.partitions, "partitions", "p", 0, "make `N` partitions (default: the cluster's num.partitions)")
+	flags.Int16VarP(&c.replicas, "replication-factor", "r", 0, "keep `N` copies of each partition (default: the cluster's default.replication.factor)")
 	flags.StringArrayVar(&c.set, "set", nil, "a topic setting as `key=value`; may be repeated")
 	flags.BoolVar(&c.ifNotExists, "if-not-exists", false, "leave an existing topic as it is, and succeed")
 	return cmd
