@@ -148,6 +148,9 @@ func (g *ledger) checkValues(log *diskLog, start ids.Offset) string {
 // checkRetention judges the removal of the offsets from old to start, by a node
 // with that log and that time of day. It describes what went early, or gives "".
 func (g *ledger) checkRetention(terms Terms, old, start ids.Offset, log *diskLog, wall int64) string {
+	if start <= g.inherited {
+		return "" // It may have gone under the watermark of a history that has ended.
+	}
 	if start > g.end {
 		return fmt.Sprintf("it starts at offset %d, and only those below %d are committed", start, g.end)
 	}

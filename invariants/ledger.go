@@ -12,10 +12,9 @@ import (
 // high watermark, as it was then. Nothing is ever taken out of it.
 type ledger struct {
 	batches []storedBatch
-	// The ledger covers the offsets from start to end. It starts above zero only
-	// when it was begun anew after a reported loss.
-	start, end ids.Offset
-	// inherited is the end of what it was then begun with, which may have been compacted.
+	end     ids.Offset
+	// After a reported loss, the ledger is begun anew from the new leader's log,
+	// which may have been compacted or trimmed. This is where that log ended.
 	inherited ids.Offset
 	open      openTransactions
 }
@@ -47,7 +46,7 @@ func (g *ledger) compare(log *diskLog, limit ids.Offset, compacted bool) string 
 	for ; log.compared < len(log.batches) && log.batches[log.compared].base < limit; log.compared++ {
 		have := log.batches[log.compared]
 		rest := from(g.batches, have.base)
-		if have.base < g.start || compacted && have.base < g.inherited {
+		if have.base < g.inherited && (compacted || len(rest) == 0 || rest[0].base >= have.next) {
 			continue
 		}
 		if len(rest) == 0 {

@@ -234,7 +234,7 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Viola
 	}
 	held.log.refresh(c.storage[held.node], p)
 	if p.ledger.inherited == ids.NoOffset {
-		p.ledger.start, p.ledger.end, p.ledger.inherited = held.log.start, held.log.start, state.End
+		p.ledger.end, p.ledger.inherited = held.log.start, state.End
 		p.start = state.Start
 	}
 	grew := state.HighWatermark > p.ledger.end

@@ -38,7 +38,7 @@ type faultDrawer struct {
 var kindChances = []weighted[Kind]{
 	{Crash, 55}, {PowerLoss, 55}, {Stop, 25}, {Pause, 30},
 	{Isolate, 35}, {Split, 15}, {Cut, 35}, {OneWay, 30}, {Delay, 20}, {Break, 25}, {Stall, 50},
-	{HoldControl, 20}, {HoldReplication, 20}, {Refuse, 15},
+	{HoldControl, 20}, {HoldReplication, 20}, {HoldTransactions, 15}, {Refuse, 15},
 	{SlowDisk, 15}, {FullDisk, 8}, {DiskError, 8}, {SyncError, 8}, {Flip, 8}, {Wipe, 8}, {ClockJump, 8},
 }
 
@@ -50,7 +50,7 @@ func drawFaults(random *rand.Rand, plan *Plan, t timing) []Fault {
 	for len(d.kinds) < 2 {
 		d.kinds = nil
 		for _, kind := range kindChances {
-			if d.IntN(100) < kind.weight && (plan.Nodes > 1 || !slices.Contains([]Kind{Isolate, Split, HoldControl, HoldReplication, Wipe, Flip}, kind.value)) {
+			if d.IntN(100) < kind.weight && (plan.Nodes > 1 || !slices.Contains([]Kind{Isolate, Split, HoldControl, HoldReplication, HoldTransactions, Wipe, Flip}, kind.value)) {
 				d.kinds = append(d.kinds, kind.value)
 			}
 		}
@@ -74,6 +74,10 @@ func drawFaults(random *rand.Rand, plan *Plan, t timing) []Fault {
 		// The episodes are spread over the run, and may overlap.
 		slot := time.Duration(plan.Duration) / time.Duration(len(faults)+1)
 		faults[i].After = d.between(time.Duration(i)*slot, time.Duration(i+1)*slot)
+	}
+	if d.chance(0.15) {
+		// Clients far away have several requests in flight when the answer changes.
+		faults = append(faults, Fault{Kind: Delay, Target: AllNodes, Other: AllClients, For: plan.Duration, Amount: oneOf(d.dice, 50, 150)})
 	}
 	return faults
 }

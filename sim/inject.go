@@ -110,7 +110,7 @@ func (b blow) record() {
 func (in *injector) resolve(role Role, pick int, p *invariants.PartitionState, same, except string) []string {
 	var hosts []string
 	switch role {
-	case Client:
+	case Client, AllClients:
 		hosts = slices.Clone(in.clients.Hosts())
 	case Same:
 		hosts = []string{same}
@@ -122,7 +122,7 @@ func (in *injector) resolve(role Role, pick int, p *invariants.PartitionState, s
 		}
 	}
 	hosts = slices.DeleteFunc(hosts, func(host string) bool { return host == except || host == "" })
-	if role == AllNodes || len(hosts) == 0 {
+	if role == AllNodes || role == AllClients || len(hosts) == 0 {
 		return hosts
 	}
 	return hosts[pick%len(hosts):][:1]

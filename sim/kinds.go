@@ -13,27 +13,28 @@ type Kind string
 
 // The kinds of fault. [Kinds] describes them.
 const (
-	Crash           Kind = "crash"
-	PowerLoss       Kind = "power_loss"
-	Stop            Kind = "stop"
-	Pause           Kind = "pause"
-	Isolate         Kind = "isolate"
-	Split           Kind = "split"
-	Cut             Kind = "cut"
-	OneWay          Kind = "one_way"
-	Delay           Kind = "delay"
-	Break           Kind = "break"
-	Stall           Kind = "stall"
-	HoldControl     Kind = "hold_control"
-	HoldReplication Kind = "hold_replication"
-	Refuse          Kind = "refuse"
-	SlowDisk        Kind = "slow_disk"
-	FullDisk        Kind = "full_disk"
-	DiskError       Kind = "disk_error"
-	SyncError       Kind = "sync_error"
-	Flip            Kind = "flip"
-	Wipe            Kind = "wipe"
-	ClockJump       Kind = "clock_jump"
+	Crash            Kind = "crash"
+	PowerLoss        Kind = "power_loss"
+	Stop             Kind = "stop"
+	Pause            Kind = "pause"
+	Isolate          Kind = "isolate"
+	Split            Kind = "split"
+	Cut              Kind = "cut"
+	OneWay           Kind = "one_way"
+	Delay            Kind = "delay"
+	Break            Kind = "break"
+	Stall            Kind = "stall"
+	HoldControl      Kind = "hold_control"
+	HoldReplication  Kind = "hold_replication"
+	HoldTransactions Kind = "hold_transactions"
+	Refuse           Kind = "refuse"
+	SlowDisk         Kind = "slow_disk"
+	FullDisk         Kind = "full_disk"
+	DiskError        Kind = "disk_error"
+	SyncError        Kind = "sync_error"
+	Flip             Kind = "flip"
+	Wipe             Kind = "wipe"
+	ClockJump        Kind = "clock_jump"
 )
 
 // KindInfo is a row of the table of faults.
@@ -62,6 +63,7 @@ func Kinds() []KindInfo {
 		{Stall, "Holds back the present connections from the target to the other, or with an amount one of them. New ones overtake.", true, blow.stall},
 		{HoldControl, "Holds back Raft and the controller's messages from the target to the other. The rest flows.", true, blow.holdControl},
 		{HoldReplication, "Holds back replica fetches and their replies from the target to the other. The rest flows.", true, blow.holdReplication},
+		{HoldTransactions, "Holds back transactions' checks and markers from the target to the other. The rest flows.", true, blow.holdTransactions},
 		{Refuse, "Resets a live node's connections with other nodes and refuses new ones, so that it seems dead.", false, blow.refuse},
 		{SlowDisk, "Makes each file operation take about the amount, in milliseconds.", false, blow.slowDisk},
 		{FullDisk, "Leaves the amount of free bytes.", false, blow.fillDisk},
@@ -207,8 +209,9 @@ func (b blow) stall() bool {
 }
 
 // The kinds of peer message are numbered by subject.
-func (b blow) holdControl() bool     { return b.hold(10, 49) }
-func (b blow) holdReplication() bool { return b.hold(50, 69) }
+func (b blow) holdControl() bool      { return b.hold(10, 49) }
+func (b blow) holdReplication() bool  { return b.hold(50, 69) }
+func (b blow) holdTransactions() bool { return b.hold(70, 89) }
 
 func (b blow) hold(first, last uint16) bool {
 	if b.node == nil || b.nodeNamed(b.to) == nil {

@@ -33,6 +33,8 @@ type node struct {
 // life is what belongs to one process.
 type life struct {
 	broker *core.Broker
+	// served is set once it has recovered its logs and taken clients.
+	served bool
 	// diskFailed excuses an exit with an error.
 	diskFailed bool
 	// stopping is set once it has been told to stop. It will be down for
@@ -70,7 +72,7 @@ func (n *node) boot() {
 	r.world.Note(n.Name(), "starts")
 	e := n.Boot()
 	config := core.Config{
-		Node: n.id, ClientAddress: n.Address(env.ClientPort), Settings: r.settings, Ready: func() {},
+		Node: n.id, ClientAddress: n.Address(env.ClientPort), Settings: r.settings, Ready: func() { n.served = n.served || n.boots == boot },
 		Stopped: func(err error) {
 			// A process exits after its last turn, not in the middle of it.
 			r.world.After(0, func() {
@@ -123,6 +125,10 @@ func (n *node) exited(err error) {
 	case err != nil && n.diskFailed:
 		n.run.world.Note(n.Name(), "exits: %v", err)
 		n.end(n.Crash, restartTime)
+	case n.stopping && !n.served:
+		// It does not answer for what an earlier process left unsynced or half done.
+		n.run.world.Note(n.Name(), "has stopped before it served, with the error %v", err)
+		n.end(n.Crash, n.downTime)
 	case err != nil || !n.stopping:
 		n.run.violate(PromiseStaysUp, "node %d exits, though its disk is sound: %v", n.id, err)
 	default:

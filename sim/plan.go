@@ -86,11 +86,12 @@ const (
 	Follower Role = "follower"
 	Outsider Role = "outsider"
 	// Same is the node that reached the fault's mark, or else the target of the fault before.
-	Same   Role = "same"
-	Client Role = "client"
+	Same       Role = "same"
+	Client     Role = "client"
+	AllClients Role = "clients"
 )
 
-var roles = []Role{AnyNode, AllNodes, Controller, Leader, Follower, Outsider, Same, Client}
+var roles = []Role{AnyNode, AllNodes, Controller, Leader, Follower, Outsider, Same, Client, AllClients}
 
 // Duration is a time that is written as "1.5s".
 type Duration time.Duration
@@ -146,7 +147,7 @@ func (p *Plan) checkFaults(faults []Fault) error {
 			return fmt.Errorf("no mark is named %q", f.Mark)
 		case !p.hasRole(f.Target):
 			return fmt.Errorf("the target of a fault is one of %v or n1 to n%d, not %q", roles, p.Nodes, f.Target)
-		case f.Target == Client && !kind.link:
+		case (f.Target == Client || f.Target == AllClients) && !kind.link:
 			return fmt.Errorf("a %s fault cannot strike a client", f.Kind)
 		case kind.link && !p.hasRole(f.Other):
 			return fmt.Errorf("the other end of a %s fault is one of %v or n1 to n%d, not %q", f.Kind, roles, p.Nodes, f.Other)

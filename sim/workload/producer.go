@@ -42,7 +42,7 @@ func drawProducers(r *rand.Rand, plan *Plan) {
 		}
 		switch {
 		case r.IntN(3) > 0:
-			knobs[knobIdempotent], knobs[knobRestarts] = 1, oneOf(r, 0, 0, 0, 1)
+			knobs[knobIdempotent], knobs[knobRestarts] = 1, oneOf(r, 0, 0, 1)
 		case i > 0: // the first always asks for promises
 			knobs[knobAcks] = oneOf(r, -1, 1, 1, 0)
 		}
