@@ -2,6 +2,7 @@ package meta_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -81,6 +82,9 @@ func TestNoClusterIsFoundedWithoutEveryVoter(t *testing.T) {
 	c.node(2).start()
 	if c.world.RunUntil(c.node(1).registered, 10*time.Second) {
 		t.Fatal("two of three voters founded a cluster, though the third might belong to one")
+	}
+	if !slices.ContainsFunc(c.story, func(line string) bool { return strings.Contains(line, "unreachable=3@n3:9093") }) {
+		t.Error("nobody said which voter is missing")
 	}
 	c.startAll()
 }

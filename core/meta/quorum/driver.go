@@ -196,9 +196,7 @@ func (q *Quorum) tick() {
 	}
 	q.ticks++
 	q.env.Clock.After(q.config.TickInterval(), q.tick)
-	if q.status.leader == raft.None {
-		q.lobby.greetAll()
-	}
+	q.lobby.tick()
 	q.reads.tick()
 	if q.raft == nil || q.stopped {
 		return

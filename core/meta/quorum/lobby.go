@@ -6,10 +6,16 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
+
+	"go.etcd.io/raft/v3"
 
 	"quipu/core/ids"
 	"quipu/core/peer"
 )
+
+// patientTicks is how long a node waits for a leader before it tells the operator.
+const patientTicks = 3 * electionTicks
 
 // greeting goes to each voter when a link comes up, and on every tick while the
 // sender knows of no leader. It asks who is there, and asks a leader for a seat.
@@ -43,6 +49,8 @@ type lobby struct {
 	answers map[ids.Node]*answer
 	// complaints has what was last logged about each voter.
 	complaints map[ids.Node]string
+	// leaderless counts the ticks since a leader was known.
+	leaderless int
 	// joining is set once the folder has settled on a charter, which may not be on disk yet.
 	joining bool
 }
@@ -61,6 +69,30 @@ func (l *lobby) greet(voter *dialled) {
 func (l *lobby) greetAll() {
 	for _, voter := range l.q.links.reachable() {
 		l.greet(voter)
+	}
+}
+
+// tick keeps greeting while there is no leader, and after a while says why not.
+func (l *lobby) tick() {
+	q := l.q
+	if q.status.leader != raft.None {
+		l.leaderless = 0
+		return
+	}
+	l.greetAll()
+	if l.leaderless++; l.leaderless != patientTicks {
+		return
+	}
+	var unreachable []string
+	for _, d := range q.links.dialled {
+		if d.voter && !d.link.IsUp() {
+			unreachable = append(unreachable, fmt.Sprintf("%d@%s", d.Node, d.Address))
+		}
+	}
+	if q.identity.Charter == nil {
+		q.env.Log.Warn("waiting to join a cluster: a new one needs all of its voters, and an old one a majority", "unreachable", strings.Join(unreachable, ","))
+	} else {
+		q.env.Log.Warn("waiting for a controller, which needs a majority of the voters", "unreachable", strings.Join(unreachable, ","))
 	}
 }
 
@@ -119,7 +151,7 @@ func (l *lobby) answered(voter *dialled, a *answer) {
 		// Only a leader's word will do for a newcomer, since a leader has a majority
 		// behind it. Any other voter might be one stray folder from elsewhere.
 		l.join(a.Charter)
-	case q.ticks > 2*electionTicks:
+	case l.leaderless >= patientTicks:
 		l.complain(voter, fmt.Sprintf("it belongs to cluster %s, and this empty folder can join that only through a leader", a.Charter.Cluster))
 	}
 }
