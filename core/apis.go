@@ -58,7 +58,10 @@ func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {
 }
 
 // apply tells the handlers that keep state of a change to the metadata.
-func (h *handlers) apply(change meta.Change) { h.groups.Follow(change) }
+func (h *handlers) apply(change meta.Change) {
+	h.groups.Follow(change)
+	h.producerIDs.Follow(change)
+}
 
 // APIs lists what a broker serves, for reading: the rows' handlers cannot be used.
 func APIs() []wire.API { return new(handlers).apis() }

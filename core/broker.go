@@ -77,8 +77,12 @@ func Start(e env.Env, config Config) *Broker {
 }
 
 func (b *Broker) join(clean ids.BrokerEpoch, found []ids.Partition, err error) {
-	if err != nil || b.leaving {
+	if err != nil {
 		b.stop(err)
+		return
+	}
+	if b.leaving {
+		b.store.Close(b.stop) // a run that crashed may have left something to sync
 		return
 	}
 	b.found = found

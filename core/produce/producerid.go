@@ -34,6 +34,15 @@ func (a *IDs) Next(done func(ids.Producer, error)) {
 	}
 }
 
+// Follow drops the rest of the block when a topic is deleted. Ids from before a
+// deletion may begin at any sequence in the next topic of that name, and new
+// producers should not have that leeway.
+func (a *IDs) Follow(change meta.Change) {
+	if len(change.Deleted) > 0 {
+		a.left = 0
+	}
+}
+
 func (a *IDs) refilled(first ids.Producer, count int, err error) {
 	waiting := a.waiting
 	a.waiting = nil

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"container/list"
+	"errors"
 	"slices"
 	"time"
 
@@ -19,6 +20,7 @@ var (
 	markLeadsWithTail   = guard.NewMark("replica: a new leader has records above its watermark")
 	markDuplicate       = guard.NewMark("replica: a repeated batch gets its first offset")
 	markDuplicateOfPast = guard.NewMark("replica: a repeated batch was first written under another leader")
+	markOutlivedTopic   = guard.NewMark("replica: a producer outlives a topic that was made again")
 	markWriteRefused    = guard.NewMark("replica: a write is refused under the minimum ISR")
 )
 
@@ -153,10 +155,18 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 		return nil, refusal.New(kerr.NotEnoughReplicas, "%d replicas are in sync, and min.insync.replicas is %d", len(r.state.ISR), r.minISR)
 	}
 	duplicate, err := r.log.Producers().Check(header, r.set.Guard)
-	if err != nil {
-		return nil, err
+	if errors.Is(err, kerr.UnknownProducerID) && header.Producer < r.inheritedBelow {
+		// Its earlier batches went with a deleted topic of this name, so it counts as
+		// expired. No refusal would do: librdkafka dies of any that follows a retry.
+		r.set.Guard.Reach(markOutlivedTopic)
+		err = nil
 	}
-	if duplicate == nil {
+	switch {
+	case err != nil:
+		return nil, err
+	case duplicate == nil && header.Control(): // without its marker, a transaction would hold up readers
+		return nil, r.set.Store.RoomForBookkeeping()
+	case duplicate == nil:
 		return nil, r.room()
 	}
 	r.set.Guard.Reach(markDuplicate)

@@ -43,6 +43,8 @@ type Replica struct {
 	settings *settings.Topic
 	state    *meta.Partition
 	minISR   int
+	// inheritedBelow bounds the producers that may have written to an earlier topic of this name.
+	inheritedBelow ids.Producer
 
 	health   health
 	failures int
@@ -55,9 +57,9 @@ type Replica struct {
 	follower *follower
 }
 
-func openReplica(set *Set, id ids.Partition, topic string, resolved *settings.Topic) *Replica {
-	r := &Replica{set: set, id: id, topic: topic, settings: resolved}
-	r.log = set.Store.Open(id, topic, resolved, logWatcher{r})
+func openReplica(set *Set, id ids.Partition, topic *meta.Topic, resolved *settings.Topic) *Replica {
+	r := &Replica{set: set, id: id, topic: topic.Name, inheritedBelow: topic.InheritedBelow, settings: resolved}
+	r.log = set.Store.Open(id, topic.Name, resolved, logWatcher{r})
 	set.opening++
 	return r
 }

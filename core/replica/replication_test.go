@@ -4,7 +4,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"quipu/core/ids"
+	"quipu/core/record"
+	"quipu/sim/rig"
 )
 
 func TestAnAcknowledgedRecordIsOnEveryReplica(t *testing.T) {
@@ -78,4 +82,21 @@ func TestIdlePartitionsSendNothing(t *testing.T) {
 	if few, many := idleEvents(3), idleEvents(300); many > few*11/10 {
 		t.Errorf("ten quiet seconds take %d events with 3 partitions, and %d with 300", few, many)
 	}
+}
+
+func TestOnlyAProducerFromBeforeATopicWasMadeAgainMayBeginPastZero(t *testing.T) {
+	s := newStage(t)
+	conn := s.Dial(1)
+	newProducer := func() record.Header {
+		header := record.Plain()
+		granted := rig.Ask[*kmsg.InitProducerIDResponse](conn, 4, &kmsg.InitProducerIDRequest{ProducerID: -1, ProducerEpoch: -1})
+		header.Producer, header.ProducerEpoch, header.BaseSequence = ids.Producer(granted.ProducerID), 0, 7
+		return header
+	}
+	old := newProducer()
+	s.want("on the first topic", s.write(1, -1, old, "a=1"), "UNKNOWN_PRODUCER_ID")
+	rig.Ask[*kmsg.DeleteTopicsResponse](conn, 5, &kmsg.DeleteTopicsRequest{TopicNames: []string{"knots"}})
+	s.create()
+	s.want("a new producer", s.write(1, -1, newProducer(), "a=1"), "UNKNOWN_PRODUCER_ID")
+	s.want("the old one", s.write(1, -1, old, "a=1"), "offset 0")
 }

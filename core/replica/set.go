@@ -40,6 +40,7 @@ type Config struct {
 type Set struct {
 	Config
 	replicas map[ids.Partition]*Replica
+	inOrder  []*Replica // of those, or nil until it is next needed
 	sources  map[ids.Node]*source
 	feeds    map[ids.Node]*feed
 	onLead   []func(*Leader)
@@ -167,8 +168,8 @@ func (s *Set) update(topic *meta.Topic, index int32, resolved *settings.Topic) {
 	}
 	r := s.replicas[p]
 	if r == nil {
-		r = openReplica(s, p, topic.Name, resolved)
-		s.replicas[p] = r
+		r = openReplica(s, p, topic, resolved)
+		s.replicas[p], s.inOrder = r, nil
 	}
 	r.update(state, resolved, s.Cluster.Image().MinISR(p))
 }
@@ -176,13 +177,17 @@ func (s *Set) update(topic *meta.Topic, index int32, resolved *settings.Topic) {
 func (s *Set) remove(p ids.Partition) {
 	if r := s.replicas[p]; r != nil {
 		delete(s.replicas, p)
+		s.inOrder = nil
 		r.close()
 		s.Store.Remove(p)
 	}
 }
 
 func (s *Set) sorted() []*Replica {
-	return slices.SortedFunc(maps.Values(s.replicas), func(a, b *Replica) int { return a.id.Compare(b.id) })
+	if s.inOrder == nil {
+		s.inOrder = slices.SortedFunc(maps.Values(s.replicas), func(a, b *Replica) int { return a.id.Compare(b.id) })
+	}
+	return s.inOrder
 }
 
 // Stop ends all leading and following, and leaves the logs to be closed. It

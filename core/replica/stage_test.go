@@ -28,10 +28,14 @@ type stage struct {
 func newStage(t *testing.T, topicSettings ...string) *stage {
 	s := &stage{t: t, Cluster: rig.Start(t, 3,
 		"replica.lag.time.max.ms=2000", "replica.stale.time.ms=60000", "log.retention.check.interval.ms=200", "log.cleaner.backoff.ms=200")}
+	s.create(topicSettings...)
+	return s
+}
+
+func (s *stage) create(topicSettings ...string) {
 	topic := rig.Topic("knots", -1, -1, topicSettings...)
 	topic.ReplicaAssignment = []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{1, 2, 3}}}
 	s.partition.Topic = s.Dial(1).Create(topic)
-	return s
 }
 
 func (s *stage) want(what string, got, want any) {
@@ -65,13 +69,17 @@ func (s *stage) isolate(node ids.Node) {
 
 // produce writes "key=value", or a tombstone for a bare key, and names the outcome.
 func (s *stage) produce(node ids.Node, acks int16, text string) string {
+	return s.write(node, acks, record.Plain(), text)
+}
+
+func (s *stage) write(node ids.Node, acks int16, header record.Header, text string) string {
 	r := record.Record{Timestamp: s.World.Wall()}
 	key, value, hasValue := strings.Cut(text, "=")
 	if r.Key = []byte(key); hasValue {
 		r.Value = []byte(value)
 	}
 	reply := rig.Ask[*kmsg.ProduceResponse](s.Dial(node), 9, &kmsg.ProduceRequest{Acks: acks, TimeoutMillis: 1000, Topics: []kmsg.ProduceRequestTopic{{
-		Topic: "knots", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: record.Build(record.Plain(), []record.Record{r}).Bytes}},
+		Topic: "knots", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: record.Build(header, []record.Record{r}).Bytes}},
 	}}}).Topics[0].Partitions[0]
 	return outcome(reply.ErrorCode, reply.BaseOffset)
 }
