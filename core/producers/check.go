@@ -68,7 +68,8 @@ func (s *State) Check(h record.Header, g *guard.Guard) (duplicate *Appended, err
 // producer whose topic was deleted and made again. The two look alike, so one
 // error must serve both. OUT_OF_ORDER_SEQUENCE_NUMBER does not: librdkafka takes
 // it for the end of the producer when no earlier batch is waiting. On
-// UNKNOWN_PRODUCER_ID clients start again from 0, in a new epoch.
+// UNKNOWN_PRODUCER_ID clients start again from 0, in a new epoch, though
+// librdkafka does so only if the batch has not failed before.
 func (s *State) checkStranger(h record.Header, g *guard.Guard) error {
 	switch {
 	case h.Transactional() && s.open.Len() >= MaxProducers:
