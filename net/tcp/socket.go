@@ -26,10 +26,39 @@ type socket struct {
 	fileSenders chan struct{}
 	active      *atomic.Bool
 
-	// The argument and result of offerFunc, kept here so that a reply allocates nothing.
-	offered   []byte
-	taken     int
-	offerFunc func(descriptor uintptr) bool
+	reading, offering call
+}
+
+// call is a system call with its argument and results. They are kept from one
+// use to the next, so that a request and its reply allocate nothing.
+type call struct {
+	// try makes the call, and returns false to be tried again when the socket is ready.
+	try   func(descriptor uintptr) bool
+	bytes []byte
+	moved int
+	err   error
+}
+
+func (c *call) run(through func(func(uintptr) bool) error, p []byte) (int, error) {
+	c.bytes, c.moved, c.err = p, 0, nil
+	err := through(c.try)
+	c.bytes = nil
+	return max(c.moved, 0), cmp.Or(err, c.err)
+}
+
+func (c *call) receive(descriptor uintptr) bool {
+	for c.err = unix.EINTR; errors.Is(c.err, unix.EINTR); {
+		c.moved, c.err = receiveBytes(int(descriptor), c.bytes)
+	}
+	if c.moved == 0 && c.err == nil {
+		c.err = io.EOF
+	}
+	return !errors.Is(c.err, unix.EAGAIN)
+}
+
+func (c *call) send(descriptor uintptr) bool {
+	c.moved, c.err = sendBytes(int(descriptor), c.bytes, false)
+	return true
 }
 
 func newSocket(stream net.Conn, fileSenders chan struct{}, active *atomic.Bool) *socket {
@@ -37,10 +66,7 @@ func newSocket(stream net.Conn, fileSenders chan struct{}, active *atomic.Bool) 
 	if bare, ok := stream.(syscall.Conn); ok {
 		s.raw, _ = bare.SyscallConn() // fails only for a nil connection
 	}
-	s.offerFunc = func(descriptor uintptr) bool {
-		s.taken, _ = sendBytes(int(descriptor), s.offered, false)
-		return true
-	}
+	s.reading.try, s.offering.try = s.reading.receive, s.offering.send
 	return s
 }
 
@@ -50,9 +76,11 @@ func (s *socket) close() { _ = s.stream.Close() }
 func (s *socket) setReadDeadline(t time.Time) { _ = s.stream.SetReadDeadline(t) }
 
 func (s *socket) read(p []byte) (int, error) {
-	n, err := s.stream.Read(p)
-	s.active.Store(true)
-	return n, err
+	defer s.active.Store(true)
+	if s.raw == nil {
+		return s.stream.Read(p)
+	}
+	return s.reading.run(s.raw.Read, p)
 }
 
 // offer gives the socket as much of p as it takes without waiting. After an
@@ -61,11 +89,9 @@ func (s *socket) offer(p []byte) int {
 	if s.raw == nil {
 		return 0
 	}
-	s.offered, s.taken = p, 0
-	_ = s.raw.Write(s.offerFunc)
-	s.offered = nil
+	taken, _ := s.offering.run(s.raw.Write, p)
 	s.active.Store(true)
-	return max(s.taken, 0)
+	return taken
 }
 
 // send sends all of p. With more, the kernel holds it back for what follows.
