@@ -43,9 +43,9 @@ func drawPipeline(r *rand.Rand, plan *Plan) {
 
 // pipelineBook is what the processors keep together.
 type pipelineBook struct {
-	input   string
-	fanout  int
-	drained bool
+	group, input string
+	fanout       int
+	drained      bool
 	// lag says why it is not.
 	lag     error
 	offsets []client.Committed
@@ -57,7 +57,7 @@ func (b *pipelineBook) inputs(r *Run) []client.Partition {
 
 func (b *pipelineBook) fetchOffsets(a *actor) (err error) {
 	if inputs := b.inputs(a.run); len(inputs) > 0 {
-		b.offsets, err = a.FetchOffsets(pipelineGroup, inputs, true)
+		b.offsets, err = a.FetchOffsets(b.group, inputs, true)
 	}
 	return err
 }
@@ -107,7 +107,7 @@ type processor struct {
 func process(a *actor) {
 	book := a.transactionBook()
 	if book.pipeline == nil {
-		book.pipeline = &pipelineBook{input: a.plan.Topics[0], fanout: len(a.plan.Topics) - 1}
+		book.pipeline = &pipelineBook{group: pipelineGroup, input: a.plan.Topics[0], fanout: len(a.plan.Topics) - 1}
 	}
 	pipeline := book.pipeline
 	idOf := func(life int) string { return fmt.Sprint(a.Name(), "-", life*a.plan.Knobs[knobNewIDs]) }

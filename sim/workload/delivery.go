@@ -1,0 +1,217 @@
+package workload
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"quipu/core/delivery"
+	"quipu/invariants"
+	"quipu/sim/client"
+)
+
+const (
+	// A handler's knobs. All of a plan's handlers have the same.
+	knobMode     = "mode"
+	knobAttempts = "attempts"
+	// knobKiller is the offset, in the first partition, of a record that ends any
+	// process which runs it. With 0 there is none.
+	knobKiller = "killer"
+
+	handlersGroup = "handlers"
+	// Of the other records, one in poisonEvery always fails, and one in flakyEvery fails at first.
+	poisonEvery, flakyEvery = 23, 7
+)
+
+var checkedModes = map[delivery.Mode]invariants.DeliveryMode{
+	delivery.AtLeastOnce: invariants.AtLeastOnce, delivery.AtMostOnce: invariants.AtMostOnce, delivery.ExactlyOnce: invariants.ExactlyOnce,
+}
+
+func init() { register(kind{name: "handler", draw: drawHandlers, work: handle}) }
+
+func drawHandlers(r *rand.Rand, plan *Plan) {
+	if !chance(r, 5) {
+		return
+	}
+	topics := []string{"jobs", "results", "dead-letters"}
+	for i, name := range topics {
+		plan.Topics = append(plan.Topics, Topic{Name: name, Partitions: []int{oneOf(r, 1, 2, 3), 1, 1}[i], Replicas: plan.Topics[0].Replicas})
+	}
+	plan.add(r, Client{Kind: "producer", Topics: topics[:1], PaceMs: 1000, Knobs: map[string]int{knobIdempotent: 1, knobInFlight: 5, knobDeliveryMs: 30000}})
+	mode, attempts, killer := oneOf(r, delivery.AtLeastOnce, delivery.AtMostOnce, delivery.ExactlyOnce), oneOf(r, 1, 2, 3), oneOf(r, 0, 2, 9)
+	protocol := oneOf(r, client.Eager, client.Cooperative)
+	for range oneOf(r, 1, 2) {
+		knobs := drawTransactionKnobs(r)
+		knobs[knobMode], knobs[knobAttempts], knobs[knobKiller], knobs[knobProtocol] = int(mode), attempts, killer, int(protocol)
+		plan.add(r, Client{Kind: "handler", Topics: topics, PaceMs: oneOf(r, 1, 20), Knobs: knobs})
+	}
+}
+
+// deliveryBook is what the handlers keep together.
+type deliveryBook struct {
+	pipelineBook
+	policy  delivery.Policy
+	outputs []string
+	jobs    map[invariants.Place]*invariants.Job
+	lives   uint64
+}
+
+func (b *deliveryBook) job(p delivery.Partition, offset int64) *invariants.Job {
+	place := invariants.Place{Partition: client.Partition(p).String(), Offset: offset}
+	if b.jobs[place] == nil {
+		b.jobs[place] = &invariants.Job{Input: place, Done: fmt.Sprint("done ", place), Dead: fmt.Sprint("dead ", place)}
+	}
+	return b.jobs[place]
+}
+
+func (b *deliveryBook) conclude(*actor) {}
+
+func (b *deliveryBook) check(r *Run, _ *Result, lossAllowed bool) *invariants.Violation {
+	if lossAllowed || !r.done {
+		return nil
+	}
+	if !b.drained {
+		return invariants.Broken(invariants.EveryInputEnds, "%v after healing, the handlers have not finished: %v", settlingTime, b.lag)
+	}
+	d := &invariants.Deliveries{Mode: checkedModes[b.policy.Mode], Attempts: b.policy.Attempts}
+	for _, o := range b.offsets {
+		for _, e := range r.logBook(o.Partition, client.TopicID{}).final.Entries {
+			if e.Offset < o.Offset { // a write that was given up on may have come later
+				d.Jobs = append(d.Jobs, *b.job(delivery.Partition(o.Partition), e.Offset))
+			}
+		}
+	}
+	for _, p := range r.books.sorted() {
+		if slices.Contains(b.outputs, p.Topic) {
+			d.Outputs = append(d.Outputs, &invariants.History{Name: p.String(), Final: r.logBook(p, client.TopicID{}).final})
+		}
+	}
+	return d.Check()
+}
+
+// output is a record to write: a result, or a dead letter.
+type output struct{ topic, key string }
+
+// handler is one life of a worker. It drives the same machine as node/worker does.
+type handler struct {
+	*life
+	book     *deliveryBook
+	machine  *delivery.Machine[*invariants.Job, output]
+	member   *client.Member
+	consumer *client.Consumer
+	producer *client.Producer
+	runs     []*delivery.Run[*invariants.Job]
+}
+
+func (h *handler) Offset(job *invariants.Job) int64 { return job.Input.Offset }
+
+func (h *handler) DeadLetter(job *invariants.Job, _ int, _ string) output {
+	h.count("dead_letters")
+	return output{h.plan.Topics[2], job.Dead}
+}
+
+// handle processes its first topic in a group, until all of it has been.
+func handle(a *actor) {
+	knobs := a.plan.Knobs
+	book := judgeOf(a.run, handlersGroup, func() *deliveryBook {
+		policy := delivery.Policy{Mode: delivery.Mode(knobs[knobMode]), Attempts: max(knobs[knobAttempts], 1), Backoff: 50 * time.Millisecond}
+		if policy.Mode == delivery.AtMostOnce {
+			policy.Attempts = 1
+		}
+		return &deliveryBook{
+			pipelineBook: pipelineBook{group: handlersGroup, input: a.plan.Topics[0]},
+			policy:       policy, outputs: a.plan.Topics[1:], jobs: map[invariants.Place]*invariants.Job{},
+		}
+	})
+	a.live(true, func(life int) string { return fmt.Sprint(a.Name(), "-", life) }, func(l *life) {
+		h := newHandler(l, book)
+		for !book.drained && !l.ended && !l.replaced && !l.settlingOver() {
+			if h.turn(); !l.working() && chance(l.Rand(), 3) {
+				book.lag = book.measure(l.actor)
+				book.drained = book.drained || book.lag == nil
+			}
+		}
+		l.ended = l.ended && !book.drained
+	})
+}
+
+func newHandler(l *life, book *deliveryBook) *handler {
+	book.lives++
+	h := &handler{life: l, book: book}
+	h.machine = delivery.New[*invariants.Job, output](book.policy, book.lives, h)
+	h.consumer = client.NewConsumer(l.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1000, ReadCommitted: true})
+	h.producer = client.NewProducer(l.Client, client.ProducerOptions{Acks: -1, Idempotent: true, InFlight: 5, DeliveryTimeout: transactionPatience})
+	h.member = client.NewMember(l.Client, client.MemberOptions{
+		Group: handlersGroup, Topics: l.plan.Topics[:1], Protocol: client.GroupProtocol(l.plan.Knobs[knobProtocol]),
+		SessionTimeout: 2 * time.Second, RebalanceTimeout: 1500 * time.Millisecond, Dropping: h.dropping,
+	})
+	return h
+}
+
+// turn keeps up the membership, takes in records, and does what the machine says.
+func (h *handler) turn() {
+	h.partitions()
+	h.member.Poll()
+	h.resume()
+	for _, f := range h.consumer.Poll(100 * time.Millisecond) {
+		h.noteRead(f, true)
+		var jobs []*invariants.Job
+		for _, r := range f.Records {
+			jobs = append(jobs, h.book.job(delivery.Partition(f.Partition), int64(r.Offset)))
+		}
+		// Only a loss of data sends a consumer back, and a real process would start anew.
+		if h.ended = h.ended || f.Denied; !h.ended && len(jobs) > 0 {
+			h.machine.Fetched(delivery.Partition(f.Partition), jobs, f.Next, f.Next+1000)
+		}
+	}
+	for until := h.Now() + delivery.CommitInterval; h.Now() < until && h.step(); {
+	}
+}
+
+func (h *handler) resume() {
+	held := h.machine.Partitions()
+	fresh := slices.DeleteFunc(slices.Clone(h.member.Owned()), func(p client.Partition) bool { return slices.Contains(held, delivery.Partition(p)) })
+	if len(fresh) == 0 || h.ended {
+		return
+	}
+	offsets, err := h.FetchOffsets(handlersGroup, fresh, true)
+	for _, o := range offsets {
+		if err == nil {
+			h.consumer.Assign(o.Partition, max(o.Offset, 0))
+			h.machine.Assign(delivery.Partition(o.Partition), delivery.Restore(o.Offset, o.Metadata))
+		}
+	}
+}
+
+func (h *handler) dropping(partitions []client.Partition, orderly bool) {
+	for _, p := range partitions {
+		h.consumer.Unassign(p)
+		h.machine.Release(delivery.Partition(p))
+	}
+	for until := h.Now() + time.Second; orderly && h.Now() < until && h.step(); {
+	}
+	for _, p := range partitions {
+		h.machine.Lose(delivery.Partition(p))
+	}
+}
+
+// step does one thing that the machine has asked for, and reports whether there was any.
+func (h *handler) step() bool {
+	if h.ended {
+		return false
+	}
+	step := h.machine.Next(h.Now())
+	switch h.runs = append(h.runs, step.Runs...); {
+	case step.Commit != nil:
+		h.save(step.Commit)
+	case len(h.runs) > 0:
+		i := h.Rand().IntN(len(h.runs))
+		run := h.runs[i]
+		h.runs = slices.Delete(h.runs, i, i+1)
+		h.process(run)
+	default:
+		return false
+	}
+	return true
+}

@@ -1,0 +1,138 @@
+package workload
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/delivery"
+	"quipu/invariants"
+	"quipu/sim/client"
+)
+
+// process runs the first few of a run's records.
+func (h *handler) process(run *delivery.Run[*invariants.Job]) {
+	var result delivery.Result[output]
+	killer := int64(h.plan.Knobs[knobKiller])
+	for _, job := range run.Records[:1+h.Rand().IntN(len(run.Records))] {
+		job.Runs++
+		h.Sleep(h.pace())
+		offset := job.Input.Offset
+		if killer > 0 && offset == killer && run.Partition.Index == 0 {
+			h.count("handlers_killed_by_a_record")
+			h.ended = true
+			return
+		}
+		if offset%poisonEvery == poisonEvery-1 || offset%flakyEvery == 1 && job.Runs == 1 {
+			job.Failures++
+			result.Failure = &delivery.Failure{}
+			break
+		}
+		result.Done, result.Outputs = result.Done+1, append(result.Outputs, output{h.plan.Topics[1], job.Done})
+	}
+	h.machine.Finished(run, result, h.Now())
+}
+
+// save carries out a commit. If the life cannot know what has become of it, the life ends.
+func (h *handler) save(commit *delivery.Commit[output]) {
+	var outputs []output
+	var offsets []client.Committed
+	for _, e := range commit.Entries {
+		outputs = append(outputs, e.Outputs...)
+		offsets = append(offsets, client.Committed{Partition: client.Partition(e.Partition), Offset: e.Checkpoint.Offset, Metadata: e.Checkpoint.Metadata()})
+		if e.Checkpoint.Running {
+			h.book.job(e.Partition, e.Checkpoint.Offset).Announced++
+		}
+	}
+	var outcome delivery.Outcome
+	var err error
+	if h.book.policy.Mode == delivery.ExactlyOnce && len(outputs) > 0 {
+		err = h.saveTogether(outputs, offsets)
+		outcome.Written = err == nil
+	} else if err = h.writeOutputs(outputs); err == nil {
+		outcome.Written, err = true, h.saveOffsets(offsets)
+	}
+	if outcome.Stored = err == nil; client.FencesMember(err) {
+		// The member hears of it after the machine, which its loss of partitions calls.
+		defer h.member.Refused(err)
+	}
+	h.machine.Committed(outcome, h.Now())
+}
+
+// eachTopic calls write with the outputs of each topic in turn.
+func (h *handler) eachTopic(outputs []output, write func(client.Partition, []invariants.Message) error) error {
+	for _, topic := range h.book.outputs {
+		var messages []invariants.Message
+		for _, o := range outputs {
+			if o.topic == topic {
+				h.made++
+				messages = append(messages, invariants.Message{Key: o.key, Value: fmt.Sprint(h.name, ":", h.made)})
+			}
+		}
+		if len(messages) == 0 {
+			continue
+		}
+		if err := write(client.Partition{Topic: topic}, messages); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h *handler) writeOutputs(outputs []output) error {
+	var batches []*client.Batch
+	err := h.eachTopic(outputs, func(p client.Partition, messages []invariants.Message) error {
+		batches = append(batches, h.producer.Add(p, h.records(messages)))
+		h.enter(batches[len(batches)-1], invariants.Write{Producer: h.name, Messages: messages, Idempotent: true}, true)
+		return h.mishap(kmsg.Produce)
+	})
+	if err == nil {
+		h.producer.Flush()
+	}
+	for _, batch := range batches {
+		err = cmp.Or(err, batch.Err)
+	}
+	h.ended = h.ended || err != nil // some of them may have been written
+	return err
+}
+
+func (h *handler) saveOffsets(offsets []client.Committed) error {
+	if err := h.mishap(kmsg.OffsetCommit); err != nil {
+		return err
+	}
+	errs := h.CommitOffsets(handlersGroup, h.member.Membership(), offsets)
+	// A commit with no answer may land after a later one, and take the offset back.
+	// Where records may not repeat, this member must then never commit again.
+	if h.book.policy.Mode != delivery.AtLeastOnce && slices.ContainsFunc(errs, client.Unanswered) {
+		h.ended = true
+	}
+	return cmp.Or(errs...)
+}
+
+func (h *handler) saveTogether(outputs []output, offsets []client.Committed) error {
+	if !h.ready() {
+		h.ended = true
+		return errDied
+	}
+	h.begin()
+	err := h.eachTopic(outputs, func(p client.Partition, messages []invariants.Message) error {
+		parts := make([]invariants.Part, len(messages))
+		for i, message := range messages {
+			parts[i].Message = message
+		}
+		return h.write(p, parts...)
+	})
+	if err == nil {
+		err = h.transactor.SendOffsets(handlersGroup, h.member.Membership(), offsets)
+	}
+	if err == nil {
+		err = h.commit()
+	}
+	// An open transaction would hold up whoever gets these partitions next.
+	if err != nil && (h.current.Ending == invariants.InDoubt || !h.ready()) {
+		h.ended = true
+	}
+	return err
+}
