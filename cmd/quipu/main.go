@@ -17,6 +17,7 @@ import (
 	"quipu/cmd/internal/servecmd"
 	"quipu/cmd/internal/simcmd"
 	"quipu/cmd/internal/topiccmd"
+	"quipu/cmd/internal/txncmd"
 )
 
 func commands() []*cobra.Command {
@@ -27,6 +28,7 @@ func commands() []*cobra.Command {
 		producecmd.New(),
 		consumecmd.New(),
 		groupcmd.New(),
+		txncmd.New(),
 		simcmd.New(),
 		logcmd.New(),
 	}

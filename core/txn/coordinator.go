@@ -82,6 +82,9 @@ func (c *Coordinator) Follow(change meta.Change) {
 	if change.All || len(change.Partitions) > 0 || len(change.Deleted) > 0 {
 		c.postman.follow()
 	}
+	if change.All || change.Nodes {
+		c.courier.giveUpOnFenced(c.Replicas.Cluster.Image())
+	}
 }
 
 // Stop closes the links. Call it after the replicas have stopped.

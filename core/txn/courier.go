@@ -141,6 +141,15 @@ func (r *route) close() {
 	r.Down(nil, false)
 }
 
+// giveUpOnFenced spares writes the rest of their wait for a coordinator that has been replaced.
+func (c *courier) giveUpOnFenced(image *meta.Image) {
+	for _, id := range slices.Sorted(maps.Keys(c.routes)) {
+		if node := image.Node(id); node == nil || node.Fenced {
+			c.routes[id].Down(nil, false)
+		}
+	}
+}
+
 // accept takes a link from another node, and closes the one before it. That one
 // may still hold a marker which its sender has since repeated, and which would end
 // the producer's next transaction if it came now.

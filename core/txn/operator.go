@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/ids"
+	"quipu/core/meta"
 	"quipu/core/record"
 	"quipu/core/refusal"
 	"quipu/core/replica"
@@ -15,6 +16,9 @@ import (
 )
 
 func (p *Participant) leaderNamed(topic string, index int32) (*replica.Leader, error) {
+	if err := meta.CheckTopicName(topic); err != nil {
+		return nil, err
+	}
 	partition, err := partitionNamed(p.replicas, topic, index)
 	if err != nil {
 		return nil, err
