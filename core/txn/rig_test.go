@@ -2,6 +2,7 @@ package txn_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -35,9 +36,14 @@ func start(t *testing.T, nodes int, settings ...string) *bench {
 	return b
 }
 
-// makeTopic has one node lead both partitions: not the coordinator, if there is another.
+// makeTopic has one node lead both partitions: not the coordinator, if there is
+// another, and none of its successors, if there are enough.
 func (b *bench) makeTopic() {
 	topic, first := rig.Topic("t", -1, -1), int(b.coordinator())
+	journal := b.Broker(b.informant).View().Image.Topic(admin.TransactionsTopic).Partitions[0].Replicas
+	for b.nodes > len(journal) && slices.Contains(journal, ids.Node(first%b.nodes+1)) {
+		first++
+	}
 	for partition := range int32(2) {
 		assignment := kmsg.CreateTopicsRequestTopicReplicaAssignment{Partition: partition}
 		for i := range b.nodes {

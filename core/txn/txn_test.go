@@ -47,6 +47,54 @@ func TestALateWriteNeitherHangsNorJoinsTheNextTransaction(t *testing.T) {
 	})
 }
 
+// The kinds of peer message, for holding some up while others flow.
+const firstControlKind, lastControlKind, replyKind = 10, 49, 71
+
+func TestAWriteThatAMarkerOvertakesIsCheckedAgain(t *testing.T) {
+	b := start(t, 3)
+	p, leader := b.newProducer(false, long), b.leaderOf("t", 0)
+	p.put(1, "the links are up")
+	b.want("add", p.add(0), nil)
+	release := b.World.Network().Hold(host(b.coordinator()), host(leader), replyKind, replyKind)
+	conn, write := b.Dial(leader), p.produceRequest(0, record.Transactional, "overtaken")
+	conn.Send(9, write)
+	b.World.RunFor(100 * time.Millisecond) // the coordinator says yes
+	b.want("abort", p.abort(), nil)
+	b.World.RunFor(100 * time.Millisecond) // the marker is written
+	release()
+	answer, err := conn.Receive(write)
+	b.want("the answer", err, nil)
+	b.want("the write", answer.(*kmsg.ProduceResponse).Topics[0].Partitions[0].ErrorCode, kerr.InvalidTxnState.Code)
+	b.awaitRead(0, "")
+}
+
+func TestADeposedCoordinatorCannotLetAWriteIn(t *testing.T) {
+	b := start(t, 5, "broker.session.timeout.ms=60000")
+	p := b.newProducer(false, long)
+	p.put(1, "the links are up")
+	b.want("add", p.add(0), nil)
+	// The coordinator passes for dead, and neither it nor the leader hears of the election.
+	old, leader := b.coordinator(), b.leaderOf("t", 0)
+	b.World.Network().Refuse(host(old), true)
+	for i := range 5 {
+		node := ids.Node(i + 1)
+		for _, link := range [][2]ids.Node{{old, node}, {node, old}, {node, leader}} {
+			b.World.Network().Hold(host(link[0]), host(link[1]), firstControlKind, lastControlKind)
+		}
+		if node != old && node != leader {
+			b.informant = node
+			b.World.Network().Break(host(old), host(node))
+		}
+	}
+	b.Await("a new coordinator", func() bool { return b.coordinator() != old && b.coordinator() != ids.NoNode })
+	b.awaitState("Ongoing")
+	b.want("abort", p.abort(), nil)
+	b.awaitState("CompleteAbort")
+	b.want("the leader", b.leaderOf("t", 0), leader)
+	b.want("a late write", p.write(0, "late"), kerr.NotEnoughReplicas)
+	b.awaitRead(0, "")
+}
+
 func TestALateEndDoesNotDecideTheNextTransaction(t *testing.T) {
 	b := start(t, 1)
 	p := b.newProducer(true, long)

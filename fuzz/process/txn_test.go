@@ -3,7 +3,6 @@ package process
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -135,9 +134,10 @@ func TestATransactionThatItsCoordinatorLostIsFoundAndAborted(t *testing.T) {
 	cluster.Quipu("", "txn", "list", "--hanging").Fails(0, "no transaction hangs")
 
 	node := cluster.Nodes[0]
-	journal := filepath.Dir(node.Segments("__transaction_state", 0)[0])
+	journal := node.Segments("__transaction_state", 0)[0]
 	node.Stop()
-	mustSucceed(t, os.RemoveAll(journal))
+	mustSucceed(t, os.Truncate(journal, 0))
+	harness.Run(t, "", harness.Command(t, "log", "repair", node.Data)).OK()
 	node.Start()
 
 	const want = `{"topic":"t","partition":0,"start_offset":0,"producer_id":`

@@ -131,7 +131,10 @@ func (p *Plan) Validate() error {
 			problems = append(problems, fmt.Errorf("topic %q needs at least one partition and one replica", t.Name))
 		}
 	}
-	for _, c := range p.Clients {
+	for i, c := range p.Clients {
+		if slices.ContainsFunc(p.Clients[:i], func(other Client) bool { return other.Name == c.Name }) {
+			problems = append(problems, fmt.Errorf("two clients have the same name, %q", c.Name))
+		}
 		if err := p.validate(c); err != nil {
 			problems = append(problems, fmt.Errorf("client %q: %w", c.Name, err))
 		}
