@@ -69,23 +69,19 @@ func TestAWriteThatAMarkerOvertakesIsCheckedAgain(t *testing.T) {
 }
 
 func TestADeposedCoordinatorCannotLetAWriteIn(t *testing.T) {
-	b := start(t, 5, "broker.session.timeout.ms=60000")
+	b := start(t, 5, "broker.session.timeout.ms=10000", "broker.heartbeat.interval.ms=500")
 	p := b.newProducer(false, long)
-	p.put(1, "the links are up")
 	b.want("add", p.add(0), nil)
-	// The coordinator passes for dead, and neither it nor the leader hears of the election.
 	old, leader := b.coordinator(), b.leaderOf("t", 0)
-	b.World.Network().Refuse(host(old), true)
-	for i := range 5 {
-		node := ids.Node(i + 1)
-		for _, link := range [][2]ids.Node{{old, node}, {node, old}, {node, leader}} {
-			b.World.Network().Hold(host(link[0]), host(link[1]), firstControlKind, lastControlKind)
-		}
-		if node != old && node != leader {
-			b.informant = node
-			b.World.Network().Break(host(old), host(node))
-		}
+	for b.informant = b.Broker(1).View().Controller; b.informant == old || b.informant == leader; b.informant = b.Broker(1).View().Controller {
+		b.Machine(b.informant).Pause(3 * time.Second)
+		b.World.RunFor(4 * time.Second)
 	}
+	// The coordinator loses its session. Neither it nor the leader hears of that.
+	b.World.Network().Hold(host(old), host(b.informant), firstControlKind, lastControlKind)
+	b.World.RunFor(9 * time.Second)
+	b.World.Network().Hold(host(b.informant), host(old), firstControlKind, lastControlKind)
+	b.World.Network().Hold(host(b.informant), host(leader), firstControlKind, lastControlKind)
 	b.Await("a new coordinator", func() bool { return b.coordinator() != old && b.coordinator() != ids.NoNode })
 	b.awaitState("Ongoing")
 	b.want("abort", p.abort(), nil)
@@ -109,19 +105,20 @@ func TestALateEndDoesNotDecideTheNextTransaction(t *testing.T) {
 }
 
 func TestALateMarkerDoesNotEndTheNextTransaction(t *testing.T) {
-	b := start(t, 3, "broker.session.timeout.ms=60000", "replica.lag.time.max.ms=60000")
-	p := b.newProducer(false, long)
-	p.put(0, "first")
-	b.want("commit", p.commit(), nil)
-	p.put(0, "second")
-	// The marker is stuck for so long that the coordinator dials anew and repeats it.
-	const stall = 20 * time.Second
-	b.World.Network().Stall(host(b.coordinator()), host(b.leaderOf("t", 0)), stall)
-	b.want("commit", p.commit(), nil)
+	b := start(t, 5, "broker.session.timeout.ms=60000", "replica.lag.time.max.ms=60000")
+	p, coordinator, leader := b.newProducer(false, long), host(b.coordinator()), host(b.leaderOf("t", 0))
+	b.want("a transaction that brings the link up", []error{p.add(0), p.commit()}, []error{nil, nil})
+	b.awaitState("CompleteCommit")
+	// The coordinator hears nothing and dials anew, a little after it has sent a
+	// marker that is slow. The leader has no cause to give the first link up.
+	b.World.Network().Stall(leader, coordinator, time.Minute)
+	b.World.RunFor(4500 * time.Millisecond)
+	b.World.Network().Stall(coordinator, leader, 4*time.Second)
+	b.want("the slow marker's transaction", []error{p.add(0), p.commit()}, []error{nil, nil})
 	b.awaitState("CompleteCommit")
 	p.put(0, "open")
-	b.World.RunFor(stall)
-	b.want("after the first copy has come", b.read(0), "first second ...")
+	b.World.RunFor(4 * time.Second)
+	b.want("after the first copy has come", b.read(0), "...")
 }
 
 func TestADecidedTransactionIsFinishedByTheNextCoordinator(t *testing.T) {
