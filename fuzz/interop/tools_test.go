@@ -14,7 +14,7 @@ import (
 // The classes behind Kafka's kafka-*.sh scripts.
 const (
 	topicsTool       = "org.apache.kafka.tools.TopicCommand"
-	configsTool      = "kafka.admin.ConfigCommand"
+	configsTool      = "org.apache.kafka.tools.ConfigCommand"
 	consoleProducer  = "org.apache.kafka.tools.ConsoleProducer"
 	consoleConsumer  = "org.apache.kafka.tools.consumer.ConsoleConsumer"
 	getOffsetsTool   = "org.apache.kafka.tools.GetOffsetShell"
