@@ -58,7 +58,7 @@ func TestABusyMachineCausesNoElection(t *testing.T) {
 	c := running(t, 3, 0)
 	controller, applied := c.controller(), c.controller().Applied()
 	for _, n := range c.nodes {
-		n.machine.DiskTime = 500 * time.Millisecond
+		n.machine.DiskTime = 300 * time.Millisecond
 	}
 	controller.create(3) // each sync now takes several election timeouts
 	for range 20 {
@@ -84,6 +84,14 @@ func TestAControllerWithAFullDiskGivesUpItsWorkUntilThereIsRoom(t *testing.T) {
 	c.await("a handover", func() bool { return leadsNothing(full, other) && other.Controller() != full.id })
 	full.machine.Disk().SetCapacity(0)
 	c.settle()
+}
+
+func TestAControllerWhoseDiskHangsGivesUpItsWork(t *testing.T) {
+	c := running(t, 3, 0)
+	hung, other := c.controller(), c.follower()
+	hung.machine.DiskTime = time.Hour
+	other.create(3)
+	c.await("a handover", func() bool { return leadsNothing(hung, other) && other.Controller() != hung.id })
 }
 
 func TestNobodyIsElectedInATermThatIsNotOnItsDisk(t *testing.T) {

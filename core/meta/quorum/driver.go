@@ -11,6 +11,10 @@ import (
 	"quipu/core/ids"
 )
 
+// stuckTicks is how long one write may take before the disk is thought to hang.
+// A disk that is merely busy with records stays far below it.
+const stuckTicks = 10 * electionTicks
+
 var snapshotReceived = guard.NewMark("meta: a node catches up from a snapshot")
 
 // status is the part of Raft's state that others act on.
@@ -196,13 +200,14 @@ func (q *Quorum) tick() {
 	}
 	q.ticks++
 	q.env.Clock.After(q.config.TickInterval(), q.tick)
+	q.log.Tick()
 	q.lobby.tick()
 	q.reads.tick()
 	if q.raft == nil || q.stopped {
 		return
 	}
 	if q.raft.BasicStatus().RaftState == raft.StateLeader {
-		if q.log.Full() { // it could commit through the others, but never apply
+		if q.log.Stuck(stuckTicks) { // it could commit through the others, but never apply
 			q.HandOver(func(ids.Node) bool { return true })
 		}
 		q.raft.Tick()

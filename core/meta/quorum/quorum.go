@@ -174,7 +174,7 @@ func (q *Quorum) Tell(note []byte) {
 	case q.stopped || leader == raft.None:
 	case leader == q.identity.RaftID:
 		q.machine.Note(q.config.Node, note)
-	case !q.log.Full():
+	case !q.log.Stuck(stuckTicks):
 		q.links.send(leader, &envelope{Note: note})
 	}
 }

@@ -57,8 +57,10 @@ type Log struct {
 	busy  bool // a job is running
 	// full holds from a write that found no room until one succeeds, and paused between the tries.
 	full, paused bool
-	stopped      bool
-	closed       func()
+	// waited counts the ticks since the running job began.
+	waited  int
+	stopped bool
+	closed  func()
 }
 
 type write struct {
@@ -139,8 +141,15 @@ func (l *Log) Last() uint64 {
 	return last
 }
 
-// Full reports that writes are waiting for room on the disk.
-func (l *Log) Full() bool { return l.full }
+// Tick counts time against a write that is under way.
+func (l *Log) Tick() {
+	if l.busy {
+		l.waited++
+	}
+}
+
+// Stuck reports that the disk is full, or that a write has taken more ticks than the limit.
+func (l *Log) Stuck(limit int) bool { return l.full || l.waited > limit }
 
 // Start hands the log to the loop.
 func (l *Log) Start(e env.Env, owner Owner, snapshotEntries int) {
@@ -250,7 +259,7 @@ func (l *Log) run(job func(env.FS) error, done func(full bool)) {
 	var err error
 	l.busy = true
 	l.env.Disk.Run(func(fs env.FS) { err = job(fs) }, func() {
-		l.busy = false
+		l.busy, l.waited = false, 0
 		switch {
 		case l.closed != nil:
 			l.Close(l.closed)
