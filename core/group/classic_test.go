@@ -312,6 +312,7 @@ func TestRefusedWritesAreOfferedAgainInOrder(t *testing.T) {
 	members[1].beginJoin()
 	r.code("heartbeat", members[0].heartbeat(), kerr.CoordinatorNotAvailable)
 	r.code("join", members[0].beginJoin().get().ErrorCode, kerr.CoordinatorNotAvailable)
+	r.code("a newcomer, which must leave no trace", r.sendJoin(3, r.classicMember().joinRequest()).get().ErrorCode, kerr.CoordinatorNotAvailable)
 	r.log.refusal = nil
 	r.wait(time.Second)
 	r.failOver()

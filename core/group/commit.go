@@ -146,6 +146,8 @@ func (c *Coordinator) OffsetCommit(call *wire.Call, req *kmsg.OffsetCommitReques
 		m.finish(err, modern)
 		c.reply(call, response)
 	})
+	// The commit has its place in the ledger, so the next need not wait for its replication.
+	call.Pass()
 }
 
 // TxnOffsetCommit writes offsets that count only if the producer's transaction commits.

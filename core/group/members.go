@@ -25,6 +25,10 @@ func (c *Coordinator) JoinGroup(call *wire.Call, req *kmsg.JoinGroupRequest) {
 	reply := func(response *kmsg.JoinGroupResponse) { c.reply(call, classic.ForVersion(response, req.Version)) }
 	refuse := func(err error) { reply(classic.JoinRefusal(req.MemberID, err)) }
 	s, err := c.shardOfNamed(req.Group)
+	if err == nil && req.MemberID == "" {
+		// Its id could not reach it, and each retry would leave another member behind.
+		err = s.ledger.Stalled()
+	}
 	if err != nil {
 		refuse(err)
 		return
