@@ -93,7 +93,7 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(0, 1, small, h.admin.ListConfigResources),
 
 		wire.Serve(0, 6, large, h.finder.FindCoordinator),
-		wire.Serve(2, 10, large, h.groups.OffsetCommit),
+		wire.Serve(2, 10, large, h.groups.OffsetCommit).Pipelined(),
 		wire.Serve(1, 10, large, h.groups.OffsetFetch),
 		wire.Serve(0, 0, large, h.groups.OffsetDelete),
 		wire.Serve(0, 9, large, h.groups.JoinGroup),
