@@ -90,12 +90,13 @@ func TestTheCommitsOfManyGroupsOutliveANode(t *testing.T) {
 	})
 	t.Logf("%d groups committed in %v", count, time.Since(start))
 	cluster.Nodes[0].Kill()
+	// The old client would keep dialing the dead node for the groups that it knew there.
+	for partition := range int32(50) {
+		cluster.Leader("__consumer_offsets", partition)
+	}
+	admin = kadm.NewClient(cluster.Client())
 	inParallel(t, count, func(ctx context.Context, i int) error {
 		offsets, err := admin.FetchOffsets(ctx, fmt.Sprint("group-", i))
-		for err != nil && ctx.Err() == nil { // The client does not retry a refused dial.
-			time.Sleep(50 * time.Millisecond)
-			offsets, err = admin.FetchOffsets(ctx, fmt.Sprint("group-", i))
-		}
 		if got, _ := offsets.Lookup("t", 0); len(offsets) != 1 || got.At != int64(i) {
 			return fmt.Errorf("group %d has %v: %w", i, offsets, err)
 		}

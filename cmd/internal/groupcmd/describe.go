@@ -78,13 +78,13 @@ func (d *description) print(cmd *cobra.Command, options *client.Options) error {
 		return nil
 	}
 	_, err := fmt.Fprintln(out)
-	return cmp.Or(err, printRows(cmd, options, d.Members, []any{"MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"}, func(m member) []any {
+	return cmp.Or(err, client.PrintRows(cmd, options, d.Members, []any{"MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"}, func(m member) []any {
 		count := 0
 		for _, partitions := range m.Partitions {
 			count += len(partitions)
 		}
 		work := map[bool]any{true: "idle", false: count}[m.Idle]
-		return []any{m.ID, optional(m.Instance), m.Client, strings.TrimPrefix(m.Host, "/"), work}
+		return []any{m.ID, client.Optional(m.Instance), m.Client, strings.TrimPrefix(m.Host, "/"), work}
 	}))
 }
 
@@ -95,12 +95,12 @@ func (d *description) printPartitions(cmd *cobra.Command, options *client.Option
 	}
 	_, err := fmt.Fprintln(cmd.OutOrStdout())
 	headings := []any{"TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "SECONDS", "OWNER"}
-	return cmp.Or(err, printRows(cmd, options, d.Partitions, headings, func(p partition) []any {
+	return cmp.Or(err, client.PrintRows(cmd, options, d.Partitions, headings, func(p partition) []any {
 		seconds := ""
 		if p.LagSeconds != nil {
 			seconds = fmt.Sprintf("%.1f", *p.LagSeconds)
 		}
-		return []any{p.Topic, p.Partition, optional(p.Committed), optional(p.End), optional(p.Lag), seconds, names[*cmp.Or(p.Owner, new(""))]}
+		return []any{p.Topic, p.Partition, client.Optional(p.Committed), client.Optional(p.End), client.Optional(p.Lag), seconds, names[*cmp.Or(p.Owner, new(""))]}
 	}))
 }
 

@@ -64,28 +64,3 @@ func reportDeletion(cmd *cobra.Command, options *client.Options, group string, e
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), "deleted group", client.Safe(group))
 	return err
 }
-
-// printRows prints a table, or a line of JSON for each row.
-func printRows[R any](cmd *cobra.Command, options *client.Options, rows []R, headings []any, cells func(R) []any) error {
-	if options.JSON {
-		for _, row := range rows {
-			if err := client.PrintJSON(cmd.OutOrStdout(), row); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	table := client.NewTable(cmd.OutOrStdout(), headings...)
-	for _, row := range rows {
-		table.Row(cells(row)...)
-	}
-	return table.Flush()
-}
-
-// optional is a table's cell for a value that may be unknown.
-func optional[T any](value *T) any {
-	if value == nil {
-		return ""
-	}
-	return *value
-}

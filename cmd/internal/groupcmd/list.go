@@ -46,7 +46,7 @@ func newList(options *client.Options) *cobra.Command {
 					}
 					return failure
 				}
-				return cmp.Or(printRows(cmd, options, groups, []any{"GROUP", "STATE", "PROTOCOL", "KIND"}, func(g summary) []any {
+				return cmp.Or(client.PrintRows(cmd, options, groups, []any{"GROUP", "STATE", "PROTOCOL", "KIND"}, func(g summary) []any {
 					return []any{g.Group, g.State, g.Protocol, g.Kind}
 				}), failure)
 			})

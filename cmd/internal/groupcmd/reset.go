@@ -72,8 +72,8 @@ func (r *reset) run(cmd *cobra.Command, args []string) error {
 		if r.dryRun {
 			defer cmd.PrintErrln("dry run: nothing was changed")
 		}
-		return printRows(cmd, r.Options, moves, []any{"TOPIC", "PARTITION", "FROM", "TO", "LAG"}, func(m move) []any {
-			return []any{m.Topic, m.Partition, optional(m.From), m.To, m.Lag}
+		return client.PrintRows(cmd, r.Options, moves, []any{"TOPIC", "PARTITION", "FROM", "TO", "LAG"}, func(m move) []any {
+			return []any{m.Topic, m.Partition, client.Optional(m.From), m.To, m.Lag}
 		})
 	})
 }
