@@ -17,6 +17,21 @@ func partitionsFrom(first, count int) (all []ids.Partition) {
 	return all
 }
 
+func askAnything(t *rapid.T, d *draft) {
+	// A refusal is an outcome like any other here.
+	switch rapid.IntRange(0, 6).Draw(t, "request") {
+	case 0:
+		_ = d.initialize(nobody, 1000)
+	case 1:
+		_ = d.endWithEpoch(d.Current, rapid.Bool().Draw(t, "commit"))
+	default:
+		added := partitionsFrom(rapid.IntRange(0, 300).Draw(t, "first"), rapid.IntRange(1, 3*pageSize).Draw(t, "count"))
+		if d.add(d.Current, added) == nil && d.verify(d.Current, added) != nil {
+			t.Fatal("what was added is not in the transaction")
+		}
+	}
+}
+
 // Some drafts are written and some are lost, as when the journal refuses them.
 func TestASuccessorLoadsJustWhatWasWritten(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -27,18 +42,7 @@ func TestASuccessorLoadsJustWhatWasWritten(t *testing.T) {
 				d.complete()
 			}
 			for range rapid.IntRange(0, 3).Draw(t, "requests") {
-				// A refusal is an outcome like any other here.
-				switch rapid.IntRange(0, 6).Draw(t, "request") {
-				case 0:
-					_ = d.initialize(nobody, 1000)
-				case 1:
-					_ = d.endWithEpoch(d.Current, rapid.Bool().Draw(t, "commit"))
-				default:
-					added := partitionsFrom(rapid.IntRange(0, 300).Draw(t, "first"), rapid.IntRange(1, 3*pageSize).Draw(t, "count"))
-					if d.add(d.Current, added) == nil && d.verify(d.Current, added) != nil {
-						t.Fatal("what was added is not in the transaction")
-					}
-				}
+				askAnything(t, d)
 			}
 			if !d.changed || rapid.IntRange(0, 3).Draw(t, "lost") == 0 {
 				continue

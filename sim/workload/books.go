@@ -176,14 +176,13 @@ func (a *actor) readOf(f client.Fetched, committed bool) invariants.Read {
 }
 
 // noteRead enters what a consumer was given in the books.
-func (a *actor) noteRead(f client.Fetched, committed bool) invariants.Read {
+func (a *actor) noteRead(f client.Fetched, committed bool) {
 	read, log := a.readOf(f, committed), a.run.logBook(f.Partition, f.Topic)
 	if a.run.plan.topic(f.Partition.Topic).Churned {
 		// The start of a log is asked for by name, so the position may be another log's.
 		read.Denied = false
 	}
 	log.reads = append(log.reads, read)
-	return read
 }
 
 // padded makes a value at least size bytes long.

@@ -60,10 +60,10 @@ func (b *transactionBook) note(promise, format string, args ...any) {
 }
 
 // persist repeats a step until it succeeds, or the time to settle is over.
-func (b *transactionBook) persist(a *actor, promise string, step func() error) {
+func (b *transactionBook) persist(a *actor, step func() error) {
 	for err := step(); err != nil; err = step() {
 		if a.Now() > a.run.finishedAt+settlingTime {
-			b.note(promise, "%v after healing, %v", settlingTime, err)
+			b.note(invariants.NoneLeftOpen, "%v after healing, %v", settlingTime, err)
 			return
 		}
 		a.Backoff()
@@ -75,16 +75,16 @@ func (b *transactionBook) persist(a *actor, promise string, step func() error) {
 // takes over the ids, so that no request which is still on its way can begin another.
 func (b *transactionBook) conclude(a *actor) {
 	for _, id := range b.ids {
-		b.persist(a, invariants.NoneLeftOpen, func() error { return a.settled(id) })
-		b.persist(a, invariants.NoneLeftOpen, client.NewTransactor(a.Client, client.TransactorOptions{ID: id, Timeout: time.Second, Modern: true}).Init)
+		b.persist(a, func() error { return a.settled(id) })
+		b.persist(a, client.NewTransactor(a.Client, client.TransactorOptions{ID: id, Timeout: time.Second, Modern: true}).Init)
 	}
 	for _, p := range b.partitions {
 		if !a.run.plan.topic(p.Topic).Churned {
-			b.persist(a, invariants.NoneLeftOpen, func() error { return a.stable(p) })
+			b.persist(a, func() error { return a.stable(p) })
 		}
 	}
 	if b.pipeline != nil {
-		b.persist(a, invariants.NoneLeftOpen, func() error { return b.pipeline.fetchOffsets(a) })
+		b.persist(a, func() error { return b.pipeline.fetchOffsets(a) })
 	}
 }
 
