@@ -18,7 +18,6 @@ import (
 var (
 	markLeads           = guard.NewMark("replica: a replica starts to lead")
 	markLeadsWithTail   = guard.NewMark("replica: a new leader has records above its watermark")
-	markDuplicate       = guard.NewMark("replica: a repeated batch gets its first offset")
 	markDuplicateOfPast = guard.NewMark("replica: a repeated batch was first written under another leader")
 	markOutlivedTopic   = guard.NewMark("replica: a producer outlives a topic that was made again")
 	markWriteRefused    = guard.NewMark("replica: a write is refused under the minimum ISR")
@@ -169,7 +168,6 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 	case duplicate == nil:
 		return nil, r.room()
 	}
-	r.set.Guard.Reach(markDuplicate)
 	if duplicate.Base < l.epochStart {
 		r.set.Guard.Reach(markDuplicateOfPast)
 	}
