@@ -94,7 +94,7 @@ func TestTheCommitsOfManyGroupsOutliveANode(t *testing.T) {
 	for partition := range int32(50) {
 		cluster.Leader("__consumer_offsets", partition)
 	}
-	admin = kadm.NewClient(cluster.Client())
+	admin = kadm.NewClient(cluster.Client(kgo.SeedBrokers(cluster.Nodes[1].Address)))
 	inParallel(t, count, func(ctx context.Context, i int) error {
 		offsets, err := admin.FetchOffsets(ctx, fmt.Sprint("group-", i))
 		if got, _ := offsets.Lookup("t", 0); len(offsets) != 1 || got.At != int64(i) {

@@ -229,6 +229,21 @@ func TestAGroupIsResetAndDeletedOnlyWhileItHasNoMembers(t *testing.T) {
 	}
 }
 
+func TestGroupCommandsWorkWhileOneOfTheirBrokersIsDown(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3, "offsets.topic.num.partitions=1")
+	cluster.CreateTopic("t", 1)
+	cluster.Quipu("", "group", "reset", "first", "--topic", "t", "--to", "0").OK()
+	cluster.Leader("__consumer_offsets", 0).Kill()
+	cluster.Leader("__consumer_offsets", 0)
+	for range 5 { // Which broker a command asks is left to chance.
+		cluster.Quipu("", "group", "reset", "g", "--topic", "t", "--to", "0").OK()
+		same(t, "state", "Empty", describeGroup(t, cluster).State)
+		same(t, "groups", 2, len(decodeLines[any](t, cluster.Quipu("", "group", "list", "--json").OK())))
+		cluster.Quipu("", "group", "delete", "g").OK()
+	}
+}
+
 func TestAGroupsNameCannotDriveTheTerminal(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Start(t, 1)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"net"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -26,6 +28,18 @@ func noGroup(group string) error {
 	return fmt.Errorf("group %q does not exist: `quipu group list` shows those that do", group)
 }
 
+// worthRetrying makes a refused dial retriable. The client library gives up a
+// request about a group when the node that it happens to ask is down.
+func worthRetrying(err error) error {
+	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
+		err = shards.Errs[0].Err
+	}
+	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
+		return client.Refused(kerr.CoordinatorNotAvailable, failed.Error())
+	}
+	return err
+}
+
 func newDelete(options *client.Options) *cobra.Command {
 	return &cobra.Command{
 		Use:     "delete GROUP...",
@@ -35,7 +49,14 @@ func newDelete(options *client.Options) *cobra.Command {
 		RunE: func(cmd *cobra.Command, groups []string) error {
 			groups = slices.Compact(slices.Sorted(slices.Values(groups)))
 			return options.Admin(cmd, func(ctx context.Context, admin *kadm.Client) error {
-				answers, err := admin.DeleteGroups(ctx, groups...)
+				// Only a refused dial is tried again, since that has surely deleted nothing.
+				answers, left := kadm.DeleteGroupResponses{}, slices.Clone(groups)
+				err := client.Retry(ctx, func() error {
+					some, err := admin.DeleteGroups(ctx, left...)
+					maps.Copy(answers, some)
+					left = slices.DeleteFunc(left, func(group string) bool { _, answered := some[group]; return answered })
+					return worthRetrying(err)
+				})
 				var failures []error
 				for _, group := range groups {
 					if answer, answered := answers[group]; answered {

@@ -53,7 +53,7 @@ func inspect(ctx context.Context, connection *kgo.Client, name string) (d *descr
 	err = client.Retry(ctx, func() error {
 		found := kadm.NewClient(connection).FindGroupCoordinators(ctx, name)[name]
 		if found.Err != nil {
-			return client.Refused(found.Err, found.ErrMessage)
+			return client.Refused(worthRetrying(found.Err), found.ErrMessage)
 		}
 		// Sent through the client, a request is rebuilt for routing and loses its tag.
 		coordinator := connection.Broker(int(found.NodeID))
@@ -145,8 +145,12 @@ func (d *description) readRebalance(tags *kmsg.Tags) {
 
 // committed returns a group's offsets, by topic and partition.
 func committed(ctx context.Context, connection *kgo.Client, name string) (map[string]map[int32]int64, error) {
-	answers, err := kadm.NewClient(connection).FetchOffsets(ctx, name)
-	if err = cmp.Or(err, answers.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+	var answers kadm.OffsetResponses
+	err := client.Retry(ctx, func() (err error) {
+		answers, err = kadm.NewClient(connection).FetchOffsets(ctx, name)
+		return cmp.Or(worthRetrying(err), answers.Error())
+	})
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, fmt.Errorf("fetching the offsets of group %q: %w", name, client.Refused(err, ""))
 	}
 	offsets := map[string]map[int32]int64{}

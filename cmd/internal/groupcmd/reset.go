@@ -151,7 +151,7 @@ func commit(ctx context.Context, connection *kgo.Client, name string, moves []mo
 	}
 	err := client.Retry(ctx, func() error {
 		answers, err := kadm.NewClient(connection).CommitOffsets(ctx, name, offsets)
-		return cmp.Or(err, answers.Error())
+		return cmp.Or(worthRetrying(err), answers.Error())
 	})
 	switch {
 	case errors.Is(err, kerr.UnknownMemberID):
