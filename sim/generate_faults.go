@@ -118,18 +118,17 @@ func (d *faultDrawer) succession() (blows []Fault) {
 			Kind: HoldControl, Target: AllNodes, Other: Follower, Partition: d.partition, Pick: d.IntN(12), For: d.between(time.Second, 5*time.Second),
 		})
 	}
-	for round := range 2 + d.IntN(3) {
-		starve := d.link(HoldReplication, Leader, oneOf(d.dice, Follower, Follower, AllNodes))
-		depose := d.fault(oneOf(d.dice, Crash, Crash, PowerLoss, Stop, Stop, Pause, Isolate), Leader)
-		depose.After, depose.Amount = d.between(0, 600*time.Millisecond), 0
+	starve := d.link(HoldReplication, Leader, oneOf(d.dice, Follower, Follower, Follower, AllNodes))
+	for range 2 + d.IntN(3) {
+		depose := d.fault(oneOf(d.dice, Crash, Crash, PowerLoss, Stop, Stop, Pause, Isolate), Same)
+		depose.After, depose.Amount = d.between(0, 900*time.Millisecond), 0
 		if depose.Kind != Pause && depose.Kind != Isolate {
 			depose.For = d.between(0, 300*time.Millisecond)
 		}
 		starve.For = depose.After + d.between(0, 200*time.Millisecond)
-		if round > 0 {
-			d.aim(&starve, oneOf(d.dice, markLeads, markLeads, markGrows))
-		}
 		blows = append(blows, starve, depose)
+		starve = d.link(HoldReplication, Same, oneOf(d.dice, Follower, AllNodes, AllNodes))
+		starve.Mark = oneOf(d.dice, markLeads, markLeads, markGrows)
 	}
 	return blows
 }

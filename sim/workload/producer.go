@@ -3,7 +3,6 @@ package workload
 import (
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"quipu/core/record"
@@ -23,8 +22,8 @@ const (
 	knobValueBytes = "value_bytes"
 	// knobDeliveryMs is how long a batch is retried.
 	knobDeliveryMs = "delivery_ms"
-	// knobRestarts has the producer start afresh, as a stranger to every
-	// partition, whenever all that it has sent is acknowledged.
+	// knobRestarts has the producer crash after one burst in that many, and start
+	// afresh as a stranger to every partition. With 0 it never does.
 	knobRestarts = "restarts"
 )
 
@@ -42,7 +41,7 @@ func drawProducers(r *rand.Rand, plan *Plan) {
 		}
 		switch {
 		case r.IntN(3) > 0:
-			knobs[knobIdempotent], knobs[knobRestarts] = 1, oneOf(r, 0, 0, 1)
+			knobs[knobIdempotent], knobs[knobRestarts] = 1, oneOf(r, 0, 4)
 		case i > 0: // the first always asks for promises
 			knobs[knobAcks] = oneOf(r, -1, 1, 1, 0)
 		}
@@ -64,10 +63,15 @@ func produce(a *actor) {
 		options.Acks = -1
 	}
 	producer, made := client.NewProducer(a.Client, options), 0
-	var sent []*client.Batch
+	name := a.Name()
 	for a.working() {
-		if knobs[knobRestarts] != 0 && !slices.ContainsFunc(sent, func(b *client.Batch) bool { return !b.Settled || b.Err != nil }) {
-			producer, sent = client.NewProducer(a.Client, options), nil
+		if knobs[knobRestarts] > 0 && chance(a.Rand(), knobs[knobRestarts]) {
+			producer, name = client.NewProducer(a.Client, options), fmt.Sprintf("%s (restarted at %v)", a.Name(), a.Now())
+		}
+		if chance(a.Rand(), 8) {
+			// Metadata grows old, so a new leader can be found while batches are on
+			// their way to the last. If nobody answers, the old metadata will do.
+			_ = a.Refresh(a.plan.Topics...)
 		}
 		partitions := a.partitions()
 		if len(partitions) == 0 {
@@ -80,9 +84,7 @@ func produce(a *actor) {
 			}
 			if producer.Queued(p) < maxQueued {
 				messages := a.messages(p, &made)
-				batch := producer.Add(p, a.records(messages))
-				a.enter(batch, invariants.Write{Producer: a.Name(), Messages: messages, Idempotent: options.Idempotent}, options.Acks == -1)
-				sent = append(sent, batch)
+				a.enter(producer.Add(p, a.records(messages)), invariants.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent}, options.Acks == -1)
 			}
 			if chance(a.Rand(), 2) {
 				producer.Run(around(a.Rand(), time.Millisecond))

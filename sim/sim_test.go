@@ -1,0 +1,194 @@
+package sim_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"go.uber.org/goleak"
+
+	"quipu/sim"
+	"quipu/sim/world"
+)
+
+// hashesVariable makes the test binary print the hashes of some seeds and exit.
+const hashesVariable = "SIM_TEST_PRINT_HASHES"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(hashesVariable) != "" {
+		fmt.Print(hashes())
+		return
+	}
+	goleak.VerifyTestMain(m)
+}
+
+func hashes() string {
+	var lines []string
+	for result, err := range sim.Campaign(1, 6, nil) {
+		lines = append(lines, fmt.Sprintln(result.Seed, result.TraceHash, result.Events, err))
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "")
+}
+
+func run(t *testing.T, plan *sim.Plan, options sim.Options) sim.Result {
+	t.Helper()
+	result, err := sim.Run(plan, options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return result
+}
+
+func TestSeedsHoldUnderRealTrafficAndFaults(t *testing.T) {
+	const seeds = 30
+	var acked []int
+	faulty := 0
+	for result, err := range sim.Campaign(1, seeds, nil) {
+		if err != nil || !result.OK {
+			t.Fatalf("seed %d: %v %v", result.Seed, err, result.Violation)
+		}
+		acked = append(acked, result.RecordsAcked)
+		faulty += min(len(result.Faults), 1)
+	}
+	if slices.Sort(acked); acked[seeds/2] < 200 || faulty*5 < seeds*4 {
+		t.Errorf("%d of %d seeds had faults, and they acknowledged %v records", faulty, seeds, acked)
+	}
+}
+
+func TestASeedGivesOneRunWhetherOrNotItIsWatched(t *testing.T) {
+	for seed := uint64(101); seed <= 106; seed++ {
+		lines := 0
+		watched := run(t, sim.Generate(seed), sim.Options{Trace: func(world.Entry) { lines++ }})
+		if diff := cmp.Diff(watched, run(t, sim.Generate(seed), sim.Options{})); diff != "" || lines == 0 {
+			t.Errorf("seed %d, with a story of %d lines:\n%s", seed, lines, diff)
+		}
+	}
+}
+
+func TestASeedGivesOneHashInAnyProcessOnAnyNumberOfCores(t *testing.T) {
+	want := hashes()
+	for _, cores := range []string{"1", "8"} {
+		child := exec.Command(os.Args[0])
+		child.Env = append(os.Environ(), hashesVariable+"=1", "GOMAXPROCS="+cores)
+		got, err := child.Output()
+		if diff := cmp.Diff(want, string(got)); err != nil || diff != "" {
+			t.Errorf("on %s cores: %v\n%s", cores, err, diff)
+		}
+	}
+}
+
+func saved(t *testing.T, plan *sim.Plan) string {
+	var file bytes.Buffer
+	if err := (&sim.Kept{Plan: plan}).Write(&file); err != nil {
+		t.Fatal(err)
+	}
+	return file.String()
+}
+
+func TestEveryGeneratedPlanIsSoundAndSurvivesItsFile(t *testing.T) {
+	kinds := map[sim.Kind]bool{}
+	for seed := range uint64(300) {
+		plan := sim.Generate(seed)
+		kept, err := sim.ReadKept(strings.NewReader("\ufeff" + strings.ReplaceAll(saved(t, plan), "\n", "\r\n")))
+		if err != nil {
+			t.Fatalf("seed %d: %v", seed, err)
+		}
+		if diff := cmp.Diff(plan, kept.Plan, cmpopts.EquateEmpty()); diff != "" {
+			t.Fatalf("seed %d:\n%s", seed, diff)
+		}
+		for _, fault := range plan.Faults {
+			kinds[fault.Kind] = true
+		}
+	}
+	if len(kinds) != len(sim.Kinds()) {
+		t.Errorf("of %d kinds of fault, the plans have only %v", len(sim.Kinds()), kinds)
+	}
+}
+
+func TestAWrongPlanIsRefusedWithItsCause(t *testing.T) {
+	with := func(edit func(*sim.Plan)) string {
+		plan := sim.Generate(1)
+		edit(plan)
+		return saved(t, plan)
+	}
+	fault := func(f sim.Fault) string {
+		return with(func(p *sim.Plan) { p.Faults = []sim.Fault{{Kind: sim.Crash, Target: sim.Leader, Then: []sim.Fault{f}}} })
+	}
+	for cause, text := range map[string]string{
+		"ends before":     "",
+		"line 2":          "{\n,",
+		`no "plan"`:       "{}",
+		"more after":      with(func(*sim.Plan) {}) + "}",
+		"knots":           `{"plan": {"knots": 3}}`,
+		"not a time":      `{"plan": {"duration": "-1s"}}`,
+		"not 99":          with(func(p *sim.Plan) { p.Nodes = 99 }),
+		"voters, not 2":   with(func(p *sim.Plan) { p.Voters = 2 }),
+		"above zero":      with(func(p *sim.Plan) { p.Hardware.Turn = 0 }),
+		"num.partitions":  with(func(p *sim.Plan) { p.Settings["num.partition"] = "1" }),
+		`"flood"`:         fault(sim.Fault{Kind: "flood"}),
+		`"n9"`:            fault(sim.Fault{Kind: sim.Crash, Target: "n9"}),
+		"strike a client": fault(sim.Fault{Kind: sim.Crash, Target: sim.Client}),
+		"other end":       fault(sim.Fault{Kind: sim.Cut, Target: sim.Leader}),
+		"negative":        fault(sim.Fault{Kind: sim.Crash, Target: sim.Leader, Pick: -1}),
+		"no mark":         fault(sim.Fault{Kind: sim.Crash, Target: sim.Leader, Mark: "high noon"}),
+	} {
+		if _, err := sim.ReadKept(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("want an error about %s, got %v", cause, err)
+		}
+	}
+}
+
+// reseedings is how many seeds a kept plan is tried with. Any change to a broker
+// shifts the timing of a run, so no one seed can be counted on for long.
+const reseedings = 200
+
+// TestKeptPlansStillShowWhatTheyAreKeptFor finds a run of each plan that reaches
+// its marks and, without its safeguards, breaks its promise. With all safeguards,
+// that same run must be clean.
+func TestKeptPlansStillShowWhatTheyAreKeptFor(t *testing.T) {
+	paths, _ := filepath.Glob("testdata/*.json")
+	if len(paths) == 0 {
+		t.Fatal("there are no kept plans")
+	}
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			t.Parallel()
+			text, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			kept, err := sim.ReadKept(bytes.NewReader(text))
+			if err != nil {
+				t.Fatal(err)
+			}
+			for range reseedings {
+				if shows(t, kept) {
+					return
+				}
+				kept.Plan.Seed++
+			}
+			t.Errorf("none of %d runs reaches %q and breaks %q without %v", reseedings, kept.Reaches, kept.Breaks, kept.Without)
+		})
+	}
+}
+
+func shows(t *testing.T, kept *sim.Kept) bool {
+	if len(kept.Without) > 0 {
+		if off := run(t, kept.Plan, sim.Options{Without: kept.Without}); off.OK || off.Violation.Promise != kept.Breaks {
+			return false
+		}
+	}
+	on := run(t, kept.Plan, sim.Options{})
+	if !on.OK {
+		t.Fatalf("with seed %d: %v", kept.Plan.Seed, on.Violation)
+	}
+	return !slices.ContainsFunc(kept.Reaches, func(mark string) bool { return on.Marks[mark] == 0 })
+}
