@@ -116,7 +116,7 @@ func (h *GroupHistory) Check() (violation *Violation, undecided bool) {
 		violation = cmp.Or(h.oneOwner(), h.fencedCannotCommit(), nonlinear, h.processing())
 	}
 	if violation != nil {
-		return Broken(violation.Promise, "group %s: %s", h.Name, violation.Detail), false
+		return violation.about("group " + h.Name), false
 	}
 	return nil, undecided
 }

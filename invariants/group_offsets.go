@@ -106,7 +106,7 @@ func (h *GroupHistory) linearizable(stepsPerOperation int) (violation *Violation
 			},
 		}, history)
 		if !fits && steps >= 0 {
-			return Broken(OffsetsLinearizable, "%s: %s", partition, explainOffsets(all[partition])), false
+			return offsetsNotLinearizable(all[partition], history).about(partition), false
 		}
 		undecided = undecided || !fits
 	}

@@ -137,7 +137,7 @@ func (h *History) Check() (violation *Violation, undecided bool) {
 	}
 	for _, check := range checks {
 		if v := check(); v != nil {
-			return Broken(v.Promise, "%s: %s", h.Name, v.Detail), false
+			return v.about(h.Name), false
 		}
 	}
 	return nil, undecided

@@ -84,7 +84,7 @@ func (l *knownLog) linearizable(stepsPerOperation int) (violation *Violation, un
 		}
 		switch search(reached, rest[:size], stepsPerOperation) {
 		case porcupine.Illegal:
-			return Broken(Linearizable, "%s", explain(operations)), false
+			return notLinearizable(operations), false
 		case porcupine.Unknown:
 			undecided = true
 		}

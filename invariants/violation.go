@@ -1,6 +1,9 @@
 package invariants
 
-import "fmt"
+import (
+	"fmt"
+	"io"
+)
 
 // Violation is a broken promise.
 type Violation struct {
@@ -8,6 +11,8 @@ type Violation struct {
 	Promise string `json:"promise"`
 	// Detail is the evidence.
 	Detail string `json:"detail"`
+	// Draw, unless nil, writes porcupine's page of the history that is not linearizable.
+	Draw func(io.Writer) error `json:"-"`
 }
 
 // Broken makes a violation.

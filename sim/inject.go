@@ -104,6 +104,7 @@ func (b blow) record() {
 		text += fmt.Sprintf(", amount %d", b.Amount)
 	}
 	b.world.Note("fault", "%s", text)
+	b.draw()
 }
 
 // resolve names the hosts that a role stands for, leaving one out.

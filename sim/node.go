@@ -100,6 +100,7 @@ func (n *node) end(how func(), downTime time.Duration) bool {
 		n.run.replicas.Stopped(n.id)
 	}
 	how()
+	n.draw()
 	n.boots++
 	boot := n.boots
 	n.run.world.After(downTime, func() {

@@ -11,6 +11,7 @@ import (
 	"quipu/core/meta"
 	"quipu/core/settings"
 	"quipu/invariants"
+	"quipu/sim/report"
 	"quipu/sim/workload"
 	"quipu/sim/world"
 )
@@ -41,6 +42,8 @@ type Options struct {
 	Without []string
 	// Trace, unless nil, is told the story of the run.
 	Trace func(world.Entry)
+	// recorder is set by [Record].
+	recorder *report.Recorder
 }
 
 // Result is what happened in a run.
@@ -136,6 +139,7 @@ func (r *run) play() {
 		n.boot()
 	}
 	r.clients = workload.Start(r.world, brokers, r.plan.Workload)
+	r.drawStart()
 	r.injector.schedule(r.plan.Faults, "")
 	r.await(func() bool { return false }, time.Duration(r.plan.Duration))
 	r.settle()

@@ -42,6 +42,7 @@ func (n *node) watch() {
 	}
 	if r.world.Observed() {
 		r.tellOffsets(n)
+		n.draw()
 	}
 	r.report(r.replicas.Observe(n.id, n.Wall(), n.states))
 }

@@ -33,7 +33,12 @@ type Options struct {
 	// DamageExpected, if set, tells whether a disk may have spoiled a batch by now.
 	// A leader sends what its file holds, so a reader may meet that before the leader does.
 	DamageExpected func() bool
+	// Observe may be nil.
+	Observe Observer
 }
+
+// Observer hears of a request as it is sent. What it returns hears of the request's end.
+type Observer func(from *world.Task, address string, request kmsg.Request) func(kmsg.Response, error)
 
 // Client is one task's connections, and what it believes about the cluster.
 type Client struct {

@@ -44,6 +44,13 @@ func (c *Client) connection(address string) *connection {
 }
 
 func (c *connection) send(request kmsg.Request, wait time.Duration, done func(kmsg.Response, error)) {
+	if observe := c.client.options.Observe; observe != nil {
+		ended, then := observe(c.client.Task, c.address, request), done
+		done = func(response kmsg.Response, err error) {
+			ended(response, err)
+			then(response, err)
+		}
+	}
 	c.lastID++
 	e := &exchange{id: c.lastID, frame: c.formatter.AppendRequest(nil, request, c.lastID), wait: wait, done: done}
 	if produce, ok := request.(*kmsg.ProduceRequest); !ok || produce.Acks != 0 {

@@ -26,6 +26,9 @@ const (
 
 // Run is a plan being carried out.
 type Run struct {
+	// Observe, if set before the world runs, hears of every client's requests.
+	Observe client.Observer
+
 	world   *world.World
 	brokers []string
 	plan    Plan
@@ -98,7 +101,7 @@ func (r *Run) start(plan Client, work func(*actor)) {
 	r.world.Go(plan.Name, func(task *world.Task) {
 		a.Client = client.New(task, client.Options{
 			Brokers: r.brokers, Timeout: milliseconds(plan.TimeoutMs), OldVersions: plan.OldVersions, Complain: r.complain,
-			DamageExpected: func() bool { return r.damaged },
+			DamageExpected: func() bool { return r.damaged }, Observe: r.Observe,
 		})
 		if slices.ContainsFunc(plan.Topics, func(name string) bool { return r.plan.topic(name).Churned }) {
 			// Without ids nobody could say which of two topics of one name was read.

@@ -32,6 +32,8 @@ const (
 
 type options struct {
 	seed, seeds, plan, savePlan string
+	report                      string
+	shrink                      bool
 	without                     []string
 	json, trace                 bool
 }
@@ -49,7 +51,8 @@ With no seed and no plan, it picks a seed.
 The exit status is 0 when all checks hold, 1 on a violation, and 2 on a wrong call.`,
 		Example: `  quipu sim --seed 42 --trace
   quipu sim --seeds 1-2000
-  quipu sim --seeds 1-200 --without epoch-truncation`,
+  quipu sim --seeds 1-200 --without epoch-truncation
+  quipu sim --seed 42 --shrink --save-plan small.json --report small.html`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return o.run(command) },
 	}
@@ -61,6 +64,8 @@ The exit status is 0 when all checks hold, 1 on a violation, and 2 on a wrong ca
 	flags.BoolVar(&o.json, "json", false, "print one JSON object for each seed as it ends")
 	flags.BoolVar(&o.trace, "trace", false, "tell the story of the run (with --json, on standard error)")
 	flags.StringVar(&o.savePlan, "save-plan", "", "write the run's plan to `FILE`")
+	flags.BoolVar(&o.shrink, "shrink", false, "reduce a failing plan to what matters, and run that")
+	flags.StringVar(&o.report, "report", "", "draw the run as a web page in `FILE`")
 	return command
 }
 
@@ -84,9 +89,15 @@ func (o *options) run(command *cobra.Command) error {
 }
 
 func (o *options) check(given func(string) bool) error {
-	for _, pair := range [][2]string{{"seed", "seeds"}, {"seed", "plan"}, {"seeds", "plan"}, {"seeds", "trace"}, {"seeds", "save-plan"}} {
+	for _, pair := range [][2]string{{"seed", "seeds"}, {"seed", "plan"}, {"seeds", "plan"}, {"seeds", "trace"}, {"seeds", "save-plan"},
+		{"seeds", "shrink"}, {"seeds", "report"}} {
 		if given(pair[0]) && given(pair[1]) {
 			return fmt.Errorf("--%s and --%s do not go together", pair[0], pair[1])
+		}
+	}
+	if given("report") {
+		if err := checkWritable(o.report); err != nil {
+			return fmt.Errorf("--report: %w", err)
 		}
 	}
 	if _, err := guard.New(o.without, nil); err != nil {
@@ -136,6 +147,11 @@ func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err e
 	if err := o.save(command, kept); err != nil {
 		return false, err
 	}
+	if o.shrink {
+		if chosen, err = o.shrinkPlan(command, out, kept, chosen); err != nil {
+			return false, err
+		}
+	}
 	options := sim.Options{Without: o.without}
 	if story := out; o.trace {
 		if o.json {
@@ -143,9 +159,9 @@ func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err e
 		}
 		options.Trace = func(e world.Entry) { story.line("%v", e) }
 	}
-	result, err := sim.Run(kept.Plan, options)
+	result, err := o.play(kept.Plan, options, chosen, command.Flags().Changed("report"))
 	if err != nil {
-		return false, exit.Usage(err)
+		return false, err
 	}
 	if o.json {
 		out.json(result)

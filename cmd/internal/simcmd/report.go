@@ -1,0 +1,58 @@
+package simcmd
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strings"
+
+	"quipu/cmd/internal/exit"
+	"quipu/sim"
+)
+
+// play runs a plan, and writes its page if one was asked for.
+func (o *options) play(plan *sim.Plan, options sim.Options, chosen string, drawn bool) (sim.Result, error) {
+	if !drawn {
+		result, err := sim.Run(plan, options)
+		if err != nil {
+			return result, exit.Usage(err)
+		}
+		return result, nil
+	}
+	result, timeline, err := sim.Record(plan, options)
+	if err != nil {
+		return result, err
+	}
+	faults := 0
+	for _, n := range result.Faults {
+		faults += n
+	}
+	timeline.Title, timeline.Replay = fmt.Sprint("Seed ", plan.Seed), o.replay(chosen)
+	if len(o.without) > 0 {
+		timeline.Title += " without " + strings.Join(o.without, " and ")
+	}
+	timeline.Facts = []string{
+		fmt.Sprintf("%.1f simulated seconds", result.SimulatedSeconds), count(plan.Nodes, "node"), count(len(plan.Workload.Clients), "client"),
+		count(faults, "fault"), count(result.Elections, "election"), count(result.RecordsAcked, "record") + " acknowledged",
+		"trace hash " + result.TraceHash,
+	}
+	var page bytes.Buffer
+	if err := timeline.WriteHTML(&page); err != nil {
+		return result, err
+	}
+	return result, os.WriteFile(o.report, page.Bytes(), 0o666)
+}
+
+// checkWritable finds out before a long search that its result could not be kept.
+// It leaves a file that is there as it is.
+func checkWritable(path string) error {
+	_, absent := os.Lstat(path)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666)
+	if err != nil {
+		return err
+	}
+	if err := file.Close(); err != nil || absent == nil {
+		return err
+	}
+	return os.Remove(path)
+}

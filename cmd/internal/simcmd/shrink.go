@@ -1,0 +1,90 @@
+package simcmd
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"quipu/sim"
+)
+
+// shrinkPlan puts a smaller plan in the place of a failing one, and gives the
+// arguments that choose that. An interrupt ends the search, and keeps its best.
+func (o *options) shrinkPlan(command *cobra.Command, out *printer, kept *sim.Kept, chosen string) (string, error) {
+	if o.json {
+		out = &printer{w: command.ErrOrStderr()}
+	}
+	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt)
+	defer stop()
+	progress := newProgress(command.ErrOrStderr(), sim.ShrinkRuns, true)
+	shrunk, err := sim.Shrink(ctx, kept.Plan, sim.ShrinkOptions{Without: o.without, Progress: func(best sim.Shrunk) {
+		size := best.Plan.Size()
+		progress.Describe(fmt.Sprintf("Shrinking: %s, %s", count(size.Faults, "fault"), count(size.Clients, "client")))
+		_ = progress.Set(best.Runs) // Progress is a courtesy.
+	}})
+	_ = progress.Clear()
+	if errors.Is(err, sim.ErrNothingBroken) {
+		out.line("No promise is broken, so there is nothing to shrink.")
+		return chosen, nil
+	} else if err != nil {
+		return "", err
+	}
+	out.shrunk(kept.Plan.Size(), shrunk)
+	// The marks that the larger plan was kept for may have gone with its faults.
+	var reaches []string
+	for _, mark := range kept.Reaches {
+		if shrunk.Result.Marks[mark] > 0 {
+			reaches = append(reaches, mark)
+		}
+	}
+	kept.Plan, kept.Reaches = shrunk.Plan, reaches
+	if command.Flags().Changed("save-plan") {
+		return "--plan " + shellWord(o.savePlan), nil
+	}
+	return chosen + " --shrink", nil
+}
+
+func (p *printer) shrunk(before sim.Size, shrunk sim.Shrunk) {
+	after := shrunk.Plan.Size()
+	p.line("Shrunk in %s:", count(shrunk.Runs, "run"))
+	for _, row := range []struct {
+		name          string
+		before, after any
+	}{
+		{"faults", before.Faults, after.Faults}, {"clients", before.Clients, after.Clients}, {"topics", before.Topics, after.Topics},
+		{"partitions", before.Partitions, after.Partitions}, {"nodes", before.Nodes, after.Nodes},
+		{"settings", before.Settings, after.Settings}, {"duration", before.Duration, after.Duration},
+	} {
+		p.line("  %-10s %v -> %v", row.name, row.before, row.after)
+	}
+	if !shrunk.Complete {
+		p.line("The search was cut short. Save this plan and shrink it again to go on.")
+	}
+	if len(shrunk.Plan.Faults) > 0 {
+		p.line("The faults that are left:")
+		p.faults(shrunk.Plan.Faults, "  ", "at")
+	}
+}
+
+func (p *printer) faults(faults []sim.Fault, indent, when string) {
+	for _, f := range faults {
+		var text strings.Builder
+		add := func(given bool, format string, value any) {
+			if given {
+				fmt.Fprintf(&text, format, value)
+			}
+		}
+		add(f.Mark != "", ", on %q", f.Mark)
+		add(f.Delay != 0, ", %v later", f.Delay)
+		fmt.Fprintf(&text, ": %s of %s", f.Kind, f.Target)
+		add(f.Other != "", " to %s", f.Other)
+		add(f.For != 0, " for %v", f.For)
+		add(f.Amount != 0, ", amount %d", f.Amount)
+		p.line("%s%s %v%s", indent, when, f.After, &text)
+		p.faults(f.Then, indent+"  ", "after")
+	}
+}

@@ -1,0 +1,118 @@
+package report
+
+import (
+	"embed"
+	"html/template"
+	"io"
+	"slices"
+	"time"
+)
+
+// Limits that keep the page of a long run to a few megabytes. A generated plan
+// seldom reaches them.
+const (
+	maxStates   = 20_000
+	maxRequests = 20_000
+	maxEvents   = 10_000
+)
+
+//go:embed page/page.html page/page.css page/chart.js page/moment.js page/main.js
+var files embed.FS
+
+// WriteHTML writes the timeline as one page.
+func (t *Timeline) WriteHTML(w io.Writer) error {
+	page, err := template.ParseFS(files, "page/page.html")
+	if err != nil {
+		return err
+	}
+	var text [4][]byte
+	for i, name := range []string{"page.css", "chart.js", "moment.js", "main.js"} {
+		if text[i], err = files.ReadFile("page/" + name); err != nil {
+			return err
+		}
+	}
+	shown, omitted := t.thinned()
+	return page.Execute(w, map[string]any{
+		"Timeline": shown, "Omitted": omitted, "Style": template.CSS(text[0]), "Script": template.JS(slices.Concat(text[1:]...)),
+	})
+}
+
+// thinned is a copy within the limits, and how many entries it lacks.
+func (t *Timeline) thinned() (*Timeline, int) {
+	c, th := *t, thinner{focus: t.End}
+	if t.Violation != nil {
+		th.focus = t.Violation.At
+	}
+	c.Events = thin(&th, t.Events, maxEvents, func(i int) (time.Duration, bool) {
+		return t.Events[i].At, t.Events[i].Who == FaultTeller || t.Events[i].Who == MetadataTeller
+	})
+	var requests, states int
+	for _, lane := range t.Clients {
+		requests += len(lane.Spans)
+	}
+	c.Clients = nil
+	for _, lane := range t.Clients {
+		spans := lane.Spans
+		c.Clients = append(c.Clients, &Lane{lane.Name, thin(&th, spans, share(maxRequests, len(spans), requests), func(i int) (time.Duration, bool) {
+			return spans[i].From, spans[i].Kind == Fault
+		})})
+	}
+	for _, p := range t.Partitions {
+		for _, r := range p.Replicas {
+			states += len(r.States)
+		}
+	}
+	c.Partitions = nil
+	for _, p := range t.Partitions {
+		shown := &Partition{Name: p.Name, Roles: p.Roles}
+		for _, r := range p.Replicas {
+			shown.Replicas = append(shown.Replicas, &Replica{r.Node, thin(&th, r.States, share(maxStates, len(r.States), states), r.weigh)})
+		}
+		c.Partitions = append(c.Partitions, shown)
+	}
+	return &c, th.omitted
+}
+
+// share is one list's part of a limit on all.
+func share(limit, length, total int) int {
+	return int(int64(limit) * int64(length) / int64(max(total, 1)))
+}
+
+// weigh calls a state vital if it is on either side of more than growth.
+func (r *Replica) weigh(i int) (time.Duration, bool) {
+	turns := func(a, b State) bool {
+		return a.Ready != b.Ready || a.Leading != b.Leading || a.Epoch != b.Epoch || b.End < a.End
+	}
+	s := r.States
+	return s[i].At, i == 0 || i == len(s)-1 || turns(s[i-1], s[i]) || turns(s[i], s[i+1])
+}
+
+type thinner struct {
+	// focus is the moment whose past is kept whole.
+	focus   time.Duration
+	omitted int
+}
+
+// thin keeps the vital entries and about limit others: half of them the last
+// before the focus, and half spread evenly.
+func thin[T any](th *thinner, all []T, limit int, weigh func(int) (at time.Duration, vital bool)) []T {
+	if len(all) <= limit {
+		return all
+	}
+	past := 0
+	for i := range all {
+		if at, _ := weigh(i); at <= th.focus {
+			past = i + 1
+		}
+	}
+	half := limit/2 + 1
+	stride := len(all)/half + 1
+	var kept []T
+	for i, entry := range all {
+		if _, vital := weigh(i); vital || i%stride == 0 || past-half <= i && i < past {
+			kept = append(kept, entry)
+		}
+	}
+	th.omitted += len(all) - len(kept)
+	return kept
+}

@@ -1,0 +1,203 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"quipu/core/ids"
+	"quipu/invariants"
+	"quipu/sim/world"
+)
+
+// open is the end of a span that has not ended.
+const open time.Duration = -1
+
+// Recorder makes a timeline of what it is shown. The times that it is given must not go back.
+type Recorder struct {
+	timeline Timeline
+	lanes    map[string]*Lane
+	// lasting finds the span of a state that a node is in.
+	lasting    map[laneState]int
+	applied    uint64
+	partitions map[ids.Partition]*Partition
+	// present are the partitions in the newest metadata.
+	present  []invariants.PartitionState
+	replicas map[replicaID]*watchedReplica
+	// namesakes counts the partitions that have had each name.
+	namesakes map[string]int
+}
+
+type laneState struct {
+	lane *Lane
+	kind SpanKind
+}
+
+type replicaID struct {
+	partition ids.Partition
+	node      ids.Node
+}
+
+type watchedReplica struct {
+	*Replica
+	files invariants.Outliner
+}
+
+// NewRecorder makes a recorder that has seen nothing.
+func NewRecorder() *Recorder {
+	return &Recorder{
+		lanes: map[string]*Lane{}, lasting: map[laneState]int{}, partitions: map[ids.Partition]*Partition{},
+		replicas: map[replicaID]*watchedReplica{}, namesakes: map[string]int{},
+	}
+}
+
+// Note takes a line of the story. It suits [world.World.Observe].
+func (r *Recorder) Note(e world.Entry) { r.timeline.Events = append(r.timeline.Events, Event(e)) }
+
+func (r *Recorder) lane(name string, group *[]*Lane) *Lane {
+	if r.lanes[name] == nil {
+		r.lanes[name] = &Lane{Name: name}
+		*group = append(*group, r.lanes[name])
+	}
+	return r.lanes[name]
+}
+
+// Fault takes a blow to a node, or else to a client. Show a node before any fault strikes it.
+func (r *Recorder) Fault(host string, from, to time.Duration, text string) {
+	lane := r.lane(host, &r.timeline.Clients)
+	lane.Spans = append(lane.Spans, Span{Kind: Fault, From: from, To: to, Text: text})
+}
+
+// Node is a machine with a broker on it, at one moment.
+type Node struct {
+	ID             ids.Node
+	Up, Controller bool
+	// Replicas is what its broker believes.
+	Replicas []invariants.ReplicaState
+	Storage  invariants.Storage
+}
+
+func nodeName(id ids.Node) string {
+	if id == ids.NoNode {
+		return ""
+	}
+	return fmt.Sprint("n", id)
+}
+
+func nodeNames(nodes []ids.Node) []string {
+	names := make([]string, len(nodes))
+	for i, id := range nodes {
+		names[i] = nodeName(id)
+	}
+	return names
+}
+
+// Node takes a node's state. Call it after each turn, after [Recorder.Metadata],
+// and when the process has ended. Its lane is named n1, n2 and so on.
+func (r *Recorder) Node(at time.Duration, n Node) {
+	lane := r.lane(nodeName(n.ID), &r.timeline.Nodes)
+	r.state(at, laneState{lane, Running}, n.Up)
+	r.state(at, laneState{lane, Controlling}, n.Up && n.Controller)
+	beliefs := map[ids.Partition]Belief{}
+	for _, s := range n.Replicas {
+		if n.Up && s.Ready {
+			beliefs[s.Partition] = Belief{Ready: true, Leading: s.Leading, Epoch: s.LeaderEpoch, Start: s.Start, Watermark: s.HighWatermark, End: s.End}
+		}
+	}
+	for _, p := range r.present {
+		if replica := r.replicas[replicaID{p.ID, n.ID}]; replica != nil {
+			replica.note(State{At: at, Belief: beliefs[p.ID], Log: replica.files.Outline(n.Storage, p.ID)})
+		}
+	}
+}
+
+func (r *Replica) note(s State) {
+	if n := len(r.States); n == 0 || r.States[n-1].Belief != s.Belief || !slices.Equal(r.States[n-1].Log, s.Log) {
+		r.States = append(r.States, s)
+	}
+}
+
+// state opens or closes the span of a state.
+func (r *Recorder) state(at time.Duration, s laneState, holds bool) {
+	switch i, held := r.lasting[s]; {
+	case holds && !held:
+		r.lasting[s] = len(s.lane.Spans)
+		s.lane.Spans = append(s.lane.Spans, Span{Kind: s.kind, From: at, To: open})
+	case held && !holds:
+		s.lane.Spans[i].To = at
+		delete(r.lasting, s)
+	}
+}
+
+// Metadata takes a node's metadata, and ignores it unless it is the newest so far.
+func (r *Recorder) Metadata(at time.Duration, m *invariants.Metadata) {
+	if m.Applied <= r.applied {
+		return
+	}
+	stays := map[ids.Partition]bool{}
+	for _, state := range m.Partitions {
+		stays[state.ID] = true
+		r.partition(state).note(Roles{
+			At: at, Leader: nodeName(state.Leader), Epoch: state.LeaderEpoch, ISR: nodeNames(state.ISR), Eligible: nodeNames(state.Eligible),
+		})
+	}
+	for _, state := range r.present {
+		if !stays[state.ID] {
+			r.partitions[state.ID].note(Roles{At: at, Deleted: true})
+		}
+	}
+	r.applied, r.present = m.Applied, m.Partitions
+}
+
+func (p *Partition) note(now Roles) {
+	if len(p.Roles) > 0 && !now.Deleted {
+		last := p.Roles[len(p.Roles)-1]
+		if last.Leader == now.Leader && last.Epoch == now.Epoch && slices.Equal(last.ISR, now.ISR) && slices.Equal(last.Eligible, now.Eligible) {
+			return
+		}
+	}
+	p.Roles = append(p.Roles, now)
+}
+
+func (r *Recorder) partition(state invariants.PartitionState) *Partition {
+	p := r.partitions[state.ID]
+	if p == nil {
+		p = &Partition{Name: state.Name}
+		if r.namesakes[state.Name]++; r.namesakes[state.Name] > 1 {
+			p.Name += fmt.Sprintf(" (%d)", r.namesakes[state.Name])
+		}
+		r.partitions[state.ID], r.timeline.Partitions = p, append(r.timeline.Partitions, p)
+	}
+	for _, node := range slices.Sorted(slices.Values(state.Replicas)) {
+		if id := (replicaID{state.ID, node}); r.replicas[id] == nil {
+			r.replicas[id] = &watchedReplica{Replica: &Replica{Node: nodeName(node)}}
+			p.Replicas = append(p.Replicas, r.replicas[id].Replica)
+		}
+	}
+	return p
+}
+
+// Finish ends the recording, with a violation or with nil. The caller adds the
+// title and the facts.
+func (r *Recorder) Finish(end time.Duration, broken *invariants.Violation) (*Timeline, error) {
+	t := &r.timeline
+	t.End = end
+	for _, lane := range r.lanes {
+		for i, span := range lane.Spans {
+			if span.To == open || span.To > end {
+				lane.Spans[i].To = end
+			}
+		}
+	}
+	slices.SortFunc(t.Nodes, func(a, b *Lane) int { return cmp.Or(len(a.Name)-len(b.Name), strings.Compare(a.Name, b.Name)) })
+	slices.SortFunc(t.Clients, func(a, b *Lane) int { return strings.Compare(a.Name, b.Name) })
+	// Internal topics go last.
+	internal := func(p *Partition) int { return len(p.Name) - len(strings.TrimPrefix(p.Name, "__")) }
+	slices.SortStableFunc(t.Partitions, func(a, b *Partition) int { return internal(a) - internal(b) })
+	if broken == nil {
+		return t, nil
+	}
+	return t, r.explain(broken)
+}

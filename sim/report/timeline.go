@@ -1,0 +1,122 @@
+package report
+
+import (
+	"time"
+
+	"quipu/core/ids"
+	"quipu/invariants"
+)
+
+// Timeline is all that a page shows. Every list in it that has times is in their order.
+type Timeline struct {
+	Title string `json:"title"`
+	// Facts are a few words each, shown under the title.
+	Facts []string `json:"facts"`
+	// Replay is a command that gives the same run, or empty.
+	Replay     string        `json:"replay"`
+	End        time.Duration `json:"end"`
+	Nodes      []*Lane       `json:"nodes"`
+	Clients    []*Lane       `json:"clients"`
+	Partitions []*Partition  `json:"partitions"`
+	Events     []Event       `json:"events"`
+	// Violation is nil if every promise was kept.
+	Violation *Violation `json:"violation"`
+}
+
+// Lane is what one host did and suffered.
+type Lane struct {
+	Name  string `json:"name"`
+	Spans []Span `json:"spans"`
+}
+
+// Span is a stretch of a lane, or an instant.
+type Span struct {
+	Kind SpanKind      `json:"kind"`
+	From time.Duration `json:"from"`
+	To   time.Duration `json:"to"`
+	Text string        `json:"text"`
+}
+
+// SpanKind decides how a span is drawn.
+type SpanKind string
+
+// The kinds of span.
+const (
+	// Running is the life of a process, and Controlling the time in which it takes itself for the controller.
+	Running     SpanKind = "running"
+	Controlling SpanKind = "controlling"
+	Fault       SpanKind = "fault"
+	// A request was Served, Refused with an error code, or Unanswered.
+	Served     SpanKind = "served"
+	Refused    SpanKind = "refused"
+	Unanswered SpanKind = "unanswered"
+)
+
+// Partition is the history of one partition. A topic that is made again has new ones.
+type Partition struct {
+	Name     string     `json:"name"`
+	Roles    []Roles    `json:"roles"`
+	Replicas []*Replica `json:"replicas"`
+}
+
+// Roles is what the newest metadata says of a partition, from a moment on.
+type Roles struct {
+	At time.Duration `json:"at"`
+	// Leader is empty if there is none.
+	Leader   string          `json:"leader"`
+	Epoch    ids.LeaderEpoch `json:"epoch"`
+	ISR      []string        `json:"isr"`
+	Eligible []string        `json:"eligible"`
+	Deleted  bool            `json:"deleted,omitempty"`
+}
+
+// Replica is the history of one node's copy of a partition.
+type Replica struct {
+	Node   string  `json:"node"`
+	States []State `json:"states"`
+}
+
+// State is a replica from a moment on.
+type State struct {
+	At time.Duration `json:"at"`
+	Belief
+	// Log is what its files hold, whether or not the node is running.
+	Log []invariants.Stretch `json:"log"`
+}
+
+// Belief is what a node holds true of its replica. It is zero unless the replica is Ready.
+type Belief struct {
+	Ready     bool            `json:"ready"`
+	Leading   bool            `json:"leading"`
+	Epoch     ids.LeaderEpoch `json:"epoch"`
+	Start     ids.Offset      `json:"start"`
+	Watermark ids.Offset      `json:"watermark"`
+	End       ids.Offset      `json:"end"`
+}
+
+// Event is a line of the story.
+type Event struct {
+	At   time.Duration `json:"at"`
+	Who  string        `json:"who"`
+	Text string        `json:"text"`
+}
+
+// The parts of a simulator whose lines a page treats as the plot of the story.
+const (
+	FaultTeller    = "fault"
+	MetadataTeller = "metadata"
+)
+
+// Violation is a broken promise.
+type Violation struct {
+	Promise string `json:"promise"`
+	Detail  string `json:"detail"`
+	// At is when it happened, as far as the detail tells, or else when it was found.
+	At time.Duration `json:"at"`
+	// Partition is the name of the one concerned, or empty.
+	Partition string `json:"partition"`
+	// Causes are the last events before it that bear on it.
+	Causes []Event `json:"causes"`
+	// Porcupine is that checker's own page, for a history that is not linearizable.
+	Porcupine string `json:"-"`
+}

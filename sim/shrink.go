@@ -1,0 +1,186 @@
+package sim
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"regexp"
+	"strings"
+
+	"quipu/invariants"
+)
+
+// Limits on shrinking. They are counts and not times, so that a plan shrinks to
+// the same plan on every machine.
+const (
+	// ShrinkRuns is about three times what a generated plan needs.
+	ShrinkRuns = 1500
+	// shrinkEvents ends the search sooner if the runs are long. It is a minute or two of one core.
+	shrinkEvents = 30_000_000
+	// shrinkSeeds is how many seeds the last round gives each smaller plan.
+	shrinkSeeds = 6
+)
+
+// ErrNothingBroken is the error of shrinking a plan that keeps every promise.
+var ErrNothingBroken = errors.New("the run breaks no promise, so there is nothing to shrink")
+
+// ShrinkOptions are what [Shrink] is given besides the plan.
+type ShrinkOptions struct {
+	// Without names the safeguards that are off.
+	Without []string
+	// Runs bounds the search. Zero means [ShrinkRuns].
+	Runs int
+	// Progress, unless nil, is told the best plan so far, after each run.
+	Progress func(Shrunk)
+}
+
+// Shrunk is the smallest plan that was found.
+type Shrunk struct {
+	Plan   *Plan
+	Result Result
+	// Runs counts those of the search.
+	Runs int
+	// Complete is false if a limit or the context ended the search.
+	Complete bool
+}
+
+// Shrink looks for a smaller plan that breaks the same promise, by delta
+// debugging: it makes many simplifications at once, keeps them if the promise
+// still breaks, and otherwise tries half as many.
+//
+// Any change shifts a run's timing, so a fault can seem to matter only because it
+// makes two others meet. Once nothing more goes with the plan's own seed, the
+// faults that are left are therefore tried with other seeds too.
+func Shrink(ctx context.Context, plan *Plan, options ShrinkOptions) (Shrunk, error) {
+	s := &shrinker{ctx: ctx, options: options, tried: map[[sha256.Size]byte]bool{}}
+	result, err := Run(plan, Options{Without: options.Without})
+	if err != nil {
+		return Shrunk{}, err
+	}
+	if result.OK {
+		return Shrunk{}, ErrNothingBroken
+	}
+	if s.options.Runs == 0 {
+		s.options.Runs = ShrinkRuns
+	}
+	s.best, s.symptom = Shrunk{Plan: plan, Result: result, Runs: 1}, symptom(result.Violation)
+	s.controlled = s.controlHolds(plan)
+	for progress := true; progress; {
+		progress = s.round(simplifications, 1) || s.round(simplifications[:weighty], shrinkSeeds)
+	}
+	s.best.Complete = !s.spent()
+	return s.best, nil
+}
+
+type shrinker struct {
+	ctx     context.Context
+	options ShrinkOptions
+	symptom string
+	// controlled is set if the first plan passed controlHolds. Then all must.
+	controlled bool
+	best       Shrunk
+	events     int64
+	tried      map[[sha256.Size]byte]bool
+}
+
+var numbers = regexp.MustCompile(`[0-9]+`)
+
+// symptom is what two runs have in common when they fail in the same way.
+func symptom(v *invariants.Violation) string {
+	switch {
+	case v == nil:
+		return ""
+	case v.Promise == PromiseNoPanic:
+		message, _, _ := strings.Cut(v.Detail, "\n")
+		return v.Promise + numbers.ReplaceAllString(message, "")
+	}
+	return v.Promise
+}
+
+func (s *shrinker) spent() bool {
+	return s.best.Runs >= s.options.Runs || s.events >= shrinkEvents || s.ctx.Err() != nil
+}
+
+// run plays a plan at the search's expense. It reports false if that cannot be done.
+func (s *shrinker) run(plan *Plan, without []string) (Result, bool) {
+	if s.spent() {
+		return Result{}, false
+	}
+	result, err := Run(plan, Options{Without: without})
+	if err != nil {
+		return result, false
+	}
+	s.best.Runs++
+	s.events += result.Events
+	if s.options.Progress != nil {
+		s.options.Progress(s.best)
+	}
+	return result, true
+}
+
+// controlHolds runs a plan without the supposed cause of its failure: with every
+// safeguard on or, if all are, with no fault. A plan that fails even then has been
+// cut into nonsense, such as clients that wait for one that is gone.
+func (s *shrinker) controlHolds(plan *Plan) bool {
+	control := *plan
+	if len(s.options.Without) == 0 {
+		if len(plan.Faults) == 0 {
+			return true // There is no cause left to take away.
+		}
+		control.Faults = nil
+	}
+	result, ran := s.run(&control, nil)
+	return ran && result.OK
+}
+
+// round tries each kind of simplification, and reports whether any was kept.
+func (s *shrinker) round(kinds []simplification, seeds int) bool {
+	before := s.best.Plan
+	for _, kind := range kinds {
+		for size := s.count(kind); size > 0; size /= 2 {
+			for from := 0; from < s.count(kind) && !s.spent(); {
+				// After a success, the next edits have moved up to this place.
+				if !s.try(s.edited(kind, from, size), seeds, kind.unnoticed) {
+					from += size
+				}
+			}
+		}
+	}
+	return s.best.Plan != before
+}
+
+func (s *shrinker) count(kind simplification) int { return len(kind.edits(s.best.Plan, s.best.Result)) }
+
+// edited is a copy of the best plan, with size of a kind's edits made.
+func (s *shrinker) edited(kind simplification, from, size int) *Plan {
+	plan := s.best.Plan.clone()
+	edits := kind.edits(plan, s.best.Result)[from:]
+	for _, edit := range edits[:min(size, len(edits))] {
+		edit()
+	}
+	plan.sweep()
+	return plan
+}
+
+// try makes the plan the best one, if it fails in the same way with one of its next seeds.
+func (s *shrinker) try(plan *Plan, seeds int, unnoticed bool) bool {
+	for ; seeds > 0; seeds, plan.Seed = seeds-1, plan.Seed+1 {
+		text, _ := json.Marshal(plan) // A plan is plain data.
+		digest := sha256.Sum256(text)
+		if s.tried[digest] {
+			continue
+		}
+		s.tried[digest] = true
+		result, ran := s.run(plan, s.options.Without)
+		if !ran || symptom(result.Violation) != s.symptom || unnoticed && result.TraceHash != s.best.Result.TraceHash {
+			continue
+		}
+		if s.controlled && !s.controlHolds(plan) {
+			return false
+		}
+		s.best.Plan, s.best.Result = plan, result
+		return true
+	}
+	return false
+}

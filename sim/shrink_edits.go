@@ -1,0 +1,264 @@
+package sim
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"quipu/sim/workload"
+)
+
+// simplification is one way in which a plan can be smaller.
+type simplification struct {
+	// edits lists changes to the plan, whose run had that result. Any of them can
+	// be made together, and each leaves the plan strictly simpler.
+	edits func(*Plan, Result) []func()
+	// unnoticed keeps a change only if the run is the very same with it.
+	unnoticed bool
+}
+
+// simplifications are tried in this order, which soon makes the runs cheap.
+var simplifications = []simplification{
+	{edits: endAtViolation}, {edits: dropFaults}, {edits: dropClients},
+	{edits: dropTopics}, {edits: endSooner}, {edits: closeGaps}, {edits: shrinkCluster},
+	{edits: dropSettings}, {edits: dropPartitionCounts, unnoticed: true}, {edits: plainFaults}, {edits: plainClients},
+}
+
+const (
+	// weighty counts the first simplifications, which are worth several seeds.
+	weighty = 3
+	// grain is the least time that is worth saving.
+	grain = Duration(100 * time.Millisecond)
+)
+
+// Size is how much there is in a plan for a reader to understand.
+type Size struct {
+	Faults, Clients, Topics, Partitions, Nodes, Settings int
+	Duration                                             Duration
+}
+
+// Size counts the faults at every depth, and the settings of both nodes and topics.
+func (p *Plan) Size() Size {
+	size := Size{
+		Faults: len(everyFault(p.Faults)), Clients: len(p.Workload.Clients), Topics: len(p.Workload.Topics),
+		Nodes: p.Nodes, Settings: len(p.Settings), Duration: p.Duration,
+	}
+	for _, topic := range p.Workload.Topics {
+		size.Partitions += topic.Partitions
+		size.Settings += len(topic.Settings)
+	}
+	return size
+}
+
+func everyFault(faults []Fault) (all []*Fault) {
+	for i := range faults {
+		all = append(append(all, &faults[i]), everyFault(faults[i].Then)...)
+	}
+	return all
+}
+
+func (p *Plan) clone() *Plan {
+	c := *p
+	c.Settings, c.Faults = maps.Clone(p.Settings), cloneFaults(p.Faults)
+	c.Workload.Topics, c.Workload.Clients = slices.Clone(p.Workload.Topics), slices.Clone(p.Workload.Clients)
+	for i, topic := range c.Workload.Topics {
+		c.Workload.Topics[i].Settings = maps.Clone(topic.Settings)
+	}
+	for i, client := range c.Workload.Clients {
+		c.Workload.Clients[i].Topics, c.Workload.Clients[i].Knobs = slices.Clone(client.Topics), maps.Clone(client.Knobs)
+	}
+	return &c
+}
+
+func cloneFaults(faults []Fault) []Fault {
+	faults = slices.Clone(faults)
+	for i := range faults {
+		faults[i].Then = cloneFaults(faults[i].Then)
+	}
+	return faults
+}
+
+// sweep takes out what edits have struck through: a fault with no kind, a client
+// with no topic, and a topic with no partition. Edits only strike through, so
+// that one does not move what another points at.
+func (p *Plan) sweep() {
+	p.Faults = sweepFaults(p.Faults)
+	w := &p.Workload
+	w.Topics = slices.DeleteFunc(w.Topics, func(t workload.Topic) bool { return t.Partitions == 0 })
+	for i := range w.Clients {
+		w.Clients[i].Topics = slices.DeleteFunc(w.Clients[i].Topics, func(name string) bool {
+			return !slices.ContainsFunc(w.Topics, func(t workload.Topic) bool { return t.Name == name })
+		})
+	}
+	w.Clients = slices.DeleteFunc(w.Clients, func(c workload.Client) bool { return len(c.Topics) == 0 })
+}
+
+// sweepFaults lets the faults that followed a dropped one take its place, at
+// about the time and on the host that they had.
+func sweepFaults(faults []Fault) []Fault {
+	kept := []Fault{}
+	for _, f := range faults {
+		if f.Then = sweepFaults(f.Then); f.Kind != "" {
+			kept = append(kept, f)
+			continue
+		}
+		for _, next := range f.Then {
+			kept = append(kept, next.inPlaceOf(f))
+		}
+	}
+	return kept
+}
+
+func (f Fault) inPlaceOf(dropped Fault) Fault {
+	if f.Mark != "" {
+		f.After = min(dropped.After+dropped.Delay+f.After, MaxDuration)
+		return f
+	}
+	if dropped.Mark == "" {
+		f.After = min(dropped.After+dropped.Delay+f.After, MaxDuration)
+	} else {
+		f.After, f.Mark, f.Delay = dropped.After, dropped.Mark, min(dropped.Delay+f.After+f.Delay, MaxDuration)
+	}
+	if f.Target == Same {
+		f.Target, f.Pick, f.Partition = dropped.Target, dropped.Pick, dropped.Partition
+	}
+	if f.Other == Same {
+		f.Other = dropped.Target
+	}
+	return f
+}
+
+// editList collects edits.
+type editList []func()
+
+func (l *editList) add(possible bool, edit func()) {
+	if possible {
+		*l = append(*l, edit)
+	}
+}
+
+func endAtViolation(p *Plan, r Result) []func() {
+	var l editList
+	end := (Duration(r.SimulatedSeconds*float64(time.Second))/grain + 2) * grain
+	l.add(end < p.Duration, func() { p.Duration = end })
+	return l
+}
+
+func dropFaults(p *Plan, _ Result) (edits []func()) {
+	for _, f := range everyFault(p.Faults) {
+		edits = append(edits, func() { f.Kind = "" })
+	}
+	return edits
+}
+
+func dropClients(p *Plan, _ Result) (edits []func()) {
+	for i := range p.Workload.Clients {
+		edits = append(edits, func() { p.Workload.Clients[i].Topics = nil })
+	}
+	return edits
+}
+
+func dropTopics(p *Plan, _ Result) (edits []func()) {
+	for i := range p.Workload.Topics {
+		edits = append(edits, func() { p.Workload.Topics[i].Partitions = 0 })
+	}
+	return edits
+}
+
+// endSooner heals sooner, which shortens a run whose violation is found only afterwards.
+func endSooner(p *Plan, _ Result) []func() {
+	var l editList
+	for _, part := range []Duration{2, 4, 8} {
+		cut := p.Duration / part / grain * grain
+		l.add(cut > 0, func() { p.Duration -= cut })
+	}
+	return l
+}
+
+// closeGaps halves the quiet time before a fault, and moves all that follows.
+func closeGaps(p *Plan, _ Result) []func() {
+	var l editList
+	var faults []*Fault
+	for i := range p.Faults {
+		faults = append(faults, &p.Faults[i])
+	}
+	slices.SortStableFunc(faults, func(a, b *Fault) int { return cmp.Compare(a.After, b.After) })
+	var previous Duration
+	for i, f := range faults {
+		cut := (f.After - previous) / 2 / grain * grain
+		l.add(cut > grain && f.After <= p.Duration, func() {
+			p.Duration -= cut
+			for _, later := range faults[i:] {
+				later.After -= cut
+			}
+		})
+		previous = f.After
+	}
+	return l
+}
+
+func shrinkCluster(p *Plan, _ Result) []func() {
+	var l editList
+	l.add(p.Nodes > 1, func() {
+		p.Nodes--
+		if p.Voters > p.Nodes {
+			p.Voters -= 2
+		}
+		for i := range p.Workload.Topics {
+			p.Workload.Topics[i].Replicas = min(p.Workload.Topics[i].Replicas, p.Nodes)
+		}
+	})
+	for i := range p.Workload.Topics {
+		topic := &p.Workload.Topics[i]
+		l.add(topic.Partitions > 1, func() { topic.Partitions-- })
+		l.add(topic.Churned, func() { topic.Churned = false })
+	}
+	l.add(p.Reckless, func() { p.Reckless = false })
+	return l
+}
+
+// countsPartitions is true of the settings whose defaults make a run larger.
+func countsPartitions(setting string) bool { return strings.HasSuffix(setting, ".num.partitions") }
+
+func dropSettings(p *Plan, _ Result) []func() {
+	edits := dropKeys(p.Settings, func(name string) bool { return !countsPartitions(name) })
+	for _, topic := range p.Workload.Topics {
+		edits = append(edits, dropKeys(topic.Settings, func(string) bool { return true })...)
+	}
+	return edits
+}
+
+func dropPartitionCounts(p *Plan, _ Result) []func() { return dropKeys(p.Settings, countsPartitions) }
+
+func dropKeys[V any](m map[string]V, droppable func(string) bool) []func() {
+	var l editList
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		l.add(droppable(key), func() { delete(m, key) })
+	}
+	return l
+}
+
+// plainFaults clears the fields that a fault can do without.
+func plainFaults(p *Plan, _ Result) []func() {
+	var l editList
+	for _, f := range everyFault(p.Faults) {
+		l.add(f.Mark != "", func() { f.Mark = "" })
+		l.add(f.Delay != 0, func() { f.Delay = 0 })
+		l.add(f.Partition != 0, func() { f.Partition = 0 })
+		l.add(f.Pick != 0, func() { f.Pick = 0 })
+		l.add(f.Amount != 0, func() { f.Amount = 0 })
+	}
+	return l
+}
+
+func plainClients(p *Plan, _ Result) []func() {
+	var l editList
+	for i := range p.Workload.Clients {
+		client := &p.Workload.Clients[i]
+		l.add(client.OldVersions, func() { client.OldVersions = false })
+		l = append(l, dropKeys(client.Knobs, func(string) bool { return true })...)
+	}
+	return l
+}
