@@ -3,7 +3,8 @@
 //
 // A reader skips fields that it does not know and leaves missing ones zero. So
 // a later release may add a field, but never gives a number a new meaning, and
-// two releases can share a cluster or a data folder.
+// two releases can share a cluster or a data folder. The few messages that go
+// with every record between nodes are [Packed] instead, which can grow likewise.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package codec
@@ -45,14 +46,32 @@ func must[T any](value T, err error) T {
 // Marshal encodes v. A type that cannot be encoded is a bug, and panics.
 func Marshal(v any) []byte { return must(encoder.Marshal(v)) }
 
-// MarshalTo is Marshal onto the end of a buffer.
-func MarshalTo(buffer *bytes.Buffer, v any) { must(v, encoder.MarshalToBuffer(v, buffer)) }
+// MarshalTo encodes a message, which may be [Packed], onto the end of a buffer.
+func MarshalTo(buffer *bytes.Buffer, v any) {
+	if packed, is := v.(Packed); is {
+		row := Row{bytes: buffer.AvailableBuffer()}
+		row.nest(packed)
+		buffer.Write(row.bytes)
+		return
+	}
+	must(v, encoder.MarshalToBuffer(v, buffer))
+}
 
 // Unmarshal decodes all of b into v, which keeps no pointer into b.
 func Unmarshal(b []byte, v any) error { return decoder.Unmarshal(b, v) }
 
-// UnmarshalFirst decodes the value at the start of b, and returns what follows it.
-func UnmarshalFirst(b []byte, v any) (rest []byte, err error) { return decoder.UnmarshalFirst(b, v) }
+// UnmarshalFirst decodes what MarshalTo put at the start of b, and returns what follows it.
+func UnmarshalFirst(b []byte, v any) (rest []byte, err error) {
+	packed, is := v.(Packed)
+	if !is {
+		return decoder.UnmarshalFirst(b, v)
+	}
+	row := Row{bytes: b, reading: true}
+	if row.nest(packed); row.broken {
+		return nil, errBrokenRow
+	}
+	return row.bytes, nil
+}
 
 // Seal encodes v, followed by a CRC-32C of the encoding.
 func Seal(v any) []byte {

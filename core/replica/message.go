@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"quipu/core/codec"
 	"quipu/core/ids"
 	"quipu/core/peer"
 	"quipu/core/record"
@@ -26,33 +27,53 @@ var (
 
 // fetchMessage goes from a follower to a leader.
 type fetchMessage struct {
-	BrokerEpoch ids.BrokerEpoch `cbor:"1,keyasint"`
-	Positions   []position      `cbor:"2,keyasint"`
+	BrokerEpoch ids.BrokerEpoch
+	Positions   []position
+}
+
+func (m *fetchMessage) Fields(row *codec.Row) {
+	codec.Int(row, &m.BrokerEpoch)
+	codec.List(row, &m.Positions)
 }
 
 // position is where a follower's log ends, and so a request for what comes
 // next. It replaces any earlier one for its partition.
 type position struct {
-	Topic ids.Topic `cbor:"1,keyasint"`
-	Index int32     `cbor:"2,keyasint,omitempty"`
+	Topic ids.Topic
+	Index int32
 	// Serial comes back in the reply. Zero withdraws the request.
-	Serial      uint64          `cbor:"3,keyasint,omitempty"`
-	LeaderEpoch ids.LeaderEpoch `cbor:"4,keyasint,omitempty"`
-	End         ids.Offset      `cbor:"5,keyasint,omitempty"`
+	Serial      uint64
+	LeaderEpoch ids.LeaderEpoch
+	End         ids.Offset
 	// LastEpoch is the epoch of the follower's last batch.
-	LastEpoch ids.LeaderEpoch `cbor:"6,keyasint,omitempty"`
+	LastEpoch ids.LeaderEpoch
 	// Start is the part of the leader's start that the follower has made durable.
-	Start ids.Offset `cbor:"7,keyasint,omitempty"`
+	Start ids.Offset
 	// Cleaned is how far the follower has compacted its log.
-	Cleaned ids.Offset `cbor:"8,keyasint,omitempty"`
+	Cleaned ids.Offset
 	// Empty says that the follower holds no batch, and StartedOver that it has
 	// discarded its log since it was last in the ISR.
-	Empty       bool `cbor:"9,keyasint,omitempty"`
-	StartedOver bool `cbor:"10,keyasint,omitempty"`
+	Empty       bool
+	StartedOver bool
 	// Full says that the follower's disk has no room: it wants only the bounds.
-	Full bool `cbor:"11,keyasint,omitempty"`
+	Full bool
 	// Suspect says that the records which were last sent from End were damaged.
-	Suspect bool `cbor:"12,keyasint,omitempty"`
+	Suspect bool
+}
+
+func (p *position) Fields(row *codec.Row) {
+	codec.Array(row, p.Topic[:])
+	codec.Int(row, &p.Index)
+	codec.Int(row, &p.Serial)
+	codec.Int(row, &p.LeaderEpoch)
+	codec.Int(row, &p.End)
+	codec.Int(row, &p.LastEpoch)
+	codec.Int(row, &p.Start)
+	codec.Int(row, &p.Cleaned)
+	codec.Bool(row, &p.Empty)
+	codec.Bool(row, &p.StartedOver)
+	codec.Bool(row, &p.Full)
+	codec.Bool(row, &p.Suspect)
 }
 
 func (p *position) partition() ids.Partition { return ids.Partition{Topic: p.Topic, Index: p.Index} }
@@ -60,50 +81,82 @@ func (p *position) partition() ids.Partition { return ids.Partition{Topic: p.Top
 // replyMessage goes from a leader to a follower. The replies' records follow it,
 // one after another.
 type replyMessage struct {
-	Replies []reply `cbor:"1,keyasint"`
+	Replies []reply
 
 	holds   int
 	release func()
 }
 
+func (m *replyMessage) Fields(row *codec.Row) {
+	codec.List(row, &m.Replies)
+}
+
 // reply answers a position with records, a divergence or a fresh start. With none
 // of them it only brings the bounds up to date, and the request stands.
 type reply struct {
-	Serial        uint64      `cbor:"1,keyasint"`
-	HighWatermark ids.Offset  `cbor:"2,keyasint,omitempty"`
-	RecordBytes   int         `cbor:"3,keyasint,omitempty"`
-	Diverged      *divergence `cbor:"4,keyasint,omitempty"`
-	StartOver     *origin     `cbor:"5,keyasint,omitempty"`
-	Start         ids.Offset  `cbor:"6,keyasint,omitempty"`
-	CleanedByAll  ids.Offset  `cbor:"7,keyasint,omitempty"`
+	Serial        uint64
+	HighWatermark ids.Offset
+	RecordBytes   int
+	Diverged      *divergence
+	StartOver     *origin
+	Start         ids.Offset
+	CleanedByAll  ids.Offset
 	// A batch's offset and epoch lie outside its CRC. These say what they must be:
 	// no gap comes before a batch above GapsBelow, the last batch ends at Next, and
 	// each has the last of the Epochs that begins at or before it.
-	GapsBelow ids.Offset   `cbor:"8,keyasint,omitempty"`
-	Next      ids.Offset   `cbor:"9,keyasint,omitempty"`
-	Epochs    []epochStart `cbor:"10,keyasint,omitempty"`
+	GapsBelow ids.Offset
+	Next      ids.Offset
+	Epochs    []epochStart
 
 	batches []record.Batch
 	damage  error
 }
 
+func (r *reply) Fields(row *codec.Row) {
+	codec.Int(row, &r.Serial)
+	codec.Int(row, &r.HighWatermark)
+	codec.Int(row, &r.RecordBytes)
+	codec.Optional(row, &r.Diverged)
+	codec.Optional(row, &r.StartOver)
+	codec.Int(row, &r.Start)
+	codec.Int(row, &r.CleanedByAll)
+	codec.Int(row, &r.GapsBelow)
+	codec.Int(row, &r.Next)
+	codec.List(row, &r.Epochs)
+}
+
 // divergence says that the leader's log has Epoch up to End, and no epoch between
 // that and the follower's last.
 type divergence struct {
-	Epoch ids.LeaderEpoch `cbor:"1,keyasint"`
-	End   ids.Offset      `cbor:"2,keyasint"`
+	Epoch ids.LeaderEpoch
+	End   ids.Offset
+}
+
+func (d *divergence) Fields(row *codec.Row) {
+	codec.Int(row, &d.Epoch)
+	codec.Int(row, &d.End)
 }
 
 // origin is where a follower begins again: at the leader's oldest segment, with
 // the state of producers and transactions there.
 type origin struct {
-	Base     ids.Offset `cbor:"1,keyasint"`
-	Snapshot []byte     `cbor:"2,keyasint"`
+	Base     ids.Offset
+	Snapshot []byte
+}
+
+func (o *origin) Fields(row *codec.Row) {
+	codec.Int(row, &o.Base)
+	codec.Bytes(row, &o.Snapshot)
 }
 
 type epochStart struct {
-	Epoch ids.LeaderEpoch `cbor:"1,keyasint,omitempty"`
-	From  ids.Offset      `cbor:"2,keyasint,omitempty"`
+	Epoch ids.LeaderEpoch
+	From  ids.Offset
+}
+
+func (e *epochStart) Fields(row *codec.Row) {
+	codec.Int(row, &e.Epoch)
+	codec.Int(row, &e.From)
 }
 
 // check finds what is wrong with the reply's records, as the continuation of a
