@@ -24,6 +24,7 @@ import (
 	"quipu/core/settings"
 	"quipu/disk/osdisk"
 	"quipu/net/tcp"
+	"quipu/node/internal/handle"
 	"quipu/node/internal/loop"
 )
 
@@ -103,7 +104,6 @@ func Run(ctx context.Context, config Config) (err error) {
 // serve runs the broker on the loop until it says that it has stopped.
 func serve(ctx context.Context, events *loop.Loop, world env.Env, config core.Config, ready func()) error {
 	var group errgroup.Group
-	var broker *core.Broker
 	var outcome error
 	config.Ready = func() {
 		group.Go(func() error { ready(); return nil }) // the caller's code must not hold up the loop
@@ -112,10 +112,13 @@ func serve(ctx context.Context, events *loop.Loop, world env.Env, config core.Co
 		outcome = err
 		events.Stop()
 	}
-	events.Post(func() { broker = core.Start(world, config) })
-	defer context.AfterFunc(ctx, func() { events.Post(func() { broker.Shutdown() }) })()
+	hooks := handle.HooksOf(ctx)
+	hooks.Prepare(&world)
+	broker := handle.New(events, func() *core.Broker { return core.Start(world, config) })
+	hooks.Started(broker)
+	defer context.AfterFunc(ctx, func() { broker.Post((*core.Broker).Shutdown) })()
 	group.Go(func() error {
-		events.Run()
+		broker.Run()
 		return outcome
 	})
 	return group.Wait()

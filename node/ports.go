@@ -123,7 +123,7 @@ func listen(flag, text string, allowAnonymous bool) (net.Listener, address, erro
 	}
 	listener, err := net.ListenTCP("tcp", resolved)
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, a, fmt.Errorf("%s %s: address already in use; stop what is there or choose another port", flag, text)
+		return nil, a, fmt.Errorf("%s %s: %w; stop what is there or choose another port", flag, text, syscall.EADDRINUSE)
 	} else if err != nil {
 		return nil, a, fmt.Errorf("%s %s: %w", flag, text, err)
 	}
