@@ -39,6 +39,7 @@ func (p *poll) finish() {
 		switch {
 		case f.slice.Section.Length > 0:
 			served = append(served, e)
+			e.leader.CountServed(f.slice.Section.Length)
 		case trouble || p.stirred || ids.Offset(e.asked.FetchOffset) < f.bounds.Limit(p.isolation):
 			unserved = append(unserved, e)
 		default:

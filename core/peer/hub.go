@@ -20,6 +20,8 @@ const (
 	Replication
 	// Transactions carries markers, and checks with a transaction's coordinator.
 	Transactions
+	// Vitals carries what one node asks another for its metrics and its console.
+	Vitals
 )
 
 // Receiver hears what happens on a link.

@@ -22,6 +22,8 @@ type Handler struct {
 	Cluster      *meta.Member
 	Replicas     *replica.Set
 	Transactions Transactions
+
+	refusals map[int16]int64
 }
 
 // operation is one request in progress.
@@ -124,6 +126,7 @@ func (w *write) Settled(err error) {
 	if err != nil {
 		w.operation.failed = true
 		w.result.ErrorCode, w.result.ErrorMessage = refusal.Code(err), refusal.Message(err)
+		w.operation.handler.countRefusal(w.result.ErrorCode)
 		w.result.BaseOffset, w.result.LogAppendTime = -1, record.NoTimestamp
 		if replica.Moved(err) && w.operation.request.Version >= firstHintVersion {
 			w.hint()

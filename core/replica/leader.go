@@ -41,6 +41,7 @@ type Leader struct {
 	waiters   waiters
 	watchers  list.List // of Watcher
 	tap       func(record.Batch)
+	traffic   *Traffic
 }
 
 // Watcher hears when there may be more to read.
@@ -136,6 +137,7 @@ func (l *Leader) Append(batch *record.Batch, acks Acks, written func()) (Appende
 		appendTime = r.set.Env.Clock.Wall()
 		batch.SetAppendTime(appendTime)
 	}
+	l.countAppend(batch)
 	r.log.Append(batch, l.epoch, written)
 	if l.tap != nil {
 		l.tap(*batch)

@@ -38,7 +38,10 @@ const (
 
 // Bounds are a log's landmarks at one moment.
 type Bounds struct {
-	Start, LastStable, HighWatermark, End ids.Offset
+	Start         ids.Offset `cbor:"1,keyasint"`
+	LastStable    ids.Offset `cbor:"2,keyasint"`
+	HighWatermark ids.Offset `cbor:"3,keyasint"`
+	End           ids.Offset `cbor:"4,keyasint"`
 }
 
 // Limit is the end of what a reader may see.

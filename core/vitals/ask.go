@@ -1,0 +1,82 @@
+package vitals
+
+import (
+	"time"
+
+	"quipu/core/env"
+	"quipu/core/ids"
+	"quipu/core/peer"
+)
+
+// Patience is how long a node may take to answer.
+const Patience = 3 * time.Second
+
+var (
+	_ = peer.Register[Question](90, 4<<20) // room for the ids of 200,000 topics
+	_ = peer.Register[Answer](91, 128<<20)
+)
+
+// Ask puts a question to a node, which may be this one, and calls done once, now
+// or later.
+func (v *Vitals) Ask(id ids.Node, q Question, done func(*Answer)) {
+	node := v.Cluster.Image().Node(id)
+	if id != v.Replicas.Self && (node == nil || node.Fenced) {
+		done(failure("node %d is down", id))
+		return
+	}
+	a := &asker{question: &q, done: done}
+	a.timer = v.Replicas.Env.Clock.After(Patience, func() { a.finish(failure("node %d did not answer within %v", id, Patience)) })
+	if id == v.Replicas.Self {
+		v.answer(&q, a.finish)
+	} else {
+		a.link = v.Replicas.Hub.Connect(node.PeerAddress, peer.Vitals, a)
+	}
+}
+
+// asker is one question on its way. Each has a link of its own, which the answer
+// ends: they are few, and so there is nothing to match up or to clean away.
+type asker struct {
+	question *Question
+	done     func(*Answer) // nil once it has been called
+	link     *peer.Link
+	timer    env.Timer
+}
+
+func (a *asker) Up(link *peer.Link) { link.Send(a.question) }
+
+func (a *asker) Received(_ *peer.Link, message any) {
+	if answer, ok := message.(*Answer); ok {
+		a.finish(answer)
+	}
+}
+
+// Down leaves the link to dial again, for as long as the timer lets it.
+func (a *asker) Down(*peer.Link, bool) {}
+
+func (a *asker) finish(answer *Answer) {
+	done := a.done
+	if done == nil {
+		return
+	}
+	a.done = nil
+	a.timer.Stop()
+	if a.link != nil {
+		a.link.Close()
+	}
+	done(answer)
+}
+
+// Accept takes a link on which another node will ask.
+func (v *Vitals) Accept(*peer.Link) peer.Receiver { return answerer{v} }
+
+type answerer struct{ vitals *Vitals }
+
+func (answerer) Up(*peer.Link) {}
+
+func (answerer) Down(*peer.Link, bool) {}
+
+func (a answerer) Received(link *peer.Link, message any) {
+	if q, ok := message.(*Question); ok {
+		a.vitals.answer(q, func(answer *Answer) { link.Send(answer) })
+	}
+}

@@ -1,0 +1,126 @@
+package vitals
+
+import (
+	"fmt"
+
+	"quipu/core/env"
+	"quipu/core/group"
+	"quipu/core/ids"
+	"quipu/core/log"
+	"quipu/core/producers"
+	"quipu/core/replica"
+)
+
+const (
+	// maxGroupEntries bounds the groups and offsets that one node lists, and so
+	// the time for which that holds its loop.
+	maxGroupEntries = 20_000
+	// pageBytes is how much of a log one answer holds, unless its first batch is
+	// larger. One over maxBatchBytes is left out.
+	pageBytes, maxBatchBytes = 256 << 10, 16 << 20
+)
+
+// Question asks a node for any of several things.
+type Question struct {
+	Status bool `cbor:"1,keyasint,omitempty"`
+	// Standings names the topics whose replicas on the node are wanted.
+	Standings []ids.Topic `cbor:"2,keyasint,omitempty"`
+	// Groups asks for all that the node coordinates, and Group for one with its members.
+	Groups bool    `cbor:"3,keyasint,omitempty"`
+	Group  *string `cbor:"4,keyasint,omitempty"`
+	// Page is for a partition's leader.
+	Page *Place `cbor:"5,keyasint,omitempty"`
+}
+
+// Place is an offset in a partition.
+type Place struct {
+	Partition ids.Partition `cbor:"1,keyasint"`
+	Offset    ids.Offset    `cbor:"2,keyasint"`
+}
+
+// Answer has what was asked for, unless it has a Failure.
+type Answer struct {
+	Failure   string             `cbor:"1,keyasint,omitempty"`
+	Status    Status             `cbor:"2,keyasint"`
+	Standings []replica.Standing `cbor:"3,keyasint,omitempty"`
+	Groups    []group.Summary    `cbor:"4,keyasint,omitempty"`
+	// MoreGroups says that some are left out: there are too many, or they are being loaded.
+	MoreGroups bool `cbor:"5,keyasint,omitempty"`
+	Page       Page `cbor:"6,keyasint"`
+}
+
+// Page is some committed batches, from the one that holds the offset asked for.
+type Page struct {
+	Batches []byte              `cbor:"1,keyasint,omitempty"`
+	Next    ids.Offset          `cbor:"2,keyasint"`
+	Aborted []producers.Aborted `cbor:"3,keyasint,omitempty"`
+	// Skipped is the size of a batch that was too large to give.
+	Skipped int `cbor:"4,keyasint,omitempty"`
+}
+
+func failure(format string, args ...any) *Answer {
+	return &Answer{Failure: fmt.Sprintf(format, args...)}
+}
+
+func (v *Vitals) answer(q *Question, done func(*Answer)) {
+	a := &Answer{}
+	if q.Status || len(q.Standings) > 0 {
+		wanted := map[ids.Topic]bool{}
+		for _, topic := range q.Standings {
+			wanted[topic] = true
+		}
+		a.Status = v.status(func(standing replica.Standing) {
+			if wanted[standing.Partition.Topic] {
+				a.Standings = append(a.Standings, standing)
+			}
+		})
+	}
+	if q.Group != nil {
+		summary, exists, err := v.Groups.Summary(*q.Group)
+		if err != nil {
+			done(failure("node %d does not coordinate the group just now", v.Replicas.Self))
+			return
+		} else if exists {
+			a.Groups = []group.Summary{summary}
+		}
+	} else if q.Groups {
+		var whole bool
+		a.Groups, whole = v.Groups.Summaries(maxGroupEntries)
+		a.MoreGroups = !whole
+	}
+	if q.Page == nil {
+		done(a)
+		return
+	}
+	v.read(*q.Page, func(page Page, err error) {
+		if a.Page = page; err != nil {
+			a = failure("node %d cannot read the partition: %v", v.Replicas.Self, err)
+		}
+		done(a)
+	})
+}
+
+func (v *Vitals) read(from Place, done func(Page, error)) {
+	leader, err := v.Replicas.Leader(from.Partition, ids.NoEpoch)
+	if err != nil {
+		done(Page{}, err)
+		return
+	}
+	bounds := leader.Bounds()
+	leader.Read(max(from.Offset, bounds.Start), bounds.HighWatermark, pageBytes, true, func(slice log.Slice, err error) {
+		page, section := Page{Next: slice.Next, Aborted: slice.Aborted}, slice.Section
+		if err != nil || section.Length == 0 || section.Length > maxBatchBytes {
+			replica.Discard(slice)
+			page.Skipped = section.Length
+			done(page, err)
+			return
+		}
+		v.Replicas.Env.Disk.Run(func(env.FS) {
+			page.Batches = make([]byte, section.Length)
+			_, err = section.File.ReadAt(page.Batches, section.Position)
+		}, func() {
+			replica.Discard(slice)
+			done(page, err)
+		})
+	})
+}

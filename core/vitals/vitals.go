@@ -1,0 +1,186 @@
+package vitals
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"quipu/core/group"
+	"quipu/core/ids"
+	"quipu/core/log"
+	"quipu/core/meta"
+	"quipu/core/produce"
+	"quipu/core/replica"
+	"quipu/core/txn"
+)
+
+// Config is the parts of a broker that have something to tell.
+type Config struct {
+	Cluster      *meta.Member
+	Replicas     *replica.Set
+	Produce      *produce.Handler
+	Groups       *group.Coordinator
+	Transactions *txn.Coordinator
+}
+
+// Vitals watches one run of a node. Its methods belong on the loop, and what they
+// return may leave it.
+type Vitals struct {
+	Config
+	began   time.Duration
+	traffic map[ids.Topic]*replica.Traffic
+	// retired is the traffic of topics that have been deleted.
+	retired   replica.Traffic
+	chronicle chronicle
+}
+
+// New starts to watch. Call it before the replicas start.
+func New(config Config) *Vitals {
+	replicas := config.Replicas
+	v := &Vitals{Config: config, began: replicas.Env.Clock.Now(), traffic: map[ids.Topic]*replica.Traffic{}}
+	v.chronicle = newChronicle(replicas.Env.Log, replicas.Self, config.Cluster)
+	replicas.OnLead(func(leader *replica.Leader) {
+		topic := leader.Partition().Topic
+		if v.traffic[topic] == nil {
+			v.traffic[topic] = &replica.Traffic{}
+		}
+		leader.CountIn(v.traffic[topic])
+	})
+	return v
+}
+
+// Follow takes in a change to the metadata.
+func (v *Vitals) Follow(change meta.Change) {
+	for _, topic := range change.Deleted {
+		add(&v.retired, v.traffic[topic.ID])
+		delete(v.traffic, topic.ID)
+	}
+	v.chronicle.follow(change)
+}
+
+func add(sum, traffic *replica.Traffic) {
+	if traffic != nil {
+		sum.RecordsIn += traffic.RecordsIn
+		sum.BytesIn += traffic.BytesIn
+		sum.BytesOut += traffic.BytesOut
+	}
+}
+
+// Status is a node's state in a few numbers.
+type Status struct {
+	Uptime  time.Duration   `cbor:"1,keyasint,omitempty"`
+	Voting  bool            `cbor:"2,keyasint,omitempty"`
+	Disk    log.Usage       `cbor:"3,keyasint"`
+	Traffic replica.Traffic `cbor:"4,keyasint"`
+	// These count replicas.
+	Replicas int `cbor:"5,keyasint,omitempty"`
+	Leading  int `cbor:"6,keyasint,omitempty"`
+	Failed   int `cbor:"7,keyasint,omitempty"`
+	// Bytes is what their logs take.
+	Bytes int64 `cbor:"8,keyasint,omitempty"`
+	// Ahead and Unstable are the most offsets, in any partition that is led here, that
+	// a follower lacks and that an open transaction hides from read_committed readers.
+	Ahead    ids.Offset `cbor:"9,keyasint,omitempty"`
+	Unstable ids.Offset `cbor:"10,keyasint,omitempty"`
+}
+
+// status also shows each replica to visit.
+func (v *Vitals) status(visit func(replica.Standing)) Status {
+	s := Status{Uptime: v.Replicas.Env.Clock.Now() - v.began, Voting: v.Cluster.Voting(), Disk: v.Replicas.Store.Usage(), Traffic: v.retired}
+	for _, traffic := range v.traffic { // a sum does not depend on the order
+		add(&s.Traffic, traffic)
+	}
+	for standing := range v.Replicas.Standings {
+		visit(standing)
+		s.Replicas++
+		s.Bytes += standing.Bytes
+		if standing.Failed {
+			s.Failed++
+		}
+		if bounds := standing.Bounds; standing.Leading {
+			s.Leading++
+			s.Ahead, s.Unstable = max(s.Ahead, standing.Ahead), max(s.Unstable, bounds.HighWatermark-bounds.LastStable)
+		}
+	}
+	return s
+}
+
+// Report is all that a node knows by itself, for its metrics.
+type Report struct {
+	Status
+	Changes
+	// Topics has those with a replica here, or that have had a leader here.
+	Topics map[ids.Topic]TopicReport
+	// Refusals counts produced batches that got an error, by its code.
+	Refusals          map[int16]int64
+	OpenTransactions  int
+	OldestTransaction time.Duration
+}
+
+// TopicReport is one node's share of a topic.
+type TopicReport struct {
+	replica.Traffic
+	Bytes int64
+}
+
+// Report reads every counter, and looks at every replica.
+func (v *Vitals) Report() Report {
+	r := Report{Changes: v.chronicle.Changes, Refusals: v.Produce.Refusals(), Topics: map[ids.Topic]TopicReport{}}
+	for topic, traffic := range v.traffic {
+		r.Topics[topic] = TopicReport{Traffic: *traffic}
+	}
+	r.Status = v.status(func(standing replica.Standing) {
+		topic := r.Topics[standing.Partition.Topic]
+		topic.Bytes += standing.Bytes
+		r.Topics[standing.Partition.Topic] = topic
+	})
+	r.OpenTransactions, r.OldestTransaction = v.Transactions.Open()
+	return r
+}
+
+// Layout is a copy of what the metadata says of nodes and topics.
+type Layout struct {
+	Cluster          string
+	Self, Controller ids.Node
+	Nodes            []*meta.Node
+	// Topics is sorted by name.
+	Topics []Topic
+}
+
+// Topic is a topic in a [Layout].
+type Topic struct {
+	Name       string
+	ID         ids.Topic
+	Settings   map[string]string
+	Partitions []Partition
+}
+
+// Partition is a partition in a [Layout].
+type Partition struct {
+	*meta.Partition
+	MinISR int
+}
+
+// Offline reports that the partition can be neither written nor read.
+func (p Partition) Offline() bool { return p.Leader == ids.NoNode }
+
+// UnderReplicated reports that it has a leader, and a replica that is not in sync.
+func (p Partition) UnderReplicated() bool { return !p.Offline() && len(p.ISR) < len(p.Replicas) }
+
+// UnderMinISR reports that it has a leader, and refuses writes with acks=all.
+func (p Partition) UnderMinISR() bool { return !p.Offline() && len(p.ISR) < p.MinISR }
+
+// Layout copies the metadata. Nodes and partitions are never changed in place, so
+// it is enough to copy the pointers to them.
+func (v *Vitals) Layout() Layout {
+	image := v.Cluster.Image()
+	l := Layout{Cluster: image.ClusterID, Self: v.Replicas.Self, Controller: v.Cluster.Controller(), Nodes: slices.Clone(image.Nodes())}
+	for _, topic := range image.Topics() {
+		partitions := make([]Partition, len(topic.Partitions))
+		for i, state := range topic.Partitions {
+			partitions[i] = Partition{state, image.MinISR(ids.Partition{Topic: topic.ID, Index: int32(i)})}
+		}
+		l.Topics = append(l.Topics, Topic{topic.Name, topic.ID, maps.Clone(topic.Settings), partitions})
+	}
+	return l
+}
