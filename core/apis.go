@@ -45,6 +45,7 @@ func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {
 		fetch:       fetch.NewHandler(e, g, node, cluster, replicas),
 		offsets:     &offsets.Handler{Clock: e.Clock, Cluster: cluster, Replicas: replicas},
 	}
+	h.admin.Disk = replicas
 	h.finder = &journal.Finder{Cluster: cluster, Admin: h.admin}
 	h.transactions, h.participant = txn.New(txn.Config{Replicas: replicas, NewProducer: h.producerIDs.Next, EnsureTopic: h.admin.EnsureTopic})
 	h.produce.Transactions, h.producerIDs.Transactional = h.participant, h.transactions.InitProducerID
@@ -91,6 +92,14 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(0, 2, large, h.admin.AlterConfigs),
 		wire.Serve(0, 1, large, h.admin.IncrementalAlterConfigs),
 		wire.Serve(0, 1, small, h.admin.ListConfigResources),
+
+		wire.Serve(0, 0, large, h.admin.DescribeTopicPartitions),
+		wire.Serve(0, 1, large, h.admin.AlterPartitionReassignments),
+		wire.Serve(0, 0, large, h.admin.ListPartitionReassignments),
+		wire.Serve(0, 2, large, h.admin.ElectLeaders),
+		wire.Serve(1, 5, large, h.admin.DescribeLogDirs),
+		wire.Serve(0, 2, small, h.admin.DescribeQuorum),
+		wire.Serve(0, 0, small, h.admin.UnregisterBroker),
 
 		wire.Serve(0, 6, large, h.finder.FindCoordinator),
 		wire.Serve(2, 10, large, h.groups.OffsetCommit).Pipelined(),

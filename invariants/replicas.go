@@ -147,6 +147,7 @@ func (p *watchedPartition) checkJoins(state PartitionState, before, after []Node
 }
 
 func (p *watchedPartition) update(state PartitionState) {
+	p.followMinimum(state)
 	if state.LossEpoch != p.LossEpoch && (p.overdrawn || state.Unclean) {
 		// The loss has been reported, and nobody was promised otherwise.
 		p.lostAt, p.ledger = state.LossEpoch, ledger{inherited: ids.NoOffset}

@@ -39,6 +39,7 @@ func Generate(seed uint64) *Plan {
 		drawTopicSettings(d, &plan.Workload.Topics[i])
 	}
 	plan.Faults = drawFaults(world.Stream(seed, "plan: faults"), plan, t)
+	drawMoves(dice{world.Stream(seed, "plan: moves")}, plan, t)
 	return plan
 }
 

@@ -123,7 +123,7 @@ func (n *node) stop(downTime time.Duration, cutPower bool) bool {
 
 func (n *node) exited(err error) {
 	switch {
-	case err != nil && n.diskFailed:
+	case err != nil && n.diskFailed, n.wasRemoved(err):
 		n.run.world.Note(n.Name(), "exits: %v", err)
 		n.end(n.Crash, restartTime)
 	case n.stopping && !n.served:

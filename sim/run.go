@@ -220,6 +220,9 @@ func (r *run) unsettled() string {
 			return fmt.Sprintf("the metadata has a live node as %+v", state)
 		}
 	}
+	if why := r.leftover(); why != "" {
+		return why
+	}
 	return r.replicas.Unsettled()
 }
 

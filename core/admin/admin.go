@@ -30,6 +30,9 @@ const (
 
 // Admin holds the handlers. Use it on the loop, once the node has registered.
 type Admin struct {
+	// Disk must be set before the first request.
+	Disk Disk
+
 	env      env.Env
 	node     ids.Node
 	settings *settings.Node
@@ -87,10 +90,7 @@ type change func(item int, timeout time.Duration, done func(error))
 
 // changeAll catches up, makes a request's changes, and hands over their outcomes.
 func (a *Admin) changeAll(timeoutMillis int32, items int, each change, done func([]error)) {
-	timeout := min(time.Duration(timeoutMillis)*time.Millisecond, longestTimeout)
-	if timeout <= 0 {
-		timeout = defaultTimeout
-	}
+	timeout := timeoutFrom(timeoutMillis)
 	b := &batch{clock: a.env.Clock, deadline: a.env.Clock.Now() + timeout, each: each, outcomes: make([]error, items), done: done}
 	a.catchUp(timeout, func(err error) {
 		if err != nil {
@@ -98,6 +98,13 @@ func (a *Admin) changeAll(timeoutMillis int32, items int, each change, done func
 		}
 		b.advance()
 	})
+}
+
+func timeoutFrom(millis int32) time.Duration {
+	if millis <= 0 {
+		return defaultTimeout
+	}
+	return min(time.Duration(millis)*time.Millisecond, longestTimeout)
 }
 
 // batch runs the changes of one request, a window at a time.

@@ -102,8 +102,8 @@ func TestThrottlesCanBeDeletedThoughNeverSet(t *testing.T) {
 	c.Create(rig.Topic("t", 1, 1))
 	refused(t, "topic", edit(c, topicType, "t", "delete leader.replication.throttled.replicas", "delete nope"), nil)
 	refused(t, "node", edit(c, brokerType, "1", "delete leader.replication.throttled.rate", "delete replica.alter.log.dirs.io.max.bytes.per.second"), nil)
-	refused(t, "set on a topic", edit(c, topicType, "t", "set leader.replication.throttled.replicas=*"), kerr.InvalidConfig)
-	refused(t, "set on a node", edit(c, brokerType, "1", "set leader.replication.throttled.rate=1"), kerr.InvalidRequest)
+	refused(t, "set on a topic", edit(c, topicType, "t", "set preallocate=true"), kerr.InvalidConfig)
+	refused(t, "set on a node", edit(c, brokerType, "1", "set replica.alter.log.dirs.io.max.bytes.per.second=1"), kerr.InvalidRequest)
 }
 
 func TestOnlyLiveSettingsChangeOnRunningNodes(t *testing.T) {

@@ -144,7 +144,7 @@ func (a *Admin) settingsOf(r resourceName) (view, error) {
 
 func (a *Admin) topicSettings(topic *meta.Topic) view {
 	own := settings.Layers{{Source: settings.FromTopic, Values: topic.Settings}}
-	return view{all: settings.Topics.All(), layers: append(own, a.nodeLayers(len(topic.Partitions[0].Replicas))...)}
+	return view{all: settings.Topics.All(), layers: append(own, a.nodeLayers(topic.Partitions[0].Factor())...)}
 }
 
 // nodeLayers gives the places that this node's values come from. The last spells

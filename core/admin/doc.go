@@ -1,6 +1,7 @@
 // Package admin answers the requests that describe and change the cluster: its
-// nodes, its topics and their settings. It keeps no state that matters. It reads
-// the node's image of the metadata, and asks package meta for changes.
+// nodes, its topics, their settings and where their replicas are. It keeps no
+// state that matters. It reads the node's image of the metadata, and asks package
+// meta for changes.
 //
 // Any node takes any of these requests, whichever is the controller. A request
 // that changes something goes through three steps:
@@ -14,6 +15,7 @@
 //     client's next question sees them.
 //
 // Descriptions come from the local image, and go on working with no controller.
+// The list of moves and the state of the quorum are the exceptions.
 //
 // The coordinators keep their state in two internal topics, and find a key's
 // partition by the number of partitions. So clients may tune those topics, but

@@ -31,6 +31,9 @@ func (s *Store) Room() error { return s.space.check(reserveOf(s.space.total)) }
 // reserve: a group must be able to commit while it reads from a full node.
 func (s *Store) RoomForBookkeeping() error { return s.space.check(reserveOf(s.space.total) / 2) }
 
+// Space is the disk's size, and about how much of it is free.
+func (s *Store) Space() (free, total int64) { return max(s.space.free-s.space.spent, 0), s.space.total }
+
 func (s *space) check(reserve int64) error {
 	if s.free-s.spent >= reserve {
 		return nil

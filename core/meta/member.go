@@ -237,6 +237,11 @@ func (m machine) Note(from ids.Node, note []byte) {
 	}
 }
 
+func (m machine) Removed(node ids.Node) bool {
+	_, removed := m.image.Removed[node]
+	return removed
+}
+
 func (m machine) Died(node ids.Node) {
 	if m.controller != nil {
 		m.controller.Died(node)

@@ -25,6 +25,10 @@ type (
 	Voter = quorum.Peer
 	// ISRProposal is a leader's wish for a new ISR.
 	ISRProposal = image.ISRProposal
+	// Reassignment starts, changes or cancels a partition's move.
+	Reassignment = image.Reassign
+	// Roll is the controller's view of the Raft group.
+	Roll = quorum.Roll
 	// ISRMember is a run of a node.
 	ISRMember = image.ISRMember
 	// Resource is a thing that has settings.

@@ -73,6 +73,9 @@ func (s *session) beat() {
 func (s *session) follow() error {
 	m := s.m
 	node := m.image.Node(m.config.Node)
+	if node == nil && s.registered() {
+		return ErrRemoved
+	}
 	if node == nil || node.Run != s.run {
 		if s.registered() {
 			return fmt.Errorf("another process has registered as node %d, at %q: give each node its own --id and --data", node.ID, node.PeerAddress)

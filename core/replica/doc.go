@@ -25,6 +25,9 @@
 // Fetches and replies also carry what retention and compaction need: the log's
 // start, and how far every replica has been cleaned (cleaning.go).
 //
+// A replica that a move adds is a follower like any other, which happens to start
+// empty. It may be slowed, but only while no write waits for it (throttle.go).
+//
 // The [Set] holds a node's replicas, and gives each its role from the metadata.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.

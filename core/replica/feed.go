@@ -164,9 +164,16 @@ func (f *feed) read(fetch *fetch) {
 		l.sendOrigin(fetch)
 		return
 	}
+	maxBytes, booked := fetch.allowance()
+	if maxBytes == 0 {
+		return
+	}
 	f.reads++
-	l.Read(fetch.End, offered, f.set.Settings.ReplicaFetchMaxBytes, true, func(slice log.Slice, err error) {
+	l.Read(fetch.End, offered, maxBytes, true, func(slice log.Slice, err error) {
 		f.reads--
+		if booked > 0 {
+			f.set.sending.spend(slice.Section.Length - booked)
+		}
 		f.flushSoon()
 		switch {
 		case fetch.leader != l:

@@ -133,6 +133,7 @@ func (f *fetch) bounds() reply {
 func (f *fetch) records(slice log.Slice) reply {
 	r, history := f.bounds(), f.leader.replica.log
 	r.RecordBytes, r.Next, r.GapsBelow = slice.Section.Length, slice.Next, history.GapsBelow()
+	r.FarBehind = f.leader.farBehind(f.progress)
 	for from := f.End; from < slice.Next; {
 		epoch := history.EpochAt(from)
 		r.Epochs = append(r.Epochs, epochStart{Epoch: epoch, From: from})

@@ -35,6 +35,7 @@ type follower struct {
 	leaderStart, leaderWatermark ids.Offset
 	trimmer                      *trimmer
 
+	pace   pace
 	hasCut bool
 	// refusals counts the damaged replies in a row.
 	refusals int
@@ -70,7 +71,7 @@ func (f *follower) proceed() {
 		r.failures = 0
 	}
 	f.trimmer.trim(r, f.leaderStart)
-	if r.log.End() < r.log.Assigned() || f.refusals > 0 && f.timer != nil {
+	if r.log.End() < r.log.Assigned() || f.refusals > 0 && f.timer != nil || f.heldBack() {
 		return
 	}
 	at := position{
@@ -111,6 +112,7 @@ func (f *follower) received(answer *reply, message *replyMessage) {
 		f.replica.log.SetCleanedByAll(answer.CleanedByAll)
 		if answer.RecordBytes > 0 {
 			f.source.settle(f)
+			f.charge(answer)
 			f.write(answer, message)
 		}
 	}

@@ -107,6 +107,8 @@ type reply struct {
 	GapsBelow ids.Offset
 	Next      ids.Offset
 	Epochs    []epochStart
+	// FarBehind says that no write waits for the follower, so it may be throttled.
+	FarBehind bool
 
 	batches []record.Batch
 	damage  error
@@ -123,6 +125,7 @@ func (r *reply) Fields(row *codec.Row) {
 	codec.Int(row, &r.GapsBelow)
 	codec.Int(row, &r.Next)
 	codec.List(row, &r.Epochs)
+	codec.Bool(row, &r.FarBehind)
 }
 
 // divergence says that the leader's log has Epoch up to End, and no epoch between

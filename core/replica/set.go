@@ -44,6 +44,8 @@ type Set struct {
 	sources  map[ids.Node]*source
 	feeds    map[ids.Node]*feed
 	onLead   []func(*Leader)
+	// sending and receiving slow down the copying of replicas that are far behind.
+	sending, receiving throttle
 	// bookkeeping names the topics that may use some of the disk's reserve.
 	bookkeeping []string
 	// opening counts the logs that are still in their first recovery.
@@ -124,7 +126,10 @@ func (s *Set) Apply(change meta.Change) {
 
 func (s *Set) updateAll() {
 	image := s.Cluster.Image()
-	s.Store.Configure(s.Settings.Live(image.DefaultsFor(s.Self)))
+	live := s.Settings.Live(image.DefaultsFor(s.Self))
+	s.Store.Configure(live)
+	s.sending.setRate(s.Env.Clock, live.LeaderThrottle)
+	s.receiving.setRate(s.Env.Clock, live.FollowerThrottle)
 	for _, r := range s.sorted() {
 		if image.Partition(r.id) == nil {
 			s.remove(r.id)

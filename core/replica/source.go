@@ -29,10 +29,14 @@ func (s *Set) sourceFor(node ids.Node) *source {
 	return s.sources[node]
 }
 
-// redirectSources follows nodes that have come back at another address.
+// redirectSources follows nodes that have come back at another address, and
+// lets go of those that were removed.
 func (s *Set) redirectSources() {
 	for _, id := range slices.Sorted(maps.Keys(s.sources)) {
-		if node, source := s.Cluster.Image().Node(id), s.sources[id]; node != nil && node.PeerAddress != source.address {
+		if node, source := s.Cluster.Image().Node(id), s.sources[id]; node == nil {
+			source.link.Close()
+			delete(s.sources, id)
+		} else if node.PeerAddress != source.address {
 			source.link.Close()
 			source.connect(node.PeerAddress)
 		}

@@ -24,6 +24,11 @@ type Node struct {
 	ReplicaLagTimeMax, ReplicaStaleTime time.Duration
 	ReplicaFetchMaxBytes                int
 
+	ReturnLeaders       bool
+	LeaderCheckInterval time.Duration
+	// LeaderThrottle and FollowerThrottle are in bytes a second, or Never.
+	LeaderThrottle, FollowerThrottle int64
+
 	ConnectionsMaxIdle              time.Duration
 	FetchMaxBytes, MaxFetchSessions int
 	ProducerIDExpiration            time.Duration
@@ -54,6 +59,9 @@ type Node struct {
 func NewNode(values map[string]string) (*Node, error) {
 	if err := Nodes.checkAll(values); err != nil {
 		return nil, err
+	}
+	if _, set := values[Cordon]; set {
+		return nil, errCordonScope
 	}
 	n := (&Node{started: maps.Clone(values)}).Live(nil)
 	err := cmp.Or(
@@ -97,6 +105,13 @@ func (n *Node) StartedIn(controllerStarted map[string]string) Layer {
 // CheckClusterDefault says why a node setting cannot be given the value on all
 // running nodes, if it cannot.
 func CheckClusterDefault(name, value string) error {
+	if name == Cordon {
+		return errCordonScope
+	}
+	return checkLive(name, value)
+}
+
+func checkLive(name, value string) error {
 	if err := Nodes.Check(name, value); err != nil {
 		return err
 	}
@@ -109,7 +124,7 @@ func CheckClusterDefault(name, value string) error {
 // CheckNodeOverride says why a node setting cannot be given the value on one
 // running node, if it cannot.
 func CheckNodeOverride(name, value string) error {
-	if err := CheckClusterDefault(name, value); err != nil {
+	if err := checkLive(name, value); err != nil {
 		return err
 	}
 	if Nodes.byName[name].Scope == ClusterWide {

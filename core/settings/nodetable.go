@@ -16,7 +16,7 @@ var Nodes = newTable("node", slices.Concat(nodeRows, defaultsFor(Topics, PerNode
 
 var nodeRows = []row[Node]{
 	honoured("broker.rack", texts, "", func(n *Node) any { return &n.Rack },
-		"The node's rack or zone, which clients are told."),
+		"The node's rack or zone. A partition's replicas are spread over as many as there are."),
 	honoured("num.partitions", ints(1), "1", func(n *Node) any { return &n.NumPartitions },
 		"The partitions of a topic that is made without a count."),
 	honoured("default.replication.factor", whole(Int, 1, math.MaxInt16), "", func(n *Node) any { return &n.DefaultReplicationFactor },
@@ -41,6 +41,17 @@ var nodeRows = []row[Node]{
 		"A replica that is away for this long stops holding back the removal of tombstones, and discards its log when it returns."),
 	honoured("replica.fetch.max.bytes", ints(1), "1048576", func(n *Node) any { return &n.ReplicaFetchMaxBytes },
 		"The most that a follower is sent for one partition at a time. A larger batch is still sent whole."),
+
+	honoured("auto.leader.rebalance.enable", booleans, "true", func(n *Node) any { return &n.ReturnLeaders },
+		"Has the controller give each partition back to its first replica, once that is in sync."),
+	honoured("leader.imbalance.check.interval.seconds", longs(1), "10", func(n *Node) any { return &n.LeaderCheckInterval },
+		"How often the controller looks for such partitions. It acts on one that has not changed since it last looked."),
+	honoured("leader.replication.throttled.rate", longs(1), never, func(n *Node) any { return &n.LeaderThrottle },
+		"The bytes a second that a node sends to the replicas which moves are adding, and to others that topics list.").within(PerNode),
+	honoured("follower.replication.throttled.rate", longs(1), never, func(n *Node) any { return &n.FollowerThrottle },
+		"The bytes a second that a node fetches for the replicas which moves are adding, and for others that topics list.").within(PerNode),
+	honoured[Node](Cordon, listOf("*", "logs"), "", nil,
+		"Keeps new replicas off the node. It is set on one running node, and only there: `quipu node drain` does so.").within(PerNode),
 
 	honoured("connections.max.idle.ms", longs(1), "600000", func(n *Node) any { return &n.ConnectionsMaxIdle },
 		"Closes a client's connection that has been idle for this long."),
@@ -111,8 +122,6 @@ var nodeRows = []row[Node]{
 	defaultOnly[Node]("controlled.shutdown.enable", booleans, "true", "A node that is told to stop always hands over its partitions."),
 	defaultOnly[Node]("transaction.partition.verification.enable", booleans, "true", "Without the check a late write can leave a transaction open for ever."),
 
-	refused[Node]("leader.replication.throttled.rate", noBraking),
-	refused[Node]("follower.replication.throttled.rate", noBraking),
 	refused[Node]("replica.alter.log.dirs.io.max.bytes.per.second", "A node has one data folder."),
 	refused[Node]("log.initial.task.delay.ms", "Retention starts with the node."),
 	refused[Node]("node.id", "Use --id."),

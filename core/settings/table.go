@@ -55,8 +55,8 @@ func (s *Setting) canonical(value string) (string, error) {
 	if s.Support == Refused {
 		return "", fmt.Errorf("%s cannot be set: %s", s.Name, s.Doc)
 	}
-	if len(value) > MaxValueBytes {
-		return "", fmt.Errorf("the value of %s has %d bytes, and the limit is %d", s.Name, len(value), MaxValueBytes)
+	if len(value) > s.maxBytes() {
+		return "", fmt.Errorf("the value of %s has %d bytes, and the limit is %d", s.Name, len(value), s.maxBytes())
 	}
 	usual, ok := s.Values.canonical(strings.TrimSpace(value))
 	if !ok {
@@ -72,7 +72,7 @@ func (s *Setting) canonical(value string) (string, error) {
 type row[T any] struct {
 	Setting
 	// field returns a pointer to the field, or a func(string) that fills it. It
-	// is nil for a setting that is not honoured.
+	// is nil for a setting that is not honoured, or is read from the metadata alone.
 	field func(*T) any
 }
 

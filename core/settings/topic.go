@@ -25,6 +25,8 @@ type Topic struct {
 	// FlushMessages and FlushMs are Never unless set.
 	FlushMessages, FlushMs int64
 
+	ThrottledLeaders, ThrottledFollowers ReplicaList
+
 	SegmentBytes, SegmentMs int64
 	IndexIntervalBytes      int
 
@@ -40,12 +42,11 @@ type Topic struct {
 const Never = math.MaxInt64
 
 const (
-	never     = "9223372036854775807"
-	day       = "86400000"
-	week      = "604800000"
-	noTiers   = "Quipu has no tiered storage."
-	noShares  = "Quipu has no share groups."
-	noBraking = "Quipu does not throttle replication."
+	never    = "9223372036854775807"
+	day      = "86400000"
+	week     = "604800000"
+	noTiers  = "Quipu has no tiered storage."
+	noShares = "Quipu has no share groups."
 )
 
 // Topics has every topic setting of Apache Kafka 4.4. Rows are resolved in this order.
@@ -73,6 +74,11 @@ var Topics = newTable("topic", []row[Topic]{
 	honoured("flush.ms", longs(0), never, func(t *Topic) any { return &t.FlushMs },
 		"Syncs the log when a record has been unsynced for this long.").from("log.flush.interval.ms"),
 
+	honoured("leader.replication.throttled.replicas", replicaLists, "", func(t *Topic) any { return t.ThrottledLeaders.set },
+		"The replicas that, as leaders, keep to leader.replication.throttled.rate with any follower that is out of sync."),
+	honoured("follower.replication.throttled.replicas", replicaLists, "", func(t *Topic) any { return t.ThrottledFollowers.set },
+		"The replicas that keep to follower.replication.throttled.rate while they are out of sync."),
+
 	honoured("segment.bytes", ints(1), "1073741824", func(t *Topic) any { return &t.SegmentBytes },
 		"Starts a new segment when the current one would pass this size. A segment always holds at least one batch.").from("log.segment.bytes"),
 	honoured("segment.ms", longs(1), week, func(t *Topic) any { return &t.SegmentMs },
@@ -99,8 +105,6 @@ var Topics = newTable("topic", []row[Topic]{
 	defaultOnly[Topic]("segment.jitter.ms", longs(0), "0", "Segments end at their age, with no random part.").from("log.roll.jitter.ms", "log.roll.jitter.hours"),
 	defaultOnly[Topic]("file.delete.delay.ms", longs(0), "60000", "Deleting a segment needs no delay, since its readers keep it open.").from("log.segment.delete.delay.ms"),
 	defaultOnly[Topic]("preallocate", booleans, "false", "Segments grow as they are written.").from("log.preallocate"),
-	defaultOnly[Topic]("leader.replication.throttled.replicas", lists, "", noBraking),
-	defaultOnly[Topic]("follower.replication.throttled.replicas", lists, "", noBraking),
 	defaultOnly[Topic]("remote.storage.enable", booleans, "false", noTiers),
 	defaultOnly[Topic]("remote.log.copy.disable", booleans, "false", noTiers),
 	defaultOnly[Topic]("remote.log.delete.on.disable", booleans, "false", noTiers),

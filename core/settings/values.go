@@ -23,7 +23,7 @@ const (
 )
 
 // MaxValueBytes bounds a value, since values are kept in the cluster's metadata
-// on every node. The longest meaningful one is a rack's name.
+// on every node. But for lists of replicas, the longest meaningful one is a rack's name.
 const MaxValueBytes = 1024
 
 // Values is the set of values that a setting takes.
@@ -77,10 +77,6 @@ var ratios = Values{Double, "a number from 0 to 1", func(text string) (string, b
 }}
 
 var texts = Values{String, "text", func(text string) (string, bool) { return text, true }}
-
-var lists = Values{List, "a list with commas between its items", func(text string) (string, bool) {
-	return strings.Join(Items(text), ","), true
-}}
 
 func oneOf(choices ...string) Values {
 	return Values{String, "one of " + strings.Join(choices, ", "), func(text string) (string, bool) {

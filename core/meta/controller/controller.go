@@ -50,6 +50,7 @@ type Controller struct {
 	// controller which itself stood still does not fence everyone on waking.
 	sessionTicks int
 	absences     absences
+	homecomings  homecomings
 }
 
 // session is the watch on one run of a node that is not fenced.
@@ -66,6 +67,7 @@ func New(e env.Env, g *guard.Guard, node *settings.Node, q Quorum, im *image.Ima
 	c := &Controller{env: e, guard: g, settings: node, quorum: q, image: im}
 	c.sessionTicks = int((node.BrokerSessionTimeout + tick - 1) / tick)
 	c.absences.limit = node.ReplicaStaleTime
+	c.homecomings = homecomings{interval: node.LeaderCheckInterval, nextSearch: e.Clock.Now() + node.LeaderCheckInterval}
 	c.propose(image.Record{Publish: &image.Publish{Started: image.Shared(node)}})
 	return c
 }
@@ -158,6 +160,9 @@ func (c *Controller) Tick() {
 		c.env.Log.Warn("marking replicas stale: they have been out of sync for too long, and must be copied anew",
 			"partitions", len(overdue), "limit", c.absences.limit)
 		c.propose(image.Record{MarkStale: &image.MarkStale{Absences: overdue}})
+	}
+	if c.settings.ReturnLeaders {
+		c.returnLeaders()
 	}
 }
 

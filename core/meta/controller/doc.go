@@ -2,8 +2,9 @@
 //
 // That is little, because every choice that follows from the cluster's state is
 // made in [image.Image.Apply], on all nodes alike. Left over is what needs a
-// clock: noticing that a node has fallen silent, and that a replica has been away
-// too long. The controller also puts the other nodes' requests into the log.
+// clock: noticing that a node has fallen silent, that a replica has been away too
+// long, and that a preferred leader has been back for long enough. The controller
+// also puts the other nodes' requests into the log.
 //
 // Nothing here is stored, and nothing here has to be right for data to be safe.
 // A new controller starts every clock afresh. A deposed one proposes in vain, and

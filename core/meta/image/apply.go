@@ -28,7 +28,7 @@ type Record struct {
 	// A starting node sends this.
 	Register *Register `cbor:"2,keyasint,omitempty"`
 
-	// The controller decides these.
+	// The controller decides these, and may also call for an Elect.
 	Fence     *Fence     `cbor:"3,keyasint,omitempty"`
 	Publish   *Publish   `cbor:"4,keyasint,omitempty"`
 	MarkStale *MarkStale `cbor:"5,keyasint,omitempty"`
@@ -45,6 +45,8 @@ type Record struct {
 	Resign            *Resign            `cbor:"14,keyasint,omitempty"`
 	ReportLogEnds     *ReportLogEnds     `cbor:"15,keyasint,omitempty"`
 	Elect             *Elect             `cbor:"16,keyasint,omitempty"`
+	Reassign          *Reassign          `cbor:"20,keyasint,omitempty"`
+	Unregister        *Unregister        `cbor:"21,keyasint,omitempty"`
 }
 
 // action is what a record does. It changes nothing if it returns a refusal.
@@ -60,6 +62,8 @@ func (r *Record) action() action {
 		return r.Publish
 	case r.MarkStale != nil:
 		return r.MarkStale
+	case r.Elect != nil:
+		return r.Elect
 	case r.From == nil:
 		return nil
 	case r.Unfence != nil:
@@ -82,8 +86,10 @@ func (r *Record) action() action {
 		return r.Resign
 	case r.ReportLogEnds != nil:
 		return r.ReportLogEnds
-	case r.Elect != nil:
-		return r.Elect
+	case r.Reassign != nil:
+		return r.Reassign
+	case r.Unregister != nil:
+		return r.Unregister
 	}
 	return nil
 }
@@ -155,7 +161,7 @@ type Change struct {
 	Deleted  []*Topic
 	// Reconfigured topics have new settings of their own.
 	Reconfigured []ids.Topic
-	// Nodes says that a node was registered, fenced, unfenced, or began to stop.
+	// Nodes says that a node was registered, fenced, unfenced or removed, or began to stop.
 	Nodes bool
 	// All says that anything may have changed, so read the whole image again.
 	// It comes with a snapshot, and with new defaults for topics.

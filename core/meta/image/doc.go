@@ -22,5 +22,11 @@
 // nobody until each has reported where its log ends, and then the one that has
 // most. The rules are in election.go, and are worth reading first.
 //
+// # Moves
+//
+// A partition changes nodes by gaining the new replicas, waiting until they are in
+// the ISR, and then losing the old. No record asks for that last step: every change
+// to a partition looks whether its [Move] can end (moves.go).
+//
 // Like every package outside quipu/node, it is there to be read, not imported.
 package image

@@ -37,11 +37,12 @@ type draft struct {
 }
 
 func (t *transition) newDraft(topic *Topic, p Partition) *draft {
-	return &draft{Partition: p, transition: t, minISR: topic.policy.minISR(len(p.Replicas)), unclean: topic.policy.unclean}
+	return &draft{Partition: p, transition: t, minISR: topic.policy.minISR(p.Factor()), unclean: topic.policy.unclean}
 }
 
 // edit lets a function change a partition that exists. It then holds an
-// election if there is no leader, and raises the epochs as the changes require.
+// election if there is no leader, takes a move as far as it can go, and raises
+// the epochs as the changes require.
 func (t *transition) edit(id ids.Partition, edit func(*draft)) {
 	topic := t.image.byID[id.Topic]
 	old := topic.Partitions[id.Index]
@@ -49,6 +50,9 @@ func (t *transition) edit(id ids.Partition, edit func(*draft)) {
 	edit(d)
 	if d.Leader == ids.NoNode {
 		d.elect()
+	}
+	if d.Move != nil {
+		d.advanceMove(topic.policy)
 	}
 	if d.newLeaderEpoch || d.Leader != old.Leader {
 		d.LeaderEpoch++
@@ -64,6 +68,10 @@ func (t *transition) edit(id ids.Partition, edit func(*draft)) {
 		return
 	}
 	topic.Partitions[id.Index] = new(d.Partition)
+	if !slices.Equal(old.Target(), d.Target()) {
+		t.image.load.add(old.Target(), -1)
+		t.image.load.add(d.Target(), 1)
+	}
 }
 
 func sameLists(a, b *Partition) bool {
@@ -129,7 +137,7 @@ func (d *draft) elect() {
 		d.lead(node)
 	} else if d.unclean {
 		// A last-known replica that has not reported may be unable to open its log.
-		d.electAnyOf(without(d.Replicas, d.LastKnown...))
+		d.electAnyOf(without(d.oldestFirst(), d.LastKnown...))
 	}
 }
 

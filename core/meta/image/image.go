@@ -49,6 +49,9 @@ type State struct {
 	// Graves are of the topics deleted last, by name. Deletions numbers them.
 	Graves    map[string]Grave `cbor:"12,keyasint,omitempty"`
 	Deletions uint64           `cbor:"13,keyasint,omitempty"`
+	// Removed has the last epoch of each node that was unregistered, so that a late
+	// copy of its first registration does not bring it back.
+	Removed map[ids.Node]ids.BrokerEpoch `cbor:"20,keyasint,omitempty"`
 }
 
 // Node is a node's latest registration. It is replaced, never changed in place.
@@ -106,6 +109,12 @@ type Partition struct {
 	// Reports are what last-known replicas have said since there was a leader.
 	// A new one does not raise Epoch.
 	Reports []LogEnd `cbor:"10,keyasint,omitempty"`
+
+	// Move is nil unless the assignment is changing. Replicas then has the new
+	// assignment first, and after it the replicas that are to go.
+	Move *Move `cbor:"11,keyasint,omitempty"`
+	// Former are the nodes that moves have taken the partition from, in no order.
+	Former []ids.Node `cbor:"12,keyasint,omitempty"`
 }
 
 // LogEnd is where a replica's log ends.
@@ -162,14 +171,14 @@ func (im *Image) index(topic *Topic) {
 func (im *Image) count(partitions []*Partition, step int) {
 	for _, p := range partitions {
 		im.partitions += step
-		im.load.add(p.Replicas, step)
+		im.load.add(p.Target(), step)
 	}
 }
 
-// Nodes lists every node that has ever registered, by id.
+// Nodes lists every node that has registered and not been removed, by id.
 func (im *Image) Nodes() []*Node { return im.NodeList }
 
-// Node returns a node, or nil if it has never registered.
+// Node returns a node, or nil if it is not among those.
 func (im *Image) Node(id ids.Node) *Node {
 	if i, found := im.findNode(id); found {
 		return im.NodeList[i]
@@ -236,7 +245,7 @@ func (im *Image) MinISR(id ids.Partition) int {
 	if p == nil {
 		return 0
 	}
-	return im.byID[id.Topic].policy.minISR(len(p.Replicas))
+	return im.byID[id.Topic].policy.minISR(p.Factor())
 }
 
 // Unclean reports whether a topic allows unclean elections.

@@ -23,10 +23,13 @@ type Register struct {
 	CleanEpoch ids.BrokerEpoch `cbor:"3,keyasint"`
 }
 
-// EpochOf is a node's broker epoch, or ids.NoBrokerEpoch.
+// EpochOf is a node's latest broker epoch, or ids.NoBrokerEpoch.
 func (im *Image) EpochOf(id ids.Node) ids.BrokerEpoch {
 	if node := im.Node(id); node != nil {
 		return node.Epoch
+	}
+	if epoch, ok := im.Removed[id]; ok {
+		return epoch
 	}
 	return ids.NoBrokerEpoch
 }
@@ -44,6 +47,7 @@ func (r *Register) apply(t *transition) error {
 	if im.Node(id).Available() {
 		t.guard.Reach(liveRestart)
 	}
+	delete(im.Removed, id)
 	im.LastBrokerEpoch++
 	node := r.Node
 	node.Epoch = im.LastBrokerEpoch

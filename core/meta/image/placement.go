@@ -49,13 +49,8 @@ func checkAssignment(im *Image, assignment [][]ids.Node, factor int) error {
 		if len(replicas) != factor {
 			return refusal.New(kerr.InvalidReplicaAssignment, "every partition needs the same number of replicas, but there are %d and %d", factor, len(replicas))
 		}
-		for i, node := range replicas {
-			if !slices.Contains(known, node) {
-				return refusal.New(kerr.InvalidReplicaAssignment, "the cluster has no node %d", node)
-			}
-			if slices.Contains(replicas[:i], node) {
-				return refusal.New(kerr.InvalidReplicaAssignment, "node %d is named twice for one partition", node)
-			}
+		if err := checkReplicas(known, replicas); err != nil {
+			return err
 		}
 		if !slices.ContainsFunc(replicas, func(n ids.Node) bool { return im.Node(n).Available() }) {
 			return refusal.New(kerr.InvalidReplicaAssignment, "a partition needs a replica on a running node, and %v has none", replicas)
@@ -64,11 +59,32 @@ func checkAssignment(im *Image, assignment [][]ids.Node, factor int) error {
 	return nil
 }
 
+func checkReplicas(known, replicas []ids.Node) error {
+	for i, node := range replicas {
+		if !slices.Contains(known, node) {
+			return refusal.New(kerr.InvalidReplicaAssignment, "the cluster has no node %d", node)
+		}
+		if slices.Contains(replicas[:i], node) {
+			return refusal.New(kerr.InvalidReplicaAssignment, "node %d is named twice for one partition", node)
+		}
+	}
+	return nil
+}
+
+// How far a host is from being wanted. Each kind is used only when those before it are too few.
+const (
+	present = iota
+	cordoned
+	unavailable
+)
+
 // host is a node's tally while partitions are placed.
 type host struct {
 	node     ids.Node
 	position int
-	away     int // 1 if the node is not available, so that it sorts last
+	away     int
+	// rackmates are the other nodes in its rack. A node with no rack has none.
+	rackmates []ids.Node
 	// The counts in this topic come first, since its partitions carry like
 	// traffic. Those in the cluster break ties, which evens out small topics.
 	topicLeaders, leaders, topicReplicas, replicas int
@@ -78,8 +94,19 @@ type host struct {
 
 func (h *host) add(count int) { h.topicReplicas, h.replicas = h.topicReplicas+count, h.replicas+count }
 
-// place chooses the replicas of new partitions: first every leader, and then
-// the followers, each time on the node that has least.
+// crowding counts the replicas that are in the host's rack, besides itself and one that is leaving.
+func (h *host) crowding(replicas []ids.Node, leaving ids.Node) (count int) {
+	for _, node := range replicas {
+		if node != leaving && slices.Contains(h.rackmates, node) {
+			count++
+		}
+	}
+	return count
+}
+
+// place chooses the replicas of new partitions: first every leader, and then the
+// followers, each time in the rack that has least of that partition, and there on
+// the node that has least.
 func place(im *Image, topic *Topic, count, factor int) ([][]ids.Node, error) {
 	all := tally(im, topic)
 	switch {
@@ -87,7 +114,7 @@ func place(im *Image, topic *Topic, count, factor int) ([][]ids.Node, error) {
 		return nil, refusal.New(kerr.InvalidReplicationFactor, "the replication factor must be at least 1, not %d", factor)
 	case factor > len(all):
 		return nil, refusal.New(kerr.InvalidReplicationFactor, "a replication factor of %d needs as many nodes, and the cluster has %d", factor, len(all))
-	case !slices.ContainsFunc(all, func(h *host) bool { return h.away == 0 }):
+	case !slices.ContainsFunc(all, func(h *host) bool { return h.away != unavailable }):
 		return nil, refusal.New(kerr.InvalidReplicationFactor, "no node is running")
 	}
 	leaders := make([]*host, count)
@@ -120,7 +147,8 @@ func evenOut(all []*host, assignment [][]ids.Node) bool {
 				continue
 			}
 			for _, replicas := range slices.Backward(assignment) {
-				if i := slices.Index(replicas, from.node); i > 0 && !slices.Contains(replicas, to.node) {
+				if i := slices.Index(replicas, from.node); i > 0 && !slices.Contains(replicas, to.node) &&
+					to.crowding(replicas, from.node) <= from.crowding(replicas, from.node) {
 					replicas[i] = to.node
 					from.add(-1)
 					to.add(1)
@@ -143,7 +171,7 @@ func withFollowers(all []*host, leader *host, factor int) []ids.Node {
 	slices.SortStableFunc(others, func(a, b *host) int {
 		return cmp.Or(a.away-b.away, a.topicReplicas-b.topicReplicas, a.replicas-b.replicas, byTurn(a, b))
 	})
-	followers := others[:factor-1]
+	followers := acrossRacks(leader, others, factor-1)
 	slices.SortStableFunc(followers, byTurn)
 	replicas := append(make([]ids.Node, 0, factor), leader.node)
 	for i, follower := range followers {
@@ -156,21 +184,46 @@ func withFollowers(all []*host, leader *host, factor int) []ids.Node {
 	return replicas
 }
 
+// acrossRacks takes the first candidates, but passes over one whose rack has more
+// of the partition than a later one's.
+func acrossRacks(leader *host, candidates []*host, count int) (chosen []*host) {
+	for taken := []ids.Node{leader.node}; len(chosen) < count; {
+		next := slices.MinFunc(candidates, func(a, b *host) int {
+			return cmp.Or(a.away-b.away, a.crowding(taken, ids.NoNode)-b.crowding(taken, ids.NoNode))
+		})
+		chosen, taken = append(chosen, next), append(taken, next.node)
+		candidates = slices.DeleteFunc(candidates, func(h *host) bool { return h == next })
+	}
+	return chosen
+}
+
+func rackmates(im *Image, id ids.Node) (mates []ids.Node) {
+	node := im.Node(id)
+	for _, other := range im.NodeList {
+		if node != nil && other != node && other.Rack != "" && other.Rack == node.Rack {
+			mates = append(mates, other.ID)
+		}
+	}
+	return mates
+}
+
 func tally(im *Image, topic *Topic) []*host {
 	own := newLoad()
 	for _, p := range topic.Partitions {
-		own.add(p.Replicas, 1)
+		own.add(p.Target(), 1)
 	}
 	var all []*host
 	nodes := hosts(im)
 	for position, node := range nodes {
 		h := &host{
-			node: node, position: position,
+			node: node, position: position, away: present, rackmates: rackmates(im, node),
 			topicLeaders: own.leaders[node], leaders: im.load.leaders[node],
 			topicReplicas: own.replicas[node], replicas: im.load.replicas[node],
 		}
 		if !im.Node(node).Available() {
-			h.away = 1
+			h.away = unavailable
+		} else if im.Cordoned(node) {
+			h.away = cordoned
 		}
 		for _, leader := range nodes {
 			h.heirTo = append(h.heirTo, im.load.heirs[[2]ids.Node{leader, node}])

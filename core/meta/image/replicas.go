@@ -151,13 +151,15 @@ type Absence struct {
 }
 
 // Absent lists the replicas that could be marked stale. While the ISR is under
-// its minimum there are none: no copy can then be spared.
+// its minimum there are none: no copy can then be spared. A move's newcomer
+// is not absent while its node runs, however long the copy takes.
 func (im *Image) Absent(id ids.Partition) []ids.Node {
 	p := im.Partition(id)
 	if p == nil || p.Leader == ids.NoNode || len(p.ISR) < im.MinISR(id) {
 		return nil
 	}
-	return without(without(p.Replicas, p.ISR...), p.Stale...)
+	copying := filter(p.Adding(), func(n ids.Node) bool { return im.Node(n).Available() })
+	return without(p.Replicas, slices.Concat(p.ISR, p.Stale, copying)...)
 }
 
 func (r *MarkStale) apply(t *transition) error {
@@ -199,7 +201,7 @@ func (r *ReportLogEnds) apply(t *transition) error {
 	return nil
 }
 
-// Elect is an operator's call for elections.
+// Elect is a call for elections, by an operator or by the controller.
 type Elect struct {
 	Partitions []ids.Partition `cbor:"1,keyasint"`
 	// Unclean gives a partition with no leader the best that is there now,
@@ -238,7 +240,7 @@ func (d *draft) electByForce() error {
 	if d.Leader != ids.NoNode {
 		return kerr.ElectionNotNeeded
 	}
-	d.electAnyOf(slices.Concat(d.LastKnown, d.Replicas))
+	d.electAnyOf(slices.Concat(d.LastKnown, d.oldestFirst()))
 	if d.Leader == ids.NoNode {
 		return kerr.EligibleLeadersNotAvailable
 	}

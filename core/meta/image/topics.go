@@ -165,7 +165,7 @@ func (r *AddPartitions) plan(t *transition) ([]*Partition, error) {
 	if len(r.Assignment) > 0 && len(r.Assignment) != count {
 		return nil, refusal.New(kerr.InvalidReplicaAssignment, "%d partitions are to be added, but replicas are given for %d", count, len(r.Assignment))
 	}
-	return t.newPartitions(topic, count, len(topic.Partitions[0].Replicas), r.Assignment)
+	return t.newPartitions(topic, count, len(topic.Partitions[0].Target()), r.Assignment)
 }
 
 func (r *AddPartitions) apply(t *transition) error {

@@ -146,6 +146,10 @@ func (q *Quorum) receive(from ids.Node, e *envelope) {
 	}
 	m := new(pb.Message)
 	switch {
+	case e.Call:
+		q.answerRollCall(e.From)
+	case e.Roll != nil:
+		q.endRollCalls(e.Roll, nil)
 	case proto.Unmarshal(e.Raft, m) != nil:
 	case m.GetTo() != q.identity.RaftID: // for a folder that this node once had
 	case m.GetType() == pb.MsgReadIndex && !q.mayRead():
@@ -203,6 +207,7 @@ func (q *Quorum) tick() {
 	q.log.Tick()
 	q.lobby.tick()
 	q.reads.tick()
+	q.repeatRollCalls()
 	if q.raft == nil || q.stopped {
 		return
 	}

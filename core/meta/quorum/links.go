@@ -19,13 +19,15 @@ var (
 	_ = peer.Register[answer](12, maxGreeting)
 )
 
-// envelope passes between members of one cluster. It holds a Raft message, or a
-// note for the leader's Machine.
+// envelope passes between members of one cluster. It holds a Raft message, a note
+// for the leader's Machine, a call for the roll, or the roll.
 type envelope struct {
 	Cluster string `cbor:"1,keyasint"`
 	From    uint64 `cbor:"2,keyasint"`
 	Raft    []byte `cbor:"3,keyasint,omitempty"`
 	Note    []byte `cbor:"4,keyasint,omitempty"`
+	Call    bool   `cbor:"5,keyasint,omitempty"`
+	Roll    *Roll  `cbor:"6,keyasint,omitempty"`
 }
 
 // links is a node's connections. Each node dials every voter. A learner is

@@ -57,6 +57,8 @@ type Machine interface {
 	Note(from ids.Node, note []byte)
 	// Died says that a node's process has most likely gone.
 	Died(ids.Node)
+	// Removed reports whether a node has been put out of the cluster.
+	Removed(ids.Node) bool
 	// Tick comes several times in each election timeout.
 	Tick()
 	// Fatal says that the quorum has stopped.
@@ -77,11 +79,12 @@ type Quorum struct {
 	// raft is nil until the folder belongs to a cluster.
 	raft *raft.RawNode
 
-	links    links
-	lobby    lobby
-	seats    seats
-	election election
-	reads    reads
+	links     links
+	lobby     lobby
+	seats     seats
+	election  election
+	reads     reads
+	rollCalls []rollCall
 
 	// applied and appliedTerm are those of the last entry applied.
 	applied, appliedTerm uint64
@@ -232,6 +235,7 @@ func (q *Quorum) stop() {
 	q.stopped = true
 	q.links.close()
 	q.reads.abandon()
+	q.endRollCalls(nil, ErrStopped)
 }
 
 func (q *Quorum) fail(err error) {

@@ -92,8 +92,12 @@ func (s *seats) request(seat Seat) {
 
 // tend moves the vote of a node that has a new folder. The lost folder's vote is
 // removed first: a majority of the rest is what the cluster has been living on.
+// It also frees the seat of a learner that has been put out of the cluster.
 func (s *seats) tend() {
 	for _, seat := range s.all {
+		if !s.votes(seat) && s.q.machine.Removed(seat.Node) && s.silent(seat) {
+			s.propose(pb.ConfChangeRemoveNode, seat)
+		}
 		if s.votes(seat) || !slices.Contains(s.q.voters, seat.Node) {
 			continue
 		}

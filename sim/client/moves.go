@@ -1,0 +1,141 @@
+package client
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Placement is where a partition is, and where it is going.
+type Placement struct {
+	Partition
+	Leader   int32
+	Replicas []int32
+	// Moving says that a move is under way, at whose end it has Factor replicas.
+	Moving bool
+	Factor int
+}
+
+// Placements asks one broker about every partition, a few at a time.
+func (c *Client) Placements() ([]Placement, error) {
+	address := c.AnyBroker()
+	factors, err := c.moves(address)
+	if err != nil {
+		return nil, err
+	}
+	var all []Placement
+	for request := (kmsg.DescribeTopicPartitionsRequest{ResponsePartitionLimit: 4 + c.Rand().Int32N(30)}); ; {
+		answer, err := c.Ask(address, new(request))
+		if err != nil {
+			return nil, err
+		}
+		page := answer.(*kmsg.DescribeTopicPartitionsResponse)
+		for _, topic := range page.Topics {
+			for _, p := range topic.Partitions {
+				next := Placement{Partition: Partition{*topic.Topic, p.Partition}, Leader: p.LeaderID, Replicas: p.Replicas}
+				if next.Factor, next.Moving = factors[next.Partition]; !next.Moving {
+					next.Factor = len(p.Replicas)
+				}
+				if len(all) > 0 && all[len(all)-1].Compare(next.Partition) >= 0 {
+					c.Complain("DescribeTopicPartitions gives %v after %v", next.Partition, all[len(all)-1].Partition)
+				}
+				all = append(all, next)
+			}
+		}
+		if page.NextCursor == nil {
+			return all, nil
+		}
+		request.Cursor = &kmsg.DescribeTopicPartitionsRequestCursor{Topic: page.NextCursor.Topic, Partition: page.NextCursor.Partition}
+	}
+}
+
+// moves gives the partitions that are moving, each with the factor that it will have.
+func (c *Client) moves(address string) (map[Partition]int, error) {
+	answer, err := c.Ask(address, &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: c.brokerTimeout()})
+	if err != nil {
+		return nil, err
+	}
+	listed, factors := answer.(*kmsg.ListPartitionReassignmentsResponse), map[Partition]int{}
+	for _, topic := range listed.Topics {
+		for _, p := range topic.Partitions {
+			factors[Partition{topic.Topic, p.Partition}] = len(p.Replicas) - len(p.RemovingReplicas)
+		}
+	}
+	return factors, errorOf(listed.ErrorCode, listed.ErrorMessage)
+}
+
+// Reassign starts a move, or with no replicas cancels one.
+func (c *Client) Reassign(p Partition, replicas []int32, mayResize bool) error {
+	if !mayResize {
+		c.AtLeast(kmsg.AlterPartitionAssignments, 1)
+	}
+	answer, err := c.AskAny(&kmsg.AlterPartitionAssignmentsRequest{
+		TimeoutMillis: c.brokerTimeout(), AllowReplicationFactorChange: mayResize,
+		Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{
+			Topic: p.Topic, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: p.Index, Replicas: replicas}},
+		}},
+	})
+	if err != nil {
+		return err
+	}
+	return onlyResult(answer.(*kmsg.AlterPartitionAssignmentsResponse).Topics, func(t kmsg.AlterPartitionAssignmentsResponseTopic) (int16, *string) {
+		return t.Partitions[0].ErrorCode, t.Partitions[0].ErrorMessage
+	})
+}
+
+// Elect calls for the election of a partition's preferred leader, or for an unclean one.
+func (c *Client) Elect(p Partition, unclean bool) error {
+	request := &kmsg.ElectLeadersRequest{TimeoutMillis: c.brokerTimeout(), Topics: []kmsg.ElectLeadersRequestTopic{{Topic: p.Topic, Partitions: []int32{p.Index}}}}
+	if unclean {
+		c.AtLeast(kmsg.ElectLeaders, 1)
+		request.ElectionType = 1
+	}
+	answer, err := c.AskAny(request)
+	if err != nil {
+		return err
+	}
+	return onlyResult(answer.(*kmsg.ElectLeadersResponse).Topics, func(t kmsg.ElectLeadersResponseTopic) (int16, *string) {
+		return t.Partitions[0].ErrorCode, t.Partitions[0].ErrorMessage
+	})
+}
+
+// ConfigureNode sets a setting of the node at an address, or with an empty id the
+// cluster's default. A nil value deletes it.
+func (c *Client) ConfigureNode(address, id, setting string, value *string) error {
+	edit := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: setting, Op: kmsg.IncrementalAlterConfigOpSet, Value: value}
+	if value == nil {
+		edit.Op = kmsg.IncrementalAlterConfigOpDelete
+	}
+	answer, err := c.Ask(address, &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: id, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{edit},
+	}}})
+	if err != nil {
+		return err
+	}
+	return onlyResult(answer.(*kmsg.IncrementalAlterConfigsResponse).Resources, func(r kmsg.IncrementalAlterConfigsResponseResource) (int16, *string) {
+		return r.ErrorCode, r.ErrorMessage
+	})
+}
+
+// Unregister removes a node from the cluster.
+func (c *Client) Unregister(node int32) error {
+	answer, err := c.AskAny(&kmsg.UnregisterBrokerRequest{BrokerID: node})
+	if err != nil {
+		return err
+	}
+	response := answer.(*kmsg.UnregisterBrokerResponse)
+	return errorOf(response.ErrorCode, response.ErrorMessage)
+}
+
+// Quorum asks how the metadata's Raft group is doing.
+func (c *Client) Quorum() (kmsg.DescribeQuorumResponseTopicPartition, error) {
+	answer, err := c.AskAny(&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{
+		Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}},
+	}}})
+	if err == nil {
+		err = kerr.ErrorForCode(answer.(*kmsg.DescribeQuorumResponse).ErrorCode)
+	}
+	if err != nil {
+		return kmsg.DescribeQuorumResponseTopicPartition{}, err
+	}
+	return answer.(*kmsg.DescribeQuorumResponse).Topics[0].Partitions[0], nil
+}
