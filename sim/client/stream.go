@@ -28,6 +28,8 @@ type Batch struct {
 	Topic  TopicID
 	// Tries counts the attempts that may have been appended.
 	Tries int
+	// Setback is why the latest attempt that failed did so.
+	Setback error
 	// Renumbered says that one of those had another sequence number, which a
 	// leader of epoch RefusedIn or later then refused.
 	Renumbered bool
@@ -114,7 +116,9 @@ func (a attempt) end(offset int64, err error) {
 	if b.Settled || a.sentAs != a.identity {
 		return
 	}
-	b.inFlight = false
+	if b.inFlight = false; err != nil {
+		b.Setback = err
+	}
 	transactional := a.producer.options.TransactionalID != ""
 	outOfStep := OneOf(err, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID)
 	switch {
