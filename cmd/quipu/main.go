@@ -12,6 +12,7 @@ import (
 	"quipu/cmd/internal/consumecmd"
 	"quipu/cmd/internal/exit"
 	"quipu/cmd/internal/groupcmd"
+	"quipu/cmd/internal/learncmd"
 	"quipu/cmd/internal/logcmd"
 	"quipu/cmd/internal/producecmd"
 	"quipu/cmd/internal/servecmd"
@@ -30,6 +31,7 @@ func commands() []*cobra.Command {
 		groupcmd.New(),
 		txncmd.New(),
 		simcmd.New(),
+		learncmd.New(),
 		logcmd.New(),
 	}
 }

@@ -1,0 +1,144 @@
+// Package learncmd is the command "quipu learn".
+//
+// Like every package outside quipu/node, it is there to be read, not imported.
+package learncmd
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"quipu/cmd/internal/exit"
+	"quipu/sim/learn"
+)
+
+type options struct {
+	script, report string
+	printScript    bool
+}
+
+// New makes the command.
+func New() *cobra.Command {
+	var o options
+	command := &cobra.Command{
+		Use:   "learn [NAME]",
+		Short: "Play a lesson on how a log works, on real brokers in the simulator",
+		Long: `Plays a lesson: a short script that asks a question, runs real brokers in the
+simulator, and draws their logs step by step. Every number and outcome comes from
+the run. With no name, it lists the lessons.
+
+To see what a setting does, save a lesson's script, change it and play your copy.`,
+		Example: `  quipu learn acks
+  quipu learn isr --print-script > mine.lesson
+  quipu learn --script mine.lesson --report mine.html`,
+		Args:      cobra.MaximumNArgs(1),
+		ValidArgs: learn.Names(),
+		RunE:      o.run,
+	}
+	flags := command.Flags()
+	flags.StringVar(&o.script, "script", "", "play the script in `FILE`, or with - the one on standard input")
+	flags.BoolVar(&o.printScript, "print-script", false, "print the lesson's script instead of playing it")
+	flags.StringVar(&o.report, "report", "", "also write the run's timeline to `FILE.html`")
+	return command
+}
+
+func (o *options) run(command *cobra.Command, args []string) error {
+	given, named := command.Flags().Changed, len(args) > 0
+	switch {
+	case named && given("script"):
+		return exit.Usage(errors.New("give a lesson's name or --script, not both"))
+	case o.printScript && (!named || given("report")):
+		return exit.Usage(errors.New("--print-script goes with a lesson's name, and nothing else"))
+	case given("report") && o.report == "", given("script") && o.script == "":
+		return exit.Usage(errors.New("the name of a file is empty"))
+	case given("report") && !named && !given("script"):
+		return exit.Usage(errors.New("--report needs a lesson's name or --script"))
+	case given("script"):
+		source, err := o.readScript(command.InOrStdin())
+		if err != nil {
+			return exit.Usage(err)
+		}
+		return o.play(command, o.script, source)
+	case !named:
+		return list(command.OutOrStdout())
+	}
+	source, err := learn.Source(args[0])
+	if err != nil {
+		return exit.Usage(err)
+	}
+	if o.printScript {
+		_, err = command.OutOrStdout().Write(source)
+		return err
+	}
+	if err := o.play(command, args[0], source); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(command.ErrOrStderr(), "\nTo change it:  quipu learn %s --print-script > mine.lesson\nand play it:   quipu learn --script mine.lesson\n", args[0])
+	return err
+}
+
+func list(out io.Writer) error {
+	var text strings.Builder
+	for _, name := range learn.Names() {
+		script, err := learn.Lesson(name)
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		fmt.Fprintf(&text, "%-14s%s\n", name, script.Question)
+	}
+	_, err := fmt.Fprintf(out, "%s\nPlay one with: quipu learn NAME\n", &text)
+	return err
+}
+
+// readScript reads one byte more than a script can have, so that the parser refuses it.
+func (o *options) readScript(in io.Reader) ([]byte, error) {
+	if o.script != "-" {
+		file, err := os.Open(o.script)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }() // It was only read.
+		if o.overwrites(file) {
+			return nil, fmt.Errorf("--report would overwrite the script %s", o.script)
+		}
+		in = file
+	}
+	return io.ReadAll(io.LimitReader(in, learn.MaxScriptBytes+1))
+}
+
+func (o *options) overwrites(script *os.File) bool {
+	source, sourceErr := script.Stat()
+	target, targetErr := os.Stat(o.report)
+	return sourceErr == nil && targetErr == nil && os.SameFile(source, target)
+}
+
+func (o *options) play(command *cobra.Command, name string, source []byte) error {
+	script, err := learn.Parse(source)
+	if err != nil {
+		return exit.Usage(fmt.Errorf("%s: %w", name, err))
+	}
+	result, err := script.Play(command.OutOrStdout(), learn.Options{Timeline: o.report != ""})
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	if o.report == "" {
+		return nil
+	}
+	if o.script == "" {
+		result.Timeline.Replay = "quipu learn " + name
+	}
+	var page bytes.Buffer
+	if err := result.Timeline.WriteHTML(&page); err != nil {
+		return err
+	}
+	if err := os.WriteFile(o.report, page.Bytes(), 0o666); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(command.ErrOrStderr(), "\nThe timeline is in %q.\n", o.report)
+	return err
+}

@@ -1,0 +1,203 @@
+package learn
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rivo/uniseg"
+
+	"quipu/core/ids"
+	"quipu/sim/client"
+)
+
+// A drawing has a label on the left of each row, and then a column for each offset.
+// Offsets that do not fit in cellsWidth go in a further band below.
+const (
+	indent     = "     "
+	labelWidth = 16
+	cellsWidth = 60
+	// maxColumns is how many offsets are drawn, counting back from a log's end.
+	maxColumns = 2 * maxRecords
+)
+
+// row is a line of a drawing.
+type row struct {
+	label string
+	cells map[ids.Offset]string
+	// loose says that the row has one cell, which may be wider than its column.
+	loose bool
+}
+
+// pointer is a row that marks an offset.
+func pointer(label string, offset ids.Offset, text string) row {
+	return row{label: label, cells: map[ids.Offset]string{offset: strings.TrimSpace("^ " + text)}, loose: true}
+}
+
+// A bookmark is a client's place in a topic.
+type bookmark interface {
+	// places gives a row for each partition of the topic in which it has one.
+	places(topic string) map[client.Partition]row
+}
+
+func parseShow(w *words) action {
+	topic := w.name(aTopic)
+	var details []string
+	for w.more() {
+		details = append(details, w.asChoice("show", w.next("a detail"), "epochs", "sequences", "batches", "segments"))
+	}
+	return func(p *play) {
+		marks := map[client.Partition][]row{}
+		for _, role := range p.order {
+			if b, ok := role.(bookmark); ok {
+				for name, r := range b.places(topic) {
+					marks[name] = append(marks[name], r)
+				}
+			}
+		}
+		p.tellNews()
+		for _, name := range p.partitions(topic) {
+			p.draw(name, p.logs[name], details, marks[name])
+		}
+	}
+}
+
+func (p *play) draw(name client.Partition, state *partition, details []string, marks []row) {
+	best := state.best()
+	rows, end := []row{{label: name.String(), cells: map[ids.Offset]string{}}}, best.End
+	for _, id := range slices.Sorted(slices.Values(state.Replicas)) {
+		log := state.copies[id]
+		rows, end = append(rows, row{label: p.role(state, id), cells: log.cells(details)}), max(end, log.End)
+	}
+	for _, detail := range details {
+		if cells := best.detail(detail); len(cells) > 0 {
+			rows = append(rows, row{label: detail, cells: cells})
+		}
+	}
+	if best.Start > 0 {
+		rows = append(rows, pointer("log start", best.Start, ""))
+	}
+	if best.LastStable < best.HighWatermark {
+		rows = append(rows, pointer("last stable", best.LastStable, ""))
+	}
+	if len(state.Replicas) > 1 {
+		rows = append(rows, pointer("high watermark", best.HighWatermark, ""))
+	}
+	first := max(end-maxColumns, 0)
+	for offset := first; offset <= end; offset++ {
+		rows[0].cells[offset] = fmt.Sprint(" ", offset)
+	}
+	for rows = append(rows, marks...); first <= end; {
+		first = p.drawBand(rows, first, end)
+	}
+	if len(state.Replicas) > 1 {
+		p.line(fmt.Sprintf("%s%s%s (minimum %d)", indent, pad("ISR", labelWidth), strings.Join(append([]string{""}, nodeNames(state.ISR)...), " "), state.minISR))
+	}
+}
+
+func (p *play) role(state *partition, id ids.Node) string {
+	switch {
+	case !state.copies[id].up:
+		return nodeName(id) + " down"
+	case len(p.nodes) == 1:
+		return "log"
+	case id == state.Leader:
+		return nodeName(id) + " leader"
+	}
+	return nodeName(id) + " follower"
+}
+
+// cells draws a record that the replica knows to be committed as [a], any other as
+// (a), and an offset whose record has been removed as a dot.
+func (l *replicaLog) cells(details []string) map[ids.Offset]string {
+	cells := map[ids.Offset]string{}
+	for offset := max(l.HighWatermark-maxColumns, 0); offset < l.HighWatermark && l.up; offset++ {
+		cells[offset] = " ."
+	}
+	for _, e := range l.entries {
+		text := e.text
+		if slices.Contains(details, "epochs") {
+			text += fmt.Sprint("@", e.batch.LeaderEpoch)
+		}
+		if cells[e.offset] = "(" + text + ")"; e.offset < l.HighWatermark {
+			cells[e.offset] = "[" + text + "]"
+		}
+	}
+	return cells
+}
+
+func (l *replicaLog) detail(name string) map[ids.Offset]string {
+	cells := map[ids.Offset]string{}
+	for i, e := range l.entries {
+		switch {
+		case name == "sequences" && e.batch.BaseSequence >= 0:
+			cells[e.offset] = fmt.Sprint("#", e.batch.BaseSequence+int32(e.offset-e.batch.BaseOffset))
+		case name == "sequences":
+			cells[e.offset] = " -"
+		case name == "batches" && (i == 0 || l.entries[i-1].batch != e.batch):
+			cells[e.offset] = fmt.Sprintf("|%dB", e.batch.Size)
+		}
+	}
+	for _, base := range l.segments {
+		if name == "segments" {
+			cells[base] = "|--"
+		}
+	}
+	for offset := l.Start; name == "segments" && offset < l.End; offset++ {
+		if cells[offset] == "" {
+			cells[offset] = "---"
+		}
+	}
+	return cells
+}
+
+// drawBand draws as many offsets from first on as fit, and gives the one after them.
+func (p *page) drawBand(rows []row, first, end ids.Offset) (next ids.Offset) {
+	var widths []int
+	next = first
+	for total := 0; next <= end; next++ {
+		widest := 0
+		for _, r := range rows {
+			if !r.loose {
+				widest = max(widest, uniseg.StringWidth(r.cells[next]))
+			}
+		}
+		// The column of the log's end holds no record, and gets no band to itself.
+		if total += widest + 1; total > cellsWidth && next > first && next < end {
+			break
+		}
+		widths = append(widths, widest+1)
+	}
+	p.block("drawing", false)
+	for _, r := range rows {
+		text := ""
+		for i, columns := range widths {
+			cell := r.cells[first+ids.Offset(i)]
+			if strings.HasSuffix(cell, "--") {
+				cell += strings.Repeat("-", columns-len(cell))
+			}
+			text += pad(cell, columns)
+		}
+		if !r.loose || strings.TrimSpace(text) != "" {
+			p.line(indent + pad(r.label+" ", labelWidth) + text)
+		}
+	}
+	return next
+}
+
+// lagPointer marks an offset, and says how far it is from the high watermark.
+func (s *stage) lagPointer(label string, name client.Partition, offset int64) row {
+	log := s.logs[name].best()
+	return pointer(label, min(ids.Offset(offset), log.End), fmt.Sprint("lag ", max(int64(log.HighWatermark)-offset, 0)))
+}
+
+// committedPlaces asks where a group has committed, for a drawing.
+func (p *play) committedPlaces(group, topic string) map[client.Partition]row {
+	var offsets []client.Committed
+	p.operator.do(func() { offsets, _ = p.operator.committed(group, topic, false) }) // With no answer there is nothing to draw.
+	places := map[client.Partition]row{}
+	for _, o := range offsets {
+		places[o.Partition] = p.lagPointer("committed", o.Partition, max(o.Offset, 0))
+	}
+	return places
+}

@@ -1,0 +1,92 @@
+package learn
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"quipu/core/record"
+	"quipu/sim/client"
+)
+
+// load is a second's worth of evenly spaced records for a topic's first partition.
+type load struct {
+	topic       string
+	rate, batch int
+	linger      time.Duration
+}
+
+func parseLoad(w *words) action {
+	l := load{w.name(aTopic), w.number("rate", 1000, 10, 10_000), w.number("batch", 500, 1, 10_000), w.time("linger", 0, 0, time.Second)}
+	return func(p *play) {
+		var waits []time.Duration
+		var requests int
+		var took time.Duration
+		var err error
+		p.operator.do(func() { waits, requests, took, err = l.offer(p.operator.client) })
+		if err != nil {
+			p.fail("the load's writes fail: %w", err)
+		}
+		if took > 2*time.Second+l.linger {
+			p.establish(saturated)
+		}
+		slices.Sort(waits)
+		const format = indent + "%9s %6s %7s | %9s %10s %12s"
+		if p.block("load", true) {
+			p.line(fmt.Sprintf(format, "offered/s", "batch", "linger", "requests", "records/s", "median wait"))
+		}
+		cells := []any{
+			strconv.Itoa(l.rate), strconv.Itoa(l.batch), brief(l.linger),
+			about(float64(requests)), about(float64(l.rate) / took.Seconds()), about(waits[len(waits)/2].Seconds()*1000) + "ms",
+		}
+		p.line(fmt.Sprintf(format, cells...))
+		p.result.Measurements = append(p.result.Measurements, Measurement{requests, took, waits[len(waits)/2]})
+		p.pass(rest)
+	}
+}
+
+// about gives a measured figure to two digits, with a ~ to say so.
+func about(x float64) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(x, 'e', 1, 64), 64) // It is a number.
+	return "~" + strconv.FormatFloat(rounded, 'f', -1, 64)
+}
+
+// offer batches as real producers do. A batch leaves when it is full or has lingered,
+// but only if there is room in flight, and until then it goes on filling.
+func (l load) offer(c *client.Client) (waits []time.Duration, requests int, took time.Duration, err error) {
+	const tick = 500 * time.Microsecond
+	partition := client.Partition{Topic: l.topic}
+	sender := client.NewProducer(c, client.ProducerOptions{Acks: -1, InFlight: client.MaxInFlight, DeliveryTimeout: patience})
+	_, _ = c.ListOffset(partition, client.Latest) // This only connects.
+	start := c.Now()
+	arrival := func(i int) time.Duration { return start + time.Duration(i)*time.Second/time.Duration(l.rate) }
+	var batches []*client.Batch
+	var sizes []int
+	for arrived, sent := 0, 0; sent < l.rate; sender.Run(tick) {
+		for arrived < l.rate && arrival(arrived) <= c.Now() {
+			arrived++
+		}
+		for sent < arrived && sender.Queued(partition) < client.MaxInFlight && (arrived-sent >= l.batch || c.Now() >= arrival(sent)+l.linger) {
+			records := make([]record.Record, min(arrived-sent, l.batch))
+			for i := range records {
+				records[i] = newRecord(strings.Repeat("x", 8), c.Wall())
+			}
+			batches, sizes, sent = append(batches, sender.Add(partition, records)), append(sizes, len(records)), sent+len(records)
+		}
+		if i := len(batches) - client.MaxInFlight; i >= 0 && batches[i].Err != nil {
+			break
+		}
+	}
+	sender.Flush()
+	for i, b := range batches {
+		if b.Err != nil {
+			return nil, 0, 0, b.Err
+		}
+		for range sizes[i] {
+			waits = append(waits, b.Ended-arrival(len(waits)))
+		}
+	}
+	return waits, len(batches), max(c.Now()-start, time.Second), nil
+}

@@ -1,0 +1,115 @@
+package learn
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rivo/uniseg"
+)
+
+// width is the most columns that a line of prose takes. A drawing may take up to 100.
+const width = 80
+
+// page lays a transcript out. A blank line parts each block from the one before,
+// unless both are items of one list.
+type page struct {
+	out io.Writer
+	err error
+	// last is the marker of the block before, or "" at the top.
+	last string
+}
+
+func (p *page) line(text string) {
+	if p.err == nil {
+		_, p.err = fmt.Fprintln(p.out, strings.TrimRight(text, " "))
+	}
+}
+
+// block starts a block. It reports whether that is new, or goes on with a list.
+func (p *page) block(marker string, isList bool) (isNew bool) {
+	if isNew = !isList || p.last != marker; isNew && p.last != "" {
+		p.line("")
+	}
+	p.last = marker
+	return isNew
+}
+
+func (p *page) heading(text, underline string) {
+	p.paragraph(text)
+	p.line(strings.Repeat(underline, min(uniseg.StringWidth(text), width)))
+}
+
+func (p *page) paragraph(text string) {
+	p.block("prose", false)
+	p.wrap("", text)
+}
+
+func (p *page) item(marker, text string) {
+	p.block(marker, true)
+	p.wrap(marker, text)
+}
+
+// wrap writes text after a marker, and indents further lines as far.
+func (p *page) wrap(marker, text string) {
+	line, empty := marker, true
+	for _, word := range strings.Fields(text) {
+		if !empty && uniseg.StringWidth(line+" "+word) > width {
+			p.line(line)
+			line, empty = strings.Repeat(" ", len(marker)), true
+		}
+		if !empty {
+			line += " "
+		}
+		line, empty = line+word, false
+	}
+	p.line(line)
+}
+
+func pad(text string, columns int) string {
+	return text + strings.Repeat(" ", max(columns-uniseg.StringWidth(text), 0))
+}
+
+// list gives "a, b and c".
+func list[T any](items []T, and string) string {
+	var text strings.Builder
+	for i, item := range items {
+		if i > 0 && i == len(items)-1 {
+			text.WriteString(" " + and + " ")
+		} else if i > 0 {
+			text.WriteString(", ")
+		}
+		fmt.Fprint(&text, item)
+	}
+	return text.String()
+}
+
+// spaced gives records as a script would, or "nothing".
+func spaced(records []string) string { return cmp.Or(strings.Join(records, " "), "nothing") }
+
+// plural gives "1 record" or "2 records".
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// span names the offsets from first to last.
+func span[N ~int64](first, last N) string {
+	if first == last {
+		return fmt.Sprint("offset ", first)
+	}
+	return fmt.Sprintf("offsets %d-%d", first, last)
+}
+
+// brief gives 2m for 2m0s.
+func brief(d time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+}
+
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

@@ -1,0 +1,161 @@
+package learn
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"quipu/sim/report"
+)
+
+// Options are what a play is given besides its script.
+type Options struct {
+	// Seed decides the small delays of disks and networks.
+	Seed uint64
+	// Timeline asks for the result to have one.
+	Timeline bool
+}
+
+// Result is what came of a play.
+type Result struct {
+	// Outcomes are those that the script asked for, in order.
+	Outcomes []Outcome
+	// Measurements has one for each load.
+	Measurements []Measurement
+	// Timeline has the scenes one after another.
+	Timeline *report.Timeline
+}
+
+// Outcome sums up what became of a client's records.
+type Outcome struct{ Scene, Text string }
+
+// Measurement is how a load fared, in simulated time.
+type Measurement struct {
+	Requests         int
+	Took, MedianWait time.Duration
+}
+
+// play is the state of one playing of a script.
+type play struct {
+	page
+	// stage is nil until the scene has a cluster.
+	*stage
+	options  Options
+	recorder *report.Recorder
+	result   Result
+
+	scene string
+	steps int
+	facts map[fact]bool
+	// What the earlier scenes took.
+	clusters int
+	elapsed  time.Duration
+	events   int64
+}
+
+// failure is what [play.fail] panics with.
+type failure struct{ error }
+
+// fail ends the play with an error about the present line. A client's task must not call it.
+func (p *play) fail(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
+
+// Play writes the script's transcript as it goes. A line that cannot be carried out
+// ends it with a [*LineError].
+func (s *Script) Play(out io.Writer, options Options) (Result, error) {
+	p := &play{page: page{out: out}, options: options, facts: map[fact]bool{}}
+	if options.Timeline {
+		p.recorder = report.NewRecorder()
+	}
+	defer p.strike()
+	for _, step := range s.steps {
+		if err := p.try(step.act); err != nil {
+			return p.result, &LineError{Line: step.line, Err: err}
+		}
+		if p.err != nil {
+			return p.result, p.err
+		}
+	}
+	if p.strike(); p.recorder == nil {
+		return p.result, nil
+	}
+	timeline, err := p.recorder.Finish(p.elapsed, nil)
+	if err != nil {
+		return p.result, err
+	}
+	timeline.Title, p.result.Timeline = cmp.Or(s.Question, "A lesson"), timeline
+	for _, o := range p.result.Outcomes {
+		timeline.Facts = append(timeline.Facts, o.String())
+	}
+	return p.result, nil
+}
+
+func (o Outcome) String() string {
+	if o.Scene == "" {
+		return o.Text
+	}
+	return o.Scene + ": " + o.Text
+}
+
+func (p *play) try(act action) (err error) {
+	defer func() {
+		switch value := recover().(type) {
+		case nil:
+		case failure:
+			err = value.error
+		default:
+			panic(value)
+		}
+	}()
+	act(p)
+	return nil
+}
+
+func (p *play) beginScene(title string) {
+	p.strike()
+	p.scene, p.steps = title, 0
+	clear(p.facts)
+	p.heading(title, "-")
+}
+
+func (p *play) beginStep(title string) {
+	p.steps++
+	clear(p.facts)
+	p.block("step", false)
+	p.wrap(fmt.Sprintf("%d. ", p.steps), title)
+}
+
+// tell adds a line to the account of what happens, and to the timeline.
+func (p *play) tell(format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	p.item("   * ", text)
+	p.world.Note("lesson", "%s", text)
+}
+
+func (p *play) establish(f fact) { p.facts[f] = true }
+
+// finding gives a sentence about some records, such as " Lost: c d.", and establishes its fact if there are any.
+func (p *play) finding(f fact, label string, records []string) string {
+	p.facts[f] = p.facts[f] || len(records) > 0
+	return fmt.Sprintf(" %s: %s.", label, spaced(records))
+}
+
+func (p *play) outcome(text string) {
+	p.result.Outcomes = append(p.result.Outcomes, Outcome{p.scene, text})
+	p.item("  => ", text)
+}
+
+func (p *play) conclude(rule string) {
+	if outcomes := p.result.Outcomes; len(outcomes) > 1 && outcomes[0].Scene != outcomes[len(outcomes)-1].Scene {
+		p.heading("Side by side", "-")
+		for i, o := range outcomes {
+			if i == 0 || o.Scene != outcomes[i-1].Scene {
+				p.paragraph(strings.TrimSpace(o.Scene))
+			}
+			p.wrap("  => ", o.Text)
+		}
+	}
+	p.heading("The rule", "-")
+	p.paragraph(rule)
+}
