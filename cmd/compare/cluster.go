@@ -1,15 +1,16 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -26,42 +27,44 @@ const (
 	peerGap  = 100
 	quipuGap = 200
 
-	// startLimit allows for fetching Kafka's jars on the first run.
-	startLimit = 10 * time.Minute
+	startLimit = 3 * time.Minute
 	// stopLimit is how long a node has to write its profile and go.
-	stopLimit = 15 * time.Second
-	// clockTick is the unit of processor time in /proc.
-	clockTick = 10 * time.Millisecond
+	stopLimit = 30 * time.Second
 	// shownBytes is how much of each node's log a failed run shows.
 	shownBytes = 2000
 )
 
 // cluster is one system's processes.
 type cluster struct {
-	system  string
-	brokers []string
-	nodes   []*process
+	system, data string
+	brokers      []string
+	nodes        []*node
 }
 
-type process struct {
-	*exec.Cmd
-	log    string
+// node is a broker, which may be started many times.
+type node struct {
+	args []string
+	log  string
+	// These are of its last process.
+	cmd    *exec.Cmd
 	exited chan struct{}
 }
 
 func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 
-func (c *cluster) start(ctx context.Context, o *options, folder string, nodes int) error {
+// newCluster lays out a cluster, and starts nothing.
+func (o *options) newCluster(ctx context.Context, system, folder string, nodes int) (*cluster, error) {
 	if _, err := os.Stat("/proc/self/stat"); err != nil {
-		return fmt.Errorf("the brokers' processor time cannot be read here: %w", err)
+		return nil, fmt.Errorf("the brokers' processor time cannot be read here: %w", err)
 	}
-	first, command := o.port+quipuGap, o.quipuNode
-	if c.system == kafkaName {
-		first, command = o.port, o.kafkaNode
+	c := &cluster{system: system, data: filepath.Join(folder, system)}
+	first, args := o.port+quipuGap, o.quipuNode
+	if system == kafkaName {
+		first, args = o.port, o.kafkaNode
 		fetch := exec.CommandContext(ctx, o.kafka, "classpath") // once, and not by three nodes at a time
 		fetch.Stderr = os.Stderr
 		if err := fetch.Run(); err != nil {
-			return fmt.Errorf("fetching its jars, which needs Java and Maven: %w", err)
+			return nil, fmt.Errorf("fetching its jars, which needs Java and Maven: %w", err)
 		}
 	}
 	for id := 1; id <= nodes; id++ {
@@ -69,21 +72,16 @@ func (c *cluster) start(ctx context.Context, o *options, folder string, nodes in
 		c.brokers = append(c.brokers, loopback(first+id-1))
 		listener, err := net.Listen("tcp", c.brokers[id-1])
 		if err != nil {
-			return fmt.Errorf("%w; choose other ports with --port", err)
+			return nil, fmt.Errorf("%w; choose other ports with --port", err)
 		}
 		_ = listener.Close()
+		c.nodes = append(c.nodes, &node{args: args(c.data, nodes, first, id), log: fmt.Sprintf("%s-%d.log", c.data, id)})
 	}
-	for id := 1; id <= nodes; id++ {
-		log := filepath.Join(folder, fmt.Sprintf("%s-%d.log", c.system, id))
-		if err := c.launch(command(filepath.Join(folder, c.system), nodes, first, id), log); err != nil {
-			return err
-		}
-	}
-	return c.awaitBrokers(ctx)
+	return c, nil
 }
 
-func (o *options) quipuNode(folder string, nodes, first, id int) *exec.Cmd {
-	args := []string{"serve", "--data", filepath.Join(folder, strconv.Itoa(id)), "--listen", loopback(first + id - 1)}
+func (o *options) quipuNode(folder string, nodes, first, id int) []string {
+	args := []string{o.quipu, "serve", "--data", filepath.Join(folder, strconv.Itoa(id)), "--listen", loopback(first + id - 1)}
 	if nodes > 1 {
 		var voters []string
 		for i := range nodes {
@@ -94,43 +92,75 @@ func (o *options) quipuNode(folder string, nodes, first, id int) *exec.Cmd {
 	if o.profiles != "" {
 		args = append(args, "--cpu-profile", filepath.Join(o.profiles, fmt.Sprintf("node-%d-of-%d.prof", id, nodes)))
 	}
-	return exec.Command(o.quipu, args...)
+	return args
 }
 
-func (o *options) kafkaNode(folder string, nodes, first, id int) *exec.Cmd {
+func (o *options) kafkaNode(folder string, nodes, first, id int) []string {
 	// By default Kafka keeps a deleted topic's files for a minute: many rounds' worth.
-	return exec.Command(o.kafka, "node", folder, strconv.Itoa(nodes), strconv.Itoa(first), strconv.Itoa(id),
-		"log.segment.delete.delay.ms=100", "log.initial.task.delay.ms=100")
+	return []string{o.kafka, "node", folder, strconv.Itoa(nodes), strconv.Itoa(first), strconv.Itoa(id),
+		"log.segment.delete.delay.ms=100", "log.initial.task.delay.ms=100"}
 }
 
-func (c *cluster) launch(command *exec.Cmd, logPath string) error {
-	log, err := os.Create(logPath)
+func (c *cluster) client() []kgo.Opt { return []kgo.Opt{kgo.SeedBrokers(c.brokers...)} }
+
+func (n *node) launch() error {
+	log, err := os.OpenFile(n.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = log.Close() }() // the child has a descriptor of its own
-	command.Stdout, command.Stderr = log, log
-	if err := command.Start(); err != nil {
+	cmd, exited := exec.Command(n.args[0], n.args[1:]...), make(chan struct{})
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
 		return err
 	}
-	p := &process{command, logPath, make(chan struct{})}
-	c.nodes = append(c.nodes, p)
-	go func() { _ = p.Wait(); close(p.exited) }()
+	n.cmd, n.exited = cmd, exited
+	go func() { _ = cmd.Wait(); close(exited) }()
 	return nil
 }
 
-// awaitBrokers waits until every node knows of all the others.
-func (c *cluster) awaitBrokers(ctx context.Context) error {
+func (n *node) running() bool {
+	select {
+	case <-n.exited:
+		return false
+	default:
+		return n.cmd != nil
+	}
+}
+
+// end returns when the process has gone. One that outstays the signal is killed.
+func (n *node) end(signal syscall.Signal) {
+	if !n.running() {
+		return
+	}
+	_ = n.cmd.Process.Signal(signal) // it may just have ended
+	select {
+	case <-n.exited:
+	case <-time.After(stopLimit):
+		n.end(syscall.SIGKILL)
+	}
+}
+
+// revive launches the nodes that are not running, and waits until every node knows of all the others.
+func (c *cluster) revive(ctx context.Context) error {
+	for _, node := range c.nodes {
+		if node.running() {
+			continue
+		}
+		if err := node.launch(); err != nil {
+			return err
+		}
+	}
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
 	for i, node := range c.nodes {
 		for countBrokers(ctx, c.brokers[i]) < len(c.nodes) {
 			select {
 			case <-ctx.Done():
-				return ctx.Err()
+				return fmt.Errorf("waiting for node %d: %w", i+1, ctx.Err())
 			case <-node.exited:
-				return fmt.Errorf("node %d ended (%v)", i+1, node.ProcessState)
-			case <-time.After(200 * time.Millisecond):
+				return fmt.Errorf("node %d ended (%v)", i+1, node.cmd.ProcessState)
+			case <-time.After(100 * time.Millisecond):
 			}
 		}
 	}
@@ -153,52 +183,20 @@ func (c *cluster) stop(failed bool) {
 		if text, _ := os.ReadFile(node.log); failed && len(text) > 0 {
 			fmt.Fprintf(os.Stderr, "--- the end of %s\n%s\n", filepath.Base(node.log), text[max(len(text)-shownBytes, 0):])
 		}
+	}
+	var stopping sync.WaitGroup
+	for _, node := range c.nodes {
 		signal := syscall.SIGKILL
-		if c.system == quipuName {
-			signal = syscall.SIGTERM // it may have a profile to write
+		if slices.Contains(node.args, "--cpu-profile") {
+			signal = syscall.SIGTERM // it has a profile to write
 		}
-		_ = node.Process.Signal(signal)
+		stopping.Go(func() { node.end(signal) })
 	}
-	for _, node := range c.nodes {
-		select {
-		case <-node.exited:
-		case <-time.After(stopLimit):
-			_ = node.Process.Kill()
-			<-node.exited
-		}
-	}
+	stopping.Wait()
 }
 
-// processorTime is what the nodes have used, in user and kernel mode together.
-func (c *cluster) processorTime() (total time.Duration) {
-	for _, node := range c.nodes {
-		// A node that has died shows as the failure of its round.
-		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", node.Process.Pid))
-		if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 12 {
-			for _, field := range fields[11:13] { // utime and stime
-				ticks, _ := strconv.Atoi(string(field))
-				total += time.Duration(ticks) * clockTick
-			}
-		}
-	}
-	return total
-}
-
-// settle keeps one round's leftovers out of the next: it waits, within reason,
-// for the brokers to fall quiet, and has the kernel write out what is dirty.
-func settle(clusters []*cluster) {
-	const look, quiet, looks = 200 * time.Millisecond, 3 * clockTick, 15
-	used := func() (total time.Duration) {
-		for _, c := range clusters {
-			total += c.processorTime()
-		}
-		return total
-	}
-	for range looks {
-		before := used()
-		if time.Sleep(look); used()-before <= quiet {
-			break
-		}
-	}
-	syscall.Sync()
+// wipe ends the nodes and removes their data.
+func (c *cluster) wipe() error {
+	c.stop(false)
+	return os.RemoveAll(c.data)
 }

@@ -1,6 +1,7 @@
 // Compare runs the same workloads on Quipu and on a warm Apache Kafka, in turns,
-// and prints a table. It is what `make bench` runs; docs/performance.md gives
-// the method. It needs Linux, where it reads the brokers' processor time.
+// and writes the table and the chart of docs/performance.md, which also gives the
+// method. It is what `make bench` runs. It needs Linux, where it reads the
+// brokers' processor time and memory.
 package main
 
 import (
@@ -17,34 +18,32 @@ import (
 	"github.com/spf13/pflag"
 
 	"quipu/cmd/internal/exit"
-	"quipu/cmd/internal/load"
-)
-
-// Kafka's Java code keeps getting faster for this long, on two cores.
-const (
-	warmOneNode  = 45 * time.Second
-	warmACluster = 3 * time.Minute
 )
 
 type options struct {
-	only, systems  []string
-	nodes          []int
-	rounds, port   int
-	duration, warm time.Duration
-	diskMegabytes  int64
+	only, systems            []string
+	nodes                    []int
+	rounds, port, partitions int
+	duration, warm, budget   time.Duration
+	diskMegabytes            int64
+	redraw                   bool
 
-	quipu, kafka, scratch, profiles string
+	quipu, kafka, scratch, profiles, page string
 }
 
 func main() {
 	var o options
 	pflag.StringSliceVar(&o.only, "only", nil, "run only these workloads")
-	pflag.StringSliceVar(&o.systems, "systems", []string{quipuName, kafkaName}, "the systems to run")
+	pflag.StringSliceVar(&o.systems, "systems", []string{quipuName, kafkaName}, "the systems to run; the page is written only for both")
 	pflag.IntSliceVar(&o.nodes, "nodes", []int{1, 3}, "the sizes of cluster: 1, 3 or both")
 	pflag.IntVar(&o.rounds, "rounds", 5, "timed rounds for each system")
-	pflag.DurationVar(&o.duration, "duration", 5*time.Second, "the longest that a timed part runs")
-	pflag.DurationVar(&o.warm, "warm", 0, "how long Kafka runs each workload first (default 45s on one node, 3m on three)")
+	pflag.DurationVar(&o.duration, "duration", 3*time.Second, "the longest that a timed part runs; latency gets twice this")
+	pflag.DurationVar(&o.warm, "warm", 0, "the longest that Kafka warms for a workload (default: from 45s to 210s)")
+	pflag.DurationVar(&o.budget, "budget", 28*time.Minute, "give Kafka only the rounds of failover and partitions that fit in this, and at least one")
+	pflag.IntVar(&o.partitions, "partitions", 10_000, "how many the partitions workload makes")
 	pflag.Int64Var(&o.diskMegabytes, "disk", 2000, "the megabytes that a round may store, on all nodes together")
+	pflag.StringVar(&o.page, "page", "docs/performance.md", "the page to write, with a .json and a .svg beside it; none if empty")
+	pflag.BoolVar(&o.redraw, "redraw", false, "run nothing, and write the page from the saved results")
 	pflag.StringVar(&o.scratch, "scratch", os.TempDir(), "where the data folders are made")
 	pflag.IntVar(&o.port, "port", 18100, "the first of the 400 loopback ports to choose from")
 	pflag.StringVar(&o.profiles, "profiles", "", "a folder for processor profiles of Quipu's nodes")
@@ -59,122 +58,62 @@ func main() {
 }
 
 func (o *options) run(ctx context.Context) error {
-	workloads, err := o.check()
-	if err != nil {
+	if err := o.check(); err != nil {
 		return exit.Usage(err)
 	}
-	var t table
-	defer func() { fmt.Print(t.format(o.systems)) }() // even half a run is worth seeing
-	for _, nodes := range o.nodes {
-		if err := o.runOn(ctx, nodes, workloads, &t); err != nil {
+	c := &comparison{options: o, began: time.Now(), fresh: results{}}
+	if o.page != "" && len(o.systems) == 2 {
+		var err error
+		if c.page, err = openPage(o.page); err != nil {
 			return err
+		} else if o.redraw {
+			return c.page.write()
 		}
 	}
-	return nil
+	var failures error
+	for _, b := range bouts() {
+		b.stages = slices.DeleteFunc(b.stages, func(s stage) bool { return !o.wants(s.name, b.nodes) })
+		if len(b.stages) > 0 && ctx.Err() == nil {
+			failures = errors.Join(failures, c.runBout(ctx, b)) // the next bout has processes of its own
+		}
+	}
+	fmt.Print(c.fresh.table(), "\n", c.fresh.remarks()) // even half a run is worth seeing
+	return failures
 }
 
-// check refuses a wrong call, and gives the workloads that a right one asks for.
-func (o *options) check() ([]load.Workload, error) {
+// wants tells whether a workload was asked for, by its own name or a figure's.
+func (o *options) wants(workload string, nodes int) bool {
+	return slices.Contains(o.nodes, nodes) && (len(o.only) == 0 || slices.ContainsFunc(o.only, func(name string) bool {
+		return name == workload || slices.ContainsFunc(rows, func(r row) bool { return r.workload == workload && r.figure == name })
+	}))
+}
+
+// check refuses a wrong call.
+func (o *options) check() error {
+	o.systems = slices.Compact(o.systems)
 	switch {
 	case pflag.NArg() > 0:
-		return nil, fmt.Errorf("unexpected argument %q", pflag.Arg(0))
-	case o.rounds < 1 || o.duration <= 0 || o.diskMegabytes < 1:
-		return nil, errors.New("--rounds, --duration and --disk must be above zero")
+		return fmt.Errorf("unexpected argument %q", pflag.Arg(0))
+	case o.rounds < 1 || o.duration <= 0 || o.diskMegabytes < 1 || o.partitions < 1:
+		return errors.New("--rounds, --duration, --disk and --partitions must be above zero")
 	case slices.ContainsFunc(o.nodes, func(n int) bool { return n != 1 && n != 3 }):
-		return nil, errors.New("--nodes takes 1, 3 or both")
-	case len(o.systems) == 0 || slices.ContainsFunc(o.systems, func(s string) bool { return s != quipuName && s != kafkaName }):
-		return nil, fmt.Errorf("--systems takes %s, %s or both", quipuName, kafkaName)
+		return errors.New("--nodes takes 1, 3 or both")
+	case len(o.systems) == 0 || len(o.systems) > 2 || slices.ContainsFunc(o.systems, func(s string) bool { return s != quipuName && s != kafkaName }):
+		return fmt.Errorf("--systems takes %s, %s or both", quipuName, kafkaName)
+	case o.redraw && (o.page == "" || len(o.systems) < 2):
+		return errors.New("--redraw needs a --page, and both systems")
 	}
-	var chosen []load.Workload
 	var known []string
-	for _, w := range load.Workloads {
-		names := slices.Compact(append([]string{w.Name}, w.Figures...))
-		known = append(known, names...)
-		if len(o.only) == 0 || slices.ContainsFunc(o.only, func(name string) bool { return slices.Contains(names, name) }) {
-			chosen = append(chosen, w)
-		}
+	for _, r := range rows {
+		known = append(known, r.workload)
 	}
 	for _, name := range o.only {
-		if !slices.Contains(known, name) {
-			return nil, fmt.Errorf("no workload is named %q; there are %s", name, strings.Join(known, ", "))
+		if !slices.ContainsFunc(rows, func(r row) bool { return r.workload == name || r.figure == name }) {
+			return fmt.Errorf("no workload is named %q; there are %s", name, strings.Join(slices.Compact(known), ", "))
 		}
 	}
-	return chosen, nil
-}
-
-// runOn starts a cluster of each system, and keeps them all up through every workload.
-func (o *options) runOn(ctx context.Context, nodes int, workloads []load.Workload, t *table) (err error) {
-	folder, err := os.MkdirTemp(o.scratch, "quipu-bench-")
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(folder)) }()
-	var clusters []*cluster
-	for _, system := range o.systems {
-		c := &cluster{system: system}
-		defer func() { c.stop(err != nil && ctx.Err() == nil) }()
-		if err := c.start(ctx, o, folder, nodes); err != nil {
-			return fmt.Errorf("starting %s: %w", system, err)
-		}
-		clusters = append(clusters, c)
-	}
-	for _, w := range workloads {
-		for _, c := range clusters {
-			if err := o.warmUp(ctx, c, w); err != nil {
-				return fmt.Errorf("warming %s: %w", c.system, err)
-			}
-		}
-		if err := o.alternate(ctx, clusters, w, t); err != nil {
-			return err
-		}
+	if !slices.ContainsFunc(rows, func(r row) bool { return o.wants(r.workload, r.nodes) }) {
+		return fmt.Errorf("none of the workloads %v runs on %v nodes", o.only, o.nodes)
 	}
 	return nil
-}
-
-func (o *options) loadOn(c *cluster) load.Options {
-	return load.Options{Brokers: c.brokers, Duration: o.duration, DiskBytes: o.diskMegabytes * 1e6, BrokerTime: c.processorTime}
-}
-
-// warmUp gives Quipu one round that does not count, and Kafka as many as it needs.
-func (o *options) warmUp(ctx context.Context, c *cluster, w load.Workload) error {
-	warm := o.warm
-	switch {
-	case c.system != kafkaName:
-		warm = 0
-	case warm == 0 && len(c.brokers) == 1:
-		warm = warmOneNode
-	case warm == 0:
-		warm = warmACluster
-	}
-	for start := time.Now(); ; {
-		results, err := w.Round(ctx, o.loadOn(c))
-		progress(c, "warming", results)
-		if err != nil || time.Since(start) >= warm {
-			return err
-		}
-	}
-}
-
-// alternate gives the systems their rounds in turn, so that the machine's moods fall on both.
-func (o *options) alternate(ctx context.Context, clusters []*cluster, w load.Workload, t *table) error {
-	for round := 1; round <= o.rounds; round++ {
-		for _, c := range clusters {
-			options := o.loadOn(c)
-			options.Settle = func() { settle(clusters) }
-			results, err := w.Round(ctx, options)
-			if err != nil {
-				return fmt.Errorf("%s, round %d: %w", c.system, round, err)
-			}
-			progress(c, fmt.Sprintf("round %d", round), results)
-			t.add(c.system, len(c.brokers), results)
-		}
-	}
-	return nil
-}
-
-func progress(c *cluster, step string, results []load.Result) {
-	for _, r := range results {
-		fmt.Fprintf(os.Stderr, "%s x%d  %-12s  %-8s  %7s %s/s  %6s µs each\n",
-			c.system, len(c.brokers), r.Figure, step, figure(r.Rate()), r.Unit, figure(r.Cost()))
-	}
 }

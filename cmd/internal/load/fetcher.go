@@ -35,7 +35,7 @@ type fetcher struct {
 }
 
 func newFetcher(ctx context.Context, t *topic, partition int32) (*fetcher, error) {
-	c, err := dial(ctx, t.leaders[partition])
+	c, err := t.dial(ctx, t.leaders[partition])
 	if err != nil {
 		return nil, err
 	}
@@ -71,10 +71,7 @@ func (f *fetcher) fetch(from ids.Offset, visit func(base ids.Offset, batch []byt
 func (f *fetcher) ask(from ids.Offset) ([]byte, error) {
 	f.request.Topics[0].Partitions[0].FetchOffset = int64(from)
 	f.frame = formatter.AppendRequest(f.frame[:0], f.request, 0)
-	if err := f.conn.send(f.frame); err != nil {
-		return nil, err
-	}
-	if err := f.conn.receive(&f.response); err != nil {
+	if err := f.conn.exchange(f.frame, &f.response); err != nil {
 		return nil, err
 	}
 	if len(f.response.Topics) != 1 || len(f.response.Topics[0].Partitions) != 1 {
@@ -85,15 +82,17 @@ func (f *fetcher) ask(from ids.Offset) ([]byte, error) {
 }
 
 // repeat reads the entries round and round until the deadline, and counts their bytes.
-func (f *fetcher) repeat(entries []entry, deadline time.Time) (total int, err error) {
+func (f *fetcher) repeat(entries []entry, deadline time.Time, took *Histogram) (total int, err error) {
 	if len(entries) == 0 {
 		return 0, nil
 	}
 	count := func(_ ids.Offset, batch []byte) error { total += len(batch); return nil }
-	for offset := entries[0].offset; err == nil && time.Until(deadline) > 0; {
+	offset := entries[0].offset
+	for due := time.Now(); err == nil && due.Before(deadline); due = time.Now() {
 		if offset, err = f.fetch(offset, count); offset > entries[len(entries)-1].offset {
 			offset = entries[0].offset
 		}
+		took.since(due)
 	}
 	return total, err
 }

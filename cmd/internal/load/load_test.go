@@ -2,6 +2,7 @@ package load
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,11 +10,12 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/node"
 )
 
-func startNode(t *testing.T) []string {
+func startNode(t *testing.T) []kgo.Opt {
 	t.Helper()
 	ready, ended := make(chan string, 1), make(chan error, 1)
 	config := node.Config{Data: t.TempDir(), Listen: "127.0.0.1:0", Ready: func(address string) { ready <- address }}
@@ -28,21 +30,21 @@ func startNode(t *testing.T) []string {
 				t.Error(err)
 			}
 		})
-		return []string{address}
+		return []kgo.Opt{kgo.SeedBrokers(address)}
 	}
 }
 
 func TestEveryWorkloadGivesItsFiguresWithinItsDiskBound(t *testing.T) {
-	options := Options{Brokers: startNode(t), Duration: 500 * time.Millisecond, DiskBytes: 5 * megabyte}
+	options := Options{Client: startNode(t), Duration: 200 * time.Millisecond, Rate: DefaultRate, DiskBytes: 5 * megabyte}
 	for _, w := range Workloads {
-		results, err := w.Round(t.Context(), options)
+		outcome, err := w.Round(t.Context(), options)
 		if err != nil {
 			t.Fatal(err)
 		}
 		var figures []string
-		for _, result := range results {
+		for _, result := range outcome.Results {
 			figures = append(figures, result.Figure)
-			if result.Amount <= 0 || result.Figure == bulkProduce && result.Amount > 5 {
+			if result.Amount <= 0 || result.Latency.Percentile(50) <= 0 || result.Figure == bulkProduce && result.Amount > 5 {
 				t.Errorf("%s did %v %s", result.Figure, result.Amount, result.Unit)
 			}
 		}
@@ -55,7 +57,7 @@ func TestEveryWorkloadGivesItsFiguresWithinItsDiskBound(t *testing.T) {
 func TestReadingBackNoticesWhatIsNotAsAcknowledged(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	made, err := newTopic(ctx, startNode(t))
+	made, err := newTopic(ctx, startNode(t), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -79,5 +81,37 @@ func TestReadingBackNoticesWhatIsNotAsAcknowledged(t *testing.T) {
 		if err := spoiled.readBack(ctx, made); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
+	}
+}
+
+func TestReceiptsNoticeRecordsThatAreNotAsAcknowledged(t *testing.T) {
+	probe, err := NewProbe(t.Context(), startNode(t), 2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer probe.Close()
+	if err := errors.Join(probe.WriteEach(t.Context()), probe.AwaitInSync(t.Context()), probe.ReadBack(t.Context())); err != nil {
+		t.Fatal(err)
+	}
+	for at := range probe.written.digests {
+		// The brokers acknowledged, as it were, a second record at an offset.
+		probe.written.add(&kgo.Record{Topic: at.topic, Partition: at.partition, Offset: 1, Value: []byte("lost")}, nil)
+	}
+	if err := probe.ReadBack(t.Context()); !strings.Contains(fmt.Sprint(err), "not the 3 that were acknowledged") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestALatencyCountsFromWhenItsWorkWasDue(t *testing.T) {
+	took := newHistogram()
+	for _, late := range []time.Duration{70 * time.Second, 80 * time.Second, 300 * time.Second} {
+		took.since(time.Now().Add(-late))
+	}
+	const bound = 1 << 27 * time.Microsecond // 134 s
+	if diff := cmp.Diff([]Bucket{{bound, 2}, {2 * bound, 0}, {4 * bound, 1}}, took.Buckets()); diff != "" {
+		t.Error(diff)
+	}
+	if median := took.Percentile(50); median < 80*time.Second || median >= bound {
+		t.Errorf("the median is %v", median)
 	}
 }

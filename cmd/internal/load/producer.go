@@ -2,7 +2,6 @@ package load
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -28,47 +27,64 @@ type producer struct {
 	offsets []ids.Offset
 }
 
-func newProducer(ctx context.Context, t *topic, partition int32, s shape) (*producer, error) {
-	c, err := dial(ctx, t.leaders[partition])
+func (t *topic) newProducer(ctx context.Context, partition int32, s shape) (*producer, error) {
+	line, err := t.dial(ctx, t.leaders[partition])
 	if err != nil {
 		return nil, err
 	}
-	p := &producer{conn: c, partition: partition, response: kmsg.ProduceResponse{Version: produceVersion}}
-	for i := range s.inFlight {
-		batch := randomBatch(s)
+	batches := make([][]byte, s.inFlight)
+	for i := range batches {
+		batches[i] = randomBatch(s)
+	}
+	return producerOf(line, t.name, partition, batches), nil
+}
+
+func producerOf(line *conn, topic string, partition int32, batches [][]byte) *producer {
+	p := &producer{conn: line, partition: partition, batches: batches, response: kmsg.ProduceResponse{Version: produceVersion}}
+	for i, batch := range batches {
 		request := &kmsg.ProduceRequest{
 			Version: produceVersion, Acks: -1, TimeoutMillis: int32(requestTimeout.Milliseconds()),
 			Topics: []kmsg.ProduceRequestTopic{{
-				Topic:      t.name,
+				Topic:      topic,
 				Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch}},
 			}},
 		}
-		p.frames, p.batches = append(p.frames, formatter.AppendRequest(nil, request, int32(i))), append(p.batches, batch)
+		p.frames = append(p.frames, formatter.AppendRequest(nil, request, int32(i)))
 	}
-	return p, nil
+	return p
 }
 
 func randomBatch(s shape) []byte {
 	records := make([]record.Record, s.records)
 	now := time.Now().UnixMilli()
 	for i := range records {
-		records[i] = record.Record{Offset: ids.Offset(i), Timestamp: now, Value: make([]byte, s.valueBytes)}
-		_, _ = rand.Read(records[i].Value) // documented never to fail
+		records[i] = record.Record{Offset: ids.Offset(i), Timestamp: now, Value: randomBytes(s.valueBytes)}
 	}
 	return record.Build(record.Plain(), records).Bytes
 }
 
+// once sends one request, and waits for its reply.
+func (p *producer) once() error {
+	if err := p.conn.send(p.frames[0]); err != nil {
+		return err
+	}
+	return p.awaitAcknowledgement()
+}
+
 // run sends a request whenever there is room and more allows it, and then waits
 // for the last replies. It gives the number acknowledged.
-func (p *producer) run(more func() bool) (int, error) {
+func (p *producer) run(took *Histogram, more func(now time.Time) bool) (int, error) {
+	due := make([]time.Time, len(p.frames))
 	for sent := 0; ; {
 		var err error
-		switch unanswered := sent - len(p.offsets); {
-		case unanswered < len(p.frames) && more():
+		switch now, unanswered := time.Now(), sent-len(p.offsets); {
+		case unanswered < len(p.frames) && more(now):
+			due[sent%len(due)] = now
 			err = p.conn.send(p.frames[sent%len(p.frames)])
 			sent++
 		case unanswered > 0:
 			err = p.awaitAcknowledgement()
+			took.since(due[(sent-unanswered)%len(due)])
 		default:
 			return sent, nil
 		}

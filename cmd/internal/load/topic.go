@@ -2,61 +2,39 @@ package load
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
 	"strconv"
-	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const (
-	partitions = 6
-	maxCopies  = 3
-	// retryPause is the wait between looks at a topic that is not ready.
-	retryPause = 50 * time.Millisecond
-)
+const partitions = 6
 
 // topic is a round's own topic, ready for writes.
 type topic struct {
-	admin   *kadm.Client
+	*cluster
 	name    string
-	copies  int
 	leaders [partitions]string // addresses
+	epochs  [partitions]int32
 }
 
-func newTopic(ctx context.Context, brokers []string) (*topic, error) {
-	// The client must not answer from its cache while we wait for leaders.
-	admin, err := kadm.NewOptClient(kgo.SeedBrokers(brokers...), kgo.MetadataMinAge(retryPause), kgo.DisableClientMetrics())
+func newTopic(ctx context.Context, options []kgo.Opt, settings map[string]string) (*topic, error) {
+	c, err := connect(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	t := &topic{admin: admin, name: "load-" + rand.Text()[:8]}
-	if err := t.create(ctx); err != nil {
-		admin.Close()
+	t := &topic{cluster: c}
+	if t.name, err = c.createTopic(ctx, partitions, settings); err != nil {
+		c.client.Close()
 		return nil, err
 	}
-	for start := time.Now(); ; time.Sleep(retryPause) {
-		if err = t.prime(ctx); err == nil {
-			return t, nil
-		} else if ctx.Err() != nil || time.Since(start) > requestTimeout {
-			return nil, errors.Join(err, t.remove(ctx))
-		}
+	if err := persist(ctx, requestTimeout, func() error { return t.prime(ctx) }); err != nil {
+		return nil, errors.Join(err, t.remove(ctx))
 	}
-}
-
-func (t *topic) create(ctx context.Context) error {
-	cluster, err := t.admin.BrokerMetadata(ctx)
-	if err != nil {
-		return err
-	}
-	t.copies = min(len(cluster.Brokers), maxCopies)
-	settings := map[string]*string{"min.insync.replicas": new(strconv.Itoa(t.copies/2 + 1))}
-	_, err = t.admin.CreateTopic(ctx, partitions, int16(t.copies), settings, t.name)
-	return err
+	return t, nil
 }
 
 // prime finds the leaders and has each acknowledge one record, so that the logs
@@ -64,39 +42,55 @@ func (t *topic) create(ctx context.Context) error {
 func (t *topic) prime(ctx context.Context) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	cluster, err := t.admin.Metadata(ctx, t.name)
+	metadata, err := t.admin.Metadata(ctx, t.name)
 	if err != nil {
 		return err
 	}
 	addresses := map[int32]string{}
-	for _, broker := range cluster.Brokers {
-		addresses[broker.NodeID] = net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port)))
+	for _, broker := range metadata.Brokers {
+		addresses[broker.NodeID] = address(broker.Host, broker.Port)
 	}
 	_, err = sum(partitions, func(i int) (int, error) {
-		partition := cluster.Topics[t.name].Partitions[int32(i)]
-		if t.leaders[i] = addresses[partition.Leader]; t.leaders[i] == "" || len(partition.ISR) < t.copies {
+		partition := metadata.Topics[t.name].Partitions[int32(i)]
+		t.leaders[i], t.epochs[i] = addresses[partition.Leader], partition.LeaderEpoch
+		if t.leaders[i] == "" || len(partition.ISR) < t.copies {
 			return 0, fmt.Errorf("partition %d of %s has leader %d and ISR %v", i, t.name, partition.Leader, partition.ISR)
 		}
-		p, err := newProducer(ctx, t, int32(i), smallShape)
+		p, err := t.newProducer(ctx, int32(i), smallShape)
 		if err != nil {
 			return 0, err
 		}
-		return p.run(func() bool { return len(p.offsets) == 0 })
+		return 0, p.once()
 	})
 	return err
 }
 
-// remove deletes the topic, also when the round was interrupted.
-func (t *topic) remove(ctx context.Context) error {
-	defer t.admin.Close()
-	patience := requestTimeout
+func address(host string, port int32) string {
+	return net.JoinHostPort(host, strconv.Itoa(int(port)))
+}
+
+// leaderChanges counts the leader epochs that have begun since the topic was primed.
+func (t *topic) leaderChanges(ctx context.Context) (changes int, _ error) {
 	if ctx.Err() != nil {
-		patience = time.Second // the brokers may have been interrupted too
+		return 0, nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-	defer cancel()
-	if _, err := t.admin.DeleteTopic(ctx, t.name); err != nil {
-		return fmt.Errorf("deleting topic %s: %w", t.name, err)
+	request := kmsg.NewPtrMetadataRequest() // a bare request passes by the client's cache
+	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &t.name}}
+	metadata, err := request.RequestWith(ctx, t.client)
+	if err != nil {
+		return 0, fmt.Errorf("looking at the leaders: %w", err)
 	}
-	return nil
+	for _, topic := range metadata.Topics {
+		for _, p := range topic.Partitions {
+			if p.Partition >= 0 && p.Partition < partitions {
+				changes += int(max(p.LeaderEpoch-t.epochs[p.Partition], 0))
+			}
+		}
+	}
+	return changes, nil
+}
+
+func (t *topic) remove(ctx context.Context) error {
+	defer t.client.Close()
+	return t.deleteTopics(ctx, t.name)
 }

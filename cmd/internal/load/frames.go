@@ -16,14 +16,19 @@ type shape struct {
 }
 
 var (
-	smallShape = shape{connections: 60, inFlight: 1, records: 1, valueBytes: 100}
-	bulkShape  = shape{connections: partitions, inFlight: 5, records: 128, valueBytes: 1000}
+	smallShape = shape{connections: 60, inFlight: 1, records: 1, valueBytes: smallValue}
+	bulkShape  = shape{connections: partitions, inFlight: 5, records: 128, valueBytes: largeValue}
 )
 
 const megabyte = 1e6
 
 func runSmall(ctx context.Context, r *round) error {
 	_, err := r.produce(ctx, small, Requests, smallShape)
+	return err
+}
+
+func runSynced(ctx context.Context, r *round) error {
+	_, err := r.produce(ctx, synced, Requests, smallShape)
 	return err
 }
 
@@ -42,17 +47,17 @@ func (r *round) produce(ctx context.Context, figure string, unit Unit, s shape) 
 	producers := make([]*producer, s.connections)
 	for i := range producers {
 		var err error
-		if producers[i], err = newProducer(ctx, r.topic, int32(i%partitions), s); err != nil {
+		if producers[i], err = r.topic.newProducer(ctx, int32(i%partitions), s); err != nil {
 			return nil, err
 		}
 	}
 	batchBytes := len(producers[0].batches[0])
 	var allowance atomic.Int64 // in requests
-	allowance.Store(max(r.DiskBytes/int64(r.topic.copies*batchBytes), 1))
+	allowance.Store(r.allowance(batchBytes))
 
-	err := r.measure(figure, unit, func(deadline time.Time) (float64, error) {
+	err := r.measure(figure, unit, func(deadline time.Time, took *Histogram) (float64, error) {
 		requests, err := sum(len(producers), func(i int) (int, error) {
-			return producers[i].run(func() bool { return time.Until(deadline) > 0 && allowance.Add(-1) >= 0 })
+			return producers[i].run(took, func(now time.Time) bool { return now.Before(deadline) && allowance.Add(-1) >= 0 })
 		})
 		if unit == Megabytes {
 			return requests * float64(batchBytes) / megabyte, err
@@ -77,8 +82,8 @@ func (r *round) fetch(ctx context.Context, written *ledger) error {
 			return err
 		}
 	}
-	return r.measure(bulkFetch, Megabytes, func(deadline time.Time) (float64, error) {
-		bytes, err := sum(partitions, func(i int) (int, error) { return fetchers[i].repeat(written[i], deadline) })
+	return r.measure(bulkFetch, Megabytes, func(deadline time.Time, took *Histogram) (float64, error) {
+		bytes, err := sum(partitions, func(i int) (int, error) { return fetchers[i].repeat(written[i], deadline, took) })
 		return bytes / megabyte, err
 	})
 }

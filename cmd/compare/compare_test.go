@@ -1,0 +1,95 @@
+package main
+
+import (
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+func recordOf(workload string, nodes int, quipu, kafka []float64) *record {
+	r := newRecord()
+	for system, values := range map[string][]float64{quipuName: quipu, kafkaName: kafka} {
+		for _, value := range values {
+			r.add(system, workload, nodes, map[string]float64{workload: value})
+		}
+	}
+	return r
+}
+
+func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "speed.md")
+	if err := os.WriteFile(path, []byte("Before\r\n"+beginMark+"old\n"+endMark+"After\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, run := range []results{
+		{key("offsets", 3): recordOf("offsets", 3, []float64{1}, []float64{1})},
+		{key("failover", 3): recordOf("failover", 3, []float64{100, 300, 200}, []float64{12_000})},
+		{key("offsets", 3): recordOf("offsets", 3, []float64{1_234_567, 50_000, 80_000}, []float64{45_000, 35_000, 40_000})},
+	} {
+		p, err := openPage(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for name, r := range run {
+			p.results[name] = r
+		}
+		if err := p.write(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	text, _ := os.ReadFile(path)
+	for _, want := range []string{"Before\n" + beginMark + "![", endMark + "After\n", `---|
+| offsets: commits a second | 3 | 80,000 (50,000 to 1,230,000) | 40,000 (35,000 to 45,000) | 3 | 2× | 5×, missed |
+| failover: longest wait in ms | 3 | 200 (100 to 300) | 12,000 | 3 and 1 | 60× | 10× |
+
+`} {
+		if !strings.Contains(string(text), want) {
+			t.Errorf("no %q in:\n%s", want, text)
+		}
+	}
+	var chart struct {
+		Texts []string `xml:"text"`
+	}
+	svg, _ := os.ReadFile(strings.TrimSuffix(path, "md") + "svg")
+	if err := xml.Unmarshal(svg, &chart); err != nil || !slices.Contains(chart.Texts, "60×") {
+		t.Errorf("the chart says %q (%v)", chart.Texts, err)
+	}
+}
+
+func TestEveryRowHasAStageAndEveryStageARow(t *testing.T) {
+	covered := 0
+	for _, b := range bouts() {
+		for _, s := range b.stages {
+			if covered += len(rowsOf(s.name, b.nodes)); len(rowsOf(s.name, b.nodes)) == 0 {
+				t.Errorf("%s has no row", key(s.name, b.nodes))
+			}
+		}
+	}
+	if covered != len(rows) {
+		t.Errorf("the stages give %d rows of %d", covered, len(rows))
+	}
+}
+
+func TestKafkaIsWarmOnlyWhenItGainsNoMoreAndCompilesLittle(t *testing.T) {
+	level := lap{rate: 1000, cost: 100, used: time.Second}
+	after := func(last lap) []lap {
+		return append(slices.Repeat([]lap{level}, window), slices.Repeat([]lap{last}, window)...)
+	}
+	if !steady(after(level)) {
+		t.Error("level laps are not steady")
+	}
+	for name, laps := range map[string][]lap{
+		"too few":   after(level)[1:],
+		"faster":    after(lap{rate: 1100, cost: 100, used: time.Second}),
+		"cheaper":   after(lap{rate: 1000, cost: 90, used: time.Second}),
+		"compiling": after(lap{rate: 1000, cost: 100, used: time.Second, compiling: time.Second / 5}),
+	} {
+		if steady(laps) {
+			t.Errorf("%s: taken for steady", name)
+		}
+	}
+}

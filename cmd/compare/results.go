@@ -1,0 +1,166 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"os"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"quipu/cmd/internal/load"
+)
+
+// results has a record for each workload and size of cluster.
+type results map[string]*record
+
+func key(workload string, nodes int) string { return fmt.Sprintf("%s on %d", workload, nodes) }
+
+// A record is what one run found of one stage.
+type record struct {
+	Date    string `json:"date"`
+	Machine string `json:"machine"`
+	// Rounds has, by system and figure, a number for each round.
+	Rounds map[string]map[string][]float64 `json:"rounds"`
+	// WarmSeconds is how long Kafka warmed. Steady says that it needed no more.
+	WarmSeconds int  `json:"warm_seconds,omitempty"`
+	Steady      bool `json:"steady,omitempty"`
+	// LeaderChanges are by system. Suspicions are Quipu's elections and fencings.
+	LeaderChanges map[string]int `json:"leader_changes,omitempty"`
+	Suspicions    int            `json:"suspicions,omitempty"`
+	Failures      []string       `json:"failures,omitempty"`
+}
+
+func newRecord() *record {
+	return &record{
+		Date: time.Now().Format(time.DateOnly), Machine: machine(),
+		Rounds: map[string]map[string][]float64{quipuName: {}, kafkaName: {}}, LeaderChanges: map[string]int{},
+	}
+}
+
+func machine() string {
+	model := runtime.GOARCH
+	info, _ := os.ReadFile("/proc/cpuinfo") // not every processor tells its name
+	if found := regexp.MustCompile(`model name\s*: (.+)`).FindSubmatch(info); found != nil {
+		model = string(found[1])
+	}
+	return fmt.Sprintf("%d cores (%s)", runtime.NumCPU(), model)
+}
+
+func rowsOf(workload string, nodes int) []row {
+	return slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.workload != workload || r.nodes != nodes })
+}
+
+func (r *record) add(system, workload string, nodes int, figures map[string]float64) {
+	for _, row := range rowsOf(workload, nodes) {
+		r.Rounds[system][row.figure] = append(r.Rounds[system][row.figure], math.Round(figures[row.figure]*1000)/1000)
+	}
+}
+
+func (r *record) rounds(system string) (count int) {
+	for _, values := range r.Rounds[system] {
+		count = max(count, len(values))
+	}
+	return count
+}
+
+// A line is a row with its numbers.
+type line struct {
+	row
+	quipu, kafka []float64
+}
+
+func (all results) lines() (lines []line) {
+	for _, row := range rows {
+		if r := all[key(row.workload, row.nodes)]; r != nil {
+			lines = append(lines, line{row, r.Rounds[quipuName][row.figure], r.Rounds[kafkaName][row.figure]})
+		}
+	}
+	return lines
+}
+
+// advantage is how many times better Quipu's median is than Kafka's, if both are known.
+func (l line) advantage() (float64, bool) {
+	if len(l.quipu) == 0 || len(l.kafka) == 0 {
+		return 0, false
+	}
+	ratio := median(l.quipu) / median(l.kafka)
+	if l.better == lower {
+		ratio = 1 / ratio
+	}
+	return ratio, ratio > 0 && !math.IsInf(ratio, 0)
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+func spread(values []float64) string {
+	switch len(values) {
+	case 0:
+		return ""
+	case 1:
+		return load.Digits(values[0])
+	}
+	return fmt.Sprintf("%s (%s to %s)", load.Digits(median(values)), load.Digits(slices.Min(values)), load.Digits(slices.Max(values)))
+}
+
+func times(ratio float64) string { return load.Digits(ratio) + "×" }
+
+// table gives the medians and ranges, in Markdown.
+func (all results) table() string {
+	text := "| Figure | Nodes | Quipu | Kafka | Rounds | Advantage | Target |\n|---|---|---|---|---|---|---|\n"
+	for _, l := range all.lines() {
+		rounds, shown, target := fmt.Sprint(len(l.quipu)), "", ""
+		if len(l.kafka) != len(l.quipu) {
+			rounds += fmt.Sprint(" and ", len(l.kafka))
+		}
+		advantage, known := l.advantage()
+		if known {
+			shown = times(advantage)
+		}
+		if l.target > 0 {
+			target = times(l.target)
+		}
+		if known && advantage < l.target {
+			target += ", missed"
+		}
+		text += fmt.Sprintf("| %s | %d | %s | %s | %s | %s | %s |\n", l.title, l.nodes, spread(l.quipu), spread(l.kafka), rounds, shown, target)
+	}
+	return text
+}
+
+// remarks says where the table comes from, and what else happened.
+func (all results) remarks() string {
+	var text strings.Builder
+	var places, warmed, failures []string
+	var quipuChanges, kafkaChanges, suspicions int
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		r := all[name]
+		places = append(places, r.Date+" on "+r.Machine)
+		if r.WarmSeconds > 0 && r.Steady {
+			warmed = append(warmed, fmt.Sprintf("%s, %d", name, r.WarmSeconds))
+		} else if r.WarmSeconds > 0 {
+			warmed = append(warmed, fmt.Sprintf("%s, %d (the limit)", name, r.WarmSeconds))
+		}
+		if len(r.Failures) > 0 {
+			failures = append(failures, fmt.Sprintf("%s, %d", name, len(r.Failures)))
+		}
+		quipuChanges, kafkaChanges, suspicions = quipuChanges+r.LeaderChanges[quipuName], kafkaChanges+r.LeaderChanges[kafkaName], suspicions+r.Suspicions
+	}
+	slices.Sort(places)
+	fmt.Fprintf(&text, "- Measured %s.\n", strings.Join(slices.Compact(places), ", and "))
+	if len(warmed) > 0 {
+		fmt.Fprintf(&text, "- Seconds that Kafka warmed: %s.\n", strings.Join(warmed, "; "))
+	}
+	fmt.Fprintf(&text, "- Changes of a partition's leader under load: Quipu %d, Kafka %d. Quipu's elections and fencings under load: %d.\n",
+		quipuChanges, kafkaChanges, suspicions)
+	if len(failures) > 0 {
+		fmt.Fprintf(&text, "- Rounds that failed, and are not in the table: %s.\n", strings.Join(failures, "; "))
+	}
+	return text.String()
+}

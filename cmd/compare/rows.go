@@ -1,0 +1,51 @@
+package main
+
+// A row is one line of the table: a figure that a workload gives on a size of cluster.
+type row struct {
+	workload, figure string
+	nodes            int
+	title            string
+	better           direction
+	// target is the advantage that Quipu aims for, or zero.
+	target float64
+}
+
+type direction bool
+
+const (
+	higher direction = true
+	lower  direction = false
+)
+
+// What a load's figure is called with these added.
+const (
+	costSuffix   = " cost"
+	memorySuffix = " memory"
+	p50Suffix    = " p50"
+	p99Suffix    = " p99"
+)
+
+var rows = []row{
+	{"small", "small", 1, "small: requests a second", higher, 1.5},
+	{"small", "small", 3, "small: requests a second", higher, 3},
+	{"small", "small cost", 1, "small: processor µs a request", lower, 0},
+	{"small", "small cost", 3, "small: processor µs a request", lower, 0},
+	{"synced", "synced", 1, "synced: requests a second", higher, 5},
+	{"bulk", "bulk-produce", 1, "bulk produce: MB a second", higher, 1},
+	{"bulk", "bulk-produce", 3, "bulk produce: MB a second", higher, 1.2},
+	{"bulk", "bulk-fetch", 1, "bulk fetch: MB a second", higher, 1.3},
+	{"bulk", "bulk-fetch", 3, "bulk fetch: MB a second", higher, 1.3},
+	{"client", "client", 3, "client: records a second", higher, 1.5},
+	{"client", "client cost", 3, "client: processor µs a record", lower, 2},
+	{"client", "client memory", 3, "client: resident MB a node", lower, 10},
+	{"latency", "latency p50", 3, "latency: p50 in ms", lower, 1.5},
+	{"latency", "latency p99", 3, "latency: p99 in ms", lower, 3},
+	{"offsets", "offsets", 3, "offsets: commits a second", higher, 5},
+	{"transactions", "transactions", 3, "transactions: commits a second", higher, 5},
+	{"failover", "failover", 3, "failover: longest wait in ms", lower, 10},
+	{"start", "start", 1, "start: ms to the first record", lower, 30},
+	{"start", "start memory", 1, "start: resident MB", lower, 10},
+	{"partitions", "partitions", 1, "partitions: seconds to make them", lower, 5},
+	{"partitions", "partitions restart", 1, "partitions: seconds to restart", lower, 10},
+	{"partitions", "partitions memory", 1, "partitions: resident MB", lower, 4},
+}

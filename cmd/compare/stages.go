@@ -1,0 +1,164 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"quipu/cmd/internal/load"
+)
+
+// A bout is a cluster of each system, and the workloads that they stay up for.
+// Kafka's compiler needs minutes to warm, and should need them only once.
+type bout struct {
+	nodes  int
+	stages []stage
+	// cold is for stages that start a new cluster for each round.
+	cold bool
+}
+
+// A stage is a workload as the comparison runs it.
+type stage struct {
+	name  string
+	round func(context.Context, *comparison, *cluster) (sample, error)
+	// warms says that Kafka gets faster at it with practice.
+	warms bool
+	// share, unless it is zero, is how much of the time that is left it may take.
+	share float64
+}
+
+// A sample is what one round found.
+type sample struct {
+	figures       map[string]float64
+	leaderChanges int
+}
+
+func bouts() []bout {
+	// Bulk comes late, so that its gigabytes do not disturb the others.
+	return []bout{
+		{nodes: 1, stages: append(loads("small", "synced", "bulk"), stage{name: "start", round: startRound})},
+		{nodes: 3, stages: append(loads("small", "client", "latency", "offsets", "transactions", "bulk"),
+			stage{name: "failover", round: failoverRound, share: 0.6})},
+		{nodes: 1, stages: []stage{{name: "partitions", round: partitionsRound, share: 1}}, cold: true},
+	}
+}
+
+func loads(names ...string) (stages []stage) {
+	for _, name := range names {
+		stages = append(stages, stage{name: name, warms: true, round: func(ctx context.Context, m *comparison, c *cluster) (sample, error) {
+			return loadRound(ctx, m, c, name)
+		}})
+	}
+	return stages
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+func megabytes(bytes int64) float64        { return float64(bytes) / 1e6 }
+
+func loadRound(ctx context.Context, m *comparison, c *cluster, name string) (sample, error) {
+	w, err := load.Named(name)
+	if err != nil {
+		return sample{}, err
+	}
+	options := load.Options{
+		Client: c.client(), Duration: m.duration, DiskBytes: m.diskMegabytes * 1e6, Rate: load.DefaultRate,
+		Usage: c.usage, Starting: func(string) { m.settle() },
+	}
+	if name == "latency" {
+		options.Duration *= 2 // a 99th percentile needs thousands of records
+	}
+	outcome, err := w.Round(ctx, options)
+	s := sample{map[string]float64{}, outcome.LeaderChanges}
+	for _, r := range outcome.Results {
+		s.figures[r.Figure] = r.Rate()
+		s.figures[r.Figure+costSuffix] = r.Cost()
+		s.figures[r.Figure+memorySuffix] = megabytes(r.Brokers.Resident)
+		s.figures[r.Figure+p50Suffix] = milliseconds(r.Latency.Percentile(50))
+		s.figures[r.Figure+p99Suffix] = milliseconds(r.Latency.Percentile(99))
+	}
+	return s, err
+}
+
+// probeWidth is that of the loads' topics.
+const probeWidth = 6
+
+// startRound stops a lone node cleanly, and times it from its launch to its first record.
+func startRound(ctx context.Context, m *comparison, c *cluster) (sample, error) {
+	probe, err := load.NewProbe(ctx, c.client(), probeWidth)
+	if err != nil {
+		return sample{}, err
+	}
+	defer probe.Close()
+	c.nodes[0].end(syscall.SIGTERM)
+	m.settle()
+	launched := time.Now()
+	if err := c.nodes[0].launch(); err != nil {
+		return sample{}, err
+	}
+	if err := probe.WriteOne(ctx, c.brokers[0]); err != nil {
+		return sample{}, err
+	}
+	figures := map[string]float64{"start": milliseconds(time.Since(launched)), "start" + memorySuffix: megabytes(c.usage().Resident)}
+	return sample{figures: figures}, probe.ReadBack(ctx)
+}
+
+// failoverRound kills each node in turn, and so the one that leads Raft too.
+func failoverRound(ctx context.Context, m *comparison, c *cluster) (sample, error) {
+	probe, err := load.NewProbe(ctx, c.client(), probeWidth)
+	if err != nil {
+		return sample{}, err
+	}
+	defer probe.Close()
+	var longest time.Duration
+	for i, node := range c.nodes {
+		if err := errors.Join(probe.AwaitInSync(ctx), probe.WriteEach(ctx)); err != nil {
+			return sample{}, err
+		}
+		m.settle()
+		killed := time.Now()
+		node.end(syscall.SIGKILL)
+		if err := probe.WriteEach(ctx); err != nil {
+			return sample{}, fmt.Errorf("without node %d: %w", i+1, err)
+		}
+		waited := time.Since(killed)
+		longest = max(longest, waited)
+		m.say(c, "failover", "without node %d: %s ms", i+1, load.Digits(milliseconds(waited)))
+		if err := c.revive(ctx); err != nil {
+			return sample{}, err
+		}
+	}
+	return sample{figures: map[string]float64{"failover": milliseconds(longest)}}, errors.Join(probe.AwaitInSync(ctx), probe.ReadBack(ctx))
+}
+
+// partitionsRound makes many partitions on a new node and writes a record to each.
+// Then it kills the node, and times it until each has taken another.
+func partitionsRound(ctx context.Context, m *comparison, c *cluster) (_ sample, err error) {
+	defer func() { err = errors.Join(err, c.wipe()) }()
+	if err := c.revive(ctx); err != nil {
+		return sample{}, err
+	}
+	m.settle()
+	began := time.Now()
+	probe, err := load.NewProbe(ctx, c.client(), m.partitions)
+	if err != nil {
+		return sample{}, err
+	}
+	defer probe.Close()
+	figures := map[string]float64{"partitions": time.Since(began).Seconds(), "partitions" + memorySuffix: megabytes(c.usage().Resident)}
+	c.nodes[0].end(syscall.SIGKILL)
+	m.settle()
+	began = time.Now()
+	if err := c.nodes[0].launch(); err != nil {
+		return sample{}, err
+	}
+	if err := probe.WriteOne(ctx, c.brokers[0]); err != nil {
+		return sample{}, err
+	}
+	if err := probe.WriteEach(ctx); err != nil {
+		return sample{}, err
+	}
+	figures["partitions restart"] = time.Since(began).Seconds()
+	return sample{figures: figures}, probe.ReadBack(ctx)
+}
