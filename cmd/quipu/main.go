@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"quipu/cmd/internal/benchcmd"
 	"quipu/cmd/internal/consumecmd"
 	"quipu/cmd/internal/exit"
 	"quipu/cmd/internal/groupcmd"
@@ -30,6 +31,7 @@ func commands() []*cobra.Command {
 		consumecmd.New(),
 		groupcmd.New(),
 		txncmd.New(),
+		benchcmd.New(),
 		simcmd.New(),
 		learncmd.New(),
 		logcmd.New(),
