@@ -26,14 +26,14 @@ func (b *budget) tryTake(f *frame, size int) bool {
 	if len(b.waiting) > 0 || size > b.free {
 		return false
 	}
-	f.budgeted, f.wanted = true, size
+	f.budget, f.wanted = b, size
 	return b.grant(f)
 }
 
 // take raises the frame's share to size bytes, and waits if it has to.
 func (b *budget) take(ctx context.Context, f *frame, size int) error {
 	b.mu.Lock()
-	f.budgeted, f.wanted = true, size-f.share
+	f.budget, f.wanted = b, size-f.share
 	if (len(b.waiting) == 0 || b.overdrawn == f) && b.grant(f) {
 		b.mu.Unlock()
 		return nil

@@ -3,7 +3,6 @@ package tcp
 import (
 	"context"
 	"errors"
-	"net"
 	"sync/atomic"
 	"time"
 
@@ -28,9 +27,11 @@ type conn struct {
 	flushFunc func()  // c.flush, made once
 
 	// These tell the reader whether to go on, and wake tells it to look again.
-	paused atomic.Bool
-	held   atomic.Int64 // the cost of the frames that core has not released
-	wake   chan struct{}
+	paused   atomic.Bool
+	stranger atomic.Bool
+	queued   atomic.Int32 // the frames that wait for the loop
+	held     atomic.Int64 // the cost of the frames that core has not released
+	wake     chan struct{}
 
 	out outbox
 
@@ -53,8 +54,11 @@ func (n *Network) newConn(p *port, remote string) *conn {
 	return c
 }
 
-func (c *conn) attach(stream net.Conn) {
-	c.socket.Store(newSocket(stream, c.network.fileSenders, &c.active))
+func (c *conn) forget() {
+	c.end(env.Reset)
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	delete(c.network.conns, c)
 }
 
 // serve reads until the connection ends.
@@ -72,9 +76,7 @@ func (c *conn) end(cause env.Cause) { c.cancel(ending(cause)) }
 
 // finish tells the receiver why the connection ended, after its last frame.
 func (c *conn) finish() {
-	c.network.mu.Lock()
-	delete(c.network.conns, c)
-	c.network.mu.Unlock()
+	c.forget()
 	cause := ending(env.Reset)
 	errors.As(context.Cause(c.ctx), &cause)
 	c.network.loop.Post(func() {
@@ -95,7 +97,10 @@ func (c *conn) wakeReader() {
 func (c *conn) Write(p []byte) {
 	if !c.closed {
 		o := c.gather()
-		o.bytes = append(o.bytes, p...)
+		// Queued output counts towards a limit, and one turn could otherwise gather far more.
+		if o.bytes = append(o.bytes, p...); len(o.bytes) >= congestedBytes {
+			c.flush()
+		}
 	}
 }
 

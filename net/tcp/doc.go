@@ -31,8 +31,15 @@
 //     share for as long are closed, whether the sender stalled or core holds
 //     the frame, as it does a long poll.
 //
-// Only socket.go knows that the bytes on the wire are the bytes written. An
-// encrypted stream would take its place and change nothing else.
+// Large frames also pay for what they swell to when they are decoded. Replies
+// that clients do not take have a bound too: see shed.go.
+//
+// # Strangers
+//
+// Where the protocol is [env.Wary], a connection's frames are small and read one
+// at a time until core trusts it. TLS, in tls.go, sits inside the socket and
+// changes nothing above it, except that sections are copied and not sent with
+// sendfile.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package tcp

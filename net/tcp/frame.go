@@ -17,6 +17,15 @@ var (
 
 func class(size int) int { return max(bits.Len(uint(size-1)), smallestClass) }
 
+func takeBuffer(size int) *[]byte {
+	if buffer, ok := buffers[class(size)].Get().(*[]byte); ok {
+		return buffer
+	}
+	return new(make([]byte, 1<<class(size)))
+}
+
+func returnBuffer(buffer *[]byte) { buffers[class(len(*buffer))].Put(buffer) }
+
 // costOf is what a frame is charged while its buffer has room for size bytes.
 func costOf(size int) int { return 1<<class(size) + frameOverhead }
 
@@ -27,6 +36,8 @@ type frame struct {
 	value       any
 	cost        int    // counted in conn.held, once the frame is whole
 	deliverFunc func() // f.deliver, made once
+	// swelling is an empty frame that holds this one's share of the budget for decoded values.
+	swelling *frame
 
 	// The budget's lock guards these, and they stay zero for a frame that its
 	// connection pays for.
@@ -34,8 +45,8 @@ type frame struct {
 	wanted  int           // bytes that it waits for
 	since   time.Time     // when it began to wait, or last got bytes
 	granted chan struct{} // closed when the wait is over
-	// budgeted says that the budget knows the frame.
-	budgeted bool
+	// budget is the one that knows the frame, if any does.
+	budget *budget
 }
 
 func newFrame(c *conn) *frame {
@@ -50,20 +61,18 @@ func newFrame(c *conn) *frame {
 
 // grow moves the first filled bytes to a buffer with room for size.
 func (f *frame) grow(size, filled int) {
-	buffer, ok := buffers[class(size)].Get().(*[]byte)
-	if !ok {
-		buffer = new(make([]byte, 1<<class(size)))
-	}
+	buffer := takeBuffer(size)
 	if f.buffer != nil {
 		copy(*buffer, (*f.buffer)[:filled])
-		f.dropBuffer()
+		returnBuffer(f.buffer)
 	}
 	f.buffer = buffer
 }
 
-func (f *frame) dropBuffer() { buffers[class(len(*f.buffer))].Put(f.buffer) }
-
 func (f *frame) deliver() {
+	if f.conn.queued.Add(-1) == maxQueued-1 {
+		f.conn.wakeReader()
+	}
 	if f.conn.closed {
 		f.Release()
 	} else {
@@ -79,10 +88,13 @@ func (f *frame) Release() {
 		panic("tcp: a frame was released twice")
 	}
 	if f.buffer != nil {
-		f.dropBuffer()
+		returnBuffer(f.buffer)
 	}
-	if f.budgeted {
-		c.port.budget.giveBack(f)
+	if f.budget != nil {
+		f.budget.giveBack(f)
+	}
+	if f.swelling != nil {
+		f.swelling.Release()
 	}
 	c.held.Add(int64(-f.cost))
 	c.wakeReader()

@@ -8,11 +8,17 @@ import (
 
 // Limits bounds what other processes can make a node hold.
 type Limits struct {
-	// Connections is how many each port keeps open. One more is closed at once.
-	Connections int
+	// Connections is how many clients are kept open. One more is closed at once.
+	// ConnectionsPerHost is the same for one address, unless it is zero.
+	Connections, ConnectionsPerHost int
 	// PortBytes bounds the frames that are being read or that core holds, for
 	// clients and again for peers. One frame at a time may go beyond it.
 	PortBytes int
+	// DecodedBytes bounds what large frames swell to, likewise.
+	DecodedBytes int
+	// ReplyBytes bounds the replies that clients have yet to take. Beyond it,
+	// those who have been longest about it lose their connections.
+	ReplyBytes int
 	// ConnectionBytes is what a connection may hold and still start another frame.
 	ConnectionBytes int
 	// Idle is how long a client may neither send nor take a byte, unless it is
@@ -20,6 +26,8 @@ type Limits struct {
 	Idle time.Duration
 	// HalfRead is how long a sender may fall silent in the middle of a frame.
 	HalfRead time.Duration
+	// Handshake is how long TLS may take to begin.
+	Handshake time.Duration
 	// Patience is how long a reader waits for memory before those who have held
 	// theirs for as long lose their connections.
 	Patience time.Duration
@@ -28,19 +36,28 @@ type Limits struct {
 // DefaultLimits suits a node that has the process to itself.
 func DefaultLimits() Limits {
 	limits := Limits{
-		Connections:     50_000,    // five times what a large deployment brings to a node
+		Connections:     20_000, // twice what a large deployment brings to a node
+		DecodedBytes:    64 << 20,
+		ReplyBytes:      64 << 20, // records are sent from their files, and do not count
+		Handshake:       10 * time.Second,
 		PortBytes:       128 << 20, // over a tenth of a second of the fastest disk
 		ConnectionBytes: 16 << 20,  // clients keep five requests of 1 MiB in flight
 		Idle:            10 * time.Minute,
 		HalfRead:        30 * time.Second, // by then the client has given the request up
 		Patience:        5 * time.Second,  // well inside a client's time-out
 	}
-	// Clients must not take the descriptors that segments need.
-	var files unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
-		limits.Connections = int(min(uint64(limits.Connections), files.Cur/4*3))
-	}
+	limits.Connections = Affordable(limits.Connections)
 	return limits
+}
+
+// Affordable lowers a number of connections until they leave a quarter of the
+// process's descriptors for segments.
+func Affordable(connections int) int {
+	var files unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) != nil {
+		return connections
+	}
+	return int(min(uint64(connections), files.Cur/4*3))
 }
 
 const (
@@ -52,8 +69,16 @@ const (
 	// frameOverhead is charged on top of each buffer, for the decoded value. It
 	// also bounds the number of tiny frames in flight.
 	frameOverhead = 512
-	// firstStep is the buffer that a stranger gets for a large frame.
+	// firstStep is the buffer that a new connection gets for a large frame.
 	firstStep = 16 << 10
+	// maxQueued is how many of one connection's frames may wait for the loop, and
+	// so how many a flood can put before another client's next request.
+	maxQueued = 256
+	// peerConnections is room for a hundred nodes, each with all its links. One
+	// host may have a quarter of them.
+	peerConnections = 2000
+	// handshakeBytes is the most that is read for a TLS handshake: a chain of ten certificates.
+	handshakeBytes = 32 << 10
 
 	// copyBelow is the size under which copying a section into the write buffer
 	// is cheaper than a sendfile call and a packet of its own.
@@ -61,6 +86,8 @@ const (
 	// directBytes is the most that the loop copies or sends itself, for one
 	// connection in one turn.
 	directBytes = 128 << 10
+	// copyBytes is how much of a section is read at a time, where sendfile cannot be used.
+	copyBytes = 64 << 10
 	// congestedBytes of queued memory make a connection congested.
 	congestedBytes = 512 << 10
 	// A queued section takes no memory, but keeps a file open. It counts as its

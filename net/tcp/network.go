@@ -2,9 +2,12 @@ package tcp
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -31,6 +34,10 @@ type Network struct {
 	ports  [2]port // by env.Port
 	// fileSenders has a place for each writer that is reading from the disk.
 	fileSenders chan struct{}
+	dialTLS     func(host string) *tls.Config
+	// backlogs counts the times that a connection has fallen behind. It belongs to the loop.
+	backlogs int64
+	warned   sync.Map // when each message was last logged
 
 	ctx        context.Context
 	cancel     context.CancelFunc
@@ -42,9 +49,14 @@ type Network struct {
 
 type port struct {
 	listener net.Listener
-	budget   budget
-	accepted atomic.Int64 // connections now open
+	tls      func() *tls.Config
+	seats    seats
+	// budget is for the bytes of frames, and decoded for what they swell to.
+	budget, decoded budget
+	unsent          atomic.Int64 // the memory that its connections' queued output takes
 }
+
+func (n *Network) forClients(p *port) bool { return p == &n.ports[env.ClientPort] }
 
 // New makes a network that takes connections from the listeners, and closes
 // them in the end. A lone node's peers listener is nil.
@@ -57,6 +69,8 @@ func New(loop Loop, log *slog.Logger, limits Limits, clients, peers net.Listener
 	n.ports[env.ClientPort].listener, n.ports[env.PeerPort].listener = clients, peers
 	for i := range n.ports {
 		n.ports[i].budget = budget{free: limits.PortBytes, holders: map[*frame]struct{}{}}
+		n.ports[i].decoded = budget{free: limits.DecodedBytes, holders: map[*frame]struct{}{}}
+		n.ports[i].seats.byHost = map[netip.Addr]int{}
 	}
 	n.spawn(n.sweep)
 	return n
@@ -81,64 +95,43 @@ func (n *Network) Close() error {
 	return errors.Join(err, n.goroutines.Wait())
 }
 
-// Accept implements [env.Network]. Until it is called, callers wait in the
-// kernel's backlog.
-func (n *Network) Accept(which env.Port, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
-	if p := &n.ports[which]; p.listener != nil {
-		n.spawn(func() { n.acceptAll(p, protocol, accept) })
-	}
-}
-
-func (n *Network) acceptAll(p *port, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
-	var warned time.Time
-	warn := func(message string, args ...any) {
-		if time.Since(warned) > warnEvery {
-			warned = time.Now()
-			n.log.Warn(message, append(args, "port", p.listener.Addr().String())...)
-		}
-	}
-	for {
-		stream, err := p.listener.Accept()
-		switch {
-		case err != nil && n.ctx.Err() != nil:
-			return
-		case err != nil:
-			warn("cannot accept connections", "error", err)
-			time.Sleep(acceptPause)
-		case p.accepted.Load() >= int64(n.limits.Connections):
-			warn("turning connections away: too many are open", "limit", n.limits.Connections)
-			_ = stream.Close()
-		default:
-			p.accepted.Add(1)
-			c := n.newConn(p, stream.RemoteAddr().String())
-			c.attach(stream)
-			n.loop.Post(func() { c.receiver = accept(c) })
-			n.spawn(func() {
-				defer p.accepted.Add(-1)
-				c.serve(protocol)
-			})
-		}
-	}
-}
-
 // Dial implements [env.Network].
 func (n *Network) Dial(address string, protocol env.Protocol, receiver env.Receiver) env.Conn {
 	c := n.newConn(&n.ports[env.PeerPort], address)
 	c.receiver = receiver
 	c.out.busy = true // writes queue until there is a socket
 	n.spawn(func() {
-		stream, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(c.ctx, "tcp", address)
-		if err != nil {
+		if err := c.dial(); err != nil {
 			c.end(dialCause(err))
 			c.writeQueued() // which now only lets go of it
 			c.finish()
 			return
 		}
-		c.attach(stream)
 		n.spawn(c.writeQueued)
 		c.serve(protocol)
 	})
 	return c
+}
+
+func (c *conn) dial() error {
+	n := c.network
+	stream, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(c.ctx, "tcp", c.remote)
+	if err != nil {
+		return err
+	}
+	s := newSocket(stream, n.fileSenders, &c.active)
+	if n.dialTLS != nil {
+		host, _, _ := net.SplitHostPort(c.remote) // it has just been dialled
+		if err := s.handshake(c.ctx, n.limits.Handshake, tls.Client, n.dialTLS(host)); err != nil {
+			s.close()
+			if c.ctx.Err() == nil && !errors.Is(err, context.DeadlineExceeded) { // a node that is starting keeps callers waiting
+				n.warn("the TLS handshake with a peer failed: check that all nodes have the same peer settings", "peer", c.remote, "error", err)
+			}
+			return err
+		}
+	}
+	c.socket.Store(s)
+	return nil
 }
 
 // dialCause says Refused only on the word of the other machine's kernel. A name
@@ -147,7 +140,7 @@ func dialCause(err error) env.Cause {
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return env.Refused
-	case errors.Is(err, syscall.ECONNRESET):
+	case errors.Is(err, syscall.ECONNRESET), errors.Is(err, io.EOF):
 		return env.Reset
 	}
 	return env.TimedOut
@@ -183,7 +176,7 @@ func (n *Network) closeIdle(now time.Time) {
 		awaitsAnswer := c.held.Load() > 0 && c.out.weight.Load() == 0
 		if c.active.Swap(false) || awaitsAnswer {
 			c.lastActive = now
-		} else if c.port == &n.ports[env.ClientPort] && now.Sub(c.lastActive) > n.limits.Idle {
+		} else if n.forClients(c.port) && now.Sub(c.lastActive) > n.limits.Idle {
 			c.end(env.TimedOut)
 		}
 	}
@@ -191,8 +184,8 @@ func (n *Network) closeIdle(now time.Time) {
 
 func (n *Network) closeHoarders(now time.Time) {
 	for i := range n.ports {
-		closed := 0
-		for _, c := range n.ports[i].budget.hoarders(now.Add(-n.limits.Patience)) {
+		closed, cutoff := 0, now.Add(-n.limits.Patience)
+		for _, c := range append(n.ports[i].budget.hoarders(cutoff), n.ports[i].decoded.hoarders(cutoff)...) {
 			if c.ctx.Err() == nil {
 				c.end(env.TimedOut)
 				closed++

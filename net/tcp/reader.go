@@ -23,6 +23,7 @@ type reader struct {
 	conn     *conn
 	socket   *socket
 	protocol env.Protocol
+	limit    func(kind uint16) int // the protocol's
 	limits   *Limits
 	buffered *bufio.Reader // over the reader's own Read
 
@@ -34,7 +35,7 @@ type reader struct {
 }
 
 func newReader(c *conn, s *socket, protocol env.Protocol) *reader {
-	r := &reader{conn: c, socket: s, protocol: protocol, limits: &c.network.limits, trusted: firstStep}
+	r := &reader{conn: c, socket: s, protocol: protocol, limit: protocol.Limit, limits: &c.network.limits, trusted: firstStep}
 	r.buffered = bufio.NewReaderSize(r, readAhead)
 	return r
 }
@@ -69,6 +70,7 @@ func (r *reader) readAll() error {
 		r.trusted = max(r.trusted, 2*length)
 		f.cost = costOf(length)
 		r.conn.held.Add(int64(f.cost))
+		r.conn.queued.Add(1)
 		r.conn.network.loop.Post(f.deliverFunc)
 	}
 }
@@ -79,29 +81,57 @@ func (r *reader) readLength() (int, error) {
 	if _, err := r.buffered.Peek(1); err != nil {
 		return 0, err
 	}
+	limit, err := r.awaitVerdict()
+	if err != nil {
+		return 0, err
+	}
 	r.midFrame = true
 	head, err := r.buffered.Peek(lengthSize)
 	if err != nil {
 		return 0, err
 	}
 	length := int(int32(binary.BigEndian.Uint32(head)))
-	if length < kindSize || r.buffered.Buffered() < lengthSize+kindSize && !r.anyKindAllows(length) {
+	if length < kindSize || r.buffered.Buffered() < lengthSize+kindSize && !anyKindAllows(limit, length) {
 		return 0, ending(env.Malformed)
 	}
 	if head, err = r.buffered.Peek(lengthSize + kindSize); err != nil {
 		return 0, err
 	}
-	if length > r.protocol.Limit(binary.BigEndian.Uint16(head[lengthSize:])) {
+	if length > limit(binary.BigEndian.Uint16(head[lengthSize:])) {
 		return 0, ending(env.Malformed)
 	}
 	_, err = r.buffered.Discard(lengthSize)
 	return length, err
 }
 
+// awaitVerdict gives the limits on the next frame. A stranger's frames are read
+// one at a time, since each may be the one that ends its login.
+func (r *reader) awaitVerdict() (limit func(kind uint16) int, err error) {
+	for c := r.conn; c.stranger.Load(); {
+		if !c.paused.Load() && c.held.Load() == 0 && c.stranger.Load() {
+			return r.protocol.(env.Wary).StrangerLimit, nil
+		}
+		if err := r.sleep(); err != nil {
+			return nil, err
+		}
+	}
+	return r.limit, nil
+}
+
+// sleep waits until there may be a reason to go on.
+func (r *reader) sleep() error {
+	select {
+	case <-r.conn.wake:
+		return nil
+	case <-r.conn.ctx.Done():
+		return r.conn.ctx.Err()
+	}
+}
+
 // anyKindAllows spares the sender of a hopeless length the wait for a deadline.
-func (r *reader) anyKindAllows(length int) bool {
+func anyKindAllows(limit func(uint16) int, length int) bool {
 	for kind := range math.MaxUint16 + 1 {
-		if length <= r.protocol.Limit(uint16(kind)) {
+		if length <= limit(uint16(kind)) {
 			return true
 		}
 	}
@@ -125,9 +155,25 @@ func (r *reader) readFrame(f *frame, length int) error {
 			return err
 		}
 	}
+	if !paid {
+		if err := r.payForSwelling(f, length); err != nil {
+			return err
+		}
+	}
 	if f.value, err = r.protocol.Decode((*f.buffer)[:length:length]); err != nil {
 		r.conn.network.log.Debug("closing a connection", "remote", r.conn.remote, "error", err)
 		return ending(env.Malformed)
+	}
+	return nil
+}
+
+// payForSwelling sets aside what a whole frame may take once it is decoded.
+func (r *reader) payForSwelling(f *frame, length int) error {
+	if protocol, ok := r.protocol.(env.Swelling); ok {
+		if factor := protocol.Swelling(binary.BigEndian.Uint16(*f.buffer)); factor > 0 {
+			f.swelling = newFrame(r.conn)
+			return r.conn.port.decoded.take(r.conn.ctx, f.swelling, factor*length)
+		}
 	}
 	return nil
 }
@@ -140,16 +186,14 @@ func (r *reader) awaitRoom(f *frame, length int) (paid bool, err error) {
 	for {
 		held := int(c.held.Load())
 		switch {
-		case c.paused.Load() || held >= r.limits.ConnectionBytes:
+		case c.paused.Load() || held >= r.limits.ConnectionBytes || c.queued.Load() >= maxQueued:
 		case cost > ownBytes:
 			return false, nil
 		case held+cost <= ownBytes || c.port.budget.tryTake(f, cost):
 			return true, nil
 		}
-		select {
-		case <-c.wake:
-		case <-c.ctx.Done():
-			return false, c.ctx.Err()
+		if err := r.sleep(); err != nil {
+			return false, err
 		}
 	}
 }

@@ -253,6 +253,6 @@ func TestConnectionsOverTheLimitAreTurnedAwayUntilOneLeaves(t *testing.T) {
 	}
 	r.connect(env.PeerPort)
 	r.must(first.Close())
-	r.await("the first to go", func() bool { return r.ports[env.ClientPort].accepted.Load() == 1 })
+	r.await("the first to go", func() bool { return r.seated() == 1 })
 	r.connect(env.ClientPort)
 }

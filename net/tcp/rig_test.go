@@ -198,6 +198,14 @@ func (r *rig) usage() (taken, holders, waiting int) {
 	return r.limits.PortBytes - b.free, len(b.holders), len(b.waiting)
 }
 
+// seated counts the clients' connections.
+func (r *rig) seated() int {
+	s := &r.ports[env.ClientPort].seats
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.taken
+}
+
 func (r *rig) awaitWaiting(count int) {
 	r.Helper()
 	r.await("readers to wait for memory", func() bool { _, _, waiting := r.usage(); return waiting == count })

@@ -25,6 +25,7 @@ type socket struct {
 	raw         syscall.RawConn
 	fileSenders chan struct{}
 	active      *atomic.Bool
+	tls         *encrypted // nil if the bytes on the wire are the bytes written
 
 	reading, offering call
 }
@@ -76,6 +77,13 @@ func (s *socket) close() { _ = s.stream.Close() }
 func (s *socket) setReadDeadline(t time.Time) { _ = s.stream.SetReadDeadline(t) }
 
 func (s *socket) read(p []byte) (int, error) {
+	if s.tls != nil {
+		return s.tls.conn.Read(p)
+	}
+	return s.readPlain(p)
+}
+
+func (s *socket) readPlain(p []byte) (int, error) {
 	defer s.active.Store(true)
 	if s.raw == nil {
 		return s.stream.Read(p)
@@ -84,8 +92,17 @@ func (s *socket) read(p []byte) (int, error) {
 }
 
 // offer gives the socket as much of p as it takes without waiting. After an
-// error that is nothing, and the writer finds the error again.
-func (s *socket) offer(p []byte) int {
+// error that is nothing, and the writer finds the error again. Unless it is done,
+// send must follow with the rest, even if that is empty.
+func (s *socket) offer(p []byte) (taken int, done bool) {
+	if s.tls != nil {
+		return s.offerEncrypted(p)
+	}
+	taken = s.offerPlain(p)
+	return taken, taken == len(p)
+}
+
+func (s *socket) offerPlain(p []byte) int {
 	if s.raw == nil {
 		return 0
 	}
@@ -96,6 +113,13 @@ func (s *socket) offer(p []byte) int {
 
 // send sends all of p. With more, the kernel holds it back for what follows.
 func (s *socket) send(p []byte, more bool) error {
+	if s.tls != nil {
+		return s.sendEncrypted(p, more)
+	}
+	return s.sendPlain(p, more)
+}
+
+func (s *socket) sendPlain(p []byte, more bool) error {
 	if s.raw == nil {
 		_, err := s.stream.Write(p)
 		s.active.Store(true)
@@ -110,7 +134,7 @@ func (s *socket) send(p []byte, more bool) error {
 // has gone out by then, so the connection cannot go on.
 func (s *socket) sendSection(section env.Section) error {
 	file, ok := section.File.(systemFile)
-	if !ok || s.raw == nil {
+	if !ok || s.raw == nil || s.tls != nil {
 		return s.copySection(section)
 	}
 	return s.sendAll(section.Length, func(descriptor, sent int) (int, error) {
@@ -123,10 +147,14 @@ func (s *socket) sendSection(section env.Section) error {
 
 func (s *socket) copySection(section env.Section) error {
 	source := io.NewSectionReader(section.File, section.Position, int64(section.Length))
-	buffer := make([]byte, min(section.Length, directBytes))
+	pooled := takeBuffer(min(section.Length, copyBytes))
+	defer returnBuffer(pooled)
+	buffer := *pooled
 	for left := section.Length; left > 0; left -= len(buffer) {
 		buffer = buffer[:min(left, len(buffer))]
-		if _, err := io.ReadFull(source, buffer); err != nil {
+		s.fileSenders <- struct{}{}
+		_, err := io.ReadFull(source, buffer)
+		if <-s.fileSenders; err != nil {
 			return err
 		}
 		if err := s.send(buffer, false); err != nil {

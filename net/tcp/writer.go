@@ -42,6 +42,9 @@ func (o *output) addSection(section env.Section) {
 
 func (o *output) weight() int { return len(o.bytes) + o.sectionWeight }
 
+// memory counts the buffer as well as what is in it.
+func (o *output) memory() int64 { return int64(cap(o.bytes) + len(o.sections)*frameOverhead) }
+
 func (o *output) release() {
 	for _, section := range o.sections {
 		section.File.Release()
@@ -60,28 +63,46 @@ type outbox struct {
 	busy    bool        // a writer has the socket, or there is none yet
 	closing *time.Timer // set once the connection is to end with the queue
 
-	weight  atomic.Int64 // of all that is queued or being sent
-	watched atomic.Bool  // the receiver was told of congestion, and awaits Drained
+	weight atomic.Int64 // of all that is queued or being sent
+	memory atomic.Int64 // the part of that which is not in files
+	// since is the place in line of the writer's present work. It belongs to the loop.
+	since   int64
+	watched atomic.Bool // the receiver was told of congestion, and awaits Drained
 }
 
 // flush sends what this turn gathered. It runs on the loop.
 func (c *conn) flush() {
 	o := c.gathered
+	if o == nil {
+		return
+	}
 	c.gathered = nil
+	if n := c.network; c.enqueue(o) > int64(n.limits.ReplyBytes) && n.forClients(c.port) {
+		n.shed()
+	}
+}
+
+// enqueue offers the output to the socket. If any is left for the writer, it
+// tells how much memory the port's queued output takes now.
+func (c *conn) enqueue(o *output) (unsent int64) {
 	c.out.mu.Lock()
 	defer c.out.mu.Unlock()
 	if s := c.socket.Load(); s != nil && !c.out.busy && len(o.sections) == 0 && len(o.bytes) <= directBytes {
-		if o.sent = s.offer(o.bytes); o.sent == len(o.bytes) {
+		var done bool
+		if o.sent, done = s.offer(o.bytes); done {
 			o.release()
-			return
+			return 0
 		}
 	}
 	c.out.weight.Add(int64(o.weight()))
+	c.out.memory.Add(o.memory())
 	c.out.queue = append(c.out.queue, o)
 	if !c.out.busy {
-		c.out.busy = true
+		c.network.backlogs++
+		c.out.busy, c.out.since = true, c.network.backlogs
 		c.network.spawn(c.writeQueued)
 	}
+	return c.port.unsent.Add(o.memory())
 }
 
 // closeWhenSent ends the connection now, or leaves that to its writer.
@@ -104,6 +125,8 @@ func (c *conn) writeQueued() {
 				c.end(env.Reset)
 			}
 			left := c.out.weight.Add(int64(-o.weight()))
+			c.out.memory.Add(-o.memory())
+			c.port.unsent.Add(-o.memory())
 			o.release()
 			if left < congestedBytes && c.out.watched.Load() {
 				c.network.loop.Post(c.tellDrained)

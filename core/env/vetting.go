@@ -1,0 +1,23 @@
+package env
+
+// Wary is a [Protocol] whose callers are strangers until they have logged in.
+type Wary interface {
+	// StrangerLimit takes the place of Limit until [Vetted.Trust] is called.
+	StrangerLimit(kind uint16) int
+}
+
+// Swelling is a [Protocol] some of whose frames decode to far more than their length.
+type Swelling interface {
+	// Swelling is how many times its length to set aside before decoding a frame.
+	Swelling(kind uint16) int
+}
+
+// Vetted is a [Conn] whose transport helps to keep strangers out. The decisions
+// do not depend on it: it spares a node the reading of what it would refuse.
+type Vetted interface {
+	// Subject is the name on the certificate that the other side has proved to
+	// be its own, or empty.
+	Subject() string
+	// Trust ends a connection's time as a stranger.
+	Trust()
+}

@@ -1,0 +1,125 @@
+package keys
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/binary"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf16"
+)
+
+// maxFileBytes is five times a bundle of all public authorities.
+const maxFileBytes = 1 << 20
+
+// lines gives a file's lines that are not blank, however an editor saved them.
+func lines(path string) ([]string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return Lines(path, file)
+}
+
+// Lines is the lines of a text that are not blank, without the spaces around them.
+func Lines(name string, text io.Reader) (found []string, err error) {
+	data, err := io.ReadAll(io.LimitReader(text, maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	} else if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("%s is over %d bytes", name, maxFileBytes)
+	}
+	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) { // UTF-16, as PowerShell writes
+		units := make([]uint16, len(data)/2)
+		_, _ = binary.Decode(data, binary.LittleEndian, units) // the lengths fit
+		data = []byte(string(utf16.Decode(units)))
+	}
+	for line := range strings.FieldsFuncSeq(string(data), func(r rune) bool { return r == '\r' || r == '\n' || r == '\ufeff' }) {
+		if line = strings.TrimSpace(line); line != "" {
+			found = append(found, line)
+		}
+	}
+	return found, nil
+}
+
+// Password reads a file that holds one line.
+func Password(path string) (string, error) {
+	found, err := lines(path)
+	if err != nil {
+		return "", err
+	} else if len(found) != 1 {
+		return "", fmt.Errorf("%s must hold a password on one line, and has %d lines", path, len(found))
+	}
+	return found[0], nil
+}
+
+func readPEM(path string) ([]byte, error) {
+	found, err := lines(path)
+	text := strings.Join(found, "\n") + "\n"
+	switch {
+	case err != nil:
+		return nil, err
+	case !strings.Contains(text, "-----BEGIN "):
+		return nil, fmt.Errorf("%s is not a PEM file: a Java or PKCS #12 store must be converted, as with `openssl pkcs12 -nodes`", path)
+	}
+	return []byte(text), nil
+}
+
+// Identity reads a certificate chain and its key. With no key file, the key is in the chain's.
+func Identity(chainFile, keyFile string) (tls.Certificate, error) {
+	chain, err := readPEM(chainFile)
+	key, both := chain, chainFile
+	if err == nil && keyFile != "" {
+		key, err = readPEM(keyFile)
+		both += " and " + keyFile
+	}
+	switch {
+	case err != nil:
+		return tls.Certificate{}, err
+	case bytes.Contains(key, []byte("ENCRYPTED PRIVATE KEY")) || bytes.Contains(key, []byte("Proc-Type: 4,ENCRYPTED")):
+		return tls.Certificate{}, fmt.Errorf("%s: the key has a password; take that off with `openssl pkey`", both)
+	case !bytes.Contains(key, []byte("PRIVATE KEY-----")):
+		return tls.Certificate{}, fmt.Errorf("%s: there is no private key", both)
+	}
+	identity, err := tls.X509KeyPair(chain, key)
+	if err != nil {
+		return identity, fmt.Errorf("%s: %w", both, err)
+	}
+	return identity, nil
+}
+
+// Authorities reads one certificate or more.
+func Authorities(path string) (authorities []*x509.Certificate, err error) {
+	rest, err := readPEM(path)
+	if err != nil {
+		return nil, err
+	}
+	for block, rest := pem.Decode(rest); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			authority, err := x509.ParseCertificate(block.Bytes)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", path, err)
+			}
+			authorities = append(authorities, authority)
+		}
+	}
+	if len(authorities) == 0 {
+		return nil, fmt.Errorf("%s holds no certificate", path)
+	}
+	return authorities, nil
+}
+
+// Pool is [Authorities] in the form that TLS takes.
+func Pool(path string) (*x509.CertPool, error) {
+	authorities, err := Authorities(path)
+	pool := x509.NewCertPool()
+	for _, authority := range authorities {
+		pool.AddCert(authority)
+	}
+	return pool, err
+}
