@@ -1,7 +1,9 @@
 package core
 
 import (
+	"quipu/core/access"
 	"quipu/core/admin"
+	"quipu/core/auth"
 	"quipu/core/fetch"
 	"quipu/core/group"
 	"quipu/core/journal"
@@ -26,6 +28,7 @@ var features = []wire.Feature{{Name: "transaction.version", Level: txn.Version}}
 // handlers are the parts of a broker that answer clients.
 type handlers struct {
 	admin        *admin.Admin
+	security     *admin.Security
 	produce      *produce.Handler
 	producerIDs  *produce.IDs
 	fetch        *fetch.Handler
@@ -46,6 +49,7 @@ func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {
 		offsets:     &offsets.Handler{Clock: e.Clock, Cluster: cluster, Replicas: replicas},
 	}
 	h.admin.Disk = replicas
+	h.security = admin.NewSecurity(h.admin)
 	h.finder = &journal.Finder{Cluster: cluster, Admin: h.admin}
 	h.transactions, h.participant = txn.New(txn.Config{Replicas: replicas, NewProducer: h.producerIDs.Next, EnsureTopic: h.admin.EnsureTopic})
 	h.produce.Transactions, h.producerIDs.Transactional = h.participant, h.transactions.InitProducerID
@@ -68,61 +72,72 @@ func (h *handlers) apply(change meta.Change) {
 func APIs() []wire.API { return new(handlers).apis() }
 
 // apis is the one table of what is served. ApiVersions, routing, the limits on
-// frames and docs/compatibility.md all follow from it.
+// frames, authorization and docs/compatibility.md all follow from it.
 func (h *handlers) apis() []wire.API {
 	return []wire.API{
-		wire.Serve(0, 5, small, wire.APIVersions),
+		wire.Serve(0, 5, small, wire.APIVersions).Needs(access.Strangers),
+		// After a version 0 handshake, SASL's messages come unframed, and that is refused.
+		// But librdkafka does not log in at all unless version 0 is advertised.
+		wire.Serve(1, 1, small, access.SASLHandshake).Needs(access.Strangers).AdvertisedFrom(0),
+		wire.Serve(0, 2, small, access.SASLAuthenticate).Needs(access.Strangers),
 
 		// Versions 0 to 2 carry a record format that is long gone, and are refused. But
 		// librdkafka silently turns compression off unless they are advertised.
-		wire.Serve(3, 13, produce.MaxRequestBytes, h.produce.Produce).
+		wire.Serve(3, 13, produce.MaxRequestBytes, h.produce.Produce).Needs(access.Produce).
 			AdvertisedFrom(0).Prepared(produce.Screen, produce.Prepare).Pipelined(),
-		wire.Serve(0, 5, small, h.producerIDs.InitProducerID),
-		wire.Serve(4, 18, large, h.fetch.Fetch),
-		wire.Serve(1, 11, large, h.offsets.ListOffsets),
-		wire.Serve(2, 4, large, h.offsets.OffsetForLeaderEpoch),
-		wire.Serve(0, 2, large, h.offsets.DeleteRecords),
+		wire.Serve(0, 5, small, h.producerIDs.InitProducerID).Needs(access.InitProducerID),
+		wire.Serve(4, 18, large, h.fetch.Fetch).Needs(access.Fetch),
+		wire.Serve(1, 11, large, h.offsets.ListOffsets).Needs(access.ListOffsets),
+		wire.Serve(2, 4, large, h.offsets.OffsetForLeaderEpoch).Needs(access.OffsetForLeaderEpoch),
+		wire.Serve(0, 2, large, h.offsets.DeleteRecords).Needs(access.DeleteRecords),
 
-		wire.Serve(0, 13, large, h.admin.Metadata),
-		wire.Serve(0, 2, small, h.admin.DescribeCluster),
-		wire.Serve(2, 7, large, h.admin.CreateTopics),
-		wire.Serve(1, 6, large, h.admin.DeleteTopics),
-		wire.Serve(0, 3, large, h.admin.CreatePartitions),
-		wire.Serve(1, 4, large, h.admin.DescribeConfigs),
-		wire.Serve(0, 2, large, h.admin.AlterConfigs),
-		wire.Serve(0, 1, large, h.admin.IncrementalAlterConfigs),
-		wire.Serve(0, 1, small, h.admin.ListConfigResources),
+		wire.Serve(0, 13, large, h.admin.Metadata).Needs(access.Metadata),
+		wire.Serve(0, 2, small, h.admin.DescribeCluster).Needs(access.DescribeCluster),
+		wire.Serve(2, 7, large, h.admin.CreateTopics).Needs(access.CreateTopics),
+		wire.Serve(1, 6, large, h.admin.DeleteTopics).Needs(access.DeleteTopics),
+		wire.Serve(0, 3, large, h.admin.CreatePartitions).Needs(access.CreatePartitions),
+		wire.Serve(1, 4, large, h.admin.DescribeConfigs).Needs(access.DescribeConfigs),
+		wire.Serve(0, 2, large, h.admin.AlterConfigs).Needs(access.AlterConfigs),
+		wire.Serve(0, 1, large, h.admin.IncrementalAlterConfigs).Needs(access.IncrementalAlterConfigs),
+		wire.Serve(0, 1, small, h.admin.ListConfigResources).Needs(access.Cluster(auth.DescribeConfigs)),
 
-		wire.Serve(0, 0, large, h.admin.DescribeTopicPartitions),
-		wire.Serve(0, 1, large, h.admin.AlterPartitionReassignments),
-		wire.Serve(0, 0, large, h.admin.ListPartitionReassignments),
-		wire.Serve(0, 2, large, h.admin.ElectLeaders),
-		wire.Serve(1, 5, large, h.admin.DescribeLogDirs),
-		wire.Serve(0, 2, small, h.admin.DescribeQuorum),
-		wire.Serve(0, 0, small, h.admin.UnregisterBroker),
+		wire.Serve(0, 0, large, h.admin.DescribeTopicPartitions).Needs(access.DescribeTopicPartitions),
+		wire.Serve(0, 1, large, h.admin.AlterPartitionReassignments).Needs(access.Cluster(auth.Alter)),
+		wire.Serve(0, 0, large, h.admin.ListPartitionReassignments).Needs(access.Cluster(auth.Describe)),
+		wire.Serve(0, 2, large, h.admin.ElectLeaders).Needs(access.ElectLeaders),
+		wire.Serve(1, 5, large, h.admin.DescribeLogDirs).Needs(access.Cluster(auth.Describe)),
+		wire.Serve(0, 2, small, h.admin.DescribeQuorum).Needs(access.Cluster(auth.Describe)),
+		wire.Serve(0, 0, small, h.admin.UnregisterBroker).Needs(access.Cluster(auth.Alter)),
 
-		wire.Serve(0, 6, large, h.finder.FindCoordinator),
-		wire.Serve(2, 10, large, h.groups.OffsetCommit).Pipelined(),
-		wire.Serve(1, 10, large, h.groups.OffsetFetch),
-		wire.Serve(0, 0, large, h.groups.OffsetDelete),
-		wire.Serve(0, 9, large, h.groups.JoinGroup),
-		wire.Serve(0, 5, journal.MaxAppendBytes, h.groups.SyncGroup),
-		wire.Serve(0, 4, small, h.groups.Heartbeat),
-		wire.Serve(0, 5, large, h.groups.LeaveGroup),
-		wire.Serve(0, 1, large, h.groups.ConsumerGroupHeartbeat),
-		wire.Serve(0, 1, large, h.groups.ConsumerGroupDescribe),
-		wire.Serve(0, 6, large, h.groups.DescribeGroups),
-		wire.Serve(0, 5, small, h.groups.ListGroups),
-		wire.Serve(0, 3, large, h.groups.DeleteGroups),
+		wire.Serve(0, 6, large, h.finder.FindCoordinator).Needs(access.FindCoordinator),
+		wire.Serve(2, 10, large, h.groups.OffsetCommit).Needs(access.OffsetCommit).Pipelined(),
+		wire.Serve(1, 10, large, h.groups.OffsetFetch).Needs(access.OffsetFetch),
+		wire.Serve(0, 0, large, h.groups.OffsetDelete).Needs(access.OffsetDelete),
+		wire.Serve(0, 9, large, h.groups.JoinGroup).Needs(access.JoinGroup),
+		wire.Serve(0, 5, journal.MaxAppendBytes, h.groups.SyncGroup).Needs(access.SyncGroup),
+		wire.Serve(0, 4, small, h.groups.Heartbeat).Needs(access.Heartbeat),
+		wire.Serve(0, 5, large, h.groups.LeaveGroup).Needs(access.LeaveGroup),
+		wire.Serve(0, 1, large, h.groups.ConsumerGroupHeartbeat).Needs(access.ConsumerGroupHeartbeat),
+		wire.Serve(0, 1, large, h.groups.ConsumerGroupDescribe).Needs(access.ConsumerGroupDescribe),
+		wire.Serve(0, 6, large, h.groups.DescribeGroups).Needs(access.DescribeGroups),
+		wire.Serve(0, 5, small, h.groups.ListGroups).Needs(access.ListGroups),
+		wire.Serve(0, 3, large, h.groups.DeleteGroups).Needs(access.DeleteGroups),
 
 		// Versions 4 and 5 of AddPartitionsToTxn are for Kafka's brokers. Ours use the peer port.
-		wire.Serve(0, 3, large, h.transactions.AddPartitionsToTxn),
-		wire.Serve(0, 4, small, h.transactions.AddOffsetsToTxn),
-		wire.Serve(0, 6, large, h.groups.TxnOffsetCommit),
-		wire.Serve(0, 5, small, h.transactions.EndTxn),
-		wire.Serve(0, 0, large, h.transactions.DescribeTransactions),
-		wire.Serve(0, 2, large, h.transactions.ListTransactions),
-		wire.Serve(0, 0, large, h.participant.DescribeProducers),
-		wire.Serve(1, 2, small, h.participant.WriteTxnMarkers),
+		wire.Serve(0, 3, large, h.transactions.AddPartitionsToTxn).Needs(access.AddPartitionsToTxn),
+		wire.Serve(0, 4, small, h.transactions.AddOffsetsToTxn).Needs(access.AddOffsetsToTxn),
+		wire.Serve(0, 6, large, h.groups.TxnOffsetCommit).Needs(access.TxnOffsetCommit),
+		wire.Serve(0, 5, small, h.transactions.EndTxn).Needs(access.EndTxn),
+		wire.Serve(0, 0, large, h.transactions.DescribeTransactions).Needs(access.DescribeTransactions),
+		wire.Serve(0, 2, large, h.transactions.ListTransactions).Needs(access.ListTransactions),
+		wire.Serve(0, 0, large, h.participant.DescribeProducers).Needs(access.DescribeProducers),
+		wire.Serve(1, 2, small, h.participant.WriteTxnMarkers).Needs(access.WriteTxnMarkers),
+
+		wire.Serve(0, 0, large, h.security.DescribeUserSCRAMCredentials).Needs(access.Cluster(auth.Describe)),
+		wire.Serve(0, 0, large, h.security.AlterUserSCRAMCredentials).Needs(access.AlterUserSCRAMCredentials),
+		wire.Serve(1, 3, small, h.security.DescribeACLs).Needs(access.Cluster(auth.Describe)),
+		wire.Serve(1, 3, large, h.security.CreateACLs).Needs(access.CreateACLs),
+		wire.Serve(1, 3, large, h.security.DeleteACLs).Needs(access.DeleteACLs),
+		wire.Serve(0, 1, small, admin.DescribeClientQuotas).Needs(access.Cluster(auth.DescribeConfigs)),
 	}
 }

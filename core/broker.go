@@ -4,6 +4,8 @@ import (
 	"errors"
 	"time"
 
+	"quipu/core/access"
+	"quipu/core/auth"
 	"quipu/core/env"
 	"quipu/core/folder"
 	"quipu/core/guard"
@@ -13,7 +15,6 @@ import (
 	"quipu/core/peer"
 	"quipu/core/replica"
 	"quipu/core/settings"
-	"quipu/core/wire"
 )
 
 const (
@@ -34,6 +35,8 @@ type Config struct {
 	PeerAddress string
 	Voters      []meta.Voter
 	Settings    *settings.Node
+	// FirstAdmin, unless it is nil, is made if the cluster has never had a user.
+	FirstAdmin *auth.User
 	// Guard is nil outside the simulator.
 	Guard *guard.Guard
 
@@ -56,6 +59,8 @@ type Broker struct {
 	// These exist once this run's registration has been applied.
 	replicas *replica.Set
 	handlers *handlers
+	// gate exists once clients are served, if they have to authenticate.
+	gate *access.Gate
 
 	leaving, closing, stopped bool
 }
@@ -110,11 +115,6 @@ func (b *Broker) registered(epoch ids.BrokerEpoch) {
 }
 
 func (b *Broker) alone() bool { return len(b.config.Voters) == 0 }
-
-func (b *Broker) serve() {
-	wire.Listen(b.env, wire.Identity{Cluster: b.cluster.Image().ClusterID, Node: b.config.Node, Features: features}, b.handlers.apis())
-	b.config.Ready()
-}
 
 // Shutdown hands the node's partitions to others if it can, syncs everything,
 // and calls Stopped.

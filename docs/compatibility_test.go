@@ -12,7 +12,7 @@ import (
 )
 
 func TestTheCompatibilityPageListsEveryAPI(t *testing.T) {
-	rows := table{{"Key", "API", "Versions", "Largest request"}}
+	rows := table{{"Key", "API", "Versions", "Largest request", "Needs"}}
 	for _, api := range slices.SortedFunc(slices.Values(core.APIs()), func(a, b wire.API) int { return cmp.Compare(a.Key, b.Key) }) {
 		versions := strconv.Itoa(int(api.Min))
 		if api.Max > api.Min {
@@ -25,7 +25,7 @@ func TestTheCompatibilityPageListsEveryAPI(t *testing.T) {
 		if api.Limit%(1<<20) == 0 {
 			limit = fmt.Sprint(api.Limit>>20, " MiB")
 		}
-		rows = append(rows, []string{strconv.Itoa(int(api.Key)), api.Key.Name(), versions, limit})
+		rows = append(rows, []string{strconv.Itoa(int(api.Key)), api.Key.Name(), versions, limit, api.Access.Needs})
 	}
 	checkTable(t, "compatibility.md", "apis", rows)
 }

@@ -39,8 +39,8 @@ type Config struct {
 	// are told Listen. If that stands for every interface, a lone node tells each
 	// client the address at which it was reached, and a member its peer host.
 	Advertise string
-	// AllowAnonymous permits ports beyond loopback, although anyone who can reach
-	// them can read, write and delete everything.
+	// AllowAnonymous permits ports without authentication beyond loopback, although
+	// anyone who can reach them can read, write and delete everything.
 	AllowAnonymous bool
 
 	// ID is the node's number in its cluster. A lone node is 1, and may leave it 0.
@@ -72,7 +72,11 @@ func Run(ctx context.Context, config Config) (err error) {
 	if config.Data == "" {
 		return errors.New("--data must name a folder")
 	}
-	ports, err := openPorts(config, log)
+	secured, err := loadSecurity(config, &resolved.Security, log)
+	if err != nil {
+		return err
+	}
+	ports, err := openPorts(config, &resolved.Security, log)
 	if err != nil {
 		return err
 	}
@@ -83,15 +87,14 @@ func Run(ctx context.Context, config Config) (err error) {
 		ports.close()
 		return err
 	}
-	limits := tcp.DefaultLimits()
-	limits.Idle = resolved.ConnectionsMaxIdle
-	network := tcp.New(events, log, limits, ports.clients, ports.peers)
+	network := tcp.New(events, log, limitsFrom(resolved), ports.clients, ports.peers)
+	network.Encrypt(secured.tls)
 	// The network goes first: it may still be sending from the disk's files.
 	defer func() { err = errors.Join(err, network.Close(), disk.Close()) }()
 
 	world := env.Env{Clock: events, Network: network, Disk: disk, Rand: newRand(), Log: log}
 	broker := core.Config{
-		Node: ids.Node(cmp.Or(config.ID, loneID)), Settings: resolved,
+		Node: ids.Node(cmp.Or(config.ID, loneID)), Settings: resolved, FirstAdmin: secured.firstAdmin,
 		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
 	}
 	return serve(ctx, events, world, broker, func() {

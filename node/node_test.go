@@ -10,6 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/goleak"
+
+	"quipu/core/settings"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -78,7 +80,7 @@ func TestWhatClientsAndPeersAreTold(t *testing.T) {
 		{Config{Listen: ":0", Advertise: "two.test:1", ID: 2, PeerListen: ":0", Voters: voters}, "two.test:1", "two.test:$P"},
 	} {
 		c.config.AllowAnonymous = true
-		p, err := openPorts(c.config, slog.New(slog.DiscardHandler))
+		p, err := openPorts(c.config, &settings.Default().Security, slog.New(slog.DiscardHandler))
 		if err != nil {
 			t.Fatal(err)
 		}

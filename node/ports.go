@@ -13,6 +13,7 @@ import (
 
 	"quipu/core/ids"
 	"quipu/core/meta"
+	"quipu/core/settings"
 )
 
 const loneID = 1
@@ -55,32 +56,33 @@ type ports struct {
 	clientAddress, peerAddress string
 }
 
-func openPorts(config Config, log *slog.Logger) (*ports, error) {
+func openPorts(config Config, s *settings.Security, log *slog.Logger) (*ports, error) {
 	if err := checkMembership(config); err != nil {
 		return nil, err
 	}
 	p := &ports{}
-	if err := p.open(config, log); err != nil {
+	if err := p.open(config, s, log); err != nil {
 		p.close()
 		return nil, err
 	}
 	return p, nil
 }
 
-func (p *ports) open(config Config, log *slog.Logger) (err error) {
+func (p *ports) open(config Config, s *settings.Security, log *slog.Logger) (err error) {
 	var advertised, client, peer address
 	if config.Advertise != "" {
 		if advertised, err = parseTarget("--advertise", config.Advertise); err != nil {
 			return err
 		}
 	}
-	if p.clients, client, err = listen("--listen", config.Listen, config.AllowAnonymous); err != nil {
+	if p.clients, client, err = listen("--listen", config.Listen, config.AllowAnonymous || s.Authenticates()); err != nil {
 		return err
 	}
 	p.listening = client.String()
+	warnOfPlainText(s, p.clients, log)
 
 	if len(config.Voters) > 0 {
-		if p.peers, peer, err = listen("--peer-listen", config.PeerListen, config.AllowAnonymous); err != nil {
+		if p.peers, peer, err = listen("--peer-listen", config.PeerListen, config.AllowAnonymous || s.AuthenticatesPeers()); err != nil {
 			return err
 		}
 		if peer, err = reachedByPeers(config, peer, advertised, log); err != nil {
@@ -119,7 +121,7 @@ func listen(flag, text string, allowAnonymous bool) (net.Listener, address, erro
 	}
 	if !resolved.IP.IsLoopback() && !allowAnonymous {
 		return nil, a, fmt.Errorf("%s %s is beyond loopback and has no authentication, so anyone who "+
-			"reaches it can read and delete everything; add --allow-anonymous if that is what you want", flag, text)
+			"reaches it can read and delete everything; turn authentication on (docs/security.md), or add --allow-anonymous if that is what you want", flag, text)
 	}
 	listener, err := net.ListenTCP("tcp", resolved)
 	if errors.Is(err, syscall.EADDRINUSE) {

@@ -39,20 +39,24 @@ type cache struct {
 }
 
 // open gives the session for a request, brought up to date with it.
-func (c *cache) open(request *kmsg.FetchRequest) (*session, *kerr.Error) {
-	if request.SessionEpoch == initialEpoch || request.SessionEpoch == finalEpoch {
-		c.remove(c.sessions[request.SessionID])
-		return c.create(request), nil
+func (c *cache) open(request *kmsg.FetchRequest, owner string) (*session, *kerr.Error) {
+	s := c.sessions[request.SessionID]
+	if s != nil && s.owner != owner {
+		s = nil
 	}
-	s, refused := c.resume(request)
+	if request.SessionEpoch == initialEpoch || request.SessionEpoch == finalEpoch {
+		c.remove(s)
+		return c.create(request, owner), nil
+	}
+	s, refused := c.resume(s, request)
 	if refused != nil {
 		c.guard.Reach(markSessionLost)
 	}
 	return s, refused
 }
 
-func (c *cache) create(request *kmsg.FetchRequest) *session {
-	s := &session{epoch: 1, byID: request.Version >= firstTopicIDVersion, entries: map[key]*entry{}}
+func (c *cache) create(request *kmsg.FetchRequest, owner string) *session {
+	s := &session{owner: owner, epoch: 1, byID: request.Version >= firstTopicIDVersion, entries: map[key]*entry{}}
 	s.update(request)
 	room := len(c.sessions) < c.limit && c.partitions+len(s.entries) <= maxCachedPartitions
 	if request.SessionEpoch == finalEpoch || len(s.entries) == 0 || !room {
@@ -67,8 +71,7 @@ func (c *cache) create(request *kmsg.FetchRequest) *session {
 	return s
 }
 
-func (c *cache) resume(request *kmsg.FetchRequest) (*session, *kerr.Error) {
-	s := c.sessions[request.SessionID]
+func (c *cache) resume(s *session, request *kmsg.FetchRequest) (*session, *kerr.Error) {
 	switch {
 	case s == nil:
 		return nil, kerr.FetchSessionIDNotFound

@@ -42,7 +42,7 @@ func (h *Handler) Fetch(call *wire.Call, request *kmsg.FetchRequest) {
 		call.Reply(refuseAll(request, kerr.ClusterAuthorizationFailed))
 		return
 	}
-	s, refused := h.cache.open(request)
+	s, refused := h.cache.open(request, call.Caller.Principal())
 	if refused != nil {
 		call.Reply(&kmsg.FetchResponse{ErrorCode: refused.Code})
 		return

@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"quipu/core/auth"
 	"quipu/core/env"
 	"quipu/core/ids"
 	"quipu/core/log"
@@ -147,6 +148,15 @@ func (p *poll) findTopic(e *entry) (*meta.Topic, error) {
 	topic, missing := image.Topic(e.name), kerr.UnknownTopicOrPartition
 	if p.session.byID {
 		topic, missing = image.TopicByID(e.id), kerr.UnknownTopicID
+	}
+	if caller := p.call.Caller; caller != nil && (topic != nil || !p.session.byID) {
+		name := e.name
+		if topic != nil {
+			name = topic.Name
+		}
+		if err := caller.Require(auth.Read, auth.Topic(name)); err != nil {
+			return nil, err
+		}
 	}
 	if topic == nil {
 		return nil, missing

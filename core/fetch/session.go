@@ -60,9 +60,10 @@ func (e *entry) drop() {
 
 // session is the partitions that a client is fetching, and where it is in each.
 type session struct {
-	id      int32 // zero if it ends with its request
-	epoch   int32 // that the next request must have
-	byID    bool  // topics go by id, not by name
+	id      int32  // zero if it ends with its request
+	epoch   int32  // that the next request must have
+	byID    bool   // topics go by id, not by name
+	owner   string // the only principal that can use it
 	entries map[key]*entry
 	// news are the entries that the next reply may have to mention. One that has
 	// just had records goes last, so that none can starve the others.

@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/admin"
+	"quipu/core/auth"
 	"quipu/core/env"
 	"quipu/core/ids"
 	"quipu/core/meta"
@@ -50,14 +51,30 @@ func (w *write) findTopic() (*meta.Topic, error) {
 	image := w.operation.handler.Cluster.Image()
 	if w.operation.request.Version >= firstTopicIDVersion {
 		if topic := image.TopicByID(w.topic.TopicID); topic != nil {
-			return topic, nil
+			return topic, w.authorize(topic.Name)
 		}
 		return nil, kerr.UnknownTopicID
+	}
+	if err := w.authorize(w.topic.Topic); err != nil {
+		return nil, err
 	}
 	if topic := image.Topic(w.topic.Topic); topic != nil {
 		return topic, nil
 	}
 	return nil, kerr.UnknownTopicOrPartition
+}
+
+func (w *write) authorize(topic string) error {
+	caller, transaction := w.operation.call.Caller, w.operation.request.TransactionID
+	if caller == nil {
+		return nil
+	}
+	if transaction != nil {
+		if err := caller.Require(auth.Write, auth.TransactionalID(*transaction)); err != nil {
+			return err
+		}
+	}
+	return caller.Require(auth.Write, auth.Topic(topic))
 }
 
 func checkBatch(batch *record.Batch, rules *settings.Topic, now int64) error {

@@ -10,6 +10,7 @@ import (
 // Node is a node's settings, resolved. The table in nodetable.go says what each does.
 type Node struct {
 	Rack string
+	Security
 
 	NumPartitions int
 	// DefaultReplicationFactor, like the internal topics' factors, is 0 for the
@@ -29,9 +30,10 @@ type Node struct {
 	// LeaderThrottle and FollowerThrottle are in bytes a second, or Never.
 	LeaderThrottle, FollowerThrottle int64
 
-	ConnectionsMaxIdle              time.Duration
-	FetchMaxBytes, MaxFetchSessions int
-	ProducerIDExpiration            time.Duration
+	MaxConnections, MaxConnectionsPerIP, QueuedRequestBytes int
+	ConnectionsMaxIdle                                      time.Duration
+	FetchMaxBytes, MaxFetchSessions                         int
+	ProducerIDExpiration                                    time.Duration
 
 	RetentionCheckInterval, CleanerBackoff, ScrubInterval time.Duration
 	CleanerMapBytes, ScrubBytesPerSecond                  int64
@@ -68,6 +70,7 @@ func NewNode(values map[string]string) (*Node, error) {
 		span{"broker.heartbeat.interval.ms", n.BrokerHeartbeatInterval}.below(span{"broker.session.timeout.ms", n.BrokerSessionTimeout}),
 		span{"group.min.session.timeout.ms", n.GroupMinSessionTimeout}.atMost(span{"group.max.session.timeout.ms", n.GroupMaxSessionTimeout}),
 		n.CheckGroupSettings(nil),
+		n.checkSecurity(),
 		n.Topic(nil, nil).check(),
 	)
 	if err != nil {

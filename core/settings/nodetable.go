@@ -12,7 +12,7 @@ const byVoters = " Unset, it is the lesser of 3 and the number of voters."
 var replicationFactors = whole(Short, 1, math.MaxInt16)
 
 // Nodes has every node setting: the node's own, and the defaults for topics and groups.
-var Nodes = newTable("node", slices.Concat(nodeRows, defaultsFor(Topics, PerNode), defaultsFor(Groups, AtStart)))
+var Nodes = newTable("node", slices.Concat(nodeRows, securityRows, defaultsFor(Topics, PerNode), defaultsFor(Groups, AtStart)))
 
 var nodeRows = []row[Node]{
 	honoured("broker.rack", texts, "", func(n *Node) any { return &n.Rack },
@@ -53,6 +53,12 @@ var nodeRows = []row[Node]{
 	honoured[Node](Cordon, listOf("*", "logs"), "", nil,
 		"Keeps new replicas off the node. It is set on one running node, and only there: `quipu node drain` does so.").within(PerNode),
 
+	honoured("max.connections", ints(1), "20000", func(n *Node) any { return &n.MaxConnections },
+		"The most clients that are connected at once. It counts as at most three quarters of the limit on open files."),
+	honoured("max.connections.per.ip", ints(1), "2147483647", func(n *Node) any { return &n.MaxConnectionsPerIP },
+		"The most connections from one address to the client port."),
+	honoured("queued.max.request.bytes", longs(1<<20), "134217728", func(n *Node) any { return &n.QueuedRequestBytes },
+		"The memory for requests that are being read or served. One request at a time may go beyond it."),
 	honoured("connections.max.idle.ms", longs(1), "600000", func(n *Node) any { return &n.ConnectionsMaxIdle },
 		"Closes a client's connection that has been idle for this long."),
 	honoured("fetch.max.bytes", ints(1024), "57671680", func(n *Node) any { return &n.FetchMaxBytes },

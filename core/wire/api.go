@@ -19,6 +19,8 @@ type API struct {
 	// Limit is the largest frame taken. A request can decode to 80 times its
 	// size, so this is what bounds the memory that one can claim.
 	Limit int
+	// Access says who may call it, where clients authenticate.
+	Access Access
 
 	pipelined bool
 	screen    func(version int16, body []byte) error
@@ -68,6 +70,15 @@ func (t table) find(key uint16) *API {
 func (t table) Limit(key uint16) int {
 	if api := t.find(key); api != nil {
 		return api.Limit
+	}
+	return 0
+}
+
+// Swelling implements [env.Swelling]. An API that screens its requests keeps its own bound.
+func (t table) Swelling(key uint16) int {
+	const typical = 32 // a list of the shortest names
+	if api := t.find(key); api != nil && api.screen == nil {
+		return typical
 	}
 	return 0
 }

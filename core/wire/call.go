@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/auth"
 	"quipu/core/env"
 )
 
@@ -15,6 +16,8 @@ type Call struct {
 	ClientID string
 	// Prepared is the result of the API's off-loop step, if it has one.
 	Prepared any
+	// Caller is who the client is. It is nil if the node does not authenticate.
+	Caller *auth.Caller
 
 	api         *API
 	request     kmsg.Request
@@ -28,6 +31,7 @@ type Call struct {
 	passed     bool
 	ended      bool
 	abandon    func()
+	amendments []func(kmsg.Response)
 
 	// The reply, while it waits for earlier ones: a response, or a body with splices.
 	response kmsg.Response
@@ -52,6 +56,9 @@ type Splice struct {
 
 // Reply answers the call, at the request's version.
 func (c *Call) Reply(response kmsg.Response) {
+	for _, amend := range c.amendments {
+		amend(response)
+	}
 	response.SetVersion(c.request.GetVersion())
 	c.response = response
 	c.end()
@@ -120,8 +127,10 @@ func (c *Call) Abandoned() bool { return c.connection.gone() }
 func (c *Call) LocalAddress() string { return c.connection.localAddress() }
 
 // RemoteHost is the client's address, without its port.
-func (c *Call) RemoteHost() string {
-	address := c.connection.remoteAddress()
+func (c *Call) RemoteHost() string { return Host(c.connection.remoteAddress()) }
+
+// Host is an address without its port.
+func Host(address string) string {
 	if colon := strings.LastIndexByte(address, ':'); colon >= 0 {
 		address = address[:colon]
 	}

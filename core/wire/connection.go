@@ -13,10 +13,14 @@ import (
 // Java clients keep 5 in flight; librdkafka keeps as many as it has.
 const maxPending = 1024
 
+// maxScratch is the largest buffer that is kept from one reply to the next.
+const maxScratch = 16 << 20
+
 // connection runs one client's calls in order.
 type connection struct {
 	server *Server
 	conn   env.Conn
+	visit  Visit // nil if the node does not authenticate
 	// calls are the unanswered ones, oldest first. The first started of them
 	// have been given to their handlers.
 	calls     []*Call
@@ -49,6 +53,9 @@ func (c *connection) Closed(env.Cause) {
 
 func (c *connection) abandon() {
 	c.closed = true
+	if c.visit != nil {
+		c.visit.Leave()
+	}
 	for _, call := range slices.Clone(c.calls[:c.started]) {
 		if call.abandon != nil {
 			call.abandon()
@@ -62,10 +69,12 @@ func (c *connection) advance() {
 	for c.sendReplies(); c.mayStart(); c.sendReplies() {
 		call := c.calls[c.started]
 		c.started++
-		call.api.handle(call)
+		c.start(call)
 	}
 	c.advancing, c.resuming = false, false
-	if full := len(c.calls) >= maxPending; full != c.paused && !c.closed {
+	// The requests of a client that reads no replies would hold memory that others need.
+	full := len(c.calls) >= maxPending || c.started < len(c.calls) && c.conn.Congested()
+	if full != c.paused && !c.closed {
 		c.paused = full
 		c.conn.Pause(full)
 	}
@@ -106,8 +115,8 @@ func (c *connection) mayStart() bool {
 	switch {
 	case c.started == len(c.calls):
 		return false
-	case c.started > 0:
-		return c.calls[c.started].api.pipelined && c.calls[c.started-1].passed
+	case c.started > 0 && (!c.calls[c.started].api.pipelined || !c.calls[c.started-1].passed):
+		return false
 	default:
 		// A client that reads no replies is given no more of them to hold.
 		return c.closed || !c.conn.Congested()
@@ -115,12 +124,15 @@ func (c *connection) mayStart() bool {
 }
 
 func (c *connection) send(call *Call) {
+	if call.response != nil || call.body != nil {
+		c.write(call)
+	}
 	if call.hangUp {
 		c.hangUp()
 	}
-	if call.response == nil && call.body == nil {
-		return
-	}
+}
+
+func (c *connection) write(call *Call) {
 	head := append(c.server.scratch[:0], 0, 0, 0, 0)
 	head = binary.BigEndian.AppendUint32(head, uint32(call.correlation))
 	// A client must be able to read an ApiVersions reply of a version that it
@@ -137,7 +149,9 @@ func (c *connection) send(call *Call) {
 	}
 	binary.BigEndian.PutUint32(head, uint32(length))
 	c.conn.Write(head)
-	c.server.scratch = head
+	if cap(head) <= maxScratch {
+		c.server.scratch = head
+	}
 
 	written := 0
 	for _, splice := range call.splices {

@@ -8,5 +8,7 @@
 // pipelined: once such a call has had its effect, its handler says [Call.Pass],
 // and a pipelined call behind it may start. Replies still leave in order.
 //
+// A node that authenticates its clients puts a [Gate] before the handlers.
+//
 // Like every package outside quipu/node, it is there to be read, not imported.
 package wire

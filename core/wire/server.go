@@ -27,13 +27,14 @@ type Feature struct {
 type Server struct {
 	identity Identity
 	clock    env.Clock
+	gate     Gate
 	table    table
 	scratch  []byte
 }
 
-// Listen starts serving the APIs at the client port.
-func Listen(e env.Env, identity Identity, apis []API) {
-	s := &Server{identity: identity, clock: e.Clock}
+// Listen starts serving the APIs at the client port. With a nil gate, anyone may do anything.
+func Listen(e env.Env, identity Identity, gate Gate, apis []API) {
+	s := &Server{identity: identity, clock: e.Clock, gate: gate}
 	for i := range apis {
 		api := &apis[i]
 		for len(s.table) <= int(api.Key) {
@@ -41,8 +42,19 @@ func Listen(e env.Env, identity Identity, apis []API) {
 		}
 		s.table[api.Key] = api
 	}
-	e.Network.Accept(env.ClientPort, s.table, func(conn env.Conn) env.Receiver {
-		return &connection{server: s, conn: conn}
+	var protocol env.Protocol = s.table
+	if gate != nil {
+		protocol = waryTable{s.table}
+	}
+	e.Network.Accept(env.ClientPort, protocol, func(conn env.Conn) env.Receiver {
+		c := &connection{server: s, conn: conn}
+		if gate != nil {
+			c.visit = gate.Arrive(conn, func() {
+				c.hangUp()
+				c.advance()
+			})
+		}
+		return c
 	})
 }
 

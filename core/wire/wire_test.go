@@ -36,7 +36,7 @@ func serve(t *testing.T) *fixture {
 		})
 	}
 	f.machine.Do(func() {
-		wire.Listen(e, wire.Identity{}, []wire.API{
+		wire.Listen(e, wire.Identity{}, nil, []wire.API{
 			wire.Serve(3, 9, 100, func(call *wire.Call, request *kmsg.ProduceRequest) {
 				slow(call, fmt.Sprint("produce ", request.TimeoutMillis), time.Duration(request.TimeoutMillis)*time.Second, request.ResponseKind())
 				call.Pass()

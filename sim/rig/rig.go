@@ -79,6 +79,9 @@ func (c *Cluster) boot(id ids.Node) {
 			n.machine.Crash()
 		},
 	}
+	if len(c.settings.Mechanisms) > 0 {
+		config.FirstAdmin = c.user(Admin)
+	}
 	if len(c.nodes) > 1 {
 		config.ClientAddress, config.PeerAddress = n.machine.Address(env.ClientPort), n.machine.Address(env.PeerPort)
 		for i, voter := range c.nodes {

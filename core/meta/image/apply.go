@@ -47,6 +47,11 @@ type Record struct {
 	Elect             *Elect             `cbor:"16,keyasint,omitempty"`
 	Reassign          *Reassign          `cbor:"20,keyasint,omitempty"`
 	Unregister        *Unregister        `cbor:"21,keyasint,omitempty"`
+
+	// These requests change who gets in.
+	ChangeUser *ChangeUser `cbor:"30,keyasint,omitempty"`
+	ChangeACLs *ChangeACLs `cbor:"31,keyasint,omitempty"`
+	FirstUser  *FirstUser  `cbor:"32,keyasint,omitempty"`
 }
 
 // action is what a record does. It changes nothing if it returns a refusal.
@@ -76,6 +81,12 @@ func (r *Record) action() action {
 		return r.DeleteTopic
 	case r.AddPartitions != nil:
 		return r.AddPartitions
+	case r.ChangeUser != nil:
+		return r.ChangeUser
+	case r.ChangeACLs != nil:
+		return r.ChangeACLs
+	case r.FirstUser != nil:
+		return r.FirstUser
 	case r.Configure != nil:
 		return r.Configure
 	case r.AllocateProducers != nil:

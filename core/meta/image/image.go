@@ -52,6 +52,8 @@ type State struct {
 	// Removed has the last epoch of each node that was unregistered, so that a late
 	// copy of its first registration does not bring it back.
 	Removed map[ids.Node]ids.BrokerEpoch `cbor:"20,keyasint,omitempty"`
+
+	Access Access `cbor:"30,keyasint,omitempty"`
 }
 
 // Node is a node's latest registration. It is replaced, never changed in place.

@@ -1,0 +1,172 @@
+package admin
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/auth"
+	"quipu/core/meta/image"
+	"quipu/core/refusal"
+	"quipu/core/wire"
+)
+
+const (
+	// maxCreations is the most ACLs that one request adds, as in Kafka.
+	maxCreations = 10_000
+	// maxFilters bounds a DeleteACLs, in which each filter goes through every ACL.
+	maxFilters = 1000
+)
+
+var errNoAuthentication = refusal.New(kerr.SecurityDisabled,
+	"this node does not authenticate its clients, so ACLs would protect nothing: start it with sasl.enabled.mechanisms or ssl.client.auth")
+
+// Security holds the handlers for users and ACLs.
+type Security struct{ admin *Admin }
+
+// NewSecurity makes them.
+func NewSecurity(admin *Admin) *Security { return &Security{admin} }
+
+// Freshen runs f on an image that is up to date, if one can be had quickly.
+func (s *Security) Freshen(f func()) { s.admin.freshen(f) }
+
+func (s *Security) access() *image.Access { return &s.admin.member.Image().Access }
+
+// changeACLs catches up, and makes the one change that plan then gives.
+func (s *Security) changeACLs(call *wire.Call, plan func() (*image.ChangeACLs, error), done func(error)) {
+	call.DoneReading()
+	if !s.admin.settings.Authenticates() {
+		done(errNoAuthentication)
+		return
+	}
+	s.admin.changeAll(0, 1, func(_ int, timeout time.Duration, finished func(error)) {
+		change, err := plan()
+		if err != nil || len(change.Add)+len(change.Remove) == 0 {
+			finished(err)
+			return
+		}
+		s.admin.member.ChangeACLs(change, timeout, func(err error) {
+			if err == nil {
+				first := slices.Concat(change.Add, change.Remove)[0]
+				s.admin.env.Log.Info("changed ACLs", "by", call.Caller.Principal(), "added", len(change.Add), "removed", len(change.Remove),
+					"first", fmt.Sprintf("%s %s %s on %s %s", first.Permission, first.Principal, first.Operation, first.Kind, first.Name))
+			}
+			finished(err)
+		})
+	}, func(outcomes []error) { done(outcomes[0]) })
+}
+
+// CreateACLs adds those of the request's ACLs that are well formed, all at once.
+func (s *Security) CreateACLs(call *wire.Call, req *kmsg.CreateACLsRequest) {
+	if len(req.Creations) > maxCreations {
+		refuseCreations(call, req, refusal.New(kerr.PolicyViolation, "at most %d ACLs in one request", maxCreations))
+		return
+	}
+	faults := make([]error, len(req.Creations))
+	s.changeACLs(call, func() (*image.ChangeACLs, error) {
+		change := &image.ChangeACLs{}
+		for i, c := range req.Creations {
+			acl := auth.ACL{
+				Kind: c.ResourceType, Pattern: c.ResourcePatternType, Name: c.ResourceName,
+				Principal: c.Principal, Host: c.Host, Operation: c.Operation, Permission: c.PermissionType,
+			}
+			if faults[i] = acl.Check(); faults[i] == nil {
+				change.Add = append(change.Add, acl)
+			}
+		}
+		return change, nil
+	}, func(err error) {
+		resp := kmsg.NewPtrCreateACLsResponse()
+		for _, fault := range faults {
+			if fault == nil {
+				fault = err
+			}
+			resp.Results = append(resp.Results, kmsg.CreateACLsResponseResult{ErrorCode: refusal.Code(fault), ErrorMessage: refusal.Message(fault)})
+		}
+		call.Reply(resp)
+	})
+}
+
+func refuseCreations(call *wire.Call, req *kmsg.CreateACLsRequest, err error) {
+	result := kmsg.CreateACLsResponseResult{ErrorCode: refusal.Code(err), ErrorMessage: refusal.Message(err)}
+	call.Reply(&kmsg.CreateACLsResponse{Results: slices.Repeat([]kmsg.CreateACLsResponseResult{result}, len(req.Creations))})
+}
+
+// DeleteACLs removes what each filter selects, and tells what that was.
+func (s *Security) DeleteACLs(call *wire.Call, req *kmsg.DeleteACLsRequest) {
+	faults, matches := make([]error, len(req.Filters)), make([]auth.ACLs, len(req.Filters))
+	s.changeACLs(call, func() (*image.ChangeACLs, error) {
+		if len(req.Filters) > maxFilters {
+			return nil, refusal.New(kerr.PolicyViolation, "at most %d filters in one request", maxFilters)
+		}
+		change := &image.ChangeACLs{}
+		for i, f := range req.Filters {
+			filter := auth.Filter{
+				Kind: f.ResourceType, Pattern: f.ResourcePatternType, Name: f.ResourceName,
+				Principal: f.Principal, Host: f.Host, Operation: f.Operation, Permission: f.PermissionType,
+			}
+			if faults[i] = filter.Check(); faults[i] == nil {
+				matches[i] = s.access().ACLs.Matching(filter)
+			}
+			if change.Remove = append(change.Remove, matches[i]...); len(change.Remove) > image.MaxACLs {
+				return nil, refusal.New(kerr.PolicyViolation, "the filters overlap, and select over %d ACLs in all", image.MaxACLs)
+			}
+		}
+		return change, nil
+	}, func(err error) {
+		resp := kmsg.NewPtrDeleteACLsResponse()
+		for i, fault := range faults {
+			if fault == nil {
+				fault = err
+			}
+			result := kmsg.DeleteACLsResponseResult{ErrorCode: refusal.Code(fault), ErrorMessage: refusal.Message(fault)}
+			if fault == nil {
+				result.MatchingACLs = describeRemoved(matches[i])
+			}
+			resp.Results = append(resp.Results, result)
+		}
+		call.Reply(resp)
+	})
+}
+
+func describeRemoved(acls auth.ACLs) (removed []kmsg.DeleteACLsResponseResultMatchingACL) {
+	for _, a := range acls {
+		removed = append(removed, kmsg.DeleteACLsResponseResultMatchingACL{
+			ResourceType: a.Kind, ResourcePatternType: a.Pattern, ResourceName: a.Name,
+			Principal: a.Principal, Host: a.Host, Operation: a.Operation, PermissionType: a.Permission,
+		})
+	}
+	return removed
+}
+
+// DescribeACLs lists what the filter selects, by resource.
+func (s *Security) DescribeACLs(call *wire.Call, req *kmsg.DescribeACLsRequest) {
+	filter := auth.Filter{
+		Kind: req.ResourceType, Pattern: req.ResourcePatternType, Name: req.ResourceName,
+		Principal: req.Principal, Host: req.Host, Operation: req.Operation, Permission: req.PermissionType,
+	}
+	err := filter.Check()
+	if !s.admin.settings.Authenticates() {
+		err = errNoAuthentication
+	}
+	if err != nil {
+		call.Reply(&kmsg.DescribeACLsResponse{ErrorCode: refusal.Code(err), ErrorMessage: refusal.Message(err)})
+		return
+	}
+	s.Freshen(func() {
+		resp := kmsg.NewPtrDescribeACLsResponse()
+		var last auth.ACL
+		for _, a := range s.access().ACLs.Matching(filter) {
+			if a.Kind != last.Kind || a.Pattern != last.Pattern || a.Name != last.Name {
+				resp.Resources = append(resp.Resources, kmsg.DescribeACLsResponseResource{ResourceType: a.Kind, ResourcePatternType: a.Pattern, ResourceName: a.Name})
+			}
+			acls := &resp.Resources[len(resp.Resources)-1].ACLs
+			*acls = append(*acls, kmsg.DescribeACLsResponseResourceACL{Principal: a.Principal, Host: a.Host, Operation: a.Operation, PermissionType: a.Permission})
+			last = a
+		}
+		call.Reply(resp)
+	})
+}

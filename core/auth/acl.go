@@ -1,0 +1,211 @@
+package auth
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/refusal"
+)
+
+// Operation is something that a client does to a resource.
+type Operation = kmsg.ACLOperation
+
+// The operations.
+const (
+	All             = kmsg.ACLOperationAll
+	Read            = kmsg.ACLOperationRead
+	Write           = kmsg.ACLOperationWrite
+	Create          = kmsg.ACLOperationCreate
+	Delete          = kmsg.ACLOperationDelete
+	Alter           = kmsg.ACLOperationAlter
+	Describe        = kmsg.ACLOperationDescribe
+	ClusterAction   = kmsg.ACLOperationClusterAction
+	DescribeConfigs = kmsg.ACLOperationDescribeConfigs
+	AlterConfigs    = kmsg.ACLOperationAlterConfigs
+	IdempotentWrite = kmsg.ACLOperationIdempotentWrite
+)
+
+const (
+	// Wildcard stands for every name, or every host.
+	Wildcard = "*"
+	// UserPrefix and a user's name make a principal.
+	UserPrefix = "User:"
+	// Everyone is the principal that stands for all.
+	Everyone = UserPrefix + Wildcard
+	// MaxNameBytes bounds a principal and a resource's name, which every node keeps.
+	MaxNameBytes = 1024
+)
+
+// Resource is a thing that ACLs protect.
+type Resource struct {
+	Kind kmsg.ACLResourceType
+	Name string
+}
+
+// Cluster is the one resource of its kind.
+var Cluster = Resource{kmsg.ACLResourceTypeCluster, "kafka-cluster"}
+
+// Topic is the resource for a topic.
+func Topic(name string) Resource { return Resource{kmsg.ACLResourceTypeTopic, name} }
+
+// Group is the resource for a consumer group.
+func Group(id string) Resource { return Resource{kmsg.ACLResourceTypeGroup, id} }
+
+// TransactionalID is the resource for a transactional id.
+func TransactionalID(id string) Resource { return Resource{kmsg.ACLResourceTypeTransactionalId, id} }
+
+// ACL allows or denies one principal, at one host, an operation on the
+// resources that a pattern covers.
+type ACL struct {
+	Kind       kmsg.ACLResourceType        `cbor:"1,keyasint"`
+	Pattern    kmsg.ACLResourcePatternType `cbor:"2,keyasint"`
+	Name       string                      `cbor:"3,keyasint"`
+	Principal  string                      `cbor:"4,keyasint"`
+	Host       string                      `cbor:"5,keyasint"`
+	Operation  Operation                   `cbor:"6,keyasint"`
+	Permission kmsg.ACLPermissionType      `cbor:"7,keyasint"`
+}
+
+// Allow is the ACL that lets a principal do something to one resource, from anywhere.
+func Allow(principal string, operation Operation, r Resource) ACL {
+	return ACL{r.Kind, literal, r.Name, principal, Wildcard, operation, allow}
+}
+
+const (
+	literal, prefixed = kmsg.ACLResourcePatternTypeLiteral, kmsg.ACLResourcePatternTypePrefixed
+	allow, deny       = kmsg.ACLPermissionTypeAllow, kmsg.ACLPermissionTypeDeny
+)
+
+// Check says why the ACL cannot be stored, if it cannot. A principal or a host
+// that could never match is refused: a denial with one would protect nothing.
+func (a ACL) Check() error {
+	invalid := func(format string, args ...any) error { return refusal.New(kerr.InvalidRequest, format, args...) }
+	_, notAnAddress := netip.ParseAddr(a.Host)
+	switch {
+	case a.Kind < kmsg.ACLResourceTypeTopic || a.Kind > kmsg.ACLResourceTypeUser:
+		return invalid("%d is not a type of resource", a.Kind)
+	case a.Pattern != literal && a.Pattern != prefixed:
+		return invalid("an ACL's pattern must be literal or prefixed")
+	case a.Operation < All || a.Operation > kmsg.ACLOperationDescribeTokens:
+		return invalid("%d is not an operation", a.Operation)
+	case a.Permission != allow && a.Permission != deny:
+		return invalid("an ACL must allow or deny")
+	case a.Name == "" || len(a.Name) > MaxNameBytes:
+		return invalid("an ACL's resource needs a name of 1 to %d bytes", MaxNameBytes)
+	case a.Kind == Cluster.Kind && a.Name != Cluster.Name:
+		return invalid("the cluster's name in an ACL is %s", Cluster.Name)
+	case !strings.HasPrefix(a.Principal, UserPrefix) || a.Principal == UserPrefix || len(a.Principal) > MaxNameBytes:
+		return invalid("a principal is User:NAME or User:*, in at most %d bytes, and not %.80q", MaxNameBytes, a.Principal)
+	case a.Host != Wildcard && (notAnAddress != nil || len(a.Host) > MaxNameBytes):
+		return invalid("an ACL's host is an IP address or *, and not %.80q", a.Host)
+	}
+	return nil
+}
+
+// covers reports whether the ACL's pattern takes in the name.
+func (a *ACL) covers(name string) bool {
+	if a.Pattern == prefixed {
+		return strings.HasPrefix(name, a.Name)
+	}
+	return a.Name == name || a.Name == Wildcard
+}
+
+// decides reports whether the ACL speaks of the operation. Whoever may change or
+// use a thing may also see it, but a denial reaches only what it names.
+func (a *ACL) decides(operation Operation) bool {
+	switch {
+	case a.Operation == All || a.Operation == operation:
+		return true
+	case a.Permission == deny:
+		return false
+	case operation == Describe:
+		return a.Operation == Read || a.Operation == Write || a.Operation == Delete || a.Operation == Alter
+	}
+	return operation == DescribeConfigs && a.Operation == AlterConfigs
+}
+
+// reaches reports whether the ACL holds at the host. An IPv6 address has many spellings.
+func (a *ACL) reaches(host string) bool {
+	if a.Host == Wildcard || a.Host == host {
+		return true
+	}
+	mine, err := netip.ParseAddr(a.Host)
+	theirs, _ := netip.ParseAddr(host)
+	return err == nil && mine.Unmap().WithZone("") == theirs.Unmap().WithZone("")
+}
+
+func compare(a, b ACL) int {
+	return cmp.Or(
+		cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Pattern, b.Pattern), strings.Compare(a.Name, b.Name),
+		strings.Compare(a.Principal, b.Principal), strings.Compare(a.Host, b.Host),
+		cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission),
+	)
+}
+
+// ACLs is a set, sorted by kind, pattern, name and principal. That order is its
+// only index. A set is replaced, never changed in place.
+type ACLs []ACL
+
+// With gives the set with more ACLs.
+func (all ACLs) With(added ...ACL) ACLs {
+	merged := slices.Concat(all, added)
+	slices.SortFunc(merged, compare)
+	return slices.Compact(merged)
+}
+
+// Without gives the set with fewer.
+func (all ACLs) Without(removed ...ACL) ACLs {
+	gone := make(map[ACL]bool, len(removed))
+	for _, acl := range removed {
+		gone[acl] = true
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(acl ACL) bool { return gone[acl] })
+}
+
+// Filter selects ACLs. A nil text, and each type's Any, match everything.
+type Filter struct {
+	Kind kmsg.ACLResourceType
+	// Pattern may also be Match, for every ACL that bears on the named resource.
+	Pattern               kmsg.ACLResourcePatternType
+	Name, Principal, Host *string
+	Operation             Operation
+	Permission            kmsg.ACLPermissionType
+}
+
+// Check refuses a filter with a number that means nothing.
+func (f *Filter) Check() error {
+	if f.Kind < kmsg.ACLResourceTypeAny || f.Kind > kmsg.ACLResourceTypeUser ||
+		f.Pattern < kmsg.ACLResourcePatternTypeAny || f.Pattern > prefixed ||
+		f.Operation < kmsg.ACLOperationAny || f.Operation > kmsg.ACLOperationDescribeTokens ||
+		f.Permission < kmsg.ACLPermissionTypeAny || f.Permission > allow {
+		return refusal.New(kerr.InvalidRequest, "the filter has an unknown resource type, pattern type, operation or permission")
+	}
+	return nil
+}
+
+func (f *Filter) matches(a *ACL) bool {
+	text := func(wanted *string, actual string) bool { return wanted == nil || *wanted == actual }
+	named := text(f.Name, a.Name) && (f.Pattern == kmsg.ACLResourcePatternTypeAny || f.Pattern == a.Pattern)
+	if f.Pattern == kmsg.ACLResourcePatternTypeMatch {
+		named = f.Name == nil || a.covers(*f.Name)
+	}
+	return named && text(f.Principal, a.Principal) && text(f.Host, a.Host) &&
+		(f.Kind == kmsg.ACLResourceTypeAny || f.Kind == a.Kind) &&
+		(f.Operation == kmsg.ACLOperationAny || f.Operation == a.Operation) &&
+		(f.Permission == kmsg.ACLPermissionTypeAny || f.Permission == a.Permission)
+}
+
+// Matching lists what the filter selects, in order.
+func (all ACLs) Matching(f Filter) (matched ACLs) {
+	for i := range all {
+		if f.matches(&all[i]) {
+			matched = append(matched, all[i])
+		}
+	}
+	return matched
+}
