@@ -2,35 +2,43 @@ package sim
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
+	"time"
 )
 
-// MaxPlanBytes bounds a plan's file. A generated one has a few thousand bytes.
-const MaxPlanBytes = 16 << 20
+// Limits on a plan's file.
+const (
+	// MaxPlanBytes bounds a plan's file. A generated one has a few thousand bytes.
+	MaxPlanBytes    = 1 << 20
+	maxLineBytes    = 16 << 10
+	maxPlanFaults   = 10_000
+	maxPlanClients  = 200
+	maxPlanReplicas = 3000
+	maxKnob         = 10_000_000
+)
+
+// usualHardware is that of a plan whose file names none.
+var usualHardware = Hardware{
+	Latency: Duration(500 * time.Microsecond), Disk: Duration(100 * time.Microsecond), Turn: Duration(100 * time.Microsecond), Window: 1 << 20,
+}
 
 // Kept is a plan in a file, with what it is kept for.
 type Kept struct {
 	// About is for people: the bug that the plan found, or the lesson that it teaches.
-	About string `json:"about"`
+	About string
 	// Without names the safeguards that were off, and Breaks the promise that was
 	// then broken. With every safeguard on, a kept plan breaks none.
-	Without []string `json:"without,omitempty"`
-	Breaks  string   `json:"breaks,omitempty"`
+	Without []string
+	Breaks  string
 	// Reaches names marks that the plan is there to reach.
-	Reaches []string `json:"reaches,omitempty"`
-	Plan    *Plan    `json:"plan"`
+	Reaches []string
+	Plan    *Plan
 }
 
-// Write writes the plan as indented JSON.
-func (k *Kept) Write(w io.Writer) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(k)
-}
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 // ReadKept reads and checks a plan's file.
 func ReadKept(r io.Reader) (*Kept, error) {
@@ -41,22 +49,8 @@ func ReadKept(r io.Reader) (*Kept, error) {
 	if len(text) > MaxPlanBytes {
 		return nil, fmt.Errorf("a plan has at most %d bytes", MaxPlanBytes)
 	}
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	var k Kept
-	var syntax *json.SyntaxError
-	switch err := decoder.Decode(&k); {
-	case errors.As(err, &syntax):
-		return nil, fmt.Errorf("line %d: %w", 1+bytes.Count(text[:min(int(syntax.Offset), len(text))], []byte("\n")), err)
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return nil, errors.New("it ends before the plan does")
-	case err != nil:
-		return nil, err
-	case len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0:
-		return nil, errors.New("there is more after the plan")
-	case k.Plan == nil:
-		return nil, errors.New(`it has no "plan"`)
+	if bytes.IndexByte(text, 0) >= 0 {
+		return nil, errors.New("it is not text in UTF-8")
 	}
-	return &k, k.Plan.Check()
+	return parsePlan(lineEnds.Replace(strings.TrimPrefix(string(text), "\ufeff")))
 }

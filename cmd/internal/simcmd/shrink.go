@@ -66,25 +66,6 @@ func (p *printer) shrunk(before sim.Size, shrunk sim.Shrunk) {
 	}
 	if len(shrunk.Plan.Faults) > 0 {
 		p.line("The faults that are left:")
-		p.faults(shrunk.Plan.Faults, "  ", "at")
-	}
-}
-
-func (p *printer) faults(faults []sim.Fault, indent, when string) {
-	for _, f := range faults {
-		var text strings.Builder
-		add := func(given bool, format string, value any) {
-			if given {
-				fmt.Fprintf(&text, format, value)
-			}
-		}
-		add(f.Mark != "", ", on %q", f.Mark)
-		add(f.Delay != 0, ", %v later", f.Delay)
-		fmt.Fprintf(&text, ": %s of %s", f.Kind, f.Target)
-		add(f.Other != "", " to %s", f.Other)
-		add(f.For != 0, " for %v", f.For)
-		add(f.Amount != 0, ", amount %d", f.Amount)
-		p.line("%s%s %v%s", indent, when, f.After, &text)
-		p.faults(f.Then, indent+"  ", "after")
+		p.line("  %s", strings.Join(shrunk.Plan.FaultLines(), "\n  "))
 	}
 }

@@ -52,7 +52,7 @@ The exit status is 0 when all checks hold, 1 on a violation, and 2 on a wrong ca
 		Example: `  quipu sim --seed 42 --trace
   quipu sim --seeds 1-2000
   quipu sim --seeds 1-200 --without epoch-truncation
-  quipu sim --seed 42 --shrink --save-plan small.json --report small.html`,
+  quipu sim --seed 42 --shrink --save-plan small.plan --report small.html`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return o.run(command) },
 	}

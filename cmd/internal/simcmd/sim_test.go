@@ -67,7 +67,7 @@ func TestAViolationComesWithACommandThatReplaysItAndCanBeSaved(t *testing.T) {
 	if found == nil {
 		t.Fatalf("no violation in:\n%s", report)
 	}
-	file := filepath.Join(t.TempDir(), "a plan.json")
+	file := filepath.Join(t.TempDir(), "a bug.plan")
 	mentions(t, sim(t, 1, append(strings.Fields(found[2]), "--save-plan", file)...), found[1])
 	mentions(t, sim(t, 1, "--plan", file, "--without", "maximal-isr"), found[1], "--plan '"+file+"'")
 	sim(t, 0, "--plan", file)
@@ -77,7 +77,7 @@ func TestAWrongCallExitsWithTwoAndItsCause(t *testing.T) {
 	for args, cause := range map[string]string{
 		"--seed -1": "whole number", "--seed=": "whole number", "--seeds 5": "range", "--seeds 9-2": "range",
 		"--seed 1 --seeds 1-2": "do not go together", "--seeds 1-2 --trace": "do not go together",
-		"--without luck": "epoch-truncation", "--plan none.json": "none.json", "--plan sim.go": "sim.go: line 1",
+		"--without luck": "epoch-truncation", "--plan none.plan": "none.plan", "--plan sim.go": "sim.go: line 1",
 	} {
 		mentions(t, sim(t, 2, strings.Fields(args)...), cause)
 	}
