@@ -17,6 +17,8 @@ type model struct {
 	*bench
 	complete map[ids.Node]bool
 	previous Partition
+	// failed is the node that has lost data since then, or 0.
+	failed ids.Node
 }
 
 func (m *model) node(t *rapid.T) ids.Node {
@@ -33,7 +35,7 @@ func (m *model) Report(t *rapid.T) {
 
 func (m *model) LoseData(t *rapid.T) {
 	node := m.node(t)
-	m.complete[node] = false
+	m.complete[node], m.failed = false, node
 	if rapid.Bool().Draw(t, "by a restart") {
 		m.restart(node, false)
 	} else {
@@ -65,6 +67,16 @@ func (m *model) MarkStale(t *rapid.T) {
 	m.apply(Record{MarkStale: &MarkStale{Absences: []Absence{{Partition: m.only, Epoch: m.partition().Epoch, Nodes: nodes{m.node(t)}}}}})
 }
 
+// Move starts, redirects or cancels a move.
+func (m *model) Move(t *rapid.T) {
+	all := rapid.Permutation(hosts(m.Image)).Draw(t, "order")
+	if factor := rapid.IntRange(0, len(all)).Draw(t, "factor"); factor > 0 {
+		m.expectError(m.move(all[:factor]...), nil)
+	} else if m.partition().Move != nil {
+		m.expectError(m.move(), nil)
+	}
+}
+
 // Restore goes on from a snapshot, which must make no difference.
 func (m *model) Restore(t *rapid.T) {
 	restored, err := Restore(m.Snapshot())
@@ -81,16 +93,20 @@ func (m *model) check(t *rapid.T) {
 	}
 	listed := slices.Concat(p.ISR, p.Eligible, p.LastKnown, p.Stale)
 	slices.Sort(listed)
+	trusted, wasTrusted := slices.Concat(p.ISR, p.Eligible, p.LastKnown), without(slices.Concat(old.ISR, old.Eligible, old.LastKnown), m.failed)
 	some := slices.ContainsFunc[nodes]
 	for promise, holds := range map[string]bool{
 		"whoever may be elected has every committed record": !some(slices.Concat(p.ISR, p.Eligible), func(n ids.Node) bool { return !m.complete[n] }),
-		"the ISR is alive":                     !some(p.ISR, func(n ids.Node) bool { return !m.Node(n).Available() }),
-		"an ISR has a leader in it":            slices.Contains(p.ISR, p.Leader) || p.Leader == ids.NoNode && len(p.ISR) == 0,
-		"an eligible replica is not kept idle": p.Leader != ids.NoNode || !some(p.Eligible, func(n ids.Node) bool { return m.Node(n).Available() }),
-		"somebody can lead again":              len(p.ISR)+len(p.Eligible)+len(p.LastKnown) > 0,
-		"no node is in two lists":              len(listed) == len(slices.Compact(listed)),
-		"a new leader has a new epoch":         p.LeaderEpoch > old.LeaderEpoch || p.LeaderEpoch == old.LeaderEpoch && p.Leader == old.Leader,
-		"a change has a new epoch":             p.Epoch > old.Epoch || p.LeaderEpoch == old.LeaderEpoch && sameLists(p, &old),
+		"the ISR is alive":                                  !some(p.ISR, func(n ids.Node) bool { return !m.Node(n).Available() }),
+		"an ISR has a leader in it":                         slices.Contains(p.ISR, p.Leader) || p.Leader == ids.NoNode && len(p.ISR) == 0,
+		"an eligible replica is not kept idle":              p.Leader != ids.NoNode || !some(p.Eligible, func(n ids.Node) bool { return m.Node(n).Available() }),
+		"somebody can lead again":                           len(trusted) > 0,
+		"only replicas are listed":                          len(without(listed, p.Replicas...)) == 0,
+		"other replicas mean a new epoch":                   p.LeaderEpoch > old.LeaderEpoch || slices.Equal(slices.Sorted(slices.Values(p.Replicas)), slices.Sorted(slices.Values(old.Replicas))),
+		"a trusted replica goes only if enough are in sync": len(without(wasTrusted, p.Replicas...)) == 0 || len(p.ISR) >= m.MinISR(m.only) || p.LossEpoch != old.LossEpoch,
+		"no node is in two lists":                           len(listed) == len(slices.Compact(listed)),
+		"a new leader has a new epoch":                      p.LeaderEpoch > old.LeaderEpoch || p.LeaderEpoch == old.LeaderEpoch && p.Leader == old.Leader,
+		"a change has a new epoch":                          p.Epoch > old.Epoch || p.LeaderEpoch == old.LeaderEpoch && sameLists(p, &old),
 	} {
 		if !holds {
 			t.Fatalf("not so that %s: %+v became %+v", promise, old, *p)
@@ -101,14 +117,18 @@ func (m *model) check(t *rapid.T) {
 			m.complete[node] = false
 		}
 	}
-	m.previous = *p
+	for _, node := range without(hosts(m.Image), p.Replicas...) {
+		m.complete[node] = false
+	}
+	m.previous, m.failed = *p, 0
 }
 
-func TestNoElectionLosesARecordWithoutSayingSo(t *testing.T) {
+func TestNoElectionOrMoveLosesARecordWithoutSayingSo(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{bench: newBench(t, rapid.IntRange(1, 5).Draw(t, "replicas")), complete: map[ids.Node]bool{}}
+		m := &model{bench: newBench(t, rapid.IntRange(1, 5).Draw(t, "nodes")), complete: map[ids.Node]bool{}}
+		factor := rapid.IntRange(1, len(m.Nodes())).Draw(t, "replicas")
 		unclean := map[string]string{uncleanSetting: fmt.Sprint(rapid.Bool().Draw(t, "unclean"))}
-		m.only.Topic = m.create(CreateTopic{Name: "orders", Assignment: []nodes{hosts(m.Image)}, Settings: unclean}).ID
+		m.only.Topic = m.create(CreateTopic{Name: "orders", Assignment: []nodes{hosts(m.Image)[:factor]}, Settings: unclean}).ID
 		m.previous = *m.partition()
 		for _, node := range m.previous.Replicas {
 			m.complete[node] = true
@@ -116,7 +136,7 @@ func TestNoElectionLosesARecordWithoutSayingSo(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"": m.check, "fence": m.Fence, "unfence": m.Unfence, "stop": m.Stop, "restart": m.RestartClean, "report": m.Report,
 			"lose data": m.LoseData, "change ISR": m.ChangeISR, "change minimum": m.ChangeMinimum, "elect": m.Elect,
-			"mark stale": m.MarkStale, "restore": m.Restore,
+			"mark stale": m.MarkStale, "restore": m.Restore, "move": m.Move,
 		})
 	})
 }

@@ -110,6 +110,8 @@ func (r *Reassign) apply(t *transition) error {
 		if !slices.Equal(to, d.Target()) {
 			t.guard.Reach(mark)
 			d.Move, d.newEpoch = &Move{From: from, To: to}, true
+			// An unclean election may follow in this record, and must find the newcomers among the replicas.
+			d.advanceMove(t.image.byID[r.Partition.Topic].policy)
 		}
 	})
 	return nil

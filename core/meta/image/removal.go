@@ -40,6 +40,8 @@ func (r *Unregister) apply(t *transition) error {
 		return refusal.New(kerr.BrokerIDNotRegistered, "the cluster has no node %d", r.Node)
 	case held > 0:
 		return refusal.New(kerr.InvalidRequest, "node %d still has replicas, %d in all: drain it first", r.Node, held)
+	case node.Stopping && !node.Fenced:
+		return refusal.New(kerr.BrokerNotAvailable, "node %d has not finished stopping", r.Node)
 	case !node.Fenced || r.Node == t.from:
 		return refusal.New(kerr.InvalidRequest, "node %d is still running: stop it first", r.Node)
 	}
