@@ -31,7 +31,8 @@ type envelope struct {
 }
 
 // links is a node's connections. Each node dials every voter. A learner is
-// reached over the link that it dialled.
+// reached over the link that it dialled or, if it knows the leader only by an old
+// address, over the one that watches it.
 type links struct {
 	q        *Quorum
 	hub      *peer.Hub
@@ -125,15 +126,17 @@ func (l *links) dead(node ids.Node) bool {
 // send reports whether there was a link to send on.
 func (l *links) send(to uint64, message *envelope) bool {
 	message.Cluster, message.From = l.q.identity.cluster(), l.q.identity.RaftID
-	if d := l.to(l.q.nodeOf(to)); d != nil && d.voter && d.link.IsUp() {
+	d, c := l.to(l.q.nodeOf(to)), l.contacts[to]
+	heard := c != nil && c.link.IsUp()
+	switch {
+	case d != nil && d.link.IsUp() && (d.voter || !heard):
 		d.link.Send(message)
-		return true
-	}
-	if c := l.contacts[to]; c != nil && c.link.IsUp() {
+	case heard:
 		c.link.Send(message)
-		return true
+	default:
+		return false
 	}
-	return false
+	return true
 }
 
 // hear notes a message from a folder of this cluster.

@@ -144,6 +144,12 @@ func (s *seats) apply(entry *pb.Entry) error {
 	}
 	s.config, s.changing = s.q.raft.ApplyConfChange(change), false
 	delete(s.asked, seat.RaftID)
+	if s.q.Leading() {
+		// The others store that a change is committed only along with a later entry.
+		// Without one they would restart with the old members, and for ever want the
+		// vote of this node, whose disk may be the next to go.
+		s.q.Propose(nil)
+	}
 	switch change.GetType() {
 	case pb.ConfChangeAddLearnerNode:
 		s.all = append(s.all, seat)
