@@ -13,6 +13,8 @@ type View struct {
 	Registered  bool
 	BrokerEpoch ids.BrokerEpoch
 	Controller  ids.Node
+	// Voting says that the node's data folder has a vote.
+	Voting bool
 	// Applied is the index of the last metadata record in Image.
 	Applied uint64
 	// Image is nil at first. It is the broker's own, and changes with its next event.
@@ -25,6 +27,7 @@ func (b *Broker) View() View {
 	v := View{BrokerEpoch: ids.NoBrokerEpoch, Controller: ids.NoNode}
 	if b.cluster != nil {
 		v.Controller, v.Applied, v.Image = b.cluster.Controller(), b.cluster.Applied(), b.cluster.Image()
+		v.Voting = b.cluster.Voting()
 	}
 	if b.replicas != nil {
 		v.Registered, v.BrokerEpoch, v.Replicas = true, b.replicas.BrokerEpoch, b.replicas.Views()

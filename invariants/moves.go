@@ -1,5 +1,29 @@
 package invariants
 
+// PromiseRacks is broken by a placement that one rack's failure hurts more than it must.
+const PromiseRacks = "a new partition uses as many racks as it can"
+
+// checkRacks judges a new partition, if it was made by the one record between two
+// states of the metadata. After more, the nodes may be other than it found them.
+func checkRacks(p PartitionState, before, after *Metadata) *Violation {
+	if after.Applied != before.Applied+1 {
+		return nil
+	}
+	all, used := map[string]bool{}, map[string]bool{}
+	for _, rack := range after.OpenRacks {
+		all[rack] = true
+	}
+	for _, node := range p.Replicas {
+		if rack, open := after.OpenRacks[node]; open {
+			used[rack] = true
+		}
+	}
+	if len(used) < min(len(all), len(p.Replicas)) {
+		return Broken(PromiseRacks, "%s is put on %v, and the racks are %v", p.Name, p.Replicas, after.OpenRacks)
+	}
+	return nil
+}
+
 // followMinimum notes a move that lowers min.insync.replicas, and so the promise.
 // The cluster cannot know of a power cut before the node is back, so the replicas
 // that it keeps may be those that have just lost data.

@@ -95,6 +95,9 @@ func (c *Replicas) Applied(node ids.Node, m Metadata) *Violation {
 	for _, state := range m.Partitions {
 		p := c.partitions[state.ID]
 		if p == nil {
+			if v := checkRacks(state, &earlier, &m); v != nil {
+				return v
+			}
 			p = &watchedPartition{
 				PartitionState: state, leaders: map[ids.LeaderEpoch]leaderRun{}, copies: map[ids.Node]*watchedCopy{}, lostAt: ids.NoEpoch,
 			}

@@ -12,6 +12,8 @@ type Metadata struct {
 	Applied    uint64
 	Nodes      []NodeState
 	Partitions []PartitionState
+	// OpenRacks has the rack of each node that has one, is available and is not cordoned.
+	OpenRacks map[ids.Node]string
 }
 
 // NodeState is what the metadata says of a node.

@@ -267,11 +267,11 @@ func (b blow) flip() bool {
 	})
 }
 
-// wipe strikes at most one voter in a run, and only where a majority is left:
-// Raft promises nothing beyond that.
+// wipe strikes a voter only where a majority is left, and another only once the
+// first has its vote back: Raft promises nothing beyond that.
 func (b blow) wipe() bool {
 	voter := int(b.node.id) <= b.plan.Voters
-	if voter && (b.plan.Voters == 1 || b.wipedVoter) || !b.replicas.Survives(b.node.id, invariants.Wipe) {
+	if voter && (b.plan.Voters == 1 || b.wipedVoter && !b.allVote()) || !b.replicas.Survives(b.node.id, invariants.Wipe) {
 		return false
 	}
 	b.wipedVoter = b.wipedVoter || voter

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"quipu/core/ids"
 	"quipu/core/meta"
+	"quipu/core/settings"
 	"quipu/sim/workload"
 )
 
@@ -24,6 +26,8 @@ func drawMoves(d dice, plan *Plan, t timing) {
 	if plan.Nodes == 1 || !d.chance(moverShare) {
 		return
 	}
+	plan.Racks = oneOf(d, 0, 0, 2, 3)
+	drawNewMachines(d, plan)
 	var mover workload.Mover
 	// Lowering the factor lowers what is promised, and could leave only a copy
 	// that was destroyed while there were others to spare.
@@ -45,6 +49,53 @@ func drawMoves(d dice, plan *Plan, t timing) {
 			Kind: oneOf(d, Stop, Crash, Isolate, Refuse), Target: Role(hostName(plan.Nodes)), After: plan.Duration / 2, For: plan.Duration / 3,
 		})
 	}
+}
+
+// drawNewMachines may have a learner join when the cluster is already at work, and
+// may replace voters one after another.
+func drawNewMachines(d dice, plan *Plan) {
+	if plan.Nodes > plan.Voters && d.chance(0.4) {
+		plan.Faults = append(plan.Faults, Fault{Kind: Crash, Target: Role(hostName(plan.Nodes)), For: d.between(time.Second, time.Duration(plan.Duration)/2)})
+	}
+	if plan.Voters > 1 && d.chance(0.2) {
+		blows := make([]Fault, 2+d.IntN(3))
+		for i := range blows {
+			blows[i] = Fault{
+				Kind: Wipe, Target: oneOf(d, Controller, Role(hostName(1+d.IntN(plan.Voters)))),
+				After: d.between(0, 3*time.Second), For: d.between(0, 500*time.Millisecond),
+			}
+		}
+		plan.Faults = append(plan.Faults, chain(blows))
+	}
+}
+
+// allVote is what an operator waits for between two replacements: every voter is
+// up to date, and has stored the record that gave it its vote as committed.
+func (r *run) allVote() bool {
+	return !slices.ContainsFunc(r.nodes[:r.plan.Voters], func(n *node) bool {
+		return !n.Up() || n.votingSince == 0 || n.applied == n.votingSince || n.applied != r.replicas.Latest().Applied
+	})
+}
+
+// settings are the plan's, with the node's rack.
+func (n *node) settings() *settings.Node {
+	own := *n.run.settings
+	if racks := n.run.plan.Racks; racks > 0 {
+		own.Rack = fmt.Sprint("rack-", 1+(int(n.id)-1)%racks)
+	}
+	return &own
+}
+
+func openRacks(image *meta.Image) (racks map[ids.Node]string) {
+	for _, n := range image.Nodes() {
+		if n.Rack != "" && n.Available() && !image.Cordoned(n.ID) {
+			if racks == nil {
+				racks = map[ids.Node]string{}
+			}
+			racks[n.ID] = n.Rack
+		}
+	}
+	return racks
 }
 
 func strikesWith(faults []Fault, kinds ...Kind) bool {

@@ -45,7 +45,9 @@ type life struct {
 	registered bool
 	applied    uint64
 	controller ids.Node
-	states     []invariants.ReplicaState
+	// votingSince is what it had applied when it was first seen to have a vote, or 0.
+	votingSince uint64
+	states      []invariants.ReplicaState
 	// What the story has last said.
 	told      map[ids.Partition]told
 	toldMarks map[*guard.Mark]time.Duration
@@ -72,7 +74,7 @@ func (n *node) boot() {
 	r.world.Note(n.Name(), "starts")
 	e := n.Boot()
 	config := core.Config{
-		Node: n.id, ClientAddress: n.Address(env.ClientPort), Settings: r.settings, Ready: func() { n.served = n.served || n.boots == boot },
+		Node: n.id, ClientAddress: n.Address(env.ClientPort), Settings: n.settings(), Ready: func() { n.served = n.served || n.boots == boot },
 		Stopped: func(err error) {
 			// A process exits after its last turn, not in the middle of it.
 			r.world.After(0, func() {

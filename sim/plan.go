@@ -26,8 +26,10 @@ type Plan struct {
 	// Seed drives what the plan leaves open: delays, torn writes, clients' choices.
 	Seed uint64 `json:"seed"`
 	// Nodes are numbered from 1. The first Voters of them vote, and the rest are learners.
-	Nodes    int               `json:"nodes"`
-	Voters   int               `json:"voters"`
+	Nodes  int `json:"nodes"`
+	Voters int `json:"voters"`
+	// Racks, unless 0, is how many racks the nodes are dealt into.
+	Racks    int               `json:"racks,omitempty"`
 	Settings map[string]string `json:"settings"`
 	Hardware Hardware          `json:"hardware"`
 	// Duration is the length of the fault phase.
@@ -117,6 +119,8 @@ func (p *Plan) Check() error {
 		return fmt.Errorf("a plan has from 1 to %d nodes, not %d", MaxNodes, p.Nodes)
 	case !slices.Contains([]int{1, 3, 5}, p.Voters) || p.Voters > p.Nodes:
 		return fmt.Errorf("1, 3 or 5 of a plan's %d nodes are voters, not %d", p.Nodes, p.Voters)
+	case p.Racks < 0:
+		return fmt.Errorf("a plan cannot have %d racks", p.Racks)
 	case h.Latency <= 0 || h.Disk <= 0 || h.Turn <= 0 || h.Window <= 0:
 		return errors.New("the hardware's latency, disk, turn and window must all be above zero")
 	}

@@ -29,6 +29,9 @@ func (n *node) watch() {
 		}
 		r.report(r.replicas.Applied(n.id, now))
 	}
+	if view.Voting && n.votingSince == 0 {
+		n.votingSince = view.Applied
+	}
 	if view.Registered && !n.registered {
 		n.registered = true
 		r.replicas.Registered(n.id)
@@ -49,7 +52,7 @@ func (n *node) watch() {
 
 // describe copies a node's metadata into the checkers' plain data.
 func (r *run) describe(view core.View) invariants.Metadata {
-	m := invariants.Metadata{Applied: view.Applied}
+	m := invariants.Metadata{Applied: view.Applied, OpenRacks: openRacks(view.Image)}
 	for _, n := range view.Image.Nodes() {
 		m.Nodes = append(m.Nodes, invariants.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.Stopping})
 	}

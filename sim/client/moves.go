@@ -116,6 +116,25 @@ func (c *Client) ConfigureNode(address, id, setting string, value *string) error
 	})
 }
 
+// Holdings asks the node at an address which partitions are on its disk.
+func (c *Client) Holdings(address string) (held []Partition, err error) {
+	answer, err := c.Ask(address, kmsg.NewPtrDescribeLogDirsRequest())
+	if err != nil {
+		return nil, err
+	}
+	response := answer.(*kmsg.DescribeLogDirsResponse)
+	for _, dir := range response.Dirs {
+		for _, topic := range dir.Topics {
+			for _, p := range topic.Partitions {
+				if held = append(held, Partition{topic.Topic, p.Partition}); p.Size < 0 {
+					c.Complain("DescribeLogDirs gives %s-%d a size of %d", topic.Topic, p.Partition, p.Size)
+				}
+			}
+		}
+	}
+	return held, errorOf(response.ErrorCode, nil)
+}
+
 // Unregister removes a node from the cluster.
 func (c *Client) Unregister(node int32) error {
 	answer, err := c.AskAny(&kmsg.UnregisterBrokerRequest{BrokerID: node})

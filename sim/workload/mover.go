@@ -106,6 +106,8 @@ func (m *mover) act(all []client.Placement) {
 		m.expect("elections_called", m.Elect(p.Partition, false), kerr.ElectionNotNeeded, kerr.PreferredLeaderNotAvailable)
 	case chance(r, 8):
 		m.callRoll()
+		_, err := m.Holdings(m.AnyBroker())
+		m.expect("disks_described", err)
 	default:
 		m.send(p.Partition, m.drawReplicas(p.Factor))
 	}
@@ -177,8 +179,25 @@ func (m *mover) callRoll() {
 	}
 }
 
-// conclude waits until every move has ended, and every partition has gone back to
-// its preferred leader unasked.
+// disksAgree reports whether each node says that it holds just what is placed on it.
+func disksAgree(a *actor, all []client.Placement) bool {
+	for i, address := range a.run.brokers {
+		var placed []client.Partition
+		for _, p := range all {
+			if slices.Contains(p.Replicas, int32(i+1)) {
+				placed = append(placed, p.Partition)
+			}
+		}
+		if held, err := a.Holdings(address); err != nil || !slices.Equal(held, placed) {
+			a.doing = fmt.Sprintf("waiting for node %d to hold %v: it has %v, with the error %v", i+1, placed, held, err)
+			return false
+		}
+	}
+	return true
+}
+
+// conclude waits until every move has ended, every partition has gone back to its
+// preferred leader unasked, and the disks show it.
 func (it *itinerary) conclude(a *actor) {
 	for ; ; a.Backoff() {
 		all, err := a.Placements()
@@ -186,7 +205,7 @@ func (it *itinerary) conclude(a *actor) {
 		if late >= 0 {
 			a.doing = fmt.Sprintf("waiting for a move to end and the preferred leader to return: %v is on %v, led by %d", all[late].Partition, all[late].Replicas, all[late].Leader)
 		}
-		if err != nil || late >= 0 {
+		if err != nil || late >= 0 || !disksAgree(a, all) {
 			continue
 		}
 		for _, p := range all {
