@@ -15,7 +15,9 @@ import (
 	"quipu/cmd/internal/groupcmd"
 	"quipu/cmd/internal/learncmd"
 	"quipu/cmd/internal/logcmd"
+	"quipu/cmd/internal/nodecmd"
 	"quipu/cmd/internal/producecmd"
+	"quipu/cmd/internal/rebalancecmd"
 	"quipu/cmd/internal/servecmd"
 	"quipu/cmd/internal/simcmd"
 	"quipu/cmd/internal/topiccmd"
@@ -31,6 +33,8 @@ func commands() []*cobra.Command {
 		consumecmd.New(),
 		groupcmd.New(),
 		txncmd.New(),
+		nodecmd.New(),
+		rebalancecmd.New(),
 		benchcmd.New(),
 		simcmd.New(),
 		learncmd.New(),

@@ -1,0 +1,223 @@
+package mover
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"quipu/cmd/internal/client"
+)
+
+// Move is one partition's change of assignment.
+type Move struct {
+	Topic     string  `json:"topic"`
+	Partition int32   `json:"partition"`
+	From      []int32 `json:"from"`
+	To        []int32 `json:"to"`
+	// Bytes is about how much has to be copied.
+	Bytes int64 `json:"bytes"`
+}
+
+// Balance plans to empty the nodes that are draining, to spread each partition over
+// the racks, and then to even out replicas and leaders. Nodes that are down keep
+// what they have, and get nothing.
+func Balance(c *Cluster) ([]Move, error) {
+	p := newPlan(c, func(n *Node) bool { return n.Draining })
+	if err := p.evacuate(); err != nil {
+		return nil, err
+	}
+	p.spreadOverRacks()
+	for changed := true; changed; {
+		changed = p.evenOut(&p.replicas, p.handOver) || p.evenOut(&p.leaders, p.promote)
+	}
+	return p.moves(), nil
+}
+
+// Drain plans to take every replica off one node, and moves nothing else.
+func Drain(c *Cluster, id int32) ([]Move, error) {
+	if _, err := c.Node(id); err != nil {
+		return nil, err
+	}
+	p := newPlan(c, func(n *Node) bool { return n.ID == id })
+	if err := p.evacuate(); err != nil {
+		return nil, err
+	}
+	return p.moves(), nil
+}
+
+// plan is an assignment that is being improved.
+type plan struct {
+	cluster *Cluster
+	// open nodes may be given replicas, and leaving ones are to lose all of theirs.
+	open, leaving     []int32
+	racks             map[int32]string
+	topics            [][]*slot
+	replicas, leaders tally
+}
+
+// slot is one partition, and the nodes that it is to have.
+type slot struct {
+	*Partition
+	nodes []int32
+}
+
+// tally counts something for each node: in the whole cluster, and in each topic.
+type tally struct {
+	all     map[int32]int
+	inTopic map[string]map[int32]int
+}
+
+func (t *tally) add(topic string, node int32, step int) {
+	if t.all == nil {
+		t.all, t.inTopic = map[int32]int{}, map[string]map[int32]int{}
+	}
+	if t.inTopic[topic] == nil {
+		t.inTopic[topic] = map[int32]int{}
+	}
+	t.all[node] += step
+	t.inTopic[topic][node] += step
+}
+
+// compare orders nodes by what they have of the topic, whose partitions carry like
+// traffic, and then by what they have in all.
+func (t *tally) compare(topic string, a, b int32) int {
+	return cmp.Or(t.inTopic[topic][a]-t.inTopic[topic][b], t.all[a]-t.all[b])
+}
+
+// uneven reports whether passing one from a node to another would make things more even.
+func (t *tally) uneven(topic string, from, to int32) bool {
+	gap := t.inTopic[topic][from] - t.inTopic[topic][to]
+	return gap > 1 || gap == 1 && t.all[from]-t.all[to] > 1
+}
+
+func newPlan(c *Cluster, leaves func(*Node) bool) *plan {
+	p := &plan{cluster: c, racks: map[int32]string{}}
+	for _, node := range c.Nodes {
+		if p.racks[node.ID] = node.Rack; leaves(node) {
+			p.leaving = append(p.leaving, node.ID)
+		} else if node.Up && !node.Draining {
+			p.open = append(p.open, node.ID)
+		}
+	}
+	for i, partition := range c.Partitions {
+		if i == 0 || partition.Topic != c.Partitions[i-1].Topic {
+			p.topics = append(p.topics, nil)
+		}
+		s := &slot{Partition: partition, nodes: slices.Clone(partition.Target)}
+		p.topics[len(p.topics)-1] = append(p.topics[len(p.topics)-1], s)
+		p.count(s, 1)
+	}
+	return p
+}
+
+func (p *plan) count(s *slot, step int) {
+	p.leaders.add(s.Topic, s.nodes[0], step)
+	for _, node := range s.nodes {
+		p.replicas.add(s.Topic, node, step)
+	}
+}
+
+func (p *plan) replace(s *slot, from, to int32) {
+	p.count(s, -1)
+	s.nodes[slices.Index(s.nodes, from)] = to
+	p.count(s, 1)
+}
+
+// crowding counts the replicas in a node's rack, besides the one that it would
+// replace. A node with no rack shares it with nobody.
+func (p *plan) crowding(s *slot, replaced, node int32) (count int) {
+	for _, other := range s.nodes {
+		if other != replaced && p.racks[node] != "" && p.racks[other] == p.racks[node] {
+			count++
+		}
+	}
+	return count
+}
+
+// successor finds the best node to take over a replica.
+func (p *plan) successor(s *slot, from int32) (int32, bool) {
+	candidates := without(p.open, s.nodes)
+	if len(candidates) == 0 {
+		return 0, false
+	}
+	return slices.MinFunc(candidates, func(a, b int32) int {
+		return cmp.Or(p.crowding(s, from, a)-p.crowding(s, from, b), p.replicas.compare(s.Topic, a, b))
+	}), true
+}
+
+func (p *plan) evacuate() error {
+	for _, s := range slices.Concat(p.topics...) {
+		led := s.nodes[0]
+		for _, from := range without(s.nodes, without(s.nodes, p.leaving)) {
+			to, ok := p.successor(s, from)
+			if !ok {
+				return fmt.Errorf("partition %d of %s has %s, and no other running node can take the one on node %d: add a node first",
+					s.Index, client.Safe(s.Topic), client.Count(len(s.nodes), "replica"), from)
+			}
+			p.replace(s, from, to)
+		}
+		if s.nodes[0] != led {
+			p.promote(s, s.nodes[0], slices.MinFunc(without(s.nodes, without(s.nodes, p.open)), func(a, b int32) int { return p.leaders.compare(s.Topic, a, b) }))
+		}
+	}
+	return nil
+}
+
+func (p *plan) spreadOverRacks() {
+	for _, s := range slices.Concat(p.topics...) {
+		for _, from := range slices.Backward(slices.Clone(s.nodes)) {
+			if to, ok := p.successor(s, from); ok && slices.Contains(p.open, from) && p.crowding(s, from, to) < p.crowding(s, from, from) {
+				p.replace(s, from, to)
+			}
+		}
+	}
+}
+
+// evenOut offers each partition to pass, wherever one node has too much and another
+// too little. It reports whether anything changed.
+func (p *plan) evenOut(t *tally, pass func(s *slot, from, to int32) bool) (changed bool) {
+	for _, slots := range p.topics {
+		for _, s := range slots {
+			// From the node that has most to the one that has least, so that a replica moves once.
+			ranked := slices.SortedStableFunc(slices.Values(p.open), func(a, b int32) int { return t.compare(s.Topic, a, b) })
+			for _, from := range slices.Backward(ranked) {
+				if slices.Contains(s.nodes, from) && slices.ContainsFunc(ranked, func(to int32) bool { return t.uneven(s.Topic, from, to) && pass(s, from, to) }) {
+					changed = true
+					break
+				}
+			}
+		}
+	}
+	return changed
+}
+
+// handOver gives a replica to a node that has none, unless that crowds a rack.
+func (p *plan) handOver(s *slot, from, to int32) bool {
+	if slices.Contains(s.nodes, to) || p.crowding(s, from, to) > p.crowding(s, from, from) {
+		return false
+	}
+	p.replace(s, from, to)
+	return true
+}
+
+// promote makes another replica the preferred leader, which copies nothing.
+func (p *plan) promote(s *slot, from, to int32) bool {
+	i := slices.Index(s.nodes, to)
+	if s.nodes[0] != from || i < 0 {
+		return false
+	}
+	p.count(s, -1)
+	s.nodes[0], s.nodes[i] = to, from
+	p.count(s, 1)
+	return true
+}
+
+func (p *plan) moves() (moves []Move) {
+	for _, s := range slices.Concat(p.topics...) {
+		if !slices.Equal(s.nodes, s.Target) {
+			copies := int64(len(without(s.nodes, s.Replicas)))
+			moves = append(moves, Move{Topic: s.Topic, Partition: s.Index, From: s.Target, To: s.nodes, Bytes: copies * p.cluster.size(s.Name)})
+		}
+	}
+	return moves
+}

@@ -1,0 +1,215 @@
+package mover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/cmd/internal/client"
+)
+
+// nodePatience is how long one node has to answer before it counts as down.
+const nodePatience = 5 * time.Second
+
+// Cluster is a cluster at one moment.
+type Cluster struct {
+	// Nodes are in order of id, and Partitions of topic and index.
+	Nodes      []*Node
+	Partitions []*Partition
+	Controller int32
+}
+
+// Node is a node that the cluster knows.
+type Node struct {
+	ID            int32
+	Address, Rack string
+	// Up says that it has answered. Only then is the rest known.
+	Up, Draining bool
+	Sizes        map[Name]int64
+}
+
+// Name names a partition.
+type Name struct {
+	Topic string
+	Index int32
+}
+
+// Partition is where a partition is.
+type Partition struct {
+	Name
+	Leader        int32
+	Replicas, ISR []int32
+	// Target is the assignment that it has, or is moving to.
+	Target []int32
+	Moving bool
+}
+
+// Node returns a node, or an error that lists those that there are.
+func (c *Cluster) Node(id int32) (*Node, error) {
+	var known []int32
+	for _, node := range c.Nodes {
+		if node.ID == id {
+			return node, nil
+		}
+		known = append(known, node.ID)
+	}
+	return nil, fmt.Errorf("the cluster has no node %d, only %v", id, known)
+}
+
+// size is the bytes of the partition's largest replica.
+func (c *Cluster) size(p Name) (bytes int64) {
+	for _, node := range c.Nodes {
+		bytes = max(bytes, node.Sizes[p])
+	}
+	return bytes
+}
+
+// Refusal is the error that a reply's code and message stand for, or nil.
+func Refusal(code int16, message *string) error {
+	return client.Refused(kerr.ErrorForCode(code), *cmp.Or(message, new("")))
+}
+
+// Look describes the cluster without its moves, and needs no controller.
+func Look(ctx context.Context, kafka *kgo.Client) (*Cluster, error) {
+	c, err := findNodes(ctx, kafka)
+	if err == nil {
+		err = c.findPartitions(ctx, kafka)
+	}
+	return c, err
+}
+
+// Survey describes the cluster as it is now, with its moves.
+func Survey(ctx context.Context, kafka *kgo.Client) (c *Cluster, err error) {
+	for ; ; time.Sleep(pollInterval) {
+		if c, err = findNodes(ctx, kafka); err != nil {
+			return nil, err
+		}
+		// Listing the moves brings a node up to date. Another might still show a
+		// move that has ended, whose old and new replicas would look like one assignment.
+		witness := kafka.Broker(int(c.witness()))
+		var targets map[Name][]int32
+		if targets, err = listMoves(ctx, witness); err == nil {
+			err = c.findPartitions(ctx, witness)
+		}
+		for _, p := range c.Partitions {
+			if target, moving := targets[p.Name]; moving {
+				p.Target, p.Moving = target, true
+			}
+		}
+		if err == nil || ctx.Err() != nil || !passing(err) {
+			return c, err
+		}
+	}
+}
+
+// passing reports an error that may go by itself: a broken connection, or a retriable code.
+func passing(err error) bool {
+	var code *kerr.Error
+	return !errors.As(err, &code) || code.Retriable
+}
+
+func (c *Cluster) witness() int32 {
+	if controller, err := c.Node(c.Controller); err != nil || !controller.Up {
+		if i := slices.IndexFunc(c.Nodes, func(n *Node) bool { return n.Up }); i >= 0 {
+			return c.Nodes[i].ID
+		}
+	}
+	return c.Controller
+}
+
+func findNodes(ctx context.Context, kafka *kgo.Client) (*Cluster, error) {
+	request := kmsg.NewPtrDescribeClusterRequest()
+	request.IncludeFencedBrokers = true
+	described, err := request.RequestWith(ctx, kafka)
+	if err == nil {
+		err = Refusal(described.ErrorCode, described.ErrorMessage)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listing the nodes: %w", err)
+	}
+	c := &Cluster{Controller: described.ControllerID}
+	var asked sync.WaitGroup
+	refusals := make([]error, len(described.Brokers))
+	for i, broker := range described.Brokers {
+		node := &Node{ID: broker.NodeID, Address: net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))), Rack: *cmp.Or(broker.Rack, new(""))}
+		if c.Nodes = append(c.Nodes, node); !broker.IsFenced {
+			asked.Go(func() { refusals[i] = node.measure(ctx, kafka) })
+		}
+	}
+	asked.Wait()
+	slices.SortFunc(c.Nodes, func(a, b *Node) int { return cmp.Compare(a.ID, b.ID) })
+	return c, cmp.Or(refusals...)
+}
+
+// measure asks the node what it holds. Silence is no error: the node is then down.
+func (n *Node) measure(ctx context.Context, kafka *kgo.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, nodePatience)
+	defer cancel()
+	described, _ := kmsg.NewPtrDescribeLogDirsRequest().RequestWith(ctx, kafka.Broker(int(n.ID)))
+	if described == nil {
+		kafka.ForceMetadataRefresh() // it may be back at another address
+		return nil
+	}
+	if err := Refusal(described.ErrorCode, nil); err != nil {
+		return fmt.Errorf("asking node %d what it holds: %w", n.ID, err)
+	}
+	n.Up, n.Draining, n.Sizes = true, len(described.Dirs) > 0, map[Name]int64{}
+	for _, dir := range described.Dirs {
+		n.Draining = n.Draining && dir.IsCordoned
+		for _, topic := range dir.Topics {
+			for _, p := range topic.Partitions {
+				n.Sizes[Name{topic.Topic, p.Partition}] = p.Size
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) findPartitions(ctx context.Context, asked kmsg.Requestor) error {
+	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, asked)
+	if err != nil {
+		return fmt.Errorf("listing the partitions: %w", err)
+	}
+	for _, topic := range metadata.Topics {
+		for _, p := range topic.Partitions {
+			c.Partitions = append(c.Partitions, &Partition{
+				Name: Name{*topic.Topic, p.Partition}, Leader: p.Leader, Replicas: p.Replicas, ISR: p.ISR, Target: p.Replicas,
+			})
+		}
+	}
+	slices.SortFunc(c.Partitions, func(a, b *Partition) int { return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index)) })
+	return nil
+}
+
+// listMoves gives the target of each partition that is moving.
+func listMoves(ctx context.Context, asked kmsg.Requestor) (map[Name][]int32, error) {
+	request := &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: int32(nodePatience.Milliseconds())}
+	listed, err := request.RequestWith(ctx, asked)
+	if err == nil {
+		err = Refusal(listed.ErrorCode, listed.ErrorMessage)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listing the moves: %w", err)
+	}
+	targets := map[Name][]int32{}
+	for _, topic := range listed.Topics {
+		for _, p := range topic.Partitions {
+			targets[Name{topic.Topic, p.Partition}] = without(p.Replicas, p.RemovingReplicas)
+		}
+	}
+	return targets, nil
+}
+
+func without(nodes, unwanted []int32) []int32 {
+	return slices.DeleteFunc(slices.Clone(nodes), func(node int32) bool { return slices.Contains(unwanted, node) })
+}

@@ -1,0 +1,66 @@
+package nodecmd
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/cmd/internal/mover"
+)
+
+// quorumPatience bounds the wait for the roll. The list is most wanted when there is no controller.
+const quorumPatience = 3 * time.Second
+
+// roll is the controller's view of the Raft group.
+type roll struct {
+	// voters are the nodes that are meant to vote.
+	voters []int32
+	// roles are controller, voter, learner, and joining for a voter whose new folder has no vote yet.
+	roles map[int32]string
+	// behind says of a voter why the cluster cannot count on it.
+	behind map[int32]string
+	// flaws says why there is no roll, if there is none.
+	flaws []string
+}
+
+func callRoll(ctx context.Context, kafka *kgo.Client) roll {
+	ctx, cancel := context.WithTimeout(ctx, quorumPatience)
+	defer cancel()
+	response, err := (&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{
+		Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}},
+	}}}).RequestWith(ctx, kafka)
+	if err != nil {
+		return roll{flaws: []string{"no controller answers, which takes a majority of the voters, so this list may be old"}}
+	}
+	if err := mover.Refusal(response.ErrorCode, response.ErrorMessage); err != nil {
+		return roll{flaws: []string{"the roles are unknown: " + err.Error()}}
+	}
+	return readRoll(response)
+}
+
+func readRoll(response *kmsg.DescribeQuorumResponse) roll {
+	r := roll{roles: map[int32]string{}, behind: map[int32]string{}}
+	for _, node := range response.Nodes {
+		r.voters = append(r.voters, node.NodeID)
+	}
+	for _, topic := range response.Topics {
+		for _, quorum := range topic.Partitions {
+			for _, voter := range quorum.CurrentVoters {
+				if r.roles[voter.ReplicaID] = "voter"; voter.LogEndOffset < quorum.HighWatermark {
+					r.behind[voter.ReplicaID] = "is behind with the metadata"
+				}
+			}
+			// While a folder is being replaced, the lost one is still among the voters.
+			for _, observer := range quorum.Observers {
+				if r.roles[observer.ReplicaID] = "learner"; slices.Contains(r.voters, observer.ReplicaID) {
+					r.roles[observer.ReplicaID], r.behind[observer.ReplicaID] = "joining", "has no vote yet"
+				}
+			}
+			r.roles[quorum.LeaderID] = "controller"
+		}
+	}
+	return r
+}

@@ -1,0 +1,90 @@
+package process
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"quipu/fuzz/harness"
+	"quipu/fuzz/scenario"
+)
+
+func TestRestartingGrowingAndDrainingGiveNoErrorAndLoseNothing(t *testing.T) {
+	t.Parallel()
+	scenario.RestartGrowAndDrain(t, scenario.FranzGo())
+}
+
+func TestAThrottledMoveCanBeInterruptedCancelledAndResumed(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3, "default.replication.factor=1", "replica.fetch.max.bytes=1")
+	cluster.CreateTopic("events", 1)
+	for batch := range 5 {
+		cluster.Quipu(scenario.Numbers(batch*1000, batch*1000+1000), "produce", "events").OK()
+	}
+	holder := cluster.Leader("events", 0).ID
+
+	drain := cluster.Quipu("", "node", "drain", fmt.Sprint(holder), "--throttle", "1")
+	drain.Await("its progress", func() error {
+		if !strings.Contains(drain.Stderr(), "moved 0 of 1 partition") {
+			return fmt.Errorf("it has said %q", drain.Stderr())
+		}
+		return nil
+	})
+	drain.Signal(syscall.SIGINT)
+	if status := drain.Wait(); status != 130 || !strings.Contains(drain.Stderr(), "go on") {
+		t.Fatalf("it exits with %d: %s", status, drain.Stderr())
+	}
+	cluster.Quipu("", "rebalance", "--cancel").OK()
+	cluster.AwaitNodes(3, "the move to be undone", func(row harness.Listed) bool { return (row.Replicas == 1) == (row.Node == holder) })
+
+	cluster.Quipu("", "node", "drain", fmt.Sprint(holder), "--throttle", "off").OK()
+	cluster.Node(holder).Kill()
+	same(t, "from the new replica", scenario.Numbers(0, 5000), cluster.Quipu("", "consume", "events", "--exit-at-end").OK())
+
+	cluster.Quipu("", "node", "drain", "9").Fails(1, "no node 9")
+	cluster.Quipu("", "node", "drain", "two").Fails(2, "by its id")
+	cluster.Quipu("", "rebalance", "--throttle", "fast").Fails(2, "bytes a second")
+}
+
+func TestADeadVoterIsReplacedByAnEmptyMachineAtAnotherAddress(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3, "leader.imbalance.check.interval.seconds=1")
+	cluster.CreateTopic("events", 3)
+	cluster.Quipu(scenario.Numbers(0, 1000), "produce", "events", "--partition", "0").OK()
+	cluster.Node(3).Kill()
+	cluster.Quipu("", "node", "list", "--wait", "--timeout", "1s").Fails(1, "not whole")
+	cluster.Node(3).Replace()
+	cluster.Node(3).Start()
+	cluster.AwaitWhole()
+	cluster.AwaitNodes(3, "node 3 to lead again", func(row harness.Listed) bool { return row.Leads == 1 })
+
+	// Without the newcomer's vote and its copy, nothing more could be done.
+	cluster.Node(1).Kill()
+	cluster.Quipu(scenario.Numbers(1000, 2000), "produce", "events", "--partition", "0").OK()
+	cluster.Quipu("", "topic", "create", "more").OK()
+	same(t, "after both losses", scenario.Numbers(0, 2000), cluster.Quipu("", "consume", "events", "--exit-at-end").OK())
+}
+
+func TestACopyOfStoppedNodesRestoresTheCluster(t *testing.T) {
+	t.Parallel()
+	cluster, backups := harness.Start(t, 3), t.TempDir()
+	cluster.Quipu(scenario.Numbers(0, 100), "produce", "events").OK()
+	everyNode := func(act func(data, backup string) error) {
+		for _, node := range cluster.Nodes {
+			node.Stop()
+		}
+		for _, node := range cluster.Nodes {
+			if err := act(node.Data, fmt.Sprint(backups, "/", node.ID)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		cluster.StartAll()
+	}
+	everyNode(func(data, backup string) error { return os.CopyFS(backup, os.DirFS(data)) })
+	cluster.Quipu(scenario.Numbers(100, 200), "produce", "events").OK()
+	everyNode(func(data, backup string) error { return errors.Join(os.RemoveAll(data), os.Rename(backup, data)) })
+	same(t, "after the restore", scenario.Numbers(0, 100), cluster.Quipu("", "consume", "events", "--exit-at-end").OK())
+}
