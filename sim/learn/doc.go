@@ -14,7 +14,7 @@
 // to hold it to that.
 //
 // Prose that interprets a result stands under a condition, such as "if lost:", and
-// is left out when a changed script gives another result.
+// is left out when a changed script gives another result (facts.go).
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package learn

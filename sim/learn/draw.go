@@ -1,6 +1,7 @@
 package learn
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,8 +16,8 @@ import (
 // Offsets that do not fit in cellsWidth go in a further band below.
 const (
 	indent     = "     "
-	labelWidth = 16
-	cellsWidth = 60
+	labelWidth = maxNameLength + 2
+	cellsWidth = width - len(indent) - labelWidth - len(" 999")
 	// maxColumns is how many offsets are drawn, counting back from a log's end.
 	maxColumns = 2 * maxRecords
 )
@@ -47,6 +48,7 @@ func parseShow(w *words) action {
 		details = append(details, w.asChoice("show", w.next("a detail"), "epochs", "sequences", "batches", "segments"))
 	}
 	return func(p *play) {
+		p.tellNews()
 		marks := map[client.Partition][]row{}
 		for _, role := range p.order {
 			if b, ok := role.(bookmark); ok {
@@ -55,7 +57,6 @@ func parseShow(w *words) action {
 				}
 			}
 		}
-		p.tellNews()
 		for _, name := range p.partitions(topic) {
 			p.draw(name, p.logs[name], details, marks[name])
 		}
@@ -80,7 +81,7 @@ func (p *play) draw(name client.Partition, state *partition, details []string, m
 	if best.LastStable < best.HighWatermark {
 		rows = append(rows, pointer("last stable", best.LastStable, ""))
 	}
-	if len(state.Replicas) > 1 {
+	if len(state.Replicas) > 1 || best.HighWatermark < best.End {
 		rows = append(rows, pointer("high watermark", best.HighWatermark, ""))
 	}
 	first := max(end-maxColumns, 0)
@@ -91,7 +92,11 @@ func (p *play) draw(name client.Partition, state *partition, details []string, m
 		first = p.drawBand(rows, first, end)
 	}
 	if len(state.Replicas) > 1 {
-		p.line(fmt.Sprintf("%s%s%s (minimum %d)", indent, pad("ISR", labelWidth), strings.Join(append([]string{""}, nodeNames(state.ISR)...), " "), state.minISR))
+		isr := nodeNames(slices.Sorted(slices.Values(state.ISR)))
+		p.line(fmt.Sprintf("%s%s%s (minimum %d)", indent, pad("ISR", labelWidth), cmp.Or(strings.Join(isr, " "), "empty"), state.minISR))
+	}
+	if len(best.entries) > 0 && state.retention >= 0 && p.world.Wall()-best.entries[0].batch.MaxTimestamp > state.retention {
+		p.establish(overdue)
 	}
 }
 
@@ -119,9 +124,13 @@ func (l *replicaLog) cells(details []string) map[ids.Offset]string {
 		if slices.Contains(details, "epochs") {
 			text += fmt.Sprint("@", e.batch.LeaderEpoch)
 		}
-		if cells[e.offset] = "(" + text + ")"; e.offset < l.HighWatermark {
-			cells[e.offset] = "[" + text + "]"
+		switch {
+		case e.offset >= l.HighWatermark:
+			text = "(" + text + ")"
+		case !e.batch.Control():
+			text = "[" + text + "]"
 		}
+		cells[e.offset] = text
 	}
 	return cells
 }
@@ -143,7 +152,7 @@ func (l *replicaLog) detail(name string) map[ids.Offset]string {
 			cells[base] = "|--"
 		}
 	}
-	for offset := l.Start; name == "segments" && offset < l.End; offset++ {
+	for offset := max(l.Start, l.End-maxColumns); name == "segments" && offset < l.End; offset++ {
 		if cells[offset] == "" {
 			cells[offset] = "---"
 		}
@@ -173,8 +182,12 @@ func (p *page) drawBand(rows []row, first, end ids.Offset) (next ids.Offset) {
 		text := ""
 		for i, columns := range widths {
 			cell := r.cells[first+ids.Offset(i)]
-			if strings.HasSuffix(cell, "--") {
-				cell += strings.Repeat("-", columns-len(cell))
+			if r.label == "segments" && strings.HasSuffix(cell, "--") {
+				cell += strings.Repeat("-", max(columns-len(cell), 0))
+			}
+			// A pointer's text that would pass the page's edge goes before it.
+			if note, points := strings.CutPrefix(cell, "^ "); points && r.loose && len(indent)+labelWidth+len(text+cell) > width && len(note) < len(text) {
+				text, cell = text[len(note)+1:], note+" ^"
 			}
 			text += pad(cell, columns)
 		}
@@ -186,18 +199,18 @@ func (p *page) drawBand(rows []row, first, end ids.Offset) (next ids.Offset) {
 }
 
 // lagPointer marks an offset, and says how far it is from the high watermark.
-func (s *stage) lagPointer(label string, name client.Partition, offset int64) row {
+func (s *stage) lagPointer(label, note string, name client.Partition, offset int64) row {
 	log := s.logs[name].best()
-	return pointer(label, min(ids.Offset(offset), log.End), fmt.Sprint("lag ", max(int64(log.HighWatermark)-offset, 0)))
+	return pointer(label, min(ids.Offset(offset), log.End), fmt.Sprint(note, "lag ", max(int64(log.HighWatermark)-offset, 0)))
 }
 
 // committedPlaces asks where a group has committed, for a drawing.
-func (p *play) committedPlaces(group, topic string) map[client.Partition]row {
+func (p *play) committedPlaces(label, group, topic string) map[client.Partition]row {
 	var offsets []client.Committed
 	p.operator.do(func() { offsets, _ = p.operator.committed(group, topic, false) }) // With no answer there is nothing to draw.
 	places := map[client.Partition]row{}
 	for _, o := range offsets {
-		places[o.Partition] = p.lagPointer("committed", o.Partition, max(o.Offset, 0))
+		places[o.Partition] = p.lagPointer(label, "committed, ", o.Partition, max(o.Offset, 0))
 	}
 	return places
 }

@@ -2,8 +2,12 @@ package learn
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 
 	"quipu/core/ids"
+	"quipu/core/meta"
+	"quipu/sim/client"
 )
 
 // The kinds of peer message that carry replication, and not Raft or transactions.
@@ -16,6 +20,55 @@ func nodeNames(nodes []ids.Node) (names []string) {
 	return names
 }
 
+// choice gives the nodes that a line means, at the moment when it is played.
+type choice func(*play) []ids.Node
+
+// nodeList takes one or more of n1, n2... and of the roles.
+func (w *words) nodeList() choice {
+	var names []string
+	for len(names) == 0 || w.more() {
+		word := w.next("a node")
+		id, err := strconv.Atoi(strings.TrimPrefix(word, "n"))
+		if !slices.Contains(roles, word) && (err != nil || id < 1 || id > w.nodes || word != nodeName(id)) {
+			w.wrong("the cluster has no node %.40q; write one from n1 to %s, or %s", word, nodeName(w.nodes), list(roles, "or"))
+		}
+		names = append(names, word)
+	}
+	return func(p *play) (nodes []ids.Node) {
+		for _, name := range names {
+			found := p.nodesCalled(name)
+			if len(found) == 0 {
+				p.fail("no node is %q now", name)
+			}
+			nodes = append(nodes, found...)
+		}
+		slices.Sort(nodes)
+		return slices.Compact(nodes)
+	}
+}
+
+// Roles refer to the first partition of the scene's first topic. A follower is one
+// that runs and is not stalled.
+var roles = []string{"leader", "follower", "followers", "down"}
+
+func (s *stage) nodesCalled(name string) (nodes []ids.Node) {
+	first := &partition{Partition: meta.Partition{Leader: ids.NoNode}}
+	if len(s.topics) > 0 {
+		first = s.logs[client.Partition{Topic: s.topics[0]}]
+	}
+	for _, n := range s.nodes {
+		leads := n.id == first.Leader
+		follows := !leads && n.Up() && !n.stalled && slices.Contains(first.Replicas, n.id)
+		switch {
+		case name == n.Name(), name == "leader" && leads, name == "followers" && follows, name == "down" && !n.Up():
+			nodes = append(nodes, n.id)
+		case name == "follower" && follows:
+			nodes = []ids.Node{n.id} // the last
+		}
+	}
+	return nodes
+}
+
 func parseCrash(w *words) action {
 	return takeDown(w.nodeList(), "crashes", func(n *node) { n.Crash() })
 }
@@ -25,8 +78,9 @@ func parseUnplug(w *words) action {
 }
 
 // takeDown ends some nodes at one instant, and gives the others time to notice.
-func takeDown(victims []ids.Node, what string, end func(*node)) action {
+func takeDown(choose choice, what string, end func(*node)) action {
 	return func(p *play) {
+		victims := choose(p)
 		for _, id := range victims {
 			n := p.nodes[id-1]
 			if !n.Up() {
@@ -36,17 +90,18 @@ func takeDown(victims []ids.Node, what string, end func(*node)) action {
 			p.tell("%s %s.", n.Name(), what)
 			p.recordFault(n.Name(), what)
 		}
-		p.await(func() bool {
+		p.poll(func() bool {
 			image := p.image()
 			return image == nil || !slices.ContainsFunc(victims, func(id ids.Node) bool { return image.Node(id).Available() })
-		}, patience)
+		})
 		p.pass(4 * rest)
 	}
 }
 
 func parseRestart(w *words) action {
-	nodes := w.nodeList()
+	choose := w.nodeList()
 	return func(p *play) {
+		nodes := choose(p)
 		for _, id := range nodes {
 			if p.nodes[id-1].Up() {
 				p.fail("%s is running; crash it first", nodeName(id))
@@ -54,21 +109,31 @@ func parseRestart(w *words) action {
 			p.boot(p.nodes[id-1])
 			p.tell("%s starts again.", nodeName(id))
 		}
-		p.await(func() bool { return !slices.ContainsFunc(nodes, func(id ids.Node) bool { return !p.nodes[id-1].serving }) }, patience)
+		p.await(func() bool {
+			return !slices.ContainsFunc(nodes, func(id ids.Node) bool { return !p.nodes[id-1].serving })
+		}, patience)
 		p.pass(4 * rest)
 	}
 }
 
 func parseStall(w *words) action {
-	nodes := w.nodeList()
+	choose := w.nodeList()
 	return func(p *play) {
+		nodes := choose(p)
 		for _, id := range nodes {
-			for _, from := range p.nodes {
-				p.mends = append(p.mends, p.world.Network().Hold(from.Name(), nodeName(id), firstReplicationKind, lastReplicationKind))
-			}
+			p.stall(p.nodes[id-1])
 			p.recordFault(nodeName(id), "stalls")
 		}
-		p.tell("From now on, no records reach %s.", list(nodeNames(nodes), "or"))
+		p.tell("From now on, replication to and from %s is held up.", list(nodeNames(nodes), "and"))
+	}
+}
+
+func (s *stage) stall(n *node) {
+	n.stalled, s.mends = true, append(s.mends, func() { n.stalled = false })
+	for _, other := range s.nodes {
+		for _, way := range [][2]*node{{n, other}, {other, n}} {
+			s.mends = append(s.mends, s.world.Network().Hold(way[0].Name(), way[1].Name(), firstReplicationKind, lastReplicationKind))
+		}
 	}
 }
 
@@ -83,7 +148,8 @@ func parseLose(w *words) action {
 			}
 			network.Cut(from, to)
 			p.mends = append(p.mends, func() {
-				// A cut link only holds packets back. What makes them lost is that the connection ends.
+				// A cut link only holds packets back. What makes them lost is a reset.
+				network.Break(from, to)
 				producer.client.Close()
 				network.Mend(from, to)
 			})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"quipu/sim/client"
@@ -178,7 +179,7 @@ func (g *group) places(topic string) map[client.Partition]row {
 	if topic != g.topic {
 		return nil
 	}
-	places := g.committedPlaces(g.name, topic)
+	places := g.committedPlaces("", g.name, topic)
 	for partition, r := range places {
 		r.label = cmp.Or(g.owner(partition), "(nobody)")
 		places[partition] = r
@@ -205,5 +206,5 @@ func (g *group) outcome() string {
 			}
 		}
 	}
-	return spaced(shares) + " Unread: " + spaced(unread) + "." + g.finding(doubled, "Read twice", twice)
+	return cmp.Or(strings.Join(shares, " "), "Nobody has joined.") + " " + labelled("Unread", unread) + g.finding(doubled, "Read twice", twice)
 }

@@ -20,6 +20,9 @@ type load struct {
 
 func parseLoad(w *words) action {
 	l := load{w.name(aTopic), w.number("rate", 1000, 10, 10_000), w.number("batch", 500, 1, 10_000), w.time("linger", 0, 0, time.Second)}
+	if w.offered += l.rate; w.offered > maxLoad {
+		w.wrong("a script's loads can offer at most %d records", maxLoad)
+	}
 	return func(p *play) {
 		var waits []time.Duration
 		var requests int
@@ -32,14 +35,17 @@ func parseLoad(w *words) action {
 		if took > 2*time.Second+l.linger {
 			p.establish(saturated)
 		}
+		if l.linger == 0 && requests < l.rate/2 {
+			p.establish(selfBatched)
+		}
 		slices.Sort(waits)
-		const format = indent + "%9s %6s %7s | %9s %10s %12s"
+		const format = indent + "%9s %6s %7s | %9s %12s %15s"
 		if p.block("load", true) {
-			p.line(fmt.Sprintf(format, "offered/s", "batch", "linger", "requests", "records/s", "median wait"))
+			p.line(fmt.Sprintf(format, "records/s", "batch", "linger", "requests", "median wait", "all done after"))
 		}
 		cells := []any{
 			strconv.Itoa(l.rate), strconv.Itoa(l.batch), brief(l.linger),
-			about(float64(requests)), about(float64(l.rate) / took.Seconds()), about(waits[len(waits)/2].Seconds()*1000) + "ms",
+			about(float64(requests)), about(waits[len(waits)/2].Seconds()*1000) + "ms", about(took.Seconds()) + "s",
 		}
 		p.line(fmt.Sprintf(format, cells...))
 		p.result.Measurements = append(p.result.Measurements, Measurement{requests, took, waits[len(waits)/2]})
@@ -88,5 +94,5 @@ func (l load) offer(c *client.Client) (waits []time.Duration, requests int, took
 			waits = append(waits, b.Ended-arrival(len(waits)))
 		}
 	}
-	return waits, len(batches), max(c.Now()-start, time.Second), nil
+	return waits, len(batches), c.Now() - start, nil
 }

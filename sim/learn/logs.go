@@ -49,7 +49,9 @@ type partition struct {
 	id ids.Partition
 	meta.Partition
 	minISR int
-	copies map[ids.Node]*replicaLog
+	// retention is the topic's retention.ms, or negative if age deletes nothing.
+	retention int64
+	copies    map[ids.Node]*replicaLog
 }
 
 // replicaLog is one node's files, and the bounds that it last had for them.
@@ -67,6 +69,15 @@ type entry struct {
 	text   string
 	batch  record.Header
 }
+
+// stamp tells a record from every other that any replica has held.
+type stamp struct {
+	partition ids.Partition
+	offset    ids.Offset
+	epoch     ids.LeaderEpoch
+}
+
+func (p *partition) stamp(e entry) stamp { return stamp{p.id, e.offset, e.batch.LeaderEpoch} }
 
 func (e entry) same(other entry) bool {
 	return e.offset == other.offset && e.batch.LeaderEpoch == other.batch.LeaderEpoch && e.text == other.text
@@ -100,16 +111,19 @@ func (s *stage) partitions(topic string) (all []client.Partition) {
 func (s *stage) look() map[client.Partition]*partition {
 	found, image := map[client.Partition]*partition{}, s.image()
 	for name, before := range s.logs {
-		found[name] = &partition{id: before.id, Partition: before.Partition, minISR: before.minISR}
+		found[name] = &partition{id: before.id, Partition: before.Partition, minISR: before.minISR, retention: before.retention}
 	}
 	for _, name := range s.topics {
 		if image == nil || image.Topic(name) == nil {
 			continue
 		}
-		topic := image.Topic(name)
+		topic, retention := image.Topic(name), int64(-1)
+		if rules := s.settings.Topic(nil, topic.Settings); rules.Delete {
+			retention = rules.RetentionMs
+		}
 		for i, state := range topic.Partitions {
 			id := ids.Partition{Topic: topic.ID, Index: int32(i)}
-			found[client.Partition{Topic: name, Index: id.Index}] = &partition{id: id, Partition: *state, minISR: image.MinISR(id)}
+			found[client.Partition{Topic: name, Index: id.Index}] = &partition{id: id, Partition: *state, minISR: image.MinISR(id), retention: retention}
 		}
 	}
 	for name, p := range found {

@@ -15,16 +15,30 @@ func (p *play) tellNews() {
 	p.logs = p.look()
 	for _, topic := range p.topics {
 		for _, name := range p.partitions(topic) {
-			if old, now := before[name], p.logs[name]; old != nil {
+			old, now := before[name], p.logs[name]
+			if old != nil {
 				p.tellElection(name, old, now)
 				p.tellRemovals(name, old, now)
 				p.tellISR(name, old, now)
 			}
+			p.remember(now)
 		}
 	}
 	for _, role := range p.order {
 		if teller, ok := role.(interface{ news() }); ok {
 			teller.news()
+		}
+	}
+}
+
+func (p *play) remember(state *partition) {
+	for _, log := range state.copies {
+		p.spend(len(log.entries))
+	}
+	best := state.best()
+	for _, e := range best.entries {
+		if e.offset < best.HighWatermark {
+			p.wasCommitted[state.stamp(e)] = true
 		}
 	}
 }
@@ -44,25 +58,35 @@ func (p *play) tellElection(name client.Partition, old, now *partition) {
 }
 
 func (p *play) tellISR(name client.Partition, old, now *partition) {
-	if slices.Equal(old.ISR, now.ISR) {
-		return
-	}
 	var changes []string
-	for _, id := range now.Replicas {
-		switch was, is := slices.Contains(old.ISR, id), slices.Contains(now.ISR, id); {
-		case was && !is:
-			p.establish(shrunk)
-			changes = append(changes, nodeName(id)+" leaves")
-		case is && !was:
-			p.establish(rejoined)
-			changes = append(changes, nodeName(id)+" joins")
-		}
+	if left := missingFrom(now.ISR, old.ISR); len(left) > 0 {
+		p.establish(shrunk)
+		changes = append(changes, doing(left, "leave"))
+	}
+	if joined := missingFrom(old.ISR, now.ISR); len(joined) > 0 {
+		p.establish(rejoined)
+		changes = append(changes, doing(joined, "join"))
+	}
+	if len(changes) == 0 {
+		return
 	}
 	under := ""
 	if len(now.ISR) < now.minISR {
 		under = ", under its minimum"
 	}
 	p.tell("%s the ISR of %v, which now has %s%s.", list(changes, "and"), name, plural(len(now.ISR), "member"), under)
+}
+
+func missingFrom(set, nodes []ids.Node) []ids.Node {
+	return slices.DeleteFunc(slices.Sorted(slices.Values(nodes)), func(id ids.Node) bool { return slices.Contains(set, id) })
+}
+
+// doing gives "n2 joins" or "n2 and n3 join".
+func doing(nodes []ids.Node, verb string) string {
+	if len(nodes) == 1 {
+		verb += "s"
+	}
+	return list(nodeNames(nodes), "and") + " " + verb
 }
 
 // tellRemovals tells of records that have gone from a disk. Where they were says why.
@@ -78,12 +102,18 @@ func (p *play) tellRemovals(name client.Partition, old, now *partition) {
 			case is.up && !taken && e.offset < is.HighWatermark:
 				gone[compacted] = append(gone[compacted], e.text)
 			default:
-				gone[cut] = append(gone[cut], e.text)
+				if gone[cut] = append(gone[cut], e.text); p.wasCommitted[old.stamp(e)] {
+					gone[rolledBack] = append(gone[rolledBack], e.text)
+				}
 			}
 		}
 		if len(gone[cut]) > 0 && is.up {
 			p.establish(cut)
 			p.tell("%s cuts %s from its copy of %v.", nodeName(id), spaced(gone[cut]), name)
+			if len(gone[rolledBack]) > 0 {
+				p.establish(rolledBack)
+				p.tell("That included committed records: %s.", spaced(gone[rolledBack]))
+			}
 		} else if len(gone[cut]) > 0 {
 			p.tell("%s had not synced %s of %v, and has lost that.", nodeName(id), spaced(gone[cut]), name)
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/rivo/uniseg"
 )
 
-// width is the most columns that a line of prose takes. A drawing may take up to 100.
+// width is the most columns that a line takes, unless one word is wider.
 const width = 80
 
 // page lays a transcript out. A blank line parts each block from the one before,
@@ -26,7 +26,7 @@ type page struct {
 
 func (p *page) line(text string) {
 	if p.err == nil {
-		_, p.err = fmt.Fprintln(p.out, strings.TrimRight(text, " "))
+		_, p.err = fmt.Fprintln(p.out, strings.ReplaceAll(strings.TrimRight(text, " "), glue, " "))
 	}
 }
 
@@ -57,7 +57,7 @@ func (p *page) item(marker, text string) {
 // wrap writes text after a marker, and indents further lines as far.
 func (p *page) wrap(marker, text string) {
 	line, empty := marker, true
-	for _, word := range strings.Fields(text) {
+	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return r == ' ' }) {
 		if !empty && uniseg.StringWidth(line+" "+word) > width {
 			p.line(line)
 			line, empty = strings.Repeat(" ", len(marker)), true
@@ -69,6 +69,11 @@ func (p *page) wrap(marker, text string) {
 	}
 	p.line(line)
 }
+
+// glue is a space at which a line does not wrap.
+const glue = "\u00A0"
+
+func unbroken(text string) string { return strings.ReplaceAll(text, " ", glue) }
 
 func pad(text string, columns int) string {
 	return text + strings.Repeat(" ", max(columns-uniseg.StringWidth(text), 0))
@@ -89,7 +94,12 @@ func list[T any](items []T, and string) string {
 }
 
 // spaced gives records as a script would, or "nothing".
-func spaced(records []string) string { return cmp.Or(strings.Join(records, " "), "nothing") }
+func spaced(records []string) string {
+	if len(records) > maxRecords { // those of a load
+		return plural(len(records), "record")
+	}
+	return cmp.Or(strings.Join(records, " "), "nothing")
+}
 
 // plural gives "1 record" or "2 records".
 func plural(n int, noun string) string {

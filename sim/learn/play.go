@@ -26,6 +26,9 @@ type Result struct {
 	Measurements []Measurement
 	// Timeline has the scenes one after another.
 	Timeline *report.Timeline
+
+	// remarks are the paragraphs whose conditions held.
+	remarks []string
 }
 
 // Outcome sums up what became of a client's records.
@@ -52,7 +55,7 @@ type play struct {
 	// What the earlier scenes took.
 	clusters int
 	elapsed  time.Duration
-	events   int64
+	effort   int64
 }
 
 // failure is what [play.fail] panics with.
@@ -92,10 +95,11 @@ func (s *Script) Play(out io.Writer, options Options) (Result, error) {
 }
 
 func (o Outcome) String() string {
+	text := strings.ReplaceAll(o.Text, glue, " ")
 	if o.Scene == "" {
-		return o.Text
+		return text
 	}
-	return o.Scene + ": " + o.Text
+	return o.Scene + ": " + text
 }
 
 func (p *play) try(act action) (err error) {
@@ -105,7 +109,11 @@ func (p *play) try(act action) (err error) {
 		case failure:
 			err = value.error
 		default:
-			panic(value)
+			if p.stage == nil || len(p.without) == 0 {
+				panic(value)
+			}
+			cause, _, _ := strings.Cut(fmt.Sprint(value), "\n")
+			err = fmt.Errorf("without %s, a broker panics: %s", p.without[0], cause)
 		}
 	}()
 	act(p)
@@ -138,7 +146,16 @@ func (p *play) establish(f fact) { p.facts[f] = true }
 // finding gives a sentence about some records, such as " Lost: c d.", and establishes its fact if there are any.
 func (p *play) finding(f fact, label string, records []string) string {
 	p.facts[f] = p.facts[f] || len(records) > 0
-	return fmt.Sprintf(" %s: %s.", label, spaced(records))
+	return " " + labelled(label, records)
+}
+
+// labelled keeps a short list on one line with its label.
+func labelled(label string, records []string) string {
+	text := fmt.Sprintf("%s: %s.", label, spaced(records))
+	if len(text) < width/2 {
+		return unbroken(text)
+	}
+	return text
 }
 
 func (p *play) outcome(text string) {

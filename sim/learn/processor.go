@@ -138,5 +138,5 @@ func (pr *processor) places(topic string) map[client.Partition]row {
 	if topic != pr.input || !pr.first {
 		return nil
 	}
-	return pr.committedPlaces(pr.group(), topic)
+	return pr.committedPlaces("processors", pr.group(), topic)
 }

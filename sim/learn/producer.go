@@ -2,7 +2,6 @@ package learn
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -33,6 +32,18 @@ type sending struct {
 	// places gives each record's place among all that the scene has written.
 	places []int
 	told   string
+	// storedAt has the offsets at which its first record was in the log while it had no answer.
+	storedAt map[int64]bool
+}
+
+func (s *sending) findInLog() {
+	if s.Settled {
+		return
+	}
+	s.storedAt = map[int64]bool{}
+	for _, e := range s.by.logs[s.Partition].best().entries {
+		s.storedAt[int64(e.offset)] = e.text == s.records[0]
+	}
 }
 
 func (s *sending) succeeded() bool { return s.Settled && s.Err == nil }
@@ -67,8 +78,12 @@ func (pr *producer) connect() {
 	pr.sender.Run(rest / 5)
 }
 
+func (pr *producer) busy() bool {
+	return slices.ContainsFunc(pr.sent, func(s *sending) bool { return s.by == pr && !s.Settled })
+}
+
 func (pr *producer) send() bool {
-	busy := slices.ContainsFunc(pr.sent, func(s *sending) bool { return s.by == pr && !s.Settled })
+	busy := pr.busy()
 	if busy {
 		pr.sender.Run(rest / 10)
 	}
@@ -103,6 +118,7 @@ func parseWrite(w *words) action {
 			}
 		}
 		pr.wake.Notify()
+		p.await(func() bool { return !pr.busy() }, 6*rest) // long enough to find a new leader
 		p.pass(rest)
 	}
 }
@@ -112,12 +128,14 @@ func (pr *producer) news() {
 		if s.by != pr {
 			continue
 		}
+		s.findInLog()
 		state, f := s.state()
 		if state == s.told {
 			continue
 		}
 		if pr.establish(f); s.succeeded() && s.Tries > 1 {
 			pr.establish(resent)
+			pr.facts[repeated] = pr.facts[repeated] || s.storedAt[s.Offset]
 		}
 		where := ""
 		if len(pr.partitions(pr.topic)) > 1 {
@@ -187,9 +205,9 @@ func (pr *producer) outcome() string {
 			}
 		}
 	}
-	text := fmt.Sprintf("Acknowledged: %s.", spaced(acked))
+	text := labelled("Acknowledged", acked)
 	if len(open) > 0 {
-		text += fmt.Sprintf(" Not acknowledged: %s.", spaced(open))
+		text += " " + labelled("Not acknowledged", open)
 	}
 	return text + pr.finding(lost, "Lost", missing) + pr.finding(doubled, "Stored twice", twice)
 }

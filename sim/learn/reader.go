@@ -83,7 +83,6 @@ func parseRead(w *words) action {
 		if len(r.got) == before {
 			p.tell("%s asks for more, and gets nothing.", name)
 		}
-		p.tellNews()
 	}
 }
 
@@ -92,7 +91,7 @@ func (r *reader) read(partition client.Partition, count int) {
 	var from, next int64
 	at := r.position[partition]
 	r.do(func() { records, from, next = r.fetch(partition, at, r.readCommitted) })
-	if from != at {
+	if r.tellNews(); from != at {
 		r.tell("%s asks for offset %d, and is told OFFSET_OUT_OF_RANGE. It goes to the log's start, offset %d.", r.name, at, from)
 	}
 	for offset := at; offset < from; offset++ {
@@ -104,6 +103,7 @@ func (r *reader) read(partition client.Partition, count int) {
 	if len(records) > count {
 		records, next = records[:count], int64(records[count-1].Offset)+1
 	}
+	r.explain(r.logs[partition].best(), from, next, records)
 	r.position[partition], r.got = next, append(r.got, readings(partition, records)...)
 	if len(records) == 0 {
 		return
@@ -114,6 +114,25 @@ func (r *reader) read(partition client.Partition, count int) {
 	}
 	r.establish(gotRecords)
 	r.tell("%s reads %s, from %s.", r.name, spaced(textsOf(records)), where)
+}
+
+// explain establishes why a read gave what it did.
+func (r *reader) explain(log *replicaLog, from, next int64, got []client.Record) {
+	if r.readCommitted && next == int64(log.LastStable) && log.LastStable < log.HighWatermark {
+		r.establish(heldBack)
+	}
+	passed := 0
+	for _, e := range log.entries {
+		if offset := int64(e.offset); offset >= from && offset < next && !e.batch.Control() {
+			passed++
+		}
+	}
+	if r.readCommitted && passed > len(got) {
+		r.establish(hidden)
+	}
+	if slices.ContainsFunc(got, func(r client.Record) bool { return r.Value == nil }) {
+		r.establish(tombKept)
+	}
 }
 
 // writeAt finds the last write that was acknowledged at an offset, and the record's index in it.
@@ -141,7 +160,7 @@ func (r *reader) places(topic string) map[client.Partition]row {
 	places := map[client.Partition]row{}
 	for _, partition := range r.partitions(topic) {
 		if topic == r.topic {
-			places[partition] = r.lagPointer(r.name, partition, r.position[partition])
+			places[partition] = r.lagPointer(r.name, "", partition, r.position[partition])
 		}
 	}
 	return places
@@ -150,7 +169,7 @@ func (r *reader) places(topic string) map[client.Partition]row {
 func (r *reader) outcome() string {
 	text := fmt.Sprintf("%s has read %s.", r.name, spaced(texts(r.got)))
 	if len(r.missed) > 0 {
-		text += r.finding(lost, "Gone before it came to them", r.missed)
+		text += r.finding(lost, "Missed", r.missed)
 	}
 	seen := map[string]bool{}
 	for _, got := range r.got {
@@ -184,13 +203,13 @@ func (r *reader) judgeOrder() string {
 			latestOfKey[key] = max(latestOfKey[key], s.places[i])
 		}
 	}
-	text := " The order of writing is " + overall + "."
+	text := " " + unbroken("The order of writing is "+overall+".")
 	if len(keys) > 0 {
 		r.establish(reordered)
-		return text + " Keys out of order: " + list(keys, "and") + "."
+		return text + " " + labelled("Keys out of order", keys)
 	}
 	if len(latestOfKey) > 0 {
-		text += " Each key is in order."
+		text += " " + unbroken("Each key is in order.")
 	}
 	return text
 }

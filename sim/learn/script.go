@@ -2,6 +2,7 @@ package learn
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"regexp"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -19,6 +21,7 @@ const MaxScriptBytes = 64 << 10
 // The other limits of a script, which docs/lessons.md lists.
 const (
 	maxLines      = 1000 // with loops written out
+	maxLineBytes  = 4000
 	maxScenes     = 16
 	maxNames      = 16 // in a scene
 	maxNameLength = 14
@@ -26,17 +29,24 @@ const (
 	maxWordWidth  = 16  // of a record
 	maxNodes      = 5
 	maxPartitions = 8
-	maxWait       = 6 * time.Hour
-	maxEvents     = 3_000_000 // in a play
+	maxLoad       = 20_000        // records offered by all loads
+	maxWait       = 2 * time.Hour // in all waits and runs
+	// maxEffort bounds what the others cannot, such as timers that are set very short.
+	// It counts simulated events, and records that are looked at.
+	maxEffort = 1_000_000
 )
 
 // Script is a lesson that has been checked.
 type Script struct {
-	// Question is what the lesson asks, and Files are those that enforce its rule.
+	// Question is what the lesson asks.
 	Question string
-	Files    []string
+	// References are the code that enforces its rule.
+	References []Reference
 
 	steps []step
+	// actions are the lines that are not prose, as they were written.
+	actions     []line
+	suggestions []suggestion
 }
 
 // step is what one line does.
@@ -67,22 +77,27 @@ func (l line) wrong(format string, args ...any) error {
 	return &LineError{Line: l.number, Err: fmt.Errorf(format, args...)}
 }
 
+func (l line) tooLong() error {
+	return l.wrong("a line can have at most %d bytes, with its continuations", maxLineBytes)
+}
+
 // Parse reads and checks a script. An error about one line is a [*LineError].
 func Parse(source []byte) (*Script, error) {
 	if len(source) > MaxScriptBytes {
 		return nil, fmt.Errorf("a script can have at most %d bytes", MaxScriptBytes)
 	}
-	lines, err := splitLines(source)
+	lines, err := splitLines(decode(source))
 	if err != nil {
 		return nil, err
 	}
+	script := &Script{actions: slices.DeleteFunc(slices.Clone(lines), line.isProse)}
 	if lines, err = unroll(lines); err != nil {
 		return nil, err
 	}
 	if len(lines) == 0 {
 		return nil, errors.New("the script is empty")
 	}
-	p := &parser{script: &Script{}, scope: newScope()}
+	p := &parser{script: script, scope: newScope()}
 	for _, l := range lines {
 		if err := p.take(l); err != nil {
 			return nil, err
@@ -91,11 +106,29 @@ func Parse(source []byte) (*Script, error) {
 	return p.script, nil
 }
 
+// decode drops a byte order mark. One of UTF-16 is how Windows PowerShell saves a command's output.
+func decode(source []byte) string {
+	var order binary.ByteOrder
+	switch {
+	case bytes.HasPrefix(source, []byte{0xFF, 0xFE}):
+		order = binary.LittleEndian
+	case bytes.HasPrefix(source, []byte{0xFE, 0xFF}):
+		order = binary.BigEndian
+	default:
+		return strings.TrimPrefix(string(source), "\uFEFF")
+	}
+	var units []uint16
+	for rest := source[2:]; len(rest) >= 2; rest = rest[2:] {
+		units = append(units, order.Uint16(rest))
+	}
+	return string(utf16.Decode(units))
+}
+
 var lineEnd = regexp.MustCompile(`\r\n?|\n`)
 
 // splitLines drops what is only for the eye, and joins each continuation to its line.
-func splitLines(source []byte) (lines []line, err error) {
-	for i, text := range lineEnd.Split(string(bytes.TrimPrefix(source, []byte("\uFEFF"))), -1) {
+func splitLines(source string) (lines []line, err error) {
+	for i, text := range lineEnd.Split(source, -1) {
 		l := line{number: i + 1}
 		if !utf8.ValidString(text) {
 			return nil, l.wrong("this is not UTF-8; save the script in that encoding")
@@ -117,6 +150,9 @@ func splitLines(source []byte) (lines []line, err error) {
 			l.rest = strings.TrimSpace(l.withoutComment(l.rest))
 			lines = append(lines, l)
 		}
+		if n := len(lines); n > 0 && len(lines[n-1].rest) > maxLineBytes {
+			return nil, lines[n-1].tooLong()
+		}
 	}
 	return lines, nil
 }
@@ -126,9 +162,14 @@ func unprintable(r rune) bool {
 	return !unicode.IsGraphic(r) && r != zeroWidthJoiner
 }
 
+func (l line) isProse() bool {
+	v := findVerb(l.verb)
+	return v != nil && v.prose
+}
+
 // withoutComment cuts a comment off some of the line's text. Prose has none.
 func (l line) withoutComment(text string) string {
-	if v := findVerb(l.verb); v == nil || !v.prose {
+	if !l.isProse() {
 		text, _, _ = strings.Cut(" "+text, " #")
 	}
 	return text
@@ -189,7 +230,9 @@ func repeat(all []line, head line, body []line) ([]line, error) {
 				}
 				return name
 			})
-			all = append(all, l)
+			if all = append(all, l); len(l.rest) > maxLineBytes {
+				return nil, l.tooLong()
+			}
 		}
 	}
 	return all, nil
@@ -198,7 +241,9 @@ func repeat(all []line, head line, body []line) ([]line, error) {
 // parser turns lines into steps.
 type parser struct {
 	script *Script
-	scenes int
+	// What the lines so far have asked for.
+	scenes, offered int
+	waited          time.Duration
 	*scope
 }
 
@@ -214,7 +259,7 @@ func newScope() *scope { return &scope{names: map[string]kind{}} }
 func (p *parser) take(l line) error {
 	v := findVerb(l.verb)
 	if v == nil {
-		return l.wrong("%.40q is no verb; there are %s", l.verb, strings.Join(verbNames(), ", "))
+		return l.wrong("%.40q is no verb; a line starts with # or | or one of: %s", l.verb, strings.Join(verbNames(), ", "))
 	}
 	if !v.prose && v.name != "cluster" && p.nodes == 0 {
 		return l.wrong("%s needs a cluster: start the scene with a line such as \"cluster nodes=3\"", v.name)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"quipu/core"
@@ -41,6 +42,8 @@ type stage struct {
 	topics   []string
 	// logs is what the last look at the disks found.
 	logs map[client.Partition]*partition
+	// wasCommitted has every record that a look has found below a high watermark.
+	wasCommitted map[stamp]bool
 	// sent has every batch of the scene's producers, in order.
 	sent []*sending
 	// mends undo the faults that last.
@@ -50,10 +53,10 @@ type stage struct {
 // node is a machine and the broker on it.
 type node struct {
 	*world.Machine
-	id      ids.Node
-	storage invariants.Storage
-	broker  *core.Broker
-	serving bool
+	id               ids.Node
+	storage          invariants.Storage
+	broker           *core.Broker
+	serving, stalled bool
 	// stopped is why the broker ended by itself.
 	stopped error
 }
@@ -73,16 +76,28 @@ func parseCluster(w *words) action {
 	}
 	_, err := guard.New(without, nil)
 	w.check(err)
-	values := maps.Clone(smallCluster)
-	maps.Copy(values, w.settings())
+	given, values := w.settings(), maps.Clone(smallCluster)
+	maps.Copy(values, given)
+	for _, name := range sortedKeys(values) {
+		if strings.HasSuffix(name, "num.partitions") {
+			w.asNumber(name, values[name], 1, maxPartitions)
+		}
+	}
 	resolved, err := settings.NewNode(values)
 	w.check(err)
-	return func(p *play) { p.build(nodes, latency, resolved, without) }
+	return func(p *play) {
+		if p.build(nodes, latency, resolved, without); len(given) > 0 {
+			p.tell("The cluster has %s. It sets %s.", plural(nodes, "node"), listSettings(given))
+		}
+		if len(without) > 0 {
+			p.tell("The safeguard %s is switched off.", without[0])
+		}
+	}
 }
 
 func (p *play) build(nodes int, latency time.Duration, resolved *settings.Node, without []string) {
 	p.clusters++
-	p.stage = &stage{world: world.New(p.options.Seed*maxLines + uint64(p.clusters)), settings: resolved, without: without, cast: map[string]any{}}
+	p.stage = &stage{world: world.New(p.options.Seed*maxLines + uint64(p.clusters)), settings: resolved, without: without, cast: map[string]any{}, wasCommitted: map[stamp]bool{}}
 	p.world.RunFor(p.elapsed) // A timeline has this scene after the last.
 	p.world.Network().Latency = latency
 	for id := 1; id <= nodes; id++ {
@@ -103,7 +118,7 @@ func (p *play) build(nodes int, latency time.Duration, resolved *settings.Node, 
 // strike ends the scene's world, if there is one.
 func (p *play) strike() {
 	if p.stage != nil {
-		p.elapsed, p.events = p.world.Now(), p.events+p.world.Events()
+		p.elapsed, p.effort = p.world.Now(), p.effort+p.world.Events()
 		p.world.Close()
 		p.stage = nil
 	}
@@ -142,17 +157,30 @@ func (s *stage) image() *meta.Image {
 
 // await runs the world until done reports true, and reports false if the limit comes first.
 func (p *play) await(done func() bool, limit time.Duration) bool {
-	spent := func() bool { return p.events+p.world.Events() > maxEvents }
-	held := p.world.RunUntil(func() bool { return done() || spent() }, limit)
-	if spent() {
-		p.fail("a script can take at most %d simulated events; wait less, or make timers longer", maxEvents)
-	}
+	held := p.world.RunUntil(func() bool { return done() || p.spent() }, limit)
+	p.spend(0)
 	for _, n := range p.nodes {
 		if n.stopped != nil {
 			p.fail("%s has stopped: %w", n.Name(), n.stopped)
 		}
 	}
 	return held
+}
+
+// poll is await, with patience, for a condition that is too costly to try after every event.
+func (p *play) poll(done func() bool) {
+	for until := p.world.Now() + patience; !done() && p.world.Now() < until; {
+		p.await(func() bool { return false }, rest/10)
+	}
+}
+
+func (p *play) spent() bool { return p.effort+p.world.Events() > maxEffort }
+
+// spend counts work that is not the world's, and ends a play that has done too much.
+func (p *play) spend(effort int) {
+	if p.effort += int64(effort); p.spent() {
+		p.fail("a script can take at most %d simulated steps; wait less, write less, or make timers longer", maxEffort)
+	}
 }
 
 // pass lets time pass, and tells what has changed in it.
@@ -162,7 +190,7 @@ func (p *play) pass(d time.Duration) {
 }
 
 func parseWait(w *words) action {
-	d := w.asTime("wait", w.next("a time"), time.Millisecond, maxWait)
+	d := w.waiting(w.asTime("wait", w.next("a time"), time.Millisecond, maxWait))
 	return func(p *play) {
 		p.tell("Time passes: %s.", brief(d))
 		p.pass(d)
@@ -181,7 +209,7 @@ func parseTopic(w *words) action {
 			text += " with " + plural(replicas, "replica")
 		}
 		if len(values) > 0 {
-			text += ", and " + listSettings(values)
+			text += ". It sets " + listSettings(values)
 		}
 		p.tell("%s.", text)
 		p.pass(rest)

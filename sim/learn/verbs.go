@@ -25,7 +25,8 @@ func init() {
 		{"scene", "TITLE", "Starts over, with no cluster and no names.", true, parseScene},
 		{"step", "TITLE", "A numbered heading. Facts are counted from here.", true, func(w *words) action { return func(p *play) { p.beginStep(w.text) } }},
 		{"rule", "TEXT", "Sets the scenes' outcomes side by side, and gives the rule.", true, func(w *words) action { return func(p *play) { p.conclude(w.text) } }},
-		{"code", "PATH TEXT", "Names a file that enforces the rule.", true, parseCode},
+		{"code", "PATH NAME TEXT", "Names a file that enforces the rule, and a function or type in it.", true, parseCode},
+		{"try", "OLD -> NEW: TEXT", "Suggests a change, for as long as some action has the words OLD.", true, parseTry},
 
 		{"cluster", "[nodes=1] [latency=1ms] [without=SAFEGUARD] [SETTING=VALUE]...", "Starts the nodes n1, n2... with node settings. Latency is one way.", false, parseCluster},
 		{"topic", "NAME [partitions=1] [replicas=N] [SETTING=VALUE]...", "Makes a topic, by default with a replica on each node up to three.", false, parseTopic},
@@ -37,7 +38,7 @@ func init() {
 		{"crash", "NODE...", "Kills the process. What it wrote survives.", false, parseCrash},
 		{"unplug", "NODE...", "Cuts the power. What was not synced may be lost.", false, parseUnplug},
 		{"restart", "NODE...", "Starts a node that is down.", false, parseRestart},
-		{"stall", "NODE...", "Holds up the records on their way to a follower, which stays alive.", false, parseStall},
+		{"stall", "NODE...", "Holds up replication to and from a node, which stays alive.", false, parseStall},
 		{"lose", "requests|replies PRODUCER", "Drops all that a producer sends, or all that is sent to it.", false, parseLose},
 		{"heal", "", "Ends every stall and loss.", false, parseHeal},
 
@@ -71,6 +72,20 @@ func findVerb(name string) *verb {
 	return nil
 }
 
+// Term is a verb with its arguments, or a fact.
+type Term struct{ Form, Meaning string }
+
+// Vocabulary gives all that a script can say, for the manual.
+func Vocabulary() (allVerbs, allFacts []Term) {
+	for _, v := range verbs {
+		allVerbs = append(allVerbs, Term{strings.TrimSpace(v.name + " " + v.usage), v.does})
+	}
+	for _, f := range sortedKeys(meanings) {
+		allFacts = append(allFacts, Term{string(f), meanings[f]})
+	}
+	return allVerbs, allFacts
+}
+
 func verbNames() []string {
 	names := []string{"for"}
 	for _, v := range verbs {
@@ -83,74 +98,12 @@ func verbNames() []string {
 // none is an option's value for no topic.
 const none = "none"
 
-// fact is something that a run can bring about, and an "if" can ask about.
-type fact string
-
-// meanings has every fact, for the parser and for docs/lessons.md.
-var meanings = map[fact]string{}
-
-func newFact(name fact, meaning string) fact {
-	meanings[name] = meaning
-	return name
-}
-
-var (
-	acknowledged = newFact("acknowledged", "A write was acknowledged.")
-	waiting      = newFact("waiting", "A write was left without an answer.")
-	refused      = newFact("refused", "A write, or the end of a transaction, was refused.")
-	resent       = newFact("resent", "A write was acknowledged after more than one sending.")
-	elected      = newFact("elected", "A partition got another leader.")
-	shrunk       = newFact("shrunk", "A replica left an ISR.")
-	rejoined     = newFact("rejoined", "A replica joined an ISR.")
-	cut          = newFact("cut", "A replica cut its log.")
-	deleted      = newFact("deleted", "Retention deleted records.")
-	compacted    = newFact("compacted", "Compaction removed records.")
-	untombed     = newFact("untombed", "Compaction removed a tombstone.")
-	gotRecords   = newFact("read", "A reader or a member got records.")
-	skipped      = newFact("skipped", "A reader's next records were gone.")
-	unowned      = newFact("unowned", "A group's partition was left with no live member.")
-	idle         = newFact("idle", "A member was left with no partition.")
-	moved        = newFact("moved", "A member's partitions changed.")
-	fenced       = newFact("fenced", "A processor's epoch turned out to be old.")
-	saturated    = newFact("saturated", "A load got through at under half of its rate.")
-	crashed      = newFact("crashed", "A worker's process ended abruptly.")
-	stuck        = newFact("stuck", "A worker ran out of time.")
-	deadLettered = newFact("dead-lettered", "A worker wrote a dead letter.")
-	lost         = newFact("lost", "An outcome found a record lost.")
-	doubled      = newFact("doubled", "An outcome found a record stored, read or handled twice.")
-	shuffled     = newFact("shuffled", "An outcome found records read in another order than they were written in.")
-	reordered    = newFact("reordered", "An outcome found that for the records of one key.")
-)
-
 func parseQuestion(w *words) action {
 	if w.script.Question != "" {
 		w.wrong("the script has a question already")
 	}
 	w.script.Question = w.text
 	return func(p *play) { p.heading(w.text, "=") }
-}
-
-func parseIf(w *words) action {
-	conditions, text, found := strings.Cut(w.text, ":")
-	if !found || text == "" {
-		w.misused("the colon or the text is missing")
-	}
-	wanted := map[fact]bool{}
-	for condition := range strings.SplitSeq(conditions, ",") {
-		name, negated := strings.CutPrefix(strings.TrimSpace(condition), "not ")
-		if meanings[fact(name)] == "" {
-			w.wrong("%.40q is no fact; there are %s", name, list(sortedKeys(meanings), "and"))
-		}
-		wanted[fact(name)] = !negated
-	}
-	return func(p *play) {
-		for f, holds := range wanted {
-			if p.facts[f] != holds {
-				return
-			}
-		}
-		p.paragraph(text)
-	}
 }
 
 func parseScene(w *words) action {
@@ -161,13 +114,54 @@ func parseScene(w *words) action {
 	return func(p *play) { p.beginScene(w.text) }
 }
 
+// Reference is a declaration in Quipu's source. A test checks those of the lessons.
+type Reference struct{ Path, Name string }
+
 func parseCode(w *words) action {
 	path, text, _ := strings.Cut(w.text, " ")
-	w.script.Files = append(w.script.Files, path)
-	return func(p *play) { p.item("  ", strings.TrimSuffix(fmt.Sprintf("%s: %s", path, text), ": ")) }
+	name, _, _ := strings.Cut(text, " ")
+	if name == "" {
+		w.misused("a name is missing")
+	}
+	w.script.References = append(w.script.References, Reference{path, name})
+	return func(p *play) {
+		p.item("  ", path)
+		p.wrap("      ", text)
+	}
+}
+
+// suggestion is a change to a script. A test makes each of the lessons', and sees what comes of it.
+type suggestion struct{ old, new string }
+
+// fits reports whether the line has the words to be changed.
+func (s suggestion) fits(l line) bool {
+	return strings.Contains(" "+l.verb+" "+l.rest+" ", " "+s.old+" ")
+}
+
+func parseTry(w *words) action {
+	change, text, hasText := strings.Cut(w.text, ": ")
+	old, replacement, hasArrow := strings.Cut(change, " -> ")
+	if !hasText || !hasArrow {
+		w.misused("the arrow or the colon is missing")
+	}
+	s := suggestion{old, replacement}
+	if !slices.ContainsFunc(w.script.actions, s.fits) {
+		return func(*play) {}
+	}
+	first := len(w.script.suggestions) == 0
+	w.script.suggestions = append(w.script.suggestions, s)
+	return func(p *play) {
+		if first {
+			p.heading("Things to try", "-")
+		}
+		p.item("  - ", fmt.Sprintf("Change \"%s\" to \"%s\". %s", unbroken(s.old), unbroken(s.new), text))
+	}
 }
 
 func parseOutcome(w *words) action {
 	name := w.name(aProducer, aReader, aGroup, aWorker)
-	return func(p *play) { p.outcome(p.cast[name].(interface{ outcome() string }).outcome()) }
+	return func(p *play) {
+		p.tellNews()
+		p.outcome(p.cast[name].(interface{ outcome() string }).outcome())
+	}
 }

@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/rivo/uniseg"
-
-	"quipu/core/ids"
 )
 
 // kind is what a name in a script stands for.
@@ -129,6 +127,7 @@ var (
 	goodName    = regexp.MustCompile(`^[a-z][a-z0-9.-]*$`)
 	nodesName   = regexp.MustCompile(`^n[0-9]+$`)
 	numberRange = regexp.MustCompile(`^([0-9]{1,6})\.\.([0-9]{1,6})$`)
+	letterRange = regexp.MustCompile(`^[a-z]\.\.[a-z]$`)
 )
 
 // declare takes a name that is new in the scene.
@@ -160,20 +159,6 @@ func (w *words) declared(name string, kinds ...kind) string {
 		w.wrong("%s is a %s, and %s needs a %s", name, k, w.verb.name, list(kinds, "or"))
 	}
 	return name
-}
-
-// nodeList takes one or more of n1, n2...
-func (w *words) nodeList() (nodes []ids.Node) {
-	for len(nodes) == 0 || w.more() {
-		word := w.next("a node")
-		id, err := strconv.Atoi(strings.TrimPrefix(word, "n"))
-		if err != nil || id < 1 || id > w.nodes || word != nodeName(id) {
-			w.wrong("the cluster has no node %.40q; its last is %s", word, nodeName(w.nodes))
-		}
-		nodes = append(nodes, ids.Node(id))
-	}
-	slices.Sort(nodes)
-	return slices.Compact(nodes)
 }
 
 func (w *words) asNumber(what, text string, least, most int) int {
@@ -216,19 +201,41 @@ func (w *words) yes(name, preset string) bool {
 	return w.asChoice(name, w.option(name, preset), "yes", "no") == "yes"
 }
 
-// recordList takes the rest as records: VALUE, KEY:VALUE, KEY:null, or a range such as 1..20.
+// waiting counts simulated time against the script's limit.
+func (w *words) waiting(d time.Duration) time.Duration {
+	if w.waited += d; w.waited > maxWait {
+		w.wrong("a script's waits and runs can add up to at most %s; shorten the settings that it waits for", brief(maxWait))
+	}
+	return d
+}
+
+// spread writes out a range such as 1..20 or a..e, though not far past the limit of records.
+func (w *words) spread(word string) (records []string, isRange bool) {
+	var first, last int
+	spell := strconv.Itoa
+	if bounds := numberRange.FindStringSubmatch(word); bounds != nil {
+		first, _ = strconv.Atoi(bounds[1]) // The pattern has checked both.
+		last, _ = strconv.Atoi(bounds[2])
+	} else if letterRange.MatchString(word) {
+		first, last, spell = int(word[0]), int(word[3]), func(letter int) string { return fmt.Sprintf("%c", letter) }
+	} else {
+		return nil, false
+	}
+	if first > last {
+		w.wrong("the range %s runs backwards", word)
+	}
+	for n := first; n <= min(last, first+maxRecords); n++ {
+		records = append(records, spell(n))
+	}
+	return records, true
+}
+
+// recordList takes the rest as records: VALUE, KEY:VALUE, KEY:null, or a range.
 func (w *words) recordList() (records []string) {
-	for len(records) == 0 && w.err == nil || w.more() {
+	for len(records) == 0 && w.err == nil || w.more() && len(records) <= maxRecords {
 		word := w.next("a record")
-		if bounds := numberRange.FindStringSubmatch(word); bounds != nil {
-			first, _ := strconv.Atoi(bounds[1]) // The pattern has checked both.
-			last, _ := strconv.Atoi(bounds[2])
-			if first > last {
-				w.wrong("the range %s runs backwards", word)
-			}
-			for n := first; n <= last && len(records) <= maxRecords; n++ {
-				records = append(records, strconv.Itoa(n))
-			}
+		if spread, isRange := w.spread(word); isRange {
+			records = append(records, spread...)
 			continue
 		}
 		if uniseg.StringWidth(word) > maxWordWidth || len(word) > 4*maxWordWidth {

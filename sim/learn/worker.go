@@ -26,6 +26,8 @@ type worker struct {
 	// partition and offset in the same row as its effect.
 	effects, letters []reading
 	lives            uint64
+	// reached is its committed offsets, as its last outcome found them.
+	reached []int64
 }
 
 func parseWorker(w *words) action {
@@ -54,18 +56,20 @@ func parseWorker(w *words) action {
 func (wk *worker) Offset(r reading) int64 { return r.offset }
 
 // DeadLetter implements [delivery.Records].
-func (wk *worker) DeadLetter(r reading, attempts int, _ string) letter { return letter{r, attempts} }
-
-// letter is a record that was given up on.
-type letter struct {
-	reading
-	attempts int
+func (wk *worker) DeadLetter(r reading, attempts int, _ string) reading {
+	if r.text == wk.diesOn {
+		wk.establish(blamed)
+		wk.tell("%s finds that %s died with a note on %s, and gives up on it.", wk.name, plural(attempts, "predecessor"), r.text)
+	} else {
+		wk.tell("%s gives up on %s, after %s.", wk.name, r.text, plural(attempts, "attempt"))
+	}
+	return r
 }
 
 // life is one process of a worker. It runs on the worker's task.
 type life struct {
 	*worker
-	machine *delivery.Machine[reading, letter]
+	machine *delivery.Machine[reading, reading]
 	sender  *client.Producer
 	// clock counts only work and pauses, so that the machine's decisions do not hang
 	// on how long a commit happened to take.
@@ -76,13 +80,13 @@ type life struct {
 }
 
 func parseRun(w *words) action {
-	name, limit := w.name(aWorker), w.time("for", time.Minute, time.Millisecond, time.Hour)
+	name, limit := w.name(aWorker), w.waiting(w.time("for", time.Minute, time.Millisecond, time.Hour))
 	before, after := w.option("crash-before", ""), w.option("crash-after", "")
 	return func(p *play) {
 		wk := p.cast[name].(*worker)
 		wk.lives++
 		l := &life{
-			worker: wk, machine: delivery.New[reading, letter](wk.policy, wk.lives, wk), limit: limit, crashBefore: before, crashAfter: after,
+			worker: wk, machine: delivery.New[reading, reading](wk.policy, wk.lives, wk), limit: limit, crashBefore: before, crashAfter: after,
 			sender: client.NewProducer(wk.client, client.ProducerOptions{Acks: -1, Idempotent: true, InFlight: 1, DeliveryTimeout: patience}),
 			stored: map[client.Partition]int64{},
 		}
@@ -156,7 +160,7 @@ func (l *life) pause(d time.Duration) {
 
 // process handles a run's records, until it is time for a commit.
 func (l *life) process(run *delivery.Run[reading]) {
-	var result delivery.Result[letter]
+	var result delivery.Result[reading]
 	for until := l.clock + delivery.CommitInterval; result.Done < len(run.Records) && l.clock < until; result.Done++ {
 		r := run.Records[result.Done]
 		if r.text == l.crashBefore {
@@ -178,6 +182,7 @@ func (l *life) process(run *delivery.Run[reading]) {
 			l.machine.Finished(run, result, l.clock)
 			return
 		case l.deduplicated && slices.Contains(l.effects, r):
+			l.establish(recognized)
 			l.tell("%s gets %s again, finds %s in its database, and skips it.", l.name, r.text, l.place(r.partition, r.offset))
 		default:
 			l.effects = append(l.effects, r)
@@ -199,7 +204,7 @@ func (l *life) crash(how string) {
 }
 
 // save writes a commit's dead letters, and only then its offsets.
-func (l *life) save(commit *delivery.Commit[letter]) error {
+func (l *life) save(commit *delivery.Commit[reading]) error {
 	var offsets []client.Committed
 	for _, e := range commit.Entries {
 		offsets = append(offsets, client.Committed{Partition: client.Partition(e.Partition), Offset: e.Checkpoint.Offset, Metadata: e.Checkpoint.Metadata()})
@@ -213,19 +218,19 @@ func (l *life) save(commit *delivery.Commit[letter]) error {
 		return err
 	}
 	for i, o := range offsets {
-		if o.Offset > l.stored[o.Partition] {
-			l.tell("%s commits %s.", l.name, l.place(o.Partition, o.Offset))
+		switch place := l.place(o.Partition, o.Offset); {
+		case commit.Entries[i].Checkpoint.Running && l.diesOn != "":
+			l.tell("%s commits %s, with a note that it is about to try it.", l.name, place)
+		case o.Offset > l.stored[o.Partition]:
+			l.tell("%s commits %s.", l.name, place)
 		}
 		l.stored[o.Partition] = o.Offset
-		if commit.Entries[i].Checkpoint.Running && l.diesOn != "" {
-			l.tell("%s notes beside its offset that it is about to try %s.", l.name, l.place(o.Partition, o.Offset))
-		}
 	}
 	l.machine.Committed(delivery.Outcome{Written: true, Stored: true}, l.clock)
 	return nil
 }
 
-func (l *life) post(dead letter) error {
+func (l *life) post(dead reading) error {
 	if l.deadLetters == none { // At most once gives up even so.
 		l.tell("%s drops %s.", l.name, dead.text)
 		return nil
@@ -234,9 +239,9 @@ func (l *life) post(dead letter) error {
 	if l.sender.Flush(); batch.Err != nil {
 		return batch.Err
 	}
-	l.letters = append(l.letters, dead.reading)
+	l.letters = append(l.letters, dead)
 	l.establish(deadLettered)
-	l.tell("%s gives up on %s after %s, and writes it to %s.", l.name, dead.text, plural(dead.attempts, "attempt"), l.deadLetters)
+	l.tell("%s writes %s to %s.", l.name, dead.text, l.deadLetters)
 	return nil
 }
 
@@ -244,7 +249,7 @@ func (wk *worker) places(topic string) map[client.Partition]row {
 	if topic != wk.topic {
 		return nil
 	}
-	return wk.committedPlaces(wk.name, topic)
+	return wk.committedPlaces(wk.name, wk.name, topic)
 }
 
 // outcome sorts the topic's records by what became of them. One is lost if the
@@ -256,7 +261,9 @@ func (wk *worker) outcome() string {
 		wk.fail("%s's committed offsets cannot be had: %w", wk.name, err)
 	}
 	var missing, twice, ahead []string
+	wk.reached = nil
 	for _, o := range offsets {
+		wk.reached = append(wk.reached, o.Offset)
 		for _, e := range wk.logs[o.Partition].best().entries {
 			r := reading{o.Partition, int64(e.offset), e.text}
 			switch first := slices.Index(wk.effects, r); {
@@ -270,12 +277,17 @@ func (wk *worker) outcome() string {
 			}
 		}
 	}
-	text := fmt.Sprintf("Handled: %s.", spaced(texts(wk.effects))) + wk.finding(lost, "Lost", missing) + wk.finding(doubled, "Twice", twice)
+	for _, role := range wk.order {
+		if other, ok := role.(*worker); ok && other.topic == wk.topic && slices.Equal(other.reached, wk.reached) && !slices.Equal(other.effects, wk.effects) {
+			wk.establish(alike)
+		}
+	}
+	text := fmt.Sprintf("%s handled %s.", wk.name, spaced(texts(wk.effects))) + wk.finding(lost, "Lost", missing) + wk.finding(doubled, "Twice", twice)
 	if len(wk.letters) > 0 {
-		text += wk.finding(deadLettered, "Dead letters", texts(wk.letters))
+		text += " " + labelled("Dead letters", texts(wk.letters))
 	}
 	if len(ahead) > 0 {
-		text += fmt.Sprintf(" Still to do: %s.", spaced(ahead))
+		text += " " + labelled("Still to do", ahead)
 	}
 	return text
 }

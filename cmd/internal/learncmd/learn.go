@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,7 +33,8 @@ func New() *cobra.Command {
 simulator, and draws their logs step by step. Every number and outcome comes from
 the run. With no name, it lists the lessons.
 
-To see what a setting does, save a lesson's script, change it and play your copy.`,
+To see what a setting does, save a lesson's script, change it and play your copy.
+All that a script can say is in docs/lessons.md.`,
 		Example: `  quipu learn acks
   quipu learn isr --print-script > mine.lesson
   quipu learn --script mine.lesson --report mine.html`,
@@ -78,8 +80,17 @@ func (o *options) run(command *cobra.Command, args []string) error {
 	if err := o.play(command, args[0], source); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(command.ErrOrStderr(), "\nTo change it:  quipu learn %s --print-script > mine.lesson\nand play it:   quipu learn --script mine.lesson\n", args[0])
+	_, err = io.WriteString(command.ErrOrStderr(), whatNext(args[0]))
 	return err
+}
+
+func whatNext(name string) string {
+	text := "\nGet a copy:   quipu learn " + name + " --print-script > mine.lesson\nPlay it:      quipu learn --script mine.lesson\n"
+	names := learn.Names()
+	if next := slices.Index(names, name) + 1; next < len(names) {
+		text += "Next lesson:  quipu learn " + names[next] + "\n"
+	}
+	return text
 }
 
 func list(out io.Writer) error {
