@@ -148,8 +148,8 @@ func parseLose(w *words) action {
 			}
 			network.Cut(from, to)
 			p.mends = append(p.mends, func() {
-				// A cut link only holds packets back. What makes them lost is a reset.
-				network.Break(from, to)
+				// A cut link only holds packets back. Those of the connections so far must never arrive.
+				network.Stall(from, to, 100*maxWait)
 				producer.client.Close()
 				network.Mend(from, to)
 			})
