@@ -16,7 +16,7 @@ const (
 	maxEvents   = 10_000
 )
 
-//go:embed page/page.html page/page.css page/chart.js page/moment.js page/main.js
+//go:embed page
 var files embed.FS
 
 // WriteHTML writes the timeline as one page.
@@ -25,8 +25,8 @@ func (t *Timeline) WriteHTML(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	var text [4][]byte
-	for i, name := range []string{"page.css", "chart.js", "moment.js", "main.js"} {
+	var text [5][]byte
+	for i, name := range []string{"page.css", "data.js", "chart.js", "moment.js", "main.js"} {
 		if text[i], err = files.ReadFile("page/" + name); err != nil {
 			return err
 		}

@@ -13,7 +13,9 @@ type Timeline struct {
 	// Facts are a few words each, shown under the title.
 	Facts []string `json:"facts"`
 	// Replay is a command that gives the same run, or empty.
-	Replay     string        `json:"replay"`
+	Replay string `json:"replay"`
+	// Plan is the text of the run's plan, or empty.
+	Plan       string        `json:"-"`
 	End        time.Duration `json:"end"`
 	Nodes      []*Lane       `json:"nodes"`
 	Clients    []*Lane       `json:"clients"`

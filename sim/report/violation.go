@@ -1,12 +1,14 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"quipu/core/ids"
 	"quipu/invariants"
 )
 
@@ -21,13 +23,16 @@ func (r *Recorder) explain(broken *invariants.Violation) error {
 	t.Violation = v
 	// The story knows a partition by its plain name, which a later one may share.
 	var name string
+	concerned := &Partition{}
 	for _, p := range t.Partitions {
 		plain, _, _ := strings.Cut(p.Name, " ")
 		if len(plain) >= len(name) && mentions(v.Detail, plain) && p.Roles[0].At <= v.At {
-			name, v.Partition = plain, p.Name
+			name, v.Partition, concerned = plain, p.Name, p
 		}
 	}
-	v.Causes = causes(t.Events, v.At, name)
+	v.Causes = append(causes(t.Events, v.At, name), cuts(concerned, v.At)...)
+	slices.SortStableFunc(v.Causes, func(a, b Event) int { return cmp.Compare(a.At, b.At) })
+	v.Causes = v.Causes[max(len(v.Causes)-maxCauses, 0):]
 	if broken.Draw == nil {
 		return nil
 	}
@@ -76,4 +81,22 @@ func causes(events []Event, at time.Duration, partition string) (picked []Event)
 	}
 	slices.Reverse(picked)
 	return picked
+}
+
+// cuts tells of each time, up to a moment, that one of a partition's logs got shorter.
+func cuts(p *Partition, at time.Duration) (told []Event) {
+	for _, r := range p.Replicas {
+		var before ids.Offset
+		for _, s := range r.States {
+			var end ids.Offset
+			if len(s.Log) > 0 {
+				end = s.Log[len(s.Log)-1].To
+			}
+			if end < before && s.At <= at {
+				told = append(told, Event{At: s.At, Who: r.Node, Text: fmt.Sprintf("loses the end of its log, from %d back to %d", before, end)})
+			}
+			before = end
+		}
+	}
+	return told
 }

@@ -36,7 +36,11 @@ func (o *options) play(plan *sim.Plan, options sim.Options, chosen string, drawn
 		count(faults, "fault"), count(result.Elections, "election"), count(result.RecordsAcked, "record") + " acknowledged",
 		"trace hash " + result.TraceHash,
 	}
-	var page bytes.Buffer
+	var text, page bytes.Buffer
+	if err := (&sim.Kept{Plan: plan}).Write(&text); err != nil {
+		return result, err
+	}
+	timeline.Plan = text.String()
 	if err := timeline.WriteHTML(&page); err != nil {
 		return result, err
 	}
