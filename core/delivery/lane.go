@@ -148,7 +148,9 @@ func (l *lane[R, O]) checkpoint() Checkpoint {
 		if !l.releasing {
 			at = min(at+l.window, l.fetched)
 		}
-		at = max(at, l.stored.Offset)
+		if !l.halted || l.run != nil { // a halted worker gives back what it claimed and never started
+			at = max(at, l.stored.Offset)
+		}
 		return Checkpoint{Offset: at, Lease: at}
 	}
 	c := Checkpoint{Offset: at, Lease: at, Attempts: l.attempts, Deaths: l.deaths, Running: l.suspect, Owner: l.owner}

@@ -123,7 +123,7 @@ func (m *Machine[R, O]) Release(p Partition) {
 	}
 }
 
-// Halt releases every partition, and starts nothing more, not even what is claimed.
+// Halt releases every partition, and starts nothing more. What is claimed is given back.
 func (m *Machine[R, O]) Halt() {
 	m.halted = true
 	for _, l := range m.lanes {

@@ -271,6 +271,22 @@ func TestOnlyTheRecordThatKillsIsBlamed(t *testing.T) {
 	})
 }
 
+func TestAHaltGivesBackWhatWasClaimedAndNeverStarted(t *testing.T) {
+	m := New[input, output](Policy{Mode: AtMostOnce, Attempts: 1}, 1, inputs{})
+	m.Assign(partition(0), Restore(7, ""))
+	m.Fetched(partition(0), []input{{offset: 7}, {offset: 8}}, 9, 9)
+	if claim := m.Next(0).Commit.Entries[0].Checkpoint; claim.Offset != 8 {
+		t.Fatalf("the claim is %+v", claim)
+	}
+	m.Committed(Outcome{Written: true, Stored: true}, 0)
+	step := m.Next(0)
+	m.Finished(step.Runs[0], Result[output]{}, 0)
+	m.Halt()
+	if step = m.Next(0); len(step.Runs) > 0 || step.Commit == nil || step.Commit.Entries[0].Checkpoint.Offset != 7 {
+		t.Errorf("after the halt comes %+v", step)
+	}
+}
+
 func TestMetadataOfAnotherProgramOrOffsetCountsAsAnOrderlyStop(t *testing.T) {
 	ours := Checkpoint{Offset: 5, Lease: 9, Careful: 7, Attempts: 2, Deaths: 1, Running: true, Owner: 0xabc}
 	got := []Checkpoint{Restore(5, ours.Metadata()), Restore(6, ours.Metadata()), Restore(5, "host-17")}

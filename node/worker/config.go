@@ -1,0 +1,106 @@
+package worker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/core/delivery"
+)
+
+// Mode is what a crash may do to a record.
+type Mode uint8
+
+// The modes.
+const (
+	// AtLeastOnce processes a record, and then commits. After a crash, the last
+	// quarter of a second's records may be processed again.
+	AtLeastOnce = Mode(delivery.AtLeastOnce)
+	// AtMostOnce commits, and then processes. A crash may skip about ten
+	// milliseconds' worth of each partition's records. Each gets one attempt.
+	AtMostOnce = Mode(delivery.AtMostOnce)
+	// ExactlyOnce commits what the handler emits, its dead letters and the offsets
+	// in one transaction. The handler may run again after a crash, but readers of
+	// committed records see one run's output.
+	ExactlyOnce = Mode(delivery.ExactlyOnce)
+)
+
+var modeNames = map[Mode]string{AtLeastOnce: "at-least-once", AtMostOnce: "at-most-once", ExactlyOnce: "exactly-once"}
+
+// String gives the mode's name, such as "at-least-once".
+func (m Mode) String() string { return cmp.Or(modeNames[m], fmt.Sprintf("mode %d", uint8(m))) }
+
+// Config says what a worker reads, and how it treats failure. Only Brokers, Group
+// and Topics are required.
+type Config struct {
+	// Brokers are any of the cluster's nodes, as HOST:PORT.
+	Brokers []string
+	// Group is the consumer group. A new one starts at the earliest record.
+	Group string
+	// Topics are read together. Records of open and aborted transactions are left out.
+	Topics []string
+	// Mode is AtLeastOnce by default.
+	Mode Mode
+
+	// Attempts is the most times that a record is tried. The default is 5.
+	// AtMostOnce makes one attempt whatever it says.
+	Attempts int
+	// Backoff is the pause after a record's first failure. It doubles after each,
+	// up to a minute. The default is one second.
+	Backoff time.Duration
+	// Timeout, unless zero, makes an attempt that takes longer a failure. Its
+	// context is cancelled. A handler that ignores that is left running.
+	Timeout time.Duration
+	// DeadLetterTopic is made when it is first needed. The default is "dlq." and the group.
+	DeadLetterTopic string
+	// Dedupe, unless nil, skips records whose id has been processed before.
+	Dedupe *Dedupe
+
+	// SessionTimeout is how long a dead worker keeps its partitions. The default
+	// is ten seconds; brokers take no less than six unless they are set to.
+	SessionTimeout time.Duration
+	// ClientOptions are for reaching the cluster: TLS, SASL, a client id, hooks. The
+	// worker has several clients, and sets what each consumes and commits itself.
+	ClientOptions []kgo.Opt
+	// Logger hears of failures and dead letters. The default is slog's.
+	Logger *slog.Logger
+}
+
+func (c Config) withDefaults() (Config, error) {
+	c.Attempts, c.Backoff = cmp.Or(c.Attempts, 5), cmp.Or(c.Backoff, time.Second)
+	c.SessionTimeout, c.Logger = cmp.Or(c.SessionTimeout, 10*time.Second), cmp.Or(c.Logger, slog.Default())
+	c.DeadLetterTopic = cmp.Or(c.DeadLetterTopic, topicFor("dlq", c.Group))
+	if c.Dedupe != nil {
+		c.Dedupe = &Dedupe{ID: c.Dedupe.ID, Window: cmp.Or(c.Dedupe.Window, defaultWindow), Topic: cmp.Or(c.Dedupe.Topic, topicFor("dedupe", c.Group))}
+	}
+	switch {
+	case len(c.Brokers) == 0 || c.Group == "" || len(c.Topics) == 0:
+		return c, errors.New("a worker needs brokers, a group and at least one topic")
+	case modeNames[c.Mode] == "":
+		return c, fmt.Errorf("there is no %v", c.Mode)
+	case c.Attempts < 0 || c.Backoff < 0 || c.Timeout < 0 || c.SessionTimeout < 0:
+		return c, errors.New("a worker's attempts, backoff and timeouts cannot be negative")
+	case slices.Contains(c.Topics, c.DeadLetterTopic):
+		return c, fmt.Errorf("the worker reads its own dead-letter topic %q, so a failing record would go round for ever", c.DeadLetterTopic)
+	case c.Dedupe != nil && (c.Dedupe.ID == nil || c.Dedupe.Window < 0):
+		return c, errors.New("deduplication needs an ID function, and a window that is not negative")
+	}
+	topics := append([]string{c.DeadLetterTopic}, c.Topics...)
+	if c.Dedupe != nil {
+		if slices.Contains(topics, c.Dedupe.Topic) {
+			return c, fmt.Errorf("deduplication needs a topic of its own, not %q", c.Dedupe.Topic)
+		}
+		topics = append(topics, c.Dedupe.Topic)
+	}
+	for _, topic := range topics {
+		if err := checkTopicName(topic); err != nil {
+			return c, err
+		}
+	}
+	return c, nil
+}

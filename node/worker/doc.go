@@ -1,0 +1,15 @@
+// Package worker is the consumer loop that every team ends up writing: it hands a
+// group's records to a function, tries again when that fails, sets aside the
+// records that keep failing, and commits in the order that its [Mode] needs.
+//
+// It uses only Kafka's protocol, so it works with Apache Kafka as with Quipu.
+//
+// Partitions run in parallel, each in order. A record that fails is retried with
+// backoff while the other partitions go on. After its last attempt it is written to
+// a dead-letter topic, and its partition moves on. So is a record that kills the
+// whole process, once it has done so as many times in a row.
+//
+// No mode delivers a record exactly once: a process can always die after the
+// handler has run and before anyone knows. [ExactlyOnce] makes the records that the
+// handler emits count once. For effects elsewhere, see [Dedupe] and [SQL].
+package worker

@@ -1,0 +1,121 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// Handler processes one record. An error or a panic is a failed attempt. It is
+// called for several partitions at once, and for one record of each at a time. It
+// must not change the record. Its context ends if the partition is taken away.
+type Handler func(ctx context.Context, m *Message) error
+
+// Message is one attempt at a record.
+type Message struct {
+	*kgo.Record
+	// Attempt counts from 1.
+	Attempt int
+
+	outputs []*kgo.Record
+}
+
+// Emit adds a copy of a record to the message's output. It is written only if the handler
+// succeeds, and before the message's offset is committed or, in ExactlyOnce, with
+// it. It must name its topic, which is made if it is missing.
+func (m *Message) Emit(r *kgo.Record) {
+	output := &kgo.Record{Topic: r.Topic, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Timestamp: r.Timestamp}
+	for _, h := range r.Headers {
+		output.Headers = append(output.Headers, kgo.RecordHeader{Key: h.Key, Value: bytes.Clone(h.Value)})
+	}
+	m.outputs = append(m.outputs, output)
+}
+
+type permanentError struct{ error }
+
+func (e permanentError) Unwrap() error { return e.error }
+
+// Permanent marks a handler's error as one that no retry can mend, so the record
+// becomes a dead letter at once. It gives nil for nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return permanentError{err}
+}
+
+type haltError struct{ error }
+
+func (e haltError) Unwrap() error { return e.error }
+
+// Halt marks a handler's error as the worker's own fault, and not the record's.
+// [Run] stops in order and returns the error. The attempt does not count, even in
+// AtMostOnce, so the next worker gets the record. It gives nil for nil.
+func Halt(err error) error {
+	if err == nil {
+		return nil
+	}
+	return haltError{err}
+}
+
+func is[E error](err error) bool {
+	_, found := errors.AsType[E](err)
+	return found
+}
+
+// panicError is a handler's panic.
+type panicError struct {
+	value any
+	stack []byte
+}
+
+func (e panicError) Error() string { return fmt.Sprint("panic: ", e.value) }
+
+// errExited is the failure of a handler that neither returned nor panicked.
+var errExited = errors.New("the handler called runtime.Goexit")
+
+// call runs the handler, and turns a panic into an error.
+func (h Handler) call(ctx context.Context, m *Message) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = panicError{value: value, stack: debug.Stack()}
+		}
+	}()
+	return h(ctx, m)
+}
+
+// lingerTime is how long a handler gets to notice that its context has ended,
+// before the worker goes on without it.
+const lingerTime = time.Second
+
+// within makes an attempt that takes too long a failure.
+func (h Handler) within(timeout time.Duration) Handler {
+	return func(ctx context.Context, m *Message) error {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		own, ended := *m, make(chan error, 1)
+		go func() {
+			err := errExited
+			defer func() { ended <- err }()
+			err = h.call(ctx, &own)
+		}()
+		select {
+		case err := <-ended:
+			if err == nil || ctx.Err() == nil {
+				m.outputs = own.outputs
+				return err
+			}
+		case <-ctx.Done():
+			select {
+			case <-ended:
+			case <-time.After(lingerTime):
+			}
+		}
+		return fmt.Errorf("timed out after %v", timeout)
+	}
+}

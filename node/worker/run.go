@@ -1,0 +1,111 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/core/delivery"
+)
+
+// runOutputBytes is how much a run may emit before it ends, to have that written.
+const runOutputBytes = 4 << 20
+
+// troubleError is the worker's own failure, after a handler has succeeded. Unlike
+// a Halt it commits nothing more, since that attempt cannot be taken back.
+type troubleError struct{ cause error }
+
+func (e troubleError) Error() string { return e.cause.Error() }
+
+// start processes a run on a goroutine of its own.
+func (s *session) start(r *run) {
+	h, turn := s.holdings[r.Partition], s.turn.Load()
+	s.runs.Go(func() {
+		var outcome result
+		err := errExited // unless process returns
+		defer func() {
+			outcome.Failure = s.judge(h.ctx, r, outcome.Done, err)
+			s.post(func() { s.finished(h, r, outcome, err) })
+		}()
+		err = s.process(h.ctx, r, turn, &outcome)
+	})
+}
+
+// process takes a run's records in order, until one fails or the turn has changed.
+func (s *session) process(ctx context.Context, r *run, turn int64, outcome *result) error {
+	attempt, emitted, gone := r.Attempt, 0, ctx.Done()
+	for _, record := range r.Records {
+		outputs, err := s.attempt(ctx, &Message{Record: record, Attempt: attempt})
+		if err != nil {
+			return err
+		}
+		outcome.Done, attempt = outcome.Done+1, 1
+		for _, output := range outputs {
+			outcome.Outputs, emitted = append(outcome.Outputs, output), emitted+sizeOf(output)
+		}
+		select {
+		case <-gone:
+			return nil
+		default:
+		}
+		if s.turn.Load() != turn || emitted > runOutputBytes {
+			break
+		}
+	}
+	return nil
+}
+
+// attempt gives the records that a message's next commit must write.
+func (s *session) attempt(ctx context.Context, m *Message) ([]*kgo.Record, error) {
+	if s.seen != nil {
+		return s.seen.attempt(ctx, m)
+	}
+	err := s.handle(ctx, m)
+	return m.outputs, err
+}
+
+func (s *session) handle(ctx context.Context, m *Message) error {
+	if err := s.handler.call(ctx, m); err != nil {
+		return err
+	}
+	for _, output := range m.outputs {
+		if err := s.topics.check(ctx, output); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// judge gives the failure of the run's nth record, if the error is that record's fault.
+func (s *session) judge(ctx context.Context, r *run, n int, err error) *delivery.Failure {
+	// If the partition has gone, the error is nobody's.
+	if err == nil || ctx.Err() != nil || is[haltError](err) || is[troubleError](err) {
+		return nil
+	}
+	record, attempt, reason := r.Records[n], 1, fmt.Sprint(err)
+	if n == 0 {
+		attempt = r.Attempt
+	}
+	details := []any{"topic", record.Topic, "partition", record.Partition, "offset", record.Offset, "attempt", attempt, "error", clip(reason)}
+	if panicked, ok := errors.AsType[panicError](err); ok {
+		details = append(details, "stack", string(panicked.stack))
+	}
+	s.config.Logger.Warn("an attempt failed", details...)
+	return &delivery.Failure{Reason: reason, Permanent: is[permanentError](err)}
+}
+
+func (s *session) finished(h *holding, r *run, outcome result, err error) {
+	s.machine.Finished(r, outcome, s.now())
+	if s.holdings[r.Partition] != h {
+		return
+	}
+	s.regulate(r.Partition, h)
+	if trouble, ok := errors.AsType[troubleError](err); ok {
+		s.abandon(trouble.cause)
+	} else if is[haltError](err) {
+		s.machine.Halt()
+		s.stop(err)
+	}
+}

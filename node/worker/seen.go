@@ -1,0 +1,204 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// maxSeenIDs bounds the ids within the window. Each takes about 100 bytes.
+const maxSeenIDs = 10_000_000
+
+// seenIDs is a session's copy of the dedupe topic, which it follows. A record there
+// is a mark: its key is an id's digest, and its time is when that was processed.
+type seenIDs struct {
+	*session
+	topic  string
+	reader *kgo.Client
+
+	mutex   sync.Mutex
+	changed *sync.Cond
+	stored  window
+	// taken are the ids that an attempt has, or whose transaction is still to commit.
+	taken map[digest]claim
+	// read is how far each partition of the topic has been followed.
+	read map[int32]int64
+}
+
+// A claim that is processed counts for as long as its partition's context lasts.
+type claim struct {
+	ctx       context.Context
+	processed bool
+}
+
+func (s *session) openSeenIDs(caller context.Context) (*seenIDs, error) {
+	topic, length := s.config.Dedupe.Topic, s.config.Dedupe.Window
+	rules, err := s.topics.ensure(caller, topic)
+	if err != nil {
+		return nil, err
+	}
+	if rules.keepsMs >= 0 && rules.keepsMs < length.Milliseconds() {
+		return nil, fmt.Errorf("topic %q forgets ids sooner than the window of %v: raise its retention.ms from %d to %d",
+			topic, length, rules.keepsMs, length.Milliseconds())
+	}
+	reader, err := s.config.newClient(kgo.ConsumeTopics(topic), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))
+	if err != nil {
+		return nil, err
+	}
+	ids := &seenIDs{
+		session: s, topic: topic, reader: reader,
+		stored: window{length: length, latest: map[digest]int64{}}, taken: map[digest]claim{}, read: map[int32]int64{},
+	}
+	ids.changed = sync.NewCond(&ids.mutex)
+	s.tasks.Go(ids.follow)
+	return ids, nil
+}
+
+func (ids *seenIDs) follow() {
+	defer ids.reader.Close()
+	for {
+		fetches := ids.reader.PollFetches(ids.ctx)
+		if ids.ctx.Err() != nil {
+			return
+		}
+		fetches.EachError(ids.pollFailed)
+		marks := fetches.Records()
+		ids.learn(marks)
+		ids.mutex.Lock()
+		for _, mark := range marks {
+			ids.read[mark.Partition] = mark.Offset + 1
+		}
+		ids.mutex.Unlock()
+		ids.wake()
+	}
+}
+
+// learn notes the marks among records that are safely written.
+func (ids *seenIDs) learn(records []*kgo.Record) {
+	ids.mutex.Lock()
+	defer ids.mutex.Unlock()
+	now := time.Now().UnixMilli()
+	for _, r := range records {
+		if r.Topic != ids.topic {
+			continue
+		}
+		if key, err := hex.AppendDecode(nil, r.Key); err == nil && len(key) == len(digest{}) {
+			ids.stored.add(digest(key), r.Timestamp.UnixMilli(), now)
+			if ids.taken[digest(key)].processed {
+				delete(ids.taken, digest(key))
+			}
+		}
+	}
+}
+
+// await waits, with the mutex, until the condition holds or ctx ends.
+func (ids *seenIDs) await(ctx context.Context, condition func() bool) error {
+	if condition() {
+		return nil
+	}
+	defer context.AfterFunc(ctx, ids.wake)()
+	for !condition() && ctx.Err() == nil {
+		ids.changed.Wait()
+	}
+	return ctx.Err()
+}
+
+func (ids *seenIDs) wake() {
+	ids.mutex.Lock()
+	defer ids.mutex.Unlock()
+	ids.changed.Broadcast()
+}
+
+// catchUp waits until all that is in the topic now has been read. It writes a
+// record and waits for that, since a log may end in offsets that no reader sees.
+func (ids *seenIDs) catchUp(ctx context.Context) error {
+	topic := ids.topic
+	return persist(ctx, func() error {
+		details, err := ids.topics.admin.ListTopics(ctx, topic)
+		if err != nil || details[topic].Err != nil {
+			return cmp.Or(err, details[topic].Err)
+		}
+		var marks []*kgo.Record
+		for partition := range details[topic].Partitions {
+			marks = append(marks, &kgo.Record{Topic: topic, Partition: partition, Key: []byte("caught up"), Value: []byte{}})
+		}
+		if err := ids.reader.ProduceSync(ctx, marks...).FirstErr(); err != nil {
+			return err
+		}
+		ids.mutex.Lock()
+		defer ids.mutex.Unlock()
+		return ids.await(ctx, func() bool {
+			return !slices.ContainsFunc(marks, func(mark *kgo.Record) bool { return ids.read[mark.Partition] <= mark.Offset })
+		})
+	})
+}
+
+// attempt handles a message unless it is a repeat, and stores its id as the mode needs.
+func (ids *seenIDs) attempt(ctx context.Context, m *Message) ([]*kgo.Record, error) {
+	var id string
+	identify := Handler(func(_ context.Context, m *Message) error { id = ids.config.Dedupe.ID(m.Record); return nil })
+	if err := identify.call(ctx, m); err != nil {
+		return nil, err
+	}
+	if id == "" {
+		err := ids.handle(ctx, m)
+		return m.outputs, err
+	}
+	d := digestOf(id)
+	if repeat, err := ids.take(ctx, d); repeat || err != nil {
+		return nil, err
+	}
+	awaitsCommit := false
+	defer func() { ids.settle(ctx, d, awaitsCommit) }()
+	if err := ids.handle(ctx, m); err != nil {
+		return nil, err
+	}
+	mark := &kgo.Record{Topic: ids.topic, Key: hex.AppendEncode(nil, d[:]), Value: []byte{}, Timestamp: time.Now()}
+	if awaitsCommit = ids.config.Mode == ExactlyOnce; awaitsCommit {
+		return append(m.outputs, mark), nil
+	}
+	// Once the id is stored the record will never run again, so its outputs go first.
+	for _, records := range [][]*kgo.Record{m.outputs, {mark}} {
+		if err := ids.writer.produce(ids.ctx, records); err != nil {
+			return nil, troubleError{err}
+		}
+	}
+	ids.learn([]*kgo.Record{mark})
+	return nil, nil
+}
+
+// take claims an id for an attempt, after any other that has it, unless it is a repeat.
+func (ids *seenIDs) take(ctx context.Context, d digest) (repeat bool, err error) {
+	ids.mutex.Lock()
+	defer ids.mutex.Unlock()
+	if err := ids.await(ctx, func() bool { c, taken := ids.taken[d]; return !taken || c.processed }); err != nil {
+		return false, err
+	}
+	now := time.Now().UnixMilli()
+	// A record whose partition was lost before its commit must run again.
+	if c, taken := ids.taken[d]; ids.stored.has(d, now) || taken && c.ctx.Err() == nil {
+		return true, nil
+	}
+	if ids.stored.expire(now); len(ids.stored.latest) >= maxSeenIDs {
+		return false, Halt(fmt.Errorf("the deduplication window of %v holds %d ids, which is the limit: shorten it", ids.stored.length, maxSeenIDs))
+	}
+	ids.taken[d] = claim{ctx: ctx}
+	return false, nil
+}
+
+// settle ends an attempt's hold on an id.
+func (ids *seenIDs) settle(ctx context.Context, d digest, awaitsCommit bool) {
+	ids.mutex.Lock()
+	defer ids.mutex.Unlock()
+	if delete(ids.taken, d); awaitsCommit {
+		ids.taken[d] = claim{ctx: ctx, processed: true}
+	}
+	ids.changed.Broadcast()
+}

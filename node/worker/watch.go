@@ -1,0 +1,81 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/delivery"
+)
+
+const (
+	// watchInterval is how often the topics that are read are looked up.
+	watchInterval = time.Second
+	// watchStrikes is how many look-ups in a row it takes to be believed. A single
+	// one may have gone to a node that is behind, or just going down.
+	watchStrikes = 2
+)
+
+// watch notices what the client keeps to itself: a cluster that has gone quiet, and
+// a topic that is missing or has been deleted.
+func (s *session) watch() {
+	names := slices.Clone(s.config.Topics)
+	if s.seen != nil {
+		names = append(names, s.config.Dedupe.Topic)
+	}
+	for silent := 0; ; {
+		ctx, cancel := context.WithTimeout(s.ctx, 2*watchInterval)
+		metadata, err := s.topics.admin.Metadata(ctx, names...)
+		cancel()
+		if err == nil {
+			if silent >= watchStrikes {
+				s.config.Logger.Info("the cluster answers again")
+			}
+			silent = 0
+			s.post(func() {
+				for _, topic := range metadata.Topics {
+					s.lookedUp(topic)
+				}
+			})
+		} else if silent++; silent == watchStrikes && s.ctx.Err() == nil {
+			s.config.Logger.Warn("the cluster does not answer; still trying", "error", err)
+		}
+		if !sleep(s.ctx, watchInterval) {
+			return
+		}
+	}
+}
+
+func (s *session) lookedUp(topic kadm.TopicDetail) {
+	missing := errors.Is(topic.Err, kerr.UnknownTopicOrPartition)
+	id, known := s.topicIDs[topic.Topic]
+	switch {
+	case topic.Err != nil && !missing: // that says nothing either way
+	case !missing && (!known || id == topic.ID):
+		if s.strikes[topic.Topic] > 0 {
+			s.consumer.ForceMetadataRefresh()
+		}
+		s.topicIDs[topic.Topic], s.strikes[topic.Topic] = topic.ID, 0
+	case s.strike(topic.Topic) != watchStrikes:
+	case known:
+		s.deleted(topic.Topic)
+	default:
+		s.config.Logger.Warn("waiting for a topic that does not exist", "topic", topic.Topic)
+	}
+}
+
+func (s *session) strike(topic string) int {
+	s.strikes[topic]++
+	return s.strikes[topic]
+}
+
+// deleted ends the session in order, since its client will never read a new topic of that name.
+func (s *session) deleted(topic string) {
+	s.drop(slices.DeleteFunc(s.machine.Partitions(), func(p delivery.Partition) bool { return p.Topic != topic })...)
+	s.stop(restartError{fmt.Errorf("topic %q has been deleted", topic)})
+}

@@ -1,0 +1,224 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/delivery"
+)
+
+const (
+	// transactionTime is how long a dead worker's transaction can hold up readers.
+	// No handler runs inside one, so a live worker's takes milliseconds.
+	transactionTime = 10 * time.Second
+	// newTopicLookups gives word of a new topic a few seconds to reach every broker.
+	newTopicLookups = 10
+)
+
+// writer writes a session's outputs and offsets.
+type writer struct {
+	*worker
+	client *kgo.Client
+	// transactionalID is set in ExactlyOnce. It is new in each session: it is the
+	// group's generation that fences a worker whose partitions have moved.
+	transactionalID string
+	// transacted says that a transaction has been committed.
+	transacted atomic.Bool
+}
+
+func newWriter(w *worker) (*writer, error) {
+	options := []kgo.Opt{
+		kgo.ProducerBatchMaxBytesFn(w.topics.batchLimit), kgo.ProducerLinger(0), kgo.RequiredAcks(kgo.AllISRAcks()),
+		kgo.UnknownTopicRetries(newTopicLookups), kgo.RetryTimeoutFn(retryTime),
+	}
+	wr := &writer{worker: w}
+	if w.config.Mode == ExactlyOnce {
+		wr.transactionalID = fmt.Sprintf("%s-%016x", topicFor("worker", w.config.Group), rand.Uint64())
+		options = append(options, kgo.TransactionalID(wr.transactionalID), kgo.TransactionTimeout(transactionTime))
+	}
+	var err error
+	wr.client, err = w.config.newClient(options...)
+	return wr, err
+}
+
+// close gives the last transaction's markers a moment to be written, so that
+// whoever reads after the worker has stopped sees all of its output.
+func (w *writer) close() {
+	defer w.client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
+	defer cancel()
+	for w.transacted.Load() {
+		described, _ := kadm.NewClient(w.client).DescribeTransactions(ctx, w.transactionalID) // without an answer there is nothing to wait for
+		if described[w.transactionalID].State != "PrepareCommit" || !sleep(ctx, retryPause) {
+			return
+		}
+	}
+}
+
+// retryTime keeps the client from repeating a commit of offsets by itself, since
+// the session must hear of each one that goes unanswered.
+func retryTime(key int16) time.Duration {
+	if key == kmsg.OffsetCommit.Int16() {
+		return time.Nanosecond // zero would mean for ever
+	}
+	return contactTime
+}
+
+// unansweredError is that of a commit that may yet reach the coordinator.
+type unansweredError struct{ error }
+
+func (w *writer) commit(ctx context.Context, p parcel) (delivery.Outcome, error) {
+	outputs := p.outputs()
+	if w.transactionalID != "" && len(outputs) > 0 {
+		err := w.transact(ctx, outputs, p)
+		return delivery.Outcome{Written: err == nil, Stored: err == nil}, err
+	}
+	if err := w.produce(ctx, outputs); err != nil {
+		return delivery.Outcome{}, err
+	}
+	err := w.store(ctx, p)
+	return delivery.Outcome{Written: true, Stored: err == nil}, err
+}
+
+func restartUnlessLasting(err error) error {
+	if lasting(err) {
+		return err
+	}
+	return restartError{err}
+}
+
+// produce writes records, and waits until they are safe. Any error ends the
+// session: some may have been written, and writing those again would repeat them.
+func (w *writer) produce(ctx context.Context, records []*kgo.Record) error {
+	copies := make([]*kgo.Record, len(records)) // the client marks up what it is given
+	for i, r := range records {
+		if _, err := w.topics.ensure(ctx, r.Topic); err != nil {
+			return restartUnlessLasting(err)
+		}
+		copies[i] = new(*r)
+	}
+	for _, written := range w.client.ProduceSync(ctx, copies...) {
+		switch topic := written.Record.Topic; {
+		case written.Err == nil:
+		case lasting(written.Err) && w.topics.changed(ctx, topic):
+			return settingsChanged(topic)
+		case errors.Is(written.Err, kerr.MessageTooLarge):
+			return fmt.Errorf("a record of about %d bytes does not fit topic %q: raise its max.message.bytes: %w", sizeOf(written.Record), topic, kerr.MessageTooLarge)
+		default:
+			return restartUnlessLasting(fmt.Errorf("writing to topic %q: %w", topic, written.Err))
+		}
+	}
+	return nil
+}
+
+// transact writes outputs and offsets together. After an error neither is written,
+// unless it is a restartError: then nobody here knows.
+func (w *writer) transact(ctx context.Context, outputs []*kgo.Record, p parcel) error {
+	if err := w.client.BeginTransaction(); err != nil {
+		return restartUnlessLasting(err)
+	}
+	err := w.produce(ctx, outputs)
+	if err == nil {
+		err = w.storeInTransaction(ctx, p)
+	}
+	if unended := w.client.EndTransaction(ctx, kgo.TransactionEndTry(err == nil)); unended != nil && !lasting(err) {
+		return restartUnlessLasting(fmt.Errorf("ending a transaction: %w", unended))
+	}
+	if err == nil {
+		w.transacted.Store(true)
+	}
+	return err
+}
+
+func (w *writer) store(ctx context.Context, p parcel) error {
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Group, request.MemberID, request.Generation = w.config.Group, p.from.member, p.from.generation
+	for topic, entries := range p.byTopic() {
+		stored := kmsg.OffsetCommitRequestTopic{Topic: topic, TopicID: p.topicIDs[topic]}
+		for _, e := range entries {
+			stored.Partitions = append(stored.Partitions, kmsg.OffsetCommitRequestTopicPartition{
+				Partition: e.Partition.Index, Offset: e.Checkpoint.Offset, LeaderEpoch: -1, Metadata: new(e.Checkpoint.Metadata()),
+			})
+		}
+		request.Topics = append(request.Topics, stored)
+	}
+	response, err := request.RequestWith(ctx, w.client)
+	if err != nil {
+		w.client.ForceMetadataRefresh() // so that the client forgets a coordinator that has died
+		// A refusal here is about finding the coordinator. Like a failed dial, it sent nothing.
+		if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" || is[*kerr.Error](err) {
+			return err
+		}
+		return unansweredError{err}
+	}
+	for _, topic := range response.Topics {
+		for _, answer := range topic.Partitions {
+			err = cmp.Or(err, kerr.ErrorForCode(answer.ErrorCode))
+		}
+	}
+	return err
+}
+
+func (w *writer) storeInTransaction(ctx context.Context, p parcel) error {
+	producer, epoch, err := w.client.ProducerID(ctx)
+	if err != nil {
+		return err
+	}
+	add := &kmsg.AddOffsetsToTxnRequest{TransactionalID: w.transactionalID, ProducerID: producer, ProducerEpoch: epoch, Group: w.config.Group}
+	added, err := add.RequestWith(ctx, w.client)
+	if err == nil {
+		err = kerr.ErrorForCode(added.ErrorCode)
+	}
+	if err != nil {
+		return err
+	}
+	request := &kmsg.TxnOffsetCommitRequest{
+		TransactionalID: w.transactionalID, ProducerID: producer, ProducerEpoch: epoch,
+		Group: w.config.Group, MemberID: p.from.member, Generation: p.from.generation,
+	}
+	for topic, entries := range p.byTopic() {
+		stored := kmsg.TxnOffsetCommitRequestTopic{Topic: topic, TopicID: p.topicIDs[topic]}
+		for _, e := range entries {
+			stored.Partitions = append(stored.Partitions, kmsg.TxnOffsetCommitRequestTopicPartition{
+				Partition: e.Partition.Index, Offset: e.Checkpoint.Offset, LeaderEpoch: -1, Metadata: new(e.Checkpoint.Metadata()),
+			})
+		}
+		request.Topics = append(request.Topics, stored)
+	}
+	response, err := request.RequestWith(ctx, w.client)
+	if err != nil {
+		return err
+	}
+	for _, topic := range response.Topics {
+		for _, answer := range topic.Partitions {
+			err = cmp.Or(err, kerr.ErrorForCode(answer.ErrorCode))
+		}
+	}
+	return err
+}
+
+func (p parcel) outputs() (outputs []*kgo.Record) {
+	for _, entry := range p.Entries {
+		outputs = append(outputs, entry.Outputs...)
+	}
+	return outputs
+}
+
+func (p parcel) byTopic() map[string][]delivery.Entry[*kgo.Record] {
+	topics := map[string][]delivery.Entry[*kgo.Record]{}
+	for _, entry := range p.Entries {
+		topics[entry.Partition.Topic] = append(topics[entry.Partition.Topic], entry)
+	}
+	return topics
+}
