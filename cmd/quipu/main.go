@@ -11,11 +11,13 @@ import (
 
 	"quipu/cmd/internal/benchcmd"
 	"quipu/cmd/internal/consumecmd"
+	"quipu/cmd/internal/dlqcmd"
 	"quipu/cmd/internal/exit"
 	"quipu/cmd/internal/groupcmd"
 	"quipu/cmd/internal/learncmd"
 	"quipu/cmd/internal/logcmd"
 	"quipu/cmd/internal/nodecmd"
+	"quipu/cmd/internal/processcmd"
 	"quipu/cmd/internal/producecmd"
 	"quipu/cmd/internal/rebalancecmd"
 	"quipu/cmd/internal/servecmd"
@@ -32,6 +34,8 @@ func commands() []*cobra.Command {
 		producecmd.New(),
 		consumecmd.New(),
 		groupcmd.New(),
+		processcmd.New(),
+		dlqcmd.New(),
 		txncmd.New(),
 		nodecmd.New(),
 		rebalancecmd.New(),

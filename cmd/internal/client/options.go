@@ -60,6 +60,7 @@ func (o *Options) Connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Client, e
 		kgo.ClientID("quipu"),
 		kgo.DisableClientMetrics(),
 		kgo.MetadataMinAge(2 * retryPause),
+		kgo.MetadataMaxAge(5 * time.Second), // until it hears that a coordinator is gone, a client goes on dialling it
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * retryPause }),
 		kgo.RetryTimeout(o.Timeout),
 		kgo.BrokerMaxReadBytes(MaxMessageBytes),

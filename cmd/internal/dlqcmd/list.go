@@ -1,0 +1,129 @@
+package dlqcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"quipu/cmd/internal/client"
+)
+
+const (
+	// defaultPrefix starts the name of a dead-letter topic, unless its worker was told another.
+	defaultPrefix = "dlq."
+	// parallelTopics is how many topics are looked into at once.
+	parallelTopics = 16
+)
+
+// A summary is a dead-letter topic's row in the list.
+type summary struct {
+	Topic    string   `json:"topic"`
+	Waiting  int64    `json:"waiting"`
+	Replayed int64    `json:"replayed"`
+	Groups   []string `json:"groups"`
+	Sources  []string `json:"sources"`
+}
+
+func newList(options *client.Options) *cobra.Command {
+	return &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List the dead-letter topics, and count their letters",
+		Long: `List the dead-letter topics, and count their letters.
+
+Those are the topics named dlq.*, and any other whose oldest record is a dead letter.`,
+		Example: "  quipu dlq list --json | jq 'select(.waiting > 0)'",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return connect(cmd, options, func(ctx context.Context, c cluster) error {
+				rows, err := c.summaries(ctx)
+				if len(rows) == 0 {
+					if err == nil && !options.JSON {
+						cmd.PrintErrln("no dead letters")
+					}
+					return err
+				}
+				return errors.Join(err, client.PrintRows(cmd, options, rows, []any{"TOPIC", "WAITING", "REPLAYED", "GROUPS", "SOURCES"}, func(row *summary) []any {
+					return []any{row.Topic, row.Waiting, row.Replayed, strings.Join(row.Groups, ","), strings.Join(row.Sources, ",")}
+				}))
+			})
+		},
+	}
+}
+
+// summaries returns, beside an error, those of the topics that could be read.
+func (c cluster) summaries(ctx context.Context) ([]*summary, error) {
+	var topics kadm.TopicDetails
+	if err := c.Within(ctx, func(ctx context.Context) (err error) { topics, err = c.admin.ListTopics(ctx); return err }); err != nil {
+		return nil, fmt.Errorf("listing topics: %w", err)
+	}
+	replayed, err := c.progressIfAny(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rows, group := make([]*summary, len(topics)), new(errgroup.Group)
+	group.SetLimit(parallelTopics)
+	for i, topic := range topics.Sorted() {
+		// A topic that has no leader is not worth waiting for on the chance that it has letters.
+		if named := strings.HasPrefix(topic.Topic, defaultPrefix); named || hasLeaders(topic) {
+			group.Go(func() (err error) {
+				if named || c.startsWithLetter(ctx, topic) {
+					rows[i], err = c.summarize(ctx, topic.Topic, replayed)
+				}
+				return err
+			})
+		}
+	}
+	err = group.Wait()
+	return slices.DeleteFunc(rows, func(row *summary) bool { return row == nil }), err
+}
+
+func hasLeaders(topic kadm.TopicDetail) bool {
+	return topic.Err == nil && !slices.ContainsFunc(topic.Partitions.Sorted(), func(p kadm.PartitionDetail) bool { return p.Leader < 0 })
+}
+
+// startsWithLetter looks at the oldest record of the first partition that has one.
+func (c cluster) startsWithLetter(ctx context.Context, topic kadm.TopicDetail) (found bool) {
+	s := snapshot{TopicDetail: topic}
+	err := c.Within(ctx, func(ctx context.Context) (err error) {
+		s.spans, err = client.Spans(ctx, c.client, topic.Topic, topic.Partitions.Numbers(), true)
+		return err
+	})
+	if err == nil {
+		_ = c.scan(ctx, s, nil, func(records []*kgo.Record) error {
+			found = failureOf(records[0]) != nil
+			return errors.New("one record is enough")
+		})
+	}
+	return found
+}
+
+func (c cluster) summarize(ctx context.Context, topic string, replayed progress) (*summary, error) {
+	row, groups, sources := &summary{Topic: topic}, map[string]bool{}, map[string]bool{}
+	err := c.eachLetter(ctx, topic, replayed, func(l letter) error {
+		if l.Failure == nil {
+			return nil
+		}
+		if groups[l.Failure.Group], sources[l.Failure.Topic] = true, true; l.Replayed {
+			row.Replayed++
+		} else {
+			row.Waiting++
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	row.Groups, row.Sources = slices.AppendSeq([]string{}, maps.Keys(groups)), slices.AppendSeq([]string{}, maps.Keys(sources))
+	slices.Sort(row.Groups)
+	slices.Sort(row.Sources)
+	return row, nil
+}

@@ -1,0 +1,208 @@
+package processcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"quipu/cmd/internal/client"
+	"quipu/cmd/internal/exit"
+	"quipu/core/meta"
+	"quipu/node/worker"
+)
+
+type process struct {
+	client.Options
+	config       worker.Config
+	mode         client.Choice[worker.Mode]
+	attemptTime  time.Duration
+	output       string
+	dedupeHeader string
+	dedupeWindow time.Duration
+	exitAtEnd    bool
+	sweep        bool
+}
+
+// New returns the command.
+func New() *cobra.Command {
+	p := &process{mode: client.Choice[worker.Mode]{Word: worker.AtLeastOnce.String(), Among: map[string]worker.Mode{}}}
+	for _, mode := range []worker.Mode{worker.AtMostOnce, worker.AtLeastOnce, worker.ExactlyOnce} {
+		p.mode.Among[mode.String()] = mode
+	}
+	cmd := &cobra.Command{
+		Use:   "process TOPIC --group GROUP [flags] -- COMMAND [ARG]...",
+		Short: "Run a command for each record, with retries and dead letters",
+		Long: `Run a command for each record, with retries and dead letters, until Ctrl-C.
+
+Partitions run in parallel, each in order. A new group starts at the earliest record.
+The command is run directly, with no shell. It gets the value on standard input, and
+QUIPU_TOPIC, QUIPU_PARTITION, QUIPU_OFFSET, QUIPU_ATTEMPT, QUIPU_KEY and QUIPU_KEY_BASE64.
+A key that holds a NUL byte comes only as QUIPU_KEY_BASE64.
+
+Exit status 0 is success. With --output, standard output, unless it is empty, then becomes a
+record with the input's key and headers. Any other status is a failure, and the end of standard
+error is its reason. After the last attempt, or at once after status 65, the record goes to the
+dead-letter topic: see quipu dlq. A command that cannot be started stops the worker.`,
+		Example: `  quipu process orders --group billing -- ./charge.py
+  quipu process words --group upper --mode exactly-once --output shouted --exit-at-end -- tr a-z A-Z
+  quipu process mail --group sender --dedupe-header id --timeout 30s -- sh -c 'sendmail "$QUIPU_KEY"'`,
+		Args: p.checkArgs,
+		RunE: p.run,
+	}
+	var shared cobra.Command
+	p.Register(&shared)
+	flags := cmd.Flags()
+	shared.PersistentFlags().VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "timeout" && flag.Name != "json" { // --timeout is the attempt's here, and the output is the command's
+			flags.AddFlag(flag)
+		}
+	})
+	flags.StringVarP(&p.config.Group, "group", "g", "", "the consumer `GROUP`, whose workers share the partitions")
+	flags.Var(&p.mode, "mode", "at-most-once, at-least-once or exactly-once")
+	flags.IntVar(&p.config.Attempts, "attempts", 5, "how often a record is tried in all; at-most-once makes one attempt")
+	flags.DurationVar(&p.config.Backoff, "backoff", time.Second, "the pause after a record's first failure; it doubles after each, up to a minute")
+	flags.DurationVar(&p.attemptTime, "timeout", 0, "kill an attempt that takes longer, and count it as a failure")
+	flags.DurationVar(&p.config.SessionTimeout, "session-timeout", 10*time.Second, "how long a dead worker keeps its partitions")
+	flags.StringVar(&p.config.DeadLetterTopic, "dlq", "", "the dead-letter `TOPIC` (default dlq.GROUP)")
+	flags.StringVarP(&p.output, "output", "o", "", "write standard output to this `TOPIC`, instead of printing it")
+	flags.StringVar(&p.dedupeHeader, "dedupe-header", "", "skip a record if one with the same value in the header `NAME` has been processed")
+	flags.DurationVar(&p.dedupeWindow, "dedupe-window", 24*time.Hour, "how long --dedupe-header remembers a value")
+	flags.BoolVarP(&p.exitAtEnd, "exit-at-end", "e", false, "exit once the group has passed the end that the topic had when the command started")
+	flags.BoolVar(&p.sweep, sweepFlag, false, "be another worker's sweeper")
+	flags.Lookup(sweepFlag).Hidden = true
+	return cmd
+}
+
+func (p *process) checkArgs(cmd *cobra.Command, args []string) error {
+	dash := cmd.ArgsLenAtDash()
+	switch {
+	case p.sweep:
+		return nil
+	case dash < 0 || dash == len(args):
+		return exit.Usage(errors.New("name a command after --, as in: quipu process TOPIC --group GROUP -- cat"))
+	}
+	return client.One("topic")(cmd, args[:dash])
+}
+
+func (p *process) checkFlags(cmd *cobra.Command, topic string) error {
+	given := cmd.Flags().Changed
+	for _, name := range []string{"dlq", "output", "dedupe-header"} {
+		if given(name) && cmd.Flag(name).Value.String() == "" {
+			return fmt.Errorf("--%s cannot be empty", name)
+		}
+	}
+	for _, name := range []string{topic, p.config.DeadLetterTopic, p.output} {
+		if err := meta.CheckTopicName(name); name != "" && err != nil {
+			return err
+		}
+	}
+	switch {
+	case p.config.Group == "":
+		return errors.New("name a group with --group: it keeps the worker's progress")
+	case p.config.Attempts < 1:
+		return fmt.Errorf("--attempts is %d: it must be at least 1", p.config.Attempts)
+	case p.config.Backoff < 0 || p.attemptTime < 0:
+		return errors.New("--backoff and --timeout cannot be negative")
+	case p.config.SessionTimeout < time.Second:
+		return fmt.Errorf("--session-timeout is %v: it must be at least 1s", p.config.SessionTimeout)
+	case p.dedupeWindow <= 0 || given("dedupe-window") && p.dedupeHeader == "":
+		return errors.New("--dedupe-window takes a length of time, and needs --dedupe-header")
+	case p.output == topic || p.config.DeadLetterTopic == topic:
+		return fmt.Errorf("records written to %q would be read again, for ever: name another topic", topic)
+	case p.output != "" && p.output == p.config.DeadLetterTopic:
+		return errors.New("--output and --dlq must be different topics")
+	}
+	return nil
+}
+
+func (p *process) run(cmd *cobra.Command, args []string) error {
+	if p.sweep {
+		return sweep(cmd.InOrStdin())
+	}
+	topic, words := args[0], args[1:]
+	if err := p.checkFlags(cmd, topic); err != nil {
+		return exit.Usage(err)
+	}
+	if _, err := exec.LookPath(words[0]); err != nil {
+		return cannotStart(words[0], err)
+	}
+	connection, err := p.Connect(cmd.Context())
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	var end *finishLine
+	if p.exitAtEnd {
+		end = &finishLine{Options: &p.Options, client: connection, topic: topic, group: p.config.Group}
+		if err := p.Within(cmd.Context(), end.survey); err != nil || len(end.ends) == 0 {
+			return err
+		}
+	}
+	return p.work(cmd, p.workerConfig(cmd, connection, topic), words, end)
+}
+
+func (p *process) workerConfig(cmd *cobra.Command, connection *kgo.Client, topic string) worker.Config {
+	config := p.config
+	config.Brokers, config.Topics, config.Mode = connection.OptValue(kgo.SeedBrokers).([]string), []string{topic}, p.mode.Value()
+	config.ClientOptions = connection.Opts()
+	config.Backoff = max(config.Backoff, time.Nanosecond) // zero would ask for the default
+	config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	if config.Mode == worker.AtMostOnce && config.Attempts > 1 && cmd.Flags().Changed("attempts") {
+		cmd.PrintErrln("quipu: at-most-once makes one attempt, whatever --attempts allows")
+	}
+	if p.dedupeHeader != "" {
+		config.Dedupe = &worker.Dedupe{ID: worker.HeaderID(p.dedupeHeader), Window: p.dedupeWindow}
+	}
+	return config
+}
+
+// work runs the worker until it fails, is interrupted, or has passed the end, if there is one.
+func (p *process) work(cmd *cobra.Command, config worker.Config, words []string, end *finishLine) error {
+	sweeper, err := startSweeper()
+	if err != nil {
+		return err
+	}
+	defer sweeper.close()
+	// A closed pipe must not kill us before the commit. Children would inherit signal.Ignore.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	interrupt, release := client.Interruptible(cmd.Context())
+	defer release()
+	running, stop := context.WithCancel(interrupt)
+	defer stop()
+
+	program := newProgram(words, sweeper)
+	program.timeout, program.output, program.rerunnable = p.attemptTime, p.output, config.Mode != worker.AtMostOnce
+	program.stdout, program.stderr = &relay{to: cmd.OutOrStdout(), broken: stop}, cmd.ErrOrStderr()
+	handler, reached := worker.Handler(program.handle), false
+	var group errgroup.Group
+	if end != nil {
+		handler = end.counting(handler)
+		group.Go(func() (err error) {
+			defer stop()
+			reached, err = end.await(running)
+			return err
+		})
+	}
+	err = worker.Run(running, config, handler)
+	stop()
+	switch err = errors.Join(err, group.Wait()); {
+	case errors.Is(program.stdout.failure(), syscall.EPIPE):
+		return nil // the reader has had enough
+	case err != nil:
+		return err
+	case end != nil && !reached && interrupt.Err() != nil:
+		return exit.Silent(client.StatusInterrupted)
+	}
+	return program.stdout.failure()
+}

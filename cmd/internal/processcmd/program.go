@@ -1,0 +1,143 @@
+package processcmd
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/node/worker"
+)
+
+const (
+	// maxRunning bounds the attempts that run at once, however many partitions there are.
+	maxRunning = 128
+	// maxKeyBytes keeps a key in base64 within the 128 KiB that Linux allows a variable.
+	maxKeyBytes = 64 << 10
+	// statusPermanent is EX_DATAERR of sysexits.h: the input was wrong.
+	statusPermanent = 65
+	// pipeGrace is how long a program's output may stay open after it has exited,
+	// which happens when it leaves a child in the background.
+	pipeGrace = time.Second
+)
+
+// A program is the user's command, as a worker's handler.
+type program struct {
+	words       []string
+	environment []string
+	sweeper     *sweeper
+	slots       chan struct{}
+
+	timeout time.Duration
+	// output is the topic for standard output. If it is empty, that goes to stdout.
+	output string
+	stdout *relay
+	stderr io.Writer
+	// rerunnable says that the mode lets a record that has run be left for another worker.
+	rerunnable bool
+}
+
+func newProgram(words []string, sweeper *sweeper) *program {
+	// A record without a key must not show one that the worker inherited.
+	environment := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, "QUIPU_KEY=") || strings.HasPrefix(entry, "QUIPU_KEY_BASE64=")
+	})
+	return &program{words: words, environment: environment, sweeper: sweeper, slots: make(chan struct{}, maxRunning)}
+}
+
+func cannotStart(name string, err error) error {
+	if failed, ok := errors.AsType[*exec.Error](err); ok {
+		err = failed.Err
+	}
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		err = failed.Err
+	}
+	return fmt.Errorf("cannot start %q: %w", name, err)
+}
+
+func (p *program) handle(ctx context.Context, m *worker.Message) error {
+	if len(m.Key) > maxKeyBytes {
+		return worker.Permanent(fmt.Errorf("the key has %d bytes, and a variable takes only %d", len(m.Key), maxKeyBytes))
+	}
+	select {
+	case p.slots <- struct{}{}:
+		defer func() { <-p.slots }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if p.timeout > 0 { // it starts here, so that the wait for a slot does not count
+		defer time.AfterFunc(p.timeout, func() { cancel(fmt.Errorf("timed out after %v", p.timeout)) }).Stop()
+	}
+	if p.output == "" {
+		err := p.run(ctx, m, p.stdout)
+		if lost := p.stdout.failure(); lost != nil && p.rerunnable {
+			return worker.Halt(lost)
+		}
+		return err
+	}
+	output := &capture{overflowed: cancel}
+	if err := p.run(ctx, m, output); err != nil {
+		return err
+	}
+	if len(output.bytes) > 0 {
+		m.Emit(&kgo.Record{Topic: p.output, Key: m.Key, Value: output.bytes, Headers: m.Headers})
+	}
+	return nil
+}
+
+// run makes one attempt. If ctx ends first, its cause is the failure.
+func (p *program) run(ctx context.Context, m *worker.Message, stdout io.Writer) error {
+	reason := &tail{echo: p.stderr}
+	cmd := exec.CommandContext(ctx, p.words[0], p.words[1:]...)
+	cmd.Env = slices.Concat(p.environment, variables(m))
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(m.Value), stdout, reason
+	cmd.SysProcAttr, cmd.WaitDelay = ownGroup(), pipeGrace
+	cmd.Cancel = func() error { return killGroup(cmd.Process.Pid) }
+	if err := cmd.Start(); err != nil {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return worker.Halt(cannotStart(p.words[0], err))
+	}
+	defer p.sweeper.watch(cmd.Process.Pid)()
+
+	err := cmd.Wait()
+	if cause := context.Cause(ctx); cause != nil && (!cmd.ProcessState.Success() || errors.Is(cause, errOverflow)) {
+		err = cause
+	} else if cmd.ProcessState.Success() {
+		return nil
+	}
+	if text := reason.String(); text != "" {
+		err = fmt.Errorf("%w: %s", err, text)
+	}
+	if cmd.ProcessState.ExitCode() == statusPermanent {
+		return worker.Permanent(err)
+	}
+	return err
+}
+
+func variables(m *worker.Message) []string {
+	set := []string{
+		"QUIPU_TOPIC=" + m.Topic, fmt.Sprint("QUIPU_PARTITION=", m.Partition),
+		fmt.Sprint("QUIPU_OFFSET=", m.Offset), fmt.Sprint("QUIPU_ATTEMPT=", m.Attempt),
+	}
+	if m.Key != nil {
+		set = append(set, "QUIPU_KEY_BASE64="+base64.StdEncoding.EncodeToString(m.Key))
+		if !bytes.Contains(m.Key, []byte{0}) { // which would end the variable
+			set = append(set, "QUIPU_KEY="+string(m.Key))
+		}
+	}
+	return set
+}
