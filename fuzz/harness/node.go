@@ -25,6 +25,7 @@ type Node struct {
 	Wrapper []string // a command that prepares the ground, and then execs its arguments
 
 	t       testing.TB
+	program []string // runs in place of quipu, if it is set
 	process *Process
 	up      bool // the test has started it, and not yet ended it
 	paused  bool
@@ -39,6 +40,9 @@ func (n *Node) Launch() {
 	}
 	args := append([]string{"serve", "--data", n.Data}, n.Flags...)
 	cmd := Command(n.t, args...)
+	if n.program != nil {
+		cmd = exec.Command(n.program[0], n.program[1:]...)
+	}
 	if len(n.Wrapper) > 0 {
 		wrapped := exec.Command(n.Wrapper[0], slices.Concat(n.Wrapper[1:], cmd.Args)...)
 		wrapped.Env, cmd = cmd.Env, wrapped

@@ -1,0 +1,95 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/fuzz/harness"
+	"quipu/invariants"
+	"quipu/node/worker"
+)
+
+const workersGroup = "workers"
+
+// startWorkers has two members of a group, which come and go, turn each record of the log into an output.
+func (r *round) startWorkers() {
+	config := worker.Config{
+		Brokers: r.seeds, Group: workersGroup, Topics: []string{logTopic}, Mode: r.plan.mode, DeadLetterTopic: deadTopic,
+		Attempts:       1000, // a worker that is cut off looks dead, and that must get no record blamed
+		SessionTimeout: sessionTime, ClientOptions: impatient, Logger: slog.New(slog.DiscardHandler),
+	}
+	for range 2 {
+		r.readers.running.Go(func() {
+			r.readers.repeat(func() {
+				ctx, cancel := context.WithTimeout(r.readers.ctx, 5*time.Second+rand.N(15*time.Second))
+				defer cancel()
+				if err := worker.Run(ctx, config, r.handle); err != nil {
+					r.t.Errorf("at %v a worker gave up: %v", r.now(), err)
+				}
+			})
+		})
+	}
+}
+
+func (r *round) handle(_ context.Context, m *worker.Message) error {
+	key := string(m.Key)
+	poison := strings.HasSuffix(key, "13")
+	r.note(func(e *evidence) {
+		job := e.jobs[key]
+		if job.Runs++; poison {
+			job.Failures++
+		}
+		e.jobs[key] = job
+	})
+	if poison {
+		return worker.Permanent(errors.New("poison"))
+	}
+	m.Emit(&kgo.Record{Topic: doneTopic, Key: []byte("done " + key)})
+	return nil
+}
+
+func (r *round) awaitWorkers() {
+	r.t.Helper()
+	ends, admin := r.Ends(logTopic), r.Admin()
+	harness.Eventually(r.t, "the workers to finish their input", func() error {
+		offsets, err := admin.FetchOffsets(harness.Context(r.t), workersGroup)
+		for partition, end := range ends {
+			if at := offsets[logTopic][partition].At; at < end {
+				err = errors.Join(err, fmt.Errorf("partition %d is at %d of %d", partition, at, end))
+			}
+		}
+		return err
+	})
+}
+
+var promisedModes = map[worker.Mode]invariants.DeliveryMode{
+	worker.AtMostOnce: invariants.AtMostOnce, worker.AtLeastOnce: invariants.AtLeastOnce, worker.ExactlyOnce: invariants.ExactlyOnce,
+}
+
+func (e *evidence) deliveries() *invariants.Deliveries {
+	d := &invariants.Deliveries{Mode: promisedModes[e.mode], Attempts: 1} // every failure is permanent
+	for _, h := range e.histories[logTopic] {
+		for _, input := range h.Final.Entries {
+			job := e.jobs[input.Key]
+			job.Input, job.Done, job.Dead = invariants.Place{Partition: h.Name, Offset: input.Offset}, "done "+input.Key, input.Key
+			d.Jobs = append(d.Jobs, job)
+		}
+	}
+	// The judge wants no two messages alike, and an aborted output is just like the one that counts.
+	for _, h := range slices.Concat(e.histories[doneTopic], e.histories[deadTopic]) {
+		entries := slices.Clone(h.Final.Entries)
+		for i := range entries {
+			entries[i].Value = fmt.Sprint(h.Name, " ", entries[i].Offset)
+		}
+		d.Outputs = append(d.Outputs, &invariants.History{Name: h.Name, Final: &invariants.Read{Entries: entries}})
+	}
+	return d
+}
