@@ -2,7 +2,7 @@
 
 SEED ?= 1
 
-.PHONY: build run test sim bench
+.PHONY: build run test sim bench scale
 
 # Writes bin/quipu.
 build:
@@ -23,5 +23,9 @@ sim: build
 # Shorter runs: make bench ONLY=small NODES=1 BENCH='--rounds 3 --warm 20s'
 bench: build
 	go run ./cmd/compare $(if $(ONLY),--only $(ONLY)) $(if $(NODES),--nodes $(NODES)) $(BENCH)
+
+# Measures Quipu at one and at ten times each size, which needs Linux and 11 GB of disk.
+scale: build
+	go run ./cmd/compare --scale $(if $(ONLY),--only $(ONLY)) $(BENCH)
 
 -include fuzz/interop.mk fuzz/fuzz.mk

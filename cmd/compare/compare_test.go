@@ -22,10 +22,16 @@ func recordOf(workload string, nodes int, quipu, kafka []float64) *record {
 
 func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "speed.md")
-	if err := os.WriteFile(path, []byte("Before\r\n"+beginMark+"old\n"+endMark+"After\n"), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte("Before\r\n"+benchMarks.begin+"old\n"+benchMarks.end+"After\n"+scaleMarks.begin+scaleMarks.end), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	nodes := newRecord()
+	for size, output := range map[string]string{"5": "40.0", "15": "100", "50": "360"} {
+		const unit = "idle-messages/s"
+		nodes.note(size, unit, metricsOf("goos: linux\nBenchmarkClusterSize/nodes=5-2 \t 1\t 9 ns/op\t " + output + " " + unit + "\nPASS\n")[unit])
+	}
 	for _, run := range []results{
+		{scalePrefix + "nodes": nodes},
 		{key("offsets", 3): recordOf("offsets", 3, []float64{1}, []float64{1})},
 		{key("failover", 3): recordOf("failover", 3, []float64{100, 300, 200}, []float64{12_000})},
 		{key("offsets", 3): recordOf("offsets", 3, []float64{1_234_567, 50_000, 80_000}, []float64{45_000, 35_000, 40_000})},
@@ -42,7 +48,7 @@ func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
 		}
 	}
 	text, _ := os.ReadFile(path)
-	for _, want := range []string{"Before\n" + beginMark + "![", endMark + "After\n", `---|
+	for _, want := range []string{"Before\n" + benchMarks.begin + "![", benchMarks.end + "After\n", "second | 40 | 100 | 360 | 9× |\n", `---|
 | offsets: commits a second | 3 | 80,000 (50,000 to 1,230,000) | 40,000 (35,000 to 45,000) | 3 | 2× | 5×, missed |
 | failover: longest wait in ms | 3 | 200 (100 to 300) | 12,000 | 3 and 1 | 60× | 10× |
 
@@ -71,6 +77,13 @@ func TestEveryRowHasAStageAndEveryStageARow(t *testing.T) {
 	}
 	if covered != len(rows) {
 		t.Errorf("the stages give %d rows of %d", covered, len(rows))
+	}
+}
+
+func TestAWorkloadThatRunsAloneGivesKafkaItsWholeWarming(t *testing.T) {
+	alone := bouts()[1].only(func(s stage) bool { return s.name == "offsets" }).stages
+	if len(alone) != 1 || alone[0].leastWarming < 3*time.Minute {
+		t.Errorf("the stages are %+v", alone)
 	}
 }
 

@@ -1,7 +1,7 @@
 // Compare runs the same workloads on Quipu and on a warm Apache Kafka, in turns,
 // and writes the table and the chart of docs/performance.md, which also gives the
-// method. It is what `make bench` runs. It needs Linux, where it reads the
-// brokers' processor time and memory.
+// method. It is what `make bench` runs, and with --scale, `make scale`. It needs
+// Linux, where it reads the brokers' processor time and memory.
 package main
 
 import (
@@ -26,7 +26,7 @@ type options struct {
 	rounds, port, partitions int
 	duration, warm, budget   time.Duration
 	diskMegabytes            int64
-	redraw                   bool
+	redraw, scale            bool
 
 	quipu, kafka, scratch, profiles, page string
 }
@@ -38,11 +38,12 @@ func main() {
 	pflag.IntSliceVar(&o.nodes, "nodes", []int{1, 3}, "the sizes of cluster: 1, 3 or both")
 	pflag.IntVar(&o.rounds, "rounds", 5, "timed rounds for each system")
 	pflag.DurationVar(&o.duration, "duration", 3*time.Second, "the longest that a timed part runs; latency gets twice this")
-	pflag.DurationVar(&o.warm, "warm", 0, "the longest that Kafka warms for a workload (default: from 45s to 210s)")
-	pflag.DurationVar(&o.budget, "budget", 28*time.Minute, "give Kafka only the rounds of failover and partitions that fit in this, and at least one")
+	pflag.DurationVar(&o.warm, "warm", 0, "the longest that Kafka warms for a workload (default: from 30s to 200s)")
+	pflag.DurationVar(&o.budget, "budget", 25*time.Minute, "give Kafka only the rounds of failover and partitions that fit in this, and at least one")
 	pflag.IntVar(&o.partitions, "partitions", 10_000, "how many the partitions workload makes")
 	pflag.Int64Var(&o.diskMegabytes, "disk", 2000, "the megabytes that a round may store, on all nodes together")
 	pflag.StringVar(&o.page, "page", "docs/performance.md", "the page to write, with a .json and a .svg beside it; none if empty")
+	pflag.BoolVar(&o.scale, "scale", false, "measure Quipu alone, at one and at ten times each size")
 	pflag.BoolVar(&o.redraw, "redraw", false, "run nothing, and write the page from the saved results")
 	pflag.StringVar(&o.scratch, "scratch", os.TempDir(), "where the data folders are made")
 	pflag.IntVar(&o.port, "port", 18100, "the first of the 400 loopback ports to choose from")
@@ -71,8 +72,17 @@ func (o *options) run(ctx context.Context) error {
 		}
 	}
 	var failures error
+	if o.scale {
+		for _, s := range subjects() {
+			if (len(o.only) == 0 || slices.Contains(o.only, s.name)) && ctx.Err() == nil {
+				failures = errors.Join(failures, c.runSubject(ctx, s))
+			}
+		}
+		fmt.Print(c.fresh.growth())
+		return failures
+	}
 	for _, b := range bouts() {
-		b.stages = slices.DeleteFunc(b.stages, func(s stage) bool { return !o.wants(s.name, b.nodes) })
+		b = b.only(func(s stage) bool { return o.wants(s.name, b.nodes) })
 		if len(b.stages) > 0 && ctx.Err() == nil {
 			failures = errors.Join(failures, c.runBout(ctx, b)) // the next bout has processes of its own
 		}
@@ -104,6 +114,15 @@ func (o *options) check() error {
 		return errors.New("--redraw needs a --page, and both systems")
 	}
 	var known []string
+	if o.scale {
+		for _, s := range subjects() {
+			known = append(known, s.name)
+		}
+		if i := slices.IndexFunc(o.only, func(name string) bool { return !slices.Contains(known, name) }); i >= 0 {
+			return fmt.Errorf("nothing is measured under the name %q; there are %s", o.only[i], strings.Join(known, ", "))
+		}
+		return nil
+	}
 	for _, r := range rows {
 		known = append(known, r.workload)
 	}

@@ -10,13 +10,24 @@ import (
 	"strings"
 )
 
-// The page's text between these lines is replaced.
-const (
-	beginMark = "<!-- results: written by make bench -->\n"
-	endMark   = "<!-- end of results -->\n"
+// The page's text between the lines of each pair is replaced.
+var (
+	benchMarks = marks{"<!-- results: written by make bench -->\n", "<!-- end of results -->\n"}
+	scaleMarks = marks{"<!-- growth: written by make scale -->\n", "<!-- end of growth -->\n"}
 )
 
-// A page is a Markdown file with the table in it. Beside it are the chart, and
+type marks struct{ begin, end string }
+
+func (m marks) fill(page, text string) (string, error) {
+	before, rest, _ := strings.Cut(page, m.begin)
+	_, after, found := strings.Cut(rest, m.end)
+	if !found {
+		return "", fmt.Errorf("it needs the lines %q and %q", m.begin, m.end)
+	}
+	return before + m.begin + text + m.end + after, nil
+}
+
+// A page is a Markdown file with the tables in it. Beside it are the chart, and
 // every round's numbers, so that a run of one workload replaces only its rows.
 type page struct {
 	path, stem string
@@ -25,7 +36,7 @@ type page struct {
 
 func openPage(path string) (*page, error) {
 	p := &page{path: path, stem: strings.TrimSuffix(path, ".md"), results: results{}}
-	if _, _, err := p.frame(); err != nil { // now, and not after minutes of measuring
+	if _, err := p.text(); err != nil { // now, and not after minutes of measuring
 		return nil, err
 	}
 	saved, err := os.ReadFile(p.stem + ".json")
@@ -38,18 +49,34 @@ func openPage(path string) (*page, error) {
 	return p, nil
 }
 
-// frame gives the page's text before and after the results.
-func (p *page) frame() (before, after string, _ error) {
-	text, err := os.ReadFile(p.path)
+// text gives the page as it is to be.
+func (p *page) text() (string, error) {
+	old, err := os.ReadFile(p.path)
 	if err != nil {
-		return "", "", err
+		return "", err
 	}
-	before, rest, _ := strings.Cut(strings.ReplaceAll(string(text), "\r\n", "\n"), beginMark)
-	_, after, found := strings.Cut(rest, endMark)
-	if !found {
-		return "", "", fmt.Errorf("%s has no place for the results: it needs the lines %q and %q", p.path, beginMark, endMark)
+	compared := ""
+	if len(p.results.lines()) > 0 {
+		compared = fmt.Sprintf("![Quipu's advantage over Kafka in each figure of the table](%s.svg)\n\n%s\n%s",
+			filepath.Base(p.stem), p.results.table(), p.results.remarks())
 	}
-	return before + beginMark, endMark + after, nil
+	text, err := benchMarks.fill(strings.ReplaceAll(string(old), "\r\n", "\n"), compared)
+	if err == nil {
+		text, err = scaleMarks.fill(text, p.results.growth())
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s has no place for the results: %w", p.path, err)
+	}
+	return text, nil
+}
+
+// save writes the page with one record replaced, if there is a page.
+func (p *page) save(key string, r *record) error {
+	if p == nil {
+		return nil
+	}
+	p.results[key] = r
+	return p.write()
 }
 
 func (p *page) write() error {
@@ -60,12 +87,16 @@ func (p *page) write() error {
 	if err := replace(p.stem+".json", string(saved)+"\n"); err != nil {
 		return err
 	}
-	before, after, err := p.frame()
+	if len(p.results.lines()) > 0 {
+		if err := replace(p.stem+".svg", p.results.chart()); err != nil {
+			return err
+		}
+	}
+	text, err := p.text()
 	if err != nil {
 		return err
 	}
-	picture := fmt.Sprintf("![Quipu's advantage over Kafka in each figure of the table](%s.svg)\n\n", filepath.Base(p.stem))
-	return errors.Join(replace(p.stem+".svg", p.results.chart()), replace(p.path, before+picture+p.results.table()+"\n"+p.results.remarks()+after))
+	return replace(p.path, text)
 }
 
 // replace writes a file so that an interruption leaves the old one or the new.

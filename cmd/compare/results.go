@@ -23,7 +23,7 @@ func key(workload string, nodes int) string { return fmt.Sprintf("%s on %d", wor
 type record struct {
 	Date    string `json:"date"`
 	Machine string `json:"machine"`
-	// Rounds has, by system and figure, a number for each round.
+	// Rounds has, by system or size and then by figure, a number for each round.
 	Rounds map[string]map[string][]float64 `json:"rounds"`
 	// WarmSeconds is how long Kafka warmed. Steady says that it needed no more.
 	WarmSeconds int  `json:"warm_seconds,omitempty"`
@@ -37,7 +37,7 @@ type record struct {
 func newRecord() *record {
 	return &record{
 		Date: time.Now().Format(time.DateOnly), Machine: machine(),
-		Rounds: map[string]map[string][]float64{quipuName: {}, kafkaName: {}}, LeaderChanges: map[string]int{},
+		Rounds: map[string]map[string][]float64{}, LeaderChanges: map[string]int{},
 	}
 }
 
@@ -56,8 +56,15 @@ func rowsOf(workload string, nodes int) []row {
 
 func (r *record) add(system, workload string, nodes int, figures map[string]float64) {
 	for _, row := range rowsOf(workload, nodes) {
-		r.Rounds[system][row.figure] = append(r.Rounds[system][row.figure], math.Round(figures[row.figure]*1000)/1000)
+		r.note(system, row.figure, figures[row.figure])
 	}
+}
+
+func (r *record) note(column, figure string, value float64) {
+	if r.Rounds[column] == nil {
+		r.Rounds[column] = map[string][]float64{}
+	}
+	r.Rounds[column][figure] = append(r.Rounds[column][figure], math.Round(value*1000)/1000)
 }
 
 func (r *record) rounds(system string) (count int) {
@@ -134,14 +141,27 @@ func (all results) table() string {
 	return text
 }
 
+func measured(records []*record) string {
+	var places []string
+	for _, r := range records {
+		places = append(places, r.Date+" on "+r.Machine)
+	}
+	slices.Sort(places)
+	return "Measured " + strings.Join(slices.Compact(places), ", and ") + "."
+}
+
 // remarks says where the table comes from, and what else happened.
 func (all results) remarks() string {
 	var text strings.Builder
-	var places, warmed, failures []string
+	var records []*record
+	var warmed, failures []string
 	var quipuChanges, kafkaChanges, suspicions int
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		r := all[name]
-		places = append(places, r.Date+" on "+r.Machine)
+		if strings.HasPrefix(name, scalePrefix) {
+			continue
+		}
+		records = append(records, r)
 		if r.WarmSeconds > 0 && r.Steady {
 			warmed = append(warmed, fmt.Sprintf("%s, %d", name, r.WarmSeconds))
 		} else if r.WarmSeconds > 0 {
@@ -152,8 +172,7 @@ func (all results) remarks() string {
 		}
 		quipuChanges, kafkaChanges, suspicions = quipuChanges+r.LeaderChanges[quipuName], kafkaChanges+r.LeaderChanges[kafkaName], suspicions+r.Suspicions
 	}
-	slices.Sort(places)
-	fmt.Fprintf(&text, "- Measured %s.\n", strings.Join(slices.Compact(places), ", and "))
+	fmt.Fprintf(&text, "- %s\n", measured(records))
 	if len(warmed) > 0 {
 		fmt.Fprintf(&text, "- Seconds that Kafka warmed: %s.\n", strings.Join(warmed, "; "))
 	}

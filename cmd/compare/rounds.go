@@ -17,6 +17,9 @@ import (
 // Each is reported, and fails the run in the end.
 const maxFailures = 3
 
+// roundLimit is several times what Kafka needs for its slowest round.
+const roundLimit = 5 * time.Minute
+
 // comparison is one run of this program.
 type comparison struct {
 	*options
@@ -48,16 +51,13 @@ func (m *comparison) runBout(ctx context.Context, b bout) (err error) {
 		defer func() { c.stop(err != nil && ctx.Err() == nil) }()
 		m.clusters = append(m.clusters, c)
 	}
-	for i, s := range b.stages {
-		for _, c := range m.clusters {
-			if b.cold {
-				continue
-			}
-			if startErr := c.revive(ctx); startErr != nil {
-				return errors.Join(err, fmt.Errorf("starting %s: %w", c.system, startErr))
-			}
+	for _, c := range m.clusters {
+		if startErr := c.revive(ctx); startErr != nil {
+			return fmt.Errorf("starting %s: %w", c.system, startErr)
 		}
-		if err = errors.Join(err, m.runStage(ctx, s, b.nodes, m.warmLimit(b.nodes, i == 0))); ctx.Err() != nil {
+	}
+	for _, s := range b.stages {
+		if err = errors.Join(err, m.runStage(ctx, s, b.nodes)); ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}
@@ -66,12 +66,12 @@ func (m *comparison) runBout(ctx context.Context, b bout) (err error) {
 
 // runStage gives the systems their rounds in turn, so that the machine's moods
 // fall on both, and saves the results after each turn.
-func (m *comparison) runStage(ctx context.Context, s stage, nodes int, warmLimit time.Duration) error {
+func (m *comparison) runStage(ctx context.Context, s stage, nodes int) error {
 	r := newRecord()
 	m.fresh[key(s.name, nodes)] = r
-	if s.warms {
+	if s.warms() {
 		for _, c := range m.clusters {
-			m.warmUp(ctx, s, c, r, warmLimit)
+			m.warmUp(ctx, s, c, r)
 		}
 	}
 	limit := time.Now().Add(time.Duration(s.share * float64(m.budget-time.Since(m.began))))
@@ -91,9 +91,8 @@ func (m *comparison) runStage(ctx context.Context, s stage, nodes int, warmLimit
 			}
 		}
 		slowest = max(slowest, time.Since(began))
-		if m.page != nil && r.rounds(quipuName) > 0 && r.rounds(kafkaName) > 0 {
-			m.page.results[key(s.name, nodes)] = r
-			if err := m.page.write(); err != nil {
+		if r.rounds(quipuName) > 0 && r.rounds(kafkaName) > 0 {
+			if err := m.page.save(key(s.name, nodes), r); err != nil {
 				return err
 			}
 		}
@@ -104,11 +103,24 @@ func (m *comparison) runStage(ctx context.Context, s stage, nodes int, warmLimit
 	return nil
 }
 
+// attempt runs a round that neither a node left dead by the last, nor a broker
+// that never answers, can keep the rest of the run from following.
+func (m *comparison) attempt(ctx context.Context, s stage, c *cluster) (sample, error) {
+	ctx, cancel := context.WithTimeout(ctx, roundLimit+4*m.duration)
+	defer cancel()
+	if slices.ContainsFunc(c.nodes, func(n *node) bool { return !n.running() }) {
+		if err := c.revive(ctx); err != nil {
+			return sample{}, err
+		}
+	}
+	return s.round(ctx, m, c)
+}
+
 // runRound gives a round's figures, or notes its failure and gives nil.
 func (m *comparison) runRound(ctx context.Context, s stage, c *cluster, r *record, step string) map[string]float64 {
 	suspicions := c.suspicions()
-	found, err := s.round(ctx, m, c)
-	if s.warms { // the other stages stop nodes on purpose
+	found, err := m.attempt(ctx, s, c)
+	if s.warms() { // the other stages stop nodes on purpose
 		r.LeaderChanges[c.system] += found.leaderChanges
 		r.Suspicions += c.suspicions() - suspicions
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -15,16 +16,15 @@ import (
 type bout struct {
 	nodes  int
 	stages []stage
-	// cold is for stages that start a new cluster for each round.
-	cold bool
 }
 
 // A stage is a workload as the comparison runs it.
 type stage struct {
 	name  string
 	round func(context.Context, *comparison, *cluster) (sample, error)
-	// warms says that Kafka gets faster at it with practice.
-	warms bool
+	// Kafka gets faster at a load with practice. It has at least the first of these
+	// times for it, and at most the second.
+	leastWarming, mostWarming time.Duration
 	// share, unless it is zero, is how much of the time that is left it may take.
 	share float64
 }
@@ -35,23 +35,44 @@ type sample struct {
 	leaderChanges int
 }
 
+func (s stage) warms() bool { return s.mostWarming > 0 }
+
+// A cluster's first workload warms most of what the later ones use. Bulk comes
+// late, so that its gigabytes do not disturb the others.
 func bouts() []bout {
-	// Bulk comes late, so that its gigabytes do not disturb the others.
+	failover := func(ctx context.Context, m *comparison, c *cluster) (sample, error) {
+		return failoverRound(ctx, m, c, probeWidth)
+	}
+	partitions := func(ctx context.Context, m *comparison, c *cluster) (sample, error) {
+		found, err := partitionsRound(ctx, m, c, m.partitions)
+		return found, errors.Join(err, c.wipe())
+	}
 	return []bout{
-		{nodes: 1, stages: append(loads("small", "synced", "bulk"), stage{name: "start", round: startRound})},
-		{nodes: 3, stages: append(loads("small", "client", "latency", "offsets", "transactions", "bulk"),
-			stage{name: "failover", round: failoverRound, share: 0.6})},
-		{nodes: 1, stages: []stage{{name: "partitions", round: partitionsRound, share: 1}}, cold: true},
+		{1, []stage{loadStage("small", 45, 60), loadStage("synced", 0, 30), loadStage("bulk", 0, 30), {name: "start", round: startRound}}},
+		{3, []stage{
+			loadStage("small", 180, 200), loadStage("client", 0, 45), loadStage("latency", 0, 45), loadStage("offsets", 0, 60),
+			loadStage("transactions", 0, 90), loadStage("bulk", 0, 30), {name: "failover", round: failover, share: 0.6},
+		}},
+		{1, []stage{{name: "partitions", round: partitions, share: 1}}},
 	}
 }
 
-func loads(names ...string) (stages []stage) {
-	for _, name := range names {
-		stages = append(stages, stage{name: name, warms: true, round: func(ctx context.Context, m *comparison, c *cluster) (sample, error) {
-			return loadRound(ctx, m, c, name)
-		}})
+// only leaves out the stages that are not wanted. Whichever comes first then finds
+// Kafka cold, and needs the warming of the first.
+func (b bout) only(wanted func(stage) bool) bout {
+	first := b.stages[0]
+	b.stages = slices.DeleteFunc(slices.Clone(b.stages), func(s stage) bool { return !wanted(s) })
+	if len(b.stages) > 0 && b.stages[0].warms() {
+		b.stages[0].leastWarming, b.stages[0].mostWarming = first.leastWarming, first.mostWarming
 	}
-	return stages
+	return b
+}
+
+func loadStage(name string, leastSeconds, mostSeconds int) stage {
+	round := func(ctx context.Context, m *comparison, c *cluster) (sample, error) {
+		return loadRound(ctx, m, c, name)
+	}
+	return stage{name: name, round: round, leastWarming: time.Duration(leastSeconds) * time.Second, mostWarming: time.Duration(mostSeconds) * time.Second}
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
@@ -105,8 +126,8 @@ func startRound(ctx context.Context, m *comparison, c *cluster) (sample, error) 
 }
 
 // failoverRound kills each node in turn, and so the one that leads Raft too.
-func failoverRound(ctx context.Context, m *comparison, c *cluster) (sample, error) {
-	probe, err := load.NewProbe(ctx, c.client(), probeWidth)
+func failoverRound(ctx context.Context, m *comparison, c *cluster, partitions int) (sample, error) {
+	probe, err := load.NewProbe(ctx, c.client(), partitions)
 	if err != nil {
 		return sample{}, err
 	}
@@ -134,19 +155,18 @@ func failoverRound(ctx context.Context, m *comparison, c *cluster) (sample, erro
 
 // partitionsRound makes many partitions on a new node and writes a record to each.
 // Then it kills the node, and times it until each has taken another.
-func partitionsRound(ctx context.Context, m *comparison, c *cluster) (_ sample, err error) {
-	defer func() { err = errors.Join(err, c.wipe()) }()
-	if err := c.revive(ctx); err != nil {
-		return sample{}, err
-	}
+func partitionsRound(ctx context.Context, m *comparison, c *cluster, partitions int) (sample, error) {
 	m.settle()
-	began := time.Now()
-	probe, err := load.NewProbe(ctx, c.client(), m.partitions)
+	began, before := time.Now(), c.usage()
+	probe, err := load.NewProbe(ctx, c.client(), partitions)
 	if err != nil {
 		return sample{}, err
 	}
 	defer probe.Close()
-	figures := map[string]float64{"partitions": time.Since(began).Seconds(), "partitions" + memorySuffix: megabytes(c.usage().Resident)}
+	took, used := time.Since(began), c.usage()
+	figures := map[string]float64{
+		"partitions": took.Seconds(), "partitions" + costSuffix: (used.Time - before.Time).Seconds(), "partitions" + memorySuffix: megabytes(used.Resident),
+	}
 	c.nodes[0].end(syscall.SIGKILL)
 	m.settle()
 	began = time.Now()

@@ -13,23 +13,6 @@ const (
 	steadyGain, steadyCompiling = 0.05, 0.05
 )
 
-// warmLimit is when Kafka's warming is cut short. A cluster's first workload
-// warms most of what the later ones use.
-func (o *options) warmLimit(nodes int, first bool) time.Duration {
-	switch {
-	case o.warm > 0:
-		return o.warm
-	case nodes == 1 && first:
-		return 75 * time.Second
-	case nodes == 1:
-		return 45 * time.Second
-	case first:
-		return 210 * time.Second
-	default:
-		return 75 * time.Second
-	}
-}
-
 // A lap is a round of warming.
 type lap struct {
 	rate, cost      float64
@@ -54,7 +37,7 @@ func steady(laps []lap) bool {
 }
 
 // warmUp gives Quipu one round that does not count, and Kafka as many as it needs.
-func (m *comparison) warmUp(ctx context.Context, s stage, c *cluster, r *record, limit time.Duration) {
+func (m *comparison) warmUp(ctx context.Context, s stage, c *cluster, r *record) {
 	m.warming = true
 	defer func() { m.warming = false }()
 	if c.system != kafkaName {
@@ -66,7 +49,10 @@ func (m *comparison) warmUp(ctx context.Context, s stage, c *cluster, r *record,
 	if s.name == "latency" {
 		figure = s.name
 	}
-	for !steady(laps) && time.Since(began) < limit && ctx.Err() == nil {
+	if m.warm > 0 {
+		s.mostWarming = m.warm
+	}
+	for (!steady(laps) || time.Since(began) < s.leastWarming) && time.Since(began) < s.mostWarming && ctx.Err() == nil {
 		used, compiling := c.usage().Time, c.compiling()
 		// A cold Kafka may stall for so long that a round fails. That is not held against it.
 		if figures := m.runRound(ctx, s, c, newRecord(), "warming"); figures != nil {

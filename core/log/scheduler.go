@@ -85,6 +85,7 @@ func (s *scheduler) suspend() {
 	s.serving = false
 	s.generation++
 	stop(&s.log.syncer.timer)
+	stop(&s.log.syncer.markTimer)
 }
 
 // finished ends one wait, and starts whatever can run now.

@@ -149,6 +149,34 @@ func TestLargeSegmentIsNotReadAgainFromItsStart(t *testing.T) {
 	f.equal("batches, last stable offset", []int{len(f.all()), int(f.LastStable())}, []int{int(end) + 1, 0})
 }
 
+func TestAStartAfterACrashReadsOnlyRecentWrites(t *testing.T) {
+	for name, options := range map[string][]string{"unsynced": nil, "synced": {"flush.messages=1"}} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, 1, options...)
+			value := "a=" + strings.Repeat("x", unmarkedBytes/2)
+			fill := func() {
+				for range 8 {
+					f.write(f.batch(transactional(7, int32(f.End())), value))
+				}
+			}
+			fill()
+			f.machine.Crash() // the next run takes over the duty
+			f.boot()
+			for range 2 {
+				f.world.RunFor(unmarkedTime + time.Second)
+				end := f.End()
+				f.machine.PowerOff()
+				f.boot()
+				f.equal("end, bookmark", []ids.Offset{f.End(), f.syncer.saved.End.Offset}, []ids.Offset{end, end})
+				f.equal("batches, last stable offset", []int{len(f.all()), int(f.LastStable())}, []int{int(end), 0})
+				fill()
+			}
+			f.world.RunFor(2 * unmarkedTime)
+			f.equal("operations of a log at rest", f.operations(func() { f.world.RunFor(2 * unmarkedTime) }), 0)
+		})
+	}
+}
+
 func TestManyLogsKeepFewFilesOpenAndIdleOnesNone(t *testing.T) {
 	f := newFixture(t, 1)
 	var logs []*Log

@@ -25,6 +25,15 @@ var errSyncFailed = errors.New("the disk may have lost recent writes")
 // than to write a bookmark for.
 const replayBytes = 64 << 10
 
+// A running log gets a bookmark on disk once this many bytes have followed the
+// last for this long. Without one, a start after a crash would read every log's
+// last segment: for many logs, all that they hold. Linux writes pages out after
+// the same time, so the sync adds little.
+const (
+	unmarkedBytes = 1 << 20
+	unmarkedTime  = 30 * time.Second
+)
+
 // closed is a segment that takes no more batches, with the state at its end.
 type closed struct {
 	segment *segment
@@ -48,6 +57,9 @@ type syncer struct {
 	newNames, rooted bool
 	// saved is the last bookmark that was written to disk.
 	saved *bookmark
+	// markTimer runs while much follows that one. markDue says that it has run out.
+	markTimer env.Timer
+	markDue   bool
 	// stalled says that there was no room for a seal. The next check tries again.
 	stalled bool
 	// failed says that a sync has failed since the last recovery.
@@ -81,6 +93,35 @@ func (y *syncer) armTimer() {
 			y.want(l.written)
 		})
 	}
+	if y.markTimer == nil && l.serving && y.worthMarking() {
+		y.markTimer = l.store.env.Clock.After(unmarkedTime, y.mark)
+	}
+}
+
+// worthMarking reports that a start would read much of the active segment.
+func (y *syncer) worthMarking() bool {
+	s := y.log.active()
+	unmarked := s.End.Position
+	if y.saved != nil && y.saved.base() == s.base {
+		unmarked -= y.saved.End.Position
+	}
+	return unmarked >= max(unmarkedBytes, int64(y.log.producers.Len())*bookmarkBytesPerProducer)
+}
+
+func (y *syncer) mark() {
+	if y.markTimer = nil; y.worthMarking() {
+		y.log.writer.placeBookmark()
+		y.markDue = true
+		y.startIfDue()
+	}
+}
+
+// savable is the latest bookmark, if all before it is written and it is not on disk.
+func (y *syncer) savable() *bookmark {
+	if b := y.log.writer.bookmarks[1]; b != nil && b != y.saved && !y.stalled && b.End.Offset <= y.log.written {
+		return b
+	}
+	return nil
 }
 
 // want has all below an offset synced.
@@ -95,7 +136,7 @@ func (y *syncer) startIfDue() {
 		return
 	}
 	behind := int64(l.written - l.progress.Synced)
-	all := behind >= l.config.FlushMessages || behind > 0 && y.wanted > l.progress.Synced
+	all := behind >= l.config.FlushMessages || behind > 0 && y.wanted > l.progress.Synced || y.markDue && y.savable() != nil
 	if all || y.sealable() > 0 {
 		y.start(all)
 	}
@@ -149,8 +190,8 @@ func (y *syncer) prepare(all bool) *flush {
 	}
 	if all {
 		upTo = l.written
-		if b := l.writer.bookmarks[1]; b != nil && b != y.saved && !y.stalled && b.End.Offset <= upTo {
-			job.bookmark, y.saved = b, b
+		if b := y.savable(); b != nil {
+			job.bookmark, y.saved, y.markDue = b, b, false
 		}
 	}
 	for _, s := range l.segments[l.find(l.progress.Synced):] {

@@ -41,6 +41,10 @@ type Link struct {
 // Remote is the other node's latest greeting.
 func (l *Link) Remote() Hello { return l.remote }
 
+// ExpectListener says that the node of a link just dialled is known to have been
+// running. A refusal then counts as its death, with no reset before it.
+func (l *Link) ExpectListener() { l.wasReset = true }
+
 // IsUp reports whether messages can be sent.
 func (l *Link) IsUp() bool { return l.up }
 

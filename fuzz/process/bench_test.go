@@ -3,9 +3,13 @@ package process
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"quipu/fuzz/harness"
+	"quipu/fuzz/scenario"
 )
 
 func TestBenchMeasuresEveryWorkloadAndLeavesNothingBehind(t *testing.T) {
@@ -36,4 +40,56 @@ func TestBenchMeasuresEveryWorkloadAndLeavesNothingBehind(t *testing.T) {
 
 	cluster.Quipu("", "bench", "smal").Fails(2, `no workload is named "smal"`, "small, synced")
 	cluster.Quipu("", "bench", "--rate", "0").Fails(2, "--rate is 0")
+}
+
+func TestUnderBulkLoadOnlyADeadNodeIsSuspected(t *testing.T) {
+	cluster := harness.Start(t, 3)
+	cluster.CreateTopic("ledger", 3)
+	said := func(phrase string) (count int) {
+		for _, node := range cluster.Nodes {
+			count += strings.Count(node.Process().Stderr(), phrase)
+		}
+		return count
+	}
+	const elected, fenced = "is now the controller", "fencing a node"
+	elections := said(elected)
+	traffic := scenario.StartTrickle(t, cluster, "ledger")
+	seconds := fmt.Sprint(harness.Size(1, 60), "s")
+	cluster.Quipu("", "bench", "bulk", "--warm", seconds, "--duration", "500ms", "--disk", "150").OK()
+	if said(elected) != elections || said(fenced) > 0 {
+		t.Fatalf("busy nodes held %d elections, and fenced %d times", said(elected)-elections, said(fenced))
+	}
+
+	// Each node dies in turn, so the controller does too.
+	for _, node := range cluster.Nodes {
+		before := storedBytes(node)
+		bulk := cluster.Quipu("", "bench", "bulk", "--duration", "1m", "--disk", "150")
+		bulk.Await("the load to be under way", func() error {
+			if storedBytes(node) < before+5e6 {
+				return errors.New("the node has stored little")
+			}
+			return nil
+		})
+		node.Kill()
+		traffic.AwaitProgress(3)
+		bulk.Kill()
+		if said("fallen silent") > 0 || said("whose process has gone") == 0 {
+			t.Fatalf("node %d was not found dead at once", node.ID)
+		}
+		node.Start()
+		cluster.AwaitInSync("ledger")
+	}
+	if err := scenario.Audit(traffic.Finish(), cluster.Read("ledger")); err != nil {
+		t.Error(err)
+	}
+}
+
+func storedBytes(node *harness.Node) (total int64) {
+	segments, _ := filepath.Glob(filepath.Join(node.Data, "logs", "*", "*.log")) // the pattern is sound
+	for _, segment := range segments {
+		if info, err := os.Stat(segment); err == nil {
+			total += info.Size()
+		}
+	}
+	return total
 }

@@ -23,6 +23,8 @@ type Network struct {
 	Latency time.Duration
 	// Window is how many bytes may be on their way before a connection is congested.
 	Window int
+	// OnFrame, unless it is nil, hears of each frame that a process is given.
+	OnFrame func(from, to string, message any)
 
 	scheduler Scheduler
 	hosts     map[string]*Host

@@ -105,6 +105,9 @@ func (e *endpoint) handOverFrames() {
 		}
 		e.frames++
 		e.stack.frames++
+		if hear := e.host.network.OnFrame; hear != nil {
+			hear(e.peer.host.name, e.host.name, f.value)
+		}
 		e.receiver.Received(f)
 	}
 	if len(e.stream) > 0 {

@@ -24,7 +24,10 @@ import (
 // Patience is how much simulated time anything may take before a test fails.
 const Patience = time.Minute
 
-// Cluster is some brokers, all voters, numbered from 1.
+// maxVoters is the most that a cluster can have.
+const maxVoters = 5
+
+// Cluster is some brokers, numbered from 1. The first five are voters.
 type Cluster struct {
 	World *world.World
 
@@ -84,7 +87,7 @@ func (c *Cluster) boot(id ids.Node) {
 	}
 	if len(c.nodes) > 1 {
 		config.ClientAddress, config.PeerAddress = n.machine.Address(env.ClientPort), n.machine.Address(env.PeerPort)
-		for i, voter := range c.nodes {
+		for i, voter := range c.nodes[:min(len(c.nodes), maxVoters)] {
 			config.Voters = append(config.Voters, meta.Voter{Node: ids.Node(i + 1), Address: voter.machine.Address(env.PeerPort)})
 		}
 	}

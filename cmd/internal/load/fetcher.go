@@ -20,9 +20,9 @@ const (
 	fetchVersion = 12
 	// fetchBytes is the default of Kafka's consumer for one partition.
 	fetchBytes = 1 << 20
-	// brokersOwnBytes are those at a batch's start that a broker fills in: offset,
-	// length and leader epoch.
-	brokersOwnBytes = 16
+	// brokersOwnBytes are those at a batch's start that a broker may fill in: from
+	// the offset up to the latest timestamp, and so the checksum too.
+	brokersOwnBytes = 43
 )
 
 // fetcher reads one partition, one request at a time.

@@ -9,7 +9,7 @@
 //
 // A workload is a row in [Workloads]: a function that prepares what it needs on
 // a fresh topic, and wraps each part that is to be timed in a call of measure.
-// A [Probe] is for callers that also start and kill the brokers.
+// A [Probe] and a [Hoard] are for callers that also start and kill the brokers.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package load

@@ -76,15 +76,19 @@ func (t *topic) newCommitter(ctx context.Context, group string) (*committer, err
 	if err != nil {
 		return nil, err
 	}
-	request := kmsg.NewPtrOffsetCommitRequest()
-	request.Version, request.Group, request.Generation = commitVersion, group, -1
-	request.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: t.name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{LeaderEpoch: -1}}}}
-	c := &committer{conn: line, request: request, response: kmsg.OffsetCommitResponse{Version: commitVersion}}
+	c := t.committerOn(line, group)
 	if err := c.commit(); err != nil {
 		_ = line.Close()
 		return nil, err
 	}
 	return c, nil
+}
+
+func (t *topic) committerOn(line *conn, group string) *committer {
+	request := kmsg.NewPtrOffsetCommitRequest()
+	request.Version, request.Group, request.Generation = commitVersion, group, -1
+	request.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: t.name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{LeaderEpoch: -1}}}}
+	return &committer{conn: line, request: request, response: kmsg.OffsetCommitResponse{Version: commitVersion}}
 }
 
 func (c *committer) commit() error {

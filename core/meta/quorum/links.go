@@ -76,6 +76,9 @@ func (l *links) open() {
 func (l *links) dial(to Peer, voter bool) {
 	d := &dialled{Peer: to, links: l, voter: voter}
 	d.link = l.hub.Connect(to.Address, peer.Control, d)
+	if !voter { // it may have died together with the last controller, which alone was watching
+		d.link.ExpectListener()
+	}
 	l.dialled = append(l.dialled, d)
 }
 
