@@ -40,6 +40,7 @@ func Generate(seed uint64) *Plan {
 	}
 	plan.Faults = drawFaults(world.Stream(seed, "plan: faults"), plan, t)
 	drawMoves(dice{world.Stream(seed, "plan: moves")}, plan, t)
+	drawAccess(dice{world.Stream(seed, "plan: access")}, plan)
 	return plan
 }
 

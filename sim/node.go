@@ -84,6 +84,7 @@ func (n *node) boot() {
 			})
 		},
 	}
+	config.FirstAdmin = firstAdmin(r.settings)
 	if len(r.voters) > 0 {
 		config.PeerAddress, config.Voters = n.Address(env.PeerPort), r.voters
 	}

@@ -139,6 +139,7 @@ func (r *run) play() {
 		n.boot()
 	}
 	r.clients = workload.Start(r.world, brokers, r.plan.Workload)
+	r.clients.Login = loginFor(r.settings)
 	r.drawStart()
 	r.injector.schedule(r.plan.Faults, "")
 	r.await(func() bool { return false }, time.Duration(r.plan.Duration))

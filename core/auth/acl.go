@@ -107,8 +107,24 @@ func (a ACL) Check() error {
 	return nil
 }
 
-// covers reports whether the ACL's pattern takes in the name.
-func (a *ACL) covers(name string) bool {
+// Creation is the ACL as a client asks for it.
+func (a ACL) Creation() kmsg.CreateACLsRequestCreation {
+	return kmsg.CreateACLsRequestCreation{
+		ResourceType: a.Kind, ResourcePatternType: a.Pattern, ResourceName: a.Name,
+		Principal: a.Principal, Host: a.Host, Operation: a.Operation, PermissionType: a.Permission,
+	}
+}
+
+// Deletion is the filter with which a client removes this ACL and no other.
+func (a ACL) Deletion() kmsg.DeleteACLsRequestFilter {
+	return kmsg.DeleteACLsRequestFilter{
+		ResourceType: a.Kind, ResourcePatternType: a.Pattern, ResourceName: &a.Name,
+		Principal: &a.Principal, Host: &a.Host, Operation: a.Operation, PermissionType: a.Permission,
+	}
+}
+
+// Covers reports whether the ACL's pattern takes in the name.
+func (a *ACL) Covers(name string) bool {
 	if a.Pattern == prefixed {
 		return strings.HasPrefix(name, a.Name)
 	}
@@ -129,8 +145,8 @@ func (a *ACL) decides(operation Operation) bool {
 	return operation == DescribeConfigs && a.Operation == AlterConfigs
 }
 
-// reaches reports whether the ACL holds at the host. An IPv6 address has many spellings.
-func (a *ACL) reaches(host string) bool {
+// Reaches reports whether the ACL holds at the host. An IPv6 address has many spellings.
+func (a *ACL) Reaches(host string) bool {
 	if a.Host == Wildcard || a.Host == host {
 		return true
 	}
@@ -192,7 +208,7 @@ func (f *Filter) matches(a *ACL) bool {
 	text := func(wanted *string, actual string) bool { return wanted == nil || *wanted == actual }
 	named := text(f.Name, a.Name) && (f.Pattern == kmsg.ACLResourcePatternTypeAny || f.Pattern == a.Pattern)
 	if f.Pattern == kmsg.ACLResourcePatternTypeMatch {
-		named = f.Name == nil || a.covers(*f.Name)
+		named = f.Name == nil || a.Covers(*f.Name)
 	}
 	return named && text(f.Principal, a.Principal) && text(f.Host, a.Host) &&
 		(f.Kind == kmsg.ACLResourceTypeAny || f.Kind == a.Kind) &&

@@ -96,7 +96,12 @@ var operationsOf = map[kmsg.ACLResourceType][]Operation{
 	kmsg.ACLResourceTypeTopic:   {Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs},
 	kmsg.ACLResourceTypeGroup:   {Read, Delete, Describe, DescribeConfigs, AlterConfigs},
 	kmsg.ACLResourceTypeCluster: {Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite},
+
+	kmsg.ACLResourceTypeTransactionalId: {Write, Describe},
 }
+
+// OperationsOf lists what can be done to a kind of resource.
+func OperationsOf(kind kmsg.ACLResourceType) []Operation { return operationsOf[kind] }
 
 // Operations has a bit for each thing that the caller may do to a topic, a group or the cluster.
 func (c *Caller) Operations(r Resource) (bits int32) {
@@ -172,7 +177,7 @@ func (c *Caller) weigh(v *verdict, operation Operation, acls ACLs) {
 	for _, principal := range [...]string{c.principal, Everyone} {
 		own := acls.run(func(a *ACL) int { return strings.Compare(a.Principal, principal) })
 		for i := range own {
-			if a := &own[i]; a.decides(operation) && a.reaches(c.host) {
+			if a := &own[i]; a.decides(operation) && a.Reaches(c.host) {
 				v.allowed, v.denied = v.allowed || a.Permission == allow, v.denied || a.Permission == deny
 			}
 		}

@@ -33,6 +33,8 @@ type Options struct {
 	// DamageExpected, if set, tells whether a disk may have spoiled a batch by now.
 	// A leader sends what its file holds, so a reader may meet that before the leader does.
 	DamageExpected func() bool
+	// Login is who it logs in as on each connection.
+	Login Login
 	// Observe may be nil.
 	Observe Observer
 }

@@ -96,6 +96,11 @@ func (c *connection) end(e *exchange, response kmsg.Response, err error) {
 // run is the connection's own task.
 func (c *connection) run(task *world.Task) {
 	conn, err := task.DialWithin(c.address, c.client.Timeout())
+	if login := c.client.options.Login; err == nil && login.User != "" {
+		if err = c.logIn(conn, login); err != nil {
+			conn.Close()
+		}
+	}
 	if err != nil {
 		c.fail(err)
 		return

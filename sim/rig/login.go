@@ -74,10 +74,7 @@ func (c *Conn) MakeUser(user string) {
 func Creations(acls ...auth.ACL) *kmsg.CreateACLsRequest {
 	request := &kmsg.CreateACLsRequest{}
 	for _, a := range acls {
-		request.Creations = append(request.Creations, kmsg.CreateACLsRequestCreation{
-			ResourceType: a.Kind, ResourcePatternType: a.Pattern, ResourceName: a.Name,
-			Principal: a.Principal, Host: a.Host, Operation: a.Operation, PermissionType: a.Permission,
-		})
+		request.Creations = append(request.Creations, a.Creation())
 	}
 	return request
 }

@@ -28,6 +28,8 @@ const (
 type Run struct {
 	// Observe, if set before the world runs, hears of every client's requests.
 	Observe client.Observer
+	// Login, if set by then, is who every client logs in as.
+	Login client.Login
 
 	world   *world.World
 	brokers []string
@@ -101,7 +103,7 @@ func (r *Run) start(plan Client, work func(*actor)) {
 	r.world.Go(plan.Name, func(task *world.Task) {
 		a.Client = client.New(task, client.Options{
 			Brokers: r.brokers, Timeout: milliseconds(plan.TimeoutMs), OldVersions: plan.OldVersions, Complain: r.complain,
-			DamageExpected: func() bool { return r.damaged }, Observe: r.Observe,
+			DamageExpected: func() bool { return r.damaged }, Observe: r.Observe, Login: r.Login,
 		})
 		if slices.ContainsFunc(plan.Topics, func(name string) bool { return r.plan.topic(name).Churned }) {
 			// Without ids nobody could say which of two topics of one name was read.
