@@ -12,6 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"quipu/cmd/internal/client"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/commands.md")
@@ -28,6 +30,13 @@ remarks to standard error. With ` + "`--json`" + `, results are JSON objects, on
 
 `
 
+const loggingIn = "Every command with `--brokers` also takes these flags. One that is left out is read from its variable, as `--tls-ca` is\n" +
+	"from `QUIPU_TLS_CA`. See [security](security.md).\n"
+
+const flagHeadings = "\n| Flag | Default | Meaning |\n|---|---|---|\n"
+
+var loginFlags = new(client.Security).Flags()
+
 func TestTheCommandsPageSaysWhatTheHelpSays(t *testing.T) {
 	root := &cobra.Command{Use: "quipu"}
 	cobra.EnableCommandSorting = false
@@ -36,6 +45,8 @@ func TestTheCommandsPageSaysWhatTheHelpSays(t *testing.T) {
 	for _, command := range root.Commands() {
 		page += fmt.Sprintf("| [`%s`](#quipu-%s) | %s |\n", command.CommandPath(), command.Name(), command.Short)
 	}
+	page += "\n## Logging in\n\n" + loggingIn + flagHeadings
+	loginFlags.VisitAll(func(option *pflag.Flag) { page += row(option) })
 	for _, command := range root.Commands() {
 		page += section(command, "##")
 	}
@@ -68,8 +79,12 @@ func section(command *cobra.Command, heading string) string {
 		text += "\n```sh\n" + regexp.MustCompile(`(?m)^  `).ReplaceAllString(command.Example, "") + "\n```\n"
 	}
 	if flags := command.LocalFlags(); flags.HasAvailableFlags() {
-		text += "\n| Flag | Default | Meaning |\n|---|---|---|\n"
-		flags.VisitAll(func(option *pflag.Flag) { text += row(option) })
+		text += flagHeadings
+		flags.VisitAll(func(option *pflag.Flag) {
+			if shared := loginFlags.Lookup(option.Name); shared == nil || shared.Usage != option.Usage {
+				text += row(option)
+			}
+		})
 	}
 	for _, child := range command.Commands() {
 		text += section(child, heading+"#")

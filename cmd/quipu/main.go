@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"quipu/cmd/internal/aclcmd"
 	"quipu/cmd/internal/benchcmd"
 	"quipu/cmd/internal/consumecmd"
 	"quipu/cmd/internal/dlqcmd"
@@ -24,6 +25,7 @@ import (
 	"quipu/cmd/internal/simcmd"
 	"quipu/cmd/internal/topiccmd"
 	"quipu/cmd/internal/txncmd"
+	"quipu/cmd/internal/usercmd"
 )
 
 func commands() []*cobra.Command {
@@ -39,6 +41,8 @@ func commands() []*cobra.Command {
 		txncmd.New(),
 		nodecmd.New(),
 		rebalancecmd.New(),
+		usercmd.New(),
+		aclcmd.New(),
 		benchcmd.New(),
 		simcmd.New(),
 		learncmd.New(),

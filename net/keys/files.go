@@ -17,17 +17,19 @@ import (
 const maxFileBytes = 1 << 20
 
 // lines gives a file's lines that are not blank, however an editor saved them.
-func lines(path string) ([]string, error) {
+func lines(path string) ([]string, error) { return fromFile(path, readLines) }
+
+func fromFile[T any](path string, read func(name string, text io.Reader) (T, error)) (none T, _ error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
 	defer func() { _ = file.Close() }()
-	return Lines(path, file)
+	return read(path, file)
 }
 
-// Lines is the lines of a text that are not blank, without the spaces around them.
-func Lines(name string, text io.Reader) (found []string, err error) {
+// readLines also drops the spaces around each line.
+func readLines(name string, text io.Reader) (found []string, err error) {
 	data, err := io.ReadAll(io.LimitReader(text, maxFileBytes+1))
 	if err != nil {
 		return nil, err
@@ -48,12 +50,15 @@ func Lines(name string, text io.Reader) (found []string, err error) {
 }
 
 // Password reads a file that holds one line.
-func Password(path string) (string, error) {
-	found, err := lines(path)
+func Password(path string) (string, error) { return fromFile(path, ReadPassword) }
+
+// ReadPassword is [Password] for a text that is open already. Its name is for errors.
+func ReadPassword(name string, text io.Reader) (string, error) {
+	found, err := readLines(name, text)
 	if err != nil {
 		return "", err
 	} else if len(found) != 1 {
-		return "", fmt.Errorf("%s must hold a password on one line, and has %d lines", path, len(found))
+		return "", fmt.Errorf("%s must hold a password on one line, and has %d lines", name, len(found))
 	}
 	return found[0], nil
 }

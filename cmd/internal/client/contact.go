@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,8 +30,13 @@ const (
 
 // contact returns once some seed has answered. It returns the seeds without those
 // that hang, since each request that went to one would wait out its timeout.
-func contact(ctx context.Context, seeds []string, patience time.Duration) ([]string, error) {
-	probe, err := kgo.NewClient(kgo.SeedBrokers(seeds...), kgo.ClientID("quipu"), kgo.DisableClientMetrics())
+func (o *Options) contact(ctx context.Context, seeds []string) ([]string, error) {
+	secured, err := o.Security.Opts()
+	if err != nil {
+		return nil, err
+	}
+	patience := min(o.Timeout, contactTimeout)
+	probe, err := kgo.NewClient(slices.Concat(secured, []kgo.Opt{kgo.SeedBrokers(seeds...), kgo.ClientID("quipu"), kgo.DisableClientMetrics()})...)
 	if err != nil {
 		return nil, exit.Usage(fmt.Errorf("--brokers: %w", err))
 	}
@@ -40,18 +46,21 @@ func contact(ctx context.Context, seeds []string, patience time.Duration) ([]str
 
 	for start := time.Now(); ; time.Sleep(retryPause) {
 		prompt, err := greetAll(limited, probe.SeedBrokers(), seeds)
+		late := time.Since(start) > min(refusalGrace, patience/2)
 		var dial *net.OpError
 		switch {
 		case err == nil:
 			return prompt, nil
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
+		case shutOut(err), hungUp(err) && late:
+			return nil, fmt.Errorf("connecting to %s: %w", strings.Join(seeds, ", "), o.Security.explain(err))
 		case errors.As(err, &dial) && !dial.Timeout():
 			err = dial.Err
 		case limited.Err() != nil:
 			err = fmt.Errorf("silence for %v", patience)
 		}
-		if time.Since(start) > min(refusalGrace, patience/2) {
+		if late {
 			return nil, fmt.Errorf("no broker answers at %s (%w): start one with `quipu serve`, or name another with --brokers",
 				strings.Join(seeds, ", "), err)
 		}
@@ -82,7 +91,10 @@ func greetAll(ctx context.Context, brokers []*kgo.Broker, addresses []string) (p
 		case reply := <-replies:
 			prompt = append(prompt, reply.address)
 			if stragglers == nil {
-				if err = reply.err; err == nil {
+				if reply.err == nil || !shutOut(err) { // a node that says why counts for more than one that is down
+					err = reply.err
+				}
+				if err == nil {
 					stragglers = time.After(stragglerGrace)
 				}
 			}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,14 +36,17 @@ type Options struct {
 	Brokers []string
 	Timeout time.Duration
 	JSON    bool
+
+	Security Security
 }
 
-// Register adds --brokers, --timeout and --json to cmd and its subcommands.
+// Register adds --brokers, --timeout, --json and the flags of [Security] to cmd and its subcommands.
 func (o *Options) Register(cmd *cobra.Command) {
 	flags := cmd.PersistentFlags()
 	flags.StringSliceVarP(&o.Brokers, "brokers", "b", []string{defaultBroker}, "any of the cluster's nodes, as `HOST:PORT`,...")
 	flags.DurationVar(&o.Timeout, "timeout", defaultTimeout, "how long to wait for the cluster before giving up")
 	flags.BoolVar(&o.JSON, "json", false, "print JSON")
+	flags.AddFlagSet(o.Security.Flags())
 }
 
 // Connect returns a client of the cluster, once one of the brokers has answered.
@@ -52,10 +56,14 @@ func (o *Options) Connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Client, e
 	if err != nil {
 		return nil, exit.Usage(err)
 	}
-	if seeds, err = contact(ctx, seeds, min(o.Timeout, contactTimeout)); err != nil {
+	if seeds, err = o.contact(ctx, seeds); err != nil {
 		return nil, err
 	}
-	return kgo.NewClient(append([]kgo.Opt{
+	secured, err := o.Security.Opts()
+	if err != nil {
+		return nil, err
+	}
+	return kgo.NewClient(slices.Concat(secured, []kgo.Opt{
 		kgo.SeedBrokers(seeds...),
 		kgo.ClientID("quipu"),
 		kgo.DisableClientMetrics(),
@@ -65,7 +73,7 @@ func (o *Options) Connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Client, e
 		kgo.RetryTimeout(o.Timeout),
 		kgo.BrokerMaxReadBytes(MaxMessageBytes),
 		kgo.BrokerMaxWriteBytes(MaxMessageBytes),
-	}, extra...)...)
+	}, extra)...)
 }
 
 // Run connects, and calls work with a context that ends at the timeout.

@@ -15,6 +15,7 @@ import (
 	"github.com/magiconair/properties"
 	"github.com/spf13/cobra"
 
+	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
 	"quipu/core/settings"
 )
@@ -64,7 +65,7 @@ func (s *settingSources) read(environment []string, log *slog.Logger) (map[strin
 	for _, entry := range environment {
 		variable, value, _ := strings.Cut(entry, "=")
 		words, ours := strings.CutPrefix(variable, variablePrefix)
-		if !ours {
+		if !ours || client.IsVariable(variable) {
 			continue
 		}
 		err := set(variable, strings.ToLower(strings.ReplaceAll(words, "_", ".")), value)

@@ -1,0 +1,230 @@
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/spf13/pflag"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"quipu/cmd/internal/exit"
+	"quipu/net/keys"
+)
+
+// passwordVariable has no flag, since every user of a machine can read a command line.
+const passwordVariable = "QUIPU_PASSWORD"
+
+// Security is the flags with which a command proves who it is, and checks whom it talks to.
+type Security struct {
+	User, PasswordFile, Mechanism string
+	TLS                           bool
+	Authorities, Certificate, Key string
+
+	flags    *pflag.FlagSet
+	password string // kept, so that a person is asked once
+	// taken is the name of the mechanism that a node has agreed to, if one has.
+	taken *atomic.Pointer[string]
+}
+
+// Flags gives the flags. Each that is left out is taken from its variable.
+func (s *Security) Flags() *pflag.FlagSet {
+	if s.flags == nil {
+		s.flags, s.taken = pflag.NewFlagSet("", pflag.ContinueOnError), new(atomic.Pointer[string])
+		s.flags.SortFlags = false
+		s.flags.StringVar(&s.User, "user", "", "log in as `NAME`, with the password in --password-file or "+passwordVariable+", or else typed")
+		s.flags.StringVar(&s.PasswordFile, "password-file", "", "read the password from `FILE`")
+		s.flags.StringVar(&s.Mechanism, "mechanism", "", "log in by `NAME`: scram-sha-512, scram-sha-256 or plain (default: the first that the node offers, but plain only with TLS)")
+		s.flags.BoolVar(&s.TLS, "tls", false, "connect with TLS, and trust the system's authorities")
+		s.flags.StringVar(&s.Authorities, "tls-ca", "", "connect with TLS, and trust the authorities in the PEM `FILE`")
+		s.flags.StringVar(&s.Certificate, "tls-cert", "", "connect with TLS, and show the certificate in the PEM `FILE`")
+		s.flags.StringVar(&s.Key, "tls-key", "", "read that certificate's key from the PEM `FILE`, if it is not beside it")
+	}
+	return s.flags
+}
+
+func variableOf(flag *pflag.Flag) string {
+	return "QUIPU_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+}
+
+// IsVariable reports whether client commands read an environment variable of that name.
+func IsVariable(name string) bool {
+	known := name == passwordVariable
+	new(Security).Flags().VisitAll(func(flag *pflag.Flag) { known = known || name == variableOf(flag) })
+	return known
+}
+
+func (s *Security) readVariables() (err error) {
+	s.Flags().VisitAll(func(flag *pflag.Flag) {
+		if value := os.Getenv(variableOf(flag)); value != "" && !flag.Changed && flag.Value.Set(value) != nil {
+			err = fmt.Errorf("%s must be true or false, not %s", variableOf(flag), strconv.Quote(value))
+		}
+	})
+	return err
+}
+
+// Opts gives what a franz-go client needs to get in. It may ask for a password.
+func (s *Security) Opts() (opts []kgo.Opt, err error) {
+	if err := s.readVariables(); err != nil {
+		return nil, exit.Usage(err)
+	}
+	config, err := s.tlsConfig()
+	if err != nil {
+		return nil, err
+	} else if config != nil {
+		opts = append(opts, kgo.DialTLSConfig(config))
+	}
+	mechanisms, err := s.mechanisms()
+	if len(mechanisms) > 0 {
+		opts = append(opts, kgo.SASL(mechanisms...))
+	}
+	return opts, err
+}
+
+func (s *Security) encrypted() bool { return s.TLS || s.Authorities != "" || s.Certificate != "" }
+
+// tlsConfig gives nil if the flags do not ask for TLS.
+func (s *Security) tlsConfig() (_ *tls.Config, err error) {
+	switch {
+	case s.Key != "" && s.Certificate == "":
+		return nil, exit.Usage(errors.New("--tls-key also needs --tls-cert"))
+	case !s.encrypted():
+		return nil, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if s.Authorities != "" {
+		if config.RootCAs, err = keys.Pool(s.Authorities); err != nil {
+			return nil, fmt.Errorf("--tls-ca: %w", err)
+		}
+	}
+	if s.Certificate != "" {
+		identity, err := keys.Identity(s.Certificate, s.Key)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-cert: %w", err)
+		}
+		// Go would hold back a certificate whose authority the node does not name,
+		// and the refusal would then be of a client that has none.
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &identity, nil }
+	}
+	return config, nil
+}
+
+// mechanisms lists the ways to log in, best first. There are none without a user.
+func (s *Security) mechanisms() ([]sasl.Mechanism, error) {
+	switch {
+	case s.User == "" && (s.PasswordFile != "" || s.Mechanism != ""):
+		return nil, exit.Usage(errors.New("--password-file and --mechanism also need --user"))
+	case s.User == "":
+		return nil, nil
+	}
+	if s.password == "" {
+		var err error
+		if s.password, err = s.readPassword(); err != nil {
+			return nil, err
+		}
+	}
+	salted := scram.Auth{User: s.User, Pass: s.password}
+	all := []sasl.Mechanism{salted.AsSha512Mechanism(), salted.AsSha256Mechanism(), plain.Auth{User: s.User, Pass: s.password}.AsMechanism()}
+	chosen := slices.DeleteFunc(all, func(m sasl.Mechanism) bool {
+		if taken := s.taken.Load(); taken != nil {
+			return m.Name() != *taken
+		} else if s.Mechanism == "" {
+			return m.Name() == "PLAIN" && !s.encrypted() // or anyone who answers could ask for the password
+		}
+		return !strings.EqualFold(m.Name(), strings.TrimSpace(s.Mechanism))
+	})
+	if len(chosen) == 0 {
+		return nil, exit.Usage(fmt.Errorf("--mechanism must be scram-sha-512, scram-sha-256 or plain, not %q", s.Mechanism))
+	}
+	for i, m := range chosen {
+		chosen[i] = noted{m, s.taken}
+	}
+	return chosen, nil
+}
+
+// noted is a mechanism that tells when it is used, so that later connections need not haggle.
+type noted struct {
+	sasl.Mechanism
+	taken *atomic.Pointer[string]
+}
+
+func (n noted) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
+	n.taken.Store(new(n.Name()))
+	return n.Mechanism.Authenticate(ctx, host)
+}
+
+func (s *Security) readPassword() (string, error) {
+	if s.PasswordFile != "" {
+		password, err := keys.Password(s.PasswordFile)
+		if err != nil {
+			return "", fmt.Errorf("--password-file: %w", err)
+		}
+		return password, nil
+	}
+	if password := os.Getenv(passwordVariable); password != "" {
+		return password, nil
+	}
+	password, err := AskPassword(fmt.Sprintf("Password of %s: ", Safe(s.User)))
+	if errors.Is(err, ErrNoTerminal) {
+		err = exit.Usage(fmt.Errorf("--user needs a password: give --password-file or %s", passwordVariable))
+	}
+	return password, err
+}
+
+// shutOut reports a refusal that another try would not change.
+func shutOut(err error) bool {
+	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
+	return unverified || alerted(err) ||
+		errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, kerr.UnsupportedSaslMechanism) || errors.Is(err, kerr.IllegalSaslState)
+}
+
+// alerted reports that the other side's TLS has refused us. The alert's own type is not exported.
+func alerted(err error) bool {
+	operation, ok := errors.AsType[*net.OpError](err)
+	return ok && operation.Op == "remote error"
+}
+
+// hungUp is all that a node says to a stranger, but it may also be stopping.
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+// explain names the flag that would help a client that was shut out, or hung up on.
+func (s *Security) explain(err error) error {
+	_, untrusted := errors.AsType[x509.UnknownAuthorityError](err)
+	switch {
+	case errors.Is(err, kerr.SaslAuthenticationFailed):
+		return fmt.Errorf("wrong user name or password for %q, or it has no credential for this --mechanism", s.User)
+	case errors.Is(err, kerr.UnsupportedSaslMechanism):
+		return errors.New("the node does not offer this way to log in: choose a --mechanism from its sasl.enabled.mechanisms")
+	case errors.Is(err, kerr.IllegalSaslState):
+		return errors.New("the node does not take passwords: leave out --user")
+	case untrusted:
+		return fmt.Errorf("%w: name the authority that signed the node's certificate with --tls-ca", err)
+	case alerted(err):
+		return fmt.Errorf("%w: the node needs a --tls-cert from an authority that it trusts", err)
+	case !hungUp(err):
+		return err
+	case s.encrypted() && s.User == "":
+		return errors.New("it hangs up, so it may need --user or --tls-cert, or not speak TLS")
+	case s.encrypted():
+		return errors.New("it hangs up, so it may need --tls-cert, or not speak TLS")
+	case s.User == "":
+		return errors.New("it hangs up, so it may need --user or --tls")
+	}
+	return errors.New("it hangs up, so it may need --tls")
+}
