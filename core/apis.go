@@ -12,6 +12,7 @@ import (
 	"quipu/core/produce"
 	"quipu/core/replica"
 	"quipu/core/txn"
+	"quipu/core/vitals"
 	"quipu/core/wire"
 )
 
@@ -37,6 +38,7 @@ type handlers struct {
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 	participant  *txn.Participant
+	vitals       *vitals.Vitals
 }
 
 func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {

@@ -106,7 +106,9 @@ func (b *Broker) registered(epoch ids.BrokerEpoch) {
 		Cluster: b.cluster, Store: b.store, Hub: b.hub,
 	})
 	b.handlers = newHandlers(b.cluster, b.replicas)
+	b.handlers.vitals = b.newVitals()
 	if !b.alone() {
+		b.hub.Serve(peer.Vitals, b.handlers.vitals.Accept)
 		b.hub.Serve(peer.Replication, b.replicas.Accept)
 		b.hub.Serve(peer.Transactions, b.handlers.transactions.Accept)
 	}
@@ -176,6 +178,7 @@ func (w clusterWatcher) Fatal(err error) { w.stop(err) }
 
 func (w clusterWatcher) Applied(change meta.Change) {
 	if w.replicas != nil && !w.closing {
+		w.handlers.vitals.Follow(change)
 		w.handlers.apply(change)
 		w.replicas.Apply(change)
 		w.handlers.transactions.Follow(change)

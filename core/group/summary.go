@@ -47,8 +47,10 @@ func (c *Coordinator) Summaries(limit int) (summaries []Summary, whole bool) {
 				return summaries, false
 			}
 			summary := s.summarize(id)
-			summary.Members = nil
-			summaries, limit = append(summaries, summary), limit-1-len(summary.Offsets)
+			summary.Members, summary.Header.Protocol, summary.Header.Leader = nil, "", ""
+			const bytesPerEntry = 64 // a long name counts as many entries
+			weight := 1 + (len(id)+len(summary.Header.ProtocolType))/bytesPerEntry + len(summary.Offsets)
+			summaries, limit = append(summaries, summary), limit-weight
 		}
 	}
 	return summaries, err == nil

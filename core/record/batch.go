@@ -92,9 +92,13 @@ func (b *Batch) Reseal() {
 
 // Records gives the batch's records in order, and stops after the first error.
 // Keys and values point into Bytes, or into a new buffer if those are compressed.
-func (b Batch) Records() iter.Seq2[Record, error] {
+func (b Batch) Records() iter.Seq2[Record, error] { return b.RecordsWithin(MaxInflatedBytes) }
+
+// RecordsWithin is Records for a reader that would rather have a refusal than
+// decompress more than limit bytes.
+func (b Batch) RecordsWithin(limit int) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		plain, err := inflate(b.Codec(), b.Bytes[HeaderSize:])
+		plain, err := inflate(b.Codec(), b.Bytes[HeaderSize:], limit)
 		if err != nil {
 			yield(Record{}, err)
 			return

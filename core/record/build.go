@@ -61,7 +61,7 @@ func (b Batch) Filter(keep func(Record) bool, horizon int64) (Batch, error) {
 // Recompress gives the same batch under another codec, in new bytes. The level
 // is on Kafka's scale for that codec, or [DefaultLevel].
 func (b Batch) Recompress(codec Codec, level int) (Batch, error) {
-	plain, err := inflate(b.Codec(), b.Bytes[HeaderSize:])
+	plain, err := inflate(b.Codec(), b.Bytes[HeaderSize:], MaxInflatedBytes)
 	if err != nil {
 		return Batch{}, err
 	}

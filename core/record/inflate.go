@@ -35,7 +35,11 @@ const (
 	maxPooledBlock = 4 << 20
 )
 
-var errInflatesTooFar = refusal.New(kerr.MessageTooLarge, "the batch inflates to more than %d MiB; send smaller batches", MaxInflatedBytes>>20)
+var errInflatesTooFar = inflatesPast(MaxInflatedBytes)
+
+func inflatesPast(limit int) error {
+	return refusal.New(kerr.MessageTooLarge, "the batch inflates to more than %d MiB; send smaller batches", limit>>20)
+}
 
 func undecodable(err error) error {
 	if errors.Is(err, errInflatesTooFar) {
@@ -45,7 +49,7 @@ func undecodable(err error) error {
 }
 
 // inflate gives all of a batch's records uncompressed.
-func inflate(codec Codec, payload []byte) ([]byte, error) {
+func inflate(codec Codec, payload []byte, limit int) ([]byte, error) {
 	if codec == None {
 		return payload, nil
 	}
@@ -55,12 +59,12 @@ func inflate(codec Codec, payload []byte) ([]byte, error) {
 	if err != nil {
 		return nil, undecodable(err)
 	}
-	plain, err := io.ReadAll(io.LimitReader(source, MaxInflatedBytes+1))
+	plain, err := io.ReadAll(io.LimitReader(source, int64(limit)+1))
 	if err != nil {
 		return nil, undecodable(err)
 	}
-	if len(plain) > MaxInflatedBytes {
-		return nil, errInflatesTooFar
+	if len(plain) > limit {
+		return nil, inflatesPast(limit)
 	}
 	return plain, nil
 }

@@ -36,6 +36,8 @@ type Question struct {
 type Place struct {
 	Partition ids.Partition `cbor:"1,keyasint"`
 	Offset    ids.Offset    `cbor:"2,keyasint"`
+	// Peek asks for only the batch that holds it.
+	Peek bool `cbor:"3,keyasint,omitempty"`
 }
 
 // Answer has what was asked for, unless it has a Failure.
@@ -106,8 +108,11 @@ func (v *Vitals) read(from Place, done func(Page, error)) {
 		done(Page{}, err)
 		return
 	}
-	bounds := leader.Bounds()
-	leader.Read(max(from.Offset, bounds.Start), bounds.HighWatermark, pageBytes, true, func(slice log.Slice, err error) {
+	bounds, size := leader.Bounds(), pageBytes
+	if from.Peek {
+		size = 1
+	}
+	leader.Read(min(max(from.Offset, bounds.Start), bounds.HighWatermark), bounds.HighWatermark, size, true, func(slice log.Slice, err error) {
 		page, section := Page{Next: slice.Next, Aborted: slice.Aborted}, slice.Section
 		if err != nil || section.Length == 0 || section.Length > maxBatchBytes {
 			replica.Discard(slice)

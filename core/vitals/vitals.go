@@ -164,8 +164,9 @@ type Partition struct {
 // Offline reports that the partition can be neither written nor read.
 func (p Partition) Offline() bool { return p.Leader == ids.NoNode }
 
-// UnderReplicated reports that it has a leader, and a replica that is not in sync.
-func (p Partition) UnderReplicated() bool { return !p.Offline() && len(p.ISR) < len(p.Replicas) }
+// UnderReplicated reports that it has a leader, and fewer replicas in sync than it
+// should. Those that a move is still filling are not missed.
+func (p Partition) UnderReplicated() bool { return !p.Offline() && len(p.ISR) < p.Factor() }
 
 // UnderMinISR reports that it has a leader, and refuses writes with acks=all.
 func (p Partition) UnderMinISR() bool { return !p.Offline() && len(p.ISR) < p.MinISR }

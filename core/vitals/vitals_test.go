@@ -1,0 +1,89 @@
+package vitals_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"quipu/core/ids"
+	"quipu/core/vitals"
+	"quipu/sim/rig"
+	"quipu/sim/world"
+)
+
+func ask(cluster *rig.Cluster, from, to ids.Node, q vitals.Question) (answer *vitals.Answer) {
+	cluster.Machine(from).Do(func() { cluster.Broker(from).Vitals().Ask(to, q, func(a *vitals.Answer) { answer = a }) })
+	cluster.Await("an answer", func() bool { return answer != nil })
+	return answer
+}
+
+func TestEveryQuestionIsAnsweredOrFails(t *testing.T) {
+	cluster := rig.Start(t, 3)
+	topic := cluster.Dial(1).Create(rig.Topic("t", 3, 3))
+	cluster.World.RunFor(time.Second)
+	for to := range ids.Node(3) {
+		a := ask(cluster, 1, to+1, vitals.Question{Standings: []ids.Topic{topic}})
+		if a.Failure != "" || len(a.Standings) != 3 || a.Status.Leading != 1 || !a.Status.Voting {
+			t.Errorf("node %d answered %+v", to+1, a)
+		}
+	}
+	if a := ask(cluster, 1, 2, vitals.Question{Page: &vitals.Place{}}); !strings.Contains(a.Failure, "cannot read") {
+		t.Errorf("a page of no partition gave %+v", a)
+	}
+	cluster.Machine(3).Crash()
+	for _, want := range []string{"node 3 did not answer within 3s", "node 3 is down"} {
+		if got := ask(cluster, 1, 3, vitals.Question{Status: true}).Failure; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestAChangeIsLoggedOnceHoweverManyPartitionsItTouches(t *testing.T) {
+	cluster := rig.Start(t, 3)
+	cluster.Dial(1).Create(rig.Topic("t", 60, 3))
+	cluster.World.RunFor(time.Second)
+	var lines []string
+	cluster.World.Observe(func(e world.Entry) {
+		if level, _, _ := strings.Cut(e.Text, " "); slices.Contains([]string{"INFO", "WARN", "ERROR"}, level) {
+			message, _, _ := strings.Cut(e.Text, "=")
+			lines = append(lines, message[:strings.LastIndexByte(message, ' ')])
+		}
+	})
+	expect := func(what string, want ...string) {
+		t.Helper()
+		cluster.World.RunFor(30 * time.Second)
+		slices.Sort(lines)
+		if diff := cmp.Diff(want, lines); diff != "" {
+			t.Errorf("the lines for %s (-want +got):\n%s", what, diff)
+		}
+		lines = nil
+	}
+	expect("a cluster at rest")
+
+	controller := cluster.Broker(1).View().Controller
+	victim := controller%3 + 1
+	cluster.Machine(victim).Crash()
+	expect("a crash", "INFO fencing a node whose process has gone",
+		"INFO this node now leads partitions", "INFO this node now leads partitions",
+		"WARN a node's replicas are out of sync", "WARN a node's replicas are out of sync")
+
+	cluster.Restart(victim)
+	cluster.World.RunFor(30 * time.Second)
+	if len(lines) > 12 || !slices.Contains(lines, "INFO a node has started") || !slices.Contains(lines, "INFO a node's replicas are in sync") {
+		t.Errorf("a restart logged:\n%s", strings.Join(lines, "\n"))
+	}
+	var sum vitals.Changes
+	for id := range ids.Node(3) {
+		cluster.Machine(id + 1).Do(func() {
+			changes := cluster.Broker(id + 1).Vitals().Report().Changes
+			sum.ISRShrinks, sum.ISRExpands = sum.ISRShrinks+changes.ISRShrinks, sum.ISRExpands+changes.ISRExpands
+		})
+	}
+	cluster.World.RunFor(time.Millisecond)
+	if diff := cmp.Diff(vitals.Changes{ISRShrinks: 60, ISRExpands: 60}, sum); diff != "" {
+		t.Errorf("the nodes' counts (-want +got):\n%s", diff)
+	}
+}
