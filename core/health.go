@@ -1,6 +1,10 @@
 package core
 
-import "quipu/core/vitals"
+import (
+	"errors"
+
+	"quipu/core/vitals"
+)
 
 func (b *Broker) newVitals() *vitals.Vitals {
 	h := b.handlers
@@ -14,4 +18,19 @@ func (b *Broker) Vitals() *vitals.Vitals {
 		return nil
 	}
 	return b.handlers.vitals
+}
+
+// Readiness says why clients should not be sent here, or why a rolling restart
+// should not go on to the next node. It is nil if neither holds.
+func (b *Broker) Readiness() error {
+	switch v := b.Vitals(); {
+	case b.leaving:
+		return errors.New("the node is stopping")
+	case v == nil:
+		return errors.New("the node has yet to join its cluster")
+	case v.Clients == nil:
+		return errors.New("the node is recovering its logs")
+	default:
+		return v.Readiness()
+	}
 }

@@ -8,13 +8,14 @@ import (
 	"quipu/core/wire"
 )
 
-// ErrNotServing is the answer to a login at a node that is starting or stopping.
+// ErrNotServing is the answer of a node that is starting or stopping.
 var ErrNotServing = errors.New("the node is not serving clients")
 
 // serve opens the client port, behind a gate if clients have to say who they are.
 func (b *Broker) serve() {
 	listen := func(gate wire.Gate) {
-		wire.Listen(b.env, wire.Identity{Cluster: b.cluster.Image().ClusterID, Node: b.config.Node, Features: features}, gate, b.handlers.apis())
+		identity := wire.Identity{Cluster: b.cluster.Image().ClusterID, Node: b.config.Node, Features: features}
+		b.handlers.vitals.Clients = wire.Listen(b.env, identity, gate, b.handlers.apis())
 		b.config.Ready()
 	}
 	if !b.config.Settings.Authenticates() {
@@ -28,16 +29,16 @@ func (b *Broker) serve() {
 	})
 }
 
-// Login checks a password for something other than the client port, such as a
+// Login checks who is calling at something other than the client port, such as a
 // web page. The caller that it gives may be used off the loop. It is nil, and so
 // may do everything, if the node does not authenticate.
-func (b *Broker) Login(user, password, host string, done func(*auth.Caller, error)) {
+func (b *Broker) Login(proof access.Proof, done func(*auth.Caller, error)) {
 	switch {
 	case !b.config.Settings.Authenticates():
 		done(nil, nil)
 	case b.gate == nil || b.closing:
 		done(nil, ErrNotServing)
 	default:
-		b.gate.Login(user, password, host, done)
+		b.gate.Login(proof, done)
 	}
 }

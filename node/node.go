@@ -26,6 +26,7 @@ import (
 	"quipu/net/tcp"
 	"quipu/node/internal/handle"
 	"quipu/node/internal/loop"
+	"quipu/node/internal/web"
 )
 
 // Config describes a node. Data and Listen are enough for a lone one. The fields
@@ -42,6 +43,11 @@ type Config struct {
 	// AllowAnonymous permits ports without authentication beyond loopback, although
 	// anyone who can reach them can read, write and delete everything.
 	AllowAnonymous bool
+	// HTTP, unless it is empty, is the HOST:PORT of /metrics, /healthz, /readyz and
+	// the console. It has the client port's TLS, users and ACLs.
+	HTTP string
+	// HTTPHosts are further names that a request there may have in its Host header.
+	HTTPHosts []string
 
 	// ID is the node's number in its cluster. A lone node is 1, and may leave it 0.
 	ID int32
@@ -97,7 +103,8 @@ func Run(ctx context.Context, config Config) (err error) {
 		Node: ids.Node(cmp.Or(config.ID, loneID)), Settings: resolved, FirstAdmin: secured.firstAdmin,
 		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
 	}
-	return serve(ctx, events, world, broker, func() {
+	port := web.Config{Listener: ports.http, TLS: secured.tls.Clients, Hosts: ports.httpHosts, Log: log}
+	return serve(ctx, events, world, broker, port, func() {
 		if config.Ready != nil {
 			config.Ready(ports.listening)
 		}
@@ -105,7 +112,7 @@ func Run(ctx context.Context, config Config) (err error) {
 }
 
 // serve runs the broker on the loop until it says that it has stopped.
-func serve(ctx context.Context, events *loop.Loop, world env.Env, config core.Config, ready func()) error {
+func serve(ctx context.Context, events *loop.Loop, world env.Env, config core.Config, port web.Config, ready func()) error {
 	var group errgroup.Group
 	var outcome error
 	config.Ready = func() {
@@ -119,6 +126,9 @@ func serve(ctx context.Context, events *loop.Loop, world env.Env, config core.Co
 	hooks.Prepare(&world)
 	broker := handle.New(events, func() *core.Broker { return core.Start(world, config) })
 	hooks.Started(broker)
+	if port.Listener != nil {
+		defer web.Start(port, broker)()
+	}
 	defer context.AfterFunc(ctx, func() { broker.Post((*core.Broker).Shutdown) })()
 	group.Go(func() error {
 		broker.Run()

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,7 +50,9 @@ func (a address) everywhere() bool { return a.host == "" || net.ParseIP(a.host).
 
 // ports is a node's listening sockets, and what others are told of them.
 type ports struct {
-	clients, peers net.Listener
+	clients, peers, http net.Listener
+	// httpHosts are the names by which the HTTP port may be called.
+	httpHosts []string
 	// listening is the client port's address, with the port that it really got.
 	listening string
 	// The addresses to advertise. Without a host, each client is told the one that it reached.
@@ -98,11 +101,38 @@ func (p *ports) open(config Config, s *settings.Security, log *slog.Logger) (err
 		client.host = peer.host
 	}
 	p.clientAddress = client.String()
+	return p.openHTTP(config, s, log)
+}
+
+func (p *ports) openHTTP(config Config, s *settings.Security, log *slog.Logger) (err error) {
+	for _, name := range config.HTTPHosts {
+		if name = strings.TrimSpace(name); config.HTTP == "" {
+			return errors.New("--http-host also needs --http")
+		} else if name == "" || strings.ContainsAny(name, ":/@* \t") {
+			return fmt.Errorf("--http-host must be one host's name, without a scheme or a port, not %q", name)
+		}
+		p.httpHosts = append(p.httpHosts, name)
+	}
+	if config.HTTP == "" {
+		return nil
+	}
+	if p.http, _, err = listen("--http", config.HTTP, config.AllowAnonymous || s.Authenticates()); err != nil {
+		return err
+	}
+	for _, own := range []string{config.HTTP, config.Listen, p.clientAddress, p.peerAddress} {
+		host, _, _ := net.SplitHostPort(own) // one that is not set gives no name
+		p.httpHosts = append(p.httpHosts, host)
+	}
+	machine, _ := os.Hostname() // likewise
+	p.httpHosts = append(p.httpHosts, machine)
+	if len(s.Mechanisms) > 0 && s.ClientTLS.Keystore == "" && !p.http.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		log.Warn("the HTTP port takes passwords without TLS, so whoever sees the network can learn them: set ssl.keystore.location")
+	}
 	return nil
 }
 
 func (p *ports) close() {
-	for _, listener := range []net.Listener{p.clients, p.peers} {
+	for _, listener := range []net.Listener{p.clients, p.peers, p.http} {
 		if listener != nil {
 			_ = listener.Close() // nothing was ever accepted from it
 		}

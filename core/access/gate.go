@@ -5,9 +5,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"quipu/core/auth"
 	"quipu/core/env"
 	"quipu/core/meta"
+	"quipu/core/refusal"
 	"quipu/core/settings"
 )
 
@@ -149,15 +152,46 @@ func (g *Gate) refuseLogin(user, host string, cause error, answer func()) {
 	g.env.Clock.After(g.settings.FailedLoginDelay, answer)
 }
 
-// Login checks a password that came some other way than by SASL. The caller is
-// frozen, so it may be used off the loop.
-func (g *Gate) Login(user, password, host string, done func(*auth.Caller, error)) {
+// Proof is what a caller shows at something other than the client port.
+type Proof struct {
+	// User is empty if there is no password.
+	User, Password string
+	// Subject is that of a certificate that the transport has checked, or empty.
+	Subject, Host string
+}
+
+var errNoProof = refusal.New(kerr.SaslAuthenticationFailed, "this node wants a user name and a password")
+
+// Login decides by the rules of the client port. The caller is frozen, so it may
+// be used off the loop.
+func (g *Gate) Login(proof Proof, done func(*auth.Caller, error)) {
+	admit := func(principal string) { done(g.policy.Caller(principal, proof.Host).Frozen(), nil) }
+	if proof.User == "" || len(g.settings.Mechanisms) == 0 {
+		if principal := g.withoutPassword(proof.Subject); principal != "" {
+			admit(principal)
+		} else {
+			done(nil, errNoProof)
+		}
+		return
+	}
 	deadline := g.env.Clock.Now() + g.settings.LoginTimeout
-	g.checkPassword(user, password, func() bool { return g.env.Clock.Now() > deadline }, func(err error) {
+	g.checkPassword(proof.User, proof.Password, func() bool { return g.env.Clock.Now() > deadline }, func(err error) {
 		if err != nil {
-			g.refuseLogin(user, host, err, func() { done(nil, err) })
+			g.refuseLogin(proof.User, proof.Host, err, func() { done(nil, err) })
 			return
 		}
-		done(g.policy.Caller(auth.UserPrefix+user, host).Frozen(), nil)
+		admit(auth.UserPrefix + proof.User)
 	})
+}
+
+// withoutPassword gives the principal of a client that has shown only a certificate
+// of this subject, or nothing. It is empty if that is not enough.
+func (g *Gate) withoutPassword(subject string) string {
+	switch sasl, required := len(g.settings.Mechanisms) > 0, g.settings.ClientAuth == "required"; {
+	case subject != "" && (!sasl || !required):
+		return auth.UserPrefix + subject
+	case !sasl && !required:
+		return auth.Anonymous
+	}
+	return ""
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"quipu/core/access"
 	"quipu/core/auth"
 	"quipu/core/ids"
 	"quipu/sim/rig"
@@ -192,7 +193,7 @@ func TestALoginForAWebPageGivesTheSameRights(t *testing.T) {
 	login := func(password string) (caller *auth.Caller, err error) {
 		answered := false
 		cluster.Machine(1).Do(func() {
-			cluster.Broker(1).Login("bob", password, "::1", func(c *auth.Caller, e error) { caller, err, answered = c, e, true })
+			cluster.Broker(1).Login(access.Proof{User: "bob", Password: password, Host: "::1"}, func(c *auth.Caller, e error) { caller, err, answered = c, e, true })
 		})
 		cluster.Await("the login", func() bool { return answered })
 		return caller, err

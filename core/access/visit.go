@@ -48,11 +48,8 @@ func (g *Gate) Arrive(conn env.Conn, hangUp func()) wire.Visit {
 	if v.vetted, _ = conn.(env.Vetted); v.vetted != nil {
 		subject = v.vetted.Subject()
 	}
-	switch required := g.settings.ClientAuth == "required"; {
-	case subject != "" && !(sasl && required):
-		v.become(auth.UserPrefix + subject)
-	case !sasl && !required:
-		v.become(auth.Anonymous)
+	if principal := g.withoutPassword(subject); principal != "" {
+		v.become(principal)
 	}
 	return v
 }

@@ -92,6 +92,11 @@ func (s *Set[M]) All() (machines []M, err error) {
 // PartitionFor is the partition of an internal topic that holds a key. It uses
 // Java's string hash, so that a group lands where it would in Kafka.
 func PartitionFor(key string, topic *meta.Topic) int32 {
+	return PartitionAmong(key, len(topic.Partitions))
+}
+
+// PartitionAmong is PartitionFor for a topic of that many partitions.
+func PartitionAmong(key string, partitions int) int32 {
 	var hash int32
 	var units [2]uint16
 	for _, r := range key {
@@ -102,5 +107,5 @@ func PartitionFor(key string, topic *meta.Topic) int32 {
 	if hash == math.MinInt32 {
 		hash = 0
 	}
-	return max(hash, -hash) % int32(len(topic.Partitions))
+	return max(hash, -hash) % int32(partitions)
 }

@@ -12,6 +12,7 @@ import (
 	"quipu/core/produce"
 	"quipu/core/replica"
 	"quipu/core/txn"
+	"quipu/core/wire"
 )
 
 // Config is the parts of a broker that have something to tell.
@@ -27,8 +28,12 @@ type Config struct {
 // return may leave it.
 type Vitals struct {
 	Config
-	began   time.Duration
-	traffic map[ids.Topic]*replica.Traffic
+	// Clients is nil until the client port is open.
+	Clients *wire.Server
+
+	caughtUp bool
+	began    time.Duration
+	traffic  map[ids.Topic]*replica.Traffic
 	// retired is the traffic of topics that have been deleted.
 	retired   replica.Traffic
 	chronicle chronicle
@@ -109,6 +114,7 @@ func (v *Vitals) status(visit func(replica.Standing)) Status {
 type Report struct {
 	Status
 	Changes
+	Clients wire.Usage
 	// Topics has those with a replica here, or that have had a leader here.
 	Topics map[ids.Topic]TopicReport
 	// Refusals counts produced batches that got an error, by its code.
@@ -125,7 +131,7 @@ type TopicReport struct {
 
 // Report reads every counter, and looks at every replica.
 func (v *Vitals) Report() Report {
-	r := Report{Changes: v.chronicle.Changes, Refusals: v.Produce.Refusals(), Topics: map[ids.Topic]TopicReport{}}
+	r := Report{Changes: v.chronicle.Changes, Clients: v.Clients.Usage(), Refusals: v.Produce.Refusals(), Topics: map[ids.Topic]TopicReport{}}
 	for topic, traffic := range v.traffic {
 		r.Topics[topic] = TopicReport{Traffic: *traffic}
 	}

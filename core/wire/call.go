@@ -2,6 +2,7 @@ package wire
 
 import (
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -25,6 +26,7 @@ type Call struct {
 	tooNew      bool // an ApiVersions request of a version that is not served
 
 	connection origin
+	received   time.Duration
 	frame      env.Frame
 	holds      int  // reasons to keep the frame
 	reading    bool // the handler itself is one of them

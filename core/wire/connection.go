@@ -34,6 +34,7 @@ type connection struct {
 func (c *connection) Received(frame env.Frame) {
 	call := frame.Value().(*Call)
 	call.connection, call.frame, call.holds, call.reading = c, frame, 1, true
+	call.received = c.server.clock.Now()
 	c.calls = append(c.calls, call)
 	c.advance()
 }
@@ -52,6 +53,9 @@ func (c *connection) Closed(env.Cause) {
 }
 
 func (c *connection) abandon() {
+	if !c.closed {
+		c.server.connections--
+	}
 	c.closed = true
 	if c.visit != nil {
 		c.visit.Leave()
@@ -124,6 +128,7 @@ func (c *connection) mayStart() bool {
 }
 
 func (c *connection) send(call *Call) {
+	c.server.timings[call.api.Key].add(c.server.clock.Now() - call.received)
 	if call.response != nil || call.body != nil {
 		c.write(call)
 	}

@@ -30,10 +30,13 @@ type Server struct {
 	gate     Gate
 	table    table
 	scratch  []byte
+
+	connections int
+	timings     []Timing // by key, like the table
 }
 
 // Listen starts serving the APIs at the client port. With a nil gate, anyone may do anything.
-func Listen(e env.Env, identity Identity, gate Gate, apis []API) {
+func Listen(e env.Env, identity Identity, gate Gate, apis []API) *Server {
 	s := &Server{identity: identity, clock: e.Clock, gate: gate}
 	for i := range apis {
 		api := &apis[i]
@@ -42,12 +45,14 @@ func Listen(e env.Env, identity Identity, gate Gate, apis []API) {
 		}
 		s.table[api.Key] = api
 	}
+	s.timings = make([]Timing, len(s.table))
 	var protocol env.Protocol = s.table
 	if gate != nil {
 		protocol = waryTable{s.table}
 	}
 	e.Network.Accept(env.ClientPort, protocol, func(conn env.Conn) env.Receiver {
 		c := &connection{server: s, conn: conn}
+		s.connections++
 		if gate != nil {
 			c.visit = gate.Arrive(conn, func() {
 				c.hangUp()
@@ -56,6 +61,7 @@ func Listen(e env.Env, identity Identity, gate Gate, apis []API) {
 		}
 		return c
 	})
+	return s
 }
 
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)

@@ -148,14 +148,19 @@ func (s *socket) handshake(ctx context.Context, limit time.Duration, side func(n
 	return nil
 }
 
-// Subject implements [env.Vetted]. It spells the name as Java does, in RFC 2253's
-// form and the certificate's own order.
+// Subject implements [env.Vetted].
 func (c *conn) Subject() string {
 	s := c.socket.Load()
 	if s == nil || s.tls == nil {
 		return ""
 	}
-	chains := s.tls.conn.ConnectionState().VerifiedChains
+	return Subject(s.tls.conn.ConnectionState())
+}
+
+// Subject is that of the other side's verified certificate, or empty. It spells the
+// name as Java does, in RFC 2253's form and the certificate's own order.
+func Subject(state tls.ConnectionState) string {
+	chains := state.VerifiedChains
 	if len(chains) == 0 {
 		return ""
 	}

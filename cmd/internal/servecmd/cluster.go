@@ -23,6 +23,8 @@ const maxNodes = 50
 type clusterOptions struct {
 	nodes, port int
 	data        string
+	http        string
+	consoles    []string // each node's HTTP address, if they have any
 	settings    settingSources
 }
 
@@ -36,7 +38,8 @@ func NewCluster() *cobra.Command {
 
 Kill one of the processes to watch a failover: the others go on, and the command
 that brings the node back is printed. Node N keeps its data in DIR/node-N. The
-voters and the peer ports are chosen on the first run, and kept.
+voters and the peer ports are chosen on the first run, and kept. Every node has
+a console. If --http is not given and its ports are taken, the next free ones are used.
 
 ` + settingsHelp,
 		Example: "  quipu cluster\n  quipu cluster --nodes 5 --port 19092 --data /tmp/five",
@@ -48,6 +51,7 @@ voters and the peer ports are chosen on the first run, and kept.
 	flags.IntVar(&o.nodes, "nodes", 3, "run `N` nodes")
 	flags.StringVar(&o.data, "data", "quipu-cluster", "keep the nodes' folders in `DIR`")
 	flags.IntVar(&o.port, "port", 9092, "serve clients on consecutive ports from `PORT`")
+	flags.StringVar(&o.http, "http", defaultHTTP, "serve metrics and the console on consecutive ports from `HOST:PORT`, or nowhere if that is empty")
 	o.settings.register(command)
 	return command
 }
@@ -66,7 +70,8 @@ func (o *clusterOptions) run(command *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if _, err := settings.NewNode(values); err != nil {
+	resolved, err := settings.NewNode(values)
+	if err != nil {
 		return err
 	}
 	for i := range o.nodes {
@@ -84,12 +89,18 @@ func (o *clusterOptions) run(command *cobra.Command) error {
 		return fmt.Errorf("cluster in %s: %w", o.data, err)
 	}
 
+	release, err := o.placeConsoles(command.Flags().Changed("http"), l)
+	defer release()
+	if err != nil {
+		return err
+	}
+
 	family := newFamily(o.nodes)
 	for id := 1; id <= o.nodes && err == nil; id++ {
 		err = family.start(id, loopback(o.port+id-1), o.arguments(id, l, values), command.ErrOrStderr())
 	}
 	if err == nil {
-		err = supervise(ctx, family, command.OutOrStdout())
+		err = supervise(ctx, family, o.consoleLine(resolved), command.OutOrStdout())
 	}
 	return errors.Join(err, family.stop())
 }
@@ -100,6 +111,9 @@ func (o *clusterOptions) arguments(id int, l layout, values map[string]string) [
 		"serve", "--id", strconv.Itoa(id), "--data", filepath.Join(o.data, fmt.Sprintf("node-%d", id)),
 		"--listen", loopback(o.port + id - 1), "--peer-listen", loopback(l.PeerPorts[id-1]), "--voters", l.voterList(),
 	}
+	if len(o.consoles) > 0 {
+		args = append(args, "--http", o.consoles[id-1])
+	}
 	for _, setting := range settings.Nodes.All() {
 		if value, ok := values[setting.Name]; ok {
 			args = append(args, "--set", setting.Name+"="+value)
@@ -109,7 +123,7 @@ func (o *clusterOptions) arguments(id int, l layout, values map[string]string) [
 }
 
 // supervise reports on the nodes until the context ends or none is left.
-func supervise(ctx context.Context, f *family, out io.Writer) error {
+func supervise(ctx context.Context, f *family, consoles string, out io.Writer) error {
 	starting := len(f.children)
 	for f.running > 0 {
 		select {
@@ -117,7 +131,7 @@ func supervise(ctx context.Context, f *family, out io.Writer) error {
 			return nil
 		case <-f.ready:
 			if starting--; starting == 0 {
-				announce(f.children, out)
+				announce(f.children, consoles, out)
 			}
 		case c := <-f.exited:
 			f.running--
@@ -133,12 +147,12 @@ func supervise(ctx context.Context, f *family, out io.Writer) error {
 	return errors.New("every node has ended")
 }
 
-func announce(children []*child, out io.Writer) {
+func announce(children []*child, consoles string, out io.Writer) {
 	var text strings.Builder
 	var addresses []string
 	for _, c := range children {
 		fmt.Fprintf(&text, "Node %d is serving at %s (pid %d)\n", c.id, c.address, c.process.Process.Pid)
 		addresses = append(addresses, c.address)
 	}
-	_, _ = fmt.Fprintf(out, "%sThe cluster is up: --brokers %s\nCtrl-C stops it.\n", &text, strings.Join(addresses, ","))
+	_, _ = fmt.Fprintf(out, "%s%sThe cluster is up: --brokers %s\nCtrl-C stops it.\n", &text, consoles, strings.Join(addresses, ","))
 }

@@ -48,7 +48,7 @@ With no flags it is a lone node. A member of a cluster adds --id, --peer-listen 
 --voters. A node whose id is not among the voters joins without a vote.
 
 ` + settingsHelp,
-		Example: `  quipu serve
+		Example: `  quipu serve --http 127.0.0.1:9644
   quipu serve --listen 0.0.0.0:9092 --allow-anonymous --set num.partitions=6
   quipu serve --id 1 --listen 10.0.0.1:9092 --peer-listen 10.0.0.1:9093 --allow-anonymous \
     --voters 1@10.0.0.1:9093,2@10.0.0.2:9093,3@10.0.0.3:9093`,
@@ -60,7 +60,9 @@ With no flags it is a lone node. A member of a cluster adds --id, --peer-listen 
 	flags.StringVar(&o.config.Data, "data", "quipu-data", "keep the data in `DIR`")
 	flags.StringVar(&o.config.Listen, "listen", "127.0.0.1:9092", "serve clients at `HOST:PORT`")
 	flags.StringVar(&o.config.Advertise, "advertise", "", "tell clients to connect to `HOST:PORT` (default: where they can reach --listen)")
-	flags.BoolVar(&o.config.AllowAnonymous, "allow-anonymous", false, "allow a client or peer port beyond loopback, open to anyone who reaches it")
+	flags.StringVar(&o.config.HTTP, "http", "", "serve /metrics, /healthz, /readyz and the console at `HOST:PORT`")
+	flags.StringSliceVar(&o.config.HTTPHosts, "http-host", nil, "also answer HTTP requests that call this node `NAME`; may be repeated")
+	flags.BoolVar(&o.config.AllowAnonymous, "allow-anonymous", false, "allow a port beyond loopback, open to anyone who reaches it")
 	o.settings.register(command)
 	flags.Int32Var(&o.config.ID, "id", 0, "be node `N` of a cluster")
 	flags.StringVar(&o.config.PeerListen, "peer-listen", "", "serve the other nodes at `HOST:PORT`")

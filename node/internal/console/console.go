@@ -1,0 +1,198 @@
+// Package console draws the read-only pages of a node's HTTP port.
+//
+// A page is made on the server, from a survey of the cluster, by a template that
+// escapes everything. Its one script only fetches the same page again. Each page
+// shows what the caller could have learnt at the client port, and no more.
+package console
+
+import (
+	"bytes"
+	"embed"
+	"errors"
+	"fmt"
+	"html/template"
+	"net/http"
+	"net/url"
+	"path"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/auth"
+	"quipu/node/internal/handle"
+	"quipu/node/internal/survey"
+)
+
+const (
+	// pageRows is the length of a list's page.
+	pageRows = 100
+	// refreshSeconds is for a small cluster: see [survey.Survey.Cost].
+	refreshSeconds = 2
+)
+
+//go:embed pages static
+var files embed.FS
+
+// templates are parsed for the first page, and not as the node starts.
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("").Funcs(functions()).ParseFS(files, "pages/*.html"))
+})
+
+// Console is one node's pages.
+type Console struct {
+	broker  *handle.Broker
+	history *survey.History
+}
+
+// New makes a console that takes its charts from the history.
+func New(broker *handle.Broker, history *survey.History) *Console { return &Console{broker, history} }
+
+// visit is one request for a page. The templates have it as their root.
+type visit struct {
+	*survey.Survey
+	history *survey.History
+	caller  *auth.Caller
+	query   url.Values
+
+	Title, Section string
+	// User is empty if the node does not authenticate.
+	User string
+	// Refresh is in seconds, and 0 for a page that stays as it is.
+	Refresh int
+	Page    any
+}
+
+// A mistake is an error that is the request's own, with its status.
+type mistake struct {
+	error
+	status int
+}
+
+func notFound(format string, args ...any) error {
+	return mistake{fmt.Errorf(format, args...), http.StatusNotFound}
+}
+
+func statusOf(err error) int {
+	if m, ok := errors.AsType[mistake](err); ok {
+		return m.status
+	}
+	if errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.GroupAuthorizationFailed) {
+		return http.StatusForbidden
+	}
+	return http.StatusServiceUnavailable
+}
+
+// Page writes the page that the request names, or one that says why it cannot.
+func (c *Console) Page(out *bytes.Buffer, r *http.Request, caller *auth.Caller) (status int, contentType string) {
+	v := &visit{history: c.history, caller: caller, query: r.URL.Query()}
+	if caller != nil {
+		v.User = caller.Principal()
+	}
+	name, status := "", http.StatusOK
+	var err error
+	v.Survey, err = survey.Begin(r.Context(), c.broker)
+	if v.Refresh = refreshSeconds * v.Cost(); err == nil {
+		name, err = v.route(r.URL.Path)
+	}
+	if err != nil {
+		name, status, v.Page = "error", statusOf(err), err.Error()
+		v.Title = http.StatusText(status)
+	}
+	if err := templates().ExecuteTemplate(out, name+".html", v); err != nil {
+		out.Reset()
+		fmt.Fprintln(out, err)
+		return http.StatusInternalServerError, "text/plain; charset=utf-8"
+	}
+	return status, "text/html; charset=utf-8"
+}
+
+// route fills in the page at a path, and names its template.
+func (v *visit) route(path string) (name string, err error) {
+	words := strings.Split(strings.Trim(path, "/"), "/")
+	switch v.Section = words[0]; {
+	case path == "/":
+		return "overview", v.overview()
+	case v.Section == "topics" && len(words) == 1:
+		return "topics", v.topics()
+	case v.Section == "topics" && len(words) == 2:
+		return "topic", v.topic(words[1])
+	case v.Section == "topics" && len(words) == 3 && words[2] == "records":
+		return "records", v.records(words[1])
+	case v.Section == "groups" && len(words) == 1 && v.query.Has("id"): // an id can be any bytes, so it is no part of the path
+		return "group", v.group(v.query.Get("id"))
+	case v.Section == "groups" && len(words) == 1:
+		return "groups", v.groups()
+	case v.Section == "dead-letters" && len(words) == 1:
+		return "letters", v.letters()
+	}
+	v.Refresh = 0
+	return "", notFound("there is no such page")
+}
+
+// Static writes one of the files that the pages use.
+func (*Console) Static(out *bytes.Buffer, r *http.Request, _ *auth.Caller) (status int, contentType string) {
+	name := r.PathValue("file")
+	content, err := files.ReadFile("static/" + name)
+	if err != nil {
+		out.WriteString("there is no such file\n")
+		return http.StatusNotFound, "text/plain; charset=utf-8"
+	}
+	out.Write(content)
+	return http.StatusOK, map[string]string{".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}[path.Ext(name)] + "; charset=utf-8"
+}
+
+func (v *visit) seesTopic(name string) bool { return v.caller.May(auth.Describe, auth.Topic(name)) }
+
+// number reads a parameter that may be left out.
+func (v *visit) number(name string, otherwise int64) (int64, error) {
+	text := strings.ReplaceAll(strings.TrimSpace(v.query.Get(name)), ",", "") // as the pages print it
+	if text == "" {
+		return otherwise, nil
+	}
+	n, err := strconv.ParseInt(text, 10, 63)
+	if err != nil || n < 0 {
+		return 0, mistake{fmt.Errorf("%s must be a whole number from 0, not %.40q", name, text), http.StatusBadRequest}
+	}
+	return n, nil
+}
+
+// Search is what the list is filtered by.
+func (v *visit) Search() string { return strings.TrimSpace(v.query.Get("q")) }
+
+func (v *visit) matches(name string) bool {
+	search := v.Search()
+	return search == "" || strings.Contains(strings.ToLower(name), strings.ToLower(search))
+}
+
+// pager is a place in a long list.
+type pager struct {
+	First, Last, Total int
+	// These are links, or empty.
+	Previous, Next string
+}
+
+// paginate gives the part of a list that the request asks for, or else the last.
+func paginate[T any](v *visit, list []T) ([]T, pager, error) {
+	asked, err := v.number("page", 1)
+	pages := max((len(list)+pageRows-1)/pageRows, 1)
+	page := int(min(max(asked, 1), int64(pages)))
+	p := pager{First: (page-1)*pageRows + 1, Last: min(page*pageRows, len(list)), Total: len(list)}
+	link := func(page int) string {
+		query := url.Values{"page": {strconv.Itoa(page)}}
+		for _, kept := range []string{"q", "id"} {
+			if v.query.Has(kept) {
+				query.Set(kept, v.query.Get(kept))
+			}
+		}
+		return "?" + query.Encode()
+	}
+	if page > 1 {
+		p.Previous = link(page - 1)
+	}
+	if page < pages {
+		p.Next = link(page + 1)
+	}
+	return list[p.First-1 : p.Last], p, err
+}

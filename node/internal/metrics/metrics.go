@@ -1,0 +1,186 @@
+// Package metrics writes a node's metrics in Prometheus's text format.
+//
+// There is no registry. The counters are plain integers that belong to the loop,
+// and a scrape prints a copy of them, so a node that nobody scrapes pays nothing
+// at its start or in memory. The tests hold the text to Prometheus's own parser.
+package metrics
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"runtime"
+	"runtime/debug"
+	runtimemetrics "runtime/metrics"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/auth"
+	"quipu/core/ids"
+	"quipu/core/vitals"
+	"quipu/core/wire"
+	"quipu/node/internal/handle"
+	"quipu/node/internal/survey"
+)
+
+// maxTopics is how many get series of their own.
+const maxTopics = 10_000
+
+// Write adds a scrape to out. It leaves out the topics and groups that the caller may not describe.
+func Write(ctx context.Context, out *bytes.Buffer, broker *handle.Broker, caller *auth.Caller) error {
+	report, err := survey.Read(ctx, broker, (*vitals.Vitals).Report)
+	if err != nil {
+		return err
+	}
+	s, err := survey.Begin(ctx, broker)
+	if err != nil {
+		return err
+	}
+	p := &page{Buffer: out}
+	p.node(s, &report)
+	p.cluster(s)
+	p.replicas(&report)
+	p.traffic(&report)
+	p.requests(&report.Clients)
+	allTopics, allGroups := p.topics(s, &report, caller), p.groups(s, caller)
+	p.gauge("scrape_complete", "0 if a topic or a lag is missing from this scrape: there are too many, or a node did not answer.", truth(allTopics && allGroups))
+	p.process()
+	return nil
+}
+
+func truth(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+func (p *page) node(s *survey.Survey, r *vitals.Report) {
+	version := "(devel)"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Path == "quipu" && info.Main.Version != "" {
+		version = info.Main.Version
+	}
+	p.begin("gauge", "node_info", "Always 1. The labels say who this is.")
+	p.sample("", 1, "cluster", s.Cluster, "node", strconv.Itoa(int(s.Self)), "version", version)
+	p.gauge("uptime_seconds", "Time since this node registered.", r.Uptime.Seconds())
+	p.gauge("controller", "1 if this node is the controller.", truth(s.Controller == s.Self))
+	p.gauge("voter", "1 if this node has a vote.", truth(r.Voting))
+	p.gauge("disk_size_bytes", "Size of the file system that holds the data.", float64(r.Disk.Total))
+	p.gauge("disk_free_bytes", "Room on it, as last measured.", float64(r.Disk.Free))
+	p.gauge("disk_full", "1 while writes are refused for lack of room.", truth(r.Disk.Full))
+	p.gauge("log_bytes", "Size of this node's logs.", float64(r.Bytes))
+	p.gauge("open_transactions", "Transactions that this node coordinates, and that have not ended.", float64(r.OpenTransactions))
+	p.gauge("oldest_open_transaction_seconds", "Age of the oldest of them.", r.OldestTransaction.Seconds())
+}
+
+func (p *page) cluster(s *survey.Survey) {
+	up := 0.0
+	for _, node := range s.Nodes {
+		up += truth(node.Available())
+	}
+	health := s.Health()
+	p.gauge("nodes", "Nodes in the cluster.", float64(len(s.Nodes)))
+	p.gauge("nodes_up", "Nodes in the cluster that are neither fenced nor stopping.", up)
+	p.gauge("topics", "Topics in the cluster.", float64(len(s.Topics)))
+	p.gauge("partitions", "Partitions in the cluster.", float64(health.Partitions))
+	p.gauge("offline_partitions", "Partitions in the cluster that have no leader.", float64(health.Offline))
+	p.gauge("under_min_isr_partitions", "Partitions in the cluster that have a leader, but refuse acks=all.", float64(health.UnderMinISR))
+	p.gauge("under_replicated_partitions", "Partitions in the cluster that have a leader, but too few replicas in sync.", float64(health.UnderReplicated))
+	p.gauge("moving_partitions", "Partitions in the cluster that are being reassigned.", float64(health.Moving))
+}
+
+func (p *page) replicas(r *vitals.Report) {
+	p.gauge("replicas", "Replicas on this node.", float64(r.Replicas))
+	p.gauge("leading_replicas", "Replicas on this node that lead.", float64(r.Leading))
+	p.gauge("failed_replicas", "Replicas on this node that are out of service.", float64(r.Failed))
+	p.gauge("follower_lag_max", "Most offsets that a fetching follower lacks, in any partition led here.", float64(r.Ahead))
+	p.gauge("unstable_offsets_max", "Most offsets that an open transaction hides, in any partition led here.", float64(r.Unstable))
+	p.counter("isr_shrinks_total", "Replicas that left the ISR of a partition led here.", float64(r.ISRShrinks))
+	p.counter("isr_expands_total", "Replicas that joined the ISR of a partition led here.", float64(r.ISRExpands))
+	p.counter("elections_total", "Partitions that this node came to lead.", float64(r.Elections))
+	p.counter("doubtful_elections_total", "Elections won here that may have lost records.", float64(r.DoubtfulElections))
+}
+
+func (p *page) traffic(r *vitals.Report) {
+	p.counter("produced_records_total", "Records appended here as leader, internal topics included.", float64(r.Traffic.RecordsIn))
+	p.counter("produced_bytes_total", "Their bytes, as stored.", float64(r.Traffic.BytesIn))
+	p.counter("fetched_bytes_total", "Bytes of records sent to consumers.", float64(r.Traffic.BytesOut))
+	p.begin("counter", "produce_errors_total", "Produced batches that were answered with an error.")
+	for _, code := range slices.Sorted(maps.Keys(r.Refusals)) {
+		p.sample("", float64(r.Refusals[code]), "error", kerr.TypedErrorForCode(code).Message)
+	}
+}
+
+func (p *page) requests(clients *wire.Usage) {
+	p.gauge("connections", "Open connections at the client port.", float64(clients.Connections))
+	p.begin("histogram", "request_duration_seconds", "Time from taking up a request to queueing its reply, waits included.")
+	for _, api := range clients.APIs {
+		name, count := api.Key.Name(), 0.0
+		for i, n := range api.Counts {
+			bound := "+Inf"
+			if i < len(wire.Durations) {
+				bound = number(wire.Durations[i].Seconds())
+			}
+			count += float64(n)
+			p.sample("_bucket", count, "api", name, "le", bound)
+		}
+		p.sample("_sum", float64(api.Micros)/1e6, "api", name)
+		p.sample("_count", count, "api", name)
+	}
+}
+
+func (p *page) topics(s *survey.Survey, r *vitals.Report, caller *auth.Caller) (all bool) {
+	var shown []ids.Topic
+	for _, topic := range s.Topics {
+		if _, here := r.Topics[topic.ID]; here && caller.May(auth.Describe, auth.Topic(topic.Name)) {
+			shown = append(shown, topic.ID)
+		}
+	}
+	family := func(kind, name, help string, value func(vitals.TopicReport) int64) {
+		p.begin(kind, name, help)
+		for _, id := range shown[:min(len(shown), maxTopics)] {
+			p.sample("", float64(value(r.Topics[id])), "topic", s.TopicByID(id).Name)
+		}
+	}
+	family("counter", "topic_produced_records_total", "Records appended to a topic here as leader.", func(t vitals.TopicReport) int64 { return t.RecordsIn })
+	family("counter", "topic_produced_bytes_total", "Their bytes, as stored.", func(t vitals.TopicReport) int64 { return t.BytesIn })
+	family("counter", "topic_fetched_bytes_total", "Bytes of a topic's records sent to consumers.", func(t vitals.TopicReport) int64 { return t.BytesOut })
+	family("gauge", "topic_log_bytes", "Size of a topic's logs on this node.", func(t vitals.TopicReport) int64 { return t.Bytes })
+	return len(shown) <= maxTopics
+}
+
+// groups gives only those that this node coordinates, so a sum over the nodes counts each once.
+func (p *page) groups(s *survey.Survey, caller *auth.Caller) (all bool) {
+	own := s.Ask(s.Self, vitals.Question{Groups: true})
+	groups, _ := s.Groups(survey.Answers{s.Self: own})
+	groups = slices.DeleteFunc(groups, func(g survey.Group) bool { return !caller.May(auth.Describe, auth.Group(g.ID)) })
+	all = own.Failure == "" && !own.MoreGroups
+	p.begin("gauge", "group_members", "Members of a group that this node coordinates.")
+	for _, g := range groups {
+		p.sample("", float64(g.Size), "group", g.ID)
+	}
+	p.begin("gauge", "group_lag", "Offsets between such a group's commit and the high watermark.")
+	for _, g := range groups {
+		name := labelValue(g.ID)
+		for _, at := range g.Progress {
+			if all = all && at.Known; at.Known && caller.May(auth.Describe, auth.Topic(at.Topic)) {
+				p.sample("", float64(at.Lag), "group", name, "topic", at.Topic, "partition", strconv.Itoa(int(at.Partition.Index)))
+			}
+		}
+	}
+	return all
+}
+
+func (p *page) process() {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only on bad arguments
+	p.counter("cpu_seconds_total", "Processor time that the process has used.", time.Duration(usage.Utime.Nano()+usage.Stime.Nano()).Seconds())
+	memory := []runtimemetrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	runtimemetrics.Read(memory)
+	p.gauge("memory_bytes", "Memory that Go's runtime holds.", float64(memory[0].Value.Uint64()-memory[1].Value.Uint64()))
+	p.gauge("goroutines", "Goroutines in the process.", float64(runtime.NumGoroutine()))
+}

@@ -1,0 +1,50 @@
+package web
+
+import (
+	"crypto/tls"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+)
+
+// maxConnections is room for a few scrapers and a dozen browsers.
+const maxConnections = 128
+
+// connections keeps their number bounded. A new one takes the place of the one
+// that has waited longest for a request, so silent ones cannot lock a probe out.
+type connections struct {
+	open sync.WaitGroup
+
+	mu      sync.Mutex
+	count   int
+	waiting []net.Conn // oldest first
+}
+
+func (c *connections) follow(conn net.Conn, state http.ConnState) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.waiting = slices.DeleteFunc(c.waiting, func(other net.Conn) bool { return other == conn })
+	switch state {
+	case http.StateNew:
+		c.open.Add(1)
+		c.waiting = append(c.waiting, conn)
+		if c.count++; c.count > maxConnections {
+			drop(c.waiting[0])
+			c.waiting = c.waiting[1:]
+		}
+	case http.StateIdle:
+		c.waiting = append(c.waiting, conn)
+	case http.StateClosed:
+		c.count--
+		c.open.Done()
+	}
+}
+
+// drop closes a connection without the farewell of TLS, which could block.
+func drop(conn net.Conn) {
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	_ = conn.Close()
+}

@@ -1,0 +1,174 @@
+// Package web is a node's HTTP port: /metrics, /healthz, /readyz and the console.
+//
+// Every request passes the same steps, whatever its route: the Host header, the
+// method, a login if the node authenticates, and a wait for one of a few turns.
+// A reply is made whole in its turn and sent after it, so a slow reader holds up nobody.
+package web
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"quipu/core"
+	"quipu/core/auth"
+	"quipu/node/internal/console"
+	"quipu/node/internal/handle"
+	"quipu/node/internal/metrics"
+	"quipu/node/internal/survey"
+)
+
+const (
+	// maxHeaderBytes has room for a group's name, and the cookies of other things on the same host.
+	maxHeaderBytes = 64 << 10
+	// A request must arrive within readTime, be worked out within workTime, and be
+	// taken within writeTime of its arrival.
+	readTime, workTime, writeTime = 10 * time.Second, 15 * time.Second, 30 * time.Second
+	idleTime                      = 2 * time.Minute
+	// Scrapes and pages each have this many turns, so that neither can starve the other.
+	turns = 2
+)
+
+// Config describes the port.
+type Config struct {
+	Listener net.Listener
+	// TLS is nil for plain HTTP.
+	TLS func() *tls.Config
+	// Hosts are the names by which the port may be called, besides localhost and addresses.
+	Hosts []string
+	Log   *slog.Logger
+}
+
+type server struct {
+	broker  *handle.Broker
+	hosts   []string
+	routes  *http.ServeMux
+	history survey.History
+}
+
+// Start serves the port until stop is called, which leaves no goroutine behind.
+func Start(config Config, broker *handle.Broker) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	s, connections := newServer(config, broker), &connections{}
+	port := &http.Server{
+		Handler: s, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: readTime, WriteTimeout: writeTime, IdleTimeout: idleTime,
+		BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: connections.follow,
+		ErrorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug), DisableGeneralOptionsHandler: true,
+	}
+	listener, scheme := config.Listener, "http"
+	if config.TLS != nil {
+		scheme = "https"
+		listener = tls.NewListener(listener, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return config.TLS(), nil }})
+	}
+	config.Log.Info("serving metrics and the console", "url", fmt.Sprintf("%s://%s", scheme, listener.Addr()))
+	var running sync.WaitGroup
+	running.Go(func() { s.history.Keep(ctx, broker) })
+	running.Go(func() {
+		if err := port.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			config.Log.Error("the HTTP port has failed", "cause", err)
+		}
+	})
+	return func() {
+		cancel()
+		_ = port.Close() // nothing can be done for a socket that will not close
+		running.Wait()
+		connections.open.Wait()
+	}
+}
+
+func newServer(config Config, broker *handle.Broker) *server {
+	s := &server{broker: broker, hosts: config.Hosts, routes: http.NewServeMux()}
+	s.route("/healthz", nil, s.probe(func(*core.Broker) error { return nil }))
+	s.route("/readyz", nil, s.probe((*core.Broker).Readiness))
+	s.route("/metrics", make(chan struct{}, turns), s.metrics)
+	pages := console.New(broker, &s.history)
+	s.route("/static/{file}", nil, pages.Static)
+	s.route("/", make(chan struct{}, turns), pages.Page)
+	return s
+}
+
+// A responder writes a reply to a caller who has logged in, and gives its status and content type.
+type responder func(out *bytes.Buffer, r *http.Request, caller *auth.Caller) (status int, contentType string)
+
+const plainText = "text/plain; charset=utf-8"
+
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "+
+		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'")
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	header.Set("Referrer-Policy", "no-referrer")
+	header.Set("Cache-Control", "no-store")
+	switch {
+	case !s.knowsHost(r.Host):
+		http.Error(w, "this node is not known by that name; if it should be, start it with --http-host NAME", http.StatusForbidden)
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		header.Set("Allow", "GET, HEAD")
+		http.Error(w, "this port is read-only", http.StatusMethodNotAllowed)
+	default:
+		ctx, cancel := context.WithTimeoutCause(r.Context(), workTime, fmt.Errorf("the node did not answer within %v", workTime))
+		defer cancel()
+		s.routes.ServeHTTP(w, r.WithContext(ctx))
+	}
+}
+
+// route serves a pattern. Unless turns is nil, it has a place for each request that is worked on at once.
+func (s *server) route(pattern string, turns chan struct{}, respond responder) {
+	s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		caller, in := s.admit(w, r)
+		if !in {
+			return
+		}
+		var out bytes.Buffer
+		status, contentType := func() (int, string) {
+			if turns != nil {
+				select {
+				case turns <- struct{}{}:
+					defer func() { <-turns }()
+				case <-r.Context().Done():
+					return unavailable(&out, errors.New("the port is busy"))
+				}
+			}
+			return respond(&out, r, caller)
+		}()
+		w.Header().Set("Content-Type", contentType)
+		w.WriteHeader(status)
+		_, _ = out.WriteTo(w) // a reader may go away
+	})
+}
+
+func unavailable(out *bytes.Buffer, err error) (int, string) {
+	fmt.Fprintln(out, err)
+	return http.StatusServiceUnavailable, plainText
+}
+
+// probe runs a check on the loop, which so also shows that the loop turns.
+func (s *server) probe(check func(*core.Broker) error) responder {
+	return func(out *bytes.Buffer, r *http.Request, _ *auth.Caller) (int, string) {
+		complaint, err := handle.Read(r.Context(), s.broker, check)
+		if err = errors.Join(complaint, err); err != nil {
+			return unavailable(out, err)
+		}
+		out.WriteString("ok\n")
+		return http.StatusOK, plainText
+	}
+}
+
+func (s *server) metrics(out *bytes.Buffer, r *http.Request, caller *auth.Caller) (int, string) {
+	if err := caller.Require(auth.Describe, auth.Cluster); err != nil {
+		fmt.Fprintln(out, err)
+		return http.StatusForbidden, plainText
+	}
+	if err := metrics.Write(r.Context(), out, s.broker, caller); err != nil {
+		return unavailable(out, err)
+	}
+	return http.StatusOK, metrics.ContentType
+}
