@@ -2,15 +2,25 @@
 
 SEED ?= 1
 
-.PHONY: build run test sim bench scale
+.PHONY: build dist run test sim bench scale
 
 # Writes bin/quipu.
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/quipu ./cmd/quipu
 
-# Serves one node on 127.0.0.1:9092, with its data in ./quipu-data.
+# Packs the binary and the manual into dist/. For another platform: make dist GOOS=darwin GOARCH=arm64
+dist: NAME = quipu-$(shell git describe --tags --always --dirty 2>/dev/null || echo devel)-$(or $(GOOS),$(shell go env GOOS))-$(or $(GOARCH),$(shell go env GOARCH))
+dist:
+	mkdir -p dist/$(NAME)/docs
+	CGO_ENABLED=0 go build -trimpath -buildvcs=auto -o dist/$(NAME)/quipu ./cmd/quipu
+	cp README.md dist/$(NAME)
+	cp $(filter-out %.go,$(wildcard docs/*.*)) dist/$(NAME)/docs
+	tar -C dist -czf dist/$(NAME).tar.gz $(NAME)
+	rm -r dist/$(NAME)
+
+# Serves one node on 127.0.0.1:9092, with its data in ./quipu-data and its console at http://127.0.0.1:9644.
 run: build
-	bin/quipu serve
+	bin/quipu serve --http 127.0.0.1:9644
 
 test:
 	go test ./...

@@ -22,11 +22,14 @@ type Choice[T any] struct {
 func (c *Choice[T]) Set(word string) error {
 	word = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(word)), "_", "-")
 	if _, known := c.Among[word]; !known {
-		return fmt.Errorf("want one of %s", strings.Join(slices.Sorted(maps.Keys(c.Among)), ", "))
+		return fmt.Errorf("want one of %s", strings.Join(c.Words(), ", "))
 	}
 	c.Word = word
 	return nil
 }
+
+// Words lists the choices.
+func (c *Choice[T]) Words() []string { return slices.Sorted(maps.Keys(c.Among)) }
 
 // String returns the chosen word.
 func (c *Choice[T]) String() string { return c.Word }
