@@ -22,6 +22,8 @@ const (
 	// deadLetterBytes is a new dead-letter topic's max.message.bytes. A record that
 	// fitted its own topic compressed must fit here plain, with its new headers.
 	deadLetterBytes = 96 << 20
+	// defaultMessageBytes is a broker's max.message.bytes unless it is set.
+	defaultMessageBytes = 1<<20 + 12
 	// batchOverhead is at least what a batch of one record adds to its key and value.
 	batchOverhead = 128
 )
@@ -116,6 +118,9 @@ func (t *topics) batchLimit(name string) int32 {
 func (t *topics) describe(ctx context.Context, name string) (rules topicRules, err error) {
 	answers, err := t.admin.DescribeTopicConfigs(ctx, name)
 	answer, missing := answers.On(name, nil)
+	if errors.Is(cmp.Or(err, answer.Err), kerr.TopicAuthorizationFailed) {
+		return t.suppose(ctx, name)
+	}
 	settings := map[string]string{}
 	for _, setting := range answer.Configs {
 		settings[setting.Key] = setting.MaybeValue()
@@ -128,6 +133,16 @@ func (t *topics) describe(ctx context.Context, name string) (rules topicRules, e
 		rules.keepsMs = ms
 	}
 	return rules, cmp.Or(err, missing, answer.Err)
+}
+
+// suppose gives a topic's likely rules, to a worker that may write to it but not read its settings.
+func (t *topics) suppose(ctx context.Context, name string) (topicRules, error) {
+	rules := topicRules{maxBytes: defaultMessageBytes, keepsMs: -1}
+	if name == t.config.DeadLetterTopic {
+		rules.maxBytes = deadLetterBytes
+	}
+	details, err := t.admin.ListTopics(ctx, name)
+	return rules, cmp.Or(err, details[name].Err)
 }
 
 func (t *topics) create(ctx context.Context, name string) error {

@@ -182,6 +182,11 @@ func (p *process) work(cmd *cobra.Command, config worker.Config, words []string,
 	defer stop()
 
 	program := newProgram(words, sweeper)
+	defer context.AfterFunc(interrupt, func() {
+		if len(program.slots) > 0 {
+			cmd.PrintErrln("quipu: stopping when the running commands have finished; a second Ctrl-C kills them")
+		}
+	})()
 	program.timeout, program.output, program.rerunnable = p.attemptTime, p.output, config.Mode != worker.AtMostOnce
 	program.stdout, program.stderr = &relay{to: cmd.OutOrStdout(), broken: stop}, cmd.ErrOrStderr()
 	handler, reached := worker.Handler(program.handle), false
