@@ -2,15 +2,19 @@
 
 INTEROP = go test -tags interop -count=1 -parallel 3 ./fuzz/interop $(if $(RUN),-v -run '$(RUN)')
 
-.PHONY: interop interop-short interop-install
+.PHONY: interop interop-short interop-install interop-worker
 
 # Everything, at full size. RUN picks tests: make interop RUN=Group/sarama
-interop: interop-install
+interop: interop-install $(if $(RUN),,interop-worker)
 	SOAK=1 $(INTEROP) -timeout 60m
 
 # Every client, with fewer records and kills.
 interop-short: interop-install
 	$(INTEROP) -timeout 10m
+
+# The other way round: the worker's tests against three nodes of Apache Kafka.
+interop-worker:
+	go test -tags interop -count=1 -timeout 30m ./fuzz/workers -run OnApacheKafka
 
 interop-install:
 	fuzz/interop/install

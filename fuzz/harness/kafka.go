@@ -7,6 +7,9 @@ import (
 	"testing"
 )
 
+// quickJava leaves out the optimizing compiler, which a short test never pays back.
+const quickJava = "JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1"
+
 // StartKafka is [Start] for Apache Kafka, which needs Java and Maven. What reads a
 // node's files does not work on it.
 func StartKafka(t testing.TB, size int, settings ...string) *Cluster {
@@ -15,7 +18,7 @@ func StartKafka(t testing.TB, size int, settings ...string) *Cluster {
 	c, folder, port := &Cluster{t: t}, t.TempDir(), Ports(t, quorumPorts+size)
 	script := filepath.Join(Root(t), "fuzz", "kafka", "apache-kafka")
 	for i := range size {
-		program := slices.Concat([]string{script, "node", folder, strconv.Itoa(size), strconv.Itoa(port), strconv.Itoa(i + 1)}, settings)
+		program := slices.Concat([]string{"env", quickJava, script, "node", folder, strconv.Itoa(size), strconv.Itoa(port), strconv.Itoa(i + 1)}, settings)
 		c.Nodes = append(c.Nodes, &Node{ID: int32(i + 1), Address: Address(port + i), program: program, t: t})
 	}
 	c.StartAll()

@@ -1,0 +1,181 @@
+package workers
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	_ "github.com/lib/pq"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/fuzz/harness"
+	"quipu/node/worker"
+)
+
+// startPostgres runs a database of the test's own, and returns it with its address.
+func startPostgres(t *testing.T) (*sql.DB, string) {
+	t.Helper()
+	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb") // where Debian keeps it
+	if path, err := exec.LookPath("initdb"); err == nil {
+		found = append(found, path)
+	}
+	if len(found) == 0 {
+		t.Skip("this test needs PostgreSQL's server, whose initdb was not found")
+	}
+	programs := filepath.Dir(found[len(found)-1])
+	folder, err := os.MkdirTemp("", "quipu-postgres-") // t.TempDir is closed to other users
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(folder) })
+	var as []string
+	if os.Geteuid() == 0 { // PostgreSQL does not run as root
+		nobody, err := user.Lookup("nobody")
+		must(t, err)
+		must(t, os.Chown(folder, number(t, nobody.Uid), number(t, nobody.Gid)))
+		as = []string{"setpriv", "--reuid", nobody.Uid, "--regid", nobody.Gid, "--clear-groups", "--pdeathsig", "KILL"}
+	}
+	run := func(program string, args ...string) *harness.Process {
+		words := slices.Concat(as, []string{filepath.Join(programs, program), "-D", folder}, args)
+		cmd := exec.Command(words[0], words[1:]...)
+		cmd.Dir = folder
+		return harness.Spawn(t, program, cmd)
+	}
+	run("initdb", "--no-sync", "--no-locale", "--auth=trust", "--username=test").OK()
+	port := strconv.Itoa(harness.Ports(t, 1))
+	server := run("postgres", "-h", "127.0.0.1", "-p", port, "-k", "", "-F")
+	address := "host=127.0.0.1 user=test dbname=postgres sslmode=disable port=" + port
+	db, err := sql.Open("postgres", address)
+	must(t, err)
+	t.Cleanup(func() {
+		_ = db.Close()
+		server.Signal(syscall.SIGINT) // SIGKILL would leave its shared memory behind
+		server.Wait()
+	})
+	server.Await("PostgreSQL to serve", db.Ping)
+	_, err = db.Exec("CREATE TABLE payments (id TEXT)") // with no key, so that it would take a repeat
+	must(t, err)
+	return db, address
+}
+
+func pay(ctx context.Context, tx *sql.Tx, m *worker.Message) error {
+	_, err := tx.ExecContext(ctx, "INSERT INTO payments VALUES ($1)", string(m.Key))
+	return err
+}
+
+func payments(t *testing.T, db *sql.DB) []string {
+	t.Helper()
+	var all string
+	must(t, db.QueryRow("SELECT COALESCE(string_agg(id, ' '), '') FROM payments").Scan(&all))
+	return sorted(strings.Fields(all))
+}
+
+// bookkeeperVariable makes the test's binary a bookkeeper. It has an argument on each line.
+const bookkeeperVariable = "TEST_BOOKKEEPER"
+
+// bookkeeper is a worker that pays each key once. It dies at the worst moment, when it
+// has changed the database for its nth record: before that commits, or after.
+func bookkeeper(args []string) {
+	database, brokers, topic, when := args[0], args[1], args[2], args[3]
+	db, _ := sql.Open("postgres", database) // the driver is there
+	var paid sync.Mutex
+	left := 20
+	die := func(now string) {
+		paid.Lock()
+		defer paid.Unlock()
+		if when == now {
+			if left--; left == 0 {
+				os.Exit(3)
+			}
+		}
+	}
+	handler := worker.SQL{DB: db, ID: worker.KeyID}.Handler(func(ctx context.Context, tx *sql.Tx, m *worker.Message) error {
+		defer die("before")
+		return pay(ctx, tx, m)
+	})
+	config := worker.Config{Brokers: []string{brokers}, Group: topic, Topics: []string{topic}, SessionTimeout: time.Second, Attempts: 1000}
+	panic(worker.Run(context.Background(), config, func(ctx context.Context, m *worker.Message) error {
+		defer die("after")
+		return handler(ctx, m)
+	}))
+}
+
+func TestAnEffectInADatabaseHappensOnce(t *testing.T) {
+	t.Parallel()
+	db, address := startPostgres(t)
+	helper := worker.SQL{DB: db, ID: worker.KeyID}
+	message := func(key string) *worker.Message { return &worker.Message{Record: &kgo.Record{Key: []byte(key)}} }
+	reset := func(t *testing.T) {
+		must(t, helper.CreateTable(t.Context()))
+		_, err := db.Exec("TRUNCATE payments, processed_messages")
+		must(t, err)
+	}
+
+	t.Run("WithoutItsTableTheWorkerStopsAndBlamesNoRecord", func(t *testing.T) {
+		s := newStage(t, harness.Start(t, 1, settings...), 0)
+		s.CreateTopic(s.in, 1)
+		s.feed(0, 1, 1)
+		err := worker.Run(harness.Context(t), s.config(worker.AtLeastOnce), worker.SQL{DB: db, Table: "absent"}.Handler(pay))
+		if err == nil || !strings.Contains(err.Error(), "absent") {
+			t.Errorf("the worker ended with: %v", err)
+		}
+		same(t, "the dead letters", nil, values(s.committed(s.dlq)))
+	})
+	t.Run("ThroughCrashesAndAProducersRepeats", func(t *testing.T) {
+		reset(t)
+		s, rounds := newStage(t, harness.Start(t, 1, settings...), 0), harness.Size(2, 12)
+		s.group = s.in
+		s.CreateTopic(s.in, 3)
+		s.feed(0, 50*rounds, 3)
+		s.feed(0, 50*rounds, 2)
+		start := func(when string) *harness.Process {
+			cmd := exec.Command(os.Args[0])
+			cmd.Env = append(os.Environ(), fmt.Sprint(bookkeeperVariable, "=", address, "\n", s.Brokers(), "\n", s.in, "\n", when))
+			return harness.Spawn(t, "the bookkeeper", cmd)
+		}
+		for round := range rounds {
+			start([]string{"after", "before"}[round%2]).Fails(3)
+		}
+		start("never")
+		s.awaitDrained()
+		same(t, "the payments", sorted(numbers(0, 50*rounds)), payments(t, db))
+	})
+	t.Run("WhenManyMeetOneIDAtOnce", func(t *testing.T) {
+		reset(t)
+		var rivals sync.WaitGroup
+		for range 8 {
+			rivals.Go(func() {
+				if err := helper.Handler(pay)(t.Context(), message("a")); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		rivals.Wait()
+		same(t, "the payments", []string{"a"}, payments(t, db))
+	})
+	t.Run("NotForAFailedAttemptAndAgainOnceForgotten", func(t *testing.T) {
+		reset(t)
+		declined := errors.New("declined")
+		err := helper.Handler(func(ctx context.Context, tx *sql.Tx, m *worker.Message) error {
+			return errors.Join(pay(ctx, tx, m), declined)
+		})(t.Context(), message("a"))
+		if !errors.Is(err, declined) || len(payments(t, db)) > 0 {
+			t.Fatalf("a failed attempt gave %v, and left %v", err, payments(t, db))
+		}
+		for _, window := range []time.Duration{time.Hour, -time.Hour, time.Hour} {
+			must(t, helper.Handler(pay)(t.Context(), message("a")))
+			must(t, helper.Forget(t.Context(), window))
+		}
+		same(t, "the payments", []string{"a", "a"}, payments(t, db))
+	})
+}
