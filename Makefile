@@ -38,4 +38,4 @@ bench: build
 scale: build
 	go run ./cmd/compare --scale $(if $(ONLY),--only $(ONLY)) $(BENCH)
 
--include fuzz/interop.mk fuzz/fuzz.mk
+-include fuzz/interop.mk fuzz/fuzz.mk fuzz/chaos.mk
