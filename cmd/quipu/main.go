@@ -11,6 +11,7 @@ import (
 
 	"quipu/cmd/internal/aclcmd"
 	"quipu/cmd/internal/benchcmd"
+	"quipu/cmd/internal/completioncmd"
 	"quipu/cmd/internal/consumecmd"
 	"quipu/cmd/internal/dlqcmd"
 	"quipu/cmd/internal/exit"
@@ -26,6 +27,7 @@ import (
 	"quipu/cmd/internal/topiccmd"
 	"quipu/cmd/internal/txncmd"
 	"quipu/cmd/internal/usercmd"
+	"quipu/cmd/internal/versioncmd"
 )
 
 func commands() []*cobra.Command {
@@ -47,6 +49,8 @@ func commands() []*cobra.Command {
 		simcmd.New(),
 		learncmd.New(),
 		logcmd.New(),
+		versioncmd.New(),
+		completioncmd.New(),
 	}
 }
 
@@ -54,6 +58,7 @@ func main() {
 	root := &cobra.Command{
 		Use:           "quipu",
 		Short:         "A replicated streaming log that speaks Apache Kafka's wire protocol",
+		Version:       versioncmd.Line(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -61,6 +66,7 @@ func main() {
 	root.AddCommand(commands()...)
 	started := false
 	prepare(root, &started)
+	completioncmd.Prepare(root, os.Args[1:])
 
 	command, err := root.ExecuteC()
 	if !started {
