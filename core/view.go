@@ -23,14 +23,17 @@ type View struct {
 }
 
 // View describes the broker, and changes nothing.
-func (b *Broker) View() View {
+func (b *Broker) View() View { return b.ViewOver(View{}) }
+
+// ViewOver is View for a caller that looks after every event. It reuses the memory of an earlier one.
+func (b *Broker) ViewOver(earlier View) View {
 	v := View{BrokerEpoch: ids.NoBrokerEpoch, Controller: ids.NoNode}
 	if b.cluster != nil {
 		v.Controller, v.Applied, v.Image = b.cluster.Controller(), b.cluster.Applied(), b.cluster.Image()
 		v.Voting = b.cluster.Voting()
 	}
 	if b.replicas != nil {
-		v.Registered, v.BrokerEpoch, v.Replicas = true, b.replicas.BrokerEpoch, b.replicas.Views()
+		v.Registered, v.BrokerEpoch, v.Replicas = true, b.replicas.BrokerEpoch, b.replicas.Views(earlier.Replicas)
 	}
 	return v
 }

@@ -34,6 +34,8 @@ type Leader struct {
 	// end is the log's end as last acted on.
 	end      ids.Offset
 	resigned bool
+	// doubtsItself is set while a refusal is being looked into: see handover.go.
+	doubtsItself bool
 
 	followers []*progress
 	isr       isrChange
@@ -153,6 +155,7 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 	}
 	if acks == AcksAll && l.underMinimum() {
 		r.set.Guard.Reach(markWriteRefused)
+		l.refused()
 		return nil, refusal.New(kerr.NotEnoughReplicas, "%d replicas are in sync, and min.insync.replicas is %d", len(r.state.ISR), r.minISR)
 	}
 	duplicate, err := r.log.Producers().Check(header, r.set.Guard)
@@ -168,7 +171,10 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 	case duplicate == nil && header.Control(): // without its marker, a transaction would hold up readers
 		return nil, r.set.Store.RoomForBookkeeping()
 	case duplicate == nil:
-		return nil, r.room()
+		if err = r.room(); err != nil {
+			l.refused()
+		}
+		return nil, err
 	}
 	if duplicate.Base < l.epochStart {
 		r.set.Guard.Reach(markDuplicateOfPast)

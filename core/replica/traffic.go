@@ -53,7 +53,7 @@ func (s *Set) Standings(yield func(Standing) bool) {
 }
 
 func (r *Replica) standing() Standing {
-	v := r.view()
+	v := r.view(nil)
 	s := Standing{Partition: r.id, Ready: v.Ready, Failed: v.Failed, Leading: v.Leading, Bounds: v.Bounds}
 	if s.Ready {
 		s.Bytes = r.log.Size()

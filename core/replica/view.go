@@ -1,6 +1,10 @@
 package replica
 
-import "quipu/core/ids"
+import (
+	"slices"
+
+	"quipu/core/ids"
+)
 
 // View is a replica's state as plain data, for checkers and for people.
 type View struct {
@@ -18,19 +22,19 @@ type View struct {
 	WaitsFor []ids.Node
 }
 
-// Views describes every replica, in order of partition.
-func (s *Set) Views() []View {
-	views := make([]View, 0, len(s.replicas))
-	for _, r := range s.sorted() {
-		views = append(views, r.view())
+// Views describes every replica, in order of partition. It writes over earlier, which may be nil.
+func (s *Set) Views(earlier []View) []View {
+	views := slices.Grow(earlier[:0], len(s.replicas))[:len(s.replicas)]
+	for i, r := range s.sorted() {
+		views[i] = r.view(views[i].WaitsFor[:0])
 	}
 	return views
 }
 
-func (r *Replica) view() View {
+func (r *Replica) view(waitsFor []ids.Node) View {
 	v := View{
 		Partition: r.id, Ready: r.usable(), Failed: r.health == resigning || r.health == resigned || r.health == damaged,
-		Leading: r.leader != nil, LeaderEpoch: r.state.LeaderEpoch, PartitionEpoch: r.state.Epoch,
+		Leading: r.leader != nil, LeaderEpoch: r.state.LeaderEpoch, PartitionEpoch: r.state.Epoch, WaitsFor: waitsFor,
 	}
 	if v.Ready {
 		v.Bounds = r.bounds()

@@ -34,6 +34,8 @@ type ISRProposal struct {
 	LeaderEpoch    ids.LeaderEpoch    `cbor:"2,keyasint"`
 	PartitionEpoch ids.PartitionEpoch `cbor:"3,keyasint"`
 	ISR            []ISRMember        `cbor:"4,keyasint"`
+	// Successor, unless nil, is to lead in the sender's place, if it can be elected.
+	Successor *ids.Node `cbor:"5,keyasint,omitempty"`
 }
 
 // ISRMember is a run of a node. Its epoch matters only if it is new to the ISR:
@@ -56,10 +58,20 @@ func (r *ChangeISRs) apply(t *transition) error {
 			t.edit(proposal.Partition, func(d *draft) {
 				d.setISR(isr)
 				d.newEpoch = true // so that no earlier proposal can still be accepted
+				if proposal.Successor != nil {
+					d.handOver(*proposal.Successor)
+				}
 			})
 		}
 	}
 	return nil
+}
+
+func (d *draft) handOver(to ids.Node) {
+	if to != d.Leader && slices.Contains(d.union(d.ISR, d.Eligible...), to) && d.image.Node(to).Available() {
+		d.withdraw(d.Leader)
+		d.lead(to)
+	}
 }
 
 func (r *ISRProposal) check(t *transition) ([]ids.Node, error) {

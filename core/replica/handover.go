@@ -1,0 +1,64 @@
+package replica
+
+import (
+	"slices"
+
+	"quipu/core/guard"
+	"quipu/core/ids"
+	"quipu/core/meta"
+)
+
+var markHandsOver = guard.NewMark("replica: a leader that can take no writes hands over")
+
+// A leader that only the controller can hear, or whose disk is full, is never
+// fenced. It would refuse writes for as long as its trouble lasts, though the other
+// replicas could do without it. So a refusal starts a clock. If by its end the
+// leader is still unable, no outsider has fetched anything, and enough others are
+// alive and have room, it names an electable one to succeed it.
+//
+// The clock runs for a session on top of the lag time: followers that are silent
+// because they are dead have been fenced by then.
+func (l *Leader) refused() {
+	if l.doubtsItself || len(l.followers) < l.replica.minISR {
+		return
+	}
+	l.doubtsItself = true
+	set, before := l.replica.set, l.outsidersEnds()
+	set.Env.Clock.After(set.Settings.ReplicaLagTimeMax+set.Settings.BrokerSessionTimeout, func() {
+		l.doubtsItself = false
+		if !l.resigned && (l.replica.room() != nil || l.underMinimum() && slices.Equal(before, l.outsidersEnds())) {
+			l.handOver()
+		}
+	})
+}
+
+func (l *Leader) outsidersEnds() (ends []ids.Offset) {
+	for _, p := range l.followers {
+		if !l.inISR(p.node) {
+			ends = append(ends, p.end)
+		}
+	}
+	return ends
+}
+
+func (l *Leader) handOver() {
+	r, set := l.replica, l.replica.set
+	var able []ids.Node
+	for _, p := range l.followers {
+		if set.Cluster.Image().Node(p.node).Available() && (p.fetch == nil || !p.fetch.Full) {
+			able = append(able, p.node)
+		}
+	}
+	i := slices.IndexFunc(able, func(node ids.Node) bool { return l.inISR(node) || slices.Contains(r.state.Eligible, node) })
+	if i < 0 || len(able) < r.minISR {
+		return
+	}
+	set.Guard.Reach(markHandsOver)
+	set.Env.Log.Warn("handing over a partition that can take no writes here", "topic", r.topic, "partition", r.id.Index, "to", able[i])
+	proposal := meta.ISRProposal{Partition: r.id, LeaderEpoch: l.epoch, PartitionEpoch: r.state.Epoch, Successor: &able[i]}
+	for _, node := range r.state.ISR {
+		proposal.ISR = append(proposal.ISR, meta.ISRMember{Node: node})
+	}
+	// It adds nobody to the ISR, so there is nothing to wait for. If it fails, the next refusal starts over.
+	set.Cluster.ProposeISR(proposal, func(meta.ISROutcome) {})
+}
