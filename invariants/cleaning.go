@@ -13,6 +13,9 @@ import (
 	"quipu/core/ids"
 )
 
+// PromiseTombstonesStay is what lets a slow reader of a compacted partition learn of a deletion.
+const PromiseTombstonesStay = "a tombstone stays for delete.retention.ms"
+
 // Bits of a batch's attributes.
 const codecBits, transactionalBit, controlBit = 0x07, 0x10, 0x20
 
@@ -117,6 +120,9 @@ func (t table) describe(key string) string {
 
 // compareTables describes the first way in which a reader would be misled, or gives "".
 func compareTables(have, want table) string {
+	if maps.Equal(have.values, want.values) && len(have.open)+len(want.open) == 0 {
+		return ""
+	}
 	for _, key := range slices.Sorted(maps.Keys(want.values)) {
 		h, ok := have.values[key]
 		if w := want.values[key]; h != w && (ok || !w.tombstone) {
@@ -136,13 +142,33 @@ func compareTables(have, want table) string {
 	return ""
 }
 
-// checkValues holds a log that has all of the ledger's offsets to the same value for every key.
-func (g *ledger) checkValues(log *diskLog, start ids.Offset) string {
+// checkCompaction judges a copy that has all of the ledger's offsets, if it has been compacted since the last look.
+func (c *Replicas) checkCompaction(p *watchedPartition, held *watchedCopy) *Violation {
+	g, log := &p.ledger, &held.log
 	if !log.thinned || g.inherited > 0 {
-		return ""
+		return nil
 	}
-	log.thinned, start = false, max(start, log.start)
-	return compareTables(readTable(log.batches, start, g.end), readTable(g.batches, start, g.end))
+	log.thinned = false
+	start := max(p.start, log.start)
+	have, want := readTable(log.batches, start, g.end), readTable(g.batches, start, g.end)
+	if difference := compareTables(have, want); difference != "" {
+		return p.broken(PromiseValuesSurvive, held.node, "%s", difference)
+	}
+	// A reader that saw the value just before its tombstone was committed is owed
+	// that long to get to it. One clock may start the time and another end it.
+	var early *update
+	for key, u := range want.values {
+		if _, kept := have.values[key]; !kept && (early == nil || u.offset > early.offset) {
+			early = &u
+		}
+	}
+	if early != nil {
+		if age := c.wall - from(g.batches, early.offset)[0].committedAt; age+c.skew < p.DeleteRetentionMs {
+			return p.broken(PromiseTombstonesStay, held.node, "that of key %q at offset %d is gone %d ms after its commit, under delete.retention.ms=%d",
+				early.key, early.offset, age, p.DeleteRetentionMs)
+		}
+	}
+	return p.checkLastBatches(held, start)
 }
 
 // checkRetention judges the removal of the offsets from old to start, by a node

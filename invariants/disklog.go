@@ -10,23 +10,28 @@ import (
 
 // Where things are in the header of a batch, by Kafka's description of format 2.
 const (
-	atLength, atEpoch, atMagic        = 8, 12, 16
-	atCRC, atAttributes               = 17, 21
-	atLastOffsetDelta, atMaxTimestamp = 23, 35
-	atProducer, atCount, atRecords    = 43, 57, 61
+	atLength, atEpoch, atMagic              = 8, 12, 16
+	atCRC, atAttributes                     = 17, 21
+	atLastOffsetDelta, atMaxTimestamp       = 23, 35
+	atProducer, atProducerEpoch, atSequence = 43, 51, 53
+	atCount, atRecords                      = 57, 61
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // storedBatch is a batch as found in a file.
 type storedBatch struct {
-	base, next   ids.Offset
-	epoch        ids.LeaderEpoch
-	crc          uint32
-	size         int
-	maxTimestamp int64
-	producer     int64
-	attributes   uint16
+	base, next    ids.Offset
+	epoch         ids.LeaderEpoch
+	crc           uint32
+	size          int
+	maxTimestamp  int64
+	producer      int64
+	producerEpoch int16
+	sequence      int32
+	attributes    uint16
+	// committedAt is the time of day at which a ledger took it.
+	committedAt int64
 	// contents is read only for a compacted partition.
 	contents *contents
 }
@@ -49,6 +54,7 @@ func parseBatch(bytes []byte) (b storedBatch, ok bool) {
 	b.next = b.base + ids.Offset(u32(bytes[atLastOffsetDelta:])) + 1
 	b.epoch, b.maxTimestamp = ids.LeaderEpoch(u32(bytes[atEpoch:])), int64(u64(bytes[atMaxTimestamp:]))
 	b.producer, b.attributes = int64(u64(bytes[atProducer:])), binary.BigEndian.Uint16(bytes[atAttributes:])
+	b.producerEpoch, b.sequence = int16(binary.BigEndian.Uint16(bytes[atProducerEpoch:])), int32(u32(bytes[atSequence:]))
 	return b, true
 }
 

@@ -17,6 +17,7 @@ type ledger struct {
 	// which may have been compacted or trimmed. This is where that log ended.
 	inherited ids.Offset
 	open      openTransactions
+	sequences sequences
 }
 
 // from gives the batches that end after the offset.
@@ -25,16 +26,19 @@ func from(batches []storedBatch, offset ids.Offset) []storedBatch {
 	return batches[i:]
 }
 
-// extend adds the log's batches below the watermark.
-func (g *ledger) extend(log *diskLog, watermark ids.Offset) {
+// extend adds the log's batches below the watermark, and returns them.
+func (g *ledger) extend(log *diskLog, watermark ids.Offset, wall int64) []storedBatch {
+	before := len(g.batches)
 	for _, b := range from(log.batches, g.end) {
 		if b.base >= watermark {
 			break
 		}
+		b.committedAt = wall
 		g.batches = append(g.batches, b)
 		g.open.follow(b)
 	}
 	g.end = max(g.end, watermark)
+	return g.batches[before:]
 }
 
 // compare checks that the log has the committed batches up to limit, and no

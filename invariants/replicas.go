@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"quipu/core/ids"
 )
@@ -35,7 +36,8 @@ type Replicas struct {
 	// runs counts each node's ended processes.
 	runs map[ids.Node]int
 	// wall is the furthest that any node's clock has been.
-	wall         int64
+	// No clock has been more than skew behind that.
+	wall, skew   int64
 	lossReported bool
 }
 
@@ -63,6 +65,13 @@ type watchedCopy struct {
 	node  ids.Node
 	state ReplicaState
 	log   diskLog
+	damage
+	// judged is what the state was last judged against.
+	judged circumstances
+}
+
+type circumstances struct {
+	applied, changes uint64
 	damage
 }
 
@@ -122,7 +131,11 @@ func (c *Replicas) Applied(node ids.Node, m Metadata) *Violation {
 func digestOf(m Metadata) string {
 	var numbers []byte
 	add := func(n int64) { numbers = append(numbers, byte(n), byte(n>>8), byte(n>>16), byte(n>>24)) }
-	numbers = fmt.Append(numbers, m.Nodes)
+	for _, n := range m.Nodes {
+		add(int64(n.ID))
+		add(int64(n.Epoch))
+		numbers = strconv.AppendBool(strconv.AppendBool(numbers, n.Fenced), n.Stopping)
+	}
 	for _, p := range m.Partitions {
 		numbers = append(append(numbers, p.ID.Topic[:]...), p.Name...)
 		for _, n := range []int64{int64(p.Leader), int64(p.LeaderEpoch), int64(p.LossEpoch), int64(p.MinISR)} {
@@ -188,13 +201,22 @@ func (c *Replicas) eachCopy(node ids.Node, visit func(*watchedPartition, *watche
 // after Applied, whenever the node is at rest and before others hear from it.
 func (c *Replicas) Observe(node ids.Node, wall int64, replicas []ReplicaState) *Violation {
 	c.wall = max(c.wall, wall)
-	for _, state := range replicas {
+	c.skew = max(c.skew, c.wall-wall)
+	storage := c.storage[node]
+	for i := range replicas {
+		state := &replicas[i]
 		p := c.partitions[state.Partition]
 		if p == nil || p.copies[node] == nil {
 			continue // The topic has been deleted, and this node has yet to hear.
 		}
 		held := p.copies[node]
-		held.state = state
+		now := circumstances{c.latest.Applied, storage.Changes(p.ID), held.damage}
+		if now == held.judged && state.equal(&held.state) {
+			continue
+		}
+		waitsFor := append(held.state.WaitsFor[:0], state.WaitsFor...)
+		held.state, held.judged = *state, now
+		held.state.WaitsFor = waitsFor
 		if v := c.checkLeader(p, held); v != nil {
 			return v
 		}
@@ -243,7 +265,9 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Viola
 	}
 	grew := state.HighWatermark > p.ledger.end
 	if grew {
-		p.ledger.extend(c.readableLog(p, held), state.HighWatermark)
+		if v := p.checkSequences(held.node, p.ledger.extend(c.readableLog(p, held), state.HighWatermark, c.wall)); v != nil {
+			return v
+		}
 	}
 	if !held.unreadable() {
 		// A log that has started over may have no file yet.
@@ -304,10 +328,7 @@ func (c *Replicas) checkHolds(p *watchedPartition, held *watchedCopy) *Violation
 			return p.broken(PromiseElectable, held.node, "%s", early)
 		}
 	}
-	if difference := p.ledger.checkValues(log, p.start); difference != "" {
-		return p.broken(PromiseValuesSurvive, held.node, "%s", difference)
-	}
-	return nil
+	return c.checkCompaction(p, held)
 }
 
 // checkCopies counts the replicas that hold what has just been committed.

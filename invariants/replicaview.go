@@ -44,6 +44,10 @@ type Terms struct {
 	Compacted        bool
 	// RetentionMs and RetentionBytes are negative where they delete nothing.
 	RetentionMs, RetentionBytes int64
+	DeleteRetentionMs           int64
+	// Remade says that a topic of this name was deleted, whose producers go on from
+	// where they were. ProducersExpire says that one may be forgotten within the run.
+	Remade, ProducersExpire bool
 }
 
 // electable reports whether the node could lead without a comparison of logs.
@@ -60,6 +64,11 @@ type ReplicaState struct {
 	Start, LastStable, HighWatermark, End ids.Offset
 	// WaitsFor are the replicas without which a leader commits nothing.
 	WaitsFor []ids.Node
+}
+
+func (s *ReplicaState) equal(t *ReplicaState) bool {
+	return s.Ready == t.Ready && s.Leading == t.Leading && s.LeaderEpoch == t.LeaderEpoch && slices.Equal(s.WaitsFor, t.WaitsFor) &&
+		s.Start == t.Start && s.LastStable == t.LastStable && s.HighWatermark == t.HighWatermark && s.End == t.End
 }
 
 // Storage lets a checker read a node's disk, whether or not the node is running.

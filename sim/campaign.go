@@ -1,44 +1,92 @@
 package sim
 
 import (
-	"context"
 	"iter"
 	"runtime"
+	"sync"
+	"time"
 
-	"golang.org/x/sync/errgroup"
+	"quipu/invariants"
 )
 
-// Campaign runs the seeds from first to last on every core. It yields each
-// result as its run ends, so the order can vary; the results cannot.
-func Campaign(first, last uint64, without []string) iter.Seq2[Result, error] {
-	return func(yield func(Result, error) bool) {
-		ctx, cancel := context.WithCancel(context.Background())
-		defer cancel()
-		group, ctx := errgroup.WithContext(ctx)
-		group.SetLimit(runtime.GOMAXPROCS(0))
-		results := make(chan Result)
-		var err error
-		go func() {
-			defer close(results)
-			for seed, more := first, first <= last; more && ctx.Err() == nil; seed, more = seed+1, seed < last {
-				group.Go(func() error {
-					result, err := Run(Generate(seed), Options{Without: without})
-					if err == nil {
-						results <- result
-					}
-					return err
+const (
+	// PromiseRepeats is broken by a seed whose second run differs from its first.
+	PromiseRepeats = "a seed always gives the same run"
+	// RerunEvery says which seeds a campaign runs twice: its multiples.
+	RerunEvery = 50
+	// aheadPerCore is how far a campaign may get past a seed that is slow to end.
+	aheadPerCore = 32
+)
+
+// Outcome is a result, with what only a campaign knows of it.
+type Outcome struct {
+	Result
+	// Took is the real time of the first run.
+	Took  time.Duration
+	Rerun bool
+}
+
+// Campaign runs the seeds from first to last on every core, and yields them in order.
+func Campaign(first, last uint64, without []string) iter.Seq2[Outcome, error] {
+	type ticket struct {
+		Outcome
+		err  error
+		done chan struct{}
+	}
+	return func(yield func(Outcome, error) bool) {
+		cores := runtime.GOMAXPROCS(0)
+		tickets, busy, stop := make(chan *ticket, aheadPerCore*cores), make(chan struct{}, cores), make(chan struct{})
+		var running sync.WaitGroup
+		defer running.Wait()
+		defer close(stop)
+		running.Go(func() {
+			defer close(tickets)
+			for seed, more := first, first <= last; more; seed, more = seed+1, seed < last {
+				t := &ticket{done: make(chan struct{})}
+				if !offer(busy, struct{}{}, stop) || !offer(tickets, t, stop) {
+					return
+				}
+				running.Go(func() {
+					t.Outcome, t.err = runSeed(seed, Options{Without: without})
+					<-busy
+					close(t.done)
 				})
 			}
-			err = group.Wait()
-		}()
-		wanted := true
-		for result := range results {
-			if wanted = wanted && yield(result, nil); !wanted {
-				cancel()
+		})
+		for t := range tickets {
+			if <-t.done; !yield(t.Outcome, t.err) || t.err != nil {
+				return
 			}
 		}
-		if wanted && err != nil {
-			yield(Result{}, err)
-		}
 	}
+}
+
+// offer sends a value, unless stop is closed first.
+func offer[T any](to chan<- T, value T, stop <-chan struct{}) bool {
+	select {
+	case <-stop:
+		return false
+	default:
+	}
+	select {
+	case to <- value:
+		return true
+	case <-stop:
+		return false
+	}
+}
+
+func runSeed(seed uint64, options Options) (Outcome, error) {
+	began := time.Now()
+	result, err := Run(Generate(seed), options)
+	outcome := Outcome{Result: result, Took: time.Since(began), Rerun: seed%RerunEvery == 0}
+	if err != nil || !outcome.Rerun {
+		return outcome, err
+	}
+	again, err := Run(Generate(seed), options)
+	if outcome.OK && (again.TraceHash != result.TraceHash || !again.OK) {
+		outcome.OK, outcome.Violation = false, invariants.Broken(PromiseRepeats,
+			"it ran %d events to the hash %s, and then %d to %s", result.Events, result.TraceHash, again.Events, again.TraceHash)
+	}
+	return outcome, err
 }

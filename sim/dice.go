@@ -26,3 +26,26 @@ type weighted[T any] struct {
 	value  T
 	weight int
 }
+
+// byWeight picks one of the values.
+func byWeight[T any](d dice, choices []weighted[T]) T {
+	total := 0
+	for _, choice := range choices {
+		total += choice.weight
+	}
+	i := 0
+	for left := d.IntN(total); left >= choices[i].weight; i++ {
+		left -= choices[i].weight
+	}
+	return choices[i].value
+}
+
+// someOf takes each weight for a chance in a hundred.
+func someOf[T any](d dice, choices []weighted[T]) (chosen []T) {
+	for _, choice := range choices {
+		if d.IntN(100) < choice.weight {
+			chosen = append(chosen, choice.value)
+		}
+	}
+	return chosen
+}

@@ -1,7 +1,7 @@
 package sim
 
 import (
-	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,10 +17,9 @@ type timing struct{ election, session, lag time.Duration }
 // own, so that a change to how one is drawn leaves the others as they were.
 func Generate(seed uint64) *Plan {
 	d := dice{world.Stream(seed, "plan: cluster")}
-	shape := oneOf(d, [2]int{1, 1}, [2]int{2, 1}, [2]int{3, 1},
-		[2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3}, [2]int{3, 3},
-		[2]int{4, 3}, [2]int{4, 3}, [2]int{4, 3}, [2]int{5, 3}, [2]int{5, 5}, [2]int{5, 5})
-	plan := &Plan{Seed: seed, Nodes: shape[0], Voters: shape[1], Duration: d.between(6*time.Second, 14*time.Second), Reckless: d.chance(0.05)}
+	f := byWeight(d, foci)
+	plan := &Plan{Seed: seed, Duration: f.drawDuration(d), Reckless: d.chance(0.05)}
+	plan.Nodes, plan.Voters = f.drawShape(d)
 	plan.Hardware = Hardware{
 		Latency: Duration(oneOf(d, 100*time.Microsecond, 500*time.Microsecond, 2*time.Millisecond, 5*time.Millisecond)),
 		Disk:    Duration(oneOf(d, 20*time.Microsecond, 100*time.Microsecond, 500*time.Microsecond)),
@@ -32,27 +31,22 @@ func Generate(seed uint64) *Plan {
 		session:  oneOf(d, 600*time.Millisecond, time.Second, 2*time.Second, 4*time.Second),
 		lag:      oneOf(d, 200*time.Millisecond, 500*time.Millisecond, time.Second, 4*time.Second),
 	}
-	plan.Settings = drawNodeSettings(dice{world.Stream(seed, "plan: settings")}, plan, t)
-	plan.Workload = drawWorkload(dice{world.Stream(seed, "plan: workload")}, plan.Nodes)
+	plan.Workload = f.drawWorkload(dice{world.Stream(seed, "plan: workload")}, plan.Nodes)
+	plan.Settings = drawNodeSettings(dice{world.Stream(seed, "plan: settings")}, plan, f, t)
 	d = dice{world.Stream(seed, "plan: topics")}
 	for i := range plan.Workload.Topics {
-		drawTopicSettings(d, &plan.Workload.Topics[i])
+		drawTopicSettings(d, f, &plan.Workload.Topics[i])
 	}
-	plan.Faults = drawFaults(world.Stream(seed, "plan: faults"), plan, t)
-	drawMoves(dice{world.Stream(seed, "plan: moves")}, plan, t)
+	plan.Faults = drawFaults(world.Stream(seed, "plan: faults"), plan, f, t)
+	if d = (dice{world.Stream(seed, "plan: moves")}); !f.narrow || d.chance(0.4) {
+		drawMoves(d, plan, t)
+	}
+	// A move that cannot end changes what its partition is promised.
+	if !slices.ContainsFunc(plan.Workload.Clients, func(c workload.Client) bool { return c.Kind == "mover" }) {
+		drawNeglect(dice{world.Stream(seed, "plan: neglect")}, plan, t)
+	}
 	drawAccess(dice{world.Stream(seed, "plan: access")}, plan)
 	return plan
-}
-
-// drawWorkload favours few clients. Such a run costs a fraction of one with
-// every kind at once, and its story can be read.
-func drawWorkload(d dice, nodes int) workload.Plan {
-	most := oneOf(d, 4, 4, 5, 5, 6, 6, 7, 8, 10, math.MaxInt)
-	for {
-		if plan := workload.Generate(d.Rand, nodes); len(plan.Clients) <= most {
-			return plan
-		}
-	}
 }
 
 // drawn collects settings. The value "" leaves one at its default.
@@ -69,8 +63,14 @@ func (d drawn) set(name string, choices ...string) {
 
 func inMilliseconds(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
 
-func drawNodeSettings(random dice, plan *Plan, t timing) map[string]string {
+func drawNodeSettings(random dice, plan *Plan, f *focus, t timing) map[string]string {
 	d := drawn{random, map[string]string{}}
+	if f.node != nil {
+		f.node(d)
+	}
+	if !plan.Workload.HasMembers() {
+		d.set("offsets.retention.check.interval.ms", "", "500")
+	}
 	d.set("controller.quorum.election.timeout.ms", inMilliseconds(t.election))
 	d.set("broker.session.timeout.ms", inMilliseconds(t.session))
 	d.set("broker.heartbeat.interval.ms", inMilliseconds(t.session/4))
@@ -101,11 +101,16 @@ func drawNodeSettings(random dice, plan *Plan, t timing) map[string]string {
 }
 
 // drawTopicSettings fills in what the workload has left open.
-func drawTopicSettings(random dice, topic *workload.Topic) {
+func drawTopicSettings(random dice, f *focus, topic *workload.Topic) {
 	if topic.Settings == nil {
 		topic.Settings = map[string]string{}
 	}
 	d := drawn{random, topic.Settings}
+	// Only the clients of a shared topic expect records to go.
+	shared := strings.HasPrefix(topic.Name, "topic-")
+	if f.topic != nil && (shared || f == &cleaningFocus && topic.Name == "accounts") {
+		f.topic(d)
+	}
 	d.set("segment.bytes", "", "300", "2000", "2000", "10000", "10000")
 	d.set("segment.ms", "", "", "", "1000")
 	d.set("index.interval.bytes", "", "0", "300")
@@ -117,8 +122,8 @@ func drawTopicSettings(random dice, topic *workload.Topic) {
 	d.set("flush.ms", "", "", "", "0", "500")
 	d.set("compression.type", "", "", "", "", "", "", "", "", "uncompressed", "snappy")
 	d.set("message.timestamp.type", "", "", "", "LogAppendTime")
-	if !strings.HasPrefix(topic.Name, "topic-") {
-		return // Its clients count on every record.
+	if !shared {
+		return
 	}
 	if d.chance(0.03) {
 		d.set("unclean.leader.election.enable", "true")

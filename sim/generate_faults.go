@@ -28,8 +28,9 @@ type faultDrawer struct {
 	// kinds and targets are this seed's swarm: the others do not occur in it.
 	kinds   []Kind
 	targets []Role
-	// aimed is the share of episodes that wait for a mark.
+	// aimed is the share of episodes that wait for one of the marks.
 	aimed float64
+	marks []*guard.Mark
 	// partition is the one that the present episode is about.
 	partition int
 }
@@ -39,22 +40,26 @@ var kindChances = []weighted[Kind]{
 	{Crash, 55}, {PowerLoss, 55}, {Stop, 25}, {Pause, 30},
 	{Isolate, 35}, {Split, 15}, {Cut, 35}, {OneWay, 30}, {Delay, 20}, {Break, 25}, {Stall, 50},
 	{HoldControl, 20}, {HoldReplication, 20}, {HoldTransactions, 15}, {Refuse, 15},
-	{SlowDisk, 15}, {FullDisk, 8}, {DiskError, 8}, {SyncError, 8}, {Flip, 8}, {Wipe, 8}, {ClockJump, 8},
+	{SlowDisk, 15}, {FullDisk, 8}, {DiskError, 8}, {SyncError, 8}, {Flip, 8}, {Spoil, 5}, {FlipRaft, 4}, {Wipe, 8}, {ClockJump, 8},
 }
 
-func drawFaults(random *rand.Rand, plan *Plan, t timing) []Fault {
+func drawFaults(random *rand.Rand, plan *Plan, f *focus, t timing) []Fault {
 	d := &faultDrawer{dice: dice{random}, plan: plan, timing: t}
 	if d.chance(0.04) {
 		return nil
 	}
 	for len(d.kinds) < 2 {
-		d.kinds = nil
-		for _, kind := range kindChances {
-			if d.IntN(100) < kind.weight && (plan.Nodes > 1 || !slices.Contains([]Kind{Isolate, Split, HoldControl, HoldReplication, HoldTransactions, Wipe, Flip}, kind.value)) {
-				d.kinds = append(d.kinds, kind.value)
+		d.kinds = slices.DeleteFunc(someOf(d.dice, kindChances), func(Kind) bool { return f.kinds != nil && d.chance(0.5) })
+		for _, kind := range f.kinds {
+			if d.chance(0.5) {
+				d.kinds = append(d.kinds, kind, kind)
 			}
 		}
+		d.kinds = slices.DeleteFunc(d.kinds, func(kind Kind) bool {
+			return plan.Nodes == 1 && slices.Contains([]Kind{Isolate, Split, HoldControl, HoldReplication, HoldTransactions, Wipe, Flip, FlipRaft}, kind)
+		})
 	}
+	d.marks = slices.DeleteFunc(guard.Marks(), func(mark *guard.Mark) bool { return !f.aimsAt(mark.Name) })
 	d.targets = []Role{Leader, Leader, Leader, AnyNode}
 	for _, role := range []Role{Leader, Follower, Follower, Outsider, Controller, Same} {
 		if plan.Nodes > 1 && d.chance(0.7) {
@@ -62,20 +67,22 @@ func drawFaults(random *rand.Rand, plan *Plan, t timing) []Fault {
 		}
 	}
 	d.aimed = oneOf(d.dice, 0, 0.3, 0.6)
-	styles := []func() []Fault{d.flurry}
+	styles := []style{flurry}
 	if plan.Nodes > 1 {
-		styles = oneOf(d.dice, styles, styles, []func() []Fault{d.succession}, []func() []Fault{d.ambush},
-			[]func() []Fault{d.flurry, d.succession, d.ambush})
+		styles = oneOf(d.dice, f.styles, []style{oneOf(d.dice, f.styles...)})
 	}
-	faults := make([]Fault, oneOf(d.dice, 2, 4, 6, 8))
+	faults := make([]Fault, oneOf(d.dice, 2, 3, 4, 6))
+	if !f.narrow {
+		faults = make([]Fault, oneOf(d.dice, 2, 4, 6, 8))
+	}
 	for i := range faults {
 		d.partition = d.IntN(16)
-		faults[i] = chain(oneOf(d.dice, styles...)())
+		faults[i] = chain(oneOf(d.dice, styles...)(d))
 		// The episodes are spread over the run, and may overlap.
 		slot := time.Duration(plan.Duration) / time.Duration(len(faults)+1)
-		faults[i].After = d.between(time.Duration(i)*slot, time.Duration(i+1)*slot)
+		faults[i].After = d.between(time.Duration(i)*slot+slot/4, time.Duration(i+1)*slot+slot/4)
 	}
-	if d.chance(0.15) {
+	if d.chance(0.1) || f == &retryFocus && d.chance(0.4) {
 		// Clients far away have several requests in flight when the answer changes.
 		faults = append(faults, Fault{Kind: Delay, Target: AllNodes, Other: AllClients, For: plan.Duration, Amount: oneOf(d.dice, 50, 150)})
 	}
@@ -90,71 +97,7 @@ func chain(blows []Fault) Fault {
 	return blows[0]
 }
 
-// flurry is a few blows of any kind, at any time or mark.
-func (d *faultDrawer) flurry() (blows []Fault) {
-	for len(blows) == 0 || d.chance(0.7) {
-		f := d.fault(oneOf(d.dice, d.kinds...), oneOf(d.dice, d.targets...))
-		switch {
-		case d.chance(d.aimed / float64(1+len(blows))):
-			d.aim(&f, oneOf(d.dice, markLeads, markGrows, markShrinks, markCuts, markDecided, markRolls, d.anyMark(), d.anyMark(), d.anyMark()))
-			if f.Target != Client {
-				f.Target = oneOf(d.dice, f.Target, Same, Same)
-			}
-		case len(blows) > 0:
-			f.After = d.gap(&blows[len(blows)-1])
-		case f.Target == Same:
-			f.Target = Leader
-		}
-		blows = append(blows, f)
-	}
-	return blows
-}
-
-// succession deposes one leader after another, each with records that some
-// replica lacks. One replica may hear of none of it.
-func (d *faultDrawer) succession() (blows []Fault) {
-	if d.chance(0.5) {
-		blows = append(blows, Fault{
-			Kind: HoldControl, Target: AllNodes, Other: Follower, Partition: d.partition, Pick: d.IntN(12), For: d.between(time.Second, 5*time.Second),
-		})
-	}
-	starve := d.link(HoldReplication, Leader, oneOf(d.dice, Follower, Follower, Follower, AllNodes))
-	for range 2 + d.IntN(3) {
-		depose := d.fault(oneOf(d.dice, Crash, Crash, PowerLoss, Stop, Stop, Pause, Isolate), Same)
-		depose.After, depose.Amount = d.between(0, 900*time.Millisecond), 0
-		if depose.Kind != Pause && depose.Kind != Isolate {
-			depose.For = d.between(0, 300*time.Millisecond)
-		}
-		starve.For = depose.After + d.between(0, 200*time.Millisecond)
-		blows = append(blows, starve, depose)
-		starve = d.link(HoldReplication, Same, oneOf(d.dice, Follower, AllNodes, AllNodes))
-		starve.Mark = oneOf(d.dice, markLeads, markLeads, markGrows)
-	}
-	return blows
-}
-
-// ambush puts a follower out of the ISR, and strikes at its leader and at it
-// while the ISR is changing.
-func (d *faultDrawer) ambush() []Fault {
-	lag := oneOf(d.dice, d.link(HoldReplication, Leader, Follower), d.fault(oneOf(d.dice, SlowDisk, Pause, Crash), Follower))
-	lag.For = d.between(d.timing.lag, 2*d.timing.lag+500*time.Millisecond)
-	blows := []Fault{lag}
-	if d.chance(0.4) {
-		depose := d.fault(oneOf(d.dice, Crash, PowerLoss, Stop), Same)
-		depose.Mark, depose.Delay = markShrinks, d.between(0, 60*time.Millisecond)
-		blows = append(blows, depose)
-	}
-	// The leader's proposal may be late, and so may the newcomer's records.
-	proposal := d.link(oneOf(d.dice, HoldControl, HoldControl, Stall, Break), Same, AllNodes)
-	d.aim(&proposal, markGrows)
-	records := d.link(HoldReplication, Same, AllNodes)
-	records.For = d.between(0, 2*time.Duration(proposal.For))
-	newcomer := d.fault(oneOf(d.dice, PowerLoss, PowerLoss, oneOf(d.dice, d.kinds...)), Outsider)
-	newcomer.After, newcomer.For = d.roundTrips(), d.between(0, time.Duration(proposal.For))
-	return append(blows, proposal, records, newcomer)
-}
-
-func (d *faultDrawer) anyMark() string { return oneOf(d.dice, guard.Marks()...).Name }
+func (d *faultDrawer) anyMark() string { return oneOf(d.dice, d.marks...).Name }
 
 func (d *faultDrawer) aim(f *Fault, mark string) {
 	f.Mark, f.Delay = mark, oneOf(d.dice, 0, 0, d.roundTrips())
@@ -204,6 +147,8 @@ func (d *faultDrawer) fault(kind Kind, target Role) Fault {
 		}
 	case Stop, Stall:
 		f.Amount = d.IntN(2)
+	case FlipRaft:
+		f.Amount = d.IntN(raftLogHead)
 	case Split:
 		f.Amount = d.IntN(1 << d.plan.Nodes)
 	case Delay:
@@ -214,11 +159,13 @@ func (d *faultDrawer) fault(kind Kind, target Role) Fault {
 		f.Amount = oneOf(d.dice, 0, 300, 5000)
 	case DiskError:
 		f.Amount, f.For = oneOf(d.dice, 1, 1, 3, 10), 0
-	case Flip:
+	case Flip, Spoil:
 		f.Amount, f.For = d.IntN(1<<20), 0
 	case ClockJump:
 		f.Amount, f.For = oneOf(d.dice, -1, 1)*oneOf(d.dice, 100, 5000, 600_000), 0
-	case Break, SyncError:
+	case SyncError:
+		f.Amount, f.For = d.IntN(2), 0
+	case Break:
 		f.For = 0
 	}
 	return f

@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"quipu/core/guard"
@@ -18,7 +19,8 @@ type injector struct {
 	armed      map[string][]Fault
 	cuts       map[[2]string]int
 	wipedVoter bool
-	healed     bool
+	// calm is set once no more faults strike, and healed once none is left.
+	calm, healed bool
 }
 
 func newInjector(r *run) *injector {
@@ -58,7 +60,7 @@ func (in *injector) reached(n *node, mark *guard.Mark) {
 }
 
 func (in *injector) strike(f Fault, same string) {
-	if in.healed {
+	if in.calm {
 		return
 	}
 	kind := findKind(f.Kind)
@@ -158,21 +160,44 @@ func (in *injector) nodeNamed(name string) *node {
 // heal ends every fault, and starts every node that is down. Pauses and stalls
 // run out by themselves.
 func (in *injector) heal() {
-	in.healed = true
+	in.calm, in.healed = true, true
 	in.world.Note("fault", "everything is healed")
 	in.network.Heal()
 	for _, n := range in.nodes {
-		n.DiskTime, n.diskFull = time.Duration(in.plan.Hardware.Disk), false
-		n.Disk().SetCapacity(0)
-		n.Disk().Fail(0, 0)
-		n.downTime = 0
-		n.boot()
+		n.heal()
 	}
+}
+
+// healInPart is heal for all but the neglected nodes and their links to other
+// nodes. No cluster can know whom its clients cannot reach.
+func (in *injector) healInPart() {
+	in.calm = true
+	in.world.Note("fault", "all but the neglected nodes are healed")
+	in.network.HealWhere(func(from, to string) bool {
+		a, b := in.nodeNamed(from), in.nodeNamed(to)
+		return a == nil || b == nil || !a.neglected && !b.neglected
+	})
+	for _, n := range in.nodes {
+		if !n.neglected {
+			n.heal()
+		}
+	}
+}
+
+func (n *node) heal() {
+	n.MendDisk(time.Duration(n.run.plan.Hardware.Disk))
+	n.Disk().SetCapacity(0)
+	n.Disk().Fail(0, 0)
+	n.diskFull, n.downTime = false, 0
+	n.boot()
 }
 
 // mayFail decides whether the disk may fail this operation: a failed sync loses
 // data, so the partition has to be able to spare the replica.
 func (n *node) mayFail(isSync bool, path string) bool {
+	if isSync && n.segmentsOnly && !strings.HasSuffix(path, ".log") {
+		return false
+	}
 	if p, ok := partitionAt(path, n.run.replicas.Latest().Partitions); ok && isSync {
 		if !n.run.replicas.Survives(n.id, invariants.FailedSync, p) {
 			return false

@@ -33,6 +33,9 @@ const (
 	DiskError        Kind = "disk_error"
 	SyncError        Kind = "sync_error"
 	Flip             Kind = "flip"
+	Spoil            Kind = "spoil"
+	FlipRaft         Kind = "flip_raft"
+	Neglect          Kind = "neglect"
 	Wipe             Kind = "wipe"
 	ClockJump        Kind = "clock_jump"
 )
@@ -68,10 +71,13 @@ func Kinds() []KindInfo {
 		{SlowDisk, "Makes each file operation take about the amount, in milliseconds.", false, blow.slowDisk},
 		{FullDisk, "Leaves the amount of free bytes.", false, blow.fillDisk},
 		{DiskError, "Fails that many reads, writes and changes of names.", false, blow.failDisk},
-		{SyncError, "Fails a sync, and drops the data that it was for.", false, blow.failSync},
+		{SyncError, "Fails a sync, and drops the data that it was for. With an amount, the next sync of a segment.", false, blow.failSync},
 		{Flip, "Inverts one bit in a committed batch.", false, blow.flip},
+		{Spoil, "Inverts one bit in an index, or in a snapshot that can be made again.", false, blow.spoil},
+		{FlipRaft, "Kills the process and inverts one bit at the start of its Raft log.", false, blow.flipRaft},
 		{Wipe, "Kills the process and empties its disk.", false, blow.wipe},
 		{ClockJump, "Moves the time of day by the amount, in milliseconds.", false, blow.jumpClock},
+		{Neglect, "Leaves the node out of a first healing, after which the others must make progress.", false, blow.neglect},
 	}
 }
 
@@ -117,7 +123,7 @@ func (b blow) midJob(strike func() bool) bool {
 		return strike()
 	}
 	b.node.Disk().AtOperation(b.Amount, func() {
-		if !b.healed && strike() {
+		if !b.calm && strike() {
 			b.record()
 		}
 	})
@@ -232,7 +238,7 @@ func (b blow) refuse() bool {
 
 func (b blow) slowDisk() bool {
 	b.node.DiskTime = b.milliseconds()
-	b.afterwards(func() { b.node.DiskTime = time.Duration(b.plan.Hardware.Disk) })
+	b.afterwards(func() { b.node.MendDisk(time.Duration(b.plan.Hardware.Disk)) })
 	return true
 }
 
@@ -254,27 +260,21 @@ func (b blow) failDisk() bool {
 
 func (b blow) failSync() bool {
 	b.node.Disk().Fail(simdisk.Sync, 1)
+	b.node.segmentsOnly = b.Amount > 0
 	return true
 }
 
 func (b blow) flip() bool {
 	return b.replicas.Flip(b.node.id, b.partition, b.Amount, func(segment string, position int) {
 		b.clients.ExpectDamage()
-		folder := b.node.storage.folder(b.partition).path
-		if err := b.node.Disk().Flip(folder+"/"+segment, int64(position)); err != nil {
-			panic(err)
-		}
+		b.node.invert(b.node.storage.folder(b.partition).path+"/"+segment, position)
 	})
 }
 
-// wipe strikes a voter only where a majority is left, and another only once the
-// first has its vote back: Raft promises nothing beyond that.
 func (b blow) wipe() bool {
-	voter := int(b.node.id) <= b.plan.Voters
-	if voter && (b.plan.Voters == 1 || b.wipedVoter && !b.allVote()) || !b.replicas.Survives(b.node.id, invariants.Wipe) {
+	if !b.replicas.Survives(b.node.id, invariants.Wipe) || !b.takeVote() {
 		return false
 	}
-	b.wipedVoter = b.wipedVoter || voter
 	b.replicas.Harmed(b.node.id, invariants.Wipe)
 	return b.node.end(func() {
 		b.node.PowerOff()

@@ -28,6 +28,10 @@ type node struct {
 	// synced is set while the node is down and a power cut can lose nothing.
 	synced   bool
 	diskFull bool
+	// segmentsOnly spares other files the failure of a sync that is due.
+	segmentsOnly bool
+	// neglected leaves it out of the first healing.
+	neglected bool
 }
 
 // life is what belongs to one process.
@@ -42,6 +46,7 @@ type life struct {
 	stopping, cutPower bool
 	downTime           time.Duration
 	// What was seen after the last turn.
+	view       core.View
 	registered bool
 	applied    uint64
 	controller ids.Node

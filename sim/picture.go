@@ -55,7 +55,7 @@ func (b blow) draw() {
 	now, text := b.world.Now(), string(b.Kind)
 	end := now + b.lasts()
 	switch b.Kind {
-	case Crash, PowerLoss, Stop, Wipe, Break, DiskError, SyncError, Flip, ClockJump:
+	case Crash, PowerLoss, Stop, Wipe, Break, DiskError, SyncError, Flip, Spoil, FlipRaft, ClockJump:
 		end = now // The time for which a node is down shows in its lane.
 	case Pause, Stall: // Healing does not end these.
 	default:

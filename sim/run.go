@@ -67,6 +67,10 @@ type Result struct {
 	HistoriesUnknown int `json:"histories_unknown"`
 	// LossReported is set if an election reported a loss that the plan allowed.
 	LossReported bool `json:"loss_reported"`
+	// Probed counts the partitions that took a write while some nodes were still
+	// faulty, and Excuses those that did not have to.
+	Probed  int                       `json:"probed"`
+	Excuses map[invariants.Excuse]int `json:"excuses"`
 	// Faults counts those that struck, and Marks how often each was reached.
 	Faults map[Kind]int   `json:"faults"`
 	Marks  map[string]int `json:"marks"`
@@ -114,7 +118,7 @@ func Run(plan *Plan, options Options) (Result, error) {
 func newRun(plan *Plan, options Options) *run {
 	r := &run{
 		plan: plan, options: options, world: world.New(plan.Seed), controller: ids.NoNode, terms: map[ids.Topic]invariants.Terms{},
-		result: Result{Seed: plan.Seed, Nodes: plan.Nodes, Faults: map[Kind]int{}, Marks: map[string]int{}},
+		result: Result{Seed: plan.Seed, Nodes: plan.Nodes, Faults: map[Kind]int{}, Marks: map[string]int{}, Excuses: map[invariants.Excuse]int{}},
 	}
 	r.settings, _ = settings.NewNode(plan.Settings) // The plan has been checked.
 	r.world.Observe(options.Trace)
@@ -140,9 +144,11 @@ func (r *run) play() {
 	}
 	r.clients = workload.Start(r.world, brokers, r.plan.Workload)
 	r.clients.Login = loginFor(r.settings)
+	r.clients.ProducersExpire = r.producersExpire()
 	r.drawStart()
 	r.injector.schedule(r.plan.Faults, "")
 	r.await(func() bool { return false }, time.Duration(r.plan.Duration))
+	r.healInPart()
 	r.settle()
 	r.checkHistories()
 	r.stopAll()

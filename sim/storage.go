@@ -3,7 +3,6 @@ package sim
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"quipu/core/ids"
@@ -21,6 +20,8 @@ const (
 type storage struct {
 	disk    *simdisk.Disk
 	folders map[ids.Partition]*partitionFolder
+	// files is only kept for its memory.
+	files []simdisk.FileView
 }
 
 // partitionFolder is where a partition is on a disk, as of one edition of the disk.
@@ -65,12 +66,12 @@ func (s *storage) Segments(p ids.Partition) []invariants.Segment {
 	if folder == "" {
 		return nil
 	}
-	files := s.disk.Files(folder)
-	segments := make([]invariants.Segment, 0, len(files)/2+1)
+	s.files = s.disk.AppendFiles(s.files[:0], folder)
+	segments := make([]invariants.Segment, 0, len(s.files)/3+1)
 	// A cleaner's finished output stands in for the segments from its base to its
 	// end. Its name sorts before theirs.
 	var replacedBelow ids.Offset
-	for _, file := range files {
+	for _, file := range s.files {
 		if strings.HasSuffix(file.Name, ".index") {
 			continue
 		}
@@ -94,11 +95,17 @@ func (s *storage) Segments(p ids.Partition) []invariants.Segment {
 
 // splitOffset parts the offset at the start of a name from the rest.
 func splitOffset(name string) (ids.Offset, string) {
-	offset, err := strconv.ParseInt(name[:min(offsetDigits, len(name))], 10, 64)
-	if err != nil || len(name) < offsetDigits {
+	if len(name) < offsetDigits {
 		return ids.NoOffset, ""
 	}
-	return ids.Offset(offset), name[offsetDigits:]
+	var offset ids.Offset
+	for _, digit := range []byte(name[:offsetDigits]) { // After every write, strconv is too slow.
+		if digit < '0' || digit > '9' {
+			return ids.NoOffset, ""
+		}
+		offset = 10*offset + ids.Offset(digit-'0')
+	}
+	return offset, name[offsetDigits:]
 }
 
 // partitionAt finds the partition whose folder is, or holds, the path.

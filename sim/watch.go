@@ -15,7 +15,8 @@ import (
 
 // watch shows the checkers what the broker believes, after each turn of its loop.
 func (n *node) watch() {
-	r, view := n.run, n.broker.View()
+	n.view = n.broker.ViewOver(n.view)
+	r, view := n.run, &n.view
 	if view.Controller == n.id && n.controller != n.id {
 		r.controller = n.id
 		r.result.ControllerElections++
@@ -37,7 +38,8 @@ func (n *node) watch() {
 		r.replicas.Registered(n.id)
 	}
 	n.states = n.states[:0]
-	for _, v := range view.Replicas {
+	for i := range view.Replicas {
+		v := &view.Replicas[i]
 		n.states = append(n.states, invariants.ReplicaState{
 			Partition: v.Partition, Ready: v.Ready, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch,
 			Start: v.Start, LastStable: v.LastStable, HighWatermark: v.HighWatermark, End: v.End, WaitsFor: v.WaitsFor,
@@ -51,7 +53,7 @@ func (n *node) watch() {
 }
 
 // describe copies a node's metadata into the checkers' plain data.
-func (r *run) describe(view core.View) invariants.Metadata {
+func (r *run) describe(view *core.View) invariants.Metadata {
 	m := invariants.Metadata{Applied: view.Applied, OpenRacks: openRacks(view.Image)}
 	for _, n := range view.Image.Nodes() {
 		m.Nodes = append(m.Nodes, invariants.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.Stopping})
@@ -78,6 +80,7 @@ func (r *run) termsOf(image *meta.Image, topic *meta.Topic) invariants.Terms {
 		s := r.settings.Topic(image.Defaults, topic.Settings)
 		terms = invariants.Terms{
 			Durable: s.FlushMessages == 1, Unclean: s.UncleanLeaderElection, Compacted: s.Compact, RetentionMs: -1, RetentionBytes: -1,
+			DeleteRetentionMs: s.DeleteRetentionMs, Remade: topic.InheritedBelow > 0, ProducersExpire: r.producersExpire(),
 		}
 		if s.Delete {
 			terms.RetentionMs, terms.RetentionBytes = s.RetentionMs, s.RetentionBytes
@@ -86,6 +89,9 @@ func (r *run) termsOf(image *meta.Image, topic *meta.Topic) invariants.Terms {
 	}
 	return terms
 }
+
+// producersExpire reports whether a run, with its jumps of the clock, can outlast a producer's state.
+func (r *run) producersExpire() bool { return r.settings.ProducerIDExpiration < 24*time.Hour }
 
 // tellChanges counts elections, and notes each change of leader or ISR.
 func (r *run) tellChanges(before, now []invariants.PartitionState) {

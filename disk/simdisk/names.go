@@ -86,20 +86,20 @@ func (d *Disk) rename(c nameChange) {
 // syncNames makes a folder's changes durable, with the earlier ones in other
 // folders that they build on.
 func (d *Disk) syncNames(folder *inode) {
-	needed := slotSet{}
-	var durable, pending []nameChange
-	for _, c := range slices.Backward(d.renames) {
-		if c.from.folder == folder || c.to.folder == folder || needed.touches(c) {
+	needed, durable := slotSet{}, make([]bool, len(d.renames))
+	for i, c := range slices.Backward(d.renames) {
+		if durable[i] = c.from.folder == folder || c.to.folder == folder || needed.touches(c); durable[i] {
 			needed.add(c)
-			durable = append(durable, c)
+		}
+	}
+	pending := d.renames[:0]
+	for i, c := range d.renames {
+		if durable[i] {
+			c.makeDurable()
 		} else {
 			pending = append(pending, c)
 		}
 	}
-	for _, c := range slices.Backward(durable) {
-		c.makeDurable()
-	}
-	slices.Reverse(pending)
 	d.renames = pending
 }
 

@@ -23,10 +23,11 @@ func (d *Disk) Changes(folder string) uint64 {
 func (d *Disk) Edition() uint64 { return d.editions }
 
 // Files shows the files in a folder, sorted by name. It is no file operation.
-func (d *Disk) Files(folder string) []FileView {
-	entries := d.peek(folder)
-	files := make([]FileView, 0, len(entries))
-	for _, e := range entries {
+func (d *Disk) Files(folder string) []FileView { return d.AppendFiles(nil, folder) }
+
+// AppendFiles is Files for a caller that looks often, and reuses its list.
+func (d *Disk) AppendFiles(files []FileView, folder string) []FileView {
+	for _, e := range d.peek(folder) {
 		if !e.isFolder() {
 			files = append(files, FileView{Name: e.name, Bytes: e.data, Edition: e.edition})
 		}

@@ -133,7 +133,7 @@ const tombstoneHeader = "deletes"
 func (a *actor) records(messages []invariants.Message) []record.Record {
 	records := make([]record.Record, len(messages))
 	for i, m := range messages {
-		records[i] = record.Record{Timestamp: a.Wall(), Value: []byte(m.Value)}
+		records[i] = record.Record{Timestamp: a.Wall() - int64(a.plan.Knobs[knobAgeMs]), Value: []byte(m.Value)}
 		if m.Key != "" {
 			records[i].Key = []byte(m.Key)
 		}

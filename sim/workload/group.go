@@ -35,7 +35,7 @@ func init() {
 
 func drawGroups(r *rand.Rand, plan *Plan) {
 	// Offsets in a topic that comes and goes could not be told apart by name.
-	topics := slices.DeleteFunc(plan.shared(), func(name string) bool { return plan.topic(name).Churned })
+	topics := plan.lasting()
 	for group := range oneOf(r, 0, 0, 1, 1, 1, 2) {
 		protocols := oneOf(r, []client.GroupProtocol{client.Eager}, []client.GroupProtocol{client.Cooperative},
 			[]client.GroupProtocol{client.ServerSide}, []client.GroupProtocol{client.ServerSide},

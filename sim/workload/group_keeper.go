@@ -26,7 +26,7 @@ func init() { register(kind{name: "keeper", draw: drawKeepers, work: keepOffsets
 func drawKeepers(r *rand.Rand, plan *Plan) {
 	for range oneOf(r, 0, 0, 0, 1, 2) {
 		plan.add(r, Client{Kind: "keeper", Topics: plan.shared(), PaceMs: oneOf(r, 100, 400), Knobs: map[string]int{
-			knobGroup: keepersGroup, knobRetentionMs: oneOf(r, 0, 0, 0, 300),
+			knobGroup: keepersGroup, knobRetentionMs: oneOf(r, 0, 0, 300),
 		}})
 	}
 }
@@ -35,7 +35,7 @@ func drawKeepers(r *rand.Rand, plan *Plan) {
 // starts its epochs again if it is swept away while empty, which the checkers
 // would take for a fault. So only other plans may sweep often.
 func (p *Plan) HasMembers() bool {
-	return slices.ContainsFunc(p.Clients, func(c Client) bool { return c.Kind == "member" })
+	return slices.ContainsFunc(p.Clients, func(c Client) bool { return c.Kind == "member" || c.Kind == "processor" || c.Kind == "handler" })
 }
 
 // keepOffsets uses a group as a store, without joining it: it commits, fetches

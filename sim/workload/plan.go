@@ -69,21 +69,66 @@ func register(k kind) { kinds = append(kinds, k) }
 // sharedTopic starts the names of the topics that the plain kinds all use.
 const sharedTopic = "topic-"
 
-// Generate draws a plan for a cluster of that many nodes.
-func Generate(r *rand.Rand, nodes int) Plan {
-	var plan Plan
+// drawTopics begins a plan with its shared topics.
+func drawTopics(r *rand.Rand, nodes int) (plan Plan) {
 	for i := range oneOf(r, 1, 1, 2) {
 		plan.Topics = append(plan.Topics, Topic{
-			Name: fmt.Sprint(sharedTopic, i+1), Partitions: oneOf(r, 1, 1, 2, 3), Replicas: min(nodes, oneOf(r, 3, 3, 3, 3, 3, 3, 1, 2, 5)),
+			Name: fmt.Sprint(sharedTopic, i+1), Partitions: oneOf(r, 1, 1, 2, 3), Replicas: min(nodes, oneOf(r, 3, 3, 3, 3, 3, 3, 3, 3, 1, 2, 5)),
 		})
 	}
+	return plan
+}
+
+func churnedTopic(r *rand.Rand, nodes int) Topic {
+	return Topic{Name: sharedTopic + "churned", Partitions: oneOf(r, 1, 2), Replicas: min(nodes, 3), Churned: true}
+}
+
+// Generate draws a plan for a cluster of that many nodes.
+func Generate(r *rand.Rand, nodes int) Plan {
+	plan := drawTopics(r, nodes)
 	if chance(r, 6) {
-		plan.Topics = append(plan.Topics, Topic{Name: sharedTopic + "churned", Partitions: oneOf(r, 1, 2), Replicas: min(nodes, 3), Churned: true})
+		plan.Topics = append(plan.Topics, churnedTopic(r, nodes))
 	}
 	seed := r.Uint64()
 	for _, k := range kinds {
 		// Each kind has a stream of its own, so that a new kind changes no other.
 		k.draw(rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE([]byte(k.name))))), &plan)
+	}
+	return plan
+}
+
+// Wish asks for a plan with certain kinds of client and no others.
+type Wish struct {
+	Kinds []string
+	// Narrow asks for one shared topic, with few partitions.
+	Narrow bool
+	// PaceMs, unless 0, is about the time between two bursts of all its producers together.
+	PaceMs int
+}
+
+// Generate draws such a plan for a cluster of that many nodes. Each kind must be
+// one that [Generate] can draw.
+func (w Wish) Generate(r *rand.Rand, nodes int) Plan {
+	plan := drawTopics(r, nodes)
+	if churned := slices.Contains(w.Kinds, "admin"); w.Narrow || churned {
+		plan.Topics = plan.Topics[:1]
+		if churned {
+			plan.Topics = append(plan.Topics, churnedTopic(r, nodes))
+		}
+	}
+	if w.Narrow {
+		plan.Topics[0].Partitions = oneOf(r, 1, 1, 1, 1, 1, 2)
+	}
+	for _, name := range w.Kinds {
+		k, _ := kindNamed(name)
+		for before := len(plan.Clients); len(plan.Clients) == before; {
+			k.draw(r, &plan)
+		}
+	}
+	for i, c := range plan.Clients {
+		if c.Kind == "producer" && w.PaceMs > 0 {
+			plan.Clients[i].PaceMs = c.PaceMs * w.PaceMs / usualPaceMs
+		}
 	}
 	return plan
 }
@@ -109,6 +154,11 @@ func (p *Plan) shared() (names []string) {
 		}
 	}
 	return names
+}
+
+// lasting names the shared topics that are never deleted.
+func (p *Plan) lasting() []string {
+	return slices.DeleteFunc(p.shared(), func(name string) bool { return p.topic(name).Churned })
 }
 
 func (p *Plan) topic(name string) Topic {

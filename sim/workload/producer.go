@@ -25,7 +25,12 @@ const (
 	// knobRestarts has the producer crash after one burst in that many, and start
 	// afresh as a stranger to every partition. With 0 it never does.
 	knobRestarts = "restarts"
+	// knobAgeMs is how old its records' timestamps are, as when old events are loaded.
+	knobAgeMs = "age_ms"
 )
+
+// usualPaceMs is about the time between two bursts of all producers together.
+const usualPaceMs = 200
 
 // maxQueued stands for a real producer's buffer: when it is full, the application waits.
 const maxQueued = 8
@@ -41,14 +46,17 @@ func drawProducers(r *rand.Rand, plan *Plan) {
 		}
 		switch {
 		case r.IntN(3) > 0:
-			knobs[knobIdempotent], knobs[knobRestarts] = 1, oneOf(r, 0, 4)
+			knobs[knobIdempotent], knobs[knobRestarts] = 1, oneOf(r, 0, 2, 8)
 		case i > 0: // the first always asks for promises
 			knobs[knobAcks] = oneOf(r, -1, 1, 1, 0)
+		}
+		if chance(r, 5) {
+			knobs[knobAgeMs] = oneOf(r, 2000, 3_600_000)
 		}
 		if chance(r, 8) {
 			knobs[knobCodec] = 1 + r.IntN(int(record.Zstd))
 		}
-		plan.add(r, Client{Kind: "producer", Topics: plan.shared(), PaceMs: count * oneOf(r, 100, 200, 300), Knobs: knobs})
+		plan.add(r, Client{Kind: "producer", Topics: plan.shared(), PaceMs: count * usualPaceMs * oneOf(r, 2, 3, 4) / 3, Knobs: knobs})
 	}
 }
 
@@ -84,7 +92,7 @@ func produce(a *actor) {
 			}
 			if producer.Queued(p) < maxQueued {
 				messages := a.messages(p, &made)
-				a.enter(producer.Add(p, a.records(messages)), invariants.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent}, options.Acks == -1)
+				a.enter(producer.Add(p, a.records(messages)), invariants.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent && !a.run.ProducersExpire}, options.Acks == -1)
 			}
 			if chance(a.Rand(), 2) {
 				producer.Run(around(a.Rand(), time.Millisecond))
@@ -102,7 +110,7 @@ func (a *actor) messages(p client.Partition, made *int) []invariants.Message {
 	if compacted {
 		keys = max(keys, 5)
 	}
-	messages := make([]invariants.Message, oneOf(a.Rand(), 1, 1, 2, 3, 6))
+	messages := make([]invariants.Message, oneOf(a.Rand(), 1, 1, 2, 4, 9))
 	for i := range messages {
 		*made++
 		m := &messages[i]

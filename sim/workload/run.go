@@ -30,6 +30,9 @@ type Run struct {
 	Observe client.Observer
 	// Login, if set by then, is who every client logs in as.
 	Login client.Login
+	// ProducersExpire, if set before the world runs, says that a partition may
+	// forget a producer that is still retrying, and so take its batch twice.
+	ProducersExpire bool
 
 	world   *world.World
 	brokers []string
@@ -41,6 +44,8 @@ type Run struct {
 	finished   world.Signal // wakes the clients that are pausing
 	done       bool
 	damaged    bool
+	// probed holds the names of the partitions that have acknowledged the probe.
+	probed map[string]bool
 
 	books     books
 	complaint *invariants.Violation

@@ -2,7 +2,6 @@ package workload
 
 import (
 	"math/rand/v2"
-	"slices"
 
 	"quipu/invariants"
 	"quipu/sim/client"
@@ -15,7 +14,7 @@ func init() { register(kind{name: "watcher", draw: drawWatchers, work: watch}) }
 
 func drawWatchers(r *rand.Rand, plan *Plan) {
 	// An answer about offsets does not say which topic of that name it is about.
-	topics := slices.DeleteFunc(plan.shared(), func(name string) bool { return plan.topic(name).Churned })
+	topics := plan.lasting()
 	for range oneOf(r, 0, 1, 1, 2) {
 		plan.add(r, Client{Kind: "watcher", Topics: topics, PaceMs: oneOf(r, 100, 300), Knobs: map[string]int{knobCling: oneOf(r, 1, 3, 10)}})
 	}

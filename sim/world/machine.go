@@ -115,3 +115,16 @@ func (m *Machine) ShiftWall(d time.Duration) { m.wallSkew += d }
 
 // Wall is the machine's time of day in Unix milliseconds.
 func (m *Machine) Wall() int64 { return m.world.Wall() + m.wallSkew.Milliseconds() }
+
+// MendDisk sets DiskTime, and cuts short the operations that began while that was longer.
+func (m *Machine) MendDisk(usual time.Duration) {
+	slow := m.DiskTime > usual
+	if m.DiskTime = usual; !slow || !m.Up() {
+		return
+	}
+	for _, j := range m.process.jobs {
+		if j.due > m.world.later(2*usual) {
+			m.process.wakeAfter(j, jitter(m.rand, usual))
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package world
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -138,6 +139,8 @@ type job struct {
 	thread *thread
 	// step runs the job up to its next file operation.
 	step func()
+	// due is when the operation that it sleeps in is over.
+	due time.Duration
 }
 
 func (p *process) Run(work func(env.FS), done func()) {
@@ -146,13 +149,14 @@ func (p *process) Run(work func(env.FS), done func()) {
 	}
 	j := &job{thread: p.world.threads.prepare(func() { work(p.fs) })}
 	j.step = func() {
-		if p.dead || p.putOff(j.step) {
+		if p.dead || p.world.now < j.due || p.putOff(j.step) {
 			return
 		}
 		p.job = j
 		finished := p.world.threads.resume(j.thread)
 		p.job = nil
 		if finished {
+			j.due = math.MaxInt64
 			p.jobs = slices.DeleteFunc(p.jobs, func(other *job) bool { return other == j })
 			p.world.After(jitter(p.machine.rand, p.machine.TurnTime), func() { p.Post(done) })
 		}
@@ -172,6 +176,11 @@ func (p *process) awaitDisk(kind simdisk.Operation) {
 		usual *= 10
 	}
 	j := p.job
-	p.world.After(jitter(p.machine.rand, usual), j.step)
+	p.wakeAfter(j, jitter(p.machine.rand, usual))
 	j.thread.suspend()
+}
+
+func (p *process) wakeAfter(j *job, d time.Duration) {
+	j.due = p.world.later(d)
+	p.world.After(d, j.step)
 }

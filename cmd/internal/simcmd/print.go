@@ -6,17 +6,15 @@ import (
 	"io"
 	"maps"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/HdrHistogram/hdrhistogram-go"
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 
 	"quipu/cmd/internal/client"
 	"quipu/core/guard"
+	"quipu/invariants"
 	"quipu/sim"
 )
 
@@ -35,9 +33,9 @@ func (p *printer) line(format string, args ...any) {
 	}
 }
 
-func (p *printer) json(result sim.Result) {
+func (p *printer) json(value any) {
 	if p.err == nil {
-		p.err = json.NewEncoder(p.w).Encode(result)
+		p.err = json.NewEncoder(p.w).Encode(value)
 	}
 }
 
@@ -72,6 +70,12 @@ func (p *printer) happened(r sim.Result) {
 	p.line("  records    %d acknowledged, %d read", r.RecordsAcked, r.RecordsRead)
 	p.line("  checked    %d committed batches against every disk, after each turn; convergence after healing;", r.BatchesCommitted)
 	p.line("             linearizability of %d histories (%d left undecided)", r.Histories, r.HistoriesUnknown)
+	if r.Probed+len(r.Excuses) > 0 {
+		p.line("  progress   %s took a write while some nodes were still faulty", count(r.Probed, "partition"))
+	}
+	for _, excuse := range slices.Sorted(maps.Keys(r.Excuses)) {
+		p.line("             %d excused: %s", r.Excuses[excuse], excuse)
+	}
 }
 
 func (p *printer) violation(r sim.Result, replay string) {
@@ -92,18 +96,21 @@ type summary struct {
 	// Marks in the total count seeds, not times.
 	total                        sim.Result
 	seeds, faulty, lossy, broken int
-	acked                        *hdrhistogram.Histogram
-	began                        time.Time
+	first                        uint64
+	rerun                        int
+	// took is in microseconds.
+	acked, took *hdrhistogram.Histogram
+	began       time.Time
 }
 
-func newSummary() *summary {
+func newSummary(first uint64) *summary {
 	return &summary{
-		total: sim.Result{Faults: map[sim.Kind]int{}, Marks: map[string]int{}},
-		acked: hdrhistogram.New(1, math.MaxInt32, 4), began: time.Now(),
+		total: sim.Result{Faults: map[sim.Kind]int{}, Marks: map[string]int{}, Excuses: map[invariants.Excuse]int{}},
+		acked: hdrhistogram.New(1, math.MaxInt32, 4), took: hdrhistogram.New(1, math.MaxInt32, 3), first: first, began: time.Now(),
 	}
 }
 
-func (s *summary) add(r sim.Result) {
+func (s *summary) add(r sim.Outcome) {
 	t := &s.total
 	t.Events += r.Events
 	t.SimulatedSeconds += r.SimulatedSeconds
@@ -114,13 +121,22 @@ func (s *summary) add(r sim.Result) {
 	t.ControllerElections += r.ControllerElections
 	t.Histories += r.Histories
 	t.HistoriesUnknown += r.HistoriesUnknown
+	t.Probed += r.Probed
+	for excuse, n := range r.Excuses {
+		t.Excuses[excuse] += n
+	}
 	for kind, n := range r.Faults {
 		t.Faults[kind] += n
 	}
 	for mark := range r.Marks {
 		t.Marks[mark]++
 	}
-	_ = s.acked.RecordValue(int64(min(r.RecordsAcked, math.MaxInt32))) // It is within the range.
+	// Both are within the range.
+	_ = s.acked.RecordValue(int64(min(r.RecordsAcked, math.MaxInt32)))
+	_ = s.took.RecordValue(min(r.Took.Microseconds(), math.MaxInt32))
+	if r.Rerun {
+		s.rerun++
+	}
 	s.seeds++
 	s.faulty += min(len(r.Faults), 1)
 	if r.LossReported {
@@ -147,6 +163,8 @@ func (p *printer) summary(s *summary) {
 	took := time.Since(s.began).Seconds()
 	p.line("%s in %.1f s: %d with faults, %d with a reported loss, %d records acknowledged at the median",
 		count(s.seeds, "seed"), took, s.faulty, s.lossy, s.acked.ValueAtQuantile(50))
+	p.line("  seeds      %d-%d, of which %d ran twice to compare the hashes; %.3f s each at the median",
+		s.first, s.first+uint64(s.seeds)-1, s.rerun, float64(s.took.ValueAtQuantile(50))/1e6)
 	p.line("  ran        %.0f simulated seconds, %d events (%.0f a second)", s.total.SimulatedSeconds, s.total.Events, float64(s.total.Events)/took)
 	p.happened(s.total)
 	if s.broken == 0 {
@@ -154,12 +172,4 @@ func (p *printer) summary(s *summary) {
 	} else {
 		p.line("%s broke a promise.", count(s.broken, "seed"))
 	}
-}
-
-// newProgress makes a bar that shows only on a terminal.
-func newProgress(w io.Writer, seeds uint64, wanted bool) *progressbar.ProgressBar {
-	file, ok := w.(*os.File)
-	return progressbar.NewOptions64(int64(min(seeds-1, math.MaxInt64-1))+1,
-		progressbar.OptionSetWriter(w), progressbar.OptionSetVisibility(wanted && ok && term.IsTerminal(int(file.Fd()))),
-		progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
 }

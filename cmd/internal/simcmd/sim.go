@@ -12,6 +12,7 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -33,6 +34,7 @@ const (
 type options struct {
 	seed, seeds, plan, savePlan string
 	report                      string
+	duration                    time.Duration
 	shrink                      bool
 	without                     []string
 	json, trace                 bool
@@ -51,6 +53,7 @@ With no seed and no plan, it picks a seed.
 The exit status is 0 when all checks hold, 1 on a violation, and 2 on a wrong call.`,
 		Example: `  quipu sim --seed 42 --trace
   quipu sim --seeds 1-2000
+  quipu sim --duration 10m
   quipu sim --seeds 1-200 --without epoch-truncation
   quipu sim --seed 42 --shrink --save-plan small.plan --report small.html`,
 		Args: cobra.NoArgs,
@@ -59,13 +62,15 @@ The exit status is 0 when all checks hold, 1 on a violation, and 2 on a wrong ca
 	flags := command.Flags()
 	flags.StringVar(&o.seed, "seed", "", "run the seed `N`")
 	flags.StringVar(&o.seeds, "seeds", "", "run the seeds `A-B`, on all cores")
+	flags.DurationVar(&o.duration, "duration", 0, "run seeds on all cores for this long, from --seed or within --seeds")
 	flags.StringVar(&o.plan, "plan", "", "run the plan in `FILE`")
 	flags.StringArrayVar(&o.without, "without", nil, "switch off the safeguard `NAME` (may be repeated)")
-	flags.BoolVar(&o.json, "json", false, "print one JSON object for each seed as it ends")
+	flags.BoolVar(&o.json, "json", false, "print one JSON object for each seed, in order")
 	flags.BoolVar(&o.trace, "trace", false, "tell the story of the run (with --json, on standard error)")
 	flags.StringVar(&o.savePlan, "save-plan", "", "write the run's plan to `FILE`")
 	flags.BoolVar(&o.shrink, "shrink", false, "reduce a failing plan to what matters, and run that")
 	flags.StringVar(&o.report, "report", "", "draw the run as a web page in `FILE`")
+	command.AddCommand(newSafeguards())
 	return command
 }
 
@@ -73,12 +78,10 @@ func (o *options) run(command *cobra.Command) error {
 	if err := o.check(command.Flags().Changed); err != nil {
 		return exit.Usage(err)
 	}
-	if os.Getenv("GOGC") == "" {
-		defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
-	}
+	defer collectSeldom()()
 	out := &printer{w: command.OutOrStdout()}
 	run := o.runOne
-	if command.Flags().Changed("seeds") {
+	if command.Flags().Changed("seeds") || command.Flags().Changed("duration") {
 		run = o.runMany
 	}
 	held, err := run(command, out)
@@ -88,9 +91,21 @@ func (o *options) run(command *cobra.Command) error {
 	return err
 }
 
+// collectSeldom sets the garbage collector's pace, unless the user has, and gives what undoes that.
+func collectSeldom() (undo func()) {
+	if os.Getenv("GOGC") != "" {
+		return func() {}
+	}
+	before := debug.SetGCPercent(gcPercent)
+	return func() { debug.SetGCPercent(before) }
+}
+
 func (o *options) check(given func(string) bool) error {
-	for _, pair := range [][2]string{{"seed", "seeds"}, {"seed", "plan"}, {"seeds", "plan"}, {"seeds", "trace"}, {"seeds", "save-plan"},
-		{"seeds", "shrink"}, {"seeds", "report"}} {
+	pairs := [][2]string{{"seed", "seeds"}, {"seed", "plan"}}
+	for _, single := range []string{"plan", "trace", "save-plan", "shrink", "report"} {
+		pairs = append(pairs, [2]string{"seeds", single}, [2]string{"duration", single})
+	}
+	for _, pair := range pairs {
 		if given(pair[0]) && given(pair[1]) {
 			return fmt.Errorf("--%s and --%s do not go together", pair[0], pair[1])
 		}
@@ -114,6 +129,17 @@ func parseSeed(text string) (uint64, error) {
 	return strconv.ParseUint(strings.TrimSpace(text), 10, 64)
 }
 
+func (o *options) chooseSeed(given func(string) bool) (uint64, error) {
+	if !given("seed") {
+		return 1 + rand.Uint64N(pickedSeeds), nil
+	}
+	seed, err := parseSeed(o.seed)
+	if err != nil {
+		return 0, fmt.Errorf("--seed takes a whole number from 0 up, not %q", o.seed)
+	}
+	return seed, nil
+}
+
 // choosePlan gives the plan to run, and the arguments that choose it again.
 func (o *options) choosePlan(given func(string) bool) (*sim.Kept, string, error) {
 	if given("plan") {
@@ -128,12 +154,9 @@ func (o *options) choosePlan(given func(string) bool) (*sim.Kept, string, error)
 		}
 		return kept, "--plan " + shellWord(o.plan), nil
 	}
-	seed := 1 + rand.Uint64N(pickedSeeds)
-	if given("seed") {
-		var err error
-		if seed, err = parseSeed(o.seed); err != nil {
-			return nil, "", fmt.Errorf("--seed takes a whole number from 0 up, not %q", o.seed)
-		}
+	seed, err := o.chooseSeed(given)
+	if err != nil {
+		return nil, "", err
 	}
 	return &sim.Kept{Plan: sim.Generate(seed)}, fmt.Sprintf("--seed %d", seed), nil
 }
@@ -184,36 +207,6 @@ func (o *options) save(command *cobra.Command, kept *sim.Kept) error {
 		return err
 	}
 	return os.WriteFile(o.savePlan, text.Bytes(), 0o666)
-}
-
-func (o *options) runMany(command *cobra.Command, out *printer) (held bool, err error) {
-	from, to, _ := strings.Cut(o.seeds, "-")
-	first, firstErr := parseSeed(from)
-	last, lastErr := parseSeed(to)
-	if firstErr != nil || lastErr != nil || first > last {
-		return false, exit.Usage(fmt.Errorf("--seeds takes a range from low to high, such as 1-2000, not %q", o.seeds))
-	}
-	total := newSummary()
-	progress := newProgress(command.ErrOrStderr(), last-first+1, !o.json)
-	for result, err := range sim.Campaign(first, last, o.without) {
-		if err != nil || out.err != nil {
-			return false, err
-		}
-		total.add(result)
-		if o.json {
-			out.json(result)
-		} else if !result.OK {
-			_ = progress.Clear()
-			out.line("Seed %d:", result.Seed)
-			out.violation(result, o.replay(fmt.Sprintf("--seed %d", result.Seed)))
-		}
-		_ = progress.Add(1) // Progress is a courtesy.
-	}
-	_ = progress.Clear()
-	if !o.json {
-		out.summary(total)
-	}
-	return total.broken == 0, nil
 }
 
 // replay is the command that tells the story of the same run.

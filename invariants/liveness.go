@@ -1,0 +1,59 @@
+package invariants
+
+import (
+	"slices"
+
+	"quipu/core/ids"
+)
+
+// PromiseLive holds while the faults outside the healed part of a cluster go on.
+const PromiseLive = "a partition takes writes once a Raft majority and enough of its replicas are healed"
+
+// Excuse is why a partition need not take writes. There are no others than these.
+type Excuse string
+
+// The excuses.
+const (
+	NoExcuse      Excuse = ""
+	NoMajority    Excuse = "no majority of the voters is healed"
+	TooFewHealed  Excuse = "fewer than min.insync.replicas replicas are healed"
+	NoneElectable Excuse = "only a faulty replica could be elected"
+	// OutOfTouch is a limit of Raft: its leader stays for as long as any majority hears it.
+	OutOfTouch Excuse = "a faulty controller has a majority, but is cut off from a healed replica"
+)
+
+// Healing is the part of a cluster that has no faults left.
+type Healing struct {
+	Nodes []ids.Node
+	// Voting counts those of them that have a vote, out of all Voters.
+	Voting, Voters int
+	// Unheard are those of them that lack their session or the latest metadata,
+	// while a node that is not healed is the controller.
+	Unheard []ids.Node
+}
+
+// Excuse justifies a partition that takes no writes, if anything does.
+func (h Healing) Excuse(p *PartitionState) Excuse {
+	healed := slices.DeleteFunc(slices.Clone(p.Replicas), h.faulty)
+	heard := slices.DeleteFunc(slices.Clone(healed), func(node ids.Node) bool { return slices.Contains(h.Unheard, node) })
+	switch {
+	case 2*h.Voting <= h.Voters:
+		return NoMajority
+	case len(healed) < p.MinISR:
+		return TooFewHealed
+	case !canElect(p, healed):
+		return NoneElectable
+	case len(heard) < p.MinISR || !canElect(p, heard):
+		return OutOfTouch
+	}
+	return NoExcuse
+}
+
+func (h Healing) faulty(node ids.Node) bool { return !slices.Contains(h.Nodes, node) }
+
+// canElect reports whether these nodes can find a leader among themselves: one is
+// known to hold all that is committed, or they are all of those whose logs must be compared.
+func canElect(p *PartitionState, nodes []ids.Node) bool {
+	missing := func(node ids.Node) bool { return !slices.Contains(nodes, node) }
+	return slices.ContainsFunc(nodes, p.electable) || len(p.ISR)+len(p.Eligible) == 0 && !slices.ContainsFunc(p.LastKnown, missing)
+}

@@ -1,0 +1,19 @@
+package simnet
+
+// HealWhere is Heal for the links that sound reports true of. A host stops
+// refusing connections if that is so of the way from it to itself.
+func (n *Network) HealWhere(sound func(from, to string) bool) {
+	chosen := map[*link]bool{}
+	for ends, l := range n.links {
+		chosen[l] = sound(ends[0], ends[1])
+	}
+	for _, l := range n.linkList {
+		if chosen[l] {
+			l.cut, l.delay, l.holds = false, 0, nil
+			n.retry(l)
+		}
+	}
+	for name, h := range n.hosts {
+		h.refusing = h.refusing && !sound(name, name)
+	}
+}

@@ -1,0 +1,99 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"quipu/invariants"
+)
+
+const (
+	// ProgressTime is how long partitions have to take a write, once all but the neglected nodes are healed.
+	ProgressTime = 45 * time.Second
+	// neglectShare is the share of clusters that are at first healed only in part.
+	neglectShare = 0.2
+)
+
+// drawNeglect may leave a node out of the first healing, with faults that last through it.
+func drawNeglect(d dice, plan *Plan, t timing) {
+	if plan.Nodes < 3 || len(plan.Faults) == 0 || !d.chance(neglectShare) {
+		return
+	}
+	drawer := &faultDrawer{dice: d, plan: plan, timing: t, partition: d.IntN(16)}
+	for range 1 + d.IntN(plan.Nodes/2) {
+		blows := []Fault{drawer.link(Neglect, oneOf(d, Leader, Leader, Controller, AnyNode), "")}
+		blows[0].After, blows[0].For = max(plan.Duration-d.between(time.Millisecond, time.Second), 0), 0
+		for range oneOf(d, 1, 1, 2) {
+			f := drawer.fault(oneOf(d, Crash, PowerLoss, Isolate, Refuse, FullDisk, Cut, OneWay, OneWay, HoldControl, HoldReplication), Same)
+			f.For = Duration(2 * ProgressTime)
+			if f.Other != "" {
+				f.Target, f.Other = Same, oneOf(d, AllNodes, AllNodes, Follower, Controller)
+				if d.chance(0.5) {
+					f.Target, f.Other = f.Other, f.Target
+				}
+			}
+			// What follows a fault on a link would take its near end for "same".
+			if blows = append(blows, f); f.Target != Same {
+				break
+			}
+		}
+		plan.Faults = append(plan.Faults, chain(blows))
+	}
+}
+
+func (b blow) neglect() bool {
+	b.node.neglected = true
+	return true
+}
+
+// healInPart heals all but the neglected nodes, and sees each partition of the
+// shared topics take a new write, or have an excuse.
+func (r *run) healInPart() {
+	if r.failed() || !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.neglected }) {
+		return
+	}
+	healing := invariants.Healing{Voters: r.plan.Voters}
+	for _, n := range r.nodes {
+		if !n.neglected {
+			healing.Nodes = append(healing.Nodes, n.id)
+		}
+		if !n.neglected && int(n.id) <= r.plan.Voters {
+			healing.Voting++
+		}
+	}
+	if r.injector.wipedVoter && !r.allVote() {
+		healing.Voting-- // It needs a majority of the others to get its vote back.
+	}
+	r.injector.healInPart()
+	r.clients.Probe()
+	stuck := func(p invariants.PartitionState) bool {
+		return r.clients.AwaitsProbe(p.Name) && healing.Excuse(&p) == invariants.NoExcuse
+	}
+	// Any node may be behind for a moment, so that counts only when the time is up.
+	if !r.await(func() bool { return !slices.ContainsFunc(r.replicas.Latest().Partitions, stuck) }, ProgressTime) {
+		r.findUnheard(&healing)
+	}
+	for _, p := range r.replicas.Latest().Partitions {
+		if stuck(p) {
+			r.violate(invariants.PromiseLive, "%s has taken none in the %v since nodes %v were healed (leader %d, ISR %v of %v, eligible %v, controller %d)",
+				p.Name, ProgressTime, healing.Nodes, p.Leader, p.ISR, p.Replicas, p.Eligible, r.controller)
+		} else if r.clients.AwaitsProbe(p.Name) {
+			r.world.Note("checker", "%s need take no writes: %s", p.Name, healing.Excuse(&p))
+			r.result.Excuses[healing.Excuse(&p)]++
+		}
+	}
+	r.result.Probed = r.clients.Probed()
+}
+
+func (r *run) findUnheard(healing *invariants.Healing) {
+	if !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.neglected && n.Up() && n.controller == n.id }) {
+		return
+	}
+	latest := r.replicas.Latest()
+	for _, n := range r.nodes {
+		inSession := slices.ContainsFunc(latest.Nodes, func(s invariants.NodeState) bool { return s.ID == n.id && !s.Fenced })
+		if !n.neglected && (!inSession || !n.registered || n.applied < latest.Applied) {
+			healing.Unheard = append(healing.Unheard, n.id)
+		}
+	}
+}

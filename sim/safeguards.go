@@ -1,0 +1,124 @@
+package sim
+
+import (
+	_ "embed"
+	"fmt"
+	"io"
+	"strings"
+
+	"quipu/core/guard"
+)
+
+// Safeguard is a rule of core, with a seed that shows the need for it.
+type Safeguard struct {
+	Name   string `json:"name"`
+	Rule   string `json:"rule"`
+	Source string `json:"source"`
+	// Seed breaks a promise with the rule off, and none with it on.
+	Seed uint64 `json:"seed"`
+	// With is nil, or the one other rule that covers for this one and must be off too.
+	With *string `json:"with"`
+}
+
+// statements says what each rule is. The reason for it stands where core declares it.
+var statements = map[string]string{
+	"epoch-truncation":        "A follower cuts its log where leader epochs part, never at its own high watermark.",
+	"epoch-lookup":            "Asked about an epoch that it never saw, a leader names the largest below it, and the follower asks again until they agree.",
+	"fetch-fencing":           "A fetch or an offset look-up that names another leader epoch than the leader's is refused.",
+	"join-at-epoch-start":     "To join the ISR, a follower must reach the start of the leader's epoch as well as its high watermark.",
+	"monotonic-end-offset":    "A new leader gives no latest offset until its high watermark has reached the start of its epoch.",
+	"maximal-isr":             "While an ISR change is on its way, a commit waits for the old members and the new.",
+	"fenced-stay-out":         "No fenced or stopping node joins an ISR.",
+	"broker-epoch":            "An ISR proposal names the run of each node that it would add.",
+	"eligible-leaders":        "Nothing is committed under the minimum ISR, and a replica is not trusted after an unclean stop.",
+	"diverged-fetch":          "A fetch from a log that has diverged does not count as progress.",
+	"retry-dedupe":            "A repeat of one of a producer's last five batches is answered with its first offset, by any leader.",
+	"first-sequence":          "A producer that a partition does not know, and cannot have forgotten, starts at sequence 0.",
+	"producer-outlives-data":  "A partition forgets a producer after a time of silence, not when its records go.",
+	"verify-txn-write":        "A transactional write is checked with its coordinator, and again as it is appended.",
+	"epoch-per-txn":           "Under transaction version 2, every transaction ends in a new producer epoch.",
+	"stable-offsets":          "Offsets in a transaction are checked against the member's generation, and a fetch of offsets waits for open ones.",
+	"durable-txn-state":       "A transaction coordinator acts and answers only once its change of state is committed.",
+	"keep-last-batch":         "Compaction keeps the header of each live producer's last batch.",
+	"marker-outlives-data":    "A transaction's marker stays for as long as any of its records.",
+	"clean-committed-only":    "Retention and compaction stay below the high watermark, and compaction below the last stable offset.",
+	"clean-with-all-replicas": "Tombstones and markers go only below an offset that every replica has cleaned past.",
+	"tombstone-horizon":       "A tombstone's time starts at its first cleaning, and is stored in its batch.",
+	"sync-folder":             "A new or renamed file counts only once its folder is synced.",
+	"fsync-error-is-final":    "After a failed sync the data counts as lost, and the sync is not tried again.",
+	"damage-is-not-a-tail":    "Damage to synced data takes a replica out of service, and is never cut off like a torn tail.",
+	"confirm-leadership":      "Only a leader that has just confirmed its place gives the latest offset or committed offsets.",
+}
+
+// storedSeeds is what [WriteSeeds] last wrote.
+//
+//go:embed safeguards.txt
+var storedSeeds string
+
+// Safeguards lists every rule, with its stored seed.
+func Safeguards() []Safeguard {
+	stored := map[string]Safeguard{}
+	for line := range strings.Lines(storedSeeds) {
+		var s Safeguard
+		var with string
+		if fields, _ := fmt.Sscan(line, &s.Name, &s.Seed, &with); fields == 3 {
+			s.With = &with
+		}
+		stored[s.Name] = s
+	}
+	var all []Safeguard
+	for _, rule := range guard.Rules() {
+		s := stored[rule.Name]
+		s.Name, s.Rule, s.Source = rule.Name, statements[rule.Name], rule.Source
+		all = append(all, s)
+	}
+	return all
+}
+
+// WriteSeeds writes the file sim/safeguards.txt.
+func WriteSeeds(w io.Writer, all []Safeguard) error {
+	text := "# A safeguard, a seed that shows it, and its partner if it has one. `make sim-seeds` rewrites the seeds.\n"
+	for _, s := range all {
+		text += strings.Join(append([]string{s.Name, fmt.Sprint(s.Seed)}, s.Without()[1:]...), " ") + "\n"
+	}
+	_, err := io.WriteString(w, text)
+	return err
+}
+
+// Without names the rules to switch off for the seed to show anything.
+func (s Safeguard) Without() []string {
+	if s.With == nil {
+		return []string{s.Name}
+	}
+	return []string{s.Name, *s.With}
+}
+
+// Search gives the first of the seeds that shows the safeguard, as it ran
+// with that off, or nil if none does.
+func (s Safeguard) Search(first, last uint64) (*Result, error) {
+	for off, err := range Campaign(first, last, s.Without()) {
+		if err != nil {
+			return nil, err
+		}
+		// A panic or a spin is a violation, but says nothing of the checkers.
+		if off.OK || off.Violation.Promise == PromiseNoPanic || off.Violation.Promise == PromiseNoSpin {
+			continue
+		}
+		on, err := Run(Generate(off.Seed), Options{})
+		if err != nil {
+			return nil, err
+		}
+		if !on.OK {
+			return nil, fmt.Errorf("seed %d breaks a promise with every safeguard on: %w", on.Seed, on.Violation)
+		}
+		if s.With != nil {
+			if on, err = Run(Generate(off.Seed), Options{Without: s.Without()[1:]}); err != nil {
+				return nil, err
+			}
+		}
+		if on.OK {
+			return &off.Result, nil
+		}
+	}
+	return nil, nil
+}

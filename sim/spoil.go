@@ -1,0 +1,71 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"quipu/disk/simdisk"
+	"quipu/invariants"
+)
+
+const (
+	raftLogPath = "meta/raft"
+	// raftLogHead is a stretch at the start of a Raft log that no torn write can reach.
+	raftLogHead = 16
+)
+
+// spoil damages a file that the log can do without. Once retention has taken what
+// lies before a snapshot, that snapshot is no such file.
+func (b blow) spoil() bool {
+	all := b.replicas.Latest().Partitions
+	i := slices.IndexFunc(all, func(p invariants.PartitionState) bool { return p.ID == b.partition })
+	segments := b.node.storage.Segments(b.partition)
+	if i < 0 || len(segments) == 0 {
+		return false
+	}
+	trimmed := all[i].RetentionBytes >= 0 || all[i].RetentionMs >= 0 && all[i].RetentionMs < (24*time.Hour).Milliseconds()
+	folder := b.node.storage.folder(b.partition).path
+	files := slices.DeleteFunc(b.node.Disk().Files(folder), func(f simdisk.FileView) bool {
+		base, kind := splitOffset(f.Name)
+		spare := kind == ".index" || kind == ".snapshot" && !trimmed && base > segments[0].Base
+		return !spare || len(f.Bytes) == 0
+	})
+	if len(files) == 0 {
+		return false
+	}
+	// The next start reads the newest.
+	file := files[max(len(files)-1-b.Amount%3, 0)]
+	b.node.invert(folder+"/"+file.Name, b.Amount%len(file.Bytes))
+	return true
+}
+
+func (b blow) flipRaft() bool {
+	sound := slices.ContainsFunc(b.node.Disk().Files("meta"), func(f simdisk.FileView) bool { return f.Name == "raft" && len(f.Bytes) > raftLogHead })
+	if !sound || !b.node.Up() || !b.node.registered || !b.takeVote() {
+		return false
+	}
+	return b.node.end(func() {
+		b.node.Crash()
+		b.node.invert(raftLogPath, b.Amount%raftLogHead)
+	}, b.lasts())
+}
+
+// takeVote reports whether the target may lose its Raft log. A voter may only where
+// a majority is left, and another only once the first has its vote back: Raft
+// promises nothing beyond that.
+func (b blow) takeVote() bool {
+	if int(b.node.id) > b.plan.Voters {
+		return true
+	}
+	if b.plan.Voters == 1 || b.wipedVoter && !b.allVote() {
+		return false
+	}
+	b.wipedVoter = true
+	return true
+}
+
+func (n *node) invert(path string, position int) {
+	if err := n.Disk().Flip(path, int64(position)); err != nil {
+		panic(err)
+	}
+}

@@ -1,0 +1,46 @@
+package workload
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"quipu/invariants"
+	"quipu/sim/client"
+)
+
+// Probe starts a client that writes to each partition of the lasting shared
+// topics, with acks=all, until it has had one acknowledgement from each.
+func (r *Run) Probe() {
+	r.probed = map[string]bool{}
+	if topics := r.plan.lasting(); len(topics) > 0 {
+		r.start(Client{Name: "probe", Kind: "producer", Topics: topics, PaceMs: 50, TimeoutMs: builtInTimeout}, probe)
+	}
+}
+
+// AwaitsProbe reports whether the probe has yet to get through to the partition of that name.
+func (r *Run) AwaitsProbe(partition string) bool {
+	return !r.probed[partition] && slices.Contains(r.plan.lasting(), partition[:strings.LastIndex(partition, "-")])
+}
+
+// Probed counts the partitions that have acknowledged the probe's write.
+func (r *Run) Probed() int { return len(r.probed) }
+
+func probe(a *actor) {
+	producer := client.NewProducer(a.Client, client.ProducerOptions{Acks: -1, InFlight: 1, DeliveryTimeout: time.Hour})
+	sent, made := map[client.Partition]*client.Batch{}, 0
+	for a.working() {
+		for _, p := range a.partitions() {
+			switch batch := sent[p]; {
+			case batch == nil || batch.Err != nil:
+				messages := a.messages(p, &made)
+				sent[p] = producer.Add(p, a.records(messages))
+				a.enter(sent[p], invariants.Write{Producer: a.Name(), Messages: messages}, true)
+			case batch.Settled:
+				a.run.probed[p.String()] = true
+			}
+		}
+		producer.Run(a.pace())
+	}
+	producer.Flush()
+}
