@@ -277,7 +277,7 @@ func TestCleaningMayRemoveOnlyWhatNobodyNeeds(t *testing.T) {
 	expireAt := func(wall int64) func(*cluster) {
 		return func(c *cluster) { c.observe(2, wall, invariants.ReplicaState{Start: 1, HighWatermark: 2}) }
 	}
-	inTransaction := record.Header{Attributes: record.Transactional, Producer: 7}
+	inTransaction := record.Header{Attributes: record.Transactional, Producer: 7, BaseSequence: record.NoSequence}
 	marker := record.BuildMarker(7, 0, record.Marker{}, 1000)
 	marker.Assign(3, 0)
 	tombstone, aborted, last := entry(2, 0, "k"), entryOf(inTransaction, 2, 0, "k=aborted"), entry(4, 0, "z=1")
@@ -289,9 +289,47 @@ func TestCleaningMayRemoveOnlyWhatNobodyNeeds(t *testing.T) {
 		{"an aborted transaction goes", "", commitThenClean(abortion, newer, last)},
 		{"the latest value goes", invariants.PromiseValuesSurvive, commitThenClean(abortion, older, last)},
 		{"a marker goes before its records", invariants.PromiseValuesSurvive, commitThenClean(abortion, newer, aborted, last)},
+		{"a producer's last batch goes", invariants.PromiseLastBatch, commitThenClean([][]byte{numbered(2, 0, 0), entry(3, 0, "n=2")}, newer, entry(3, 0, "n=2"))},
 		{"a batch expires", "", expireAt(1500)},
 		{"a batch expires early", invariants.PromiseRetention, expireAt(1499)},
 	})
+	deleteAt := func(wall int64) func(*cluster) {
+		return func(c *cluster) {
+			commitThenClean(deletion, slices.Concat([][]byte{older, newer}, deletion)...)(c)
+			c.store(2, last)
+			c.observe(2, wall, invariants.ReplicaState{HighWatermark: 5})
+		}
+	}
+	terms.DeleteRetentionMs = 100
+	playAll(t, terms, []scenario{
+		{"a tombstone goes", "", deleteAt(100)},
+		{"a tombstone goes early", invariants.PromiseTombstonesStay, deleteAt(99)},
+	})
+}
+
+// numbered is a batch of an idempotent producer.
+func numbered(offset ids.Offset, epoch ids.ProducerEpoch, sequence int32) []byte {
+	return entryOf(record.Header{Producer: 7, ProducerEpoch: epoch, BaseSequence: sequence}, offset, 0, "n=1")
+}
+
+func TestAProducersBatchesAreCommittedInSequence(t *testing.T) {
+	commit := func(first, second []byte) func(*cluster) {
+		return func(c *cluster) {
+			c.storeOnAll(older, newer, first, second)
+			c.leads(1, 4)
+		}
+	}
+	playAll(t, plain, []scenario{
+		{"one after another", "", commit(numbered(2, 0, 0), numbered(3, 0, 1))},
+		{"a new epoch starts over", "", commit(numbered(2, 0, 0), numbered(3, 1, 0))},
+		{"twice", invariants.PromiseSequence, commit(numbered(2, 0, 0), numbered(3, 0, 0))},
+		{"with a gap", invariants.PromiseSequence, commit(numbered(2, 0, 0), numbered(3, 0, 2))},
+		{"without the first", invariants.PromiseSequence, commit(numbered(2, 0, 1), numbered(3, 0, 2))},
+		{"from an epoch that is over", invariants.PromiseSequence, commit(numbered(2, 1, 0), numbered(3, 0, 0))},
+	})
+	remade := plain
+	remade.Remade = true
+	playAll(t, remade, []scenario{{"from a deleted topic", "", commit(numbered(2, 0, 8), numbered(3, 0, 9))}})
 }
 
 func TestConvergenceNeedsAFullISRAndEqualReplicas(t *testing.T) {

@@ -1,0 +1,32 @@
+package invariants_test
+
+import (
+	"testing"
+
+	"quipu/core/ids"
+	"quipu/invariants"
+)
+
+func TestAStuckPartitionIsExcusedOnlyForAStatedReason(t *testing.T) {
+	type nodes = []ids.Node
+	type state = invariants.PartitionState
+	majority := invariants.Healing{Nodes: nodes{2, 3}, Voting: 2, Voters: 3}
+	for name, c := range map[string]struct {
+		healing invariants.Healing
+		state   state
+		want    invariants.Excuse
+	}{
+		"a faulty leader":             {majority, state{Leader: 1, ISR: nodes{1}, Eligible: nodes{3}}, invariants.NoExcuse},
+		"no leader, but logs to view": {majority, state{Leader: ids.NoNode, LastKnown: nodes{2, 3}}, invariants.NoExcuse},
+		"a log that cannot be viewed": {majority, state{Leader: ids.NoNode, LastKnown: nodes{1, 2}}, invariants.NoneElectable},
+		"a better replica is away":    {majority, state{Leader: ids.NoNode, Eligible: nodes{1}, LastKnown: nodes{2}}, invariants.NoneElectable},
+		"half of the voters":          {invariants.Healing{Nodes: nodes{2, 3}, Voting: 1, Voters: 2}, state{Leader: 2}, invariants.NoMajority},
+		"one replica":                 {invariants.Healing{Nodes: nodes{2, 4}, Voting: 2, Voters: 3}, state{Leader: 2}, invariants.TooFewHealed},
+		"one that is cut off":         {invariants.Healing{Nodes: nodes{2, 3}, Voting: 2, Voters: 3, Unheard: nodes{3}}, state{Leader: 2}, invariants.OutOfTouch},
+	} {
+		c.state.Replicas, c.state.MinISR = nodes{1, 2, 3}, 2
+		if got := c.healing.Excuse(&c.state); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
