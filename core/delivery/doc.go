@@ -24,9 +24,10 @@
 // A worker that leaves in order gives the lease back.
 //
 // A successor that finds a lease knows that someone died, and within which
-// records. It goes through those carefully: one at a time in the whole process,
-// each after a commit that says "I am running this one". If it dies again, its own
-// successor knows on which. Enough deaths in a row make the record a dead letter.
+// records. It goes through those, up to a limit, carefully: one at a time in the
+// whole process, each after a commit that says "I am running this one". If it dies
+// again, its own successor knows on which. Enough deaths in a row make the record a
+// dead letter.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package delivery

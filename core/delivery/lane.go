@@ -26,7 +26,9 @@ type lane[R, O any] struct {
 	// suspect is set from when a careful attempt is announced until it has ended.
 	suspect bool
 
-	careful int64
+	// Records below careful go one at a time, and those below wary under short leases.
+	careful, wary int64
+
 	sawEnd  bool
 	window  int64
 	run     *Run[R]
@@ -48,14 +50,14 @@ func (m *Machine[R, O]) newLane(partition Partition, found Checkpoint) *lane[R, 
 	}
 	// A process that finds its own lease has only been out of its group for a while.
 	if found.Owner != m.owner {
-		l.careful = max(l.careful, found.Lease)
+		l.careful, l.wary = max(l.careful, min(found.Lease, found.Offset+maxCareful)), found.Lease
 		if found.Running {
 			l.deaths++
 		}
 		l.stored.Lease = found.Offset // that lease was not ours
 	}
 	if m.policy.Mode == AtMostOnce {
-		l.careful, l.attempts, l.deaths = 0, 0, 0
+		l.careful, l.wary, l.attempts, l.deaths = 0, 0, 0, 0
 	}
 	return l
 }
@@ -105,6 +107,9 @@ func (l *lane[R, O]) finish(result Result[O], now time.Duration) {
 	}
 	if result.Done > 0 {
 		l.window = l.policy.nextWindow(l.window, result.Done, now-l.run.started)
+	}
+	if l.position() < l.wary {
+		l.window = min(l.window, maxCareful)
 	}
 	l.run, l.outputs = nil, append(l.outputs, result.Outputs...)
 	l.advance(result.Done)

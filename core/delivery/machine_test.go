@@ -271,6 +271,36 @@ func TestOnlyTheRecordThatKillsIsBlamed(t *testing.T) {
 	})
 }
 
+func TestAKillerDeepInALongLeaseCostsOneMoreDeathAndFewCommits(t *testing.T) {
+	log := make([]input, maxLease)
+	for i := range log {
+		log[i].offset = int64(i)
+	}
+	const killer, attempts = maxLease - 100, 3
+	stored, deaths, commits, dead := Checkpoint{Lease: maxLease, Owner: 1}, 0, 0, []output(nil)
+	for ; stored.Offset < maxLease; deaths++ {
+		m := New[input, output](Policy{Attempts: attempts}, stored.Owner+1, inputs{})
+		m.Assign(partition(0), stored)
+		m.Fetched(partition(0), slices.Clone(log[stored.Offset:]), maxLease, maxLease)
+		for now := time.Duration(0); stored.Offset < maxLease; now += time.Millisecond {
+			step := m.Next(now)
+			if step.Commit != nil {
+				stored, dead, commits = step.Commit.Entries[0].Checkpoint, append(dead, step.Commit.Entries[0].Outputs...), commits+1
+				m.Committed(Outcome{Written: true, Stored: true}, now)
+			}
+			if len(step.Runs) > 0 && slices.Contains(step.Runs[0].Records, log[killer]) {
+				break
+			}
+			for _, run := range step.Runs {
+				m.Finished(run, Result[output]{Done: len(run.Records)}, now)
+			}
+		}
+	}
+	if deaths--; deaths != attempts+1 || commits > 3*maxCareful || !slices.Equal(dead, []output{{log[killer], true, attempts}}) {
+		t.Errorf("%d further deaths and %d commits left the dead letters %v", deaths, commits, dead)
+	}
+}
+
 func TestAHaltGivesBackWhatWasClaimedAndNeverStarted(t *testing.T) {
 	m := New[input, output](Policy{Mode: AtMostOnce, Attempts: 1}, 1, inputs{})
 	m.Assign(partition(0), Restore(7, ""))

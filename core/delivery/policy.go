@@ -28,6 +28,11 @@ const (
 	// would mean fewer commits, but more careful work after a crash.
 	leaseTime          = 2 * CommitInterval
 	minLease, maxLease = 16, 8192
+	// maxCareful is how much of a dead worker's lease is gone through one record at a
+	// time. Each costs a commit, so a quick handler's whole lease could take minutes.
+	// The rest is processed under leases of this size: a killer there dies once more,
+	// and is then within reach.
+	maxCareful = 512
 	// A claim covers about claimTime of work, and at least one record. That is
 	// what a crash can lose in AtMostOnce.
 	claimTime = 10 * time.Millisecond

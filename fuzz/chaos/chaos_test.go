@@ -44,7 +44,7 @@ func TestChaos(t *testing.T) {
 		})
 	}
 	if t.Failed() {
-		t.Logf("for the same faults again: make chaos SEED=%d DURATION=%v", seed-1, roundTime)
+		t.Logf("for the same faults again: make chaos SEED=%d DURATION=%v", seed-1, min(*duration, roundTime))
 	}
 }
 
