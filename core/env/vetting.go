@@ -8,8 +8,8 @@ type Wary interface {
 
 // Swelling is a [Protocol] some of whose frames decode to far more than their length.
 type Swelling interface {
-	// Swelling is how many times its length to set aside before decoding a frame.
-	Swelling(kind uint16) int
+	// Swelling is how many bytes to set aside before decoding a frame.
+	Swelling(frame []byte) int
 }
 
 // Vetted is a [Conn] whose transport helps to keep strangers out. The decisions

@@ -31,6 +31,23 @@ func Screen(version int16, body []byte) error {
 	if len(body) <= maxElements {
 		return nil
 	}
+	s := scan(version, body)
+	if !s.Ok() {
+		return errors.New("the request is cut off")
+	}
+	if s.elements > maxElements {
+		return fmt.Errorf("the request has %d parts, and the limit is %d", s.elements, maxElements)
+	}
+	return nil
+}
+
+// Weigh is about what a request takes once it is prepared, apart from its records.
+func Weigh(version int16, body []byte) int {
+	const elementBytes = 400
+	return elementBytes * min(scan(version, body).elements, len(body), maxElements)
+}
+
+func scan(version int16, body []byte) scanner {
 	s := scanner{Reader: kbin.Reader{Src: body}, flexible: version >= firstFlexibleVersion}
 	s.skipString() // transactional id
 	s.Span(2 + 4)  // acks, timeout
@@ -48,13 +65,7 @@ func Screen(version int16, body []byte) error {
 		s.skipTags()
 	}
 	s.skipTags()
-	if !s.Ok() {
-		return errors.New("the request is cut off")
-	}
-	if s.elements > maxElements {
-		return fmt.Errorf("the request has %d parts, and the limit is %d", s.elements, maxElements)
-	}
-	return nil
+	return s
 }
 
 // scanner walks a request without keeping anything.

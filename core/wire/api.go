@@ -26,6 +26,9 @@ type API struct {
 	screen    func(version int16, body []byte) error
 	prepare   func(kmsg.Request) any
 	handle    func(*Call)
+
+	weigh         func(version int16, body []byte) int
+	firstFlexible int16
 }
 
 // Serve makes the row for the API whose request is R.
@@ -57,6 +60,18 @@ func (a API) Prepared(screen func(version int16, body []byte) error, prepare fun
 	return a
 }
 
+// Weighed is for an API whose requests are mostly bytes that decoding does not
+// copy. Weigh tells how much memory the rest of one will take.
+func (a API) Weighed(weigh func(version int16, body []byte) int) API {
+	request := a.Key.Request()
+	for a.weigh = weigh; a.firstFlexible <= a.Max; a.firstFlexible++ {
+		if request.SetVersion(a.firstFlexible); request.IsFlexible() {
+			break
+		}
+	}
+	return a
+}
+
 // table holds the APIs by key, and is the client port's env.Protocol.
 type table []*API
 
@@ -74,19 +89,36 @@ func (t table) Limit(key uint16) int {
 	return 0
 }
 
-// Swelling implements [env.Swelling]. An API that screens its requests keeps its own bound.
-func (t table) Swelling(key uint16) int {
-	const typical = 32 // a list of the shortest names
-	if api := t.find(key); api != nil && api.screen == nil {
-		return typical
+// Swelling implements [env.Swelling].
+func (t table) Swelling(frame []byte) int {
+	const typical = 32 // for each byte of a list of the shortest names
+	api := t.find(binary.BigEndian.Uint16(frame))
+	if api == nil || api.weigh == nil || len(frame) < fixedHeader {
+		return typical * len(frame)
 	}
-	return 0
+	version := int16(binary.BigEndian.Uint16(frame[2:]))
+	_, body, _ := splitHeader(frame[fixedHeader:], version >= api.firstFlexible)
+	return api.weigh(version, body)
+}
+
+// fixedHeader is a request's key, version and correlation id.
+const fixedHeader = 8
+
+// splitHeader reads the rest of a header.
+func splitHeader(rest []byte, flexible bool) (clientID, body []byte, ok bool) {
+	reader := kbin.Reader{Src: rest}
+	if length := reader.Int16(); length > 0 {
+		clientID = reader.Span(int(length))
+	}
+	if flexible {
+		SkipTags(&reader)
+	}
+	return clientID, reader.Src, reader.Ok()
 }
 
 var errCutOff = errors.New("the request's header is cut off")
 
 func (t table) Decode(frame []byte) (any, error) {
-	const fixedHeader = 8 // key, version, correlation id
 	if len(frame) < fixedHeader {
 		return nil, errCutOff
 	}
@@ -112,22 +144,17 @@ func (t table) Decode(frame []byte) (any, error) {
 
 // decode reads the rest of the header, and the body.
 func (c *Call) decode(rest []byte) error {
-	reader := kbin.Reader{Src: rest}
-	if length := reader.Int16(); length > 0 {
-		c.ClientID = string(reader.Span(int(length)))
-	}
-	if c.request.IsFlexible() {
-		SkipTags(&reader)
-	}
-	if !reader.Ok() {
+	clientID, body, ok := splitHeader(rest, c.request.IsFlexible())
+	if !ok {
 		return errCutOff
 	}
+	c.ClientID = string(clientID)
 	if c.api.screen != nil {
-		if err := c.api.screen(c.request.GetVersion(), reader.Src); err != nil {
+		if err := c.api.screen(c.request.GetVersion(), body); err != nil {
 			return err
 		}
 	}
-	if err := c.request.ReadFrom(reader.Src); err != nil {
+	if err := c.request.ReadFrom(body); err != nil {
 		return err
 	}
 	if c.api.prepare != nil {

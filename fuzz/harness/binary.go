@@ -72,7 +72,7 @@ var build = sync.OnceValues(func() (string, error) {
 		_ = filepath.WalkDir(filepath.Join(root, folder), func(string, fs.DirEntry, error) error { return nil })
 	}
 	path := filepath.Join(scratch, "quipu")
-	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", racing()), "-o", path, "./cmd/quipu")
+	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", Racing()), "-o", path, "./cmd/quipu")
 	cmd.Dir = root
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building quipu: %w\n%s", err, out)
@@ -80,8 +80,8 @@ var build = sync.OnceValues(func() (string, error) {
 	return path, nil
 })
 
-// racing tells whether the tests were built with the race detector.
-func racing() bool {
+// Racing tells whether the tests were built with the race detector.
+func Racing() bool {
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }

@@ -31,7 +31,7 @@
 //     share for as long are closed, whether the sender stalled or core holds
 //     the frame, as it does a long poll.
 //
-// Large frames also pay for what they swell to when they are decoded. Replies
+// Frames also pay for what they swell to when they are decoded. Replies
 // that clients do not take have a bound too: see shed.go.
 //
 // # Strangers

@@ -14,7 +14,7 @@ type Limits struct {
 	// PortBytes bounds the frames that are being read or that core holds, for
 	// clients and again for peers. One frame at a time may go beyond it.
 	PortBytes int
-	// DecodedBytes bounds what large frames swell to, likewise.
+	// DecodedBytes bounds what frames swell to, likewise.
 	DecodedBytes int
 	// ReplyBytes bounds the replies that clients have yet to take. Beyond it,
 	// those who have been longest about it lose their connections.
@@ -69,6 +69,8 @@ const (
 	// frameOverhead is charged on top of each buffer, for the decoded value. It
 	// also bounds the number of tiny frames in flight.
 	frameOverhead = 512
+	// slightSwelling is a decoded size that is not worth a turn at the budget's lock.
+	slightSwelling = 2 << 10
 	// firstStep is the buffer that a new connection gets for a large frame.
 	firstStep = 16 << 10
 	// maxQueued is how many of one connection's frames may wait for the loop, and

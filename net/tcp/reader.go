@@ -24,6 +24,7 @@ type reader struct {
 	socket   *socket
 	protocol env.Protocol
 	limit    func(kind uint16) int // the protocol's
+	swelling env.Swelling          // the protocol, if it is one
 	limits   *Limits
 	buffered *bufio.Reader // over the reader's own Read
 
@@ -36,6 +37,7 @@ type reader struct {
 
 func newReader(c *conn, s *socket, protocol env.Protocol) *reader {
 	r := &reader{conn: c, socket: s, protocol: protocol, limit: protocol.Limit, limits: &c.network.limits, trusted: firstStep}
+	r.swelling, _ = protocol.(env.Swelling)
 	r.buffered = bufio.NewReaderSize(r, readAhead)
 	return r
 }
@@ -155,7 +157,8 @@ func (r *reader) readFrame(f *frame, length int) error {
 			return err
 		}
 	}
-	if !paid {
+	// A small request that is its connection's only one waits for nobody.
+	if !paid || r.conn.held.Load() > 0 {
 		if err := r.payForSwelling(f, length); err != nil {
 			return err
 		}
@@ -169,10 +172,10 @@ func (r *reader) readFrame(f *frame, length int) error {
 
 // payForSwelling sets aside what a whole frame may take once it is decoded.
 func (r *reader) payForSwelling(f *frame, length int) error {
-	if protocol, ok := r.protocol.(env.Swelling); ok {
-		if factor := protocol.Swelling(binary.BigEndian.Uint16(*f.buffer)); factor > 0 {
+	if r.swelling != nil {
+		if size := r.swelling.Swelling((*f.buffer)[:length]); size > slightSwelling {
 			f.swelling = newFrame(r.conn)
-			return r.conn.port.decoded.take(r.conn.ctx, f.swelling, factor*length)
+			return r.conn.port.decoded.take(r.conn.ctx, f.swelling, size)
 		}
 	}
 	return nil

@@ -89,6 +89,10 @@ type rig struct {
 }
 
 func newRig(t *testing.T, adjust func(*Limits)) *rig {
+	return newRigOf(t, testProtocol{}, TLS{}, adjust)
+}
+
+func newRigOf(t *testing.T, protocol env.Protocol, encryption TLS, adjust func(*Limits)) *rig {
 	limits := DefaultLimits()
 	limits.Patience, limits.HalfRead = time.Hour, time.Hour
 	if adjust != nil {
@@ -96,9 +100,10 @@ func newRig(t *testing.T, adjust func(*Limits)) *rig {
 	}
 	r := &rig{T: t, accepted: make(chan *end, 16)}
 	r.Network = New(&r.turnLoop, slog.New(slog.DiscardHandler), limits, listen(t), listen(t))
+	r.Encrypt(encryption)
 	t.Cleanup(func() { r.must(r.Close()) })
 	for _, port := range []env.Port{env.ClientPort, env.PeerPort} {
-		r.Accept(port, testProtocol{}, func(c env.Conn) env.Receiver {
+		r.Accept(port, protocol, func(c env.Conn) env.Receiver {
 			e := newEnd()
 			e.Conn = c
 			r.accepted <- e
