@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,9 +23,17 @@ func Refused(err error, message string) error {
 		return err
 	}
 	if message == "" {
-		message = code.Description
+		message = cmp.Or(forbidden[code], code.Description)
 	}
 	return refusal{code, strings.TrimSuffix(Safe(message), ".")}
+}
+
+// forbidden has plainer words than the stock ones.
+var forbidden = map[*kerr.Error]string{
+	kerr.TopicAuthorizationFailed:           "no ACL allows this on the topic",
+	kerr.GroupAuthorizationFailed:           "no ACL allows this on the group",
+	kerr.TransactionalIDAuthorizationFailed: "no ACL allows this on the transactional id",
+	kerr.ClusterAuthorizationFailed:         "no ACL allows this on the cluster",
 }
 
 type refusal struct {

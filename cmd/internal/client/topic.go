@@ -34,7 +34,7 @@ func NoPartition(topic string, partition int32, count int) error {
 func Topic(ctx context.Context, admin *kadm.Client, topic string) (kadm.TopicDetail, error) {
 	metadata, err := admin.Metadata(ctx, topic)
 	if err != nil {
-		return kadm.TopicDetail{}, fmt.Errorf("looking up topic %q: %w", topic, err)
+		return kadm.TopicDetail{}, fmt.Errorf("looking up topic %q: %w", topic, Refused(err, ""))
 	}
 	detail, found := metadata.Topics[topic]
 	if !found || errors.Is(detail.Err, kerr.UnknownTopicOrPartition) {
@@ -64,6 +64,16 @@ func Settings(ctx context.Context, admin *kadm.Client, topic string) (map[string
 		return nil, fmt.Errorf("reading the settings of topic %q: %w", topic, err)
 	}
 	return settings, nil
+}
+
+// SettingsIfAllowed is [Settings] for a command that can do without them. It
+// gives none to a user who may use the topic but not see those.
+func SettingsIfAllowed(ctx context.Context, admin *kadm.Client, topic string) (map[string]kadm.Config, error) {
+	settings, err := Settings(ctx, admin, topic)
+	if errors.Is(err, kerr.TopicAuthorizationFailed) {
+		return nil, nil
+	}
+	return settings, err
 }
 
 // spreadTimeout bounds the wait for a change to reach all the nodes. That takes

@@ -132,7 +132,7 @@ func (r *replay) checkDestination(ctx context.Context, f *failure) error {
 		if err != nil {
 			return err
 		}
-		settings, err := client.Settings(ctx, r.admin, f.Topic)
+		settings, err := client.SettingsIfAllowed(ctx, r.admin, f.Topic)
 		if err != nil {
 			return err
 		}

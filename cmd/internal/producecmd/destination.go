@@ -20,6 +20,9 @@ import (
 // diagnosisTimeout bounds the search for the cause of a failure that is certain.
 const diagnosisTimeout = 2 * time.Second
 
+// defaultMaxBytes is taken for max.message.bytes by a user who may not see it.
+const defaultMaxBytes = 1048588
+
 // A destination is what a topic asks of its records. Knowing it, the command can
 // refuse one line by its number, where the broker could only refuse a batch.
 type destination struct {
@@ -40,9 +43,9 @@ func (p *produce) prepare(ctx context.Context, cmd *cobra.Command, connection *k
 	if err != nil {
 		return nil, err
 	}
-	settings, err := client.Settings(ctx, admin, topic)
-	if err != nil {
-		return nil, err
+	settings, err := client.SettingsIfAllowed(ctx, admin, topic)
+	if to.maxBytes = defaultMaxBytes; settings == nil {
+		return to, err
 	}
 	limit, policy := settings["max.message.bytes"], settings["cleanup.policy"]
 	if to.maxBytes, err = strconv.Atoi(limit.MaybeValue()); err != nil {

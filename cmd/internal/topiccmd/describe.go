@@ -85,7 +85,7 @@ func (d *describe) gather(ctx context.Context, connection *kgo.Client, topic str
 	if err != nil {
 		return nil, err
 	}
-	settings, err := client.Settings(ctx, admin, topic)
+	settings, err := client.SettingsIfAllowed(ctx, admin, topic)
 	if err != nil {
 		return nil, err
 	}
