@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -19,7 +20,9 @@ import (
 // A Cluster is some `quipu serve` processes that know each other.
 type Cluster struct {
 	Nodes []*Node // node i has id i+1
-	t     testing.TB
+	// Keys is nil unless the cluster was made by [NewSecured].
+	Keys *Keys
+	t    testing.TB
 }
 
 // Start runs a cluster of size voters and waits until all of them serve. Each
@@ -101,18 +104,20 @@ func (c *Cluster) Brokers() string {
 // Quipu starts a client command against the cluster, with the given standard input.
 func (c *Cluster) Quipu(input string, args ...string) *Process {
 	c.t.Helper()
-	return Run(c.t, input, Command(c.t, append(args[:len(args):len(args)], "--brokers", c.Brokers())...))
+	cmd := Command(c.t, append(args[:len(args):len(args)], "--brokers", c.Brokers())...)
+	cmd.Env = append(cmd.Env, c.Keys.variables()...)
+	return Run(c.t, input, cmd)
 }
 
 // Client returns a franz-go client that is quick to retry. It closes with the test.
 func (c *Cluster) Client(options ...kgo.Opt) *kgo.Client {
 	c.t.Helper()
-	client, err := kgo.NewClient(append([]kgo.Opt{
+	client, err := kgo.NewClient(slices.Concat(c.Keys.options(), []kgo.Opt{
 		kgo.SeedBrokers(strings.Split(c.Brokers(), ",")...),
 		kgo.WithContext(c.t.Context()),
 		kgo.MetadataMinAge(50 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
-	}, options...)...)
+	}, options)...)
 	if err != nil {
 		c.t.Fatal(err)
 	}

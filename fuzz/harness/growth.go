@@ -45,7 +45,7 @@ func (c *Cluster) AwaitWhole() {
 func (c *Cluster) Grow(settings ...string) *Node {
 	c.t.Helper()
 	id, port := len(c.Nodes)+1, Ports(c.t, 2)
-	node := &Node{ID: int32(id), Address: Address(port), Data: filepath.Join(c.t.TempDir(), "data"), Flags: slices.Clone(c.Nodes[0].Flags), t: c.t}
+	node := &Node{ID: int32(id), Address: Address(port), Data: filepath.Join(c.t.TempDir(), "data"), Flags: slices.Clone(c.Nodes[0].Flags), t: c.t, keys: c.Keys}
 	node.setFlag("--id", strconv.Itoa(id))
 	node.setFlag("--listen", node.Address)
 	node.setFlag("--peer-listen", Address(port+1))

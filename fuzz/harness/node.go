@@ -26,6 +26,7 @@ type Node struct {
 
 	t       testing.TB
 	program []string // runs in place of quipu, if it is set
+	keys    *Keys
 	process *Process
 	up      bool // the test has started it, and not yet ended it
 	paused  bool
@@ -118,7 +119,7 @@ func (n *Node) Process() *Process { return n.process }
 
 // Ask sends one request to this node and no other, on a new connection.
 func (n *Node) Ask(request kmsg.Request) (kmsg.Response, error) {
-	client, err := kgo.NewClient(kgo.SeedBrokers(n.Address), kgo.DisableClientMetrics())
+	client, err := kgo.NewClient(append(n.keys.options(), kgo.SeedBrokers(n.Address), kgo.DisableClientMetrics())...)
 	if err != nil {
 		return nil, err
 	}
