@@ -66,6 +66,31 @@ func TestADeadVoterIsReplacedByAnEmptyMachineAtAnotherAddress(t *testing.T) {
 	cluster.Quipu(scenario.Numbers(1000, 2000), "produce", "events", "--partition", "0").OK()
 	cluster.Quipu("", "topic", "create", "more").OK()
 	same(t, "after both losses", scenario.Numbers(0, 2000), cluster.Quipu("", "consume", "events", "--exit-at-end").OK())
+
+	// The list is most wanted when the majority has gone.
+	cluster.Node(2).Kill()
+	list := cluster.Quipu("", "node", "list")
+	if list.OK(); !strings.Contains(list.Stderr(), "node 1 is down; node 2 is down") {
+		t.Errorf("it says %q", list.Stderr())
+	}
+}
+
+func TestAnOperatorNeedsTheACLsThatTheManualLists(t *testing.T) {
+	t.Parallel()
+	cluster := harness.StartSecured(t, 1)
+	cluster.CreateTopic("salaries", 1)
+	cluster.Quipu("secret\n", "user", "create", "ops").OK()
+	ops := func(args ...string) *harness.Process { return cluster.Quipu("", as(t, "ops", "secret", args...)...) }
+	ops("node", "list").Fails(1, "CLUSTER_AUTHORIZATION_FAILED")
+	cluster.Quipu("", "acl", "allow", "ops", "describe", "--cluster").OK()
+	// Otherwise the node would seem to hold nothing.
+	ops("node", "drain", "1", "--dry-run").Fails(1, "lacks it on salaries")
+	cluster.Quipu("", "acl", "allow", "ops", "describe", "--topic", "*").OK()
+	ops("node", "list", "--wait").OK()
+	ops("rebalance").Fails(1, "CLUSTER_AUTHORIZATION_FAILED")
+	cluster.Quipu("", "acl", "allow", "ops", "alter", "--cluster").OK()
+	ops("rebalance").OK()
+	ops("rebalance", "--throttle", "1MB").Fails(1, "ALTER_CONFIGS")
 }
 
 func TestACopyOfStoppedNodesRestoresTheCluster(t *testing.T) {

@@ -81,29 +81,26 @@ func Refusal(code int16, message *string) error {
 
 // Look describes the cluster without its moves, and needs no controller.
 func Look(ctx context.Context, kafka *kgo.Client) (*Cluster, error) {
-	c, err := findNodes(ctx, kafka)
-	if err == nil {
-		err = c.findPartitions(ctx, kafka)
-	}
-	return c, err
+	return look(ctx, kafka, func(kmsg.Requestor) (map[Name][]int32, error) { return nil, nil })
 }
 
 // Survey describes the cluster as it is now, with its moves.
-func Survey(ctx context.Context, kafka *kgo.Client) (c *Cluster, err error) {
+func Survey(ctx context.Context, kafka *kgo.Client) (*Cluster, error) {
+	return look(ctx, kafka, func(witness kmsg.Requestor) (map[Name][]int32, error) { return listMoves(ctx, witness) })
+}
+
+// look tries until it has an answer, or the time is up. Without a controller nobody
+// is fenced, so the client may well pick a dead node to ask.
+func look(ctx context.Context, kafka *kgo.Client, moves func(kmsg.Requestor) (map[Name][]int32, error)) (*Cluster, error) {
 	for ; ; time.Sleep(pollInterval) {
-		if c, err = findNodes(ctx, kafka); err != nil {
-			return nil, err
-		}
-		// Listing the moves brings a node up to date. Another might still show a
-		// move that has ended, whose old and new replicas would look like one assignment.
-		witness := kafka.Broker(int(c.witness()))
-		var targets map[Name][]int32
-		if targets, err = listMoves(ctx, witness); err == nil {
-			err = c.findPartitions(ctx, witness)
-		}
-		for _, p := range c.Partitions {
-			if target, moving := targets[p.Name]; moving {
-				p.Target, p.Moving = target, true
+		c, err := findNodes(ctx, kafka)
+		if err == nil {
+			// Listing the moves brings a node up to date. Another might still show a
+			// move that has ended, whose old and new replicas would look like one assignment.
+			witness := kafka.Broker(int(c.witness()))
+			var targets map[Name][]int32
+			if targets, err = moves(witness); err == nil {
+				err = c.findPartitions(ctx, witness, targets)
 			}
 		}
 		if err == nil || ctx.Err() != nil || !passing(err) {
@@ -175,19 +172,50 @@ func (n *Node) measure(ctx context.Context, kafka *kgo.Client) error {
 	return nil
 }
 
-func (c *Cluster) findPartitions(ctx context.Context, asked kmsg.Requestor) error {
+func (c *Cluster) findPartitions(ctx context.Context, asked kmsg.Requestor, targets map[Name][]int32) error {
 	metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, asked)
 	if err != nil {
 		return fmt.Errorf("listing the partitions: %w", err)
 	}
 	for _, topic := range metadata.Topics {
 		for _, p := range topic.Partitions {
-			c.Partitions = append(c.Partitions, &Partition{
-				Name: Name{*topic.Topic, p.Partition}, Leader: p.Leader, Replicas: p.Replicas, ISR: p.ISR, Target: p.Replicas,
-			})
+			next := &Partition{Name: Name{*topic.Topic, p.Partition}, Leader: p.Leader, Replicas: p.Replicas, ISR: p.ISR}
+			if next.Target, next.Moving = targets[next.Name]; !next.Moving {
+				next.Target = p.Replicas
+			}
+			c.Partitions = append(c.Partitions, next)
 		}
 	}
 	slices.SortFunc(c.Partitions, func(a, b *Partition) int { return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Index, b.Index)) })
+	return c.checkNoneHidden(ctx, asked)
+}
+
+// checkNoneHidden asks about the topics that some node holds and the list lacks. One
+// may just have been deleted. One that ACLs hide would make a full node look empty.
+func (c *Cluster) checkNoneHidden(ctx context.Context, asked kmsg.Requestor) error {
+	seen, request := map[string]bool{}, new(kmsg.MetadataRequest)
+	for _, p := range c.Partitions {
+		seen[p.Topic] = true
+	}
+	for _, node := range c.Nodes {
+		for name := range node.Sizes {
+			if !seen[name.Topic] {
+				seen[name.Topic], request.Topics = true, append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name.Topic})
+			}
+		}
+	}
+	if len(request.Topics) == 0 {
+		return nil
+	}
+	metadata, err := request.RequestWith(ctx, asked)
+	if err != nil {
+		return fmt.Errorf("listing the partitions: %w", err)
+	}
+	for _, topic := range metadata.Topics {
+		if topic.ErrorCode == kerr.TopicAuthorizationFailed.Code {
+			return Refusal(topic.ErrorCode, new("this takes DESCRIBE on every topic, and the user lacks it on "+*topic.Topic))
+		}
+	}
 	return nil
 }
 
@@ -199,7 +227,7 @@ func listMoves(ctx context.Context, asked kmsg.Requestor) (map[Name][]int32, err
 		err = Refusal(listed.ErrorCode, listed.ErrorMessage)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("listing the moves: %w", err)
+		return nil, fmt.Errorf("listing the moves, which takes a majority of the voters: %w", err)
 	}
 	targets := map[Name][]int32{}
 	for _, topic := range listed.Topics {
