@@ -113,7 +113,8 @@ func (v *visit) route(path string) (name string, err error) {
 	words := strings.Split(strings.Trim(path, "/"), "/")
 	switch v.Section = words[0]; {
 	case path == "/":
-		return "overview", v.overview()
+		v.overview()
+		return "overview", nil
 	case v.Section == "topics" && len(words) == 1:
 		return "topics", v.topics()
 	case v.Section == "topics" && len(words) == 2:

@@ -32,7 +32,7 @@ type nodeRow struct {
 	Status *vitals.Status
 }
 
-func (v *visit) overview() error {
+func (v *visit) overview() {
 	page := &overviewPage{}
 	v.Title, v.Page = "Cluster", page
 	for i := range v.Topics {
@@ -67,7 +67,6 @@ func (v *visit) overview() error {
 	if v.Controller < 0 {
 		page.Verdict = verdict{"bad", "this node knows no controller, so what it shows may be out of date"}
 	}
-	return nil
 }
 
 // newNodeRow takes a nil answer for a node that was not asked.

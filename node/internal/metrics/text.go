@@ -24,7 +24,7 @@ type page struct {
 
 func (p *page) begin(kind, name, help string) {
 	p.family = "quipu_" + name
-	fmt.Fprintf(p, "# HELP %[1]s %[2]s\n# TYPE %[1]s %[3]s\n", p.family, help, kind)
+	fmt.Fprintf(p.Buffer, "# HELP %[1]s %[2]s\n# TYPE %[1]s %[3]s\n", p.family, help, kind)
 }
 
 // sample adds a value to the family. Labels are names and values in turn.
