@@ -1,11 +1,10 @@
 package process
 
 import (
+	"crypto/tls"
 	"fmt"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -73,10 +72,7 @@ func TestTheHTTPPortRefusesWhatItShould(t *testing.T) {
 
 func TestTheHTTPPortObeysUsersAndACLs(t *testing.T) {
 	t.Parallel()
-	file := filepath.Join(t.TempDir(), "password")
-	if err := os.WriteFile(file, []byte("the first password\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	file := harness.File(t, "the first password\n")
 	cluster := harness.New(t, 1, "sasl.enabled.mechanisms=SCRAM-SHA-256", "first.admin.password.file="+file, "connection.failed.authentication.delay.ms=0")
 	site := cluster.Sites()[0]
 	root, bob := site.As("admin", "the first password"), site.As("bob", "b")
@@ -185,4 +181,40 @@ func TestEachNodeOfALocalClusterHasAConsole(t *testing.T) {
 	other := []string{"cluster", "--data", t.TempDir(), "--port", strconv.Itoa(port + 3), "--nodes", "1", "--http"}
 	expectOneLine(t, launch(t, append(other, strings.TrimPrefix(urls[0], "http://"))...), "already in use", "--http")
 	launch(t, append(other, "9644")...).Fails(2, "127.0.0.1:PORT")
+}
+
+func TestTheHTTPPortTakesTheClientPortsCertificates(t *testing.T) {
+	t.Parallel()
+	authority := harness.NewAuthority(t, "clients")
+	for _, c := range []struct {
+		clientAuth, mechanisms string
+		// The statuses of /metrics with nothing, a super user's certificate, another user's, and a stranger's. 0 is a failed handshake.
+		want []int
+	}{
+		{"required", "", []int{0, 200, 403, 0}},
+		{"requested", "", []int{403, 200, 403, 0}},
+		{"requested", "PLAIN", []int{401, 200, 403, 0}},
+		{"required", "PLAIN", []int{0, 401, 401, 0}},
+	} {
+		cluster := harness.New(t, 1, "ssl.keystore.location="+authority.Issue("node"), "ssl.truststore.location="+authority.File,
+			"ssl.client.auth="+c.clientAuth, "sasl.enabled.mechanisms="+c.mechanisms, "super.users=User:CN=root,O=tests")
+		plain := cluster.Sites()[0]
+		cluster.Node(1).Launch()
+		cluster.Node(1).Process().AwaitOutput("serving at")
+		var got []int
+		for _, file := range []string{"", authority.Issue("root"), authority.Issue("bob"), harness.NewAuthority(t, "clients").Issue("root")} {
+			site := harness.NewSite(t, strings.Replace(plain.URL, "http:", "https:", 1))
+			site.Transport = &http.Transport{TLSClientConfig: authority.Trusted()}
+			if identity, err := tls.LoadX509KeyPair(file, file); err == nil {
+				site.Transport.TLSClientConfig.Certificates = []tls.Certificate{identity}
+			}
+			status, _ := site.Get("/metrics")
+			got = append(got, status)
+		}
+		same(t, "ssl.client.auth="+c.clientAuth+" with mechanisms "+c.mechanisms, c.want, got)
+		if status, _ := plain.Get("/metrics"); status != http.StatusBadRequest && status != 0 {
+			t.Errorf("a request without TLS got status %d", status)
+		}
+		cluster.Node(1).Stop()
+	}
 }
