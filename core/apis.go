@@ -4,15 +4,9 @@ import (
 	"quipu/core/access"
 	"quipu/core/admin"
 	"quipu/core/auth"
-	"quipu/core/fetch"
-	"quipu/core/group"
 	"quipu/core/journal"
-	"quipu/core/meta"
-	"quipu/core/offsets"
 	"quipu/core/produce"
-	"quipu/core/replica"
 	"quipu/core/txn"
-	"quipu/core/vitals"
 	"quipu/core/wire"
 )
 
@@ -25,50 +19,6 @@ const (
 
 // features are the protocol levels that ApiVersions gives as settled.
 var features = []wire.Feature{{Name: "transaction.version", Level: txn.Version}}
-
-// handlers are the parts of a broker that answer clients.
-type handlers struct {
-	admin        *admin.Admin
-	security     *admin.Security
-	produce      *produce.Handler
-	producerIDs  *produce.IDs
-	fetch        *fetch.Handler
-	offsets      *offsets.Handler
-	finder       *journal.Finder
-	groups       *group.Coordinator
-	transactions *txn.Coordinator
-	participant  *txn.Participant
-	vitals       *vitals.Vitals
-}
-
-func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {
-	e, g, node := replicas.Env, replicas.Guard, replicas.Settings
-	h := &handlers{
-		admin:       admin.New(e, replicas.Self, node, cluster),
-		produce:     &produce.Handler{Env: e, Cluster: cluster, Replicas: replicas},
-		producerIDs: &produce.IDs{Cluster: cluster},
-		fetch:       fetch.NewHandler(e, g, node, cluster, replicas),
-		offsets:     &offsets.Handler{Clock: e.Clock, Cluster: cluster, Replicas: replicas},
-	}
-	h.admin.Disk = replicas
-	h.security = admin.NewSecurity(h.admin)
-	h.finder = &journal.Finder{Cluster: cluster, Admin: h.admin}
-	h.transactions, h.participant = txn.New(txn.Config{Replicas: replicas, NewProducer: h.producerIDs.Next, EnsureTopic: h.admin.EnsureTopic})
-	h.produce.Transactions, h.producerIDs.Transactional = h.participant, h.transactions.InitProducerID
-	h.groups = group.New(e, g, node, cluster.Image, func(newShard group.NewShard) group.Shards {
-		shards := journal.NewSet(replicas, admin.OffsetsTopic, newShard)
-		shards.Verify = h.participant.Verify
-		return shards
-	})
-	h.groups.Follow(meta.Change{All: true})
-	return h
-}
-
-// apply tells the handlers that keep state of a change to the metadata.
-func (h *handlers) apply(change meta.Change) {
-	h.groups.Follow(change)
-	h.producerIDs.Follow(change)
-}
 
 // APIs lists what a broker serves, for reading: the rows' handlers cannot be used.
 func APIs() []wire.API { return new(handlers).apis() }
@@ -111,7 +61,7 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(0, 2, small, h.admin.DescribeQuorum).Needs(access.Cluster(auth.Describe)),
 		wire.Serve(0, 0, small, h.admin.UnregisterBroker).Needs(access.Cluster(auth.Alter)),
 
-		wire.Serve(0, 6, large, h.finder.FindCoordinator).Needs(access.FindCoordinator),
+		wire.Serve(0, 6, large, h.admin.FindCoordinator).Needs(access.FindCoordinator),
 		wire.Serve(2, 10, large, h.groups.OffsetCommit).Needs(access.OffsetCommit).Pipelined(),
 		wire.Serve(1, 10, large, h.groups.OffsetFetch).Needs(access.OffsetFetch),
 		wire.Serve(0, 0, large, h.groups.OffsetDelete).Needs(access.OffsetDelete),

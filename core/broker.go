@@ -178,10 +178,7 @@ func (w clusterWatcher) Fatal(err error) { w.stop(err) }
 
 func (w clusterWatcher) Applied(change meta.Change) {
 	if w.replicas != nil && !w.closing {
-		w.handlers.vitals.Follow(change)
-		w.handlers.apply(change)
-		w.replicas.Apply(change)
-		w.handlers.transactions.Follow(change)
+		w.handlers.follow(change, w.replicas)
 	}
 }
 

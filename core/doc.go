@@ -4,8 +4,9 @@
 // files as in the simulator.
 //
 // This package only wires the parts together. broker.go starts and stops them in
-// order, and apis.go says which handler serves which request. To follow a record
-// through them, read wire, produce, replica, log and fetch, in that order.
+// order, handlers.go joins them, and apis.go says which serves which request. To
+// follow a record through them, read wire, produce, replica, log and fetch, in that
+// order; docs/architecture.md names each function on the way.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package core

@@ -1,7 +1,7 @@
 // Package admin answers the requests that describe and change the cluster: its
-// nodes, its topics, their settings and where their replicas are. It keeps no
-// state that matters. It reads the node's image of the metadata, and asks package
-// meta for changes.
+// nodes, its topics, their settings, and where their replicas and the coordinators
+// are. It keeps no state that matters. It reads the node's image of the metadata,
+// and asks package meta for changes.
 //
 // Any node takes any of these requests, whichever is the controller. A request
 // that changes something goes through three steps:

@@ -2,13 +2,10 @@ package journal
 
 import (
 	"maps"
-	"math"
 	"slices"
-	"unicode/utf16"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"quipu/core/meta"
 	"quipu/core/replica"
 )
 
@@ -87,25 +84,4 @@ func (s *Set[M]) All() (machines []M, err error) {
 		}
 	}
 	return machines, err
-}
-
-// PartitionFor is the partition of an internal topic that holds a key. It uses
-// Java's string hash, so that a group lands where it would in Kafka.
-func PartitionFor(key string, topic *meta.Topic) int32 {
-	return PartitionAmong(key, len(topic.Partitions))
-}
-
-// PartitionAmong is PartitionFor for a topic of that many partitions.
-func PartitionAmong(key string, partitions int) int32 {
-	var hash int32
-	var units [2]uint16
-	for _, r := range key {
-		for _, unit := range utf16.AppendRune(units[:0], r) {
-			hash = 31*hash + int32(unit)
-		}
-	}
-	if hash == math.MinInt32 {
-		hash = 0
-	}
-	return max(hash, -hash) % int32(partitions)
 }

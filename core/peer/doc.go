@@ -10,8 +10,9 @@
 // arrive. Users keep their state for one connection, and start over at each Up.
 //
 // A frame is a length, a two-byte kind, a value in [quipu/core/codec], and for a
-// [Carrier] some raw bytes. A frame of an unknown kind is skipped, which lets a
-// later release add kinds.
+// [Carrier] some raw bytes. The value is CBOR, except in a replica's fetches and
+// replies. Those go with every record, and are packed rows ([codec.Packed]). A
+// frame of an unknown kind is skipped, which lets a later release add kinds.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package peer
