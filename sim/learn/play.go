@@ -87,7 +87,7 @@ func (s *Script) Play(out io.Writer, options Options) (Result, error) {
 	if err != nil {
 		return p.result, err
 	}
-	timeline.Title, p.result.Timeline = cmp.Or(s.Question, "A lesson"), timeline
+	timeline.Title, timeline.Unjudged, p.result.Timeline = cmp.Or(s.Question, "A lesson"), true, timeline
 	for _, o := range p.result.Outcomes {
 		timeline.Facts = append(timeline.Facts, o.String())
 	}

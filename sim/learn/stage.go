@@ -119,6 +119,7 @@ func (p *play) build(nodes int, latency time.Duration, resolved *settings.Node, 
 func (p *play) strike() {
 	if p.stage != nil {
 		p.elapsed, p.effort = p.world.Now(), p.effort+p.world.Events()
+		p.stopRecording()
 		p.world.Close()
 		p.stage = nil
 	}

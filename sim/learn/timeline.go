@@ -24,6 +24,13 @@ func (p *play) startRecording() {
 	}
 }
 
+// stopRecording ends the scene's partitions, or they would seem to be emptied by the next scene's new disks.
+func (p *play) stopRecording() {
+	if p.recorder != nil {
+		p.recorder.Metadata(p.world.Now(), &invariants.Metadata{Applied: uint64(p.clusters+1)<<32 - 1})
+	}
+}
+
 func (p *play) record(n *node) {
 	view := n.view()
 	if view.Image != nil {

@@ -23,6 +23,8 @@ type Timeline struct {
 	Events     []Event       `json:"events"`
 	// Violation is nil if every promise was kept.
 	Violation *Violation `json:"violation"`
+	// Unjudged says that no checker saw the run, so the page gives no verdict.
+	Unjudged bool `json:"-"`
 }
 
 // Lane is what one host did and suffered.

@@ -56,6 +56,9 @@ func TestAReportIsAPageInWhichTextStaysText(t *testing.T) {
 	if text := string(page); !strings.Contains(text, "p writes") || strings.Contains(text, "<blink>") {
 		t.Error("the page should tell of the write, with no markup from the script")
 	}
+	if strings.Contains(string(page), "No promise was broken") {
+		t.Error("the page gives a verdict, though no checker saw the run")
+	}
 }
 
 func TestWhatCannotBePlayedIsRefused(t *testing.T) {
