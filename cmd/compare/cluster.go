@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -32,6 +34,7 @@ const (
 	stopLimit = 30 * time.Second
 	// shownBytes is how much of each node's log a failed run shows.
 	shownBytes = 2000
+	removers   = 64
 )
 
 // cluster is one system's processes.
@@ -198,5 +201,15 @@ func (c *cluster) stop(failed bool) {
 // wipe ends the nodes and removes their data.
 func (c *cluster) wipe() error {
 	c.stop(false)
-	return os.RemoveAll(c.data)
+	// Freeing a file's blocks may wait for the disk, so one at a time can take minutes.
+	partitions, _ := filepath.Glob(filepath.Join(c.data, "*", "logs", "*")) // the patterns are sound
+	if c.system == kafkaName {
+		partitions, _ = filepath.Glob(filepath.Join(c.data, "*", "*"))
+	}
+	var removing errgroup.Group
+	removing.SetLimit(removers)
+	for _, folder := range partitions {
+		removing.Go(func() error { return os.RemoveAll(folder) })
+	}
+	return errors.Join(removing.Wait(), os.RemoveAll(c.data))
 }

@@ -179,6 +179,6 @@ func partitionsRound(ctx context.Context, m *comparison, c *cluster, partitions 
 	if err := probe.WriteEach(ctx); err != nil {
 		return sample{}, err
 	}
-	figures["partitions restart"] = time.Since(began).Seconds()
+	figures["partitions restart"], figures["partitions restart"+costSuffix] = time.Since(began).Seconds(), c.usage().Time.Seconds()
 	return sample{figures: figures}, probe.ReadBack(ctx)
 }

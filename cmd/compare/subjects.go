@@ -22,11 +22,12 @@ func subjects() []subject {
 		{"partitions", "Partitions", []int{1000, 10_000}, 1, 3, partitionsRound, []figure{
 			{"partitions", "Seconds to make them and write to each"}, {"partitions cost", "Processor seconds for that"},
 			{"partitions memory", "Resident MB"}, {"partitions restart", "Restart after SIGKILL, seconds"},
+			{"partitions restart cost", "Processor seconds for the restart"},
 		}},
-		{"failover", "Partitions on three nodes", []int{1000, 10_000}, 3, 1, failoverRound, []figure{{"failover", "Longest wait after a SIGKILL, ms"}}},
+		{"failover", "Partitions on three nodes", []int{500, 5000}, 3, 1, failoverRound, []figure{{"failover", "Longest wait after a SIGKILL, ms"}}},
 		{"connections", "Connections", []int{1000, 10_000}, 1, 3, hoardRound((*load.Hoard).AddConnections), held[:2]},
-		{"groups", "Groups with an offset", []int{10_000, 100_000}, 1, 3, hoardRound((*load.Hoard).AddGroups), held},
-		{"producers", "Producer ids in one partition", []int{10_000, 100_000}, 1, 3, hoardRound((*load.Hoard).AddProducers), held},
+		{"groups", "Groups with an offset", []int{5000, 50_000}, 1, 3, hoardRound((*load.Hoard).AddGroups), held},
+		{"producers", "Producer ids in one partition", []int{5000, 50_000}, 1, 3, hoardRound((*load.Hoard).AddProducers), held},
 		{"consumer", "Members of a consumer group", []int{100, 1000}, 0, 1, goBenchmark("./core/group", "ConsumerGroupSettles"), member},
 		{"classic", "Members of a classic group", []int{100, 1000}, 0, 1, goBenchmark("./core/group", "ClassicGroupSettles"), member},
 		{"nodes", "Nodes, simulated", []int{5, 15, 50}, 0, 1, goBenchmark("./core", "ClusterSize"), []figure{

@@ -39,11 +39,15 @@ func (f *folder) Open(path string) (env.File, error) { return f.openFile(path, o
 func (f *folder) openFile(path string, flags int) (env.File, error) {
 	f.disk.names.enter()
 	defer f.disk.names.leave()
-	handle, err := os.OpenFile(f.resolve(path), flags, filePermissions)
-	if err != nil {
-		return nil, translate(err)
+	// os.OpenFile would spend five more system calls on finding that a file cannot be polled.
+	for path = f.resolve(path); ; {
+		descriptor, err := unix.Open(path, flags|unix.O_CLOEXEC, filePermissions)
+		if err == nil {
+			return newFile(f.disk, os.NewFile(uintptr(descriptor), path)), nil
+		} else if !errors.Is(err, unix.EINTR) {
+			return nil, translate(&fs.PathError{Op: "open", Path: path, Err: err})
+		}
 	}
-	return newFile(f.disk, handle), nil
 }
 
 func (f *folder) MakeFolder(path string) error {
