@@ -4,10 +4,13 @@ FUZZTIME ?= 1m
 
 .PHONY: fuzz soak
 
-# Runs every fuzz target, each for FUZZTIME.
+# Runs every fuzz target, each for FUZZTIME. Some of them: make fuzz ONLY=Plan
 fuzz:
-	set -e; for target in $$(go test -list '^Fuzz' ./fuzz | grep '^Fuzz'); do \
-		go test ./fuzz -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s; \
+	@set -e; targets=$$(grep -ro --include='*_test.go' '^func Fuzz[[:alnum:]]*$(ONLY)[[:alnum:]]*' cmd core disk fuzz invariants net node sim | sed 's/func //' | sort); \
+	test -n "$$targets" || { echo "no fuzz target has $(ONLY) in its name" >&2; exit 2; }; \
+	for target in $$targets; do \
+		echo "== $${target#*:}"; \
+		go test "./$$(dirname "$${target%:*}")" -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s; \
 	done
 
 # What CI runs a short form of: 2,000 seeds, real processes at full size, and fuzzing.

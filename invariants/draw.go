@@ -55,7 +55,7 @@ func (o *operation) label() string {
 }
 
 // aroundContradiction cuts the operations down to the two that explain finds,
-// those between and a few more. The first is an append, if there is any.
+// the appends between and a few more. The first is an append, if there is any.
 func aroundContradiction(all []*operation) []*operation {
 	contradict := func(some []*operation) bool { return explain(some) != explain(nil) }
 	if !contradict(all) {
@@ -63,10 +63,18 @@ func aroundContradiction(all []*operation) []*operation {
 	}
 	end := sort.Search(len(all), func(n int) bool { return contradict(all[:n]) })
 	start := sort.Search(end, func(n int) bool { return !contradict(all[n:end]) }) - 1
-	for start = max(start-drawnContext, 0); start > 0 && all[start].kind != appendTo; {
-		start--
+	first := max(start-drawnContext, 0)
+	for first > 0 && all[first].kind != appendTo {
+		first--
 	}
-	return all[start:min(end+drawnContext, len(all))]
+	var shown []*operation
+	for i := first; i < min(end+drawnContext, len(all)); i++ {
+		// Questions about the end can be thousands, and no later step depends on one.
+		if all[i].kind == appendTo || start-drawnContext <= i && i <= start+drawnContext || i >= end-drawnContext || i == first {
+			shown = append(shown, all[i])
+		}
+	}
+	return shown
 }
 
 // offsetsNotLinearizable is the violation of the accesses to one committed offset.

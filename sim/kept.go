@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 )
@@ -53,4 +54,20 @@ func ReadKept(r io.Reader) (*Kept, error) {
 		return nil, errors.New("it is not text in UTF-8")
 	}
 	return parsePlan(lineEnds.Replace(strings.TrimPrefix(string(text), "\ufeff")))
+}
+
+// Missed names the marks that the plan is kept for and a run did not reach.
+func (k *Kept) Missed(r Result) []string {
+	return slices.DeleteFunc(slices.Clone(k.Reaches), func(mark string) bool { return r.Marks[mark] > 0 })
+}
+
+// Replace puts a smaller plan in the place of the kept one. It is then kept for
+// the marks that its run reached, of the earlier ones and those that its faults wait for.
+func (k *Kept) Replace(smaller Shrunk) {
+	marks := k.Reaches
+	for _, f := range everyFault(smaller.Plan.Faults) {
+		marks = append(marks, f.Mark)
+	}
+	slices.Sort(marks)
+	k.Plan, k.Reaches = smaller.Plan, slices.DeleteFunc(slices.Compact(marks), func(mark string) bool { return smaller.Result.Marks[mark] == 0 })
 }

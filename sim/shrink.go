@@ -14,12 +14,12 @@ import (
 // Limits on shrinking. They are counts and not times, so that a plan shrinks to
 // the same plan on every machine.
 const (
-	// ShrinkRuns is about three times what a generated plan needs.
-	ShrinkRuns = 1500
+	// ShrinkRuns is several times what a generated plan needs.
+	ShrinkRuns = 1000
 	// shrinkEvents ends the search sooner if the runs are long. It is a minute or two of one core.
 	shrinkEvents = 30_000_000
-	// shrinkSeeds is how many seeds the last round gives each smaller plan.
-	shrinkSeeds = 6
+	// shrinkSeeds is how many seeds a smaller plan gets, once its own no longer helps.
+	shrinkSeeds = 4
 )
 
 // ErrNothingBroken is the error of shrinking a plan that keeps every promise.
@@ -51,9 +51,9 @@ type Shrunk struct {
 //
 // Any change shifts a run's timing, so a fault can seem to matter only because it
 // makes two others meet. Once nothing more goes with the plan's own seed, the
-// faults that are left are therefore tried with other seeds too.
+// faults and clients that are left are therefore tried with other seeds too.
 func Shrink(ctx context.Context, plan *Plan, options ShrinkOptions) (Shrunk, error) {
-	s := &shrinker{ctx: ctx, options: options, tried: map[[sha256.Size]byte]bool{}}
+	s := &shrinker{ctx: ctx, options: options, futile: map[[sha256.Size]byte]bool{}}
 	result, err := Run(plan, Options{Without: options.Without})
 	if err != nil {
 		return Shrunk{}, err
@@ -66,8 +66,11 @@ func Shrink(ctx context.Context, plan *Plan, options ShrinkOptions) (Shrunk, err
 	}
 	s.best, s.symptom = Shrunk{Plan: plan, Result: result, Runs: 1}, symptom(result.Violation)
 	s.controlled = s.controlHolds(plan)
-	for progress := true; progress; {
-		progress = s.round(simplifications, 1) || s.round(simplifications[:weighty], shrinkSeeds)
+	// Whether to go on is decided by the weighty edits: details are many, and seldom free anything else.
+	for s.round(weighty, 1) || s.round(worthReseeding, shrinkSeeds) {
+	}
+	if s.round(details, 1) {
+		s.round(weighty, 1)
 	}
 	s.best.Complete = !s.spent()
 	return s.best, nil
@@ -81,7 +84,8 @@ type shrinker struct {
 	controlled bool
 	best       Shrunk
 	events     int64
-	tried      map[[sha256.Size]byte]bool
+	// futile holds the digests of plans that did not fail in the same way.
+	futile map[[sha256.Size]byte]bool
 }
 
 var numbers = regexp.MustCompile(`[0-9]+`)
@@ -104,9 +108,6 @@ func (s *shrinker) spent() bool {
 
 // run plays a plan at the search's expense. It reports false if that cannot be done.
 func (s *shrinker) run(plan *Plan, without []string) (Result, bool) {
-	if s.spent() {
-		return Result{}, false
-	}
 	result, err := Run(plan, Options{Without: without})
 	if err != nil {
 		return result, false
@@ -134,20 +135,33 @@ func (s *shrinker) controlHolds(plan *Plan) bool {
 	return ran && result.OK
 }
 
-// round tries each kind of simplification, and reports whether any was kept.
+// round tries each kind of simplification, and reports whether any was kept. The
+// control seldom fails, so it is run once for a kind, and for each edit only if it did.
 func (s *shrinker) round(kinds []simplification, seeds int) bool {
-	before := s.best.Plan
+	first := s.best.Plan
 	for _, kind := range kinds {
-		for size := s.count(kind); size > 0; size /= 2 {
-			for from := 0; from < s.count(kind) && !s.spent(); {
-				// After a success, the next edits have moved up to this place.
-				if !s.try(s.edited(kind, from, size), seeds, kind.unnoticed) {
-					from += size
-				}
+		before := s.best
+		s.halve(kind, seeds, false)
+		if s.controlled && s.best.Plan != before.Plan && !s.controlHolds(s.best.Plan) {
+			s.best.Plan, s.best.Result = before.Plan, before.Result
+			s.halve(kind, seeds, true)
+		}
+	}
+	return s.best.Plan != first
+}
+
+// halve makes all of a kind's edits at once, then half as many at a time, down to single ones.
+func (s *shrinker) halve(kind simplification, seeds int, careful bool) {
+	for size := s.count(kind); size > 0; size /= 2 {
+		for from := 0; from < s.count(kind) && !s.spent(); {
+			plan, result := s.try(s.edited(kind, from, size), seeds, kind.unnoticed)
+			if plan != nil && (!careful || s.controlHolds(plan)) {
+				s.best.Plan, s.best.Result = plan, result // The next edits move up to this place.
+			} else {
+				from += size
 			}
 		}
 	}
-	return s.best.Plan != before
 }
 
 func (s *shrinker) count(kind simplification) int { return len(kind.edits(s.best.Plan, s.best.Result)) }
@@ -163,24 +177,19 @@ func (s *shrinker) edited(kind simplification, from, size int) *Plan {
 	return plan
 }
 
-// try makes the plan the best one, if it fails in the same way with one of its next seeds.
-func (s *shrinker) try(plan *Plan, seeds int, unnoticed bool) bool {
-	for ; seeds > 0; seeds, plan.Seed = seeds-1, plan.Seed+1 {
+// try gives the plan with the first of its next seeds that fails in the same way, or nil.
+func (s *shrinker) try(plan *Plan, seeds int, unnoticed bool) (*Plan, Result) {
+	for ; seeds > 0 && !s.spent(); seeds, plan.Seed = seeds-1, plan.Seed+1 {
 		text, _ := json.Marshal(plan) // A plan is plain data.
 		digest := sha256.Sum256(text)
-		if s.tried[digest] {
+		if s.futile[digest] {
 			continue
 		}
-		s.tried[digest] = true
 		result, ran := s.run(plan, s.options.Without)
-		if !ran || symptom(result.Violation) != s.symptom || unnoticed && result.TraceHash != s.best.Result.TraceHash {
-			continue
+		if ran && symptom(result.Violation) == s.symptom && (!unnoticed || result.TraceHash == s.best.Result.TraceHash) {
+			return plan, result
 		}
-		if s.controlled && !s.controlHolds(plan) {
-			return false
-		}
-		s.best.Plan, s.best.Result = plan, result
-		return true
+		s.futile[digest] = true
 	}
-	return false
+	return nil, Result{}
 }

@@ -19,19 +19,20 @@ type simplification struct {
 	unnoticed bool
 }
 
-// simplifications are tried in this order, which soon makes the runs cheap.
-var simplifications = []simplification{
-	{edits: endAtViolation}, {edits: dropFaults}, {edits: dropClients},
-	{edits: dropTopics}, {edits: endSooner}, {edits: closeGaps}, {edits: shrinkCluster},
-	{edits: dropSettings}, {edits: dropPartitionCounts, unnoticed: true}, {edits: plainFaults}, {edits: plainClients},
-}
-
-const (
-	// weighty counts the first simplifications, which are worth several seeds.
-	weighty = 3
-	// grain is the least time that is worth saving.
-	grain = Duration(100 * time.Millisecond)
+// Simplifications are tried in this order, which soon makes the runs cheap.
+var (
+	weighty = []simplification{
+		{edits: endAtViolation}, {edits: dropFaults}, {edits: closeGaps}, {edits: dropClients},
+		{edits: dropTopics}, {edits: endSooner}, {edits: shrinkCluster},
+	}
+	worthReseeding = []simplification{{edits: closeGaps}, {edits: dropFaults}, {edits: dropClients}}
+	details        = []simplification{
+		{edits: dropSettings}, {edits: dropPartitionCounts, unnoticed: true}, {edits: plainFaults}, {edits: plainClients},
+	}
 )
+
+// grain is the least time that is worth saving.
+const grain = Duration(100 * time.Millisecond)
 
 // Size is how much there is in a plan for a reader to understand.
 type Size struct {
@@ -170,9 +171,9 @@ func dropTopics(p *Plan, _ Result) (edits []func()) {
 // endSooner heals sooner, which shortens a run whose violation is found only afterwards.
 func endSooner(p *Plan, _ Result) []func() {
 	var l editList
-	for _, part := range []Duration{2, 4, 8} {
+	for _, part := range []Duration{2, 4} {
 		cut := p.Duration / part / grain * grain
-		l.add(cut > 0, func() { p.Duration -= cut })
+		l.add(cut > 2*grain, func() { p.Duration -= cut })
 	}
 	return l
 }
@@ -188,7 +189,7 @@ func closeGaps(p *Plan, _ Result) []func() {
 	var previous Duration
 	for i, f := range faults {
 		cut := (f.After - previous) / 2 / grain * grain
-		l.add(cut > grain && f.After <= p.Duration, func() {
+		l.add(cut > 2*grain && f.After <= p.Duration, func() {
 			p.Duration -= cut
 			for _, later := range faults[i:] {
 				later.After -= cut

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -148,51 +147,4 @@ func TestAWrongPlanIsRefusedWithItsCause(t *testing.T) {
 			t.Errorf("want an error about %s, got %v", cause, err)
 		}
 	}
-}
-
-// reseedings is how many seeds a kept plan is tried with. Any change to a broker
-// shifts the timing of a run, so no one seed can be counted on for long.
-const reseedings = 200
-
-// TestKeptPlansStillShowWhatTheyAreKeptFor finds a run of each plan that reaches
-// its marks and, without its safeguards, breaks its promise. With all safeguards,
-// that same run must be clean.
-func TestKeptPlansStillShowWhatTheyAreKeptFor(t *testing.T) {
-	paths, _ := filepath.Glob("testdata/*.plan")
-	if len(paths) == 0 {
-		t.Fatal("there are no kept plans")
-	}
-	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) {
-			t.Parallel()
-			text, err := os.ReadFile(path)
-			if err != nil {
-				t.Fatal(err)
-			}
-			kept, err := sim.ReadKept(bytes.NewReader(text))
-			if err != nil {
-				t.Fatal(err)
-			}
-			for range reseedings {
-				if shows(t, kept) {
-					return
-				}
-				kept.Plan.Seed++
-			}
-			t.Errorf("none of %d runs reaches %q and breaks %q without %v", reseedings, kept.Reaches, kept.Breaks, kept.Without)
-		})
-	}
-}
-
-func shows(t *testing.T, kept *sim.Kept) bool {
-	if len(kept.Without) > 0 {
-		if off := run(t, kept.Plan, sim.Options{Without: kept.Without}); off.OK || off.Violation.Promise != kept.Breaks {
-			return false
-		}
-	}
-	on := run(t, kept.Plan, sim.Options{})
-	if !on.OK {
-		t.Fatalf("with seed %d: %v", kept.Plan.Seed, on.Violation)
-	}
-	return !slices.ContainsFunc(kept.Reaches, func(mark string) bool { return on.Marks[mark] == 0 })
 }

@@ -67,6 +67,13 @@ func (r *Recorder) lane(name string, group *[]*Lane) *Lane {
 // Fault takes a blow to a node, or else to a client. Show a node before any fault strikes it.
 func (r *Recorder) Fault(host string, from, to time.Duration, text string) {
 	lane := r.lane(host, &r.timeline.Clients)
+	// A blow to several links at once is one span.
+	if kind, other, link := strings.Cut(text, " to "); link && len(lane.Spans) > 0 {
+		if last := &lane.Spans[len(lane.Spans)-1]; last.From == from && last.To == to && strings.HasPrefix(last.Text, kind+" to ") {
+			last.Text += ", " + other
+			return
+		}
+	}
 	lane.Spans = append(lane.Spans, Span{Kind: Fault, From: from, To: to, Text: text})
 }
 
@@ -152,13 +159,13 @@ func (r *Recorder) Metadata(at time.Duration, m *invariants.Metadata) {
 }
 
 func (p *Partition) note(now Roles) {
-	if len(p.Roles) > 0 && !now.Deleted {
-		last := p.Roles[len(p.Roles)-1]
-		if last.Leader == now.Leader && last.Epoch == now.Epoch && slices.Equal(last.ISR, now.ISR) && slices.Equal(last.Eligible, now.Eligible) {
-			return
-		}
+	var last *Roles
+	if len(p.Roles) > 0 {
+		last = &p.Roles[len(p.Roles)-1]
 	}
-	p.Roles = append(p.Roles, now)
+	if now.Change = change(last, now); now.Change != "" {
+		p.Roles = append(p.Roles, now)
+	}
 }
 
 func (r *Recorder) partition(state invariants.PartitionState) *Partition {

@@ -72,6 +72,8 @@ type Roles struct {
 	ISR      []string        `json:"isr"`
 	Eligible []string        `json:"eligible"`
 	Deleted  bool            `json:"deleted,omitempty"`
+	// Change says in words how these differ from the roles before.
+	Change string `json:"change"`
 }
 
 // Replica is the history of one node's copy of a partition.

@@ -13,7 +13,7 @@ import (
 )
 
 // maxCauses is how many events are listed under a violation. The story has the rest.
-const maxCauses = 12
+const maxCauses = 10
 
 // explain places a violation in the timeline. A checker gives its evidence as a
 // sentence, so the time and the partition are read from that.
@@ -23,16 +23,14 @@ func (r *Recorder) explain(broken *invariants.Violation) error {
 	t.Violation = v
 	// The story knows a partition by its plain name, which a later one may share.
 	var name string
-	concerned := &Partition{}
+	concerned := t.Partitions
 	for _, p := range t.Partitions {
 		plain, _, _ := strings.Cut(p.Name, " ")
 		if len(plain) >= len(name) && mentions(v.Detail, plain) && p.Roles[0].At <= v.At {
-			name, v.Partition, concerned = plain, p.Name, p
+			name, v.Partition, concerned = plain, p.Name, []*Partition{p}
 		}
 	}
-	v.Causes = append(causes(t.Events, v.At, name), cuts(concerned, v.At)...)
-	slices.SortStableFunc(v.Causes, func(a, b Event) int { return cmp.Compare(a.At, b.At) })
-	v.Causes = v.Causes[max(len(v.Causes)-maxCauses, 0):]
+	v.Causes = t.causes(v.At, concerned)
 	if broken.Draw == nil {
 		return nil
 	}
@@ -40,9 +38,22 @@ func (r *Recorder) explain(broken *invariants.Violation) error {
 	if err := broken.Draw(&page); err != nil {
 		return fmt.Errorf("drawing the history: %w", err)
 	}
-	v.Porcupine = page.String()
+	v.Porcupine = strings.Replace(page.String(), "\n      render(data)\n", renderWhenShown, 1)
 	return nil
 }
+
+// renderWhenShown takes the place of the last line of porcupine's script. That
+// measures its labels, and a frame has no layout yet when its scripts first run.
+// The frame opens at the first step that cannot be taken.
+const renderWhenShown = `
+function renderWhenShown() {
+  if (!innerWidth || !document.body.offsetWidth) return setTimeout(renderWhenShown, 30)
+  render(data)
+  const invalid = document.querySelector('.linearization-invalid')
+  if (invalid) scrollTo(invalid.getBoundingClientRect().left - innerWidth * 0.7, 0)
+}
+renderWhenShown()
+`
 
 var moments = regexp.MustCompile(`\b(?:at|by|to) ([0-9][0-9.hmµn]*s)\b`)
 
@@ -65,26 +76,43 @@ func mentions(text, name string) bool {
 	return slices.Contains(strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(" \n:;,()=\"", r) }), name)
 }
 
-// causes picks, from the events up to a moment, the last faults, starts of a
-// process, and changes to the partition, or to any if none is named.
-func causes(events []Event, at time.Duration, partition string) (picked []Event) {
-	for _, e := range slices.Backward(events) {
-		if len(picked) == maxCauses {
-			break
-		}
-		struck := e.Who == FaultTeller && !strings.HasSuffix(e.Text, "is mended")
-		restarted := e.Text == "starts" && e.At > 0
-		changed := e.Who == MetadataTeller && (partition == "" || mentions(e.Text, partition))
-		if e.At <= at && (struck || restarted || changed) {
-			picked = append(picked, e)
+// causes picks the faults that are in force at a moment, and fills up with the
+// last of the earlier faults, restarts, and changes to the partitions.
+func (t *Timeline) causes(at time.Duration, partitions []*Partition) []Event {
+	var past, lasting []Event
+	for _, lane := range slices.Concat(t.Nodes, t.Clients) {
+		for _, s := range lane.Spans {
+			struck := Event{At: s.From, Who: FaultTeller, Text: lane.Name + ": " + s.Text}
+			switch {
+			case s.Kind == Running && s.From > 0:
+				past = append(past, Event{At: s.From, Who: lane.Name, Text: "starts"})
+			case s.Kind == Fault && s.From < at && at <= s.To:
+				struck.Text += ", still in force"
+				lasting = append(lasting, struck)
+			case s.Kind == Fault:
+				past = append(past, struck)
+			}
 		}
 	}
-	slices.Reverse(picked)
-	return picked
+	for _, p := range partitions {
+		for _, roles := range p.Roles[1:] {
+			past = append(past, Event{At: roles.At, Who: MetadataTeller, Text: p.Name + " " + roles.Change})
+		}
+		past = append(past, cuts(p)...)
+	}
+	past = slices.DeleteFunc(past, func(e Event) bool { return e.At > at })
+	lasting = lastOf(lasting, maxCauses/2)
+	return lastOf(append(lasting, lastOf(past, maxCauses-len(lasting))...), maxCauses)
 }
 
-// cuts tells of each time, up to a moment, that one of a partition's logs got shorter.
-func cuts(p *Partition, at time.Duration) (told []Event) {
+// lastOf puts events in order, and keeps the last few.
+func lastOf(events []Event, few int) []Event {
+	slices.SortStableFunc(events, func(a, b Event) int { return cmp.Compare(a.At, b.At) })
+	return events[max(len(events)-few, 0):]
+}
+
+// cuts tells of each time that one of a partition's logs got shorter.
+func cuts(p *Partition) (told []Event) {
 	for _, r := range p.Replicas {
 		var before ids.Offset
 		for _, s := range r.States {
@@ -92,8 +120,8 @@ func cuts(p *Partition, at time.Duration) (told []Event) {
 			if len(s.Log) > 0 {
 				end = s.Log[len(s.Log)-1].To
 			}
-			if end < before && s.At <= at {
-				told = append(told, Event{At: s.At, Who: r.Node, Text: fmt.Sprintf("loses the end of its log, from %d back to %d", before, end)})
+			if end < before {
+				told = append(told, Event{At: s.At, Who: r.Node, Text: fmt.Sprintf("now ends %s at offset %d, down from %d", p.Name, end, before)})
 			}
 			before = end
 		}

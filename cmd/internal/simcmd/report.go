@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"quipu/cmd/internal/exit"
@@ -27,10 +28,7 @@ func (o *options) play(plan *sim.Plan, options sim.Options, chosen string, drawn
 	for _, n := range result.Faults {
 		faults += n
 	}
-	timeline.Title, timeline.Replay = fmt.Sprint("Seed ", plan.Seed), o.replay(chosen)
-	if len(o.without) > 0 {
-		timeline.Title += " without " + strings.Join(o.without, " and ")
-	}
+	timeline.Title, timeline.Replay = o.title(chosen), o.replay(chosen)
 	timeline.Facts = []string{
 		fmt.Sprintf("%.1f simulated seconds", result.SimulatedSeconds), count(plan.Nodes, "node"), count(len(plan.Workload.Clients), "client"),
 		count(faults, "fault"), count(result.Elections, "election"), count(result.RecordsAcked, "record") + " acknowledged",
@@ -45,6 +43,36 @@ func (o *options) play(plan *sim.Plan, options sim.Options, chosen string, drawn
 		return result, err
 	}
 	return result, os.WriteFile(o.report, page.Bytes(), 0o666)
+}
+
+// title names a run by the arguments that choose it.
+func (o *options) title(chosen string) string {
+	title := strings.NewReplacer("--seed", "Seed", "--plan", "Plan", " --shrink", ", shrunk").Replace(chosen)
+	if len(o.without) > 0 {
+		title += ", without " + strings.Join(o.without, " and ")
+	}
+	return title
+}
+
+// checkFiles refuses files that could not be written, and a page in the place of a plan.
+func (o *options) checkFiles(given func(string) bool) error {
+	for _, file := range [][2]string{{"report", o.report}, {"save-plan", o.savePlan}} {
+		if given(file[0]) {
+			if err := checkWritable(file[1]); err != nil {
+				return fmt.Errorf("--%s: %w", file[0], err)
+			}
+		}
+	}
+	if given("report") && (sameFile(o.report, o.plan) || sameFile(o.report, o.savePlan)) {
+		return fmt.Errorf("--report would overwrite the plan in %s", o.report)
+	}
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	first, _ := os.Stat(a) // SameFile is false for one that is not there.
+	second, _ := os.Stat(b)
+	return filepath.Clean(a) == filepath.Clean(b) || os.SameFile(first, second)
 }
 
 // checkWritable finds out before a long search that its result could not be kept.

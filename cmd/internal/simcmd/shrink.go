@@ -34,14 +34,7 @@ func (o *options) shrinkPlan(command *cobra.Command, out *printer, kept *sim.Kep
 		return "", err
 	}
 	out.shrunk(kept.Plan.Size(), shrunk)
-	// The marks that the larger plan was kept for may have gone with its faults.
-	var reaches []string
-	for _, mark := range kept.Reaches {
-		if shrunk.Result.Marks[mark] > 0 {
-			reaches = append(reaches, mark)
-		}
-	}
-	kept.Plan, kept.Reaches = shrunk.Plan, reaches
+	kept.Replace(shrunk)
 	if command.Flags().Changed("save-plan") {
 		return "--plan " + shellWord(o.savePlan), nil
 	}
@@ -61,11 +54,22 @@ func (p *printer) shrunk(before sim.Size, shrunk sim.Shrunk) {
 	} {
 		p.line("  %-10s %v -> %v", row.name, row.before, row.after)
 	}
+	p.line("The smaller plan runs with the seed %d.", shrunk.Plan.Seed)
 	if !shrunk.Complete {
 		p.line("The search was cut short. Save this plan and shrink it again to go on.")
 	}
 	if len(shrunk.Plan.Faults) > 0 {
 		p.line("The faults that are left:")
 		p.line("  %s", strings.Join(shrunk.Plan.FaultLines(), "\n  "))
+	}
+}
+
+// keptFor says where a run falls short of what its plan's file is kept for.
+func (p *printer) keptFor(kept *sim.Kept, result sim.Result, without []string) {
+	for _, mark := range kept.Missed(result) {
+		p.line("This run does not reach a mark that the plan is kept for: %s", mark)
+	}
+	if result.OK && len(without) == 0 && len(kept.Without) > 0 {
+		p.line("Every safeguard was on. The plan broke a promise with --without %s.", strings.Join(kept.Without, " --without "))
 	}
 }

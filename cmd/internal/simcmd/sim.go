@@ -110,10 +110,8 @@ func (o *options) check(given func(string) bool) error {
 			return fmt.Errorf("--%s and --%s do not go together", pair[0], pair[1])
 		}
 	}
-	if given("report") {
-		if err := checkWritable(o.report); err != nil {
-			return fmt.Errorf("--report: %w", err)
-		}
+	if err := o.checkFiles(given); err != nil {
+		return err
 	}
 	if _, err := guard.New(o.without, nil); err != nil {
 		var names []string
@@ -190,6 +188,7 @@ func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err e
 		out.json(result)
 	} else {
 		out.result(kept.Plan, result, o.replay(chosen))
+		out.keptFor(kept, result, o.without)
 	}
 	if result.OK {
 		return true, nil

@@ -38,7 +38,7 @@ class Chart {
     for (const lane of run.clients) this.client(lane);
     this.axis();
     if (run.violation) this.violation(run.violation);
-    this.cursor = shape(this.front, "line", { class: "cursor", y1: 16, y2: this.y });
+    this.cursor = shape(this.front, "line", { class: "cursor", y1: this.top - 5, y2: this.y });
     this.selection = shape(this.front, "rect", { class: "selection", y: this.top, height: this.y - this.top });
     svg.setAttribute("height", String(this.y + 20));
   }
@@ -67,7 +67,7 @@ class Chart {
     label(this.names, 0, y, text, "heading");
     let x = this.right;
     for (const [kind, meaning] of [...legend].reverse()) {
-      x -= widthOf(meaning) + 24;
+      x -= widthOf(meaning) + 27;
       if (x < widthOf(text) * 1.25) break;
       shape(this.names, "rect", { x, y: y - 5, width: 10, height: 10, rx: 2, class: kind, fill: colourOf(run.nodes[0]?.name) });
       label(this.names, x + 14, y, meaning, "faint");
@@ -107,7 +107,7 @@ class Chart {
   faults(lane) {
     /** @type {number[]} Where each row is free from. */
     const free = [];
-    for (const fault of joinedFaults(lane).filter((span) => this.shows(span))) {
+    for (const fault of lane.spans.filter((span) => span.kind === "fault" && this.shows(span))) {
       const x = Math.max(this.x(fault.from), gutter);
       const textX = Math.min(x + 5, this.right - widthOf(fault.text));
       const left = textX < x + 5 ? x - 4 - widthOf(fault.text) : x;
@@ -140,6 +140,8 @@ class Chart {
     for (const span of lane.spans) if (span.kind === "running") this.bar(span, y + 1, 14, { class: "running" });
     for (const span of lane.spans) if (span.kind === "controlling") this.bar(span, y + 6, 4, { class: "controlling" });
     this.row(lane.name, above + 16, (time) => [`${lane.name} is ${isUp(lane.name, time) ? "running" : "down"}`, ...this.tellLane(lane, time)]);
+    if (lane !== run.nodes.at(-1)) shape(this.back, "line", { class: "grid", x1: 8, x2: this.right, y1: this.y + 0.5, y2: this.y + 0.5 });
+    this.y += 4;
   }
 
   /** @param {Partition} chosen */
@@ -215,7 +217,7 @@ class Chart {
     const y = this.y + above;
     // One path for each outcome, since there are thousands. Failures get the lower half, and hide nothing.
     for (const kind of ["served", "refused", "unanswered"]) {
-      const [top, height] = kind === "served" ? [y + 1, 7] : [y + 9, 6];
+      const [top, height] = kind === "served" ? [y + 2, 7] : [y + 9, 5];
       const d = lane.spans.filter((s) => s.kind === kind && this.shows(s)).map((s) => {
         const width = Math.max(this.x(s.to) - this.x(s.from), kind === "served" ? 0.7 : 1.5).toFixed(1);
         return `M${this.x(s.from).toFixed(1)},${top}h${width}v${height}h-${width}z`;
@@ -240,7 +242,7 @@ class Chart {
     let edge = this.right - 8;
     if (this.shows({ from: violation.at, to: violation.at })) {
       const x = this.x(violation.at);
-      shape(this.front, "line", { class: "violation", x1: x, x2: x, y1: 28, y2: this.y });
+      shape(this.front, "line", { class: "violation", x1: x, x2: x, y1: 36, y2: this.y });
       shape(this.front, "circle", { class: "fault", cx: x, cy: 28, r: 8 });
       label(this.front, x, 28, "!", "badge middle");
       edge = x - 17;
@@ -266,19 +268,6 @@ class Chart {
     this.selection.setAttribute("x", String(Math.min(a, b)));
     this.selection.setAttribute("width", String(Math.abs(a - b)));
   }
-}
-
-/** Makes one fault of a blow to several links at once. @param {Lane} lane */
-function joinedFaults(lane) {
-  /** @type {Span[]} */
-  const joined = [];
-  for (const span of lane.spans.filter((s) => s.kind === "fault")) {
-    const last = joined.at(-1);
-    const [kind, other] = span.text.split(" to ");
-    if (other && last?.from === span.from && last.to === span.to && last.text.startsWith(`${kind} to `)) last.text += `, ${other}`;
-    else joined.push({ ...span });
-  }
-  return joined;
 }
 
 /** The stretches of time in which one aspect of a partition's roles stays the same. @param {Roles[]} all @param {(roles: Roles) => string} aspect */

@@ -4,7 +4,7 @@
 /**
  * @typedef {{kind: string, from: number, to: number, text: string}} Span
  * @typedef {{name: string, spans: Span[]}} Lane
- * @typedef {{at: number, leader: string, epoch: number, isr: string[], eligible: string[], deleted?: boolean}} Roles
+ * @typedef {{at: number, leader: string, epoch: number, isr: string[], eligible: string[], deleted?: boolean, change: string}} Roles
  * @typedef {{epoch: number, from: number, to: number, torn?: boolean}} Stretch
  * @typedef {{at: number, ready: boolean, leading: boolean, epoch: number, watermark: number, end: number, log: Stretch[]}} State
  * @typedef {{node: string, states: State[]}} Replica
@@ -48,7 +48,7 @@ function label(parent, x, y, text, className = "") {
 
 /** About how many pixels a label takes. @param {string} text */
 function widthOf(text) {
-  return text.length * 6.3;
+  return text.length * 6.5;
 }
 
 /** The first of some texts that fits. @param {number} width @param {string[]} texts */

@@ -13,9 +13,9 @@ const tip = byId("tip");
 const partitionChoice = /** @type {HTMLSelectElement} */ (byId("partition"));
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 const everything = /** @type {HTMLInputElement} */ (byId("everything"));
-const plot = run.events.filter(isPlot);
 
 const view = firstView();
+let plot = plotOf(view.partition);
 let chart = new Chart(chartElement, view);
 /** @type {number | undefined} Where the pointer went down. */
 let pressed;
@@ -32,6 +32,7 @@ function firstView() {
 function drawChart() {
   chart = new Chart(chartElement, view);
   chart.showCursor(view.now);
+  byId("zoom-all").classList.toggle("wanted", view.to - view.from < whole - 1);
 }
 
 function drawMoment() {
@@ -73,6 +74,7 @@ function goTo({ at }) {
 /** @param {Partition | undefined} partition */
 function choose(partition) {
   view.partition = partition ?? view.partition;
+  plot = plotOf(view.partition);
   drawChart();
   drawMoment();
 }
@@ -160,9 +162,14 @@ if (run.violation) {
     const button = addLine(byId("causes"), cause, goTo);
     button.prepend(html(button, "span", String(i + 1), "number"));
   });
+  const length = Math.max(at - (causes[0]?.at ?? 0), 1e7);
+  const showCauses = () => show(at - 1.3 * length, 1.6 * length);
   byId("to-violation").addEventListener("click", () => {
-    goTo({ at });
+    view.now = at;
+    showCauses();
     choose(run.partitions.find((p) => p.name === partition));
   });
+  // Causes that would crowd into a corner of the whole run are shown close up.
+  if (length < run.end / 4) showCauses();
 }
 choose(view.partition);

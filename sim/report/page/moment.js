@@ -82,10 +82,12 @@ function drawLogs(svg, partition, now) {
   svg.setAttribute("height", String(bottom + 16));
 }
 
-/** Whether a line is part of the plot, and not a node's or a client's routine. @param {Line} line */
-function isPlot(line) {
-  const fromHost = [...run.nodes, ...run.clients].some((lane) => lane.name === line.who);
-  return !fromHost || /^(starts|exits|has stopped|ERROR )/.test(line.text);
+/** The story without the hosts' routine, and with one partition's changes in words. @param {Partition | undefined} partition */
+function plotOf(partition) {
+  const routine = new Set(["metadata", ...[...run.nodes, ...run.clients].map((lane) => lane.name)]);
+  const lines = run.events.filter((line) => !routine.has(line.who) || /^(starts|exits|has stopped|ERROR )/.test(line.text));
+  const changes = partition?.roles.map(({ at, change }) => ({ at, who: "metadata", text: `${partition.name} ${change}` })) ?? [];
+  return [...changes, ...lines].sort((a, b) => a.at - b.at);
 }
 
 /**
@@ -94,7 +96,7 @@ function isPlot(line) {
  */
 function addLine(list, line, choose) {
   const button = html(html(list, "li"), "button");
-  const alarming = ["fault", "checker"].includes(line.who) && !/is (mended|healed)$/.test(line.text);
+  const alarming = ["fault", "checker"].includes(line.who) && !/(is mended|is healed| ends)$/.test(line.text);
   html(button, "time", seconds(line.at));
   html(button, "span", ["fault", "metadata", "checker", "lesson"].includes(line.who) ? line.text : `${line.who} ${line.text}`, alarming ? line.who : "");
   button.addEventListener("click", () => choose(line));
