@@ -12,7 +12,7 @@ import (
 
 // haystack doubles a write, without retry-dedupe, when an answer is lost. Any one
 // of its stalls does that, and nothing else in it matters.
-const haystack = `cluster seed=1 nodes=1 voters=1 duration=1500ms
+const haystack = `cluster seed=1 nodes=1 voters=1 duration=2s
   set log.retention.check.interval.ms=700
 topic topic-1 partitions=2 replicas=1
 topic topic-2 partitions=1 replicas=1
@@ -25,7 +25,9 @@ at 100ms: clock_jump n1, amount=5
     then after 100ms: stall n1 to clients for 3s
       then: clock_jump n1, amount=5
 at 900ms: stall n1 to clients for 3s
-at 1400ms: slow_disk n1 for 10ms, amount=1
+at 1300ms: stall n1 to clients for 3s
+at 1700ms: stall n1 to clients for 3s
+at 1800ms: slow_disk n1 for 10ms, amount=1
 `
 
 var noDedupe = []string{"retry-dedupe"}
