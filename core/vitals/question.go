@@ -40,7 +40,7 @@ type Place struct {
 	Peek bool `cbor:"3,keyasint,omitempty"`
 }
 
-// Answer has what was asked for, unless it has a Failure.
+// Answer has what was asked for, unless it has a Failure. Standings are in order of partition.
 type Answer struct {
 	Failure   string             `cbor:"1,keyasint,omitempty"`
 	Status    Status             `cbor:"2,keyasint"`

@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
-	"regexp"
 	"strings"
 	"syscall"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -28,7 +28,11 @@ var lists = map[string]list{
 
 // plainName leaves out the names that a shell would obey: anyone can name a group,
 // and the scripts pass suggestions through eval.
-var plainName = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.@+/-]*$`)
+func plainName(name string) bool {
+	return name != "" && name[0] != '-' && !strings.ContainsFunc(name, func(r rune) bool {
+		return !unicode.In(r, unicode.L, unicode.N) && !strings.ContainsRune("_.@+/-", r)
+	})
+}
 
 // suggest runs the list in a process without a terminal, where it cannot ask for a password.
 func (l list) suggest(command *cobra.Command, _ []string, typed string) (names []string, _ cobra.ShellCompDirective) {
@@ -57,7 +61,7 @@ func (l list) suggest(command *cobra.Command, _ []string, typed string) (names [
 		if json.Unmarshal(line, &row) != nil {
 			continue
 		}
-		if name := strings.Trim(string(row[l.field]), `"`); strings.HasPrefix(name, typed) && plainName.MatchString(name) {
+		if name := strings.Trim(string(row[l.field]), `"`); strings.HasPrefix(name, typed) && plainName(name) {
 			names = append(names, name)
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	"maps"
 	"runtime"
 	"runtime/debug"
-	runtimemetrics "runtime/metrics"
 	"slices"
 	"strconv"
 	"syscall"
@@ -179,8 +178,8 @@ func (p *page) process() {
 	var usage syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only on bad arguments
 	p.counter("cpu_seconds_total", "Processor time that the process has used.", time.Duration(usage.Utime.Nano()+usage.Stime.Nano()).Seconds())
-	memory := []runtimemetrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-	runtimemetrics.Read(memory)
-	p.gauge("memory_bytes", "Memory that Go's runtime holds.", float64(memory[0].Value.Uint64()-memory[1].Value.Uint64()))
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	p.gauge("memory_bytes", "Memory that Go's runtime holds.", float64(memory.Sys-memory.HeapReleased))
 	p.gauge("goroutines", "Goroutines in the process.", float64(runtime.NumGoroutine()))
 }

@@ -122,13 +122,8 @@ func (s *Survey) askEach(nodes []ids.Node, q vitals.Question) Answers {
 
 // Positions says how far some topics' replicas have got, as far as their nodes have told.
 type Positions struct {
-	survey    *Survey
-	standings map[place]replica.Standing
-}
-
-type place struct {
-	partition ids.Partition
-	node      ids.Node
+	survey  *Survey
+	answers Answers
 }
 
 // Positions asks the nodes that hold the topics.
@@ -143,18 +138,18 @@ func (s *Survey) Positions(topics ...*vitals.Topic) Positions {
 			}
 		}
 	}
-	p := Positions{s, map[place]replica.Standing{}}
-	for node, answer := range s.askEach(slices.Collect(maps.Keys(holders)), q) {
-		for _, standing := range answer.Standings {
-			p.standings[place{standing.Partition, node}] = standing
-		}
-	}
-	return p
+	return Positions{s, s.askEach(slices.Collect(maps.Keys(holders)), q)}
 }
 
 // Replica is one node's standing in a partition. If that is unknown, it is not Ready.
 func (p Positions) Replica(partition ids.Partition, node ids.Node) replica.Standing {
-	return p.standings[place{partition, node}]
+	if answer := p.answers[node]; answer != nil {
+		i, found := slices.BinarySearchFunc(answer.Standings, partition, func(s replica.Standing, p ids.Partition) int { return s.Partition.Compare(p) })
+		if found {
+			return answer.Standings[i]
+		}
+	}
+	return replica.Standing{}
 }
 
 // Leader is the standing of a partition's leader. If that is unknown, it is not Ready.
