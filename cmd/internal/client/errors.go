@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/cmd/internal/exit"
@@ -43,6 +44,18 @@ type refusal struct {
 
 func (r refusal) Error() string { return fmt.Sprintf("%s (%s)", r.message, r.code.Message) }
 func (r refusal) Unwrap() error { return r.code }
+
+// Unanswered makes the failure of a question retriable if a node gave no answer at
+// all. The cluster will soon drop that node, and another will take its work.
+func Unanswered(err error) error {
+	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
+		err = shards.Errs[0].Err
+	}
+	if _, answered := errors.AsType[*kerr.Error](err); err == nil || answered || shutOut(err) {
+		return err
+	}
+	return Refused(kerr.BrokerNotAvailable, err.Error())
+}
 
 // Retry calls attempt until it returns anything but an error code that Kafka
 // calls retriable. When ctx ends first, it returns the last such code.

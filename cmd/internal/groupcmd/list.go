@@ -36,8 +36,11 @@ func newList(options *client.Options) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return options.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
 				var groups []summary
-				failure := client.Retry(ctx, func() (err error) {
-					groups, err = list(ctx, connection)
+				failure := client.Retry(ctx, func() error {
+					some, err := list(ctx, connection)
+					if err == nil || len(some) > len(groups) {
+						groups = some
+					}
 					return err
 				})
 				if len(groups) == 0 {
@@ -59,7 +62,7 @@ func list(ctx context.Context, connection *kgo.Client) (_ []summary, failure err
 	groups := map[string]summary{}
 	for _, shard := range connection.RequestSharded(ctx, kmsg.NewPtrListGroupsRequest()) {
 		response, _ := shard.Resp.(*kmsg.ListGroupsResponse)
-		err := shard.Err
+		err := client.Unanswered(shard.Err)
 		if err == nil {
 			err = client.Refused(kerr.ErrorForCode(response.ErrorCode), "")
 		}

@@ -76,7 +76,7 @@ func describeAll(ctx context.Context, admin *kadm.Client, ids []string) (all []k
 					err = cmp.Or(err, t.Err)
 				}
 			}
-			return err
+			return client.Unanswered(err)
 		})
 		if err != nil {
 			return all, fmt.Errorf("describing transactions: %w", client.Refused(err, ""))
@@ -100,7 +100,7 @@ func find(ctx context.Context, admin *kadm.Client, states []string) ([]kadm.Desc
 	var listed kadm.ListedTransactions
 	failure := client.Retry(ctx, func() (err error) {
 		listed, err = admin.ListTransactions(ctx, nil, states)
-		return err
+		return client.Unanswered(err)
 	})
 	if failure != nil {
 		failure = fmt.Errorf("listing transactions: %w", client.Refused(failure, ""))
