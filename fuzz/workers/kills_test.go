@@ -120,6 +120,10 @@ func EveryCommandOutlivesTheCoordinator(t *testing.T, s *stage) {
 			each.CreateTopic(each.in, 1)
 			each.feed(0, 1, 1)
 		}
+		failed := s.another(t)
+		failed.CreateTopic(failed.in, 1)
+		failed.feed(0, 1, 1)
+		failed.process("--attempts", "1", "--exit-at-end", "--", "false").OK()
 		idler := idle.process("--mode", "exactly-once", "--output", idle.out, "--", "cat")
 		waiter := waiting.script(`echo >>"$0"; until [ -e "$0.go" ]; do sleep 0.2; done`, "--exit-at-end")
 		reader := s.Quipu("", "consume", reading.in, "--group", reading.group, "--from", "earliest")
@@ -129,7 +133,13 @@ func EveryCommandOutlivesTheCoordinator(t *testing.T, s *stage) {
 
 		coordinator := s.Leader("__consumer_offsets", 0)
 		blow(coordinator)
-		lag := s.Quipu("", "group", "describe", reading.group)
+		var others []*harness.Process
+		for _, call := range []string{
+			"group describe " + reading.group, "group list", "group reset " + failed.group + " --to earliest", "txn list",
+			"dlq replay " + failed.dlq, "dlq show " + failed.dlq, "dlq list", "topic describe " + idle.in,
+		} {
+			others = append(others, s.Quipu("", append(strings.Fields(call), "--timeout", harness.Patience.String())...))
+		}
 		must(t, os.WriteFile(waiting.journal+".go", nil, 0o600))
 		s.Leader("__consumer_offsets", 0)
 		for _, each := range []*stage{idle, reading} {
@@ -137,7 +147,9 @@ func EveryCommandOutlivesTheCoordinator(t *testing.T, s *stage) {
 			each.feed(1, 2, 1)
 			each.awaitDrained()
 		}
-		lag.OK()
+		for _, other := range others {
+			other.Fails(0)
+		}
 		waiter.OK()
 		idler.Signal(syscall.SIGTERM)
 		reader.Signal(syscall.SIGTERM)

@@ -3,8 +3,10 @@ package workers
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -14,59 +16,79 @@ import (
 	"quipu/node/worker"
 )
 
+// A moment is the time, and the processor time that this process has used by then.
+type moment struct {
+	time.Time
+	used time.Duration
+}
+
+func thisMoment() *moment {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only for a wrong argument
+	return &moment{time.Now(), time.Duration(usage.Utime.Nano() + usage.Stime.Nano())}
+}
+
 // BenchmarkEmptyHandler reads one topic as a new group: with plain franz-go, and then
-// with a worker in each mode. Each is timed from its first record to its last.
+// with a worker in each mode. Each is timed from its first record to its last, and the
+// medians are reported. With -short it only shows that it runs.
 func BenchmarkEmptyHandler(b *testing.B) {
-	const partitions, count, size = 6, 3_000_000, 100
+	const partitions, size = 6, 100
+	count := int64(3_000_000)
+	if testing.Short() {
+		count /= 5
+	}
 	cluster := harness.Start(b, 1)
 	cluster.CreateTopic("t", partitions)
-	value, records := make([]byte, size), make([]*kgo.Record, count/10)
 	for range 10 {
+		value, records := make([]byte, size), make([]*kgo.Record, count/10)
 		for n := range records {
 			records[n] = &kgo.Record{Partition: int32(n % partitions), Value: value}
 		}
 		cluster.Write("t", records...)
 	}
-	groups := 0
-	// rate gives a reader a group, and a function to call for each record.
-	rate := func(read func(ctx context.Context, group string, each func(*kgo.Record))) float64 {
+	groups, figures := 0, map[string][]float64{}
+	// measure gives a reader a group, and a function to call for each record.
+	measure := func(name string, read func(ctx context.Context, group string, each func(*kgo.Record))) {
 		ctx, stop := context.WithCancel(harness.Context(b))
 		defer stop()
-		var began, ended atomic.Pointer[time.Time]
+		var began, ended atomic.Pointer[moment]
 		var finished atomic.Int32
 		groups++
+		runtime.GC()
 		read(ctx, fmt.Sprint("g", groups), func(r *kgo.Record) {
 			if r.Offset == 0 {
-				began.CompareAndSwap(nil, new(time.Now()))
+				began.CompareAndSwap(nil, thisMoment())
 			} else if r.Offset == count/partitions-1 && finished.Add(1) == partitions {
-				ended.Store(new(time.Now()))
+				ended.Store(thisMoment())
 				stop()
 			}
 		})
-		if ended.Load() == nil {
-			b.Fatal("the reader did not reach the end")
+		first, last := began.Load(), ended.Load()
+		if last == nil {
+			b.Fatalf("%s did not reach the end", name)
 		}
-		return count / ended.Load().Sub(*began.Load()).Seconds()
+		rate, cost := name+"-records/s", name+"-cpu-ns/record"
+		figures[rate] = append(figures[rate], float64(count)/last.Sub(first.Time).Seconds())
+		figures[cost] = append(figures[cost], float64(last.used-first.used)/float64(count))
 	}
-	rates := map[string][]float64{}
 	for b.Loop() {
-		rates["franz-go"] = append(rates["franz-go"], rate(func(ctx context.Context, group string, each func(*kgo.Record)) {
+		measure("franz-go", func(ctx context.Context, group string, each func(*kgo.Record)) {
 			client := cluster.Client(kgo.ConsumerGroup(group), kgo.ConsumeTopics("t"))
 			defer client.Close()
 			for ctx.Err() == nil {
 				client.PollFetches(ctx).EachRecord(each)
 			}
-		}))
+		})
 		for _, mode := range modes {
-			rates[mode.String()] = append(rates[mode.String()], rate(func(ctx context.Context, group string, each func(*kgo.Record)) {
+			measure(mode.String(), func(ctx context.Context, group string, each func(*kgo.Record)) {
 				config := worker.Config{Brokers: []string{cluster.Brokers()}, Group: group, Topics: []string{"t"}, Mode: mode}
 				must(b, worker.Run(ctx, config, func(_ context.Context, m *worker.Message) error { each(m.Record); return nil }))
-			}))
+			})
 		}
 	}
-	for reader, each := range rates {
+	for unit, each := range figures {
 		slices.Sort(each)
-		b.ReportMetric(each[len(each)/2], reader+"-records/s")
+		b.ReportMetric(each[len(each)/2], unit)
 	}
 	b.ReportMetric(0, "ns/op")
 }
