@@ -28,7 +28,7 @@ func (all results) chart() string {
 	bottom := plotTop + len(lines)*lineHeight
 	var svg strings.Builder
 	draw := func(format string, values ...any) { fmt.Fprintf(&svg, format+"\n", values...) }
-	draw(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" width="%[1]d" font-family="sans-serif" font-size="13" fill="#1f2328">`, chartWidth, bottom+30)
+	draw(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" width="%[1]d" height="%[2]d" font-family="sans-serif" font-size="13" fill="#1f2328">`, chartWidth, bottom+30)
 	draw(`<rect width="100%%" height="100%%" fill="#fff"/>`)
 	draw(`<text x="16" y="26" font-size="16" font-weight="bold">How many times better Quipu is than a warm Apache Kafka</text>`)
 	draw(`<text x="16" y="46" fill="#59636e">Medians, on a logarithmic scale. A black mark is the target, and an orange bar falls short of it.</text>`)

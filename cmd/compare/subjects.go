@@ -37,7 +37,7 @@ func subjects() []subject {
 			{"silent-ms", "The controller loses power: ms"},
 		}},
 		{"stored", "Stored MB", []int{1000, 10_000}, 1, 1, storedRound, []figure{
-			{"restart", "Restart after SIGKILL straight after writing, ms"}, {"later restart", "Restart after SIGKILL half a minute later, ms"},
+			{"restart", "Restart after SIGKILL once all is written and read back, ms"}, {"later restart", "Restart after SIGKILL half a minute later, ms"},
 			{"memory", "Resident MB, after that and the look-ups"},
 			{"offset", "Look-up by offset, median ms"}, {"time", "Look-up by time, median ms"}, {"slowest", "The slowest look-up, ms"},
 		}},

@@ -42,6 +42,16 @@ func TestBenchMeasuresEveryWorkloadAndLeavesNothingBehind(t *testing.T) {
 	cluster.Quipu("", "bench", "--rate", "0").Fails(2, "--rate is 0")
 }
 
+func TestBenchLogsInOverTLSOnItsBareConnectionsToo(t *testing.T) {
+	t.Parallel()
+	table := harness.StartSecured(t, 1).Quipu("", "bench", "bulk", "offsets", "--duration", "100ms", "--disk", "5", "--histogram").OK()
+	for _, want := range []string{"READ BACK", "bulk-fetch", "offsets", "#"} {
+		if !strings.Contains(table, want) {
+			t.Errorf("no %q in:\n%s", want, table)
+		}
+	}
+}
+
 func TestUnderBulkLoadOnlyADeadNodeIsSuspected(t *testing.T) {
 	cluster := harness.Start(t, 3)
 	cluster.CreateTopic("ledger", 3)

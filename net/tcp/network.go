@@ -140,7 +140,7 @@ func dialCause(err error) env.Cause {
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return env.Refused
-	case errors.Is(err, syscall.ECONNRESET), errors.Is(err, io.EOF):
+	case errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE), errors.Is(err, io.EOF):
 		return env.Reset
 	}
 	return env.TimedOut

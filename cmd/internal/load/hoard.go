@@ -156,7 +156,15 @@ func (h *Hoard) AddMegabytes(ctx context.Context, count int) (err error) {
 func (h *Hoard) LookUp(ctx context.Context) (byOffset, byTime *Histogram, _ error) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	f, err := newFetcher(ctx, h.topic, 0)
+	// In a short run, a partition may have had no turn.
+	fullest := 0
+	for i := range h.written {
+		if len(h.written[i]) > len(h.written[fullest]) {
+			fullest = i
+		}
+	}
+	entries := h.written[fullest]
+	f, err := newFetcher(ctx, h.topic, int32(fullest))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -164,12 +172,12 @@ func (h *Hoard) LookUp(ctx context.Context) (byOffset, byTime *Histogram, _ erro
 	byOffset, byTime = newHistogram(), newHistogram()
 	for range sampled {
 		due := time.Now()
-		if err := h.findTime(f.conn, h.first.Add(rand.N(h.last.Sub(h.first))).UnixMilli()); err != nil {
+		if err := h.findTime(f, h.first.Add(rand.N(h.last.Sub(h.first))).UnixMilli()); err != nil {
 			return nil, nil, err
 		}
 		byTime.since(due)
 		due = time.Now()
-		if err := f.compare(h.written[0][rand.N(len(h.written[0])):][:1]); err != nil {
+		if err := f.compare(entries[rand.N(len(entries)):][:1]); err != nil {
 			return nil, nil, err
 		}
 		byOffset.since(due)
@@ -178,12 +186,12 @@ func (h *Hoard) LookUp(ctx context.Context) (byOffset, byTime *Histogram, _ erro
 }
 
 // findTime needs a record from that time or later, such as Await writes.
-func (h *Hoard) findTime(line *conn, at int64) error {
+func (h *Hoard) findTime(f *fetcher, at int64) error {
 	request := &kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{
-		Topic: h.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{CurrentLeaderEpoch: -1, Timestamp: at}},
+		Topic: h.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: f.partition, CurrentLeaderEpoch: -1, Timestamp: at}},
 	}}}
 	response := &kmsg.ListOffsetsResponse{Version: request.Version}
-	if err := line.exchange(formatter.AppendRequest(nil, request, 0), response); err != nil {
+	if err := f.conn.exchange(formatter.AppendRequest(nil, request, 0), response); err != nil {
 		return err
 	}
 	if topics := response.Topics; len(topics) != 1 || len(topics[0].Partitions) != 1 || topics[0].Partitions[0].Timestamp < at {

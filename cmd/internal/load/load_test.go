@@ -54,6 +54,33 @@ func TestEveryWorkloadGivesItsFiguresWithinItsDiskBound(t *testing.T) {
 	}
 }
 
+func TestAHoardIsFoundOnItsNodeAndMissedOnAnother(t *testing.T) {
+	open := func() *Hoard {
+		h, err := NewHoard(t.Context(), startNode(t))
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(h.Close)
+		return h
+	}
+	ctx, h := t.Context(), open()
+	for _, add := range []func(context.Context, int) error{h.AddMegabytes, h.AddConnections, h.AddProducers, h.AddGroups} {
+		if err := errors.Join(add(ctx, 7), h.Await(ctx)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if byOffset, byTime, err := h.LookUp(ctx); err != nil || byOffset.Percentile(50) <= 0 || byTime.Percentile(50) <= 0 {
+		t.Errorf("looking up: %v", err)
+	}
+	other := open()
+	if err := other.AddGroups(ctx, 1); err != nil {
+		t.Fatal(err)
+	}
+	if h.leaders = other.leaders; h.check(ctx) == nil {
+		t.Error("a node that has one of seven groups passed the check")
+	}
+}
+
 func TestReadingBackNoticesWhatIsNotAsAcknowledged(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
