@@ -59,7 +59,8 @@ func (p *produce) prepare(ctx context.Context, cmd *cobra.Command, connection *k
 func (p *produce) create(ctx context.Context, cmd *cobra.Command, connection *kgo.Client, to *destination) error {
 	admin := p.Administer(connection)
 	answer, err := admin.CreateTopic(ctx, -1, -1, nil, to.topic)
-	if errors.Is(err, kerr.TopicAlreadyExists) { // another producer was quicker
+	// Another producer may be quicker. And a user who may not see a topic's settings is not told its size.
+	if errors.Is(err, kerr.TopicAlreadyExists) || err == nil && answer.NumPartitions < 0 {
 		return client.Retry(ctx, func() error {
 			detail, err := client.Topic(ctx, admin, to.topic)
 			to.partitions = len(detail.Partitions)

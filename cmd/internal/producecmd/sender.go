@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
@@ -73,7 +74,11 @@ func (s *sender) answered(line int64, record *kgo.Record, err error) {
 	} else if line > s.refused {
 		return
 	}
-	s.refused, s.refusal = line, fmt.Errorf("line %d: %w", line, client.Refused(err, ""))
+	cause := ""
+	if errors.Is(err, kerr.ClusterAuthorizationFailed) { // which is how a producer id is refused
+		cause = "no ACL allows writing to any topic"
+	}
+	s.refused, s.refusal = line, fmt.Errorf("line %d: %w", line, client.Refused(err, cause))
 }
 
 // watch returns when ctx ends or a record is refused, and errStalled if records

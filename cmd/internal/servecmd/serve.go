@@ -49,6 +49,8 @@ With no flags it is a lone node. A member of a cluster adds --id, --peer-listen 
 
 ` + settingsHelp,
 		Example: `  quipu serve --http 127.0.0.1:9644
+  quipu serve --listen 0.0.0.0:9092 --set ssl.keystore.location=node.pem \
+    --set sasl.enabled.mechanisms=SCRAM-SHA-512 --set first.admin.password.file=admin.password
   quipu serve --listen 0.0.0.0:9092 --allow-anonymous --set num.partitions=6
   quipu serve --id 1 --listen 10.0.0.1:9092 --peer-listen 10.0.0.1:9093 --allow-anonymous \
     --voters 1@10.0.0.1:9093,2@10.0.0.2:9093,3@10.0.0.3:9093`,

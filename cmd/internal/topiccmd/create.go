@@ -62,6 +62,8 @@ func (c *create) run(cmd *cobra.Command, topics []string) error {
 			switch {
 			case !answered:
 				err = fmt.Errorf("the broker did not say whether it created topic %q", topic)
+			case answer.Err == nil && answer.NumPartitions < 0: // to a user who may not see its settings
+				err = outcome{Topic: topic, Result: "created", sentence: "created topic " + topic}.print(cmd, c.Options)
 			case answer.Err == nil:
 				created[topic] = int(answer.NumPartitions)
 				err = outcome{topic, "created", answer.NumPartitions, answer.ReplicationFactor,
