@@ -4,23 +4,29 @@ import (
 	"os"
 	"testing"
 
+	"quipu/invariants"
 	"quipu/sim"
 )
+
+// securedPlans gives the first plans whose nodes authenticate.
+func securedPlans(count int) (plans []*sim.Plan) {
+	for seed := uint64(1); len(plans) < count; seed++ {
+		if plan := sim.Generate(seed); plan.Settings["sasl.enabled.mechanisms"] != "" {
+			plans = append(plans, plan)
+		}
+	}
+	return plans
+}
 
 func TestUsersAndACLsHoldThroughFaults(t *testing.T) {
 	wanted, counts := 4, map[string]int{}
 	if os.Getenv("SOAK") == "1" {
 		wanted = 200
 	}
-	for seed := uint64(1); wanted > 0; seed++ {
-		plan := sim.Generate(seed)
-		if plan.Settings["sasl.enabled.mechanisms"] == "" {
-			continue
-		}
-		wanted--
+	for _, plan := range securedPlans(wanted) {
 		result, err := sim.Run(plan, sim.Options{})
 		if err != nil || !result.OK {
-			t.Errorf("seed %d: %v %v", seed, err, result.Violation)
+			t.Errorf("seed %d: %v %v", plan.Seed, err, result.Violation)
 		}
 		for name, count := range result.Counts {
 			counts[name] += count
@@ -30,5 +36,13 @@ func TestUsersAndACLsHoldThroughFaults(t *testing.T) {
 		if t.Log(name, counts[name]); counts[name] == 0 {
 			t.Errorf("the seeds have no %s", name)
 		}
+	}
+}
+
+func TestANodeThatIgnoresACLsIsCaught(t *testing.T) {
+	plan := securedPlans(1)[0]
+	plan.Settings["super.users"] = "User:guest-of-warden-1"
+	if result, err := sim.Run(plan, sim.Options{}); err != nil || result.OK || result.Violation.Promise != invariants.PromiseAccess {
+		t.Errorf("got %v, %v", result.Violation, err)
 	}
 }
