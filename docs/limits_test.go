@@ -1,0 +1,58 @@
+package docs_test
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"quipu/core/auth"
+	"quipu/core/group/ledger"
+	"quipu/core/group/membership"
+	"quipu/core/log"
+	"quipu/core/meta/image"
+	"quipu/core/producers"
+	"quipu/core/record"
+	"quipu/core/settings"
+	"quipu/net/tcp"
+)
+
+func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
+	page, err := os.ReadFile("limits.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	node, port := settings.Default(), tcp.DefaultLimits()
+	mebibytes := func(bytes int) string { return fmt.Sprint(bytes>>20, " MiB") }
+	for what, limit := range map[string]any{
+		"Clients of a node":                   node.MaxConnections,
+		"Silence in the middle of a request":  fmt.Sprint(port.HalfRead.Seconds(), " s"),
+		"Requests being read or served":       mebibytes(node.QueuedRequestBytes),
+		"What those decode to":                mebibytes(port.DecodedBytes),
+		"A wait for either memory":            fmt.Sprint(port.Patience.Seconds(), " s"),
+		"One connection's requests":           mebibytes(port.ConnectionBytes),
+		"All clients' unread replies":         mebibytes(port.ReplyBytes),
+		"A batch":                             mebibytes(record.MaxInflatedBytes),
+		"Records in a Fetch reply":            mebibytes(node.FetchMaxBytes),
+		"Fetch sessions":                      node.MaxFetchSessions,
+		"Producer ids in a partition":         producers.MaxProducers,
+		"Partitions in a cluster":             image.MaxPartitions,
+		"Partitions in a topic":               image.MaxTopicPartitions,
+		"A setting's value":                   settings.MaxValueBytes,
+		"Subscriptions of a group together":   mebibytes(membership.MaxGroupBytes),
+		"A group's id":                        membership.MaxIDBytes,
+		"One commit, as stored":               mebibytes(ledger.MaxWriteBytes),
+		"Users in a cluster":                  image.MaxUsers,
+		"Users in a cluster; ACLs":            image.MaxACLs,
+		"A user's name":                       auth.MaxUserBytes,
+		"An ACL's principal, or its resource": auth.MaxNameBytes,
+		"Open segments":                       log.MaxOpenFiles,
+	} {
+		_, rest, _ := strings.Cut(string(page), "\n| "+what)
+		cells := append(strings.SplitN(rest, "|", 3), "")
+		if !regexp.MustCompile(fmt.Sprintf(`\b%v\b`, limit)).MatchString(strings.ReplaceAll(cells[1], ",", "")) {
+			t.Errorf("limits.md gives %q as%s, and the code as %v", what, cells[1], limit)
+		}
+	}
+}
