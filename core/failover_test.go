@@ -133,8 +133,8 @@ func (s *stage) readBack() {
 			if err != nil {
 				s.t.Fatalf("offset %d of partition %d is lost: %v", offset, partition, err)
 			}
-			for r := range batch.Records() {
-				if string(r.Value) != want {
+			for r, err := range batch.Records() {
+				if err != nil || string(r.Value) != want {
 					s.t.Fatalf("offset %d of partition %d holds %s, where %s was acknowledged", offset, partition, r.Value, want)
 				}
 			}
