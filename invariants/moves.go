@@ -1,5 +1,24 @@
 package invariants
 
+import "slices"
+
+// PromiseMovesKeepCopies is broken by a move that gives up a good replica too soon.
+const PromiseMovesKeepCopies = "a move drops a good replica only when enough others are in sync"
+
+// checkDrops judges a change of replicas, if one record made it. After more, the
+// ISR may since have shrunk for other reasons.
+func (p *watchedPartition) checkDrops(state PartitionState, before, after *Metadata) *Violation {
+	if after.Applied != before.Applied+1 || len(state.ISR) >= state.MinISR || state.LossEpoch != p.LossEpoch {
+		return nil
+	}
+	for _, node := range p.Replicas {
+		if !slices.Contains(state.Replicas, node) && p.electable(node) && !p.copies[node].everHit {
+			return p.broken(PromiseMovesKeepCopies, node, "it is dropped, which leaves %v in sync of %v, and the minimum is %d", state.ISR, state.Replicas, state.MinISR)
+		}
+	}
+	return nil
+}
+
 // PromiseRacks is broken by a placement that one rack's failure hurts more than it must.
 const PromiseRacks = "a new partition uses as many racks as it can"
 

@@ -111,7 +111,7 @@ func (c *Replicas) Applied(node ids.Node, m Metadata) *Violation {
 				PartitionState: state, leaders: map[ids.LeaderEpoch]leaderRun{}, copies: map[ids.Node]*watchedCopy{}, lostAt: ids.NoEpoch,
 			}
 		}
-		if v := p.checkJoins(state, earlier.Nodes, m.Nodes); v != nil {
+		if v := cmp.Or(p.checkJoins(state, earlier.Nodes, m.Nodes), p.checkDrops(state, &earlier, &m)); v != nil {
 			return v
 		}
 		p.update(state)

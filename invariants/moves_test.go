@@ -1,0 +1,19 @@
+package invariants_test
+
+import (
+	"testing"
+
+	"quipu/core/ids"
+	"quipu/invariants"
+)
+
+func TestAMoveThatDropsAGoodReplicaTooSoonIsCaught(t *testing.T) {
+	for _, isr := range [][]ids.Node{{1, 2}, {1}} {
+		c := newCluster(plain)
+		c.state.Replicas = []ids.Node{1, 2}
+		c.setISR(isr...)
+		if caught := c.first != nil && c.first.Promise == invariants.PromiseMovesKeepCopies; caught != (len(isr) == 1) {
+			t.Errorf("with the ISR %v the verdict is %v", isr, c.first)
+		}
+	}
+}
