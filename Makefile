@@ -1,8 +1,6 @@
 # build, run, test and sim need only Go.
 
-SEED ?= 1
-
-.PHONY: build dist run test sim bench scale
+.PHONY: build dist run test bench scale
 
 # Writes bin/quipu.
 build:
@@ -25,10 +23,6 @@ run: build
 test:
 	go test ./...
 
-# Runs one seed of the simulator: make sim SEED=42
-sim: build
-	bin/quipu sim --seed $(SEED)
-
 # Compares Quipu with a warm Apache Kafka, which needs Linux, Java 17 and Maven.
 # Shorter runs: make bench ONLY=small NODES=1 BENCH='--rounds 3 --warm 20s'
 bench: build
@@ -38,4 +32,4 @@ bench: build
 scale: build
 	go run ./cmd/compare --scale $(if $(ONLY),--only $(ONLY)) $(BENCH)
 
--include fuzz/interop.mk fuzz/fuzz.mk fuzz/chaos.mk
+-include sim/sim.mk fuzz/interop.mk fuzz/fuzz.mk fuzz/chaos.mk

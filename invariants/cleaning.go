@@ -171,24 +171,45 @@ func (c *Replicas) checkCompaction(p *watchedPartition, held *watchedCopy) *Viol
 	return p.checkLastBatches(held, start)
 }
 
-// checkRetention judges the removal of the offsets from old to start, by a node
-// with that log and that time of day. It describes what went early, or gives "".
-func (g *ledger) checkRetention(terms Terms, old, start ids.Offset, log *diskLog, wall int64) string {
+// Deleting says that a client asks for a partition's records below the offset to go.
+func (c *Replicas) Deleting(name string, below int64) {
+	for _, p := range c.partitions {
+		if p.Name == name {
+			p.deleted = max(p.deleted, ids.Offset(below))
+		}
+	}
+}
+
+// checkRetention judges a copy whose start has moved up, on a node with that time
+// of day. It describes what went early, or gives "".
+func (p *watchedPartition) checkRetention(start ids.Offset, held *watchedCopy, wall int64) string {
+	g, log, terms, old := &p.ledger, &held.log, p.Terms, max(p.start, p.deleted)
 	if start <= g.inherited {
 		return "" // It may have gone under the watermark of a history that has ended.
 	}
 	if start > g.end {
 		return fmt.Sprintf("it starts at offset %d, and only those below %d are committed", start, g.end)
 	}
+	batches := slices.Concat(from(g.batches, old), from(log.batches, g.end))
+	if p.Compacted && log.start <= old {
+		// Retention goes by the sizes and times that compaction has left.
+		batches = from(log.batches, old)
+	}
+	if held.unreadable() {
+		terms.RetentionBytes = min(terms.RetentionBytes, 0) // It counts bytes that a failed sync has taken.
+	}
 	var after int64
-	for _, b := range slices.Concat(from(g.batches, old), from(log.batches, g.end)) {
+	for _, b := range batches {
 		after += int64(b.size)
 	}
-	for _, b := range from(g.batches, old) {
-		if b.base >= start {
+	for _, b := range batches {
+		if b.base >= start || start <= old {
 			break
 		}
 		after -= int64(b.size)
+		if p.Compacted && len(b.contents.updates) == 0 {
+			continue
+		}
 		age := wall - b.maxTimestamp
 		if (terms.RetentionBytes < 0 || after < terms.RetentionBytes) && (terms.RetentionMs < 0 || age < terms.RetentionMs) {
 			return fmt.Sprintf("it has dropped %v at an age of %d ms with %d bytes after it, under retention.ms=%d and retention.bytes=%d",

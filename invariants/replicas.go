@@ -46,10 +46,11 @@ type watchedPartition struct {
 	PartitionState
 	ledger ledger
 	// start is the highest log start offset that retention was found to allow.
-	start   ids.Offset
-	leaders map[ids.LeaderEpoch]leaderRun
-	copies  map[ids.Node]*watchedCopy
-	decoded map[storedBatch]*contents
+	// Below deleted, a client has asked for the records to go.
+	start, deleted ids.Offset
+	leaders        map[ids.LeaderEpoch]leaderRun
+	copies         map[ids.Node]*watchedCopy
+	decoded        map[storedBatch]*contents
 	// overdrawn is set once more copies have been lost than the promise covers.
 	overdrawn bool
 	// lostAt is the epoch of the last election that was allowed to lose records, or ids.NoEpoch.
@@ -278,7 +279,7 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Viola
 		}
 	}
 	if state.Start > p.start {
-		if early := p.ledger.checkRetention(p.Terms, p.start, state.Start, &held.log, c.wall); early != "" {
+		if early := p.checkRetention(state.Start, held, c.wall); early != "" {
 			return p.broken(PromiseRetention, held.node, "%s", early)
 		}
 		p.start = state.Start
@@ -324,7 +325,7 @@ func (c *Replicas) checkHolds(p *watchedPartition, held *watchedCopy) *Violation
 		return p.broken(PromiseElectable, held.node, "%s", difference)
 	}
 	if log.start > p.start {
-		if early := p.ledger.checkRetention(p.Terms, p.start, log.start, log, c.wall); early != "" {
+		if early := p.checkRetention(log.start, held, c.wall); early != "" {
 			return p.broken(PromiseElectable, held.node, "%s", early)
 		}
 	}
@@ -360,6 +361,9 @@ func (c *Replicas) Unsettled() string {
 		}
 		for _, node := range p.Replicas {
 			held := p.copies[node]
+			if c.isFlipped(p, held) {
+				return fmt.Sprintf("%s still has a damaged batch on node %d", p.Name, node)
+			}
 			s := held.state
 			if !s.Ready || s.LeaderEpoch != p.LeaderEpoch || s.Leading != (node == p.Leader) || s.End != p.ledger.end || s.HighWatermark != s.End {
 				return fmt.Sprintf("%s is committed up to %d in epoch %d under leader %d, and node %d has %+v", p.Name, p.ledger.end, p.LeaderEpoch, p.Leader, node, s)

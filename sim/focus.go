@@ -29,7 +29,7 @@ type focus struct {
 }
 
 var foci = []weighted[*focus]{
-	{&focus{styles: []style{flurry, flurry, flurry, succession, ambush, relay, absence, rot}}, 20},
+	{&focus{styles: []style{flurry, flurry, flurry, succession, ambush, relay, absence, rot, slumber, exile}}, 20},
 	{&replicationFocus, 36}, {&cleaningFocus, 11}, {&storageFocus, 10}, {&retryFocus, 8}, {&transactionFocus, 10}, {&groupFocus, 5},
 }
 
@@ -37,7 +37,7 @@ var replicationFocus = focus{
 	clients: []weighted[string]{{"producer", 100}, {"watcher", 60}, {"consumer", 25}},
 	narrow:  true, pace: 70,
 	marks:  []string{"replica: ", "meta: "},
-	styles: []style{succession, succession, succession, ambush, ambush, ambush, flurry, relay},
+	styles: []style{succession, succession, succession, ambush, ambush, ambush, ambush, slumber, slumber, flurry, relay},
 	node: func(d drawn) {
 		d.set("leader.imbalance.check.interval.seconds", "", "1")
 	},
@@ -47,7 +47,7 @@ var replicationFocus = focus{
 }
 
 var cleaningFocus = focus{
-	clients: []weighted[string]{{"producer", 100}, {"consumer", 30}, {"teller", 40}},
+	clients: []weighted[string]{{"producer", 100}, {"consumer", 30}, {"teller", 40}, {"inspector", 25}},
 	narrow:  true, pace: 150,
 	kinds:  []Kind{Crash, PowerLoss},
 	marks:  []string{"log: "},
@@ -64,7 +64,7 @@ var cleaningFocus = focus{
 }
 
 var storageFocus = focus{
-	clients: []weighted[string]{{"producer", 100}, {"consumer", 50}, {"keeper", 15}},
+	clients: []weighted[string]{{"producer", 100}, {"consumer", 50}, {"keeper", 15}, {"inspector", 30}},
 	narrow:  true, pace: 120,
 	kinds:  []Kind{PowerLoss, Crash, SyncError, Flip, Spoil, Wipe, DiskError, FullDisk},
 	marks:  []string{"log: "},
@@ -76,32 +76,33 @@ var storageFocus = focus{
 }
 
 var retryFocus = focus{
-	clients: []weighted[string]{{"producer", 100}, {"consumer", 60}, {"admin", 30}},
+	clients: []weighted[string]{{"producer", 100}, {"consumer", 60}, {"admin", 30}, {"inspector", 30}},
 	narrow:  true, pace: 100,
-	kinds:  []Kind{Stall, OneWay, Break, Delay},
+	kinds:  []Kind{Stall, OneWay, Break, Delay, Crash},
 	marks:  []string{"producers: ", markLeads},
-	styles: []style{relay, silence, silence, succession},
+	styles: []style{relay, silence, silence, succession, succession, ambush},
 	node: func(d drawn) {
 		d.set("log.retention.check.interval.ms", "100", "200")
 		d.set("producer.id.expiration.ms", "", "", "", "", "", "500")
 	},
 	topic: func(d drawn) {
 		d.set("retention.ms", "", "50", "300")
+		d.set("min.insync.replicas", "", "3")
 	},
 }
 
 var transactionFocus = focus{
-	clients: []weighted[string]{{"teller", 60}, {"processor", 45}, {"admin", 20}, {"producer", 50}},
+	clients: []weighted[string]{{"teller", 60}, {"processor", 45}, {"admin", 20}, {"producer", 50}, {"inspector", 20}},
 	kinds:   []Kind{HoldTransactions, HoldReplication, Crash, Isolate},
 	marks:   []string{"txn: ", markDecided, "journal: "},
-	styles:  []style{flurry, flurry, succession, succession, relay},
+	styles:  []style{flurry, flurry, succession, succession, relay, exile, exile},
 }
 
 var groupFocus = focus{
-	clients: []weighted[string]{{"producer", 100}, {"member", 70}, {"keeper", 40}, {"admin", 25}},
+	clients: []weighted[string]{{"producer", 100}, {"member", 70}, {"keeper", 40}, {"admin", 25}, {"inspector", 30}},
 	kinds:   []Kind{Isolate, Stall, Break},
 	marks:   []string{"group: ", "journal: "},
-	styles:  []style{flurry, flurry, succession, relay, silence},
+	styles:  []style{flurry, flurry, succession, relay, silence, exile},
 }
 
 // drawShape gives the numbers of nodes and of voters.
@@ -125,6 +126,7 @@ func (f *focus) drawWorkload(d dice, nodes int) workload.Plan {
 		}
 	}
 	wish := workload.Wish{Narrow: f.narrow, PaceMs: f.pace}
+	// One of the first two kinds is always there.
 	for len(wish.Kinds) == 0 || wish.Kinds[0] != f.clients[0].value && wish.Kinds[0] != f.clients[1].value {
 		wish.Kinds = someOf(d, f.clients)
 	}

@@ -82,7 +82,7 @@ func drawFaults(random *rand.Rand, plan *Plan, f *focus, t timing) []Fault {
 		slot := time.Duration(plan.Duration) / time.Duration(len(faults)+1)
 		faults[i].After = d.between(time.Duration(i)*slot+slot/4, time.Duration(i+1)*slot+slot/4)
 	}
-	if d.chance(0.1) || f == &retryFocus && d.chance(0.4) {
+	if d.chance(0.1) || f == &retryFocus && d.chance(0.6) {
 		// Clients far away have several requests in flight when the answer changes.
 		faults = append(faults, Fault{Kind: Delay, Target: AllNodes, Other: AllClients, For: plan.Duration, Amount: oneOf(d.dice, 50, 150)})
 	}

@@ -20,7 +20,7 @@ func drawNeglect(d dice, plan *Plan, t timing) {
 		return
 	}
 	drawer := &faultDrawer{dice: d, plan: plan, timing: t, partition: d.IntN(16)}
-	for range 1 + d.IntN(plan.Nodes/2) {
+	for range 1 + d.IntN(max(plan.Voters/2, 1)) {
 		blows := []Fault{drawer.link(Neglect, oneOf(d, Leader, Leader, Controller, AnyNode), "")}
 		blows[0].After, blows[0].For = max(plan.Duration-d.between(time.Millisecond, time.Second), 0), 0
 		for range oneOf(d, 1, 1, 2) {

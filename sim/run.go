@@ -144,7 +144,7 @@ func (r *run) play() {
 	}
 	r.clients = workload.Start(r.world, brokers, r.plan.Workload)
 	r.clients.Login = loginFor(r.settings)
-	r.clients.ProducersExpire = r.producersExpire()
+	r.clients.ProducersExpire, r.clients.Deleting = r.producersExpire(), r.replicas.Deleting
 	r.drawStart()
 	r.injector.schedule(r.plan.Faults, "")
 	r.await(func() bool { return false }, time.Duration(r.plan.Duration))
@@ -152,6 +152,7 @@ func (r *run) play() {
 	r.settle()
 	r.checkHistories()
 	r.stopAll()
+	r.verify()
 }
 
 func (r *run) catchPanic() {

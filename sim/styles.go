@@ -38,14 +38,9 @@ func (d *faultDrawer) depose(after Duration) Fault {
 }
 
 // succession deposes one leader after another, each with records that some
-// replica lacks. One replica may hear of none of it.
+// replica lacks.
 func succession(d *faultDrawer) (blows []Fault) {
 	starve := d.link(HoldReplication, Leader, oneOf(d.dice, Follower, Follower, Follower, AllNodes))
-	if d.chance(0.4) {
-		deaf := d.link(HoldControl, AllNodes, Follower)
-		deaf.Pick, deaf.For = starve.Pick+1, d.between(time.Second, 4*time.Second)
-		blows = append(blows, deaf)
-	}
 	for range 2 + d.IntN(3) {
 		depose := d.depose(d.between(0, oneOf(d.dice, 300*time.Millisecond, 900*time.Millisecond)))
 		starve.For = depose.After + d.between(0, 200*time.Millisecond)
@@ -71,14 +66,16 @@ func ambush(d *faultDrawer) []Fault {
 		blows = append(blows, news, depose)
 	}
 	// The leader's proposal may be late, and so may the newcomer's records.
-	proposal := d.link(oneOf(d.dice, HoldControl, HoldControl, HoldControl, Stall, Break), Same, AllNodes)
+	proposal := d.link(oneOf(d.dice, HoldControl, HoldControl, HoldControl, HoldControl, HoldControl, Stall, Break), Same, AllNodes)
 	d.aim(&proposal, markGrows)
-	proposal.For = oneOf(d.dice, proposal.For, d.between(d.timing.session/4, d.timing.session*3/4))
+	if d.chance(0.7) { // as late as it can be without the leader being fenced
+		proposal.For = d.between(d.timing.session/2, d.timing.session*3/4)
+	}
 	records := d.link(HoldReplication, Same, AllNodes)
 	records.For = oneOf(d.dice, records.For, proposal.For+d.between(0, time.Second), proposal.For+d.between(0, time.Second))
 	newcomer := d.fault(oneOf(d.dice, PowerLoss, PowerLoss, PowerLoss, Wipe, oneOf(d.dice, d.kinds...)), Outsider)
-	newcomer.After, newcomer.For, newcomer.Amount = d.roundTrips(), d.between(0, time.Duration(proposal.For)/3), min(newcomer.Amount, 0)
-	if d.chance(0.3) {
+	newcomer.After, newcomer.For, newcomer.Amount = d.roundTrips(), d.between(0, time.Duration(proposal.For)/oneOf[time.Duration](d.dice, 2, 20, 20)), min(newcomer.Amount, 0)
+	if d.chance(0.2) {
 		return append(blows, proposal, records)
 	}
 	return append(blows, proposal, records, newcomer)
@@ -124,4 +121,27 @@ func rot(d *faultDrawer) []Fault {
 		return []Fault{d.fault(oneOf(d.dice, Crash, Wipe), Follower), harm, next}
 	}
 	return []Fault{harm, next}
+}
+
+// slumber has one follower hear of no election, while the lead passes among the others.
+func slumber(d *faultDrawer) []Fault {
+	deaf, starve := d.link(HoldControl, AllNodes, Follower), d.link(HoldReplication, Leader, Follower)
+	deaf.Pick, deaf.For, starve.For = starve.Pick+1, d.between(2*time.Second, 5*time.Second), d.between(50*time.Millisecond, 400*time.Millisecond)
+	blows := []Fault{deaf, starve, d.depose(starve.For)}
+	for range 1 + d.IntN(2) {
+		depose := d.depose(0)
+		depose.Mark, depose.Delay = markGrows, d.between(0, 200*time.Millisecond)
+		blows = append(blows, depose)
+	}
+	return blows
+}
+
+// exile has a node lose its place while it is at work. Its last words arrive when others have taken over.
+func exile(d *faultDrawer) []Fault {
+	words := d.link(oneOf(d.dice, HoldTransactions, HoldTransactions, HoldReplication), Same, AllNodes)
+	d.aim(&words, oneOf(d.dice, markDecided, d.anyMark()))
+	heartbeats := d.link(HoldControl, Same, AllNodes)
+	words.For = d.between(d.timing.session, d.timing.session+3*time.Second)
+	heartbeats.For = oneOf(d.dice, words.For, words.For+d.span())
+	return []Fault{words, heartbeats}
 }

@@ -113,7 +113,7 @@ func (m *Member) Close(done func(error)) {
 
 // tell sends the controller a heartbeat, with a record unless that is nil.
 func (m *Member) tell(record *image.Record) {
-	note := controller.Note{Epoch: m.session.epoch, Applied: m.Applied()}
+	note := controller.Note{Epoch: m.session.epoch}
 	if record != nil {
 		note.Record = codec.Marshal(record)
 	}

@@ -41,7 +41,7 @@ func drawGroups(r *rand.Rand, plan *Plan) {
 			[]client.GroupProtocol{client.ServerSide}, []client.GroupProtocol{client.ServerSide},
 			// Here each side must wait until the group is empty.
 			[]client.GroupProtocol{client.Eager, client.ServerSide})
-		commitFirst, static, whim := oneOf(r, 0, 0, 1), oneOf(r, []int{0}, []int{0}, []int{1}, []int{0, 1}), oneOf(r, 0, 3000, 8000)
+		commitFirst, static, whim := oneOf(r, 0, 0, 1), oneOf(r, []int{0}, []int{0}, []int{1}, []int{0, 1}), oneOf(r, 0, 1000, 2000, 6000)
 		for range oneOf(r, 1, 2, 2, 3, 4) {
 			plan.add(r, Client{Kind: "member", Topics: topics, PaceMs: oneOf(r, 100, 300), Knobs: map[string]int{
 				knobGroup: group + 1, knobProtocol: int(oneOf(r, protocols...)), knobStatic: oneOf(r, static...), knobCommitFirst: commitFirst,

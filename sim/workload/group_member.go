@@ -242,6 +242,10 @@ func (w *worker) granted(as client.Membership, partitions []client.Partition) {
 }
 
 func (w *worker) dropping(partitions []client.Partition, orderly bool) {
+	if orderly && w.plan.Knobs[knobWhimMs] > 0 && w.working() && chance(w.Rand(), 8) {
+		w.count("members_slow_to_let_go")
+		w.Wait(&w.run.finished, around(w.Rand(), w.options.RebalanceTimeout))
+	}
 	if orderly {
 		w.commit(w.next)
 	}

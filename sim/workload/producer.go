@@ -3,7 +3,6 @@ package workload
 import (
 	"fmt"
 	"math/rand/v2"
-	"time"
 
 	"quipu/core/record"
 	"quipu/invariants"
@@ -95,7 +94,7 @@ func produce(a *actor) {
 				a.enter(producer.Add(p, a.records(messages)), invariants.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent && !a.run.ProducersExpire}, options.Acks == -1)
 			}
 			if chance(a.Rand(), 2) {
-				producer.Run(around(a.Rand(), time.Millisecond))
+				producer.Run(around(a.Rand(), milliseconds(oneOf(a.Rand(), 1, 1, 10))))
 			}
 		}
 		producer.Run(a.pace())

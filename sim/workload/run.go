@@ -33,6 +33,8 @@ type Run struct {
 	// ProducersExpire, if set before the world runs, says that a partition may
 	// forget a producer that is still retrying, and so take its batch twice.
 	ProducersExpire bool
+	// Deleting, unless nil, hears that a client is about to ask for a partition's records below an offset to go.
+	Deleting func(partition string, below int64)
 
 	world   *world.World
 	brokers []string

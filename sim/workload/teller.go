@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"quipu/invariants"
 	"quipu/sim/client"
 )
@@ -64,10 +66,14 @@ func (l *life) transfer() error {
 		// Compaction has no claim on the entry, whose key is new, but has on the note.
 		entry := invariants.Part{Amount: change, Message: invariants.Message{Key: fmt.Sprint(l.name, ":", l.made), Value: fmt.Sprintf("%+d", change)}}
 		note := invariants.Part{Perishable: true, Message: invariants.Message{Key: "last", Tombstone: chance(r, 10)}}
+		rash := chance(r, 12)
+		if rash && l.plan.Knobs[knobMishapEvery] > 0 && l.working() {
+			l.Mislay(kmsg.Produce, around(r, oneOf(r, 20*time.Millisecond, longestDetour/4)))
+		}
 		if err := l.write(oneOf(r, accounts...), entry, note); err != nil {
 			return err
 		}
-		if chance(r, 12) {
+		if rash {
 			// The application changes its mind, with the write on its way.
 			l.transactor.Run(around(r, time.Millisecond))
 			return errAborted

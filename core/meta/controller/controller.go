@@ -15,14 +15,9 @@ import (
 // repeatTicks is how long a proposal gets to be applied before it is made again.
 const repeatTicks = 3
 
-// deafSessions is how many session timeouts a node may stay behind without moving.
-// One heartbeat that crosses a new record must not be enough.
-const deafSessions = 3
-
 var (
 	fencedSilent = guard.NewMark("meta: a silent node is fenced")
 	fencedDead   = guard.NewMark("meta: a dead node is fenced at once")
-	fencedDeaf   = guard.NewMark("meta: a node that is heard, but hears nothing, is fenced")
 )
 
 // Note is what a node sends the controller. Each is a heartbeat.
@@ -31,15 +26,12 @@ type Note struct {
 	Epoch ids.BrokerEpoch `cbor:"1,keyasint"`
 	// Record, unless empty, is an encoded image.Record for the log.
 	Record []byte `cbor:"2,keyasint,omitempty"`
-	// Applied is the index of the last record that the sender has applied.
-	Applied uint64 `cbor:"3,keyasint,omitempty"`
 }
 
 // Quorum is what the controller needs of Raft.
 type Quorum interface {
 	Propose(record []byte)
 	Leading() bool
-	Applied() uint64
 	Dead(ids.Node) bool
 	Watch([]quorum.Peer)
 }
@@ -65,10 +57,6 @@ type Controller struct {
 type session struct {
 	epoch   ids.BrokerEpoch
 	silence int
-	// deafness is the ticks since a note showed the node up to date, or further than
-	// applied. One that hears nothing would never know that it has been elected.
-	deafness int
-	applied  uint64
 	// patience is the ticks until the node's fencing may be proposed again.
 	patience int
 }
@@ -112,9 +100,6 @@ func (c *Controller) Note(from ids.Node, encoded []byte) {
 	}
 	if s := c.sessions[from]; s != nil && s.epoch == note.Epoch {
 		s.silence = 0
-		if note.Applied > s.applied || note.Applied >= c.quorum.Applied() {
-			s.deafness, s.applied = 0, note.Applied
-		}
 	}
 	if len(note.Record) == 0 {
 		return
@@ -166,7 +151,7 @@ func (c *Controller) Tick() {
 	}
 	for _, node := range c.image.Nodes() {
 		if s := c.sessions[node.ID]; s != nil {
-			s.silence, s.deafness, s.patience = s.silence+1, s.deafness+1, s.patience-1
+			s.silence, s.patience = s.silence+1, s.patience-1
 			c.check(node.ID)
 		}
 	}
@@ -193,9 +178,6 @@ func (c *Controller) check(node ids.Node) {
 	case s.silence > c.sessionTicks:
 		c.guard.Reach(fencedSilent)
 		c.env.Log.Warn("fencing a node that has fallen silent", "node", node, "timeout", c.settings.BrokerSessionTimeout)
-	case s.deafness > deafSessions*c.sessionTicks:
-		c.guard.Reach(fencedDeaf)
-		c.env.Log.Warn("fencing a node that sends heartbeats, but has stopped following the metadata", "node", node)
 	default:
 		return
 	}

@@ -1,0 +1,23 @@
+.PHONY: sim sim-safeguards sim-seeds sim-coverage
+
+# Runs one seed of the simulator. With no SEED, it picks one and prints it.
+sim: build
+	bin/quipu sim $(if $(SEED),--seed $(SEED))
+
+# Searches for each safeguard's first seed, and reports the seeds and seconds that it took.
+sim-safeguards: build
+	bin/quipu sim safeguards --find --from $(or $(FROM),1)
+
+# Replaces the listed seeds that a change has moved, and builds them in.
+sim-seeds: build
+	bin/quipu sim safeguards --refresh --save sim/safeguards.txt
+	$(MAKE) build
+
+# Reports how many of core's statements a campaign alone runs. The profile stays in bin/.
+sim-coverage:
+	rm -rf bin/coverage && mkdir -p bin/coverage
+	go build -cover -coverpkg=./core/...,./cmd/quipu -o bin/quipu-cover ./cmd/quipu
+	GOCOVERDIR=bin/coverage bin/quipu-cover sim --seeds $(or $(SEEDS),1-2000)
+	go tool covdata textfmt -i bin/coverage -o bin/sim.cover
+	@awk -F '[/ ]' '$$2 == "core" { area = $$3 ~ /\.go:/ ? "core" : "core/" $$3; all[area] += $$(NF-1); if ($$NF) ran[area] += $$(NF-1) } \
+		END { for (area in all) printf "%-16s %5.1f%% of %d statements\n", area, 100*ran[area]/all[area], all[area] }' bin/sim.cover | sort
