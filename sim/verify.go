@@ -32,7 +32,7 @@ func (r *run) verify() {
 	if r.failed() || !n.synced || r.result.Faults[SyncError] > 0 {
 		return
 	}
-	inventory, err := log.Inspect(n.Disk().Mount(func(simdisk.Operation) {}), ".")
+	inventory, err := n.inspect(".")
 	if err != nil {
 		r.violate(PromiseVerifies, "node %d: %v", n.id, err)
 		return
@@ -47,10 +47,14 @@ func (r *run) verify() {
 	} else if len(before) > 0 {
 		victim := before[random.IntN(len(before))]
 		n.invert(victim.file, int(victim.position)+victim.size-1)
-		if why := repair(inventory, folder, before, victim.base, n.Wall()); why != "" {
+		if why := n.repair(inventory, folder, before, victim.base); why != "" {
 			r.violate(PromiseRepairs, "node %d, with a bit flipped at offset %d in %s: %s", n.id, victim.base, victim.file, why)
 		}
 	}
+}
+
+func (n *node) inspect(path string) (*log.Inventory, error) {
+	return log.Inspect(n.Disk().Mount(func(simdisk.Operation) {}), path)
 }
 
 // walk gives a log's batches, and the findings that cost records.
@@ -65,17 +69,20 @@ func walk(folder *log.Folder) (batches []placedBatch, lost []log.Finding, err er
 }
 
 // repair says what went wrong in mending a log with one damaged batch, or gives "".
-func repair(inventory *log.Inventory, folder *log.Folder, before []placedBatch, damaged ids.Offset, now int64) string {
-	findings, _, err := inventory.Repair(folder, now)
+func (n *node) repair(inventory *log.Inventory, folder *log.Folder, before []placedBatch, damaged ids.Offset) string {
+	findings, _, err := inventory.Repair(folder, n.Wall())
 	reported := func(offset ids.Offset) bool {
 		return slices.ContainsFunc(findings, func(f log.Finding) bool { return f.Offset <= offset && offset < f.Next })
 	}
 	if err != nil || !reported(damaged) {
 		return fmt.Sprintf("the repair reports %+v %v", findings, err)
 	}
-	after, _, err := walk(folder)
-	if err != nil {
+	if inventory, err = n.inspect(folder.Path); err != nil {
 		return err.Error()
+	}
+	after, lost, err := walk(inventory.Logs[0])
+	if err != nil || len(lost) > 0 {
+		return fmt.Sprintf("afterwards, verify finds %+v %v", lost, err)
 	}
 	for _, b := range before {
 		_, kept := slices.BinarySearchFunc(after, b.base, func(a placedBatch, base ids.Offset) int { return int(a.base - base) })
