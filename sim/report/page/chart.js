@@ -188,16 +188,17 @@ class Chart {
     const high = values.reduce((a, b) => Math.max(a, b), low + 1);
     const bottom = this.y + height;
     const yOf = (/** @type {number} */ value) => bottom - 4 - ((value - low) / (high - low)) * (height - 14);
-    const steps = (/** @type {{at: number, value: number}[]} */ points, lift = 0) =>
-      points.map((p, i) => `${i ? "H" : "M"}${this.x(p.at).toFixed(1)}${i ? "V" : ","}${(yOf(p.value) - lift).toFixed(1)}`).join("") + `H${this.x(run.end)}`;
+    const steps = (/** @type {{at: number, value: number}[]} */ points) =>
+      points.map((p, i) => `${i ? "H" : "M"}${this.x(p.at).toFixed(1)}${i ? "V" : ","}${yOf(p.value).toFixed(1)}`).join("") + `H${this.x(run.end)}`;
     for (const value of ticks(low, high, 3)) {
       shape(this.back, "line", { class: "grid", x1: gutter, x2: this.right, y1: yOf(value), y2: yOf(value) });
       label(this.names, gutter - 6, yOf(value), `offset ${value}`, "faint end");
     }
     if (marks.length > 0) shape(this.plot, "path", { class: "committed", d: `${steps(marks)}V${bottom}H${this.x(marks[0].at)}Z` });
     curves.forEach((points, i) => {
-      // Equal logs are drawn side by side, so that none is hidden.
-      if (points.length > 0) shape(this.plot, "path", { class: "curve", stroke: colourOf(partition.replicas[i].node), d: steps(points, (i % 5) * 1.6) });
+      // Each line is thinner than those under it, so that equal logs all show.
+      const width = 1.2 + ((curves.length - 1 - i) * 3.6) / Math.max(curves.length - 1, 2);
+      if (points.length > 0) shape(this.plot, "path", { class: "curve", stroke: colourOf(partition.replicas[i].node), "stroke-width": width, d: steps(points) });
     });
     this.row("", height, (time) => partition.replicas.map((r) => `${r.node}: ${describeState(entryAt(r.states, time))}`));
   }
