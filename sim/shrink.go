@@ -67,7 +67,8 @@ func Shrink(ctx context.Context, plan *Plan, options ShrinkOptions) (Shrunk, err
 	s.best, s.symptom = Shrunk{Plan: plan, Result: result, Runs: 1}, symptom(result.Violation)
 	s.controlled = s.controlHolds(plan)
 	// Whether to go on is decided by the weighty edits: details are many, and seldom free anything else.
-	for s.round(weighty, 1) || s.round(worthReseeding, shrinkSeeds) {
+	for progress := true; progress; {
+		progress = s.round(weighty, 1) || s.round(worthReseeding, shrinkSeeds)
 	}
 	if s.round(details, 1) {
 		s.round(weighty, 1)
