@@ -13,8 +13,9 @@ fuzz:
 		go test "./$$(dirname "$${target%:*}")" -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s; \
 	done
 
-# What CI runs a short form of: 2,000 seeds, real processes at full size, and fuzzing.
+# What CI runs a short form of: 2,000 seeds, real processes at full size, chaos and fuzzing.
 soak: build
 	bin/quipu sim --seeds 1-2000
-	SOAK=1 go test -count=1 -timeout 60m ./fuzz/process/...
+	SOAK=1 go test -count=1 -timeout 60m -p 1 ./fuzz/process/... ./fuzz/workers
+	$(MAKE) chaos
 	$(MAKE) fuzz

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -56,18 +57,27 @@ func (r *round) handle(_ context.Context, m *worker.Message) error {
 	return nil
 }
 
+// awaitWorkers waits for as long as they move. After faults they go one record at a
+// time for a while, which takes long on a busy machine.
 func (r *round) awaitWorkers() {
 	r.t.Helper()
 	ends, admin := r.Ends(logTopic), r.Admin()
-	harness.Eventually(r.t, "the workers to finish their input", func() error {
-		offsets, err := admin.FetchOffsets(harness.Context(r.t), workersGroup)
-		for partition, end := range ends {
-			if at := offsets[logTopic][partition].At; at < end {
-				err = errors.Join(err, fmt.Errorf("partition %d is at %d of %d", partition, at, end))
+	for left := int64(math.MaxInt64); left > 0; time.Sleep(5 * pace) {
+		harness.Eventually(r.t, "the workers to get on with their input", func() error {
+			ctx, cancel := context.WithTimeout(r.t.Context(), 2*askTime)
+			defer cancel()
+			offsets, err := admin.FetchOffsets(ctx, workersGroup)
+			lag := int64(0)
+			for partition, end := range ends {
+				lag += end - max(offsets[logTopic][partition].At, 0)
 			}
-		}
-		return err
-	})
+			if err != nil || lag >= left {
+				return errors.Join(err, fmt.Errorf("%d records are left", lag))
+			}
+			left = lag
+			return nil
+		})
+	}
 }
 
 var promisedModes = map[worker.Mode]invariants.DeliveryMode{

@@ -17,17 +17,17 @@ import (
 	"quipu/node/worker"
 )
 
-func PoisonIsSetAsideAndReplayedAfterAFix(t *testing.T, s *stage) {
+func PoisonIsSetAsideAndReplayedAfterAFix(_ *testing.T, s *stage) {
 	s.inEachMode(harness.Size([]worker.Mode{worker.AtLeastOnce}, modes), func(t *testing.T, s *stage, mode worker.Mode) {
 		attempts, poison := 3, []int{13, 500, 999}
 		if mode == worker.AtMostOnce {
 			attempts = 1
 		}
 		s.CreateTopic(s.in, 1)
-		s.Quipu(strings.Join(numbers(0, 1000), "\n"), "produce", s.in, "--header", "trace=abc").OK()
+		s.Quipu(strings.Join(numbers(1000), "\n"), "produce", s.in, "--header", "trace=abc").OK()
 		flags := []string{"--mode", mode.String(), "--attempts", strconv.Itoa(attempts), "--output", s.out, "--exit-at-end"}
 		s.script(`read -r n; case $n in 13|500|999) echo "$n/$QUIPU_ATTEMPT" >>"$0"; echo "cannot digest $n" >&2; exit 1; esac; printf %s "$n"`, flags...).OK()
-		same(t, "the output", numbers(0, 1000, poison...), values(s.committed(s.out)))
+		same(t, "the output", numbers(1000, poison...), values(s.committed(s.out)))
 
 		var tries []string
 		letters := s.committed(s.dlq)
@@ -53,7 +53,7 @@ func PoisonIsSetAsideAndReplayedAfterAFix(t *testing.T, s *stage) {
 
 		same(t, "the replay", "replayed 3 dead letters of "+s.dlq+"\n", s.Quipu("", "dlq", "replay", s.dlq).OK())
 		s.process(append(flags, "--", "cat")...).OK()
-		same(t, "the output after the fix", append(numbers(0, 1000, poison...), "13", "500", "999"), values(s.committed(s.out)))
+		same(t, "the output after the fix", append(numbers(1000, poison...), "13", "500", "999"), values(s.committed(s.out)))
 		same(t, "a second replay", "replayed 0 dead letters of "+s.dlq+"\n", s.Quipu("", "dlq", "replay", s.dlq).OK())
 		same(t, "a replayed record's headers", []kgo.RecordHeader{{Key: "trace", Value: []byte("abc")}}, s.committed(s.in)[1002].Headers)
 		same(t, "the list after", [2]int{0, 3}, s.listed())
@@ -75,7 +75,7 @@ func (s *stage) listed() [2]int {
 	return [2]int{-1, -1}
 }
 
-func ARecordThatKillsTheWorkerIsTheOnlyOneBlamed(t *testing.T, s *stage) {
+func ARecordThatKillsTheWorkerIsTheOnlyOneBlamed(_ *testing.T, s *stage) {
 	s.inEachMode([]worker.Mode{worker.AtLeastOnce, worker.ExactlyOnce}, func(t *testing.T, s *stage, mode worker.Mode) {
 		const attempts = 2
 		s.CreateTopic(s.in, 3)
@@ -92,7 +92,7 @@ func ARecordThatKillsTheWorkerIsTheOnlyOneBlamed(t *testing.T, s *stage) {
 		if mode == worker.AtLeastOnce {
 			outputs = slices.Compact(outputs)
 		}
-		same(t, "the output", sorted(numbers(0, 30, 13)), outputs)
+		same(t, "the output", sorted(numbers(30, 13)), outputs)
 		if same(t, "the dead letters", []string{"13"}, values(letters)); !t.Failed() {
 			same(t, "its attempts", strconv.Itoa(attempts), header(letters[0], worker.HeaderDeliveryCount))
 		}
@@ -119,7 +119,7 @@ func TheCommandGetsTheRecordAndGivesTheOutput(t *testing.T, s *stage) {
 	same(t, "what is printed", strings.Repeat("$HOME; *\n", 4), s.process("--exit-at-end", "--", "echo", "$HOME;", "*").OK())
 }
 
-func ACommandThatCannotStartStopsTheWorker(t *testing.T, s *stage) {
+func ACommandThatCannotStartStopsTheWorker(_ *testing.T, s *stage) {
 	s.inEachMode(modes, func(t *testing.T, s *stage, mode worker.Mode) {
 		s.CreateTopic(s.in, 1)
 		s.feed(0, 5, 1)
@@ -155,7 +155,7 @@ func ACommandThatHangsIsKilledWithItsChildren(t *testing.T, s *stage) {
 	children.OK()
 }
 
-func RepeatsAreSkippedAcrossRestarts(t *testing.T, s *stage) {
+func RepeatsAreSkippedAcrossRestarts(_ *testing.T, s *stage) {
 	s.inEachMode(modes, func(t *testing.T, s *stage, mode worker.Mode) {
 		s.CreateTopic(s.in, 2)
 		round := func(script string, partition int32, ids ...string) {
@@ -204,7 +204,7 @@ func AReplaySendsEachLetterOnceWhateverInterruptsIt(t *testing.T, s *stage) {
 			t.Fatalf("record %s went back to partition %d", r.Key, r.Partition)
 		}
 	}
-	same(t, "the records that came back", sorted(numbers(0, count)), sorted(keys))
+	same(t, "the records that came back", sorted(numbers(count)), sorted(keys))
 }
 
 func TheEndIsReachedBehindAnAbortedTransaction(t *testing.T, s *stage) {

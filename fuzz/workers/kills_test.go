@@ -91,7 +91,7 @@ func EachModeKeepsItsPromiseThroughKills(t *testing.T, s *stage) {
 }
 
 func (c *crew) audit(fed int) {
-	t, inputs := c.t, sorted(numbers(0, fed))
+	t, inputs := c.t, sorted(numbers(fed))
 	runs, letters := sorted(c.journaled()), values(c.committed(c.dlq))
 	ends := sorted(append(values(c.committed(c.out)), letters...))
 	t.Logf("%v: %d inputs, %d runs, %d outputs and dead letters", c.mode, fed, len(runs), len(ends))

@@ -212,8 +212,8 @@ func values(records []*kgo.Record) (texts []string) {
 	return texts
 }
 
-func numbers(from, to int, but ...int) (texts []string) {
-	for n := from; n < to; n++ {
+func numbers(to int, but ...int) (texts []string) {
+	for n := range to {
 		if !slices.Contains(but, n) {
 			texts = append(texts, strconv.Itoa(n))
 		}

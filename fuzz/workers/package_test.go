@@ -35,7 +35,7 @@ func (n *notes) all() []string {
 	return slices.Clone(n.lines)
 }
 
-func PanicsTimeoutsAndPermanentErrorsAreFailures(t *testing.T, s *stage) {
+func PanicsTimeoutsAndPermanentErrorsAreFailures(_ *testing.T, s *stage) {
 	s.inEachMode(modes, func(t *testing.T, s *stage, mode worker.Mode) {
 		s.CreateTopic(s.in, 1)
 		s.feed(0, 6, 1)
@@ -74,7 +74,7 @@ func PanicsTimeoutsAndPermanentErrorsAreFailures(t *testing.T, s *stage) {
 	})
 }
 
-func ARetryStallsNoOtherPartitionAndKeepsTheMember(t *testing.T, s *stage) {
+func ARetryStallsNoOtherPartitionAndKeepsTheMember(_ *testing.T, s *stage) {
 	s.inEachMode([]worker.Mode{worker.AtLeastOnce, worker.ExactlyOnce}, func(t *testing.T, s *stage, mode worker.Mode) {
 		s.CreateTopic(s.in, 2)
 		s.feed(0, 200, 2)
@@ -104,11 +104,11 @@ func ARetryStallsNoOtherPartitionAndKeepsTheMember(t *testing.T, s *stage) {
 		s.awaitDrained()
 		same(t, "the member after a pause of two sessions", before, member())
 		stop()
-		same(t, "the output", sorted(numbers(0, 200)), sorted(values(s.committed(s.out))))
+		same(t, "the output", sorted(numbers(200)), sorted(values(s.committed(s.out))))
 	})
 }
 
-func WorkersThatComeAndGoRepeatNothing(t *testing.T, s *stage) {
+func WorkersThatComeAndGoRepeatNothing(_ *testing.T, s *stage) {
 	s.inEachMode(modes, func(t *testing.T, s *stage, mode worker.Mode) {
 		const partitions = 4
 		s.CreateTopic(s.in, partitions)
@@ -134,7 +134,7 @@ func WorkersThatComeAndGoRepeatNothing(t *testing.T, s *stage) {
 		s.awaitDrained()
 		stop()
 		want, got := map[int][]string{}, map[int][]string{}
-		for n, text := range numbers(0, fed) {
+		for n, text := range numbers(fed) {
 			want[n%partitions] = append(want[n%partitions], text)
 		}
 		for _, text := range ran.all() {

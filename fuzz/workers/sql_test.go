@@ -148,7 +148,7 @@ func TestAnEffectInADatabaseHappensOnce(t *testing.T) {
 		}
 		start("never")
 		s.awaitDrained()
-		same(t, "the payments", sorted(numbers(0, 50*rounds)), payments(t, db))
+		same(t, "the payments", sorted(numbers(50*rounds)), payments(t, db))
 	})
 	t.Run("WhenManyMeetOneIDAtOnce", func(t *testing.T) {
 		reset(t)

@@ -98,14 +98,13 @@ func (h Handler) within(timeout time.Duration) Handler {
 	return func(ctx context.Context, m *Message) error {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		own, ended := *m, make(chan error, 1)
+		own, ended, err := *m, make(chan struct{}), errExited
 		go func() {
-			err := errExited
-			defer func() { ended <- err }()
+			defer close(ended)
 			err = h.call(ctx, &own)
 		}()
 		select {
-		case err := <-ended:
+		case <-ended:
 			if err == nil || ctx.Err() == nil {
 				m.outputs = own.outputs
 				return err
