@@ -65,6 +65,9 @@ func (o *options) run(command *cobra.Command, args []string) error {
 		if err != nil {
 			return exit.Usage(err)
 		}
+		if o.script == "-" {
+			return o.play(command, "standard input", source)
+		}
 		return o.play(command, o.script, source)
 	case !named:
 		return list(command.OutOrStdout())
