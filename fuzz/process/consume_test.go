@@ -63,8 +63,8 @@ func TestConsumeStartsWhereItIsTold(t *testing.T) {
 		same(t, flags, want, cluster.Quipu("", append([]string{"consume", "days", "--exit-at-end"}, strings.Fields(flags)...)...).OK())
 	}
 	cluster.Quipu("", "consume", "days", "--partition", "2").Fails(1, "no partition 2")
-	cluster.Quipu("", "consume", "dyas").Fails(1, `topic "dyas" does not exist`)
-	cluster.Quipu("", "topic", "describe", "dyas").Fails(1, "does not exist")
+	cluster.Quipu("", "consume", "dais").Fails(1, `topic "dais" does not exist`)
+	cluster.Quipu("", "topic", "describe", "dais").Fails(1, "does not exist")
 }
 
 func TestAFollowingConsumerSeesNewPartitionsAndOutlivesARestart(t *testing.T) {

@@ -14,6 +14,7 @@ func newFact(name fact, meaning string) fact {
 }
 
 var (
+	unguarded    = newFact("unguarded", "A safeguard is switched off.")
 	acknowledged = newFact("acknowledged", "A write was acknowledged.")
 	waiting      = newFact("waiting", "A write was left without an answer.")
 	refused      = newFact("refused", "A write, or the end of a transaction, was refused.")

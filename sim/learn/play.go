@@ -130,6 +130,7 @@ func (p *play) beginScene(title string) {
 func (p *play) beginStep(title string) {
 	p.steps++
 	clear(p.facts)
+	p.facts[unguarded] = p.stage != nil && len(p.without) > 0
 	p.block("step", false)
 	p.wrap(fmt.Sprintf("%d. ", p.steps), title)
 }

@@ -90,6 +90,7 @@ func parseCluster(w *words) action {
 			p.tell("The cluster has %s. It sets %s.", plural(nodes, "node"), listSettings(given))
 		}
 		if len(without) > 0 {
+			p.establish(unguarded)
 			p.tell("The safeguard %s is switched off.", without[0])
 		}
 	}
