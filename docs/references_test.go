@@ -8,12 +8,16 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 )
 
 var (
 	// sourcePath finds `core/log`, `core/log/writer.go` and `core/log/writer.go:Append`.
 	sourcePath = regexp.MustCompile("`((?:core|sim|node|net|disk|invariants|cmd|fuzz|docs)/[a-z0-9_/-]*(?:\\.go)?)(?::(\\w+))?`")
+	link       = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	heading    = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	notInSlug  = regexp.MustCompile(`[^a-z0-9 _-]`)
 )
 
 func eachPage(t *testing.T, check func(page, text string)) {
@@ -69,4 +73,34 @@ func declares(path, name string) error {
 		}
 	}
 	return fmt.Errorf("the file declares no %s", name)
+}
+
+func TestEveryLinkLeadsSomewhere(t *testing.T) {
+	eachPage(t, func(page, text string) {
+		for _, found := range link.FindAllStringSubmatch(text, -1) {
+			target := page
+			if found[1] != "" {
+				target = filepath.Join(filepath.Dir(page), found[1])
+			}
+			if err := hasHeading(target, found[2]); err != nil {
+				t.Errorf("%s has the link %s: %v", page, found[0][1:], err)
+			}
+		}
+	})
+}
+
+func hasHeading(path, slug string) error {
+	if _, err := os.Stat(path); err != nil || slug == "" {
+		return err
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	for _, found := range heading.FindAllStringSubmatch(string(text), -1) {
+		if strings.ReplaceAll(notInSlug.ReplaceAllString(strings.ToLower(found[1]), ""), " ", "-") == slug {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s has no such heading", path)
 }
