@@ -10,7 +10,7 @@ fuzz:
 	test -n "$$targets" || { echo "no fuzz target has $(ONLY) in its name" >&2; exit 2; }; \
 	for target in $$targets; do \
 		echo "== $${target#*:}"; \
-		go test "./$$(dirname "$${target%:*}")" -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s; \
+		go test "./$$(dirname "$${target%:*}")" -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 5x; \
 	done
 
 # What CI runs a short form of: 2,000 seeds, real processes at full size, chaos and fuzzing.
