@@ -31,8 +31,10 @@ var Mechanisms = []Mechanism{SHA256, SHA512}
 const Plain = "PLAIN"
 
 const (
-	// MinIterations and MaxIterations bound a credential's rounds of hashing, as in Kafka.
-	MinIterations, MaxIterations = 4096, 16384
+	// MinIterations is the fewest rounds of hashing that a credential has, as in Kafka.
+	MinIterations = 4096
+	// MaxIterations is the most.
+	MaxIterations = 16384
 	// SaltBytes is the length of the salts that Quipu draws.
 	SaltBytes = 32
 	// MaxUserBytes bounds a user's name, and maxSaltBytes a salt that a client has drawn.

@@ -22,8 +22,9 @@ import (
 
 // The secrets of a cluster from [NewSecured].
 const (
-	Admin, AdminPassword = "admin", "the-first-password"
-	PeerSecret           = "what-only-the-nodes-know"
+	Admin         = "admin"
+	AdminPassword = "the-first-password"
+	PeerSecret    = "what-only-the-nodes-know"
 )
 
 // Keys is what guards a secured cluster.
