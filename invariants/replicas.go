@@ -116,6 +116,10 @@ func (c *Replicas) Applied(node ids.Node, m Metadata) *Violation {
 			return v
 		}
 		p.update(state)
+		for _, held := range p.copies {
+			// It will discard its log when it finds the damage, whatever it has joined since.
+			held.lost = held.lost || c.isFlipped(p, held)
+		}
 		c.lossReported = c.lossReported || p.lostAt != ids.NoEpoch
 		partitions[state.ID] = p
 	}
@@ -256,10 +260,14 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Viola
 	state := &held.state
 	// After a loss, the watermarks of others are from a history that has ended.
 	current := p.lostAt == ids.NoEpoch || state.Leading && state.LeaderEpoch >= p.lostAt
-	if !state.Ready || !current {
+	follows := state.LeaderEpoch >= p.lostAt && p.electable(held.node) && p.ledger.inherited != ids.NoOffset
+	if !state.Ready || !current && !follows {
 		return nil
 	}
 	held.log.refresh(c.storage[held.node], p)
+	if !current {
+		return c.checkStart(p, held)
+	}
 	if p.ledger.inherited == ids.NoOffset {
 		p.ledger.end, p.ledger.inherited = held.log.start, state.End
 		p.start = state.Start
@@ -278,19 +286,24 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Viola
 			}
 		}
 	}
-	if state.Start > p.start {
-		if early := p.checkRetention(state.Start, held, c.wall); early != "" {
-			return p.broken(PromiseRetention, held.node, "%s", early)
-		}
-		p.start = state.Start
-	}
-	if !grew {
-		return nil
+	if v := c.checkStart(p, held); v != nil || !grew {
+		return v
 	}
 	if v := c.checkElectable(p); v != nil {
 		return v
 	}
 	return c.checkCopies(p, held.node)
+}
+
+// checkStart judges a start that is ahead of all others. Each replica runs retention by itself.
+func (c *Replicas) checkStart(p *watchedPartition, held *watchedCopy) *Violation {
+	if start := held.state.Start; start > p.start {
+		if early := p.checkRetention(start, held, c.wall); early != "" {
+			return p.broken(PromiseRetention, held.node, "%s", early)
+		}
+		p.start = start
+	}
+	return nil
 }
 
 // readableLog is the leader's log or, if a failed sync has left holes in that,

@@ -3,9 +3,10 @@
 //
 // A seed expands into a [Plan] (generate.go): the cluster's shape, its settings,
 // the clients' work and a list of faults, all plain data that can be saved, read
-// and edited. Each seed turns whole kinds of fault on or off and picks extreme
-// settings, since a run that has a little of everything seldom has enough of any
-// one thing. A [Fault] names its victim by role ("the leader of partition 2") and
+// and edited. Each seed has a focus (focus.go), turns whole kinds of fault on or
+// off and picks extreme settings, since a run that has a little of everything
+// seldom has enough of any one thing. Faults come in episodes (styles.go).
+// A [Fault] names its victim by role ("the leader of partition 2") and
 // may wait for a marked situation in core ("a leader proposes a larger ISR"), so
 // a plan keeps its meaning when the timing shifts.
 //
@@ -13,9 +14,11 @@
 //
 //  1. Clients work while faults strike (inject.go). Damage is held within what
 //     the cluster promises to survive, and goes right up to that edge.
-//  2. Everything is healed. The clients must finish, and the replicas converge,
-//     within [SettleTime].
-//  3. The clients' histories are checked, and every node must stop cleanly.
+//  2. In some runs, all but a few nodes are healed, and the partitions must take
+//     writes (liveness.go). Then everything is. The clients must finish, and the
+//     replicas converge, within [SettleTime].
+//  3. The clients' histories are checked, every node must stop cleanly, and the
+//     offline tools are tried on what it leaves (verify.go).
 //
 // After each turn of each broker's loop, its beliefs are compared with the bytes
 // on all disks (watch.go), so a run ends at the event that breaks a promise and

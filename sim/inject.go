@@ -178,7 +178,7 @@ func (in *injector) healInPart() {
 		return a == nil || b == nil || !a.neglected && !b.neglected
 	})
 	for _, n := range in.nodes {
-		if !n.neglected {
+		if in.network.AdmitClients(n.Name()); !n.neglected {
 			n.heal()
 		}
 	}

@@ -17,3 +17,6 @@ func (n *Network) HealWhere(sound func(from, to string) bool) {
 		h.refusing = h.refusing && !sound(name, name)
 	}
 }
+
+// AdmitClients keeps a host's client port open from now on, even while it refuses other connections.
+func (n *Network) AdmitClients(host string) { n.Host(host).admitsClients = true }

@@ -28,10 +28,11 @@ type Loop interface {
 
 // Host is a machine's place on the network.
 type Host struct {
-	network  *Network
-	name     string
-	powered  bool
-	refusing bool
+	network *Network
+	name    string
+	powered bool
+	// admitsClients exempts the client port from refusing.
+	refusing, admitsClients bool
 	// stack belongs to the running process, and is nil when there is none.
 	stack *Stack
 	// held are the senders whose next packet waits for the power to return.
@@ -145,7 +146,8 @@ func (s *Stack) adopt(e *endpoint) {
 // answer is the kernel's reply to a dial that has reached the endpoint e.
 func (h *Host) answer(e *endpoint) {
 	for _, port := range []env.Port{env.ClientPort, env.PeerPort} {
-		if h.stack != nil && !h.refusing && e.address == h.Address(port) {
+		open := !h.refusing || h.admitsClients && port == env.ClientPort
+		if h.stack != nil && open && e.address == h.Address(port) {
 			h.stack.adopt(e)
 			e.send(packet{kind: opened})
 			l := &h.stack.listeners[port]

@@ -157,15 +157,7 @@ func (n *Network) StallOne(from, to string, d time.Duration) {
 }
 
 // Heal ends every cut, hold, delay and refusal. Stalls run out by themselves.
-func (n *Network) Heal() {
-	for _, l := range n.linkList {
-		l.cut, l.delay, l.holds = false, 0, nil
-		n.retry(l)
-	}
-	for _, h := range n.hosts {
-		h.refusing = false
-	}
-}
+func (n *Network) Heal() { n.HealWhere(func(_, _ string) bool { return true }) }
 
 func (h *Host) endpointsTo(name string) []*endpoint {
 	if h.stack == nil {

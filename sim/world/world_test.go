@@ -105,6 +105,19 @@ func TestJobsInterleaveByTheSeed(t *testing.T) {
 	}
 }
 
+func TestMendingADiskEndsTheWaitOfAJob(t *testing.T) {
+	w, m, e := boot(t, 1)
+	var d diary
+	m.DiskTime = time.Hour
+	e.Disk.Run(func(fs env.FS) { _ = errors.Join(fs.MakeFolder("first"), fs.MakeFolder("second")) }, d.note("done"))
+	w.RunFor(time.Second)
+	m.MendDisk(time.Millisecond)
+	w.RunFor(time.Second)
+	d.want(t, "done")
+	w.RunFor(100 * time.Hour)
+	d.want(t, "done")
+}
+
 func TestCrashStopsAJobBetweenTwoOperations(t *testing.T) {
 	for name, crash := range map[string]func(*world.World, *world.Machine){
 		"from inside": func(_ *world.World, m *world.Machine) { m.Disk().AtOperation(2, m.Crash) },

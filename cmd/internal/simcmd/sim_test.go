@@ -2,8 +2,10 @@ package simcmd_test
 
 import (
 	"encoding/json"
+	"maps"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -73,10 +75,33 @@ func TestAViolationComesWithACommandThatReplaysItAndCanBeSaved(t *testing.T) {
 	sim(t, 0, "--plan", file)
 }
 
+func TestACampaignEndsWithItsTimeAndRerunsSomeSeeds(t *testing.T) {
+	mentions(t, sim(t, 0, "--seed", "50", "--duration", "1ns"), "1 seed in", "50-50, of which 1 ran twice", " a second)")
+}
+
+func TestSafeguardsAreListedWithSeedsThatShowThem(t *testing.T) {
+	var all []map[string]any
+	if err := json.Unmarshal([]byte(sim(t, 0, "safeguards", "--json")), &all); err != nil {
+		t.Fatal(err)
+	}
+	for _, s := range all {
+		if diff := cmp.Diff([]string{"name", "rule", "seed", "source", "with"}, slices.Sorted(maps.Keys(s))); diff != "" {
+			t.Fatal(diff)
+		}
+	}
+	replay := regexp.MustCompile(`quipu sim (--seed \d+ --without epoch-truncation)`).FindStringSubmatch(sim(t, 0, "safeguards"))
+	if len(all) != 26 || replay == nil {
+		t.Fatalf("%d are listed, and the first with %q", len(all), replay)
+	}
+	mentions(t, sim(t, 1, strings.Fields(replay[1])...), "VIOLATION")
+}
+
 func TestAWrongCallExitsWithTwoAndItsCause(t *testing.T) {
 	for args, cause := range map[string]string{
 		"--seed -1": "whole number", "--seed=": "whole number", "--seeds 5": "range", "--seeds 9-2": "range",
 		"--seed 1 --seeds 1-2": "do not go together", "--seeds 1-2 --trace": "do not go together",
+		"--duration 0s": "above zero", "--duration 1s --trace": "do not go together",
+		"safeguards --from 9": "needs --find", "safeguards --find --refresh": "do not go together",
 		"--without luck": "epoch-truncation", "--plan none.plan": "none.plan", "--plan sim.go": "sim.go: line 1",
 	} {
 		mentions(t, sim(t, 2, strings.Fields(args)...), cause)
