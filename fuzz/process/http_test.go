@@ -97,7 +97,11 @@ func TestTheHTTPPortObeysUsersAndACLs(t *testing.T) {
 	for _, route := range routes {
 		root.Expect(route, http.StatusOK)
 		for _, stranger := range []harness.Site{site, site.As("admin", "wrong"), site.As("nobody", "b"), site.As("", "")} {
-			stranger.Expect(route, http.StatusUnauthorized)
+			if route == "/healthz" || route == "/readyz" {
+				stranger.Expect(route, http.StatusOK)
+			} else {
+				stranger.Expect(route, http.StatusUnauthorized)
+			}
 		}
 	}
 	root.Expect("/dead-letters", http.StatusOK, "dlq.private", "the value")

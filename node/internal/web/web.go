@@ -1,7 +1,7 @@
 // Package web is a node's HTTP port: /metrics, /healthz, /readyz and the console.
 //
-// Every request passes the same steps, whatever its route: the Host header, the
-// method, a login if the node authenticates, and a wait for one of a few turns.
+// Every request has its Host header and its method checked. All but the two probes
+// then log in if the node authenticates, and wait for one of a few turns.
 // A reply is made whole in its turn and sent after it, so a slow reader holds up nobody.
 package web
 
@@ -85,8 +85,8 @@ func Start(config Config, broker *handle.Broker) (stop func()) {
 
 func newServer(config Config, broker *handle.Broker) *server {
 	s := &server{broker: broker, hosts: config.Hosts, routes: http.NewServeMux()}
-	s.route("/healthz", nil, s.probe(func(*core.Broker) error { return nil }))
-	s.route("/readyz", nil, s.probe((*core.Broker).Readiness))
+	s.routes.Handle("/healthz", s.probe(func(*core.Broker) error { return nil }))
+	s.routes.Handle("/readyz", s.probe((*core.Broker).Readiness))
 	s.route("/metrics", make(chan struct{}, turns), s.metrics)
 	pages := console.New(broker, &s.history)
 	s.route("/static/{file}", nil, pages.Static)
@@ -150,15 +150,17 @@ func unavailable(out *bytes.Buffer, err error) (int, string) {
 	return http.StatusServiceUnavailable, plainText
 }
 
-// probe runs a check on the loop, which so also shows that the loop turns.
-func (s *server) probe(check func(*core.Broker) error) responder {
-	return func(out *bytes.Buffer, r *http.Request, _ *auth.Caller) (int, string) {
+// probe runs a check on the loop, which so also shows that the loop turns. It needs
+// no login: a supervisor has none, and a node that is not ready could not check one.
+func (s *server) probe(check func(*core.Broker) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
 		complaint, err := handle.Read(r.Context(), s.broker, check)
 		if err = errors.Join(complaint, err); err != nil {
-			return unavailable(out, err)
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
 		}
-		out.WriteString("ok\n")
-		return http.StatusOK, plainText
+		w.Header().Set("Content-Type", plainText)
+		_, _ = fmt.Fprintln(w, "ok") // a reader may go away
 	}
 }
 
