@@ -41,7 +41,7 @@ func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {
 	h.transactions, h.participant = txn.New(txn.Config{Replicas: replicas, NewProducer: h.producerIDs.Next, EnsureTopic: h.admin.EnsureTopic})
 	h.produce.Transactions, h.producerIDs.Transactional = h.participant, h.transactions.InitProducerID
 	h.groups = group.New(e, g, node, cluster.Image, func(newShard group.NewShard) group.Shards {
-		shards := journal.NewSet(replicas, admin.OffsetsTopic, newShard)
+		shards := journal.NewSet(replicas, meta.OffsetsTopic, newShard)
 		shards.Verify = h.participant.Verify
 		return shards
 	})

@@ -89,7 +89,7 @@ func (a *Admin) configurationFrom(alter alteration) (meta.Configuration, error) 
 		return c, err
 	}
 	switch {
-	case resource.Kind == meta.TopicResource && IsInternal(resource.Name):
+	case resource.Kind == meta.TopicResource && meta.IsInternal(resource.Name):
 		err = keepPinned(&c)
 	case resource.Kind == meta.GroupResource:
 		err = a.checkGroupBounds(c)

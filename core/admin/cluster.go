@@ -1,10 +1,6 @@
 package admin
 
 import (
-	"cmp"
-	"strconv"
-	"strings"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -28,25 +24,6 @@ const (
 	topicOperations   = sharedOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationDelete
 	clusterOperations = sharedOperations | 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
 )
-
-// Endpoint is where the caller should look for a node. A node that advertises no
-// host is alone and listens on every address, and the one that the caller has
-// just used is known to work.
-func Endpoint(call *wire.Call, node *meta.Node) (host string, port int32) {
-	host, port = splitAddress(node.ClientAddress)
-	if host == "" {
-		localHost, localPort := splitAddress(call.LocalAddress())
-		return localHost, cmp.Or(port, localPort)
-	}
-	return host, port
-}
-
-// splitAddress takes HOST:PORT apart. An IPv6 host loses its brackets.
-func splitAddress(address string) (host string, port int32) {
-	colon := strings.LastIndexByte(address, ':')
-	number, _ := strconv.ParseUint(address[colon+1:], 10, 16) // checked when the node started
-	return strings.Trim(address[:max(colon, 0)], "[]"), int32(number)
-}
 
 // online reports whether clients are told of a node. One that is stopping still
 // serves what it has not handed over.
@@ -84,7 +61,7 @@ func (a *Admin) DescribeCluster(call *wire.Call, req *kmsg.DescribeClusterReques
 	}
 	for _, node := range image.Nodes() {
 		if online(node) || req.IncludeFencedBrokers {
-			host, port := Endpoint(call, node)
+			host, port := call.Endpoint(node.ClientAddress)
 			resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{
 				NodeID: int32(node.ID), Host: host, Port: port, Rack: textOrNil(node.Rack), IsFenced: node.Fenced,
 			})

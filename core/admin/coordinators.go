@@ -6,12 +6,13 @@ import (
 
 	"quipu/core/ids"
 	"quipu/core/journal"
+	"quipu/core/meta"
 	"quipu/core/refusal"
 	"quipu/core/wire"
 )
 
 // topicOfKind is the internal topic for each kind of coordinator, numbered as on the wire.
-var topicOfKind = map[int8]string{0: OffsetsTopic, 1: TransactionsTopic}
+var topicOfKind = map[int8]string{0: meta.OffsetsTopic, 1: meta.TransactionsTopic}
 
 // maxCoordinatorKeys bounds a reply, which takes far more for each key than the request does.
 const maxCoordinatorKeys = 100_000
@@ -52,7 +53,7 @@ func (a *Admin) findCoordinator(call *wire.Call, kind int8, key string) kmsg.Fin
 		answer.ErrorCode = kerr.CoordinatorNotAvailable.Code
 	} else {
 		answer.NodeID = int32(node.ID)
-		answer.Host, answer.Port = Endpoint(call, node)
+		answer.Host, answer.Port = call.Endpoint(node.ClientAddress)
 	}
 	return answer
 }

@@ -91,7 +91,7 @@ func (a *Admin) specFrom(t kmsg.CreateTopicsRequestTopic) (meta.TopicSpec, error
 	if a.member.Image().Topic(t.Topic) != nil {
 		return spec, refusal.New(kerr.TopicAlreadyExists, "topic %q already exists", t.Topic)
 	}
-	if IsInternal(t.Topic) || t.Topic == kafkaMetadataTopic {
+	if meta.IsInternal(t.Topic) || t.Topic == kafkaMetadataTopic {
 		return spec, errInternal(t.Topic, "made")
 	}
 	if err := checkNewName(t.Topic); err != nil {
@@ -174,7 +174,7 @@ func (a *Admin) growthFrom(t kmsg.CreatePartitionsRequestTopic, asked *allowance
 	switch {
 	case topic == nil:
 		return meta.Growth{}, errNoTopic(t.Topic)
-	case IsInternal(t.Topic):
+	case meta.IsInternal(t.Topic):
 		return meta.Growth{}, errInternal(t.Topic, "given more partitions")
 	}
 	added := int(t.Count) - len(topic.Partitions)

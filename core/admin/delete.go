@@ -75,7 +75,7 @@ func (a *Admin) toDelete(t kmsg.DeleteTopicsRequestTopic, named map[topicRef]boo
 		return nil, refusal.New(kerr.UnknownTopicID, "no topic has the id %s", ref.id)
 	case topic == nil:
 		return nil, errNoTopic(ref.name)
-	case IsInternal(topic.Name):
+	case meta.IsInternal(topic.Name):
 		return nil, errInternal(topic.Name, "deleted")
 	}
 	_, byName := named[topicRef{name: topic.Name}]

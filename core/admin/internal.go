@@ -14,12 +14,6 @@ import (
 	"quipu/core/settings"
 )
 
-// The topics in which the coordinators keep their state.
-const (
-	OffsetsTopic      = "__consumer_offsets"
-	TransactionsTopic = "__transaction_state"
-)
-
 // kafkaMetadataTopic is the name under which Kafka keeps its Raft log. Tools take
 // a topic of that name for that log, so Kafka lets nobody make one.
 const kafkaMetadataTopic = "__cluster_metadata"
@@ -28,9 +22,6 @@ const kafkaMetadataTopic = "__cluster_metadata"
 // cluster's defaults. Under the delete policy, retention would take the offsets
 // of a quiet group, or a transaction's state.
 var pinned = map[string]string{"cleanup.policy": "compact", "compression.type": "producer", "message.timestamp.type": "CreateTime"}
-
-// IsInternal reports whether a coordinator owns the topic.
-func IsInternal(name string) bool { return name == OffsetsTopic || name == TransactionsTopic }
 
 // Spec says how a topic is made when no client has said how.
 func Spec(name string, node *settings.Node) meta.TopicSpec {
@@ -43,9 +34,9 @@ func Spec(name string, node *settings.Node) meta.TopicSpec {
 		return meta.TopicSpec{Name: name, Partitions: int32(partitions), ReplicationFactor: int32(cmp.Or(factor, meta.Default)), Settings: values}
 	}
 	switch name {
-	case OffsetsTopic:
+	case meta.OffsetsTopic:
 		return internal(node.OffsetsTopicPartitions, node.OffsetsTopicReplicationFactor, node.OffsetsTopicSegmentBytes)
-	case TransactionsTopic:
+	case meta.TransactionsTopic:
 		spec := internal(node.TransactionTopicPartitions, node.TransactionTopicReplicationFactor, node.TransactionTopicSegmentBytes)
 		if node.TransactionTopicMinISR > 0 {
 			spec.Settings["min.insync.replicas"] = strconv.Itoa(node.TransactionTopicMinISR)
@@ -60,7 +51,7 @@ func Spec(name string, node *settings.Node) meta.TopicSpec {
 // would keep the cluster from ever having groups.
 func checkNewName(name string) error {
 	alike := strings.ReplaceAll(name, ".", "_")
-	if name == kafkaMetadataTopic || (name != alike && IsInternal(alike)) {
+	if name == kafkaMetadataTopic || (name != alike && meta.IsInternal(alike)) {
 		return refusal.New(kerr.InvalidTopicException, "the name %s is kept for an internal topic", name)
 	}
 	return meta.CheckTopicName(name)

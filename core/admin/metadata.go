@@ -105,7 +105,7 @@ func (a *Admin) describeAll(call *wire.Call, req *kmsg.MetadataRequest, asked []
 	resp.ClusterID, resp.ControllerID = new(image.ClusterID), a.controller()
 	for _, node := range image.Nodes() {
 		if online(node) {
-			host, port := Endpoint(call, node)
+			host, port := call.Endpoint(node.ClientAddress)
 			resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: int32(node.ID), Host: host, Port: port, Rack: textOrNil(node.Rack)})
 		}
 	}
@@ -145,7 +145,7 @@ func describeMissing(ref topicRef, failure error) kmsg.MetadataResponseTopic {
 		out.TopicID, out.ErrorCode = ref.id, kerr.UnknownTopicID.Code
 		return out
 	}
-	out.Topic, out.IsInternal = &ref.name, IsInternal(ref.name)
+	out.Topic, out.IsInternal = &ref.name, meta.IsInternal(ref.name)
 	switch {
 	case checkNewName(ref.name) != nil || errors.Is(failure, kerr.InvalidTopicException):
 		out.ErrorCode = kerr.InvalidTopicException.Code
@@ -159,7 +159,7 @@ func describeMissing(ref topicRef, failure error) kmsg.MetadataResponseTopic {
 
 func describeTopic(image *meta.Image, topic *meta.Topic, version int16) kmsg.MetadataResponseTopic {
 	out := kmsg.NewMetadataResponseTopic()
-	out.Topic, out.TopicID, out.IsInternal = &topic.Name, topic.ID, IsInternal(topic.Name)
+	out.Topic, out.TopicID, out.IsInternal = &topic.Name, topic.ID, meta.IsInternal(topic.Name)
 	out.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
 
 	// All of the topic's lists of nodes share one allocation.

@@ -107,7 +107,7 @@ func describeVoters(image *meta.Image) (voters []kmsg.DescribeQuorumResponseNode
 	for _, id := range image.Voters {
 		voter := kmsg.DescribeQuorumResponseNode{NodeID: int32(id)}
 		if node := image.Node(id); node != nil && node.PeerAddress != "" {
-			host, port := splitAddress(node.PeerAddress)
+			host, port := wire.SplitAddress(node.PeerAddress)
 			voter.Listeners = []kmsg.DescribeQuorumResponseNodeListener{{Name: peerListener, Host: host, Port: uint16(port)}}
 		}
 		voters = append(voters, voter)

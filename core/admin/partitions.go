@@ -71,7 +71,7 @@ func pagedNames(image *meta.Image, req *kmsg.DescribeTopicPartitionsRequest) (na
 }
 
 func pagedTopic(name string, code int16) kmsg.DescribeTopicPartitionsResponseTopic {
-	return kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, ErrorCode: code, IsInternal: IsInternal(name), AuthorizedOperations: topicOperations}
+	return kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, ErrorCode: code, IsInternal: meta.IsInternal(name), AuthorizedOperations: topicOperations}
 }
 
 func describePartitions(image *meta.Image, topic *meta.Topic, from, to int) kmsg.DescribeTopicPartitionsResponseTopic {

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/admin"
 	"quipu/core/ids"
+	"quipu/core/meta"
 	"quipu/sim/rig"
 )
 
@@ -41,7 +41,7 @@ func TestABadTopicIsRefusedWithKafkasCodeAndNothingIsMade(t *testing.T) {
 		},
 		kerr.InvalidRequest: {
 			assigned(rig.Topic("t", 1, -1), []int32{0, 1}), assigned(rig.Topic("t", -1, 1), []int32{0, 1}),
-			rig.Topic("__cluster_metadata", 1, 1), rig.Topic(admin.OffsetsTopic, 1, 1),
+			rig.Topic("__cluster_metadata", 1, 1), rig.Topic(meta.OffsetsTopic, 1, 1),
 		},
 		kerr.InvalidReplicaAssignment: {
 			assigned(byHand, []int32{1, 1}), assigned(byHand, []int32{-1, 1}), assigned(byHand, []int32{0, 1}, []int32{0, 1}),
@@ -237,7 +237,7 @@ func TestOneRequestIsHeldToSoManyTopicsAndPartitions(t *testing.T) {
 
 func TestClientsCanTuneAnInternalTopicButNotBreakIt(t *testing.T) {
 	c := rig.Start(t, 1, "offsets.topic.num.partitions=3", "transaction.state.log.num.partitions=2").Dial(1)
-	for _, topic := range metadata(c, rig.Metadata(true, admin.OffsetsTopic, admin.TransactionsTopic)).Topics {
+	for _, topic := range metadata(c, rig.Metadata(true, meta.OffsetsTopic, meta.TransactionsTopic)).Topics {
 		name := *topic.Topic
 		equal(t, "internal", topic.IsInternal, true)
 		refused(t, "create", create(c, rig.Topic(name, 1, 1))[0].ErrorCode, kerr.TopicAlreadyExists)
@@ -251,7 +251,7 @@ func TestClientsCanTuneAnInternalTopicButNotBreakIt(t *testing.T) {
 		equal(t, "flush", setting(c, topicType, name, "flush.messages"), "1 from 1")
 		equal(t, "policy", setting(c, topicType, name, "cleanup.policy"), "compact from 1")
 	}
-	equal(t, "topics", partitionCounts(c), map[string]int{admin.OffsetsTopic: 3, admin.TransactionsTopic: 2})
+	equal(t, "topics", partitionCounts(c), map[string]int{meta.OffsetsTopic: 3, meta.TransactionsTopic: 2})
 }
 
 func TestTheLoserOfARaceToDeleteIsToldThatTheNameIsUnknown(t *testing.T) {

@@ -97,7 +97,7 @@ func (p *poll) lookOn() {
 		return
 	}
 	for _, f := range p.findings {
-		replica.Discard(f.slice)
+		f.slice.Discard()
 	}
 	if p.timer == nil {
 		p.timer = p.handler.env.Clock.After(p.maxWait, p.expire)

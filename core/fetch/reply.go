@@ -5,7 +5,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/admin"
 	"quipu/core/env"
 	"quipu/core/ids"
 	"quipu/core/refusal"
@@ -98,7 +97,7 @@ func (p *poll) hint(response *kmsg.FetchResponse, e *entry, answer *kmsg.FetchRe
 	}
 	answer.CurrentLeader.LeaderID, answer.CurrentLeader.LeaderEpoch = int32(state.Leader), int32(state.LeaderEpoch)
 	if !slices.ContainsFunc(response.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == int32(state.Leader) }) {
-		host, port := admin.Endpoint(p.call, image.Node(state.Leader))
+		host, port := p.call.Endpoint(image.Node(state.Leader).ClientAddress)
 		response.Brokers = append(response.Brokers, kmsg.FetchResponseBroker{NodeID: int32(state.Leader), Host: host, Port: port})
 	}
 }

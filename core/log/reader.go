@@ -26,6 +26,13 @@ type Slice struct {
 	Aborted []producers.Aborted
 }
 
+// Discard lets go of a slice that will not be sent.
+func (s Slice) Discard() {
+	if s.Section.File != nil {
+		s.Section.File.Release()
+	}
+}
+
 // Read finds the batches that hold offsets from from on and end by limit, as
 // many as fit in maxBytes, or with atLeastOne, the first even if it does not fit.
 // It may stop short, at a segment's end or an index entry. It reads no records:

@@ -13,6 +13,15 @@ import (
 	"quipu/core/settings"
 )
 
+// The topics in which the coordinators keep their state.
+const (
+	OffsetsTopic      = "__consumer_offsets"
+	TransactionsTopic = "__transaction_state"
+)
+
+// IsInternal reports whether a coordinator owns the topic.
+func IsInternal(name string) bool { return name == OffsetsTopic || name == TransactionsTopic }
+
 // Default stands for the node's default number of partitions or of replicas.
 const Default = -1
 

@@ -6,8 +6,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/admin"
 	"quipu/core/ids"
+	"quipu/core/meta"
 	"quipu/core/refusal"
 	"quipu/core/replica"
 	"quipu/core/wire"
@@ -52,7 +52,7 @@ type deletion struct {
 func (d *deletion) start(leader *replica.Leader, offset ids.Offset, deadline time.Duration) error {
 	bounds := leader.Bounds()
 	switch {
-	case admin.IsInternal(leader.Topic()):
+	case meta.IsInternal(leader.Topic()):
 		return kerr.InvalidTopicException
 	case leader.Settings().Compact && !leader.Settings().Delete:
 		return kerr.PolicyViolation

@@ -3,7 +3,6 @@ package produce
 import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"quipu/core/admin"
 	"quipu/core/auth"
 	"quipu/core/env"
 	"quipu/core/ids"
@@ -25,7 +24,7 @@ func (w *write) admit() error {
 		return err
 	}
 	w.partition = ids.Partition{Topic: topic.ID, Index: w.result.Partition}
-	if admin.IsInternal(topic.Name) {
+	if meta.IsInternal(topic.Name) {
 		return refusal.New(kerr.InvalidTopicException, "only the broker writes to %s", topic.Name)
 	}
 	if w.leader, err = w.operation.handler.Replicas.Leader(w.partition, ids.NoEpoch); err != nil {

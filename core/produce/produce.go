@@ -6,7 +6,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/admin"
 	"quipu/core/env"
 	"quipu/core/ids"
 	"quipu/core/meta"
@@ -145,7 +144,7 @@ func (w *write) hint() {
 	}
 	w.result.CurrentLeader.LeaderID, w.result.CurrentLeader.LeaderEpoch = int32(state.Leader), int32(state.LeaderEpoch)
 	if !slices.ContainsFunc(op.response.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == int32(state.Leader) }) {
-		host, port := admin.Endpoint(op.call, image.Node(state.Leader))
+		host, port := op.call.Endpoint(image.Node(state.Leader).ClientAddress)
 		op.response.Brokers = append(op.response.Brokers, kmsg.ProduceResponseBroker{NodeID: int32(state.Leader), Host: host, Port: port})
 	}
 }

@@ -177,7 +177,7 @@ func (f *feed) read(fetch *fetch) {
 		f.flushSoon()
 		switch {
 		case fetch.leader != l:
-			Discard(slice)
+			slice.Discard()
 		case err != nil || slice.Section.Length == 0:
 			f.set.Env.Clock.After(retryDelay, func() { f.queue(fetch) })
 		default:

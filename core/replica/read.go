@@ -71,7 +71,7 @@ func (l *Leader) Read(from, limit ids.Offset, maxBytes int, atLeastOne bool, don
 	l.replica.log.Read(from, limit, maxBytes, atLeastOne, func(slice log.Slice, err error) {
 		switch {
 		case l.resigned:
-			Discard(slice)
+			slice.Discard()
 			done(log.Slice{}, kerr.NotLeaderForPartition)
 		case errors.Is(err, log.ErrStale):
 			l.Read(from, limit, maxBytes, atLeastOne, done)
@@ -81,13 +81,6 @@ func (l *Leader) Read(from, limit ids.Offset, maxBytes int, atLeastOne bool, don
 			done(slice, nil)
 		}
 	})
-}
-
-// Discard lets go of a slice that will not be sent.
-func Discard(slice log.Slice) {
-	if slice.Section.File != nil {
-		slice.Section.File.Release()
-	}
 }
 
 // Confirm finds out whether this is still the leader. With nil, it was at some

@@ -6,10 +6,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"quipu/core/admin"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/journal"
+	"quipu/core/meta"
 	"quipu/core/refusal"
 	"quipu/core/replica"
 )
@@ -143,7 +143,7 @@ func (a *admission) ask(doubtful []*ticket) {
 		}
 		a.proceed()
 	}
-	coordinator := journal.Coordinator(a.replicas.Cluster.Image(), admin.TransactionsTopic, t.ID)
+	coordinator := journal.Coordinator(a.replicas.Cluster.Image(), meta.TransactionsTopic, t.ID)
 	if a.checks++; coordinator == nil || a.checks > maxChecks {
 		answered(nil)
 		return

@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/admin"
 	"quipu/core/ids"
 	"quipu/core/journal"
 	"quipu/core/meta"
@@ -60,7 +59,7 @@ func New(config Config) (*Coordinator, *Participant) {
 		env: e, guard: replicas.Guard, expiration: replicas.Settings.TransactionalIDExpiration,
 		newProducer: config.NewProducer, deliver: c.postman.deliver,
 	}
-	c.shards = journal.NewSet(replicas, admin.TransactionsTopic, func(log journal.Log) *shard { return newShard(around, log) })
+	c.shards = journal.NewSet(replicas, meta.TransactionsTopic, func(log journal.Log) *shard { return newShard(around, log) })
 	post.serve = func(q *question, done func(*reply)) {
 		switch {
 		case q.Check != nil:
@@ -181,8 +180,8 @@ func (c *Coordinator) AddOffsetsToTxn(call *wire.Call, request *kmsg.AddOffsetsT
 	answer := func(_ identity, err error) {
 		call.Reply(&kmsg.AddOffsetsToTxnResponse{ErrorCode: codeFor(err, request.Version >= othersKnowFenced)})
 	}
-	c.EnsureTopic(admin.OffsetsTopic, func(error) {
-		topic := c.Replicas.Cluster.Image().Topic(admin.OffsetsTopic)
+	c.EnsureTopic(meta.OffsetsTopic, func(error) {
+		topic := c.Replicas.Cluster.Image().Topic(meta.OffsetsTopic)
 		if topic == nil {
 			answer(nobody, kerr.CoordinatorNotAvailable)
 			return

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/admin"
 	"quipu/core/ids"
+	"quipu/core/meta"
 	"quipu/core/record"
 	"quipu/sim/rig"
 )
@@ -40,7 +40,7 @@ func start(t *testing.T, nodes int, settings ...string) *bench {
 // another, and none of its successors, if there are enough.
 func (b *bench) makeTopic() {
 	topic, first := rig.Topic("t", -1, -1), int(b.coordinator())
-	journal := b.Broker(b.informant).View().Image.Topic(admin.TransactionsTopic).Partitions[0].Replicas
+	journal := b.Broker(b.informant).View().Image.Topic(meta.TransactionsTopic).Partitions[0].Replicas
 	for b.nodes > len(journal) && slices.Contains(journal, ids.Node(first%b.nodes+1)) {
 		first++
 	}
@@ -59,7 +59,7 @@ func (b *bench) leaderOf(topic string, partition int32) ids.Node {
 	return b.Broker(b.informant).View().Image.Topic(topic).Partitions[partition].Leader
 }
 
-func (b *bench) coordinator() ids.Node { return b.leaderOf(admin.TransactionsTopic, 0) }
+func (b *bench) coordinator() ids.Node { return b.leaderOf(meta.TransactionsTopic, 0) }
 
 func host(node ids.Node) string { return fmt.Sprint("n", node) }
 

@@ -115,7 +115,7 @@ func (v *Vitals) read(from Place, done func(Page, error)) {
 	leader.Read(min(max(from.Offset, bounds.Start), bounds.HighWatermark), bounds.HighWatermark, size, true, func(slice log.Slice, err error) {
 		page, section := Page{Next: slice.Next, Aborted: slice.Aborted}, slice.Section
 		if err != nil || section.Length == 0 || section.Length > maxBatchBytes {
-			replica.Discard(slice)
+			slice.Discard()
 			page.Skipped = section.Length
 			done(page, err)
 			return
@@ -124,7 +124,7 @@ func (v *Vitals) read(from Place, done func(Page, error)) {
 			page.Batches = make([]byte, section.Length)
 			_, err = section.File.ReadAt(page.Batches, section.Position)
 		}, func() {
-			replica.Discard(slice)
+			slice.Discard()
 			done(page, err)
 		})
 	})

@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -124,17 +123,3 @@ func (c *Call) OnAbandon(f func()) { c.abandon = f }
 
 // Abandoned reports whether the client has gone away.
 func (c *Call) Abandoned() bool { return c.connection.gone() }
-
-// LocalAddress is the host and port at which the client reached this node.
-func (c *Call) LocalAddress() string { return c.connection.localAddress() }
-
-// RemoteHost is the client's address, without its port.
-func (c *Call) RemoteHost() string { return Host(c.connection.remoteAddress()) }
-
-// Host is an address without its port.
-func Host(address string) string {
-	if colon := strings.LastIndexByte(address, ':'); colon >= 0 {
-		address = address[:colon]
-	}
-	return strings.Trim(address, "[]")
-}

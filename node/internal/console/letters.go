@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"strings"
 
-	"quipu/core/admin"
 	"quipu/core/auth"
 	"quipu/core/ids"
+	"quipu/core/meta"
 	"quipu/core/record"
 	"quipu/core/vitals"
 	"quipu/node/internal/survey"
@@ -68,7 +68,7 @@ func (v *visit) letters() (err error) {
 	var named, others []*vitals.Topic
 	for i := range v.Topics {
 		switch topic := &v.Topics[i]; {
-		case !v.seesTopic(topic.Name) || admin.IsInternal(topic.Name):
+		case !v.seesTopic(topic.Name) || meta.IsInternal(topic.Name):
 		case strings.HasPrefix(topic.Name, letterTopicPrefix):
 			named = append(named, topic)
 		case v.caller.May(auth.Read, auth.Topic(topic.Name)) && len(others) < maxPeeks:

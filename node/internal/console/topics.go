@@ -3,7 +3,6 @@ package console
 import (
 	"slices"
 
-	"quipu/core/admin"
 	"quipu/core/auth"
 	"quipu/core/ids"
 	"quipu/core/meta"
@@ -25,7 +24,7 @@ type topicRow struct {
 func newTopicRow(topic *vitals.Topic) topicRow {
 	var health survey.Health
 	health.Count(topic)
-	return topicRow{Topic: topic, Verdict: judge(health), Internal: admin.IsInternal(topic.Name)}
+	return topicRow{Topic: topic, Verdict: judge(health), Internal: meta.IsInternal(topic.Name)}
 }
 
 func partitionOf(topic *vitals.Topic, index int) ids.Partition {
@@ -59,7 +58,7 @@ func (v *visit) topics() (err error) {
 	for i := range v.Topics {
 		switch topic := &v.Topics[i]; {
 		case !v.matches(topic.Name) || !v.seesTopic(topic.Name):
-		case admin.IsInternal(topic.Name):
+		case meta.IsInternal(topic.Name):
 			internal = append(internal, topic)
 		default:
 			listed = append(listed, topic)

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"quipu/core/admin"
 	"quipu/core/group"
 	"quipu/core/ids"
 	"quipu/core/journal"
+	"quipu/core/meta"
 	"quipu/core/vitals"
 )
 
@@ -54,7 +54,7 @@ func (g *Group) Topics() (names []string) {
 // whether those are all that the nodes should have had.
 func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 	whole = true
-	if offsets := s.Topic(admin.OffsetsTopic); offsets != nil {
+	if offsets := s.Topic(meta.OffsetsTopic); offsets != nil {
 		for _, p := range offsets.Partitions {
 			answer := answers[p.Leader]
 			whole = whole && !p.Offline() && (answer == nil || answer.Failure == "" && !answer.MoreGroups)
@@ -98,7 +98,7 @@ func (g *Group) measure(positions Positions) {
 
 // Group measures one group, and lists its members. It gives nil if there is no such group.
 func (s *Survey) Group(id string) (*Group, error) {
-	if s.Topic(admin.OffsetsTopic) == nil {
+	if s.Topic(meta.OffsetsTopic) == nil {
 		return nil, nil
 	}
 	node := s.coordinator(id)
@@ -116,7 +116,7 @@ func (s *Survey) Group(id string) (*Group, error) {
 }
 
 func (s *Survey) coordinator(id string) ids.Node {
-	offsets := s.Topic(admin.OffsetsTopic)
+	offsets := s.Topic(meta.OffsetsTopic)
 	if offsets == nil {
 		return ids.NoNode
 	}
