@@ -55,7 +55,8 @@ func (c *cleaner) start(done func(progressed bool)) bool {
 	}
 	// The collector lets the heap grow past what is live, so the map leaves some
 	// of its allowance to that.
-	keys := newKeyMap(l.store.config.CleanerMapBytes / 4 * 3)
+	// No client knows to the nanosecond when a compaction will begin.
+	keys := newKeyMap(l.store.config.CleanerMapBytes/4*3, uint64(l.store.env.Clock.Now()))
 	c.pass, c.generation, c.done = c.prepare(segments, keys), l.generation, done
 	l.retention.tidying = true
 	// Recovery must expect the gaps before there are any.

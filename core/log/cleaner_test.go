@@ -315,7 +315,7 @@ func TestCompactionNeverChangesAKeysCommittedValue(t *testing.T) {
 func TestKeyMapTellsApartKeysWhoseHashesCollide(t *testing.T) {
 	// Among this many keys, some thirty pairs share their 32-bit hash.
 	const count = 500_000
-	keys := newKeyMap(1 << 30)
+	keys := newKeyMap(1<<30, 1)
 	key := func(i int) []byte { return fmt.Append(nil, i) }
 	for i := range count {
 		if !keys.put(key(i), ids.Offset(i)) {
@@ -332,7 +332,7 @@ func TestKeyMapTellsApartKeysWhoseHashesCollide(t *testing.T) {
 func TestKeyMapStaysWithinItsBudget(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		budget, length := rapid.IntRange(1, 1<<20).Draw(t, "budget"), rapid.IntRange(0, 3*chunkSize).Draw(t, "length")
-		keys := newKeyMap(int64(budget))
+		keys := newKeyMap(int64(budget), 1)
 		key := func(i int) []byte { return fmt.Append(make([]byte, length), i) }
 		n := 0
 		for keys.put(key(n), ids.Offset(n)) {

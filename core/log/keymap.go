@@ -3,7 +3,7 @@ package log
 import (
 	"bytes"
 	"encoding/binary"
-	"hash/maphash"
+	"math/bits"
 
 	"quipu/core/ids"
 )
@@ -16,6 +16,8 @@ const (
 	maxKeyMapBytes = 1 << 31
 	slotBytes      = 8
 	offsetBytes    = 8
+	// golden is 2^64 over the golden ratio: an odd number whose bits have no pattern.
+	golden = 0x9e3779b97f4a7c15
 )
 
 // keyMap gives the latest offset of each key, within a budget of memory.
@@ -27,7 +29,7 @@ type keyMap struct {
 	budget, used int64
 	// seed keeps a client from choosing keys that collide. It decides only where
 	// a key lies in slots, never whether it fits, so no result depends on it.
-	seed maphash.Seed
+	seed uint64
 	// A slot is 0, or a key's hash above the place of its entry plus one.
 	slots []uint64
 	count int
@@ -37,8 +39,8 @@ type keyMap struct {
 	spare [][]byte
 }
 
-func newKeyMap(budget int64) *keyMap {
-	return &keyMap{budget: min(budget, maxKeyMapBytes), seed: maphash.MakeSeed(), slots: make([]uint64, 4)}
+func newKeyMap(budget int64, seed uint64) *keyMap {
+	return &keyMap{budget: min(budget, maxKeyMapBytes), seed: fold(seed^golden, golden), slots: make([]uint64, 4)}
 }
 
 // reset empties the map, and keeps its memory for the next pass.
@@ -59,9 +61,26 @@ func (m *keyMap) newChunk(size int) []byte {
 	return make([]byte, 0, max(size, int(min(chunkSize, m.budget))))
 }
 
+// hash is keyed by the seed. Go's own keyed hash takes its key from a global
+// random source, which core may not use.
+func (m *keyMap) hash(key []byte) uint32 {
+	state := m.seed + uint64(len(key))
+	for len(key) > 0 {
+		var word [8]byte
+		key = key[copy(word[:], key):]
+		state = fold(state^binary.LittleEndian.Uint64(word[:]), m.seed|1)
+	}
+	return uint32(fold(state, golden))
+}
+
+func fold(a, b uint64) uint64 {
+	high, low := bits.Mul64(a, b)
+	return high ^ low
+}
+
 // find returns the key's hash and its entry, or nil if it has none.
 func (m *keyMap) find(key []byte) (hash uint32, entry []byte) {
-	hash = uint32(maphash.Bytes(m.seed, key))
+	hash = m.hash(key)
 	for i := int(hash) & (len(m.slots) - 1); m.slots[i] != 0; i = (i + 1) & (len(m.slots) - 1) {
 		if uint32(m.slots[i]>>32) != hash {
 			continue
