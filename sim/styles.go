@@ -139,6 +139,10 @@ func slumber(d *faultDrawer) []Fault {
 // exile has a node lose its place while it is at work. Its last words arrive when others have taken over.
 func exile(d *faultDrawer) []Fault {
 	words := d.link(oneOf(d.dice, HoldTransactions, HoldTransactions, HoldReplication), Same, AllNodes)
+	if d.chance(0.5) { // A process that ends is replaced at once, and what it had sent may still arrive.
+		words.Target, words.For = oneOf(d.dice, Leader, AnyNode), d.between(500*time.Millisecond, 2500*time.Millisecond)
+		return []Fault{words, d.depose(d.between(20*time.Millisecond, 400*time.Millisecond))}
+	}
 	d.aim(&words, oneOf(d.dice, markDecided, d.anyMark()))
 	heartbeats := d.link(HoldControl, Same, AllNodes)
 	words.For = d.between(d.timing.session, d.timing.session+3*time.Second)

@@ -10,6 +10,9 @@ import (
 	"quipu/sim/client"
 )
 
+// drainPatience is how long a member trusts that what it has committed is still there.
+const drainPatience = 20 * time.Second
+
 // worker is an application that consumes in a group. Each life has a member and
 // a consumer of its own, and remembers nothing of the last.
 type worker struct {
@@ -56,8 +59,10 @@ func takePart(a *actor) {
 		}
 	}
 	for !w.book.drained {
-		if !w.commitFirst {
-			clear(w.saved) // A late commit may have taken an offset back.
+		// A late commit may have taken an offset back. One that commits first has
+		// none that are late, but a reported loss may have taken its offsets.
+		if !w.commitFirst || a.Now() > a.run.finishedAt+drainPatience {
+			clear(w.saved)
 		}
 		w.step()
 		err := w.book.lag(a)
