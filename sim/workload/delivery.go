@@ -100,6 +100,8 @@ type handler struct {
 	machine  *delivery.Machine[*invariants.Job, output]
 	member   *client.Member
 	consumer *client.Consumer
+	// next is where the following fetch must begin in each partition.
+	next     map[client.Partition]int64
 	producer *client.Producer
 	runs     []*delivery.Run[*invariants.Job]
 }
@@ -138,7 +140,7 @@ func handle(a *actor) {
 
 func newHandler(l *life, book *deliveryBook) *handler {
 	book.lives++
-	h := &handler{life: l, book: book}
+	h := &handler{life: l, book: book, next: map[client.Partition]int64{}}
 	h.machine = delivery.New[*invariants.Job, output](book.policy, book.lives, h)
 	h.consumer = client.NewConsumer(l.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1000, ReadCommitted: true})
 	h.producer = client.NewProducer(l.Client, client.ProducerOptions{Acks: -1, Idempotent: true, InFlight: 5, DeliveryTimeout: transactionPatience})
@@ -160,8 +162,9 @@ func (h *handler) turn() {
 		for _, r := range f.Records {
 			jobs = append(jobs, h.book.job(delivery.Partition(f.Partition), int64(r.Offset)))
 		}
-		// Only a loss of data sends a consumer back, and a real process would start anew.
-		if h.ended = h.ended || f.Denied; !h.ended && len(jobs) > 0 {
+		// Only a loss of data or a deposed leader sends a consumer back, and a real process would start anew.
+		h.ended = h.ended || f.Denied || f.From != h.next[f.Partition]
+		if h.next[f.Partition] = f.Next; !h.ended && len(jobs) > 0 {
 			h.machine.Fetched(delivery.Partition(f.Partition), jobs, f.Next, f.Next+1000)
 		}
 	}
@@ -178,7 +181,8 @@ func (h *handler) resume() {
 	offsets, err := h.FetchOffsets(handlersGroup, fresh, true)
 	for _, o := range offsets {
 		if err == nil {
-			h.consumer.Assign(o.Partition, max(o.Offset, 0))
+			h.next[o.Partition] = max(o.Offset, 0)
+			h.consumer.Assign(o.Partition, h.next[o.Partition])
 			h.machine.Assign(delivery.Partition(o.Partition), delivery.Restore(o.Offset, o.Metadata))
 		}
 	}

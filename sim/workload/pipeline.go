@@ -100,6 +100,8 @@ type processor struct {
 	*life
 	member   *client.Member
 	consumer *client.Consumer
+	// next is where the following transaction must begin in each partition.
+	next map[client.Partition]int64
 }
 
 // process reads its first topic in a group, and writes to each of the others,
@@ -114,6 +116,7 @@ func process(a *actor) {
 	// Under the older protocol only a wary producer is promised exactly once.
 	a.live(true, idOf, func(l *life) {
 		p := &processor{life: l, consumer: client.NewConsumer(l.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1000, ReadCommitted: true})}
+		p.next = map[client.Partition]int64{}
 		p.member = client.NewMember(l.Client, client.MemberOptions{
 			Group: pipelineGroup, Topics: a.plan.Topics[:1], Protocol: client.GroupProtocol(a.plan.Knobs[knobProtocol]),
 			SessionTimeout: 2 * time.Second, RebalanceTimeout: 1500 * time.Millisecond,
@@ -168,7 +171,8 @@ func (p *processor) resume() {
 	}
 	if offsets, err := p.FetchOffsets(pipelineGroup, fresh, true); err == nil {
 		for _, o := range offsets {
-			p.consumer.Assign(o.Partition, max(o.Offset, 0))
+			p.next[o.Partition] = max(o.Offset, 0)
+			p.consumer.Assign(o.Partition, p.next[o.Partition])
 		}
 	}
 }
@@ -177,9 +181,13 @@ func (p *processor) transact(fetched []client.Fetched) error {
 	p.begin()
 	reached := map[client.Partition]client.Committed{}
 	for _, f := range fetched {
-		if committed, ok := reached[f.Partition]; f.Denied || ok && committed.Offset != f.From {
+		// A consumer without leader epochs starts over when a deposed leader calls
+		// its place out of range. Exactly once needs auto.offset.reset=none.
+		if f.Denied || f.From != p.next[f.Partition] {
+			p.count("processors_lost_their_place")
 			return errAborted
 		}
+		p.next[f.Partition] = f.Next
 		reached[f.Partition] = client.Committed{Partition: f.Partition, Offset: f.Next}
 		for _, output := range p.plan.Topics[1:] {
 			if err := p.emit(f, output); err != nil {
