@@ -47,8 +47,8 @@ func TestDeletedRecordsStayDeletedOnEveryReplicaThatCanLead(t *testing.T) {
 	s.commit(1, "a=1", "b=2", "c=3")
 	s.Machine(3).Crash()
 	s.awaitISR(1, 1, 2)
-	s.want("past the end", s.deleteBefore(1, 4), "OFFSET_OUT_OF_RANGE")
-	s.want("the new start", s.deleteBefore(1, 2), "offset 2")
+	s.want("past the end", s.deleteBefore(4), "OFFSET_OUT_OF_RANGE")
+	s.want("the new start", s.deleteBefore(2), "offset 2")
 	s.Machine(2).PowerOff()
 	s.Restart(2, 3)
 	s.awaitISR(1, 1, 2, 3)
@@ -64,7 +64,7 @@ func TestAFollowerBehindTheLeadersStartBeginsAgainThere(t *testing.T) {
 	s.Machine(3).Crash()
 	s.awaitISR(1, 1, 2)
 	s.commit(1, "b=2", "c=3", "d=4")
-	s.deleteBefore(1, 3)
+	s.deleteBefore(3)
 	s.awaitStored("3:d=4", 1)
 	s.Restart(3)
 	s.awaitISR(1, 1, 2, 3)
@@ -111,6 +111,6 @@ func TestAFollowerWithAFullDiskStepsAsideAndReturnsWhenRecordsAreDeleted(t *test
 	for slices.Contains(s.state(1).ISR, 3) {
 		s.commit(1, "big="+strings.Repeat("x", 30000))
 	}
-	s.deleteBefore(1, -1)
+	s.deleteBefore(-1)
 	s.awaitISR(1, 1, 2, 3)
 }

@@ -102,8 +102,8 @@ func (s *stage) end(node ids.Node, which int64) string {
 	return outcome(reply.ErrorCode, reply.Offset)
 }
 
-func (s *stage) deleteBefore(node ids.Node, offset int64) string {
-	reply := rig.Ask[*kmsg.DeleteRecordsResponse](s.Dial(node), 2, &kmsg.DeleteRecordsRequest{TimeoutMillis: 5000, Topics: []kmsg.DeleteRecordsRequestTopic{{
+func (s *stage) deleteBefore(offset int64) string {
+	reply := rig.Ask[*kmsg.DeleteRecordsResponse](s.Dial(1), 2, &kmsg.DeleteRecordsRequest{TimeoutMillis: 5000, Topics: []kmsg.DeleteRecordsRequestTopic{{
 		Topic: "knots", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: offset}},
 	}}}).Topics[0].Partitions[0]
 	return outcome(reply.ErrorCode, reply.LowWatermark)

@@ -168,7 +168,15 @@ func (h *handler) turn() {
 			h.machine.Fetched(delivery.Partition(f.Partition), jobs, f.Next, f.Next+1000)
 		}
 	}
-	for until := h.Now() + delivery.CommitInterval; h.Now() < until && h.step(); {
+	h.workFor(delivery.CommitInterval)
+}
+
+// workFor takes steps for so long, or until there are none.
+func (h *handler) workFor(d time.Duration) {
+	for until := h.Now() + d; h.Now() < until; {
+		if !h.step() {
+			return
+		}
 	}
 }
 
@@ -193,7 +201,8 @@ func (h *handler) dropping(partitions []client.Partition, orderly bool) {
 		h.consumer.Unassign(p)
 		h.machine.Release(delivery.Partition(p))
 	}
-	for until := h.Now() + time.Second; orderly && h.Now() < until && h.step(); {
+	if orderly {
+		h.workFor(time.Second)
 	}
 	for _, p := range partitions {
 		h.machine.Lose(delivery.Partition(p))
