@@ -1,16 +1,20 @@
 # build, run, test and sim need only Go.
 
+# One set of flags for every target, so that each package is compiled once.
+export CGO_ENABLED = 0
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+
 .PHONY: build dist run test bench scale
 
 # Writes bin/quipu.
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/quipu ./cmd/quipu
+	go build -o bin/quipu ./cmd/quipu
 
 # Packs the binary and the manual into dist/. For another platform: make dist GOOS=darwin GOARCH=arm64
 dist: NAME = quipu-$(shell git describe --tags --always --dirty 2>/dev/null || echo devel)-$(or $(GOOS),$(shell go env GOOS))-$(or $(GOARCH),$(shell go env GOARCH))
 dist:
 	mkdir -p dist/$(NAME)/docs
-	CGO_ENABLED=0 go build -trimpath -buildvcs=auto -o dist/$(NAME)/quipu ./cmd/quipu
+	go build -buildvcs=auto -o dist/$(NAME)/quipu ./cmd/quipu
 	cp README.md dist/$(NAME)
 	cp $(filter-out %.go,$(wildcard docs/*.*)) dist/$(NAME)/docs
 	tar -C dist -czf dist/$(NAME).tar.gz $(NAME)
