@@ -19,22 +19,22 @@ const franzTests = `GroupSimple|848Regex|AddRemove|Client_|Consume[MRT]|Direct|H
 // needsOldBroker is the one test that skips itself, on Apache Kafka too.
 const needsOldBroker = "TestIssueProduceBrokerTooOldFailsRecords"
 
+// This one runs alone: some of those tests race one fetch against another, and
+// lose on a crowded machine.
 func TestFranzGosOwnTestsPass(t *testing.T) {
+	if tests, _ := runFranzTests(t, franzTests); tests != 28 {
+		t.Errorf("%d tests passed, want 28", tests)
+	}
+}
+
+func TestFranzGosOwnPipelinesPass(t *testing.T) {
 	t.Parallel()
-	// Counting matters: a variant that misses an API skips itself, and its test still passes.
-	for _, part := range []struct {
-		name, pattern   string
-		tests, variants int
-	}{
-		{"others", franzTests, 28, 0},
-		{"groups", "GroupETL", 1, 6},
-		{"transactions", "TxnEtl", 1, 6},
-	} {
-		t.Run(part.name, func(t *testing.T) {
+	for _, name := range []string{"GroupETL", "TxnEtl"} {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			tests, variants := runFranzTests(t, part.pattern)
-			if tests != part.tests || variants < part.variants {
-				t.Errorf("%d tests passed with %d variants, want %d with %d", tests, variants, part.tests, part.variants)
+			// Counting matters: a variant that misses an API skips itself, and its test still passes.
+			if tests, variants := runFranzTests(t, name); tests != 1 || variants < 6 {
+				t.Errorf("%d tests passed with %d variants, want 1 with 6", tests, variants)
 			}
 		})
 	}
