@@ -197,7 +197,7 @@ func (t *Transactor) SendOffsets(group string, as Membership, offsets []Committe
 	for _, o := range offsets {
 		request.Topics = append(request.Topics, kmsg.TxnOffsetCommitRequestTopic{
 			Topic: o.Partition.Topic, TopicID: t.client.TopicID(o.Partition.Topic),
-			Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Partition: o.Partition.Index, Offset: o.Offset, LeaderEpoch: -1}},
+			Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Partition: o.Partition.Index, Offset: o.Offset, LeaderEpoch: -1, Metadata: &o.Metadata}},
 		})
 	}
 	return t.insist(GroupCoordinator, group, request, func(answer kmsg.Response) (code int16) {
