@@ -14,8 +14,9 @@ import (
 var cleanCommittedOnly = guard.NewRule(20, "clean-committed-only", "KAFKA-13194, KAFKA-5634")
 
 var (
-	markDeleted    = guard.NewMark("log: old segments were deleted")
-	markAllExpired = guard.NewMark("log: the start reached the end")
+	markDeleted      = guard.NewMark("log: old segments were deleted")
+	markAllExpired   = guard.NewMark("log: the start reached the end")
+	markExpiryWaited = guard.NewMark("log: retention waits for the cleaner's swap")
 )
 
 // DeleteBefore moves the log's start up to the offset, though not past
@@ -82,6 +83,12 @@ func (r *retention) check() {
 
 func (r *retention) expire(now int64) {
 	l := r.log
+	if slices.ContainsFunc(l.segments, func(s *segment) bool { return s.retired }) {
+		// The cleaner may have put a smaller file in place already. By the old sizes,
+		// the log would seem to be over its limit when it is not.
+		l.store.guard.Reach(markExpiryWaited)
+		return
+	}
 	config, size, start := l.config, l.Size(), l.start
 	for _, s := range l.segments {
 		if s.End.Position == 0 || s.End.Offset > r.limit() {

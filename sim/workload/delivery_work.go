@@ -17,7 +17,9 @@ func (h *handler) process(run *delivery.Run[*invariants.Job]) {
 	var result delivery.Result[output]
 	killer := int64(h.plan.Knobs[knobKiller])
 	for _, job := range run.Records[:1+h.Rand().IntN(len(run.Records))] {
-		job.Runs++
+		if job.Runs++; job.Runs == 1 {
+			h.run.advancedAt = h.Now()
+		}
 		h.Sleep(h.pace())
 		offset := job.Input.Offset
 		if killer > 0 && offset == killer && run.Partition.Index == 0 {

@@ -43,7 +43,8 @@ type Run struct {
 	working    []*actor
 	finishing  bool
 	finishedAt time.Duration
-	finished   world.Signal // wakes the clients that are pausing
+	advancedAt time.Duration // when a handler last began an input that none had tried
+	finished   world.Signal  // wakes the clients that are pausing
 	done       bool
 	damaged    bool
 	// probed holds the names of the partitions that have acknowledged the probe.

@@ -62,7 +62,7 @@ func (b *transactionBook) note(promise, format string, args ...any) {
 // persist repeats a step until it succeeds, or the time to settle is over.
 func (b *transactionBook) persist(a *actor, step func() error) {
 	for err := step(); err != nil; err = step() {
-		if a.Now() > a.run.finishedAt+settlingTime {
+		if a.Now() > a.run.settlingDeadline() {
 			b.note(invariants.NoneLeftOpen, "%v after healing, %v", settlingTime, err)
 			return
 		}
@@ -184,7 +184,13 @@ func (a *actor) live(wary bool, idOf func(life int) string, body func(*life)) {
 }
 
 func (a *actor) settlingOver() bool {
-	return a.run.finishing && a.Now() > a.run.finishedAt+settlingTime
+	return a.run.finishing && a.Now() > a.run.settlingDeadline()
+}
+
+// settlingDeadline moves on while handlers reach new inputs: a slow pipeline is
+// not a stuck one. Inputs are finite, so it cannot move for ever.
+func (r *Run) settlingDeadline() time.Duration {
+	return max(r.finishedAt, r.advancedAt) + settlingTime
 }
 
 // ready ends whatever the last transaction has left, and reports whether the
