@@ -14,6 +14,10 @@ import (
 	"quipu/core/wire"
 )
 
+// lastFilledVersion is the newest Fetch that is spared emptied batches. It is
+// the one that kafka-go sends, whose Reader panics on two of them in a row.
+const lastFilledVersion = 10
+
 var unknownBounds = replica.Bounds{Start: ids.NoOffset, LastStable: ids.NoOffset, HighWatermark: ids.NoOffset}
 
 // poll is one request in progress. It alternates between rounds, in which it
@@ -126,8 +130,12 @@ func (p *poll) look(e *entry) {
 		p.found(f)
 		return
 	}
+	read := (*replica.Leader).Read
+	if p.version <= lastFilledVersion {
+		read = (*replica.Leader).ReadFilled
+	}
 	p.reading = true
-	leader.Read(from, limit, max(room, 0), first, func(slice log.Slice, err error) {
+	read(leader, from, limit, max(room, 0), first, func(slice log.Slice, err error) {
 		f.slice, f.err, p.reading = slice, err, false
 		// If there is more than this read could give, waiting will not help.
 		p.urgent = p.urgent || slice.Section.Length > 0 && slice.Next < limit

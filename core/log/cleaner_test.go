@@ -112,6 +112,48 @@ func TestCompactionKeepsWhatANewReplicaNeedsOfAProducer(t *testing.T) {
 	})
 }
 
+func TestAFilledReadGivesAnEmptiedBatchOnlyAtTheLimit(t *testing.T) {
+	for _, merged := range []bool{true, false} {
+		f := newCompacted(t)
+		for producer, pair := range []string{"a=1", "a=2", "b=1", "a=3", "a=4", "a=5", "c=1", "a=6", "z=1"} {
+			f.write(f.batch(record.Header{Producer: ids.Producer(producer)}, pair))
+		}
+		f.Commit(f.End())
+		if f.world.RunFor(5 * time.Second); merged {
+			f.put("a=7", "y=1")
+			f.clean()
+		}
+		read := func(from, limit ids.Offset) (bases []string) {
+			for from < limit {
+				slice, batches, err := f.fetchBy(f.ReadFilled, from, limit, 1<<20, true)
+				f.must(err)
+				for _, b := range batches {
+					bases = append(bases, fmt.Sprint(b.BaseOffset, "x", b.Count))
+				}
+				if slice.Next <= from {
+					t.Fatalf("a read from %d got no further", from)
+				}
+				from = slice.Next
+			}
+			return bases
+		}
+		f.equal("batches up to a record", read(0, 7), []string{"2x1", "6x1"})
+		f.equal("batches up to an emptied one", read(1, 6), []string{"2x1", "5x0"})
+	}
+}
+
+func TestAFilledReadDoesNotRepeatABatchWhoseLastRecordsAreGone(t *testing.T) {
+	f := newCompacted(t)
+	f.write(f.batch(record.Plain(), "a=1", "b=1", "a=2", "c=1", "d=1"), f.batch(record.Header{Producer: 7}, "c=2"))
+	f.put("c=3", "d=2", "z=1")
+	f.clean()
+	for from, want := range []ids.Offset{0, 0, 0, 6, 6, 6, 6} {
+		_, batches, err := f.fetchBy(f.ReadFilled, ids.Offset(from), Everything, 1<<20, true)
+		f.must(err)
+		f.equal(fmt.Sprint("the first batch from ", from), batches[0].BaseOffset, want)
+	}
+}
+
 func TestMarkerStaysAsLongAsItsRecords(t *testing.T) {
 	underRule(t, "marker-outlives-data", append([]string{"delete.retention.ms=0", "producer.id.expiration.ms=100"}, compacting...), func(f *fixture) bool {
 		f.SetCleanedByAll(Everything)

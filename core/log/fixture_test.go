@@ -215,8 +215,15 @@ func (f *fixture) marker(producer ids.Producer, commit bool) *record.Batch {
 // fetch is Read, with the slice's bytes read and parsed.
 func (f *fixture) fetch(from, limit ids.Offset, maxBytes int, atLeastOne bool) (slice Slice, batches []record.Batch, err error) {
 	f.t.Helper()
+	return f.fetchBy(f.Read, from, limit, maxBytes, atLeastOne)
+}
+
+type readFunc func(from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(Slice, error))
+
+func (f *fixture) fetchBy(read readFunc, from, limit ids.Offset, maxBytes int, atLeastOne bool) (slice Slice, batches []record.Batch, err error) {
+	f.t.Helper()
 	err = f.call("a read", func(done func(error)) {
-		f.Read(from, limit, maxBytes, atLeastOne, func(s Slice, err error) {
+		read(from, limit, maxBytes, atLeastOne, func(s Slice, err error) {
 			slice = s
 			done(err)
 		})

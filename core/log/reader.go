@@ -41,18 +41,7 @@ func (s Slice) Discard() {
 // Near the log's end, and wherever the index has the answer, done is called
 // before Read returns.
 func (l *Log) Read(from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(Slice, error)) {
-	limit = min(limit, l.end)
-	switch {
-	case !l.serving:
-		done(Slice{}, ErrStale)
-	case from < l.Oldest():
-		done(Slice{}, refusal.New(kerr.OffsetOutOfRange, "offset %d has been deleted; the log starts at %d", from, l.start))
-	case from >= limit || maxBytes < record.HeaderSize && !atLeastOne:
-		done(Slice{Next: from}, nil)
-	default:
-		const longest = 1<<31 - 1 // a frame's length is an int32
-		l.reader.read(request{from, limit, int64(min(max(maxBytes, 0), longest)), atLeastOne}, done)
-	}
+	l.reader.begin(request{from: from, limit: limit, maxBytes: int64(maxBytes), atLeastOne: atLeastOne}, done)
 }
 
 // reader finds places in a log's segments, loading and scanning them if need be.
@@ -62,11 +51,29 @@ type request struct {
 	from, limit ids.Offset
 	maxBytes    int64
 	atLeastOne  bool
+	// filled leaves emptied batches out. See [Log.ReadFilled].
+	filled bool
 }
 
 // allows reports whether a slice may run from one boundary to another.
 func (q request) allows(first, last boundary) bool {
 	return last.Offset <= q.limit && last.Position-first.Position <= q.maxBytes
+}
+
+func (r reader) begin(q request, done func(Slice, error)) {
+	const longest = 1<<31 - 1 // a frame's length is an int32
+	l := r.log
+	q.limit, q.maxBytes = min(q.limit, l.end), min(max(q.maxBytes, 0), longest)
+	switch {
+	case !l.serving:
+		done(Slice{}, ErrStale)
+	case q.from < l.Oldest():
+		done(Slice{}, refusal.New(kerr.OffsetOutOfRange, "offset %d has been deleted; the log starts at %d", q.from, l.start))
+	case q.from >= q.limit || q.maxBytes < record.HeaderSize && !q.atLeastOne:
+		done(Slice{Next: q.from}, nil)
+	default:
+		r.read(q, done)
+	}
 }
 
 func (r reader) read(q request, done func(Slice, error)) {
@@ -76,6 +83,10 @@ func (r reader) read(q request, done func(Slice, error)) {
 		return
 	}
 	r.log.store.cache.use(s, nil)
+	if q.filled && q.from < r.log.GapsBelow() {
+		r.readFilled(s, q, done)
+		return
+	}
 	if first, last, ok := q.locate(s); ok {
 		done(r.slice(s.file, q, first, last), nil)
 		return
@@ -88,7 +99,7 @@ func (r reader) readAfterLoad(s *segment, q request, done func(Slice, error)) {
 		if err != nil {
 			done(Slice{}, err)
 		} else {
-			r.log.Read(q.from, q.limit, int(q.maxBytes), q.atLeastOne, done)
+			r.begin(q, done)
 		}
 	})
 }
@@ -140,10 +151,13 @@ func (q request) walk(s *scanner, x *index) (first, last boundary, err error) {
 			return first, near, nil
 		}
 	}
-	err = s.passWhile(func(h record.Header) bool {
-		return q.allows(first, s.at.after(&h)) || q.atLeastOne && s.at == first && h.NextOffset() <= q.limit
-	})
+	err = s.passWhile(func(h record.Header) bool { return q.takes(first, s.at, &h) })
 	return first, s.at, err
+}
+
+// takes reports whether a slice that runs from first to at may have the next batch too.
+func (q request) takes(first, at boundary, h *record.Header) bool {
+	return q.allows(first, at.after(h)) || q.atLeastOne && at == first && h.NextOffset() <= q.limit
 }
 
 func (r reader) slice(file env.File, q request, first, last boundary) Slice {

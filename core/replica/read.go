@@ -64,17 +64,28 @@ func (l *Leader) Log() *log.Log { return l.replica.log }
 
 // Read is [log.Log.Read] for as long as the epoch lasts. Its error is a refusal.
 func (l *Leader) Read(from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(log.Slice, error)) {
+	l.read((*log.Log).Read, from, limit, maxBytes, atLeastOne, done)
+}
+
+// ReadFilled is [log.Log.ReadFilled], on the terms of [Leader.Read].
+func (l *Leader) ReadFilled(from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(log.Slice, error)) {
+	l.read((*log.Log).ReadFilled, from, limit, maxBytes, atLeastOne, done)
+}
+
+type readMethod func(l *log.Log, from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(log.Slice, error))
+
+func (l *Leader) read(method readMethod, from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(log.Slice, error)) {
 	if from < l.replica.log.Oldest() {
 		done(log.Slice{}, kerr.OffsetOutOfRange)
 		return
 	}
-	l.replica.log.Read(from, limit, maxBytes, atLeastOne, func(slice log.Slice, err error) {
+	method(l.replica.log, from, limit, maxBytes, atLeastOne, func(slice log.Slice, err error) {
 		switch {
 		case l.resigned:
 			slice.Discard()
 			done(log.Slice{}, kerr.NotLeaderForPartition)
 		case errors.Is(err, log.ErrStale):
-			l.Read(from, limit, maxBytes, atLeastOne, done)
+			l.read(method, from, limit, maxBytes, atLeastOne, done)
 		case err != nil:
 			done(log.Slice{}, kerr.KafkaStorageError)
 		default:

@@ -25,6 +25,11 @@ func TestEachClientReadsACompactedChangelogAcrossItsGaps(t *testing.T) {
 	// Several producers leave several emptied last batches. Gzip is the one codec
 	// that every client reads without a plug-in.
 	latest, random := make(map[int]int), rand.New(rand.NewPCG(1, 1))
+	// These leave a compressed batch that has lost its last record, and then four emptied ones in a row.
+	latest[-1], latest[-2], latest[-3], latest[0] = 0, 0, 0, 0
+	for _, lines := range []string{"-1 0\n-2 0\n-3 0\n0 0\n", "0 0\n", "0 0\n", "0 0\n", "0 0\n"} {
+		cluster.Quipu(lines, "produce", topic, "--key-separator", " ", "--compression", "gzip").OK()
+	}
 	for writer := range writers {
 		var lines strings.Builder
 		for update := writer * updates / writers; update < (writer+1)*updates/writers; update++ {
