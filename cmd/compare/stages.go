@@ -48,10 +48,10 @@ func bouts() []bout {
 		return found, errors.Join(err, c.wipe())
 	}
 	return []bout{
-		{1, []stage{loadStage("small", 45, 60), loadStage("synced", 0, 30), loadStage("bulk", 0, 30), {name: "start", round: startRound}}},
+		{1, []stage{loadStage("small", 45, 120), loadStage("synced", 0, 60), loadStage("bulk", 0, 60), {name: "start", round: startRound}}},
 		{3, []stage{
-			loadStage("small", 180, 200), loadStage("client", 0, 45), loadStage("latency", 0, 45), loadStage("offsets", 0, 60),
-			loadStage("transactions", 0, 90), loadStage("bulk", 0, 30), {name: "failover", round: failover, share: 0.6},
+			loadStage("small", 180, 420), loadStage("client", 0, 120), loadStage("latency", 0, 90), loadStage("offsets", 0, 150),
+			loadStage("transactions", 0, 180), loadStage("bulk", 0, 60), {name: "failover", round: failover, share: 0.6},
 		}},
 		{1, []stage{{name: "partitions", round: partitions, share: 1}}},
 	}
