@@ -2,7 +2,7 @@
 
 FUZZTIME ?= 1m
 
-.PHONY: fuzz soak
+.PHONY: fuzz race soak
 
 # Runs every fuzz target, each for FUZZTIME. Some of them: make fuzz ONLY=Plan
 fuzz:
@@ -13,9 +13,15 @@ fuzz:
 		go test "./$$(dirname "$${target%:*}")" -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 5x; \
 	done
 
-# What CI runs a short form of: 2,000 seeds, real processes at full size, chaos and fuzzing.
+# Runs the code that has goroutines under the race detector, which needs a C compiler. RACY picks among the tests of real processes.
+race:
+	CGO_ENABLED=1 go test -race -vet=off ./net/tcp ./node/... ./disk/osdisk
+	CGO_ENABLED=1 go test -race -vet=off ./fuzz/process -run '$(RACY)'
+
+# What CI runs a short form of: 2,000 seeds, real processes at full size and under the race detector, chaos and fuzzing.
 soak: build
 	bin/quipu sim --seeds 1-2000
 	SOAK=1 go test -count=1 -timeout 60m -p 1 ./fuzz/process/... ./fuzz/workers
+	$(MAKE) race
 	$(MAKE) chaos
 	$(MAKE) fuzz
