@@ -72,10 +72,15 @@ func TestUnderBulkLoadOnlyADeadNodeIsSuspected(t *testing.T) {
 
 	// Each node dies in turn, so the controller does too.
 	for _, node := range cluster.Nodes {
-		before := storedBytes(node)
+		before := segmentSizes(node)
 		bulk := cluster.Quipu("", "bench", "bulk", "--duration", "1m", "--disk", "150")
 		bulk.Await("the load to be under way", func() error {
-			if storedBytes(node) < before+5e6 {
+			// The last run's topic may still be going away, so only growth counts.
+			var grown int64
+			for segment, size := range segmentSizes(node) {
+				grown += size - before[segment]
+			}
+			if grown < 5e6 {
 				return errors.New("the node has stored little")
 			}
 			return nil
@@ -94,12 +99,13 @@ func TestUnderBulkLoadOnlyADeadNodeIsSuspected(t *testing.T) {
 	}
 }
 
-func storedBytes(node *harness.Node) (total int64) {
+func segmentSizes(node *harness.Node) map[string]int64 {
+	sizes := map[string]int64{}
 	segments, _ := filepath.Glob(filepath.Join(node.Data, "logs", "*", "*.log")) // the pattern is sound
 	for _, segment := range segments {
 		if info, err := os.Stat(segment); err == nil {
-			total += info.Size()
+			sizes[segment] = info.Size()
 		}
 	}
-	return total
+	return sizes
 }
