@@ -14,7 +14,8 @@ type ledger struct {
 	batches []storedBatch
 	end     ids.Offset
 	// After a reported loss, the ledger is begun anew from the new leader's log,
-	// which may have been compacted or trimmed. This is where that log ended.
+	// which may have been compacted or trimmed. This is where that log ended,
+	// with the copies that it had yet to write.
 	inherited ids.Offset
 	open      openTransactions
 	sequences sequences

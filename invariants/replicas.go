@@ -269,7 +269,7 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Viola
 		return c.checkStart(p, held)
 	}
 	if p.ledger.inherited == ids.NoOffset {
-		p.ledger.end, p.ledger.inherited = held.log.start, state.End
+		p.ledger.end, p.ledger.inherited = held.log.start, max(state.End, state.EpochStart)
 		p.start = state.Start
 	}
 	grew := state.HighWatermark > p.ledger.end

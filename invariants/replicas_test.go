@@ -234,6 +234,29 @@ func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
 	playAll(t, durable, []scenario{{"a durable topic has no excuse", invariants.PromiseElectable, func(c *cluster) { c.losePower(3) }}})
 }
 
+func TestAfterALossCopiesMayDifferOnlyInWhatTheOldLeaderCompacted(t *testing.T) {
+	terms := plain
+	terms.Compacted, terms.Unclean = true, true
+	// Node 3 is elected with offset 2 yet to be written, and never gets offset 1, which the others have.
+	electWith := func(epochStart ids.Offset) func(*cluster) {
+		return func(c *cluster) {
+			last := entry(2, 0, "j=last")
+			c.storeOnAll(older, newer, last)
+			c.state.Leader, c.state.LeaderEpoch, c.state.LossEpoch = 3, 1, 1
+			c.store(3, older)
+			c.setISR(3)
+			c.observe(3, 0, invariants.ReplicaState{Leading: true, HighWatermark: 1, EpochStart: epochStart})
+			c.store(3, older, last)
+			c.setISR(1, 2, 3)
+			c.leads(3, 3)
+		}
+	}
+	playAll(t, terms, []scenario{
+		{"the gap came from the old leader", "", electWith(3)},
+		{"the gap is the new leader's own", invariants.PromiseElectable, electWith(1)},
+	})
+}
+
 func TestDamageIsAllowedRightUpToThePromise(t *testing.T) {
 	c := newCluster(plain)
 	want := func(when string, survives bool) {

@@ -62,6 +62,8 @@ type ReplicaState struct {
 	Ready, Leading                        bool
 	LeaderEpoch                           ids.LeaderEpoch
 	Start, LastStable, HighWatermark, End ids.Offset
+	// EpochStart is where a leader's own records begin, which may be past End.
+	EpochStart ids.Offset
 	// WaitsFor are the replicas without which a leader commits nothing.
 	WaitsFor []ids.Node
 }

@@ -42,7 +42,8 @@ func (n *node) watch() {
 		v := &view.Replicas[i]
 		n.states = append(n.states, invariants.ReplicaState{
 			Partition: v.Partition, Ready: v.Ready, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch,
-			Start: v.Start, LastStable: v.LastStable, HighWatermark: v.HighWatermark, End: v.End, WaitsFor: v.WaitsFor,
+			Start: v.Start, LastStable: v.LastStable, HighWatermark: v.HighWatermark, End: v.End,
+			EpochStart: v.EpochStart, WaitsFor: v.WaitsFor,
 		})
 	}
 	if r.world.Observed() {

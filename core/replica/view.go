@@ -18,6 +18,9 @@ type View struct {
 	LeaderEpoch    ids.LeaderEpoch
 	PartitionEpoch ids.PartitionEpoch
 	Bounds
+	// EpochStart is where a leader's own records begin. It is past End while
+	// the last copies from the leader before are being written.
+	EpochStart ids.Offset
 	// WaitsFor are the replicas without which a leader commits nothing.
 	WaitsFor []ids.Node
 }
@@ -38,6 +41,9 @@ func (r *Replica) view(waitsFor []ids.Node) View {
 	}
 	if v.Ready {
 		v.Bounds = r.bounds()
+	}
+	if v.Leading {
+		v.EpochStart = r.leader.epochStart
 	}
 	for _, node := range r.state.Replicas {
 		if v.Leading && r.leader.mustWaitFor(node) {
