@@ -38,6 +38,9 @@ type lane[R, O any] struct {
 	// later one may be: it is on its way, or its commit failed.
 	stored  Checkpoint
 	inDoubt bool
+	// haunted says that a commit which failed may yet land, at any time, and take the
+	// checkpoint back. Only AtLeastOnce goes on committing after such a one.
+	haunted bool
 	// writing says that outputs of this lane are in the commit that is out.
 	writing   bool
 	releasing bool

@@ -117,6 +117,7 @@ func (m *Machine[R, O]) Fetched(p Partition, records []R, next, end int64) {
 func (m *Machine[R, O]) Release(p Partition) {
 	if l := m.byName[p]; l != nil {
 		l.releasing = true
+		l.inDoubt, l.haunted = l.inDoubt || l.haunted, false
 		if l.suspect && l.run == nil {
 			l.suspect, l.attempts = false, l.attempts-1
 		}
@@ -162,6 +163,7 @@ func (m *Machine[R, O]) Committed(outcome Outcome, now time.Duration) {
 	for i, l := range m.committing {
 		entry := m.commit.Entries[i]
 		l.writing = false
+		l.haunted = l.haunted || !outcome.Stored && m.policy.Mode == AtLeastOnce
 		if outcome.Stored {
 			l.stored, l.inDoubt = entry.Checkpoint, false
 		} else if !outcome.Written {
@@ -274,20 +276,24 @@ func (m *Machine[R, O]) planCommit(step *Step[R, O], now time.Duration) {
 		return
 	}
 	var lanes []*lane[R, O]
-	due := max(m.nextCommit, m.lastCommit+CommitInterval)
+	pause := refreshInterval
 	for _, l := range m.lanes {
 		need := l.need()
-		if need != none {
+		if need != none || l.haunted {
 			lanes = append(lanes, l)
 		}
-		if need == atOnce {
-			due = m.nextCommit
+		switch need {
+		case none:
+		case eventually:
+			pause = min(pause, CommitInterval)
+		case atOnce:
+			pause = 0
 		}
 	}
 	if len(lanes) == 0 {
 		return
 	}
-	if now < due {
+	if due := max(m.nextCommit, m.lastCommit+pause); now < due {
 		step.wakeBy(due)
 		return
 	}

@@ -317,6 +317,32 @@ func TestAHaltGivesBackWhatWasClaimedAndNeverStarted(t *testing.T) {
 	}
 }
 
+func TestAnIdleWorkerRepeatsItsCommitOnlyIfAFailedOneMayUndoIt(t *testing.T) {
+	for _, failures := range []int{0, 1} {
+		m := New[input, output](Policy{Attempts: 1}, 1, inputs{})
+		m.Assign(partition(0), Restore(7, ""))
+		m.Fetched(partition(0), []input{{offset: 7}}, 8, 8)
+		var repeated []int64
+		for now, left := time.Duration(0), failures; now < 12*time.Second; now += 10 * time.Millisecond {
+			step := m.Next(now)
+			for _, run := range step.Runs {
+				m.Finished(run, Result[output]{Done: 1}, now)
+			}
+			if step.Commit == nil {
+				continue
+			}
+			if now > time.Second {
+				repeated = append(repeated, step.Commit.Entries[0].Checkpoint.Offset)
+			}
+			m.Committed(Outcome{Written: true, Stored: left <= 0}, now)
+			left--
+		}
+		if want := slices.Repeat([]int64{8, 8}, failures); !slices.Equal(repeated, want) {
+			t.Errorf("after %d failed commits an idle worker stores %v, want %v", failures, repeated, want)
+		}
+	}
+}
+
 func TestMetadataOfAnotherProgramOrOffsetCountsAsAnOrderlyStop(t *testing.T) {
 	ours := Checkpoint{Offset: 5, Lease: 9, Careful: 7, Attempts: 2, Deaths: 1, Running: true, Owner: 0xabc}
 	got := []Checkpoint{Restore(5, ours.Metadata()), Restore(6, ours.Metadata()), Restore(5, "host-17")}

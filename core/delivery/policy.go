@@ -21,6 +21,8 @@ const (
 	CommitInterval = 250 * time.Millisecond
 	// commitRetry is the pause after a commit that failed.
 	commitRetry = 50 * time.Millisecond
+	// refreshInterval is how often a checkpoint that may have been overwritten is stored again.
+	refreshInterval = 5 * time.Second
 	// maxBackoff ends the doubling of the pause between attempts.
 	maxBackoff = time.Minute
 
