@@ -71,7 +71,7 @@ func (r *replay) run(ctx context.Context, topic string) (err error) {
 		return err
 	}
 	// This fences any other replay of the topic, so the progress cannot move once it is read.
-	if err := r.Within(ctx, func(ctx context.Context) error { _, _, err := r.client.ProducerID(ctx); return err }); err != nil {
+	if err := r.Within(ctx, r.takeProducerID); err != nil {
 		return fmt.Errorf("starting a transaction: %w", client.Refused(err, ""))
 	}
 	replayed, err := r.progress(ctx)
@@ -82,6 +82,17 @@ func (r *replay) run(ctx context.Context, topic string) (err error) {
 	return r.scan(ctx, r.letters, replayed.of(r.letters), func(letters []*kgo.Record) error {
 		// A transaction that has begun is finished, even after Ctrl-C.
 		return errors.Join(r.Within(context.WithoutCancel(ctx), func(ctx context.Context) error { return r.send(ctx, letters) }), ctx.Err())
+	})
+}
+
+// takeProducerID waits out a dead coordinator, which the cluster may go on naming for a while.
+func (r *replay) takeProducerID(ctx context.Context) error {
+	return client.Retry(ctx, func() error {
+		_, _, err := r.client.ProducerID(ctx)
+		if err != nil {
+			r.client.ForceMetadataRefresh() // so that the client forgets a coordinator that has died
+		}
+		return client.Unanswered(err)
 	})
 }
 
