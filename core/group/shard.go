@@ -12,6 +12,7 @@ import (
 	"quipu/core/group/ledger"
 	"quipu/core/group/membership"
 	"quipu/core/group/offsets"
+	"quipu/core/guard"
 	"quipu/core/journal"
 	"quipu/core/record"
 	"quipu/core/refusal"
@@ -23,6 +24,8 @@ const maxGroups = 100_000
 
 var errTooManyGroups = refusal.New(kerr.PolicyViolation,
 	"this partition of the offsets topic holds %d groups, which is the limit: delete some that are unused", maxGroups)
+
+var markGoesBack = guard.NewMark("group: a commit took an offset back")
 
 // NewShard makes the shard for a partition's log.
 type NewShard = func(journal.Log) *Shard
@@ -102,9 +105,12 @@ func (s *Shard) applyOffset(batch *record.Header, key ledger.Key, value []byte) 
 	}
 	if batch.Transactional() {
 		s.offsets.Propose(batch.Producer, key.Group, *key.Partition, commit)
-	} else {
-		s.offsets.Put(key.Group, *key.Partition, commit)
+		return nil
 	}
+	if before, _ := s.offsets.Get(key.Group, *key.Partition); commit.Offset < before.Offset {
+		s.host.Guard.Reach(markGoesBack)
+	}
+	s.offsets.Put(key.Group, *key.Partition, commit)
 	return nil
 }
 
