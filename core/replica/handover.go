@@ -16,6 +16,10 @@ var markHandsOver = guard.NewMark("replica: a leader that can take no writes han
 // leader is still unable, no outsider has fetched anything, and enough others are
 // alive and have room, it names an electable one to succeed it.
 //
+// An outsider that can ask but gets no answer joins the ISR again and again, since
+// it has all below the watermark. So a leader that has committed nothing of what it
+// held at the refusal counts as unable too, whatever its ISR is at that moment.
+//
 // The clock runs for a session on top of the lag time: followers that are silent
 // because they are dead have been fenced by then.
 func (l *Leader) refused() {
@@ -23,18 +27,23 @@ func (l *Leader) refused() {
 		return
 	}
 	l.doubtsItself = true
-	set, before := l.replica.set, l.outsidersEnds()
+	set, isr, watermark := l.replica.set, l.replica.state.ISR, l.HighWatermark()
+	before, pending := l.endsOutside(isr), l.end > watermark
 	set.Env.Clock.After(set.Settings.ReplicaLagTimeMax+set.Settings.BrokerSessionTimeout, func() {
 		l.doubtsItself = false
-		if !l.resigned && (l.replica.room() != nil || l.underMinimum() && slices.Equal(before, l.outsidersEnds())) {
+		if l.resigned {
+			return
+		}
+		unable := l.underMinimum() || pending && l.HighWatermark() == watermark
+		if l.replica.room() != nil || unable && slices.Equal(before, l.endsOutside(isr)) {
 			l.handOver()
 		}
 	})
 }
 
-func (l *Leader) outsidersEnds() (ends []ids.Offset) {
+func (l *Leader) endsOutside(isr []ids.Node) (ends []ids.Offset) {
 	for _, p := range l.followers {
-		if !l.inISR(p.node) {
+		if !slices.Contains(isr, p.node) {
 			ends = append(ends, p.end)
 		}
 	}
