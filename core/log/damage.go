@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -42,6 +43,19 @@ func (l *Log) remember(damage *Damage) {
 		l.progress.Damage = *damage
 		l.await(&l.store.checkpoint.sharedJob, func(error) { l.store.checkpoint.touch() })
 	}
+}
+
+// syncDamaged makes a damaged log's files durable at a stop. Its sound parts may be the only copy.
+func (l *Log) syncDamaged() {
+	done := func(err error) { l.store.unclean = cmp.Or(l.store.unclean, err) }
+	l.await(&l.store.rootSync, done)
+	l.run(func(f folder) error {
+		found, err := f.list()
+		if err != nil || len(found.segments) == 0 {
+			return err
+		}
+		return f.syncLatest(found)
+	}, done)
 }
 
 // noticed takes the log out of service if a reader's error is damage.

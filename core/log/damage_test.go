@@ -121,6 +121,22 @@ func TestDamageIsRememberedUntilTheLogStartsOver(t *testing.T) {
 	f.sees("0:a=1")
 }
 
+func TestAStopMakesTheSoundPartsOfADamagedLogDurable(t *testing.T) {
+	for seed := range uint64(10) {
+		f := newFixture(t, seed)
+		filled(f)
+		f.put("a=1", "b=2")
+		f.flip(0, 4*batchBytes+65)
+		f.Suspect(4)
+		_ = f.awaitDamage()
+		f.must(f.stop())
+		f.machine.PowerOff()
+		f.repair()
+		f.boot()
+		f.equal("records left, and end", []int{len(f.visible()), int(f.End())}, []int{11, 12})
+	}
+}
+
 func TestMissingFilesAreDamageThatRepairGetsPast(t *testing.T) {
 	for name, c := range map[string]struct {
 		remove func(folder) error

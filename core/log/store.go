@@ -242,6 +242,11 @@ func (s *Store) Close(done func(err error)) {
 			}
 		})
 		l.plan(func() {
+			if l.progress.Damage != (Damage{}) && !removed {
+				l.syncDamaged()
+			}
+		})
+		l.plan(func() {
 			rebuilder{l}.release()
 			l.retention.abandon(ErrStale)
 			if l.progress.Damage != (Damage{}) {
@@ -282,6 +287,11 @@ func (f folder) syncUnsealed() error {
 	if found.unsettled {
 		return fmt.Errorf("%s has not been recovered since a sync failed or a cut was interrupted", f.path)
 	}
+	return f.syncLatest(found)
+}
+
+// syncLatest syncs the segments that follow the newest snapshot, and the folder.
+func (f folder) syncLatest(found listing) error {
 	for _, s := range slices.Backward(found.segments) {
 		if s.hasLog {
 			if err := f.syncSegment(s.base, nil); err != nil {
