@@ -386,6 +386,9 @@ func (c *Replicas) Unsettled() string {
 	return ""
 }
 
+// CommittedEnd is the offset after all that a partition has committed.
+func (c *Replicas) CommittedEnd(id ids.Partition) ids.Offset { return c.partitions[id].ledger.end }
+
 // Committed counts the batches that have been committed in all partitions.
 func (c *Replicas) Committed() (batches int) {
 	for _, p := range c.partitions {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"quipu/core/ids"
 	"quipu/invariants"
 )
 
@@ -70,7 +71,7 @@ func (r *run) healInPart() {
 		return r.clients.AwaitsProbe(p.Name) && healing.Excuse(&p) == invariants.NoExcuse
 	}
 	// Any node may be behind for a moment, so that counts only when the time is up.
-	if !r.await(func() bool { return !slices.ContainsFunc(r.replicas.Latest().Partitions, stuck) }, ProgressTime) {
+	if !r.awaitProgress(stuck) {
 		r.findUnheard(&healing)
 	}
 	for _, p := range r.replicas.Latest().Partitions {
@@ -83,6 +84,31 @@ func (r *run) healInPart() {
 		}
 	}
 	r.result.Probed = r.clients.Probed()
+}
+
+// awaitProgress waits until no partition is stuck. Writes with acks 0 or 1 can outrun a sound
+// follower for ever, and acks=all must then fail. So they are ended for a partition that is
+// stuck though it commits. It must still acknowledge the probe, by the same deadline.
+func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) bool {
+	const beforeWatch, watch = 10 * time.Second, 5 * time.Second
+	none := func() bool { return !slices.ContainsFunc(r.replicas.Latest().Partitions, stuck) }
+	if r.await(none, beforeWatch) {
+		return true
+	}
+	before := map[ids.Partition]ids.Offset{}
+	for _, p := range r.replicas.Latest().Partitions {
+		before[p.ID] = r.replicas.CommittedEnd(p.ID)
+	}
+	if r.await(none, watch) {
+		return true
+	}
+	for _, p := range r.replicas.Latest().Partitions {
+		if stuck(p) && r.replicas.CommittedEnd(p.ID) > before[p.ID] {
+			r.world.Note("checker", "%s commits but does not acknowledge: writes to it with acks 0 and 1 end", p.Name)
+			r.clients.Ease(p.Name)
+		}
+	}
+	return r.await(none, ProgressTime-beforeWatch-watch)
 }
 
 func (r *run) findUnheard(healing *invariants.Healing) {

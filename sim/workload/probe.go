@@ -12,7 +12,7 @@ import (
 // Probe starts a client that writes to each partition of the lasting shared
 // topics, with acks=all, until it has had one acknowledgement from each.
 func (r *Run) Probe() {
-	r.probed = map[string]bool{}
+	r.probed, r.eased = map[string]bool{}, map[string]bool{}
 	if topics := r.plan.lasting(); len(topics) > 0 {
 		r.start(Client{Name: "probe", Kind: "producer", Topics: topics, PaceMs: 50, TimeoutMs: builtInTimeout}, probe)
 	}
@@ -21,6 +21,12 @@ func (r *Run) Probe() {
 // AwaitsProbe reports whether the probe has yet to get through to the partition of that name.
 func (r *Run) AwaitsProbe(partition string) bool {
 	return !r.probed[partition] && slices.Contains(r.plan.lasting(), partition[:strings.LastIndex(partition, "-")])
+}
+
+// Ease ends the writes to a partition that do not wait for its followers.
+func (r *Run) Ease(partition string) {
+	r.eased[partition] = true
+	r.books.counts["partitions_eased"]++
 }
 
 // Probed counts the partitions that have acknowledged the probe's write.

@@ -89,7 +89,7 @@ func produce(a *actor) {
 			if chance(a.Rand(), 3) {
 				p = oneOf(a.Rand(), partitions...)
 			}
-			if producer.Queued(p) < maxQueued {
+			if producer.Queued(p) < maxQueued && (options.Acks == -1 || !a.run.eased[p.String()]) {
 				messages := a.messages(p, &made)
 				a.enter(producer.Add(p, a.records(messages)), invariants.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent && !a.run.ProducersExpire}, options.Acks == -1)
 			}
