@@ -56,7 +56,8 @@ func (a access) apply(r register) (bool, register) {
 
 // accesses gives each partition's operations. A commit without an answer must
 // have happened by the time that it was first seen. If it was never seen, it can
-// be left out: any order that fits the rest has room for it at the end.
+// be left out: any order that fits the rest has room for it at the end. But one
+// that expires may have replaced another, and gone before anybody looked.
 func (h *GroupHistory) accesses() map[string][]access {
 	all, firstSeen := map[string][]access{}, map[noted]time.Duration{}
 	for _, f := range h.Fetches {
@@ -68,10 +69,13 @@ func (h *GroupHistory) accesses() map[string][]access {
 	for _, c := range h.Commits {
 		span := c.Span
 		at, seen := firstSeen[noted{c.Partition, c.Note}]
-		if c.Outcome == MayHaveCommitted {
+		unseenDeletion := c.Outcome == MayHaveCommitted && c.Expires && !seen
+		if unseenDeletion {
+			span.Return = never
+		} else if c.Outcome == MayHaveCommitted {
 			span.Return = at
 		}
-		if c.Outcome == Committed || seen {
+		if c.Outcome == Committed || seen || unseenDeletion {
 			all[c.Partition] = append(all[c.Partition], access{span, true, c.Note, c.Offset, c.Expires})
 		}
 	}

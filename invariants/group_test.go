@@ -43,6 +43,8 @@ func TestEachGroupCheckerCatchesItsFault(t *testing.T) {
 		"a lost commit":                {func(h *GroupHistory) { h.Fetches[3].Offset, h.Fetches[3].Note = -1, "" }, OffsetsLinearizable},
 		"a lost commit after disaster": {func(h *GroupHistory) { h.Fetches[3].Offset, h.Fetches[3].Note, h.Lossy = -1, "", true }, ""},
 		"an expired commit":            {func(h *GroupHistory) { h.Fetches[3].Offset, h.Fetches[3].Note, h.Commits[3].Expires = -1, "", true }, ""},
+		"one that expired unseen":      {func(h *GroupHistory) { h.Fetches[3].Offset, h.Fetches[3].Note, h.Commits[4].Expires = -1, "", true }, ""},
+		"a refused one cannot expire":  {func(h *GroupHistory) { h.Fetches[3].Offset, h.Fetches[3].Note, h.Commits[2].Expires = -1, "", true }, OffsetsLinearizable},
 		"a deleted offset shown":       {func(h *GroupHistory) { h.Deletions = []*OffsetDeletion{{Span{90, 91}, EveryPartition, Committed}} }, OffsetsLinearizable},
 		"a deletion in doubt":          {func(h *GroupHistory) { h.Deletions = []*OffsetDeletion{{Span{90, 91}, "p", MayHaveCommitted}} }, ""},
 		"an offset that goes back":     {func(h *GroupHistory) { h.Fetches[1].Span = Span{53, 54} }, OffsetsLinearizable},
