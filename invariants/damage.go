@@ -30,6 +30,9 @@ type damage struct {
 	// or after a failed sync has resigned. Until then the replica may be listed
 	// as electable without holding everything.
 	unregistered, unresigned bool
+	// failedIn is the leader epoch of the failed sync. Until that has ended, its leader
+	// may have the replica added to the ISR for what it held before.
+	failedIn ids.LeaderEpoch
 	// syncFailed is set from a failed sync until the replica has rejoined. If the
 	// process ends first, the harm is latent for good: the next process may trust
 	// bytes in the cache that will never reach the disk.
@@ -47,7 +50,7 @@ func (d *damage) processEnded() {
 }
 
 func (h *watchedCopy) listed(state *PartitionState) {
-	if !state.electable(h.node) {
+	if !state.electable(h.node) && state.LeaderEpoch > h.failedIn {
 		h.unresigned = false
 	}
 	if slices.Contains(state.ISR, h.node) && !h.excused() {
@@ -93,7 +96,7 @@ func (c *Replicas) Harmed(node ids.Node, harm Harm, only ...ids.Partition) {
 		p.overdrawn = p.overdrawn || !c.canSpare(p, node)
 		held.lost, held.everHit = true, true
 		if harm == FailedSync {
-			held.unresigned, held.syncFailed = true, true
+			held.unresigned, held.syncFailed, held.failedIn = true, true, p.LeaderEpoch
 		} else {
 			held.unregistered = true
 		}

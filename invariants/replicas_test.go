@@ -234,6 +234,23 @@ func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
 	playAll(t, durable, []scenario{{"a durable topic has no excuse", invariants.PromiseElectable, func(c *cluster) { c.losePower(3) }}})
 }
 
+func TestAFailedSyncIsExcusedUntilTheReplicaIsOutInALaterEpoch(t *testing.T) {
+	rejoinIn := func(epoch ids.LeaderEpoch) func(*cluster) {
+		return func(c *cluster) {
+			c.setISR(1, 2)
+			c.Harmed(3, invariants.FailedSync)
+			c.store(3, older)
+			c.state.LeaderEpoch = epoch
+			c.apply()
+			c.setISR(1, 2, 3)
+		}
+	}
+	playAll(t, plain, []scenario{
+		{"a proposal overtakes the resignation", "", rejoinIn(0)},
+		{"a proposal outlives the resignation", invariants.PromiseElectable, rejoinIn(1)},
+	})
+}
+
 func TestAfterALossCopiesMayDifferOnlyInWhatTheOldLeaderCompacted(t *testing.T) {
 	terms := plain
 	terms.Compacted, terms.Unclean = true, true
