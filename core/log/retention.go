@@ -89,7 +89,11 @@ func (r *retention) expire(now int64) {
 		l.store.guard.Reach(markExpiryWaited)
 		return
 	}
-	config, size, start := l.config, l.Size(), l.start
+	// A tail that may yet be cut must not push committed records out.
+	config, size, start := l.config, int64(0), l.start
+	for _, s := range l.segments {
+		size += s.bytesBelow(r.limit())
+	}
 	for _, s := range l.segments {
 		if s.End.Position == 0 || s.End.Offset > r.limit() {
 			break

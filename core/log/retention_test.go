@@ -39,6 +39,17 @@ func TestQuietLogExpiresToItsEndAndKeepsItsOffsets(t *testing.T) {
 	}
 }
 
+func TestRetentionBySizeCountsOnlyWhatIsCommitted(t *testing.T) {
+	f := newFixture(t, 1, "segment.bytes=220", "retention.bytes=140")
+	f.put(numbered(4)...)
+	f.write(f.batch(record.Plain(), "a=1"), f.batch(record.Plain(), "b=2"))
+	f.world.RunFor(2 * time.Second)
+	f.spans(0, 6)
+	f.Commit(5)
+	f.world.RunFor(2 * time.Second)
+	f.spans(3, 6)
+}
+
 func TestRetentionBySizeLeavesAtLeastThatMuch(t *testing.T) {
 	f := newFixture(t, 1, threeToASegment...)
 	filled(f)

@@ -72,6 +72,19 @@ func (s *segment) append(h *record.Header, interval int, now int64) {
 	s.recent = append(s.recent, s.End)
 }
 
+// bytesBelow is the size of the batches below an offset, or less if memory does not tell.
+func (s *segment) bytesBelow(offset ids.Offset) int64 {
+	if s.End.Offset <= offset {
+		return s.End.Position
+	}
+	for _, known := range [][]boundary{s.recent, s.entries} {
+		if i := lastWhere(known, func(b boundary) bool { return b.Offset <= offset }); i >= 0 {
+			return known[i].Position
+		}
+	}
+	return 0
+}
+
 func (s *segment) loaded() bool { return s.file != nil && s.entries != nil }
 
 // wake tells the waiting readers how the wait ended.
