@@ -86,9 +86,9 @@ func (r *run) healInPart() {
 	r.result.Probed = r.clients.Probed()
 }
 
-// awaitProgress waits until no partition is stuck. Writes with acks 0 or 1 can outrun a sound
-// follower for ever, and acks=all must then fail. So they are ended for a partition that is
-// stuck though it commits. It must still acknowledge the probe, by the same deadline.
+// awaitProgress waits until no partition is stuck. Writes with acks 0 or 1, or a storm of retries,
+// can outrun a sound follower for ever, and acks=all must then fail. So a partition that is stuck
+// though it commits has its producers paused. It must still acknowledge the probe, by the same deadline.
 func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) bool {
 	const beforeWatch, watch = 10 * time.Second, 5 * time.Second
 	none := func() bool { return !slices.ContainsFunc(r.replicas.Latest().Partitions, stuck) }
@@ -104,7 +104,7 @@ func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) bool {
 	}
 	for _, p := range r.replicas.Latest().Partitions {
 		if stuck(p) && r.replicas.CommittedEnd(p.ID) > before[p.ID] {
-			r.world.Note("checker", "%s commits but does not acknowledge: writes to it with acks 0 and 1 end", p.Name)
+			r.world.Note("checker", "%s commits but does not acknowledge: its producers pause", p.Name)
 			r.clients.Ease(p.Name)
 		}
 	}

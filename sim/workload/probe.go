@@ -23,7 +23,7 @@ func (r *Run) AwaitsProbe(partition string) bool {
 	return !r.probed[partition] && slices.Contains(r.plan.lasting(), partition[:strings.LastIndex(partition, "-")])
 }
 
-// Ease ends the writes to a partition that do not wait for its followers.
+// Ease pauses a partition's producers, other than the probe, with their retries.
 func (r *Run) Ease(partition string) {
 	r.eased[partition] = true
 	r.books.counts["partitions_eased"]++

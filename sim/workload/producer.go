@@ -3,6 +3,7 @@ package workload
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 
 	"quipu/core/record"
 	"quipu/invariants"
@@ -84,12 +85,16 @@ func produce(a *actor) {
 		if len(partitions) == 0 {
 			continue
 		}
+		if len(a.run.eased) > 0 && slices.ContainsFunc(partitions, func(p client.Partition) bool { return a.run.eased[p.String()] }) {
+			a.rest()
+			continue
+		}
 		p := oneOf(a.Rand(), partitions...)
 		for range oneOf(a.Rand(), 1, 1, 2, 3, 7) {
 			if chance(a.Rand(), 3) {
 				p = oneOf(a.Rand(), partitions...)
 			}
-			if producer.Queued(p) < maxQueued && (options.Acks == -1 || !a.run.eased[p.String()]) {
+			if producer.Queued(p) < maxQueued {
 				messages := a.messages(p, &made)
 				a.enter(producer.Add(p, a.records(messages)), invariants.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent && !a.run.ProducersExpire}, options.Acks == -1)
 			}

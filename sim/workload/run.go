@@ -49,7 +49,7 @@ type Run struct {
 	damaged    bool
 	// probed holds the names of the partitions that have acknowledged the probe.
 	probed map[string]bool
-	// eased holds those that get no more writes with acks 0 or 1.
+	// eased holds those whose producers have paused.
 	eased map[string]bool
 
 	books     books
