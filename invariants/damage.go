@@ -170,3 +170,52 @@ func (c *Replicas) Flip(node ids.Node, id ids.Partition, pick int, invert func(s
 	held.lost, held.everHit = true, true
 	return true
 }
+
+// CutPower has cut take a node's power. Where a sync failed unknown to the next process, that
+// may leave holes in a closed segment. They are damage like any other, and judged as a flip is.
+func (c *Replicas) CutPower(node ids.Node, cut func()) {
+	var compare []func()
+	c.eachCopy(node, func(p *watchedPartition, held *watchedCopy) {
+		if !held.latent {
+			return
+		}
+		before := map[string][]byte{}
+		for _, s := range c.storage[node].Segments(p.ID) {
+			before[s.Name] = slices.Clone(s.Bytes)
+		}
+		compare = append(compare, func() {
+			after := c.storage[node].Segments(p.ID)
+			for _, s := range after[:max(len(after)-1, 0)] {
+				held.log.flips = append(held.log.flips, holes(before[s.Name], slices.Clone(s.Bytes))...)
+			}
+		})
+	})
+	cut()
+	for _, f := range compare {
+		f()
+	}
+}
+
+// holes lists the batches that differ in two readings of a file of one length. Since one run
+// of zeros is like another, each is told by all that follows it, up to the last difference.
+func holes(before, after []byte) (found []flip) {
+	if len(before) != len(after) {
+		return nil
+	}
+	end := len(after)
+	for end > 0 && before[end-1] == after[end-1] {
+		end--
+	}
+	for position := 0; position < end; {
+		b, ok := parseBatch(before[position:])
+		if !ok {
+			break
+		}
+		next := position + b.size
+		if !bytes.Equal(before[position:next], after[position:next]) {
+			found = append(found, flip{sound: before[position:next], damaged: after[position:max(end, next)]})
+		}
+		position = next
+	}
+	return found
+}
