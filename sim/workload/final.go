@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -62,6 +63,12 @@ func (a *actor) readWhole(p client.Partition) error {
 	whole, err := a.readRange(p, leader.Topic, start, end)
 	if err != nil {
 		return err
+	}
+	if a.run.plan.topic(p.Topic).compacted() {
+		// A write that was given up on may have landed meanwhile, and displaced a record of this range.
+		if now, err := a.ListOffsetAt(leader, p, client.Latest); err != nil || now > whole.Next {
+			return cmp.Or(err, errChanged)
+		}
 	}
 	log := a.run.logBook(p, leader.Topic)
 	log.ends, log.final = append(log.ends, latest), whole
