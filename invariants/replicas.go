@@ -274,7 +274,8 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Viola
 	}
 	grew := state.HighWatermark > p.ledger.end
 	if grew {
-		if v := p.checkSequences(held.node, p.ledger.extend(c.readableLog(p, held), state.HighWatermark, c.wall)); v != nil {
+		entered := slices.Concat(c.enterTrimmed(p, held), p.ledger.extend(c.readableLog(p, held), state.HighWatermark, c.wall))
+		if v := p.checkSequences(held.node, entered); v != nil {
 			return v
 		}
 	}
@@ -302,6 +303,20 @@ func (c *Replicas) checkStart(p *watchedPartition, held *watchedCopy) *Violation
 			return p.broken(PromiseRetention, held.node, "%s", early)
 		}
 		p.start = start
+	}
+	return nil
+}
+
+// enterTrimmed enters, from another electable copy, what a replica committed and deleted
+// before it was next seen, as one may in the turn in which it stops.
+func (c *Replicas) enterTrimmed(p *watchedPartition, held *watchedCopy) []storedBatch {
+	gone := min(held.log.start, held.state.HighWatermark)
+	for _, node := range p.Replicas {
+		if other := p.copies[node]; gone > p.ledger.end && p.electable(node) && !other.excused() {
+			if other.log.refresh(c.storage[node], p); other.log.start <= p.ledger.end && other.log.end >= gone {
+				return p.ledger.extend(&other.log, gone, c.wall)
+			}
+		}
 	}
 	return nil
 }
