@@ -171,8 +171,8 @@ func (c *Replicas) Flip(node ids.Node, id ids.Partition, pick int, invert func(s
 	return true
 }
 
-// CutPower has cut take a node's power. Where a sync failed unknown to the next process, that
-// may leave holes in a closed segment. They are damage like any other, and judged as a flip is.
+// CutPower calls cut, which cuts a node's power. Where a sync failed unknown to the next process,
+// that may leave holes in a closed segment. They are damage like any other, and judged as a flip is.
 func (c *Replicas) CutPower(node ids.Node, cut func()) {
 	var compare []func()
 	c.eachCopy(node, func(p *watchedPartition, held *watchedCopy) {

@@ -311,11 +311,17 @@ func (c *Replicas) checkStart(p *watchedPartition, held *watchedCopy) *Violation
 // before it was next seen, as one may in the turn in which it stops.
 func (c *Replicas) enterTrimmed(p *watchedPartition, held *watchedCopy) []storedBatch {
 	gone := min(held.log.start, held.state.HighWatermark)
+	if gone <= p.ledger.end {
+		return nil
+	}
 	for _, node := range p.Replicas {
-		if other := p.copies[node]; gone > p.ledger.end && p.electable(node) && !other.excused() {
-			if other.log.refresh(c.storage[node], p); other.log.start <= p.ledger.end && other.log.end >= gone {
-				return p.ledger.extend(&other.log, gone, c.wall)
-			}
+		other := p.copies[node]
+		if !p.electable(node) || other.excused() {
+			continue
+		}
+		other.log.refresh(c.storage[node], p)
+		if other.log.start <= p.ledger.end && other.log.end >= gone {
+			return p.ledger.extend(&other.log, gone, c.wall)
 		}
 	}
 	return nil

@@ -43,7 +43,7 @@ func (r *Replica) view(waitsFor []ids.Node) View {
 		v.Bounds = r.bounds()
 	}
 	if v.Leading {
-		v.EpochStart = r.leader.epochStart
+		v.EpochStart = r.leader.EpochStart()
 	}
 	for _, node := range r.state.Replicas {
 		if v.Leading && r.leader.mustWaitFor(node) {
