@@ -17,6 +17,7 @@ var (
 // Each replica runs retention and compaction by itself; the leader passes on its
 // start, and how far all of them have compacted.
 type cleaning struct {
+	leader *Leader
 	// start is the log's start as last announced.
 	start ids.Offset
 	// promised is the start that a client may have been told is final. A follower
@@ -52,15 +53,15 @@ func (t *trimmer) trim(r *Replica, offset ids.Offset) {
 func (l *Leader) DeleteBefore(offset ids.Offset, deadline time.Duration, waiter Waiter) {
 	l.cleaning.promised = max(l.cleaning.promised, offset)
 	l.waiters.add(deleted, wait{next: offset, deadline: deadline, waiter: waiter})
-	l.reviewCleaning()
+	l.cleaning.review()
 }
 
-func (l *Leader) reviewCleaning() {
-	r, c := l.replica, &l.cleaning
+func (c *cleaning) review() {
+	l, r := c.leader, c.leader.replica
 	c.trimmer.trim(r, c.promised)
 	start, byAll := c.trimmer.durable, r.log.Cleaned()
 	for _, p := range l.followers {
-		if l.mustWaitFor(p.node) {
+		if l.isr.mustWaitFor(p.node) {
 			start = min(start, p.start)
 		}
 		if !p.excused {
@@ -76,18 +77,18 @@ func (l *Leader) reviewCleaning() {
 }
 
 // lost notes that a follower's link is gone.
-func (l *Leader) lost(node ids.Node) {
+func (c *cleaning) lost(node ids.Node) {
+	l := c.leader
 	for _, p := range l.followers {
-		if p.node == node && !l.mustWaitFor(node) {
+		if p.node == node && !l.isr.mustWaitFor(node) {
 			p.excused = slices.Contains(l.replica.state.Stale, node)
 		}
 	}
-	l.review() // the watermark may have been waiting for it to join
 }
 
 // mustStartOver reports whether a follower cannot go on from where it is.
-func (l *Leader) mustStartOver(p *progress, at position) bool {
-	r := l.replica
+func (c *cleaning) mustStartOver(p *progress, at position) bool {
+	r := c.leader.replica
 	if oldest := r.log.Oldest(); at.End < oldest || at.LastEpoch == ids.NoEpoch && at.End != oldest {
 		r.set.Guard.Reach(markBehindStart)
 		return true
@@ -103,7 +104,8 @@ func (l *Leader) mustStartOver(p *progress, at position) bool {
 }
 
 // sendOrigin answers a fetch with the place at which to begin again.
-func (l *Leader) sendOrigin(f *fetch) {
+func (c *cleaning) sendOrigin(f *fetch) {
+	l := c.leader
 	f.busy = true
 	l.replica.log.OldestSnapshot(func(base ids.Offset, snapshot []byte, err error) {
 		wanted := func() bool { return !l.resigned && f.feed.fetches[l.replica.id] == f }
@@ -116,7 +118,7 @@ func (l *Leader) sendOrigin(f *fetch) {
 		}
 		l.replica.set.Env.Clock.After(retryDelay, func() {
 			if wanted() {
-				l.sendOrigin(f)
+				c.sendOrigin(f)
 			}
 		})
 	})

@@ -65,7 +65,8 @@ func (f *feed) close() {
 		leader := f.fetches[p].leader
 		f.fetches[p].withdraw()
 		if leader != nil {
-			leader.lost(f.node)
+			leader.cleaning.lost(f.node)
+			leader.review() // the watermark may have been waiting for it to join
 		}
 	}
 	clear(f.fetches)
@@ -161,7 +162,7 @@ func (f *feed) read(fetch *fetch) {
 	offered, now := l.end, f.set.Env.Clock.Now()
 	if fetch.End < l.replica.log.Oldest() {
 		fetch.withdraw()
-		l.sendOrigin(fetch)
+		l.cleaning.sendOrigin(fetch)
 		return
 	}
 	maxBytes, booked := fetch.allowance()

@@ -57,8 +57,8 @@ func (l *Leader) take(f *fetch) {
 			return
 		}
 	}
-	if l.mustStartOver(p, f.position) {
-		l.sendOrigin(f)
+	if l.cleaning.mustStartOver(p, f.position) {
+		l.cleaning.sendOrigin(f)
 		return
 	}
 	// A fetch of another epoch gets here only without fencing, and is then taken
@@ -133,7 +133,7 @@ func (f *fetch) bounds() reply {
 func (f *fetch) records(slice log.Slice) reply {
 	r, history := f.bounds(), f.leader.replica.log
 	r.RecordBytes, r.Next, r.GapsBelow = slice.Section.Length, slice.Next, history.GapsBelow()
-	r.FarBehind = f.leader.farBehind(f.progress)
+	r.FarBehind = f.farBehind()
 	for from := f.End; from < slice.Next; {
 		epoch := history.EpochAt(from)
 		r.Epochs = append(r.Epochs, epochStart{Epoch: epoch, From: from})

@@ -10,6 +10,8 @@ import (
 
 var markHandsOver = guard.NewMark("replica: a leader that can take no writes hands over")
 
+// handover lets a leader that can take no writes give way.
+//
 // A leader that only the controller can hear, or whose disk is full, is never
 // fenced. It would refuse writes for as long as its trouble lasts, though the other
 // replicas could do without it. So a refusal starts a clock. If by its end the
@@ -22,27 +24,35 @@ var markHandsOver = guard.NewMark("replica: a leader that can take no writes han
 //
 // The clock runs for a session on top of the lag time: followers that are silent
 // because they are dead have been fenced by then.
-func (l *Leader) refused() {
-	if l.doubtsItself || len(l.followers) < l.replica.minISR {
+type handover struct {
+	leader *Leader
+	// doubting is set while the clock runs.
+	doubting bool
+}
+
+// refused hears of each write that the leader refuses for want of replicas or room.
+func (h *handover) refused() {
+	l := h.leader
+	if h.doubting || len(l.followers) < l.replica.minISR {
 		return
 	}
-	l.doubtsItself = true
+	h.doubting = true
 	set, isr, watermark := l.replica.set, l.replica.state.ISR, l.HighWatermark()
-	before, pending := l.endsOutside(isr), l.end > watermark
+	before, pending := h.endsOutside(isr), l.end > watermark
 	set.Env.Clock.After(set.Settings.ReplicaLagTimeMax+set.Settings.BrokerSessionTimeout, func() {
-		l.doubtsItself = false
+		h.doubting = false
 		if l.resigned {
 			return
 		}
-		unable := l.underMinimum() || pending && l.HighWatermark() == watermark
-		if l.replica.room() != nil || unable && slices.Equal(before, l.endsOutside(isr)) {
-			l.handOver()
+		unable := l.isr.underMinimum() || pending && l.HighWatermark() == watermark
+		if l.replica.room() != nil || unable && slices.Equal(before, h.endsOutside(isr)) {
+			h.handOver()
 		}
 	})
 }
 
-func (l *Leader) endsOutside(isr []ids.Node) (ends []ids.Offset) {
-	for _, p := range l.followers {
+func (h *handover) endsOutside(isr []ids.Node) (ends []ids.Offset) {
+	for _, p := range h.leader.followers {
 		if !slices.Contains(isr, p.node) {
 			ends = append(ends, p.end)
 		}
@@ -50,7 +60,8 @@ func (l *Leader) endsOutside(isr []ids.Node) (ends []ids.Offset) {
 	return ends
 }
 
-func (l *Leader) handOver() {
+func (h *handover) handOver() {
+	l := h.leader
 	r, set := l.replica, l.replica.set
 	var able []ids.Node
 	for _, p := range l.followers {
@@ -58,7 +69,7 @@ func (l *Leader) handOver() {
 			able = append(able, p.node)
 		}
 	}
-	i := slices.IndexFunc(able, func(node ids.Node) bool { return l.inISR(node) || slices.Contains(r.state.Eligible, node) })
+	i := slices.IndexFunc(able, func(node ids.Node) bool { return l.isr.has(node) || slices.Contains(r.state.Eligible, node) })
 	if i < 0 || len(able) < r.minISR {
 		return
 	}

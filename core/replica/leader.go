@@ -34,12 +34,11 @@ type Leader struct {
 	// end is the log's end as last acted on.
 	end      ids.Offset
 	resigned bool
-	// doubtsItself is set while a refusal is being looked into: see handover.go.
-	doubtsItself bool
 
 	followers []*progress
-	isr       isrChange
+	isr       isrKeeper
 	cleaning  cleaning
+	handover  handover
 	waiters   waiters
 	watchers  list.List // of Watcher
 	tap       func(record.Batch)
@@ -57,7 +56,8 @@ type Watcher interface {
 func lead(r *Replica) {
 	l := &Leader{replica: r, epoch: r.state.LeaderEpoch, epochStart: r.log.Assigned(), end: r.log.End()}
 	l.waiters.clock = r.set.Env.Clock
-	l.cleaning = cleaning{start: r.log.Start(), promised: r.log.Start()}
+	l.isr.leader, l.handover.leader = l, l
+	l.cleaning = cleaning{leader: l, start: r.log.Start(), promised: r.log.Start()}
 	r.log.SetCleanedByAll(0)
 	r.leader = l
 	r.set.Guard.Reach(markLeads)
@@ -66,7 +66,7 @@ func lead(r *Replica) {
 	}
 	for _, node := range r.state.Replicas {
 		if node != r.set.Self {
-			p := newProgress(node, l.inISR(node), r.set.Env.Clock.Now())
+			p := newProgress(node, l.isr.has(node), r.set.Env.Clock.Now())
 			p.excused = slices.Contains(r.state.Stale, node)
 			l.followers = append(l.followers, p)
 		}
@@ -153,9 +153,9 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 	if l.resigned {
 		return nil, kerr.NotLeaderForPartition
 	}
-	if acks == AcksAll && l.underMinimum() {
+	if acks == AcksAll && l.isr.underMinimum() {
 		r.set.Guard.Reach(markWriteRefused)
-		l.refused()
+		l.handover.refused()
 		return nil, refusal.New(kerr.NotEnoughReplicas, "%d replicas are in sync, and min.insync.replicas is %d", len(r.state.ISR), r.minISR)
 	}
 	duplicate, err := r.log.Producers().Check(header, r.set.Guard)
@@ -172,7 +172,7 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 		return nil, r.set.Store.RoomForBookkeeping()
 	case duplicate == nil:
 		if err = r.room(); err != nil {
-			l.refused()
+			l.handover.refused()
 		}
 		return nil, err
 	}
@@ -235,7 +235,7 @@ func (l *Leader) review() {
 	if l.resigned {
 		return
 	}
-	l.reviseISR()
+	l.isr.revise()
 	l.advanceWatermark()
-	l.reviewCleaning()
+	l.cleaning.review()
 }

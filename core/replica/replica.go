@@ -78,7 +78,7 @@ func (r *Replica) update(state *meta.Partition, resolved *settings.Topic, minISR
 		r.dropRole()
 	}
 	if r.leader != nil && before.Epoch != state.Epoch {
-		r.leader.isrCommitted()
+		r.leader.isr.committed()
 	}
 	r.act()
 }

@@ -88,14 +88,17 @@ func (r *Replica) throttled(t *throttle, list settings.ReplicaList, follower ids
 
 // farBehind reports that no write waits for the follower. Only then may it be
 // slowed: the watermark also waits for one that is about to join the ISR.
-func (l *Leader) farBehind(p *progress) bool { return !l.mustWaitFor(p.node) && l.lags(p) }
+func (f *fetch) farBehind() bool {
+	isr := &f.leader.isr
+	return !isr.mustWaitFor(f.progress.node) && isr.lags(f.progress)
+}
 
 // allowance is how many bytes a fetch may be sent now. With 0, the fetch is queued
 // again later. Otherwise booked of them have been charged to the throttle.
 func (f *fetch) allowance() (bytes, booked int) {
 	r := f.leader.replica
 	t, most := &r.set.sending, r.set.Settings.ReplicaFetchMaxBytes
-	if !r.throttled(t, r.settings.ThrottledLeaders, f.progress.node) || !f.leader.farBehind(f.progress) {
+	if !r.throttled(t, r.settings.ThrottledLeaders, f.progress.node) || !f.farBehind() {
 		return most, 0
 	}
 	if booked = t.grant(most, func() { f.feed.queue(f) }); booked == 0 {

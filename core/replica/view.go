@@ -46,7 +46,7 @@ func (r *Replica) view(waitsFor []ids.Node) View {
 		v.EpochStart = r.leader.EpochStart()
 	}
 	for _, node := range r.state.Replicas {
-		if v.Leading && r.leader.mustWaitFor(node) {
+		if v.Leading && r.leader.isr.mustWaitFor(node) {
 			v.WaitsFor = append(v.WaitsFor, node)
 		}
 	}
