@@ -10,15 +10,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Each of these asks any broker, once. After a timeout the change may yet be made.
+// Admin changes and describes topics, replicas and nodes. Unless a method says
+// otherwise it asks any broker, once. After a timeout the change may yet be made.
+type Admin struct{ client *Client }
 
 // CreateTopic asks for a new topic.
-func (c *Client) CreateTopic(name string, partitions, replicas int, settings map[string]string) error {
+func (a *Admin) CreateTopic(name string, partitions, replicas int, settings map[string]string) error {
 	wanted := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: int32(partitions), ReplicationFactor: int16(replicas)}
 	for _, setting := range slices.Sorted(maps.Keys(settings)) {
 		wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: setting, Value: new(settings[setting])})
 	}
-	answer, err := c.AskAny(&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{wanted}, TimeoutMillis: c.brokerTimeout()})
+	answer, err := a.client.AskAny(&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{wanted}, TimeoutMillis: a.brokerTimeout()})
 	if err != nil {
 		return err
 	}
@@ -27,24 +29,24 @@ func (c *Client) CreateTopic(name string, partitions, replicas int, settings map
 
 // EnsureTopic tries until the topic exists. It waits out a cluster that has too
 // few nodes for the replicas.
-func (c *Client) EnsureTopic(name string, partitions, replicas int, settings map[string]string) {
+func (a *Admin) EnsureTopic(name string, partitions, replicas int, settings map[string]string) {
 	for {
-		err := c.CreateTopic(name, partitions, replicas, settings)
+		err := a.CreateTopic(name, partitions, replicas, settings)
 		if err == nil || errors.Is(err, kerr.TopicAlreadyExists) {
-			c.Succeeded()
+			a.client.Succeeded()
 			return
 		}
 		if !Retriable(err) && !errors.Is(err, kerr.InvalidReplicationFactor) {
-			c.Complain("topic %s cannot be created: %w", name, err)
+			a.client.Complain("topic %s cannot be created: %w", name, err)
 			return
 		}
-		c.Backoff()
+		a.client.Backoff()
 	}
 }
 
 // DeleteTopic deletes whichever topic has the name.
-func (c *Client) DeleteTopic(name string) error {
-	answer, err := c.AskAny(&kmsg.DeleteTopicsRequest{TopicNames: []string{name}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &name}}, TimeoutMillis: c.brokerTimeout()})
+func (a *Admin) DeleteTopic(name string) error {
+	answer, err := a.client.AskAny(&kmsg.DeleteTopicsRequest{TopicNames: []string{name}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &name}}, TimeoutMillis: a.brokerTimeout()})
 	if err != nil {
 		return err
 	}
@@ -52,8 +54,8 @@ func (c *Client) DeleteTopic(name string) error {
 }
 
 // GrowTopic asks for a topic to have this many partitions in all.
-func (c *Client) GrowTopic(name string, partitions int) error {
-	answer, err := c.AskAny(&kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: name, Count: int32(partitions)}}, TimeoutMillis: c.brokerTimeout()})
+func (a *Admin) GrowTopic(name string, partitions int) error {
+	answer, err := a.client.AskAny(&kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: name, Count: int32(partitions)}}, TimeoutMillis: a.brokerTimeout()})
 	if err != nil {
 		return err
 	}
@@ -61,8 +63,8 @@ func (c *Client) GrowTopic(name string, partitions int) error {
 }
 
 // Configure sets one of a topic's settings.
-func (c *Client) Configure(topic, setting, value string) error {
-	answer, err := c.AskAny(&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+func (a *Admin) Configure(topic, setting, value string) error {
+	answer, err := a.client.AskAny(&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic,
 		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: setting, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value}},
 	}}})
@@ -76,7 +78,7 @@ func (c *Client) Configure(topic, setting, value string) error {
 
 // brokerTimeout is the time to grant in a request, so that the broker's own
 // refusal usually comes before the client gives up.
-func (c *Client) brokerTimeout() int32 { return int32(c.Timeout().Milliseconds() * 3 / 4) }
+func (a *Admin) brokerTimeout() int32 { return int32(a.client.Timeout().Milliseconds() * 3 / 4) }
 
 func onlyResult[R any](results []R, outcome func(R) (code int16, message *string)) error {
 	if len(results) != 1 {

@@ -42,12 +42,15 @@ type Options struct {
 // Observer hears of a request as it is sent. What it returns hears of the request's end.
 type Observer func(from *world.Task, address string, request kmsg.Request) func(kmsg.Response, error)
 
-// Client is one task's connections, and what it believes about the cluster.
+// Client is one task's connections. Its exported fields work over them.
 type Client struct {
 	*world.Task
+	Versions Versions
+	Cluster  Cluster
+	Admin    Admin
+	Offsets  Offsets
+
 	options     Options
-	versions    *versions
-	cluster     cluster
 	connections map[string]*connection
 	// answered wakes the task whenever a request has ended.
 	answered world.Signal
@@ -58,7 +61,9 @@ type Client struct {
 
 // New makes a client for a task. It connects when it first has to.
 func New(task *world.Task, options Options) *Client {
-	return &Client{Task: task, options: options, versions: newVersions(), cluster: newCluster(), connections: map[string]*connection{}}
+	c := &Client{Task: task, options: options, connections: map[string]*connection{}}
+	c.Versions, c.Cluster, c.Admin, c.Offsets = Versions{c, newAgreement()}, newCluster(c), Admin{c}, Offsets{c}
+	return c
 }
 
 // Fork runs body in another task of the same host, with a client that speaks the
@@ -66,7 +71,7 @@ func New(task *world.Task, options Options) *Client {
 func (c *Client) Fork(body func(*Client)) *world.Task {
 	return c.Go(func(task *world.Task) {
 		other := New(task, c.options)
-		other.versions = c.versions
+		other.Versions.agreement = c.Versions.agreement
 		defer other.Close()
 		body(other)
 	})
@@ -98,7 +103,7 @@ func (c *Client) Complain(format string, args ...any) {
 // reason why none came. It runs on another task, and must not wait. The broker
 // is given wait on top of the usual timeout.
 func (c *Client) Send(address string, request kmsg.Request, wait time.Duration, done func(kmsg.Response, error)) {
-	request.SetVersion(c.Version(kmsg.Key(request.Key())))
+	request.SetVersion(c.Versions.Version(kmsg.Key(request.Key())))
 	c.connection(address).send(request, wait, done)
 }
 
@@ -109,10 +114,10 @@ func (c *Client) Ask(address string, request kmsg.Request) (kmsg.Response, error
 
 // AskPatiently is Ask for a request that the broker may hold for as long as wait.
 func (c *Client) AskPatiently(address string, request kmsg.Request, wait time.Duration) (response kmsg.Response, err error) {
-	if err := c.Handshake(); err != nil {
+	if err := c.Versions.Handshake(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	request.SetVersion(c.Version(kmsg.Key(request.Key())))
+	request.SetVersion(c.Versions.Version(kmsg.Key(request.Key())))
 	return c.exchange(address, request, wait)
 }
 

@@ -22,7 +22,7 @@ func play(t *testing.T, host string, body func(*client.Client)) {
 	options := client.Options{Brokers: []string{"n1:9092", "n2:9092", "n3:9092"}, Timeout: time.Second, OldVersions: true, Complain: func(err error) { t.Error(err) }}
 	task := cluster.World.Go(host, func(task *world.Task) {
 		c := client.New(task, options)
-		c.EnsureTopic("t", 1, 3, nil)
+		c.Admin.EnsureTopic("t", 1, 3, nil)
 		body(c)
 	})
 	cluster.Await("the client to finish", task.Done)
@@ -33,7 +33,7 @@ func inManyVersions(t *testing.T, want []string, body func(*client.Client) []str
 	for i := range 12 {
 		play(t, fmt.Sprint("client-", i), func(c *client.Client) {
 			if diff := cmp.Diff(want, body(c)); diff != "" {
-				t.Errorf("with Produce v%d and Fetch v%d (-want +got):\n%s", c.Version(kmsg.Produce), c.Version(kmsg.Fetch), diff)
+				t.Errorf("with Produce v%d and Fetch v%d (-want +got):\n%s", c.Versions.Version(kmsg.Produce), c.Versions.Version(kmsg.Fetch), diff)
 			}
 		})
 	}
@@ -77,13 +77,13 @@ func TestAMislaidWriteArrivesAfterItsRetry(t *testing.T) {
 
 func TestAnIdempotentProducerGoesOnInATopicThatWasMadeAgain(t *testing.T) {
 	inManyVersions(t, []string{"c", "d", "e"}, func(c *client.Client) []string {
-		c.AtLeast(kmsg.Metadata, client.MetadataWithIDs)
+		c.Versions.AtLeast(kmsg.Metadata, client.MetadataWithIDs)
 		p := newProducer(c, true)
 		write(p, "a", "b")
-		if err := c.DeleteTopic("t"); err != nil {
+		if err := c.Admin.DeleteTopic("t"); err != nil {
 			t.Error(err)
 		}
-		c.EnsureTopic("t", 1, 3, nil)
+		c.Admin.EnsureTopic("t", 1, 3, nil)
 		c.Sleep(time.Second) // until every node knows
 		write(p, "c", "d", "e")
 		return readAll(c)

@@ -51,8 +51,9 @@ type coordinated struct {
 	key  string
 }
 
-// cluster is what the client has heard. Any of it may be out of date.
-type cluster struct {
+// Cluster is what a client has heard of leaders and coordinators. Any of it may be out of date.
+type Cluster struct {
+	client       *Client
 	topics       map[string]*topic
 	coordinators map[coordinated]string
 }
@@ -62,8 +63,8 @@ type topic struct {
 	leaders []Leader
 }
 
-func newCluster() cluster {
-	return cluster{topics: map[string]*topic{}, coordinators: map[coordinated]string{}}
+func newCluster(c *Client) Cluster {
+	return Cluster{client: c, topics: map[string]*topic{}, coordinators: map[coordinated]string{}}
 }
 
 func joinAddress(host string, port int32) string {
@@ -71,17 +72,17 @@ func joinAddress(host string, port int32) string {
 }
 
 // Leader gives what is known of a partition's leader, without asking.
-func (c *Client) Leader(p Partition) Leader {
-	if t := c.cluster.topics[p.Topic]; t != nil && int(p.Index) < len(t.leaders) {
+func (k *Cluster) Leader(p Partition) Leader {
+	if t := k.topics[p.Topic]; t != nil && int(p.Index) < len(t.leaders) {
 		return t.leaders[p.Index]
 	}
 	return Leader{Epoch: -1}
 }
 
 // Partitions lists a topic's partitions, as far as they are known.
-func (c *Client) Partitions(name string) []Partition {
+func (k *Cluster) Partitions(name string) []Partition {
 	var all []Partition
-	if t := c.cluster.topics[name]; t != nil {
+	if t := k.topics[name]; t != nil {
 		for i := range t.leaders {
 			all = append(all, Partition{name, int32(i)})
 		}
@@ -90,32 +91,34 @@ func (c *Client) Partitions(name string) []Partition {
 }
 
 // TopicID gives the id under which a topic was last seen.
-func (c *Client) TopicID(name string) TopicID { return c.Leader(Partition{Topic: name}).Topic }
+func (k *Cluster) TopicID(name string) TopicID { return k.Leader(Partition{Topic: name}).Topic }
 
 // doubt forgets a leader that has failed the client, but not its epoch.
-func (c *Client) doubt(p Partition, failed Leader) {
-	if failed.Address != "" && c.Leader(p) == failed {
-		c.cluster.topics[p.Topic].leaders[p.Index].Address = ""
+func (k *Cluster) doubt(p Partition, failed Leader) {
+	if failed.Address != "" && k.Leader(p) == failed {
+		k.topics[p.Topic].leaders[p.Index].Address = ""
 	}
 }
 
 // Refresh asks any broker about some topics, once.
-func (c *Client) Refresh(topics ...string) error { return c.RefreshFrom(c.AnyBroker(), topics...) }
+func (k *Cluster) Refresh(topics ...string) error {
+	return k.RefreshFrom(k.client.AnyBroker(), topics...)
+}
 
 // RefreshFrom asks one broker about some topics, once. A topic that it does not
 // know is an error, after the others have been learned.
-func (c *Client) RefreshFrom(address string, topics ...string) error {
-	if err := c.Handshake(); err != nil {
+func (k *Cluster) RefreshFrom(address string, topics ...string) error {
+	if err := k.client.Versions.Handshake(); err != nil {
 		return err
 	}
 	request := kmsg.NewPtrMetadataRequest()
-	request.AllowAutoTopicCreation = c.options.AutoCreate
-	if c.options.AutoCreate || c.Version(kmsg.Metadata) >= metadataAskingNicely {
+	request.AllowAutoTopicCreation = k.client.options.AutoCreate
+	if k.client.options.AutoCreate || k.client.Versions.Version(kmsg.Metadata) >= metadataAskingNicely {
 		for _, name := range topics {
 			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 		}
 	}
-	answer, err := c.Ask(address, request)
+	answer, err := k.client.Ask(address, request)
 	if err != nil {
 		return err
 	}
@@ -127,17 +130,17 @@ func (c *Client) RefreshFrom(address string, topics ...string) error {
 		} else if code := response.Topics[i].ErrorCode; code != 0 {
 			err = kerr.ErrorForCode(code)
 		} else {
-			c.learn(name, &response.Topics[i], response)
+			k.learn(name, &response.Topics[i], response)
 		}
 	}
 	return err
 }
 
-func (c *Client) learn(name string, heard *kmsg.MetadataResponseTopic, response *kmsg.MetadataResponse) {
-	t := c.cluster.topics[name]
+func (k *Cluster) learn(name string, heard *kmsg.MetadataResponseTopic, response *kmsg.MetadataResponse) {
+	t := k.topics[name]
 	if t == nil || t.id != heard.TopicID {
 		t = &topic{id: heard.TopicID}
-		c.cluster.topics[name] = t
+		k.topics[name] = t
 	}
 	for _, p := range heard.Partitions {
 		for int(p.Partition) >= len(t.leaders) {
@@ -161,35 +164,35 @@ func (c *Client) learn(name string, heard *kmsg.MetadataResponseTopic, response 
 
 // findLeaders asks once about the topics of those partitions that lack a leader.
 // It backs off if some still do.
-func (c *Client) findLeaders(partitions []Partition) {
+func (k *Cluster) findLeaders(partitions []Partition) {
 	lacking := func() (topics []string) {
 		for _, p := range partitions {
-			if c.Leader(p).Address == "" && !slices.Contains(topics, p.Topic) {
+			if k.Leader(p).Address == "" && !slices.Contains(topics, p.Topic) {
 				topics = append(topics, p.Topic)
 			}
 		}
 		return topics
 	}
 	if topics := lacking(); len(topics) > 0 {
-		if c.Refresh(topics...) != nil || len(lacking()) > 0 {
-			c.Backoff()
+		if k.Refresh(topics...) != nil || len(lacking()) > 0 {
+			k.client.Backoff()
 		} else {
-			c.Succeeded()
+			k.client.Succeeded()
 		}
 	}
 }
 
 // Coordinator gives the address of a key's coordinator. If it has none in mind, it asks once.
-func (c *Client) Coordinator(kind CoordinatorKind, key string) (string, error) {
-	if address, ok := c.cluster.coordinators[coordinated{kind, key}]; ok {
+func (k *Cluster) Coordinator(kind CoordinatorKind, key string) (string, error) {
+	if address, ok := k.coordinators[coordinated{kind, key}]; ok {
 		return address, nil
 	}
 	if kind != GroupCoordinator {
-		c.AtLeast(kmsg.FindCoordinator, 1)
+		k.client.Versions.AtLeast(kmsg.FindCoordinator, 1)
 	}
 	request := kmsg.NewPtrFindCoordinatorRequest()
 	request.CoordinatorType, request.CoordinatorKey, request.CoordinatorKeys = int8(kind), key, []string{key}
-	answer, err := c.AskAny(request)
+	answer, err := k.client.AskAny(request)
 	if err != nil {
 		return "", err
 	}
@@ -200,28 +203,28 @@ func (c *Client) Coordinator(kind CoordinatorKind, key string) (string, error) {
 	}
 	if err := kerr.ErrorForCode(code); err != nil {
 		if !Retriable(err) {
-			c.Complain("FindCoordinator for %q failed: %w", key, err)
+			k.client.Complain("FindCoordinator for %q failed: %w", key, err)
 		}
 		return "", err
 	}
-	c.cluster.coordinators[coordinated{kind, key}] = address
+	k.coordinators[coordinated{kind, key}] = address
 	return address, nil
 }
 
 // ForgetCoordinator is for when a coordinator says that it is none.
-func (c *Client) ForgetCoordinator(kind CoordinatorKind, key string) {
-	delete(c.cluster.coordinators, coordinated{kind, key})
+func (k *Cluster) ForgetCoordinator(kind CoordinatorKind, key string) {
+	delete(k.coordinators, coordinated{kind, key})
 }
 
 // AskCoordinator asks a key's coordinator, once, and forgets it if no answer comes.
-func (c *Client) AskCoordinator(kind CoordinatorKind, key string, request kmsg.Request) (kmsg.Response, error) {
-	address, err := c.Coordinator(kind, key)
+func (k *Cluster) AskCoordinator(kind CoordinatorKind, key string, request kmsg.Request) (kmsg.Response, error) {
+	address, err := k.Coordinator(kind, key)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	response, err := c.Ask(address, request)
+	response, err := k.client.Ask(address, request)
 	if err != nil {
-		c.ForgetCoordinator(kind, key)
+		k.ForgetCoordinator(kind, key)
 	}
 	return response, err
 }

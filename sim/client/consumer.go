@@ -101,7 +101,7 @@ func (c *Consumer) Poll(d time.Duration) []Fetched {
 			return fetched
 		}
 		assigned := c.Assigned()
-		c.client.findLeaders(assigned)
+		c.client.Cluster.findLeaders(assigned)
 		for _, p := range assigned {
 			c.locate(p)
 		}
@@ -129,7 +129,7 @@ func (c *Consumer) take() (fetched []Fetched) {
 
 // locate asks for the start of the log, if a cursor needs that.
 func (c *Consumer) locate(p Partition) {
-	at, leader := c.cursors[p], c.client.Leader(p)
+	at, leader := c.cursors[p], c.client.Cluster.Leader(p)
 	if at == nil || leader.Address == "" {
 		return
 	}
@@ -140,11 +140,11 @@ func (c *Consumer) locate(p Partition) {
 	if at.busy || at.next != FromEarliest && at.outOfRange == nil {
 		return
 	}
-	start, err := c.client.ListOffsetAt(leader, p, Earliest)
+	start, err := c.client.Offsets.ListAt(leader, p, Earliest)
 	switch {
 	case c.cursors[p] != at:
 	case err != nil:
-		c.client.doubt(p, leader)
+		c.client.Cluster.doubt(p, leader)
 		c.client.Backoff()
 	case at.next < start || at.outOfRange == nil:
 		c.cursors[p] = &cursor{topic: leader.Topic, next: start, epoch: -1}
@@ -154,14 +154,14 @@ func (c *Consumer) locate(p Partition) {
 	default:
 		// It may have been a deposed leader, which a consumer without epochs
 		// cannot tell. Real ones start over.
-		c.client.doubt(p, leader)
+		c.client.Cluster.doubt(p, leader)
 		c.Assign(p, FromEarliest)
 	}
 }
 
 // fenced reports whether only the leader of the known epoch answers a fetch.
 func (c *Consumer) fenced(leader Leader) bool {
-	return leader.Epoch >= 0 && c.client.Version(kmsg.Fetch) >= fetchWithEpoch
+	return leader.Epoch >= 0 && c.client.Versions.Version(kmsg.Fetch) >= fetchWithEpoch
 }
 
 func (c *Consumer) deliver(a answered) {
@@ -176,7 +176,7 @@ func (c *Consumer) fetchAll(assigned []Partition) (wake time.Duration) {
 	wake = now + time.Hour
 	wanted := map[string][]question{}
 	for _, p := range assigned {
-		at, leader := c.cursors[p], c.client.Leader(p)
+		at, leader := c.cursors[p], c.client.Cluster.Leader(p)
 		switch {
 		case at == nil || at.busy:
 		case leader.Address == "" || at.next == FromEarliest || at.outOfRange != nil || at.topic != (TopicID{}) && at.topic != leader.Topic:
@@ -201,7 +201,7 @@ func (c *Consumer) fetch(address string, s *session, questions []question) {
 	// Turning the order lets every partition be first in line for MaxBytes.
 	turn := c.client.Rand().IntN(len(questions))
 	questions = slices.Concat(questions[turn:], questions[:turn])
-	request := s.request(questions, c.options, c.options.Sessions && c.client.Version(kmsg.Fetch) >= fetchWithSessions)
+	request := s.request(questions, c.options, c.options.Sessions && c.client.Versions.Version(kmsg.Fetch) >= fetchWithSessions)
 	asked := c.client.Now()
 	s.busy = true
 	c.client.Send(address, request, c.options.MaxWait, func(answer kmsg.Response, err error) {
@@ -216,7 +216,7 @@ func (c *Consumer) fetch(address string, s *session, questions []question) {
 		}
 		for _, q := range questions {
 			if err != nil {
-				c.client.doubt(q.partition, q.leader)
+				c.client.Cluster.doubt(q.partition, q.leader)
 			} else if result := q.resultIn(response); result != nil && !c.accept(q, result, asked) {
 				troubled = true
 			}
@@ -243,7 +243,7 @@ func (c *Consumer) accept(q question, result *kmsg.FetchResponseTopicPartition, 
 		if !Retriable(err) {
 			c.client.Complain("a fetch of %v failed: %w", q.partition, err)
 		}
-		c.client.doubt(q.partition, q.leader)
+		c.client.Cluster.doubt(q.partition, q.leader)
 		return false
 	case result.DivergingEpoch.EndOffset >= 0:
 		a.Denied = true
@@ -253,7 +253,7 @@ func (c *Consumer) accept(q question, result *kmsg.FetchResponseTopicPartition, 
 			c.client.Complain("a fetch of %v at offset %d gave %w", q.partition, a.From, err)
 		}
 		if err != nil && a.Next == a.From {
-			c.client.doubt(q.partition, q.leader)
+			c.client.Cluster.doubt(q.partition, q.leader)
 			return false
 		}
 	}

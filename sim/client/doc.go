@@ -10,7 +10,9 @@
 // A [Client] belongs to one task, whose code is straight-line: Ask sends a
 // request and waits. Under it each connection has a task of its own that reads
 // the answers, so that [Producer] and [Consumer] can have many requests in
-// flight. Each client draws the protocol versions that it speaks from its seed.
+// flight. A client's [Versions] are drawn from its seed, and its [Cluster] is what
+// it has heard of leaders and coordinators. [Admin] and [Offsets] hold the
+// requests that need no state of their own.
 //
 // Nothing here judges the broker, except that an answer which no client could
 // make sense of is reported through [Options].Complain.

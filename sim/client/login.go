@@ -37,7 +37,7 @@ func sign(key []byte, text string) []byte {
 // As gives a client of the same task that logs in as another, over connections of its own.
 func (c *Client) As(login Login) *Client {
 	other := New(c.Task, c.options)
-	other.versions, other.options.Login = c.versions, login
+	other.Versions.agreement, other.options.Login = c.Versions.agreement, login
 	return other
 }
 

@@ -77,14 +77,14 @@ func NewMember(c *Client, options MemberOptions) *Member {
 	if options.Instance != "" {
 		m.me.Instance = &options.Instance
 		for key, version := range map[kmsg.Key]int16{kmsg.JoinGroup: 5, kmsg.SyncGroup: 3, kmsg.Heartbeat: 3, kmsg.OffsetCommit: 7} {
-			c.AtLeast(key, version)
+			c.Versions.AtLeast(key, version)
 		}
 	}
 	if options.Protocol == ServerSide {
-		c.AtLeast(kmsg.Metadata, MetadataWithIDs)
-		c.AtLeast(kmsg.OffsetCommit, commitWithMemberEpoch)
+		c.Versions.AtLeast(kmsg.Metadata, MetadataWithIDs)
+		c.Versions.AtLeast(kmsg.OffsetCommit, commitWithMemberEpoch)
 		if options.ByPattern {
-			c.AtLeast(kmsg.ConsumerGroupHeartbeat, 1)
+			c.Versions.AtLeast(kmsg.ConsumerGroupHeartbeat, 1)
 		}
 	}
 	return m
@@ -106,7 +106,7 @@ func (m *Member) Poll() {
 	if m.client.Now() < m.due {
 		return
 	}
-	err := m.client.Handshake()
+	err := m.client.Versions.Handshake()
 	switch {
 	case err != nil:
 	case m.options.Protocol == ServerSide:
@@ -186,15 +186,17 @@ func without(all, some []Partition) []Partition {
 }
 
 func (m *Member) ask(request kmsg.Request, wait time.Duration) (kmsg.Response, error) {
-	return m.client.askGroup(m.options.Group, request, wait)
+	return m.client.Offsets.askGroup(m.options.Group, request, wait)
 }
 
-func (m *Member) outcome(code int16) error { return m.client.groupOutcome(m.options.Group, code) }
+func (m *Member) outcome(code int16) error {
+	return m.client.Offsets.groupOutcome(m.options.Group, code)
+}
 
 // subscribed lists the partitions of the member's topics, as far as they are known.
 func (m *Member) subscribed() (all []Partition) {
 	for _, topic := range m.options.Topics {
-		all = append(all, m.client.Partitions(topic)...)
+		all = append(all, m.client.Cluster.Partitions(topic)...)
 	}
 	return all
 }

@@ -23,7 +23,7 @@ func (m *Member) heartbeat() error {
 	m.due = m.client.Now() + m.options.SessionTimeout/heartbeatsPerSession
 	// Nobody else will notice that a topic has grown.
 	if m.client.Rand().IntN(heartbeatsPerSession) == 0 {
-		_ = m.client.Refresh(m.options.Topics...)
+		_ = m.client.Cluster.Refresh(m.options.Topics...)
 	}
 	m.settled = len(m.subscribed()) <= m.covered
 	return nil
@@ -51,7 +51,7 @@ func (m *Member) rejoin() error {
 		Group: m.options.Group, Generation: m.me.Epoch, MemberID: m.me.ID, InstanceID: m.me.Instance, ProtocolType: new("consumer"), Protocol: joined.Protocol,
 	}
 	if joined.LeaderID == m.me.ID && !joined.SkipAssignment {
-		_ = m.client.Refresh(m.options.Topics...) // If it fails, a later rebalance gives out the rest.
+		_ = m.client.Cluster.Refresh(m.options.Topics...) // If it fails, a later rebalance gives out the rest.
 		request.GroupAssignment = m.lead(joined.Members)
 	}
 	answer, err := m.ask(request, m.options.RebalanceTimeout)

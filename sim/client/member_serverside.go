@@ -20,7 +20,7 @@ func (m *Member) beatRequest() *kmsg.ConsumerGroupHeartbeatRequest {
 
 // fullBeatRequest says everything: after a change, and after any failure.
 func (m *Member) fullBeatRequest() *kmsg.ConsumerGroupHeartbeatRequest {
-	if m.me.ID == "" && m.client.Version(kmsg.ConsumerGroupHeartbeat) >= 1 {
+	if m.me.ID == "" && m.client.Versions.Version(kmsg.ConsumerGroupHeartbeat) >= 1 {
 		m.me.ID = fmt.Sprintf("%s-%08x", m.client.Name(), m.client.Rand().Uint32())
 	}
 	request := m.beatRequest()
@@ -35,7 +35,7 @@ func (m *Member) fullBeatRequest() *kmsg.ConsumerGroupHeartbeatRequest {
 	}
 	request.Topics = []kmsg.ConsumerGroupHeartbeatRequestTopic{}
 	for _, p := range m.owned {
-		request.Topics = append(request.Topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: m.client.TopicID(p.Topic), Partitions: []int32{p.Index}})
+		request.Topics = append(request.Topics, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: m.client.Cluster.TopicID(p.Topic), Partitions: []int32{p.Index}})
 	}
 	return request
 }
@@ -66,10 +66,10 @@ func (m *Member) beat() error {
 
 	var assigned []Partition
 	for _, topic := range response.Assignment.Topics {
-		i := slices.IndexFunc(m.options.Topics, func(name string) bool { return m.client.TopicID(name) == topic.TopicID })
+		i := slices.IndexFunc(m.options.Topics, func(name string) bool { return m.client.Cluster.TopicID(name) == topic.TopicID })
 		if i < 0 {
 			m.due = 0
-			return errors.Join(m.client.Refresh(m.options.Topics...), kerr.UnknownTopicID)
+			return errors.Join(m.client.Cluster.Refresh(m.options.Topics...), kerr.UnknownTopicID)
 		}
 		for _, index := range topic.Partitions {
 			assigned = append(assigned, Partition{m.options.Topics[i], index})

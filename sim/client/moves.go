@@ -16,15 +16,15 @@ type Placement struct {
 }
 
 // Placements asks one broker about every partition, a few at a time.
-func (c *Client) Placements() ([]Placement, error) {
-	address := c.AnyBroker()
-	factors, err := c.moves(address)
+func (a *Admin) Placements() ([]Placement, error) {
+	address := a.client.AnyBroker()
+	factors, err := a.moves(address)
 	if err != nil {
 		return nil, err
 	}
 	var all []Placement
-	for request := (kmsg.DescribeTopicPartitionsRequest{ResponsePartitionLimit: 4 + c.Rand().Int32N(30)}); ; {
-		answer, err := c.Ask(address, new(request))
+	for request := (kmsg.DescribeTopicPartitionsRequest{ResponsePartitionLimit: 4 + a.client.Rand().Int32N(30)}); ; {
+		answer, err := a.client.Ask(address, new(request))
 		if err != nil {
 			return nil, err
 		}
@@ -36,7 +36,7 @@ func (c *Client) Placements() ([]Placement, error) {
 					next.Factor = len(p.Replicas)
 				}
 				if len(all) > 0 && all[len(all)-1].Compare(next.Partition) >= 0 {
-					c.Complain("DescribeTopicPartitions gives %v after %v", next.Partition, all[len(all)-1].Partition)
+					a.client.Complain("DescribeTopicPartitions gives %v after %v", next.Partition, all[len(all)-1].Partition)
 				}
 				all = append(all, next)
 			}
@@ -49,8 +49,8 @@ func (c *Client) Placements() ([]Placement, error) {
 }
 
 // moves gives the partitions that are moving, each with the factor that it will have.
-func (c *Client) moves(address string) (map[Partition]int, error) {
-	answer, err := c.Ask(address, &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: c.brokerTimeout()})
+func (a *Admin) moves(address string) (map[Partition]int, error) {
+	answer, err := a.client.Ask(address, &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: a.brokerTimeout()})
 	if err != nil {
 		return nil, err
 	}
@@ -64,12 +64,12 @@ func (c *Client) moves(address string) (map[Partition]int, error) {
 }
 
 // Reassign starts a move, or with no replicas cancels one.
-func (c *Client) Reassign(p Partition, replicas []int32, mayResize bool) error {
+func (a *Admin) Reassign(p Partition, replicas []int32, mayResize bool) error {
 	if !mayResize {
-		c.AtLeast(kmsg.AlterPartitionAssignments, 1)
+		a.client.Versions.AtLeast(kmsg.AlterPartitionAssignments, 1)
 	}
-	answer, err := c.AskAny(&kmsg.AlterPartitionAssignmentsRequest{
-		TimeoutMillis: c.brokerTimeout(), AllowReplicationFactorChange: mayResize,
+	answer, err := a.client.AskAny(&kmsg.AlterPartitionAssignmentsRequest{
+		TimeoutMillis: a.brokerTimeout(), AllowReplicationFactorChange: mayResize,
 		Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{
 			Topic: p.Topic, Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Partition: p.Index, Replicas: replicas}},
 		}},
@@ -83,13 +83,13 @@ func (c *Client) Reassign(p Partition, replicas []int32, mayResize bool) error {
 }
 
 // Elect calls for the election of a partition's preferred leader, or for an unclean one.
-func (c *Client) Elect(p Partition, unclean bool) error {
-	request := &kmsg.ElectLeadersRequest{TimeoutMillis: c.brokerTimeout(), Topics: []kmsg.ElectLeadersRequestTopic{{Topic: p.Topic, Partitions: []int32{p.Index}}}}
+func (a *Admin) Elect(p Partition, unclean bool) error {
+	request := &kmsg.ElectLeadersRequest{TimeoutMillis: a.brokerTimeout(), Topics: []kmsg.ElectLeadersRequestTopic{{Topic: p.Topic, Partitions: []int32{p.Index}}}}
 	if unclean {
-		c.AtLeast(kmsg.ElectLeaders, 1)
+		a.client.Versions.AtLeast(kmsg.ElectLeaders, 1)
 		request.ElectionType = 1
 	}
-	answer, err := c.AskAny(request)
+	answer, err := a.client.AskAny(request)
 	if err != nil {
 		return err
 	}
@@ -100,12 +100,12 @@ func (c *Client) Elect(p Partition, unclean bool) error {
 
 // ConfigureNode sets a setting of the node at an address, or with an empty id the
 // cluster's default. A nil value deletes it.
-func (c *Client) ConfigureNode(address, id, setting string, value *string) error {
+func (a *Admin) ConfigureNode(address, id, setting string, value *string) error {
 	edit := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: setting, Op: kmsg.IncrementalAlterConfigOpSet, Value: value}
 	if value == nil {
 		edit.Op = kmsg.IncrementalAlterConfigOpDelete
 	}
-	answer, err := c.Ask(address, &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+	answer, err := a.client.Ask(address, &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: id, Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{edit},
 	}}})
 	if err != nil {
@@ -117,8 +117,8 @@ func (c *Client) ConfigureNode(address, id, setting string, value *string) error
 }
 
 // Holdings asks the node at an address which partitions are on its disk.
-func (c *Client) Holdings(address string) (held []Partition, err error) {
-	answer, err := c.Ask(address, kmsg.NewPtrDescribeLogDirsRequest())
+func (a *Admin) Holdings(address string) (held []Partition, err error) {
+	answer, err := a.client.Ask(address, kmsg.NewPtrDescribeLogDirsRequest())
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +127,7 @@ func (c *Client) Holdings(address string) (held []Partition, err error) {
 		for _, topic := range dir.Topics {
 			for _, p := range topic.Partitions {
 				if held = append(held, Partition{topic.Topic, p.Partition}); p.Size < 0 {
-					c.Complain("DescribeLogDirs gives %s-%d a size of %d", topic.Topic, p.Partition, p.Size)
+					a.client.Complain("DescribeLogDirs gives %s-%d a size of %d", topic.Topic, p.Partition, p.Size)
 				}
 			}
 		}
@@ -136,8 +136,8 @@ func (c *Client) Holdings(address string) (held []Partition, err error) {
 }
 
 // Unregister removes a node from the cluster.
-func (c *Client) Unregister(node int32) error {
-	answer, err := c.AskAny(&kmsg.UnregisterBrokerRequest{BrokerID: node})
+func (a *Admin) Unregister(node int32) error {
+	answer, err := a.client.AskAny(&kmsg.UnregisterBrokerRequest{BrokerID: node})
 	if err != nil {
 		return err
 	}
@@ -146,8 +146,8 @@ func (c *Client) Unregister(node int32) error {
 }
 
 // Quorum asks how the metadata's Raft group is doing.
-func (c *Client) Quorum() (kmsg.DescribeQuorumResponseTopicPartition, error) {
-	answer, err := c.AskAny(&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{
+func (a *Admin) Quorum() (kmsg.DescribeQuorumResponseTopicPartition, error) {
+	answer, err := a.client.AskAny(&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{
 		Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}},
 	}}})
 	if err == nil {

@@ -49,7 +49,7 @@ type Producer struct {
 // NewProducer makes a producer on a client.
 func NewProducer(c *Client, options ProducerOptions) *Producer {
 	if options.Codec == record.Zstd {
-		c.AtLeast(kmsg.Produce, produceWithZstd)
+		c.Versions.AtLeast(kmsg.Produce, produceWithZstd)
 	}
 	return &Producer{client: c, options: options, identity: NoIdentity}
 }
@@ -121,7 +121,7 @@ func (p *Producer) step(until time.Duration) {
 		c.Backoff()
 		return
 	}
-	c.findLeaders(p.waiting())
+	c.Cluster.findLeaders(p.waiting())
 	for p.sendRequest() {
 	}
 	if busy && len(p.waiting()) == 0 {
@@ -130,7 +130,7 @@ func (p *Producer) step(until time.Duration) {
 	for _, s := range p.streams {
 		switch {
 		case len(s.queue) == 0:
-		case c.Leader(s.partition).Address == "":
+		case c.Cluster.Leader(s.partition).Address == "":
 			return
 		case s.retryAt > c.Now():
 			until = min(until, s.retryAt)
@@ -160,13 +160,13 @@ func (p *Producer) findIdentity() bool {
 
 // sendRequest sends one leader the next batch of each of its partitions.
 func (p *Producer) sendRequest() (sent bool) {
-	request := &kmsg.ProduceRequest{Acks: p.options.Acks, TimeoutMillis: p.client.brokerTimeout()}
+	request := &kmsg.ProduceRequest{Acks: p.options.Acks, TimeoutMillis: p.client.Admin.brokerTimeout()}
 	if p.options.TransactionalID != "" {
 		request.TransactionID = &p.options.TransactionalID
 	}
 	var attempts []attempt
 	for _, s := range p.streams {
-		b, leader := s.next(), p.client.Leader(s.partition)
+		b, leader := s.next(), p.client.Cluster.Leader(s.partition)
 		if b == nil || leader.Address == "" || len(attempts) > 0 && leader.Address != attempts[0].leader.Address {
 			continue
 		}

@@ -123,7 +123,7 @@ func (a attempt) end(offset int64, err error) {
 	outOfStep := OneOf(err, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID)
 	switch {
 	case err == nil:
-		if c.Version(kmsg.Produce) >= ByTopicID {
+		if c.Versions.Version(kmsg.Produce) >= ByTopicID {
 			b.Topic = a.leader.Topic
 		}
 		b.Offset, a.failures = offset, 0
@@ -150,7 +150,7 @@ func endsTransaction(err error) bool {
 
 func (s *stream) retryLater(failed Leader) {
 	c := s.producer.client
-	c.doubt(s.partition, failed)
+	c.Cluster.doubt(s.partition, failed)
 	if s.retryAt <= c.Now() {
 		s.failures++
 		s.retryAt = c.Now() + c.pause(s.failures)

@@ -55,13 +55,13 @@ type Transactor struct {
 // NewTransactor makes a producer that has yet to Init. It settles which
 // versions the client speaks.
 func NewTransactor(c *Client, options TransactorOptions) *Transactor {
-	c.AtLeast(kmsg.InitProducerID, initWithIdentity)
-	c.AtLeast(kmsg.TxnOffsetCommit, offsetCommitWithMember)
+	c.Versions.AtLeast(kmsg.InitProducerID, initWithIdentity)
+	c.Versions.AtLeast(kmsg.TxnOffsetCommit, offsetCommitWithMember)
 	for key, first := range map[kmsg.Key]int16{kmsg.Produce: produceThatJoins, kmsg.TxnOffsetCommit: offsetCommitThatJoins, kmsg.EndTxn: endWithNextEpoch} {
 		if options.Modern {
-			c.AtLeast(key, first)
+			c.Versions.AtLeast(key, first)
 		} else {
-			c.AtMost(key, first-1)
+			c.Versions.AtMost(key, first-1)
 		}
 	}
 	return &Transactor{options: options, Producer: NewProducer(c, ProducerOptions{
@@ -77,7 +77,7 @@ var ErrInDoubt = errors.New("in doubt")
 func (t *Transactor) insist(kind CoordinatorKind, key string, request kmsg.Request, outcome func(kmsg.Response) int16) error {
 	c, doubt := t.client, false
 	for until := c.Now() + t.options.Patience; ; c.Backoff() {
-		answer, err := c.AskCoordinator(kind, key, request)
+		answer, err := c.Cluster.AskCoordinator(kind, key, request)
 		if err == nil {
 			err = kerr.ErrorForCode(outcome(answer))
 		} else if !errors.Is(err, ErrNotSent) {
@@ -86,7 +86,7 @@ func (t *Transactor) insist(kind CoordinatorKind, key string, request kmsg.Reque
 		}
 		if OneOf(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable) {
 			doubt = true
-			c.ForgetCoordinator(kind, key)
+			c.Cluster.ForgetCoordinator(kind, key)
 		}
 		again := Retriable(err) || errors.Is(err, kerr.ConcurrentTransactions)
 		if !again && !endsTransaction(err) && !FencesMember(err) {
@@ -134,7 +134,7 @@ func (t *Transactor) Init() error {
 		}
 		return response.ErrorCode
 	})
-	if err == nil && t.options.Modern && t.client.Feature(transactionVersionLabel) != transactionVersionTwo {
+	if err == nil && t.options.Modern && t.client.Versions.Feature(transactionVersionLabel) != transactionVersionTwo {
 		t.client.Complain("the cluster does not offer transaction version %d", transactionVersionTwo)
 	}
 	return err
@@ -187,8 +187,8 @@ func (t *Transactor) SendOffsets(group string, as Membership, offsets []Committe
 		}
 		t.groups = append(t.groups, group)
 	}
-	if t.client.Version(kmsg.Metadata) < MetadataWithIDs {
-		t.client.AtMost(kmsg.TxnOffsetCommit, offsetCommitByTopicID-1)
+	if t.client.Versions.Version(kmsg.Metadata) < MetadataWithIDs {
+		t.client.Versions.AtMost(kmsg.TxnOffsetCommit, offsetCommitByTopicID-1)
 	}
 	request := &kmsg.TxnOffsetCommitRequest{
 		TransactionalID: t.options.ID, ProducerID: t.identity.ID, ProducerEpoch: t.identity.Epoch,
@@ -196,7 +196,7 @@ func (t *Transactor) SendOffsets(group string, as Membership, offsets []Committe
 	}
 	for _, o := range offsets {
 		request.Topics = append(request.Topics, kmsg.TxnOffsetCommitRequestTopic{
-			Topic: o.Partition.Topic, TopicID: t.client.TopicID(o.Partition.Topic),
+			Topic: o.Partition.Topic, TopicID: t.client.Cluster.TopicID(o.Partition.Topic),
 			Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Partition: o.Partition.Index, Offset: o.Offset, LeaderEpoch: -1, Metadata: &o.Metadata}},
 		})
 	}

@@ -29,16 +29,22 @@ func (r versionRange) within(other versionRange) versionRange {
 	return versionRange{max(r.oldest, other.oldest), min(r.newest, other.newest)}
 }
 
-// versions is what the broker serves, and what this client has settled on.
-type versions struct {
+// Versions decides which version of each API a client speaks.
+type Versions struct {
+	client *Client
+	*agreement
+}
+
+// agreement is what the broker serves, and what a client and its forks have settled on.
+type agreement struct {
 	served   map[kmsg.Key]versionRange // nil before the handshake
 	features map[string]int16
 	limits   map[kmsg.Key]versionRange
 	chosen   map[kmsg.Key]int16
 }
 
-func newVersions() *versions {
-	return &versions{
+func newAgreement() *agreement {
+	return &agreement{
 		features: map[string]int16{},
 		limits:   map[kmsg.Key]versionRange{kmsg.Produce: {oldestProduce, math.MaxInt16}},
 		chosen:   map[kmsg.Key]int16{},
@@ -46,57 +52,56 @@ func newVersions() *versions {
 }
 
 // AtLeast keeps the client from speaking an API's older versions.
-func (c *Client) AtLeast(key kmsg.Key, version int16) {
-	c.limit(key, versionRange{version, math.MaxInt16})
+func (v *Versions) AtLeast(key kmsg.Key, version int16) {
+	v.limit(key, versionRange{version, math.MaxInt16})
 }
 
 // AtMost keeps the client from speaking an API's newer versions.
-func (c *Client) AtMost(key kmsg.Key, version int16) { c.limit(key, versionRange{0, version}) }
+func (v *Versions) AtMost(key kmsg.Key, version int16) { v.limit(key, versionRange{0, version}) }
 
-func (c *Client) limit(key kmsg.Key, allowed versionRange) {
-	if earlier, ok := c.versions.limits[key]; ok {
+func (v *Versions) limit(key kmsg.Key, allowed versionRange) {
+	if earlier, ok := v.limits[key]; ok {
 		allowed = allowed.within(earlier)
 	}
-	c.versions.limits[key] = allowed
-	if version := c.versions.chosen[key]; version < allowed.oldest || version > allowed.newest {
-		delete(c.versions.chosen, key)
+	v.limits[key] = allowed
+	if version := v.chosen[key]; version < allowed.oldest || version > allowed.newest {
+		delete(v.chosen, key)
 	}
 }
 
 // Handshake learns which versions the cluster serves, unless that is known.
 // Ask does it by itself.
-func (c *Client) Handshake() error {
-	if c.versions.served != nil {
+func (v *Versions) Handshake() error {
+	if v.served != nil {
 		return nil
 	}
 	request := kmsg.NewPtrApiVersionsRequest()
 	request.ClientSoftwareName, request.ClientSoftwareVersion = "quipu-sim", "1"
-	request.Version = 3 + int16(c.Rand().IntN(2))
-	answer, err := c.exchange(c.AnyBroker(), request, 0)
+	request.Version = 3 + int16(v.client.Rand().IntN(2))
+	answer, err := v.client.exchange(v.client.AnyBroker(), request, 0)
 	if err != nil {
 		return err
 	}
 	response := answer.(*kmsg.ApiVersionsResponse)
 	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
-		c.Complain("ApiVersions failed: %w", err)
+		v.client.Complain("ApiVersions failed: %w", err)
 		return err
 	}
-	c.versions.served = map[kmsg.Key]versionRange{}
+	v.served = map[kmsg.Key]versionRange{}
 	for _, api := range response.ApiKeys {
-		c.versions.served[kmsg.Key(api.ApiKey)] = versionRange{api.MinVersion, api.MaxVersion}
+		v.served[kmsg.Key(api.ApiKey)] = versionRange{api.MinVersion, api.MaxVersion}
 	}
 	for _, feature := range response.FinalizedFeatures {
-		c.versions.features[feature.Name] = feature.MaxVersionLevel
+		v.features[feature.Name] = feature.MaxVersionLevel
 	}
 	return nil
 }
 
 // Feature is the level at which the cluster has finalized a feature, after the handshake.
-func (c *Client) Feature(name string) int16 { return c.versions.features[name] }
+func (v *Versions) Feature(name string) int16 { return v.features[name] }
 
 // Version is the version of an API that the client speaks, after the handshake.
-func (c *Client) Version(key kmsg.Key) int16 {
-	v := c.versions
+func (v *Versions) Version(key kmsg.Key) int16 {
 	if version, ok := v.chosen[key]; ok {
 		return version
 	}
@@ -105,15 +110,15 @@ func (c *Client) Version(key kmsg.Key) int16 {
 	if limit, ok := v.limits[key]; ok {
 		allowed = allowed.within(limit)
 	}
-	if (key == kmsg.Produce || key == kmsg.Fetch) && c.Version(kmsg.Metadata) < MetadataWithIDs {
+	if (key == kmsg.Produce || key == kmsg.Fetch) && v.Version(kmsg.Metadata) < MetadataWithIDs {
 		allowed.newest = min(allowed.newest, ByTopicID-1)
 	}
 	if !served || allowed.oldest > allowed.newest {
-		panic(fmt.Sprintf("client: %s and the broker have no version of %s in common", c.Name(), key.Name()))
+		panic(fmt.Sprintf("client: %s and the broker have no version of %s in common", v.client.Name(), key.Name()))
 	}
 	v.chosen[key] = allowed.newest
-	if c.options.OldVersions {
-		v.chosen[key] -= int16(c.Rand().IntN(int(allowed.newest-allowed.oldest) + 1))
+	if v.client.options.OldVersions {
+		v.chosen[key] -= int16(v.client.Rand().IntN(int(allowed.newest-allowed.oldest) + 1))
 	}
 	return v.chosen[key]
 }

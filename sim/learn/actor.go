@@ -92,7 +92,7 @@ func reason(err error) string {
 // committed asks for a group's offsets in a topic. It runs on the actor's task.
 func (a *actor) committed(group, topic string, stable bool) (offsets []client.Committed, err error) {
 	err = a.retry(func(c *client.Client) error {
-		offsets, err = c.FetchOffsets(group, a.partitions(topic), stable)
+		offsets, err = c.Offsets.Fetch(group, a.partitions(topic), stable)
 		return err
 	})
 	return offsets, err
@@ -103,7 +103,7 @@ func (a *actor) committed(group, topic string, stable bool) (offsets []client.Co
 // ended. It runs on the actor's task.
 func (a *actor) fetch(p client.Partition, offset int64, readCommitted bool) (records []client.Record, from, next int64) {
 	const longPoll = 10 * time.Millisecond
-	_ = a.retry(func(c *client.Client) error { return c.Refresh(p.Topic) }) // With no answer, it gets no records.
+	_ = a.retry(func(c *client.Client) error { return c.Cluster.Refresh(p.Topic) }) // With no answer, it gets no records.
 	consumer := client.NewConsumer(a.client, client.ConsumerOptions{MaxWait: longPoll, MinBytes: 1, MaxBytes: 1 << 20, ReadCommitted: readCommitted})
 	consumer.Assign(p, offset)
 	var all []client.Fetched

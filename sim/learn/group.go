@@ -69,14 +69,14 @@ func (m *member) work() bool {
 	m.membership.Poll()
 	for _, partition := range m.membership.Owned() {
 		if _, reading := m.consumer.Position(partition); !reading {
-			if found, err := m.client.FetchOffsets(m.group.name, []client.Partition{partition}, false); err == nil {
+			if found, err := m.client.Offsets.Fetch(m.group.name, []client.Partition{partition}, false); err == nil {
 				m.consumer.Assign(partition, max(found[0].Offset, 0))
 			}
 		}
 	}
 	for _, f := range m.consumer.Poll(rest / 5) {
 		m.got = append(m.got, readings(f.Partition, slices.DeleteFunc(f.Records, func(r client.Record) bool { return !r.Visible() }))...)
-		if err := m.client.CommitOffsets(m.group.name, m.membership.Membership(), []client.Committed{{Partition: f.Partition, Offset: f.Next}})[0]; err != nil {
+		if err := m.client.Offsets.Commit(m.group.name, m.membership.Membership(), []client.Committed{{Partition: f.Partition, Offset: f.Next}})[0]; err != nil {
 			m.membership.Refused(err)
 		}
 	}

@@ -65,7 +65,7 @@ func (l load) offer(c *client.Client) (waits []time.Duration, requests int, took
 	const tick = 500 * time.Microsecond
 	partition := client.Partition{Topic: l.topic}
 	sender := client.NewProducer(c, client.ProducerOptions{Acks: -1, InFlight: client.MaxInFlight, DeliveryTimeout: patience})
-	_, _ = c.ListOffset(partition, client.Latest) // This only connects.
+	_, _ = c.Offsets.List(partition, client.Latest) // This only connects.
 	start := c.Now()
 	arrival := func(i int) time.Duration { return start + time.Duration(i)*time.Second/time.Duration(l.rate) }
 	var batches []*client.Batch

@@ -69,7 +69,7 @@ func parseProducer(w *words) action {
 
 // connect does beforehand all that a first write would, so that a fault meets the write itself.
 func (pr *producer) connect() {
-	_ = pr.retry(func(c *client.Client) error { return c.Refresh(pr.topic) }) // A write tries again.
+	_ = pr.retry(func(c *client.Client) error { return c.Cluster.Refresh(pr.topic) }) // A write tries again.
 	for _, n := range pr.nodes {
 		if n.Up() {
 			_, _ = pr.client.Ask(n.Address(env.ClientPort), kmsg.NewPtrMetadataRequest())

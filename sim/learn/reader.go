@@ -51,7 +51,7 @@ func parseReader(w *words) action {
 		}
 		for _, partition := range p.partitions(topic) {
 			if err := r.insist(func(c *client.Client) (err error) {
-				r.position[partition], err = c.ListOffset(partition, edge)
+				r.position[partition], err = c.Offsets.List(partition, edge)
 				return err
 			}); err != nil {
 				p.fail("%s cannot find where to start in %v: %w", name, partition, err)

@@ -204,7 +204,7 @@ func parseTopic(w *words) action {
 	values := w.settings()
 	w.check(settings.CheckTopicSettings(values))
 	return func(p *play) {
-		p.administer("make "+name, func(c *client.Client) error { return c.CreateTopic(name, partitions, replicas, values) })
+		p.administer("make "+name, func(c *client.Client) error { return c.Admin.CreateTopic(name, partitions, replicas, values) })
 		p.topics = append(p.topics, name)
 		text := "The topic " + name + " has " + plural(partitions, "partition")
 		if len(p.nodes) > 1 {
@@ -240,11 +240,11 @@ func parseAlter(w *words) action {
 		if partitions == len(p.partitions(name)) {
 			p.tell("The topic %s keeps its %s.", name, plural(partitions, "partition"))
 		} else if partitions > 0 {
-			p.administer("give "+name+" "+strconv.Itoa(partitions)+" partitions", func(c *client.Client) error { return c.GrowTopic(name, partitions) })
+			p.administer("give "+name+" "+strconv.Itoa(partitions)+" partitions", func(c *client.Client) error { return c.Admin.GrowTopic(name, partitions) })
 			p.tell("The topic %s now has %s.", name, plural(partitions, "partition"))
 		}
 		for _, setting := range sortedKeys(values) {
-			p.administer("set "+setting, func(c *client.Client) error { return c.Configure(name, setting, values[setting]) })
+			p.administer("set "+setting, func(c *client.Client) error { return c.Admin.Configure(name, setting, values[setting]) })
 			p.tell("The topic %s now has %s=%s.", name, setting, values[setting])
 		}
 		p.pass(rest)

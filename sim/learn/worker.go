@@ -214,7 +214,7 @@ func (l *life) save(commit *delivery.Commit[reading]) error {
 			}
 		}
 	}
-	if err := l.retry(func(c *client.Client) error { return cmp.Or(c.CommitOffsets(l.name, client.Outsider, offsets)...) }); err != nil {
+	if err := l.retry(func(c *client.Client) error { return cmp.Or(c.Offsets.Commit(l.name, client.Outsider, offsets)...) }); err != nil {
 		return err
 	}
 	for i, o := range offsets {

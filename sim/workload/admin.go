@@ -34,18 +34,18 @@ func administer(a *actor) {
 		topic := a.run.plan.topic(oneOf(a.Rand(), a.plan.Topics...))
 		switch {
 		case topic.Churned && !chance(a.Rand(), 4):
-			a.expect("topics_deleted", a.DeleteTopic(topic.Name))
+			a.expect("topics_deleted", a.Admin.DeleteTopic(topic.Name))
 			if chance(a.Rand(), 2) {
 				a.rest()
 			}
 			a.doing = "creating " + topic.Name
-			a.EnsureTopic(topic.Name, topic.Partitions, topic.Replicas, topic.Settings)
+			a.Admin.EnsureTopic(topic.Name, topic.Partitions, topic.Replicas, topic.Settings)
 		case chance(a.Rand(), 4):
-			err := a.GrowTopic(topic.Name, topic.Partitions+1+a.Rand().IntN(maxGrowth))
+			err := a.Admin.GrowTopic(topic.Name, topic.Partitions+1+a.Rand().IntN(maxGrowth))
 			a.expect("topics_grown", err, kerr.InvalidPartitions, kerr.InvalidReplicationFactor)
 		default:
 			setting := oneOf(a.Rand(), harmlessSettings...)
-			a.expect("settings_changed", a.Configure(topic.Name, setting[0], setting[1]))
+			a.expect("settings_changed", a.Admin.Configure(topic.Name, setting[0], setting[1]))
 		}
 	}
 }

@@ -186,7 +186,7 @@ func (h *handler) resume() {
 	if len(fresh) == 0 || h.ended {
 		return
 	}
-	offsets, err := h.FetchOffsets(handlersGroup, fresh, true)
+	offsets, err := h.Offsets.Fetch(handlersGroup, fresh, true)
 	for _, o := range offsets {
 		if err == nil {
 			h.next[o.Partition] = max(o.Offset, 0)

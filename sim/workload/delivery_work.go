@@ -104,7 +104,7 @@ func (h *handler) saveOffsets(offsets []client.Committed) error {
 	if err := h.mishap(kmsg.OffsetCommit); err != nil {
 		return err
 	}
-	errs := h.CommitOffsets(handlersGroup, h.member.Membership(), offsets)
+	errs := h.Offsets.Commit(handlersGroup, h.member.Membership(), offsets)
 	// A commit with no answer may land after a later one, and take the offset back.
 	// Where records may not repeat, this member must then never commit again.
 	if h.book.policy.Mode != delivery.AtLeastOnce && slices.ContainsFunc(errs, client.Unanswered) {

@@ -36,28 +36,28 @@ var (
 // readWhole reads a partition from its start to its latest offset.
 func (a *actor) readWhole(p client.Partition) error {
 	churned := a.run.plan.topic(p.Topic).Churned
-	if err := a.Refresh(p.Topic); churned && (errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && int(p.Index) >= len(a.Partitions(p.Topic))) {
+	if err := a.Cluster.Refresh(p.Topic); churned && (errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && int(p.Index) >= len(a.Cluster.Partitions(p.Topic))) {
 		return errGone
 	}
-	leader := a.Leader(p)
+	leader := a.Cluster.Leader(p)
 	if leader.Address == "" {
 		return client.ErrNoLeader
 	}
-	start, err := a.ListOffsetAt(leader, p, client.Earliest)
+	start, err := a.Offsets.ListAt(leader, p, client.Earliest)
 	if err != nil {
 		return err
 	}
 	asked := a.Now()
-	end, err := a.ListOffsetAt(leader, p, client.Latest)
+	end, err := a.Offsets.ListAt(leader, p, client.Latest)
 	if err != nil {
 		return err
 	}
 	latest := invariants.End{Span: invariants.Span{Call: asked, Return: a.Now()}, Reader: a.Name(), Offset: end}
 	// Offsets are asked for by name. Whoever answered knows whose they were.
-	if err := a.RefreshFrom(leader.Address, p.Topic); err != nil {
+	if err := a.Cluster.RefreshFrom(leader.Address, p.Topic); err != nil {
 		return err
 	}
-	if a.TopicID(p.Topic) != leader.Topic {
+	if a.Cluster.TopicID(p.Topic) != leader.Topic {
 		return errChanged
 	}
 	whole, err := a.readRange(p, leader.Topic, start, end)
@@ -66,7 +66,7 @@ func (a *actor) readWhole(p client.Partition) error {
 	}
 	if a.run.plan.topic(p.Topic).compacted() {
 		// A write that was given up on may have landed meanwhile, and displaced a record of this range.
-		if now, err := a.ListOffsetAt(leader, p, client.Latest); err != nil || now > whole.Next {
+		if now, err := a.Offsets.ListAt(leader, p, client.Latest); err != nil || now > whole.Next {
 			return cmp.Or(err, errChanged)
 		}
 	}

@@ -97,7 +97,7 @@ func (b *groupBook) fetch(a *actor, ask func() ([]client.Committed, error)) ([]c
 }
 
 func (b *groupBook) fetchFromCoordinator(a *actor, partitions []client.Partition) ([]client.Committed, error) {
-	return b.fetch(a, func() ([]client.Committed, error) { return a.FetchOffsets(b.Name, partitions, false) })
+	return b.fetch(a, func() ([]client.Committed, error) { return a.Offsets.Fetch(b.Name, partitions, false) })
 }
 
 // commit sends a commit and enters it in the book. Since gives the epoch in which
@@ -113,7 +113,7 @@ func (b *groupBook) commit(a *actor, as client.Membership, since map[client.Part
 		entries[i].Expires = as.Retention > 0
 		b.Commits = append(b.Commits, entries[i])
 	}
-	outcomes := a.CommitOffsets(b.Name, as, offsets)
+	outcomes := a.Offsets.Commit(b.Name, as, offsets)
 	for i, err := range outcomes {
 		if entries[i].Return, entries[i].Outcome = a.Now(), outcomeOf(err); err == nil {
 			a.count("offsets_committed")
@@ -164,7 +164,7 @@ func (b *groupBook) lag(a *actor) error {
 	}
 	offsets, err := b.fetchFromCoordinator(a, partitions)
 	for _, o := range offsets {
-		end, err := a.ListOffset(o.Partition, client.Latest)
+		end, err := a.Offsets.List(o.Partition, client.Latest)
 		if err != nil {
 			return err
 		}
@@ -215,11 +215,11 @@ func audit(a *actor) {
 			continue
 		}
 		askAt := func(address string) error {
-			_, err := book.fetch(a, func() ([]client.Committed, error) { return a.FetchOffsetsAt(address, book.Name, partitions, false) })
+			_, err := book.fetch(a, func() ([]client.Committed, error) { return a.Offsets.FetchAt(address, book.Name, partitions, false) })
 			return err
 		}
-		a.ForgetCoordinator(client.GroupCoordinator, book.Name)
-		present, err := a.Coordinator(client.GroupCoordinator, book.Name)
+		a.Cluster.ForgetCoordinator(client.GroupCoordinator, book.Name)
+		present, err := a.Cluster.Coordinator(client.GroupCoordinator, book.Name)
 		if err == nil && present != held && askAt(present) == nil && held == "" {
 			held = present
 		} else if held != "" && errors.Is(askAt(held), kerr.NotCoordinator) {

@@ -43,13 +43,13 @@ func (p *Plan) HasMembers() bool {
 func keepOffsets(a *actor) {
 	book, retention := a.groupBook(), a.plan.Knobs[knobRetentionMs]
 	if slices.ContainsFunc(a.plan.Topics, func(name string) bool { return a.run.plan.topic(name).Churned }) {
-		a.AtLeast(kmsg.OffsetCommit, client.OffsetsByTopicID)
-		a.AtLeast(kmsg.OffsetFetch, client.OffsetsByTopicID)
+		a.Versions.AtLeast(kmsg.OffsetCommit, client.OffsetsByTopicID)
+		a.Versions.AtLeast(kmsg.OffsetFetch, client.OffsetsByTopicID)
 		retention = 0
 	}
 	as := client.Outsider
 	if retention > 0 {
-		a.AtMost(kmsg.OffsetCommit, lastCommitWithRetention)
+		a.Versions.AtMost(kmsg.OffsetCommit, lastCommitWithRetention)
 		as.Retention = milliseconds(retention)
 	}
 	for ; a.working(); a.rest() {
@@ -60,9 +60,9 @@ func keepOffsets(a *actor) {
 		p := oneOf(a.Rand(), partitions...)
 		switch n := a.Rand().IntN(20); {
 		case n == 0:
-			book.delete(a, invariants.EveryPartition, func() error { return a.DeleteGroup(book.Name) })
+			book.delete(a, invariants.EveryPartition, func() error { return a.Offsets.DeleteGroup(book.Name) })
 		case n == 1 && !a.run.plan.topic(p.Topic).Churned:
-			book.delete(a, a.logName(p), func() error { return a.DeleteOffset(book.Name, p) })
+			book.delete(a, a.logName(p), func() error { return a.Offsets.Delete(book.Name, p) })
 		case n < 10:
 			_, _ = book.fetchFromCoordinator(a, []client.Partition{p})
 		default:
@@ -74,7 +74,7 @@ func keepOffsets(a *actor) {
 // logName tells a partition from its namesakes in earlier topics, as far as the client can.
 func (a *actor) logName(p client.Partition) string {
 	if a.run.plan.topic(p.Topic).Churned {
-		return fmt.Sprintf("%v (id %x)", p, a.TopicID(p.Topic))
+		return fmt.Sprintf("%v (id %x)", p, a.Cluster.TopicID(p.Topic))
 	}
 	return p.String()
 }

@@ -27,7 +27,7 @@ func inspect(a *actor) {
 			continue
 		}
 		p := oneOf(a.Rand(), partitions...)
-		if a.Refresh(p.Topic) != nil || a.Leader(p).Address == "" {
+		if a.Cluster.Refresh(p.Topic) != nil || a.Cluster.Leader(p).Address == "" {
 			continue
 		}
 		oneOf(a.Rand(), a.searchByTime, a.searchByTime, a.describeProducers, a.deleteRecords, a.describeGroups, a.describeTransactions)(p)
@@ -48,11 +48,11 @@ func ask[Response kmsg.Response](a *actor, address string, request kmsg.Request)
 const greatestTimestamp = -3
 
 func (a *actor) searchByTime(p client.Partition) {
-	a.AtLeast(kmsg.ListOffsets, 7)
+	a.Versions.AtLeast(kmsg.ListOffsets, 7)
 	request, question := kmsg.NewPtrListOffsetsRequest(), kmsg.NewListOffsetsRequestTopicPartition()
 	question.Partition, question.Timestamp = p.Index, oneOf(a.Rand(), greatestTimestamp, a.Wall()-a.Rand().Int64N(1000), a.Wall()-a.Rand().Int64N(10_000))
 	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: p.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{question}}}
-	if answer, ok := ask[*kmsg.ListOffsetsResponse](a, a.Leader(p).Address, request); ok {
+	if answer, ok := ask[*kmsg.ListOffsetsResponse](a, a.Cluster.Leader(p).Address, request); ok {
 		found := answer.Topics[0].Partitions[0]
 		a.expect("searches_by_time", kerr.ErrorForCode(found.ErrorCode))
 		if found.ErrorCode == 0 && found.Offset >= 0 && found.Timestamp < question.Timestamp {
@@ -63,7 +63,7 @@ func (a *actor) searchByTime(p client.Partition) {
 
 func (a *actor) describeProducers(p client.Partition) {
 	request := &kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: p.Topic, Partitions: []int32{p.Index}}}}
-	if answer, ok := ask[*kmsg.DescribeProducersResponse](a, a.Leader(p).Address, request); ok {
+	if answer, ok := ask[*kmsg.DescribeProducersResponse](a, a.Cluster.Leader(p).Address, request); ok {
 		found, seen := answer.Topics[0].Partitions[0], map[int64]bool{}
 		a.expect("producers_described", kerr.ErrorForCode(found.ErrorCode))
 		for _, producer := range found.ActiveProducers {
@@ -83,7 +83,7 @@ func (a *actor) abortByHand(p client.Partition) {
 	marker := kmsg.WriteTxnMarkersRequestMarker{
 		ProducerID: nobody, Committed: chance(a.Rand(), 2), Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: p.Topic, Partitions: []int32{p.Index}}},
 	}
-	if answer, ok := ask[*kmsg.WriteTxnMarkersResponse](a, a.Leader(p).Address, &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{marker}}); ok {
+	if answer, ok := ask[*kmsg.WriteTxnMarkersResponse](a, a.Cluster.Leader(p).Address, &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{marker}}); ok {
 		if err := kerr.ErrorForCode(answer.Markers[0].Topics[0].Partitions[0].ErrorCode); !marker.Committed {
 			a.expect("aborts_by_hand", err)
 		} else if err == nil {
@@ -96,7 +96,7 @@ func (a *actor) deleteRecords(p client.Partition) {
 	if topic := a.run.plan.topic(p.Topic); !topic.trimmed() || topic.Settings["cleanup.policy"] == "compact" {
 		return
 	}
-	end, err := a.ListOffset(p, client.Latest)
+	end, err := a.Offsets.List(p, client.Latest)
 	if err != nil {
 		return
 	}
@@ -107,7 +107,7 @@ func (a *actor) deleteRecords(p client.Partition) {
 	request := &kmsg.DeleteRecordsRequest{TimeoutMillis: 1000, Topics: []kmsg.DeleteRecordsRequestTopic{{
 		Topic: p.Topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.Index, Offset: below}},
 	}}}
-	if answer, ok := ask[*kmsg.DeleteRecordsResponse](a, a.Leader(p).Address, request); ok {
+	if answer, ok := ask[*kmsg.DeleteRecordsResponse](a, a.Cluster.Leader(p).Address, request); ok {
 		// After a reported loss, the log may end before what was its latest offset.
 		found := answer.Topics[0].Partitions[0]
 		a.expect("records_deleted", kerr.ErrorForCode(found.ErrorCode), kerr.OffsetOutOfRange)

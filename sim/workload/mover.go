@@ -75,13 +75,13 @@ func move(a *actor) {
 		m.retiree = int32(len(a.run.brokers))
 	}
 	for a.rest(); a.working(); a.rest() {
-		if all, err := a.Placements(); err == nil && len(all) > 0 {
+		if all, err := a.Admin.Placements(); err == nil && len(all) > 0 {
 			m.act(all)
 		}
 	}
 	a.doing = "lifting its throttles"
 	for _, rate := range throttleRates {
-		for a.plan.Knobs[knobThrottles] > 0 && a.ConfigureNode(a.AnyBroker(), "", rate, nil) != nil {
+		for a.plan.Knobs[knobThrottles] > 0 && a.Admin.ConfigureNode(a.AnyBroker(), "", rate, nil) != nil {
 			a.Backoff()
 		}
 	}
@@ -95,7 +95,7 @@ func (m *mover) act(all []client.Placement) {
 	}
 	switch {
 	case p.Leader < 0 && m.run.plan.topic(p.Topic).Settings["unclean.leader.election.enable"] == "true":
-		m.expect("elections_forced", m.Elect(p.Partition, true), kerr.ElectionNotNeeded, kerr.EligibleLeadersNotAvailable)
+		m.expect("elections_forced", m.Admin.Elect(p.Partition, true), kerr.ElectionNotNeeded, kerr.EligibleLeadersNotAvailable)
 	case m.plan.Knobs[knobThrottles] > 0 && chance(r, 4):
 		m.throttle(p.Topic)
 	case m.retiree != 0 && chance(r, 2):
@@ -103,10 +103,10 @@ func (m *mover) act(all []client.Placement) {
 	case p.Moving && chance(r, 2):
 		m.send(p.Partition, nil)
 	case chance(r, 8):
-		m.expect("elections_called", m.Elect(p.Partition, false), kerr.ElectionNotNeeded, kerr.PreferredLeaderNotAvailable)
+		m.expect("elections_called", m.Admin.Elect(p.Partition, false), kerr.ElectionNotNeeded, kerr.PreferredLeaderNotAvailable)
 	case chance(r, 8):
 		m.callRoll()
-		_, err := m.Holdings(m.AnyBroker())
+		_, err := m.Admin.Holdings(m.AnyBroker())
 		m.expect("disks_described", err)
 	default:
 		m.send(p.Partition, m.drawReplicas(p.Factor))
@@ -127,7 +127,7 @@ func (m *mover) drawReplicas(factor int) (replicas []int32) {
 
 // send starts a move, or with no replicas cancels one.
 func (m *mover) send(p client.Partition, replicas []int32) {
-	err := m.Reassign(p, replicas, m.plan.Knobs[knobResizes] > 0)
+	err := m.Admin.Reassign(p, replicas, m.plan.Knobs[knobResizes] > 0)
 	if replicas == nil {
 		m.expect("moves_cancelled", err, kerr.NoReassignmentInProgress)
 	} else {
@@ -144,9 +144,9 @@ func (m *mover) send(p client.Partition, replicas []int32) {
 func (m *mover) throttle(topic string) {
 	side := m.Rand().IntN(2)
 	if chance(m.Rand(), 4) {
-		m.expect("throttles_set", m.Configure(topic, throttleLists[side], oneOf(m.Rand(), "*", "0:1,0:2,1:3", "")))
+		m.expect("throttles_set", m.Admin.Configure(topic, throttleLists[side], oneOf(m.Rand(), "*", "0:1,0:2,1:3", "")))
 	} else {
-		m.expect("throttles_set", m.ConfigureNode(m.AnyBroker(), "", throttleRates[side], new(oneOf(m.Rand(), "4000", "20000", "100000"))))
+		m.expect("throttles_set", m.Admin.ConfigureNode(m.AnyBroker(), "", throttleRates[side], new(oneOf(m.Rand(), "4000", "20000", "100000"))))
 	}
 }
 
@@ -154,11 +154,11 @@ func (m *mover) throttle(topic string) {
 func (m *mover) retire(all []client.Placement) {
 	held := slices.DeleteFunc(all, func(p client.Placement) bool { return !slices.Contains(p.Replicas, m.retiree) })
 	if len(held) == 0 || chance(m.Rand(), 4) {
-		m.expect("nodes_removed", m.Unregister(m.retiree), kerr.InvalidRequest, kerr.BrokerIDNotRegistered)
+		m.expect("nodes_removed", m.Admin.Unregister(m.retiree), kerr.InvalidRequest, kerr.BrokerIDNotRegistered)
 		return
 	}
 	if chance(m.Rand(), 4) {
-		err := m.ConfigureNode(m.run.brokers[m.retiree-1], strconv.Itoa(int(m.retiree)), "cordoned.log.dirs", new("*"))
+		err := m.Admin.ConfigureNode(m.run.brokers[m.retiree-1], strconv.Itoa(int(m.retiree)), "cordoned.log.dirs", new("*"))
 		m.expect("nodes_cordoned", err, kerr.InvalidRequest)
 	}
 	for _, p := range held {
@@ -169,7 +169,7 @@ func (m *mover) retire(all []client.Placement) {
 }
 
 func (m *mover) callRoll() {
-	quorum, err := m.Quorum()
+	quorum, err := m.Admin.Quorum()
 	m.expect("quorums_described", err)
 	leads := func(v kmsg.DescribeQuorumResponseTopicPartitionReplicaState) bool {
 		return v.ReplicaID == quorum.LeaderID
@@ -188,7 +188,7 @@ func disksAgree(a *actor, all []client.Placement) bool {
 				placed = append(placed, p.Partition)
 			}
 		}
-		if held, err := a.Holdings(address); err != nil || !slices.Equal(held, placed) {
+		if held, err := a.Admin.Holdings(address); err != nil || !slices.Equal(held, placed) {
 			a.doing = fmt.Sprintf("waiting for node %d to hold %v: it has %v, with the error %v", i+1, placed, held, err)
 			return false
 		}
@@ -200,7 +200,7 @@ func disksAgree(a *actor, all []client.Placement) bool {
 // preferred leader unasked, and the disks show it.
 func (it *itinerary) conclude(a *actor) {
 	for ; ; a.Backoff() {
-		all, err := a.Placements()
+		all, err := a.Admin.Placements()
 		late := slices.IndexFunc(all, func(p client.Placement) bool { return p.Moving || p.Leader != p.Replicas[0] })
 		if late >= 0 {
 			a.doing = fmt.Sprintf("waiting for a move to end and the preferred leader to return: %v is on %v, led by %d", all[late].Partition, all[late].Replicas, all[late].Leader)

@@ -57,7 +57,7 @@ func (b *pipelineBook) inputs(r *Run) []client.Partition {
 
 func (b *pipelineBook) fetchOffsets(a *actor) (err error) {
 	if inputs := b.inputs(a.run); len(inputs) > 0 {
-		b.offsets, err = a.FetchOffsets(b.group, inputs, true)
+		b.offsets, err = a.Offsets.Fetch(b.group, inputs, true)
 	}
 	return err
 }
@@ -71,7 +71,7 @@ func (b *pipelineBook) measure(a *actor) error {
 		return err
 	}
 	for _, o := range b.offsets {
-		end, err := a.ListOffset(o.Partition, client.Latest)
+		end, err := a.Offsets.List(o.Partition, client.Latest)
 		if err != nil {
 			return err
 		}
@@ -169,7 +169,7 @@ func (p *processor) resume() {
 	if len(fresh) == 0 {
 		return
 	}
-	if offsets, err := p.FetchOffsets(pipelineGroup, fresh, true); err == nil {
+	if offsets, err := p.Offsets.Fetch(pipelineGroup, fresh, true); err == nil {
 		for _, o := range offsets {
 			p.next[o.Partition] = max(o.Offset, 0)
 			p.consumer.Assign(o.Partition, p.next[o.Partition])
@@ -210,7 +210,7 @@ func (p *processor) transact(fetched []client.Fetched) error {
 }
 
 func (p *processor) emit(f client.Fetched, topic string) error {
-	targets := p.Partitions(topic)
+	targets := p.Cluster.Partitions(topic)
 	if len(targets) == 0 {
 		return client.ErrNoLeader
 	}

@@ -79,7 +79,7 @@ func produce(a *actor) {
 		if chance(a.Rand(), 8) {
 			// Metadata grows old, so a new leader can be found while batches are on
 			// their way to the last. If nobody answers, the old metadata will do.
-			_ = a.Refresh(a.plan.Topics...)
+			_ = a.Cluster.Refresh(a.plan.Topics...)
 		}
 		partitions := a.partitions()
 		if len(partitions) == 0 {

@@ -97,7 +97,7 @@ func Start(w *world.World, brokers []string, plan Plan) *Run {
 	r.start(Client{Name: setupHost, TimeoutMs: builtInTimeout}, func(a *actor) {
 		for _, t := range plan.Topics {
 			a.doing = "creating " + t.Name
-			a.EnsureTopic(t.Name, t.Partitions, t.Replicas, t.Settings)
+			a.Admin.EnsureTopic(t.Name, t.Partitions, t.Replicas, t.Settings)
 		}
 	})
 	for _, c := range plan.Clients {
@@ -117,8 +117,8 @@ func (r *Run) start(plan Client, work func(*actor)) {
 		})
 		if slices.ContainsFunc(plan.Topics, func(name string) bool { return r.plan.topic(name).Churned }) {
 			// Without ids nobody could say which of two topics of one name was read.
-			a.AtLeast(kmsg.Metadata, client.MetadataWithIDs)
-			a.AtLeast(kmsg.Fetch, client.ByTopicID)
+			a.Versions.AtLeast(kmsg.Metadata, client.MetadataWithIDs)
+			a.Versions.AtLeast(kmsg.Fetch, client.ByTopicID)
 		}
 		work(a)
 		a.Close()
@@ -234,14 +234,14 @@ func (a *actor) count(name string) { a.run.books.counts[name]++ }
 // partitions lists those of the client's topics. It asks about a topic that it
 // has not seen yet, and now and then about all, in case they have grown.
 func (a *actor) partitions() (all []client.Partition) {
-	unseen := slices.ContainsFunc(a.plan.Topics, func(name string) bool { return len(a.Partitions(name)) == 0 })
+	unseen := slices.ContainsFunc(a.plan.Topics, func(name string) bool { return len(a.Cluster.Partitions(name)) == 0 })
 	if unseen || chance(a.Rand(), 30) {
-		if err := a.Refresh(a.plan.Topics...); err != nil && unseen {
+		if err := a.Cluster.Refresh(a.plan.Topics...); err != nil && unseen {
 			a.Backoff()
 		}
 	}
 	for _, name := range a.plan.Topics {
-		all = append(all, a.Partitions(name)...)
+		all = append(all, a.Cluster.Partitions(name)...)
 	}
 	return all
 }

@@ -56,7 +56,7 @@ func tell(a *actor) {
 
 // transfer takes its pause between the two sides, where a fault does most harm.
 func (l *life) transfer() error {
-	r, accounts := l.Rand(), l.Partitions(l.plan.Topics[0])
+	r, accounts := l.Rand(), l.Cluster.Partitions(l.plan.Topics[0])
 	if len(accounts) == 0 {
 		return client.ErrNoLeader
 	}

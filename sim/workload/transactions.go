@@ -89,13 +89,13 @@ func (b *transactionBook) conclude(a *actor) {
 }
 
 func (a *actor) settled(id string) error {
-	answer, err := a.AskCoordinator(client.TransactionCoordinator, id, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}})
+	answer, err := a.Cluster.AskCoordinator(client.TransactionCoordinator, id, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}})
 	if err != nil {
 		return err
 	}
 	described := answer.(*kmsg.DescribeTransactionsResponse).TransactionStates[0]
 	if err := kerr.ErrorForCode(described.ErrorCode); err != nil && !errors.Is(err, kerr.TransactionalIDNotFound) {
-		a.ForgetCoordinator(client.TransactionCoordinator, id)
+		a.Cluster.ForgetCoordinator(client.TransactionCoordinator, id)
 		return fmt.Errorf("%q cannot be described: %w", id, err)
 	}
 	if slices.Contains([]string{"Ongoing", "PrepareCommit", "PrepareAbort"}, described.State) {
@@ -105,11 +105,11 @@ func (a *actor) settled(id string) error {
 }
 
 func (a *actor) stable(p client.Partition) error {
-	end, err := a.ListOffset(p, client.Latest)
+	end, err := a.Offsets.List(p, client.Latest)
 	if err != nil {
 		return err
 	}
-	stable, err := a.ListOffset(p, client.LastStable)
+	stable, err := a.Offsets.List(p, client.LastStable)
 	if err == nil && stable < end {
 		return fmt.Errorf("%v is stable up to offset %d of %d", p, stable, end)
 	}

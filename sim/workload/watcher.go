@@ -39,10 +39,10 @@ func watch(a *actor) {
 					delete(grips, p)
 				}
 			}
-			if a.Refresh(p.Topic) != nil || a.Leader(p).Address == "" {
+			if a.Cluster.Refresh(p.Topic) != nil || a.Cluster.Leader(p).Address == "" {
 				continue
 			}
-			if leader := a.Leader(p); a.askLatest(leader, p) && grips[p] == nil {
+			if leader := a.Cluster.Leader(p); a.askLatest(leader, p) && grips[p] == nil {
 				if chance(a.Rand(), 2) {
 					leader.Epoch = -1
 				}
@@ -54,7 +54,7 @@ func watch(a *actor) {
 
 func (a *actor) askLatest(leader client.Leader, p client.Partition) (answered bool) {
 	asked := a.Now()
-	offset, err := a.ListOffsetAt(leader, p, client.Latest)
+	offset, err := a.Offsets.ListAt(leader, p, client.Latest)
 	if err == nil && !a.run.plan.topic(p.Topic).Churned {
 		log := a.run.logBook(p, leader.Topic)
 		log.ends = append(log.ends, invariants.End{Span: invariants.Span{Call: asked, Return: a.Now()}, Reader: a.Name(), Offset: offset})

@@ -28,89 +28,89 @@ type Committed struct {
 }
 
 // askGroup is AskCoordinator for a request that a group's coordinator may hold for as long as wait.
-func (c *Client) askGroup(group string, request kmsg.Request, wait time.Duration) (kmsg.Response, error) {
-	address, err := c.Coordinator(GroupCoordinator, group)
+func (o *Offsets) askGroup(group string, request kmsg.Request, wait time.Duration) (kmsg.Response, error) {
+	address, err := o.client.Cluster.Coordinator(GroupCoordinator, group)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	response, err := c.AskPatiently(address, request, wait)
+	response, err := o.client.AskPatiently(address, request, wait)
 	if err != nil {
-		c.ForgetCoordinator(GroupCoordinator, group)
+		o.client.Cluster.ForgetCoordinator(GroupCoordinator, group)
 	}
 	return response, err
 }
 
 // groupOutcome turns a coordinator's code into an error, and looks for another coordinator if need be.
-func (c *Client) groupOutcome(group string, code int16) error {
+func (o *Offsets) groupOutcome(group string, code int16) error {
 	err := kerr.ErrorForCode(code)
 	if OneOf(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable) {
-		c.ForgetCoordinator(GroupCoordinator, group)
+		o.client.Cluster.ForgetCoordinator(GroupCoordinator, group)
 	}
 	return err
 }
 
 // nameTopics makes sure that the client can name the partitions in requests about offsets.
-func (c *Client) nameTopics(partitions ...Partition) error {
-	if err := c.Handshake(); err != nil {
+func (o *Offsets) nameTopics(partitions ...Partition) error {
+	if err := o.client.Versions.Handshake(); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	if c.Version(kmsg.Metadata) < MetadataWithIDs {
-		c.AtMost(kmsg.OffsetCommit, OffsetsByTopicID-1)
-		c.AtMost(kmsg.OffsetFetch, OffsetsByTopicID-1)
+	if o.client.Versions.Version(kmsg.Metadata) < MetadataWithIDs {
+		o.client.Versions.AtMost(kmsg.OffsetCommit, OffsetsByTopicID-1)
+		o.client.Versions.AtMost(kmsg.OffsetFetch, OffsetsByTopicID-1)
 	}
 	for _, p := range partitions {
-		if len(c.Partitions(p.Topic)) > 0 {
+		if len(o.client.Cluster.Partitions(p.Topic)) > 0 {
 			continue
 		}
-		if err := c.Refresh(p.Topic); err != nil {
+		if err := o.client.Cluster.Refresh(p.Topic); err != nil {
 			return fmt.Errorf("%w: %w", ErrNotSent, err)
 		}
 	}
 	return nil
 }
 
-// CommitOffsets sends one commit, once, and gives the outcome for each offset.
-func (c *Client) CommitOffsets(group string, as Membership, offsets []Committed) []error {
+// Commit sends one commit, once, and gives the outcome for each offset.
+func (o *Offsets) Commit(group string, as Membership, offsets []Committed) []error {
 	all := func(err error) []error { return slices.Repeat([]error{err}, len(offsets)) }
 	request := &kmsg.OffsetCommitRequest{Group: group, Generation: as.Epoch, MemberID: as.ID, InstanceID: as.Instance, RetentionTimeMillis: cmp.Or(as.Retention.Milliseconds(), -1)}
-	for _, o := range offsets {
-		if err := c.nameTopics(o.Partition); err != nil {
+	for _, c := range offsets {
+		if err := o.nameTopics(c.Partition); err != nil {
 			return all(err)
 		}
 		request.Topics = append(request.Topics, kmsg.OffsetCommitRequestTopic{
-			Topic: o.Partition.Topic, TopicID: c.TopicID(o.Partition.Topic),
-			Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: o.Partition.Index, Offset: o.Offset, LeaderEpoch: -1, Metadata: &o.Metadata}},
+			Topic: c.Partition.Topic, TopicID: o.client.Cluster.TopicID(c.Partition.Topic),
+			Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: c.Partition.Index, Offset: c.Offset, LeaderEpoch: -1, Metadata: &c.Metadata}},
 		})
 	}
-	answer, err := c.askGroup(group, request, 0)
+	answer, err := o.askGroup(group, request, 0)
 	if err != nil {
 		return all(err)
 	}
 	var outcomes []error
 	for _, topic := range answer.(*kmsg.OffsetCommitResponse).Topics {
 		for _, p := range topic.Partitions {
-			outcomes = append(outcomes, c.groupOutcome(group, p.ErrorCode))
+			outcomes = append(outcomes, o.groupOutcome(group, p.ErrorCode))
 		}
 	}
 	if len(outcomes) != len(offsets) {
-		c.Complain("a commit of %d offsets got %d answers", len(offsets), len(outcomes))
+		o.client.Complain("a commit of %d offsets got %d answers", len(offsets), len(outcomes))
 		return all(kerr.RequestTimedOut)
 	}
 	return outcomes
 }
 
 // DeleteGroup asks, once, to have a group deleted with all its offsets.
-func (c *Client) DeleteGroup(group string) error {
-	answer, err := c.askGroup(group, &kmsg.DeleteGroupsRequest{Groups: []string{group}}, 0)
+func (o *Offsets) DeleteGroup(group string) error {
+	answer, err := o.askGroup(group, &kmsg.DeleteGroupsRequest{Groups: []string{group}}, 0)
 	if err != nil {
 		return err
 	}
-	return c.groupOutcome(group, answer.(*kmsg.DeleteGroupsResponse).Groups[0].ErrorCode)
+	return o.groupOutcome(group, answer.(*kmsg.DeleteGroupsResponse).Groups[0].ErrorCode)
 }
 
-// DeleteOffset asks, once, to have one offset deleted.
-func (c *Client) DeleteOffset(group string, p Partition) error {
-	answer, err := c.askGroup(group, &kmsg.OffsetDeleteRequest{Group: group, Topics: []kmsg.OffsetDeleteRequestTopic{
+// Delete asks, once, to have one offset deleted.
+func (o *Offsets) Delete(group string, p Partition) error {
+	answer, err := o.askGroup(group, &kmsg.OffsetDeleteRequest{Group: group, Topics: []kmsg.OffsetDeleteRequestTopic{
 		{Topic: p.Topic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: p.Index}}},
 	}}, 0)
 	if err != nil {
@@ -118,7 +118,7 @@ func (c *Client) DeleteOffset(group string, p Partition) error {
 	}
 	response := answer.(*kmsg.OffsetDeleteResponse)
 	if response.ErrorCode != 0 {
-		return c.groupOutcome(group, response.ErrorCode)
+		return o.groupOutcome(group, response.ErrorCode)
 	}
 	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
 }
@@ -129,41 +129,41 @@ func MayHaveCommitted(err error) bool {
 	return !errors.Is(err, ErrNotSent) && (!answered || OneOf(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable, kerr.RequestTimedOut))
 }
 
-// FetchOffsets asks a group's coordinator for its offsets, once. With stable, an
+// Fetch asks a group's coordinator for its offsets, once. With stable, an
 // offset that an open transaction may change is an error.
-func (c *Client) FetchOffsets(group string, partitions []Partition, stable bool) ([]Committed, error) {
-	address, err := c.Coordinator(GroupCoordinator, group)
+func (o *Offsets) Fetch(group string, partitions []Partition, stable bool) ([]Committed, error) {
+	address, err := o.client.Cluster.Coordinator(GroupCoordinator, group)
 	if err != nil {
 		return nil, err
 	}
-	offsets, err := c.FetchOffsetsAt(address, group, partitions, stable)
+	offsets, err := o.FetchAt(address, group, partitions, stable)
 	if err != nil && !errors.Is(err, kerr.UnstableOffsetCommit) {
-		c.ForgetCoordinator(GroupCoordinator, group)
+		o.client.Cluster.ForgetCoordinator(GroupCoordinator, group)
 	}
 	return offsets, err
 }
 
-// FetchOffsetsAt asks whoever the caller takes for the coordinator.
-func (c *Client) FetchOffsetsAt(address, group string, partitions []Partition, stable bool) ([]Committed, error) {
-	if err := c.nameTopics(partitions...); err != nil {
+// FetchAt asks whoever the caller takes for the coordinator.
+func (o *Offsets) FetchAt(address, group string, partitions []Partition, stable bool) ([]Committed, error) {
+	if err := o.nameTopics(partitions...); err != nil {
 		return nil, err
 	}
 	if stable {
-		c.AtLeast(kmsg.OffsetFetch, fetchOffsetsStably)
+		o.client.Versions.AtLeast(kmsg.OffsetFetch, fetchOffsetsStably)
 	}
 	request := &kmsg.OffsetFetchRequest{Group: group, RequireStable: stable, Groups: []kmsg.OffsetFetchRequestGroup{{Group: group, MemberEpoch: -1}}}
 	for _, p := range partitions {
 		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: p.Topic, Partitions: []int32{p.Index}})
 		request.Groups[0].Topics = append(request.Groups[0].Topics,
-			kmsg.OffsetFetchRequestGroupTopic{Topic: p.Topic, TopicID: c.TopicID(p.Topic), Partitions: []int32{p.Index}})
+			kmsg.OffsetFetchRequestGroupTopic{Topic: p.Topic, TopicID: o.client.Cluster.TopicID(p.Topic), Partitions: []int32{p.Index}})
 	}
-	answer, err := c.Ask(address, request)
+	answer, err := o.client.Ask(address, request)
 	if err != nil {
 		return nil, err
 	}
 	found, err := fetchedOffsets(answer.(*kmsg.OffsetFetchResponse))
 	if !Retriable(err) || err == nil && len(found) != len(partitions) {
-		c.Complain("a fetch of the offsets of %v in group %q gave %v and error %v", partitions, group, found, err)
+		o.client.Complain("a fetch of the offsets of %v in group %q gave %v and error %v", partitions, group, found, err)
 		return nil, kerr.RequestTimedOut
 	}
 	for i := range found {
