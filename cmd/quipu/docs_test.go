@@ -109,9 +109,9 @@ func row(option *pflag.Flag) string {
 	return fmt.Sprintf("| `%s` | %s | %s |\n", pipes.Replace(name), preset, pipes.Replace(prose(usage)))
 }
 
-// codeWords finds what is code in a help text: flags and variables that are not
-// yet in backquotes. The first branch steps over those that are.
-var codeWords = regexp.MustCompile("`[^`]*`" + `|\B--[a-z][a-z-]*|\bQUIPU_[A-Z_*]*`)
+// codeWords finds what is code in a help text: quoted commands, flags and
+// variables. The first branch steps over what is in backquotes already.
+var codeWords = regexp.MustCompile("`[^`]*`" + `|"quipu [^"]*"|\B--[a-z][a-z-]*|\bQUIPU_[A-Z0-9_*]*`)
 
 // prose marks up a help text. An indented line is already code.
 func prose(help string) string {
@@ -121,7 +121,7 @@ func prose(help string) string {
 			text.WriteString("  " + line)
 			continue
 		}
-		text.WriteString(codeWords.ReplaceAllStringFunc(line, func(word string) string { return "`" + strings.Trim(word, "`") + "`" }))
+		text.WriteString(codeWords.ReplaceAllStringFunc(line, func(word string) string { return "`" + strings.Trim(word, "`\"") + "`" }))
 	}
 	return text.String()
 }
