@@ -1,7 +1,6 @@
 package invariants
 
 import (
-	"bytes"
 	"slices"
 
 	"quipu/core/ids"
@@ -33,6 +32,8 @@ type damage struct {
 	// failedIn is the leader epoch of the failed sync. Until that has ended, its leader
 	// may have the replica added to the ISR for what it held before.
 	failedIn ids.LeaderEpoch
+	// noticed is set once the replica has been seen out of service after that sync.
+	noticed bool
 	// syncFailed is set from a failed sync until the replica has rejoined. If the
 	// process ends first, the harm is latent for good: the next process may trust
 	// bytes in the cache that will never reach the disk.
@@ -46,6 +47,15 @@ func (d *damage) unreadable() bool { return d.unresigned }
 func (d *damage) processEnded() {
 	if d.syncFailed {
 		d.unresigned, d.unregistered, d.latent = false, true, true
+	}
+}
+
+// observed ends a failed sync's excuse when the replica is back in service,
+// whatever the metadata has made of its resignation.
+func (d *damage) observed(state *ReplicaState) {
+	d.noticed = d.noticed || state.Failed
+	if d.noticed && state.Ready {
+		d.unresigned = false
 	}
 }
 
@@ -96,7 +106,8 @@ func (c *Replicas) Harmed(node ids.Node, harm Harm, only ...ids.Partition) {
 		p.overdrawn = p.overdrawn || !c.canSpare(p, node)
 		held.lost, held.everHit = true, true
 		if harm == FailedSync {
-			held.unresigned, held.syncFailed, held.failedIn = true, true, p.LeaderEpoch
+			held.unresigned, held.syncFailed, held.failedIn, held.noticed = true, true, p.LeaderEpoch, false
+			held.doubt(c.storage[node].Segments(p.ID))
 		} else {
 			held.unregistered = true
 		}
@@ -114,108 +125,3 @@ func (c *Replicas) eachHurt(node ids.Node, harm Harm, only []ids.Partition, visi
 // LossReported tells whether some election has reported a loss that was allowed.
 // Clients' histories then need not be linearizable.
 func (c *Replicas) LossReported() bool { return c.lossReported }
-
-// flip is a batch before and after one of its bits was inverted.
-type flip struct{ sound, damaged []byte }
-
-// unflip gives the sound form of the damaged batch at the start of rest, or nil.
-func unflip(flips []flip, rest []byte) []byte {
-	for _, f := range flips {
-		if bytes.HasPrefix(rest, f.damaged) {
-			return f.sound
-		}
-	}
-	return nil
-}
-
-// isFlipped reports whether a replica's files still have a damaged batch.
-func (c *Replicas) isFlipped(p *watchedPartition, held *watchedCopy) bool {
-	return slices.ContainsFunc(held.log.flips, func(f flip) bool {
-		return slices.ContainsFunc(c.storage[held.node].Segments(p.ID), func(s Segment) bool { return bytes.Contains(s.Bytes, f.damaged) })
-	})
-}
-
-// Flip has invert damage a committed batch, at a place that follows from pick,
-// unless the partition cannot spare that replica. The checker goes on reading
-// the batch as it was, so the replica is not excused from anything: it may not
-// drop the batch while it is electable, nor pass the damage on.
-func (c *Replicas) Flip(node ids.Node, id ids.Partition, pick int, invert func(segment string, position int)) bool {
-	p := c.partitions[id]
-	if p == nil || p.copies[node] == nil || !c.canSpare(p, node) {
-		return false
-	}
-	type place struct {
-		segment  string
-		position int
-		bytes    []byte
-	}
-	var places []place
-	for _, s := range c.storage[node].Segments(id) {
-		for position := 0; ; {
-			b, ok := parseBatch(s.Bytes[position:])
-			if !ok || b.next > p.ledger.end {
-				break
-			}
-			places = append(places, place{s.Name, position, s.Bytes[position:][:b.size]})
-			position += b.size
-		}
-	}
-	if len(places) == 0 {
-		return false
-	}
-	at, held := places[pick%len(places)], p.copies[node]
-	sound := slices.Clone(at.bytes)
-	invert(at.segment, at.position+atMagic+pick%(len(sound)-atMagic))
-	held.log.flips = append(held.log.flips, flip{sound: sound, damaged: slices.Clone(at.bytes)})
-	held.lost, held.everHit = true, true
-	return true
-}
-
-// CutPower calls cut, which cuts a node's power. Where a sync failed unknown to the next process,
-// that may leave holes in a closed segment. They are damage like any other, and judged as a flip is.
-func (c *Replicas) CutPower(node ids.Node, cut func()) {
-	var compare []func()
-	c.eachCopy(node, func(p *watchedPartition, held *watchedCopy) {
-		if !held.latent {
-			return
-		}
-		before := map[string][]byte{}
-		for _, s := range c.storage[node].Segments(p.ID) {
-			before[s.Name] = slices.Clone(s.Bytes)
-		}
-		compare = append(compare, func() {
-			after := c.storage[node].Segments(p.ID)
-			for _, s := range after[:max(len(after)-1, 0)] {
-				held.log.flips = append(held.log.flips, holes(before[s.Name], slices.Clone(s.Bytes))...)
-			}
-		})
-	})
-	cut()
-	for _, f := range compare {
-		f()
-	}
-}
-
-// holes lists the batches that differ in two readings of a file of one length. Since one run
-// of zeros is like another, each is told by all that follows it, up to the last difference.
-func holes(before, after []byte) (found []flip) {
-	if len(before) != len(after) {
-		return nil
-	}
-	end := len(after)
-	for end > 0 && before[end-1] == after[end-1] {
-		end--
-	}
-	for position := 0; position < end; {
-		b, ok := parseBatch(before[position:])
-		if !ok {
-			break
-		}
-		next := position + b.size
-		if !bytes.Equal(before[position:next], after[position:next]) {
-			found = append(found, flip{sound: before[position:next], damaged: after[position:max(end, next)]})
-		}
-		position = next
-	}
-	return found
-}

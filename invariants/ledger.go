@@ -42,6 +42,14 @@ func (g *ledger) extend(log *diskLog, watermark ids.Offset, wall int64) []stored
 	return g.batches[before:]
 }
 
+// endInheritance stops what counts as inherited at the first batch that was
+// written since the loss, wherever the leader has said that its epoch starts.
+func (g *ledger) endInheritance(entered []storedBatch, lostAt ids.LeaderEpoch) {
+	if i := slices.IndexFunc(entered, func(b storedBatch) bool { return b.epoch >= lostAt }); i >= 0 {
+		g.inherited = min(g.inherited, entered[i].base)
+	}
+}
+
 // compare checks that the log has the committed batches up to limit, and no
 // others. It describes the first difference, or gives "".
 func (g *ledger) compare(log *diskLog, limit ids.Offset, compacted bool) string {

@@ -2,6 +2,7 @@ package invariants
 
 import (
 	"slices"
+	"time"
 
 	"quipu/core/ids"
 )
@@ -57,3 +58,30 @@ func canElect(p *PartitionState, nodes []ids.Node) bool {
 	missing := func(node ids.Node) bool { return !slices.Contains(nodes, node) }
 	return slices.ContainsFunc(nodes, p.electable) || len(p.ISR)+len(p.Eligible) == 0 && !slices.ContainsFunc(p.LastKnown, missing)
 }
+
+// Strain tells a partition that is given more than its followers can copy from
+// one that copies everything and fails to say so.
+type Strain struct {
+	looked, outrun   bool
+	first, committed ids.Offset
+	// The leader's log had reached written at the time since.
+	written ids.Offset
+	since   time.Duration
+}
+
+// slowCommit is far longer than a follower that keeps up takes to copy a batch.
+const slowCommit = time.Second
+
+// Look takes a partition's state, the end of what it has committed, and the end of its leader's log.
+func (s *Strain) Look(now time.Duration, p *PartitionState, committed, written ids.Offset) {
+	if !s.looked {
+		s.looked, s.first = true, committed
+	}
+	if s.committed = committed; committed >= s.written {
+		s.written, s.since = written, now
+	}
+	s.outrun = s.outrun || len(p.ISR) < p.MinISR || now-s.since > slowCommit
+}
+
+// Overloaded reports that the partition has committed records, but late or with followers dropping out.
+func (s *Strain) Overloaded() bool { return s.outrun && s.committed > s.first }

@@ -2,6 +2,7 @@ package invariants_test
 
 import (
 	"testing"
+	"time"
 
 	"quipu/core/ids"
 	"quipu/invariants"
@@ -27,6 +28,29 @@ func TestAStuckPartitionIsExcusedOnlyForAStatedReason(t *testing.T) {
 		c.state.Replicas, c.state.MinISR = nodes{1, 2, 3}, 2
 		if got := c.healing.Excuse(&c.state); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestOnlyAPartitionThatOutrunsItsFollowersIsOverloaded(t *testing.T) {
+	// The leader writes a record every 100 ms.
+	for name, c := range map[string]struct {
+		behind     ids.Offset
+		isr        []ids.Node
+		overloaded bool
+	}{
+		"followers keep up":     {2, []ids.Node{1, 2}, false},
+		"they are 2 s behind":   {20, []ids.Node{1, 2}, true},
+		"they have dropped out": {2, []ids.Node{1}, true},
+		"nothing is committed":  {50, []ids.Node{1}, false},
+	} {
+		var strain invariants.Strain
+		state := invariants.PartitionState{ISR: c.isr, Terms: invariants.Terms{MinISR: 2}}
+		for written := range ids.Offset(50) {
+			strain.Look(time.Duration(written)*100*time.Millisecond, &state, max(written-c.behind, 0), written)
+		}
+		if strain.Overloaded() != c.overloaded {
+			t.Errorf("%s: overloaded is %t", name, !c.overloaded)
 		}
 	}
 }

@@ -67,6 +67,8 @@ type watchedCopy struct {
 	state ReplicaState
 	log   diskLog
 	damage
+	// doubted has the length of each segment when a sync failed.
+	doubted map[string]int
 	// judged is what the state was last judged against.
 	judged circumstances
 }
@@ -215,6 +217,7 @@ func (c *Replicas) Observe(node ids.Node, wall int64, replicas []ReplicaState) *
 			continue // The topic has been deleted, and this node has yet to hear.
 		}
 		held := p.copies[node]
+		held.observed(state)
 		now := circumstances{c.latest.Applied, storage.Changes(p.ID), held.damage}
 		if now == held.judged && state.equal(&held.state) {
 			continue
@@ -275,6 +278,7 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Viola
 	grew := state.HighWatermark > p.ledger.end
 	if grew {
 		entered := slices.Concat(c.enterTrimmed(p, held), p.ledger.extend(c.readableLog(p, held), state.HighWatermark, c.wall))
+		p.ledger.endInheritance(entered, p.lostAt)
 		if v := p.checkSequences(held.node, entered); v != nil {
 			return v
 		}
@@ -409,6 +413,14 @@ func (c *Replicas) Unsettled() string {
 
 // CommittedEnd is the offset after all that a partition has committed.
 func (c *Replicas) CommittedEnd(id ids.Partition) ids.Offset { return c.partitions[id].ledger.end }
+
+// WrittenEnd is the end of the log of a partition's leader, or 0 if that is not known.
+func (c *Replicas) WrittenEnd(id ids.Partition) ids.Offset {
+	if p := c.partitions[id]; p.copies[p.Leader] != nil {
+		return p.copies[p.Leader].state.End
+	}
+	return 0
+}
 
 // Committed counts the batches that have been committed in all partitions.
 func (c *Replicas) Committed() (batches int) {

@@ -10,16 +10,17 @@ import (
 	"quipu/invariants"
 )
 
-// fakeDisk holds one segment of one partition.
+// fakeDisk holds one partition: a segment, and any that a test puts after it.
 type fakeDisk struct {
 	segment invariants.Segment
+	later   []invariants.Segment
 	changes uint64
 }
 
 func (d *fakeDisk) Changes(ids.Partition) uint64 { return d.changes }
 
 func (d *fakeDisk) Segments(ids.Partition) []invariants.Segment {
-	return []invariants.Segment{d.segment}
+	return append([]invariants.Segment{d.segment}, d.later...)
 }
 
 // cluster is three nodes that hold a committed log of two batches, until a test says otherwise.
@@ -206,104 +207,6 @@ func TestEachReplicaPromiseCanBeSeenBroken(t *testing.T) {
 	})
 }
 
-func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
-	playAll(t, plain, []scenario{
-		{"the metadata cannot know before the registration", "", func(c *cluster) { c.losePower(3) }},
-		{"it must know after", invariants.PromiseElectable, func(c *cluster) {
-			c.losePower(3)
-			c.Registered(3)
-			c.apply()
-		}},
-		{"a report does not excuse a loss within the promise", invariants.PromiseElectable, func(c *cluster) {
-			c.losePower(3)
-			c.electAfterLoss(true)
-		}},
-		{"a loss beyond the promise is reported", "", func(c *cluster) {
-			c.losePower(2)
-			c.losePower(3)
-			c.electAfterLoss(true)
-		}},
-		{"a loss beyond the promise is silent", invariants.PromiseElectable, func(c *cluster) {
-			c.losePower(2)
-			c.losePower(3)
-			c.electAfterLoss(false)
-		}},
-	})
-	durable := plain
-	durable.Durable = true
-	playAll(t, durable, []scenario{{"a durable topic has no excuse", invariants.PromiseElectable, func(c *cluster) { c.losePower(3) }}})
-}
-
-func TestAFailedSyncIsExcusedUntilTheReplicaIsOutInALaterEpoch(t *testing.T) {
-	rejoinIn := func(epoch ids.LeaderEpoch) func(*cluster) {
-		return func(c *cluster) {
-			c.setISR(1, 2)
-			c.Harmed(3, invariants.FailedSync)
-			c.store(3, older)
-			c.state.LeaderEpoch = epoch
-			c.apply()
-			c.setISR(1, 2, 3)
-		}
-	}
-	playAll(t, plain, []scenario{
-		{"a proposal overtakes the resignation", "", rejoinIn(0)},
-		{"a proposal outlives the resignation", invariants.PromiseElectable, rejoinIn(1)},
-	})
-}
-
-func TestAfterALossCopiesMayDifferOnlyInWhatTheOldLeaderCompacted(t *testing.T) {
-	terms := plain
-	terms.Compacted, terms.Unclean = true, true
-	// Node 3 is elected with offset 2 yet to be written, and never gets offset 1, which the others have.
-	electWith := func(epochStart ids.Offset) func(*cluster) {
-		return func(c *cluster) {
-			last := entry(2, 0, "j=last")
-			c.storeOnAll(older, newer, last)
-			c.state.Leader, c.state.LeaderEpoch, c.state.LossEpoch = 3, 1, 1
-			c.store(3, older)
-			c.setISR(3)
-			c.observe(3, 0, invariants.ReplicaState{Leading: true, HighWatermark: 1, EpochStart: epochStart})
-			c.store(3, older, last)
-			c.setISR(1, 2, 3)
-			c.leads(3, 3)
-		}
-	}
-	playAll(t, terms, []scenario{
-		{"the gap came from the old leader", "", electWith(3)},
-		{"the gap is the new leader's own", invariants.PromiseElectable, electWith(1)},
-	})
-}
-
-func TestDamageIsAllowedRightUpToThePromise(t *testing.T) {
-	c := newCluster(plain)
-	want := func(when string, survives bool) {
-		t.Helper()
-		if c.Survives(2, invariants.PowerCut) != survives {
-			t.Errorf("%s, a power cut on node 2 is survivable: %t", when, !survives)
-		}
-	}
-	want("at first", true)
-	c.losePower(3)
-	want("while node 3 has lost data", false)
-	c.setISR(1, 2)
-	c.Registered(3)
-	want("while node 3 is catching up", false)
-	c.store(3, older, newer)
-	c.setISR(1, 2, 3)
-	want("once it has rejoined", true)
-	c.Flip(3, c.state.ID, 30, func(_ string, position int) { c.disks[3].segment.Bytes[position] ^= 1 })
-	c.store(3, c.disks[3].segment.Bytes)
-	c.apply()
-	want("while node 3 has a flipped bit", false)
-	if c.first != nil {
-		t.Errorf("the checker did not see through its own damage: %v", c.first)
-	}
-	c.store(2, c.disks[3].segment.Bytes)
-	if c.apply(); c.first == nil {
-		t.Error("damage spread unseen")
-	}
-}
-
 func TestCleaningMayRemoveOnlyWhatNobodyNeeds(t *testing.T) {
 	terms := invariants.Terms{MinISR: 2, Compacted: true, RetentionMs: 500, RetentionBytes: -1}
 	commitThenClean := func(tail [][]byte, left ...[]byte) func(*cluster) {
@@ -383,4 +286,25 @@ func TestConvergenceNeedsAFullISRAndEqualReplicas(t *testing.T) {
 	if lagging == "" || settled != "" || c.Unsettled() == "" {
 		t.Errorf("lagging: %q; settled: %q; short of a member: %q", lagging, settled, c.Unsettled())
 	}
+}
+
+func TestWhatALeaderCommitsAndDeletesUnseenIsStillJudged(t *testing.T) {
+	terms := plain
+	terms.RetentionMs = 500
+	third, fourth := entry(2, 0, "a=1"), entry(3, 0, "b=1")
+	trimAt := func(wall int64, onNode3 ...[]byte) func(*cluster) {
+		return func(c *cluster) {
+			c.store(1, fourth)
+			c.disks[1].segment.Base = 3
+			c.store(2, older, newer, third, fourth)
+			c.store(3, onNode3...)
+			c.observe(1, wall, invariants.ReplicaState{Leading: true, Start: 3, HighWatermark: 4, WaitsFor: c.state.ISR})
+		}
+	}
+	playAll(t, terms, []scenario{
+		{"all is well", "", trimAt(1500, older, newer, third, fourth)},
+		{"it is deleted early", invariants.PromiseRetention, trimAt(1499, older, newer, third, fourth)},
+		{"a follower has another batch", invariants.PromiseElectable, trimAt(1500, older, newer, entry(2, 0, "a=2"), fourth)},
+		{"a follower lacks it", invariants.PromiseElectable, trimAt(1500, older, newer)},
+	})
 }

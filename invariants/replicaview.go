@@ -58,8 +58,9 @@ func (p *PartitionState) electable(node ids.Node) bool {
 // ReplicaState is what a node believes of one of its replicas.
 type ReplicaState struct {
 	Partition ids.Partition
-	// Ready is false while the offsets are unknown.
-	Ready, Leading                        bool
+	// Ready is false while the offsets are unknown. Failed is true from a failure
+	// of the log until it is opened again.
+	Ready, Failed, Leading                bool
 	LeaderEpoch                           ids.LeaderEpoch
 	Start, LastStable, HighWatermark, End ids.Offset
 	// EpochStart is where a leader's own records begin, which may be past End.
@@ -69,8 +70,8 @@ type ReplicaState struct {
 }
 
 func (s *ReplicaState) equal(t *ReplicaState) bool {
-	return s.Ready == t.Ready && s.Leading == t.Leading && s.LeaderEpoch == t.LeaderEpoch && slices.Equal(s.WaitsFor, t.WaitsFor) &&
-		s.Start == t.Start && s.LastStable == t.LastStable && s.HighWatermark == t.HighWatermark && s.End == t.End
+	return s.Ready == t.Ready && s.Failed == t.Failed && s.Leading == t.Leading && s.LeaderEpoch == t.LeaderEpoch &&
+		slices.Equal(s.WaitsFor, t.WaitsFor) && s.Start == t.Start && s.LastStable == t.LastStable && s.HighWatermark == t.HighWatermark && s.End == t.End
 }
 
 // Storage lets a checker read a node's disk, whether or not the node is running.

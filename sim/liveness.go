@@ -88,23 +88,28 @@ func (r *run) healInPart() {
 
 // awaitProgress waits until no partition is stuck. Writes with acks 0 or 1, or a storm of retries,
 // can outrun a sound follower for ever, and acks=all must then fail. So a partition that is stuck
-// though it commits has its producers paused. It must still acknowledge the probe, by the same deadline.
+// and overloaded has its producers paused. It must still acknowledge the probe, by the same deadline.
 func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) bool {
 	const beforeWatch, watch = 10 * time.Second, 5 * time.Second
 	none := func() bool { return !slices.ContainsFunc(r.replicas.Latest().Partitions, stuck) }
 	if r.await(none, beforeWatch) {
 		return true
 	}
-	before := map[ids.Partition]ids.Offset{}
-	for _, p := range r.replicas.Latest().Partitions {
-		before[p.ID] = r.replicas.CommittedEnd(p.ID)
+	strains := map[ids.Partition]invariants.Strain{}
+	look := func() bool {
+		for _, p := range r.replicas.Latest().Partitions {
+			strain := strains[p.ID]
+			strain.Look(r.world.Now(), &p, r.replicas.CommittedEnd(p.ID), r.replicas.WrittenEnd(p.ID))
+			strains[p.ID] = strain
+		}
+		return none()
 	}
-	if r.await(none, watch) {
+	if r.await(look, watch) {
 		return true
 	}
 	for _, p := range r.replicas.Latest().Partitions {
-		if stuck(p) && r.replicas.CommittedEnd(p.ID) > before[p.ID] {
-			r.world.Note("checker", "%s commits but does not acknowledge: its producers pause", p.Name)
+		if strain := strains[p.ID]; stuck(p) && strain.Overloaded() {
+			r.world.Note("checker", "%s has outrun its followers: its producers pause", p.Name)
 			r.clients.Ease(p.Name)
 		}
 	}

@@ -1,0 +1,147 @@
+package invariants_test
+
+import (
+	"testing"
+
+	"quipu/core/ids"
+	"quipu/invariants"
+)
+
+func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
+	playAll(t, plain, []scenario{
+		{"the metadata cannot know before the registration", "", func(c *cluster) { c.losePower(3) }},
+		{"it must know after", invariants.PromiseElectable, func(c *cluster) {
+			c.losePower(3)
+			c.Registered(3)
+			c.apply()
+		}},
+		{"a report does not excuse a loss within the promise", invariants.PromiseElectable, func(c *cluster) {
+			c.losePower(3)
+			c.electAfterLoss(true)
+		}},
+		{"a loss beyond the promise is reported", "", func(c *cluster) {
+			c.losePower(2)
+			c.losePower(3)
+			c.electAfterLoss(true)
+		}},
+		{"a loss beyond the promise is silent", invariants.PromiseElectable, func(c *cluster) {
+			c.losePower(2)
+			c.losePower(3)
+			c.electAfterLoss(false)
+		}},
+	})
+	durable := plain
+	durable.Durable = true
+	playAll(t, durable, []scenario{{"a durable topic has no excuse", invariants.PromiseElectable, func(c *cluster) { c.losePower(3) }}})
+}
+
+func TestAFailedSyncIsExcusedUntilTheReplicaIsOutInALaterEpoch(t *testing.T) {
+	rejoinIn := func(epoch ids.LeaderEpoch) func(*cluster) {
+		return func(c *cluster) {
+			c.setISR(1, 2)
+			c.Harmed(3, invariants.FailedSync)
+			c.store(3, older)
+			c.state.LeaderEpoch = epoch
+			c.apply()
+			c.setISR(1, 2, 3)
+		}
+	}
+	playAll(t, plain, []scenario{
+		{"a proposal overtakes the resignation", "", rejoinIn(0)},
+		{"a proposal outlives the resignation", invariants.PromiseElectable, rejoinIn(1)},
+		{"the replica reopens its log while it is electable", invariants.PromiseElectable, func(c *cluster) {
+			rejoinIn(0)(c)
+			c.note(c.Observe(3, 0, []invariants.ReplicaState{{Failed: true}}))
+			c.follows(3, 1)
+		}},
+	})
+}
+
+func TestAfterALossCopiesMayDifferOnlyInWhatTheOldLeaderCompacted(t *testing.T) {
+	terms := plain
+	terms.Compacted, terms.Unclean = true, true
+	// Node 3 is elected with offset 2 yet to be written, and never gets offset 1, which the others have.
+	electWith := func(epochStart ids.Offset) func(*cluster) {
+		return func(c *cluster) {
+			last := entry(2, 0, "j=last")
+			c.storeOnAll(older, newer, last)
+			c.state.Leader, c.state.LeaderEpoch, c.state.LossEpoch = 3, 1, 1
+			c.store(3, older)
+			c.setISR(3)
+			c.observe(3, 0, invariants.ReplicaState{Leading: true, HighWatermark: 1, EpochStart: epochStart})
+			c.store(3, older, last)
+			c.setISR(1, 2, 3)
+			c.leads(3, 3)
+		}
+	}
+	playAll(t, terms, []scenario{
+		{"the gap came from the old leader", "", electWith(3)},
+		{"the gap is the new leader's own", invariants.PromiseElectable, electWith(1)},
+		{"the new leader writes where it said that copies would go", invariants.PromiseElectable, func(c *cluster) {
+			c.state.Leader, c.state.LeaderEpoch, c.state.LossEpoch = 3, 1, 1
+			c.store(3, older)
+			c.setISR(3)
+			c.observe(3, 0, invariants.ReplicaState{Leading: true, HighWatermark: 1, EpochStart: 3})
+			c.store(3, older, entry(1, 1, "k=own"))
+			c.setISR(1, 2, 3)
+			c.leads(3, 2)
+		}},
+	})
+}
+
+func TestDamageIsAllowedRightUpToThePromise(t *testing.T) {
+	c := newCluster(plain)
+	want := func(when string, survives bool) {
+		t.Helper()
+		if c.Survives(2, invariants.PowerCut) != survives {
+			t.Errorf("%s, a power cut on node 2 is survivable: %t", when, !survives)
+		}
+	}
+	want("at first", true)
+	c.losePower(3)
+	want("while node 3 has lost data", false)
+	c.setISR(1, 2)
+	c.Registered(3)
+	want("while node 3 is catching up", false)
+	c.store(3, older, newer)
+	c.setISR(1, 2, 3)
+	want("once it has rejoined", true)
+	c.Flip(3, c.state.ID, 30, func(_ string, position int) { c.disks[3].segment.Bytes[position] ^= 1 })
+	c.store(3, c.disks[3].segment.Bytes)
+	c.apply()
+	want("while node 3 has a flipped bit", false)
+	if c.first != nil {
+		t.Errorf("the checker did not see through its own damage: %v", c.first)
+	}
+	c.store(2, c.disks[3].segment.Bytes)
+	if c.apply(); c.first == nil {
+		t.Error("damage spread unseen")
+	}
+}
+
+func TestAnUnnoticedFailedSyncExcusesHolesOnlyInWhatCameBeforeIt(t *testing.T) {
+	third, fourth := entry(2, 0, "a=1"), entry(3, 0, "b=1")
+	zero := func(from, to int) func(*cluster) {
+		return func(c *cluster) {
+			c.Harmed(3, invariants.FailedSync)
+			c.Stopped(3)
+			c.Registered(3)
+			c.storeOnAll(older, newer, third, fourth)
+			c.store(3, older, newer, third)
+			disk := c.disks[3]
+			disk.later = []invariants.Segment{{Name: "3", Base: 3, Bytes: fourth}}
+			c.leads(1, 4)
+			c.Stopped(3)
+			c.CutPower(3, func() {
+				clear(disk.segment.Bytes[from:to])
+				c.store(3, disk.segment.Bytes)
+			})
+			c.apply()
+		}
+	}
+	failedAt := len(older) + len(newer)
+	playAll(t, plain, []scenario{
+		{"before", "", zero(len(older), failedAt)},
+		{"after", invariants.PromiseElectable, zero(failedAt, failedAt+len(third))},
+	})
+}
