@@ -9,6 +9,8 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 POLL_SECONDS = 0.1
+# librdkafka can wait for ever for a group coordinator that has left the cluster: see docs/clients.md.
+WATCHDOG_SECONDS = 30
 
 
 def report(line: str, error: KafkaError | None, message: Message) -> None:
@@ -85,7 +87,9 @@ def pipeline(brokers: str, source: str, sink: str, group: str, worker: str) -> N
             producer.produce(sink, key=message.key(), value=message.value())
             ends[message.partition() or 0] = (message.offset() or 0) + 1
         offsets = [TopicPartition(source, partition, end) for partition, end in ends.items()]
+        signal.alarm(WATCHDOG_SECONDS)
         producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
+        signal.alarm(0)
         print("open", flush=True)
         producer.commit_transaction()
         print("committed", flush=True)
