@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/pprof"
 	"strconv"
 	"strings"
@@ -25,6 +26,11 @@ import (
 
 // childFlag is how `quipu cluster` tells a node that it is one of its own.
 const childFlag = "exit-with-stdin"
+
+// ballastBytes spaces out the collections of a small heap. Go collects whenever the
+// heap has doubled, and a busy node holds so little that this is many times a second.
+// The ballast counts as heap, but is never written, so it takes no memory itself.
+const ballastBytes = 16 << 20
 
 type serveOptions struct {
 	config     node.Config
@@ -79,6 +85,7 @@ With no flags it is a lone node. A member of a cluster adds --id, --peer-listen 
 func (o *serveOptions) run(command *cobra.Command) (err error) {
 	ctx, stop := untilSignal(command.Context())
 	defer stop()
+	defer runtime.KeepAlive(make([]byte, ballastBytes))
 	config := o.config
 	if config.Voters, err = parseVoters(o.voters); err != nil {
 		return err
