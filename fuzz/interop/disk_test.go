@@ -24,16 +24,16 @@ const (
 	recordBytes = 100_000
 )
 
-// onSmallDisk starts a lone node whose data folder is on a file system of its own,
-// which ends with the process. It returns the path by which the test can reach it.
-func onSmallDisk(t *testing.T, settings ...string) (*harness.Cluster, string) {
+// onSmallDisk starts a cluster whose first node has a file system of its own, which
+// ends with the process. It returns the path by which the test can reach it.
+func onSmallDisk(t *testing.T, nodes int, settings ...string) (*harness.Cluster, string) {
 	t.Helper()
 	disk := t.TempDir()
 	wrapper := []string{"unshare", "--map-root-user", "--mount", "sh", "-c", fmt.Sprintf(`mount -t tmpfs -o size=%d small "$0" && exec "$@"`, diskBytes), disk}
 	if out, err := exec.Command(wrapper[0], append(wrapper[1:], "true")...).CombinedOutput(); err != nil {
 		t.Skipf("this system does not let a process mount a file system of its own: %v: %s", err, out)
 	}
-	cluster := harness.New(t, 1, settings...)
+	cluster := harness.New(t, nodes, settings...)
 	node := cluster.Node(1)
 	node.Wrapper, node.Data = wrapper, filepath.Join(disk, "data")
 	cluster.StartAll()
@@ -77,7 +77,7 @@ func (f *filler) fill() {
 
 func TestADiskFilledByRecordsServesReadsAndRecoversThroughRetention(t *testing.T) {
 	t.Parallel()
-	cluster, _ := onSmallDisk(t, quickCleaning...)
+	cluster, _ := onSmallDisk(t, 1, quickCleaning...)
 	bulk := newFiller(t, cluster, "bulk")
 	bulk.fill()
 	if bulk.written.Len() < diskBytes/2 {
@@ -94,7 +94,7 @@ func TestADiskFilledByRecordsServesReadsAndRecoversThroughRetention(t *testing.T
 
 func TestADiskFilledToItsLastByteByAnotherProgramRecoversUnaided(t *testing.T) {
 	t.Parallel()
-	cluster, disk := onSmallDisk(t)
+	cluster, disk := onSmallDisk(t, 1)
 	bulk := newFiller(t, cluster, "bulk")
 	harness.Eventually(t, "the first write", bulk.write)
 
@@ -117,4 +117,38 @@ func TestADiskFilledToItsLastByteByAnotherProgramRecoversUnaided(t *testing.T) {
 	harness.Eventually(t, "writes to be taken again", bulk.write)
 	scenario.SameText(t, bulk.written.String(), cluster.Quipu("", "consume", "bulk", "--exit-at-end").OK())
 	cluster.Node(1).Stop()
+}
+
+func TestALeaderWithAFullDiskHandsOver(t *testing.T) {
+	t.Parallel()
+	cluster, disk := onSmallDisk(t, 3, "replica.lag.time.max.ms=2000", "broker.session.timeout.ms=3000", "broker.heartbeat.interval.ms=300")
+	full := cluster.Node(1)
+	cluster.CreateTopic("events", 3)
+	var partition int32
+	for cluster.Leader("events", partition) != full {
+		partition++
+	}
+
+	// Half of the reserve is left, so no write fails: that would take the replica out of service at once.
+	intruder := filepath.Join(disk, "intruder")
+	if err := os.WriteFile(intruder, make([]byte, diskBytes-diskBytes/32), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	var written int
+	harness.Eventually(t, "another node to lead", func() error {
+		cluster.Write("events", &kgo.Record{Partition: partition, Value: fmt.Append(nil, written)})
+		if written++; cluster.Leader("events", partition) == full {
+			return errors.New("the full node still leads")
+		}
+		return nil
+	})
+	if log := full.Process().Stderr(); !strings.Contains(log, "handing over a partition") {
+		t.Errorf("the node lost the lead in some other way:\n%s", log)
+	}
+
+	if err := os.Remove(intruder); err != nil {
+		t.Fatal(err)
+	}
+	cluster.AwaitInSync("events")
+	scenario.SameText(t, scenario.Numbers(0, written), cluster.Quipu("", "consume", "events", "--exit-at-end").OK())
 }
