@@ -35,10 +35,9 @@ type damage struct {
 	// noticed is set once the replica has been seen out of service after that sync.
 	noticed bool
 	// syncFailed is set from a failed sync until the replica has rejoined. If the
-	// process ends first, the harm is latent for good: the next process may trust
-	// bytes in the cache that will never reach the disk.
-	syncFailed, latent bool
-	everHit            bool
+	// process ends first, the next one's registration tells of the harm.
+	syncFailed bool
+	everHit    bool
 }
 
 func (d *damage) excused() bool    { return d.unregistered || d.unresigned }
@@ -46,7 +45,7 @@ func (d *damage) unreadable() bool { return d.unresigned }
 
 func (d *damage) processEnded() {
 	if d.syncFailed {
-		d.unresigned, d.unregistered, d.latent = false, true, true
+		d.unresigned, d.unregistered = false, true
 	}
 }
 
@@ -84,7 +83,7 @@ func (p *watchedPartition) hurts(harm Harm) bool { return harm == Wipe || !p.Dur
 func (c *Replicas) canSpare(p *watchedPartition, node ids.Node) bool {
 	lost := 0
 	for _, other := range p.Replicas {
-		if held := p.copies[other]; other == node || held.lost || held.latent || c.isFlipped(p, held) {
+		if held := p.copies[other]; other == node || held.lost || c.isFlipped(p, held) {
 			lost++
 		}
 	}
@@ -107,7 +106,6 @@ func (c *Replicas) Harmed(node ids.Node, harm Harm, only ...ids.Partition) {
 		held.lost, held.everHit = true, true
 		if harm == FailedSync {
 			held.unresigned, held.syncFailed, held.failedIn, held.noticed = true, true, p.LeaderEpoch, false
-			held.doubt(c.storage[node].Segments(p.ID))
 		} else {
 			held.unregistered = true
 		}

@@ -118,30 +118,3 @@ func TestDamageIsAllowedRightUpToThePromise(t *testing.T) {
 		t.Error("damage spread unseen")
 	}
 }
-
-func TestAnUnnoticedFailedSyncExcusesHolesOnlyInWhatCameBeforeIt(t *testing.T) {
-	third, fourth := entry(2, 0, "a=1"), entry(3, 0, "b=1")
-	zero := func(from, to int) func(*cluster) {
-		return func(c *cluster) {
-			c.Harmed(3, invariants.FailedSync)
-			c.Stopped(3)
-			c.Registered(3)
-			c.storeOnAll(older, newer, third, fourth)
-			c.store(3, older, newer, third)
-			disk := c.disks[3]
-			disk.later = []invariants.Segment{{Name: "3", Base: 3, Bytes: fourth}}
-			c.leads(1, 4)
-			c.Stopped(3)
-			c.CutPower(3, func() {
-				clear(disk.segment.Bytes[from:to])
-				c.store(3, disk.segment.Bytes)
-			})
-			c.apply()
-		}
-	}
-	failedAt := len(older) + len(newer)
-	playAll(t, plain, []scenario{
-		{"before", "", zero(len(older), failedAt)},
-		{"after", invariants.PromiseElectable, zero(failedAt, failedAt+len(third))},
-	})
-}

@@ -67,8 +67,6 @@ type watchedCopy struct {
 	state ReplicaState
 	log   diskLog
 	damage
-	// doubted has the length of each segment when a sync failed.
-	doubted map[string]int
 	// judged is what the state was last judged against.
 	judged circumstances
 }

@@ -10,17 +10,16 @@ import (
 	"quipu/invariants"
 )
 
-// fakeDisk holds one partition: a segment, and any that a test puts after it.
+// fakeDisk holds one segment of one partition.
 type fakeDisk struct {
 	segment invariants.Segment
-	later   []invariants.Segment
 	changes uint64
 }
 
 func (d *fakeDisk) Changes(ids.Partition) uint64 { return d.changes }
 
 func (d *fakeDisk) Segments(ids.Partition) []invariants.Segment {
-	return append([]invariants.Segment{d.segment}, d.later...)
+	return []invariants.Segment{d.segment}
 }
 
 // cluster is three nodes that hold a committed log of two batches, until a test says otherwise.

@@ -142,7 +142,7 @@ func (b blow) cutPower() bool {
 			}
 			b.replicas.Harmed(b.node.id, invariants.PowerCut)
 		}
-		return b.node.end(b.node.losePower, b.lasts())
+		return b.node.end(b.node.PowerOff, b.lasts())
 	})
 }
 

@@ -119,8 +119,6 @@ func (n *node) end(how func(), downTime time.Duration) bool {
 	return true
 }
 
-func (n *node) losePower() { n.run.replicas.CutPower(n.id, n.PowerOff) }
-
 // stop asks the broker to stop, as SIGTERM does.
 func (n *node) stop(downTime time.Duration, cutPower bool) bool {
 	if !n.Up() || n.stopping {
@@ -146,7 +144,7 @@ func (n *node) exited(err error) {
 		n.run.world.Note(n.Name(), "has stopped")
 		n.synced = true
 		if n.cutPower {
-			n.end(n.losePower, n.downTime)
+			n.end(n.PowerOff, n.downTime)
 		} else {
 			n.end(n.Crash, n.downTime)
 		}

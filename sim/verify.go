@@ -28,8 +28,7 @@ type placedBatch struct {
 func (r *run) verify() {
 	random := r.world.Rand("verify")
 	n := r.nodes[random.IntN(len(r.nodes))]
-	// What a failed sync dropped may be missing without anybody's knowledge.
-	if r.failed() || !n.synced || r.result.Faults[SyncError] > 0 {
+	if r.failed() || !n.synced {
 		return
 	}
 	inventory, err := n.inspect(".")

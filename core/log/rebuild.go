@@ -3,6 +3,7 @@ package log
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"quipu/core/codec"
 	"quipu/core/guard"
@@ -106,7 +107,9 @@ func (r rebuilder) newRecovery(limit ids.Offset) *recovery {
 	l := r.log
 	return &recovery{
 		progress: *l.progress, limit: limit, interval: l.config.IndexIntervalBytes, now: l.now(),
-		durable: l.config.FlushMessages == 1, rewrite: l.syncer.failed, reopened: l.segments != nil,
+		durable: l.config.FlushMessages == 1, syncFailed: l.syncer.failed, reopened: l.segments != nil,
+		// A log that is only being truncated knows which of its bytes it wrote itself.
+		doubted: limit == Everything || slices.ContainsFunc(l.segments, (*segment).isDoubtful),
 	}
 }
 

@@ -14,7 +14,6 @@ var (
 	markTornTail    = guard.NewMark("log: recovery cut a torn tail")
 	markCutAcross   = guard.NewMark("log: a cut took whole segments")
 	markOlderState  = guard.NewMark("log: recovery fell back on an older snapshot")
-	markRewritten   = guard.NewMark("log: recovery wrote a doubtful tail again")
 	markSwapResumed = guard.NewMark("log: recovery finished a cleaner's swap")
 )
 
@@ -31,9 +30,9 @@ type recovery struct {
 	now       int64
 	// durable asks for all that is kept to be synced.
 	durable bool
-	// rewrite says that what follows the synced point may be in memory only,
-	// though the operating system takes it for written.
-	rewrite bool
+	// doubted says that a sync of what follows the synced point may have failed,
+	// and syncFailed that one is known to have.
+	doubted, syncFailed bool
 	// reopened says that this process may have sent bytes that are no longer there.
 	reopened bool
 
@@ -58,7 +57,7 @@ func (r *recovery) perform(f folder) error {
 		return err
 	}
 	r.f, r.files = f, found.segments
-	r.rewrite = r.rewrite || found.unsettled
+	r.syncFailed = r.syncFailed || found.unsettled
 	if err := r.survey(); err != nil {
 		return err
 	}
@@ -74,6 +73,9 @@ func (r *recovery) perform(f folder) error {
 		return err
 	}
 	r.synced = min(r.synced, last.End.Offset)
+	if r.doubted || r.syncFailed {
+		doubtFrom(r.synced, r.segments)
+	}
 	return r.settle()
 }
 
@@ -232,7 +234,7 @@ func (r *recovery) settle() error {
 		r.unsealed = append(r.unsealed, closed{last, r.state.snapshot()})
 		r.segments = append(r.segments, newSegment(last.End.Offset))
 	}
-	if !marked && !r.rewrite && (!r.durable || r.synced == last.End.Offset) {
+	if !marked && !r.syncFailed && (!r.durable || r.synced == last.End.Offset) {
 		return nil
 	}
 	if err := r.syncAll(); err != nil {
@@ -281,12 +283,7 @@ func (r *recovery) syncAll() error {
 		if s.sealed || !s.exists {
 			continue
 		}
-		if err := r.f.with(s.base, func(file env.File) error {
-			if err := r.writeAgain(file, s); err != nil {
-				return describe("rewriting", r.f.file(s.base, logSuffix), err)
-			}
-			return r.f.syncSegment(s.base, file)
-		}); err != nil {
+		if err := r.f.syncSegment(unsynced{base: s.base, doubtful: s.takeDoubtful()}); err != nil {
 			return err
 		}
 	}
@@ -295,29 +292,4 @@ func (r *recovery) syncAll() error {
 	}
 	r.synced = r.state.assigned
 	return r.f.parent().sync()
-}
-
-// writeAgain copies a doubtful tail onto itself. After a failed sync the bytes
-// may still be readable, but only a new write gets them to the disk.
-func (r *recovery) writeAgain(file env.File, s *segment) error {
-	if !r.rewrite || s.End.Offset <= r.synced {
-		return nil
-	}
-	r.f.guard.Reach(markRewritten)
-	from := s.floor(r.synced).Position
-	return copyRange(file, from, file, from, s.End.Position-from)
-}
-
-func copyRange(to env.File, toPosition int64, from env.File, fromPosition, length int64) error {
-	buffer := make([]byte, min(length, longRead))
-	for done := int64(0); done < length; done += int64(len(buffer)) {
-		buffer = buffer[:min(int64(len(buffer)), length-done)]
-		if _, err := from.ReadAt(buffer, fromPosition+done); err != nil {
-			return err
-		}
-		if err := to.WriteAt(toPosition+done, buffer); err != nil {
-			return err
-		}
-	}
-	return nil
 }

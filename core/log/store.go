@@ -294,7 +294,7 @@ func (f folder) syncUnsealed() error {
 func (f folder) syncLatest(found listing) error {
 	for _, s := range slices.Backward(found.segments) {
 		if s.hasLog {
-			if err := f.syncSegment(s.base, nil); err != nil {
+			if err := f.syncSegment(unsynced{base: s.base}); err != nil {
 				return err
 			}
 		}

@@ -80,8 +80,9 @@ type flush struct {
 }
 
 type unsynced struct {
-	base ids.Offset
-	file env.File // nil if it is not open
+	base     ids.Offset
+	file     env.File // nil if it is not open
+	doubtful doubtful
 }
 
 func (y *syncer) armTimer() {
@@ -201,7 +202,7 @@ func (y *syncer) prepare(all bool) *flush {
 		if s.file != nil {
 			s.file.Retain()
 		}
-		job.segments, job.upTo = append(job.segments, unsynced{s.base, s.file}), s.written
+		job.segments, job.upTo = append(job.segments, unsynced{s.base, s.file, s.takeDoubtful()}), s.written
 	}
 	return job
 }
@@ -209,7 +210,7 @@ func (y *syncer) prepare(all bool) *flush {
 func (job *flush) perform(f folder) (err error) {
 	for _, s := range job.segments {
 		if err == nil {
-			err = f.syncSegment(s.base, s.file)
+			err = f.syncSegment(s)
 		}
 		if s.file != nil {
 			s.file.Release()
@@ -244,22 +245,25 @@ func (job *flush) seal(f folder) error {
 	return f.writeIndex(*job.bookmark)
 }
 
-// syncSegment syncs a segment, which it opens if file is nil.
-func (f folder) syncSegment(base ids.Offset, file env.File) error {
-	if file == nil {
-		return f.with(base, func(file env.File) error { return f.syncSegment(base, file) })
+// syncSegment syncs a segment, which it opens if need be.
+func (f folder) syncSegment(s unsynced) error {
+	if s.file == nil {
+		return f.with(s.base, func(file env.File) error { return f.syncSegment(unsynced{s.base, file, s.doubtful}) })
 	}
-	err := file.Sync()
+	if err := s.doubtful.writeAgain(f.guard, s.file); err != nil {
+		return describe("rewriting", f.file(s.base, logSuffix), err)
+	}
+	err := s.file.Sync()
 	if err != nil && !f.guard.Holds(fsyncErrorIsFinal) {
-		err = file.Sync()
+		err = s.file.Sync()
 	}
 	if err == nil {
 		return nil
 	}
 	f.guard.Reach(markSyncFailed)
-	// The mark is for the next process. This one remembers without it.
+	// The mark has the next process mend this at once, while the bytes may still be in memory.
 	_ = f.markUnsettled()
-	return fmt.Errorf("syncing %s: %w: %w", f.file(base, logSuffix), err, errSyncFailed)
+	return fmt.Errorf("syncing %s: %w: %w", f.file(s.base, logSuffix), err, errSyncFailed)
 }
 
 func (y *syncer) done(job *flush, err error) {
