@@ -1,45 +1,68 @@
 package log
 
 import (
+	"errors"
+
 	"quipu/core/env"
 	"quipu/core/guard"
 	"quipu/core/ids"
 )
 
+// maxRewriting is how many logs write their doubts again at a time. It bounds
+// their buffers, and leaves the disk to appends.
+const maxRewriting = 4
+
 var markRewritten = guard.NewMark("log: a doubtful tail was written again")
 
-// doubtful is a run of a segment's bytes that may be in memory only, though the
+// doubt is a run of a segment's bytes that may be in memory only, though the
 // operating system takes them for written. That is what a failed sync leaves, and
 // the kernel tells of the failure once, to a process that may die the next instant.
-// So all that recovery finds past the synced point is doubtful. Only a new write
-// gets it to the disk, and that comes just before its next sync.
-type doubtful struct{ from, to int64 }
+// So all that a start finds past the synced point is in doubt. Only a new write
+// gets it to the disk, and no sync may vouch for it before then.
+type doubt struct {
+	base     ids.Offset
+	from, to int64
+}
 
-// doubtFrom doubts all that the segments hold from an offset on.
-func doubtFrom(offset ids.Offset, segments []*segment) {
+// doubtsFrom covers all that the segments hold from an offset on.
+func doubtsFrom(offset ids.Offset, segments []*segment) (doubts []doubt) {
 	for _, s := range segments {
-		if !s.sealed && s.End.Offset > offset {
-			s.doubtful = doubtful{s.floor(offset).Position, s.End.Position}
+		if s.End.Offset > max(offset, s.base) {
+			doubts = append(doubts, doubt{s.base, s.floor(offset).Position, s.End.Position})
 		}
 	}
+	return doubts
 }
 
-func (s *segment) isDoubtful() bool { return s.doubtful.from < s.doubtful.to }
-
-// takeDoubtful is for the job that will sync the segment. If that fails, so does
-// the log, and its recovery doubts the bytes anew.
-func (s *segment) takeDoubtful() (d doubtful) {
-	d, s.doubtful = s.doubtful, doubtful{}
-	return d
+// dispelDoubts writes the doubts again, ahead of any sync and while the log
+// serves: a start need not wait for gigabytes to be copied.
+func (y *syncer) dispelDoubts() {
+	l, doubts := y.log, y.doubts
+	y.running = true
+	l.busy++
+	l.store.rewriting.enter(func() {
+		l.run(func(f folder) error { return f.writeAgain(doubts, false) }, func(err error) {
+			l.store.rewriting.leave()
+			y.running = false
+			l.orFail(func() { y.doubts = nil })(err)
+		})
+		l.finished()
+	})
 }
 
-// writeAgain copies the bytes onto themselves.
-func (d doubtful) writeAgain(g *guard.Guard, file env.File) error {
-	if d.from == d.to {
-		return nil
+// writeAgain copies bytes onto themselves. Some file systems need room for that.
+// Where there is none, a mere doubt must not keep the log from freeing some.
+func (f folder) writeAgain(doubts []doubt, syncFailed bool) error {
+	for _, d := range doubts {
+		f.guard.Reach(markRewritten)
+		err := f.with(d.base, func(file env.File) error {
+			return describe("rewriting", f.file(d.base, logSuffix), copyRange(file, d.from, file, d.from, d.to-d.from))
+		})
+		if err != nil && (syncFailed || !errors.Is(err, env.ErrNoSpace)) {
+			return err
+		}
 	}
-	g.Reach(markRewritten)
-	return copyRange(file, d.from, file, d.from, d.to-d.from)
+	return nil
 }
 
 func copyRange(to env.File, toPosition int64, from env.File, fromPosition, length int64) error {
@@ -54,4 +77,27 @@ func copyRange(to env.File, toPosition int64, from env.File, fromPosition, lengt
 		}
 	}
 	return nil
+}
+
+// turnstile lets maxRewriting through at a time, in the order in which they came.
+type turnstile struct {
+	inside  int
+	waiting []func()
+}
+
+func (t *turnstile) enter(start func()) {
+	if t.inside == maxRewriting {
+		t.waiting = append(t.waiting, start)
+		return
+	}
+	t.inside++
+	start()
+}
+
+func (t *turnstile) leave() {
+	if t.inside--; len(t.waiting) > 0 {
+		next := t.waiting[0]
+		t.waiting = t.waiting[1:]
+		t.enter(next)
+	}
 }

@@ -1,60 +1,86 @@
 package log
 
 import (
+	"slices"
 	"testing"
 
 	"quipu/disk/simdisk"
 )
 
-func TestAFailedSyncThatNobodyHeardOfIsMendedByTheNext(t *testing.T) {
+func TestAFailedSyncThatNobodyHeardOfIsMendedBeforeTheNext(t *testing.T) {
+	// Each begins while the log is being opened, and ends with all of it synced.
 	for name, c := range map[string]struct {
 		flushMessages string
 		sync          func(*fixture)
 	}{
-		"in recovery":      {"1", func(*fixture) {}},
-		"by a later write": {"1000", func(f *fixture) { f.set("flush.messages", "1"); f.put("e=1") }},
-		"at a stop":        {"1000", func(f *fixture) { f.must(f.stop()) }},
-		"in a truncation":  {"1000", func(f *fixture) { f.Truncate(3); f.awaitReady() }},
+		"in recovery": {"1", (*fixture).awaitReady},
+		"at a later write": {"1000", func(f *fixture) {
+			f.awaitReady()
+			f.set("flush.messages", "1")
+			f.put("e=1")
+		}},
+		"at a stop": {"1000", func(f *fixture) { f.must(f.stop()) }},
+		"at a truncation": {"1000", func(f *fixture) {
+			f.Truncate(3)
+			f.awaitReady()
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			readable := false
+			kept := false
 			for seed := range uint64(16) {
 				f := newFixture(t, seed, "flush.messages=1")
 				f.put("a=1", "b=1")
-				f.rest()
 				f.machine.Disk().Fail(simdisk.Sync, 1)
 				f.burst(2)
 				f.rest()
-				f.set("flush.messages", c.flushMessages)
 				f.machine.Crash()
 				f.must(f.offline().fs.Remove(f.offline().join(unsettledFile))) // as if it had died before making the mark
-				f.boot()
-				readable = readable || f.End() == 4
 
+				_, err := f.load()
+				f.must(err)
+				f.topic["flush.messages"] = c.flushMessages
+				f.Log = f.store.Open(partition, "orders", f.node.Topic(nil, f.topic), f)
 				c.sync(f)
 				f.rest()
 				end := f.End()
+				kept = kept || f.segments[0].End.Offset > 2
+
 				f.machine.PowerOff()
 				f.boot()
 				f.must(f.failed)
-				f.spans(0, end)
 				f.equal("batches that can be read", len(f.all()), int(end))
 			}
-			if !readable {
+			if !kept {
 				t.Error("no seed left the records readable")
 			}
 		})
 	}
 }
 
-func TestOnlyWhatAnEarlierProcessLeftUnsyncedIsDoubted(t *testing.T) {
+func TestOnlyWhatAnEarlierProcessLeftUnsyncedIsWrittenAgain(t *testing.T) {
 	f := newFixture(t, 1)
+	doubted := func(restart func()) []doubt {
+		restart()
+		defer f.rest()
+		return f.syncer.doubts
+	}
 	f.put("a=1")
-	f.equal("doubt of its own write", f.active().isDoubtful(), false)
-	f.restart()
-	f.equal("doubt after a clean stop", f.active().isDoubtful(), false)
+	f.equal("doubts after a clean stop", len(doubted(f.restart)), 0)
 	f.put("b=1")
-	f.machine.Crash()
-	f.boot()
-	f.equal("doubt after a crash", f.active().isDoubtful(), true)
+	f.equal("doubts after a crash", len(doubted(func() { f.machine.Crash(); f.boot() })), 1)
+	f.equal("doubts once it is at rest", len(f.syncer.doubts), 0)
+}
+
+func TestATurnstileLetsAFewThroughAtATimeInOrder(t *testing.T) {
+	var gate turnstile
+	var started []int
+	for i := range maxRewriting + 2 {
+		gate.enter(func() { started = append(started, i) })
+	}
+	for left := range 3 {
+		if want := maxRewriting + left; len(started) != want || !slices.IsSorted(started) {
+			t.Fatalf("after %d have left, %v have started, and the first %d should have", left, started, want)
+		}
+		gate.leave()
+	}
 }

@@ -3,7 +3,6 @@ package log
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"quipu/core/codec"
 	"quipu/core/guard"
@@ -107,9 +106,8 @@ func (r rebuilder) newRecovery(limit ids.Offset) *recovery {
 	l := r.log
 	return &recovery{
 		progress: *l.progress, limit: limit, interval: l.config.IndexIntervalBytes, now: l.now(),
-		durable: l.config.FlushMessages == 1, syncFailed: l.syncer.failed, reopened: l.segments != nil,
-		// A log that is only being truncated knows which of its bytes it wrote itself.
-		doubted: limit == Everything || slices.ContainsFunc(l.segments, (*segment).isDoubtful),
+		durable: l.config.FlushMessages == 1, reopened: l.segments != nil,
+		doubted: l.segments == nil || len(l.syncer.doubts) > 0, syncFailed: l.syncer.failed,
 	}
 }
 
@@ -156,7 +154,7 @@ func (r rebuilder) install(job *recovery) {
 	l, p := r.log, r.log.progress
 	l.state, l.segments = job.state, job.segments
 	l.written, l.end = l.assigned, l.assigned
-	l.syncer = syncer{log: l, unsealed: job.unsealed, newNames: true, rooted: l.syncer.rooted}
+	l.syncer = syncer{log: l, unsealed: job.unsealed, doubts: job.doubts, newNames: true, rooted: l.syncer.rooted}
 	l.writer.bookmarks, l.writer.gapsBelow = [2]*bookmark{}, 0
 	if b := job.resumed; b != nil && b.base() == l.active().base {
 		l.writer.bookmarks[1], l.syncer.saved = b, b

@@ -44,6 +44,8 @@ type recovery struct {
 	// synced is how far the log is known to be durable, and torn why it was cut.
 	synced ids.Offset
 	torn   *Damage
+	// doubts are what must still be written again before any sync.
+	doubts []doubt
 
 	f     folder
 	files []stored
@@ -74,7 +76,7 @@ func (r *recovery) perform(f folder) error {
 	}
 	r.synced = min(r.synced, last.End.Offset)
 	if r.doubted || r.syncFailed {
-		doubtFrom(r.synced, r.segments)
+		r.doubts = doubtsFrom(r.synced, r.segments)
 	}
 	return r.settle()
 }
@@ -279,11 +281,15 @@ func (r *recovery) cut(last *segment, onDisk stored, later []stored) error {
 
 // syncAll makes the log durable to its end, and its length and names too.
 func (r *recovery) syncAll() error {
+	if err := r.f.writeAgain(r.doubts, r.syncFailed); err != nil {
+		return err
+	}
+	r.doubts = nil
 	for _, s := range r.segments {
 		if s.sealed || !s.exists {
 			continue
 		}
-		if err := r.f.syncSegment(unsynced{base: s.base, doubtful: s.takeDoubtful()}); err != nil {
+		if err := r.f.syncSegment(s.base, nil); err != nil {
 			return err
 		}
 	}

@@ -37,8 +37,6 @@ type segment struct {
 	written summary
 	// recent are its latest boundaries, with none left out.
 	recent []boundary
-	// doubtful are the bytes that its next sync has to write again.
-	doubtful doubtful
 
 	// exists says that its file has been made, or is being made.
 	exists bool

@@ -28,6 +28,8 @@ type Store struct {
 	folders map[ids.Partition]string
 
 	checkpoint checkpoint
+	// rewriting rations the logs that have doubts to dispel.
+	rewriting turnstile
 	// rootSync makes the names of new logs' folders durable.
 	rootSync sharedJob
 	cache    cache
@@ -218,7 +220,7 @@ func (s *Store) openLogs() []*Log {
 }
 
 // Close waits for all work, syncs every log, and saves the checkpoint. Its error
-// is nil only if all that any run has written is durable.
+// is nil only if all that any run has written is synced.
 func (s *Store) Close(done func(err error)) {
 	s.closing = true
 	s.chores.stop()
@@ -236,6 +238,11 @@ func (s *Store) Close(done func(err error)) {
 	for _, l := range s.openLogs() {
 		removed := l.closed
 		l.closed = true
+		l.plan(func() {
+			if l.failure == nil && !removed && len(l.syncer.doubts) > 0 {
+				l.syncer.dispelDoubts()
+			}
+		})
 		l.plan(func() {
 			if l.failure == nil && !removed {
 				l.syncer.finish()
@@ -294,7 +301,7 @@ func (f folder) syncUnsealed() error {
 func (f folder) syncLatest(found listing) error {
 	for _, s := range slices.Backward(found.segments) {
 		if s.hasLog {
-			if err := f.syncSegment(unsynced{base: s.base}); err != nil {
+			if err := f.syncSegment(s.base, nil); err != nil {
 				return err
 			}
 		}

@@ -62,6 +62,8 @@ type syncer struct {
 	markDue   bool
 	// stalled says that there was no room for a seal. The next check tries again.
 	stalled bool
+	// doubts are what recovery has left to be written again.
+	doubts []doubt
 	// failed says that a sync has failed since the last recovery.
 	failed bool
 }
@@ -80,9 +82,8 @@ type flush struct {
 }
 
 type unsynced struct {
-	base     ids.Offset
-	file     env.File // nil if it is not open
-	doubtful doubtful
+	base ids.Offset
+	file env.File // nil if it is not open
 }
 
 func (y *syncer) armTimer() {
@@ -134,6 +135,10 @@ func (y *syncer) want(offset ids.Offset) {
 func (y *syncer) startIfDue() {
 	l := y.log
 	if y.running {
+		return
+	}
+	if len(y.doubts) > 0 {
+		y.dispelDoubts()
 		return
 	}
 	behind := int64(l.written - l.progress.Synced)
@@ -202,7 +207,7 @@ func (y *syncer) prepare(all bool) *flush {
 		if s.file != nil {
 			s.file.Retain()
 		}
-		job.segments, job.upTo = append(job.segments, unsynced{s.base, s.file, s.takeDoubtful()}), s.written
+		job.segments, job.upTo = append(job.segments, unsynced{s.base, s.file}), s.written
 	}
 	return job
 }
@@ -210,7 +215,7 @@ func (y *syncer) prepare(all bool) *flush {
 func (job *flush) perform(f folder) (err error) {
 	for _, s := range job.segments {
 		if err == nil {
-			err = f.syncSegment(s)
+			err = f.syncSegment(s.base, s.file)
 		}
 		if s.file != nil {
 			s.file.Release()
@@ -245,25 +250,22 @@ func (job *flush) seal(f folder) error {
 	return f.writeIndex(*job.bookmark)
 }
 
-// syncSegment syncs a segment, which it opens if need be.
-func (f folder) syncSegment(s unsynced) error {
-	if s.file == nil {
-		return f.with(s.base, func(file env.File) error { return f.syncSegment(unsynced{s.base, file, s.doubtful}) })
+// syncSegment syncs a segment, which it opens if file is nil.
+func (f folder) syncSegment(base ids.Offset, file env.File) error {
+	if file == nil {
+		return f.with(base, func(file env.File) error { return f.syncSegment(base, file) })
 	}
-	if err := s.doubtful.writeAgain(f.guard, s.file); err != nil {
-		return describe("rewriting", f.file(s.base, logSuffix), err)
-	}
-	err := s.file.Sync()
+	err := file.Sync()
 	if err != nil && !f.guard.Holds(fsyncErrorIsFinal) {
-		err = s.file.Sync()
+		err = file.Sync()
 	}
 	if err == nil {
 		return nil
 	}
 	f.guard.Reach(markSyncFailed)
-	// The mark has the next process mend this at once, while the bytes may still be in memory.
+	// The mark has the next process mend this before it serves. This one remembers without it.
 	_ = f.markUnsettled()
-	return fmt.Errorf("syncing %s: %w: %w", f.file(s.base, logSuffix), err, errSyncFailed)
+	return fmt.Errorf("syncing %s: %w: %w", f.file(base, logSuffix), err, errSyncFailed)
 }
 
 func (y *syncer) done(job *flush, err error) {
