@@ -100,8 +100,11 @@ func TestTheConsoleLeadsFromTheClusterToARecordAndShowsMarkupAsText(t *testing.T
 	follow("#groups a")
 	expectText("main", markup, "<b>client")
 	stopWorker()
-	produce(kgo.StringRecord("unread"), kgo.StringRecord("unread"))
-	expectText(".chart figcaption", "peak 2")
+	for range 5 { // more than the four so far, any of which an earlier sample may have caught unread
+		produce(kgo.StringRecord("unread"))
+	}
+	expectText(".chart figcaption b", "5")
+	expectText(".chart .peak", "peak 5")
 
 	stopNode()
 	page.Await("#lost:not([hidden])", "no answer")
