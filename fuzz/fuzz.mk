@@ -6,12 +6,7 @@ FUZZTIME ?= 1m
 
 # Runs every fuzz target, each for FUZZTIME. Some of them: make fuzz ONLY=Plan
 fuzz:
-	@set -e; targets=$$(grep -ro --include='*_test.go' '^func Fuzz[[:alnum:]]*$(ONLY)[[:alnum:]]*' cmd core disk fuzz invariants net node sim | sed 's/func //' | sort); \
-	test -n "$$targets" || { echo "no fuzz target has $(ONLY) in its name" >&2; exit 2; }; \
-	for target in $$targets; do \
-		echo "== $${target#*:}"; \
-		go test "./$$(dirname "$${target%:*}")" -run '^$$' -fuzz "^$${target#*:}\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 5x; \
-	done
+	@fuzz/mutate $(FUZZTIME) $(ONLY)
 
 # Runs the code that has goroutines under the race detector, which needs a C compiler. RACY picks among the tests of real processes.
 race:
