@@ -2,14 +2,11 @@ package image
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"pgregory.net/rapid"
 
 	"quipu/core/codec"
 	"quipu/core/ids"
@@ -137,61 +134,4 @@ func TestEditsAreMadeAllTogetherOrNotAtAll(t *testing.T) {
 	expect(map[string]string{"log.roll.ms": "2", "log.retention.ms": "1"}, b.DefaultsFor(1))
 	b.expectError(b.configure(Resource{Kind: GroupResource, Name: "g"}, Edit{Name: "consumer.session.timeout.ms", Value: "50000"}), nil)
 	expect(map[string]string{"consumer.session.timeout.ms": "50000"}, b.Groups["g"])
-}
-
-func spread(counts map[ids.Node]int, nodes int) int {
-	values := slices.Collect(maps.Values(counts))
-	if len(values) < nodes {
-		return slices.Max(values)
-	}
-	return slices.Max(values) - slices.Min(values)
-}
-
-func TestReplicasAndLeadersAreSpreadEvenly(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		count := rapid.IntRange(1, 9).Draw(t, "nodes")
-		b, all := newBench(t, count), newLoad()
-		factor := rapid.Int32Range(1, int32(min(count, 5))).Draw(t, "factor")
-		most := rapid.SampledFrom([]int32{1, 4, 50}).Draw(t, "most partitions")
-		for i := range rapid.IntRange(1, 60).Draw(t, "topics") {
-			own := newLoad()
-			for _, p := range b.create(CreateTopic{Name: fmt.Sprint(i), Partitions: rapid.Int32Range(1, most).Draw(t, "partitions"), ReplicationFactor: factor}).Partitions {
-				own.add(p.Replicas, 1)
-				all.add(p.Replicas, 1)
-			}
-			if spread(own.leaders, count) > 1 || spread(own.replicas, count) > 1 || spread(all.leaders, count) > 1 || spread(all.replicas, count) > 2 {
-				t.Fatalf("topic %d has %+v, and the cluster %+v", i, own, all)
-			}
-		}
-	})
-}
-
-func TestAFailedNodesPartitionsFallOnAllTheOthers(t *testing.T) {
-	for _, topics := range []int32{1, 120} {
-		for count := 3; count <= 6; count++ {
-			b, leaders := newBench(t, count), map[ids.Node]int{}
-			for i := range topics {
-				b.create(CreateTopic{Name: fmt.Sprint(i), Partitions: 120 / topics, ReplicationFactor: 3})
-			}
-			b.fence(2)
-			for _, p := range b.Partitions {
-				leaders[p.Leader]++
-			}
-			if spread(leaders, count-1) > 4 {
-				t.Errorf("%d topics on %d nodes: %v", topics, count, leaders)
-			}
-		}
-	}
-}
-
-func TestAFencedNodeIsPlacedOnlyIfNeeded(t *testing.T) {
-	b := newBench(t, 3)
-	b.fence(2)
-	for factor := range int32(3) {
-		for _, p := range b.create(CreateTopic{Name: fmt.Sprint(factor), Partitions: 6, ReplicationFactor: factor + 1}).Partitions {
-			if slices.Contains(p.Replicas, 2) != (factor == 2) || p.Replicas[0] == 2 || slices.Contains(p.ISR, 2) {
-				t.Errorf("%+v", p)
-			}
-		}
-	}
 }

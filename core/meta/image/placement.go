@@ -94,6 +94,13 @@ type host struct {
 
 func (h *host) add(count int) { h.topicReplicas, h.replicas = h.topicReplicas+count, h.replicas+count }
 
+// outweighs reports whether the other host is a better place for one of this one's
+// followers. Where a move would only swap their counts, the odd replica belongs on
+// the host that leads more: the other is next to lead, and gains a replica by that.
+func (h *host) outweighs(other *host) bool {
+	return cmp.Or(h.topicReplicas-1-other.topicReplicas, h.replicas-1-other.replicas, other.leaders-h.leaders) > 0
+}
+
 // crowding counts the replicas that are in the host's rack, besides itself and one that is leaving.
 func (h *host) crowding(replicas []ids.Node, leaving ids.Node) (count int) {
 	for _, node := range replicas {
@@ -117,10 +124,16 @@ func place(im *Image, topic *Topic, count, factor int) ([][]ids.Node, error) {
 	case !slices.ContainsFunc(all, func(h *host) bool { return h.away != unavailable }):
 		return nil, refusal.New(kerr.InvalidReplicationFactor, "no node is running")
 	}
+	// A small topic goes to the lightest hosts. One that reaches them all is led by the
+	// heaviest, so that the turns still to come fall on hosts that have room.
+	byWeight := func(a, b *host) int { return a.replicas - b.replicas }
+	if count*factor >= len(all) {
+		byWeight = func(a, b *host) int { return b.replicas - a.replicas }
+	}
 	leaders := make([]*host, count)
 	for i := range leaders {
 		leader := slices.MinFunc(all, func(a, b *host) int {
-			return cmp.Or(a.away-b.away, a.topicLeaders-b.topicLeaders, a.leaders-b.leaders, a.replicas-b.replicas)
+			return cmp.Or(a.away-b.away, a.topicLeaders-b.topicLeaders, a.leaders-b.leaders, byWeight(a, b))
 		})
 		leaders[i] = leader
 		leader.topicLeaders, leader.leaders = leader.topicLeaders+1, leader.leaders+1
@@ -142,8 +155,7 @@ func place(im *Image, topic *Topic, count, factor int) ([][]ids.Node, error) {
 func evenOut(all []*host, assignment [][]ids.Node) bool {
 	for _, from := range all {
 		for _, to := range all {
-			gap := from.topicReplicas - to.topicReplicas
-			if from.away != to.away || gap < 1 || gap == 1 && from.replicas-to.replicas < 2 {
+			if from.away != to.away || !from.outweighs(to) {
 				continue
 			}
 			for _, replicas := range slices.Backward(assignment) {
