@@ -24,8 +24,9 @@ dist:
 run: build
 	bin/quipu serve --http 127.0.0.1:9644
 
+# The property tests draw the same cases each time. `make properties` draws new ones.
 test:
-	go test ./...
+	RAPID_SEED=1 go test ./...
 
 # Compares Quipu with a warm Apache Kafka, which needs Linux, Java 17 and Maven.
 # Shorter runs: make bench ONLY=small NODES=1 BENCH='--rounds 3 --warm 20s'
