@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"quipu/invariants"
 	"quipu/sim/workload"
 )
 
@@ -223,8 +224,15 @@ func shrinkCluster(p *Plan, _ Result) []func() {
 // countsPartitions is true of the settings whose defaults make a run larger.
 func countsPartitions(setting string) bool { return strings.HasSuffix(setting, ".num.partitions") }
 
-func dropSettings(p *Plan, _ Result) []func() {
-	edits := dropKeys(p.Settings, func(name string) bool { return !countsPartitions(name) })
+// pacesRecovery is true of the settings whose defaults can, by themselves, make a
+// sound cluster take longer than [ProgressTime].
+func pacesRecovery(setting string) bool {
+	return setting == "replica.lag.time.max.ms" || setting == "broker.session.timeout.ms"
+}
+
+func dropSettings(p *Plan, r Result) []func() {
+	late := r.Violation != nil && r.Violation.Promise == invariants.PromiseLive
+	edits := dropKeys(p.Settings, func(name string) bool { return !countsPartitions(name) && (!late || !pacesRecovery(name)) })
 	for _, topic := range p.Workload.Topics {
 		edits = append(edits, dropKeys(topic.Settings, func(string) bool { return true })...)
 	}
