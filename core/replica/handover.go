@@ -8,30 +8,56 @@ import (
 	"quipu/core/meta"
 )
 
-var markHandsOver = guard.NewMark("replica: a leader that can take no writes hands over")
+var (
+	markShrinksInVain = guard.NewMark("replica: a follower leaves the ISR, and the watermark still cannot move")
+	markHandsOver     = guard.NewMark("replica: a leader that can take no writes hands over")
+)
 
 // handover lets a leader that can take no writes give way.
 //
 // A leader that only the controller can hear, or whose disk is full, is never
-// fenced. It would refuse writes for as long as its trouble lasts, though the other
-// replicas could do without it. So a refusal starts a clock. If by its end the
-// leader is still unable, no outsider has fetched anything, and enough others are
-// alive and have room, it names an electable one to succeed it.
+// fenced. It would fail writes for as long as its trouble lasts, though the other
+// replicas could do without it. So a sign of such trouble starts a clock. If by its
+// end the leader is still unable, no outsider has fetched anything, and enough
+// others are alive and have room, it names an electable one to succeed it.
 //
-// An outsider that can ask but gets no answer joins the ISR again and again, since
-// it has all below the watermark. So a leader that has committed nothing of what it
-// held at the refusal counts as unable too, whatever its ISR is at that moment.
+// A follower that can ask but gets no answer joins the ISR again and again, since
+// it has all below the watermark. Two of them can take turns, so that the ISR is
+// never too small and writes only time out. So a refusal is not the only sign, and
+// the leader is judged by its watermark, whatever its ISR is at that moment.
 //
 // The clock runs for a session on top of the lag time: followers that are silent
 // because they are dead have been fenced by then.
 type handover struct {
 	leader *Leader
+	// owed is the end of the writes that have asked for AcksAll. Others are no reason
+	// to hand over: they succeed here, and would be lost by it.
+	owed ids.Offset
 	// doubting is set while the clock runs.
 	doubting bool
 }
 
-// refused hears of each write that the leader refuses for want of replicas or room.
-func (h *handover) refused() {
+// owes hears of each write that is appended or awaited.
+func (h *handover) owes(next ids.Offset, acks Acks) {
+	if acks == AcksAll {
+		h.owed = max(h.owed, next)
+	}
+}
+
+// isrChanged hears of each new ISR. To drop a follower should free the writes
+// that waited for it. If it frees none, the trouble may be the leader's.
+func (h *handover) isrChanged(before []ids.Node) {
+	l := h.leader
+	dropped := slices.ContainsFunc(before, func(node ids.Node) bool { return !l.isr.has(node) })
+	stuck := l.isr.underMinimum() || l.reachedByAll() <= l.HighWatermark()
+	if dropped && stuck && h.owed > l.HighWatermark() {
+		l.replica.set.Guard.Reach(markShrinksInVain)
+		h.doubt()
+	}
+}
+
+// doubt starts the clock. Each write that is refused for want of replicas or room calls it too.
+func (h *handover) doubt() {
 	l := h.leader
 	if h.doubting || len(l.followers) < l.replica.minISR {
 		return
@@ -44,7 +70,7 @@ func (h *handover) refused() {
 		if l.resigned {
 			return
 		}
-		unable := l.isr.underMinimum() || pending && l.HighWatermark() == watermark
+		unable := l.HighWatermark() == watermark && (pending || l.isr.underMinimum())
 		if l.replica.room() != nil || unable && slices.Equal(before, h.endsOutside(isr)) {
 			h.handOver()
 		}
@@ -79,6 +105,6 @@ func (h *handover) handOver() {
 	for _, node := range r.state.ISR {
 		proposal.ISR = append(proposal.ISR, meta.ISRMember{Node: node})
 	}
-	// It adds nobody to the ISR, so there is nothing to wait for. If it fails, the next refusal starts over.
+	// It adds nobody to the ISR, so there is nothing to wait for. If it fails, the next sign starts over.
 	set.Cluster.ProposeISR(proposal, func(meta.ISROutcome) {})
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"quipu/core/ids"
 	"quipu/sim/rig"
 )
 
@@ -27,6 +28,34 @@ func TestALeaderThatOnlyTheControllerHearsHandsOver(t *testing.T) {
 	s.keepWriting(60)
 	s.awaitISR(2, 2, 3)
 	s.want("the next write", s.produce(2, -1, "c=2"), "offset 1")
+}
+
+// starveInTurn keeps node 1's replies from both followers, and makes one write. It resets
+// their links in turn, so that each asks again and rejoins before the other is dropped.
+func (s *stage) starveInTurn(acks int16) {
+	network, leader := s.World.Network(), s.Machine(1).Name()
+	network.Hold(leader, s.Machine(2).Name(), firstReplication, lastReplication)
+	network.Hold(leader, s.Machine(3).Name(), firstReplication, lastReplication)
+	s.produce(1, acks, "b=stuck")
+	for turn := range 120 {
+		network.Break(leader, s.Machine(ids.Node(2+turn%2)).Name())
+		s.World.RunFor(500 * time.Millisecond)
+	}
+}
+
+func TestALeaderThatCommitsNothingHandsOverThoughItRefusesNoWrite(t *testing.T) {
+	s := newStage(t)
+	s.commit(1, "a=1")
+	s.starveInTurn(-1)
+	s.awaitISR(2, 2, 3)
+	s.want("the next write", s.produce(s.state(2).Leader, -1, "c=2"), "offset 1")
+}
+
+func TestALeaderDoesNotHandOverForWritesThatAskNothingOfItsFollowers(t *testing.T) {
+	s := newStage(t)
+	s.commit(1, "a=1")
+	s.starveInTurn(1)
+	s.want("the next write", s.produce(1, 1, "c=2"), "offset 2")
 }
 
 func TestALeaderKeepsItsPlaceWhereTheOthersCouldDoNoBetter(t *testing.T) {

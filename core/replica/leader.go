@@ -141,6 +141,7 @@ func (l *Leader) Append(batch *record.Batch, acks Acks, written func()) (Appende
 	}
 	l.countAppend(batch)
 	r.log.Append(batch, l.epoch, written)
+	l.handover.owes(batch.NextOffset(), acks)
 	if l.tap != nil {
 		l.tap(*batch)
 	}
@@ -155,7 +156,7 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 	}
 	if acks == AcksAll && l.isr.underMinimum() {
 		r.set.Guard.Reach(markWriteRefused)
-		l.handover.refused()
+		l.handover.doubt()
 		return nil, refusal.New(kerr.NotEnoughReplicas, "%d replicas are in sync, and min.insync.replicas is %d", len(r.state.ISR), r.minISR)
 	}
 	duplicate, err := r.log.Producers().Check(header, r.set.Guard)
@@ -172,7 +173,7 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 		return nil, r.set.Store.RoomForBookkeeping()
 	case duplicate == nil:
 		if err = r.room(); err != nil {
-			l.handover.refused()
+			l.handover.doubt()
 		}
 		return nil, err
 	}
@@ -195,6 +196,7 @@ func (l *Leader) Await(next ids.Offset, acks Acks, deadline time.Duration, waite
 	case acks != AcksAll && next <= l.end, acks == AcksAll && next <= l.HighWatermark():
 		waiter.Settled(nil)
 	default:
+		l.handover.owes(next, acks)
 		l.waiters.add(acks, wait{next: next, deadline: deadline, waiter: waiter})
 	}
 }

@@ -79,6 +79,7 @@ func (r *Replica) update(state *meta.Partition, resolved *settings.Topic, minISR
 	}
 	if r.leader != nil && before.Epoch != state.Epoch {
 		r.leader.isr.committed()
+		r.leader.handover.isrChanged(before.ISR)
 	}
 	r.act()
 }
