@@ -67,6 +67,7 @@ func (s *Set[M]) For(key string) (M, error) {
 	case j == nil:
 		return none, kerr.NotCoordinator
 	case !j.loaded:
+		j.leader.NeedsItsTail()
 		return none, kerr.CoordinatorLoadInProgress
 	default:
 		return j.machine.(M), nil

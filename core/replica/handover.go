@@ -44,8 +44,8 @@ func (h *handover) owes(next ids.Offset, acks Acks) {
 	}
 }
 
-// isrChanged hears of each new ISR. To drop a follower should free the writes
-// that waited for it. If it frees none, the trouble may be the leader's.
+// isrChanged compares the ISR with the one before. To drop a follower should free
+// the writes that waited for it. If it frees none, the trouble may be the leader's.
 func (h *handover) isrChanged(before []ids.Node) {
 	l := h.leader
 	dropped := slices.ContainsFunc(before, func(node ids.Node) bool { return !l.isr.has(node) })
@@ -53,6 +53,14 @@ func (h *handover) isrChanged(before []ids.Node) {
 	if dropped && stuck && h.owed > l.HighWatermark() {
 		l.replica.set.Guard.Reach(markShrinksInVain)
 		h.doubt()
+	}
+}
+
+// NeedsItsTail is for one who turns requests away until the records of earlier
+// epochs are committed. That counts as a refused write, since none is offered meanwhile.
+func (l *Leader) NeedsItsTail() {
+	if l.HighWatermark() < l.epochStart {
+		l.handover.doubt()
 	}
 }
 
