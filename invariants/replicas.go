@@ -262,7 +262,9 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Viola
 	// After a loss, the watermarks of others are from a history that has ended.
 	current := p.lostAt == ids.NoEpoch || state.Leading && state.LeaderEpoch >= p.lostAt
 	follows := state.LeaderEpoch >= p.lostAt && p.electable(held.node) && p.ledger.inherited != ids.NoOffset
-	if !state.Ready || !current && !follows {
+	// A replica may commit and expire records in the very turn in which it is closed.
+	known := state.Ready || state.Closed && !held.unreadable()
+	if !known || !current && !follows {
 		return nil
 	}
 	held.log.refresh(c.storage[held.node], p)
@@ -310,7 +312,7 @@ func (c *Replicas) checkStart(p *watchedPartition, held *watchedCopy) *Violation
 }
 
 // enterTrimmed enters, from another electable copy, what a replica committed and deleted
-// before it was next seen, as one may in the turn in which it stops.
+// before it was next seen.
 func (c *Replicas) enterTrimmed(p *watchedPartition, held *watchedCopy) []storedBatch {
 	gone := min(held.log.start, held.state.HighWatermark)
 	if gone <= p.ledger.end {

@@ -94,7 +94,7 @@ func (c *cluster) storeOnAll(batches ...[]byte) {
 }
 
 func (c *cluster) observe(node ids.Node, wall int64, s invariants.ReplicaState) {
-	s.Ready, s.LeaderEpoch, s.End = true, c.state.LeaderEpoch, s.HighWatermark
+	s.Ready, s.LeaderEpoch, s.End = !s.Closed, c.state.LeaderEpoch, s.HighWatermark
 	if s.LastStable == 0 {
 		s.LastStable = s.HighWatermark
 	}
@@ -305,5 +305,19 @@ func TestWhatALeaderCommitsAndDeletesUnseenIsStillJudged(t *testing.T) {
 		{"it is deleted early", invariants.PromiseRetention, trimAt(1499, older, newer, third, fourth)},
 		{"a follower has another batch", invariants.PromiseElectable, trimAt(1500, older, newer, entry(2, 0, "a=2"), fourth)},
 		{"a follower lacks it", invariants.PromiseElectable, trimAt(1500, older, newer)},
+	})
+}
+
+func TestWhatAReplicaExpiresAsItIsClosedIsJudged(t *testing.T) {
+	terms := plain
+	terms.RetentionMs = 500
+	closeAt := func(wall int64) func(*cluster) {
+		return func(c *cluster) {
+			c.observe(1, wall, invariants.ReplicaState{Closed: true, Start: 2, HighWatermark: 2})
+		}
+	}
+	playAll(t, terms, []scenario{
+		{"all is well", "", closeAt(1500)},
+		{"it is expired early", invariants.PromiseRetention, closeAt(1499)},
 	})
 }

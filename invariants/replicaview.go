@@ -59,8 +59,9 @@ func (p *PartitionState) electable(node ids.Node) bool {
 type ReplicaState struct {
 	Partition ids.Partition
 	// Ready is false while the offsets are unknown. Failed is true from a failure
-	// of the log until it is opened again.
-	Ready, Failed, Leading                bool
+	// of the log until it is opened again. A Closed log is not ready, but has the
+	// offsets at which its node's stop left it.
+	Ready, Failed, Closed, Leading        bool
 	LeaderEpoch                           ids.LeaderEpoch
 	Start, LastStable, HighWatermark, End ids.Offset
 	// EpochStart is where a leader's own records begin, which may be past End.
@@ -70,7 +71,7 @@ type ReplicaState struct {
 }
 
 func (s *ReplicaState) equal(t *ReplicaState) bool {
-	return s.Ready == t.Ready && s.Failed == t.Failed && s.Leading == t.Leading && s.LeaderEpoch == t.LeaderEpoch &&
+	return s.Ready == t.Ready && s.Failed == t.Failed && s.Closed == t.Closed && s.Leading == t.Leading && s.LeaderEpoch == t.LeaderEpoch &&
 		slices.Equal(s.WaitsFor, t.WaitsFor) && s.Start == t.Start && s.LastStable == t.LastStable && s.HighWatermark == t.HighWatermark && s.End == t.End
 }
 

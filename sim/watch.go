@@ -41,7 +41,7 @@ func (n *node) watch() {
 	for i := range view.Replicas {
 		v := &view.Replicas[i]
 		n.states = append(n.states, invariants.ReplicaState{
-			Partition: v.Partition, Ready: v.Ready, Failed: v.Failed, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch,
+			Partition: v.Partition, Ready: v.Ready, Failed: v.Failed, Closed: v.Closed, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch,
 			Start: v.Start, LastStable: v.LastStable, HighWatermark: v.HighWatermark, End: v.End,
 			EpochStart: v.EpochStart, WaitsFor: v.WaitsFor,
 		})

@@ -51,6 +51,8 @@ type Replica struct {
 	reopen   env.Timer
 	// startedOver is set from when the log is discarded until it is in the ISR again.
 	startedOver bool
+	// leftAt is where the log stood when it was closed, if it was in service then.
+	leftAt *Bounds
 
 	// At most one of these is set, and it is for state.LeaderEpoch.
 	leader   *Leader
@@ -188,6 +190,9 @@ func (r *Replica) recover() {
 }
 
 func (r *Replica) close() {
+	if r.usable() {
+		r.leftAt = new(r.bounds())
+	}
 	r.setHealth(closed)
 	r.dropRole()
 	if r.reopen != nil {

@@ -13,7 +13,10 @@ type View struct {
 	// offsets are then unknown.
 	Ready bool
 	// Failed is true from a failure of the log until it is opened again.
-	Failed         bool
+	Failed bool
+	// Closed is true once the node's stop has closed a sound log. It is not Ready
+	// then, but the offsets are those at which it was left.
+	Closed         bool
 	Leading        bool
 	LeaderEpoch    ids.LeaderEpoch
 	PartitionEpoch ids.PartitionEpoch
@@ -41,6 +44,8 @@ func (r *Replica) view(waitsFor []ids.Node) View {
 	}
 	if v.Ready {
 		v.Bounds = r.bounds()
+	} else if r.leftAt != nil {
+		v.Closed, v.Bounds = true, *r.leftAt
 	}
 	if v.Leading {
 		v.EpochStart = r.leader.EpochStart()
