@@ -90,6 +90,11 @@ func (s *storage) Segments(p ids.Partition) []invariants.Segment {
 			segments = append(segments, segment)
 		}
 	}
+	// A segment that is being deleted loses its snapshot last. Its records are gone
+	// already, so the log starts after it, and retention must answer for that.
+	for len(segments) > 1 && strings.HasSuffix(segments[0].Name, ".snapshot") {
+		segments = segments[1:]
+	}
 	return segments
 }
 
