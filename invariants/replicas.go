@@ -220,13 +220,16 @@ func (c *Replicas) Observe(node ids.Node, wall int64, replicas []ReplicaState) *
 		if now == held.judged && state.equal(&held.state) {
 			continue
 		}
+		// A replica may commit and expire records in the very turn in which it is closed.
+		// After that turn, its offsets say nothing of its files.
+		known := state.Ready || state.Closed && !held.state.Closed && !held.unreadable()
 		waitsFor := append(held.state.WaitsFor[:0], state.WaitsFor...)
 		held.state, held.judged = *state, now
 		held.state.WaitsFor = waitsFor
 		if v := c.checkLeader(p, held); v != nil {
 			return v
 		}
-		if v := c.checkWatermark(p, held); v != nil {
+		if v := c.checkWatermark(p, held, known); v != nil {
 			return v
 		}
 		if v := cmp.Or(c.checkHolds(p, held), p.checkStable(held)); v != nil {
@@ -256,14 +259,12 @@ func (c *Replicas) checkLeader(p *watchedPartition, held *watchedCopy) *Violatio
 }
 
 // checkWatermark compares what a replica takes for committed with the ledger,
-// and enters what is new.
-func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy) *Violation {
+// and enters what is new, if its offsets are known.
+func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy, known bool) *Violation {
 	state := &held.state
 	// After a loss, the watermarks of others are from a history that has ended.
 	current := p.lostAt == ids.NoEpoch || state.Leading && state.LeaderEpoch >= p.lostAt
 	follows := state.LeaderEpoch >= p.lostAt && p.electable(held.node) && p.ledger.inherited != ids.NoOffset
-	// A replica may commit and expire records in the very turn in which it is closed.
-	known := state.Ready || state.Closed && !held.unreadable()
 	if !known || !current && !follows {
 		return nil
 	}
