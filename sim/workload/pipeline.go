@@ -49,6 +49,17 @@ type pipelineBook struct {
 	// lag says why it is not.
 	lag     error
 	offsets []client.Committed
+	// furthest is the highest offset that any transaction has committed in each input.
+	furthest map[client.Partition]int64
+}
+
+// committed notes a transaction's offsets. Only new input counts as an advance.
+func (b *pipelineBook) committed(a *actor, offsets []client.Committed) {
+	for _, o := range offsets {
+		if o.Offset > b.furthest[o.Partition] {
+			b.furthest[o.Partition], a.run.advancedAt = o.Offset, a.Now()
+		}
+	}
 }
 
 func (b *pipelineBook) inputs(r *Run) []client.Partition {
@@ -109,7 +120,9 @@ type processor struct {
 func process(a *actor) {
 	book := a.transactionBook()
 	if book.pipeline == nil {
-		book.pipeline = &pipelineBook{group: pipelineGroup, input: a.plan.Topics[0], fanout: len(a.plan.Topics) - 1}
+		book.pipeline = &pipelineBook{
+			group: pipelineGroup, input: a.plan.Topics[0], fanout: len(a.plan.Topics) - 1, furthest: map[client.Partition]int64{},
+		}
 	}
 	pipeline := book.pipeline
 	idOf := func(life int) string { return fmt.Sprint(a.Name(), "-", life*a.plan.Knobs[knobNewIDs]) }
@@ -131,7 +144,7 @@ func process(a *actor) {
 		l.ended = l.ended && !pipeline.drained
 	})
 	if !pipeline.drained {
-		book.note(invariants.ProcessedExactly, "%v after healing, not all input is processed: %v", settlingTime, pipeline.lag)
+		book.note(invariants.ProcessedExactly, "%v after healing and the last advance, not all input is processed: %v", settlingTime, pipeline.lag)
 	}
 }
 
@@ -206,7 +219,11 @@ func (p *processor) transact(fetched []client.Fetched) error {
 		}
 		return err
 	}
-	return p.commit()
+	err := p.commit()
+	if err == nil {
+		p.transactionBook().pipeline.committed(p.actor, offsets)
+	}
+	return err
 }
 
 func (p *processor) emit(f client.Fetched, topic string) error {

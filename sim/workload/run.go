@@ -43,7 +43,7 @@ type Run struct {
 	working    []*actor
 	finishing  bool
 	finishedAt time.Duration
-	advancedAt time.Duration // when a handler last began an input that none had tried
+	advancedAt time.Duration // when a handler last began a new input, or a processor committed one
 	finished   world.Signal  // wakes the clients that are pausing
 	done       bool
 	damaged    bool

@@ -187,7 +187,7 @@ func (a *actor) settlingOver() bool {
 	return a.run.finishing && a.Now() > a.run.settlingDeadline()
 }
 
-// settlingDeadline moves on while handlers reach new inputs: a slow pipeline is
+// settlingDeadline moves on while clients reach new inputs: a slow pipeline is
 // not a stuck one. Inputs are finite, so it cannot move for ever.
 func (r *Run) settlingDeadline() time.Duration {
 	return max(r.finishedAt, r.advancedAt) + settlingTime
