@@ -265,6 +265,9 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy, known 
 	// After a loss, the watermarks of others are from a history that has ended.
 	current := p.lostAt == ids.NoEpoch || state.Leading && state.LeaderEpoch >= p.lostAt
 	follows := state.LeaderEpoch >= p.lostAt && p.electable(held.node) && p.ledger.inherited != ids.NoOffset
+	// One that could be elected has cut that history off. It is ahead of the ledger
+	// if it committed in the turn in which it ceased to lead.
+	current = current || follows && state.HighWatermark > max(p.ledger.end, p.ledger.inherited)
 	if !known || !current && !follows {
 		return nil
 	}
