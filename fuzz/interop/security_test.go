@@ -90,6 +90,14 @@ func TestKcatWorksOverTLSWithEachMechanism(t *testing.T) {
 		scenario.SameText(t, numbers, run(mechanism, "secret", "", "-G billing -X auto.offset.reset=earliest -e orders").OK())
 		run(mechanism, "guess", "", "-L").AwaitOutput("wrong user name or password")
 	}
-	run("SCRAM-SHA-512", "secret", "x\n", "-P -t salaries").Fails(1, "Topic authorization failed")
-	run("SCRAM-SHA-512", "secret", "", "-C -t salaries -e").Fails(1, "Topic authorization failed")
+	for _, args := range []string{"-P -t salaries", "-C -t salaries -e"} {
+		// On a fatal error kcat exits with its TLS threads running, and may crash as it does: any failing status will do.
+		kcat := run("SCRAM-SHA-512", "secret", "x\n", args)
+		if status := kcat.Wait(); status == 0 || !strings.Contains(kcat.Stderr(), "Topic authorization failed") {
+			t.Errorf("kcat %s exited with %d, and should have failed for want of an ACL", args, status)
+		}
+	}
+	if ends := cluster.Ends("salaries"); ends[0] != 0 {
+		t.Errorf("the forbidden topic ends at %v", ends)
+	}
 }
