@@ -202,11 +202,16 @@ func (c *Replicas) eachCopy(node ids.Node, visit func(*watchedPartition, *watche
 	}
 }
 
+// Clock takes a time of day that a node's clock has shown, and that it may have acted on.
+func (c *Replicas) Clock(wall int64) {
+	c.wall = max(c.wall, wall)
+	c.skew = max(c.skew, c.wall-wall)
+}
+
 // Observe takes the state of a node's replicas, and its time of day. Call it
 // after Applied, whenever the node is at rest and before others hear from it.
 func (c *Replicas) Observe(node ids.Node, wall int64, replicas []ReplicaState) *Violation {
-	c.wall = max(c.wall, wall)
-	c.skew = max(c.skew, c.wall-wall)
+	c.Clock(wall)
 	storage := c.storage[node]
 	for i := range replicas {
 		state := &replicas[i]

@@ -283,6 +283,8 @@ func (b blow) wipe() bool {
 }
 
 func (b blow) jumpClock() bool {
+	// The jump may fall in the middle of a turn, in which the broker has already read its clock.
+	b.replicas.Clock(b.node.Wall())
 	b.node.ShiftWall(b.milliseconds())
 	return true
 }
