@@ -4,6 +4,7 @@ import (
 	"quipu/core/access"
 	"quipu/core/admin"
 	"quipu/core/auth"
+	"quipu/core/feature"
 	"quipu/core/journal"
 	"quipu/core/produce"
 	"quipu/core/txn"
@@ -18,7 +19,12 @@ const (
 )
 
 // features are the protocol levels that ApiVersions gives as settled.
-var features = []wire.Feature{{Name: "transaction.version", Level: txn.Version}}
+func (b *Broker) features() []wire.Feature {
+	return []wire.Feature{
+		{Name: "transaction.version", Level: txn.Version, Min: txn.Version, Max: txn.Version},
+		{Name: feature.Name, Level: int16(b.cluster.Image().Level()), Min: int16(feature.Initial), Max: int16(b.cluster.HighestLevel())},
+	}
+}
 
 // APIs lists what a broker serves, for reading: the rows' handlers cannot be used.
 func APIs() []wire.API { return new(handlers).apis() }

@@ -52,7 +52,7 @@ func TestWhatIsDescribedCanBeSetAgain(t *testing.T) {
 	for _, config := range describe(c, topicType, "t").Configs {
 		all = append(all, config.Name+"="+*config.Value)
 	}
-	equal(t, "settings", len(all), 36)
+	equal(t, "settings", len(all), 37)
 	refused(t, "a copy", create(c, rig.Topic("copy", 1, 1, all...))[0].ErrorCode, nil)
 }
 

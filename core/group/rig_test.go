@@ -13,6 +13,7 @@ import (
 
 	"quipu/core/codec"
 	"quipu/core/env"
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/journal"
@@ -99,7 +100,7 @@ func newRigWithout(t tester, rules []string, values ...string) *rig {
 	if err := cmp.Or(settingsErr, guardErr); err != nil {
 		t.Fatalf("%v", err)
 	}
-	r := &rig{t: t, world: world.New(1), image: image.New("cluster", nil)}
+	r := &rig{t: t, world: world.New(1), image: image.New("cluster", nil, feature.Highest)}
 	t.Cleanup(r.world.Close)
 	r.machine = r.world.AddMachine("n1")
 	e := r.machine.Boot()

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"encoding/hex"
 	"fmt"
+	"strings"
 )
 
 // Node is the number that an operator gives a node.
@@ -66,4 +67,18 @@ func (p Partition) String() string { return fmt.Sprintf("%s-%d", p.Topic, p.Inde
 // Compare orders partitions, for walking a map in the same order every time.
 func (p Partition) Compare(other Partition) int {
 	return cmp.Or(bytes.Compare(p.Topic[:], other.Topic[:]), cmp.Compare(p.Index, other.Index))
+}
+
+// Join lists nodes for a message: "1", "1 and 2", "1, 2 and 3".
+func Join(nodes []Node) string {
+	var text strings.Builder
+	for i, node := range nodes {
+		if i > 0 && i == len(nodes)-1 {
+			text.WriteString(" and ")
+		} else if i > 0 {
+			text.WriteString(", ")
+		}
+		fmt.Fprint(&text, node)
+	}
+	return text.String()
 }

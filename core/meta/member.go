@@ -5,6 +5,7 @@ import (
 
 	"quipu/core/codec"
 	"quipu/core/env"
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/meta/controller"
@@ -63,7 +64,7 @@ type Member struct {
 
 // Start opens the node's files under "meta/", and joins or founds its cluster.
 func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, watcher Watcher) *Member {
-	m := &Member{env: e, guard: g, config: config, watcher: watcher, image: image.New("", nil)}
+	m := &Member{env: e, guard: g, config: config, watcher: watcher, image: image.New("", nil, feature.Initial)}
 	m.session = session{m: m, run: e.Rand.Uint64(), epoch: ids.NoBrokerEpoch}
 	m.requests = requests{m: m}
 	m.reports = reports{m: m, owed: map[ids.Partition]bool{}}
@@ -73,9 +74,12 @@ func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, watcher Watc
 	return m
 }
 
+// level is the highest feature level that the node agrees to.
+func (c Config) level() feature.Level { return feature.Level(c.Settings.MaxFeatureLevel) }
+
 func (c Config) quorum() quorum.Config {
 	return quorum.Config{
-		Node: c.Node, Address: c.PeerAddress, Voters: c.Voters,
+		Node: c.Node, Address: c.PeerAddress, Voters: c.Voters, Level: c.level(),
 		ElectionTimeout: c.Settings.ElectionTimeout, SnapshotEntries: c.Settings.SnapshotEntries,
 	}
 }
@@ -113,7 +117,7 @@ func (m *Member) Close(done func(error)) {
 
 // tell sends the controller a heartbeat, with a record unless that is nil.
 func (m *Member) tell(record *image.Record) {
-	note := controller.Note{Epoch: m.session.epoch}
+	note := controller.Note{Epoch: m.session.epoch, Level: m.config.level()}
 	if record != nil {
 		note.Record = codec.Marshal(record)
 	}
@@ -122,6 +126,9 @@ func (m *Member) tell(record *image.Record) {
 
 // changed lets everyone follow a change to the image.
 func (m *Member) changed(change Change) error {
+	if err := quorum.CheckLevel(m.image.Level(), m.config.level()); err != nil {
+		return err
+	}
 	if m.controller != nil {
 		m.controller.Applied(change)
 	}
@@ -165,7 +172,18 @@ func (m *Member) warnOfLoss(doubtful []ids.Partition) {
 // machine is the member as the quorum sees it.
 type machine struct{ *Member }
 
-func (m machine) Begin(cluster string, voters []ids.Node) { m.image = image.New(cluster, voters) }
+func (m machine) Begin(cluster string, voters []ids.Node, level feature.Level) {
+	m.image = image.New(cluster, voters, level)
+}
+
+func (m machine) Level() feature.Level { return m.image.Level() }
+
+func (m machine) LevelOf(node ids.Node) feature.Level {
+	if m.controller == nil {
+		return 0
+	}
+	return m.controller.LevelOf(node)
+}
 
 func (m machine) Snapshot() []byte { return m.image.Snapshot() }
 
@@ -189,7 +207,7 @@ func (m machine) Restore(snapshot []byte) error {
 	if err != nil {
 		return err
 	}
-	change := Change{All: true, Nodes: true}
+	change := Change{All: true, Nodes: true, Level: restored.Level() > m.image.Level()}
 	for _, topic := range m.image.Topics() {
 		if restored.TopicByID(topic.ID) == nil {
 			change.Deleted = append(change.Deleted, topic)

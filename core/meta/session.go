@@ -51,7 +51,7 @@ func (s *session) announce() {
 	s.replaces, s.idle = m.image.EpochOf(config.Node), 0
 	m.tell(&image.Record{Register: &image.Register{
 		Node:     Node{ID: config.Node, Run: s.run, ClientAddress: config.ClientAddress, PeerAddress: config.PeerAddress, Rack: config.Settings.Rack},
-		Replaces: s.replaces, CleanEpoch: config.CleanEpoch,
+		Replaces: s.replaces, CleanEpoch: config.CleanEpoch, Level: config.level(),
 	}})
 }
 
@@ -86,7 +86,7 @@ func (s *session) follow() error {
 	if !s.registered() {
 		s.epoch, s.registeredAt = node.Epoch, m.env.Clock.Now()
 		s.beat()
-		if own := image.Shared(m.config.Settings); !maps.Equal(own, m.image.Started) {
+		if own := m.image.Shared(m.config.Settings); !maps.Equal(own, m.image.Started) {
 			m.env.Log.Warn("the controller was started with other values than this node, and its values count", "controller", m.image.Started, "here", own)
 		}
 	}

@@ -53,7 +53,10 @@ func (m *Member) CreateTopic(spec TopicSpec, timeout time.Duration, done func(*T
 		record.ReplicationFactor = int32(cmp.Or(m.config.Settings.DefaultReplicationFactor, min(defaultReplicas, max(len(m.config.Voters), 1))))
 	}
 	if spec.ValidateOnly {
-		m.env.Clock.Soon(func() { done(record.Plan(m.image)) })
+		m.env.Clock.Soon(func() {
+			topic, err := record.Plan(m.image)
+			m.nameOlderNodes(err, func(err error) { done(topic, err) })
+		})
 		return
 	}
 	deadline := m.env.Clock.Now() + timeout
@@ -81,7 +84,7 @@ func (m *Member) newTopicID() (id ids.Topic) {
 }
 
 func (m *Member) request(record *image.Record, timeout time.Duration, done func(error)) {
-	m.requests.submit(record, timeout, func(_ image.Result, err error) { done(err) })
+	m.requests.submit(record, timeout, func(_ image.Result, err error) { m.nameOlderNodes(err, done) })
 }
 
 // DeleteTopic removes a topic.
@@ -132,7 +135,7 @@ func (m *Member) Configure(c Configuration, timeout time.Duration, done func(err
 	case err != nil:
 		m.env.Clock.Soon(func() { done(err) })
 	case c.ValidateOnly:
-		m.env.Clock.Soon(func() { done(record.Check(m.image)) })
+		m.env.Clock.Soon(func() { m.nameOlderNodes(record.Check(m.image), done) })
 	default:
 		m.request(&image.Record{Configure: record}, timeout, done)
 	}

@@ -162,7 +162,9 @@ func (s *Set) updatePartitions(partitions []ids.Partition) {
 }
 
 func (s *Set) resolve(topic *meta.Topic) *settings.Topic {
-	return s.Settings.Topic(s.Cluster.Image().DefaultsFor(s.Self), topic.Settings)
+	resolved := s.Settings.Topic(s.Cluster.Image().DefaultsFor(s.Self), topic.Settings)
+	resolved.WriteCaching = topic.WriteCaching()
+	return resolved
 }
 
 func (s *Set) update(topic *meta.Topic, index int32, resolved *settings.Topic) {

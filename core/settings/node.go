@@ -21,6 +21,7 @@ type Node struct {
 	ElectionTimeout                               time.Duration
 	BrokerSessionTimeout, BrokerHeartbeatInterval time.Duration
 	SnapshotEntries                               int
+	MaxFeatureLevel                               int
 
 	ReplicaLagTimeMax, ReplicaStaleTime time.Duration
 	ReplicaFetchMaxBytes                int

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"quipu/core/feature"
 )
 
 const byVoters = " Unset, it is the lesser of 3 and the number of voters."
@@ -34,6 +36,8 @@ var nodeRows = []row[Node]{
 		"How often a node tells the controller that it is alive."),
 	honoured("metadata.log.max.entries.between.snapshots", ints(1), "10000", func(n *Node) any { return &n.SnapshotEntries },
 		"How many entries the Raft log gains before the metadata is written as a snapshot."),
+	honoured("max.feature.level", whole(Int, int64(feature.Initial), int64(feature.Highest)), strconv.Itoa(int(feature.Highest)), func(n *Node) any { return &n.MaxFeatureLevel },
+		"The highest feature level that the node agrees to. Holding it at the cluster's level during an upgrade keeps the way back to the older release open."),
 
 	honoured("replica.lag.time.max.ms", longs(1), "30000", func(n *Node) any { return &n.ReplicaLagTimeMax },
 		"A follower that has not caught up for this long leaves the ISR."),

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"quipu/core/feature"
 )
 
 // Support says what Quipu does with a setting.
@@ -35,6 +37,8 @@ type Setting struct {
 	NodeNames []string
 	// Scope says where a node setting can be changed while the node runs.
 	Scope Scope
+	// Since is the feature level from which a cluster can store the setting, or 0 for any.
+	Since feature.Level
 }
 
 // Scope says where a node setting can be set, besides at the node's start.
@@ -97,6 +101,12 @@ func (r row[T]) from(nodeNames ...string) row[T] {
 // within says where the row, or the first of its node settings, changes live.
 func (r row[T]) within(scope Scope) row[T] {
 	r.Scope = scope
+	return r
+}
+
+// since names the feature level that brought the row.
+func (r row[T]) since(level feature.Level) row[T] {
+	r.Since = level
 	return r
 }
 
@@ -182,6 +192,11 @@ func (t *Table[T]) Check(name, value string) error {
 	}
 	return err
 }
+
+// Level is the feature level that a cluster needs to store a value that has passed
+// Check. A release that does not know that level refuses the value, and all nodes
+// must give a metadata record the same verdict.
+func (t *Table[T]) Level(name, _ string) feature.Level { return t.byName[name].Since.OrInitial() }
 
 // checkAll reports the first fault among the values, by name.
 func (t *Table[T]) checkAll(values map[string]string) error {

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"strconv"
+
+	"quipu/core/feature"
 )
 
 // Topic is a topic's settings, resolved. It is never changed, so jobs may read it.
@@ -22,6 +24,8 @@ type Topic struct {
 	// on these two, so brokers act on the values in the metadata's image instead.
 	MinInSyncReplicas     int
 	UncleanLeaderElection bool
+	// WriteCaching lets records be committed before they are synced. It too is taken from the image.
+	WriteCaching bool
 	// FlushMessages and FlushMs are Never unless set.
 	FlushMessages, FlushMs int64
 
@@ -69,10 +73,13 @@ var Topics = newTable("topic", []row[Topic]{
 		"How many replicas must be in sync for records to be committed. Unset, it is a majority of the replicas; it never counts as more than their number.").from("min.insync.replicas").within(ClusterWide),
 	honoured("unclean.leader.election.enable", booleans, "false", func(t *Topic) any { return &t.UncleanLeaderElection },
 		"Lets a replica that may lack committed records lead when no other can. Those records are then lost.").from("unclean.leader.election.enable").within(ClusterWide),
+	honoured("write.caching", booleans, "false", func(t *Topic) any { return &t.WriteCaching },
+		"Commits records once they are written, as Kafka does, and syncs them within seconds. A power cut on all in-sync replicas can then lose acknowledged records.").
+		from("log.write.caching").within(ClusterWide).since(feature.Durability),
 	honoured("flush.messages", longs(1), never, func(t *Topic) any { return &t.FlushMessages },
-		"Syncs the log after this many records. With 1, a record is on disk before it is acknowledged or read.").from("log.flush.interval.messages"),
+		"Under write.caching, syncs the log after this many records. With 1, on any topic, a record is synced before it is read or acknowledged, also with acks=1.").from("log.flush.interval.messages"),
 	honoured("flush.ms", longs(0), never, func(t *Topic) any { return &t.FlushMs },
-		"Syncs the log when a record has been unsynced for this long.").from("log.flush.interval.ms"),
+		"Under write.caching, syncs the log when a record has been unsynced for this long, if that is sooner than the two seconds after which it is synced anyway.").from("log.flush.interval.ms"),
 
 	honoured("leader.replication.throttled.replicas", replicaLists, "", func(t *Topic) any { return t.ThrottledLeaders.set },
 		"The replicas that, as leaders, keep to leader.replication.throttled.rate with any follower that is out of sync."),

@@ -12,15 +12,17 @@ import (
 
 // Identity is what ApiVersions tells of a broker, and checks a client's idea against.
 type Identity struct {
-	Cluster  string
-	Node     ids.Node
-	Features []Feature
+	Cluster string
+	Node    ids.Node
+	// Features gives the features as they are now.
+	Features func() []Feature
 }
 
 // Feature is a cluster-wide protocol level that clients look for.
 type Feature struct {
-	Name  string
-	Level int16
+	Name string
+	// Level is the cluster's, and Min and Max are those that this node can run at.
+	Level, Min, Max int16
 }
 
 // Server answers clients from a table of APIs.
@@ -105,10 +107,11 @@ func (s *Server) describe(response *kmsg.ApiVersionsResponse) {
 			response.ApiKeys = append(response.ApiKeys, api.versions())
 		}
 	}
-	for _, feature := range s.identity.Features {
-		response.FinalizedFeaturesEpoch = 0
+	for _, feature := range s.identity.Features() {
+		// Levels only rise, so their sum tells a later set from an earlier.
+		response.FinalizedFeaturesEpoch = max(response.FinalizedFeaturesEpoch, 0) + int64(feature.Level)
 		response.SupportedFeatures = append(response.SupportedFeatures,
-			kmsg.ApiVersionsResponseSupportedFeature{Name: feature.Name, MinVersion: feature.Level, MaxVersion: feature.Level})
+			kmsg.ApiVersionsResponseSupportedFeature{Name: feature.Name, MinVersion: feature.Min, MaxVersion: feature.Max})
 		response.FinalizedFeatures = append(response.FinalizedFeatures,
 			kmsg.ApiVersionsResponseFinalizedFeature{Name: feature.Name, MinVersionLevel: feature.Level, MaxVersionLevel: feature.Level})
 	}

@@ -1,10 +1,12 @@
 package controller
 
 import (
+	"maps"
 	"time"
 
 	"quipu/core/codec"
 	"quipu/core/env"
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/meta/image"
@@ -26,6 +28,8 @@ type Note struct {
 	Epoch ids.BrokerEpoch `cbor:"1,keyasint"`
 	// Record, unless empty, is an encoded image.Record for the log.
 	Record []byte `cbor:"2,keyasint,omitempty"`
+	// Level is the highest feature level that the sender knows.
+	Level feature.Level `cbor:"3,keyasint,omitempty"`
 }
 
 // Quorum is what the controller needs of Raft.
@@ -51,6 +55,7 @@ type Controller struct {
 	sessionTicks int
 	absences     absences
 	homecomings  homecomings
+	levels       levels
 }
 
 // session is the watch on one run of a node that is not fenced.
@@ -68,8 +73,13 @@ func New(e env.Env, g *guard.Guard, node *settings.Node, q Quorum, im *image.Ima
 	c.sessionTicks = int((node.BrokerSessionTimeout + tick - 1) / tick)
 	c.absences.limit = node.ReplicaStaleTime
 	c.homecomings = homecomings{interval: node.LeaderCheckInterval, nextSearch: e.Clock.Now() + node.LeaderCheckInterval}
-	c.propose(image.Record{Publish: &image.Publish{Started: image.Shared(node)}})
+	c.levels.known = map[ids.Node]runLevel{}
+	c.publish()
 	return c
+}
+
+func (c *Controller) publish() {
+	c.propose(image.Record{Publish: &image.Publish{Started: c.image.Shared(c.settings)}})
 }
 
 func (c *Controller) propose(record image.Record) { c.quorum.Propose(codec.Marshal(record)) }
@@ -82,10 +92,14 @@ func (c *Controller) Activate() {
 	}
 	c.env.Log.Info("this node is now the controller")
 	c.sessions = map[ids.Node]*session{}
+	if !maps.Equal(c.image.Started, c.image.Shared(c.settings)) {
+		c.publish() // the level may have risen since this node was elected
+	}
 	c.followNodes()
 	for _, node := range c.image.Nodes() {
 		c.check(node.ID)
 	}
+	c.raiseLevel()
 }
 
 // Close ends the term.
@@ -101,6 +115,7 @@ func (c *Controller) Note(from ids.Node, encoded []byte) {
 	if s := c.sessions[from]; s != nil && s.epoch == note.Epoch {
 		s.silence = 0
 	}
+	c.noteLevel(from, note)
 	if len(note.Record) == 0 {
 		return
 	}
@@ -114,8 +129,14 @@ func (c *Controller) Note(from ids.Node, encoded []byte) {
 
 // Applied follows a change to the image.
 func (c *Controller) Applied(change image.Change) {
+	if change.Level {
+		c.env.Log.Info("all nodes are upgraded, so the cluster's feature level has risen", "level", c.image.Level())
+	}
 	if c.sessions == nil {
 		return
+	}
+	if change.Level {
+		c.publish()
 	}
 	if change.Nodes {
 		c.followNodes()
@@ -161,6 +182,8 @@ func (c *Controller) Tick() {
 			"partitions", len(overdue), "limit", c.absences.limit)
 		c.propose(image.Record{MarkStale: &image.MarkStale{Absences: overdue}})
 	}
+	c.levels.patience--
+	c.raiseLevel()
 	if c.settings.ReturnLeaders {
 		c.returnLeaders()
 	}

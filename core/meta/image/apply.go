@@ -29,9 +29,10 @@ type Record struct {
 	Register *Register `cbor:"2,keyasint,omitempty"`
 
 	// The controller decides these, and may also call for an Elect.
-	Fence     *Fence     `cbor:"3,keyasint,omitempty"`
-	Publish   *Publish   `cbor:"4,keyasint,omitempty"`
-	MarkStale *MarkStale `cbor:"5,keyasint,omitempty"`
+	Fence      *Fence      `cbor:"3,keyasint,omitempty"`
+	Publish    *Publish    `cbor:"4,keyasint,omitempty"`
+	MarkStale  *MarkStale  `cbor:"5,keyasint,omitempty"`
+	RaiseLevel *RaiseLevel `cbor:"17,keyasint,omitempty"`
 
 	// These are requests.
 	Unfence           *Unfence           `cbor:"6,keyasint,omitempty"`
@@ -67,6 +68,8 @@ func (r *Record) action() action {
 		return r.Publish
 	case r.MarkStale != nil:
 		return r.MarkStale
+	case r.RaiseLevel != nil:
+		return r.RaiseLevel
 	case r.Elect != nil:
 		return r.Elect
 	case r.From == nil:
@@ -174,6 +177,8 @@ type Change struct {
 	Reconfigured []ids.Topic
 	// Nodes says that a node was registered, fenced, unfenced or removed, or began to stop.
 	Nodes bool
+	// Level says that the feature level was raised. All is set too.
+	Level bool
 	// All says that anything may have changed, so read the whole image again.
 	// It comes with a snapshot, and with new defaults for topics.
 	All bool

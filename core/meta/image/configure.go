@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"quipu/core/feature"
 	"quipu/core/ids"
 	"quipu/core/refusal"
 	"quipu/core/settings"
@@ -69,6 +70,7 @@ type Configure struct {
 type target struct {
 	current map[string]string
 	check   func(name, value string) error
+	level   func(name, value string) feature.Level
 	store   func(*transition, map[string]string)
 }
 
@@ -79,13 +81,13 @@ func (r Resource) target(im *Image) (target, error) {
 		if topic == nil {
 			return target{}, refusal.New(kerr.UnknownTopicOrPartition, "topic %q does not exist", r.Name)
 		}
-		return target{topic.Settings, settings.CheckTopic, func(t *transition, values map[string]string) {
+		return target{topic.Settings, settings.CheckTopic, settings.Topics.Level, func(t *transition, values map[string]string) {
 			topic.Settings = values
 			t.change.Reconfigured = append(t.change.Reconfigured, topic.ID)
 			t.refreshPolicy(topic)
 		}}, nil
 	case ClusterResource:
-		return target{im.Defaults, settings.CheckClusterDefault, func(t *transition, values map[string]string) {
+		return target{im.Defaults, settings.CheckClusterDefault, settings.Nodes.Level, func(t *transition, values map[string]string) {
 			im.Defaults = values
 			t.refreshAllPolicies()
 		}}, nil
@@ -94,7 +96,7 @@ func (r Resource) target(im *Image) (target, error) {
 		if err != nil || im.Node(ids.Node(id)) == nil {
 			return target{}, refusal.New(kerr.InvalidRequest, "the cluster has no node %q", r.Name)
 		}
-		return target{im.NodeSettings[ids.Node(id)], settings.CheckNodeOverride, func(t *transition, values map[string]string) {
+		return target{im.NodeSettings[ids.Node(id)], settings.CheckNodeOverride, settings.Nodes.Level, func(t *transition, values map[string]string) {
 			put(im.NodeSettings, ids.Node(id), values)
 			t.change.All = true
 		}}, nil
@@ -102,7 +104,7 @@ func (r Resource) target(im *Image) (target, error) {
 		if len(im.Groups) >= maxConfiguredGroups && im.Groups[r.Name] == nil {
 			return target{}, refusal.New(kerr.PolicyViolation, "at most %d groups can have settings of their own", maxConfiguredGroups)
 		}
-		return target{im.Groups[r.Name], settings.Groups.Check, func(_ *transition, values map[string]string) {
+		return target{im.Groups[r.Name], settings.Groups.Check, settings.Groups.Level, func(_ *transition, values map[string]string) {
 			put(im.Groups, r.Name, values)
 		}}, nil
 	}
@@ -146,6 +148,9 @@ func (r *Configure) plan(im *Image) (target, map[string]string, error) {
 		}
 		if err := target.check(edit.Name, values[edit.Name]); err != nil {
 			return target, nil, refusal.New(kerr.InvalidConfig, "%v", err)
+		}
+		if err := im.RequireLevel(target.level(edit.Name, values[edit.Name]), edit.Name); err != nil {
+			return target, nil, err
 		}
 	}
 	if r.Resource.Kind == TopicResource {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/codec"
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 )
@@ -36,7 +37,7 @@ func newBench(t failer, nodes int, without ...string) *bench {
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	b := &bench{Image: New("cluster", []ids.Node{1}), t: t, guard: g}
+	b := &bench{Image: New("cluster", []ids.Node{1}, feature.Initial), t: t, guard: g}
 	for id := range ids.Node(nodes) {
 		b.restart(id+1, false)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"quipu/core/codec"
+	"quipu/core/feature"
 	"quipu/core/ids"
 )
 
@@ -49,6 +50,9 @@ type State struct {
 	// Graves are of the topics deleted last, by name. Deletions numbers them.
 	Graves    map[string]Grave `cbor:"12,keyasint,omitempty"`
 	Deletions uint64           `cbor:"13,keyasint,omitempty"`
+	// FeatureLevel is 0 at the initial level, whose snapshots are the first release's.
+	FeatureLevel feature.Level `cbor:"14,keyasint,omitempty"`
+
 	// Removed has the last epoch of each node that was unregistered, so that a late
 	// copy of its first registration does not bring it back.
 	Removed map[ids.Node]ids.BrokerEpoch `cbor:"20,keyasint,omitempty"`
@@ -133,8 +137,12 @@ func (p *Partition) AwaitsReport(node ids.Node) bool {
 }
 
 // New makes the image of a cluster that has just been founded.
-func New(clusterID string, voters []ids.Node) *Image {
+func New(clusterID string, voters []ids.Node, level feature.Level) *Image {
+	if level == feature.Initial {
+		level = 0
+	}
 	return build(State{
+		FeatureLevel: level,
 		ClusterID:    clusterID,
 		Voters:       voters,
 		NodeSettings: map[ids.Node]map[string]string{},
@@ -143,11 +151,32 @@ func New(clusterID string, voters []ids.Node) *Image {
 	})
 }
 
+// leveledSnapshot is the form of a snapshot above the initial level. It is an array
+// where the first release expects a map, so that release fails on it. It would
+// otherwise skip the fields that it does not know, and go on by its own rules.
+type leveledSnapshot struct {
+	_     struct{} `cbor:",toarray"`
+	Level feature.Level
+	State []byte
+}
+
 // Snapshot encodes the image. Equal images give equal bytes.
-func (im *Image) Snapshot() []byte { return codec.Marshal(&im.State) }
+func (im *Image) Snapshot() []byte {
+	state := codec.Marshal(&im.State)
+	if im.Level() == feature.Initial {
+		return state
+	}
+	return codec.Marshal(leveledSnapshot{Level: im.Level(), State: state})
+}
 
 // Restore decodes a snapshot.
 func Restore(snapshot []byte) (*Image, error) {
+	if leveled := new(leveledSnapshot); codec.Unmarshal(snapshot, leveled) == nil {
+		if leveled.Level > feature.Highest {
+			return nil, fmt.Errorf("the cluster has feature level %d, and this release of Quipu knows only %d: run a later one", leveled.Level, feature.Highest)
+		}
+		snapshot = leveled.State
+	}
 	var state State
 	if err := codec.Unmarshal(snapshot, &state); err != nil {
 		return nil, fmt.Errorf("decoding a snapshot of the metadata: %w", err)

@@ -1,6 +1,7 @@
 package image
 
 import (
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 )
@@ -21,6 +22,8 @@ type Register struct {
 	Replaces ids.BrokerEpoch `cbor:"2,keyasint"`
 	// CleanEpoch is the run that left a clean-shutdown marker, or ids.NoBrokerEpoch.
 	CleanEpoch ids.BrokerEpoch `cbor:"3,keyasint"`
+	// Level is the highest feature level that the run knows. Below the cluster's, it cannot register.
+	Level feature.Level `cbor:"4,keyasint,omitempty"`
 }
 
 // EpochOf is a node's latest broker epoch, or ids.NoBrokerEpoch.
@@ -36,7 +39,7 @@ func (im *Image) EpochOf(id ids.Node) ids.BrokerEpoch {
 
 func (r *Register) apply(t *transition) error {
 	im, id := t.image, r.Node.ID
-	if r.Replaces != im.EpochOf(id) {
+	if r.Replaces != im.EpochOf(id) || r.Level.OrInitial() < im.Level() {
 		return nil
 	}
 	// A node that never ran had nothing to lose.

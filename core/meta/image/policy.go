@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"maps"
 	"strconv"
 	"strings"
@@ -15,12 +16,15 @@ import (
 const (
 	minISRSetting  = "min.insync.replicas"
 	uncleanSetting = "unclean.leader.election.enable"
+	// All replicas must agree on this one too. It has another name as a node's setting.
+	cachingSetting, cachingDefault = "write.caching", "log.write.caching"
 )
 
 // policy is those settings for one topic.
 type policy struct {
 	minimum int // 0 for a majority
 	unclean bool
+	caching bool
 }
 
 func (p policy) minISR(replicas int) int {
@@ -31,17 +35,19 @@ func (p policy) minISR(replicas int) int {
 }
 
 func (im *Image) policyFor(own map[string]string) policy {
-	value := func(name string) string {
-		for _, layer := range []map[string]string{own, im.Defaults, im.Started} {
-			if value, ok := layer[name]; ok {
-				return strings.TrimSpace(value)
-			}
-		}
-		return ""
+	value := func(name, nodeName string) string {
+		return strings.TrimSpace(cmp.Or(own[name], im.Defaults[nodeName], im.Started[nodeName]))
 	}
-	minimum, _ := strconv.Atoi(value(minISRSetting)) // checked when it was stored; 0 if unset
-	return policy{minimum: minimum, unclean: strings.EqualFold(value(uncleanSetting), "true")}
+	minimum, _ := strconv.Atoi(value(minISRSetting, minISRSetting)) // checked when it was stored; 0 if unset
+	return policy{
+		minimum: minimum,
+		unclean: strings.EqualFold(value(uncleanSetting, uncleanSetting), "true"),
+		caching: strings.EqualFold(value(cachingSetting, cachingDefault), "true"),
+	}
 }
+
+// WriteCaching reports whether the topic's records may be committed before they are synced.
+func (t *Topic) WriteCaching() bool { return t.policy.caching }
 
 // refreshPolicy acts on a topic's settings. A lower minimum may set the high
 // watermark moving, and so must end eligibility in the same step. Allowing
@@ -68,11 +74,11 @@ type Publish struct {
 	Started map[string]string `cbor:"1,keyasint,omitempty"`
 }
 
-// Shared picks those settings from what a node was started with.
-func Shared(node *settings.Node) map[string]string {
+// Shared picks those settings from what a node was started with, as far as the cluster's level has them.
+func (im *Image) Shared(node *settings.Node) map[string]string {
 	shared := map[string]string{}
-	for _, name := range []string{minISRSetting, uncleanSetting} {
-		if value, ok := node.Started().Values[name]; ok {
+	for _, name := range []string{minISRSetting, uncleanSetting, cachingDefault} {
+		if value, ok := node.Started().Values[name]; ok && settings.Nodes.Level(name, value) <= im.Level() {
 			shared[name] = value
 		}
 	}

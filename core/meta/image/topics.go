@@ -73,6 +73,11 @@ func (r *CreateTopic) plan(t *transition) (*Topic, error) {
 	if err := settings.CheckTopicSettings(r.Settings); err != nil {
 		return nil, refusal.New(kerr.InvalidConfig, "%v", err)
 	}
+	for _, name := range slices.Sorted(maps.Keys(r.Settings)) {
+		if err := t.image.RequireLevel(settings.Topics.Level(name, r.Settings[name]), name); err != nil {
+			return nil, err
+		}
+	}
 	count, factor := int(r.Partitions), int(r.ReplicationFactor)
 	if len(r.Assignment) > 0 {
 		count, factor = len(r.Assignment), len(r.Assignment[0])

@@ -7,6 +7,7 @@ import (
 
 	"quipu/core/codec"
 	"quipu/core/env"
+	"quipu/core/feature"
 	"quipu/core/ids"
 	"quipu/core/meta/raftlog"
 )
@@ -17,16 +18,15 @@ const (
 	logName      = folderName + "/raft"
 	// damagedName keeps a damaged log for whoever wants to look at it.
 	damagedName = logName + ".damaged"
-
-	// formatVersion only goes up, and does when an older release could misread the folder.
-	formatVersion = 1
 )
 
 // identity says whose a data folder is.
 type identity struct {
-	Format int      `cbor:"1,keyasint"`
-	Node   ids.Node `cbor:"2,keyasint"`
-	RaftID uint64   `cbor:"3,keyasint"`
+	// Format is the feature level of the cluster's founding. A release that does not
+	// know that level would apply the log by other rules, and so refuses the folder.
+	Format feature.Level `cbor:"1,keyasint"`
+	Node   ids.Node      `cbor:"2,keyasint"`
+	RaftID uint64        `cbor:"3,keyasint"`
 	// Charter is nil until the folder belongs to a cluster.
 	Charter *charter `cbor:"4,keyasint,omitempty"`
 }
@@ -36,6 +36,8 @@ type charter struct {
 	Cluster string `cbor:"1,keyasint"`
 	// Founders are in order of node id.
 	Founders []Seat `cbor:"2,keyasint"`
+	// Level is the highest feature level that all of them knew.
+	Level feature.Level `cbor:"3,keyasint,omitempty"`
 }
 
 func (c *charter) voters() []ids.Node {
@@ -58,7 +60,12 @@ func (i identity) seat() Seat { return Seat{RaftID: i.RaftID, Node: i.Node} }
 
 // write takes no guard: the simulator's switch for syncing folders is about
 // records, and Raft is to stay sound while it is off.
-func (i identity) write(fs env.FS) error { return codec.WriteFile(fs, nil, identityName, i) }
+func (i identity) write(fs env.FS) error {
+	if i.Format = feature.Initial; i.Charter != nil {
+		i.Format = i.Charter.Level.OrInitial()
+	}
+	return codec.WriteFile(fs, nil, identityName, i)
+}
 
 // folder is the job that opens a node's part of the data folder.
 type folder struct {
@@ -92,8 +99,8 @@ func (f *folder) open(fs env.FS) error {
 
 func (f *folder) check() error {
 	switch id := f.identity; {
-	case id.Format > formatVersion:
-		return fmt.Errorf("the data folder has format %d, and this release of Quipu reads up to %d: run a later one", id.Format, formatVersion)
+	case id.Format > feature.Highest:
+		return fmt.Errorf("the data folder has format %d, and this release of Quipu reads up to %d: run a later one", id.Format, feature.Highest)
 	case id.Node != f.fresh.Node:
 		return fmt.Errorf("the data folder belongs to node %d, not to node %d: check --id and --data", id.Node, f.fresh.Node)
 	case id.Charter != nil && !slices.Equal(id.Charter.voters(), f.voters):

@@ -10,6 +10,7 @@ import (
 
 	"go.etcd.io/raft/v3"
 
+	"quipu/core/feature"
 	"quipu/core/ids"
 	"quipu/core/peer"
 )
@@ -25,6 +26,8 @@ type greeting struct {
 	// Cluster is empty if the sender belongs to none.
 	Cluster string `cbor:"3,keyasint,omitempty"`
 	Address string `cbor:"4,keyasint,omitempty"`
+	// Level is the highest feature level that the sender knows.
+	Level feature.Level `cbor:"5,keyasint,omitempty"`
 }
 
 // answer answers a greeting.
@@ -36,6 +39,9 @@ type answer struct {
 	Leading bool       `cbor:"5,keyasint,omitempty"`
 	// Rival is the address of another process that is running as the greeter's node.
 	Rival string `cbor:"6,keyasint,omitempty"`
+	// Level is the highest feature level that the sender knows, and ClusterLevel its cluster's.
+	Level        feature.Level `cbor:"7,keyasint,omitempty"`
+	ClusterLevel feature.Level `cbor:"8,keyasint,omitempty"`
 }
 
 // lobby finds out which cluster a folder belongs to, and founds one if need be.
@@ -63,7 +69,7 @@ func newClusterID(random *rand.Rand) string {
 
 func (l *lobby) greet(voter *dialled) {
 	id := l.q.identity
-	voter.link.Send(&greeting{Round: l.round, RaftID: id.RaftID, Cluster: id.cluster(), Address: l.q.config.Address})
+	voter.link.Send(&greeting{Round: l.round, RaftID: id.RaftID, Cluster: id.cluster(), Address: l.q.config.Address, Level: l.q.config.Level})
 }
 
 func (l *lobby) greetAll() {
@@ -101,7 +107,14 @@ func (l *lobby) forget(node ids.Node) { delete(l.answers, node) }
 func (l *lobby) greeted(link *peer.Link, g *greeting) {
 	q, node := l.q, link.Remote().Node
 	reply := &answer{Round: g.Round, RaftID: q.identity.RaftID, Voters: q.voters, Charter: q.identity.Charter, Leading: q.Leading()}
+	reply.Level, reply.ClusterLevel = q.config.Level, q.machine.Level()
 	if g.Cluster != "" && q.identity.Charter != nil && g.Cluster != q.identity.cluster() {
+		link.Send(reply)
+		return
+	}
+	if g.Level.OrInitial() < reply.ClusterLevel {
+		l.turnAway(node, g.Level.OrInitial())
+		reply.Leading = false // or it would make its folder this cluster's
 		link.Send(reply)
 		return
 	}
@@ -128,6 +141,16 @@ func (l *lobby) greeted(link *peer.Link, g *greeting) {
 	link.Send(reply)
 }
 
+// turnAway tells the operator of a node that is too old for the cluster. One of the
+// first release cannot be told so itself, and only waits.
+func (l *lobby) turnAway(node ids.Node, level feature.Level) {
+	const complaint = "a node cannot join, since its release is older than the cluster's feature level: upgrade it"
+	if l.complaints[node] != complaint {
+		l.complaints[node] = complaint
+		l.q.env.Log.Error(complaint, "node", node, "its_level", level, "cluster_level", l.q.machine.Level())
+	}
+}
+
 func (l *lobby) answered(voter *dialled, a *answer) {
 	q := l.q
 	if a.Round != l.round {
@@ -142,6 +165,8 @@ func (l *lobby) answered(voter *dialled, a *answer) {
 	case objection != "":
 		l.complain(voter, objection)
 		l.checkOutvoted(objection)
+	case a.ClusterLevel > q.config.Level:
+		q.fail(CheckLevel(a.ClusterLevel, q.config.Level))
 	case a.Rival != "":
 		q.fail(fmt.Errorf("node %d is already running at %q: give each node its own --id", q.config.Node, a.Rival))
 	case l.joining:
@@ -197,15 +222,15 @@ func (l *lobby) tryFounding() {
 	if q.config.Node != q.voters[0] {
 		return
 	}
-	founders := []Seat{q.identity.seat()}
+	founders, level := []Seat{q.identity.seat()}, q.config.Level
 	for _, node := range q.voters[1:] {
 		a := l.answers[node]
 		if a == nil || a.Charter != nil || l.objection(a) != "" {
 			return
 		}
-		founders = append(founders, Seat{RaftID: a.RaftID, Node: node})
+		founders, level = append(founders, Seat{RaftID: a.RaftID, Node: node}), min(level, a.Level.OrInitial())
 	}
-	l.join(&charter{Cluster: newClusterID(q.env.Rand), Founders: founders})
+	l.join(&charter{Cluster: newClusterID(q.env.Rand), Founders: founders, Level: level})
 }
 
 // join makes the folder the cluster's, for good.

@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"go.etcd.io/raft/v3"
 
 	"quipu/core/env"
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/meta/raftlog"
@@ -33,16 +35,29 @@ type Config struct {
 	Voters          []Peer
 	ElectionTimeout time.Duration
 	SnapshotEntries int
+	// Level is the highest feature level that the node agrees to.
+	Level feature.Level
 }
 
 // TickInterval is the time between two calls of Machine.Tick.
 func (c Config) TickInterval() time.Duration { return c.ElectionTimeout / electionTicks }
 
+// CheckLevel says why a node whose highest feature level is that cannot be part of a cluster, if it cannot.
+func CheckLevel(cluster, highest feature.Level) error {
+	if cluster > highest {
+		return fmt.Errorf("the cluster has feature level %d, and this node only %d: run a later release, or raise max.feature.level", cluster, highest)
+	}
+	return nil
+}
+
 // Machine is the state that the quorum replicates, and whatever acts on it.
 // Its methods may call the quorum.
 type Machine interface {
 	// Begin comes first, and gives what the cluster was founded with.
-	Begin(cluster string, voters []ids.Node)
+	Begin(cluster string, voters []ids.Node, level feature.Level)
+	// Level is the cluster's feature level, and LevelOf the highest that a node is known to have, or 0.
+	Level() feature.Level
+	LevelOf(ids.Node) feature.Level
 	// Apply takes the next committed record, and tells how many things that
 	// changed. An error stops the node.
 	Apply(record []byte) (steps int, err error)
@@ -116,9 +131,9 @@ func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, machine Mach
 	q.reads = reads{q: q, run: e.Rand.Uint64()}
 
 	// Raft keeps 0 and the highest ids for itself.
-	f := &folder{fresh: identity{Format: formatVersion, Node: config.Node, RaftID: e.Rand.Uint64()>>1 | 1}, voters: q.voters}
+	f := &folder{fresh: identity{Node: config.Node, RaftID: e.Rand.Uint64()>>1 | 1}, voters: q.voters}
 	if slices.Equal(q.voters, []ids.Node{config.Node}) { // a sole voter has nobody to ask
-		f.fresh.Charter = &charter{Cluster: newClusterID(e.Rand), Founders: []Seat{f.fresh.seat()}}
+		f.fresh.Charter = &charter{Cluster: newClusterID(e.Rand), Founders: []Seat{f.fresh.seat()}, Level: config.Level}
 	}
 	q.open(f)
 	return q

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"quipu/core/feature"
 	"quipu/core/ids"
 	"quipu/core/refusal"
 )
@@ -27,6 +28,13 @@ type Attendance struct {
 	Matched uint64 `cbor:"3,keyasint,omitempty"`
 	// Silence is how long ago the leader heard from it, or negative if it never has.
 	Silence time.Duration `cbor:"4,keyasint,omitempty"`
+	// Level is the highest feature level that its node knows, or 0 if the leader cannot say.
+	Level feature.Level `cbor:"5,keyasint,omitempty"`
+}
+
+// KnowsLevels is false for the roll of a leader of the first release.
+func (r *Roll) KnowsLevels() bool {
+	return slices.ContainsFunc(r.Members, func(member Attendance) bool { return member.Level > 0 })
 }
 
 type rollCall struct {
@@ -71,7 +79,7 @@ func (q *Quorum) endRollCalls(roll *Roll, err error) {
 func (q *Quorum) roll() *Roll {
 	roll := &Roll{Leader: q.config.Node, Term: q.status.term, Committed: q.raft.BasicStatus().GetCommit()}
 	for _, seat := range q.seats.all {
-		member := Attendance{Seat: seat, Votes: q.seats.votes(seat), Matched: q.seats.matched(seat), Silence: -1}
+		member := Attendance{Seat: seat, Votes: q.seats.votes(seat), Matched: q.seats.matched(seat), Silence: -1, Level: q.machine.LevelOf(seat.Node)}
 		if seat == q.identity.seat() {
 			member.Silence = 0
 		} else if c := q.links.contacts[seat.RaftID]; c != nil {

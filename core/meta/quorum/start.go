@@ -85,7 +85,12 @@ func (q *Quorum) startRaft() {
 		return
 	}
 	q.links.hub.SetCluster(q.identity.cluster())
-	q.machine.Begin(q.identity.cluster(), q.voters)
+	level := q.identity.Charter.Level.OrInitial()
+	if err := CheckLevel(level, q.config.Level); err != nil {
+		q.fail(err)
+		return
+	}
+	q.machine.Begin(q.identity.cluster(), q.voters, level)
 	if stored, _ := q.log.Snapshot(); !raft.IsEmptySnap(stored) && !q.restore(stored) {
 		return
 	}
