@@ -23,6 +23,7 @@ const (
 	// farewellTime lets the clients of a node that has handed over hear where
 	// their partitions went, before they find the connection closed.
 	farewellTime = 50 * time.Millisecond
+	formatRetry  = 10 * time.Second
 )
 
 // Config is who a broker is.
@@ -52,10 +53,15 @@ type Broker struct {
 	env    env.Env
 	config Config
 
-	store   *log.Store
-	hub     *peer.Hub
-	found   []ids.Partition // the logs on disk at the start
-	cluster *meta.Member
+	store *log.Store
+	hub   *peer.Hub
+	// found are the logs on disk at the start, and evidence what the data folder showed.
+	found    []log.Stored
+	evidence log.Evidence
+	// format is what the data folder's format file says, and formatting is set while it is written.
+	format     folder.Format
+	formatting bool
+	cluster    *meta.Member
 	// These exist once this run's registration has been applied.
 	replicas *replica.Set
 	handlers *handlers
@@ -63,25 +69,32 @@ type Broker struct {
 	gate *access.Gate
 
 	leaving, closing, stopped bool
+	// whole says that the metadata knew of every loss when the replicas stopped.
+	whole bool
 }
 
 // Start begins a run: it opens the data folder, joins the cluster, recovers the
 // logs and serves clients, each step when the one before has finished.
 func Start(e env.Env, config Config) *Broker {
 	b := &Broker{env: e, config: config, store: log.NewStore(e, config.Guard, config.Settings), hub: peer.NewHub(e, config.Node)}
+	var format folder.Format
 	var clean ids.BrokerEpoch
 	var err error
-	e.Disk.Run(func(fs env.FS) { clean, err = folder.Open(fs, config.Guard, config.Node) }, func() {
+	e.Disk.Run(func(fs env.FS) { format, clean, err = folder.Open(fs, config.Guard, config.Node) }, func() {
 		if err != nil {
 			b.stop(err)
 			return
 		}
-		b.store.Load(func(found []ids.Partition, err error) { b.join(clean, found, err) })
+		run := e.Rand.Uint64()
+		b.store.Load(run, func(found []log.Stored, evidence log.Evidence, err error) {
+			b.format, b.found, b.evidence = format, found, evidence
+			b.join(run, clean, err)
+		})
 	})
 	return b
 }
 
-func (b *Broker) join(clean ids.BrokerEpoch, found []ids.Partition, err error) {
+func (b *Broker) join(run uint64, clean ids.BrokerEpoch, err error) {
 	if err != nil {
 		b.stop(err)
 		return
@@ -90,10 +103,13 @@ func (b *Broker) join(clean ids.BrokerEpoch, found []ids.Partition, err error) {
 		b.store.Close(b.stop) // a run that crashed may have left something to sync
 		return
 	}
-	b.found = found
+	if b.evidence.Missing {
+		clean = ids.NoBrokerEpoch
+	}
 	b.cluster = meta.Start(b.env, b.config.Guard, b.hub, meta.Config{
 		Node: b.config.Node, ClientAddress: b.config.ClientAddress, PeerAddress: b.config.PeerAddress,
-		Voters: b.config.Voters, Settings: b.config.Settings, CleanEpoch: clean,
+		Voters: b.config.Voters, Settings: b.config.Settings, CleanEpoch: clean, Run: run, Caching: b.evidence.Caching,
+		Holdings: meta.Holdings{Logs: b.evidence.HasLogs, Cluster: b.format.Cluster, Runs: b.evidence.Runs, Epoch: b.evidence.Epoch},
 	}, clusterWatcher{b})
 }
 
@@ -103,7 +119,7 @@ func (b *Broker) registered(epoch ids.BrokerEpoch) {
 	}
 	b.replicas = replica.NewSet(replica.Config{
 		Env: b.env, Guard: b.config.Guard, Settings: b.config.Settings, Self: b.config.Node, BrokerEpoch: epoch,
-		Cluster: b.cluster, Store: b.store, Hub: b.hub,
+		Cluster: b.cluster, Store: b.store, Hub: b.hub, LogsMissing: b.evidence.Missing,
 	})
 	b.handlers = newHandlers(b.cluster, b.replicas)
 	b.handlers.vitals = b.newVitals()
@@ -114,6 +130,31 @@ func (b *Broker) registered(epoch ids.BrokerEpoch) {
 	}
 	b.replicas.Start(b.found, b.serve)
 	b.found = nil
+	b.raiseFormat()
+}
+
+// raiseFormat has the data folder name its cluster, and that cluster's feature level.
+// The metadata keeps an older release out meanwhile: see [meta.Image.Snapshot].
+func (b *Broker) raiseFormat() {
+	image := b.cluster.Image()
+	format := folder.Format{Version: max(b.format.Version, image.Level()), Node: b.config.Node, Cluster: image.ClusterID}
+	if format == b.format || b.formatting || b.closing {
+		return
+	}
+	var err error
+	b.formatting = true
+	b.env.Disk.Run(func(fs env.FS) { err = format.Write(fs, b.config.Guard) }, func() {
+		if b.formatting = false; err != nil {
+			b.env.Log.Warn("could not write the data folder's format, and will try again", "error", err)
+			b.env.Clock.After(formatRetry, b.raiseFormat)
+		} else {
+			b.format = format
+			b.raiseFormat()
+		}
+		if b.closing && !b.stopped {
+			b.closeFiles()
+		}
+	})
 }
 
 func (b *Broker) alone() bool { return len(b.config.Voters) == 0 }
@@ -141,13 +182,19 @@ func (b *Broker) close() {
 	}
 	b.closing = true
 	// A run that never registered has not made up for whatever the last one lost.
-	whole := b.replicas != nil && b.replicas.Stop()
+	b.whole = b.replicas != nil && b.replicas.Stop()
 	if b.handlers != nil {
 		b.handlers.transactions.Stop()
 	}
+	if !b.formatting {
+		b.closeFiles()
+	}
+}
+
+func (b *Broker) closeFiles() {
 	b.store.Close(func(logsErr error) {
 		b.cluster.Close(func(err error) {
-			if err = errors.Join(logsErr, err); err != nil || !whole {
+			if err = errors.Join(logsErr, err); err != nil || !b.whole {
 				b.stop(err)
 				return
 			}
@@ -179,12 +226,13 @@ func (w clusterWatcher) Fatal(err error) { w.stop(err) }
 func (w clusterWatcher) Applied(change meta.Change) {
 	if w.replicas != nil && !w.closing {
 		w.handlers.follow(change, w.replicas)
+		w.raiseFormat()
 	}
 }
 
-func (w clusterWatcher) LogEnd(p ids.Partition) (ids.LeaderEpoch, ids.Offset, bool) {
+func (w clusterWatcher) LogEnd(p ids.Partition) (meta.LogEnd, bool) {
 	if w.replicas == nil {
-		return ids.NoEpoch, ids.NoOffset, false
+		return meta.LogEnd{}, false
 	}
 	return w.replicas.LogEnd(p)
 }

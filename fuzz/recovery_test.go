@@ -120,7 +120,7 @@ func (n *logNode) await(condition func() bool) {
 
 func (n *logNode) boot() {
 	n.store, n.log = log.NewStore(n.machine.Boot(), nil, defaultSettings), nil
-	n.store.Load(func(_ []ids.Partition, err error) {
+	n.store.Load(1, func(_ []log.Stored, _ log.Evidence, err error) {
 		n.check(err)
 		n.log = n.store.Open(ids.Partition{}, "fuzz", defaultSettings.Topic(nil, nil), n)
 	})

@@ -70,6 +70,10 @@ func pagedNames(image *meta.Image, req *kmsg.DescribeTopicPartitionsRequest) (na
 	return slices.Compact(names)
 }
 
+// WaitTag is a tagged field of Quipu's own, on a partition that has no leader. It says in
+// words what the partition waits for. Clients skip tags that they do not know.
+const WaitTag = 10_000
+
 func pagedTopic(name string, code int16) kmsg.DescribeTopicPartitionsResponseTopic {
 	return kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, ErrorCode: code, IsInternal: meta.IsInternal(name), AuthorizedOperations: topicOperations}
 }
@@ -83,6 +87,9 @@ func describePartitions(image *meta.Image, topic *meta.Topic, from, to int) kmsg
 			Replicas: numbersOf(p.Replicas), ISR: numbersOf(p.ISR), EligibleLeaderReplicas: numbersOf(p.Eligible), LastKnownELR: numbersOf(p.LastKnown),
 			OfflineReplicas: slices.DeleteFunc(numbersOf(p.Replicas), func(node int32) bool { return online(image.Node(ids.Node(node))) }),
 		})
+		if p.Leader == ids.NoNode {
+			out.Partitions[i].UnknownTags.Set(WaitTag, []byte(image.Wait(p).Explain(topic.Name)))
+		}
 	}
 	return out
 }

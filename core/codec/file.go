@@ -21,13 +21,21 @@ const TemporarySuffix = ".tmp"
 // cut leaves the old file or the new. It belongs in a job, one at a time for
 // each name.
 func WriteFile(fs env.FS, g *guard.Guard, name string, v any) error {
+	return WriteSealed(fs, g, name, Seal(v))
+}
+
+// WriteSealed is WriteFile for what [Seal] has encoded already.
+func WriteSealed(fs env.FS, g *guard.Guard, name string, sealed []byte) error {
 	temporary := name + TemporarySuffix
-	err := writeSynced(fs, temporary, Seal(v))
+	err := writeSynced(fs, temporary, sealed)
 	if err == nil {
 		err = fs.Rename(temporary, name)
 	}
 	if err == nil && g.Holds(SyncFolder) {
 		err = fs.SyncFolder(path.Dir(name))
+	}
+	if errors.Is(err, env.ErrNoSpace) {
+		_ = fs.Remove(temporary) // to give its room back; the next try removes it anyway
 	}
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", name, err)

@@ -7,55 +7,74 @@ package folder
 import (
 	"errors"
 	"fmt"
+	"path"
 
 	"quipu/core/codec"
 	"quipu/core/env"
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 )
-
-// Format is the version of everything in the folder. It only goes up, and each
-// step up comes with a migration from the one before.
-const Format = 1
 
 const (
 	formatFile = "format"
 	markerFile = "clean-shutdown"
 )
 
-type format struct {
-	Version int      `cbor:"1,keyasint"`
-	Node    ids.Node `cbor:"2,keyasint"`
+// Format says whose a data folder is, and which releases can open it.
+type Format struct {
+	// Version is the highest feature level at which the node has run. A release that
+	// does not know that level would misread the folder, and so refuses it.
+	Version feature.Level `cbor:"1,keyasint"`
+	Node    ids.Node      `cbor:"2,keyasint"`
+	// Cluster is empty until the node has registered. The first release leaves it so.
+	Cluster string `cbor:"3,keyasint,omitempty"`
+}
+
+// Write stores the format. It belongs in a job.
+func (f Format) Write(fs env.FS, g *guard.Guard) error { return codec.WriteFile(fs, g, formatFile, f) }
+
+// FirstReleaseOpens reports whether the first release could have run in the data folder
+// since a later one did. It keeps up none of the files that later ones have added.
+func FirstReleaseOpens(fs env.FS, data string) bool {
+	var found Format
+	return codec.ReadFile(fs, path.Join(data, formatFile), &found) != nil || found.Version == feature.Initial
 }
 
 type marker struct {
 	Epoch ids.BrokerEpoch `cbor:"1,keyasint"`
 }
 
-// Open checks that the folder is this node's, or makes it so if it is new. It
+// Open checks that the folder is this node's, or makes it so if it is new. It also
 // returns the epoch of the last run if that stopped cleanly, and otherwise
 // ids.NoBrokerEpoch. It belongs in a job, before anything else touches the folder.
-func Open(fs env.FS, g *guard.Guard, node ids.Node) (clean ids.BrokerEpoch, err error) {
-	var found format
-	switch err := codec.ReadFile(fs, formatFile, &found); {
+func Open(fs env.FS, g *guard.Guard, node ids.Node) (found Format, clean ids.BrokerEpoch, err error) {
+	switch err = codec.ReadFile(fs, formatFile, &found); {
 	case errors.Is(err, env.ErrNotExist):
-		return ids.NoBrokerEpoch, claim(fs, g, node)
+		found = Format{Version: feature.Initial, Node: node}
+		err = claim(fs, g, found)
+	case errors.Is(err, codec.ErrDamaged):
+		err = fmt.Errorf("opening the data folder: %w; if the folder is this node's, remove that file and start again", err)
 	case err != nil:
-		return ids.NoBrokerEpoch, fmt.Errorf("opening the data folder: %w", err)
-	case found.Version != Format:
-		return ids.NoBrokerEpoch, fmt.Errorf("the data folder has format %d, and this release reads format %d: use the release that wrote it", found.Version, Format)
+		err = fmt.Errorf("opening the data folder: %w", err)
+	case found.Version > feature.Highest:
+		err = fmt.Errorf("the data folder has format %d, and this release reads up to format %d: use the release that wrote it", found.Version, feature.Highest)
 	case found.Node != node:
-		return ids.NoBrokerEpoch, fmt.Errorf("the data folder belongs to node %d, not to node %d: give each node a folder of its own", found.Node, node)
+		err = fmt.Errorf("the data folder belongs to node %d, not to node %d: give each node a folder of its own", found.Node, node)
 	}
-	return takeMarker(fs)
+	if err != nil {
+		return found, ids.NoBrokerEpoch, err
+	}
+	clean, err = takeMarker(fs)
+	return found, clean, err
 }
 
-func claim(fs env.FS, g *guard.Guard, node ids.Node) error {
+func claim(fs env.FS, g *guard.Guard, format Format) error {
 	if file, err := fs.Open("meta.properties"); err == nil {
 		file.Release()
 		return errors.New("the data folder belongs to Apache Kafka: give Quipu a folder of its own")
 	}
-	return codec.WriteFile(fs, g, formatFile, format{Version: Format, Node: node})
+	return format.Write(fs, g)
 }
 
 // takeMarker reads the marker and removes it for good. If it could come back

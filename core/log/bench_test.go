@@ -62,7 +62,7 @@ func newBench(t testing.TB) *bench {
 
 func (b *bench) load() {
 	b.store = NewStore(env.Env{Clock: b, Disk: b, Log: slog.New(slog.DiscardHandler)}, nil, settings.Default())
-	b.store.Load(func(_ []ids.Partition, err error) { b.check(err) })
+	b.store.Load(1, func(_ []Stored, _ Evidence, err error) { b.check(err) })
 	b.drain()
 }
 

@@ -176,7 +176,7 @@ func TestMarkerStaysAsLongAsASnapshotShowsItsTransactionOpen(t *testing.T) {
 	f.put("y=1", "z=1")
 	f.DeleteBefore(1, nil)
 	f.clean()
-	f.Truncate(3) // replays the log from its oldest snapshot
+	f.Truncate(3, Delete) // replays the log from its oldest snapshot
 	f.awaitReady()
 	f.put("y=2")
 	f.sees("1:x=1 3:y=2")
@@ -333,7 +333,7 @@ func TestCompactionNeverChangesAKeysCommittedValue(t *testing.T) {
 			"truncate": func(*rapid.T) {
 				end := c.End()
 				c.write(c.batch(record.Plain(), "a=never"), c.batch(record.Plain(), "b=never"))
-				c.Truncate(end)
+				c.Truncate(end, Delete)
 				c.awaitReady()
 			},
 			"crash": func(t *rapid.T) {

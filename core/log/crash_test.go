@@ -97,7 +97,7 @@ func TestTruncationSurvivesACrashAtEveryOperation(t *testing.T) {
 	crashEverywhere(t, threeToASegment, func(f *fixture) (action, check func()) {
 		all, finished := filled(f), false
 		return func() {
-				f.Truncate(4)
+				f.Truncate(4, Delete)
 				f.awaitReady()
 				finished = f.machine.Up()
 			}, func() {
@@ -130,7 +130,7 @@ func TestDeletionSurvivesACrashAtEveryOperation(t *testing.T) {
 func TestStartingOverSurvivesACrashAtEveryOperation(t *testing.T) {
 	crashEverywhere(t, threeToASegment, func(f *fixture) (action, check func()) {
 		all := filled(f)
-		return func() { f.must(f.StartOver(50, nil)) }, func() {
+		return func() { f.must(f.StartOver(50, nil, Delete)) }, func() {
 			if f.Start() != f.End() {
 				f.between(all, []ids.Offset{0}, 10)
 			} else if f.End() != 0 {
@@ -143,7 +143,7 @@ func TestStartingOverSurvivesACrashAtEveryOperation(t *testing.T) {
 func TestRemovalSurvivesACrashAtEveryOperation(t *testing.T) {
 	crashEverywhere(t, threeToASegment, func(f *fixture) (action, check func()) {
 		all := filled(f)
-		return func() { f.store.Remove(partition) }, func() {
+		return func() { f.store.Remove(partition, Delete) }, func() {
 			if f.End() == 0 {
 				f.equal("files", f.files(), []string(nil))
 			} else {

@@ -114,7 +114,7 @@ func TestDamageIsRememberedUntilTheLogStartsOver(t *testing.T) {
 	f.equal("damage", f.awaitDamage(), want)
 
 	f.failed = nil
-	f.must(f.StartOver(0, nil))
+	f.must(f.StartOver(0, nil, Delete))
 	f.awaitReady()
 	f.put("a=1")
 	f.restart()
@@ -182,8 +182,10 @@ func TestDamageToWhatCanBeMadeAgainCostsNothing(t *testing.T) {
 				f.must(f.stop())
 			}
 			f.equal("mended once and for all", f.marks[markIndexRebuilt.Name]+f.marks[markOlderState.Name] <= 1, true)
-			_, sound, err := f.offline().parent().readCheckpoint()
-			f.equal("the checkpoint is sound", sound && err == nil, true)
+			for _, name := range checkpointFiles {
+				stored, err := f.offline().parent().readCheckpoint(name)
+				f.equal(name+" is sound", stored != nil && err == nil, true)
+			}
 		})
 	}
 }
@@ -196,6 +198,7 @@ func TestLostCheckpointIsRefusedUntilRepaired(t *testing.T) {
 	for _, name := range checkpointFiles {
 		f.must(f.machine.Disk().Flip(Root+"/"+name, 9))
 	}
+	f.must(f.machine.Disk().Flip(OuterCheckpoint, 9))
 	if _, err := f.load(); err == nil || !strings.Contains(err.Error(), "quipu log repair") {
 		t.Fatalf("Load gave %v", err)
 	}

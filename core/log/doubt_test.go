@@ -21,14 +21,15 @@ func TestAFailedSyncThatNobodyHeardOfIsMendedBeforeTheNext(t *testing.T) {
 		}},
 		"at a stop": {"1000", func(f *fixture) { f.must(f.stop()) }},
 		"at a truncation": {"1000", func(f *fixture) {
-			f.Truncate(3)
+			f.Truncate(3, Delete)
 			f.awaitReady()
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			kept := false
 			for seed := range uint64(16) {
-				f := newFixture(t, seed, "flush.messages=1")
+				f := newCaching(t, seed)
+				f.set("flush.messages", "1")
 				f.put("a=1", "b=1")
 				f.machine.Disk().Fail(simdisk.Sync, 1)
 				f.burst(2)
@@ -38,7 +39,7 @@ func TestAFailedSyncThatNobodyHeardOfIsMendedBeforeTheNext(t *testing.T) {
 
 				_, err := f.load()
 				f.must(err)
-				f.topic["flush.messages"] = c.flushMessages
+				f.topic["flush.messages"], f.topic["write.caching"] = c.flushMessages, "true"
 				f.Log = f.store.Open(partition, "orders", f.node.Topic(nil, f.topic), f)
 				c.sync(f)
 				f.rest()
@@ -58,7 +59,7 @@ func TestAFailedSyncThatNobodyHeardOfIsMendedBeforeTheNext(t *testing.T) {
 }
 
 func TestOnlyWhatAnEarlierProcessLeftUnsyncedIsWrittenAgain(t *testing.T) {
-	f := newFixture(t, 1)
+	f := newCaching(t, 1)
 	doubted := func(restart func()) []doubt {
 		restart()
 		defer f.rest()

@@ -15,6 +15,7 @@ import (
 	"quipu/core/ids"
 	"quipu/core/record"
 	"quipu/core/settings"
+	"quipu/disk/simdisk"
 	"quipu/sim/world"
 )
 
@@ -41,6 +42,9 @@ type fixture struct {
 	marks   map[string]int
 	epoch   ids.LeaderEpoch
 	failed  error
+	// runs counts the starts, and evidence is what the last one found.
+	runs     uint64
+	evidence Evidence
 }
 
 // newFixture takes topic and node settings as name=value, and rules to switch
@@ -67,7 +71,16 @@ func newFixture(t tester, seed uint64, options ...string) *fixture {
 	f.guard, err = guard.New(without, func(m *guard.Mark) { f.marks[m.Name]++ })
 	f.must(err)
 	f.machine = f.world.AddMachine("n1")
+	// Nobody waits for a sync of the recovery points, so it must not use up a failure that a test has ordered.
+	f.machine.Disk().MayFail = func(_ simdisk.Operation, path string) bool { return path != pointsFile }
 	f.boot()
+	return f
+}
+
+// newCaching is a fixture under write.caching, whose records are not synced for two seconds.
+func newCaching(t tester, seed uint64, options ...string) *fixture {
+	f := newFixture(t, seed, append(options, "write.caching=true")...)
+	f.until("the topic to be noted as caching", f.caches)
 	return f
 }
 
@@ -109,8 +122,12 @@ func (f *fixture) load() (found []ids.Partition, err error) {
 	f.env, f.failed = f.machine.Boot(), nil
 	f.store = NewStore(f.env, f.guard, f.node)
 	err = f.call("the store", func(done func(error)) {
-		f.store.Load(func(partitions []ids.Partition, err error) {
-			found = partitions
+		f.runs++
+		f.store.Load(f.runs, func(stored []Stored, evidence Evidence, err error) {
+			for _, s := range stored {
+				found = append(found, s.Partition)
+			}
+			f.evidence = evidence
 			done(err)
 		})
 	})
@@ -127,6 +144,7 @@ func (f *fixture) boot() {
 
 func (f *fixture) open() {
 	f.t.Helper()
+	f.store.Registered(ids.BrokerEpoch(f.runs))
 	f.Log = f.store.Open(partition, "orders", f.node.Topic(nil, maps.Clone(f.topic)), f)
 	f.awaitReady()
 }
@@ -184,7 +202,7 @@ func (f *fixture) write(batches ...*record.Batch) {
 	for _, b := range batches {
 		f.Append(b, f.epoch, nil)
 	}
-	f.until("the write", func() bool { return f.End() == f.Assigned() || f.failed != nil })
+	f.until("the write", func() bool { return f.DurableEnd() == f.Assigned() || f.failed != nil })
 }
 
 // put writes and commits a batch of each pair.

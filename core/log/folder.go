@@ -77,7 +77,14 @@ type folder struct {
 	path  string
 }
 
-func (f folder) join(name string) string { return f.path + "/" + name }
+func (f folder) join(name string) string {
+	if f.path == "." {
+		return name
+	}
+	return f.path + "/" + name
+}
+
+func (f folder) child(name string) folder { return folder{f.fs, f.guard, f.join(name)} }
 
 func (f folder) file(base ids.Offset, suffix string) string { return f.join(fileName(base, suffix)) }
 

@@ -2,7 +2,6 @@ package log
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"path"
@@ -32,27 +31,18 @@ type Inventory struct {
 	Lost error
 
 	root  folder
-	saved map[ids.Partition]progress
+	saved saved
 }
 
-// Inspect finds the logs in a data folder, or the one whose folder this is. It
-// changes nothing.
+// Inspect finds the logs in a data folder or in one that was set aside, or the one
+// log whose folder this is. It changes nothing.
 func Inspect(fs env.FS, name string) (*Inventory, error) {
-	root, only := folder{fs: fs, path: path.Join(name, Root)}, ""
-	if _, err := fs.List(root.path); errors.Is(err, env.ErrNotExist) {
-		if root.path = name; path.Base(name) != Root {
-			root.path, only = path.Dir(name), name
-		}
-	}
-	v := &Inventory{root: root, saved: map[ids.Partition]progress{}}
-	var logs []progress
+	root, only := locate(fs, name)
+	v := &Inventory{root: root}
 	if path.Base(root.path) == Root {
-		if logs, _, v.Lost = root.readCheckpoint(); v.Lost != nil && !unusable(v.Lost) {
+		if v.saved, v.Lost = readSaved(root); v.Lost != nil && !unusable(v.Lost) {
 			return nil, v.Lost
 		}
-	}
-	for _, p := range logs {
-		v.saved[p.Partition] = p
 	}
 	if only != "" {
 		return v, v.addOne(only)
@@ -61,7 +51,7 @@ func Inspect(fs env.FS, name string) (*Inventory, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, p := range logs {
+	for _, p := range v.saved.logs {
 		if paths[p.Partition] == "" && p.Synced > 0 {
 			paths[p.Partition] = root.join(folderName(p.Partition, p.Topic))
 		}
@@ -73,6 +63,21 @@ func Inspect(fs env.FS, name string) (*Inventory, error) {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), a.Partition.Compare(b.Partition))
 	})
 	return v, nil
+}
+
+// locate finds the folder of logs that a tool's argument means, and the one log if it is that.
+func locate(fs env.FS, name string) (root folder, only string) {
+	entries, _ := fs.List(name) // an error comes again when the folder is read
+	has := func(wanted func(name string) bool) bool {
+		return slices.ContainsFunc(entries, func(e env.Entry) bool { return wanted(e.Name) })
+	}
+	switch {
+	case has(func(name string) bool { return name == Root || name == OuterCheckpoint }):
+		return folder{fs: fs, path: path.Join(name, Root)}, ""
+	case path.Base(name) == Root || has(func(name string) bool { _, _, ok := parseFolderName(name); return ok }):
+		return folder{fs: fs, path: name}, ""
+	}
+	return folder{fs: fs, path: path.Dir(name)}, name
 }
 
 func (v *Inventory) addOne(name string) error {
@@ -89,10 +94,10 @@ func (v *Inventory) add(name string) {
 	if !named {
 		p, topic = ids.Partition{Index: -1}, path.Base(name)
 	}
-	saved, known := v.saved[p]
-	if !known {
-		// Nothing says where gaps may be, so all are believed.
-		saved = progress{Partition: p, GapsBelow: Everything}
+	// If nothing says where gaps may be, all are believed.
+	saved := *cmp.Or(v.saved.logs[p], &progress{Partition: p, GapsBelow: Everything})
+	if v.Lost != nil {
+		saved.GapsBelow = Everything
 	}
 	if !saved.Discarded {
 		v.Logs = append(v.Logs, &Folder{name, cmp.Or(saved.Topic, topic), p, folder{fs: v.root.fs, path: name}, saved})
@@ -101,7 +106,7 @@ func (v *Inventory) add(name string) {
 
 // Refused is the damage for which a node keeps the log out of service, or nil.
 func (f *Folder) Refused() *Damage {
-	if f.progress.Damage == (Damage{}) {
+	if f.progress.Damage == (Damage{}) || f.progress.Recheck {
 		return nil
 	}
 	return &f.progress.Damage

@@ -12,7 +12,7 @@ import (
 // Watcher hears what happens to a log. It is never called from inside one of
 // the log's methods.
 type Watcher interface {
-	// Changed says that Ready, Start, End or Cleaned may have changed.
+	// Changed says that Ready, Start, End, DurableEnd or Cleaned may have changed.
 	Changed()
 	// Failed says that a write, a sync or recovery went wrong, or that [Damage]
 	// was found. The log is then out of service until Reopen or StartOver.
@@ -37,10 +37,14 @@ type Log struct {
 	// is the active one. It may be empty, and then has no file.
 	segments []*segment
 	// start is the first offset that consumers may read. written follows the last
-	// batch that has reached a file, and end the last that others may rely on.
-	start, written, end ids.Offset
+	// batch that has reached a file. end and durableEnd are End and DurableEnd.
+	start, written, end, durableEnd ids.Offset
 	// progress is this log's entry in the store's checkpoint.
 	progress *progress
+	// slot is its place among the recovery points, once it has one.
+	slot *int
+	// caching is its topic's entry in the store's list, while its settings ask for that.
+	caching *cachingTopic
 	// suspected says that a scrub begun by Suspect is running.
 	suspected bool
 
@@ -59,12 +63,16 @@ func (l *Log) Ready() bool { return l.serving }
 // Configure changes the topic's settings.
 func (l *Log) Configure(config *settings.Topic) {
 	l.config = config
+	l.store.caching.follow(l)
 	if l.serving {
 		stop(&l.syncer.timer)
 		l.syncer.armTimer()
 		l.soon(l.moveEnd)
 	}
 }
+
+// Path is the log's folder within the data folder.
+func (l *Log) Path() string { return l.path }
 
 // Start is the first offset that consumers may read.
 func (l *Log) Start() ids.Offset { return l.start }
@@ -74,8 +82,12 @@ func (l *Log) Start() ids.Offset { return l.start }
 func (l *Log) Oldest() ids.Offset { return l.segments[0].base }
 
 // End follows the last batch that is written, or with flush.messages=1, synced.
-// Only what lies below it may be read or acknowledged.
+// Only what lies below it may be copied by followers, or acknowledged with acks=1.
 func (l *Log) End() ids.Offset { return l.end }
+
+// DurableEnd follows the last batch that is synced, or under write.caching, written.
+// Only what lies below it counts as held by this replica, and so may be committed.
+func (l *Log) DurableEnd() ids.Offset { return l.durableEnd }
 
 // Size is the number of bytes that all segments' files hold.
 func (l *Log) Size() int64 { return sizeOf(l.segments) }
@@ -119,14 +131,25 @@ func (l *Log) now() int64 { return l.store.env.Clock.Wall() }
 
 // moveEnd lets others see what has been written or synced.
 func (l *Log) moveEnd() {
-	end := l.written
-	if l.config.FlushMessages == 1 {
+	end, durableEnd := l.written, l.progress.Synced
+	if l.caches() {
+		durableEnd = l.written
+	} else if l.config.FlushMessages == 1 {
 		end = l.progress.Synced
 	}
-	if l.serving && end > l.end {
-		l.end = end
+	if l.serving && (end > l.end || durableEnd > l.durableEnd) {
+		l.end, l.durableEnd = max(end, l.end), max(durableEnd, l.durableEnd)
 		l.changed()
 	}
+}
+
+// measureSealed notes the size of the sealed segments for the checkpoint.
+func (l *Log) measureSealed() {
+	n := 0
+	for l.segments[n].sealed {
+		n++
+	}
+	l.progress.SealedEnd, l.progress.SealedBytes = l.segments[n].base, sizeOf(l.segments[:n])
 }
 
 func sizeOf(segments []*segment) (size int64) {

@@ -91,7 +91,7 @@ func (m *model) crash(t *rapid.T, kept ids.Offset) {
 		}
 		m.machine.Crash()
 		armed := true
-		m.machine.Disk().AtOperation(rapid.IntRange(1, 90).Draw(t, "operation"), func() {
+		m.machine.Disk().AtOperation(rapid.IntRange(1, 200).Draw(t, "operation"), func() {
 			if armed {
 				m.machine.Crash()
 			}
@@ -105,7 +105,7 @@ func (m *model) crash(t *rapid.T, kept ids.Offset) {
 func (m *model) truncate(t *rapid.T) {
 	offset := ids.Offset(rapid.Int64Range(int64(m.Start()), int64(m.next())+1).Draw(t, "offset"))
 	kept, before := m.End(), slices.Clone(m.batches)
-	m.Truncate(offset)
+	m.Truncate(offset, Delete)
 	m.cut(offset)
 	if kept = min(kept, m.next()); rapid.IntRange(0, 3).Draw(t, "interrupted") == 0 {
 		m.world.RunFor(time.Duration(rapid.IntRange(0, 8000).Draw(t, "microseconds")) * time.Microsecond)
@@ -242,7 +242,9 @@ func (m *model) checkAll() {
 func TestLogHoldsWhatItWasGivenThroughCrashesAndPowerCuts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		flush := rapid.SampledFrom([]string{"1", "5", "1000000"}).Draw(t, "flush")
+		caching := rapid.Bool().Draw(t, "caching")
 		m := &model{fixture: newFixture(t, rapid.Uint64().Draw(t, "seed"), "retention.ms=-1", "flush.messages="+flush,
+			fmt.Sprint("write.caching=", caching),
 			"segment.bytes="+rapid.SampledFrom([]string{"1", "1500", "1000000"}).Draw(t, "segment"),
 			"index.interval.bytes="+rapid.SampledFrom([]string{"0", "500", "4096"}).Draw(t, "interval"))}
 		t.Repeat(map[string]func(*rapid.T){
@@ -263,8 +265,8 @@ func TestLogHoldsWhatItWasGivenThroughCrashesAndPowerCuts(t *testing.T) {
 				m.recovered(m.durable)
 			},
 			"": func(*rapid.T) {
-				if m.must(m.failed); flush == "1" {
-					m.durable = max(m.durable, m.End())
+				if m.must(m.failed); flush == "1" || !caching {
+					m.durable = max(m.durable, m.DurableEnd())
 				}
 			},
 		})

@@ -20,14 +20,14 @@ var (
 // Truncate removes every batch that holds an offset at or past the given one.
 // The log is not ready until the cut is synced and its state rebuilt. Changed
 // follows, even if there was nothing to cut.
-func (l *Log) Truncate(offset ids.Offset) {
+func (l *Log) Truncate(offset ids.Offset, disposal Disposal) {
 	l.plan(func() {
 		switch r := (rebuilder{l}); {
 		case l.failure != nil || l.closed || offset >= l.assigned:
 		case offset < l.Oldest():
-			r.startOver(emptySnapshot(max(offset, 0)))
+			r.startOver(emptySnapshot(max(offset, 0)), disposal)
 		default:
-			r.truncate(offset)
+			r.truncate(offset, disposal)
 		}
 	})
 }
@@ -65,10 +65,10 @@ func (l *Log) OldestSnapshot(done func(base ids.Offset, snapshot []byte, err err
 	})
 }
 
-// StartOver deletes all that the log holds, and begins it again at base, with
+// StartOver gives up all that the log holds, and begins it again at base, with
 // the state in another log's OldestSnapshot, or with none if that is nil. It
 // works on a log that has failed too. Changed follows when the log is ready.
-func (l *Log) StartOver(base ids.Offset, sealed []byte) error {
+func (l *Log) StartOver(base ids.Offset, sealed []byte, disposal Disposal) error {
 	state := emptySnapshot(base)
 	if sealed != nil {
 		if err := codec.Unseal(sealed, state); err != nil {
@@ -81,7 +81,7 @@ func (l *Log) StartOver(base ids.Offset, sealed []byte) error {
 	l.plan(func() {
 		if !l.closed {
 			l.failure = nil
-			rebuilder{l}.startOver(state)
+			rebuilder{l}.startOver(state, disposal)
 		}
 	})
 	return nil
@@ -94,11 +94,16 @@ func (r rebuilder) open() {
 	l := r.log
 	switch damage := l.progress.Damage; {
 	case l.progress.Discarded:
-		r.discard(r.open)
-	case damage != Damage{}:
+		r.discard(Delete, r.open)
+	case damage != Damage{} && !l.progress.Recheck:
 		l.fail(&damage)
 	default:
-		r.recover(r.newRecovery(Everything))
+		job := r.newRecovery(Everything)
+		// The last sync before a power cut has no recovery point, so what looks torn may have
+		// been acknowledged. What this run's own failed write has left never was.
+		job.disposal = Disposal(!job.reopened)
+		l.progress.Damage, l.progress.Recheck = Damage{}, false
+		r.recover(job)
 	}
 }
 
@@ -106,16 +111,16 @@ func (r rebuilder) newRecovery(limit ids.Offset) *recovery {
 	l := r.log
 	return &recovery{
 		progress: *l.progress, limit: limit, interval: l.config.IndexIntervalBytes, now: l.now(),
-		durable: l.config.FlushMessages == 1, reopened: l.segments != nil,
+		durable: !l.caches(), reopened: l.segments != nil,
 		doubted: l.segments == nil || len(l.syncer.doubts) > 0, syncFailed: l.syncer.failed,
 	}
 }
 
-func (r rebuilder) truncate(offset ids.Offset) {
+func (r rebuilder) truncate(offset ids.Offset, disposal Disposal) {
 	l := r.log
 	l.store.guard.Reach(markTruncated)
 	job := r.newRecovery(offset)
-	job.bookmarks = l.writer.bookmarks
+	job.bookmarks, job.disposal = l.writer.bookmarks, disposal
 	// The checkpoint must stop vouching for batches before they go. Where exactly
 	// the cut will fall is not known yet, but it is within this segment.
 	p, s := l.progress, l.segments[l.find(offset)]
@@ -127,7 +132,7 @@ func (r rebuilder) truncate(offset ids.Offset) {
 		r.recover(job)
 		return
 	}
-	p.Synced, p.Chain = safe, 0
+	p.forgetSynced(safe)
 	l.save(func() { r.recover(job) })
 }
 
@@ -135,9 +140,12 @@ func (r rebuilder) recover(job *recovery) {
 	l := r.log
 	r.release()
 	l.retention.abandon(ErrStale)
+	job.point = l.store.points.prepare(l)
 	l.run(job.perform, func(err error) {
+		l.reportAside(job.aside)
 		if err != nil {
 			l.syncer.noteFailure(err)
+			l.progress.Recheck = isDamage(err) && !job.reopened
 			l.fail(err)
 			return
 		}
@@ -153,7 +161,7 @@ func (r rebuilder) recover(job *recovery) {
 func (r rebuilder) install(job *recovery) {
 	l, p := r.log, r.log.progress
 	l.state, l.segments = job.state, job.segments
-	l.written, l.end = l.assigned, l.assigned
+	l.written, l.end, l.durableEnd = l.assigned, l.assigned, job.synced
 	l.syncer = syncer{log: l, unsealed: job.unsealed, doubts: job.doubts, newNames: true, rooted: l.syncer.rooted}
 	l.writer.bookmarks, l.writer.gapsBelow = [2]*bookmark{}, 0
 	if b := job.resumed; b != nil && b.base() == l.active().base {
@@ -162,7 +170,8 @@ func (r rebuilder) install(job *recovery) {
 
 	before := *p
 	if p.Synced != job.synced {
-		p.Synced, p.Chain = job.synced, 0
+		p.Synced, p.Chain, p.NextEpoch = job.synced, 0, job.point.NextEpoch
+		l.store.points.written()
 	}
 	l.start = min(max(l.start, p.Start, l.Oldest()), l.end)
 	p.Start = min(max(p.Start, l.Oldest()), l.end)
@@ -174,16 +183,17 @@ func (r rebuilder) install(job *recovery) {
 	if *p != before {
 		l.store.checkpoint.touch()
 	}
-	// These offsets are about to be used again, for other records.
-	if p.Synced < before.Synced || p.Start < before.Start || p.Committed < before.Committed || p.Cleaned < before.Cleaned || l.unsaved {
+	// Lower offsets are about to be used again, for other records. A higher start is that of a log
+	// which has started over: with only a recovery point, the segments before it would be missed.
+	if p.Synced < before.Synced || p.Start != before.Start || p.Committed < before.Committed || p.Cleaned < before.Cleaned || l.unsaved {
 		l.save(func() {})
 	}
 }
 
-func (r rebuilder) startOver(state *snapshot) {
+func (r rebuilder) startOver(state *snapshot, disposal Disposal) {
 	l := r.log
 	l.store.guard.Reach(markStartedOver)
-	r.discard(func() {
+	r.discard(disposal, func() {
 		if state.Offset == 0 {
 			r.install(emptyRecovery())
 			return
@@ -209,17 +219,28 @@ func emptyRecovery() *recovery {
 	return &recovery{state: emptySnapshot(0).restore(), segments: []*segment{newSegment(0)}}
 }
 
-// discard deletes the log's folder. A note in the checkpoint makes that one
-// step: whatever a crash leaves of the folder is deleted at the next start.
-func (r rebuilder) discard(next func()) {
+// discard deletes the log's folder, or moves it aside. A note in the checkpoint makes
+// deleting one step: whatever a crash leaves of the folder is deleted at the next start.
+func (r rebuilder) discard(disposal Disposal, next func()) {
 	l := r.log
 	r.release()
 	l.retention.abandon(ErrStale)
+	if disposal == Keep && l.store.guard.Holds(SetAside) {
+		place, now := "", l.now()
+		l.run(func(f folder) (err error) {
+			place, err = f.moveAside(now)
+			return err
+		}, func(err error) {
+			l.reportAside(place)
+			l.orFail(func() { r.discard(Delete, next) })(err)
+		})
+		return
+	}
 	*l.progress = progress{Partition: l.partition, Discarded: true}
 	l.start, l.writer.hasFolder, l.syncer = 0, false, syncer{log: l}
 	deleted := func() {
 		delete(l.store.folders, l.partition)
-		*l.progress = newProgress(l.partition, l.topic, l.now())
+		*l.progress = l.store.checkpoint.newProgress(l.partition, l.topic)
 		l.store.space.measure()
 		l.save(next)
 	}

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,6 +36,10 @@ type recovery struct {
 	doubted, syncFailed bool
 	// reopened says that this process may have sent bytes that are no longer there.
 	reopened bool
+	// disposal says what becomes of a tail that is cut.
+	disposal Disposal
+	// point is written if more is synced afterwards than progress says.
+	point pointWrite
 
 	state    state
 	segments []*segment
@@ -44,6 +49,8 @@ type recovery struct {
 	// synced is how far the log is known to be durable, and torn why it was cut.
 	synced ids.Offset
 	torn   *Damage
+	// aside is where a tail that was cut is kept, if it is.
+	aside string
 	// doubts are what must still be written again before any sync.
 	doubts []doubt
 
@@ -71,14 +78,59 @@ func (r *recovery) perform(f folder) error {
 		return err
 	}
 	last := r.segments[len(r.segments)-1]
-	if err := r.judge(last); err != nil && f.guard.Holds(DamageIsNotATail) {
-		return err
+	if f.guard.Holds(DamageIsNotATail) {
+		if err := cmp.Or(r.judge(last), r.checkSealed()); err != nil {
+			return err
+		}
 	}
 	r.synced = min(r.synced, last.End.Offset)
 	if r.doubted || r.syncFailed {
 		r.doubts = doubtsFrom(r.synced, r.segments)
 	}
-	return r.settle()
+	if err := r.settle(); err != nil {
+		return err
+	}
+	return r.raisePoint()
+}
+
+// raisePoint writes the recovery point, if more has turned out to be synced than was known.
+func (r *recovery) raisePoint() error {
+	r.point.Synced, r.point.NextEpoch, r.point.Committed = r.synced, r.state.EpochAt(r.synced-1)+1, min(r.point.Committed, r.synced)
+	if r.synced <= r.progress.Synced {
+		return nil
+	}
+	// A snapshot may be all that holds an empty log's offset, and its name may not be synced.
+	err := r.f.sync()
+	if err == nil && r.segments[0].base <= r.progress.Start { // or else the checkpoint is saved first
+		r.point.perform()
+	}
+	return err
+}
+
+// checkSealed looks for a segment that was cut short or removed, among those that
+// recovery does not read. Their sizes alone usually show that there is none.
+func (r *recovery) checkSealed() error {
+	if r.reopened {
+		return nil
+	}
+	known := slices.IndexFunc(r.segments, func(s *segment) bool { return !s.sealed || s.base >= r.progress.SealedEnd })
+	if r.segments[known].base != r.progress.SealedEnd || sizeOf(r.segments[:known]) != r.progress.SealedBytes {
+		known = 0
+	}
+	for _, s := range r.segments[known:] {
+		if !s.sealed {
+			break
+		}
+		job := loading{base: s.base, end: s.End, needsIndex: true, gapsBelow: r.progress.GapsBelow, interval: r.interval, now: r.now}
+		err := job.perform(r.f)
+		if job.file != nil {
+			job.file.Release()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // judge tells damage from a torn tail. No crash comes before a truncation, so
@@ -90,6 +142,10 @@ func (r *recovery) judge(last *segment) error {
 		return r.torn
 	case short && !truncating:
 		return &Damage{r.f.file(last.base, logSuffix), last.End.Offset, last.End.Position, fmt.Sprintf("the log ends here, but was synced up to offset %d", r.synced)}
+	}
+	// An older copy of the folder may be long enough, with a tail that has since been replaced.
+	if p := &r.progress; !truncating && p.NextEpoch > 0 && p.Synced >= r.sealed && r.state.EpochAt(p.Synced-1) != p.NextEpoch-1 {
+		return &Damage{File: r.f.path, Offset: p.Synced - 1, Cause: fmt.Sprintf("a batch of leader epoch %d was synced here", p.NextEpoch-1)}
 	}
 	return nil
 }
@@ -252,6 +308,12 @@ func (r *recovery) cut(last *segment, onDisk stored, later []stored) error {
 	if r.torn != nil {
 		f.guard.Reach(markTornTail)
 	}
+	if r.disposal == Keep && f.guard.Holds(SetAside) {
+		// A torn tail is most likely of no worth, and must not keep a full disk from being freed.
+		if err := r.copyAside(last, onDisk, later); err != nil && (r.torn == nil || !errors.Is(err, env.ErrNoSpace)) {
+			return err
+		}
+	}
 	// A mark that cannot be made must not keep a full disk from being freed.
 	if err := f.markUnsettled(); err != nil && !errors.Is(err, env.ErrNoSpace) {
 		return err
@@ -259,7 +321,13 @@ func (r *recovery) cut(last *segment, onDisk stored, later []stored) error {
 	var derived, logs []string
 	for _, s := range slices.Backward(later) {
 		f.guard.Reach(markCutAcross)
-		derived = append(derived, f.file(s.base, snapshotSuffix), f.file(s.base, indexSuffix))
+		// A snapshot that outlived an earlier one would call that one's absence damage.
+		if s.hasSnapshot {
+			if err := f.removeDurably([]string{f.file(s.base, snapshotSuffix)}); err != nil {
+				return err
+			}
+		}
+		derived = append(derived, f.file(s.base, indexSuffix))
 		logs = append(logs, f.file(s.base, logSuffix))
 	}
 	if onDisk.hasIndex {

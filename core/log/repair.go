@@ -3,7 +3,6 @@ package log
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"quipu/core/env"
@@ -40,7 +39,9 @@ func (v *Inventory) Repair(f *Folder, now int64) (findings []Finding, aside []st
 	}
 	// As for the cleaner, the checkpoint allows the gaps before there are any.
 	saved := f.progress
-	saved.Chain, saved.GapsBelow, saved.Start = 0, max(end, w.synced), saved.Synced
+	saved.forgetSynced(saved.Synced)
+	saved.GapsBelow, saved.Start = max(end, w.synced), saved.Synced
+	saved.Repaired = saved.Repaired || slices.ContainsFunc(findings, func(found Finding) bool { return found.Next > found.Offset })
 	if len(w.pieces) > 0 {
 		saved.Start = max(f.progress.Start, w.pieces[0].base)
 	}
@@ -52,14 +53,14 @@ func (v *Inventory) Repair(f *Folder, now int64) (findings []Finding, aside []st
 		err = f.folder.begin(emptySnapshot(saved.Start))
 	}
 	if err == nil {
-		saved.Damage = Damage{}
+		saved.Damage, saved.Recheck = Damage{}, false
 		err = v.note(saved)
 	}
 	return findings, r.aside, err
 }
 
 func (v *Inventory) note(p progress) error {
-	if v.saved[p.Partition] = p; v.Lost != nil {
+	if v.saved.logs[p.Partition] = &p; v.Lost != nil {
 		return nil
 	}
 	return v.Save()
@@ -67,7 +68,12 @@ func (v *Inventory) note(p progress) error {
 
 // Save writes the checkpoint. One that was lost is made anew from the logs that
 // Repair has seen, so call it after the last.
-func (v *Inventory) Save() error { return v.root.writeCheckpoint(slices.Collect(maps.Values(v.saved))) }
+func (v *Inventory) Save() error {
+	if err := v.root.make(); err != nil {
+		return err
+	}
+	return v.saved.write(v.root, v.saved.Runs)
+}
 
 type repair struct {
 	folder folder

@@ -74,6 +74,7 @@ func (r *retention) check() {
 	now := l.now()
 	l.producers.Expire(now - l.store.config.ProducerIDExpiration.Milliseconds())
 	l.syncer.stalled = false
+	l.store.caching.follow(l) // again, if the checkpoint could not be saved
 	l.writer.rollIfOld(now)
 	if l.config.Delete {
 		r.expire(now)

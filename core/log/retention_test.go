@@ -115,8 +115,8 @@ func TestFollowerStartsOverWithTheLeadersState(t *testing.T) {
 	leader.rest()
 	leader.must(leader.call("the snapshot", func(done func(error)) {
 		leader.OldestSnapshot(func(base ids.Offset, snapshot []byte, err error) {
-			leader.equal("bad snapshots are refused", follower.StartOver(base+1, snapshot) != nil && follower.StartOver(base, snapshot[1:]) != nil, true)
-			done(errors.Join(err, follower.StartOver(base, snapshot)))
+			leader.equal("bad snapshots are refused", follower.StartOver(base+1, snapshot, Delete) != nil && follower.StartOver(base, snapshot[1:], Delete) != nil, true)
+			done(errors.Join(err, follower.StartOver(base, snapshot, Delete)))
 		})
 	}))
 	follower.awaitReady()

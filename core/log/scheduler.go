@@ -44,9 +44,11 @@ func (s *scheduler) await(shared *sharedJob, done func(error)) {
 	})
 }
 
-// save makes the log's progress durable, and then goes on.
+// save makes the log's progress durable, and then goes on. It is for progress that was
+// lowered, so the recovery points written until now no longer count.
 func (s *scheduler) save(next func()) {
 	s.unsaved = true
+	s.log.progress.PointsFrom = s.log.store.checkpoint.sequence + 1
 	s.await(&s.log.store.checkpoint.sharedJob, s.orFail(func() {
 		s.unsaved = false
 		next()

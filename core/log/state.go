@@ -10,8 +10,8 @@ import (
 	"quipu/core/record"
 )
 
-// epochStart is where a leader epoch's first batch begins.
-type epochStart struct {
+// EpochStart is where a leader epoch's first batch begins.
+type EpochStart struct {
 	Epoch  ids.LeaderEpoch `cbor:"1,keyasint"`
 	Offset ids.Offset      `cbor:"2,keyasint"`
 }
@@ -20,13 +20,13 @@ type epochStart struct {
 type state struct {
 	// assigned follows the last batch.
 	assigned  ids.Offset
-	epochs    []epochStart
+	epochs    []EpochStart
 	producers *producers.State
 }
 
 func (s *state) apply(b *record.Batch, now int64) {
 	if b.LeaderEpoch > s.LastEpoch() {
-		s.epochs = append(s.epochs, epochStart{b.LeaderEpoch, b.BaseOffset})
+		s.epochs = append(s.epochs, EpochStart{b.LeaderEpoch, b.BaseOffset})
 	}
 	s.producers.Apply(b, now)
 	s.assigned = b.NextOffset()
@@ -73,7 +73,7 @@ func (s *state) EpochAt(offset ids.Offset) ids.LeaderEpoch {
 // snapshot is a state as plain data, which never changes.
 type snapshot struct {
 	Offset    ids.Offset         `cbor:"1,keyasint"`
-	Epochs    []epochStart       `cbor:"2,keyasint"`
+	Epochs    []EpochStart       `cbor:"2,keyasint"`
 	Producers producers.Snapshot `cbor:"3,keyasint"`
 }
 

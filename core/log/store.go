@@ -2,7 +2,6 @@ package log
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -28,6 +27,8 @@ type Store struct {
 	folders map[ids.Partition]string
 
 	checkpoint checkpoint
+	points     points
+	caching    caching
 	// rewriting rations the logs that have doubts to dispel.
 	rewriting turnstile
 	// rootSync makes the names of new logs' folders durable.
@@ -46,6 +47,8 @@ func NewStore(e env.Env, g *guard.Guard, config *settings.Node) *Store {
 	s := &Store{env: e, guard: g, config: config, logs: map[ids.Partition]*Log{}, folders: map[ids.Partition]string{}}
 	s.checkpoint.sharedJob = sharedJob{store: s, prepare: s.checkpoint.copyForJob}
 	s.checkpoint.logs = map[ids.Partition]*progress{}
+	s.points.sharedJob = sharedJob{store: s, prepare: s.points.syncJob}
+	s.caching = caching{store: s, topics: map[ids.Topic]*cachingTopic{}}
 	s.rootSync = sharedJob{store: s, prepare: func() func(folder) error { return folder.sync }}
 	s.cache.clock, s.space.store, s.chores.store = e.Clock, s, s
 	return s
@@ -66,79 +69,6 @@ func (s *Store) run(job func(folder) error, done func(error)) {
 	s.env.Disk.Run(func(fs env.FS) { err = job(folder{fs, s.guard, Root}) }, func() { done(err) })
 }
 
-// Load reads the checkpoint and lists the logs that the disk holds, in order.
-func (s *Store) Load(done func(found []ids.Partition, err error)) {
-	var job inventory
-	s.run(job.perform, func(err error) {
-		if err != nil {
-			done(nil, err)
-			return
-		}
-		s.folders = job.folders
-		s.space.free, s.space.total = job.free, job.total
-		known := slices.Collect(maps.Keys(s.folders))
-		for _, p := range job.logs {
-			s.checkpoint.logs[p.Partition] = &p
-			known = append(known, p.Partition)
-		}
-		slices.SortFunc(known, ids.Partition.Compare)
-		var found []ids.Partition
-		for _, p := range slices.Compact(known) {
-			if saved := s.checkpoint.logs[p]; saved != nil && saved.Discarded {
-				s.Remove(p)
-			} else {
-				found = append(found, p)
-			}
-		}
-		s.chores.start()
-		done(found, nil)
-	})
-}
-
-// inventory is the result of the job that Load runs.
-type inventory struct {
-	folders     map[ids.Partition]string
-	logs        []progress
-	free, total int64
-}
-
-func (job *inventory) perform(root folder) (err error) {
-	if err := root.fs.MakeFolder(root.path); err != nil {
-		return describe("making", root.path, err)
-	}
-	// An earlier run may have died before it synced what this one now sees.
-	if err := errors.Join(root.parent().sync(), root.sync()); err != nil {
-		return err
-	}
-	if job.folders, err = root.listLogs(); err != nil {
-		return err
-	}
-	var sound bool
-	if job.logs, sound, err = root.readCheckpoint(); err != nil {
-		return err
-	}
-	if !sound {
-		// On a full disk the node must still start, to delete something.
-		if err := root.writeCheckpoint(job.logs); err != nil && !errors.Is(err, env.ErrNoSpace) {
-			return err
-		}
-	}
-	job.free, job.total, err = root.fs.Space()
-	return describe("measuring", "the disk", err)
-}
-
-// listLogs gives the path of each log's folder within this one.
-func (f folder) listLogs() (map[ids.Partition]string, error) {
-	entries, err := f.fs.List(f.path)
-	folders := map[ids.Partition]string{}
-	for _, entry := range entries {
-		if p, _, ok := parseFolderName(entry.Name); ok && entry.Folder {
-			folders[p] = f.join(entry.Name)
-		}
-	}
-	return folders, describe("listing", f.path, err)
-}
-
 // Open opens a partition's log, which must not be open. One that has no folder
 // yet is ready at once, and costs no I/O before its first append. Any other is
 // recovered in a job, after which the watcher hears Changed or Failed.
@@ -149,6 +79,7 @@ func (s *Store) Open(p ids.Partition, topic string, config *settings.Topic, w Wa
 	}
 	l := s.newLog(p, topic)
 	l.config, l.watcher = config, w
+	s.caching.follow(l)
 	r := rebuilder{l}
 	_, hasFolder := s.folders[p]
 	switch {
@@ -172,16 +103,17 @@ func (s *Store) newLog(p ids.Partition, topic string) *Log {
 	_, l.syncer.rooted = s.folders[p]
 	l.syncer.rooted = l.syncer.rooted && s.logs[p] == nil
 	if l.progress = s.checkpoint.logs[p]; l.progress == nil {
-		fresh := newProgress(p, topic, l.now())
+		fresh := s.checkpoint.newProgress(p, topic)
 		l.progress, s.checkpoint.logs[p] = &fresh, &fresh
 	}
+	l.progress.Topic = cmp.Or(topic, l.progress.Topic) // a recovery point does not name it
 	s.logs[p], s.ordered = l, nil
 	return l
 }
 
-// Remove closes a partition's log if it is open, and deletes it. Its watcher
-// hears no more. It may be opened again at once, and is then empty.
-func (s *Store) Remove(p ids.Partition) {
+// Remove closes a partition's log if it is open, and deletes it or sets it aside. Its
+// watcher hears no more. It may be opened again at once, and is then empty.
+func (s *Store) Remove(p ids.Partition, disposal Disposal) {
 	l := s.logs[p]
 	if s.closing || l != nil && l.closed {
 		return
@@ -194,12 +126,13 @@ func (s *Store) Remove(p ids.Partition) {
 		l.failure = nil
 		l.retention.abandon(ErrStale)
 		if _, hasFolder := s.folders[p]; hasFolder || l.progress.Synced > 0 || l.progress.Discarded {
-			rebuilder{l}.discard(func() {})
+			rebuilder{l}.discard(disposal, func() {})
 		}
 	})
 	l.plan(func() {
+		s.points.giveBack(l)
 		if l.failure != nil {
-			s.env.Log.Warn("could not delete a log, and will try again at the next start", "error", l.failure)
+			s.env.Log.Warn("could not remove a log, and will try again at the next start", "error", l.failure)
 		}
 		if s.logs[p] == l {
 			delete(s.logs, p)
@@ -232,7 +165,7 @@ func (s *Store) Close(done func(err error)) {
 		s.unclean = cmp.Or(s.unclean, err)
 		if remaining--; remaining == 0 {
 			stop(&s.cache.timer)
-			s.checkpoint.request(func(err error) { done(cmp.Or(s.unclean, err)) })
+			s.checkpoint.request(func(err error) { s.points.close(func() { done(cmp.Or(s.unclean, err)) }) })
 		}
 	}
 	for _, l := range s.openLogs() {
@@ -254,6 +187,9 @@ func (s *Store) Close(done func(err error)) {
 			}
 		})
 		l.plan(func() {
+			if l.failure == nil && !removed {
+				l.measureSealed()
+			}
 			rebuilder{l}.release()
 			l.retention.abandon(ErrStale)
 			if l.progress.Damage != (Damage{}) {

@@ -27,18 +27,19 @@ func (f *fixture) burst(n int) {
 }
 
 func TestAppendsOfOneTurnShareAWriteAndASync(t *testing.T) {
-	f := newFixture(t, 1)
+	f := newCaching(t, 1)
 	f.put("first=1")
-	f.equal("operations", f.operations(func() { f.burst(100) }), 1)
-	f.set("flush.messages", "1")
+	f.equal("operations under write.caching", f.operations(func() { f.burst(100) }), 1)
+	f.set("write.caching", "false")
 	f.rest()
-	f.equal("operations with flush.messages=1", f.operations(func() { f.burst(100) }), 2)
-	f.equal("end", f.End(), ids.Offset(201))
+	f.world.RunFor(pointsRest / 2) // so that the recovery points are not synced meanwhile
+	f.equal("a write, a sync and a recovery point", f.operations(func() { f.burst(100) }), 3)
+	f.equal("end", f.DurableEnd(), ids.Offset(201))
 }
 
 func TestFlushSettingsBoundWhatAPowerCutTakes(t *testing.T) {
 	for _, option := range []string{"flush.ms=500", "flush.messages=5"} {
-		f := newFixture(t, 1, option)
+		f := newCaching(t, 1, option)
 		f.put(numbered(4)...)
 		f.world.RunFor(400 * time.Millisecond)
 		f.equal("synced early", f.progress.Synced, ids.Offset(0))
@@ -107,7 +108,7 @@ func TestTruncationNeverWritesAFilePositionTwice(t *testing.T) {
 		f.put(numbered(4)...)
 		var sent env.Section
 		f.Read(offset, 4, 1000, true, func(slice Slice, _ error) { sent = slice.Section })
-		f.Truncate(offset)
+		f.Truncate(offset, Delete)
 		f.awaitReady()
 		f.put("new=1", "new=2", "new=3")
 		raw := make([]byte, sent.Length)
@@ -123,7 +124,7 @@ func TestReadOvertakenByATruncationIsStale(t *testing.T) {
 	filled(f)
 	err := f.call("the read", func(done func(error)) {
 		f.Read(5, 10, 1000, true, func(_ Slice, err error) { done(err) })
-		f.Truncate(2)
+		f.Truncate(2, Delete)
 	})
 	f.equal("stale", errors.Is(err, ErrStale), true)
 }
@@ -134,14 +135,14 @@ func TestLargeSegmentIsNotReadAgainFromItsStart(t *testing.T) {
 	for f.Size() < bookmarkBytes+2<<20 {
 		f.write(f.batch(transactional(7, int32(f.End())), value))
 	}
-	const few = 40
+	const few = 60 // of which a checkpoint takes twelve
 	f.must(f.stop())
-	if n := f.operations(f.boot); n > few/2 {
+	if n := f.operations(f.boot); n > few*2/3 {
 		t.Errorf("a start after a clean stop took %d operations", n)
 	}
 	end := f.End()
 	f.put(value, value)
-	if n := f.operations(func() { f.Truncate(end + 1) }); n > few {
+	if n := f.operations(func() { f.Truncate(end+1, Delete) }); n > few {
 		t.Errorf("a truncation took %d operations", n)
 	}
 	f.machine.PowerOff()
@@ -150,7 +151,7 @@ func TestLargeSegmentIsNotReadAgainFromItsStart(t *testing.T) {
 }
 
 func TestAStartAfterACrashReadsOnlyRecentWrites(t *testing.T) {
-	for name, options := range map[string][]string{"unsynced": nil, "synced": {"flush.messages=1"}} {
+	for name, options := range map[string][]string{"cached": {"write.caching=true"}, "synced": nil} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, 1, options...)
 			value := "a=" + strings.Repeat("x", unmarkedBytes/2)
@@ -189,9 +190,9 @@ func TestManyLogsKeepFewFilesOpenAndIdleOnesNone(t *testing.T) {
 		l.Append(f.batch(record.Plain(), "a=1"), 0, nil)
 	}
 	f.world.RunFor(time.Second)
-	f.equal("open files", f.machine.Disk().OpenFiles(), MaxOpenFiles)
+	f.equal("open files", f.machine.Disk().OpenFiles(), MaxOpenFiles+1) // and the recovery points
 	f.world.RunFor(2 * idleTime)
-	f.equal("open files when idle", f.machine.Disk().OpenFiles(), 0)
+	f.equal("open files when idle", f.machine.Disk().OpenFiles(), 1)
 	f.equal("operations when idle", f.operations(func() { f.world.RunFor(10 * time.Second) }), 0)
 	f.machine.Crash()
 	found, err := f.load()
@@ -201,7 +202,7 @@ func TestManyLogsKeepFewFilesOpenAndIdleOnesNone(t *testing.T) {
 
 func TestCleanStopSyncsWhatAnEarlierRunLeft(t *testing.T) {
 	for seed := range uint64(10) {
-		f := newFixture(t, seed, threeToASegment...)
+		f := newCaching(t, seed, threeToASegment...)
 		f.put(numbered(8)...)
 		f.machine.Crash()
 		_, err := f.load()
@@ -215,9 +216,9 @@ func TestCleanStopSyncsWhatAnEarlierRunLeft(t *testing.T) {
 func TestHighWatermarkIsSavedLateAndNeverAboveWhatSurvived(t *testing.T) {
 	lost := false
 	for seed := range uint64(10) {
-		f := newFixture(t, seed)
+		f := newCaching(t, seed)
 		f.put(numbered(8)...)
-		f.world.RunFor(2 * checkpointDelay)
+		f.must(f.call("the checkpoint", f.store.checkpoint.request))
 		f.machine.PowerOff()
 		f.boot()
 		survived := f.End()
@@ -237,7 +238,7 @@ func TestRemovedLogComesBackEmptyAndFreesItsSpace(t *testing.T) {
 	f := newFixture(t, 1, threeToASegment...)
 	filled(f)
 	f.burst(5)
-	f.store.Remove(partition)
+	f.store.Remove(partition, Delete)
 	f.open()
 	f.equal("folders", f.machine.Disk().Folders(Root), []string(nil))
 	f.put("new=1")
@@ -248,7 +249,7 @@ func TestRemovedLogComesBackEmptyAndFreesItsSpace(t *testing.T) {
 func TestRemovalThatFailsIsFinishedAtTheNextStart(t *testing.T) {
 	f := newFixture(t, 1)
 	filled(f)
-	f.store.Remove(partition)
+	f.store.Remove(partition, Delete)
 	f.until("the note", func() bool { return f.progress.Discarded && !f.store.checkpoint.active })
 	f.machine.Disk().Fail(simdisk.Name, 1)
 	f.rest()

@@ -3,7 +3,6 @@ package log
 import (
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"quipu/core/env"
@@ -47,7 +46,7 @@ type syncer struct {
 	running bool
 	// wanted is an offset below which all is to be synced.
 	wanted ids.Offset
-	// timer is for flush.ms. It runs only while something is unsynced.
+	// timer is for the background sync under write.caching. It runs only while something is unsynced.
 	timer env.Timer
 	// unsealed are the closed segments that still need their sync, their index
 	// and the snapshot after them.
@@ -66,6 +65,8 @@ type syncer struct {
 	doubts []doubt
 	// failed says that a sync has failed since the last recovery.
 	failed bool
+	// job is the running one. It is used again, so that a steady stream of syncs allocates nothing.
+	job *flush
 }
 
 // flush is the input and the result of one job.
@@ -75,10 +76,15 @@ type flush struct {
 	// seals are closed segments' indexes, each with the snapshot that follows.
 	seals    []bookmark
 	bookmark *bookmark
-	// upTo is where the log is synced afterwards.
-	upTo summary
+	// point is where the log is synced afterwards, if there are any segments.
+	point pointWrite
 	// sealed is the result: how many of the seals there was room for.
 	sealed int
+	err    error
+
+	// Method values, made once.
+	jobFunc  func(env.FS)
+	doneFunc func()
 }
 
 type unsynced struct {
@@ -88,9 +94,8 @@ type unsynced struct {
 
 func (y *syncer) armTimer() {
 	l := y.log
-	const longest = math.MaxInt64 / int64(time.Millisecond) / 2
-	if y.timer == nil && l.serving && l.config.FlushMs < longest && l.written > max(l.progress.Synced, y.wanted) {
-		y.timer = l.store.env.Clock.After(time.Duration(l.config.FlushMs)*time.Millisecond, func() {
+	if y.timer == nil && l.serving && l.caches() && l.written > max(l.progress.Synced, y.wanted) {
+		y.timer = l.store.env.Clock.After(time.Duration(min(l.config.FlushMs, cachingTime.Milliseconds()))*time.Millisecond, func() {
 			y.timer = nil
 			y.want(l.written)
 		})
@@ -142,7 +147,7 @@ func (y *syncer) startIfDue() {
 		return
 	}
 	behind := int64(l.written - l.progress.Synced)
-	all := behind >= l.config.FlushMessages || behind > 0 && y.wanted > l.progress.Synced || y.markDue && y.savable() != nil
+	all := behind >= l.config.FlushMessages || behind > 0 && (!l.caches() || y.wanted > l.progress.Synced) || y.markDue && y.savable() != nil
 	if all || y.sealable() > 0 {
 		y.start(all)
 	}
@@ -181,14 +186,29 @@ func (y *syncer) start(all bool) {
 		})
 		return
 	}
-	job := y.prepare(all)
-	l.run(job.perform, func(err error) { y.done(job, err) })
+	y.prepare(all)
+	l.busy++
+	l.store.env.Disk.Run(y.job.jobFunc, y.job.doneFunc)
 }
 
-func (y *syncer) prepare(all bool) *flush {
-	l := y.log
-	job := &flush{names: y.newNames}
-	y.newNames = false
+// freshJob empties the log's job for its next use.
+func (y *syncer) freshJob() *flush {
+	if l := y.log; y.job == nil {
+		job := new(flush)
+		job.jobFunc = func(fs env.FS) { job.err = job.perform(l.folder(fs)) }
+		job.doneFunc = func() {
+			l.syncer.done(job, job.err)
+			l.finished()
+		}
+		y.job = job
+	}
+	*y.job = flush{segments: emptied(y.job.segments), jobFunc: y.job.jobFunc, doneFunc: y.job.doneFunc}
+	return y.job
+}
+
+func (y *syncer) prepare(all bool) {
+	l, job := y.log, y.freshJob()
+	job.names, y.newNames = y.newNames, false
 	var upTo ids.Offset
 	for _, c := range y.unsealed[:y.sealable()] {
 		job.seals = append(job.seals, bookmark{c.segment.index, c.state})
@@ -200,6 +220,7 @@ func (y *syncer) prepare(all bool) *flush {
 			job.bookmark, y.saved, y.markDue = b, b, false
 		}
 	}
+	var last summary
 	for _, s := range l.segments[l.find(l.progress.Synced):] {
 		if s.base >= upTo || l.progress.Synced >= upTo {
 			break
@@ -207,9 +228,12 @@ func (y *syncer) prepare(all bool) *flush {
 		if s.file != nil {
 			s.file.Retain()
 		}
-		job.segments, job.upTo = append(job.segments, unsynced{s.base, s.file}), s.written
+		job.segments, last = append(job.segments, unsynced{s.base, s.file}), s.written
 	}
-	return job
+	if len(job.segments) > 0 {
+		job.point = l.store.points.prepare(l)
+		job.point.Synced, job.point.Chain, job.point.NextEpoch = last.End.Offset, last.Chain, l.EpochAt(last.End.Offset-1)+1
+	}
 }
 
 func (job *flush) perform(f folder) (err error) {
@@ -228,9 +252,12 @@ func (job *flush) perform(f folder) (err error) {
 		return err
 	}
 	// The batches are safe now. The rest can wait if the disk is full.
-	if err := job.seal(f); !errors.Is(err, env.ErrNoSpace) {
+	if err := job.seal(f); err != nil && !errors.Is(err, env.ErrNoSpace) {
 		return err
 	}
+	// This comes last. After an error the loop does not raise its own recovery point,
+	// and so would not know to void this one before a truncation.
+	job.point.perform()
 	return nil
 }
 
@@ -285,8 +312,10 @@ func (y *syncer) done(job *flush, err error) {
 	clear(y.unsealed[:job.sealed])
 	y.unsealed = y.unsealed[job.sealed:]
 	y.stalled = y.stalled || job.sealed < len(job.seals)
+	job.seals, job.bookmark = nil, nil // they hold indexes and producers
 	if len(job.segments) > 0 {
-		l.progress.Synced, l.progress.Chain = job.upTo.End.Offset, job.upTo.Chain
+		l.progress.Synced, l.progress.Chain, l.progress.NextEpoch = job.point.Synced, job.point.Chain, job.point.NextEpoch
+		l.store.points.written()
 		l.store.checkpoint.touch()
 	}
 	l.retention.advance()

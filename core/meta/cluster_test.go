@@ -14,6 +14,7 @@ import (
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/meta"
+	"quipu/core/meta/image"
 	"quipu/core/peer"
 	"quipu/core/settings"
 	"quipu/sim/world"
@@ -50,7 +51,9 @@ type node struct {
 	fatal             error
 	leaving           bool
 	// logEnd is what the node says of every log; below zero, none is ready.
-	logEnd  ids.Offset
+	logEnd ids.Offset
+	// runs are those that its folder remembers.
+	runs    []uint64
 	checked uint64
 }
 
@@ -118,8 +121,9 @@ func (n *node) start() {
 	e := n.machine.Boot()
 	config := meta.Config{
 		Node: n.id, ClientAddress: n.machine.Address(env.ClientPort), PeerAddress: n.machine.Address(env.PeerPort),
-		Voters: n.voters, Settings: resolved, CleanEpoch: n.cleanEpoch,
+		Voters: n.voters, Settings: resolved, CleanEpoch: n.cleanEpoch, Run: e.Rand.Uint64(), Holdings: meta.Holdings{Runs: n.runs},
 	}
+	n.runs = append(n.runs, config.Run)
 	n.epoch, n.cleanEpoch, n.fatal, n.checked, n.leaving = ids.NoBrokerEpoch, ids.NoBrokerEpoch, nil, 0, false
 	n.Member = meta.Start(e, g, peer.NewHub(e, n.id), config, watcher{n})
 }
@@ -150,7 +154,7 @@ func (n *node) beginStop() {
 func (n *node) wipe() {
 	n.machine.Crash()
 	n.machine.Disk().Wipe()
-	n.cleanEpoch = ids.NoBrokerEpoch
+	n.cleanEpoch, n.runs = ids.NoBrokerEpoch, nil
 }
 
 func (n *node) registered() bool { return n.machine.Up() && n.epoch != ids.NoBrokerEpoch }
@@ -184,8 +188,8 @@ func (w watcher) Applied(meta.Change) {
 	}
 }
 
-func (w watcher) LogEnd(ids.Partition) (ids.LeaderEpoch, ids.Offset, bool) {
-	return 0, w.logEnd, w.logEnd >= 0
+func (w watcher) LogEnd(ids.Partition) (meta.LogEnd, bool) {
+	return meta.LogEnd{End: w.logEnd, LogDetails: image.LogDetails{Epochs: []image.EpochStart{{}}}}, w.logEnd >= 0
 }
 
 func (w watcher) Fatal(err error) {

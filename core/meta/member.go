@@ -1,7 +1,7 @@
 package meta
 
 import (
-	"fmt"
+	"slices"
 
 	"quipu/core/codec"
 	"quipu/core/env"
@@ -24,6 +24,11 @@ type Config struct {
 	Settings *settings.Node
 	// CleanEpoch is from the clean-shutdown marker, or ids.NoBrokerEpoch.
 	CleanEpoch ids.BrokerEpoch
+	// Run is a random number that tells this process's registration from any other.
+	Run uint64
+	// Holdings and Caching are what the rest of the data folder shows.
+	Holdings Holdings
+	Caching  []ids.Topic
 }
 
 // Watcher is the rest of the node. Its methods may call the member.
@@ -33,10 +38,9 @@ type Watcher interface {
 	Registered(epoch ids.BrokerEpoch)
 	// Applied follows each change to the image.
 	Applied(Change)
-	// LogEnd tells where this node's log of a partition ends, for an election
-	// that compares logs. If the log is not ready to lead, ok is false, and
-	// the question comes again.
-	LogEnd(p ids.Partition) (last ids.LeaderEpoch, end ids.Offset, ok bool)
+	// LogEnd tells what this node's log of a partition holds, for an election that
+	// compares logs. If it cannot say yet, ok is false, and the question comes again.
+	LogEnd(p ids.Partition) (log LogEnd, ok bool)
 	// Fatal says why the node cannot go on. The member has stopped.
 	Fatal(error)
 }
@@ -65,7 +69,7 @@ type Member struct {
 // Start opens the node's files under "meta/", and joins or founds its cluster.
 func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, watcher Watcher) *Member {
 	m := &Member{env: e, guard: g, config: config, watcher: watcher, image: image.New("", nil, feature.Initial)}
-	m.session = session{m: m, run: e.Rand.Uint64(), epoch: ids.NoBrokerEpoch}
+	m.session = session{m: m, epoch: ids.NoBrokerEpoch}
 	m.requests = requests{m: m}
 	m.reports = reports{m: m, owed: map[ids.Partition]bool{}}
 	m.isrs = batch[ISRProposal, ISROutcome]{clock: e.Clock, send: m.sendISRs}
@@ -79,7 +83,7 @@ func (c Config) level() feature.Level { return feature.Level(c.Settings.MaxFeatu
 
 func (c Config) quorum() quorum.Config {
 	return quorum.Config{
-		Node: c.Node, Address: c.PeerAddress, Voters: c.Voters, Level: c.level(),
+		Node: c.Node, Address: c.PeerAddress, Voters: c.Voters, Level: c.level(), Holdings: c.Holdings, Run: c.Run,
 		ElectionTimeout: c.Settings.ElectionTimeout, SnapshotEntries: c.Settings.SnapshotEntries,
 	}
 }
@@ -148,25 +152,8 @@ func (m *Member) changed(change Change) error {
 	case !change.Empty():
 		m.watcher.Applied(change)
 	}
-	m.warnOfLoss(change.Doubtful)
 	m.reports.follow(change)
 	return nil
-}
-
-// warnOfLoss logs one line for the doubtful elections that this node has won.
-func (m *Member) warnOfLoss(doubtful []ids.Partition) {
-	count, example := 0, ""
-	for _, id := range doubtful {
-		if m.image.Partition(id).Leader == m.config.Node {
-			if count++; count == 1 {
-				example = fmt.Sprintf("%s-%d", m.image.TopicByID(id.Topic).Name, id.Index)
-			}
-		}
-	}
-	if count > 0 {
-		m.env.Log.Warn("leading partitions of which no replica is known to be complete: records may have been lost, though not by a process crash alone",
-			"partitions", count, "first", example)
-	}
 }
 
 // machine is the member as the quorum sees it.
@@ -253,6 +240,11 @@ func (m machine) Note(from ids.Node, note []byte) {
 	if m.controller != nil {
 		m.controller.Note(from, note)
 	}
+}
+
+func (m machine) Outlived(id ids.Node, epoch ids.BrokerEpoch, runs []uint64) bool {
+	node := m.image.Node(id)
+	return m.image.Level() >= feature.Durability && node != nil && node.Epoch >= epoch && !slices.Contains(runs, node.Run)
 }
 
 func (m machine) Removed(node ids.Node) bool {

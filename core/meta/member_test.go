@@ -148,6 +148,9 @@ func TestAWholeClusterStopsPromptlyAndStartsWithNothingInDoubt(t *testing.T) {
 			t.Errorf("stopping took %v of simulated time", took)
 		}
 		c.startAll()
+		c.await("the replicas to compare their logs", func() bool {
+			return !slices.ContainsFunc(c.node(1).Image().Topics()[0].Partitions, func(p *meta.Partition) bool { return p.Leader == ids.NoNode })
+		})
 		for _, p := range c.node(1).Image().Partitions {
 			if p.Leader == ids.NoNode || p.LossEpoch != ids.NoEpoch {
 				t.Errorf("%+v", p)
@@ -156,7 +159,7 @@ func TestAWholeClusterStopsPromptlyAndStartsWithNothingInDoubt(t *testing.T) {
 	})
 }
 
-func TestAfterAllLosePowerTheLongestLastKnownLogLeads(t *testing.T) {
+func TestAfterAllLosePowerTheLongestLogLeadsAndNothingIsInDoubt(t *testing.T) {
 	c := running(t, 3, 0)
 	id := c.node(1).create(1)
 	for _, n := range c.nodes {
@@ -164,17 +167,18 @@ func TestAfterAllLosePowerTheLongestLastKnownLogLeads(t *testing.T) {
 		n.logEnd = -1
 	}
 	c.startAll()
-	c.world.RunFor(5 * time.Second)
 	waiting := c.node(1).Image().Partition(id)
-	if waiting.Leader != ids.NoNode || len(waiting.LastKnown) != 2 {
-		t.Fatalf("before any log was ready: %+v", waiting)
+	for _, n := range c.nodes {
+		c.world.RunFor(5 * time.Second)
+		if p := n.Image().Partition(id); p.Leader != ids.NoNode || len(p.Restarted) != 2 {
+			t.Fatalf("before the log of node %d was ready: %+v", n.id, p)
+		}
+		if n.logEnd = 11; slices.Contains(waiting.Eligible, n.id) {
+			n.logEnd = 10
+		}
 	}
-	shorter, longer := c.node(waiting.LastKnown[0]), c.node(waiting.LastKnown[1])
-	shorter.logEnd = 10
-	c.world.RunFor(5 * time.Second)
-	longer.logEnd = 11
-	c.await("a leader", func() bool { return shorter.Image().Partition(id).Leader != ids.NoNode })
-	if p := shorter.Image().Partition(id); p.Leader != longer.id || p.LossEpoch != p.LeaderEpoch {
+	c.await("a leader", func() bool { return c.node(1).Image().Partition(id).Leader != ids.NoNode })
+	if p := c.node(1).Image().Partition(id); slices.Contains(waiting.Eligible, p.Leader) || p.LossEpoch != ids.NoEpoch {
 		t.Errorf("%+v", p)
 	}
 }
@@ -183,7 +187,7 @@ func TestASoleReplicaThatResignsLeadsAgainOnceItsLogIsReady(t *testing.T) {
 	c, n := lone(t)
 	id := n.create(1)
 	n.logEnd = -1
-	_ = c.call(func(done func(error)) { n.Resign(id, true, func() { done(nil) }) })
+	_ = c.call(func(done func(error)) { n.Resign(meta.Failure{Partition: id, Damaged: true}, func() { done(nil) }) })
 	led := func() bool { return n.Image().Partition(id).Leader == n.id }
 	if c.world.RunUntil(led, 5*time.Second) {
 		t.Fatal("a failed replica was elected")

@@ -27,6 +27,12 @@ type (
 	ISRProposal = image.ISRProposal
 	// Reassignment starts, changes or cancels a partition's move.
 	Reassignment = image.Reassign
+	// Holdings is what a data folder shows besides its metadata.
+	Holdings = quorum.Holdings
+	// LogEnd is what a replica says of its log.
+	LogEnd = image.LogEnd
+	// Failure is one failed replica.
+	Failure = image.Failure
 	// Roll is the controller's view of the Raft group.
 	Roll = quorum.Roll
 	// ISRMember is a run of a node.

@@ -50,15 +50,12 @@ func (m *Member) sendISRs(proposals []ISRProposal, dones []func(ISROutcome)) {
 	})
 }
 
-// Resign says that this node's replica has failed and may have lost records. It
-// leaves the leadership and the ISR, and is trusted no more than after an unclean
-// restart. done comes when that is applied here, however long it takes, and never
-// if the member stops first. Until then the replica must leave its log as it is.
-//
-// A damaged replica is one whose synced data is wrong. Unless it is the last that
-// could lead, it is also marked stale, and no election waits for it.
-func (m *Member) Resign(p ids.Partition, damaged bool, done func()) {
-	m.failures.add(image.Failure{Partition: p, Damaged: damaged}, func(struct{}) { done() })
+// Resign says that this node's replica has failed. It leaves the leadership and the ISR,
+// and is trusted no more than after a crash. done comes when that is applied here,
+// however long it takes, and never if the member stops first. Until then the replica
+// must leave its log as it is.
+func (m *Member) Resign(failure Failure, done func()) {
+	m.failures.add(failure, func(struct{}) { done() })
 }
 
 func (m *Member) sendFailures(failures []image.Failure, dones []func(struct{})) {
@@ -93,8 +90,8 @@ type reports struct {
 }
 
 func (r *reports) follow(change Change) {
-	owe := func(id ids.Partition, p *Partition) bool {
-		if p.AwaitsReport(r.m.config.Node) {
+	owe := func(id ids.Partition, _ *Partition) bool {
+		if awaits, _ := r.m.image.AwaitsReport(id, r.m.config.Node); awaits {
 			r.owed[id], r.pause = true, 0
 		}
 		return true
@@ -103,7 +100,7 @@ func (r *reports) follow(change Change) {
 		r.m.image.Partitions(owe)
 	}
 	for _, id := range change.Partitions {
-		owe(id, r.m.image.Partition(id))
+		owe(id, nil)
 	}
 	r.plan()
 }
@@ -123,10 +120,13 @@ func (r *reports) send() {
 	}
 	var ready []image.Report
 	for _, id := range slices.SortedFunc(maps.Keys(r.owed), ids.Partition.Compare) {
-		if p := m.image.Partition(id); !p.AwaitsReport(m.config.Node) {
+		awaits, saidFailed := m.image.AwaitsReport(id, m.config.Node)
+		if !awaits {
 			delete(r.owed, id)
-		} else if last, end, ok := m.watcher.LogEnd(id); ok && len(ready) < maxBatch {
-			ready = append(ready, image.Report{Partition: id, LeaderEpoch: p.LeaderEpoch, LastEpoch: last, End: end})
+		} else if log, ok := m.watcher.LogEnd(id); ok && len(ready) < maxBatch && (!saidFailed || log.State != image.LogFailed) {
+			ready = append(ready, image.Report{
+				Partition: id, LeaderEpoch: m.image.Partition(id).LeaderEpoch, LastEpoch: log.LastEpoch, End: log.End, LogDetails: log.LogDetails,
+			})
 		}
 	}
 	again := func(image.Result, error) {

@@ -17,9 +17,7 @@ const gatheringTime = 2 * time.Second
 
 // session is this run's standing with the cluster.
 type session struct {
-	m *Member
-	// run tells this process's registration from any other.
-	run   uint64
+	m     *Member
 	epoch ids.BrokerEpoch
 	// registeredAt is when the epoch was learnt.
 	registeredAt time.Duration
@@ -50,8 +48,9 @@ func (s *session) announce() {
 	}
 	s.replaces, s.idle = m.image.EpochOf(config.Node), 0
 	m.tell(&image.Record{Register: &image.Register{
-		Node:     Node{ID: config.Node, Run: s.run, ClientAddress: config.ClientAddress, PeerAddress: config.PeerAddress, Rack: config.Settings.Rack},
+		Node:     Node{ID: config.Node, Run: config.Run, ClientAddress: config.ClientAddress, PeerAddress: config.PeerAddress, Rack: config.Settings.Rack},
 		Replaces: s.replaces, CleanEpoch: config.CleanEpoch, Level: config.level(),
+		Runs: config.Holdings.Runs, Caching: config.Caching, HasLogs: config.Holdings.Logs,
 	}})
 }
 
@@ -76,7 +75,7 @@ func (s *session) follow() error {
 	if node == nil && s.registered() {
 		return ErrRemoved
 	}
-	if node == nil || node.Run != s.run {
+	if node == nil || node.Run != m.config.Run {
 		if s.registered() {
 			return fmt.Errorf("another process has registered as node %d, at %q: give each node its own --id and --data", node.ID, node.PeerAddress)
 		}
@@ -85,6 +84,7 @@ func (s *session) follow() error {
 	}
 	if !s.registered() {
 		s.epoch, s.registeredAt = node.Epoch, m.env.Clock.Now()
+		m.quorum.Registered(s.epoch)
 		s.beat()
 		if own := m.image.Shared(m.config.Settings); !maps.Equal(own, m.image.Started) {
 			m.env.Log.Warn("the controller was started with other values than this node, and its values count", "controller", m.image.Started, "here", own)

@@ -6,6 +6,7 @@ import (
 	"quipu/core/env"
 	"quipu/core/guard"
 	"quipu/core/ids"
+	"quipu/core/log"
 )
 
 // A follower hears of a commit one round after it happens, so records above its
@@ -21,7 +22,7 @@ var (
 )
 
 // follower is a replica that copies one leader, for one leader epoch. It has one
-// request out at a time, and makes it when all that it got is written: the
+// request out at a time, and makes it when all that it got is synced: the
 // request is also its word that it holds that much.
 type follower struct {
 	replica *Replica
@@ -48,7 +49,7 @@ func follow(r *Replica) {
 	r.follower, f.source.followers[r.id] = f, f
 	r.log.SetCleanedByAll(0)
 	if !r.set.Guard.Holds(epochTruncation) && r.log.Committed() < r.log.Assigned() {
-		r.log.Truncate(r.log.Committed())
+		r.log.Truncate(r.log.Committed(), log.Delete)
 	}
 	f.proceed()
 }
@@ -71,7 +72,7 @@ func (f *follower) proceed() {
 		r.failures = 0
 	}
 	f.trimmer.trim(r, f.leaderStart)
-	if r.log.End() < r.log.Assigned() || f.refusals > 0 && f.timer != nil || f.heldBack() {
+	if r.log.DurableEnd() < r.log.Assigned() || f.refusals > 0 && f.timer != nil || f.heldBack() {
 		return
 	}
 	at := position{
@@ -129,17 +130,32 @@ func (f *follower) cut(parted divergence) {
 	g.Reach(markTruncates)
 	_, ownEnd := r.log.EpochEnd(parted.Epoch)
 	keep := min(parted.End, ownEnd)
-	if keep < r.log.Committed() && r.state.LossEpoch != ids.NoEpoch {
-		r.set.Env.Log.Warn("cutting committed records that the elected leader does not have",
-			"topic", r.topic, "partition", r.id.Index, "from", keep, "to", r.log.Committed())
-	}
 	f.hasCut = true
-	r.log.Truncate(keep)
+	r.log.Truncate(keep, f.dispose(keep, keep < r.log.Committed()))
+}
+
+// dispose decides what becomes of the records from an offset on, which the leader does not
+// have. They were never committed, unless an election since may have overlooked them.
+func (f *follower) dispose(from ids.Offset, committed bool) log.Disposal {
+	r := f.replica
+	epoch := r.log.EpochAt(from)
+	switch {
+	case from >= r.log.Assigned():
+		return log.Delete
+	case committed || epoch < r.state.LossEpoch:
+		r.set.doubtfulCuts++
+		r.set.Env.Log.Warn("cutting records that the elected leader does not have: acknowledged records may have been lost",
+			"topic", r.topic, "partition", r.id.Index, "from", from, "to", r.log.Assigned(), "known_committed_to", r.log.Committed())
+		return log.Keep
+	}
+	return log.Disposal(epoch < r.state.UnheardEpoch)
 }
 
 func (f *follower) startOver(at *origin) {
 	r := f.replica
-	if err := r.log.StartOver(at.Base, at.Snapshot); err != nil {
+	// The leader has all that is of worth in this log, unless it was elected in doubt since.
+	overlooked := r.log.LastEpoch() < max(r.state.LossEpoch, r.state.UnheardEpoch)
+	if err := r.log.StartOver(at.Base, at.Snapshot, log.Disposal(overlooked)); err != nil {
 		f.refuse(err)
 		return
 	}

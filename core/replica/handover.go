@@ -109,7 +109,7 @@ func (h *handover) handOver() {
 	}
 	set.Guard.Reach(markHandsOver)
 	set.Env.Log.Warn("handing over a partition that can take no writes here", "topic", r.topic, "partition", r.id.Index, "to", able[i])
-	proposal := meta.ISRProposal{Partition: r.id, LeaderEpoch: l.epoch, PartitionEpoch: r.state.Epoch, Successor: &able[i]}
+	proposal := meta.ISRProposal{Partition: r.id, LeaderEpoch: l.epoch, PartitionEpoch: r.state.Epoch, Successor: &able[i], HighWatermark: l.HighWatermark()}
 	for _, node := range r.state.ISR {
 		proposal.ISR = append(proposal.ISR, meta.ISRMember{Node: node})
 	}

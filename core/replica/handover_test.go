@@ -31,7 +31,7 @@ func TestALeaderThatOnlyTheControllerHearsHandsOver(t *testing.T) {
 	s.starve(1, 2, 3)
 	s.keepWriting(60)
 	s.awaitISR(2, 2, 3)
-	s.want("the next write", s.produce(2, -1, "c=2"), "offset 1")
+	s.want("the next write", s.produce(s.state(2).Leader, -1, "c=2"), "offset 1")
 }
 
 // starve holds back the fetches and records that one node sends to others.

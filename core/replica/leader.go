@@ -54,6 +54,13 @@ type Watcher interface {
 }
 
 func lead(r *Replica) {
+	if r.log.Repaired() {
+		r.log.Accept()
+	}
+	if start := r.state.LogStart; start > r.log.Start() {
+		r.log.Commit(start) // no replica's start is above the high watermark
+		r.log.DeleteBefore(start, nil)
+	}
 	l := &Leader{replica: r, epoch: r.state.LeaderEpoch, epochStart: r.log.Assigned(), end: r.log.End()}
 	l.waiters.clock = r.set.Env.Clock
 	l.isr.leader, l.handover.leader = l, l

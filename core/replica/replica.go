@@ -2,6 +2,7 @@ package replica
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -12,6 +13,11 @@ import (
 	"quipu/core/meta"
 	"quipu/core/settings"
 )
+
+// repairedIsNotWhole: a log that was repaired counts as damaged, unless no replica has a
+// better one. It ends where it did before, so it would otherwise stay in the ISR, and as
+// a leader hide the records that the other replicas still have.
+var repairedIsNotWhole = guard.NewRule(39, "repaired-is-not-whole", "Protocol-Aware Recovery (FAST 2018)")
 
 var (
 	markLogFailed = guard.NewMark("replica: a log failed and the replica resigned")
@@ -49,6 +55,8 @@ type Replica struct {
 	health   health
 	failures int
 	reopen   env.Timer
+	// examined is set once the log has been looked at after its first recovery.
+	examined bool
 	// startedOver is set from when the log is discarded until it is in the ISR again.
 	startedOver bool
 	// leftAt is where the log stood when it was closed, if it was in service then.
@@ -91,7 +99,10 @@ func (r *Replica) act() {
 	if r.health == opening && r.log.Ready() {
 		r.setHealth(healthy)
 	}
-	if r.health == damaged && r.state.Leader != ids.NoNode && r.state.Leader != r.set.Self {
+	if r.usable() && !r.examined {
+		r.examine()
+	}
+	if flawed := r.health == damaged || r.usable() && r.log.Repaired(); flawed && r.state.Leader != ids.NoNode && r.state.Leader != r.set.Self {
 		r.mend()
 	}
 	if !r.usable() {
@@ -106,6 +117,29 @@ func (r *Replica) act() {
 		lead(r)
 	case r.state.Leader != ids.NoNode:
 		follow(r)
+	}
+}
+
+// examine looks once at a log that has been recovered, before it is given any role.
+func (r *Replica) examine() {
+	switch {
+	case r.log.LastEpoch() > r.state.LeaderEpoch:
+		r.fail(&log.Damage{File: r.log.Path(), Offset: r.log.Assigned() - 1, Cause: fmt.Sprintf(
+			"it has leader epoch %d, and the metadata only %d: they are from different times or clusters", r.log.LastEpoch(), r.state.LeaderEpoch)})
+	case r.log.Repaired() && r.set.Guard.Holds(repairedIsNotWhole):
+		r.examined, r.health = true, resigning
+		r.set.Cluster.Resign(meta.Failure{Partition: r.id, Damaged: true}, func() {
+			if !r.log.Ready() { // it has failed meanwhile
+				r.reopenLater()
+			} else if r.health == resigning {
+				r.health = healthy
+				r.act()
+			}
+		})
+	default:
+		if r.examined = true; r.log.Repaired() {
+			r.log.Accept()
+		}
 	}
 }
 
@@ -147,9 +181,9 @@ func (r *Replica) fail(err error) {
 	r.setHealth(resigning)
 	r.dropRole()
 	if _, isDamage := errors.AsType[*log.Damage](err); isDamage {
-		r.set.Cluster.Resign(r.id, true, r.awaitGoodCopy)
+		r.set.Cluster.Resign(meta.Failure{Partition: r.id, Damaged: true}, r.awaitGoodCopy)
 	} else {
-		r.set.Cluster.Resign(r.id, false, r.reopenLater)
+		r.set.Cluster.Resign(meta.Failure{Partition: r.id, Synced: !r.log.MayHaveCached()}, r.reopenLater)
 	}
 }
 
@@ -167,18 +201,18 @@ func (r *Replica) awaitGoodCopy() {
 	}
 	r.health = damaged
 	if r.act(); r.health == damaged {
-		r.set.Env.Log.Error("a damaged replica has no leader to copy from: if no other replica returns, stop the node and run quipu log repair",
+		r.set.Env.Log.Error("a damaged replica has no leader to copy from: if no other replica returns, stop the node, and put its files back or run quipu log repair",
 			"topic", r.topic, "partition", r.id.Index)
 	}
 }
 
-// mend discards a damaged log, now that there is a leader to copy from. Until
-// then its sound parts may be the only copy.
+// mend sets a damaged log aside, now that there is a leader to copy from. Its sound
+// parts may still be the only copy, if the leader's log turns out to be damaged too.
 func (r *Replica) mend() {
 	r.set.Guard.Reach(markMends)
 	r.set.Env.Log.Warn("copying a damaged replica anew", "topic", r.topic, "partition", r.id.Index, "leader", r.state.Leader)
 	r.health, r.startedOver = healthy, true
-	if err := r.log.StartOver(0, nil); err != nil {
+	if err := r.log.StartOver(0, nil, log.Keep); err != nil {
 		r.fail(err)
 	}
 }

@@ -16,11 +16,13 @@ import (
 	"quipu/core/settings"
 )
 
+var markStrayLog = guard.NewMark("replica: the metadata does not account for a log")
+
 // Cluster is what replicas need of the metadata and the controller.
 type Cluster interface {
 	Image() *meta.Image
 	ProposeISR(proposal meta.ISRProposal, done func(meta.ISROutcome))
-	Resign(p ids.Partition, damaged bool, done func())
+	Resign(failure meta.Failure, done func())
 	Confirm(done func(error))
 }
 
@@ -34,6 +36,8 @@ type Config struct {
 	Cluster     Cluster
 	Store       *log.Store
 	Hub         *peer.Hub
+	// LogsMissing says that the node started without the logs that it last had, or with none.
+	LogsMissing bool
 }
 
 // Set is all the replicas on one node.
@@ -48,6 +52,9 @@ type Set struct {
 	sending, receiving throttle
 	// bookkeeping names the topics that may use some of the disk's reserve.
 	bookkeeping []string
+	// doubtfulCuts counts the times that a replica gave up records which may have been committed.
+	doubtfulCuts int64
+
 	// opening counts the logs that are still in their first recovery.
 	opening int
 	opened  func()
@@ -71,14 +78,21 @@ func (s *Set) OnLead(f func(*Leader)) { s.onLead = append(s.onLead, f) }
 // UseReserve lets a topic grow a little further than others on a full disk.
 func (s *Set) UseReserve(topic string) { s.bookkeeping = append(s.bookkeeping, topic) }
 
-// Start opens every replica that the metadata puts on this node, and removes
-// those found on disk that it no longer does. It calls opened when every log has
-// been recovered, or has failed to be.
-func (s *Set) Start(found []ids.Partition, opened func()) {
+// Start opens every replica that the metadata puts on this node. Of the other logs on
+// disk it deletes those that a deletion or a move has given up, and sets the rest aside.
+// It calls opened when every log has been recovered, or has failed to be.
+func (s *Set) Start(found []log.Stored, opened func()) {
+	s.Store.Registered(s.BrokerEpoch)
 	s.updateAll()
-	for _, p := range found {
-		if s.replicas[p] == nil {
-			s.Store.Remove(p)
+	for _, stored := range found {
+		switch p := stored.Partition; {
+		case s.replicas[p] != nil:
+		case s.Cluster.Image().Released(s.Self, p, stored.Topic):
+			s.Store.Remove(p, log.Delete)
+		default:
+			s.Guard.Reach(markStrayLog)
+			s.Env.Log.Warn("the cluster's metadata does not account for a log on this node", "topic", stored.Topic, "partition", p.Index, "id", p.Topic)
+			s.Store.Remove(p, log.Keep)
 		}
 	}
 	s.opened = opened
@@ -186,7 +200,7 @@ func (s *Set) remove(p ids.Partition) {
 		delete(s.replicas, p)
 		s.inOrder = nil
 		r.close()
-		s.Store.Remove(p)
+		s.Store.Remove(p, log.Delete)
 	}
 }
 
@@ -244,12 +258,5 @@ func Moved(err error) bool {
 	return errors.Is(err, kerr.NotLeaderForPartition) || errors.Is(err, kerr.FencedLeaderEpoch)
 }
 
-// LogEnd tells the controller how much a replica holds, for an election in which
-// no replica is known to hold everything. Only a log at rest can say.
-func (s *Set) LogEnd(p ids.Partition) (last ids.LeaderEpoch, end ids.Offset, ok bool) {
-	r := s.replicas[p]
-	if r == nil || !r.usable() || r.log.End() != r.log.Assigned() {
-		return ids.NoEpoch, ids.NoOffset, false
-	}
-	return r.log.LastEpoch(), r.log.End(), true
-}
+// DoubtfulCuts counts the times that a replica here has given up records which may have been acknowledged.
+func (s *Set) DoubtfulCuts() int64 { return s.doubtfulCuts }

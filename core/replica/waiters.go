@@ -18,7 +18,7 @@ type Acks uint8
 const (
 	// AcksLeader: in the leader's log. The next election may undo it.
 	AcksLeader Acks = iota
-	// AcksAll: committed, which is to say on every in-sync replica.
+	// AcksAll: committed, which is to say synced on every in-sync replica.
 	AcksAll
 	// deleted is what a deletion waits for: every in-sync replica's start has moved.
 	deleted

@@ -13,9 +13,10 @@ var markWatermarkHeld = guard.NewMark("replica: the watermark stands still under
 // HighWatermark is the end of the committed records.
 func (l *Leader) HighWatermark() ids.Offset { return l.replica.log.Committed() }
 
-// reachedByAll is the least log end among the replicas that are waited for.
+// reachedByAll is the least durable end among the replicas that are waited for. The
+// followers copy while the leader syncs, so a write waits for about one sync.
 func (l *Leader) reachedByAll() ids.Offset {
-	reached := l.end
+	reached := min(l.end, l.replica.log.DurableEnd())
 	for _, p := range l.followers {
 		// A follower must reach the watermark to join. Under steady load it never
 		// would, unless the watermark waited for one that is nearly there.

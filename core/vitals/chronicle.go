@@ -46,6 +46,7 @@ type headline struct {
 
 var (
 	elected    = headline{(*slog.Logger).Info, "this node now leads partitions"}
+	doubtful   = headline{(*slog.Logger).Warn, "leading partitions of which no replica is known to be complete: records may have been lost"}
 	leaderless = headline{(*slog.Logger).Error, "partitions have no leader, and can be neither written nor read"}
 	fellBehind = headline{(*slog.Logger).Warn, "a node's replicas are out of sync"}
 	stoodDown  = headline{(*slog.Logger).Info, "a node's replicas have left the ISR, as planned"}
@@ -67,6 +68,12 @@ func newChronicle(log *slog.Logger, self ids.Node, cluster metadata) chronicle {
 	for _, topic := range image.Topics() {
 		c.partitions[topic.ID] = slices.Clone(topic.Partitions)
 	}
+	for id, p := range image.Partitions {
+		if p.Leader == self && p.LossEpoch == p.LeaderEpoch { // elected by this run's registration
+			c.noteDoubtful(id)
+		}
+	}
+	c.publish(image)
 	return c
 }
 
@@ -86,11 +93,10 @@ func (c *chronicle) follow(change meta.Change) {
 	for _, id := range change.Partitions {
 		c.followPartition(image, id)
 	}
-	for _, id := range change.Doubtful {
-		if state := image.Partition(id); state != nil && state.Leader == c.self {
-			c.DoubtfulElections++
-		}
-	}
+	c.publish(image)
+}
+
+func (c *chronicle) publish(image *meta.Image) {
 	for _, n := range c.news {
 		details := []any{"partitions", n.count, "first", fmt.Sprintf("%s-%d", image.TopicByID(n.first.Topic).Name, n.first.Index)}
 		if n.node != ids.NoNode {
@@ -141,6 +147,9 @@ func (c *chronicle) followPartition(image *meta.Image, id ids.Partition) {
 }
 
 func (c *chronicle) followLed(image *meta.Image, id ids.Partition, before, now *meta.Partition) {
+	if now.LossEpoch > before.LossEpoch {
+		c.noteDoubtful(id)
+	}
 	if before.Leader != c.self {
 		c.Elections++
 		c.note(elected, ids.NoNode, id)
@@ -168,6 +177,11 @@ func (c *chronicle) followLed(image *meta.Image, id ids.Partition, before, now *
 	case len(now.ISR) >= minimum && len(before.ISR) < minimum && before.Leader != ids.NoNode:
 		c.note(enough, ids.NoNode, id)
 	}
+}
+
+func (c *chronicle) noteDoubtful(id ids.Partition) {
+	c.DoubtfulElections++
+	c.note(doubtful, ids.NoNode, id)
 }
 
 func (c *chronicle) note(h headline, node ids.Node, id ids.Partition) {

@@ -8,25 +8,35 @@ import (
 	"quipu/core/ids"
 )
 
-// Readiness is nil if the node is in touch with its cluster, and has caught up
-// with it at some time in this run. A replica that falls behind later does not
-// count: turning clients away would not help it.
+// Readiness is nil if the node is in touch with its cluster, has caught up with it at
+// some time in this run, and has no partition that waits for an election of last resort.
+// A replica that falls behind later does not count: turning clients away would not help it.
 func (v *Vitals) Readiness() error {
 	image, self := v.Cluster.Image(), v.Replicas.Self
 	if v.Cluster.Controller() == ids.NoNode {
 		return errors.New("the node knows no controller")
 	} else if !image.Node(self).Available() {
 		return errors.New("the controller has fenced the node")
-	} else if v.caughtUp {
+	} else if v.caughtUp && !v.leaderless.looking {
 		return nil
 	}
 	behind := 0
-	for _, p := range image.Partitions {
-		if p.Leader != ids.NoNode && slices.Contains(p.Replicas, self) && !slices.Contains(p.ISR, self) && !slices.Contains(p.Adding(), self) {
+	for id, p := range image.Partitions {
+		if !slices.Contains(p.Replicas, self) {
+			continue
+		}
+		if p.Leader != ids.NoNode {
+			if !slices.Contains(p.ISR, self) && !slices.Contains(p.Adding(), self) {
+				behind++
+			}
+		} else if wait := image.Wait(p); wait.LastResort {
+			topic := image.TopicByID(id.Topic).Name
+			return fmt.Errorf("%s-%d has no leader: %s", topic, id.Index, wait.Explain(topic))
+		} else if wait.UnderWay() {
 			behind++
 		}
 	}
-	if v.caughtUp = behind == 0; !v.caughtUp {
+	if v.caughtUp = v.caughtUp || behind == 0; !v.caughtUp {
 		return fmt.Errorf("%d of the node's replicas have yet to catch up", behind)
 	}
 	return nil

@@ -35,8 +35,9 @@ type Vitals struct {
 	began    time.Duration
 	traffic  map[ids.Topic]*replica.Traffic
 	// retired is the traffic of topics that have been deleted.
-	retired   replica.Traffic
-	chronicle chronicle
+	retired    replica.Traffic
+	chronicle  chronicle
+	leaderless leaderlessLog
 }
 
 // New starts to watch. Call it before the replicas start.
@@ -44,6 +45,8 @@ func New(config Config) *Vitals {
 	replicas := config.Replicas
 	v := &Vitals{Config: config, began: replicas.Env.Clock.Now(), traffic: map[ids.Topic]*replica.Traffic{}}
 	v.chronicle = newChronicle(replicas.Env.Log, replicas.Self, config.Cluster)
+	v.leaderless.Config = config
+	v.leaderless.follow(meta.Change{All: true})
 	replicas.OnLead(func(leader *replica.Leader) {
 		topic := leader.Partition().Topic
 		if v.traffic[topic] == nil {
@@ -61,6 +64,7 @@ func (v *Vitals) Follow(change meta.Change) {
 		delete(v.traffic, topic.ID)
 	}
 	v.chronicle.follow(change)
+	v.leaderless.follow(change)
 }
 
 func add(sum, traffic *replica.Traffic) {
@@ -132,6 +136,7 @@ type TopicReport struct {
 // Report reads every counter, and looks at every replica.
 func (v *Vitals) Report() Report {
 	r := Report{Changes: v.chronicle.Changes, Clients: v.Clients.Usage(), Refusals: v.Produce.Refusals(), Topics: map[ids.Topic]TopicReport{}}
+	r.DoubtfulElections += v.Replicas.DoubtfulCuts()
 	for topic, traffic := range v.traffic {
 		r.Topics[topic] = TopicReport{Traffic: *traffic}
 	}
@@ -165,6 +170,8 @@ type Topic struct {
 type Partition struct {
 	*meta.Partition
 	MinISR int
+	// Waits says what an offline partition is waiting for.
+	Waits string
 }
 
 // Offline reports that the partition can be neither written nor read.
@@ -185,7 +192,10 @@ func (v *Vitals) Layout() Layout {
 	for _, topic := range image.Topics() {
 		partitions := make([]Partition, len(topic.Partitions))
 		for i, state := range topic.Partitions {
-			partitions[i] = Partition{state, image.MinISR(ids.Partition{Topic: topic.ID, Index: int32(i)})}
+			partitions[i] = Partition{Partition: state, MinISR: image.MinISR(ids.Partition{Topic: topic.ID, Index: int32(i)})}
+			if state.Leader == ids.NoNode {
+				partitions[i].Waits = image.Wait(state).Explain(topic.Name)
+			}
 		}
 		l.Topics = append(l.Topics, Topic{topic.Name, topic.ID, maps.Clone(topic.Settings), partitions})
 	}

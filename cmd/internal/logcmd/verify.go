@@ -151,8 +151,9 @@ func dataFolder(path string) (data, within string, found bool) {
 	data = path
 	for range 3 { // the data folder, that of all logs, or that of one
 		within, _ = filepath.Rel(data, path)
-		info, err := os.Stat(filepath.Join(data, log.Root))
-		if first, _, _ := strings.Cut(filepath.ToSlash(within), "/"); err == nil && info.IsDir() && (first == "." || first == log.Root) {
+		_, noLogs := os.Stat(filepath.Join(data, log.Root))
+		_, noCheckpoint := os.Stat(filepath.Join(data, log.OuterCheckpoint))
+		if first, _, _ := strings.Cut(filepath.ToSlash(within), "/"); (noLogs == nil || noCheckpoint == nil) && (first == "." || first == log.Root) {
 			return data, filepath.ToSlash(within), true
 		}
 		data = filepath.Dir(data)

@@ -9,6 +9,8 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/cmd/internal/client"
+	"quipu/core/admin"
 )
 
 // offsetsTimeout bounds the wait for offsets. People describe a topic when it is
@@ -38,6 +41,8 @@ type partition struct {
 	ISR         []int32 `json:"isr"`
 	Start       *int64  `json:"start_offset"` // nil if the leader did not say
 	End         *int64  `json:"end_offset"`
+	// Waits says why there is no leader, if the node tells.
+	Waits string `json:"waits,omitempty"`
 }
 
 type describe struct {
@@ -112,17 +117,63 @@ func partitions(ctx context.Context, connection *kgo.Client, topic kadm.TopicDet
 	led := slices.DeleteFunc(topic.Partitions.Numbers(), func(number int32) bool { return topic.Partitions[number].Leader < 0 })
 	ctx, cancel := context.WithTimeout(ctx, offsetsTimeout)
 	defer cancel()
-	spans, _ := client.Spans(ctx, connection, topic.Topic, led, false) // a missing span shows as unknown
 
+	var waits map[int32]string
+	if len(led) < len(topic.Partitions) {
+		waits = reasonsToWait(ctx, connection, topic.Topic)
+	}
+	spans, _ := client.Spans(ctx, connection, topic.Topic, led, false) // a missing span shows as unknown
 	var rows []partition
 	for _, p := range topic.Partitions.Sorted() {
 		row := partition{Partition: p.Partition, Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: append([]int32{}, p.ISR...)}
+		if p.Leader < 0 {
+			row.Waits = waits[p.Partition]
+		}
 		if span, known := spans[p.Partition]; known {
 			row.Start, row.End = &span.Start, &span.End
 		}
 		rows = append(rows, row)
 	}
 	return rows
+}
+
+// reasonsToWait asks why partitions have no leader. Without an answer, the rest is still worth showing.
+func reasonsToWait(ctx context.Context, connection *kgo.Client, topic string) map[int32]string {
+	reasons := map[int32]string{}
+	request := kmsg.NewPtrDescribeTopicPartitionsRequest()
+	request.Topics = []kmsg.DescribeTopicPartitionsRequestTopic{{Topic: topic}}
+	for {
+		response, err := request.RequestWith(ctx, connection)
+		if err != nil {
+			return reasons
+		}
+		for _, t := range response.Topics {
+			for _, p := range t.Partitions {
+				p.UnknownTags.Each(func(tag uint32, text []byte) {
+					if tag == admin.WaitTag {
+						reasons[p.Partition] = string(text)
+					}
+				})
+			}
+		}
+		if response.NextCursor == nil {
+			return reasons
+		}
+		request.Cursor = &kmsg.DescribeTopicPartitionsRequestCursor{Topic: topic, Partition: response.NextCursor.Partition}
+	}
+}
+
+// explainWaits gives each reason for having no leader once, with its partitions.
+func (d *description) explainWaits(out io.Writer) {
+	waiting := map[string][]string{}
+	for _, p := range d.Details {
+		if p.Waits != "" {
+			waiting[p.Waits] = append(waiting[p.Waits], strconv.Itoa(int(p.Partition)))
+		}
+	}
+	for _, reason := range slices.Sorted(maps.Keys(waiting)) {
+		_, _ = fmt.Fprintf(out, "\nno leader for partition %s: %s\n", strings.Join(waiting[reason], ", "), client.Safe(reason))
+	}
 }
 
 func (d *description) text() string {
@@ -141,6 +192,7 @@ func (d *description) text() string {
 		table.Row(p.Partition, leader, p.LeaderEpoch, p.Replicas, p.ISR, start, end)
 	}
 	_ = table.Flush() // a buffer takes every write
+	d.explainWaits(&out)
 	if len(d.Settings) > 0 {
 		out.WriteByte('\n')
 		table = client.NewTable(&out, "SETTING", "VALUE", "FROM")

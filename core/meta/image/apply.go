@@ -170,9 +170,7 @@ func (r Result) Err() error {
 type Change struct {
 	// Partitions were made or replaced.
 	Partitions []ids.Partition
-	// Doubtful are those of them whose new leader may lack committed records.
-	Doubtful []ids.Partition
-	Deleted  []*Topic
+	Deleted    []*Topic
 	// Reconfigured topics have new settings of their own.
 	Reconfigured []ids.Topic
 	// Nodes says that a node was registered, fenced, unfenced or removed, or began to stop.

@@ -104,7 +104,7 @@ func TestATopicInheritsTheProducersOfARecentNamesake(t *testing.T) {
 	b.ask(1, Record{AllocateProducers: &AllocateProducers{}})
 	got = append(got, remake("orders"), remake("other"))
 	for i := range 2 * keptGraves {
-		b.bury(fmt.Sprint(i))
+		b.bury(&Topic{Name: fmt.Sprint(i)})
 	}
 	got = append(got, remake("orders"))
 	if diff := cmp.Diff([]ids.Producer{0, ProducerBlock, 0, 0}, got); diff != "" {

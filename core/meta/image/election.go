@@ -1,9 +1,10 @@
 package image
 
 import (
-	"cmp"
+	"reflect"
 	"slices"
 
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 )
@@ -18,7 +19,6 @@ var EligibleLeaders = guard.NewRule(9, "eligible-leaders", "KIP-966")
 var (
 	emptyISR        = guard.NewMark("meta: an ISR becomes empty")
 	electedEligible = guard.NewMark("meta: an eligible replica is elected")
-	electedByLog    = guard.NewMark("meta: a leader is elected by comparing logs")
 	electedUnclean  = guard.NewMark("meta: a leader is elected uncleanly")
 )
 
@@ -27,6 +27,7 @@ var (
 type draft struct {
 	Partition
 	*transition
+	topic   ids.Topic
 	minISR  int
 	unclean bool
 
@@ -34,10 +35,12 @@ type draft struct {
 	newLeaderEpoch, newEpoch bool
 	// doubtful says that the new leader may lack committed records.
 	doubtful bool
+	// unheard says that it was chosen without hearing every eligible replica.
+	unheard bool
 }
 
 func (t *transition) newDraft(topic *Topic, p Partition) *draft {
-	return &draft{Partition: p, transition: t, minISR: topic.policy.minISR(p.Factor()), unclean: topic.policy.unclean}
+	return &draft{Partition: p, transition: t, topic: topic.ID, minISR: topic.policy.minISR(p.Factor()), unclean: topic.policy.unclean}
 }
 
 // edit lets a function change a partition that exists. It then holds an
@@ -59,12 +62,14 @@ func (t *transition) edit(id ids.Partition, edit func(*draft)) {
 	}
 	if d.doubtful {
 		d.LossEpoch = d.LeaderEpoch
-		t.change.Doubtful = append(t.change.Doubtful, id)
+	}
+	if d.unheard {
+		d.UnheardEpoch = d.LeaderEpoch
 	}
 	if d.newEpoch || d.LeaderEpoch != old.LeaderEpoch || !sameLists(&d.Partition, old) {
 		d.Epoch++
 		t.change.Partitions = append(t.change.Partitions, id)
-	} else if slices.Equal(d.Reports, old.Reports) {
+	} else if reflect.DeepEqual(d.Reports, old.Reports) && slices.Equal(d.Departures, old.Departures) {
 		return
 	}
 	topic.Partitions[id.Index] = new(d.Partition)
@@ -76,13 +81,14 @@ func (t *transition) edit(id ids.Partition, edit func(*draft)) {
 
 func sameLists(a, b *Partition) bool {
 	return slices.Equal(a.ISR, b.ISR) && slices.Equal(a.Eligible, b.Eligible) &&
-		slices.Equal(a.LastKnown, b.LastKnown) && slices.Equal(a.Stale, b.Stale)
+		slices.Equal(a.LastKnown, b.LastKnown) && slices.Equal(a.Stale, b.Stale) && slices.Equal(a.Restarted, b.Restarted)
 }
 
 // setISR makes the ISR exactly these nodes. Under the minimum the high watermark
 // stands still, so those who leave miss nothing that is committed, and stay
 // eligible. At the minimum it moves again, and leaves all outsiders behind.
 func (d *draft) setISR(isr []ids.Node) {
+	defer d.noteDepartures(d.complete())
 	if len(isr) >= d.minISR || !d.guard.Holds(EligibleLeaders) {
 		d.Eligible, d.LastKnown = nil, nil
 	} else {
@@ -92,10 +98,31 @@ func (d *draft) setISR(isr []ids.Node) {
 	d.ISR, d.Stale = d.union(isr), without(d.Stale, isr...)
 }
 
+// complete lists the replicas that are known to hold all that is committed.
+func (p *Partition) complete() []ids.Node { return slices.Concat(p.ISR, p.Eligible) }
+
+// noteDepartures compares the complete replicas with those that were so before.
+func (d *draft) noteDepartures(before []ids.Node) {
+	if d.image.Level() < feature.Durability {
+		return
+	}
+	now := d.complete()
+	d.Restarted = filter(d.Restarted, func(n ids.Node) bool { return slices.Contains(d.Eligible, n) })
+	d.forgetDepartures(slices.Concat(before, now)...)
+	for _, node := range without(before, now...) {
+		d.Departures = append(d.Departures, Departure{node, d.LeaderEpoch})
+	}
+}
+
+func (d *draft) forgetDepartures(nodes ...ids.Node) {
+	d.Departures = slices.DeleteFunc(slices.Clone(d.Departures), func(left Departure) bool { return slices.Contains(nodes, left.Node) })
+}
+
 // withdraw takes a node that has gone out of the leadership and the ISR.
 func (d *draft) withdraw(node ids.Node) {
 	if d.Leader == node {
-		d.Leader, d.newLeaderEpoch = ids.NoNode, true
+		// What a restarted replica said while it followed is out of date.
+		d.Leader, d.Reports, d.newLeaderEpoch = ids.NoNode, nil, true
 	}
 	if !slices.Contains(d.ISR, node) {
 		return
@@ -111,8 +138,17 @@ func (d *draft) withdraw(node ids.Node) {
 
 // distrust notes that a withdrawn node may have lost records.
 func (d *draft) distrust(node ids.Node) {
+	defer d.noteDepartures(d.complete())
 	if slices.Contains(d.Eligible, node) {
 		d.Eligible, d.LastKnown = without(d.Eligible, node), d.union(d.LastKnown, node)
+	}
+	d.forgetReport(node)
+}
+
+// restart notes that a withdrawn node has had to recover its log, but had synced all that it acknowledged.
+func (d *draft) restart(node ids.Node) {
+	if slices.Contains(d.Eligible, node) && d.guard.Holds(compareAfterRestart) {
+		d.Restarted = d.union(d.Restarted, node)
 	}
 	d.forgetReport(node)
 }
@@ -128,58 +164,23 @@ func (d *draft) elect() {
 		d.lead(d.ISR[0])
 	} else if node, ok := d.firstAvailable(d.ISR); ok {
 		d.lead(node)
-	} else if node, ok := d.firstAvailable(d.Eligible); ok {
+	} else if node, ok := d.firstAvailable(without(d.Eligible, d.Restarted...)); ok {
 		d.guard.Reach(electedEligible)
 		d.lead(node)
-	} else if node, ok := d.longestLastKnown(); ok {
-		d.guard.Reach(electedByLog)
-		d.doubtful = true
-		d.lead(node)
-	} else if d.unclean {
-		// A last-known replica that has not reported may be unable to open its log.
-		d.electAnyOf(without(d.oldestFirst(), d.LastKnown...))
+	} else if d.image.Level() < feature.Durability {
+		d.electAtInitialLevel()
+	} else {
+		d.electByLogs()
 	}
 }
 
-// longestLastKnown compares logs, once there is no better replica to wait for
-// and all have reported. Any one of them may hold the only copy of a record.
-func (d *draft) longestLastKnown() (ids.Node, bool) {
-	if len(d.Eligible) > 0 || len(d.LastKnown) == 0 || len(d.Reports) < len(d.LastKnown) {
-		return ids.NoNode, false
-	}
-	longest := slices.MaxFunc(d.Reports, compareLogs)
-	return d.firstAvailable(d.reporters(func(r LogEnd) bool { return compareLogs(r, longest) == 0 }))
-}
-
-// compareLogs orders logs as Raft does. A log that reaches into a later epoch
-// holds all that was committed before that epoch, even if it is the shorter.
-func compareLogs(a, b LogEnd) int {
-	return cmp.Or(cmp.Compare(a.LastEpoch, b.LastEpoch), cmp.Compare(a.End, b.End))
-}
-
-// reporters lists the nodes whose reports are wanted, longest log first.
-func (d *draft) reporters(wanted func(LogEnd) bool) []ids.Node {
-	var nodes []ids.Node
-	for _, report := range slices.SortedStableFunc(slices.Values(d.Reports), func(a, b LogEnd) int {
-		return cmp.Or(compareLogs(b, a), slices.Index(d.Replicas, a.Node)-slices.Index(d.Replicas, b.Node))
-	}) {
-		if wanted(report) {
-			nodes = append(nodes, report.Node)
-		}
-	}
-	return nodes
-}
-
-// electAnyOf holds an unclean election among those that have reported, and
-// then the others given. The winner's log becomes the truth, so what the other
-// replicas hold no longer makes them electable.
-func (d *draft) electAnyOf(others []ids.Node) {
-	reporters := d.reporters(func(LogEnd) bool { return true })
-	if node, ok := d.firstAvailable(append(reporters, without(others, d.Stale...)...)); ok {
-		d.guard.Reach(electedUnclean)
-		d.ISR, d.Eligible, d.LastKnown, d.doubtful = nil, nil, nil, true
-		d.lead(node)
-	}
+// leadUncleanly makes a replica's log the truth, so what the others hold no longer makes them electable.
+func (d *draft) leadUncleanly(node ids.Node) {
+	d.guard.Reach(electedUnclean)
+	before := d.complete()
+	d.ISR, d.Eligible, d.LastKnown, d.doubtful = nil, nil, nil, true
+	d.noteDepartures(before)
+	d.lead(node)
 }
 
 func (d *draft) lead(node ids.Node) {

@@ -53,6 +53,9 @@ type State struct {
 	// FeatureLevel is 0 at the initial level, whose snapshots are the first release's.
 	FeatureLevel feature.Level `cbor:"14,keyasint,omitempty"`
 
+	// DeletedTopics are the ids of the topics deleted last, from feature.Durability on. The latest comes last.
+	DeletedTopics []ids.Topic `cbor:"15,keyasint,omitempty"`
+
 	// Removed has the last epoch of each node that was unregistered, so that a late
 	// copy of its first registration does not bring it back.
 	Removed map[ids.Node]ids.BrokerEpoch `cbor:"20,keyasint,omitempty"`
@@ -100,9 +103,9 @@ type Partition struct {
 	ISR       []ids.Node `cbor:"2,keyasint,omitempty"`
 	Eligible  []ids.Node `cbor:"3,keyasint,omitempty"`
 	LastKnown []ids.Node `cbor:"4,keyasint,omitempty"`
-	// Stale replicas were away too long, or are damaged. They are in no other
-	// list and cannot be elected. Each must discard its log before it fetches,
-	// and stays stale until it is in the ISR again.
+	// Stale replicas were away too long, are damaged, or are older copies. Only an election
+	// of last resort can choose one. Each must discard its log before it fetches, and stays
+	// stale until it is in the ISR again. One may be last known too, but is in no other list.
 	Stale []ids.Node `cbor:"5,keyasint,omitempty"`
 
 	// Leader is in the ISR, or is ids.NoNode.
@@ -112,7 +115,7 @@ type Partition struct {
 	// LossEpoch is the leader epoch of the last election that may have lost
 	// committed records, or ids.NoEpoch.
 	LossEpoch ids.LeaderEpoch `cbor:"9,keyasint"`
-	// Reports are what last-known replicas have said since there was a leader.
+	// Reports are what replicas have said of their logs since the last election.
 	// A new one does not raise Epoch.
 	Reports []LogEnd `cbor:"10,keyasint,omitempty"`
 
@@ -121,19 +124,27 @@ type Partition struct {
 	Move *Move `cbor:"11,keyasint,omitempty"`
 	// Former are the nodes that moves have taken the partition from, in no order.
 	Former []ids.Node `cbor:"12,keyasint,omitempty"`
+
+	// The rest is from feature.Durability on.
+
+	// Restarted are the eligible replicas whose logs have been recovered since they were
+	// in the ISR. Each must compare its log with the running replicas before it leads.
+	Restarted []ids.Node `cbor:"13,keyasint,omitempty"`
+	// Departures are of the replicas that were once known to hold all that was
+	// committed, and no longer are. The latest comes last.
+	Departures []Departure `cbor:"14,keyasint,omitempty"`
+	// UnheardEpoch is the leader epoch of the last election that chose among restarted
+	// replicas without hearing every eligible one, or 0.
+	UnheardEpoch ids.LeaderEpoch `cbor:"15,keyasint,omitempty"`
+	// LogStart is the highest log start offset that the last comparison of logs heard
+	// of. Its winner may not have known that the records below were deleted.
+	LogStart ids.Offset `cbor:"16,keyasint,omitempty"`
 }
 
-// LogEnd is where a replica's log ends.
-type LogEnd struct {
-	Node      ids.Node        `cbor:"1,keyasint"`
-	LastEpoch ids.LeaderEpoch `cbor:"2,keyasint"`
-	End       ids.Offset      `cbor:"3,keyasint"`
-}
-
-// AwaitsReport reports whether an election needs to know where the node's log ends.
-func (p *Partition) AwaitsReport(node ids.Node) bool {
-	return p != nil && p.Leader == ids.NoNode && slices.Contains(p.LastKnown, node) &&
-		!slices.ContainsFunc(p.Reports, func(r LogEnd) bool { return r.Node == node })
+// Departure says that a replica held all that was committed until some time in a leader epoch.
+type Departure struct {
+	Node        ids.Node        `cbor:"1,keyasint"`
+	LeaderEpoch ids.LeaderEpoch `cbor:"2,keyasint"`
 }
 
 // New makes the image of a cluster that has just been founded.

@@ -45,5 +45,10 @@ func (r *RaiseLevel) apply(t *transition) error {
 	}
 	t.guard.Reach(levelRaised)
 	im.FeatureLevel, t.change.Level, t.change.All = r.Level, true, true
+	for id, p := range im.Partitions {
+		if p.Leader == ids.NoNode { // its replicas are to report anew, and say more
+			t.edit(id, func(d *draft) { d.Reports = nil })
+		}
+	}
 	return nil
 }

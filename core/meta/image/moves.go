@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/refusal"
@@ -155,6 +156,13 @@ func (d *draft) setReplicas(replicas []ids.Node) {
 	added, removed := without(replicas, d.Replicas...), without(d.Replicas, replicas...)
 	d.Replicas = replicas
 	d.ISR, d.Eligible, d.LastKnown, d.Stale = d.union(d.ISR), d.union(d.Eligible), d.union(d.LastKnown), d.union(d.Stale)
+	if d.image.Level() >= feature.Durability {
+		d.Restarted = d.union(d.Restarted)
+		d.forgetDepartures(removed...)
+		for _, node := range removed {
+			d.forgetReport(node)
+		}
+	}
 	// A leader has one set of followers for a whole epoch. A new one voids its
 	// proposals, and has every replica's compaction wait for the newcomers.
 	d.newLeaderEpoch = d.newLeaderEpoch || len(added)+len(removed) > 0

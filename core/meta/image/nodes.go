@@ -1,12 +1,20 @@
 package image
 
 import (
+	"slices"
+
 	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 )
 
+// trustNeedsEvidence: a node that registers is trusted only if its folder remembers the
+// cluster's last run of it. Since a crash costs a replica nothing, an empty folder or an
+// old copy would otherwise stay eligible, and lead without the records that it once had.
+var trustNeedsEvidence = guard.NewRule(30, "trust-needs-evidence", "KIP-966")
+
 var (
+	otherFolder    = guard.NewMark("meta: a node registers without the logs of its last run")
 	uncleanRestart = guard.NewMark("meta: a node registers after an unclean stop")
 	liveRestart    = guard.NewMark("meta: a node registers before its last run was fenced")
 	unfenced       = guard.NewMark("meta: a fenced node comes back without a restart")
@@ -24,6 +32,15 @@ type Register struct {
 	CleanEpoch ids.BrokerEpoch `cbor:"3,keyasint"`
 	// Level is the highest feature level that the run knows. Below the cluster's, it cannot register.
 	Level feature.Level `cbor:"4,keyasint,omitempty"`
+
+	// The rest is what the data folder shows, and counts from feature.Durability on.
+
+	// Runs are the earlier runs of the node whose logs it has.
+	Runs []uint64 `cbor:"5,keyasint,omitempty"`
+	// Caching are the topics of which those may have acknowledged records without a sync.
+	Caching []ids.Topic `cbor:"6,keyasint,omitempty"`
+	// HasLogs says that it has any log at all.
+	HasLogs bool `cbor:"7,keyasint,omitempty"`
 }
 
 // EpochOf is a node's latest broker epoch, or ids.NoBrokerEpoch.
@@ -50,6 +67,13 @@ func (r *Register) apply(t *transition) error {
 	if im.Node(id).Available() {
 		t.guard.Reach(liveRestart)
 	}
+	// Without its last run's logs, a node has either none or an older copy.
+	last := im.Node(id)
+	sameLogs := last == nil || slices.Contains(r.Runs, last.Run) || !t.guard.Holds(trustNeedsEvidence)
+	caching := map[ids.Topic]bool{}
+	for _, topic := range r.Caching {
+		caching[topic] = true
+	}
 	delete(im.Removed, id)
 	im.LastBrokerEpoch++
 	node := r.Node
@@ -58,15 +82,34 @@ func (r *Register) apply(t *transition) error {
 	t.updateNode(node, func(d *draft) {
 		d.withdraw(id)
 		d.forgetReport(id)
-		if !clean {
+		switch {
+		case im.Level() < feature.Durability:
+			if !clean {
+				d.distrust(id)
+			}
+		case !sameLogs:
+			d.distrustFolder(id, r.HasLogs)
+		case !clean && caching[d.topic]:
 			d.distrust(id)
+		case len(d.Replicas) > 1:
+			d.restart(id)
 		}
-		if len(d.Replicas) == 1 && len(d.LastKnown) == 1 { // there is no other log to compare with
-			d.doubtful = true
+		if len(d.Replicas) == 1 && len(d.LastKnown) == 1 && !slices.Contains(d.Stale, id) { // there is no other log to compare with
+			d.doubtful, d.LogStart = true, 0
 			d.lead(id)
 		}
 	})
 	return nil
+}
+
+// distrustFolder is for a withdrawn node whose logs are not those that it last had.
+func (d *draft) distrustFolder(node ids.Node, hasLogs bool) {
+	d.guard.Reach(otherFolder)
+	d.distrust(node)
+	d.forgetDepartures(node)
+	if hasLogs { // no tombstone has waited for an older copy, so it could bring deleted keys back
+		d.markStale(node)
+	}
 }
 
 // updateNode stores a node's new state, and lets its partitions follow.

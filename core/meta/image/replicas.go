@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/refusal"
@@ -36,6 +37,8 @@ type ISRProposal struct {
 	ISR            []ISRMember        `cbor:"4,keyasint"`
 	// Successor, unless nil, is to lead in the sender's place, if it can be elected.
 	Successor *ids.Node `cbor:"5,keyasint,omitempty"`
+	// HighWatermark is the sender's. A successor that has restarted must have reported as much.
+	HighWatermark ids.Offset `cbor:"6,keyasint,omitempty"`
 }
 
 // ISRMember is a run of a node. Its epoch matters only if it is new to the ISR:
@@ -59,7 +62,7 @@ func (r *ChangeISRs) apply(t *transition) error {
 				d.setISR(isr)
 				d.newEpoch = true // so that no earlier proposal can still be accepted
 				if proposal.Successor != nil {
-					d.handOver(*proposal.Successor)
+					d.handOver(*proposal.Successor, proposal.HighWatermark)
 				}
 			})
 		}
@@ -67,8 +70,11 @@ func (r *ChangeISRs) apply(t *transition) error {
 	return nil
 }
 
-func (d *draft) handOver(to ids.Node) {
-	if to != d.Leader && slices.Contains(d.union(d.ISR, d.Eligible...), to) && d.image.Node(to).Available() {
+func (d *draft) handOver(to ids.Node, highWatermark ids.Offset) {
+	if r := d.report(to); slices.Contains(d.Restarted, to) && (r == nil || r.State != LogSound || r.End < highWatermark) {
+		return
+	}
+	if to != d.Leader && slices.Contains(d.complete(), to) && d.image.Node(to).Available() {
 		d.withdraw(d.Leader)
 		d.lead(to)
 	}
@@ -121,6 +127,8 @@ type Failure struct {
 	Partition ids.Partition `cbor:"1,keyasint"`
 	// Damaged says that synced data is wrong, so opening the log again will not help.
 	Damaged bool `cbor:"2,keyasint,omitempty"`
+	// Synced says that the replica had synced all that it acknowledged. Short of damage, it has then lost none of that.
+	Synced bool `cbor:"3,keyasint,omitempty"`
 }
 
 func (r *Resign) apply(t *transition) error {
@@ -130,23 +138,33 @@ func (r *Resign) apply(t *transition) error {
 		}
 		t.edit(failure.Partition, func(d *draft) {
 			d.withdraw(t.from)
-			d.distrust(t.from)
 			// The node's broker epoch stays as it is. A new leader epoch makes
 			// the leader forget how far this replica had come.
 			d.newLeaderEpoch = true
-			if failure.Damaged {
-				d.giveUpOn(t.from)
-			}
+			d.fail(t.from, failure)
 		})
 	}
 	return nil
 }
 
-// giveUpOn makes a withdrawn replica stale, unless no other could ever lead.
-func (d *draft) giveUpOn(node ids.Node) {
-	others := without(d.LastKnown, node)
-	if len(d.ISR)+len(d.Eligible)+len(others) > 0 && !slices.Contains(d.ISR, node) {
-		d.LastKnown, d.Stale = others, d.union(d.Stale, node)
+func (d *draft) fail(node ids.Node, failure Failure) {
+	initial := d.image.Level() < feature.Durability
+	if failure.Synced && !failure.Damaged && !initial {
+		d.restart(node)
+		return
+	}
+	d.distrust(node)
+	if failure.Damaged && initial {
+		d.giveUpOn(node)
+	} else if failure.Damaged {
+		d.markStale(node)
+	}
+}
+
+func (d *draft) markStale(node ids.Node) {
+	if !slices.Contains(d.ISR, node) && !slices.Contains(d.Stale, node) {
+		// With a new leader epoch, a replica cannot fetch before it knows that it is stale.
+		d.Stale, d.newLeaderEpoch = d.union(d.Stale, node), true
 	}
 }
 
@@ -181,34 +199,10 @@ func (r *MarkStale) apply(t *transition) error {
 			continue
 		}
 		t.edit(absence.Partition, func(d *draft) {
-			// With a new leader epoch, a replica cannot fetch before it knows that it is stale.
-			d.Stale, d.newLeaderEpoch = d.union(d.Stale, nodes...), true
+			for _, node := range nodes {
+				d.markStale(node)
+			}
 		})
-	}
-	return nil
-}
-
-// ReportLogEnds tells where the sender's logs end, for elections that compare them.
-type ReportLogEnds struct {
-	Reports []Report `cbor:"1,keyasint"`
-}
-
-// Report is about one partition. It counts only in that leader epoch, in which
-// nobody leads and so no log changes.
-type Report struct {
-	Partition   ids.Partition   `cbor:"1,keyasint"`
-	LeaderEpoch ids.LeaderEpoch `cbor:"2,keyasint"`
-	LastEpoch   ids.LeaderEpoch `cbor:"3,keyasint"`
-	End         ids.Offset      `cbor:"4,keyasint"`
-}
-
-func (r *ReportLogEnds) apply(t *transition) error {
-	for _, report := range r.Reports {
-		if p := t.image.Partition(report.Partition); p.AwaitsReport(t.from) && p.LeaderEpoch == report.LeaderEpoch {
-			t.edit(report.Partition, func(d *draft) {
-				d.Reports = append(slices.Clip(d.Reports), LogEnd{Node: t.from, LastEpoch: report.LastEpoch, End: report.End})
-			})
-		}
 	}
 	return nil
 }
@@ -252,7 +246,11 @@ func (d *draft) electByForce() error {
 	if d.Leader != ids.NoNode {
 		return kerr.ElectionNotNeeded
 	}
-	d.electAnyOf(slices.Concat(d.LastKnown, d.oldestFirst()))
+	if d.image.Level() < feature.Durability {
+		d.electAnyOf(slices.Concat(d.LastKnown, d.oldestFirst()))
+	} else {
+		d.electBestAtHand()
+	}
 	if d.Leader == ids.NoNode {
 		return kerr.EligibleLeadersNotAvailable
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"quipu/core/feature"
 	"quipu/core/ids"
 	"quipu/core/refusal"
 	"quipu/core/settings"
@@ -201,7 +202,7 @@ func (r *DeleteTopic) apply(t *transition) error {
 	delete(im.byName, collisionKey(topic.Name))
 	delete(im.byID, topic.ID)
 	im.count(topic.Partitions, -1)
-	im.bury(topic.Name)
+	im.bury(topic)
 	t.change.Deleted = append(t.change.Deleted, topic)
 	return nil
 }
@@ -211,14 +212,31 @@ type Grave struct {
 	Number uint64 `cbor:"1,keyasint"`
 	// NextProducer is the first id that had not been allocated at the deletion.
 	NextProducer ids.Producer `cbor:"2,keyasint"`
+	// Listed says that every deleted topic of this name had its id put in DeletedTopics.
+	Listed bool `cbor:"3,keyasint,omitempty"`
 }
 
-func (im *Image) bury(name string) {
+// Released reports whether a recorded decision has taken a partition from a node: the topic's
+// deletion, or a move. The name counts only for deletions from before ids were kept.
+func (im *Image) Released(node ids.Node, id ids.Partition, name string) bool {
+	if p := im.Partition(id); p != nil {
+		return slices.Contains(p.Former, node)
+	}
+	grave, buried := im.Graves[name]
+	return buried && !grave.Listed || slices.Contains(im.DeletedTopics, id.Topic)
+}
+
+func (im *Image) bury(topic *Topic) {
 	if im.Graves == nil {
 		im.Graves = map[string]Grave{}
 	}
 	im.Deletions++
-	im.Graves[name] = Grave{Number: im.Deletions, NextProducer: im.NextProducer}
+	grave := Grave{Number: im.Deletions, NextProducer: im.NextProducer}
+	if earlier, buried := im.Graves[topic.Name]; im.Level() >= feature.Durability {
+		grave.Listed = !buried || earlier.Listed
+		im.DeletedTopics = append(im.DeletedTopics[max(len(im.DeletedTopics)+1-keptGraves, 0):], topic.ID)
+	}
+	im.Graves[topic.Name] = grave
 	if im.Deletions%keptGraves == 0 {
 		maps.DeleteFunc(im.Graves, func(_ string, grave Grave) bool { return grave.Number+keptGraves <= im.Deletions })
 	}

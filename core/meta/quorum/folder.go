@@ -8,6 +8,7 @@ import (
 	"quipu/core/codec"
 	"quipu/core/env"
 	"quipu/core/feature"
+	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/meta/raftlog"
 )
@@ -19,6 +20,37 @@ const (
 	// damagedName keeps a damaged log for whoever wants to look at it.
 	damagedName = logName + ".damaged"
 )
+
+// logFiles has its point outside the folder, so that it outlives an older copy of that.
+var logFiles = raftlog.Files{Log: logName, Point: "raft-recovery-point"}
+
+// logsNeedTheirCluster: a folder that has logs but no metadata founds no cluster, and
+// joins none but its own. A new cluster has none of its topics, so its node would
+// serve as if the records had never been written.
+var logsNeedTheirCluster = guard.NewRule(37, "logs-need-their-cluster", "KAFKA-15605")
+
+// Holdings is what the rest of a data folder shows.
+type Holdings struct {
+	// Logs says that it has partitions' logs. Cluster is whose they are, if that is known.
+	Logs    bool
+	Cluster string
+	// Runs are the node's earlier runs that it remembers, and Epoch is the broker epoch
+	// of the first. That is 0 if it has no such memory.
+	Runs  []uint64
+	Epoch ids.BrokerEpoch
+}
+
+// errNoMetadata is why a folder with logs founds no cluster.
+var errNoMetadata = fmt.Errorf("the data folder has logs but not their metadata, and there is no cluster to learn that from: "+
+	"put its folder %q back. To start a new cluster instead, move the folder \"logs\" away; quipu log dump can still read it", folderName)
+
+// belongsTo says why the folder's logs cannot be that cluster's, if they cannot.
+func (h Holdings) belongsTo(cluster string) error {
+	if h.Logs && h.Cluster != "" && h.Cluster != cluster {
+		return fmt.Errorf("the logs in the data folder belong to cluster %s, not to cluster %s: check --data and --voters, or move the folder \"logs\" away", h.Cluster, cluster)
+	}
+	return nil
+}
 
 // identity says whose a data folder is.
 type identity struct {
@@ -70,8 +102,10 @@ func (i identity) write(fs env.FS) error {
 // folder is the job that opens a node's part of the data folder.
 type folder struct {
 	// fresh is the identity for a folder that has none.
-	fresh  identity
-	voters []ids.Node
+	fresh    identity
+	voters   []ids.Node
+	holdings Holdings
+	guard    *guard.Guard
 
 	identity identity
 	log      *raftlog.Log
@@ -90,7 +124,7 @@ func (f *folder) open(fs env.FS) error {
 	if err != nil {
 		return err
 	}
-	f.log, err = raftlog.Open(fs, logName)
+	f.log, err = raftlog.Open(fs, f.guard, logFiles)
 	if errors.Is(err, raftlog.ErrDamaged) || errors.Is(err, env.ErrNotExist) {
 		return f.startOver(fs, err)
 	}
@@ -106,6 +140,8 @@ func (f *folder) check() error {
 	case id.Charter != nil && !slices.Equal(id.Charter.voters(), f.voters):
 		return fmt.Errorf("the data folder belongs to cluster %s, whose voters are %v and not %v: check --voters and --data",
 			id.cluster(), id.Charter.voters(), f.voters)
+	case id.Charter != nil:
+		return f.holdings.belongsTo(id.cluster())
 	}
 	return nil
 }
@@ -113,15 +149,18 @@ func (f *folder) check() error {
 // begin sets up an empty folder. The identity goes last, so where there is an
 // identity there has been a log.
 func (f *folder) begin(fs env.FS) error {
+	if f.holdings.Logs && f.fresh.Charter != nil {
+		return errNoMetadata
+	}
 	err := fs.MakeFolder(folderName)
 	if err == nil {
 		err = fs.SyncFolder(".")
 	}
 	if err == nil {
-		f.log, err = raftlog.Open(fs, logName)
+		f.log, err = raftlog.Open(fs, f.guard, logFiles)
 	}
 	if errors.Is(err, env.ErrNotExist) {
-		f.log, err = raftlog.New(fs, logName)
+		f.log, err = raftlog.New(fs, logFiles)
 	}
 	if err != nil {
 		return fmt.Errorf("setting up the data folder: %w", err)
@@ -137,7 +176,7 @@ func (f *folder) begin(fs env.FS) error {
 // the cluster then treats it as it would an empty one.
 func (f *folder) startOver(fs env.FS, cause error) error {
 	if len(f.voters) < 3 && slices.Contains(f.voters, f.identity.Node) && f.identity.Charter != nil {
-		return fmt.Errorf("%w, and the cluster has too few other voters to mend it: restore the file from a backup", cause)
+		return fmt.Errorf("%w, and the cluster has too few other voters to mend it: put the file back, or restore the whole data folder from a backup", cause)
 	}
 	f.lost, f.identity.RaftID = cause, f.fresh.RaftID
 	err := f.identity.write(fs)
@@ -145,7 +184,7 @@ func (f *folder) startOver(fs env.FS, cause error) error {
 		err = fs.Rename(logName, damagedName)
 	}
 	if err == nil {
-		f.log, err = raftlog.New(fs, logName)
+		f.log, err = raftlog.New(fs, logFiles)
 	}
 	return err
 }

@@ -49,6 +49,8 @@ type contact struct {
 	heard int
 	// address is the one in its greeting.
 	address string
+	// outdated says that its greeting showed it to be an older copy.
+	outdated bool
 }
 
 // dialled is a link to a voter, or one to a learner that is only being watched.
@@ -170,8 +172,11 @@ func (l *links) Received(link *peer.Link, message any) {
 	case *greeting:
 		l.q.lobby.greeted(link, message)
 	case *envelope:
-		if l.q.raft != nil && message.Cluster == l.q.identity.cluster() {
-			l.q.receive(l.hear(link, message.From).node, message)
+		if l.q.raft == nil || message.Cluster != l.q.identity.cluster() {
+			return
+		}
+		if from := l.hear(link, message.From); !from.outdated {
+			l.q.receive(from.node, message)
 		}
 	}
 }

@@ -11,12 +11,18 @@ import (
 	"go.etcd.io/raft/v3"
 
 	"quipu/core/feature"
+	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/peer"
 )
 
 // patientTicks is how long a node waits for a leader before it tells the operator.
 const patientTicks = 3 * electionTicks
+
+// oldCopiesDoNotVote: a voter's folder that was put back from an earlier run is not
+// listened to. With one other voter that was behind, it would elect a leader that lacks
+// committed entries, and so trust replicas that the cluster had long left behind.
+var oldCopiesDoNotVote = guard.NewRule(38, "old-copies-do-not-vote", "etcd-io/etcd#13509")
 
 // greeting goes to each voter when a link comes up, and on every tick while the
 // sender knows of no leader. It asks who is there, and asks a leader for a seat.
@@ -28,6 +34,9 @@ type greeting struct {
 	Address string `cbor:"4,keyasint,omitempty"`
 	// Level is the highest feature level that the sender knows.
 	Level feature.Level `cbor:"5,keyasint,omitempty"`
+	// Runs and Epoch are those of the sender's Holdings, and its present run.
+	Runs  []uint64        `cbor:"6,keyasint,omitempty"`
+	Epoch ids.BrokerEpoch `cbor:"7,keyasint,omitempty"`
 }
 
 // answer answers a greeting.
@@ -42,6 +51,10 @@ type answer struct {
 	// Level is the highest feature level that the sender knows, and ClusterLevel its cluster's.
 	Level        feature.Level `cbor:"7,keyasint,omitempty"`
 	ClusterLevel feature.Level `cbor:"8,keyasint,omitempty"`
+	// Logs says that the sender's folder has logs.
+	Logs bool `cbor:"9,keyasint,omitempty"`
+	// Outdated says that the greeter's folder is an older copy than one that the sender has known.
+	Outdated bool `cbor:"10,keyasint,omitempty"`
 }
 
 // lobby finds out which cluster a folder belongs to, and founds one if need be.
@@ -55,6 +68,8 @@ type lobby struct {
 	answers map[ids.Node]*answer
 	// complaints has what was last logged about each voter.
 	complaints map[ids.Node]string
+	// clusterless has the voters whose last answer was that they belong to no cluster.
+	clusterless map[ids.Node]bool
 	// leaderless counts the ticks since a leader was known.
 	leaderless int
 	// joining is set once the folder has settled on a charter, which may not be on disk yet.
@@ -68,8 +83,11 @@ func newClusterID(random *rand.Rand) string {
 }
 
 func (l *lobby) greet(voter *dialled) {
-	id := l.q.identity
-	voter.link.Send(&greeting{Round: l.round, RaftID: id.RaftID, Cluster: id.cluster(), Address: l.q.config.Address, Level: l.q.config.Level})
+	id, config := l.q.identity, l.q.config
+	voter.link.Send(&greeting{
+		Round: l.round, RaftID: id.RaftID, Cluster: id.cluster(), Address: config.Address, Level: config.Level,
+		Runs: append(slices.Clip(config.Holdings.Runs), config.Run), Epoch: config.Holdings.Epoch,
+	})
 }
 
 func (l *lobby) greetAll() {
@@ -86,7 +104,10 @@ func (l *lobby) tick() {
 		return
 	}
 	l.greetAll()
-	if l.leaderless++; l.leaderless != patientTicks {
+	if l.leaderless++; l.leaderless >= patientTicks && l.hasNobodyToLearnFrom() {
+		q.fail(errNoMetadata)
+	}
+	if l.leaderless != patientTicks || q.stopped {
 		return
 	}
 	var unreachable []string
@@ -95,11 +116,21 @@ func (l *lobby) tick() {
 			unreachable = append(unreachable, fmt.Sprintf("%d@%s", d.Node, d.Address))
 		}
 	}
-	if q.identity.Charter == nil {
+	if q.identity.Charter == nil && q.config.Holdings.Logs {
+		q.env.Log.Warn("the data folder has logs but not their metadata: waiting to learn that from a majority of the voters", "unreachable", strings.Join(unreachable, ","))
+	} else if q.identity.Charter == nil {
 		q.env.Log.Warn("waiting to join a cluster: a new one needs all of its voters, and an old one a majority", "unreachable", strings.Join(unreachable, ","))
 	} else {
 		q.env.Log.Warn("waiting for a controller, which needs a majority of the voters", "unreachable", strings.Join(unreachable, ","))
 	}
+}
+
+// hasNobodyToLearnFrom reports that the folder has logs but no cluster, and that too
+// few voters have one to ever elect a leader.
+func (l *lobby) hasNobodyToLearnFrom() bool {
+	q := l.q
+	without := slices.DeleteFunc(slices.Clone(q.voters), func(node ids.Node) bool { return node != q.config.Node && !l.clusterless[node] })
+	return q.config.Holdings.Logs && !l.joining && len(without) > len(q.voters)/2
 }
 
 func (l *lobby) forget(node ids.Node) { delete(l.answers, node) }
@@ -107,7 +138,7 @@ func (l *lobby) forget(node ids.Node) { delete(l.answers, node) }
 func (l *lobby) greeted(link *peer.Link, g *greeting) {
 	q, node := l.q, link.Remote().Node
 	reply := &answer{Round: g.Round, RaftID: q.identity.RaftID, Voters: q.voters, Charter: q.identity.Charter, Leading: q.Leading()}
-	reply.Level, reply.ClusterLevel = q.config.Level, q.machine.Level()
+	reply.Level, reply.ClusterLevel, reply.Logs = q.config.Level, q.machine.Level(), q.config.Holdings.Logs
 	if g.Cluster != "" && q.identity.Charter != nil && g.Cluster != q.identity.cluster() {
 		link.Send(reply)
 		return
@@ -118,7 +149,10 @@ func (l *lobby) greeted(link *peer.Link, g *greeting) {
 		link.Send(reply)
 		return
 	}
-	q.links.hear(link, g.RaftID).address = g.Address
+	contact := q.links.hear(link, g.RaftID)
+	contact.address = g.Address
+	contact.outdated = l.outdated(node, g)
+	reply.Outdated = contact.outdated
 	switch seat := (Seat{RaftID: g.RaftID, Node: node}); {
 	case q.identity.Charter == nil && l.joining:
 		return // "no cluster" would be a lie by the time it arrived
@@ -141,6 +175,13 @@ func (l *lobby) greeted(link *peer.Link, g *greeting) {
 	link.Send(reply)
 }
 
+// outdated reports whether a greeting is from an older copy of a voter's whole folder.
+// Such a folder agrees with itself, but would vote as if it had what it has forgotten.
+func (l *lobby) outdated(node ids.Node, g *greeting) bool {
+	q := l.q
+	return g.Epoch > 0 && q.seats.votes(Seat{RaftID: g.RaftID, Node: node}) && q.machine.Outlived(node, g.Epoch, g.Runs) && q.guard.Holds(oldCopiesDoNotVote)
+}
+
 // turnAway tells the operator of a node that is too old for the cluster. One of the
 // first release cannot be told so itself, and only waits.
 func (l *lobby) turnAway(node ids.Node, level feature.Level) {
@@ -160,16 +201,21 @@ func (l *lobby) answered(voter *dialled, a *answer) {
 		l.complain(voter, fmt.Sprintf("it is node %d", actual))
 		return
 	}
-	l.answers[voter.Node] = a
+	l.answers[voter.Node], l.clusterless[voter.Node] = a, a.Charter == nil
 	switch objection := l.objection(a); {
 	case objection != "":
 		l.complain(voter, objection)
 		l.checkOutvoted(objection)
 	case a.ClusterLevel > q.config.Level:
 		q.fail(CheckLevel(a.ClusterLevel, q.config.Level))
+	case a.Outdated && (a.Leading || !q.sawLeader):
+		q.fail(fmt.Errorf("the data folder is an older copy than the one that node %d has known. To rejoin the cluster as it is, remove the folder %q here. "+
+			"To restore a backup, stop all nodes, and give each its copy from that backup or an empty folder", voter.Node, folderName))
 	case a.Rival != "":
 		q.fail(fmt.Errorf("node %d is already running at %q: give each node its own --id", q.config.Node, a.Rival))
 	case l.joining:
+	case a.Charter == nil && a.Logs:
+		l.complain(voter, "it has logs but not their metadata, so no new cluster is founded with it")
 	case a.Charter == nil:
 		l.tryFounding()
 	case a.Leading || slices.Contains(a.Charter.Founders, q.identity.seat()):
@@ -219,13 +265,13 @@ func (l *lobby) checkOutvoted(objection string) {
 
 func (l *lobby) tryFounding() {
 	q := l.q
-	if q.config.Node != q.voters[0] {
+	if q.config.Node != q.voters[0] || q.config.Holdings.Logs {
 		return
 	}
 	founders, level := []Seat{q.identity.seat()}, q.config.Level
 	for _, node := range q.voters[1:] {
 		a := l.answers[node]
-		if a == nil || a.Charter != nil || l.objection(a) != "" {
+		if a == nil || a.Charter != nil || a.Logs || l.objection(a) != "" {
 			return
 		}
 		founders, level = append(founders, Seat{RaftID: a.RaftID, Node: node}), min(level, a.Level.OrInitial())
@@ -236,6 +282,10 @@ func (l *lobby) tryFounding() {
 // join makes the folder the cluster's, for good.
 func (l *lobby) join(c *charter) {
 	q, joined := l.q, l.q.identity
+	if err := q.config.Holdings.belongsTo(c.Cluster); err != nil {
+		q.fail(err)
+		return
+	}
 	l.joining, joined.Charter = true, c
 	q.run(joined.write, func() { q.identity = joined }, func() {
 		q.env.Log.Info("joined the cluster", "cluster", c.Cluster, "founder", slices.Contains(c.Founders, joined.seat()))

@@ -36,7 +36,10 @@ type Config struct {
 	ElectionTimeout time.Duration
 	SnapshotEntries int
 	// Level is the highest feature level that the node agrees to.
-	Level feature.Level
+	Level    feature.Level
+	Holdings Holdings
+	// Run is the number by which this process registers.
+	Run uint64
 }
 
 // TickInterval is the time between two calls of Machine.Tick.
@@ -72,6 +75,9 @@ type Machine interface {
 	Note(from ids.Node, note []byte)
 	// Died says that a node's process has most likely gone.
 	Died(ids.Node)
+	// Outlived reports whether the cluster has had a run of the node, at that epoch or
+	// later, which is none of these.
+	Outlived(node ids.Node, epoch ids.BrokerEpoch, runs []uint64) bool
 	// Removed reports whether a node has been put out of the cluster.
 	Removed(ids.Node) bool
 	// Tick comes several times in each election timeout.
@@ -116,6 +122,7 @@ type Quorum struct {
 
 // Start opens the node's folder and joins the cluster.
 func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, machine Machine) *Quorum {
+	config.Holdings.Logs = config.Holdings.Logs && g.Holds(logsNeedTheirCluster)
 	q := &Quorum{env: e, guard: g, config: config, machine: machine, voters: []ids.Node{config.Node}}
 	if len(config.Voters) > 0 {
 		q.voters = nil
@@ -125,13 +132,13 @@ func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, machine Mach
 		slices.Sort(q.voters)
 	}
 	q.links = links{q: q, hub: hub, contacts: map[uint64]*contact{}}
-	q.lobby = lobby{q: q, answers: map[ids.Node]*answer{}, complaints: map[ids.Node]string{}}
+	q.lobby = lobby{q: q, answers: map[ids.Node]*answer{}, complaints: map[ids.Node]string{}, clusterless: map[ids.Node]bool{}}
 	q.seats = seats{q: q, asked: map[uint64]int{}}
 	q.election = election{q: q}
 	q.reads = reads{q: q, run: e.Rand.Uint64()}
 
 	// Raft keeps 0 and the highest ids for itself.
-	f := &folder{fresh: identity{Node: config.Node, RaftID: e.Rand.Uint64()>>1 | 1}, voters: q.voters}
+	f := &folder{fresh: identity{Node: config.Node, RaftID: e.Rand.Uint64()>>1 | 1}, voters: q.voters, holdings: config.Holdings, guard: g}
 	if slices.Equal(q.voters, []ids.Node{config.Node}) { // a sole voter has nobody to ask
 		f.fresh.Charter = &charter{Cluster: newClusterID(e.Rand), Founders: []Seat{f.fresh.seat()}, Level: config.Level}
 	}
@@ -151,6 +158,11 @@ func (q *Quorum) Term() uint64 { return q.status.term }
 
 // Applied is the index of the last entry applied.
 func (q *Quorum) Applied() uint64 { return q.applied }
+
+// Registered says that this run has a broker epoch. The folder is then the node's latest.
+func (q *Quorum) Registered(epoch ids.BrokerEpoch) {
+	q.config.Holdings.Runs, q.config.Holdings.Epoch = nil, epoch
+}
 
 // Voting reports whether this folder has a vote.
 func (q *Quorum) Voting() bool { return q.seats.votes(q.identity.seat()) }

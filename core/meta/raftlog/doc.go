@@ -13,7 +13,8 @@
 // matter: dropping it would take back a vote or an acknowledgement. To tell the
 // two apart, each frame says how much of the file was synced when it was
 // written, and each sync is followed by an empty frame that says so. A bad frame
-// is damage if any later one vouches for it.
+// is damage if any later one vouches for it. And since the file's end may itself be
+// lost, the number of its last synced write is kept in a second file (point.go).
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package raftlog

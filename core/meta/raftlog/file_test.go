@@ -12,11 +12,13 @@ import (
 	"quipu/disk/simdisk"
 )
 
+var files = Files{Log: "raft", Point: "point"}
+
 // history writes a file, one entry of each size to a write, and rewrites it
 // wherever a size is 0. It returns how many entries were durable when it ended.
 func history(disk *simdisk.Disk, sizes []int) (durable uint64) {
 	fs := disk.Mount(nil)
-	l, err := New(fs, "raft")
+	l, err := New(fs, files)
 	for _, size := range sizes {
 		if err != nil {
 			break
@@ -45,8 +47,9 @@ func TestAPowerCutIsNeverTakenForDamageAndLosesNothingSynced(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		sizes := sizes.Draw(t, "sizes")
 		for range 5 {
-			// The first seven operations make the file.
-			disk, writing, operation := newDisk(t), true, rapid.IntRange(8, 8+4*len(sizes)).Draw(t, "operation")
+			made := newDisk(t)
+			history(made, nil)
+			disk, writing, operation := newDisk(t), true, made.Operations()+rapid.IntRange(1, 1+4*len(sizes)).Draw(t, "operation")
 			disk.AtOperation(operation, func() {
 				if writing {
 					disk.PowerOff()
@@ -55,7 +58,7 @@ func TestAPowerCutIsNeverTakenForDamageAndLosesNothingSynced(t *testing.T) {
 			durable := history(disk, sizes)
 			writing = false
 			disk.PowerOff()
-			l, err := Open(disk.Mount(nil), "raft")
+			l, err := Open(disk.Mount(nil), nil, files)
 			if err != nil {
 				t.Fatalf("after a cut at operation %d: %v", operation, err)
 			}
@@ -70,11 +73,11 @@ func TestAFlippedBitNeverSilentlyLosesAnEntry(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		disk := newDisk(t)
 		durable := history(disk, sizes.Draw(t, "sizes"))
-		fromEnd := rapid.Int64Range(1, disk.Used()).Draw(t, "bytes from the end")
-		if err := disk.Flip("raft", disk.Used()-fromEnd); err != nil {
+		size := disk.Used() - 2*pointBytes
+		if err := disk.Flip("raft", size-rapid.Int64Range(1, size).Draw(t, "bytes from the end")); err != nil {
 			t.Fatal(err)
 		}
-		if l, err := Open(disk.Mount(nil), "raft"); !errors.Is(err, ErrDamaged) && (err != nil || l.Last() != durable) {
+		if l, err := Open(disk.Mount(nil), nil, files); !errors.Is(err, ErrDamaged) && (err != nil || l.Last() != durable) {
 			t.Fatalf("the damage went unreported: %v", err)
 		}
 	})
@@ -87,7 +90,7 @@ func TestTheCommitIndexIsNeverBehindTheSnapshot(t *testing.T) {
 	if err == nil {
 		err = f.append([]*pb.Message{{Term: &term, Commit: new(index - 1), Entries: []*pb.Entry{{Term: &term, Index: new(index + 1)}}}})
 	}
-	l, openErr := Open(fs, "raft")
+	l, openErr := Open(fs, nil, files)
 	if err := errors.Join(err, openErr); err != nil {
 		t.Fatal(err)
 	}

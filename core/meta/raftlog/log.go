@@ -11,6 +11,8 @@ import (
 
 	"quipu/core/codec"
 	"quipu/core/env"
+	"quipu/core/folder"
+	"quipu/core/guard"
 )
 
 const (
@@ -38,8 +40,12 @@ type Owner interface {
 // except that the commit index there may trail.
 type Log struct {
 	*raft.MemoryStorage
-	name string
-	file *file
+	name  string
+	file  *file
+	point *point
+	// Writes that are synced are numbered, in their messages' Index. These are the
+	// numbers of the last one asked for and of the last one on disk.
+	numbered, synced uint64
 
 	env   env.Env
 	owner Owner
@@ -70,41 +76,73 @@ type write struct {
 	done     func()
 }
 
-// New makes an empty log, in place of any file of that name. It belongs in a job.
-func New(fs env.FS, name string) (*Log, error) { return replay(fs, name, nil) }
+// Files names a log's files.
+type Files struct {
+	Log string
+	// Point holds the number of the last synced write. It belongs in another folder than the log.
+	Point string
+}
+
+// New makes an empty log, in place of any files of those names. It belongs in a job.
+func New(fs env.FS, files Files) (*Log, error) {
+	// The point goes first, or after a crash it would call the new log short.
+	p, err := openPoint(fs, files.Point, 0)
+	if err != nil {
+		return nil, fmt.Errorf("writing %s: %w", files.Point, err)
+	}
+	p.Release()
+	return replay(fs, files, nil)
+}
 
 // Open reads a log. Its error may be env.ErrNotExist or ErrDamaged. It belongs in a job.
-func Open(fs env.FS, name string) (*Log, error) {
-	content, err := codec.ReadAll(fs, name)
+func Open(fs env.FS, g *guard.Guard, files Files) (*Log, error) {
+	content, err := codec.ReadAll(fs, files.Log)
 	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", name, err)
+		return nil, fmt.Errorf("reading %s: %w", files.Log, err)
 	}
 	writes, err := parse(content)
 	if err != nil {
-		return nil, fmt.Errorf("%s is %w", name, err)
+		return nil, fmt.Errorf("%s is %w", files.Log, err)
 	}
-	return replay(fs, name, writes)
+	synced, err := readPoint(fs, files.Point)
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", files.Point, err)
+	}
+	var last uint64
+	for _, write := range writes {
+		last = max(last, write.GetIndex())
+	}
+	// The first release numbers no write.
+	if last < synced && (last > 0 || !folder.FirstReleaseOpens(fs, ".")) && g.Holds(RecordEachSync) {
+		return nil, fmt.Errorf("%s is %w: it was cut short, or replaced by an older copy", files.Log, ErrDamaged)
+	}
+	return replay(fs, files, writes)
 }
 
 // replay always writes the file anew. What was read may have come from the
 // page cache alone, after a crash or a failed sync, and is about to be relied on.
-func replay(fs env.FS, name string, writes []*pb.Message) (*Log, error) {
-	l := &Log{MemoryStorage: raft.NewMemoryStorage(), name: name}
+func replay(fs env.FS, files Files, writes []*pb.Message) (*Log, error) {
+	l := &Log{MemoryStorage: raft.NewMemoryStorage(), name: files.Log}
 	for _, write := range writes {
 		l.absorb(write)
 	}
 	l.hard, _, _ = l.InitialState()
 	snapshot, _ := l.Snapshot()
 	var err error
-	if l.file, err = create(fs, name, l.whole(snapshot)); err != nil {
-		return nil, fmt.Errorf("writing %s: %w", name, err)
+	if l.file, err = create(fs, l.name, l.whole(snapshot)); err != nil {
+		return nil, fmt.Errorf("writing %s: %w", l.name, err)
 	}
-	l.snapshotIndex, l.snapshotSize = snapshot.GetMetadata().GetIndex(), l.file.end
+	if l.point, err = openPoint(fs, files.Point, l.synced); err != nil {
+		l.file.Release()
+		return nil, fmt.Errorf("writing %s: %w", files.Point, err)
+	}
+	l.numbered, l.snapshotIndex, l.snapshotSize = l.synced, snapshot.GetMetadata().GetIndex(), l.file.end
 	return l, nil
 }
 
 // absorb does to the memory what a write has done to the file.
 func (l *Log) absorb(write *pb.Message) {
+	l.synced = max(l.synced, write.GetIndex())
 	if !raft.IsEmptySnap(write.GetSnapshot()) {
 		must(l.ApplySnapshot(write.GetSnapshot()))
 	}
@@ -121,6 +159,7 @@ func (l *Log) whole(snapshot *pb.Snapshot) *pb.Message {
 	hard, _, _ := l.InitialState()
 	index := snapshot.GetMetadata().GetIndex()
 	write := &pb.Message{Snapshot: snapshot, Term: new(hard.GetTerm()), Vote: new(hard.GetVote()), Commit: new(hard.GetCommit())}
+	write.Index = new(l.synced)
 	if last := l.Last(); last > index {
 		var err error
 		write.Entries, err = l.Entries(index+1, last+1, math.MaxUint64)
@@ -168,6 +207,10 @@ func (l *Log) Write(request *pb.Message, done func()) {
 	message := &pb.Message{
 		Snapshot: request.GetSnapshot(), Entries: request.GetEntries(),
 		Term: new(l.hard.GetTerm()), Vote: new(l.hard.GetVote()), Commit: new(l.hard.GetCommit()),
+	}
+	if mustSync {
+		l.numbered++
+		message.Index = new(l.numbered)
 	}
 	l.queue = append(l.queue, write{message, mustSync, done})
 	l.next()
@@ -217,8 +260,13 @@ func (l *Log) flush() {
 			messages = append(messages, write.message)
 		}
 	}
-	file, count := l.file, len(l.queue)
-	l.run(func(env.FS) error { return file.append(messages) }, func(full bool) {
+	file, point, count, last := l.file, l.point, len(l.queue), l.numbered
+	l.run(func(env.FS) error {
+		if err := file.append(messages); err != nil {
+			return err
+		}
+		return point.record(last)
+	}, func(full bool) {
 		if full {
 			l.pause()
 		} else {
@@ -279,6 +327,7 @@ func (l *Log) Close(done func()) {
 	l.stopped, l.closed = true, done
 	if !l.busy {
 		l.file.Release()
+		l.point.Release()
 		done()
 	}
 }
