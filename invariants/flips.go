@@ -33,7 +33,7 @@ func (c *Replicas) isFlipped(p *watchedPartition, held *watchedCopy) bool {
 // drop the batch while it is electable, nor pass the damage on.
 func (c *Replicas) Flip(node ids.Node, id ids.Partition, pick int, invert func(segment string, position int)) bool {
 	p := c.partitions[id]
-	if p == nil || p.copies[node] == nil || !c.canSpare(p, node) {
+	if p == nil || p.copies[node] == nil || !c.canSpare(p, node) || c.latest.Initial || p.unjudged {
 		return false
 	}
 	type place struct {
@@ -59,6 +59,6 @@ func (c *Replicas) Flip(node ids.Node, id ids.Partition, pick int, invert func(s
 	sound := slices.Clone(at.bytes)
 	invert(at.segment, at.position+atMagic+pick%(len(sound)-atMagic))
 	held.log.flips = append(held.log.flips, flip{sound: sound, damaged: slices.Clone(at.bytes)})
-	held.lost, held.everHit = true, true
+	held.lost, held.everHit, held.owed = true, true, nil
 	return true
 }

@@ -52,11 +52,13 @@ func (h Healing) Excuse(p *PartitionState) Excuse {
 
 func (h Healing) faulty(node ids.Node) bool { return !slices.Contains(h.Nodes, node) }
 
-// canElect reports whether these nodes can find a leader among themselves: one is
-// known to hold all that is committed, or they are all of those whose logs must be compared.
+// canElect reports whether these nodes can find a leader among themselves: one is known to
+// hold all that is committed, or they are all of those whose logs must be compared.
 func canElect(p *PartitionState, nodes []ids.Node) bool {
-	missing := func(node ids.Node) bool { return !slices.Contains(nodes, node) }
-	return slices.ContainsFunc(nodes, p.electable) || len(p.ISR)+len(p.Eligible) == 0 && !slices.ContainsFunc(p.LastKnown, missing)
+	missing := func(node ids.Node) bool {
+		return !slices.Contains(nodes, node) && (!slices.Contains(p.Stale, node) || slices.Contains(p.LastKnown, node))
+	}
+	return slices.ContainsFunc(nodes, p.electable) || len(p.ISR)+len(p.Eligible) == 0 && !slices.ContainsFunc(p.Replicas, missing)
 }
 
 // Strain tells a partition that is given more than its followers can copy from

@@ -42,19 +42,3 @@ func checkRacks(p PartitionState, before, after *Metadata) *Violation {
 	}
 	return nil
 }
-
-// followMinimum notes a move that lowers min.insync.replicas, and so the promise.
-// The cluster cannot know of a power cut before the node is back, so the replicas
-// that it keeps may be those that have just lost data.
-func (p *watchedPartition) followMinimum(state PartitionState) {
-	if state.MinISR >= p.MinISR {
-		return
-	}
-	lost := 0
-	for _, node := range state.Replicas {
-		if held := p.copies[node]; held != nil && held.lost {
-			lost++
-		}
-	}
-	p.overdrawn = p.overdrawn || lost >= state.MinISR
-}

@@ -39,6 +39,8 @@ type Replicas struct {
 	// No clock has been more than skew behind that.
 	wall, skew   int64
 	lossReported bool
+	// beganInitial says that the cluster has had the first feature level.
+	beganInitial bool
 }
 
 // watchedPartition is all that is known of one partition.
@@ -51,8 +53,10 @@ type watchedPartition struct {
 	leaders        map[ids.LeaderEpoch]leaderRun
 	copies         map[ids.Node]*watchedCopy
 	decoded        map[storedBatch]*contents
-	// overdrawn is set once more copies have been lost than the promise covers.
+	// overdrawn is set from when faults have left no whole copy, until all replicas are in sync.
 	overdrawn bool
+	// unjudged is set after a loss that no broker could see.
+	unjudged bool
 	// lostAt is the epoch of the last election that was allowed to lose records, or ids.NoEpoch.
 	lostAt ids.LeaderEpoch
 }
@@ -67,6 +71,10 @@ type watchedCopy struct {
 	state ReplicaState
 	log   diskLog
 	damage
+	// owed are committed batches that it had when an election gave them up. Below trimmed,
+	// the highest start that it has shown, retention may have taken them.
+	owed    []storedBatch
+	trimmed ids.Offset
 	// judged is what the state was last judged against.
 	judged circumstances
 }
@@ -101,6 +109,7 @@ func (c *Replicas) Applied(node ids.Node, m Metadata) *Violation {
 	if m.Applied <= c.latest.Applied {
 		return nil
 	}
+	c.beganInitial = c.beganInitial || m.Initial
 	earlier, partitions := c.latest, map[ids.Partition]*watchedPartition{}
 	for _, state := range m.Partitions {
 		p := c.partitions[state.ID]
@@ -112,15 +121,14 @@ func (c *Replicas) Applied(node ids.Node, m Metadata) *Violation {
 				PartitionState: state, leaders: map[ids.LeaderEpoch]leaderRun{}, copies: map[ids.Node]*watchedCopy{}, lostAt: ids.NoEpoch,
 			}
 		}
-		if v := cmp.Or(p.checkJoins(state, earlier.Nodes, m.Nodes), p.checkDrops(state, &earlier, &m)); v != nil {
+		if v := cmp.Or(p.checkJoins(state, earlier.Nodes, m.Nodes), p.checkDrops(state, &earlier, &m), c.followElection(p, state, &m)); v != nil {
 			return v
 		}
-		p.update(state)
+		c.update(p, state)
 		for _, held := range p.copies {
 			// It will discard its log when it finds the damage, whatever it has joined since.
 			held.lost = held.lost || c.isFlipped(p, held)
 		}
-		c.lossReported = c.lossReported || p.lostAt != ids.NoEpoch
 		partitions[state.ID] = p
 	}
 	c.latest, c.partitions = m, partitions
@@ -146,7 +154,7 @@ func digestOf(m Metadata) string {
 		for _, n := range []int64{int64(p.Leader), int64(p.LeaderEpoch), int64(p.LossEpoch), int64(p.MinISR)} {
 			add(n)
 		}
-		for _, list := range [][]ids.Node{p.Replicas, p.ISR, p.Eligible, p.LastKnown} {
+		for _, list := range [][]ids.Node{p.Replicas, p.ISR, p.Eligible, p.LastKnown, p.Restarted, p.Stale} {
 			add(int64(len(list)))
 			for _, node := range list {
 				add(int64(node))
@@ -167,11 +175,14 @@ func (p *watchedPartition) checkJoins(state PartitionState, before, after []Node
 	return nil
 }
 
-func (p *watchedPartition) update(state PartitionState) {
-	p.followMinimum(state)
-	if state.LossEpoch != p.LossEpoch && (p.overdrawn || state.Unclean) {
-		// The loss has been reported, and nobody was promised otherwise.
-		p.lostAt, p.ledger = state.LossEpoch, ledger{inherited: ids.NoOffset}
+func (c *Replicas) update(p *watchedPartition, state PartitionState) {
+	givenUp := slices.ContainsFunc(p.Replicas, func(node ids.Node) bool {
+		return !slices.Contains(state.Replicas, node) || slices.Contains(state.Stale, node) && !slices.Contains(p.Stale, node)
+	})
+	for _, node := range p.Replicas {
+		if held := p.copies[node]; held != nil && !slices.Contains(state.Replicas, node) {
+			held.owed = nil // a finished move is a decision to delete them
+		}
 	}
 	p.PartitionState = state
 	for _, node := range state.Replicas {
@@ -182,6 +193,9 @@ func (p *watchedPartition) update(state PartitionState) {
 			p.copies[node].log.compared = 0
 		}
 		p.copies[node].listed(&state)
+	}
+	if p.overdrawn = p.overdrawn && (p.anyHarmed() || len(p.ISR) < len(p.Replicas)); givenUp {
+		c.lookForWholeCopy(p)
 	}
 }
 
@@ -221,6 +235,7 @@ func (c *Replicas) Observe(node ids.Node, wall int64, replicas []ReplicaState) *
 		}
 		held := p.copies[node]
 		held.observed(state)
+		held.trimmed = max(held.trimmed, state.Start)
 		now := circumstances{c.latest.Applied, storage.Changes(p.ID), held.damage}
 		if now == held.judged && state.equal(&held.state) {
 			continue
@@ -233,6 +248,10 @@ func (c *Replicas) Observe(node ids.Node, wall int64, replicas []ReplicaState) *
 		held.state.WaitsFor = waitsFor
 		if v := c.checkLeader(p, held); v != nil {
 			return v
+		}
+		// A spoiled log that nobody trusts may be from any time, and have gaps.
+		if p.unjudged || held.spoiled && !p.electable(node) {
+			continue
 		}
 		if v := c.checkWatermark(p, held, known); v != nil {
 			return v
@@ -363,7 +382,7 @@ func (c *Replicas) checkElectable(p *watchedPartition) *Violation {
 
 // checkHolds checks a copy against the whole ledger, if it could be elected.
 func (c *Replicas) checkHolds(p *watchedPartition, held *watchedCopy) *Violation {
-	if !p.electable(held.node) || held.excused() || p.ledger.end <= p.start {
+	if !p.electable(held.node) || held.excused() || p.unjudged || p.ledger.end <= p.start {
 		return nil
 	}
 	log := &held.log
@@ -406,13 +425,17 @@ func (c *Replicas) Unsettled() string {
 		if p.Leader == ids.NoNode || len(p.ISR) < len(p.Replicas) {
 			return fmt.Sprintf("%s has leader %d, ISR %v of %v, eligible %v, last known %v", p.Name, p.Leader, p.ISR, p.Replicas, p.Eligible, p.LastKnown)
 		}
+		end := p.ledger.end
+		if p.unjudged {
+			end = p.copies[p.Leader].state.End
+		}
 		for _, node := range p.Replicas {
 			held := p.copies[node]
 			if c.isFlipped(p, held) {
 				return fmt.Sprintf("%s still has a damaged batch on node %d", p.Name, node)
 			}
 			s := held.state
-			if !s.Ready || s.LeaderEpoch != p.LeaderEpoch || s.Leading != (node == p.Leader) || s.End != p.ledger.end || s.HighWatermark != s.End {
+			if !s.Ready || s.LeaderEpoch != p.LeaderEpoch || s.Leading != (node == p.Leader) || s.End != end || s.HighWatermark != s.End {
 				return fmt.Sprintf("%s is committed up to %d in epoch %d under leader %d, and node %d has %+v", p.Name, p.ledger.end, p.LeaderEpoch, p.Leader, node, s)
 			}
 		}

@@ -13,6 +13,7 @@ import (
 // fakeDisk holds one segment of one partition.
 type fakeDisk struct {
 	segment invariants.Segment
+	aside   []invariants.Segment
 	changes uint64
 }
 
@@ -21,6 +22,8 @@ func (d *fakeDisk) Changes(ids.Partition) uint64 { return d.changes }
 func (d *fakeDisk) Segments(ids.Partition) []invariants.Segment {
 	return []invariants.Segment{d.segment}
 }
+
+func (d *fakeDisk) SetAside(ids.Partition) []invariants.Segment { return d.aside }
 
 // cluster is three nodes that hold a committed log of two batches, until a test says otherwise.
 type cluster struct {

@@ -12,6 +12,8 @@ type Metadata struct {
 	Applied    uint64
 	Nodes      []NodeState
 	Partitions []PartitionState
+	// Initial says that the cluster is at the first feature level, which trusts no crashed replica.
+	Initial bool
 	// OpenRacks has the rack of each node that has one, is available and is not cordoned.
 	OpenRacks map[ids.Node]string
 }
@@ -29,8 +31,10 @@ type PartitionState struct {
 	// Name is the topic's name and the partition's index, for messages.
 	Name                               string
 	Replicas, ISR, Eligible, LastKnown []ids.Node
-	Leader                             ids.Node
-	LeaderEpoch                        ids.LeaderEpoch
+	// Restarted are the eligible replicas that must compare logs before they lead.
+	Restarted, Stale []ids.Node
+	Leader           ids.Node
+	LeaderEpoch      ids.LeaderEpoch
 	// LossEpoch is the epoch of the last election that reported possible loss, or ids.NoEpoch.
 	LossEpoch ids.LeaderEpoch
 	Terms
@@ -39,7 +43,7 @@ type PartitionState struct {
 // Terms are the settings that say what a partition has been promised.
 type Terms struct {
 	MinISR int
-	// Durable is flush.messages=1, and Unclean is unclean.leader.election.enable.
+	// Durable is false if write.caching may ever be in force, and Unclean is unclean.leader.election.enable.
 	Durable, Unclean bool
 	Compacted        bool
 	// RetentionMs and RetentionBytes are negative where they delete nothing.
@@ -81,6 +85,8 @@ type Storage interface {
 	Changes(ids.Partition) uint64
 	// Segments gives a partition's segment files, in order of their names.
 	Segments(ids.Partition) []Segment
+	// SetAside gives the segment files of a partition that the node has set aside.
+	SetAside(ids.Partition) []Segment
 }
 
 // Segment is one file of record batches.

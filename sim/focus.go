@@ -19,6 +19,8 @@ type focus struct {
 	narrow bool
 	// pace, unless 0, is about how many milliseconds pass between two producers' bursts.
 	pace int
+	// caching is the share of its replicated topics that set write.caching. On them a power cut takes records.
+	caching float64
 	// kinds are much likelier than others to be in the swarm of faults.
 	kinds []Kind
 	// marks begin the names of those that faults are aimed at.
@@ -29,13 +31,13 @@ type focus struct {
 }
 
 var foci = []weighted[*focus]{
-	{&focus{styles: []style{flurry, flurry, flurry, succession, ambush, relay, absence, rot, slumber, exile}}, 20},
-	{&replicationFocus, 36}, {&cleaningFocus, 11}, {&storageFocus, 10}, {&retryFocus, 8}, {&transactionFocus, 10}, {&groupFocus, 5},
+	{&focus{caching: 0.2, styles: []style{flurry, flurry, flurry, succession, ambush, relay, absence, rot, slumber, exile, blackout, salvage}}, 18},
+	{&replicationFocus, 30}, {&recoveryFocus, 16}, {&cleaningFocus, 9}, {&storageFocus, 8}, {&retryFocus, 6}, {&transactionFocus, 9}, {&groupFocus, 4},
 }
 
 var replicationFocus = focus{
 	clients: []weighted[string]{{"producer", 100}, {"watcher", 60}, {"consumer", 25}},
-	narrow:  true, pace: 70,
+	narrow:  true, pace: 70, caching: 0.5,
 	marks:  []string{"replica: ", "meta: "},
 	styles: []style{succession, succession, succession, ambush, ambush, ambush, ambush, slumber, slumber, flurry, relay},
 	node: func(d drawn) {
@@ -46,9 +48,20 @@ var replicationFocus = focus{
 	},
 }
 
+var recoveryFocus = focus{
+	clients: []weighted[string]{{"producer", 100}, {"watcher", 30}, {"consumer", 25}, {"teller", 15}, {"keeper", 15}, {"admin", 10}},
+	narrow:  true, pace: 120, caching: 0.35,
+	kinds:  append([]Kind{PowerLoss, Crash}, folderHarms...),
+	marks:  []string{"meta: ", "log: "},
+	styles: []style{blackout, blackout, salvage, salvage, salvage, restore, yesterday, fork, flurry},
+	topic: func(d drawn) {
+		d.set("min.insync.replicas", "", "", "", "1")
+	},
+}
+
 var cleaningFocus = focus{
 	clients: []weighted[string]{{"producer", 100}, {"consumer", 30}, {"teller", 40}, {"inspector", 25}},
-	narrow:  true, pace: 150,
+	narrow:  true, pace: 150, caching: 0.2,
 	kinds:  []Kind{Crash, PowerLoss},
 	marks:  []string{"log: "},
 	styles: []style{absence, absence, absence, flurry, flurry, succession, rot},
@@ -65,12 +78,11 @@ var cleaningFocus = focus{
 
 var storageFocus = focus{
 	clients: []weighted[string]{{"producer", 100}, {"consumer", 50}, {"keeper", 15}, {"inspector", 30}},
-	narrow:  true, pace: 120,
+	narrow:  true, pace: 120, caching: 0.3,
 	kinds:  []Kind{PowerLoss, Crash, SyncError, Flip, Spoil, Wipe, DiskError, FullDisk},
 	marks:  []string{"log: "},
 	styles: []style{flurry, rot},
 	node: func(d drawn) {
-		d.set("log.flush.interval.messages", "", "1")
 		d.set("log.scrub.interval.ms", "1000", "5000")
 	},
 }
@@ -95,7 +107,7 @@ var transactionFocus = focus{
 	clients: []weighted[string]{{"teller", 60}, {"processor", 45}, {"admin", 20}, {"producer", 50}, {"inspector", 20}},
 	kinds:   []Kind{HoldTransactions, HoldReplication, Crash, Isolate},
 	marks:   []string{"txn: ", markDecided, "journal: "},
-	styles:  []style{flurry, flurry, succession, succession, relay, exile, exile},
+	styles:  []style{flurry, flurry, succession, succession, relay, exile, exile, blackout},
 }
 
 var groupFocus = focus{
@@ -108,6 +120,9 @@ var groupFocus = focus{
 // drawShape gives the numbers of nodes and of voters.
 func (f *focus) drawShape(d dice) (nodes, voters int) {
 	shapes := []weighted[[2]int]{{[2]int{3, 3}, 10}, {[2]int{4, 3}, 3}, {[2]int{5, 3}, 1}, {[2]int{5, 5}, 1}, {[2]int{3, 1}, 1}}
+	if f == &recoveryFocus {
+		shapes = append(shapes, weighted[[2]int]{[2]int{5, 5}, 2})
+	}
 	if f != &replicationFocus {
 		shapes = append(shapes, weighted[[2]int]{[2]int{1, 1}, 2}, weighted[[2]int]{[2]int{2, 1}, 1})
 	}

@@ -18,7 +18,7 @@ type timing struct{ election, session, lag time.Duration }
 func Generate(seed uint64) *Plan {
 	d := dice{world.Stream(seed, "plan: cluster")}
 	f := byWeight(d, foci)
-	plan := &Plan{Seed: seed, Duration: f.drawDuration(d), Reckless: d.chance(0.05)}
+	plan := &Plan{Seed: seed, Duration: f.drawDuration(d), Reckless: d.chance(0.05) || f == &recoveryFocus && d.chance(0.2)}
 	plan.Nodes, plan.Voters = f.drawShape(d)
 	plan.Hardware = Hardware{
 		Latency: Duration(oneOf(d, 100*time.Microsecond, 500*time.Microsecond, 2*time.Millisecond, 5*time.Millisecond)),
@@ -45,6 +45,7 @@ func Generate(seed uint64) *Plan {
 	if !slices.ContainsFunc(plan.Workload.Clients, func(c workload.Client) bool { return c.Kind == "mover" }) {
 		drawNeglect(dice{world.Stream(seed, "plan: neglect")}, plan, t)
 	}
+	drawUpgrade(dice{world.Stream(seed, "plan: upgrade")}, plan, t)
 	drawAccess(dice{world.Stream(seed, "plan: access")}, plan)
 	return plan
 }
@@ -93,9 +94,12 @@ func drawNodeSettings(random dice, plan *Plan, f *focus, t timing) map[string]st
 		d.set(internal+".num.partitions", "1", "2")
 		d.set(internal+".segment.bytes", "", "", "1000", "4000", "4000")
 	}
-	// With one voter the internal topics have one copy, which must be synced if the power is ever to be cut.
-	if d.chance(0.15) || plan.Voters == 1 && d.chance(0.6) {
+	if d.chance(0.05) {
 		d.set("log.flush.interval.messages", "1")
+	}
+	// With one voter the internal topics have one copy, which must be synced if the power is ever to be cut.
+	if plan.Voters > 1 && d.chance(0.2) || d.chance(0.05) {
+		d.set("log.write.caching", "true")
 	}
 	return d.values
 }
@@ -115,10 +119,10 @@ func drawTopicSettings(random dice, f *focus, topic *workload.Topic) {
 	d.set("segment.ms", "", "", "", "1000")
 	d.set("index.interval.bytes", "", "0", "300")
 	d.set("min.insync.replicas", "", "", "", "", "", "", "", "1", "2", "3")
-	if topic.Replicas == 1 || topic.Settings["min.insync.replicas"] == "1" {
-		d.set("flush.messages", "", "1", "1")
+	if topic.Replicas > 1 && d.chance(f.caching) || d.chance(0.05) {
+		d.set("write.caching", "true", "true", "true", "false")
 	}
-	d.set("flush.messages", "", "", "", "", "", "", "1")
+	d.set("flush.messages", "", "", "", "", "", "", "", "", "", "", "1", "5")
 	d.set("flush.ms", "", "", "", "0", "500")
 	d.set("compression.type", "", "", "", "", "", "", "", "", "uncompressed", "snappy")
 	d.set("message.timestamp.type", "", "", "", "LogAppendTime")
@@ -137,5 +141,33 @@ func drawTopicSettings(random dice, f *focus, topic *workload.Topic) {
 	if d.chance(0.3) {
 		d.set("retention.ms", "", "500", "3000")
 		d.set("retention.bytes", "", "1", "5000")
+	}
+}
+
+// upgradeShare is the share of clusters that begin at the first feature level.
+const upgradeShare = 0.05
+
+// drawUpgrade may have the nodes upgraded one after another, under the other faults.
+func drawUpgrade(d dice, plan *Plan, t timing) {
+	if !d.chance(upgradeShare) {
+		return
+	}
+	plan.Settings["max.feature.level"] = "1"
+	for _, topic := range plan.Workload.Topics {
+		delete(topic.Settings, "write.caching") // that level refuses it
+	}
+	drawer := &faultDrawer{dice: d, plan: plan, timing: t}
+	var blows []Fault
+	for _, i := range d.Perm(plan.Nodes) {
+		node := Role(hostName(i + 1))
+		if d.chance(0.3) { // one that is down holds the level back
+			blows = append(blows, Fault{Kind: Crash, Target: node, After: drawer.span() / 2, For: drawer.span()})
+		} else {
+			blows = append(blows, Fault{Kind: Upgrade, Target: node, After: drawer.span() / 2, For: d.between(0, 200*time.Millisecond)})
+		}
+	}
+	plan.Faults = append(plan.Faults, chain(blows))
+	for i := range plan.Nodes {
+		plan.Faults = append(plan.Faults, Fault{Kind: Upgrade, Target: Role(hostName(i + 1)), After: plan.Duration*2/3 + drawer.span()/4})
 	}
 }

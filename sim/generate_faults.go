@@ -41,6 +41,7 @@ var kindChances = []weighted[Kind]{
 	{Isolate, 35}, {Split, 15}, {Cut, 35}, {OneWay, 30}, {Delay, 20}, {Break, 25}, {Stall, 50},
 	{HoldControl, 20}, {HoldReplication, 20}, {HoldTransactions, 15}, {Refuse, 15},
 	{SlowDisk, 15}, {FullDisk, 8}, {DiskError, 8}, {SyncError, 8}, {Flip, 8}, {Spoil, 5}, {FlipRaft, 4}, {Wipe, 8}, {ClockJump, 8},
+	{LoseLogs, 3}, {LoseMeta, 3}, {LosePartition, 3}, {LoseSegment, 3}, {CutShort, 3}, {CutRaft, 3}, {Repair, 2}, {Stray, 2},
 }
 
 func drawFaults(random *rand.Rand, plan *Plan, f *focus, t timing) []Fault {
@@ -68,6 +69,9 @@ func drawFaults(random *rand.Rand, plan *Plan, f *focus, t timing) []Fault {
 	}
 	d.aimed = oneOf(d.dice, 0, 0.3, 0.6)
 	styles := []style{flurry}
+	if f == &recoveryFocus {
+		styles = append(styles, blackout, salvage)
+	}
 	if plan.Nodes > 1 {
 		styles = oneOf(d.dice, f.styles, []style{oneOf(d.dice, f.styles...)})
 	}
@@ -163,6 +167,8 @@ func (d *faultDrawer) fault(kind Kind, target Role) Fault {
 		f.Amount, f.For = d.IntN(1<<20), 0
 	case ClockJump:
 		f.Amount, f.For = oneOf(d.dice, -1, 1)*oneOf(d.dice, 100, 5000, 600_000), 0
+	case LoseSegment, LosePartition, CutShort, CutRaft, Repair:
+		f.Amount = d.IntN(1 << 20)
 	case SyncError:
 		f.Amount, f.For = d.IntN(2), 0
 	case Break:

@@ -16,9 +16,10 @@ type injector struct {
 	*run
 	network *simnet.Network
 	// armed holds the faults that wait for each mark.
-	armed      map[string][]Fault
-	cuts       map[[2]string]int
-	wipedVoter bool
+	armed map[string][]Fault
+	cuts  map[[2]string]int
+	// lostVotes counts the voters that have lost their Raft logs since all last had their votes.
+	lostVotes int
 	// calm is set once no more faults strike, and healed once none is left.
 	calm, healed bool
 }

@@ -38,6 +38,18 @@ const (
 	Neglect          Kind = "neglect"
 	Wipe             Kind = "wipe"
 	ClockJump        Kind = "clock_jump"
+	Backup           Kind = "backup"
+	LoseLogs         Kind = "lose_logs"
+	LoseMeta         Kind = "lose_meta"
+	LosePartition    Kind = "lose_partition"
+	LoseSegment      Kind = "lose_segment"
+	CutShort         Kind = "cut_short"
+	CutRaft          Kind = "cut_raft"
+	OldLogs          Kind = "old_logs"
+	OldFolder        Kind = "old_folder"
+	Stray            Kind = "stray"
+	Repair           Kind = "repair"
+	Upgrade          Kind = "upgrade"
 )
 
 // KindInfo is a row of the table of faults.
@@ -76,6 +88,18 @@ func Kinds() []KindInfo {
 		{Spoil, "Inverts one bit in an index, or in a snapshot that can be made again.", false, blow.spoil},
 		{FlipRaft, "Kills the process and inverts one bit at the start of its Raft log.", false, blow.flipRaft},
 		{Wipe, "Kills the process and empties its disk.", false, blow.wipe},
+		{LoseLogs, "Kills the process and removes its folder of logs.", false, blow.loseLogs},
+		{LoseMeta, "Kills the process and removes its metadata. A sole voter must refuse to start, and then gets it back.", false, blow.loseMeta},
+		{LosePartition, "Kills the process and removes one partition's folder.", false, blow.losePartition},
+		{LoseSegment, "Kills the process and removes one segment, with or without its index and snapshot.", false, blow.loseSegment},
+		{CutShort, "Kills the process and cuts one segment short.", false, blow.cutShort},
+		{CutRaft, "Kills the process and cuts its Raft log short.", false, blow.cutRaft},
+		{Repair, "Kills the process, inverts one bit in a segment, and runs `quipu log repair`.", false, blow.repair},
+		{Backup, "Takes a copy of the node's data folder, for the next two.", false, blow.takeBackup},
+		{OldLogs, "Kills the process and puts back the copy's folder of logs.", false, blow.restoreLogs},
+		{OldFolder, "Kills the process and puts back the whole copy. A voter must refuse to start, and then has its metadata removed.", false, blow.restoreFolder},
+		{Stray, "Kills the process and adds a log of a topic that the cluster has never had.", false, blow.addStray},
+		{Upgrade, "Stops the process gracefully, and lifts its `max.feature.level`.", false, blow.upgrade},
 		{ClockJump, "Moves the time of day by the amount, in milliseconds.", false, blow.jumpClock},
 		{Neglect, "Leaves the node out of a first healing, after which the others must make progress.", false, blow.neglect},
 	}
@@ -136,13 +160,14 @@ func (b blow) crash() bool {
 
 func (b blow) cutPower() bool {
 	return b.midJob(func() bool {
-		if !b.node.synced {
-			if !b.plan.Reckless && !b.replicas.Survives(b.node.id, invariants.PowerCut) {
-				return false
-			}
-			b.replicas.Harmed(b.node.id, invariants.PowerCut)
+		if b.node.synced {
+			return b.node.end(b.node.PowerOff, b.lasts())
 		}
-		return b.node.end(b.node.PowerOff, b.lasts())
+		return (b.plan.Reckless || b.replicas.Survives(b.node.id, invariants.PowerCut)) && b.node.end(func() {
+			b.node.PowerOff()
+			b.replicas.Unrecorded(b.node.id)
+			b.replicas.Harmed(b.node.id, invariants.PowerCut)
+		}, b.lasts())
 	})
 }
 
@@ -271,15 +296,13 @@ func (b blow) flip() bool {
 	})
 }
 
-func (b blow) wipe() bool {
-	if !b.replicas.Survives(b.node.id, invariants.Wipe) || !b.takeVote() {
+func (b blow) upgrade() bool {
+	if b.node.upgraded {
 		return false
 	}
-	b.replicas.Harmed(b.node.id, invariants.Wipe)
-	return b.node.end(func() {
-		b.node.PowerOff()
-		b.node.Disk().Wipe()
-	}, b.lasts())
+	b.node.upgraded = true
+	b.stop()
+	return true
 }
 
 func (b blow) jumpClock() bool {

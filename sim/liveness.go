@@ -62,9 +62,7 @@ func (r *run) healInPart() {
 			healing.Voting++
 		}
 	}
-	if r.injector.wipedVoter && !r.allVote() {
-		healing.Voting-- // It needs a majority of the others to get its vote back.
-	}
+	healing.Voting -= r.injector.votesOutstanding() // Each needs a majority of the others to get its vote back.
 	r.injector.healInPart()
 	r.clients.Probe()
 	stuck := func(p invariants.PartitionState) bool {
@@ -91,7 +89,10 @@ func (r *run) healInPart() {
 // and overloaded has its producers paused. It must still acknowledge the probe, by the same deadline.
 func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) bool {
 	const beforeWatch, watch = 10 * time.Second, 5 * time.Second
-	none := func() bool { return !slices.ContainsFunc(r.replicas.Latest().Partitions, stuck) }
+	none := func() bool {
+		r.giveUpOnDamage()
+		return !slices.ContainsFunc(r.replicas.Latest().Partitions, stuck)
+	}
 	if r.await(none, beforeWatch) {
 		return true
 	}

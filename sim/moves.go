@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"quipu/core/feature"
 	"quipu/core/ids"
 	"quipu/core/meta"
 	"quipu/core/settings"
@@ -31,7 +32,7 @@ func drawMoves(d dice, plan *Plan, t timing) {
 	var mover workload.Mover
 	// Lowering the factor lowers what is promised, and could leave only a copy
 	// that was destroyed while there were others to spare.
-	mover.Resizes = (plan.Nodes <= 3 || d.chance(0.5)) && !strikesWith(plan.Faults, Flip, Wipe, SyncError)
+	mover.Resizes = (plan.Nodes <= 3 || d.chance(0.5)) && !strikesWith(plan.Faults, append([]Kind{Flip, SyncError}, folderHarms...)...)
 	mover.Retires = plan.Nodes > plan.Voters && d.chance(0.4)
 	plan.Workload.AddMover(d.Rand, mover)
 	plan.Settings["leader.imbalance.check.interval.seconds"] = "1"
@@ -73,15 +74,18 @@ func drawNewMachines(d dice, plan *Plan) {
 // up to date, and has stored the record that gave it its vote as committed.
 func (r *run) allVote() bool {
 	return !slices.ContainsFunc(r.nodes[:r.plan.Voters], func(n *node) bool {
-		return !n.Up() || n.votingSince == 0 || n.applied == n.votingSince || n.applied != r.replicas.Latest().Applied
+		return !n.Up() || n.mendFolder != nil || n.votingSince == 0 || n.applied == n.votingSince || n.applied != r.replicas.Latest().Applied
 	})
 }
 
-// settings are the plan's, with the node's rack.
+// settings are the plan's, with the node's rack and release.
 func (n *node) settings() *settings.Node {
 	own := *n.run.settings
 	if racks := n.run.plan.Racks; racks > 0 {
 		own.Rack = fmt.Sprint("rack-", 1+(int(n.id)-1)%racks)
+	}
+	if n.upgraded {
+		own.MaxFeatureLevel = int(feature.Highest)
 	}
 	return &own
 }

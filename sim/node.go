@@ -32,6 +32,9 @@ type node struct {
 	segmentsOnly bool
 	// neglected leaves it out of the first healing.
 	neglected bool
+	// upgraded lifts the plan's max.feature.level.
+	upgraded bool
+	folderHistory
 }
 
 // life is what belongs to one process.
@@ -106,6 +109,9 @@ func (n *node) boot() {
 func (n *node) end(how func(), downTime time.Duration) bool {
 	if n.Up() {
 		n.run.replicas.Stopped(n.id)
+		if n.diskFailed {
+			n.run.replicas.Unrecorded(n.id)
+		}
 	}
 	how()
 	n.draw()
@@ -134,6 +140,9 @@ func (n *node) exited(err error) {
 	case err != nil && n.diskFailed, n.wasRemoved(err):
 		n.run.world.Note(n.Name(), "exits: %v", err)
 		n.end(n.Crash, restartTime)
+	case err != nil && n.mendFolder != nil && !n.registered:
+		n.run.world.Note(n.Name(), "refuses to start: %v", err)
+		n.end(n.crashAndMend, restartTime)
 	case n.stopping && !n.served:
 		// It does not answer for what an earlier process left unsynced or half done.
 		n.run.world.Note(n.Name(), "has stopped before it served, with the error %v", err)

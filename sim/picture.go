@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"quipu/sim/report"
@@ -54,10 +55,11 @@ func (b blow) draw() {
 	}
 	now, text := b.world.Now(), string(b.Kind)
 	end := now + b.lasts()
-	switch b.Kind {
-	case Crash, PowerLoss, Stop, Wipe, Break, DiskError, SyncError, Flip, Spoil, FlipRaft, ClockJump:
+	instant := []Kind{Crash, PowerLoss, Stop, Upgrade, Backup, Break, DiskError, SyncError, Flip, Spoil, FlipRaft, ClockJump}
+	switch {
+	case slices.Contains(instant, b.Kind) || slices.Contains(folderHarms, b.Kind):
 		end = now // The time for which a node is down shows in its lane.
-	case Pause, Stall: // Healing does not end these.
+	case b.Kind == Pause || b.Kind == Stall: // Healing does not end these.
 	default:
 		end = max(now, min(end, time.Duration(b.plan.Duration)))
 	}

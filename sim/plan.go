@@ -34,8 +34,8 @@ type Plan struct {
 	Hardware Hardware          `json:"hardware"`
 	// Duration is the length of the fault phase.
 	Duration Duration `json:"duration"`
-	// Reckless lets the power fail on more replicas than the cluster promises to
-	// survive. Records may then be lost, but never without a report.
+	// Reckless lets the power fail on the last whole copy of a topic with write.caching.
+	// Records may then be lost, but never without a report.
 	Reckless bool          `json:"reckless,omitempty"`
 	Workload workload.Plan `json:"workload"`
 	Faults   []Fault       `json:"faults"`

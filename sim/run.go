@@ -202,7 +202,11 @@ func (r *run) settle() {
 	}
 	r.injector.heal()
 	r.clients.Finish()
-	if r.await(func() bool { return r.clients.Done() && r.unsettled() == "" }, SettleTime) {
+	if r.await(func() bool {
+		r.giveUpOnDamage()
+		return r.clients.Done() && r.unsettled() == ""
+	}, SettleTime) {
+		r.checkKept()
 		return
 	}
 	if why := r.unsettled(); why != "" {

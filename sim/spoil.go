@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	raftLogPath = "meta/raft"
+	metaFolder  = "meta"
+	raftLogPath = metaFolder + "/raft"
 	// raftLogHead is a stretch at the start of a Raft log that no torn write can reach.
 	raftLogHead = 16
 )
@@ -40,8 +41,8 @@ func (b blow) spoil() bool {
 }
 
 func (b blow) flipRaft() bool {
-	sound := slices.ContainsFunc(b.node.Disk().Files("meta"), func(f simdisk.FileView) bool { return f.Name == "raft" && len(f.Bytes) > raftLogHead })
-	if !sound || !b.node.Up() || !b.node.registered || !b.takeVote() {
+	sound := slices.ContainsFunc(b.node.Disk().Files(metaFolder), func(f simdisk.FileView) bool { return f.Name == "raft" && len(f.Bytes) > raftLogHead })
+	if !sound || !b.node.Up() || b.node.mendFolder != nil || !b.node.registered || !b.takeVote() {
 		return false
 	}
 	return b.node.end(func() {
@@ -50,18 +51,25 @@ func (b blow) flipRaft() bool {
 	}, b.lasts())
 }
 
-// takeVote reports whether the target may lose its Raft log. A voter may only where
-// a majority is left, and another only once the first has its vote back: Raft
-// promises nothing beyond that.
+// takeVote reports whether the target may lose its Raft log. Voters may only where a majority
+// is left, and more only once all have their votes back: Raft promises nothing beyond that.
 func (b blow) takeVote() bool {
-	if int(b.node.id) > b.plan.Voters {
-		return true
+	if int(b.node.id) <= b.plan.Voters {
+		if b.votesOutstanding() >= b.plan.Voters/2 {
+			return false
+		}
+		b.lostVotes++
 	}
-	if b.plan.Voters == 1 || b.wipedVoter && !b.allVote() {
-		return false
-	}
-	b.wipedVoter = true
+	b.node.backup = nil // its vote is of a folder that the cluster is about to forget
 	return true
+}
+
+// votesOutstanding counts the votes that were taken and may not have been given back.
+func (in *injector) votesOutstanding() int {
+	if in.lostVotes > 0 && in.allVote() {
+		in.lostVotes = 0
+	}
+	return in.lostVotes
 }
 
 func (n *node) invert(path string, position int) {

@@ -13,6 +13,7 @@ import (
 // The layout of a data folder, as docs/storage.md gives it.
 const (
 	logsFolder   = "logs"
+	asideFolder  = logsFolder + "/set-aside"
 	offsetDigits = 20
 )
 
@@ -94,6 +95,19 @@ func (s *storage) Segments(p ids.Partition) []invariants.Segment {
 	// already, so the log starts after it, and retention must answer for that.
 	for len(segments) > 1 && strings.HasSuffix(segments[0].Name, ".snapshot") {
 		segments = segments[1:]
+	}
+	return segments
+}
+
+func (s *storage) SetAside(p ids.Partition) (segments []invariants.Segment) {
+	for _, time := range s.disk.Folders(asideFolder) {
+		for _, name := range s.disk.Folders(asideFolder + "/" + time) {
+			for _, file := range s.disk.Files(asideFolder + "/" + time + "/" + name) {
+				if base, kind := splitOffset(file.Name); kind == ".log" && strings.HasSuffix(name, folderSuffix(p)) {
+					segments = append(segments, invariants.Segment{Base: base, Name: file.Name, Bytes: file.Bytes})
+				}
+			}
+		}
 	}
 	return segments
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"quipu/core"
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/meta"
@@ -35,6 +36,7 @@ func (n *node) watch() {
 	}
 	if view.Registered && !n.registered {
 		n.registered = true
+		n.checkRegistration()
 		r.replicas.Registered(n.id)
 	}
 	n.states = n.states[:0]
@@ -55,7 +57,7 @@ func (n *node) watch() {
 
 // describe copies a node's metadata into the checkers' plain data.
 func (r *run) describe(view *core.View) invariants.Metadata {
-	m := invariants.Metadata{Applied: view.Applied, OpenRacks: openRacks(view.Image)}
+	m := invariants.Metadata{Applied: view.Applied, OpenRacks: openRacks(view.Image), Initial: view.Image.Level() == feature.Initial}
 	for _, n := range view.Image.Nodes() {
 		m.Nodes = append(m.Nodes, invariants.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.Stopping})
 	}
@@ -66,7 +68,7 @@ func (r *run) describe(view *core.View) invariants.Metadata {
 			terms.MinISR = view.Image.MinISR(id)
 			m.Partitions = append(m.Partitions, invariants.PartitionState{
 				ID: id, Name: topic.Name + "-" + strconv.Itoa(i), Terms: terms,
-				Replicas: p.Replicas, ISR: p.ISR, Eligible: p.Eligible, LastKnown: p.LastKnown,
+				Replicas: p.Replicas, ISR: p.ISR, Eligible: p.Eligible, LastKnown: p.LastKnown, Restarted: p.Restarted, Stale: p.Stale,
 				Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, LossEpoch: p.LossEpoch,
 			})
 		}
@@ -74,13 +76,14 @@ func (r *run) describe(view *core.View) invariants.Metadata {
 	return m
 }
 
-// termsOf resolves a topic's settings once. No plan changes them during a run.
+// termsOf resolves a topic's settings once. No plan changes those that matter here during a run.
 func (r *run) termsOf(image *meta.Image, topic *meta.Topic) invariants.Terms {
 	terms, ok := r.terms[topic.ID]
 	if !ok {
 		s := r.settings.Topic(image.Defaults, topic.Settings)
+		_, toggled := topic.Settings["write.caching"] // where a topic has it, an admin may change it
 		terms = invariants.Terms{
-			Durable: s.FlushMessages == 1, Unclean: s.UncleanLeaderElection, Compacted: s.Compact, RetentionMs: -1, RetentionBytes: -1,
+			Durable: !s.WriteCaching && !toggled || s.FlushMessages == 1, Unclean: s.UncleanLeaderElection, Compacted: s.Compact, RetentionMs: -1, RetentionBytes: -1,
 			DeleteRetentionMs: s.DeleteRetentionMs, Remade: topic.InheritedBelow > 0, ProducersExpire: r.producersExpire(),
 		}
 		if s.Delete {
@@ -114,6 +117,9 @@ func describeRoles(p invariants.PartitionState) string {
 	text := fmt.Sprintf("%s: epoch %d, leader %d, ISR %v of %v", p.Name, p.LeaderEpoch, p.Leader, p.ISR, p.Replicas)
 	if len(p.Eligible)+len(p.LastKnown) > 0 {
 		text += fmt.Sprintf(", eligible %v, last known %v", p.Eligible, p.LastKnown)
+	}
+	if len(p.Stale) > 0 {
+		text += fmt.Sprintf(", stale %v", p.Stale)
 	}
 	if p.LossEpoch == p.LeaderEpoch {
 		text += ", records may be lost"

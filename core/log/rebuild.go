@@ -5,8 +5,10 @@ import (
 	"math"
 
 	"quipu/core/codec"
+	"quipu/core/env"
 	"quipu/core/guard"
 	"quipu/core/ids"
+	"quipu/core/record"
 )
 
 // Everything is an offset past the end of any log.
@@ -121,19 +123,32 @@ func (r rebuilder) truncate(offset ids.Offset, disposal Disposal) {
 	l.store.guard.Reach(markTruncated)
 	job := r.newRecovery(offset)
 	job.bookmarks, job.disposal = l.writer.bookmarks, disposal
-	// The checkpoint must stop vouching for batches before they go. Where exactly
-	// the cut will fall is not known yet, but it is within this segment.
 	p, s := l.progress, l.segments[l.find(offset)]
-	safe := s.base
-	if s.entries != nil {
-		safe = s.floor(offset).Offset
-	}
-	if p.Synced <= safe {
+	if p.Synced <= s.base {
 		r.recover(job)
 		return
 	}
-	p.forgetSynced(safe)
-	l.save(func() { r.recover(job) })
+	// The checkpoint must stop vouching for batches before they go, but for no others:
+	// after a crash, damage to those would pass for a torn tail.
+	kept := firstBoundary(s.base)
+	if s.entries != nil {
+		kept = s.floor(offset)
+	}
+	base, size, gapsBelow := s.base, s.written.End.Position, p.GapsBelow
+	l.run(func(f folder) error {
+		return f.with(base, func(file env.File) error {
+			scan := f.scan(file, base, kept, size, gapsBelow)
+			defer func() { kept = scan.at }()
+			return scan.passWhile(func(h record.Header) bool { return h.NextOffset() <= offset })
+		})
+	}, func(error) { // recovery meets any error again
+		if p.Synced <= kept.Offset {
+			r.recover(job)
+			return
+		}
+		p.forgetSynced(kept.Offset)
+		l.save(func() { r.recover(job) })
+	})
 }
 
 func (r rebuilder) recover(job *recovery) {

@@ -67,7 +67,7 @@ func (f *follower) proceed() {
 	if !r.usable() {
 		return
 	}
-	if committed := min(f.leaderWatermark, r.log.End()); committed > r.log.Committed() {
+	if committed := min(f.leaderWatermark, r.log.DurableEnd()); committed > r.log.Committed() {
 		r.log.Commit(committed)
 		r.failures = 0
 	}

@@ -43,6 +43,8 @@ func administer(a *actor) {
 		case chance(a.Rand(), 4):
 			err := a.Admin.GrowTopic(topic.Name, topic.Partitions+1+a.Rand().IntN(maxGrowth))
 			a.expect("topics_grown", err, kerr.InvalidPartitions, kerr.InvalidReplicationFactor)
+		case topic.Settings["write.caching"] != "" && chance(a.Rand(), 2):
+			a.expect("caching_changed", a.Admin.Configure(topic.Name, "write.caching", oneOf(a.Rand(), "true", "false")))
 		default:
 			setting := oneOf(a.Rand(), harmlessSettings...)
 			a.expect("settings_changed", a.Admin.Configure(topic.Name, setting[0], setting[1]))

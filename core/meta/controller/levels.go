@@ -4,9 +4,14 @@ import (
 	"slices"
 
 	"quipu/core/feature"
+	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/meta/image"
 )
+
+// levelWaitsForAll: the feature level rises only when every node is known to have the next,
+// also those that are down. One that returned with an older release could not follow the log.
+var levelWaitsForAll = guard.NewRule(40, "level-waits-for-all", "KIP-778")
 
 // levels is what the nodes' heartbeats have said of their releases. It is not in
 // the image, since a node of an older release would drop it from its snapshots.
@@ -37,8 +42,7 @@ func (c *Controller) LevelOf(node ids.Node) feature.Level {
 	return 0
 }
 
-// raiseLevel proposes the highest level that all nodes know. One that is down
-// holds it back, since it may return with an older release.
+// raiseLevel proposes the highest level that all nodes know.
 func (c *Controller) raiseLevel() {
 	unregistered := slices.ContainsFunc(c.image.Voters, func(id ids.Node) bool { return c.image.Node(id) == nil })
 	if c.sessions == nil || c.levels.patience > 0 || c.image.Level() == feature.Highest || unregistered {
@@ -46,7 +50,9 @@ func (c *Controller) raiseLevel() {
 	}
 	raise := &image.RaiseLevel{Level: feature.Highest}
 	for _, node := range c.image.Nodes() {
-		raise.Level, raise.Epochs = min(raise.Level, c.LevelOf(node.ID)), append(raise.Epochs, node.Epoch)
+		if raise.Epochs = append(raise.Epochs, node.Epoch); !node.Fenced || c.guard.Holds(levelWaitsForAll) {
+			raise.Level = min(raise.Level, c.LevelOf(node.ID))
+		}
 	}
 	if raise.Level > c.image.Level() {
 		c.levels.patience = repeatTicks

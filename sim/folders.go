@@ -1,0 +1,255 @@
+package sim
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"quipu/core/ids"
+	"quipu/disk/simdisk"
+	"quipu/invariants"
+)
+
+// The promises about a data folder that a node cannot account for.
+const (
+	PromiseRefuses    = "a node does not take part with logs but no cluster, or with an older copy of a voter's folder"
+	PromiseKeepsStray = "a log that the metadata does not account for is set aside, not destroyed"
+)
+
+// folderHarms are the faults that change a node's data folder while it is down.
+var folderHarms = []Kind{Wipe, LoseLogs, LoseMeta, LosePartition, LoseSegment, CutShort, CutRaft, Repair, OldLogs, OldFolder, Stray}
+
+// folderHistory is what has been done to a node's data folder, and is still to be judged.
+type folderHistory struct {
+	// backup is a copy of the disk. outlivedAt is the Raft index at which a later run
+	// than the copy's was first seen registered, or 0.
+	backup     *simdisk.Disk
+	backupBoot int
+	outlivedAt uint64
+	// mendFolder, unless nil, is what the operator does when the node refuses to start.
+	// With mustRefuse, it has to.
+	mendFolder func()
+	mustRefuse bool
+	// strays are logs that were put there, by the bytes of their first segments.
+	strays map[ids.Partition][]byte
+}
+
+// alter kills the process, if there is one, and changes its folder.
+func (b blow) alter(change func(*simdisk.Disk)) bool {
+	return b.node.end(func() {
+		b.node.Crash()
+		change(b.node.Disk())
+	}, b.lasts())
+}
+
+// harm is alter for a change that takes records, of the given partitions or of all.
+// It does nothing unless a whole copy of each is left.
+func (b blow) harm(harm invariants.Harm, change func(*simdisk.Disk), only ...ids.Partition) bool {
+	return b.maySpoil(harm, only...) && b.alter(func(disk *simdisk.Disk) {
+		change(disk)
+		if harm == invariants.Wipe {
+			b.node.strays = nil
+		}
+		b.replicas.Harmed(b.node.id, harm, only...)
+	})
+}
+
+func (b blow) maySpoil(harm invariants.Harm, only ...ids.Partition) bool {
+	if b.node.Up() && b.node.diskFailed {
+		b.replicas.Unrecorded(b.node.id)
+	}
+	return b.node.mendFolder == nil && b.replicas.Survives(b.node.id, harm, only...)
+}
+
+func (b blow) wipe() bool {
+	return b.maySpoil(invariants.Wipe) && b.takeVote() && b.harm(invariants.Wipe, (*simdisk.Disk).Wipe)
+}
+
+func (b blow) loseLogs() bool {
+	return b.harm(invariants.Wipe, func(disk *simdisk.Disk) { disk.Remove(logsFolder) })
+}
+
+func (b blow) loseMeta() bool {
+	n := b.node
+	if n.mendFolder != nil || n.Disk().Changes(metaFolder) == 0 {
+		return false
+	}
+	if b.plan.Voters > 1 || n.id > 1 {
+		return b.takeVote() && b.alter(func(disk *simdisk.Disk) { disk.Remove(metaFolder) })
+	}
+	// Only a folder that a power cut cannot take is sure to show that the node has had a cluster.
+	hasLogs := slices.ContainsFunc(b.replicas.Latest().Partitions, func(p invariants.PartitionState) bool {
+		return p.Durable && slices.Equal(p.Replicas, []ids.Node{n.id}) && b.plan.Nodes == 1 && b.replicas.CommittedEnd(p.ID) > 0 && !strings.Contains(p.Name, "churned")
+	})
+	return hasLogs && b.alter(func(disk *simdisk.Disk) {
+		away := disk.Clone(nil)
+		disk.Remove(metaFolder)
+		n.mendFolder, n.mustRefuse = func() { disk.Copy(metaFolder, away, metaFolder) }, true
+	})
+}
+
+// segments lists the paths and sizes of the segment files of the blow's partition.
+func (b blow) segments() (paths []string, sizes []int) {
+	for _, s := range b.node.storage.Segments(b.partition) {
+		if strings.HasSuffix(s.Name, ".log") && len(s.Bytes) > 0 {
+			paths, sizes = append(paths, b.node.storage.folder(b.partition).path+"/"+s.Name), append(sizes, len(s.Bytes))
+		}
+	}
+	return paths, sizes
+}
+
+// harmSegment harms one of them: the last as often as any other.
+func (b blow) harmSegment(harm invariants.Harm, change func(disk *simdisk.Disk, path string, size int)) bool {
+	paths, sizes := b.segments()
+	if len(paths) == 0 {
+		return false
+	}
+	i := min(b.Amount%(2*len(paths)), len(paths)-1)
+	return b.harm(harm, func(disk *simdisk.Disk) { change(disk, paths[i], sizes[i]) }, b.partition)
+}
+
+func (b blow) losePartition() bool {
+	return b.harmSegment(invariants.LostFiles, func(disk *simdisk.Disk, _ string, _ int) { disk.Remove(b.node.storage.folder(b.partition).path) })
+}
+
+func (b blow) loseSegment() bool {
+	return b.harmSegment(invariants.LostFiles, func(disk *simdisk.Disk, path string, _ int) {
+		for _, suffix := range []string{".log", ".index", ".snapshot"}[:1+b.Pick%3] {
+			disk.Remove(strings.TrimSuffix(path, ".log") + suffix)
+		}
+	})
+}
+
+func (b blow) cutShort() bool {
+	return b.harmSegment(invariants.LostFiles, func(disk *simdisk.Disk, path string, size int) {
+		// Half of the cuts are so near the end that they take only what was synced last.
+		disk.Cut(path, size-1-b.Amount%min(size, 200+b.Pick%2*size))
+	})
+}
+
+func (b blow) repair() bool {
+	return !b.node.diskFull && b.maySpoil(invariants.LostFiles, b.partition) && b.harmSegment(invariants.Repair, func(disk *simdisk.Disk, path string, size int) {
+		b.node.invert(path, size-1)
+		disk.Fail(0, 0)
+		inventory, err := b.node.inspect(b.node.storage.folder(b.partition).path)
+		if err == nil && len(inventory.Logs) > 0 {
+			_, _, err = inventory.Repair(inventory.Logs[0], b.node.Wall())
+		}
+		if err != nil && !errors.Is(err, simdisk.ErrCrashed) {
+			b.violate(PromiseRepairs, "node %d, %s: %v", b.node.id, path, err)
+		}
+	})
+}
+
+func (b blow) cutRaft() bool {
+	files := b.node.Disk().Files(metaFolder)
+	i := slices.IndexFunc(files, func(f simdisk.FileView) bool { return f.Name == "raft" })
+	if i < 0 || b.node.mendFolder != nil || !b.node.registered || !b.takeVote() {
+		return false
+	}
+	size := len(files[i].Bytes)
+	return b.alter(func(disk *simdisk.Disk) { disk.Cut(raftLogPath, size-1-b.Amount%min(size, 600)) })
+}
+
+func (b blow) takeBackup() bool {
+	n := b.node
+	if n.mendFolder != nil || !n.registered {
+		return false
+	}
+	n.backup, n.backupBoot, n.outlivedAt = n.Disk().Clone(nil), n.boots, 0
+	return true
+}
+
+func (b blow) restoreLogs() bool {
+	backup := b.node.backup
+	// An older copy of the logs differs from the newest only in records, so it is a loss of files as well.
+	return backup != nil && b.maySpoil(invariants.LostFiles) && b.maySpoil(invariants.Wipe) &&
+		b.harm(invariants.LostFiles, func(disk *simdisk.Disk) {
+			disk.Copy(logsFolder, backup, logsFolder)
+			b.node.strays = nil
+		})
+}
+
+// restoreFolder waits until every node is sure to remember a later run than the copy's.
+// Until then nobody could tell the copy from the folder.
+func (b blow) restoreFolder() bool {
+	n, backup := b.node, b.node.backup
+	const margin = 3 // entries, after which a Raft log has stored that one was committed
+	known := !slices.ContainsFunc(b.nodes, func(other *node) bool { return !other.Up() || other.applied < n.outlivedAt+margin })
+	if backup == nil || n.outlivedAt == 0 || !known || b.votesOutstanding() > 0 || !b.maySpoil(invariants.Wipe) || !b.takeVote() {
+		return false
+	}
+	return b.harm(invariants.Wipe, func(disk *simdisk.Disk) {
+		disk.Restore(backup)
+		n.mendFolder, n.mustRefuse = func() { disk.Remove(metaFolder) }, int(n.id) <= b.plan.Voters
+	})
+}
+
+func (b blow) addStray() bool {
+	n := b.node
+	paths, _ := b.segments()
+	if len(paths) == 0 || n.mendFolder != nil {
+		return false
+	}
+	stray := ids.Partition{Topic: ids.Topic{0xff, byte(n.boots), byte(n.boots >> 8)}}
+	return b.alter(func(disk *simdisk.Disk) {
+		disk.Copy(logsFolder+"/stray"+folderSuffix(stray), disk, n.storage.folder(b.partition).path)
+		if n.strays == nil {
+			n.strays = map[ids.Partition][]byte{}
+		}
+		segments := n.storage.Segments(stray)
+		n.strays[stray] = bytes.Clone(segments[slices.IndexFunc(segments, func(s invariants.Segment) bool { return strings.HasSuffix(s.Name, ".log") })].Bytes)
+	})
+}
+
+// checkRegistration is for when a run of the node is first seen registered.
+func (n *node) checkRegistration() {
+	if n.mustRefuse {
+		n.run.violate(PromiseRefuses, "node %d has registered", n.id)
+	}
+	n.mendFolder = nil
+	if n.backup != nil && n.boots > n.backupBoot && n.outlivedAt == 0 {
+		n.outlivedAt = n.applied
+	}
+}
+
+// crashAndMend does what the node's refusal has told the operator to.
+func (n *node) crashAndMend() {
+	n.Crash()
+	n.mendFolder()
+	n.mendFolder, n.mustRefuse = nil, false
+}
+
+// giveUpOnDamage plays the operator of a partition that has no whole copy left, and waits
+// for a damaged one. That node loses its logs, and what it knows of them.
+func (r *run) giveUpOnDamage() {
+	id, waits := r.replicas.AwaitsOperator()
+	if !waits || r.nodes[id-1].neglected && !r.injector.healed {
+		return
+	}
+	n := r.nodes[id-1]
+	r.world.Note("fault", "no whole copy is left, and the operator gives up on the logs of %s", n.Name())
+	n.end(func() {
+		n.Crash()
+		for _, path := range []string{logsFolder, "logs-checkpoint", "recovery-points"} {
+			n.Disk().Remove(path)
+		}
+		n.strays = nil
+		r.replicas.Harmed(id, invariants.Wipe)
+	}, 0)
+}
+
+// checkKept looks for all that was not to be destroyed.
+func (r *run) checkKept() {
+	r.report(r.replicas.CheckSetAside())
+	for _, n := range r.nodes {
+		for _, stray := range slices.SortedFunc(maps.Keys(n.strays), ids.Partition.Compare) {
+			same := func(s invariants.Segment) bool { return bytes.Equal(s.Bytes, n.strays[stray]) }
+			if !slices.ContainsFunc(slices.Concat(n.storage.SetAside(stray), n.storage.Segments(stray)), same) {
+				r.violate(PromiseKeepsStray, "node %d has deleted %s", n.id, stray)
+			}
+		}
+	}
+}
