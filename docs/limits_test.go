@@ -39,6 +39,7 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Producer ids in a partition":         producers.MaxProducers,
 		"Partitions in a cluster":             image.MaxPartitions,
 		"Partitions in a topic":               image.MaxTopicPartitions,
+		"Faults named in the settings":        settings.MaxFaults,
 		"A setting's value":                   settings.MaxValueBytes,
 		"Subscriptions of a group together":   mebibytes(membership.MaxGroupBytes),
 		"A group's id":                        membership.MaxIDBytes,

@@ -1,6 +1,7 @@
 package docs_test
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,6 +39,8 @@ func ownNodeSettings() []*settings.Setting {
 func TestTheSettingsPageListsEverySetting(t *testing.T) {
 	defaultOnly := table{{"Setting", "Of a", "Default", "Why"}}
 	refused := table{{"Setting", "Of a", "Why"}}
+	noEffect := table{{"Setting", "Of a", "Default", "Values", "Why"}}
+	tuning := map[string][]string{} // a node's own, by reason
 	for _, kind := range []struct {
 		name string
 		all  []*settings.Setting
@@ -51,10 +54,16 @@ func TestTheSettingsPageListsEverySetting(t *testing.T) {
 			if kind.name == "node" && s.Scope != settings.AtStart {
 				name += " (live)"
 			}
+			values := strings.TrimPrefix(strings.TrimPrefix(s.Values.Words, "a whole number from "), "one of ")
 			switch s.Support {
 			case settings.Honoured:
-				values := strings.TrimPrefix(strings.TrimPrefix(s.Values.Words, "a whole number from "), "one of ")
 				honoured = append(honoured, []string{name, defaultOf(s), values, s.Doc})
+			case settings.NoEffect:
+				if kind.name == "node" {
+					tuning[s.Doc] = append(tuning[s.Doc], name)
+				} else {
+					noEffect = append(noEffect, []string{name, kind.name, defaultOf(s), values, s.Doc})
+				}
 			case settings.DefaultOnly:
 				defaultOnly = append(defaultOnly, []string{name, kind.name, defaultOf(s), s.Doc})
 			case settings.Refused:
@@ -63,6 +72,12 @@ func TestTheSettingsPageListsEverySetting(t *testing.T) {
 		}
 		checkTable(t, "settings.md", kind.name, honoured)
 	}
+	byReason := table{{"Why", "Settings"}}
+	for _, why := range slices.Sorted(maps.Keys(tuning)) {
+		byReason = append(byReason, []string{why, strings.Join(tuning[why], ", ")})
+	}
+	checkTable(t, "settings.md", "no effect", noEffect)
+	checkTable(t, "settings.md", "no effect on a node", byReason)
 	checkTable(t, "settings.md", "default only", defaultOnly)
 	checkTable(t, "settings.md", "refused", refused)
 }

@@ -26,6 +26,22 @@ func TestEveryVersionOfProduceAppendsAndKnowsAMissingPartition(t *testing.T) {
 	wantSame(t, "a missing id", c.produce(13, missingTopic, batchAt(1)), "100 at -1")
 }
 
+func TestARecordOfACompressedBatchIsBoundedOnceDecompressed(t *testing.T) {
+	c := dialLoneNode(t)
+	topic := c.topic(1, "max.decompressed.message.bytes=1000")
+	with := func(codec record.Codec, valueBytes int) []byte {
+		header := record.Plain()
+		header.Attributes = record.Attributes(codec)
+		return record.Build(header, []record.Record{{Value: make([]byte, valueBytes)}, {Offset: 1, Value: make([]byte, 900)}}).Bytes
+	}
+	// A record's other fields take 7 bytes here.
+	for i, codec := range []record.Codec{record.Gzip, record.Snappy, record.LZ4, record.Zstd} {
+		wantSame(t, fmt.Sprint(codec, " over the limit"), c.produce(9, topic, with(codec, 994)), "87 at -1")
+		wantSame(t, fmt.Sprint(codec, " at the limit"), c.produce(9, topic, with(codec, 993)), fmt.Sprint("0 at ", 2*i))
+	}
+	wantSame(t, "not compressed", c.produce(9, topic, with(record.None, 2000)), "0 at 8")
+}
+
 func TestARefusedWriteAppendsNothing(t *testing.T) {
 	c := dialLoneNode(t)
 	topic := c.topic(1, "max.message.bytes=200", "cleanup.policy=compact", "compression.type=uncompressed")

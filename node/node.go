@@ -15,6 +15,7 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -77,6 +78,9 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	if config.Data == "" {
 		return errors.New("--data must name a folder")
+	}
+	if names := resolved.WithoutEffect(); len(names) > 0 {
+		log.Warn("these settings only tune Kafka, and have no effect here", "settings", strings.Join(names, ","))
 	}
 	secured, err := loadSecurity(config, &resolved.Security, log)
 	if err != nil {

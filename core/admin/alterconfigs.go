@@ -85,8 +85,9 @@ func (a *Admin) configurationFrom(alter alteration) (meta.Configuration, error) 
 	if err != nil {
 		return c, err
 	}
-	if c.Edits, err = editsFrom(alter.edits, rulesFor[resource.Kind]); err != nil {
-		return c, err
+	var faults settings.Faults
+	if c.Edits, faults = editsFrom(alter.edits, rulesFor[resource.Kind]); len(faults) > 0 {
+		return c, append(faults, a.conflictsAfter(c, faults)...)
 	}
 	switch {
 	case resource.Kind == meta.TopicResource && meta.IsInternal(resource.Name):
@@ -99,49 +100,55 @@ func (a *Admin) configurationFrom(alter alteration) (meta.Configuration, error) 
 
 // rules says which settings a kind of resource takes.
 type rules struct {
-	find  func(name string) (*settings.Setting, error)
+	table interface {
+		Has(name string) bool
+		Find(name string) (*settings.Setting, error)
+	}
 	check func(name, value string) error
 	// code is for a bad name or value. Kafka's differs by kind.
 	code *kerr.Error
 }
 
 var rulesFor = map[meta.ResourceKind]rules{
-	meta.TopicResource:   {settings.Topics.Find, settings.CheckTopic, kerr.InvalidConfig},
-	meta.GroupResource:   {settings.Groups.Find, settings.Groups.Check, kerr.InvalidConfig},
-	meta.ClusterResource: {settings.Nodes.Find, settings.CheckClusterDefault, kerr.InvalidRequest},
-	meta.NodeResource:    {settings.Nodes.Find, settings.CheckNodeOverride, kerr.InvalidRequest},
+	meta.TopicResource:   {settings.Topics, settings.CheckTopic, kerr.InvalidConfig},
+	meta.GroupResource:   {settings.Groups, settings.Groups.Check, kerr.InvalidConfig},
+	meta.ClusterResource: {settings.Nodes, settings.CheckClusterDefault, kerr.InvalidRequest},
+	meta.NodeResource:    {settings.Nodes, settings.CheckNodeOverride, kerr.InvalidRequest},
 }
 
-func editsFrom(configs []kmsg.IncrementalAlterConfigsRequestResourceConfig, r rules) ([]meta.Edit, error) {
-	var edits []meta.Edit
+// editsFrom lists every edit that is at fault. As an error, the list has the code of the first.
+func editsFrom(configs []kmsg.IncrementalAlterConfigsRequestResourceConfig, r rules) (edits []meta.Edit, faults settings.Faults) {
 	seen := map[string]bool{}
 	for _, config := range configs {
-		if seen[config.Name] {
-			return nil, errRepeated("setting")
-		}
-		seen[config.Name] = true
 		edit := meta.Edit{Op: meta.Operation(config.Op), Name: config.Name}
-		if edit.Op == meta.Delete {
+		switch {
+		case faults.Full():
+			return edits, faults
+		case seen[config.Name]:
+			faults.Add(refusal.New(kerr.InvalidRequest, "the request names setting %.80q more than once", config.Name), config.Name)
+		case edit.Op == meta.Delete:
 			// Tools tidy up settings that they never set, known here or not.
-			if _, err := r.find(edit.Name); err == nil {
+			if r.table.Has(edit.Name) {
 				edits = append(edits, edit)
 			}
-			continue
+		case config.Value == nil:
+			faults.Add(errNoValue(kerr.InvalidRequest, config.Name), config.Name)
+		default:
+			edit.Value = *config.Value
+			faults.Add(r.checkEdit(edit), edit.Name)
+			edits = append(edits, edit)
 		}
-		if config.Value == nil {
-			return nil, refusal.New(kerr.InvalidRequest, "setting %.80q has no value", config.Name)
-		}
-		edit.Value = *config.Value
-		if err := r.checkEdit(edit); err != nil {
-			return nil, err
-		}
-		edits = append(edits, edit)
+		seen[config.Name] = true
 	}
-	return edits, nil
+	return edits, faults
+}
+
+func errNoValue(code *kerr.Error, name string) error {
+	return refusal.New(code, "setting %.80q has no value", name)
 }
 
 func (r rules) checkEdit(edit meta.Edit) error {
-	setting, err := r.find(edit.Name)
+	setting, err := r.table.Find(edit.Name)
 	switch {
 	case edit.Op < meta.Set || edit.Op > meta.Subtract:
 		return refusal.New(kerr.InvalidRequest, "there is no operation %d", edit.Op)
@@ -158,20 +165,36 @@ func (r rules) checkEdit(edit meta.Edit) error {
 	return nil
 }
 
+// conflictsAfter finds the settings of a topic that would contradict one another even
+// with the faulty edits mended. Where no edit is at fault, the metadata's apply finds them.
+func (a *Admin) conflictsAfter(c meta.Configuration, faults settings.Faults) settings.Faults {
+	topic := a.member.Image().Topic(c.Resource.Name)
+	if c.Resource.Kind != meta.TopicResource || topic == nil || faults.Full() {
+		return nil
+	}
+	return settings.TopicConflicts(edited(topic.Settings, c))
+}
+
 // checkGroupBounds holds a group's settings to this node's bounds. Those may differ
-// from node to node, so the metadata's apply cannot. None of the settings is a list.
+// from node to node, so the metadata's apply cannot.
 func (a *Admin) checkGroupBounds(c meta.Configuration) error {
+	if err := a.settings.CheckGroupSettings(edited(a.member.Image().Groups[c.Resource.Name], c)); err != nil {
+		return refusal.New(kerr.InvalidConfig, "%v", err)
+	}
+	return nil
+}
+
+// edited gives a resource's settings as they would be after the edits. It is wrong for
+// lists, on which no bound and no conflict depends.
+func edited(current map[string]string, c meta.Configuration) map[string]string {
 	values := map[string]string{}
 	if !c.Replace {
-		maps.Copy(values, a.member.Image().Groups[c.Resource.Name])
+		maps.Copy(values, current)
 	}
 	for _, edit := range c.Edits {
 		if values[edit.Name] = edit.Value; edit.Op == meta.Delete {
 			delete(values, edit.Name)
 		}
 	}
-	if err := a.settings.CheckGroupSettings(values); err != nil {
-		return refusal.New(kerr.InvalidConfig, "%v", err)
-	}
-	return nil
+	return values
 }

@@ -52,7 +52,7 @@ func TestWhatIsDescribedCanBeSetAgain(t *testing.T) {
 	for _, config := range describe(c, topicType, "t").Configs {
 		all = append(all, config.Name+"="+*config.Value)
 	}
-	equal(t, "settings", len(all), 37)
+	equal(t, "settings", len(all), 38)
 	refused(t, "a copy", create(c, rig.Topic("copy", 1, 1, all...))[0].ErrorCode, nil)
 }
 
@@ -79,7 +79,7 @@ func TestOneBadEditRefusesThemAll(t *testing.T) {
 		kerr.InvalidRequest: {"set retention.ms", "append cleanup.policy", "set segment.ms=8", "unheard-of retention.ms=1"},
 		kerr.InvalidConfig: {
 			"set nope=1", "set retention.ms=x", "append retention.ms=1", "subtract retention.ms=1", "append cleanup.policy=x",
-			"set preallocate=true", "set min.compaction.lag.ms=6", "subtract cleanup.policy=" + strings.Repeat("x", 2000),
+			"set remote.storage.enable=true", "set min.compaction.lag.ms=6", "subtract cleanup.policy=" + strings.Repeat("x", 2000),
 		},
 	} {
 		for _, bad := range edits {
@@ -102,8 +102,8 @@ func TestThrottlesCanBeDeletedThoughNeverSet(t *testing.T) {
 	c.Create(rig.Topic("t", 1, 1))
 	refused(t, "topic", edit(c, topicType, "t", "delete leader.replication.throttled.replicas", "delete nope"), nil)
 	refused(t, "node", edit(c, brokerType, "1", "delete leader.replication.throttled.rate", "delete replica.alter.log.dirs.io.max.bytes.per.second"), nil)
-	refused(t, "set on a topic", edit(c, topicType, "t", "set preallocate=true"), kerr.InvalidConfig)
-	refused(t, "set on a node", edit(c, brokerType, "1", "set replica.alter.log.dirs.io.max.bytes.per.second=1"), kerr.InvalidRequest)
+	refused(t, "refused, and deleted", edit(c, brokerType, "1", "delete log.dirs", "delete sasl.kerberos.service.name"), nil)
+	refused(t, "refused, and set", edit(c, brokerType, "1", "set log.dirs=/data"), kerr.InvalidRequest)
 }
 
 func TestOnlyLiveSettingsChangeOnRunningNodes(t *testing.T) {

@@ -85,7 +85,8 @@ func (a *Admin) partitionsIn(spec meta.TopicSpec) int {
 	return int(spec.Partitions)
 }
 
-// specFrom checks a topic of a request. With several faults, it reports the one that Kafka does.
+// specFrom checks a topic of a request. With several faults, it reports the one that
+// Kafka does; if that is in the settings, it names all that are there.
 func (a *Admin) specFrom(t kmsg.CreateTopicsRequestTopic) (meta.TopicSpec, error) {
 	spec := meta.TopicSpec{Name: t.Topic, Partitions: t.NumPartitions, ReplicationFactor: int32(t.ReplicationFactor)}
 	if a.member.Image().Topic(t.Topic) != nil {
@@ -98,14 +99,16 @@ func (a *Admin) specFrom(t kmsg.CreateTopicsRequestTopic) (meta.TopicSpec, error
 		return spec, err
 	}
 	spec.Settings = map[string]string{}
+	var faults settings.Faults
 	for _, config := range t.Configs {
-		if config.Value == nil {
-			return spec, refusal.New(kerr.InvalidConfig, "setting %.80q has no value", config.Name)
+		if config.Value != nil {
+			spec.Settings[config.Name] = *config.Value
+		} else if !faults.Full() {
+			faults.Add(errNoValue(kerr.InvalidConfig, config.Name), config.Name)
 		}
-		spec.Settings[config.Name] = *config.Value
 	}
-	if err := settings.CheckTopicSettings(spec.Settings); err != nil {
-		return spec, refusal.New(kerr.InvalidConfig, "%v", err)
+	if faults = append(faults, settings.TopicFaults(spec.Settings)...); len(faults) > 0 {
+		return spec, refusal.New(kerr.InvalidConfig, "%v", faults)
 	}
 	var err error
 	spec.Assignment, err = assignmentFrom(t)

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/feature"
 	"quipu/core/meta"
 	"quipu/core/refusal"
 	"quipu/core/settings"
@@ -112,6 +113,7 @@ type view struct {
 	layers settings.Layers
 	// ofNode says that these are node settings, of which some cannot change live.
 	ofNode bool
+	level  feature.Level
 }
 
 func (a *Admin) settingsOf(r resourceName) (view, error) {
@@ -128,7 +130,8 @@ func (a *Admin) settingsOf(r resourceName) (view, error) {
 		}
 		return a.topicSettings(topic), nil
 	case meta.GroupResource:
-		return view{all: settings.Groups.All(), layers: settings.Layers{{Source: settings.FromGroup, Values: image.Groups[r.name]}, a.settings.Started()}}, nil
+		own := settings.Layers{{Source: settings.FromGroup, Values: image.Groups[r.name]}}
+		return view{all: settings.Groups.All(), layers: append(own, a.nodeLayers(1)...), level: image.Level()}, nil
 	case meta.NodeResource:
 		return view{all: settings.Nodes.All(), layers: a.nodeLayers(min(len(image.Voters), 3)), ofNode: true}, nil
 	}
@@ -144,7 +147,7 @@ func (a *Admin) settingsOf(r resourceName) (view, error) {
 
 func (a *Admin) topicSettings(topic *meta.Topic) view {
 	own := settings.Layers{{Source: settings.FromTopic, Values: topic.Settings}}
-	return view{all: settings.Topics.All(), layers: append(own, a.nodeLayers(topic.Partitions[0].Factor())...)}
+	return view{all: settings.Topics.All(), layers: append(own, a.nodeLayers(topic.Partitions[0].Factor())...), level: a.member.Image().Level()}
 }
 
 // nodeLayers gives the places that this node's values come from. The last spells
@@ -166,11 +169,21 @@ func (a *Admin) nodeLayers(replicas int) settings.Layers {
 func (v view) describe(want detail) []kmsg.DescribeConfigsResponseResourceConfig {
 	var configs []kmsg.DescribeConfigsResponseResourceConfig
 	for _, s := range v.all {
-		if s.Support != settings.Refused && (len(want.names) == 0 || want.names[s.Name]) {
-			configs = append(configs, v.describeOne(s, want))
+		if s.Support == settings.Refused || len(want.names) > 0 && !want.names[s.Name] {
+			continue
+		}
+		if config := v.describeOne(s, want); config.Source != kmsg.ConfigSourceDefaultConfig || v.showsDefault(s) {
+			configs = append(configs, config)
 		}
 	}
 	return configs
+}
+
+// showsDefault reports whether a setting is described although nobody has set it. Tools
+// copy all that is described of a topic or a group, so during an upgrade they would
+// fail on a setting that the cluster cannot store yet.
+func (v view) showsDefault(s *settings.Setting) bool {
+	return !s.Internal && (v.ofNode || s.Since <= v.level)
 }
 
 func (v view) describeOne(s *settings.Setting, want detail) kmsg.DescribeConfigsResponseResourceConfig {
@@ -194,7 +207,9 @@ func (v view) describeOne(s *settings.Setting, want detail) kmsg.DescribeConfigs
 		})
 	}
 	if want.documentation {
-		config.Documentation = &s.Doc
+		if config.Documentation = &s.Doc; s.Support == settings.NoEffect {
+			config.Documentation = new("Has no effect. " + s.Doc)
+		}
 	}
 	return config
 }

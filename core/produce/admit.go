@@ -80,6 +80,9 @@ func checkBatch(batch *record.Batch, rules *settings.Topic, now int64) error {
 	if err := checkSize(batch, rules); err != nil {
 		return err
 	}
+	if batch.Codec() != record.None && int(batch.LargestRecord) > rules.MaxDecompressedBytes {
+		return refusal.New(kerr.InvalidRecord, "a record has %d bytes once it is decompressed, and max.decompressed.message.bytes is %d", batch.LargestRecord, rules.MaxDecompressedBytes)
+	}
 	if rules.Compact && batch.MissingKey {
 		return refusal.New(kerr.InvalidRecord, "the topic is compacted, so every record needs a key")
 	}

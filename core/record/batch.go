@@ -24,6 +24,8 @@ type Batch struct {
 	MinTimestamp int64
 	// MissingKey says that a record's key is null. Parse leaves it unset.
 	MissingKey bool
+	// LargestRecord is the greatest length that a record gives for itself. Parse leaves it unset.
+	LargestRecord int32
 }
 
 // Record is one message. A nil Key or Value is null, which is not the same as empty.
@@ -123,11 +125,13 @@ func (b Batch) RecordsWithin(limit int) iter.Seq2[Record, error] {
 type summary struct {
 	earliest, latest int64
 	missingKey       bool
+	largest          int
 }
 
 func newSummary() summary { return summary{earliest: NoTimestamp, latest: NoTimestamp} }
 
-func (s *summary) add(r *Record) {
+func (s *summary) add(r *Record, length int) {
+	s.largest = max(s.largest, length)
 	s.latest = max(s.latest, r.Timestamp)
 	if r.Timestamp != NoTimestamp && (s.earliest == NoTimestamp || r.Timestamp < s.earliest) {
 		s.earliest = r.Timestamp

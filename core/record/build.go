@@ -91,7 +91,8 @@ func newWriter(h Header, expectedSize int) writer {
 
 func (w *writer) add(r *Record) {
 	timeDelta, offsetDelta := r.Timestamp-w.header.FirstTimestamp, int64(r.Offset-w.header.BaseOffset)
-	b := binary.AppendVarint(w.bytes, int64(recordSize(r, timeDelta, offsetDelta)))
+	length := recordSize(r, timeDelta, offsetDelta)
+	b := binary.AppendVarint(w.bytes, int64(length))
 	b = append(b, 0) // attributes
 	b = binary.AppendVarint(b, timeDelta)
 	b = binary.AppendVarint(b, offsetDelta)
@@ -103,11 +104,11 @@ func (w *writer) add(r *Record) {
 	}
 	w.bytes = b
 	w.header.Count++
-	w.found.add(r)
+	w.found.add(r, length)
 }
 
 func (w *writer) batch() Batch {
-	b := Batch{Header: w.header, MinTimestamp: w.found.earliest, MissingKey: w.found.missingKey}
+	b := Batch{Header: w.header, MinTimestamp: w.found.earliest, MissingKey: w.found.missingKey, LargestRecord: int32(w.found.largest)}
 	if b.Count == 0 {
 		// Clients do not expect a compressed nothing. The time stays, since the
 		// producer's state expires by it.

@@ -26,13 +26,13 @@ type scanner struct {
 	err    error
 }
 
-// record reads the next record into r:
+// record reads the next record into r, and gives its length:
 //
 //	length, attributes, timestamp delta, offset delta, key, value, header count, headers
 //
 // The attributes are one unused byte. The numbers are zigzag varints, and bytes
 // follow their length, which is -1 for null.
-func (s *scanner) record(h *Header, r *Record, withHeaders bool) {
+func (s *scanner) record(h *Header, r *Record, withHeaders bool) int {
 	length := s.varint()
 	start := s.position()
 	s.take(1)
@@ -59,6 +59,7 @@ func (s *scanner) record(h *Header, r *Record, withHeaders bool) {
 	if got := s.position() - start; got != length {
 		s.invalid("a record's length is given as %d, but its fields take %d bytes", length, got)
 	}
+	return length
 }
 
 // finish checks that nothing follows the last record.

@@ -29,7 +29,7 @@ func Validate(b []byte) (Batch, error) {
 	if err != nil {
 		return Batch{}, err
 	}
-	batch.MinTimestamp, batch.MissingKey = found.earliest, found.missingKey
+	batch.MinTimestamp, batch.MissingKey, batch.LargestRecord = found.earliest, found.missingKey, int32(found.largest)
 	if h.MaxTimestamp != found.latest {
 		batch.MaxTimestamp = found.latest
 		batch.put(b)
@@ -100,11 +100,11 @@ func checkRecords(h *Header, payload []byte) (summary, error) {
 	found := newSummary()
 	var r Record
 	for want := ids.Offset(0); want < ids.Offset(h.Count) && s.err == nil; want++ {
-		s.record(h, &r, false)
+		length := s.record(h, &r, false)
 		if r.Offset != want {
 			s.invalid("record %d of the batch has offset delta %d", int64(want), int64(r.Offset))
 		}
-		found.add(&r)
+		found.add(&r, length)
 	}
 	s.finish()
 	return found, s.err

@@ -4,8 +4,13 @@
 //
 // Names, types and defaults are Kafka's wherever Kafka has the setting, since
 // tools send them unasked. That brings in settings for things that Quipu does
-// not do. To take one and ignore it would be a lie, so each is either honoured,
-// taken only at its default, where it asks for nothing, or refused.
+// not do. One that only tunes Kafka is taken and has no effect: refusing it would
+// fail a copied topic or file for nothing. To take and ignore one that promises
+// behaviour would be a lie, so that is taken only at its default, where it asks
+// for nothing, or is refused.
+//
+// The checks run as metadata records are applied. So a value that an earlier
+// release refuses needs a feature level: see [Table.Level].
 //
 // Values travel and are stored as text, the way a person wrote them. The rest of
 // core never sees that text: it gets a [Topic], [Node] or [Group], resolved once

@@ -1,9 +1,6 @@
 package settings
 
-import (
-	"cmp"
-	"time"
-)
+import "time"
 
 // Group is the settings of a group that uses the consumer protocol (KIP-848),
 // resolved. In the classic protocol each member brings its own.
@@ -17,8 +14,10 @@ var Groups = newTable("group", []row[Group]{
 		"A member of the consumer protocol that is silent for this long is removed.").from("group.consumer.session.timeout.ms"),
 	honoured("consumer.heartbeat.interval.ms", ints(1), "5000", func(g *Group) any { return &g.HeartbeatInterval },
 		"How often a member of the consumer protocol is told to send a heartbeat.").from("group.consumer.heartbeat.interval.ms"),
-	refused[Group]("consumer.assignment.interval.ms", "A new assignment is worked out as soon as it is needed.").from("group.consumer.assignment.interval.ms"),
+	noEffect[Group]("consumer.assignment.interval.ms", ints(0), "1000", assignsAtOnce).from("group.consumer.assignment.interval.ms").within(PerNode),
 })
+
+const assignsAtOnce = "A new assignment is worked out as soon as it is needed."
 
 // Group resolves a group's settings from its own, which may be nil.
 func (n *Node) Group(overrides map[string]string) *Group {
@@ -28,19 +27,16 @@ func (n *Node) Group(overrides map[string]string) *Group {
 // CheckGroupSettings checks all of a group's own settings: each alone, together,
 // and against the node's bounds.
 func (n *Node) CheckGroupSettings(overrides map[string]string) error {
-	if err := Groups.checkAll(overrides); err != nil {
-		return err
-	}
-	g := n.Group(overrides)
-	session, heartbeat := span{"consumer.session.timeout.ms", g.SessionTimeout}, span{"consumer.heartbeat.interval.ms", g.HeartbeatInterval}
-	if overrides == nil {
-		session.name, heartbeat.name = "group."+session.name, "group."+heartbeat.name
-	}
-	return cmp.Or(
-		span{"group.consumer.min.session.timeout.ms", n.ConsumerMinSessionTimeout}.atMost(session),
-		session.atMost(span{"group.consumer.max.session.timeout.ms", n.ConsumerMaxSessionTimeout}),
-		span{"group.consumer.min.heartbeat.interval.ms", n.ConsumerMinHeartbeatInterval}.atMost(heartbeat),
-		heartbeat.atMost(span{"group.consumer.max.heartbeat.interval.ms", n.ConsumerMaxHeartbeatInterval}),
-		heartbeat.below(session),
-	)
+	return append(checkEach(overrides, Groups.Check), Groups.amongValid(overrides, n.groupConflicts(n.Group(overrides), ""))...).Err()
+}
+
+// groupConflicts holds a group's settings to the node's bounds. As a node's settings, their names have a prefix.
+func (n *Node) groupConflicts(g *Group, prefix string) (faults Faults) {
+	session, heartbeat := span{prefix + "consumer.session.timeout.ms", g.SessionTimeout}, span{prefix + "consumer.heartbeat.interval.ms", g.HeartbeatInterval}
+	faults.unlessAtMost(span{"group.consumer.min.session.timeout.ms", n.ConsumerMinSessionTimeout}, session)
+	faults.unlessAtMost(session, span{"group.consumer.max.session.timeout.ms", n.ConsumerMaxSessionTimeout})
+	faults.unlessAtMost(span{"group.consumer.min.heartbeat.interval.ms", n.ConsumerMinHeartbeatInterval}, heartbeat)
+	faults.unlessAtMost(heartbeat, span{"group.consumer.max.heartbeat.interval.ms", n.ConsumerMaxHeartbeatInterval})
+	faults.unlessBelow(heartbeat, session)
+	return faults
 }

@@ -1,9 +1,9 @@
 package settings
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 )
 
@@ -57,27 +57,35 @@ type Node struct {
 	started map[string]string
 }
 
-// NewNode checks and resolves the settings that a node is started with. A name
-// that is in no table gives an [*UnknownError].
+// NewNode checks and resolves the settings that a node is started with. Its error is
+// [Faults], among which a name that is in no table is an [*UnknownError].
 func NewNode(values map[string]string) (*Node, error) {
-	if err := Nodes.checkAll(values); err != nil {
-		return nil, err
+	if faults := append(checkEach(values, CheckAtStart), ConflictsAtStart(values)...); len(faults) > 0 {
+		return nil, faults
 	}
-	if _, set := values[Cordon]; set {
-		return nil, errCordonScope
+	return (&Node{started: maps.Clone(values)}).Live(nil), nil
+}
+
+// CheckAtStart says why a node cannot be started with the value, if it cannot.
+func CheckAtStart(name, value string) error {
+	if name == Cordon {
+		return errCordonScope
 	}
-	n := (&Node{started: maps.Clone(values)}).Live(nil)
-	err := cmp.Or(
-		span{"broker.heartbeat.interval.ms", n.BrokerHeartbeatInterval}.below(span{"broker.session.timeout.ms", n.BrokerSessionTimeout}),
-		span{"group.min.session.timeout.ms", n.GroupMinSessionTimeout}.atMost(span{"group.max.session.timeout.ms", n.GroupMaxSessionTimeout}),
-		n.CheckGroupSettings(nil),
-		n.checkSecurity(),
-		n.Topic(nil, nil).check(),
-	)
-	if err != nil {
-		return nil, err
-	}
-	return n, nil
+	return Nodes.Check(name, value)
+}
+
+// ConflictsAtStart finds the settings of a node that are each valid but do not go together.
+func ConflictsAtStart(values map[string]string) Faults {
+	n := (&Node{started: values}).Live(nil)
+	faults := slices.Concat(n.groupConflicts(n.Group(nil), "group."), n.Security.conflicts(), n.Topic(nil, nil).conflicts("log.cleaner."))
+	faults.unlessBelow(span{"broker.heartbeat.interval.ms", n.BrokerHeartbeatInterval}, span{"broker.session.timeout.ms", n.BrokerSessionTimeout})
+	faults.unlessAtMost(span{"group.min.session.timeout.ms", n.GroupMinSessionTimeout}, span{"group.max.session.timeout.ms", n.GroupMaxSessionTimeout})
+	return Nodes.amongValid(values, faults)
+}
+
+// WithoutEffect names the [NoEffect] settings that the node was started with, in order.
+func (n *Node) WithoutEffect() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(n.started)), func(name string) bool { return Nodes.byName[name].Support != NoEffect })
 }
 
 // Default returns the settings of a node that is started with none.
@@ -145,16 +153,14 @@ type span struct {
 
 func (s span) String() string { return fmt.Sprintf("%s (%d)", s.name, s.length.Milliseconds()) }
 
-func (s span) atMost(other span) error {
-	if s.length > other.length {
-		return fmt.Errorf("%v must not be above %v", s, other)
+func (f *Faults) unlessAtMost(s, limit span) {
+	if s.length > limit.length {
+		f.Add(fmt.Errorf("%v must not be above %v", s, limit), s.name, limit.name)
 	}
-	return nil
 }
 
-func (s span) below(other span) error {
-	if s.length >= other.length {
-		return fmt.Errorf("%v must be below %v", s, other)
+func (f *Faults) unlessBelow(s, limit span) {
+	if s.length >= limit.length {
+		f.Add(fmt.Errorf("%v must be below %v", s, limit), s.name, limit.name)
 	}
-	return nil
 }

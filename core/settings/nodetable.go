@@ -9,12 +9,15 @@ import (
 	"quipu/core/feature"
 )
 
-const byVoters = " Unset, it is the lesser of 3 and the number of voters."
+const (
+	byVoters           = " Unset, it is the lesser of 3 and the number of voters."
+	queuedRequestBytes = "134217728"
+)
 
-var replicationFactors = whole(Short, 1, math.MaxInt16)
+var replicationFactors = shorts(1)
 
 // Nodes has every node setting: the node's own, and the defaults for topics and groups.
-var Nodes = newTable("node", slices.Concat(nodeRows, securityRows, defaultsFor(Topics, PerNode), defaultsFor(Groups, AtStart)))
+var Nodes = newTable("node", slices.Concat(nodeRows, securityRows, tuningRows, refusedRows, defaultsFor(Topics, PerNode), defaultsFor(Groups, AtStart)))
 
 var nodeRows = []row[Node]{
 	honoured("broker.rack", texts, "", func(n *Node) any { return &n.Rack },
@@ -61,10 +64,10 @@ var nodeRows = []row[Node]{
 		"The most clients that are connected at once. It counts as at most three quarters of the limit on open files."),
 	honoured("max.connections.per.ip", ints(1), "2147483647", func(n *Node) any { return &n.MaxConnectionsPerIP },
 		"The most connections from one address to the client port."),
-	honoured("queued.max.request.bytes", longs(1<<20), "134217728", func(n *Node) any { return &n.QueuedRequestBytes },
-		"The memory for requests that are being read or served. One request at a time may go beyond it."),
-	honoured("connections.max.idle.ms", longs(1), "600000", func(n *Node) any { return &n.ConnectionsMaxIdle },
-		"Closes a client's connection that has been idle for this long."),
+	honoured("queued.max.request.bytes", longs(1<<20).orMinusOneFor(queuedRequestBytes), queuedRequestBytes, func(n *Node) any { return &n.QueuedRequestBytes },
+		"The memory for requests that are being read or served. One request at a time may go beyond it. -1, Kafka's default, stands for the default here."),
+	honoured("connections.max.idle.ms", longs(1).orMinusOneFor(never), "600000", func(n *Node) any { return &n.ConnectionsMaxIdle },
+		"Closes a client's connection that has been idle for this long. -1 is no limit."),
 	honoured("fetch.max.bytes", ints(1024), "57671680", func(n *Node) any { return &n.FetchMaxBytes },
 		"The most that one fetch returns, whatever the client asks for. A larger first batch is still sent whole."),
 	honoured("max.incremental.fetch.session.cache.slots", ints(0), "1000", func(n *Node) any { return &n.MaxFetchSessions },
@@ -127,21 +130,6 @@ var nodeRows = []row[Node]{
 		"The longest transaction timeout that a producer may ask for."),
 	honoured("transactional.id.expiration.ms", ints(1), week, func(n *Node) any { return &n.TransactionalIDExpiration },
 		"A transactional id that is unused for this long is forgotten."),
-
-	defaultOnly[Node]("log.cleaner.enable", booleans, "true", "The internal topics need compaction."),
-	defaultOnly[Node]("controlled.shutdown.enable", booleans, "true", "A node that is told to stop always hands over its partitions."),
-	defaultOnly[Node]("transaction.partition.verification.enable", booleans, "true", "Without the check a late write can leave a transaction open for ever."),
-
-	refused[Node]("replica.alter.log.dirs.io.max.bytes.per.second", "A node has one data folder."),
-	refused[Node]("log.initial.task.delay.ms", "Retention starts with the node."),
-	refused[Node]("node.id", "Use --id."),
-	refused[Node]("broker.id", "Use --id."),
-	refused[Node]("listeners", "Use --listen and --peer-listen."),
-	refused[Node]("advertised.listeners", "Use --advertise."),
-	refused[Node]("controller.quorum.voters", "Use --voters."),
-	refused[Node]("log.dir", "Use --data."),
-	refused[Node]("log.dirs", "Use --data."),
-	refused[Node]("process.roles", "Every node is a broker, and the voters elect the controller among themselves."),
 }
 
 // defaultsFor makes the node settings that give another table's settings their

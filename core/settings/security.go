@@ -50,11 +50,6 @@ var principals = Values{String, "a list such as User:alice;User:bob", func(text 
 	return strings.Join(items, ";"), true
 }}
 
-const (
-	onlyPEM     = "Keys and certificates are read from PEM files."
-	noPasswords = "A key is read from a PEM file without a password. Let only the node's user read that file."
-)
-
 var securityRows = []row[Node]{
 	honoured("sasl.enabled.mechanisms", listOf("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"), "",
 		func(n *Node) any { return func(list string) { n.Mechanisms = Items(list) } },
@@ -90,43 +85,29 @@ var securityRows = []row[Node]{
 		"A PEM file with the key, if that is not in peer.ssl.keystore.location."),
 	honoured("peer.ssl.truststore.location", texts, "", func(n *Node) any { return &n.PeerTLS.Truststore },
 		"A PEM file with the authorities that sign nodes' certificates. Whoever has such a certificate can join the cluster."),
-
-	defaultOnly[Node]("ssl.keystore.type", texts, "PEM", onlyPEM),
-	defaultOnly[Node]("ssl.truststore.type", texts, "PEM", onlyPEM),
-	defaultOnly[Node]("ssl.principal.mapping.rules", texts, "DEFAULT", "A certificate's principal is its whole subject."),
-	defaultOnly[Node]("connections.max.reauth.ms", longs(0), "0", "A login lasts as long as its connection and its user."),
-	refused[Node]("ssl.key.password", noPasswords),
-	refused[Node]("ssl.keystore.password", noPasswords),
-	refused[Node]("ssl.truststore.password", onlyPEM),
-	refused[Node]("ssl.keystore.key", "Use ssl.keystore.location."),
-	refused[Node]("sasl.jaas.config", "Users are kept in the cluster. Use first.admin.password.file and `quipu user`."),
-	refused[Node]("authorizer.class.name", "ACLs apply whenever clients authenticate."),
-	refused[Node]("security.inter.broker.protocol", "Use peer.secret.file or peer.ssl.truststore.location."),
 }
 
-// checkSecurity refuses settings that would seem to protect something and not do so.
-func (s *Security) checkSecurity() error {
-	certified := s.ClientAuth != "none"
-	for _, need := range []struct {
-		given, met bool
-		what, also string
-	}{
-		{s.ClientTLS.Key != "", s.ClientTLS.Keystore != "", "ssl.key.location", "ssl.keystore.location"},
-		{certified, s.ClientTLS.Keystore != "", "ssl.client.auth", "ssl.keystore.location"},
-		{certified, s.ClientTLS.Truststore != "", "ssl.client.auth", "ssl.truststore.location"},
-		{s.ClientTLS.Truststore != "", certified, "ssl.truststore.location", "ssl.client.auth=required or requested"},
-		{s.PeerTLS.Key != "", s.PeerTLS.Keystore != "", "peer.ssl.key.location", "peer.ssl.keystore.location"},
-		{s.PeerTLS.Keystore != "", s.PeerTLS.Truststore != "", "peer.ssl.keystore.location", "peer.ssl.truststore.location"},
-		{s.PeerTLS.Truststore != "", s.PeerTLS.Keystore != "", "peer.ssl.truststore.location", "peer.ssl.keystore.location"},
-		{s.FirstAdminPasswordFile != "", len(s.Mechanisms) > 0, "first.admin.password.file", "sasl.enabled.mechanisms"},
-		{len(s.SuperUsers) > 0, s.Authenticates(), "super.users", "sasl.enabled.mechanisms or ssl.client.auth"},
-	} {
-		if need.given && !need.met {
-			return fmt.Errorf("%s also needs %s", need.what, need.also)
+// conflicts finds settings that would seem to protect something and not do so.
+func (s *Security) conflicts() (faults Faults) {
+	need := func(given, met bool, name string, anyOf ...string) {
+		if given && !met {
+			faults.Add(fmt.Errorf("%s also needs %s", name, strings.Join(anyOf, " or ")), append([]string{name}, anyOf...)...)
 		}
 	}
-	if s.PeerSecretFile != "" && s.PeerTLS.Truststore != "" {
-		return errors.New("give peer.secret.file or peer.ssl.truststore.location, not both")
+	certified := s.ClientAuth != "none"
+	need(s.ClientTLS.Key != "", s.ClientTLS.Keystore != "", "ssl.key.location", "ssl.keystore.location")
+	need(certified, s.ClientTLS.Keystore != "", "ssl.client.auth", "ssl.keystore.location")
+	need(certified, s.ClientTLS.Truststore != "", "ssl.client.auth", "ssl.truststore.location")
+	if s.ClientTLS.Truststore != "" && !certified {
+		faults.Add(errors.New("ssl.truststore.location also needs ssl.client.auth=required or requested"), "ssl.truststore.location", "ssl.client.auth")
 	}
-	return nil
+	need(s.PeerTLS.Key != "", s.PeerTLS.Keystore != "", "peer.ssl.key.location", "peer.ssl.keystore.location")
+	need(s.PeerTLS.Keystore != "", s.PeerTLS.Truststore != "", "peer.ssl.keystore.location", "peer.ssl.truststore.location")
+	need(s.PeerTLS.Truststore != "", s.PeerTLS.Keystore != "", "peer.ssl.truststore.location", "peer.ssl.keystore.location")
+	need(s.FirstAdminPasswordFile != "", len(s.Mechanisms) > 0, "first.admin.password.file", "sasl.enabled.mechanisms")
+	need(len(s.SuperUsers) > 0, s.Authenticates(), "super.users", "sasl.enabled.mechanisms", "ssl.client.auth")
+	if s.PeerSecretFile != "" && s.PeerTLS.Truststore != "" {
+		faults.Add(errors.New("give peer.secret.file or peer.ssl.truststore.location, not both"), "peer.secret.file", "peer.ssl.truststore.location")
+	}
+	return faults
 }

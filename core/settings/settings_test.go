@@ -24,7 +24,7 @@ func startedWith(t *testing.T, v values) *Node {
 func TestATopicWithNoSettingsHasKafkasDefaults(t *testing.T) {
 	const weekMs = 7 * 24 * 3600 * 1000
 	want := &Topic{
-		MaxMessageBytes: 1048588, Compression: "producer", TimestampBeforeMaxMs: Never, TimestampAfterMaxMs: 3600000,
+		MaxMessageBytes: 1048588, MaxDecompressedBytes: 2147483639, Compression: "producer", TimestampBeforeMaxMs: Never, TimestampAfterMaxMs: 3600000,
 		FlushMessages: Never, FlushMs: Never, SegmentBytes: 1 << 30, SegmentMs: weekMs, IndexIntervalBytes: 4096,
 		Delete: true, RetentionMs: weekMs, RetentionBytes: -1, DeleteRetentionMs: weekMs / 7, MaxCompactionLagMs: Never,
 		MinCleanableDirtyRatio: 0.5,

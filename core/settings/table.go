@@ -17,6 +17,9 @@ type Support int8
 const (
 	// Honoured settings do what their description says.
 	Honoured Support = iota
+	// NoEffect settings only tune something that Quipu does in another way, or not at
+	// all. They are checked, stored and shown, and change nothing.
+	NoEffect
 	// DefaultOnly settings are taken at their default, and refused otherwise.
 	DefaultOnly
 	// Refused settings are known by name only, so as to give a reason.
@@ -39,6 +42,10 @@ type Setting struct {
 	Scope Scope
 	// Since is the feature level from which a cluster can store the setting, or 0 for any.
 	Since feature.Level
+	// AnyValueSince is the level below which a cluster can store only the default, or 0.
+	AnyValueSince feature.Level
+	// Internal settings are described only where they are set, as in Kafka.
+	Internal bool
 }
 
 // Scope says where a node setting can be set, besides at the node's start.
@@ -66,10 +73,18 @@ func (s *Setting) canonical(value string) (string, error) {
 	if !ok {
 		return "", fmt.Errorf("%s must be %s, not %.80q", s.Name, s.Values.Words, value)
 	}
-	if s.Support == DefaultOnly && usual != s.Default {
+	if s.Support == DefaultOnly && !s.isDefault(usual) {
 		return "", fmt.Errorf("%s can only be its default, %q: %s", s.Name, s.Default, s.Doc)
 	}
 	return usual, nil
+}
+
+// isDefault takes a value in its usual spelling. A list may be in any order.
+func (s *Setting) isDefault(usual string) bool {
+	if s.Values.Type == List {
+		return slices.Equal(slices.Sorted(slices.Values(Items(usual))), slices.Sorted(slices.Values(Items(s.Default))))
+	}
+	return usual == s.Default
 }
 
 // row is a line of a table: a setting, and its place in the resolved struct T.
@@ -82,6 +97,11 @@ type row[T any] struct {
 
 func honoured[T any](name string, values Values, byDefault string, field func(*T) any, doc string) row[T] {
 	return row[T]{Setting{Name: name, Values: values, Default: byDefault, Doc: doc}, field}
+}
+
+// noEffect makes a row that the first release refused, or did not know.
+func noEffect[T any](name string, values Values, byDefault, why string) row[T] {
+	return row[T]{Setting: Setting{Name: name, Values: values, Default: byDefault, Support: NoEffect, Doc: why, Since: feature.Durability}}
 }
 
 func defaultOnly[T any](name string, values Values, byDefault, why string) row[T] {
@@ -110,6 +130,17 @@ func (r row[T]) since(level feature.Level) row[T] {
 	return r
 }
 
+// onceDefaultOnly says that the first release took the row, but only at its default.
+func (r row[T]) onceDefaultOnly() row[T] {
+	r.Since, r.AnyValueSince = 0, feature.Durability
+	return r
+}
+
+func (r row[T]) internal() row[T] {
+	r.Internal = true
+	return r
+}
+
 // longestDuration stands for "never". Unlike the largest Duration, it can be
 // added to a time without overflow.
 const longestDuration = 100 * 365 * 24 * time.Hour
@@ -129,9 +160,6 @@ func unit(name string) time.Duration {
 
 // assign stores a canonical value, which therefore parses. An unset one gives zero.
 func (r *row[T]) assign(into *T, value string) {
-	if r.field == nil {
-		return
-	}
 	number, _ := strconv.ParseInt(value, 10, 64)
 	switch field := r.field(into).(type) {
 	case *int:
@@ -159,6 +187,8 @@ type Table[T any] struct {
 	rows   []row[T]
 	sorted []*Setting
 	byName map[string]*Setting
+	// families are the refused rows whose names end in ".*", and stand for all that begin so.
+	families []*Setting
 }
 
 func newTable[T any](kind string, rows []row[T]) *Table[T] {
@@ -168,6 +198,9 @@ func newTable[T any](kind string, rows []row[T]) *Table[T] {
 			panic("settings: " + rows[i].Name + " is listed twice")
 		}
 		t.byName[rows[i].Name] = &rows[i].Setting
+		if strings.HasSuffix(rows[i].Name, ".*") {
+			t.families = append(t.families, &rows[i].Setting)
+		}
 	}
 	t.sorted = slices.SortedFunc(maps.Values(t.byName), func(a, b *Setting) int { return strings.Compare(a.Name, b.Name) })
 	return t
@@ -176,10 +209,18 @@ func newTable[T any](kind string, rows []row[T]) *Table[T] {
 // All lists the table's settings by name. The caller must not change them.
 func (t *Table[T]) All() []*Setting { return t.sorted }
 
+// Has reports whether the table has a row of that name.
+func (t *Table[T]) Has(name string) bool { return t.byName[name] != nil }
+
 // Find returns the named setting, or an [*UnknownError].
 func (t *Table[T]) Find(name string) (*Setting, error) {
 	if setting := t.byName[name]; setting != nil {
 		return setting, nil
+	}
+	for _, family := range t.families {
+		if strings.HasPrefix(name, strings.TrimSuffix(family.Name, "*")) {
+			return &Setting{Name: fmt.Sprintf("%.200s", name), Support: Refused, Doc: family.Doc}, nil
+		}
 	}
 	return nil, &UnknownError{Kind: t.kind, Name: name, Nearest: nearest(name, t.All())}
 }
@@ -196,23 +237,42 @@ func (t *Table[T]) Check(name, value string) error {
 // Level is the feature level that a cluster needs to store a value that has passed
 // Check. A release that does not know that level refuses the value, and all nodes
 // must give a metadata record the same verdict.
-func (t *Table[T]) Level(name, _ string) feature.Level { return t.byName[name].Since.OrInitial() }
+func (t *Table[T]) Level(name, value string) feature.Level {
+	s := t.byName[name]
+	if usual, _ := s.canonical(value); !s.isDefault(usual) {
+		return max(s.Since, s.AnyValueSince).OrInitial()
+	}
+	return s.Since.OrInitial()
+}
 
-// checkAll reports the first fault among the values, by name.
-func (t *Table[T]) checkAll(values map[string]string) error {
+// checkEach checks each value alone, in order of name.
+func checkEach(values map[string]string, check func(name, value string) error) (faults Faults) {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if err := t.Check(name, values[name]); err != nil {
-			return err
+		if faults.Add(check(name, values[name]), name); faults.Full() {
+			break
 		}
 	}
-	return nil
+	return faults
+}
+
+// amongValid keeps the conflicts whose settings all have valid values. A value that
+// is not valid resolves as if it were unset, so a conflict with it may be no real one.
+func (t *Table[T]) amongValid(values map[string]string, conflicts Faults) Faults {
+	return slices.DeleteFunc(conflicts, func(conflict Fault) bool {
+		return slices.ContainsFunc(conflict.Names, func(name string) bool {
+			value, set := values[name]
+			return set && t.Check(name, value) != nil
+		})
+	})
 }
 
 // resolve gives each setting the value that is in force.
 func (t *Table[T]) resolve(layers Layers) *T {
 	resolved := new(T)
 	for i := range t.rows {
-		t.rows[i].assign(resolved, layers.Value(&t.rows[i].Setting))
+		if r := &t.rows[i]; r.field != nil {
+			r.assign(resolved, layers.Value(&r.Setting))
+		}
 	}
 	return resolved
 }

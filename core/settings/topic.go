@@ -13,6 +13,8 @@ import (
 // Times are in milliseconds, like the record timestamps that they are compared with.
 type Topic struct {
 	MaxMessageBytes int
+	// MaxDecompressedBytes bounds each record of a compressed batch.
+	MaxDecompressedBytes int
 	// Compression is "producer", "uncompressed", or a codec's name.
 	Compression string
 	// CompressionLevel is the level for that codec, if it has levels.
@@ -51,12 +53,16 @@ const (
 	week     = "604800000"
 	noTiers  = "Quipu has no tiered storage."
 	noShares = "Quipu has no share groups."
+	// largestRecord is Kafka's default for max.decompressed.message.bytes, and its most.
+	largestRecord = math.MaxInt32 - 8
 )
 
 // Topics has every topic setting of Apache Kafka 4.4. Rows are resolved in this order.
 var Topics = newTable("topic", []row[Topic]{
 	honoured("max.message.bytes", ints(0), "1048588", func(t *Topic) any { return &t.MaxMessageBytes },
 		"The largest record batch that is taken, in bytes after compression.").from("message.max.bytes"),
+	honoured("max.decompressed.message.bytes", whole(Int, 1, largestRecord), strconv.Itoa(largestRecord), func(t *Topic) any { return &t.MaxDecompressedBytes },
+		"The largest record that is taken in a compressed batch, in bytes once it is decompressed.").from("max.decompressed.message.bytes").since(feature.Durability),
 	honoured("compression.type", oneOf("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"), "producer", func(t *Topic) any { return &t.Compression },
 		"The codec of stored batches. With producer, each is stored as it came; otherwise the leader compresses it anew if need be.").from("compression.type"),
 	compressionLevel("gzip", whole(Int, 1, 9).or("-1"), "-1"),
@@ -88,6 +94,8 @@ var Topics = newTable("topic", []row[Topic]{
 
 	honoured("segment.bytes", ints(1), "1073741824", func(t *Topic) any { return &t.SegmentBytes },
 		"Starts a new segment when the current one would pass this size. A segment always holds at least one batch.").from("log.segment.bytes"),
+	honoured("internal.segment.bytes", ints(1), "", func(t *Topic) any { return t.overrideSegmentBytes },
+		"Takes the place of segment.bytes. Tests that are written for Kafka use it for segments under 1 MiB.").since(feature.Durability).internal(),
 	honoured("segment.ms", longs(1), week, func(t *Topic) any { return &t.SegmentMs },
 		"Starts a new segment when the current one is this old.").from("log.roll.ms", "log.roll.hours"),
 	honoured("index.interval.bytes", ints(0), "4096", func(t *Topic) any { return &t.IndexIntervalBytes },
@@ -108,21 +116,20 @@ var Topics = newTable("topic", []row[Topic]{
 	honoured("min.cleanable.dirty.ratio", ratios, "0.5", func(t *Topic) any { return &t.MinCleanableDirtyRatio },
 		"A log is due for compaction when this share of it has not been compacted yet.").from("log.cleaner.min.cleanable.ratio"),
 
-	defaultOnly[Topic]("segment.index.bytes", ints(4), "10485760", "An index takes the room that it needs, and never ends a segment.").from("log.index.size.max.bytes"),
-	defaultOnly[Topic]("segment.jitter.ms", longs(0), "0", "Segments end at their age, with no random part.").from("log.roll.jitter.ms", "log.roll.jitter.hours"),
-	defaultOnly[Topic]("file.delete.delay.ms", longs(0), "60000", "Deleting a segment needs no delay, since its readers keep it open.").from("log.segment.delete.delay.ms"),
-	defaultOnly[Topic]("preallocate", booleans, "false", "Segments grow as they are written.").from("log.preallocate"),
-	defaultOnly[Topic]("remote.storage.enable", booleans, "false", noTiers),
-	defaultOnly[Topic]("remote.log.copy.disable", booleans, "false", noTiers),
-	defaultOnly[Topic]("remote.log.delete.on.disable", booleans, "false", noTiers),
-	defaultOnly[Topic]("remote.copy.lag.bytes", longs(-1), "-1", noTiers).from("log.remote.copy.lag.bytes"),
-	defaultOnly[Topic]("remote.copy.lag.ms", longs(-1), "0", noTiers).from("log.remote.copy.lag.ms"),
-	defaultOnly[Topic]("local.retention.bytes", longs(-2), "-2", noTiers).from("log.local.retention.bytes"),
-	defaultOnly[Topic]("local.retention.ms", longs(-2), "-2", noTiers).from("log.local.retention.ms"),
-	defaultOnly[Topic]("errors.deadletterqueue.group.enable", booleans, "false", noShares),
+	noEffect[Topic]("segment.index.bytes", ints(4), "10485760", "An index takes the room that it needs, and never ends a segment.").from("log.index.size.max.bytes").onceDefaultOnly(),
+	noEffect[Topic]("segment.jitter.ms", longs(0), "0", "Segments end at their age, with no random part.").from("log.roll.jitter.ms", "log.roll.jitter.hours").onceDefaultOnly(),
+	noEffect[Topic]("file.delete.delay.ms", longs(0), "60000", "Deleting a segment needs no delay, since its readers keep it open.").from("log.segment.delete.delay.ms").onceDefaultOnly(),
+	noEffect[Topic]("preallocate", booleans, "false", "Segments grow as they are written.").from("log.preallocate").onceDefaultOnly(),
+	// In Kafka too, these do nothing to a topic without remote.storage.enable.
+	noEffect[Topic]("remote.log.copy.disable", booleans, "false", noTiers).onceDefaultOnly(),
+	noEffect[Topic]("remote.log.delete.on.disable", booleans, "false", noTiers).onceDefaultOnly(),
+	noEffect[Topic]("remote.copy.lag.bytes", longs(-1), "-1", noTiers).from("log.remote.copy.lag.bytes").onceDefaultOnly(),
+	noEffect[Topic]("remote.copy.lag.ms", longs(-1), "0", noTiers).from("log.remote.copy.lag.ms").onceDefaultOnly(),
+	noEffect[Topic]("local.retention.bytes", longs(-2), "-2", noTiers).from("log.local.retention.bytes").onceDefaultOnly(),
+	noEffect[Topic]("local.retention.ms", longs(-2), "-2", noTiers).from("log.local.retention.ms").onceDefaultOnly(),
 
-	refused[Topic]("max.decompressed.message.bytes", "The limit on a batch's size after decompression is fixed.").from("max.decompressed.message.bytes"),
-	refused[Topic]("internal.segment.bytes", "Use segment.bytes, which takes small values too."),
+	defaultOnly[Topic]("remote.storage.enable", booleans, "false", noTiers),
+	defaultOnly[Topic]("errors.deadletterqueue.group.enable", booleans, "false", noShares),
 })
 
 func compressionLevel(codec string, levels Values, byDefault string) row[Topic] {
@@ -137,18 +144,25 @@ func compressionLevel(codec string, levels Values, byDefault string) row[Topic] 
 	return honoured(name, levels, byDefault, field, "The level at which the leader compresses when compression.type is "+codec+".").from(name)
 }
 
+func (t *Topic) overrideSegmentBytes(value string) {
+	if value != "" {
+		t.SegmentBytes, _ = strconv.ParseInt(value, 10, 64)
+	}
+}
+
 func (t *Topic) setTimestampType(value string) { t.LogAppendTime = value == "LogAppendTime" }
 
 func (t *Topic) setCleanupPolicy(value string) {
 	t.Delete, t.Compact = slices.Contains(Items(value), "delete"), slices.Contains(Items(value), "compact")
 }
 
-// check finds settings that are each valid but contradict one another.
-func (t *Topic) check() error {
-	if t.MinCompactionLagMs > t.MaxCompactionLagMs {
-		return fmt.Errorf("min.compaction.lag.ms (%d) must not be above max.compaction.lag.ms (%d)", t.MinCompactionLagMs, t.MaxCompactionLagMs)
+// conflicts finds settings that are each valid but contradict one another. As a
+// node's settings, their names have a prefix.
+func (t *Topic) conflicts(prefix string) (faults Faults) {
+	if least, most := prefix+"min.compaction.lag.ms", prefix+"max.compaction.lag.ms"; t.MinCompactionLagMs > t.MaxCompactionLagMs {
+		faults.Add(fmt.Errorf("%s (%d) must not be above %s (%d)", least, t.MinCompactionLagMs, most, t.MaxCompactionLagMs), least, most)
 	}
-	return nil
+	return faults
 }
 
 // Topic resolves a topic's settings from its own and the cluster's live
@@ -161,9 +175,14 @@ func (n *Node) Topic(clusterDefaults, overrides map[string]string) *Topic {
 func CheckTopic(name, value string) error { return Topics.Check(name, value) }
 
 // CheckTopicSettings checks all of a topic's own settings, each alone and then together.
-func CheckTopicSettings(overrides map[string]string) error {
-	if err := Topics.checkAll(overrides); err != nil {
-		return err
-	}
-	return Topics.resolve(Layers{{FromTopic, overrides}}).check()
+func CheckTopicSettings(overrides map[string]string) error { return TopicFaults(overrides).Err() }
+
+// TopicFaults lists what [CheckTopicSettings] finds.
+func TopicFaults(overrides map[string]string) Faults {
+	return append(checkEach(overrides, Topics.Check), TopicConflicts(overrides)...)
+}
+
+// TopicConflicts finds the settings of a topic that are each valid but do not go together.
+func TopicConflicts(overrides map[string]string) Faults {
+	return Topics.amongValid(overrides, Topics.resolve(Layers{{FromTopic, overrides}}).conflicts(""))
 }

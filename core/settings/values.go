@@ -49,14 +49,25 @@ func whole(t Type, least, most int64) Values {
 	}}
 }
 
-func ints(least int64) Values  { return whole(Int, least, math.MaxInt32) }
-func longs(least int64) Values { return whole(Long, least, math.MaxInt64) }
+func shorts(least int64) Values { return whole(Short, least, math.MaxInt16) }
+func ints(least int64) Values   { return whole(Int, least, math.MaxInt32) }
+func longs(least int64) Values  { return whole(Long, least, math.MaxInt64) }
 
 // or adds a value with a special meaning, such as -1.
 func (v Values) or(special string) Values {
 	return Values{v.Type, v.Words + ", or " + special, func(text string) (string, bool) {
 		if text == special {
 			return text, true
+		}
+		return v.canonical(text)
+	}}
+}
+
+// orMinusOneFor adds -1, as another way to write a value.
+func (v Values) orMinusOneFor(meant string) Values {
+	return Values{v.Type, v.Words + ", or -1", func(text string) (string, bool) {
+		if text == "-1" {
+			text = meant
 		}
 		return v.canonical(text)
 	}}
@@ -76,7 +87,29 @@ var ratios = Values{Double, "a number from 0 to 1", func(text string) (string, b
 	return text, err == nil && 0 <= ratio && ratio <= 1
 }}
 
+// numbers are kept as they were written, since nothing computes with them.
+func numbers(least, most float64) Values {
+	words := fmt.Sprintf("a number from %v to %v", least, most)
+	if most == math.MaxFloat64 {
+		words = fmt.Sprintf("a number from %v up", least)
+	}
+	return Values{Double, words, func(text string) (string, bool) {
+		number, err := strconv.ParseFloat(text, 64)
+		return text, err == nil && least <= number && number <= most
+	}}
+}
+
 var texts = Values{String, "text", func(text string) (string, bool) { return text, true }}
+
+var textLists = Values{List, "a list", func(text string) (string, bool) { return strings.Join(Items(text), ","), true }}
+
+// orderedLists count as text, so that the same items in another order are another value.
+var orderedLists = Values{String, textLists.Words, textLists.canonical}
+
+// inAnyCase takes the values of a set whose own are in lower case, however they are written.
+func (v Values) inAnyCase() Values {
+	return Values{v.Type, v.Words, func(text string) (string, bool) { return v.canonical(strings.ToLower(text)) }}
+}
 
 func oneOf(choices ...string) Values {
 	return Values{String, "one of " + strings.Join(choices, ", "), func(text string) (string, bool) {

@@ -68,7 +68,7 @@ func (o *clusterOptions) run(command *cobra.Command) error {
 	// Whatever would stop every node is found here, and so is said only once.
 	values, err := o.settings.read(os.Environ(), newLog(command.ErrOrStderr(), false))
 	if err != nil {
-		return err
+		return reportEach(command, err)
 	}
 	resolved, err := settings.NewNode(values)
 	if err != nil {

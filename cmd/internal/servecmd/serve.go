@@ -98,7 +98,7 @@ func (o *serveOptions) run(command *cobra.Command) (err error) {
 		warnings = slog.New(slog.DiscardHandler) // the parent has given them
 	}
 	if config.Settings, err = o.settings.read(os.Environ(), warnings); err != nil {
-		return err
+		return reportEach(command, err)
 	}
 	config.Ready = func(address string) {
 		_, _ = fmt.Fprintf(command.OutOrStdout(), "Node %d is serving at %s\n", cmp.Or(config.ID, 1), address)

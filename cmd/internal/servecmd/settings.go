@@ -1,18 +1,12 @@
 package servecmd
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"os"
+	"slices"
 	"strings"
-	"unicode/utf16"
-	"unicode/utf8"
 
-	"github.com/magiconair/properties"
 	"github.com/spf13/cobra"
 
 	"quipu/cmd/internal/client"
@@ -22,8 +16,8 @@ import (
 
 const (
 	variablePrefix = "QUIPU_"
-	// maxFileBytes is a hundred times Kafka's own sample file, with all its comments.
-	maxFileBytes = 1 << 20
+	// maxFaults is more than Kafka has settings. A file with more is no file of settings.
+	maxFaults = 500
 )
 
 const settingsHelp = `Settings have Kafka's names. --set wins over a variable (num.partitions is
@@ -40,105 +34,106 @@ func (s *settingSources) register(command *cobra.Command) {
 	command.Flags().StringArrayVar(&s.pairs, "set", nil, "give a setting, as `key=value`; may be repeated")
 }
 
-// read merges the sources. An error says which of them is at fault.
-func (s *settingSources) read(environment []string, log *slog.Logger) (map[string]string, error) {
-	values := map[string]string{}
-	set := func(source, name, value string) error {
-		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
-		if err := settings.Nodes.Check(name, value); err != nil {
-			return fmt.Errorf("%s: %w", source, err)
-		}
-		values[name] = value
-		return nil
-	}
+// entry is one value that was given to a setting.
+type entry struct {
+	// source is a file's name and line, a variable, or --set.
+	source, name, value string
+	// unreadable is set, in place of the name and the value, for a line that has neither.
+	unreadable error
+}
 
-	file, err := readProperties(s.file)
+func newEntry(source, name, value string) entry {
+	return entry{source: source, name: strings.TrimSpace(name), value: strings.TrimSpace(value)}
+}
+
+func (e entry) check() error {
+	if e.unreadable != nil {
+		return e.unreadable
+	}
+	return settings.CheckAtStart(e.name, e.value)
+}
+
+// read merges the sources. Its error joins one for each fault, which says where that is.
+func (s *settingSources) read(environment []string, log *slog.Logger) (map[string]string, error) {
+	entries, err := readProperties(s.file)
 	if err != nil {
 		return nil, fmt.Errorf("--config: %w", err)
 	}
-	for _, name := range file.Keys() {
-		if err := set(s.file, name, file.GetString(name, "")); err != nil {
-			return nil, err
-		}
-	}
-
-	for _, entry := range environment {
-		variable, value, _ := strings.Cut(entry, "=")
-		words, ours := strings.CutPrefix(variable, variablePrefix)
-		if !ours || client.IsVariable(variable) {
-			continue
-		}
-		err := set(variable, strings.ToLower(strings.ReplaceAll(words, "_", ".")), value)
-		if unknown, ok := errors.AsType[*settings.UnknownError](err); ok {
-			// Kubernetes sets QUIPU_PORT and the like for a service named quipu.
-			nearest := variablePrefix + strings.ToUpper(strings.ReplaceAll(unknown.Nearest, ".", "_"))
-			log.Warn("ignoring a variable that names no setting", "variable", variable, "nearest", nearest)
-		} else if err != nil {
-			return nil, err
-		}
-	}
-
+	entries = append(withoutReplaced(entries), variables(environment, log)...)
 	for _, pair := range s.pairs {
 		name, value, found := strings.Cut(pair, "=")
 		if !found {
 			return nil, exit.Usage(fmt.Errorf("--set takes key=value, not %q", pair))
 		}
-		if err := set("--set", name, value); err != nil {
-			return nil, err
+		entries = append(entries, newEntry("--set", name, value))
+	}
+
+	var faults []error
+	values, sources := map[string]string{}, map[string]string{}
+	for _, e := range entries {
+		if err := e.check(); err != nil && len(faults) == maxFaults {
+			return nil, errors.Join(append(faults, fmt.Errorf("%s: more than %d faults, so the rest is not checked", e.source, maxFaults))...)
+		} else if err != nil {
+			faults = append(faults, fmt.Errorf("%s: %w", e.source, err))
 		}
+		values[e.name], sources[e.name] = e.value, e.source
+	}
+	for _, conflict := range settings.ConflictsAtStart(values) {
+		var places []string
+		for _, name := range conflict.Names {
+			if source, given := sources[name]; given {
+				places = append(places, source)
+			}
+		}
+		faults = append(faults, fmt.Errorf("%s: %w", strings.Join(slices.Compact(places), " and "), conflict.Err))
+	}
+	if len(faults) > 0 {
+		return nil, errors.Join(faults...)
 	}
 	return values, nil
 }
 
-func readProperties(path string) (*properties.Properties, error) {
-	if path == "" {
-		return properties.NewProperties(), nil
+// withoutReplaced drops a file's entries for which a later line gives a valid value.
+// As in Java, the last line for a name is the one that counts.
+func withoutReplaced(entries []entry) []entry {
+	last := map[string]entry{}
+	for _, e := range entries {
+		last[e.name] = e
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if err != nil {
-		return nil, err
-	} else if len(data) > maxFileBytes {
-		return nil, fmt.Errorf("%s is over %d bytes, too large for a file of settings", path, maxFileBytes)
-	}
-	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	parsed, err := loader.LoadBytes([]byte(plainText.Replace(decodeText(data))))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return parsed, nil
+	return slices.DeleteFunc(entries, func(e entry) bool {
+		return e != last[e.name] && settings.Nodes.Has(e.name) && last[e.name].check() == nil
+	})
 }
 
-// plainText undoes what editors and web pages add: byte order marks, other line
-// ends, and spaces that only look like spaces.
-var plainText = strings.NewReplacer("\ufeff", "", "\u200b", "", "\r\n", "\n", "\r", "\n", "\u00a0", " ")
-
-// decodeText reads UTF-8, the UTF-16 that Windows tools write, or else Latin-1,
-// which is what Java takes a properties file to be.
-func decodeText(data []byte) string {
-	var units []uint16
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		units = sixteenBits(data, binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		units = sixteenBits(data, binary.BigEndian)
-	case utf8.Valid(data):
-		return string(data)
-	default:
-		for _, b := range data {
-			units = append(units, uint16(b))
+// variables gives the settings in the environment. A name that is no setting's only gets
+// a warning: Kubernetes sets QUIPU_PORT and the like for a service named quipu.
+func variables(environment []string, log *slog.Logger) (entries []entry) {
+	for _, pair := range environment {
+		variable, value, _ := strings.Cut(pair, "=")
+		words, ours := strings.CutPrefix(variable, variablePrefix)
+		if !ours || client.IsVariable(variable) {
+			continue
+		}
+		e := newEntry(variable, strings.ToLower(strings.ReplaceAll(words, "_", ".")), value)
+		if unknown, ok := errors.AsType[*settings.UnknownError](e.check()); ok {
+			nearest := variablePrefix + strings.ToUpper(strings.ReplaceAll(unknown.Nearest, ".", "_"))
+			log.Warn("ignoring a variable that names no setting", "variable", variable, "nearest", nearest)
+		} else {
+			entries = append(entries, e)
 		}
 	}
-	return string(utf16.Decode(units))
+	return entries
 }
 
-func sixteenBits(data []byte, order binary.ByteOrder) (units []uint16) {
-	for ; len(data) >= 2; data = data[2:] {
-		units = append(units, order.Uint16(data))
+// reportEach gives each of read's faults a line of its own, and ends the command.
+func reportEach(command *cobra.Command, err error) error {
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok {
+		return err
 	}
-	return units
+	status := 0
+	for _, fault := range joined.Unwrap() {
+		status = exit.Report(command.ErrOrStderr(), command.CommandPath(), fault)
+	}
+	return exit.Silent(status)
 }

@@ -2,6 +2,7 @@ package servecmd
 
 import (
 	"encoding/binary"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -75,13 +76,80 @@ func TestABadSettingIsRefusedWithItsSource(t *testing.T) {
 		{sources: settingSources{pairs: []string{"num.partition=1"}}, want: `--set: unknown node setting "num.partition"; the nearest known one is num.partitions`},
 		{sources: settingSources{pairs: []string{"num.partitions"}}, want: "--set takes key=value"},
 		{variable: "QUIPU_NUM_PARTITIONS=many", want: "QUIPU_NUM_PARTITIONS: num.partitions must be"},
-		{sources: settingSources{file: writeFile(t, "nun.partitions=1")}, want: "node.properties: unknown node setting"},
-		{sources: settingSources{file: writeFile(t, "broker.rack=\\u12")}, want: "node.properties: properties: Line 1"},
+		{sources: settingSources{file: writeFile(t, "nun.partitions=1")}, want: "node.properties:1: unknown node setting"},
+		{sources: settingSources{file: writeFile(t, "broker.rack=\\u12")}, want: "node.properties:1: this is not name=value"},
 		{sources: settingSources{file: writeFile(t, strings.Repeat("#", maxFileBytes+1))}, want: "too large"},
 		{sources: settingSources{file: filepath.Join(t.TempDir(), "missing")}, want: "missing: no such file"},
 	} {
 		if _, err := c.sources.read([]string{c.variable}, slog.New(slog.DiscardHandler)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %s", err, c.want)
 		}
+	}
+}
+
+// faultsOf gives the lines of the error, with the file's path as F.
+func faultsOf(t *testing.T, content string, environment []string, pairs ...string) []string {
+	t.Helper()
+	sources := settingSources{file: writeFile(t, content), pairs: pairs}
+	_, err := sources.read(environment, slog.New(slog.DiscardHandler))
+	if err == nil {
+		return nil
+	}
+	return strings.Split(strings.ReplaceAll(err.Error(), sources.file, "F"), "\n")
+}
+
+func TestEveryFaultIsNamedWithItsLineHoweverTheFileWasSaved(t *testing.T) {
+	const clean = `# A comment does not go on \
+num.partitons=3
+
+broker.rack=one\
+   rack\\
+num.io.threads=none
+=a password
+listener.name.inside.ssl.keystore.password=a password
+  ! another comment
+broker.heartbeat.interval.ms=5000
+broker.rack=\u12
+broker.session.timeout.ms=4000
+ssl.client.auth=requird
+ssl.truststore.location=ca.pem
+cordoned.log.dirs=*`
+	want := []string{
+		`F:2: unknown node setting "num.partitons"; the nearest known one is num.partitions`,
+		`F:6: num.io.threads must be a whole number from 1 to 2147483647, not "none"`,
+		"F:7: " + errNoEntry.Error(),
+		"F:8: listener.name.inside.ssl.keystore.password cannot be set: A node has one port for clients. Give the setting without the listener's prefix.",
+		"F:11: " + errNoEntry.Error(),
+		`F:13: ssl.client.auth must be one of none, requested, required, not "requird"`,
+		"F:15: cordoned.log.dirs can only be set on one running node, as `quipu node drain` does",
+		"QUIPU_LOG_DIRS: log.dirs cannot be set: Use --data.",
+		`--set: delete.topic.enable must be true or false, not "yes"`,
+		"F:10 and F:12: broker.heartbeat.interval.ms (5000) must be below broker.session.timeout.ms (4000)",
+	}
+	for name, content := range map[string]string{
+		"clean":        clean,
+		"BOM and CRLF": "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n") + "\r\n\r\n",
+		"CR":           strings.ReplaceAll(clean, "\n", "\r"),
+		"UTF-16":       inUTF16(strings.ReplaceAll(clean, "\n", "\r\n"), binary.LittleEndian),
+	} {
+		if diff := cmp.Diff(want, faultsOf(t, content, []string{"QUIPU_LOG_DIRS=/data"}, "delete.topic.enable=yes")); diff != "" {
+			t.Errorf("%s:\n%s", name, diff)
+		}
+	}
+}
+
+func TestOnlyTheLastLineForANameCounts(t *testing.T) {
+	if faults := faultsOf(t, "num.partitions=many\nnum.partitions=2\\", nil); faults != nil {
+		t.Errorf("a line that a later one replaces was refused: %v", faults)
+	}
+	if faults := faultsOf(t, "node.id=1\nnode.id=2\n", nil); len(faults) != 2 {
+		t.Errorf("both lines have to go, and the faults are %q", faults)
+	}
+}
+
+func TestTheFaultsOfSomeOtherKindOfFileHaveAnEnd(t *testing.T) {
+	faults := faultsOf(t, strings.Repeat("not a setting\n", 10*maxFaults), nil)
+	if want := fmt.Sprintf("F:%d: more than %d faults, so the rest is not checked", maxFaults+1, maxFaults); len(faults) != maxFaults+1 || faults[maxFaults] != want {
+		t.Errorf("got %d faults, the last of them %q", len(faults), faults[len(faults)-1])
 	}
 }
