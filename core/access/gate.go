@@ -42,13 +42,19 @@ func New(e env.Env, node *settings.Node, cluster *meta.Member, freshen func(func
 	g := &Gate{env: e, settings: node, cluster: cluster, freshen: freshen}
 	g.policy = &auth.Policy{
 		SuperUsers: node.SuperUsers, OpenWithoutACLs: node.OpenWithoutACLs,
-		ACLs: func() auth.ACLs { return cluster.Image().Access.ACLs },
+		ACLs:    func() auth.ACLs { return cluster.Image().Access.ACLs },
+		HasUser: func(name string) bool { return cluster.Image().Access.User(name) != nil },
 		Denied: func(c *auth.Caller, operation auth.Operation, r auth.Resource) {
 			if g.denials.due(e.Clock) {
 				e.Log.Warn("denied a request", "principal", c.Principal(), "host", c.Host(), "operation", operation.String(),
 					"resource", fmt.Sprintf("%s %.300s", r.Kind, r.Name), "denials_so_far", g.denials.count)
 			}
 		},
+	}
+	for _, super := range node.SuperUsers {
+		if err := auth.CheckSubject(super); err != nil && node.ClientAuth != "none" {
+			e.Log.Warn("a super user is not a certificate's subject, so it can only be a user's name", "principal", super, "cause", err)
+		}
 	}
 	return g
 }
@@ -165,10 +171,9 @@ var errNoProof = refusal.New(kerr.SaslAuthenticationFailed, "this node wants a u
 // Login decides by the rules of the client port. The caller is frozen, so it may
 // be used off the loop.
 func (g *Gate) Login(proof Proof, done func(*auth.Caller, error)) {
-	admit := func(principal string) { done(g.policy.Caller(principal, proof.Host).Frozen(), nil) }
 	if proof.User == "" || len(g.settings.Mechanisms) == 0 {
-		if principal := g.withoutPassword(proof.Subject); principal != "" {
-			admit(principal)
+		if caller := g.withoutPassword(proof.Subject, proof.Host); caller != nil {
+			done(caller.Frozen(), nil)
 		} else {
 			done(nil, errNoProof)
 		}
@@ -180,18 +185,18 @@ func (g *Gate) Login(proof Proof, done func(*auth.Caller, error)) {
 			g.refuseLogin(proof.User, proof.Host, err, func() { done(nil, err) })
 			return
 		}
-		admit(auth.UserPrefix + proof.User)
+		done(g.policy.Caller(auth.UserPrefix+proof.User, proof.Host).Frozen(), nil)
 	})
 }
 
-// withoutPassword gives the principal of a client that has shown only a certificate
-// of this subject, or nothing. It is empty if that is not enough.
-func (g *Gate) withoutPassword(subject string) string {
+// withoutPassword gives the caller for a client that has shown only a certificate
+// of this subject, or nothing. It is nil if that is not enough.
+func (g *Gate) withoutPassword(subject, host string) *auth.Caller {
 	switch sasl, required := len(g.settings.Mechanisms) > 0, g.settings.ClientAuth == "required"; {
 	case subject != "" && (!sasl || !required):
-		return auth.UserPrefix + subject
+		return g.policy.CertifiedCaller(subject, host)
 	case !sasl && !required:
-		return auth.Anonymous
+		return g.policy.Caller(auth.Anonymous, host)
 	}
-	return ""
+	return nil
 }

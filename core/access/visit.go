@@ -48,14 +48,14 @@ func (g *Gate) Arrive(conn env.Conn, hangUp func()) wire.Visit {
 	if v.vetted, _ = conn.(env.Vetted); v.vetted != nil {
 		subject = v.vetted.Subject()
 	}
-	if principal := g.withoutPassword(subject); principal != "" {
-		v.become(principal)
+	if caller := g.withoutPassword(subject, v.host); caller != nil {
+		v.become(caller)
 	}
 	return v
 }
 
-func (v *visit) become(principal string) {
-	v.caller = v.gate.policy.Caller(principal, v.host)
+func (v *visit) become(caller *auth.Caller) {
+	v.caller = caller
 	v.deadline.Stop()
 	if v.vetted != nil {
 		v.vetted.Trust()
@@ -157,6 +157,6 @@ func (v *visit) conclude(call *wire.Call, user, lastMessage string, err error) {
 		return
 	}
 	v.user = user
-	v.become(auth.UserPrefix + user)
+	v.become(v.gate.policy.Caller(auth.UserPrefix+user, v.host))
 	call.Reply(&kmsg.SASLAuthenticateResponse{SASLAuthBytes: []byte(lastMessage)})
 }

@@ -25,10 +25,19 @@ var errNoAuthentication = refusal.New(kerr.SecurityDisabled,
 	"this node does not authenticate its clients, so ACLs would protect nothing: start it with sasl.enabled.mechanisms or ssl.client.auth")
 
 // Security holds the handlers for users and ACLs.
-type Security struct{ admin *Admin }
+type Security struct {
+	admin *Admin
+	// policy only selects ACLs. Package access decides by another.
+	policy auth.Policy
+}
 
 // NewSecurity makes them.
-func NewSecurity(admin *Admin) *Security { return &Security{admin} }
+func NewSecurity(admin *Admin) *Security {
+	s := &Security{admin: admin}
+	s.policy.ACLs = func() auth.ACLs { return s.access().ACLs }
+	s.policy.HasUser = func(name string) bool { return s.access().User(name) != nil }
+	return s
+}
 
 // Freshen runs f on an image that is up to date, if one can be had quickly.
 func (s *Security) Freshen(f func()) { s.admin.freshen(f) }
@@ -109,7 +118,7 @@ func (s *Security) DeleteACLs(call *wire.Call, req *kmsg.DeleteACLsRequest) {
 				Principal: f.Principal, Host: f.Host, Operation: f.Operation, Permission: f.PermissionType,
 			}
 			if faults[i] = filter.Check(); faults[i] == nil {
-				matches[i] = s.access().ACLs.Matching(filter)
+				matches[i] = s.policy.Matching(filter)
 			}
 			if change.Remove = append(change.Remove, matches[i]...); len(change.Remove) > image.MaxACLs {
 				return nil, refusal.New(kerr.PolicyViolation, "the filters overlap, and select over %d ACLs in all", image.MaxACLs)
@@ -159,7 +168,7 @@ func (s *Security) DescribeACLs(call *wire.Call, req *kmsg.DescribeACLsRequest) 
 	s.Freshen(func() {
 		resp := kmsg.NewPtrDescribeACLsResponse()
 		var last auth.ACL
-		for _, a := range s.access().ACLs.Matching(filter) {
+		for _, a := range s.policy.Matching(filter) {
 			if a.Kind != last.Kind || a.Pattern != last.Pattern || a.Name != last.Name {
 				resp.Resources = append(resp.Resources, kmsg.DescribeACLsResponseResource{ResourceType: a.Kind, ResourcePatternType: a.Pattern, ResourceName: a.Name})
 			}

@@ -115,7 +115,7 @@ func (a ACL) Creation() kmsg.CreateACLsRequestCreation {
 	}
 }
 
-// Deletion is the filter with which a client removes this ACL and no other.
+// Deletion is the filter with which a client removes this ACL, by any spelling of its principal, and no other.
 func (a ACL) Deletion() kmsg.DeleteACLsRequestFilter {
 	return kmsg.DeleteACLsRequestFilter{
 		ResourceType: a.Kind, ResourcePatternType: a.Pattern, ResourceName: &a.Name,
@@ -204,24 +204,14 @@ func (f *Filter) Check() error {
 	return nil
 }
 
-func (f *Filter) matches(a *ACL) bool {
+func (f *Filter) matchesButForPrincipal(a *ACL) bool {
 	text := func(wanted *string, actual string) bool { return wanted == nil || *wanted == actual }
 	named := text(f.Name, a.Name) && (f.Pattern == kmsg.ACLResourcePatternTypeAny || f.Pattern == a.Pattern)
 	if f.Pattern == kmsg.ACLResourcePatternTypeMatch {
 		named = f.Name == nil || a.Covers(*f.Name)
 	}
-	return named && text(f.Principal, a.Principal) && text(f.Host, a.Host) &&
+	return named && text(f.Host, a.Host) &&
 		(f.Kind == kmsg.ACLResourceTypeAny || f.Kind == a.Kind) &&
 		(f.Operation == kmsg.ACLOperationAny || f.Operation == a.Operation) &&
 		(f.Permission == kmsg.ACLPermissionTypeAny || f.Permission == a.Permission)
-}
-
-// Matching lists what the filter selects, in order.
-func (all ACLs) Matching(f Filter) (matched ACLs) {
-	for i := range all {
-		if f.matches(&all[i]) {
-			matched = append(matched, all[i])
-		}
-	}
-	return matched
 }

@@ -111,7 +111,7 @@ func TestFiltersSelectAsKafkasDo(t *testing.T) {
 		{prefixed, nil, kmsg.ACLOperationAny, "or "},
 	} {
 		got := ""
-		for _, a := range acls.Matching(auth.Filter{Kind: kmsg.ACLResourceTypeAny, Pattern: c.pattern, Name: c.name, Operation: c.operation, Permission: allow}) {
+		for _, a := range (&auth.Policy{ACLs: func() auth.ACLs { return acls }}).Matching(auth.Filter{Kind: kmsg.ACLResourceTypeAny, Pattern: c.pattern, Name: c.name, Operation: c.operation, Permission: allow}) {
 			got += a.Name + " "
 		}
 		if got != c.want {

@@ -9,13 +9,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/auth/dn"
 	"quipu/core/refusal"
 )
 
 // Anonymous is the principal of a client that was let in without saying who it is.
 const Anonymous = UserPrefix + "ANONYMOUS"
 
-// Policy is what a node decides by.
+// Policy is what a node decides by. Use it on the loop.
 type Policy struct {
 	// SuperUsers are the principals to whom no ACL applies.
 	SuperUsers []string
@@ -23,21 +24,36 @@ type Policy struct {
 	OpenWithoutACLs bool
 	// ACLs gives the set as it is now.
 	ACLs func() ACLs
+	// HasUser, unless it is nil, tells whether the cluster has a user of that name.
+	HasUser func(name string) bool
 	// Denied, unless it is nil, hears of each refusal by [Caller.Require].
 	Denied func(*Caller, Operation, Resource)
+
+	index subjectIndex
 }
 
 // Caller is a client whose identity is known. A node that does not authenticate
 // has nil callers, who may do everything.
 type Caller struct {
 	principal, host string
-	super           bool
-	policy          *Policy
+	// subject is empty unless the caller is known by its certificate.
+	subject dn.Key
+	super   bool
+	policy  *Policy
 }
 
 // Caller gives the principal, at a host, the rights that it has under the policy.
 func (p *Policy) Caller(principal, host string) *Caller {
 	return &Caller{principal: principal, host: host, super: slices.Contains(p.SuperUsers, principal), policy: p}
+}
+
+// CertifiedCaller is [Policy.Caller] for a client that is known by the subject of its
+// certificate. ACLs and super users may spell that in any way that package dn reads.
+func (p *Policy) CertifiedCaller(subject, host string) *Caller {
+	c := p.Caller(UserPrefix+subject, host)
+	c.subject = subjectOf(c.principal).Key
+	c.super = c.super || p.isSuper(c.subject)
+	return c
 }
 
 // Principal is who the caller is, such as User:alice.
@@ -53,9 +69,15 @@ func (c *Caller) Host() string { return c.host }
 
 // Frozen gives a caller with the rights that this one has now, for use off the loop.
 func (c *Caller) Frozen() *Caller {
-	acls, policy := c.policy.ACLs(), *c.policy
+	acls, users := c.policy.ACLs(), map[string]bool{}
+	for _, s := range c.policy.spellings(acls, c.subject) { // which also brings the index up to date
+		users[s.principal] = c.policy.namesUser(s.principal)
+	}
+	frozen, policy := *c, *c.policy
 	policy.ACLs, policy.Denied = func() ACLs { return acls }, nil
-	return policy.Caller(c.principal, c.host)
+	policy.HasUser = func(name string) bool { return users[UserPrefix+name] }
+	frozen.policy = &policy
+	return &frozen
 }
 
 // May reports whether some ACL allows the operation and none denies it.
@@ -89,7 +111,7 @@ func (c *Caller) require(operation Operation, r Resource) error {
 	case kmsg.ACLResourceTypeTransactionalId:
 		code, what = kerr.TransactionalIDAuthorizationFailed, "this transactional id"
 	}
-	return refusal.New(code, "%.100s is not allowed %s on %s", c.principal, operation, what)
+	return refusal.New(code, "%.256s is not allowed %s on %s", c.principal, operation, what)
 }
 
 var operationsOf = map[kmsg.ACLResourceType][]Operation{
@@ -119,10 +141,13 @@ func (c *Caller) MayWriteSomewhere() bool {
 	if c.May(Write, Topic(" ")) {
 		return true
 	}
-	acls := c.policy.ACLs()
+	acls, own := c.policy.ACLs(), map[string]bool{c.principal: true, Everyone: true}
+	for _, s := range c.policy.spellings(acls, c.subject) {
+		own[s.principal] = true
+	}
 	for i := range acls {
 		a := &acls[i]
-		if a.Kind != kmsg.ACLResourceTypeTopic || a.Permission != allow || a.Principal != c.principal && a.Principal != Everyone {
+		if a.Kind != kmsg.ACLResourceTypeTopic || a.Permission != allow || !own[a.Principal] {
 			continue
 		}
 		example := a.Name
@@ -142,9 +167,10 @@ type verdict struct{ covered, allowed, denied bool }
 func (c *Caller) decide(operation Operation, r Resource) bool {
 	all := c.policy.ACLs()
 	var v verdict
+	spellings := c.policy.spellings(all, c.subject)
 	literals := all.section(r.Kind, literal)
-	c.weigh(&v, operation, literals.named(r.Name))
-	c.weigh(&v, operation, literals.named(Wildcard))
+	c.weigh(&v, operation, literals.named(r.Name), spellings)
+	c.weigh(&v, operation, literals.named(Wildcard), spellings)
 
 	// The last name that sorts no later than this one is its longest prefix, or
 	// else shows how long a prefix can be at most.
@@ -160,7 +186,7 @@ func (c *Caller) decide(operation Operation, r Resource) bool {
 			shared++
 		}
 		if shared == len(last) {
-			c.weigh(&v, operation, prefixes.named(last))
+			c.weigh(&v, operation, prefixes.named(last), spellings)
 			shared--
 		}
 		name = name[:shared]
@@ -169,19 +195,30 @@ func (c *Caller) decide(operation Operation, r Resource) bool {
 }
 
 // weigh takes in the ACLs of one pattern.
-func (c *Caller) weigh(v *verdict, operation Operation, acls ACLs) {
+func (c *Caller) weigh(v *verdict, operation Operation, acls ACLs, spellings []spelling) {
 	if len(acls) == 0 {
 		return
 	}
 	v.covered = true
 	for _, principal := range [...]string{c.principal, Everyone} {
-		own := acls.run(func(a *ACL) int { return strings.Compare(a.Principal, principal) })
-		for i := range own {
-			if a := &own[i]; a.decides(operation) && a.Reaches(c.host) {
-				v.allowed, v.denied = v.allowed || a.Permission == allow, v.denied || a.Permission == deny
-			}
+		allowed, denied := c.says(operation, acls, principal)
+		v.allowed, v.denied = v.allowed || allowed, v.denied || denied
+	}
+	for _, s := range spellings {
+		allowed, denied := c.says(operation, acls, s.principal)
+		v.allowed, v.denied = v.allowed || allowed && c.policy.certain(s), v.denied || denied
+	}
+}
+
+// says tells what one principal's ACLs, among those of a pattern, say at the caller's host.
+func (c *Caller) says(operation Operation, acls ACLs, principal string) (allowed, denied bool) {
+	own := acls.run(func(a *ACL) int { return strings.Compare(a.Principal, principal) })
+	for i := range own {
+		if a := &own[i]; a.decides(operation) && a.Reaches(c.host) {
+			allowed, denied = allowed || a.Permission == allow, denied || a.Permission == deny
 		}
 	}
+	return allowed, denied
 }
 
 func (all ACLs) section(kind kmsg.ACLResourceType, pattern kmsg.ACLResourcePatternType) ACLs {

@@ -25,7 +25,7 @@ const (
 	// Initial is that of the first release.
 	Initial Level = 1
 	// Durability trusts a replica by what its node can show, and not by a clean stop
-	// alone. It brings write.caching, and more settings and spellings of principals.
+	// alone. It brings write.caching, and more settings.
 	Durability Level = 2
 
 	// Highest is the last level that this release knows.

@@ -3,6 +3,7 @@ package settings
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -36,19 +37,31 @@ func (s *Security) AuthenticatesPeers() bool {
 
 // principals are separated by semicolons, since a certificate's subject has commas.
 var principals = Values{String, "a list such as User:alice;User:bob", func(text string) (string, bool) {
-	var items []string
-	for item := range strings.SplitSeq(text, ";") {
-		item = strings.TrimSpace(item)
+	items := splitPrincipals(text)
+	return strings.Join(items, ";"), !slices.ContainsFunc(items, func(item string) bool {
 		name, isUser := strings.CutPrefix(item, "User:")
-		if item == "" {
-			continue
-		} else if !isUser || name == "" || strings.Contains(strings.ReplaceAll(name, " ", ""), ",User:") {
-			return "", false
-		}
-		items = append(items, item)
-	}
-	return strings.Join(items, ";"), true
+		return !isUser || name == "" || strings.Contains(strings.ReplaceAll(name, " ", ""), ",User:")
+	})
 }}
+
+// splitPrincipals leaves a subject's escaped semicolon in its principal. Before User:
+// a semicolon always separates, since a user's name may end in a backslash.
+func splitPrincipals(list string) []string {
+	var items []string
+	escaped := false
+	for piece := range strings.SplitSeq(list, ";") {
+		if next := strings.TrimSpace(piece); escaped && next != "" && !strings.HasPrefix(next, "User:") {
+			items[len(items)-1] += ";" + piece
+		} else {
+			items = append(items, piece)
+		}
+		escaped = (len(piece)-len(strings.TrimRight(piece, `\`)))%2 == 1
+	}
+	for i := range items {
+		items[i] = strings.TrimSpace(items[i])
+	}
+	return slices.DeleteFunc(items, func(item string) bool { return item == "" })
+}
 
 var securityRows = []row[Node]{
 	honoured("sasl.enabled.mechanisms", listOf("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"), "",
@@ -59,7 +72,7 @@ var securityRows = []row[Node]{
 	honoured("connection.failed.authentication.delay.ms", ints(0), "100", func(n *Node) any { return &n.FailedLoginDelay },
 		"How long the answer to a failed login is held back."),
 	honoured("super.users", principals, "", func(n *Node) any {
-		return func(list string) { n.SuperUsers = strings.FieldsFunc(list, func(r rune) bool { return r == ';' }) }
+		return func(list string) { n.SuperUsers = splitPrincipals(list) }
 	}, "The principals who may do everything, whatever the ACLs say."),
 	honoured("allow.everyone.if.no.acl.found", booleans, "false", func(n *Node) any { return &n.OpenWithoutACLs },
 		"Opens a resource that no ACL covers to every client that has logged in."),

@@ -74,6 +74,16 @@ func TestDurationsTakeTheirUnitFromTheNameAndNeverOverflow(t *testing.T) {
 	}
 }
 
+func TestASuperUsersSubjectMayHaveASemicolon(t *testing.T) {
+	n := startedWith(t, values{"sasl.enabled.mechanisms": "PLAIN", "super.users": `User:CN=a\; b,O=c ;; User:DOMAIN\;User:CN=d\\;User:e\;`})
+	if diff := cmp.Diff([]string{`User:CN=a\; b,O=c`, `User:DOMAIN\`, `User:CN=d\\`, `User:e\`}, n.SuperUsers); diff != "" {
+		t.Error(diff)
+	}
+	if err := Nodes.Check("super.users", `User:CN=a\\;b`); err == nil {
+		t.Error("b was taken for a principal")
+	}
+}
+
 func TestRefusalsNameTheCause(t *testing.T) {
 	start := func(v values) error { _, err := NewNode(v); return err }
 	for want, err := range map[string]error{

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"net"
 	"os"
@@ -116,8 +117,18 @@ func NewAuthority(t testing.TB, name string) *Authority {
 // Issue gives the path of a PEM file with a key, and a certificate whose subject is CN=name,O=tests.
 func (a *Authority) Issue(name string) string {
 	a.t.Helper()
+	return a.IssueTo(pkix.Name{CommonName: name, Organization: []string{"tests"}}.ToRDNSequence())
+}
+
+// IssueTo is [Authority.Issue] for any subject.
+func (a *Authority) IssueTo(subject pkix.RDNSequence) string {
+	a.t.Helper()
+	der, err := asn1.Marshal(subject)
+	if err != nil {
+		a.t.Fatal(err)
+	}
 	certificate, key := a.sign(&x509.Certificate{
-		Subject:     pkix.Name{CommonName: name, Organization: []string{"tests"}},
+		RawSubject:  der,
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, DNSNames: []string{"localhost"},
 	})
 	encoded, err := x509.MarshalPKCS8PrivateKey(key)

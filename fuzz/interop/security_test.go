@@ -3,6 +3,8 @@
 package interop
 
 import (
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"fmt"
 	"os/exec"
 	"strings"
@@ -100,4 +102,36 @@ func TestKcatWorksOverTLSWithEachMechanism(t *testing.T) {
 	if ends := cluster.Ends("salaries"); ends[0] != 0 {
 		t.Errorf("the forbidden topic ends at %v", ends)
 	}
+}
+
+func TestASubjectAsKeytoolAndOpensslPrintItAppliesThroughKafkasACLTool(t *testing.T) {
+	t.Parallel()
+	clients := harness.NewAuthority(t, "clients")
+	tools := toolbox{t, harness.StartSecured(t, 1, "ssl.client.auth=requested", "ssl.truststore.location="+clients.File)}
+	certificate := clients.IssueTo(pkix.RDNSequence{
+		{{Type: asn1.ObjectIdentifier{0, 9, 2342, 19200300, 100, 1, 25}, Value: "org"}},
+		{{Type: asn1.ObjectIdentifier{2, 5, 4, 5}, Value: "7"}, {Type: asn1.ObjectIdentifier{2, 5, 4, 3}, Value: "Doe,J=#"}},
+		{{Type: asn1.ObjectIdentifier{2, 5, 4, 17}, Value: "80331"}},
+		{{Type: asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 9, 1}, Value: "a@b"}},
+	})
+	pem := harness.Run(t, "", exec.Command("openssl", "x509", "-in", certificate)).OK()
+	printed := func(prefix string, cmd *exec.Cmd) string {
+		_, rest, _ := strings.Cut(harness.Run(t, pem, cmd).OK(), prefix)
+		line, _, _ := strings.Cut(rest, "\n")
+		return line
+	}
+	byOpenssl := printed("subject=", exec.Command("openssl", "x509", "-noout", "-subject", "-nameopt", "RFC2253"))
+	byKeytool := printed("Owner: ", exec.Command("keytool", "-J-Duser.language=en", "-printcert"))
+	admin := javaLogin(t, tools.cluster, "PLAIN", harness.Admin, harness.AdminPassword)
+	login := "--command-config " + harness.File(t, fmt.Sprintf(
+		"security.protocol=SSL\nssl.truststore.type=PEM\nssl.truststore.location=%s\nssl.keystore.type=PEM\nssl.keystore.location=%s\n",
+		tools.cluster.Keys.Authority.File, certificate))
+
+	tools.expect(aclsTool, admin+"--add --allow-principal User:"+byOpenssl+" --operation CREATE --topic *")
+	tools.cluster.Quipu("", "acl", "deny", byKeytool, "create", "--topic", "salaries").OK()
+	tools.expect(topicsTool, login+" --create --topic orders", "Created topic orders")
+	tools.start("", topicsTool, login+" --create --topic salaries").AwaitOutput("is not allowed CREATE")
+
+	tools.expect(aclsTool, admin+"--remove --force --deny-principal User:"+byOpenssl+" --operation CREATE --topic salaries")
+	tools.expect(topicsTool, login+" --create --topic salaries", "Created topic salaries")
 }

@@ -3,13 +3,12 @@ package tcp
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509/pkix"
-	"encoding/asn1"
 	"errors"
 	"net"
 	"sync"
 	"time"
 
+	"quipu/core/auth/dn"
 	"quipu/core/env"
 )
 
@@ -157,16 +156,12 @@ func (c *conn) Subject() string {
 	return Subject(s.tls.conn.ConnectionState())
 }
 
-// Subject is that of the other side's verified certificate, or empty. It spells the
-// name as Java does, in RFC 2253's form and the certificate's own order.
+// Subject is that of the other side's verified certificate, as Java prints it, or empty.
 func Subject(state tls.ConnectionState) string {
 	chains := state.VerifiedChains
 	if len(chains) == 0 {
 		return ""
 	}
-	var subject pkix.RDNSequence
-	if _, err := asn1.Unmarshal(chains[0][0].RawSubject, &subject); err != nil {
-		return ""
-	}
-	return subject.String()
+	subject, _ := dn.Print(chains[0][0].RawSubject) // one that cannot be read is no identity
+	return subject
 }

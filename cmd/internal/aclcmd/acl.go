@@ -30,7 +30,8 @@ func New() *cobra.Command {
 		Short:   "Say what each user may do",
 		Long: `Say what each user may do. Nothing is allowed until an ACL allows it, and a denial wins.
 
-WHO is a user's name, a certificate's subject, or * for everyone. OPERATIONS is a
+WHO is a user's name, a certificate's subject, or * for everyone. A subject is spelled
+as Java or "openssl x509 -subject -nameopt RFC2253" prints it. OPERATIONS is a
 list with commas of read, write, create, delete, alter, describe, describe-configs,
 alter-configs, idempotent-write, cluster-action and all. A resource's name that ends
 in * stands for all that begin so.`,
@@ -55,6 +56,9 @@ func newAdd(options *client.Options, permission kmsg.ACLPermissionType, short, e
 			if err != nil {
 				return exit.Usage(err)
 			}
+			if err := auth.CheckSubject(principal(args[0])); err != nil {
+				cmd.PrintErrf("No certificate has this subject, so only a user of that name would match: %s\n", client.Safe(err.Error()))
+			}
 			return options.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
 				if err := create(ctx, connection, acls); err != nil {
 					return fmt.Errorf("adding ACLs: %w", err)
@@ -73,13 +77,11 @@ func newList(options *client.Options) *cobra.Command {
 		Example: "  quipu acl list\n  quipu acl list billing --topic orders",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return options.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
-				all, err := describe(ctx, connection)
+				all, err := bearingOn(ctx, connection, args)
 				if err != nil {
 					return err
 				}
-				return printACLs(cmd, options, slices.DeleteFunc(all, func(a auth.ACL) bool {
-					return !s.bears(a) || len(args) > 0 && a.Principal != principal(args[0]) && a.Principal != auth.Everyone
-				}))
+				return printACLs(cmd, options, slices.DeleteFunc(all, func(a auth.ACL) bool { return !s.bears(a) }))
 			})
 		},
 	})
@@ -91,7 +93,8 @@ func newRemove(options *client.Options) *cobra.Command {
 	cmd := s.register(&cobra.Command{
 		Use: "remove WHO [OPERATIONS]", Aliases: []string{"rm", "delete"}, Short: "Remove ACLs", Args: arguments(1, 2),
 		Long: `Remove the ACLs, allowing or denying, that were made with exactly these names, and
-print them. What is left out stands for any: with WHO alone, all of that user's go.`,
+print them. What is left out stands for any: with WHO alone, all of that user's go.
+A certificate's subject stands for all its spellings.`,
 		Example: "  quipu acl remove billing read --topic orders\n  quipu acl remove alice --dry-run",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var operations []auth.Operation
@@ -102,9 +105,9 @@ print them. What is left out stands for any: with WHO alone, all of that user's 
 				}
 			}
 			return options.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
-				all, err := describe(ctx, connection)
+				all, err := describe(ctx, connection, new(principal(args[0])))
 				doomed := slices.DeleteFunc(all, func(a auth.ACL) bool {
-					return !s.names(a) || a.Principal != principal(args[0]) || operations != nil && !slices.Contains(operations, a.Operation)
+					return !s.names(a) || operations != nil && !slices.Contains(operations, a.Operation)
 				})
 				if err != nil || len(doomed) == 0 {
 					return cmp.Or(err, errors.New("no ACL has exactly these names: `quipu acl list` shows those that there are"))
@@ -152,8 +155,24 @@ func create(ctx context.Context, connection *kgo.Client, acls []auth.ACL) error 
 	return err
 }
 
-func describe(ctx context.Context, connection *kgo.Client) (all []auth.ACL, _ error) {
+// bearingOn lists the ACLs of the one who is named and of everyone, or all if nobody is named.
+func bearingOn(ctx context.Context, connection *kgo.Client, who []string) ([]auth.ACL, error) {
+	if len(who) == 0 {
+		return describe(ctx, connection, nil)
+	}
+	own, err := describe(ctx, connection, new(principal(who[0])))
+	if err != nil || principal(who[0]) == auth.Everyone {
+		return own, err
+	}
+	shared, err := describe(ctx, connection, new(auth.Everyone))
+	return append(own, shared...), err
+}
+
+// describe lists one principal's ACLs, or all. The node selects them: it knows which
+// spellings of a subject it takes for the same.
+func describe(ctx context.Context, connection *kgo.Client, principal *string) (all []auth.ACL, _ error) {
 	request := &kmsg.DescribeACLsRequest{
+		Principal:    principal,
 		ResourceType: kmsg.ACLResourceTypeAny, ResourcePatternType: kmsg.ACLResourcePatternTypeAny,
 		Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
 	}
