@@ -12,6 +12,8 @@ import (
 func drawAccess(d dice, plan *Plan) {
 	if d.chance(0.05) {
 		plan.Settings["sasl.enabled.mechanisms"] = client.Mechanism
+		// The simulated network reads neither file.
+		plan.Settings["ssl.client.auth"], plan.Settings["ssl.keystore.location"], plan.Settings["ssl.truststore.location"] = "requested", "node.pem", "ca.pem"
 		plan.Workload.AddWarden(d.Rand)
 	}
 }

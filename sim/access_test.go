@@ -32,7 +32,7 @@ func TestUsersAndACLsHoldThroughFaults(t *testing.T) {
 			counts[name] += count
 		}
 	}
-	for _, name := range []string{"rights_given", "rights_taken_away", "rights_that_worked", "rights_refused"} {
+	for _, name := range []string{"rights_given", "rights_taken_away", "rights_that_worked", "rights_that_worked_by_certificate", "rights_refused"} {
 		if t.Log(name, counts[name]); counts[name] == 0 {
 			t.Errorf("the seeds have no %s", name)
 		}

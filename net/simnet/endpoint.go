@@ -130,6 +130,17 @@ func (e *endpoint) Congested() bool       { return e.congested }
 func (e *endpoint) LocalAddress() string  { return e.address }
 func (e *endpoint) RemoteAddress() string { return e.peer.address }
 
+// Subject implements [env.Vetted]. There is no TLS here: a process has only to say whose certificate it holds.
+func (e *endpoint) Subject() string {
+	if e.peer.stack == nil {
+		return ""
+	}
+	return e.peer.stack.Subject
+}
+
+// Trust implements [env.Vetted]. Strangers have no lower limits here.
+func (e *endpoint) Trust() {}
+
 func (e *endpoint) Close() {
 	if e.closed {
 		return

@@ -74,6 +74,9 @@ func (h *Host) PowerOff() {
 
 // Stack is the [env.Network] of one process.
 type Stack struct {
+	// Subject is that of the certificate which the process shows on its connections, or empty.
+	Subject string
+
 	host      *Host
 	loop      Loop
 	dead      bool

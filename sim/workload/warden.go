@@ -25,6 +25,14 @@ const (
 	recentRights, maxRights = 4, 40
 )
 
+// spellings are those of the subject of a warden's certificate: Java's, openssl's, the first release's and keytool's.
+var spellings = []string{
+	`1.2.840.113549.1.9.1=#1603614062,CN=Zoë\, Z+UID=z,DC=org`,
+	`emailAddress=a@b,UID=z+CN=Zo\C3\AB\, Z,DC=org`,
+	`1.2.840.113549.1.9.1=#0c03614062,CN=Zoë\, Z+0.9.2342.19200300.100.1.1=#13017a,0.9.2342.19200300.100.1.25=#13036f7267`,
+	`EMAILADDRESS=a@b, CN="Zoë, Z" + UID=z, DC=org`,
+}
+
 // A warden needs nodes that authenticate, so it is not drawn with the others.
 func init() { register(kind{name: wardenKind, draw: func(*rand.Rand, *Plan) {}, work: keepWard}) }
 
@@ -33,10 +41,12 @@ func (p *Plan) AddWarden(r *rand.Rand) {
 	p.add(r, Client{Kind: wardenKind, Topics: []string{p.Topics[0].Name}, PaceMs: oneOf(r, 30, 100, 300)})
 }
 
-// right is a password, or else the guest's ACL on a topic.
+// right is a password, or else an ACL on a topic.
 type right struct {
 	login client.Login
 	topic string
+	// certified says that the ACL is for the certificate, and not for the guest.
+	certified bool
 	// held is set while its giving has been confirmed, and nothing more asked.
 	held bool
 }
@@ -67,19 +77,41 @@ func keepWard(a *actor) {
 	for a.working() && w.ask(a, a.AnyBroker(), setPassword(w.guest)) != nil {
 		a.Backoff()
 	}
-	guest := a.As(w.guest) // whose connections outlast the changes
-	defer guest.Close()
+	guests := w.guestsOf(a)
+	defer guests.close()
 	for ; a.working(); a.rest() {
 		r, node := oneOf(a.Rand(), w.rights[max(0, len(w.rights)-recentRights):]...), a.AnyBroker()
 		switch draw := a.Rand().IntN(8); {
 		case draw == 0 && len(w.rights) < maxRights:
-			w.give(a, node, w.newRight(chance(a.Rand(), 2)))
+			next := w.newRight(chance(a.Rand(), 3))
+			next.certified = chance(a.Rand(), 2)
+			w.give(a, node, next)
 		case draw == 1 && r.held:
 			w.takeAway(a, node, r)
 		default:
-			w.try(a, guest, node, r)
+			w.try(a, guests, node, r)
 		}
 	}
+}
+
+// guests try the ACLs, over connections that outlast the changes.
+type guests struct{ byPassword, byCertificate *client.Client }
+
+func (w *ward) guestsOf(a *actor) guests {
+	a.ShowCertificate(spellings[0])
+	return guests{a.As(w.guest), a.As(client.Login{})}
+}
+
+func (g guests) of(r *right) *client.Client {
+	if r.certified {
+		return g.byCertificate
+	}
+	return g.byPassword
+}
+
+func (g guests) close() {
+	g.byPassword.Close()
+	g.byCertificate.Close()
 }
 
 func (w *ward) newRight(password bool) *right {
@@ -92,8 +124,13 @@ func (w *ward) newRight(password bool) *right {
 	return r
 }
 
-func (w *ward) acl(r *right) auth.ACL {
-	return auth.Allow(auth.UserPrefix+w.guest.User, auth.Describe, auth.Topic(r.topic))
+// acl draws a spelling each time, so an ACL is often taken away by another than it was given by.
+func (w *ward) acl(a *actor, r *right) auth.ACL {
+	name := w.guest.User
+	if r.certified {
+		name = oneOf(a.Rand(), spellings...)
+	}
+	return auth.Allow(auth.UserPrefix+name, auth.Describe, auth.Topic(r.topic))
 }
 
 func setPassword(login client.Login) kmsg.Request {
@@ -106,7 +143,7 @@ func setPassword(login client.Login) kmsg.Request {
 func (w *ward) give(a *actor, node string, r *right) bool {
 	request := setPassword(r.login)
 	if r.topic != "" {
-		request = &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{w.acl(r).Creation()}}
+		request = &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{w.acl(a, r).Creation()}}
 	}
 	w.Asked(r.String(), invariants.Given)
 	if r.held = w.ask(a, node, request) == nil; r.held {
@@ -123,7 +160,7 @@ func (w *ward) takeAway(a *actor, node string, r *right) {
 	var err error
 	switch {
 	case r.topic != "":
-		err = w.ask(a, node, &kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{w.acl(r).Deletion()}})
+		err = w.ask(a, node, &kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{w.acl(a, r).Deletion()}})
 	case chance(a.Rand(), 2):
 		err = w.ask(a, node, &kmsg.AlterUserSCRAMCredentialsRequest{
 			Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: r.login.User, Mechanism: int8(auth.SHA256)}},
@@ -156,14 +193,14 @@ func (w *ward) ask(a *actor, node string, request kmsg.Request) error {
 }
 
 // try uses a right at a node, and reports whether the node said yes or no.
-func (w *ward) try(a *actor, guest *client.Client, node string, r *right) (decided bool) {
+func (w *ward) try(a *actor, guests guests, node string, r *right) (decided bool) {
 	var worked bool
 	if r.topic == "" {
 		visitor := a.As(r.login)
 		defer visitor.Close()
 		_, err := visitor.Ask(node, &kmsg.DescribeClusterRequest{EndpointType: 1})
 		worked, decided = err == nil, err == nil || errors.Is(err, kerr.SaslAuthenticationFailed)
-	} else if answer, err := guest.Ask(node, &kmsg.ListOffsetsRequest{ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{
+	} else if answer, err := guests.of(r).Ask(node, &kmsg.ListOffsetsRequest{ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{
 		Topic: r.topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{CurrentLeaderEpoch: -1, Timestamp: client.FromEarliest}},
 	}}}); err == nil {
 		worked, decided = answer.(*kmsg.ListOffsetsResponse).Topics[0].Partitions[0].ErrorCode != kerr.TopicAuthorizationFailed.Code, true
@@ -171,20 +208,23 @@ func (w *ward) try(a *actor, guest *client.Client, node string, r *right) (decid
 	if decided {
 		w.Tried(r.String(), node, worked, a.Now())
 		a.count(map[bool]string{true: "rights_that_worked", false: "rights_refused"}[worked])
+		if worked && r.topic != "" && r.certified {
+			a.count("rights_that_worked_by_certificate")
+		}
 	}
 	return decided
 }
 
 // conclude has each node confirm a change, after which it must know every earlier one, and tries them all there.
 func (w *ward) conclude(a *actor) {
-	guest, rights := a.As(w.guest), w.rights
-	defer guest.Close()
+	guests, rights := w.guestsOf(a), w.rights
+	defer guests.close()
 	for _, node := range a.run.brokers {
 		for w.ask(a, node, setPassword(w.guest)) != nil || !w.give(a, node, w.newRight(false)) {
 			a.Backoff()
 		}
 		for _, r := range rights {
-			for !w.try(a, guest, node, r) {
+			for !w.try(a, guests, node, r) {
 				a.Backoff()
 			}
 		}

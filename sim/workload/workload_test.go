@@ -53,6 +53,26 @@ func TestRecordsTakenBehindTheClientsBacksAreMissed(t *testing.T) {
 	}
 }
 
+func TestATuningSettingThatGoesBehindTheTunersBackIsMissed(t *testing.T) {
+	for _, lost := range []bool{false, true} {
+		cluster, plan := rig.Start(t, 1), smallPlan()
+		plan.Clients[2].Kind = "tuner"
+		run := workload.Start(cluster.World, []string{"n1:9092"}, plan)
+		cluster.World.RunFor(time.Second)
+		cluster.Restart(1)
+		if lost {
+			rig.Ask[*kmsg.AlterConfigsResponse](cluster.Dial(1), 2, &kmsg.AlterConfigsRequest{
+				Resources: []kmsg.AlterConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "t"}},
+			})
+		}
+		run.Finish()
+		cluster.Await("the final read", run.Done)
+		if r := run.Check(false); r.Counts["settings_tuned"] < 8 || (r.Violation != nil) != lost {
+			t.Errorf("with the settings lost %t, got %+v", lost, r)
+		}
+	}
+}
+
 func TestEveryDrawnPlanIsValid(t *testing.T) {
 	for seed := range uint64(500) {
 		plan := workload.Generate(rand.New(rand.NewPCG(seed, 0)), 1+int(seed%5))

@@ -48,6 +48,9 @@ func (w *World) Go(name string, body func(*Task)) *Task {
 // Go starts another task on the same host.
 func (t *Task) Go(body func(*Task)) *Task { return t.world.Go(t.name, body) }
 
+// ShowCertificate has the task's host show a certificate of that subject on its connections.
+func (t *Task) ShowCertificate(subject string) { t.stack.Subject = subject }
+
 // World is the world that the task lives in.
 func (t *Task) World() *World { return t.world }
 
