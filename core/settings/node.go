@@ -77,7 +77,7 @@ func CheckAtStart(name, value string) error {
 // ConflictsAtStart finds the settings of a node that are each valid but do not go together.
 func ConflictsAtStart(values map[string]string) Faults {
 	n := (&Node{started: values}).Live(nil)
-	faults := slices.Concat(n.groupConflicts(n.Group(nil), "group."), n.Security.conflicts(), n.Topic(nil, nil).conflicts("log.cleaner."))
+	faults := slices.Concat(n.groupConflicts(n.Group(nil), "group."), n.securityConflicts(), n.Topic(nil, nil).conflicts("log.cleaner."))
 	faults.unlessBelow(span{"broker.heartbeat.interval.ms", n.BrokerHeartbeatInterval}, span{"broker.session.timeout.ms", n.BrokerSessionTimeout})
 	faults.unlessAtMost(span{"group.min.session.timeout.ms", n.GroupMinSessionTimeout}, span{"group.max.session.timeout.ms", n.GroupMaxSessionTimeout})
 	return Nodes.amongValid(values, faults)

@@ -100,8 +100,8 @@ var securityRows = []row[Node]{
 		"A PEM file with the authorities that sign nodes' certificates. Whoever has such a certificate can join the cluster."),
 }
 
-// conflicts finds settings that would seem to protect something and not do so.
-func (s *Security) conflicts() (faults Faults) {
+// securityConflicts finds settings that would seem to protect something and not do so.
+func (s *Security) securityConflicts() (faults Faults) {
 	need := func(given, met bool, name string, anyOf ...string) {
 		if given && !met {
 			faults.Add(fmt.Errorf("%s also needs %s", name, strings.Join(anyOf, " or ")), append([]string{name}, anyOf...)...)

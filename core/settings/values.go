@@ -87,15 +87,15 @@ var ratios = Values{Double, "a number from 0 to 1", func(text string) (string, b
 	return text, err == nil && 0 <= ratio && ratio <= 1
 }}
 
-// numbers are kept as they were written, since nothing computes with them.
-func numbers(least, most float64) Values {
-	words := fmt.Sprintf("a number from %v to %v", least, most)
+// numbersUpTo are kept as they were written, since nothing computes with them.
+func numbersUpTo(most float64) Values {
+	words := fmt.Sprintf("a number from 0 to %v", most)
 	if most == math.MaxFloat64 {
-		words = fmt.Sprintf("a number from %v up", least)
+		words = "a number from 0 up"
 	}
 	return Values{Double, words, func(text string) (string, bool) {
 		number, err := strconv.ParseFloat(text, 64)
-		return text, err == nil && least <= number && number <= most
+		return text, err == nil && 0 <= number && number <= most
 	}}
 }
 

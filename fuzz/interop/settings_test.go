@@ -55,19 +55,7 @@ func TestTheTablesOfSettingsAgreeWithApacheKafka(t *testing.T) {
 	})
 
 	t.Run("a topic's values are checked alike", func(t *testing.T) {
-		admin := kafka.For(t).Admin()
-		for _, name := range slices.Sorted(maps.Keys(ofTopic)) {
-			if s, _ := settings.Topics.Find(name); s.Support == settings.DefaultOnly || name == "segment.bytes" {
-				continue // docs/compatibility.md has these differences
-			}
-			for _, value := range []string{"-3", "-2", "-1", "0", "1", "3", "4", "23", "0.5", "2147483639", "2147483640", "2147483648", "true", "False", "x", ""} {
-				answers, err := admin.ValidateCreateTopics(harness.Context(t), 1, 1, map[string]*string{name: &value}, "probe")
-				theirs, ours := errors.Join(err, answers.Error()), settings.CheckTopicSettings(map[string]string{name: value})
-				if theirs != nil && !errors.Is(theirs, kerr.InvalidConfig) || (theirs == nil) != (ours == nil) {
-					t.Errorf("%s=%s: Kafka says %v, and Quipu %v", name, value, theirs, ours)
-				}
-			}
-		}
+		compareChecks(t, kafka.For(t), slices.Sorted(maps.Keys(ofTopic)))
 	})
 
 	t.Run("every setting of a broker is known", func(t *testing.T) {
@@ -81,6 +69,23 @@ func TestTheTablesOfSettingsAgreeWithApacheKafka(t *testing.T) {
 			}
 		}
 	})
+}
+
+// compareChecks offers values at the edges of the ranges to each of a topic's settings.
+func compareChecks(t *testing.T, kafka *harness.Cluster, names []string) {
+	admin := kafka.Admin()
+	for _, name := range names {
+		if s, _ := settings.Topics.Find(name); s.Support == settings.DefaultOnly || name == "segment.bytes" {
+			continue // docs/compatibility.md has these differences
+		}
+		for _, value := range []string{"-3", "-2", "-1", "0", "1", "3", "4", "23", "0.5", "2147483639", "2147483640", "2147483648", "true", "False", "x", ""} {
+			answers, err := admin.ValidateCreateTopics(harness.Context(t), 1, 1, map[string]*string{name: &value}, "probe")
+			theirs, ours := errors.Join(err, answers.Error()), settings.CheckTopicSettings(map[string]string{name: value})
+			if theirs != nil && !errors.Is(theirs, kerr.InvalidConfig) || (theirs == nil) != (ours == nil) {
+				t.Errorf("%s=%s: Kafka says %v, and Quipu %v", name, value, theirs, ours)
+			}
+		}
+	}
 }
 
 func agrees(s *settings.Setting, theirs kmsg.DescribeConfigsResponseResourceConfig) error {
