@@ -24,7 +24,7 @@ func startedWith(t *testing.T, v values) *Node {
 func TestATopicWithNoSettingsHasKafkasDefaults(t *testing.T) {
 	const weekMs = 7 * 24 * 3600 * 1000
 	want := &Topic{
-		MaxMessageBytes: 1048588, Compression: "producer", TimestampBeforeMaxMs: Never, TimestampAfterMaxMs: 3600000,
+		MaxMessageBytes: 1048588, MaxDecompressedBytes: 2147483639, Compression: "producer", TimestampBeforeMaxMs: Never, TimestampAfterMaxMs: 3600000,
 		FlushMessages: Never, FlushMs: Never, SegmentBytes: 1 << 30, SegmentMs: weekMs, IndexIntervalBytes: 4096,
 		Delete: true, RetentionMs: weekMs, RetentionBytes: -1, DeleteRetentionMs: weekMs / 7, MaxCompactionLagMs: Never,
 		MinCleanableDirtyRatio: 0.5,
@@ -71,6 +71,16 @@ func TestDurationsTakeTheirUnitFromTheNameAndNeverOverflow(t *testing.T) {
 	got := []time.Duration{n.OffsetsRetention, n.ReplicaLagTimeMax, n.CleanerBackoff, n.Live(values{"log.cleaner.backoff.ms": "9"}).CleanerBackoff}
 	if diff := cmp.Diff([]time.Duration{2 * time.Minute, longestDuration, 7 * time.Millisecond, 9 * time.Millisecond}, got); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestASuperUsersSubjectMayHaveASemicolon(t *testing.T) {
+	n := startedWith(t, values{"sasl.enabled.mechanisms": "PLAIN", "super.users": `User:CN=a\; b,O=c ;; User:DOMAIN\;User:CN=d\\;User:e\;`})
+	if diff := cmp.Diff([]string{`User:CN=a\; b,O=c`, `User:DOMAIN\`, `User:CN=d\\`, `User:e\`}, n.SuperUsers); diff != "" {
+		t.Error(diff)
+	}
+	if err := Nodes.Check("super.users", `User:CN=a\\;b`); err == nil {
+		t.Error("b was taken for a principal")
 	}
 }
 
