@@ -188,7 +188,7 @@ func (d *damage) harmed(harm Harm, epoch ids.LeaderEpoch) {
 	d.unregistered = true
 	d.spoiled, d.repaired = d.spoiled || harm >= Wipe, d.repaired || harm == Repair
 	d.unexamined = d.unexamined || harm >= LostFiles
-	d.undetectable = d.undetectable || harm == LostFiles && d.unrecorded
+	d.undetectable = d.undetectable || harm >= LostFiles && d.unrecorded
 }
 
 // lookForWholeCopy is for after a harm, and after the cluster has given up a replica

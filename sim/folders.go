@@ -27,7 +27,9 @@ type folderHistory struct {
 	// than the copy's was first seen registered, or 0.
 	backup     *simdisk.Disk
 	backupBoot int
-	outlivedAt uint64
+	// backupIsClean says that it was taken after a clean stop, as docs/operations.md has it.
+	backupIsClean bool
+	outlivedAt    uint64
 	// mendFolder, unless nil, is what the operator does when the node refuses to start.
 	// With mustRefuse, it has to.
 	mendFolder func()
@@ -159,6 +161,7 @@ func (b blow) takeBackup() bool {
 		return false
 	}
 	n.backup, n.backupBoot, n.outlivedAt = n.Disk().Clone(nil), n.boots, 0
+	n.backupIsClean = !n.Up() && n.synced && !b.replicas.Latest().Initial
 	return true
 }
 
@@ -178,7 +181,7 @@ func (b blow) restoreFolder() bool {
 	n, backup := b.node, b.node.backup
 	const margin = 3 // entries, after which a Raft log has stored that one was committed
 	known := !slices.ContainsFunc(b.nodes, func(other *node) bool { return !other.Up() || other.applied < n.outlivedAt+margin })
-	if backup == nil || n.outlivedAt == 0 || !known || b.votesOutstanding() > 0 || !b.maySpoil(invariants.Wipe) || !b.takeVote() {
+	if backup == nil || !n.backupIsClean || n.outlivedAt == 0 || !known || b.votesOutstanding() > 0 || !b.maySpoil(invariants.Wipe) || !b.takeVote() {
 		return false
 	}
 	return b.harm(invariants.Wipe, func(disk *simdisk.Disk) {

@@ -1,10 +1,12 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"quipu/core"
 	"quipu/core/env"
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/disk/simdisk"
@@ -140,6 +142,10 @@ func (n *node) exited(err error) {
 	case err != nil && n.diskFailed, n.wasRemoved(err):
 		n.run.world.Note(n.Name(), "exits: %v", err)
 		n.end(n.Crash, restartTime)
+	case err != nil && n.isTooOldToJoin():
+		n.run.world.Note(n.Name(), "is upgraded, since it cannot join: %v", err)
+		n.upgraded = true
+		n.end(n.Crash, restartTime)
 	case err != nil && n.mendFolder != nil && !n.registered:
 		n.run.world.Note(n.Name(), "refuses to start: %v", err)
 		n.end(n.crashAndMend, restartTime)
@@ -158,4 +164,11 @@ func (n *node) exited(err error) {
 			n.end(n.Crash, n.downTime)
 		}
 	}
+}
+
+// isTooOldToJoin reports that the node has yet to be upgraded, and is none that the cluster had to wait for.
+func (n *node) isTooOldToJoin() bool {
+	latest := n.run.replicas.Latest()
+	member := slices.ContainsFunc(latest.Nodes, func(state invariants.NodeState) bool { return state.ID == n.id })
+	return n.settings().MaxFeatureLevel < int(feature.Highest) && !latest.Initial && !member
 }

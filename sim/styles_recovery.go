@@ -56,12 +56,12 @@ func restore(d *faultDrawer) []Fault {
 
 // yesterday takes a copy of a stopped node's folder, lets the node run on, and puts the copy back.
 func yesterday(d *faultDrawer) []Fault {
-	pause := Duration(150 * time.Millisecond)
+	pause := Duration(300 * time.Millisecond)
 	back := d.fault(oneOf(d.dice, OldLogs, OldFolder, OldFolder), Same)
 	back.After = d.between(500*time.Millisecond, 1500*time.Millisecond)
 	blows := []Fault{
-		{Kind: oneOf(d.dice, Stop, Crash), Target: oneOf(d.dice, AnyNode, Leader), Partition: d.partition, Pick: d.IntN(12), For: pause},
-		{Kind: Backup, Target: Same, After: pause / 2}, back,
+		{Kind: oneOf(d.dice, Stop, Stop, Stop, Crash), Target: oneOf(d.dice, AnyNode, Leader), Partition: d.partition, Pick: d.IntN(12), For: pause},
+		{Kind: Backup, Target: Same, After: pause}, back,
 	}
 	if d.chance(0.7) { // a new controller has not seen how far the node's Raft log had come
 		blows = append(blows, d.outage(Crash)...)

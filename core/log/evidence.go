@@ -147,6 +147,7 @@ func withRun(runs []uint64, run uint64) []uint64 {
 func (s *Store) Registered(epoch ids.BrokerEpoch) {
 	s.checkpoint.runs, s.checkpoint.epoch = s.checkpoint.runs[len(s.checkpoint.runs)-1:], epoch
 	s.caching.reported = true
+	s.checkpoint.touch()
 }
 
 // Contents is how much a log holds, or held before it was damaged.

@@ -79,7 +79,8 @@ func (d *draft) electRestarted(committed LogEnd) {
 		return
 	}
 	// An eligible replica that is away holds no more that is committed than one that runs.
-	running := filter(without(d.Replicas, d.Stale...), func(n ids.Node) bool { return d.image.Node(n).Available() })
+	// One that slept through a loss would bring back a high watermark that the eligible ones lack.
+	running := filter(without(d.Replicas, d.Stale...), func(n ids.Node) bool { return d.image.Node(n).Available() && d.isCurrent(d.report(n)) })
 	if best := d.bestLogs(running, committed); len(best) > 0 {
 		d.guard.Reach(electedRestarted)
 		d.unheard = len(heard) < len(d.Eligible)

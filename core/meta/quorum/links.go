@@ -49,8 +49,9 @@ type contact struct {
 	heard int
 	// address is the one in its greeting.
 	address string
-	// outdated says that its greeting showed it to be an older copy.
-	outdated bool
+	// outdatedOn is the link on which a greeting showed it to be an older copy. That counts only
+	// while the link is up, since it may be the late greeting of a process that has long gone.
+	outdatedOn *peer.Link
 }
 
 // dialled is a link to a voter, or one to a learner that is only being watched.
@@ -175,7 +176,7 @@ func (l *links) Received(link *peer.Link, message any) {
 		if l.q.raft == nil || message.Cluster != l.q.identity.cluster() {
 			return
 		}
-		if from := l.hear(link, message.From); !from.outdated {
+		if from := l.hear(link, message.From); from.outdatedOn == nil || !from.outdatedOn.IsUp() {
 			l.q.receive(from.node, message)
 		}
 	}

@@ -150,9 +150,10 @@ func (l *lobby) greeted(link *peer.Link, g *greeting) {
 		return
 	}
 	contact := q.links.hear(link, g.RaftID)
-	contact.address = g.Address
-	contact.outdated = l.outdated(node, g)
-	reply.Outdated = contact.outdated
+	contact.address, contact.outdatedOn = g.Address, nil
+	if reply.Outdated = l.outdated(node, g); reply.Outdated {
+		contact.outdatedOn = link
+	}
 	switch seat := (Seat{RaftID: g.RaftID, Node: node}); {
 	case q.identity.Charter == nil && l.joining:
 		return // "no cluster" would be a lie by the time it arrived
