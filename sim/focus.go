@@ -53,7 +53,7 @@ var recoveryFocus = focus{
 	narrow:  true, pace: 120, caching: 0.35,
 	kinds:  append([]Kind{PowerLoss, Crash}, folderHarms...),
 	marks:  []string{"meta: ", "log: "},
-	styles: []style{blackout, blackout, salvage, salvage, salvage, restore, yesterday, fork, flurry},
+	styles: []style{blackout, blackout, salvage, salvage, salvage, restore, yesterday, yesterday, lastSync, lastSync, fork, flurry},
 	topic: func(d drawn) {
 		d.set("min.insync.replicas", "", "", "", "1")
 	},
@@ -81,7 +81,7 @@ var storageFocus = focus{
 	narrow:  true, pace: 120, caching: 0.3,
 	kinds:  []Kind{PowerLoss, Crash, SyncError, Flip, Spoil, Wipe, DiskError, FullDisk},
 	marks:  []string{"log: "},
-	styles: []style{flurry, rot},
+	styles: []style{flurry, flurry, rot, rot, lastSync},
 	node: func(d drawn) {
 		d.set("log.scrub.interval.ms", "1000", "5000")
 	},

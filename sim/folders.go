@@ -81,7 +81,7 @@ func (b blow) loseMeta() bool {
 	if b.plan.Voters > 1 || n.id > 1 {
 		return b.takeVote() && b.alter(func(disk *simdisk.Disk) { disk.Remove(metaFolder) })
 	}
-	// Only a folder that a power cut cannot take is sure to show that the node has had a cluster.
+	// Only a log that nothing will take is sure to show that the node has had a cluster.
 	hasLogs := slices.ContainsFunc(b.replicas.Latest().Partitions, func(p invariants.PartitionState) bool {
 		return p.Durable && slices.Equal(p.Replicas, []ids.Node{n.id}) && b.plan.Nodes == 1 && b.replicas.CommittedEnd(p.ID) > 0 && !strings.Contains(p.Name, "churned")
 	})
@@ -108,7 +108,7 @@ func (b blow) harmSegment(harm invariants.Harm, change func(disk *simdisk.Disk, 
 	if len(paths) == 0 {
 		return false
 	}
-	i := min(b.Amount%(2*len(paths)), len(paths)-1)
+	i := min((b.Amount+len(paths))%(2*len(paths)), len(paths)-1)
 	return b.harm(harm, func(disk *simdisk.Disk) { change(disk, paths[i], sizes[i]) }, b.partition)
 }
 

@@ -11,12 +11,13 @@ import (
 // The marks after which a fault is most likely to matter. Any other mark is
 // aimed at too, but less often.
 const (
-	markLeads   = "replica: a replica starts to lead"
-	markGrows   = "replica: a leader proposes a larger ISR"
-	markShrinks = "replica: a leader proposes a smaller ISR"
-	markCuts    = "replica: a follower cuts its tail"
-	markDecided = "txn: a transaction is decided"
-	markRolls   = "log: a segment was closed"
+	markLeads      = "replica: a replica starts to lead"
+	markGrows      = "replica: a leader proposes a larger ISR"
+	markShrinks    = "replica: a leader proposes a smaller ISR"
+	markCuts       = "replica: a follower cuts its tail"
+	markDecided    = "txn: a transaction is decided"
+	markPointWaits = "log: a recovery point waits for its sync"
+	markRolls      = "log: a segment was closed"
 )
 
 // faultDrawer draws one seed's faults. Faults come in episodes: a first blow at

@@ -73,7 +73,7 @@ func ambush(d *faultDrawer) []Fault {
 	}
 	records := d.link(HoldReplication, Same, AllNodes)
 	records.For = oneOf(d.dice, records.For, proposal.For+d.between(0, time.Second), proposal.For+d.between(0, time.Second))
-	newcomer := d.fault(oneOf(d.dice, PowerLoss, PowerLoss, PowerLoss, Wipe, oneOf(d.dice, d.kinds...)), Outsider)
+	newcomer := d.fault(oneOf(d.dice, PowerLoss, PowerLoss, Wipe, LoseLogs, LoseLogs, oneOf(d.dice, d.kinds...)), Outsider)
 	newcomer.After, newcomer.For, newcomer.Amount = d.roundTrips(), d.between(0, time.Duration(proposal.For)/oneOf[time.Duration](d.dice, 2, 20, 20)), min(newcomer.Amount, 0)
 	if d.chance(0.2) {
 		return append(blows, proposal, records)

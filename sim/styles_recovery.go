@@ -36,12 +36,24 @@ func (d *faultDrawer) harmFolder(ended Fault, kinds ...Kind) Fault {
 func salvage(d *faultDrawer) []Fault {
 	blows := d.outage(oneOf(d.dice, []Kind{Stop}, []Kind{Crash}, []Kind{PowerLoss}, []Kind{Stop, Crash, PowerLoss})...)
 	victim := oneOf(d.dice, blows[len(blows)-1], oneOf(d.dice, blows...))
+	if d.plan.Nodes == 1 { // any other harm would take the only copy
+		return append(blows, d.harmFolder(victim, LoseMeta, LoseMeta, Stray))
+	}
 	blows = append(blows, d.harmFolder(victim, Wipe, LoseLogs, LoseLogs, LoseMeta, LosePartition, LoseSegment, CutShort, CutShort, CutShort, CutRaft, Repair, OldLogs, Stray))
 	if blows[len(blows)-1].Kind == OldLogs {
 		blows[0].After = d.between(100*time.Millisecond, time.Second)
 		return append([]Fault{{Kind: Backup, Target: victim.Target}}, blows...)
 	}
 	return blows
+}
+
+// lastSync cuts the power everywhere just after a commit, and then takes its records from one node too.
+func lastSync(d *faultDrawer) []Fault {
+	cut := d.link(PowerLoss, AllNodes, "")
+	cut.Mark, cut.Delay, cut.For = markPointWaits, d.roundTrips()+d.roundTrips(), d.between(0, 100*time.Millisecond)
+	short := d.link(CutShort, oneOf(d.dice, Leader, Follower), "")
+	short.For = d.between(100*time.Millisecond, 500*time.Millisecond) // the last to return stays eligible
+	return []Fault{cut, short}
 }
 
 // restore stops all nodes, and starts a minority of them empty: those that stopped last, or any.
@@ -58,10 +70,11 @@ func restore(d *faultDrawer) []Fault {
 func yesterday(d *faultDrawer) []Fault {
 	pause := Duration(300 * time.Millisecond)
 	back := d.fault(oneOf(d.dice, OldLogs, OldFolder, OldFolder), Same)
-	back.After = d.between(500*time.Millisecond, 1500*time.Millisecond)
+	back.After = d.between(500*time.Millisecond, time.Second)
+	again := Fault{Kind: Crash, Target: Same, After: d.between(300*time.Millisecond, 500*time.Millisecond)}
 	blows := []Fault{
 		{Kind: oneOf(d.dice, Stop, Stop, Stop, Crash), Target: oneOf(d.dice, AnyNode, Leader), Partition: d.partition, Pick: d.IntN(12), For: pause},
-		{Kind: Backup, Target: Same, After: pause}, back,
+		{Kind: Backup, Target: Same, After: pause}, again, back,
 	}
 	if d.chance(0.7) { // a new controller has not seen how far the node's Raft log had come
 		blows = append(blows, d.outage(Crash)...)

@@ -19,6 +19,8 @@ import (
 // replica that is still trusted to hold it.
 var recordEachSync = guard.NewRule(28, "record-each-sync", "Protocol-Aware Recovery (FAST 2018)")
 
+var markPointWaits = guard.NewMark("log: a recovery point waits for its sync")
+
 const (
 	// pointsFile is beside the folder of all logs. It has a slot for each log that this run has synced.
 	pointsFile = "recovery-points"
@@ -132,6 +134,7 @@ func (p *points) giveBack(l *Log) {
 // written has the file synced before long.
 func (p *points) written() {
 	if p.dirty = true; p.resting || p.store.closing {
+		p.store.guard.Reach(markPointWaits)
 		return
 	}
 	p.dirty, p.resting = false, true

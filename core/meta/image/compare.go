@@ -60,7 +60,7 @@ func (d *draft) electByLogs() {
 func (d *draft) electOfLastResort(committed LogEnd) {
 	heard := d.Replicas
 	if !d.guard.Holds(hearEveryReplica) {
-		heard = d.LastKnown
+		heard, committed = d.LastKnown, LogEnd{}
 	}
 	if slices.ContainsFunc(d.unheardOfLastResort(d.image), func(n ids.Node) bool { return slices.Contains(heard, n) }) {
 		return
