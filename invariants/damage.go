@@ -90,6 +90,7 @@ func (h *watchedCopy) listed(state *PartitionState) {
 // Registered says that a node's present process has applied its own
 // registration. Call it after Applied.
 func (c *Replicas) Registered(node ids.Node) {
+	delete(c.wiped, node)
 	c.eachCopy(node, func(p *watchedPartition, held *watchedCopy) {
 		held.unregistered = false
 		held.listed(&p.PartitionState)
@@ -167,6 +168,7 @@ func (c *Replicas) Survives(node ids.Node, harm Harm, only ...ids.Partition) boo
 // Harmed says that the harm has been done, or for a failed sync, is about to be. If it leaves no
 // whole copy, a partition may lose committed records, but only in an election that reports it.
 func (c *Replicas) Harmed(node ids.Node, harm Harm, only ...ids.Partition) {
+	c.wiped[node] = c.wiped[node] || harm >= Wipe && len(only) == 0
 	c.eachCopy(node, func(p *watchedPartition, held *watchedCopy) {
 		if !p.hurts(harm) && p.electable(node) || len(only) > 0 && !slices.Contains(only, p.ID) {
 			return

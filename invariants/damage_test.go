@@ -19,12 +19,19 @@ func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
 			c.losePower(3)
 			c.electAfterLoss(true)
 		}},
+		{"nor one that overlooks the only whole copy", invariants.PromiseElectable, func(c *cluster) {
+			c.losePower(2)
+			c.losePower(3)
+			c.electAfterLoss(true)
+		}},
 		{"a loss beyond the promise is reported", "", func(c *cluster) {
+			c.losePower(1)
 			c.losePower(2)
 			c.losePower(3)
 			c.electAfterLoss(true)
 		}},
 		{"a loss beyond the promise is silent", invariants.PromiseElectable, func(c *cluster) {
+			c.losePower(1)
 			c.losePower(2)
 			c.losePower(3)
 			c.electAfterLoss(false)
@@ -32,7 +39,46 @@ func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
 	})
 	durable := plain
 	durable.Durable = true
-	playAll(t, durable, []scenario{{"a durable topic has no excuse", invariants.PromiseElectable, func(c *cluster) { c.losePower(3) }}})
+	playAll(t, durable, []scenario{
+		{"a durable topic has no excuse", invariants.PromiseElectable, func(c *cluster) { c.losePower(3) }},
+		{"nor any reason for doubt", invariants.PromiseCrashCostsNothing, func(c *cluster) {
+			c.state.Leader, c.state.LeaderEpoch, c.state.LossEpoch = 3, 1, 1
+			c.apply()
+		}},
+	})
+}
+
+func TestLostFilesAreExcusedOnlyUntilTheLogIsRecovered(t *testing.T) {
+	cutShort := func(c *cluster) {
+		c.Stopped(3)
+		c.store(3, older)
+		c.Harmed(3, invariants.LostFiles)
+		c.Registered(3)
+		c.apply()
+	}
+	playAll(t, plain, []scenario{
+		{"while it recovers", "", cutShort},
+		{"it serves as if nothing had happened", invariants.PromiseElectable, func(c *cluster) {
+			cutShort(c)
+			c.follows(3, 1)
+		}},
+	})
+}
+
+func TestWhatAnElectionGivesUpMustBeSetAside(t *testing.T) {
+	terms := plain
+	terms.Unclean = true
+	giveUp := func(keepers ...ids.Node) func(*cluster) {
+		return func(c *cluster) {
+			c.losePower(3)
+			c.electAfterLoss(true)
+			for _, node := range keepers {
+				c.disks[node].aside = []invariants.Segment{{Bytes: newer}}
+			}
+			c.note(c.CheckSetAside())
+		}
+	}
+	playAll(t, terms, []scenario{{"by all that had it", "", giveUp(1, 2)}, {"by one of them", invariants.PromiseSetAside, giveUp(1)}})
 }
 
 func TestAFailedSyncIsExcusedUntilTheReplicaIsOutInALaterEpoch(t *testing.T) {
@@ -99,13 +145,17 @@ func TestDamageIsAllowedRightUpToThePromise(t *testing.T) {
 	}
 	want("at first", true)
 	c.losePower(3)
-	want("while node 3 has lost data", false)
-	c.setISR(1, 2)
+	want("while node 1 is whole", true)
+	c.losePower(1)
+	want("while it has the only whole copy", false)
+	c.state.Leader, c.state.LeaderEpoch = 2, 1
+	c.setISR(2)
+	c.Registered(1)
 	c.Registered(3)
-	want("while node 3 is catching up", false)
-	c.store(3, older, newer)
+	want("while the others are catching up", false)
+	c.storeOnAll(older, newer)
 	c.setISR(1, 2, 3)
-	want("once it has rejoined", true)
+	want("once they have rejoined", true)
 	c.Flip(3, c.state.ID, 30, func(_ string, position int) { c.disks[3].segment.Bytes[position] ^= 1 })
 	c.store(3, c.disks[3].segment.Bytes)
 	c.apply()

@@ -18,7 +18,8 @@ func TestAStuckPartitionIsExcusedOnlyForAStatedReason(t *testing.T) {
 		want    invariants.Excuse
 	}{
 		"a faulty leader":             {majority, state{Leader: 1, ISR: nodes{1}, Eligible: nodes{3}}, invariants.NoExcuse},
-		"no leader, but logs to view": {majority, state{Leader: ids.NoNode, LastKnown: nodes{2, 3}}, invariants.NoExcuse},
+		"no leader, but logs to view": {majority, state{Leader: ids.NoNode, LastKnown: nodes{2, 3}, Stale: nodes{1}}, invariants.NoExcuse},
+		"a log that left earlier":     {majority, state{Leader: ids.NoNode, LastKnown: nodes{2, 3}}, invariants.NoneElectable},
 		"a log that cannot be viewed": {majority, state{Leader: ids.NoNode, LastKnown: nodes{1, 2}}, invariants.NoneElectable},
 		"a better replica is away":    {majority, state{Leader: ids.NoNode, Eligible: nodes{1}, LastKnown: nodes{2}}, invariants.NoneElectable},
 		"half of the voters":          {invariants.Healing{Nodes: nodes{2, 3}, Voting: 1, Voters: 2}, state{Leader: 2}, invariants.NoMajority},

@@ -39,6 +39,8 @@ type Replicas struct {
 	// No clock has been more than skew behind that.
 	wall, skew   int64
 	lossReported bool
+	// wiped are the nodes that have lost their logs, and have yet to register.
+	wiped map[ids.Node]bool
 	// beganInitial says that the cluster has had the first feature level.
 	beganInitial bool
 }
@@ -88,6 +90,7 @@ type circumstances struct {
 func NewReplicas(storage map[ids.Node]Storage) *Replicas {
 	return &Replicas{
 		storage: storage, digests: map[uint64]string{}, partitions: map[ids.Partition]*watchedPartition{}, runs: map[ids.Node]int{},
+		wiped: map[ids.Node]bool{},
 	}
 }
 
@@ -188,6 +191,7 @@ func (c *Replicas) update(p *watchedPartition, state PartitionState) {
 	for _, node := range state.Replicas {
 		if p.copies[node] == nil {
 			p.copies[node] = &watchedCopy{node: node}
+			p.copies[node].everHit = c.wiped[node] // the cluster cannot know that it had nothing of this yet
 		}
 		if p.lostAt == state.LeaderEpoch {
 			p.copies[node].log.compared = 0

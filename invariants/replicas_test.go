@@ -114,9 +114,9 @@ func (c *cluster) follows(node ids.Node, watermark ids.Offset) {
 
 // losePower has a node lose its second batch, and register again.
 func (c *cluster) losePower(node ids.Node) {
-	c.Harmed(node, invariants.PowerCut)
 	c.Stopped(node)
 	c.store(node, older)
+	c.Harmed(node, invariants.PowerCut)
 	c.apply()
 }
 

@@ -8,7 +8,7 @@ import (
 
 func TestEachSafeguardsSeedBreaksAPromiseOnlyWithoutIt(t *testing.T) {
 	all := sim.Safeguards()
-	if len(all) != 26 {
+	if len(all) != 40 {
 		t.Errorf("there are %d safeguards", len(all))
 	}
 	for _, s := range all {

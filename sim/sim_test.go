@@ -113,8 +113,8 @@ func TestEveryGeneratedPlanIsSoundAndSurvivesItsFile(t *testing.T) {
 		if diff := cmp.Diff(flattened(t, plan), flattened(t, kept.Plan)); diff != "" {
 			t.Fatalf("seed %d:\n%s", seed, diff)
 		}
-		for _, fault := range plan.Faults {
-			kinds[fault.Kind] = true
+		for faults := plan.Faults; len(faults) > 0; faults = slices.Concat(faults[1:], faults[0].Then) {
+			kinds[faults[0].Kind] = true
 		}
 	}
 	if len(kinds) != len(sim.Kinds()) {

@@ -77,3 +77,18 @@ func (n *Node) setFlag(name, value string) (old string) {
 	old, n.Flags[i] = n.Flags[i], value
 	return old
 }
+
+// Relocate gives all nodes new ports, as other machines would have. They must be down.
+func (c *Cluster) Relocate() {
+	port := Ports(c.t, 2*len(c.Nodes))
+	var voters []string
+	for i, n := range c.Nodes {
+		n.Address = Address(port + 2*i)
+		n.setFlag("--listen", n.Address)
+		n.setFlag("--peer-listen", Address(port+2*i+1))
+		voters = append(voters, fmt.Sprintf("%d@%s", n.ID, Address(port+2*i+1)))
+	}
+	for _, n := range c.Nodes {
+		n.setFlag("--voters", strings.Join(voters, ","))
+	}
+}

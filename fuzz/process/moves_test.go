@@ -1,9 +1,7 @@
 package process
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -91,25 +89,4 @@ func TestAnOperatorNeedsTheACLsThatTheManualLists(t *testing.T) {
 	cluster.Quipu("", "acl", "allow", "ops", "alter", "--cluster").OK()
 	ops("rebalance").OK()
 	ops("rebalance", "--throttle", "1MB").Fails(1, "ALTER_CONFIGS")
-}
-
-func TestACopyOfStoppedNodesRestoresTheCluster(t *testing.T) {
-	t.Parallel()
-	cluster, backups := harness.Start(t, 3), t.TempDir()
-	cluster.Quipu(scenario.Numbers(0, 100), "produce", "events").OK()
-	everyNode := func(act func(data, backup string) error) {
-		for _, node := range cluster.Nodes {
-			node.Stop()
-		}
-		for _, node := range cluster.Nodes {
-			if err := act(node.Data, fmt.Sprint(backups, "/", node.ID)); err != nil {
-				t.Fatal(err)
-			}
-		}
-		cluster.StartAll()
-	}
-	everyNode(func(data, backup string) error { return os.CopyFS(backup, os.DirFS(data)) })
-	cluster.Quipu(scenario.Numbers(100, 200), "produce", "events").OK()
-	everyNode(func(data, backup string) error { return errors.Join(os.RemoveAll(data), os.Rename(backup, data)) })
-	same(t, "after the restore", scenario.Numbers(0, 100), cluster.Quipu("", "consume", "events", "--exit-at-end").OK())
 }

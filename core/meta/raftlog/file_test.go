@@ -5,11 +5,13 @@ import (
 	"errors"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
 	"pgregory.net/rapid"
 
 	"quipu/disk/simdisk"
+	"quipu/sim/world"
 )
 
 var files = Files{Log: "raft", Point: "point"}
@@ -98,3 +100,45 @@ func TestTheCommitIndexIsNeverBehindTheSnapshot(t *testing.T) {
 		t.Errorf("Raft would refuse to start with a commit index of %d", hard.GetCommit())
 	}
 }
+
+func TestALogThatWasCutShortOrPutBackIsDamaged(t *testing.T) {
+	w := world.New(1)
+	defer w.Close()
+	machine := w.AddMachine("n1")
+	disk, e := machine.Disk(), machine.Boot()
+	l, err := New(disk.Mount(nil), files)
+	if err != nil {
+		t.Fatal(err)
+	}
+	l.Start(e, idleOwner{t}, 100)
+	var older *simdisk.Disk
+	for index := range uint64(3) {
+		older = disk.Clone(nil)
+		term, done := uint64(1), false
+		machine.Do(func() {
+			l.Write(&pb.Message{Term: &term, Entries: []*pb.Entry{{Term: &term, Index: new(index + 1)}}}, func() { done = true })
+		})
+		w.RunUntil(func() bool { return done }, time.Minute)
+	}
+	machine.PowerOff()
+	for name, harm := range map[string]func(*simdisk.Disk){
+		"cut short": func(d *simdisk.Disk) { d.Cut(files.Log, len(disk.Files(".")[1].Bytes)-2*headerSize) },
+		"put back":  func(d *simdisk.Disk) { d.Copy(files.Log, older, files.Log) },
+	} {
+		harmed := disk.Clone(nil)
+		harm(harmed)
+		if _, err := Open(harmed.Mount(nil), nil, files); !errors.Is(err, ErrDamaged) {
+			t.Errorf("%s: Open gives %v", name, err)
+		}
+	}
+	if l, err := Open(disk.Mount(nil), nil, files); err != nil || l.Last() != 3 {
+		t.Errorf("unharmed, Open gives %v", err)
+	}
+}
+
+// idleOwner applies nothing.
+type idleOwner struct{ t *testing.T }
+
+func (idleOwner) Applied() uint64        { return 0 }
+func (idleOwner) Snapshot() *pb.Snapshot { return nil }
+func (o idleOwner) Failed(err error)     { o.t.Error(err) }

@@ -1,0 +1,152 @@
+package process_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/fuzz/harness"
+)
+
+// These tests follow "Backup and restore" in docs/operations.md, a sentence at a time.
+
+// stopAndCopy stops the nodes one after another, and then copies their folders.
+func stopAndCopy(t *testing.T, cluster *harness.Cluster) (backup []string) {
+	for _, node := range cluster.Nodes {
+		node.Stop()
+	}
+	for _, node := range cluster.Nodes {
+		backup = append(backup, copyFolder(t, node.Data))
+	}
+	return backup
+}
+
+// restore gives the first nodes their copies, and the others empty folders.
+func restore(t *testing.T, cluster *harness.Cluster, backup []string) {
+	for i, node := range cluster.Nodes {
+		node.Kill()
+		if must(t, os.RemoveAll(node.Data)); i < len(backup) {
+			putBack(t, backup[i], node.Data)
+			harness.Run(t, "", harness.Command(t, "log", "verify", node.Data)).OK()
+		}
+	}
+}
+
+func TestABackupBringsEverythingBackAlsoOnOtherMachines(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3)
+	topic := newNumbered(t, cluster, "retention.ms=123456789")
+	cluster.CreateTopic("payments", 1)
+	cluster.Quipu("secret-enough\n", "user", "create", "ada").OK()
+	commit := func(offset int64) {
+		offsets := kadm.Offsets{}
+		offsets.Add(kadm.Offset{Topic: "events", At: offset, LeaderEpoch: -1})
+		must(t, cluster.Admin().CommitAllOffsets(harness.Context(t), "billing", offsets))
+	}
+	commit(7)
+	teller := cluster.Client(kgo.TransactionalID("teller"), kgo.DefaultProduceTopic("payments"))
+	for value, end := range map[string]kgo.TransactionEndTry{"committed": kgo.TryCommit, "aborted": kgo.TryAbort} {
+		must(t, teller.BeginTransaction())
+		must(t, teller.ProduceSync(harness.Context(t), kgo.StringRecord(value)).FirstErr())
+		must(t, teller.EndTransaction(harness.Context(t), end))
+	}
+	backup, atBackup := stopAndCopy(t, cluster), topic.written
+	cluster.StartAll()
+	topic.grow()
+	commit(8)
+	cluster.Quipu("", "user", "delete", "ada").OK()
+	cluster.Quipu("", "topic", "delete", "payments", "--yes").OK()
+
+	restore(t, cluster, backup)
+	cluster.Relocate()
+	cluster.StartAll()
+	topic.expect(atBackup)
+	payments := cluster.Read("payments", kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	offsets, err := cluster.Admin().FetchOffsets(harness.Context(t), "billing")
+	must(t, err)
+	same(t, "payments, the offset, the user and the setting", []any{1, "committed", int64(7), true, true}, []any{
+		len(payments), string(payments[0].Value), offsets["events"][0].At,
+		strings.Contains(cluster.Quipu("", "user", "list").OK(), "ada"), strings.Contains(cluster.Quipu("", "topic", "describe", "events").OK(), "123456789"),
+	})
+}
+
+func TestTheCopiesOfAMajorityAreEnough(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		size    int
+		minimum string
+	}{"five voters": {5, "2"}, "one in-sync replica": {3, "1"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := harness.New(t, c.size)
+			sites := cluster.Sites()
+			cluster.StartAll()
+			topic := newNumbered(t, cluster, "min.insync.replicas="+c.minimum)
+			cluster.AwaitWhole()
+			// The copies are of the nodes that stopped first, which the cluster trusts least.
+			restore(t, cluster, stopAndCopy(t, cluster)[:c.size/2+1])
+			cluster.StartAll()
+			cluster.AwaitWhole()
+			topic.expect(topic.written)
+			if c.size == 3 {
+				same(t, "elections that were counted as doubtful", numberedPartitions, doubtfulElections(sites...))
+			}
+		})
+	}
+}
+
+func TestAPartitionOfWhichNoCopyWasKeptWaitsForItsNodeAndComesBackEmpty(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3, quickToFence...)
+	cluster.Quipu("", "topic", "create", "events", "--partitions", "3", "--replicas", "1").OK()
+	topic := &numbered{Cluster: cluster, t: t}
+	topic.grow()
+	restore(t, cluster, stopAndCopy(t, cluster)[:2])
+	cluster.Node(1).Launch()
+	cluster.Node(2).Start()
+	cluster.Node(2).Process().AwaitOutput("quipu topic elect events --unclean")
+	cluster.StartAll()
+	cluster.Node(3).Process().AwaitOutput("records may have been lost")
+	same(t, "records", 2*topic.written, len(cluster.Read("events")))
+}
+
+func TestTheCopyOfAMinorityStartsNoClusterAndCanStillBeRead(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3)
+	newNumbered(t, cluster)
+	restore(t, cluster, stopAndCopy(t, cluster)[:1])
+	for _, node := range cluster.Nodes {
+		node.Launch()
+	}
+	cluster.Node(1).Process().AwaitOutput("waiting for a controller")
+	cluster.Node(2).Process().AwaitOutput("this empty folder can join that only through a leader")
+	if dumped := harness.Run(t, "", harness.Command(t, "log", "dump", "--records", cluster.Node(1).Data)).OK(); !strings.Contains(dumped, `"59"`) {
+		t.Errorf("the dump lacks the last record:\n%s", dumped)
+	}
+}
+
+func TestAnOlderCopyOfOneVoterIsRefusedUntilItGivesUpItsMetadata(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3)
+	topic := newNumbered(t, cluster)
+	older := stopAndCopy(t, cluster)
+	cluster.StartAll()
+	cluster.AwaitWhole()
+	topic.grow()
+	newer := stopAndCopy(t, cluster)
+
+	restore(t, cluster, []string{older[0], newer[1], newer[2]})
+	cluster.Node(2).Launch()
+	cluster.Node(3).Start()
+	node := cluster.Node(1)
+	node.Launch()
+	node.Process().Fails(1, "older copy", `remove the folder "meta"`)
+	node.Kill()
+	must(t, os.RemoveAll(node.Data+"/meta"))
+	cluster.StartAll()
+	cluster.AwaitWhole()
+	topic.expect(topic.written)
+}
