@@ -13,6 +13,7 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/mover"
+	"quipu/core/ids"
 )
 
 // waitInterval is the pause between two looks of --wait.
@@ -30,21 +31,51 @@ type row struct {
 	OutOfSync int    `json:"out_of_sync"`
 	// Bytes is null for a node that is down.
 	Bytes *int64 `json:"bytes"`
+	// Spare says that the node can be stopped or wiped now, and NeededFor why not.
+	Spare           bool     `json:"spare"`
+	NeededFor       []string `json:"needed_for"`
+	WipeMayLoseData bool     `json:"wipe_may_lose_data"`
+	HoldsLevelBack  bool     `json:"holds_feature_level_back"`
 }
 
 func (r row) cells() []any {
-	size := ""
+	size, spare := "", "no"
 	if r.Bytes != nil {
 		size = mover.Bytes(*r.Bytes)
 	}
-	return []any{r.ID, r.Address, r.Rack, r.Role, r.State, r.Replicas, r.Leads, r.OutOfSync, size}
+	if r.Spare {
+		spare = "yes"
+	}
+	return []any{r.ID, r.Address, r.Rack, r.Role, r.State, r.Replicas, r.Leads, r.OutOfSync, size, spare}
+}
+
+// view is all that the cluster has said of itself at one moment.
+type view struct {
+	cluster  *mover.Cluster
+	quorum   roll
+	minimums minimums
+	levels   levels
+}
+
+// complete takes the roll after the cluster was seen. A node that answered there has
+// a seat by then, so a new folder cannot be taken for the voter that it replaces.
+func complete(ctx context.Context, kafka *kgo.Client, cluster *mover.Cluster) view {
+	v := view{cluster: cluster, levels: askLevels(ctx, kafka, cluster), quorum: callRoll(ctx, kafka)}
+	if v.quorum.roles != nil {
+		v.minimums = askMinimums(ctx, kafka, cluster)
+	}
+	return v
 }
 
 // listing is the nodes at one moment.
 type listing struct {
 	rows []row
-	// flaws are the reasons not to stop or wipe a node now.
+	// flaws are the reasons why the cluster is not whole.
 	flaws []string
+	// spare are the nodes that can be spared, other than those with a flaw of their own.
+	spare []int32
+	// remarks are the lines before the verdict.
+	remarks []string
 }
 
 func newList(options *client.Options) *cobra.Command {
@@ -52,10 +83,14 @@ func newList(options *client.Options) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list",
 		Aliases: []string{"ls"},
-		Short:   "List the nodes, and say whether the cluster is whole",
+		Short:   "List the nodes, and say whether the cluster is whole and which nodes can be spared",
 		Long: `List the nodes, their roles and what they hold, and say whether the cluster is whole:
-every voter votes and is up to date, and every replica is in sync. Stop or wipe a node
-only then.
+every voter votes and is up to date, and every replica is in sync.
+
+Stop or wipe a node only if SPARE says yes, and only one at a time. Without such a node
+the voters keep their majority, and each partition keeps min.insync.replicas in sync.
+Of any other node, a remark says why it is needed, and whether wiping it may lose data.
+Another remark names the nodes that hold the feature level back.
 
 A voter whose data folder is new is "joining" until it has its vote back.`,
 		Example: "  quipu node list\n  quipu node list --wait --timeout 30m",
@@ -69,7 +104,7 @@ A voter whose data folder is new is "joining" until it has its vote back.`,
 				if err != nil {
 					return err
 				}
-				return list(cluster, callRoll(ctx, kafka)).print(cmd, options, false)
+				return list(complete(ctx, kafka, cluster)).print(cmd, options, false)
 			})
 		},
 	}
@@ -87,7 +122,7 @@ func awaitWhole(ctx context.Context, kafka *kgo.Client) (last listing) {
 		} else if err != nil {
 			return last
 		}
-		now := list(cluster, callRoll(ctx, kafka))
+		now := list(complete(ctx, kafka, cluster))
 		if len(now.flaws) == 0 {
 			return now
 		}
@@ -99,45 +134,95 @@ func awaitWhole(ctx context.Context, kafka *kgo.Client) (last listing) {
 
 func (l listing) print(cmd *cobra.Command, options *client.Options, mustBeWhole bool) error {
 	if len(l.rows) > 0 {
-		headings := []any{"NODE", "ADDRESS", "RACK", "ROLE", "STATE", "REPLICAS", "LEADS", "OUT OF SYNC", "SIZE"}
+		headings := []any{"NODE", "ADDRESS", "RACK", "ROLE", "STATE", "REPLICAS", "LEADS", "OUT OF SYNC", "SIZE", "SPARE"}
 		if err := client.PrintRows(cmd, options, l.rows, headings, row.cells); err != nil {
 			return err
 		}
 	}
-	verdict := "the cluster is not whole, so stop or wipe no other node: " + strings.Join(l.flaws, "; ")
-	switch {
-	case len(l.flaws) == 0:
-		cmd.PrintErrln("the cluster is whole: every voter votes, and every replica is in sync")
-	case mustBeWhole:
-		return errors.New(verdict)
-	default:
-		cmd.PrintErrln(verdict)
+	for _, remark := range l.remarks {
+		cmd.PrintErrln(remark)
 	}
+	if mustBeWhole && len(l.flaws) > 0 {
+		return errors.New(l.verdict())
+	}
+	cmd.PrintErrln(l.verdict())
 	return nil
 }
 
-// list takes the roll from after the cluster was seen. A node that answered there has
-// a seat by then, so a new folder cannot be taken for the voter that it replaces.
-func list(cluster *mover.Cluster, quorum roll) listing {
-	l := listing{flaws: quorum.flaws}
-	for _, node := range cluster.Nodes {
-		r := describe(cluster, node, quorum.roles[node.ID])
+func (l listing) verdict() string {
+	const whole = "the cluster is whole: every voter votes, and every replica is in sync"
+	flaws := strings.Join(l.flaws, "; ")
+	switch {
+	case flaws == "" && len(l.spare) == len(l.rows):
+		return whole + "; any one node can be spared"
+	case flaws == "" && len(l.spare) == 0:
+		return whole + "; but no node can be spared"
+	case flaws == "":
+		return whole + "; but " + only(l.spare)
+	case len(l.spare) == 0:
+		return "the cluster is not whole, so stop or wipe no other node: " + flaws
+	}
+	return "the cluster is not whole: " + flaws + "; of the others, " + only(l.spare)
+}
+
+func only(spare []int32) string {
+	if len(spare) == 1 {
+		return "only " + nodes(spare) + " can be spared"
+	}
+	return "only one of " + nodes(spare) + " can be spared"
+}
+
+// nodes gives "node 1", or "nodes 1 and 2".
+func nodes(numbers []int32) string {
+	var list []ids.Node
+	for _, number := range numbers {
+		list = append(list, ids.Node(number))
+	}
+	if len(list) == 1 {
+		return "node " + ids.Join(list)
+	}
+	return "nodes " + ids.Join(list)
+}
+
+func list(v view) listing {
+	l := listing{flaws: v.quorum.flaws}
+	for _, node := range v.cluster.Nodes {
+		r, need := describe(v.cluster, node, v.quorum.roles[node.ID]), needOf(node.ID, v)
+		r.Spare, r.NeededFor, r.WipeMayLoseData = len(need.reasons) == 0, need.reasons, need.loss
+		r.HoldsLevelBack = v.levels.heldBackBy(node.ID)
 		l.rows = append(l.rows, r)
-		switch {
-		case !node.Up && (r.Replicas > 0 || slices.Contains(quorum.voters, node.ID)):
-			l.flaws = append(l.flaws, fmt.Sprintf("node %d is down", r.ID))
-		case r.OutOfSync > 0:
-			l.flaws = append(l.flaws, fmt.Sprintf("node %d has %s out of sync", r.ID, client.Count(r.OutOfSync, "replica")))
-		case quorum.behind[node.ID] != "":
-			l.flaws = append(l.flaws, fmt.Sprintf("node %d %s", r.ID, quorum.behind[node.ID]))
+		if flaw := flawOf(r, v.quorum); flaw != "" {
+			l.flaws = append(l.flaws, fmt.Sprintf("node %d %s", r.ID, flaw))
+		} else if r.Spare {
+			l.spare = append(l.spare, r.ID)
+		}
+		if !r.Spare && v.quorum.roles != nil { // without a roll, the verdict says it once for all
+			l.remarks = append(l.remarks, need.remark(r.ID))
 		}
 	}
-	for _, id := range quorum.voters {
-		if _, err := cluster.Node(id); err != nil {
+	for _, id := range v.quorum.voters {
+		if _, err := v.cluster.Node(id); err != nil {
 			l.flaws = append(l.flaws, fmt.Sprintf("node %d has never registered", id))
 		}
 	}
+	if v.minimums.assumed != nil {
+		l.remarks = append(l.remarks, fmt.Sprintf("%s is taken to be a majority where it could not be read: %v", minISRSetting, v.minimums.assumed))
+	}
+	if remark := v.levels.remark(v.cluster); remark != "" {
+		l.remarks = append(l.remarks, remark)
+	}
 	return l
+}
+
+// flawOf says how a node keeps the cluster from being whole, if it does.
+func flawOf(r row, quorum roll) string {
+	switch {
+	case r.State == "down" && (r.Replicas > 0 || slices.Contains(quorum.voters, r.ID)):
+		return "is down"
+	case r.OutOfSync > 0:
+		return fmt.Sprintf("has %s out of sync", client.Count(r.OutOfSync, "replica"))
+	}
+	return quorum.behind[r.ID]
 }
 
 func describe(cluster *mover.Cluster, node *mover.Node, role string) row {

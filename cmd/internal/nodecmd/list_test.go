@@ -9,7 +9,7 @@ import (
 	"quipu/cmd/internal/mover"
 )
 
-func TestTheClusterIsWholeOnlyWhenANodeCanBeSpared(t *testing.T) {
+func TestTheClusterIsWholeOnlyWhenAllVoteAndAreInSync(t *testing.T) {
 	type (
 		quorum = kmsg.DescribeQuorumResponseTopicPartition
 		seat   = kmsg.DescribeQuorumResponseTopicPartitionReplicaState
@@ -37,7 +37,7 @@ func TestTheClusterIsWholeOnlyWhenANodeCanBeSpared(t *testing.T) {
 		}
 		test.harm(cluster, &q)
 		response.Topics = []kmsg.DescribeQuorumResponseTopic{{Partitions: []quorum{q}}}
-		if diff := cmp.Diff(test.want, list(cluster, readRoll(response)).flaws); diff != "" {
+		if diff := cmp.Diff(test.want, list(view{cluster: cluster, quorum: readRoll(response)}).flaws); diff != "" {
 			t.Errorf("%s:\n%s", name, diff)
 		}
 	}
