@@ -93,12 +93,16 @@ func (o *Options) Admin(cmd *cobra.Command, work func(context.Context, *kadm.Cli
 	})
 }
 
-// Administer wraps a client for administrative requests. Brokers are told to
-// give up a little before the command does, since they can say why.
+// Administer wraps a client for administrative requests.
 func (o *Options) Administer(client *kgo.Client) *kadm.Client {
 	admin := kadm.NewClient(client)
-	admin.SetTimeoutMillis(int32(min(o.Timeout*4/5, time.Hour).Milliseconds()))
+	admin.SetTimeoutMillis(o.BrokerTimeoutMillis())
 	return admin
+}
+
+// BrokerTimeoutMillis has a broker give up a little before the command does, since it can say why.
+func (o *Options) BrokerTimeoutMillis() int32 {
+	return int32(min(o.Timeout*4/5, time.Hour).Milliseconds())
 }
 
 // Within calls work with a context that ends at the timeout, and says so if it did.

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -84,7 +85,14 @@ const spreadTimeout = 2 * time.Second
 // partitions (0: not at all), so that the next command sees this one's work
 // whichever node it asks. The change is already made, so it cannot fail.
 func AwaitSpread(ctx context.Context, client *kgo.Client, partitions map[string]int) {
-	if len(partitions) == 0 {
+	AwaitShown(ctx, client, slices.Collect(maps.Keys(partitions)), func(topic kmsg.MetadataResponseTopic) bool {
+		return len(topic.Partitions) == partitions[*topic.Topic]
+	})
+}
+
+// AwaitShown is [AwaitSpread] for any change to the topics that Metadata shows.
+func AwaitShown(ctx context.Context, client *kgo.Client, topics []string, shown func(kmsg.MetadataResponseTopic) bool) {
+	if len(topics) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
@@ -92,7 +100,7 @@ func AwaitSpread(ctx context.Context, client *kgo.Client, partitions map[string]
 	var brokers sync.WaitGroup
 	for _, broker := range client.DiscoveredBrokers() {
 		brokers.Go(func() {
-			for lags(ctx, broker, partitions) {
+			for lags(ctx, broker, topics, shown) {
 				time.Sleep(retryPause / 5)
 			}
 		})
@@ -100,15 +108,15 @@ func AwaitSpread(ctx context.Context, client *kgo.Client, partitions map[string]
 	brokers.Wait()
 }
 
-// lags tells whether the broker answers, and with other numbers of partitions.
-func lags(ctx context.Context, broker *kgo.Broker, partitions map[string]int) bool {
+// lags tells whether the broker answers, and does not show the change yet.
+func lags(ctx context.Context, broker *kgo.Broker, topics []string, shown func(kmsg.MetadataResponseTopic) bool) bool {
 	request := kmsg.NewPtrMetadataRequest()
-	for topic := range partitions {
+	for _, topic := range topics {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 	}
 	response, err := request.RequestWith(ctx, broker)
 	return err == nil && slices.ContainsFunc(response.Topics, func(topic kmsg.MetadataResponseTopic) bool {
-		return topic.Topic != nil && len(topic.Partitions) != partitions[*topic.Topic]
+		return topic.Topic != nil && !shown(topic)
 	})
 }
 

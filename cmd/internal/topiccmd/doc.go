@@ -1,4 +1,4 @@
-// Package topiccmd is `quipu topic`: create, list, describe, alter and delete.
+// Package topiccmd is `quipu topic`: create, list, describe, alter, elect and delete.
 //
 // The broker alone judges names, counts and settings, and its message is what
 // the person reads. A command that names several topics tries them all, and

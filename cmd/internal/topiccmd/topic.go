@@ -15,9 +15,9 @@ import (
 // New returns the command.
 func New() *cobra.Command {
 	options := new(client.Options)
-	cmd := &cobra.Command{Use: "topic", Aliases: []string{"topics"}, Short: "Create, list, describe, alter and delete topics"}
+	cmd := &cobra.Command{Use: "topic", Aliases: []string{"topics"}, Short: "Create, list, describe, alter and delete topics, and elect their leaders"}
 	options.Register(cmd)
-	cmd.AddCommand(newCreate(options), newList(options), newDescribe(options), newAlter(options), newDelete(options))
+	cmd.AddCommand(newCreate(options), newList(options), newDescribe(options), newAlter(options), newElect(options), newDelete(options))
 	return cmd
 }
 
