@@ -28,17 +28,17 @@ func (c *Controller) noteLevel(from ids.Node, note Note) {
 	}
 }
 
-// LevelOf is the highest feature level that a node's latest run knows, or 0 if
-// this controller has not heard from that run.
+// LevelOf is the highest feature level that a node's latest run knows. It is 0 if this
+// controller has not heard from that run, or if the node is down or stopping: an
+// operator may have stopped it to go back to an older release.
 func (c *Controller) LevelOf(node ids.Node) feature.Level {
-	if known := c.levels.known[node]; known.epoch == c.image.EpochOf(node) {
+	if known := c.levels.known[node]; known.epoch == c.image.EpochOf(node) && c.image.Node(node).Available() {
 		return known.level
 	}
 	return 0
 }
 
-// raiseLevel proposes the highest level that all nodes know. One that is down
-// holds it back, since it may return with an older release.
+// raiseLevel proposes the highest level that all nodes know.
 func (c *Controller) raiseLevel() {
 	unregistered := slices.ContainsFunc(c.image.Voters, func(id ids.Node) bool { return c.image.Node(id) == nil })
 	if c.sessions == nil || c.levels.patience > 0 || c.image.Level() == feature.Highest || unregistered {
