@@ -28,7 +28,8 @@ func askLevels(ctx context.Context, kafka *kgo.Client, cluster *mover.Cluster) l
 	var asked sync.WaitGroup
 	for i, node := range cluster.Nodes {
 		if node.Up {
-			request := &kmsg.ApiVersionsRequest{ClientSoftwareName: "quipu", ClientSoftwareVersion: "1"}
+			request := kmsg.NewPtrApiVersionsRequest()
+			request.ClientSoftwareName, request.ClientSoftwareVersion = "quipu", "1"
 			asked.Go(func() { answers[i], _ = request.RequestWith(ctx, kafka.Broker(int(node.ID))) })
 		}
 	}
