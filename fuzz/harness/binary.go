@@ -61,7 +61,10 @@ func Binary(t testing.TB) string {
 	return path
 }
 
-var build = sync.OnceValues(func() (string, error) {
+var build = sync.OnceValues(func() (string, error) { return buildAs("quipu") })
+
+// buildAs builds this tree's quipu under a name, with more flags for `go build`.
+func buildAs(name string, flags ...string) (string, error) {
 	root, err := findRoot()
 	if err != nil {
 		return "", err
@@ -71,14 +74,14 @@ var build = sync.OnceValues(func() (string, error) {
 	for _, folder := range []string{"cmd", "core", "disk", "invariants", "net", "node", "sim"} {
 		_ = filepath.WalkDir(filepath.Join(root, folder), func(string, fs.DirEntry, error) error { return nil })
 	}
-	path := filepath.Join(scratch, "quipu")
-	cmd := exec.Command("go", "build", fmt.Sprintf("-race=%t", Racing()), "-o", path, "./cmd/quipu")
+	path := filepath.Join(scratch, name)
+	cmd := exec.Command("go", slices.Concat([]string{"build", fmt.Sprintf("-race=%t", Racing()), "-o", path}, flags, []string{"./cmd/quipu"})...)
 	cmd.Dir = root
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building quipu: %w\n%s", err, out)
 	}
 	return path, nil
-})
+}
 
 // Racing tells whether the tests were built with the race detector.
 func Racing() bool {
@@ -89,7 +92,16 @@ func Racing() bool {
 // Command prepares a call of quipu. Settings in the caller's environment do not reach it.
 func Command(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(Binary(t), args...)
+	return CommandOf(t, "", args...)
+}
+
+// CommandOf is [Command] for another build of quipu, or for this tree's if binary is empty.
+func CommandOf(t testing.TB, binary string, args ...string) *exec.Cmd {
+	t.Helper()
+	if binary == "" {
+		binary = Binary(t)
+	}
+	cmd := exec.Command(binary, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "QUIPU_") })
 	// By default a program with the race detector sleeps for a second as it exits.
 	cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0")

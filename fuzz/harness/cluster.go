@@ -22,7 +22,9 @@ type Cluster struct {
 	Nodes []*Node // node i has id i+1
 	// Keys is nil unless the cluster was made by [NewSecured].
 	Keys *Keys
-	t    testing.TB
+	// Binary is the build of quipu that [Cluster.Quipu] runs. It is empty for this tree's.
+	Binary string
+	t      testing.TB
 }
 
 // Start runs a cluster of size voters and waits until all of them serve. Each
@@ -104,20 +106,25 @@ func (c *Cluster) Brokers() string {
 // Quipu starts a client command against the cluster, with the given standard input.
 func (c *Cluster) Quipu(input string, args ...string) *Process {
 	c.t.Helper()
-	cmd := Command(c.t, append(args[:len(args):len(args)], "--brokers", c.Brokers())...)
+	cmd := CommandOf(c.t, c.Binary, append(args[:len(args):len(args)], "--brokers", c.Brokers())...)
 	cmd.Env = append(cmd.Env, c.Keys.variables()...)
 	return Run(c.t, input, cmd)
 }
 
-// Client returns a franz-go client that is quick to retry. It closes with the test.
-func (c *Cluster) Client(options ...kgo.Opt) *kgo.Client {
-	c.t.Helper()
-	client, err := kgo.NewClient(slices.Concat(c.Keys.options(), []kgo.Opt{
+// Options are those of a franz-go client of the cluster that is quick to retry, and then the given ones.
+func (c *Cluster) Options(options ...kgo.Opt) []kgo.Opt {
+	return slices.Concat(c.Keys.options(), []kgo.Opt{
 		kgo.SeedBrokers(strings.Split(c.Brokers(), ",")...),
 		kgo.WithContext(c.t.Context()),
 		kgo.MetadataMinAge(50 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }),
-	}, options)...)
+	}, options)
+}
+
+// Client returns a client with those options. It closes with the test.
+func (c *Cluster) Client(options ...kgo.Opt) *kgo.Client {
+	c.t.Helper()
+	client, err := kgo.NewClient(c.Options(options...)...)
 	if err != nil {
 		c.t.Fatal(err)
 	}

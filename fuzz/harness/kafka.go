@@ -27,4 +27,6 @@ func StartKafka(t testing.TB, size int, settings ...string) *Cluster {
 
 // For returns the cluster as a subtest should use it: its clients and commands end
 // with the subtest, and their failures are the subtest's. The nodes stay the parent's.
-func (c *Cluster) For(t testing.TB) *Cluster { return &Cluster{Nodes: c.Nodes, t: t} }
+func (c *Cluster) For(t testing.TB) *Cluster {
+	return &Cluster{Nodes: c.Nodes, Keys: c.Keys, Binary: c.Binary, t: t}
+}

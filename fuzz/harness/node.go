@@ -23,6 +23,7 @@ type Node struct {
 	Data    string   // its data folder
 	Flags   []string // of `quipu serve`, other than --data
 	Wrapper []string // a command that prepares the ground, and then execs its arguments
+	Binary  string   // another build of quipu to run, such as a [Release]; empty for this tree's
 
 	t       testing.TB
 	program []string // runs in place of quipu, if it is set
@@ -40,7 +41,7 @@ func (n *Node) Launch() {
 		n.t.Fatalf("node %d is already running", n.ID)
 	}
 	args := append([]string{"serve", "--data", n.Data}, n.Flags...)
-	cmd := Command(n.t, args...)
+	cmd := CommandOf(n.t, n.Binary, args...)
 	if n.program != nil {
 		cmd = exec.Command(n.program[0], n.program[1:]...)
 	}
