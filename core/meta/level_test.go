@@ -26,10 +26,11 @@ func notUpgraded(t *testing.T, seed uint64) *cluster {
 	return c
 }
 
-func (n *node) restartWith(settings map[string]string) {
+// upgrade restarts the node with every level.
+func (n *node) upgrade() {
 	n.cluster.t.Helper()
 	n.stop()
-	n.settings = settings
+	n.settings = nil
 	n.start()
 	n.cluster.settle()
 }
@@ -72,12 +73,12 @@ func TestTheLevelRisesWithTheLastNodeAndNoSooner(t *testing.T) {
 		last := c.nodes[seed%4]
 		for _, n := range c.nodes {
 			if n != last {
-				n.restartWith(nil)
+				n.upgrade()
 				c.expectLevel(feature.Initial)
 			}
 		}
 		c.nodes[(seed+1)%4].expectCachingRefused(fmt.Sprint("upgrade, or start, node ", last.id))
-		last.restartWith(nil)
+		last.upgrade()
 		c.expectLevel(feature.Highest)
 	})
 }
@@ -87,19 +88,19 @@ func TestANodeThatIsDownHoldsTheLevelThoughItWasUpgraded(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := notUpgraded(t, 1)
 			for _, n := range c.nodes[:3] {
-				n.restartWith(nil)
+				n.upgrade()
 			}
 			// The controller stays, and has heard this voter say that it knows the next level.
 			away := c.follower()
 			down(away)
-			c.node(4).restartWith(nil)
+			c.node(4).upgrade()
 			c.expectLevel(feature.Initial)
 			c.node(4).expectCachingRefused(fmt.Sprint("upgrade, or start, node ", away.id))
 
 			away.settings = heldAtInitialLevel // it went down in order to go back
 			c.startAll()
 			c.expectLevel(feature.Initial)
-			away.restartWith(nil)
+			away.upgrade()
 			c.expectLevel(feature.Highest)
 		})
 	}
@@ -109,7 +110,7 @@ func TestRemovingTheNodeThatHoldsTheLevelLetsItRise(t *testing.T) {
 	c := notUpgraded(t, 1)
 	c.node(4).stop()
 	for _, n := range c.nodes[:3] {
-		n.restartWith(nil)
+		n.upgrade()
 	}
 	c.expectLevel(feature.Initial)
 	if err := c.call(func(done func(error)) { c.node(1).Unregister(4, patience, done) }); err != nil {
@@ -127,7 +128,7 @@ func TestANodeBelowTheLevelStopsAndSaysWhy(t *testing.T) {
 				n := c.node(3)
 				n.settings = heldAtInitialLevel
 				c.startAll()
-				n.restartWith(nil)
+				n.upgrade()
 				c.expectLevel(feature.Highest)
 
 				prepare(n)
@@ -154,11 +155,11 @@ func TestTheControllersWriteCachingCountsOnceTheLevelHasRisen(t *testing.T) {
 	c.startAll()
 	c.node(1).create(1)
 	caching := func(n *node) bool { return n.Image().Topic("orders").WriteCaching() }
-	c.node(3).restartWith(nil)
+	c.node(3).upgrade()
 	if slices.ContainsFunc(c.nodes, caching) {
 		t.Error("a topic has write caching at the initial level")
 	}
-	c.node(4).restartWith(nil)
+	c.node(4).upgrade()
 	c.expectLevel(feature.Highest)
 	if slices.ContainsFunc(c.nodes, func(n *node) bool { return !caching(n) }) {
 		t.Error("the level has risen, and a node's topic has no write caching")
