@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -27,8 +28,8 @@ type Load struct {
 	t       *testing.T
 	cluster *harness.Cluster
 	traffic *Traffic
-	// copied counts the records in transactions that were committed.
-	copied  atomic.Int64
+	// copied is how far committed transactions have taken each partition.
+	copied  [ledgerPartitions]atomic.Int64
 	failure atomic.Pointer[error]
 }
 
@@ -38,25 +39,39 @@ func StartLoad(t *testing.T, cluster *harness.Cluster) *Load {
 	cluster.CreateTopic(LoadTopic, ledgerPartitions, "segment.bytes=65536")
 	cluster.CreateTopic(copies, ledgerPartitions)
 	l := &Load{t: t, cluster: cluster, traffic: StartTrickle(t, cluster, LoadTopic)}
-	session, err := kgo.NewGroupTransactSession(cluster.Options(
-		kgo.TransactionalID("copier"), kgo.TransactionTimeout(10*time.Minute), kgo.ConsumerGroup("copiers"), kgo.ConsumeTopics(LoadTopic),
-		kgo.FetchMaxWait(100*time.Millisecond), kgo.ProducerLinger(0), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-	)...)
-	if err != nil {
-		t.Fatal(err)
-	}
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for t.Context().Err() == nil && l.failure.Load() == nil {
-			if err := l.copyOnce(t.Context(), session); err != nil {
-				l.failure.Store(&err)
-			}
+		// franz-go gives up looking for a coordinator if it picks a stopped node twice in a
+		// row, as a seed and as a broker. No node has answered then, and the member starts again.
+		err := l.copy(t.Context())
+		for errors.Is(err, syscall.ECONNREFUSED) && t.Context().Err() == nil {
+			err = l.copy(t.Context())
 		}
+		l.failure.Store(&err)
 	}()
-	t.Cleanup(func() { session.Close(); <-stopped })
+	t.Cleanup(func() { <-stopped })
 	l.AwaitProgress()
 	return l
+}
+
+// copy is one life of the group's member, up to its first error.
+func (l *Load) copy(ctx context.Context) error {
+	session, err := kgo.NewGroupTransactSession(l.cluster.Options(
+		kgo.TransactionalID("copier"), kgo.TransactionTimeout(10*time.Minute), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0),
+		kgo.ConsumerGroup("copiers"), kgo.InstanceID("copier"), kgo.ConsumeTopics(LoadTopic), kgo.FetchMaxWait(100*time.Millisecond),
+		kgo.RequestRetries(1000), // the default is over in a second, with the harness's short pauses
+	)...)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	// This ends the last life's transaction, whose offsets the group would otherwise wait for.
+	_, _, err = session.Client().ProducerID(ctx)
+	for err == nil {
+		err = l.copyOnce(ctx, session)
+	}
+	return err
 }
 
 // copyOnce is one transaction. One that the session aborts is no failure: its records come again.
@@ -74,7 +89,7 @@ func (l *Load) copyOnce(ctx context.Context, session *kgo.GroupTransactSession) 
 	}
 	committed, err := session.End(ctx, kgo.TryCommit)
 	if committed {
-		l.copied.Add(int64(len(outputs)))
+		fetches.EachRecord(func(input *kgo.Record) { l.copied[input.Partition].Store(input.Offset + 1) })
 	}
 	return err
 }
@@ -92,7 +107,11 @@ func (l *Load) awaitCopied(count int) {
 		if err := l.failure.Load(); err != nil {
 			l.t.Fatalf("the group's member got an error: %v", *err)
 		}
-		if copied := l.copied.Load(); copied < int64(count) {
+		copied := int64(0)
+		for i := range l.copied {
+			copied += l.copied[i].Load()
+		}
+		if copied < int64(count) {
 			return fmt.Errorf("it has copied %d", copied)
 		}
 		return nil
