@@ -2,7 +2,7 @@
 
 .PHONY: chaos
 
-# make chaos DURATION=10m SEED=7. With no SEED it picks one.
+# make chaos DURATION=10m SEED=7. With no SEED it picks one. SET='key=value ...' gives the nodes settings.
 chaos:
 	cd fuzz/chaos && go test -count=1 -timeout 0 -v -run '^TestChaos$$' \
-		-duration $(or $(DURATION),2m) $(if $(filter-out file undefined,$(origin SEED)),-seed $(SEED))
+		-set '$(SET)' -duration $(or $(DURATION),2m) $(if $(filter-out file undefined,$(origin SEED)),-seed $(SEED))

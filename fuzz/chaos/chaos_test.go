@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 var (
 	duration  = flag.Duration("duration", 0, "how long TestChaos lets faults strike")
 	firstSeed = flag.Uint64("seed", 0, "the seed of its first round; 0 picks one")
+	settings  = flag.String("set", "", "more settings for its nodes, as key=value with spaces between")
 )
 
 // roundTime bounds a history, and so the memory that its judges need.
@@ -36,15 +38,22 @@ func TestChaos(t *testing.T) {
 	if seed == 0 {
 		seed = 1 + rand.Uint64N(1_000_000)
 	}
+	powerless := whyNoPowerCuts()
+	if powerless != nil {
+		t.Logf("running without power cuts, which need root, a loop device and mkfs.ext4: %v", powerless)
+	}
 	for left := *duration; left > 0 && !t.Failed(); left, seed = left-roundTime, seed+1 {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			p := newPlan(seed, min(left, roundTime))
+			if p.settings = append(p.settings, strings.Fields(*settings)...); powerless != nil {
+				p.dropPowerCuts()
+			}
 			t.Logf("%d nodes, workers in %v, topics with %v", p.nodes, p.mode, p.topicSettings)
 			acquit(t, play(t, p))
 		})
 	}
 	if t.Failed() {
-		t.Logf("for the same faults again: make chaos SEED=%d DURATION=%v", seed-1, min(*duration, roundTime))
+		t.Logf("for the same faults again: make chaos SEED=%d DURATION=%v SET='%s'", seed-1, min(*duration, roundTime), *settings)
 	}
 }
 
@@ -179,7 +188,7 @@ func TestASeedFixesItsFaultsAndSeedsDrawEveryKind(t *testing.T) {
 			}
 		}
 	}
-	for _, kind := range []faultKind{kill, killAll, pause, isolate, cut, oneWay, holdReplies, reset} {
+	for _, kind := range []faultKind{kill, killAll, powerCut, pause, isolate, cut, oneWay, holdReplies, reset} {
 		if !drawn[kind] {
 			t.Errorf("no seed drew %q", kind)
 		}

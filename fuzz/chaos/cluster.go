@@ -18,6 +18,8 @@ type cluster struct {
 	// seeds are the clients' gates, in order of id.
 	seeds []string
 	down  map[int32]bool
+	// disks is empty unless the plan has a power cut.
+	disks map[int32]*disk
 }
 
 func startCluster(t *testing.T, p plan) *cluster {
@@ -33,6 +35,9 @@ func startCluster(t *testing.T, p plan) *cluster {
 	for i, node := range c.Nodes {
 		*flagOf(node, "--voters") = strings.Join(voters, ",")
 		node.Flags = append(node.Flags, "--advertise", c.seeds[i])
+	}
+	if len(p.powerCuts()) > 0 {
+		c.giveDisks()
 	}
 	t.Cleanup(func() { // after the nodes have been killed
 		for _, node := range c.Nodes {
@@ -62,6 +67,8 @@ func (c *cluster) strike(f fault) {
 		for _, node := range c.Nodes {
 			c.refuse(node.ID)
 		}
+	case powerCut:
+		c.cutPower(f)
 	case pause:
 		c.Node(target).Pause()
 	case isolate:
