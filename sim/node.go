@@ -1,10 +1,12 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"quipu/core"
 	"quipu/core/env"
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/disk/simdisk"
@@ -32,6 +34,9 @@ type node struct {
 	segmentsOnly bool
 	// neglected leaves it out of the first healing.
 	neglected bool
+	// upgraded lifts the plan's max.feature.level.
+	upgraded bool
+	folderHistory
 }
 
 // life is what belongs to one process.
@@ -106,6 +111,9 @@ func (n *node) boot() {
 func (n *node) end(how func(), downTime time.Duration) bool {
 	if n.Up() {
 		n.run.replicas.Stopped(n.id)
+		if n.diskFailed {
+			n.run.replicas.Unrecorded(n.id)
+		}
 	}
 	how()
 	n.draw()
@@ -134,6 +142,13 @@ func (n *node) exited(err error) {
 	case err != nil && n.diskFailed, n.wasRemoved(err):
 		n.run.world.Note(n.Name(), "exits: %v", err)
 		n.end(n.Crash, restartTime)
+	case err != nil && n.isTooOldToJoin():
+		n.run.world.Note(n.Name(), "is upgraded, since it cannot join: %v", err)
+		n.upgraded = true
+		n.end(n.Crash, restartTime)
+	case err != nil && n.mendFolder != nil && !n.registered:
+		n.run.world.Note(n.Name(), "refuses to start: %v", err)
+		n.end(n.crashAndMend, restartTime)
 	case n.stopping && !n.served:
 		// It does not answer for what an earlier process left unsynced or half done.
 		n.run.world.Note(n.Name(), "has stopped before it served, with the error %v", err)
@@ -149,4 +164,11 @@ func (n *node) exited(err error) {
 			n.end(n.Crash, n.downTime)
 		}
 	}
+}
+
+// isTooOldToJoin reports that the node has yet to be upgraded, and is none that the cluster had to wait for.
+func (n *node) isTooOldToJoin() bool {
+	latest := n.run.replicas.Latest()
+	member := slices.ContainsFunc(latest.Nodes, func(state invariants.NodeState) bool { return state.ID == n.id })
+	return n.settings().MaxFeatureLevel < int(feature.Highest) && !latest.Initial && !member
 }

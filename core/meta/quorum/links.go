@@ -49,6 +49,9 @@ type contact struct {
 	heard int
 	// address is the one in its greeting.
 	address string
+	// outdatedOn is the link on which a greeting showed it to be an older copy. That counts only
+	// while the link is up, since it may be the late greeting of a process that has long gone.
+	outdatedOn *peer.Link
 }
 
 // dialled is a link to a voter, or one to a learner that is only being watched.
@@ -170,8 +173,11 @@ func (l *links) Received(link *peer.Link, message any) {
 	case *greeting:
 		l.q.lobby.greeted(link, message)
 	case *envelope:
-		if l.q.raft != nil && message.Cluster == l.q.identity.cluster() {
-			l.q.receive(l.hear(link, message.From).node, message)
+		if l.q.raft == nil || message.Cluster != l.q.identity.cluster() {
+			return
+		}
+		if from := l.hear(link, message.From); from.outdatedOn == nil || !from.outdatedOn.IsUp() {
+			l.q.receive(from.node, message)
 		}
 	}
 }
