@@ -88,6 +88,13 @@ func (n *Node) Kill() {
 	n.up = false
 }
 
+// Refuses waits for a node that has been launched to exit with an error that has the phrases.
+func (n *Node) Refuses(phrases ...string) {
+	n.t.Helper()
+	n.process.Fails(1, phrases...)
+	n.up = false
+}
+
 // Stop ends the node with SIGTERM, and fails the test unless it exits with 0.
 func (n *Node) Stop() {
 	n.t.Helper()

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -79,15 +78,10 @@ func (n *Node) Segments(topic string, partition int32) []string {
 	if err != nil {
 		n.t.Fatal(err)
 	}
-	folder := fmt.Sprintf("-%d-%x", partition, metadata.Topics[0].TopicID)
-	var paths []string
-	// Files may vanish under the walk, since the node is running.
-	_ = filepath.WalkDir(n.Data, func(path string, _ fs.DirEntry, _ error) error {
-		if filepath.Ext(path) == ".log" && strings.HasSuffix(filepath.Dir(path), folder) {
-			paths = append(paths, path)
-		}
-		return nil
-	})
+	paths, _ := fs.Glob(os.DirFS(n.Data), fmt.Sprintf("logs/*-%d-%x/*.log", partition, metadata.Topics[0].TopicID)) // the pattern is sound
+	for i, path := range paths {
+		paths[i] = filepath.Join(n.Data, path)
+	}
 	return paths
 }
 

@@ -1,7 +1,6 @@
-package process_test
+package process
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -27,28 +26,28 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// numbered is a topic whose partitions each hold the numbers from 0 on.
-type numbered struct {
+// eventsTopic is a topic whose partitions each hold the numbers from 0 on.
+type eventsTopic struct {
 	*harness.Cluster
 	t       *testing.T
 	written int
 }
 
-const numberedPartitions = 3
+const eventPartitions = 3
 
-func newNumbered(t *testing.T, cluster *harness.Cluster, settings ...string) *numbered {
-	cluster.CreateTopic("events", numberedPartitions, append(settings, "segment.bytes=400")...)
-	n := &numbered{Cluster: cluster, t: t}
+func newEvents(t *testing.T, cluster *harness.Cluster, settings ...string) *eventsTopic {
+	cluster.CreateTopic("events", eventPartitions, append(settings, "segment.bytes=400")...)
+	n := &eventsTopic{Cluster: cluster, t: t}
 	n.grow()
 	return n
 }
 
 // grow adds several segments to each partition.
-func (n *numbered) grow() {
+func (n *eventsTopic) grow() {
 	for range 3 {
 		var records []*kgo.Record
-		for i := range 20 * numberedPartitions {
-			records = append(records, &kgo.Record{Partition: int32(i % numberedPartitions), Value: fmt.Append(nil, n.written+i/numberedPartitions)})
+		for i := range 20 * eventPartitions {
+			records = append(records, &kgo.Record{Partition: int32(i % eventPartitions), Value: fmt.Append(nil, n.written+i/eventPartitions)})
 		}
 		n.Write("events", records...)
 		n.written += 20
@@ -56,13 +55,13 @@ func (n *numbered) grow() {
 }
 
 // expect reads the topic, and wants that many numbers in each partition.
-func (n *numbered) expect(count int) {
+func (n *eventsTopic) expect(count int) {
 	n.t.Helper()
-	got := make([]string, numberedPartitions)
+	got := make([]string, eventPartitions)
 	for _, r := range n.Read("events") {
 		got[r.Partition] += string(r.Value) + "\n"
 	}
-	same(n.t, "records", slices.Repeat([]string{scenario.Numbers(0, count)}, numberedPartitions), got)
+	same(n.t, "records", slices.Repeat([]string{scenario.Numbers(0, count)}, eventPartitions), got)
 }
 
 func copyFolder(t *testing.T, from string) string {
@@ -112,8 +111,8 @@ var folderHarms = map[string]func(t *testing.T, node *harness.Node, older string
 
 func eachPartition(harm func(t *testing.T, segments []string)) func(*testing.T, *harness.Node, string) {
 	return func(t *testing.T, node *harness.Node, _ string) {
-		for partition := range int32(numberedPartitions) {
-			if segments := node.Segments("events", partition); len(segments) > 0 {
+		for partition := range int32(eventPartitions) {
+			if segments, _ := filepath.Glob(fmt.Sprintf("%s/logs/events-%d-*/*.log", node.Data, partition)); len(segments) > 0 {
 				harm(t, segments)
 			}
 		}
@@ -128,7 +127,7 @@ func TestNoHarmToOneFolderLosesARecordInAnyOrderOfStopsAndStarts(t *testing.T) {
 				t.Parallel()
 				random := rand.New(rand.NewPCG(uint64(i), uint64(round)))
 				cluster := harness.Start(t, []int{3, 3, 5}[round%3], quickToFence...)
-				topic := newNumbered(t, cluster, fmt.Sprint("min.insync.replicas=", 1+random.IntN(2)))
+				topic := newEvents(t, cluster, fmt.Sprint("min.insync.replicas=", 1+random.IntN(2)))
 				order := random.Perm(len(cluster.Nodes))
 				// The node that stops last is the one that the cluster trusts most.
 				victim := cluster.Nodes[order[len(order)-1]]
@@ -161,7 +160,7 @@ func TestAMajorityServesAfterAllHaveCrashedAndNothingIsInDoubt(t *testing.T) {
 	cluster := harness.New(t, 3, quickToFence...)
 	sites := cluster.Sites()
 	cluster.StartAll()
-	topic := newNumbered(t, cluster)
+	topic := newEvents(t, cluster)
 	cluster.KillAll()
 	cluster.Node(1).Launch()
 	cluster.Node(2).Start()
@@ -176,7 +175,7 @@ func TestAnElectionOfLastResortNamesTheNodeThatItWaitsForAndCanBeForced(t *testi
 	cluster := harness.New(t, 3, quickToFence...)
 	sites := cluster.Sites()
 	cluster.StartAll()
-	topic := newNumbered(t, cluster)
+	topic := newEvents(t, cluster)
 	cluster.Node(3).Stop()
 	cluster.Quipu("", "topic", "alter", "events", "--set", "write.caching=true").OK()
 	for range 3 { // until the setting is in force
@@ -197,12 +196,12 @@ func TestAnElectionOfLastResortNamesTheNodeThatItWaitsForAndCanBeForced(t *testi
 	cluster.Quipu("", "topic", "elect", "events", "--unclean").OK()
 	topic.expect(topic.written)
 	sites[0].Await("/readyz", 200)
-	same(t, "doubtful elections", numberedPartitions, doubtfulElections(sites[:2]...))
+	same(t, "doubtful elections", eventPartitions, doubtfulElections(sites[:2]...))
 }
 
 func TestWhatAForcedElectionGivesUpIsSetAsideAndCanBeRead(t *testing.T) {
 	t.Parallel()
-	cluster := harness.New(t, 3)
+	cluster := harness.New(t, 3, quickToFence...)
 	sites := cluster.Sites()
 	cluster.StartAll()
 	cluster.Quipu("", "topic", "create", "events", "--set", "min.insync.replicas=1").OK()
@@ -218,12 +217,8 @@ func TestWhatAForcedElectionGivesUpIsSetAsideAndCanBeRead(t *testing.T) {
 	must(t, os.RemoveAll(cluster.Node(2).Data+"/logs"))
 	cluster.Node(1).Launch()
 	cluster.Node(2).Start()
-	harness.Eventually(t, "a forced election", func() error {
-		if elect := cluster.Quipu("", "topic", "elect", "events", "--unclean"); elect.Wait() != 0 {
-			return errors.New(elect.Stderr())
-		}
-		return nil
-	})
+	cluster.Node(1).Process().AwaitOutput("quipu topic elect events --unclean")
+	cluster.Quipu("", "topic", "elect", "events", "--unclean").OK()
 	keeper.Start()
 	cluster.AwaitWhole()
 
@@ -242,15 +237,14 @@ func TestLogsWithoutTheirMetadataFoundNoCluster(t *testing.T) {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			t.Parallel()
 			cluster := harness.Start(t, size)
-			topic := newNumbered(t, cluster)
+			topic := newEvents(t, cluster)
 			saved := stopAndCopy(t, cluster)
 			for _, node := range cluster.Nodes {
 				must(t, os.RemoveAll(node.Data+"/meta"))
 				node.Launch()
 			}
 			for i, node := range cluster.Nodes {
-				node.Process().Fails(1, "has logs but not their metadata")
-				node.Kill()
+				node.Refuses("has logs but not their metadata")
 				putBack(t, saved[i]+"/meta", node.Data+"/meta")
 			}
 			cluster.StartAll()
@@ -264,7 +258,7 @@ func TestALoneNodeWithoutItsLogsWaitsForThemOrForARepair(t *testing.T) {
 	cluster := harness.New(t, 1)
 	site, node := cluster.Sites()[0], cluster.Node(1)
 	cluster.StartAll()
-	topic := newNumbered(t, cluster)
+	topic := newEvents(t, cluster)
 	saved := stopAndCopy(t, cluster)[0]
 	startWithoutLogs := func() {
 		must(t, os.RemoveAll(node.Data+"/logs"))
@@ -288,12 +282,12 @@ func TestALoneNodeWithoutItsLogsWaitsForThemOrForARepair(t *testing.T) {
 func TestALogOfAnotherClusterIsSetAsideAndOneOfADeletedTopicIsNot(t *testing.T) {
 	t.Parallel()
 	other := harness.Start(t, 1)
-	newNumbered(t, other)
+	newEvents(t, other)
 	cluster := harness.Start(t, 3)
-	newNumbered(t, cluster)
+	newEvents(t, cluster)
 	node := cluster.Node(3)
 	node.Stop()
-	cluster.Quipu("", "topic", "delete", "events", "--yes").OK()
+	cluster.Quipu("", "topic", "delete", "events").OK()
 	stray := filepath.Dir(other.Node(1).Segments("events", 0)[0])
 	putBack(t, stray, filepath.Join(node.Data, "logs", filepath.Base(stray)))
 	node.Start()

@@ -1,4 +1,4 @@
-package process_test
+package process
 
 import (
 	"os"
@@ -38,7 +38,7 @@ func restore(t *testing.T, cluster *harness.Cluster, backup []string) {
 func TestABackupBringsEverythingBackAlsoOnOtherMachines(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Start(t, 3)
-	topic := newNumbered(t, cluster, "retention.ms=123456789")
+	topic := newEvents(t, cluster, "retention.ms=123456789")
 	cluster.CreateTopic("payments", 1)
 	cluster.Quipu("secret-enough\n", "user", "create", "ada").OK()
 	commit := func(offset int64) {
@@ -58,7 +58,7 @@ func TestABackupBringsEverythingBackAlsoOnOtherMachines(t *testing.T) {
 	topic.grow()
 	commit(8)
 	cluster.Quipu("", "user", "delete", "ada").OK()
-	cluster.Quipu("", "topic", "delete", "payments", "--yes").OK()
+	cluster.Quipu("", "topic", "delete", "payments").OK()
 
 	restore(t, cluster, backup)
 	cluster.Relocate()
@@ -84,7 +84,7 @@ func TestTheCopiesOfAMajorityAreEnough(t *testing.T) {
 			cluster := harness.New(t, c.size)
 			sites := cluster.Sites()
 			cluster.StartAll()
-			topic := newNumbered(t, cluster, "min.insync.replicas="+c.minimum)
+			topic := newEvents(t, cluster, "min.insync.replicas="+c.minimum)
 			cluster.AwaitWhole()
 			// The copies are of the nodes that stopped first, which the cluster trusts least.
 			restore(t, cluster, stopAndCopy(t, cluster)[:c.size/2+1])
@@ -92,7 +92,7 @@ func TestTheCopiesOfAMajorityAreEnough(t *testing.T) {
 			cluster.AwaitWhole()
 			topic.expect(topic.written)
 			if c.size == 3 {
-				same(t, "elections that were counted as doubtful", numberedPartitions, doubtfulElections(sites...))
+				same(t, "elections that were counted as doubtful", eventPartitions, doubtfulElections(sites...))
 			}
 		})
 	}
@@ -101,8 +101,8 @@ func TestTheCopiesOfAMajorityAreEnough(t *testing.T) {
 func TestAPartitionOfWhichNoCopyWasKeptWaitsForItsNodeAndComesBackEmpty(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Start(t, 3, quickToFence...)
-	cluster.Quipu("", "topic", "create", "events", "--partitions", "3", "--replicas", "1").OK()
-	topic := &numbered{Cluster: cluster, t: t}
+	cluster.Quipu("", "topic", "create", "events", "--partitions", "3", "--replication-factor", "1").OK()
+	topic := &eventsTopic{Cluster: cluster, t: t}
 	topic.grow()
 	restore(t, cluster, stopAndCopy(t, cluster)[:2])
 	cluster.Node(1).Launch()
@@ -116,7 +116,7 @@ func TestAPartitionOfWhichNoCopyWasKeptWaitsForItsNodeAndComesBackEmpty(t *testi
 func TestTheCopyOfAMinorityStartsNoClusterAndCanStillBeRead(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Start(t, 3)
-	newNumbered(t, cluster)
+	newEvents(t, cluster)
 	restore(t, cluster, stopAndCopy(t, cluster)[:1])
 	for _, node := range cluster.Nodes {
 		node.Launch()
@@ -131,7 +131,7 @@ func TestTheCopyOfAMinorityStartsNoClusterAndCanStillBeRead(t *testing.T) {
 func TestAnOlderCopyOfOneVoterIsRefusedUntilItGivesUpItsMetadata(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Start(t, 3)
-	topic := newNumbered(t, cluster)
+	topic := newEvents(t, cluster)
 	older := stopAndCopy(t, cluster)
 	cluster.StartAll()
 	cluster.AwaitWhole()
@@ -143,8 +143,7 @@ func TestAnOlderCopyOfOneVoterIsRefusedUntilItGivesUpItsMetadata(t *testing.T) {
 	cluster.Node(3).Start()
 	node := cluster.Node(1)
 	node.Launch()
-	node.Process().Fails(1, "older copy", `remove the folder "meta"`)
-	node.Kill()
+	node.Refuses("older copy", `remove the folder "meta"`)
 	must(t, os.RemoveAll(node.Data+"/meta"))
 	cluster.StartAll()
 	cluster.AwaitWhole()
