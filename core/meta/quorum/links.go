@@ -40,6 +40,8 @@ type links struct {
 	accepted []*peer.Link
 	// contacts has the folders of this cluster that have been heard from, by Raft id.
 	contacts map[uint64]*contact
+	// outdated has the link on which each folder last showed itself to be an older copy.
+	outdated map[uint64]*peer.Link
 }
 
 type contact struct {
@@ -49,9 +51,6 @@ type contact struct {
 	heard int
 	// address is the one in its greeting.
 	address string
-	// outdatedOn is the link on which a greeting showed it to be an older copy. That counts only
-	// while the link is up, since it may be the late greeting of a process that has long gone.
-	outdatedOn *peer.Link
 }
 
 // dialled is a link to a voter, or one to a learner that is only being watched.
@@ -173,11 +172,8 @@ func (l *links) Received(link *peer.Link, message any) {
 	case *greeting:
 		l.q.lobby.greeted(link, message)
 	case *envelope:
-		if l.q.raft == nil || message.Cluster != l.q.identity.cluster() {
-			return
-		}
-		if from := l.hear(link, message.From); from.outdatedOn == nil || !from.outdatedOn.IsUp() {
-			l.q.receive(from.node, message)
+		if l.q.raft != nil && message.Cluster == l.q.identity.cluster() && !l.isOutdated(message.From) {
+			l.q.receive(l.hear(link, message.From).node, message)
 		}
 	}
 }

@@ -11,18 +11,12 @@ import (
 	"go.etcd.io/raft/v3"
 
 	"quipu/core/feature"
-	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/peer"
 )
 
 // patientTicks is how long a node waits for a leader before it tells the operator.
 const patientTicks = 3 * electionTicks
-
-// oldCopiesDoNotVote: a voter's folder that was put back from an earlier run is not
-// listened to. With one other voter that was behind, it would elect a leader that lacks
-// committed entries, and so trust replicas that the cluster had long left behind.
-var oldCopiesDoNotVote = guard.NewRule(38, "old-copies-do-not-vote", "etcd-io/etcd#13509")
 
 // greeting goes to each voter when a link comes up, and on every tick while the
 // sender knows of no leader. It asks who is there, and asks a leader for a seat.
@@ -33,10 +27,8 @@ type greeting struct {
 	Cluster string `cbor:"3,keyasint,omitempty"`
 	Address string `cbor:"4,keyasint,omitempty"`
 	// Level is the highest feature level that the sender knows.
-	Level feature.Level `cbor:"5,keyasint,omitempty"`
-	// Runs and Epoch are those of the sender's Holdings, and its present run.
-	Runs  []uint64        `cbor:"6,keyasint,omitempty"`
-	Epoch ids.BrokerEpoch `cbor:"7,keyasint,omitempty"`
+	Level  feature.Level `cbor:"5,keyasint,omitempty"`
+	Memory memory        `cbor:"6,keyasint,omitzero"`
 }
 
 // answer answers a greeting.
@@ -54,7 +46,8 @@ type answer struct {
 	// Logs says that the sender's folder has logs.
 	Logs bool `cbor:"9,keyasint,omitempty"`
 	// Outdated says that the greeter's folder is an older copy than one that the sender has known.
-	Outdated bool `cbor:"10,keyasint,omitempty"`
+	Outdated bool   `cbor:"10,keyasint,omitempty"`
+	Memory   memory `cbor:"11,keyasint,omitzero"`
 }
 
 // lobby finds out which cluster a folder belongs to, and founds one if need be.
@@ -86,7 +79,7 @@ func (l *lobby) greet(voter *dialled) {
 	id, config := l.q.identity, l.q.config
 	voter.link.Send(&greeting{
 		Round: l.round, RaftID: id.RaftID, Cluster: id.cluster(), Address: config.Address, Level: config.Level,
-		Runs: append(slices.Clip(config.Holdings.Runs), config.Run), Epoch: config.Holdings.Epoch,
+		Memory: l.q.memory(),
 	})
 }
 
@@ -149,11 +142,8 @@ func (l *lobby) greeted(link *peer.Link, g *greeting) {
 		link.Send(reply)
 		return
 	}
-	contact := q.links.hear(link, g.RaftID)
-	contact.address, contact.outdatedOn = g.Address, nil
-	if reply.Outdated = l.outdated(node, g); reply.Outdated {
-		contact.outdatedOn = link
-	}
+	q.links.hear(link, g.RaftID).address = g.Address
+	reply.Outdated, reply.Memory = q.checkMemory(link, g.RaftID, g.Memory), q.memory()
 	switch seat := (Seat{RaftID: g.RaftID, Node: node}); {
 	case q.identity.Charter == nil && l.joining:
 		return // "no cluster" would be a lie by the time it arrived
@@ -176,13 +166,6 @@ func (l *lobby) greeted(link *peer.Link, g *greeting) {
 	link.Send(reply)
 }
 
-// outdated reports whether a greeting is from an older copy of a voter's whole folder.
-// Such a folder agrees with itself, but would vote as if it had what it has forgotten.
-func (l *lobby) outdated(node ids.Node, g *greeting) bool {
-	q := l.q
-	return g.Epoch > 0 && q.seats.votes(Seat{RaftID: g.RaftID, Node: node}) && q.machine.Outlived(node, g.Epoch, g.Runs) && q.guard.Holds(oldCopiesDoNotVote)
-}
-
 // turnAway tells the operator of a node that is too old for the cluster. One of the
 // first release cannot be told so itself, and only waits.
 func (l *lobby) turnAway(node ids.Node, level feature.Level) {
@@ -195,6 +178,10 @@ func (l *lobby) turnAway(node ids.Node, level feature.Level) {
 
 func (l *lobby) answered(voter *dialled, a *answer) {
 	q := l.q
+	if a.Charter != nil && a.Charter.Cluster == q.identity.cluster() {
+		// Its Raft messages may follow on this link, before its own has come up with a greeting.
+		q.checkMemory(voter.link, a.RaftID, a.Memory)
+	}
 	if a.Round != l.round {
 		return
 	}

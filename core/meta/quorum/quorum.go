@@ -131,7 +131,7 @@ func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, machine Mach
 		}
 		slices.Sort(q.voters)
 	}
-	q.links = links{q: q, hub: hub, contacts: map[uint64]*contact{}}
+	q.links = links{q: q, hub: hub, contacts: map[uint64]*contact{}, outdated: map[uint64]*peer.Link{}}
 	q.lobby = lobby{q: q, answers: map[ids.Node]*answer{}, complaints: map[ids.Node]string{}, clusterless: map[ids.Node]bool{}}
 	q.seats = seats{q: q, asked: map[uint64]int{}}
 	q.election = election{q: q}

@@ -1,0 +1,45 @@
+package quorum
+
+import (
+	"slices"
+
+	"quipu/core/guard"
+	"quipu/core/ids"
+	"quipu/core/peer"
+)
+
+// oldCopiesDoNotVote: a voter's folder that was put back from an earlier run is not
+// listened to. With one other voter that was behind, it would elect a leader that lacks
+// committed entries, and so trust replicas that the cluster had long left behind.
+var oldCopiesDoNotVote = guard.NewRule(38, "old-copies-do-not-vote", "etcd-io/etcd#13509")
+
+var markOutdated = guard.NewMark("meta: an older copy of a voter's folder is not listened to")
+
+// memory is which runs of its node a folder remembers, the present one included. Epoch is that of the first.
+type memory struct {
+	Runs  []uint64        `cbor:"1,keyasint,omitempty"`
+	Epoch ids.BrokerEpoch `cbor:"2,keyasint,omitempty"`
+}
+
+func (q *Quorum) memory() memory {
+	return memory{Runs: append(slices.Clip(q.config.Holdings.Runs), q.config.Run), Epoch: q.config.Holdings.Epoch}
+}
+
+// checkMemory reports whether the folder at the other end of a link is an older copy of a
+// voter's. Such a copy agrees with itself, so only a node that has known a later run can tell.
+func (q *Quorum) checkMemory(link *peer.Link, raftID uint64, m memory) (outdated bool) {
+	node := link.Remote().Node
+	outdated = m.Epoch > 0 && q.seats.votes(Seat{RaftID: raftID, Node: node}) && q.machine.Outlived(node, m.Epoch, m.Runs) && q.guard.Holds(oldCopiesDoNotVote)
+	if delete(q.links.outdated, raftID); outdated {
+		q.guard.Reach(markOutdated)
+		q.links.outdated[raftID] = link
+	}
+	return outdated
+}
+
+// isOutdated counts a finding only while its link is up. It may have come from the late
+// greeting of a process that has long gone, and whose successor has greeted already.
+func (l *links) isOutdated(raftID uint64) bool {
+	link := l.outdated[raftID]
+	return link != nil && link.IsUp()
+}
