@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/fuzz/harness"
 	"quipu/invariants"
@@ -145,15 +146,24 @@ func TestRecordsThatAreReallyLostAreCaught(t *testing.T) {
 	for _, node := range r.Nodes {
 		files = append(files, node.Segments(logTopic, 0)...)
 	}
-	// This is a power cut on every node, which no log survives unless it syncs each write.
 	r.strike(fault{kind: killAll})
 	for _, file := range files {
 		if err := os.Truncate(file, 0); err != nil {
 			t.Fatal(err)
 		}
 	}
+	// A partition without a sound copy stays offline, until an operator accepts the loss.
+	for _, node := range r.Nodes {
+		harness.Run(t, "", harness.Command(t, "log", "repair", node.Data)).OK()
+	}
 	r.heal()
 	r.StartAll()
+	// The repair leaves a gap at the log's end, which a reader passes only with a later record.
+	client, written := r.Client(append(slices.Clone(producing), kgo.RecordDeliveryTimeout(harness.Patience))...), make(chan error, 1)
+	r.write(client, logTopic, 0, &invariants.Write{Producer: "the last producer", Messages: []invariants.Message{{Key: "last"}}}, func(err error) { written <- err })
+	if err := <-written; err != nil {
+		t.Fatal(err)
+	}
 	convict(t, r.conclude(), invariants.NothingLost)
 }
 
