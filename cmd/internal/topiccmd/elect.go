@@ -130,7 +130,7 @@ func (e *elect) nothingToDo() string {
 // plainRefusals replace the stock words of the codes that an election is refused with.
 var plainRefusals = map[int16]string{
 	kerr.PreferredLeaderNotAvailable.Code: "the first replica is down or out of sync, as `quipu topic describe` shows",
-	kerr.EligibleLeadersNotAvailable.Code: "no running node has a replica that can lead, so start one that has",
+	kerr.EligibleLeadersNotAvailable.Code: "no running node has a replica that can lead, and `quipu topic describe` says why",
 }
 
 // readElections gives the partitions that got a leader, by topic. Of the refusals it gives one
