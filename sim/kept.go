@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Limits on a plan's file.
@@ -43,7 +46,7 @@ var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
 // ReadKept reads and checks a plan's file.
 func ReadKept(r io.Reader) (*Kept, error) {
-	text, err := io.ReadAll(io.LimitReader(r, MaxPlanBytes+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxPlanBytes+1))
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +56,7 @@ func ReadKept(r io.Reader) (*Kept, error) {
 	if bytes.IndexByte(text, 0) >= 0 {
 		return nil, errors.New("it is not text in UTF-8")
 	}
-	return parsePlan(lineEnds.Replace(strings.TrimPrefix(string(text), "\ufeff")))
+	return parsePlan(lineEnds.Replace(string(text)))
 }
 
 // Missed names the marks that the plan is kept for and a run did not reach.

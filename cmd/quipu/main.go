@@ -75,11 +75,14 @@ func main() {
 	os.Exit(exit.Report(os.Stderr, command.CommandPath(), err))
 }
 
-// prepare makes every command note that it has started, and makes those that
-// only group others refuse a word that names none of them.
+// prepare makes every command check its flags and note that it has started, and makes
+// those that only group others refuse a word that names none of them.
 func prepare(command *cobra.Command, started *bool) {
 	if run := command.RunE; run != nil {
 		command.RunE = func(command *cobra.Command, args []string) error {
+			if err := checkNoneDropped(command.Flags(), os.Args[1:]); err != nil {
+				return err
+			}
 			*started = true
 			return run(command, args)
 		}

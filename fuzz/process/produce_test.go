@@ -98,7 +98,6 @@ func TestALineThatCannotBeWrittenIsNamedAndNothingFollowsIt(t *testing.T) {
 		{"small", scenario.Numbers(0, 50) + strings.Repeat("x", 200) + "\n3\n", "line 51: too long", scenario.Numbers(0, 50)},
 		{"compacted", "1\n", "line 1: topic \"compacted\" is compacted", ""},
 		{"json --input json", `{"value":"1"}` + "\n" + `{"valeu":"2"}`, "line 2: not a record", "1\n"},
-		{"wide", "\xff\xfe1\x00\n\x00", "UTF-16", ""},
 		{"narrow --partition 1", "1\n", "no partition 1", ""},
 	} {
 		args := strings.Fields(c.call)

@@ -4,13 +4,14 @@ import (
 	"bytes"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/binary"
 	"encoding/pem"
 	"fmt"
 	"io"
 	"os"
 	"strings"
-	"unicode/utf16"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // maxFileBytes is five times a bundle of all public authorities.
@@ -29,32 +30,39 @@ func fromFile[T any](path string, read func(name string, text io.Reader) (T, err
 }
 
 // readLines also drops the spaces around each line.
-func readLines(name string, text io.Reader) (found []string, err error) {
-	data, err := io.ReadAll(io.LimitReader(text, maxFileBytes+1))
+func readLines(name string, text io.Reader) ([]string, error) {
+	found, err := readSpacedLines(name, text)
+	for i, line := range found {
+		found[i] = strings.TrimSpace(line)
+	}
+	return found, err
+}
+
+func readSpacedLines(name string, text io.Reader) (found []string, err error) {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(text, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
 	if err != nil {
 		return nil, err
 	} else if len(data) > maxFileBytes {
 		return nil, fmt.Errorf("%s is over %d bytes", name, maxFileBytes)
 	}
-	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) { // UTF-16, as PowerShell writes
-		units := make([]uint16, len(data)/2)
-		_, _ = binary.Decode(data, binary.LittleEndian, units) // the lengths fit
-		data = []byte(string(utf16.Decode(units)))
-	}
+	// Files that were joined, such as a certificate and its key, have a byte order mark each.
 	for line := range strings.FieldsFuncSeq(string(data), func(r rune) bool { return r == '\r' || r == '\n' || r == '\ufeff' }) {
-		if line = strings.TrimSpace(line); line != "" {
+		if strings.TrimSpace(line) != "" {
 			found = append(found, line)
 		}
 	}
 	return found, nil
 }
 
-// Password reads a file that holds one line.
-func Password(path string) (string, error) { return fromFile(path, ReadPassword) }
+// Password reads a file that holds one line. Spaces round it are an editor's, and are dropped.
+func Password(path string) (string, error) {
+	password, err := fromFile(path, ReadPassword)
+	return strings.TrimSpace(password), err
+}
 
-// ReadPassword is [Password] for a text that is open already. Its name is for errors.
+// ReadPassword reads a text that holds one line, with any spaces round it. Its name is for errors.
 func ReadPassword(name string, text io.Reader) (string, error) {
-	found, err := readLines(name, text)
+	found, err := readSpacedLines(name, text)
 	if err != nil {
 		return "", err
 	} else if len(found) != 1 {

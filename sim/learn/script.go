@@ -1,8 +1,6 @@
 package learn
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"regexp"
@@ -11,8 +9,10 @@ import (
 	"strings"
 	"time"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxScriptBytes is the size of the largest script.
@@ -86,7 +86,11 @@ func Parse(source []byte) (*Script, error) {
 	if len(source) > MaxScriptBytes {
 		return nil, fmt.Errorf("a script can have at most %d bytes", MaxScriptBytes)
 	}
-	lines, err := splitLines(decode(source))
+	text, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), source)
+	if err != nil {
+		return nil, err
+	}
+	lines, err := splitLines(string(text))
 	if err != nil {
 		return nil, err
 	}
@@ -104,24 +108,6 @@ func Parse(source []byte) (*Script, error) {
 		}
 	}
 	return p.script, nil
-}
-
-// decode drops a byte order mark. One of UTF-16 is how Windows PowerShell saves a command's output.
-func decode(source []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(source, []byte{0xFF, 0xFE}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(source, []byte{0xFE, 0xFF}):
-		order = binary.BigEndian
-	default:
-		return strings.TrimPrefix(string(source), "\uFEFF")
-	}
-	var units []uint16
-	for rest := source[2:]; len(rest) >= 2; rest = rest[2:] {
-		units = append(units, order.Uint16(rest))
-	}
-	return string(utf16.Decode(units))
 }
 
 var lineEnd = regexp.MustCompile(`\r\n?|\n`)

@@ -30,6 +30,12 @@ func (s *selection) register(cmd *cobra.Command) *cobra.Command {
 	flags.StringArrayVar(&s.transactionalIDs, "transactional-id", nil, "the transactional id `NAME`; may be repeated")
 	flags.BoolVar(&s.cluster, "cluster", false, "the cluster: its users, ACLs, nodes and settings")
 	flags.StringVar(&s.host, "host", "", "only for clients at the `IP` address")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if flags.Changed("host") && s.host == "" { // which would stand for every host
+			return errors.New("--host is empty")
+		}
+		return nil
+	}
 	return cmd
 }
 

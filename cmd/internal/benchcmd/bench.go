@@ -6,6 +6,7 @@ package benchcmd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"quipu/cmd/internal/client"
+	"quipu/cmd/internal/duration"
 	"quipu/cmd/internal/exit"
 	"quipu/cmd/internal/load"
 )
@@ -59,8 +61,8 @@ and in the others as soon as there was room for it. Apache Kafka needs --warm.`,
 	}
 	o.Register(command)
 	flags := command.Flags()
-	flags.DurationVar(&o.duration, "duration", 5*time.Second, "how long each figure is measured for")
-	flags.DurationVar(&o.warm, "warm", 0, "how long each workload runs first, without counting")
+	duration.Var(flags, &o.duration, "duration", 5*time.Second, "how long each figure is measured for")
+	duration.Var(flags, &o.warm, "warm", 0, "how long each workload runs first, without counting")
 	flags.IntVar(&o.rate, "rate", load.DefaultRate, "send `N` records a second in the latency workload")
 	flags.Int64Var(&o.diskMegabytes, "disk", 2000, "end a workload early when it has stored `MB` megabytes, on all nodes together")
 	flags.BoolVar(&o.histogram, "histogram", false, "also draw each figure's latencies (JSON always has them)")
@@ -97,6 +99,9 @@ func (o *options) run(command *cobra.Command, names []string) error {
 	workloads, err := o.choose(names)
 	if err != nil {
 		return exit.Usage(err)
+	}
+	if command.Flags().Changed("rate") && !slices.ContainsFunc(workloads, func(w load.Workload) bool { return w.Name == "latency" }) {
+		return exit.Usage(errors.New("--rate is only for the latency workload: the others run as fast as they can"))
 	}
 	ctx, stop := client.Interruptible(command.Context())
 	defer stop()

@@ -5,14 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"quipu/cmd/internal/duration"
 	"quipu/cmd/internal/exit"
 )
 
@@ -20,15 +23,21 @@ const (
 	// defaultBroker is where `quipu serve` listens when it is given no flags.
 	defaultBroker = "127.0.0.1:9092"
 
+	// brokersVariable stands in for --brokers.
+	brokersVariable = "QUIPU_BROKERS"
+
 	// defaultTimeout outlasts an election, and the restart of a small node.
 	defaultTimeout = 30 * time.Second
 
 	// retryPause is short because a partition finds its next leader quickly.
 	retryPause = 50 * time.Millisecond
 
-	// MaxMessageBytes bounds a request or a reply, and so the largest record. It
-	// is the most that franz-go allows, and ten times Kafka's default.
-	MaxMessageBytes = 1 << 30
+	// maxReplyBytes bounds a reply, and so the largest record. It is the most that franz-go allows.
+	maxReplyBytes = 1 << 30
+
+	// MaxRequestBytes is the largest request that a node takes, and Kafka's default. A
+	// broker hangs up on a larger one, which the client would then send again for ever.
+	MaxRequestBytes = 100 << 20
 )
 
 // Options are the flags that every client command takes.
@@ -38,13 +47,16 @@ type Options struct {
 	JSON    bool
 
 	Security Security
+
+	brokersFlag *pflag.Flag
 }
 
 // Register adds --brokers, --timeout, --json and the flags of [Security] to cmd and its subcommands.
 func (o *Options) Register(cmd *cobra.Command) {
 	flags := cmd.PersistentFlags()
-	flags.StringSliceVarP(&o.Brokers, "brokers", "b", []string{defaultBroker}, "any of the cluster's nodes, as `HOST:PORT`,...")
-	flags.DurationVar(&o.Timeout, "timeout", defaultTimeout, "how long to wait for the cluster before giving up")
+	flags.StringSliceVarP(&o.Brokers, "brokers", "b", []string{defaultBroker}, "any of the cluster's nodes, as `HOST:PORT`,...; if it is left out, "+brokersVariable+" gives them")
+	o.brokersFlag = flags.Lookup("brokers")
+	duration.Var(flags, &o.Timeout, "timeout", defaultTimeout, "how long to wait for the cluster before giving up")
 	flags.BoolVar(&o.JSON, "json", false, "print JSON")
 	flags.AddFlagSet(o.Security.Flags())
 }
@@ -71,8 +83,8 @@ func (o *Options) Connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Client, e
 		kgo.MetadataMaxAge(5 * time.Second), // until it hears that a coordinator is gone, a client goes on dialling it
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * retryPause }),
 		kgo.RetryTimeout(o.Timeout),
-		kgo.BrokerMaxReadBytes(MaxMessageBytes),
-		kgo.BrokerMaxWriteBytes(MaxMessageBytes),
+		kgo.BrokerMaxReadBytes(maxReplyBytes),
+		kgo.BrokerMaxWriteBytes(MaxRequestBytes),
 	}, extra)...)
 }
 
@@ -117,8 +129,12 @@ func (o *Options) seeds() ([]string, error) {
 	if o.Timeout < time.Second {
 		return nil, fmt.Errorf("--timeout is %v: it must be at least 1s", o.Timeout)
 	}
+	source, addresses := "--brokers", o.Brokers
+	if list := os.Getenv(brokersVariable); list != "" && !o.brokersFlag.Changed {
+		source, addresses = brokersVariable, strings.Split(list, ",")
+	}
 	var seeds []string
-	for _, address := range o.Brokers {
+	for _, address := range addresses {
 		if address = strings.TrimSpace(address); address == "" {
 			continue
 		}
@@ -127,12 +143,12 @@ func (o *Options) seeds() ([]string, error) {
 			_, err = net.LookupPort("tcp", port)
 		}
 		if err != nil || host == "" || port == "" {
-			return nil, fmt.Errorf("--brokers: %q is not HOST:PORT, such as %s", address, defaultBroker)
+			return nil, fmt.Errorf("%s: %q is not HOST:PORT, such as %s", source, address, defaultBroker)
 		}
 		seeds = append(seeds, address)
 	}
 	if len(seeds) == 0 {
-		return nil, fmt.Errorf("--brokers is empty: give HOST:PORT, such as %s", defaultBroker)
+		return nil, fmt.Errorf("%s is empty: give HOST:PORT, such as %s", source, defaultBroker)
 	}
 	return seeds, nil
 }

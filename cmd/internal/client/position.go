@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/duration"
 )
 
 // A Position is a place in each partition of a topic: the earliest offset (the
@@ -58,13 +60,8 @@ func parseTime(text string) (time.Time, bool) {
 			return at, true
 		}
 	}
-	text = strings.TrimPrefix(text, "-")
-	if number, found := strings.CutSuffix(text, "d"); found {
-		days, err := strconv.ParseUint(number, 10, 16)
-		return time.Now().AddDate(0, 0, -int(days)), err == nil
-	}
-	ago, err := time.ParseDuration(text)
-	return time.Now().Add(-ago), err == nil && ago > 0
+	ago, err := duration.Parse(strings.TrimPrefix(text, "-"))
+	return time.Now().Add(-ago), err == nil && ago >= 0
 }
 
 // String returns the position as it was written.

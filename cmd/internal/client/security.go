@@ -26,8 +26,8 @@ import (
 	"quipu/net/keys"
 )
 
-// passwordVariable has no flag, since every user of a machine can read a command line.
-const passwordVariable = "QUIPU_PASSWORD"
+// PasswordVariable has no flag, since every user of a machine can read a command line.
+const PasswordVariable = "QUIPU_PASSWORD"
 
 // Security is the flags with which a command proves who it is, and checks whom it talks to.
 type Security struct {
@@ -46,7 +46,7 @@ func (s *Security) Flags() *pflag.FlagSet {
 	if s.flags == nil {
 		s.flags, s.taken = pflag.NewFlagSet("", pflag.ContinueOnError), new(atomic.Pointer[string])
 		s.flags.SortFlags = false
-		s.flags.StringVar(&s.User, "user", "", "log in as `NAME`, with the password in --password-file or "+passwordVariable+", or else typed")
+		s.flags.StringVar(&s.User, "user", "", "log in as `NAME`, with the password in --password-file or "+PasswordVariable+", or else typed")
 		s.flags.StringVar(&s.PasswordFile, "password-file", "", "read the password from `FILE`")
 		s.flags.StringVar(&s.Mechanism, "mechanism", "", "log in by `NAME`: scram-sha-512, scram-sha-256 or plain (default: the first that the node offers, but plain only with TLS)")
 		s.flags.BoolVar(&s.TLS, "tls", false, "connect with TLS, and trust the system's authorities")
@@ -63,7 +63,7 @@ func variableOf(flag *pflag.Flag) string {
 
 // IsVariable reports whether client commands read an environment variable of that name.
 func IsVariable(name string) bool {
-	known := name == passwordVariable
+	known := name == PasswordVariable || name == brokersVariable
 	new(Security).Flags().VisitAll(func(flag *pflag.Flag) { known = known || name == variableOf(flag) })
 	return known
 }
@@ -102,6 +102,8 @@ func (s *Security) tlsConfig() (_ *tls.Config, err error) {
 	switch {
 	case s.Key != "" && s.Certificate == "":
 		return nil, exit.Usage(errors.New("--tls-key also needs --tls-cert"))
+	case !s.TLS && s.Flags().Changed("tls") && s.encrypted():
+		return nil, exit.Usage(errors.New("--tls=false does not go with --tls-ca or --tls-cert, or their variables"))
 	case !s.encrypted():
 		return nil, nil
 	}
@@ -175,12 +177,12 @@ func (s *Security) readPassword() (string, error) {
 		}
 		return password, nil
 	}
-	if password := os.Getenv(passwordVariable); password != "" {
+	if password := os.Getenv(PasswordVariable); password != "" {
 		return password, nil
 	}
 	password, err := AskPassword(fmt.Sprintf("Password of %s: ", Safe(s.User)))
 	if errors.Is(err, ErrNoTerminal) {
-		err = exit.Usage(fmt.Errorf("--user needs a password: give --password-file or %s", passwordVariable))
+		err = exit.Usage(fmt.Errorf("--user needs a password: give --password-file or %s", PasswordVariable))
 	}
 	return password, err
 }

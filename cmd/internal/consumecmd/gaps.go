@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
+	"quipu/net/peek"
 )
 
 // gapTimeout bounds one search. The next quiet spell brings another.
@@ -31,7 +32,7 @@ func (r *reader) crossGaps(ctx context.Context) {
 			positions[partition] = offset
 		}
 	}
-	for partition, stretch := range client.Peek(ctx, r.client, detail, positions, r.committed.Value()) {
+	for partition, stretch := range peek.Fetch(ctx, r.client, detail, positions, r.committed.Value()) {
 		if stretch.Deleted {
 			r.noteDeleted(partition, positions[partition], stretch.Next)
 		}

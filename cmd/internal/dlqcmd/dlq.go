@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
+	"quipu/net/peek"
 )
 
 // New returns the command.
@@ -80,13 +81,13 @@ func (c cluster) scan(ctx context.Context, s snapshot, from map[int32]int64, vis
 }
 
 // read waits out elections and open transactions, until it gets past the position.
-func (c cluster) read(ctx context.Context, s *snapshot, partition int32, position int64) (stretch client.Stretch, err error) {
+func (c cluster) read(ctx context.Context, s *snapshot, partition int32, position int64) (stretch peek.Stretch, err error) {
 	const attemptTime = 10 * time.Second // a leader that hangs has been replaced by then
 	err = c.Within(ctx, func(ctx context.Context) error {
 		return client.Retry(ctx, func() error {
 			ctx, cancel := context.WithTimeout(ctx, attemptTime)
 			defer cancel()
-			stretch = client.Peek(ctx, c.client, s.TopicDetail, map[int32]int64{partition: position}, true)[partition]
+			stretch = peek.Fetch(ctx, c.client, s.TopicDetail, map[int32]int64{partition: position}, true)[partition]
 			if stretch.Err == nil && stretch.Next == position {
 				return client.Refused(kerr.OffsetNotAvailable, "a transaction is still open there")
 			}

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
+	"quipu/net/peek"
 	"quipu/node/worker"
 )
 
@@ -147,7 +148,7 @@ func (f *finishLine) crossGaps(ctx context.Context, positions, earlier map[int32
 		before, seen := earlier[partition]
 		return !seen || before != position
 	})
-	for partition, stretch := range client.Peek(ctx, f.client, topic, still, true) {
+	for partition, stretch := range peek.Fetch(ctx, f.client, topic, still, true) {
 		f.starts[partition] = stretch.First()
 	}
 	return true

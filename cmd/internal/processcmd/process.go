@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"quipu/cmd/internal/client"
+	"quipu/cmd/internal/duration"
 	"quipu/cmd/internal/exit"
 	"quipu/core/meta"
 	"quipu/node/worker"
@@ -71,13 +72,13 @@ dead-letter topic: see quipu dlq. A command that cannot be started stops the wor
 	flags.StringVarP(&p.config.Group, "group", "g", "", "the consumer `GROUP`, whose workers share the partitions")
 	flags.Var(&p.mode, "mode", "at-most-once, at-least-once or exactly-once")
 	flags.IntVar(&p.config.Attempts, "attempts", 5, "how often a record is tried in all; at-most-once makes one attempt")
-	flags.DurationVar(&p.config.Backoff, "backoff", time.Second, "the pause after a record's first failure; it doubles after each, up to a minute")
-	flags.DurationVar(&p.attemptTime, "timeout", 0, "kill an attempt that takes longer, and count it as a failure")
-	flags.DurationVar(&p.config.SessionTimeout, "session-timeout", 10*time.Second, "how long a dead worker keeps its partitions")
+	duration.Var(flags, &p.config.Backoff, "backoff", time.Second, "the pause after a record's first failure; it doubles after each, up to a minute")
+	duration.Var(flags, &p.attemptTime, "timeout", 0, "kill an attempt that takes longer, and count it as a failure")
+	duration.Var(flags, &p.config.SessionTimeout, "session-timeout", 10*time.Second, "how long a dead worker keeps its partitions")
 	flags.StringVar(&p.config.DeadLetterTopic, "dlq", "", "the dead-letter `TOPIC` (default dlq.GROUP)")
 	flags.StringVarP(&p.output, "output", "o", "", "write standard output to this `TOPIC`, instead of printing it")
 	flags.StringVar(&p.dedupeHeader, "dedupe-header", "", "skip a record if one with the same value in the header `NAME` has been processed")
-	flags.DurationVar(&p.dedupeWindow, "dedupe-window", 24*time.Hour, "how long --dedupe-header remembers a value")
+	duration.Var(flags, &p.dedupeWindow, "dedupe-window", 24*time.Hour, "how long --dedupe-header remembers a value")
 	flags.BoolVarP(&p.exitAtEnd, "exit-at-end", "e", false, "exit once the group has passed the end that the topic had when the command started")
 	flags.BoolVar(&p.sweep, sweepFlag, false, "be another worker's sweeper")
 	flags.Lookup(sweepFlag).Hidden = true

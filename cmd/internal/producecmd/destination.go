@@ -51,7 +51,7 @@ func (p *produce) prepare(ctx context.Context, cmd *cobra.Command, connection *k
 	if to.maxBytes, err = strconv.Atoi(limit.MaybeValue()); err != nil {
 		return nil, fmt.Errorf("reading max.message.bytes of topic %q: %w", topic, err)
 	}
-	to.maxBytes = min(to.maxBytes, client.MaxMessageBytes/2)
+	to.maxBytes = min(to.maxBytes, client.MaxRequestBytes)
 	to.compacted = strings.Contains(policy.MaybeValue(), "compact")
 	return to, nil
 }

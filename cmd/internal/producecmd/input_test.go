@@ -22,6 +22,10 @@ func TestLinesAreCutTheSameHoweverTheInputArrives(t *testing.T) {
 		{input: "\n", want: []string{""}},
 		{input: "\ufeffa\r\n\r\n b \n\ufeffc", want: []string{"a", "", " b ", "\ufeffc"}},
 		{input: "a\rb\n" + long + "\r\n", want: []string{"a\rb", long}},
+		{input: "\xff\xfea\x00\r\x00\n\x00\xe4\x00", want: []string{"a", "ä"}},
+		{input: "\xfe\xff\x00a\x00\n", want: []string{"a"}},
+		{input: "\ufeff\xff\n\x80", want: []string{"\xff", "\x80"}},
+		{input: "\x80\xff\n", want: []string{"\x80\xff"}},
 		{input: "\ufeffa\r\n", raw: true, want: []string{"\ufeffa\r"}},
 		{input: "\xff\xfe\n", raw: true, want: []string{"\xff\xfe"}},
 	} {

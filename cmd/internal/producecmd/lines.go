@@ -6,18 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // readBytes is how much input is read at once: the size of a pipe.
 const readBytes = 64 << 10
 
-var (
-	utf8Mark          = []byte("\xef\xbb\xbf")
-	utf16LittleEndian = []byte("\xff\xfe")
-	utf16BigEndian    = []byte("\xfe\xff")
-
-	errLongLine = errors.New("the line is too long")
-)
+var errLongLine = errors.New("the line is too long")
 
 // A lineReader cuts its input at newlines. The last line needs none.
 type lineReader struct {
@@ -37,7 +35,15 @@ func (r *lineReader) next() ([]byte, error) {
 	if r.ended {
 		return nil, io.EOF
 	}
-	r.number++
+	if r.number++; r.number == 1 && !r.raw {
+		// The decoder waits for three bytes, which would hold back a short first line
+		// from a terminal or a pipe. No byte order mark starts with an ASCII character.
+		if first, err := r.in.Peek(1); errors.Is(err, io.EOF) {
+			return nil, err
+		} else if err == nil && first[0] >= utf8.RuneSelf {
+			r.in = bufio.NewReaderSize(transform.NewReader(r.in, unicode.BOMOverride(transform.Nop)), readBytes)
+		}
+	}
 	line, err := []byte{}, bufio.ErrBufferFull
 	for errors.Is(err, bufio.ErrBufferFull) {
 		var part []byte
@@ -48,12 +54,6 @@ func (r *lineReader) next() ([]byte, error) {
 	}
 	if r.ended = errors.Is(err, io.EOF); err != nil && !r.ended {
 		return nil, fmt.Errorf("reading the input: %w", err)
-	}
-	if r.number == 1 && !r.raw {
-		if bytes.HasPrefix(line, utf16LittleEndian) || bytes.HasPrefix(line, utf16BigEndian) {
-			return nil, errors.New("the input is UTF-16: pass it through `iconv -f UTF-16 -t UTF-8`, or give --raw to send its bytes as they are")
-		}
-		line = bytes.TrimPrefix(line, utf8Mark)
 	}
 	if r.ended && len(line) == 0 {
 		return nil, io.EOF

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
+	"quipu/cmd/internal/duration"
 	"quipu/cmd/internal/exit"
 )
 
@@ -85,7 +86,7 @@ dropped. An empty line is a record with an empty value, unless lines have keys o
 	flags.BoolVar(&p.raw, "raw", false, "keep carriage returns and a byte order mark")
 	flags.Int32VarP(&p.partition, "partition", "p", 0, "write everything to partition `N`")
 	flags.Var(&p.acks, "acks", "whose acknowledgement to wait for: all (the in-sync replicas), 1 (the leader) or 0 (nobody)")
-	flags.DurationVar(&p.linger, "linger", 5*time.Millisecond, "how long a record may wait for others to share its batch")
+	duration.Var(flags, &p.linger, "linger", 5*time.Millisecond, "how long a record may wait for others to share its batch")
 	flags.VarP(&p.compression, "compression", "z", "none, gzip, snappy, lz4 or zstd")
 	flags.BoolVarP(&p.quiet, "quiet", "q", false, "say nothing unless something fails")
 	return cmd

@@ -1,19 +1,19 @@
 package servecmd
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/magiconair/properties"
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
@@ -99,46 +99,24 @@ func readProperties(path string) (*properties.Properties, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
 	if err != nil {
 		return nil, err
 	} else if len(data) > maxFileBytes {
 		return nil, fmt.Errorf("%s is over %d bytes, too large for a file of settings", path, maxFileBytes)
 	}
+	text := string(data)
+	if !utf8.Valid(data) { // Java takes a properties file to be Latin-1
+		text, _ = charmap.ISO8859_1.NewDecoder().String(text) // which has a character for every byte
+	}
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	parsed, err := loader.LoadBytes([]byte(plainText.Replace(decodeText(data))))
+	parsed, err := loader.LoadBytes([]byte(plainText.Replace(text)))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return parsed, nil
 }
 
-// plainText undoes what editors and web pages add: byte order marks, other line
-// ends, and spaces that only look like spaces.
+// plainText undoes what editors and web pages add: characters of no width, other
+// line ends, and spaces that only look like spaces.
 var plainText = strings.NewReplacer("\ufeff", "", "\u200b", "", "\r\n", "\n", "\r", "\n", "\u00a0", " ")
-
-// decodeText reads UTF-8, the UTF-16 that Windows tools write, or else Latin-1,
-// which is what Java takes a properties file to be.
-func decodeText(data []byte) string {
-	var units []uint16
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		units = sixteenBits(data, binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		units = sixteenBits(data, binary.BigEndian)
-	case utf8.Valid(data):
-		return string(data)
-	default:
-		for _, b := range data {
-			units = append(units, uint16(b))
-		}
-	}
-	return string(utf16.Decode(units))
-}
-
-func sixteenBits(data []byte, order binary.ByteOrder) (units []uint16) {
-	for ; len(data) >= 2; data = data[2:] {
-		units = append(units, order.Uint16(data))
-	}
-	return units
-}

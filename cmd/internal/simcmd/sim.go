@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"quipu/cmd/internal/duration"
 	"quipu/cmd/internal/exit"
 	"quipu/core/guard"
 	"quipu/sim"
@@ -62,7 +63,7 @@ The exit status is 0 when all checks hold, 1 on a violation, and 2 on a wrong ca
 	flags := command.Flags()
 	flags.StringVar(&o.seed, "seed", "", "run the seed `N`")
 	flags.StringVar(&o.seeds, "seeds", "", "run the seeds `A-B`, on all cores")
-	flags.DurationVar(&o.duration, "duration", 0, "run seeds on all cores for this long, from --seed or within --seeds")
+	duration.Var(flags, &o.duration, "duration", 0, "run seeds on all cores for this long, from --seed or within --seeds")
 	flags.StringVar(&o.plan, "plan", "", "run the plan in `FILE`")
 	flags.StringArrayVar(&o.without, "without", nil, "switch off the safeguard `NAME` (may be repeated)")
 	flags.BoolVar(&o.json, "json", false, "print one JSON object for each seed, in order")

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -111,7 +112,12 @@ func (s *setter) newPassword(cmd *cobra.Command, name string) (string, error) {
 		return rand.Text(), nil
 	}
 	if !client.IsTerminal(cmd.InOrStdin()) {
-		return keys.ReadPassword("standard input", cmd.InOrStdin())
+		password, err := keys.ReadPassword("standard input", cmd.InOrStdin())
+		if password != strings.TrimSpace(password) {
+			// To keep them would lock out whoever gives the same file to --password-file.
+			return "", errors.New("the password has spaces at its start or end, which --password-file would drop: take them off, or type it at a terminal")
+		}
+		return password, err
 	}
 	password, err := client.AskPassword(fmt.Sprintf("New password of %s: ", client.Safe(name)))
 	if err != nil {
