@@ -1,6 +1,9 @@
 package delivery
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // Checkpoint is what a commit stores for one partition. All but the offset
 // travels in the commit's metadata, which any Kafka-protocol broker keeps.
@@ -21,11 +24,20 @@ type Checkpoint struct {
 	Owner uint64
 }
 
-const metadataFormat = "quipu-worker/1 at=%d lease=%d careful=%d attempts=%d deaths=%d running=%t owner=%x"
+// MetadataPrefix starts the metadata of every commit that a worker makes.
+const MetadataPrefix = "quipu-worker/"
+
+const metadataFormat = MetadataPrefix + "1 at=%d lease=%d careful=%d attempts=%d deaths=%d running=%t owner=%x"
 
 // Metadata is the text to commit with Offset.
 func (c Checkpoint) Metadata() string {
 	return fmt.Sprintf(metadataFormat, c.Offset, c.Lease, c.Careful, c.Attempts, c.Deaths, c.Running, c.Owner)
+}
+
+// IsClaim reports whether a commit with that metadata is one of AtMostOnce, whose
+// checkpoints have no owner. Its last records may not have run yet.
+func IsClaim(metadata string) bool {
+	return strings.HasPrefix(metadata, MetadataPrefix) && strings.HasSuffix(metadata, " owner=0")
 }
 
 // Restore reads a committed offset and its metadata. Text from another program,

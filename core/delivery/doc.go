@@ -29,5 +29,12 @@
 // again, its own successor knows on which. Enough deaths in a row make the record a
 // dead letter.
 //
+// # Replays
+//
+// A replay copies a dead letter to a partition that only its own group reads, which the
+// machine treats like any other: see [Machine.AssignReplays]. Whoever replays keeps a
+// [Progress], and stores it in the transaction that writes the copies. So each letter is
+// copied once, and each copy is then processed as the mode promises.
+//
 // Like every package outside quipu/node, it is there to be read, not imported.
 package delivery

@@ -14,7 +14,8 @@ type Partition struct {
 // lane is the work in one partition, for as long as this worker has it.
 type lane[R, O any] struct {
 	*Machine[R, O]
-	partition Partition
+	// source is where its records first were. That is partition itself, unless they are replays.
+	partition, source Partition
 
 	// queue is the records not yet finished, and fetched the offset after all
 	// that has been fetched, some of which may have been no records to process.
@@ -46,9 +47,9 @@ type lane[R, O any] struct {
 	releasing bool
 }
 
-func (m *Machine[R, O]) newLane(partition Partition, found Checkpoint) *lane[R, O] {
+func (m *Machine[R, O]) newLane(partition, source Partition, found Checkpoint) *lane[R, O] {
 	l := &lane[R, O]{
-		Machine: m, partition: partition, fetched: found.Offset, stored: found,
+		Machine: m, partition: partition, source: source, fetched: found.Offset, stored: found,
 		attempts: found.Attempts, deaths: found.Deaths, careful: found.Careful, window: m.policy.leastWindow(),
 	}
 	// A process that finds its own lease has only been out of its group for a while.

@@ -101,8 +101,16 @@ func New[R, O any](policy Policy, owner uint64, records Records[R, O]) *Machine[
 // Assign gives the machine a partition, with what is committed for it.
 func (m *Machine[R, O]) Assign(p Partition, found Checkpoint) {
 	m.Lose(p)
-	m.byName[p] = m.newLane(p, found)
+	m.byName[p] = m.newLane(p, p, found)
 	m.lanes = append(m.lanes, m.byName[p])
+}
+
+// AssignReplays is Assign for a partition that holds replayed dead letters of the source. The
+// two never run at the same time, and the replays, being older, go first when both are ready.
+func (m *Machine[R, O]) AssignReplays(p, source Partition, found Checkpoint) {
+	m.Lose(p)
+	m.byName[p] = m.newLane(p, source, found)
+	m.lanes = slices.Insert(m.lanes, 0, m.byName[p])
 }
 
 // Fetched adds records that follow those before. Next is the offset after all
@@ -140,7 +148,7 @@ func (m *Machine[R, O]) Lose(p Partition) {
 	}
 }
 
-// Partitions lists the machine's partitions, in order of assignment.
+// Partitions lists the machine's partitions, in the order in which they get their turns.
 func (m *Machine[R, O]) Partitions() []Partition {
 	partitions := make([]Partition, len(m.lanes))
 	for i, l := range m.lanes {
@@ -151,6 +159,12 @@ func (m *Machine[R, O]) Partitions() []Partition {
 
 // Position is the offset of the first unfinished record of a partition that the machine has.
 func (m *Machine[R, O]) Position(p Partition) int64 { return m.byName[p].position() }
+
+// Settled is the offset below which no worker will need a partition's records again.
+// The committed offset alone may be a claim, which a halt gives back.
+func (m *Machine[R, O]) Settled(p Partition) int64 {
+	return min(m.byName[p].stored.Offset, m.Position(p))
+}
 
 // Finished reports the end of a run. It is due even if the partition was lost.
 func (m *Machine[R, O]) Finished(run *Run[R], result Result[O], now time.Duration) {
@@ -248,15 +262,15 @@ func (m *Machine[R, O]) startRuns(step *Step[R, O], now time.Duration) {
 			continue
 		}
 		// A partition that comes back must wait for what was running when it was lost.
-		if records := l.allowed(); len(records) > 0 && !m.runsIn(l.partition) {
+		if records := l.allowed(); len(records) > 0 && !m.runsFrom(l.source) {
 			m.start(step, l, &Run[R]{Records: records, Attempt: l.attempts + 1}, now)
 		}
 	}
 }
 
-func (m *Machine[R, O]) runsIn(p Partition) bool {
-	for run := range m.runs {
-		if run.Partition == p {
+func (m *Machine[R, O]) runsFrom(source Partition) bool {
+	for _, l := range m.runs {
+		if l.source == source {
 			return true
 		}
 	}

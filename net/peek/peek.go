@@ -33,7 +33,7 @@ type Stretch struct {
 	HighWatermark int64
 	// Deleted says that it covers only offsets that the log no longer has.
 	Deleted bool
-	// Err is [kerr.OffsetOutOfRange] for a position that may lie past the log's end.
+	// Err is [kerr.OffsetOutOfRange] for a position that lies past the log's end.
 	Err error
 }
 
@@ -83,21 +83,22 @@ func readStretch(ctx context.Context, leader *kgo.Broker, options kgo.ProcessFet
 		return Stretch{Records: fetched.Records, Next: next, HighWatermark: fetched.HighWatermark}
 	}
 	if errors.Is(fetched.Err, kerr.OffsetOutOfRange) {
-		start, known := logStart(ctx, leader, options.Topic, options.Partition)
-		if !known {
-			fetched.Err = kerr.LeaderNotAvailable
-		} else if start > options.Offset {
+		const latest, earliest = -1, -2
+		if start, known := listOffset(ctx, leader, options, earliest); known && start > options.Offset {
 			return Stretch{Next: start, Deleted: true}
+		}
+		// A leader that has been deposed has a short log too, but does not give its latest offset.
+		if end, known := listOffset(ctx, leader, options, latest); !known || end >= options.Offset {
+			fetched.Err = kerr.LeaderNotAvailable
 		}
 	}
 	return Stretch{Next: options.Offset, Err: fetched.Err}
 }
 
-func logStart(ctx context.Context, leader *kgo.Broker, topic string, partition int32) (offset int64, known bool) {
-	const earliest = -2
+func listOffset(ctx context.Context, leader *kgo.Broker, of kgo.ProcessFetchPartitionOpts, time int64) (offset int64, known bool) {
 	question, request := kmsg.NewListOffsetsRequestTopicPartition(), kmsg.NewPtrListOffsetsRequest()
-	question.Partition, question.Timestamp = partition, earliest
-	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{question}}}
+	question.Partition, question.Timestamp = of.Partition, time
+	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: of.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{question}}}
 	response, err := request.RequestWith(ctx, leader)
 	if err != nil || len(response.Topics) == 0 || len(response.Topics[0].Partitions) == 0 {
 		return 0, false

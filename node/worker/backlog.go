@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -17,9 +18,9 @@ type arrival struct {
 	partition delivery.Partition
 	topicID   [16]byte
 	records   []*kgo.Record
-	// The fetch covers the offsets from first to before next. The log ends at end.
-	first, next, end int64
-	bytes            int
+	// The fetch covers the offsets from first to before next. The log runs from start to end.
+	first, next, start, end int64
+	bytes                   int
 }
 
 func arrivalsOf(fetches kgo.Fetches) (arrivals []arrival) {
@@ -37,7 +38,7 @@ func arrivalsOf(fetches kgo.Fetches) (arrivals []arrival) {
 
 func newArrival(topic kgo.FetchTopic, fetched kgo.FetchPartition) arrival {
 	a := arrival{
-		partition: delivery.Partition{Topic: topic.Topic, Index: fetched.Partition}, topicID: topic.TopicID,
+		partition: delivery.Partition{Topic: topic.Topic, Index: fetched.Partition}, topicID: topic.TopicID, start: fetched.LogStartOffset,
 		first: fetched.Records[0].Offset, next: fetched.Records[len(fetched.Records)-1].Offset + 1,
 	}
 	a.end = max(a.next, fetched.HighWatermark)
@@ -61,20 +62,34 @@ func (s *session) arrived(a arrival) {
 		return
 	}
 	if a.first < h.next {
-		// The log has lost its end, or the group's offset was never this log's.
-		s.config.Logger.Warn("the partition does not reach the group's offset; going back",
-			"topic", a.partition.Topic, "partition", a.partition.Index, "from", h.next, "to", a.first)
-		if h = s.hold(a.partition, delivery.Restore(a.first, "")); s.stopping {
-			s.machine.Release(a.partition)
-		}
+		h = s.goBack(a.partition, h, a.first)
 	}
+	s.noteLost(a.partition, h, min(a.start, a.first))
 	if a.topicID != [16]byte{} {
 		s.topicIDs[a.partition.Topic] = a.topicID
 	}
 	s.machine.Fetched(a.partition, a.records, a.next, a.end)
-	h.next, h.bytes = a.next, h.bytes+a.bytes
+	h.next, h.bytes, h.peekAt, h.quiet = a.next, h.bytes+a.bytes, s.now()+firstPeek, 0
 	h.arrivals = append(h.arrivals, arrival{next: a.next, bytes: a.bytes})
 	s.regulate(a.partition, h)
+}
+
+// goBack starts a partition anew. Its log has lost its end, or the group's offset was never this log's.
+func (s *session) goBack(p delivery.Partition, old *holding, to int64) *holding {
+	s.config.Logger.Warn("the partition does not reach the group's offset; going back", "topic", p.Topic, "partition", p.Index, "from", old.next, "to", to)
+	h := s.hold(p, delivery.Restore(to, ""))
+	if h.leaving = old.leaving; h.leaving {
+		s.machine.Release(p)
+	}
+	return h
+}
+
+// noteLost says so if the log now starts past all that was fetched. A group with no offset has lost nothing.
+func (s *session) noteLost(p delivery.Partition, h *holding, start int64) {
+	if from := max(h.next, h.crossed); from >= 0 && start > from {
+		s.config.Logger.Error(fmt.Sprintf("lost %d records, which were deleted before they could be read: see the topic's retention", start-from),
+			"topic", p.Topic, "partition", p.Index, "first_offset", from, "last_offset", start-1)
+	}
 }
 
 // regulate fetches a partition only while its backlog is within its share.
@@ -90,7 +105,9 @@ func (s *session) setPaused(p delivery.Partition, h *holding, paused bool) {
 	if h.paused == paused {
 		return
 	}
-	h.paused = paused
+	if h.paused = paused; s.isReplays(p.Topic) {
+		return
+	}
 	if only := map[string][]int32{p.Topic: {p.Index}}; paused {
 		s.consumer.PauseFetchPartitions(only)
 	} else {

@@ -3,7 +3,10 @@ package worker
 import (
 	"context"
 	"errors"
+	"fmt"
+	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -20,10 +23,9 @@ const (
 	maxReplyBytes = 1 << 30
 )
 
-// newClient makes a client of the cluster. The worker's own options come last,
-// since its promises rest on them.
-func (c *Config) newClient(own ...kgo.Opt) (*kgo.Client, error) {
-	return kgo.NewClient(slices.Concat([]kgo.Opt{
+// defaultOptions come before the caller's, which may change any but the fixed ones.
+func (c *Config) defaultOptions() []kgo.Opt {
+	return []kgo.Opt{
 		kgo.SeedBrokers(c.Brokers...),
 		kgo.ClientID("quipu-worker"),
 		kgo.DisableClientMetrics(),
@@ -31,13 +33,63 @@ func (c *Config) newClient(own ...kgo.Opt) (*kgo.Client, error) {
 		kgo.MetadataMaxAge(metadataAge),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * retryPause }),
 		kgo.BrokerMaxReadBytes(maxReplyBytes),
-	}, c.ClientOptions, own)...)
+
+		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.FetchMaxWait(fetchWait),
+		kgo.SessionTimeout(c.SessionTimeout),
+		kgo.HeartbeatInterval(min(c.SessionTimeout/4, time.Second)),
+
+		kgo.ProducerBatchCompression(kgo.NoCompression()), // a topic's readers may lack any codec
+		kgo.ProducerLinger(0),
+		kgo.UnknownTopicRetries(newTopicLookups),
+		kgo.TransactionTimeout(transactionTime),
+	}
 }
 
-// checkClientOptions refuses a caller's options that would give every client a role.
-func checkClientOptions(client *kgo.Client) error {
-	if client.OptValue(kgo.TransactionalID) != "" || client.OptValue(kgo.ConsumerGroup) != "" || len(client.GetConsumeTopics()) > 0 {
-		return errors.New("a worker's client options cannot name a group, topics to consume or a transactional id: use Group, Topics and Mode")
+// newClient makes a client of the cluster, with the options of its role.
+func (c *Config) newClient(role ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(slices.Concat(c.defaultOptions(), c.ClientOptions, role)...)
+}
+
+// fixedOptions are those on which the worker's promises rest, with what to do instead.
+var fixedOptions = []struct{ names, instead string }{
+	{"SeedBrokers", "use Brokers"},
+	{"ConsumerGroup ShareGroup", "use Group"},
+	{"ConsumeTopics ConsumePartitions ConsumeRegex", "use Topics"},
+	{"TransactionalID", "the worker makes up a transactional id if its Mode needs one"},
+	{"SessionTimeout", "use SessionTimeout"},
+	{"WithContext", "give the context to Run"},
+	{"ConsumeResetOffset ConsumeStartOffset AdjustFetchOffsetsFn", "a worker starts at its group's offset, or else at the earliest record; " +
+		"for another start offset, first run `quipu group reset GROUP --topic TOPIC --to POSITION`"},
+	{"FetchIsolationLevel KeepControlRecords", "a handler gets only committed records"},
+	{"Balancers ServerSideBalancer GroupProtocol OnOffsetsFetched", "the worker manages its partitions itself"},
+	{"RequiredAcks ManualFlushing", "the worker waits until each record is on all in-sync replicas"},
+	{"DefaultProduceTopicAlways", "that topic would get the dead letters too"},
+}
+
+// readClientOptions refuses those of the caller's options that the worker cannot obey, and notes others that it must heed.
+func (w *worker) readClientOptions() error {
+	plain, err := kgo.NewClient(w.config.defaultOptions()...)
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	changed := func(name string) bool { return !reflect.DeepEqual(plain.OptValues(name), w.client.OptValues(name)) }
+	for _, fixed := range fixedOptions {
+		for name := range strings.FieldsSeq(fixed.names) {
+			if changed(name) {
+				return fmt.Errorf("a worker's ClientOptions cannot have kgo.%s: %s", name, fixed.instead)
+			}
+		}
+	}
+	if changed("ProducerBatchMaxBytes") {
+		w.topics.ownLimit = w.client.OptValue(kgo.ProducerBatchMaxBytesFn).(func(string) int32)
+	}
+	// One that goes by the brokers' load, as the default does, never reads a record's own partition.
+	partitioner := w.client.OptValue(kgo.RecordPartitioner).(kgo.Partitioner)
+	if _, byLoad := partitioner.ForTopic(w.config.DeadLetterTopic).(kgo.TopicBackupPartitioner); !byLoad {
+		w.topics.partitioner = partitioner
 	}
 	return nil
 }

@@ -44,6 +44,9 @@ func (s *session) commit(c *commit) {
 		s.post(func() {
 			s.commitEnded(p.from, err)
 			s.machine.Committed(outcome, s.now())
+			for _, entry := range c.Entries {
+				s.noteTaken(entry.Partition)
+			}
 		})
 	})
 }

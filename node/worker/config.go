@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/core/delivery"
+	"quipu/net/deadletter"
 )
 
 // Mode is what a crash may do to a record.
@@ -53,10 +54,15 @@ type Config struct {
 	// Backoff is the pause after a record's first failure. It doubles after each,
 	// up to a minute. The default is one second.
 	Backoff time.Duration
-	// Timeout, unless zero, makes an attempt that takes longer a failure. Its
-	// context is cancelled. A handler that ignores that is left running.
+	// Timeout, unless zero, ends the context of an attempt that takes longer. Its
+	// partition waits until the handler returns, and what that returns counts: nil is
+	// a success. A handler that has not returned five minutes later stops the worker.
 	Timeout time.Duration
-	// DeadLetterTopic is made when it is first needed. The default is "dlq." and the group.
+	// StopTimeout is how long running attempts get to finish once the worker is
+	// stopping. The default is five minutes. A rebalance allows them 20 seconds.
+	StopTimeout time.Duration
+	// DeadLetterTopic is made when it is first needed, and keeps its letters until
+	// they are replayed or discarded. The default is "dlq." and the group.
 	DeadLetterTopic string
 	// Dedupe, unless nil, skips records whose id has been processed before.
 	Dedupe *Dedupe
@@ -64,31 +70,39 @@ type Config struct {
 	// SessionTimeout is how long a dead worker keeps its partitions. The default
 	// is ten seconds; brokers take no less than six unless they are set to.
 	SessionTimeout time.Duration
-	// ClientOptions are for reaching the cluster: TLS, SASL, a client id, hooks. The
-	// worker has several clients, and sets what each consumes and commits itself.
+	// ClientOptions are for reaching the cluster and writing to it: TLS, SASL, a client
+	// id, hooks, a partitioner, compression. The worker has several clients, and sets
+	// what each consumes and commits itself. Run refuses an option that would change that.
 	ClientOptions []kgo.Opt
 	// Logger hears of failures and dead letters. The default is slog's.
 	Logger *slog.Logger
 }
 
 func (c Config) withDefaults() (Config, error) {
-	c.Attempts, c.Backoff = cmp.Or(c.Attempts, 5), cmp.Or(c.Backoff, time.Second)
 	c.SessionTimeout, c.Logger = cmp.Or(c.SessionTimeout, 10*time.Second), cmp.Or(c.Logger, slog.Default())
-	c.DeadLetterTopic = cmp.Or(c.DeadLetterTopic, topicFor("dlq", c.Group))
+	if c.Mode == AtMostOnce && c.Attempts > 1 {
+		c.Logger.Warn("at-most-once makes one attempt, whatever Attempts allows")
+	}
+	c.Attempts, c.Backoff, c.StopTimeout = cmp.Or(c.Attempts, 5), cmp.Or(c.Backoff, time.Second), cmp.Or(c.StopTimeout, 5*time.Minute)
+	c.DeadLetterTopic = cmp.Or(c.DeadLetterTopic, deadletter.Name("dlq", c.Group))
 	if c.Dedupe != nil {
-		c.Dedupe = &Dedupe{ID: c.Dedupe.ID, Window: cmp.Or(c.Dedupe.Window, defaultWindow), Topic: cmp.Or(c.Dedupe.Topic, topicFor("dedupe", c.Group))}
+		c.Dedupe = new(*c.Dedupe)
+		c.Dedupe.Window = cmp.Or(c.Dedupe.Window, defaultWindow)
+		c.Dedupe.Topic = cmp.Or(c.Dedupe.Topic, deadletter.Name("dedupe", cmp.Or(c.Dedupe.Scope, c.Group)))
 	}
 	switch {
 	case len(c.Brokers) == 0 || c.Group == "" || len(c.Topics) == 0:
 		return c, errors.New("a worker needs brokers, a group and at least one topic")
 	case modeNames[c.Mode] == "":
 		return c, fmt.Errorf("there is no %v", c.Mode)
-	case c.Attempts < 0 || c.Backoff < 0 || c.Timeout < 0 || c.SessionTimeout < 0:
+	case c.Attempts < 0 || c.Backoff < 0 || c.Timeout < 0 || c.StopTimeout < 0 || c.SessionTimeout < 0:
 		return c, errors.New("a worker's attempts, backoff and timeouts cannot be negative")
 	case slices.Contains(c.Topics, c.DeadLetterTopic):
 		return c, fmt.Errorf("the worker reads its own dead-letter topic %q, so a failing record would go round for ever", c.DeadLetterTopic)
-	case c.Dedupe != nil && (c.Dedupe.ID == nil || c.Dedupe.Window < 0):
-		return c, errors.New("deduplication needs an ID function, and a window that is not negative")
+	case c.Dedupe != nil && (c.Dedupe.ID == nil || c.Dedupe.Window < time.Millisecond):
+		return c, fmt.Errorf("deduplication needs an ID function, and a window of at least 1ms (it is %v)", c.Dedupe.Window)
+	case slices.ContainsFunc(c.Topics, func(topic string) bool { return deadletter.IsReplayTopic(c.Group, topic) }):
+		return c, errors.New("a worker reads its group's replay topics by itself: leave them out of Topics")
 	}
 	topics := append([]string{c.DeadLetterTopic}, c.Topics...)
 	if c.Dedupe != nil {

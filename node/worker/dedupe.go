@@ -1,6 +1,8 @@
 package worker
 
 import (
+	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -12,9 +14,9 @@ const (
 	leastDedupeRetention = time.Hour
 )
 
-// Dedupe skips a record if one with the same id was processed successfully within
-// the window. The ids are kept in a compacted topic, so they outlast restarts and
-// rebalances.
+// Dedupe skips a record if its group has processed one of the same topic with the same
+// id, successfully and within the window. The ids are kept in a compacted topic, so
+// they outlast restarts and rebalances.
 //
 // It catches every repeat within a partition, and within a process. Two workers
 // that meet one id in different partitions at the same moment may both process it,
@@ -29,8 +31,47 @@ type Dedupe struct {
 	ID func(*kgo.Record) string
 	// Window is how long an id is remembered. The default is a day.
 	Window time.Duration
-	// Topic holds the ids. The default is "dedupe." and the group.
+	// Topic holds the ids. The default is "dedupe." and the scope, or else the group.
 	Topic string
+	// Scope, unless empty, takes the place of the group and the topic: all the records
+	// of the workers that name it share their ids.
+	Scope string
+}
+
+// scoped joins an id to where it counts. Each part is quoted, so that none can pass for the end of another.
+func scoped(id, scope, group, topic string) string {
+	if scope != "" {
+		return fmt.Sprintf("scope %q %s", scope, id)
+	}
+	return fmt.Sprintf("group %q topic %q %s", group, topic, id)
+}
+
+// remarkOnUnscopedIDs is for a store that holds ids from before they had scopes.
+func remarkOnUnscopedIDs(remark func(string, ...any), store string) {
+	remark("ids that an earlier version stored have no scope: until they are forgotten, they count for every group and topic that uses " + store)
+}
+
+// idPatience is how long records may come with no id before the worker says that none has one.
+const idPatience = 5 * time.Second
+
+// idSearch notices an ID function that finds nothing, as with a misspelt header.
+type idSearch struct {
+	found       atomic.Bool
+	firstMissed atomic.Pointer[time.Time]
+}
+
+func (s *idSearch) note(id string) {
+	if id != "" {
+		s.found.Store(true)
+	} else if s.firstMissed.Load() == nil {
+		s.firstMissed.Store(new(time.Now()))
+	}
+}
+
+func (w *worker) remarkOnIDs(patience time.Duration) {
+	if missed := w.idSearch.firstMissed.Load(); missed != nil && !w.idSearch.found.Load() && time.Since(*missed) >= patience {
+		w.remark("no record so far has an id to deduplicate by, so no repeat is skipped")
+	}
 }
 
 // HeaderID is an ID function that takes the last header of that name.

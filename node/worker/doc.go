@@ -7,7 +7,8 @@
 // Partitions run in parallel, each in order. A record that fails is retried with
 // backoff while the other partitions go on. After its last attempt it is written to
 // a dead-letter topic, and its partition moves on. So is a record that kills the
-// whole process, once it has done so as many times in a row.
+// whole process, once it has done so as many times in a row. A dead letter that
+// `quipu dlq replay` hands back reaches this group's workers, and no other reader.
 //
 // No mode delivers a record exactly once: a process can always die after the
 // handler has run and before anyone knows. [ExactlyOnce] makes the records that the

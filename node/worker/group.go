@@ -25,14 +25,8 @@ func (s *session) groupOptions() []kgo.Opt {
 	return []kgo.Opt{
 		kgo.ConsumerGroup(s.config.Group),
 		kgo.ConsumeTopics(s.config.Topics...),
-		kgo.Balancers(kgo.CooperativeStickyBalancer()), // so that a rebalance stops only the partitions that move
-		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
-		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.SessionTimeout(s.config.SessionTimeout),
-		kgo.HeartbeatInterval(min(s.config.SessionTimeout/4, time.Second)),
-		kgo.FetchMaxWait(fetchWait),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.KeepControlRecords(), // so that commits pass the markers at a log's end
+		kgo.Balancers(balancer{kgo.CooperativeStickyBalancer(), s.worker}), // so that a rebalance stops only the partitions that move
+		kgo.KeepControlRecords(),                                           // so that commits pass the markers at a log's end
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(), // so that no record reaches the loop after its partition has gone
 		kgo.OnOffsetsFetched(s.assigned),
@@ -57,8 +51,9 @@ func (s *session) assigned(ctx context.Context, client *kgo.Client, offsets *kms
 		for _, topic := range offsets.Groups[0].Topics {
 			for _, found := range topic.Partitions {
 				if found.ErrorCode == 0 && !s.stopping {
-					checkpoint := delivery.Restore(max(found.Offset, -1), *cmp.Or(found.Metadata, new("")))
-					s.hold(delivery.Partition{Topic: topic.Topic, Index: found.Partition}, checkpoint)
+					p := delivery.Partition{Topic: topic.Topic, Index: found.Partition}
+					s.drop(s.replaysOf(p))
+					s.hold(p, checkpointOf(found))
 				}
 			}
 		}
@@ -66,18 +61,27 @@ func (s *session) assigned(ctx context.Context, client *kgo.Client, offsets *kms
 	return nil
 }
 
+func checkpointOf(found kmsg.OffsetFetchResponseGroupTopicPartition) delivery.Checkpoint {
+	return delivery.Restore(max(found.Offset, -1), *cmp.Or(found.Metadata, new("")))
+}
+
 func (s *session) hold(p delivery.Partition, found delivery.Checkpoint) *holding {
 	s.drop(p)
 	h := &holding{next: found.Offset}
 	h.ctx, h.cancel = context.WithCancel(s.ctx)
 	s.holdings[p] = h
-	s.machine.Assign(p, found)
+	if s.isReplays(p.Topic) {
+		s.machine.AssignReplays(p, delivery.Partition{Topic: s.replaySources[p.Topic], Index: p.Index}, found)
+	} else {
+		h.peekAt = s.now() + firstPeek
+		s.machine.Assign(p, found)
+	}
 	return h
 }
 
 // revoked holds up the rebalance until the partitions' work is committed.
 func (s *session) revoked(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
-	d := &departure{partitions: flatten(partitions), revoked: true, done: make(chan struct{})}
+	d := &departure{partitions: s.withReplays(flatten(partitions)), revoked: true, patience: releaseTime, done: make(chan struct{})}
 	s.post(func() { s.release(d) })
 	select {
 	case <-d.done:
@@ -86,7 +90,7 @@ func (s *session) revoked(_ context.Context, _ *kgo.Client, partitions map[strin
 }
 
 func (s *session) lost(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
-	s.post(func() { s.drop(flatten(partitions)...) })
+	s.post(func() { s.drop(s.withReplays(flatten(partitions))...) })
 }
 
 func flatten(partitions map[string][]int32) (flat []delivery.Partition) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -14,6 +13,8 @@ import (
 // Handler processes one record. An error or a panic is a failed attempt. It is
 // called for several partitions at once, and for one record of each at a time. It
 // must not change the record. Its context ends if the partition is taken away.
+//
+// A dead letter that is replayed comes with its first topic, partition and offset.
 type Handler func(ctx context.Context, m *Message) error
 
 // Message is one attempt at a record.
@@ -23,13 +24,20 @@ type Message struct {
 	Attempt int
 
 	outputs []*kgo.Record
+	// These are nil in a message that the caller has made.
+	worker *worker
+	clock  *clock
 }
 
 // Emit adds a copy of a record to the message's output. It is written only if the handler
 // succeeds, and before the message's offset is committed or, in ExactlyOnce, with
-// it. It must name its topic, which is made if it is missing.
+// it. It must name its topic, which is made if it is missing. Its partition counts
+// only under a partitioner that reads it, such as [kgo.ManualPartitioner].
 func (m *Message) Emit(r *kgo.Record) {
-	output := &kgo.Record{Topic: r.Topic, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Timestamp: r.Timestamp}
+	output := &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Timestamp: r.Timestamp}
+	if r.Context != nil { // for hooks; the record is written after the attempt has ended
+		output.Context = context.WithoutCancel(r.Context)
+	}
 	for _, h := range r.Headers {
 		output.Headers = append(output.Headers, kgo.RecordHeader{Key: h.Key, Value: bytes.Clone(h.Value)})
 	}
@@ -87,34 +95,4 @@ func (h Handler) call(ctx context.Context, m *Message) (err error) {
 		}
 	}()
 	return h(ctx, m)
-}
-
-// lingerTime is how long a handler gets to notice that its context has ended,
-// before the worker goes on without it.
-const lingerTime = time.Second
-
-// within makes an attempt that takes too long a failure.
-func (h Handler) within(timeout time.Duration) Handler {
-	return func(ctx context.Context, m *Message) error {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		own, ended, err := *m, make(chan struct{}), errExited
-		go func() {
-			defer close(ended)
-			err = h.call(ctx, &own)
-		}()
-		select {
-		case <-ended:
-			if err == nil || ctx.Err() == nil {
-				m.outputs = own.outputs
-				return err
-			}
-		case <-ctx.Done():
-			select {
-			case <-ended:
-			case <-time.After(lingerTime):
-			}
-		}
-		return fmt.Errorf("timed out after %v", timeout)
-	}
 }

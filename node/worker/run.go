@@ -22,6 +22,7 @@ func (e troubleError) Error() string { return e.cause.Error() }
 // start processes a run on a goroutine of its own.
 func (s *session) start(r *run) {
 	h, turn := s.holdings[r.Partition], s.turn.Load()
+	h.running = true
 	s.runs.Go(func() {
 		var outcome result
 		err := errExited // unless process returns
@@ -36,8 +37,12 @@ func (s *session) start(r *run) {
 // process takes a run's records in order, until one fails or the turn has changed.
 func (s *session) process(ctx context.Context, r *run, turn int64, outcome *result) error {
 	attempt, emitted, gone := r.Attempt, 0, ctx.Done()
+	replays := s.isReplays(r.Partition.Topic)
 	for _, record := range r.Records {
-		outputs, err := s.attempt(ctx, &Message{Record: record, Attempt: attempt})
+		if replays {
+			record = s.asFirstRead(record)
+		}
+		outputs, err := s.attempt(ctx, &Message{Record: record, Attempt: attempt, worker: s.worker})
 		if err != nil {
 			return err
 		}
@@ -66,11 +71,19 @@ func (s *session) attempt(ctx context.Context, m *Message) ([]*kgo.Record, error
 	return m.outputs, err
 }
 
-func (s *session) handle(ctx context.Context, m *Message) error {
-	if err := s.handler.call(ctx, m); err != nil {
+func (s *session) handle(ctx context.Context, m *Message) (err error) {
+	if s.config.Timeout > 0 {
+		err = s.callWithin(ctx, m)
+	} else {
+		err = s.handler.call(ctx, m)
+	}
+	if err != nil {
 		return err
 	}
 	for _, output := range m.outputs {
+		if s.replayTopics[output.Topic] != "" {
+			s.remark("the handler emits to " + output.Topic + ", which the worker reads: it will get those records too, and may never end")
+		}
 		if err := s.topics.check(ctx, output); err != nil {
 			return err
 		}
@@ -84,7 +97,7 @@ func (s *session) judge(ctx context.Context, r *run, n int, err error) *delivery
 	if err == nil || ctx.Err() != nil || is[haltError](err) || is[troubleError](err) {
 		return nil
 	}
-	record, attempt, reason := r.Records[n], 1, fmt.Sprint(err)
+	record, attempt, reason := s.asFirstRead(r.Records[n]), 1, fmt.Sprint(err)
 	if n == 0 {
 		attempt = r.Attempt
 	}
@@ -98,9 +111,10 @@ func (s *session) judge(ctx context.Context, r *run, n int, err error) *delivery
 
 func (s *session) finished(h *holding, r *run, outcome result, err error) {
 	s.machine.Finished(r, outcome, s.now())
-	if s.holdings[r.Partition] != h {
+	if h.running = false; s.holdings[r.Partition] != h {
 		return
 	}
+	s.noteTaken(r.Partition)
 	s.regulate(r.Partition, h)
 	if trouble, ok := errors.AsType[troubleError](err); ok {
 		s.abandon(trouble.cause)

@@ -9,26 +9,35 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/core/delivery"
+	"quipu/net/deadletter"
 )
 
 // maxSeenIDs bounds the ids within the window. Each takes about 100 bytes.
 const maxSeenIDs = 10_000_000
 
+// scopedMark is the value of a mark. One with an empty value has the digest of an id alone.
+const scopedMark = "scoped"
+
 // seenIDs is a session's copy of the dedupe topic, which it follows. A record there
-// is a mark: its key is an id's digest, and its time is when that was processed.
+// is a mark: its key is the digest of an id and its scope, and its time is when that was processed.
 type seenIDs struct {
 	*session
-	topic  string
-	reader *kgo.Client
+	topic string
+	// followed is topic, and any other in which the group has kept ids.
+	followed []string
+	reader   *kgo.Client
 
 	mutex   sync.Mutex
 	changed *sync.Cond
 	stored  window
 	// taken are the ids that an attempt has, or whose transaction is still to commit.
 	taken map[digest]claim
-	// read is how far each partition of the topic has been followed.
-	read map[int32]int64
+	// read is how far each partition has been followed.
+	read map[delivery.Partition]int64
 }
 
 // A claim that is processed counts for as long as its partition's context lasts.
@@ -38,27 +47,43 @@ type claim struct {
 }
 
 func (s *session) openSeenIDs(caller context.Context) (*seenIDs, error) {
-	topic, length := s.config.Dedupe.Topic, s.config.Dedupe.Window
-	rules, err := s.topics.ensure(caller, topic)
+	dedupe := s.config.Dedupe
+	rules, err := s.topics.ensure(caller, dedupe.Topic)
 	if err != nil {
 		return nil, err
+	}
+	topic, length, followed := rules.name, dedupe.Window, []string{rules.name}
+	// A group that takes a scope moves to that scope's topic, and its unscoped ids must still count.
+	if own := deadletter.Name("dedupe", s.config.Group); own != dedupe.Topic && dedupe.Topic == deadletter.Name("dedupe", dedupe.Scope) {
+		if err := persist(caller, func() error {
+			exists, err := s.topics.exists(caller, own)
+			if exists {
+				followed = append(followed, own)
+			}
+			return err
+		}); err != nil {
+			return nil, err
+		}
 	}
 	if rules.keepsMs >= 0 && rules.keepsMs < length.Milliseconds() {
 		return nil, fmt.Errorf("topic %q forgets ids sooner than the window of %v: raise its retention.ms from %d to %d",
 			topic, length, rules.keepsMs, length.Milliseconds())
 	}
-	reader, err := s.config.newClient(kgo.ConsumeTopics(topic), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))
+	reader, err := s.config.newClient(kgo.ConsumeTopics(followed...), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	if err != nil {
 		return nil, err
 	}
 	ids := &seenIDs{
-		session: s, topic: topic, reader: reader,
-		stored: window{length: length, latest: map[digest]int64{}}, taken: map[digest]claim{}, read: map[int32]int64{},
+		session: s, topic: topic, followed: followed, reader: reader,
+		stored: window{length: length, latest: map[digest]int64{}}, taken: map[digest]claim{}, read: map[delivery.Partition]int64{},
 	}
 	ids.changed = sync.NewCond(&ids.mutex)
 	s.tasks.Go(ids.follow)
 	return ids, nil
+}
+
+func partitionOf(r *kgo.Record) delivery.Partition {
+	return delivery.Partition{Topic: r.Topic, Index: r.Partition}
 }
 
 func (ids *seenIDs) follow() {
@@ -73,7 +98,7 @@ func (ids *seenIDs) follow() {
 		ids.learn(marks)
 		ids.mutex.Lock()
 		for _, mark := range marks {
-			ids.read[mark.Partition] = mark.Offset + 1
+			ids.read[partitionOf(mark)] = mark.Offset + 1
 		}
 		ids.mutex.Unlock()
 		ids.wake()
@@ -86,11 +111,14 @@ func (ids *seenIDs) learn(records []*kgo.Record) {
 	defer ids.mutex.Unlock()
 	now := time.Now().UnixMilli()
 	for _, r := range records {
-		if r.Topic != ids.topic {
+		if !slices.Contains(ids.followed, r.Topic) {
 			continue
 		}
 		if key, err := hex.AppendDecode(nil, r.Key); err == nil && len(key) == len(digest{}) {
 			ids.stored.add(digest(key), r.Timestamp.UnixMilli(), now)
+			if len(r.Value) == 0 && ids.stored.covers(r.Timestamp.UnixMilli(), now) {
+				remarkOnUnscopedIDs(ids.remark, "their topic")
+			}
 			if ids.taken[digest(key)].processed {
 				delete(ids.taken, digest(key))
 			}
@@ -116,26 +144,25 @@ func (ids *seenIDs) wake() {
 	ids.changed.Broadcast()
 }
 
-// catchUp waits until all that is in the topic now has been read. It writes a
+// catchUp waits until all that is in the topics now has been read. It writes a
 // record and waits for that, since a log may end in offsets that no reader sees.
 func (ids *seenIDs) catchUp(ctx context.Context) error {
-	topic := ids.topic
 	return persist(ctx, func() error {
-		details, err := ids.topics.admin.ListTopics(ctx, topic)
-		if err != nil || details[topic].Err != nil {
-			return cmp.Or(err, details[topic].Err)
+		details, err := ids.topics.admin.ListTopics(ctx, ids.followed...)
+		if err = cmp.Or(err, details.Error()); err != nil {
+			return err
 		}
 		var marks []*kgo.Record
-		for partition := range details[topic].Partitions {
-			marks = append(marks, &kgo.Record{Topic: topic, Partition: partition, Key: []byte("caught up"), Value: []byte{}})
-		}
+		details.EachPartition(func(p kadm.PartitionDetail) {
+			marks = append(marks, &kgo.Record{Topic: p.Topic, Partition: p.Partition, Key: []byte("caught up"), Value: []byte{}})
+		})
 		if err := ids.reader.ProduceSync(ctx, marks...).FirstErr(); err != nil {
 			return err
 		}
 		ids.mutex.Lock()
 		defer ids.mutex.Unlock()
 		return ids.await(ctx, func() bool {
-			return !slices.ContainsFunc(marks, func(mark *kgo.Record) bool { return ids.read[mark.Partition] <= mark.Offset })
+			return !slices.ContainsFunc(marks, func(mark *kgo.Record) bool { return ids.read[partitionOf(mark)] <= mark.Offset })
 		})
 	})
 }
@@ -147,12 +174,12 @@ func (ids *seenIDs) attempt(ctx context.Context, m *Message) ([]*kgo.Record, err
 	if err := identify.call(ctx, m); err != nil {
 		return nil, err
 	}
-	if id == "" {
+	if ids.idSearch.note(id); id == "" {
 		err := ids.handle(ctx, m)
 		return m.outputs, err
 	}
-	d := digestOf(id)
-	if repeat, err := ids.take(ctx, d); repeat || err != nil {
+	d := digestOf(scoped(id, ids.config.Dedupe.Scope, ids.config.Group, m.Topic))
+	if repeat, err := ids.take(ctx, d, digestOf(id)); repeat || err != nil {
 		return nil, err
 	}
 	awaitsCommit := false
@@ -160,7 +187,7 @@ func (ids *seenIDs) attempt(ctx context.Context, m *Message) ([]*kgo.Record, err
 	if err := ids.handle(ctx, m); err != nil {
 		return nil, err
 	}
-	mark := &kgo.Record{Topic: ids.topic, Key: hex.AppendEncode(nil, d[:]), Value: []byte{}, Timestamp: time.Now()}
+	mark := &kgo.Record{Topic: ids.topic, Key: hex.AppendEncode(nil, d[:]), Value: []byte(scopedMark), Timestamp: time.Now()}
 	if awaitsCommit = ids.config.Mode == ExactlyOnce; awaitsCommit {
 		return append(m.outputs, mark), nil
 	}
@@ -175,7 +202,7 @@ func (ids *seenIDs) attempt(ctx context.Context, m *Message) ([]*kgo.Record, err
 }
 
 // take claims an id for an attempt, after any other that has it, unless it is a repeat.
-func (ids *seenIDs) take(ctx context.Context, d digest) (repeat bool, err error) {
+func (ids *seenIDs) take(ctx context.Context, d, unscoped digest) (repeat bool, err error) {
 	ids.mutex.Lock()
 	defer ids.mutex.Unlock()
 	if err := ids.await(ctx, func() bool { c, taken := ids.taken[d]; return !taken || c.processed }); err != nil {
@@ -183,7 +210,7 @@ func (ids *seenIDs) take(ctx context.Context, d digest) (repeat bool, err error)
 	}
 	now := time.Now().UnixMilli()
 	// A record whose partition was lost before its commit must run again.
-	if c, taken := ids.taken[d]; ids.stored.has(d, now) || taken && c.ctx.Err() == nil {
+	if c, taken := ids.taken[d]; ids.stored.has(d, now) || ids.stored.has(unscoped, now) || taken && c.ctx.Err() == nil {
 		return true, nil
 	}
 	if ids.stored.expire(now); len(ids.stored.latest) >= maxSeenIDs {

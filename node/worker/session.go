@@ -2,22 +2,19 @@ package worker
 
 import (
 	"context"
-	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/core/delivery"
 )
 
-// releaseTime is how long partitions that are being given up wait for their
-// running attempts and their last commit. It is well within the minute that the
-// group waits for a member.
-const releaseTime = 20 * time.Second
+// lingerTime is how long a session's end waits for handlers to notice that their context has ended.
+const lingerTime = time.Second
 
 type (
 	machine = delivery.Machine[*kgo.Record, *kgo.Record]
@@ -52,6 +49,12 @@ type session struct {
 	// in a row that have missed one.
 	topicIDs map[string][16]byte
 	strikes  map[string]int
+	// details has the topics' partitions and leaders, as last looked up.
+	details map[string]kadm.TopicDetail
+	// taken has, for partitions of replays, the offset up to which they are still to be deleted.
+	taken map[delivery.Partition]int64
+	// Each of these says that a task of that kind is out.
+	opening, peeking, deleting bool
 	// member is the id under which the holdings were assigned.
 	member string
 	// spoiled is a membership under which nothing more may be committed.
@@ -65,39 +68,34 @@ type holding struct {
 	// ctx is its handlers'. It ends if the partition is taken before they return.
 	ctx    context.Context
 	cancel context.CancelFunc
-	// next is the offset after all that has been fetched.
-	next int64
+	// next is the offset after all that has been fetched. A peek may have found that nothing
+	// is left between there and crossed.
+	next, crossed int64
 	backlog
+	running, leaving bool
+	// peekAt is when it is next due for a peek, and quiet how long it waits for that.
+	peekAt, quiet time.Duration
+	// settled is how far its replays have been noted as taken.
+	settled int64
 }
 
-// departure waits for partitions to be given up.
-type departure struct {
-	partitions []delivery.Partition
-	// revoked says that the group is waiting for them.
-	revoked  bool
-	deadline time.Duration
-	done     chan struct{}
-}
-
-func (w *worker) runSession(caller context.Context) error {
+// runSession also gives a channel that is closed once all of the session's handlers have returned.
+func (w *worker) runSession(caller context.Context) (<-chan struct{}, error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(caller))
 	policy := delivery.Policy{Mode: delivery.Mode(w.config.Mode), Attempts: w.config.Attempts, Backoff: w.config.Backoff}
 	s := &session{
 		worker: w, ctx: ctx, events: make(chan func()), began: time.Now(), holdings: map[delivery.Partition]*holding{},
-		topicIDs: map[string][16]byte{}, strikes: map[string]int{},
-		machine: delivery.New[*kgo.Record, *kgo.Record](policy, w.owner, records{w.config}),
+		topicIDs: map[string][16]byte{}, strikes: map[string]int{}, details: map[string]kadm.TopicDetail{}, taken: map[delivery.Partition]int64{},
+		machine: delivery.New[*kgo.Record, *kgo.Record](policy, w.owner, records{w}),
 	}
-	defer s.close(cancel)
-	if err := s.open(caller); err != nil {
-		if caller.Err() != nil {
-			return nil
-		}
-		return err
+	if err := s.open(caller); err == nil {
+		s.tasks.Go(s.poll)
+		s.tasks.Go(s.watch)
+		s.loop(caller)
+	} else if caller.Err() == nil {
+		s.failure = err
 	}
-	s.tasks.Go(s.poll)
-	s.tasks.Go(s.watch)
-	s.loop(caller)
-	return s.failure
+	return s.close(cancel), s.failure
 }
 
 func (s *session) open(caller context.Context) (err error) {
@@ -115,7 +113,7 @@ func (s *session) open(caller context.Context) (err error) {
 	return err
 }
 
-func (s *session) close(cancel context.CancelFunc) {
+func (s *session) close(cancel context.CancelFunc) <-chan struct{} {
 	cancel()
 	if s.consumer != nil {
 		s.consumer.AllowRebalance()
@@ -125,16 +123,18 @@ func (s *session) close(cancel context.CancelFunc) {
 		patience.Stop()
 		s.disconnect()
 	}
-	if s.writer != nil && s.writer.client != nil {
+	if s.writer != nil && s.writer.producer != nil {
 		s.writer.close()
 	}
 	s.tasks.Wait()
+	s.deleteReplays(context.Background(), s.taken)
 	returned := make(chan struct{})
 	go func() { s.runs.Wait(); close(returned) }()
 	select {
 	case <-returned:
 	case <-time.After(lingerTime):
 	}
+	return returned
 }
 
 // post has the loop run f, unless the session is over.
@@ -159,8 +159,15 @@ func (s *session) loop(caller context.Context) {
 		case <-stop:
 			stop = nil
 			s.stop(nil)
+		case r := <-s.overdue:
+			s.drop(s.withReplays([]delivery.Partition{partitionOf(r)})...)
+			s.stop(s.overdueError(r))
 		case <-tick.C:
 			s.turn.Add(1)
+			s.openReplays()
+			s.peek()
+			s.deleteTaken()
+			s.remarkOnIDs(idPatience)
 		case <-wake.C:
 		}
 		if at := s.step(); at > 0 {
@@ -184,54 +191,4 @@ func (s *session) step() time.Duration {
 	s.drop(step.Released...)
 	s.leaving = slices.DeleteFunc(s.leaving, s.hasLeft)
 	return step.Wake
-}
-
-// stop gives up every partition in order. The first cause is the session's error,
-// but one that asks only for a restart yields to one that does not.
-func (s *session) stop(cause error) {
-	if cause != nil && (s.failure == nil || is[restartError](s.failure) && !is[restartError](cause)) {
-		s.failure = cause
-	}
-	s.stopping = true
-	s.release(&departure{partitions: s.machine.Partitions(), done: make(chan struct{})})
-}
-
-// abandon ends the session with no further commit.
-func (s *session) abandon(cause error) {
-	s.stop(cause)
-	s.drop(slices.Collect(maps.Keys(s.holdings))...)
-}
-
-// release starts to give partitions up. The departure's channel is closed when they are.
-func (s *session) release(d *departure) {
-	for _, p := range d.partitions {
-		s.machine.Release(p)
-	}
-	d.deadline = s.now() + releaseTime
-	s.leaving = append(s.leaving, d)
-}
-
-func (s *session) hasLeft(d *departure) bool {
-	d.partitions = slices.DeleteFunc(d.partitions, func(p delivery.Partition) bool { return s.holdings[p] == nil })
-	if len(d.partitions) > 0 {
-		if s.now() < d.deadline {
-			return false
-		}
-		s.config.Logger.Warn("giving up partitions without their last commit", "partitions", fmt.Sprint(d.partitions), "waited", releaseTime)
-		s.drop(d.partitions...)
-	}
-	close(d.done)
-	return true
-}
-
-// drop forgets partitions at once.
-func (s *session) drop(partitions ...delivery.Partition) {
-	for _, p := range partitions {
-		if h := s.holdings[p]; h != nil {
-			h.cancel()
-			s.setPaused(p, h, false)
-			delete(s.holdings, p)
-			s.machine.Lose(p)
-		}
-	}
 }

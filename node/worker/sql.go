@@ -7,6 +7,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"time"
 
@@ -17,16 +18,25 @@ import (
 // stores the id in the same database transaction as the changes, so a crash leaves
 // both or neither, and a repeat finds the id and does nothing.
 //
+// An id counts within its group and topic. Outside [Run], as in a test, there is no group.
+//
+// A worker has at most 8 transactions open on a database, or as many as
+// [sql.DB.SetMaxOpenConns] says, and fewer if the database refuses connections. The wait
+// for a connection does not count towards [Config.Timeout].
+//
 // Its statements are PostgreSQL's.
 type SQL struct {
 	DB *sql.DB
-	// Table holds the ids. Give each kind of effect its own. The default is
-	// "processed_messages".
+	// Table holds the ids. Two effects of one record in one group need a table each.
+	// The default is "processed_messages".
 	Table string
 	// ID gives a record's id. Without it, or where it gives "", the id is the
 	// record's topic, partition, offset and time, which catches redelivery but not
 	// a producer's own repeats.
 	ID func(*kgo.Record) string
+	// Scope, unless empty, takes the place of the group and the topic: all the records
+	// of the handlers that name it, and the same table, share their ids.
+	Scope string
 }
 
 var tableName = regexp.MustCompile(`^[a-zA-Z_]\w*(\.[a-zA-Z_]\w*)?$`)
@@ -59,7 +69,8 @@ func (s SQL) CreateTable(ctx context.Context) error {
 	return s.execute(ctx, create) // of two workers that start together, one can lose the race
 }
 
-// Forget deletes the ids that are older than the window. Ids are kept until it is called.
+// Forget deletes the table's ids that are older than the window, whichever group stored
+// them. Ids are kept until it is called.
 func (s SQL) Forget(ctx context.Context, window time.Duration) error {
 	return s.execute(ctx, "DELETE FROM %s WHERE processed_at < $1", time.Now().Add(-window).UnixMilli())
 }
@@ -71,20 +82,20 @@ func (s SQL) Forget(ctx context.Context, window time.Duration) error {
 // A database that cannot store the id is no record's fault. The handler waits half
 // a minute for one that is down, and then stops the worker with a [Halt].
 func (s SQL) Handler(apply func(ctx context.Context, tx *sql.Tx, m *Message) error) Handler {
-	insert, badConfig := s.statement("INSERT INTO %s (id, processed_at) VALUES ($1, $2) ON CONFLICT DO NOTHING")
+	insert, badConfig := s.statement("INSERT INTO %[1]s (id, processed_at) SELECT CAST($1 AS CHAR(64)), CAST($2 AS BIGINT) " +
+		"WHERE NOT EXISTS (SELECT 1 FROM %[1]s WHERE id = $3) ON CONFLICT DO NOTHING")
+	if badConfig != nil {
+		return func(context.Context, *Message) error { return Halt(badConfig) }
+	}
+	own := newDatabase(s.DB)
 	return func(ctx context.Context, m *Message) error {
-		if badConfig != nil {
-			return Halt(badConfig)
+		a := &sqlAttempt{SQL: s, database: own, message: m, insert: insert, apply: apply, remark: slog.Warn}
+		// A handler that wraps this one may pass on a context of its own, or a message of its own.
+		inContext, _ := ctx.Value(workerKey{}).(*worker)
+		if w := cmp.Or(m.worker, inContext); w != nil {
+			a.database, a.group, a.remark = w.database(s.DB, own), w.config.Group, w.remark
 		}
-		tx, err := s.begin(ctx, insert, s.key(m.Record))
-		if tx == nil {
-			return err
-		}
-		defer func() { _ = tx.Rollback() }() // does nothing after a commit
-		if err := apply(ctx, tx, m); err != nil {
-			return err
-		}
-		return tx.Commit()
+		return a.run(ctx)
 	}
 }
 
@@ -92,48 +103,118 @@ func (s SQL) Handler(apply func(ctx context.Context, tx *sql.Tx, m *Message) err
 // deadlock passes; a missing table does not.
 const maxRefusals = 3
 
-// begin gives a transaction that has stored the key, or nil if it was there already.
-func (s SQL) begin(ctx context.Context, insert, key string) (*sql.Tx, error) {
-	for began, refusals := time.Now(), 0; ; sleep(ctx, 2*retryPause) {
-		tx, err := s.tryToBegin(ctx, insert, key)
-		if err == nil || ctx.Err() != nil {
-			return tx, err
+// A sqlAttempt is one call of the handler.
+type sqlAttempt struct {
+	SQL
+	*database
+	message *Message
+	group   string
+	insert  string
+	apply   func(context.Context, *sql.Tx, *Message) error
+	remark  func(string, ...any)
+
+	refusals     int
+	failingSince time.Time
+}
+
+// unstoredError says that apply has not run, because the database did not take the id.
+type unstoredError struct{ error }
+
+func (a *sqlAttempt) run(ctx context.Context) error {
+	ctx, cancel := a.message.clock.withoutTimeout(ctx)
+	defer cancel()
+	for ; ; sleep(ctx, 2*retryPause) {
+		err := a.try(ctx)
+		unstored, again := errors.AsType[unstoredError](err)
+		if !again {
+			return err
 		}
-		if s.DB.PingContext(ctx) == nil {
-			refusals++
+		if a.failingSince.IsZero() {
+			a.failingSince = time.Now()
 		}
-		if refusals == maxRefusals || time.Since(began) > contactTime {
-			return nil, Halt(fmt.Errorf("storing a record's id in the database: %w", err))
+		if a.refusals == maxRefusals || time.Since(a.failingSince) > contactTime {
+			return Halt(fmt.Errorf("storing a record's id in the database: %w", unstored.error))
 		}
 	}
 }
 
-func (s SQL) tryToBegin(ctx context.Context, insert, key string) (*sql.Tx, error) {
-	tx, err := s.DB.BeginTx(ctx, nil)
+// try waits for its turn, and runs one transaction.
+func (a *sqlAttempt) try(ctx context.Context) error {
+	a.message.clock.pause()
+	if err := a.acquire(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := a.message.clock.start(ctx)
+	defer cancel()
+	tx, err := a.DB.BeginTx(ctx, nil)
+	if err != nil && ctx.Err() == nil && a.open.Load() > 0 {
+		// The database is up, and has no more connections for us. So this slot stays taken.
+		time.AfterFunc(crowdedTime, a.release)
+		a.failingSince = time.Time{}
+		return unstoredError{err}
+	}
+	defer a.release()
 	if err != nil {
-		return nil, err
+		return cmp.Or(ctx.Err(), error(unstoredError{err}))
 	}
-	// Of two transactions with one id, the second waits here for the first to end.
-	inserted, err := tx.ExecContext(ctx, insert, key, time.Now().UnixMilli())
-	var rows int64
-	if err == nil {
-		rows, err = inserted.RowsAffected()
+	a.open.Add(1)
+	defer a.open.Add(-1)
+	defer func() { _ = tx.Rollback() }() // does nothing after a commit
+	fresh, err := a.store(ctx, tx)
+	if err != nil {
+		if _ = tx.Rollback(); a.DB.PingContext(ctx) == nil {
+			a.refusals++
+		}
+		return cmp.Or(ctx.Err(), error(unstoredError{err}))
 	}
-	if err != nil || rows == 0 {
-		_ = tx.Rollback() // there is nothing in it to undo
-		return nil, err
+	if !fresh {
+		return nil
 	}
-	return tx, nil
+	if err := a.apply(ctx, tx, a.message); err != nil {
+		return err
+	}
+	return tx.Commit()
 }
 
-// key fits any id, of any bytes and length, into a column of text.
-func (s SQL) key(r *kgo.Record) string {
-	id := ""
+// store reports false if the id was there already.
+func (a *sqlAttempt) store(ctx context.Context, tx *sql.Tx) (fresh bool, err error) {
+	if err := a.checkScopes(ctx, tx); err != nil {
+		return false, err
+	}
+	id := a.id(a.message.Record)
+	// A key fits any id, of any bytes and length, into a column of text. One without a scope is all hexadecimal.
+	unscoped := fmt.Sprintf("%x", sha256.Sum256([]byte(id)))
+	key := "s" + fmt.Sprintf("%x", sha256.Sum256([]byte(scoped(id, a.Scope, a.group, a.message.Topic))))[1:]
+	// Of two transactions with one id, the second waits here for the first to end.
+	inserted, err := tx.ExecContext(ctx, a.insert, key, time.Now().UnixMilli(), unscoped)
+	if err != nil {
+		return false, err
+	}
+	rows, err := inserted.RowsAffected()
+	return rows > 0, err
+}
+
+// checkScopes says so, once, if the table has ids without a scope.
+func (a *sqlAttempt) checkScopes(ctx context.Context, tx *sql.Tx) error {
+	query, _ := a.statement("SELECT EXISTS (SELECT 1 FROM %s WHERE id < 'g')") // the handler has checked the name
+	if _, done := a.checked.Load(query); done {
+		return nil
+	}
+	var found bool
+	if err := tx.QueryRowContext(ctx, query).Scan(&found); err != nil {
+		return err
+	}
+	if _, done := a.checked.LoadOrStore(query, true); found && !done {
+		remarkOnUnscopedIDs(a.remark, "their table")
+	}
+	return nil
+}
+
+func (s SQL) id(r *kgo.Record) string {
 	if s.ID != nil {
-		id = s.ID(r)
+		if id := s.ID(r); id != "" {
+			return "id " + id
+		}
 	}
-	if id == "" {
-		return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "at %s %d %d %d", r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli())))
-	}
-	return fmt.Sprintf("%x", sha256.Sum256([]byte("id "+id)))
+	return fmt.Sprintf("at %s %d %d %d", r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli())
 }

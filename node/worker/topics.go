@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -15,51 +13,43 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/net/deadletter"
 )
 
 const (
-	maxTopicName = 249
-	// deadLetterBytes is a new dead-letter topic's max.message.bytes. A record that
-	// fitted its own topic compressed must fit here plain, with its new headers.
-	deadLetterBytes = 96 << 20
 	// defaultMessageBytes is a broker's max.message.bytes unless it is set.
 	defaultMessageBytes = 1<<20 + 12
 	// batchOverhead is at least what a batch of one record adds to its key and value.
 	batchOverhead = 128
 )
 
-var illegalInTopic = regexp.MustCompile(`[^a-zA-Z0-9._-]`)
-
 func checkTopicName(name string) error {
-	if name == "" || name == "." || name == ".." || len(name) > maxTopicName || illegalInTopic.MatchString(name) {
-		return fmt.Errorf("%q cannot be a topic's name: use up to %d letters, digits, dots, underscores and hyphens", name, maxTopicName)
+	if name == "" || name == "." || name == ".." || len(name) > deadletter.MaxTopicName || deadletter.IllegalInTopic.MatchString(name) {
+		return fmt.Errorf("%q cannot be a topic's name: use up to %d letters, digits, dots, underscores and hyphens", name, deadletter.MaxTopicName)
 	}
 	return nil
-}
-
-// topicFor names one of a group's own topics. A group's name may hold anything,
-// so one that has to be changed gets a checksum, which keeps it apart from others.
-func topicFor(prefix, group string) string {
-	name := prefix + "." + group
-	if checkTopicName(name) == nil {
-		return name
-	}
-	name = illegalInTopic.ReplaceAllString(name, "-")
-	return fmt.Sprintf("%s-%08x", name[:min(len(name), maxTopicName-9)], crc32.ChecksumIEEE([]byte(group)))
 }
 
 // topics makes the topics that a worker writes to, and knows what each will take.
 type topics struct {
 	config *Config
 	admin  *kadm.Client
+	remark func(string, ...any)
+	// These are nil unless the caller's ClientOptions have them.
+	ownLimit    func(topic string) int32
+	partitioner kgo.Partitioner
 
 	mutex sync.Mutex
 	known map[string]topicRules
 }
 
 type topicRules struct {
-	maxBytes  int
-	compacted bool
+	// name is the topic's own, which may be the spare of the one that it is known by.
+	name       string
+	partitions int
+	maxBytes   int
+	compacted  bool
 	// keepsMs is how long records stay, or negative if for ever.
 	keepsMs int64
 }
@@ -76,7 +66,7 @@ func (t *topics) ensure(ctx context.Context, name string) (topicRules, error) {
 	}
 	began, warned := time.Now(), false
 	err := persist(ctx, func() (err error) {
-		if rules, err = t.describe(ctx, name); errors.Is(err, kerr.UnknownTopicOrPartition) {
+		if rules, err = t.find(ctx, name); errors.Is(err, kerr.UnknownTopicOrPartition) {
 			err = cmp.Or(t.create(ctx, name), err)
 		}
 		if err != nil && !warned && time.Since(began) > metadataAge {
@@ -88,10 +78,68 @@ func (t *topics) ensure(ctx context.Context, name string) (topicRules, error) {
 	if err != nil {
 		return rules, fmt.Errorf("preparing topic %q: %w", name, err)
 	}
+	if rules.name != name {
+		t.remark(fmt.Sprintf("using topic %s, since the name %s collides with another topic's: '.' and '_' count as the same", rules.name, name))
+	}
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	t.known[name] = rules
+	t.known[name], t.known[rules.name] = rules, rules
 	return rules, nil
+}
+
+// spare gives the other name of a topic that is named after the group or the scope, or else "".
+func (t *topics) spare(name string) string {
+	kind, owner := "dlq", t.config.Group
+	if dedupe := t.config.Dedupe; dedupe != nil && name == dedupe.Topic {
+		kind, owner = "dedupe", cmp.Or(dedupe.Scope, owner)
+	}
+	if name != deadletter.Name(kind, owner) {
+		return ""
+	}
+	return deadletter.SpareName(kind, owner)
+}
+
+// find describes a topic under whichever of its names it has.
+func (t *topics) find(ctx context.Context, name string) (topicRules, error) {
+	rules, err := t.describe(ctx, name)
+	if spare := t.spare(name); spare != "" && errors.Is(err, kerr.UnknownTopicOrPartition) {
+		if exists, unknown := t.exists(ctx, spare); unknown != nil {
+			return rules, unknown
+		} else if exists {
+			return t.describe(ctx, spare)
+		}
+	}
+	return rules, err
+}
+
+// exists takes a topic that the worker may not see for one that is not there.
+func (t *topics) exists(ctx context.Context, name string) (bool, error) {
+	details, err := t.admin.ListTopics(ctx, name)
+	if err = cmp.Or(err, details[name].Err); errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.TopicAuthorizationFailed) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// actual is the name under which a topic is written, as far as that is known yet.
+func (t *topics) actual(name string) string {
+	rules, _ := t.cached(name)
+	return cmp.Or(rules.name, name)
+}
+
+// keepOldLetters stops retention in a dead-letter topic that someone else has made.
+func (t *topics) keepOldLetters(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, metadataAge)
+	defer cancel()
+	rules, err := t.find(ctx, t.config.DeadLetterTopic)
+	if err != nil {
+		return // the first letter makes the topic, or meets the trouble
+	}
+	if changed, err := deadletter.Keep(ctx, t.admin, rules.name); err != nil {
+		t.remark(err.Error())
+	} else if changed {
+		t.config.Logger.Info("dead letters now stay until they are replayed or discarded", "topic", rules.name)
+	}
 }
 
 func (t *topics) cached(name string) (topicRules, bool) {
@@ -112,20 +160,41 @@ func (t *topics) forget() {
 func (t *topics) batchLimit(name string) int32 {
 	const least = 512 // that the client takes
 	rules, _ := t.cached(name)
-	return int32(min(max(rules.maxBytes, least), deadLetterBytes))
+	return int32(max(t.limit(rules), least))
 }
 
-func (t *topics) describe(ctx context.Context, name string) (rules topicRules, err error) {
+// limit is the size of the largest batch. The caller's own limit is for outputs: a dead letter has to be written.
+func (t *topics) limit(rules topicRules) int {
+	if t.ownLimit != nil && !t.holdsLetters(rules.name) {
+		rules.maxBytes = min(rules.maxBytes, int(t.ownLimit(rules.name)))
+	}
+	return min(rules.maxBytes, deadletter.MaxBytes)
+}
+
+func (t *topics) holdsLetters(name string) bool {
+	return name == t.config.DeadLetterTopic || name == t.spare(t.config.DeadLetterTopic)
+}
+
+func (t *topics) describe(ctx context.Context, name string) (topicRules, error) {
+	details, err := t.admin.ListTopics(ctx, name)
+	if err = cmp.Or(err, details[name].Err); err != nil {
+		return topicRules{}, err
+	}
+	// These hold for a worker that may write to the topic, but not read its settings.
+	rules := topicRules{name: name, partitions: len(details[name].Partitions), maxBytes: defaultMessageBytes, keepsMs: -1}
+	if t.holdsLetters(name) {
+		rules.maxBytes = deadletter.MaxBytes
+	}
 	answers, err := t.admin.DescribeTopicConfigs(ctx, name)
 	answer, missing := answers.On(name, nil)
 	if errors.Is(cmp.Or(err, answer.Err), kerr.TopicAuthorizationFailed) {
-		return t.suppose(ctx, name)
+		return rules, nil
 	}
 	settings := map[string]string{}
 	for _, setting := range answer.Configs {
 		settings[setting.Key] = setting.MaybeValue()
 	}
-	rules = topicRules{compacted: strings.Contains(settings["cleanup.policy"], "compact"), maxBytes: deadLetterBytes, keepsMs: -1}
+	rules.compacted = strings.Contains(settings["cleanup.policy"], "compact")
 	if limit, err := strconv.Atoi(settings["max.message.bytes"]); err == nil {
 		rules.maxBytes = limit
 	}
@@ -135,32 +204,29 @@ func (t *topics) describe(ctx context.Context, name string) (rules topicRules, e
 	return rules, cmp.Or(err, missing, answer.Err)
 }
 
-// suppose gives a topic's likely rules, to a worker that may write to it but not read its settings.
-func (t *topics) suppose(ctx context.Context, name string) (topicRules, error) {
-	rules := topicRules{maxBytes: defaultMessageBytes, keepsMs: -1}
-	if name == t.config.DeadLetterTopic {
-		rules.maxBytes = deadLetterBytes
-	}
-	details, err := t.admin.ListTopics(ctx, name)
-	return rules, cmp.Or(err, details[name].Err)
-}
-
 func (t *topics) create(ctx context.Context, name string) error {
 	const byDefault = -1
 	partitions, settings := int32(byDefault), map[string]*string{}
 	switch dedupe := t.config.Dedupe; {
 	case name == t.config.DeadLetterTopic:
-		partitions, settings["cleanup.policy"], settings["max.message.bytes"] = 1, new("delete"), new(strconv.Itoa(deadLetterBytes))
+		partitions, settings = 1, deadletter.Settings(deadletter.MaxBytes)
 	case dedupe != nil && name == dedupe.Topic:
 		window := strconv.FormatInt(max(dedupe.Window, leastDedupeRetention).Milliseconds(), 10)
 		partitions, settings["cleanup.policy"], settings["retention.ms"], settings["segment.ms"] = 1, new("compact,delete"), &window, &window
 	}
-	_, err := t.admin.CreateTopic(ctx, partitions, byDefault, settings, name)
+	answer, err := t.admin.CreateTopic(ctx, partitions, byDefault, settings, name)
+	if spare := t.spare(name); spare != "" && errors.Is(err, kerr.InvalidTopicException) { // the name is legal, so it collides
+		if answer, err = t.admin.CreateTopic(ctx, partitions, byDefault, settings, spare); lasting(err) && !errors.Is(err, kerr.TopicAlreadyExists) {
+			err = fmt.Errorf("its name collides with another topic's, and so it is to be %q: %w", spare, err)
+		}
+	}
 	switch {
 	case errors.Is(err, kerr.TopicAlreadyExists):
 		return nil
 	case errors.Is(err, kerr.InvalidReplicationFactor): // Kafka's answer while a broker is down
 		return kerr.NotEnoughReplicas
+	case err != nil && answer.ErrMessage != "":
+		return fmt.Errorf("%s: %w", answer.ErrMessage, err)
 	}
 	return err
 }
@@ -169,13 +235,19 @@ func (t *topics) create(ctx context.Context, name string) error {
 // input's failure. Later it could only stop the worker.
 func (t *topics) check(ctx context.Context, r *kgo.Record) error {
 	rules, err := t.ensure(ctx, r.Topic)
-	switch size, limit := sizeOf(r), min(rules.maxBytes, deadLetterBytes); {
+	switch size, limit := sizeOf(r), t.limit(rules); {
 	case err != nil:
 		return troubleError{fmt.Errorf("the handler emitted a record: %w", err)}
+	case size > limit && limit < min(rules.maxBytes, deadletter.MaxBytes):
+		err = fmt.Errorf("the output takes about %d bytes, and kgo.ProducerBatchMaxBytes allows %d", size, limit)
 	case size > limit:
 		err = fmt.Errorf("the output takes about %d bytes, and topic %q takes %d (max.message.bytes)", size, r.Topic, limit)
 	case rules.compacted && r.Key == nil:
 		err = fmt.Errorf("the output has no key, and topic %q is compacted", r.Topic)
+	case r.Partition != 0 && t.partitioner == nil:
+		t.remark("an emitted record names a partition, which counts only with kgo.RecordPartitioner(kgo.ManualPartitioner()) in ClientOptions")
+	case (r.Partition < 0 || int(r.Partition) >= rules.partitions) && t.partitioner.ForTopic(r.Topic).Partition(r, rules.partitions) == int(r.Partition):
+		err = fmt.Errorf("the output names partition %d, and topic %q has %d, numbered from 0", r.Partition, r.Topic, rules.partitions)
 	}
 	if err != nil && t.changed(ctx, r.Topic) {
 		return troubleError{settingsChanged(r.Topic)}
@@ -186,7 +258,7 @@ func (t *topics) check(ctx context.Context, r *kgo.Record) error {
 // changed reports whether a topic's rules are no longer those that are cached.
 func (t *topics) changed(ctx context.Context, name string) bool {
 	cached, _ := t.cached(name)
-	rules, err := t.describe(ctx, name)
+	rules, err := t.describe(ctx, cached.name)
 	return err == nil && rules != cached
 }
 

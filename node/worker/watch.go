@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -19,6 +20,10 @@ const (
 	// watchStrikes is how many look-ups in a row it takes to be believed. A single
 	// one may have gone to a node that is behind, or just going down.
 	watchStrikes = 2
+	// lookUpTime bounds one look-up, which may have gone to a node that hangs.
+	lookUpTime = 2 * watchInterval
+	// deniedInterval is how often a worker asks for replay topics that it may not read. A broker logs each refusal.
+	deniedInterval = 10 * time.Second
 )
 
 // watch notices what the client keeps to itself: a cluster that has gone quiet, and
@@ -26,10 +31,10 @@ const (
 func (s *session) watch() {
 	names := slices.Clone(s.config.Topics)
 	if s.seen != nil {
-		names = append(names, s.config.Dedupe.Topic)
+		names = append(names, s.seen.followed...)
 	}
-	for silent := 0; ; {
-		ctx, cancel := context.WithTimeout(s.ctx, 2*watchInterval)
+	for silent, asked := 0, time.Now(); ; {
+		ctx, cancel := context.WithTimeout(s.ctx, lookUpTime)
 		metadata, err := s.topics.admin.Metadata(ctx, names...)
 		cancel()
 		if err == nil {
@@ -37,11 +42,11 @@ func (s *session) watch() {
 				s.config.Logger.Info("the cluster answers again")
 			}
 			silent = 0
-			s.post(func() {
-				for _, topic := range metadata.Topics {
-					s.lookedUp(topic)
-				}
-			})
+			s.post(func() { s.lookedUp(metadata.Topics) })
+			if !s.replaysDenied.Load() || time.Since(asked) > deniedInterval {
+				asked = time.Now()
+				s.watchReplays()
+			}
 		} else if silent++; silent == watchStrikes && s.ctx.Err() == nil {
 			s.config.Logger.Warn("the cluster does not answer; still trying", "error", err)
 		}
@@ -51,7 +56,22 @@ func (s *session) watch() {
 	}
 }
 
-func (s *session) lookedUp(topic kadm.TopicDetail) {
+func (s *session) watchReplays() {
+	found, changed := s.findReplays(s.ctx)
+	s.post(func() {
+		if s.lookedUp(found); changed {
+			s.rightsChanged()
+		}
+	})
+}
+
+func (s *session) lookedUp(topics kadm.TopicDetails) {
+	for _, topic := range topics {
+		s.noteTopic(topic)
+	}
+}
+
+func (s *session) noteTopic(topic kadm.TopicDetail) {
 	missing := errors.Is(topic.Err, kerr.UnknownTopicOrPartition)
 	id, known := s.topicIDs[topic.Topic]
 	switch {
@@ -60,11 +80,11 @@ func (s *session) lookedUp(topic kadm.TopicDetail) {
 		if s.strikes[topic.Topic] > 0 {
 			s.consumer.ForceMetadataRefresh()
 		}
-		s.topicIDs[topic.Topic], s.strikes[topic.Topic] = topic.ID, 0
+		s.topicIDs[topic.Topic], s.strikes[topic.Topic], s.details[topic.Topic] = topic.ID, 0, topic
 	case s.strike(topic.Topic) != watchStrikes:
 	case known:
 		s.deleted(topic.Topic)
-	default:
+	case !s.isReplays(topic.Topic): // which the first replay makes
 		s.config.Logger.Warn("waiting for a topic that does not exist", "topic", topic.Topic)
 	}
 }
@@ -77,5 +97,6 @@ func (s *session) strike(topic string) int {
 // deleted ends the session in order, since its client will never read a new topic of that name.
 func (s *session) deleted(topic string) {
 	s.drop(slices.DeleteFunc(s.machine.Partitions(), func(p delivery.Partition) bool { return p.Topic != topic })...)
+	maps.DeleteFunc(s.taken, func(p delivery.Partition, _ int64) bool { return p.Topic == topic })
 	s.stop(restartError{fmt.Errorf("topic %q has been deleted", topic)})
 }

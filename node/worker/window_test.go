@@ -30,13 +30,3 @@ func TestAWindowHoldsJustTheIDsSeenWithinIt(t *testing.T) {
 		}
 	})
 }
-
-func TestAnyGroupGetsATopicOfItsOwn(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		group := rapid.StringN(1, 300, -1).Draw(t, "group")
-		one, other := topicFor("dlq", group+"/"), topicFor("dlq", group+" ")
-		if err := checkTopicName(one); err != nil || one == other {
-			t.Fatalf("the topics are %q and %q: %v", one, other, err)
-		}
-	})
-}

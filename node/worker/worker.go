@@ -6,9 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/net/deadletter"
 )
 
 const (
@@ -22,17 +27,33 @@ const (
 type worker struct {
 	config  *Config
 	handler Handler
-	topics  *topics
+	// client is for all but consuming in the group and writing.
+	client *kgo.Client
+	topics *topics
 	// owner tells this process's checkpoints from those of one that died.
 	owner uint64
+
+	// replayTopics has the replay topic of each topic that is read, and replaySources is its reverse.
+	replayTopics, replaySources map[string]string
+	replaysDenied               atomic.Bool
+	// overdue gets a record whose handler ignores its timeout.
+	overdue chan *kgo.Record
+	// databases has a *database for each *sql.DB.
+	databases sync.Map
+	idSearch  idSearch
+	remarks   sync.Map
 }
 
+// workerKey finds the worker in a handler's context.
+type workerKey struct{}
+
 // Run processes the group's records until ctx ends. It then lets running attempts
-// finish, for up to 20 seconds, commits, leaves the group and returns nil.
+// finish, commits, leaves the group and returns nil.
 //
 // It rides out brokers that fail and groups that rebalance, and waits for a topic
 // that does not exist. It returns an error if the cluster cannot be reached at the
-// start, if it refuses the worker for good, or if a handler returns a [Halt].
+// start, if it refuses the worker for good, if a handler returns a [Halt] or ignores
+// its [Config.Timeout], or if the stop has to cancel an attempt.
 func Run(ctx context.Context, config Config, handler Handler) error {
 	config, err := config.withDefaults()
 	if err != nil {
@@ -41,32 +62,67 @@ func Run(ctx context.Context, config Config, handler Handler) error {
 	if handler == nil {
 		return errors.New("a worker needs a handler")
 	}
-	if config.Timeout > 0 {
-		handler = handler.within(config.Timeout)
-	}
 	client, err := config.newClient()
 	if err != nil {
-		return err
+		return fmt.Errorf("the worker's clients: %w", err)
 	}
 	defer client.Close()
-	if err := checkClientOptions(client); err != nil {
+	w := newWorker(&config, handler, client)
+	if err := w.readClientOptions(); err != nil {
 		return err
 	}
 	if err := contact(ctx, client.Ping); err != nil || ctx.Err() != nil {
 		return err
 	}
-	w := &worker{config: &config, handler: handler, owner: rand.Uint64() | 1}
-	w.topics = &topics{config: w.config, admin: kadm.NewClient(client), known: map[string]topicRules{}}
+	defer w.remarkOnIDs(0)
+	w.findReplays(context.WithoutCancel(ctx))
+	w.topics.keepOldLetters(context.WithoutCancel(ctx))
 	for ctx.Err() == nil {
-		err := w.runSession(ctx)
+		returned, err := w.runSession(context.WithValue(ctx, workerKey{}, w))
 		if !is[restartError](err) {
 			return err
 		}
 		config.Logger.Warn("starting again from the committed offsets", "group", config.Group, "cause", err)
+		if err := w.awaitHandlers(ctx, returned); err != nil {
+			return err
+		}
 		w.topics.forget()
 		sleep(ctx, restartPause)
 	}
 	return nil
+}
+
+func newWorker(config *Config, handler Handler, client *kgo.Client) *worker {
+	w := &worker{
+		config: config, handler: handler, client: client, owner: rand.Uint64() | 1,
+		replayTopics: map[string]string{}, replaySources: map[string]string{}, overdue: make(chan *kgo.Record, 1),
+	}
+	w.topics = &topics{config: config, admin: kadm.NewClient(client), remark: w.remark, known: map[string]topicRules{}}
+	for _, topic := range config.Topics {
+		replays := deadletter.ReplayTopic(config.Group, topic)
+		w.replayTopics[topic], w.replaySources[replays] = replays, topic
+	}
+	return w
+}
+
+// awaitHandlers keeps a new session from running a partition beside an attempt of the last.
+func (w *worker) awaitHandlers(ctx context.Context, returned <-chan struct{}) error {
+	select {
+	case <-returned:
+	case <-ctx.Done():
+	case r := <-w.overdue:
+		return w.overdueError(r)
+	case <-time.After(w.config.Timeout + overdueTime):
+		return fmt.Errorf("a handler has not returned %v after its context ended", overdueTime)
+	}
+	return nil
+}
+
+// remark logs a warning, the first time only.
+func (w *worker) remark(message string, details ...any) {
+	if _, said := w.remarks.LoadOrStore(message, true); !said {
+		w.config.Logger.Warn(message, details...)
+	}
 }
 
 func contact(ctx context.Context, ping func(context.Context) error) error {

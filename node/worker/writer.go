@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/delivery"
+	"quipu/net/deadletter"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 // writer writes a session's outputs and offsets.
 type writer struct {
 	*worker
-	client *kgo.Client
+	producer *kgo.Client
 	// transactionalID is set in ExactlyOnce. It is new in each session: it is the
 	// group's generation that fences a worker whose partitions have moved.
 	transactionalID string
@@ -38,28 +39,25 @@ type writer struct {
 }
 
 func newWriter(w *worker) (*writer, error) {
-	options := []kgo.Opt{
-		kgo.ProducerBatchMaxBytesFn(w.topics.batchLimit), kgo.ProducerLinger(0), kgo.RequiredAcks(kgo.AllISRAcks()),
-		kgo.UnknownTopicRetries(newTopicLookups), kgo.RetryTimeoutFn(retryTime),
-	}
+	options := []kgo.Opt{kgo.ProducerBatchMaxBytesFn(w.topics.batchLimit), kgo.RetryTimeoutFn(w.retryTime)}
 	wr := &writer{worker: w}
 	if w.config.Mode == ExactlyOnce {
-		wr.transactionalID = fmt.Sprintf("%s-%016x", topicFor("worker", w.config.Group), rand.Uint64())
-		options = append(options, kgo.TransactionalID(wr.transactionalID), kgo.TransactionTimeout(transactionTime))
+		wr.transactionalID = fmt.Sprintf("%s-%016x", deadletter.Name("worker", w.config.Group), rand.Uint64())
+		options = append(options, kgo.TransactionalID(wr.transactionalID))
 	}
 	var err error
-	wr.client, err = w.config.newClient(options...)
+	wr.producer, err = w.config.newClient(options...)
 	return wr, err
 }
 
 // close gives the last transaction's markers a moment to be written, so that
 // whoever reads after the worker has stopped sees all of its output.
 func (w *writer) close() {
-	defer w.client.Close()
+	defer w.producer.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
 	defer cancel()
 	for w.transacted.Load() {
-		described, _ := kadm.NewClient(w.client).DescribeTransactions(ctx, w.transactionalID) // without an answer there is nothing to wait for
+		described, _ := kadm.NewClient(w.producer).DescribeTransactions(ctx, w.transactionalID) // without an answer there is nothing to wait for
 		if described[w.transactionalID].State != "PrepareCommit" || !sleep(ctx, retryPause) {
 			return
 		}
@@ -68,11 +66,11 @@ func (w *writer) close() {
 
 // retryTime keeps the client from repeating a commit of offsets by itself, since
 // the session must hear of each one that goes unanswered.
-func retryTime(key int16) time.Duration {
+func (w *worker) retryTime(key int16) time.Duration {
 	if key == kmsg.OffsetCommit.Int16() {
 		return time.Nanosecond // zero would mean for ever
 	}
-	return contactTime
+	return w.client.OptValue(kgo.RetryTimeoutFn).(func(int16) time.Duration)(key)
 }
 
 // unansweredError is that of a commit that may yet reach the coordinator.
@@ -103,12 +101,14 @@ func restartUnlessLasting(err error) error {
 func (w *writer) produce(ctx context.Context, records []*kgo.Record) error {
 	copies := make([]*kgo.Record, len(records)) // the client marks up what it is given
 	for i, r := range records {
-		if _, err := w.topics.ensure(ctx, r.Topic); err != nil {
+		rules, err := w.topics.ensure(ctx, r.Topic)
+		if err != nil {
 			return restartUnlessLasting(err)
 		}
 		copies[i] = new(*r)
+		copies[i].Topic = rules.name
 	}
-	for _, written := range w.client.ProduceSync(ctx, copies...) {
+	for _, written := range w.producer.ProduceSync(ctx, copies...) {
 		switch topic := written.Record.Topic; {
 		case written.Err == nil:
 		case lasting(written.Err) && w.topics.changed(ctx, topic):
@@ -125,14 +125,14 @@ func (w *writer) produce(ctx context.Context, records []*kgo.Record) error {
 // transact writes outputs and offsets together. After an error neither is written,
 // unless it is a restartError: then nobody here knows.
 func (w *writer) transact(ctx context.Context, outputs []*kgo.Record, p parcel) error {
-	if err := w.client.BeginTransaction(); err != nil {
+	if err := w.producer.BeginTransaction(); err != nil {
 		return restartUnlessLasting(err)
 	}
 	err := w.produce(ctx, outputs)
 	if err == nil {
 		err = w.storeInTransaction(ctx, p)
 	}
-	if unended := w.client.EndTransaction(ctx, kgo.TransactionEndTry(err == nil)); unended != nil && !lasting(err) {
+	if unended := w.producer.EndTransaction(ctx, kgo.TransactionEndTry(err == nil)); unended != nil && !lasting(err) {
 		return restartUnlessLasting(fmt.Errorf("ending a transaction: %w", unended))
 	}
 	if err == nil {
@@ -153,9 +153,9 @@ func (w *writer) store(ctx context.Context, p parcel) error {
 		}
 		request.Topics = append(request.Topics, stored)
 	}
-	response, err := request.RequestWith(ctx, w.client)
+	response, err := request.RequestWith(ctx, w.producer)
 	if err != nil {
-		w.client.ForceMetadataRefresh() // so that the client forgets a coordinator that has died
+		w.producer.ForceMetadataRefresh() // so that the client forgets a coordinator that has died
 		// A refusal here is about finding the coordinator. Like a failed dial, it sent nothing.
 		if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" || is[*kerr.Error](err) {
 			return err
@@ -171,12 +171,12 @@ func (w *writer) store(ctx context.Context, p parcel) error {
 }
 
 func (w *writer) storeInTransaction(ctx context.Context, p parcel) error {
-	producer, epoch, err := w.client.ProducerID(ctx)
+	id, epoch, err := w.producer.ProducerID(ctx)
 	if err != nil {
 		return err
 	}
-	add := &kmsg.AddOffsetsToTxnRequest{TransactionalID: w.transactionalID, ProducerID: producer, ProducerEpoch: epoch, Group: w.config.Group}
-	added, err := add.RequestWith(ctx, w.client)
+	add := &kmsg.AddOffsetsToTxnRequest{TransactionalID: w.transactionalID, ProducerID: id, ProducerEpoch: epoch, Group: w.config.Group}
+	added, err := add.RequestWith(ctx, w.producer)
 	if err == nil {
 		err = kerr.ErrorForCode(added.ErrorCode)
 	}
@@ -184,7 +184,7 @@ func (w *writer) storeInTransaction(ctx context.Context, p parcel) error {
 		return err
 	}
 	request := &kmsg.TxnOffsetCommitRequest{
-		TransactionalID: w.transactionalID, ProducerID: producer, ProducerEpoch: epoch,
+		TransactionalID: w.transactionalID, ProducerID: id, ProducerEpoch: epoch,
 		Group: w.config.Group, MemberID: p.from.member, Generation: p.from.generation,
 	}
 	for topic, entries := range p.byTopic() {
@@ -196,7 +196,7 @@ func (w *writer) storeInTransaction(ctx context.Context, p parcel) error {
 		}
 		request.Topics = append(request.Topics, stored)
 	}
-	response, err := request.RequestWith(ctx, w.client)
+	response, err := request.RequestWith(ctx, w.producer)
 	if err != nil {
 		return err
 	}

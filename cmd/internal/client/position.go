@@ -73,6 +73,9 @@ func (*Position) Type() string { return "POSITION" }
 // Offset returns the offset, if the position was given as one.
 func (p *Position) Offset() (int64, bool) { return p.offset, p.kind == atOffset }
 
+// Time returns the time, if the position was given as one.
+func (p *Position) Time() (time.Time, bool) { return p.time, p.kind == atTime }
+
 // Resolve returns the position's offset in each partition that has a span. One
 // that lies outside a span becomes its nearest end.
 func (p *Position) Resolve(ctx context.Context, client *kgo.Client, topic string, spans map[int32]Span) (map[int32]int64, error) {

@@ -4,14 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"os/signal"
-	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
@@ -19,19 +16,20 @@ import (
 
 type consume struct {
 	client.Options
-	from       client.Position
-	count      int64
-	exitAtEnd  bool
-	group      string
-	committed  client.Choice[bool]
-	separator  string
-	partitions []int32
+	from, until client.Position
+	last        int64
+	count       int64
+	exitAtEnd   bool
+	group       string
+	committed   client.Choice[bool]
+	separator   string
+	partitions  []int32
 }
 
 // New returns the command.
 func New() *cobra.Command {
 	c := &consume{committed: client.Choice[bool]{
-		Word: "read-uncommitted", Among: map[string]bool{"read-uncommitted": false, "read-committed": true},
+		Word: "read-committed", Among: map[string]bool{"read-uncommitted": false, "read-committed": true},
 	}}
 	cmd := &cobra.Command{
 		Use:   "consume TOPIC",
@@ -40,7 +38,12 @@ func New() *cobra.Command {
 
 Each partition's records come in order. Into a pipe or a file, values go byte for byte; on a
 terminal, control characters are spelled out. --json shows all of a record: a key or a value is
-null, a string, or {"base64": "..."} if it is not UTF-8.
+null, a string, or {"base64": "..."} if it is not UTF-8. Records of open and aborted
+transactions are left out, and an open one holds back all that follows it in its partition.
+
+--from, --until and --last apply to each partition. A time stands for the first record whose
+timestamp is not before it. --until stops just before that record, or before its offset. It waits
+for a time that is still to come, but not for an offset.
 
 With --group, the command shares the partitions with the group's other members, starts at the
 group's committed offsets, and commits what it has printed. --from then applies only to
@@ -49,13 +52,16 @@ had not read; to take an exact number of records, use --count.`,
 		Example: `  quipu consume greetings
   quipu consume logs --from 15m --exit-at-end | grep ERROR
   quipu consume orders --group billing --count 100 --json
-  quipu consume payments --isolation read-committed --key-separator '\t'`,
+  quipu consume logs --from 2026-01-31 --until 2026-02-01
+  quipu consume payments --last 10 --exit-at-end --key-separator '\t'`,
 		Args: client.One("topic"),
 		RunE: c.run,
 	}
 	c.Register(cmd)
 	flags := cmd.Flags()
 	flags.Var(&c.from, "from", "where to start: earliest (the default), latest, an offset, a time (2026-01-31T09:30:00Z, 2026-01-31) or how long ago (15m, 2h, 7d)")
+	flags.Var(&c.until, "until", "exit before an offset, a time, or how long ago")
+	flags.Int64Var(&c.last, "last", 0, "start at the last `N` records of each partition")
 	flags.Int64VarP(&c.count, "count", "n", 0, "exit after `N` records")
 	flags.BoolVarP(&c.exitAtEnd, "exit-at-end", "e", false, "exit at the end that the topic had when the command started")
 	flags.StringVarP(&c.group, "group", "g", "", "read as a member of this consumer `GROUP`")
@@ -70,6 +76,12 @@ func (c *consume) checkFlags(cmd *cobra.Command) error {
 	switch {
 	case given("count") && c.count < 1:
 		return fmt.Errorf("--count is %d: it must be at least 1", c.count)
+	case given("last") && (c.last < 1 || c.last > maxLast):
+		return fmt.Errorf("--last is %d: it must be from 1 to %d", c.last, maxLast)
+	case given("last") && given("from"):
+		return errors.New("--last and --from both say where to start: drop one")
+	case c.endsBeforeItStarts():
+		return fmt.Errorf("--until %s comes before --from %s", &c.until, &c.from)
 	case given("group") && c.group == "":
 		return errors.New("--group cannot be empty")
 	case given("group") && given("partition"):
@@ -80,6 +92,14 @@ func (c *consume) checkFlags(cmd *cobra.Command) error {
 		return errors.New("--key-separator cannot be empty")
 	}
 	return nil
+}
+
+func (c *consume) endsBeforeItStarts() bool {
+	first, fromOffset := c.from.Offset()
+	end, untilOffset := c.until.Offset()
+	since, fromTime := c.from.Time()
+	until, untilTime := c.until.Time()
+	return fromOffset && untilOffset && end < first || fromTime && untilTime && until.Before(since)
 }
 
 func (c *consume) run(cmd *cobra.Command, args []string) error {
@@ -93,7 +113,7 @@ func (c *consume) run(cmd *cobra.Command, args []string) error {
 	if c.count == 0 {
 		r.remaining = math.MaxInt64
 	}
-	if err := c.Run(cmd, r.survey); err != nil {
+	if err := r.survey(cmd.Context()); err != nil {
 		return err
 	}
 
@@ -106,46 +126,9 @@ func (c *consume) run(cmd *cobra.Command, args []string) error {
 		return nil // the reader has had enough
 	case !errors.Is(err, context.Canceled):
 		return err
-	case c.exitAtEnd || c.count > 0:
+	case c.exitAtEnd || c.count > 0 || c.until.String() != "":
 		return exit.Silent(client.StatusInterrupted)
 	default:
 		return nil // Ctrl-C is how following a topic ends
-	}
-}
-
-// survey learns the topic's partitions, and where to start and end in each.
-func (r *reader) survey(ctx context.Context, connection *kgo.Client) error {
-	detail, err := client.Topic(ctx, r.Administer(connection), r.topic)
-	if err != nil {
-		return err
-	}
-	r.topicID, r.partitionCount = detail.ID, len(detail.Partitions)
-	partitions := slices.Compact(slices.Sorted(slices.Values(r.partitions)))
-	for _, partition := range partitions {
-		if _, exists := detail.Partitions[partition]; !exists {
-			return client.NoPartition(r.topic, partition, r.partitionCount)
-		}
-	}
-	if len(partitions) == 0 {
-		partitions = detail.Partitions.Numbers()
-	}
-	if r.spans, err = client.Spans(ctx, connection, r.topic, partitions, r.committed.Value()); err != nil {
-		return err
-	}
-	if r.starts, err = r.from.Resolve(ctx, connection, r.topic, r.spans); err != nil {
-		return err
-	}
-	r.noteMovedStarts()
-	return nil
-}
-
-// noteMovedStarts says so if --from names an offset that some partition lacks.
-func (r *reader) noteMovedStarts() {
-	offset, given := r.from.Offset()
-	for _, partition := range slices.Sorted(maps.Keys(r.starts)) {
-		if start := r.starts[partition]; given && start != offset {
-			r.notices.say("partition %d has no offset %d: starting at %d, the nearest", partition, offset, start)
-			return
-		}
 	}
 }

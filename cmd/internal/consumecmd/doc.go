@@ -7,8 +7,8 @@
 // A group commits positions. So a closed pipe, --count or Ctrl-C commits what
 // was printed, never what was only fetched.
 //
-// --exit-at-end stops when each position has reached the end that its partition
-// had at the start. To wait for the record just below that end would often be to
+// --exit-at-end and --until stop when each position has reached its partition's end,
+// which bounds.go finds. To wait for the record just below that end would often be to
 // wait for ever: the offset may hold a transaction's marker or an aborted record,
 // or compaction or retention may have taken it. See gaps.go.
 //

@@ -36,7 +36,7 @@ const (
 func (r *reader) groupOptions() []kgo.Opt {
 	r.saved = make(map[int32]int64)
 	assignors := []kgo.GroupBalancer{kgo.CooperativeStickyBalancer(), kgo.RoundRobinBalancer(), kgo.RangeBalancer()}
-	if r.exitAtEnd {
+	if r.ends != nil {
 		// Under the cooperative assignor a newcomer's first share is empty, which
 		// would pass for the end. So that one is the last resort.
 		slices.Reverse(assignors)
@@ -70,7 +70,7 @@ func (r *reader) assigned(_ context.Context, _ *kgo.Client, added map[string][]i
 
 // noteIdleness explains a silence that is the group's doing.
 func (r *reader) noteIdleness() {
-	if r.positions != nil && len(r.positions) == 0 && (r.exitAtEnd || time.Since(r.progress) > idleNotice) {
+	if r.positions != nil && len(r.positions) == 0 && (r.ends != nil || time.Since(r.progress) > idleNotice) {
 		r.notices.say("the other members of group %q have all the partitions", r.group)
 	}
 }
@@ -85,6 +85,8 @@ func (r *reader) begin(ctx context.Context, offsets map[string]map[int32]kgo.Off
 		if position.Offset < 0 || r.beyondEnd(ctx, partition, position.Offset) {
 			position = kgo.EpochOffset{Epoch: -1, Offset: r.starts[partition]}
 			offsets[r.topic][partition] = kgo.NewOffset().At(position.Offset)
+		} else if r.from.String() != "" || r.last > 0 {
+			r.notices.say("group %q starts at its committed offsets, whatever --from or --last says: `quipu group reset` moves them", r.group)
 		}
 		r.advance(partition, position)
 	}
@@ -94,7 +96,7 @@ func (r *reader) begin(ctx context.Context, offsets map[string]map[int32]kgo.Off
 // beyondEnd tells whether a commit lies past the partition's end, as after a
 // loss of records. Most that seem to are only newer than our first look.
 func (r *reader) beyondEnd(ctx context.Context, partition int32, commit int64) bool {
-	if !r.exitAtEnd || commit <= r.spans[partition].End {
+	if r.ends == nil || commit <= r.spans[partition].End {
 		return false // when following, the client finds out by itself
 	}
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -46,6 +45,11 @@ type reader struct {
 	partitionCount int
 	spans          map[int32]client.Span
 	starts         map[int32]int64
+	// ends is nil while the command follows the topic. If deadline is set, it does so until then.
+	ends     map[int32]int64
+	deadline time.Time
+	// cuts are the ends that are known before the deadline: records with a later timestamp.
+	cuts map[int32]int64
 
 	// The client calls back on its own goroutines when the group rebalances.
 	mutex     sync.Mutex
@@ -134,22 +138,25 @@ func (r *reader) step(ctx context.Context, fetches kgo.Fetches) (done bool, err 
 		err = cmp.Or(err, r.judge(failure))
 	}
 	r.noteIdleness()
-	if err != nil || r.remaining == 0 || !r.exitAtEnd {
+	if err != nil || r.remaining == 0 {
 		return r.remaining == 0, err
 	}
-	return r.atEnd(ctx, fetches.NumRecords() == 0)
+	if fetches.NumRecords() == 0 {
+		r.crossGaps(ctx)
+	}
+	if err := r.reachDeadline(ctx); err != nil || r.ends == nil {
+		return false, err
+	}
+	return r.atEnd()
 }
 
 // atEnd tells whether all our partitions are read, and fails if they never will be.
-func (r *reader) atEnd(ctx context.Context, quiet bool) (bool, error) {
+func (r *reader) atEnd() (bool, error) {
 	if r.positions == nil {
 		if time.Since(r.progress) > r.Timeout {
 			return false, fmt.Errorf("group %q has not assigned partitions in %v (see --timeout)", r.group, r.Timeout)
 		}
 		return false, nil
-	}
-	if quiet {
-		r.crossGaps(ctx)
 	}
 	behind := r.behind()
 	if len(behind) > 0 && time.Since(r.progress) > r.Timeout {
@@ -168,6 +175,9 @@ func (r *reader) deliver(ctx context.Context, fetched kgo.FetchPartition) error 
 	}
 	var shown []*kgo.Record
 	for _, record := range fetched.Records {
+		if !r.deadline.IsZero() && !record.Attrs.IsControl() && !record.Timestamp.Before(r.deadline) {
+			end, r.cuts[partition] = record.Offset, record.Offset
+		}
 		if record.Offset >= end {
 			position.Offset = max(position.Offset, end)
 			break
@@ -198,18 +208,10 @@ func (r *reader) advance(partition int32, position kgo.EpochOffset) {
 	}
 }
 
-// end returns the offset at which reading the partition stops.
-func (r *reader) end(partition int32) int64 {
-	if !r.exitAtEnd {
-		return math.MaxInt64
-	}
-	return r.spans[partition].End
-}
-
-// behind returns our partitions that have not reached their end, in order.
+// behind returns, in order, our partitions that have reached neither their end nor that of their span.
 func (r *reader) behind() []int32 {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(r.positions)), func(partition int32) bool {
-		return r.positions[partition].Offset >= r.end(partition)
+		return r.positions[partition].Offset >= min(r.end(partition), r.spans[partition].End)
 	})
 }
 

@@ -61,7 +61,9 @@ func (r *reader) watchTopic(ctx context.Context) error {
 // addPartitions reads new partitions from their start, whatever --from says: all
 // their records came after the command began.
 func (r *reader) addPartitions(from, to int) {
-	if r.exitAtEnd || len(r.partitions) > 0 {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if r.ends != nil || len(r.partitions) > 0 {
 		return
 	}
 	if r.group != "" {

@@ -2,26 +2,22 @@ package dlqcmd
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
-	"quipu/net/peek"
 )
 
 // New returns the command.
 func New() *cobra.Command {
 	options := new(client.Options)
-	cmd := &cobra.Command{Use: "dlq", Short: "List, show and replay dead letters"}
+	cmd := &cobra.Command{Use: "dlq", Short: "List, show, replay and discard dead letters"}
 	options.Register(cmd)
-	cmd.AddCommand(newList(options), newShow(options), newReplay(options))
+	cmd.AddCommand(newList(options), newShow(options), newReplay(options), newDiscard(options))
 	return cmd
 }
 
@@ -42,62 +38,50 @@ func connect(cmd *cobra.Command, options *client.Options, work func(context.Cont
 	return work(cmd.Context(), cluster{options, connection, options.Administer(connection)})
 }
 
+// persist repeats a step through elections, and the death of the node that it asks.
+func (c cluster) persist(ctx context.Context, step func(context.Context) error) error {
+	return c.Within(ctx, func(ctx context.Context) error {
+		return client.Retry(ctx, func() error {
+			err := step(ctx)
+			if err != nil {
+				c.client.ForceMetadataRefresh() // so that the client forgets a coordinator that has died
+			}
+			return client.Unanswered(err)
+		})
+	})
+}
+
 // A snapshot is a topic, and the offsets that it held at one moment.
 type snapshot struct {
-	kadm.TopicDetail
+	*client.Scanner
 	spans map[int32]client.Span
 }
 
 // snapshot includes transactions that are still open, so a scan waits for them. One
 // that a client has just committed stays open for a moment more.
-func (c cluster) snapshot(ctx context.Context, topic string) (s snapshot, err error) {
-	err = c.Within(ctx, func(ctx context.Context) error {
-		if s.TopicDetail, err = client.Topic(ctx, c.admin, topic); err == nil {
-			s.spans, err = client.Spans(ctx, c.client, topic, s.Partitions.Numbers(), false)
+func (c cluster) snapshot(ctx context.Context, topic string) (snapshot, error) {
+	s := c.emptySnapshot()
+	err := c.Within(ctx, func(ctx context.Context) (err error) {
+		if s.Topic, err = client.Topic(ctx, c.admin, topic); err == nil {
+			s.spans, err = client.Spans(ctx, c.client, topic, s.Topic.Partitions.Numbers(), false)
 		}
 		return err
 	})
 	return s, err
 }
 
+func (c cluster) emptySnapshot() snapshot {
+	return snapshot{Scanner: &client.Scanner{Options: c.Options, Client: c.client, Stable: true}}
+}
+
 // scan visits a snapshot's committed records in order, from the given offsets on.
-func (c cluster) scan(ctx context.Context, s snapshot, from map[int32]int64, visit func([]*kgo.Record) error) error {
+func (s snapshot) scan(ctx context.Context, from map[int32]int64, visit func([]*kgo.Record) error) error {
 	for _, partition := range slices.Sorted(maps.Keys(s.spans)) {
 		span := s.spans[partition]
-		for position := max(span.Start, from[partition]); position < span.End; {
-			stretch, err := c.read(ctx, &s, partition, position)
-			if err != nil {
-				return fmt.Errorf("reading partition %d of topic %q at offset %d: %w", partition, s.Topic, position, err)
-			}
-			if records := slices.DeleteFunc(stretch.Records, func(r *kgo.Record) bool { return r.Offset >= span.End }); len(records) > 0 {
-				if err := visit(records); err != nil {
-					return err
-				}
-			}
-			position = stretch.Next
+		span.Start = max(span.Start, from[partition])
+		if err := s.Scan(ctx, partition, span, visit); err != nil {
+			return err
 		}
 	}
 	return nil
-}
-
-// read waits out elections and open transactions, until it gets past the position.
-func (c cluster) read(ctx context.Context, s *snapshot, partition int32, position int64) (stretch peek.Stretch, err error) {
-	const attemptTime = 10 * time.Second // a leader that hangs has been replaced by then
-	err = c.Within(ctx, func(ctx context.Context) error {
-		return client.Retry(ctx, func() error {
-			ctx, cancel := context.WithTimeout(ctx, attemptTime)
-			defer cancel()
-			stretch = peek.Fetch(ctx, c.client, s.TopicDetail, map[int32]int64{partition: position}, true)[partition]
-			if stretch.Err == nil && stretch.Next == position {
-				return client.Refused(kerr.OffsetNotAvailable, "a transaction is still open there")
-			}
-			if stretch.Err != nil {
-				if topic, err := client.Topic(ctx, c.admin, s.Topic); err == nil && topic.ID == s.ID {
-					s.TopicDetail = topic
-				}
-			}
-			return stretch.Err
-		})
-	})
-	return stretch, err
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"quipu/cmd/internal/client"
+	"quipu/core/delivery"
 )
 
 const (
@@ -39,7 +40,9 @@ func newList(options *client.Options) *cobra.Command {
 		Short:   "List the dead-letter topics, and count their letters",
 		Long: `List the dead-letter topics, and count their letters.
 
-Those are the topics named dlq.*, and any other whose oldest record is a dead letter.`,
+Those are the topics named dlq.*, and any other whose oldest record is a dead letter or that has been
+replayed. A letter that has been handed to its group counts as waiting until a worker has taken it.
+REPLAYED counts all the others that ever were.`,
 		Example: "  quipu dlq list --json | jq 'select(.waiting > 0)'",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -65,7 +68,7 @@ func (c cluster) summaries(ctx context.Context) ([]*summary, error) {
 	if err := c.Within(ctx, func(ctx context.Context) (err error) { topics, err = c.admin.ListTopics(ctx); return err }); err != nil {
 		return nil, fmt.Errorf("listing topics: %w", err)
 	}
-	replayed, err := c.progressIfAny(ctx)
+	all, err := c.readProgress(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -73,10 +76,10 @@ func (c cluster) summaries(ctx context.Context) ([]*summary, error) {
 	group.SetLimit(parallelTopics)
 	for i, topic := range topics.Sorted() {
 		// A topic that has no leader is not worth waiting for on the chance that it has letters.
-		if named := strings.HasPrefix(topic.Topic, defaultPrefix); named || hasLeaders(topic) {
+		if named := strings.HasPrefix(topic.Topic, defaultPrefix) || all[progressPrefix(topic.Topic, topic.ID)] != nil; named || hasLeaders(topic) {
 			group.Go(func() (err error) {
 				if named || c.startsWithLetter(ctx, topic) {
-					rows[i], err = c.summarize(ctx, topic.Topic, replayed)
+					rows[i], err = c.summarize(ctx, topic.Topic, all)
 				}
 				return err
 			})
@@ -92,13 +95,14 @@ func hasLeaders(topic kadm.TopicDetail) bool {
 
 // startsWithLetter looks at the oldest record of the first partition that has one.
 func (c cluster) startsWithLetter(ctx context.Context, topic kadm.TopicDetail) (found bool) {
-	s := snapshot{TopicDetail: topic}
+	s := c.emptySnapshot()
+	s.Topic = topic
 	err := c.Within(ctx, func(ctx context.Context) (err error) {
 		s.spans, err = client.Spans(ctx, c.client, topic.Topic, topic.Partitions.Numbers(), true)
 		return err
 	})
 	if err == nil {
-		_ = c.scan(ctx, s, nil, func(records []*kgo.Record) error {
+		_ = s.scan(ctx, nil, func(records []*kgo.Record) error {
 			found = failureOf(records[0]) != nil
 			return errors.New("one record is enough")
 		})
@@ -106,16 +110,23 @@ func (c cluster) startsWithLetter(ctx context.Context, topic kadm.TopicDetail) (
 	return found
 }
 
-func (c cluster) summarize(ctx context.Context, topic string, replayed progress) (*summary, error) {
-	row, groups, sources := &summary{Topic: topic}, map[string]bool{}, map[string]bool{}
-	err := c.eachLetter(ctx, topic, replayed, func(l letter) error {
-		if l.Failure == nil {
+func (c cluster) summarize(ctx context.Context, topic string, all allProgress) (*summary, error) {
+	s, err := c.snapshot(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	row, known, groups, sources := &summary{Topic: topic}, all.of(s), map[string]bool{}, map[string]bool{}
+	for _, partition := range known.partitions {
+		row.Replayed += partition.Replayed
+	}
+	err = c.eachLetter(ctx, s, known, func(l letter) error {
+		if l.failure == nil {
 			return nil
 		}
-		if groups[l.Failure.Group], sources[l.Failure.Topic] = true, true; l.Replayed {
+		if groups[l.failure.Group], sources[l.failure.Topic] = true, true; l.fate == delivery.Replayed {
 			row.Replayed++
-		} else {
-			row.Waiting++
+		} else if row.Waiting++; l.handedOver && l.Offset < known.in(l.Partition).Before {
+			row.Replayed-- // it has been counted as that
 		}
 		return nil
 	})

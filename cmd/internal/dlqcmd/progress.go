@@ -5,76 +5,97 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
+	"quipu/core/delivery"
 )
 
-// progressTopic holds how far each partition of each dead-letter topic has been replayed.
+// progressTopic holds what has become of the letters of every dead-letter topic. A key
+// starts with that topic's name and id, since a new topic of the same name starts afresh.
+// Then comes a partition and the key of a [delivery.Note], or else a replay topic, with its group as the value.
 const progressTopic = "__quipu_dlq_replays"
 
-// progress is the content of progressTopic: by key, the offset of the next letter to replay.
-type progress map[string]int64
-
-// progressKey holds the topic's id, since a new topic of the same name starts afresh.
-func progressKey(s snapshot, partition int32) string {
-	return fmt.Sprintf("%s %s %d", s.Topic, client.TopicID(s.ID), partition)
+// progress is one dead-letter topic's part of progressTopic.
+type progress struct {
+	prefix     string
+	partitions map[int32]*delivery.Progress
+	// replayTopics are those that its letters have been handed to, each with its group.
+	replayTopics map[string]string
 }
 
-// of returns the next offset to replay in each of a topic's partitions.
-func (p progress) of(s snapshot) map[int32]int64 {
-	offsets := make(map[int32]int64)
-	for partition := range s.spans {
-		offsets[partition] = p[progressKey(s, partition)]
+// allProgress is the content of progressTopic, by prefix.
+type allProgress map[string]*progress
+
+func progressPrefix(topic string, id [16]byte) string { return topic + " " + client.TopicID(id) }
+
+func newProgress(prefix string) *progress {
+	return &progress{prefix: prefix, partitions: map[int32]*delivery.Progress{}, replayTopics: map[string]string{}}
+}
+
+func (all allProgress) of(s snapshot) *progress {
+	prefix := progressPrefix(s.Topic.Topic, s.Topic.ID)
+	if known := all[prefix]; known != nil {
+		return known
 	}
-	return offsets
+	return newProgress(prefix)
 }
 
-// progressPast returns the record that marks a letter, and all before it, as replayed.
-func progressPast(s snapshot, letter *kgo.Record) *kgo.Record {
-	return &kgo.Record{Topic: progressTopic, Key: []byte(progressKey(s, letter.Partition)), Value: strconv.AppendInt(nil, letter.Offset+1, 10)}
+func (p *progress) in(partition int32) *delivery.Progress {
+	if p.partitions[partition] == nil {
+		p.partitions[partition] = new(delivery.Progress)
+	}
+	return p.partitions[partition]
 }
 
-func (c cluster) progress(ctx context.Context) (progress, error) {
-	found := progress{}
+// learn takes in committed records of progressTopic.
+func (p *progress) learn(records ...*kgo.Record) {
+	for _, r := range records {
+		subject, key, _ := strings.Cut(strings.TrimPrefix(string(r.Key), p.prefix+" "), " ")
+		if partition, err := strconv.ParseInt(subject, 10, 32); err == nil {
+			p.in(int32(partition)).Learn(delivery.Note{Key: key, Value: string(r.Value)})
+		} else {
+			p.replayTopics[subject] = string(r.Value)
+		}
+	}
+}
+
+func (p *progress) record(key, value string) *kgo.Record {
+	r := &kgo.Record{Topic: progressTopic, Key: []byte(p.prefix + " " + key)}
+	if value != "" {
+		r.Value = []byte(value)
+	}
+	return r
+}
+
+func (p *progress) notes(partition int32, notes []delivery.Note) (records []*kgo.Record) {
+	for _, note := range notes {
+		records = append(records, p.record(fmt.Sprint(partition, " ", note.Key), note.Value))
+	}
+	return records
+}
+
+// readProgress gives none if nothing has ever been replayed.
+func (c cluster) readProgress(ctx context.Context) (allProgress, error) {
+	all := allProgress{}
 	s, err := c.snapshot(ctx, progressTopic)
-	if err != nil {
-		return found, err
+	if errors.Is(err, client.ErrNoTopic) {
+		return all, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return found, c.scan(ctx, s, nil, func(records []*kgo.Record) error {
+	return all, s.scan(ctx, nil, func(records []*kgo.Record) error {
 		for _, r := range records {
-			found[string(r.Key)], _ = strconv.ParseInt(string(r.Value), 10, 64) // a tombstone starts it afresh
+			if words := strings.SplitN(string(r.Key), " ", 3); len(words) == 3 {
+				prefix := words[0] + " " + words[1]
+				if all[prefix] == nil {
+					all[prefix] = newProgress(prefix)
+				}
+				all[prefix].learn(r)
+			}
 		}
 		return nil
-	})
-}
-
-// progressIfAny is for those who only look: nothing may ever have been replayed.
-func (c cluster) progressIfAny(ctx context.Context) (progress, error) {
-	found, err := c.progress(ctx)
-	if errors.Is(err, client.ErrNoTopic) {
-		return found, nil
-	}
-	return found, err
-}
-
-// makeProgressTopic returns once the topic exists.
-func (c cluster) makeProgressTopic(ctx context.Context) error {
-	if _, err := client.Topic(ctx, c.admin, progressTopic); !errors.Is(err, client.ErrNoTopic) {
-		return err
-	}
-	answer, err := c.admin.CreateTopic(ctx, 1, -1, map[string]*string{"cleanup.policy": new("compact")}, progressTopic)
-	if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
-		return fmt.Errorf("making topic %q, which keeps a replay's progress: %w", progressTopic, client.Refused(err, answer.ErrMessage))
-	}
-	client.AwaitSpread(ctx, c.client, map[string]int{progressTopic: 1})
-	return client.Retry(ctx, func() error {
-		_, err := client.Topic(ctx, c.admin, progressTopic)
-		if errors.Is(err, client.ErrNoTopic) { // the client remembers that for a moment
-			return client.Refused(kerr.UnknownTopicOrPartition, err.Error())
-		}
-		return err
 	})
 }

@@ -4,220 +4,116 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"time"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
+	"quipu/core/delivery"
 )
-
-const (
-	// transactionTime is how long a killed replay holds up readers, unless it is run again.
-	transactionTime = 15 * time.Second
-	// maxBatchBytes is the largest dead letter that a worker writes. Batches of
-	// several are kept within their topic's own limit.
-	maxBatchBytes = 96 << 20
-	// recordOverhead is at least what a batch adds to a record, or a record to a header.
-	recordOverhead = 128
-)
-
-// A replay sends one topic's letters back.
-type replay struct {
-	cluster
-	letters      snapshot
-	destinations map[string]destination
-
-	// sent and skipped count records whose transaction has committed.
-	sent, skipped int64
-}
-
-type destination struct{ partitions, maxBytes int }
 
 func newReplay(options *client.Options) *cobra.Command {
-	return &cobra.Command{
-		Use:   "replay DLQ_TOPIC",
-		Short: "Send dead letters back to where they came from, once each",
-		Long: `Send dead letters back to the end of the partitions that they came from, once each.
+	s := &settlement{fate: delivery.Replayed}
+	cmd := s.register(options, &cobra.Command{
+		Use:   "replay DLQ_TOPIC [PARTITION/OFFSET]...",
+		Short: "Hand dead letters back to the group that gave them up, once each",
+		Long: `Hand dead letters back to the workers of the group that gave them up, once each.
 
-It sends those that are waiting when it starts, without the headers that they gained. It is safe
-to interrupt, and to run again. Every group that reads the original topic gets the records again;
-one that reads uncommitted records may also see those of a replay that was cut short.`,
-		Example: "  quipu dlq replay dlq.billing",
-		Args:    client.One("dead-letter topic"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return connect(cmd, options, func(ctx context.Context, c cluster) error {
-				r := &replay{cluster: c, destinations: map[string]destination{}}
-				interrupt, stop := client.Interruptible(ctx)
-				defer stop()
-				return r.report(cmd, args[0], r.run(interrupt, args[0]))
-			},
-				kgo.TransactionalID(transactionalID(args[0])), kgo.TransactionTimeout(transactionTime), kgo.RecordPartitioner(kgo.ManualPartitioner()),
-				kgo.ProducerBatchMaxBytes(maxBatchBytes), kgo.ProducerBatchCompression(kgo.ZstdCompression()))
-		},
-	}
+It takes the letters that are named, or else all that are waiting when it starts. A worker gets each
+with its first topic, partition and offset, and no other group sees it. No worker need be running:
+a letter counts as waiting until one has taken it. A group whose consumers are not workers that can
+read replays is refused.
+
+With --to-source, each record is instead appended to the partition that it first came from. Every
+group that reads that topic gets it again, and in a compacted topic it becomes its key's latest value.
+
+A letter that cannot go back is named, with the reason. It stays, the others go, and the status is 1.
+It is safe to interrupt the command, and to run it again.`,
+		Example: "  quipu dlq replay dlq.billing\n  quipu dlq replay dlq.billing 0/12 0/15\n  quipu dlq replay dlq.billing --to-source",
+	})
+	cmd.Flags().BoolVar(&s.appends, "to-source", false, "append the records to their topics, for every group that reads those")
+	return cmd
 }
 
-func transactionalID(topic string) string { return "quipu-dlq-replay." + topic }
+func newDiscard(options *client.Options) *cobra.Command {
+	return (&settlement{fate: delivery.Discarded}).register(options, &cobra.Command{
+		Use:   "discard DLQ_TOPIC [PARTITION/OFFSET]...",
+		Short: "Drop dead letters for good",
+		Long: `Drop dead letters for good: those that are named, or else all that are waiting when it starts.
 
-func (r *replay) run(ctx context.Context, topic string) (err error) {
-	if r.letters, err = r.snapshot(ctx, topic); err != nil {
-		return err
-	}
-	if err := r.Within(ctx, r.makeProgressTopic); err != nil {
-		return err
-	}
-	// This fences any other replay of the topic, so the progress cannot move once it is read.
-	if err := r.Within(ctx, r.takeProducerID); err != nil {
-		return fmt.Errorf("starting a transaction: %w", client.Refused(err, ""))
-	}
-	replayed, err := r.progress(ctx)
-	if err != nil {
-		return err
-	}
-	defer r.awaitMarkers(ctx)
-	return r.scan(ctx, r.letters, replayed.of(r.letters), func(letters []*kgo.Record) error {
-		// A transaction that has begun is finished, even after Ctrl-C.
-		return errors.Join(r.Within(context.WithoutCancel(ctx), func(ctx context.Context) error { return r.send(ctx, letters) }), ctx.Err())
+A letter that a replay has handed to its group can be discarded only while none of that group's workers
+runs. A record without the headers of a dead letter is dropped only if it is named.`,
+		Example: "  quipu dlq discard dlq.billing 0/12\n  quipu dlq discard dlq.billing",
 	})
 }
 
-// takeProducerID waits out a dead coordinator, which the cluster may go on naming for a while.
-func (r *replay) takeProducerID(ctx context.Context) error {
-	return client.Retry(ctx, func() error {
-		_, _, err := r.client.ProducerID(ctx)
-		if err != nil {
-			r.client.ForceMetadataRefresh() // so that the client forgets a coordinator that has died
-		}
-		return client.Unanswered(err)
-	})
-}
-
-// awaitMarkers waits until the last transaction shows in all its partitions, so that
-// the next line of a script finds the records. They are safe whether it does or not.
-func (r *replay) awaitMarkers(ctx context.Context) {
-	id := transactionalID(r.letters.Topic)
-	_ = r.Within(ctx, func(ctx context.Context) error {
-		return client.Retry(ctx, func() error {
-			described, err := r.admin.DescribeTransactions(ctx, id)
-			if described[id].State == "PrepareCommit" {
-				return kerr.OffsetNotAvailable
+func (s *settlement) register(options *client.Options, cmd *cobra.Command) *cobra.Command {
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		for _, text := range args[min(len(args), 1):] {
+			id, err := parseLetterID(text)
+			if err != nil {
+				return exit.Usage(err)
 			}
-			return err
-		})
-	})
+			if s.picks == nil {
+				s.picks = map[letterID]bool{}
+			}
+			s.picks[id] = false
+		}
+		return client.Some("dead-letter topic")(cmd, args)
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		s.cmd, s.transactor = cmd, newTransactor(args[0])
+		s.destinations, s.consumers, s.groupRefusals = cache[*destination]{}, cache[consumers]{}, map[string]bool{}
+		return connect(cmd, options, func(ctx context.Context, c cluster) error {
+			s.cluster = c
+			interrupt, stop := client.Interruptible(ctx)
+			defer stop()
+			return s.report(args[0], s.open(interrupt, args[0]))
+		}, s.options()...)
+	}
+	return cmd
 }
 
-// send replays letters in one transaction, up to any that has nowhere to go.
-func (r *replay) send(ctx context.Context, letters []*kgo.Record) error {
-	var records []*kgo.Record
-	var stuck error
-	for i, letter := range letters {
-		f := failureOf(letter)
-		if f == nil {
-			continue
-		}
-		if err := r.checkDestination(ctx, f); err != nil {
-			letters, stuck = letters[:i], fmt.Errorf("letter %d/%d cannot go back: %w", letter.Partition, letter.Offset, err)
-			break
-		}
-		records = append(records, original(letter, f))
-	}
-	if len(letters) == 0 {
-		return stuck
-	}
-	if err := r.transact(ctx, records, progressPast(r.letters, letters[len(letters)-1])); err != nil {
+// open checks the call against the topic, before anything is changed, and then runs it.
+func (s *settlement) open(ctx context.Context, topic string) (err error) {
+	s.letters, err = s.snapshot(ctx, topic)
+	// A group's topic is made by its first letter. Any other missing topic may be misspelt.
+	if group, named := strings.CutPrefix(topic, defaultPrefix); named && s.picks == nil && errors.Is(err, client.ErrNoTopic) && s.groupExists(ctx, group) {
+		s.remark("group %q has had no dead letter", group)
+		return nil
+	} else if err != nil {
 		return err
 	}
-	r.sent, r.skipped = r.sent+int64(len(records)), r.skipped+int64(len(letters)-len(records))
-	return stuck
-}
-
-func (r *replay) checkDestination(ctx context.Context, f *failure) error {
-	to, known := r.destinations[f.Topic]
-	if !known {
-		topic, err := client.Topic(ctx, r.admin, f.Topic)
-		if err != nil {
-			return err
-		}
-		settings, err := client.SettingsIfAllowed(ctx, r.admin, f.Topic)
-		if err != nil {
-			return err
-		}
-		limit := settings["max.message.bytes"]
-		to.partitions = len(topic.Partitions)
-		to.maxBytes, _ = strconv.Atoi(limit.MaybeValue()) // without one, each record goes alone
-		r.destinations[f.Topic] = to
-	}
-	if int(f.Partition) >= to.partitions {
-		return client.NoPartition(f.Topic, f.Partition, to.partitions)
-	}
-	return nil
-}
-
-func (r *replay) transact(ctx context.Context, records []*kgo.Record, mark *kgo.Record) error {
-	err := r.client.BeginTransaction()
-	for err == nil && len(records) > 0 {
-		n := r.fitting(records)
-		err, records = r.write(ctx, records[:n]...), records[n:]
-	}
-	if err == nil {
-		err = r.write(ctx, mark)
-	}
-	if unended := r.client.EndTransaction(ctx, kgo.TransactionEndTry(err == nil)); err == nil {
-		err = unended
-	}
-	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
-		return fmt.Errorf("another replay has taken over, or a transaction took more than %v: %w", transactionTime, err)
-	}
-	return err
-}
-
-// fitting returns how many records can be written together with no batch over its
-// topic's limit. One that is over it alone is tried too: it may fit compressed, as it first did.
-func (r *replay) fitting(records []*kgo.Record) int {
-	size := 0
-	for i, record := range records {
-		size += recordOverhead + len(record.Key) + len(record.Value)
-		for _, header := range record.Headers {
-			size += recordOverhead + len(header.Key) + len(header.Value)
-		}
-		if size > r.destinations[record.Topic].maxBytes {
-			return max(i, 1)
+	for id := range s.picks {
+		if id.offset >= s.letters.spans[id.partition].End {
+			return fmt.Errorf("topic %q has no letter %v: `quipu dlq show %[1]s` lists them", topic, id)
 		}
 	}
-	return len(records)
-}
-
-func (r *replay) write(ctx context.Context, records ...*kgo.Record) error {
-	// Only closing the client takes back a record that has been sent.
-	defer context.AfterFunc(ctx, r.client.Close)()
-	for _, result := range r.client.ProduceSync(ctx, records...) {
-		if result.Err != nil {
-			return fmt.Errorf("writing to partition %d of topic %q: %w", result.Record.Partition, result.Record.Topic, client.Refused(result.Err, ""))
-		}
-	}
-	return nil
+	return s.run(ctx)
 }
 
 // report says what was done, also if it was not all.
-func (r *replay) report(cmd *cobra.Command, topic string, err error) error {
-	if r.skipped > 0 {
-		cmd.PrintErrf("quipu: skipped %s without the headers of a dead letter\n", client.Count(r.skipped, "record"))
+func (s *settlement) report(topic string, err error) error {
+	if s.skipped > 0 {
+		s.remark("skipped %s without the headers of a dead letter", client.Count(s.skipped, "record"))
 	}
 	var unwritten error
-	switch {
-	case err != nil && r.sent == 0:
-	case r.JSON:
-		unwritten = client.PrintJSON(cmd.OutOrStdout(), map[string]any{"topic": topic, "replayed": r.sent, "skipped": r.skipped})
+	switch out := s.cmd.OutOrStdout(); {
+	case err != nil && s.settled == 0:
+	case s.JSON:
+		unwritten = client.PrintJSON(out, map[string]any{"topic": topic, string(s.fate): s.settled, "skipped": s.skipped, "refused": s.refused})
 	default:
-		_, unwritten = fmt.Fprintf(cmd.OutOrStdout(), "replayed %s of %s\n", client.Count(r.sent, "dead letter"), client.Safe(topic))
+		_, unwritten = fmt.Fprintf(out, "%s %s of %s\n", s.fate, client.Count(s.settled, "dead letter"), client.Safe(topic))
 	}
 	if errors.Is(err, context.Canceled) {
 		return exit.Silent(client.StatusInterrupted)
+	}
+	if s.refused > 0 {
+		reasons := append([]string{fmt.Sprintf("%s could not be %s", client.Count(s.refused, "letter"), s.fate)}, slices.Sorted(maps.Keys(s.groupRefusals))...)
+		err = errors.Join(err, errors.New(strings.Join(reasons, ": ")))
 	}
 	return errors.Join(err, unwritten)
 }

@@ -2,44 +2,28 @@ package dlqcmd
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
+	"quipu/core/delivery"
+	"quipu/net/deadletter"
 )
 
 // shownBytes is how much of a key or a value is shown without --json.
 const shownBytes = 200
 
-// A letter is a record of a dead-letter topic, as `show --json` prints it.
-type letter struct {
+// A shownLetter is a letter as `show --json` prints it.
+type shownLetter struct {
 	*client.Record
-	Failure  *failure `json:"failure"`
-	Replayed bool     `json:"replayed"`
-
-	raw *kgo.Record
-}
-
-func (c cluster) eachLetter(ctx context.Context, topic string, replayed progress, visit func(letter) error) error {
-	s, err := c.snapshot(ctx, topic)
-	if err != nil {
-		return err
-	}
-	next := replayed.of(s)
-	return c.scan(ctx, s, nil, func(records []*kgo.Record) error {
-		for _, r := range records {
-			f := failureOf(r)
-			if err := visit(letter{Failure: f, Replayed: f != nil && r.Offset < next[r.Partition], raw: r}); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	Failure    *deadletter.Failure `json:"failure"`
+	Replayed   bool                `json:"replayed"`
+	HandedOver bool                `json:"handed_over"`
 }
 
 func newShow(options *client.Options) *cobra.Command {
@@ -49,8 +33,10 @@ func newShow(options *client.Options) *cobra.Command {
 		Short: "Print dead letters: where each came from, and why it failed",
 		Long: `Print dead letters: where each came from, and why it failed.
 
-Long keys and values are cut short. --json prints whole records, as quipu consume does,
-with the fields "failure" and "replayed" added.`,
+Each starts with its PARTITION/OFFSET, which replay and discard take. Those that have been handed to
+their group, and wait for a worker, come first. A replayed letter is shown only while an older one
+waits. Long keys and values are cut short. --json prints whole records, as quipu consume does, with
+the fields "failure", "replayed" and "handed_over" added.`,
 		Example: "  quipu dlq show dlq.billing\n  quipu dlq show dlq.billing --waiting --json | jq -r .failure.message",
 		Args:    client.One("dead-letter topic"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -64,18 +50,22 @@ with the fields "failure" and "replayed" added.`,
 }
 
 func (c cluster) show(ctx context.Context, cmd *cobra.Command, topic string, onlyWaiting bool) error {
-	replayed, err := c.progressIfAny(ctx)
+	all, err := c.readProgress(ctx)
+	if err != nil {
+		return err
+	}
+	s, err := c.snapshot(ctx, topic)
 	if err != nil {
 		return err
 	}
 	out, shown := bufio.NewWriter(cmd.OutOrStdout()), 0
-	err = c.eachLetter(ctx, topic, replayed, func(l letter) error {
-		if onlyWaiting && l.Replayed {
+	err = c.eachLetter(ctx, s, all.of(s), func(l letter) error {
+		replayed := l.fate == delivery.Replayed
+		if onlyWaiting && replayed {
 			return nil
 		}
 		if shown++; c.JSON {
-			l.Record = client.NewRecord(l.raw)
-			return client.PrintJSON(out, l)
+			return client.PrintJSON(out, shownLetter{client.NewRecord(l.Record), l.failure, replayed, l.handedOver})
 		}
 		return l.print(out)
 	})
@@ -90,16 +80,22 @@ func (c cluster) show(ctx context.Context, cmd *cobra.Command, topic string, onl
 
 func (l letter) print(out io.Writer) error {
 	state, details := "not a dead letter", ""
-	if f := l.Failure; f != nil {
-		if state = "waiting"; l.Replayed {
-			state = "replayed"
+	if f := l.failure; f != nil {
+		if state = cmp.Or(string(l.fate), "waiting"); l.handedOver {
+			state = "waiting for a worker"
 		}
-		details = fmt.Sprintf("  from    %s, partition %d, offset %d\n  group   %s, after %s\n  reason  %s\n",
-			client.Safe(f.Topic), f.Partition, f.Offset, client.Safe(f.Group), client.Count(f.Attempts, "attempt"), client.Safe(f.Message))
+		if details = placeLine("from", f.Place); f.Previous != nil {
+			details += placeLine("through", *f.Previous)
+		}
+		details += fmt.Sprintf("  group   %s, after %s\n  reason  %s\n", client.Safe(f.Group), client.Count(f.Attempts, "attempt"), client.Safe(f.Message))
 	}
-	_, err := fmt.Fprintf(out, "%d/%d  %s  %s\n%s  key     %s\n  value   %s\n\n",
-		l.raw.Partition, l.raw.Offset, l.raw.Timestamp.Format(time.RFC3339), state, details, excerpt(l.raw.Key), excerpt(l.raw.Value))
+	_, err := fmt.Fprintf(out, "%v  %s  %s\n%s  key     %s\n  value   %s\n\n",
+		l.id(), l.Timestamp.Format(time.RFC3339), state, details, excerpt(l.Key), excerpt(l.Value))
 	return err
+}
+
+func placeLine(label string, p deadletter.Place) string {
+	return fmt.Sprintf("  %-7s %s, partition %d, offset %d\n", label, client.Safe(p.Topic), p.Partition, p.Offset)
 }
 
 func excerpt(data []byte) string {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -15,6 +16,7 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
+	"quipu/net/deadletter"
 )
 
 type reset struct {
@@ -43,7 +45,8 @@ func newReset(options *client.Options) *cobra.Command {
 		Long: `Move the offsets of a group that has no members.
 
 Without --topic, every topic in which the group has an offset is moved, in all
-its partitions. An offset outside a partition becomes the nearest end of it.`,
+its partitions, but for those that hold its workers' replays. An offset that lies
+outside any of the partitions is refused, and nothing is moved.`,
 		Example: "  quipu group reset billing --to earliest\n  quipu group reset billing --to 2h --topic orders --dry-run",
 		Args:    client.One("group"),
 		RunE:    r.run,
@@ -68,6 +71,9 @@ func (r *reset) run(cmd *cobra.Command, args []string) error {
 		}
 		if err != nil {
 			return err
+		}
+		if at, given := r.to.Time(); given && time.Until(at) > 0 {
+			cmd.PrintErrf("quipu: %s is in the future, so the group skips all the records that came before it\n", client.Safe(r.to.String()))
 		}
 		if r.dryRun {
 			defer cmd.PrintErrln("dry run: nothing was changed")
@@ -98,7 +104,9 @@ func (r *reset) plan(ctx context.Context, connection *kgo.Client, name string) (
 	}
 	topics := slices.Compact(slices.Sorted(slices.Values(r.topics)))
 	if len(topics) == 0 {
-		if topics = slices.Sorted(maps.Keys(offsets)); len(topics) == 0 {
+		// A group's place among its replays is all that keeps each from running twice, or never.
+		topics = slices.DeleteFunc(slices.Sorted(maps.Keys(offsets)), func(topic string) bool { return deadletter.IsReplayTopic(name, topic) })
+		if len(topics) == 0 {
 			return nil, fmt.Errorf("group %q has no offsets: name a topic with --topic", name)
 		}
 	}
@@ -132,6 +140,11 @@ func (r *reset) planTopic(ctx context.Context, connection *kgo.Client, topic str
 	if err != nil {
 		return nil, err
 	}
+	for _, index := range partitions {
+		if offset, given := r.to.Offset(); given && (offset < spans[index].Start || offset > spans[index].End) {
+			return nil, outside(offset, topic, index, spans[index])
+		}
+	}
 	targets, err := r.to.Resolve(ctx, connection, topic, spans)
 	for _, index := range partitions {
 		m := move{Topic: topic, Partition: index, To: targets[index], Lag: spans[index].End - targets[index]}
@@ -141,6 +154,14 @@ func (r *reset) planTopic(ctx context.Context, connection *kgo.Client, topic str
 		moves = append(moves, m)
 	}
 	return moves, err
+}
+
+func outside(offset int64, topic string, partition int32, span client.Span) error {
+	advice := "give an offset within it, earliest or latest, or narrow the reset with --topic and --partition"
+	if at := time.UnixMilli(offset); at.Year() > 2000 && at.Year() < 2200 {
+		advice = "if that is a time in milliseconds, write it as " + at.UTC().Format(time.RFC3339Nano)
+	}
+	return fmt.Errorf("offset %d is outside partition %d of topic %q, which starts at %d and ends at %d: %s", offset, partition, topic, span.Start, span.End, advice)
 }
 
 // commit makes the moves. The coordinator refuses them if a member has joined meanwhile.

@@ -9,7 +9,7 @@
 // worker is gone.
 //
 // The worker knows nothing of ends. --exit-at-end watches the group's committed
-// offsets from outside, as an operator would, and then stops it.
+// offsets from outside, in the topic and among its replays, and then stops it.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package processcmd

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
+	"quipu/net/deadletter"
 	"quipu/net/peek"
 	"quipu/node/worker"
 )
@@ -20,91 +22,104 @@ import (
 const (
 	// lookInterval is how often the group's offsets are looked up.
 	lookInterval = 100 * time.Millisecond
-	// peekInterval is how often a partition that stands still is searched for a
-	// record. The worker commits nothing for offsets that yield none.
-	peekInterval = time.Second
+	// checkInterval is how often the topics are looked up, in case one has been deleted.
+	checkInterval = time.Second
 	// lookTimeout bounds one look, which may have gone to a node that hangs.
 	lookTimeout = 5 * time.Second
 )
 
-// A finishLine is the ends that a topic had at the start, for a group to pass.
+// A finishLine is the ends that a topic and the group's replays of it had at the start, for the group to pass.
 type finishLine struct {
 	*client.Options
 	client       *kgo.Client
 	topic, group string
 
-	topicID kadm.TopicID
-	// starts has, for each partition, an offset before which there is nothing to process.
-	starts map[int32]int64
-	// ends has the partitions that the group has yet to finish.
+	topicIDs map[string]kadm.TopicID
+	// goals has the partitions that the group has yet to finish.
+	goals map[place]goal
+	// ends has all of the topic's own.
 	ends map[int32]int64
-	// stale has commits that lie beyond their log, for which the worker goes back to its start.
-	stale map[int32]int64
 	// running counts the attempts at records before the line.
 	running atomic.Int64
 }
 
-// survey draws the line, and crosses out the partitions that have nothing to do.
+type place struct {
+	topic     string
+	partition int32
+}
+
+type goal struct {
+	end int64
+	// stale is a commit that lies beyond its log, for which the worker goes back to its start.
+	stale int64
+}
+
+// survey draws the line.
 func (f *finishLine) survey(ctx context.Context) error {
-	topic, err := client.Topic(ctx, f.Administer(f.client), f.topic)
+	admin := f.Administer(f.client)
+	topic, err := client.Topic(ctx, admin, f.topic)
 	if err != nil {
 		return err
 	}
-	var commits map[int32]int64
+	var commits kadm.OffsetResponses
 	if err := client.Retry(ctx, func() (err error) { commits, err = f.commits(ctx); return err }); err != nil {
 		return err
 	}
-	whole, err := client.Spans(ctx, f.client, f.topic, topic.Partitions.Numbers(), false)
+	f.topicIDs, f.goals, f.ends = map[string]kadm.TopicID{}, map[place]goal{}, map[int32]int64{}
+	if err := f.addGoals(ctx, topic, commits); err != nil {
+		return err
+	}
+	found, err := deadletter.FindReplays(ctx, admin, f.group, f.topic)
+	replays := found[deadletter.ReplayTopic(f.group, f.topic)]
+	if errors.Is(err, deadletter.ErrNoRight) || errors.Is(replays.Err, kerr.UnknownTopicOrPartition) { // the worker names the right
+		return nil
+	} else if err = errors.Join(err, replays.Err); err != nil {
+		return fmt.Errorf("looking up the replays of group %q: %w", f.group, client.Refused(err, ""))
+	}
+	// No worker has a partition that the topic has lost by being made anew.
+	maps.DeleteFunc(replays.Partitions, func(partition int32, _ kadm.PartitionDetail) bool { return int(partition) >= len(topic.Partitions) })
+	return f.addGoals(ctx, replays, commits)
+}
+
+// addGoals leaves out the partitions in which a worker would have nothing to do or to say.
+func (f *finishLine) addGoals(ctx context.Context, topic kadm.TopicDetail, commits kadm.OffsetResponses) error {
+	whole, err := client.Spans(ctx, f.client, topic.Topic, topic.Partitions.Numbers(), false)
 	if err != nil {
 		return err
 	}
-	stable, err := client.Spans(ctx, f.client, f.topic, topic.Partitions.Numbers(), true)
+	stable, err := client.Spans(ctx, f.client, topic.Topic, topic.Partitions.Numbers(), true)
 	if err != nil {
 		return err
 	}
-	f.topicID, f.starts, f.ends, f.stale = topic.ID, map[int32]int64{}, map[int32]int64{}, map[int32]int64{}
+	f.topicIDs[topic.Topic] = topic.ID
 	for partition, span := range stable {
-		if f.starts[partition], f.ends[partition] = span.Start, span.End; commits[partition] > whole[partition].End {
-			f.stale[partition] = commits[partition]
+		g, position := goal{end: span.End, stale: -1}, span.Start
+		if commit, known := commits.Lookup(topic.Topic, partition); known && commit.At > whole[partition].End {
+			g.stale, position = commit.At, peek.Fetch(ctx, f.client, topic, map[int32]int64{partition: span.Start}, true)[partition].First()
+		} else if known && commit.At >= 0 {
+			position = commit.At
+		}
+		if position < span.End {
+			f.goals[place{topic.Topic, partition}] = g
+		}
+		if topic.Topic == f.topic {
+			f.ends[partition] = span.End
 		}
 	}
-	f.crossOut(commits)
 	return nil
 }
 
-func (f *finishLine) commits(ctx context.Context) (map[int32]int64, error) {
+func (f *finishLine) commits(ctx context.Context) (kadm.OffsetResponses, error) {
 	found, err := f.Administer(f.client).FetchOffsets(ctx, f.group)
 	if err = errors.Join(err, found.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, fmt.Errorf("asking for the offsets of group %q: %w", f.group, client.Refused(err, ""))
 	}
-	commits := make(map[int32]int64)
-	for partition, commit := range found[f.topic] {
-		commits[partition] = commit.At
-	}
-	return commits, nil
-}
-
-// crossOut drops the partitions that the commits finish, and returns the others' positions.
-func (f *finishLine) crossOut(commits map[int32]int64) map[int32]int64 {
-	positions := make(map[int32]int64)
-	for partition, end := range f.ends {
-		position := f.starts[partition]
-		if commits[partition] != f.stale[partition] {
-			position = max(position, commits[partition])
-		}
-		if position < end {
-			positions[partition] = position
-		} else {
-			delete(f.ends, partition)
-		}
-	}
-	return positions
+	return found, nil
 }
 
 // await returns when the group has passed the line, or ctx has ended.
 func (f *finishLine) await(ctx context.Context) (reached bool, err error) {
-	var earlier map[int32]int64
-	peeked, gone, idle := time.Now(), 0, 0
+	checked, lastGone, idle := time.Now(), "", 0
 	// At most once, a record's commit comes before its attempt. So the attempts must have ended too.
 	for idle < 2 {
 		select {
@@ -112,53 +127,54 @@ func (f *finishLine) await(ctx context.Context) (reached bool, err error) {
 			return false, nil
 		case <-time.After(lookInterval):
 		}
-		if len(f.ends) == 0 {
+		if len(f.goals) == 0 {
 			if idle++; f.running.Load() > 0 {
 				idle = 0
 			}
 			continue
 		}
-		look, cancel := context.WithTimeout(ctx, lookTimeout)
-		if commits, err := f.commits(look); err == nil { // the worker tells of a cluster in trouble
-			if positions := f.crossOut(commits); time.Since(peeked) > peekInterval {
-				if gone++; f.crossGaps(look, positions, earlier) {
-					gone = 0
-				}
-				earlier, peeked = positions, time.Now()
+		f.crossOut(ctx)
+		if time.Since(checked) > checkInterval {
+			gone := f.deletedTopic(ctx)
+			if gone != "" && gone == lastGone { // one answer may come from a node that is behind
+				return false, fmt.Errorf("topic %q has been deleted", gone)
 			}
-		} else {
-			f.client.ForceMetadataRefresh() // or the client would go on asking a coordinator that has died
-		}
-		if cancel(); gone > 1 { // one answer may come from a node that is behind
-			return false, fmt.Errorf("topic %q has been deleted", f.topic)
+			checked, lastGone = time.Now(), gone
 		}
 	}
 	return true, nil
 }
 
-// crossGaps moves each partition that stands still up to its next record. It
-// returns false if the topic is gone.
-func (f *finishLine) crossGaps(ctx context.Context, positions, earlier map[int32]int64) bool {
-	topic, err := client.Topic(ctx, f.Administer(f.client), f.topic)
-	if err != nil || topic.ID != f.topicID {
-		return err != nil && !errors.Is(err, client.ErrNoTopic)
+// crossOut drops the partitions that the group has finished.
+func (f *finishLine) crossOut(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	commits, err := f.commits(ctx)
+	if err != nil { // the worker tells of a cluster in trouble
+		f.client.ForceMetadataRefresh() // or the client would go on asking a coordinator that has died
 	}
-	still := maps.Clone(positions)
-	maps.DeleteFunc(still, func(partition int32, position int64) bool {
-		before, seen := earlier[partition]
-		return !seen || before != position
+	maps.DeleteFunc(f.goals, func(p place, g goal) bool {
+		at := commits[p.topic][p.partition].At
+		return at >= g.end && at != g.stale
 	})
-	for partition, stretch := range peek.Fetch(ctx, f.client, topic, still, true) {
-		f.starts[partition] = stretch.First()
-	}
-	return true
 }
 
-// counting wraps a handler, to know whether a record before the line is running.
+// deletedTopic names a topic that is gone, if there is one.
+func (f *finishLine) deletedTopic(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	for _, name := range slices.Sorted(maps.Keys(f.topicIDs)) {
+		if topic, err := client.Topic(ctx, f.Administer(f.client), name); errors.Is(err, client.ErrNoTopic) || err == nil && topic.ID != f.topicIDs[name] {
+			return name
+		}
+	}
+	return ""
+}
+
+// counting wraps a handler, to know whether a record before the line is running. A replay's first offset is.
 func (f *finishLine) counting(handler worker.Handler) worker.Handler {
-	ends := maps.Clone(f.ends)
 	return func(ctx context.Context, m *worker.Message) error {
-		if m.Offset < ends[m.Partition] {
+		if m.Offset < f.ends[m.Partition] {
 			f.running.Add(1)
 			defer f.running.Add(-1)
 		}

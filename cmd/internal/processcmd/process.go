@@ -1,6 +1,7 @@
 package processcmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 	"quipu/cmd/internal/duration"
 	"quipu/cmd/internal/exit"
 	"quipu/core/meta"
+	"quipu/net/deadletter"
 	"quipu/node/worker"
 )
 
@@ -31,6 +33,7 @@ type process struct {
 	output       string
 	dedupeHeader string
 	dedupeWindow time.Duration
+	dedupeScope  string
 	exitAtEnd    bool
 	sweep        bool
 }
@@ -49,12 +52,14 @@ func New() *cobra.Command {
 Partitions run in parallel, each in order. A new group starts at the earliest record.
 The command is run directly, with no shell. It gets the value on standard input, and
 QUIPU_TOPIC, QUIPU_PARTITION, QUIPU_OFFSET, QUIPU_ATTEMPT, QUIPU_KEY and QUIPU_KEY_BASE64.
-A key that holds a NUL byte comes only as QUIPU_KEY_BASE64.
+A key that holds a NUL byte comes only as QUIPU_KEY_BASE64. QUIPU_TOMBSTONE is 1 if the value
+is null, and otherwise unset. The command does not inherit QUIPU_PASSWORD.
 
 Exit status 0 is success. With --output, standard output, unless it is empty, then becomes a
-record with the input's key and headers. Any other status is a failure, and the end of standard
-error is its reason. After the last attempt, or at once after status 65, the record goes to the
-dead-letter topic: see quipu dlq. A command that cannot be started stops the worker.`,
+record with the input's key and headers; a tombstone stays a tombstone. Any other status is a
+failure, and the end of standard error is its reason. After the last attempt, or at once after
+status 65, the record goes to the dead-letter topic: see quipu dlq. A command that cannot be
+started, or exits with 126 or 127, stops the worker.`,
 		Example: `  quipu process orders --group billing -- ./charge.py
   quipu process words --group upper --mode exactly-once --output shouted --exit-at-end -- tr a-z A-Z
   quipu process mail --group sender --dedupe-header id --timeout 30s -- sh -c 'sendmail "$QUIPU_KEY"'`,
@@ -74,12 +79,14 @@ dead-letter topic: see quipu dlq. A command that cannot be started stops the wor
 	flags.IntVar(&p.config.Attempts, "attempts", 5, "how often a record is tried in all; at-most-once makes one attempt")
 	duration.Var(flags, &p.config.Backoff, "backoff", time.Second, "the pause after a record's first failure; it doubles after each, up to a minute")
 	duration.Var(flags, &p.attemptTime, "timeout", 0, "kill an attempt that takes longer, and count it as a failure")
+	duration.Var(flags, &p.config.StopTimeout, "stop-timeout", 5*time.Minute, "how long running attempts get to finish after Ctrl-C or SIGTERM; then they are killed, and the status is 1")
 	duration.Var(flags, &p.config.SessionTimeout, "session-timeout", 10*time.Second, "how long a dead worker keeps its partitions")
 	flags.StringVar(&p.config.DeadLetterTopic, "dlq", "", "the dead-letter `TOPIC` (default dlq.GROUP)")
 	flags.StringVarP(&p.output, "output", "o", "", "write standard output to this `TOPIC`, instead of printing it")
 	flags.StringVar(&p.dedupeHeader, "dedupe-header", "", "skip a record if one with the same value in the header `NAME` has been processed")
 	duration.Var(flags, &p.dedupeWindow, "dedupe-window", 24*time.Hour, "how long --dedupe-header remembers a value")
-	flags.BoolVarP(&p.exitAtEnd, "exit-at-end", "e", false, "exit once the group has passed the end that the topic had when the command started")
+	flags.StringVar(&p.dedupeScope, "dedupe-scope", "", "share --dedupe-header's values with all workers that give this `TEXT` (default: only within the group and the topic)")
+	flags.BoolVarP(&p.exitAtEnd, "exit-at-end", "e", false, "exit once the group has passed the end that the topic had when the command started, and has taken the replays that waited then")
 	flags.BoolVar(&p.sweep, sweepFlag, false, "be another worker's sweeper")
 	flags.Lookup(sweepFlag).Hidden = true
 	return cmd
@@ -98,7 +105,7 @@ func (p *process) checkArgs(cmd *cobra.Command, args []string) error {
 
 func (p *process) checkFlags(cmd *cobra.Command, topic string) error {
 	given := cmd.Flags().Changed
-	for _, name := range []string{"dlq", "output", "dedupe-header"} {
+	for _, name := range []string{"dlq", "output", "dedupe-header", "dedupe-scope"} {
 		if given(name) && cmd.Flag(name).Value.String() == "" {
 			return fmt.Errorf("--%s cannot be empty", name)
 		}
@@ -115,13 +122,17 @@ func (p *process) checkFlags(cmd *cobra.Command, topic string) error {
 		return fmt.Errorf("--attempts is %d: it must be at least 1", p.config.Attempts)
 	case p.config.Backoff < 0 || p.attemptTime < 0:
 		return errors.New("--backoff and --timeout cannot be negative")
+	case p.config.StopTimeout <= 0:
+		return fmt.Errorf("--stop-timeout is %v: it must be more than 0", p.config.StopTimeout)
+	case given("dedupe-scope") && p.dedupeHeader == "":
+		return errors.New("--dedupe-scope needs --dedupe-header")
 	case p.config.SessionTimeout < time.Second:
 		return fmt.Errorf("--session-timeout is %v: it must be at least 1s", p.config.SessionTimeout)
 	case p.dedupeWindow <= 0 || given("dedupe-window") && p.dedupeHeader == "":
 		return errors.New("--dedupe-window takes a length of time, and needs --dedupe-header")
 	case p.output == topic || p.config.DeadLetterTopic == topic:
 		return fmt.Errorf("records written to %q would be read again, for ever: name another topic", topic)
-	case p.output != "" && p.output == p.config.DeadLetterTopic:
+	case p.output != "" && p.output == cmp.Or(p.config.DeadLetterTopic, deadletter.Name("dlq", p.config.Group)):
 		return errors.New("--output and --dlq must be different topics")
 	}
 	return nil
@@ -146,7 +157,7 @@ func (p *process) run(cmd *cobra.Command, args []string) error {
 	var end *finishLine
 	if p.exitAtEnd {
 		end = &finishLine{Options: &p.Options, client: connection, topic: topic, group: p.config.Group}
-		if err := p.Within(cmd.Context(), end.survey); err != nil || len(end.ends) == 0 {
+		if err := p.Within(cmd.Context(), end.survey); err != nil {
 			return err
 		}
 	}
@@ -159,11 +170,15 @@ func (p *process) workerConfig(cmd *cobra.Command, connection *kgo.Client, topic
 	config.ClientOptions = connection.Opts()
 	config.Backoff = max(config.Backoff, time.Nanosecond) // zero would ask for the default
 	config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	if config.Mode == worker.AtMostOnce && config.Attempts > 1 && cmd.Flags().Changed("attempts") {
-		cmd.PrintErrln("quipu: at-most-once makes one attempt, whatever --attempts allows")
+	if given := cmd.Flags().Changed; config.Mode == worker.AtMostOnce {
+		if config.Attempts > 1 && given("attempts") || given("backoff") {
+			cmd.PrintErrln("quipu: at-most-once makes one attempt, whatever --attempts and --backoff say")
+		}
+		config.Attempts = 1
 	}
 	if p.dedupeHeader != "" {
-		config.Dedupe = &worker.Dedupe{ID: worker.HeaderID(p.dedupeHeader), Window: p.dedupeWindow}
+		config.Dedupe = &worker.Dedupe{ID: worker.HeaderID(p.dedupeHeader), Window: p.dedupeWindow, Scope: p.dedupeScope}
+		config.Logger = config.Logger.With("dedupe-header", p.dedupeHeader) // for the warning that no record has it
 	}
 	return config
 }

@@ -12,10 +12,12 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"quipu/cmd/internal/client"
 	"quipu/node/worker"
 )
 
@@ -26,6 +28,8 @@ const (
 	maxKeyBytes = 64 << 10
 	// statusPermanent is EX_DATAERR of sysexits.h: the input was wrong.
 	statusPermanent = 65
+	// A shell, and env, exit with these if they cannot run or cannot find a command.
+	statusCannotRun, statusNotFound = 126, 127
 	// pipeGrace is how long a program's output may stay open after it has exited,
 	// which happens when it leaves a child in the background.
 	pipeGrace = time.Second
@@ -45,12 +49,16 @@ type program struct {
 	stderr io.Writer
 	// rerunnable says that the mode lets a record that has run be left for another worker.
 	rerunnable bool
+	// outputDropped remarks on the first tombstone for which the command printed something.
+	outputDropped sync.Once
 }
 
 func newProgram(words []string, sweeper *sweeper) *program {
-	// A record without a key must not show one that the worker inherited.
+	// A record must not show what it lacks because the worker inherited it. And a command
+	// that prints its environment as it fails would put the password in a dead letter.
 	environment := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		return strings.HasPrefix(entry, "QUIPU_KEY=") || strings.HasPrefix(entry, "QUIPU_KEY_BASE64=")
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains([]string{"QUIPU_KEY", "QUIPU_KEY_BASE64", "QUIPU_TOMBSTONE", client.PasswordVariable}, name)
 	})
 	return &program{words: words, environment: environment, sweeper: sweeper, slots: make(chan struct{}, maxRunning)}
 }
@@ -91,7 +99,14 @@ func (p *program) handle(ctx context.Context, m *worker.Message) error {
 	if err := p.run(ctx, m, output); err != nil {
 		return err
 	}
-	if len(output.bytes) > 0 {
+	if m.Value == nil && m.Key != nil && output.bytes != nil {
+		// A command that knows nothing of tombstones may well print a newline, which would bring the key back.
+		output.bytes = nil
+		p.outputDropped.Do(func() {
+			_, _ = fmt.Fprintln(p.stderr, "quipu: a tombstone goes to --output as a tombstone, whatever the command prints for it")
+		})
+	}
+	if len(output.bytes) > 0 || m.Value == nil {
 		m.Emit(&kgo.Record{Topic: p.output, Key: m.Key, Value: output.bytes, Headers: m.Headers})
 	}
 	return nil
@@ -122,8 +137,11 @@ func (p *program) run(ctx context.Context, m *worker.Message, stdout io.Writer) 
 	if text := reason.String(); text != "" {
 		err = fmt.Errorf("%w: %s", err, text)
 	}
-	if cmd.ProcessState.ExitCode() == statusPermanent {
+	switch cmd.ProcessState.ExitCode() {
+	case statusPermanent:
 		return worker.Permanent(err)
+	case statusCannotRun, statusNotFound:
+		return worker.Halt(fmt.Errorf("cannot run %q, or a command that it calls (a script with CRLF line ends does this): %w", p.words[0], err))
 	}
 	return err
 }
@@ -132,6 +150,9 @@ func variables(m *worker.Message) []string {
 	set := []string{
 		"QUIPU_TOPIC=" + m.Topic, fmt.Sprint("QUIPU_PARTITION=", m.Partition),
 		fmt.Sprint("QUIPU_OFFSET=", m.Offset), fmt.Sprint("QUIPU_ATTEMPT=", m.Attempt),
+	}
+	if m.Value == nil {
+		set = append(set, "QUIPU_TOMBSTONE=1")
 	}
 	if m.Key != nil {
 		set = append(set, "QUIPU_KEY_BASE64="+base64.StdEncoding.EncodeToString(m.Key))

@@ -1,6 +1,6 @@
 // Package producecmd is `quipu produce`: a record for each line of standard input.
 //
-// Three parts stand in a row. A lineReader cuts the input into lines, a format
+// A feeder joins three parts. A lineReader cuts the input into lines, a format
 // makes a record of each, and a sender hands records to franz-go, which batches
 // them, and counts the acknowledgements.
 //

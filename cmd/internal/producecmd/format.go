@@ -16,6 +16,8 @@ import (
 type format struct {
 	json       bool
 	separator  []byte // between key and value; empty if lines have no key
+	key        []byte // for every record, unless it is nil
+	undated    bool   // a line's own timestamp is left out
 	tombstones bool   // an empty value is null
 	skipBlank  bool
 	headers    []kgo.RecordHeader // for every record
@@ -25,7 +27,7 @@ type format struct {
 // It always is where lines have a structure, since a blank one cannot have it.
 func (f *format) parse(line []byte) (*kgo.Record, error) {
 	keyed := len(f.separator) > 0
-	key, value, separated := []byte(nil), line, false
+	key, value, separated := f.key, line, false
 	if keyed {
 		key, value, separated = bytes.Cut(line, f.separator)
 	}
@@ -41,13 +43,13 @@ func (f *format) parse(line []byte) (*kgo.Record, error) {
 	if f.tombstones && len(value) == 0 {
 		value = nil
 	}
-	return &kgo.Record{Key: key, Value: value, Headers: f.headers}, nil
+	return &kgo.Record{Partition: anyPartition, Key: key, Value: value, Headers: f.headers}, nil
 }
 
 func (f *format) parseJSON(line []byte) (*kgo.Record, error) {
 	// A value that is left out must not pass for null, which deletes a key.
 	type absent struct{}
-	parsed := client.Record{Value: absent{}}
+	parsed := client.Record{Partition: anyPartition, Value: absent{}}
 	decoder := json.NewDecoder(bytes.NewReader(line))
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(&parsed)
@@ -63,26 +65,13 @@ func (f *format) parseJSON(line []byte) (*kgo.Record, error) {
 	if err != nil {
 		return nil, fmt.Errorf(`not a record such as {"key": "k", "value": "v"}: %w`, err)
 	}
+	if f.undated {
+		parsed.Timestamp = nil
+	}
 	record, err := parsed.Content()
 	if err != nil {
 		return nil, err
 	}
-	record.Headers = append(record.Headers, f.headers...)
+	record.Partition, record.Headers = max(parsed.Partition, anyPartition), append(record.Headers, f.headers...)
 	return record, nil
-}
-
-// The most that the encoding adds to a record that has a batch to itself, and
-// to each of its headers.
-const (
-	recordOverhead = 90
-	headerOverhead = 10
-)
-
-// storedSize bounds the size of a batch that holds only this record.
-func storedSize(record *kgo.Record) int {
-	size := recordOverhead + len(record.Key) + len(record.Value)
-	for _, header := range record.Headers {
-		size += headerOverhead + len(header.Key) + len(header.Value)
-	}
-	return size
 }

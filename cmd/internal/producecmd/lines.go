@@ -49,7 +49,7 @@ func (r *lineReader) next() ([]byte, error) {
 		var part []byte
 		part, err = r.in.ReadSlice('\n')
 		if line = append(line, part...); len(line) > r.limit {
-			return nil, errLongLine
+			return nil, fmt.Errorf("%w: the limit is %d bytes", errLongLine, r.limit)
 		}
 	}
 	if r.ended = errors.Is(err, io.EOF); err != nil && !r.ended {

@@ -26,17 +26,13 @@ const (
 	// smallestBatchLimit and longestLinger are as far as franz-go goes.
 	smallestBatchLimit = 512
 	longestLinger      = time.Minute
-
-	// jsonExpansion is the most bytes that JSON takes to write one: \u0000.
-	jsonExpansion = 6
-	// lineSlack is room on a line for what is not stored, such as names of fields.
-	lineSlack = 64 << 10
 )
 
 type produce struct {
 	client.Options
 	format      format
 	separator   string
+	key         string
 	headers     []string
 	input       client.Choice[bool]
 	acks        client.Choice[kgo.Acks]
@@ -68,7 +64,13 @@ and the error names it. Ctrl-C stops reading, and waits for what was already sen
 
 Keys hash to partitions as in Kafka's Java client. Records without keys are spread over the
 partitions, and keep their order only within each. CRLF line ends and a byte order mark are
-dropped. An empty line is a record with an empty value, unless lines have keys or are JSON.`,
+dropped, and text with UTF-16's mark becomes UTF-8. An empty line is a record with an empty
+value, unless lines have keys or are JSON.
+
+With --input json, a record keeps its timestamp, and its partition if the topic has that one. One
+so old that the topic's retention would delete it at once is refused. Sizes count after
+compression: without --compression, a record that fits only compressed is written with gzip, or
+else zstd. A line can have up to 512 MiB, and a record 256 MiB before compression.`,
 		Example: `  echo hello | quipu produce greetings
   quipu produce logs --compression zstd < app.log
   printf 'ada:42\ngrace:\n' | quipu produce scores --key-separator : --tombstones
@@ -79,11 +81,13 @@ dropped. An empty line is a record with an empty value, unless lines have keys o
 	p.Register(cmd)
 	flags := cmd.Flags()
 	flags.StringVarP(&p.separator, "key-separator", "s", "", "the first `TEXT` on a line ends its key; \\t is a tab")
+	flags.StringVarP(&p.key, "key", "k", "", "give every record this `TEXT` as its key")
 	flags.BoolVar(&p.format.tombstones, "tombstones", false, "send an empty value as null, which deletes its key from a compacted topic")
 	flags.StringArrayVarP(&p.headers, "header", "H", nil, "a header for every record, as `key=value`; may be repeated")
 	flags.Var(&p.input, "input", "what a line is: lines, or json as consume --json prints it")
+	flags.BoolVar(&p.format.undated, "no-timestamps", false, "with --input json, leave the lines' timestamps out, so that records get the present time")
 	flags.BoolVar(&p.format.skipBlank, "skip-blank", false, "leave out lines that are empty or only spaces")
-	flags.BoolVar(&p.raw, "raw", false, "keep carriage returns and a byte order mark")
+	flags.BoolVar(&p.raw, "raw", false, "send the bytes as they are, with carriage returns and any byte order mark")
 	flags.Int32VarP(&p.partition, "partition", "p", 0, "write everything to partition `N`")
 	flags.Var(&p.acks, "acks", "whose acknowledgement to wait for: all (the in-sync replicas), 1 (the leader) or 0 (nobody)")
 	duration.Var(flags, &p.linger, "linger", 5*time.Millisecond, "how long a record may wait for others to share its batch")
@@ -95,17 +99,27 @@ dropped. An empty line is a record with an empty value, unless lines have keys o
 // readFlags checks the flags against each other, and completes the format.
 func (p *produce) readFlags(cmd *cobra.Command) error {
 	p.format.json, p.format.separator = p.input.Value(), client.Separator(p.separator)
+	given := cmd.Flags().Changed
+	if given("key") {
+		p.format.key = []byte(p.key)
+	}
 	switch {
-	case cmd.Flags().Changed("key-separator") && (p.separator == "" || strings.Contains(p.separator, "\n")):
+	case given("key-separator") && (p.separator == "" || strings.Contains(p.separator, "\n")):
 		return errors.New("--key-separator cannot be empty or hold a newline")
-	case p.format.json && (p.separator != "" || p.format.tombstones):
-		return errors.New("with --input json each line gives its own key and value: drop --key-separator and --tombstones")
-	case p.format.tombstones && p.separator == "":
-		return errors.New("--tombstones needs --key-separator: a tombstone deletes a key")
+	case p.format.json && (p.separator != "" || given("key") || p.format.tombstones):
+		return errors.New("with --input json each line gives its own key and value: drop --key, --key-separator and --tombstones")
+	case given("key") && p.separator != "":
+		return errors.New("a record has one key: drop --key or --key-separator")
+	case p.format.tombstones && p.separator == "" && !given("key"):
+		return errors.New("--tombstones needs --key or --key-separator: a tombstone deletes a key")
+	case p.format.undated && !p.format.json:
+		return errors.New("--no-timestamps needs --input json: other lines have none")
 	case p.linger < 0 || p.linger > longestLinger:
 		return fmt.Errorf("--linger is %v: it must be from 0 to %v", p.linger, longestLinger)
 	case p.partition < 0:
 		return fmt.Errorf("--partition is %d: partitions are numbered from 0", p.partition)
+	case !given("partition"):
+		p.partition = anyPartition
 	}
 	for _, header := range p.headers {
 		key, value, found := strings.Cut(header, "=")
@@ -132,11 +146,16 @@ func (p *produce) run(cmd *cobra.Command, args []string) error {
 	if int(p.partition) >= to.partitions {
 		return client.NoPartition(to.topic, p.partition, to.partitions)
 	}
-	connection, err := p.Connect(cmd.Context(), p.producerOptions(cmd, to)...)
+	connection, err := p.Connect(cmd.Context(), p.producerOptions(to)...)
 	if err != nil {
 		return err
 	}
 	defer connection.Close()
+	sender, err := newSender(connection, to.topic)
+	if err != nil {
+		return err
+	}
+	defer sender.large.Close()
 
 	interrupt, stop := client.Interruptible(cmd.Context())
 	defer stop()
@@ -144,7 +163,7 @@ func (p *produce) run(cmd *cobra.Command, args []string) error {
 	if typed && !p.quiet {
 		cmd.PrintErrln("type one record a line; Ctrl-D ends")
 	}
-	written, err := p.transfer(interrupt, cmd.InOrStdin(), newSender(connection, to.topic), to)
+	written, err := p.transfer(interrupt, p.newFeeder(cmd, to, sender).feed, sender)
 	interrupted := errors.Is(err, context.Canceled)
 	if errors.Is(err, errStalled) {
 		err = fmt.Errorf("%w; %s", err, to.diagnose(cmd.Context(), p.Administer(connection)))
@@ -159,9 +178,10 @@ func (p *produce) run(cmd *cobra.Command, args []string) error {
 	return p.report(cmd, written)
 }
 
-func (p *produce) producerOptions(cmd *cobra.Command, to *destination) []kgo.Opt {
+func (p *produce) producerOptions(to *destination) []kgo.Opt {
 	options := []kgo.Opt{
 		kgo.DefaultProduceTopic(to.topic),
+		kgo.RecordPartitioner(partitioner{}),
 		kgo.RequiredAcks(p.acks.Value()),
 		kgo.ProducerLinger(p.linger),
 		kgo.ProducerBatchCompression(p.compression.Value()),
@@ -175,19 +195,16 @@ func (p *produce) producerOptions(cmd *cobra.Command, to *destination) []kgo.Opt
 	if p.acks.Value() != kgo.AllISRAcks() {
 		options = append(options, kgo.DisableIdempotentWrite())
 	}
-	if cmd.Flags().Changed("partition") {
-		options = append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()))
-	}
 	return options
 }
 
 // transfer sends the input until it ends, a line fails, the cluster stalls or
 // interrupt ends. The error of an interruption is [context.Canceled].
-func (p *produce) transfer(interrupt context.Context, in io.Reader, sender *sender, to *destination) (tally, error) {
+func (p *produce) transfer(interrupt context.Context, feed func() error, sender *sender) (tally, error) {
 	// A read of standard input cannot be called off, so it has a goroutine that
 	// may be left behind.
 	reading, finish := context.WithCancelCause(interrupt)
-	go func() { finish(p.feed(in, sender, to)) }()
+	go func() { finish(feed()) }()
 	patience := p.Timeout + p.linger
 	stalled := sender.watch(reading, patience)
 	if stalled == nil {
@@ -205,41 +222,6 @@ func (p *produce) transfer(interrupt context.Context, in io.Reader, sender *send
 	default:
 		return written, cause
 	}
-}
-
-// feed gives the sender each line's record. It returns io.EOF at the input's end.
-func (p *produce) feed(in io.Reader, sender *sender, to *destination) error {
-	limit := to.maxBytes
-	if p.format.json {
-		limit *= jsonExpansion
-	}
-	lines := newLineReader(in, limit+lineSlack, p.raw)
-	for {
-		record, err := p.nextRecord(lines, to)
-		if errors.Is(err, errLongLine) {
-			err = to.tooLarge()
-		}
-		if err == nil && record != nil {
-			record.Partition = p.partition
-			err = sender.send(lines.number, record)
-		}
-		if err != nil {
-			return fmt.Errorf("line %d: %w", lines.number, err)
-		}
-	}
-}
-
-// nextRecord returns nil for a line that is skipped.
-func (p *produce) nextRecord(lines *lineReader, to *destination) (*kgo.Record, error) {
-	line, err := lines.next()
-	if err != nil {
-		return nil, err
-	}
-	record, err := p.format.parse(line)
-	if err != nil || record == nil {
-		return nil, err
-	}
-	return record, to.check(record)
 }
 
 func (p *produce) summary(written tally) string {

@@ -1,9 +1,11 @@
 package producecmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,7 +23,11 @@ var (
 // A sender produces records, and keeps the account of what became of them.
 type sender struct {
 	client *kgo.Client
-	failed chan struct{} // closed at the first record that the cluster refuses
+	// large writes the records that client would refuse, since franz-go limits a batch
+	// before it compresses it. It takes one at a time, so each has a request to itself.
+	large  *kgo.Client
+	codec  client.CodecSwitch // of large
+	failed chan struct{}      // closed at the first record that the cluster refuses
 
 	mutex    sync.Mutex
 	stopped  bool
@@ -39,12 +45,25 @@ type tally struct {
 	Bytes   int64  `json:"bytes"` // of keys and values
 }
 
-func newSender(connection *kgo.Client, topic string) *sender {
-	return &sender{client: connection, failed: make(chan struct{}), written: tally{Topic: topic}}
+func newSender(connection *kgo.Client, topic string) (s *sender, err error) {
+	const anySize = 1 << 30
+	s = &sender{client: connection, failed: make(chan struct{}), written: tally{Topic: topic}}
+	s.large, err = kgo.NewClient(append(slices.Clone(connection.Opts()), kgo.WithCompressor(&s.codec), kgo.ProducerLinger(0),
+		kgo.ProducerBatchMaxBytes(anySize), kgo.BrokerMaxWriteBytes(anySize), kgo.MaxBufferedBytes(anySize))...)
+	return s, err
 }
 
 // send produces a record, and waits only while the client's buffer is full.
-func (s *sender) send(line int64, record *kgo.Record) error {
+func (s *sender) send(line int64, record *kgo.Record) error { return s.sendBy(s.client, line, record) }
+
+// sendAlone produces a record in a batch of its own, after all before it and before any other.
+func (s *sender) sendAlone(line int64, record *kgo.Record, codec client.Codec) error {
+	s.codec.Use(codec)
+	ctx := context.Background() // it is watch that gives up
+	return cmp.Or(s.client.Flush(ctx), s.sendBy(s.large, line, record), s.large.Flush(ctx))
+}
+
+func (s *sender) sendBy(producer *kgo.Client, line int64, record *kgo.Record) error {
 	s.mutex.Lock()
 	if s.stopped {
 		s.mutex.Unlock()
@@ -54,7 +73,7 @@ func (s *sender) send(line int64, record *kgo.Record) error {
 		s.progress = time.Now()
 	}
 	s.mutex.Unlock()
-	s.client.Produce(context.Background(), record, func(record *kgo.Record, err error) { s.answered(line, record, err) })
+	producer.Produce(context.Background(), record, func(record *kgo.Record, err error) { s.answered(line, record, err) })
 	return nil
 }
 
@@ -110,7 +129,7 @@ func (s *sender) drain(patience time.Duration) error {
 			return err
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), patience/20)
-		_ = s.client.Flush(ctx) // it fails only when ctx ends
+		_, _ = s.client.Flush(ctx), s.large.Flush(ctx) // they fail only when ctx ends
 		cancel()
 	}
 }

@@ -1,0 +1,181 @@
+package consumecmd
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+)
+
+const (
+	// maxLast bounds the offsets that the search for --last holds.
+	maxLast = 10_000_000
+
+	// markerWait is how long a transaction may look open before it is taken to be. One
+	// that the line before in a script has committed stays open until its markers are written.
+	markerWait = time.Second
+)
+
+// survey learns the topic's partitions, and where to start and end in each.
+func (r *reader) survey(ctx context.Context) error {
+	connection, err := r.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	var detail kadm.TopicDetail
+	err = r.Within(ctx, func(ctx context.Context) (err error) {
+		if detail, err = client.Topic(ctx, r.Administer(connection), r.topic); err != nil {
+			return err
+		}
+		return r.findBounds(ctx, connection, detail)
+	})
+	if err != nil || r.last == 0 {
+		return err
+	}
+	scanner := &client.Scanner{Options: &r.Options, Client: connection, Topic: detail, Stable: r.committed.Value()}
+	for partition, span := range r.spans {
+		span.End = min(span.End, r.end(partition))
+		if r.starts[partition], err = startOfLast(ctx, scanner, partition, span, r.last); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) findBounds(ctx context.Context, connection *kgo.Client, detail kadm.TopicDetail) (err error) {
+	r.topicID, r.partitionCount = detail.ID, len(detail.Partitions)
+	for _, partition := range r.partitions {
+		if _, exists := detail.Partitions[partition]; !exists {
+			return client.NoPartition(r.topic, partition, r.partitionCount)
+		}
+	}
+	within, err := r.measure(ctx, connection, detail)
+	if err != nil {
+		return err
+	}
+	if strings.EqualFold(r.from.String(), "latest") { // what an open transaction holds back is still to come
+		within = r.spans
+	}
+	if r.starts, err = r.from.Resolve(ctx, connection, r.topic, within); err != nil {
+		return err
+	}
+	r.noteMoved(&r.from, r.starts, "starting")
+	if at, isTime := r.until.Time(); isTime && time.Until(at) > 0 && !r.exitAtEnd {
+		r.deadline, r.cuts = at, map[int32]int64{}
+	} else if r.exitAtEnd || r.until.String() != "" {
+		return r.findEnds(ctx, connection)
+	}
+	return nil
+}
+
+// measure finds what there is to read now, and says if an open transaction hides some of it.
+// It returns the spans with what is hidden.
+func (r *reader) measure(ctx context.Context, connection *kgo.Client, detail kadm.TopicDetail) (map[int32]client.Span, error) {
+	partitions := slices.Compact(slices.Sorted(slices.Values(r.partitions)))
+	if len(partitions) == 0 {
+		partitions = slices.Sorted(maps.Keys(detail.Partitions))
+	}
+	whole, err := client.Spans(ctx, connection, r.topic, partitions, false)
+	if r.spans = whole; err != nil || !r.committed.Value() {
+		return whole, err
+	}
+	for began := time.Now(); ; time.Sleep(markerWait / 20) {
+		if r.spans, err = client.Spans(ctx, connection, r.topic, partitions, true); err != nil {
+			return nil, err
+		}
+		held := slices.IndexFunc(partitions, func(partition int32) bool { return r.spans[partition].End < whole[partition].End })
+		if held < 0 {
+			return whole, nil
+		}
+		if time.Since(began) > min(markerWait, r.Timeout/2) {
+			r.notices.say("a transaction that is still open holds back the records from offset %d of partition %d: see `quipu txn list --open`, or --isolation",
+				r.spans[partitions[held]].End, partitions[held])
+			return whole, nil
+		}
+	}
+}
+
+// findEnds settles where reading stops, which is never past the spans.
+func (r *reader) findEnds(ctx context.Context, connection *kgo.Client) (err error) {
+	until := r.until
+	if until.String() == "" {
+		_ = until.Set("latest")
+	}
+	if r.ends, err = until.Resolve(ctx, connection, r.topic, r.spans); err == nil {
+		r.noteMoved(&until, r.ends, "stopping")
+	}
+	return err
+}
+
+// reachDeadline settles the ends once the time of --until has come.
+func (r *reader) reachDeadline(ctx context.Context) error {
+	if r.deadline.IsZero() || time.Until(r.deadline) > 0 {
+		return nil
+	}
+	r.deadline = time.Time{}
+	err := r.Within(ctx, func(ctx context.Context) error {
+		detail, err := client.Topic(ctx, r.Administer(r.client), r.topic)
+		if err == nil {
+			_, err = r.measure(ctx, r.client, detail)
+		}
+		if err == nil {
+			err = r.findEnds(ctx, r.client)
+		}
+		return err
+	})
+	r.progress = time.Now()
+	return err
+}
+
+// noteMoved says so if a flag names an offset that some partition lacks.
+func (r *reader) noteMoved(asked *client.Position, found map[int32]int64, doing string) {
+	offset, given := asked.Offset()
+	for _, partition := range slices.Sorted(maps.Keys(found)) {
+		if given && found[partition] != offset {
+			r.notices.say("partition %d has no offset %d: %s at %d, the nearest", partition, offset, doing, found[partition])
+			return
+		}
+	}
+}
+
+// end returns the offset at which reading the partition stops.
+func (r *reader) end(partition int32) int64 {
+	if cut, known := r.cuts[partition]; known {
+		return cut
+	} else if r.ends == nil {
+		return math.MaxInt64
+	}
+	return r.ends[partition]
+}
+
+// startOfLast returns the offset of the nth record from a span's end. It has to read
+// them, since markers, aborted records and compaction leave offsets that yield none.
+func startOfLast(ctx context.Context, scanner *client.Scanner, partition int32, span client.Span, n int64) (int64, error) {
+	for width := n; span.End-span.Start > n; width *= 4 {
+		window := client.Span{Start: max(span.End-width, span.Start), End: span.End}
+		var offsets []int64
+		err := scanner.Scan(ctx, partition, window, func(records []*kgo.Record) error {
+			for _, record := range records {
+				offsets = append(offsets, record.Offset)
+			}
+			offsets = offsets[max(int64(len(offsets))-n, 0):]
+			return nil
+		})
+		if err != nil {
+			return 0, err
+		}
+		if n -= int64(len(offsets)); n == 0 {
+			return offsets[0], nil
+		}
+		span.End = window.Start
+	}
+	return span.Start, nil
+}

@@ -1,0 +1,159 @@
+package dlqcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+	"quipu/core/delivery"
+	"quipu/net/deadletter"
+)
+
+// A letterID names a letter by its place in the dead-letter topic.
+type letterID struct {
+	partition int32
+	offset    int64
+}
+
+func (id letterID) String() string { return fmt.Sprint(id.partition, "/", id.offset) }
+
+func parseLetterID(text string) (letterID, error) {
+	before, after, _ := strings.Cut(strings.TrimSpace(text), "/")
+	partition, badPartition := strconv.ParseUint(before, 10, 31)
+	offset, badOffset := strconv.ParseUint(after, 10, 63)
+	if badPartition != nil || badOffset != nil {
+		return letterID{}, fmt.Errorf("%q is not a letter's PARTITION/OFFSET, such as 0/12", text)
+	}
+	return letterID{int32(partition), int64(offset)}, nil
+}
+
+// A letter is a record of a dead-letter topic.
+type letter struct {
+	*kgo.Record
+	// failure is nil if the record is no dead letter.
+	failure *deadletter.Failure
+	fate    delivery.Fate
+	// handedOver says that it is in a replay topic, and that no worker has taken it yet.
+	handedOver bool
+}
+
+func (l letter) id() letterID { return letterID{l.Partition, l.Offset} }
+
+// failureOf is nil also for a replay, whose topic is no dead-letter topic.
+func failureOf(r *kgo.Record) *deadletter.Failure {
+	if replayed, _ := deadletter.FromReplay(r); replayed != nil {
+		return nil
+	}
+	return deadletter.FailureOf(r)
+}
+
+func (p *progress) letter(r *kgo.Record) letter {
+	l := letter{Record: r, failure: failureOf(r), fate: p.in(r.Partition).Fate(r.Offset)}
+	if l.failure == nil && l.fate == delivery.Replayed { // it was only passed over, and must not be deleted
+		l.fate = delivery.Waiting
+	}
+	return l
+}
+
+// eachLetter visits the letters that wait for a worker, and then the others that are not discarded or due for deletion.
+func (c cluster) eachLetter(ctx context.Context, s snapshot, p *progress, visit func(letter) error) error {
+	handedOver := map[letterID]bool{}
+	err := c.eachHandedOver(ctx, s, p, func(l letter) error {
+		handedOver[l.id()] = true
+		return visit(l)
+	})
+	if err != nil {
+		return err
+	}
+	from := map[int32]int64{}
+	for partition := range s.spans {
+		from[partition] = p.in(partition).Before
+	}
+	return s.scan(ctx, from, func(records []*kgo.Record) (err error) {
+		for _, r := range records {
+			if l := p.letter(r); err == nil && l.fate != delivery.Discarded && !handedOver[l.id()] {
+				err = visit(l)
+			}
+		}
+		return err
+	})
+}
+
+func (c cluster) eachHandedOver(ctx context.Context, s snapshot, p *progress, visit func(letter) error) error {
+	return c.eachReplayTopic(ctx, p, func(replays replayTopic) error {
+		return replays.scan(ctx, replays.taken(), func(records []*kgo.Record) (err error) {
+			for _, r := range records {
+				if l, ours := s.handedOver(r); err == nil && ours {
+					err = visit(l)
+				}
+			}
+			return err
+		})
+	})
+}
+
+// handedOver returns the letter that a replay is a copy of, if that is one of this topic's.
+func (s snapshot) handedOver(replay *kgo.Record) (_ letter, ours bool) {
+	r, topicID := deadletter.FromReplay(replay)
+	if r == nil || r.Topic != s.Topic.Topic || topicID != s.Topic.ID {
+		return letter{}, false
+	}
+	return letter{Record: r, failure: deadletter.FailureOf(r), handedOver: true}, true
+}
+
+// A replayTopic is a snapshot of one, and how far its group has got.
+type replayTopic struct {
+	snapshot
+	group   string
+	commits map[int32]kadm.OffsetResponse
+}
+
+// taken gives the offset in each partition before which workers have taken the replays.
+func (r replayTopic) taken() map[int32]int64 {
+	offsets := map[int32]int64{}
+	for partition, span := range r.spans {
+		offsets[partition] = max(r.commits[partition].At, span.Start)
+	}
+	return offsets
+}
+
+func (c cluster) eachReplayTopic(ctx context.Context, p *progress, visit func(replayTopic) error) error {
+	for _, topic := range slices.Sorted(maps.Keys(p.replayTopics)) {
+		s, err := c.snapshot(ctx, topic)
+		if errors.Is(err, client.ErrNoTopic) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		commits, err := c.commits(ctx, p.replayTopics[topic])
+		if err == nil {
+			err = visit(replayTopic{s, p.replayTopics[topic], commits[topic]})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// commits gives a group's offsets, or none if there is no such group.
+func (c cluster) commits(ctx context.Context, group string) (found kadm.OffsetResponses, err error) {
+	err = c.persist(ctx, func(ctx context.Context) error {
+		found, err = c.admin.FetchOffsets(ctx, group)
+		return cmp.Or(err, found.Error())
+	})
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, fmt.Errorf("asking for the offsets of group %q: %w", group, client.Refused(err, ""))
+	}
+	return found, nil
+}

@@ -1,0 +1,111 @@
+package dlqcmd
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+	"quipu/core/delivery"
+)
+
+// settleHandedOver deals with the letters that an earlier replay has handed to workers, and none has taken.
+func (s *settlement) settleHandedOver(ctx context.Context) error {
+	return s.eachReplayTopic(ctx, s.progress, func(replays replayTopic) error {
+		picked := map[int32][]letterID{}
+		err := replays.scan(ctx, replays.taken(), func(records []*kgo.Record) error {
+			for _, r := range records {
+				if l, ours := s.letters.handedOver(r); ours && s.picked(l) {
+					picked[r.Partition] = append(picked[r.Partition], l.id())
+				}
+			}
+			return nil
+		})
+		ids := slices.Concat(slices.Collect(maps.Values(picked))...)
+		if err != nil || len(ids) == 0 {
+			return err
+		}
+		if s.fate == delivery.Replayed && !s.appends {
+			s.remark("%s had been handed to group %q already, and no worker has taken them yet", client.Count(len(ids), "letter"), replays.group)
+			return nil
+		}
+		if readers, err := s.consumersOf(ctx, replays.group); err != nil {
+			return err
+		} else if readers.mayRead(replays.Topic.Topic) {
+			for _, id := range ids {
+				s.refuse(id, workersRun(replays.group))
+			}
+			return nil
+		}
+		for _, partition := range slices.Sorted(maps.Keys(picked)) {
+			if err := s.takeBack(ctx, replays, partition); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func workersRun(group string) error {
+	return fmt.Errorf("it has been handed to the workers of group %q, which may be running it: stop them first", group)
+}
+
+// takeBack moves the group's offset past all that waits in a partition of replays, and
+// appends again, in their order, the replays that are to stay.
+func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partition int32) error {
+	span := client.Span{Start: replays.taken()[partition], End: replays.spans[partition].End}
+	from := span.Start
+	account := func(c chunk) (notes []*kgo.Record, also func(context.Context) error) {
+		var staying []*kgo.Record
+		discarded := map[int32][]int64{}
+		for _, step := range c.steps {
+			if r := step.read; !step.settles {
+				staying = append(staying, &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value, Headers: r.Headers})
+			} else if s.fate == delivery.Discarded {
+				discarded[step.Partition] = append(discarded[step.Partition], step.Offset)
+			}
+		}
+		for partition, offsets := range discarded {
+			notes = append(notes, s.progress.notes(partition, s.progress.in(partition).Withdraw(offsets...))...)
+		}
+		return notes, func(ctx context.Context) error {
+			if err := s.writeAll(ctx, ownWrites(staying)); err != nil {
+				return err
+			}
+			return s.passReplays(ctx, replays, c)
+		}
+	}
+	return replays.Scan(ctx, partition, span, func(records []*kgo.Record) (err error) {
+		c := chunk{partition: partition, from: from, next: records[len(records)-1].Offset + 1, steps: make([]step, len(records))}
+		for i, r := range records {
+			c.steps[i].read = r
+			if l, ours := s.letters.handedOver(r); ours && err == nil {
+				c.steps[i], err = s.plan(ctx, r, l)
+			}
+		}
+		if from = c.next; err != nil {
+			return err
+		}
+		return s.commit(ctx, c, account)
+	})
+}
+
+// passReplays adds the group's new offset to the transaction, and only then makes sure that no worker
+// has the replays. One that joins after that look has to wait for the transaction's end.
+func (s *settlement) passReplays(ctx context.Context, replays replayTopic, c chunk) error {
+	if err := s.commitOffset(ctx, replays, c.partition, c.next); err != nil {
+		return fmt.Errorf("moving the offset of group %q: %w", replays.group, client.Refused(err, ""))
+	}
+	readers, err := s.consumersOf(ctx, replays.group)
+	if err != nil {
+		return err
+	}
+	commits, err := s.commits(ctx, replays.group)
+	if topic := replays.Topic.Topic; err == nil && (readers.mayRead(topic) || commits[topic][c.partition].At > c.from) {
+		return fmt.Errorf("a worker of group %q has started on its replays meanwhile: stop it, and try again", replays.group)
+	}
+	return err
+}

@@ -1,0 +1,118 @@
+package producecmd
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+	"quipu/core/record"
+)
+
+const (
+	// maxLineBytes bounds a line that may fit its topic once it is compressed.
+	maxLineBytes = 512 << 20
+	// jsonExpansion is the most bytes that JSON takes to write one: \u0000.
+	jsonExpansion = 6
+	// lineSlack is room on a line for what is not stored, such as names of fields.
+	lineSlack = 64 << 10
+)
+
+// A feeder makes a record of each line, fits it to the destination, and gives it to the sender.
+type feeder struct {
+	*produce
+	cmd    *cobra.Command
+	to     *destination
+	sender *sender
+	lines  *lineReader
+	// codecs are tried in turn on a record that is too large for an ordinary batch.
+	codecs   []client.Codec
+	remarked map[string]bool
+}
+
+func (p *produce) newFeeder(cmd *cobra.Command, to *destination, sender *sender) *feeder {
+	f := &feeder{produce: p, cmd: cmd, to: to, sender: sender, remarked: map[string]bool{}}
+	f.codecs = []client.Codec{client.NewCodec(p.compression.Word, p.compression.Value())}
+	if p.format.json && !cmd.Flags().Changed("compression") {
+		// An export does not say that a record fitted its old topic only compressed.
+		f.codecs = append(f.codecs, client.Gzip, client.TightZstd)
+	}
+	limit := to.maxBytes
+	if len(f.codecs) > 1 || p.compression.Value() != kgo.NoCompression() {
+		limit = record.MaxInflatedBytes
+	}
+	if p.format.json {
+		limit *= jsonExpansion
+	}
+	f.lines = newLineReader(cmd.InOrStdin(), min(limit+lineSlack, maxLineBytes), p.raw)
+	return f
+}
+
+// feed returns [io.EOF] at the input's end.
+func (f *feeder) feed() error {
+	for {
+		if err := f.feedLine(); err != nil {
+			return fmt.Errorf("line %d: %w", f.lines.number, err)
+		}
+	}
+}
+
+func (f *feeder) feedLine() error {
+	line, err := f.lines.next()
+	if errors.Is(err, errLongLine) && f.lines.limit < record.MaxInflatedBytes {
+		return f.to.tooLarge()
+	} else if err != nil {
+		return err
+	}
+	r, err := f.format.parse(line)
+	if err != nil || r == nil {
+		return err
+	}
+	if err := f.to.check(r); err != nil {
+		return err
+	}
+	if !f.to.known && !r.Timestamp.IsZero() && time.Since(r.Timestamp) > defaultRetention {
+		f.remark("is over 7 days old, and no ACL allows reading the topic's retention.ms: if that is shorter, such records are deleted at once (see --no-timestamps)")
+	}
+	f.place(r)
+	size := client.SizeBound(r)
+	if size <= f.to.maxBytes {
+		return f.sender.send(f.lines.number, r)
+	}
+	if size > record.MaxInflatedBytes {
+		return fmt.Errorf("a record can have at most %d MiB before compression", record.MaxInflatedBytes>>20)
+	}
+	codec, fits := client.Fit(r, f.to.maxBytes, f.codecs...)
+	if !fits {
+		return f.to.tooLarge()
+	}
+	if codec.Name != f.compression.Word {
+		f.remark("fits the topic's max.message.bytes only when compressed: such records are written with " + codec.Name)
+	}
+	return f.sender.sendAlone(f.lines.number, r, codec)
+}
+
+// place keeps a record's own partition if the topic has it, unless --partition names one.
+func (f *feeder) place(r *kgo.Record) {
+	count := int32(f.to.partitions)
+	switch {
+	case f.partition != anyPartition:
+		r.Partition = f.partition
+	case r.Partition >= count:
+		f.remark(fmt.Sprintf("names a partition that the topic, with %s, lacks: such records go to another", client.Count(count, "partition")))
+		if r.Partition %= count; r.Key != nil { // records without keys so stay in order
+			r.Partition = anyPartition
+		}
+	}
+}
+
+// remark says something about the present line, unless it was said about an earlier one.
+func (f *feeder) remark(text string) {
+	if !f.remarked[text] && !f.quiet {
+		f.remarked[text] = true
+		f.cmd.PrintErrf("quipu: line %d %s\n", f.lines.number, text)
+	}
+}
