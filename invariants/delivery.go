@@ -1,11 +1,18 @@
 package invariants
 
+import (
+	"cmp"
+	"slices"
+)
+
 // The promises that a worker with retries and dead letters is held to.
 const (
 	NeverRepeated   = "at-most-once never runs a record twice"
 	EveryInputEnds  = "each input ends processed or dead-lettered"
 	EndsOnce        = "exactly-once ends each input once"
 	OnlyGuiltyBlame = "a record is dead-lettered only after its due attempts"
+	OneAtATime      = "a worker runs one record of a partition at a time, replays included"
+	ReplayedOnce    = "a dead letter is handed to its group once, unless it is discarded"
 )
 
 // DeliveryMode is what a group of workers promises.
@@ -26,6 +33,8 @@ type Job struct {
 	// Announced counts the times that a worker set out to note that it was running
 	// this record. If it then died, of whatever cause, the record may be blamed.
 	Announced int
+	// Overlapped says that it was started while another record from its partition was running.
+	Overlapped bool
 	// Done and Dead are the keys of its output and of its dead letter.
 	Done, Dead string
 }
@@ -38,23 +47,79 @@ type Deliveries struct {
 	Jobs     []Job
 	// Outputs are the histories that outputs and dead letters went to, each with its final read.
 	Outputs []*History
+	// Replays is nil if nobody replays the dead letters.
+	Replays *Replays
+}
+
+// Replays is what was done with a group's dead letters. A copy that is committed is an input like any other.
+type Replays struct {
+	// Letters is among the outputs too. Copies are the histories from which only the group reads.
+	Letters *History
+	Copies  []*History
+	// Before is the offset below which a replay has been told to take every letter, and has succeeded.
+	Before int64
+	// Discarded says whether the letter at an offset was to be dropped, and Key is that of its copy.
+	Discarded func(letter int64) bool
+	Key       func(letter int64) string
+	// Job is what happened to the copy at a place.
+	Job func(Place) Job
+}
+
+// counted gives the records of a history's final read that a reader of committed records gets.
+func (f fates) counted(h *History) (entries []Entry) {
+	if h == nil || h.Final == nil {
+		return nil
+	}
+	for _, e := range h.Final.Entries {
+		if e.Kind == RecordEntry && (!e.Transactional || f[e.Message] == committed) {
+			entries = append(entries, e)
+		}
+	}
+	return entries
+}
+
+// check also gives the jobs that the replays are.
+func (r *Replays) check(f fates) (jobs []Job, _ *Violation) {
+	copies, explained := map[string]int{}, 0
+	for _, h := range r.Copies {
+		for _, e := range f.counted(h) {
+			copies[e.Key]++
+			jobs = append(jobs, r.Job(Place{Partition: h.Name, Offset: e.Offset}))
+		}
+	}
+	for _, letter := range f.counted(r.Letters) {
+		got, due := copies[r.Key(letter.Offset)], 1
+		if explained += got; r.Discarded(letter.Offset) {
+			due = 0
+		}
+		if got > due || got < due && letter.Offset < r.Before {
+			return nil, Broken(ReplayedOnce, "the letter at offset %d of %s has %d committed replays, and is due %d", letter.Offset, r.Letters.Name, got, due)
+		}
+	}
+	if explained != len(jobs) {
+		return nil, Broken(ReplayedOnce, "%d committed replays are of no committed letter", len(jobs)-explained)
+	}
+	return jobs, nil
 }
 
 // Check holds the workers to their mode.
 func (d *Deliveries) Check() *Violation {
-	f, v := (&Transactions{Histories: d.Outputs}).fates()
+	replays := cmp.Or(d.Replays, new(Replays))
+	f, v := (&Transactions{Histories: slices.Concat(d.Outputs, replays.Copies)}).fates()
+	if v != nil {
+		return v
+	}
+	replayed, v := replays.check(f)
 	if v != nil {
 		return v
 	}
 	visible := map[string]int{}
 	for _, h := range d.Outputs {
-		for _, e := range h.Final.Entries {
-			if e.Kind == RecordEntry && (!e.Transactional || f[e.Message] == committed) {
-				visible[e.Key]++
-			}
+		for _, e := range f.counted(h) {
+			visible[e.Key]++
 		}
 	}
-	for _, job := range d.Jobs {
+	for _, job := range slices.Concat(d.Jobs, replayed) {
 		if v := d.checkJob(job, visible[job.Done], visible[job.Dead]); v != nil {
 			return v
 		}
@@ -68,6 +133,8 @@ func (d *Deliveries) checkJob(job Job, done, dead int) *Violation {
 			job.Input.Offset, job.Input.Partition, job.Runs, job.Failures, job.Announced, done, dead)
 	}
 	switch {
+	case job.Overlapped:
+		return broken(OneAtATime)
 	case d.Mode == AtMostOnce && (job.Runs > 1 || done+dead > 1):
 		return broken(NeverRepeated)
 	case d.Mode != AtMostOnce && done+dead == 0:

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -18,6 +19,8 @@ const (
 	// knobKiller is the offset, in the first partition, of a record that ends any
 	// process which runs it. With 0 there is none.
 	knobKiller = "killer"
+	// knobPoisonEvery, unless 0, takes the place of poisonEvery.
+	knobPoisonEvery = "poison_every"
 
 	handlersGroup = "handlers"
 	// Of the other records, one in poisonEvery always fails, and one in flakyEvery fails at first.
@@ -31,38 +34,106 @@ var checkedModes = map[delivery.Mode]invariants.DeliveryMode{
 func init() { register(kind{name: "handler", draw: drawHandlers, work: handle}) }
 
 func drawHandlers(r *rand.Rand, plan *Plan) {
-	if !chance(r, 5) {
+	if !chance(r, 3) {
 		return
 	}
-	topics := []string{"jobs", "results", "dead-letters"}
+	topics := []string{"jobs", "results", "dead-letters", "replays", "replay-progress"}
+	partitions := oneOf(r, 1, 2, 3)
 	for i, name := range topics {
-		plan.Topics = append(plan.Topics, Topic{Name: name, Partitions: []int{oneOf(r, 1, 2, 3), 1, 1}[i], Replicas: plan.Topics[0].Replicas})
+		plan.Topics = append(plan.Topics, Topic{Name: name, Partitions: []int{partitions, 1, 1, partitions, 1}[i], Replicas: plan.Topics[0].Replicas})
 	}
 	plan.add(r, Client{Kind: "producer", Topics: topics[:1], PaceMs: 1000, Knobs: map[string]int{knobIdempotent: 1, knobInFlight: 5, knobDeliveryMs: 30000}})
 	mode, attempts, killer := oneOf(r, delivery.AtLeastOnce, delivery.AtMostOnce, delivery.ExactlyOnce), oneOf(r, 1, 2, 3), oneOf(r, 0, 2, 9)
-	protocol := oneOf(r, client.Eager, client.Cooperative)
+	protocol, poison := oneOf(r, client.Eager, client.Cooperative), oneOf(r, 0, 3, 3, 5)
 	for range oneOf(r, 1, 2) {
 		knobs := drawTransactionKnobs(r)
 		knobs[knobMode], knobs[knobAttempts], knobs[knobKiller], knobs[knobProtocol] = int(mode), attempts, killer, int(protocol)
+		knobs[knobPoisonEvery] = poison
 		plan.add(r, Client{Kind: "handler", Topics: topics, PaceMs: oneOf(r, 1, 20), Knobs: knobs})
+	}
+	for range oneOf(r, 1, 1, 2) {
+		knobs := drawTransactionKnobs(r)
+		knobs[knobMishapEvery] = oneOf(r, 0, 3, 8, 20) // it takes few steps
+		plan.add(r, Client{Kind: "replayer", Topics: topics, PaceMs: oneOf(r, 100, 500), Knobs: knobs})
 	}
 }
 
-// deliveryBook is what the handlers keep together.
+// deliveryBook is what the handlers, and those who replay their letters, keep together.
 type deliveryBook struct {
 	pipelineBook
-	policy  delivery.Policy
-	outputs []string
-	jobs    map[invariants.Place]*invariants.Job
-	lives   uint64
+	policy          delivery.Policy
+	topics, outputs []string
+	jobs            map[invariants.Place]*invariants.Job
+	lives           uint64
+
+	// sources has the partition that each dead letter came from, by its key.
+	sources map[string]int32
+	// replayedBefore is the offset below which every letter has been replayed or discarded.
+	replayedBefore int64
+	// deleted is where the logs of letters and replays would start. The checkers need them
+	// whole, so nothing is really deleted: instead nobody reads below there.
+	deleted map[client.Partition]int64
+}
+
+// deliveryBook gives nil if the plan has no handler.
+func (a *actor) deliveryBook() *deliveryBook {
+	i := slices.IndexFunc(a.run.plan.Clients, func(c Client) bool { return c.Kind == "handler" })
+	if i < 0 {
+		return nil
+	}
+	topics, knobs := a.run.plan.Clients[i].Topics, a.run.plan.Clients[i].Knobs
+	return judgeOf(a.run, handlersGroup, func() *deliveryBook {
+		policy := delivery.Policy{Mode: delivery.Mode(knobs[knobMode]), Attempts: max(knobs[knobAttempts], 1), Backoff: 50 * time.Millisecond}
+		if policy.Mode == delivery.AtMostOnce {
+			policy.Attempts = 1
+		}
+		return &deliveryBook{
+			pipelineBook: pipelineBook{group: handlersGroup, input: topics[jobsTopic]},
+			policy:       policy, topics: topics, outputs: topics[resultsTopic:min(len(topics), replaysTopic)],
+			jobs: map[invariants.Place]*invariants.Job{}, sources: map[string]int32{}, deleted: map[client.Partition]int64{},
+		}
+	})
+}
+
+func (b *deliveryBook) hasReplays() bool { return len(b.topics) > progressTopic }
+
+func (b *deliveryBook) isReplays(p client.Partition) bool {
+	return b.hasReplays() && p.Topic == b.topics[replaysTopic]
+}
+
+// withReplays adds to partitions of the input those that hold their replays.
+func (b *deliveryBook) withReplays(sources []client.Partition) []client.Partition {
+	all := slices.Clone(sources)
+	for _, p := range sources {
+		if b.hasReplays() {
+			all = append(all, client.Partition{Topic: b.topics[replaysTopic], Index: p.Index})
+		}
+	}
+	return all
 }
 
 func (b *deliveryBook) job(p delivery.Partition, offset int64) *invariants.Job {
-	place := invariants.Place{Partition: client.Partition(p).String(), Offset: offset}
+	job := b.jobAt(invariants.Place{Partition: client.Partition(p).String(), Offset: offset})
+	b.sources[job.Dead] = p.Index
+	return job
+}
+
+func (b *deliveryBook) jobAt(place invariants.Place) *invariants.Job {
 	if b.jobs[place] == nil {
 		b.jobs[place] = &invariants.Job{Input: place, Done: fmt.Sprint("done ", place), Dead: fmt.Sprint("dead ", place)}
 	}
 	return b.jobs[place]
+}
+
+// measureAll finds out whether all input has been processed, and all replays that there will be.
+func (b *deliveryBook) measureAll(a *actor) error {
+	if slices.ContainsFunc(a.run.working, func(other *actor) bool { return other.plan.Kind == "replayer" }) {
+		return errors.New("letters are being replayed")
+	}
+	if err := b.measure(a); err != nil || !b.hasReplays() {
+		return err
+	}
+	return (&pipelineBook{group: b.group, input: b.topics[replaysTopic]}).measure(a)
 }
 
 func (b *deliveryBook) conclude(*actor) {}
@@ -87,6 +158,9 @@ func (b *deliveryBook) check(r *Run, _ *Result, lossAllowed bool) *invariants.Vi
 			d.Outputs = append(d.Outputs, &invariants.History{Name: p.String(), Final: r.logBook(p, client.TopicID{}).final})
 		}
 	}
+	if b.hasReplays() {
+		d.Replays = b.replays(r)
+	}
 	return d.Check()
 }
 
@@ -110,27 +184,17 @@ func (h *handler) Offset(job *invariants.Job) int64 { return job.Input.Offset }
 
 func (h *handler) DeadLetter(job *invariants.Job, _ int, _ string) output {
 	h.count("dead_letters")
-	return output{h.plan.Topics[2], job.Dead}
+	return output{h.plan.Topics[lettersTopic], job.Dead}
 }
 
 // handle processes its first topic in a group, until all of it has been.
 func handle(a *actor) {
-	knobs := a.plan.Knobs
-	book := judgeOf(a.run, handlersGroup, func() *deliveryBook {
-		policy := delivery.Policy{Mode: delivery.Mode(knobs[knobMode]), Attempts: max(knobs[knobAttempts], 1), Backoff: 50 * time.Millisecond}
-		if policy.Mode == delivery.AtMostOnce {
-			policy.Attempts = 1
-		}
-		return &deliveryBook{
-			pipelineBook: pipelineBook{group: handlersGroup, input: a.plan.Topics[0]},
-			policy:       policy, outputs: a.plan.Topics[1:], jobs: map[invariants.Place]*invariants.Job{},
-		}
-	})
+	book := a.deliveryBook()
 	a.live(true, func(life int) string { return fmt.Sprint(a.Name(), "-", life) }, func(l *life) {
 		h := newHandler(l, book)
 		for !book.drained && !l.ended && !l.replaced && !l.settlingOver() {
 			if h.turn(); !l.working() && chance(l.Rand(), 3) {
-				book.lag = book.measure(l.actor)
+				book.lag = book.measureAll(l.actor)
 				book.drained = book.drained || book.lag == nil
 			}
 		}
@@ -160,11 +224,13 @@ func (h *handler) turn() {
 		h.noteRead(f, true)
 		var jobs []*invariants.Job
 		for _, r := range f.Records {
-			jobs = append(jobs, h.book.job(delivery.Partition(f.Partition), int64(r.Offset)))
+			if r.Visible() {
+				jobs = append(jobs, h.book.job(delivery.Partition(f.Partition), int64(r.Offset)))
+			}
 		}
 		// Only a loss of data or a deposed leader sends a consumer back, and a real process would start anew.
 		h.ended = h.ended || f.Denied || f.From != h.next[f.Partition]
-		if h.next[f.Partition] = f.Next; !h.ended && len(jobs) > 0 {
+		if h.next[f.Partition] = f.Next; !h.ended && len(f.Records) > 0 {
 			h.machine.Fetched(delivery.Partition(f.Partition), jobs, f.Next, f.Next+1000)
 		}
 	}
@@ -182,21 +248,30 @@ func (h *handler) workFor(d time.Duration) {
 
 func (h *handler) resume() {
 	held := h.machine.Partitions()
-	fresh := slices.DeleteFunc(slices.Clone(h.member.Owned()), func(p client.Partition) bool { return slices.Contains(held, delivery.Partition(p)) })
+	fresh := slices.DeleteFunc(h.book.withReplays(h.member.Owned()), func(p client.Partition) bool { return slices.Contains(held, delivery.Partition(p)) })
 	if len(fresh) == 0 || h.ended {
 		return
 	}
 	offsets, err := h.Offsets.Fetch(handlersGroup, fresh, true)
 	for _, o := range offsets {
-		if err == nil {
-			h.next[o.Partition] = max(o.Offset, 0)
-			h.consumer.Assign(o.Partition, h.next[o.Partition])
-			h.machine.Assign(delivery.Partition(o.Partition), delivery.Restore(o.Offset, o.Metadata))
+		if err != nil {
+			return
+		}
+		p, found, start := delivery.Partition(o.Partition), delivery.Restore(o.Offset, o.Metadata), max(o.Offset, h.book.deleted[o.Partition])
+		h.next[o.Partition] = start
+		h.consumer.Assign(o.Partition, start)
+		if !h.book.isReplays(o.Partition) {
+			h.machine.Assign(p, found)
+			continue
+		}
+		if h.machine.AssignReplays(p, delivery.Partition{Topic: h.book.input, Index: p.Index}, found); start > max(o.Offset, 0) {
+			h.machine.Fetched(p, nil, start, start+1000)
 		}
 	}
 }
 
 func (h *handler) dropping(partitions []client.Partition, orderly bool) {
+	partitions = h.book.withReplays(partitions)
 	for _, p := range partitions {
 		h.consumer.Unassign(p)
 		h.machine.Release(delivery.Partition(p))
@@ -214,8 +289,19 @@ func (h *handler) step() bool {
 	if h.ended {
 		return false
 	}
+	for _, p := range h.machine.Partitions() {
+		if replays := client.Partition(p); h.book.isReplays(replays) {
+			h.book.deleted[replays] = max(h.book.deleted[replays], h.machine.Settled(p))
+		}
+	}
 	step := h.machine.Next(h.Now())
-	switch h.runs = append(h.runs, step.Runs...); {
+	for _, run := range step.Runs {
+		if slices.ContainsFunc(h.runs, func(other *delivery.Run[*invariants.Job]) bool { return other.Partition.Index == run.Partition.Index }) {
+			run.Records[0].Overlapped = true
+		}
+		h.runs = append(h.runs, run)
+	}
+	switch {
 	case step.Commit != nil:
 		h.save(step.Commit)
 	case len(h.runs) > 0:

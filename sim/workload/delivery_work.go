@@ -15,7 +15,7 @@ import (
 // process runs the first few of a run's records.
 func (h *handler) process(run *delivery.Run[*invariants.Job]) {
 	var result delivery.Result[output]
-	killer := int64(h.plan.Knobs[knobKiller])
+	killer, poison := int64(h.plan.Knobs[knobKiller]), int64(cmp.Or(h.plan.Knobs[knobPoisonEvery], poisonEvery))
 	for _, job := range run.Records[:1+h.Rand().IntN(len(run.Records))] {
 		if job.Runs++; job.Runs == 1 {
 			h.run.advancedAt = h.Now()
@@ -27,12 +27,12 @@ func (h *handler) process(run *delivery.Run[*invariants.Job]) {
 			h.ended = true
 			return
 		}
-		if offset%poisonEvery == poisonEvery-1 || offset%flakyEvery == 1 && job.Runs == 1 {
+		if offset%poison == poison-1 || offset%flakyEvery == 1 && job.Runs == 1 {
 			job.Failures++
 			result.Failure = &delivery.Failure{}
 			break
 		}
-		result.Done, result.Outputs = result.Done+1, append(result.Outputs, output{h.plan.Topics[1], job.Done})
+		result.Done, result.Outputs = result.Done+1, append(result.Outputs, output{h.plan.Topics[resultsTopic], job.Done})
 	}
 	h.machine.Finished(run, result, h.Now())
 }

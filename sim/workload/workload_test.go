@@ -80,3 +80,30 @@ func TestAWrongPlanIsRefusedWithItsCause(t *testing.T) {
 		}
 	}
 }
+
+func TestLettersAreReplayedOnceThroughKillsOfReplaysAndOfWorkers(t *testing.T) {
+	counts := map[string]int{}
+	for seed := range uint64(8) {
+		plan := workload.Wish{Kinds: []string{"handler"}}.Generate(rand.New(rand.NewPCG(seed, 0)), 1)
+		for _, c := range plan.Clients {
+			if c.Kind != "producer" {
+				c.Knobs["mishap_every"], c.Knobs["poison_every"], c.Knobs["mode"] = 4, 3, int(seed%3)
+			}
+		}
+		cluster := rig.Start(t, 1, "group.min.session.timeout.ms=1000")
+		run := workload.Start(cluster.World, []string{"n1:9092"}, plan)
+		cluster.World.RunFor(15 * time.Second)
+		run.Finish()
+		cluster.Await("the final read", run.Done)
+		result := run.Check(false)
+		if result.Violation != nil {
+			t.Errorf("seed %d: %v", seed, result.Violation)
+		}
+		for name, n := range result.Counts {
+			counts[name] += n
+		}
+	}
+	if counts["replays"] < 50 || counts["transactor_crashes"] < 5 || counts["zombies"] < 5 {
+		t.Errorf("too little happened: %v", counts)
+	}
+}
