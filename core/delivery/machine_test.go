@@ -358,3 +358,25 @@ func TestThePauseDoublesUpToAMinute(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestReplaysGoFirstAndNeverBesideTheirSource(t *testing.T) {
+	source, replays := partition(0), Partition{Topic: "replays"}
+	m := New[input, output](Policy{Mode: AtMostOnce, Attempts: 1}, 1, inputs{})
+	m.Assign(source, Restore(7, ""))
+	m.AssignReplays(replays, source, Restore(0, ""))
+	m.Fetched(source, []input{{offset: 7}}, 8, 8)
+	m.Fetched(replays, []input{{offset: 0}}, 1, 1)
+	if claim := m.Next(0).Commit.Entries[0].Checkpoint; !IsClaim(claim.Metadata()) || IsClaim(Checkpoint{Owner: 0x10}.Metadata()) {
+		t.Errorf("a claim is not told from other commits: %s", claim.Metadata())
+	}
+	m.Committed(Outcome{Written: true, Stored: true}, 0)
+	for _, want := range []Partition{replays, source} {
+		runs, before := m.Next(0).Runs, m.Settled(want)
+		if len(runs) != 1 || runs[0].Partition != want || len(m.Next(0).Runs) > 0 {
+			t.Fatalf("%v is due alone, and the runs are %+v", want, runs)
+		}
+		if m.Finished(runs[0], Result[output]{Done: 1}, 0); m.Settled(want) != before+1 {
+			t.Errorf("%v was settled up to %d while its record ran, and is up to %d after", want, before, m.Settled(want))
+		}
+	}
+}

@@ -2,7 +2,9 @@ package process
 
 import (
 	"errors"
+	"fmt"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -60,7 +62,7 @@ func TestExitAtEndEndsOnMarkersAndAbortedRecords(t *testing.T) {
 	first.begin("aborted")
 	second.begin("open")
 	first.end(kgo.TryAbort)
-	awaitPrinted(t, cluster, "committed\naborted\nopen\n")
+	awaitPrinted(t, cluster, "committed\naborted\nopen\n", "--isolation", "read-uncommitted")
 	harness.Eventually(t, "the abort to take effect", func() error {
 		stable, err := cluster.Admin().ListCommittedOffsets(harness.Context(t), "events")
 		if err == nil && stable["events"][0].Offset != 3 {
@@ -101,4 +103,26 @@ func TestExitAtEndEndsOnALogThatIsTrimmedUnderIt(t *testing.T) {
 	readBytes(t, output, 1<<30)
 	consumer.Fails(0, "has no offset 3: starting at 7", "to 999999 of partition 0 were deleted")
 	awaitPrinted(t, cluster, "")
+}
+
+func TestLastCountsRecordsAndUntilWaitsForItsTime(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 1)
+	cluster.CreateTopic("events", 1)
+	writer := newTransactor(t, cluster, "writer")
+	for i, how := range []kgo.TransactionEndTry{kgo.TryCommit, kgo.TryCommit, kgo.TryAbort, kgo.TryCommit, kgo.TryAbort, kgo.TryAbort} {
+		writer.begin(fmt.Sprint(i)).end(how)
+	}
+	awaitPrinted(t, cluster, "1\n3\n", "--last", "2")
+	awaitPrinted(t, cluster, "0\n1\n3\n", "--last", "4")
+	awaitPrinted(t, cluster, "1\n", "--last", "1", "--until", "6")
+
+	until := time.Now().Add(4 * time.Second)
+	consumer := cluster.Quipu("", "consume", "events", "--last", "1", "--until", until.Format(time.RFC3339Nano))
+	consumer.AwaitOutput("3\n")
+	cluster.Write("events", &kgo.Record{Value: []byte("in time"), Timestamp: until.Add(-time.Second)}, &kgo.Record{Value: []byte("too late"), Timestamp: until.Add(time.Second)})
+	inTime := time.Now().Before(until)
+	if printed := consumer.OK(); inTime && printed != "3\nin time\n" || time.Now().Before(until) {
+		t.Errorf("%v before its time, it has printed %q", time.Until(until), printed)
+	}
 }

@@ -62,6 +62,11 @@ func TestConsumeStartsWhereItIsTold(t *testing.T) {
 	} {
 		same(t, flags, want, cluster.Quipu("", append([]string{"consume", "days", "--exit-at-end"}, strings.Fields(flags)...)...).OK())
 	}
+	for flags, want := range map[string]string{
+		"--until 2": "0\n1\n", "--until 99": "0\n1\n2\n", "--from 1 --until 2020-01-06": "1\n", "--until 2020-01-05T12:00:00Z": "0\n", "--until 1d": "0\n1\n",
+	} {
+		same(t, flags, want, cluster.Quipu("", append([]string{"consume", "days"}, strings.Fields(flags)...)...).OK())
+	}
 	cluster.Quipu("", "consume", "days", "--partition", "2").Fails(1, "no partition 2")
 	cluster.Quipu("", "consume", "dais").Fails(1, `topic "dais" does not exist`)
 	cluster.Quipu("", "topic", "describe", "dais").Fails(1, "does not exist")

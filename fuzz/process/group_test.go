@@ -205,7 +205,7 @@ func TestAGroupIsResetAndDeletedOnlyWhileItHasNoMembers(t *testing.T) {
 	}{
 		{"--to earliest --dry-run", []int64{2, 1, 1}},
 		{"--to earliest", []int64{0, 0, 0}},
-		{"--to 99 --partition 0,2", []int64{2, 0, 1}},
+		{"--to 1 --partition 0,2", []int64{1, 0, 1}},
 		{"--to 30m", []int64{1, 0, 0}},
 		{"--to latest --topic t", []int64{2, 1, 1}},
 	} {
@@ -216,6 +216,10 @@ func TestAGroupIsResetAndDeletedOnlyWhileItHasNoMembers(t *testing.T) {
 		}
 		same(t, "offsets after "+step.flags, step.want, got)
 	}
+	group("reset", "g", "--to", "2").Fails(1, "offset 2 is outside partition 1")
+	group("reset", "g", "--to", "1769851800000").Fails(1, "outside", "2026-01-31T09:30:00Z")
+	group("reset", "g", "--to", "2200-01-01", "--dry-run").Fails(0, "in the future")
+	same(t, "the offset after those", int64(1), *describeGroup(t, cluster).Partitions[1].Committed)
 	group("reset", "g").Fails(2, "--to")
 	group("reset", "g", "--to", "0", "--partition", "3").Fails(1, "no partition 3")
 	group("reset", "g", "--to", "0", "--topic", "nope").Fails(1, `"nope" does not exist`)

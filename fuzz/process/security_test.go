@@ -109,6 +109,7 @@ func TestACommandThatCannotGetInSaysWhichFlagWouldHelp(t *testing.T) {
 
 	cluster.Quipu("x\n", "user", "create", "admin").Fails(1, "exists already")
 	cluster.Quipu("x\n", "user", "passwd", "nobody").Fails(1, "does not exist")
+	cluster.Quipu(" spaced \n", "user", "create", "bob").Fails(1, "spaces at its start or end")
 	cluster.Quipu("", "user", "create", "bob").Fails(1, "must hold a password")
 	cluster.Quipu("", "user", "delete", "admin").Fails(2, "--force")
 	cluster.Quipu("", "acl", "allow", "bob", "write", "--group", "g").Fails(2, "no such operation")

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -47,7 +48,12 @@ func TestServeSaysInOneLineWhyItCannotStart(t *testing.T) {
 		"known one is num.partitions":  {"--set", "num.partition=3"},
 		"--cpu-profile: open /nowhere": {"--cpu-profile", "/nowhere/profile"},
 	} {
-		expectOneLine(t, launch(t, append([]string{"serve", "--data", t.TempDir(), "--listen", free}, flags...)...), phrase)
+		for flag, usual := range map[string]string{"--data": t.TempDir(), "--listen": free} {
+			if !slices.Contains(flags, flag) {
+				flags = append(flags, flag, usual)
+			}
+		}
+		expectOneLine(t, launch(t, append([]string{"serve"}, flags...)...), phrase)
 	}
 	running.AwaitServing()
 }

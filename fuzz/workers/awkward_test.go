@@ -37,7 +37,7 @@ func AwkwardRecordsComeBackAsTheyWere(t *testing.T, s *stage) {
 			t.Errorf("with %v the letters are shown as %.300q", flags, shown)
 		}
 	}
-	s.Quipu("", "dlq", "replay", s.dlq).OK()
+	s.manage("replay", "--to-source").OK()
 	type content struct {
 		Key, Value     string
 		NoKey, NoValue bool
@@ -55,7 +55,13 @@ func AwkwardRecordsComeBackAsTheyWere(t *testing.T, s *stage) {
 		}
 		return all
 	}
-	same(t, "the replayed records", contents(sent), contents(s.committed(s.in)[len(sent):]))
+	replayed := s.committed(s.in)[len(sent):]
+	same(t, "the replayed records", contents(sent), contents(replayed))
+	var codecs []kgo.CompressionCodecType
+	for _, r := range replayed {
+		codecs = append(codecs, kgo.CompressionCodecType(r.Attrs.CompressionType()))
+	}
+	same(t, "their codecs, which every client must be able to read", []kgo.CompressionCodecType{3: kgo.CodecGzip, 4: kgo.CodecNone}, codecs)
 }
 
 func CtrlCLetsTheRunningAttemptFinish(t *testing.T, s *stage) {

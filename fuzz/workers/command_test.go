@@ -1,6 +1,7 @@
 package workers
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -30,7 +31,7 @@ func PoisonIsSetAsideAndReplayedAfterAFix(_ *testing.T, s *stage) {
 		same(t, "the output", numbers(1000, poison...), values(s.committed(s.out)))
 
 		var tries []string
-		letters := s.committed(s.dlq)
+		inputs, letters := s.committed(s.in), s.committed(s.dlq)
 		same(t, "the dead letters", []string{"13", "500", "999"}, values(letters))
 		for i, letter := range letters[:min(len(letters), len(poison))] {
 			n, headers := strconv.Itoa(poison[i]), map[string]string{}
@@ -40,6 +41,7 @@ func PoisonIsSetAsideAndReplayedAfterAFix(_ *testing.T, s *stage) {
 			same(t, "a letter's headers", map[string]string{
 				"trace": "abc", "__dlq.errors.topic": s.in, "__dlq.errors.partition": "0", "__dlq.errors.offset": n, "__dlq.errors.group": s.group,
 				"__dlq.errors.delivery.count": strconv.Itoa(attempts), "__dlq.errors.message": "exit status 1: cannot digest " + n,
+				"__dlq.errors.timestamp": fmt.Sprint(inputs[poison[i]].Timestamp.UnixMilli()),
 			}, headers)
 			for attempt := range attempts {
 				tries = append(tries, fmt.Sprint(n, "/", attempt+1))
@@ -55,7 +57,7 @@ func PoisonIsSetAsideAndReplayedAfterAFix(_ *testing.T, s *stage) {
 		s.process(append(flags, "--", "cat")...).OK()
 		same(t, "the output after the fix", append(numbers(1000, poison...), "13", "500", "999"), values(s.committed(s.out)))
 		same(t, "a second replay", "replayed 0 dead letters of "+s.dlq+"\n", s.Quipu("", "dlq", "replay", s.dlq).OK())
-		same(t, "a replayed record's headers", []kgo.RecordHeader{{Key: "trace", Value: []byte("abc")}}, s.committed(s.in)[1002].Headers)
+		same(t, "a replayed record's headers", []kgo.RecordHeader{{Key: "trace", Value: []byte("abc")}}, s.committed(s.out)[999].Headers)
 		same(t, "the list after", [2]int{0, 3}, s.listed())
 	})
 }
@@ -106,7 +108,7 @@ func TheCommandGetsTheRecordAndGivesTheOutput(t *testing.T, s *stage) {
 		&kgo.Record{Partition: 1, Key: []byte("$(k) *"), Value: []byte("a\x00\xff\n")}, &kgo.Record{Partition: 1},
 		&kgo.Record{Partition: 1, Key: []byte{0}}, &kgo.Record{Partition: 1, Value: make([]byte, 200_000)})
 	s.script(`printf '%s %s %s %s [%s] [%s] ' "$QUIPU_TOPIC" $QUIPU_PARTITION $QUIPU_OFFSET $QUIPU_ATTEMPT "${QUIPU_KEY-none}" "$QUIPU_KEY_BASE64"; cat`,
-		"--output", s.out, "--exit-at-end", "--dlq", s.dlq+".other").OK()
+		"--output", s.out, "--exit-at-end", "--dlq", s.dlq+".other").Fails(0, "printed a value for a tombstone")
 	same(t, "the output", []string{
 		s.in + " 1 0 1 [$(k) *] [JChrKSAq] a\x00\xff\n", s.in + " 1 1 1 [none] [] ", s.in + " 1 2 1 [none] [AA==] ",
 	}, values(s.committed(s.out)))
@@ -190,10 +192,10 @@ func AReplaySendsEachLetterOnceWhateverInterruptsIt(t *testing.T, s *stage) {
 		return ends[s.in][0].Offset + ends[s.in][1].Offset
 	}
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGINT, syscall.SIGSTOP} {
-		before, replay := written(), s.Quipu("", "dlq", "replay", s.dlq)
+		before, replay := written(), s.manage("replay", "--to-source")
 		await(t, "the replay to write", func() bool { return written() > before+2 || !replay.Running() })
 		if replay.Signal(signal); signal == syscall.SIGSTOP {
-			s.Quipu("", "dlq", "replay", s.dlq).OK()
+			s.manage("replay", "--to-source").OK()
 			replay.Signal(syscall.SIGCONT)
 		}
 		replay.Wait()
@@ -216,6 +218,16 @@ func TheEndIsReachedBehindAnAbortedTransaction(t *testing.T, s *stage) {
 	must(t, producer.EndTransaction(harness.Context(t), kgo.TryAbort))
 	same(t, "the first run", "0", s.process("--exit-at-end", "--", "cat").OK())
 	same(t, "the second run", "", s.process("--exit-at-end", "--", "cat").OK())
+	same(t, "the lag", 0, s.lag())
+
+	// The marker of this abort lies beyond a transaction that is still open, so no reader gets it.
+	other := s.Client(kgo.TransactionalID(s.out), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.DefaultProduceTopic(s.in))
+	for _, client := range []*kgo.Client{producer, other} {
+		must(t, errors.Join(client.BeginTransaction(), client.ProduceSync(harness.Context(t), &kgo.Record{}).FirstErr()))
+	}
+	must(t, producer.EndTransaction(harness.Context(t), kgo.TryAbort))
+	await(t, "a run to pass the aborted record", func() bool { return s.process("--exit-at-end", "--", "cat").OK() == "" && s.lag() == 2 })
+	must(t, other.EndTransaction(harness.Context(t), kgo.TryAbort))
 }
 
 func TestAWrongCallSaysWhatIsWrong(t *testing.T) {
@@ -241,6 +253,12 @@ func TestAWrongCallSaysWhatIsWrong(t *testing.T) {
 		{"process missing --group g --exit-at-end -- cat", 1, "does not exist"},
 		{"dlq show missing", 1, "does not exist"},
 		{"dlq replay missing", 1, "does not exist"},
+		{"dlq replay dlq.misspelt", 1, "does not exist"},
+		{"process t --group g --group h -- cat", 2, "--group is given twice"},
+		{"process t --group g --output dlq.g -- cat", 2, "different topics"},
+		{"process t --group g --dedupe-scope s -- cat", 2, "needs --dedupe-header"},
+		{"process t --group g --stop-timeout 0 -- cat", 2, "--stop-timeout"},
+		{"process t --group week --dedupe-header id --dedupe-window 7d --exit-at-end -- cat", 0, "no record so far"},
 		{"dlq list", 0, "no dead letters"},
 	} {
 		words := strings.Fields(c.call)

@@ -21,6 +21,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
 
 	"quipu/fuzz/harness"
 	"quipu/node/worker"
@@ -46,6 +47,10 @@ var calmStories = []story{
 	AReplaySendsEachLetterOnceWhateverInterruptsIt, TheEndIsReachedBehindAnAbortedTransaction,
 	PanicsTimeoutsAndPermanentErrorsAreFailures, ARetryStallsNoOtherPartitionAndKeepsTheMember, WorkersThatComeAndGoRepeatNothing,
 	AnIDIsForgottenAfterItsWindow, AwkwardRecordsComeBackAsTheyWere, CtrlCLetsTheRunningAttemptFinish,
+	AReplayReachesOnlyItsGroupAndTheWorkerOfItsTopic, RunningWorkersTakeReplaysInTurnWithTheirPartitions, EachLetterIsHandedOverOnceThroughKillsOfBothSides,
+	OnlyAGroupOfOtherConsumersIsRefusedAReplay, LettersArePickedDiscardedAndTakenBack, ALetterThatCannotGoBackHoldsBackNoOther, ALetterOfALetterKeepsItsOrigin,
+	GroupsWhoseNamesCollideEachGetTheirTopics, IDsCountWithinTheirGroupAndTopicUnlessTheyShareAScope, AWorkerSaysHowManyRecordsItLost,
+	ACommandThatCannotRunStopsTheWorker, ATombstoneStaysOneAndOutputsAreNotCompressed, AnAttemptThatOutlastsTheStopTimeoutIsKilledAndThatIsAFailure,
 }
 
 // roughStories kill nodes, and start them again.
@@ -54,16 +59,21 @@ var roughStories = []story{EachModeKeepsItsPromiseThroughKills, EveryCommandOutl
 func TestOnQuipu(t *testing.T) {
 	const session = 2 * time.Second
 	shared := harness.Start(t, 3, settings...)
-	var told sync.WaitGroup // most of a story is waiting, so more run at once than t.Parallel would allow
-	for _, s := range calmStories {
-		told.Go(func() { s.tell(t, session, func(t *testing.T) *harness.Cluster { return shared.For(t) }) })
-	}
+	var told errgroup.Group // most of a story is waiting, so more run at once than t.Parallel would allow
+	told.SetLimit(16)
 	for _, s := range roughStories {
-		told.Go(func() {
+		told.Go(func() error {
 			s.tell(t, session, func(t *testing.T) *harness.Cluster { return harness.Start(t, 3, settings...) })
+			return nil
 		})
 	}
-	told.Wait()
+	for _, s := range calmStories {
+		told.Go(func() error {
+			s.tell(t, session, func(t *testing.T) *harness.Cluster { return shared.For(t) })
+			return nil
+		})
+	}
+	_ = told.Wait() // a story fails its own test
 }
 
 // A story is a test that takes any cluster. Its function's name is its promise.

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"os/user"
@@ -13,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -162,6 +164,73 @@ func TestAnEffectInADatabaseHappensOnce(t *testing.T) {
 		}
 		rivals.Wait()
 		same(t, "the payments", []string{"a"}, payments(t, db))
+	})
+	t.Run("InEachGroupAndTopicUnlessTheyShareAScope", func(t *testing.T) {
+		reset(t)
+		s := newStage(t, harness.Start(t, 1, settings...), 0)
+		for _, s.in = range []string{"orders", "refunds"} {
+			s.CreateTopic(s.in, 1)
+			s.feed(7, 8, 1)
+		}
+		var counts []int
+		for n, scope := range []string{"", "", "shared", "shared"} {
+			s.group = fmt.Sprint("group", n)
+			config := s.config(worker.AtLeastOnce)
+			config.Topics = []string{"orders", "refunds"}
+			stop := s.work(config, worker.SQL{DB: db, ID: worker.KeyID, Scope: scope}.Handler(pay))
+			for _, s.in = range config.Topics {
+				s.awaitDrained()
+			}
+			stop()
+			counts = append(counts, len(payments(t, db)))
+		}
+		same(t, "the payments after each group", []int{2, 4, 5, 5}, counts)
+	})
+	t.Run("AlsoIfAnEarlierVersionStoredItsID", func(t *testing.T) {
+		reset(t)
+		_, err := db.Exec("INSERT INTO processed_messages VALUES (encode(sha256('id 0'), 'hex'), 0), (encode(sha256('id 1'), 'hex'), 0)")
+		must(t, err)
+		s, log := newStage(t, harness.Start(t, 1, settings...), 0), new(strings.Builder)
+		s.CreateTopic(s.in, 3)
+		s.feed(0, 3, 3)
+		config := s.config(worker.AtLeastOnce)
+		config.Logger = slog.New(slog.NewTextHandler(log, nil))
+		stop := s.work(config, helper.Handler(pay))
+		s.awaitDrained()
+		stop()
+		same(t, "the remarks", 1, strings.Count(log.String(), "an earlier version"))
+		same(t, "the payments", []string{"2"}, payments(t, db))
+		must(t, errors.Join(helper.Forget(t.Context(), time.Hour), helper.Handler(pay)(t.Context(), message("0"))))
+		same(t, "the payments once it is forgotten", []string{"0", "2"}, payments(t, db))
+	})
+	t.Run("WithFewConnectionsForManyPartitions", func(t *testing.T) {
+		const partitions = 60
+		_, err := db.Exec("CREATE ROLE narrow LOGIN CONNECTION LIMIT 2 IN ROLE test")
+		must(t, err)
+		cluster := harness.Start(t, 1, settings...)
+		for user, most := range map[string]int32{"test": 8, "narrow": 2} {
+			reset(t)
+			pool, err := sql.Open("postgres", strings.Replace(address, "user=test", "user="+user, 1))
+			must(t, err)
+			s := newStage(t, cluster, 0)
+			s.CreateTopic(s.in, partitions)
+			s.feed(0, partitions, partitions)
+			config := s.config(worker.AtLeastOnce)
+			config.Attempts, config.Timeout = 1, 2*time.Second // which the last in the narrow queue waits longer than
+			var open atomic.Int32
+			stop := s.work(config, worker.SQL{DB: pool}.Handler(func(ctx context.Context, tx *sql.Tx, m *worker.Message) error {
+				if now := open.Add(1); now > most {
+					t.Errorf("%d transactions are open", now)
+				}
+				defer open.Add(-1)
+				time.Sleep(80 * time.Millisecond)
+				return pay(ctx, tx, m)
+			}))
+			s.awaitDrained()
+			stop()
+			must(t, pool.Close())
+			same(t, "the payments", sorted(numbers(partitions)), payments(t, db))
+		}
 	})
 	t.Run("NotForAFailedAttemptAndAgainOnceForgotten", func(t *testing.T) {
 		reset(t)

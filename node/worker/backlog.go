@@ -86,7 +86,7 @@ func (s *session) goBack(p delivery.Partition, old *holding, to int64) *holding 
 
 // noteLost says so if the log now starts past all that was fetched. A group with no offset has lost nothing.
 func (s *session) noteLost(p delivery.Partition, h *holding, start int64) {
-	if from := max(h.next, h.crossed); from >= 0 && start > from {
+	if from := max(h.next, h.crossed); start > from && (h.next >= 0 || h.crossed > 0) {
 		s.config.Logger.Error(fmt.Sprintf("lost %d records, which were deleted before they could be read: see the topic's retention", start-from),
 			"topic", p.Topic, "partition", p.Index, "first_offset", from, "last_offset", start-1)
 	}

@@ -51,11 +51,10 @@ func drawHandlers(r *rand.Rand, plan *Plan) {
 		knobs[knobPoisonEvery] = poison
 		plan.add(r, Client{Kind: "handler", Topics: topics, PaceMs: oneOf(r, 1, 20), Knobs: knobs})
 	}
-	for range oneOf(r, 1, 1, 2) {
-		knobs := drawTransactionKnobs(r)
-		knobs[knobMishapEvery] = oneOf(r, 0, 3, 8, 20) // it takes few steps
-		plan.add(r, Client{Kind: "replayer", Topics: topics, PaceMs: oneOf(r, 100, 500), Knobs: knobs})
-	}
+	// Its zombies are the replays that run at the same time. Two that never gave up would fence each other for ever.
+	knobs := drawTransactionKnobs(r)
+	knobs[knobMishapEvery] = oneOf(r, 0, 3, 8, 20) // it takes few steps
+	plan.add(r, Client{Kind: "replayer", Topics: topics, PaceMs: oneOf(r, 100, 500), Knobs: knobs})
 }
 
 // deliveryBook is what the handlers, and those who replay their letters, keep together.

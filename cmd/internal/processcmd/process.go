@@ -56,10 +56,10 @@ A key that holds a NUL byte comes only as QUIPU_KEY_BASE64. QUIPU_TOMBSTONE is 1
 is null, and otherwise unset. The command does not inherit QUIPU_PASSWORD.
 
 Exit status 0 is success. With --output, standard output, unless it is empty, then becomes a
-record with the input's key and headers; a tombstone stays a tombstone. Any other status is a
-failure, and the end of standard error is its reason. After the last attempt, or at once after
-status 65, the record goes to the dead-letter topic: see quipu dlq. A command that cannot be
-started, or exits with 126 or 127, stops the worker.`,
+record with the input's key and headers. A tombstone stays one, unless the command prints more
+than white space for it. Any other status is a failure, and the end of standard error is its reason.
+After the last attempt, or at once after status 65, the record goes to the dead-letter topic: see
+quipu dlq. A command that cannot be started, or exits with 126 or 127, stops the worker.`,
 		Example: `  quipu process orders --group billing -- ./charge.py
   quipu process words --group upper --mode exactly-once --output shouted --exit-at-end -- tr a-z A-Z
   quipu process mail --group sender --dedupe-header id --timeout 30s -- sh -c 'sendmail "$QUIPU_KEY"'`,
@@ -77,7 +77,7 @@ started, or exits with 126 or 127, stops the worker.`,
 	flags.StringVarP(&p.config.Group, "group", "g", "", "the consumer `GROUP`, whose workers share the partitions")
 	flags.Var(&p.mode, "mode", "at-most-once, at-least-once or exactly-once")
 	flags.IntVar(&p.config.Attempts, "attempts", 5, "how often a record is tried in all; at-most-once makes one attempt")
-	duration.Var(flags, &p.config.Backoff, "backoff", time.Second, "the pause after a record's first failure; it doubles after each, up to a minute")
+	duration.Var(flags, &p.config.Backoff, "backoff", time.Second, "the pause after a record's first failure; it doubles after each, up to a minute; at-most-once has none")
 	duration.Var(flags, &p.attemptTime, "timeout", 0, "kill an attempt that takes longer, and count it as a failure")
 	duration.Var(flags, &p.config.StopTimeout, "stop-timeout", 5*time.Minute, "how long running attempts get to finish after Ctrl-C or SIGTERM; then they are killed, and the status is 1")
 	duration.Var(flags, &p.config.SessionTimeout, "session-timeout", 10*time.Second, "how long a dead worker keeps its partitions")
@@ -171,8 +171,8 @@ func (p *process) workerConfig(cmd *cobra.Command, connection *kgo.Client, topic
 	config.Backoff = max(config.Backoff, time.Nanosecond) // zero would ask for the default
 	config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	if given := cmd.Flags().Changed; config.Mode == worker.AtMostOnce {
-		if config.Attempts > 1 && given("attempts") || given("backoff") {
-			cmd.PrintErrln("quipu: at-most-once makes one attempt, whatever --attempts and --backoff say")
+		if config.Attempts > 1 && given("attempts") {
+			cmd.PrintErrln("quipu: at-most-once makes one attempt, whatever --attempts allows")
 		}
 		config.Attempts = 1
 	}

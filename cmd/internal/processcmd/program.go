@@ -49,8 +49,8 @@ type program struct {
 	stderr io.Writer
 	// rerunnable says that the mode lets a record that has run be left for another worker.
 	rerunnable bool
-	// outputDropped remarks on the first tombstone for which the command printed something.
-	outputDropped sync.Once
+	// revival remarks on the first tombstone for which the command printed a value.
+	revival sync.Once
 }
 
 func newProgram(words []string, sweeper *sweeper) *program {
@@ -99,11 +99,11 @@ func (p *program) handle(ctx context.Context, m *worker.Message) error {
 	if err := p.run(ctx, m, output); err != nil {
 		return err
 	}
-	if m.Value == nil && m.Key != nil && output.bytes != nil {
-		// A command that knows nothing of tombstones may well print a newline, which would bring the key back.
-		output.bytes = nil
-		p.outputDropped.Do(func() {
-			_, _ = fmt.Fprintln(p.stderr, "quipu: a tombstone goes to --output as a tombstone, whatever the command prints for it")
+	if m.Value == nil && len(bytes.TrimSpace(output.bytes)) == 0 {
+		output.bytes = nil // a command that ends whatever it prints with a newline must not bring the key back
+	} else if m.Value == nil && m.Key != nil {
+		p.revival.Do(func() {
+			_, _ = fmt.Fprintln(p.stderr, "quipu: the command printed a value for a tombstone, so that key is not deleted in --output: print nothing if QUIPU_TOMBSTONE is set")
 		})
 	}
 	if len(output.bytes) > 0 || m.Value == nil {

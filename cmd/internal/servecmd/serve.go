@@ -21,7 +21,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"quipu/cmd/internal/exit"
 	"quipu/node"
 )
 
@@ -88,9 +87,6 @@ func (o *serveOptions) run(command *cobra.Command) (err error) {
 	defer stop()
 	defer runtime.KeepAlive(make([]byte, ballastBytes))
 	config := o.config
-	if len(config.HTTPHosts) > 0 && config.HTTP == "" {
-		return exit.Usage(errors.New("--http-host also needs --http"))
-	}
 	if config.Voters, err = parseVoters(o.voters); err != nil {
 		return err
 	}

@@ -27,7 +27,8 @@ const (
 )
 
 const settingsHelp = `Settings have Kafka's names. --set wins over a variable (num.partitions is
-QUIPU_NUM_PARTITIONS), and a variable wins over the --config file.`
+QUIPU_NUM_PARTITIONS), and a variable wins over the --config file. A later --set
+of one setting wins over an earlier, with a warning.`
 
 // settingSources is where a node's settings come from, besides the environment.
 type settingSources struct {
@@ -78,8 +79,13 @@ func (s *settingSources) read(environment []string, log *slog.Logger) (map[strin
 		}
 	}
 
+	given := map[string]string{}
 	for _, pair := range s.pairs {
 		name, value, found := strings.Cut(pair, "=")
+		if name = strings.TrimSpace(name); given[name] != "" && given[name] != pair {
+			log.Warn("--set names a setting twice, and the last counts", "ignored", given[name], "used", pair)
+		}
+		given[name] = pair
 		if !found {
 			return nil, exit.Usage(fmt.Errorf("--set takes key=value, not %q", pair))
 		}

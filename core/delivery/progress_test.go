@@ -1,0 +1,57 @@
+package delivery
+
+import (
+	"fmt"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+func TestProgressKnowsEachFateAndPassesNoWaitingLetter(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const letters, gap = 12, 2 // every other offset is a marker
+		inOrder := rapid.Int64Range(0, letters).Draw(t, "replayed by an earlier version")
+		fates, stored := make([]Fate, letters), []Note{{inOrderKey, fmt.Sprint(inOrder * gap)}}
+		for i := range inOrder {
+			fates[i] = Replayed
+		}
+		for range 4 {
+			var p Progress
+			p.Learn(stored...)
+			for from := p.Before; from < letters*gap; {
+				next := rapid.Int64Range(from+1, letters*gap).Draw(t, "next")
+				var verdicts []Verdict
+				for i := (from + gap - 1) / gap; i*gap < next; i++ {
+					if got := p.Fate(i * gap); got != fates[i] {
+						t.Fatalf("letter %d is %q, not %q", i, got, fates[i])
+					}
+					if fates[i] == Waiting {
+						fates[i] = rapid.SampledFrom([]Fate{Waiting, Replayed, Discarded}).Draw(t, "fate")
+					}
+					verdicts = append(verdicts, Verdict{i * gap, fates[i]})
+				}
+				notes := p.Settle(from, next, verdicts)
+				p.Learn(notes...)
+				stored, from = append(stored, notes...), next
+			}
+			var passed, replayed int64
+			for ; passed < letters && fates[passed] != Waiting; passed++ {
+				if fates[passed] == Replayed {
+					replayed++
+				}
+			}
+			if p.Before != passed*gap || p.Replayed != replayed || passed == letters && p.OutOfOrder() > 0 {
+				t.Fatalf("the fates %q leave %+v", fates, p)
+			}
+		}
+	})
+}
+
+func TestAWithdrawnLetterNoLongerCountsAsReplayed(t *testing.T) {
+	var p Progress
+	p.Learn(p.Settle(0, 4, []Verdict{{0, Replayed}, {1, Replayed}, {2, Waiting}, {3, Replayed}})...)
+	p.Learn(p.Withdraw(0, 3)...)
+	if p.Before != 2 || p.Replayed != 1 || p.Fate(2) != Waiting || p.Fate(3) != Discarded {
+		t.Errorf("got %+v", p)
+	}
+}
