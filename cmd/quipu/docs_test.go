@@ -28,6 +28,8 @@ A command exits with 0 when it did its job, with 1 and one line on standard erro
 was called wrongly. One that Ctrl-C stops before its work is done exits with 130. Results go to standard output and
 remarks to standard error. With ` + "`--json`" + `, results are JSON objects, one a line.
 
+A flag that takes one value is refused if it is given two. A duration is written as 500ms, 90s, 15m, 2h, 7d or 1d12h.
+
 `
 
 const loggingIn = "Every command with `--brokers` also takes these flags. One that is left out is read from its variable, as `--tls-ca` is\n" +

@@ -14,8 +14,10 @@ import (
 func fourth(t *testing.T, cluster *harness.Cluster, settings ...string) *harness.Process {
 	t.Helper()
 	port := harness.Ports(t, 2)
-	args := slices.Concat([]string{"serve"}, cluster.Nodes[0].Flags,
-		[]string{"--data", t.TempDir(), "--id", "4", "--listen", harness.Address(port), "--peer-listen", harness.Address(port + 1)})
+	args := slices.Concat([]string{"serve", "--data", t.TempDir()}, cluster.Nodes[0].Flags)
+	for flag, value := range map[string]string{"--id": "4", "--listen": harness.Address(port), "--peer-listen": harness.Address(port + 1)} {
+		args[slices.Index(args, flag)+1] = value
+	}
 	for _, setting := range settings {
 		args = append(args, "--set", setting)
 	}
