@@ -7,9 +7,32 @@ import (
 	"pgregory.net/rapid"
 )
 
+// Every other offset of the test's log is a marker.
+const letters, gap = 12, 2
+
+// settleSome goes once through the log, in chunks, and gives fates to some of the letters that wait.
+func settleSome(t *rapid.T, p *Progress, fates []Fate) (stored []Note) {
+	for from := p.Before; from < letters*gap; {
+		next := rapid.Int64Range(from+1, letters*gap).Draw(t, "next")
+		var verdicts []Verdict
+		for i := (from + gap - 1) / gap; i*gap < next; i++ {
+			if got := p.Fate(i * gap); got != fates[i] {
+				t.Fatalf("letter %d is %q, not %q", i, got, fates[i])
+			}
+			if fates[i] == Waiting {
+				fates[i] = rapid.SampledFrom([]Fate{Waiting, Replayed, Discarded}).Draw(t, "fate")
+			}
+			verdicts = append(verdicts, Verdict{i * gap, fates[i]})
+		}
+		notes := p.Settle(from, next, verdicts)
+		p.Learn(notes...)
+		stored, from = append(stored, notes...), next
+	}
+	return stored
+}
+
 func TestProgressKnowsEachFateAndPassesNoWaitingLetter(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		const letters, gap = 12, 2 // every other offset is a marker
 		inOrder := rapid.Int64Range(0, letters).Draw(t, "replayed by an earlier version")
 		fates, stored := make([]Fate, letters), []Note{{inOrderKey, fmt.Sprint(inOrder * gap)}}
 		for i := range inOrder {
@@ -18,22 +41,7 @@ func TestProgressKnowsEachFateAndPassesNoWaitingLetter(t *testing.T) {
 		for range 4 {
 			var p Progress
 			p.Learn(stored...)
-			for from := p.Before; from < letters*gap; {
-				next := rapid.Int64Range(from+1, letters*gap).Draw(t, "next")
-				var verdicts []Verdict
-				for i := (from + gap - 1) / gap; i*gap < next; i++ {
-					if got := p.Fate(i * gap); got != fates[i] {
-						t.Fatalf("letter %d is %q, not %q", i, got, fates[i])
-					}
-					if fates[i] == Waiting {
-						fates[i] = rapid.SampledFrom([]Fate{Waiting, Replayed, Discarded}).Draw(t, "fate")
-					}
-					verdicts = append(verdicts, Verdict{i * gap, fates[i]})
-				}
-				notes := p.Settle(from, next, verdicts)
-				p.Learn(notes...)
-				stored, from = append(stored, notes...), next
-			}
+			stored = append(stored, settleSome(t, &p, fates)...)
 			var passed, replayed int64
 			for ; passed < letters && fates[passed] != Waiting; passed++ {
 				if fates[passed] == Replayed {

@@ -70,7 +70,7 @@ func Keep(ctx context.Context, admin *kadm.Client, topic string) (changed bool, 
 }
 
 // ErrNoRight says that the caller may not read a group's replays.
-var ErrNoRight = errors.New("no ACL allows reading the group's replays")
+var ErrNoRight = fmt.Errorf("no ACL allows reading the group's replays: %w", kerr.TopicAuthorizationFailed)
 
 // FindReplays looks up a group's replay topics for some source topics. One that does not exist yet has an Err.
 func FindReplays(ctx context.Context, admin *kadm.Client, group string, sources ...string) (kadm.TopicDetails, error) {

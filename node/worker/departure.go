@@ -28,6 +28,7 @@ type departure struct {
 func (s *session) stop(cause error) {
 	s.fail(cause)
 	s.stopping = true
+	s.consumer.PauseFetchTopics(s.config.Topics...) // or a long stop would fetch a whole backlog, only to drop it
 	s.release(&departure{partitions: s.machine.Partitions(), patience: s.config.StopTimeout, done: make(chan struct{})})
 }
 

@@ -146,6 +146,7 @@ func (a *sqlAttempt) try(ctx context.Context) error {
 	}
 	ctx, cancel := a.message.clock.start(ctx)
 	defer cancel()
+	a.checkScopes(ctx)
 	tx, err := a.DB.BeginTx(ctx, nil)
 	if err != nil && ctx.Err() == nil && a.open.Load() > 0 {
 		// The database is up, and has no more connections for us. So this slot stays taken.
@@ -178,9 +179,6 @@ func (a *sqlAttempt) try(ctx context.Context) error {
 
 // store reports false if the id was there already.
 func (a *sqlAttempt) store(ctx context.Context, tx *sql.Tx) (fresh bool, err error) {
-	if err := a.checkScopes(ctx, tx); err != nil {
-		return false, err
-	}
 	id := a.id(a.message.Record)
 	// A key fits any id, of any bytes and length, into a column of text. One without a scope is all hexadecimal.
 	unscoped := fmt.Sprintf("%x", sha256.Sum256([]byte(id)))
@@ -194,20 +192,19 @@ func (a *sqlAttempt) store(ctx context.Context, tx *sql.Tx) (fresh bool, err err
 	return rows > 0, err
 }
 
-// checkScopes says so, once, if the table has ids without a scope.
-func (a *sqlAttempt) checkScopes(ctx context.Context, tx *sql.Tx) error {
+// checkScopes says so, once, if the table has ids without a scope. Any trouble is left for the transaction to meet.
+func (a *sqlAttempt) checkScopes(ctx context.Context) {
+	if _, done := a.checked.Load(a.Table); done {
+		return
+	}
 	query, _ := a.statement("SELECT EXISTS (SELECT 1 FROM %s WHERE id < 'g')") // the handler has checked the name
-	if _, done := a.checked.Load(query); done {
-		return nil
-	}
 	var found bool
-	if err := tx.QueryRowContext(ctx, query).Scan(&found); err != nil {
-		return err
+	if a.DB.QueryRowContext(ctx, query).Scan(&found) != nil {
+		return
 	}
-	if _, done := a.checked.LoadOrStore(query, true); found && !done {
+	if _, done := a.checked.LoadOrStore(a.Table, true); found && !done {
 		remarkOnUnscopedIDs(a.remark, "their table")
 	}
-	return nil
 }
 
 func (s SQL) id(r *kgo.Record) string {

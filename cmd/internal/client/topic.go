@@ -32,9 +32,14 @@ func NoPartition(topic string, partition int32, count int) error {
 
 // Topic returns a topic's partitions and their replicas. It never creates one.
 func Topic(ctx context.Context, admin *kadm.Client, topic string) (kadm.TopicDetail, error) {
-	metadata, err := admin.Metadata(ctx, topic)
+	var metadata kadm.Metadata
+	// A cluster goes on listing a node for a while after it has died, and the client may pick that one to ask.
+	err := Retry(ctx, func() (err error) {
+		metadata, err = admin.Metadata(ctx, topic)
+		return Unanswered(Refused(err, ""))
+	})
 	if err != nil {
-		return kadm.TopicDetail{}, fmt.Errorf("looking up topic %q: %w", topic, Refused(err, ""))
+		return kadm.TopicDetail{}, fmt.Errorf("looking up topic %q: %w", topic, err)
 	}
 	detail, found := metadata.Topics[topic]
 	if !found || errors.Is(detail.Err, kerr.UnknownTopicOrPartition) {

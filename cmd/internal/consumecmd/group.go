@@ -79,13 +79,14 @@ func (r *reader) noteIdleness() {
 func (r *reader) begin(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
+	first := len(r.saved) == 0 // later, the commits are this command's own
 	for partition, offset := range offsets[r.topic] {
 		position := offset.EpochOffset()
 		r.saved[partition] = position.Offset
 		if position.Offset < 0 || r.beyondEnd(ctx, partition, position.Offset) {
 			position = kgo.EpochOffset{Epoch: -1, Offset: r.starts[partition]}
 			offsets[r.topic][partition] = kgo.NewOffset().At(position.Offset)
-		} else if r.from.String() != "" || r.last > 0 {
+		} else if first && (r.from.String() != "" || r.last > 0) {
 			r.notices.say("group %q starts at its committed offsets, whatever --from or --last says: `quipu group reset` moves them", r.group)
 		}
 		r.advance(partition, position)

@@ -65,7 +65,7 @@ REPLAYED counts all the others that ever were.`,
 // summaries returns, beside an error, those of the topics that could be read.
 func (c cluster) summaries(ctx context.Context) ([]*summary, error) {
 	var topics kadm.TopicDetails
-	if err := c.Within(ctx, func(ctx context.Context) (err error) { topics, err = c.admin.ListTopics(ctx); return err }); err != nil {
+	if err := c.persist(ctx, func(ctx context.Context) (err error) { topics, err = c.admin.ListTopics(ctx); return err }); err != nil {
 		return nil, fmt.Errorf("listing topics: %w", err)
 	}
 	all, err := c.readProgress(ctx)

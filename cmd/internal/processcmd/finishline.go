@@ -69,7 +69,11 @@ func (f *finishLine) survey(ctx context.Context) error {
 	if err := f.addGoals(ctx, topic, commits); err != nil {
 		return err
 	}
-	found, err := deadletter.FindReplays(ctx, admin, f.group, f.topic)
+	var found kadm.TopicDetails
+	err = client.Retry(ctx, func() (err error) {
+		found, err = deadletter.FindReplays(ctx, admin, f.group, f.topic)
+		return client.Unanswered(err)
+	})
 	replays := found[deadletter.ReplayTopic(f.group, f.topic)]
 	if errors.Is(err, deadletter.ErrNoRight) || errors.Is(replays.Err, kerr.UnknownTopicOrPartition) { // the worker names the right
 		return nil
