@@ -339,7 +339,15 @@ func TestAWorkerWithoutTheRightToReplaysWorksAndNamesIt(t *testing.T) {
 	limited.Signal(syscall.SIGTERM)
 	limited.OK()
 
-	s.manage("replay").OK()
+	// These are the rights that the manual lists for whoever replays.
+	s.Quipu("pass", "user", "create", "operator").OK()
+	for _, right := range []string{
+		"read,delete --topic " + s.dlq, "create,write,read --topic __quipu_dlq_replays", "write --transactional-id quipu-dlq-replay." + s.dlq,
+		"describe --topic " + s.in, "read --group " + s.group, "all --topic " + prefix + "*",
+	} {
+		s.Quipu("", append([]string{"acl", "allow", "operator"}, strings.Fields(right)...)...).OK()
+	}
+	s.manage("replay", "--user", "operator", "--password-file", harness.File(t, "pass")).OK()
 	s.Quipu("", "acl", "allow", "w", "describe", "--topic", prefix+"*").OK()
 	unable := process("--exit-at-end", "--", "cat")
 	unable.Fails(0, "Read right")

@@ -39,6 +39,19 @@ type settingSources struct {
 func (s *settingSources) register(command *cobra.Command) {
 	command.Flags().StringVar(&s.file, "config", "", "read settings from the properties `FILE`")
 	command.Flags().StringArrayVar(&s.pairs, "set", nil, "give a setting, as `key=value`; may be repeated")
+	command.PreRun = s.remarkOnOverrides
+}
+
+// remarkOnOverrides names each --set that a later one replaces.
+func (s *settingSources) remarkOnOverrides(command *cobra.Command, _ []string) {
+	given := map[string]string{}
+	for _, pair := range s.pairs {
+		name, _, _ := strings.Cut(pair, "=")
+		if name = strings.TrimSpace(name); given[name] != "" && given[name] != pair {
+			newLog(command.ErrOrStderr(), false).Warn("--set names a setting twice, and the last counts", "ignored", given[name], "used", pair)
+		}
+		given[name] = pair
+	}
 }
 
 // read merges the sources. An error says which of them is at fault.
@@ -79,13 +92,8 @@ func (s *settingSources) read(environment []string, log *slog.Logger) (map[strin
 		}
 	}
 
-	given := map[string]string{}
 	for _, pair := range s.pairs {
 		name, value, found := strings.Cut(pair, "=")
-		if name = strings.TrimSpace(name); given[name] != "" && given[name] != pair {
-			log.Warn("--set names a setting twice, and the last counts", "ignored", given[name], "used", pair)
-		}
-		given[name] = pair
 		if !found {
 			return nil, exit.Usage(fmt.Errorf("--set takes key=value, not %q", pair))
 		}
