@@ -21,7 +21,8 @@ const (
 )
 
 const settingsHelp = `Settings have Kafka's names. --set wins over a variable (num.partitions is
-QUIPU_NUM_PARTITIONS), and a variable wins over the --config file.`
+QUIPU_NUM_PARTITIONS), and a variable wins over the --config file. A later --set
+of one setting wins over an earlier, with a warning.`
 
 // settingSources is where a node's settings come from, besides the environment.
 type settingSources struct {
@@ -32,6 +33,19 @@ type settingSources struct {
 func (s *settingSources) register(command *cobra.Command) {
 	command.Flags().StringVar(&s.file, "config", "", "read settings from the properties `FILE`")
 	command.Flags().StringArrayVar(&s.pairs, "set", nil, "give a setting, as `key=value`; may be repeated")
+	command.PreRun = s.remarkOnOverrides
+}
+
+// remarkOnOverrides names each --set that a later one replaces.
+func (s *settingSources) remarkOnOverrides(command *cobra.Command, _ []string) {
+	given := map[string]string{}
+	for _, pair := range s.pairs {
+		name, _, _ := strings.Cut(pair, "=")
+		if name = strings.TrimSpace(name); given[name] != "" && given[name] != pair {
+			newLog(command.ErrOrStderr(), false).Warn("--set names a setting twice, and the last counts", "ignored", given[name], "used", pair)
+		}
+		given[name] = pair
+	}
 }
 
 // entry is one value that was given to a setting.
