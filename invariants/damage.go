@@ -35,7 +35,7 @@ type damage struct {
 	// replica may be listed as electable without holding everything.
 	unregistered, unresigned, unexamined bool
 	// unrecorded is set from when the node may have lost its note of the last syncs, until
-	// the log is recovered. undetectable says that files were lost in that time.
+	// the log is recovered. undetectable says that bytes were lost or damaged in that time.
 	unrecorded, undetectable bool
 	// failedIn is the leader epoch of the failed sync. Until that has ended, its leader
 	// may have the replica added to the ISR for what it held before.
@@ -79,7 +79,7 @@ func (h *watchedCopy) listed(state *PartitionState) {
 	if !state.electable(h.node) && !h.unregistered {
 		h.unexamined = false
 	}
-	if !h.unregistered && !slices.Contains(state.Restarted, h.node) {
+	if !h.unregistered && !h.unrecorded && !slices.Contains(state.Restarted, h.node) {
 		h.undetectable = false
 	}
 	if slices.Contains(state.ISR, h.node) && !h.excused() {

@@ -29,8 +29,8 @@ func (c *Replicas) isFlipped(p *watchedPartition, held *watchedCopy) bool {
 
 // Flip has invert damage a committed batch, at a place that follows from pick,
 // unless the partition cannot spare that replica. The checker goes on reading
-// the batch as it was, so the replica is not excused from anything: it may not
-// drop the batch while it is electable, nor pass the damage on.
+// the batch as it was, so the replica may not drop the batch while it is
+// electable, nor pass the damage on. Only past its recovery point can it take the damage for a torn tail.
 func (c *Replicas) Flip(node ids.Node, id ids.Partition, pick int, invert func(segment string, position int)) bool {
 	p := c.partitions[id]
 	if p == nil || p.copies[node] == nil || !c.canSpare(p, node) || c.latest.Initial || p.unjudged {
@@ -60,5 +60,6 @@ func (c *Replicas) Flip(node ids.Node, id ids.Partition, pick int, invert func(s
 	invert(at.segment, at.position+atMagic+pick%(len(sound)-atMagic))
 	held.log.flips = append(held.log.flips, flip{sound: sound, damaged: slices.Clone(at.bytes)})
 	held.lost, held.everHit, held.owed = true, true, nil
+	held.undetectable = held.undetectable || held.unrecorded
 	return true
 }

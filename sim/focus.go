@@ -104,7 +104,7 @@ var retryFocus = focus{
 }
 
 var transactionFocus = focus{
-	clients: []weighted[string]{{"teller", 60}, {"processor", 45}, {"admin", 20}, {"producer", 50}, {"inspector", 20}},
+	clients: []weighted[string]{{"teller", 60}, {"processor", 45}, {"admin", 20}, {"producer", 50}, {"inspector", 20}, {"handler", 20}},
 	kinds:   []Kind{HoldTransactions, HoldReplication, Crash, Isolate},
 	marks:   []string{"txn: ", markDecided, "journal: "},
 	styles:  []style{flurry, flurry, succession, succession, relay, exile, exile, blackout},

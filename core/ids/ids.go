@@ -69,9 +69,14 @@ func (p Partition) Compare(other Partition) int {
 	return cmp.Or(bytes.Compare(p.Topic[:], other.Topic[:]), cmp.Compare(p.Index, other.Index))
 }
 
-// Join lists nodes for a message: "1", "1 and 2", "1, 2 and 3".
-func Join(nodes []Node) string {
+// Phrase names nodes in a message: "node 1", "nodes 1 and 2", "nodes 1, 2 and 3".
+func Phrase(nodes []Node) string {
 	var text strings.Builder
+	if len(nodes) == 1 {
+		text.WriteString("node ")
+	} else {
+		text.WriteString("nodes ")
+	}
 	for i, node := range nodes {
 		if i > 0 && i == len(nodes)-1 {
 			text.WriteString(" and ")

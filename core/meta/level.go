@@ -34,7 +34,7 @@ func (m *Member) nameOlderNodes(outcome error, done func(error)) {
 			}
 		}
 		if len(older) > 0 {
-			outcome = refusal.New(kerr.UnsupportedVersion, "%s: upgrade, or start, node %s", *refusal.Message(outcome), ids.Join(slices.Compact(older)))
+			outcome = refusal.New(kerr.UnsupportedVersion, "%s: upgrade, or start, %s", *refusal.Message(outcome), ids.Phrase(slices.Compact(older)))
 		}
 		done(outcome)
 	})

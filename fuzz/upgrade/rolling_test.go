@@ -132,7 +132,7 @@ func awaitHeldBackBy(t *testing.T, cluster *harness.Cluster, older string, upgra
 			if refusal == "" {
 				t.Fatalf("node %d took write.caching", node.ID)
 			}
-			if _, named, found := strings.Cut(refusal, "upgrade, or start, node "); !found || !strings.Contains(older, named) {
+			if _, named, found := strings.Cut(refusal, "upgrade, or start, node"); !found || !strings.Contains(older, strings.TrimLeft(named, "s ")) {
 				return fmt.Errorf("node %d says %q", node.ID, refusal)
 			}
 			return nil

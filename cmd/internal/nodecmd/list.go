@@ -178,10 +178,7 @@ func nodes(numbers []int32) string {
 	for _, number := range numbers {
 		list = append(list, ids.Node(number))
 	}
-	if len(list) == 1 {
-		return "node " + ids.Join(list)
-	}
-	return "nodes " + ids.Join(list)
+	return ids.Phrase(list)
 }
 
 func list(v view) listing {

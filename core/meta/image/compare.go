@@ -162,9 +162,11 @@ func (r *LogEnd) holds(committed LogEnd) bool {
 }
 
 // covers reports whether a log has all that is of worth in another. It does if it goes on from
-// it, and if the other ends among this one's committed records.
+// it, and if the other ends among this one's committed records, unless an election has given
+// those up and the other has been written to since.
 func (d *draft) covers(r, other *LogEnd) bool {
-	return r.End >= other.End && (other.End == 0 || r.epochAt(other.End-1) == other.LastEpoch || other.End <= r.HighWatermark && d.isCurrent(r))
+	superseded := other.End <= r.HighWatermark && (d.isCurrent(r) || other.LastEpoch <= r.epochAt(r.HighWatermark-1))
+	return r.End >= other.End && (other.End == 0 || r.epochAt(other.End-1) == other.LastEpoch || superseded)
 }
 
 // bestLogs compares the usable logs of these nodes that hold what is known to be committed.

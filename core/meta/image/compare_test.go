@@ -93,7 +93,7 @@ func TestAnElectionOfLastResortWaitsForTheReplicaThatLeftFirst(t *testing.T) {
 	b.expectWait("last resort", "node 3")
 	b.comeBack(3, sameFolder)
 	b.say(3, LogFailed, 0)
-	b.expectWait("node 3 is damaged or cannot be opened")
+	b.expectWait("damaged or cannot be opened on node 3")
 	b.say(3, LogSound, 0, 0, 0)
 	b.expectLeader(3, true)
 	if stale := b.partition().Stale; !slices.Equal(stale, nodes{2}) {
@@ -109,7 +109,7 @@ func TestNoWinnerIsShortOfWhatADamagedReplicaHadCommitted(t *testing.T) {
 		b.unfence(2)
 		b.say(1, LogDamaged, 2, 0, 0)
 		b.say(2, LogSound, 1, 0)
-		b.expectWait("node 1 is damaged", "quipu log repair")
+		b.expectWait("opened on node 1", "quipu log repair", "--unclean")
 		return b
 	}
 	repaired := start()
@@ -120,6 +120,15 @@ func TestNoWinnerIsShortOfWhatADamagedReplicaHadCommitted(t *testing.T) {
 	forced := start()
 	forced.expectError(kerr.ErrorForCode(forced.ask(2, Record{Elect: &Elect{Partitions: []ids.Partition{forced.only}, Unclean: true}}).Codes[0]), nil)
 	forced.expectLeader(2, true)
+}
+
+func TestAnUncleanElectionIsNotOfferedWhereNoReplicaCouldWinIt(t *testing.T) {
+	b := durable(t, 1, nil)
+	b.resign(1, true)
+	b.say(1, LogDamaged, 2, 0, 0)
+	if said := b.Wait(b.partition()).Explain("orders"); !strings.Contains(said, "quipu log repair") || strings.Contains(said, "--unclean") {
+		t.Error(said)
+	}
 }
 
 func TestADeletionOrAMoveReleasesALogAndNothingElseDoes(t *testing.T) {

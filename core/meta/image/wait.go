@@ -2,6 +2,7 @@ package image
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"quipu/core/feature"
@@ -17,6 +18,8 @@ type Wait struct {
 	Absent []ids.Node
 	// Unusable are the nodes whose logs are damaged, or cannot be opened.
 	Unusable []ids.Node
+	// CanForce says that a replica runs which an unclean election could make the leader.
+	CanForce bool
 }
 
 // Wait says why a partition has no leader. With no node in it, the election is under way.
@@ -27,6 +30,7 @@ func (im *Image) Wait(p *Partition) (w Wait) {
 		r := p.report(n)
 		return r != nil && (r.State == LogDamaged || r.State == LogFailed)
 	})
+	w.CanForce = slices.ContainsFunc(without(p.Replicas, w.Unusable...), func(n ids.Node) bool { return !away(n) })
 	switch {
 	case !w.LastResort:
 		if ready := without(p.Eligible, w.Unusable...); len(filter(ready, away)) == len(ready) {
@@ -45,17 +49,20 @@ func (im *Image) Wait(p *Partition) (w Wait) {
 // UnderWay reports that the election needs nothing but a moment's time.
 func (w Wait) UnderWay() bool { return len(w.Absent)+len(w.Unusable) == 0 }
 
-// Explain tells an operator what a partition of the topic waits for, and how to end the wait.
-func (w Wait) Explain(topic string) string {
-	giveUp := fmt.Sprintf("To go on with the best replica that runs, which may lose acknowledged records: quipu topic elect %s --unclean", topic)
+func (w Wait) Explain(topic string) (text string) {
 	switch {
 	case len(w.Absent) > 0 && w.LastResort:
-		return fmt.Sprintf("no replica is known to be complete, so an election of last resort waits to compare the log of node %s. %s", ids.Join(w.Absent), giveUp)
+		text = "no replica is known to be complete, so an election of last resort waits to hear from " + ids.Phrase(w.Absent)
 	case len(w.Absent) > 0:
-		return fmt.Sprintf("it waits for a replica that is known to be complete, on node %s. %s", strings.Replace(ids.Join(w.Absent), "and", "or", 1), giveUp)
+		text = "it waits for a replica that is known to be complete, on " + strings.NewReplacer("nodes", "node", "and", "or").Replace(ids.Phrase(w.Absent))
 	case len(w.Unusable) > 0:
-		return fmt.Sprintf("the log on node %s is damaged or cannot be opened, and no other is known to have its records: see that node's log, "+
-			"and quipu log repair. %s", ids.Join(w.Unusable), giveUp)
+		text = fmt.Sprintf("the log is damaged or cannot be opened on %s, and no other is known to have its records: "+
+			"see the errors logged there, and quipu log repair", ids.Phrase(w.Unusable))
+	default:
+		return "an election is under way"
 	}
-	return "an election is under way"
+	if w.CanForce {
+		text += fmt.Sprintf(". To go on with the best replica that runs, which may lose acknowledged records: quipu topic elect %s --unclean", topic)
+	}
+	return text
 }
