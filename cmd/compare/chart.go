@@ -30,7 +30,7 @@ func (all results) chart() string {
 	draw := func(format string, values ...any) { fmt.Fprintf(&svg, format+"\n", values...) }
 	draw(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" width="%[1]d" height="%[2]d" font-family="sans-serif" font-size="13" fill="#1f2328">`, chartWidth, bottom+30)
 	draw(`<rect width="100%%" height="100%%" fill="#fff"/>`)
-	draw(`<text x="16" y="26" font-size="16" font-weight="bold">How many times better Quipu is than a warm Apache Kafka</text>`)
+	draw(`<text x="16" y="26" font-size="16" font-weight="bold">How many times better Quipu, which syncs, is than a warm Apache Kafka, which does not</text>`)
 	draw(`<text x="16" y="46" fill="#59636e">Medians, on a logarithmic scale. A black mark is the target, and an orange bar falls short of it.</text>`)
 	for _, ratio := range []float64{0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000} {
 		if ratio >= least && ratio <= most {

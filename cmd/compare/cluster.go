@@ -22,12 +22,15 @@ import (
 
 const (
 	quipuName = "quipu"
-	kafkaName = "kafka"
+	// cachingName is Quipu with log.write.caching, which like Kafka answers before it syncs.
+	cachingName = "caching"
+	kafkaName   = "kafka"
 
 	// Kafka's script puts the controllers this far above the client ports, and
 	// Quipu's peers go there too. Quipu's ports come after all of Kafka's.
-	peerGap  = 100
-	quipuGap = 200
+	peerGap    = 100
+	quipuGap   = 200
+	cachingGap = 210
 
 	startLimit = 3 * time.Minute
 	// stopLimit is how long a node has to write its profile and go.
@@ -36,6 +39,8 @@ const (
 	shownBytes = 2000
 	removers   = 64
 )
+
+var allSystems = []string{quipuName, cachingName, kafkaName}
 
 // cluster is one system's processes.
 type cluster struct {
@@ -62,7 +67,10 @@ func (o *options) newCluster(ctx context.Context, system, folder string, nodes i
 	}
 	c := &cluster{system: system, data: filepath.Join(folder, system)}
 	first, args := o.port+quipuGap, o.quipuNode
-	if system == kafkaName {
+	switch system {
+	case cachingName:
+		first, args = o.port+cachingGap, o.cachingNode
+	case kafkaName:
 		first, args = o.port, o.kafkaNode
 		fetch := exec.CommandContext(ctx, o.kafka, "classpath") // once, and not by three nodes at a time
 		fetch.Stderr = os.Stderr
@@ -93,9 +101,13 @@ func (o *options) quipuNode(folder string, nodes, first, id int) []string {
 		args = append(args, "--id", strconv.Itoa(id), "--peer-listen", loopback(first+peerGap+id-1), "--voters", strings.Join(voters, ","))
 	}
 	if o.profiles != "" {
-		args = append(args, "--cpu-profile", filepath.Join(o.profiles, fmt.Sprintf("node-%d-of-%d.prof", id, nodes)))
+		args = append(args, "--cpu-profile", filepath.Join(o.profiles, fmt.Sprintf("%s-%d-of-%d.prof", filepath.Base(folder), id, nodes)))
 	}
 	return args
+}
+
+func (o *options) cachingNode(folder string, nodes, first, id int) []string {
+	return append(o.quipuNode(folder, nodes, first, id), "--set", "log.write.caching=true")
 }
 
 func (o *options) kafkaNode(folder string, nodes, first, id int) []string {

@@ -30,11 +30,13 @@ func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
 		const unit = "idle-messages/s"
 		nodes.note(size, unit, metricsOf("goos: linux\nBenchmarkClusterSize/nodes=5-2 \t 1\t 9 ns/op\t " + output + " " + unit + "\nPASS\n")[unit])
 	}
+	offsets := recordOf("offsets", 3, []float64{1_234_567, 50_000, 80_000}, []float64{45_000, 35_000, 40_000})
+	offsets.note(cachingName, "offsets", 160_000)
 	for _, run := range []results{
 		{scalePrefix + "nodes": nodes},
 		{key("offsets", 3): recordOf("offsets", 3, []float64{1}, []float64{1})},
 		{key("failover", 3): recordOf("failover", 3, []float64{100, 300, 200}, []float64{12_000})},
-		{key("offsets", 3): recordOf("offsets", 3, []float64{1_234_567, 50_000, 80_000}, []float64{45_000, 35_000, 40_000})},
+		{key("offsets", 3): offsets},
 	} {
 		p, err := openPage(path)
 		if err != nil {
@@ -49,8 +51,8 @@ func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
 	}
 	text, _ := os.ReadFile(path)
 	for _, want := range []string{"Before\n" + benchMarks.begin + "![", benchMarks.end + "After\n", "second | 40 | 100 | 360 | 9× |\n", `---|
-| offsets: commits a second | 3 | 80,000 (50,000 to 1,230,000) | 40,000 (35,000 to 45,000) | 3 | 2× | 5×, missed |
-| failover: longest wait in ms | 3 | 200 (100 to 300) | 12,000 | 3 and 1 | 60× | 10× |
+| offsets: commits a second | 3 | 40,000 (35,000 to 45,000) | 80,000 (50,000 to 1,230,000) | 2× (misses 2.5×) | 160,000 | 4× |
+| failover: longest wait in ms | 3 | 12,000; rounds: 1 | 200 (100 to 300) | 60× (target 50×) |  |  |
 
 `} {
 		if !strings.Contains(string(text), want) {

@@ -34,12 +34,12 @@ type options struct {
 func main() {
 	var o options
 	pflag.StringSliceVar(&o.only, "only", nil, "run only these workloads")
-	pflag.StringSliceVar(&o.systems, "systems", []string{quipuName, kafkaName}, "the systems to run; the page is written only for both")
+	pflag.StringSliceVar(&o.systems, "systems", allSystems, "the systems to run, of which caching is Quipu with log.write.caching; the page is written only for all three")
 	pflag.IntSliceVar(&o.nodes, "nodes", []int{1, 3}, "the sizes of cluster: 1, 3 or both")
 	pflag.IntVar(&o.rounds, "rounds", 5, "timed rounds for each system")
 	pflag.DurationVar(&o.duration, "duration", 3*time.Second, "the longest that a timed part runs; latency gets twice this")
 	pflag.DurationVar(&o.warm, "warm", 0, "the longest that Kafka warms for a workload (default: from 1m to 7m)")
-	pflag.DurationVar(&o.budget, "budget", 35*time.Minute, "give Kafka only the rounds of failover and partitions that fit in this, and at least one")
+	pflag.DurationVar(&o.budget, "budget", 45*time.Minute, "give Kafka only the rounds of failover and partitions that fit in this, and at least one")
 	pflag.IntVar(&o.partitions, "partitions", 10_000, "how many the partitions workload makes")
 	pflag.Int64Var(&o.diskMegabytes, "disk", 2000, "the megabytes that a round may store, on all nodes together")
 	pflag.StringVar(&o.page, "page", "docs/performance.md", "the page to write, with a .json and a .svg beside it; none if empty")
@@ -63,7 +63,7 @@ func (o *options) run(ctx context.Context) error {
 		return exit.Usage(err)
 	}
 	c := &comparison{options: o, began: time.Now(), fresh: results{}}
-	if o.page != "" && len(o.systems) == 2 {
+	if o.page != "" && len(o.systems) == len(allSystems) {
 		var err error
 		if c.page, err = openPage(o.page); err != nil {
 			return err
@@ -100,7 +100,8 @@ func (o *options) wants(workload string, nodes int) bool {
 
 // check refuses a wrong call.
 func (o *options) check() error {
-	o.systems = slices.Compact(o.systems)
+	unknown := slices.ContainsFunc(o.systems, func(s string) bool { return !slices.Contains(allSystems, s) })
+	o.systems = slices.DeleteFunc(slices.Clone(allSystems), func(s string) bool { return !slices.Contains(o.systems, s) })
 	switch {
 	case pflag.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q", pflag.Arg(0))
@@ -108,10 +109,10 @@ func (o *options) check() error {
 		return errors.New("--rounds, --duration, --disk and --partitions must be above zero")
 	case slices.ContainsFunc(o.nodes, func(n int) bool { return n != 1 && n != 3 }):
 		return errors.New("--nodes takes 1, 3 or both")
-	case len(o.systems) == 0 || len(o.systems) > 2 || slices.ContainsFunc(o.systems, func(s string) bool { return s != quipuName && s != kafkaName }):
-		return fmt.Errorf("--systems takes %s, %s or both", quipuName, kafkaName)
-	case o.redraw && (o.page == "" || len(o.systems) < 2):
-		return errors.New("--redraw needs a --page, and both systems")
+	case len(o.systems) == 0 || unknown:
+		return fmt.Errorf("--systems takes any of %s", strings.Join(allSystems, ", "))
+	case o.redraw && (o.page == "" || len(o.systems) < len(allSystems)):
+		return errors.New("--redraw needs a --page, and all the systems")
 	}
 	var known []string
 	if o.scale {

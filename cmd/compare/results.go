@@ -77,28 +77,43 @@ func (r *record) rounds(system string) (count int) {
 // A line is a row with its numbers.
 type line struct {
 	row
-	quipu, kafka []float64
+	quipu, caching, kafka []float64
 }
 
 func (all results) lines() (lines []line) {
 	for _, row := range rows {
 		if r := all[key(row.workload, row.nodes)]; r != nil {
-			lines = append(lines, line{row, r.Rounds[quipuName][row.figure], r.Rounds[kafkaName][row.figure]})
+			lines = append(lines, line{row, r.Rounds[quipuName][row.figure], r.Rounds[cachingName][row.figure], r.Rounds[kafkaName][row.figure]})
 		}
 	}
 	return lines
 }
 
-// advantage is how many times better Quipu's median is than Kafka's, if both are known.
-func (l line) advantage() (float64, bool) {
-	if len(l.quipu) == 0 || len(l.kafka) == 0 {
+func (l line) advantage() (float64, bool) { return l.overKafka(l.quipu) }
+
+func (l line) overKafka(rounds []float64) (float64, bool) {
+	if len(rounds) == 0 || len(l.kafka) == 0 {
 		return 0, false
 	}
-	ratio := median(l.quipu) / median(l.kafka)
+	ratio := median(rounds) / median(l.kafka)
 	if l.better == lower {
 		ratio = 1 / ratio
 	}
 	return ratio, ratio > 0 && !math.IsInf(ratio, 0)
+}
+
+// verdict gives an advantage, with its target if there is one.
+func (l line) verdict(rounds []float64, target float64) string {
+	advantage, known := l.overKafka(rounds)
+	switch {
+	case !known:
+		return ""
+	case advantage < target:
+		return fmt.Sprintf("%s (misses %s)", times(advantage), times(target))
+	case target > 0:
+		return fmt.Sprintf("%s (target %s)", times(advantage), times(target))
+	}
+	return times(advantage)
 }
 
 func median(values []float64) float64 {
@@ -118,25 +133,15 @@ func spread(values []float64) string {
 
 func times(ratio float64) string { return load.Digits(ratio) + "×" }
 
-// table gives the medians and ranges, in Markdown.
 func (all results) table() string {
-	text := "| Figure | Nodes | Quipu | Kafka | Rounds | Advantage | Target |\n|---|---|---|---|---|---|---|\n"
+	text := "| Figure | Nodes | Kafka, not syncing | Quipu, syncing | Advantage | Quipu with `write.caching` | Advantage |\n|---|---|---|---|---|---|---|\n"
 	for _, l := range all.lines() {
-		rounds, shown, target := fmt.Sprint(len(l.quipu)), "", ""
-		if len(l.kafka) != len(l.quipu) {
-			rounds += fmt.Sprint(" and ", len(l.kafka))
+		kafka := spread(l.kafka)
+		if len(l.kafka) > 0 && len(l.kafka) != len(l.quipu) {
+			kafka += fmt.Sprint("; rounds: ", len(l.kafka))
 		}
-		advantage, known := l.advantage()
-		if known {
-			shown = times(advantage)
-		}
-		if l.target > 0 {
-			target = times(l.target)
-		}
-		if known && advantage < l.target {
-			target += ", missed"
-		}
-		text += fmt.Sprintf("| %s | %d | %s | %s | %s | %s | %s |\n", l.title, l.nodes, spread(l.quipu), spread(l.kafka), rounds, shown, target)
+		text += fmt.Sprintf("| %s | %d | %s | %s | %s | %s | %s |\n", l.title, l.nodes, kafka,
+			spread(l.quipu), l.verdict(l.quipu, l.target), spread(l.caching), l.verdict(l.caching, l.cachingTarget))
 	}
 	return text
 }
@@ -170,7 +175,8 @@ func (all results) remarks() string {
 		if len(r.Failures) > 0 {
 			failures = append(failures, fmt.Sprintf("%s, %d", name, len(r.Failures)))
 		}
-		quipuChanges, kafkaChanges, suspicions = quipuChanges+r.LeaderChanges[quipuName], kafkaChanges+r.LeaderChanges[kafkaName], suspicions+r.Suspicions
+		quipuChanges += r.LeaderChanges[quipuName] + r.LeaderChanges[cachingName]
+		kafkaChanges, suspicions = kafkaChanges+r.LeaderChanges[kafkaName], suspicions+r.Suspicions
 	}
 	fmt.Fprintf(&text, "- %s\n", measured(records))
 	if len(warmed) > 0 {

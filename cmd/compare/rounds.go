@@ -65,19 +65,20 @@ func (m *comparison) runBout(ctx context.Context, b bout) (err error) {
 }
 
 // runStage gives the systems their rounds in turn, so that the machine's moods
-// fall on both, and saves the results after each turn.
+// fall on all, and saves the results after each turn.
 func (m *comparison) runStage(ctx context.Context, s stage, nodes int) error {
 	r := newRecord()
 	m.fresh[key(s.name, nodes)] = r
+	clusters := slices.DeleteFunc(slices.Clone(m.clusters), func(c *cluster) bool { return c.system == cachingName && !s.caches() })
 	if s.warms() {
-		for _, c := range m.clusters {
+		for _, c := range clusters {
 			m.warmUp(ctx, s, c, r)
 		}
 	}
 	limit := time.Now().Add(time.Duration(s.share * float64(m.budget-time.Since(m.began))))
 	var slowest time.Duration
 	for turn := 1; ctx.Err() == nil && len(r.Failures) < maxFailures; turn++ {
-		owed := slices.DeleteFunc(slices.Clone(m.clusters), func(c *cluster) bool {
+		owed := slices.DeleteFunc(slices.Clone(clusters), func(c *cluster) bool {
 			outOfTime := c.system == kafkaName && s.share > 0 && time.Until(limit) < slowest
 			return r.rounds(c.system) >= m.rounds || r.rounds(c.system) > 0 && outOfTime
 		})

@@ -37,6 +37,9 @@ type sample struct {
 
 func (s stage) warms() bool { return s.mostWarming > 0 }
 
+// caches reports whether write caching is measured too: under each load whose topic does not demand syncs.
+func (s stage) caches() bool { return s.warms() && s.name != "synced" }
+
 // A cluster's first workload warms most of what the later ones use. Bulk comes
 // late, so that its gigabytes do not disturb the others.
 func bouts() []bout {

@@ -61,7 +61,7 @@ func (c *cluster) compiling() (total time.Duration) {
 // elected and the nodes that were fenced.
 func (c *cluster) suspicions() (count int) {
 	for _, node := range c.nodes {
-		if text, _ := os.ReadFile(node.log); c.system == quipuName {
+		if text, _ := os.ReadFile(node.log); c.system != kafkaName {
 			count += bytes.Count(text, []byte("is now the controller")) + bytes.Count(text, []byte("fencing a node"))
 		}
 	}
