@@ -6,8 +6,8 @@
 //
 //  1. The leader appends a batch to its log, stamped with its epoch (leader.go).
 //  2. Each follower asks for what comes after its own last batch (follower.go).
-//     That fetch also tells the leader how much the follower has.
-//  3. The high watermark is the least log end in the ISR (watermark.go). Records
+//     That fetch also tells the leader how much the follower has synced.
+//  3. The high watermark is the least of that in the ISR (watermark.go). Records
 //     below it are committed: producers are answered, and consumers may read.
 //  4. A follower that lags would hold everyone up, so the leader asks the
 //     controller to take it out of the ISR, and later to put it back (isr.go).

@@ -11,6 +11,7 @@ import (
 // Readiness is nil if the node is in touch with its cluster, has caught up with it at
 // some time in this run, and has no partition that waits for an election of last resort.
 // A replica that falls behind later does not count: turning clients away would not help it.
+// Anyone may read the error, so it names no topic.
 func (v *Vitals) Readiness() error {
 	image, self := v.Cluster.Image(), v.Replicas.Self
 	if v.Cluster.Controller() == ids.NoNode {
@@ -21,7 +22,7 @@ func (v *Vitals) Readiness() error {
 		return nil
 	}
 	behind := 0
-	for id, p := range image.Partitions {
+	for _, p := range image.Partitions {
 		if !slices.Contains(p.Replicas, self) {
 			continue
 		}
@@ -30,8 +31,7 @@ func (v *Vitals) Readiness() error {
 				behind++
 			}
 		} else if wait := image.Wait(p); wait.LastResort {
-			topic := image.TopicByID(id.Topic).Name
-			return fmt.Errorf("%s-%d has no leader: %s", topic, id.Index, wait.Explain(topic))
+			return fmt.Errorf("a partition has no leader, and the node's log names it: %s", wait.Explain("TOPIC"))
 		} else if wait.UnderWay() {
 			behind++
 		}

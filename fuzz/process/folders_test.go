@@ -187,7 +187,9 @@ func TestAnElectionOfLastResortNamesTheNodeThatItWaitsForAndCanBeForced(t *testi
 	cluster.Node(2).Start()
 
 	said := []string{"last resort", "node 3", "quipu topic elect events --unclean"}
-	sites[0].Await("/readyz", 503, said...)
+	if open := sites[0].Await("/readyz", 503, said[:2]...); strings.Contains(open, "events") {
+		t.Errorf("without a login, /readyz names the topic: %s", open)
+	}
 	sites[0].Await("/topics/events", 200, said...)
 	cluster.Node(1).Process().AwaitOutput(said[2])
 	if described := cluster.Quipu("", "topic", "describe", "events").OK(); !strings.Contains(described, "node 3. To go on") {

@@ -15,12 +15,13 @@
 //   - The ISR. Each member is alive and has every committed record.
 //   - Eligible. These left an ISR that was then under its minimum. The high
 //     watermark has stood still since, so they too have every committed record.
-//   - LastKnown. These were in one of the lists above, but then crashed or
-//     failed, and may have lost what they had not synced.
+//     A crash does not change that, but one that has restarted is checked first.
+//   - All others. They fell behind, or their folders have lost something.
 //
 // An election takes the first list that is not empty. From the last it takes
-// nobody until each has reported where its log ends, and then the one that has
-// most. The rules are in election.go, and are worth reading first.
+// nobody until every replica has reported what its log holds, and then the best.
+// The rules are in election.go, and are worth reading first. compare.go compares
+// the logs, and initial.go has the rules of the first feature level.
 //
 // # Moves
 //

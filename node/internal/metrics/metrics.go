@@ -101,7 +101,7 @@ func (p *page) replicas(r *vitals.Report) {
 	p.counter("isr_shrinks_total", "Replicas that left the ISR of a partition led here.", float64(r.ISRShrinks))
 	p.counter("isr_expands_total", "Replicas that joined the ISR of a partition led here.", float64(r.ISRExpands))
 	p.counter("elections_total", "Partitions that this node came to lead.", float64(r.Elections))
-	p.counter("doubtful_elections_total", "Elections won here that may have lost records.", float64(r.DoubtfulElections))
+	p.counter("doubtful_elections_total", "Elections won here, and cuts made here, that may have lost acknowledged records.", float64(r.DoubtfulElections))
 }
 
 func (p *page) traffic(r *vitals.Report) {
