@@ -66,6 +66,8 @@ type diskLog struct {
 	// files are those read so far. Reading goes on in the last of them.
 	files   []readFile
 	changes uint64
+	// apart says that a file does not begin where the one before it ends.
+	apart bool
 	// flips let the log be read as it was before it was damaged on purpose.
 	flips []flip
 
@@ -123,6 +125,8 @@ func (l *diskLog) begin(s Segment, compacted bool) bool {
 		l.start = s.Base
 	} else if s.Base > l.end && !compacted {
 		return false
+	} else if s.Base > l.end {
+		l.apart = true
 	}
 	l.files, l.end = append(l.files, readFile{edition: s.Edition}), max(l.end, s.Base)
 	return true

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"quipu/core/ids"
+	"quipu/core/log"
 	"quipu/disk/simdisk"
 	"quipu/invariants"
 )
@@ -135,11 +136,14 @@ func (b blow) repair() bool {
 	return !b.node.diskFull && b.maySpoil(invariants.LostFiles, b.partition) && b.harmSegment(invariants.Repair, func(disk *simdisk.Disk, path string, size int) {
 		b.node.invert(path, size-1)
 		disk.Fail(0, 0)
-		inventory, err := b.node.inspect(b.node.storage.folder(b.partition).path)
-		if err == nil && len(inventory.Logs) > 0 {
-			_, _, err = inventory.Repair(inventory.Logs[0], b.node.Wall())
+		err := simdisk.ErrCrashed
+		for errors.Is(err, simdisk.ErrCrashed) { // the operator runs it again after a power cut
+			var inventory *log.Inventory
+			if inventory, err = b.node.inspect(b.node.storage.folder(b.partition).path); err == nil && len(inventory.Logs) > 0 {
+				_, _, err = inventory.Repair(inventory.Logs[0], b.node.Wall())
+			}
 		}
-		if err != nil && !errors.Is(err, simdisk.ErrCrashed) {
+		if err != nil {
 			b.violate(PromiseRepairs, "node %d, %s: %v", b.node.id, path, err)
 		}
 	})

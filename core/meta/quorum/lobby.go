@@ -19,7 +19,8 @@ import (
 const patientTicks = 3 * electionTicks
 
 // greeting goes to each voter when a link comes up, and on every tick while the
-// sender knows of no leader. It asks who is there, and asks a leader for a seat.
+// sender knows of no leader or has yet to register. It asks who is there, and asks
+// a leader for a seat.
 type greeting struct {
 	Round  int    `cbor:"1,keyasint"`
 	RaftID uint64 `cbor:"2,keyasint"`
@@ -67,6 +68,8 @@ type lobby struct {
 	leaderless int
 	// joining is set once the folder has settled on a charter, which may not be on disk yet.
 	joining bool
+	// registered is set once this run has a broker epoch, and so is listened to.
+	registered bool
 }
 
 // newClusterID makes an id in Kafka's form, which never looks like a flag.
@@ -93,7 +96,9 @@ func (l *lobby) greetAll() {
 func (l *lobby) tick() {
 	q := l.q
 	if q.status.leader != raft.None {
-		l.leaderless = 0
+		if l.leaderless = 0; !l.registered { // the leader may have found the folder outdated since it last answered
+			l.greetAll()
+		}
 		return
 	}
 	l.greetAll()

@@ -162,6 +162,7 @@ func (q *Quorum) Applied() uint64 { return q.applied }
 // Registered says that this run has a broker epoch. The folder is then the node's latest.
 func (q *Quorum) Registered(epoch ids.BrokerEpoch) {
 	q.config.Holdings.Runs, q.config.Holdings.Epoch = nil, epoch
+	q.lobby.registered = true
 }
 
 // Voting reports whether this folder has a vote.
