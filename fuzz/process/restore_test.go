@@ -107,7 +107,7 @@ func TestAPartitionOfWhichNoCopyWasKeptWaitsForItsNodeAndComesBackEmpty(t *testi
 	restore(t, cluster, stopAndCopy(t, cluster)[:2])
 	cluster.Node(1).Launch()
 	cluster.Node(2).Start()
-	cluster.Node(2).Process().AwaitOutput("quipu topic elect events --unclean")
+	cluster.Node(2).Process().AwaitOutput("known to be complete, on node 3")
 	cluster.StartAll()
 	cluster.Node(3).Process().AwaitOutput("records may have been lost")
 	same(t, "records", 2*topic.written, len(cluster.Read("events")))

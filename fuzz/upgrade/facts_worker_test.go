@@ -39,8 +39,9 @@ var deadLetters = fact{
 	},
 	use: func(s *stage) {
 		s.quipu("", "dlq", "replay", "dlq.billing")
-		same(s.T, "the letters", []string{"bad 1 from bills/1 true", "bad 2 from bills/2 true", "bad 3 from bills/6 true"}, lettersOf(s))
+		same(s.T, "the letters that wait for a worker", []string{"bad 3 from bills/6 false"}, lettersOf(s))
 		same(s.T, "what the group gets", "bad 3\n", work(s, "bills", "billing", printLine))
+		same(s.T, "the letters that are left", 0, len(lettersOf(s)))
 	},
 }
 
