@@ -89,6 +89,7 @@ func (all results) lines() (lines []line) {
 	return lines
 }
 
+// advantage is how many times better Quipu's median is than Kafka's, if both are known.
 func (l line) advantage() (float64, bool) { return l.overKafka(l.quipu) }
 
 func (l line) overKafka(rounds []float64) (float64, bool) {
@@ -133,6 +134,7 @@ func spread(values []float64) string {
 
 func times(ratio float64) string { return load.Digits(ratio) + "×" }
 
+// table gives the medians and ranges, in Markdown.
 func (all results) table() string {
 	text := "| Figure | Nodes | Kafka, not syncing | Quipu, syncing | Advantage | Quipu with `write.caching` | Advantage |\n|---|---|---|---|---|---|---|\n"
 	for _, l := range all.lines() {

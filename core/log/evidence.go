@@ -70,7 +70,7 @@ func readSaved(root folder) (s saved, err error) {
 		outer, points = nil, nil // that release has run here since, and kept neither up
 	}
 	if !root.guard.Holds(evidenceOutsideLogs) && (inner == nil || outer != nil && inner.Sequence < outer.Sequence) {
-		s.Runs, outer, points = cmp.Or(outer, new(checkpointFile)).Runs, nil, nil
+		s.Runs = cmp.Or(outer, new(checkpointFile)).Runs
 		s.take(cmp.Or(inner, new(checkpointFile)), nil)
 		return s, innerErr
 	}

@@ -49,6 +49,7 @@ func (im *Image) Wait(p *Partition) (w Wait) {
 // UnderWay reports that the election needs nothing but a moment's time.
 func (w Wait) UnderWay() bool { return len(w.Absent)+len(w.Unusable) == 0 }
 
+// Explain tells an operator what a partition of the topic waits for, and how to end the wait.
 func (w Wait) Explain(topic string) (text string) {
 	switch {
 	case len(w.Absent) > 0 && w.LastResort:
