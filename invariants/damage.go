@@ -112,7 +112,7 @@ func (c *Replicas) isWhole(p *watchedPartition, held *watchedCopy) bool {
 		return false
 	}
 	held.log.refresh(c.storage[held.node], p)
-	if held.unrecorded && !p.Durable && held.log.apart { // a hole that the power cut has left looks like one of compaction
+	if held.unrecorded && !p.Durable && hasHole(c.storage[held.node].Segments(p.ID)) {
 		return false
 	}
 	return p.ledger.compare(&held.log, p.ledger.end, p.Compacted) == ""

@@ -66,8 +66,6 @@ type diskLog struct {
 	// files are those read so far. Reading goes on in the last of them.
 	files   []readFile
 	changes uint64
-	// apart says that a file does not begin where the one before it ends.
-	apart bool
 	// flips let the log be read as it was before it was damaged on purpose.
 	flips []flip
 
@@ -125,8 +123,6 @@ func (l *diskLog) begin(s Segment, compacted bool) bool {
 		l.start = s.Base
 	} else if s.Base > l.end && !compacted {
 		return false
-	} else if s.Base > l.end {
-		l.apart = true
 	}
 	l.files, l.end = append(l.files, readFile{edition: s.Edition}), max(l.end, s.Base)
 	return true
@@ -151,4 +147,19 @@ func (l *diskLog) read(f *readFile, bytes []byte, p *watchedPartition) bool {
 		f.position += b.size
 	}
 	return true
+}
+
+// hasHole reports whether a file does not reach to where the next one begins. Recovery ends
+// there, also if the offsets in the hole had been compacted away or had expired.
+func hasHole(segments []Segment) bool {
+	for i := 1; i < len(segments); i++ {
+		end, rest := segments[i-1].Base, segments[i-1].Bytes
+		for b, ok := parseBatch(rest); ok; b, ok = parseBatch(rest) {
+			end, rest = b.next, rest[b.size:]
+		}
+		if end < segments[i].Base {
+			return true
+		}
+	}
+	return false
 }
