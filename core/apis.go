@@ -43,13 +43,13 @@ func (h *handlers) apis() []wire.API {
 		// librdkafka silently turns compression off unless they are advertised.
 		wire.Serve(3, 13, produce.MaxRequestBytes, h.produce.Produce).Needs(access.Produce).
 			AdvertisedFrom(0).Prepared(produce.Screen, produce.Prepare).Weighed(produce.Weigh).Pipelined(),
-		wire.Serve(0, 5, small, h.producerIDs.InitProducerID).Needs(access.InitProducerID),
+		wire.Serve(0, 5, small, h.producerIDs.InitProducerID).AnyNode().Needs(access.InitProducerID),
 		wire.Serve(4, 18, large, h.fetch.Fetch).Needs(access.Fetch),
 		wire.Serve(1, 11, large, h.offsets.ListOffsets).Needs(access.ListOffsets),
 		wire.Serve(2, 4, large, h.offsets.OffsetForLeaderEpoch).Needs(access.OffsetForLeaderEpoch),
 		wire.Serve(0, 2, large, h.offsets.DeleteRecords).Needs(access.DeleteRecords),
 
-		wire.Serve(0, 13, large, h.admin.Metadata).Needs(access.Metadata),
+		wire.Serve(0, 13, large, h.admin.Metadata).AnyNode().Needs(access.Metadata),
 		wire.Serve(0, 2, small, h.admin.DescribeCluster).Needs(access.DescribeCluster),
 		wire.Serve(2, 7, large, h.admin.CreateTopics).Needs(access.CreateTopics),
 		wire.Serve(1, 6, large, h.admin.DeleteTopics).Needs(access.DeleteTopics),
@@ -67,7 +67,7 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(0, 2, small, h.admin.DescribeQuorum).Needs(access.Cluster(auth.Describe)),
 		wire.Serve(0, 0, small, h.admin.UnregisterBroker).Needs(access.Cluster(auth.Alter)),
 
-		wire.Serve(0, 6, large, h.admin.FindCoordinator).Needs(access.FindCoordinator),
+		wire.Serve(0, 6, large, h.admin.FindCoordinator).AnyNode().Needs(access.FindCoordinator),
 		wire.Serve(2, 10, large, h.groups.OffsetCommit).Needs(access.OffsetCommit).Pipelined(),
 		wire.Serve(1, 10, large, h.groups.OffsetFetch).Needs(access.OffsetFetch),
 		wire.Serve(0, 0, large, h.groups.OffsetDelete).Needs(access.OffsetDelete),

@@ -7,6 +7,7 @@ import (
 	"quipu/core/access"
 	"quipu/core/auth"
 	"quipu/core/env"
+	"quipu/core/feature"
 	"quipu/core/folder"
 	"quipu/core/guard"
 	"quipu/core/ids"
@@ -127,6 +128,7 @@ func (b *Broker) registered(epoch ids.BrokerEpoch) {
 		b.hub.Serve(peer.Vitals, b.handlers.vitals.Accept)
 		b.hub.Serve(peer.Replication, b.replicas.Accept)
 		b.hub.Serve(peer.Transactions, b.handlers.transactions.Accept)
+		b.hub.Relay(peer.Transactions, b.relays)
 	}
 	b.replicas.Start(b.found, b.serve)
 	b.found = nil
@@ -155,6 +157,17 @@ func (b *Broker) raiseFormat() {
 			b.closeFiles()
 		}
 	})
+}
+
+// relays lists the nodes that can pass on a link between two others. The first release cannot.
+func (b *Broker) relays() (nodes []peer.Peer) {
+	image := b.cluster.Image()
+	for _, node := range image.Nodes() {
+		if !node.Fenced && image.Level() > feature.Initial {
+			nodes = append(nodes, peer.Peer{Node: node.ID, Address: node.PeerAddress})
+		}
+	}
+	return nodes
 }
 
 func (b *Broker) alone() bool { return len(b.config.Voters) == 0 }
@@ -227,6 +240,12 @@ func (w clusterWatcher) Applied(change meta.Change) {
 	if w.replicas != nil && !w.closing {
 		w.handlers.follow(change, w.replicas)
 		w.raiseFormat()
+	}
+}
+
+func (w clusterWatcher) CutOffChanged() {
+	if w.replicas != nil && !w.closing {
+		w.replicas.Review()
 	}
 }
 

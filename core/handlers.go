@@ -36,7 +36,7 @@ func newHandlers(cluster *meta.Member, replicas *replica.Set) *handlers {
 		fetch:       fetch.NewHandler(e, g, node, cluster, replicas),
 		offsets:     &offsets.Handler{Clock: e.Clock, Cluster: cluster, Replicas: replicas},
 	}
-	h.admin.Disk = replicas
+	h.admin.Replicas = replicas
 	h.security = admin.NewSecurity(h.admin)
 	h.transactions, h.participant = txn.New(txn.Config{Replicas: replicas, NewProducer: h.producerIDs.Next, EnsureTopic: h.admin.EnsureTopic})
 	h.produce.Transactions, h.producerIDs.Transactional = h.participant, h.transactions.InitProducerID

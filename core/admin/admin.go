@@ -30,8 +30,8 @@ const (
 
 // Admin holds the handlers. Use it on the loop, once the node has registered.
 type Admin struct {
-	// Disk must be set before the first request.
-	Disk Disk
+	// Replicas must be set before the first request.
+	Replicas Replicas
 
 	env      env.Env
 	node     ids.Node

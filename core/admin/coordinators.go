@@ -49,11 +49,16 @@ func (a *Admin) findCoordinator(call *wire.Call, kind int8, key string) kmsg.Fin
 	if topic, known := topicOfKind[kind]; !known {
 		err := refusal.New(kerr.InvalidRequest, "there are no coordinators of kind %d", kind)
 		answer.ErrorCode, answer.ErrorMessage = refusal.Code(err), refusal.Message(err)
-	} else if node := journal.Coordinator(a.member.Image(), topic, key); node == nil {
+	} else if node := journal.Coordinator(a.member.Image(), topic, key); node == nil || a.steppedDownFor(topic, key) {
 		answer.ErrorCode = kerr.CoordinatorNotAvailable.Code
 	} else {
 		answer.NodeID = int32(node.ID)
 		answer.Host, answer.Port = call.Endpoint(node.ClientAddress)
 	}
 	return answer
+}
+
+func (a *Admin) steppedDownFor(name, key string) bool {
+	topic := a.member.Image().Topic(name)
+	return a.Replicas.SteppedDown(ids.Partition{Topic: topic.ID, Index: journal.PartitionFor(key, topic)})
 }

@@ -113,7 +113,7 @@ func (a *Admin) describeAll(call *wire.Call, req *kmsg.MetadataRequest, asked []
 	if req.Topics == nil || (len(req.Topics) == 0 && req.Version < firstWithNullForAll) {
 		resp.Topics = make([]kmsg.MetadataResponseTopic, len(image.Topics()))
 		for i, topic := range image.Topics() {
-			resp.Topics[i] = describeTopic(image, topic, req.Version)
+			resp.Topics[i] = a.describeTopic(image, topic, req.Version)
 		}
 	}
 	described := map[*meta.Topic]bool{} // one may be asked for by name and by id
@@ -122,7 +122,7 @@ func (a *Admin) describeAll(call *wire.Call, req *kmsg.MetadataRequest, asked []
 			resp.Topics = append(resp.Topics, describeMissing(ref, failures[ref.name]))
 		} else if !described[topic] {
 			described[topic] = true
-			resp.Topics = append(resp.Topics, describeTopic(image, topic, req.Version))
+			resp.Topics = append(resp.Topics, a.describeTopic(image, topic, req.Version))
 		}
 	}
 
@@ -157,7 +157,7 @@ func describeMissing(ref topicRef, failure error) kmsg.MetadataResponseTopic {
 	return out
 }
 
-func describeTopic(image *meta.Image, topic *meta.Topic, version int16) kmsg.MetadataResponseTopic {
+func (a *Admin) describeTopic(image *meta.Image, topic *meta.Topic, version int16) kmsg.MetadataResponseTopic {
 	out := kmsg.NewMetadataResponseTopic()
 	out.Topic, out.TopicID, out.IsInternal = &topic.Name, topic.ID, meta.IsInternal(topic.Name)
 	out.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
@@ -186,8 +186,8 @@ func describeTopic(image *meta.Image, topic *meta.Topic, version int16) kmsg.Met
 			p.Replicas, p.ISR = slices.DeleteFunc(p.Replicas, offline), slices.DeleteFunc(p.ISR, offline)
 			p.ErrorCode = kerr.ReplicaNotAvailable.Code
 		}
-		if partition.Leader == ids.NoNode {
-			p.ErrorCode = kerr.LeaderNotAvailable.Code
+		if partition.Leader == ids.NoNode || partition.Leader == a.node && a.Replicas.SteppedDown(ids.Partition{Topic: topic.ID, Index: int32(i)}) {
+			p.Leader, p.ErrorCode = int32(ids.NoNode), kerr.LeaderNotAvailable.Code
 		}
 	}
 	return out

@@ -20,8 +20,9 @@ const (
 	peerListener = "PEER"
 )
 
-// Disk is what a node's replicas take up.
-type Disk interface {
+// Replicas is what the handlers need to know of this node's replicas.
+type Replicas interface {
+	SteppedDown(ids.Partition) bool
 	Size(ids.Partition) (bytes int64, held bool)
 	Space() (free, total int64)
 }
@@ -36,12 +37,12 @@ func (a *Admin) DescribeLogDirs(call *wire.Call, req *kmsg.DescribeLogDirsReques
 	var answers byTopic[kmsg.DescribeLogDirsResponseDirTopicPartition]
 	for _, name := range names {
 		id, _, _ := name.find(image) // no node holds what does not exist
-		if bytes, held := a.Disk.Size(id); held {
+		if bytes, held := a.Replicas.Size(id); held {
 			answers.add(name.topic, kmsg.DescribeLogDirsResponseDirTopicPartition{Partition: name.index, Size: bytes})
 		}
 	}
 	dir := kmsg.DescribeLogDirsResponseDir{Dir: logsFolder, IsCordoned: image.Cordoned(a.node)}
-	dir.UsableBytes, dir.TotalBytes = a.Disk.Space()
+	dir.UsableBytes, dir.TotalBytes = a.Replicas.Space()
 	for topic, partitions := range answers.all {
 		dir.Topics = append(dir.Topics, kmsg.DescribeLogDirsResponseDirTopic{Topic: topic, Partitions: partitions})
 	}

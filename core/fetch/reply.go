@@ -91,8 +91,9 @@ func (p *poll) hint(response *kmsg.FetchResponse, e *entry, answer *kmsg.FetchRe
 		return
 	}
 	image := p.handler.cluster.Image()
-	state := image.Partition(ids.Partition{Topic: topic.ID, Index: e.index})
-	if state == nil || state.Leader == ids.NoNode {
+	id := ids.Partition{Topic: topic.ID, Index: e.index}
+	state := image.Partition(id)
+	if state == nil || state.Leader == ids.NoNode || p.handler.replicas.SteppedDown(id) {
 		return
 	}
 	answer.CurrentLeader.LeaderID, answer.CurrentLeader.LeaderEpoch = int32(state.Leader), int32(state.LeaderEpoch)

@@ -284,3 +284,5 @@ func (n *node) expectFatal(words string) {
 		n.cluster.t.Errorf("got %q, want one line with %q", message, words)
 	}
 }
+
+func (watcher) CutOffChanged() {}

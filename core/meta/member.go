@@ -38,6 +38,8 @@ type Watcher interface {
 	Registered(epoch ids.BrokerEpoch)
 	// Applied follows each change to the image.
 	Applied(Change)
+	// CutOffChanged says that [Member.CutOff] has.
+	CutOffChanged()
 	// LogEnd tells what this node's log of a partition holds, for an election that
 	// compares logs. If it cannot say yet, ok is false, and the question comes again.
 	LogEnd(p ids.Partition) (log LogEnd, ok bool)
@@ -84,7 +86,7 @@ func (c Config) level() feature.Level { return feature.Level(c.Settings.MaxFeatu
 func (c Config) quorum() quorum.Config {
 	return quorum.Config{
 		Node: c.Node, Address: c.PeerAddress, Voters: c.Voters, Level: c.level(), Holdings: c.Holdings, Run: c.Run,
-		ElectionTimeout: c.Settings.ElectionTimeout, SnapshotEntries: c.Settings.SnapshotEntries,
+		ElectionTimeout: c.Settings.ElectionTimeout, MaxStaleness: c.Settings.StallTimeout(), SnapshotEntries: c.Settings.SnapshotEntries,
 	}
 }
 
@@ -94,6 +96,10 @@ func (m *Member) Image() *Image { return m.image }
 
 // Controller is the node that is thought to be the controller, or ids.NoNode.
 func (m *Member) Controller() ids.Node { return m.quorum.Leader() }
+
+// CutOff reports that the image has for some seconds not been known to be current. There
+// may be no controller at all, or one that has given this node's partitions to others.
+func (m *Member) CutOff() bool { return m.quorum.CutOff() }
 
 // Applied is the Raft index of the image. Nodes at one index have equal images.
 func (m *Member) Applied() uint64 { return m.quorum.Applied() }
@@ -227,6 +233,17 @@ func (m machine) LeaderChanged() {
 		m.requests.sendAll()
 	}
 	m.session.tryToLeave()
+}
+
+func (m machine) CutOffChanged() {
+	if m.CutOff() {
+		m.env.Log.Warn("this node is cut off: it has no controller, or cannot keep up with its metadata", "for", m.quorum.Staleness())
+	} else {
+		m.env.Log.Info("this node has the controller's metadata again")
+		m.session.announce()
+		m.requests.sendAll()
+	}
+	m.watcher.CutOffChanged()
 }
 
 func (m machine) dismissController() {

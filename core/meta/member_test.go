@@ -113,7 +113,7 @@ func TestAFalseRefusalDeposesNobody(t *testing.T) {
 		c.world.Network().Refuse(n.machine.Name(), true)
 	}
 	c.world.Network().Break(controller.machine.Name(), follower.machine.Name())
-	c.world.RunFor(5 * time.Second)
+	c.world.RunFor(2 * time.Second)
 	c.world.Network().Heal()
 	c.settle()
 	if c.controller() != controller || c.marks["meta: the controller is known to be dead"] == 0 {

@@ -9,6 +9,10 @@
 // skipped. At a Down, any number of the last ones may be lost, or may yet
 // arrive. Users keep their state for one connection, and start over at each Up.
 //
+// A link is to a node, not to an address. If another node answers, as when machines
+// have swapped addresses, it hangs up and resolves the name again. On some channels
+// a link that cannot get through goes by way of a third node (relay.go).
+//
 // A frame is a length, a two-byte kind, a value in [quipu/core/codec], and for a
 // [Carrier] some raw bytes. The value is CBOR, except in a replica's fetches and
 // replies. Those go with every record, and are packed rows ([codec.Packed]). A

@@ -37,19 +37,26 @@ type Receiver interface {
 	Down(link *Link, dead bool)
 }
 
+// Peer is a node and the address of its peer port.
+type Peer struct {
+	Node    ids.Node
+	Address string
+}
+
 // Hub is one node's end of all its links.
 type Hub struct {
 	env      env.Env
 	self     ids.Node
 	cluster  string
 	services map[Channel]func(*Link) Receiver
+	relays   map[Channel]func() []Peer
 	dialled  []*Link
 	scratch  bytes.Buffer
 }
 
 // NewHub makes a hub that takes no connections yet.
 func NewHub(e env.Env, self ids.Node) *Hub {
-	return &Hub{env: e, self: self, services: map[Channel]func(*Link) Receiver{}}
+	return &Hub{env: e, self: self, services: map[Channel]func(*Link) Receiver{}, relays: map[Channel]func() []Peer{}}
 }
 
 // SetCluster names the cluster in every later greeting.
@@ -61,7 +68,7 @@ func (h *Hub) SetCluster(id string) { h.cluster = id }
 func (h *Hub) Serve(channel Channel, accept func(*Link) Receiver) {
 	if len(h.services) == 0 {
 		h.env.Network.Accept(env.PeerPort, protocol{}, func(conn env.Conn) env.Receiver {
-			link := &Link{hub: h}
+			link := &Link{hub: h, from: h.self}
 			link.attach(conn)
 			return connection{link}
 		})
@@ -69,9 +76,13 @@ func (h *Hub) Serve(channel Channel, accept func(*Link) Receiver) {
 	h.services[channel] = accept
 }
 
-// Connect starts a link to the node at address, and keeps it up until it is closed.
-func (h *Hub) Connect(address string, channel Channel, receiver Receiver) *Link {
-	link := &Link{hub: h, address: address, channel: channel, receiver: receiver}
+// Connect starts a link to a node, and keeps it up until it is closed. While another
+// node answers at the address, the link stays down and dials again.
+func (h *Hub) Connect(to Peer, channel Channel, receiver Receiver) *Link {
+	return h.start(&Link{hub: h, from: h.self, to: to, channel: channel, receiver: receiver})
+}
+
+func (h *Hub) start(link *Link) *Link {
 	h.dialled = append(h.dialled, link)
 	link.dial()
 	return link
@@ -81,11 +92,11 @@ func (h *Hub) forget(link *Link) {
 	h.dialled = slices.DeleteFunc(h.dialled, func(l *Link) bool { return l == link })
 }
 
-// heardFrom cuts short the wait of links that may lead to a node which has just
+// heardFrom cuts short the wait of links to a node which has just
 // shown that it is back.
 func (h *Hub) heardFrom(node ids.Node) {
 	for _, link := range h.dialled {
-		if link.conn == nil && (link.remote.Node == node || link.remote.Version == 0) {
+		if link.conn == nil && link.to.Node == node {
 			link.timer.Stop()
 			link.dial()
 		}

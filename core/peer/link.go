@@ -6,6 +6,7 @@ import (
 
 	"quipu/core/codec"
 	"quipu/core/env"
+	"quipu/core/ids"
 )
 
 const (
@@ -20,8 +21,10 @@ const (
 
 // Link is a conversation with one other node.
 type Link struct {
-	hub      *Hub
-	address  string // empty if the other node dialled
+	hub *Hub
+	// from is this node, or the one that a relay stands in for. to has no address if the other node dialled.
+	from     ids.Node
+	to       Peer
 	channel  Channel
 	receiver Receiver
 	remote   Hello
@@ -36,6 +39,12 @@ type Link struct {
 	sent     bool // since the last ping interval
 	silence  int  // ping intervals since the last frame
 	failures int  // connections lost since one lasted
+	// route counts the ways that have been tried since the direct one failed.
+	route int
+	// misdirected is set from when another node answers until the link is next up.
+	misdirected bool
+	// tunnel is set on both of the links between which this node relays.
+	tunnel *tunnel
 }
 
 // Remote is the other node's latest greeting.
@@ -96,9 +105,19 @@ func (l *Link) Close() {
 	l.hub.forget(l)
 }
 
+// Redial gives up the present connection, so that the address is resolved anew.
+func (l *Link) Redial() {
+	if l.conn != nil && !l.closed {
+		l.drop(env.Malformed)
+	}
+}
+
+func (l *Link) dialled() bool { return l.to.Address != "" }
+
 func (l *Link) dial() {
-	l.attach(l.hub.env.Network.Dial(l.address, protocol{}, connection{l}))
-	l.greet()
+	next := l.nextHop()
+	l.attach(l.hub.env.Network.Dial(next.Address, protocol{}, connection{l}))
+	l.write(&Hello{Version: protocolVersion, Node: l.from, Cluster: l.hub.cluster, Channel: l.channel, To: &l.to.Node, Relay: next != l.to}, nil)
 }
 
 func (l *Link) attach(conn env.Conn) {
@@ -107,7 +126,7 @@ func (l *Link) attach(conn env.Conn) {
 }
 
 func (l *Link) greet() {
-	l.write(&Hello{Version: protocolVersion, Node: l.hub.self, Cluster: l.hub.cluster, Channel: l.channel}, nil)
+	l.write(&Hello{Version: protocolVersion, Node: l.from, Cluster: l.hub.cluster, Channel: l.channel}, nil)
 }
 
 func (l *Link) tick() {
@@ -127,24 +146,50 @@ func (l *Link) tick() {
 
 // greeted takes the first message of a connection.
 func (l *Link) greeted(hello *Hello) {
-	if !l.hub.admits(hello) {
+	switch {
+	case !l.hub.admits(hello):
 		l.drop(env.Malformed)
+	case !l.dialled():
+		l.accept(hello)
+	case hello.Node != l.to.Node:
+		if !l.misdirected && l.channel == Control {
+			l.hub.env.Log.Warn("another node answers at a peer's address: trying again until its name or --voters is right",
+				"node", l.to.Node, "address", l.to.Address, "answered", hello.Node)
+		}
+		l.misdirected = true
+		l.drop(env.Malformed)
+	default:
+		l.remote = *hello
+		l.open()
+	}
+}
+
+// accept answers the greeting of a node that has dialled this one.
+func (l *Link) accept(hello *Hello) {
+	l.remote, l.channel = *hello, hello.Channel
+	if hello.To != nil && *hello.To != l.hub.self {
+		if !hello.Relay {
+			l.greet() // which tells it whom it has reached
+			l.Close()
+		} else if !l.hub.relay(l) {
+			l.Close()
+		}
 		return
 	}
-	l.remote = *hello
-	if l.address == "" {
-		l.channel = hello.Channel
-		if accept := l.hub.services[l.channel]; accept != nil {
-			l.receiver = accept(l)
-		}
-		if l.receiver == nil || l.closed {
-			l.Close()
-			return
-		}
-		l.greet()
-		l.hub.heardFrom(hello.Node)
+	if accept := l.hub.services[l.channel]; accept != nil {
+		l.receiver = accept(l)
 	}
-	l.up, l.wasReset, l.failures = true, false, min(l.failures, 1)
+	if l.receiver == nil || l.closed {
+		l.Close()
+		return
+	}
+	l.greet()
+	l.hub.heardFrom(hello.Node)
+	l.open()
+}
+
+func (l *Link) open() {
+	l.up, l.wasReset, l.misdirected, l.failures = true, false, false, min(l.failures, 1)
 	l.receiver.Up(l)
 }
 
@@ -158,9 +203,14 @@ func (l *Link) lost(cause env.Cause) {
 	l.wasReset = cause == env.Reset && (wasUp || l.wasReset)
 	l.conn, l.up = nil, false
 	l.timer.Stop()
-	if l.address == "" {
+	if l.tunnel != nil {
+		l.tunnel.close()
+		return
+	}
+	if !l.dialled() {
 		l.closed = true
 	} else {
+		l.chooseRoute(wasUp, cause)
 		l.timer = l.hub.env.Clock.After(l.backoff(), l.dial)
 		l.failures++
 	}
@@ -198,7 +248,7 @@ func (c connection) Received(frame env.Frame) {
 	hello, isHello := message.(*Hello)
 	_, isPing := message.(*ping)
 	switch {
-	case isHello == l.up: // the first frame is a greeting, and no other is
+	case isHello == l.up || isHello && l.tunnel != nil && !l.dialled(): // the first frame is a greeting, and no other is
 		l.drop(env.Malformed)
 	case isHello:
 		l.greeted(hello)

@@ -46,7 +46,7 @@ func connect(t *testing.T, channel peer.Channel, serverCluster string) *pair {
 	client := p.AddMachine("one")
 	hub := peer.NewHub(client.Boot(), 1)
 	hub.SetCluster("ours")
-	client.Do(func() { hub.Connect(p.server.Address(env.PeerPort), channel, &p.heard) })
+	client.Do(func() { hub.Connect(peer.Peer{Node: 2, Address: p.server.Address(env.PeerPort)}, channel, &p.heard) })
 	p.RunFor(time.Minute)
 	return p
 }

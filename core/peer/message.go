@@ -22,6 +22,10 @@ type Hello struct {
 	// Cluster is empty if the sender belonged to none when it connected.
 	Cluster string  `cbor:"3,keyasint"`
 	Channel Channel `cbor:"4,keyasint"`
+	// To is the node that a dialler wants. The first release leaves it nil.
+	To *ids.Node `cbor:"5,keyasint,omitempty"`
+	// Relay asks the receiver to pass the connection on to that node.
+	Relay bool `cbor:"6,keyasint,omitempty"`
 }
 
 type ping struct{}

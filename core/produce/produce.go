@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/env"
+	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/meta"
 	"quipu/core/record"
@@ -23,7 +24,16 @@ type Handler struct {
 	Transactions Transactions
 
 	refusals map[int16]int64
+	// uncommitted is the bytes of the requests that wait to be committed.
+	uncommitted int
 }
+
+// pipelinedFetches is how far requests with acks=all may run ahead of the followers, in followers'
+// fetches. Past it each connection has one request at a time, as in Kafka. A client that pipelines
+// without limit would otherwise write faster than they copy, until they all left the ISR.
+const pipelinedFetches = 8
+
+var markPushesBack = guard.NewMark("produce: a request holds up its connection until it is committed")
 
 // operation is one request in progress.
 type operation struct {
@@ -35,6 +45,8 @@ type operation struct {
 	// delays counts what the appends wait for, and unsettled what the reply does.
 	delays, unsettled int
 	failed            bool
+	// uncommitted is its share of the handler's.
+	uncommitted int
 }
 
 // write is one batch for one partition.
@@ -89,7 +101,11 @@ func (op *operation) appendAll() {
 	// The buffer now belongs to the logs, and is free as soon as they have
 	// written it, however long the followers take.
 	op.call.DoneReading()
-	op.call.Pass()
+	if h := op.handler; op.uncommitted == 0 || h.uncommitted <= pipelinedFetches*h.Replicas.Settings.ReplicaFetchMaxBytes {
+		op.call.Pass()
+	} else {
+		h.Replicas.Guard.Reach(markPushesBack)
+	}
 	op.settle()
 }
 
@@ -110,6 +126,10 @@ func (w *write) append(deadline time.Duration, release func()) {
 		return
 	}
 	w.result.BaseOffset, w.result.LogAppendTime = int64(at.Base), at.AppendTime
+	if acks == replica.AcksAll {
+		op.uncommitted += len(w.batch.Bytes)
+		op.handler.uncommitted += len(w.batch.Bytes)
+	}
 	if op.request.Acks == 0 {
 		w.Settled(nil)
 	} else {
@@ -139,7 +159,7 @@ func (w *write) hint() {
 	op := w.operation
 	image := op.handler.Cluster.Image()
 	state := image.Partition(w.partition)
-	if state == nil || state.Leader == ids.NoNode {
+	if state == nil || state.Leader == ids.NoNode || op.handler.Replicas.SteppedDown(w.partition) {
 		return
 	}
 	w.result.CurrentLeader.LeaderID, w.result.CurrentLeader.LeaderEpoch = int32(state.Leader), int32(state.LeaderEpoch)
@@ -153,6 +173,7 @@ func (op *operation) settle() {
 	if op.unsettled--; op.unsettled > 0 {
 		return
 	}
+	op.handler.uncommitted -= op.uncommitted
 	switch {
 	case op.request.Acks != 0:
 		op.call.Reply(&op.response)

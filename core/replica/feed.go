@@ -83,13 +83,15 @@ func (f *feed) Received(_ *peer.Link, message any) {
 		if old := f.fetches[p]; old != nil {
 			old.withdraw()
 		}
+		r := f.set.replicas[p]
 		if at.Serial == 0 {
-			delete(f.fetches, p)
+			if delete(f.fetches, p); r != nil && r.leader != nil {
+				r.leader.review()
+			}
 			continue
 		}
 		fetch := &fetch{position: at, feed: f}
-		f.fetches[p] = fetch
-		if r := f.set.replicas[p]; r != nil && r.leader != nil {
+		if f.fetches[p] = fetch; r != nil && r.leader != nil {
 			r.leader.take(fetch)
 		}
 	}

@@ -1,118 +1,122 @@
 package replica
 
 import (
+	"errors"
 	"slices"
 
+	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/meta"
 )
 
 var (
-	markShrinksInVain = guard.NewMark("replica: a follower leaves the ISR, and the watermark still cannot move")
-	markHandsOver     = guard.NewMark("replica: a leader that can take no writes hands over")
+	markHandsOver = guard.NewMark("replica: a leader that can take no writes hands over")
+	markStepsDown = guard.NewMark("replica: a leader steps down without being told")
+	markReturns   = guard.NewMark("replica: a leader that stepped down finds that nobody has replaced it")
 )
 
-// handover lets a leader that can take no writes give way.
-//
-// A leader that only the controller can hear, or whose disk is full, is never
-// fenced. It would fail writes for as long as its trouble lasts, though the other
-// replicas could do without it. So a sign of such trouble starts a clock. If by its
-// end the leader is still unable, no outsider has fetched anything, and enough
-// others are alive and have room, it names an electable one to succeed it.
-//
-// A follower that can ask but gets no answer joins the ISR again and again, since
-// it has all below the watermark. Two of them can take turns, so that the ISR is
-// never too small and writes only time out. So a refusal is not the only sign, and
-// the leader is judged by its watermark, whatever its ISR is at that moment.
-//
-// The clock runs for a session on top of the lag time: followers that are silent
-// because they are dead have been fenced by then.
-type handover struct {
-	leader *Leader
-	// owed is the end of the writes that have asked for AcksAll. Others are no reason
-	// to hand over: they succeed here, and would be lost by it.
-	owed ids.Offset
-	// doubting is set while the clock runs.
-	doubting bool
-}
-
-// owes hears of each write that is appended or awaited.
-func (h *handover) owes(next ids.Offset, acks Acks) {
-	if acks == AcksAll {
-		h.owed = max(h.owed, next)
-	}
-}
-
-// isrChanged compares the ISR with the one before. To drop a follower should free
-// the writes that waited for it. If it frees none, the trouble may be the leader's.
-func (h *handover) isrChanged(before []ids.Node) {
-	l := h.leader
-	dropped := slices.ContainsFunc(before, func(node ids.Node) bool { return !l.isr.has(node) })
-	stuck := l.isr.underMinimum() || l.reachedByAll() <= l.HighWatermark()
-	if dropped && stuck && h.owed > l.HighWatermark() {
-		l.replica.set.Guard.Reach(markShrinksInVain)
-		h.doubt()
-	}
-}
-
-// NeedsItsTail is for one who turns requests away until the records of earlier
-// epochs are committed. That counts as a refused write, since none is offered meanwhile.
-func (l *Leader) NeedsItsTail() {
-	if l.HighWatermark() < l.epochStart {
-		l.handover.doubt()
-	}
-}
-
-// doubt starts the clock. Each write that is refused for want of replicas or room calls it too.
-func (h *handover) doubt() {
-	l := h.leader
-	if h.doubting || len(l.followers) < l.replica.minISR {
+// handOver names an electable follower to succeed the leader, if enough others could take writes.
+// Followers that are silent may be dead and not yet fenced, so it asks the controller whom that hears.
+func (w *stallWatch) handOver() {
+	l := w.leader
+	r, set := l.replica, l.replica.set
+	if w.handingOver || l.successor(func(ids.Node) bool { return true }) == nil {
 		return
 	}
-	h.doubting = true
-	set, isr, watermark := l.replica.set, l.replica.state.ISR, l.HighWatermark()
-	before, pending := h.endsOutside(isr), l.end > watermark
-	set.Env.Clock.After(set.Settings.ReplicaLagTimeMax+set.Settings.BrokerSessionTimeout, func() {
-		h.doubting = false
-		if l.resigned {
+	w.handingOver = true
+	set.Cluster.CallRoll(func(roll *meta.Roll, err error) {
+		if w.handingOver = false; err != nil || l.resigned {
 			return
 		}
-		unable := l.HighWatermark() == watermark && (pending || l.isr.underMinimum())
-		if l.replica.room() != nil || unable && slices.Equal(before, h.endsOutside(isr)) {
-			h.handOver()
+		to := l.successor(func(node ids.Node) bool { return roll.Hears(node, set.Settings.ElectionTimeout) })
+		if to == nil {
+			return
 		}
+		set.Guard.Reach(markHandsOver)
+		set.Env.Log.Warn("handing over a partition that can take no writes here", "topic", r.topic, "partition", r.id.Index, "to", *to)
+		proposal := meta.ISRProposal{Partition: r.id, LeaderEpoch: l.epoch, PartitionEpoch: r.state.Epoch, Successor: to, HighWatermark: l.HighWatermark()}
+		for _, node := range r.state.ISR {
+			proposal.ISR = append(proposal.ISR, meta.ISRMember{Node: node})
+		}
+		// It adds nobody to the ISR, so there is nothing to wait for. If it fails, a later look tries again.
+		w.handingOver = true
+		set.Cluster.ProposeISR(proposal, func(meta.ISROutcome) { w.handingOver = false })
 	})
 }
 
-func (h *handover) endsOutside(isr []ids.Node) (ends []ids.Offset) {
-	for _, p := range h.leader.followers {
-		if !slices.Contains(isr, p.node) {
-			ends = append(ends, p.end)
-		}
-	}
-	return ends
-}
-
-func (h *handover) handOver() {
-	l := h.leader
-	r, set := l.replica, l.replica.set
+// successor is an electable follower, if enough followers are alive and have room. Otherwise it is nil.
+func (l *Leader) successor(alive func(ids.Node) bool) *ids.Node {
+	r := l.replica
 	var able []ids.Node
 	for _, p := range l.followers {
-		if set.Cluster.Image().Node(p.node).Available() && (p.fetch == nil || !p.fetch.Full) {
+		if r.set.Cluster.Image().Node(p.node).Available() && alive(p.node) && (p.fetch == nil || !p.fetch.Full) {
 			able = append(able, p.node)
 		}
 	}
 	i := slices.IndexFunc(able, func(node ids.Node) bool { return l.isr.has(node) || slices.Contains(r.state.Eligible, node) })
 	if i < 0 || len(able) < r.minISR {
+		return nil
+	}
+	return &able[i]
+}
+
+// deserted reports that a replica which the controller could elect no longer fetches from this leader.
+func (l *Leader) deserted() bool {
+	return slices.ContainsFunc(l.followers, func(p *progress) bool {
+		return p.fetch == nil && (l.isr.has(p.node) || slices.Contains(l.replica.state.Eligible, p.node))
+	})
+}
+
+// stepDown ends the replica's leading for this leader epoch. It is for a node that may never hear
+// of its replacement, and whose clients would wait for as long as it answers them. It does nothing
+// if no other replica could be elected. Nor does it at the first feature level, whose
+// elections would take the resignation that follows for a loss.
+func (r *Replica) stepDown(why string) {
+	set := r.set
+	if len(r.state.ISR)+len(r.state.Eligible) == 1 || set.Cluster.Image().Level() < feature.Durability {
 		return
 	}
-	set.Guard.Reach(markHandsOver)
-	set.Env.Log.Warn("handing over a partition that can take no writes here", "topic", r.topic, "partition", r.id.Index, "to", able[i])
-	proposal := meta.ISRProposal{Partition: r.id, LeaderEpoch: l.epoch, PartitionEpoch: r.state.Epoch, Successor: &able[i], HighWatermark: l.HighWatermark()}
-	for _, node := range r.state.ISR {
-		proposal.ISR = append(proposal.ISR, meta.ISRMember{Node: node})
+	set.Guard.Reach(markStepsDown)
+	if len(set.steppedDown) == 0 {
+		set.Env.Log.Warn("stepping down as the leader of partitions, and sending their clients elsewhere", "first", r.name(), "why", why)
 	}
-	// It adds nobody to the ISR, so there is nothing to wait for. If it fails, the next sign starts over.
-	set.Cluster.ProposeISR(proposal, func(meta.ISROutcome) {})
+	set.steppedDown[r.id] = false
+	r.dropRole()
+	r.askForElection()
+}
+
+// askForElection has a replica that stepped down resign, once the node's metadata is current.
+// It cannot just lead again, having forgotten which changes of the ISR it had proposed.
+func (r *Replica) askForElection() {
+	if set := r.set; !set.steppedDown[r.id] && !set.Cluster.CutOff() {
+		set.Guard.Reach(markReturns)
+		set.steppedDown[r.id] = true
+		set.Cluster.Resign(meta.Failure{Partition: r.id, Synced: true}, func() {})
+	}
+}
+
+// SteppedDown reports that the metadata names this node as the partition's leader, and the node knows better.
+func (s *Set) SteppedDown(p ids.Partition) bool {
+	_, is := s.steppedDown[p]
+	return is
+}
+
+// MayBeReplaced reports that other nodes may well lead what this node's metadata says that it does.
+func (s *Set) MayBeReplaced() bool { return s.Cluster.CutOff() || len(s.steppedDown) > 0 }
+
+func (s *Set) noteStalledDisk(r *Replica) {
+	if s.DiskError() == nil {
+		s.Env.Log.Error("the disk has completed no write for some time", "first", r.name(), "for", s.Settings.StallTimeout())
+		s.stalled, s.stalledAt = r, r.log.DurableEnd()
+	}
+}
+
+// DiskError is not nil while a write that has stalled has yet to end.
+func (s *Set) DiskError() error {
+	if r := s.stalled; r != nil && r.health == healthy && r.log.DurableEnd() == s.stalledAt && s.stalledAt < r.log.Assigned() {
+		return errors.New("the node's disk completes no writes")
+	}
+	s.stalled = nil
+	return nil
 }

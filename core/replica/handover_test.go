@@ -115,7 +115,9 @@ func TestANodeThatIsHeardButHearsNothingIsFenced(t *testing.T) {
 	s.commit(1, "a=1")
 	controller := s.Broker(1).View().Controller
 	deaf := controller%3 + 1
-	s.World.Network().Hold(s.Machine(controller).Name(), s.Machine(deaf).Name(), firstControl, lastControl)
+	for _, other := range []ids.Node{controller, deaf%3 + 1} {
+		s.World.Network().Hold(s.Machine(other).Name(), s.Machine(deaf).Name(), firstControl, lastControl)
+	}
 	s.Dial(controller).Create(rig.Topic("news", 1, 1))
 	s.Await("the deaf node to be fenced", func() bool { return s.Broker(controller).View().Image.Node(deaf).Fenced })
 }

@@ -92,7 +92,7 @@ func (k *isrKeeper) lags(p *progress) bool {
 // isCandidate reports whether a follower outside the ISR is fetching, and is one
 // that the controller would let in. The controller checks again.
 func (k *isrKeeper) isCandidate(p *progress) bool {
-	if p.fetch == nil || p.fetch.Full || p.dropped {
+	if p.fetch == nil || p.fetch.Full || p.dropped || k.keptOut(p) && !k.underMinimum() {
 		return false
 	}
 	set := k.leader.replica.set
@@ -107,7 +107,7 @@ func (k *isrKeeper) isCandidate(p *progress) bool {
 func (k *isrKeeper) belongsInISR(p *progress) bool {
 	l := k.leader
 	if k.has(p.node) {
-		return !k.lags(p)
+		return !k.lags(p) && (!k.keptOut(p) || len(l.replica.state.ISR) <= l.replica.minISR)
 	}
 	if !k.isCandidate(p) || p.end < l.HighWatermark() || p.start < l.cleaning.promised {
 		return false

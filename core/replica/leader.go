@@ -38,7 +38,7 @@ type Leader struct {
 	followers []*progress
 	isr       isrKeeper
 	cleaning  cleaning
-	handover  handover
+	stall     stallWatch
 	waiters   waiters
 	watchers  list.List // of Watcher
 	tap       func(record.Batch)
@@ -63,7 +63,7 @@ func lead(r *Replica) {
 	}
 	l := &Leader{replica: r, epoch: r.state.LeaderEpoch, epochStart: r.log.Assigned(), end: r.log.End()}
 	l.waiters.clock = r.set.Env.Clock
-	l.isr.leader, l.handover.leader = l, l
+	l.isr.leader, l.stall.leader = l, l
 	l.cleaning = cleaning{leader: l, start: r.log.Start(), promised: r.log.Start()}
 	r.log.SetCleanedByAll(0)
 	r.leader = l
@@ -86,12 +86,16 @@ func lead(r *Replica) {
 			l.take(feed.fetches[r.id])
 		}
 	}
+	if l.HighWatermark() < l.epochStart {
+		l.stall.start()
+	}
 	l.review()
 }
 
 func (l *Leader) resign() {
 	l.resigned = true
 	l.isr.stop()
+	l.stall.stop()
 	for _, p := range l.followers {
 		p.detach()
 	}
@@ -148,7 +152,7 @@ func (l *Leader) Append(batch *record.Batch, acks Acks, written func()) (Appende
 	}
 	l.countAppend(batch)
 	r.log.Append(batch, l.epoch, written)
-	l.handover.owes(batch.NextOffset(), acks)
+	l.stall.written(batch.NextOffset(), acks)
 	if l.tap != nil {
 		l.tap(*batch)
 	}
@@ -163,7 +167,7 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 	}
 	if acks == AcksAll && l.isr.underMinimum() {
 		r.set.Guard.Reach(markWriteRefused)
-		l.handover.doubt()
+		l.stall.writeRefused()
 		return nil, refusal.New(kerr.NotEnoughReplicas, "%d replicas are in sync, and min.insync.replicas is %d", len(r.state.ISR), r.minISR)
 	}
 	duplicate, err := r.log.Producers().Check(header, r.set.Guard)
@@ -180,7 +184,7 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 		return nil, r.set.Store.RoomForBookkeeping()
 	case duplicate == nil:
 		if err = r.room(); err != nil {
-			l.handover.doubt()
+			l.stall.writeRefused()
 		}
 		return nil, err
 	}
@@ -203,7 +207,7 @@ func (l *Leader) Await(next ids.Offset, acks Acks, deadline time.Duration, waite
 	case acks != AcksAll && next <= l.end, acks == AcksAll && next <= l.HighWatermark():
 		waiter.Settled(nil)
 	default:
-		l.handover.owes(next, acks)
+		l.stall.written(next, acks)
 		l.waiters.add(acks, wait{next: next, deadline: deadline, waiter: waiter})
 	}
 }
@@ -243,6 +247,13 @@ func (l *Leader) logChanged() {
 func (l *Leader) review() {
 	if l.resigned {
 		return
+	}
+	if r := l.replica; r.set.Cluster.CutOff() && l.deserted() {
+		r.set.Env.Clock.Soon(func() { // not in the middle of whatever called
+			if !l.resigned && r.set.Cluster.CutOff() && l.deserted() {
+				r.stepDown("it is cut off from the controller, and from a replica that could be elected")
+			}
+		})
 	}
 	l.isr.revise()
 	l.advanceWatermark()

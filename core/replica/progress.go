@@ -28,6 +28,12 @@ type progress struct {
 	// fetch. It may well be at the watermark, since it was holding that back.
 	dropped bool
 
+	// idle is for the stall watch, which keeps the run outRun out of the ISR until outUntil.
+	idle     idleness
+	outUntil time.Duration
+	outRun   ids.BrokerEpoch
+	timesOut int
+
 	// start and cleaned are from the latest fetch too.
 	start, cleaned ids.Offset
 	// excused is set while the follower is stale, and is not fetching.
@@ -35,7 +41,7 @@ type progress struct {
 }
 
 func newProgress(node ids.Node, inISR bool, now time.Duration) *progress {
-	p := &progress{node: node, end: ids.NoOffset, caughtUp: longAgo, offered: math.MaxInt64}
+	p := &progress{node: node, end: ids.NoOffset, caughtUp: longAgo, outUntil: longAgo, offered: math.MaxInt64}
 	if inISR {
 		p.caughtUp = now // it gets the whole lag time to find the new leader
 	}

@@ -86,10 +86,10 @@ func (r *Replica) update(state *meta.Partition, resolved *settings.Topic, minISR
 	}
 	if before != nil && (before.LeaderEpoch != state.LeaderEpoch || before.Leader != state.Leader) {
 		r.dropRole()
+		delete(r.set.steppedDown, r.id)
 	}
 	if r.leader != nil && before.Epoch != state.Epoch {
 		r.leader.isr.committed()
-		r.leader.handover.isrChanged(before.ISR)
 	}
 	r.act()
 }
@@ -113,6 +113,8 @@ func (r *Replica) act() {
 		r.leader.logChanged()
 	case r.follower != nil:
 		r.follower.proceed()
+	case r.set.SteppedDown(r.id):
+		r.askForElection()
 	case r.state.Leader == r.set.Self:
 		lead(r)
 	case r.state.Leader != ids.NoNode:
@@ -142,6 +144,8 @@ func (r *Replica) examine() {
 		}
 	}
 }
+
+func (r *Replica) name() string { return fmt.Sprintf("%s-%d", r.topic, r.id.Index) }
 
 func (r *Replica) usable() bool { return r.health == healthy && r.log.Ready() }
 
@@ -228,6 +232,7 @@ func (r *Replica) close() {
 		r.leftAt = new(r.bounds())
 	}
 	r.setHealth(closed)
+	delete(r.set.steppedDown, r.id)
 	r.dropRole()
 	if r.reopen != nil {
 		r.reopen.Stop()

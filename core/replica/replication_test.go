@@ -57,6 +57,7 @@ func TestNothingIsCommittedUnderTheMinimumISR(t *testing.T) {
 	s.want("the latest offset", s.end(1, -1), "offset 0")
 	s.Restart(3)
 	s.awaitISR(1, 1, 2, 3)
+	s.World.RunFor(time.Second)
 	s.want("the latest offset with all back", s.end(1, -1), "offset 1")
 }
 

@@ -24,6 +24,8 @@ type Cluster interface {
 	ProposeISR(proposal meta.ISRProposal, done func(meta.ISROutcome))
 	Resign(failure meta.Failure, done func())
 	Confirm(done func(error))
+	CallRoll(done func(*meta.Roll, error))
+	CutOff() bool
 }
 
 // Config is what a Set is made from.
@@ -52,6 +54,13 @@ type Set struct {
 	sending, receiving throttle
 	// bookkeeping names the topics that may use some of the disk's reserve.
 	bookkeeping []string
+	// steppedDown has the partitions that this node has given up in their present leader
+	// epochs, and tells whether it has asked for an election.
+	steppedDown map[ids.Partition]bool
+	// stalled is a replica whose log has stood at stalledAt for too long.
+	stalled   *Replica
+	stalledAt ids.Offset
+
 	// doubtfulCuts counts the times that a replica gave up records which may have been committed.
 	doubtfulCuts int64
 
@@ -69,6 +78,8 @@ func NewSet(config Config) *Set {
 		replicas: map[ids.Partition]*Replica{},
 		sources:  map[ids.Node]*source{},
 		feeds:    map[ids.Node]*feed{},
+
+		steppedDown: map[ids.Partition]bool{},
 	}
 }
 
@@ -130,10 +141,17 @@ func (s *Set) Apply(change meta.Change) {
 	}
 	s.updatePartitions(change.Partitions)
 	if change.Nodes {
-		for _, r := range s.sorted() {
-			if r.leader != nil {
-				r.leader.review()
-			}
+		s.Review()
+	}
+}
+
+// Review lets the leaders act on a change among the nodes, or in this node's contact with the controller.
+func (s *Set) Review() {
+	for _, r := range s.sorted() {
+		if r.leader != nil {
+			r.leader.review()
+		} else if s.SteppedDown(r.id) {
+			r.askForElection()
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"quipu/core/ids"
+	"quipu/core/meta"
 	"quipu/core/peer"
 )
 
@@ -24,7 +25,7 @@ type source struct {
 func (s *Set) sourceFor(node ids.Node) *source {
 	if s.sources[node] == nil {
 		s.sources[node] = &source{set: s, followers: map[ids.Partition]*follower{}, waiting: map[uint64]*follower{}}
-		s.sources[node].connect(s.Cluster.Image().Node(node).PeerAddress)
+		s.sources[node].connect(s.Cluster.Image().Node(node))
 	}
 	return s.sources[node]
 }
@@ -38,13 +39,13 @@ func (s *Set) redirectSources() {
 			delete(s.sources, id)
 		} else if node.PeerAddress != source.address {
 			source.link.Close()
-			source.connect(node.PeerAddress)
+			source.connect(node)
 		}
 	}
 }
 
-func (s *source) connect(address string) {
-	s.address, s.link = address, s.set.Hub.Connect(address, peer.Replication, s)
+func (s *source) connect(to *meta.Node) {
+	s.address, s.link = to.PeerAddress, s.set.Hub.Connect(peer.Peer{Node: to.ID, Address: to.PeerAddress}, peer.Replication, s)
 }
 
 // Up asks again for everything: the leader knows nothing of an earlier connection.

@@ -164,3 +164,9 @@ func (f *Faults) unlessBelow(s, limit span) {
 		f.Add(fmt.Errorf("%v must be below %v", s, limit), s.name, limit.name)
 	}
 }
+
+// StallTimeout is how long a node may hold up a partition, or go without the controller's
+// metadata, before that is acted on. It ends before a session does, and outlasts an election.
+func (n *Node) StallTimeout() time.Duration {
+	return max(n.BrokerSessionTimeout*2/3, 3*n.ElectionTimeout)
+}

@@ -97,7 +97,7 @@ func (c *courier) route(node *meta.Node) *route {
 	}
 	r := &route{address: node.PeerAddress, pending: map[uint64]*errand{}}
 	if node.ID != c.self {
-		r.link = c.hub.Connect(node.PeerAddress, peer.Transactions, r)
+		r.link = c.hub.Connect(peer.Peer{Node: node.ID, Address: node.PeerAddress}, peer.Transactions, r)
 	}
 	if c.routes[node.ID] = r; old != nil {
 		c.clock.Soon(old.close)

@@ -29,7 +29,7 @@ func (v *Vitals) Ask(id ids.Node, q Question, done func(*Answer)) {
 	if id == v.Replicas.Self {
 		v.answer(&q, a.finish)
 	} else {
-		a.link = v.Replicas.Hub.Connect(node.PeerAddress, peer.Vitals, a)
+		a.link = v.Replicas.Hub.Connect(peer.Peer{Node: id, Address: node.PeerAddress}, peer.Vitals, a)
 	}
 }
 

@@ -14,8 +14,12 @@ import (
 // Anyone may read the error, so it names no topic.
 func (v *Vitals) Readiness() error {
 	image, self := v.Cluster.Image(), v.Replicas.Self
-	if v.Cluster.Controller() == ids.NoNode {
+	if err := v.Replicas.DiskError(); err != nil {
+		return err
+	} else if v.Cluster.Controller() == ids.NoNode {
 		return errors.New("the node knows no controller")
+	} else if v.Cluster.CutOff() {
+		return errors.New("the node cannot keep up with the controller's metadata")
 	} else if !image.Node(self).Available() {
 		return errors.New("the controller has fenced the node")
 	} else if v.caughtUp && !v.leaderless.looking {

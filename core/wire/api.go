@@ -23,6 +23,7 @@ type API struct {
 	Access Access
 
 	pipelined bool
+	anyNode   bool
 	screen    func(version int16, body []byte) error
 	prepare   func(kmsg.Request) any
 	handle    func(*Call)

@@ -29,6 +29,8 @@ type connection struct {
 	closed    bool
 	advancing bool
 	resuming  bool
+
+	redirection redirection
 }
 
 func (c *connection) Received(frame env.Frame) {
@@ -132,7 +134,14 @@ func (c *connection) send(call *Call) {
 	if call.response != nil || call.body != nil {
 		c.write(call)
 	}
-	if call.hangUp {
+	if c.redirection.endsWith(call, c.server) {
+		// The client will send the waiting requests again, so they must not run.
+		for _, waiting := range c.calls[c.started:] {
+			waiting.DoneReading()
+		}
+		c.calls = c.calls[:c.started]
+		c.hangUp()
+	} else if call.hangUp {
 		c.hangUp()
 	}
 }

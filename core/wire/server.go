@@ -16,6 +16,8 @@ type Identity struct {
 	Node    ids.Node
 	// Features gives the features as they are now.
 	Features func() []Feature
+	// Stale, unless it is nil, reports that the other nodes may know better where clients should go.
+	Stale func() bool
 }
 
 // Feature is a cluster-wide protocol level that clients look for.

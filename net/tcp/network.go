@@ -38,6 +38,7 @@ type Network struct {
 	// backlogs counts the times that a connection has fallen behind. It belongs to the loop.
 	backlogs int64
 	warned   sync.Map // when each message was last logged
+	hangUps  sync.Map // how many handshakes in a row each peer has cut short
 
 	ctx        context.Context
 	cancel     context.CancelFunc
@@ -117,6 +118,7 @@ func (c *conn) dial() error {
 	n := c.network
 	stream, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(c.ctx, "tcp", c.remote)
 	if err != nil {
+		n.hangUps.Delete(c.remote)
 		return err
 	}
 	s := newSocket(stream, n.fileSenders, &c.active)
@@ -124,14 +126,32 @@ func (c *conn) dial() error {
 		host, _, _ := net.SplitHostPort(c.remote) // it has just been dialled
 		if err := s.handshake(c.ctx, n.limits.Handshake, tls.Client, n.dialTLS(host)); err != nil {
 			s.close()
-			if c.ctx.Err() == nil && !errors.Is(err, context.DeadlineExceeded) { // a node that is starting keeps callers waiting
-				n.warn("the TLS handshake with a peer failed: check that all nodes have the same peer settings", "peer", c.remote, "error", err)
+			if c.ctx.Err() == nil {
+				n.reportHandshake(c.remote, err)
 			}
 			return err
 		}
+		n.hangUps.Delete(c.remote)
 	}
 	c.socket.Store(s)
 	return nil
+}
+
+// tolerableHangUps is more than the dials that a stopping node cuts short.
+const tolerableHangUps = 10
+
+// reportHandshake warns of a failed handshake with a peer, unless a restart explains it.
+// A node that is starting keeps callers waiting, and one that is stopping hangs up on them.
+func (n *Network) reportHandshake(peer string, err error) {
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+	case dialCause(err) != env.Reset:
+		n.warn("the TLS handshake with a peer failed: check that all nodes have the same peer settings", "peer", peer, "error", err)
+	default:
+		if count, _ := n.hangUps.LoadOrStore(peer, new(atomic.Int32)); count.(*atomic.Int32).Add(1) > tolerableHangUps {
+			n.warn("a peer keeps hanging up in the TLS handshake: it has no TLS at its peer port, or is down behind a proxy", "peer", peer)
+		}
+	}
 }
 
 // dialCause says Refused only on the word of the other machine's kernel. A name

@@ -44,6 +44,7 @@ func (q *Quorum) drain() {
 	q.awake = false
 	if !q.stopped {
 		q.reads.release()
+		q.staleness.update()
 	}
 }
 
@@ -130,7 +131,11 @@ func (q *Quorum) send(m *pb.Message) {
 	if err != nil {
 		panic(fmt.Sprintf("quorum: encoding a Raft message: %v", err))
 	}
-	if !q.links.send(m.GetTo(), &envelope{Raft: encoded}) {
+	message := &envelope{Raft: encoded}
+	if m.GetType() == pb.MsgHeartbeat { // Raft's own field says only as much as the receiver has
+		message.Commit = q.raft.BasicStatus().GetCommit()
+	}
+	if !q.links.send(m.GetTo(), message) {
 		q.raft.ReportUnreachable(m.GetTo())
 	}
 	if m.GetType() == pb.MsgSnap {
@@ -160,6 +165,9 @@ func (q *Quorum) receive(from ids.Node, e *envelope) {
 		q.election.observe(m)
 		_ = q.raft.Step(m) // refused only if the sender has lost its seat
 		q.wake()
+		if m.GetType() == pb.MsgHeartbeat && m.GetFrom() == q.raft.BasicStatus().Lead {
+			q.staleness.heard(e.Commit)
+		}
 	}
 }
 
@@ -223,6 +231,9 @@ func (q *Quorum) tick() {
 	if q.Leading() {
 		q.seats.tend()
 		q.seats.target = q.applied
+		q.staleness.heard(q.raft.BasicStatus().GetCommit())
 	}
-	q.machine.Tick()
+	if q.staleness.update(); !q.stopped {
+		q.machine.Tick()
+	}
 }

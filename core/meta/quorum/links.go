@@ -28,6 +28,8 @@ type envelope struct {
 	Note    []byte `cbor:"4,keyasint,omitempty"`
 	Call    bool   `cbor:"5,keyasint,omitempty"`
 	Roll    *Roll  `cbor:"6,keyasint,omitempty"`
+	// Commit goes with a Raft heartbeat, and is the leader's commit index.
+	Commit uint64 `cbor:"7,keyasint,omitempty"`
 }
 
 // links is a node's connections. Each node dials every voter. A learner is
@@ -61,6 +63,10 @@ type dialled struct {
 	voter bool
 	// refused holds from a refused redial until the node is heard anew.
 	refused bool
+	// stranger says that the node on the present connection is not of this cluster.
+	stranger bool
+	// following says that the node has answered, since the last greeting, that it follows a leader.
+	following bool
 }
 
 func (l *links) open() {
@@ -77,7 +83,7 @@ func (l *links) open() {
 
 func (l *links) dial(to Peer, voter bool) {
 	d := &dialled{Peer: to, links: l, voter: voter}
-	d.link = l.hub.Connect(to.Address, peer.Control, d)
+	d.link = l.hub.Connect(to, peer.Control, d)
 	if !voter { // it may have died together with the last controller, which alone was watching
 		d.link.ExpectListener()
 	}
@@ -96,6 +102,16 @@ func (l *links) watch(learners []Peer) {
 	for _, learner := range learners {
 		if learner.Node != l.q.config.Node && l.to(learner.Node) == nil {
 			l.dial(learner, false)
+		}
+	}
+}
+
+// redialStrangers has names resolved anew, which may have led to another cluster's nodes only for a while.
+func (l *links) redialStrangers() {
+	for _, d := range l.dialled {
+		if d.stranger {
+			d.stranger = false
+			d.link.Redial()
 		}
 	}
 }

@@ -30,6 +30,8 @@ type greeting struct {
 	// Level is the highest feature level that the sender knows.
 	Level  feature.Level `cbor:"5,keyasint,omitempty"`
 	Memory memory        `cbor:"6,keyasint,omitzero"`
+	// Unled says that the sender has long been without a leader, though the receiver has just said that it has one.
+	Unled bool `cbor:"7,keyasint,omitempty"`
 }
 
 // answer answers a greeting.
@@ -49,6 +51,8 @@ type answer struct {
 	// Outdated says that the greeter's folder is an older copy than one that the sender has known.
 	Outdated bool   `cbor:"10,keyasint,omitempty"`
 	Memory   memory `cbor:"11,keyasint,omitzero"`
+	// Following says that the sender follows a leader.
+	Following bool `cbor:"12,keyasint,omitempty"`
 }
 
 // lobby finds out which cluster a folder belongs to, and founds one if need be.
@@ -70,6 +74,8 @@ type lobby struct {
 	joining bool
 	// registered is set once this run has a broker epoch, and so is listened to.
 	registered bool
+	// nextTakeover is the first tick at which this node may ask for the lead.
+	nextTakeover int
 }
 
 // newClusterID makes an id in Kafka's form, which never looks like a flag.
@@ -82,8 +88,9 @@ func (l *lobby) greet(voter *dialled) {
 	id, config := l.q.identity, l.q.config
 	voter.link.Send(&greeting{
 		Round: l.round, RaftID: id.RaftID, Cluster: id.cluster(), Address: config.Address, Level: config.Level,
-		Memory: l.q.memory(),
+		Memory: l.q.memory(), Unled: voter.following && l.registered && l.leaderless >= patientTicks,
 	})
+	voter.following = false
 }
 
 func (l *lobby) greetAll() {
@@ -95,6 +102,9 @@ func (l *lobby) greetAll() {
 // tick keeps greeting while there is no leader, and after a while says why not.
 func (l *lobby) tick() {
 	q := l.q
+	if q.ticks%patientTicks == 0 {
+		q.links.redialStrangers()
+	}
 	if q.status.leader != raft.None {
 		if l.leaderless = 0; !l.registered { // the leader may have found the folder outdated since it last answered
 			l.greetAll()
@@ -149,6 +159,10 @@ func (l *lobby) greeted(link *peer.Link, g *greeting) {
 	}
 	q.links.hear(link, g.RaftID).address = g.Address
 	reply.Outdated, reply.Memory = q.checkMemory(link, g.RaftID, g.Memory), q.memory()
+	reply.Following = q.status.leader != raft.None && q.status.role == raft.StateFollower
+	if g.Unled && reply.Following && !reply.Outdated {
+		l.offerToLead()
+	}
 	switch seat := (Seat{RaftID: g.RaftID, Node: node}); {
 	case q.identity.Charter == nil && l.joining:
 		return // "no cluster" would be a lie by the time it arrived
@@ -190,15 +204,13 @@ func (l *lobby) answered(voter *dialled, a *answer) {
 	if a.Round != l.round {
 		return
 	}
-	if actual := voter.link.Remote().Node; actual != voter.Node {
-		l.complain(voter, fmt.Sprintf("it is node %d", actual))
-		return
-	}
 	l.answers[voter.Node], l.clusterless[voter.Node] = a, a.Charter == nil
+	voter.following = a.Following
 	switch objection := l.objection(a); {
 	case objection != "":
 		l.complain(voter, objection)
 		l.checkOutvoted(objection)
+		voter.stranger = true
 	case a.ClusterLevel > q.config.Level:
 		q.fail(CheckLevel(a.ClusterLevel, q.config.Level))
 	case a.Outdated && (a.Leading || !q.sawLeader):

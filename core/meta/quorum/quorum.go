@@ -21,10 +21,7 @@ import (
 var ErrStopped = refusal.New(kerr.RequestTimedOut, "the node is stopping")
 
 // Peer is a node and the address of its peer port.
-type Peer struct {
-	Node    ids.Node
-	Address string
-}
+type Peer = peer.Peer
 
 // Config is what a node is started with.
 type Config struct {
@@ -34,6 +31,8 @@ type Config struct {
 	// Voters is empty for a lone node.
 	Voters          []Peer
 	ElectionTimeout time.Duration
+	// MaxStaleness is how old its metadata may get before a node takes itself to be cut off.
+	MaxStaleness    time.Duration
 	SnapshotEntries int
 	// Level is the highest feature level that the node agrees to.
 	Level    feature.Level
@@ -71,6 +70,8 @@ type Machine interface {
 	// LeaderChanged says that there is another leader, or none, or a new link to
 	// it, or that this node has begun Leading. Earlier notes may have been lost.
 	LeaderChanged()
+	// CutOffChanged says that [Quorum.CutOff] has.
+	CutOffChanged()
 	// Note hands the leader what a node has given to Tell.
 	Note(from ids.Node, note []byte)
 	// Died says that a node's process has most likely gone.
@@ -105,6 +106,7 @@ type Quorum struct {
 	seats     seats
 	election  election
 	reads     reads
+	staleness staleness
 	rollCalls []rollCall
 
 	// applied and appliedTerm are those of the last entry applied.
@@ -134,7 +136,7 @@ func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, machine Mach
 	q.links = links{q: q, hub: hub, contacts: map[uint64]*contact{}, outdated: map[uint64]*peer.Link{}}
 	q.lobby = lobby{q: q, answers: map[ids.Node]*answer{}, complaints: map[ids.Node]string{}, clusterless: map[ids.Node]bool{}}
 	q.seats = seats{q: q, asked: map[uint64]int{}}
-	q.election = election{q: q}
+	q.election, q.staleness = election{q: q}, staleness{q: q}
 	q.reads = reads{q: q, run: e.Rand.Uint64()}
 
 	// Raft keeps 0 and the highest ids for itself.
@@ -162,7 +164,7 @@ func (q *Quorum) Applied() uint64 { return q.applied }
 // Registered says that this run has a broker epoch. The folder is then the node's latest.
 func (q *Quorum) Registered(epoch ids.BrokerEpoch) {
 	q.config.Holdings.Runs, q.config.Holdings.Epoch = nil, epoch
-	q.lobby.registered = true
+	q.lobby.registered, q.staleness.currentAt = true, q.ticks
 }
 
 // Voting reports whether this folder has a vote.
@@ -205,7 +207,7 @@ func (q *Quorum) Tell(note []byte) {
 	case q.stopped || leader == raft.None:
 	case leader == q.identity.RaftID:
 		q.machine.Note(q.config.Node, note)
-	case !q.log.Stuck(stuckTicks):
+	case !q.log.Stuck(stuckTicks) && !q.CutOff():
 		q.links.send(leader, &envelope{Note: note})
 	}
 }

@@ -37,6 +37,11 @@ func (r *Roll) KnowsLevels() bool {
 	return slices.ContainsFunc(r.Members, func(member Attendance) bool { return member.Level > 0 })
 }
 
+// Hears reports whether the leader has heard from a node within that time.
+func (r *Roll) Hears(node ids.Node, within time.Duration) bool {
+	return slices.ContainsFunc(r.Members, func(m Attendance) bool { return m.Seat.Node == node && m.Silence >= 0 && m.Silence <= within })
+}
+
 type rollCall struct {
 	deadline time.Duration
 	done     func(*Roll, error)

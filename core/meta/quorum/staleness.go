@@ -1,0 +1,78 @@
+package quorum
+
+import (
+	"time"
+
+	"quipu/core/guard"
+)
+
+var (
+	markCutOff    = guard.NewMark("meta: a node finds that it is cut off from the controller")
+	markTakesLead = guard.NewMark("meta: a voter asks for the lead, since it hears a node that the controller does not")
+)
+
+// staleness tells how old this node's metadata may be. Hearing a leader is not enough for
+// it to be current: a node whose disk hangs, or whose link drops large packets, hears
+// heartbeats and applies nothing. So each heartbeat says how much has been committed.
+//
+// It counts ticks, so that a node which was paused does not doubt itself on waking.
+type staleness struct {
+	q *Quorum
+	// currentAt is the last tick at which this node had applied all that a leader had committed.
+	currentAt int
+	// commit is what a leader had committed at the tick heardAt, while waiting says that it is not applied.
+	commit  uint64
+	heardAt int
+	waiting bool
+	cutOff  bool
+}
+
+// Staleness is how long ago this node's state was last known to be the cluster's.
+func (q *Quorum) Staleness() time.Duration {
+	return time.Duration(q.ticks-q.staleness.currentAt) * q.config.TickInterval()
+}
+
+// CutOff reports that the Staleness is over the limit. The node cannot tell whether
+// the others have a leader, and go on without it.
+func (q *Quorum) CutOff() bool { return q.staleness.cutOff }
+
+// heard takes a leader's word of what is committed.
+func (s *staleness) heard(commit uint64) {
+	if !s.waiting || commit <= s.commit {
+		s.commit, s.heardAt, s.waiting = commit, s.q.ticks, true
+	}
+	s.update()
+}
+
+// update follows whatever was applied, and the passing of a tick.
+func (s *staleness) update() {
+	q := s.q
+	if s.waiting && q.applied >= s.commit {
+		s.currentAt, s.waiting = s.heardAt, false
+	}
+	// Before it has registered, a node has nothing to give up, and may need long to catch up.
+	cutOff := q.lobby.registered && q.Staleness() > q.config.MaxStaleness
+	if cutOff == s.cutOff || q.stopped {
+		return
+	}
+	if s.cutOff = cutOff; cutOff {
+		q.guard.Reach(markCutOff)
+	}
+	q.machine.CutOffChanged()
+}
+
+// takeoverRestTicks is the least time between two requests for the lead by one node.
+const takeoverRestTicks = 30 * electionTicks
+
+// offerToLead is for when a node says that it reaches this one, but not the leader. Raft
+// would keep that leader, and the node would stay fenced for as long as one link is down.
+func (l *lobby) offerToLead() {
+	q := l.q
+	if q.Voting() && l.registered && !q.CutOff() && q.ticks >= l.nextTakeover {
+		l.nextTakeover = q.ticks + takeoverRestTicks
+		q.guard.Reach(markTakesLead)
+		q.env.Log.Info("asking to become the controller, since a node reaches this one and not the controller", "controller", q.Leader())
+		q.raft.TransferLeader(q.identity.RaftID)
+		q.wake()
+	}
+}
