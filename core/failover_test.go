@@ -218,7 +218,7 @@ func TestTakingALiveNodeForDeadLosesNothing(t *testing.T) {
 
 func TestABusyClusterKeepsItsLeaders(t *testing.T) {
 	s := newStage(t, 3)
-	controller, applied := s.controller(), s.Broker(1).View().Applied
+	controller := s.controller()
 	for _, id := range s.nodes {
 		s.Machine(id).TurnTime, s.Machine(id).DiskTime = 5*time.Millisecond, 20*time.Millisecond
 	}
@@ -230,9 +230,9 @@ func TestABusyClusterKeepsItsLeaders(t *testing.T) {
 		s.writeEach()
 	}
 	s.readBack()
-	// An election adds an entry to the metadata's log, as does any change to a partition.
-	if now := s.Broker(1).View(); now.Controller != controller || now.Applied != applied {
-		t.Errorf("controller %d at entry %d became %d at entry %d", controller, applied, now.Controller, now.Applied)
+	// Each node leads partitions, so a fencing would show too. A follower whose sync takes over six seconds may leave an ISR.
+	if s.controller() != controller || s.leaderChanges() > 0 {
+		t.Errorf("controller %d became %d, and leaders changed %d times", controller, s.controller(), s.leaderChanges())
 	}
 }
 

@@ -19,8 +19,6 @@ const (
 	NoMajority    Excuse = "no majority of the voters is healed"
 	TooFewHealed  Excuse = "fewer than min.insync.replicas replicas are healed"
 	NoneElectable Excuse = "only a faulty replica could be elected"
-	// OutOfTouch is a limit of Raft: its leader stays for as long as any majority hears it.
-	OutOfTouch Excuse = "a faulty controller has a majority, but is cut off from a healed replica"
 )
 
 // Healing is the part of a cluster that has no faults left.
@@ -28,15 +26,11 @@ type Healing struct {
 	Nodes []ids.Node
 	// Voting counts those of them that have a vote, out of all Voters.
 	Voting, Voters int
-	// Unheard are those of them that lack their session or the latest metadata,
-	// while a node that is not healed is the controller.
-	Unheard []ids.Node
 }
 
 // Excuse justifies a partition that takes no writes, if anything does.
 func (h Healing) Excuse(p *PartitionState) Excuse {
 	healed := slices.DeleteFunc(slices.Clone(p.Replicas), h.faulty)
-	heard := slices.DeleteFunc(slices.Clone(healed), func(node ids.Node) bool { return slices.Contains(h.Unheard, node) })
 	switch {
 	case 2*h.Voting <= h.Voters:
 		return NoMajority
@@ -44,8 +38,6 @@ func (h Healing) Excuse(p *PartitionState) Excuse {
 		return TooFewHealed
 	case !canElect(p, healed):
 		return NoneElectable
-	case len(heard) < p.MinISR || !canElect(p, heard):
-		return OutOfTouch
 	}
 	return NoExcuse
 }

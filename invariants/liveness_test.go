@@ -24,7 +24,6 @@ func TestAStuckPartitionIsExcusedOnlyForAStatedReason(t *testing.T) {
 		"a better replica is away":    {majority, state{Leader: ids.NoNode, Eligible: nodes{1}, LastKnown: nodes{2}}, invariants.NoneElectable},
 		"half of the voters":          {invariants.Healing{Nodes: nodes{2, 3}, Voting: 1, Voters: 2}, state{Leader: 2}, invariants.NoMajority},
 		"one replica":                 {invariants.Healing{Nodes: nodes{2, 4}, Voting: 2, Voters: 3}, state{Leader: 2}, invariants.TooFewHealed},
-		"one that is cut off":         {invariants.Healing{Nodes: nodes{2, 3}, Voting: 2, Voters: 3, Unheard: nodes{3}}, state{Leader: 2}, invariants.OutOfTouch},
 	} {
 		c.state.Replicas, c.state.MinISR = nodes{1, 2, 3}, 2
 		if got := c.healing.Excuse(&c.state); got != c.want {

@@ -41,6 +41,7 @@ var kindChances = []weighted[Kind]{
 	{Crash, 55}, {PowerLoss, 55}, {Stop, 25}, {Pause, 30},
 	{Isolate, 35}, {Split, 15}, {Cut, 35}, {OneWay, 30}, {Delay, 20}, {Break, 25}, {Stall, 50},
 	{HoldControl, 20}, {HoldReplication, 20}, {HoldTransactions, 15}, {Refuse, 15},
+	{HoldLarge, 6}, {HoldDials, 6}, {Misdirect, 5}, {Stutter, 4}, {FreezeDisk, 8},
 	{SlowDisk, 15}, {FullDisk, 8}, {DiskError, 8}, {SyncError, 8}, {Flip, 8}, {Spoil, 5}, {FlipRaft, 4}, {Wipe, 8}, {ClockJump, 8},
 	{LoseLogs, 3}, {LoseMeta, 3}, {LosePartition, 3}, {LoseSegment, 3}, {CutShort, 3}, {CutRaft, 3}, {Repair, 2}, {Stray, 2},
 }
@@ -58,7 +59,7 @@ func drawFaults(random *rand.Rand, plan *Plan, f *focus, t timing) []Fault {
 			}
 		}
 		d.kinds = slices.DeleteFunc(d.kinds, func(kind Kind) bool {
-			return plan.Nodes == 1 && slices.Contains([]Kind{Isolate, Split, HoldControl, HoldReplication, HoldTransactions, Wipe, Flip, FlipRaft}, kind)
+			return plan.Nodes == 1 && slices.Contains([]Kind{Isolate, Split, HoldControl, HoldReplication, HoldTransactions, HoldLarge, HoldDials, Misdirect, Wipe, Flip, FlipRaft}, kind)
 		})
 	}
 	d.marks = slices.DeleteFunc(guard.Marks(), func(mark *guard.Mark) bool { return !f.aimsAt(mark.Name) })
@@ -160,6 +161,10 @@ func (d *faultDrawer) fault(kind Kind, target Role) Fault {
 		f.Amount = oneOf(d.dice, 5, 30, 200, 1000)
 	case SlowDisk:
 		f.Amount = oneOf(d.dice, 2, 10, 50, 200)
+	case HoldLarge:
+		f.Amount = oneOf(d.dice, 200, 600)
+	case Stutter:
+		f.Amount = int(d.timing.session.Milliseconds()) * 3 / 4
 	case FullDisk:
 		f.Amount = oneOf(d.dice, 0, 300, 5000)
 	case DiskError:

@@ -27,6 +27,11 @@ const (
 	HoldControl      Kind = "hold_control"
 	HoldReplication  Kind = "hold_replication"
 	HoldTransactions Kind = "hold_transactions"
+	HoldLarge        Kind = "hold_large"
+	HoldDials        Kind = "hold_dials"
+	Misdirect        Kind = "misdirect"
+	Stutter          Kind = "stutter"
+	FreezeDisk       Kind = "freeze_disk"
 	Refuse           Kind = "refuse"
 	SlowDisk         Kind = "slow_disk"
 	FullDisk         Kind = "full_disk"
@@ -69,6 +74,7 @@ func Kinds() []KindInfo {
 		{PowerLoss, "Cuts the power: unsynced data is lost or torn. With an amount, at that file operation from now.", false, blow.cutPower},
 		{Stop, "Stops the process gracefully. With an amount, the power is cut once it has stopped.", false, blow.stop},
 		{Pause, "Freezes the process.", false, blow.pause},
+		{Stutter, "Freezes the process again and again, for the amount in milliseconds, with a twentieth of that between.", false, blow.stutter},
 		{Isolate, "Cuts the node off from all other nodes. Clients still reach it.", false, blow.isolate},
 		{Split, "Parts the target, and the nodes whose bits are in the amount, from the rest.", false, blow.split},
 		{Cut, "Cuts one link both ways.", true, blow.cutBothWays},
@@ -79,8 +85,12 @@ func Kinds() []KindInfo {
 		{HoldControl, "Holds back Raft and the controller's messages from the target to the other. The rest flows.", true, blow.holdControl},
 		{HoldReplication, "Holds back replica fetches and their replies from the target to the other. The rest flows.", true, blow.holdReplication},
 		{HoldTransactions, "Holds back transactions' checks and markers from the target to the other. The rest flows.", true, blow.holdTransactions},
+		{HoldLarge, "Holds back packets of over the amount in bytes from the target to the other, as a wrong MTU does.", true, blow.holdLarge},
+		{HoldDials, "Holds back the connections that the target makes to the other. Those made the other way work.", true, blow.holdDials},
+		{Misdirect, "Resets the target's connections with other nodes, and has its name resolve to the other.", true, blow.misdirect},
 		{Refuse, "Resets a live node's connections with other nodes and refuses new ones, so that it seems dead.", false, blow.refuse},
 		{SlowDisk, "Makes each file operation take about the amount, in milliseconds.", false, blow.slowDisk},
+		{FreezeDisk, "Makes every write, sync and change of a name wait. Reads work.", false, blow.freezeDisk},
 		{FullDisk, "Leaves the amount of free bytes.", false, blow.fillDisk},
 		{DiskError, "Fails that many reads, writes and changes of names.", false, blow.failDisk},
 		{SyncError, "Fails a sync, and drops the data that it was for. With an amount, the next sync of a segment.", false, blow.failSync},
@@ -245,7 +255,7 @@ func (b blow) holdReplication() bool  { return b.hold(50, 69) }
 func (b blow) holdTransactions() bool { return b.hold(70, 89) }
 
 func (b blow) hold(first, last uint16) bool {
-	if b.node == nil || b.nodeNamed(b.to) == nil {
+	if !b.betweenNodes() {
 		return false
 	}
 	b.afterwards(b.network.Hold(b.from, b.to, first, last))
@@ -254,9 +264,7 @@ func (b blow) hold(first, last uint16) bool {
 
 func (b blow) refuse() bool {
 	b.network.Refuse(b.from, true)
-	for _, other := range b.nodes {
-		b.network.Break(b.from, other.Name())
-	}
+	b.breakLinks()
 	b.afterwards(func() { b.network.Refuse(b.from, false) })
 	return true
 }

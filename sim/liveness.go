@@ -4,13 +4,14 @@ import (
 	"slices"
 	"time"
 
+	"quipu/core/env"
 	"quipu/core/ids"
 	"quipu/invariants"
 )
 
 const (
 	// ProgressTime is how long partitions have to take a write, once all but the neglected nodes are healed.
-	ProgressTime = 45 * time.Second
+	ProgressTime = 20 * time.Second
 	// neglectShare is the share of clusters that are at first healed only in part.
 	neglectShare = 0.2
 )
@@ -25,8 +26,9 @@ func drawNeglect(d dice, plan *Plan, t timing) {
 		blows := []Fault{drawer.link(Neglect, oneOf(d, Leader, Leader, Controller, AnyNode), "")}
 		blows[0].After, blows[0].For = max(plan.Duration-d.between(time.Millisecond, time.Second), 0), 0
 		for range oneOf(d, 1, 1, 2) {
-			f := drawer.fault(oneOf(d, Crash, PowerLoss, Isolate, Refuse, FullDisk, Cut, OneWay, OneWay, HoldControl, HoldReplication), Same)
-			f.For = Duration(2 * ProgressTime)
+			f := drawer.fault(oneOf(d, Crash, PowerLoss, Isolate, Refuse, FullDisk, FreezeDisk, Stutter,
+				Cut, OneWay, OneWay, HoldControl, HoldReplication, HoldLarge, HoldDials, HoldDials, Misdirect), Same)
+			f.For = Duration(3 * ProgressTime)
 			if f.Other != "" {
 				f.Target, f.Other = Same, oneOf(d, AllNodes, AllNodes, Follower, Controller)
 				if d.chance(0.5) {
@@ -64,14 +66,11 @@ func (r *run) healInPart() {
 	}
 	healing.Voting -= r.injector.votesOutstanding() // Each needs a majority of the others to get its vote back.
 	r.injector.healInPart()
-	r.clients.Probe()
+	r.clients.Probe(r.nodes[slices.IndexFunc(r.nodes, func(n *node) bool { return n.neglected })].Address(env.ClientPort))
 	stuck := func(p invariants.PartitionState) bool {
 		return r.clients.AwaitsProbe(p.Name) && healing.Excuse(&p) == invariants.NoExcuse
 	}
-	// Any node may be behind for a moment, so that counts only when the time is up.
-	if !r.awaitProgress(stuck) {
-		r.findUnheard(&healing)
-	}
+	r.awaitProgress(stuck)
 	for _, p := range r.replicas.Latest().Partitions {
 		if stuck(p) {
 			r.violate(invariants.PromiseLive, "%s has taken none in the %v since nodes %v were healed (leader %d, ISR %v of %v, eligible %v, controller %d)",
@@ -87,14 +86,14 @@ func (r *run) healInPart() {
 // awaitProgress waits until no partition is stuck. Writes with acks 0 or 1, or a storm of retries,
 // can outrun a sound follower for ever, and acks=all must then fail. So a partition that is stuck
 // and overloaded has its producers paused. It must still acknowledge the probe, by the same deadline.
-func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) bool {
-	const beforeWatch, watch = 10 * time.Second, 5 * time.Second
+func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) {
+	const beforeWatch, watch = 4 * time.Second, 4 * time.Second
 	none := func() bool {
 		r.giveUpOnDamage()
 		return !slices.ContainsFunc(r.replicas.Latest().Partitions, stuck)
 	}
 	if r.await(none, beforeWatch) {
-		return true
+		return
 	}
 	strains := map[ids.Partition]invariants.Strain{}
 	look := func() bool {
@@ -106,7 +105,7 @@ func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) bool {
 		return none()
 	}
 	if r.await(look, watch) {
-		return true
+		return
 	}
 	for _, p := range r.replicas.Latest().Partitions {
 		if strain := strains[p.ID]; stuck(p) && strain.Overloaded() {
@@ -114,18 +113,5 @@ func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) bool {
 			r.clients.Ease(p.Name)
 		}
 	}
-	return r.await(none, ProgressTime-beforeWatch-watch)
-}
-
-func (r *run) findUnheard(healing *invariants.Healing) {
-	if !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.neglected && n.Up() && n.controller == n.id }) {
-		return
-	}
-	latest := r.replicas.Latest()
-	for _, n := range r.nodes {
-		inSession := slices.ContainsFunc(latest.Nodes, func(s invariants.NodeState) bool { return s.ID == n.id && !s.Fenced })
-		if !n.neglected && (!inSession || !n.registered || n.applied < latest.Applied) {
-			healing.Unheard = append(healing.Unheard, n.id)
-		}
-	}
+	r.await(none, ProgressTime-beforeWatch-watch)
 }

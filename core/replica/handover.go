@@ -96,9 +96,15 @@ func (r *Replica) askForElection() {
 	}
 }
 
-// SteppedDown reports that the metadata names this node as the partition's leader, and the node knows better.
+// SteppedDown reports that clients should not be sent to this node for a partition, whatever its
+// metadata says. It has stepped down, or its log has failed and it cannot tell the controller.
 func (s *Set) SteppedDown(p ids.Partition) bool {
-	_, is := s.steppedDown[p]
+	r := s.replicas[p]
+	return r != nil && (r.steppedDown() || r.state.Leader == s.Self && r.leader == nil && s.Cluster.CutOff())
+}
+
+func (r *Replica) steppedDown() bool {
+	_, is := r.set.steppedDown[r.id]
 	return is
 }
 

@@ -107,7 +107,7 @@ func (k *isrKeeper) isCandidate(p *progress) bool {
 func (k *isrKeeper) belongsInISR(p *progress) bool {
 	l := k.leader
 	if k.has(p.node) {
-		return !k.lags(p) && (!k.keptOut(p) || len(l.replica.state.ISR) <= l.replica.minISR)
+		return !k.lags(p) && (!k.keptOut(p) || p.end >= l.end || len(l.replica.state.ISR) <= l.replica.minISR)
 	}
 	if !k.isCandidate(p) || p.end < l.HighWatermark() || p.start < l.cleaning.promised {
 		return false

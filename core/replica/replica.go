@@ -113,7 +113,7 @@ func (r *Replica) act() {
 		r.leader.logChanged()
 	case r.follower != nil:
 		r.follower.proceed()
-	case r.set.SteppedDown(r.id):
+	case r.steppedDown():
 		r.askForElection()
 	case r.state.Leader == r.set.Self:
 		lead(r)

@@ -150,7 +150,7 @@ func (s *Set) Review() {
 	for _, r := range s.sorted() {
 		if r.leader != nil {
 			r.leader.review()
-		} else if s.SteppedDown(r.id) {
+		} else if r.steppedDown() {
 			r.askForElection()
 		}
 	}

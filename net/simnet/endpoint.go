@@ -15,8 +15,9 @@ type endpoint struct {
 	link    *link
 	address string
 
-	dialing     bool
-	established func()
+	// dialled says that this end made the connection, and dialing that it has yet to be answered.
+	dialled, dialing bool
+	established      func()
 	// closed is set once the process is to hear nothing more.
 	closed bool
 
@@ -227,7 +228,7 @@ func (e *endpoint) transmit() {
 		case wait > 0:
 			scheduler.After(wait, e.transmit)
 			return
-		case e.link.blocks(&e.flying[0]):
+		case e.link.blocks(e):
 			e.link.held = append(e.link.held, e)
 			return
 		case !e.peer.host.powered:

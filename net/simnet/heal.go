@@ -1,7 +1,7 @@
 package simnet
 
 // HealWhere is Heal for the links that sound reports true of. A host stops
-// refusing connections if that is so of the way from it to itself.
+// refusing connections, and gets its name back, if that is so of the way from it to itself.
 func (n *Network) HealWhere(sound func(from, to string) bool) {
 	chosen := map[*link]bool{}
 	for ends, l := range n.links {
@@ -9,12 +9,14 @@ func (n *Network) HealWhere(sound func(from, to string) bool) {
 	}
 	for _, l := range n.linkList {
 		if chosen[l] {
-			l.cut, l.delay, l.holds = false, 0, nil
+			l.cut, l.delay, l.holds, l.largest, l.noDials = false, 0, nil, 0, false
 			n.retry(l)
 		}
 	}
 	for name, h := range n.hosts {
-		h.refusing = h.refusing && !sound(name, name)
+		if sound(name, name) {
+			h.refusing, h.resolvesTo = false, ""
+		}
 	}
 }
 

@@ -28,6 +28,9 @@ type Loop interface {
 
 // Host is a machine's place on the network.
 type Host struct {
+	// resolvesTo, unless it is empty, is the host whose peer port is reached in place of this one's.
+	resolvesTo string
+
 	network *Network
 	name    string
 	powered bool
@@ -120,10 +123,13 @@ func (s *Stack) Dial(address string, protocol env.Protocol, receiver env.Receive
 func (s *Stack) Connect(address string, protocol env.Protocol, receiver env.Receiver, established func()) env.Conn {
 	network, here := s.host.network, s.host
 	name, _, _ := strings.Cut(address, ":")
+	if meant := network.Host(name); meant.resolvesTo != "" && address == meant.Address(env.PeerPort) {
+		name, address = meant.resolvesTo, network.Host(meant.resolvesTo).Address(env.PeerPort)
+	}
 	here.dials++
 	near := &endpoint{
 		host: here, link: network.link(here.name, name), address: here.name + ":" + strconv.Itoa(firstDialPort+here.dials),
-		inbox: inbox{protocol: protocol, receiver: receiver}, dialing: true, established: established,
+		inbox: inbox{protocol: protocol, receiver: receiver}, dialled: true, dialing: true, established: established,
 	}
 	far := &endpoint{host: network.Host(name), link: network.link(name, here.name), address: address, peer: near}
 	near.peer = far

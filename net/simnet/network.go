@@ -39,6 +39,10 @@ type link struct {
 	cut   bool
 	delay time.Duration
 	holds []*kindRange
+	// largest, unless 0, is the size of the largest packet that gets through.
+	largest int
+	// noDials holds back what goes over the connections that this end dials.
+	noDials bool
 	// held are the senders whose next packet waits for the link to be mended.
 	held []*endpoint
 }
@@ -101,8 +105,30 @@ func (n *Network) Hold(from, to string, first, last uint16) (release func()) {
 
 type kindRange struct{ first, last uint16 }
 
-// blocks reports whether the packet has to wait.
-func (l *link) blocks(p *packet) bool {
+// HoldLarge is Cut for the packets of over size bytes, and for whatever is behind
+// them on their connections, as on a path whose MTU is too small. Zero ends that.
+func (n *Network) HoldLarge(from, to string, size int) {
+	n.link(from, to).largest = size
+	n.retry(n.link(from, to))
+}
+
+// HoldDials is Cut for the connections that one host makes to another, as by a
+// firewall, or ends that. Those that the other makes work both ways.
+func (n *Network) HoldDials(from, to string, hold bool) {
+	n.link(from, to).noDials = hold
+	n.retry(n.link(from, to))
+}
+
+// Misdirect has new connections to a host's peer port reach another's, as when
+// its name resolves to the wrong address. An empty name ends that.
+func (n *Network) Misdirect(host, to string) { n.Host(host).resolvesTo = to }
+
+// blocks reports whether the sender's next packet has to wait.
+func (l *link) blocks(sender *endpoint) bool {
+	p := &sender.flying[0]
+	if l.noDials && sender.dialled || l.largest > 0 && len(p.bytes) > l.largest {
+		return true
+	}
 	for rest := p.bytes; len(l.holds) > 0 && len(rest) >= lengthSize+kindSize; {
 		kind := binary.BigEndian.Uint16(rest[lengthSize:])
 		if slices.ContainsFunc(l.holds, func(r *kindRange) bool { return r.first <= kind && kind <= r.last }) {

@@ -55,6 +55,9 @@ type Client struct {
 	// answered wakes the task whenever a request has ended.
 	answered world.Signal
 	failures int // in a row, for Backoff
+	// favourite is the broker that a client which clings has last sent to.
+	favourite string
+	clings    bool
 	// detours holds, by API, how late the next request is to arrive.
 	detours map[int16]time.Duration
 }
@@ -121,13 +124,23 @@ func (c *Client) AskPatiently(address string, request kmsg.Request, wait time.Du
 	return c.exchange(address, request, wait)
 }
 
-// AskAny asks a broker picked at random.
+// AskAny asks the broker that AnyBroker picks.
 func (c *Client) AskAny(request kmsg.Request) (kmsg.Response, error) {
 	return c.Ask(c.AnyBroker(), request)
 }
 
-// AnyBroker picks an address at random.
-func (c *Client) AnyBroker() string { return c.options.Brokers[c.Rand().IntN(len(c.options.Brokers))] }
+// AnyBroker picks an address: at random, unless the client clings to one.
+func (c *Client) AnyBroker() string {
+	if c.clings && c.favourite != "" {
+		return c.favourite
+	}
+	return c.options.Brokers[c.Rand().IntN(len(c.options.Brokers))]
+}
+
+// Cling makes the client behave as librdkafka does, beginning with the given broker. It asks
+// whichever broker it last used, until that connection ends. And it keeps to a leader whose
+// writes time out or lack replicas, without asking whether that still leads.
+func (c *Client) Cling(first string) { c.clings, c.favourite = true, first }
 
 func (c *Client) exchange(address string, request kmsg.Request, wait time.Duration) (response kmsg.Response, err error) {
 	ended := false

@@ -51,6 +51,7 @@ func (c *connection) send(request kmsg.Request, wait time.Duration, done func(km
 			then(response, err)
 		}
 	}
+	c.client.favourite = c.address
 	c.lastID++
 	e := &exchange{id: c.lastID, frame: c.formatter.AppendRequest(nil, request, c.lastID), wait: wait, done: done}
 	if produce, ok := request.(*kmsg.ProduceRequest); !ok || produce.Acks != 0 {
@@ -164,6 +165,9 @@ func (c *connection) fail(err error) {
 	}
 	c.failed = true
 	delete(c.client.connections, c.address)
+	if c.client.favourite == c.address {
+		c.client.favourite = ""
+	}
 	if c.conn != nil {
 		c.conn.Close()
 	}

@@ -133,6 +133,8 @@ func (a attempt) end(offset int64, err error) {
 	case outOfStep && !transactional:
 		a.renumber(a.leader.Epoch)
 		a.retryLater(a.leader)
+	case c.clings && OneOf(err, kerr.RequestTimedOut, kerr.NotEnoughReplicas, kerr.NotEnoughReplicasAfterAppend):
+		a.retryLater(Leader{})
 	case Retriable(err):
 		a.retryLater(a.leader)
 	default:

@@ -10,11 +10,15 @@ import (
 )
 
 // Probe starts a client that writes to each partition of the lasting shared
-// topics, with acks=all, until it has had one acknowledgement from each.
-func (r *Run) Probe() {
+// topics, with acks=all, until it has had one acknowledgement from each. It behaves
+// as librdkafka does, and asks the given broker first.
+func (r *Run) Probe(first string) {
 	r.probed, r.eased = map[string]bool{}, map[string]bool{}
 	if topics := r.plan.lasting(); len(topics) > 0 {
-		r.start(Client{Name: "probe", Kind: "producer", Topics: topics, PaceMs: 50, TimeoutMs: builtInTimeout}, probe)
+		r.start(Client{Name: "probe", Kind: "producer", Topics: topics, PaceMs: 50, TimeoutMs: builtInTimeout}, func(a *actor) {
+			a.Cling(first)
+			probe(a)
+		})
 	}
 }
 

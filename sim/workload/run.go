@@ -120,6 +120,9 @@ func (r *Run) start(plan Client, work func(*actor)) {
 			a.Versions.AtLeast(kmsg.Metadata, client.MetadataWithIDs)
 			a.Versions.AtLeast(kmsg.Fetch, client.ByTopicID)
 		}
+		if task.Rand().IntN(2) == 0 {
+			a.Cling(a.AnyBroker())
+		}
 		work(a)
 		a.Close()
 		r.working = slices.DeleteFunc(r.working, func(other *actor) bool { return other == a })

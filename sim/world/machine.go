@@ -16,6 +16,8 @@ type Machine struct {
 	TurnTime time.Duration
 	// DiskTime is about how long a file operation takes. A sync takes ten times that.
 	DiskTime time.Duration
+	// DiskFrozen makes whatever would change the disk wait for MendDisk. Reads still work.
+	DiskFrozen bool
 	// AfterTurn, unless nil, is called after each turn, when the process is at rest.
 	AfterTurn func()
 
@@ -116,10 +118,10 @@ func (m *Machine) ShiftWall(d time.Duration) { m.wallSkew += d }
 // Wall is the machine's time of day in Unix milliseconds.
 func (m *Machine) Wall() int64 { return m.world.Wall() + m.wallSkew.Milliseconds() }
 
-// MendDisk sets DiskTime, and cuts short the operations that began while that was longer.
+// MendDisk sets DiskTime, thaws the disk, and cuts short the operations that began while it was slower.
 func (m *Machine) MendDisk(usual time.Duration) {
-	slow := m.DiskTime > usual
-	if m.DiskTime = usual; !slow || !m.Up() {
+	slow := m.DiskTime > usual || m.DiskFrozen
+	if m.DiskTime, m.DiskFrozen = usual, false; !slow || !m.Up() {
 		return
 	}
 	for _, j := range m.process.jobs {

@@ -175,6 +175,9 @@ func (p *process) awaitDisk(kind simdisk.Operation) {
 	if kind == simdisk.Sync {
 		usual *= 10
 	}
+	if p.machine.DiskFrozen && kind&(simdisk.Write|simdisk.Sync|simdisk.Name) != 0 {
+		usual = time.Hour
+	}
 	j := p.job
 	p.wakeAfter(j, jitter(p.machine.rand, usual))
 	j.thread.suspend()

@@ -46,8 +46,13 @@ func (r *RaiseLevel) apply(t *transition) error {
 	t.guard.Reach(levelRaised)
 	im.FeatureLevel, t.change.Level, t.change.All = r.Level, true, true
 	for id, p := range im.Partitions {
-		if p.Leader == ids.NoNode { // its replicas are to report anew, and say more
-			t.edit(id, func(d *draft) { d.Reports = nil })
+		if p.Leader == ids.NoNode || len(p.LastKnown) > 0 {
+			t.edit(id, func(d *draft) {
+				d.Reports = nil                    // its replicas are to report anew, and say more
+				for _, node := range d.LastKnown { // they left after all the others, which is all that the first level noted
+					d.Departures = append(d.Departures, Departure{node, d.LeaderEpoch})
+				}
+			})
 		}
 	}
 	return nil

@@ -70,6 +70,8 @@ type lobby struct {
 	clusterless map[ids.Node]bool
 	// leaderless counts the ticks since a leader was known.
 	leaderless int
+	// leaderAnswered is the tick at which a leader last answered.
+	leaderAnswered int
 	// joining is set once the folder has settled on a charter, which may not be on disk yet.
 	joining bool
 	// registered is set once this run has a broker epoch, and so is listened to.
@@ -88,7 +90,7 @@ func (l *lobby) greet(voter *dialled) {
 	id, config := l.q.identity, l.q.config
 	voter.link.Send(&greeting{
 		Round: l.round, RaftID: id.RaftID, Cluster: id.cluster(), Address: config.Address, Level: config.Level,
-		Memory: l.q.memory(), Unled: voter.following && l.registered && l.leaderless >= patientTicks,
+		Memory: l.q.memory(), Unled: voter.following && min(l.leaderless, l.q.ticks-l.leaderAnswered) >= patientTicks,
 	})
 	voter.following = false
 }
@@ -205,7 +207,9 @@ func (l *lobby) answered(voter *dialled, a *answer) {
 		return
 	}
 	l.answers[voter.Node], l.clusterless[voter.Node] = a, a.Charter == nil
-	voter.following = a.Following
+	if voter.following = a.Following; a.Leading {
+		l.leaderAnswered = q.ticks
+	}
 	switch objection := l.objection(a); {
 	case objection != "":
 		l.complain(voter, objection)
