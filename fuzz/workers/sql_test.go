@@ -248,3 +248,29 @@ func TestAnEffectInADatabaseHappensOnce(t *testing.T) {
 		same(t, "the payments", []string{"a", "a"}, payments(t, db))
 	})
 }
+
+func TestASecondEffectIsNeverTakenForARepeatOfTheFirst(t *testing.T) {
+	t.Parallel()
+	db, _ := startPostgres(t)
+	helper := worker.SQL{DB: db, ID: worker.KeyID}
+	must(t, helper.CreateTable(t.Context()))
+	s := newStage(t, harness.Start(t, 1, settings...), 0)
+	s.CreateTopic(s.in, 1)
+	s.feed(0, 2, 1)
+	both := func(first, second worker.Handler) worker.Handler {
+		return func(ctx context.Context, m *worker.Message) error {
+			return errors.Join(first(ctx, m), first(ctx, m), second(ctx, m))
+		}
+	}
+	for range 2 { // a restart finds the first id stored, and must stop all the same
+		err := worker.Run(harness.Context(t), s.config(worker.AtLeastOnce), both(helper.Handler(pay), helper.Handler(pay)))
+		if err == nil || !strings.Contains(err.Error(), "its own Table") {
+			t.Errorf("the worker ended with: %v", err)
+		}
+	}
+	other := worker.SQL{DB: db, ID: worker.KeyID, Table: "second_effects"}
+	must(t, other.CreateTable(t.Context()))
+	s.work(s.config(worker.AtLeastOnce), both(helper.Handler(pay), other.Handler(pay)))
+	s.awaitDrained()
+	same(t, "the payments", []string{"0", "0", "1", "1"}, payments(t, db))
+}

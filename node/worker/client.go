@@ -64,6 +64,7 @@ var fixedOptions = []struct{ names, instead string }{
 		"for another start offset, first run `quipu group reset GROUP --topic TOPIC --to POSITION`"},
 	{"FetchIsolationLevel KeepControlRecords", "a handler gets only committed records"},
 	{"Balancers ServerSideBalancer GroupProtocol OnOffsetsFetched", "the worker manages its partitions itself"},
+	{"AutoCommitInterval", "the worker commits as its Mode needs"},
 	{"RequiredAcks ManualFlushing", "the worker waits until each record is on all in-sync replicas"},
 	{"DefaultProduceTopicAlways", "that topic would get the dead letters too"},
 }

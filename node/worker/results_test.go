@@ -161,12 +161,13 @@ func TestWhatCannotBeObeyedOrLooksMistakenIsRemarkedOnOnce(t *testing.T) {
 	check(b.run(func(_ context.Context, m *worker.Message) error {
 		if m.Offset < 2 {
 			m.Emit(&kgo.Record{Topic: "in", Partition: 1})
+			m.Emit(&kgo.Record{Topic: "old", Timestamp: time.Now().AddDate(0, -1, 0)})
 		} else if m.Offset == 2 {
 			m.Emit(&kgo.Record{Topic: "out", Value: make([]byte, 2000)})
 		}
 		return nil
 	}))
-	for _, phrase := range []string{"emits to in, which the worker reads", "kgo.ManualPartitioner", "no record so far has an id", "makes one attempt"} {
+	for _, phrase := range []string{"emits to in, which the worker reads", "kgo.ManualPartitioner", "no record so far has an id", "makes one attempt", "older than its retention.ms"} {
 		b.said(phrase, 1)
 	}
 	if reason := worker.HeaderID(worker.HeaderMessage)(b.read("dlq.g", 1)[0]); !strings.Contains(reason, "kgo.ProducerBatchMaxBytes allows 1000") {
@@ -182,10 +183,59 @@ func TestAClientOptionThatTheWorkerWouldOverrideIsRefusedByName(t *testing.T) {
 		"ConsumeStartOffset": kgo.ConsumeStartOffset(end), "ConsumeResetOffset": kgo.ConsumeResetOffset(end), "KeepControlRecords": kgo.KeepControlRecords(),
 		"FetchIsolationLevel": kgo.FetchIsolationLevel(kgo.ReadUncommitted()), "Balancers": kgo.Balancers(kgo.RangeBalancer()), "ConsumeTopics": kgo.ConsumeTopics("x"),
 		"ServerSideBalancer": kgo.ServerSideBalancer(), "GroupProtocol": kgo.GroupProtocol("x"), "DefaultProduceTopicAlways": kgo.DefaultProduceTopicAlways(),
-		"RequiredAcks": kgo.RequiredAcks(kgo.LeaderAck()), "ConsumePartitions": kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"x": {0: end}}),
+		"AutoCommitInterval": kgo.AutoCommitInterval(time.Minute),
+		"RequiredAcks":       kgo.RequiredAcks(kgo.LeaderAck()), "ConsumePartitions": kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{"x": {0: end}}),
 	} {
 		config := worker.Config{Brokers: []string{"127.0.0.1:0"}, Group: "g", Topics: []string{"t"}}
 		config.ClientOptions = []kgo.Opt{kgo.DisableIdempotentWrite(), kgo.DefaultProduceTopic("x"), option}
 		failsWith(t, worker.Run(t.Context(), config, succeed), fmt.Sprint("kgo.", name))
 	}
+}
+
+func TestAHandlerThatChangesItsRecordChangesNoRetryLetterOrCommit(t *testing.T) {
+	t.Parallel()
+	b := newBench(t, "bad", "last")
+	b.config.Attempts = 2
+	var seen []string
+	check(b.run(func(_ context.Context, m *worker.Message) error {
+		value := string(m.Value)
+		seen = append(seen, fmt.Sprint(m.Topic, " ", m.Offset, " ", value))
+		m.Topic, m.Offset, m.Value = "out", 77, []byte("changed")
+		if value == "bad" {
+			return errors.New("no")
+		}
+		return nil
+	}))
+	letter := b.read("dlq.g", 1)[0]
+	offsets, err := b.admin().FetchOffsets(t.Context(), "g")
+	check(err)
+	got := append(seen, worker.HeaderID(worker.HeaderTopic)(letter), string(letter.Value), fmt.Sprint(offsets["in"][0].At))
+	if diff := cmp.Diff([]string{"in 0 bad", "in 0 bad", "in 1 last", "in", "bad", "2"}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestGoroutinesAndCopiesOfAMessageEmitUntilTheHandlerReturns(t *testing.T) {
+	t.Parallel()
+	const emitters, each = 4, 2000
+	b := newBench(t, "last")
+	var kept *worker.Message
+	check(b.run(func(_ context.Context, m *worker.Message) error {
+		var emitting sync.WaitGroup
+		for _, emitter := range [emitters]*worker.Message{m, m, m, new(*m)} {
+			emitting.Go(func() {
+				for range each {
+					emitter.Emit(&kgo.Record{Topic: "out"})
+				}
+			})
+		}
+		emitting.Wait()
+		kept = m
+		return nil
+	}))
+	if ends, err := b.admin().ListEndOffsets(t.Context(), "out"); err != nil || ends["out"][0].Offset != emitters*each {
+		t.Errorf("the output ends at %v: %v", ends, err)
+	}
+	kept.Emit(&kgo.Record{Topic: "out"})
+	b.said("emitted after its handler had returned", 1)
 }

@@ -42,7 +42,7 @@ func (s *session) process(ctx context.Context, r *run, turn int64, outcome *resu
 		if replays {
 			record = s.asFirstRead(record)
 		}
-		outputs, err := s.attempt(ctx, &Message{Record: record, Attempt: attempt, worker: s.worker})
+		outputs, err := s.attempt(ctx, s.newMessage(record, attempt))
 		if err != nil {
 			return err
 		}
@@ -67,28 +67,29 @@ func (s *session) attempt(ctx context.Context, m *Message) ([]*kgo.Record, error
 	if s.seen != nil {
 		return s.seen.attempt(ctx, m)
 	}
-	err := s.handle(ctx, m)
-	return m.outputs, err
+	return s.handle(ctx, m)
 }
 
-func (s *session) handle(ctx context.Context, m *Message) (err error) {
+// handle calls the handler, and gives what it has emitted.
+func (s *session) handle(ctx context.Context, m *Message) (outputs []*kgo.Record, err error) {
+	state := m.state
 	if s.config.Timeout > 0 {
 		err = s.callWithin(ctx, m)
 	} else {
 		err = s.handler.call(ctx, m)
 	}
-	if err != nil {
-		return err
+	if outputs = state.finish(); err != nil {
+		return nil, err
 	}
-	for _, output := range m.outputs {
+	for _, output := range outputs {
 		if s.replayTopics[output.Topic] != "" {
 			s.remark("the handler emits to " + output.Topic + ", which the worker reads: it will get those records too, and may never end")
 		}
 		if err := s.topics.check(ctx, output); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return outputs, nil
 }
 
 // judge gives the failure of the run's nth record, if the error is that record's fault.

@@ -175,8 +175,7 @@ func (ids *seenIDs) attempt(ctx context.Context, m *Message) ([]*kgo.Record, err
 		return nil, err
 	}
 	if ids.idSearch.note(id); id == "" {
-		err := ids.handle(ctx, m)
-		return m.outputs, err
+		return ids.handle(ctx, m)
 	}
 	d := digestOf(scoped(id, ids.config.Dedupe.Scope, ids.config.Group, m.Topic))
 	if repeat, err := ids.take(ctx, d, digestOf(id)); repeat || err != nil {
@@ -184,15 +183,16 @@ func (ids *seenIDs) attempt(ctx context.Context, m *Message) ([]*kgo.Record, err
 	}
 	awaitsCommit := false
 	defer func() { ids.settle(ctx, d, awaitsCommit) }()
-	if err := ids.handle(ctx, m); err != nil {
+	outputs, err := ids.handle(ctx, m)
+	if err != nil {
 		return nil, err
 	}
 	mark := &kgo.Record{Topic: ids.topic, Key: hex.AppendEncode(nil, d[:]), Value: []byte(scopedMark), Timestamp: time.Now()}
 	if awaitsCommit = ids.config.Mode == ExactlyOnce; awaitsCommit {
-		return append(m.outputs, mark), nil
+		return append(outputs, mark), nil
 	}
 	// Once the id is stored the record will never run again, so its outputs go first.
-	for _, records := range [][]*kgo.Record{m.outputs, {mark}} {
+	for _, records := range [][]*kgo.Record{outputs, {mark}} {
 		if err := ids.writer.produce(ids.ctx, records); err != nil {
 			return nil, troubleError{err}
 		}

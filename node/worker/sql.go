@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -27,8 +29,8 @@ import (
 // Its statements are PostgreSQL's.
 type SQL struct {
 	DB *sql.DB
-	// Table holds the ids. Two effects of one record in one group need a table each.
-	// The default is "processed_messages".
+	// Table holds the ids. Two effects of one record in one group need a table each,
+	// or they stop the worker. The default is "processed_messages".
 	Table string
 	// ID gives a record's id. Without it, or where it gives "", the id is the
 	// record's topic, partition, offset and time, which catches redelivery but not
@@ -41,11 +43,13 @@ type SQL struct {
 
 var tableName = regexp.MustCompile(`^[a-zA-Z_]\w*(\.[a-zA-Z_]\w*)?$`)
 
+func (s SQL) table() string { return cmp.Or(s.Table, "processed_messages") }
+
 func (s SQL) statement(format string) (string, error) {
 	if s.DB == nil {
 		return "", errors.New("the SQL helper needs a database")
 	}
-	table := cmp.Or(s.Table, "processed_messages")
+	table := s.table()
 	if !tableName.MatchString(table) {
 		return "", fmt.Errorf("%q is not a table's name", table)
 	}
@@ -91,12 +95,60 @@ func (s SQL) Handler(apply func(ctx context.Context, tx *sql.Tx, m *Message) err
 	return func(ctx context.Context, m *Message) error {
 		a := &sqlAttempt{SQL: s, database: own, message: m, insert: insert, apply: apply, remark: slog.Warn}
 		// A handler that wraps this one may pass on a context of its own, or a message of its own.
-		inContext, _ := ctx.Value(workerKey{}).(*worker)
-		if w := cmp.Or(m.worker, inContext); w != nil {
+		w, _ := ctx.Value(workerKey{}).(*worker)
+		if m.state != nil {
+			w, a.clock = m.state.worker, m.state.clock
+		}
+		if w != nil {
 			a.database, a.group, a.remark = w.database(s.DB, own), w.config.Group, w.remark
 		}
-		return a.run(ctx)
+		id := s.id(m.Record)
+		a.key, a.unscopedKey = keysOf(id, scoped(id, s.Scope, a.group, m.Topic))
+		effect := sqlEffect{handler: own, db: s.DB, table: strings.ToLower(s.table()), key: a.key}
+		if s.Scope == "" && m.state.hasRival(effect) {
+			return Halt(fmt.Errorf("two SQL handlers store one record's id in table %s, so the second would take every record for a repeat: "+
+				"give each its own Table, or make both changes in one handler", s.table()))
+		}
+		err := a.run(ctx)
+		if err == nil {
+			m.state.noteEffect(effect)
+		}
+		return err
 	}
+}
+
+// A sqlEffect is an id that a handler has stored, or found stored, during an attempt.
+type sqlEffect struct {
+	// handler stands for one result of [SQL.Handler].
+	handler    *database
+	db         *sql.DB
+	table, key string
+}
+
+func (a *attemptState) noteEffect(effect sqlEffect) {
+	if a != nil {
+		a.mutex.Lock()
+		defer a.mutex.Unlock()
+		a.effects = append(a.effects, effect)
+	}
+}
+
+// hasRival reports whether another handler has used the same id in the same table.
+func (a *attemptState) hasRival(e sqlEffect) bool {
+	if a == nil {
+		return false
+	}
+	a.mutex.Lock()
+	defer a.mutex.Unlock()
+	return slices.ContainsFunc(a.effects, func(earlier sqlEffect) bool {
+		return earlier.key == e.key && earlier.table == e.table && earlier.db == e.db && earlier.handler != e.handler
+	})
+}
+
+// keysOf fits an id, of any bytes and length, into a column of text. The first release's
+// key is all hexadecimal, and so can be told from one with a scope.
+func keysOf(id, scopedID string) (key, unscopedKey string) {
+	return "s" + fmt.Sprintf("%x", sha256.Sum256([]byte(scopedID)))[1:], fmt.Sprintf("%x", sha256.Sum256([]byte(id)))
 }
 
 // maxRefusals is how often a database that is up may refuse to store an id. A
@@ -108,10 +160,13 @@ type sqlAttempt struct {
 	SQL
 	*database
 	message *Message
+	clock   *clock
 	group   string
 	insert  string
 	apply   func(context.Context, *sql.Tx, *Message) error
 	remark  func(string, ...any)
+
+	key, unscopedKey string
 
 	refusals     int
 	failingSince time.Time
@@ -121,7 +176,7 @@ type sqlAttempt struct {
 type unstoredError struct{ error }
 
 func (a *sqlAttempt) run(ctx context.Context) error {
-	ctx, cancel := a.message.clock.withoutTimeout(ctx)
+	ctx, cancel := a.clock.withoutTimeout(ctx)
 	defer cancel()
 	for ; ; sleep(ctx, 2*retryPause) {
 		err := a.try(ctx)
@@ -140,11 +195,11 @@ func (a *sqlAttempt) run(ctx context.Context) error {
 
 // try waits for its turn, and runs one transaction.
 func (a *sqlAttempt) try(ctx context.Context) error {
-	a.message.clock.pause()
+	a.clock.pause()
 	if err := a.acquire(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := a.message.clock.start(ctx)
+	ctx, cancel := a.clock.start(ctx)
 	defer cancel()
 	a.checkScopes(ctx)
 	tx, err := a.DB.BeginTx(ctx, nil)
@@ -179,12 +234,8 @@ func (a *sqlAttempt) try(ctx context.Context) error {
 
 // store reports false if the id was there already.
 func (a *sqlAttempt) store(ctx context.Context, tx *sql.Tx) (fresh bool, err error) {
-	id := a.id(a.message.Record)
-	// A key fits any id, of any bytes and length, into a column of text. One without a scope is all hexadecimal.
-	unscoped := fmt.Sprintf("%x", sha256.Sum256([]byte(id)))
-	key := "s" + fmt.Sprintf("%x", sha256.Sum256([]byte(scoped(id, a.Scope, a.group, a.message.Topic))))[1:]
 	// Of two transactions with one id, the second waits here for the first to end.
-	inserted, err := tx.ExecContext(ctx, a.insert, key, time.Now().UnixMilli(), unscoped)
+	inserted, err := tx.ExecContext(ctx, a.insert, a.key, time.Now().UnixMilli(), a.unscopedKey)
 	if err != nil {
 		return false, err
 	}

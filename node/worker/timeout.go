@@ -29,7 +29,7 @@ type clock struct {
 // callWithin waits for the handler, however late it is: the partition's next record
 // would otherwise run beside it. A late success is a success.
 func (s *session) callWithin(ctx context.Context, m *Message) error {
-	record, c := m.Record, &clock{timeout: s.config.Timeout, untimed: ctx}
+	record, c := m.state.read, &clock{timeout: s.config.Timeout, untimed: ctx}
 	c.overdue = time.AfterFunc(c.timeout+overdueTime, func() {
 		select {
 		case s.overdue <- record:
@@ -39,7 +39,7 @@ func (s *session) callWithin(ctx context.Context, m *Message) error {
 	defer c.overdue.Stop()
 	ctx, cancel := c.start(ctx)
 	defer cancel()
-	m.clock = c
+	m.state.clock = c
 	err := s.handler.call(ctx, m)
 	switch {
 	case err == nil || !errors.Is(context.Cause(*c.timed.Load()), errTimedOut):

@@ -52,6 +52,8 @@ type topicRules struct {
 	compacted  bool
 	// keepsMs is how long records stay, or negative if for ever.
 	keepsMs int64
+	// ownTimes says that the topic replaces a record's timestamp with the time of its writing.
+	ownTimes bool
 }
 
 // ensure makes a topic if it is missing, and gives its rules. It keeps trying
@@ -195,6 +197,7 @@ func (t *topics) describe(ctx context.Context, name string) (topicRules, error) 
 		settings[setting.Key] = setting.MaybeValue()
 	}
 	rules.compacted = strings.Contains(settings["cleanup.policy"], "compact")
+	rules.ownTimes = settings["message.timestamp.type"] == "LogAppendTime"
 	if limit, err := strconv.Atoi(settings["max.message.bytes"]); err == nil {
 		rules.maxBytes = limit
 	}
@@ -235,6 +238,10 @@ func (t *topics) create(ctx context.Context, name string) error {
 // input's failure. Later it could only stop the worker.
 func (t *topics) check(ctx context.Context, r *kgo.Record) error {
 	rules, err := t.ensure(ctx, r.Topic)
+	if err == nil && rules.outdates(r) {
+		t.remark("the handler emits records to " + r.Topic + " with timestamps older than its retention.ms, so they may be deleted at once: " +
+			"raise retention.ms, or leave Record.Timestamp zero")
+	}
 	switch size, limit := sizeOf(r), t.limit(rules); {
 	case err != nil:
 		return troubleError{fmt.Errorf("the handler emitted a record: %w", err)}
@@ -253,6 +260,11 @@ func (t *topics) check(ctx context.Context, r *kgo.Record) error {
 		return troubleError{settingsChanged(r.Topic)}
 	}
 	return Permanent(err)
+}
+
+// outdates reports whether a record is past the topic's retention before it is written.
+func (rules topicRules) outdates(r *kgo.Record) bool {
+	return !r.Timestamp.IsZero() && !rules.ownTimes && rules.keepsMs >= 0 && time.Since(r.Timestamp).Milliseconds() > rules.keepsMs
 }
 
 // changed reports whether a topic's rules are no longer those that are cached.
