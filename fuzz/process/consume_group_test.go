@@ -84,3 +84,18 @@ func TestMembersThatComeAndGoPrintEachRecordOnce(t *testing.T) {
 	sorted := func(lines string) string { return strings.Join(slices.Sorted(strings.Lines(lines)), "") }
 	scenario.SameText(t, sorted(scenario.Numbers(0, sent)), sorted(printed))
 }
+
+func TestAnOffsetPastEveryEndIsRefusedIfItIsATimeOrWouldBeCommitted(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 1)
+	cluster.Quipu("a\nb\n", "produce", "events").OK()
+	consume := func(flags ...string) *harness.Process {
+		return cluster.Quipu("", append([]string{"consume", "events", "--exit-at-end"}, flags...)...)
+	}
+	consume("--group", "g", "--from", "1700000000000").Fails(1, "--from 1700000000000", "2023-11-14T22:13:20Z")
+	consume("--group", "g", "--from", "3").Fails(1, "ends at 2", "--from latest")
+	consume("--from", "1700000000").Fails(1, "in seconds", "2023-11-14T22:13:20Z")
+	consume("--until", "1700000000000").Fails(1, "--until", "in milliseconds")
+	consume("--from", "3").Fails(0, "starting at 2")
+	same(t, "what the group gets", "a\nb\n", consume("--group", "g", "--until", "9223372036854775807").OK())
+}

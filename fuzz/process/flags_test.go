@@ -1,6 +1,7 @@
 package process
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -37,6 +38,7 @@ func TestTheBrokersComeFromAVariableUnlessTheFlagGivesThem(t *testing.T) {
 	with(" "+cluster.Brokers()+", ", "topic", "create", "t", "--timeout", "1d").OK()
 	with("nonsense", "topic", "describe", "t", "--brokers", cluster.Brokers()).OK()
 	with("nonsense", "topic", "list").Fails(2, "QUIPU_BROKERS")
+	with(fmt.Sprint("127.0.0.1:", harness.Ports(t, 1)), "topic", "list").Fails(1, "no broker answers", "QUIPU_BROKERS")
 }
 
 func TestASettingThatALaterOneOverridesIsNamed(t *testing.T) {

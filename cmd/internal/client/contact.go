@@ -61,8 +61,11 @@ func (o *Options) contact(ctx context.Context, seeds []string) ([]string, error)
 			err = fmt.Errorf("silence for %v", patience)
 		}
 		if late {
-			return nil, fmt.Errorf("no broker answers at %s (%w): start one with `quipu serve`, or name another with --brokers",
-				strings.Join(seeds, ", "), err)
+			where := strings.Join(seeds, ", ")
+			if o.brokersFromVariable() {
+				where += ", which " + brokersVariable + " gives"
+			}
+			return nil, fmt.Errorf("no broker answers at %s (%w): start one with `quipu serve`, or name another with --brokers", where, err)
 		}
 	}
 }

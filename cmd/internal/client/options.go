@@ -128,14 +128,18 @@ func (o *Options) Within(ctx context.Context, work func(context.Context) error) 
 	return err
 }
 
+func (o *Options) brokersFromVariable() bool {
+	return os.Getenv(brokersVariable) != "" && !o.brokersFlag.Changed
+}
+
 // seeds checks the flags, and returns the addresses without stray spaces.
 func (o *Options) seeds() ([]string, error) {
 	if o.Timeout < time.Second {
 		return nil, fmt.Errorf("--timeout is %v: it must be at least 1s", o.Timeout)
 	}
 	source, addresses := "--brokers", o.Brokers
-	if list := os.Getenv(brokersVariable); list != "" && !o.brokersFlag.Changed {
-		source, addresses = brokersVariable, strings.Split(list, ",")
+	if o.brokersFromVariable() {
+		source, addresses = brokersVariable, strings.Split(os.Getenv(brokersVariable), ",")
 	}
 	var seeds []string
 	for _, address := range addresses {

@@ -100,3 +100,15 @@ func (p *Position) Resolve(ctx context.Context, client *kgo.Client, topic string
 	}
 	return offsets, nil
 }
+
+// TimeAdvice says how to write an offset that looks like a Unix time, or else is empty.
+func TimeAdvice(offset int64) string {
+	if at := time.UnixMilli(offset); at.Year() > 2001 && at.Year() < 2200 {
+		return "if that is a time in milliseconds, write it as " + at.UTC().Format(time.RFC3339Nano)
+	}
+	// Far fewer digits, so only the years that someone could mean: 2000000000 is just a large offset.
+	if at := time.Unix(offset, 0); offset < time.Now().AddDate(1, 0, 0).Unix() && at.Year() > 2010 {
+		return "if that is a time in seconds, write it as " + at.UTC().Format(time.RFC3339)
+	}
+	return ""
+}

@@ -1,7 +1,9 @@
 package consumecmd
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -61,6 +63,9 @@ func (r *reader) findBounds(ctx context.Context, connection *kgo.Client, detail 
 	if err != nil {
 		return err
 	}
+	if err := cmp.Or(r.checkOffset("from", &r.from, within, r.group != ""), r.checkOffset("until", &r.until, within, false)); err != nil {
+		return err
+	}
 	if strings.EqualFold(r.from.String(), "latest") { // what an open transaction holds back is still to come
 		within = r.spans
 	}
@@ -74,6 +79,22 @@ func (r *reader) findBounds(ctx context.Context, connection *kgo.Client, detail 
 		return r.findEnds(ctx, connection)
 	}
 	return nil
+}
+
+// checkOffset refuses an offset that no partition has reached, if it looks like a time or would be committed.
+// The nearest offset is then the end: a group would skip its whole backlog, and --until would stop nothing.
+func (r *reader) checkOffset(flag string, position *client.Position, spans map[int32]client.Span, commits bool) error {
+	offset, given := position.Offset()
+	var end int64
+	for _, span := range spans {
+		end = max(end, span.End)
+	}
+	advice := client.TimeAdvice(offset)
+	if !given || offset <= end || advice == "" && !commits {
+		return nil
+	}
+	return fmt.Errorf("--%s %d is past the end of topic %q, whose longest partition ends at %d: %s",
+		flag, offset, r.topic, end, cmp.Or(advice, "to have the group skip all its records, use --from latest"))
 }
 
 // measure finds what there is to read now, and says if an open transaction hides some of it.

@@ -43,7 +43,8 @@ transactions are left out, and an open one holds back all that follows it in its
 
 --from, --until and --last apply to each partition. A time stands for the first record whose
 timestamp is not before it. --until stops just before that record, or before its offset. It waits
-for a time that is still to come, but not for an offset.
+for a time that is still to come, but not for an offset. An offset past the end of every partition is
+refused if it looks like a Unix time, or if a group would start there.
 
 With --group, the command shares the partitions with the group's other members, starts at the
 group's committed offsets, and commits what it has printed. --from then applies only to

@@ -22,7 +22,8 @@ func newDescribe(options *client.Options) *cobra.Command {
 
 LAG counts the offsets from the group's commit to the end of the partition,
 without those that retention has removed. SECONDS is the age of the first record
-among them. A partition without a commit has neither.`,
+among them. A partition without a commit has neither, unless it holds replays
+of dead letters: a worker takes those from its start.`,
 		Example: "  quipu group describe billing\n  quipu group describe billing --json | jq .lag",
 		Args:    client.One("group"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -46,7 +47,7 @@ func describe(ctx context.Context, options *client.Options, connection *kgo.Clie
 	if d == nil {
 		return nil, cmp.Or(err, noGroup(name))
 	}
-	offsets, err := committed(ctx, connection, name)
+	offsets, worked, err := committed(ctx, connection, name)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +55,7 @@ func describe(ctx context.Context, options *client.Options, connection *kgo.Clie
 	// A partition without a leader must leave time for the others.
 	limited, cancel := context.WithTimeout(ctx, options.Timeout/2)
 	defer cancel()
-	err = errors.Join(all.measure(limited, connection), all.date(ctx, options))
+	err = errors.Join(all.addReplays(limited, connection, name, worked), all.measure(limited, connection), all.date(ctx, options))
 	d.Partitions = all.sorted()
 	for _, p := range d.Partitions {
 		d.Lag += *cmp.Or(p.Lag, new(int64))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -15,8 +16,10 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/core/codec"
+	"quipu/core/delivery"
 	"quipu/core/group"
 	"quipu/core/group/membership"
+	"quipu/net/deadletter"
 )
 
 // A description is all that is known of a group.
@@ -143,23 +146,26 @@ func (d *description) readRebalance(tags *kmsg.Tags) {
 	})
 }
 
-// committed returns a group's offsets, by topic and partition.
-func committed(ctx context.Context, connection *kgo.Client, name string) (map[string]map[int32]int64, error) {
+// committed returns a group's offsets, by topic and partition, and the topics in which a worker has made one.
+func committed(ctx context.Context, connection *kgo.Client, name string) (offsets map[string]map[int32]int64, worked []string, err error) {
 	var answers kadm.OffsetResponses
-	err := client.Retry(ctx, func() (err error) {
+	err = client.Retry(ctx, func() (err error) {
 		answers, err = kadm.NewClient(connection).FetchOffsets(ctx, name)
 		return cmp.Or(worthRetrying(err), answers.Error())
 	})
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return nil, fmt.Errorf("fetching the offsets of group %q: %w", name, client.Refused(err, ""))
+		return nil, nil, fmt.Errorf("fetching the offsets of group %q: %w", name, client.Refused(err, ""))
 	}
-	offsets := map[string]map[int32]int64{}
+	offsets = map[string]map[int32]int64{}
 	answers.Each(func(answer kadm.OffsetResponse) {
 		if answer.At >= 0 {
 			put(offsets, answer.Topic, answer.Partition, answer.At)
 		}
+		if strings.HasPrefix(answer.Metadata, delivery.MetadataPrefix) && !deadletter.IsReplayTopic(name, answer.Topic) {
+			worked = append(worked, answer.Topic)
+		}
 	})
-	return offsets, nil
+	return offsets, slices.Compact(slices.Sorted(slices.Values(worked))), nil
 }
 
 func put[V any](into map[string]map[int32]V, topic string, partition int32, value V) {

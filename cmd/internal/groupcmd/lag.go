@@ -8,10 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
 	"quipu/cmd/internal/client"
+	"quipu/net/deadletter"
 )
 
 const (
@@ -38,15 +40,20 @@ type partition struct {
 	LagSeconds *float64 `json:"lag_seconds"`
 	// Missed counts the offsets that were deleted before the group got to them.
 	Missed int64 `json:"missed"`
+
+	// replays says that it holds replays, and that no worker has committed in it yet.
+	replays bool
 }
 
 func (p *partition) place(span client.Span) {
 	p.Start, p.End = &span.Start, &span.End
-	if p.Committed == nil {
+	next := span.Start
+	if p.Committed != nil {
+		next, p.Missed = max(*p.Committed, span.Start), max(span.Start-*p.Committed, 0)
+	} else if !p.replays {
 		return
 	}
-	p.Missed = max(span.Start-*p.Committed, 0)
-	if p.Lag = new(max(span.End-*p.Committed-p.Missed, 0)); *p.Lag == 0 {
+	if p.Lag = new(max(span.End-next, 0)); *p.Lag == 0 {
 		p.LagSeconds = new(0.0)
 	}
 }
@@ -76,6 +83,27 @@ func newProgress(members []member, offsets map[string]map[int32]int64) progress 
 		}
 	}
 	return all
+}
+
+// addReplays lists the partitions in which replays may wait for their first worker. They have no owner and no commit.
+func (all progress) addReplays(ctx context.Context, connection *kgo.Client, group string, sources []string) error {
+	if len(sources) == 0 {
+		return nil
+	}
+	var found kadm.TopicDetails
+	err := client.Retry(ctx, func() (err error) {
+		found, err = deadletter.FindReplays(ctx, kadm.NewClient(connection), group, sources...)
+		if errors.Is(err, deadletter.ErrNoRight) { // a group's description leaves out what the user may not see
+			return nil
+		}
+		return client.Unanswered(err)
+	})
+	found.EachPartition(func(p kadm.PartitionDetail) {
+		if all[p.Topic][p.Partition] == nil {
+			put(all, p.Topic, p.Partition, &partition{Topic: p.Topic, Partition: p.Partition, replays: true})
+		}
+	})
+	return err
 }
 
 func (all progress) sorted() []partition {

@@ -98,7 +98,7 @@ func (r *reset) plan(ctx context.Context, connection *kgo.Client, name string) (
 	case d != nil && len(d.Members) > 0:
 		return nil, live(name)
 	}
-	offsets, err := committed(ctx, connection, name)
+	offsets, _, err := committed(ctx, connection, name)
 	if err != nil {
 		return nil, err
 	}
@@ -158,9 +158,7 @@ func (r *reset) planTopic(ctx context.Context, connection *kgo.Client, topic str
 
 func outside(offset int64, topic string, partition int32, span client.Span) error {
 	advice := "give an offset within it, earliest or latest, or narrow the reset with --topic and --partition"
-	if at := time.UnixMilli(offset); at.Year() > 2000 && at.Year() < 2200 {
-		advice = "if that is a time in milliseconds, write it as " + at.UTC().Format(time.RFC3339Nano)
-	}
+	advice = cmp.Or(client.TimeAdvice(offset), advice)
 	return fmt.Errorf("offset %d is outside partition %d of topic %q, which starts at %d and ends at %d: %s", offset, partition, topic, span.Start, span.End, advice)
 }
 
