@@ -153,3 +153,15 @@ func TestInputThatCannotBeReadIsAnError(t *testing.T) {
 	cmd.Stdin = folder
 	harness.Spawn(t, "quipu produce", cmd).Fails(1, "reading the input", "is a directory")
 }
+
+func TestInputThatDecodingWouldGarbleIsRefused(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 1)
+	const cutShort, halfAPair, utf32 = "\xff\xfea\x00b", "\xfe\xff\xd8\x00\x00a", "\xff\xfe\x00\x00a\x00\x00\x00"
+	for _, input := range []string{cutShort, halfAPair, utf32} {
+		cluster.Quipu(input, "produce", "events").Fails(1, "line 1", "not text in UTF-16", "--raw")
+	}
+	cluster.Quipu(`{"value": "\udcff"}`, "produce", "events", "--input", "json").Fails(1, "surrogate", "base64")
+	cluster.Quipu(utf32, "produce", "events", "--raw").OK()
+	same(t, "the topic", utf32+"\n", cluster.Quipu("", "consume", "events", "--exit-at-end").OK())
+}

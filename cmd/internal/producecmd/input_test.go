@@ -64,6 +64,7 @@ func TestALineBecomesTheRecordThatItsFormatSays(t *testing.T) {
 		{keyed, "  ", nil},
 		{deleting, "a ", [][]byte{[]byte("a"), nil}},
 		{json, ` {"key": {"base64": "/w=="}, "value": null} `, [][]byte{{0xff}, nil}},
+		{json, `{"value": "\ud83d\uDE00 \\ud800 \ud55c"}`, [][]byte{nil, []byte("\U0001F600 \\ud800 \ud55c")}},
 		{json, "", nil},
 	} {
 		record, err := c.format.parse([]byte(c.line))
@@ -81,6 +82,7 @@ func TestJSONThatWouldLoseSomethingIsRefused(t *testing.T) {
 	for _, line := range []string{
 		`null`, `"text"`, `{"key": "a"}`, `{"value": 1}`, `{"value": {"name": "a"}}`, `{"value": {"base64": "!"}}`,
 		`{"value": "a"} {"value": "b"}`, `{"value": "a", "extra": 1}`, "{\"value\": \"\xff\"}", `{"value": "a"`,
+		`{"value": "\ud800"}`, `{"value": "\\\uDCFF"}`, `{"value": "\ud83d\ud83d\ude00"}`,
 	} {
 		if record, err := (&format{json: true}).parse([]byte(line)); err == nil {
 			t.Errorf("%s gives %+v", line, record)

@@ -23,6 +23,7 @@ type lineReader struct {
 	limit  int   // on a line's bytes, so that input without newlines cannot fill the memory
 	raw    bool  // keep carriage returns and a byte order mark
 	number int64 // of the line that next last worked on, from 1
+	utf16  bool  // the input is being turned from that into UTF-8
 	ended  bool  // a terminal would go on after Ctrl-D, if asked
 }
 
@@ -41,6 +42,8 @@ func (r *lineReader) next() ([]byte, error) {
 		if first, err := r.in.Peek(1); errors.Is(err, io.EOF) {
 			return nil, err
 		} else if err == nil && first[0] >= utf8.RuneSelf {
+			mark, _ := r.in.Peek(2) // a shorter input has none
+			r.utf16 = string(mark) == "\xff\xfe" || string(mark) == "\xfe\xff"
 			r.in = bufio.NewReaderSize(transform.NewReader(r.in, unicode.BOMOverride(transform.Nop)), readBytes)
 		}
 	}
@@ -57,6 +60,10 @@ func (r *lineReader) next() ([]byte, error) {
 	}
 	if r.ended && len(line) == 0 {
 		return nil, io.EOF
+	}
+	// The decoder replaces what is not UTF-16, and reads UTF-32 as text with a NUL after each character.
+	if r.utf16 && bytes.ContainsAny(line, "\x00\uFFFD") {
+		return nil, errors.New("the input starts with UTF-16's byte order mark, but is not text in UTF-16: convert it to UTF-8, or send its bytes with --raw")
 	}
 	line = bytes.TrimSuffix(line, []byte("\n"))
 	if !r.raw {
