@@ -51,6 +51,7 @@ var calmStories = []story{
 	OnlyAGroupOfOtherConsumersIsRefusedAReplay, LettersArePickedDiscardedAndTakenBack, ALetterThatCannotGoBackHoldsBackNoOther, ALetterOfALetterKeepsItsOrigin,
 	GroupsWhoseNamesCollideEachGetTheirTopics, IDsCountWithinTheirGroupAndTopicUnlessTheyShareAScope, AWorkerSaysHowManyRecordsItLost,
 	ACommandThatCannotRunStopsTheWorker, ATombstoneStaysOneAndOutputsAreNotCompressed, AnAttemptThatOutlastsTheStopTimeoutIsKilledAndThatIsAFailure,
+	ATopicWithAnyNameIsKnownByItsLetters, AStopThatAlsoReachesTheCommandBlamesNoRecord,
 }
 
 // roughStories kill nodes, and start them again.

@@ -201,6 +201,7 @@ func LettersArePickedDiscardedAndTakenBack(t *testing.T, s *stage) {
 
 	// A topic that is named by mistake loses nothing.
 	s.Quipu("", "dlq", "discard", s.in).Fails(0, "skipped 8 records")
+	s.Quipu("", "dlq", "discard", s.in, "0/0").Fails(1, "holds no dead letters")
 	same(t, "the source", 8, len(s.committed(s.in)))
 }
 
@@ -255,6 +256,13 @@ func GroupsWhoseNamesCollideEachGetTheirTopics(t *testing.T, s *stage) {
 		same(t, "the letters of "+each.group, []string{"a"}, values(s.committed(each.dlq)))
 		each.manage("replay").OK()
 		same(t, "its replays", "a", each.process("--dedupe-header", "id", "--exit-at-end", "--", "cat").OK())
+	}
+	slashed := *s
+	slashed.group = s.group + "/v1"
+	slashed.failAll()
+	for _, verb := range []string{"show", "replay", "discard"} {
+		s.Quipu("", "dlq", verb, "dlq."+dotted.group).Fails(1, "are in "+dotted.dlq)
+		s.Quipu("", "dlq", verb, "dlq."+slashed.group).Fails(1, "are in "+deadletter.Name("dlq", slashed.group))
 	}
 }
 
@@ -348,6 +356,14 @@ func TestAWorkerWithoutTheRightToReplaysWorksAndNamesIt(t *testing.T) {
 		s.Quipu("", append([]string{"acl", "allow", "operator"}, strings.Fields(right)...)...).OK()
 	}
 	s.manage("replay", "--user", "operator", "--password-file", harness.File(t, "pass")).OK()
+	s.Quipu("pass", "user", "create", "watcher").OK()
+	s.Quipu("", "acl", "allow", "watcher", "read", "--topic", s.dlq, "--topic", "__quipu_dlq_replays").OK()
+	watch := func() *harness.Process {
+		return s.manage("show", "--user", "watcher", "--password-file", harness.File(t, "pass"))
+	}
+	watch().Fails(1, "allow USER read --topic '"+prefix+"*' --group '"+s.group+"'")
+	s.Quipu("", "acl", "allow", "watcher", "read", "--topic", prefix+"*", "--group", s.group).OK()
+	watch().OK()
 	s.Quipu("", "acl", "allow", "w", "describe", "--topic", prefix+"*").OK()
 	unable := process("--exit-at-end", "--", "cat")
 	unable.Fails(0, "Read right")
@@ -358,4 +374,28 @@ func TestAWorkerWithoutTheRightToReplaysWorksAndNamesIt(t *testing.T) {
 	same(t, "what one gets that may read them", "13", able.Stdout())
 	s.manage("replay").OK()
 	same(t, "the room after the next replay", 0, s.held(deadletter.ReplayTopic(s.group, s.in)))
+}
+
+func ATopicWithAnyNameIsKnownByItsLetters(t *testing.T, s *stage) {
+	s.dlq = s.out
+	s.CreateTopic(s.in, 1)
+	s.CreateTopic(s.dlq, 1)
+	s.Write(s.dlq, &kgo.Record{Value: []byte("stray")})
+	s.feed(0, 2, 1)
+	s.failAll("--dlq", s.dlq)
+	s.manage("discard", "0/0").OK()
+
+	exported := s.manage("show", "--json").OK()
+	s.manage("replay", "0/2").OK()
+	if s.lag() == 0 {
+		t.Error("the group shows no lag, while a replay waits")
+	}
+	same(t, "what the worker gets", "1", s.process("--dlq", s.dlq, "--exit-at-end", "--", "cat").OK())
+	same(t, "the lag afterwards", 0, s.lag())
+
+	// An export can be taken back, but not so that a replayed letter waits again.
+	s.Quipu(s.manage("show", "--json").OK(), "produce", s.in+".partly", "--input", "json").Fails(1, "line 2", "has been replayed", "--waiting")
+	s.dlq = s.in + ".copy"
+	s.Quipu(exported, "produce", s.dlq, "--input", "json").OK()
+	same(t, "the copy", []string{"0/0=0", "0/1=1"}, s.waiting())
 }

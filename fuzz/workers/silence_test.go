@@ -91,6 +91,8 @@ func ACommandThatCannotRunStopsTheWorker(t *testing.T, s *stage) {
 	saved := filepath.Join(t.TempDir(), "saved-on-windows")
 	must(t, os.WriteFile(saved, []byte("#!/usr/bin/env sh\r\ncat\r\n"), 0o700))
 	s.process("--exit-at-end", "--", saved).Fails(1, "exit status 127", "CRLF")
+	must(t, os.WriteFile(saved+".sh", []byte("#!/bin/sh\r\ncat\r\n"), 0o700))
+	s.process("--exit-at-end", "--", saved+".sh").Fails(1, "interpreter", "CRLF")
 	s.script(`/dev/null`, "--exit-at-end").Fails(1, "exit status 126")
 	same(t, "what the next worker gets", "012", s.process("--exit-at-end", "--", "cat").OK())
 	same(t, "the dead letters", nil, values(s.committed(s.dlq)))
@@ -116,4 +118,13 @@ func AnAttemptThatOutlastsTheStopTimeoutIsKilledAndThatIsAFailure(t *testing.T, 
 	slow.Signal(syscall.SIGTERM)
 	slow.Fails(1, "stop timeout, 500ms")
 	same(t, "what the next worker gets", "0", s.process("--exit-at-end", "--", "cat").OK())
+}
+
+func AStopThatAlsoReachesTheCommandBlamesNoRecord(t *testing.T, s *stage) {
+	s.CreateTopic(s.in, 1)
+	s.feed(0, 2, 1)
+	s.script(`kill $PPID; kill $$`, "--attempts", "1").Fails(1, "KillMode=mixed")
+	same(t, "the dead letters", nil, values(s.committed(s.dlq)))
+	s.script(`grep -q 0 && kill $$; true`, "--attempts", "1", "--exit-at-end").OK()
+	same(t, "the letters of a command that alone gets the signal", []string{"0"}, values(s.committed(s.dlq)))
 }

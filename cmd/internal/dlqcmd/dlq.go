@@ -2,14 +2,19 @@ package dlqcmd
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
+	"quipu/net/deadletter"
 )
 
 // New returns the command.
@@ -68,6 +73,25 @@ func (c cluster) snapshot(ctx context.Context, topic string) (snapshot, error) {
 		return err
 	})
 	return s, err
+}
+
+// snapshotOfLetters names the right topic if it is given dlq.GROUP for a group whose topic has a checksum.
+// It does not go on with that one, since a command's transactional id is fixed by the name that it was given.
+func (c cluster) snapshotOfLetters(ctx context.Context, topic string) (snapshot, error) {
+	s, err := c.snapshot(ctx, topic)
+	group, named := strings.CutPrefix(topic, defaultPrefix)
+	if !named || !errors.Is(err, client.ErrNoTopic) && !errors.Is(err, kerr.InvalidTopicException) {
+		return s, err
+	}
+	spare := deadletter.SpareName("dlq", group)
+	switch _, missing := c.snapshot(ctx, spare); {
+	case missing == nil:
+		return s, fmt.Errorf("there is no topic %q: the dead letters of group %q are in %s", topic, group, spare)
+	case errors.Is(missing, client.ErrNoTopic), errors.Is(missing, kerr.TopicAuthorizationFailed):
+		return s, err
+	default:
+		return s, missing
+	}
 }
 
 func (c cluster) emptySnapshot() snapshot {

@@ -132,6 +132,9 @@ func (c cluster) eachReplayTopic(ctx context.Context, p *progress, visit func(re
 		s, err := c.snapshot(ctx, topic)
 		if errors.Is(err, client.ErrNoTopic) {
 			continue
+		} else if group := p.replayTopics[topic]; errors.Is(err, kerr.TopicAuthorizationFailed) {
+			return fmt.Errorf("letters may be waiting for the workers of group %q, and to see those takes `quipu acl allow USER read --topic '%s*' --group '%[1]s'`: %[3]w",
+				group, deadletter.ReplayPrefix(group), err)
 		} else if err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package dlqcmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
@@ -45,7 +47,8 @@ func newDiscard(options *client.Options) *cobra.Command {
 		Long: `Drop dead letters for good: those that are named, or else all that are waiting when it starts.
 
 A letter that a replay has handed to its group can be discarded only while none of that group's workers
-runs. A record without the headers of a dead letter is dropped only if it is named.`,
+runs. A record without the headers of a dead letter is dropped only if it is named, and only from a
+dead-letter topic.`,
 		Example: "  quipu dlq discard dlq.billing 0/12\n  quipu dlq discard dlq.billing",
 	})
 }
@@ -79,7 +82,7 @@ func (s *settlement) register(options *client.Options, cmd *cobra.Command) *cobr
 
 // open checks the call against the topic, before anything is changed, and then runs it.
 func (s *settlement) open(ctx context.Context, topic string) (err error) {
-	s.letters, err = s.snapshot(ctx, topic)
+	s.letters, err = s.snapshotOfLetters(ctx, topic)
 	// A group's topic is made by its first letter. Any other missing topic may be misspelt.
 	if group, named := strings.CutPrefix(topic, defaultPrefix); named && s.picks == nil && errors.Is(err, client.ErrNoTopic) && s.groupExists(ctx, group) {
 		s.remark("group %q has had no dead letter", group)
@@ -92,7 +95,32 @@ func (s *settlement) open(ctx context.Context, topic string) (err error) {
 			return fmt.Errorf("topic %q has no letter %v: `quipu dlq show %[1]s` lists them", topic, id)
 		}
 	}
+	if s.fate == delivery.Discarded && s.picks != nil && !strings.HasPrefix(topic, defaultPrefix) {
+		if err := s.checkHoldsLetters(ctx); err != nil {
+			return err
+		}
+	}
 	return s.run(ctx)
+}
+
+// checkHoldsLetters refuses a topic that has never had a dead letter. A discard by name
+// takes any record, and would delete from a source topic that was given by mistake.
+func (s *settlement) checkHoldsLetters(ctx context.Context) error {
+	topic := s.letters.Topic
+	if all, err := s.readProgress(ctx); err != nil || all[progressPrefix(topic.Topic, topic.ID)] != nil {
+		return err
+	}
+	found := errors.New("one letter is enough")
+	err := s.letters.scan(ctx, nil, func(records []*kgo.Record) error {
+		if slices.ContainsFunc(records, func(r *kgo.Record) bool { return failureOf(r) != nil }) {
+			return found
+		}
+		return nil
+	})
+	if errors.Is(err, found) {
+		return nil
+	}
+	return cmp.Or(err, fmt.Errorf("topic %q holds no dead letters: `quipu dlq list` shows the topics that do", topic.Topic))
 }
 
 // report says what was done, also if it was not all.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
@@ -257,7 +258,11 @@ func (s *settlement) deleteSettled(ctx context.Context) {
 		}))
 	}
 	if err != nil && ctx.Err() == nil {
-		s.remark("letters that are settled keep their room until a later replay or discard can delete them, which takes the Delete right: %v", err)
+		need := "the Delete right"
+		if errors.Is(err, kerr.PolicyViolation) {
+			need = "cleanup.policy=delete"
+		}
+		s.remark("letters that are settled keep their room until a later replay or discard can delete them, which takes %s: %v", need, err)
 	}
 	if s.holdsLetters && ctx.Err() == nil {
 		s.keep(ctx, s.letters.Topic.Topic)

@@ -54,7 +54,7 @@ func (c cluster) show(ctx context.Context, cmd *cobra.Command, topic string, onl
 	if err != nil {
 		return err
 	}
-	s, err := c.snapshot(ctx, topic)
+	s, err := c.snapshotOfLetters(ctx, topic)
 	if err != nil {
 		return err
 	}

@@ -204,6 +204,7 @@ func (p *process) work(cmd *cobra.Command, config worker.Config, words []string,
 		}
 	})()
 	program.timeout, program.output, program.rerunnable = p.attemptTime, p.output, config.Mode != worker.AtMostOnce
+	program.stopping = interrupt.Done()
 	program.stdout, program.stderr = &relay{to: cmd.OutOrStdout(), broken: stop}, cmd.ErrOrStderr()
 	handler, reached := worker.Handler(program.handle), false
 	var group errgroup.Group

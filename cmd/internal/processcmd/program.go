@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -33,6 +34,8 @@ const (
 	// pipeGrace is how long a program's output may stay open after it has exited,
 	// which happens when it leaves a child in the background.
 	pipeGrace = time.Second
+	// signalSpread is how much later than its program the worker may get a signal that was sent to both.
+	signalSpread = 250 * time.Millisecond
 )
 
 // A program is the user's command, as a worker's handler.
@@ -49,6 +52,8 @@ type program struct {
 	stderr io.Writer
 	// rerunnable says that the mode lets a record that has run be left for another worker.
 	rerunnable bool
+	// stopping is closed when the worker gets Ctrl-C or SIGTERM.
+	stopping <-chan struct{}
 	// revival remarks on the first tombstone for which the command printed a value.
 	revival sync.Once
 }
@@ -69,6 +74,9 @@ func cannotStart(name string, err error) error {
 	}
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {
 		err = failed.Err
+	}
+	if _, missing := exec.LookPath(name); missing == nil && errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("cannot start %q, since the interpreter that it names is missing (a script with CRLF line ends does this): %w", name, err)
 	}
 	return fmt.Errorf("cannot start %q: %w", name, err)
 }
@@ -143,7 +151,29 @@ func (p *program) run(ctx context.Context, m *worker.Message, stdout io.Writer) 
 	case statusCannotRun, statusNotFound:
 		return worker.Halt(fmt.Errorf("cannot run %q, or a command that it calls (a script with CRLF line ends does this): %w", p.words[0], err))
 	}
+	if p.rerunnable && p.diedOfTheStop(cmd.ProcessState) {
+		return worker.Halt(fmt.Errorf("the signal that stops the worker has also ended its command, whose record is left for the next worker: "+
+			"signal only the worker, as with systemd's KillMode=mixed: %w", err))
+	}
 	return err
+}
+
+// diedOfTheStop reports whether a supervisor has signalled the program along with the worker. That is not the record's fault.
+func (p *program) diedOfTheStop(state *os.ProcessState) bool {
+	const shellBase = 128 // a shell exits with this plus the signal that ended its command
+	signal := syscall.Signal(state.ExitCode() - shellBase)
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		signal = status.Signal()
+	}
+	if signal != syscall.SIGTERM && signal != syscall.SIGINT {
+		return false
+	}
+	select {
+	case <-p.stopping:
+		return true
+	case <-time.After(signalSpread):
+		return false
+	}
 }
 
 func variables(m *worker.Message) []string {
