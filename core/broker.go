@@ -128,7 +128,10 @@ func (b *Broker) registered(epoch ids.BrokerEpoch) {
 		b.hub.Serve(peer.Replication, b.replicas.Accept)
 		b.hub.Serve(peer.Transactions, b.handlers.transactions.Accept)
 	}
-	b.replicas.Start(b.found, b.serve)
+	b.replicas.Start(b.found, func() {
+		b.store.ScheduleFirstCheck()
+		b.serve()
+	})
 	b.found = nil
 	b.raiseFormat()
 }

@@ -22,7 +22,7 @@ type chores struct {
 }
 
 func (c *chores) start() {
-	c.restChecks()
+	c.store.ScheduleFirstCheck()
 	c.restCleaner()
 	c.restScrub()
 }
@@ -44,13 +44,22 @@ func (c *chores) after(timer *env.Timer, delay time.Duration, f func()) {
 	}
 }
 
-func (c *chores) restChecks() {
-	config := c.store.config
-	c.after(&c.checkTimer, max(min(config.RetentionCheckInterval, config.ProducerIDExpiration), minRest), func() {
+// ScheduleFirstCheck starts the wait for retention's first check anew. Call it when the logs
+// are recovered: a check passes over those that are not, and the next may be far off.
+func (s *Store) ScheduleFirstCheck() {
+	s.chores.checkAfter(s.config.FirstRetentionCheck(s.chores.checkInterval()))
+}
+
+func (c *chores) checkInterval() time.Duration {
+	return min(c.store.config.RetentionCheckInterval, c.store.config.ProducerIDExpiration)
+}
+
+func (c *chores) checkAfter(delay time.Duration) {
+	c.after(&c.checkTimer, max(delay, minRest), func() {
 		for _, l := range c.store.openLogs() {
 			l.retention.check()
 		}
-		c.restChecks()
+		c.checkAfter(c.checkInterval())
 	})
 }
 

@@ -37,6 +37,7 @@ type Node struct {
 	ProducerIDExpiration                                    time.Duration
 
 	RetentionCheckInterval, CleanerBackoff, ScrubInterval time.Duration
+	InitialTaskDelay                                      time.Duration
 	CleanerMapBytes, ScrubBytesPerSecond                  int64
 
 	OffsetsTopicPartitions, OffsetsTopicReplicationFactor, OffsetsTopicSegmentBytes int
@@ -86,6 +87,14 @@ func ConflictsAtStart(values map[string]string) Faults {
 // WithoutEffect names the [NoEffect] settings that the node was started with, in order.
 func (n *Node) WithoutEffect() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(n.started)), func(name string) bool { return Nodes.byName[name].Support != NoEffect })
+}
+
+// FirstRetentionCheck is the wait before the first check, where later ones come at the interval.
+func (n *Node) FirstRetentionCheck(interval time.Duration) time.Duration {
+	if _, set := n.started[initialTaskDelay]; set {
+		return n.InitialTaskDelay
+	}
+	return min(n.InitialTaskDelay, interval)
 }
 
 // Default returns the settings of a node that is started with none.

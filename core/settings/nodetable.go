@@ -12,6 +12,7 @@ import (
 const (
 	byVoters           = " Unset, it is the lesser of 3 and the number of voters."
 	queuedRequestBytes = "134217728"
+	initialTaskDelay   = "log.initial.task.delay.ms"
 )
 
 var replicationFactors = shorts(1)
@@ -77,6 +78,8 @@ var nodeRows = []row[Node]{
 
 	honoured("log.retention.check.interval.ms", longs(1), "300000", func(n *Node) any { return &n.RetentionCheckInterval },
 		"How often logs are checked for segments to delete."),
+	honoured(initialTaskDelay, longs(0), "30000", func(n *Node) any { return &n.InitialTaskDelay },
+		"How long after a node has recovered its logs they are first checked. Unless it is set, no longer than between two checks.").internal(),
 	honoured("log.cleaner.backoff.ms", longs(0), "15000", func(n *Node) any { return &n.CleanerBackoff },
 		"How long the cleaner rests when no log is due for compaction.").within(PerNode),
 	honoured("log.cleaner.dedupe.buffer.size", longs(1), "134217728", func(n *Node) any { return &n.CleanerMapBytes },
