@@ -9,38 +9,52 @@ import (
 
 	"quipu/core/ids"
 	"quipu/core/meta"
+	"quipu/core/producers"
 	"quipu/core/record"
 	"quipu/core/refusal"
 	"quipu/core/replica"
 	"quipu/core/wire"
 )
 
-func (p *Participant) leaderNamed(topic string, index int32) (*replica.Leader, error) {
+func (p *Participant) findPartition(topic string, index int32) (ids.Partition, error) {
 	if err := meta.CheckTopicName(topic); err != nil {
-		return nil, err
+		return ids.Partition{}, err
 	}
-	partition, err := partitionNamed(p.replicas, topic, index)
+	return partitionNamed(p.replicas, topic, index)
+}
+
+func (p *Participant) leaderNamed(topic string, index int32) (*replica.Leader, error) {
+	partition, err := p.findPartition(topic, index)
 	if err != nil {
 		return nil, err
 	}
 	return p.replicas.Leader(partition, ids.NoEpoch)
 }
 
+func (p *Participant) producersNamed(topic string, index int32) (*producers.State, error) {
+	partition, err := p.findPartition(topic, index)
+	if err != nil {
+		return nil, err
+	}
+	return p.replicas.Producers(partition)
+}
+
 // DescribeProducers lists the producers that partitions remember, and where
-// their open transactions begin.
+// their open transactions begin. A follower answers too, from its own log: a tool
+// that is told to look at one node asks it about every replica that it holds.
 func (p *Participant) DescribeProducers(call *wire.Call, request *kmsg.DescribeProducersRequest) {
 	response := &kmsg.DescribeProducersResponse{}
-	described := map[*replica.Leader]bool{}
+	described := map[*producers.State]bool{}
 	for _, t := range request.Topics {
 		topic := kmsg.DescribeProducersResponseTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
-			leader, err := p.leaderNamed(t.Topic, index)
-			if err == nil && described[leader] {
+			state, err := p.producersNamed(t.Topic, index)
+			if err == nil && described[state] {
 				continue
 			}
 			result := kmsg.DescribeProducersResponseTopicPartition{Partition: index, ErrorCode: refusal.Code(err)}
 			if err == nil {
-				described[leader], result.ActiveProducers = true, producersOf(leader)
+				described[state], result.ActiveProducers = true, describeProducers(state)
 			}
 			topic.Partitions = append(topic.Partitions, result)
 		}
@@ -51,8 +65,8 @@ func (p *Participant) DescribeProducers(call *wire.Call, request *kmsg.DescribeP
 
 type describedProducer = kmsg.DescribeProducersResponseTopicPartitionActiveProducer
 
-func producersOf(leader *replica.Leader) (all []describedProducer) {
-	for _, known := range leader.Log().Producers().Snapshot().Producers {
+func describeProducers(state *producers.State) (all []describedProducer) {
+	for _, known := range state.Snapshot().Producers {
 		described := describedProducer{
 			ProducerID: int64(known.ID), ProducerEpoch: int32(known.Epoch), LastSequence: record.NoSequence, LastTimestamp: known.Seen,
 			CoordinatorEpoch: known.CoordinatorEpoch, CurrentTxnStartOffset: int64(known.OpenAt),
