@@ -34,9 +34,7 @@ func APIs() []wire.API { return new(handlers).apis() }
 func (h *handlers) apis() []wire.API {
 	return []wire.API{
 		wire.Serve(0, 5, small, wire.APIVersions).Needs(access.Strangers),
-		// After a version 0 handshake, SASL's messages come unframed, and that is refused.
-		// But librdkafka does not log in at all unless version 0 is advertised.
-		wire.Serve(1, 1, small, access.SASLHandshake).Needs(access.Strangers).AdvertisedFrom(0),
+		wire.Serve(0, 1, small, access.SASLHandshake).Needs(access.Strangers),
 		wire.Serve(0, 2, small, access.SASLAuthenticate).Needs(access.Strangers),
 
 		// Versions 0 to 2 carry a record format that is long gone, and are refused. But

@@ -99,6 +99,7 @@ func SASLHandshake(call *wire.Call, req *kmsg.SASLHandshakeRequest) {
 			v.step = func(call *wire.Call, message string) { v.beginSCRAM(call, m, message) }
 		}
 	}
+	call.ExpectTokens(req.Version == 0)
 	call.Reply(resp)
 }
 
@@ -157,6 +158,7 @@ func (v *visit) conclude(call *wire.Call, user, lastMessage string, err error) {
 		return
 	}
 	v.user = user
+	call.ExpectTokens(false)
 	v.become(v.gate.policy.Caller(auth.UserPrefix+user, v.host))
 	call.Reply(&kmsg.SASLAuthenticateResponse{SASLAuthBytes: []byte(lastMessage)})
 }

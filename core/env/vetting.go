@@ -21,3 +21,10 @@ type Vetted interface {
 	// Trust ends a connection's time as a stranger.
 	Trust()
 }
+
+// Switchable is an accepted [Conn] whose frames can change their form for a while.
+type Switchable interface {
+	// Switch has the frames that come next read by another protocol, whose limits hold for
+	// strangers too. With nil the port's own is back. Frames already on their way may be read by either.
+	Switch(Protocol)
+}

@@ -72,6 +72,8 @@ func (a API) Weighed(weigh func(version int16, body []byte) int) API {
 	return a
 }
 
+func (a *API) serves(version int16) bool { return a.Min <= version && version <= a.Max }
+
 // table holds the APIs by key, and is the client port's env.Protocol.
 type table []*API
 
@@ -85,6 +87,9 @@ func (t table) find(key uint16) *API {
 func (t table) Limit(key uint16) int {
 	if api := t.find(key); api != nil {
 		return api.Limit
+	}
+	if int(key) <= kmsg.MaxKey {
+		return unservedBytes
 	}
 	return 0
 }
@@ -118,20 +123,19 @@ func splitHeader(rest []byte, flexible bool) (clientID, body []byte, ok bool) {
 
 var errCutOff = errors.New("the request's header is cut off")
 
+// Decode gives a [*Call], or else says what was asked that is not served.
 func (t table) Decode(frame []byte) (any, error) {
 	if len(frame) < fixedHeader {
 		return nil, errCutOff
 	}
 	key, version := binary.BigEndian.Uint16(frame), int16(binary.BigEndian.Uint16(frame[2:]))
 	api := t.find(key)
-	if api == nil {
-		return nil, fmt.Errorf("API %d is not served", key)
+	if api == nil || !api.serves(version) && api.Key != kmsg.ApiVersions {
+		clientID, _, _ := splitHeader(frame[fixedHeader:], false)
+		return unserved{key: kmsg.Key(key), version: version, clientID: string(clientID[:min(len(clientID), maxLoggedBytes)])}, nil
 	}
 	call := &Call{api: api, request: api.Key.Request(), correlation: int32(binary.BigEndian.Uint32(frame[4:]))}
-	if version < api.Min || version > api.Max {
-		if api.Key != kmsg.ApiVersions {
-			return nil, fmt.Errorf("%s is served at versions %d to %d, not %d", api.Key.Name(), api.Min, api.Max, version)
-		}
+	if !api.serves(version) {
 		call.tooNew = true
 		return call, nil
 	}

@@ -23,6 +23,7 @@ type Call struct {
 	request     kmsg.Request
 	correlation int32
 	tooNew      bool // an ApiVersions request of a version that is not served
+	token       bool // a SASL message without a header, which is answered likewise
 
 	connection origin
 	received   time.Duration

@@ -32,7 +32,14 @@ type connection struct {
 }
 
 func (c *connection) Received(frame env.Frame) {
-	call := frame.Value().(*Call)
+	call, served := frame.Value().(*Call)
+	if !served {
+		c.server.logUnserved(frame.Value().(unserved), c.conn.RemoteAddress())
+		frame.Release()
+		c.hangUp()
+		c.advance()
+		return
+	}
 	call.connection, call.frame, call.holds, call.reading = c, frame, 1, true
 	call.received = c.server.clock.Now()
 	c.calls = append(c.calls, call)
@@ -47,7 +54,10 @@ func (c *connection) Drained() { c.advance() }
 
 // Closed leaves the waiting calls to run: a client that wants no
 // acknowledgement may send its records and hang up at once.
-func (c *connection) Closed(env.Cause) {
+func (c *connection) Closed(cause env.Cause) {
+	if cause == env.Malformed {
+		c.server.logMalformed(c.conn.RemoteAddress())
+	}
 	c.abandon()
 	c.advance()
 }
@@ -129,7 +139,10 @@ func (c *connection) mayStart() bool {
 
 func (c *connection) send(call *Call) {
 	c.server.timings[call.api.Key].add(c.server.clock.Now() - call.received)
-	if call.response != nil || call.body != nil {
+	switch {
+	case call.token && call.response != nil:
+		c.writeToken(call.response.(*kmsg.SASLAuthenticateResponse))
+	case call.response != nil || call.body != nil:
 		c.write(call)
 	}
 	if call.hangUp {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"log/slog"
 	"regexp"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -29,17 +30,19 @@ type Feature struct {
 type Server struct {
 	identity Identity
 	clock    env.Clock
+	log      *slog.Logger
 	gate     Gate
 	table    table
 	scratch  []byte
 
+	closings    closings
 	connections int
 	timings     []Timing // by key, like the table
 }
 
 // Listen starts serving the APIs at the client port. With a nil gate, anyone may do anything.
 func Listen(e env.Env, identity Identity, gate Gate, apis []API) *Server {
-	s := &Server{identity: identity, clock: e.Clock, gate: gate}
+	s := &Server{identity: identity, clock: e.Clock, log: e.Log, gate: gate}
 	for i := range apis {
 		api := &apis[i]
 		for len(s.table) <= int(api.Key) {

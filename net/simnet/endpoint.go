@@ -141,6 +141,9 @@ func (e *endpoint) Subject() string {
 // Trust implements [env.Vetted]. Strangers have no lower limits here.
 func (e *endpoint) Trust() {}
 
+// Switch implements [env.Switchable].
+func (e *endpoint) Switch(protocol env.Protocol) { e.switched = protocol }
+
 func (e *endpoint) Close() {
 	if e.closed {
 		return

@@ -2,6 +2,7 @@ package simnet
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"time"
 
@@ -18,6 +19,8 @@ const (
 // inbox is the receiving half of an endpoint.
 type inbox struct {
 	protocol env.Protocol
+	// switched, unless it is nil, takes the protocol's place.
+	switched env.Protocol
 	receiver env.Receiver
 	// arrived are the packets that the kernel holds and the process has not read.
 	arrived []packet
@@ -88,8 +91,8 @@ func (e *endpoint) read() {
 func (e *endpoint) handOverFrames() {
 	for !e.closed && len(e.stream) >= lengthSize {
 		length := int(int32(binary.BigEndian.Uint32(e.stream)))
-		body := e.stream[lengthSize:]
-		if length < kindSize || len(body) >= kindSize && length > e.protocol.Limit(binary.BigEndian.Uint16(body)) {
+		body, protocol := e.stream[lengthSize:], cmp.Or(e.switched, e.protocol)
+		if length < kindSize || len(body) >= kindSize && length > protocol.Limit(binary.BigEndian.Uint16(body)) {
 			e.fail(env.Malformed)
 			return
 		}
@@ -99,7 +102,7 @@ func (e *endpoint) handOverFrames() {
 		f := &frame{stack: e.stack, bytes: body[:length:length]}
 		e.stream = body[length:]
 		var err error
-		if f.value, err = e.protocol.Decode(f.bytes); err != nil {
+		if f.value, err = protocol.Decode(f.bytes); err != nil {
 			e.fail(env.Malformed)
 			return
 		}

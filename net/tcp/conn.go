@@ -33,6 +33,9 @@ type conn struct {
 	held     atomic.Int64 // the cost of the frames that core has not released
 	wake     chan struct{}
 
+	// switched, unless it is nil, takes the place of the port's protocol.
+	switched atomic.Pointer[env.Protocol]
+
 	out outbox
 
 	active     atomic.Bool // bytes have moved since the last sweep
@@ -147,6 +150,15 @@ func (c *conn) Pause(paused bool) {
 	c.paused.Store(paused)
 	if !paused {
 		c.wakeReader()
+	}
+}
+
+// Switch implements [env.Switchable].
+func (c *conn) Switch(protocol env.Protocol) {
+	if protocol == nil {
+		c.switched.Store(nil)
+	} else {
+		c.switched.Store(&protocol)
 	}
 }
 

@@ -28,6 +28,8 @@ type reader struct {
 	limits   *Limits
 	buffered *bufio.Reader // over the reader's own Read
 
+	// decoder is the protocol of the frame that is being read.
+	decoder     env.Protocol
 	midFrame    bool
 	hasDeadline bool
 	// trusted is the buffer that a frame gets before its bytes have come: twice
@@ -87,7 +89,10 @@ func (r *reader) readLength() (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	r.midFrame = true
+	r.midFrame, r.decoder = true, r.protocol
+	if switched := r.conn.switched.Load(); switched != nil {
+		r.decoder, limit = *switched, (*switched).Limit
+	}
 	head, err := r.buffered.Peek(lengthSize)
 	if err != nil {
 		return 0, err
@@ -163,7 +168,7 @@ func (r *reader) readFrame(f *frame, length int) error {
 			return err
 		}
 	}
-	if f.value, err = r.protocol.Decode((*f.buffer)[:length:length]); err != nil {
+	if f.value, err = r.decoder.Decode((*f.buffer)[:length:length]); err != nil {
 		r.conn.network.log.Debug("closing a connection", "remote", r.conn.remote, "error", err)
 		return ending(env.Malformed)
 	}
