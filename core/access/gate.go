@@ -42,8 +42,9 @@ func New(e env.Env, node *settings.Node, cluster *meta.Member, freshen func(func
 	g := &Gate{env: e, settings: node, cluster: cluster, freshen: freshen}
 	g.policy = &auth.Policy{
 		SuperUsers: node.SuperUsers, OpenWithoutACLs: node.OpenWithoutACLs,
-		ACLs:    func() auth.ACLs { return cluster.Image().Access.ACLs },
-		HasUser: func(name string) bool { return cluster.Image().Access.User(name) != nil },
+		ACLs:        func() auth.ACLs { return cluster.Image().Access.ACLs },
+		InitialACLs: func() auth.ACLs { return cluster.Image().Access.InitialACLs },
+		HasUser:     func(name string) bool { return cluster.Image().Access.User(name) != nil },
 		Denied: func(c *auth.Caller, operation auth.Operation, r auth.Resource) {
 			if g.denials.due(e.Clock) {
 				e.Log.Warn("denied a request", "principal", c.Principal(), "host", c.Host(), "operation", operation.String(),
@@ -81,20 +82,20 @@ func (g *Gate) Open(first *auth.User, ready func()) {
 		if !used && len(g.settings.Mechanisms) > 0 {
 			g.env.Log.Warn("the cluster has no user, so nobody can log in with a password: start a node with first.admin.password.file")
 		}
+		g.warnOfOpenness()
 		ready()
 		return
 	}
 	var acls []auth.ACL
 	if principal := auth.UserPrefix + first.Name; !slices.Contains(g.settings.SuperUsers, principal) {
-		for _, r := range []auth.Resource{auth.Cluster, auth.Topic(auth.Wildcard), auth.Group(auth.Wildcard), auth.TransactionalID(auth.Wildcard)} {
-			acls = append(acls, auth.Allow(principal, auth.All, r))
-		}
+		acls = auth.AllowEverything(principal)
 	}
 	g.cluster.MakeFirstUser(first, acls, func(err error) {
 		if err == nil {
 			g.env.Log.Info("made the first administrator", "user", first.Name)
 		}
 		if g.cluster.Image().Access.Used() { // or else the node is stopping
+			g.warnOfOpenness()
 			ready()
 		}
 	})

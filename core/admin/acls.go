@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -61,7 +62,7 @@ func (s *Security) changeACLs(call *wire.Call, plan func() (*image.ChangeACLs, e
 			if err == nil {
 				first := slices.Concat(change.Add, change.Remove)[0]
 				s.admin.env.Log.Info("changed ACLs", "by", call.Caller.Principal(), "added", len(change.Add), "removed", len(change.Remove),
-					"first", fmt.Sprintf("%s %s %s on %s %s", first.Permission, first.Principal, first.Operation, first.Kind, first.Name))
+					"first", fmt.Sprintf("%s %s %s on %s %s", first.Permission, first.Principal, auth.OperationName(first.Operation), first.Kind, first.Name))
 			}
 			finished(err)
 		})
@@ -82,20 +83,34 @@ func (s *Security) CreateACLs(call *wire.Call, req *kmsg.CreateACLsRequest) {
 				Kind: c.ResourceType, Pattern: c.ResourcePatternType, Name: c.ResourceName,
 				Principal: c.Principal, Host: c.Host, Operation: c.Operation, Permission: c.PermissionType,
 			}
-			if faults[i] = acl.Check(); faults[i] == nil {
+			// The level is checked here, since an older node would apply the record without a word.
+			if faults[i] = cmp.Or(acl.Check(), s.admin.member.Image().RequireLevel(acl.Level())); faults[i] == nil {
 				change.Add = append(change.Add, acl)
 			}
 		}
 		return change, nil
 	}, func(err error) {
-		resp := kmsg.NewPtrCreateACLsResponse()
-		for _, fault := range faults {
-			if fault == nil {
-				fault = err
+		s.nameOlderNodes(faults, func() {
+			resp := kmsg.NewPtrCreateACLsResponse()
+			for _, fault := range faults {
+				fault = cmp.Or(fault, err)
+				resp.Results = append(resp.Results, kmsg.CreateACLsResponseResult{ErrorCode: refusal.Code(fault), ErrorMessage: refusal.Message(fault)})
 			}
-			resp.Results = append(resp.Results, kmsg.CreateACLsResponseResult{ErrorCode: refusal.Code(fault), ErrorMessage: refusal.Message(fault)})
-		}
-		call.Reply(resp)
+			call.Reply(resp)
+		})
+	})
+}
+
+// nameOlderNodes adds the nodes to upgrade to the first fault that is for want of a feature level.
+func (s *Security) nameOlderNodes(faults []error, done func()) {
+	i := slices.IndexFunc(faults, image.NeedsUpgrade)
+	if i < 0 {
+		done()
+		return
+	}
+	s.admin.member.NameOlderNodes(faults[i], func(err error) {
+		faults[i] = err
+		done()
 	})
 }
 

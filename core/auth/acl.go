@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/feature"
 	"quipu/core/refusal"
 )
 
@@ -28,7 +29,17 @@ const (
 	DescribeConfigs = kmsg.ACLOperationDescribeConfigs
 	AlterConfigs    = kmsg.ACLOperationAlterConfigs
 	IdempotentWrite = kmsg.ACLOperationIdempotentWrite
+	// TwoPhaseCommit is stored and listed, and no request that is served needs it.
+	TwoPhaseCommit Operation = 15
 )
+
+// OperationName is Kafka's name for an operation, also for the one that kmsg lacks.
+func OperationName(operation Operation) string {
+	if operation == TwoPhaseCommit {
+		return "TWO_PHASE_COMMIT"
+	}
+	return operation.String()
+}
 
 const (
 	// Wildcard stands for every name, or every host.
@@ -59,7 +70,7 @@ func Group(id string) Resource { return Resource{kmsg.ACLResourceTypeGroup, id} 
 // TransactionalID is the resource for a transactional id.
 func TransactionalID(id string) Resource { return Resource{kmsg.ACLResourceTypeTransactionalId, id} }
 
-// ACL allows or denies one principal, at one host, an operation on the
+// ACL allows or denies one principal, at one host or in a CIDR block, an operation on the
 // resources that a pattern covers.
 type ACL struct {
 	Kind       kmsg.ACLResourceType        `cbor:"1,keyasint"`
@@ -85,13 +96,12 @@ const (
 // that could never match is refused: a denial with one would protect nothing.
 func (a ACL) Check() error {
 	invalid := func(format string, args ...any) error { return refusal.New(kerr.InvalidRequest, format, args...) }
-	_, notAnAddress := netip.ParseAddr(a.Host)
 	switch {
 	case a.Kind < kmsg.ACLResourceTypeTopic || a.Kind > kmsg.ACLResourceTypeUser:
 		return invalid("%d is not a type of resource", a.Kind)
 	case a.Pattern != literal && a.Pattern != prefixed:
 		return invalid("an ACL's pattern must be literal or prefixed")
-	case a.Operation < All || a.Operation > kmsg.ACLOperationDescribeTokens:
+	case a.Operation < All || a.Operation > TwoPhaseCommit:
 		return invalid("%d is not an operation", a.Operation)
 	case a.Permission != allow && a.Permission != deny:
 		return invalid("an ACL must allow or deny")
@@ -101,10 +111,22 @@ func (a ACL) Check() error {
 		return invalid("the cluster's name in an ACL is %s", Cluster.Name)
 	case !strings.HasPrefix(a.Principal, UserPrefix) || a.Principal == UserPrefix || len(a.Principal) > MaxNameBytes:
 		return invalid("a principal is User:NAME or User:*, in at most %d bytes, and not %.80q", MaxNameBytes, a.Principal)
-	case a.Host != Wildcard && (notAnAddress != nil || len(a.Host) > MaxNameBytes):
-		return invalid("an ACL's host is an IP address or *, and not %.80q", a.Host)
+	case a.Host != Wildcard && (!parseHosts(a.Host).IsValid() || len(a.Host) > MaxNameBytes):
+		return invalid("an ACL's host is an IP address, a CIDR block such as 10.0.0.0/8, or *, and not %.80q", a.Host)
 	}
 	return nil
+}
+
+// Level gives the feature level that a cluster needs to store the ACL, and the part that
+// needs it. To the first release a CIDR block matches nobody, so a denial would not hold there.
+func (a ACL) Level() (level feature.Level, part string) {
+	switch {
+	case strings.Contains(a.Host, "/"):
+		return feature.Durability, "an ACL for a CIDR block"
+	case a.Operation == TwoPhaseCommit:
+		return feature.Durability, "an ACL for " + OperationName(a.Operation)
+	}
+	return feature.Initial, ""
 }
 
 // Creation is the ACL as a client asks for it.
@@ -145,14 +167,25 @@ func (a *ACL) decides(operation Operation) bool {
 	return operation == DescribeConfigs && a.Operation == AlterConfigs
 }
 
-// Reaches reports whether the ACL holds at the host. An IPv6 address has many spellings.
+// Reaches reports whether the ACL holds at the host, or anywhere in a CIDR block.
 func (a *ACL) Reaches(host string) bool {
 	if a.Host == Wildcard || a.Host == host {
 		return true
 	}
-	mine, err := netip.ParseAddr(a.Host)
-	theirs, _ := netip.ParseAddr(host)
-	return err == nil && mine.Unmap().WithZone("") == theirs.Unmap().WithZone("")
+	return parseHosts(a.Host).Overlaps(parseHosts(host))
+}
+
+// parseHosts reads a CIDR block, or an address as a block of one. Anything else gives a prefix
+// that is not valid. An IPv4 client counts as IPv4 however it came, so none is in a block of ::ffff:0:0/96.
+func parseHosts(text string) netip.Prefix {
+	if !strings.Contains(text, "/") {
+		address, _ := netip.ParseAddr(text)
+		return netip.PrefixFrom(address.Unmap(), address.Unmap().BitLen())
+	}
+	if block, _ := netip.ParsePrefix(text); !block.Addr().Is4In6() {
+		return block
+	}
+	return netip.Prefix{}
 }
 
 func compare(a, b ACL) int {
@@ -183,6 +216,12 @@ func (all ACLs) Without(removed ...ACL) ACLs {
 	return slices.DeleteFunc(slices.Clone(all), func(acl ACL) bool { return gone[acl] })
 }
 
+// Contains reports whether the set has the ACL.
+func (all ACLs) Contains(a ACL) bool {
+	_, found := slices.BinarySearchFunc(all, a, compare)
+	return found
+}
+
 // Filter selects ACLs. A nil text, and each type's Any, match everything.
 type Filter struct {
 	Kind kmsg.ACLResourceType
@@ -197,7 +236,7 @@ type Filter struct {
 func (f *Filter) Check() error {
 	if f.Kind < kmsg.ACLResourceTypeAny || f.Kind > kmsg.ACLResourceTypeUser ||
 		f.Pattern < kmsg.ACLResourcePatternTypeAny || f.Pattern > prefixed ||
-		f.Operation < kmsg.ACLOperationAny || f.Operation > kmsg.ACLOperationDescribeTokens ||
+		f.Operation < kmsg.ACLOperationAny || f.Operation > TwoPhaseCommit ||
 		f.Permission < kmsg.ACLPermissionTypeAny || f.Permission > allow {
 		return refusal.New(kerr.InvalidRequest, "the filter has an unknown resource type, pattern type, operation or permission")
 	}

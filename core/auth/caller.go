@@ -24,6 +24,9 @@ type Policy struct {
 	OpenWithoutACLs bool
 	// ACLs gives the set as it is now.
 	ACLs func() ACLs
+	// InitialACLs, unless it is nil, gives those of the set that no operator asked for.
+	// They allow as any other, but do not count as covering a resource.
+	InitialACLs func() ACLs
 	// HasUser, unless it is nil, tells whether the cluster has a user of that name.
 	HasUser func(name string) bool
 	// Denied, unless it is nil, hears of each refusal by [Caller.Require].
@@ -75,6 +78,8 @@ func (c *Caller) Frozen() *Caller {
 	}
 	frozen, policy := *c, *c.policy
 	policy.ACLs, policy.Denied = func() ACLs { return acls }, nil
+	initial := c.policy.initialACLs()
+	policy.InitialACLs = func() ACLs { return initial }
 	policy.HasUser = func(name string) bool { return users[UserPrefix+name] }
 	frozen.policy = &policy
 	return &frozen
@@ -119,7 +124,7 @@ var operationsOf = map[kmsg.ACLResourceType][]Operation{
 	kmsg.ACLResourceTypeGroup:   {Read, Delete, Describe, DescribeConfigs, AlterConfigs},
 	kmsg.ACLResourceTypeCluster: {Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite},
 
-	kmsg.ACLResourceTypeTransactionalId: {Write, Describe},
+	kmsg.ACLResourceTypeTransactionalId: {Write, Describe, TwoPhaseCommit},
 }
 
 // OperationsOf lists what can be done to a kind of resource.
@@ -199,7 +204,7 @@ func (c *Caller) weigh(v *verdict, operation Operation, acls ACLs, spellings []s
 	if len(acls) == 0 {
 		return
 	}
-	v.covered = true
+	v.covered = v.covered || c.policy.OpenWithoutACLs && c.policy.covers(acls)
 	for _, principal := range [...]string{c.principal, Everyone} {
 		allowed, denied := c.says(operation, acls, principal)
 		v.allowed, v.denied = v.allowed || allowed, v.denied || denied

@@ -14,9 +14,9 @@ import (
 // HighestLevel is the highest feature level that this node agrees to.
 func (m *Member) HighestLevel() feature.Level { return m.config.level() }
 
-// nameOlderNodes passes on a request's outcome. To a refusal for want of a feature
+// NameOlderNodes passes on a request's outcome. To a refusal for want of a feature
 // level it adds the nodes that hold the level back, which only the controller knows.
-func (m *Member) nameOlderNodes(outcome error, done func(error)) {
+func (m *Member) NameOlderNodes(outcome error, done func(error)) {
 	if !image.NeedsUpgrade(outcome) {
 		done(outcome)
 		return

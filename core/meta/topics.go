@@ -55,7 +55,7 @@ func (m *Member) CreateTopic(spec TopicSpec, timeout time.Duration, done func(*T
 	if spec.ValidateOnly {
 		m.env.Clock.Soon(func() {
 			topic, err := record.Plan(m.image)
-			m.nameOlderNodes(err, func(err error) { done(topic, err) })
+			m.NameOlderNodes(err, func(err error) { done(topic, err) })
 		})
 		return
 	}
@@ -84,7 +84,7 @@ func (m *Member) newTopicID() (id ids.Topic) {
 }
 
 func (m *Member) request(record *image.Record, timeout time.Duration, done func(error)) {
-	m.requests.submit(record, timeout, func(_ image.Result, err error) { m.nameOlderNodes(err, done) })
+	m.requests.submit(record, timeout, func(_ image.Result, err error) { m.NameOlderNodes(err, done) })
 }
 
 // DeleteTopic removes a topic.
@@ -135,7 +135,7 @@ func (m *Member) Configure(c Configuration, timeout time.Duration, done func(err
 	case err != nil:
 		m.env.Clock.Soon(func() { done(err) })
 	case c.ValidateOnly:
-		m.env.Clock.Soon(func() { m.nameOlderNodes(record.Check(m.image), done) })
+		m.env.Clock.Soon(func() { m.NameOlderNodes(record.Check(m.image), done) })
 	default:
 		m.request(&image.Record{Configure: record}, timeout, done)
 	}

@@ -33,8 +33,8 @@ func New() *cobra.Command {
 WHO is a user's name, a certificate's subject, or * for everyone. A subject is spelled
 as Java or "openssl x509 -subject -nameopt RFC2253" prints it. OPERATIONS is a
 list with commas of read, write, create, delete, alter, describe, describe-configs,
-alter-configs, idempotent-write, cluster-action and all. A resource's name that ends
-in * stands for all that begin so.`,
+alter-configs, idempotent-write, cluster-action, two-phase-commit and all. A resource's
+name that ends in * stands for all that begin so.`,
 	}
 	options.Register(cmd)
 	allow := newAdd(options, kmsg.ACLPermissionTypeAllow, "Allow operations on resources", `  quipu acl allow shop write --topic orders
@@ -219,7 +219,11 @@ func remove(ctx context.Context, connection *kgo.Client, acls []auth.ACL) (remov
 
 // word spells one of Kafka's constants as the command line does.
 func word(constant fmt.Stringer) string {
-	return strings.ReplaceAll(strings.ToLower(constant.String()), "_", "-")
+	name := constant.String()
+	if operation, ok := constant.(auth.Operation); ok {
+		name = auth.OperationName(operation)
+	}
+	return strings.ReplaceAll(strings.ToLower(name), "_", "-")
 }
 
 type row struct {

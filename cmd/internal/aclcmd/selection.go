@@ -29,7 +29,7 @@ func (s *selection) register(cmd *cobra.Command) *cobra.Command {
 	flags.StringArrayVar(&s.groups, "group", nil, "the consumer group `NAME`; may be repeated")
 	flags.StringArrayVar(&s.transactionalIDs, "transactional-id", nil, "the transactional id `NAME`; may be repeated")
 	flags.BoolVar(&s.cluster, "cluster", false, "the cluster: its users, ACLs, nodes and settings")
-	flags.StringVar(&s.host, "host", "", "only for clients at the `IP` address")
+	flags.StringVar(&s.host, "host", "", "only for clients at the `IP` address, or in a CIDR block such as 10.0.0.0/8")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if flags.Changed("host") && s.host == "" { // which would stand for every host
 			return errors.New("--host is empty")
@@ -112,9 +112,12 @@ func (s *selection) bears(a auth.ACL) bool {
 func principal(who string) string { return auth.UserPrefix + strings.TrimPrefix(who, auth.UserPrefix) }
 
 func parseOperations(list string) (operations []auth.Operation, _ error) {
-	known := slices.Concat([]auth.Operation{auth.All}, auth.OperationsOf(kmsg.ACLResourceTypeTopic), []auth.Operation{auth.IdempotentWrite, auth.ClusterAction})
+	known := slices.Concat([]auth.Operation{auth.All}, auth.OperationsOf(kmsg.ACLResourceTypeTopic), []auth.Operation{auth.IdempotentWrite, auth.ClusterAction, auth.TwoPhaseCommit})
 	for item := range strings.SplitSeq(list, ",") {
 		operation, _ := kmsg.ParseACLOperation(strings.TrimSpace(item))
+		if strings.EqualFold(strings.NewReplacer("-", "", "_", "", " ", "").Replace(item), "TwoPhaseCommit") { // which kmsg lacks
+			operation = auth.TwoPhaseCommit
+		}
 		if !slices.Contains(known, operation) {
 			return nil, fmt.Errorf("%q is not one of %s", item, words(known))
 		}

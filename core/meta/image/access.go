@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/auth"
+	"quipu/core/feature"
 	"quipu/core/refusal"
 )
 
@@ -24,6 +25,9 @@ type Access struct {
 	// Secret is set with the cluster's first user, and stays when that user goes.
 	// The made-up salts of users who do not exist come from it.
 	Secret []byte `cbor:"3,keyasint,omitempty"`
+	// InitialACLs are those that came with the first user, until an operator removes them or
+	// asks for the same. A first user of feature.Initial has none, so an upgrade opens nothing.
+	InitialACLs auth.ACLs `cbor:"4,keyasint,omitempty"`
 }
 
 // Used reports whether the cluster has ever had a user.
@@ -102,6 +106,7 @@ func (r *ChangeACLs) apply(t *transition) error {
 		return refusal.New(kerr.PolicyViolation, "a cluster can have at most %d ACLs", MaxACLs)
 	}
 	t.image.Access.ACLs = acls
+	t.image.Access.InitialACLs = t.image.Access.InitialACLs.Without(slices.Concat(r.Remove, r.Add)...)
 	return nil
 }
 
@@ -116,8 +121,12 @@ func (r *FirstUser) apply(t *transition) error {
 	if t.image.Access.Used() {
 		return refusal.New(kerr.DuplicateResource, "the cluster has had a user already")
 	}
+	fresh := auth.ACLs{}.With(r.ACLs.Add...).Without(t.image.Access.ACLs...)
 	if err := r.ACLs.apply(t); err != nil {
 		return err
+	}
+	if t.image.Level() >= feature.Durability {
+		t.image.Access.InitialACLs = fresh
 	}
 	return r.User.apply(t)
 }
