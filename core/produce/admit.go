@@ -33,8 +33,12 @@ func (w *write) admit() error {
 	if w.invalid != nil {
 		return w.invalid
 	}
-	rules := w.leader.Settings()
-	if err := checkBatch(&w.batch, rules, w.operation.handler.Env.Clock.Wall()); err != nil {
+	rules, now := w.leader.Settings(), w.operation.handler.Env.Clock.Wall()
+	if err := checkBatch(&w.batch, rules); err != nil {
+		return err
+	}
+	if err := checkRecords(&w.batch, rules, now); err != nil {
+		w.listInvalidRecords(rules, now)
 		return err
 	}
 	if w.batch.Transactional() && request.TransactionID == nil {
@@ -76,25 +80,12 @@ func (w *write) authorize(topic string) error {
 	return caller.Require(auth.Write, auth.Topic(topic))
 }
 
-func checkBatch(batch *record.Batch, rules *settings.Topic, now int64) error {
+func checkBatch(batch *record.Batch, rules *settings.Topic) error {
 	if err := checkSize(batch, rules); err != nil {
 		return err
 	}
 	if batch.Codec() != record.None && int(batch.LargestRecord) > rules.MaxDecompressedBytes {
 		return refusal.New(kerr.InvalidRecord, "a record has %d bytes once it is decompressed, and max.decompressed.message.bytes is %d", batch.LargestRecord, rules.MaxDecompressedBytes)
-	}
-	if rules.Compact && batch.MissingKey {
-		return refusal.New(kerr.InvalidRecord, "the topic is compacted, so every record needs a key")
-	}
-	if rules.LogAppendTime {
-		return nil
-	}
-	// Each limit may be the largest int64, so it is compared and never added to.
-	if late := batch.MaxTimestamp; late > now && late-now > rules.TimestampAfterMaxMs {
-		return refusal.New(kerr.InvalidTimestamp, "timestamp %d is further ahead of %d than message.timestamp.after.max.ms allows", late, now)
-	}
-	if early := batch.MinTimestamp; early != record.NoTimestamp && rules.TimestampBeforeMaxMs != settings.Never && early < now-rules.TimestampBeforeMaxMs {
-		return refusal.New(kerr.InvalidTimestamp, "timestamp %d is further behind %d than message.timestamp.before.max.ms allows", early, now)
 	}
 	return nil
 }

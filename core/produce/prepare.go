@@ -19,10 +19,12 @@ const (
 	// maxElements is the most topics, partitions and tagged fields in one request.
 	maxElements = 200_000
 
-	firstZstdVersion     = 7
-	firstFlexibleVersion = 9
-	firstHintVersion     = 10
-	firstTopicIDVersion  = 13
+	firstStorageErrorVersion = 4
+	firstZstdVersion         = 7
+	firstRecordErrorsVersion = 8
+	firstFlexibleVersion     = 9
+	firstHintVersion         = 10
+	firstTopicIDVersion      = 13
 )
 
 // Screen refuses a large request that is made of countless empty parts, which

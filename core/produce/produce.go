@@ -23,7 +23,8 @@ type Handler struct {
 	Replicas     *replica.Set
 	Transactions Transactions
 
-	refusals map[int16]int64
+	refusals      map[int16]int64
+	refusedFirsts refusedFirsts
 	// uncommitted is the bytes of the requests that wait to be committed.
 	uncommitted int
 }
@@ -45,6 +46,8 @@ type operation struct {
 	// delays counts what the appends wait for, and unsettled what the reply does.
 	delays, unsettled int
 	failed            bool
+	// listed is how many records the reply may name.
+	listed int
 	// uncommitted is its share of the handler's.
 	uncommitted int
 }
@@ -101,9 +104,11 @@ func (op *operation) appendAll() {
 	// The buffer now belongs to the logs, and is free as soon as they have
 	// written it, however long the followers take.
 	op.call.DoneReading()
-	if h := op.handler; op.uncommitted == 0 || h.uncommitted <= pipelinedFetches*h.Replicas.Settings.ReplicaFetchMaxBytes {
+	switch h := op.handler; {
+	case op.listed > 0: // such replies are large, so a connection holds one at a time
+	case op.uncommitted == 0 || h.uncommitted <= pipelinedFetches*h.Replicas.Settings.ReplicaFetchMaxBytes:
 		op.call.Pass()
-	} else {
+	default:
 		h.Replicas.Guard.Reach(markPushesBack)
 	}
 	op.settle()
@@ -143,6 +148,7 @@ func (w *write) Settled(err error) {
 		w.result.LogStartOffset = int64(w.leader.Log().Start())
 	}
 	if err != nil {
+		err = forVersion(w.operation.handler.refusedFirsts.explain(w, err), w.operation.request.Version)
 		w.operation.failed = true
 		w.result.ErrorCode, w.result.ErrorMessage = refusal.Code(err), refusal.Message(err)
 		w.operation.handler.countRefusal(w.result.ErrorCode)

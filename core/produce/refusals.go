@@ -1,6 +1,24 @@
 package produce
 
-import "maps"
+import (
+	"errors"
+	"maps"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/refusal"
+)
+
+// forVersion gives a client that would fail on a retriable code the nearest one that it retries.
+func forVersion(err error, version int16) error {
+	switch {
+	case version < firstStorageErrorVersion && errors.Is(err, kerr.KafkaStorageError):
+		return refusal.New(kerr.NotLeaderForPartition, "%v", err)
+	case version < firstJoiningVersion && errors.Is(err, kerr.ConcurrentTransactions):
+		return refusal.New(kerr.NotEnoughReplicas, "%v", err)
+	}
+	return err
+}
 
 func (h *Handler) countRefusal(code int16) {
 	if h.refusals == nil {

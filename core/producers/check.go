@@ -69,7 +69,8 @@ func (s *State) Check(h record.Header, g *guard.Guard) (duplicate *Appended, err
 // error must serve both. OUT_OF_ORDER_SEQUENCE_NUMBER does not: librdkafka takes
 // it for the end of the producer when no earlier batch is waiting. On
 // UNKNOWN_PRODUCER_ID clients start again from 0, in a new epoch, though
-// librdkafka does so only if the batch has not failed before.
+// librdkafka does so only if the batch has not failed before. So the handler of
+// Produce changes the code where it knows that an earlier batch is waiting.
 func (s *State) checkStranger(h record.Header, g *guard.Guard) error {
 	switch {
 	case h.Transactional() && s.open.Len() >= MaxProducers:

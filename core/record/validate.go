@@ -25,7 +25,7 @@ func Validate(b []byte) (Batch, error) {
 	if err := checkClaims(&h); err != nil {
 		return Batch{}, err
 	}
-	found, err := checkRecords(&h, b[HeaderSize:])
+	found, err := checkRecords(&h, b[HeaderSize:], nil)
 	if err != nil {
 		return Batch{}, err
 	}
@@ -86,7 +86,13 @@ func checkClaims(h *Header) error {
 	return nil
 }
 
-func checkRecords(h *Header, payload []byte) (summary, error) {
+// Skim shows visit each record of a batch that has passed Validate, until it returns
+// false. It takes no more memory than Validate did.
+func (b *Batch) Skim(visit func(index int32, timestamp int64, hasKey bool) bool) {
+	_, _ = checkRecords(&b.Header, b.Bytes[HeaderSize:], visit)
+}
+
+func checkRecords(h *Header, payload []byte, visit func(int32, int64, bool) bool) (summary, error) {
 	s := scanner{data: payload}
 	if h.Codec() != None {
 		in := takeInflater()
@@ -105,6 +111,9 @@ func checkRecords(h *Header, payload []byte) (summary, error) {
 			s.invalid("record %d of the batch has offset delta %d", int64(want), int64(r.Offset))
 		}
 		found.add(&r, length)
+		if visit != nil && !visit(int32(want), r.Timestamp, r.Key != nil) {
+			return found, s.err
+		}
 	}
 	s.finish()
 	return found, s.err

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"container/list"
 	"errors"
 	"slices"
@@ -178,6 +179,10 @@ func (l *Leader) admit(header record.Header, acks Acks) (first *Appended, err er
 		err = nil
 	}
 	switch {
+	case errors.Is(err, kerr.UnknownProducerID), errors.Is(err, kerr.OutOfOrderSequenceNumber):
+		// On a full disk the gap is a batch that found no room. This one is retried behind it,
+		// where an error about sequences would cost the producer its epoch or its transaction.
+		return nil, cmp.Or(r.room(), err)
 	case err != nil:
 		return nil, err
 	case duplicate == nil && header.Control(): // without its marker, a transaction would hold up readers

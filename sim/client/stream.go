@@ -37,6 +37,7 @@ type Batch struct {
 
 	records  []record.Record
 	bytes    []byte // nil until it is numbered
+	sequence int32
 	inFlight bool
 }
 
@@ -51,6 +52,14 @@ type stream struct {
 	nextSequence int32
 	failures     int
 	retryAt      time.Duration
+	firstRefused refusedAttempt
+}
+
+// refusedAttempt says when and where a batch at sequence 0 was last refused.
+type refusedAttempt struct {
+	sentAs  Identity
+	address string
+	at      time.Duration
 }
 
 // attempt is one sending of a batch.
@@ -59,6 +68,7 @@ type attempt struct {
 	batch  *Batch
 	leader Leader
 	sentAs Identity
+	sentAt time.Duration
 	// first says that all batches before it had been acknowledged.
 	first bool
 }
@@ -92,13 +102,14 @@ func (s *stream) attempt(b *Batch, leader Leader) attempt {
 		}
 		if s.numbered() {
 			h.Producer, h.ProducerEpoch, h.BaseSequence = ids.Producer(s.identity.ID), ids.ProducerEpoch(s.identity.Epoch), s.nextSequence
+			b.sequence = s.nextSequence
 			s.nextSequence += int32(len(b.records))
 		}
 		b.bytes = record.Build(h, b.records).Bytes
 	}
 	b.inFlight = true
 	b.Tries++
-	return attempt{stream: s, batch: b, leader: leader, sentAs: s.identity, first: b == s.queue[0]}
+	return attempt{stream: s, batch: b, leader: leader, sentAs: s.identity, sentAt: s.producer.client.Now(), first: b == s.queue[0]}
 }
 
 // refusedBeforeAppend reports whether an attempt that ended so surely left no
@@ -120,6 +131,7 @@ func (a attempt) end(offset int64, err error) {
 		b.Setback = err
 	}
 	transactional := a.producer.options.TransactionalID != ""
+	a.checkOrder(err)
 	outOfStep := OneOf(err, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID)
 	switch {
 	case err == nil:
@@ -140,6 +152,18 @@ func (a attempt) end(offset int64, err error) {
 			c.Complain("a write to %v failed: %w", a.partition, err)
 		}
 		a.giveUp(b, err)
+	}
+}
+
+// checkOrder complains of UNKNOWN_PRODUCER_ID for a batch that was on its way behind a refused
+// first one. These clients would get over it, but librdkafka may not.
+func (a attempt) checkOrder(err error) {
+	c := a.producer.client
+	if _, answered := errors.AsType[*kerr.Error](err); answered && a.batch.sequence == 0 {
+		a.firstRefused = refusedAttempt{a.sentAs, a.leader.Address, c.Now()}
+	}
+	if r := a.firstRefused; errors.Is(err, kerr.UnknownProducerID) && r.sentAs == a.sentAs && r.address == a.leader.Address && a.sentAt < r.at {
+		c.Complain("a write to %v behind a refused first batch got %w", a.partition, err)
 	}
 }
 
