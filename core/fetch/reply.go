@@ -1,8 +1,10 @@
 package fetch
 
 import (
+	"errors"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/env"
@@ -59,10 +61,16 @@ func newAnswer(index int32, bounds replica.Bounds) kmsg.FetchResponseTopicPartit
 	return answer
 }
 
+// firstStorageErrorVersion is the first Fetch whose clients know KAFKA_STORAGE_ERROR.
+const firstStorageErrorVersion = 6
+
 // answer adds one partition to the reply, but for its records.
 func (p *poll) answer(response *kmsg.FetchResponse, e *entry, f *finding) {
 	answer := newAnswer(e.index, f.bounds)
 	answer.ErrorCode = refusal.Code(f.err)
+	if p.version < firstStorageErrorVersion && errors.Is(f.err, kerr.KafkaStorageError) {
+		answer.ErrorCode = kerr.NotLeaderForPartition.Code // the nearest code that such a client retries
+	}
 	if f.diverged != nil {
 		answer.DivergingEpoch.Epoch, answer.DivergingEpoch.EndOffset = int32(f.diverged.epoch), int64(f.diverged.end)
 	}

@@ -1,6 +1,8 @@
 package group
 
 import (
+	"errors"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -49,6 +51,9 @@ func (c *Coordinator) OffsetFetch(call *wire.Call, req *kmsg.OffsetFetchRequest)
 	response := &kmsg.OffsetFetchResponse{Groups: make([]kmsg.OffsetFetchResponseGroup, len(asked))}
 	gather(len(asked), func(i int, finished func()) {
 		f.fetch(&asked[i], func(topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
+			if errors.Is(err, kerr.CoordinatorNotAvailable) {
+				err = kerr.NotCoordinator // as in Kafka, since older Java consumers fail on the other
+			}
 			response.Groups[i] = kmsg.OffsetFetchResponseGroup{Group: asked[i].Group, Topics: topics, ErrorCode: refusal.Code(err)}
 			finished()
 		})

@@ -1,6 +1,8 @@
 package group
 
 import (
+	"errors"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -52,6 +54,10 @@ func (c *Coordinator) SyncGroup(call *wire.Call, req *kmsg.SyncGroupRequest) {
 	if req.Version >= syncWithProtocol && (req.ProtocolType == nil || req.Protocol == nil) {
 		err = kerr.InconsistentGroupProtocol
 	}
+	if errors.Is(err, kerr.CoordinatorLoadInProgress) {
+		// That is fatal to the Java consumer here. It joins again, and JoinGroup may say so.
+		err = kerr.RebalanceInProgress
+	}
 	if err != nil {
 		refuse(err)
 		return
@@ -86,6 +92,10 @@ func (c *Coordinator) Heartbeat(call *wire.Call, req *kmsg.HeartbeatRequest) {
 		}
 		return kerr.UnknownMemberID
 	}, func(err error) {
+		if errors.Is(err, kerr.CoordinatorLoadInProgress) {
+			// As in Kafka, since some clients leave the group on it. Sessions start anew after the load.
+			err = nil
+		}
 		c.reply(call, &kmsg.HeartbeatResponse{ErrorCode: refusal.Code(err)})
 	})
 }

@@ -21,6 +21,7 @@ import (
 	"quipu/core/record"
 	"quipu/core/settings"
 	"quipu/core/wire"
+	"quipu/invariants"
 	"quipu/sim/world"
 )
 
@@ -201,7 +202,7 @@ func send[R kmsg.Response, Q kmsg.Request](r *rig, handler func(*wire.Call, Q), 
 	r.machine.Do(func() {
 		handler(wire.NewCall("client", "host", decoded, func(response kmsg.Response) {
 			a.came = true
-			if err := a.response.ReadFrom(response.AppendTo(nil)); err != nil {
+			if err := cmp.Or(a.response.ReadFrom(response.AppendTo(nil)), invariants.CheckErrorCodes(a.response)); err != nil {
 				r.t.Fatalf("%v", err)
 			}
 		}), decoded)

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/invariants"
 	"quipu/sim/world"
 )
 
@@ -152,6 +153,9 @@ func (c *connection) deliver(frame []byte) error {
 	}
 	if err := errors.Join(reader.Complete(), e.response.ReadFrom(reader.Src)); err != nil {
 		return fmt.Errorf("a %s v%d answer that cannot be decoded: %w", kmsg.NameForKey(e.response.Key()), e.response.GetVersion(), err)
+	}
+	if err := invariants.CheckErrorCodes(e.response); err != nil {
+		return err
 	}
 	c.awaited = c.awaited[1:]
 	c.end(e, e.response, nil)

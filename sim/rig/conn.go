@@ -10,6 +10,7 @@ import (
 
 	"quipu/core/env"
 	"quipu/core/ids"
+	"quipu/invariants"
 	"quipu/sim/world"
 )
 
@@ -76,7 +77,8 @@ func (c *Conn) Receive(request kmsg.Request) (kmsg.Response, error) {
 	return response, nil
 }
 
-// Decode reads a reply, and makes sure that it holds just what its version does.
+// Decode reads a reply, and makes sure that it holds just what its version does, and
+// no error code that clients do not expect there.
 func Decode(request kmsg.Request, frame []byte) (correlation int32, response kmsg.Response, err error) {
 	name := fmt.Sprintf("the reply to %s v%d", kmsg.NameForKey(request.Key()), request.GetVersion())
 	header := 4
@@ -92,6 +94,9 @@ func Decode(request kmsg.Request, frame []byte) (correlation int32, response kms
 	}
 	if !bytes.Equal(response.AppendTo(nil), frame[header:]) {
 		return 0, nil, fmt.Errorf("%s decodes to %+v, which has other bytes than %x", name, response, frame[header:])
+	}
+	if err := invariants.CheckErrorCodes(response); err != nil {
+		return 0, nil, err
 	}
 	return int32(binary.BigEndian.Uint32(frame)), response, nil
 }
