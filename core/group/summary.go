@@ -1,8 +1,12 @@
 package group
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/group/catalog"
 	"quipu/core/group/classic"
 	"quipu/core/group/consumer"
 	"quipu/core/group/membership"
@@ -19,6 +23,9 @@ type Summary struct {
 	Offsets []Offset          `cbor:"5,keyasint,omitempty"`
 	// Members is filled in only for a group that is asked for by name.
 	Members []Member `cbor:"6,keyasint,omitempty"`
+	// Uncommitted are the partitions that a member has been assigned, and that have no
+	// commit, in order. A node of the first release leaves it empty.
+	Uncommitted []ids.Partition `cbor:"7,keyasint,omitempty"`
 }
 
 // Offset is where a group has got to in a partition.
@@ -38,7 +45,7 @@ type Member struct {
 }
 
 // Summaries lists the groups that this node coordinates, until they and their
-// offsets number limit. It reports whether that was all of them.
+// partitions number limit. It reports whether that was all of them.
 func (c *Coordinator) Summaries(limit int) (summaries []Summary, whole bool) {
 	shards, err := c.shards.All()
 	for _, s := range shards {
@@ -49,7 +56,7 @@ func (c *Coordinator) Summaries(limit int) (summaries []Summary, whole bool) {
 			summary := s.summarize(id)
 			summary.Members, summary.Header.Protocol, summary.Header.Leader = nil, "", ""
 			const bytesPerEntry = 64 // a long name counts as many entries
-			weight := 1 + (len(id)+len(summary.Header.ProtocolType))/bytesPerEntry + len(summary.Offsets)
+			weight := 1 + (len(id)+len(summary.Header.ProtocolType))/bytesPerEntry + len(summary.Offsets) + len(summary.Uncommitted)
 			summaries, limit = append(summaries, summary), limit-weight
 		}
 	}
@@ -74,7 +81,28 @@ func (s *Shard) summarize(id string) Summary {
 			summary.Offsets = append(summary.Offsets, Offset{p, commit.Offset, commit.Time})
 		}
 	}
+	summary.FindUncommitted(s.host.Topics.ByName)
 	return summary
+}
+
+// FindUncommitted fills in Uncommitted from Members and Offsets. A classic group's leader
+// may assign anything, so it passes over partitions that do not exist, and repeats.
+func (s *Summary) FindUncommitted(topicNamed func(string) (catalog.Topic, bool)) {
+	uncommitted := map[ids.Partition]bool{}
+	for _, member := range s.Members {
+		for name, indexes := range member.Assigned {
+			topic, exists := topicNamed(name)
+			for _, index := range indexes {
+				if exists && topic.Has(index) {
+					uncommitted[ids.Partition{Topic: topic.ID, Index: index}] = true
+				}
+			}
+		}
+	}
+	for _, offset := range s.Offsets {
+		delete(uncommitted, offset.Partition)
+	}
+	s.Uncommitted = slices.SortedFunc(maps.Keys(uncommitted), ids.Partition.Compare)
 }
 
 func membersOf(g membership.Group) (members []Member) {

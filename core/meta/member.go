@@ -2,6 +2,7 @@ package meta
 
 import (
 	"slices"
+	"time"
 
 	"quipu/core/codec"
 	"quipu/core/env"
@@ -94,6 +95,9 @@ func (m *Member) Image() *Image { return m.image }
 
 // Controller is the node that is thought to be the controller, or ids.NoNode.
 func (m *Member) Controller() ids.Node { return m.quorum.Leader() }
+
+// ImageAge is how long ago the node was last in touch with the quorum, and so how much its image may have missed.
+func (m *Member) ImageAge() time.Duration { return m.quorum.Silence() }
 
 // Applied is the Raft index of the image. Nodes at one index have equal images.
 func (m *Member) Applied() uint64 { return m.quorum.Applied() }

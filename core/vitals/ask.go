@@ -21,21 +21,25 @@ var (
 func (v *Vitals) Ask(id ids.Node, q Question, done func(*Answer)) {
 	node := v.Cluster.Image().Node(id)
 	if id != v.Replicas.Self && (node == nil || node.Fenced) {
-		done(failure("node %d is down", id))
+		done(unreachable("node %d is down", id))
 		return
 	}
-	a := &asker{question: &q, done: done}
-	a.timer = v.Replicas.Env.Clock.After(Patience, func() { a.finish(failure("node %d did not answer within %v", id, Patience)) })
+	a := &asker{node: id, question: &q, done: done}
+	a.timer = v.Replicas.Env.Clock.After(Patience, func() { a.finish(unreachable("node %d did not answer within %v", id, Patience)) })
 	if id == v.Replicas.Self {
 		v.answer(&q, a.finish)
 	} else {
 		a.link = v.Replicas.Hub.Connect(node.PeerAddress, peer.Vitals, a)
+		if v.Cluster.Controller() == ids.NoNode { // nobody will fence a dead node, so each question would wait for it
+			a.link.ExpectListener()
+		}
 	}
 }
 
 // asker is one question on its way. Each has a link of its own, which the answer
 // ends: they are few, and so there is nothing to match up or to clean away.
 type asker struct {
+	node     ids.Node
 	question *Question
 	done     func(*Answer) // nil once it has been called
 	link     *peer.Link
@@ -50,8 +54,12 @@ func (a *asker) Received(_ *peer.Link, message any) {
 	}
 }
 
-// Down leaves the link to dial again, for as long as the timer lets it.
-func (a *asker) Down(*peer.Link, bool) {}
+// Down leaves the link to dial again, for as long as the timer lets it, unless the node's process has gone.
+func (a *asker) Down(_ *peer.Link, dead bool) {
+	if dead {
+		a.finish(unreachable("node %d refuses connections", a.node))
+	}
+}
 
 func (a *asker) finish(answer *Answer) {
 	done := a.done

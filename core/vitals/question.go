@@ -30,6 +30,8 @@ type Question struct {
 	Group  *string `cbor:"4,keyasint,omitempty"`
 	// Page is for a partition's leader.
 	Page *Place `cbor:"5,keyasint,omitempty"`
+	// FirstRecords is for the partitions' leader, and is not asked together with Page.
+	FirstRecords []Place `cbor:"6,keyasint,omitempty"`
 }
 
 // Place is an offset in a partition.
@@ -49,6 +51,11 @@ type Answer struct {
 	// MoreGroups says that some are left out: there are too many, or they are being loaded.
 	MoreGroups bool `cbor:"5,keyasint,omitempty"`
 	Page       Page `cbor:"6,keyasint"`
+	// FirstRecords are in the question's order. They stop short where the node has done
+	// enough work for one question, and a node of the first release gives none.
+	FirstRecords []FirstRecord `cbor:"7,keyasint,omitempty"`
+	// Unreachable says that the Failure is the asker's, who did not hear from the node.
+	Unreachable bool `cbor:"-"`
 }
 
 // Page is some committed batches, from the one that holds the offset asked for.
@@ -62,6 +69,10 @@ type Page struct {
 
 func failure(format string, args ...any) *Answer {
 	return &Answer{Failure: fmt.Sprintf(format, args...)}
+}
+
+func unreachable(format string, args ...any) *Answer {
+	return &Answer{Failure: fmt.Sprintf(format, args...), Unreachable: true}
 }
 
 func (v *Vitals) answer(q *Question, done func(*Answer)) {
@@ -91,7 +102,10 @@ func (v *Vitals) answer(q *Question, done func(*Answer)) {
 		a.MoreGroups = !whole
 	}
 	if q.Page == nil {
-		done(a)
+		v.findFirstRecords(q.FirstRecords, func(found []FirstRecord) {
+			a.FirstRecords = found
+			done(a)
+		})
 		return
 	}
 	v.read(*q.Page, func(page Page, err error) {

@@ -153,10 +153,16 @@ func (v *Vitals) Report() Report {
 type Layout struct {
 	Cluster          string
 	Self, Controller ids.Node
-	Nodes            []*meta.Node
+	// Age is how long ago the node last heard from the controller or, as the controller, from a follower.
+	Age   time.Duration
+	Nodes []*meta.Node
 	// Topics is sorted by name.
 	Topics []Topic
 }
+
+// LostController reports that the node knows no controller. Nothing then tells it of
+// nodes that fail or leaders that change, so the layout is only how things last were.
+func (l *Layout) LostController() bool { return l.Controller == ids.NoNode }
 
 // Topic is a topic in a [Layout].
 type Topic struct {
@@ -188,7 +194,7 @@ func (p Partition) UnderMinISR() bool { return !p.Offline() && len(p.ISR) < p.Mi
 // it is enough to copy the pointers to them.
 func (v *Vitals) Layout() Layout {
 	image := v.Cluster.Image()
-	l := Layout{Cluster: image.ClusterID, Self: v.Replicas.Self, Controller: v.Cluster.Controller(), Nodes: slices.Clone(image.Nodes())}
+	l := Layout{Cluster: image.ClusterID, Self: v.Replicas.Self, Controller: v.Cluster.Controller(), Age: v.Cluster.ImageAge(), Nodes: slices.Clone(image.Nodes())}
 	for _, topic := range image.Topics() {
 		partitions := make([]Partition, len(topic.Partitions))
 		for i, state := range topic.Partitions {

@@ -31,6 +31,17 @@ type election struct {
 	silence, timeout int
 	// hurried is the next early campaign, if one is planned.
 	hurried env.Timer
+	// heard is when the node last heard from a leader or, as the leader, from a follower.
+	heard time.Duration
+}
+
+// Silence is how long the node has been out of touch: with the leader or, if it leads,
+// with all its followers. The cluster may have committed anything in that time.
+func (q *Quorum) Silence() time.Duration {
+	if len(q.voters) == 1 && q.Leading() {
+		return 0
+	}
+	return q.env.Clock.Now() - q.election.heard
 }
 
 func (e *election) reset() {
@@ -64,7 +75,11 @@ func (e *election) observe(m *pb.Message) {
 	switch m.GetType() {
 	case pb.MsgApp, pb.MsgHeartbeat, pb.MsgSnap:
 		if m.GetTerm() >= status.GetTerm() {
-			e.silence = 0
+			e.silence, e.heard = 0, e.q.env.Clock.Now()
+		}
+	case pb.MsgAppResp, pb.MsgHeartbeatResp:
+		if status.RaftState == raft.StateLeader && m.GetTerm() == status.GetTerm() {
+			e.heard = e.q.env.Clock.Now()
 		}
 	case pb.MsgPreVote:
 		// A leader that asks for votes has restarted, too quickly to be seen dead.
