@@ -172,6 +172,11 @@ type Topic struct {
 	Partitions []Partition
 }
 
+// Partition names one of the topic's partitions.
+func (t *Topic) Partition(index int) ids.Partition {
+	return ids.Partition{Topic: t.ID, Index: int32(index)}
+}
+
 // Partition is a partition in a [Layout].
 type Partition struct {
 	*meta.Partition

@@ -83,6 +83,9 @@ func FailureOf(letter *kgo.Record) *Failure {
 	}
 }
 
+// FirstTimestamp is that of the record at a letter's [Failure.Place], in milliseconds, or -1 if the letter does not say.
+func FirstTimestamp(letter *kgo.Record) int64 { return number(letter, ErrorsPrefix+"timestamp", 64) }
+
 // Original returns the record that a letter first came from, to be appended there again.
 func (f *Failure) Original(letter *kgo.Record) *kgo.Record {
 	return &kgo.Record{Topic: f.Topic, Partition: f.Partition, Key: letter.Key, Value: letter.Value, Headers: ownHeaders(letter)}

@@ -58,7 +58,7 @@ func failureOf(r *kgo.Record) *deadletter.Failure {
 }
 
 func (p *progress) letter(r *kgo.Record) letter {
-	l := letter{Record: r, failure: failureOf(r), fate: p.in(r.Partition).Fate(r.Offset)}
+	l := letter{Record: r, failure: failureOf(r), fate: p.In(r.Partition).Fate(r.Offset)}
 	if l.failure == nil && l.fate == delivery.Replayed { // it was only passed over, and must not be deleted
 		l.fate = delivery.Waiting
 	}
@@ -77,7 +77,7 @@ func (c cluster) eachLetter(ctx context.Context, s snapshot, p *progress, visit 
 	}
 	from := map[int32]int64{}
 	for partition := range s.spans {
-		from[partition] = p.in(partition).Before
+		from[partition] = p.In(partition).Before
 	}
 	return s.scan(ctx, from, func(records []*kgo.Record) (err error) {
 		for _, r := range records {
@@ -128,16 +128,16 @@ func (r replayTopic) taken() map[int32]int64 {
 }
 
 func (c cluster) eachReplayTopic(ctx context.Context, p *progress, visit func(replayTopic) error) error {
-	for _, topic := range slices.Sorted(maps.Keys(p.replayTopics)) {
+	for _, topic := range slices.Sorted(maps.Keys(p.ReplayTopics)) {
 		s, err := c.snapshot(ctx, topic)
 		if errors.Is(err, client.ErrNoTopic) {
 			continue
 		} else if err != nil {
 			return err
 		}
-		commits, err := c.commits(ctx, p.replayTopics[topic])
+		commits, err := c.commits(ctx, p.ReplayTopics[topic])
 		if err == nil {
-			err = visit(replayTopic{s, p.replayTopics[topic], commits[topic]})
+			err = visit(replayTopic{s, p.ReplayTopics[topic], commits[topic]})
 		}
 		if err != nil {
 			return err

@@ -76,7 +76,7 @@ func (c cluster) summaries(ctx context.Context) ([]*summary, error) {
 	group.SetLimit(parallelTopics)
 	for i, topic := range topics.Sorted() {
 		// A topic that has no leader is not worth waiting for on the chance that it has letters.
-		if named := strings.HasPrefix(topic.Topic, defaultPrefix) || all[progressPrefix(topic.Topic, topic.ID)] != nil; named || hasLeaders(topic) {
+		if named := strings.HasPrefix(topic.Topic, defaultPrefix) || all.has(topic.Topic, topic.ID); named || hasLeaders(topic) {
 			group.Go(func() (err error) {
 				if named || c.startsWithLetter(ctx, topic) {
 					rows[i], err = c.summarize(ctx, topic.Topic, all)
@@ -116,7 +116,7 @@ func (c cluster) summarize(ctx context.Context, topic string, all allProgress) (
 		return nil, err
 	}
 	row, known, groups, sources := &summary{Topic: topic}, all.of(s), map[string]bool{}, map[string]bool{}
-	for _, partition := range known.partitions {
+	for _, partition := range known.Partitions {
 		row.Replayed += partition.Replayed
 	}
 	err = c.eachLetter(ctx, s, known, func(l letter) error {
@@ -125,7 +125,7 @@ func (c cluster) summarize(ctx context.Context, topic string, all allProgress) (
 		}
 		if groups[l.failure.Group], sources[l.failure.Topic] = true, true; l.fate == delivery.Replayed {
 			row.Replayed++
-		} else if row.Waiting++; l.handedOver && l.Offset < known.in(l.Partition).Before {
+		} else if row.Waiting++; l.handedOver && l.Offset < known.In(l.Partition).Before {
 			row.Replayed-- // it has been counted as that
 		}
 		return nil

@@ -4,61 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
 	"quipu/core/delivery"
+	"quipu/net/deadletter"
 )
 
-// progressTopic holds what has become of the letters of every dead-letter topic. A key
-// starts with that topic's name and id, since a new topic of the same name starts afresh.
-// Then comes a partition and the key of a [delivery.Note], or else a replay topic, with its group as the value.
-const progressTopic = "__quipu_dlq_replays"
+const progressTopic = deadletter.ProgressTopic
 
-// progress is one dead-letter topic's part of progressTopic.
+// progress is one dead-letter topic's part of progressTopic, which the command can add to.
 type progress struct {
-	prefix     string
-	partitions map[int32]*delivery.Progress
-	// replayTopics are those that its letters have been handed to, each with its group.
-	replayTopics map[string]string
+	*deadletter.Progress
+	prefix string
 }
 
-// allProgress is the content of progressTopic, by prefix.
-type allProgress map[string]*progress
+type allProgress struct{ deadletter.AllProgress }
 
-func progressPrefix(topic string, id [16]byte) string { return topic + " " + client.TopicID(id) }
-
-func newProgress(prefix string) *progress {
-	return &progress{prefix: prefix, partitions: map[int32]*delivery.Progress{}, replayTopics: map[string]string{}}
+func (all allProgress) has(topic string, id [16]byte) bool {
+	return all.AllProgress[deadletter.ProgressPrefix(topic, id)] != nil
 }
 
 func (all allProgress) of(s snapshot) *progress {
-	prefix := progressPrefix(s.Topic.Topic, s.Topic.ID)
-	if known := all[prefix]; known != nil {
-		return known
-	}
-	return newProgress(prefix)
-}
-
-func (p *progress) in(partition int32) *delivery.Progress {
-	if p.partitions[partition] == nil {
-		p.partitions[partition] = new(delivery.Progress)
-	}
-	return p.partitions[partition]
+	prefix := deadletter.ProgressPrefix(s.Topic.Topic, s.Topic.ID)
+	return &progress{all.Of(prefix), prefix}
 }
 
 // learn takes in committed records of progressTopic.
 func (p *progress) learn(records ...*kgo.Record) {
 	for _, r := range records {
-		subject, key, _ := strings.Cut(strings.TrimPrefix(string(r.Key), p.prefix+" "), " ")
-		if partition, err := strconv.ParseInt(subject, 10, 32); err == nil {
-			p.in(int32(partition)).Learn(delivery.Note{Key: key, Value: string(r.Value)})
-		} else {
-			p.replayTopics[subject] = string(r.Value)
-		}
+		p.Learn(r.Key, r.Value)
 	}
 }
 
@@ -79,22 +55,16 @@ func (p *progress) notes(partition int32, notes []delivery.Note) (records []*kgo
 
 // readProgress gives none if nothing has ever been replayed.
 func (c cluster) readProgress(ctx context.Context) (allProgress, error) {
-	all := allProgress{}
+	all := allProgress{deadletter.AllProgress{}}
 	s, err := c.snapshot(ctx, progressTopic)
 	if errors.Is(err, client.ErrNoTopic) {
 		return all, nil
 	} else if err != nil {
-		return nil, err
+		return all, err
 	}
 	return all, s.scan(ctx, nil, func(records []*kgo.Record) error {
 		for _, r := range records {
-			if words := strings.SplitN(string(r.Key), " ", 3); len(words) == 3 {
-				prefix := words[0] + " " + words[1]
-				if all[prefix] == nil {
-					all[prefix] = newProgress(prefix)
-				}
-				all[prefix].learn(r)
-			}
+			all.Learn(r.Key, r.Value)
 		}
 		return nil
 	})

@@ -89,7 +89,7 @@ func (s *settlement) run(ctx context.Context) error {
 		}
 	}
 	for id, met := range s.picks {
-		if !met && id.offset >= max(s.progress.in(id.partition).Before, s.letters.spans[id.partition].Start) {
+		if !met && id.offset >= max(s.progress.In(id.partition).Before, s.letters.spans[id.partition].Start) {
 			s.refuse(id, errors.New("there is no record at that offset"))
 		} else if !met {
 			s.remark("letter %v is not waiting any more", id)
@@ -99,7 +99,7 @@ func (s *settlement) run(ctx context.Context) error {
 }
 
 func (s *settlement) settlePartition(ctx context.Context, partition int32) error {
-	span, known := s.letters.spans[partition], s.progress.in(partition)
+	span, known := s.letters.spans[partition], s.progress.In(partition)
 	from, hasLetters := known.Before, false
 	span.Start = max(span.Start, from)
 	err := s.letters.Scan(ctx, partition, span, func(records []*kgo.Record) error {
@@ -175,7 +175,7 @@ func (s *settlement) refuse(id letterID, reason error) {
 // noteFates is the bookkeeping for a chunk of the dead-letter topic.
 func (s *settlement) noteFates(c chunk) (notes []*kgo.Record, _ func(context.Context) error) {
 	var verdicts []delivery.Verdict
-	named := maps.Clone(s.progress.replayTopics)
+	named := maps.Clone(s.progress.ReplayTopics)
 	for _, step := range c.steps {
 		if step.settles {
 			step.fate = s.fate
@@ -186,7 +186,7 @@ func (s *settlement) noteFates(c chunk) (notes []*kgo.Record, _ func(context.Con
 			notes = append(notes, s.progress.record(step.write.Topic, step.failure.Group))
 		}
 	}
-	return append(notes, s.progress.notes(c.partition, s.progress.in(c.partition).Settle(c.from, c.next, verdicts))...), nil
+	return append(notes, s.progress.notes(c.partition, s.progress.In(c.partition).Settle(c.from, c.next, verdicts))...), nil
 }
 
 // commit carries out a chunk in one transaction. If a broker refuses some letter, it halves the chunk until that one is alone.
@@ -238,7 +238,7 @@ func (s *settlement) commit(ctx context.Context, c chunk, account bookkeeping) e
 func (s *settlement) deleteSettled(ctx context.Context) {
 	before := kadm.Offsets{}
 	for partition, span := range s.letters.spans {
-		if settled := s.progress.in(partition).Before; settled > span.Start {
+		if settled := s.progress.In(partition).Before; settled > span.Start {
 			before.AddOffset(s.letters.Topic.Topic, partition, settled, -1)
 		}
 	}

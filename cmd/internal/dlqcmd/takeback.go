@@ -69,7 +69,7 @@ func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partitio
 			}
 		}
 		for partition, offsets := range discarded {
-			notes = append(notes, s.progress.notes(partition, s.progress.in(partition).Withdraw(offsets...))...)
+			notes = append(notes, s.progress.notes(partition, s.progress.In(partition).Withdraw(offsets...))...)
 		}
 		return notes, func(ctx context.Context) error {
 			if err := s.writeAll(ctx, ownWrites(staying)); err != nil {

@@ -22,7 +22,8 @@ func newDescribe(options *client.Options) *cobra.Command {
 
 LAG counts the offsets from the group's commit to the end of the partition,
 without those that retention has removed. SECONDS is the age of the first record
-among them. A partition without a commit has neither.`,
+among them. A partition without a commit has neither: all that it holds is
+reported as its backlog.`,
 		Example: "  quipu group describe billing\n  quipu group describe billing --json | jq .lag",
 		Args:    client.One("group"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -105,7 +106,8 @@ func (d *description) printPartitions(cmd *cobra.Command, options *client.Option
 }
 
 func (d *description) headlines() []string {
-	idle, unknown, missed := 0, 0, int64(0)
+	var idle, unknown, uncommitted int
+	var missed, backlog int64
 	for _, m := range d.Members {
 		if m.Idle {
 			idle++
@@ -114,6 +116,9 @@ func (d *description) headlines() []string {
 	for _, p := range d.Partitions {
 		if missed += p.Missed; p.Lag == nil {
 			unknown++
+		}
+		if p.Backlog != nil {
+			uncommitted, backlog = uncommitted+1, backlog+*p.Backlog
 		}
 	}
 	members := client.Count(len(d.Members), "member")
@@ -138,6 +143,9 @@ func (d *description) headlines() []string {
 	}
 	if missed > 0 {
 		lines = append(lines, fmt.Sprintf("retention removed %s that the group had not reached", client.Count(missed, "record")))
+	}
+	if backlog > 0 {
+		lines = append(lines, fmt.Sprintf("a backlog of %s in %s without a commit", client.Count(backlog, "record"), client.Count(uncommitted, "partition")))
 	}
 	return lines
 }

@@ -38,11 +38,14 @@ type partition struct {
 	LagSeconds *float64 `json:"lag_seconds"`
 	// Missed counts the offsets that were deleted before the group got to them.
 	Missed int64 `json:"missed"`
+	// Backlog stands in for Lag in a partition without a commit: it counts all the offsets that exist.
+	Backlog *int64 `json:"backlog"`
 }
 
 func (p *partition) place(span client.Span) {
 	p.Start, p.End = &span.Start, &span.End
 	if p.Committed == nil {
+		p.Backlog = new(span.End - span.Start)
 		return
 	}
 	p.Missed = max(span.Start-*p.Committed, 0)

@@ -1,8 +1,10 @@
 // Package console draws the read-only pages of a node's HTTP port.
 //
 // A page is made on the server, from a survey of the cluster, by a template that
-// escapes everything. Its one script only fetches the same page again. Each page
-// shows what the caller could have learnt at the client port, and no more.
+// escapes everything. Its one script only fetches the same page again, and says how old it is.
+// Each page shows what the caller could have learnt at the client port, and no more.
+//
+// What could not be found out is shown as unknown, and never as zero or as healthy.
 package console
 
 import (
@@ -21,7 +23,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/auth"
-	"quipu/node/internal/handle"
 	"quipu/node/internal/survey"
 )
 
@@ -42,12 +43,14 @@ var templates = sync.OnceValue(func() *template.Template {
 
 // Console is one node's pages.
 type Console struct {
-	broker  *handle.Broker
-	history *survey.History
+	surveyor *survey.Surveyor
+	history  *survey.History
 }
 
 // New makes a console that takes its charts from the history.
-func New(broker *handle.Broker, history *survey.History) *Console { return &Console{broker, history} }
+func New(surveyor *survey.Surveyor, history *survey.History) *Console {
+	return &Console{surveyor, history}
+}
 
 // visit is one request for a page. The templates have it as their root.
 type visit struct {
@@ -55,6 +58,8 @@ type visit struct {
 	history *survey.History
 	caller  *auth.Caller
 	query   url.Values
+	// statuses has the nodes' answers, once askNodes has been called.
+	statuses survey.Answers
 
 	Title, Section string
 	// User is empty if the node does not authenticate.
@@ -92,7 +97,7 @@ func (c *Console) Page(out *bytes.Buffer, r *http.Request, caller *auth.Caller) 
 	}
 	name, status := "", http.StatusOK
 	var err error
-	v.Survey, err = survey.Begin(r.Context(), c.broker)
+	v.Survey, err = survey.Begin(r.Context(), c.surveyor)
 	if v.Refresh = refreshSeconds * v.Cost(); err == nil {
 		name, err = v.route(r.URL.Path)
 	}
@@ -146,6 +151,11 @@ func (*Console) Static(out *bytes.Buffer, r *http.Request, _ *auth.Caller) (stat
 
 func (v *visit) seesTopic(name string) bool { return v.caller.May(auth.Describe, auth.Topic(name)) }
 
+func (v *visit) readsTopic(name string) bool { return v.caller.May(auth.Read, auth.Topic(name)) }
+
+// SeesCluster reports whether the caller may know of disks, traffic and what logs take, by the rule of DescribeLogDirs.
+func (v *visit) SeesCluster() bool { return v.caller.May(auth.Describe, auth.Cluster) }
+
 // number reads a parameter that may be left out.
 func (v *visit) number(name string, otherwise int64) (int64, error) {
 	text := strings.ReplaceAll(strings.TrimSpace(v.query.Get(name)), ",", "") // as the pages print it
@@ -161,6 +171,9 @@ func (v *visit) number(name string, otherwise int64) (int64, error) {
 
 // Search is what the list is filtered by.
 func (v *visit) Search() string { return strings.TrimSpace(v.query.Get("q")) }
+
+// SortsByName reports that the request wants a list without trouble first.
+func (v *visit) SortsByName() bool { return v.query.Get("sort") == "name" }
 
 func (v *visit) matches(name string) bool {
 	search := v.Search()
@@ -182,7 +195,7 @@ func paginate[T any](v *visit, list []T) ([]T, pager, error) {
 	p := pager{First: (page-1)*pageRows + 1, Last: min(page*pageRows, len(list)), Total: len(list)}
 	link := func(page int) string {
 		query := url.Values{"page": {strconv.Itoa(page)}}
-		for _, kept := range []string{"q", "id"} {
+		for _, kept := range []string{"q", "id", "sort"} {
 			if v.query.Has(kept) {
 				query.Set(kept, v.query.Get(kept))
 			}

@@ -22,6 +22,8 @@ func functions() template.FuncMap {
 		"duration": duration,
 		"ago":      func(ms int64) string { return duration(time.Since(time.UnixMilli(ms))) + " ago" },
 		"moment":   moment,
+		"clock":    func(t time.Time) string { return t.UTC().Format("15:04:05 UTC") },
+		"earlier":  func(t time.Time, by time.Duration) time.Time { return t.Add(-by) },
 		"ranges":   ranges,
 	}
 }
@@ -34,6 +36,29 @@ func count(n int64) string {
 	}
 	return digits
 }
+
+// A total is a sum or a maximum, of which some parts may be unknown.
+type total struct {
+	N       int64
+	Partial bool
+}
+
+func (t *total) add(n int64, known bool) { t.N, t.Partial = t.N+n, t.Partial || !known }
+
+func (t total) write(whole string) string {
+	switch {
+	case !t.Partial:
+		return whole
+	case t.N == 0:
+		return "?"
+	}
+	return "≥ " + whole
+}
+
+// Count, Size and Duration write it as that kind of number.
+func (t total) Count() string    { return t.write(count(t.N)) }
+func (t total) Size() string     { return t.write(size(float64(t.N))) }
+func (t total) Duration() string { return t.write(duration(time.Duration(t.N))) }
 
 func plural(n int, noun string) string {
 	if n != 1 {

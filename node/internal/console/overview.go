@@ -2,8 +2,8 @@ package console
 
 import (
 	"fmt"
+	"slices"
 
-	"quipu/core/auth"
 	"quipu/core/meta"
 	"quipu/core/vitals"
 	"quipu/node/internal/survey"
@@ -12,15 +12,16 @@ import (
 // maxTroubled is how many topics in trouble the overview names.
 const maxTroubled = 12
 
-// A verdict is a few words on how something is. Its Level is a class of the style sheet.
-type verdict struct{ Level, Words string }
-
 type overviewPage struct {
 	Verdict verdict
+	// NotReady is the complaint of /readyz.
+	NotReady error
 	survey.Health
-	Topics, Up int
-	Troubled   []topicRow
-	Nodes      []nodeRow
+	Topics int
+	// Troubled has the worst topics, and MoreTroubled counts the rest.
+	Troubled     []topicRow
+	MoreTroubled int
+	Nodes        []nodeRow
 	// Charts is empty, and so are the nodes' statuses, unless the caller may describe the cluster.
 	Charts []chart
 }
@@ -35,73 +36,73 @@ type nodeRow struct {
 func (v *visit) overview() {
 	page := &overviewPage{}
 	v.Title, v.Page = "Cluster", page
+	if !v.LostController() { // which every page says
+		page.NotReady = v.Readiness()
+	}
+	v.askNodes()
+	var overall worst
 	for i := range v.Topics {
 		if topic := &v.Topics[i]; v.seesTopic(topic.Name) {
 			page.Count(topic)
 			page.Topics++
-			if row := newTopicRow(topic); row.Verdict.Level != "good" && len(page.Troubled) < maxTroubled {
+			if row := v.newTopicRow(topic); row.Troubled() {
+				overall.add(row.worst)
 				page.Troubled = append(page.Troubled, row)
 			}
 		}
 	}
-	var answers survey.Answers
-	if v.caller.May(auth.Describe, auth.Cluster) {
-		answers = v.AskAll(vitals.Question{Status: true})
-		rates := v.history.Rates()
-		page.Charts = []chart{
-			newChart("Records in", rates.RecordsIn, perSecond(short)),
-			newChart("Bytes in", rates.BytesIn, perSecond(size)),
-			newChart("Bytes out", rates.BytesOut, perSecond(size)),
-		}
-	}
-	page.Verdict = judge(page.Health)
+	slices.SortStableFunc(page.Troubled, compareTopics)
+	page.Troubled, page.MoreTroubled = page.Troubled[:min(len(page.Troubled), maxTroubled)], max(len(page.Troubled)-maxTroubled, 0)
+	page.Verdict = v.judge(overall)
 	for _, node := range v.Nodes {
-		row := newNodeRow(node, answers[node.ID])
-		if page.Nodes = append(page.Nodes, row); node.Available() {
-			page.Up++
-		}
-		if page.Verdict.Level == "good" && row.Verdict.Level != "good" {
+		row := v.newNodeRow(node)
+		page.Nodes = append(page.Nodes, row)
+		// Partitions that are short of replicas say more than the node that they miss.
+		if overall.trouble < underReplicated && row.Verdict.worseThan(page.Verdict) {
 			page.Verdict = verdict{row.Verdict.Level, fmt.Sprintf("node %d: %s", node.ID, row.Verdict.Words)}
 		}
 	}
-	if v.Controller < 0 {
-		page.Verdict = verdict{"bad", "this node knows no controller, so what it shows may be out of date"}
+	if v.LostController() {
+		page.Verdict = verdict{"bad", "no controller"}
+	}
+	if v.SeesCluster() {
+		page.Charts = v.trafficCharts()
 	}
 }
 
-// newNodeRow takes a nil answer for a node that was not asked.
-func newNodeRow(node *meta.Node, answer *vitals.Answer) nodeRow {
-	row := nodeRow{Node: node, Verdict: verdict{"good", "up"}}
-	if answer != nil && answer.Failure == "" {
+func (v *visit) trafficCharts() []chart {
+	rates := v.history.Rates()
+	charts := []chart{
+		v.newChart("Records in", rates.RecordsIn, perSecond(short)),
+		v.newChart("Bytes in", rates.BytesIn, perSecond(size)),
+		v.newChart("Bytes out", rates.BytesOut, perSecond(size)),
+	}
+	if slices.ContainsFunc(v.Nodes, func(node *meta.Node) bool { return !node.Fenced && v.Unreachable(node.ID) }) {
+		for i := range charts {
+			charts[i].Title += ", at the nodes that answer"
+		}
+	}
+	return charts
+}
+
+func (v *visit) newNodeRow(node *meta.Node) nodeRow {
+	row, answer := nodeRow{Node: node, Verdict: verdict{"good", "up"}}, v.statuses[node.ID]
+	if answer.Failure == "" && v.SeesCluster() {
 		row.Status = &answer.Status
 	}
 	switch {
+	case node.Fenced && node.ID == v.Self:
+		row.Verdict = verdict{"bad", "fenced"}
 	case node.Fenced:
 		row.Verdict = verdict{"bad", "down"}
 	case node.Stopping:
 		row.Verdict = verdict{"warn", "stopping"}
-	case answer == nil:
 	case answer.Failure != "":
-		row.Verdict = verdict{"warn", "not answering"}
+		row.Verdict = verdict{"bad", "not answering"}
 	case answer.Status.Disk.Full:
 		row.Verdict = verdict{"bad", "disk full"}
 	case answer.Status.Failed > 0:
 		row.Verdict = verdict{"bad", plural(answer.Status.Failed, "failed replica")}
 	}
 	return row
-}
-
-// judge names the worst trouble among some partitions.
-func judge(h survey.Health) verdict {
-	switch {
-	case h.Offline > 0:
-		return verdict{"bad", plural(h.Offline, "partition") + " offline"}
-	case h.UnderMinISR > 0:
-		return verdict{"bad", plural(h.UnderMinISR, "partition") + " under min ISR"}
-	case h.UnderReplicated > 0:
-		return verdict{"warn", plural(h.UnderReplicated, "partition") + " under-replicated"}
-	case h.Moving > 0:
-		return verdict{"busy", plural(h.Moving, "partition") + " moving"}
-	}
-	return verdict{"good", "healthy"}
 }

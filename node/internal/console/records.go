@@ -13,13 +13,12 @@ import (
 	"quipu/core/record"
 	"quipu/core/replica"
 	"quipu/core/vitals"
+	"quipu/node/internal/survey"
 )
 
 const (
 	// A page has up to pageRecords, from up to maxReads of a log.
 	pageRecords, maxReads = 50, 16
-	// maxInflated is the largest batch that is decompressed to be shown.
-	maxInflated = 16 << 20
 )
 
 // detail is how much of each record is shown.
@@ -44,7 +43,11 @@ type recordRow struct {
 	Fate verdict
 	// Letter is nil unless the record is a dead letter.
 	Letter *letter
-	Note   string
+	// State is what has become of the letter, if that is known.
+	State verdict
+	// Name stands in place of the offset, in a list of several partitions' records.
+	Name string
+	Note string
 }
 
 type headerCell struct{ Key, Value text }
@@ -64,7 +67,7 @@ func (r *reading) full() bool { return len(r.rows) >= r.records }
 
 func (v *visit) read(r *reading) error {
 	for reads := 0; reads < maxReads && !r.full() && r.next < r.bounds.HighWatermark; reads++ {
-		page, err := v.Survey.Page(vitals.Place{Partition: partitionOf(r.topic, r.index), Offset: r.next, Peek: r.records == 1})
+		page, err := v.Survey.Page(vitals.Place{Partition: r.topic.Partition(r.index), Offset: r.next, Peek: r.records == 1})
 		if err != nil {
 			return err
 		}
@@ -94,19 +97,17 @@ func (r *reading) take(batch record.Batch, aborted []producers.Aborted) {
 	var fate verdict
 	switch {
 	case !batch.Transactional():
-	case slices.ContainsFunc(aborted, func(t producers.Aborted) bool {
-		return t.Producer == batch.Producer && t.First <= batch.BaseOffset && batch.BaseOffset < t.Marker
-	}):
+	case survey.Aborted(batch, aborted):
 		fate = verdict{"bad", "aborted"}
 	case batch.BaseOffset >= r.bounds.LastStable:
 		fate = verdict{"warn", "not yet stable"}
 	}
-	for one, err := range batch.RecordsWithin(maxInflated) {
+	for one, err := range batch.RecordsWithin(survey.MaxInflated) {
 		switch {
 		case r.full():
 			return
 		case errors.Is(err, kerr.MessageTooLarge):
-			r.note(batch.BaseOffset, "a batch that inflates to more than %s, which is too large to show here", size(maxInflated))
+			r.note(batch.BaseOffset, "a batch that inflates to more than %s, which is too large to show here", size(survey.MaxInflated))
 		case err != nil:
 			r.note(batch.BaseOffset, "a batch that cannot be read: %v", err)
 		case one.Offset < r.next:
@@ -115,24 +116,26 @@ func (r *reading) take(batch record.Batch, aborted []producers.Aborted) {
 		case batch.Control():
 			r.note(one.Offset, "producer %d aborts its transaction", batch.Producer)
 		default:
-			r.rows, r.next = append(r.rows, r.row(&one, fate)), one.Offset+1
+			row := r.newRow(r.topic, r.index, &one)
+			row.Fate = fate
+			r.rows, r.next = append(r.rows, row), one.Offset+1
 		}
 	}
 	r.next = max(r.next, batch.NextOffset())
 }
 
-func (r *reading) row(one *record.Record, fate verdict) recordRow {
+func (d detail) newRow(topic *vitals.Topic, index int, one *record.Record) recordRow {
 	row := recordRow{
-		Topic: r.topic.Name, Partition: int32(r.index), Offset: one.Offset, Timestamp: one.Timestamp, Fate: fate,
-		Key: newText(one.Key, r.otherBytes), Value: newText(one.Value, r.valueBytes),
+		Topic: topic.Name, Partition: int32(index), Offset: one.Offset, Timestamp: one.Timestamp,
+		Key: newText(one.Key, d.otherBytes), Value: newText(one.Value, d.valueBytes),
 	}
 	headers := one.Headers
-	if row.Letter = newLetter(headers, r.valueBytes); row.Letter != nil && r.records > 1 {
+	if row.Letter = newLetter(one, d.valueBytes); row.Letter != nil && d.records > 1 {
 		headers = slices.DeleteFunc(headers, isLetterHeader)
 	}
-	row.MoreHeaders = max(len(headers)-r.headers, 0)
+	row.MoreHeaders = max(len(headers)-d.headers, 0)
 	for _, header := range headers[:len(headers)-row.MoreHeaders] {
-		row.Headers = append(row.Headers, headerCell{newText([]byte(header.Key), r.otherBytes), newText(header.Value, r.otherBytes)})
+		row.Headers = append(row.Headers, headerCell{newText([]byte(header.Key), d.otherBytes), newText(header.Value, d.otherBytes)})
 	}
 	return row
 }
@@ -146,6 +149,8 @@ type recordsPage struct {
 	Alone bool
 	// From is where this page starts, and the others where its neighbours do.
 	From, Older, Newer ids.Offset
+	// Absent says why the record that was asked for is not the first in Rows.
+	Absent string
 }
 
 // records shows a partition, or else the first that holds something. It starts at an
@@ -155,33 +160,60 @@ func (v *visit) records(name string) error {
 	if err != nil {
 		return err
 	}
-	positions, first := v.Positions(topic), 0
-	if filled := logsOf(topic, positions, 1); len(filled) > 0 {
-		first = filled[0].index
-	}
-	index, indexErr := v.number("partition", int64(first))
+	positions := v.Positions(topic)
+	first, _ := positions.FirstFilled(topic)
+	index, indexErr := v.number("partition", int64(first.Index))
 	offset, offsetErr := v.number("offset", -1)
-	if err := errors.Join(indexErr, offsetErr); err != nil {
+	timestamp, timestampErr := v.number("timestamp", -1)
+	if err := errors.Join(indexErr, offsetErr, timestampErr); err != nil {
 		return err
 	} else if index >= int64(len(topic.Partitions)) {
 		return notFound("%s has %s, numbered from 0", name, plural(len(topic.Partitions), "partition"))
 	}
-	leader := positions.Leader(partitionOf(topic, int(index)))
+	leader := positions.Leader(topic.Partition(int(index)))
 	if !leader.Ready {
 		return fmt.Errorf("partition %d of %s has no leader that answers", index, name)
 	}
 	bounds := leader.Bounds
 	page := &recordsPage{Topic: topic, Partition: index, Bounds: bounds, Alone: v.query.Has("alone"), From: bounds.HighWatermark - pageRecords}
 	if offset >= 0 {
-		page.From, v.Refresh = min(ids.Offset(offset), bounds.HighWatermark), 0
+		page.From = min(ids.Offset(offset), bounds.HighWatermark)
 	}
 	page.From = max(page.From, bounds.Start)
 	r := &reading{detail: listed, topic: topic, index: int(index), bounds: bounds, next: page.From}
 	if page.Alone {
 		r.detail = alone
 	}
-	err = v.read(r)
+	if err := v.read(r); err != nil {
+		return err
+	}
 	page.Rows, page.Newer, page.Older = r.rows, r.next, max(page.From-ids.Offset(r.records), bounds.Start)
+	if offset >= 0 {
+		v.Refresh, page.Absent = 0, page.whyAbsent(ids.Offset(offset), timestamp)
+	}
+	if page.Alone && page.Absent != "" && len(page.Rows) > 0 { // whoever asked for one record would take the next for it
+		page.Rows, page.Newer = nil, page.Rows[0].Offset
+	}
+	if v.traceLetters(page.Rows); v.labelLetters(topic, page.Rows) {
+		v.Refresh *= letterRefreshFactor
+	}
 	v.Page = page
-	return err
+	return nil
+}
+
+// whyAbsent is empty if the rows start with the record at the offset, which has the timestamp unless that is -1.
+func (p *recordsPage) whyAbsent(offset ids.Offset, timestamp int64) string {
+	at := count(int64(offset))
+	switch {
+	case offset < p.Bounds.Start:
+		return fmt.Sprintf("The record at offset %s is gone: retention or a deletion has removed all before offset %s.", at, count(int64(p.Bounds.Start)))
+	case offset > p.Bounds.HighWatermark || offset == p.Bounds.HighWatermark && p.Alone:
+		return fmt.Sprintf("There is no record at offset %s: the partition ends before it.", at)
+	case offset == p.Bounds.HighWatermark:
+	case len(p.Rows) == 0 || p.Rows[0].Offset > offset:
+		return fmt.Sprintf("The record at offset %s is gone: compaction has removed it.", at)
+	case timestamp >= 0 && p.Rows[0].Note == "" && p.Rows[0].Timestamp != timestamp:
+		return fmt.Sprintf("The record of %s is gone: the one at offset %s now has another timestamp.", moment(timestamp), at)
+	}
+	return ""
 }

@@ -22,7 +22,6 @@ import (
 	"quipu/core/ids"
 	"quipu/core/vitals"
 	"quipu/core/wire"
-	"quipu/node/internal/handle"
 	"quipu/node/internal/survey"
 )
 
@@ -30,12 +29,12 @@ import (
 const maxTopics = 10_000
 
 // Write adds a scrape to out. It leaves out the topics and groups that the caller may not describe.
-func Write(ctx context.Context, out *bytes.Buffer, broker *handle.Broker, caller *auth.Caller) error {
-	report, err := survey.Read(ctx, broker, (*vitals.Vitals).Report)
+func Write(ctx context.Context, out *bytes.Buffer, surveyor *survey.Surveyor, caller *auth.Caller) error {
+	report, err := survey.Read(ctx, surveyor, (*vitals.Vitals).Report)
 	if err != nil {
 		return err
 	}
-	s, err := survey.Begin(ctx, broker)
+	s, err := survey.Begin(ctx, surveyor)
 	if err != nil {
 		return err
 	}
@@ -77,13 +76,14 @@ func (p *page) node(s *survey.Survey, r *vitals.Report) {
 }
 
 func (p *page) cluster(s *survey.Survey) {
-	up := 0.0
-	for _, node := range s.Nodes {
-		up += truth(node.Available())
+	if s.LostController() { // nobody fences a node that fails, so find out which of them answer
+		s.AskAll(vitals.Question{})
 	}
 	health := s.Health()
+	p.gauge("controller_known", "1 if this node knows a controller. With 0, what it says of the cluster may be out of date.", truth(!s.LostController()))
+	p.gauge("metadata_age_seconds", "Time since this node heard from the controller or, as the controller, from a follower.", s.Age.Seconds())
 	p.gauge("nodes", "Nodes in the cluster.", float64(len(s.Nodes)))
-	p.gauge("nodes_up", "Nodes in the cluster that are neither fenced nor stopping.", up)
+	p.gauge("nodes_up", "Nodes in the cluster that are neither fenced nor stopping. Without a controller, those of them that answer this node.", float64(s.NodesUp()))
 	p.gauge("topics", "Topics in the cluster.", float64(len(s.Topics)))
 	p.gauge("partitions", "Partitions in the cluster.", float64(health.Partitions))
 	p.gauge("offline_partitions", "Partitions in the cluster that have no leader.", float64(health.Offline))
@@ -150,28 +150,6 @@ func (p *page) topics(s *survey.Survey, r *vitals.Report, caller *auth.Caller) (
 	family("counter", "topic_fetched_bytes_total", "Bytes of a topic's records sent to consumers.", func(t vitals.TopicReport) int64 { return t.BytesOut })
 	family("gauge", "topic_log_bytes", "Size of a topic's logs on this node.", func(t vitals.TopicReport) int64 { return t.Bytes })
 	return len(shown) <= maxTopics
-}
-
-// groups gives only those that this node coordinates, so a sum over the nodes counts each once.
-func (p *page) groups(s *survey.Survey, caller *auth.Caller) (all bool) {
-	own := s.Ask(s.Self, vitals.Question{Groups: true})
-	groups, _ := s.Groups(survey.Answers{s.Self: own})
-	groups = slices.DeleteFunc(groups, func(g survey.Group) bool { return !caller.May(auth.Describe, auth.Group(g.ID)) })
-	all = own.Failure == "" && !own.MoreGroups
-	p.begin("gauge", "group_members", "Members of a group that this node coordinates.")
-	for _, g := range groups {
-		p.sample("", float64(g.Size), "group", g.ID)
-	}
-	p.begin("gauge", "group_lag", "Offsets between such a group's commit and the high watermark.")
-	for _, g := range groups {
-		name := labelValue(g.ID)
-		for _, at := range g.Progress {
-			if all = all && at.Known; at.Known && caller.May(auth.Describe, auth.Topic(at.Topic)) {
-				p.sample("", float64(at.Lag), "group", name, "topic", at.Topic, "partition", strconv.Itoa(int(at.Partition.Index)))
-			}
-		}
-	}
-	return all
 }
 
 func (p *page) process() {

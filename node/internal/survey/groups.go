@@ -6,8 +6,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"quipu/core/group"
+	"quipu/core/group/catalog"
 	"quipu/core/ids"
 	"quipu/core/journal"
 	"quipu/core/meta"
@@ -24,14 +26,26 @@ type Group struct {
 
 // Progress is a group's place in one partition.
 type Progress struct {
+	// Offset's Committed is ids.NoOffset in a partition that is assigned, and has no commit.
 	group.Offset
 	Topic string
 	// Known says that the leader has answered. Without it the rest is unknown.
 	Known bool
 	End   ids.Offset
 	// Lag counts the offsets still to be read, among those that still exist.
+	// Without a commit, that is all of them.
 	Lag int64
+	// Missed counts the offsets after the commit that no longer exist.
+	Missed int64
+	// PastEnd says that the commit lies beyond the log's end, as after an unclean election.
+	PastEnd bool
+	// TimeLag is the age of the first record in Lag, if Timed: see [Survey.MeasureTimeLags].
+	TimeLag time.Duration
+	Timed   bool
 }
+
+// HasCommit is false for a partition that is only assigned.
+func (p Progress) HasCommit() bool { return p.Committed != ids.NoOffset }
 
 // Lag adds up the partitions' lags, and reports whether all of them are known.
 func (g *Group) Lag() (lag int64, known bool) {
@@ -42,7 +56,7 @@ func (g *Group) Lag() (lag int64, known bool) {
 	return lag, known
 }
 
-// Topics names those in which the group has offsets.
+// Topics names those in which the group has offsets or assignments.
 func (g *Group) Topics() (names []string) {
 	for _, p := range g.Progress {
 		names = append(names, p.Topic)
@@ -67,7 +81,14 @@ func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 				continue // it was deposed, and may not know yet
 			}
 			g := Group{Summary: summary, Coordinator: node}
-			for _, offset := range summary.Offsets {
+			if len(summary.Members) > 0 { // a coordinator of the first release tells only those
+				g.FindUncommitted(s.catalogEntry)
+			}
+			offsets := slices.Clip(g.Offsets)
+			for _, partition := range g.Uncommitted {
+				offsets = append(offsets, group.Offset{Partition: partition, Committed: ids.NoOffset})
+			}
+			for _, offset := range offsets {
 				if topic := s.byID[offset.Partition.Topic]; topic != nil {
 					topics[topic], g.Progress = true, append(g.Progress, Progress{Offset: offset, Topic: topic.Name})
 				}
@@ -83,12 +104,22 @@ func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 	return groups, whole
 }
 
+func (s *Survey) catalogEntry(name string) (_ catalog.Topic, exists bool) {
+	if topic := s.Topic(name); topic != nil {
+		return catalog.Topic{ID: topic.ID, Name: name, Partitions: int32(len(topic.Partitions))}, true
+	}
+	return catalog.Topic{}, false
+}
+
 func (g *Group) measure(positions Positions) {
 	for i := range g.Progress {
 		p := &g.Progress[i]
 		if leader := positions.Leader(p.Partition); leader.Ready {
 			p.Known, p.End = true, leader.Bounds.HighWatermark
 			p.Lag = int64(max(p.End-max(p.Committed, leader.Bounds.Start), 0))
+			if p.PastEnd = p.Committed > leader.Bounds.End; p.HasCommit() {
+				p.Missed = int64(max(leader.Bounds.Start-p.Committed, 0))
+			}
 		}
 	}
 	slices.SortFunc(g.Progress, func(a, b Progress) int {
@@ -98,8 +129,34 @@ func (g *Group) measure(positions Positions) {
 
 // Group measures one group, and lists its members. It gives nil if there is no such group.
 func (s *Survey) Group(id string) (*Group, error) {
+	answer, err := s.askCoordinator(id)
+	if err != nil {
+		return nil, err
+	}
+	if groups, _ := s.Groups(Answers{s.coordinator(id): answer}); len(groups) > 0 {
+		return &groups[0], nil
+	}
+	return nil, nil
+}
+
+// Commits gives a group's committed offsets, or none if there is no such group.
+func (s *Survey) Commits(id string) (map[ids.Partition]ids.Offset, error) {
+	answer, err := s.askCoordinator(id)
+	if err != nil {
+		return nil, err
+	}
+	commits := map[ids.Partition]ids.Offset{}
+	for _, summary := range answer.Groups {
+		for _, offset := range summary.Offsets {
+			commits[offset.Partition] = offset.Committed
+		}
+	}
+	return commits, nil
+}
+
+func (s *Survey) askCoordinator(id string) (*vitals.Answer, error) {
 	if s.Topic(meta.OffsetsTopic) == nil {
-		return nil, nil
+		return &vitals.Answer{}, nil
 	}
 	node := s.coordinator(id)
 	if node == ids.NoNode {
@@ -107,12 +164,9 @@ func (s *Survey) Group(id string) (*Group, error) {
 	}
 	answer := s.Ask(node, vitals.Question{Group: &id})
 	if answer.Failure != "" {
-		return nil, errors.New(answer.Failure)
+		return nil, errors.New("the group's coordinator cannot be asked: " + answer.Failure)
 	}
-	if groups, _ := s.Groups(Answers{node: answer}); len(groups) > 0 {
-		return &groups[0], nil
-	}
-	return nil, nil
+	return answer, nil
 }
 
 func (s *Survey) coordinator(id string) ids.Node {

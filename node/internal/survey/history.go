@@ -8,7 +8,6 @@ import (
 
 	"quipu/core/ids"
 	"quipu/core/vitals"
-	"quipu/node/internal/handle"
 )
 
 const (
@@ -65,19 +64,22 @@ func (h *History) Lag(group string) Lag {
 	return h.lags[group]
 }
 
+// SampleInterval is the pause between two samples of this cluster.
+func (s *Survey) SampleInterval() time.Duration { return sampleInterval * time.Duration(s.Cost()) }
+
 // Keep takes samples until the context ends.
-func (h *History) Keep(ctx context.Context, broker *handle.Broker) {
+func (h *History) Keep(ctx context.Context, surveyor *Surveyor) {
 	for pause := time.Second; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
-		if s, err := Begin(ctx, broker); err == nil {
+		if s, err := Begin(ctx, surveyor); err == nil {
 			answers := s.AskAll(vitals.Question{Status: true, Groups: true})
 			groups, whole := s.Groups(answers)
 			h.add(time.Now(), answers, groups, whole)
-			pause = sampleInterval * time.Duration(s.Cost())
+			pause = s.SampleInterval()
 		}
 	}
 }

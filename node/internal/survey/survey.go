@@ -7,31 +7,47 @@ package survey
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"quipu/core"
 	"quipu/core/ids"
-	"quipu/core/replica"
 	"quipu/core/vitals"
 	"quipu/node/internal/handle"
 )
+
+// Surveyor begins a node's surveys, and keeps for each what earlier ones have read from logs.
+type Surveyor struct {
+	broker       *handle.Broker
+	firstRecords *cache[placeInEpoch, vitals.FirstRecord]
+	oldestKinds  *cache[vitals.Place, bool]
+}
+
+// NewSurveyor makes one for a broker.
+func NewSurveyor(broker *handle.Broker) *Surveyor {
+	return &Surveyor{broker, newCache[placeInEpoch, vitals.FirstRecord](firstRecordLife), newCache[vitals.Place, bool](oldestKindLife)}
+}
 
 // Survey is a look at the cluster, from the metadata as it was when it began.
 // Other nodes answer a moment later.
 type Survey struct {
 	vitals.Layout
-	ctx    context.Context
-	broker *handle.Broker
-	byID   map[ids.Topic]*vitals.Topic
+	// Began is when the metadata was copied.
+	Began time.Time
+
+	surveyor *Surveyor
+	ctx      context.Context
+	byID     map[ids.Topic]*vitals.Topic
+	// unreachable has the failed *vitals.Answer of each ids.Node that has not answered.
+	unreachable sync.Map
 }
 
 // Read runs read on the loop. It fails while the node is starting or stopping.
-func Read[T any](ctx context.Context, broker *handle.Broker, read func(*vitals.Vitals) T) (T, error) {
+func Read[T any](ctx context.Context, surveyor *Surveyor, read func(*vitals.Vitals) T) (T, error) {
 	var none T
-	value, err := handle.Read(ctx, broker, func(b *core.Broker) *T {
+	value, err := handle.Read(ctx, surveyor.broker, func(b *core.Broker) *T {
 		if v := b.Vitals(); v != nil {
 			return new(read(v))
 		}
@@ -46,13 +62,19 @@ func Read[T any](ctx context.Context, broker *handle.Broker, read func(*vitals.V
 }
 
 // Begin copies the metadata. The survey's questions end with the context.
-func Begin(ctx context.Context, broker *handle.Broker) (*Survey, error) {
-	layout, err := Read(ctx, broker, (*vitals.Vitals).Layout)
-	s := &Survey{Layout: layout, ctx: ctx, broker: broker, byID: make(map[ids.Topic]*vitals.Topic, len(layout.Topics))}
+func Begin(ctx context.Context, surveyor *Surveyor) (*Survey, error) {
+	layout, err := Read(ctx, surveyor, (*vitals.Vitals).Layout)
+	s := &Survey{Layout: layout, Began: time.Now(), surveyor: surveyor, ctx: ctx, byID: make(map[ids.Topic]*vitals.Topic, len(layout.Topics))}
 	for i := range s.Topics {
 		s.byID[s.Topics[i].ID] = &s.Topics[i]
 	}
 	return s, err
+}
+
+// Readiness is what /readyz would complain of, if anything.
+func (s *Survey) Readiness() error {
+	complaint, err := handle.Read(s.ctx, s.surveyor.broker, (*core.Broker).Readiness)
+	return errors.Join(complaint, err)
 }
 
 // Topic finds a topic by name, or gives nil.
@@ -78,8 +100,12 @@ func (s *Survey) Cost() int {
 }
 
 // Ask puts a question to one node. The answer may be a failure, but is never nil.
+// A survey waits only once for a node that does not answer.
 func (s *Survey) Ask(node ids.Node, q vitals.Question) *vitals.Answer {
-	answer, err := handle.Await(s.ctx, s.broker, func(b *core.Broker, done func(*vitals.Answer)) {
+	if earlier, failed := s.unreachable.Load(node); failed {
+		return earlier.(*vitals.Answer)
+	}
+	answer, err := handle.Await(s.ctx, s.surveyor.broker, func(b *core.Broker, done func(*vitals.Answer)) {
 		if v := b.Vitals(); v != nil {
 			v.Ask(node, q, done)
 		} else {
@@ -89,7 +115,26 @@ func (s *Survey) Ask(node ids.Node, q vitals.Question) *vitals.Answer {
 	if err != nil {
 		return &vitals.Answer{Failure: err.Error()}
 	}
+	if answer.Unreachable {
+		s.unreachable.Store(node, answer)
+	}
 	return answer
+}
+
+// Unreachable reports that a node has been asked something in this survey, and has not answered.
+func (s *Survey) Unreachable(node ids.Node) bool {
+	_, failed := s.unreachable.Load(node)
+	return failed
+}
+
+// NodesUp counts those that are neither fenced nor stopping, nor have been found unreachable.
+func (s *Survey) NodesUp() (up int) {
+	for _, node := range s.Nodes {
+		if node.Available() && !s.Unreachable(node.ID) {
+			up++
+		}
+	}
+	return up
 }
 
 // Answers has one for each node that was asked.
@@ -97,18 +142,18 @@ type Answers map[ids.Node]*vitals.Answer
 
 // AskAll puts a question to every node at once.
 func (s *Survey) AskAll(q vitals.Question) Answers {
-	nodes := make([]ids.Node, len(s.Nodes))
-	for i, node := range s.Nodes {
-		nodes[i] = node.ID
+	questions := map[ids.Node]vitals.Question{}
+	for _, node := range s.Nodes {
+		questions[node.ID] = q
 	}
-	return s.askEach(nodes, q)
+	return s.askEach(questions)
 }
 
-func (s *Survey) askEach(nodes []ids.Node, q vitals.Question) Answers {
+func (s *Survey) askEach(questions map[ids.Node]vitals.Question) Answers {
 	var asking sync.WaitGroup
 	var mu sync.Mutex
 	answers := Answers{}
-	for _, node := range nodes {
+	for node, q := range questions {
 		asking.Go(func() {
 			answer := s.Ask(node, q)
 			mu.Lock()
@@ -118,89 +163,4 @@ func (s *Survey) askEach(nodes []ids.Node, q vitals.Question) Answers {
 	}
 	asking.Wait()
 	return answers
-}
-
-// Positions says how far some topics' replicas have got, as far as their nodes have told.
-type Positions struct {
-	survey  *Survey
-	answers Answers
-}
-
-// Positions asks the nodes that hold the topics.
-func (s *Survey) Positions(topics ...*vitals.Topic) Positions {
-	var q vitals.Question
-	holders := map[ids.Node]bool{}
-	for _, topic := range topics {
-		q.Standings = append(q.Standings, topic.ID)
-		for _, partition := range topic.Partitions {
-			for _, node := range partition.Replicas {
-				holders[node] = true
-			}
-		}
-	}
-	return Positions{s, s.askEach(slices.Collect(maps.Keys(holders)), q)}
-}
-
-// Replica is one node's standing in a partition. If that is unknown, it is not Ready.
-func (p Positions) Replica(partition ids.Partition, node ids.Node) replica.Standing {
-	if answer := p.answers[node]; answer != nil {
-		i, found := slices.BinarySearchFunc(answer.Standings, partition, func(s replica.Standing, p ids.Partition) int { return s.Partition.Compare(p) })
-		if found {
-			return answer.Standings[i]
-		}
-	}
-	return replica.Standing{}
-}
-
-// Leader is the standing of a partition's leader. If that is unknown, it is not Ready.
-func (p Positions) Leader(partition ids.Partition) replica.Standing {
-	return p.Replica(partition, p.survey.leader(partition))
-}
-
-func (s *Survey) leader(partition ids.Partition) ids.Node {
-	topic := s.byID[partition.Topic]
-	if topic == nil || int(partition.Index) >= len(topic.Partitions) {
-		return ids.NoNode
-	}
-	return topic.Partitions[partition.Index].Leader
-}
-
-// Page reads some batches from a partition's leader.
-func (s *Survey) Page(from vitals.Place) (vitals.Page, error) {
-	leader := s.leader(from.Partition)
-	if leader == ids.NoNode {
-		return vitals.Page{}, errors.New("the partition has no leader")
-	}
-	answer := s.Ask(leader, vitals.Question{Page: &from})
-	if answer.Failure != "" {
-		return vitals.Page{}, errors.New(answer.Failure)
-	}
-	return answer.Page, nil
-}
-
-// Health counts partitions, and those of them that are in each kind of trouble.
-type Health struct{ Partitions, Offline, UnderMinISR, UnderReplicated, Moving int }
-
-// Count adds a topic's partitions.
-func (h *Health) Count(topic *vitals.Topic) {
-	count := func(counter *int, holds bool) {
-		if holds {
-			*counter++
-		}
-	}
-	h.Partitions += len(topic.Partitions)
-	for _, p := range topic.Partitions {
-		count(&h.Offline, p.Offline())
-		count(&h.UnderMinISR, p.UnderMinISR())
-		count(&h.UnderReplicated, p.UnderReplicated())
-		count(&h.Moving, p.Move != nil)
-	}
-}
-
-// Health counts all the cluster's partitions.
-func (s *Survey) Health() (h Health) {
-	for i := range s.Topics {
-		h.Count(&s.Topics[i])
-	}
-	return h
 }

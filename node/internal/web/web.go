@@ -47,10 +47,11 @@ type Config struct {
 }
 
 type server struct {
-	broker  *handle.Broker
-	hosts   []string
-	routes  *http.ServeMux
-	history survey.History
+	broker   *handle.Broker
+	hosts    []string
+	routes   *http.ServeMux
+	surveyor *survey.Surveyor
+	history  survey.History
 }
 
 // Start serves the port until stop is called, which leaves no goroutine behind.
@@ -69,7 +70,7 @@ func Start(config Config, broker *handle.Broker) (stop func()) {
 	}
 	config.Log.Info("serving metrics and the console", "url", fmt.Sprintf("%s://%s", scheme, listener.Addr()))
 	var running sync.WaitGroup
-	running.Go(func() { s.history.Keep(ctx, broker) })
+	running.Go(func() { s.history.Keep(ctx, s.surveyor) })
 	running.Go(func() {
 		if err := port.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			config.Log.Error("the HTTP port has failed", "cause", err)
@@ -84,11 +85,11 @@ func Start(config Config, broker *handle.Broker) (stop func()) {
 }
 
 func newServer(config Config, broker *handle.Broker) *server {
-	s := &server{broker: broker, hosts: config.Hosts, routes: http.NewServeMux()}
+	s := &server{broker: broker, hosts: config.Hosts, routes: http.NewServeMux(), surveyor: survey.NewSurveyor(broker)}
 	s.routes.Handle("/healthz", s.probe(func(*core.Broker) error { return nil }))
 	s.routes.Handle("/readyz", s.probe((*core.Broker).Readiness))
 	s.route("/metrics", make(chan struct{}, turns), s.metrics)
-	pages := console.New(broker, &s.history)
+	pages := console.New(s.surveyor, &s.history)
 	s.route("/static/{file}", nil, pages.Static)
 	s.route("/", make(chan struct{}, turns), pages.Page)
 	return s
@@ -169,7 +170,7 @@ func (s *server) metrics(out *bytes.Buffer, r *http.Request, caller *auth.Caller
 		fmt.Fprintln(out, err)
 		return http.StatusForbidden, plainText
 	}
-	if err := metrics.Write(r.Context(), out, s.broker, caller); err != nil {
+	if err := metrics.Write(r.Context(), out, s.surveyor, caller); err != nil {
 		return unavailable(out, err)
 	}
 	return http.StatusOK, metrics.ContentType

@@ -1,0 +1,83 @@
+package console
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"quipu/core/auth"
+	"quipu/core/group"
+	"quipu/node/internal/survey"
+)
+
+// maxMembers is how many a group's page lists.
+const maxMembers = 200
+
+type groupPage struct {
+	groupRow
+	Rows   []progressRow
+	Pager  pager
+	Listed []group.Member
+}
+
+type progressRow struct {
+	survey.Progress
+	// Owner is nil if no member has the partition.
+	Owner *group.Member
+	// Share is its lag against the greatest, in percent.
+	Share    float64
+	Readable bool
+}
+
+func (v *visit) group(id string) error {
+	if err := v.caller.Require(auth.Describe, auth.Group(id)); err != nil {
+		return err
+	}
+	g, err := v.Group(id)
+	if err != nil {
+		return err
+	} else if g == nil {
+		return notFound("there is no group %.300q", id)
+	}
+	page := &groupPage{groupRow: v.newGroupRow(*g)}
+	v.Title, v.Page = "Group", page
+	v.MeasureTimeLags(page.Group)
+	v.finishGroupRow(&page.groupRow)
+	type place struct {
+		topic string
+		index int32
+	}
+	owners := map[place]*group.Member{}
+	for i, member := range g.Members {
+		maps.DeleteFunc(member.Assigned, func(topic string, _ []int32) bool { return v.Topic(topic) == nil || !v.seesTopic(topic) })
+		for topic, partitions := range member.Assigned {
+			for _, index := range partitions {
+				owners[place{topic, index}] = &g.Members[i]
+			}
+		}
+	}
+	page.Listed = g.Members[:min(len(g.Members), maxMembers)]
+	var greatest int64
+	for _, p := range page.Progress {
+		greatest = max(greatest, p.Lag)
+	}
+	sortProgress(page.Progress)
+	var shown []survey.Progress
+	shown, page.Pager, err = paginate(v, page.Progress)
+	for _, p := range shown {
+		page.Rows = append(page.Rows, progressRow{p, owners[place{p.Topic, p.Partition.Index}], percent(p.Lag, greatest), v.readsTopic(p.Topic)})
+	}
+	return err
+}
+
+// sortProgress puts trouble first, as compareGroups does. Lag counts only where a partition could otherwise
+// be on a later page: it changes with every refresh, and rows that stay put are easier to watch.
+func sortProgress(partitions []survey.Progress) {
+	slices.SortStableFunc(partitions, func(a, b survey.Progress) int {
+		order := cmp.Or(cmp.Compare(b.Missed, a.Missed), trueFirst(a.PastEnd, b.PastEnd), trueFirst(!a.Known, !b.Known))
+		if len(partitions) > pageRows {
+			order = cmp.Or(order, cmp.Compare(b.Lag, a.Lag))
+		}
+		return order
+	})
+}

@@ -1,0 +1,105 @@
+package console
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"quipu/core/ids"
+	"quipu/core/record"
+	"quipu/core/vitals"
+	"quipu/net/deadletter"
+	"quipu/node/internal/survey"
+)
+
+// letter is what a dead letter's headers say of its failure. Anyone can write those.
+type letter struct {
+	// Place is where the record that failed was. Timestamp is that record's, or -1.
+	deadletter.Place
+	Timestamp int64
+	Group     string
+	Attempts  int64
+	Reason    text
+	// CopyOf names the letter, if this is its copy in a replay topic.
+	CopyOf string
+
+	// Linked says that Place can be followed, and Remark what has become of the record there.
+	Linked bool
+	Remark verdict
+}
+
+func isLetterHeader(h record.RecordHeader) bool { return strings.HasPrefix(h.Key, "__dlq.") }
+
+func clip(name string) string { return strings.Clone(name[:min(len(name), nameBytes+1)]) }
+
+// nameLetter gives a letter's topic, and the PARTITION/OFFSET that `quipu dlq` takes.
+func nameLetter(topic string, partition int32, offset int64) string {
+	return fmt.Sprintf("%s %d/%d", clip(topic), partition, offset)
+}
+
+// newLetter gives nil for a record that is neither a dead letter nor the copy of one.
+func newLetter(r *record.Record, reasonBytes int) *letter {
+	consumed := survey.AsConsumed(r)
+	failure := deadletter.FailureOf(consumed)
+	if failure == nil {
+		return nil
+	}
+	l := &letter{
+		Place: failure.Place, Timestamp: deadletter.FirstTimestamp(consumed), Group: clip(failure.Group), Attempts: failure.Attempts,
+		Reason: newText([]byte(failure.Message), reasonBytes),
+	}
+	l.Topic = clip(l.Topic)
+	if original, _ := deadletter.FromReplay(consumed); original != nil {
+		l.CopyOf = nameLetter(original.Topic, original.Partition, original.Offset)
+	}
+	return l
+}
+
+func gone(format string, args ...any) verdict {
+	return verdict{"idle", "the record is gone: " + fmt.Sprintf(format, args...)}
+}
+
+// traceLetters finds out whether the records that failed are still there, and links only to those that may be.
+// It says nothing of a topic that the caller may not describe.
+func (v *visit) traceLetters(rows []recordRow) {
+	var sources []*vitals.Topic
+	var traced []recordRow
+	for _, row := range rows {
+		if l := row.Letter; l != nil && l.Offset >= 0 && v.seesTopic(l.Topic) {
+			switch topic := v.Topic(l.Topic); {
+			case topic == nil:
+				l.Remark = gone("there is no such topic now")
+			case int(l.Partition) >= len(topic.Partitions):
+				l.Remark = gone("the topic has no such partition now")
+			default:
+				if traced = append(traced, row); !slices.Contains(sources, topic) {
+					sources = append(sources, topic)
+				}
+			}
+		}
+	}
+	places := make([]vitals.Place, len(traced))
+	for i, row := range traced {
+		places[i] = vitals.Place{Partition: v.Topic(row.Letter.Topic).Partition(int(row.Letter.Partition)), Offset: ids.Offset(row.Letter.Offset)}
+	}
+	positions, firsts := v.Positions(sources...), v.FirstRecords(places)
+	for i, row := range traced {
+		l, offset, leader, first := row.Letter, places[i].Offset, positions.Leader(places[i].Partition), firsts[places[i]]
+		switch found := first.Outcome == vitals.Found; {
+		case !leader.Ready:
+			l.Remark = verdict{"warn", "the record cannot be read: its partition has no leader that answers"}
+		case offset < leader.Bounds.Start:
+			l.Remark = gone("the partition now starts at offset %s", count(int64(leader.Bounds.Start)))
+		case offset >= leader.Bounds.End:
+			l.Remark = gone("the partition now ends before that offset")
+		case found && first.Offset != offset || first.Outcome == vitals.NoRecord && offset < first.Offset:
+			l.Remark = gone("there is none at that offset now")
+		case found && l.Timestamp >= 0 && first.Timestamp != l.Timestamp:
+			l.Remark = gone("the one at that offset now has another timestamp")
+		case found && l.Timestamp < 0 && first.Timestamp > row.Timestamp && l.CopyOf == "":
+			l.Linked, l.Remark = v.readsTopic(l.Topic), verdict{"warn", "the record there is newer than this letter, so it may be another"}
+		default:
+			l.Linked = v.readsTopic(l.Topic)
+		}
+	}
+}

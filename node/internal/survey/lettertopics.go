@@ -1,0 +1,59 @@
+package survey
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/core/record"
+	"quipu/core/vitals"
+	"quipu/net/deadletter"
+)
+
+const (
+	// oldestKindLife is how long it is remembered whether a partition's oldest record is a dead letter.
+	oldestKindLife = 10 * time.Minute
+	// peeksPerPartition keeps a log that starts with many aborted batches from taking the whole budget.
+	peeksPerPartition = 8
+)
+
+// AsConsumed gives a record in the form that package deadletter reads. It shares the record's bytes.
+func AsConsumed(r *record.Record) *kgo.Record {
+	consumed := &kgo.Record{Key: r.Key, Value: r.Value, Offset: int64(r.Offset), Timestamp: time.UnixMilli(r.Timestamp)}
+	consumed.Headers = make([]kgo.RecordHeader, len(r.Headers))
+	for i, header := range r.Headers {
+		consumed.Headers[i] = kgo.RecordHeader(header)
+	}
+	return consumed
+}
+
+// IsLetter reports whether a record is a dead letter. A letter's copy in a replay topic is none.
+func IsLetter(r *record.Record) bool {
+	consumed := AsConsumed(r)
+	copied, _ := deadletter.FromReplay(consumed)
+	return copied == nil && deadletter.FailureOf(consumed) != nil
+}
+
+// StartsWithLetter looks at the oldest record of the topic's first partition that has one, as `quipu dlq list`
+// does. What it finds is remembered, so the next survey's budget goes to topics that this one did not get to.
+func (p Positions) StartsWithLetter(topic *vitals.Topic, budget *Budget) (starts, known bool) {
+	s := p.survey
+	known = true
+	for i := range topic.Partitions {
+		leader := p.Leader(topic.Partition(i))
+		oldest, met := vitals.Place{Partition: topic.Partition(i), Offset: leader.Bounds.Start, Peek: true}, false
+		if starts, cached := s.surveyor.oldestKinds.get(s.Began, oldest); cached && leader.Ready {
+			return starts, true
+		}
+		reserved := max(budget.Reads-peeksPerPartition, 0)
+		budget.Reads -= reserved
+		unread := s.Scan(oldest, leader.Bounds.LastStable, budget, func(r *record.Record) { starts, met = IsLetter(r), true })
+		budget.Reads += reserved
+		if met {
+			s.surveyor.oldestKinds.put(s.Began, oldest, starts)
+			return starts, true
+		}
+		known = known && leader.Ready && unread == 0
+	}
+	return false, known
+}
