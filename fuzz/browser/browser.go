@@ -5,18 +5,23 @@ package browser
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 )
 
 // patience bounds the life of a page. It is long, for a loaded machine.
 const patience = 3 * time.Minute
+
+const windowWidth, windowHeight = 1360, 1000
 
 // watchdog runs before a page's own scripts, and collects what goes wrong.
 const watchdog = `window.troubles = [];
@@ -36,7 +41,7 @@ type Page struct {
 func Open(t *testing.T, url string) *Page {
 	t.Helper()
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(find(t)), chromedp.DisableGPU,
-		chromedp.WindowSize(1360, 1000), chromedp.WSURLReadTimeout(patience), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.WindowSize(windowWidth, windowHeight), chromedp.WSURLReadTimeout(patience), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"))
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -113,6 +118,26 @@ func (p *Page) Screenshot(path string) {
 	p.t.Helper()
 	if err := os.WriteFile(path, get(p, chromedp.FullScreenshot(100)), 0o600); err != nil {
 		p.t.Fatal(err)
+	}
+}
+
+// Capture is for a person who wants to see what a test sees. If $SCREENSHOTS names a
+// folder, it writes the page there as on a desktop and on a phone, light and dark.
+func (p *Page) Capture(name string) {
+	p.t.Helper()
+	folder := os.Getenv("SCREENSHOTS")
+	if folder == "" {
+		return
+	}
+	for _, width := range []int64{390, windowWidth} {
+		for _, scheme := range []string{"dark", "light"} {
+			media := emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}
+			if _, err := chromedp.Call(p.ctx, emulation.SetEmulatedMedia, media); err != nil {
+				p.t.Fatal(err)
+			}
+			p.Do(chromedp.EmulateViewport(width, windowHeight))
+			p.Screenshot(filepath.Join(folder, fmt.Sprintf("%s-%d-%s.png", name, width, scheme)))
+		}
 	}
 }
 
