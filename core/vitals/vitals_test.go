@@ -87,3 +87,39 @@ func TestAChangeIsLoggedOnceHoweverManyPartitionsItTouches(t *testing.T) {
 		t.Errorf("the nodes' counts (-want +got):\n%s", diff)
 	}
 }
+
+func TestAQuestionForFirstRecordsIsBounded(t *testing.T) {
+	cluster := rig.Start(t, 1)
+	empty := vitals.Place{Partition: ids.Partition{Topic: cluster.Dial(1).Create(rig.Topic("t", 1, 1))}}
+	cluster.World.RunFor(time.Second)
+	places := append([]vitals.Place{{}}, slices.Repeat([]vitals.Place{empty}, 2*vitals.MaxLookups)...)
+	found := ask(cluster, 1, 1, vitals.Question{FirstRecords: places}).FirstRecords
+	if len(found) != vitals.MaxLookups || found[0].Outcome != vitals.Unknown || found[1].Outcome != vitals.NoRecord {
+		t.Errorf("%d places gave %d answers, the first of them %+v", len(places), len(found), found[:2])
+	}
+}
+
+func TestASurvivorKnowsHowOldItsMetadataIs(t *testing.T) {
+	for role, wasController := range map[string]bool{"the controller": true, "a follower": false} {
+		cluster := rig.Start(t, 3)
+		survivor := cluster.Broker(1).View().Controller
+		if !wasController {
+			survivor = survivor%3 + 1
+		}
+		layout := func() (l vitals.Layout) {
+			cluster.Machine(survivor).Do(func() { l = cluster.Broker(survivor).Vitals().Layout() })
+			cluster.World.RunFor(time.Millisecond)
+			return l
+		}
+		cluster.World.RunFor(time.Minute)
+		if l := layout(); l.LostController() || l.Age > time.Second {
+			t.Errorf("%s of an idle cluster has controller %d, and metadata that is %v old", role, l.Controller, l.Age)
+		}
+		cluster.Machine(survivor%3 + 1).Crash()
+		cluster.Machine((survivor+1)%3 + 1).Crash()
+		cluster.World.RunFor(time.Minute)
+		if l := layout(); !l.LostController() || l.Age.Round(time.Second) != time.Minute {
+			t.Errorf("%s, alone for a minute, has controller %d, and metadata that is %v old", role, l.Controller, l.Age)
+		}
+	}
+}

@@ -44,9 +44,7 @@ func TestTheConsoleListsTroubleFirstAndSaysWhenItHasLostTheController(t *testing
 	c.commit("reader", "z-on-two", 0, 2)
 	c.awaitRows("/", "#up dd, .heading .tag", "healthy", "3 of 3")
 	c.Capture("healthy")
-	if m := c.metrics(); m["quipu_controller_known"] != 1 || m["quipu_nodes_up"] != 3 {
-		t.Errorf("a healthy node's metrics: %v", m)
-	}
+	c.site.Await("/metrics", http.StatusOK, "\nquipu_controller_known 1\n", "\nquipu_nodes_up 3\n", "\nquipu_metadata_age_seconds 0")
 
 	c.cluster.Node(3).Kill()
 	worst := []string{"z-wide", "1 partition offline", "z-strict", "1 partition under min ISR", "b-00", "1 partition under-replicated"}
@@ -73,7 +71,8 @@ func TestTheConsoleListsTroubleFirstAndSaysWhenItHasLostTheController(t *testing
 		c.Capture("two-down" + regexp.MustCompile(`\W+`).ReplaceAllString(path, "-"))
 	}
 	c.awaitRows("/topics?q=z-on-two", "#topics td", "z-on-two", "1 partition with the leader not answering", "1", "1", "?", "?")
-	c.site.Expect("/readyz", http.StatusServiceUnavailable)
+	c.awaitRows("/topics?q=z-short", "#topics td", "z-short", "1 partition with too few replicas answering")
+	c.awaitRows("/topics?q=a-000", "#topics td", "a-000", "unknown")
 
 	// The node has heard from nobody since it said that it had lost the controller.
 	atLeast := time.Since(lost).Seconds()

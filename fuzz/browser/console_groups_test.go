@@ -39,6 +39,7 @@ func TestTheConsoleAndMetricsSayHowFarBehindAGroupIs(t *testing.T) {
 	}
 	c.check(nil, commits.Wait())
 	c.commit("z-slow", "orders", 0, 2)
+	c.commit("z-fresh", "orders", 1, 20)
 	c.commit("z-at-marker", "orders", 0, 5)
 	c.commit("z-overtaken", "expired", 0, 30)
 	c.commit("z-past-end", "orders", 1, 41)
@@ -52,15 +53,17 @@ func TestTheConsoleAndMetricsSayHowFarBehindAGroupIs(t *testing.T) {
 		"z-past-end", "Empty 1 commit past the end", "0",
 		"z-half", "Stable no commit in 1 partition", "34",
 		"z-slow", "Empty", "4",
+		"z-fresh", "Empty", "20",
 		"z-at-marker", "Empty", "1",
 		"a-000", "Empty", "0")
-	c.expectRows("#groups tr:nth-child(n+4):nth-child(-n+6) td:nth-child(4)", "3 h", "3 h", "0 s")
+	c.expectRows("#groups .late small", "(3 h)", "(3 h)")
+	c.expectRows("#groups tr:nth-child(7) td:nth-child(4)", "0 s")
 	c.Capture("groups")
 	c.follow(".heading a")
 	c.Await("#groups tr:nth-child(2)", "a-000")
 
 	c.open("/groups?id=z-half")
-	c.expectRows(".facts dd", "34", "3 h", "30", "0")
+	c.expectRows("#lag dd, #time-lag small, #backlog dd, #missed dd", "34", "(3 h)", "30", "0")
 	c.expectRows("#offsets td:is(:nth-child(3), :nth-child(6))", "4", "2", "30", "no commit")
 	c.Capture("group-no-commit")
 	c.open("/groups?id=z-overtaken")

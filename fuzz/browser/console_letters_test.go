@@ -167,6 +167,7 @@ func TestManyDeadLettersAreFoundAndCountedWithinBounds(t *testing.T) {
 	if _, err := fmt.Sscanf(c.rows("#topics td:nth-child(2)")[0], "%d to 600", &counted); err != nil || counted > 400 {
 		t.Errorf("a topic that is too long to read has %s", c.Text("#topics tr:nth-child(2)"))
 	}
+	c.Await("#topics", "quipu dlq list")
 	c.Capture("letters-many")
 	c.site.Expect("/dead-letters?page=2", http.StatusOK, "dlq.a-109")
 }

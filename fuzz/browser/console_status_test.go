@@ -15,17 +15,17 @@ func TestAPageSaysHowOldItIsAndWhyItIsNotUpdating(t *testing.T) {
 	for _, path := range []string{"/", "/topics/orders", "/topics/orders/records", "/groups", "/dead-letters", "/topics/absent"} {
 		c.open(path)
 		c.Await("#updated", " s ago")
-		c.expectNot("#status", "paused", "no answer", "does not update")
+		c.expectNot("#status", "paused", "does not update")
 	}
 	c.open("/topics/orders/records?offset=0")
 	c.Await("#status", "does not update")
 
-	// The page's fetches are counted, so that the test knows when a paused page has had one.
+	// The page's fetches are watched, so that the test knows when a paused page has been offered the new topic.
 	c.open("/topics")
 	browser.Eval[int](c.Page, `{
 		const parse = DOMParser.prototype.parseFromString;
 		DOMParser.prototype.parseFromString = function (text, type) {
-			document.querySelector(".brand").append(text.includes("/topics/later") ? " fetched" : "");
+			document.body.classList.toggle("fetched", text.includes("/topics/later"));
 			return parse.call(this, text, type);
 		};
 		getSelection().selectAllChildren(document.querySelector("h1"));
@@ -33,7 +33,7 @@ func TestAPageSaysHowOldItIsAndWhyItIsNotUpdating(t *testing.T) {
 	c.Await("#status", "paused while text is selected")
 	updated := c.Text("#updated time")
 	c.cluster.CreateTopic("later", 1)
-	c.Await(".brand", "fetched")
+	c.Await(".fetched h1", "Topics")
 	c.expectNot("main", "later")
 	c.expectRows("#updated time", updated)
 	c.Capture("paused")

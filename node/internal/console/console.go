@@ -66,7 +66,9 @@ type visit struct {
 	User string
 	// Refresh is in seconds, and 0 for a page that stays as it is.
 	Refresh int
-	Page    any
+	// NotReady is the complaint of /readyz, unless that is the loss of the controller.
+	NotReady error
+	Page     any
 }
 
 // A mistake is an error that is the request's own, with its status.
@@ -99,6 +101,9 @@ func (c *Console) Page(out *bytes.Buffer, r *http.Request, caller *auth.Caller) 
 	var err error
 	v.Survey, err = survey.Begin(r.Context(), c.surveyor)
 	if v.Refresh = refreshSeconds * v.Cost(); err == nil {
+		if !v.LostController() {
+			v.NotReady = v.Readiness()
+		}
 		name, err = v.route(r.URL.Path)
 	}
 	if err != nil {

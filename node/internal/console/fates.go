@@ -141,17 +141,18 @@ const (
 	settled = "replayed or discarded"
 )
 
-// stateOf has no words if the notes could not be read.
+// stateOf has no words for a state that cannot be told.
 func (f *fates) stateOf(id letterID) verdict {
-	switch known := f.In(id.partition); {
+	known := f.In(id.partition)
+	switch fate, due := known.Fate(int64(id.offset)), int64(id.offset) < known.Before; {
 	case f.handedOver[id]:
 		return verdict{"busy", waitingForWorker}
-	case !f.noted:
+	case !f.noted || f.Unknown != "" && (due || fate == delivery.Replayed): // it may yet wait for a worker
 		return verdict{}
-	case int64(id.offset) < known.Before:
+	case due:
 		return verdict{"idle", settled}
-	case known.Fate(int64(id.offset)) != delivery.Waiting:
-		return verdict{"idle", string(known.Fate(int64(id.offset)))}
+	case fate != delivery.Waiting:
+		return verdict{"idle", string(fate)}
 	}
 	return verdict{"warn", waiting}
 }

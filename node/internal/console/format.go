@@ -55,10 +55,18 @@ func (t total) write(whole string) string {
 	return "≥ " + whole
 }
 
-// Count, Size and Duration write it as that kind of number.
-func (t total) Count() string    { return t.write(count(t.N)) }
-func (t total) Size() string     { return t.write(size(float64(t.N))) }
-func (t total) Duration() string { return t.write(duration(time.Duration(t.N))) }
+// Count, Size and Seconds write it as that kind of number.
+func (t total) Count() string   { return t.write(count(t.N)) }
+func (t total) Size() string    { return t.write(size(float64(t.N))) }
+func (t total) Seconds() string { return t.write(count(t.N) + " s") }
+
+// Roughly writes seconds in a larger unit, if they fill one.
+func (t total) Roughly() string {
+	if rough := duration(time.Duration(t.N) * time.Second); !strings.HasSuffix(rough, " s") {
+		return "(" + rough + ")"
+	}
+	return ""
+}
 
 func plural(n int, noun string) string {
 	if n != 1 {

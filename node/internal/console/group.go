@@ -39,9 +39,8 @@ func (v *visit) group(id string) error {
 	} else if g == nil {
 		return notFound("there is no group %.300q", id)
 	}
-	page := &groupPage{groupRow: v.newGroupRow(*g)}
+	page := &groupPage{groupRow: v.newGroupRows(*g)[0]}
 	v.Title, v.Page = "Group", page
-	v.MeasureTimeLags(page.Group)
 	v.finishGroupRow(&page.groupRow)
 	type place struct {
 		topic string
@@ -70,13 +69,16 @@ func (v *visit) group(id string) error {
 	return err
 }
 
+// Waited is the partition's lag in seconds.
+func (r progressRow) Waited() total { return timeLagOf(r.Progress) }
+
 // sortProgress puts trouble first, as compareGroups does. Lag counts only where a partition could otherwise
 // be on a later page: it changes with every refresh, and rows that stay put are easier to watch.
 func sortProgress(partitions []survey.Progress) {
 	slices.SortStableFunc(partitions, func(a, b survey.Progress) int {
 		order := cmp.Or(cmp.Compare(b.Missed, a.Missed), trueFirst(a.PastEnd, b.PastEnd), trueFirst(!a.Known, !b.Known))
 		if len(partitions) > pageRows {
-			order = cmp.Or(order, cmp.Compare(b.Lag, a.Lag))
+			order = cmp.Or(order, trueFirst(a.TimeLag >= lateAfter, b.TimeLag >= lateAfter), cmp.Compare(b.Lag, a.Lag))
 		}
 		return order
 	})

@@ -11,8 +11,13 @@ import (
 	"quipu/node/internal/survey"
 )
 
-// maxNamedTopics is how many of its topics a group's row names.
-const maxNamedTopics = 4
+const (
+	// maxNamedTopics is how many of its topics a group's row names.
+	maxNamedTopics = 4
+	// lateAfter is the lag in time from which a group is in trouble, however few records it
+	// has left. It is as long as a consumer may take between polls, by default.
+	lateAfter = 5 * time.Minute
+)
 
 type groupRow struct {
 	survey.Group
@@ -21,19 +26,33 @@ type groupRow struct {
 	NoCommit, PastEnd       int
 	// Unknown counts the partitions whose leader has not answered.
 	Unknown int
+	// TimeLag is the greatest among the partitions, in seconds.
+	TimeLag total
 
 	// The rest is filled in by finishGroupRow.
-	TimeLag total
-	Named   []string
-	Others  int
-	Chart   chart
+	Named  []string
+	Others int
+	Chart  chart
 }
 
-// newGroupRow leaves out the topics that the caller may not describe.
-func (v *visit) newGroupRow(g survey.Group) groupRow {
-	g.Progress = slices.DeleteFunc(g.Progress, func(p survey.Progress) bool { return !v.seesTopic(p.Topic) })
+// newGroupRows leaves out the topics that the caller may not describe, so they count neither in a row nor for its place.
+func (v *visit) newGroupRows(groups ...survey.Group) (rows []groupRow) {
+	for i := range groups {
+		groups[i].Progress = slices.DeleteFunc(groups[i].Progress, func(p survey.Progress) bool { return !v.seesTopic(p.Topic) })
+	}
+	v.MeasureTimeLags(groups...)
+	for _, g := range groups {
+		rows = append(rows, addUpGroup(g))
+	}
+	return rows
+}
+
+func timeLagOf(p survey.Progress) total { return total{int64(p.TimeLag / time.Second), !p.Timed} }
+
+func addUpGroup(g survey.Group) groupRow {
 	row := groupRow{Group: g}
 	for _, p := range g.Progress {
+		row.TimeLag = total{max(row.TimeLag.N, timeLagOf(p).N), row.TimeLag.Partial || !p.Timed}
 		if row.Behind.add(p.Lag, p.Known); p.HasCommit() {
 			row.Missed.add(p.Missed, p.Known)
 		} else {
@@ -49,12 +68,9 @@ func (v *visit) newGroupRow(g survey.Group) groupRow {
 	return row
 }
 
-// finishGroupRow adds what is worth working out only for a row that is shown, once its time lags are measured.
+// finishGroupRow adds what is worth working out only for a row that is shown.
 // It leaves out a past in which a topic has a part that the caller may not describe.
 func (v *visit) finishGroupRow(row *groupRow) {
-	for _, p := range row.Progress {
-		row.TimeLag = total{max(row.TimeLag.N, int64(p.TimeLag)), row.TimeLag.Partial || !p.Timed}
-	}
 	topics := row.Topics()
 	row.Named, row.Others = topics[:min(len(topics), maxNamedTopics)], max(len(topics)-maxNamedTopics, 0)
 	var series survey.Series
@@ -97,11 +113,15 @@ func (r groupRow) Troubles() (troubles []verdict) {
 	return troubles
 }
 
-// compareGroups puts first those that have lost records or will, then those that cannot read, and then goes by lag.
+// Late reports that some record has waited too long for the group.
+func (r groupRow) Late() bool { return r.TimeLag.N >= int64(lateAfter/time.Second) }
+
+// compareGroups puts first those that have lost records or will, then those that cannot
+// read, then those that are late, and otherwise goes by lag.
 func compareGroups(a, b groupRow) int {
 	return cmp.Or(
 		cmp.Compare(b.Missed.N, a.Missed.N), trueFirst(a.PastEnd > 0, b.PastEnd > 0), trueFirst(a.Unknown > 0, b.Unknown > 0),
-		cmp.Compare(b.Behind.N, a.Behind.N), trueFirst(a.Verdict().Level == "busy", b.Verdict().Level == "busy"),
+		trueFirst(a.Late(), b.Late()), cmp.Compare(b.Behind.N, a.Behind.N), trueFirst(a.Verdict().Level == "busy", b.Verdict().Level == "busy"),
 	)
 }
 
@@ -118,11 +138,8 @@ func (v *visit) groups() (err error) {
 	v.Title, v.Page = "Groups", page
 	var groups []survey.Group
 	groups, page.Whole = v.Groups(v.AskAll(vitals.Question{Groups: true}))
-	for _, g := range groups {
-		if v.matches(g.ID) && v.caller.May(auth.Describe, auth.Group(g.ID)) {
-			page.Rows = append(page.Rows, v.newGroupRow(g))
-		}
-	}
+	groups = slices.DeleteFunc(groups, func(g survey.Group) bool { return !v.matches(g.ID) || !v.caller.May(auth.Describe, auth.Group(g.ID)) })
+	page.Rows = v.newGroupRows(groups...)
 	resort := url.Values{}
 	if v.Search() != "" {
 		resort.Set("q", v.Search())
@@ -135,11 +152,6 @@ func (v *visit) groups() (err error) {
 	if page.Rows, page.Pager, err = paginate(v, page.Rows); err != nil {
 		return err
 	}
-	var shown []survey.Group
-	for _, row := range page.Rows {
-		shown = append(shown, row.Group)
-	}
-	v.MeasureTimeLags(shown...)
 	for i := range page.Rows {
 		v.finishGroupRow(&page.Rows[i])
 	}

@@ -57,7 +57,8 @@ func (r *fateReader) newLetterCount(topic *vitals.Topic, positions survey.Positi
 	for i := range topic.Partitions {
 		bounds := positions.Leader(topic.Partition(i)).Bounds
 		from := min(max(bounds.Start, ids.Offset(c.In(int32(i)).Before)), bounds.LastStable)
-		c.unsettled, c.Unread = append(c.unsettled, offsetRange{from, bounds.LastStable}), c.Unread+int64(bounds.LastStable-from)
+		c.unsettled = append(c.unsettled, offsetRange{from, bounds.LastStable})
+		c.Unread += int64(bounds.HighWatermark - from) // what lies behind an open transaction stays unread
 	}
 	if c.Offsets.Partial {
 		c.Unknown = "a partition has no leader that answers"

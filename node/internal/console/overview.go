@@ -14,8 +14,6 @@ const maxTroubled = 12
 
 type overviewPage struct {
 	Verdict verdict
-	// NotReady is the complaint of /readyz.
-	NotReady error
 	survey.Health
 	Topics int
 	// Troubled has the worst topics, and MoreTroubled counts the rest.
@@ -36,9 +34,6 @@ type nodeRow struct {
 func (v *visit) overview() {
 	page := &overviewPage{}
 	v.Title, v.Page = "Cluster", page
-	if !v.LostController() { // which every page says
-		page.NotReady = v.Readiness()
-	}
 	v.askNodes()
 	var overall worst
 	for i := range v.Topics {

@@ -66,10 +66,12 @@ func (v *visit) topic(name string) error {
 
 // Verdict is empty where the replicas' own states say enough.
 func (p partitionRow) Verdict() verdict {
-	if p.trouble < underMinISR {
+	if p.trouble < tooFewReachable {
 		return verdict{}
 	}
-	return verdict{p.trouble.verdict().Level, strings.TrimPrefix(p.trouble.verdict().Words, "with the ")}
+	v := p.trouble.verdict()
+	v.Words = strings.TrimPrefix(strings.TrimPrefix(v.Words, "with "), "the ")
+	return v
 }
 
 func (v *visit) newReplicaCell(p *partitionRow, node ids.Node, standing replica.Standing) replicaCell {

@@ -24,6 +24,7 @@ const (
 	moving
 	underReplicated
 	followerUnreachable
+	tooFewReachable
 	underMinISR
 	leaderDiskFull
 	leaderUnreachable
@@ -36,6 +37,7 @@ func (t trouble) verdict() verdict {
 		moving:              {"busy", "moving"},
 		underReplicated:     {"warn", "under-replicated"},
 		followerUnreachable: {"warn", "with a follower not answering"},
+		tooFewReachable:     {"bad", "with too few replicas answering"},
 		underMinISR:         {"bad", "under min ISR"},
 		leaderDiskFull:      {"bad", "with the leader's disk full"},
 		leaderUnreachable:   {"bad", "with the leader not answering"},
@@ -49,6 +51,12 @@ func (v *visit) askNodes() { v.statuses = v.AskAll(vitals.Question{Status: v.See
 
 // troubleOf is for after askNodes.
 func (v *visit) troubleOf(p vitals.Partition) trouble {
+	unreachable := 0
+	for _, node := range p.ISR {
+		if v.Unreachable(node) {
+			unreachable++
+		}
+	}
 	switch leader := v.statuses[p.Leader]; {
 	case p.Offline():
 		return offline
@@ -58,7 +66,9 @@ func (v *visit) troubleOf(p vitals.Partition) trouble {
 		return leaderDiskFull
 	case p.UnderMinISR():
 		return underMinISR
-	case slices.ContainsFunc(p.ISR, v.Unreachable):
+	case unreachable > 0 && (v.LostController() || len(p.ISR)-unreachable < p.MinISR): // no smaller ISR will let acks=all through
+		return tooFewReachable
+	case unreachable > 0:
 		return followerUnreachable
 	case p.UnderReplicated():
 		return underReplicated
