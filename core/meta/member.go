@@ -2,6 +2,7 @@ package meta
 
 import (
 	"slices"
+	"time"
 
 	"quipu/core/codec"
 	"quipu/core/env"
@@ -100,6 +101,9 @@ func (m *Member) Controller() ids.Node { return m.quorum.Leader() }
 // CutOff reports that the image has for some seconds not been known to be current. There
 // may be no controller at all, or one that has given this node's partitions to others.
 func (m *Member) CutOff() bool { return m.quorum.CutOff() }
+
+// Staleness is how long ago the image was last known to be current.
+func (m *Member) Staleness() time.Duration { return m.quorum.Staleness() }
 
 // Applied is the Raft index of the image. Nodes at one index have equal images.
 func (m *Member) Applied() uint64 { return m.quorum.Applied() }

@@ -107,7 +107,7 @@ func (s *settlement) open(ctx context.Context, topic string) (err error) {
 // takes any record, and would delete from a source topic that was given by mistake.
 func (s *settlement) checkHoldsLetters(ctx context.Context) error {
 	topic := s.letters.Topic
-	if all, err := s.readProgress(ctx); err != nil || all[progressPrefix(topic.Topic, topic.ID)] != nil {
+	if all, err := s.readProgress(ctx); err != nil || all.has(topic.Topic, topic.ID) {
 		return err
 	}
 	found := errors.New("one letter is enough")

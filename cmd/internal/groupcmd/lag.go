@@ -40,6 +40,8 @@ type partition struct {
 	LagSeconds *float64 `json:"lag_seconds"`
 	// Missed counts the offsets that were deleted before the group got to them.
 	Missed int64 `json:"missed"`
+	// Backlog stands in for Lag in a partition without a commit: it counts all the offsets that exist.
+	Backlog *int64 `json:"backlog"`
 
 	// replays says that it holds replays, and that no worker has committed in it yet.
 	replays bool
@@ -51,6 +53,7 @@ func (p *partition) place(span client.Span) {
 	if p.Committed != nil {
 		next, p.Missed = max(*p.Committed, span.Start), max(span.Start-*p.Committed, 0)
 	} else if !p.replays {
+		p.Backlog = new(span.End - span.Start)
 		return
 	}
 	if p.Lag = new(max(span.End-next, 0)); *p.Lag == 0 {
