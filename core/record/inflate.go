@@ -143,6 +143,9 @@ func checkLZ4Frame(payload []byte) error {
 			}
 			break
 		}
+		if int(block) > len(payload)-at { // or the sum could overflow a 32-bit int
+			break
+		}
 		at += 4 + int(block) + optional(blockSums, 4)
 	}
 	return errors.New("the lz4 frame does not end where the batch does")

@@ -201,3 +201,10 @@ func BenchmarkValidate(b *testing.B) {
 		})
 	}
 }
+
+// Only a 32-bit build can fail this: GOARCH=386 go test ./core/record -run LZ4
+func TestAnLZ4BlockOfTheLargestLengthIsRefused(t *testing.T) {
+	b := compressed(twoRecords(), LZ4)
+	b.Records = slices.Concat(b.Records[:7], []byte{0xff, 0xff, 0xff, 0x7f}, make([]byte, 20))
+	wantRefusal(t, sealed(b), kerr.CorruptMessage)
+}

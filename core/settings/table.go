@@ -3,6 +3,7 @@ package settings
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -163,7 +164,7 @@ func (r *row[T]) assign(into *T, value string) {
 	number, _ := strconv.ParseInt(value, 10, 64)
 	switch field := r.field(into).(type) {
 	case *int:
-		*field = int(number)
+		*field = int(min(number, math.MaxInt))
 	case *int64:
 		*field = number
 	case *time.Duration:

@@ -126,7 +126,8 @@ func (f *folder) Space() (free, total int64, err error) {
 	if err := unix.Statfs(f.disk.root, &stat); err != nil {
 		return 0, 0, &fs.PathError{Op: "statfs", Path: f.disk.root, Err: err}
 	}
-	return int64(stat.Bavail * uint64(stat.Bsize)), int64(stat.Blocks * uint64(stat.Bsize)), nil
+	free, total = spaceOf(&stat)
+	return free, total, nil
 }
 
 // knownError keeps the system's words, and also matches one of env's errors.
