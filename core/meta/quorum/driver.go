@@ -35,6 +35,7 @@ func (q *Quorum) wake() {
 func (q *Quorum) drain() {
 	for !q.stopped && q.raft.HasReady() {
 		ready := q.raft.Ready()
+		q.seats.checkProposal(ready.Entries)
 		q.noticeStatus()
 		for _, state := range ready.ReadStates {
 			q.reads.answer(state)

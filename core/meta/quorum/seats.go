@@ -36,6 +36,8 @@ type seats struct {
 
 	// changing is set while a change of this leader's is in flight.
 	changing bool
+	// proposed is set from a change's proposal until Raft's next Ready shows what became of it.
+	proposed bool
 	// ledSince is the tick at which the leader last changed.
 	ledSince int
 	// target is what was applied at the last tick. A learner that has it has caught up.
@@ -128,7 +130,18 @@ func (s *seats) propose(kind pb.ConfChangeType, seat Seat) {
 	if s.q.Leading() && !s.changing {
 		change := &pb.ConfChange{Type: kind.Enum(), NodeId: new(seat.RaftID), Context: codec.Marshal(seat)}
 		s.changing = s.q.raft.ProposeConfChange(change) == nil
+		s.proposed = s.changing
 		s.q.wake()
+	}
+}
+
+// checkProposal looks for the proposed change among the entries that Raft has appended.
+// If an earlier change may be unapplied, ProposeConfChange appends an empty entry in
+// its place, and still returns nil. No change would then be applied to end the wait.
+func (s *seats) checkProposal(appended []*pb.Entry) {
+	if s.proposed {
+		s.proposed = false
+		s.changing = slices.ContainsFunc(appended, func(entry *pb.Entry) bool { return entry.GetType() == pb.EntryConfChange })
 	}
 }
 
