@@ -40,9 +40,9 @@ func (y *syncer) dispelDoubts() {
 	l, doubts := y.log, y.doubts
 	y.running = true
 	l.busy++
-	l.store.rewriting.enter(func() {
+	l.store.rewriting.Acquire(1, func() {
 		l.run(func(f folder) error { return f.writeAgain(doubts, false) }, func(err error) {
-			l.store.rewriting.leave()
+			l.store.rewriting.Release(1)
 			y.running = false
 			l.orFail(func() { y.doubts = nil })(err)
 		})
@@ -77,27 +77,4 @@ func copyRange(to env.File, toPosition int64, from env.File, fromPosition, lengt
 		}
 	}
 	return nil
-}
-
-// turnstile lets maxRewriting through at a time, in the order in which they came.
-type turnstile struct {
-	inside  int
-	waiting []func()
-}
-
-func (t *turnstile) enter(start func()) {
-	if t.inside == maxRewriting {
-		t.waiting = append(t.waiting, start)
-		return
-	}
-	t.inside++
-	start()
-}
-
-func (t *turnstile) leave() {
-	if t.inside--; len(t.waiting) > 0 {
-		next := t.waiting[0]
-		t.waiting = t.waiting[1:]
-		t.enter(next)
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"quipu/core/env"
 	"quipu/core/guard"
 	"quipu/core/ids"
+	"quipu/core/limit"
 	"quipu/core/settings"
 )
 
@@ -30,7 +31,7 @@ type Store struct {
 	points     points
 	caching    caching
 	// rewriting rations the logs that have doubts to dispel.
-	rewriting turnstile
+	rewriting limit.Semaphore
 	// rootSync makes the names of new logs' folders durable.
 	rootSync sharedJob
 	cache    cache
@@ -50,6 +51,7 @@ func NewStore(e env.Env, g *guard.Guard, config *settings.Node) *Store {
 	s.points.sharedJob = sharedJob{store: s, prepare: s.points.syncJob}
 	s.caching = caching{store: s, topics: map[ids.Topic]*cachingTopic{}}
 	s.rootSync = sharedJob{store: s, prepare: func() func(folder) error { return folder.sync }}
+	s.rewriting.Capacity = maxRewriting
 	s.cache.clock, s.space.store, s.chores.store = e.Clock, s, s
 	return s
 }
