@@ -40,7 +40,7 @@ func (h *handlers) apis() []wire.API {
 		// Versions 0 to 2 carry a record format that is long gone, and are refused. But
 		// librdkafka silently turns compression off unless they are advertised.
 		wire.Serve(3, 13, produce.MaxRequestBytes, h.produce.Produce).Needs(access.Produce).
-			AdvertisedFrom(0).Prepared(produce.Screen, produce.Prepare).Weighed(produce.Weigh).Pipelined(),
+			AdvertisedFrom(0).Prepared(produce.Screen, produce.Prepare).Weighed(produce.Weigh).Pipelined().Ahead(h.produce.Ahead),
 		wire.Serve(0, 5, small, h.producerIDs.InitProducerID).AnyNode().Needs(access.InitProducerID),
 		wire.Serve(4, 18, large, h.fetch.Fetch).Needs(access.Fetch),
 		wire.Serve(1, 11, large, h.offsets.ListOffsets).Needs(access.ListOffsets),

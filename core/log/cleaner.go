@@ -7,6 +7,7 @@ import (
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/producers"
+	"quipu/core/record"
 )
 
 var (
@@ -120,7 +121,7 @@ func (c *cleaner) prepare(segments []*segment, keys *keyMap) *pass {
 	p.gapsBelow = l.progress.GapsBelow
 	p.transactions = l.producers.Aborted(l.Oldest(), p.end())
 	p.sieve = sieve{
-		guard: l.store.guard, keys: keys, upTo: p.end(),
+		guard: l.store.guard, inflater: record.NewLargeInflater(), keys: keys, upTo: p.end(),
 		aborted: map[ids.Producer][]producers.Aborted{}, unfinished: map[ids.Producer]bool{},
 		cleanedByAll: c.floor(), now: now, deleteWithin: l.config.DeleteRetentionMs, epoch: ids.NoEpoch,
 	}

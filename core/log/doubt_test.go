@@ -1,7 +1,6 @@
 package log
 
 import (
-	"slices"
 	"testing"
 
 	"quipu/disk/simdisk"
@@ -70,18 +69,4 @@ func TestOnlyWhatAnEarlierProcessLeftUnsyncedIsWrittenAgain(t *testing.T) {
 	f.put("b=1")
 	f.equal("doubts after a crash", len(doubted(func() { f.machine.Crash(); f.boot() })), 1)
 	f.equal("doubts once it is at rest", len(f.syncer.doubts), 0)
-}
-
-func TestATurnstileLetsAFewThroughAtATimeInOrder(t *testing.T) {
-	var gate turnstile
-	var started []int
-	for i := range maxRewriting + 2 {
-		gate.enter(func() { started = append(started, i) })
-	}
-	for left := range 3 {
-		if want := maxRewriting + left; len(started) != want || !slices.IsSorted(started) {
-			t.Fatalf("after %d have left, %v have started, and the first %d should have", left, started, want)
-		}
-		gate.leave()
-	}
 }

@@ -1,12 +1,17 @@
 package log
 
 import (
+	"errors"
+
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/record"
 )
 
 var markEmptiedSkipped = guard.NewMark("log: a read passed over emptied batches")
+
+// errNeedsInflater sends a read back to the loop, to wait for an inflater.
+var errNeedsInflater = errors.New("the read has to look at a batch's records")
 
 // ReadFilled is [Log.Read] for readers that cannot take the batches which
 // compaction has emptied. It begins after any, and stops before the next. Only
@@ -30,6 +35,8 @@ func (r reader) readFilled(s *segment, q request, done func(Slice, error)) {
 			r.log.store.guard.Reach(markEmptiedSkipped)
 		}
 		switch {
+		case errors.Is(err, errNeedsInflater):
+			r.beginWithInflater(q, done)
 		case err != nil:
 			done(Slice{}, err)
 		case skipped && first == last:
@@ -39,6 +46,17 @@ func (r reader) readFilled(s *segment, q request, done func(Slice, error)) {
 			done(r.slice(file, q, first, last), nil)
 		}
 	})
+}
+
+func (r reader) beginWithInflater(q request, done func(Slice, error)) {
+	var slice Slice
+	r.withInflater(func(in *record.Inflater, end func(error)) {
+		q.inflater = in
+		r.begin(q, func(found Slice, err error) {
+			slice = found
+			end(err)
+		})
+	}, func(err error) { done(slice, err) })
 }
 
 func (q request) walkFilled(s *scanner) (first, last boundary, err error) {
@@ -73,15 +91,13 @@ func (q request) wants(s *scanner, h *record.Header) (bool, error) {
 		return false, nil
 	case h.BaseOffset+ids.Offset(h.Count) > q.from:
 		return true, nil
+	case q.inflater == nil:
+		return false, errNeedsInflater
 	}
-	b, err := s.batch()
-	if err != nil {
-		return false, err
-	}
-	for r, err := range b.Records() {
-		if err != nil || r.Offset >= q.from {
-			return true, err
-		}
-	}
-	return false, nil
+	wanted := false
+	err := s.skim(h, q.inflater, func(r *record.Record) bool {
+		wanted = r.Offset >= q.from
+		return !wanted
+	})
+	return wanted, err
 }

@@ -10,8 +10,8 @@ import (
 	"quipu/core/settings"
 )
 
-// passStep is how much of the log one job of a pass reads.
-const passStep = 4 << 20
+// One job of a pass ends when it has read passStep of the log, or decompressed passInflation.
+const passStep, passInflation = 4 << 20, 64 << 20
 
 // errNoRoom stops a pass before its output takes the last of the disk.
 var errNoRoom = errors.New("the disk has no room for a compacted copy")
@@ -106,10 +106,13 @@ func (p *pass) seek(source int) {
 // moves to the next source at its end.
 func (p *pass) read(f folder, take func(*scanner, *record.Batch) error) error {
 	s, from := p.sources[p.current], p.seen.End
+	in := p.sieve.inflater
+	inflated := in.Inflated()
+	defer in.Release()
 	return f.with(s.base, func(file env.File) error {
 		scan := f.scan(file, s.base, from, s.End.Position, p.gapsBelow)
 		for b, err := range scan.batches() {
-			if err != nil || scan.at.Position-from.Position >= passStep {
+			if err != nil || scan.at.Position-from.Position >= passStep || in.Inflated()-inflated >= passInflation {
 				return err
 			}
 			if err := take(scan, b); err != nil {
@@ -137,14 +140,15 @@ func (p *pass) mapKeys(f folder) error {
 		if b.NextOffset() <= p.dirty || b.BaseOffset >= p.sieve.upTo || b.Control() || p.sieve.isAborted(b) {
 			return nil
 		}
-		for r, err := range b.Records() {
-			if err != nil {
-				return scan.damage("%v", err)
-			}
-			if r.Offset >= p.dirty && r.Key != nil && !p.sieve.keys.put(r.Key, r.Offset) {
+		err := p.sieve.inflater.SkimKeys(b, func(r *record.Record) bool {
+			full := r.Offset >= p.dirty && r.Key != nil && !p.sieve.keys.put(r.Key, r.Offset)
+			if full {
 				p.sieve.upTo = r.Offset
-				break
 			}
+			return !full
+		})
+		if err != nil {
+			return scan.damage("%v", err)
 		}
 		return nil
 	})

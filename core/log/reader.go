@@ -6,6 +6,7 @@ import (
 	"quipu/core/env"
 	"quipu/core/guard"
 	"quipu/core/ids"
+	"quipu/core/limit"
 	"quipu/core/producers"
 	"quipu/core/record"
 	"quipu/core/refusal"
@@ -53,6 +54,8 @@ type request struct {
 	atLeastOne  bool
 	// filled leaves emptied batches out. See [Log.ReadFilled].
 	filled bool
+	// inflater is nil until such a read has to look at a batch's records.
+	inflater *record.Inflater
 }
 
 // allows reports whether a slice may run from one boundary to another.
@@ -281,4 +284,17 @@ func (r reader) withLoaded(s *segment, failed func(error), use func()) {
 			}
 		})
 	}
+}
+
+// withInflater does work when one of the node's inflaters is free, unless the log has changed
+// by then. The log is not busy meanwhile, so a truncation does not wait for other logs' readers.
+func (r reader) withInflater(work limit.Work, done func(error)) {
+	l, generation := r.log, r.log.generation
+	l.store.Inflaters.ForRead(func(in *record.Inflater, end func(error)) {
+		if generation != l.generation {
+			end(ErrStale)
+		} else {
+			work(in, end)
+		}
+	}, done)
 }

@@ -20,6 +20,8 @@ const (
 	// maxBatchBytes keeps a damaged length from asking for gigabytes. No stored
 	// batch is larger than its records uncompressed, and some framing.
 	maxBatchBytes = record.MaxInflatedBytes + 1<<20
+	// maxOrdinaryBatchBytes is the largest batch that is read into memory for an ordinary inflater.
+	maxOrdinaryBatchBytes = 4 << 20
 )
 
 // scanner reads a segment's batches in order. It belongs to one job.
@@ -117,6 +119,22 @@ func (s *scanner) batch() (record.Batch, error) {
 		return b, s.damage("%v", err)
 	}
 	return b, nil
+}
+
+// skim shows the records of the next batch, which has that header, as [record.Inflater.Skim] does.
+// It stays before the batch.
+func (s *scanner) skim(h *record.Header, in *record.Inflater, visit func(*record.Record) bool) error {
+	if h.Size > maxOrdinaryBatchBytes && !in.Large() {
+		return record.ErrLarge
+	}
+	b, err := s.batch()
+	if err != nil {
+		return err
+	}
+	if err = in.Skim(&b, visit); err != nil && !errors.Is(err, record.ErrLarge) {
+		return s.damage("%v", err)
+	}
+	return err
 }
 
 // pass moves on over the batch with this header.

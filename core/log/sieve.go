@@ -48,6 +48,8 @@ type pending struct {
 // from the oldest on.
 type sieve struct {
 	guard *guard.Guard
+	// inflater is compaction's own, so that no client waits for it. A node compacts one log at a time.
+	inflater *record.Inflater
 	// keys has the latest offset of each key in the dirty part, up to upTo. What
 	// lies at or past upTo is not touched.
 	keys *keyMap
@@ -106,10 +108,10 @@ func (s *sieve) sift(b *record.Batch, last bool) (record.Batch, bool, error) {
 func (s *sieve) siftRecords(b *record.Batch) (record.Batch, error) {
 	if s.isAborted(b) {
 		s.guard.Reach(markAbortedGone)
-		return b.Filter(func(record.Record) bool { return false }, record.NoTimestamp)
+		return s.inflater.Filter(b, func(record.Record) bool { return false }, record.NoTimestamp)
 	}
 	tombstones := false
-	kept, err := b.Filter(func(r record.Record) bool {
+	kept, err := s.inflater.Filter(b, func(r record.Record) bool {
 		switch {
 		case r.Offset >= s.upTo:
 			return true
@@ -166,7 +168,7 @@ func (s *sieve) stamp(b record.Batch) (_ record.Batch, err error) {
 	horizon, has := s.horizon(&b.Header)
 	if !has {
 		horizon = later(s.now, s.deleteWithin)
-		b, err = b.Filter(func(record.Record) bool { return true }, horizon)
+		b, err = s.inflater.Filter(&b, func(record.Record) bool { return true }, horizon)
 	}
 	switch p := &s.pending; {
 	case horizon > s.now:

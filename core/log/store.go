@@ -30,6 +30,8 @@ type Store struct {
 	checkpoint checkpoint
 	points     points
 	caching    caching
+	// Inflaters are the node's, for all who decompress at a client's request.
+	Inflaters *limit.Inflaters
 	// rewriting rations the logs that have doubts to dispel.
 	rewriting limit.Semaphore
 	// rootSync makes the names of new logs' folders durable.
@@ -51,7 +53,7 @@ func NewStore(e env.Env, g *guard.Guard, config *settings.Node) *Store {
 	s.points.sharedJob = sharedJob{store: s, prepare: s.points.syncJob}
 	s.caching = caching{store: s, topics: map[ids.Topic]*cachingTopic{}}
 	s.rootSync = sharedJob{store: s, prepare: func() func(folder) error { return folder.sync }}
-	s.rewriting.Capacity = maxRewriting
+	s.rewriting.Capacity, s.Inflaters = maxRewriting, limit.NewInflaters(e.Clock)
 	s.cache.clock, s.space.store, s.chores.store = e.Clock, s, s
 	return s
 }

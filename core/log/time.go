@@ -36,6 +36,8 @@ type timeSearch struct {
 	// latest says to go on after a match, for a later one.
 	latest bool
 	found  Found
+	// inflater is nil until the search has to read a segment.
+	inflater *record.Inflater
 }
 
 func (t *timeSearch) over() bool {
@@ -53,6 +55,19 @@ func (r reader) search(t *timeSearch, done func(Found, error)) {
 		s := l.segments[l.find(t.from)]
 		if s.known && s.End.MaxTimestamp < t.atLeast {
 			continue
+		}
+		if t.inflater == nil {
+			r.withInflater(func(in *record.Inflater, end func(error)) {
+				t.inflater = in
+				r.search(t, func(_ Found, err error) { end(err) })
+			}, func(err error) {
+				if err != nil {
+					failed(err)
+				} else {
+					done(t.found, nil)
+				}
+			})
+			return
 		}
 		r.withLoaded(s, failed, func() {
 			x := s.index
@@ -88,7 +103,7 @@ func (t *timeSearch) within(s *scanner, x *index) error {
 		}
 		h, err := s.header()
 		if err == nil && h.MaxTimestamp >= t.atLeast && h.NextOffset() > t.from {
-			err = t.consider(s)
+			err = t.consider(s, &h)
 		}
 		if err != nil {
 			return err
@@ -98,21 +113,14 @@ func (t *timeSearch) within(s *scanner, x *index) error {
 	return nil
 }
 
-// consider looks at the records of the scanner's next batch.
-func (t *timeSearch) consider(s *scanner) error {
-	b, err := s.batch()
-	if err != nil {
-		return err
-	}
-	for r, err := range b.Records() {
-		if err != nil {
-			return s.damage("%v", err)
-		}
+// consider looks at the records of the scanner's next batch, which has that header.
+func (t *timeSearch) consider(s *scanner, h *record.Header) error {
+	return s.skim(h, t.inflater, func(r *record.Record) bool {
 		better := r.Timestamp >= t.atLeast && (t.found.Offset == ids.NoOffset || t.latest && r.Timestamp > t.found.Timestamp)
 		if better && r.Offset >= t.from && r.Offset < t.limit {
-			t.found = Found{r.Offset, r.Timestamp, b.LeaderEpoch}
+			t.found = Found{r.Offset, r.Timestamp, h.LeaderEpoch}
 			t.atLeast = max(r.Timestamp, r.Timestamp+1) // the sum may wrap
 		}
-	}
-	return nil
+		return !t.over() && t.atLeast <= h.MaxTimestamp
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/ids"
+	"quipu/core/limit"
 	"quipu/core/log"
 	"quipu/core/record"
 	"quipu/core/refusal"
@@ -28,6 +29,10 @@ const (
 // firstVersion is the first version of ListOffsets that may ask for each of them.
 var firstVersion = map[int64]int16{latest: 1, earliest: 1, highestTime: 7, earliestLocal: 8, latestTiered: 9, earliestPendingUpload: 11}
 
+// maxSearches is how many of one request's look-ups by time run or wait for an inflater at
+// once. Other clients' look-ups would otherwise wait behind thousands.
+const maxSearches = limit.OrdinaryInflaters
+
 var nothing = log.Found{Offset: ids.NoOffset, Timestamp: record.NoTimestamp, LeaderEpoch: ids.NoEpoch}
 
 // ListOffsets finds, in each partition, an end of the log or the first record at
@@ -41,14 +46,14 @@ func (h *Handler) ListOffsets(call *wire.Call, request *kmsg.ListOffsetsRequest)
 	call.DoneReading()
 	response := &kmsg.ListOffsetsResponse{Topics: make([]kmsg.ListOffsetsResponseTopic, len(request.Topics))}
 	all := &countdown{left: 1, then: func() { call.Reply(response) }}
-	mentions := countMentions(request)
+	mentions, searches := countMentions(request), &limit.Semaphore{Capacity: maxSearches}
 	for t, topic := range request.Topics {
 		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(topic.Partitions))
 		response.Topics[t].Topic, response.Topics[t].Partitions = topic.Topic, answers
 		for i, asked := range topic.Partitions {
 			all.left++
 			answers[i].Partition = asked.Partition
-			q := &query{version: request.Version, isolation: isolation, timestamp: asked.Timestamp, answer: &answers[i], all: all}
+			q := &query{call: call, searches: searches, version: request.Version, isolation: isolation, timestamp: asked.Timestamp, answer: &answers[i], all: all}
 			var err error
 			if mentions[mention{topic.Topic, asked.Partition}] > 1 {
 				q.finish(nothing, kerr.InvalidRequest)
@@ -79,6 +84,8 @@ func countMentions(request *kmsg.ListOffsetsRequest) map[mention]int {
 
 // query is the look-up in one partition.
 type query struct {
+	call      *wire.Call
+	searches  *limit.Semaphore
 	version   int16
 	isolation replica.Isolation
 	timestamp int64
@@ -119,11 +126,20 @@ func (q *query) confirmed(err error) {
 }
 
 func (q *query) search() {
-	if limit := q.leader.Bounds().Limit(q.isolation); q.timestamp == highestTime {
-		q.leader.Log().FindMaxTime(limit, q.searched)
-	} else {
-		q.leader.Log().FindTime(q.timestamp, limit, q.searched)
-	}
+	q.searches.Acquire(1, func() {
+		searched := func(found log.Found, err error) {
+			q.searched(found, err)
+			q.searches.Release(1)
+		}
+		switch {
+		case q.leader.Resigned() || q.call.Abandoned():
+			searched(nothing, kerr.NotLeaderForPartition)
+		case q.timestamp == highestTime:
+			q.leader.Log().FindMaxTime(q.leader.Bounds().Limit(q.isolation), searched)
+		default:
+			q.leader.Log().FindTime(q.timestamp, q.leader.Bounds().Limit(q.isolation), searched)
+		}
+	})
 }
 
 func (q *query) searched(found log.Found, err error) {

@@ -1,10 +1,11 @@
 package produce
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/auth"
-	"quipu/core/env"
 	"quipu/core/ids"
 	"quipu/core/meta"
 	"quipu/core/record"
@@ -12,14 +13,14 @@ import (
 	"quipu/core/settings"
 )
 
-// admit finds the write's leader and checks the batch against the topic. It may
-// start slow work, which the append then waits for.
-func (w *write) admit() error {
+// findLeader makes the checks that come before any look at the batch. Those that a client has
+// yet to hear of are quiet: a denial is then neither logged nor counted.
+func (w *write) findLeader(quiet bool) error {
 	request := w.operation.request
 	if request.Acks < -1 || request.Acks > 1 {
 		return refusal.New(kerr.InvalidRequiredAcks, "acks is %d, and must be 0, 1 or -1 for all", request.Acks)
 	}
-	topic, err := w.findTopic()
+	topic, err := w.findTopic(quiet)
 	if err != nil {
 		return err
 	}
@@ -27,15 +28,24 @@ func (w *write) admit() error {
 	if meta.IsInternal(topic.Name) {
 		return refusal.New(kerr.InvalidTopicException, "only the broker writes to %s", topic.Name)
 	}
-	if w.leader, err = w.operation.handler.Replicas.Leader(w.partition, ids.NoEpoch); err != nil {
+	w.leader, err = w.operation.handler.Replicas.Leader(w.partition, ids.NoEpoch)
+	return err
+}
+
+// admit finds the write's leader and checks the batch against the topic. It may
+// ask for slow work, which the append then waits for.
+func (w *write) admit() error {
+	request := w.operation.request
+	w.leader = nil
+	if err := cmp.Or(w.findLeader(false), w.invalid); err != nil {
 		return err
-	}
-	if w.invalid != nil {
-		return w.invalid
 	}
 	rules, now := w.leader.Settings(), w.operation.handler.Env.Clock.Wall()
 	if err := checkBatch(&w.batch, rules); err != nil {
 		return err
+	}
+	if w.unchecked {
+		panic("produce: a compressed batch was admitted before its records were validated")
 	}
 	if err := checkRecords(&w.batch, rules, now); err != nil {
 		w.listInvalidRecords(rules, now)
@@ -50,15 +60,15 @@ func (w *write) admit() error {
 	return nil
 }
 
-func (w *write) findTopic() (*meta.Topic, error) {
+func (w *write) findTopic(quiet bool) (*meta.Topic, error) {
 	image := w.operation.handler.Cluster.Image()
 	if w.operation.request.Version >= firstTopicIDVersion {
 		if topic := image.TopicByID(w.topic.TopicID); topic != nil {
-			return topic, w.authorize(topic.Name)
+			return topic, w.authorize(topic.Name, quiet)
 		}
 		return nil, kerr.UnknownTopicID
 	}
-	if err := w.authorize(w.topic.Topic); err != nil {
+	if err := w.authorize(w.topic.Topic, quiet); err != nil {
 		return nil, err
 	}
 	if topic := image.Topic(w.topic.Topic); topic != nil {
@@ -67,10 +77,16 @@ func (w *write) findTopic() (*meta.Topic, error) {
 	return nil, kerr.UnknownTopicOrPartition
 }
 
-func (w *write) authorize(topic string) error {
+func (w *write) authorize(topic string, quiet bool) error {
 	caller, transaction := w.operation.call.Caller, w.operation.request.TransactionID
 	if caller == nil {
 		return nil
+	}
+	if quiet {
+		if (transaction == nil || caller.May(auth.Write, auth.TransactionalID(*transaction))) && caller.May(auth.Write, auth.Topic(topic)) {
+			return nil
+		}
+		return kerr.TopicAuthorizationFailed
 	}
 	if transaction != nil {
 		if err := caller.Require(auth.Write, auth.TransactionalID(*transaction)); err != nil {
@@ -95,18 +111,4 @@ func checkSize(batch *record.Batch, rules *settings.Topic) error {
 		return refusal.New(kerr.MessageTooLarge, "the batch has %d bytes, and max.message.bytes is %d", batch.Size, rules.MaxMessageBytes)
 	}
 	return nil
-}
-
-// recompress puts the batch in the topic's codec, in a job.
-func (w *write) recompress(codec record.Codec, rules *settings.Topic) {
-	batch, ready := w.batch, w.delay()
-	var err error
-	w.operation.handler.Env.Disk.Run(func(env.FS) {
-		if batch, err = batch.Recompress(codec, rules.CompressionLevel); err == nil {
-			err = checkSize(&batch, rules)
-		}
-	}, func() {
-		w.batch = batch
-		ready(err)
-	})
 }

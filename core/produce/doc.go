@@ -2,7 +2,8 @@
 //
 // A request goes through four steps, each for all of its partitions:
 //
-//  1. Off the loop, every batch is checked down to its last record (prepare.go).
+//  1. Off the loop, every batch is checked down to its last record (prepare.go). For a compressed
+//     one that waits until its sender is known to be allowed to write, and is a job (inflate.go).
 //  2. On the loop, each is checked against its topic's settings. The few that need
 //     slow work first, such as another codec, wait for it (admit.go), and so does one
 //     whose invalid records are being listed (records.go). Those of a transaction are then checked with its coordinator (transaction.go).

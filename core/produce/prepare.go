@@ -106,7 +106,7 @@ func (s *scanner) skipTags() {
 }
 
 // Prepare does all the work on a request that needs no state: it validates each
-// batch, and lays out the reply.
+// batch as far as it can without decompressing it, and lays out the reply.
 func Prepare(r kmsg.Request) any {
 	request := r.(*kmsg.ProduceRequest)
 	op := &operation{request: request}
@@ -120,6 +120,7 @@ func Prepare(r kmsg.Request) any {
 			w.result.Default()
 			w.result.Partition, w.result.BaseOffset = asked.Partitions[i].Partition, -1
 			w.batch, w.invalid = validate(request.Version, asked.Partitions[i].Records)
+			w.unchecked = w.invalid == nil && w.batch.Codec() != record.None
 			op.writes = append(op.writes, w)
 		}
 	}
@@ -127,7 +128,7 @@ func Prepare(r kmsg.Request) any {
 }
 
 func validate(version int16, records []byte) (record.Batch, error) {
-	batch, err := record.Validate(records)
+	batch, err := record.ValidateUnlessCompressed(records)
 	if err == nil && batch.Codec() == record.Zstd && version < firstZstdVersion {
 		err = refusal.New(kerr.UnsupportedCompressionType, "zstd needs Produce version %d or later", firstZstdVersion)
 	}

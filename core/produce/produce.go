@@ -9,6 +9,7 @@ import (
 	"quipu/core/env"
 	"quipu/core/guard"
 	"quipu/core/ids"
+	"quipu/core/limit"
 	"quipu/core/meta"
 	"quipu/core/record"
 	"quipu/core/refusal"
@@ -27,6 +28,8 @@ type Handler struct {
 	refusedFirsts refusedFirsts
 	// uncommitted is the bytes of the requests that wait to be committed.
 	uncommitted int
+	// recompressed is the memory of batches in another codec, until the logs have written them.
+	recompressed limit.Semaphore
 }
 
 // pipelinedFetches is how far requests with acks=all may run ahead of the followers, in followers'
@@ -43,9 +46,18 @@ type operation struct {
 	request  *kmsg.ProduceRequest
 	response kmsg.ProduceResponse
 	writes   []write
-	// delays counts what the appends wait for, and unsettled what the reply does.
-	delays, unsettled int
-	failed            bool
+	// due says that the request's turn has come, and inflating that a job is validating its batches.
+	due, inflating bool
+	// began is when it was first seen, and inflated how much it has had decompressed since.
+	began    time.Duration
+	inflated int64
+	// rework is the slow work that its appends wait for. Reserved bounds the bytes of the
+	// batches that this makes, and recompressed counts them.
+	rework                 []step
+	reserved, recompressed int64
+	// unsettled counts what the reply waits for.
+	unsettled int
+	failed    bool
 	// listed is how many records the reply may name.
 	listed int
 	// uncommitted is its share of the handler's.
@@ -54,43 +66,46 @@ type operation struct {
 
 // write is one batch for one partition.
 type write struct {
-	operation *operation
-	topic     *kmsg.ProduceRequestTopic
-	result    *kmsg.ProduceResponseTopicPartition
-	batch     record.Batch
-	invalid   error // what is wrong with the batch itself
-	refused   error // why it will not be appended
-	partition ids.Partition
-	leader    *replica.Leader
+	operation    *operation
+	topic        *kmsg.ProduceRequestTopic
+	result       *kmsg.ProduceResponseTopicPartition
+	batch        record.Batch
+	unchecked    bool  // the batch is compressed, and its records have yet to be validated
+	recompressed bool  // the batch is no longer in the request's buffer
+	invalid      error // what is wrong with the batch itself
+	refused      error // why it will not be appended
+	partition    ids.Partition
+	leader       *replica.Leader
 }
 
 // Produce appends each of the request's batches to its partition.
 func (h *Handler) Produce(call *wire.Call, _ *kmsg.ProduceRequest) {
+	op := h.operationOf(call)
+	if op.due = true; !op.inflating {
+		op.admitAll()
+	}
+}
+
+func (h *Handler) operationOf(call *wire.Call) *operation {
 	op := call.Prepared.(*operation)
-	op.handler, op.call, op.delays = h, call, 1
+	if op.call == nil {
+		op.handler, op.call, op.began = h, call, h.Env.Clock.Now()
+	}
+	return op
+}
+
+// admitAll runs again after any wait for decompression, since ACLs and leaders may change meanwhile.
+func (op *operation) admitAll() {
+	if op.validateCompressed() {
+		return
+	}
 	for i := range op.writes {
-		if err := op.writes[i].admit(); err != nil {
-			op.writes[i].refused = err
-		}
+		op.writes[i].refused = op.writes[i].admit()
 	}
-	op.resume()
-}
-
-// delay holds back the request's appends until the function returned is called.
-// An error there refuses this write.
-func (w *write) delay() func(error) {
-	w.operation.delays++
-	return func(err error) {
-		if w.refused == nil {
-			w.refused = err
-		}
-		w.operation.resume()
-	}
-}
-
-func (op *operation) resume() {
-	if op.delays--; op.delays == 0 {
+	if len(op.rework) == 0 {
 		op.joinTransaction()
+	} else {
+		op.runRework()
 	}
 }
 
@@ -116,6 +131,7 @@ func (op *operation) appendAll() {
 
 func (w *write) append(deadline time.Duration, release func()) {
 	if w.refused != nil {
+		w.releaseRecompressed()
 		w.Settled(w.refused)
 		return
 	}
@@ -124,7 +140,12 @@ func (w *write) append(deadline time.Duration, release func()) {
 		// As in Kafka, the request's timeout bounds only the wait for followers.
 		acks, deadline = replica.AcksLeader, replica.NoDeadline
 	}
-	op.call.Retain()
+	if op.call.Retain(); w.recompressed {
+		release = func() {
+			w.releaseRecompressed()
+			op.call.Release()
+		}
+	}
 	at, err := w.leader.Append(&w.batch, acks, release)
 	if err != nil {
 		w.Settled(err)
@@ -132,8 +153,8 @@ func (w *write) append(deadline time.Duration, release func()) {
 	}
 	w.result.BaseOffset, w.result.LogAppendTime = int64(at.Base), at.AppendTime
 	if acks == replica.AcksAll {
-		op.uncommitted += len(w.batch.Bytes)
-		op.handler.uncommitted += len(w.batch.Bytes)
+		op.uncommitted += int(w.batch.Size)
+		op.handler.uncommitted += int(w.batch.Size)
 	}
 	if op.request.Acks == 0 {
 		w.Settled(nil)

@@ -6,7 +6,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/env"
 	"quipu/core/record"
 	"quipu/core/refusal"
 	"quipu/core/settings"
@@ -50,23 +49,23 @@ func (w *write) listInvalidRecords(rules *settings.Topic, now int64) {
 		return
 	}
 	op.listed += room
-	batch, ready := w.batch, w.delay()
-	var listed []kmsg.ProduceResponseTopicPartitionErrorRecord
-	var badTimestamp error
-	op.handler.Env.Disk.Run(func(env.FS) {
-		batch.Skim(func(index int32, timestamp int64, hasKey bool) bool {
-			err := checkKey(hasKey, rules)
+	op.rework = append(op.rework, step{w, func(in *record.Inflater) error {
+		var listed []kmsg.ProduceResponseTopicPartitionErrorRecord
+		var badTimestamp error
+		err := in.Skim(&w.batch, func(r *record.Record) bool {
+			err := checkKey(r.Key != nil, rules)
 			if err == nil {
-				err = checkTimestamp(timestamp, rules, now)
+				err = checkTimestamp(r.Timestamp, rules, now)
 				badTimestamp = cmp.Or(badTimestamp, err)
 			}
 			if err != nil {
-				listed = append(listed, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: index, ErrorMessage: refusal.Message(err)})
+				listed = append(listed, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: int32(r.Offset), ErrorMessage: refusal.Message(err)})
 			}
 			return len(listed) < room
 		})
-	}, func() {
-		w.result.ErrorRecords, w.refused = listed, cmp.Or(badTimestamp, w.refused)
-		ready(nil)
-	})
+		if err == nil {
+			w.result.ErrorRecords = listed
+		}
+		return cmp.Or(err, badTimestamp, w.refused)
+	}})
 }

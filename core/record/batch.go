@@ -97,7 +97,7 @@ func (b *Batch) Reseal() {
 func (b Batch) Records() iter.Seq2[Record, error] { return b.RecordsWithin(MaxInflatedBytes) }
 
 // RecordsWithin is Records for a reader that would rather have a refusal than
-// decompress more than limit bytes.
+// decompress more than limit bytes, or give one record's headers more memory than that.
 func (b Batch) RecordsWithin(limit int) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		plain, err := inflate(b.Codec(), b.Bytes[HeaderSize:], limit)
@@ -105,7 +105,8 @@ func (b Batch) RecordsWithin(limit int) iter.Seq2[Record, error] {
 			yield(Record{}, err)
 			return
 		}
-		s := scanner{data: plain}
+		const headerBytes = 40 // in memory, for as little as two in a record
+		s := scanner{data: plain, headerRoom: limit / headerBytes}
 		for range b.Count {
 			var r Record
 			if s.record(&b.Header, &r, true); s.err != nil {
@@ -119,6 +120,31 @@ func (b Batch) RecordsWithin(limit int) iter.Seq2[Record, error] {
 			yield(Record{}, s.err)
 		}
 	}
+}
+
+// Skim shows visit each record of a stored or validated batch, until it returns false. A record
+// has its offset and timestamp, but its key and value are good only for telling null from not.
+func (in *Inflater) Skim(b *Batch, visit func(*Record) bool) error {
+	s := in.scan(b)
+	return s.skim(b, visit)
+}
+
+// SkimKeys is Skim with keys that are equal if and only if the records' keys are. Each is good until visit returns.
+func (in *Inflater) SkimKeys(b *Batch, visit func(*Record) bool) error {
+	s := in.scan(b)
+	s.key = []byte{}
+	return s.skim(b, visit)
+}
+
+func (s *scanner) skim(b *Batch, visit func(*Record) bool) error {
+	var r Record
+	for range b.Count {
+		if s.record(&b.Header, &r, false); s.err != nil || !visit(&r) {
+			return s.err
+		}
+	}
+	s.finish()
+	return s.err
 }
 
 // summary gathers what a Batch says about all of its records.

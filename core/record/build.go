@@ -27,49 +27,6 @@ func Build(h Header, records []Record) Batch {
 	return w.batch()
 }
 
-// Filter gives the batch with only the records that keep wants, for compaction.
-// What remains has its old offsets and times, and the batch its old range of
-// offsets, producer and codec. If nothing remains the result is a bare header.
-//
-// Unless horizon is NoTimestamp it becomes the delete horizon of a batch that
-// has none yet. If nothing changes, the result shares b's bytes.
-func (b Batch) Filter(keep func(Record) bool, horizon int64) (Batch, error) {
-	h := b.Header
-	if _, has := h.DeleteHorizon(); !has && horizon != NoTimestamp {
-		h.Attributes |= HasDeleteHorizon
-		h.FirstTimestamp = horizon
-	}
-	w := newWriter(h, len(b.Bytes)-HeaderSize)
-	for r, err := range b.Records() {
-		if err != nil {
-			return Batch{}, err
-		}
-		if keep(r) {
-			w.add(&r)
-		}
-	}
-	if w.header == b.Header {
-		return b, nil
-	}
-	filtered := w.batch()
-	if filtered.Count > 0 {
-		filtered.Marker = b.Marker
-	}
-	return filtered, nil
-}
-
-// Recompress gives the same batch under another codec, in new bytes. The level
-// is on Kafka's scale for that codec, or [DefaultLevel].
-func (b Batch) Recompress(codec Codec, level int) (Batch, error) {
-	plain, err := inflate(b.Codec(), b.Bytes[HeaderSize:], MaxInflatedBytes)
-	if err != nil {
-		return Batch{}, err
-	}
-	b.Attributes = b.Attributes&^codecBits | Attributes(codec)
-	b.seal(deflate(make([]byte, HeaderSize, len(b.Bytes)), codec, level, plain))
-	return b, nil
-}
-
 // seal makes bytes, which are room for a header and then the records, the batch's own.
 func (b *Batch) seal(bytes []byte) {
 	b.Bytes, b.Size = bytes, int32(len(bytes))
@@ -109,15 +66,10 @@ func (w *writer) add(r *Record) {
 
 func (w *writer) batch() Batch {
 	b := Batch{Header: w.header, MinTimestamp: w.found.earliest, MissingKey: w.found.missingKey, LargestRecord: int32(w.found.largest)}
-	if b.Count == 0 {
-		// Clients do not expect a compressed nothing. The time stays, since the
-		// producer's state expires by it.
-		b.Attributes &^= codecBits
-	} else {
-		b.MaxTimestamp = w.found.latest
-	}
-	if b.Codec() != None {
-		w.bytes = deflate(make([]byte, HeaderSize), b.Codec(), DefaultLevel, w.bytes[HeaderSize:])
+	if b.MaxTimestamp = w.found.latest; b.Codec() != None {
+		out := newDeflater(b.Codec(), DefaultLevel, 0)
+		out.write(w.bytes[HeaderSize:])
+		w.bytes = out.finish()
 	}
 	b.seal(w.bytes)
 	return b

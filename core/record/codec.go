@@ -58,28 +58,81 @@ const efforts = 10
 
 var compressors [Zstd + 1][efforts]sync.Pool
 
-// deflate appends plain to dst, compressed.
-func deflate(dst []byte, codec Codec, level int, plain []byte) []byte {
+// deflater compresses a stream of records, behind room for a batch's header.
+type deflater struct {
+	bytes *bytes.Buffer
+	// compressor is nil if there is no codec, and pool is nil unless it came from there.
+	compressor io.WriteCloser
+	pool       *sync.Pool
+}
+
+func newDeflater(codec Codec, level, expectedBytes int) *deflater {
+	d := &deflater{bytes: bytes.NewBuffer(make([]byte, HeaderSize, max(HeaderSize, expectedBytes)))}
 	switch codec {
 	case None:
-		return append(dst, plain...)
 	case Snappy:
-		return append(dst, xerial.Encode(nil, plain)...)
+		d.bytes.Write(xerial.Encode(nil, nil))
+		d.compressor = &snappyWriter{out: d.bytes}
+	default:
+		effort := effortOf(codec, level)
+		d.pool = &compressors[codec][effort]
+		w, ok := d.pool.Get().(compressor)
+		if !ok {
+			w = newCompressor(codec, effort)
+		}
+		w.Reset(d.bytes)
+		d.compressor = w
 	}
-	effort := effortOf(codec, level)
-	pool := &compressors[codec][effort]
-	w, ok := pool.Get().(compressor)
-	if !ok {
-		w = newCompressor(codec, effort)
+	return d
+}
+
+func (d *deflater) write(plain []byte) {
+	if d.compressor == nil {
+		d.bytes.Write(plain)
+		return
 	}
-	out := bytes.NewBuffer(dst)
-	w.Reset(out)
-	_, err := w.Write(plain)
+	_, err := d.compressor.Write(plain)
 	must(err)
-	must(w.Close())
-	w.Reset(io.Discard)
-	pool.Put(w)
-	return out.Bytes()
+}
+
+// finish gives the room for the header, and the compressed records.
+func (d *deflater) finish() []byte {
+	if d.compressor != nil {
+		must(d.compressor.Close())
+	}
+	if d.pool != nil {
+		d.compressor.(compressor).Reset(io.Discard)
+		d.pool.Put(d.compressor)
+	}
+	return d.bytes.Bytes()
+}
+
+// snappyWriter writes the blocks that follow a xerial header.
+type snappyWriter struct {
+	out          *bytes.Buffer
+	plain, block []byte
+}
+
+func (w *snappyWriter) Write(p []byte) (int, error) {
+	const blockBytes = 32 << 10
+	for rest := p; len(rest) > 0; {
+		n := min(len(rest), blockBytes-len(w.plain))
+		if w.plain, rest = append(w.plain, rest[:n]...), rest[n:]; len(w.plain) == blockBytes {
+			w.flush()
+		}
+	}
+	return len(p), nil
+}
+
+func (w *snappyWriter) flush() {
+	w.block = xerial.Encode(w.block[:0], w.plain)
+	w.out.Write(w.block[xerialHeaderSize:])
+	w.plain = w.plain[:0]
+}
+
+func (w *snappyWriter) Close() error {
+	w.flush()
+	return nil
 }
 
 // effortOf turns a level of Kafka's into the nearest one that the library has.

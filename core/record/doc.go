@@ -27,6 +27,9 @@
 // which a producer's sequence numbers follow. So a stored batch may hold fewer
 // records than offsets, or none.
 //
+// A batch of a few kilobytes can decompress to hundreds of megabytes. So a broker reads
+// compressed records as a stream, through an [Inflater], and bounds how many of those it has.
+//
 // Every function here is pure, and safe on any goroutine. Codecs keep their
 // tables in pools, on which no result depends.
 //

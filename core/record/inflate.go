@@ -19,21 +19,27 @@ import (
 
 const (
 	// MaxInflatedBytes is the most that one batch's records may take when they
-	// are decompressed. Consumers and compaction hold that much in memory, and a
+	// are decompressed. Consumers hold that much in memory, and a
 	// few kilobytes of zstd could otherwise ask for gigabytes. Clients close a
 	// batch at about a megabyte, before compression.
 	MaxInflatedBytes = 256 << 20
+	// OrdinaryBytes is the same for an ordinary [Inflater], and bounds the time that it takes.
+	OrdinaryBytes = 16 << 20
+	// ordinaryHistory bounds its memory: it is the largest zstd window or snappy block that
+	// it holds. No lz4 block is larger, and gzip's window is 32 KiB.
+	ordinaryHistory = 4 << 20
 	// maxZstdWindow is the history that zstd's highest level asks of a reader,
-	// and the most that its own library grants. Only what is filled is touched.
+	// and the most that its own library grants.
 	maxZstdWindow = 128 << 20
 	// maxSnappyRatio: snappy's best element turns 3 bytes into 64. A block that
 	// claims more is lying, and is refused before memory is set aside for it.
 	maxSnappyRatio = 22
-	// windowSize is how much of the inflated records Validate sees at a time.
+	// windowSize is how much of the inflated records a scanner sees at a time.
 	windowSize = 64 << 10
-	// maxPooledBlock keeps one huge snappy block from staying in the pool.
-	maxPooledBlock = 4 << 20
 )
+
+// ErrLarge says that a batch is too much for an ordinary [Inflater]. It says nothing of whether the batch is valid.
+var ErrLarge = errors.New("the batch needs more memory or time to decompress than an ordinary one")
 
 var errInflatesTooFar = inflatesPast(MaxInflatedBytes)
 
@@ -41,36 +47,17 @@ func inflatesPast(limit int) error {
 	return refusal.New(kerr.MessageTooLarge, "the batch inflates to more than %d MiB; send smaller batches", limit>>20)
 }
 
-func undecodable(err error) error {
-	if errors.Is(err, errInflatesTooFar) {
-		return err
-	}
-	return refusal.New(kerr.CorruptMessage, "the batch's records cannot be decompressed: %v", err)
-}
+// Inflater is the memory for decompressing one batch at a time, which goes through it as a
+// stream. An ordinary one holds a few megabytes, and gives [ErrLarge] for the rare batch that
+// needs more. A large one takes every valid batch. It belongs to one goroutine at a time.
+type Inflater struct {
+	large bool
+	// inflated counts all that has come out, and began is what it was at this batch's start.
+	inflated, began int64
+	source          io.Reader
+	// narrowed says that this batch is read with a smaller zstd window than it asks for.
+	narrowed bool
 
-// inflate gives all of a batch's records uncompressed.
-func inflate(codec Codec, payload []byte, limit int) ([]byte, error) {
-	if codec == None {
-		return payload, nil
-	}
-	in := takeInflater()
-	defer in.release()
-	source, err := in.open(codec, payload)
-	if err != nil {
-		return nil, undecodable(err)
-	}
-	plain, err := io.ReadAll(io.LimitReader(source, int64(limit)+1))
-	if err != nil {
-		return nil, undecodable(err)
-	}
-	if len(plain) > limit {
-		return nil, inflatesPast(limit)
-	}
-	return plain, nil
-}
-
-// inflater holds the readers of every codec, to be used again.
-type inflater struct {
 	payload bytes.Reader
 	gzip    gzip.Reader
 	snappy  snappyReader
@@ -79,43 +66,157 @@ type inflater struct {
 	window  [windowSize]byte
 }
 
-var inflaters = sync.Pool{New: func() any { return new(inflater) }}
+var inflaters = sync.Pool{New: func() any { return new(Inflater) }}
 
-func takeInflater() *inflater { return inflaters.Get().(*inflater) }
+// TakeInflater gives an ordinary inflater. The caller owes a Release.
+func TakeInflater() *Inflater { return inflaters.Get().(*Inflater) }
 
-func (in *inflater) release() {
+// NewLargeInflater makes an inflater that grows to what its batches need: 128 MiB for zstd's
+// widest window, or one snappy block. It is never pooled, since a pool may keep one for each processor.
+func NewLargeInflater() *Inflater { return &Inflater{large: true} }
+
+// Release lets go of the last batch, and gives an ordinary inflater back.
+func (in *Inflater) Release() {
 	in.payload.Reset(nil)
-	in.snappy.rest, in.snappy.unread = nil, nil
-	if cap(in.snappy.block) > maxPooledBlock {
+	in.source, in.snappy.rest, in.snappy.unread = nil, nil, nil
+	if cap(in.snappy.block) > ordinaryHistory {
 		in.snappy.block = nil
 	}
-	inflaters.Put(in)
+	if !in.large {
+		inflaters.Put(in)
+	}
 }
 
-func (in *inflater) open(codec Codec, payload []byte) (io.Reader, error) {
+// Large reports whether it takes every valid batch.
+func (in *Inflater) Large() bool { return in.large }
+
+// Inflated counts the bytes that it has decompressed. The difference of two counts measures the work between them.
+func (in *Inflater) Inflated() int64 { return in.inflated }
+
+// withInflater is for callers that need no bound on how many batches are decompressed at once.
+func withInflater(use func(*Inflater) error) error {
+	in := TakeInflater()
+	defer in.Release()
+	if err := use(in); !errors.Is(err, ErrLarge) {
+		return err
+	}
+	return use(NewLargeInflater())
+}
+
+// inflate gives all of a batch's records uncompressed.
+func inflate(codec Codec, payload []byte, limit int) (plain []byte, err error) {
+	if codec == None {
+		return payload, nil
+	}
+	err = withInflater(func(in *Inflater) error {
+		if err := in.open(codec, payload); err != nil {
+			return err
+		}
+		in.snappy.maxBlock = min(in.snappy.maxBlock, limit)
+		plain, err = io.ReadAll(io.LimitReader((*inflated)(in), int64(limit)+1))
+		return err
+	})
+	if len(plain) > limit || errors.Is(err, errInflatesTooFar) {
+		return nil, inflatesPast(limit)
+	}
+	return plain, err
+}
+
+// scan starts on a batch's records.
+func (in *Inflater) scan(b *Batch) scanner {
+	if b.Codec() == None {
+		return scanner{data: b.Bytes[HeaderSize:]}
+	}
+	if err := in.open(b.Codec(), b.Bytes[HeaderSize:]); err != nil {
+		return scanner{err: err}
+	}
+	return scanner{data: in.window[:0], source: (*inflated)(in)}
+}
+
+// inflated is an open inflater as a reader. Its errors are io.EOF, ErrLarge and refusals.
+type inflated Inflater
+
+func (r *inflated) Read(p []byte) (int, error) {
+	in := (*Inflater)(r)
+	n, err := in.source.Read(p)
+	in.inflated += int64(n)
+	if size := in.inflated - in.began; size > MaxInflatedBytes || size > OrdinaryBytes && !in.large {
+		err = errInflatesTooFar
+	}
+	return n, in.explain(err)
+}
+
+// explain turns a codec's error into one of this package's.
+func (in *Inflater) explain(err error) error {
+	if err == nil || err == io.EOF { //nolint:errorlint // a reader's end is never wrapped
+		return err
+	}
+	tooFar := errors.Is(err, errInflatesTooFar)
+	switch {
+	case !in.large && (tooFar || in.narrowed || errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded)):
+		return ErrLarge
+	case tooFar:
+		return err
+	}
+	return undecodable(err)
+}
+
+func undecodable(err error) error {
+	return refusal.New(kerr.CorruptMessage, "the batch's records cannot be decompressed: %v", err)
+}
+
+func (in *Inflater) open(codec Codec, payload []byte) (err error) {
 	in.payload.Reset(payload)
+	in.began, in.narrowed = in.inflated, false
+	maxWindow, maxBlock := ordinaryHistory, ordinaryHistory
+	if in.large {
+		maxWindow, maxBlock = maxZstdWindow, MaxInflatedBytes
+	}
 	switch codec {
 	case Gzip:
-		return &in.gzip, in.gzip.Reset(&in.payload)
+		in.source, err = &in.gzip, in.gzip.Reset(&in.payload)
 	case Snappy:
 		in.snappy.reset(payload)
-		return &in.snappy, nil
+		in.source, in.snappy.maxBlock = &in.snappy, maxBlock
 	case LZ4:
 		if in.lz4 == nil {
 			in.lz4 = lz4.NewReader(nil)
 		}
 		in.lz4.Reset(&in.payload)
-		return in.lz4, checkLZ4Frame(payload)
+		in.source, err = in.lz4, checkLZ4Frame(payload)
 	case Zstd:
 		if in.zstd == nil {
 			// With a concurrency of one it starts no goroutine.
-			decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+			in.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(uint64(maxWindow)))
 			must(err)
-			in.zstd = decoder
 		}
-		return in.zstd, in.zstd.Reset(&in.payload)
+		in.source, err = in.zstd, in.zstd.Reset(in.narrowZstdWindow(payload))
+	default:
+		err = fmt.Errorf("%v is unknown", codec)
 	}
-	return nil, fmt.Errorf("%v is unknown", codec)
+	if err != nil {
+		return undecodable(err)
+	}
+	return nil
+}
+
+// narrowZstdWindow gives an ordinary inflater the payload with a window that it can afford.
+// At zstd's high levels a producer asks for up to 128 MiB, however small its batch. A frame
+// that does reach further back fails to decode, and is then left to a large inflater.
+func (in *Inflater) narrowZstdWindow(payload []byte) io.Reader {
+	const (
+		frameMagic, singleSegment = 0xfd2fb528, 1 << 5
+		atFlags, atWindow         = 4, 5
+		// A window's byte has its binary logarithm, less 10, above three bits of mantissa.
+		ordinary, widest = (22 - 10) << 3, (27 - 10) << 3
+	)
+	in.narrowed = !in.large && len(payload) > atWindow && binary.LittleEndian.Uint32(payload) == frameMagic &&
+		payload[atFlags]&singleSegment == 0 && payload[atWindow] > ordinary && payload[atWindow] <= widest
+	if !in.narrowed {
+		return &in.payload
+	}
+	in.payload.Reset(payload[atWindow+1:])
+	return io.MultiReader(bytes.NewReader(append(payload[:atWindow:atWindow], ordinary)), &in.payload)
 }
 
 // checkLZ4Frame holds a payload to what Java consumers can read, which is less
@@ -162,6 +263,7 @@ type snappyReader struct {
 	framed        bool
 	rest          []byte // not yet decoded
 	block, unread []byte
+	maxBlock      int
 }
 
 func (r *snappyReader) reset(payload []byte) {
@@ -202,7 +304,7 @@ func (r *snappyReader) decodeBlock() error {
 		return err
 	case size > maxSnappyRatio*len(encoded):
 		return fmt.Errorf("a snappy block of %d bytes cannot hold the %d that it claims", len(encoded), size)
-	case size > MaxInflatedBytes:
+	case size > r.maxBlock:
 		return errInflatesTooFar
 	}
 	// The plain Decode also takes the S2 extensions, which consumers do not.

@@ -172,7 +172,7 @@ func TestRecompressingKeepsEveryRecord(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		records, codec := anyRecords.Draw(t, "records"), anyCodec.Draw(t, "to")
 		batch, _ := ourReading(t, sealed(compressed(theirBatch(records...), anyCodec.Draw(t, "from"))))
-		batch, err := batch.Recompress(codec, rapid.IntRange(-3, 22).Draw(t, "level"))
+		batch, err := NewLargeInflater().Recompress(batch, codec, rapid.IntRange(-3, 22).Draw(t, "level"), MaxInflatedBytes)
 		if err != nil {
 			t.Fatal(err)
 		}

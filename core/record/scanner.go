@@ -1,6 +1,7 @@
 package record
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -24,7 +25,17 @@ type scanner struct {
 	passed int
 	source io.Reader
 	err    error
+
+	// key, unless it is nil, is room for a key, which then stays good when the window slides.
+	key []byte
+	// headerRoom is how many headers of one record may be kept.
+	headerRoom int
 }
+
+// maxWholeKey is the longest key that a scanner copies in full.
+const maxWholeKey = 32 << 10
+
+var errTooManyHeaders = refusal.New(kerr.MessageTooLarge, "a record has too many headers to hold in memory")
 
 // record reads the next record into r, and gives its length:
 //
@@ -41,11 +52,17 @@ func (s *scanner) record(h *Header, r *Record, withHeaders bool) int {
 		r.Timestamp = h.MaxTimestamp
 	}
 	r.Offset = h.BaseOffset + ids.Offset(s.varint())
-	r.Key = s.bytes()
+	if s.key == nil {
+		r.Key = s.bytes()
+	} else {
+		r.Key = s.copyKey()
+	}
 	r.Value = s.bytes()
 	count := s.varint()
 	if count < 0 {
 		s.invalid("a record counts %d headers", count)
+	} else if withHeaders && count > s.headerRoom {
+		s.fail(errTooManyHeaders)
 	}
 	for ; count > 0 && s.err == nil; count-- {
 		key, value := s.bytes(), s.bytes()
@@ -122,6 +139,36 @@ func (s *scanner) bytes() []byte {
 	return s.take(length)
 }
 
+// copyKey gives the next key. For a very long one it gives the start and a digest of
+// the rest, which together are longer than any key that is given whole.
+func (s *scanner) copyKey() []byte {
+	length := s.varint()
+	if length < 0 {
+		return nil
+	}
+	s.key = s.key[:0]
+	s.pour(min(length, maxWholeKey), func(piece []byte) { s.key = append(s.key, piece...) })
+	if length > maxWholeKey {
+		digest := sha256.New()
+		s.pour(length-maxWholeKey, func(piece []byte) { digest.Write(piece) })
+		s.key = digest.Sum(s.key)
+	}
+	return s.key
+}
+
+// pour passes n bytes, and shows all of them, a piece at a time.
+func (s *scanner) pour(n int, show func([]byte)) {
+	for n > 0 {
+		if s.at == len(s.data) && !s.slide() {
+			s.endedEarly()
+			return
+		}
+		piece := s.take(min(n, len(s.data)-s.at))
+		show(piece)
+		n -= len(piece)
+	}
+}
+
 // take passes n bytes, and gives those of them that are still in the window.
 func (s *scanner) take(n int) []byte {
 	for n > len(s.data)-s.at {
@@ -144,10 +191,8 @@ func (s *scanner) slide() bool {
 		n, err := s.source.Read(s.data[kept:cap(s.data)])
 		s.data = s.data[:kept+n]
 		switch {
-		case s.passed+len(s.data) > MaxInflatedBytes:
-			s.fail(errInflatesTooFar)
 		case err != nil && !errors.Is(err, io.EOF):
-			s.fail(undecodable(err))
+			s.fail(err)
 		case err != nil:
 			s.source = nil
 			return n > 0

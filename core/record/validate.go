@@ -14,6 +14,19 @@ import (
 // wrong one is mended in b. Nothing else is changed. An uncompressed batch is
 // checked without allocating.
 func Validate(b []byte) (Batch, error) {
+	batch, err := ValidateUnlessCompressed(b)
+	if err == nil && batch.Codec() != None {
+		err = withInflater(func(in *Inflater) error { return in.ValidateRecords(&batch) })
+	}
+	if err != nil {
+		return Batch{}, err
+	}
+	return batch, nil
+}
+
+// ValidateUnlessCompressed is all of [Validate] that needs no decompression. A
+// compressed batch is not valid until it has passed [Inflater.ValidateRecords] too.
+func ValidateUnlessCompressed(b []byte) (Batch, error) {
 	h, err := onlyHeader(b)
 	if err != nil {
 		return Batch{}, err
@@ -25,17 +38,18 @@ func Validate(b []byte) (Batch, error) {
 	if err := checkClaims(&h); err != nil {
 		return Batch{}, err
 	}
-	found, err := checkRecords(&h, b[HeaderSize:], nil)
-	if err != nil {
-		return Batch{}, err
-	}
-	batch.MinTimestamp, batch.MissingKey, batch.LargestRecord = found.earliest, found.missingKey, int32(found.largest)
-	if h.MaxTimestamp != found.latest {
-		batch.MaxTimestamp = found.latest
-		batch.put(b)
-		batch.Reseal()
+	if h.Codec() == None {
+		if err := checkRecords(&batch, &scanner{data: b[HeaderSize:]}); err != nil {
+			return Batch{}, err
+		}
 	}
 	return batch, nil
+}
+
+// ValidateRecords is the rest of [Validate] for a compressed batch.
+func (in *Inflater) ValidateRecords(b *Batch) error {
+	s := in.scan(b)
+	return checkRecords(b, &s)
 }
 
 // onlyHeader reads the header of a batch that must fill b exactly.
@@ -86,35 +100,25 @@ func checkClaims(h *Header) error {
 	return nil
 }
 
-// Skim shows visit each record of a batch that has passed Validate, until it returns
-// false. It takes no more memory than Validate did.
-func (b *Batch) Skim(visit func(index int32, timestamp int64, hasKey bool) bool) {
-	_, _ = checkRecords(&b.Header, b.Bytes[HeaderSize:], visit)
-}
-
-func checkRecords(h *Header, payload []byte, visit func(int32, int64, bool) bool) (summary, error) {
-	s := scanner{data: payload}
-	if h.Codec() != None {
-		in := takeInflater()
-		defer in.release()
-		source, err := in.open(h.Codec(), payload)
-		if err != nil {
-			return summary{}, undecodable(err)
-		}
-		s = scanner{data: in.window[:0], source: source}
-	}
+// checkRecords reads every record, and notes in the batch what it has found.
+func checkRecords(b *Batch, s *scanner) error {
 	found := newSummary()
 	var r Record
-	for want := ids.Offset(0); want < ids.Offset(h.Count) && s.err == nil; want++ {
-		length := s.record(h, &r, false)
+	for want := ids.Offset(0); want < ids.Offset(b.Count) && s.err == nil; want++ {
+		length := s.record(&b.Header, &r, false)
 		if r.Offset != want {
 			s.invalid("record %d of the batch has offset delta %d", int64(want), int64(r.Offset))
 		}
 		found.add(&r, length)
-		if visit != nil && !visit(int32(want), r.Timestamp, r.Key != nil) {
-			return found, s.err
-		}
 	}
-	s.finish()
-	return found, s.err
+	if s.finish(); s.err != nil {
+		return s.err
+	}
+	b.MinTimestamp, b.MissingKey, b.LargestRecord = found.earliest, found.missingKey, int32(found.largest)
+	if b.MaxTimestamp != found.latest {
+		b.MaxTimestamp = found.latest
+		b.put(b.Bytes)
+		b.Reseal()
+	}
+	return nil
 }

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"quipu/core/env"
 	"quipu/core/ids"
 	"quipu/core/log"
@@ -100,7 +98,9 @@ func (l *lookups) search(partition ids.Partition, from ids.Offset) {
 		}
 		var first FirstRecord
 		var bytes int
-		replicas.Env.Disk.Run(func(env.FS) { first, bytes = firstRecordIn(slice.Section, from) }, func() {
+		replicas.Store.Inflaters.ForRead(func(in *record.Inflater, end func(error)) {
+			replicas.Env.Disk.Run(func(env.FS) { first, bytes = firstRecordIn(slice.Section, from, in) }, func() { end(nil) })
+		}, func(error) {
 			slice.Discard()
 			if l.bytes += bytes; first.Outcome == NoRecord {
 				l.search(partition, slice.Next)
@@ -113,7 +113,7 @@ func (l *lookups) search(partition ids.Partition, from ids.Offset) {
 
 // firstRecordIn searches a run of batches, and also says how many bytes it has read.
 // The run is either within lookaheadBytes or one batch, whose header is often enough.
-func firstRecordIn(section env.Section, from ids.Offset) (_ FirstRecord, bytes int) {
+func firstRecordIn(section env.Section, from ids.Offset, in *record.Inflater) (_ FirstRecord, bytes int) {
 	read := func(length int) []byte {
 		data := make([]byte, length)
 		if _, err := section.File.ReadAt(data, section.Position); err != nil {
@@ -134,9 +134,9 @@ func firstRecordIn(section env.Section, from ids.Offset) (_ FirstRecord, bytes i
 		case h.Size > maxBatchBytes:
 			first.Outcome = TooLarge
 		case int(h.Size) > len(rest):
-			first = firstRecordOfBatch(read(section.Length), from)
+			first = firstRecordOfBatch(read(section.Length), from, in)
 		default:
-			first = firstRecordOfBatch(rest, from)
+			first = firstRecordOfBatch(rest, from, in)
 		}
 		if first.Outcome != NoRecord || int(h.Size) >= len(rest) {
 			return first, bytes
@@ -160,20 +160,24 @@ func firstRecordByHeader(h record.Header, from ids.Offset) (_ FirstRecord, told 
 	return FirstRecord{}, false
 }
 
-func firstRecordOfBatch(data []byte, from ids.Offset) FirstRecord {
+// firstRecordOfBatch gives up on a batch that needs the large inflater: a question cannot wait for that.
+func firstRecordOfBatch(data []byte, from ids.Offset, in *record.Inflater) FirstRecord {
 	batch, err := record.Parse(data)
 	if err != nil {
 		return FirstRecord{}
 	}
-	for r, err := range batch.RecordsWithin(maxBatchBytes) {
-		switch {
-		case errors.Is(err, kerr.MessageTooLarge):
-			return FirstRecord{Outcome: TooLarge}
-		case err != nil:
-			return FirstRecord{}
-		case r.Offset >= from:
-			return FirstRecord{Found, r.Offset, r.Timestamp}
+	first := FirstRecord{Outcome: NoRecord}
+	err = in.Skim(&batch, func(r *record.Record) bool {
+		if r.Offset >= from {
+			first = FirstRecord{Found, r.Offset, r.Timestamp}
 		}
+		return r.Offset < from
+	})
+	switch {
+	case errors.Is(err, record.ErrLarge):
+		return FirstRecord{Outcome: TooLarge}
+	case err != nil:
+		return FirstRecord{}
 	}
-	return FirstRecord{Outcome: NoRecord}
+	return first
 }

@@ -56,7 +56,7 @@ func TestTheFirstRecordOfARunOfBatches(t *testing.T) {
 		if c.bytes == 0 {
 			c.bytes = len(c.data)
 		}
-		got, read := firstRecordIn(env.Section{File: memoryFile{data: c.data}, Length: len(c.data)}, c.from)
+		got, read := firstRecordIn(env.Section{File: memoryFile{data: c.data}, Length: len(c.data)}, c.from, record.TakeInflater())
 		if got != c.want || c.bytes > 0 && read != c.bytes {
 			t.Errorf("%s: got %+v from %d bytes, want %+v from %d", name, got, read, c.want, c.bytes)
 		}

@@ -27,6 +27,7 @@ type API struct {
 	screen    func(version int16, body []byte) error
 	prepare   func(kmsg.Request) any
 	handle    func(*Call)
+	ahead     func(*Call)
 
 	weigh         func(version int16, body []byte) int
 	firstFlexible int16
@@ -58,6 +59,13 @@ func (a API) AdvertisedFrom(version int16) API {
 // result becomes [Call.Prepared].
 func (a API) Prepared(screen func(version int16, body []byte) error, prepare func(kmsg.Request) any) API {
 	a.screen, a.prepare = screen, prepare
+	return a
+}
+
+// Ahead shows begin the next few calls that wait behind one of the same API, with their Caller
+// set, so that slow work on them can start before their turn. It must not end them.
+func (a API) Ahead(begin func(*Call)) API {
+	a.ahead = begin
 	return a
 }
 

@@ -31,6 +31,7 @@ type Call struct {
 	holds      int  // reasons to keep the frame
 	reading    bool // the handler itself is one of them
 	passed     bool
+	shownAhead bool // see [API.Ahead]
 	ended      bool
 	abandon    func()
 	amendments []func(kmsg.Response)

@@ -13,6 +13,9 @@ import (
 // Java clients keep 5 in flight; librdkafka keeps as many as it has.
 const maxPending = 1024
 
+// maxAhead is how many waiting calls are shown to [API.Ahead]: the rest of a Java client's five.
+const maxAhead = 4
+
 // maxScratch is the largest buffer that is kept from one reply to the next.
 const maxScratch = 16 << 20
 
@@ -87,12 +90,33 @@ func (c *connection) advance() {
 		c.started++
 		c.start(call)
 	}
+	c.lookAhead()
 	c.advancing, c.resuming = false, false
 	// The requests of a client that reads no replies would hold memory that others need.
 	full := len(c.calls) >= maxPending || c.started < len(c.calls) && c.conn.Congested()
 	if full != c.paused && !c.closed {
 		c.paused = full
 		c.conn.Pause(full)
+	}
+}
+
+// lookAhead serves [API.Ahead]. No login lies between these calls, so all have the same caller.
+func (c *connection) lookAhead() {
+	if c.started == 0 {
+		return
+	}
+	running := c.calls[c.started-1]
+	if running.api.ahead == nil || running.Caller == nil && c.visit != nil {
+		return
+	}
+	for _, call := range c.calls[c.started:min(c.started+maxAhead, len(c.calls))] {
+		if call.api != running.api {
+			return
+		}
+		if !call.shownAhead {
+			call.shownAhead, call.Caller = true, running.Caller
+			call.api.ahead(call)
+		}
 	}
 }
 
