@@ -82,6 +82,10 @@ func Run(ctx context.Context, config Config) (err error) {
 	if names := resolved.WithoutEffect(); len(names) > 0 {
 		log.Warn("these settings only tune Kafka, and have no effect here", "settings", strings.Join(names, ","))
 	}
+	shares, err := descriptorsOfProcess(resolved.MaxConnections, log)
+	if err != nil {
+		return err
+	}
 	secured, err := loadSecurity(config, &resolved.Security, log)
 	if err != nil {
 		return err
@@ -97,7 +101,8 @@ func Run(ctx context.Context, config Config) (err error) {
 		ports.close()
 		return err
 	}
-	network := tcp.New(events, log, limitsFrom(resolved), ports.clients, ports.peers)
+	disk.LimitDescriptors(shares.files)
+	network := tcp.New(events, log, limitsFrom(resolved, shares), ports.clients, ports.peers)
 	network.Encrypt(secured.tls)
 	// The network goes first: it may still be sending from the disk's files.
 	defer func() { err = errors.Join(err, network.Close(), disk.Close()) }()
@@ -107,7 +112,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		Node: ids.Node(cmp.Or(config.ID, loneID)), Settings: resolved, FirstAdmin: secured.firstAdmin,
 		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
 	}
-	port := web.Config{Listener: ports.http, TLS: secured.tls.Clients, Hosts: ports.httpHosts, Log: log}
+	port := web.Config{Listener: ports.http, TLS: secured.tls.Clients, Hosts: ports.httpHosts, Connections: shares.http, Log: log}
 	return serve(ctx, events, world, broker, port, func() {
 		if config.Ready != nil {
 			config.Ready(ports.listening)

@@ -49,9 +49,10 @@ func loadSecurity(config Config, s *settings.Security, log *slog.Logger) (loaded
 	return loaded, nil
 }
 
-func limitsFrom(s *settings.Node) tcp.Limits {
+func limitsFrom(s *settings.Node, shares descriptorShares) tcp.Limits {
 	limits := tcp.DefaultLimits()
-	limits.Connections, limits.ConnectionsPerHost = tcp.Affordable(s.MaxConnections), s.MaxConnectionsPerIP
+	limits.Connections, limits.ConnectionsPerHost = shares.clients, s.MaxConnectionsPerIP
+	limits.PeerConnections = shares.peers
 	limits.PortBytes, limits.Idle, limits.Handshake = s.QueuedRequestBytes, s.ConnectionsMaxIdle, s.LoginTimeout
 	return limits
 }

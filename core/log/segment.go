@@ -13,6 +13,7 @@ import (
 const (
 	// MaxOpenFiles is how many segments a store keeps open between uses. With
 	// more busy partitions than this, a write costs an open and a close as well.
+	// Under a low limit on open files, the disk keeps descriptors for fewer of them.
 	MaxOpenFiles = 4096
 	// maxIndexBytes is the memory for closed segments' indexes: enough for ten
 	// gigabytes of the smallest batches.

@@ -14,6 +14,7 @@ package osdisk
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"sync"
@@ -74,8 +75,7 @@ type Disk struct {
 
 	writes, reads, syncs, names, scans lane
 
-	mu   sync.Mutex
-	open map[*file]struct{}
+	descriptors descriptors
 }
 
 // Open locks the data folder at path, making it first if need be. The post
@@ -85,11 +85,20 @@ func Open(path string, post func(func())) (*Disk, error) {
 	if err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", path, err)
 	}
-	return &Disk{
-		root: path, lock: lock, post: post, open: map[*file]struct{}{}, tasks: make(chan task),
+	d := &Disk{
+		root: path, lock: lock, post: post, tasks: make(chan task),
 		writes: make(lane, writeLane), reads: make(lane, readLane), syncs: make(lane, syncLane),
 		names: make(lane, nameLane), scans: make(lane, scanLane),
-	}, nil
+	}
+	d.descriptors.limit, d.descriptors.byPath, d.descriptors.changed.L = math.MaxInt, map[string][]*file{}, &d.descriptors.mu
+	return d, nil
+}
+
+// LimitDescriptors bounds how many files and folders are open at once. Call it before the first job.
+func (d *Disk) LimitDescriptors(limit int) {
+	d.descriptors.limit = limit
+	// Slow fsyncs must not hold every descriptor, or reads and writes would wait for them.
+	d.syncs = make(lane, min(syncLane, max(limit/2, 1)))
 }
 
 func lockFolder(path string) (*os.File, error) {
@@ -159,8 +168,8 @@ func (d *Disk) Close() error {
 	d.running.Wait()
 	close(d.tasks)
 	d.workers.Wait()
-	for f := range d.open {
-		f.close()
+	for d.descriptors.byUse.Len() > 0 {
+		d.descriptors.byUse.Front().Value.(*file).close()
 	}
 	return d.lock.Close()
 }

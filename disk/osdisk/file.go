@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -13,35 +12,55 @@ import (
 // maxBuffers is the most that one pwritev takes (IOV_MAX).
 const maxBuffers = 1024
 
-// file is an [env.File]. Its count of references keeps the descriptor valid.
+// file is an [env.File]. It has a descriptor while it is in use, and for as long after as there is room.
 type file struct {
-	disk       *Disk
-	handle     *os.File
-	descriptor int
+	disk *Disk
+	// name is the path that it was opened by.
+	name       string
 	references atomic.Int32
+	fileState
 }
 
-func newFile(d *Disk, handle *os.File) *file {
-	f := &file{disk: d, handle: handle, descriptor: int(handle.Fd())}
-	f.references.Store(1)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.open[f] = struct{}{}
-	return f
+// Borrow lets the network send from the file without copying it. Unless it may
+// wait, it fails if the file has to be opened first. After success the caller owes a GiveBack.
+func (f *file) Borrow(wait bool) (descriptor int, err error) {
+	if err := f.disk.descriptors.borrow(f, wait); err != nil {
+		return 0, err
+	}
+	return f.descriptor, nil
 }
 
-// Descriptor lets the network send from the file without copying it.
-func (f *file) Descriptor() int { return f.descriptor }
+// GiveBack ends the use of a borrowed descriptor.
+func (f *file) GiveBack() { f.disk.descriptors.giveBack(f) }
+
+// enter takes a place in a lane, and then the descriptor. After success the caller owes a leave.
+func (f *file) enter(l lane) error {
+	l.enter()
+	_, err := f.Borrow(true)
+	if err != nil {
+		l.leave()
+	}
+	return err
+}
+
+func (f *file) leave(l lane) {
+	f.GiveBack()
+	l.leave()
+}
 
 func (f *file) ReadAt(p []byte, position int64) (int, error) {
-	f.disk.reads.enter()
-	defer f.disk.reads.leave()
+	if err := f.enter(f.disk.reads); err != nil {
+		return 0, err
+	}
+	defer f.leave(f.disk.reads)
 	return f.handle.ReadAt(p, position)
 }
 
 func (f *file) WriteAt(position int64, buffers ...[]byte) error {
-	f.disk.writes.enter()
-	defer f.disk.writes.leave()
+	if err := f.enter(f.disk.writes); err != nil {
+		return err
+	}
+	defer f.leave(f.disk.writes)
 	for len(buffers) > 0 {
 		n, err := unix.Pwritev(f.descriptor, buffers[:min(len(buffers), maxBuffers)], position)
 		if errors.Is(err, unix.EINTR) {
@@ -61,36 +80,44 @@ func (f *file) WriteAt(position int64, buffers ...[]byte) error {
 }
 
 func (f *file) Size() (int64, error) {
+	if _, err := f.Borrow(true); err != nil {
+		return 0, err
+	}
+	defer f.GiveBack()
 	// Nothing else uses the file's position, and this is cheaper than fstat.
 	return f.handle.Seek(0, io.SeekEnd)
 }
 
 func (f *file) Truncate(size int64) error {
-	f.disk.names.enter()
-	defer f.disk.names.leave()
+	if err := f.enter(f.disk.names); err != nil {
+		return err
+	}
+	defer f.leave(f.disk.names)
 	return translate(f.handle.Truncate(size))
 }
 
 func (f *file) Sync() error {
-	f.disk.syncs.enter()
-	defer f.disk.syncs.leave()
+	if err := f.enter(f.disk.syncs); err != nil {
+		return err
+	}
+	defer f.leave(f.disk.syncs)
 	return f.syncData()
 }
 
 func (f *file) failed(operation string, err error) error {
-	return translate(&fs.PathError{Op: operation, Path: f.handle.Name(), Err: err})
+	return translate(&fs.PathError{Op: operation, Path: f.name, Err: err})
 }
 
 func (f *file) Retain() {
 	if f.references.Add(1) <= 1 {
-		panic("osdisk: " + f.handle.Name() + " was retained after its last release")
+		panic("osdisk: " + f.name + " was retained after its last release")
 	}
 }
 
 func (f *file) Release() {
 	switch left := f.references.Add(-1); {
 	case left < 0:
-		panic("osdisk: " + f.handle.Name() + " was released once too often")
+		panic("osdisk: " + f.name + " was released once too often")
 	case left == 0:
 		// Closing a removed segment frees its blocks, which can take a second.
 		// The caller may be the loop.
@@ -100,9 +127,6 @@ func (f *file) Release() {
 
 func (f *file) close() {
 	f.disk.names.enter()
-	_ = f.handle.Close() // whoever needed the bytes to last has called Sync
-	f.disk.names.leave()
-	f.disk.mu.Lock()
-	defer f.disk.mu.Unlock()
-	delete(f.disk.open, f)
+	defer f.disk.names.leave()
+	f.disk.descriptors.remove(f)
 }

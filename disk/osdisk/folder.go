@@ -39,15 +39,13 @@ func (f *folder) Open(path string) (env.File, error) { return f.openFile(path, o
 func (f *folder) openFile(path string, flags int) (env.File, error) {
 	f.disk.names.enter()
 	defer f.disk.names.leave()
-	// os.OpenFile would spend five more system calls on finding that a file cannot be polled.
-	for path = f.resolve(path); ; {
-		descriptor, err := unix.Open(path, flags|unix.O_CLOEXEC, filePermissions)
-		if err == nil {
-			return newFile(f.disk, os.NewFile(uintptr(descriptor), path)), nil
-		} else if !errors.Is(err, unix.EINTR) {
-			return nil, translate(&fs.PathError{Op: "open", Path: path, Err: err})
-		}
+	opened := &file{disk: f.disk, name: f.resolve(path)}
+	opened.path = opened.name
+	opened.references.Store(1)
+	if err := f.disk.descriptors.add(opened, flags); err != nil {
+		return nil, err
 	}
+	return opened, nil
 }
 
 func (f *folder) MakeFolder(path string) error {
@@ -67,7 +65,11 @@ func (f *folder) List(path string) ([]env.Entry, error) {
 		f.disk.scans.enter()
 		f.scanning = true
 	}
-	found, err := os.ReadDir(f.resolve(path))
+	var found []os.DirEntry
+	err := f.disk.descriptors.briefly(func() (err error) {
+		found, err = os.ReadDir(f.resolve(path))
+		return err
+	})
 	if err != nil {
 		return nil, translate(err)
 	}
@@ -98,19 +100,21 @@ func (f *folder) List(path string) ([]env.Entry, error) {
 func (f *folder) Rename(from, to string) error {
 	f.disk.names.enter()
 	defer f.disk.names.leave()
-	return translate(os.Rename(f.resolve(from), f.resolve(to)))
+	from, to = f.resolve(from), f.resolve(to)
+	return f.disk.descriptors.replace(to, from, func() error { return os.Rename(from, to) })
 }
 
 func (f *folder) Remove(path string) error {
 	f.disk.names.enter()
 	defer f.disk.names.leave()
-	return translate(os.Remove(f.resolve(path)))
+	path = f.resolve(path)
+	return f.disk.descriptors.replace(path, "", func() error { return os.Remove(path) })
 }
 
 func (f *folder) SyncFolder(path string) error {
 	f.disk.syncs.enter()
 	defer f.disk.syncs.leave()
-	return translate(syncFolder(f.resolve(path)))
+	return translate(f.disk.descriptors.briefly(func() error { return syncFolder(f.resolve(path)) }))
 }
 
 func syncFolder(path string) error {

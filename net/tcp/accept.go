@@ -53,7 +53,7 @@ type seats struct {
 func (n *Network) takeSeat(p *port, host netip.Addr) bool {
 	all, each := n.limits.Connections, n.limits.ConnectionsPerHost
 	if !n.forClients(p) {
-		all, each = peerConnections, peerConnections/4
+		all, each = n.limits.PeerConnections, peerConnectionsPerHost
 	}
 	s := &p.seats
 	s.mu.Lock()

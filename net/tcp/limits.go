@@ -2,8 +2,6 @@ package tcp
 
 import (
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Limits bounds what other processes can make a node hold.
@@ -11,6 +9,8 @@ type Limits struct {
 	// Connections is how many clients are kept open. One more is closed at once.
 	// ConnectionsPerHost is the same for one address, unless it is zero.
 	Connections, ConnectionsPerHost int
+	// PeerConnections is the same for the peer port.
+	PeerConnections int
 	// PortBytes bounds the frames that are being read or that core holds, for
 	// clients and again for peers. One frame at a time may go beyond it.
 	PortBytes int
@@ -35,7 +35,8 @@ type Limits struct {
 
 // DefaultLimits suits a node that has the process to itself.
 func DefaultLimits() Limits {
-	limits := Limits{
+	return Limits{
+		PeerConnections: 2000,   // room for a hundred nodes, each with all its links
 		Connections:     20_000, // twice what a large deployment brings to a node
 		DecodedBytes:    64 << 20,
 		ReplyBytes:      64 << 20, // records are sent from their files, and do not count
@@ -46,18 +47,6 @@ func DefaultLimits() Limits {
 		HalfRead:        30 * time.Second, // by then the client has given the request up
 		Patience:        5 * time.Second,  // well inside a client's time-out
 	}
-	limits.Connections = Affordable(limits.Connections)
-	return limits
-}
-
-// Affordable lowers a number of connections until they leave a quarter of the
-// process's descriptors for segments.
-func Affordable(connections int) int {
-	var files unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) != nil {
-		return connections
-	}
-	return int(min(uint64(connections), files.Cur/4*3))
 }
 
 const (
@@ -76,9 +65,8 @@ const (
 	// maxQueued is how many of one connection's frames may wait for the loop, and
 	// so how many a flood can put before another client's next request.
 	maxQueued = 256
-	// peerConnections is room for a hundred nodes, each with all its links. One
-	// host may have a quarter of them.
-	peerConnections = 2000
+	// peerConnectionsPerHost is how many connections to the peer port one host may have.
+	peerConnectionsPerHost = 500
 	// handshakeBytes is the most that is read for a TLS handshake: a chain of ten certificates.
 	handshakeBytes = 32 << 10
 
@@ -92,7 +80,7 @@ const (
 	copyBytes = 64 << 10
 	// congestedBytes of queued memory make a connection congested.
 	congestedBytes = 512 << 10
-	// A queued section takes no memory, but keeps a file open. It counts as its
+	// A queued section takes no memory, but keeps a file from being freed. It counts as its
 	// length divided by sectionDiscount, so that a few full fetches may queue.
 	sectionDiscount = 16
 	// fileSenders bounds the threads that can wait for the disk inside sendfile.

@@ -15,7 +15,11 @@ import (
 )
 
 // systemFile is an [env.File] that the kernel can read from directly.
-type systemFile interface{ Descriptor() int }
+type systemFile interface {
+	// Borrow gives the file's descriptor until GiveBack. Unless it may wait, it can fail for lack of one.
+	Borrow(wait bool) (descriptor int, err error)
+	GiveBack()
+}
 
 // socket is a connection's system calls. One goroutine reads, and one at a time sends.
 type socket struct {
@@ -140,8 +144,13 @@ func (s *socket) sendSection(section env.Section) error {
 	return s.sendAll(section.Length, func(descriptor, sent int) (int, error) {
 		s.fileSenders <- struct{}{}
 		defer func() { <-s.fileSenders }()
+		source, err := file.Borrow(true)
+		if err != nil {
+			return 0, err
+		}
+		defer file.GiveBack() // so a client that takes nothing holds no descriptor
 		position := section.Position + int64(sent)
-		return unix.Sendfile(descriptor, file.Descriptor(), &position, section.Length-sent)
+		return unix.Sendfile(descriptor, source, &position, section.Length-sent)
 	})
 }
 

@@ -47,6 +47,11 @@ func readCached(section env.Section, p []byte) bool {
 	if !ok {
 		return false
 	}
-	n, err := unix.Preadv2(file.Descriptor(), [][]byte{p}, section.Position, unix.RWF_NOWAIT)
+	descriptor, err := file.Borrow(false)
+	if err != nil {
+		return false
+	}
+	defer file.GiveBack()
+	n, err := unix.Preadv2(descriptor, [][]byte{p}, section.Position, unix.RWF_NOWAIT)
 	return err == nil && n == len(p)
 }

@@ -8,13 +8,14 @@ import (
 	"sync"
 )
 
-// maxConnections is room for a few scrapers and a dozen browsers.
-const maxConnections = 128
+// MaxConnections is room for a few scrapers and a dozen browsers.
+const MaxConnections = 128
 
 // connections keeps their number bounded. A new one takes the place of the one
 // that has waited longest for a request, so silent ones cannot lock a probe out.
 type connections struct {
-	open sync.WaitGroup
+	limit int
+	open  sync.WaitGroup
 
 	mu      sync.Mutex
 	count   int
@@ -29,7 +30,7 @@ func (c *connections) follow(conn net.Conn, state http.ConnState) {
 	case http.StateNew:
 		c.open.Add(1)
 		c.waiting = append(c.waiting, conn)
-		if c.count++; c.count > maxConnections {
+		if c.count++; c.count > c.limit {
 			drop(c.waiting[0])
 			c.waiting = c.waiting[1:]
 		}

@@ -7,6 +7,7 @@ package web
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -43,7 +44,9 @@ type Config struct {
 	TLS func() *tls.Config
 	// Hosts are the names by which the port may be called, besides localhost and addresses.
 	Hosts []string
-	Log   *slog.Logger
+	// Connections, unless it is 0, takes the place of [MaxConnections].
+	Connections int
+	Log         *slog.Logger
 }
 
 type server struct {
@@ -57,7 +60,7 @@ type server struct {
 // Start serves the port until stop is called, which leaves no goroutine behind.
 func Start(config Config, broker *handle.Broker) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	s, connections := newServer(config, broker), &connections{}
+	s, connections := newServer(config, broker), &connections{limit: cmp.Or(config.Connections, MaxConnections)}
 	port := &http.Server{
 		Handler: s, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: readTime, WriteTimeout: writeTime, IdleTimeout: idleTime,
 		BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: connections.follow,
