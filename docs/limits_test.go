@@ -10,11 +10,14 @@ import (
 	"quipu/core/auth"
 	"quipu/core/group/ledger"
 	"quipu/core/group/membership"
+	"quipu/core/limit"
 	"quipu/core/log"
 	"quipu/core/meta/image"
+	"quipu/core/produce"
 	"quipu/core/producers"
 	"quipu/core/record"
 	"quipu/core/settings"
+	"quipu/core/wire"
 	"quipu/net/tcp"
 )
 
@@ -35,6 +38,12 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"All clients' unread replies":         mebibytes(port.ReplyBytes),
 		"A batch":                             mebibytes(record.MaxInflatedBytes),
 		"Records in a Fetch reply":            mebibytes(node.FetchMaxBytes),
+		"Items in a request's lists":          wire.MaxParts,
+		"A request's names":                   mebibytes(wire.MaxNamedBytes),
+		"The batches of one Produce":          mebibytes(produce.MaxRequestInflation),
+		"Batches being":                       limit.OrdinaryInflaters,
+		"Batches put in":                      mebibytes(produce.MaxRecompressedBytes),
+		"Memory for a node's ids":             mebibytes(int(node.TransactionCoordinatorBytes)),
 		"Fetch sessions":                      node.MaxFetchSessions,
 		"Producer ids in a partition":         producers.MaxProducers,
 		"Partitions in a cluster":             image.MaxPartitions,

@@ -7,6 +7,7 @@ import (
 
 	"quipu/core/env"
 	"quipu/core/ids"
+	"quipu/core/limit"
 	"quipu/core/meta"
 	"quipu/core/refusal"
 	"quipu/core/settings"
@@ -37,6 +38,8 @@ type Admin struct {
 	node     ids.Node
 	settings *settings.Node
 	member   *meta.Member
+	// pacer spreads out the requests that have caught up together, and the items of a long one.
+	pacer *limit.Pacer
 
 	// creating holds those who wait for a topic that is being made unasked.
 	creating map[string][]func(error)
@@ -46,7 +49,7 @@ type Admin struct {
 
 // New makes the handlers of one node.
 func New(e env.Env, node ids.Node, nodeSettings *settings.Node, member *meta.Member) *Admin {
-	return &Admin{env: e, node: node, settings: nodeSettings, member: member, creating: map[string][]func(error){}}
+	return &Admin{env: e, node: node, settings: nodeSettings, member: member, pacer: limit.NewPacer(e.Clock), creating: map[string][]func(error){}}
 }
 
 // catchUp calls done when the image has every change that was acknowledged
@@ -55,7 +58,8 @@ func (a *Admin) catchUp(timeout time.Duration, done func(error)) {
 	ended := false
 	timer := a.env.Clock.After(timeout, func() {
 		ended = true
-		done(refusal.New(kerr.RequestTimedOut, "node %d could not reach the controller within %v; nothing was changed", a.node, timeout))
+		err := refusal.New(kerr.RequestTimedOut, "node %d could not reach the controller within %v; nothing was changed", a.node, timeout)
+		a.pacer.Run(func() { done(err) })
 	})
 	var confirm func()
 	confirm = func() {
@@ -69,7 +73,7 @@ func (a *Admin) catchUp(timeout time.Duration, done func(error)) {
 				a.env.Clock.After(catchUpPause, confirm)
 			default:
 				timer.Stop()
-				done(nil)
+				a.pacer.Run(func() { done(nil) })
 			}
 		})
 	}
@@ -91,7 +95,7 @@ type change func(item int, timeout time.Duration, done func(error))
 // changeAll catches up, makes a request's changes, and hands over their outcomes.
 func (a *Admin) changeAll(timeoutMillis int32, items int, each change, done func([]error)) {
 	timeout := timeoutFrom(timeoutMillis)
-	b := &batch{clock: a.env.Clock, deadline: a.env.Clock.Now() + timeout, each: each, outcomes: make([]error, items), done: done}
+	b := &batch{clock: a.env.Clock, pacer: a.pacer, deadline: a.env.Clock.Now() + timeout, each: each, outcomes: make([]error, items), done: done}
 	a.catchUp(timeout, func(err error) {
 		if err != nil {
 			b.each = func(_ int, _ time.Duration, done func(error)) { done(err) }
@@ -110,6 +114,7 @@ func timeoutFrom(millis int32) time.Duration {
 // batch runs the changes of one request, a window at a time.
 type batch struct {
 	clock    env.Clock
+	pacer    *limit.Pacer
 	deadline time.Duration
 	each     change
 	outcomes []error
@@ -127,10 +132,12 @@ func (b *batch) advance() {
 	for b.started < len(b.outcomes) && b.started-b.finished < window {
 		item := b.started
 		b.started++
-		b.each(item, max(b.deadline-b.clock.Now(), 0), func(err error) {
-			b.outcomes[item] = err
-			b.finished++
-			b.advance()
+		b.pacer.Run(func() {
+			b.each(item, max(b.deadline-b.clock.Now(), 0), func(err error) {
+				b.outcomes[item] = err
+				b.finished++
+				b.advance()
+			})
 		})
 	}
 	b.advancing = false

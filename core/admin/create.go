@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -42,7 +43,7 @@ func (asked *allowance) take(partitions int) error {
 func (a *Admin) CreateTopics(call *wire.Call, req *kmsg.CreateTopicsRequest) {
 	call.DoneReading()
 	topics, repeated := distinct(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
-	made := make([]*meta.Topic, len(topics))
+	made := make([]*madeTopic, len(topics))
 	var asked allowance
 	a.changeAll(req.TimeoutMillis, len(topics), func(i int, timeout time.Duration, done func(error)) {
 		spec, err := a.specFrom(topics[i])
@@ -57,17 +58,20 @@ func (a *Admin) CreateTopics(call *wire.Call, req *kmsg.CreateTopicsRequest) {
 		}
 		spec.ValidateOnly = req.ValidateOnly
 		a.member.CreateTopic(spec, timeout, func(topic *meta.Topic, err error) {
-			made[i] = topic
+			if topic != nil {
+				made[i] = &madeTopic{topic.ID, len(topic.Partitions), len(topic.Partitions[0].Replicas), topic.Settings}
+			}
 			done(err)
 		})
 	}, func(outcomes []error) {
 		resp := kmsg.NewPtrCreateTopicsResponse()
+		described := map[string][]kmsg.CreateTopicsResponseTopicConfig{}
 		for i, err := range outcomes {
 			out := kmsg.NewCreateTopicsResponseTopic()
 			out.Topic, out.ErrorCode, out.ErrorMessage = topics[i].Topic, refusal.Code(err), refusal.Message(err)
 			out.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
 			if made[i] != nil && req.Version >= firstWithCreatedSettings {
-				a.describeMade(made[i], &out)
+				a.describeMade(made[i], &out, described)
 			}
 			resp.Topics = append(resp.Topics, out)
 		}
@@ -142,11 +146,24 @@ func nodesFrom(numbers []int32) []ids.Node {
 	return nodes
 }
 
-func (a *Admin) describeMade(topic *meta.Topic, out *kmsg.CreateTopicsResponseTopic) {
-	out.TopicID, out.NumPartitions, out.ReplicationFactor = topic.ID, int32(len(topic.Partitions)), int16(len(topic.Partitions[0].Replicas))
-	for _, config := range a.topicSettings(topic).describe(detail{}) {
-		out.Configs = append(out.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: config.Name, Value: config.Value, Source: int8(config.Source)})
+// madeTopic is what the reply says of a topic. One that was only validated is in no
+// image, and to keep its partitions until the reply could take tens of megabytes.
+type madeTopic struct {
+	id                 ids.Topic
+	partitions, factor int
+	settings           map[string]string
+}
+
+// describeMade shares one description among the topics that have the same settings.
+func (a *Admin) describeMade(topic *madeTopic, out *kmsg.CreateTopicsResponseTopic, described map[string][]kmsg.CreateTopicsResponseTopicConfig) {
+	out.TopicID, out.NumPartitions, out.ReplicationFactor = topic.id, int32(topic.partitions), int16(topic.factor)
+	key := fmt.Sprintf("%d %q", topic.factor, topic.settings)
+	if described[key] == nil {
+		for _, config := range a.topicSettings(topic.settings, topic.factor).describe(detail{}) {
+			described[key] = append(described[key], kmsg.CreateTopicsResponseTopicConfig{Name: config.Name, Value: config.Value, Source: int8(config.Source)})
+		}
 	}
+	out.Configs = described[key]
 }
 
 // CreatePartitions adds partitions to topics.

@@ -1,6 +1,9 @@
 package admin
 
 import (
+	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -17,10 +20,16 @@ import (
 // node keeps those names. Real ones are far shorter.
 const maxGroupName = 1024
 
-// maxDescribed bounds the resources of one DescribeConfigs that are answered in
-// full: each takes a few bytes to name, and up to 10 KB to describe. Topics that
-// exist do not count, since there are only so many.
-const maxDescribed = 10_000
+// A resource takes a few bytes to name, and up to 10 KB to describe. These bound one DescribeConfigs.
+const (
+	// maxDescribed is how many descriptions are worked out. Topics with the same settings share one.
+	maxDescribed = 10_000
+	// maxDescribedBytes is about the largest reply.
+	maxDescribedBytes = 64 << 20
+)
+
+var errDescribedEnough = refusal.New(kerr.InvalidRequest, "one request can describe at most %d resources that differ, in %d MiB: ask about fewer at a time",
+	maxDescribed, maxDescribedBytes>>20)
 
 // resourceName is a thing with settings, as the wire names it.
 type resourceName struct {
@@ -63,23 +72,57 @@ func (a *Admin) DescribeConfigs(call *wire.Call, req *kmsg.DescribeConfigsReques
 	a.freshen(func() {
 		resources, names := wantedSettings(req)
 		resp := kmsg.NewPtrDescribeConfigsResponse()
-		counted := 0
+		d := describer{admin: a, ofTopics: map[string]description{}}
 		for _, r := range resources {
 			out := kmsg.DescribeConfigsResponseResource{ResourceType: r.kind, ResourceName: r.name}
-			view, err := a.settingsOf(r)
-			if err == nil && r.kind != kmsg.ConfigResourceTypeTopic {
-				if counted++; counted > maxDescribed {
-					err = refusal.New(kerr.InvalidRequest, "one request can describe at most %d groups", maxDescribed)
-				}
-			}
-			if err == nil {
-				out.Configs = view.describe(detail{names[r], req.IncludeSynonyms, req.IncludeDocumentation})
-			}
+			var err error
+			out.Configs, err = d.describe(r, detail{names[r], req.IncludeSynonyms, req.IncludeDocumentation})
 			out.ErrorCode, out.ErrorMessage = refusal.Code(err), refusal.Message(err)
 			resp.Resources = append(resp.Resources, out)
 		}
 		call.Reply(resp)
 	})
+}
+
+// describer describes the resources of one request.
+type describer struct {
+	admin *Admin
+	// ofTopics has the descriptions of topics, by all that they depend on.
+	ofTopics     map[string]description
+	count, bytes int
+}
+
+type description struct {
+	configs []kmsg.DescribeConfigsResponseResourceConfig
+	bytes   int
+}
+
+func (d *describer) describe(r resourceName, want detail) ([]kmsg.DescribeConfigsResponseResourceConfig, error) {
+	if d.bytes >= maxDescribedBytes {
+		return nil, errDescribedEnough
+	}
+	var key string
+	if topic := d.admin.member.Image().Topic(r.name); r.kind == kmsg.ConfigResourceTypeTopic && topic != nil {
+		key = fmt.Sprintf("%d %q %q", topic.Partitions[0].Factor(), topic.Settings, slices.Sorted(maps.Keys(want.names)))
+	}
+	found, shared := d.ofTopics[key]
+	if !shared {
+		if d.count == maxDescribed {
+			return nil, errDescribedEnough
+		}
+		view, err := d.admin.settingsOf(r)
+		if err != nil {
+			return nil, err
+		}
+		found.configs = view.describe(want)
+		reply := kmsg.DescribeConfigsResponse{Version: 3, Resources: []kmsg.DescribeConfigsResponseResource{{Configs: found.configs}}}
+		found.bytes = len(reply.AppendTo(nil))
+		if d.count++; key != "" {
+			d.ofTopics[key] = found
+		}
+	}
+	d.bytes += found.bytes
+	return found.configs, nil
 }
 
 // wantedSettings lists each resource once, with all the names asked of it, or
@@ -128,7 +171,7 @@ func (a *Admin) settingsOf(r resourceName) (view, error) {
 		if topic == nil {
 			return view{}, errNoTopic(r.name)
 		}
-		return a.topicSettings(topic), nil
+		return a.topicSettings(topic.Settings, topic.Partitions[0].Factor()), nil
 	case meta.GroupResource:
 		own := settings.Layers{{Source: settings.FromGroup, Values: image.Groups[r.name]}}
 		return view{all: settings.Groups.All(), layers: append(own, a.nodeLayers(1)...), level: image.Level()}, nil
@@ -145,9 +188,9 @@ func (a *Admin) settingsOf(r resourceName) (view, error) {
 	return v, nil
 }
 
-func (a *Admin) topicSettings(topic *meta.Topic) view {
-	own := settings.Layers{{Source: settings.FromTopic, Values: topic.Settings}}
-	return view{all: settings.Topics.All(), layers: append(own, a.nodeLayers(topic.Partitions[0].Factor())...), level: a.member.Image().Level()}
+func (a *Admin) topicSettings(values map[string]string, factor int) view {
+	own := settings.Layers{{Source: settings.FromTopic, Values: values}}
+	return view{all: settings.Topics.All(), layers: append(own, a.nodeLayers(factor)...), level: a.member.Image().Level()}
 }
 
 // nodeLayers gives the places that this node's values come from. The last spells

@@ -200,20 +200,30 @@ func compare(a, b ACL) int {
 // only index. A set is replaced, never changed in place.
 type ACLs []ACL
 
-// With gives the set with more ACLs.
+// With gives the set with more ACLs. It sorts only those: every node applies each change on its loop.
 func (all ACLs) With(added ...ACL) ACLs {
-	merged := slices.Concat(all, added)
-	slices.SortFunc(merged, compare)
-	return slices.Compact(merged)
+	merged := slices.Grow(ACLs(nil), len(all)+len(added))
+	for _, acl := range slices.Compact(slices.SortedFunc(slices.Values(added), compare)) {
+		at, found := slices.BinarySearchFunc(all, acl, compare)
+		if merged, all = append(merged, all[:at]...), all[at:]; !found {
+			merged = append(merged, acl)
+		}
+	}
+	return append(merged, all...)
 }
 
 // Without gives the set with fewer.
 func (all ACLs) Without(removed ...ACL) ACLs {
-	gone := make(map[ACL]bool, len(removed))
-	for _, acl := range removed {
-		gone[acl] = true
+	if len(removed) == 0 {
+		return all
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(acl ACL) bool { return gone[acl] })
+	kept := slices.Grow(ACLs(nil), len(all))
+	for _, acl := range slices.SortedFunc(slices.Values(removed), compare) {
+		if at, found := slices.BinarySearchFunc(all, acl, compare); found {
+			kept, all = append(kept, all[:at]...), all[at+1:]
+		}
+	}
+	return append(kept, all...)
 }
 
 // Contains reports whether the set has the ACL.

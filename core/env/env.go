@@ -49,3 +49,9 @@ type Timer interface {
 	// Stop makes sure that the function does not run, if it has not yet.
 	Stop()
 }
+
+// Stopwatch is a [Clock] whose loop takes time to do its work, as a simulated one does not.
+type Stopwatch interface {
+	// TurnTime is how long the present turn of the loop has lasted.
+	TurnTime() time.Duration
+}

@@ -16,6 +16,8 @@ const (
 	// maxCachedPartitions bounds the partitions of all sessions together. Past it,
 	// or past the limit on sessions, clients fetch without one.
 	maxCachedPartitions = 500_000
+	// maxTopicBytes is the longest name that a topic can have.
+	maxTopicBytes = 249
 	// sessionIdleTime is how long an unused session is kept, at least.
 	sessionIdleTime = 2 * time.Minute
 
@@ -58,7 +60,7 @@ func (c *cache) open(request *kmsg.FetchRequest, owner string) (*session, *kerr.
 func (c *cache) create(request *kmsg.FetchRequest, owner string) *session {
 	s := &session{owner: owner, epoch: 1, byID: request.Version >= firstTopicIDVersion, entries: map[key]*entry{}}
 	s.update(request)
-	room := len(c.sessions) < c.limit && c.partitions+len(s.entries) <= maxCachedPartitions
+	room := len(c.sessions) < c.limit && c.partitions+len(s.entries) <= maxCachedPartitions && !s.misnamed
 	if request.SessionEpoch == finalEpoch || len(s.entries) == 0 || !room {
 		return s
 	}
@@ -85,7 +87,7 @@ func (c *cache) resume(s *session, request *kmsg.FetchRequest) (*session, *kerr.
 	}
 	c.partitions -= len(s.entries)
 	s.update(request)
-	if c.partitions += len(s.entries); c.partitions > maxCachedPartitions {
+	if c.partitions += len(s.entries); c.partitions > maxCachedPartitions || s.misnamed {
 		c.remove(s)
 		return nil, kerr.FetchSessionIDNotFound
 	}

@@ -21,7 +21,13 @@ type Handler struct {
 	replicas *replica.Set
 	maxBytes int
 	cache    cache
+	// waiting counts the partitions of the large fetches that may wait without a session.
+	waiting int
 }
+
+// A fetch without a session keeps its partitions in memory while it waits. Past maxWaitingPartitions
+// in all, one with more than fewPartitions is answered at once.
+const maxWaitingPartitions, fewPartitions = 500_000, 32
 
 // NewHandler makes a handler with no sessions.
 func NewHandler(e env.Env, g *guard.Guard, node *settings.Node, cluster *meta.Member, replicas *replica.Set) *Handler {
@@ -54,6 +60,8 @@ func (h *Handler) Fetch(call *wire.Call, request *kmsg.FetchRequest) {
 		minBytes:  int(request.MinBytes), maxBytes: min(int(request.MaxBytes), h.maxBytes),
 		maxWait: time.Duration(request.MaxWaitMillis) * time.Millisecond,
 	}
+	// The session has all that is needed, and a wait must not keep megabytes that nothing counts.
+	*request = kmsg.FetchRequest{Version: request.Version}
 	s.poll.start()
 }
 

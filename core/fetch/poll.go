@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -31,6 +32,8 @@ type poll struct {
 	minBytes, maxBytes int
 	maxWait            time.Duration
 
+	// waiting is its share of the handler's.
+	waiting int
 	timer   env.Timer
 	expired bool
 	busy    bool // a round is in progress, or about to be
@@ -81,7 +84,7 @@ func (p *poll) wake() {
 
 func (p *poll) round() {
 	p.busy, p.stirred = true, false
-	p.findings, p.bytes, p.urgent = p.findings[:0], 0, false
+	p.findings, p.bytes, p.urgent = slices.Grow(p.findings[:0], len(p.session.news)), 0, false
 	p.lookOn()
 }
 
@@ -96,7 +99,7 @@ func (p *poll) lookOn() {
 	if p.reading {
 		return
 	}
-	if p.expired || p.urgent || p.bytes >= min(p.minBytes, p.maxBytes) {
+	if p.expired || p.urgent || p.bytes >= min(p.minBytes, p.maxBytes) || p.timer == nil && !p.reserveWait() {
 		p.finish()
 		return
 	}
@@ -109,6 +112,19 @@ func (p *poll) lookOn() {
 	if p.busy = false; p.stirred {
 		p.wake()
 	}
+}
+
+// reserveWait reports whether there is memory for the fetch to wait in.
+func (p *poll) reserveWait() bool {
+	h, partitions := p.handler, len(p.session.entries)
+	if partitions <= fewPartitions || h.cache.holds(p.session) {
+		return true
+	}
+	if h.waiting+partitions > maxWaitingPartitions {
+		return false
+	}
+	h.waiting, p.waiting = h.waiting+partitions, partitions
+	return true
 }
 
 func (p *poll) look(e *entry) {

@@ -19,6 +19,7 @@ func (p *poll) finish() {
 	if p.timer != nil {
 		p.timer.Stop()
 	}
+	p.handler.waiting -= p.waiting
 	s := p.session
 	response := &kmsg.FetchResponse{Version: p.version, SessionID: s.id}
 	var sections []env.Section

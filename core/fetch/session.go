@@ -65,6 +65,9 @@ type session struct {
 	byID    bool   // topics go by id, not by name
 	owner   string // the only principal that can use it
 	entries map[key]*entry
+	// misnamed says that it has a name which is too long for any topic. The cache counts
+	// partitions and not bytes, so it keeps no such session.
+	misnamed bool
 	// news are the entries that the next reply may have to mention. One that has
 	// just had records goes last, so that none can starve the others.
 	news []*entry
@@ -84,6 +87,7 @@ func (s *session) list(e *entry) {
 // update takes in the partitions that a request names, and those that it forgets.
 func (s *session) update(request *kmsg.FetchRequest) {
 	for _, topic := range request.Topics {
+		s.misnamed = s.misnamed || len(topic.Topic) > maxTopicBytes
 		for _, asked := range topic.Partitions {
 			k := key{name: topic.Topic, id: topic.TopicID, index: asked.Partition}
 			e := s.entries[k]

@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"quipu/core/env"
+	"quipu/core/record"
 	"quipu/sim/world"
 )
 
@@ -54,5 +57,73 @@ func TestABudgetRefusesTheLargeThenTheNewThenAll(t *testing.T) {
 	}
 	if warnings := strings.Count(logged.String(), "some.max.bytes"); warnings != 1 {
 		t.Errorf("there were %d warnings", warnings)
+	}
+}
+
+func TestWorkThatIsTooLargeWaitsForOneInflaterAndDelaysNoOther(t *testing.T) {
+	w := world.New(1)
+	defer w.Close()
+	f := NewInflaters(w.AddMachine("n1").Boot().Clock)
+	var ordinary, large []func(error)
+	finished := 0
+	work := func(in *record.Inflater, end func(error)) {
+		if in.Large() {
+			large = append(large, end)
+		} else {
+			ordinary = append(ordinary, end)
+		}
+	}
+	expect := func(want ...int) {
+		t.Helper()
+		if got := []int{len(ordinary), len(large), finished}; !slices.Equal(got, want) {
+			t.Fatalf("ordinary, large and finished work is %v, want %v", got, want)
+		}
+	}
+	for range OrdinaryInflaters + 2 {
+		f.ForWrite(work, func(error) { finished++ })
+	}
+	expect(OrdinaryInflaters, 0, 0)
+	ordinary[0](record.ErrLarge)
+	ordinary[1](record.ErrLarge)
+	expect(OrdinaryInflaters+2, 1, 0)
+	f.ForRead(work, func(error) { finished++ })
+	large[0](nil)
+	expect(OrdinaryInflaters+3, 2, 1)
+}
+
+// workClock is a simulated clock on which work takes time.
+type workClock struct {
+	env.Clock
+	now, turnTime time.Duration
+	next          func()
+}
+
+func (c *workClock) Now() time.Duration      { return c.now }
+func (c *workClock) TurnTime() time.Duration { return c.turnTime }
+
+func (c *workClock) After(d time.Duration, f func()) env.Timer {
+	due := c.now + d
+	c.next = func() {
+		c.now, c.turnTime, c.next = max(due, c.now+c.turnTime), 0, nil
+		f()
+	}
+	return nil
+}
+
+func TestAPacerFillsOnlyItsShareOfATurnAndKeepsTheOrder(t *testing.T) {
+	clock := &workClock{}
+	p := NewPacer(clock)
+	var order []int
+	for i := range 6 {
+		p.Run(func() { order, clock.turnTime = append(order, i), clock.turnTime+TurnShare/2 })
+	}
+	for _, want := range []int{2, 4} {
+		if len(order) != want {
+			t.Fatalf("%d have run, want %d", len(order), want)
+		}
+		clock.next()
+	}
+	if worked := 2 * TurnShare; !slices.Equal(order, []int{0, 1, 2, 3, 4, 5}) || clock.next != nil || clock.now != worked+worked/restShare {
+		t.Errorf("the work ran as %v, and the last turn began at %v", order, clock.now)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"quipu/core/feature"
 	"quipu/core/guard"
 	"quipu/core/ids"
+	"quipu/core/limit"
 	"quipu/core/meta/controller"
 	"quipu/core/meta/image"
 	"quipu/core/meta/quorum"
@@ -57,6 +58,8 @@ type Member struct {
 	watcher Watcher
 	quorum  *quorum.Quorum
 	image   *Image
+	// validations paces the changes that are only checked.
+	validations *limit.Pacer
 	// controller is set while this node is Raft's leader, in controllerTerm.
 	controller     *controller.Controller
 	controllerTerm uint64
@@ -73,7 +76,7 @@ type Member struct {
 func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, watcher Watcher) *Member {
 	m := &Member{env: e, guard: g, config: config, watcher: watcher, image: image.New("", nil, feature.Initial)}
 	m.session = session{m: m, epoch: ids.NoBrokerEpoch}
-	m.requests = requests{m: m}
+	m.requests, m.validations = requests{m: m}, limit.NewPacer(e.Clock)
 	m.reports = reports{m: m, owed: map[ids.Partition]bool{}}
 	m.isrs = batch[ISRProposal, ISROutcome]{clock: e.Clock, send: m.sendISRs}
 	m.failures = batch[image.Failure, struct{}]{clock: e.Clock, send: m.sendFailures}

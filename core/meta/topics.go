@@ -53,7 +53,7 @@ func (m *Member) CreateTopic(spec TopicSpec, timeout time.Duration, done func(*T
 		record.ReplicationFactor = int32(cmp.Or(m.config.Settings.DefaultReplicationFactor, min(defaultReplicas, max(len(m.config.Voters), 1))))
 	}
 	if spec.ValidateOnly {
-		m.env.Clock.Soon(func() {
+		m.validate(func() {
 			topic, err := record.Plan(m.image)
 			m.NameOlderNodes(err, func(err error) { done(topic, err) })
 		})
@@ -73,6 +73,12 @@ func (m *Member) CreateTopic(spec TopicSpec, timeout time.Duration, done func(*T
 			}
 		})
 	})
+}
+
+// validate runs a check that makes no change, after this call has returned. To place the
+// partitions of a large topic takes long, and no Raft log holds back those who ask.
+func (m *Member) validate(check func()) {
+	m.env.Clock.Soon(func() { m.validations.Run(check) })
 }
 
 // newTopicID draws an id that is none of Kafka's reserved ones, and whose
@@ -112,7 +118,7 @@ type Growth struct {
 func (m *Member) AddPartitions(growth Growth, timeout time.Duration, done func(error)) {
 	record := &image.AddPartitions{Topic: growth.Topic, Total: growth.Total, Assignment: growth.Assignment}
 	if growth.ValidateOnly {
-		m.env.Clock.Soon(func() { done(record.Check(m.image)) })
+		m.validate(func() { done(record.Check(m.image)) })
 	} else {
 		m.request(&image.Record{AddPartitions: record}, timeout, done)
 	}
@@ -133,9 +139,9 @@ func (m *Member) Configure(c Configuration, timeout time.Duration, done func(err
 	record := &image.Configure{Resource: c.Resource, Edits: c.Edits, Replace: c.Replace, Inherited: inherited}
 	switch {
 	case err != nil:
-		m.env.Clock.Soon(func() { done(err) })
+		m.validate(func() { done(err) })
 	case c.ValidateOnly:
-		m.env.Clock.Soon(func() { m.NameOlderNodes(record.Check(m.image), done) })
+		m.validate(func() { m.NameOlderNodes(record.Check(m.image), done) })
 	default:
 		m.request(&image.Record{Configure: record}, timeout, done)
 	}

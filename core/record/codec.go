@@ -125,7 +125,7 @@ func (w *snappyWriter) Write(p []byte) (int, error) {
 }
 
 func (w *snappyWriter) flush() {
-	w.block = xerial.Encode(w.block[:0], w.plain)
+	w.block = xerial.Encode(slices.Grow(w.block[:0], 2*len(w.plain)), w.plain) // with less room it allocates
 	w.out.Write(w.block[xerialHeaderSize:])
 	w.plain = w.plain[:0]
 }

@@ -53,6 +53,7 @@ type Node struct {
 	// TransactionTopicMinISR is 0 for the same as other topics.
 	TransactionTopicMinISR                           int
 	TransactionMaxTimeout, TransactionalIDExpiration time.Duration
+	TransactionCoordinatorBytes                      int64
 
 	// started is what the node was started with.
 	started map[string]string

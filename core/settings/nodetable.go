@@ -131,6 +131,8 @@ var nodeRows = []row[Node]{
 		"The min.insync.replicas that __transaction_state is made with. Unset, it is the same as for other topics."),
 	honoured("transaction.max.timeout.ms", ints(1), "900000", func(n *Node) any { return &n.TransactionMaxTimeout },
 		"The longest transaction timeout that a producer may ask for."),
+	honoured("transaction.coordinator.max.bytes", longs(1<<20), "536870912", func(n *Node) any { return &n.TransactionCoordinatorBytes },
+		"The memory for the transactional ids that a node coordinates, and their transactions' partitions. Past it, new ids are refused."),
 	honoured("transactional.id.expiration.ms", ints(1), week, func(n *Node) any { return &n.TransactionalIDExpiration },
 		"A transactional id that is unused for this long is forgotten."),
 }

@@ -42,7 +42,7 @@ func nearest(name string, known []*Setting) string {
 
 // editDistance counts the bytes that must be added, dropped or changed to turn a into b.
 func editDistance(a, b string) int {
-	distances := make([]int, len(b)+1)
+	distances := append(make([]int, 0, 2*comparedBytes), make([]int, len(b)+1)...) // on the stack
 	for j := range distances {
 		distances[j] = j
 	}

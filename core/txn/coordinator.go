@@ -9,6 +9,7 @@ import (
 
 	"quipu/core/ids"
 	"quipu/core/journal"
+	"quipu/core/limit"
 	"quipu/core/meta"
 	"quipu/core/peer"
 	"quipu/core/refusal"
@@ -46,6 +47,8 @@ type Coordinator struct {
 	shards  *journal.Set[*shard]
 	courier *courier
 	postman *postman
+	// listing lets one ListTransactions at a time hold a copy of the ids.
+	listing limit.Semaphore
 }
 
 // New makes both of a node's parts. Call it before the replicas start.
@@ -54,9 +57,11 @@ func New(config Config) (*Coordinator, *Participant) {
 	e := replicas.Env
 	post := &courier{clock: e.Clock, self: replicas.Self, hub: replicas.Hub, routes: map[ids.Node]*route{}, heard: map[ids.Node]*peer.Link{}}
 	c := &Coordinator{Config: config, courier: post, postman: &postman{clock: e.Clock, guard: replicas.Guard, image: replicas.Cluster.Image, courier: post}}
+	c.listing.Capacity = 1
 	p := &Participant{replicas: replicas, courier: post}
 	around := &surroundings{
 		env: e, guard: replicas.Guard, expiration: replicas.Settings.TransactionalIDExpiration,
+		memory:      limit.NewBudget(e, "transaction.coordinator.max.bytes", replicas.Settings.TransactionCoordinatorBytes),
 		newProducer: config.NewProducer, deliver: c.postman.deliver,
 	}
 	c.shards = journal.NewSet(replicas, meta.TransactionsTopic, func(log journal.Log) *shard { return newShard(around, log) })
@@ -164,7 +169,15 @@ func (c *Coordinator) AddPartitionsToTxn(call *wire.Call, request *kmsg.AddParti
 		return
 	}
 	who := identityOf(request.ProducerID, request.ProducerEpoch)
-	c.submit(request.TransactionalID, func(d *draft) error { return d.add(who, partitions) }, answer)
+	c.submitAddition(request.TransactionalID, who, partitions, answer)
+}
+
+func (c *Coordinator) submitAddition(id string, who identity, partitions []ids.Partition, answer func(identity, error)) {
+	if s, err := c.shardOf(id); err != nil {
+		answer(nobody, err)
+	} else {
+		s.submit(id, request{decide: func(d *draft) error { return d.add(who, partitions) }, answer: answer, partitions: len(partitions)})
+	}
 }
 
 func partitionNamed(replicas *replica.Set, name string, index int32) (ids.Partition, error) {
@@ -231,7 +244,11 @@ func (c *Coordinator) check(asked *check, done func(*reply)) {
 		return
 	}
 	answer.CoordinatorEpoch = s.log.Epoch()
-	s.submit(asked.ID, request{selfChecking: true, answer: finish, decide: func(d *draft) error {
+	added := 0
+	if asked.Joins {
+		added = len(asked.Partitions)
+	}
+	s.submit(asked.ID, request{selfChecking: true, partitions: added, answer: finish, decide: func(d *draft) error {
 		if asked.Joins {
 			return d.add(asked.Who, asked.Partitions)
 		}

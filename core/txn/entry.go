@@ -9,6 +9,7 @@ import (
 	"quipu/core/env"
 	"quipu/core/guard"
 	"quipu/core/ids"
+	"quipu/core/limit"
 )
 
 const (
@@ -35,6 +36,8 @@ type request struct {
 	answer func(identity, error)
 	// selfChecking says that the asker can tell a deposed coordinator's yes.
 	selfChecking bool
+	// partitions is how many it may add to the transaction.
+	partitions int
 }
 
 type decision struct {
@@ -50,6 +53,7 @@ type entry struct {
 	id string
 	// status is as the journal has committed it.
 	status  status
+	charge  limit.Charge
 	queue   []request
 	writing bool
 
@@ -104,6 +108,7 @@ func (e *entry) work() {
 	}
 	if e.status.Phase == absent && !e.writing && !e.fetchingSpare && len(e.queue) == 0 && e.entries[e.id] == e {
 		stop(&e.retry)
+		e.charge.Set(e.memory, 0)
 		delete(e.entries, e.id)
 	}
 }
@@ -168,6 +173,7 @@ func (e *entry) confirm(decisions []decision) {
 // become takes on a committed status, and starts what follows from it.
 func (e *entry) become(after status) {
 	e.status, e.delivered, e.stopDelivery = after, false, nil
+	e.charge.Set(e.memory, int64(idBytes+len(e.id)+partitionBytes*len(after.partitions.all)))
 	if after.Phase != ongoing {
 		e.overdue = false
 		stop(&e.deadline)
@@ -233,6 +239,7 @@ func (e *entry) refuseQueue(err error) {
 }
 
 func (e *entry) close() {
+	e.charge.Set(e.memory, 0)
 	stop(&e.deadline)
 	stop(&e.retry)
 	if e.stopDelivery != nil {

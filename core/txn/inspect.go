@@ -2,7 +2,6 @@ package txn
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,12 +12,14 @@ import (
 	"quipu/core/wire"
 )
 
-// maxPatternBytes keeps the matching of every id quick.
-const maxPatternBytes = 1024
+// maxDescribed is how many partitions of transactions, or producers of partitions, end a reply.
+// What is asked about after them is refused, and can be asked about by itself.
+const maxDescribed = 500_000
 
 // DescribeTransactions gives each id's committed status.
 func (c *Coordinator) DescribeTransactions(call *wire.Call, request *kmsg.DescribeTransactionsRequest) {
 	response := &kmsg.DescribeTransactionsResponse{}
+	partitions := 0
 	for _, id := range distinct(request.TransactionalIDs) {
 		described := kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id}
 		s, err := c.shardOf(id)
@@ -27,7 +28,10 @@ func (c *Coordinator) DescribeTransactions(call *wire.Call, request *kmsg.Descri
 			described.ErrorCode = refusal.Code(err)
 		case s.entries[id] == nil || s.entries[id].status.Phase == absent:
 			described.ErrorCode = kerr.TransactionalIDNotFound.Code
+		case partitions >= maxDescribed:
+			described.ErrorCode = kerr.PolicyViolation.Code
 		default:
+			partitions += len(s.entries[id].status.partitions.all)
 			c.describe(&s.entries[id].status, &described)
 		}
 		response.TransactionStates = append(response.TransactionStates, described)
@@ -57,57 +61,4 @@ func (c *Coordinator) describe(st *status, to *kmsg.DescribeTransactionsResponse
 	for _, name := range slices.Sorted(maps.Keys(indexes)) {
 		to.Topics = append(to.Topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: name, Partitions: indexes[name]})
 	}
-}
-
-// ListTransactions lists the ids that this node coordinates, and that pass the filters.
-func (c *Coordinator) ListTransactions(call *wire.Call, request *kmsg.ListTransactionsRequest) {
-	response := &kmsg.ListTransactionsResponse{}
-	defer call.Reply(response)
-	passes, err := filterOf(request, c.Replicas.Env.Clock.Wall())
-	if err != nil {
-		response.ErrorCode = refusal.Code(err)
-		return
-	}
-	shards, err := c.shards.All()
-	if err != nil {
-		response.ErrorCode = refusal.Code(err)
-		return
-	}
-	for _, state := range distinct(request.StateFilters) {
-		// Kafka has one more state than we need.
-		if !slices.Contains(phaseNames, state) && state != "PrepareEpochFence" {
-			response.UnknownStateFilters = append(response.UnknownStateFilters, state)
-		}
-	}
-	for _, s := range shards {
-		for _, id := range s.sorted() {
-			if st := &s.entries[id].status; st.Phase != absent && passes(id, st) {
-				response.TransactionStates = append(response.TransactionStates, kmsg.ListTransactionsResponseTransactionState{
-					TransactionalID: id, ProducerID: int64(st.Current.Producer), TransactionState: st.Phase.String(),
-				})
-			}
-		}
-	}
-}
-
-func filterOf(request *kmsg.ListTransactionsRequest, now int64) (func(string, *status) bool, error) {
-	var pattern *regexp.Regexp
-	if given := request.TransactionalIDPattern; given != nil && *given != "" {
-		if len(*given) > maxPatternBytes {
-			return nil, kerr.InvalidRegularExpression
-		}
-		var err error
-		if pattern, err = regexp.Compile(*given); err != nil {
-			return nil, kerr.InvalidRegularExpression
-		}
-		pattern.Longest()
-	}
-	states, producers := slices.Sorted(slices.Values(request.StateFilters)), slices.Sorted(slices.Values(request.ProducerIDFilters))
-	return func(id string, st *status) bool {
-		_, stateListed := slices.BinarySearch(states, st.Phase.String())
-		_, producerListed := slices.BinarySearch(producers, int64(st.Current.Producer))
-		return (stateListed || len(states) == 0) && (producerListed || len(producers) == 0) &&
-			(request.DurationFilterMillis < 0 || now-st.Began > request.DurationFilterMillis) &&
-			(pattern == nil || pattern.FindString(id) == id)
-	}, nil
 }

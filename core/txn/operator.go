@@ -44,7 +44,7 @@ func (p *Participant) producersNamed(topic string, index int32) (*producers.Stat
 // that is told to look at one node asks it about every replica that it holds.
 func (p *Participant) DescribeProducers(call *wire.Call, request *kmsg.DescribeProducersRequest) {
 	response := &kmsg.DescribeProducersResponse{}
-	described := map[*producers.State]bool{}
+	described, count := map[*producers.State]bool{}, 0
 	for _, t := range request.Topics {
 		topic := kmsg.DescribeProducersResponseTopic{Topic: t.Topic}
 		for _, index := range t.Partitions {
@@ -53,8 +53,11 @@ func (p *Participant) DescribeProducers(call *wire.Call, request *kmsg.DescribeP
 				continue
 			}
 			result := kmsg.DescribeProducersResponseTopicPartition{Partition: index, ErrorCode: refusal.Code(err)}
-			if err == nil {
+			if err == nil && count >= maxDescribed {
+				described[state], result.ErrorCode = true, kerr.PolicyViolation.Code
+			} else if err == nil {
 				described[state], result.ActiveProducers = true, describeProducers(state)
+				count += len(result.ActiveProducers)
 			}
 			topic.Partitions = append(topic.Partitions, result)
 		}

@@ -11,6 +11,7 @@ import (
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/journal"
+	"quipu/core/limit"
 	"quipu/core/record"
 	"quipu/core/refusal"
 )
@@ -19,6 +20,8 @@ const (
 	// maxIDs is how many transactional ids one partition of the journal holds, at
 	// about 400 bytes each. There are 50 such partitions by default.
 	maxIDs = 200_000
+	// idBytes and partitionBytes are the memory of an id besides its name, and of a partition in its transaction.
+	idBytes, partitionBytes = 400, 80
 	// Idle ids are looked for a few times within their lifetime, but between these.
 	minSweepInterval, maxSweepInterval = 100 * time.Millisecond, 10 * time.Minute
 )
@@ -30,6 +33,8 @@ type surroundings struct {
 	env        env.Env
 	guard      *guard.Guard
 	expiration time.Duration
+	// memory is shared by all of the node's shards.
+	memory *limit.Budget
 	// newProducer gives an unused producer id, now or later.
 	newProducer func(done func(ids.Producer, error))
 	// deliver has a marker committed in every partition, and then calls done,
@@ -104,6 +109,14 @@ func (s *shard) open(id string) *entry {
 func (s *shard) submit(id string, r request) {
 	if s.entries[id] == nil && len(s.entries) >= maxIDs {
 		r.answer(nobody, refusal.New(kerr.PolicyViolation, "the coordinator has %d transactional ids, which is the limit", maxIDs))
+		return
+	}
+	bytes, exists := int64(r.partitions)*partitionBytes, s.entries[id] != nil
+	if !exists {
+		bytes += idBytes + int64(len(id))
+	}
+	if !s.memory.Admits(bytes, exists) {
+		r.answer(nobody, refusal.New(kerr.PolicyViolation, "the coordinator has no memory for this, by transaction.coordinator.max.bytes"))
 		return
 	}
 	s.open(id).submit(r)

@@ -24,6 +24,7 @@ type API struct {
 
 	pipelined bool
 	anyNode   bool
+	paced     bool
 	screen    func(version int16, body []byte) error
 	prepare   func(kmsg.Request) any
 	handle    func(*Call)
@@ -45,6 +46,13 @@ func Serve[R kmsg.Request](minVersion, maxVersion int16, limit int, handler func
 // Pipelined lets the API's calls start behind others that have said [Call.Pass].
 func (a API) Pipelined() API {
 	a.pipelined = true
+	return a
+}
+
+// Paced is for an API of which one call can take long, or much memory. Its calls start a few
+// in each turn of the loop, and large ones wait while others as large are in progress.
+func (a API) Paced() API {
+	a.paced = true
 	return a
 }
 
@@ -169,6 +177,13 @@ func (c *Call) decode(rest []byte) error {
 	}
 	if err := c.request.ReadFrom(body); err != nil {
 		return err
+	}
+	if len(body) > uncountedBytes {
+		parts, err := countParts(c.request)
+		if err != nil {
+			return err
+		}
+		c.weight = parts + int64(len(body)/bytesPerPart)
 	}
 	if c.api.prepare != nil {
 		c.Prepared = c.api.prepare(c.request)

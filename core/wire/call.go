@@ -7,6 +7,7 @@ import (
 
 	"quipu/core/auth"
 	"quipu/core/env"
+	"quipu/core/limit"
 )
 
 // Call is one request on its way to a reply. Its handler ends it exactly once,
@@ -24,8 +25,12 @@ type Call struct {
 	correlation int32
 	tooNew      bool // an ApiVersions request of a version that is not served
 	token       bool // a SASL message without a header, which is answered likewise
+	// weight is what a large request counts for in [Server.large], and 0 for any other.
+	weight int64
 
 	connection origin
+	// weighsOn is where that weight is counted now, or nil.
+	weighsOn   *limit.Semaphore
 	received   time.Duration
 	frame      env.Frame
 	holds      int  // reasons to keep the frame
@@ -90,6 +95,9 @@ func (c *Call) end() {
 	c.ended, c.passed, c.abandon = true, true, nil
 	c.DoneReading()
 	c.connection.progressed()
+	if c.weighsOn != nil {
+		c.weighsOn.Release(c.weight)
+	}
 }
 
 // Pass says that a pipelined call has had its effect, so the next may start.

@@ -88,7 +88,14 @@ func (c *connection) advance() {
 	for c.sendReplies(); c.mayStart(); c.sendReplies() {
 		call := c.calls[c.started]
 		c.started++
-		c.start(call)
+		switch {
+		case call.api.paced:
+			c.startPaced(call)
+		case call.weight > pacedWeight && !call.api.pipelined:
+			c.server.pacer.Run(func() { c.start(call) })
+		default:
+			c.start(call)
+		}
 	}
 	c.lookAhead()
 	c.advancing, c.resuming = false, false
@@ -98,6 +105,20 @@ func (c *connection) advance() {
 		c.paused = full
 		c.conn.Pause(full)
 	}
+}
+
+// startPaced serves [API.Paced]. A large call keeps its frame while it waits, so the transport's limits hold it.
+func (c *connection) startPaced(call *Call) {
+	s := c.server
+	start := func() { s.pacer.Run(func() { c.start(call) }) }
+	if call.weight == 0 {
+		start()
+		return
+	}
+	s.large.Acquire(call.weight, func() {
+		call.weighsOn = &s.large
+		s.clock.Soon(start) // another call's end may have made room, deep inside its handler
+	})
 }
 
 // lookAhead serves [API.Ahead]. No login lies between these calls, so all have the same caller.

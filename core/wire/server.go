@@ -9,6 +9,7 @@ import (
 
 	"quipu/core/env"
 	"quipu/core/ids"
+	"quipu/core/limit"
 )
 
 // Identity is what ApiVersions tells of a broker, and checks a client's idea against.
@@ -36,6 +37,10 @@ type Server struct {
 	gate     Gate
 	table    table
 	scratch  []byte
+	pacer    *limit.Pacer
+	// large rations the large calls of paced APIs. Their handlers keep what they decode to,
+	// also while they wait for the controller.
+	large limit.Semaphore
 
 	closings    closings
 	connections int
@@ -44,7 +49,8 @@ type Server struct {
 
 // Listen starts serving the APIs at the client port. With a nil gate, anyone may do anything.
 func Listen(e env.Env, identity Identity, gate Gate, apis []API) *Server {
-	s := &Server{identity: identity, clock: e.Clock, log: e.Log, gate: gate}
+	s := &Server{identity: identity, clock: e.Clock, log: e.Log, gate: gate, pacer: limit.NewPacer(e.Clock)}
+	s.large.Capacity = MaxParts
 	for i := range apis {
 		api := &apis[i]
 		for len(s.table) <= int(api.Key) {

@@ -37,6 +37,9 @@ func (c *clock) readTime() {
 // Now implements [env.Clock]. It is the time at which this turn began.
 func (c *clock) Now() time.Duration { return c.now }
 
+// TurnTime implements [env.Stopwatch].
+func (c *clock) TurnTime() time.Duration { return time.Since(c.origin) - c.now }
+
 // Wall implements [env.Clock].
 func (c *clock) Wall() int64 { return c.wall }
 
