@@ -86,3 +86,17 @@ func TestAnotherClusterIsHeardOnlyOnTheControlChannel(t *testing.T) {
 	connect(t, peer.Replication, "theirs").expect(t, 0)
 	connect(t, peer.Control, "theirs").expect(t, 0, "up with 2", "hello")
 }
+
+func TestALinkThatFindsAnotherNodeAtItsPeersNameResolvesItAgain(t *testing.T) {
+	p := connect(t, peer.Control, "ours")
+	p.expect(t, 0, "up with 2", "hello")
+	third := p.AddMachine("three")
+	hub := peer.NewHub(third.Boot(), 3)
+	hub.SetCluster("ours")
+	third.Do(func() { hub.Serve(peer.Control, func(*peer.Link) peer.Receiver { return new(diary) }) })
+	p.Network().Misdirect("two", "three")
+	p.Network().Break("one", "two")
+	p.expect(t, time.Minute, "down, dead false")
+	p.Network().Misdirect("two", "")
+	p.expect(t, 2*time.Second, "up with 2", "hello")
+}

@@ -113,7 +113,7 @@ func (s *Set) MayBeReplaced() bool { return s.Cluster.CutOff() || len(s.steppedD
 
 func (s *Set) noteStalledDisk(r *Replica) {
 	if s.DiskError() == nil {
-		s.Env.Log.Error("the disk has completed no write for some time", "first", r.name(), "for", s.Settings.StallTimeout())
+		s.Env.Log.Error("the disk has completed no write for some time", "first", r.name(), "for", s.Settings.StallTimeout()*diskLooks/stallLooks)
 		s.stalled, s.stalledAt = r, r.log.DurableEnd()
 	}
 }

@@ -17,6 +17,9 @@ const (
 	// stallLooks is how often a busy partition is looked at within the stall timeout.
 	// Looks are counted, not timed, so that a leader which was paused blames nobody.
 	stallLooks = 4
+	// diskLooks is how many a leader waits for its own disk, which is about a session. A busy
+	// disk takes seconds over a sync now and then, and an election would not make it quicker.
+	diskLooks = stallLooks * 3 / 2
 	// A follower that is put out again and again stays out twice as long each time, up to this many doublings.
 	maxDoublings = 3
 )
@@ -137,9 +140,11 @@ func (w *stallWatch) endStall(refusing bool) {
 	l, r := w.leader, w.leader.replica
 	switch {
 	case w.disk.stalled() && w.disk.at < w.end:
-		r.set.Guard.Reach(markDiskStalls)
-		r.set.noteStalledDisk(r)
-		r.stepDown("its disk takes no writes")
+		if w.disk.looks >= diskLooks {
+			r.set.Guard.Reach(markDiskStalls)
+			r.set.noteStalledDisk(r)
+			r.stepDown("its disk takes no writes")
+		}
 	case refusing && r.room() != nil:
 		w.handOver()
 	case w.dropSlowFollowers():

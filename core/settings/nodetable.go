@@ -35,7 +35,7 @@ var nodeRows = []row[Node]{
 	honoured("controller.quorum.election.timeout.ms", ints(10), "1000", func(n *Node) any { return &n.ElectionTimeout },
 		"A voter that hears nothing from the controller for between one and two times this long stands for election."),
 	honoured("broker.session.timeout.ms", ints(1), "9000", func(n *Node) any { return &n.BrokerSessionTimeout },
-		"The controller fences a node that has been silent for this long. A process that is known to be dead is fenced at once."),
+		"The controller fences a node that has been silent for this long. A process that is known to be dead is fenced at once. After two thirds of it, a node without the controller's metadata takes itself to be cut off."),
 	honoured("broker.heartbeat.interval.ms", ints(1), "2000", func(n *Node) any { return &n.BrokerHeartbeatInterval },
 		"How often a node tells the controller that it is alive."),
 	honoured("metadata.log.max.entries.between.snapshots", ints(1), "10000", func(n *Node) any { return &n.SnapshotEntries },
@@ -44,7 +44,7 @@ var nodeRows = []row[Node]{
 		"The highest feature level that the node agrees to. Holding it at the cluster's level during an upgrade keeps the way back to the older release open."),
 
 	honoured("replica.lag.time.max.ms", longs(1), "30000", func(n *Node) any { return &n.ReplicaLagTimeMax },
-		"A follower that has not caught up for this long leaves the ISR."),
+		"A follower that has not caught up for this long leaves the ISR. One that holds up writes leaves after two thirds of broker.session.timeout.ms, if the ISR can spare it."),
 	honoured("replica.stale.time.ms", longs(1), day, func(n *Node) any { return &n.ReplicaStaleTime },
 		"A replica that is away for this long stops holding back the removal of tombstones, and discards its log when it returns."),
 	honoured("replica.fetch.max.bytes", ints(1), "1048576", func(n *Node) any { return &n.ReplicaFetchMaxBytes },

@@ -307,3 +307,18 @@ func TestAListHoldsWhatPassesEveryFilter(t *testing.T) {
 	}
 	b.want("a broken pattern", ask[*kmsg.ListTransactionsResponse](b, 1, 2, &filters{TransactionalIDPattern: new("(")}).ErrorCode, kerr.InvalidRegularExpression.Code)
 }
+
+func TestATransactionGoesByAThirdNodeWhereItsCoordinatorCannotReachALeader(t *testing.T) {
+	inBothGenerations(t, func(t *testing.T, modern bool) {
+		b := start(t, 3)
+		p := b.newProducer(modern, long)
+		coordinator, leader := host(b.coordinator()), host(b.leaderOf("t", 0))
+		b.World.Network().Cut(coordinator, leader)
+		b.World.Network().Cut(leader, coordinator)
+		b.World.RunFor(time.Minute)
+		b.want("the coordinator and the leader", host(b.coordinator())+host(b.leaderOf("t", 0)), coordinator+leader)
+		p.put(0, "a")
+		b.want("the commit", p.commit(), nil)
+		b.awaitRead(0, "a")
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"quipu/fuzz/harness"
@@ -105,4 +106,17 @@ func TestACertificateAndThePeersSecretAreChangedWithoutARestart(t *testing.T) {
 		return nil
 	})
 	fourth(t, cluster, "peer.secret.file="+harness.File(t, newSecret)).AwaitOutput("is serving")
+}
+
+func TestARollingRestartOfASecuredClusterBlamesNoSetting(t *testing.T) {
+	t.Parallel()
+	cluster := harness.StartSecured(t, 3)
+	for _, node := range cluster.Nodes {
+		run := node.Process()
+		node.Stop()
+		cluster.StartAll()
+		if said := run.Stderr(); strings.Contains(said, "TLS handshake") {
+			t.Errorf("node %d said:\n%s", node.ID, said)
+		}
+	}
 }
