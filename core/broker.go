@@ -120,7 +120,7 @@ func (b *Broker) registered(epoch ids.BrokerEpoch) {
 	}
 	b.replicas = replica.NewSet(replica.Config{
 		Env: b.env, Guard: b.config.Guard, Settings: b.config.Settings, Self: b.config.Node, BrokerEpoch: epoch,
-		Cluster: b.cluster, Store: b.store, Hub: b.hub, LogsMissing: b.evidence.Missing,
+		Cluster: b.cluster, Store: b.store, Hub: b.hub, LogsMissing: b.evidence.Missing, FolderIsNewer: b.cluster.FolderIsNewer(),
 	})
 	b.handlers = newHandlers(b.cluster, b.replicas)
 	b.handlers.vitals = b.newVitals()

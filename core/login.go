@@ -14,7 +14,7 @@ var ErrNotServing = errors.New("the node is not serving clients")
 // serve opens the client port, behind a gate if clients have to say who they are.
 func (b *Broker) serve() {
 	listen := func(gate wire.Gate) {
-		identity := wire.Identity{Cluster: b.cluster.Image().ClusterID, Node: b.config.Node, Features: b.features, Stale: b.replicas.MayBeReplaced}
+		identity := wire.Identity{Cluster: b.cluster.Image().ClusterID, Node: b.config.Node, Features: b.features, Stale: b.replicas.MayBeReplaced, Leads: b.replicas.LeadsAny}
 		b.handlers.vitals.Clients = wire.Listen(b.env, identity, gate, b.handlers.apis())
 		b.config.Ready()
 	}

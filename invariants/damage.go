@@ -100,7 +100,10 @@ func (c *Replicas) Registered(node ids.Node) {
 // Unrecorded says that a node has stopped in a way that may have cost it its note of
 // the last syncs: by a power cut, or after errors of its disk.
 func (c *Replicas) Unrecorded(node ids.Node) {
-	c.eachCopy(node, func(_ *watchedPartition, held *watchedCopy) { held.unrecorded = true })
+	c.eachCopy(node, func(_ *watchedPartition, held *watchedCopy) {
+		// It comes to the same if the files were harmed first, while the node was down.
+		held.unrecorded, held.undetectable = true, held.undetectable || held.unexamined
+	})
 }
 
 // hurts reports whether the harm can take what a replica has acknowledged.

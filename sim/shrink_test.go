@@ -64,9 +64,9 @@ func TestShrinkingKeepsOnlyWhatMatters(t *testing.T) {
 }
 
 func TestShrinkingALateRecoveryKeepsItsTimeouts(t *testing.T) {
-	// With the default lag time this is late too, though nothing is wrong then.
+	// With the default timeouts, the leader hands over in time.
 	plan := readPlan(t, `cluster seed=1 nodes=3 voters=3 duration=1s
-  set replica.lag.time.max.ms=120000
+  set broker.session.timeout.ms=120000
   set log.retention.check.interval.ms=700
 topic topic-1 partitions=1 replicas=3
 client inspector-1 topics=topic-1 pace_ms=500 timeout_ms=1000
@@ -74,7 +74,7 @@ at 900ms: neglect leader
   then: hold_replication same to all for 90s
 `).Plan
 	shrunk := shrink(t.Context(), t, plan, sim.ShrinkOptions{})
-	if diff := cmp.Diff(map[string]string{"replica.lag.time.max.ms": "120000"}, shrunk.Plan.Settings); diff != "" {
+	if diff := cmp.Diff(map[string]string{"broker.session.timeout.ms": "120000"}, shrunk.Plan.Settings); diff != "" {
 		t.Errorf("%s\n%s", diff, saved(t, shrunk.Plan))
 	}
 }

@@ -81,6 +81,9 @@ func locate(fs env.FS, name string) (root folder, only string) {
 }
 
 func (v *Inventory) addOne(name string) error {
+	if path.Base(name) == AsideFolder {
+		return fmt.Errorf("%s has a folder for each time that something was set aside: give one of those", name)
+	}
 	found, err := folder{fs: v.root.fs, path: name}.list()
 	if _, _, named := parseFolderName(path.Base(name)); err == nil && !named && len(found.segments) == 0 {
 		return fmt.Errorf("%s is neither a data folder nor a partition's folder", name)

@@ -105,6 +105,10 @@ func (m *Member) CutOff() bool { return m.quorum.CutOff() }
 // Staleness is how long ago the image was last known to be current.
 func (m *Member) Staleness() time.Duration { return m.quorum.Staleness() }
 
+// FolderIsNewer reports, once the node has registered, that its folder is from a later run
+// than any that the cluster knew of. The other voters must have been restored from older copies.
+func (m *Member) FolderIsNewer() bool { return m.config.Holdings.Epoch > max(m.session.replaces, 0) }
+
 // Applied is the Raft index of the image. Nodes at one index have equal images.
 func (m *Member) Applied() uint64 { return m.quorum.Applied() }
 

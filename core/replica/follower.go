@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"slices"
 	"time"
 
 	"quipu/core/env"
@@ -153,8 +154,8 @@ func (f *follower) dispose(from ids.Offset, committed bool) log.Disposal {
 
 func (f *follower) startOver(at *origin) {
 	r := f.replica
-	// The leader has all that is of worth in this log, unless it was elected in doubt since.
-	overlooked := r.log.LastEpoch() < max(r.state.LossEpoch, r.state.UnheardEpoch)
+	// The leader has all that is of worth in this log, unless it was elected in doubt since, or the log is of another history.
+	overlooked := r.log.LastEpoch() < max(r.state.LossEpoch, r.state.UnheardEpoch) || slices.Contains(r.state.Unaccounted, r.set.Self)
 	if err := r.log.StartOver(at.Base, at.Snapshot, log.Disposal(overlooked)); err != nil {
 		f.refuse(err)
 		return

@@ -71,7 +71,7 @@ func (l *Leader) deserted() bool {
 // stepDown ends the replica's leading for this leader epoch. It is for a node that may never hear
 // of its replacement, and whose clients would wait for as long as it answers them. It does nothing
 // if no other replica could be elected. Nor does it at the first feature level, whose
-// elections would take the resignation that follows for a loss.
+// elections would take the resignation that follows for a loss: there, turnsClientsAway has to do.
 func (r *Replica) stepDown(why string) {
 	set := r.set
 	if len(r.state.ISR)+len(r.state.Eligible) == 1 || set.Cluster.Image().Level() < feature.Durability {
@@ -97,10 +97,15 @@ func (r *Replica) askForElection() {
 }
 
 // SteppedDown reports that clients should not be sent to this node for a partition, whatever its
-// metadata says. It has stepped down, or its log has failed and it cannot tell the controller.
+// metadata says.
 func (s *Set) SteppedDown(p ids.Partition) bool {
 	r := s.replicas[p]
-	return r != nil && (r.steppedDown() || r.state.Leader == s.Self && r.leader == nil && s.Cluster.CutOff())
+	return r != nil && (r.steppedDown() || r.state.Leader == s.Self && r.turnsClientsAway())
+}
+
+// turnsClientsAway reports that a leader is cut off, and either its log has failed or it has likely been replaced.
+func (r *Replica) turnsClientsAway() bool {
+	return r.set.Cluster.CutOff() && (r.leader == nil || r.leader.deserted())
 }
 
 func (r *Replica) steppedDown() bool {
@@ -110,6 +115,11 @@ func (r *Replica) steppedDown() bool {
 
 // MayBeReplaced reports that other nodes may well lead what this node's metadata says that it does.
 func (s *Set) MayBeReplaced() bool { return s.Cluster.CutOff() || len(s.steppedDown) > 0 }
+
+// LeadsAny reports that some partition's clients are still served here.
+func (s *Set) LeadsAny() bool {
+	return slices.ContainsFunc(s.sorted(), func(r *Replica) bool { return r.leader != nil && !r.turnsClientsAway() })
+}
 
 func (s *Set) noteStalledDisk(r *Replica) {
 	if s.DiskError() == nil {

@@ -40,6 +40,8 @@ type Config struct {
 	Hub         *peer.Hub
 	// LogsMissing says that the node started without the logs that it last had, or with none.
 	LogsMissing bool
+	// FolderIsNewer says that its logs are from after the copies that the cluster was restored from.
+	FolderIsNewer bool
 }
 
 // Set is all the replicas on one node.
@@ -94,6 +96,10 @@ func (s *Set) UseReserve(topic string) { s.bookkeeping = append(s.bookkeeping, t
 // It calls opened when every log has been recovered, or has failed to be.
 func (s *Set) Start(found []log.Stored, opened func()) {
 	s.Store.Registered(s.BrokerEpoch)
+	if s.FolderIsNewer {
+		s.doubtfulCuts++
+		s.Env.Log.Warn("the cluster was restored from older copies than this node's logs, which are set aside: acknowledged records may have been lost")
+	}
 	s.updateAll()
 	for _, stored := range found {
 		switch p := stored.Partition; {
@@ -264,7 +270,7 @@ func (s *Set) Leader(p ids.Partition, epoch ids.LeaderEpoch) (*Leader, error) {
 			return nil, kerr.UnknownLeaderEpoch
 		}
 	}
-	if r.leader == nil {
+	if r.leader == nil || r.turnsClientsAway() {
 		return nil, kerr.NotLeaderForPartition
 	}
 	return r.leader, nil

@@ -317,7 +317,12 @@ func TestATransactionGoesByAThirdNodeWhereItsCoordinatorCannotReachALeader(t *te
 		b.World.Network().Cut(leader, coordinator)
 		b.World.RunFor(time.Minute)
 		b.want("the coordinator and the leader", host(b.coordinator())+host(b.leaderOf("t", 0)), coordinator+leader)
-		p.put(0, "a")
+		if !modern {
+			b.want("add", p.add(0), nil)
+		}
+		for until := b.World.Now() + 20*time.Second; p.write(0, "a") != nil; b.World.RunFor(time.Second) {
+			b.want("the write is still in time", b.World.Now() < until, true)
+		}
 		b.want("the commit", p.commit(), nil)
 		b.awaitRead(0, "a")
 	})

@@ -38,7 +38,7 @@ func (r *redirection) endsWith(call *Call, s *Server) bool {
 		*r = redirection{asking: stale, since: now}
 		return false
 	}
-	if r.working && now-r.since < workingTime {
+	if r.working && now-r.since < workingTime && s.identity.Leads() {
 		return false
 	}
 	return now-r.since >= askingTime

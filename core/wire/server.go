@@ -18,7 +18,8 @@ type Identity struct {
 	// Features gives the features as they are now.
 	Features func() []Feature
 	// Stale, unless it is nil, reports that the other nodes may know better where clients should go.
-	Stale func() bool
+	// Leads, which goes with it, reports that the node still serves some partition.
+	Stale, Leads func() bool
 }
 
 // Feature is a cluster-wide protocol level that clients look for.

@@ -1,7 +1,9 @@
 package process
 
 import (
+	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -143,9 +145,42 @@ func TestAnOlderCopyOfOneVoterIsRefusedUntilItGivesUpItsMetadata(t *testing.T) {
 	cluster.Node(3).Start()
 	node := cluster.Node(1)
 	node.Launch()
-	node.Refuses("older copy", `remove the folder "meta"`)
+	node.Refuses("older copy", `move the folder "meta" out`)
 	must(t, os.RemoveAll(node.Data+"/meta"))
 	cluster.StartAll()
 	cluster.AwaitWhole()
 	topic.expect(topic.written)
+}
+
+func TestANewerCopyDoesNotStopAMajorityOfOlderOnesAndIsSetAside(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3)
+	topic := newEvents(t, cluster)
+	older, atBackup := stopAndCopy(t, cluster), topic.written
+	cluster.StartAll()
+	cluster.AwaitWhole()
+	topic.grow()
+	newer := stopAndCopy(t, cluster)
+
+	restore(t, cluster, []string{older[0], older[1], newer[2]})
+	cluster.Node(1).Launch()
+	cluster.Node(2).Start()
+	node := cluster.Node(3)
+	node.Launch()
+	node.Refuses("a majority of the voters have older copies", "set aside")
+	cluster.Node(1).Restart()
+	must(t, os.RemoveAll(node.Data+"/meta"))
+	cluster.StartAll()
+	cluster.AwaitWhole()
+	topic.expect(atBackup)
+	node.Process().AwaitOutput("acknowledged records may have been lost")
+	aside, err := filepath.Glob(node.Data + "/logs/set-aside/*")
+	must(t, err)
+	var dumped string
+	for _, folder := range aside {
+		dumped += harness.Run(t, "", harness.Command(t, "log", "dump", "--records", folder)).OK()
+	}
+	if last := fmt.Sprintf(`"%d"`, topic.written-1); !strings.Contains(dumped, last) {
+		t.Errorf("what was set aside in %v lacks %s:\n%s", aside, last, dumped)
+	}
 }

@@ -116,6 +116,13 @@ func (r *reporter) verify(dir string) error {
 			return err
 		}
 	}
+	if data, within, found := dataFolder(dir); found && within == "." {
+		if _, err := os.Stat(filepath.Join(data, "meta")); errors.Is(err, os.ErrNotExist) {
+			if err := r.say("the data folder has no meta/: a node can start from it only in a cluster whose other voters have theirs"); err != nil {
+				return err
+			}
+		}
+	}
 	checked := fmt.Sprintf("checked %s in %s", client.Count(records, "record"), client.Count(len(inventory.Logs), "partition"))
 	switch {
 	case inventory.Lost != nil:

@@ -81,7 +81,8 @@ func (t *transition) edit(id ids.Partition, edit func(*draft)) {
 
 func sameLists(a, b *Partition) bool {
 	return slices.Equal(a.ISR, b.ISR) && slices.Equal(a.Eligible, b.Eligible) &&
-		slices.Equal(a.LastKnown, b.LastKnown) && slices.Equal(a.Stale, b.Stale) && slices.Equal(a.Restarted, b.Restarted)
+		slices.Equal(a.LastKnown, b.LastKnown) && slices.Equal(a.Stale, b.Stale) && slices.Equal(a.Unaccounted, b.Unaccounted) &&
+		slices.Equal(a.Restarted, b.Restarted)
 }
 
 // setISR makes the ISR exactly these nodes. Under the minimum the high watermark
@@ -95,7 +96,7 @@ func (d *draft) setISR(isr []ids.Node) {
 		d.Eligible = without(d.union(d.Eligible, d.ISR...), isr...)
 		d.LastKnown = without(d.LastKnown, isr...)
 	}
-	d.ISR, d.Stale = d.union(isr), without(d.Stale, isr...)
+	d.ISR, d.Stale, d.Unaccounted = d.union(isr), without(d.Stale, isr...), without(d.Unaccounted, isr...)
 }
 
 // complete lists the replicas that are known to hold all that is committed.

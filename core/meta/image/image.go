@@ -139,6 +139,9 @@ type Partition struct {
 	// LogStart is the highest log start offset that the last comparison of logs heard
 	// of. Its winner may not have known that the records below were deleted.
 	LogStart ids.Offset `cbor:"16,keyasint,omitempty"`
+	// Unaccounted are the stale replicas whose logs are from a run that the cluster cannot
+	// place. They may have records that the leader never had, so they are set aside, not deleted.
+	Unaccounted []ids.Node `cbor:"17,keyasint,omitempty"`
 }
 
 // Departure says that a replica held all that was committed until some time in a leader epoch.

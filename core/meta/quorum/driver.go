@@ -159,7 +159,7 @@ func (q *Quorum) receive(from ids.Node, e *envelope) {
 	case m.GetTo() != q.identity.RaftID: // for a folder that this node once had
 	case m.GetType() == pb.MsgReadIndex && !q.mayRead():
 	case m.GetType() == pb.MsgHeartbeat && m.GetCommit() > q.log.Last():
-		q.fail(fmt.Errorf("%s lacks entries that this node has acknowledged, as an old copy would: remove the folder %q, and the node will fetch them anew",
+		q.fail(fmt.Errorf("%s lacks entries that this node has acknowledged, as an old copy would: move the folder %q out of the data folder, and the node will fetch them anew",
 			logName, folderName))
 	default:
 		q.election.observe(m)

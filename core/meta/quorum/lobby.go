@@ -201,7 +201,10 @@ func (l *lobby) answered(voter *dialled, a *answer) {
 	q := l.q
 	if a.Charter != nil && a.Charter.Cluster == q.identity.cluster() {
 		// Its Raft messages may follow on this link, before its own has come up with a greeting.
-		q.checkMemory(voter.link, a.RaftID, a.Memory)
+		if q.checkMemory(voter.link, a.RaftID, a.Memory) && q.isOutvotedByOlderCopies(a) {
+			q.fail(errNewerThanTheCluster)
+			return
+		}
 	}
 	if a.Round != l.round {
 		return
@@ -218,8 +221,7 @@ func (l *lobby) answered(voter *dialled, a *answer) {
 	case a.ClusterLevel > q.config.Level:
 		q.fail(CheckLevel(a.ClusterLevel, q.config.Level))
 	case a.Outdated && (a.Leading || !q.sawLeader):
-		q.fail(fmt.Errorf("the data folder is an older copy than the one that node %d has known. To rejoin the cluster as it is, remove the folder %q here. "+
-			"To restore a backup, stop all nodes, and give each its copy from that backup or an empty folder", voter.Node, folderName))
+		q.fail(olderCopyError(voter.Node, a.Leading || a.Following))
 	case a.Rival != "":
 		q.fail(fmt.Errorf("node %d is already running at %q: give each node its own --id", q.config.Node, a.Rival))
 	case l.joining:

@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"fmt"
 	"slices"
 
 	"quipu/core/guard"
@@ -42,4 +43,31 @@ func (q *Quorum) checkMemory(link *peer.Link, raftID uint64, m memory) (outdated
 func (l *links) isOutdated(raftID uint64) bool {
 	link := l.outdated[raftID]
 	return link != nil && link.IsUp()
+}
+
+// isOutvotedByOlderCopies reports, given the answer of one older copy, that a majority of the
+// voters are such. No leader that this node would listen to can then be elected. If it ran on,
+// it would turn away each of the others at its next start, though they are the cluster by now.
+func (q *Quorum) isOutvotedByOlderCopies(a *answer) bool {
+	older := 0
+	for raftID := range q.links.outdated {
+		if q.links.isOutdated(raftID) {
+			older++
+		}
+	}
+	return !q.sawLeader && (a.Leading || older > len(q.voters)/2)
+}
+
+const restoreAdvice = "To restore a backup, stop all nodes, and give each its copy from that one backup or an empty folder"
+
+var errNewerThanTheCluster = fmt.Errorf("a majority of the voters have older copies of their data folders than this one has known, so it may have records that they lack. "+
+	"To join them as they are, move the folder %q out of it: its logs are then set aside. %s", folderName, restoreAdvice)
+
+// olderCopyError advises giving up the metadata only as far as a cluster is known to run without it.
+func olderCopyError(witness ids.Node, clusterRuns bool) error {
+	when := "To rejoin the cluster as it is"
+	if !clusterRuns {
+		when = "If most voters have their latest folders, start them and wait for a controller. Then, to rejoin"
+	}
+	return fmt.Errorf("the data folder is an older copy than the one that node %d has known. %s, move the folder %q out of it. %s", witness, when, folderName, restoreAdvice)
 }
