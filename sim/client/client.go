@@ -56,8 +56,9 @@ type Client struct {
 	answered world.Signal
 	failures int // in a row, for Backoff
 	// favourite is the broker that a client which clings has last sent to.
-	favourite string
-	clings    bool
+	// hungUp is one whose connection has ended since it last looked anything up.
+	favourite, hungUp string
+	clings            bool
 	// detours holds, by API, how late the next request is to arrive.
 	detours map[int16]time.Duration
 }
@@ -131,14 +132,18 @@ func (c *Client) AskAny(request kmsg.Request) (kmsg.Response, error) {
 
 // AnyBroker picks an address: at random, unless the client clings to one.
 func (c *Client) AnyBroker() string {
-	if c.clings && c.favourite != "" {
+	brokers := c.options.Brokers
+	if c.clings && c.hungUp != "" && len(brokers) > 1 {
+		brokers = slices.DeleteFunc(slices.Clone(brokers), func(address string) bool { return address == c.hungUp })
+		c.hungUp = ""
+	} else if c.clings && c.favourite != "" {
 		return c.favourite
 	}
-	return c.options.Brokers[c.Rand().IntN(len(c.options.Brokers))]
+	return brokers[c.Rand().IntN(len(brokers))]
 }
 
 // Cling makes the client behave as librdkafka does, beginning with the given broker. It asks
-// whichever broker it last used, until that connection ends. And it keeps to a leader whose
+// whichever broker it last used. When that connection ends, it asks another. And it keeps to a leader whose
 // writes time out or lack replicas, without asking whether that still leads.
 func (c *Client) Cling(first string) { c.clings, c.favourite = true, first }
 

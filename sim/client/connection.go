@@ -170,7 +170,7 @@ func (c *connection) fail(err error) {
 	c.failed = true
 	delete(c.client.connections, c.address)
 	if c.client.favourite == c.address {
-		c.client.favourite = ""
+		c.client.favourite, c.client.hungUp = "", c.address
 	}
 	if c.conn != nil {
 		c.conn.Close()

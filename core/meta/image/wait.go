@@ -62,6 +62,9 @@ func (w Wait) Explain(topic string) (text string) {
 	default:
 		return "an election is under way"
 	}
+	if w.CanForce && len(w.Unusable) > 0 {
+		text += ". A repair keeps the sound records of a damaged log, where an election passes over all of it"
+	}
 	if w.CanForce {
 		text += fmt.Sprintf(". To go on with the best replica that runs, which may lose acknowledged records: quipu topic elect %s --unclean", topic)
 	}
