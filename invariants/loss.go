@@ -1,6 +1,7 @@
 package invariants
 
 import (
+	"maps"
 	"slices"
 
 	"quipu/core/ids"
@@ -74,7 +75,7 @@ func (b storedBatch) sameAs(other storedBatch) bool {
 func (c *Replicas) CheckSetAside() *Violation {
 	for _, state := range c.latest.Partitions {
 		p := c.partitions[state.ID]
-		for _, node := range p.Replicas {
+		for _, node := range slices.Sorted(maps.Keys(p.copies)) { // also those that a move has since taken it from
 			held := p.copies[node]
 			if len(held.owed) == 0 {
 				continue

@@ -182,11 +182,6 @@ func (c *Replicas) update(p *watchedPartition, state PartitionState) {
 	givenUp := slices.ContainsFunc(p.Replicas, func(node ids.Node) bool {
 		return !slices.Contains(state.Replicas, node) || slices.Contains(state.Stale, node) && !slices.Contains(p.Stale, node)
 	})
-	for _, node := range p.Replicas {
-		if held := p.copies[node]; held != nil && !slices.Contains(state.Replicas, node) {
-			held.owed = nil // a finished move is a decision to delete them
-		}
-	}
 	p.PartitionState = state
 	for _, node := range state.Replicas {
 		if p.copies[node] == nil {

@@ -16,7 +16,10 @@ import (
 	"quipu/core/settings"
 )
 
-var markStrayLog = guard.NewMark("replica: the metadata does not account for a log")
+var (
+	markStrayLog         = guard.NewMark("replica: the metadata does not account for a log")
+	markMovedWithoutCopy = guard.NewMark("replica: a log that was never copied is set aside after a move")
+)
 
 // Cluster is what replicas need of the metadata and the controller.
 type Cluster interface {
@@ -105,7 +108,7 @@ func (s *Set) Start(found []log.Stored, opened func()) {
 		switch p := stored.Partition; {
 		case s.replicas[p] != nil:
 		case s.Cluster.Image().Released(s.Self, p, stored.Topic):
-			s.Store.Remove(p, log.Delete)
+			s.removeLog(p, stored.Topic)
 		default:
 			s.Guard.Reach(markStrayLog)
 			s.Env.Log.Warn("the cluster's metadata does not account for a log on this node", "topic", stored.Topic, "partition", p.Index, "id", p.Topic)
@@ -224,8 +227,19 @@ func (s *Set) remove(p ids.Partition) {
 		delete(s.replicas, p)
 		s.inOrder = nil
 		r.close()
-		s.Store.Remove(p, log.Delete)
+		s.removeLog(p, r.topic)
 	}
+}
+
+// removeLog is for a log whose topic was deleted, or whose partition has moved away.
+func (s *Set) removeLog(p ids.Partition, topic string) {
+	state := s.Cluster.Image().Partition(p)
+	unaccounted := state != nil && slices.Contains(state.Unaccounted, s.Self)
+	if unaccounted {
+		s.Guard.Reach(markMovedWithoutCopy)
+		s.Env.Log.Warn("a partition has moved away without this node's log being copied", "topic", topic, "partition", p.Index)
+	}
+	s.Store.Remove(p, log.Disposal(unaccounted))
 }
 
 func (s *Set) sorted() []*Replica {

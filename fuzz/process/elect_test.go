@@ -74,3 +74,17 @@ func TestAnUncleanElectionGivesUpOnTheNodeThatAPartitionWaitsFor(t *testing.T) {
 	cluster.Quipu("later\n", "produce", "events").OK()
 	same(t, "what is left", scenario.Numbers(0, 100)+"later\n", cluster.Quipu("", "consume", "events", "--exit-at-end").OK())
 }
+
+func TestANodeThatReturnsAfterItsOnlyCopyWasMovedWithoutItSetsThatAside(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3)
+	fourth := cluster.Grow()
+	createAssigned(t, cluster, "single", []int32{4})
+	cluster.Quipu("irreplaceable\n", "produce", "single").OK()
+	fourth.Kill()
+	cluster.Quipu("", "topic", "alter", "single", "--set", "unclean.leader.election.enable=true").OK()
+	cluster.Quipu("", "node", "drain", "4").OK()
+	fourth.Start()
+	fourth.Process().AwaitOutput("set-aside")
+	hasPhrases(t, dumpSetAside(t, fourth), "irreplaceable")
+}

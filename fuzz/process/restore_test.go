@@ -174,13 +174,14 @@ func TestANewerCopyDoesNotStopAMajorityOfOlderOnesAndIsSetAside(t *testing.T) {
 	cluster.AwaitWhole()
 	topic.expect(atBackup)
 	node.Process().AwaitOutput("acknowledged records may have been lost")
-	aside, err := filepath.Glob(node.Data + "/logs/set-aside/*")
+	hasPhrases(t, dumpSetAside(t, node), fmt.Sprintf(`"%d"`, topic.written-1))
+}
+
+func dumpSetAside(t *testing.T, node *harness.Node) (dumped string) {
+	folders, err := filepath.Glob(node.Data + "/logs/set-aside/*")
 	must(t, err)
-	var dumped string
-	for _, folder := range aside {
+	for _, folder := range folders {
 		dumped += harness.Run(t, "", harness.Command(t, "log", "dump", "--records", folder)).OK()
 	}
-	if last := fmt.Sprintf(`"%d"`, topic.written-1); !strings.Contains(dumped, last) {
-		t.Errorf("what was set aside in %v lacks %s:\n%s", aside, last, dumped)
-	}
+	return dumped
 }

@@ -62,6 +62,7 @@ func (t *transition) edit(id ids.Partition, edit func(*draft)) {
 	}
 	if d.doubtful {
 		d.LossEpoch = d.LeaderEpoch
+		d.markUnaccounted(without(old.Replicas, d.ISR...)...)
 	}
 	if d.unheard {
 		d.UnheardEpoch = d.LeaderEpoch

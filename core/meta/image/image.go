@@ -139,8 +139,9 @@ type Partition struct {
 	// LogStart is the highest log start offset that the last comparison of logs heard
 	// of. Its winner may not have known that the records below were deleted.
 	LogStart ids.Offset `cbor:"16,keyasint,omitempty"`
-	// Unaccounted are the stale replicas whose logs are from a run that the cluster cannot
-	// place. They may have records that the leader never had, so they are set aside, not deleted.
+	// Unaccounted are the nodes, in no order, whose logs may have records that the leader never
+	// had: an election in doubt passed them over, or they are from a run that the cluster cannot
+	// place. Until its node is in the ISR again, such a log is not deleted, even after a move.
 	Unaccounted []ids.Node `cbor:"17,keyasint,omitempty"`
 }
 

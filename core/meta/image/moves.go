@@ -156,7 +156,6 @@ func (d *draft) setReplicas(replicas []ids.Node) {
 	added, removed := without(replicas, d.Replicas...), without(d.Replicas, replicas...)
 	d.Replicas = replicas
 	d.ISR, d.Eligible, d.LastKnown, d.Stale = d.union(d.ISR), d.union(d.Eligible), d.union(d.LastKnown), d.union(d.Stale)
-	d.Unaccounted = d.union(d.Unaccounted)
 	if d.image.Level() >= feature.Durability {
 		d.Restarted = d.union(d.Restarted)
 		d.forgetDepartures(removed...)

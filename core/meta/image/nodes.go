@@ -109,7 +109,7 @@ func (d *draft) distrustFolder(node ids.Node, hasLogs bool) {
 	d.forgetDepartures(node)
 	if hasLogs { // no tombstone has waited for an older copy, so it could bring deleted keys back
 		d.markStale(node)
-		d.Unaccounted = d.union(d.Unaccounted, node)
+		d.markUnaccounted(node)
 	}
 }
 

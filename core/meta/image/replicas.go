@@ -168,6 +168,12 @@ func (d *draft) markStale(node ids.Node) {
 	}
 }
 
+func (d *draft) markUnaccounted(nodes ...ids.Node) {
+	if d.image.Level() >= feature.Durability {
+		d.Unaccounted = append(without(d.Unaccounted, nodes...), nodes...)
+	}
+}
+
 // MarkStale says that replicas have been out of their ISRs for too long.
 type MarkStale struct {
 	Absences []Absence `cbor:"1,keyasint"`
