@@ -185,3 +185,38 @@ func dumpSetAside(t *testing.T, node *harness.Node) (dumped string) {
 	}
 	return dumped
 }
+
+func TestCopiesTakenOneAtATimeAreRestoredFromTheNewest(t *testing.T) {
+	for name, lost := range map[string]string{"the others are empty": "", "the others keep their logs": "meta"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := harness.Start(t, 3)
+			topic := newEvents(t, cluster)
+			createAssigned(t, cluster, "single", []int32{1})
+			cluster.Quipu("only on node 1\n", "produce", "single").OK()
+			var backup []string
+			for _, node := range cluster.Nodes {
+				topic.grow()
+				node.Stop()
+				backup = append(backup, copyFolder(t, node.Data))
+				cluster.StartAll()
+				cluster.AwaitWhole()
+			}
+			restore(t, cluster, backup)
+			for _, node := range cluster.Nodes[:2] {
+				must(t, os.RemoveAll(filepath.Join(node.Data, lost)))
+			}
+			marker := cluster.Node(3).Data + "/meta/sole-voter"
+			must(t, os.WriteFile(marker, nil, 0o600))
+			cluster.StartAll()
+			cluster.AwaitWhole()
+			topic.expect(topic.written)
+			same(t, "node 1's own record is back", lost != "", len(cluster.Read("single")) == 1)
+			if _, err := os.Stat(marker); err == nil {
+				t.Error("the file would act again at the next start")
+			}
+			cluster.Node(3).Kill() // the others vote again
+			cluster.Quipu("", "topic", "create", "later", "--replication-factor", "2").OK()
+		})
+	}
+}

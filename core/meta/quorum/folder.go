@@ -111,9 +111,13 @@ type folder struct {
 	log      *raftlog.Log
 	// lost is why the folder's memory was given up, if it was.
 	lost error
+	// soleVoter says that the file soleVoterName is there.
+	soleVoter bool
 }
 
 func (f *folder) open(fs env.FS) error {
+	entries, _ := fs.List(folderName) // an error comes again below
+	f.soleVoter = slices.ContainsFunc(entries, func(e env.Entry) bool { return folderName+"/"+e.Name == soleVoterName })
 	err := codec.ReadFile(fs, identityName, &f.identity)
 	if errors.Is(err, env.ErrNotExist) {
 		return f.begin(fs)

@@ -58,7 +58,8 @@ func (q *Quorum) isOutvotedByOlderCopies(a *answer) bool {
 	return !q.sawLeader && (a.Leading || older > len(q.voters)/2)
 }
 
-const restoreAdvice = "To restore a backup, stop all nodes, and give each its copy from that one backup or an empty folder"
+const restoreAdvice = "To restore a backup, stop all nodes, and give each its copy from that one backup or an empty folder. " +
+	"To start from the newest copy alone, see \"Backup and restore\" in docs/operations.md"
 
 var errNewerThanTheCluster = fmt.Errorf("a majority of the voters have older copies of their data folders than this one has known, so it may have records that they lack. "+
 	"To join them as they are, move the folder %q out of it: its logs are then set aside. %s", folderName, restoreAdvice)

@@ -132,15 +132,31 @@ func (s *seats) propose(kind pb.ConfChangeType, seat Seat) {
 	}
 }
 
-func (s *seats) apply(entry *pb.Entry) error {
-	var seat Seat
-	change := new(pb.ConfChange)
-	err := proto.Unmarshal(entry.GetData(), change)
-	if err == nil {
+func decodeChange(entry *pb.Entry) (change *pb.ConfChange, seat Seat, err error) {
+	change = new(pb.ConfChange)
+	if err = proto.Unmarshal(entry.GetData(), change); err == nil {
 		err = codec.Unmarshal(change.GetContext(), &seat)
 	}
 	if err != nil {
-		return fmt.Errorf("decoding a change of Raft's members: %w", err)
+		err = fmt.Errorf("decoding a change of Raft's members: %w", err)
+	}
+	return change, seat, err
+}
+
+func seatsAfter(seats []Seat, change *pb.ConfChange, seat Seat) []Seat {
+	switch change.GetType() {
+	case pb.ConfChangeAddLearnerNode:
+		return append(seats, seat)
+	case pb.ConfChangeRemoveNode:
+		return slices.DeleteFunc(seats, func(other Seat) bool { return other == seat })
+	}
+	return seats
+}
+
+func (s *seats) apply(entry *pb.Entry) error {
+	change, seat, err := decodeChange(entry)
+	if err != nil {
+		return err
 	}
 	s.config, s.changing = s.q.raft.ApplyConfChange(change), false
 	delete(s.asked, seat.RaftID)
@@ -150,12 +166,7 @@ func (s *seats) apply(entry *pb.Entry) error {
 		// vote of this node, whose disk may be the next to go.
 		s.q.Propose(nil)
 	}
-	switch change.GetType() {
-	case pb.ConfChangeAddLearnerNode:
-		s.all = append(s.all, seat)
-	case pb.ConfChangeRemoveNode:
-		s.all = slices.DeleteFunc(s.all, func(other Seat) bool { return other == seat })
-	default:
+	if s.all = seatsAfter(s.all, change, seat); change.GetType() == pb.ConfChangeAddNode {
 		s.q.guard.Reach(voteTakenOver)
 		if s.q.Leading() {
 			s.q.env.Log.Info("a voter has caught up in a new data folder, and votes again", "node", seat.Node)

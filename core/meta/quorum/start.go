@@ -55,8 +55,10 @@ func (q *Quorum) open(f *folder) {
 		q.links.open()
 		// Nodes that start together should not tick together.
 		q.env.Clock.After(time.Duration(q.env.Rand.Int64N(int64(q.config.TickInterval()))), q.tick)
-		if q.identity.Charter != nil {
-			q.lobby.joining = true
+		q.lobby.joining = q.identity.Charter != nil
+		if f.soleVoter {
+			q.becomeSoleVoter()
+		} else if q.lobby.joining {
 			q.begin()
 		}
 	})
