@@ -194,6 +194,27 @@ func (b blow) restoreFolder() bool {
 	})
 }
 
+// makeSoleVoter takes only the newest copy of the metadata, as docs/operations.md says to.
+func (b blow) makeSoleVoter() bool {
+	n := b.node
+	awaitsMending := slices.ContainsFunc(b.nodes, func(other *node) bool { return other.mendFolder != nil })
+	if b.plan.Voters == 1 || int(n.id) > b.plan.Voters || !n.Up() || !n.registered || n.applied < b.replicas.Latest().Applied || awaitsMending || b.votesOutstanding() > 0 {
+		return false
+	}
+	b.lostVotes += b.plan.Voters - 1
+	for _, b.node = range b.nodes {
+		b.node.backup = nil
+		b.alter(func(disk *simdisk.Disk) {
+			if b.node == n {
+				disk.Copy(metaFolder+"/sole-voter", disk, metaFolder+"/identity") // any file will do
+			} else {
+				disk.Remove(metaFolder)
+			}
+		})
+	}
+	return true
+}
+
 func (b blow) addStray() bool {
 	n := b.node
 	paths, _ := b.segments()

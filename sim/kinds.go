@@ -53,6 +53,7 @@ const (
 	OldLogs          Kind = "old_logs"
 	OldFolder        Kind = "old_folder"
 	Stray            Kind = "stray"
+	SoleVoter        Kind = "sole_voter"
 	Repair           Kind = "repair"
 	Upgrade          Kind = "upgrade"
 )
@@ -108,6 +109,7 @@ func Kinds() []KindInfo {
 		{Backup, "Takes a copy of the node's data folder, for the next two.", false, blow.takeBackup},
 		{OldLogs, "Kills the process and puts back the copy's folder of logs.", false, blow.restoreLogs},
 		{OldFolder, "Kills the process and puts back the whole copy. A voter must refuse to start, and then has its metadata removed.", false, blow.restoreFolder},
+		{SoleVoter, "Kills every process, removes the others' metadata, and tells this node to be the only voter.", false, blow.makeSoleVoter},
 		{Stray, "Kills the process and adds a log of a topic that the cluster has never had.", false, blow.addStray},
 		{Upgrade, "Stops the process gracefully, and lifts its `max.feature.level`.", false, blow.upgrade},
 		{ClockJump, "Moves the time of day by the amount, in milliseconds.", false, blow.jumpClock},

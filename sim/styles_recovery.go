@@ -57,7 +57,11 @@ func lastSync(d *faultDrawer) []Fault {
 }
 
 // restore stops all nodes, and starts a minority of them empty: those that stopped last, or any.
+// Or it starts them all from one voter's metadata.
 func restore(d *faultDrawer) []Fault {
+	if d.chance(0.25) {
+		return []Fault{d.fault(SoleVoter, oneOf(d.dice, Controller, AnyNode))}
+	}
 	stops := d.outage(Stop)
 	blows := stops
 	for i := range d.plan.Nodes - d.plan.Voters/2 - 1 {
