@@ -54,6 +54,7 @@ func (m *Metadata) available(node ids.Node) bool {
 func (c *Replicas) noteOwed(p *watchedPartition) {
 	for _, node := range p.Replicas {
 		held := p.copies[node]
+		held.passedOver = true
 		if p.Compacted || held.excused() || c.isFlipped(p, held) {
 			continue
 		}

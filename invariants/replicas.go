@@ -77,6 +77,8 @@ type watchedCopy struct {
 	// the highest start that it has shown, retention may have taken them.
 	owed    []storedBatch
 	trimmed ids.Offset
+	// passedOver is set from that election until the replica is in the ISR again.
+	passedOver bool
 	// judged is what the state was last judged against.
 	judged circumstances
 }
@@ -182,6 +184,15 @@ func (c *Replicas) update(p *watchedPartition, state PartitionState) {
 	givenUp := slices.ContainsFunc(p.Replicas, func(node ids.Node) bool {
 		return !slices.Contains(state.Replicas, node) || slices.Contains(state.Stale, node) && !slices.Contains(p.Stale, node)
 	})
+	for _, node := range p.Replicas {
+		held := p.copies[node]
+		if held == nil {
+			continue
+		}
+		if held.passedOver = held.passedOver && !slices.Contains(state.ISR, node); !held.passedOver && !slices.Contains(state.Replicas, node) {
+			held.owed = nil // a finished move is a decision to delete a log that has caught up with the leader
+		}
+	}
 	p.PartitionState = state
 	for _, node := range state.Replicas {
 		if p.copies[node] == nil {

@@ -90,7 +90,7 @@ func (l *lobby) greet(voter *dialled) {
 	id, config := l.q.identity, l.q.config
 	voter.link.Send(&greeting{
 		Round: l.round, RaftID: id.RaftID, Cluster: id.cluster(), Address: config.Address, Level: config.Level,
-		Memory: l.q.memory(), Unled: voter.following && min(l.leaderless, l.q.ticks-l.leaderAnswered) >= patientTicks,
+		Memory: l.q.memory(), Unled: voter.following && (l.leaderless >= patientTicks || l.q.CutOff()) && l.q.ticks-l.leaderAnswered >= patientTicks,
 	})
 	voter.following = false
 }
@@ -108,7 +108,8 @@ func (l *lobby) tick() {
 		q.links.redialStrangers()
 	}
 	if q.status.leader != raft.None {
-		if l.leaderless = 0; !l.registered { // the leader may have found the folder outdated since it last answered
+		// The leader may have found the folder outdated since it last answered, or may not hear this node.
+		if l.leaderless = 0; !l.registered || q.CutOff() {
 			l.greetAll()
 		}
 		return

@@ -164,7 +164,7 @@ func (q *Quorum) Applied() uint64 { return q.applied }
 // Registered says that this run has a broker epoch. The folder is then the node's latest.
 func (q *Quorum) Registered(epoch ids.BrokerEpoch) {
 	q.config.Holdings.Runs, q.config.Holdings.Epoch = nil, epoch
-	q.lobby.registered, q.staleness.currentAt = true, q.ticks
+	q.lobby.registered, q.staleness.currentAt = true, q.now()
 }
 
 // Voting reports whether this folder has a vote.

@@ -14,23 +14,27 @@ var (
 // staleness tells how old this node's metadata may be. Hearing a leader is not enough for
 // it to be current: a node whose disk hangs, or whose link drops large packets, hears
 // heartbeats and applies nothing. So each heartbeat says how much has been committed.
-//
-// It counts ticks, so that a node which was paused does not doubt itself on waking.
 type staleness struct {
 	q *Quorum
-	// currentAt is the last tick at which this node had applied all that a leader had committed.
-	currentAt int
-	// commit is what a leader had committed at the tick heardAt, while waiting says that it is not applied.
+	// currentAt is when this node last had applied all that a leader had committed.
+	currentAt moment
+	// commit is what a leader had committed at heardAt, while waiting says that it is not applied.
 	commit  uint64
-	heardAt int
+	heardAt moment
 	waiting bool
 	cutOff  bool
 }
 
-// Staleness is how long ago this node's state was last known to be the cluster's.
-func (q *Quorum) Staleness() time.Duration {
-	return time.Duration(q.ticks-q.staleness.currentAt) * q.config.TickInterval()
+// moment is a time by the clock and by the count of ticks, which stands still while the process is paused.
+type moment struct {
+	time time.Duration
+	tick int
 }
+
+func (q *Quorum) now() moment { return moment{q.env.Clock.Now(), q.ticks} }
+
+// Staleness is how long ago this node's state was last known to be the cluster's.
+func (q *Quorum) Staleness() time.Duration { return q.env.Clock.Now() - q.staleness.currentAt.time }
 
 // CutOff reports that the Staleness is over the limit. The node cannot tell whether
 // the others have a leader, and go on without it.
@@ -39,7 +43,7 @@ func (q *Quorum) CutOff() bool { return q.staleness.cutOff }
 // heard takes a leader's word of what is committed.
 func (s *staleness) heard(commit uint64) {
 	if !s.waiting || commit <= s.commit {
-		s.commit, s.heardAt, s.waiting = commit, s.q.ticks, true
+		s.commit, s.heardAt, s.waiting = commit, s.q.now(), true
 	}
 	s.update()
 }
@@ -51,7 +55,8 @@ func (s *staleness) update() {
 		s.currentAt, s.waiting = s.heardAt, false
 	}
 	// Before it has registered, a node has nothing to give up, and may need long to catch up.
-	cutOff := q.lobby.registered && q.Staleness() > q.config.MaxStaleness
+	// One that was paused gets some ticks in which to hear the leader again.
+	cutOff := q.lobby.registered && q.Staleness() > q.config.MaxStaleness && q.ticks-s.currentAt.tick > electionTicks
 	if cutOff == s.cutOff || q.stopped {
 		return
 	}
