@@ -46,8 +46,9 @@ type operation struct {
 	// delays counts what the appends wait for, and unsettled what the reply does.
 	delays, unsettled int
 	failed            bool
-	// listed is how many records the reply may name.
-	listed int
+	// listed counts the invalid records that the reply names, and listings are the searches for more.
+	listed   int
+	listings []func()
 	// uncommitted is its share of the handler's.
 	uncommitted int
 }

@@ -43,30 +43,50 @@ func checkTimestamp(timestamp int64, rules *settings.Topic, now int64) error {
 
 // listInvalidRecords finds, in a job, the records for which the batch is refused (KIP-467), so
 // that a client can send the others again. As in Kafka, a bad timestamp decides the batch's code.
+//
+// A request's batches take turns, so that each has the room in the reply that the others left.
 func (w *write) listInvalidRecords(rules *settings.Topic, now int64) {
 	op := w.operation
-	room := min(int(w.batch.Count), maxRecordErrors-op.listed)
-	if op.request.Version < firstRecordErrorsVersion || op.request.Acks == 0 || room == 0 {
+	if op.request.Version < firstRecordErrorsVersion || op.request.Acks == 0 {
 		return
 	}
-	op.listed += room
-	batch, ready := w.batch, w.delay()
-	var listed []kmsg.ProduceResponseTopicPartitionErrorRecord
-	var badTimestamp error
-	op.handler.Env.Disk.Run(func(env.FS) {
-		batch.Skim(func(index int32, timestamp int64, hasKey bool) bool {
-			err := checkKey(hasKey, rules)
-			if err == nil {
-				err = checkTimestamp(timestamp, rules, now)
-				badTimestamp = cmp.Or(badTimestamp, err)
+	ready := w.delay()
+	op.listings = append(op.listings, func() {
+		batch, room := w.batch, maxRecordErrors-op.listed
+		var listed []recordError
+		var badTimestamp error
+		op.handler.Env.Disk.Run(func(env.FS) {
+			listed, badTimestamp = findInvalidRecords(&batch, rules, now, room)
+		}, func() {
+			w.result.ErrorRecords, w.refused = listed, cmp.Or(badTimestamp, w.refused)
+			op.listed += len(listed)
+			if op.listings = op.listings[1:]; len(op.listings) > 0 {
+				op.listings[0]()
 			}
-			if err != nil {
-				listed = append(listed, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: index, ErrorMessage: refusal.Message(err)})
-			}
-			return len(listed) < room
+			ready(nil)
 		})
-	}, func() {
-		w.result.ErrorRecords, w.refused = listed, cmp.Or(badTimestamp, w.refused)
-		ready(nil)
 	})
+	if len(op.listings) == 1 {
+		op.listings[0]()
+	}
+}
+
+type recordError = kmsg.ProduceResponseTopicPartitionErrorRecord
+
+func findInvalidRecords(batch *record.Batch, rules *settings.Topic, now int64, limit int) (listed []recordError, badTimestamp error) {
+	if limit == 0 {
+		return nil, nil
+	}
+	batch.Skim(func(index int32, timestamp int64, hasKey bool) bool {
+		err := checkKey(hasKey, rules)
+		if err == nil {
+			err = checkTimestamp(timestamp, rules, now)
+			badTimestamp = cmp.Or(badTimestamp, err)
+		}
+		if err != nil {
+			listed = append(listed, recordError{RelativeOffset: index, ErrorMessage: refusal.Message(err)})
+		}
+		return len(listed) < limit
+	})
+	return listed, badTimestamp
 }

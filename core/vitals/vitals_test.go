@@ -103,8 +103,9 @@ func TestASurvivorKnowsHowOldItsMetadataIs(t *testing.T) {
 	for role, wasController := range map[string]bool{"the controller": true, "a follower": false} {
 		cluster := rig.Start(t, 3)
 		survivor := cluster.Broker(1).View().Controller
+		lead := 2 * time.Second // a controller goes on until Raft has checked its quorum twice
 		if !wasController {
-			survivor = survivor%3 + 1
+			survivor, lead = survivor%3+1, 0
 		}
 		layout := func() (l vitals.Layout) {
 			cluster.Machine(survivor).Do(func() { l = cluster.Broker(survivor).Vitals().Layout() })
@@ -118,7 +119,7 @@ func TestASurvivorKnowsHowOldItsMetadataIs(t *testing.T) {
 		cluster.Machine(survivor%3 + 1).Crash()
 		cluster.Machine((survivor+1)%3 + 1).Crash()
 		cluster.World.RunFor(time.Minute)
-		if l := layout(); !l.LostController() || l.Age.Round(time.Second) != time.Minute {
+		if l := layout(); !l.LostController() || l.Age < time.Minute-lead || l.Age > time.Minute+time.Second {
 			t.Errorf("%s, alone for a minute, has controller %d, and metadata that is %v old", role, l.Controller, l.Age)
 		}
 	}

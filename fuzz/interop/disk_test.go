@@ -119,6 +119,37 @@ func TestADiskFilledToItsLastByteByAnotherProgramRecoversUnaided(t *testing.T) {
 	cluster.Node(1).Stop()
 }
 
+func TestAnIdempotentLibrdkafkaProducerThatStartsOnAFullDiskGetsItsRecordsIn(t *testing.T) {
+	t.Parallel()
+	cluster, disk := onSmallDisk(t, 1)
+	bulk := newFiller(t, cluster, "bulk")
+	cluster.CreateTopic("events", 1)
+	harness.Eventually(t, "the first write", bulk.write)
+	intruder := filepath.Join(disk, "intruder")
+	if err := os.WriteFile(intruder, make([]byte, diskBytes-diskBytes/32), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	bulk.fill()
+
+	var lines string
+	for i := range 8 { // each fills a batch, so that several are in flight
+		lines += fmt.Sprintf("%0300000d\n", i)
+	}
+	producer := harness.Run(t, lines, exec.Command("kcat", "-P", "-b", cluster.Brokers(), "-t", "events",
+		"-X", "enable.idempotence=true", "-X", "batch.num.messages=1", "-d", "msg"))
+	producer.Await("the producer to be refused again and again", func() error {
+		if refusals := strings.Count(producer.Stderr(), "encountered error: Broker: Disk error"); refusals < 10 {
+			return fmt.Errorf("it was refused %d times", refusals)
+		}
+		return nil
+	})
+	if err := os.Remove(intruder); err != nil {
+		t.Fatal(err)
+	}
+	producer.OK()
+	scenario.SameText(t, lines, cluster.Quipu("", "consume", "events", "--exit-at-end").OK())
+}
+
 func TestALeaderWithAFullDiskHandsOver(t *testing.T) {
 	t.Parallel()
 	cluster, disk := onSmallDisk(t, 3, "replica.lag.time.max.ms=2000", "broker.session.timeout.ms=3000", "broker.heartbeat.interval.ms=300")

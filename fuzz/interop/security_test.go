@@ -40,7 +40,9 @@ func TestKafkasToolsMakeAUserAndItsACLsAndTheJavaClientObeysThem(t *testing.T) {
 	tools.expect(configsTool, admin+bob+"--alter --add-config SCRAM-SHA-256=[iterations=8192,password=secret],SCRAM-SHA-512=[password=secret]", "Completed updating")
 	tools.expect(configsTool, admin+bob+"--describe", "SCRAM-SHA-256=iterations=8192", "SCRAM-SHA-512=iterations=4096")
 	tools.expect(aclsTool, admin+"--add --allow-principal User:bob --producer --consumer --topic ord --group bill --resource-pattern-type prefixed")
-	tools.expect(aclsTool, admin+"--list --topic orders --resource-pattern-type match", "name=ord, patternType=PREFIXED", "principal=User:bob, host=*, operation=WRITE")
+	tools.expect(aclsTool, admin+"--add --allow-principal User:bob --allow-host 127.0.0.0/8 --operation TwoPhaseCommit --transactional-id bob")
+	tools.expect(aclsTool, admin+"--list --topic orders --transactional-id bob --resource-pattern-type match", "name=ord, patternType=PREFIXED",
+		"principal=User:bob, host=*, operation=WRITE", "host=127.0.0.0/8, operation=TWO_PHASE_COMMIT")
 
 	writer, reader := javaLogin(t, tools.cluster, "SCRAM-SHA-256", "bob", "secret"), javaLogin(t, tools.cluster, "SCRAM-SHA-512", "bob", "secret")
 	tools.start(scenario.Numbers(0, 100), consoleProducer, writer+"--topic orders").OK()

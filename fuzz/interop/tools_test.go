@@ -106,6 +106,12 @@ func TestKafkasConsoleOffsetsAndGroupsToolsWork(t *testing.T) {
 	expectOutput(t, harness.Run(t, "", java(t, dumpLogTool, "--files", segment, "--print-data-log")), "isvalid: true", "payload: 9")
 }
 
+func TestKafkasTransactionsToolLooksAtEveryReplicaOfOneNode(t *testing.T) {
+	tools := newToolbox(t)
+	tools.cluster.CreateTopic("orders", 3)
+	tools.expect(transactionsTool, "find-hanging --broker-id 1", "ProducerId")
+}
+
 func TestKeysGoToThePartitionsThatJavaChooses(t *testing.T) {
 	tools := newToolbox(t)
 	keys := scenario.Numbers(0, 500) + "\nnaïve\n"

@@ -133,16 +133,17 @@ func TestEveryFactIsFoundInTheDataFoldersOfEachRelease(t *testing.T) {
 }
 
 // open starts this tree's node on a copy of a release's folder.
-func open(t *testing.T, folder string) *stage {
+func open(t *testing.T, folder string, settings ...string) *stage {
 	m := new(manifest)
 	encoded, err := os.ReadFile(folder + ".json")
 	check(t, err, json.Unmarshal(encoded, m))
 	if same(t, "the files, which must stay as the release wrote them", m.Files, checksums(t, folder)); t.Failed() {
 		t.FailNow()
 	}
-	cluster := harness.NewSecured(t, 1, append(common,
+	cluster := harness.NewSecured(t, 1, slices.Concat(common, settings, []string{
 		"log.retention.check.interval.ms=100", "offsets.retention.check.interval.ms=100", // whatever could expire gets the chance
-		"log.message.timestamp.after.max.ms=9223372036854775807")...) // the clients' clock is not set back
+		"log.message.timestamp.after.max.ms=9223372036854775807", // the clients' clock is not set back
+	})...)
 	node := cluster.Node(1)
 	check(t, os.CopyFS(node.Data, os.DirFS(folder)))
 	// No setting keeps an open transaction or a producer's state for more than 25 days.

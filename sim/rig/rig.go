@@ -116,6 +116,17 @@ func (c *Cluster) Restart(nodes ...ids.Node) {
 	}
 }
 
+// Logged collects, from now on, the nodes' log lines that have the phrase.
+func (c *Cluster) Logged(phrase string) *[]string {
+	lines := new([]string)
+	c.World.Observe(func(entry world.Entry) {
+		if strings.Contains(entry.Text, phrase) {
+			*lines = append(*lines, entry.Text)
+		}
+	})
+	return lines
+}
+
 // Await runs the world until the condition holds. The condition must not run it.
 func (c *Cluster) Await(what string, condition func() bool) {
 	c.t.Helper()
