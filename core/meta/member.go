@@ -102,8 +102,8 @@ func (m *Member) Controller() ids.Node { return m.quorum.Leader() }
 // may be no controller at all, or one that has given this node's partitions to others.
 func (m *Member) CutOff() bool { return m.quorum.CutOff() }
 
-// Staleness is how long ago the image was last known to be current.
-func (m *Member) Staleness() time.Duration { return m.quorum.Staleness() }
+// ImageAge is how long ago, by the clock, the image was last known to be current.
+func (m *Member) ImageAge() time.Duration { return m.quorum.Age() }
 
 // FolderIsNewer reports, once the node has registered, that its folder is from a later run
 // than any that the cluster knew of. The other voters must have been restored from older copies.

@@ -199,7 +199,7 @@ func (p Partition) UnderMinISR() bool { return !p.Offline() && len(p.ISR) < p.Mi
 // it is enough to copy the pointers to them.
 func (v *Vitals) Layout() Layout {
 	image := v.Cluster.Image()
-	l := Layout{Cluster: image.ClusterID, Self: v.Replicas.Self, Controller: v.Cluster.Controller(), Age: v.Cluster.Staleness(), Nodes: slices.Clone(image.Nodes())}
+	l := Layout{Cluster: image.ClusterID, Self: v.Replicas.Self, Controller: v.Cluster.Controller(), Age: v.Cluster.ImageAge(), Nodes: slices.Clone(image.Nodes())}
 	if v.Cluster.CutOff() { // it may hear a controller, but learns nothing from it
 		l.Controller = ids.NoNode
 	}

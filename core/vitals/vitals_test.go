@@ -122,5 +122,10 @@ func TestASurvivorKnowsHowOldItsMetadataIs(t *testing.T) {
 		if l := layout(); !l.LostController() || l.Age < time.Minute-lead || l.Age > time.Minute+time.Second {
 			t.Errorf("%s, alone for a minute, has controller %d, and metadata that is %v old", role, l.Controller, l.Age)
 		}
+		cluster.Machine(survivor).Pause(time.Hour)
+		cluster.World.RunFor(time.Hour + time.Second)
+		if age := layout().Age; age < time.Hour {
+			t.Errorf("%s, paused for an hour, has metadata that is %v old", role, age)
+		}
 	}
 }

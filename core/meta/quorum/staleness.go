@@ -25,7 +25,12 @@ type staleness struct {
 	heardAt int
 	waiting bool
 	cutOff  bool
+	// currentTime and heardTime are those two ticks by the clock.
+	currentTime, heardTime time.Duration
 }
+
+// Age is the Staleness by the clock, for operators: it includes the time for which the node was paused.
+func (q *Quorum) Age() time.Duration { return q.env.Clock.Now() - q.staleness.currentTime }
 
 // Staleness is how long ago this node's state was last known to be the cluster's.
 func (q *Quorum) Staleness() time.Duration {
@@ -39,7 +44,7 @@ func (q *Quorum) CutOff() bool { return q.staleness.cutOff }
 // heard takes a leader's word of what is committed.
 func (s *staleness) heard(commit uint64) {
 	if !s.waiting || commit <= s.commit {
-		s.commit, s.heardAt, s.waiting = commit, s.q.ticks, true
+		s.commit, s.heardAt, s.heardTime, s.waiting = commit, s.q.ticks, s.q.env.Clock.Now(), true
 	}
 	s.update()
 }
@@ -48,7 +53,7 @@ func (s *staleness) heard(commit uint64) {
 func (s *staleness) update() {
 	q := s.q
 	if s.waiting && q.applied >= s.commit {
-		s.currentAt, s.waiting = s.heardAt, false
+		s.currentAt, s.currentTime, s.waiting = s.heardAt, s.heardTime, false
 	}
 	// Before it has registered, a node has nothing to give up, and may need long to catch up.
 	cutOff := q.lobby.registered && q.Staleness() > q.config.MaxStaleness
