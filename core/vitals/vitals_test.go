@@ -14,7 +14,8 @@ import (
 	"quipu/sim/world"
 )
 
-func ask(cluster *rig.Cluster, from, to ids.Node, q vitals.Question) (answer *vitals.Answer) {
+func ask(cluster *rig.Cluster, to ids.Node, q vitals.Question) (answer *vitals.Answer) {
+	const from = 1
 	cluster.Machine(from).Do(func() { cluster.Broker(from).Vitals().Ask(to, q, func(a *vitals.Answer) { answer = a }) })
 	cluster.Await("an answer", func() bool { return answer != nil })
 	return answer
@@ -25,17 +26,17 @@ func TestEveryQuestionIsAnsweredOrFails(t *testing.T) {
 	topic := cluster.Dial(1).Create(rig.Topic("t", 3, 3))
 	cluster.World.RunFor(time.Second)
 	for to := range ids.Node(3) {
-		a := ask(cluster, 1, to+1, vitals.Question{Standings: []ids.Topic{topic}})
+		a := ask(cluster, to+1, vitals.Question{Standings: []ids.Topic{topic}})
 		if a.Failure != "" || len(a.Standings) != 3 || a.Status.Leading != 1 || !a.Status.Voting {
 			t.Errorf("node %d answered %+v", to+1, a)
 		}
 	}
-	if a := ask(cluster, 1, 2, vitals.Question{Page: &vitals.Place{}}); !strings.Contains(a.Failure, "cannot read") {
+	if a := ask(cluster, 2, vitals.Question{Page: &vitals.Place{}}); !strings.Contains(a.Failure, "cannot read") {
 		t.Errorf("a page of no partition gave %+v", a)
 	}
 	cluster.Machine(3).Crash()
 	for _, want := range []string{"node 3 did not answer within 3s", "node 3 is down"} {
-		if got := ask(cluster, 1, 3, vitals.Question{Status: true}).Failure; got != want {
+		if got := ask(cluster, 3, vitals.Question{Status: true}).Failure; got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -93,7 +94,7 @@ func TestAQuestionForFirstRecordsIsBounded(t *testing.T) {
 	empty := vitals.Place{Partition: ids.Partition{Topic: cluster.Dial(1).Create(rig.Topic("t", 1, 1))}}
 	cluster.World.RunFor(time.Second)
 	places := append([]vitals.Place{{}}, slices.Repeat([]vitals.Place{empty}, 2*vitals.MaxLookups)...)
-	found := ask(cluster, 1, 1, vitals.Question{FirstRecords: places}).FirstRecords
+	found := ask(cluster, 1, vitals.Question{FirstRecords: places}).FirstRecords
 	if len(found) != vitals.MaxLookups || found[0].Outcome != vitals.Unknown || found[1].Outcome != vitals.NoRecord {
 		t.Errorf("%d places gave %d answers, the first of them %+v", len(places), len(found), found[:2])
 	}
