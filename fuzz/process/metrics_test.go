@@ -152,7 +152,7 @@ func TestAnOpenTransactionShowsItsAgeAndEveryMetricIsInTheManual(t *testing.T) {
 		served[match[1]] = true
 	}
 	described := map[string]bool{}
-	for _, name := range regexp.MustCompile(`quipu_\w+`).FindAllString(string(manual), -1) {
+	for _, name := range regexp.MustCompile(`\bquipu_\w+`).FindAllString(string(manual), -1) {
 		described[strings.TrimSuffix(name, "_bucket")] = true
 	}
 	same(t, "the metrics in docs/monitoring.md", served, described)
