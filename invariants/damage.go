@@ -219,7 +219,7 @@ func (c *Replicas) AwaitsOperator() (ids.Node, bool) {
 	for _, state := range c.latest.Partitions {
 		p := c.partitions[state.ID]
 		for _, node := range p.Replicas {
-			if p.overdrawn && p.Leader == ids.NoNode && p.copies[node].state.Failed && slices.Contains(p.Stale, node) {
+			if (p.overdrawn || len(p.Replicas) == 1 && p.copies[node].everHit) && p.Leader == ids.NoNode && p.copies[node].state.Failed && slices.Contains(p.Stale, node) {
 				return node, true
 			}
 		}

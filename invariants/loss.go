@@ -25,12 +25,24 @@ func (c *Replicas) followElection(p *watchedPartition, state PartitionState, m *
 	if p.Durable && !state.Unclean && !harmed && !c.beganInitial {
 		return p.broken(PromiseCrashCostsNothing, state.Leader, "the election of epoch %d is reported as one that may have lost records", state.LossEpoch)
 	}
-	if p.overdrawn || state.Unclean {
+	if moved := c.movedToHarmedCopies(p, state); moved || p.overdrawn || state.Unclean {
 		// The loss has been reported, and nobody was promised otherwise.
-		c.noteOwed(p)
+		if !moved {
+			c.noteOwed(p)
+		}
 		p.lostAt, p.ledger, c.lossReported = state.LossEpoch, ledger{inherited: ids.NoOffset}, true
 	}
 	return nil
+}
+
+// movedToHarmedCopies reports that a move has just ended, and that all the copies which it left
+// were harmed after they had caught up. The cluster could not know that when it let the others go.
+func (c *Replicas) movedToHarmedCopies(p *watchedPartition, state PartitionState) bool {
+	sound := func(node ids.Node) bool {
+		held := p.copies[node]
+		return held == nil || !held.lost || c.isWhole(p, held)
+	}
+	return len(state.Replicas) < len(p.Replicas) && !slices.ContainsFunc(state.Replicas, sound)
 }
 
 // cannotKnow reports the one loss that no broker can see: an eligible replica has lost the note

@@ -31,6 +31,8 @@ type folderHistory struct {
 	// backupIsClean says that it was taken after a clean stop, as docs/operations.md has it.
 	backupIsClean bool
 	outlivedAt    uint64
+	// altered is set from a change to the folder until the node has registered again.
+	altered bool
 	// mendFolder, unless nil, is what the operator does when the node refuses to start.
 	// With mustRefuse, it has to.
 	mendFolder func()
@@ -43,6 +45,7 @@ type folderHistory struct {
 func (b blow) alter(change func(*simdisk.Disk)) bool {
 	return b.node.end(func() {
 		b.node.Crash()
+		b.node.altered = true
 		change(b.node.Disk())
 	}, b.lasts())
 }
@@ -165,7 +168,7 @@ func (b blow) takeBackup() bool {
 		return false
 	}
 	n.backup, n.backupBoot, n.outlivedAt = n.Disk().Clone(nil), n.boots, 0
-	n.backupIsClean = !n.Up() && n.synced && !b.replicas.Latest().Initial
+	n.backupIsClean = !n.Up() && n.synced && !n.altered && !b.replicas.Latest().Initial
 	return true
 }
 
@@ -237,7 +240,7 @@ func (n *node) checkRegistration() {
 	if n.mustRefuse {
 		n.run.violate(PromiseRefuses, "node %d has registered", n.id)
 	}
-	n.mendFolder = nil
+	n.mendFolder, n.altered = nil, false
 	if n.backup != nil && n.boots > n.backupBoot && n.outlivedAt == 0 {
 		n.outlivedAt = n.applied
 	}

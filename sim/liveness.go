@@ -25,10 +25,16 @@ func drawNeglect(d dice, plan *Plan, t timing) {
 	for range 1 + d.IntN(max(plan.Voters/2, 1)) {
 		blows := []Fault{drawer.link(Neglect, oneOf(d, Leader, Leader, Controller, AnyNode), "")}
 		blows[0].After, blows[0].For = max(plan.Duration-d.between(time.Millisecond, time.Second), 0), 0
-		for range oneOf(d, 1, 1, 2) {
-			f := drawer.fault(oneOf(d, Crash, PowerLoss, Isolate, Refuse, FullDisk, FreezeDisk, Stutter,
-				Cut, OneWay, OneWay, HoldControl, HoldReplication, HoldLarge, HoldDials, HoldDials, Misdirect), Same)
-			f.For = Duration(3 * ProgressTime)
+		kinds := []Kind{Crash, PowerLoss, Isolate, Refuse, FullDisk, FreezeDisk, Cut, OneWay, OneWay, HoldControl, HoldReplication, HoldLarge, HoldDials, HoldDials, Misdirect}
+		count := oneOf(d, 1, 1, 2)
+		if d.chance(0.07) { // It comes alone: the node runs for only a twentieth of ProgressTime, too little to find a second fault.
+			kinds, count = []Kind{Stutter}, 1
+		}
+		for range count {
+			f := drawer.fault(oneOf(d, kinds...), Same)
+			if f.For = Duration(3 * ProgressTime); f.Kind == Stutter { // slow, but never slow enough to be dropped for lagging
+				f.Amount = min(f.Amount, int(t.lag.Milliseconds())*3/4)
+			}
 			if f.Other != "" {
 				f.Target, f.Other = Same, oneOf(d, AllNodes, AllNodes, Follower, Controller)
 				if d.chance(0.5) {
