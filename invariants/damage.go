@@ -100,7 +100,10 @@ func (c *Replicas) Registered(node ids.Node) {
 // Unrecorded says that a node has stopped in a way that may have cost it its note of
 // the last syncs: by a power cut, or after errors of its disk.
 func (c *Replicas) Unrecorded(node ids.Node) {
-	c.eachCopy(node, func(_ *watchedPartition, held *watchedCopy) { held.unrecorded = true })
+	c.eachCopy(node, func(_ *watchedPartition, held *watchedCopy) {
+		// It comes to the same if the files were harmed first, while the node was down.
+		held.unrecorded, held.undetectable = true, held.undetectable || held.unexamined
+	})
 }
 
 // hurts reports whether the harm can take what a replica has acknowledged.
@@ -216,7 +219,7 @@ func (c *Replicas) AwaitsOperator() (ids.Node, bool) {
 	for _, state := range c.latest.Partitions {
 		p := c.partitions[state.ID]
 		for _, node := range p.Replicas {
-			if p.overdrawn && p.Leader == ids.NoNode && p.copies[node].state.Failed && slices.Contains(p.Stale, node) {
+			if (p.overdrawn || len(p.Replicas) == 1 && p.copies[node].everHit) && p.Leader == ids.NoNode && p.copies[node].state.Failed && slices.Contains(p.Stale, node) {
 				return node, true
 			}
 		}

@@ -31,6 +31,8 @@ type folderHistory struct {
 	// backupIsClean says that it was taken after a clean stop, as docs/operations.md has it.
 	backupIsClean bool
 	outlivedAt    uint64
+	// altered is set from a change to the folder until the node has registered again.
+	altered bool
 	// mendFolder, unless nil, is what the operator does when the node refuses to start.
 	// With mustRefuse, it has to.
 	mendFolder func()
@@ -43,6 +45,7 @@ type folderHistory struct {
 func (b blow) alter(change func(*simdisk.Disk)) bool {
 	return b.node.end(func() {
 		b.node.Crash()
+		b.node.altered = true
 		change(b.node.Disk())
 	}, b.lasts())
 }
@@ -165,7 +168,7 @@ func (b blow) takeBackup() bool {
 		return false
 	}
 	n.backup, n.backupBoot, n.outlivedAt = n.Disk().Clone(nil), n.boots, 0
-	n.backupIsClean = !n.Up() && n.synced && !b.replicas.Latest().Initial
+	n.backupIsClean = !n.Up() && n.synced && !n.altered && !b.replicas.Latest().Initial
 	return true
 }
 
@@ -194,6 +197,27 @@ func (b blow) restoreFolder() bool {
 	})
 }
 
+// makeSoleVoter takes only the newest copy of the metadata, as docs/operations.md says to.
+func (b blow) makeSoleVoter() bool {
+	n := b.node
+	awaitsMending := slices.ContainsFunc(b.nodes, func(other *node) bool { return other.mendFolder != nil })
+	if b.plan.Voters == 1 || int(n.id) > b.plan.Voters || !n.Up() || !n.registered || n.applied < b.replicas.Latest().Applied || awaitsMending || b.votesOutstanding() > 0 {
+		return false
+	}
+	b.lostVotes += b.plan.Voters - 1
+	for _, b.node = range b.nodes {
+		b.node.backup = nil
+		b.alter(func(disk *simdisk.Disk) {
+			if b.node == n {
+				disk.Copy(metaFolder+"/sole-voter", disk, metaFolder+"/identity") // any file will do
+			} else {
+				disk.Remove(metaFolder)
+			}
+		})
+	}
+	return true
+}
+
 func (b blow) addStray() bool {
 	n := b.node
 	paths, _ := b.segments()
@@ -216,7 +240,7 @@ func (n *node) checkRegistration() {
 	if n.mustRefuse {
 		n.run.violate(PromiseRefuses, "node %d has registered", n.id)
 	}
-	n.mendFolder = nil
+	n.mendFolder, n.altered = nil, false
 	if n.backup != nil && n.boots > n.backupBoot && n.outlivedAt == 0 {
 		n.outlivedAt = n.applied
 	}

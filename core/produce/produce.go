@@ -58,7 +58,7 @@ type operation struct {
 	// unsettled counts what the reply waits for.
 	unsettled int
 	failed    bool
-	// listed is how many records the reply may name.
+	// listed counts the invalid records that the reply names.
 	listed int
 	// uncommitted is its share of the handler's.
 	uncommitted int

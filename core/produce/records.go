@@ -42,14 +42,18 @@ func checkTimestamp(timestamp int64, rules *settings.Topic, now int64) error {
 
 // listInvalidRecords finds, in a job, the records for which the batch is refused (KIP-467), so
 // that a client can send the others again. As in Kafka, a bad timestamp decides the batch's code.
+//
+// A request's batches take turns, so that each has the room in the reply that the others left.
 func (w *write) listInvalidRecords(rules *settings.Topic, now int64) {
 	op := w.operation
-	room := min(int(w.batch.Count), maxRecordErrors-op.listed)
-	if op.request.Version < firstRecordErrorsVersion || op.request.Acks == 0 || room == 0 {
+	if op.request.Version < firstRecordErrorsVersion || op.request.Acks == 0 {
 		return
 	}
-	op.listed += room
 	op.rework = append(op.rework, step{w, func(in *record.Inflater) error {
+		room := maxRecordErrors - op.listed
+		if room == 0 {
+			return w.refused
+		}
 		var listed []kmsg.ProduceResponseTopicPartitionErrorRecord
 		var badTimestamp error
 		err := in.Skim(&w.batch, func(r *record.Record) bool {
@@ -64,7 +68,7 @@ func (w *write) listInvalidRecords(rules *settings.Topic, now int64) {
 			return len(listed) < room
 		})
 		if err == nil {
-			w.result.ErrorRecords = listed
+			w.result.ErrorRecords, op.listed = listed, op.listed+len(listed)
 		}
 		return cmp.Or(err, badTimestamp, w.refused)
 	}})
