@@ -130,9 +130,10 @@ func (b *Broker) registered(epoch ids.BrokerEpoch) {
 		b.hub.Serve(peer.Transactions, b.handlers.transactions.Accept)
 		b.hub.Relay(peer.Transactions, b.relays)
 	}
+	gate := b.newGate()
 	b.replicas.Start(b.found, func() {
 		b.store.ScheduleFirstCheck()
-		b.serve()
+		b.serve(gate)
 	})
 	b.found = nil
 	b.raiseFormat()

@@ -60,6 +60,9 @@ func New(e env.Env, node *settings.Node, cluster *meta.Member, freshen func(func
 	return g
 }
 
+// Policy is what the gate decides by.
+func (g *Gate) Policy() *auth.Policy { return g.policy }
+
 // complaints counts refusals, and keeps a flood of them out of the log.
 type complaints struct {
 	count int

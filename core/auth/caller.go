@@ -67,6 +67,9 @@ func (c *Caller) Principal() string {
 	return c.principal
 }
 
+// Certified reports whether the caller is known by its certificate.
+func (c *Caller) Certified() bool { return c.subject != "" }
+
 // Host is the address that the caller came from.
 func (c *Caller) Host() string { return c.host }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/group/budget"
 	"quipu/core/group/catalog"
 	"quipu/core/group/consumer"
 	"quipu/core/group/ledger"
@@ -45,8 +46,19 @@ type commit struct {
 	partitions []ids.Partition
 	records    []record.Record
 	size       int
+	// metadata has the length of each one's.
+	metadata []int
+	// doomed says that the shard will refuse it, whatever it holds.
+	doomed bool
+	// growth is the memory that it will take once it is applied.
+	growth budget.Account
 	// codes are where the outcome for each of those goes in the response.
 	codes []*int16
+}
+
+func (c *Coordinator) newCommit(group string, committer membership.Committer) *commit {
+	_, err := c.shardOf(group)
+	return &commit{group: group, committer: committer, doomed: err != nil, growth: c.memory.Open()}
 }
 
 // findTopic looks up a topic that a request names, by name or, in later versions, by id.
@@ -74,10 +86,11 @@ func (c *Coordinator) add(to *commit, topic catalog.Topic, unknown error, index 
 		*code = kerr.OffsetMetadataTooLarge.Code
 	default:
 		to.codes = append(to.codes, code)
-		if to.size <= ledger.MaxWriteBytes { // Past that it will be refused: do not build it.
+		if to.size <= ledger.MaxWriteBytes && !to.doomed { // Do not build what will be refused.
 			p := ids.Partition{Topic: topic.ID, Index: index}
 			r := offsets.Key(to.group, p).Put(offset)
 			to.partitions, to.records, to.size = append(to.partitions, p), append(to.records, r), to.size+len(r.Key)+len(r.Value)
+			to.metadata = append(to.metadata, len(offset.Metadata))
 		}
 	}
 }
@@ -89,6 +102,7 @@ func (c *Coordinator) offset(offset int64, epoch int32, metadata *string) offset
 // finish gives the commit's outcome to each of its partitions. A client that is
 // too old to know the codes of the consumer protocol gets the nearest classic one.
 func (m *commit) finish(err error, modern bool) {
+	m.growth.Set(0)
 	if !modern && (errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.StaleMemberEpoch)) {
 		err = kerr.IllegalGeneration
 	}
@@ -97,8 +111,24 @@ func (m *commit) finish(err error, modern bool) {
 	}
 }
 
-// admit says whether the commit may be written.
+// admit says whether the commit may be written, and if so reserves its memory.
 func (s *Shard) admit(m *commit) error {
+	if err := cmp.Or(s.checkCommit(m), s.ledger.CheckRoom(m.size)); err != nil {
+		return err
+	}
+	growth := s.offsets.Growth(m.group, m.partitions, m.metadata, m.committer.Transactional)
+	check := s.host.Memory.CheckNew
+	if s.groups[m.group] != nil && !m.committer.Outsider() { // A member that is let in must be able to commit.
+		check = func(bytes int) error { return s.host.Memory.CheckGrowth(bytes, 1) }
+	}
+	err := check(growth)
+	if err == nil {
+		m.growth.Set(growth)
+	}
+	return err
+}
+
+func (s *Shard) checkCommit(m *commit) error {
 	switch {
 	case s.ledger.Stalled() != nil:
 		return s.ledger.Stalled()
@@ -116,7 +146,7 @@ func (s *Shard) admit(m *commit) error {
 
 // OffsetCommit answers once the offsets are replicated. They count all together or not at all.
 func (c *Coordinator) OffsetCommit(call *wire.Call, req *kmsg.OffsetCommitRequest) {
-	m := &commit{group: req.Group, committer: membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation}}
+	m := c.newCommit(req.Group, membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation})
 	response := &kmsg.OffsetCommitResponse{Topics: make([]kmsg.OffsetCommitResponseTopic, len(req.Topics))}
 	for i, t := range req.Topics {
 		topic, unknown := c.findTopic(req.Version >= commitWithTopicIDs, t.TopicID, t.Topic)
@@ -131,7 +161,7 @@ func (c *Coordinator) OffsetCommit(call *wire.Call, req *kmsg.OffsetCommitReques
 	}
 	modern := req.Version >= commitWithMemberEpoch
 	decide(c.shardOf, req.Group, func(s *Shard) error {
-		if g, ok := s.groups[m.group].(*consumer.Group); ok && !modern && g.Has(req.MemberID) {
+		if g, ok := s.groups[m.group].(*consumer.Group); ok && !modern && g.UsesMemberEpochs(req.MemberID) {
 			return kerr.UnsupportedVersion
 		}
 		if err := s.admit(m); err != nil {
@@ -152,7 +182,7 @@ func (c *Coordinator) OffsetCommit(call *wire.Call, req *kmsg.OffsetCommitReques
 
 // TxnOffsetCommit writes offsets that count only if the producer's transaction commits.
 func (c *Coordinator) TxnOffsetCommit(call *wire.Call, req *kmsg.TxnOffsetCommitRequest) {
-	m := &commit{group: req.Group, committer: membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation, Transactional: true}}
+	m := c.newCommit(req.Group, membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation, Transactional: true})
 	modern := req.Version >= txnCommitWithTopicIDs
 	response := &kmsg.TxnOffsetCommitResponse{Topics: make([]kmsg.TxnOffsetCommitResponseTopic, len(req.Topics))}
 	for i, t := range req.Topics {

@@ -6,9 +6,15 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/auth"
 	"quipu/core/env"
+	"quipu/core/group/budget"
 	"quipu/core/group/catalog"
+	"quipu/core/group/classic"
+	"quipu/core/group/ledger"
 	"quipu/core/group/membership"
+	"quipu/core/group/pattern"
+	"quipu/core/group/visibility"
 	"quipu/core/guard"
 	"quipu/core/meta/image"
 	"quipu/core/refusal"
@@ -33,20 +39,35 @@ type Coordinator struct {
 	topics   *catalog.Catalog
 	image    func() *image.Image
 	defaults *settings.Group
+
+	// All shards share these.
+	memory     *budget.Memory
+	pace       *budget.Pace
+	backlog    ledger.Backlog
+	tickets    *classic.Tickets
+	patterns   *pattern.Matcher
+	visibility *visibility.Rules
 }
 
 // New makes a coordinator. It calls open once, with the function that makes a
 // shard when this node comes to lead a partition.
 func New(e env.Env, g *guard.Guard, node *settings.Node, current func() *image.Image, open func(NewShard) Shards) *Coordinator {
 	c := &Coordinator{env: e, guard: g, settings: node, image: current, topics: catalog.New(), defaults: node.Group(nil)}
+	c.memory, c.pace, c.tickets = budget.NewMemory(e, node.GroupCoordinatorMaxBytes), budget.NewPace(e.Clock), classic.NewTickets()
+	c.patterns = pattern.NewMatcher(e, c.topics, c.memory)
+	c.visibility = visibility.New(func() *image.Access { return &current().Access })
 	c.shards = open(c.newShard)
 	return c
 }
 
+// UsePolicy keeps from members' patterns the topics that their clients may not
+// describe. A node that authenticates calls it before any shard is loaded.
+func (c *Coordinator) UsePolicy(policy *auth.Policy) { c.visibility.Policy = policy }
+
 // Follow takes in a change of the cluster's metadata. It must hear of each
 // before any shard is loaded because of it.
 func (c *Coordinator) Follow(change image.Change) {
-	current := c.image()
+	current, lastSerial := c.image(), c.topics.LastSerial()
 	put := func(topic *image.Topic) {
 		if topic != nil {
 			c.topics.Put(catalog.Topic{ID: topic.ID, Name: topic.Name, Partitions: int32(len(topic.Partitions))})
@@ -67,6 +88,9 @@ func (c *Coordinator) Follow(change image.Change) {
 		for _, topic := range current.Topics() {
 			put(topic)
 		}
+	}
+	if c.topics.LastSerial() != lastSerial {
+		c.patterns.Follow()
 	}
 	if change.All || len(change.Deleted) > 0 {
 		// A shard that is still loading will look for itself.
@@ -138,7 +162,23 @@ func gather(n int, start func(i int, finished func()), done func()) {
 }
 
 func clientOf(call *wire.Call) membership.Client {
-	return membership.Client{ID: call.ClientID, Host: "/" + call.RemoteHost()}
+	client := membership.Client{ID: call.ClientID, Host: "/" + call.RemoteHost()}
+	if call.Caller != nil {
+		client.Principal, client.Certified = call.Caller.Principal(), call.Caller.Certified()
+	}
+	return client
+}
+
+// maxNamed bounds the groups, or the members, that one request names. Each takes
+// far more work and room in the reply than in the request.
+const maxNamed = 100_000
+
+// namesTooMany closes the connection of a request that is past maxNamed.
+func namesTooMany(call *wire.Call, count int) bool {
+	if count > maxNamed {
+		call.HangUp()
+	}
+	return count > maxNamed
 }
 
 func notFound(group string) error {

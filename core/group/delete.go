@@ -5,6 +5,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/group/catalog"
+	"quipu/core/group/classic"
 	"quipu/core/ids"
 	"quipu/core/refusal"
 	"quipu/core/wire"
@@ -13,7 +14,7 @@ import (
 // DeleteGroups deletes empty groups, with their offsets.
 func (c *Coordinator) DeleteGroups(call *wire.Call, req *kmsg.DeleteGroupsRequest) {
 	type answer = kmsg.DeleteGroupsResponseGroup
-	eachGroup(c, req.Groups, func(s *Shard, id string, _ *answer) error {
+	eachGroup(c, call, req.Groups, func(s *Shard, id string, _ *answer) error {
 		if err := s.checkDeletion(id); err != nil {
 			return err
 		}
@@ -46,7 +47,11 @@ func (c *Coordinator) OffsetDelete(call *wire.Call, req *kmsg.OffsetDeleteReques
 		if err := s.checkDeletion(req.Group); err != nil {
 			return err
 		}
-		subscribed := s.view(req.Group).Subscribed()
+		g := s.view(req.Group)
+		if err := c.pace.BeginReading().Take(g.Bytes()); err != nil {
+			return err
+		}
+		subscribed := g.Subscribed()
 		if subscribed == nil {
 			return kerr.NonEmptyGroup
 		}
@@ -57,7 +62,7 @@ func (c *Coordinator) OffsetDelete(call *wire.Call, req *kmsg.OffsetDeleteReques
 			answer := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
 			for _, asked := range t.Partitions {
 				err := checkOffsetDeletion(topic, asked.Partition, subscribed)
-				if p := (ids.Partition{Topic: topic.ID, Index: asked.Partition}); err == nil && !dropped[p] {
+				if p := (ids.Partition{Topic: topic.ID, Index: asked.Partition}); err == nil && !dropped[p] && s.hasOffset(req.Group, p) {
 					dropped[p] = true
 					s.dropOffset(req.Group, p)
 				}
@@ -78,10 +83,17 @@ func (c *Coordinator) OffsetDelete(call *wire.Call, req *kmsg.OffsetDeleteReques
 // next sweep, so that whoever deletes them can go on to delete the group.
 func (s *Shard) keep(id string) {
 	if s.groups[id] == nil && len(s.groups) < maxGroups {
-		g := s.view(id)
+		g := classic.New(s.host, id, 0)
 		s.groups[id] = g
-		s.ledger.Write(g.Header().Record(id))
+		g.Keep()
 	}
+}
+
+// hasOffset reports whether there is anything to delete. A commit that is still
+// queued has not been answered, so it counts as coming after the deletion.
+func (s *Shard) hasOffset(id string, p ids.Partition) bool {
+	_, committed := s.offsets.Get(id, p)
+	return committed || s.offsets.Unstable(id, p)
 }
 
 func checkOffsetDeletion(topic catalog.Topic, index int32, subscribed func(catalog.Topic) bool) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/codec"
+	"quipu/core/group/budget"
 	"quipu/core/group/classic"
 	"quipu/core/group/consumer"
 	"quipu/core/group/membership"
@@ -46,7 +47,10 @@ func tagRebalance(request, response *kmsg.Tags, g membership.Group) {
 
 // eachGroup runs step on the shard of each distinct group, for it to fill in an
 // answer. When that is durable, or has failed, finish may amend the answer.
-func eachGroup[A any](c *Coordinator, groups []string, step func(*Shard, string, *A) error, finish func(string, *A, error), done func([]A)) {
+func eachGroup[A any](c *Coordinator, call *wire.Call, groups []string, step func(*Shard, string, *A) error, finish func(string, *A, error), done func([]A)) {
+	if namesTooMany(call, len(groups)) {
+		return
+	}
 	groups = distinct(groups, func(id string) string { return id })
 	answers := make([]A, len(groups))
 	gather(len(groups), func(i int, finished func()) {
@@ -60,13 +64,17 @@ func eachGroup[A any](c *Coordinator, groups []string, step func(*Shard, string,
 // DescribeGroups describes classic groups.
 func (c *Coordinator) DescribeGroups(call *wire.Call, req *kmsg.DescribeGroupsRequest) {
 	type answer = kmsg.DescribeGroupsResponseGroup
-	eachGroup(c, req.Groups, func(s *Shard, id string, a *answer) error {
-		g, ok := s.view(id).(*classic.Group)
-		switch {
-		case !s.exists(id):
+	reading := c.pace.BeginReading()
+	eachGroup(c, call, req.Groups, func(s *Shard, id string, a *answer) error {
+		if !s.exists(id) {
 			return notFound(id)
-		case !ok:
+		}
+		g, ok := s.view(id).(*classic.Group)
+		if !ok {
 			return refusal.New(kerr.GroupIDNotFound, "Group %s is not a classic group.", id)
+		}
+		if err := reading.Take(g.Bytes()); err != nil {
+			return err
 		}
 		a.State, a.ProtocolType = g.State(), g.Header().ProtocolType
 		g.Describe(a)
@@ -91,7 +99,8 @@ func (c *Coordinator) DescribeGroups(call *wire.Call, req *kmsg.DescribeGroupsRe
 // ConsumerGroupDescribe describes groups of the consumer protocol.
 func (c *Coordinator) ConsumerGroupDescribe(call *wire.Call, req *kmsg.ConsumerGroupDescribeRequest) {
 	type answer = kmsg.ConsumerGroupDescribeResponseGroup
-	eachGroup(c, req.Groups, func(s *Shard, id string, a *answer) error {
+	reading := c.pace.BeginReading()
+	eachGroup(c, call, req.Groups, func(s *Shard, id string, a *answer) error {
 		g, ok := s.groups[id].(*consumer.Group)
 		switch {
 		case id == "":
@@ -100,6 +109,9 @@ func (c *Coordinator) ConsumerGroupDescribe(call *wire.Call, req *kmsg.ConsumerG
 			return notFound(id)
 		case !ok:
 			return refusal.New(kerr.GroupIDNotFound, "Group %s is not a consumer group.", id)
+		}
+		if err := reading.Take(g.DescribedBytes()); err != nil {
+			return err
 		}
 		g.Describe(a)
 		tagRebalance(&req.UnknownTags, &a.UnknownTags, g)
@@ -117,6 +129,13 @@ func (c *Coordinator) ConsumerGroupDescribe(call *wire.Call, req *kmsg.ConsumerG
 // ListGroups lists the groups that this node coordinates.
 func (c *Coordinator) ListGroups(call *wire.Call, req *kmsg.ListGroupsRequest) {
 	shards, failure := c.shards.All()
+	count := 0
+	for _, s := range shards {
+		count += max(len(s.groups), s.offsets.Len())
+	}
+	if !c.pace.Take(count) {
+		shards, failure = nil, budget.ErrBusy
+	}
 	states, types := newFilter(req.StatesFilter), newFilter(req.TypesFilter)
 	var groups []kmsg.ListGroupsResponseGroup
 	gather(len(shards), func(i int, finished func()) {

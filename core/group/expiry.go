@@ -43,37 +43,42 @@ func (s *Shard) sweep() {
 		if s.committing[id] {
 			continue
 		}
-		g, kept := s.view(id), s.expire(id, now)
+		g, kept := s.view(id), s.offsets.Has(id) && s.expire(id, now)
 		// A group that has only just emptied may be between two runs of its program.
 		unused := g.Empty() && now-g.Header().EmptySince >= s.host.Settings.OffsetsRetentionCheckInterval.Milliseconds()
-		if unused && kept == 0 {
+		if unused && !kept {
 			s.dropMembership(id)
 		}
 	}
 }
 
 // expire deletes a group's offsets that nobody has had a use for in the time of
-// retention, and gives the number of the others. The time counts from the
+// retention, and reports whether any are left. The time counts from the
 // commit, or from when the last member left if that is later.
-func (s *Shard) expire(id string, now int64) (kept int) {
-	g, partitions := s.view(id), s.offsets.Partitions(id)
-	subscribed := g.Subscribed()
-	if subscribed == nil {
-		return len(partitions)
-	}
+func (s *Shard) expire(id string, now int64) (kept bool) {
+	g := s.view(id)
 	var idleSince int64
 	if g.Empty() {
 		idleSince = g.Header().EmptySince
 	}
-	for _, p := range partitions {
+	old := s.offsets.Select(id, func(p ids.Partition) bool {
+		if _, exists := s.host.Topics.ByID(p.Topic); !exists {
+			return false
+		}
 		commit, _ := s.offsets.Get(id, p)
-		topic, exists := s.host.Topics.ByID(p.Topic)
 		retention := cmp.Or(commit.Retention, s.host.Settings.OffsetsRetention.Milliseconds())
-		switch {
-		case !exists:
-		case subscribed(topic) || s.offsets.Unstable(id, p) || now-max(commit.Time, idleSince) < retention:
-			kept++
-		default:
+		recent := s.offsets.Unstable(id, p) || now-max(commit.Time, idleSince) < retention
+		kept = kept || recent
+		return !recent
+	})
+	if len(old) == 0 { // Reading the subscriptions is the costly part.
+		return kept
+	}
+	subscribed := g.Subscribed()
+	for _, p := range old {
+		if topic, _ := s.host.Topics.ByID(p.Topic); subscribed == nil || subscribed(topic) {
+			kept = true
+		} else {
 			s.host.Guard.Reach(markExpired)
 			s.dropOffset(id, p)
 		}
@@ -87,12 +92,11 @@ func (s *Shard) expire(id string, now int64) (kept int) {
 // commit knew the topic while it led this partition, and this node has applied
 // the metadata up to its own, later, election.
 func (s *Shard) dropDeletedTopics() {
+	deleted := func(p ids.Partition) bool { _, exists := s.host.Topics.ByID(p.Topic); return !exists }
 	for _, id := range s.offsets.Groups() {
-		for _, p := range s.offsets.Partitions(id) {
-			if _, exists := s.host.Topics.ByID(p.Topic); !exists {
-				s.host.Guard.Reach(markTopicDeleted)
-				s.dropOffset(id, p)
-			}
+		for _, p := range s.offsets.Select(id, deleted) {
+			s.host.Guard.Reach(markTopicDeleted)
+			s.dropOffset(id, p)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/group/budget"
 	"quipu/core/group/consumer"
 	"quipu/core/group/offsets"
 	"quipu/core/guard"
@@ -29,7 +30,8 @@ type offsetFetch struct {
 	byID, stableOnly bool
 	// seen holds what has been answered. A repeat is left out, or a small
 	// request could ask for the same long metadata a million times.
-	seen map[fetchedOffset]bool
+	seen    map[fetchedOffset]bool
+	reading *budget.Reading
 }
 
 type fetchedOffset struct {
@@ -39,8 +41,11 @@ type fetchedOffset struct {
 
 // OffsetFetch gives committed offsets, once this node has confirmed that it still leads.
 func (c *Coordinator) OffsetFetch(call *wire.Call, req *kmsg.OffsetFetchRequest) {
+	if namesTooMany(call, len(req.Groups)) {
+		return
+	}
 	f := &offsetFetch{
-		Coordinator: c, byID: req.Version >= fetchWithTopicIDs, seen: map[fetchedOffset]bool{},
+		Coordinator: c, byID: req.Version >= fetchWithTopicIDs, seen: map[fetchedOffset]bool{}, reading: c.pace.BeginReading(),
 		stableOnly: req.RequireStable && c.guard.Holds(StableOffsets),
 	}
 	asked := req.Groups
@@ -67,6 +72,9 @@ func (c *Coordinator) OffsetFetch(call *wire.Call, req *kmsg.OffsetFetchRequest)
 
 func (f *offsetFetch) fetch(asked *kmsg.OffsetFetchRequestGroup, done func([]kmsg.OffsetFetchResponseGroupTopic, error)) {
 	s, err := f.shardOf(asked.Group)
+	if err == nil {
+		err = f.reading.Take(f.bytesRead(s, asked))
+	}
 	if err != nil {
 		done(nil, err)
 		return
@@ -88,6 +96,19 @@ func (f *offsetFetch) fetch(asked *kmsg.OffsetFetchRequestGroup, done func([]kms
 			done(f.readAsked(s, asked), nil)
 		}
 	})
+}
+
+// bytesRead is at least the memory of the offsets that are asked for.
+func (f *offsetFetch) bytesRead(s *Shard, asked *kmsg.OffsetFetchRequestGroup) int {
+	const answerBytes = 64
+	stored, count := s.offsets.GroupBytes(asked.Group), 0
+	if asked.Topics == nil {
+		return stored
+	}
+	for _, t := range asked.Topics {
+		count += len(t.Partitions)
+	}
+	return count*answerBytes + int(min(int64(stored), int64(count)*int64(f.settings.OffsetMetadataMaxBytes)))
 }
 
 func (f *offsetFetch) readAsked(s *Shard, asked *kmsg.OffsetFetchRequestGroup) (topics []kmsg.OffsetFetchResponseGroupTopic) {

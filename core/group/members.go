@@ -19,9 +19,6 @@ const (
 	syncWithProtocol     = 5
 )
 
-var errClassicInUse = refusal.New(kerr.GroupIDNotFound,
-	"the group has members that use the classic protocol: it can change protocol once they have all left")
-
 // JoinGroup answers when the group's next generation is complete.
 func (c *Coordinator) JoinGroup(call *wire.Call, req *kmsg.JoinGroupRequest) {
 	reply := func(response *kmsg.JoinGroupResponse) { c.reply(call, classic.ForVersion(response, req.Version)) }
@@ -36,10 +33,14 @@ func (c *Coordinator) JoinGroup(call *wire.Call, req *kmsg.JoinGroupRequest) {
 		return
 	}
 	answer := durably(s, reply, refuse)
-	err = join(s, req.Group, classic.New, kerr.InconsistentGroupProtocol, func(g *classic.Group) error {
-		g.Join(clientOf(call), req, s.tickets, answer)
-		return nil
-	})
+	if g, ok := s.groups[req.Group].(*consumer.Group); ok && !g.Empty() {
+		answer(g.ClassicJoin(clientOf(call), req, c.tickets))
+	} else {
+		err = join(s, req.Group, classic.New, func(g *classic.Group) error {
+			g.Join(clientOf(call), req, c.tickets, answer)
+			return nil
+		})
+	}
 	if err != nil {
 		answer(classic.JoinRefusal(req.MemberID, err))
 	}
@@ -63,9 +64,12 @@ func (c *Coordinator) SyncGroup(call *wire.Call, req *kmsg.SyncGroupRequest) {
 		return
 	}
 	answer := durably(s, reply, refuse)
-	if g, ok := s.groups[req.Group].(*classic.Group); ok {
+	switch g := s.groups[req.Group].(type) {
+	case *classic.Group:
 		g.Sync(req, answer)
-	} else {
+	case *consumer.Group:
+		answer(g.ClassicSync(req))
+	default:
 		answer(classic.SyncRefusal(kerr.UnknownMemberID))
 	}
 	call.DoneReading()
@@ -87,8 +91,11 @@ func durably[R any](s *Shard, reply func(R), refuse func(error)) func(R) {
 // Heartbeat keeps a classic member's session alive.
 func (c *Coordinator) Heartbeat(call *wire.Call, req *kmsg.HeartbeatRequest) {
 	decide(c.shardOfNamed, req.Group, func(s *Shard) error {
-		if g, ok := s.groups[req.Group].(*classic.Group); ok {
+		switch g := s.groups[req.Group].(type) {
+		case *classic.Group:
 			return g.Heartbeat(req)
+		case *consumer.Group:
+			return g.ClassicHeartbeat(req)
 		}
 		return kerr.UnknownMemberID
 	}, func(err error) {
@@ -102,6 +109,9 @@ func (c *Coordinator) Heartbeat(call *wire.Call, req *kmsg.HeartbeatRequest) {
 
 // LeaveGroup removes members. Operators use it on groups of either protocol.
 func (c *Coordinator) LeaveGroup(call *wire.Call, req *kmsg.LeaveGroupRequest) {
+	if namesTooMany(call, len(req.Members)) {
+		return
+	}
 	var outcomes []kmsg.LeaveGroupResponseMember
 	decide(c.shardOfNamed, req.Group, func(s *Shard) error {
 		if req.Version < leaveWithManyMembers {
@@ -127,28 +137,53 @@ func (c *Coordinator) LeaveGroup(call *wire.Call, req *kmsg.LeaveGroupRequest) {
 
 // ConsumerGroupHeartbeat is all that a member of the consumer protocol sends.
 func (c *Coordinator) ConsumerGroupHeartbeat(call *wire.Call, req *kmsg.ConsumerGroupHeartbeatRequest) {
-	route := func(group string) (*Shard, error) {
-		if group == "" {
-			return nil, refusal.New(kerr.InvalidRequest, "the group id is empty")
-		}
-		if err := consumer.Check(req); err != nil {
-			return nil, err
-		}
-		return c.shardOf(group)
-	}
 	var response *kmsg.ConsumerGroupHeartbeatResponse
-	decide(route, req.Group, func(s *Shard) error {
-		if req.MemberEpoch != 0 && !s.exists(req.Group) {
-			return notFound(req.Group)
-		}
-		return join(s, req.Group, consumer.New, errClassicInUse, func(g *consumer.Group) (err error) {
-			response, err = g.Heartbeat(clientOf(call), req)
-			return err
-		})
-	}, func(err error) {
+	reply := func(err error) {
 		if err != nil {
 			response = &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: refusal.Code(err), ErrorMessage: refusal.Message(err)}
 		}
 		c.reply(call, response)
+	}
+	c.checkHeartbeat(req, func(err error) {
+		if err != nil {
+			reply(err)
+			return
+		}
+		decide(c.shardOf, req.Group, func(s *Shard) (err error) {
+			response, err = s.consumerHeartbeat(clientOf(call), req)
+			return err
+		}, reply)
 	})
+}
+
+// checkHeartbeat calls done with the refusal of a heartbeat that no group would
+// take, or with nil. That is later if it brings a new pattern, which a job compiles.
+func (c *Coordinator) checkHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest, done func(error)) {
+	if err := consumer.Check(req); err != nil || req.MemberEpoch < 0 || req.SubscribedTopicRegex == nil || *req.SubscribedTopicRegex == "" {
+		done(err)
+	} else if _, err := c.shardOf(req.Group); err != nil {
+		done(err)
+	} else {
+		c.patterns.Check(*req.SubscribedTopicRegex, done)
+	}
+}
+
+func (s *Shard) consumerHeartbeat(client membership.Client, req *kmsg.ConsumerGroupHeartbeatRequest) (response *kmsg.ConsumerGroupHeartbeatResponse, err error) {
+	joining := req.MemberEpoch == 0
+	if !joining && !s.exists(req.Group) {
+		return nil, notFound(req.Group)
+	}
+	if old, ok := s.groups[req.Group].(*classic.Group); ok && !old.Empty() {
+		if !joining { // It was removed, and the group became classic. This code has it join again.
+			return nil, kerr.UnknownMemberID
+		}
+		if err := s.upgrade(old, client, req); err != nil {
+			return nil, err
+		}
+	}
+	err = join(s, req.Group, consumer.New, func(g *consumer.Group) (err error) {
+		response, err = g.Heartbeat(client, req)
+		return err
+	})
+	return response, err
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/codec"
+	"quipu/core/group/budget"
 	"quipu/core/group/classic"
 	"quipu/core/group/consumer"
 	"quipu/core/group/ledger"
@@ -37,8 +38,9 @@ type Shard struct {
 	ledger  *ledger.Ledger
 	offsets *offsets.Store
 	// groups holds those that have had members. Others exist through their offsets alone.
-	groups  map[string]membership.Group
-	tickets *classic.Tickets
+	groups map[string]membership.Group
+	// offsetsAccount follows the store.
+	offsetsAccount budget.Account
 	// stored collects the membership records during the load, and is nil after
 	// it: from then on memory is ahead of the log.
 	stored map[string]*membership.Stored
@@ -51,12 +53,14 @@ type Shard struct {
 func (c *Coordinator) newShard(log journal.Log) *Shard {
 	host := &membership.Host{
 		Env: c.env, Guard: c.guard, Settings: c.settings, Topics: c.topics, GroupSettings: c.groupSettings,
-		Ledger: ledger.New(log, c.env.Clock, c.guard),
+		Ledger: ledger.New(log, c.env.Clock, c.guard, &c.backlog),
+		Memory: c.memory, Pace: c.pace, Patterns: c.patterns, Visibility: c.visibility, Migration: c.migration,
 	}
 	s := &Shard{
-		host: host, log: log, ledger: host.Ledger, offsets: offsets.NewStore(), tickets: classic.NewTickets(host),
+		host: host, log: log, ledger: host.Ledger, offsets: offsets.NewStore(), offsetsAccount: c.memory.Open(),
 		groups: map[string]membership.Group{}, stored: map[string]*membership.Stored{},
 	}
+	host.OnlyClassicLeft = s.downgrade
 	s.nextSweep = membership.NewDeadline(c.env.Clock, s.beginSweep)
 	s.nextDrop = membership.NewDeadline(c.env.Clock, s.dropDeletedTopics)
 	return s
@@ -64,6 +68,7 @@ func (c *Coordinator) newShard(log journal.Log) *Shard {
 
 // Apply takes a committed batch.
 func (s *Shard) Apply(batch record.Batch) {
+	defer s.chargeOffsets()
 	if batch.Control() {
 		if batch.Count > 0 { // Compaction leaves the header of a marker whose work is done.
 			s.offsets.End(batch.Producer, batch.Marker.Commit)
@@ -79,6 +84,8 @@ func (s *Shard) Apply(batch record.Batch) {
 		}
 	}
 }
+
+func (s *Shard) chargeOffsets() { s.offsetsAccount.Set(s.offsets.Bytes()) }
 
 func (s *Shard) apply(batch *record.Header, r record.Record) error {
 	var key ledger.Key
@@ -150,6 +157,7 @@ func (s *Shard) Loaded() {
 		if err := s.restore(id, s.stored[id]); err != nil {
 			s.host.Env.Log.Error("a group's records cannot be read, so its members must join again", "group", id, "error", err)
 		}
+		delete(s.stored, id)
 	}
 	s.stored = nil
 	s.dropDeletedTopics()
@@ -173,7 +181,7 @@ func (s *Shard) restore(id string, stored *membership.Stored) (err error) {
 // Resigned ends all that the shard has under way.
 func (s *Shard) Resigned() {
 	s.ledger.Close()
-	s.tickets.Close()
+	s.offsetsAccount.Set(0)
 	for _, id := range slices.Sorted(maps.Keys(s.groups)) {
 		s.groups[id].Close()
 	}
@@ -198,20 +206,17 @@ func (s *Shard) view(id string) membership.Group {
 	return classic.New(s.host, id, 0)
 }
 
-// join runs enter on the group as one of protocol G. If the group is new, or is
-// empty and of the other protocol, enter gets a fresh one, which is kept only
-// if it gains a member. A group that is in use under the other protocol gives mismatch.
-func join[G membership.Group](s *Shard, id string, create func(*membership.Host, string, int32) G, mismatch error, enter func(G) error) error {
-	present := s.view(id)
+// join runs enter on a group of protocol G, or on one without members. If that is
+// new, or of the other protocol, enter gets a fresh one, which is kept only if it
+// gains a member.
+func join[G membership.Group](s *Shard, id string, create func(*membership.Host, string, int32) G, enter func(G) error) error {
 	if g, ok := s.groups[id].(G); ok {
 		return enter(g)
 	}
-	switch {
-	case !present.Empty():
-		return mismatch
-	case s.groups[id] == nil && len(s.groups) >= maxGroups:
+	if s.groups[id] == nil && len(s.groups) >= maxGroups {
 		return errTooManyGroups
 	}
+	present := s.view(id)
 	g := create(s.host, id, present.Header().Epoch)
 	err := enter(g)
 	if !g.Empty() {

@@ -45,6 +45,8 @@ type Node struct {
 	OffsetMetadataMaxBytes                                                          int
 
 	GroupInitialRebalanceDelay, GroupMinSessionTimeout, GroupMaxSessionTimeout time.Duration
+	GroupMigrationPolicy                                                       string
+	GroupCoordinatorMaxBytes                                                   int64
 	GroupMaxSize, ConsumerMaxSize                                              int
 	ConsumerMinSessionTimeout, ConsumerMaxSessionTimeout                       time.Duration
 	ConsumerMinHeartbeatInterval, ConsumerMaxHeartbeatInterval                 time.Duration

@@ -29,7 +29,6 @@ var refusedRows = []row[Node]{
 	defaultOnly[Node]("controller.quorum.auto.join.enable", booleans, "false", "The voters are those of --voters."),
 	defaultOnly[Node]("group.coordinator.rebalance.protocols", textLists, "classic,consumer", "These two protocols are always served, and no other."),
 	defaultOnly[Node]("group.consumer.assignors", orderedLists, "uniform,range", "These two assignors are always offered, and uniform is the default."),
-	defaultOnly[Node]("group.consumer.migration.policy", texts.inAnyCase(), "disabled", "Only an empty group can change its protocol."),
 	defaultOnly[Node]("remote.log.storage.system.enable", booleans, "false", noTiers),
 	defaultOnly[Node]("errors.deadletterqueue.auto.create.topics.enable", booleans, "false", noShares),
 	defaultOnly[Node]("unstable.api.versions.enable", booleans, "false", "Quipu serves only Kafka's stable APIs.").internal(),

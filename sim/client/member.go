@@ -11,7 +11,7 @@ import (
 // GroupProtocol is the way in which a member gets its partitions.
 type GroupProtocol int
 
-// The protocols. All members of a group that work at one time use the same.
+// The protocols. Eager and Cooperative members do not share a group.
 const (
 	// Eager is the classic protocol, with every partition given up at each rebalance.
 	Eager GroupProtocol = iota
@@ -69,6 +69,8 @@ type Member struct {
 	haunted bool
 	// covered is how many partitions the last classic assignment gave out in all.
 	covered int
+	// joinUnanswered says that a JoinGroup under this id may yet arrive.
+	joinUnanswered bool
 }
 
 // NewMember makes a member that has yet to join. To restart one, make another.

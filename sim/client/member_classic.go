@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -41,8 +42,7 @@ func (m *Member) rejoin() error {
 	if err != nil {
 		return err
 	}
-	if joined.Generation > m.me.Epoch+1 {
-		// A generation went by without it, which may have given its partitions away.
+	if m.mayHaveLostPartitions(joined) {
 		m.drop(m.owned, false)
 	}
 	m.me.Epoch = joined.Generation
@@ -63,18 +63,35 @@ func (m *Member) rejoin() error {
 		return err
 	}
 	var assignment kmsg.ConsumerMemberAssignment
-	if err := assignment.ReadFrom(synced.MemberAssignment); err != nil || len(assignment.UserData) != 1 {
+	if err := assignment.ReadFrom(synced.MemberAssignment); err != nil || len(synced.MemberAssignment) > len(assignment.AppendTo(nil))+1 {
 		m.client.Complain("member %q was given %x, which no leader sent", m.me.ID, synced.MemberAssignment)
 		return kerr.RebalanceInProgress
 	}
 	var assigned []Partition
 	for _, topic := range assignment.Topics {
-		assigned = append(assigned, Partition{topic.Topic, topic.Partitions[0]})
+		for _, index := range topic.Partitions {
+			assigned = append(assigned, Partition{topic.Topic, index})
+		}
 	}
-	if m.covered = int(assignment.UserData[0]); m.adopt(assigned) {
+	m.covered = math.MaxInt // The coordinator of a consumer group sees for itself that a topic has grown.
+	if extra := synced.MemberAssignment[len(assignment.AppendTo(nil)):]; len(extra) > 0 {
+		m.covered = int(extra[0])
+	}
+	if m.adopt(assigned) {
 		m.settled = false // Another rebalance hands on what it has given up.
 	}
 	return nil
+}
+
+// mayHaveLostPartitions reports whether a generation went by without the member,
+// which may have given its partitions away. In a consumer group, which has no leader,
+// generations skip. There only a static member, or one whose JoinGroup is still on
+// its way, can be taken to the next without knowing.
+func (m *Member) mayHaveLostPartitions(joined *kmsg.JoinGroupResponse) bool {
+	if joined.LeaderID != "" {
+		return joined.Generation > m.me.Epoch+1
+	}
+	return joined.Generation != m.me.Epoch && (m.me.Instance != nil || m.joinUnanswered)
 }
 
 func (m *Member) join() (*kmsg.JoinGroupResponse, error) {
@@ -88,6 +105,7 @@ func (m *Member) join() (*kmsg.JoinGroupResponse, error) {
 		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "round-robin", Metadata: subscription.AppendTo(nil)}},
 	}, max(m.options.RebalanceTimeout, m.options.SessionTimeout))
 	if err != nil {
+		m.joinUnanswered = m.joinUnanswered || !errors.Is(err, ErrNotSent)
 		return nil, err
 	}
 	joined := answer.(*kmsg.JoinGroupResponse)
@@ -98,8 +116,9 @@ func (m *Member) join() (*kmsg.JoinGroupResponse, error) {
 }
 
 // lead deals the partitions round. One that somebody else still has goes to
-// nobody, until that member has given it up. Each assignment also says how many
-// were given out, so that any member can see when another rebalance is needed.
+// nobody, until that member has given it up. A byte after each assignment says how
+// many were given out, so that any member can see when another rebalance is needed.
+// As user data it would keep the group from changing protocol.
 func (m *Member) lead(members []kmsg.JoinGroupResponseMember) []kmsg.SyncGroupRequestGroupAssignment {
 	slices.SortFunc(members, func(a, b kmsg.JoinGroupResponseMember) int { return cmp.Compare(a.MemberID, b.MemberID) })
 	claims := map[Partition][]int{}
@@ -123,8 +142,7 @@ func (m *Member) lead(members []kmsg.JoinGroupResponseMember) []kmsg.SyncGroupRe
 	}
 	assignments := make([]kmsg.SyncGroupRequestGroupAssignment, len(members))
 	for i, member := range members {
-		shares[i].UserData = []byte{covered}
-		assignments[i] = kmsg.SyncGroupRequestGroupAssignment{MemberID: member.MemberID, MemberAssignment: shares[i].AppendTo(nil)}
+		assignments[i] = kmsg.SyncGroupRequestGroupAssignment{MemberID: member.MemberID, MemberAssignment: append(shares[i].AppendTo(nil), covered)}
 	}
 	return assignments
 }

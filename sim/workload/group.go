@@ -18,7 +18,9 @@ const (
 	knobGroup = "group"
 	// knobProtocol is a client.GroupProtocol.
 	knobProtocol = "protocol"
-	knobStatic   = "static"
+	// knobRolling has a member of a classic protocol draw, at each restart, between that and the consumer protocol.
+	knobRolling = "rolling"
+	knobStatic  = "static"
 	// knobCommitFirst has a member commit before it processes. It is the same in all of a group.
 	knobCommitFirst = "commit_first"
 	knobSessionMs   = "session_ms"
@@ -39,13 +41,13 @@ func drawGroups(r *rand.Rand, plan *Plan) {
 	for group := range oneOf(r, 0, 0, 1, 1, 1, 2) {
 		protocols := oneOf(r, []client.GroupProtocol{client.Eager}, []client.GroupProtocol{client.Cooperative},
 			[]client.GroupProtocol{client.ServerSide}, []client.GroupProtocol{client.ServerSide},
-			// Here each side must wait until the group is empty.
-			[]client.GroupProtocol{client.Eager, client.ServerSide})
+			[]client.GroupProtocol{client.Eager, client.ServerSide}, []client.GroupProtocol{client.Cooperative, client.ServerSide})
+		rolling := oneOf(r, 0, 1)
 		commitFirst, static, whim := oneOf(r, 0, 0, 1), oneOf(r, []int{0}, []int{0}, []int{1}, []int{0, 1}), oneOf(r, 0, 1000, 2000, 6000)
 		for range oneOf(r, 1, 2, 2, 3, 4) {
 			plan.add(r, Client{Kind: "member", Topics: topics, PaceMs: oneOf(r, 100, 300), Knobs: map[string]int{
 				knobGroup: group + 1, knobProtocol: int(oneOf(r, protocols...)), knobStatic: oneOf(r, static...), knobCommitFirst: commitFirst,
-				knobSessionMs: oneOf(r, 2000, 3000), knobRange: oneOf(r, 0, 0, 1), knobPattern: oneOf(r, 0, 0, 1), knobWhimMs: whim,
+				knobSessionMs: oneOf(r, 2000, 3000), knobRange: oneOf(r, 0, 0, 1), knobPattern: oneOf(r, 0, 0, 1), knobWhimMs: whim, knobRolling: rolling,
 			}})
 		}
 		if !chance(r, 3) {

@@ -73,6 +73,9 @@ func takePart(a *actor) {
 }
 
 func (w *worker) beBorn() {
+	if w.member != nil && w.plan.Knobs[knobRolling] != 0 {
+		w.options.Protocol = oneOf(w.Rand(), client.GroupProtocol(w.plan.Knobs[knobProtocol]), client.ServerSide)
+	}
 	w.member = client.NewMember(w.Client, w.options)
 	w.consumer = client.NewConsumer(w.Client, client.ConsumerOptions{MaxWait: 200 * time.Millisecond, MinBytes: 1, MaxBytes: 2000})
 	w.next, w.saved, w.since, w.doomed = map[client.Partition]int64{}, map[client.Partition]int64{}, map[client.Partition]int32{}, false

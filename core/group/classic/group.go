@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/codec"
+	"quipu/core/group/budget"
 	"quipu/core/group/catalog"
 	"quipu/core/group/membership"
 	"quipu/core/guard"
@@ -24,6 +25,10 @@ const (
 	stable     = "Stable"
 )
 
+// maxNamesRead bounds the topic names that are read from a group's subscriptions
+// in one turn of the loop. A group with more is taken to read every topic.
+const maxNamesRead = 2_000_000
+
 var (
 	markResumedStable    = guard.NewMark("group: a stable classic group moved to a new coordinator")
 	markResumedRebalance = guard.NewMark("group: a classic group moved to a new coordinator in mid-rebalance")
@@ -33,10 +38,11 @@ var (
 
 // Group is a group that speaks the classic protocol.
 type Group struct {
-	host   *membership.Host
-	id     string
-	header membership.Header
-	roster roster
+	host    *membership.Host
+	id      string
+	header  membership.Header
+	roster  roster
+	account budget.Account
 	// deadline ends the present step of a rebalance.
 	deadline *membership.Deadline
 	// gatherUntil is the latest end of the wait for more members that a new
@@ -47,7 +53,7 @@ type Group struct {
 // New makes an empty group, whose first generation will follow epoch. Nothing is
 // written until a member joins.
 func New(host *membership.Host, id string, epoch int32) *Group {
-	g := &Group{host: host, id: id, roster: newRoster()}
+	g := &Group{host: host, id: id, roster: newRoster(), account: host.Memory.Open()}
 	g.header = membership.Header{Type: membership.Classic, Epoch: epoch, Phase: empty}
 	g.deadline = membership.NewDeadline(host.Env.Clock, g.overdue)
 	return g
@@ -59,8 +65,8 @@ func Restore(host *membership.Host, id string, stored *membership.Stored) (*Grou
 	g := New(host, id, 0)
 	g.header = stored.Header
 	for _, memberID := range slices.Sorted(maps.Keys(stored.Members)) {
-		m := g.newMember(memberID, profile{})
-		err := codec.Unmarshal(stored.Members[memberID], &m.profile)
+		m := g.newMember(memberID, Profile{})
+		err := codec.Unmarshal(stored.Members[memberID], &m.Profile)
 		if assignment := stored.Assignments[memberID]; err == nil && assignment != nil {
 			err = codec.Unmarshal(assignment, &m.assignment)
 		}
@@ -78,11 +84,21 @@ func Restore(host *membership.Host, id string, stored *membership.Stored) (*Grou
 		host.Guard.Reach(markResumedRebalance)
 		g.deadline.Set(g.roster.rebalanceTimeout())
 	}
+	g.charge()
 	return g, nil
 }
 
-func (g *Group) newMember(id string, p profile) *member {
-	m := &member{id: id, profile: p}
+// Keep stores a group that has no members, so that it exists without offsets too.
+func (g *Group) Keep() { g.enterPhase(empty) }
+
+// charge brings the group's account up to date.
+func (g *Group) charge() { g.account.Set(g.header.Bytes(g.id) + g.roster.bytes) }
+
+// Bytes implements [membership.Group].
+func (g *Group) Bytes() int { return g.account.Bytes() }
+
+func (g *Group) newMember(id string, p Profile) *member {
+	m := &member{id: id, Profile: p}
 	m.session = membership.NewDeadline(g.host.Env.Clock, func() {
 		g.host.Guard.Reach(markSessionExpired)
 		g.expel(fmt.Sprintf("%s sent no heartbeat for %v", m.name(), m.SessionTimeout), m)
@@ -101,6 +117,7 @@ func (g *Group) Empty() bool { return len(g.roster.members) == 0 }
 
 // Close implements [membership.Group].
 func (g *Group) Close() {
+	g.account.Set(0)
 	g.deadline.Stop()
 	for _, m := range g.roster.sorted() {
 		g.roster.drop(m, kerr.NotCoordinator)
@@ -110,7 +127,7 @@ func (g *Group) Close() {
 // current finds the member that a request comes from, if it is of this generation.
 func (g *Group) current(id string, instance *string, generation int32) (*member, error) {
 	m, err := g.roster.find(id, instance)
-	if err == nil && generation != g.header.Epoch {
+	if err == nil && generation != g.generationOf(m) {
 		return nil, kerr.IllegalGeneration
 	}
 	return m, err
@@ -168,14 +185,16 @@ func (g *Group) Subscribed() func(catalog.Topic) bool {
 	if g.header.ProtocolType != membership.ConsumerProtocol && !g.Empty() {
 		return nil
 	}
-	names := map[string]bool{}
+	names, read := map[string]bool{}, 0
 	for _, m := range g.roster.members {
 		subscribed, ok := topics(m.Protocols[0].Metadata)
-		if !ok {
+		if read += len(subscribed); !ok || read > maxNamesRead {
 			return nil
 		}
 		for _, name := range subscribed {
-			names[name] = true
+			if topic, exists := g.host.Topics.ByName(name); exists {
+				names[topic.Name] = true
+			}
 		}
 	}
 	return func(topic catalog.Topic) bool { return names[topic.Name] }

@@ -16,7 +16,7 @@ const maxProtocols = 64
 
 // The versions of JoinGroup that brought a change of behaviour.
 const (
-	versionWithTickets        = 4
+	VersionWithTickets        = 4
 	versionWithNullProtocol   = 7
 	versionWithSkipAssignment = 9
 )
@@ -39,14 +39,14 @@ func ForVersion(response *kmsg.JoinGroupResponse, version int16) *kmsg.JoinGroup
 // Join takes a JoinGroup, and calls reply exactly once: at once if the member
 // can stay in this generation or is refused, or else when the next is complete.
 func (g *Group) Join(client membership.Client, req *kmsg.JoinGroupRequest, tickets *Tickets, reply func(*kmsg.JoinGroupResponse)) {
-	if err := g.checkForm(req); err != nil {
+	if err := CheckJoin(g.host, req); err != nil {
 		reply(JoinRefusal(req.MemberID, err))
 		return
 	}
-	p := newProfile(client, req)
+	p := NewProfile(client, req)
 	known, err := g.identify(req, tickets)
 	if err == nil {
-		err = g.checkFit(req.ProtocolType, &p, known)
+		err = g.checkFit(req, &p, known)
 	}
 	switch {
 	case err != nil:
@@ -56,20 +56,20 @@ func (g *Group) Join(client membership.Client, req *kmsg.JoinGroupRequest, ticke
 	case known != nil:
 		g.rejoin(known, p, req, reply)
 	case req.MemberID != "":
-		tickets.redeem(g.id, req.MemberID)
+		tickets.Redeem(req.MemberID)
 		g.enter(req.MemberID, p, req, reply)
 	case req.InstanceID != nil:
 		g.enter(g.host.NewMemberID(*req.InstanceID), p, req, reply)
-	case req.Version < versionWithTickets:
+	case req.Version < VersionWithTickets:
 		g.enter(g.host.NewMemberID(client.ID), p, req, reply)
 	default:
-		reply(JoinRefusal(tickets.issue(g.id, client.ID, p.SessionTimeout)))
+		reply(JoinRefusal(tickets.Issue(g.host, g.id, &p)))
 	}
 }
 
-// checkForm refuses a request that no group would take.
-func (g *Group) checkForm(req *kmsg.JoinGroupRequest) error {
-	session, limits := int64(req.SessionTimeoutMillis), g.host.Settings
+// CheckJoin refuses a request that no group would take.
+func CheckJoin(host *membership.Host, req *kmsg.JoinGroupRequest) error {
+	session, limits := int64(req.SessionTimeoutMillis), host.Settings
 	size := 0
 	for _, offered := range req.Protocols {
 		if len(offered.Name) > membership.MaxIDBytes {
@@ -95,7 +95,7 @@ func (g *Group) identify(req *kmsg.JoinGroupRequest, tickets *Tickets) (*member,
 	switch {
 	case req.MemberID == "" && req.InstanceID != nil:
 		return g.roster.static[*req.InstanceID], nil
-	case req.MemberID == "" || req.InstanceID == nil && tickets.holds(g.id, req.MemberID):
+	case req.MemberID == "" || req.InstanceID == nil && tickets.Holds(g.host, g.id, req.MemberID):
 		return nil, nil
 	default:
 		return g.roster.find(req.MemberID, req.InstanceID)
@@ -103,22 +103,24 @@ func (g *Group) identify(req *kmsg.JoinGroupRequest, tickets *Tickets) (*member,
 }
 
 // checkFit refuses a member that this group cannot take, in the place of known or as a newcomer.
-func (g *Group) checkFit(protocolType string, p *profile, known *member) error {
-	members, bytes := len(g.roster.members)+1, g.roster.bytes+p.size()
+func (g *Group) checkFit(req *kmsg.JoinGroupRequest, p *Profile, known *member) error {
+	var replaced *Profile
 	if known != nil {
-		members, bytes = members-1, bytes-known.size()
+		replaced = &known.Profile
 	}
-	switch {
-	case !g.Empty() && protocolType != g.header.ProtocolType || !g.roster.agrees(p, known):
+	switch support := &g.roster.support; {
+	case !g.Empty() && req.ProtocolType != g.header.ProtocolType || !support.Agrees(p, replaced):
 		return kerr.InconsistentGroupProtocol
-	case known == nil && members > g.host.Settings.GroupMaxSize || bytes > membership.MaxGroupBytes:
+	case known == nil && len(g.roster.members) >= g.host.Settings.GroupMaxSize || support.BytesWith(p, replaced) > membership.MaxGroupBytes:
 		return kerr.GroupMaxSizeReached
+	case known != nil:
+		return g.host.Memory.CheckGrowth(p.Bytes(known.id)-known.Bytes(known.id), 1)
 	}
-	return nil
+	return g.host.Memory.CheckNew(g.header.Bytes(g.id) + g.roster.bytes + p.Bytes(req.MemberID) - g.Bytes())
 }
 
 // enter takes in a newcomer.
-func (g *Group) enter(id string, p profile, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
+func (g *Group) enter(id string, p Profile, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
 	m, first := g.newMember(id, p), g.Empty()
 	g.header.ProtocolType = req.ProtocolType
 	g.roster.add(m)
@@ -136,8 +138,8 @@ func (g *Group) enter(id string, p profile, req *kmsg.JoinGroupRequest, reply fu
 // rejoin takes a member's JoinGroup under the id that it has. One that changes
 // nothing is a retry, unless the leader of a stable group sends it: that is how
 // the leader asks to assign anew, for instance when a topic has grown.
-func (g *Group) rejoin(m *member, p profile, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
-	p.Instance = m.Instance
+func (g *Group) rejoin(m *member, p Profile, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
+	p.Instance, p.MemberEpoch = m.Instance, m.MemberEpoch
 	phase := g.header.Phase
 	retry := m.wantsTheSame(&p) && (phase == completing || phase == stable && m.id != g.header.Leader)
 	if retry {
@@ -155,7 +157,7 @@ func (g *Group) rejoin(m *member, p profile, req *kmsg.JoinGroupRequest, reply f
 }
 
 // replace gives a static member's place to its next run.
-func (g *Group) replace(old *member, p profile, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
+func (g *Group) replace(old *member, p Profile, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
 	m := g.newMember(g.host.NewMemberID(*p.Instance), p)
 	m.assignment, m.synced = old.assignment, true
 	g.roster.drop(old, kerr.FencedInstanceID)
@@ -170,13 +172,14 @@ func (g *Group) replace(old *member, p profile, req *kmsg.JoinGroupRequest, repl
 	}
 	profileKey, assignmentKey := membership.Keys(g.id, m.id)
 	g.host.Ledger.Write(append(membership.Tombstones(g.id, old.id),
-		profileKey.Put(m.profile), assignmentKey.Put(m.assignment), g.header.Record(g.id))...)
+		profileKey.Put(m.Profile), assignmentKey.Put(m.assignment), g.header.Record(g.id))...)
 	if !seamless {
 		g.await(m, reply)
 		return
 	}
 
 	g.host.Guard.Reach(markStaticReturn)
+	g.charge()
 	m.alive()
 	response := g.welcome(m)
 	// A leader must not assign again in the same generation. One too old to be
@@ -195,6 +198,8 @@ func (g *Group) assignmentSuits(old, m *member) bool {
 	}
 	before, _ := topics(old.metadata(g.header.Protocol))
 	now, _ := topics(m.metadata(g.header.Protocol))
+	slices.Sort(before)
+	slices.Sort(now)
 	return g.header.ProtocolType != membership.ConsumerProtocol || slices.Equal(before, now)
 }
 
@@ -216,7 +221,7 @@ func (g *Group) welcome(m *member) *kmsg.JoinGroupResponse {
 
 func (g *Group) saveProfile(m *member) {
 	key, _ := membership.Keys(g.id, m.id)
-	g.host.Ledger.Write(key.Put(m.profile))
+	g.host.Ledger.Write(key.Put(m.Profile))
 }
 
 func withReason(event string, req *kmsg.JoinGroupRequest) string {

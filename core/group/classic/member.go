@@ -11,14 +11,16 @@ import (
 	"quipu/core/group/membership"
 )
 
-// profile is what a member says of itself. It is stored.
-type profile struct {
+// Profile is what a member says of itself. It is stored.
+type Profile struct {
 	Instance         *string           `cbor:"1,keyasint,omitempty"`
 	Client           membership.Client `cbor:"2,keyasint"`
 	SessionTimeout   time.Duration     `cbor:"3,keyasint"`
 	RebalanceTimeout time.Duration     `cbor:"4,keyasint"`
 	// Protocols are the ways of assigning that it knows, its favourite first.
 	Protocols []protocol `cbor:"5,keyasint"`
+	// MemberEpoch is what it had in a consumer group. It counts while the header says Downgraded.
+	MemberEpoch int32 `cbor:"6,keyasint,omitempty"`
 }
 
 type protocol struct {
@@ -26,8 +28,9 @@ type protocol struct {
 	Metadata []byte `cbor:"2,keyasint"`
 }
 
-func newProfile(client membership.Client, req *kmsg.JoinGroupRequest) profile {
-	p := profile{
+// NewProfile reads a request that has passed CheckJoin.
+func NewProfile(client membership.Client, req *kmsg.JoinGroupRequest) Profile {
+	p := Profile{
 		Instance:         req.InstanceID,
 		Client:           client,
 		SessionTimeout:   time.Duration(req.SessionTimeoutMillis) * time.Millisecond,
@@ -37,18 +40,19 @@ func newProfile(client membership.Client, req *kmsg.JoinGroupRequest) profile {
 		p.RebalanceTimeout = p.SessionTimeout
 	}
 	for _, offered := range req.Protocols {
-		if !p.knows(offered.Name) {
+		if !p.Knows(offered.Name) {
 			p.Protocols = append(p.Protocols, protocol{offered.Name, bytes.Clone(offered.Metadata)})
 		}
 	}
 	return p
 }
 
-func (p *profile) knows(name string) bool {
+// Knows reports whether the member offers a protocol.
+func (p *Profile) Knows(name string) bool {
 	return slices.ContainsFunc(p.Protocols, func(known protocol) bool { return known.Name == name })
 }
 
-func (p *profile) metadata(name string) []byte {
+func (p *Profile) metadata(name string) []byte {
 	for _, known := range p.Protocols {
 		if known.Name == name {
 			return known.Metadata
@@ -57,7 +61,14 @@ func (p *profile) metadata(name string) []byte {
 	return nil
 }
 
-func (p *profile) size() int {
+// Bytes is about the memory of a member with this profile, its assignment apart.
+func (p *Profile) Bytes(id string) int {
+	const protocolBytes = 128
+	return membership.MemberBytes(id, p.Instance, p.Client) + len(p.Protocols)*protocolBytes + p.Size()
+}
+
+// Size is that of its protocols' names and subscriptions.
+func (p *Profile) Size() int {
 	size := 0
 	for _, known := range p.Protocols {
 		size += len(known.Name) + len(known.Metadata)
@@ -65,18 +76,18 @@ func (p *profile) size() int {
 	return size
 }
 
-func (p *profile) wantsTheSame(other *profile) bool {
+func (p *Profile) wantsTheSame(other *Profile) bool {
 	return slices.EqualFunc(p.Protocols, other.Protocols, func(a, b protocol) bool {
 		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 	})
 }
 
-func (p *profile) equal(other *profile) bool {
+func (p *Profile) equal(other *Profile) bool {
 	return p.Client == other.Client && p.SessionTimeout == other.SessionTimeout &&
 		p.RebalanceTimeout == other.RebalanceTimeout && p.wantsTheSame(other)
 }
 
-// topics reads a consumer's subscription, sorted. Every version of it starts as
+// topics reads a consumer's subscription. Every version of it starts as
 // the first did, so it is read as that.
 func topics(metadata []byte) ([]string, bool) {
 	const versionBytes = 2
@@ -87,13 +98,12 @@ func topics(metadata []byte) ([]string, bool) {
 	if subscription.ReadFrom(slices.Concat(make([]byte, versionBytes), metadata[versionBytes:])) != nil {
 		return nil, false
 	}
-	slices.Sort(subscription.Topics)
 	return subscription.Topics, true
 }
 
 type member struct {
 	id string
-	profile
+	Profile
 	assignment []byte
 	// session runs only while no request of the member's is held: it cannot
 	// heartbeat while it waits for an answer.

@@ -26,6 +26,7 @@ var (
 // enterPhase stores the header with a new phase.
 func (g *Group) enterPhase(phase string) {
 	g.header.Phase = phase
+	g.charge()
 	g.host.Ledger.Write(g.header.Record(g.id))
 }
 
@@ -46,6 +47,7 @@ func (g *Group) prepare(reason string) {
 // await holds a member's JoinGroup.
 func (g *Group) await(m *member, reply func(*kmsg.JoinGroupResponse)) {
 	g.roster.hold(m, reply)
+	g.charge()
 	g.completeIfAllJoined()
 }
 
@@ -56,6 +58,7 @@ func (g *Group) expel(reason string, members ...*member) {
 		g.host.Ledger.Write(membership.Tombstones(g.id, m.id)...)
 		g.roster.drop(m, kerr.UnknownMemberID)
 	}
+	g.charge()
 	g.completeIfAllJoined()
 }
 
@@ -68,7 +71,7 @@ func (g *Group) completeIfAllJoined() {
 // complete starts the next generation, and answers those who have joined it.
 func (g *Group) complete() {
 	g.header.Epoch++
-	g.gatherUntil = 0
+	g.gatherUntil, g.header.Downgraded = 0, false
 	if g.Empty() {
 		g.header.Protocol, g.header.Leader, g.header.EmptySince = "", "", g.host.Env.Clock.Wall()
 		g.deadline.Stop()
@@ -153,8 +156,22 @@ func (g *Group) checkSync(req *kmsg.SyncGroupRequest) error {
 		return kerr.RebalanceInProgress
 	case slices.ContainsFunc(req.GroupAssignment, oversized):
 		return kerr.MessageTooLarge
+	case g.header.Phase == completing && req.MemberID == g.header.Leader && !g.hasRoomFor(req.GroupAssignment):
+		return kerr.MessageTooLarge // Clients know no closer code for SyncGroup.
 	}
 	return nil
+}
+
+// hasRoomFor reports whether the node can keep these assignments in the place of the last.
+func (g *Group) hasRoomFor(assignments []kmsg.SyncGroupRequestGroupAssignment) bool {
+	growth := 0
+	for _, a := range assignments {
+		growth += len(a.MemberAssignment)
+	}
+	for _, m := range g.roster.members {
+		growth -= len(m.assignment)
+	}
+	return g.host.Memory.CheckGrowth(growth, len(g.roster.members)) == nil
 }
 
 // distribute takes the leader's decision. A member that it leaves out gets nothing.
@@ -166,7 +183,7 @@ func (g *Group) distribute(assignments []kmsg.SyncGroupRequestGroupAssignment) {
 	members := g.roster.sorted()
 	for _, m := range members {
 		if !bytes.Equal(m.assignment, given[m.id]) {
-			m.assignment = bytes.Clone(given[m.id])
+			g.roster.assign(m, bytes.Clone(given[m.id]))
 			_, key := membership.Keys(g.id, m.id)
 			g.host.Ledger.Write(key.Put(m.assignment))
 		}

@@ -15,17 +15,16 @@ import (
 type roster struct {
 	members map[string]*member
 	// static finds a member by its instance id.
-	static map[string]*member
-	// support counts the members that know each protocol.
-	support map[string]int
-	// bytes is the size of all members' protocols.
+	static  map[string]*member
+	support Support
+	// bytes is about the memory of all members.
 	bytes int
 	// joined counts the members whose JoinGroup is held.
 	joined int
 }
 
 func newRoster() roster {
-	return roster{members: map[string]*member{}, static: map[string]*member{}, support: map[string]int{}}
+	return roster{members: map[string]*member{}, static: map[string]*member{}}
 }
 
 func (r *roster) add(m *member) {
@@ -33,7 +32,7 @@ func (r *roster) add(m *member) {
 	if m.Instance != nil {
 		r.static[*m.Instance] = m
 	}
-	r.count(&m.profile, 1)
+	r.count(m, 1)
 }
 
 // drop takes a member out, and ends the requests held for it with code.
@@ -45,22 +44,26 @@ func (r *roster) drop(m *member, code *kerr.Error) {
 	if m.Instance != nil {
 		delete(r.static, *m.Instance)
 	}
-	r.count(&m.profile, -1)
-}
-
-func (r *roster) update(m *member, p profile) {
-	r.count(&m.profile, -1)
-	m.profile = p
-	r.count(&m.profile, 1)
-}
-
-func (r *roster) count(p *profile, step int) {
-	r.bytes += step * p.size()
-	for _, known := range p.Protocols {
-		if r.support[known.Name] += step; r.support[known.Name] == 0 {
-			delete(r.support, known.Name)
-		}
+	r.count(m, -1)
+	if len(r.members) == 0 { // Maps never shrink.
+		*r = newRoster()
 	}
+}
+
+func (r *roster) update(m *member, p Profile) {
+	r.count(m, -1)
+	m.Profile = p
+	r.count(m, 1)
+}
+
+func (r *roster) assign(m *member, assignment []byte) {
+	r.bytes += len(assignment) - len(m.assignment)
+	m.assignment = assignment
+}
+
+func (r *roster) count(m *member, step int) {
+	r.bytes += step * (m.Bytes(m.id) + len(m.assignment))
+	r.support.Count(&m.Profile, step)
 }
 
 // hold keeps a member's JoinGroup until the generation is complete. If one is
@@ -104,21 +107,12 @@ func (r *roster) sorted() []*member {
 	return slices.SortedFunc(maps.Values(r.members), func(a, b *member) int { return cmp.Compare(a.id, b.id) })
 }
 
-// agrees reports whether p has a protocol that all members but one know too.
-// That one, which p would replace, may be nil.
-func (r *roster) agrees(p *profile, replaced *member) bool {
-	return slices.ContainsFunc(p.Protocols, func(offered protocol) bool {
-		lacking := len(r.members) - r.support[offered.Name]
-		return lacking == 0 || lacking == 1 && replaced != nil && !replaced.knows(offered.Name)
-	})
-}
-
 // vote picks the protocol: each member backs its favourite among those that all know.
 func (r *roster) vote() string {
 	votes := map[string]int{}
 	for _, m := range r.members {
 		for _, known := range m.Protocols {
-			if r.support[known.Name] == len(r.members) {
+			if r.support.knowing[known.Name] == len(r.members) {
 				votes[known.Name]++
 				break
 			}

@@ -10,7 +10,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/codec"
+	"quipu/core/group/budget"
 	"quipu/core/group/catalog"
+	"quipu/core/group/classic"
 	"quipu/core/group/membership"
 	"quipu/core/guard"
 	"quipu/core/ids"
@@ -38,16 +40,30 @@ type Group struct {
 	held map[ids.Partition]struct{}
 	// nextTarget is the earliest time for computing targets again.
 	nextTarget time.Duration
+	// restored holds from a failover until the subscriptions have their topics again.
+	restored bool
+	// rights is the version of the ACLs by which members were last sorted into subscriptions.
+	rights uint64
+
+	// classic counts the members of the classic protocol.
+	classic   classic.Support
+	downgrade *membership.Deadline
+
+	account                     budget.Account
+	memberBytes, mostPartitions int
+	// outgrown says that its newest topics or partitions were refused.
+	outgrown bool
 }
 
 // New makes an empty group, whose epochs will follow epoch. Nothing is written
 // until a member joins.
 func New(host *membership.Host, id string, epoch int32) *Group {
 	return &Group{
-		host: host, id: id,
-		header:  membership.Header{Type: membership.Consumer, ProtocolType: membership.ConsumerProtocol, Epoch: epoch, AssignmentEpoch: epoch},
-		members: map[string]*member{}, static: map[string]*member{}, held: map[ids.Partition]struct{}{},
-		subscriptions: subscriptions{topics: host.Topics, version: host.Topics.Version(), byKey: map[string]*subscription{}},
+		host: host, id: id, account: host.Memory.Open(), rights: host.Visibility.Version(),
+		downgrade: membership.NewDeadline(host.Env.Clock, func() { host.OnlyClassicLeft(id) }),
+		header:    membership.Header{Type: membership.Consumer, ProtocolType: membership.ConsumerProtocol, Epoch: epoch, AssignmentEpoch: epoch},
+		members:   map[string]*member{}, static: map[string]*member{}, held: map[ids.Partition]struct{}{},
+		subscriptions: subscriptions{host: host, byKey: map[subscriptionKey]*subscription{}},
 	}
 }
 
@@ -62,14 +78,10 @@ func Restore(host *membership.Host, id string, stored *membership.Stored) (*Grou
 			return nil, fmt.Errorf("member %q: %w", memberID, err)
 		}
 	}
-	if g.header.Epoch == g.header.AssignmentEpoch && !g.Empty() {
-		if g.computeTargets() {
-			g.host.Ledger.Write(g.nextEpoch("the coordinator moved before the group had settled"))
-			g.publishTargets()
-		} else {
-			host.Guard.Reach(markResumed)
-		}
-	}
+	g.restored = !g.Empty()
+	g.charge()
+	g.followTopics()
+	g.offerDowngrade()
 	return g, nil
 }
 
@@ -78,31 +90,50 @@ func (g *Group) restoreMember(id string, stored *membership.Stored) (err error) 
 	if err = cmp.Or(codec.Unmarshal(stored.Members[id], &m.profile), m.restoreHoldings(stored.Assignments[id])); err != nil {
 		return err
 	}
-	if m.subscription, err = g.subscriptions.acquire(&m.profile); err != nil {
-		return err
-	}
+	m.subscription = g.subscriptions.acquire(&m.profile)
 	g.enroll(m)
 	for _, partitions := range []grants{m.assigned, m.revoking} {
 		for p := range partitions {
 			g.held[p] = struct{}{}
 		}
 	}
-	m.session.Set(g.host.GroupSettings(g.id).SessionTimeout)
+	g.resume(m)
+	return nil
+}
+
+// resume starts the timers of a member that comes from the log, or from a classic group.
+func (g *Group) resume(m *member) {
+	m.session.Set(g.sessionTimeout(m))
 	if len(m.revoking) > 0 {
 		m.revocation.Set(m.RebalanceTimeout)
 	}
-	return nil
+}
+
+func (g *Group) sessionTimeout(m *member) time.Duration {
+	if m.Classic != nil {
+		return m.Classic.SessionTimeout
+	}
+	return g.host.GroupSettings(g.id).SessionTimeout
+}
+
+func (g *Group) saveHoldings(m *member) {
+	_, key := membership.Keys(g.id, m.id)
+	g.host.Ledger.Write(key.Put(m.holdings()))
 }
 
 func (g *Group) newMember(id string) *member {
 	m := &member{id: id, assigned: grants{}, revoking: grants{}}
 	m.session = membership.NewDeadline(g.host.Env.Clock, func() {
 		g.host.Guard.Reach(markSessionExpired)
-		g.expel(m, fmt.Sprintf("sent no heartbeat for %v", g.host.GroupSettings(g.id).SessionTimeout))
+		g.expel(m, fmt.Sprintf("sent no heartbeat for %v", g.sessionTimeout(m)))
 	})
 	m.revocation = membership.NewDeadline(g.host.Env.Clock, func() {
 		g.host.Guard.Reach(markKeptTooLong)
 		g.expel(m, fmt.Sprintf("did not give up partitions within %v", m.RebalanceTimeout))
+	})
+	m.rebalance = membership.NewDeadline(g.host.Env.Clock, func() {
+		g.host.Guard.Reach(markClassicLate)
+		g.expel(m, fmt.Sprintf("did not join and sync within %v", m.RebalanceTimeout))
 	})
 	return m
 }
@@ -112,19 +143,39 @@ func (g *Group) enroll(m *member) {
 	if m.Instance != nil {
 		g.static[*m.Instance] = m
 	}
+	g.count(m, 1)
 }
 
-// expel removes a member. Its partitions are free at once: its commits are refused from now on.
-func (g *Group) expel(m *member, why string) {
-	m.session.Stop()
-	g.release(m, m.assigned)
-	g.release(m, m.revoking)
+// withdraw undoes enroll, and gives up the member's subscription.
+func (g *Group) withdraw(m *member) {
 	g.subscriptions.release(m.subscription)
 	delete(g.members, m.id)
 	if m.Instance != nil {
 		delete(g.static, *m.Instance)
 	}
+	g.count(m, -1)
+}
+
+func (g *Group) count(m *member, step int) {
+	g.memberBytes += step * m.bytes(m.id)
+	if m.Classic != nil {
+		g.classic.Count(m.Classic, step)
+	}
+}
+
+// expel removes a member. Its partitions are free at once: its commits are refused from now on.
+func (g *Group) expel(m *member, why string) {
+	m.stopTimers()
+	g.release(m, &m.assigned)
+	g.release(m, &m.revoking)
+	if g.withdraw(m); g.Empty() { // Maps never shrink.
+		g.members, g.static, g.held = map[string]*member{}, map[string]*member{}, map[ids.Partition]struct{}{}
+		g.subscriptions.byKey, g.mostPartitions, g.restored = map[subscriptionKey]*subscription{}, 0, false
+	}
 	g.host.Ledger.Write(append(membership.Tombstones(g.id, m.id), g.nextEpoch(m.name()+" "+why))...)
+	if g.charge(); m.Classic == nil {
+		g.offerDowngrade()
+	}
 }
 
 // Header implements [membership.Group].
@@ -133,15 +184,17 @@ func (g *Group) Header() *membership.Header { return &g.header }
 // Empty implements [membership.Group].
 func (g *Group) Empty() bool { return len(g.members) == 0 }
 
-// Has reports whether the group has a member of that id.
-func (g *Group) Has(id string) bool { return g.members[id] != nil }
+// UsesMemberEpochs reports whether the group has a member of that id, which is not classic.
+func (g *Group) UsesMemberEpochs(id string) bool {
+	return g.members[id] != nil && g.members[id].Classic == nil
+}
 
 // State implements [membership.Group].
 func (g *Group) State() string {
 	switch {
 	case g.Empty():
 		return "Empty"
-	case g.header.Epoch > g.header.AssignmentEpoch:
+	case g.header.Epoch > g.header.AssignmentEpoch || g.subscriptions.load.unresolved > 0 && !g.restored:
 		return "Assigning"
 	}
 	for _, m := range g.members {
@@ -155,9 +208,11 @@ func (g *Group) State() string {
 // Close implements [membership.Group].
 func (g *Group) Close() {
 	for _, m := range g.members {
-		m.session.Stop()
-		m.revocation.Stop()
+		m.stopTimers()
 	}
+	g.downgrade.Stop()
+	g.subscriptions.close()
+	g.account.Set(0)
 }
 
 // find gives the member that a request comes from.
@@ -169,7 +224,7 @@ func (g *Group) find(id string, instance *string) (*member, error) {
 		}
 	}
 	if m == nil {
-		return nil, refusal.New(kerr.UnknownMemberID, "%s is not in group %q", membership.Name(id, instance), g.id)
+		return nil, refusal.New(kerr.UnknownMemberID, "%s is not in the group", membership.Name(id, instance))
 	}
 	return m, nil
 }
@@ -183,6 +238,12 @@ func (g *Group) Admit(c membership.Committer, partitions []ids.Partition) error 
 	if c.Epoch < 0 && g.Empty() || c.Outsider() && c.Transactional {
 		return nil
 	}
+	// UNKNOWN_MEMBER_ID would have a replaced classic member join again, and fence its successor.
+	if c.Instance != nil {
+		if successor := g.static[*c.Instance]; successor != nil && successor.id != c.Member && successor.Classic != nil {
+			return kerr.FencedInstanceID
+		}
+	}
 	m, err := g.find(c.Member, nil)
 	if err != nil || c.Epoch == m.epoch && m.epoch != awayEpoch {
 		return err
@@ -192,7 +253,9 @@ func (g *Group) Admit(c membership.Committer, partitions []ids.Partition) error 
 		return since == 0 || c.Epoch < since
 	}
 	if c.Epoch > m.epoch || slices.ContainsFunc(partitions, notHeldSince) {
-		g.host.Guard.Reach(markStaleCommit)
+		if g.host.Guard.Reach(markStaleCommit); m.Classic != nil {
+			return kerr.IllegalGeneration
+		}
 		return kerr.StaleMemberEpoch
 	}
 	g.host.Guard.Reach(markTrailingCommit)
@@ -202,7 +265,7 @@ func (g *Group) Admit(c membership.Committer, partitions []ids.Partition) error 
 // AdmitReader says whether a member may fetch offsets: only at its present epoch.
 func (g *Group) AdmitReader(id string, epoch int32) error {
 	m, err := g.find(id, nil)
-	if err == nil && epoch != m.epoch {
+	if err == nil && m.Classic == nil && epoch != m.epoch {
 		return kerr.StaleMemberEpoch
 	}
 	return err
@@ -222,7 +285,9 @@ func (g *Group) Remove(id string, instance *string, why string) error {
 
 // Subscribed implements [membership.Group].
 func (g *Group) Subscribed() func(catalog.Topic) bool {
-	g.followTopics()
+	if g.followTopics(); g.subscriptions.load.unresolved > 0 {
+		return func(catalog.Topic) bool { return true }
+	}
 	subscribed := map[ids.Topic]bool{}
 	for _, s := range g.subscriptions.byKey {
 		for _, topic := range s.Topics {

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/group/budget"
 	"quipu/core/group/membership"
 	"quipu/core/guard"
 	"quipu/core/record"
@@ -25,14 +26,21 @@ var (
 func Check(req *kmsg.ConsumerGroupHeartbeatRequest) error {
 	invalid := func(problem string) error { return refusal.New(kerr.InvalidRequest, "%s", problem) }
 	unfit := func(id *string) bool { return id != nil && (*id == "" || len(*id) > membership.MaxIDBytes) }
-	joining := req.MemberEpoch == joinEpoch
+	joining, size := req.MemberEpoch == joinEpoch, 0
+	for _, name := range req.SubscribedTopicNames {
+		size += 1 + len(name)
+	}
 	switch {
+	case req.Group == "":
+		return invalid("the group id is empty")
 	case unfit(&req.MemberID) && (req.MemberID != "" || req.Version > 0 || !joining):
 		return invalid("the member id is empty or too long")
 	case unfit(req.InstanceID):
 		return invalid("the instance id is empty or too long")
 	case unfit(req.RackID):
 		return invalid("the rack id is empty or too long")
+	case size > membership.MaxMemberBytes:
+		return refusal.New(kerr.InvalidRequest, "the subscription has %d bytes, and the limit is %d", size, membership.MaxMemberBytes)
 	case req.MemberEpoch < awayEpoch:
 		return invalid("the member epoch is below -2")
 	case req.MemberEpoch == awayEpoch && req.InstanceID == nil:
@@ -58,26 +66,32 @@ func (g *Group) Heartbeat(client membership.Client, req *kmsg.ConsumerGroupHeart
 	if err != nil {
 		return nil, err
 	}
-	if err := g.update(m, client, req); err != nil {
+	timing, rights := g.host.GroupSettings(g.id), g.host.Visibility.Version()
+	// A client that may have missed a reply says everything again, and is told everything.
+	// So is one from whose last reply the ACLs may have taken a topic.
+	tellAll := req.Topics != nil || m.rights != rights
+	if m.subscription != nil && (tellAll || !m.settled(g.header.AssignmentEpoch)) && !g.host.Pace.Take(m.weight()) {
+		m.session.Set(g.sessionTimeout(m))
+		return nil, budget.ErrBusy
+	}
+	if err := g.update(m, req.MemberID, m.updated(client, req)); err != nil {
 		return nil, err
 	}
 	g.followTopics()
 	g.updateTargets()
 	changed := g.reconcile(m, req.MemberEpoch, req.Topics)
 	if changed {
-		_, key := membership.Keys(g.id, m.id)
-		g.host.Ledger.Write(key.Put(m.holdings()))
+		g.saveHoldings(m)
 	}
 
-	timing := g.host.GroupSettings(g.id)
 	m.session.Set(timing.SessionTimeout)
 	interval := timing.HeartbeatInterval
-	if !m.settled(g.header.Epoch) && len(m.revoking) == 0 {
+	if (!m.settled(g.header.Epoch) || g.subscriptions.load.unresolved > 0) && len(m.revoking) == 0 {
 		interval = min(interval, eagerInterval)
 	}
 	response := &kmsg.ConsumerGroupHeartbeatResponse{MemberID: new(m.id), MemberEpoch: m.epoch, HeartbeatIntervalMillis: int32(interval.Milliseconds())}
-	// A client that may have missed a reply says everything again, and is told everything.
-	if changed || req.Topics != nil {
+	if changed || tellAll {
+		m.rights = rights
 		response.Assignment = &kmsg.ConsumerGroupHeartbeatResponseAssignment{}
 		for _, topic := range byTopic(m.assigned.sorted()) {
 			response.Assignment.Topics = append(response.Assignment.Topics,
@@ -97,6 +111,8 @@ func (g *Group) identify(client membership.Client, req *kmsg.ConsumerGroupHeartb
 	}
 	m, err := g.find(req.MemberID, req.InstanceID)
 	switch {
+	case err == nil && m.Classic != nil:
+		return nil, kerr.UnknownMemberID
 	case err != nil || req.MemberEpoch == m.epoch:
 		return m, err
 	case req.MemberEpoch == m.previousEpoch && m.epoch != awayEpoch && report(req.Topics).within(m):
@@ -115,7 +131,8 @@ func (g *Group) place(id string, instance *string) (*member, error) {
 	case m != nil:
 		return m, nil
 	case instance != nil && g.static[*instance] != nil:
-		if m = g.static[*instance]; m.epoch != awayEpoch {
+		// A classic member cannot say that it is away.
+		if m = g.static[*instance]; m.epoch != awayEpoch && m.Classic == nil {
 			return nil, refusal.New(kerr.UnreleasedInstanceID, "instance %q is in use by member %q, which has not left", *instance, m.id)
 		}
 		return m, nil
@@ -125,13 +142,15 @@ func (g *Group) place(id string, instance *string) (*member, error) {
 	return g.newMember(id), nil
 }
 
-// update takes in what a member says of itself, as one write.
-func (g *Group) update(m *member, client membership.Client, req *kmsg.ConsumerGroupHeartbeatRequest) error {
-	p, newcomer := m.updated(client, req), m.subscription == nil
-	if !newcomer && m.epoch != awayEpoch && p.equal(&m.profile) {
+// update takes in what a member says of itself, as one write, which begins with
+// the records given. Under another id it is a static member's next run.
+func (g *Group) update(m *member, id string, p profile, records ...record.Record) error {
+	newcomer := m.subscription == nil
+	nextRun := !newcomer && (m.epoch == awayEpoch || m.id != id)
+	if !newcomer && !nextRun && p.equal(&m.profile) {
 		return nil
 	}
-	s, err := g.subscriptions.acquire(&p)
+	s, err := g.subscribe(m, &p)
 	if err != nil {
 		return err
 	}
@@ -143,19 +162,20 @@ func (g *Group) update(m *member, client membership.Client, req *kmsg.ConsumerGr
 		cause = "changed its subscription"
 	case p.Assignor != m.Assignor:
 		cause = "asked for another assignor"
+	case len(records) > 0:
+		cause = "changed to the consumer protocol"
 	}
+	wasClassic := m.Classic != nil
 	if !newcomer {
-		g.subscriptions.release(m.subscription)
+		g.withdraw(m)
 	}
-
-	var records []record.Record
-	if m.epoch == awayEpoch {
+	if nextRun {
 		g.host.Guard.Reach(markStaticReturn)
-		records = membership.Tombstones(g.id, m.id)
-		delete(g.members, m.id)
-		m.id, m.epoch, m.previousEpoch = req.MemberID, joinEpoch, joinEpoch
+		records = append(records, membership.Tombstones(g.id, m.id)...)
+		m.id, m.epoch, m.previousEpoch = id, joinEpoch, joinEpoch
 	}
 	m.profile, m.subscription = p, s
+	m.rebalance.Stop()
 	g.enroll(m)
 	profileKey, holdingsKey := membership.Keys(g.id, m.id)
 	records = append(records, profileKey.Put(m.profile), holdingsKey.Put(m.holdings()))
@@ -163,7 +183,29 @@ func (g *Group) update(m *member, client membership.Client, req *kmsg.ConsumerGr
 		records = append(records, g.nextEpoch(m.name()+" "+cause))
 	}
 	g.host.Ledger.Write(records...)
+	m.session.Set(g.sessionTimeout(m))
+	if g.charge(); !newcomer && !wasClassic {
+		g.offerDowngrade()
+	}
 	return nil
+}
+
+// subscribe gives the subscription for a member's new profile, if there is room and time for it.
+func (g *Group) subscribe(m *member, p *profile) (*subscription, error) {
+	g.followRights()
+	s, err := g.subscriptions.acquireResolved(p)
+	if err != nil {
+		return nil, err
+	}
+	// The first target is computed whatever the pace, so it is asked here.
+	if err = g.checkRoom(m, p); err == nil && g.header.AssignmentEpoch == joinEpoch && !g.host.Pace.Take(g.assignorWork()) {
+		err = budget.ErrBusy
+	}
+	if err != nil {
+		g.subscriptions.release(s)
+		return nil, err
+	}
+	return s, nil
 }
 
 func (g *Group) leave(req *kmsg.ConsumerGroupHeartbeatRequest) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
@@ -171,13 +213,12 @@ func (g *Group) leave(req *kmsg.ConsumerGroupHeartbeatRequest) (*kmsg.ConsumerGr
 	if err != nil {
 		return nil, err
 	}
-	if req.MemberEpoch == leaveEpoch {
+	if req.MemberEpoch == leaveEpoch || m.Classic != nil {
 		g.expel(m, "left")
 	} else {
-		g.release(m, m.revoking)
+		g.release(m, &m.revoking)
 		m.epoch = awayEpoch
-		_, key := membership.Keys(g.id, m.id)
-		g.host.Ledger.Write(key.Put(m.holdings()))
+		g.saveHoldings(m)
 	}
 	return &kmsg.ConsumerGroupHeartbeatResponse{MemberID: new(m.id), MemberEpoch: req.MemberEpoch}, nil
 }

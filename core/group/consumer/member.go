@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/codec"
+	"quipu/core/group/classic"
 	"quipu/core/group/membership"
 	"quipu/core/ids"
 )
@@ -30,6 +31,8 @@ type profile struct {
 	// Topics is sorted.
 	Topics []string `cbor:"6,keyasint,omitempty"`
 	Regex  string   `cbor:"7,keyasint,omitempty"`
+	// Classic is what a member of the classic protocol sent, and nil for any other.
+	Classic *classic.Profile `cbor:"8,keyasint,omitempty"`
 }
 
 // updated is the profile with what a heartbeat says. Null means unchanged.
@@ -48,7 +51,7 @@ func (p profile) updated(client membership.Client, req *kmsg.ConsumerGroupHeartb
 		p.Assignor = *req.ServerAssignor
 	}
 	if req.SubscribedTopicNames != nil {
-		p.Topics = slices.Compact(slices.Sorted(slices.Values(req.SubscribedTopicNames)))
+		p.Topics = slices.Clone(slices.Compact(slices.Sorted(slices.Values(req.SubscribedTopicNames))))
 	}
 	if req.SubscribedTopicRegex != nil {
 		p.Regex = *req.SubscribedTopicRegex
@@ -62,7 +65,7 @@ func (p *profile) subscribesAlike(other *profile) bool {
 
 func (p *profile) equal(other *profile) bool {
 	return p.Client == other.Client && p.RebalanceTimeout == other.RebalanceTimeout && p.Assignor == other.Assignor &&
-		sameText(p.Rack, other.Rack) && p.subscribesAlike(other)
+		p.Classic == other.Classic && sameText(p.Rack, other.Rack) && p.subscribesAlike(other)
 }
 
 // sameSlice is slices.Equal, but takes no time for a slice and itself. That is
@@ -91,6 +94,19 @@ type member struct {
 	session *membership.Deadline
 	// revocation runs while it has partitions to give up.
 	revocation *membership.Deadline
+	// rebalance runs while a classic member owes a JoinGroup or a SyncGroup.
+	rebalance *membership.Deadline
+	// rights is the version of the ACLs under which it was last told its partitions.
+	rights uint64
+}
+
+// weight is the work of reconciling it, or of listing its partitions.
+func (m *member) weight() int { return max(len(m.target), len(m.assigned)+len(m.revoking)) }
+
+func (m *member) stopTimers() {
+	m.session.Stop()
+	m.revocation.Stop()
+	m.rebalance.Stop()
 }
 
 func (m *member) name() string { return membership.Name(m.id, m.Instance) }

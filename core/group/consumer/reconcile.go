@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"maps"
 	"slices"
 
 	"quipu/core/guard"
@@ -20,7 +21,7 @@ func (g *Group) reconcile(m *member, knownEpoch int32, owned report) (changed bo
 		if !owned.disowns(m.revoking) {
 			return false
 		}
-		g.release(m, m.revoking)
+		g.release(m, &m.revoking)
 		changed = true
 	}
 
@@ -31,7 +32,7 @@ func (g *Group) reconcile(m *member, knownEpoch int32, owned report) (changed bo
 			m.revocation.Set(m.RebalanceTimeout)
 			return true
 		}
-		g.release(m, m.revoking)
+		g.release(m, &m.revoking)
 		m.previousEpoch, m.epoch = knownEpoch, epoch
 	}
 
@@ -55,13 +56,17 @@ func (m *member) revoke() {
 			delete(m.assigned, p)
 		}
 	}
+	// Maps never shrink, and each member in turn may once have had every partition.
+	if len(m.revoking) > 0 {
+		m.assigned = maps.Collect(maps.All(m.assigned))
+	}
 }
 
 // release frees one of a member's two sets of partitions for others.
-func (g *Group) release(m *member, partitions grants) {
-	for p := range partitions {
+func (g *Group) release(m *member, partitions *grants) {
+	for p := range *partitions {
 		delete(g.held, p)
 	}
-	clear(partitions)
+	*partitions = grants{}
 	m.revocation.Stop()
 }

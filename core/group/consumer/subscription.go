@@ -2,155 +2,212 @@ package consumer
 
 import (
 	"bytes"
-	"fmt"
-	"regexp"
-	"regexp/syntax"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/codec"
 	"quipu/core/group/assign"
+	"quipu/core/group/budget"
 	"quipu/core/group/catalog"
 	"quipu/core/group/membership"
+	"quipu/core/group/pattern"
+	"quipu/core/group/visibility"
 	"quipu/core/refusal"
 )
 
-const (
-	// maxPatternSteps bounds a pattern's length and its compiled size, and so the
-	// time that matching a name takes. Hundreds of names joined by | fit.
-	maxPatternSteps = 16_384
-	// bytesPerStep is about what one step of a compiled pattern takes in memory.
-	bytesPerStep = 64
-)
+// refusedPause is the wait before topics that were refused are looked up again.
+const refusedPause = 5 * time.Second
 
 // subscription is topic names and a pattern, with the topics that they mean now.
 type subscription struct {
 	assign.Subscription
-	key     string
+	key     subscriptionKey
 	names   []string
-	pattern *regexp.Regexp
 	members int
-	bytes   int
+
+	// pattern may be nil. It matches only the topics that viewer, one of the members, sees.
+	pattern *pattern.Pattern
+	viewer  visibility.Viewer
+	// firstSerial is the catalog's when the subscription was made. Until the pattern
+	// has got that far, its matches would make members give up what they should keep.
+	firstSerial uint64
+
+	// resolved says that Topics has been looked up, at the versions in seen.
+	resolved bool
+	seen     versions
+	// lookups and partitions are the number of names and matches, and of the partitions of Topics.
+	lookups, partitions int
 }
 
-// resolve looks the topics up, and reports whether they have changed.
-func (s *subscription) resolve(topics *catalog.Catalog) bool {
+type subscriptionKey struct {
+	text  string
+	class visibility.Class
+}
+
+// versions are those of all that a subscription's topics follow from.
+type versions struct{ catalog, matches, rights uint64 }
+
+func (s *subscription) matching() bool { return s.pattern != nil && !s.pattern.Reached(s.firstSerial) }
+
+func (s *subscription) versions(host *membership.Host) versions {
+	if s.pattern == nil {
+		return versions{catalog: host.Topics.Version()}
+	}
+	return versions{host.Topics.Version(), s.pattern.Version(), host.Visibility.Version()}
+}
+
+func (s *subscription) countLookups() int {
+	if s.pattern == nil || s.matching() {
+		return len(s.names)
+	}
+	return len(s.names) + len(s.pattern.Matches())
+}
+
+// resolve gives the subscription with the topics that it means now.
+func (s subscription) resolve(host *membership.Host) subscription {
 	var found []catalog.Topic
 	for _, name := range s.names {
-		if topic, ok := topics.ByName(name); ok {
+		if topic, ok := host.Topics.ByName(name); ok {
 			found = append(found, topic)
 		}
 	}
-	if s.pattern != nil {
-		for topic := range topics.All() {
-			if s.matches(topic.Name) {
+	if s.pattern != nil && !s.matching() {
+		sees := host.Visibility.Sees(s.viewer)
+		for _, id := range s.pattern.Matches() {
+			if topic, ok := host.Topics.ByID(id); ok && sees(topic.Name) {
 				found = append(found, topic)
 			}
 		}
 	}
 	slices.SortFunc(found, func(a, b catalog.Topic) int { return bytes.Compare(a.ID[:], b.ID[:]) })
-	found = slices.Compact(found)
-	changed := !slices.Equal(found, s.Topics)
-	s.Topics = found
-	return changed
-}
-
-// matches reports whether the pattern covers the whole name.
-func (s *subscription) matches(name string) bool {
-	span := s.pattern.FindStringIndex(name)
-	return span != nil && span[0] == 0 && span[1] == len(name)
+	s.Topics, s.resolved, s.seen, s.lookups, s.partitions = slices.Compact(found), !s.matching(), s.versions(host), s.countLookups(), 0
+	for _, topic := range s.Topics {
+		s.partitions += int(topic.Partitions)
+	}
+	return s
 }
 
 // subscriptions holds each distinct subscription of a group once, however many
 // members share it.
 type subscriptions struct {
-	topics *catalog.Catalog
-	// version is the catalog's, when all were last resolved.
-	version uint64
-	byKey   map[string]*subscription
-	bytes   int
+	host  *membership.Host
+	byKey map[subscriptionKey]*subscription
+	load  load
+	// seen is the node's versions when all were last brought up to date.
+	seen      versions
+	nextRetry time.Duration
 }
 
-// acquire finds or makes the profile's subscription, and lets the profile share its names.
-func (all *subscriptions) acquire(p *profile) (*subscription, error) {
-	key := string(codec.Marshal(profile{Topics: p.Topics, Regex: p.Regex}))
+func (all *subscriptions) keyOf(p *profile) subscriptionKey {
+	key := subscriptionKey{text: string(codec.Marshal(profile{Topics: p.Topics, Regex: p.Regex}))}
+	if p.Regex != "" {
+		key.class = all.host.Visibility.ClassOf(p.Client.Viewer())
+	}
+	return key
+}
+
+// acquire finds or makes the profile's subscription, and lets the profile share
+// its names. A new one has no topics until the next refresh.
+func (all *subscriptions) acquire(p *profile) *subscription {
+	key := all.keyOf(p)
 	s := all.byKey[key]
 	if s == nil {
-		var err error
-		if s, err = all.add(key, p); err != nil {
-			return nil, err
+		s = &subscription{key: key, names: p.Topics, viewer: p.Client.Viewer(), firstSerial: all.host.Topics.LastSerial()}
+		if p.Regex != "" {
+			s.pattern = all.host.Patterns.Acquire(p.Regex)
 		}
+		all.byKey[key] = s
 	}
-	s.members++
+	all.edit(s, func() { s.members++ })
 	p.Topics = s.names
-	return s, nil
+	return s
 }
 
-// compile gives nil for the empty pattern, which stands for none.
-func compile(pattern string) (compiled *regexp.Regexp, steps int, err error) {
-	if steps = len(pattern); steps == 0 {
-		return nil, 0, nil
-	}
-	if steps <= maxPatternSteps {
-		tree, err := syntax.Parse(pattern, syntax.Perl)
-		if err != nil {
-			return nil, 0, err
-		}
-		steps = countSteps(tree)
-	}
-	if steps > maxPatternSteps {
-		return nil, 0, fmt.Errorf("the pattern is too large: written out it has %d steps, and the limit is %d", steps, maxPatternSteps)
-	}
-	if compiled, err = regexp.Compile(pattern); err == nil {
-		compiled.Longest()
-	}
-	return compiled, steps, err
-}
-
-// countSteps estimates a pattern's compiled size, in which x{100} is a hundred x.
-func countSteps(tree *syntax.Regexp) int {
-	steps := 1
-	if tree.Op == syntax.OpLiteral {
-		steps = len(tree.Rune)
-	}
-	for _, part := range tree.Sub {
-		steps += countSteps(part)
-	}
-	return steps * max(tree.Min, tree.Max, 1)
-}
-
-func (all *subscriptions) add(key string, p *profile) (*subscription, error) {
-	pattern, steps, err := compile(p.Regex)
-	s := &subscription{key: key, names: p.Topics, pattern: pattern, bytes: len(key) + steps*bytesPerStep}
+// acquireResolved is acquire for a client's request, which may be refused.
+func (all *subscriptions) acquireResolved(p *profile) (*subscription, error) {
+	s := all.acquire(p)
+	var err error
 	switch {
-	case err != nil:
-		return nil, refusal.New(kerr.InvalidRegularExpression, "%v", err)
-	case len(key) > membership.MaxMemberBytes:
-		return nil, refusal.New(kerr.InvalidRequest, "the subscription has %d bytes, and the limit is %d", len(key), membership.MaxMemberBytes)
-	case all.bytes+s.bytes > membership.MaxGroupBytes:
-		return nil, refusal.New(kerr.GroupMaxSizeReached, "the group's subscriptions would exceed %d bytes", membership.MaxGroupBytes)
+	case s.members > 1:
+	case len(s.key.text) > membership.MaxMemberBytes:
+		err = refusal.New(kerr.InvalidRequest, "the subscription has %d bytes, and the limit is %d", len(s.key.text), membership.MaxMemberBytes)
+	case !all.host.Pace.Take(s.countLookups()):
+		err = budget.ErrBusy
+	default:
+		all.edit(s, func() { *s = s.resolve(all.host) })
 	}
-	s.resolve(all.topics)
-	all.byKey[key] = s
-	all.bytes += s.bytes
+	if err != nil {
+		all.release(s)
+		return nil, err
+	}
 	return s, nil
 }
 
 func (all *subscriptions) release(s *subscription) {
-	if s.members--; s.members == 0 {
+	if all.edit(s, func() { s.members-- }); s.members == 0 {
 		delete(all.byKey, s.key)
-		all.bytes -= s.bytes
+		if s.pattern != nil {
+			s.pattern.Release()
+		}
 	}
 }
 
-// refresh follows the catalog, and reports whether any subscription's topics have changed.
-func (all *subscriptions) refresh() (changed bool) {
-	if all.version != all.topics.Version() {
-		all.version = all.topics.Version()
-		for _, s := range all.byKey {
-			changed = s.resolve(all.topics) || changed
+// edit changes a subscription, and keeps the load in step.
+func (all *subscriptions) edit(s *subscription, change func()) {
+	all.load.add(s, -1)
+	change()
+	all.load.add(s, 1)
+}
+
+// refresh follows the catalog, the patterns' matches and the ACLs, and reports
+// whether any subscription's topics have changed. If the node is busy, or check
+// refuses the new load, all keep the topics that they have until a later call.
+func (all *subscriptions) refresh(check func(load) error) (changed bool) {
+	host := all.host
+	now := versions{host.Topics.Version(), host.Patterns.Version(), host.Visibility.Version()}
+	if now == all.seen && all.load.unresolved == 0 || host.Env.Clock.Now() < all.nextRetry {
+		return false
+	}
+	var stale []*subscription
+	lookups := 0
+	for _, s := range all.byKey {
+		if !s.matching() && (!s.resolved || s.seen != s.versions(host)) {
+			stale, lookups = append(stale, s), lookups+s.countLookups()
 		}
 	}
+	if lookups > maxLookups {
+		all.nextRetry = host.Env.Clock.Now() + refusedPause
+		return check(load{lookups: lookups}) == nil
+	}
+	if !host.Pace.Take(lookups + len(all.byKey)) {
+		return false
+	}
+	fresh, next := make([]subscription, len(stale)), all.load
+	for i, s := range stale {
+		fresh[i] = s.resolve(host)
+		next.add(s, -1)
+		next.add(&fresh[i], 1)
+	}
+	if len(stale) > 0 && check(next) != nil {
+		all.nextRetry = host.Env.Clock.Now() + refusedPause
+		return false
+	}
+	for i, s := range stale {
+		changed = changed || !slices.Equal(s.Topics, fresh[i].Topics)
+		*s = fresh[i]
+	}
+	all.load, all.seen = next, now
 	return changed
+}
+
+// close lets go of the patterns.
+func (all *subscriptions) close() {
+	for _, s := range all.byKey {
+		if s.pattern != nil {
+			s.pattern.Release()
+		}
+	}
+	clear(all.byKey)
 }

@@ -41,16 +41,75 @@ func (g *Group) nextEpoch(reason string) record.Record {
 	return g.header.Record(g.id)
 }
 
+// followTopics brings the subscriptions' topics up to date, as far as the node has time and room.
 func (g *Group) followTopics() {
-	if g.subscriptions.refresh() {
+	g.followRights()
+	changed := g.subscriptions.refresh(g.checkNewTopics)
+	switch {
+	case g.restored:
+		g.checkRestoredTargets()
+	case changed:
 		g.host.Guard.Reach(markTopicsChanged)
-		g.host.Ledger.Write(g.nextEpoch("a subscribed topic was created, grew or was deleted"))
+		g.host.Ledger.Write(g.nextEpoch("a subscribed topic was created, grew or was deleted, or its ACLs changed"))
+	}
+	if !g.Empty() {
+		g.charge()
 	}
 }
 
-// updateTargets lets the assignment epoch catch up, unless the group is resting.
+// followRights moves the members that new ACLs have set apart from those with whom they shared a pattern.
+func (g *Group) followRights() {
+	all, version := &g.subscriptions, g.host.Visibility.Version()
+	if g.rights == version {
+		return
+	}
+	g.rights = version
+	for _, m := range g.sorted() {
+		if m.Regex == "" {
+			continue
+		}
+		if old := m.subscription; old.key.class != g.host.Visibility.ClassOf(m.Client.Viewer()) {
+			s := all.acquire(&m.profile)
+			if s.members == 1 { // It starts from the old topics, so that refresh sees whether they change.
+				all.edit(s, func() { s.Topics = old.Topics })
+			} else if !slices.Equal(s.Topics, old.Topics) && !g.restored {
+				g.host.Ledger.Write(g.nextEpoch("the ACLs of a subscribed topic changed"))
+			}
+			all.release(old)
+			m.subscription = s
+		}
+		m.subscription.viewer = m.Client.Viewer()
+	}
+}
+
+// checkRestoredTargets starts a new epoch unless the members hold just what the assignor would give them.
+func (g *Group) checkRestoredTargets() {
+	if g.subscriptions.load.unresolved > 0 || !g.host.Pace.Take(g.assignorWork()) {
+		return
+	}
+	g.restored = false
+	switch {
+	case g.header.Epoch > g.header.AssignmentEpoch:
+	case g.computeTargets():
+		g.host.Ledger.Write(g.nextEpoch("the coordinator moved before the group had settled"))
+		g.publishTargets()
+	default:
+		g.host.Guard.Reach(markResumed)
+	}
+}
+
+func (g *Group) assignorWork() int {
+	l := &g.subscriptions.load
+	return l.seats() + l.lookups + g.partitionsUnder(*l)
+}
+
+// updateTargets lets the assignment epoch catch up, unless the group is resting or
+// the node busy. While a pattern is being matched, targets would take partitions
+// from members that are to keep them. A first target cannot wait: epoch 0 means joining.
 func (g *Group) updateTargets() {
-	if g.header.Epoch > g.header.AssignmentEpoch && g.host.Env.Clock.Now() >= g.nextTarget {
+	due := g.header.Epoch > g.header.AssignmentEpoch && g.host.Env.Clock.Now() >= g.nextTarget
+	known := g.subscriptions.load.unresolved == 0 || len(g.held) == 0
+	if due && (g.header.AssignmentEpoch == joinEpoch || known && g.host.Pace.Take(g.assignorWork())) {
 		g.computeTargets()
 		g.publishTargets()
 	}

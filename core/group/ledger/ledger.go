@@ -18,7 +18,9 @@ const (
 	MaxWriteBytes = 8 << 20
 	// chunkBytes is the size up to which separate writes share a batch.
 	chunkBytes = 256 << 10
-	// maxBacklogBytes bounds what waits in memory for a log that takes nothing.
+	// recordBytes is about the memory of a queued record, its key and value apart.
+	recordBytes = 128
+	// maxBacklogBytes bounds what waits in memory for all of a node's logs.
 	// It is above the largest rebalance of one group.
 	maxBacklogBytes = 128 << 20
 	// patience is how long a reply waits for one chunk. Past it the client does
@@ -47,13 +49,18 @@ type Ledger struct {
 	guard *guard.Guard
 
 	// queue[0] is under way, or about to be.
-	queue   []*chunk
+	queue []*chunk
+	// backlog is the memory of the queue, and its part of shared.
 	backlog int
+	shared  *Backlog
 	timer   env.Timer
 	// failure is why nobody should wait: the queue is stalled, or closed.
 	failure error
 	closed  bool
 }
+
+// Backlog is the memory of the queues of all of a node's ledgers.
+type Backlog struct{ bytes int }
 
 type chunk struct {
 	records []record.Record
@@ -63,8 +70,8 @@ type chunk struct {
 }
 
 // New makes a ledger that writes to log.
-func New(log Log, clock env.Clock, g *guard.Guard) *Ledger {
-	return &Ledger{log: log, clock: clock, guard: g}
+func New(log Log, clock env.Clock, g *guard.Guard, shared *Backlog) *Ledger {
+	return &Ledger{log: log, clock: clock, guard: g, shared: shared}
 }
 
 // Write queues records that become durable together, and after all that were
@@ -83,7 +90,12 @@ func (l *Ledger) Write(records ...record.Record) {
 	last := l.last()
 	last.records = append(last.records, records...)
 	last.size += size
-	l.backlog += size
+	l.addBacklog(size + len(records)*recordBytes)
+}
+
+func (l *Ledger) addBacklog(bytes int) {
+	l.backlog += bytes
+	l.shared.bytes += bytes
 }
 
 func (l *Ledger) last() *chunk { return l.queue[len(l.queue)-1] }
@@ -109,8 +121,12 @@ func (l *Ledger) Stalled() error {
 }
 
 // Full is the refusal for any request that might add to an overlong queue, or nil.
-func (l *Ledger) Full() error {
-	if l.backlog > maxBacklogBytes {
+func (l *Ledger) Full() error { return l.CheckRoom(0) }
+
+// CheckRoom is Full for a write of known size. A short queue takes small writes
+// whatever the others hold, or one stalled partition would stop all groups.
+func (l *Ledger) CheckRoom(bytes int) error {
+	if l.shared.bytes > maxBacklogBytes && l.backlog+bytes > chunkBytes {
 		return errStalled
 	}
 	return nil
@@ -121,7 +137,8 @@ func (l *Ledger) Close() {
 	l.closed = true
 	l.stopTimer()
 	l.fail(kerr.NotCoordinator)
-	l.queue, l.backlog = nil, 0
+	l.queue = nil
+	l.addBacklog(-l.backlog)
 }
 
 func (l *Ledger) send() {
@@ -150,7 +167,8 @@ func (l *Ledger) sent(err error) {
 	default:
 		head := l.queue[0]
 		l.queue[0] = nil
-		l.queue, l.backlog, l.failure = l.queue[1:], l.backlog-head.size, nil
+		l.queue, l.failure = l.queue[1:], nil
+		l.addBacklog(-head.size - len(head.records)*recordBytes)
 		if len(l.queue) > 0 {
 			l.clock.Soon(l.send)
 		}

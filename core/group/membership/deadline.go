@@ -32,6 +32,9 @@ func (d *Deadline) Set(after time.Duration) {
 	}
 }
 
+// Running reports whether the deadline is set.
+func (d *Deadline) Running() bool { return d.timer != nil }
+
 // Stop takes the deadline away until it is set again.
 func (d *Deadline) Stop() {
 	if d.timer != nil {

@@ -4,10 +4,14 @@ import (
 	"encoding/hex"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"quipu/core/env"
+	"quipu/core/group/budget"
 	"quipu/core/group/catalog"
 	"quipu/core/group/ledger"
+	"quipu/core/group/pattern"
+	"quipu/core/group/visibility"
 	"quipu/core/guard"
 	"quipu/core/ids"
 	"quipu/core/record"
@@ -43,6 +47,8 @@ type Group interface {
 	Subscribed() func(topic catalog.Topic) bool
 	// Remove takes out a member, named by its id, its instance id or both.
 	Remove(member string, instance *string, why string) error
+	// Bytes is about how much memory it takes.
+	Bytes() int
 	// Close stops its timers and ends the requests that it holds.
 	Close()
 }
@@ -56,12 +62,49 @@ type Host struct {
 	Ledger   *ledger.Ledger
 	// GroupSettings gives the settings that one group may have of its own.
 	GroupSettings func(group string) *settings.Group
+
+	// These are shared by all of a node's groups.
+	Memory     *budget.Memory
+	Pace       *budget.Pace
+	Patterns   *pattern.Matcher
+	Visibility *visibility.Rules
+	Migration  func() Migration
+
+	// OnlyClassicLeft hears of a consumer group whose members are now all classic.
+	OnlyClassicLeft func(group string)
+}
+
+// Migration says how a group that has members may change protocol.
+type Migration struct {
+	// Upgrade is from classic to consumer, and Downgrade back. ClassicMayJoin is
+	// whether a consumer group takes new classic members.
+	Upgrade, Downgrade, ClassicMayJoin bool
+	// Obstacle is why one of them is false.
+	Obstacle string
 }
 
 // Client says who sent a request.
 type Client struct {
 	ID   string `cbor:"1,keyasint"`
 	Host string `cbor:"2,keyasint"`
+	// Principal is empty if the node does not authenticate. Certified says that it is a certificate's subject.
+	Principal string `cbor:"3,keyasint,omitempty"`
+	Certified bool   `cbor:"4,keyasint,omitempty"`
+}
+
+// Viewer is the client as ACLs know it.
+func (c Client) Viewer() visibility.Viewer {
+	return visibility.Viewer{Principal: c.Principal, Certified: c.Certified, Host: strings.TrimPrefix(c.Host, "/")}
+}
+
+// MemberBytes is about the memory of a member, its subscription and assignment apart.
+func MemberBytes(id string, instance *string, client Client) int {
+	const fixedBytes = 1024
+	size := fixedBytes + len(id) + len(client.ID) + len(client.Host) + len(client.Principal)
+	if instance != nil {
+		size += len(*instance)
+	}
+	return size
 }
 
 // Committer is how a client that commits offsets names itself.
@@ -103,6 +146,8 @@ type Header struct {
 	Phase    string `cbor:"6,keyasint,omitempty"`
 	Protocol string `cbor:"7,keyasint,omitempty"`
 	Leader   string `cbor:"8,keyasint,omitempty"`
+	// Downgraded holds from a consumer group's change to classic until its first generation.
+	Downgraded bool `cbor:"10,keyasint,omitempty"`
 
 	// AssignmentEpoch belongs to consumer groups. It is the epoch for which
 	// the target assignment was last computed.
@@ -112,6 +157,12 @@ type Header struct {
 // Record is the header as the named group's record.
 func (h *Header) Record(group string) record.Record {
 	return ledger.Key{Kind: ledger.Header, Group: group}.Put(h)
+}
+
+// Bytes is about the memory of the named group, its members apart.
+func (h *Header) Bytes(group string) int {
+	const fixedBytes = 1536
+	return fixedBytes + len(group) + len(h.ProtocolType) + len(h.Protocol) + len(h.Rebalance.Reason)
 }
 
 // Rebalance says when and why a group last began to rebalance.

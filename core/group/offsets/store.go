@@ -1,6 +1,7 @@
 package offsets
 
 import (
+	"iter"
 	"maps"
 	"slices"
 
@@ -32,6 +33,8 @@ type Store struct {
 	groups map[string]*book
 	// open lists what each producer's transaction has written.
 	open map[ids.Producer]map[place]struct{}
+	// bytes is about the memory of all books.
+	bytes int
 }
 
 type place struct {
@@ -47,6 +50,11 @@ type book struct {
 	pending map[ids.Partition][]pending
 	// expected counts transactional writes that are on their way to the log.
 	expected map[ids.Partition]int
+
+	// offsets counts the committed and the pending, and metadata their metadata's bytes.
+	offsets, metadata int
+	// most is the greatest number of offsets since the maps were made.
+	most int
 }
 
 type pending struct {
@@ -65,16 +73,30 @@ func (s *Store) edit(group string, change func(*book)) {
 	if b == nil {
 		b = &book{committed: map[ids.Partition]Commit{}}
 		s.groups[group] = b
+	} else {
+		s.bytes -= b.bytes(group)
 	}
 	change(b)
 	if len(b.committed)+len(b.pending)+len(b.expected) == 0 {
 		delete(s.groups, group)
+		return
 	}
+	b.shrink()
+	s.bytes += b.bytes(group)
+}
+
+// editPartition is edit for a change to one partition's offsets.
+func (s *Store) editPartition(group string, p ids.Partition, change func(*book)) {
+	s.edit(group, func(b *book) {
+		b.count(p, -1)
+		change(b)
+		b.count(p, 1)
+	})
 }
 
 // Put applies a commit from outside any transaction.
 func (s *Store) Put(group string, p ids.Partition, commit Commit) {
-	s.edit(group, func(b *book) {
+	s.editPartition(group, p, func(b *book) {
 		b.committed[p] = commit
 		delete(b.pending, p)
 	})
@@ -82,7 +104,7 @@ func (s *Store) Put(group string, p ids.Partition, commit Commit) {
 
 // Delete applies a tombstone.
 func (s *Store) Delete(group string, p ids.Partition) {
-	s.edit(group, func(b *book) {
+	s.editPartition(group, p, func(b *book) {
 		delete(b.committed, p)
 		delete(b.pending, p)
 	})
@@ -90,7 +112,7 @@ func (s *Store) Delete(group string, p ids.Partition) {
 
 // Propose applies a commit in a producer's open transaction.
 func (s *Store) Propose(producer ids.Producer, group string, p ids.Partition, commit Commit) {
-	s.edit(group, func(b *book) {
+	s.editPartition(group, p, func(b *book) {
 		if b.pending == nil {
 			b.pending = map[ids.Partition][]pending{}
 		}
@@ -106,7 +128,7 @@ func (s *Store) Propose(producer ids.Producer, group string, p ids.Partition, co
 // End applies the marker of a producer's transaction.
 func (s *Store) End(producer ids.Producer, commit bool) {
 	for at := range s.open[producer] {
-		s.edit(at.group, func(b *book) { b.end(at.partition, producer, commit) })
+		s.editPartition(at.group, at.partition, func(b *book) { b.end(at.partition, producer, commit) })
 	}
 	delete(s.open, producer)
 }
@@ -173,6 +195,23 @@ func (s *Store) Partitions(group string) []ids.Partition {
 	all = slices.AppendSeq(all, maps.Keys(b.expected))
 	slices.SortFunc(all, ids.Partition.Compare)
 	return slices.Compact(all)
+}
+
+// Select lists, in order, the partitions of a group's committed or pending offsets that pass a test.
+func (s *Store) Select(group string, test func(ids.Partition) bool) (selected []ids.Partition) {
+	b := s.groups[group]
+	if b == nil {
+		return nil
+	}
+	for _, partitions := range []iter.Seq[ids.Partition]{maps.Keys(b.committed), maps.Keys(b.pending)} {
+		for p := range partitions {
+			if test(p) {
+				selected = append(selected, p)
+			}
+		}
+	}
+	slices.SortFunc(selected, ids.Partition.Compare)
+	return slices.Compact(selected)
 }
 
 // Has reports whether the group has any offset, committed or not.
