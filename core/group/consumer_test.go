@@ -225,8 +225,8 @@ func TestASettledConsumerGroupSurvivesItsCoordinator(t *testing.T) {
 	r.equal("description", after, before)
 }
 
-func TestOnlyAnEmptyGroupChangesProtocolAndItKeepsItsOffsets(t *testing.T) {
-	r := newRig(t)
+func TestWithoutMigrationOnlyAnEmptyGroupChangesProtocolAndItKeepsItsOffsets(t *testing.T) {
+	r := newRig(t, "group.consumer.migration.policy", "disabled")
 	first, second := r.classicGroup(1)[0], r.consumerMember("a")
 	r.code("commit", first.commit(0, 5), nil)
 	r.code("joining a live classic group", second.beat(), kerr.GroupIDNotFound)

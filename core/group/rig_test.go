@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/auth"
 	"quipu/core/codec"
 	"quipu/core/env"
 	"quipu/core/feature"
@@ -40,6 +41,8 @@ type rig struct {
 	machine *world.Machine
 	image   *image.Image
 	log     *fakeLog
+	// caller is who sends the next requests.
+	caller *auth.Caller
 }
 
 // fakeLog commits each write after a millisecond, unless it is told otherwise.
@@ -185,9 +188,9 @@ func (r *rig) wait(d time.Duration) { r.world.RunFor(d) }
 
 // answer is a response that may not have come yet.
 type answer[R kmsg.Response] struct {
-	rig      *rig
-	response R
-	came     bool
+	rig          *rig
+	response     R
+	came, hungUp bool
 }
 
 // send starts a request. Both it and its response go through their wire form.
@@ -200,12 +203,16 @@ func send[R kmsg.Response, Q kmsg.Request](r *rig, handler func(*wire.Call, Q), 
 		r.t.Fatalf("%v", err)
 	}
 	r.machine.Do(func() {
-		handler(wire.NewCall("client", "host", decoded, func(response kmsg.Response) {
-			a.came = true
+		call := wire.NewCall("client", "host", decoded, func(response kmsg.Response) {
+			if a.came, a.hungUp = true, response == nil; a.hungUp {
+				return
+			}
 			if err := cmp.Or(a.response.ReadFrom(response.AppendTo(nil)), invariants.CheckErrorCodes(a.response)); err != nil {
 				r.t.Fatalf("%v", err)
 			}
-		}), decoded)
+		})
+		call.Caller = r.caller
+		handler(call, decoded)
 	})
 	return a
 }

@@ -260,3 +260,40 @@ func TestAGroupsNameCannotDriveTheTerminal(t *testing.T) {
 		}
 	}
 }
+
+func TestARealGroupRollsToTheConsumerProtocolAndBackAndReadsEachRecordOnce(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3, "offsets.topic.num.partitions=1", "group.consumer.heartbeat.interval.ms=200")
+	cluster.CreateTopic("t", 3)
+	var read, written atomic.Int64
+	start := func(options ...kgo.Opt) *kgo.Client {
+		client := cluster.Client(append(options, kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit(),
+			kgo.HeartbeatInterval(200*time.Millisecond), kgo.FetchMaxWait(200*time.Millisecond))...)
+		go consumeAndCommit(t, &read, client)
+		return client
+	}
+	// Each round is written to a settled group, so no record has a reason to be read twice.
+	expect := func(protocol string, members int) describedGroup {
+		t.Helper()
+		awaitGroup(t, cluster, members, 0)
+		written.Add(int64(len(writeRound(cluster, "round"))))
+		g := awaitGroup(t, cluster, members, 0)
+		same(t, "protocol", protocol, g.Protocol)
+		same(t, "records read", written.Load(), read.Load())
+		return g
+	}
+	written.Add(int64(len(writeRound(cluster, "first"))))
+	old := start()
+	expect("classic", 1)
+	young := start(kgo.ServerSideBalancer())
+	before := expect("consumer", 2)
+
+	cluster.Node(before.Coordinator).Kill()
+	same(t, "members after a failover", before.Members, expect("consumer", 2).Members)
+	old.LeaveGroup()
+	expect("consumer", 1)
+	start(kgo.Balancers(kgo.RangeBalancer()))
+	expect("consumer", 2)
+	young.LeaveGroup()
+	expect("classic", 1)
+}

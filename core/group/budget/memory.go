@@ -10,9 +10,10 @@ import (
 )
 
 const (
-	// largeBytes is more than an ordinary member or commit adds. What is larger is
-	// refused sooner, so that a client that brings such things leaves room for others.
+	// Most members and commits add less than largeBytes, and few add hugeBytes. The
+	// larger is refused the sooner, so that a client that brings such things leaves room for others.
 	largeBytes = 16 << 10
+	hugeBytes  = 256 << 10
 	// quietTime keeps a flood of refusals out of the log.
 	quietTime = time.Minute
 )
@@ -34,17 +35,20 @@ func NewMemory(e env.Env, limit int64) *Memory { return &Memory{env: e, limit: l
 func (m *Memory) Used() int64 { return m.used }
 
 // CheckNew refuses a new group, member or offset that there is no room for.
-func (m *Memory) CheckNew(bytes int) error { return m.check(bytes, bytes > largeBytes, m.limit) }
+func (m *Memory) CheckNew(bytes int) error { return m.check(bytes, bytes, m.limit) }
 
 // CheckGrowth is CheckNew for what some members that are there already add
 // together. They get further, or a full node would fail every rebalance.
 func (m *Memory) CheckGrowth(bytes, members int) error {
-	return m.check(bytes, bytes > members*largeBytes, m.limit+m.limit/2)
+	return m.check(bytes, bytes/max(members, 1), m.limit+m.limit/2)
 }
 
-func (m *Memory) check(bytes int, large bool, ceiling int64) error {
-	if large {
+func (m *Memory) check(bytes, each int, ceiling int64) error {
+	switch {
+	case each > hugeBytes:
 		ceiling = m.limit - m.limit/4
+	case each > largeBytes:
+		ceiling = m.limit - m.limit/8
 	}
 	if bytes <= 0 || m.used+int64(bytes) <= ceiling {
 		return nil

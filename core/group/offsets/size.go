@@ -11,7 +11,7 @@ import (
 // deleting a group queues them all at once.
 const (
 	bookBytes   = 768
-	offsetBytes = 112
+	offsetBytes = 144
 )
 
 func (b *book) bytes(group string) int {
