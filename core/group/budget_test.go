@@ -136,6 +136,22 @@ func TestCostlyReadsOfALargeGroupAreSpreadOutAndSmallGroupsDoNotWait(t *testing.
 	r.code("after a rest", fetchAll(), nil)
 }
 
+func TestABurstOfCommitsWithALongGroupIDIsSpreadOutAndNoneIsAcknowledgedUnwritten(t *testing.T) {
+	r := newRig(t)
+	r.setTopic("wide", 2, 1000)
+	group := strings.Repeat("g", 2000)
+	r.code("a commit", commitCode(r.commitWide(group, 1000, "")), nil)
+	r.pace.Count(1 << 20)
+	written := len(r.log.batches)
+	r.code("a commit while busy", commitCode(r.commitWide(group, 1000, "")), kerr.CoordinatorLoadInProgress)
+	inTransaction := &kmsg.TxnOffsetCommitRequest{Group: group, Generation: -1, Topics: []kmsg.TxnOffsetCommitRequestTopic{
+		{Topic: "wide", Partitions: make([]kmsg.TxnOffsetCommitRequestTopicPartition, 1000)},
+	}}
+	response := send[*kmsg.TxnOffsetCommitResponse](r, r.TxnOffsetCommit, 4, inTransaction).get()
+	r.code("one in a transaction", response.Topics[0].Partitions[0].ErrorCode, kerr.CoordinatorLoadInProgress)
+	r.equal("batches", len(r.log.batches), written)
+}
+
 func TestARequestThatNamesTooManyGroupsClosesItsConnection(t *testing.T) {
 	r := newRig(t)
 	described := send[*kmsg.DescribeGroupsResponse](r, r.DescribeGroups, 5, &kmsg.DescribeGroupsRequest{Groups: make([]string, maxNamed+1)})

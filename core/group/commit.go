@@ -48,17 +48,23 @@ type commit struct {
 	size       int
 	// metadata has the length of each one's.
 	metadata []int
-	// doomed says that the shard will refuse it, whatever it holds.
-	doomed bool
+	// refused is known before its offsets are looked at.
+	refused error
 	// growth is the memory that it will take once it is applied.
 	growth budget.Account
 	// codes are where the outcome for each of those goes in the response.
 	codes []*int16
 }
 
-func (c *Coordinator) newCommit(group string, committer membership.Committer) *commit {
-	_, err := c.shardOf(group)
-	return &commit{group: group, committer: committer, doomed: err != nil, growth: c.memory.Open()}
+// newCommit begins a commit of so many offsets. Each record repeats the group's id,
+// so with a long one a small request is megabytes of work.
+func (c *Coordinator) newCommit(group string, count int, committer membership.Committer) *commit {
+	const bytesPerItem = 256
+	m := &commit{group: group, committer: committer, growth: c.memory.Open()}
+	if _, m.refused = c.shardOf(group); m.refused == nil && !c.pace.Take(min(count, ledger.MaxWriteBytes/(len(group)+1))*len(group)/bytesPerItem) {
+		m.refused = budget.ErrBusy
+	}
+	return m
 }
 
 // findTopic looks up a topic that a request names, by name or, in later versions, by id.
@@ -86,7 +92,7 @@ func (c *Coordinator) add(to *commit, topic catalog.Topic, unknown error, index 
 		*code = kerr.OffsetMetadataTooLarge.Code
 	default:
 		to.codes = append(to.codes, code)
-		if to.size <= ledger.MaxWriteBytes && !to.doomed { // Do not build what will be refused.
+		if to.size <= ledger.MaxWriteBytes && to.refused == nil { // Do not build what will be refused.
 			p := ids.Partition{Topic: topic.ID, Index: index}
 			r := offsets.Key(to.group, p).Put(offset)
 			to.partitions, to.records, to.size = append(to.partitions, p), append(to.records, r), to.size+len(r.Key)+len(r.Value)
@@ -113,7 +119,7 @@ func (m *commit) finish(err error, modern bool) {
 
 // admit says whether the commit may be written, and if so reserves its memory.
 func (s *Shard) admit(m *commit) error {
-	if err := cmp.Or(s.checkCommit(m), s.ledger.CheckRoom(m.size)); err != nil {
+	if err := cmp.Or(m.refused, s.checkCommit(m), s.ledger.CheckRoom(m.size)); err != nil {
 		return err
 	}
 	growth := s.offsets.Growth(m.group, m.partitions, m.metadata, m.committer.Transactional)
@@ -146,7 +152,11 @@ func (s *Shard) checkCommit(m *commit) error {
 
 // OffsetCommit answers once the offsets are replicated. They count all together or not at all.
 func (c *Coordinator) OffsetCommit(call *wire.Call, req *kmsg.OffsetCommitRequest) {
-	m := c.newCommit(req.Group, membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation})
+	count := 0
+	for _, t := range req.Topics {
+		count += len(t.Partitions)
+	}
+	m := c.newCommit(req.Group, count, membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation})
 	response := &kmsg.OffsetCommitResponse{Topics: make([]kmsg.OffsetCommitResponseTopic, len(req.Topics))}
 	for i, t := range req.Topics {
 		topic, unknown := c.findTopic(req.Version >= commitWithTopicIDs, t.TopicID, t.Topic)
@@ -182,7 +192,11 @@ func (c *Coordinator) OffsetCommit(call *wire.Call, req *kmsg.OffsetCommitReques
 
 // TxnOffsetCommit writes offsets that count only if the producer's transaction commits.
 func (c *Coordinator) TxnOffsetCommit(call *wire.Call, req *kmsg.TxnOffsetCommitRequest) {
-	m := c.newCommit(req.Group, membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation, Transactional: true})
+	count := 0
+	for _, t := range req.Topics {
+		count += len(t.Partitions)
+	}
+	m := c.newCommit(req.Group, count, membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation, Transactional: true})
 	modern := req.Version >= txnCommitWithTopicIDs
 	response := &kmsg.TxnOffsetCommitResponse{Topics: make([]kmsg.TxnOffsetCommitResponseTopic, len(req.Topics))}
 	for i, t := range req.Topics {
@@ -203,7 +217,7 @@ func (c *Coordinator) TxnOffsetCommit(call *wire.Call, req *kmsg.TxnOffsetCommit
 	}
 	s, err := c.shardOf(req.Group)
 	if err != nil || len(m.records) == 0 {
-		done(err)
+		done(cmp.Or(err, m.refused))
 		return
 	}
 	s.commitIn(journal.Transaction{

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/group/budget"
 	"quipu/core/group/membership"
 	"quipu/core/guard"
 	"quipu/core/refusal"
@@ -13,6 +14,10 @@ import (
 
 // maxProtocols bounds the protocols that a member offers. Real ones offer up to four.
 const maxProtocols = 64
+
+// leaderBytesPerItem turns a group's memory into the work of telling its leader of
+// all members, which the leader can ask for again and again with a small request.
+const leaderBytesPerItem = 1024
 
 // The versions of JoinGroup that brought a change of behaviour.
 const (
@@ -113,6 +118,8 @@ func (g *Group) checkFit(req *kmsg.JoinGroupRequest, p *Profile, known *member) 
 		return kerr.InconsistentGroupProtocol
 	case known == nil && len(g.roster.members) >= g.host.Settings.GroupMaxSize || support.BytesWith(p, replaced) > membership.MaxGroupBytes:
 		return kerr.GroupMaxSizeReached
+	case known != nil && known.id == g.header.Leader && !g.host.Pace.Take(g.roster.bytes/leaderBytesPerItem):
+		return budget.ErrBusy
 	case known != nil:
 		return g.host.Memory.CheckGrowth(p.Bytes(known.id)-known.Bytes(known.id), 1)
 	}

@@ -19,5 +19,9 @@
 // computes them from what the members hold, and a settled group gets its own
 // assignment back, at the same epoch.
 //
+// The first member of this protocol turns a classic group into one of these, and
+// the last to go turns it back. Meanwhile the classic members take the same steps
+// through their own requests.
+//
 // Like every package outside quipu/node, it is there to be read, not imported.
 package consumer

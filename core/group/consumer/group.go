@@ -240,7 +240,7 @@ func (g *Group) Admit(c membership.Committer, partitions []ids.Partition) error 
 	}
 	// UNKNOWN_MEMBER_ID would have a replaced classic member join again, and fence its successor.
 	if c.Instance != nil {
-		if successor := g.static[*c.Instance]; successor != nil && successor.id != c.Member && successor.Classic != nil {
+		if successor := g.static[*c.Instance]; successor != nil && successor.id != c.Member {
 			return kerr.FencedInstanceID
 		}
 	}

@@ -178,8 +178,9 @@ func (all *subscriptions) refresh(check func(load) error) (changed bool) {
 		}
 	}
 	if lookups > maxLookups {
+		_ = check(load{lookups: lookups}) // It refuses, and logs why.
 		all.nextRetry = host.Env.Clock.Now() + refusedPause
-		return check(load{lookups: lookups}) == nil
+		return false
 	}
 	if !host.Pace.Take(lookups + len(all.byKey)) {
 		return false
