@@ -1,7 +1,9 @@
 package process
 
 import (
+	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -143,9 +145,78 @@ func TestAnOlderCopyOfOneVoterIsRefusedUntilItGivesUpItsMetadata(t *testing.T) {
 	cluster.Node(3).Start()
 	node := cluster.Node(1)
 	node.Launch()
-	node.Refuses("older copy", `remove the folder "meta"`)
+	node.Refuses("older copy", `move the folder "meta" out`)
 	must(t, os.RemoveAll(node.Data+"/meta"))
 	cluster.StartAll()
 	cluster.AwaitWhole()
 	topic.expect(topic.written)
+}
+
+func TestANewerCopyDoesNotStopAMajorityOfOlderOnesAndIsSetAside(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3)
+	topic := newEvents(t, cluster)
+	older, atBackup := stopAndCopy(t, cluster), topic.written
+	cluster.StartAll()
+	cluster.AwaitWhole()
+	topic.grow()
+	newer := stopAndCopy(t, cluster)
+
+	restore(t, cluster, []string{older[0], older[1], newer[2]})
+	cluster.Node(1).Launch()
+	cluster.Node(2).Start()
+	node := cluster.Node(3)
+	node.Launch()
+	node.Refuses("a majority of the voters have older copies", "set aside")
+	cluster.Node(1).Restart()
+	must(t, os.RemoveAll(node.Data+"/meta"))
+	cluster.StartAll()
+	cluster.AwaitWhole()
+	topic.expect(atBackup)
+	node.Process().AwaitOutput("acknowledged records may have been lost")
+	hasPhrases(t, dumpSetAside(t, node), fmt.Sprintf(`"%d"`, topic.written-1))
+}
+
+func dumpSetAside(t *testing.T, node *harness.Node) (dumped string) {
+	folders, err := filepath.Glob(node.Data + "/logs/set-aside/*")
+	must(t, err)
+	for _, folder := range folders {
+		dumped += harness.Run(t, "", harness.Command(t, "log", "dump", "--records", folder)).OK()
+	}
+	return dumped
+}
+
+func TestCopiesTakenOneAtATimeAreRestoredFromTheNewest(t *testing.T) {
+	for name, lost := range map[string]string{"the others are empty": "", "the others keep their logs": "meta"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := harness.Start(t, 3)
+			topic := newEvents(t, cluster)
+			createAssigned(t, cluster, "single", []int32{1})
+			cluster.Quipu("only on node 1\n", "produce", "single").OK()
+			var backup []string
+			for _, node := range cluster.Nodes {
+				topic.grow()
+				node.Stop()
+				backup = append(backup, copyFolder(t, node.Data))
+				cluster.StartAll()
+				cluster.AwaitWhole()
+			}
+			restore(t, cluster, backup)
+			for _, node := range cluster.Nodes[:2] {
+				must(t, os.RemoveAll(filepath.Join(node.Data, lost)))
+			}
+			marker := cluster.Node(3).Data + "/meta/sole-voter"
+			must(t, os.WriteFile(marker, nil, 0o600))
+			cluster.StartAll()
+			cluster.AwaitWhole()
+			topic.expect(topic.written)
+			same(t, "node 1's own record is back", lost != "", len(cluster.Read("single")) == 1)
+			if _, err := os.Stat(marker); err == nil {
+				t.Error("the file would act again at the next start")
+			}
+			cluster.Node(3).Kill() // the others vote again
+			cluster.Quipu("", "topic", "create", "later", "--replication-factor", "2").OK()
+		})
+	}
 }
