@@ -125,6 +125,7 @@ func TestAGroupChangesProtocolBothWaysThroughFailoversAndRefusesNoCommit(t *test
 func TestAPartitionThatAClassicMemberIsStillRevokingIsNotGivenAwayByAnUpgrade(t *testing.T) {
 	r := newRig(t)
 	old, young := r.cooperative(), r.consumerMember("young")
+	old.protocols, old.userData = []string{"cooperative-sticky"}, []byte("as librdkafka sends")
 	old.lead(0, 1, 2, 3)
 	old.lead(0, 1)
 	r.settle([]*consumerMember{young}, 0)
@@ -184,7 +185,11 @@ func TestAClassicMemberOfAConsumerGroupIsRemovedByItsOwnTimeouts(t *testing.T) {
 
 func TestWhatCannotChangeProtocolIsRefusedAndLeftAsItWas(t *testing.T) {
 	for name, prepare := range map[string]func(*rig){
-		"an assignor with user data": func(r *rig) { m := r.cooperative(); m.userData = []byte("tasks"); m.lead(0) },
+		"an assignor with user data": func(r *rig) {
+			m := r.cooperative()
+			m.protocols, m.userData = []string{"stream"}, []byte("tasks")
+			m.lead(0)
+		},
 		"unreadable assignments":     func(r *rig) { r.classicGroup(1) },
 		"an old node in the cluster": func(r *rig) { r.image.FeatureLevel = feature.Initial; r.cooperative().lead(0) },
 		"the policy":                 func(r *rig) { r.settings.GroupMigrationPolicy = "downgrade"; r.cooperative().lead(0) },

@@ -20,6 +20,10 @@ func NotUpgraded(why string) error {
 	return refusal.New(kerr.GroupIDNotFound, "the group has members of the classic protocol, and can change protocol only once they have all left: %s", why)
 }
 
+// stockAssignors are those whose members can do without an assignment's user data.
+// Some clients, such as librdkafka, keep in it only what makes the next one sticky.
+var stockAssignors = []string{"range", "roundrobin", "sticky", "cooperative-sticky"}
+
 var errTooLargeToUpgrade = NotUpgraded("its members and their assignments are too large to be stored at once")
 
 // Upgrade makes a consumer group of a classic group's members, and lets in the
@@ -32,7 +36,7 @@ func Upgrade(host *membership.Host, old *classic.Group, client membership.Client
 	}
 	g := New(host, req.Group, old.Header().Epoch)
 	g.header.Rebalance = old.Header().Rebalance
-	records, err := g.adopt(old.Migrants())
+	records, err := g.adopt(old.Migrants(), old.Header().Protocol)
 	var m *member
 	if err == nil {
 		g.charge()
@@ -50,7 +54,7 @@ func Upgrade(host *membership.Host, old *classic.Group, client membership.Client
 }
 
 // adopt enrolls classic members with the partitions that they may be working on, and gives their records.
-func (g *Group) adopt(migrants []classic.Migrant) ([]record.Record, error) {
+func (g *Group) adopt(migrants []classic.Migrant, assignor string) ([]record.Record, error) {
 	size := 0
 	for _, migrant := range migrants {
 		size += migrant.Size() + len(migrant.Assignment)
@@ -67,7 +71,7 @@ func (g *Group) adopt(migrants []classic.Migrant) ([]record.Record, error) {
 		switch {
 		case !readable || len(migrant.Assignment) > 0 && !readEmbedded(migrant.Assignment, &assignment):
 			return nil, NotUpgraded("a subscription or an assignment is not in the consumers' format")
-		case len(assignment.UserData) > 0:
+		case len(assignment.UserData) > 0 && !slices.Contains(stockAssignors, assignor):
 			return nil, NotUpgraded("their assignor sends them data of its own, which the coordinator could not")
 		}
 		m.epoch, m.previousEpoch, m.subscription = migrant.Epoch, migrant.Epoch, g.subscriptions.acquire(&m.profile)

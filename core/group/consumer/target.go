@@ -108,7 +108,7 @@ func (g *Group) assignorWork() int {
 // from members that are to keep them. A first target cannot wait: epoch 0 means joining.
 func (g *Group) updateTargets() {
 	due := g.header.Epoch > g.header.AssignmentEpoch && g.host.Env.Clock.Now() >= g.nextTarget
-	known := g.subscriptions.load.unresolved == 0 || len(g.held) == 0
+	known := g.subscriptions.load.unresolved == 0 || len(g.held) == 0 || g.outgrown && !g.restored
 	if due && (g.header.AssignmentEpoch == joinEpoch || known && g.host.Pace.Take(g.assignorWork())) {
 		g.computeTargets()
 		g.publishTargets()
