@@ -172,6 +172,24 @@ func TestASlowFollowerHoldsUpFewWrites(t *testing.T) {
 	}
 }
 
+func TestALeaderThatIsPausedAgainAndAgainHandsOver(t *testing.T) {
+	for pauses, handsOver := range map[int]bool{1: false, 5: true} {
+		s := newStage(t, 3)
+		victim := s.follower()
+		createOn(s.Cluster, "busy", int32(victim), int32(victim%3+1), int32((victim+1)%3+1))
+		conn := s.Dial(victim)
+		for range pauses {
+			s.Machine(victim).Pause(4 * time.Second) // too short for it to be fenced
+			rig.Ask[*kmsg.ProduceResponse](conn, 9, produceRequest("busy", 1))
+			s.World.RunFor(200 * time.Millisecond)
+		}
+		s.World.RunFor(2 * time.Second)
+		if leader := s.leadersNamedBy(s.controller(), "busy")[0]; (leader != victim) != handsOver {
+			t.Errorf("after %d pauses of node %d, node %d leads", pauses, victim, leader)
+		}
+	}
+}
+
 func TestAPipeliningProducerGetsNoFurtherAheadOfTheFollowersThanEightFetches(t *testing.T) {
 	const valueBytes, requests = 1000, 100
 	cluster := rig.Start(t, 3, fmt.Sprint("replica.fetch.max.bytes=", valueBytes))

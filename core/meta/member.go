@@ -105,6 +105,9 @@ func (m *Member) Controller() ids.Node { return m.quorum.Leader() }
 // may be no controller at all, or one that has given this node's partitions to others.
 func (m *Member) CutOff() bool { return m.quorum.CutOff() }
 
+// PausingFor is how long this process has been paused again and again, or 0.
+func (m *Member) PausingFor() time.Duration { return m.quorum.PausingFor() }
+
 // ImageAge is how long ago the image was last known to be current.
 func (m *Member) ImageAge() time.Duration { return m.quorum.Staleness() }
 

@@ -32,6 +32,7 @@ type Leader struct {
 	// epochStart is the log's end at the election. An earlier leader may have
 	// committed anything below it, and nothing above.
 	epochStart ids.Offset
+	electedAt  time.Duration
 	// end is the log's end as last acted on.
 	end      ids.Offset
 	resigned bool
@@ -62,7 +63,7 @@ func lead(r *Replica) {
 		r.log.Commit(start) // no replica's start is above the high watermark
 		r.log.DeleteBefore(start, nil)
 	}
-	l := &Leader{replica: r, epoch: r.state.LeaderEpoch, epochStart: r.log.Assigned(), end: r.log.End()}
+	l := &Leader{replica: r, epoch: r.state.LeaderEpoch, epochStart: r.log.Assigned(), end: r.log.End(), electedAt: r.set.Env.Clock.Now()}
 	l.waiters.clock = r.set.Env.Clock
 	l.isr.leader, l.stall.leader = l, l
 	l.cleaning = cleaning{leader: l, start: r.log.Start(), promised: r.log.Start()}

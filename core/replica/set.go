@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -29,6 +30,7 @@ type Cluster interface {
 	Confirm(done func(error))
 	CallRoll(done func(*meta.Roll, error))
 	CutOff() bool
+	PausingFor() time.Duration
 }
 
 // Config is what a Set is made from.

@@ -11,6 +11,7 @@ import (
 var (
 	markDropsSlow  = guard.NewMark("replica: a follower that holds up writes is put out of the ISR")
 	markDiskStalls = guard.NewMark("replica: a leader's disk takes no writes")
+	markPausing    = guard.NewMark("replica: a leader is paused again and again")
 )
 
 const (
@@ -33,6 +34,9 @@ const (
 //	The leader's own disk has not moved.        It steps down.
 //	The ISR can spare the followers at fault.   They are put out of it.
 //	No follower has copied anything.            The leader hands over.
+//
+// A leader that is itself paused most of the time hands over too. Its writes do end, but
+// later than producers wait, and their retries then pile up faster than it can serve them.
 type stallWatch struct {
 	leader *Leader
 	// timer is the next look, while anything waits.
@@ -110,6 +114,10 @@ func (w *stallWatch) stop() {
 
 func (w *stallWatch) look() {
 	l, r := w.leader, w.leader.replica
+	if w.owed > l.epochStart && l.keepsPausing() {
+		r.set.Guard.Reach(markPausing)
+		w.handOver()
+	}
 	refusing := w.sinceRefusal < stallLooks && (l.isr.underMinimum() || r.room() != nil)
 	// Under the minimum, records wait for as long as the ISR does. Only a new write makes that urgent.
 	waiting := l.HighWatermark() < w.end && (!l.isr.underMinimum() || w.looks < stallLooks) || r.log.DurableEnd() < w.end
@@ -134,6 +142,12 @@ func (w *stallWatch) look() {
 	if w.looks++; w.looks >= stallLooks {
 		w.endStall(refusing)
 	}
+}
+
+// keepsPausing counts only from the election, or a cluster whose every node pauses would do nothing but elect.
+func (l *Leader) keepsPausing() bool {
+	set := l.replica.set
+	return min(set.Cluster.PausingFor(), set.Env.Clock.Now()-l.electedAt) >= set.Settings.StallTimeout()
 }
 
 func (w *stallWatch) endStall(refusing bool) {

@@ -212,6 +212,7 @@ func (q *Quorum) tick() {
 		return
 	}
 	q.ticks++
+	q.pauses.tick(q.env.Clock.Now(), q.config.TickInterval())
 	q.env.Clock.After(q.config.TickInterval(), q.tick)
 	q.log.Tick()
 	q.lobby.tick()

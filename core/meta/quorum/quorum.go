@@ -107,6 +107,7 @@ type Quorum struct {
 	election  election
 	reads     reads
 	staleness staleness
+	pauses    pauses
 	rollCalls []rollCall
 
 	// applied and appliedTerm are those of the last entry applied.
