@@ -21,6 +21,7 @@ const (
 
 // descriptorShares divides the process's limit on open files, so that no use can take another's.
 type descriptorShares struct {
+	limit int
 	// Connections to each port. As many as peers are kept for those that this node dials.
 	clients, peers, http int
 	// files are the data folder's.
@@ -30,6 +31,7 @@ type descriptorShares struct {
 // shareDescriptors gives clients up to three quarters, and the data folder all that no port needs.
 func shareDescriptors(limit, maxConnections int) descriptorShares {
 	s := descriptorShares{
+		limit: limit,
 		peers: min(max(limit/24, 24), tcp.DefaultLimits().PeerConnections),
 		http:  min(max(limit/64, 8), web.MaxConnections),
 	}
@@ -40,7 +42,7 @@ func shareDescriptors(limit, maxConnections int) descriptorShares {
 }
 
 // descriptorsOfProcess shares out the limit that the process has. Go has raised that to the hard limit.
-func descriptorsOfProcess(maxConnections int, logger *slog.Logger) (descriptorShares, error) {
+func descriptorsOfProcess(maxConnections int) (descriptorShares, error) {
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return descriptorShares{}, fmt.Errorf("reading the limit on open files: %w", err)
@@ -49,9 +51,12 @@ func descriptorsOfProcess(maxConnections int, logger *slog.Logger) (descriptorSh
 	if limit < leastOpenFiles {
 		return descriptorShares{}, fmt.Errorf("the limit on open files is %d, and a node needs %d: raise ulimit -n, or LimitNOFILE", limit, leastOpenFiles)
 	}
-	s := shareDescriptors(limit, maxConnections)
+	return shareDescriptors(limit, maxConnections), nil
+}
+
+// logIfLow tells the operator when the limit, and not a setting, is what bounds the node.
+func (s descriptorShares) logIfLow(maxConnections int, logger *slog.Logger) {
 	if s.clients < maxConnections || s.files < log.MaxOpenFiles {
-		logger.Info("the limit on open files bounds clients and open segments; ulimit -n or LimitNOFILE raises it", "limit", limit, "clients", s.clients, "files", s.files)
+		logger.Info("the limit on open files bounds clients and open segments; ulimit -n or LimitNOFILE raises it", "limit", s.limit, "clients", s.clients, "files", s.files)
 	}
-	return s, nil
 }

@@ -9,7 +9,7 @@ func TestTheSharesOfOpenFilesFitTheLimit(t *testing.T) {
 			t.Errorf("%d open files are shared as %+v", limit, s)
 		}
 	}
-	if s := shareDescriptors(1024, 20_000); s != (descriptorShares{clients: 768, peers: 42, http: 16, files: 132}) {
+	if s := shareDescriptors(1024, 20_000); s != (descriptorShares{limit: 1024, clients: 768, peers: 42, http: 16, files: 132}) {
 		t.Errorf("1,024 open files are shared as %+v, and docs/limits.md says otherwise", s)
 	}
 }

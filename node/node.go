@@ -82,7 +82,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if names := resolved.WithoutEffect(); len(names) > 0 {
 		log.Warn("these settings only tune Kafka, and have no effect here", "settings", strings.Join(names, ","))
 	}
-	shares, err := descriptorsOfProcess(resolved.MaxConnections, log)
+	shares, err := descriptorsOfProcess(resolved.MaxConnections)
 	if err != nil {
 		return err
 	}
@@ -114,6 +114,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	port := web.Config{Listener: ports.http, TLS: secured.tls.Clients, Hosts: ports.httpHosts, Connections: shares.http, Log: log}
 	return serve(ctx, events, world, broker, port, func() {
+		shares.logIfLow(resolved.MaxConnections, log)
 		if config.Ready != nil {
 			config.Ready(ports.listening)
 		}

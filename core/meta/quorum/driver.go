@@ -182,7 +182,9 @@ func (q *Quorum) noticeStatus() {
 	basic, old := q.raft.BasicStatus(), q.status
 	now := status{term: basic.GetTerm(), vote: basic.GetVote(), leader: basic.Lead, role: basic.RaftState}
 	now.leading = now.role == raft.StateLeader && q.appliedTerm == now.term
-	q.status = now
+	if q.status = now; now.leader != raft.None {
+		q.election.ledTerm = now.term
+	}
 	if now.term != old.term || now.vote != old.vote || now.role != old.role {
 		q.election.reset()
 	}

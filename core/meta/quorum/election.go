@@ -29,6 +29,8 @@ type election struct {
 	q *Quorum
 	// silence counts ticks without word from a leader, up to timeout.
 	silence, timeout int
+	// ledTerm is the last term in which a leader was known.
+	ledTerm uint64
 	// hurried is the next early campaign, if one is planned.
 	hurried env.Timer
 }
@@ -41,9 +43,19 @@ func (e *election) tick() {
 	if e.silence++; e.silence > electionTicks {
 		e.forgetLeader()
 	}
-	if e.silence >= e.timeout {
+	if e.silence >= e.timeout+e.ticksForVotes() {
 		e.campaign()
 	}
+}
+
+// ticksForVotes is the time that an election under way is given beyond the timeout. The candidate
+// syncs its term, and then each voter its vote. On disks that need longer for that than the
+// timeout, every campaign would otherwise be cut short by the next.
+func (e *election) ticksForVotes() int {
+	if e.q.status.term == e.ledTerm {
+		return 0
+	}
+	return min(4*e.q.log.WriteTicks(), 2*stuckTicks)
 }
 
 // forgetLeader frees this node to vote for another.

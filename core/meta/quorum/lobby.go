@@ -70,6 +70,8 @@ type lobby struct {
 	clusterless map[ids.Node]bool
 	// leaderless counts the ticks since a leader was known.
 	leaderless int
+	// cutOff counts the ticks for which this node has been cut off, and so has greeted the leader.
+	cutOff int
 	// leaderAnswered is the tick at which a leader last answered.
 	leaderAnswered int
 	// joining is set once the folder has settled on a charter, which may not be on disk yet.
@@ -90,7 +92,7 @@ func (l *lobby) greet(voter *dialled) {
 	id, config := l.q.identity, l.q.config
 	voter.link.Send(&greeting{
 		Round: l.round, RaftID: id.RaftID, Cluster: id.cluster(), Address: config.Address, Level: config.Level,
-		Memory: l.q.memory(), Unled: voter.following && (l.leaderless >= patientTicks || l.q.CutOff()) && l.q.ticks-l.leaderAnswered >= patientTicks,
+		Memory: l.q.memory(), Unled: voter.following && (l.leaderless >= patientTicks || l.cutOff > electionTicks) && l.q.ticks-l.leaderAnswered >= patientTicks,
 	})
 	voter.following = false
 }
@@ -106,6 +108,9 @@ func (l *lobby) tick() {
 	q := l.q
 	if q.ticks%patientTicks == 0 {
 		q.links.redialStrangers()
+	}
+	if l.cutOff++; !q.CutOff() {
+		l.cutOff = 0
 	}
 	if q.status.leader != raft.None {
 		// The leader may have found the folder outdated since it last answered, or may not hear this node.

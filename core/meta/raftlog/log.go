@@ -63,10 +63,10 @@ type Log struct {
 	busy  bool // a job is running
 	// full holds from a write that found no room until one succeeds, and paused between the tries.
 	full, paused bool
-	// waited counts the ticks since the running job began.
-	waited  int
-	stopped bool
-	closed  func()
+	// waited counts the ticks since the running job began, and lastWaited those that the one before took.
+	waited, lastWaited int
+	stopped            bool
+	closed             func()
 }
 
 type write struct {
@@ -186,6 +186,9 @@ func (l *Log) Tick() {
 		l.waited++
 	}
 }
+
+// WriteTicks is how many ticks a write takes at present.
+func (l *Log) WriteTicks() int { return max(l.waited, l.lastWaited) }
 
 // Stuck reports that the disk is full, or that a write has taken more ticks than the limit.
 func (l *Log) Stuck(limit int) bool { return l.full || l.waited > limit }
@@ -307,7 +310,7 @@ func (l *Log) run(job func(env.FS) error, done func(full bool)) {
 	var err error
 	l.busy = true
 	l.env.Disk.Run(func(fs env.FS) { err = job(fs) }, func() {
-		l.busy, l.waited = false, 0
+		l.busy, l.waited, l.lastWaited = false, 0, l.waited
 		switch {
 		case l.closed != nil:
 			l.Close(l.closed)
