@@ -190,6 +190,25 @@ func TestALeaderThatIsPausedAgainAndAgainHandsOver(t *testing.T) {
 	}
 }
 
+func TestLeadershipDoesNotReturnToANodeWhileItKeepsPausing(t *testing.T) {
+	s := newStage(t, 3)
+	victim := s.follower()
+	createOn(s.Cluster, "busy", int32(victim), int32(victim%3+1), int32((victim+1)%3+1))
+	conn := s.Dial(victim)
+	for pause := range 50 {
+		s.Machine(victim).Pause(4 * time.Second)
+		if pause < 5 {
+			rig.Ask[*kmsg.ProduceResponse](conn, 9, produceRequest("busy", 1))
+		} else if s.World.RunFor(4 * time.Second); s.leadersNamedBy(s.controller(), "busy")[0] == victim {
+			t.Fatalf("node %d leads again after %d pauses", victim, pause)
+		}
+		s.World.RunFor(200 * time.Millisecond)
+	}
+	if s.World.RunFor(time.Minute); s.leadersNamedBy(s.controller(), "busy")[0] != victim {
+		t.Error("leadership did not return once the pauses had ended")
+	}
+}
+
 func TestAPipeliningProducerGetsNoFurtherAheadOfTheFollowersThanEightFetches(t *testing.T) {
 	const valueBytes, requests = 1000, 100
 	cluster := rig.Start(t, 3, fmt.Sprint("replica.fetch.max.bytes=", valueBytes))

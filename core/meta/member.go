@@ -141,7 +141,7 @@ func (m *Member) Close(done func(error)) {
 
 // tell sends the controller a heartbeat, with a record unless that is nil.
 func (m *Member) tell(record *image.Record) {
-	note := controller.Note{Epoch: m.session.epoch, Level: m.config.level()}
+	note := controller.Note{Epoch: m.session.epoch, Level: m.config.level(), Pausing: m.PausingFor() >= m.config.Settings.StallTimeout()}
 	if record != nil {
 		note.Record = codec.Marshal(record)
 	}

@@ -18,7 +18,7 @@ var (
 
 // handOver names an electable follower to succeed the leader, if enough others could take writes.
 // Followers that are silent may be dead and not yet fenced, so it asks the controller whom that hears.
-func (w *stallWatch) handOver() {
+func (w *stallWatch) handOver(why string) {
 	l := w.leader
 	r, set := l.replica, l.replica.set
 	if w.handingOver || l.successor(func(ids.Node) bool { return true }) == nil {
@@ -34,7 +34,7 @@ func (w *stallWatch) handOver() {
 			return
 		}
 		set.Guard.Reach(markHandsOver)
-		set.Env.Log.Warn("handing over a partition that can take no writes here", "topic", r.topic, "partition", r.id.Index, "to", *to)
+		set.Env.Log.Warn("handing over a partition that can take no writes here", "topic", r.topic, "partition", r.id.Index, "to", *to, "why", why)
 		proposal := meta.ISRProposal{Partition: r.id, LeaderEpoch: l.epoch, PartitionEpoch: r.state.Epoch, Successor: to, HighWatermark: l.HighWatermark()}
 		for _, node := range r.state.ISR {
 			proposal.ISR = append(proposal.ISR, meta.ISRMember{Node: node})

@@ -116,7 +116,7 @@ func (w *stallWatch) look() {
 	l, r := w.leader, w.leader.replica
 	if w.owed > l.epochStart && l.keepsPausing() {
 		r.set.Guard.Reach(markPausing)
-		w.handOver()
+		w.handOver("its process is paused most of the time")
 	}
 	refusing := w.sinceRefusal < stallLooks && (l.isr.underMinimum() || r.room() != nil)
 	// Under the minimum, records wait for as long as the ISR does. Only a new write makes that urgent.
@@ -160,13 +160,13 @@ func (w *stallWatch) endStall(refusing bool) {
 			r.stepDown("its disk takes no writes")
 		}
 	case refusing && r.room() != nil:
-		w.handOver()
+		w.handOver("its disk is full")
 	case w.dropSlowFollowers():
 	case !refusing && w.owed <= l.HighWatermark() || slices.ContainsFunc(l.followers, func(p *progress) bool { return !p.idle.stalled() }):
 	case r.set.Cluster.CutOff():
 		r.stepDown("its followers copy nothing, and it is cut off from the controller")
 	default:
-		w.handOver()
+		w.handOver("its followers copy nothing")
 	}
 }
 

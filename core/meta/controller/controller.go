@@ -30,6 +30,8 @@ type Note struct {
 	Record []byte `cbor:"2,keyasint,omitempty"`
 	// Level is the highest feature level that the sender knows.
 	Level feature.Level `cbor:"3,keyasint,omitempty"`
+	// Pausing says that the sender's process has of late been paused most of the time.
+	Pausing bool `cbor:"4,keyasint,omitempty"`
 }
 
 // Quorum is what the controller needs of Raft.
@@ -64,6 +66,8 @@ type session struct {
 	silence int
 	// patience is the ticks until the node's fencing may be proposed again.
 	patience int
+	// pausing is what the node last said. It keeps leadership from returning there.
+	pausing bool
 }
 
 // New makes the controller of a node that has just been elected. The image is
@@ -113,7 +117,10 @@ func (c *Controller) Note(from ids.Node, encoded []byte) {
 		return
 	}
 	if s := c.sessions[from]; s != nil && s.epoch == note.Epoch {
-		s.silence = 0
+		if note.Pausing && !s.pausing {
+			c.env.Log.Warn("a node's process is paused most of the time: look at its machine's load, swap and CPU limit", "node", from)
+		}
+		s.silence, s.pausing = 0, note.Pausing
 	}
 	c.noteLevel(from, note)
 	if len(note.Record) == 0 {

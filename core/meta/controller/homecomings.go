@@ -24,11 +24,14 @@ type homecomings struct {
 	due  []ids.Partition
 }
 
-func (h *homecomings) search(im *image.Image) {
+func (h *homecomings) search(im *image.Image, sessions map[ids.Node]*session) {
 	earlier := h.seen
 	h.seen, h.due = map[ids.Partition]ids.PartitionEpoch{}, nil
 	for id, p := range im.Partitions {
 		if p.Move != nil || p.Leader == p.Replicas[0] || !slices.Contains(p.ISR, p.Replicas[0]) {
+			continue
+		}
+		if s := sessions[p.Replicas[0]]; s != nil && s.pausing {
 			continue
 		}
 		if epoch, ok := earlier[id]; ok && epoch == p.Epoch {
@@ -43,7 +46,7 @@ func (c *Controller) returnLeaders() {
 	h := &c.homecomings
 	if now := c.env.Clock.Now(); now >= h.nextSearch {
 		h.nextSearch = now + h.interval
-		if h.search(c.image); len(h.due) > 0 {
+		if h.search(c.image, c.sessions); len(h.due) > 0 {
 			c.guard.Reach(leadersReturn)
 			c.env.Log.Info("returning partitions to their preferred leaders", "partitions", len(h.due))
 		}
