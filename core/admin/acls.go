@@ -61,8 +61,11 @@ func (s *Security) changeACLs(call *wire.Call, plan func() (*image.ChangeACLs, e
 		s.admin.member.ChangeACLs(change, timeout, func(err error) {
 			if err == nil {
 				first := slices.Concat(change.Add, change.Remove)[0]
-				s.admin.env.Log.Info("changed ACLs", "by", call.Caller.Principal(), "added", len(change.Add), "removed", len(change.Remove),
-					"first", fmt.Sprintf("%s %s %s on %s %s", first.Permission, first.Principal, auth.OperationName(first.Operation), first.Kind, first.Name))
+				described := fmt.Sprintf("%s %s %s on %s %s", first.Permission, first.Principal, auth.OperationName(first.Operation), first.Kind, first.Name)
+				if first.Host != auth.Wildcard {
+					described += " from " + first.Host
+				}
+				s.admin.env.Log.Info("changed ACLs", "by", call.Caller.Principal(), "added", len(change.Add), "removed", len(change.Remove), "first", described)
 			}
 			finished(err)
 		})

@@ -114,3 +114,19 @@ func TestARecordExpiresSoonAfterARestart(t *testing.T) {
 		return nil
 	})
 }
+
+func TestAChangeOfACLsSaysWhatItClosesAndOpens(t *testing.T) {
+	t.Parallel()
+	cluster := harness.StartSecured(t, 1, "allow.everyone.if.no.acl.found=true")
+	for _, step := range [][2]string{
+		{"allow app read --topic orders", "now closed"},
+		{"deny app write --topic orders", ""},
+		{"remove app read --topic orders", ""},
+		{"remove app write --topic orders", "now open"},
+	} {
+		command := cluster.Quipu("", strings.Fields("acl "+step[0])...)
+		command.OK()
+		remark, _, _ := strings.Cut(command.Stderr(), " to ")
+		same(t, "the remark on "+step[0], step[1], remark)
+	}
+}

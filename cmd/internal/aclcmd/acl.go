@@ -60,9 +60,11 @@ func newAdd(options *client.Options, permission kmsg.ACLPermissionType, short, e
 				cmd.PrintErrf("No certificate has this subject, so only a user of that name would match: %s\n", client.Safe(err.Error()))
 			}
 			return options.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
+				before := askOpenness(ctx, connection)
 				if err := create(ctx, connection, acls); err != nil {
 					return fmt.Errorf("adding ACLs: %w", err)
 				}
+				before.noteClosed(cmd, acls)
 				return printACLs(cmd, options, acls)
 			})
 		},
@@ -113,7 +115,9 @@ A certificate's subject stands for all its spellings.`,
 					return cmp.Or(err, errors.New("no ACL has exactly these names: `quipu acl list` shows those that there are"))
 				}
 				if !dryRun {
+					before := askOpenness(ctx, connection)
 					doomed, err = remove(ctx, connection, doomed)
+					before.noteOpened(cmd, doomed)
 				}
 				if len(doomed) == 0 {
 					return err
