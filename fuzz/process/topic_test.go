@@ -121,3 +121,23 @@ func TestACommandWorksWhileItsFirstBrokerHangs(t *testing.T) {
 	cluster.Quipu("a\n", "produce", "events", "--timeout", "8s").OK()
 	same(t, "what was written", "a\n", cluster.Quipu("", "consume", "events", "--exit-at-end", "--timeout", "8s").OK())
 }
+
+func TestDescriptionsGoOnWithoutSilentNodesAndSaySo(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3)
+	cluster.CreateTopic("t", 3)
+	cluster.AwaitInSync("t")
+	cluster.Node(3).Pause()
+	list := cluster.Quipu("", "node", "list", "--timeout", "5s")
+	list.OK()
+	if !strings.Contains(list.Stderr(), "node 3 is down") {
+		t.Errorf("the list does not name the frozen node:\n%s", list.Stderr())
+	}
+
+	cluster.Node(3).Kill()
+	cluster.Node(2).Kill()
+	described := cluster.Quipu("", "topic", "describe", "t")
+	if text := described.OK(); strings.Contains(text, ", ok\n") || !strings.Contains(described.Stderr(), "may be old") {
+		t.Errorf("the description hides that most nodes are dead:\n%s%s", text, described.Stderr())
+	}
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/cmd/internal/client"
+	"quipu/core/ids"
 )
 
 // nodePatience is how long one node has to answer before it counts as down.
@@ -100,7 +101,9 @@ func look(ctx context.Context, kafka *kgo.Client, moves func(kmsg.Requestor) (ma
 			witness := kafka.Broker(int(c.witness()))
 			var targets map[Name][]int32
 			if targets, err = moves(witness); err == nil {
-				err = c.findPartitions(ctx, witness, targets)
+				if err = c.findPartitions(ctx, witness, targets); err != nil && passing(err) {
+					err = fmt.Errorf("%w (node %d was asked%s)", err, c.witness(), c.silence())
+				}
 			}
 		}
 		if err == nil || ctx.Err() != nil || !passing(err) {
@@ -113,6 +116,20 @@ func look(ctx context.Context, kafka *kgo.Client, moves func(kmsg.Requestor) (ma
 func passing(err error) bool {
 	var code *kerr.Error
 	return !errors.As(err, &code) || code.Retriable
+}
+
+// silence names the nodes that have not answered, as the end of a sentence.
+func (c *Cluster) silence() string {
+	var down []ids.Node
+	for _, node := range c.Nodes {
+		if !node.Up {
+			down = append(down, ids.Node(node.ID))
+		}
+	}
+	if len(down) == 0 {
+		return ""
+	}
+	return ", and " + ids.Phrase(down) + " gave no answer"
 }
 
 func (c *Cluster) witness() int32 {
@@ -150,7 +167,11 @@ func findNodes(ctx context.Context, kafka *kgo.Client) (*Cluster, error) {
 
 // measure asks the node what it holds. Silence is no error: the node is then down.
 func (n *Node) measure(ctx context.Context, kafka *kgo.Client) error {
-	ctx, cancel := context.WithTimeout(ctx, nodePatience)
+	patience := nodePatience
+	if deadline, limited := ctx.Deadline(); limited { // a frozen node must leave time to ask the others
+		patience = min(patience, max(time.Until(deadline)/3, time.Second))
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	described, _ := kmsg.NewPtrDescribeLogDirsRequest().RequestWith(ctx, kafka.Broker(int(n.ID)))
 	if described == nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/mover"
 	"quipu/core/feature"
 )
@@ -22,7 +23,7 @@ type levels struct {
 }
 
 func askLevels(ctx context.Context, kafka *kgo.Client, cluster *mover.Cluster) levels {
-	ctx, cancel := context.WithTimeout(ctx, quorumPatience)
+	ctx, cancel := context.WithTimeout(ctx, client.QuorumPatience)
 	defer cancel()
 	answers := make([]*kmsg.ApiVersionsResponse, len(cluster.Nodes))
 	var asked sync.WaitGroup

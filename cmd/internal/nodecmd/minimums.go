@@ -33,7 +33,7 @@ func (m minimums) of(p *mover.Partition) int {
 
 // askMinimums never fails the command, which must work for a user who may not read settings.
 func askMinimums(ctx context.Context, kafka *kgo.Client, cluster *mover.Cluster) minimums {
-	ctx, cancel := context.WithTimeout(ctx, quorumPatience)
+	ctx, cancel := context.WithTimeout(ctx, client.QuorumPatience)
 	defer cancel()
 	m, controller := minimums{set: map[string]int{}, adding: map[mover.Name]int{}}, kafka.Broker(int(cluster.Controller))
 	if len(cluster.Partitions) > 0 {
@@ -70,7 +70,7 @@ func (m minimums) askSettings(ctx context.Context, node kmsg.Requestor, cluster 
 
 // askMoves can do without an answer: a move's newcomers then count, which only makes a minimum too high.
 func (m minimums) askMoves(ctx context.Context, node kmsg.Requestor) {
-	response, err := (&kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: int32(quorumPatience.Milliseconds())}).RequestWith(ctx, node)
+	response, err := (&kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: int32(client.QuorumPatience.Milliseconds())}).RequestWith(ctx, node)
 	if err != nil {
 		return
 	}

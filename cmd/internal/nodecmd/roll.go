@@ -3,16 +3,13 @@ package nodecmd
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/mover"
 )
-
-// quorumPatience bounds the wait for the roll. The list is most wanted when there is no controller.
-const quorumPatience = 3 * time.Second
 
 // roll is the controller's view of the Raft group.
 type roll struct {
@@ -27,13 +24,9 @@ type roll struct {
 }
 
 func callRoll(ctx context.Context, kafka *kgo.Client) roll {
-	ctx, cancel := context.WithTimeout(ctx, quorumPatience)
-	defer cancel()
-	response, err := (&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{
-		Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}},
-	}}}).RequestWith(ctx, kafka)
+	response, err := client.DescribeQuorum(ctx, kafka)
 	if err != nil {
-		return roll{flaws: []string{"no controller answers, which takes a majority of the voters, so this list may be old"}}
+		return roll{flaws: []string{client.NoController + ", so this list may be old"}}
 	}
 	if err := mover.Refusal(response.ErrorCode, response.ErrorMessage); err != nil {
 		return roll{flaws: []string{"the roles are unknown: " + err.Error()}}

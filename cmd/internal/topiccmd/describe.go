@@ -57,7 +57,8 @@ func newDescribe(options *client.Options) *cobra.Command {
 		Short: "Show topics' partitions, replicas, offsets and settings",
 		Long: `Show each partition's leader, replicas and offsets, and the settings that the topic has of its own.
 
-START is the oldest offset kept, and END is the one after the newest committed record.`,
+START is the oldest offset kept, and END is the one after the newest committed record.
+They are ? if the leader does not answer. Without a controller, a remark says that the rest may be old.`,
 		Example: "  quipu topic describe orders --all",
 		Args:    client.Some("topic"),
 		RunE:    d.run,
@@ -68,6 +69,11 @@ START is the oldest offset kept, and END is the one after the newest committed r
 
 func (d *describe) run(cmd *cobra.Command, topics []string) error {
 	return d.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
+		quorum := make(chan error, 1)
+		go func() {
+			_, err := client.DescribeQuorum(ctx, connection)
+			quorum <- err
+		}()
 		var failures []error
 		gap := ""
 		for _, topic := range distinct(topics) {
@@ -79,6 +85,9 @@ func (d *describe) run(cmd *cobra.Command, topics []string) error {
 				gap = "\n"
 			}
 			failures = append(failures, err)
+		}
+		if slices.Contains(failures, nil) && <-quorum != nil {
+			cmd.PrintErrln(client.NoController + ", so the leaders and in-sync replicas shown may be old")
 		}
 		return errors.Join(failures...)
 	})
@@ -98,12 +107,26 @@ func (d *describe) gather(ctx context.Context, connection *kgo.Client, topic str
 		summary: summarize(detail), Details: partitions(ctx, connection, detail),
 		Settings: make(map[string]string), sources: make(map[string]string),
 	}
+	found.noteSilence(client.Trouble(detail))
 	for name, setting := range settings {
 		if d.all || setting.Source == kmsg.ConfigSourceDynamicTopicConfig {
 			found.Settings[name], found.sources[name] = setting.MaybeValue(), cmp.Or(sourceNames[setting.Source], "default")
 		}
 	}
 	return found, nil
+}
+
+// noteSilence adds to the topic's other trouble the partitions whose offsets are unknown though they have a leader.
+func (d *description) noteSilence(trouble string) {
+	silent := 0
+	for _, p := range d.Details {
+		if p.Leader >= 0 && p.End == nil {
+			silent++
+		}
+	}
+	if silent > 0 {
+		d.Health = strings.TrimPrefix(trouble+", "+client.Count(silent, "partition")+" whose leader gave no offsets", ", ")
+	}
 }
 
 var sourceNames = map[kmsg.ConfigSource]string{
