@@ -179,8 +179,15 @@ func TestLagLeavesOutWhatRetentionHasRemoved(t *testing.T) {
 		t.Fatal(err)
 	}
 	same(t, "after the log's start has moved", []int64{3, 3, 5}, measure())
-	if text := cluster.Quipu("", "group", "describe", "g").OK(); !strings.Contains(text, "retention removed 5 records") {
+	if text := cluster.Quipu("", "group", "describe", "g").OK(); !strings.Contains(text, "retention or a deletion removed 5 records") {
 		t.Errorf("the description does not say what was missed:\n%s", text)
+	}
+
+	beyond := kadm.Offsets{}
+	beyond.AddOffset("t", 0, 99, -1)
+	mustSucceed(t, cluster.Admin().CommitAllOffsets(harness.Context(t), "g", beyond))
+	if text := cluster.Quipu("", "group", "describe", "g").OK(); !strings.Contains(text, "past the end in 1 partition") {
+		t.Errorf("the description does not remark on a commit past the end:\n%s", text)
 	}
 }
 
@@ -296,4 +303,21 @@ func TestARealGroupRollsToTheConsumerProtocolAndBackAndReadsEachRecordOnce(t *te
 	expect("consumer", 2)
 	young.LeaveGroup()
 	expect("classic", 1)
+}
+
+func TestAMixedGroupShowsWhichMembersAreClassic(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 1)
+	cluster.CreateTopic("t", 2)
+	cluster.Client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.ServerSideBalancer())
+	cluster.Quipu("", "consume", "t", "--group", "g")
+	harness.Eventually(t, "a member of each protocol", func() error {
+		describe := cluster.Quipu("", "group", "describe", "g")
+		describe.Wait() // it fails until the group exists
+		text := describe.Stdout()
+		if !strings.Contains(text, "PROTOCOL") || !strings.Contains(text, " classic\n") || !strings.Contains(text, " consumer\n") {
+			return fmt.Errorf("the description is:\n%s", text)
+		}
+		return nil
+	})
 }

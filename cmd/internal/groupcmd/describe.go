@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,9 +22,11 @@ func newDescribe(options *client.Options) *cobra.Command {
 		Long: `Show a group's members, each partition's owner and lag, and why it last rebalanced.
 
 LAG counts the offsets from the group's commit to the end of the partition,
-without those that retention has removed. SECONDS is the age of the first record
+without those that have been deleted. SECONDS is the age of the first record
 among them. A partition without a commit has neither, and all that it holds is
-reported as its backlog. Replays of dead letters count from their start.`,
+reported as its backlog. Replays of dead letters count from their start.
+A commit past the end has a lag of 0, and gets a remark. While a group of the
+consumer protocol has classic members, PROTOCOL says which they are.`,
 		Example: "  quipu group describe billing\n  quipu group describe billing --json | jq .lag",
 		Args:    client.One("group"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -79,13 +82,17 @@ func (d *description) print(cmd *cobra.Command, options *client.Options) error {
 		return nil
 	}
 	_, err := fmt.Fprintln(out)
-	return cmp.Or(err, client.PrintRows(cmd, options, d.Members, []any{"MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"}, func(m member) []any {
+	headings := []any{"MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"}
+	if slices.ContainsFunc(d.Members, func(m member) bool { return m.Protocol != d.Protocol }) {
+		headings = append(headings, "PROTOCOL")
+	}
+	return cmp.Or(err, client.PrintRows(cmd, options, d.Members, headings, func(m member) []any {
 		count := 0
 		for _, partitions := range m.Partitions {
 			count += len(partitions)
 		}
 		work := map[bool]any{true: "idle", false: count}[m.Idle]
-		return []any{m.ID, client.Optional(m.Instance), m.Client, strings.TrimPrefix(m.Host, "/"), work}
+		return []any{m.ID, client.Optional(m.Instance), m.Client, strings.TrimPrefix(m.Host, "/"), work, m.Protocol}[:len(headings)]
 	}))
 }
 
@@ -106,7 +113,7 @@ func (d *description) printPartitions(cmd *cobra.Command, options *client.Option
 }
 
 func (d *description) headlines() []string {
-	var idle, unknown, uncommitted int
+	var idle, unknown, uncommitted, beyond int
 	var missed, backlog int64
 	for _, m := range d.Members {
 		if m.Idle {
@@ -116,6 +123,9 @@ func (d *description) headlines() []string {
 	for _, p := range d.Partitions {
 		if missed += p.Missed; p.Lag == nil {
 			unknown++
+		}
+		if p.Committed != nil && p.End != nil && *p.Committed > *p.End {
+			beyond++
 		}
 		if p.Backlog != nil {
 			uncommitted, backlog = uncommitted+1, backlog+*p.Backlog
@@ -142,7 +152,10 @@ func (d *description) headlines() []string {
 		lines = append(lines, fmt.Sprintf("last rebalance %v ago: %s", ago, d.Rebalance.Reason))
 	}
 	if missed > 0 {
-		lines = append(lines, fmt.Sprintf("retention removed %s that the group had not reached", client.Count(missed, "record")))
+		lines = append(lines, fmt.Sprintf("retention or a deletion removed %s that the group had not reached", client.Count(missed, "record")))
+	}
+	if beyond > 0 {
+		lines = append(lines, fmt.Sprintf("the commit is past the end in %s, so the group may skip records: `quipu group reset` moves it", client.Count(beyond, "partition")))
 	}
 	if backlog > 0 {
 		lines = append(lines, fmt.Sprintf("a backlog of %s in %s without a commit", client.Count(backlog, "record"), client.Count(uncommitted, "partition")))

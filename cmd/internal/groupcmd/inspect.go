@@ -22,6 +22,9 @@ import (
 	"quipu/net/deadletter"
 )
 
+// classicMember is a MemberType of ConsumerGroupDescribe.
+const classicMember = 0
+
 // A description is all that is known of a group.
 type description struct {
 	summary
@@ -47,6 +50,8 @@ type member struct {
 	Partitions map[string][]int32 `json:"partitions"`
 	// Idle says that a stable group of consumers has no partition for it.
 	Idle bool `json:"idle"`
+	// Protocol differs from the group's for a classic member of a consumer group.
+	Protocol string `json:"protocol"`
 }
 
 func (m *member) name() string { return *cmp.Or(m.Instance, &m.ID) }
@@ -97,7 +102,11 @@ func (d *description) askAsConsumer(ctx context.Context, coordinator *kgo.Broker
 		for _, topic := range m.Assignment.TopicPartitions {
 			own(owned, topic.Topic, topic.Partitions)
 		}
-		d.Members = append(d.Members, member{ID: m.MemberID, Instance: m.InstanceID, Client: m.ClientID, Host: m.ClientHost, Partitions: owned})
+		protocol := d.Protocol
+		if response.Version >= 1 && m.MemberType == classicMember {
+			protocol = string(membership.Classic)
+		}
+		d.Members = append(d.Members, member{ID: m.MemberID, Instance: m.InstanceID, Client: m.ClientID, Host: m.ClientHost, Partitions: owned, Protocol: protocol})
 	}
 	return true
 }
@@ -126,7 +135,7 @@ func (d *description) askAsClassic(ctx context.Context, coordinator *kgo.Broker)
 				own(owned, topic.Topic, topic.Partitions)
 			}
 		}
-		d.Members = append(d.Members, member{ID: m.MemberID, Instance: m.InstanceID, Client: m.ClientID, Host: m.ClientHost, Partitions: owned})
+		d.Members = append(d.Members, member{ID: m.MemberID, Instance: m.InstanceID, Client: m.ClientID, Host: m.ClientHost, Partitions: owned, Protocol: d.Protocol})
 	}
 	return nil
 }
