@@ -60,3 +60,11 @@ func (s descriptorShares) logIfLow(maxConnections int, logger *slog.Logger) {
 		logger.Info("the limit on open files bounds clients and open segments; ulimit -n or LimitNOFILE raises it", "limit", s.limit, "clients", s.clients, "files", s.files)
 	}
 }
+
+// remedy names what bounds the clients.
+func (s descriptorShares) remedy(maxConnections int) string {
+	if s.clients < maxConnections {
+		return "raise ulimit -n, or LimitNOFILE"
+	}
+	return "raise max.connections"
+}

@@ -13,3 +13,11 @@ func TestTheSharesOfOpenFilesFitTheLimit(t *testing.T) {
 		t.Errorf("1,024 open files are shared as %+v, and docs/limits.md says otherwise", s)
 	}
 }
+
+func TestTheRemedyForTooManyClientsIsWhatBinds(t *testing.T) {
+	for maxConnections, want := range map[int]string{10: "raise max.connections", 20_000: "raise ulimit -n, or LimitNOFILE"} {
+		if got := shareDescriptors(128, maxConnections).remedy(maxConnections); got != want {
+			t.Errorf("with max.connections=%d: got %q, want %q", maxConnections, got, want)
+		}
+	}
+}

@@ -112,7 +112,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		Node: ids.Node(cmp.Or(config.ID, loneID)), Settings: resolved, FirstAdmin: secured.firstAdmin,
 		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
 	}
-	port := web.Config{Listener: ports.http, TLS: secured.tls.Clients, Hosts: ports.httpHosts, Connections: shares.http, Log: log}
+	port := web.Config{Listener: ports.http, TLS: secured.tls.Clients, Hosts: ports.httpHosts, Connections: shares.http, ClientLimit: shares.clients, Log: log}
 	return serve(ctx, events, world, broker, port, func() {
 		shares.logIfLow(resolved.MaxConnections, log)
 		if config.Ready != nil {

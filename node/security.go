@@ -52,6 +52,7 @@ func loadSecurity(config Config, s *settings.Security, log *slog.Logger) (loaded
 func limitsFrom(s *settings.Node, shares descriptorShares) tcp.Limits {
 	limits := tcp.DefaultLimits()
 	limits.Connections, limits.ConnectionsPerHost = shares.clients, s.MaxConnectionsPerIP
+	limits.ConnectionsRemedy = shares.remedy(s.MaxConnections)
 	limits.PeerConnections = shares.peers
 	limits.PortBytes, limits.Idle, limits.Handshake = s.QueuedRequestBytes, s.ConnectionsMaxIdle, s.LoginTimeout
 	return limits

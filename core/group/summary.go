@@ -135,3 +135,6 @@ func membersOf(g membership.Group) (members []Member) {
 	}
 	return members
 }
+
+// Memory gives the bytes that are counted for this node's groups, and group.coordinator.max.bytes.
+func (c *Coordinator) Memory() (used, limit int64) { return c.memory.Used(), c.memory.Limit() }

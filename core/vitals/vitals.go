@@ -125,6 +125,8 @@ type Report struct {
 	Refusals          map[int16]int64
 	OpenTransactions  int
 	OldestTransaction time.Duration
+	// GroupBytes is how much of GroupBytesLimit the groups take.
+	GroupBytes, GroupBytesLimit int64
 }
 
 // TopicReport is one node's share of a topic.
@@ -146,6 +148,7 @@ func (v *Vitals) Report() Report {
 		r.Topics[standing.Partition.Topic] = topic
 	})
 	r.OpenTransactions, r.OldestTransaction = v.Transactions.Open()
+	r.GroupBytes, r.GroupBytesLimit = v.Groups.Memory()
 	return r
 }
 

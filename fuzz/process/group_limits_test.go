@@ -85,3 +85,17 @@ func TestAGroupWorksBesideACostlyPatternAndAClientThatHoardsMemory(t *testing.T)
 	awaitGroup(t, cluster, 1, 0)
 	same(t, "records read", int64(3), read.Load())
 }
+
+func TestCommandsNameTheSettingWhenGroupsHaveNoMemoryLeft(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 1, "offsets.topic.num.partitions=1", "group.coordinator.max.bytes=1048576")
+	cluster.CreateTopic("t", 500)
+	for i := range 100 {
+		reset := cluster.Quipu("", "group", "reset", fmt.Sprint("g", i), "--topic", "t", "--to", "earliest")
+		if reset.Wait() != 0 {
+			reset.Fails(1, "group.coordinator.max.bytes", "POLICY_VIOLATION")
+			return
+		}
+	}
+	t.Error("no commit was refused")
+}

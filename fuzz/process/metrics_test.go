@@ -93,6 +93,7 @@ func TestMetricsAndProbesFollowAClusterThroughFailures(t *testing.T) {
 	}
 	for _, series := range []string{
 		`quipu_topic_produced_bytes_total{topic="orders"}`, `quipu_disk_free_bytes`, `quipu_connections`,
+		`quipu_connections_limit`, `quipu_group_memory_bytes`, `quipu_group_memory_limit_bytes`,
 		`quipu_request_duration_seconds_count{api="Produce"}`, `quipu_request_duration_seconds_sum{api="Produce"}`,
 	} {
 		same(t, series+" is above 0", true, all[series] > 0)

@@ -51,16 +51,16 @@ type seats struct {
 }
 
 func (n *Network) takeSeat(p *port, host netip.Addr) bool {
-	all, each := n.limits.Connections, n.limits.ConnectionsPerHost
+	all, each, remedy := n.limits.Connections, n.limits.ConnectionsPerHost, n.limits.ConnectionsRemedy
 	if !n.forClients(p) {
-		all, each = n.limits.PeerConnections, peerConnectionsPerHost
+		all, each, remedy = n.limits.PeerConnections, peerConnectionsPerHost, "find what else connects to the peer port, or raise ulimit -n"
 	}
 	s := &p.seats
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.taken >= all:
-		n.warn("turning connections away: too many are open", "limit", all, "port", p.listener.Addr().String())
+		n.warn("turning connections away: too many are open", "limit", all, "port", p.listener.Addr().String(), "remedy", remedy)
 	case each > 0 && s.byHost[host] >= each:
 		n.warn("turning a host's connections away: it has too many open", "host", host.String(), "limit", each)
 	default:

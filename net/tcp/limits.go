@@ -9,6 +9,8 @@ type Limits struct {
 	// Connections is how many clients are kept open. One more is closed at once.
 	// ConnectionsPerHost is the same for one address, unless it is zero.
 	Connections, ConnectionsPerHost int
+	// ConnectionsRemedy tells an operator how to raise Connections.
+	ConnectionsRemedy string
 	// PeerConnections is the same for the peer port.
 	PeerConnections int
 	// PortBytes bounds the frames that are being read or that core holds, for

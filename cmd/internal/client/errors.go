@@ -29,6 +29,14 @@ func Refused(err error, message string) error {
 	return refusal{code, strings.TrimSuffix(Safe(message), ".")}
 }
 
+// GroupRefused is [Refused] for a commit or a join, whose replies have no room for a message.
+func GroupRefused(err error) error {
+	if errors.Is(err, kerr.PolicyViolation) {
+		return Refused(err, "the coordinator has no room for this, most likely by group.coordinator.max.bytes: delete unused groups, or raise it")
+	}
+	return Refused(err, "")
+}
+
 // forbidden has plainer words than the stock ones.
 var forbidden = map[*kerr.Error]string{
 	kerr.TopicAuthorizationFailed:           "no ACL allows this on the topic",

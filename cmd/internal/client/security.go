@@ -222,11 +222,16 @@ func (s *Security) explain(err error) error {
 	case !hungUp(err):
 		return err
 	case s.encrypted() && s.User == "":
-		return errors.New("it hangs up, so it may need --user or --tls-cert, or not speak TLS")
+		return hangsUp("--user or --tls-cert, or not speak TLS")
 	case s.encrypted():
-		return errors.New("it hangs up, so it may need --tls-cert, or not speak TLS")
+		return hangsUp("--tls-cert, or not speak TLS")
 	case s.User == "":
-		return errors.New("it hangs up, so it may need --user or --tls")
+		return hangsUp("--user or --tls")
 	}
-	return errors.New("it hangs up, so it may need --tls")
+	return hangsUp("--tls")
+}
+
+// hangsUp lists the causes of a silent close. A node at its limit of connections says nothing either.
+func hangsUp(needs string) error {
+	return fmt.Errorf("it hangs up, so it may need %s, or have too many connections open: its log says so if it has", needs)
 }

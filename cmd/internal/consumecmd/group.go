@@ -169,7 +169,7 @@ func firstRefusal(response *kmsg.OffsetCommitResponse) (err error) {
 			err = cmp.Or(err, kerr.ErrorForCode(partition.ErrorCode))
 		}
 	}
-	return client.Refused(err, "")
+	return client.GroupRefused(err)
 }
 
 // overtaken tells whether a commit failed because a rebalance came between.
@@ -210,9 +210,9 @@ func (r *reader) judgeSession(err error) error {
 		kerr.GroupAuthorizationFailed, kerr.TopicAuthorizationFailed, kerr.UnsupportedVersion,
 	} {
 		if errors.Is(err, final) {
-			return fmt.Errorf("joining group %q: %w", r.group, client.Refused(err, ""))
+			return fmt.Errorf("joining group %q: %w", r.group, client.GroupRefused(err))
 		}
 	}
-	r.notices.say("joining group %q again, after: %v", r.group, client.Refused(err, ""))
+	r.notices.say("joining group %q again, after: %v", r.group, client.GroupRefused(err))
 	return nil
 }

@@ -176,7 +176,7 @@ func commit(ctx context.Context, connection *kgo.Client, name string, moves []mo
 	case errors.Is(err, kerr.UnknownMemberID):
 		return live(name)
 	case err != nil:
-		return fmt.Errorf("committing the offsets of group %q: %w", name, client.Refused(err, ""))
+		return fmt.Errorf("committing the offsets of group %q: %w", name, client.GroupRefused(err))
 	}
 	return nil
 }

@@ -34,6 +34,9 @@ func NewMemory(e env.Env, limit int64) *Memory { return &Memory{env: e, limit: l
 // Used is the sum of all accounts.
 func (m *Memory) Used() int64 { return m.used }
 
+// Limit is the setting from which the thresholds follow.
+func (m *Memory) Limit() int64 { return m.limit }
+
 // CheckNew refuses a new group, member or offset that there is no room for.
 func (m *Memory) CheckNew(bytes int) error { return m.check(bytes, bytes, m.limit) }
 
@@ -55,7 +58,7 @@ func (m *Memory) check(bytes, each int, ceiling int64) error {
 	}
 	if now := m.env.Clock.Now(); now >= m.nextWarning {
 		m.nextWarning = now + quietTime
-		m.env.Log.Warn("groups are refused more memory: delete unused ones, or raise group.coordinator.max.bytes", "used", m.used, "asked", bytes, "limit", m.limit)
+		m.env.Log.Warn("groups are refused more memory: delete unused ones, or raise group.coordinator.max.bytes", "used", m.used, "asked", bytes, "limit", m.limit, "threshold", ceiling)
 	}
 	return refusal.New(kerr.PolicyViolation,
 		"this node's groups hold %d bytes, and group.coordinator.max.bytes leaves no room for %d more: delete unused groups, or raise it", m.used, bytes)

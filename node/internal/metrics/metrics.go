@@ -29,7 +29,7 @@ import (
 const maxTopics = 10_000
 
 // Write adds a scrape to out. It leaves out the topics and groups that the caller may not describe.
-func Write(ctx context.Context, out *bytes.Buffer, surveyor *survey.Surveyor, caller *auth.Caller) error {
+func Write(ctx context.Context, out *bytes.Buffer, surveyor *survey.Surveyor, caller *auth.Caller, clientLimit int) error {
 	report, err := survey.Read(ctx, surveyor, (*vitals.Vitals).Report)
 	if err != nil {
 		return err
@@ -43,6 +43,7 @@ func Write(ctx context.Context, out *bytes.Buffer, surveyor *survey.Surveyor, ca
 	p.cluster(s)
 	p.replicas(&report)
 	p.traffic(&report)
+	p.gauge("connections_limit", "Most connections that the client port takes, by max.connections and the limit on open files.", float64(clientLimit))
 	p.requests(&report.Clients)
 	allTopics, allGroups := p.topics(s, &report, caller), p.groups(s, caller)
 	p.gauge("scrape_complete", "0 if a topic or a lag is missing from this scrape: there are too many, or a node did not answer.", truth(allTopics && allGroups))
@@ -71,6 +72,8 @@ func (p *page) node(s *survey.Survey, r *vitals.Report) {
 	p.gauge("disk_free_bytes", "Room on it, as last measured.", float64(r.Disk.Free))
 	p.gauge("disk_full", "1 while writes are refused for lack of room.", truth(r.Disk.Full))
 	p.gauge("log_bytes", "Size of this node's logs.", float64(r.Bytes))
+	p.gauge("group_memory_bytes", "Memory counted for the groups that this node coordinates.", float64(r.GroupBytes))
+	p.gauge("group_memory_limit_bytes", "The setting group.coordinator.max.bytes. Large requests are refused from 75% of it.", float64(r.GroupBytesLimit))
 	p.gauge("open_transactions", "Transactions that this node coordinates, and that have not ended.", float64(r.OpenTransactions))
 	p.gauge("oldest_open_transaction_seconds", "Age of the oldest of them.", r.OldestTransaction.Seconds())
 }

@@ -46,15 +46,18 @@ type Config struct {
 	Hosts []string
 	// Connections, unless it is 0, takes the place of [MaxConnections].
 	Connections int
+	// ClientLimit is how many connections the client port takes, for the metrics.
+	ClientLimit int
 	Log         *slog.Logger
 }
 
 type server struct {
-	broker   *handle.Broker
-	hosts    []string
-	routes   *http.ServeMux
-	surveyor *survey.Surveyor
-	history  survey.History
+	broker      *handle.Broker
+	hosts       []string
+	routes      *http.ServeMux
+	surveyor    *survey.Surveyor
+	history     survey.History
+	clientLimit int
 }
 
 // Start serves the port until stop is called, which leaves no goroutine behind.
@@ -88,7 +91,7 @@ func Start(config Config, broker *handle.Broker) (stop func()) {
 }
 
 func newServer(config Config, broker *handle.Broker) *server {
-	s := &server{broker: broker, hosts: config.Hosts, routes: http.NewServeMux(), surveyor: survey.NewSurveyor(broker)}
+	s := &server{broker: broker, hosts: config.Hosts, routes: http.NewServeMux(), surveyor: survey.NewSurveyor(broker), clientLimit: config.ClientLimit}
 	s.routes.Handle("/healthz", s.probe(func(*core.Broker) error { return nil }))
 	s.routes.Handle("/readyz", s.probe((*core.Broker).Readiness))
 	s.route("/metrics", make(chan struct{}, turns), s.metrics)
@@ -173,7 +176,7 @@ func (s *server) metrics(out *bytes.Buffer, r *http.Request, caller *auth.Caller
 		fmt.Fprintln(out, err)
 		return http.StatusForbidden, plainText
 	}
-	if err := metrics.Write(r.Context(), out, s.surveyor, caller); err != nil {
+	if err := metrics.Write(r.Context(), out, s.surveyor, caller, s.clientLimit); err != nil {
 		return unavailable(out, err)
 	}
 	return http.StatusOK, metrics.ContentType
