@@ -2,6 +2,7 @@ package process
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -136,8 +137,11 @@ func TestDescriptionsGoOnWithoutSilentNodesAndSaySo(t *testing.T) {
 
 	cluster.Node(3).Kill()
 	cluster.Node(2).Kill()
-	described := cluster.Quipu("", "topic", "describe", "t")
-	if text := described.OK(); strings.Contains(text, ", ok\n") || !strings.Contains(described.Stderr(), "may be old") {
-		t.Errorf("the description hides that most nodes are dead:\n%s%s", text, described.Stderr())
-	}
+	harness.Eventually(t, "a remark, once the survivor cannot be the controller", func() error {
+		described := cluster.Quipu("", "topic", "describe", "t")
+		if text := described.OK(); strings.Contains(text, ", ok\n") || !strings.Contains(described.Stderr(), "may be old") {
+			return fmt.Errorf("the description is:\n%s%s", text, described.Stderr())
+		}
+		return nil
+	})
 }
