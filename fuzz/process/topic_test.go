@@ -2,6 +2,7 @@ package process
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -120,4 +121,27 @@ func TestACommandWorksWhileItsFirstBrokerHangs(t *testing.T) {
 	}
 	cluster.Quipu("a\n", "produce", "events", "--timeout", "8s").OK()
 	same(t, "what was written", "a\n", cluster.Quipu("", "consume", "events", "--exit-at-end", "--timeout", "8s").OK())
+}
+
+func TestDescriptionsGoOnWithoutSilentNodesAndSaySo(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3)
+	cluster.CreateTopic("t", 3)
+	cluster.AwaitInSync("t")
+	cluster.Node(3).Pause()
+	list := cluster.Quipu("", "node", "list", "--timeout", "5s")
+	list.OK()
+	if !strings.Contains(list.Stderr(), "node 3 is down") {
+		t.Errorf("the list does not name the frozen node:\n%s", list.Stderr())
+	}
+
+	cluster.Node(3).Kill()
+	cluster.Node(2).Kill()
+	harness.Eventually(t, "a remark, once the survivor cannot be the controller", func() error {
+		described := cluster.Quipu("", "topic", "describe", "t")
+		if text := described.OK(); strings.Contains(text, ", ok\n") || !strings.Contains(described.Stderr(), "may be old") {
+			return fmt.Errorf("the description is:\n%s%s", text, described.Stderr())
+		}
+		return nil
+	})
 }
