@@ -70,6 +70,8 @@ type lobby struct {
 	clusterless map[ids.Node]bool
 	// leaderless counts the ticks since a leader was known.
 	leaderless int
+	// hopeless counts those of them in which there was nobody to learn the metadata from.
+	hopeless int
 	// cutOff counts the ticks for which this node has been cut off, and so has greeted the leader.
 	cutOff int
 	// leaderAnswered is the tick at which a leader last answered.
@@ -114,13 +116,17 @@ func (l *lobby) tick() {
 	}
 	if q.status.leader != raft.None {
 		// The leader may have found the folder outdated since it last answered, or may not hear this node.
-		if l.leaderless = 0; !l.registered || q.CutOff() {
+		if l.leaderless, l.hopeless = 0, 0; !l.registered || q.CutOff() {
 			l.greetAll()
 		}
 		return
 	}
 	l.greetAll()
-	if l.leaderless++; l.leaderless >= patientTicks && l.hasNobodyToLearnFrom() {
+	l.leaderless++
+	// A voter that has just come up may be about to lead, as the only voter of a restored cluster.
+	if l.hopeless++; !l.hasNobodyToLearnFrom() {
+		l.hopeless = 0
+	} else if l.hopeless >= patientTicks {
 		q.fail(errNoMetadata)
 	}
 	if l.leaderless != patientTicks || q.stopped {
