@@ -91,7 +91,8 @@ func (r *run) healInPart() {
 
 // awaitProgress waits until no partition is stuck. Writes with acks 0 or 1, or a storm of retries,
 // can outrun a sound follower for ever, and acks=all must then fail. So a partition that is stuck
-// and overloaded has its producers paused. It must still acknowledge the probe, by the same deadline.
+// and overloaded has its producers paused. It must still acknowledge the probe, by the same deadline,
+// unless followers are then still steadily copying what was written before the pause.
 func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) {
 	const beforeWatch, watch = 4 * time.Second, 4 * time.Second
 	none := func() bool {
@@ -113,11 +114,23 @@ func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) {
 	if r.await(look, watch) {
 		return
 	}
+	backlogs := map[ids.Partition]ids.Offset{}
 	for _, p := range r.replicas.Latest().Partitions {
 		if strain := strains[p.ID]; stuck(p) && strain.Overloaded() {
 			r.world.Note("checker", "%s has outrun its followers: its producers pause", p.Name)
 			r.clients.Ease(p.Name)
+			backlogs[p.ID] = r.replicas.WrittenEnd(p.ID)
 		}
 	}
-	r.await(none, ProgressTime-beforeWatch-watch)
+	// copied grows for as long as some backlog is being committed.
+	copied := func() (sum ids.Offset) {
+		for id, end := range backlogs {
+			sum += min(r.replicas.CommittedEnd(id), end)
+		}
+		return sum
+	}
+	r.await(none, ProgressTime-beforeWatch-2*watch)
+	for before := copied(); !r.await(none, watch) && copied() > before; before = copied() {
+		r.world.Note("checker", "followers are still copying a backlog")
+	}
 }

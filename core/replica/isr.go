@@ -21,12 +21,11 @@ var joinAtEpochStart = guard.NewRule(4, "join-at-epoch-start", "KAFKA-7128")
 var maximalISR = guard.NewRule(6, "maximal-isr", "KIP-497")
 
 var (
-	markProposesGrowth    = guard.NewMark("replica: a leader proposes a larger ISR")
-	markProposesShrink    = guard.NewMark("replica: a leader proposes a smaller ISR")
-	markProposalRefused   = guard.NewMark("replica: an ISR proposal is refused")
-	markProposalInDoubt   = guard.NewMark("replica: an ISR proposal times out")
-	markJoinAwaitsBacklog = guard.NewMark("replica: a lagging follower joins only once it has the writes that wait")
-	markJoinHeldBack      = guard.NewMark("replica: a follower is at the watermark but short of the epoch's start")
+	markProposesGrowth  = guard.NewMark("replica: a leader proposes a larger ISR")
+	markProposesShrink  = guard.NewMark("replica: a leader proposes a smaller ISR")
+	markProposalRefused = guard.NewMark("replica: an ISR proposal is refused")
+	markProposalInDoubt = guard.NewMark("replica: an ISR proposal times out")
+	markJoinHeldBack    = guard.NewMark("replica: a follower is at the watermark but short of the epoch's start")
 )
 
 // proposalBackoff is the pause after a proposal that was refused or got no answer.
@@ -111,13 +110,6 @@ func (k *isrKeeper) belongsInISR(p *progress) bool {
 		return !k.lags(p) && (!k.keptOut(p) || p.end >= l.end || len(l.replica.state.ISR) <= l.replica.minISR)
 	}
 	if !k.isCandidate(p) || p.end < l.HighWatermark() || p.start < l.cleaning.promised {
-		return false
-	}
-	// Under the minimum the watermark stands still, so a follower that was put out for lagging is
-	// at it. Were it to join at once, producers' retries would be appended again before it had
-	// copied their first tries, and the backlog would never shrink.
-	if k.underMinimum() && k.lags(p) && p.end < l.stall.owed && p.end >= l.epochStart {
-		l.replica.set.Guard.Reach(markJoinAwaitsBacklog)
 		return false
 	}
 	if g := l.replica.set.Guard; p.end < l.epochStart {
