@@ -4,27 +4,27 @@ import (
 	"errors"
 	"time"
 
-	"quipu/core/access"
-	"quipu/core/auth"
+	"quipu/core/api/access"
+	"quipu/core/base/feature"
+	"quipu/core/base/guard"
+	"quipu/core/base/ids"
+	"quipu/core/base/settings"
+	"quipu/core/cluster/meta"
+	"quipu/core/cluster/peer"
 	"quipu/core/env"
-	"quipu/core/feature"
-	"quipu/core/folder"
-	"quipu/core/guard"
-	"quipu/core/ids"
-	"quipu/core/log"
-	"quipu/core/meta"
-	"quipu/core/peer"
-	"quipu/core/replica"
-	"quipu/core/settings"
+	"quipu/core/protocol/auth"
+	"quipu/core/replication/replica"
+	"quipu/core/storage/datadir"
+	"quipu/core/storage/log"
 )
 
 const (
-	// handOverTime is how long a stopping node tries to pass its partitions on.
-	handOverTime = 5 * time.Second
-	// farewellTime lets the clients of a node that has handed over hear where
+	// controlledShutdownTimeout is how long a stopping node tries to pass its partitions on.
+	controlledShutdownTimeout = 5 * time.Second
+	// shutdownGracePeriod lets the clients of a node that has handed over hear where
 	// their partitions went, before they find the connection closed.
-	farewellTime = 50 * time.Millisecond
-	formatRetry  = 10 * time.Second
+	shutdownGracePeriod = 50 * time.Millisecond
+	formatRetryDelay    = 10 * time.Second
 )
 
 // Config is who a broker is.
@@ -54,54 +54,54 @@ type Broker struct {
 	env    env.Env
 	config Config
 
-	store *log.Store
-	hub   *peer.Hub
-	// found are the logs on disk at the start, and evidence what the data folder showed.
-	found    []log.Stored
-	evidence log.Evidence
+	logManager *log.Manager
+	hub        *peer.Hub
+	// storedLogs are the logs on disk at the start, and evidence what the data folder showed.
+	storedLogs []log.StoredLog
+	evidence   log.Evidence
 	// format is what the data folder's format file says, and formatting is set while it is written.
-	format     folder.Format
-	formatting bool
-	cluster    *meta.Member
+	format        datadir.Format
+	writingFormat bool
+	cluster       *meta.Member
 	// These exist once this run's registration has been applied.
-	replicas *replica.Set
+	replicas *replica.Manager
 	handlers *handlers
-	// gate exists once clients are served, if they have to authenticate.
-	gate *access.Gate
+	// authenticator exists once clients are served, if they have to authenticate.
+	authenticator *access.Authenticator
 
-	leaving, closing, stopped bool
-	// whole says that the metadata knew of every loss when the replicas stopped.
-	whole bool
+	shuttingDown, closing, stopped bool
+	// lossesReported says that the metadata knew of every loss when the replicas stopped.
+	lossesReported bool
 }
 
 // Start begins a run: it opens the data folder, joins the cluster, recovers the
 // logs and serves clients, each step when the one before has finished.
 func Start(e env.Env, config Config) *Broker {
-	b := &Broker{env: e, config: config, store: log.NewStore(e, config.Guard, config.Settings), hub: peer.NewHub(e, config.Node)}
-	var format folder.Format
+	b := &Broker{env: e, config: config, logManager: log.NewManager(e, config.Guard, config.Settings), hub: peer.NewHub(e, config.Node)}
+	var format datadir.Format
 	var clean ids.BrokerEpoch
 	var err error
-	e.Disk.Run(func(fs env.FS) { format, clean, err = folder.Open(fs, config.Guard, config.Node) }, func() {
+	e.Disk.Run(func(fs env.FS) { format, clean, err = datadir.Open(fs, config.Guard, config.Node) }, func() {
 		if err != nil {
 			b.stop(err)
 			return
 		}
 		run := e.Rand.Uint64()
-		b.store.Load(run, func(found []log.Stored, evidence log.Evidence, err error) {
-			b.format, b.found, b.evidence = format, found, evidence
-			b.join(run, clean, err)
+		b.logManager.Load(run, func(found []log.StoredLog, evidence log.Evidence, err error) {
+			b.format, b.storedLogs, b.evidence = format, found, evidence
+			b.joinCluster(run, clean, err)
 		})
 	})
 	return b
 }
 
-func (b *Broker) join(run uint64, clean ids.BrokerEpoch, err error) {
+func (b *Broker) joinCluster(run uint64, clean ids.BrokerEpoch, err error) {
 	if err != nil {
 		b.stop(err)
 		return
 	}
-	if b.leaving {
-		b.store.Close(b.stop) // a run that crashed may have left something to sync
+	if b.shuttingDown {
+		b.logManager.Close(b.stop) // a run that crashed may have left something to sync
 		return
 	}
 	if b.evidence.Missing {
@@ -109,62 +109,62 @@ func (b *Broker) join(run uint64, clean ids.BrokerEpoch, err error) {
 	}
 	b.cluster = meta.Start(b.env, b.config.Guard, b.hub, meta.Config{
 		Node: b.config.Node, ClientAddress: b.config.ClientAddress, PeerAddress: b.config.PeerAddress,
-		Voters: b.config.Voters, Settings: b.config.Settings, CleanEpoch: clean, Run: run, Caching: b.evidence.Caching,
-		Holdings: meta.Holdings{Logs: b.evidence.HasLogs, Cluster: b.format.Cluster, Runs: b.evidence.Runs, Epoch: b.evidence.Epoch},
-	}, clusterWatcher{b})
+		Voters: b.config.Voters, Settings: b.config.Settings, CleanShutdownEpoch: clean, IncarnationID: run, WriteCachingTopics: b.evidence.Caching,
+		DataDir: meta.DataDirInfo{HasLogs: b.evidence.HasLogs, ClusterID: b.format.Cluster, KnownIncarnations: b.evidence.Runs, BrokerEpoch: b.evidence.Epoch},
+	}, metadataListener{b})
 }
 
-func (b *Broker) registered(epoch ids.BrokerEpoch) {
-	if b.leaving {
+func (b *Broker) onRegistered(epoch ids.BrokerEpoch) {
+	if b.shuttingDown {
 		return
 	}
-	b.replicas = replica.NewSet(replica.Config{
+	b.replicas = replica.NewManager(replica.Config{
 		Env: b.env, Guard: b.config.Guard, Settings: b.config.Settings, Self: b.config.Node, BrokerEpoch: epoch,
-		Cluster: b.cluster, Store: b.store, Hub: b.hub, LogsMissing: b.evidence.Missing, FolderIsNewer: b.cluster.FolderIsNewer(),
+		Cluster: b.cluster, Logs: b.logManager, Hub: b.hub, LogsMissing: b.evidence.Missing, DataDirIsNewer: b.cluster.DataDirIsNewer(),
 	})
 	b.handlers = newHandlers(b.cluster, b.replicas)
-	b.handlers.vitals = b.newVitals()
-	if !b.alone() {
-		b.hub.Serve(peer.Vitals, b.handlers.vitals.Accept)
+	b.handlers.monitor = b.newMonitor()
+	if !b.isSingleNode() {
+		b.hub.Serve(peer.Monitoring, b.handlers.monitor.Accept)
 		b.hub.Serve(peer.Replication, b.replicas.Accept)
 		b.hub.Serve(peer.Transactions, b.handlers.transactions.Accept)
-		b.hub.Relay(peer.Transactions, b.relays)
+		b.hub.EnableRelay(peer.Transactions, b.relayNodes)
 	}
-	gate := b.newGate()
-	b.replicas.Start(b.found, func() {
-		b.store.ScheduleFirstCheck()
-		b.serve(gate)
+	gate := b.newAuthenticator()
+	b.replicas.Start(b.storedLogs, func() {
+		b.logManager.ScheduleFirstRetentionCheck()
+		b.openClientPort(gate)
 	})
-	b.found = nil
-	b.raiseFormat()
+	b.storedLogs = nil
+	b.maybeRaiseFormat()
 }
 
-// raiseFormat has the data folder name its cluster, and that cluster's feature level.
+// maybeRaiseFormat has the data folder name its cluster, and that cluster's feature level.
 // The metadata keeps an older release out meanwhile: see [meta.Image.Snapshot].
-func (b *Broker) raiseFormat() {
+func (b *Broker) maybeRaiseFormat() {
 	image := b.cluster.Image()
-	format := folder.Format{Version: max(b.format.Version, image.Level()), Node: b.config.Node, Cluster: image.ClusterID}
-	if format == b.format || b.formatting || b.closing {
+	format := datadir.Format{Version: max(b.format.Version, image.Level()), Node: b.config.Node, Cluster: image.ClusterID}
+	if format == b.format || b.writingFormat || b.closing {
 		return
 	}
 	var err error
-	b.formatting = true
+	b.writingFormat = true
 	b.env.Disk.Run(func(fs env.FS) { err = format.Write(fs, b.config.Guard) }, func() {
-		if b.formatting = false; err != nil {
+		if b.writingFormat = false; err != nil {
 			b.env.Log.Warn("could not write the data folder's format, and will try again", "error", err)
-			b.env.Clock.After(formatRetry, b.raiseFormat)
+			b.env.Clock.After(formatRetryDelay, b.maybeRaiseFormat)
 		} else {
 			b.format = format
-			b.raiseFormat()
+			b.maybeRaiseFormat()
 		}
 		if b.closing && !b.stopped {
-			b.closeFiles()
+			b.closeStorage()
 		}
 	})
 }
 
-// relays lists the nodes that can pass on a link between two others. The first release cannot.
-func (b *Broker) relays() (nodes []peer.Peer) {
+// relayNodes lists the nodes that can pass on a link between two others. The first release cannot.
+func (b *Broker) relayNodes() (nodes []peer.Peer) {
 	image := b.cluster.Image()
 	for _, node := range image.Nodes() {
 		if !node.Fenced && image.Level() > feature.Initial {
@@ -174,88 +174,88 @@ func (b *Broker) relays() (nodes []peer.Peer) {
 	return nodes
 }
 
-func (b *Broker) alone() bool { return len(b.config.Voters) == 0 }
+func (b *Broker) isSingleNode() bool { return len(b.config.Voters) == 0 }
 
 // Shutdown hands the node's partitions to others if it can, syncs everything,
 // and calls Stopped.
 func (b *Broker) Shutdown() {
-	if b.leaving {
+	if b.shuttingDown {
 		return
 	}
-	b.leaving = true
+	b.shuttingDown = true
 	switch {
 	case b.cluster == nil: // join will see it
 	case b.replicas == nil:
-		b.close()
+		b.stopReplicas()
 	default:
-		b.env.Clock.After(handOverTime, b.close)
-		b.cluster.Leave(func() { b.env.Clock.After(farewellTime, b.close) })
+		b.env.Clock.After(controlledShutdownTimeout, b.stopReplicas)
+		b.cluster.ControlledShutdown(func() { b.env.Clock.After(shutdownGracePeriod, b.stopReplicas) })
 	}
 }
 
-func (b *Broker) close() {
+func (b *Broker) stopReplicas() {
 	if b.closing {
 		return
 	}
 	b.closing = true
 	// A run that never registered has not made up for whatever the last one lost.
-	b.whole = b.replicas != nil && b.replicas.Stop()
+	b.lossesReported = b.replicas != nil && b.replicas.Stop()
 	if b.handlers != nil {
 		b.handlers.transactions.Stop()
 	}
-	if !b.formatting {
-		b.closeFiles()
+	if !b.writingFormat {
+		b.closeStorage()
 	}
 }
 
-func (b *Broker) closeFiles() {
-	b.store.Close(func(logsErr error) {
+func (b *Broker) closeStorage() {
+	b.logManager.Close(func(logsErr error) {
 		b.cluster.Close(func(err error) {
-			if err = errors.Join(logsErr, err); err != nil || !b.whole {
+			if err = errors.Join(logsErr, err); err != nil || !b.lossesReported {
 				b.stop(err)
 				return
 			}
-			b.markClean()
+			b.writeCleanShutdownFile()
 		})
 	})
 }
 
-func (b *Broker) markClean() {
+func (b *Broker) writeCleanShutdownFile() {
 	g, epoch := b.config.Guard, b.replicas.BrokerEpoch
 	var err error
-	b.env.Disk.Run(func(fs env.FS) { err = folder.MarkClean(fs, g, epoch) }, func() { b.stop(err) })
+	b.env.Disk.Run(func(fs env.FS) { err = datadir.WriteCleanShutdown(fs, g, epoch) }, func() { b.stop(err) })
 }
 
 func (b *Broker) stop(err error) {
 	if !b.stopped {
-		b.leaving, b.closing, b.stopped = true, true, true
+		b.shuttingDown, b.closing, b.stopped = true, true, true
 		b.config.Stopped(err)
 	}
 }
 
-// clusterWatcher is the broker as the metadata sees it.
-type clusterWatcher struct{ *Broker }
+// metadataListener is the broker as the metadata sees it.
+type metadataListener struct{ *Broker }
 
-func (w clusterWatcher) Registered(epoch ids.BrokerEpoch) { w.registered(epoch) }
+func (w metadataListener) Registered(epoch ids.BrokerEpoch) { w.onRegistered(epoch) }
 
-func (w clusterWatcher) Fatal(err error) { w.stop(err) }
+func (w metadataListener) Fatal(err error) { w.stop(err) }
 
-func (w clusterWatcher) Applied(change meta.Change) {
+func (w metadataListener) Applied(change meta.Delta) {
 	if w.replicas != nil && !w.closing {
-		w.handlers.follow(change, w.replicas)
-		w.raiseFormat()
+		w.handlers.applyMetadata(change, w.replicas)
+		w.maybeRaiseFormat()
 	}
 }
 
-func (w clusterWatcher) CutOffChanged() {
+func (w metadataListener) CutOffChanged() {
 	if w.replicas != nil && !w.closing {
-		w.replicas.Review()
+		w.replicas.ReevaluateLeaders()
 	}
 }
 
-func (w clusterWatcher) LogEnd(p ids.Partition) (meta.LogEnd, bool) {
+func (w metadataListener) LogInfo(p ids.Partition) (meta.LogInfo, bool) {
 	if w.replicas == nil {
-		return meta.LogEnd{}, false
+		return meta.LogInfo{}, false
 	}
-	return w.replicas.LogEnd(p)
+	return w.replicas.ReportLogEnd(p)
 }

@@ -11,14 +11,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/auth"
-	"quipu/core/record"
+	"quipu/core/protocol/auth"
+	"quipu/core/storage/record"
 	"quipu/sim/rig"
 )
 
 // zstdWrite has one record of that many zeros, for partition 0.
 func zstdWrite(topic string, zeros int) *kmsg.ProduceRequest {
-	h := record.Plain()
+	h := record.PlainHeader()
 	h.Attributes = record.Attributes(record.Zstd)
 	batch := record.Build(h, []record.Record{{Timestamp: record.NoTimestamp, Value: make([]byte, zeros)}})
 	return &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 10_000, Topics: []kmsg.ProduceRequestTopic{{
@@ -50,10 +50,10 @@ func pipeline(t *testing.T, conn *rig.Conn, writes ...*kmsg.ProduceRequest) (ans
 func TestCompressedWritesKeepTheirOrderWhicheverInflaterTheyNeed(t *testing.T) {
 	conn := rig.Start(t, 1).Dial(1)
 	conn.Create(rig.Topic("t", 1, 1))
-	small, large, broken := zstdWrite("t", 10), zstdWrite("t", record.OrdinaryBytes), zstdWrite("t", 10)
+	small, large, broken := zstdWrite("t", 10), zstdWrite("t", record.MaxOrdinaryBytes), zstdWrite("t", 10)
 	batch, _ := record.Parse(broken.Topics[0].Partitions[0].Records)
 	batch.Bytes[record.HeaderSize]++
-	batch.Reseal()
+	batch.UpdateCRC()
 	got := pipeline(t, conn, large, small, broken, large, small, small, small)
 	if want := []string{"0", "1", "CORRUPT_MESSAGE", "2", "3", "4", "5"}; !slices.Equal(got, want) {
 		t.Errorf("the answers are %v, want %v", got, want)
@@ -69,10 +69,10 @@ func TestNothingIsDecompressedForAClientThatMayNotWrite(t *testing.T) {
 	admin.Grant("ann", auth.Allow("", auth.Write, auth.Topic("own")))
 	conn := cluster.DialAs(1, "ann")
 	send := func(topic string) (answers []string, allocatedMiB uint64) {
-		wide := zstdWrite(topic, record.OrdinaryBytes)
+		wide := zstdWrite(topic, record.MaxOrdinaryBytes)
 		batch, _ := record.Parse(wide.Topics[0].Partitions[0].Records)
 		batch.Bytes[record.HeaderSize+5] = (27 - 10) << 3 // a window of 128 MiB
-		batch.Reseal()
+		batch.UpdateCRC()
 		writes := []*kmsg.ProduceRequest{wide, zstdWrite("own", 10), wide}
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)

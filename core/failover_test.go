@@ -9,10 +9,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/base/ids"
+	"quipu/core/cluster/meta"
 	"quipu/core/env"
-	"quipu/core/ids"
-	"quipu/core/meta"
-	"quipu/core/record"
+	"quipu/core/storage/record"
 	"quipu/sim/rig"
 	"quipu/sim/world"
 )
@@ -94,7 +94,7 @@ func (s *stage) write(task *world.Task, partition int) bool {
 	defer conn.Close()
 	s.sent++
 	value := fmt.Sprint(s.sent)
-	batch := record.Build(record.Plain(), []record.Record{{Timestamp: task.Wall(), Value: []byte(value)}})
+	batch := record.Build(record.PlainHeader(), []record.Record{{Timestamp: task.Wall(), Value: []byte(value)}})
 	request := &kmsg.ProduceRequest{Version: 9, Acks: -1, TimeoutMillis: int32(timeout.Milliseconds()), Topics: []kmsg.ProduceRequestTopic{{
 		Topic: "knots", Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: int32(partition), Records: batch.Bytes}},
 	}}}
@@ -198,7 +198,7 @@ func TestTakingALiveNodeForDeadLosesNothing(t *testing.T) {
 		suspect, changes := s.Machine(victim()).Name(), s.leaderChanges()
 		for _, id := range s.nodes {
 			network.Refuse(s.Machine(id).Name(), true)
-			network.Break(suspect, s.Machine(id).Name())
+			network.ResetConnections(suspect, s.Machine(id).Name())
 		}
 		s.World.After(atOnce, func() { // by now clients may connect, but the node reaches no peer
 			network.Heal()
@@ -226,7 +226,7 @@ func TestABusyClusterKeepsItsLeaders(t *testing.T) {
 		a, b := s.Machine(s.nodes[round%3]), s.Machine(s.nodes[(round+1)%3])
 		a.Pause(400 * time.Millisecond)
 		s.writeEach()
-		s.World.Network().Break(a.Name(), b.Name()) // a reset alone is no death
+		s.World.Network().ResetConnections(a.Name(), b.Name()) // a reset alone is no death
 		s.writeEach()
 	}
 	s.readBack()
@@ -250,7 +250,7 @@ func BenchmarkClusterSize(b *testing.B) {
 func (s *stage) measure(b *testing.B) {
 	control := map[string]float64{}
 	s.World.Network().OnFrame = func(from, to string, message any) {
-		if kind := reflect.TypeOf(message); kind.Kind() == reflect.Pointer && kind.Elem().PkgPath() == "quipu/core/meta/quorum" {
+		if kind := reflect.TypeOf(message); kind.Kind() == reflect.Pointer && kind.Elem().PkgPath() == "quipu/core/cluster/quorum" {
 			control[from]++
 			control[to]++
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/ids"
-	"quipu/core/record"
+	"quipu/core/base/ids"
+	"quipu/core/storage/record"
 	"quipu/sim/rig"
 )
 
@@ -35,7 +35,7 @@ func (s *stage) isolate(victim ids.Node) {
 }
 
 func (s *stage) readiness(id ids.Node) (err error) {
-	s.Machine(id).Do(func() { err = s.Broker(id).Vitals().Readiness() })
+	s.Machine(id).Do(func() { err = s.Broker(id).Monitor().Readiness() })
 	s.World.RunFor(time.Millisecond)
 	return err
 }
@@ -74,7 +74,7 @@ func TestAHalfBrokenNodeStepsDownAndSaysSo(t *testing.T) {
 					t.Errorf("node %d still names itself among the leaders %v", victim, leaders)
 				}
 				s.World.Network().Heal()
-				s.Machine(victim).MendDisk(time.Millisecond)
+				s.Machine(victim).RestoreDisk(time.Millisecond)
 				s.World.RunFor(time.Minute)
 				if err := s.readiness(victim); err != nil {
 					t.Errorf("once mended: %v", err)
@@ -106,7 +106,7 @@ func TestOnlyACutOffNodeHangsUpOnAClientThatKeepsAskingIt(t *testing.T) {
 }
 
 func produceRequest(topic string, valueBytes int) *kmsg.ProduceRequest {
-	batch := record.Build(record.Plain(), []record.Record{{Value: []byte(strings.Repeat("x", valueBytes))}})
+	batch := record.Build(record.PlainHeader(), []record.Record{{Value: []byte(strings.Repeat("x", valueBytes))}})
 	return &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{{
 		Topic: topic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch.Bytes}},
 	}}}
@@ -219,7 +219,7 @@ func TestAPipeliningProducerGetsNoFurtherAheadOfTheFollowersThanEightFetches(t *
 		conn.Send(9, request)
 	}
 	cluster.World.RunFor(time.Second)
-	if end := cluster.Broker(1).View().Replicas[0].End; end != 8 {
+	if end := cluster.Broker(1).View().Replicas[0].LogEndOffset; end != 8 {
 		t.Errorf("the leader has taken %d requests while none could be committed", end)
 	}
 	for offset := range int64(requests) {

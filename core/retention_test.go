@@ -6,7 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 	"quipu/sim/rig"
 )
 
@@ -20,7 +20,7 @@ func TestRetentionIsFirstCheckedSoonAfterAStart(t *testing.T) {
 		cluster := rig.Start(t, 1, setting)
 		c := cluster.Dial(1)
 		c.Create(rig.Topic("t", 1, 1, "retention.ms=1000"))
-		batch := record.Build(record.Plain(), []record.Record{{Timestamp: cluster.World.Wall()}})
+		batch := record.Build(record.PlainHeader(), []record.Record{{Timestamp: cluster.World.Wall()}})
 		rig.Ask[*kmsg.ProduceResponse](c, 9, &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 5000, Topics: []kmsg.ProduceRequestTopic{{
 			Topic: "t", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch.Bytes}},
 		}}})

@@ -1,9 +1,9 @@
 package core
 
 import (
-	"quipu/core/ids"
-	"quipu/core/meta"
-	"quipu/core/replica"
+	"quipu/core/base/ids"
+	"quipu/core/cluster/meta"
+	"quipu/core/replication/replica"
 )
 
 // View is what a broker believes at one moment, for checkers and for people.
@@ -23,14 +23,14 @@ type View struct {
 }
 
 // View describes the broker, and changes nothing.
-func (b *Broker) View() View { return b.ViewOver(View{}) }
+func (b *Broker) View() View { return b.ViewReusing(View{}) }
 
-// ViewOver is View for a caller that looks after every event. It reuses the memory of an earlier one.
-func (b *Broker) ViewOver(earlier View) View {
+// ViewReusing is View for a caller that looks after every event. It reuses the memory of an earlier one.
+func (b *Broker) ViewReusing(earlier View) View {
 	v := View{BrokerEpoch: ids.NoBrokerEpoch, Controller: ids.NoNode}
 	if b.cluster != nil {
-		v.Controller, v.Applied, v.Image = b.cluster.Controller(), b.cluster.Applied(), b.cluster.Image()
-		v.Voting = b.cluster.Voting()
+		v.Controller, v.Applied, v.Image = b.cluster.Controller(), b.cluster.AppliedIndex(), b.cluster.Image()
+		v.Voting = b.cluster.IsVoter()
 	}
 	if b.replicas != nil {
 		v.Registered, v.BrokerEpoch, v.Replicas = true, b.replicas.BrokerEpoch, b.replicas.Views(earlier.Replicas)

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"quipu/core"
-	"quipu/core/wire"
+	"quipu/core/protocol/wire"
 )
 
 func TestTheCompatibilityPageListsEveryAPI(t *testing.T) {
@@ -21,9 +21,9 @@ func TestTheCompatibilityPageListsEveryAPI(t *testing.T) {
 		if api.Advertised != api.Min {
 			versions += fmt.Sprint(", advertised from ", api.Advertised)
 		}
-		limit := fmt.Sprint(api.Limit>>10, " KiB")
-		if api.Limit%(1<<20) == 0 {
-			limit = fmt.Sprint(api.Limit>>20, " MiB")
+		limit := fmt.Sprint(api.MaxBytes>>10, " KiB")
+		if api.MaxBytes%(1<<20) == 0 {
+			limit = fmt.Sprint(api.MaxBytes>>20, " MiB")
 		}
 		rows = append(rows, []string{strconv.Itoa(int(api.Key)), api.Key.Name(), versions, limit, api.Access.Needs})
 	}

@@ -7,17 +7,17 @@ import (
 	"strings"
 	"testing"
 
-	"quipu/core/auth"
-	"quipu/core/group/ledger"
-	"quipu/core/group/membership"
-	"quipu/core/limit"
-	"quipu/core/log"
-	"quipu/core/meta/image"
-	"quipu/core/produce"
-	"quipu/core/producers"
-	"quipu/core/record"
-	"quipu/core/settings"
-	"quipu/core/wire"
+	"quipu/core/api/produce"
+	"quipu/core/base/limit"
+	"quipu/core/base/settings"
+	"quipu/core/cluster/image"
+	"quipu/core/coordinator/group/grouprecord"
+	"quipu/core/coordinator/group/membership"
+	"quipu/core/protocol/auth"
+	"quipu/core/protocol/wire"
+	"quipu/core/storage/log"
+	"quipu/core/storage/producerstate"
+	"quipu/core/storage/record"
 	"quipu/net/tcp"
 )
 
@@ -33,26 +33,26 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Silence in the middle of a request":  fmt.Sprint(port.HalfRead.Seconds(), " s"),
 		"Requests being read or served":       mebibytes(node.QueuedRequestBytes),
 		"What those decode to":                mebibytes(port.DecodedBytes),
-		"A wait for either memory":            fmt.Sprint(port.Patience.Seconds(), " s"),
+		"A wait for either memory":            fmt.Sprint(port.MemoryWait.Seconds(), " s"),
 		"One connection's requests":           mebibytes(port.ConnectionBytes),
 		"All clients' unread replies":         mebibytes(port.ReplyBytes),
-		"A batch":                             mebibytes(record.MaxInflatedBytes),
+		"A batch":                             mebibytes(record.MaxDecompressedBytes),
 		"Records in a Fetch reply":            mebibytes(node.FetchMaxBytes),
 		"Items in a request's lists":          wire.MaxParts,
 		"A request's names":                   mebibytes(wire.MaxNamedBytes),
-		"The batches of one Produce":          mebibytes(produce.MaxRequestInflation),
-		"Batches being":                       limit.OrdinaryInflaters,
+		"The batches of one Produce":          mebibytes(produce.MaxRequestDecompressedBytes),
+		"Batches being":                       limit.OrdinaryDecompressors,
 		"Batches put in":                      mebibytes(produce.MaxRecompressedBytes),
 		"Memory for a node's ids":             mebibytes(int(node.TransactionCoordinatorBytes)),
 		"Fetch sessions":                      node.MaxFetchSessions,
-		"Producer ids in a partition":         producers.MaxProducers,
+		"Producer ids in a partition":         producerstate.MaxProducers,
 		"Partitions in a cluster":             image.MaxPartitions,
 		"Partitions in a topic":               image.MaxTopicPartitions,
-		"Faults named in the settings":        settings.MaxFaults,
+		"Faults named in the settings":        settings.MaxProblems,
 		"A setting's value":                   settings.MaxValueBytes,
 		"Subscriptions of a group together":   mebibytes(membership.MaxGroupBytes),
 		"A group's id":                        membership.MaxIDBytes,
-		"One commit, as stored":               mebibytes(ledger.MaxWriteBytes),
+		"One commit, as stored":               mebibytes(grouprecord.MaxWriteBytes),
 		"Users in a cluster":                  image.MaxUsers,
 		"Users in a cluster; ACLs":            image.MaxACLs,
 		"A user's name":                       auth.MaxUserBytes,

@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	// sourcePath finds `core/log`, `core/log/writer.go` and `core/log/writer.go:Append`.
+	// sourcePath finds `core/storage/log`, `core/storage/log/writer.go` and `core/storage/log/writer.go:Append`.
 	sourcePath = regexp.MustCompile("`((?:core|sim|node|net|disk|invariants|cmd|fuzz|docs)/[a-z0-9_/-]*(?:\\.go)?)(?::(\\w+))?`")
 	link       = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
 	heading    = regexp.MustCompile(`(?m)^#+ (.*)$`)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"quipu/core/settings"
+	"quipu/core/base/settings"
 )
 
 func code(words ...string) string {
@@ -54,7 +54,7 @@ func TestTheSettingsPageListsEverySetting(t *testing.T) {
 			if kind.name == "node" && s.Scope != settings.AtStart {
 				name += " (live)"
 			}
-			values := strings.TrimPrefix(strings.TrimPrefix(s.Values.Words, "a whole number from "), "one of ")
+			values := strings.TrimPrefix(strings.TrimPrefix(s.Values.Description, "a whole number from "), "one of ")
 			switch s.Support {
 			case settings.Honoured:
 				honoured = append(honoured, []string{name, defaultOf(s), values, s.Doc})

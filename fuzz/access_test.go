@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core"
-	"quipu/core/auth"
+	"quipu/core/protocol/auth"
 	"quipu/sim/rig"
 	"quipu/sim/world"
 )
@@ -129,7 +129,7 @@ func TestEveryAPIRefusesAStrangerAndACallerWithoutAnACL(t *testing.T) {
 		if api.Access.Needs == "" {
 			t.Errorf("the row of %s does not say who may call it: add .Needs", api.Key.Name())
 			continue
-		} else if api.Access.Open {
+		} else if api.Access.BeforeLogin {
 			open = append(open, api.Key)
 			continue
 		}
@@ -182,7 +182,7 @@ func needed() map[kmsg.Key][]auth.ACL {
 func TestEachAPINeedsTheACLsThatKafkaAsksForAndNoOthers(t *testing.T) {
 	for _, api := range core.APIs() {
 		needs := needed()[api.Key]
-		if api.Access.Open {
+		if api.Access.BeforeLogin {
 			continue
 		} else if len(needs) == 0 {
 			t.Errorf("this test does not know what %s needs", api.Key.Name())

@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/record"
-	"quipu/core/refusal"
+	"quipu/core/base/apierr"
+	"quipu/core/storage/record"
 )
 
 // FuzzBatch holds that any bytes are either refused with one of Kafka's codes,
@@ -39,7 +39,7 @@ func FuzzBatch(f *testing.F) {
 				t.Fatalf("a batch is taken that recovery would cut: %v", parseErr)
 			case err == nil:
 				compareWithClient(t, batch, decompressor)
-			case refusal.Code(err) == kerr.UnknownServerError.Code:
+			case apierr.Code(err) == kerr.UnknownServerError.Code:
 				t.Fatalf("a refusal has no code: %v", err)
 			}
 		}

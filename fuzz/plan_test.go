@@ -8,7 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"quipu/core/guard"
+	"quipu/core/base/guard"
 	"quipu/sim"
 )
 
@@ -37,7 +37,7 @@ func FuzzPlan(f *testing.F) {
 			t.Fatal(err)
 		}
 		if !result.OK {
-			t.Fatalf("%v\nSave this, and run quipu sim --plan FILE --shrink:\n\n%s", result.Violation, planText(t, &sim.Kept{Plan: plan}))
+			t.Fatalf("%v\nSave this, and run quipu sim --plan FILE --shrink:\n\n%s", result.Violation, planText(t, &sim.File{Plan: plan}))
 		}
 	})
 }
@@ -103,15 +103,15 @@ func faultsIn(faults []sim.Fault) (all []*sim.Fault) {
 // means the same when it is written and read again.
 func FuzzPlanText(f *testing.F) {
 	for seed := range uint64(4) {
-		f.Add(planText(f, &sim.Kept{About: "A plan.", Plan: sim.Generate(seed)}))
+		f.Add(planText(f, &sim.File{About: "A plan.", Plan: sim.Generate(seed)}))
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		kept, err := sim.ReadKept(strings.NewReader(text))
+		kept, err := sim.ReadFile(strings.NewReader(text))
 		if err != nil {
 			return
 		}
 		written := planText(t, kept)
-		again, err := sim.ReadKept(strings.NewReader(written))
+		again, err := sim.ReadFile(strings.NewReader(written))
 		if err != nil {
 			t.Fatalf("%v in:\n%s", err, written)
 		}
@@ -121,7 +121,7 @@ func FuzzPlanText(f *testing.F) {
 	})
 }
 
-func planText(t testing.TB, kept *sim.Kept) string {
+func planText(t testing.TB, kept *sim.File) string {
 	var text strings.Builder
 	if err := kept.Write(&text); err != nil {
 		t.Fatal(err)

@@ -6,11 +6,11 @@ import (
 	"testing"
 	"time"
 
+	"quipu/core/base/ids"
+	"quipu/core/base/settings"
 	"quipu/core/env"
-	"quipu/core/ids"
-	"quipu/core/log"
-	"quipu/core/record"
-	"quipu/core/settings"
+	"quipu/core/storage/log"
+	"quipu/core/storage/record"
 	"quipu/sim/world"
 )
 
@@ -19,7 +19,7 @@ import (
 // sound batches of the rest, and leave a log that takes appends.
 func FuzzSegmentRecovery(f *testing.F) {
 	batch := func(offset ids.Offset) record.Batch {
-		h := record.Plain()
+		h := record.PlainHeader()
 		h.BaseOffset = offset
 		return record.Build(h, []record.Record{{Value: []byte("value")}})
 	}
@@ -37,7 +37,7 @@ func FuzzSegmentRecovery(f *testing.F) {
 		node := startLogNode(t)
 		for range syncedBatches {
 			b := batch(0)
-			node.log.Append(&b, 0, nil)
+			node.log.AppendAsLeader(&b, 0, nil)
 		}
 		node.stop()
 		fs := node.machine.Disk().Mount(nil)
@@ -56,9 +56,9 @@ func FuzzSegmentRecovery(f *testing.F) {
 			}
 			return
 		}
-		end := node.log.End()
+		end := node.log.LogEndOffset()
 		last := batch(0)
-		node.log.Append(&last, node.log.LastEpoch(), nil)
+		node.log.AppendAsLeader(&last, node.log.LatestEpoch(), nil)
 		node.stop()
 		kept := walkLog(t, node.machine.Disk().Mount(nil))
 		if old, ok := bytes.CutSuffix(kept, last.Bytes); end < syncedBatches || !ok || !bytes.HasPrefix(before, old) {
@@ -88,7 +88,7 @@ type logNode struct {
 	t       *testing.T
 	world   *world.World
 	machine *world.Machine
-	store   *log.Store
+	store   *log.Manager
 	log     *log.Log
 	failure error
 }
@@ -119,8 +119,8 @@ func (n *logNode) await(condition func() bool) {
 }
 
 func (n *logNode) boot() {
-	n.store, n.log = log.NewStore(n.machine.Boot(), nil, defaultSettings), nil
-	n.store.Load(1, func(_ []log.Stored, _ log.Evidence, err error) {
+	n.store, n.log = log.NewManager(n.machine.Boot(), nil, defaultSettings), nil
+	n.store.Load(1, func(_ []log.StoredLog, _ log.Evidence, err error) {
 		n.check(err)
 		n.log = n.store.Open(ids.Partition{}, "fuzz", defaultSettings.Topic(nil, nil), n)
 	})

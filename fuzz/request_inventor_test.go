@@ -8,9 +8,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/ids"
-	"quipu/core/record"
-	"quipu/core/settings"
+	"quipu/core/base/ids"
+	"quipu/core/base/settings"
+	"quipu/core/storage/record"
 	"quipu/sim/world"
 )
 
@@ -116,7 +116,7 @@ func (in *inventor) bytes(field string, odd bool) []byte {
 	case field != "Records":
 		return (&kmsg.ConsumerMemberMetadata{Topics: []string{"t"}}).AppendTo(nil)
 	}
-	header := pick(in, record.Plain(), record.Header{
+	header := pick(in, record.PlainHeader(), record.Header{
 		Producer: ids.Producer(in.learned["ProducerID"].Int()), ProducerEpoch: ids.ProducerEpoch(in.learned["ProducerEpoch"].Int()),
 		BaseSequence: pick[int32](in, 0, 0, 1, 2), Attributes: pick(in, 0, record.Transactional, record.Transactional),
 	})

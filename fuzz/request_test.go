@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core"
-	"quipu/core/record"
-	"quipu/core/wire"
+	"quipu/core/protocol/wire"
+	"quipu/core/storage/record"
 	"quipu/sim/rig"
 	"quipu/sim/world"
 )
@@ -73,13 +73,13 @@ func FuzzRequests(f *testing.F) {
 			in.learn(reflect.ValueOf(response).Elem(), "")
 		}
 		c.Close()
-		cluster.World.RunFor(rig.Patience) // for sessions and transactions to time out
+		cluster.World.RunFor(rig.Timeout) // for sessions and transactions to time out
 		checkUndisturbed(t, cluster, witness)
 	})
 }
 
 func checkUndisturbed(t *testing.T, cluster wireCluster, witness wireConn) {
-	cluster.Await("every frame to be released", func() bool { return cluster.Machine(1).Frames() == 0 })
+	cluster.Await("every frame to be released", func() bool { return cluster.Machine(1).UnreleasedFrames() == 0 })
 	bystander := wireTopic{name: bystanderTopic}
 	wantSame(t, "the other client's write", witness.produce(9, bystander, batchAt(1)), "0 at 0")
 	cluster.Restart(1)
@@ -107,9 +107,9 @@ func startWithTopics(t testing.TB) (wireCluster, wireTopic) {
 func checkOutcome(t *testing.T, c wireConn, frame []byte) {
 	c.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
 	c.Send(0, &kmsg.ApiVersionsRequest{})
-	reply, err := c.Read(rig.Patience)
+	reply, err := c.Read(rig.Timeout)
 	request := decodeRequest(frame)
-	if fetch, ok := request.(*kmsg.FetchRequest); ok && int64(fetch.MaxWaitMillis) >= rig.Patience.Milliseconds()/2 {
+	if fetch, ok := request.(*kmsg.FetchRequest); ok && int64(fetch.MaxWaitMillis) >= rig.Timeout.Milliseconds()/2 {
 		return // it asked to wait
 	}
 	if errors.Is(err, world.ErrTimeout) {
@@ -155,7 +155,7 @@ func decodeRequest(frame []byte) kmsg.Request {
 func memoryFor(frame []byte) uint64 {
 	switch decodeRequest(frame).(type) {
 	case *kmsg.CreateTopicsRequest, *kmsg.CreatePartitionsRequest, *kmsg.ProduceRequest:
-		return 4 * record.MaxInflatedBytes
+		return 4 * record.MaxDecompressedBytes
 	}
 	return 16<<20 + 1000*uint64(len(frame))
 }

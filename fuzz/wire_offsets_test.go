@@ -92,7 +92,7 @@ func TestAVersionThatIsNotServedClosesTheConnection(t *testing.T) {
 			c := cluster.Dial(1)
 			c.Send(version, api.Key.Request())
 			// ApiVersions is how a client learns what is served, so it always answers.
-			if _, err := c.Read(rig.Patience); (err == nil) != (api.Key == kmsg.ApiVersions) || errors.Is(err, world.ErrTimeout) {
+			if _, err := c.Read(rig.Timeout); (err == nil) != (api.Key == kmsg.ApiVersions) || errors.Is(err, world.ErrTimeout) {
 				t.Errorf("%s v%d: %v", api.Key.Name(), version, err)
 			}
 		}

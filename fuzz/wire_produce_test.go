@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/ids"
-	"quipu/core/record"
+	"quipu/core/base/ids"
+	"quipu/core/storage/record"
 	"quipu/sim/rig"
 	"quipu/sim/world"
 )
@@ -30,7 +30,7 @@ func TestARecordOfACompressedBatchIsBoundedOnceDecompressed(t *testing.T) {
 	c := dialLoneNode(t)
 	topic := c.topic(1, "max.decompressed.message.bytes=1000")
 	with := func(codec record.Codec, valueBytes int) []byte {
-		header := record.Plain()
+		header := record.PlainHeader()
 		header.Attributes = record.Attributes(codec)
 		return record.Build(header, []record.Record{{Value: make([]byte, valueBytes)}, {Offset: 1, Value: make([]byte, 900)}}).Bytes
 	}
@@ -46,7 +46,7 @@ func TestARefusedWriteAppendsNothing(t *testing.T) {
 	c := dialLoneNode(t)
 	topic := c.topic(1, "max.message.bytes=200", "cleanup.policy=compact", "compression.type=uncompressed")
 	with := func(attributes record.Attributes, times ...int64) []byte {
-		header := record.Plain()
+		header := record.PlainHeader()
 		header.Attributes = attributes
 		return batchWith(header, times...)
 	}
@@ -62,7 +62,7 @@ func TestARefusedWriteAppendsNothing(t *testing.T) {
 		{"no bytes", 9, []byte{}, "87 at -1"},
 		{"two batches", 9, slices.Concat(good, good), "87 at -1"},
 		{"a wrong checksum", 9, flipped, "2 at -1"},
-		{"no key", 9, record.Build(record.Plain(), []record.Record{{Timestamp: 1}}).Bytes, "87 at -1"},
+		{"no key", 9, record.Build(record.PlainHeader(), []record.Record{{Timestamp: 1}}).Bytes, "87 at -1"},
 		{"a time two hours ahead", 9, batchAt(world.Epoch + 2*time.Hour.Milliseconds()), "32 at -1"},
 		{"too large", 9, batchAt(make([]int64, 20)...), "10 at -1"},
 		{"too large once inflated", 9, record.Build(record.Header{Attributes: record.Attributes(record.Gzip), Producer: ids.NoProducer, ProducerEpoch: -1, BaseSequence: -1},
@@ -96,7 +96,7 @@ func TestAClientThatReadsNoRepliesLearnsOfAFailureByAClosedConnection(t *testing
 	request := missingTopic.write(0, batchAt(1))
 	request.Acks = 0
 	c.Send(9, request)
-	_, err := c.Read(rig.Patience)
+	_, err := c.Read(rig.Timeout)
 	wantSame(t, "the connection", fmt.Sprint(err), world.ErrReset.Error())
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/ids"
-	"quipu/core/record"
+	"quipu/core/base/ids"
+	"quipu/core/storage/record"
 	"quipu/sim/rig"
 )
 
@@ -45,7 +45,7 @@ func (c wireConn) topic(partitions int32, settings ...string) wireTopic {
 }
 
 // batchAt makes a plain batch with a record at each of the times.
-func batchAt(times ...int64) []byte { return batchWith(record.Plain(), times...) }
+func batchAt(times ...int64) []byte { return batchWith(record.PlainHeader(), times...) }
 
 func batchWith(header record.Header, times ...int64) []byte {
 	records := make([]record.Record, len(times))

@@ -11,9 +11,9 @@ type Step int
 
 // The steps, in their order.
 const (
-	NotGiven Step = iota
-	Given
-	TakenAway
+	NotGranted Step = iota
+	Granted
+	Revoked
 )
 
 func (s Step) String() string { return [...]string{"not yet given", "given", "taken away"}[s] }
@@ -36,8 +36,8 @@ func NewAccess() *Access {
 	return &Access{asked: map[string]Step{}, confirmed: map[string]Step{}, floors: map[string]map[string]Step{}}
 }
 
-// Asked notes a request that takes a right to a step. It may take effect at any time from now on.
-func (a *Access) Asked(right string, step Step) { a.asked[right] = step }
+// Requested notes a request that takes a right to a step. It may take effect at any time from now on.
+func (a *Access) Requested(right string, step Step) { a.asked[right] = step }
 
 // Confirmed notes that a node has answered the right's latest request with success.
 func (a *Access) Confirmed(right, node string) {
@@ -48,11 +48,11 @@ func (a *Access) Confirmed(right, node string) {
 	}
 }
 
-// Tried notes whether a right worked at a node.
-func (a *Access) Tried(right, node string, worked bool, at time.Duration) {
+// Attempted notes whether a right worked at a node.
+func (a *Access) Attempted(right, node string, worked bool, at time.Duration) {
 	floors := a.floorsOf(node)
 	for step := floors[right]; step <= a.asked[right]; step++ {
-		if worked == (step == Given) {
+		if worked == (step == Granted) {
 			floors[right] = step
 			return
 		}

@@ -26,13 +26,13 @@ func TestARightIsJudgedByWhatEachNodeMustKnow(t *testing.T) {
 			parts := strings.Split(word, ":")
 			switch verb, right, node := parts[0], parts[1], parts[2]; verb {
 			case "give":
-				judge.Asked(right, invariants.Given)
+				judge.Requested(right, invariants.Granted)
 			case "take":
-				judge.Asked(right, invariants.TakenAway)
+				judge.Requested(right, invariants.Revoked)
 			case "ok":
 				judge.Confirmed(right, node)
 			default:
-				judge.Tried(right, node, verb == "works", 0)
+				judge.Attempted(right, node, verb == "works", 0)
 			}
 		}
 		if violation := judge.Check(); (violation == nil) != sound {

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
 // PromiseTombstonesStay is what lets a slow reader of a compacted partition learn of a deletion.
@@ -171,8 +171,8 @@ func (c *Replicas) checkCompaction(p *watchedPartition, held *watchedCopy) *Viol
 	return p.checkLastBatches(held, start)
 }
 
-// Deleting says that a client asks for a partition's records below the offset to go.
-func (c *Replicas) Deleting(name string, below int64) {
+// DeleteRecordsRequested says that a client asks for a partition's records below the offset to go.
+func (c *Replicas) DeleteRecordsRequested(name string, below int64) {
 	for _, p := range c.partitions {
 		if p.Name == name {
 			p.deleted = max(p.deleted, ids.Offset(below))
@@ -183,7 +183,7 @@ func (c *Replicas) Deleting(name string, below int64) {
 // checkRetention judges a copy whose start has moved up, on a node with that time
 // of day. It describes what went early, or gives "".
 func (p *watchedPartition) checkRetention(start ids.Offset, held *watchedCopy, wall int64) string {
-	g, log, terms, old := &p.ledger, &held.log, p.Terms, max(p.start, p.deleted)
+	g, log, terms, old := &p.ledger, &held.log, p.TopicConfig, max(p.start, p.deleted)
 	if start <= g.inherited {
 		return "" // It may have gone under the watermark of a history that has ended.
 	}

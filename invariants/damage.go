@@ -3,16 +3,16 @@ package invariants
 import (
 	"slices"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
-// Harm is a way in which a replica can lose data.
-type Harm uint8
+// Damage is a way in which a replica can lose data.
+type Damage uint8
 
 // The harms.
 const (
 	// PowerCut loses what was not synced.
-	PowerCut Harm = iota
+	PowerCut Damage = iota
 	// FailedSync loses what was not synced, while the process goes on.
 	FailedSync
 	// Wipe takes all of a stopped node's logs, or puts older ones in their place.
@@ -87,9 +87,9 @@ func (h *watchedCopy) listed(state *PartitionState) {
 	}
 }
 
-// Registered says that a node's present process has applied its own
+// NodeRegistered says that a node's present process has applied its own
 // registration. Call it after Applied.
-func (c *Replicas) Registered(node ids.Node) {
+func (c *Replicas) NodeRegistered(node ids.Node) {
 	delete(c.wiped, node)
 	c.eachCopy(node, func(p *watchedPartition, held *watchedCopy) {
 		held.unregistered = false
@@ -97,9 +97,9 @@ func (c *Replicas) Registered(node ids.Node) {
 	})
 }
 
-// Unrecorded says that a node has stopped in a way that may have cost it its note of
+// RecoveryPointsMayBeLost says that a node has stopped in a way that may have cost it its note of
 // the last syncs: by a power cut, or after errors of its disk.
-func (c *Replicas) Unrecorded(node ids.Node) {
+func (c *Replicas) RecoveryPointsMayBeLost(node ids.Node) {
 	c.eachCopy(node, func(_ *watchedPartition, held *watchedCopy) {
 		// It comes to the same if the files were harmed first, while the node was down.
 		held.unrecorded, held.undetectable = true, held.undetectable || held.unexamined
@@ -107,7 +107,7 @@ func (c *Replicas) Unrecorded(node ids.Node) {
 }
 
 // hurts reports whether the harm can take what a replica has acknowledged.
-func (p *watchedPartition) hurts(harm Harm) bool { return harm >= Wipe || !p.Durable }
+func (p *watchedPartition) hurts(harm Damage) bool { return harm >= Wipe || !p.Durable }
 
 // isWhole reports whether a copy has every committed record, and an election would hear of that.
 func (c *Replicas) isWhole(p *watchedPartition, held *watchedCopy) bool {
@@ -139,11 +139,11 @@ func (c *Replicas) canSpare(p *watchedPartition, node ids.Node) bool {
 }
 
 // survives reports whether a whole copy is left after the harm.
-func (c *Replicas) survives(p *watchedPartition, held *watchedCopy, harm Harm) bool {
+func (c *Replicas) survives(p *watchedPartition, held *watchedCopy, harm Damage) bool {
 	switch {
 	case !p.hurts(harm) && (p.electable(held.node) || !p.anyHarmed()):
 		return true
-	case c.latest.Initial: // its elections do not hear every replica
+	case c.latest.InitialFeatureLevel: // its elections do not hear every replica
 		return !p.hurts(harm)
 	case harm == LostFiles && held.unrecorded:
 		return len(c.wholeCopies(p, held.node)) == len(p.Replicas)-1 && c.canSpare(p, held.node)
@@ -163,17 +163,17 @@ func (p *watchedPartition) anyHarmed() bool {
 	return slices.ContainsFunc(p.Replicas, func(node ids.Node) bool { return p.copies[node].lost })
 }
 
-// Survives reports whether the cluster has promised to survive this harm now, done to the given
+// MustSurvive reports whether the cluster has promised to survive this harm now, done to the given
 // partitions of a node, or to all if none are given. It has while a whole copy of each is left.
-func (c *Replicas) Survives(node ids.Node, harm Harm, only ...ids.Partition) bool {
+func (c *Replicas) MustSurvive(node ids.Node, harm Damage, only ...ids.Partition) bool {
 	survives := true
 	c.eachReplica(node, only, func(p *watchedPartition, held *watchedCopy) { survives = survives && c.survives(p, held, harm) })
 	return survives
 }
 
-// Harmed says that the harm has been done, or for a failed sync, is about to be. If it leaves no
+// Damaged says that the harm has been done, or for a failed sync, is about to be. If it leaves no
 // whole copy, a partition may lose committed records, but only in an election that reports it.
-func (c *Replicas) Harmed(node ids.Node, harm Harm, only ...ids.Partition) {
+func (c *Replicas) Damaged(node ids.Node, harm Damage, only ...ids.Partition) {
 	c.wiped[node] = c.wiped[node] || harm >= Wipe && len(only) == 0
 	c.eachCopy(node, func(p *watchedPartition, held *watchedCopy) {
 		if !p.hurts(harm) && p.electable(node) || len(only) > 0 && !slices.Contains(only, p.ID) {
@@ -187,7 +187,7 @@ func (c *Replicas) Harmed(node ids.Node, harm Harm, only ...ids.Partition) {
 	})
 }
 
-func (d *damage) harmed(harm Harm, epoch ids.LeaderEpoch) {
+func (d *damage) harmed(harm Damage, epoch ids.LeaderEpoch) {
 	d.lost, d.everHit = true, true
 	if harm == FailedSync {
 		d.unresigned, d.syncFailed, d.failedIn, d.noticed = true, true, epoch, false

@@ -3,7 +3,7 @@ package invariants_test
 import (
 	"testing"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 	"quipu/invariants"
 )
 
@@ -12,7 +12,7 @@ func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
 		{"the metadata cannot know before the registration", "", func(c *cluster) { c.losePower(3) }},
 		{"it must know after", invariants.PromiseElectable, func(c *cluster) {
 			c.losePower(3)
-			c.Registered(3)
+			c.NodeRegistered(3)
 			c.apply()
 		}},
 		{"a report does not excuse a loss within the promise", invariants.PromiseElectable, func(c *cluster) {
@@ -50,10 +50,10 @@ func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
 
 func TestLostFilesAreExcusedOnlyUntilTheLogIsRecovered(t *testing.T) {
 	cutShort := func(c *cluster) {
-		c.Stopped(3)
+		c.NodeStopped(3)
 		c.store(3, older)
-		c.Harmed(3, invariants.LostFiles)
-		c.Registered(3)
+		c.Damaged(3, invariants.LostFiles)
+		c.NodeRegistered(3)
 		c.apply()
 	}
 	playAll(t, plain, []scenario{
@@ -85,7 +85,7 @@ func TestAFailedSyncIsExcusedUntilTheReplicaIsOutInALaterEpoch(t *testing.T) {
 	rejoinIn := func(epoch ids.LeaderEpoch) func(*cluster) {
 		return func(c *cluster) {
 			c.setISR(1, 2)
-			c.Harmed(3, invariants.FailedSync)
+			c.Damaged(3, invariants.FailedSync)
 			c.store(3, older)
 			c.state.LeaderEpoch = epoch
 			c.apply()
@@ -97,7 +97,7 @@ func TestAFailedSyncIsExcusedUntilTheReplicaIsOutInALaterEpoch(t *testing.T) {
 		{"a proposal outlives the resignation", invariants.PromiseElectable, rejoinIn(1)},
 		{"the replica reopens its log while it is electable", invariants.PromiseElectable, func(c *cluster) {
 			rejoinIn(0)(c)
-			c.note(c.Observe(3, 0, []invariants.ReplicaState{{Failed: true}}))
+			c.note(c.ObserveReplicas(3, 0, []invariants.ReplicaState{{Failed: true}}))
 			c.follows(3, 1)
 		}},
 	})
@@ -114,7 +114,7 @@ func TestAfterALossCopiesMayDifferOnlyInWhatTheOldLeaderCompacted(t *testing.T) 
 			c.state.Leader, c.state.LeaderEpoch, c.state.LossEpoch = 3, 1, 1
 			c.store(3, older)
 			c.setISR(3)
-			c.observe(3, 0, invariants.ReplicaState{Leading: true, HighWatermark: 1, EpochStart: epochStart})
+			c.observe(3, 0, invariants.ReplicaState{Leading: true, HighWatermark: 1, EpochStartOffset: epochStart})
 			c.store(3, older, last)
 			c.setISR(1, 2, 3)
 			c.leads(3, 3)
@@ -127,7 +127,7 @@ func TestAfterALossCopiesMayDifferOnlyInWhatTheOldLeaderCompacted(t *testing.T) 
 			c.state.Leader, c.state.LeaderEpoch, c.state.LossEpoch = 3, 1, 1
 			c.store(3, older)
 			c.setISR(3)
-			c.observe(3, 0, invariants.ReplicaState{Leading: true, HighWatermark: 1, EpochStart: 3})
+			c.observe(3, 0, invariants.ReplicaState{Leading: true, HighWatermark: 1, EpochStartOffset: 3})
 			c.store(3, older, entry(1, 1, "k=own"))
 			c.setISR(1, 2, 3)
 			c.leads(3, 2)
@@ -139,7 +139,7 @@ func TestDamageIsAllowedRightUpToThePromise(t *testing.T) {
 	c := newCluster(plain)
 	want := func(when string, survives bool) {
 		t.Helper()
-		if c.Survives(2, invariants.PowerCut) != survives {
+		if c.MustSurvive(2, invariants.PowerCut) != survives {
 			t.Errorf("%s, a power cut on node 2 is survivable: %t", when, !survives)
 		}
 	}
@@ -150,13 +150,13 @@ func TestDamageIsAllowedRightUpToThePromise(t *testing.T) {
 	want("while it has the only whole copy", false)
 	c.state.Leader, c.state.LeaderEpoch = 2, 1
 	c.setISR(2)
-	c.Registered(1)
-	c.Registered(3)
+	c.NodeRegistered(1)
+	c.NodeRegistered(3)
 	want("while the others are catching up", false)
 	c.storeOnAll(older, newer)
 	c.setISR(1, 2, 3)
 	want("once they have rejoined", true)
-	c.Flip(3, c.state.ID, 30, func(_ string, position int) { c.disks[3].segment.Bytes[position] ^= 1 })
+	c.FlipBit(3, c.state.ID, 30, func(_ string, position int) { c.disks[3].segment.Bytes[position] ^= 1 })
 	c.store(3, c.disks[3].segment.Bytes)
 	c.apply()
 	want("while node 3 has a flipped bit", false)

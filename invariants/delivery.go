@@ -7,12 +7,12 @@ import (
 
 // The promises that a worker with retries and dead letters is held to.
 const (
-	NeverRepeated   = "at-most-once never runs a record twice"
-	EveryInputEnds  = "each input ends processed or dead-lettered"
-	EndsOnce        = "exactly-once ends each input once"
-	OnlyGuiltyBlame = "a record is dead-lettered only after its due attempts"
-	OneAtATime      = "a worker runs one record of a partition at a time, replays included"
-	ReplayedOnce    = "a dead letter is handed to its group once, unless it is discarded"
+	PromiseNeverRunTwice            = "at-most-once never runs a record twice"
+	PromiseEveryInputEnds           = "each input ends processed or dead-lettered"
+	PromiseEndsOnce                 = "exactly-once ends each input once"
+	PromiseAttemptsBeforeDeadLetter = "a record is dead-lettered only after its due attempts"
+	PromiseOneAtATime               = "a worker runs one record of a partition at a time, replays included"
+	PromiseReplayedOnce             = "a dead letter is handed to its group once, unless it is discarded"
 )
 
 // DeliveryMode is what a group of workers promises.
@@ -27,16 +27,16 @@ const (
 
 // Job is what happened to one input.
 type Job struct {
-	Input Place
+	Input Position
 	// Runs counts the calls of the handler, and Failures those that failed.
 	Runs, Failures int
-	// Announced counts the times that a worker set out to note that it was running
+	// RunningCheckpoints counts the times that a worker set out to note that it was running
 	// this record. If it then died, of whatever cause, the record may be blamed.
-	Announced int
+	RunningCheckpoints int
 	// Overlapped says that it was started while another record from its partition was running.
 	Overlapped bool
-	// Done and Dead are the keys of its output and of its dead letter.
-	Done, Dead string
+	// OutputKey and Dead are the keys of its output and of its dead letter.
+	OutputKey, DeadLetterKey string
 }
 
 // Deliveries is what a group of workers did to a topic that it has drained.
@@ -53,16 +53,16 @@ type Deliveries struct {
 
 // Replays is what was done with a group's dead letters. A copy that is committed is an input like any other.
 type Replays struct {
-	// Letters is among the outputs too. Copies are the histories from which only the group reads.
-	Letters *History
-	Copies  []*History
-	// Before is the offset below which a replay has been told to take every letter, and has succeeded.
-	Before int64
+	// DeadLetters is among the outputs too. Copies are the histories from which only the group reads.
+	DeadLetters *History
+	Copies      []*History
+	// ReplayedBefore is the offset below which a replay has been told to take every letter, and has succeeded.
+	ReplayedBefore int64
 	// Discarded says whether the letter at an offset was to be dropped, and Key is that of its copy.
 	Discarded func(letter int64) bool
-	Key       func(letter int64) string
+	CopyKey   func(letter int64) string
 	// Job is what happened to the copy at a place.
-	Job func(Place) Job
+	Job func(Position) Job
 }
 
 // counted gives the records of a history's final read that a reader of committed records gets.
@@ -84,20 +84,20 @@ func (r *Replays) check(f fates) (jobs []Job, _ *Violation) {
 	for _, h := range r.Copies {
 		for _, e := range f.counted(h) {
 			copies[e.Key]++
-			jobs = append(jobs, r.Job(Place{Partition: h.Name, Offset: e.Offset}))
+			jobs = append(jobs, r.Job(Position{Partition: h.Name, Offset: e.Offset}))
 		}
 	}
-	for _, letter := range f.counted(r.Letters) {
-		got, due := copies[r.Key(letter.Offset)], 1
+	for _, letter := range f.counted(r.DeadLetters) {
+		got, due := copies[r.CopyKey(letter.Offset)], 1
 		if explained += got; r.Discarded(letter.Offset) {
 			due = 0
 		}
-		if got > due || got < due && letter.Offset < r.Before {
-			return nil, Broken(ReplayedOnce, "the letter at offset %d of %s has %d committed replays, and is due %d", letter.Offset, r.Letters.Name, got, due)
+		if got > due || got < due && letter.Offset < r.ReplayedBefore {
+			return nil, Broken(PromiseReplayedOnce, "the letter at offset %d of %s has %d committed replays, and is due %d", letter.Offset, r.DeadLetters.Name, got, due)
 		}
 	}
 	if explained != len(jobs) {
-		return nil, Broken(ReplayedOnce, "%d committed replays are of no committed letter", len(jobs)-explained)
+		return nil, Broken(PromiseReplayedOnce, "%d committed replays are of no committed letter", len(jobs)-explained)
 	}
 	return jobs, nil
 }
@@ -105,7 +105,7 @@ func (r *Replays) check(f fates) (jobs []Job, _ *Violation) {
 // Check holds the workers to their mode.
 func (d *Deliveries) Check() *Violation {
 	replays := cmp.Or(d.Replays, new(Replays))
-	f, v := (&Transactions{Histories: slices.Concat(d.Outputs, replays.Copies)}).fates()
+	f, v := (&Transactions{Partitions: slices.Concat(d.Outputs, replays.Copies)}).fates()
 	if v != nil {
 		return v
 	}
@@ -120,7 +120,7 @@ func (d *Deliveries) Check() *Violation {
 		}
 	}
 	for _, job := range slices.Concat(d.Jobs, replayed) {
-		if v := d.checkJob(job, visible[job.Done], visible[job.Dead]); v != nil {
+		if v := d.checkJob(job, visible[job.OutputKey], visible[job.DeadLetterKey]); v != nil {
 			return v
 		}
 	}
@@ -130,19 +130,19 @@ func (d *Deliveries) Check() *Violation {
 func (d *Deliveries) checkJob(job Job, done, dead int) *Violation {
 	broken := func(promise string) *Violation {
 		return Broken(promise, "offset %d of %s ran %d times, failed %d times and was announced %d times, and has %d outputs and %d dead letters",
-			job.Input.Offset, job.Input.Partition, job.Runs, job.Failures, job.Announced, done, dead)
+			job.Input.Offset, job.Input.Partition, job.Runs, job.Failures, job.RunningCheckpoints, done, dead)
 	}
 	switch {
 	case job.Overlapped:
-		return broken(OneAtATime)
+		return broken(PromiseOneAtATime)
 	case d.Mode == AtMostOnce && (job.Runs > 1 || done+dead > 1):
-		return broken(NeverRepeated)
+		return broken(PromiseNeverRunTwice)
 	case d.Mode != AtMostOnce && done+dead == 0:
-		return broken(EveryInputEnds)
+		return broken(PromiseEveryInputEnds)
 	case d.Mode == ExactlyOnce && done+dead > 1:
-		return broken(EndsOnce)
-	case dead > 0 && job.Announced < d.Attempts && (job.Failures == 0 || job.Failures+job.Announced < d.Attempts):
-		return broken(OnlyGuiltyBlame)
+		return broken(PromiseEndsOnce)
+	case dead > 0 && job.RunningCheckpoints < d.Attempts && (job.Failures == 0 || job.Failures+job.RunningCheckpoints < d.Attempts):
+		return broken(PromiseAttemptsBeforeDeadLetter)
 	}
 	return nil
 }

@@ -20,19 +20,19 @@ func TestEachBrokenPromiseOfAWorkerIsNamed(t *testing.T) {
 		want    string
 	}{
 		"a skip under at-most-once":     {AtMostOnce, Job{}, nil, ""},
-		"a repeat under at-most-once":   {AtMostOnce, Job{Runs: 2}, []Entry{done}, NeverRepeated},
+		"a repeat under at-most-once":   {AtMostOnce, Job{Runs: 2}, []Entry{done}, PromiseNeverRunTwice},
 		"a repeat under at-least-once":  {AtLeastOnce, Job{Runs: 2}, []Entry{done, done}, ""},
-		"a skip under at-least-once":    {AtLeastOnce, Job{Runs: 1}, nil, EveryInputEnds},
-		"only an aborted output":        {ExactlyOnce, Job{Runs: 1}, inTransaction("1", AbortMarker), EveryInputEnds},
+		"a skip under at-least-once":    {AtLeastOnce, Job{Runs: 1}, nil, PromiseEveryInputEnds},
+		"only an aborted output":        {ExactlyOnce, Job{Runs: 1}, inTransaction("1", AbortMarker), PromiseEveryInputEnds},
 		"an aborted and a committed":    {ExactlyOnce, Job{Runs: 2}, append(inTransaction("1", AbortMarker), inTransaction("2", CommitMarker)...), ""},
-		"two committed outputs":         {ExactlyOnce, Job{Runs: 2}, append(inTransaction("1", CommitMarker), inTransaction("2", CommitMarker)...), EndsOnce},
-		"a run beside another":          {AtLeastOnce, Job{Runs: 1, Overlapped: true}, []Entry{done}, OneAtATime},
+		"two committed outputs":         {ExactlyOnce, Job{Runs: 2}, append(inTransaction("1", CommitMarker), inTransaction("2", CommitMarker)...), PromiseEndsOnce},
+		"a run beside another":          {AtLeastOnce, Job{Runs: 1, Overlapped: true}, []Entry{done}, PromiseOneAtATime},
 		"a dead letter in its time":     {AtLeastOnce, Job{Runs: 3, Failures: 3}, []Entry{dead}, ""},
-		"a dead letter too soon":        {AtLeastOnce, Job{Runs: 2, Failures: 2}, []Entry{dead}, OnlyGuiltyBlame},
-		"a killer blamed in its time":   {AtLeastOnce, Job{Runs: 4, Announced: 3}, []Entry{dead}, ""},
-		"a bystander blamed for deaths": {AtLeastOnce, Job{Runs: 4, Announced: 2}, []Entry{dead}, OnlyGuiltyBlame},
+		"a dead letter too soon":        {AtLeastOnce, Job{Runs: 2, Failures: 2}, []Entry{dead}, PromiseAttemptsBeforeDeadLetter},
+		"a killer blamed in its time":   {AtLeastOnce, Job{Runs: 4, RunningCheckpoints: 3}, []Entry{dead}, ""},
+		"a bystander blamed for deaths": {AtLeastOnce, Job{Runs: 4, RunningCheckpoints: 2}, []Entry{dead}, PromiseAttemptsBeforeDeadLetter},
 	} {
-		c.job.Done, c.job.Dead = "done", "dead"
+		c.job.OutputKey, c.job.DeadLetterKey = "done", "dead"
 		d := &Deliveries{Mode: c.mode, Attempts: 3, Jobs: []Job{c.job}, Outputs: []*History{{Final: &Read{Entries: c.outputs}}}}
 		got := ""
 		if v := d.Check(); v != nil {
@@ -59,16 +59,16 @@ func TestEachBrokenPromiseOfAReplayIsNamed(t *testing.T) {
 		"one copy":                    {once, true, ""},
 		"an aborted copy beside it":   {slices.Concat(copyOf(0, "b", AbortMarker), once), true, ""},
 		"a copy of a later letter":    {slices.Concat(once, copyOf(2, "b", CommitMarker)), true, ""},
-		"only an aborted copy":        {copyOf(0, "a", AbortMarker), true, ReplayedOnce},
-		"two copies":                  {slices.Concat(once, copyOf(0, "b", CommitMarker)), true, ReplayedOnce},
-		"a copy of a discarded one":   {slices.Concat(once, copyOf(1, "b", CommitMarker)), true, ReplayedOnce},
-		"a copy of no letter":         {slices.Concat(once, copyOf(7, "b", CommitMarker)), true, ReplayedOnce},
-		"a copy that no worker takes": {once, false, EveryInputEnds},
+		"only an aborted copy":        {copyOf(0, "a", AbortMarker), true, PromiseReplayedOnce},
+		"two copies":                  {slices.Concat(once, copyOf(0, "b", CommitMarker)), true, PromiseReplayedOnce},
+		"a copy of a discarded one":   {slices.Concat(once, copyOf(1, "b", CommitMarker)), true, PromiseReplayedOnce},
+		"a copy of no letter":         {slices.Concat(once, copyOf(7, "b", CommitMarker)), true, PromiseReplayedOnce},
+		"a copy that no worker takes": {once, false, PromiseEveryInputEnds},
 	} {
 		d := &Deliveries{Outputs: []*History{letters}, Replays: &Replays{
-			Letters: letters, Copies: []*History{{Final: &Read{Entries: c.copies}}}, Before: 2,
-			Discarded: func(letter int64) bool { return letter == 1 }, Key: func(letter int64) string { return fmt.Sprint(letter) },
-			Job: func(Place) Job { return Job{Done: "done", Dead: "dead"} },
+			DeadLetters: letters, Copies: []*History{{Final: &Read{Entries: c.copies}}}, ReplayedBefore: 2,
+			Discarded: func(letter int64) bool { return letter == 1 }, CopyKey: func(letter int64) string { return fmt.Sprint(letter) },
+			Job: func(Position) Job { return Job{OutputKey: "done", DeadLetterKey: "dead"} },
 		}}
 		if c.ended {
 			d.Outputs = append(d.Outputs, &History{Final: &Read{Entries: []Entry{{Message: Message{Key: "done"}}}}})

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
 // Where things are in the header of a batch, by Kafka's description of format 2.
@@ -88,7 +88,7 @@ func (l *diskLog) refresh(storage Storage, p *watchedPartition) {
 	}
 	segments := storage.Segments(p.ID)
 	// A power cut can bring back any of the files that retention has deleted.
-	for len(segments) > 1 && segments[1].Base <= p.start {
+	for len(segments) > 1 && segments[1].BaseOffset <= p.start {
 		segments = segments[1:]
 	}
 	if !l.onlyGrew(segments) {
@@ -120,11 +120,11 @@ func (l *diskLog) onlyGrew(segments []Segment) bool {
 // begin takes on the next file, unless there is a gap before it.
 func (l *diskLog) begin(s Segment, compacted bool) bool {
 	if len(l.files) == 0 {
-		l.start = s.Base
-	} else if s.Base > l.end && !compacted {
+		l.start = s.BaseOffset
+	} else if s.BaseOffset > l.end && !compacted {
 		return false
 	}
-	l.files, l.end = append(l.files, readFile{edition: s.Edition}), max(l.end, s.Base)
+	l.files, l.end = append(l.files, readFile{edition: s.Edition}), max(l.end, s.BaseOffset)
 	return true
 }
 
@@ -153,11 +153,11 @@ func (l *diskLog) read(f *readFile, bytes []byte, p *watchedPartition) bool {
 // there, also if the offsets in the hole had been compacted away or had expired.
 func hasHole(segments []Segment) bool {
 	for i := 1; i < len(segments); i++ {
-		end, rest := segments[i-1].Base, segments[i-1].Bytes
+		end, rest := segments[i-1].BaseOffset, segments[i-1].Bytes
 		for b, ok := parseBatch(rest); ok; b, ok = parseBatch(rest) {
 			end, rest = b.next, rest[b.size:]
 		}
-		if end < segments[i].Base {
+		if end < segments[i].BaseOffset {
 			return true
 		}
 	}

@@ -29,7 +29,7 @@ var defuse = strings.NewReplacer("<", "‹", ">", "›", "&", "＆").Replace
 
 // notLinearizable is the violation of a partition's operations, which are in the order of the log.
 func notLinearizable(operations []*operation) *Violation {
-	return &Violation{Promise: Linearizable, Detail: explain(operations), Draw: func(w io.Writer) error {
+	return &Violation{Promise: PromiseLinearizable, Detail: explain(operations), Draw: func(w io.Writer) error {
 		shown := aroundContradiction(operations)
 		var history []porcupine.Operation
 		for _, o := range shown {
@@ -79,7 +79,7 @@ func aroundContradiction(all []*operation) []*operation {
 
 // offsetsNotLinearizable is the violation of the accesses to one committed offset.
 func offsetsNotLinearizable(accesses []access, history []porcupine.Operation) *Violation {
-	return &Violation{Promise: OffsetsLinearizable, Detail: explainOffsets(accesses), Draw: func(w io.Writer) error {
+	return &Violation{Promise: PromiseOffsetsLinearizable, Detail: explainOffsets(accesses), Draw: func(w io.Writer) error {
 		return draw(w, slices.Clone(history), porcupine.Model{
 			Init:              func() any { return register{} },
 			Step:              func(state, input, _ any) (bool, any) { return input.(access).apply(state.(register)) },

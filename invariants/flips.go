@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"slices"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
 // flip is a batch before and after one of its bits was inverted.
@@ -27,13 +27,13 @@ func (c *Replicas) isFlipped(p *watchedPartition, held *watchedCopy) bool {
 	})
 }
 
-// Flip has invert damage a committed batch, at a place that follows from pick,
+// FlipBit has invert damage a committed batch, at a place that follows from pick,
 // unless the partition cannot spare that replica. The checker goes on reading
 // the batch as it was, so the replica may not drop the batch while it is
 // electable, nor pass the damage on. Only past its recovery point can it take the damage for a torn tail.
-func (c *Replicas) Flip(node ids.Node, id ids.Partition, pick int, invert func(segment string, position int)) bool {
+func (c *Replicas) FlipBit(node ids.Node, id ids.Partition, pick int, invert func(segment string, position int)) bool {
 	p := c.partitions[id]
-	if p == nil || p.copies[node] == nil || !c.canSpare(p, node) || c.latest.Initial || p.unjudged {
+	if p == nil || p.copies[node] == nil || !c.canSpare(p, node) || c.latest.InitialFeatureLevel || p.unjudged {
 		return false
 	}
 	type place struct {

@@ -8,57 +8,57 @@ import (
 
 // The promises that a group's history is held to.
 const (
-	OneOwner            = "within a generation or epoch a partition has one owner"
-	FencedCannotCommit  = "a fenced member cannot commit"
-	OnlyCommitsAreShown = "only an offset that was committed, and not refused, is shown"
-	OffsetsLinearizable = "a committed offset is linearizable, and is never lost"
-	AllProcessed        = "a group that commits after processing loses no record"
-	NoneProcessedTwice  = "a group that commits before processing repeats no record"
+	PromiseOneOwner              = "within a generation or epoch a partition has one owner"
+	PromiseFencedCannotCommit    = "a fenced member cannot commit"
+	PromiseOnlyCommitsAreFetched = "only an offset that was committed, and not refused, is shown"
+	PromiseOffsetsLinearizable   = "a committed offset is linearizable, and is never lost"
+	PromiseAtLeastOnce           = "a group that commits after processing loses no record"
+	PromiseAtMostOnce            = "a group that commits before processing repeats no record"
 )
 
 // GroupHistory is all that the clients of one group did and were told.
 type GroupHistory struct {
 	Name string
-	// Grants is in the order of time.
-	Grants    []Grant
-	Commits   []*OffsetCommit
-	Deletions []*OffsetDeletion
-	Fetches   []OffsetFetch
+	// Assignments is in the order of time.
+	Assignments []Assignment
+	Commits     []*OffsetCommit
+	Deletions   []*OffsetDeletion
+	Fetches     []OffsetFetch
 
-	// CommitsFirst says that members commit a record's offset before they process it.
-	CommitsFirst bool
-	Processed    []Processing
-	// Due lists the records that the group must have processed by now, if it commits after.
-	Due []Place
-	// Lossy is as in [History].
-	Lossy bool
+	// CommitsBeforeProcessing says that members commit a record's offset before they process it.
+	CommitsBeforeProcessing bool
+	Processed               []Processing
+	// MustBeProcessed lists the records that the group must have processed by now, if it commits after.
+	MustBeProcessed []Position
+	// LossAllowed is as in [History].
+	LossAllowed bool
 }
 
-// Place is one offset in one partition.
-type Place struct {
+// Position is one offset in one partition.
+type Position struct {
 	Partition string
 	Offset    int64
 }
 
 // Processing is a member's work on a record.
 type Processing struct {
-	Place
+	Position
 	Member string
 	At     time.Duration
 }
 
-// Claim is who a member says it is.
-type Claim struct {
-	Member string
-	// Instance is empty unless the member is static.
-	Instance string
+// Membership is who a member says it is.
+type Membership struct {
+	MemberID string
+	// InstanceID is empty unless the member is static.
+	InstanceID string
 	// Epoch is a generation or a member epoch. A group never uses one twice.
 	Epoch int32
 }
 
-// Grant is an assignment as a member received it.
-type Grant struct {
-	Claim
+// Assignment is an assignment as a member received it.
+type Assignment struct {
+	Membership
 	At         time.Duration
 	Partitions []string
 }
@@ -68,22 +68,22 @@ type Outcome int8
 
 // The outcomes.
 const (
-	// MayHaveCommitted may take effect at any time after its call, or never.
-	MayHaveCommitted Outcome = iota
-	Committed
-	RefusedCommit
+	// OutcomeUnknown may take effect at any time after its call, or never.
+	OutcomeUnknown Outcome = iota
+	OutcomeOK
+	OutcomeFailed
 )
 
 // OffsetCommit is one attempt to commit one offset.
 type OffsetCommit struct {
 	Span
-	Place
-	// Note is its metadata. No two commits of a partition have the same.
-	Note    string
-	Outcome Outcome
+	Position
+	// Metadata is its metadata. No two commits of a partition have the same.
+	Metadata string
+	Outcome  Outcome
 	// By is the member, at the epoch in which it was given the partition. It is
 	// zero where the protocol promises no fencing, as for a client outside the group.
-	By Claim
+	By Membership
 	// Expires says that it asked to be kept only briefly.
 	Expires bool
 }
@@ -102,15 +102,15 @@ type OffsetDeletion struct {
 // offset is -1 and the note is empty.
 type OffsetFetch struct {
 	Span
-	Place
-	Note   string
-	Reader string
+	Position
+	Metadata string
+	Reader   string
 }
 
 // Check holds the history to every promise. Undecided is as for [History.Check].
 func (h *GroupHistory) Check() (violation *Violation, undecided bool) {
 	violation = h.onlyCommitsAreShown()
-	if violation == nil && !h.Lossy {
+	if violation == nil && !h.LossAllowed {
 		var nonlinear *Violation
 		nonlinear, undecided = h.linearizable(searchStepsPerOperation)
 		violation = cmp.Or(h.oneOwner(), h.fencedCannotCommit(), nonlinear, h.processing())
@@ -126,15 +126,15 @@ func (h *GroupHistory) oneOwner() *Violation {
 		epoch     int32
 		partition string
 	}
-	owners := map[seat]Claim{}
-	for _, g := range h.Grants {
+	owners := map[seat]Membership{}
+	for _, g := range h.Assignments {
 		for _, partition := range g.Partitions {
 			first, taken := owners[seat{g.Epoch, partition}]
 			// The runs of a static member are one owner.
-			if taken && first.Member != g.Member && (g.Instance == "" || first.Instance != g.Instance) {
-				return Broken(OneOwner, "in epoch %d, %s was given to %s, and at %v to %s", g.Epoch, partition, first.Member, g.At, g.Member)
+			if taken && first.MemberID != g.MemberID && (g.InstanceID == "" || first.InstanceID != g.InstanceID) {
+				return Broken(PromiseOneOwner, "in epoch %d, %s was given to %s, and at %v to %s", g.Epoch, partition, first.MemberID, g.At, g.MemberID)
 			}
-			owners[seat{g.Epoch, partition}] = g.Claim
+			owners[seat{g.Epoch, partition}] = g.Membership
 		}
 	}
 	return nil
@@ -145,24 +145,24 @@ func (h *GroupHistory) oneOwner() *Violation {
 // which of two grants is the later, since a deposed coordinator may repeat an old
 // one. Epochs do, and so does the order in which a static member's runs were heard of.
 func (h *GroupHistory) fencedCannotCommit() *Violation {
-	firstHeard, byPartition := map[string]time.Duration{}, map[string][]Grant{}
-	for _, g := range h.Grants {
-		if _, heard := firstHeard[g.Member]; !heard {
-			firstHeard[g.Member] = g.At
+	firstHeard, byPartition := map[string]time.Duration{}, map[string][]Assignment{}
+	for _, g := range h.Assignments {
+		if _, heard := firstHeard[g.MemberID]; !heard {
+			firstHeard[g.MemberID] = g.At
 		}
 		for _, partition := range g.Partitions {
 			byPartition[partition] = append(byPartition[partition], g)
 		}
 	}
 	for _, c := range h.Commits {
-		if c.Outcome != Committed || c.By.Member == "" {
+		if c.Outcome != OutcomeOK || c.By.MemberID == "" {
 			continue
 		}
 		for _, g := range byPartition[c.Partition] {
-			replaced := g.Instance != "" && g.Instance == c.By.Instance && firstHeard[g.Member] > firstHeard[c.By.Member]
-			if g.At < c.Call && g.Member != c.By.Member && (g.Epoch > c.By.Epoch || replaced) {
-				return Broken(FencedCannotCommit, "%s was given %s at %v, in epoch %d; yet %s, which had it from epoch %d, committed offset %d %v",
-					g.Member, c.Partition, g.At, g.Epoch, c.By.Member, c.By.Epoch, c.Offset, c.Span)
+			replaced := g.InstanceID != "" && g.InstanceID == c.By.InstanceID && firstHeard[g.MemberID] > firstHeard[c.By.MemberID]
+			if g.At < c.Call && g.MemberID != c.By.MemberID && (g.Epoch > c.By.Epoch || replaced) {
+				return Broken(PromiseFencedCannotCommit, "%s was given %s at %v, in epoch %d; yet %s, which had it from epoch %d, committed offset %d %v",
+					g.MemberID, c.Partition, g.At, g.Epoch, c.By.MemberID, c.By.Epoch, c.Offset, c.Span)
 			}
 		}
 	}
@@ -170,16 +170,16 @@ func (h *GroupHistory) fencedCannotCommit() *Violation {
 }
 
 func (h *GroupHistory) processing() *Violation {
-	first := map[Place]Processing{}
+	first := map[Position]Processing{}
 	for _, p := range h.Processed {
-		if earlier, again := first[p.Place]; again && h.CommitsFirst {
-			return Broken(NoneProcessedTwice, "offset %d of %s was processed by %s at %v, and by %s at %v", p.Offset, p.Partition, earlier.Member, earlier.At, p.Member, p.At)
+		if earlier, again := first[p.Position]; again && h.CommitsBeforeProcessing {
+			return Broken(PromiseAtMostOnce, "offset %d of %s was processed by %s at %v, and by %s at %v", p.Offset, p.Partition, earlier.Member, earlier.At, p.Member, p.At)
 		}
-		first[p.Place] = p
+		first[p.Position] = p
 	}
-	i := slices.IndexFunc(h.Due, func(due Place) bool { _, done := first[due]; return !done })
-	if i >= 0 && !h.CommitsFirst {
-		return Broken(AllProcessed, "the group is past offset %d of %s, which no member processed", h.Due[i].Offset, h.Due[i].Partition)
+	i := slices.IndexFunc(h.MustBeProcessed, func(due Position) bool { _, done := first[due]; return !done })
+	if i >= 0 && !h.CommitsBeforeProcessing {
+		return Broken(PromiseAtLeastOnce, "the group is past offset %d of %s, which no member processed", h.MustBeProcessed[i].Offset, h.MustBeProcessed[i].Partition)
 	}
 	return nil
 }

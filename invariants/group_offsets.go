@@ -17,12 +17,12 @@ type noted struct{ partition, note string }
 func (h *GroupHistory) onlyCommitsAreShown() *Violation {
 	commits := map[noted]*OffsetCommit{}
 	for _, c := range h.Commits {
-		commits[noted{c.Partition, c.Note}] = c
+		commits[noted{c.Partition, c.Metadata}] = c
 	}
 	for _, f := range h.Fetches {
-		c := commits[noted{f.Partition, f.Note}]
-		if nothing := f.Offset == -1 && f.Note == ""; !nothing && (c == nil || c.Offset != f.Offset || c.Outcome == RefusedCommit || c.Call > f.Return) {
-			return Broken(OnlyCommitsAreShown, "%s was shown offset %d of %s, with the note %q, %v", f.Reader, f.Offset, f.Partition, f.Note, f.Span)
+		c := commits[noted{f.Partition, f.Metadata}]
+		if nothing := f.Offset == -1 && f.Metadata == ""; !nothing && (c == nil || c.Offset != f.Offset || c.Outcome == OutcomeFailed || c.Call > f.Return) {
+			return Broken(PromiseOnlyCommitsAreFetched, "%s was shown offset %d of %s, with the note %q, %v", f.Reader, f.Offset, f.Partition, f.Metadata, f.Span)
 		}
 	}
 	return nil
@@ -61,31 +61,31 @@ func (a access) apply(r register) (bool, register) {
 func (h *GroupHistory) accesses() map[string][]access {
 	all, firstSeen := map[string][]access{}, map[noted]time.Duration{}
 	for _, f := range h.Fetches {
-		all[f.Partition] = append(all[f.Partition], access{Span: f.Span, note: f.Note, offset: f.Offset})
-		if at, seen := firstSeen[noted{f.Partition, f.Note}]; !seen || f.Return < at {
-			firstSeen[noted{f.Partition, f.Note}] = f.Return
+		all[f.Partition] = append(all[f.Partition], access{Span: f.Span, note: f.Metadata, offset: f.Offset})
+		if at, seen := firstSeen[noted{f.Partition, f.Metadata}]; !seen || f.Return < at {
+			firstSeen[noted{f.Partition, f.Metadata}] = f.Return
 		}
 	}
 	for _, c := range h.Commits {
 		span := c.Span
-		at, seen := firstSeen[noted{c.Partition, c.Note}]
-		unseenDeletion := c.Outcome == MayHaveCommitted && c.Expires && !seen
+		at, seen := firstSeen[noted{c.Partition, c.Metadata}]
+		unseenDeletion := c.Outcome == OutcomeUnknown && c.Expires && !seen
 		if unseenDeletion {
 			span.Return = never
-		} else if c.Outcome == MayHaveCommitted {
+		} else if c.Outcome == OutcomeUnknown {
 			span.Return = at
 		}
-		if c.Outcome == Committed || seen || unseenDeletion {
-			all[c.Partition] = append(all[c.Partition], access{span, true, c.Note, c.Offset, c.Expires})
+		if c.Outcome == OutcomeOK || seen || unseenDeletion {
+			all[c.Partition] = append(all[c.Partition], access{span, true, c.Metadata, c.Offset, c.Expires})
 		}
 	}
 	for _, d := range h.Deletions {
 		span := d.Span
-		if d.Outcome == MayHaveCommitted {
+		if d.Outcome == OutcomeUnknown {
 			span.Return = never
 		}
 		for partition := range all {
-			if d.Outcome != RefusedCommit && (d.Partition == EveryPartition || d.Partition == partition) {
+			if d.Outcome != OutcomeFailed && (d.Partition == EveryPartition || d.Partition == partition) {
 				all[partition] = append(all[partition], access{Span: span, writes: true, offset: -1})
 			}
 		}

@@ -7,33 +7,33 @@ import (
 
 // The promises that a partition's history is held to.
 const (
-	OneValuePerOffset = "an offset never shows two values"
-	OnlyWritesAreRead = "only what was written, and not refused, is read"
-	NothingLost       = "no acknowledged record is lost"
-	NothingDoubled    = "no idempotent write is doubled"
-	NothingReordered  = "no idempotent write is reordered"
-	ReadersKeepStep   = "a reader neither skips nor goes back"
-	Linearizable      = "a partition is linearizable"
+	PromiseOneValuePerOffset = "an offset never shows two values"
+	PromiseOnlyWritesAreRead = "only what was written, and not refused, is read"
+	PromiseNoLostWrites      = "no acknowledged record is lost"
+	PromiseNoDuplicates      = "no idempotent write is doubled"
+	PromiseNoReordering      = "no idempotent write is reordered"
+	PromiseNoSkipOrRewind    = "a reader neither skips nor goes back"
+	PromiseLinearizable      = "a partition is linearizable"
 )
 
 // History is all that clients asked of one partition, and all they were told.
 type History struct {
 	Name string
 	// Writes holds each producer's in the order in which it made them.
-	Writes []*Write
-	Reads  []Read
-	Ends   []End
+	Writes        []*Write
+	Reads         []Read
+	LatestOffsets []LatestOffset
 	// Final is the whole log, from its start to its latest offset, read after
 	// all other clients had stopped. It is nil if the topic was deleted.
 	Final *Read
 
-	// Trimmed says that the log's start may move up.
-	Trimmed bool
+	// HasRetention says that the log's start may move up.
+	HasRetention bool
 	// Compacted says that a record may go once a later one has its key.
 	Compacted bool
-	// Lossy says that the faults went beyond what replication promises to
+	// LossAllowed says that the faults went beyond what replication promises to
 	// survive. Then records may be missing, but still none may be invented.
-	Lossy bool
+	LossAllowed bool
 }
 
 // Span is when an operation was first sent, and when its last answer came.
@@ -55,20 +55,20 @@ type Write struct {
 	Span
 	Producer string
 	Messages []Message
-	// Tries counts the attempts that may have been appended: all but those that
+	// PossibleAppends counts the attempts that may have been appended: all but those that
 	// were refused with an error which is only given before the append.
-	Tries int
+	PossibleAppends int
 	// Acked says that an attempt with acks=all succeeded, at Offset. Any other
 	// success counts for nothing: it may vanish, and its offset be used again.
 	Acked  bool
 	Offset int64
 
 	Idempotent, Transactional bool
-	// Renumbered says that the producer sent the batch again under a new
-	// sequence number, because a leader of epoch RefusedIn (or later) refused the
+	// Resequenced says that the producer sent the batch again under a new
+	// sequence number, because a leader of epoch RejectedInEpoch (or later) refused the
 	// old one. If that leader was already deposed, the batch may land twice.
-	Renumbered bool
-	RefusedIn  int32
+	Resequenced     bool
+	RejectedInEpoch int32
 }
 
 // EntryKind tells records from the markers that end transactions.
@@ -84,18 +84,18 @@ const (
 // Entry is what one offset holds.
 type Entry struct {
 	Offset int64
-	// Epoch is the leader epoch in which it was appended.
-	Epoch int32
-	Kind  EntryKind
+	// LeaderEpoch is the leader epoch in which it was appended.
+	LeaderEpoch int32
+	Kind        EntryKind
 	Message
 	// Transactional says that the next marker of Producer decides about it.
 	Transactional bool
-	Producer      int64
+	ProducerID    int64
 }
 
 func (e Entry) String() string {
 	what := [...]string{e.Message.String(), "a commit marker", "an abort marker"}[e.Kind]
-	return fmt.Sprintf("%s (epoch %d)", what, e.Epoch)
+	return fmt.Sprintf("%s (epoch %d)", what, e.LeaderEpoch)
 }
 
 // Read is what a reader at From was given. It went on from Next.
@@ -105,22 +105,22 @@ type Read struct {
 	From, Next int64
 	// Entries includes markers and aborted records.
 	Entries []Entry
-	// Denied says that the reader's own leader told it that what it had read,
+	// Diverged says that the reader's own leader told it that what it had read,
 	// or its place, is not in the log. Retention is no denial.
-	Denied bool
-	// Committed says that the isolation level was read_committed. Hidden then
+	Diverged bool
+	// ReadCommitted says that the isolation level was read_committed. Hidden then
 	// lists the offsets that the answer marked as aborted.
-	Committed bool
-	Hidden    []int64
+	ReadCommitted bool
+	Aborted       []int64
 }
 
-// End is an answer to the question for the latest offset.
-type End struct {
+// LatestOffset is an answer to the question for the latest offset.
+type LatestOffset struct {
 	Span
 	Reader string
 	Offset int64
-	// Stable says that the question was for the last stable offset.
-	Stable bool
+	// LastStable says that the question was for the last stable offset.
+	LastStable bool
 }
 
 // Check holds the history to every promise. Undecided says that the search for a
@@ -128,7 +128,7 @@ type End struct {
 func (h *History) Check() (violation *Violation, undecided bool) {
 	log := newKnownLog(h)
 	checks := []func() *Violation{log.onlyWritesAreRead}
-	if !h.Lossy {
+	if !h.LossAllowed {
 		checks = append(checks, log.oneValuePerOffset, log.nothingLost, log.nothingDoubled, log.nothingReordered, log.readersKeepStep,
 			func() *Violation {
 				violation, undecided = log.linearizable(searchStepsPerOperation)

@@ -152,9 +152,9 @@ func (l *knownLog) operations() []*operation {
 			all = append(all, &operation{Span: Span{r.Return, r.Return}, kind: atLeast, to: r.Next, who: r.Reader})
 		}
 	}
-	for _, e := range l.Ends {
+	for _, e := range l.LatestOffsets {
 		o := &operation{Span: e.Span, kind: exactly, to: e.Offset, who: e.Reader}
-		if e.Stable {
+		if e.LastStable {
 			o.kind, o.Call = atLeast, e.Return
 		}
 		all = append(all, o)

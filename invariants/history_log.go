@@ -74,10 +74,10 @@ func (l *knownLog) onlyWritesAreRead() *Violation {
 			}
 			from, written := l.origins[e.Message]
 			if !written {
-				return Broken(OnlyWritesAreRead, "%s read %v at offset %d, which nobody wrote here", r.Reader, e, e.Offset)
+				return Broken(PromiseOnlyWritesAreRead, "%s read %v at offset %d, which nobody wrote here", r.Reader, e, e.Offset)
 			}
-			if w := l.Writes[from.write]; w.Tries == 0 {
-				return Broken(OnlyWritesAreRead, "%s read %v at offset %d, but every attempt of %s to write it was refused (%v)", r.Reader, e, e.Offset, w.Producer, w.Span)
+			if w := l.Writes[from.write]; w.PossibleAppends == 0 {
+				return Broken(PromiseOnlyWritesAreRead, "%s read %v at offset %d, but every attempt of %s to write it was refused (%v)", r.Reader, e, e.Offset, w.Producer, w.Span)
 			}
 		}
 	}
@@ -88,7 +88,7 @@ func (l *knownLog) oneValuePerOffset() *Violation {
 	for _, r := range l.reads {
 		for _, e := range r.Entries {
 			if first, _ := l.at(e.Offset); *first.Entry != e {
-				return Broken(OneValuePerOffset, "at offset %d %s read %v at %v, and %s read %v at %v",
+				return Broken(PromiseOneValuePerOffset, "at offset %d %s read %v at %v, and %s read %v at %v",
 					e.Offset, first.read.Reader, *first.Entry, first.read.Return, r.Reader, e, r.Return)
 			}
 		}
@@ -107,22 +107,22 @@ func (l *knownLog) nothingLost() *Violation {
 		for i, m := range w.Messages {
 			offset := w.Offset + int64(i)
 			if other, taken := promised[offset]; taken {
-				return Broken(NothingLost, "offset %d was acknowledged for %v, and to %s at %v for %v", offset, other, w.Producer, w.Return, m)
+				return Broken(PromiseNoLostWrites, "offset %d was acknowledged for %v, and to %s at %v for %v", offset, other, w.Producer, w.Return, m)
 			}
 			promised[offset] = m
 			s, seen := l.at(offset)
 			if seen && s.Message != m {
-				return Broken(NothingLost, "%v was acknowledged to %s at offset %d at %v, but %s read %v there at %v",
+				return Broken(PromiseNoLostWrites, "%v was acknowledged to %s at offset %d at %v, but %s read %v there at %v",
 					m, w.Producer, offset, w.Return, s.read.Reader, *s.Entry, s.read.Return)
 			}
 			if !seen && !l.excused(Entry{Offset: offset, Message: m, Transactional: w.Transactional}) {
-				return Broken(NothingLost, "%v was acknowledged to %s at offset %d at %v, but %s", m, w.Producer, offset, w.Return, l.finalLacksIt())
+				return Broken(PromiseNoLostWrites, "%v was acknowledged to %s at offset %d at %v, but %s", m, w.Producer, offset, w.Return, l.finalLacksIt())
 			}
 		}
 	}
 	for _, s := range l.entries {
 		if !l.excused(*s.Entry) {
-			return Broken(NothingLost, "%s read %v at offset %d at %v, but %s", s.read.Reader, *s.Entry, s.Offset, s.read.Return, l.finalLacksIt())
+			return Broken(PromiseNoLostWrites, "%s read %v at offset %d at %v, but %s", s.read.Reader, *s.Entry, s.Offset, s.read.Return, l.finalLacksIt())
 		}
 	}
 	return nil
@@ -141,7 +141,7 @@ func (l *knownLog) excused(e Entry) bool {
 		return true
 	}
 	if e.Offset < l.Final.From {
-		return l.Trimmed
+		return l.HasRetention
 	}
 	return l.Compacted && e.Offset < l.Final.Next && l.disposable(e)
 }
@@ -169,7 +169,7 @@ func (l *knownLog) lastReplacements() map[string]int64 {
 			if w.Acked {
 				last[m.Key] = max(last[m.Key], w.Offset+int64(i))
 			}
-			if unplaced := w.Tries > 0 && !w.Acked || w.Tries > 1 && !w.Idempotent; unplaced && m.Tombstone {
+			if unplaced := w.PossibleAppends > 0 && !w.Acked || w.PossibleAppends > 1 && !w.Idempotent; unplaced && m.Tombstone {
 				last[m.Key] = l.Final.Next
 			}
 		}
@@ -192,10 +192,10 @@ func (l *knownLog) nothingDoubled() *Violation {
 		c.first, c.count = cmp.Or(c.first, s.Entry), c.count+1
 		seen[s.Message] = c
 		w := l.Writes[l.origins[s.Message].write]
-		deposed := w.Renumbered && w.RefusedIn < c.first.Epoch
-		if c.count > w.Tries || c.count > 1 && w.Idempotent && !deposed {
-			return Broken(NothingDoubled, "%v of %s, sent %d times %v, is at offset %d and again at %d",
-				s.Message, w.Producer, w.Tries, w.Span, c.first.Offset, s.Offset)
+		deposed := w.Resequenced && w.RejectedInEpoch < c.first.LeaderEpoch
+		if c.count > w.PossibleAppends || c.count > 1 && w.Idempotent && !deposed {
+			return Broken(PromiseNoDuplicates, "%v of %s, sent %d times %v, is at offset %d and again at %d",
+				s.Message, w.Producer, w.PossibleAppends, w.Span, c.first.Offset, s.Offset)
 		}
 	}
 	return nil
@@ -209,12 +209,12 @@ func (l *knownLog) nothingReordered() *Violation {
 		}
 		this := l.origins[s.Message]
 		w := l.Writes[this.write]
-		if !w.Idempotent || w.Renumbered && w.RefusedIn < s.Epoch && w.Tries > 1 {
+		if !w.Idempotent || w.Resequenced && w.RejectedInEpoch < s.LeaderEpoch && w.PossibleAppends > 1 {
 			continue
 		}
 		if before := last[w.Producer]; before != nil {
 			if that := l.origins[before.Message]; cmp.Or(cmp.Compare(this.write, that.write), cmp.Compare(this.index, that.index)) < 0 {
-				return Broken(NothingReordered, "%s wrote %v before %v, but they are at offsets %d and %d", w.Producer, s.Message, before.Message, s.Offset, before.Offset)
+				return Broken(PromiseNoReordering, "%s wrote %v before %v, but they are at offsets %d and %d", w.Producer, s.Message, before.Message, s.Offset, before.Offset)
 			}
 		}
 		last[w.Producer] = s.Entry
@@ -224,13 +224,13 @@ func (l *knownLog) nothingReordered() *Violation {
 
 func (l *knownLog) readersKeepStep() *Violation {
 	for _, r := range l.reads {
-		if r.Denied {
-			return Broken(ReadersKeepStep, "%s had come to offset %d, and at %v was told that the log does not", r.Reader, r.From, r.Return)
+		if r.Diverged {
+			return Broken(PromiseNoSkipOrRewind, "%s had come to offset %d, and at %v was told that the log does not", r.Reader, r.From, r.Return)
 		}
 		next := r.From
 		for _, e := range r.Entries {
 			if e.Offset < next {
-				return Broken(ReadersKeepStep, "%s was at offset %d, and at %v was given offset %d", r.Reader, next, r.Return, e.Offset)
+				return Broken(PromiseNoSkipOrRewind, "%s was at offset %d, and at %v was given offset %d", r.Reader, next, r.Return, e.Offset)
 			}
 			if v := l.skipped(r, next, e.Offset); v != nil {
 				return v
@@ -253,7 +253,7 @@ func (l *knownLog) skipped(r *Read, from, to int64) *Violation {
 	if from >= to {
 		return nil
 	}
-	return Broken(ReadersKeepStep, "at %v %s was taken past offset %d without being given it", r.Return, r.Reader, from)
+	return Broken(PromiseNoSkipOrRewind, "at %v %s was taken past offset %d without being given it", r.Return, r.Reader, from)
 }
 
 func (l *knownLog) firstLasting(from, to int64) int64 {

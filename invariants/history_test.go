@@ -23,7 +23,7 @@ func readOf(at time.Duration, from int64, values string) *Read {
 	r := &Read{Span: Span{at - 1, at}, Reader: "reader", From: from, Next: from}
 	for value := range strings.FieldsSeq(values) {
 		if value != "-" {
-			r.Entries = append(r.Entries, Entry{Offset: r.Next, Epoch: 1, Message: messagesOf(value)[0]})
+			r.Entries = append(r.Entries, Entry{Offset: r.Next, LeaderEpoch: 1, Message: messagesOf(value)[0]})
 		}
 		r.Next++
 	}
@@ -35,14 +35,14 @@ func readOf(at time.Duration, from int64, values string) *Read {
 func soundHistory() *History {
 	return &History{
 		Writes: []*Write{
-			{Span: Span{10, 20}, Producer: "p", Idempotent: true, Messages: messagesOf("a1", "b1"), Tries: 2, Acked: true, Offset: 0},
-			{Span: Span{30, 40}, Producer: "p", Idempotent: true, Messages: messagesOf("c1"), Tries: 2},
+			{Span: Span{10, 20}, Producer: "p", Idempotent: true, Messages: messagesOf("a1", "b1"), PossibleAppends: 2, Acked: true, Offset: 0},
+			{Span: Span{30, 40}, Producer: "p", Idempotent: true, Messages: messagesOf("c1"), PossibleAppends: 2},
 			{Span: Span{30, 40}, Producer: "q", Messages: messagesOf("x1")},
-			{Span: Span{50, 60}, Producer: "q", Messages: messagesOf("a2"), Tries: 2, Acked: true, Offset: 3},
+			{Span: Span{50, 60}, Producer: "q", Messages: messagesOf("a2"), PossibleAppends: 2, Acked: true, Offset: 3},
 		},
-		Reads: []Read{*readOf(25, 0, "a1 b1"), *readOf(70, 2, "c1")},
-		Ends:  []End{{Span: Span{42, 45}, Offset: 2}, {Span: Span{80, 90}, Offset: 4}},
-		Final: readOf(100, 0, "a1 b1 c1 a2"),
+		Reads:         []Read{*readOf(25, 0, "a1 b1"), *readOf(70, 2, "c1")},
+		LatestOffsets: []LatestOffset{{Span: Span{42, 45}, Offset: 2}, {Span: Span{80, 90}, Offset: 4}},
+		Final:         readOf(100, 0, "a1 b1 c1 a2"),
 	}
 }
 
@@ -58,14 +58,16 @@ func TestEachWrongHistoryBreaksItsPromise(t *testing.T) {
 		return func(h *History) { h.Final = readOf(100, from, values) }
 	}
 	type changes = []func(*History)
-	unread := func(h *History) { h.Reads, h.Ends = nil, nil }
-	trimmed := func(h *History) { h.Trimmed = true }
+	unread := func(h *History) { h.Reads, h.LatestOffsets = nil, nil }
+	trimmed := func(h *History) { h.HasRetention = true }
 	compacted := func(h *History) { h.Compacted = true }
-	lossy := func(h *History) { h.Lossy = true }
-	end := func(e End) func(*History) { return func(h *History) { h.Ends = append(h.Ends, e) } }
+	lossy := func(h *History) { h.LossAllowed = true }
+	end := func(e LatestOffset) func(*History) {
+		return func(h *History) { h.LatestOffsets = append(h.LatestOffsets, e) }
+	}
 	read := func(r *Read) func(*History) { return func(h *History) { h.Reads = append(h.Reads, *r) } }
 	renumbered := func(epoch int32) func(*History) {
-		return func(h *History) { h.Writes[1].Renumbered, h.Writes[1].RefusedIn = true, epoch }
+		return func(h *History) { h.Writes[1].Resequenced, h.Writes[1].RejectedInEpoch = true, epoch }
 	}
 	for _, c := range []struct {
 		name    string
@@ -73,41 +75,41 @@ func TestEachWrongHistoryBreaksItsPromise(t *testing.T) {
 		want    string
 	}{
 		{"sound", nil, ""},
-		{"an invented record", changes{final(0, "a1 b1 c1 a2 z9")}, OnlyWritesAreRead},
-		{"a refused record", changes{final(0, "a1 b1 c1 a2 x1")}, OnlyWritesAreRead},
-		{"a refused record, even with loss", changes{lossy, final(0, "x1")}, OnlyWritesAreRead},
+		{"an invented record", changes{final(0, "a1 b1 c1 a2 z9")}, PromiseOnlyWritesAreRead},
+		{"a refused record", changes{final(0, "a1 b1 c1 a2 x1")}, PromiseOnlyWritesAreRead},
+		{"a refused record, even with loss", changes{lossy, final(0, "x1")}, PromiseOnlyWritesAreRead},
 		{"loss where it is allowed", changes{lossy, final(0, "c1")}, ""},
-		{"two values at an offset", changes{read(readOf(75, 2, "a2"))}, OneValuePerOffset},
-		{"two epochs at an offset", changes{func(h *History) { h.Final.Entries[2].Epoch++ }}, OneValuePerOffset},
-		{"an acknowledged record cut off", changes{final(0, "a1 b1 c1")}, NothingLost},
-		{"an acknowledged record replaced", changes{unread, final(0, "a1 b1 a2 c1")}, NothingLost},
-		{"an offset acknowledged twice", changes{unread, func(h *History) { h.Final, h.Writes[3].Offset = nil, 1 }}, NothingLost},
-		{"a record read and then gone", changes{func(h *History) { h.Writes[3].Acked = false }, final(0, "a1 b1")}, NothingLost},
-		{"the start moved", changes{final(2, "c1 a2")}, NothingLost},
+		{"two values at an offset", changes{read(readOf(75, 2, "a2"))}, PromiseOneValuePerOffset},
+		{"two epochs at an offset", changes{func(h *History) { h.Final.Entries[2].LeaderEpoch++ }}, PromiseOneValuePerOffset},
+		{"an acknowledged record cut off", changes{final(0, "a1 b1 c1")}, PromiseNoLostWrites},
+		{"an acknowledged record replaced", changes{unread, final(0, "a1 b1 a2 c1")}, PromiseNoLostWrites},
+		{"an offset acknowledged twice", changes{unread, func(h *History) { h.Final, h.Writes[3].Offset = nil, 1 }}, PromiseNoLostWrites},
+		{"a record read and then gone", changes{func(h *History) { h.Writes[3].Acked = false }, final(0, "a1 b1")}, PromiseNoLostWrites},
+		{"the start moved", changes{final(2, "c1 a2")}, PromiseNoLostWrites},
 		{"the start moved by retention", changes{trimmed, final(2, "c1 a2")}, ""},
 		{"a replaced key compacted", changes{compacted, final(0, "- b1 c1 a2")}, ""},
-		{"a key's last value compacted", changes{compacted, final(0, "a1 - c1 a2")}, NothingLost},
+		{"a key's last value compacted", changes{compacted, final(0, "a1 - c1 a2")}, PromiseNoLostWrites},
 		{"a key deleted by a tombstone that nobody saw", changes{compacted, final(0, "a1 - c1 a2 -"), func(h *History) {
-			h.Writes = append(h.Writes, &Write{Span: Span{95, 96}, Tries: 1, Messages: []Message{{Key: "b", Tombstone: true}}})
+			h.Writes = append(h.Writes, &Write{Span: Span{95, 96}, PossibleAppends: 1, Messages: []Message{{Key: "b", Tombstone: true}}})
 		}}, ""},
 		{"a plain retry doubled", changes{final(0, "a1 b1 c1 a2 a2")}, ""},
-		{"more copies than tries", changes{final(0, "a1 b1 c1 a2 a2 a2")}, NothingDoubled},
-		{"an idempotent retry doubled", changes{final(0, "a1 b1 c1 a2 c1")}, NothingDoubled},
-		{"doubled by a leader that should have known", changes{renumbered(1), final(0, "a1 b1 c1 a2 c1")}, NothingDoubled},
+		{"more copies than tries", changes{final(0, "a1 b1 c1 a2 a2 a2")}, PromiseNoDuplicates},
+		{"an idempotent retry doubled", changes{final(0, "a1 b1 c1 a2 c1")}, PromiseNoDuplicates},
+		{"doubled by a leader that should have known", changes{renumbered(1), final(0, "a1 b1 c1 a2 c1")}, PromiseNoDuplicates},
 		{"doubled by a deposed leader", changes{renumbered(0), final(0, "a1 b1 c1 a2 c1")}, ""},
-		{"reordered", changes{unread, func(h *History) { h.Writes[0].Offset = 1 }, final(0, "c1 a1 b1 a2")}, NothingReordered},
-		{"a reader skips", changes{read(readOf(75, 0, "a1 - c1"))}, ReadersKeepStep},
-		{"a reader skips a record that lasts", changes{compacted, read(readOf(75, 0, "a1 -"))}, ReadersKeepStep},
+		{"reordered", changes{unread, func(h *History) { h.Writes[0].Offset = 1 }, final(0, "c1 a1 b1 a2")}, PromiseNoReordering},
+		{"a reader skips", changes{read(readOf(75, 0, "a1 - c1"))}, PromiseNoSkipOrRewind},
+		{"a reader skips a record that lasts", changes{compacted, read(readOf(75, 0, "a1 -"))}, PromiseNoSkipOrRewind},
 		{"a reader skips what another replica has yet to compact", changes{compacted, read(readOf(75, 0, "- b1"))}, ""},
-		{"a reader goes back", changes{func(h *History) { h.Reads[0].From = 1 }}, ReadersKeepStep},
-		{"a reader is denied", changes{read(&Read{From: 2, Next: 2, Denied: true})}, ReadersKeepStep},
+		{"a reader goes back", changes{func(h *History) { h.Reads[0].From = 1 }}, PromiseNoSkipOrRewind},
+		{"a reader is denied", changes{read(&Read{From: 2, Next: 2, Diverged: true})}, PromiseNoSkipOrRewind},
 		{"a stale fetch", changes{read(readOf(95, 0, "a1"))}, ""},
-		{"a stale latest offset", changes{end(End{Span: Span{61, 62}, Offset: 3})}, Linearizable},
-		{"a slow latest offset", changes{end(End{Span: Span{59, 95}, Offset: 3})}, ""},
-		{"a stable offset that trails", changes{end(End{Span: Span{61, 62}, Offset: 0, Stable: true})}, ""},
-		{"a latest offset from the future", changes{end(End{Span: Span{21, 22}, Offset: 3})}, Linearizable},
-		{"a latest offset behind a fetch", changes{read(readOf(41, 2, "c1"))}, Linearizable},
-		{"an append ahead of an earlier one", changes{unread, func(h *History) { h.Writes[3].Span = Span{1, 2} }}, Linearizable},
+		{"a stale latest offset", changes{end(LatestOffset{Span: Span{61, 62}, Offset: 3})}, PromiseLinearizable},
+		{"a slow latest offset", changes{end(LatestOffset{Span: Span{59, 95}, Offset: 3})}, ""},
+		{"a stable offset that trails", changes{end(LatestOffset{Span: Span{61, 62}, Offset: 0, LastStable: true})}, ""},
+		{"a latest offset from the future", changes{end(LatestOffset{Span: Span{21, 22}, Offset: 3})}, PromiseLinearizable},
+		{"a latest offset behind a fetch", changes{read(readOf(41, 2, "c1"))}, PromiseLinearizable},
+		{"an append ahead of an earlier one", changes{unread, func(h *History) { h.Writes[3].Span = Span{1, 2} }}, PromiseLinearizable},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			h := soundHistory()
@@ -126,8 +128,8 @@ func longHistory(writes int) *History {
 	h := &History{}
 	for i := range writes {
 		at := time.Duration(10 * i)
-		h.Writes = append(h.Writes, &Write{Span: Span{at - 25, at + 25}, Messages: messagesOf(fmt.Sprint(i)), Tries: 1, Acked: true, Offset: int64(i)})
-		h.Ends = append(h.Ends, End{Span: Span{at - 12, at + 12}, Offset: int64(i + 1)})
+		h.Writes = append(h.Writes, &Write{Span: Span{at - 25, at + 25}, Messages: messagesOf(fmt.Sprint(i)), PossibleAppends: 1, Acked: true, Offset: int64(i)})
+		h.LatestOffsets = append(h.LatestOffsets, LatestOffset{Span: Span{at - 12, at + 12}, Offset: int64(i + 1)})
 	}
 	return h
 }
@@ -138,8 +140,8 @@ func TestAStaleAnswerIsFoundAcrossWindows(t *testing.T) {
 		t.Fatalf("got %v (undecided: %v)", v, undecided)
 	}
 	// This one is alone at the end of the first window, and contradicts only the second.
-	h.Ends[windowOperations/2-1].Span = Span{1e6, 1e6}
-	if v, _ := h.Check(); promiseOf(v) != Linearizable {
+	h.LatestOffsets[windowOperations/2-1].Span = Span{1e6, 1e6}
+	if v, _ := h.Check(); promiseOf(v) != PromiseLinearizable {
 		t.Errorf("got %v", v)
 	}
 }
@@ -156,7 +158,7 @@ func TestEveryVerdictAgainstAHistoryComesWithItsReason(t *testing.T) {
 		h.Writes = slices.Delete(h.Writes, 2, 2+rapid.IntRange(0, 2).Draw(t, "unknown writes"))
 		for range 2 {
 			at := time.Duration(rapid.IntRange(-30, 90).Draw(t, "time"))
-			h.Ends = append(h.Ends, End{Span: Span{at, at + 5}, Offset: rapid.Int64Range(0, 6).Draw(t, "end"), Stable: rapid.Bool().Draw(t, "stable")})
+			h.LatestOffsets = append(h.LatestOffsets, LatestOffset{Span: Span{at, at + 5}, Offset: rapid.Int64Range(0, 6).Draw(t, "end"), LastStable: rapid.Bool().Draw(t, "stable")})
 		}
 		v, undecided := h.Check()
 		reason := explain(newKnownLog(h).operations())

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
 // ledger is a partition's committed log: every batch that has ever lain below a

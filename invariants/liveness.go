@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
 // PromiseLive holds while the faults outside the healed part of a cluster go on.
@@ -21,15 +21,15 @@ const (
 	NoneElectable Excuse = "only a faulty replica could be elected"
 )
 
-// Healing is the part of a cluster that has no faults left.
-type Healing struct {
+// HealedNodes is the part of a cluster that has no faults left.
+type HealedNodes struct {
 	Nodes []ids.Node
 	// Voting counts those of them that have a vote, out of all Voters.
 	Voting, Voters int
 }
 
 // Excuse justifies a partition that takes no writes, if anything does.
-func (h Healing) Excuse(p *PartitionState) Excuse {
+func (h HealedNodes) Excuse(p *PartitionState) Excuse {
 	healed := slices.DeleteFunc(slices.Clone(p.Replicas), h.faulty)
 	switch {
 	case 2*h.Voting <= h.Voters:
@@ -42,7 +42,7 @@ func (h Healing) Excuse(p *PartitionState) Excuse {
 	return NoExcuse
 }
 
-func (h Healing) faulty(node ids.Node) bool { return !slices.Contains(h.Nodes, node) }
+func (h HealedNodes) faulty(node ids.Node) bool { return !slices.Contains(h.Nodes, node) }
 
 // canElect reports whether these nodes can find a leader among themselves: one is known to
 // hold all that is committed, or they are all of those whose logs must be compared.
@@ -53,9 +53,9 @@ func canElect(p *PartitionState, nodes []ids.Node) bool {
 	return slices.ContainsFunc(nodes, p.electable) || len(p.ISR)+len(p.Eligible) == 0 && !slices.ContainsFunc(p.Replicas, missing)
 }
 
-// Strain tells a partition that is given more than its followers can copy from
+// OverloadDetector tells a partition that is given more than its followers can copy from
 // one that copies everything and fails to say so.
-type Strain struct {
+type OverloadDetector struct {
 	looked, outrun   bool
 	first, committed ids.Offset
 	// The leader's log had reached written at the time since.
@@ -66,8 +66,8 @@ type Strain struct {
 // slowCommit is far longer than a follower that keeps up takes to copy a batch.
 const slowCommit = time.Second
 
-// Look takes a partition's state, the end of what it has committed, and the end of its leader's log.
-func (s *Strain) Look(now time.Duration, p *PartitionState, committed, written ids.Offset) {
+// Observe takes a partition's state, the end of what it has committed, and the end of its leader's log.
+func (s *OverloadDetector) Observe(now time.Duration, p *PartitionState, committed, written ids.Offset) {
 	if !s.looked {
 		s.looked, s.first = true, committed
 	}
@@ -78,4 +78,4 @@ func (s *Strain) Look(now time.Duration, p *PartitionState, committed, written i
 }
 
 // Overloaded reports that the partition has committed records, but late or with followers dropping out.
-func (s *Strain) Overloaded() bool { return s.outrun && s.committed > s.first }
+func (s *OverloadDetector) Overloaded() bool { return s.outrun && s.committed > s.first }

@@ -4,16 +4,16 @@ import (
 	"testing"
 	"time"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 	"quipu/invariants"
 )
 
 func TestAStuckPartitionIsExcusedOnlyForAStatedReason(t *testing.T) {
 	type nodes = []ids.Node
 	type state = invariants.PartitionState
-	majority := invariants.Healing{Nodes: nodes{2, 3}, Voting: 2, Voters: 3}
+	majority := invariants.HealedNodes{Nodes: nodes{2, 3}, Voting: 2, Voters: 3}
 	for name, c := range map[string]struct {
-		healing invariants.Healing
+		healing invariants.HealedNodes
 		state   state
 		want    invariants.Excuse
 	}{
@@ -22,8 +22,8 @@ func TestAStuckPartitionIsExcusedOnlyForAStatedReason(t *testing.T) {
 		"a log that left earlier":     {majority, state{Leader: ids.NoNode, LastKnown: nodes{2, 3}}, invariants.NoneElectable},
 		"a log that cannot be viewed": {majority, state{Leader: ids.NoNode, LastKnown: nodes{1, 2}}, invariants.NoneElectable},
 		"a better replica is away":    {majority, state{Leader: ids.NoNode, Eligible: nodes{1}, LastKnown: nodes{2}}, invariants.NoneElectable},
-		"half of the voters":          {invariants.Healing{Nodes: nodes{2, 3}, Voting: 1, Voters: 2}, state{Leader: 2}, invariants.NoMajority},
-		"one replica":                 {invariants.Healing{Nodes: nodes{2, 4}, Voting: 2, Voters: 3}, state{Leader: 2}, invariants.TooFewHealed},
+		"half of the voters":          {invariants.HealedNodes{Nodes: nodes{2, 3}, Voting: 1, Voters: 2}, state{Leader: 2}, invariants.NoMajority},
+		"one replica":                 {invariants.HealedNodes{Nodes: nodes{2, 4}, Voting: 2, Voters: 3}, state{Leader: 2}, invariants.TooFewHealed},
 	} {
 		c.state.Replicas, c.state.MinISR = nodes{1, 2, 3}, 2
 		if got := c.healing.Excuse(&c.state); got != c.want {
@@ -44,10 +44,10 @@ func TestOnlyAPartitionThatOutrunsItsFollowersIsOverloaded(t *testing.T) {
 		"they have dropped out": {2, []ids.Node{1}, true},
 		"nothing is committed":  {50, []ids.Node{1}, false},
 	} {
-		var strain invariants.Strain
-		state := invariants.PartitionState{ISR: c.isr, Terms: invariants.Terms{MinISR: 2}}
+		var strain invariants.OverloadDetector
+		state := invariants.PartitionState{ISR: c.isr, TopicConfig: invariants.TopicConfig{MinISR: 2}}
 		for written := range ids.Offset(50) {
-			strain.Look(time.Duration(written)*100*time.Millisecond, &state, max(written-c.behind, 0), written)
+			strain.Observe(time.Duration(written)*100*time.Millisecond, &state, max(written-c.behind, 0), written)
 		}
 		if strain.Overloaded() != c.overloaded {
 			t.Errorf("%s: overloaded is %t", name, !c.overloaded)

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
 // The promises about elections that may lose records.

@@ -2,8 +2,8 @@ package invariants
 
 import "slices"
 
-// PromiseMovesKeepCopies is broken by a move that gives up a good replica too soon.
-const PromiseMovesKeepCopies = "a move drops a good replica only when enough others are in sync"
+// PromiseReassignmentKeepsCopies is broken by a move that gives up a good replica too soon.
+const PromiseReassignmentKeepsCopies = "a move drops a good replica only when enough others are in sync"
 
 // checkDrops judges a change of replicas, if one record made it. After more, the
 // ISR may since have shrunk for other reasons.
@@ -13,7 +13,7 @@ func (p *watchedPartition) checkDrops(state PartitionState, before, after *Metad
 	}
 	for _, node := range p.Replicas {
 		if !slices.Contains(state.Replicas, node) && p.electable(node) && !p.copies[node].everHit {
-			return p.broken(PromiseMovesKeepCopies, node, "it is dropped, which leaves %v in sync of %v, and the minimum is %d", state.ISR, state.Replicas, state.MinISR)
+			return p.broken(PromiseReassignmentKeepsCopies, node, "it is dropped, which leaves %v in sync of %v, and the minimum is %d", state.ISR, state.Replicas, state.MinISR)
 		}
 	}
 	return nil
@@ -29,16 +29,16 @@ func checkRacks(p PartitionState, before, after *Metadata) *Violation {
 		return nil
 	}
 	all, used := map[string]bool{}, map[string]bool{}
-	for _, rack := range after.OpenRacks {
+	for _, rack := range after.AvailableRacks {
 		all[rack] = true
 	}
 	for _, node := range p.Replicas {
-		if rack, open := after.OpenRacks[node]; open {
+		if rack, open := after.AvailableRacks[node]; open {
 			used[rack] = true
 		}
 	}
 	if len(used) < min(len(all), len(p.Replicas)) {
-		return Broken(PromiseRacks, "%s is put on %v, and the racks are %v", p.Name, p.Replicas, after.OpenRacks)
+		return Broken(PromiseRacks, "%s is put on %v, and the racks are %v", p.Name, p.Replicas, after.AvailableRacks)
 	}
 	return nil
 }

@@ -3,7 +3,7 @@ package invariants_test
 import (
 	"testing"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 	"quipu/invariants"
 )
 
@@ -12,7 +12,7 @@ func TestAMoveThatDropsAGoodReplicaTooSoonIsCaught(t *testing.T) {
 		c := newCluster(plain)
 		c.state.Replicas = []ids.Node{1, 2}
 		c.setISR(isr...)
-		if caught := c.first != nil && c.first.Promise == invariants.PromiseMovesKeepCopies; caught != (len(isr) == 1) {
+		if caught := c.first != nil && c.first.Promise == invariants.PromiseReassignmentKeepsCopies; caught != (len(isr) == 1) {
 			t.Errorf("with the ISR %v the verdict is %v", isr, c.first)
 		}
 	}

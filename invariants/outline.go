@@ -1,10 +1,10 @@
 package invariants
 
-import "quipu/core/ids"
+import "quipu/core/base/ids"
 
-// Stretch is a run of batches of one leader epoch, from one offset to before
+// EpochRange is a run of batches of one leader epoch, from one offset to before
 // another. Compaction may have left holes in it.
-type Stretch struct {
+type EpochRange struct {
 	Epoch ids.LeaderEpoch `json:"epoch"`
 	From  ids.Offset      `json:"from"`
 	To    ids.Offset      `json:"to"`
@@ -18,16 +18,16 @@ type Stretch struct {
 type Outliner struct {
 	changes uint64
 	files   map[string]*outlinedFile
-	outline []Stretch
+	outline []EpochRange
 }
 
 type outlinedFile struct {
 	readFile
-	stretches []Stretch
+	stretches []EpochRange
 }
 
 // Outline gives what the partition's files hold now. It never changes a result that it has given.
-func (o *Outliner) Outline(storage Storage, p ids.Partition) []Stretch {
+func (o *Outliner) Outline(storage Storage, p ids.Partition) []EpochRange {
 	changes := storage.Changes(p)
 	if changes == o.changes {
 		return o.outline
@@ -41,14 +41,14 @@ func (o *Outliner) Outline(storage Storage, p ids.Partition) []Stretch {
 		}
 		o.files[segment.Name] = f
 		for b, ok := parseBatch(segment.Bytes[f.position:]); ok; b, ok = parseBatch(segment.Bytes[f.position:]) {
-			f.stretches, f.position = stretched(f.stretches, Stretch{Epoch: b.epoch, From: b.base, To: b.next}), f.position+b.size
+			f.stretches, f.position = stretched(f.stretches, EpochRange{Epoch: b.epoch, From: b.base, To: b.next}), f.position+b.size
 		}
 		for _, s := range f.stretches {
 			o.outline = stretched(o.outline, s)
 		}
 		if f.position < len(segment.Bytes) {
 			if len(f.stretches) == 0 {
-				o.outline = append(o.outline, Stretch{Epoch: ids.NoEpoch, From: segment.Base, To: segment.Base})
+				o.outline = append(o.outline, EpochRange{Epoch: ids.NoEpoch, From: segment.BaseOffset, To: segment.BaseOffset})
 			}
 			o.outline[len(o.outline)-1].Torn = true
 		}
@@ -56,7 +56,7 @@ func (o *Outliner) Outline(storage Storage, p ids.Partition) []Stretch {
 	return o.outline
 }
 
-func stretched(all []Stretch, next Stretch) []Stretch {
+func stretched(all []EpochRange, next EpochRange) []EpochRange {
 	if last := len(all) - 1; last >= 0 && all[last].Epoch == next.Epoch && !all[last].Torn {
 		all[last].To = next.To
 		return all

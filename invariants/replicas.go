@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
 // The promises that [Replicas] holds a cluster to.
@@ -96,16 +96,16 @@ func NewReplicas(storage map[ids.Node]Storage) *Replicas {
 	}
 }
 
-// Latest is the newest metadata that any node has applied.
-func (c *Replicas) Latest() *Metadata { return &c.latest }
+// LatestMetadata is the newest metadata that any node has applied.
+func (c *Replicas) LatestMetadata() *Metadata { return &c.latest }
 
 func (p *watchedPartition) broken(promise string, node ids.Node, format string, args ...any) *Violation {
 	return &Violation{Promise: promise, Detail: fmt.Sprintf("%s on node %d: %s (leader %d in epoch %d, ISR %v, eligible %v)",
 		p.Name, node, fmt.Sprintf(format, args...), p.Leader, p.LeaderEpoch, p.ISR, p.Eligible)}
 }
 
-// Applied takes a node's metadata, each time that it has changed.
-func (c *Replicas) Applied(node ids.Node, m Metadata) *Violation {
+// MetadataApplied takes a node's metadata, each time that it has changed.
+func (c *Replicas) MetadataApplied(node ids.Node, m Metadata) *Violation {
 	digest := digestOf(m)
 	if first, ok := c.digests[m.Applied]; ok && first != digest {
 		return &Violation{Promise: PromiseSameMetadata, Detail: fmt.Sprintf("node %d differs from another at Raft index %d: it has %+v", node, m.Applied, m)}
@@ -114,7 +114,7 @@ func (c *Replicas) Applied(node ids.Node, m Metadata) *Violation {
 	if m.Applied <= c.latest.Applied {
 		return nil
 	}
-	c.beganInitial = c.beganInitial || m.Initial
+	c.beganInitial = c.beganInitial || m.InitialFeatureLevel
 	earlier, partitions := c.latest, map[ids.Partition]*watchedPartition{}
 	for _, state := range m.Partitions {
 		p := c.partitions[state.ID]
@@ -209,8 +209,8 @@ func (c *Replicas) update(p *watchedPartition, state PartitionState) {
 	}
 }
 
-// Stopped says that a node's process has ended, for whatever reason.
-func (c *Replicas) Stopped(node ids.Node) {
+// NodeStopped says that a node's process has ended, for whatever reason.
+func (c *Replicas) NodeStopped(node ids.Node) {
 	c.runs[node]++
 	c.eachCopy(node, func(_ *watchedPartition, held *watchedCopy) {
 		held.state = ReplicaState{}
@@ -226,16 +226,16 @@ func (c *Replicas) eachCopy(node ids.Node, visit func(*watchedPartition, *watche
 	}
 }
 
-// Clock takes a time of day that a node's clock has shown, and that it may have acted on.
-func (c *Replicas) Clock(wall int64) {
+// ObserveClock takes a time of day that a node's clock has shown, and that it may have acted on.
+func (c *Replicas) ObserveClock(wall int64) {
 	c.wall = max(c.wall, wall)
 	c.skew = max(c.skew, c.wall-wall)
 }
 
-// Observe takes the state of a node's replicas, and its time of day. Call it
+// ObserveReplicas takes the state of a node's replicas, and its time of day. Call it
 // after Applied, whenever the node is at rest and before others hear from it.
-func (c *Replicas) Observe(node ids.Node, wall int64, replicas []ReplicaState) *Violation {
-	c.Clock(wall)
+func (c *Replicas) ObserveReplicas(node ids.Node, wall int64, replicas []ReplicaState) *Violation {
+	c.ObserveClock(wall)
 	storage := c.storage[node]
 	for i := range replicas {
 		state := &replicas[i]
@@ -245,7 +245,7 @@ func (c *Replicas) Observe(node ids.Node, wall int64, replicas []ReplicaState) *
 		}
 		held := p.copies[node]
 		held.observed(state)
-		held.trimmed = max(held.trimmed, state.Start)
+		held.trimmed = max(held.trimmed, state.LogStartOffset)
 		now := circumstances{c.latest.Applied, storage.Changes(p.ID), held.damage}
 		if now == held.judged && state.equal(&held.state) {
 			continue
@@ -310,8 +310,8 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy, known 
 		return c.checkStart(p, held)
 	}
 	if p.ledger.inherited == ids.NoOffset {
-		p.ledger.end, p.ledger.inherited = held.log.start, max(state.End, state.EpochStart)
-		p.start = state.Start
+		p.ledger.end, p.ledger.inherited = held.log.start, max(state.LogEndOffset, state.EpochStartOffset)
+		p.start = state.LogStartOffset
 	}
 	grew := state.HighWatermark > p.ledger.end
 	if grew {
@@ -323,7 +323,7 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy, known 
 	}
 	if !held.unreadable() {
 		// A log that has started over may have no file yet.
-		if limit := state.HighWatermark; limit > state.Start {
+		if limit := state.HighWatermark; limit > state.LogStartOffset {
 			if difference := p.ledger.compare(&held.log, limit, p.Compacted); difference != "" {
 				return p.broken(PromiseAgreement, held.node, "its watermark is %d, but %s", limit, difference)
 			}
@@ -340,7 +340,7 @@ func (c *Replicas) checkWatermark(p *watchedPartition, held *watchedCopy, known 
 
 // checkStart judges a start that is ahead of all others. Each replica runs retention by itself.
 func (c *Replicas) checkStart(p *watchedPartition, held *watchedCopy) *Violation {
-	if start := held.state.Start; start > p.start {
+	if start := held.state.LogStartOffset; start > p.start {
 		if early := p.checkRetention(start, held, c.wall); early != "" {
 			return p.broken(PromiseRetention, held.node, "%s", early)
 		}
@@ -428,8 +428,8 @@ func (c *Replicas) checkCopies(p *watchedPartition, leader ids.Node) *Violation 
 	return nil
 }
 
-// Unsettled says why the cluster has not converged, or gives "" if it has.
-func (c *Replicas) Unsettled() string {
+// WhyNotConverged says why the cluster has not converged, or gives "" if it has.
+func (c *Replicas) WhyNotConverged() string {
 	for _, state := range c.latest.Partitions {
 		p := c.partitions[state.ID]
 		if p.Leader == ids.NoNode || len(p.ISR) < len(p.Replicas) {
@@ -437,7 +437,7 @@ func (c *Replicas) Unsettled() string {
 		}
 		end := p.ledger.end
 		if p.unjudged {
-			end = p.copies[p.Leader].state.End
+			end = p.copies[p.Leader].state.LogEndOffset
 		}
 		for _, node := range p.Replicas {
 			held := p.copies[node]
@@ -445,7 +445,7 @@ func (c *Replicas) Unsettled() string {
 				return fmt.Sprintf("%s still has a damaged batch on node %d", p.Name, node)
 			}
 			s := held.state
-			if !s.Ready || s.LeaderEpoch != p.LeaderEpoch || s.Leading != (node == p.Leader) || s.End != end || s.HighWatermark != s.End {
+			if !s.Ready || s.LeaderEpoch != p.LeaderEpoch || s.Leading != (node == p.Leader) || s.LogEndOffset != end || s.HighWatermark != s.LogEndOffset {
 				return fmt.Sprintf("%s is committed up to %d in epoch %d under leader %d, and node %d has %+v", p.Name, p.ledger.end, p.LeaderEpoch, p.Leader, node, s)
 			}
 		}
@@ -453,19 +453,19 @@ func (c *Replicas) Unsettled() string {
 	return ""
 }
 
-// CommittedEnd is the offset after all that a partition has committed.
-func (c *Replicas) CommittedEnd(id ids.Partition) ids.Offset { return c.partitions[id].ledger.end }
+// HighWatermark is the offset after all that a partition has committed.
+func (c *Replicas) HighWatermark(id ids.Partition) ids.Offset { return c.partitions[id].ledger.end }
 
-// WrittenEnd is the end of the log of a partition's leader, or 0 if that is not known.
-func (c *Replicas) WrittenEnd(id ids.Partition) ids.Offset {
+// LeaderLogEndOffset is the end of the log of a partition's leader, or 0 if that is not known.
+func (c *Replicas) LeaderLogEndOffset(id ids.Partition) ids.Offset {
 	if p := c.partitions[id]; p.copies[p.Leader] != nil {
-		return p.copies[p.Leader].state.End
+		return p.copies[p.Leader].state.LogEndOffset
 	}
 	return 0
 }
 
-// Committed counts the batches that have been committed in all partitions.
-func (c *Replicas) Committed() (batches int) {
+// CommittedBatches counts the batches that have been committed in all partitions.
+func (c *Replicas) CommittedBatches() (batches int) {
 	for _, p := range c.partitions {
 		batches += len(p.ledger.batches)
 	}

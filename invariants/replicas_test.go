@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"quipu/core/ids"
-	"quipu/core/record"
+	"quipu/core/base/ids"
+	"quipu/core/storage/record"
 	"quipu/invariants"
 )
 
@@ -37,7 +37,7 @@ type cluster struct {
 
 // entry is a batch of one record, written as "key=value", or as "key" for a tombstone.
 func entry(offset ids.Offset, epoch ids.LeaderEpoch, text string) []byte {
-	return entryOf(record.Plain(), offset, epoch, text)
+	return entryOf(record.PlainHeader(), offset, epoch, text)
 }
 
 func entryOf(header record.Header, offset ids.Offset, epoch ids.LeaderEpoch, text string) []byte {
@@ -53,11 +53,11 @@ func entryOf(header record.Header, offset ids.Offset, epoch ids.LeaderEpoch, tex
 
 var older, newer = entry(0, 0, "k=old"), entry(1, 0, "k=new")
 
-func newCluster(terms invariants.Terms) *cluster {
+func newCluster(terms invariants.TopicConfig) *cluster {
 	c := &cluster{disks: map[ids.Node]*fakeDisk{1: {}, 2: {}, 3: {}}}
 	c.Replicas = invariants.NewReplicas(map[ids.Node]invariants.Storage{1: c.disks[1], 2: c.disks[2], 3: c.disks[3]})
 	c.state = invariants.PartitionState{
-		Name: "t-0", Replicas: []ids.Node{1, 2, 3}, ISR: []ids.Node{1, 2, 3}, Leader: 1, LossEpoch: ids.NoEpoch, Terms: terms,
+		Name: "t-0", Replicas: []ids.Node{1, 2, 3}, ISR: []ids.Node{1, 2, 3}, Leader: 1, LossEpoch: ids.NoEpoch, TopicConfig: terms,
 	}
 	c.apply()
 	c.storeOnAll(older, newer)
@@ -65,7 +65,7 @@ func newCluster(terms invariants.Terms) *cluster {
 	return c
 }
 
-var plain = invariants.Terms{MinISR: 2, RetentionMs: -1, RetentionBytes: -1}
+var plain = invariants.TopicConfig{MinISR: 2, RetentionMs: -1, RetentionBytes: -1}
 
 func (c *cluster) note(v *invariants.Violation) {
 	if c.first == nil {
@@ -76,7 +76,7 @@ func (c *cluster) note(v *invariants.Violation) {
 func (c *cluster) apply() {
 	c.metadata.Applied++
 	c.metadata.Partitions = []invariants.PartitionState{c.state}
-	c.note(c.Applied(1, c.metadata))
+	c.note(c.MetadataApplied(1, c.metadata))
 }
 
 func (c *cluster) setISR(isr ...ids.Node) {
@@ -97,11 +97,11 @@ func (c *cluster) storeOnAll(batches ...[]byte) {
 }
 
 func (c *cluster) observe(node ids.Node, wall int64, s invariants.ReplicaState) {
-	s.Ready, s.LeaderEpoch, s.End = !s.Closed, c.state.LeaderEpoch, s.HighWatermark
-	if s.LastStable == 0 {
-		s.LastStable = s.HighWatermark
+	s.Ready, s.LeaderEpoch, s.LogEndOffset = !s.Closed, c.state.LeaderEpoch, s.HighWatermark
+	if s.LastStableOffset == 0 {
+		s.LastStableOffset = s.HighWatermark
 	}
-	c.note(c.Observe(node, wall, []invariants.ReplicaState{s}))
+	c.note(c.ObserveReplicas(node, wall, []invariants.ReplicaState{s}))
 }
 
 func (c *cluster) leads(node ids.Node, watermark ids.Offset) {
@@ -114,9 +114,9 @@ func (c *cluster) follows(node ids.Node, watermark ids.Offset) {
 
 // losePower has a node lose its second batch, and register again.
 func (c *cluster) losePower(node ids.Node) {
-	c.Stopped(node)
+	c.NodeStopped(node)
 	c.store(node, older)
-	c.Harmed(node, invariants.PowerCut)
+	c.Damaged(node, invariants.PowerCut)
 	c.apply()
 }
 
@@ -127,7 +127,7 @@ func (c *cluster) electAfterLoss(reported bool) {
 		c.state.LossEpoch = 1
 	}
 	c.setISR(3)
-	c.Registered(3)
+	c.NodeRegistered(3)
 	c.leads(3, 1)
 	c.storeOnAll(older, entry(1, 1, "k=other"))
 	c.setISR(1, 2, 3)
@@ -140,7 +140,7 @@ type scenario struct {
 	play   func(*cluster)
 }
 
-func playAll(t *testing.T, terms invariants.Terms, scenarios []scenario) {
+func playAll(t *testing.T, terms invariants.TopicConfig, scenarios []scenario) {
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
 			c := newCluster(terms)
@@ -186,7 +186,7 @@ func TestEachReplicaPromiseCanBeSeenBroken(t *testing.T) {
 		}},
 		{"two nodes lead one epoch", invariants.PromiseOneLeader, func(c *cluster) { c.leads(2, 2) }},
 		{"a restarted node leads its old epoch", invariants.PromiseOneLeader, func(c *cluster) {
-			c.Stopped(1)
+			c.NodeStopped(1)
 			c.leads(1, 2)
 		}},
 		{"a leader overlooks a member", invariants.PromiseLeaderWaits, func(c *cluster) {
@@ -210,7 +210,7 @@ func TestEachReplicaPromiseCanBeSeenBroken(t *testing.T) {
 }
 
 func TestCleaningMayRemoveOnlyWhatNobodyNeeds(t *testing.T) {
-	terms := invariants.Terms{MinISR: 2, Compacted: true, RetentionMs: 500, RetentionBytes: -1}
+	terms := invariants.TopicConfig{MinISR: 2, Compacted: true, RetentionMs: 500, RetentionBytes: -1}
 	commitThenClean := func(tail [][]byte, left ...[]byte) func(*cluster) {
 		return func(c *cluster) {
 			c.storeOnAll(slices.Concat([][]byte{older, newer}, tail)...)
@@ -220,7 +220,7 @@ func TestCleaningMayRemoveOnlyWhatNobodyNeeds(t *testing.T) {
 		}
 	}
 	expireAt := func(wall int64) func(*cluster) {
-		return func(c *cluster) { c.observe(2, wall, invariants.ReplicaState{Start: 1, HighWatermark: 2}) }
+		return func(c *cluster) { c.observe(2, wall, invariants.ReplicaState{LogStartOffset: 1, HighWatermark: 2}) }
 	}
 	inTransaction := record.Header{Attributes: record.Transactional, Producer: 7, BaseSequence: record.NoSequence}
 	marker := record.BuildMarker(7, 0, record.Marker{}, 1000)
@@ -273,7 +273,7 @@ func TestAProducersBatchesAreCommittedInSequence(t *testing.T) {
 		{"from an epoch that is over", invariants.PromiseSequence, commit(numbered(2, 1, 0), numbered(3, 0, 0))},
 	})
 	remade := plain
-	remade.Remade = true
+	remade.Recreated = true
 	playAll(t, remade, []scenario{{"from a deleted topic", "", commit(numbered(2, 0, 8), numbered(3, 0, 9))}})
 }
 
@@ -281,12 +281,12 @@ func TestConvergenceNeedsAFullISRAndEqualReplicas(t *testing.T) {
 	c := newCluster(plain)
 	c.follows(2, 2)
 	c.follows(3, 1)
-	lagging := c.Unsettled()
+	lagging := c.WhyNotConverged()
 	c.follows(3, 2)
-	settled := c.Unsettled()
+	settled := c.WhyNotConverged()
 	c.setISR(1, 2)
-	if lagging == "" || settled != "" || c.Unsettled() == "" {
-		t.Errorf("lagging: %q; settled: %q; short of a member: %q", lagging, settled, c.Unsettled())
+	if lagging == "" || settled != "" || c.WhyNotConverged() == "" {
+		t.Errorf("lagging: %q; settled: %q; short of a member: %q", lagging, settled, c.WhyNotConverged())
 	}
 }
 
@@ -297,10 +297,10 @@ func TestWhatALeaderCommitsAndDeletesUnseenIsStillJudged(t *testing.T) {
 	trimAt := func(wall int64, onNode3 ...[]byte) func(*cluster) {
 		return func(c *cluster) {
 			c.store(1, fourth)
-			c.disks[1].segment.Base = 3
+			c.disks[1].segment.BaseOffset = 3
 			c.store(2, older, newer, third, fourth)
 			c.store(3, onNode3...)
-			c.observe(1, wall, invariants.ReplicaState{Leading: true, Start: 3, HighWatermark: 4, WaitsFor: c.state.ISR})
+			c.observe(1, wall, invariants.ReplicaState{Leading: true, LogStartOffset: 3, HighWatermark: 4, WaitsFor: c.state.ISR})
 		}
 	}
 	playAll(t, terms, []scenario{
@@ -316,7 +316,7 @@ func TestWhatAReplicaExpiresAsItIsClosedIsJudged(t *testing.T) {
 	terms.RetentionMs = 500
 	closeAt := func(wall int64) func(*cluster) {
 		return func(c *cluster) {
-			c.observe(1, wall, invariants.ReplicaState{Closed: true, Start: 2, HighWatermark: 2})
+			c.observe(1, wall, invariants.ReplicaState{Closed: true, LogStartOffset: 2, HighWatermark: 2})
 		}
 	}
 	playAll(t, terms, []scenario{

@@ -3,7 +3,7 @@ package invariants
 import (
 	"slices"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
 // Metadata is the cluster's state as one node has applied it.
@@ -12,10 +12,10 @@ type Metadata struct {
 	Applied    uint64
 	Nodes      []NodeState
 	Partitions []PartitionState
-	// Initial says that the cluster is at the first feature level, which trusts no crashed replica.
-	Initial bool
-	// OpenRacks has the rack of each node that has one, is available and is not cordoned.
-	OpenRacks map[ids.Node]string
+	// InitialFeatureLevel says that the cluster is at the first feature level, which trusts no crashed replica.
+	InitialFeatureLevel bool
+	// AvailableRacks has the rack of each node that has one, is available and is not cordoned.
+	AvailableRacks map[ids.Node]string
 }
 
 // NodeState is what the metadata says of a node.
@@ -37,11 +37,11 @@ type PartitionState struct {
 	LeaderEpoch      ids.LeaderEpoch
 	// LossEpoch is the epoch of the last election that reported possible loss, or ids.NoEpoch.
 	LossEpoch ids.LeaderEpoch
-	Terms
+	TopicConfig
 }
 
-// Terms are the settings that say what a partition has been promised.
-type Terms struct {
+// TopicConfig are the settings that say what a partition has been promised.
+type TopicConfig struct {
 	MinISR int
 	// Durable is false if write.caching may ever be in force, and Unclean is unclean.leader.election.enable.
 	Durable, Unclean bool
@@ -49,9 +49,9 @@ type Terms struct {
 	// RetentionMs and RetentionBytes are negative where they delete nothing.
 	RetentionMs, RetentionBytes int64
 	DeleteRetentionMs           int64
-	// Remade says that a topic of this name was deleted, whose producers go on from
+	// Recreated says that a topic of this name was deleted, whose producers go on from
 	// where they were. ProducersExpire says that one may be forgotten within the run.
-	Remade, ProducersExpire bool
+	Recreated, ProducersExpire bool
 }
 
 // electable reports whether the node could lead without a comparison of logs.
@@ -65,18 +65,18 @@ type ReplicaState struct {
 	// Ready is false while the offsets are unknown. Failed is true from a failure
 	// of the log until it is opened again. A Closed log is not ready, but has the
 	// offsets at which its node's stop left it.
-	Ready, Failed, Closed, Leading        bool
-	LeaderEpoch                           ids.LeaderEpoch
-	Start, LastStable, HighWatermark, End ids.Offset
-	// EpochStart is where a leader's own records begin, which may be past End.
-	EpochStart ids.Offset
+	Ready, Failed, Closed, Leading                                bool
+	LeaderEpoch                                                   ids.LeaderEpoch
+	LogStartOffset, LastStableOffset, HighWatermark, LogEndOffset ids.Offset
+	// EpochStartOffset is where a leader's own records begin, which may be past End.
+	EpochStartOffset ids.Offset
 	// WaitsFor are the replicas without which a leader commits nothing.
 	WaitsFor []ids.Node
 }
 
 func (s *ReplicaState) equal(t *ReplicaState) bool {
 	return s.Ready == t.Ready && s.Failed == t.Failed && s.Closed == t.Closed && s.Leading == t.Leading && s.LeaderEpoch == t.LeaderEpoch &&
-		slices.Equal(s.WaitsFor, t.WaitsFor) && s.Start == t.Start && s.LastStable == t.LastStable && s.HighWatermark == t.HighWatermark && s.End == t.End
+		slices.Equal(s.WaitsFor, t.WaitsFor) && s.LogStartOffset == t.LogStartOffset && s.LastStableOffset == t.LastStableOffset && s.HighWatermark == t.HighWatermark && s.LogEndOffset == t.LogEndOffset
 }
 
 // Storage lets a checker read a node's disk, whether or not the node is running.
@@ -92,9 +92,9 @@ type Storage interface {
 // Segment is one file of record batches.
 type Segment struct {
 	Name string
-	// Base is the offset in the name.
-	Base  ids.Offset
-	Bytes []byte
+	// BaseOffset is the offset in the name.
+	BaseOffset ids.Offset
+	Bytes      []byte
 	// Edition stays the same for as long as the file only grows.
 	Edition uint64
 }

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
 // The promises that [Replicas] holds producers' sequence numbers to. A client sees
@@ -55,7 +55,7 @@ func (p *watchedPartition) keepsProducers() bool {
 // checkSequences judges batches that have just been committed.
 func (p *watchedPartition) checkSequences(leader ids.Node, batches []storedBatch) *Violation {
 	for _, b := range batches {
-		if wrong := p.ledger.sequences.follow(b, p.Remade); wrong != "" && p.keepsProducers() {
+		if wrong := p.ledger.sequences.follow(b, p.Recreated); wrong != "" && p.keepsProducers() {
 			return p.broken(PromiseSequence, leader, "%s", wrong)
 		}
 	}

@@ -1,6 +1,6 @@
 package invariants
 
-import "quipu/core/ids"
+import "quipu/core/base/ids"
 
 // PromiseLastStable is the promise that [Replicas] holds a leader's last stable offset to.
 const PromiseLastStable = "the last stable offset is where the first undecided transaction begins"
@@ -33,8 +33,8 @@ func (p *watchedPartition) checkStable(held *watchedCopy) *Violation {
 	for _, first := range p.ledger.open {
 		want = min(want, first)
 	}
-	if want = max(want, state.Start); state.LastStable != want {
-		return p.broken(PromiseLastStable, held.node, "it has %d, and the log up to its watermark of %d makes it %d", state.LastStable, state.HighWatermark, want)
+	if want = max(want, state.LogStartOffset); state.LastStableOffset != want {
+		return p.broken(PromiseLastStable, held.node, "it has %d, and the log up to its watermark of %d makes it %d", state.LastStableOffset, state.HighWatermark, want)
 	}
 	return nil
 }

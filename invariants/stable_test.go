@@ -3,8 +3,8 @@ package invariants_test
 import (
 	"testing"
 
-	"quipu/core/ids"
-	"quipu/core/record"
+	"quipu/core/base/ids"
+	"quipu/core/storage/record"
 	"quipu/invariants"
 )
 
@@ -15,7 +15,7 @@ func TestALeaderIsHeldToItsLastStableOffset(t *testing.T) {
 	claims := func(watermark, stable ids.Offset) func(*cluster) {
 		return func(c *cluster) {
 			c.storeOnAll(older, newer, open, entry(3, 0, "z=1"), marker.Bytes)
-			c.observe(1, 0, invariants.ReplicaState{Leading: true, HighWatermark: watermark, LastStable: stable, WaitsFor: c.state.ISR})
+			c.observe(1, 0, invariants.ReplicaState{Leading: true, HighWatermark: watermark, LastStableOffset: stable, WaitsFor: c.state.ISR})
 		}
 	}
 	playAll(t, plain, []scenario{

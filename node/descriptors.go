@@ -7,20 +7,20 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quipu/core/log"
+	"quipu/core/storage/log"
 	"quipu/net/tcp"
 	"quipu/node/internal/web"
 )
 
 const (
-	// leastOpenFiles is the lowest limit under which a node starts.
-	leastOpenFiles = 128
-	// ownDescriptors are for the standard streams, the listeners, Go's poller, DNS and the files of keys.
-	ownDescriptors = 24
+	// minOpenFiles is the lowest limit under which a node starts.
+	minOpenFiles = 128
+	// reservedDescriptors are for the standard streams, the listeners, Go's poller, DNS and the files of keys.
+	reservedDescriptors = 24
 )
 
-// descriptorShares divides the process's limit on open files, so that no use can take another's.
-type descriptorShares struct {
+// fileLimits divides the process's limit on open files, so that no use can take another's.
+type fileLimits struct {
 	limit int
 	// Connections to each port. As many as peers are kept for those that this node dials.
 	clients, peers, http int
@@ -28,41 +28,41 @@ type descriptorShares struct {
 	files int
 }
 
-// shareDescriptors gives clients up to three quarters, and the data folder all that no port needs.
-func shareDescriptors(limit, maxConnections int) descriptorShares {
-	s := descriptorShares{
+// divideOpenFileLimit gives clients up to three quarters, and the data folder all that no port needs.
+func divideOpenFileLimit(limit, maxConnections int) fileLimits {
+	s := fileLimits{
 		limit: limit,
 		peers: min(max(limit/24, 24), tcp.DefaultLimits().PeerConnections),
 		http:  min(max(limit/64, 8), web.MaxConnections),
 	}
-	rest := limit - ownDescriptors - 2*s.peers - s.http
+	rest := limit - reservedDescriptors - 2*s.peers - s.http
 	s.clients = min(maxConnections, limit/4*3, rest-max(limit/8, 24))
 	s.files = rest - s.clients
 	return s
 }
 
-// descriptorsOfProcess shares out the limit that the process has. Go has raised that to the hard limit.
-func descriptorsOfProcess(maxConnections int) (descriptorShares, error) {
+// fileLimitsOfProcess shares out the limit that the process has. Go has raised that to the hard limit.
+func fileLimitsOfProcess(maxConnections int) (fileLimits, error) {
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
-		return descriptorShares{}, fmt.Errorf("reading the limit on open files: %w", err)
+		return fileLimits{}, fmt.Errorf("reading the limit on open files: %w", err)
 	}
 	limit := int(min(files.Cur, math.MaxInt32))
-	if limit < leastOpenFiles {
-		return descriptorShares{}, fmt.Errorf("the limit on open files is %d, and a node needs %d: raise ulimit -n, or LimitNOFILE", limit, leastOpenFiles)
+	if limit < minOpenFiles {
+		return fileLimits{}, fmt.Errorf("the limit on open files is %d, and a node needs %d: raise ulimit -n, or LimitNOFILE", limit, minOpenFiles)
 	}
-	return shareDescriptors(limit, maxConnections), nil
+	return divideOpenFileLimit(limit, maxConnections), nil
 }
 
 // logIfLow tells the operator when the limit, and not a setting, is what bounds the node.
-func (s descriptorShares) logIfLow(maxConnections int, logger *slog.Logger) {
+func (s fileLimits) logIfLow(maxConnections int, logger *slog.Logger) {
 	if s.clients < maxConnections || s.files < log.MaxOpenFiles {
 		logger.Info("the limit on open files bounds clients and open segments; ulimit -n or LimitNOFILE raises it", "limit", s.limit, "clients", s.clients, "files", s.files)
 	}
 }
 
-// remedy names what bounds the clients.
-func (s descriptorShares) remedy(maxConnections int) string {
+// connectionsRemedy names what bounds the clients.
+func (s fileLimits) connectionsRemedy(maxConnections int) string {
 	if s.clients < maxConnections {
 		return "raise ulimit -n, or LimitNOFILE"
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 	"quipu/node/nodetest"
 )
 
@@ -109,7 +109,7 @@ func movedRecords(response kmsg.Response) bool {
 }
 
 func produceRequest() kmsg.Request {
-	batch := record.Build(record.Plain(), []record.Record{{Value: make([]byte, 100)}})
+	batch := record.Build(record.PlainHeader(), []record.Record{{Value: make([]byte, 100)}})
 	return &kmsg.ProduceRequest{Version: 12, Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{
 		{Topic: hotTopic, Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch.Bytes}}},
 	}}

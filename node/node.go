@@ -20,9 +20,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"quipu/core"
+	"quipu/core/base/ids"
+	"quipu/core/base/settings"
 	"quipu/core/env"
-	"quipu/core/ids"
-	"quipu/core/settings"
 	"quipu/disk/osdisk"
 	"quipu/net/tcp"
 	"quipu/node/internal/handle"
@@ -82,7 +82,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if names := resolved.WithoutEffect(); len(names) > 0 {
 		log.Warn("these settings only tune Kafka, and have no effect here", "settings", strings.Join(names, ","))
 	}
-	shares, err := descriptorsOfProcess(resolved.MaxConnections)
+	shares, err := fileLimitsOfProcess(resolved.MaxConnections)
 	if err != nil {
 		return err
 	}
@@ -102,18 +102,18 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	disk.LimitDescriptors(shares.files)
-	network := tcp.New(events, log, limitsFrom(resolved, shares), ports.clients, ports.peers)
+	network := tcp.New(events, log, networkLimits(resolved, shares), ports.clients, ports.peers)
 	network.Encrypt(secured.tls)
 	// The network goes first: it may still be sending from the disk's files.
 	defer func() { err = errors.Join(err, network.Close(), disk.Close()) }()
 
 	world := env.Env{Clock: events, Network: network, Disk: disk, Rand: newRand(), Log: log}
 	broker := core.Config{
-		Node: ids.Node(cmp.Or(config.ID, loneID)), Settings: resolved, FirstAdmin: secured.firstAdmin,
+		Node: ids.Node(cmp.Or(config.ID, standaloneID)), Settings: resolved, FirstAdmin: secured.firstAdmin,
 		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
 	}
 	port := web.Config{Listener: ports.http, TLS: secured.tls.Clients, Hosts: ports.httpHosts, Connections: shares.http, ClientLimit: shares.clients, Log: log}
-	return serve(ctx, events, world, broker, port, func() {
+	return runBroker(ctx, events, world, broker, port, func() {
 		shares.logIfLow(resolved.MaxConnections, log)
 		if config.Ready != nil {
 			config.Ready(ports.listening)
@@ -121,8 +121,8 @@ func Run(ctx context.Context, config Config) (err error) {
 	})
 }
 
-// serve runs the broker on the loop until it says that it has stopped.
-func serve(ctx context.Context, events *loop.Loop, world env.Env, config core.Config, port web.Config, ready func()) error {
+// runBroker runs the broker on the loop until it says that it has stopped.
+func runBroker(ctx context.Context, events *loop.Loop, world env.Env, config core.Config, port web.Config, ready func()) error {
 	var group errgroup.Group
 	var outcome error
 	config.Ready = func() {

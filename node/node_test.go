@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/goleak"
 
-	"quipu/core/settings"
+	"quipu/core/base/settings"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -12,12 +12,12 @@ import (
 	"strings"
 	"syscall"
 
-	"quipu/core/ids"
-	"quipu/core/meta"
-	"quipu/core/settings"
+	"quipu/core/base/ids"
+	"quipu/core/base/settings"
+	"quipu/core/cluster/meta"
 )
 
-const loneID = 1
+const standaloneID = 1
 
 // address is a HOST:PORT that has been checked.
 type address struct {
@@ -34,10 +34,10 @@ func parseAddress(what, text string) (address, error) {
 	return address{host, int(port)}, nil
 }
 
-// parseTarget is for an address that others will connect to.
-func parseTarget(what, text string) (address, error) {
+// parseDialAddress is for an address that others will connect to.
+func parseDialAddress(what, text string) (address, error) {
 	a, err := parseAddress(what, text)
-	if err == nil && (a.everywhere() || a.port == 0) {
+	if err == nil && (a.isWildcard() || a.port == 0) {
 		err = fmt.Errorf("%s must be an address that others can connect to, not %q", what, text)
 	}
 	return a, err
@@ -45,8 +45,8 @@ func parseTarget(what, text string) (address, error) {
 
 func (a address) String() string { return net.JoinHostPort(a.host, strconv.Itoa(a.port)) }
 
-// everywhere reports whether the host stands for all of the machine's interfaces.
-func (a address) everywhere() bool { return a.host == "" || net.ParseIP(a.host).IsUnspecified() }
+// isWildcard reports whether the host stands for all of the machine's interfaces.
+func (a address) isWildcard() bool { return a.host == "" || net.ParseIP(a.host).IsUnspecified() }
 
 // ports is a node's listening sockets, and what others are told of them.
 type ports struct {
@@ -74,7 +74,7 @@ func openPorts(config Config, s *settings.Security, log *slog.Logger) (*ports, e
 func (p *ports) open(config Config, s *settings.Security, log *slog.Logger) (err error) {
 	var advertised, client, peer address
 	if config.Advertise != "" {
-		if advertised, err = parseTarget("--advertise", config.Advertise); err != nil {
+		if advertised, err = parseDialAddress("--advertise", config.Advertise); err != nil {
 			return err
 		}
 	}
@@ -88,7 +88,7 @@ func (p *ports) open(config Config, s *settings.Security, log *slog.Logger) (err
 		if p.peers, peer, err = listen("--peer-listen", config.PeerListen, config.AllowAnonymous || s.AuthenticatesPeers()); err != nil {
 			return err
 		}
-		if peer, err = reachedByPeers(config, peer, advertised, log); err != nil {
+		if peer, err = advertisedPeerAddress(config, peer, advertised, log); err != nil {
 			return err
 		}
 		p.peerAddress = peer.String()
@@ -97,7 +97,7 @@ func (p *ports) open(config Config, s *settings.Security, log *slog.Logger) (err
 	switch {
 	case config.Advertise != "":
 		client = advertised
-	case client.everywhere():
+	case client.isWildcard():
 		client.host = peer.host
 	}
 	p.clientAddress = client.String()
@@ -163,17 +163,17 @@ func listen(flag, text string, allowAnonymous bool) (net.Listener, address, erro
 	return listener, a, nil
 }
 
-// reachedByPeers works out the address at which other nodes find this one.
-func reachedByPeers(config Config, listening, advertised address, log *slog.Logger) (address, error) {
+// advertisedPeerAddress works out the address at which other nodes find this one.
+func advertisedPeerAddress(config Config, listening, advertised address, log *slog.Logger) (address, error) {
 	if text, ok := config.Voters[config.ID]; ok {
-		listed, err := parseTarget("--voters", text)
+		listed, err := parseDialAddress("--voters", text)
 		if listed.port != listening.port {
 			// Right behind a proxy or a container's port mapping, and a slip otherwise.
 			log.Warn("--voters lists this node at another port than --peer-listen", "listed", text, "listening", listening.String())
 		}
 		return listed, err
 	}
-	if listening.everywhere() {
+	if listening.isWildcard() {
 		if listening.host = advertised.host; listening.host == "" {
 			return listening, fmt.Errorf("node %d is not in --voters, so its peers need a host to reach it at: "+
 				"name one in --peer-listen or --advertise", config.ID)
@@ -187,8 +187,8 @@ func checkMembership(config Config) error {
 	switch count := len(config.Voters); {
 	case count == 0 && config.PeerListen != "":
 		return errors.New("--peer-listen is for a member of a cluster, which also needs --id and --voters")
-	case count == 0 && config.ID != 0 && config.ID != loneID:
-		return fmt.Errorf("a lone node has id %d; --id %d also needs --peer-listen and --voters", loneID, config.ID)
+	case count == 0 && config.ID != 0 && config.ID != standaloneID:
+		return fmt.Errorf("a lone node has id %d; --id %d also needs --peer-listen and --voters", standaloneID, config.ID)
 	case count == 0:
 		return nil
 	case config.ID < 1:
@@ -203,7 +203,7 @@ func checkMembership(config Config) error {
 		if voter.Node < 1 {
 			return fmt.Errorf("--voters lists node %d, but ids start at 1", voter.Node)
 		}
-		if _, err := parseTarget(fmt.Sprintf("node %d in --voters", voter.Node), voter.Address); err != nil {
+		if _, err := parseDialAddress(fmt.Sprintf("node %d in --voters", voter.Node), voter.Address); err != nil {
 			return err
 		}
 		if other, taken := owners[voter.Address]; taken {

@@ -11,8 +11,8 @@ import (
 	"net"
 	"slices"
 
-	"quipu/core/auth"
-	"quipu/core/settings"
+	"quipu/core/base/settings"
+	"quipu/core/protocol/auth"
 	"quipu/net/keys"
 	"quipu/net/tcp"
 )
@@ -42,23 +42,23 @@ func loadSecurity(config Config, s *settings.Security, log *slog.Logger) (loaded
 		}
 	}
 	if s.FirstAdminPasswordFile != "" {
-		if loaded.firstAdmin, err = firstAdmin(s); err != nil {
+		if loaded.firstAdmin, err = loadFirstAdmin(s); err != nil {
 			return loaded, fmt.Errorf("first.admin.name and first.admin.password.file: %w", err)
 		}
 	}
 	return loaded, nil
 }
 
-func limitsFrom(s *settings.Node, shares descriptorShares) tcp.Limits {
+func networkLimits(s *settings.Node, shares fileLimits) tcp.Limits {
 	limits := tcp.DefaultLimits()
 	limits.Connections, limits.ConnectionsPerHost = shares.clients, s.MaxConnectionsPerIP
-	limits.ConnectionsRemedy = shares.remedy(s.MaxConnections)
+	limits.ConnectionsRemedy = shares.connectionsRemedy(s.MaxConnections)
 	limits.PeerConnections = shares.peers
 	limits.PortBytes, limits.Idle, limits.Handshake = s.QueuedRequestBytes, s.ConnectionsMaxIdle, s.LoginTimeout
 	return limits
 }
 
-func firstAdmin(s *settings.Security) (*auth.User, error) {
+func loadFirstAdmin(s *settings.Security) (*auth.User, error) {
 	password, err := keys.Password(s.FirstAdminPasswordFile)
 	if err != nil {
 		return nil, err
@@ -75,8 +75,8 @@ func clientTLS(s *settings.Security, log *slog.Logger) (func() *tls.Config, erro
 	if files.Keystore == "" {
 		return nil, nil
 	}
-	return keys.Renewed(log, func() (*tls.Config, error) {
-		config, err := certified("ssl", files, clientAuth[s.ClientAuth])
+	return keys.Reloading(log, func() (*tls.Config, error) {
+		config, err := loadCertificates("ssl", files, clientAuth[s.ClientAuth])
 		if err != nil {
 			return nil, err
 		}
@@ -87,16 +87,16 @@ func clientTLS(s *settings.Security, log *slog.Logger) (func() *tls.Config, erro
 func peerTLS(s *settings.Security, log *slog.Logger) (func() *tls.Config, error) {
 	switch files := s.PeerTLS; {
 	case s.PeerSecretFile != "":
-		return keys.Renewed(log, func() (*tls.Config, error) {
-			config, err := keys.Shared(s.PeerSecretFile)
+		return keys.Reloading(log, func() (*tls.Config, error) {
+			config, err := keys.FromSharedSecret(s.PeerSecretFile)
 			if err != nil {
 				return nil, fmt.Errorf("peer.secret.file: %w", err)
 			}
-			return tuned(config), nil
+			return tuneForThroughput(config), nil
 		}, s.PeerSecretFile)
 	case files.Truststore != "":
-		return keys.Renewed(log, func() (*tls.Config, error) {
-			config, err := certified("peer.ssl", files, tls.RequireAndVerifyClientCert)
+		return keys.Reloading(log, func() (*tls.Config, error) {
+			config, err := loadCertificates("peer.ssl", files, tls.RequireAndVerifyClientCert)
 			if err != nil {
 				return nil, err
 			}
@@ -106,8 +106,8 @@ func peerTLS(s *settings.Security, log *slog.Logger) (func() *tls.Config, error)
 	return nil, nil
 }
 
-// certified loads one port's files. Prefix is that of their settings.
-func certified(prefix string, files settings.TLSFiles, demand tls.ClientAuthType) (*tls.Config, error) {
+// loadCertificates loads one port's files. Prefix is that of their settings.
+func loadCertificates(prefix string, files settings.TLSFiles, demand tls.ClientAuthType) (*tls.Config, error) {
 	identity, err := keys.Identity(files.Keystore, files.Key)
 	if err != nil {
 		return nil, fmt.Errorf("%s.keystore.location: %w", prefix, err)
@@ -119,11 +119,11 @@ func certified(prefix string, files settings.TLSFiles, demand tls.ClientAuthType
 		}
 		config.RootCAs = config.ClientCAs
 	}
-	return tuned(config), nil
+	return tuneForThroughput(config), nil
 }
 
-// tuned suits a configuration to long connections that carry much.
-func tuned(config *tls.Config) *tls.Config {
+// tuneForThroughput suits a configuration to long connections that carry much.
+func tuneForThroughput(config *tls.Config) *tls.Config {
 	config.DynamicRecordSizingDisabled, config.SessionTicketsDisabled = true, true
 	return config
 }

@@ -1,8 +1,8 @@
 package sim
 
 import (
-	"quipu/core/auth"
-	"quipu/core/settings"
+	"quipu/core/base/settings"
+	"quipu/core/protocol/auth"
 	"quipu/sim/client"
 	"quipu/sim/workload"
 )
@@ -14,7 +14,7 @@ func drawAccess(d dice, plan *Plan) {
 		plan.Settings["sasl.enabled.mechanisms"] = client.Mechanism
 		// The simulated network reads neither file.
 		plan.Settings["ssl.client.auth"], plan.Settings["ssl.keystore.location"], plan.Settings["ssl.truststore.location"] = "requested", "node.pem", "ca.pem"
-		plan.Workload.AddWarden(d.Rand)
+		plan.Workload.AddACLClient(d.Rand)
 	}
 }
 

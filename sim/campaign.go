@@ -14,8 +14,8 @@ const (
 	PromiseRepeats = "a seed always gives the same run"
 	// RerunEvery says which seeds a campaign runs twice: its multiples.
 	RerunEvery = 50
-	// aheadPerCore is how far a campaign may get past a seed that is slow to end.
-	aheadPerCore = 32
+	// maxAheadPerCore is how far a campaign may get past a seed that is slow to end.
+	maxAheadPerCore = 32
 )
 
 // Outcome is a result, with what only a campaign knows of it.
@@ -35,7 +35,7 @@ func Campaign(first, last uint64, without []string) iter.Seq2[Outcome, error] {
 	}
 	return func(yield func(Outcome, error) bool) {
 		cores := runtime.GOMAXPROCS(0)
-		tickets, busy, stop := make(chan *ticket, aheadPerCore*cores), make(chan struct{}, cores), make(chan struct{})
+		tickets, busy, stop := make(chan *ticket, maxAheadPerCore*cores), make(chan struct{}, cores), make(chan struct{})
 		var running sync.WaitGroup
 		defer running.Wait()
 		defer close(stop)
@@ -43,7 +43,7 @@ func Campaign(first, last uint64, without []string) iter.Seq2[Outcome, error] {
 			defer close(tickets)
 			for seed, more := first, first <= last; more; seed, more = seed+1, seed < last {
 				t := &ticket{done: make(chan struct{})}
-				if !offer(busy, struct{}{}, stop) || !offer(tickets, t, stop) {
+				if !sendUnlessStopped(busy, struct{}{}, stop) || !sendUnlessStopped(tickets, t, stop) {
 					return
 				}
 				running.Go(func() {
@@ -61,8 +61,8 @@ func Campaign(first, last uint64, without []string) iter.Seq2[Outcome, error] {
 	}
 }
 
-// offer sends a value, unless stop is closed first.
-func offer[T any](to chan<- T, value T, stop <-chan struct{}) bool {
+// sendUnlessStopped sends a value, unless stop is closed first.
+func sendUnlessStopped[T any](to chan<- T, value T, stop <-chan struct{}) bool {
 	select {
 	case <-stop:
 		return false

@@ -10,8 +10,8 @@ type dice struct{ *rand.Rand }
 
 func (d dice) chance(p float64) bool { return d.Float64() < p }
 
-// between draws a time, rounded so that a plan is easy to read.
-func (d dice) between(least, most time.Duration) Duration {
+// duration draws a time, rounded so that a plan is easy to read.
+func (d dice) duration(least, most time.Duration) Duration {
 	drawn := least + time.Duration(d.Int64N(int64(most-least)+1))
 	if drawn > 20*time.Millisecond {
 		return Duration(drawn.Round(time.Millisecond))

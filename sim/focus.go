@@ -18,57 +18,57 @@ type focus struct {
 	// that every fault is about that.
 	narrow bool
 	// pace, unless 0, is about how many milliseconds pass between two producers' bursts.
-	pace int
-	// caching is the share of its replicated topics that set write.caching. On them a power cut takes records.
-	caching float64
+	paceMs int
+	// cachingShare is the share of its replicated topics that set write.caching. On them a power cut takes records.
+	cachingShare float64
 	// kinds are much likelier than others to be in the swarm of faults.
 	kinds []Kind
-	// marks begin the names of those that faults are aimed at.
-	marks  []string
-	styles []style
-	// node and topic draw settings, ahead of those that any seed may have.
-	node, topic func(drawn)
+	// markPrefixes begin the names of those that faults are aimed at.
+	markPrefixes []string
+	episodes     []episode
+	// drawNodeSettings and topic draw settings, ahead of those that any seed may have.
+	drawNodeSettings, drawTopicSettings func(settingsDrawer)
 }
 
-var foci = []weighted[*focus]{
-	{&focus{caching: 0.2, styles: []style{flurry, flurry, flurry, succession, ambush, relay, absence, rot, slumber, exile, blackout, salvage}}, 18},
-	{&replicationFocus, 30}, {&recoveryFocus, 16}, {&cleaningFocus, 9}, {&storageFocus, 8}, {&retryFocus, 6}, {&transactionFocus, 9}, {&groupFocus, 4},
+var focuses = []weighted[*focus]{
+	{&focus{cachingShare: 0.2, episodes: []episode{randomFaults, randomFaults, randomFaults, repeatedFailover, faultsDuringISRChange, reorderedLinks, absentReplica, fileCorruption, staleFollower, lateMessages, clusterPowerLoss, outageWithDamage}}, 18},
+	{&replicationFocus, 30}, {&recoveryFocus, 16}, {&compactionFocus, 9}, {&storageFocus, 8}, {&retryFocus, 6}, {&transactionFocus, 9}, {&groupFocus, 4},
 }
 
 var replicationFocus = focus{
 	clients: []weighted[string]{{"producer", 100}, {"watcher", 60}, {"consumer", 25}},
-	narrow:  true, pace: 70, caching: 0.5,
-	marks:  []string{"replica: ", "meta: "},
-	styles: []style{succession, succession, succession, ambush, ambush, ambush, ambush, slumber, slumber, flurry, relay},
-	node: func(d drawn) {
+	narrow:  true, paceMs: 70, cachingShare: 0.5,
+	markPrefixes: []string{"replica: ", "meta: "},
+	episodes:     []episode{repeatedFailover, repeatedFailover, repeatedFailover, faultsDuringISRChange, faultsDuringISRChange, faultsDuringISRChange, faultsDuringISRChange, staleFollower, staleFollower, randomFaults, reorderedLinks},
+	drawNodeSettings: func(d settingsDrawer) {
 		d.set("leader.imbalance.check.interval.seconds", "", "1")
 	},
-	topic: func(d drawn) {
+	drawTopicSettings: func(d settingsDrawer) {
 		d.set("segment.bytes", "", "10000", "1000000", "1000000")
 	},
 }
 
 var recoveryFocus = focus{
 	clients: []weighted[string]{{"producer", 100}, {"watcher", 30}, {"consumer", 25}, {"teller", 15}, {"keeper", 15}, {"admin", 10}},
-	narrow:  true, pace: 120, caching: 0.35,
-	kinds:  append([]Kind{PowerLoss, Crash}, folderHarms...),
-	marks:  []string{"meta: ", "log: "},
-	styles: []style{blackout, blackout, salvage, salvage, salvage, restore, yesterday, yesterday, lastSync, lastSync, fork, flurry},
-	topic: func(d drawn) {
+	narrow:  true, paceMs: 120, cachingShare: 0.35,
+	kinds:        append([]Kind{PowerLoss, Crash}, dataDirFaults...),
+	markPrefixes: []string{"meta: ", "log: "},
+	episodes:     []episode{clusterPowerLoss, clusterPowerLoss, outageWithDamage, outageWithDamage, outageWithDamage, restoredCluster, oldBackup, oldBackup, lostLastFsync, lostLastFsync, divergedTail, randomFaults},
+	drawTopicSettings: func(d settingsDrawer) {
 		d.set("min.insync.replicas", "", "", "", "1")
 	},
 }
 
-var cleaningFocus = focus{
+var compactionFocus = focus{
 	clients: []weighted[string]{{"producer", 100}, {"consumer", 30}, {"teller", 40}, {"inspector", 25}},
-	narrow:  true, pace: 150, caching: 0.2,
-	kinds:  []Kind{Crash, PowerLoss},
-	marks:  []string{"log: "},
-	styles: []style{absence, absence, absence, flurry, flurry, succession, rot},
-	node: func(d drawn) {
+	narrow:  true, paceMs: 150, cachingShare: 0.2,
+	kinds:        []Kind{Crash, PowerLoss},
+	markPrefixes: []string{"log: "},
+	episodes:     []episode{absentReplica, absentReplica, absentReplica, randomFaults, randomFaults, repeatedFailover, fileCorruption},
+	drawNodeSettings: func(d settingsDrawer) {
 		d.set("log.cleaner.backoff.ms", "100", "300")
 	},
-	topic: func(d drawn) {
+	drawTopicSettings: func(d settingsDrawer) {
 		d.set("cleanup.policy", "compact", "compact", "compact", "compact,delete")
 		d.set("segment.bytes", "300", "1000", "2000")
 		d.set("min.cleanable.dirty.ratio", "0.01")
@@ -78,43 +78,43 @@ var cleaningFocus = focus{
 
 var storageFocus = focus{
 	clients: []weighted[string]{{"producer", 100}, {"consumer", 50}, {"keeper", 15}, {"inspector", 30}},
-	narrow:  true, pace: 120, caching: 0.3,
-	kinds:  []Kind{PowerLoss, Crash, SyncError, Flip, Spoil, Wipe, DiskError, FullDisk},
-	marks:  []string{"log: "},
-	styles: []style{flurry, flurry, rot, rot, lastSync},
-	node: func(d drawn) {
+	narrow:  true, paceMs: 120, cachingShare: 0.3,
+	kinds:        []Kind{PowerLoss, Crash, SyncError, Flip, Spoil, Wipe, DiskError, FullDisk},
+	markPrefixes: []string{"log: "},
+	episodes:     []episode{randomFaults, randomFaults, fileCorruption, fileCorruption, lostLastFsync},
+	drawNodeSettings: func(d settingsDrawer) {
 		d.set("log.scrub.interval.ms", "1000", "5000")
 	},
 }
 
 var retryFocus = focus{
 	clients: []weighted[string]{{"producer", 100}, {"consumer", 60}, {"admin", 30}, {"inspector", 30}},
-	narrow:  true, pace: 100,
-	kinds:  []Kind{Stall, OneWay, Break, Delay, Crash},
-	marks:  []string{"producers: ", markLeads},
-	styles: []style{relay, silence, silence, succession, succession, ambush},
-	node: func(d drawn) {
+	narrow:  true, paceMs: 100,
+	kinds:        []Kind{Stall, OneWay, Break, Delay, Crash},
+	markPrefixes: []string{"producers: ", markBecomesLeader},
+	episodes:     []episode{reorderedLinks, lostReplies, lostReplies, repeatedFailover, repeatedFailover, faultsDuringISRChange},
+	drawNodeSettings: func(d settingsDrawer) {
 		d.set("log.retention.check.interval.ms", "100", "200")
 		d.set("producer.id.expiration.ms", "", "", "", "", "", "500")
 	},
-	topic: func(d drawn) {
+	drawTopicSettings: func(d settingsDrawer) {
 		d.set("retention.ms", "", "50", "300")
 		d.set("min.insync.replicas", "", "3")
 	},
 }
 
 var transactionFocus = focus{
-	clients: []weighted[string]{{"teller", 60}, {"processor", 45}, {"admin", 20}, {"producer", 50}, {"inspector", 20}, {"handler", 20}},
-	kinds:   []Kind{HoldTransactions, HoldReplication, Crash, Isolate},
-	marks:   []string{"txn: ", markDecided, "journal: "},
-	styles:  []style{flurry, flurry, succession, succession, relay, exile, exile, blackout},
+	clients:      []weighted[string]{{"teller", 60}, {"processor", 45}, {"admin", 20}, {"producer", 50}, {"inspector", 20}, {"handler", 20}},
+	kinds:        []Kind{HoldTransactions, HoldReplication, Crash, Isolate},
+	markPrefixes: []string{"txn: ", markTxnDecided, "journal: "},
+	episodes:     []episode{randomFaults, randomFaults, repeatedFailover, repeatedFailover, reorderedLinks, lateMessages, lateMessages, clusterPowerLoss},
 }
 
 var groupFocus = focus{
-	clients: []weighted[string]{{"producer", 100}, {"member", 70}, {"keeper", 40}, {"admin", 25}, {"inspector", 30}},
-	kinds:   []Kind{Isolate, Stall, Break},
-	marks:   []string{"group: ", "journal: "},
-	styles:  []style{flurry, flurry, succession, relay, silence, exile},
+	clients:      []weighted[string]{{"producer", 100}, {"member", 70}, {"keeper", 40}, {"admin", 25}, {"inspector", 30}},
+	kinds:        []Kind{Isolate, Stall, Break},
+	markPrefixes: []string{"group: ", "journal: "},
+	episodes:     []episode{randomFaults, randomFaults, repeatedFailover, reorderedLinks, lostReplies, lateMessages},
 }
 
 // drawShape gives the numbers of nodes and of voters.
@@ -140,7 +140,7 @@ func (f *focus) drawWorkload(d dice, nodes int) workload.Plan {
 			}
 		}
 	}
-	wish := workload.Wish{Narrow: f.narrow, PaceMs: f.pace}
+	wish := workload.Mix{Narrow: f.narrow, PaceMs: f.paceMs}
 	// One of the first two kinds is always there.
 	for len(wish.Kinds) == 0 || wish.Kinds[0] != f.clients[0].value && wish.Kinds[0] != f.clients[1].value {
 		wish.Kinds = someOf(d, f.clients)
@@ -150,16 +150,16 @@ func (f *focus) drawWorkload(d dice, nodes int) workload.Plan {
 
 func (f *focus) drawDuration(d dice) Duration {
 	if f.narrow {
-		return d.between(4*time.Second, 7*time.Second)
+		return d.duration(4*time.Second, 7*time.Second)
 	}
-	return d.between(5*time.Second, 11*time.Second)
+	return d.duration(5*time.Second, 11*time.Second)
 }
 
-func (f *focus) aimsAt(mark string) bool {
-	for _, prefix := range f.marks {
+func (f *focus) targetsMark(mark string) bool {
+	for _, prefix := range f.markPrefixes {
 		if strings.HasPrefix(mark, prefix) {
 			return true
 		}
 	}
-	return f.marks == nil
+	return f.markPrefixes == nil
 }

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"quipu/core/ids"
-	"quipu/core/log"
+	"quipu/core/base/ids"
+	"quipu/core/storage/log"
 	"quipu/disk/simdisk"
 	"quipu/invariants"
 )
@@ -19,8 +19,8 @@ const (
 	PromiseKeepsStray = "a log that the metadata does not account for is set aside, not destroyed"
 )
 
-// folderHarms are the faults that change a node's data folder while it is down.
-var folderHarms = []Kind{Wipe, LoseLogs, LoseMeta, LosePartition, LoseSegment, CutShort, CutRaft, Repair, OldLogs, OldFolder, Stray}
+// dataDirFaults are the faults that change a node's data folder while it is down.
+var dataDirFaults = []Kind{Wipe, LoseLogs, LoseMeta, LosePartition, LoseSegment, CutShort, CutRaft, Repair, OldLogs, OldFolder, Stray}
 
 // folderHistory is what has been done to a node's data folder, and is still to be judged.
 type folderHistory struct {
@@ -52,21 +52,21 @@ func (b blow) alter(change func(*simdisk.Disk)) bool {
 
 // harm is alter for a change that takes records, of the given partitions or of all.
 // It does nothing unless a whole copy of each is left.
-func (b blow) harm(harm invariants.Harm, change func(*simdisk.Disk), only ...ids.Partition) bool {
+func (b blow) harm(harm invariants.Damage, change func(*simdisk.Disk), only ...ids.Partition) bool {
 	return b.maySpoil(harm, only...) && b.alter(func(disk *simdisk.Disk) {
 		change(disk)
 		if harm == invariants.Wipe {
 			b.node.strays = nil
 		}
-		b.replicas.Harmed(b.node.id, harm, only...)
+		b.replicas.Damaged(b.node.id, harm, only...)
 	})
 }
 
-func (b blow) maySpoil(harm invariants.Harm, only ...ids.Partition) bool {
+func (b blow) maySpoil(harm invariants.Damage, only ...ids.Partition) bool {
 	if b.node.Up() && b.node.diskFailed {
-		b.replicas.Unrecorded(b.node.id)
+		b.replicas.RecoveryPointsMayBeLost(b.node.id)
 	}
-	return b.node.mendFolder == nil && b.replicas.Survives(b.node.id, harm, only...)
+	return b.node.mendFolder == nil && b.replicas.MustSurvive(b.node.id, harm, only...)
 }
 
 func (b blow) wipe() bool {
@@ -79,15 +79,15 @@ func (b blow) loseLogs() bool {
 
 func (b blow) loseMeta() bool {
 	n := b.node
-	if n.mendFolder != nil || n.Disk().Changes(metaFolder) == 0 {
+	if n.mendFolder != nil || n.Disk().FolderVersion(metaFolder) == 0 {
 		return false
 	}
 	if b.plan.Voters > 1 || n.id > 1 {
 		return b.takeVote() && b.alter(func(disk *simdisk.Disk) { disk.Remove(metaFolder) })
 	}
 	// Only a log that nothing will take is sure to show that the node has had a cluster.
-	hasLogs := slices.ContainsFunc(b.replicas.Latest().Partitions, func(p invariants.PartitionState) bool {
-		return p.Durable && slices.Equal(p.Replicas, []ids.Node{n.id}) && b.plan.Nodes == 1 && b.replicas.CommittedEnd(p.ID) > 0 && !strings.Contains(p.Name, "churned")
+	hasLogs := slices.ContainsFunc(b.replicas.LatestMetadata().Partitions, func(p invariants.PartitionState) bool {
+		return p.Durable && slices.Equal(p.Replicas, []ids.Node{n.id}) && b.plan.Nodes == 1 && b.replicas.HighWatermark(p.ID) > 0 && !strings.Contains(p.Name, "churned")
 	})
 	return hasLogs && b.alter(func(disk *simdisk.Disk) {
 		away := disk.Clone(nil)
@@ -107,7 +107,7 @@ func (b blow) segments() (paths []string, sizes []int) {
 }
 
 // harmSegment harms one of them: the last as often as any other.
-func (b blow) harmSegment(harm invariants.Harm, change func(disk *simdisk.Disk, path string, size int)) bool {
+func (b blow) harmSegment(harm invariants.Damage, change func(disk *simdisk.Disk, path string, size int)) bool {
 	paths, sizes := b.segments()
 	if len(paths) == 0 {
 		return false
@@ -131,7 +131,7 @@ func (b blow) loseSegment() bool {
 func (b blow) cutShort() bool {
 	return b.harmSegment(invariants.LostFiles, func(disk *simdisk.Disk, path string, size int) {
 		// Half of the cuts are so near the end that they take only what was synced last.
-		disk.Cut(path, size-1-b.Amount%min(size, 200+b.Pick%2*size))
+		disk.Truncate(path, size-1-b.Amount%min(size, 200+b.Pick%2*size))
 	})
 }
 
@@ -159,7 +159,7 @@ func (b blow) cutRaft() bool {
 		return false
 	}
 	size := len(files[i].Bytes)
-	return b.alter(func(disk *simdisk.Disk) { disk.Cut(raftLogPath, size-1-b.Amount%min(size, 600)) })
+	return b.alter(func(disk *simdisk.Disk) { disk.Truncate(raftLogPath, size-1-b.Amount%min(size, 600)) })
 }
 
 func (b blow) takeBackup() bool {
@@ -168,7 +168,7 @@ func (b blow) takeBackup() bool {
 		return false
 	}
 	n.backup, n.backupBoot, n.outlivedAt = n.Disk().Clone(nil), n.boots, 0
-	n.backupIsClean = !n.Up() && n.synced && !n.altered && !b.replicas.Latest().Initial
+	n.backupIsClean = !n.Up() && n.synced && !n.altered && !b.replicas.LatestMetadata().InitialFeatureLevel
 	return true
 }
 
@@ -201,7 +201,7 @@ func (b blow) restoreFolder() bool {
 func (b blow) makeSoleVoter() bool {
 	n := b.node
 	awaitsMending := slices.ContainsFunc(b.nodes, func(other *node) bool { return other.mendFolder != nil })
-	if b.plan.Voters == 1 || int(n.id) > b.plan.Voters || !n.Up() || !n.registered || n.applied < b.replicas.Latest().Applied || awaitsMending || b.votesOutstanding() > 0 {
+	if b.plan.Voters == 1 || int(n.id) > b.plan.Voters || !n.Up() || !n.registered || n.applied < b.replicas.LatestMetadata().Applied || awaitsMending || b.votesOutstanding() > 0 {
 		return false
 	}
 	b.lostVotes += b.plan.Voters - 1
@@ -261,14 +261,14 @@ func (r *run) giveUpOnDamage() {
 		return
 	}
 	n := r.nodes[id-1]
-	r.world.Note("fault", "no whole copy is left, and the operator gives up on the logs of %s", n.Name())
+	r.world.Tracef("fault", "no whole copy is left, and the operator gives up on the logs of %s", n.Name())
 	n.end(func() {
 		n.Crash()
 		for _, path := range []string{logsFolder, "logs-checkpoint", "recovery-points"} {
 			n.Disk().Remove(path)
 		}
 		n.strays = nil
-		r.replicas.Harmed(id, invariants.Wipe)
+		r.replicas.Damaged(id, invariants.Wipe)
 	}, 0)
 }
 

@@ -10,14 +10,14 @@ import (
 	"quipu/sim/world"
 )
 
-// timing is the cluster's timeouts, by which the lengths of faults are measured.
-type timing struct{ election, session, lag time.Duration }
+// timeouts is the cluster's timeouts, by which the lengths of faults are measured.
+type timeouts struct{ election, session, lag time.Duration }
 
 // Generate expands a seed into a plan. Each part has a random stream of its
 // own, so that a change to how one is drawn leaves the others as they were.
 func Generate(seed uint64) *Plan {
 	d := dice{world.Stream(seed, "plan: cluster")}
-	f := byWeight(d, foci)
+	f := byWeight(d, focuses)
 	plan := &Plan{Seed: seed, Duration: f.drawDuration(d), Reckless: d.chance(0.05) || f == &recoveryFocus && d.chance(0.2)}
 	plan.Nodes, plan.Voters = f.drawShape(d)
 	plan.Hardware = Hardware{
@@ -26,7 +26,7 @@ func Generate(seed uint64) *Plan {
 		Turn:    Duration(oneOf(d, 10*time.Microsecond, 100*time.Microsecond, time.Millisecond)),
 		Window:  oneOf(d, 512, 16<<10, 1<<20, 1<<20),
 	}
-	t := timing{
+	t := timeouts{
 		election: oneOf(d, 300*time.Millisecond, 500*time.Millisecond, time.Second),
 		session:  oneOf(d, 600*time.Millisecond, time.Second, 2*time.Second, 4*time.Second),
 		lag:      oneOf(d, 200*time.Millisecond, 500*time.Millisecond, time.Second, 4*time.Second),
@@ -39,7 +39,7 @@ func Generate(seed uint64) *Plan {
 	}
 	plan.Faults = drawFaults(world.Stream(seed, "plan: faults"), plan, f, t)
 	if d = (dice{world.Stream(seed, "plan: moves")}); !f.narrow || d.chance(0.4) {
-		drawMoves(d, plan, t)
+		drawReassignments(d, plan, t)
 	}
 	// A move that cannot end changes what its partition is promised.
 	if !slices.ContainsFunc(plan.Workload.Clients, func(c workload.Client) bool { return c.Kind == "mover" }) {
@@ -50,13 +50,13 @@ func Generate(seed uint64) *Plan {
 	return plan
 }
 
-// drawn collects settings. The value "" leaves one at its default.
-type drawn struct {
+// settingsDrawer collects settings. The value "" leaves one at its default.
+type settingsDrawer struct {
 	dice
 	values map[string]string
 }
 
-func (d drawn) set(name string, choices ...string) {
+func (d settingsDrawer) set(name string, choices ...string) {
 	if value := oneOf(d.dice, choices...); value != "" && d.values[name] == "" {
 		d.values[name] = value
 	}
@@ -64,10 +64,10 @@ func (d drawn) set(name string, choices ...string) {
 
 func inMilliseconds(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
 
-func drawNodeSettings(random dice, plan *Plan, f *focus, t timing) map[string]string {
-	d := drawn{random, map[string]string{}}
-	if f.node != nil {
-		f.node(d)
+func drawNodeSettings(random dice, plan *Plan, f *focus, t timeouts) map[string]string {
+	d := settingsDrawer{random, map[string]string{}}
+	if f.drawNodeSettings != nil {
+		f.drawNodeSettings(d)
 	}
 	if !plan.Workload.HasMembers() {
 		d.set("offsets.retention.check.interval.ms", "", "500")
@@ -109,17 +109,17 @@ func drawTopicSettings(random dice, f *focus, topic *workload.Topic) {
 	if topic.Settings == nil {
 		topic.Settings = map[string]string{}
 	}
-	d := drawn{random, topic.Settings}
+	d := settingsDrawer{random, topic.Settings}
 	// Only the clients of a shared topic expect records to go.
 	shared := strings.HasPrefix(topic.Name, "topic-")
-	if f.topic != nil && (shared || f == &cleaningFocus && topic.Name == "accounts") {
-		f.topic(d)
+	if f.drawTopicSettings != nil && (shared || f == &compactionFocus && topic.Name == "accounts") {
+		f.drawTopicSettings(d)
 	}
 	d.set("segment.bytes", "", "300", "2000", "2000", "10000", "10000")
 	d.set("segment.ms", "", "", "", "1000")
 	d.set("index.interval.bytes", "", "0", "300")
 	d.set("min.insync.replicas", "", "", "", "", "", "", "", "1", "2", "3")
-	if topic.Replicas > 1 && d.chance(f.caching) || d.chance(0.05) {
+	if topic.Replicas > 1 && d.chance(f.cachingShare) || d.chance(0.05) {
 		d.set("write.caching", "true", "true", "true", "false")
 	}
 	d.set("flush.messages", "", "", "", "", "", "", "", "", "", "", "1", "5")
@@ -148,7 +148,7 @@ func drawTopicSettings(random dice, f *focus, topic *workload.Topic) {
 const upgradeShare = 0.05
 
 // drawUpgrade may have the nodes upgraded one after another, under the other faults.
-func drawUpgrade(d dice, plan *Plan, t timing) {
+func drawUpgrade(d dice, plan *Plan, t timeouts) {
 	if !d.chance(upgradeShare) {
 		return
 	}
@@ -156,18 +156,18 @@ func drawUpgrade(d dice, plan *Plan, t timing) {
 	for _, topic := range plan.Workload.Topics {
 		delete(topic.Settings, "write.caching") // that level refuses it
 	}
-	drawer := &faultDrawer{dice: d, plan: plan, timing: t}
+	drawer := &faultDrawer{dice: d, plan: plan, timeouts: t}
 	var blows []Fault
 	for _, i := range d.Perm(plan.Nodes) {
-		node := Role(hostName(i + 1))
+		node := Role(HostName(i + 1))
 		if d.chance(0.3) { // one that is down holds the level back
-			blows = append(blows, Fault{Kind: Crash, Target: node, After: drawer.span() / 2, For: drawer.span()})
+			blows = append(blows, Fault{Kind: Crash, Target: node, After: drawer.drawDuration() / 2, For: drawer.drawDuration()})
 		} else {
-			blows = append(blows, Fault{Kind: Upgrade, Target: node, After: drawer.span() / 2, For: d.between(0, 200*time.Millisecond)})
+			blows = append(blows, Fault{Kind: Upgrade, Target: node, After: drawer.drawDuration() / 2, For: d.duration(0, 200*time.Millisecond)})
 		}
 	}
 	plan.Faults = append(plan.Faults, chain(blows))
 	for i := range plan.Nodes {
-		plan.Faults = append(plan.Faults, Fault{Kind: Upgrade, Target: Role(hostName(i + 1)), After: plan.Duration*2/3 + drawer.span()/4})
+		plan.Faults = append(plan.Faults, Fault{Kind: Upgrade, Target: Role(HostName(i + 1)), After: plan.Duration*2/3 + drawer.drawDuration()/4})
 	}
 }

@@ -5,33 +5,33 @@ import (
 	"slices"
 	"time"
 
-	"quipu/core/guard"
+	"quipu/core/base/guard"
 )
 
 // The marks after which a fault is most likely to matter. Any other mark is
 // aimed at too, but less often.
 const (
-	markLeads      = "replica: a replica starts to lead"
-	markGrows      = "replica: a leader proposes a larger ISR"
-	markShrinks    = "replica: a leader proposes a smaller ISR"
-	markCuts       = "replica: a follower cuts its tail"
-	markDecided    = "txn: a transaction is decided"
-	markPointWaits = "log: a recovery point waits for its sync"
-	markRolls      = "log: a segment was closed"
+	markBecomesLeader         = "replica: a replica starts to lead"
+	markExpandsISR            = "replica: a leader proposes a larger ISR"
+	markShrinksISR            = "replica: a leader proposes a smaller ISR"
+	markTruncates             = "replica: a follower cuts its tail"
+	markTxnDecided            = "txn: a transaction is decided"
+	markRecoveryPointUnsynced = "log: a recovery point waits for its sync"
+	markSegmentRolled         = "log: a segment was closed"
 )
 
 // faultDrawer draws one seed's faults. Faults come in episodes: a first blow at
 // some time or mark, and then a few more to the same partition while it reels.
 type faultDrawer struct {
 	dice
-	plan   *Plan
-	timing timing
+	plan     *Plan
+	timeouts timeouts
 	// kinds and targets are this seed's swarm: the others do not occur in it.
 	kinds   []Kind
 	targets []Role
-	// aimed is the share of episodes that wait for one of the marks.
-	aimed float64
-	marks []*guard.Mark
+	// markShare is the share of episodes that wait for one of the marks.
+	markShare float64
+	marks     []*guard.Mark
 	// partition is the one that the present episode is about.
 	partition int
 }
@@ -46,8 +46,8 @@ var kindChances = []weighted[Kind]{
 	{LoseLogs, 3}, {LoseMeta, 3}, {LosePartition, 3}, {LoseSegment, 3}, {CutShort, 3}, {CutRaft, 3}, {Repair, 2}, {Stray, 2},
 }
 
-func drawFaults(random *rand.Rand, plan *Plan, f *focus, t timing) []Fault {
-	d := &faultDrawer{dice: dice{random}, plan: plan, timing: t}
+func drawFaults(random *rand.Rand, plan *Plan, f *focus, t timeouts) []Fault {
+	d := &faultDrawer{dice: dice{random}, plan: plan, timeouts: t}
 	if d.chance(0.04) {
 		return nil
 	}
@@ -62,20 +62,20 @@ func drawFaults(random *rand.Rand, plan *Plan, f *focus, t timing) []Fault {
 			return plan.Nodes == 1 && slices.Contains([]Kind{Isolate, Split, HoldControl, HoldReplication, HoldTransactions, HoldLarge, HoldDials, Misdirect, Wipe, Flip, FlipRaft}, kind)
 		})
 	}
-	d.marks = slices.DeleteFunc(guard.Marks(), func(mark *guard.Mark) bool { return !f.aimsAt(mark.Name) })
+	d.marks = slices.DeleteFunc(guard.Marks(), func(mark *guard.Mark) bool { return !f.targetsMark(mark.Name) })
 	d.targets = []Role{Leader, Leader, Leader, AnyNode}
 	for _, role := range []Role{Leader, Follower, Follower, Outsider, Controller, Same} {
 		if plan.Nodes > 1 && d.chance(0.7) {
 			d.targets = append(d.targets, role)
 		}
 	}
-	d.aimed = oneOf(d.dice, 0, 0.3, 0.6)
-	styles := []style{flurry}
+	d.markShare = oneOf(d.dice, 0, 0.3, 0.6)
+	styles := []episode{randomFaults}
 	if f == &recoveryFocus {
-		styles = append(styles, blackout, salvage)
+		styles = append(styles, clusterPowerLoss, outageWithDamage)
 	}
 	if plan.Nodes > 1 {
-		styles = oneOf(d.dice, f.styles, []style{oneOf(d.dice, f.styles...)})
+		styles = oneOf(d.dice, f.episodes, []episode{oneOf(d.dice, f.episodes...)})
 	}
 	faults := make([]Fault, oneOf(d.dice, 2, 3, 4, 6))
 	if !f.narrow {
@@ -86,7 +86,7 @@ func drawFaults(random *rand.Rand, plan *Plan, f *focus, t timing) []Fault {
 		faults[i] = chain(oneOf(d.dice, styles...)(d))
 		// The episodes are spread over the run, and may overlap.
 		slot := time.Duration(plan.Duration) / time.Duration(len(faults)+1)
-		faults[i].After = d.between(time.Duration(i)*slot+slot/4, time.Duration(i+1)*slot+slot/4)
+		faults[i].After = d.duration(time.Duration(i)*slot+slot/4, time.Duration(i+1)*slot+slot/4)
 	}
 	if d.chance(0.1) || f == &retryFocus && d.chance(0.6) {
 		// Clients far away have several requests in flight when the answer changes.
@@ -105,45 +105,45 @@ func chain(blows []Fault) Fault {
 
 func (d *faultDrawer) anyMark() string { return oneOf(d.dice, d.marks...).Name }
 
-func (d *faultDrawer) aim(f *Fault, mark string) {
+func (d *faultDrawer) waitForMark(f *Fault, mark string) {
 	f.Mark, f.Delay = mark, oneOf(d.dice, 0, 0, d.roundTrips())
 }
 
 func (d *faultDrawer) roundTrips() Duration {
-	return d.between(0, 10*time.Duration(d.plan.Hardware.Latency+d.plan.Hardware.Disk))
+	return d.duration(0, 10*time.Duration(d.plan.Hardware.Latency+d.plan.Hardware.Disk))
 }
 
-func (d *faultDrawer) link(kind Kind, from, to Role) Fault {
-	return Fault{Kind: kind, Target: from, Other: to, Partition: d.partition, Pick: d.IntN(12), For: d.span()}
+func (d *faultDrawer) baseFault(kind Kind, from, to Role) Fault {
+	return Fault{Kind: kind, Target: from, Other: to, Partition: d.partition, Pick: d.IntN(12), For: d.drawDuration()}
 }
 
-// gap is the time from one blow to the next: none, a few round trips, or about
+// drawGap is the time from one blow to the next: none, a few round trips, or about
 // when something times out or the first blow ends.
-func (d *faultDrawer) gap(last *Fault) Duration {
+func (d *faultDrawer) drawGap(last *Fault) Duration {
 	switch d.IntN(6) {
 	case 0:
 		return 0
 	case 1:
 		return d.roundTrips()
 	case 2:
-		return last.For + d.between(0, 100*time.Millisecond)
+		return last.For + d.duration(0, 100*time.Millisecond)
 	case 3:
-		return d.between(0, time.Duration(last.For))
+		return d.duration(0, time.Duration(last.For))
 	default:
-		return d.span()
+		return d.drawDuration()
 	}
 }
 
-// span is a time that is short of, near, or well past one of the cluster's timeouts.
-func (d *faultDrawer) span() Duration {
-	scale := oneOf(d.dice, 20*time.Millisecond, 300*time.Millisecond, d.timing.election, d.timing.session, d.timing.session, d.timing.lag)
-	return d.between(scale/4, scale*5/2)
+// drawDuration is a time that is short of, near, or well past one of the cluster's timeouts.
+func (d *faultDrawer) drawDuration() Duration {
+	scale := oneOf(d.dice, 20*time.Millisecond, 300*time.Millisecond, d.timeouts.election, d.timeouts.session, d.timeouts.session, d.timeouts.lag)
+	return d.duration(scale/4, scale*5/2)
 }
 
-func (d *faultDrawer) fault(kind Kind, target Role) Fault {
-	f := d.link(kind, target, "")
+func (d *faultDrawer) drawFault(kind Kind, target Role) Fault {
+	f := d.baseFault(kind, target, "")
 	if findKind(f.Kind).link {
-		d.drawLink(&f)
+		d.drawLinkEnds(&f)
 	}
 	switch f.Kind {
 	case Crash, PowerLoss:
@@ -164,7 +164,7 @@ func (d *faultDrawer) fault(kind Kind, target Role) Fault {
 	case HoldLarge:
 		f.Amount = oneOf(d.dice, 200, 600)
 	case Stutter:
-		f.Amount = int(d.timing.session.Milliseconds()) * 3 / 4
+		f.Amount = int(d.timeouts.session.Milliseconds()) * 3 / 4
 	case FullDisk:
 		f.Amount = oneOf(d.dice, 0, 300, 5000)
 	case DiskError:
@@ -183,7 +183,7 @@ func (d *faultDrawer) fault(kind Kind, target Role) Fault {
 	return f
 }
 
-func (d *faultDrawer) drawLink(f *Fault) {
+func (d *faultDrawer) drawLinkEnds(f *Fault) {
 	f.Other = oneOf(d.dice, Follower, Follower, Leader, Controller, Controller, AnyNode, AllNodes, Client, Client)
 	if d.plan.Nodes == 1 {
 		f.Other = Client

@@ -36,13 +36,13 @@ func (b blow) misdirect() bool {
 
 func (b blow) breakLinks() {
 	for _, other := range b.nodes {
-		b.network.Break(b.from, other.Name())
+		b.network.ResetConnections(b.from, other.Name())
 	}
 }
 
 func (b blow) freezeDisk() bool {
 	b.node.DiskFrozen = true
-	b.afterwards(func() { b.node.MendDisk(time.Duration(b.plan.Hardware.Disk)) })
+	b.afterwards(func() { b.node.RestoreDisk(time.Duration(b.plan.Hardware.Disk)) })
 	return true
 }
 

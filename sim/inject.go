@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"quipu/core/guard"
+	"quipu/core/base/guard"
 	"quipu/invariants"
 	"quipu/net/simnet"
 )
@@ -67,7 +67,7 @@ func (in *injector) strike(f Fault, same string) {
 	kind := findKind(f.Kind)
 	b := blow{injector: in, Fault: f}
 	var partition invariants.PartitionState
-	if all := in.replicas.Latest().Partitions; len(all) > 0 {
+	if all := in.replicas.LatestMetadata().Partitions; len(all) > 0 {
 		partition = all[f.Partition%len(all)]
 		b.partition = partition.ID
 	}
@@ -93,7 +93,7 @@ func (in *injector) strike(f Fault, same string) {
 
 func (b blow) record() {
 	b.result.Faults[b.Kind]++
-	if !b.world.Observed() {
+	if !b.world.Tracing() {
 		return
 	}
 	text := fmt.Sprintf("%s of %s", b.Kind, b.from)
@@ -106,7 +106,7 @@ func (b blow) record() {
 	if b.Amount != 0 {
 		text += fmt.Sprintf(", amount %d", b.Amount)
 	}
-	b.world.Note("fault", "%s", text)
+	b.world.Tracef("fault", "%s", text)
 	b.draw()
 }
 
@@ -162,7 +162,7 @@ func (in *injector) nodeNamed(name string) *node {
 // run out by themselves.
 func (in *injector) heal() {
 	in.calm, in.healed = true, true
-	in.world.Note("fault", "everything is healed")
+	in.world.Tracef("fault", "everything is healed")
 	in.network.Heal()
 	for _, n := range in.nodes {
 		n.heal()
@@ -173,7 +173,7 @@ func (in *injector) heal() {
 // nodes. No cluster can know whom its clients cannot reach.
 func (in *injector) healInPart() {
 	in.calm = true
-	in.world.Note("fault", "all but the neglected nodes are healed")
+	in.world.Tracef("fault", "all but the neglected nodes are healed")
 	in.network.HealWhere(func(from, to string) bool {
 		a, b := in.nodeNamed(from), in.nodeNamed(to)
 		return a == nil || b == nil || !a.neglected && !b.neglected
@@ -186,7 +186,7 @@ func (in *injector) healInPart() {
 }
 
 func (n *node) heal() {
-	n.MendDisk(time.Duration(n.run.plan.Hardware.Disk))
+	n.RestoreDisk(time.Duration(n.run.plan.Hardware.Disk))
 	n.Disk().SetCapacity(0)
 	n.Disk().Fail(0, 0)
 	n.diskFull, n.downTime = false, 0
@@ -199,14 +199,14 @@ func (n *node) mayFail(isSync bool, path string) bool {
 	if isSync && n.segmentsOnly && !strings.HasSuffix(path, ".log") {
 		return false
 	}
-	if p, ok := partitionAt(path, n.run.replicas.Latest().Partitions); ok && isSync {
-		if !n.run.replicas.Survives(n.id, invariants.FailedSync, p) {
+	if p, ok := partitionAt(path, n.run.replicas.LatestMetadata().Partitions); ok && isSync {
+		if !n.run.replicas.MustSurvive(n.id, invariants.FailedSync, p) {
 			return false
 		}
-		n.run.replicas.Harmed(n.id, invariants.FailedSync, p)
+		n.run.replicas.Damaged(n.id, invariants.FailedSync, p)
 		n.run.clients.ExpectDamage()
 	}
 	n.diskFailed = true
-	n.run.world.Note("fault", "an operation on %s of %s fails", path, n.Name())
+	n.run.world.Tracef("fault", "an operation on %s of %s fails", path, n.Name())
 	return true
 }

@@ -15,8 +15,8 @@ import (
 
 // Limits on a plan's file.
 const (
-	// MaxPlanBytes bounds a plan's file. A generated one has a few thousand bytes.
-	MaxPlanBytes    = 1 << 20
+	// MaxFileBytes bounds a plan's file. A generated one has a few thousand bytes.
+	MaxFileBytes    = 1 << 20
 	maxLineBytes    = 16 << 10
 	maxPlanFaults   = 10_000
 	maxPlanClients  = 200
@@ -24,13 +24,13 @@ const (
 	maxKnob         = 10_000_000
 )
 
-// usualHardware is that of a plan whose file names none.
-var usualHardware = Hardware{
+// defaultHardware is that of a plan whose file names none.
+var defaultHardware = Hardware{
 	Latency: Duration(500 * time.Microsecond), Disk: Duration(100 * time.Microsecond), Turn: Duration(100 * time.Microsecond), Window: 1 << 20,
 }
 
-// Kept is a plan in a file, with what it is kept for.
-type Kept struct {
+// File is a plan in a file, with what it is kept for.
+type File struct {
 	// About is for people: the bug that the plan found, or the lesson that it teaches.
 	About string
 	// Without names the safeguards that were off, and Breaks the promise that was
@@ -44,31 +44,31 @@ type Kept struct {
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-// ReadKept reads and checks a plan's file.
-func ReadKept(r io.Reader) (*Kept, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxPlanBytes+1))
+// ReadFile reads and checks a plan's file.
+func ReadFile(r io.Reader) (*File, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxFileBytes+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(text) > MaxPlanBytes {
-		return nil, fmt.Errorf("a plan has at most %d bytes", MaxPlanBytes)
+	if len(text) > MaxFileBytes {
+		return nil, fmt.Errorf("a plan has at most %d bytes", MaxFileBytes)
 	}
 	if bytes.IndexByte(text, 0) >= 0 {
 		return nil, errors.New("it is not text in UTF-8")
 	}
-	return parsePlan(lineEnds.Replace(string(text)))
+	return parseFile(lineEnds.Replace(string(text)))
 }
 
-// Missed names the marks that the plan is kept for and a run did not reach.
-func (k *Kept) Missed(r Result) []string {
+// MissedMarks names the marks that the plan is kept for and a run did not reach.
+func (k *File) MissedMarks(r Result) []string {
 	return slices.DeleteFunc(slices.Clone(k.Reaches), func(mark string) bool { return r.Marks[mark] > 0 })
 }
 
 // Replace puts a smaller plan in the place of the kept one. It is then kept for
 // the marks that its run reached, of the earlier ones and those that its faults wait for.
-func (k *Kept) Replace(smaller Shrunk) {
+func (k *File) Replace(smaller Shrunk) {
 	marks := k.Reaches
-	for _, f := range everyFault(smaller.Plan.Faults) {
+	for _, f := range FlattenFaults(smaller.Plan.Faults) {
 		marks = append(marks, f.Mark)
 	}
 	slices.Sort(marks)

@@ -3,7 +3,7 @@ package sim
 import (
 	"time"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 	"quipu/disk/simdisk"
 	"quipu/invariants"
 )
@@ -147,7 +147,7 @@ func (b blow) milliseconds() time.Duration {
 func (b blow) afterwards(f func()) {
 	b.world.After(b.lasts(), func() {
 		if !b.healed {
-			b.world.Note("fault", "%s of %s ends", b.Kind, b.from)
+			b.world.Tracef("fault", "%s of %s ends", b.Kind, b.from)
 			f()
 		}
 	})
@@ -175,10 +175,10 @@ func (b blow) cutPower() bool {
 		if b.node.synced {
 			return b.node.end(b.node.PowerOff, b.lasts())
 		}
-		return (b.plan.Reckless || b.replicas.Survives(b.node.id, invariants.PowerCut)) && b.node.end(func() {
+		return (b.plan.Reckless || b.replicas.MustSurvive(b.node.id, invariants.PowerCut)) && b.node.end(func() {
 			b.node.PowerOff()
-			b.replicas.Unrecorded(b.node.id)
-			b.replicas.Harmed(b.node.id, invariants.PowerCut)
+			b.replicas.RecoveryPointsMayBeLost(b.node.id)
+			b.replicas.Damaged(b.node.id, invariants.PowerCut)
 		}, b.lasts())
 	})
 }
@@ -215,8 +215,8 @@ func (b blow) cut(from, to string) {
 	b.network.Cut(from, to)
 	b.world.After(b.lasts(), func() {
 		if b.cuts[link]--; b.cuts[link] == 0 && !b.healed {
-			b.world.Note("fault", "the link from %s to %s is mended", from, to)
-			b.network.Mend(from, to)
+			b.world.Tracef("fault", "the link from %s to %s is mended", from, to)
+			b.network.Uncut(from, to)
 		}
 	})
 }
@@ -238,7 +238,7 @@ func (b blow) delay() bool {
 }
 
 func (b blow) reset() bool {
-	b.network.Break(b.from, b.to)
+	b.network.ResetConnections(b.from, b.to)
 	return true
 }
 
@@ -273,7 +273,7 @@ func (b blow) refuse() bool {
 
 func (b blow) slowDisk() bool {
 	b.node.DiskTime = b.milliseconds()
-	b.afterwards(func() { b.node.MendDisk(time.Duration(b.plan.Hardware.Disk)) })
+	b.afterwards(func() { b.node.RestoreDisk(time.Duration(b.plan.Hardware.Disk)) })
 	return true
 }
 
@@ -289,7 +289,7 @@ func (b blow) fillDisk() bool {
 }
 
 func (b blow) failDisk() bool {
-	b.node.Disk().Fail(simdisk.Read|simdisk.Write|simdisk.Name|simdisk.Look, max(b.Amount, 1))
+	b.node.Disk().Fail(simdisk.Read|simdisk.Write|simdisk.Name|simdisk.Stat, max(b.Amount, 1))
 	return true
 }
 
@@ -300,7 +300,7 @@ func (b blow) failSync() bool {
 }
 
 func (b blow) flip() bool {
-	return b.replicas.Flip(b.node.id, b.partition, b.Amount, func(segment string, position int) {
+	return b.replicas.FlipBit(b.node.id, b.partition, b.Amount, func(segment string, position int) {
 		b.clients.ExpectDamage()
 		b.node.invert(b.node.storage.folder(b.partition).path+"/"+segment, position)
 	})
@@ -317,7 +317,7 @@ func (b blow) upgrade() bool {
 
 func (b blow) jumpClock() bool {
 	// The jump may fall in the middle of a turn, in which the broker has already read its clock.
-	b.replicas.Clock(b.node.Wall())
+	b.replicas.ObserveClock(b.node.Wall())
 	b.node.ShiftWall(b.milliseconds())
 	return true
 }

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"quipu/core/base/ids"
 	"quipu/core/env"
-	"quipu/core/ids"
 	"quipu/invariants"
 )
 
@@ -17,21 +17,21 @@ const (
 )
 
 // drawNeglect may leave a node out of the first healing, with faults that last through it.
-func drawNeglect(d dice, plan *Plan, t timing) {
+func drawNeglect(d dice, plan *Plan, t timeouts) {
 	if plan.Nodes < 3 || len(plan.Faults) == 0 || !d.chance(neglectShare) {
 		return
 	}
-	drawer := &faultDrawer{dice: d, plan: plan, timing: t, partition: d.IntN(16)}
+	drawer := &faultDrawer{dice: d, plan: plan, timeouts: t, partition: d.IntN(16)}
 	for range 1 + d.IntN(max(plan.Voters/2, 1)) {
-		blows := []Fault{drawer.link(Neglect, oneOf(d, Leader, Leader, Controller, AnyNode), "")}
-		blows[0].After, blows[0].For = max(plan.Duration-d.between(time.Millisecond, time.Second), 0), 0
+		blows := []Fault{drawer.baseFault(Neglect, oneOf(d, Leader, Leader, Controller, AnyNode), "")}
+		blows[0].After, blows[0].For = max(plan.Duration-d.duration(time.Millisecond, time.Second), 0), 0
 		kinds := []Kind{Crash, PowerLoss, Isolate, Refuse, FullDisk, FreezeDisk, Cut, OneWay, OneWay, HoldControl, HoldReplication, HoldLarge, HoldDials, HoldDials, Misdirect}
 		count := oneOf(d, 1, 1, 2)
 		if d.chance(0.07) { // It comes alone: the node runs for only a twentieth of ProgressTime, too little to find a second fault.
 			kinds, count = []Kind{Stutter}, 1
 		}
 		for range count {
-			f := drawer.fault(oneOf(d, kinds...), Same)
+			f := drawer.drawFault(oneOf(d, kinds...), Same)
 			if f.For = Duration(3 * ProgressTime); f.Kind == Stutter { // slow, but never slow enough to be dropped for lagging
 				f.Amount = min(f.Amount, int(t.lag.Milliseconds())*3/4)
 			}
@@ -61,7 +61,7 @@ func (r *run) healInPart() {
 	if r.failed() || !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.neglected }) {
 		return
 	}
-	healing := invariants.Healing{Voters: r.plan.Voters}
+	healing := invariants.HealedNodes{Voters: r.plan.Voters}
 	for _, n := range r.nodes {
 		if !n.neglected {
 			healing.Nodes = append(healing.Nodes, n.id)
@@ -72,17 +72,17 @@ func (r *run) healInPart() {
 	}
 	healing.Voting -= r.injector.votesOutstanding() // Each needs a majority of the others to get its vote back.
 	r.injector.healInPart()
-	r.clients.Probe(r.nodes[slices.IndexFunc(r.nodes, func(n *node) bool { return n.neglected })].Address(env.ClientPort))
+	r.clients.StartProbe(r.nodes[slices.IndexFunc(r.nodes, func(n *node) bool { return n.neglected })].Address(env.ClientPort))
 	stuck := func(p invariants.PartitionState) bool {
 		return r.clients.AwaitsProbe(p.Name) && healing.Excuse(&p) == invariants.NoExcuse
 	}
 	r.awaitProgress(stuck)
-	for _, p := range r.replicas.Latest().Partitions {
+	for _, p := range r.replicas.LatestMetadata().Partitions {
 		if stuck(p) {
 			r.violate(invariants.PromiseLive, "%s has taken none in the %v since nodes %v were healed (leader %d, ISR %v of %v, eligible %v, controller %d)",
 				p.Name, ProgressTime, healing.Nodes, p.Leader, p.ISR, p.Replicas, p.Eligible, r.controller)
 		} else if r.clients.AwaitsProbe(p.Name) {
-			r.world.Note("checker", "%s need take no writes: %s", p.Name, healing.Excuse(&p))
+			r.world.Tracef("checker", "%s need take no writes: %s", p.Name, healing.Excuse(&p))
 			r.result.Excuses[healing.Excuse(&p)]++
 		}
 	}
@@ -97,16 +97,16 @@ func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) {
 	const beforeWatch, watch = 4 * time.Second, 4 * time.Second
 	none := func() bool {
 		r.giveUpOnDamage()
-		return !slices.ContainsFunc(r.replicas.Latest().Partitions, stuck)
+		return !slices.ContainsFunc(r.replicas.LatestMetadata().Partitions, stuck)
 	}
 	if r.await(none, beforeWatch) {
 		return
 	}
-	strains := map[ids.Partition]invariants.Strain{}
+	strains := map[ids.Partition]invariants.OverloadDetector{}
 	look := func() bool {
-		for _, p := range r.replicas.Latest().Partitions {
+		for _, p := range r.replicas.LatestMetadata().Partitions {
 			strain := strains[p.ID]
-			strain.Look(r.world.Now(), &p, r.replicas.CommittedEnd(p.ID), r.replicas.WrittenEnd(p.ID))
+			strain.Observe(r.world.Now(), &p, r.replicas.HighWatermark(p.ID), r.replicas.LeaderLogEndOffset(p.ID))
 			strains[p.ID] = strain
 		}
 		return none()
@@ -115,22 +115,22 @@ func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) {
 		return
 	}
 	backlogs := map[ids.Partition]ids.Offset{}
-	for _, p := range r.replicas.Latest().Partitions {
+	for _, p := range r.replicas.LatestMetadata().Partitions {
 		if strain := strains[p.ID]; stuck(p) && strain.Overloaded() {
-			r.world.Note("checker", "%s has outrun its followers: its producers pause", p.Name)
-			r.clients.Ease(p.Name)
-			backlogs[p.ID] = r.replicas.WrittenEnd(p.ID)
+			r.world.Tracef("checker", "%s has outrun its followers: its producers pause", p.Name)
+			r.clients.PauseProducers(p.Name)
+			backlogs[p.ID] = r.replicas.LeaderLogEndOffset(p.ID)
 		}
 	}
 	// copied grows for as long as some backlog is being committed.
 	copied := func() (sum ids.Offset) {
 		for id, end := range backlogs {
-			sum += min(r.replicas.CommittedEnd(id), end)
+			sum += min(r.replicas.HighWatermark(id), end)
 		}
 		return sum
 	}
 	r.await(none, ProgressTime-beforeWatch-2*watch)
 	for before := copied(); !r.await(none, watch) && copied() > before; before = copied() {
-		r.world.Note("checker", "followers are still copying a backlog")
+		r.world.Tracef("checker", "followers are still copying a backlog")
 	}
 }

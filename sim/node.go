@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"quipu/core"
+	"quipu/core/base/feature"
+	"quipu/core/base/guard"
+	"quipu/core/base/ids"
 	"quipu/core/env"
-	"quipu/core/feature"
-	"quipu/core/guard"
-	"quipu/core/ids"
 	"quipu/disk/simdisk"
 	"quipu/invariants"
 	"quipu/sim/world"
@@ -64,7 +64,7 @@ type life struct {
 }
 
 func newNode(r *run, id int) *node {
-	n := &node{Machine: r.world.AddMachine(hostName(id)), run: r, id: ids.Node(id), synced: true}
+	n := &node{Machine: r.world.AddMachine(HostName(id)), run: r, id: ids.Node(id), synced: true}
 	n.DiskTime, n.TurnTime = time.Duration(r.plan.Hardware.Disk), time.Duration(r.plan.Hardware.Turn)
 	n.storage = newStorage(n.Disk())
 	n.AfterTurn = n.watch
@@ -81,7 +81,7 @@ func (n *node) boot() {
 	n.boots++
 	boot := n.boots
 	n.life, n.synced = life{diskFailed: n.diskFull, told: map[ids.Partition]told{}, toldMarks: map[*guard.Mark]time.Duration{}}, false
-	r.world.Note(n.Name(), "starts")
+	r.world.Tracef(n.Name(), "starts")
 	e := n.Boot()
 	config := core.Config{
 		Node: n.id, ClientAddress: n.Address(env.ClientPort), Settings: n.settings(), Ready: func() { n.served = n.served || n.boots == boot },
@@ -110,9 +110,9 @@ func (n *node) boot() {
 // end ends the process, if there is one, by calling how. Another starts after downTime.
 func (n *node) end(how func(), downTime time.Duration) bool {
 	if n.Up() {
-		n.run.replicas.Stopped(n.id)
+		n.run.replicas.NodeStopped(n.id)
 		if n.diskFailed {
-			n.run.replicas.Unrecorded(n.id)
+			n.run.replicas.RecoveryPointsMayBeLost(n.id)
 		}
 	}
 	how()
@@ -140,23 +140,23 @@ func (n *node) stop(downTime time.Duration, cutPower bool) bool {
 func (n *node) exited(err error) {
 	switch {
 	case err != nil && n.diskFailed, n.wasRemoved(err):
-		n.run.world.Note(n.Name(), "exits: %v", err)
+		n.run.world.Tracef(n.Name(), "exits: %v", err)
 		n.end(n.Crash, restartTime)
 	case err != nil && n.isTooOldToJoin():
-		n.run.world.Note(n.Name(), "is upgraded, since it cannot join: %v", err)
+		n.run.world.Tracef(n.Name(), "is upgraded, since it cannot join: %v", err)
 		n.upgraded = true
 		n.end(n.Crash, restartTime)
 	case err != nil && n.mendFolder != nil && !n.registered:
-		n.run.world.Note(n.Name(), "refuses to start: %v", err)
+		n.run.world.Tracef(n.Name(), "refuses to start: %v", err)
 		n.end(n.crashAndMend, restartTime)
 	case n.stopping && !n.served:
 		// It does not answer for what an earlier process left unsynced or half done.
-		n.run.world.Note(n.Name(), "has stopped before it served, with the error %v", err)
+		n.run.world.Tracef(n.Name(), "has stopped before it served, with the error %v", err)
 		n.end(n.Crash, n.downTime)
 	case err != nil || !n.stopping:
 		n.run.violate(PromiseStaysUp, "node %d exits, though its disk is sound: %v", n.id, err)
 	default:
-		n.run.world.Note(n.Name(), "has stopped")
+		n.run.world.Tracef(n.Name(), "has stopped")
 		n.synced = true
 		if n.cutPower {
 			n.end(n.PowerOff, n.downTime)
@@ -168,7 +168,7 @@ func (n *node) exited(err error) {
 
 // isTooOldToJoin reports that the node has yet to be upgraded, and is none that the cluster had to wait for.
 func (n *node) isTooOldToJoin() bool {
-	latest := n.run.replicas.Latest()
+	latest := n.run.replicas.LatestMetadata()
 	member := slices.ContainsFunc(latest.Nodes, func(state invariants.NodeState) bool { return state.ID == n.id })
-	return n.settings().MaxFeatureLevel < int(feature.Highest) && !latest.Initial && !member
+	return n.settings().MaxFeatureLevel < int(feature.Highest) && !latest.InitialFeatureLevel && !member
 }

@@ -12,9 +12,9 @@ import (
 func Record(plan *Plan, options Options) (Result, *report.Timeline, error) {
 	recorder, trace := report.NewRecorder(), options.Trace
 	var last time.Duration
-	options.recorder, options.Trace = recorder, func(e world.Entry) {
+	options.recorder, options.Trace = recorder, func(e world.TraceEntry) {
 		last = e.At
-		recorder.Note(e)
+		recorder.RecordTrace(e)
 		if trace != nil {
 			trace(e)
 		}
@@ -31,7 +31,7 @@ func Record(plan *Plan, options Options) (Result, *report.Timeline, error) {
 // drawStart shows the recorder, if there is one, the nodes and the clients.
 func (r *run) drawStart() {
 	if recorder := r.options.recorder; recorder != nil {
-		r.clients.Observe = recorder.Request
+		r.clients.Observe = recorder.RecordRequest
 		for _, n := range r.nodes {
 			n.draw()
 		}
@@ -41,8 +41,8 @@ func (r *run) drawStart() {
 // draw shows the recorder, if there is one, the node as it is now.
 func (n *node) draw() {
 	if r := n.run; r.options.recorder != nil {
-		r.options.recorder.Metadata(r.world.Now(), r.replicas.Latest())
-		r.options.recorder.Node(r.world.Now(), report.Node{
+		r.options.recorder.RecordMetadata(r.world.Now(), r.replicas.LatestMetadata())
+		r.options.recorder.RecordNode(r.world.Now(), report.Node{
 			ID: n.id, Up: n.Up(), Controller: n.controller == n.id, Replicas: n.states, Storage: n.storage,
 		})
 	}
@@ -57,7 +57,7 @@ func (b blow) draw() {
 	end := now + b.lasts()
 	instant := []Kind{Crash, PowerLoss, Stop, Upgrade, Backup, Break, DiskError, SyncError, Flip, Spoil, FlipRaft, ClockJump}
 	switch {
-	case slices.Contains(instant, b.Kind) || slices.Contains(folderHarms, b.Kind):
+	case slices.Contains(instant, b.Kind) || slices.Contains(dataDirFaults, b.Kind):
 		end = now // The time for which a node is down shows in its lane.
 	case b.Kind == Pause || b.Kind == Stall: // Healing does not end these.
 	default:
@@ -66,7 +66,7 @@ func (b blow) draw() {
 	if b.to != "" {
 		text += " to " + b.to
 	}
-	b.options.recorder.Fault(b.from, now, end, text)
+	b.options.recorder.RecordFault(b.from, now, end, text)
 	if b.node != nil {
 		b.node.draw()
 	}

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"quipu/core/guard"
-	"quipu/core/settings"
+	"quipu/core/base/guard"
+	"quipu/core/base/settings"
 	"quipu/sim/workload"
 )
 
@@ -167,10 +167,10 @@ func (p *Plan) checkFaults(faults []Fault) error {
 
 func (p *Plan) hasRole(role Role) bool {
 	number, err := strconv.Atoi(strings.TrimPrefix(string(role), "n"))
-	return slices.Contains(roles, role) || err == nil && string(role) == hostName(number) && 1 <= number && number <= p.Nodes
+	return slices.Contains(roles, role) || err == nil && string(role) == HostName(number) && 1 <= number && number <= p.Nodes
 }
 
-func hostName(node int) string { return "n" + strconv.Itoa(node) }
+func HostName(node int) string { return "n" + strconv.Itoa(node) }
 
 func findMark(name string) *guard.Mark {
 	for _, mark := range guard.Marks() {

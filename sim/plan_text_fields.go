@@ -43,25 +43,25 @@ func isWord(t reflect.Type) bool {
 
 func isList(t reflect.Type) bool { return t.Kind() == reflect.Slice && isWord(t.Elem()) }
 
-// pairs writes each field after a space.
-func pairs(fields []field) string {
+// formatFields writes each field after a space.
+func formatFields(fields []field) string {
 	var text strings.Builder
 	for _, f := range fields {
 		if !f.optional || !f.value.IsZero() {
-			fmt.Fprintf(&text, " %s=%s", f.name, quoted(format(f.value)))
+			fmt.Fprintf(&text, " %s=%s", f.name, quoteIfNeeded(formatValue(f.value)))
 		}
 	}
 	return text.String()
 }
 
-func format(v reflect.Value) string {
+func formatValue(v reflect.Value) string {
 	switch {
 	case isWord(v.Type()):
 		return fmt.Sprint(v)
 	case isList(v.Type()):
 		items := make([]string, v.Len())
 		for i := range items {
-			items[i] = format(v.Index(i))
+			items[i] = formatValue(v.Index(i))
 		}
 		return strings.Join(items, ",")
 	}
@@ -69,17 +69,17 @@ func format(v reflect.Value) string {
 	return string(text)
 }
 
-func mapPairs[V any](m map[string]V) (words []string) {
+func formatMap[V any](m map[string]V) (words []string) {
 	for _, name := range slices.Sorted(maps.Keys(m)) {
-		words = append(words, quoted(name)+"="+quoted(fmt.Sprint(m[name])))
+		words = append(words, quoteIfNeeded(name)+"="+quoteIfNeeded(fmt.Sprint(m[name])))
 	}
 	return words
 }
 
-// setFields reads what [pairs] wrote.
-func setFields(fields []field, words []string) error {
+// parseFields reads what [pairs] wrote.
+func parseFields(fields []field, words []string) error {
 	given := map[string]string{}
-	if err := setPairs(&given, words); err != nil {
+	if err := parseMap(&given, words); err != nil {
 		return err
 	}
 	var names []string
@@ -99,8 +99,8 @@ func setFields(fields []field, words []string) error {
 	return nil
 }
 
-// setPairs reads what [mapPairs] wrote.
-func setPairs[V any](m *map[string]V, words []string) error {
+// parseMap reads what [formatMap] wrote.
+func parseMap[V any](m *map[string]V, words []string) error {
 	for _, word := range words {
 		name, text, ok := strings.Cut(word, "=")
 		if !ok {
@@ -158,8 +158,8 @@ func parseInto(v reflect.Value, text string) error {
 	return nil
 }
 
-// quoted puts text in quotes if [splitWords] would not otherwise give it back.
-func quoted(text string) string {
+// quoteIfNeeded puts text in quotes if [splitWords] would not otherwise give it back.
+func quoteIfNeeded(text string) string {
 	inQuotes := strconv.Quote(text)
 	if text == "" || inQuotes != `"`+text+`"` || strings.ContainsAny(text, " #") || strings.TrimRight(text, ",:") != text {
 		return inQuotes

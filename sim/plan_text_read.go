@@ -7,22 +7,22 @@ import (
 	"strings"
 	"unicode"
 
-	"quipu/core/guard"
+	"quipu/core/base/guard"
 	"quipu/sim/workload"
 )
 
-// planReader reads a plan's file line by line.
-type planReader struct {
-	kept Kept
-	// set takes the words of a "set" line, for the cluster, topic or client above it.
-	set  func(words []string) error
-	once map[string]bool
-	// open holds the last fault and those that it follows.
-	open []openFault
-	// number is that of the line being read.
-	number int
-	// late checks wait for the end, when the nodes and the topics are known.
-	late []lateCheck
+// fileReader reads a plan's file line by line.
+type fileReader struct {
+	file File
+	// setPairs takes the words of a "set" line, for the cluster, topic or client above it.
+	setPairs func(words []string) error
+	seen     map[string]bool
+	// openFaults holds the last fault and those that it follows.
+	openFaults []openFault
+	// lineNumber is that of the line being read.
+	lineNumber int
+	// lineChecks checks wait for the end, when the nodes and the topics are known.
+	lineChecks []lineCheck
 	// faults and replicas count what there is so far.
 	faults, replicas int
 }
@@ -32,38 +32,38 @@ type openFault struct {
 	indent int
 }
 
-// lateCheck judges one line, given the plan without its topics, clients and faults.
-type lateCheck struct {
+// lineCheck judges one line, given the plan without its topics, clients and faults.
+type lineCheck struct {
 	line  int
 	check func(bare Plan) error
 }
 
-func parsePlan(text string) (*Kept, error) {
-	r := planReader{kept: Kept{Plan: &Plan{Hardware: usualHardware}}, once: map[string]bool{}}
+func parseFile(text string) (*File, error) {
+	r := fileReader{file: File{Plan: &Plan{Hardware: defaultHardware}}, seen: map[string]bool{}}
 	for line := range strings.Lines(text) {
-		r.number++
-		if err := r.line(line); err != nil {
-			return nil, fmt.Errorf("line %d: %w", r.number, err)
+		r.lineNumber++
+		if err := r.readLine(line); err != nil {
+			return nil, fmt.Errorf("line %d: %w", r.lineNumber, err)
 		}
 	}
-	if !r.once["cluster"] {
+	if !r.seen["cluster"] {
 		return nil, errors.New(`it has no "cluster" line`)
 	}
-	if err := r.kept.Plan.Check(); err != nil {
-		return nil, r.blame(err)
+	if err := r.file.Plan.Check(); err != nil {
+		return nil, r.locateError(err)
 	}
-	return &r.kept, nil
+	return &r.file, nil
 }
 
-func (r *planReader) later(check func(bare Plan) error) {
-	r.late = append(r.late, lateCheck{r.number, check})
+func (r *fileReader) addLineCheck(check func(bare Plan) error) {
+	r.lineChecks = append(r.lineChecks, lineCheck{r.lineNumber, check})
 }
 
-// blame finds the line that causes a plan's error.
-func (r *planReader) blame(whole error) error {
-	bare := *r.kept.Plan
-	bare.Settings, bare.Hardware, bare.Faults, bare.Workload.Topics, bare.Workload.Clients = nil, usualHardware, nil, nil, nil
-	for _, late := range r.late {
+// locateError finds the line that causes a plan's error.
+func (r *fileReader) locateError(whole error) error {
+	bare := *r.file.Plan
+	bare.Settings, bare.Hardware, bare.Faults, bare.Workload.Topics, bare.Workload.Clients = nil, defaultHardware, nil, nil, nil
+	for _, late := range r.lineChecks {
 		if err := late.check(bare); err != nil && strings.Contains(whole.Error(), err.Error()) {
 			return fmt.Errorf("line %d: %w", late.line, err)
 		}
@@ -71,35 +71,35 @@ func (r *planReader) blame(whole error) error {
 	return whole
 }
 
-func (r *planReader) line(line string) error {
-	if len(line) > maxLineBytes {
+func (r *fileReader) readLine(readLine string) error {
+	if len(readLine) > maxLineBytes {
 		return fmt.Errorf("a line has at most %d bytes", maxLineBytes)
 	}
-	words := strings.Fields(line)
+	words := strings.Fields(readLine)
 	if len(words) > 0 && slices.Contains([]string{"about", "without", "breaks", "reaches"}, words[0]) {
-		return r.note(words[0], strings.Join(words[1:], " "))
+		return r.readPurposeLine(words[0], strings.Join(words[1:], " "))
 	}
-	words, err := splitWords(line)
+	words, err := splitWords(readLine)
 	if err != nil || len(words) == 0 {
 		return err
 	}
 	switch words[0] {
 	case "cluster", "hardware", "topic", "client":
-		return r.part(words[0], words[1:])
+		return r.readDeclaration(words[0], words[1:])
 	case "set":
-		if r.set == nil {
+		if r.setPairs == nil {
 			return errors.New(`"set" stands under a cluster, a topic or a client`)
 		}
-		return r.set(words[1:])
+		return r.setPairs(words[1:])
 	case "at", "then":
-		return r.fault(words, len(line)-len(strings.TrimLeftFunc(line, unicode.IsSpace)))
+		return r.readFault(words, len(readLine)-len(strings.TrimLeftFunc(readLine, unicode.IsSpace)))
 	}
 	return fmt.Errorf("a line starts with about, without, breaks, reaches, cluster, hardware, topic, client, set, at or then, not %.40q", words[0])
 }
 
-// note reads a line that says what the plan is kept for.
-func (r *planReader) note(start, text string) error {
-	switch k := &r.kept; start {
+// readPurposeLine reads a line that says what the plan is kept for.
+func (r *fileReader) readPurposeLine(start, text string) error {
+	switch k := &r.file; start {
 	case "about":
 		if len(k.About) > maxLineBytes {
 			return fmt.Errorf("the lines about a plan have at most %d bytes", maxLineBytes)
@@ -119,43 +119,43 @@ func (r *planReader) note(start, text string) error {
 	return nil
 }
 
-func (r *planReader) part(start string, words []string) error {
-	p := r.kept.Plan
+func (r *fileReader) readDeclaration(start string, words []string) error {
+	p := r.file.Plan
 	if start == "cluster" || start == "hardware" {
-		if r.once[start] {
+		if r.seen[start] {
 			return fmt.Errorf("a plan has one %q line", start)
 		}
-		r.once[start] = true
+		r.seen[start] = true
 	} else if len(words) == 0 || strings.Contains(words[0], "=") {
 		return fmt.Errorf("a %s's name comes first", start)
 	}
 	switch start {
 	case "cluster":
-		r.later(func(bare Plan) error { return bare.Check() })
-		r.set = func(words []string) error {
-			r.later(func(bare Plan) error {
-				_ = setPairs(&bare.Settings, words) // They have been read once.
+		r.addLineCheck(func(bare Plan) error { return bare.Check() })
+		r.setPairs = func(words []string) error {
+			r.addLineCheck(func(bare Plan) error {
+				_ = parseMap(&bare.Settings, words) // They have been read once.
 				return bare.Check()
 			})
-			return setPairs(&p.Settings, words)
+			return parseMap(&p.Settings, words)
 		}
-		return setFields(clusterFields(p), words)
+		return parseFields(clusterFields(p), words)
 	case "hardware":
-		r.later(func(bare Plan) error { bare.Hardware = p.Hardware; return bare.Check() })
-		return setFields(fieldsOf(&p.Hardware), words)
+		r.addLineCheck(func(bare Plan) error { bare.Hardware = p.Hardware; return bare.Check() })
+		return parseFields(fieldsOf(&p.Hardware), words)
 	case "topic":
-		return r.topic(words[0], words[1:])
+		return r.readTopic(words[0], words[1:])
 	}
-	return r.client(words[0], words[1:])
+	return r.readClient(words[0], words[1:])
 }
 
-func (r *planReader) topic(name string, words []string) error {
-	w := &r.kept.Plan.Workload
+func (r *fileReader) readTopic(name string, words []string) error {
+	w := &r.file.Plan.Workload
 	if slices.ContainsFunc(w.Topics, func(t workload.Topic) bool { return t.Name == name }) {
 		return fmt.Errorf("there is a topic %q already", name)
 	}
 	topic, i := workload.Topic{Name: name}, len(w.Topics)
-	if err := setFields(fieldsOf(&topic, "name", "settings"), words); err != nil {
+	if err := parseFields(fieldsOf(&topic, "name", "settings"), words); err != nil {
 		return err
 	}
 	within := func(n int) int { return min(max(n, 1), maxPlanReplicas+1) }
@@ -163,31 +163,31 @@ func (r *planReader) topic(name string, words []string) error {
 		return fmt.Errorf("a plan's topics have at most %d replicas of partitions in all", maxPlanReplicas)
 	}
 	w.Topics = append(w.Topics, topic)
-	r.later(func(bare Plan) error { bare.Workload.Topics = []workload.Topic{topic}; return bare.Check() })
-	r.set = func(words []string) error {
-		r.later(func(bare Plan) error {
+	r.addLineCheck(func(bare Plan) error { bare.Workload.Topics = []workload.Topic{topic}; return bare.Check() })
+	r.setPairs = func(words []string) error {
+		r.addLineCheck(func(bare Plan) error {
 			bare.Workload.Topics = []workload.Topic{topic}
-			_ = setPairs(&bare.Workload.Topics[0].Settings, words) // They have been read once.
+			_ = parseMap(&bare.Workload.Topics[0].Settings, words) // They have been read once.
 			return bare.Check()
 		})
-		return setPairs(&w.Topics[i].Settings, words)
+		return parseMap(&w.Topics[i].Settings, words)
 	}
 	return nil
 }
 
-func (r *planReader) client(name string, words []string) error {
-	w := &r.kept.Plan.Workload
+func (r *fileReader) readClient(name string, words []string) error {
+	w := &r.file.Plan.Workload
 	i := len(w.Clients)
 	if i == maxPlanClients {
 		return fmt.Errorf("a plan has at most %d clients", maxPlanClients)
 	}
-	w.Clients = append(w.Clients, workload.Client{Name: name, Kind: kindIn(name)})
-	r.later(func(bare Plan) error {
+	w.Clients = append(w.Clients, workload.Client{Name: name, Kind: clientKindOf(name)})
+	r.addLineCheck(func(bare Plan) error {
 		bare.Workload.Topics, bare.Workload.Clients = w.Topics, w.Clients[:i+1]
 		return bare.Workload.Validate()
 	})
-	r.set = func(words []string) error {
-		err := setPairs(&w.Clients[i].Knobs, words)
+	r.setPairs = func(words []string) error {
+		err := parseMap(&w.Clients[i].Knobs, words)
 		for _, word := range words {
 			knob, _, _ := strings.Cut(word, "=")
 			if n := w.Clients[i].Knobs[knob]; n < -maxKnob || n > maxKnob {
@@ -196,11 +196,11 @@ func (r *planReader) client(name string, words []string) error {
 		}
 		return err
 	}
-	return setFields(fieldsOf(&w.Clients[i], "name", "knobs"), words)
+	return parseFields(fieldsOf(&w.Clients[i], "name", "knobs"), words)
 }
 
-// fault puts a "then" under the nearest fault above that is indented less.
-func (r *planReader) fault(words []string, indent int) error {
+// readFault puts a "then" under the nearest fault above that is indented less.
+func (r *fileReader) readFault(words []string, indent int) error {
 	if r.faults++; r.faults > maxPlanFaults {
 		return fmt.Errorf("a plan has at most %d faults", maxPlanFaults)
 	}
@@ -209,17 +209,17 @@ func (r *planReader) fault(words []string, indent int) error {
 		return err
 	}
 	if words[0] == "at" {
-		r.open, indent = []openFault{{&r.kept.Plan.Faults, -1}}, -1
-	} else if len(r.open) == 0 {
+		r.openFaults, indent = []openFault{{&r.file.Plan.Faults, -1}}, -1
+	} else if len(r.openFaults) == 0 {
 		return errors.New(`"then" follows a fault, and the first fault starts with "at"`)
 	}
-	for indent >= 0 && r.open[len(r.open)-1].indent >= indent {
-		r.open = r.open[:len(r.open)-1]
+	for indent >= 0 && r.openFaults[len(r.openFaults)-1].indent >= indent {
+		r.openFaults = r.openFaults[:len(r.openFaults)-1]
 	}
-	list := r.open[len(r.open)-1].then
+	list := r.openFaults[len(r.openFaults)-1].then
 	*list = append(*list, f)
-	r.open = append(r.open, openFault{&(*list)[len(*list)-1].Then, indent})
-	r.later(func(bare Plan) error { return bare.checkFaults([]Fault{f}) })
+	r.openFaults = append(r.openFaults, openFault{&(*list)[len(*list)-1].Then, indent})
+	r.addLineCheck(func(bare Plan) error { return bare.checkFaults([]Fault{f}) })
 	return nil
 }
 
@@ -254,6 +254,6 @@ func parseFault(words []string) (f Fault, err error) {
 	if timeAfter("for", &f.For); err != nil {
 		return f, err
 	}
-	err = setFields(fieldsOf(&f, faultWords...), words)
+	err = parseFields(fieldsOf(&f, positionalFaultFields...), words)
 	return f, err
 }

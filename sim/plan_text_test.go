@@ -12,9 +12,9 @@ import (
 
 const smallCluster = "cluster seed=1 nodes=3 voters=3 duration=2s\n"
 
-func readPlan(t *testing.T, text string) *sim.Kept {
+func readPlan(t *testing.T, text string) *sim.File {
 	t.Helper()
-	kept, err := sim.ReadKept(strings.NewReader(text))
+	kept, err := sim.ReadFile(strings.NewReader(text))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,12 +75,12 @@ func TestAWrongLineIsRefusedWithItsNumberAndCause(t *testing.T) {
 		"reaches high noon":                        "no mark",
 		"# " + strings.Repeat("x", 1<<15):          "at most",
 	} {
-		_, err := sim.ReadKept(strings.NewReader(smallCluster + line))
+		_, err := sim.ReadFile(strings.NewReader(smallCluster + line))
 		if err == nil || !strings.HasPrefix(err.Error(), "line 2: ") || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%.40s: want an error in line 2 about %s, got %v", line, cause, err)
 		}
 	}
-	if _, err := sim.ReadKept(strings.NewReader("")); err == nil || !strings.Contains(err.Error(), `no "cluster" line`) {
+	if _, err := sim.ReadFile(strings.NewReader("")); err == nil || !strings.Contains(err.Error(), `no "cluster" line`) {
 		t.Errorf("an empty file gives %v", err)
 	}
 }

@@ -10,16 +10,16 @@ import (
 // aboutWidth is where the lines about a plan are broken.
 const aboutWidth = 110
 
-// faultWords are the fields that a fault's sentence spells out. The rest follow it as name=value.
-var faultWords = []string{"kind", "after", "mark", "delay", "target", "other", "for", "then"}
+// positionalFaultFields are the fields that a fault's sentence spells out. The rest follow it as name=value.
+var positionalFaultFields = []string{"kind", "after", "mark", "delay", "target", "other", "for", "then"}
 
 // clusterFields are those of a plan and its workload that have no lines of their own.
 func clusterFields(p *Plan) []field {
 	return append(fieldsOf(p, "settings", "hardware", "workload", "faults"), fieldsOf(&p.Workload, "topics", "clients")...)
 }
 
-// Write writes the plan as the text that [ReadKept] reads.
-func (k *Kept) Write(w io.Writer) error {
+// Write writes the plan as the text that [ReadFile] reads.
+func (k *File) Write(w io.Writer) error {
 	var text strings.Builder
 	line := func(parts ...string) { text.WriteString(strings.Join(parts, "") + "\n") }
 	each := func(start string, items ...string) {
@@ -31,28 +31,28 @@ func (k *Kept) Write(w io.Writer) error {
 	}
 	p := k.Plan
 	line("# A plan for quipu sim --plan. Quipu's docs/debugging.md explains each line.")
-	each("about ", wrapped(k.About)...)
+	each("about ", wrapWords(k.About)...)
 	each("without ", k.Without...)
 	each("breaks ", k.Breaks)
 	each("reaches ", k.Reaches...)
-	line("\ncluster", pairs(clusterFields(p)))
-	each("  set ", mapPairs(p.Settings)...)
-	if p.Hardware != usualHardware {
-		line("hardware", pairs(fieldsOf(&p.Hardware)))
+	line("\ncluster", formatFields(clusterFields(p)))
+	each("  set ", formatMap(p.Settings)...)
+	if p.Hardware != defaultHardware {
+		line("hardware", formatFields(fieldsOf(&p.Hardware)))
 	}
 	line()
 	for _, topic := range p.Workload.Topics {
-		line("topic ", quoted(topic.Name), pairs(fieldsOf(&topic, "name", "settings")))
-		each("  set ", mapPairs(topic.Settings)...)
+		line("topic ", quoteIfNeeded(topic.Name), formatFields(fieldsOf(&topic, "name", "settings")))
+		each("  set ", formatMap(topic.Settings)...)
 	}
 	line()
 	for _, client := range p.Workload.Clients {
 		implied := []string{"name", "knobs"}
-		if client.Kind == kindIn(client.Name) {
+		if client.Kind == clientKindOf(client.Name) {
 			implied = append(implied, "kind")
 		}
-		line("client ", quoted(client.Name), pairs(fieldsOf(&client, implied...)))
-		each("  set ", strings.Join(mapPairs(client.Knobs), " "))
+		line("client ", quoteIfNeeded(client.Name), formatFields(fieldsOf(&client, implied...)))
+		each("  set ", strings.Join(formatMap(client.Knobs), " "))
 	}
 	line()
 	each("", p.FaultLines()...)
@@ -60,10 +60,10 @@ func (k *Kept) Write(w io.Writer) error {
 	return err
 }
 
-// kindIn gives "producer" for "producer-2".
-func kindIn(name string) string { return strings.TrimRight(name, "-0123456789") }
+// clientKindOf gives "producer" for "producer-2".
+func clientKindOf(name string) string { return strings.TrimRight(name, "-0123456789") }
 
-func wrapped(text string) (lines []string) {
+func wrapWords(text string) (lines []string) {
 	for _, word := range strings.Fields(text) {
 		if last := len(lines) - 1; last >= 0 && len(lines[last])+len(word) < aboutWidth {
 			lines[last] += " " + word
@@ -79,12 +79,12 @@ func (p *Plan) FaultLines() []string { return appendFaultLines(nil, p.Faults, ""
 
 func appendFaultLines(lines []string, faults []Fault, indent string) []string {
 	for _, f := range faults {
-		lines = appendFaultLines(append(lines, indent+f.sentence(indent == "")), f.Then, indent+"  ")
+		lines = appendFaultLines(append(lines, indent+f.formatLine(indent == "")), f.Then, indent+"  ")
 	}
 	return lines
 }
 
-func (f Fault) sentence(first bool) string {
+func (f Fault) formatLine(first bool) string {
 	var text strings.Builder
 	add := func(given bool, format string, values ...any) {
 		if given {
@@ -96,10 +96,10 @@ func (f Fault) sentence(first bool) string {
 	add(!first && f.After != 0, " after %v", f.After)
 	add(f.Mark != "", ", on %s", strconv.Quote(f.Mark))
 	add(f.Delay != 0, ", wait %v", f.Delay)
-	add(true, ": %s %s", quoted(string(f.Kind)), quoted(string(f.Target)))
-	add(f.Other != "", " to %s", quoted(string(f.Other)))
+	add(true, ": %s %s", quoteIfNeeded(string(f.Kind)), quoteIfNeeded(string(f.Target)))
+	add(f.Other != "", " to %s", quoteIfNeeded(string(f.Other)))
 	add(f.For != 0, " for %v", f.For)
-	if rest := pairs(fieldsOf(&f, faultWords...)); rest != "" {
+	if rest := formatFields(fieldsOf(&f, positionalFaultFields...)); rest != "" {
 		text.WriteString("," + rest)
 	}
 	return text.String()

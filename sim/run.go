@@ -5,11 +5,11 @@ import (
 	"runtime/debug"
 	"time"
 
+	"quipu/core/base/guard"
+	"quipu/core/base/ids"
+	"quipu/core/base/settings"
+	"quipu/core/cluster/meta"
 	"quipu/core/env"
-	"quipu/core/guard"
-	"quipu/core/ids"
-	"quipu/core/meta"
-	"quipu/core/settings"
 	"quipu/invariants"
 	"quipu/sim/report"
 	"quipu/sim/workload"
@@ -41,7 +41,7 @@ type Options struct {
 	// Without names safeguards to switch off. Only the brokers learn of it.
 	Without []string
 	// Trace, unless nil, is told the story of the run.
-	Trace func(world.Entry)
+	Trace func(world.TraceEntry)
 	// recorder is set by [Record].
 	recorder *report.Recorder
 }
@@ -90,7 +90,7 @@ type run struct {
 	clients  *workload.Run
 	injector *injector
 	replicas *invariants.Replicas
-	terms    map[ids.Topic]invariants.Terms
+	terms    map[ids.Topic]invariants.TopicConfig
 	// controller is the last node to have taken itself for the controller.
 	controller ids.Node
 	// closing is set when nodes that stop are to stay down.
@@ -111,17 +111,17 @@ func Run(plan *Plan, options Options) (Result, error) {
 	r.play()
 	r.result.OK, r.result.TraceHash, r.result.Events = r.result.Violation == nil, r.world.Hash(), r.world.Events()
 	r.result.SimulatedSeconds = r.world.Now().Round(time.Millisecond).Seconds()
-	r.result.BatchesCommitted, r.result.LossReported = r.replicas.Committed(), r.replicas.LossReported()
+	r.result.BatchesCommitted, r.result.LossReported = r.replicas.CommittedBatches(), r.replicas.LossReported()
 	return r.result, nil
 }
 
 func newRun(plan *Plan, options Options) *run {
 	r := &run{
-		plan: plan, options: options, world: world.New(plan.Seed), controller: ids.NoNode, terms: map[ids.Topic]invariants.Terms{},
+		plan: plan, options: options, world: world.New(plan.Seed), controller: ids.NoNode, terms: map[ids.Topic]invariants.TopicConfig{},
 		result: Result{Seed: plan.Seed, Nodes: plan.Nodes, Faults: map[Kind]int{}, Marks: map[string]int{}, Excuses: map[invariants.Excuse]int{}},
 	}
 	r.settings, _ = settings.NewNode(plan.Settings) // The plan has been checked.
-	r.world.Observe(options.Trace)
+	r.world.OnTrace(options.Trace)
 	r.world.Network().Latency, r.world.Network().Window = time.Duration(plan.Hardware.Latency), plan.Hardware.Window
 	disks := map[ids.Node]invariants.Storage{}
 	for id := 1; id <= plan.Nodes; id++ {
@@ -144,7 +144,7 @@ func (r *run) play() {
 	}
 	r.clients = workload.Start(r.world, brokers, r.plan.Workload)
 	r.clients.Login = loginFor(r.settings)
-	r.clients.ProducersExpire, r.clients.Deleting = r.producersExpire(), r.replicas.Deleting
+	r.clients.ProducersExpire, r.clients.OnDeleteRecords = r.producersExpire(), r.replicas.DeleteRecordsRequested
 	r.drawStart()
 	r.injector.schedule(r.plan.Faults, "")
 	r.await(func() bool { return false }, time.Duration(r.plan.Duration))
@@ -192,7 +192,7 @@ func (r *run) violate(promise, format string, args ...any) {
 func (r *run) report(v *invariants.Violation) {
 	if v != nil && r.result.Violation == nil {
 		r.result.Violation = v
-		r.world.Note("checker", "BROKEN: %s", v.Promise)
+		r.world.Tracef("checker", "BROKEN: %s", v.Promise)
 	}
 }
 
@@ -218,7 +218,7 @@ func (r *run) settle() {
 
 // unsettled says why the cluster has not converged, or gives "".
 func (r *run) unsettled() string {
-	latest := r.replicas.Latest()
+	latest := r.replicas.LatestMetadata()
 	for _, n := range r.nodes {
 		if !n.Up() || !n.registered || n.stopping {
 			return fmt.Sprintf("node %d is not serving (up: %t, registered: %t, stopping: %t)", n.id, n.Up(), n.registered, n.stopping)
@@ -235,7 +235,7 @@ func (r *run) unsettled() string {
 	if why := r.leftover(); why != "" {
 		return why
 	}
-	return r.replicas.Unsettled()
+	return r.replicas.WhyNotConverged()
 }
 
 func (r *run) checkHistories() {
@@ -264,7 +264,7 @@ func (r *run) stopAll() {
 
 func (r *run) reached(n *node, mark *guard.Mark) {
 	r.result.Marks[mark.Name]++
-	if r.world.Observed() {
+	if r.world.Tracing() {
 		r.tellMark(n, mark)
 	}
 	r.injector.reached(n, mark)

@@ -6,7 +6,7 @@ import (
 	"io"
 	"strings"
 
-	"quipu/core/guard"
+	"quipu/core/base/guard"
 )
 
 // Safeguard is a rule of core, with a seed that shows the need for it.

@@ -53,7 +53,7 @@ type Shrunk struct {
 // makes two others meet. Once nothing more goes with the plan's own seed, the
 // faults and clients that are left are therefore tried with other seeds too.
 func Shrink(ctx context.Context, plan *Plan, options ShrinkOptions) (Shrunk, error) {
-	s := &shrinker{ctx: ctx, options: options, futile: map[[sha256.Size]byte]bool{}}
+	s := &shrinker{ctx: ctx, options: options, rejected: map[[sha256.Size]byte]bool{}}
 	result, err := Run(plan, Options{Without: options.Without})
 	if err != nil {
 		return Shrunk{}, err
@@ -65,15 +65,15 @@ func Shrink(ctx context.Context, plan *Plan, options ShrinkOptions) (Shrunk, err
 		s.options.Runs = ShrinkRuns
 	}
 	s.best, s.symptom = Shrunk{Plan: plan, Result: result, Runs: 1}, symptom(result.Violation)
-	s.controlled = s.controlHolds(plan)
+	s.needsControl = s.controlPasses(plan)
 	// Whether to go on is decided by the weighty edits: details are many, and seldom free anything else.
 	for progress := true; progress; {
-		progress = s.round(weighty, 1) || s.round(worthReseeding, shrinkSeeds)
+		progress = s.applyAll(majorSimplifications, 1) || s.applyAll(reseededSimplifications, shrinkSeeds)
 	}
-	if s.round(details, 1) {
-		s.round(weighty, 1)
+	if s.applyAll(minorSimplifications, 1) {
+		s.applyAll(majorSimplifications, 1)
 	}
-	s.best.Complete = !s.spent()
+	s.best.Complete = !s.exhausted()
 	return s.best, nil
 }
 
@@ -81,12 +81,12 @@ type shrinker struct {
 	ctx     context.Context
 	options ShrinkOptions
 	symptom string
-	// controlled is set if the first plan passed controlHolds. Then all must.
-	controlled bool
-	best       Shrunk
-	events     int64
-	// futile holds the digests of plans that did not fail in the same way.
-	futile map[[sha256.Size]byte]bool
+	// needsControl is set if the first plan passed controlPasses. Then all must.
+	needsControl bool
+	best         Shrunk
+	events       int64
+	// rejected holds the digests of plans that did not fail in the same way.
+	rejected map[[sha256.Size]byte]bool
 }
 
 var numbers = regexp.MustCompile(`[0-9]+`)
@@ -103,7 +103,7 @@ func symptom(v *invariants.Violation) string {
 	return v.Promise
 }
 
-func (s *shrinker) spent() bool {
+func (s *shrinker) exhausted() bool {
 	return s.best.Runs >= s.options.Runs || s.events >= shrinkEvents || s.ctx.Err() != nil
 }
 
@@ -121,10 +121,10 @@ func (s *shrinker) run(plan *Plan, without []string) (Result, bool) {
 	return result, true
 }
 
-// controlHolds runs a plan without the supposed cause of its failure: with every
+// controlPasses runs a plan without the supposed cause of its failure: with every
 // safeguard on or, if all are, with no fault. A plan that fails even then has been
 // cut into nonsense, such as clients that wait for one that is gone.
-func (s *shrinker) controlHolds(plan *Plan) bool {
+func (s *shrinker) controlPasses(plan *Plan) bool {
 	control := *plan
 	if len(s.options.Without) == 0 {
 		if len(plan.Faults) == 0 {
@@ -136,27 +136,27 @@ func (s *shrinker) controlHolds(plan *Plan) bool {
 	return ran && result.OK
 }
 
-// round tries each kind of simplification, and reports whether any was kept. The
+// applyAll tries each kind of simplification, and reports whether any was kept. The
 // control seldom fails, so it is run once for a kind, and for each edit only if it did.
-func (s *shrinker) round(kinds []simplification, seeds int) bool {
+func (s *shrinker) applyAll(kinds []simplification, seeds int) bool {
 	first := s.best.Plan
 	for _, kind := range kinds {
 		before := s.best
-		s.halve(kind, seeds, false)
-		if s.controlled && s.best.Plan != before.Plan && !s.controlHolds(s.best.Plan) {
+		s.bisect(kind, seeds, false)
+		if s.needsControl && s.best.Plan != before.Plan && !s.controlPasses(s.best.Plan) {
 			s.best.Plan, s.best.Result = before.Plan, before.Result
-			s.halve(kind, seeds, true)
+			s.bisect(kind, seeds, true)
 		}
 	}
 	return s.best.Plan != first
 }
 
-// halve makes all of a kind's edits at once, then half as many at a time, down to single ones.
-func (s *shrinker) halve(kind simplification, seeds int, careful bool) {
-	for size := s.count(kind); size > 0; size /= 2 {
-		for from := 0; from < s.count(kind) && !s.spent(); {
-			plan, result := s.try(s.edited(kind, from, size), seeds, kind.unnoticed)
-			if plan != nil && (!careful || s.controlHolds(plan)) {
+// bisect makes all of a kind's edits at once, then half as many at a time, down to single ones.
+func (s *shrinker) bisect(kind simplification, seeds int, careful bool) {
+	for size := s.countEdits(kind); size > 0; size /= 2 {
+		for from := 0; from < s.countEdits(kind) && !s.exhausted(); {
+			plan, result := s.findFailingSeed(s.editedCopy(kind, from, size), seeds, kind.sameTraceOnly)
+			if plan != nil && (!careful || s.controlPasses(plan)) {
 				s.best.Plan, s.best.Result = plan, result // The next edits move up to this place.
 			} else {
 				from += size
@@ -165,10 +165,12 @@ func (s *shrinker) halve(kind simplification, seeds int, careful bool) {
 	}
 }
 
-func (s *shrinker) count(kind simplification) int { return len(kind.edits(s.best.Plan, s.best.Result)) }
+func (s *shrinker) countEdits(kind simplification) int {
+	return len(kind.edits(s.best.Plan, s.best.Result))
+}
 
-// edited is a copy of the best plan, with size of a kind's edits made.
-func (s *shrinker) edited(kind simplification, from, size int) *Plan {
+// editedCopy is a copy of the best plan, with size of a kind's edits made.
+func (s *shrinker) editedCopy(kind simplification, from, size int) *Plan {
 	plan := s.best.Plan.clone()
 	edits := kind.edits(plan, s.best.Result)[from:]
 	for _, edit := range edits[:min(size, len(edits))] {
@@ -178,19 +180,19 @@ func (s *shrinker) edited(kind simplification, from, size int) *Plan {
 	return plan
 }
 
-// try gives the plan with the first of its next seeds that fails in the same way, or nil.
-func (s *shrinker) try(plan *Plan, seeds int, unnoticed bool) (*Plan, Result) {
-	for ; seeds > 0 && !s.spent(); seeds, plan.Seed = seeds-1, plan.Seed+1 {
+// findFailingSeed gives the plan with the first of its next seeds that fails in the same way, or nil.
+func (s *shrinker) findFailingSeed(plan *Plan, seeds int, unnoticed bool) (*Plan, Result) {
+	for ; seeds > 0 && !s.exhausted(); seeds, plan.Seed = seeds-1, plan.Seed+1 {
 		text, _ := json.Marshal(plan) // A plan is plain data.
 		digest := sha256.Sum256(text)
-		if s.futile[digest] {
+		if s.rejected[digest] {
 			continue
 		}
 		result, ran := s.run(plan, s.options.Without)
 		if ran && symptom(result.Violation) == s.symptom && (!unnoticed || result.TraceHash == s.best.Result.TraceHash) {
 			return plan, result
 		}
-		s.futile[digest] = true
+		s.rejected[digest] = true
 	}
 	return nil, Result{}
 }

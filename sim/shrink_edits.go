@@ -16,24 +16,24 @@ type simplification struct {
 	// edits lists changes to the plan, whose run had that result. Any of them can
 	// be made together, and each leaves the plan strictly simpler.
 	edits func(*Plan, Result) []func()
-	// unnoticed keeps a change only if the run is the very same with it.
-	unnoticed bool
+	// sameTraceOnly keeps a change only if the run is the very same with it.
+	sameTraceOnly bool
 }
 
 // Simplifications are tried in this order, which soon makes the runs cheap.
 var (
-	weighty = []simplification{
+	majorSimplifications = []simplification{
 		{edits: endAtViolation}, {edits: dropFaults}, {edits: closeGaps}, {edits: dropClients},
 		{edits: dropTopics}, {edits: endSooner}, {edits: shrinkCluster},
 	}
-	worthReseeding = []simplification{{edits: closeGaps}, {edits: dropFaults}, {edits: dropClients}}
-	details        = []simplification{
-		{edits: dropSettings}, {edits: dropPartitionCounts, unnoticed: true}, {edits: plainFaults}, {edits: plainClients},
+	reseededSimplifications = []simplification{{edits: closeGaps}, {edits: dropFaults}, {edits: dropClients}}
+	minorSimplifications    = []simplification{
+		{edits: dropSettings}, {edits: dropPartitionCounts, sameTraceOnly: true}, {edits: clearFaultFields}, {edits: clearClientFields},
 	}
 )
 
-// grain is the least time that is worth saving.
-const grain = Duration(100 * time.Millisecond)
+// timeStep is the least time that is worth saving.
+const timeStep = Duration(100 * time.Millisecond)
 
 // Size is how much there is in a plan for a reader to understand.
 type Size struct {
@@ -44,7 +44,7 @@ type Size struct {
 // Size counts the faults at every depth, and the settings of both nodes and topics.
 func (p *Plan) Size() Size {
 	size := Size{
-		Faults: len(everyFault(p.Faults)), Clients: len(p.Workload.Clients), Topics: len(p.Workload.Topics),
+		Faults: len(FlattenFaults(p.Faults)), Clients: len(p.Workload.Clients), Topics: len(p.Workload.Topics),
 		Nodes: p.Nodes, Settings: len(p.Settings), Duration: p.Duration,
 	}
 	for _, topic := range p.Workload.Topics {
@@ -54,9 +54,9 @@ func (p *Plan) Size() Size {
 	return size
 }
 
-func everyFault(faults []Fault) (all []*Fault) {
+func FlattenFaults(faults []Fault) (all []*Fault) {
 	for i := range faults {
-		all = append(append(all, &faults[i]), everyFault(faults[i].Then)...)
+		all = append(append(all, &faults[i]), FlattenFaults(faults[i].Then)...)
 	}
 	return all
 }
@@ -86,7 +86,7 @@ func cloneFaults(faults []Fault) []Fault {
 // with no topic, and a topic with no partition. Edits only strike through, so
 // that one does not move what another points at.
 func (p *Plan) sweep() {
-	p.Faults = sweepFaults(p.Faults)
+	p.Faults = removeDroppedFaults(p.Faults)
 	w := &p.Workload
 	w.Topics = slices.DeleteFunc(w.Topics, func(t workload.Topic) bool { return t.Partitions == 0 })
 	for i := range w.Clients {
@@ -97,12 +97,12 @@ func (p *Plan) sweep() {
 	w.Clients = slices.DeleteFunc(w.Clients, func(c workload.Client) bool { return len(c.Topics) == 0 })
 }
 
-// sweepFaults lets the faults that followed a dropped one take its place, at
+// removeDroppedFaults lets the faults that followed a dropped one take its place, at
 // about the time and on the host that they had.
-func sweepFaults(faults []Fault) []Fault {
+func removeDroppedFaults(faults []Fault) []Fault {
 	kept := []Fault{}
 	for _, f := range faults {
-		if f.Then = sweepFaults(f.Then); f.Kind != "" {
+		if f.Then = removeDroppedFaults(f.Then); f.Kind != "" {
 			kept = append(kept, f)
 			continue
 		}
@@ -143,13 +143,13 @@ func (l *editList) add(possible bool, edit func()) {
 
 func endAtViolation(p *Plan, r Result) []func() {
 	var l editList
-	end := (Duration(r.SimulatedSeconds*float64(time.Second))/grain + 2) * grain
+	end := (Duration(r.SimulatedSeconds*float64(time.Second))/timeStep + 2) * timeStep
 	l.add(end < p.Duration, func() { p.Duration = end })
 	return l
 }
 
 func dropFaults(p *Plan, _ Result) (edits []func()) {
-	for _, f := range everyFault(p.Faults) {
+	for _, f := range FlattenFaults(p.Faults) {
 		edits = append(edits, func() { f.Kind = "" })
 	}
 	return edits
@@ -173,8 +173,8 @@ func dropTopics(p *Plan, _ Result) (edits []func()) {
 func endSooner(p *Plan, _ Result) []func() {
 	var l editList
 	for _, part := range []Duration{2, 4} {
-		cut := p.Duration / part / grain * grain
-		l.add(cut > 2*grain, func() { p.Duration -= cut })
+		cut := p.Duration / part / timeStep * timeStep
+		l.add(cut > 2*timeStep, func() { p.Duration -= cut })
 	}
 	return l
 }
@@ -189,8 +189,8 @@ func closeGaps(p *Plan, _ Result) []func() {
 	slices.SortStableFunc(faults, func(a, b *Fault) int { return cmp.Compare(a.After, b.After) })
 	var previous Duration
 	for i, f := range faults {
-		cut := (f.After - previous) / 2 / grain * grain
-		l.add(cut > 2*grain && f.After <= p.Duration, func() {
+		cut := (f.After - previous) / 2 / timeStep * timeStep
+		l.add(cut > 2*timeStep && f.After <= p.Duration, func() {
 			p.Duration -= cut
 			for _, later := range faults[i:] {
 				later.After -= cut
@@ -215,7 +215,7 @@ func shrinkCluster(p *Plan, _ Result) []func() {
 	for i := range p.Workload.Topics {
 		topic := &p.Workload.Topics[i]
 		l.add(topic.Partitions > 1, func() { topic.Partitions-- })
-		l.add(topic.Churned, func() { topic.Churned = false })
+		l.add(topic.Recreated, func() { topic.Recreated = false })
 	}
 	l.add(p.Reckless, func() { p.Reckless = false })
 	return l
@@ -249,10 +249,10 @@ func dropKeys[V any](m map[string]V, droppable func(string) bool) []func() {
 	return l
 }
 
-// plainFaults clears the fields that a fault can do without.
-func plainFaults(p *Plan, _ Result) []func() {
+// clearFaultFields clears the fields that a fault can do without.
+func clearFaultFields(p *Plan, _ Result) []func() {
 	var l editList
-	for _, f := range everyFault(p.Faults) {
+	for _, f := range FlattenFaults(p.Faults) {
 		l.add(f.Mark != "", func() { f.Mark = "" })
 		l.add(f.Delay != 0, func() { f.Delay = 0 })
 		l.add(f.Partition != 0, func() { f.Partition = 0 })
@@ -262,7 +262,7 @@ func plainFaults(p *Plan, _ Result) []func() {
 	return l
 }
 
-func plainClients(p *Plan, _ Result) []func() {
+func clearClientFields(p *Plan, _ Result) []func() {
 	var l editList
 	for i := range p.Workload.Clients {
 		client := &p.Workload.Clients[i]

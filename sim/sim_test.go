@@ -65,7 +65,7 @@ func TestSeedsHoldUnderRealTrafficAndFaults(t *testing.T) {
 func TestASeedGivesOneRunWhetherOrNotItIsWatched(t *testing.T) {
 	for seed := uint64(101); seed <= 106; seed++ {
 		lines := 0
-		watched := run(t, sim.Generate(seed), sim.Options{Trace: func(world.Entry) { lines++ }})
+		watched := run(t, sim.Generate(seed), sim.Options{Trace: func(world.TraceEntry) { lines++ }})
 		if diff := cmp.Diff(watched, run(t, sim.Generate(seed), sim.Options{})); diff != "" || lines == 0 {
 			t.Errorf("seed %d, with a story of %d lines:\n%s", seed, lines, diff)
 		}
@@ -86,7 +86,7 @@ func TestASeedGivesOneHashInAnyProcessOnAnyNumberOfCores(t *testing.T) {
 
 func saved(t *testing.T, plan *sim.Plan) string {
 	var file bytes.Buffer
-	if err := (&sim.Kept{Plan: plan}).Write(&file); err != nil {
+	if err := (&sim.File{Plan: plan}).Write(&file); err != nil {
 		t.Fatal(err)
 	}
 	return file.String()
@@ -106,7 +106,7 @@ func TestEveryGeneratedPlanIsSoundAndSurvivesItsFile(t *testing.T) {
 	kinds := map[sim.Kind]bool{}
 	for seed := range uint64(300) {
 		plan := sim.Generate(seed)
-		kept, err := sim.ReadKept(strings.NewReader("\ufeff" + strings.ReplaceAll(saved(t, plan), "\n", "\r\n")))
+		kept, err := sim.ReadFile(strings.NewReader("\ufeff" + strings.ReplaceAll(saved(t, plan), "\n", "\r\n")))
 		if err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
@@ -143,7 +143,7 @@ func TestAWrongPlanIsRefusedWithItsCause(t *testing.T) {
 		"negative":        fault(sim.Fault{Kind: sim.Crash, Target: sim.Leader, Pick: -1}),
 		"no mark":         fault(sim.Fault{Kind: sim.Crash, Target: sim.Leader, Mark: "high noon"}),
 	} {
-		if _, err := sim.ReadKept(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), cause) {
+		if _, err := sim.ReadFile(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("want an error about %s, got %v", cause, err)
 		}
 	}

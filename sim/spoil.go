@@ -18,7 +18,7 @@ const (
 // spoil damages a file that the log can do without. Once retention has taken what
 // lies before a snapshot, that snapshot is no such file.
 func (b blow) spoil() bool {
-	all := b.replicas.Latest().Partitions
+	all := b.replicas.LatestMetadata().Partitions
 	i := slices.IndexFunc(all, func(p invariants.PartitionState) bool { return p.ID == b.partition })
 	segments := b.node.storage.Segments(b.partition)
 	if i < 0 || len(segments) == 0 {
@@ -28,7 +28,7 @@ func (b blow) spoil() bool {
 	folder := b.node.storage.folder(b.partition).path
 	files := slices.DeleteFunc(b.node.Disk().Files(folder), func(f simdisk.FileView) bool {
 		base, kind := splitOffset(f.Name)
-		spare := kind == ".index" || kind == ".snapshot" && !trimmed && base > segments[0].Base
+		spare := kind == ".index" || kind == ".snapshot" && !trimmed && base > segments[0].BaseOffset
 		return !spare || len(f.Bytes) == 0
 	})
 	if len(files) == 0 {
@@ -73,7 +73,7 @@ func (in *injector) votesOutstanding() int {
 }
 
 func (n *node) invert(path string, position int) {
-	if err := n.Disk().Flip(path, int64(position)); err != nil {
+	if err := n.Disk().FlipBit(path, int64(position)); err != nil {
 		panic(err)
 	}
 }

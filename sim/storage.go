@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 	"quipu/disk/simdisk"
 	"quipu/invariants"
 )
@@ -44,10 +44,10 @@ func (s *storage) folder(p ids.Partition) *partitionFolder {
 		f = &partitionFolder{suffix: folderSuffix(p)}
 		s.folders[p] = f
 	}
-	if f.edition == s.disk.Edition() {
+	if f.edition == s.disk.Version() {
 		return f
 	}
-	f.edition = s.disk.Edition()
+	f.edition = s.disk.Version()
 	if f.path == "" {
 		names := s.disk.Folders(logsFolder)
 		i := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, f.suffix) })
@@ -56,7 +56,7 @@ func (s *storage) folder(p ids.Partition) *partitionFolder {
 		}
 		f.path = logsFolder + "/" + names[i]
 	}
-	f.changes = s.disk.Changes(f.path)
+	f.changes = s.disk.FolderVersion(f.path)
 	return f
 }
 
@@ -77,7 +77,7 @@ func (s *storage) Segments(p ids.Partition) []invariants.Segment {
 			continue
 		}
 		base, kind := splitOffset(file.Name)
-		segment := invariants.Segment{Base: base, Name: file.Name, Bytes: file.Bytes, Edition: file.Edition}
+		segment := invariants.Segment{BaseOffset: base, Name: file.Name, Bytes: file.Bytes, Edition: file.Version}
 		switch {
 		case base < replacedBelow:
 		case kind == ".log":
@@ -85,7 +85,7 @@ func (s *storage) Segments(p ids.Partition) []invariants.Segment {
 		case strings.HasSuffix(kind, ".swap"):
 			segments = append(segments, segment)
 			replacedBelow, _ = splitOffset(kind[1:])
-		case kind == ".snapshot" && (len(segments) == 0 || segments[len(segments)-1].Base != base):
+		case kind == ".snapshot" && (len(segments) == 0 || segments[len(segments)-1].BaseOffset != base):
 			// A segment with no batch yet has only its snapshot.
 			segment.Bytes = nil
 			segments = append(segments, segment)
@@ -104,7 +104,7 @@ func (s *storage) SetAside(p ids.Partition) (segments []invariants.Segment) {
 		for _, name := range s.disk.Folders(asideFolder + "/" + time) {
 			for _, file := range s.disk.Files(asideFolder + "/" + time + "/" + name) {
 				if base, kind := splitOffset(file.Name); kind == ".log" && strings.HasSuffix(name, folderSuffix(p)) {
-					segments = append(segments, invariants.Segment{Base: base, Name: file.Name, Bytes: file.Bytes})
+					segments = append(segments, invariants.Segment{BaseOffset: base, Name: file.Name, Bytes: file.Bytes})
 				}
 			}
 		}

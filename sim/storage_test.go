@@ -8,7 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 	"quipu/disk/simdisk"
 	"quipu/sim"
 )
@@ -37,7 +37,7 @@ func TestOnlyALogsFirstSegmentsCanBeHalfDeleted(t *testing.T) {
 			}
 			var bases []ids.Offset
 			for _, segment := range sim.SegmentsOn(disk).Segments(partition) {
-				bases = append(bases, segment.Base)
+				bases = append(bases, segment.BaseOffset)
 			}
 			if diff := cmp.Diff(c.want, bases); diff != "" {
 				t.Error(diff)

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"quipu/core/ids"
-	"quipu/core/log"
-	"quipu/core/record"
+	"quipu/core/base/ids"
+	"quipu/core/storage/log"
+	"quipu/core/storage/record"
 	"quipu/disk/simdisk"
 )
 
@@ -64,14 +64,14 @@ func walk(folder *log.Folder) (batches []placedBatch, lost []log.Finding, err er
 		}
 		return nil
 	})
-	return batches, slices.DeleteFunc(findings, func(f log.Finding) bool { return f.Next == f.Offset }), err
+	return batches, slices.DeleteFunc(findings, func(f log.Finding) bool { return f.NextOffset == f.Offset }), err
 }
 
 // repair says what went wrong in mending a log with one damaged batch, or gives "".
 func (n *node) repair(inventory *log.Inventory, folder *log.Folder, before []placedBatch, damaged ids.Offset) string {
 	findings, _, err := inventory.Repair(folder, n.Wall())
 	reported := func(offset ids.Offset) bool {
-		return slices.ContainsFunc(findings, func(f log.Finding) bool { return f.Offset <= offset && offset < f.Next })
+		return slices.ContainsFunc(findings, func(f log.Finding) bool { return f.Offset <= offset && offset < f.NextOffset })
 	}
 	if err != nil || !reported(damaged) {
 		return fmt.Sprintf("the repair reports %+v %v", findings, err)

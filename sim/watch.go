@@ -7,16 +7,16 @@ import (
 	"time"
 
 	"quipu/core"
-	"quipu/core/feature"
-	"quipu/core/guard"
-	"quipu/core/ids"
-	"quipu/core/meta"
+	"quipu/core/base/feature"
+	"quipu/core/base/guard"
+	"quipu/core/base/ids"
+	"quipu/core/cluster/meta"
 	"quipu/invariants"
 )
 
 // watch shows the checkers what the broker believes, after each turn of its loop.
 func (n *node) watch() {
-	n.view = n.broker.ViewOver(n.view)
+	n.view = n.broker.ViewReusing(n.view)
 	r, view := n.run, &n.view
 	if view.Controller == n.id && n.controller != n.id {
 		r.controller = n.id
@@ -25,11 +25,11 @@ func (n *node) watch() {
 	n.controller = view.Controller
 	if view.Image != nil && view.Applied != n.applied {
 		n.applied = view.Applied
-		before, now := r.replicas.Latest().Partitions, r.describe(view)
-		if now.Applied > r.replicas.Latest().Applied {
+		before, now := r.replicas.LatestMetadata().Partitions, r.describe(view)
+		if now.Applied > r.replicas.LatestMetadata().Applied {
 			r.tellChanges(before, now.Partitions)
 		}
-		r.report(r.replicas.Applied(n.id, now))
+		r.report(r.replicas.MetadataApplied(n.id, now))
 	}
 	if view.Voting && n.votingSince == 0 {
 		n.votingSince = view.Applied
@@ -37,29 +37,29 @@ func (n *node) watch() {
 	if view.Registered && !n.registered {
 		n.registered = true
 		n.checkRegistration()
-		r.replicas.Registered(n.id)
+		r.replicas.NodeRegistered(n.id)
 	}
 	n.states = n.states[:0]
 	for i := range view.Replicas {
 		v := &view.Replicas[i]
 		n.states = append(n.states, invariants.ReplicaState{
 			Partition: v.Partition, Ready: v.Ready, Failed: v.Failed, Closed: v.Closed, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch,
-			Start: v.Start, LastStable: v.LastStable, HighWatermark: v.HighWatermark, End: v.End,
-			EpochStart: v.EpochStart, WaitsFor: v.WaitsFor,
+			LogStartOffset: v.LogStartOffset, LastStableOffset: v.LastStableOffset, HighWatermark: v.HighWatermark, LogEndOffset: v.LogEndOffset,
+			EpochStartOffset: v.EpochStartOffset, WaitsFor: v.MaximalISR,
 		})
 	}
-	if r.world.Observed() {
+	if r.world.Tracing() {
 		r.tellOffsets(n)
 		n.draw()
 	}
-	r.report(r.replicas.Observe(n.id, n.Wall(), n.states))
+	r.report(r.replicas.ObserveReplicas(n.id, n.Wall(), n.states))
 }
 
 // describe copies a node's metadata into the checkers' plain data.
 func (r *run) describe(view *core.View) invariants.Metadata {
-	m := invariants.Metadata{Applied: view.Applied, OpenRacks: openRacks(view.Image), Initial: view.Image.Level() == feature.Initial}
+	m := invariants.Metadata{Applied: view.Applied, AvailableRacks: openRacks(view.Image), InitialFeatureLevel: view.Image.Level() == feature.Initial}
 	for _, n := range view.Image.Nodes() {
-		m.Nodes = append(m.Nodes, invariants.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.Stopping})
+		m.Nodes = append(m.Nodes, invariants.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.InControlledShutdown})
 	}
 	for _, topic := range view.Image.Topics() {
 		terms := r.termsOf(view.Image, topic)
@@ -67,9 +67,9 @@ func (r *run) describe(view *core.View) invariants.Metadata {
 			id := ids.Partition{Topic: topic.ID, Index: int32(i)}
 			terms.MinISR = view.Image.MinISR(id)
 			m.Partitions = append(m.Partitions, invariants.PartitionState{
-				ID: id, Name: topic.Name + "-" + strconv.Itoa(i), Terms: terms,
-				Replicas: p.Replicas, ISR: p.ISR, Eligible: p.Eligible, LastKnown: p.LastKnown, Restarted: p.Restarted, Stale: p.Stale,
-				Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, LossEpoch: p.LossEpoch,
+				ID: id, Name: topic.Name + "-" + strconv.Itoa(i), TopicConfig: terms,
+				Replicas: p.Replicas, ISR: p.ISR, Eligible: p.ELR, LastKnown: p.LastKnownELR, Restarted: p.RestartedELR, Stale: p.Stale,
+				Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, LossEpoch: p.PossibleLossEpoch,
 			})
 		}
 	}
@@ -77,14 +77,14 @@ func (r *run) describe(view *core.View) invariants.Metadata {
 }
 
 // termsOf resolves a topic's settings once. No plan changes those that matter here during a run.
-func (r *run) termsOf(image *meta.Image, topic *meta.Topic) invariants.Terms {
+func (r *run) termsOf(image *meta.Image, topic *meta.Topic) invariants.TopicConfig {
 	terms, ok := r.terms[topic.ID]
 	if !ok {
 		s := r.settings.Topic(image.Defaults, topic.Settings)
 		_, toggled := topic.Settings["write.caching"] // where a topic has it, an admin may change it
-		terms = invariants.Terms{
+		terms = invariants.TopicConfig{
 			Durable: !s.WriteCaching && !toggled || s.FlushMessages == 1, Unclean: s.UncleanLeaderElection, Compacted: s.Compact, RetentionMs: -1, RetentionBytes: -1,
-			DeleteRetentionMs: s.DeleteRetentionMs, Remade: topic.InheritedBelow > 0, ProducersExpire: r.producersExpire(),
+			DeleteRetentionMs: s.DeleteRetentionMs, Recreated: topic.InheritedProducersBelow > 0, ProducersExpire: r.producersExpire(),
 		}
 		if s.Delete {
 			terms.RetentionMs, terms.RetentionBytes = s.RetentionMs, s.RetentionBytes
@@ -107,8 +107,8 @@ func (r *run) tellChanges(before, now []invariants.PartitionState) {
 		if old.Name != "" && p.Leader != ids.NoNode && p.Leader != old.Leader {
 			r.result.Elections++
 		}
-		if r.world.Observed() && describeRoles(p) != describeRoles(old) {
-			r.world.Note("metadata", "%s", describeRoles(p))
+		if r.world.Tracing() && describeRoles(p) != describeRoles(old) {
+			r.world.Tracef("metadata", "%s", describeRoles(p))
 		}
 	}
 }
@@ -134,7 +134,7 @@ const repeatInterval = 500 * time.Millisecond
 func (r *run) tellMark(n *node, mark *guard.Mark) {
 	if last, ok := n.toldMarks[mark]; !ok || r.world.Now() >= last+repeatInterval {
 		n.toldMarks[mark] = r.world.Now()
-		r.world.Note(n.Name(), "mark: %s", mark.Name)
+		r.world.Tracef(n.Name(), "mark: %s", mark.Name)
 	}
 }
 
@@ -149,20 +149,20 @@ type told struct {
 // tellOffsets notes each replica whose role has changed or whose log has shrunk,
 // and now and then one that has grown.
 func (r *run) tellOffsets(n *node) {
-	for _, p := range r.replicas.Latest().Partitions {
+	for _, p := range r.replicas.LatestMetadata().Partitions {
 		i := slices.IndexFunc(n.states, func(s invariants.ReplicaState) bool { return s.Partition == p.ID && s.Ready })
 		if i < 0 {
 			continue
 		}
 		s, last := n.states[i], n.told[p.ID]
-		news := !last.Ready || s.Leading != last.Leading || s.LeaderEpoch != last.LeaderEpoch || s.End < last.seen
-		moved := s.Start != last.Start || s.HighWatermark != last.HighWatermark || s.End != last.End
+		news := !last.Ready || s.Leading != last.Leading || s.LeaderEpoch != last.LeaderEpoch || s.LogEndOffset < last.seen
+		moved := s.LogStartOffset != last.LogStartOffset || s.HighWatermark != last.HighWatermark || s.LogEndOffset != last.LogEndOffset
 		if news || moved && r.world.Now() >= last.at+repeatInterval {
 			role := map[bool]string{true: "leads", false: "has"}[s.Leading]
-			r.world.Note(n.Name(), "%s %s in epoch %d: start %d, watermark %d, end %d", role, p.Name, s.LeaderEpoch, s.Start, s.HighWatermark, s.End)
+			r.world.Tracef(n.Name(), "%s %s in epoch %d: start %d, watermark %d, end %d", role, p.Name, s.LeaderEpoch, s.LogStartOffset, s.HighWatermark, s.LogEndOffset)
 			last = told{ReplicaState: s, at: r.world.Now()}
 		}
-		last.seen = s.End
+		last.seen = s.LogEndOffset
 		n.told[p.ID] = last
 	}
 }

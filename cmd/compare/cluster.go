@@ -143,8 +143,8 @@ func (n *node) running() bool {
 	}
 }
 
-// end returns when the process has gone. One that outstays the signal is killed.
-func (n *node) end(signal syscall.Signal) {
+// signalAndWait returns when the process has gone. One that outstays the signal is killed.
+func (n *node) signalAndWait(signal syscall.Signal) {
 	if !n.running() {
 		return
 	}
@@ -152,12 +152,12 @@ func (n *node) end(signal syscall.Signal) {
 	select {
 	case <-n.exited:
 	case <-time.After(stopLimit):
-		n.end(syscall.SIGKILL)
+		n.signalAndWait(syscall.SIGKILL)
 	}
 }
 
-// revive launches the nodes that are not running, and waits until every node knows of all the others.
-func (c *cluster) revive(ctx context.Context) error {
+// startStoppedNodes launches the nodes that are not running, and waits until every node knows of all the others.
+func (c *cluster) startStoppedNodes(ctx context.Context) error {
 	for _, node := range c.nodes {
 		if node.running() {
 			continue
@@ -205,7 +205,7 @@ func (c *cluster) stop(failed bool) {
 		if slices.Contains(node.args, "--cpu-profile") {
 			signal = syscall.SIGTERM // it has a profile to write
 		}
-		stopping.Go(func() { node.end(signal) })
+		stopping.Go(func() { node.signalAndWait(signal) })
 	}
 	stopping.Wait()
 }

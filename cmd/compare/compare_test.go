@@ -22,16 +22,16 @@ func recordOf(workload string, nodes int, quipu, kafka []float64) *record {
 
 func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "speed.md")
-	if err := os.WriteFile(path, []byte("Before\r\n"+benchMarks.begin+"old\n"+benchMarks.end+"After\n"+scaleMarks.begin+scaleMarks.end), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte("Before\r\n"+benchDelimiters.begin+"old\n"+benchDelimiters.end+"After\n"+scaleDelimiters.begin+scaleDelimiters.end), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	nodes := newRecord()
 	for size, output := range map[string]string{"5": "40.0", "15": "100", "50": "360"} {
 		const unit = "idle-messages/s"
-		nodes.note(size, unit, metricsOf("goos: linux\nBenchmarkClusterSize/nodes=5-2 \t 1\t 9 ns/op\t " + output + " " + unit + "\nPASS\n")[unit])
+		nodes.addValue(size, unit, metricsOf("goos: linux\nBenchmarkClusterSize/nodes=5-2 \t 1\t 9 ns/op\t " + output + " " + unit + "\nPASS\n")[unit])
 	}
 	offsets := recordOf("offsets", 3, []float64{1_234_567, 50_000, 80_000}, []float64{45_000, 35_000, 40_000})
-	offsets.note(cachingName, "offsets", 160_000)
+	offsets.addValue(cachingName, "offsets", 160_000)
 	for _, run := range []results{
 		{scalePrefix + "nodes": nodes},
 		{key("offsets", 3): recordOf("offsets", 3, []float64{1}, []float64{1})},
@@ -50,7 +50,7 @@ func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
 		}
 	}
 	text, _ := os.ReadFile(path)
-	for _, want := range []string{"Before\n" + benchMarks.begin + "![", benchMarks.end + "After\n", "second | 40 | 100 | 360 | 9× |\n", `---|
+	for _, want := range []string{"Before\n" + benchDelimiters.begin + "![", benchDelimiters.end + "After\n", "second | 40 | 100 | 360 | 9× |\n", `---|
 | offsets: commits a second | 3 | 40,000 (35,000 to 45,000) | 80,000 (50,000 to 1,230,000) | 2× (misses 2.5×) | 160,000 | 4× |
 | failover: longest wait in ms | 3 | 12,000; rounds: 1 | 200 (100 to 300) | 60× (target 50×) |  |  |
 
@@ -70,7 +70,7 @@ func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
 
 func TestEveryRowHasAStageAndEveryStageARow(t *testing.T) {
 	covered := 0
-	for _, b := range bouts() {
+	for _, b := range allSeries() {
 		for _, s := range b.stages {
 			if covered += len(rowsOf(s.name, b.nodes)); len(rowsOf(s.name, b.nodes)) == 0 {
 				t.Errorf("%s has no row", key(s.name, b.nodes))
@@ -83,25 +83,25 @@ func TestEveryRowHasAStageAndEveryStageARow(t *testing.T) {
 }
 
 func TestAWorkloadThatRunsAloneGivesKafkaItsWholeWarming(t *testing.T) {
-	alone := bouts()[1].only(func(s stage) bool { return s.name == "offsets" }).stages
+	alone := allSeries()[1].only(func(s stage) bool { return s.name == "offsets" }).stages
 	if len(alone) != 1 || alone[0].leastWarming < 3*time.Minute {
 		t.Errorf("the stages are %+v", alone)
 	}
 }
 
 func TestKafkaIsWarmOnlyWhenItGainsNoMoreAndCompilesLittle(t *testing.T) {
-	level := lap{rate: 1000, cost: 100, used: time.Second}
-	after := func(last lap) []lap {
-		return append(slices.Repeat([]lap{level}, window), slices.Repeat([]lap{last}, window)...)
+	level := warmUpRound{rate: 1000, cost: 100, used: time.Second}
+	after := func(last warmUpRound) []warmUpRound {
+		return append(slices.Repeat([]warmUpRound{level}, window), slices.Repeat([]warmUpRound{last}, window)...)
 	}
 	if !steady(after(level)) {
 		t.Error("level laps are not steady")
 	}
-	for name, laps := range map[string][]lap{
+	for name, laps := range map[string][]warmUpRound{
 		"too few":   after(level)[1:],
-		"faster":    after(lap{rate: 1100, cost: 100, used: time.Second}),
-		"cheaper":   after(lap{rate: 1000, cost: 90, used: time.Second}),
-		"compiling": after(lap{rate: 1000, cost: 100, used: time.Second, compiling: time.Second / 5}),
+		"faster":    after(warmUpRound{rate: 1100, cost: 100, used: time.Second}),
+		"cheaper":   after(warmUpRound{rate: 1000, cost: 90, used: time.Second}),
+		"compiling": after(warmUpRound{rate: 1000, cost: 100, used: time.Second, compiling: time.Second / 5}),
 	} {
 		if steady(laps) {
 			t.Errorf("%s: taken for steady", name)

@@ -81,10 +81,10 @@ func (o *options) run(ctx context.Context) error {
 		fmt.Print(c.fresh.growth())
 		return failures
 	}
-	for _, b := range bouts() {
+	for _, b := range allSeries() {
 		b = b.only(func(s stage) bool { return o.wants(s.name, b.nodes) })
 		if len(b.stages) > 0 && ctx.Err() == nil {
-			failures = errors.Join(failures, c.runBout(ctx, b)) // the next bout has processes of its own
+			failures = errors.Join(failures, c.runSeries(ctx, b)) // the next bout has processes of its own
 		}
 	}
 	fmt.Print(c.fresh.table(), "\n", c.fresh.remarks()) // even half a run is worth seeing

@@ -12,13 +12,13 @@ import (
 
 // The page's text between the lines of each pair is replaced.
 var (
-	benchMarks = marks{"<!-- results: written by make bench -->\n", "<!-- end of results -->\n"}
-	scaleMarks = marks{"<!-- growth: written by make scale -->\n", "<!-- end of growth -->\n"}
+	benchDelimiters = delimiters{"<!-- results: written by make bench -->\n", "<!-- end of results -->\n"}
+	scaleDelimiters = delimiters{"<!-- growth: written by make scale -->\n", "<!-- end of growth -->\n"}
 )
 
-type marks struct{ begin, end string }
+type delimiters struct{ begin, end string }
 
-func (m marks) fill(page, text string) (string, error) {
+func (m delimiters) fill(page, text string) (string, error) {
 	before, rest, _ := strings.Cut(page, m.begin)
 	_, after, found := strings.Cut(rest, m.end)
 	if !found {
@@ -60,9 +60,9 @@ func (p *page) text() (string, error) {
 		compared = fmt.Sprintf("![Quipu's advantage over Kafka in each figure of the table](%s.svg)\n\n%s\n%s",
 			filepath.Base(p.stem), p.results.table(), p.results.remarks())
 	}
-	text, err := benchMarks.fill(strings.ReplaceAll(string(old), "\r\n", "\n"), compared)
+	text, err := benchDelimiters.fill(strings.ReplaceAll(string(old), "\r\n", "\n"), compared)
 	if err == nil {
-		text, err = scaleMarks.fill(text, p.results.growth())
+		text, err = scaleDelimiters.fill(text, p.results.growth())
 	}
 	if err != nil {
 		return "", fmt.Errorf("%s has no place for the results: %w", p.path, err)

@@ -56,11 +56,11 @@ func rowsOf(workload string, nodes int) []row {
 
 func (r *record) add(system, workload string, nodes int, figures map[string]float64) {
 	for _, row := range rowsOf(workload, nodes) {
-		r.note(system, row.figure, figures[row.figure])
+		r.addValue(system, row.figure, figures[row.figure])
 	}
 }
 
-func (r *record) note(column, figure string, value float64) {
+func (r *record) addValue(column, figure string, value float64) {
 	if r.Rounds[column] == nil {
 		r.Rounds[column] = map[string][]float64{}
 	}

@@ -32,11 +32,11 @@ type comparison struct {
 	warming  bool
 }
 
-func (m *comparison) say(c *cluster, stage, format string, values ...any) {
+func (m *comparison) logf(c *cluster, stage, format string, values ...any) {
 	fmt.Fprintf(os.Stderr, "%6s  %s x%d  %-12s  %s\n", time.Since(m.began).Round(time.Second), c.system, len(c.nodes), stage, fmt.Sprintf(format, values...))
 }
 
-func (m *comparison) runBout(ctx context.Context, b bout) (err error) {
+func (m *comparison) runSeries(ctx context.Context, b series) (err error) {
 	folder, err := os.MkdirTemp(m.scratch, "quipu-bench-")
 	if err != nil {
 		return err
@@ -52,7 +52,7 @@ func (m *comparison) runBout(ctx context.Context, b bout) (err error) {
 		m.clusters = append(m.clusters, c)
 	}
 	for _, c := range m.clusters {
-		if startErr := c.revive(ctx); startErr != nil {
+		if startErr := c.startStoppedNodes(ctx); startErr != nil {
 			return fmt.Errorf("starting %s: %w", c.system, startErr)
 		}
 	}
@@ -104,13 +104,13 @@ func (m *comparison) runStage(ctx context.Context, s stage, nodes int) error {
 	return nil
 }
 
-// attempt runs a round that neither a node left dead by the last, nor a broker
+// attemptRound runs a round that neither a node left dead by the last, nor a broker
 // that never answers, can keep the rest of the run from following.
-func (m *comparison) attempt(ctx context.Context, s stage, c *cluster) (sample, error) {
+func (m *comparison) attemptRound(ctx context.Context, s stage, c *cluster) (sample, error) {
 	ctx, cancel := context.WithTimeout(ctx, roundLimit+4*m.duration)
 	defer cancel()
 	if slices.ContainsFunc(c.nodes, func(n *node) bool { return !n.running() }) {
-		if err := c.revive(ctx); err != nil {
+		if err := c.startStoppedNodes(ctx); err != nil {
 			return sample{}, err
 		}
 	}
@@ -119,15 +119,15 @@ func (m *comparison) attempt(ctx context.Context, s stage, c *cluster) (sample, 
 
 // runRound gives a round's figures, or notes its failure and gives nil.
 func (m *comparison) runRound(ctx context.Context, s stage, c *cluster, r *record, step string) map[string]float64 {
-	suspicions := c.suspicions()
-	found, err := m.attempt(ctx, s, c)
+	suspicions := c.countElectionsAndFencings()
+	found, err := m.attemptRound(ctx, s, c)
 	if s.warms() { // the other stages stop nodes on purpose
 		r.LeaderChanges[c.system] += found.leaderChanges
-		r.Suspicions += c.suspicions() - suspicions
+		r.Suspicions += c.countElectionsAndFencings() - suspicions
 	}
 	if err != nil {
 		if ctx.Err() == nil {
-			m.say(c, s.name, "%s FAILED: %v", step, err)
+			m.logf(c, s.name, "%s FAILED: %v", step, err)
 			r.Failures = append(r.Failures, fmt.Sprintf("%s, %s: %v", c.system, step, err))
 		}
 		return nil
@@ -136,13 +136,13 @@ func (m *comparison) runRound(ctx context.Context, s stage, c *cluster, r *recor
 	for _, row := range rowsOf(s.name, len(c.nodes)) {
 		shown = append(shown, row.figure+" "+load.Digits(found.figures[row.figure]))
 	}
-	m.say(c, s.name, "%-8s  %s", step, strings.Join(shown, "; "))
+	m.logf(c, s.name, "%-8s  %s", step, strings.Join(shown, "; "))
 	return found.figures
 }
 
-// settle keeps one round's leftovers out of the next: it has the kernel write out
+// awaitQuiet keeps one round's leftovers out of the next: it has the kernel write out
 // what is dirty, and waits, within reason, for the brokers to fall quiet.
-func (m *comparison) settle() {
+func (m *comparison) awaitQuiet() {
 	const look, quiet, looks = 200 * time.Millisecond, 3 * clockTick, 10
 	if m.warming {
 		return

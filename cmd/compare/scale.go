@@ -45,8 +45,8 @@ func (m *comparison) runSubject(ctx context.Context, s subject) error {
 	for range min(s.rounds, m.rounds) {
 		for _, size := range s.sizes {
 			var found sample
-			if err = c.revive(ctx); err == nil {
-				m.settle()
+			if err = c.startStoppedNodes(ctx); err == nil {
+				m.awaitQuiet()
 				found, err = s.round(ctx, m, c, size)
 			}
 			c.stop(err != nil && ctx.Err() == nil)
@@ -58,10 +58,10 @@ func (m *comparison) runSubject(ctx context.Context, s subject) error {
 				if _, given := found.figures[f.name]; !given {
 					return fmt.Errorf("%s at %d gave no %s", s.name, size, f.name)
 				}
-				r.note(strconv.Itoa(size), f.name, found.figures[f.name])
+				r.addValue(strconv.Itoa(size), f.name, found.figures[f.name])
 				shown = append(shown, f.name+" "+load.Digits(found.figures[f.name]))
 			}
-			m.say(c, s.name, "%7d  %s", size, strings.Join(shown, "; "))
+			m.logf(c, s.name, "%7d  %s", size, strings.Join(shown, "; "))
 		}
 	}
 	m.fresh[s.key()] = r

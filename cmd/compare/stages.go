@@ -13,7 +13,7 @@ import (
 
 // A bout is a cluster of each system, and the workloads that they stay up for.
 // Kafka's compiler needs minutes to warm, and should need them only once.
-type bout struct {
+type series struct {
 	nodes  int
 	stages []stage
 }
@@ -42,7 +42,7 @@ func (s stage) caches() bool { return s.warms() && s.name != "synced" }
 
 // A cluster's first workload warms most of what the later ones use. Bulk comes
 // late, so that its gigabytes do not disturb the others.
-func bouts() []bout {
+func allSeries() []series {
 	failover := func(ctx context.Context, m *comparison, c *cluster) (sample, error) {
 		return failoverRound(ctx, m, c, probeWidth)
 	}
@@ -50,7 +50,7 @@ func bouts() []bout {
 		found, err := partitionsRound(ctx, m, c, m.partitions)
 		return found, errors.Join(err, c.wipe())
 	}
-	return []bout{
+	return []series{
 		{1, []stage{loadStage("small", 45, 120), loadStage("synced", 0, 60), loadStage("bulk", 0, 60), {name: "start", round: startRound}}},
 		{3, []stage{
 			loadStage("small", 180, 420), loadStage("client", 0, 120), loadStage("latency", 0, 90), loadStage("offsets", 0, 150),
@@ -62,7 +62,7 @@ func bouts() []bout {
 
 // only leaves out the stages that are not wanted. Whichever comes first then finds
 // Kafka cold, and needs the warming of the first.
-func (b bout) only(wanted func(stage) bool) bout {
+func (b series) only(wanted func(stage) bool) series {
 	first := b.stages[0]
 	b.stages = slices.DeleteFunc(slices.Clone(b.stages), func(s stage) bool { return !wanted(s) })
 	if len(b.stages) > 0 && b.stages[0].warms() {
@@ -88,7 +88,7 @@ func loadRound(ctx context.Context, m *comparison, c *cluster, name string) (sam
 	}
 	options := load.Options{
 		Client: c.client(), Duration: m.duration, DiskBytes: m.diskMegabytes * 1e6, Rate: load.DefaultRate,
-		Usage: c.usage, Starting: func(string) { m.settle() },
+		Usage: c.usage, Starting: func(string) { m.awaitQuiet() },
 	}
 	if name == "latency" {
 		options.Duration *= 2 // a 99th percentile needs thousands of records
@@ -115,8 +115,8 @@ func startRound(ctx context.Context, m *comparison, c *cluster) (sample, error) 
 		return sample{}, err
 	}
 	defer probe.Close()
-	c.nodes[0].end(syscall.SIGTERM)
-	m.settle()
+	c.nodes[0].signalAndWait(syscall.SIGTERM)
+	m.awaitQuiet()
 	launched := time.Now()
 	if err := c.nodes[0].launch(); err != nil {
 		return sample{}, err
@@ -140,16 +140,16 @@ func failoverRound(ctx context.Context, m *comparison, c *cluster, partitions in
 		if err := errors.Join(probe.AwaitInSync(ctx), probe.WriteEach(ctx)); err != nil {
 			return sample{}, err
 		}
-		m.settle()
+		m.awaitQuiet()
 		killed := time.Now()
-		node.end(syscall.SIGKILL)
+		node.signalAndWait(syscall.SIGKILL)
 		if err := probe.WriteEach(ctx); err != nil {
 			return sample{}, fmt.Errorf("without node %d: %w", i+1, err)
 		}
 		waited := time.Since(killed)
 		longest = max(longest, waited)
-		m.say(c, "failover", "without node %d: %s ms", i+1, load.Digits(milliseconds(waited)))
-		if err := c.revive(ctx); err != nil {
+		m.logf(c, "failover", "without node %d: %s ms", i+1, load.Digits(milliseconds(waited)))
+		if err := c.startStoppedNodes(ctx); err != nil {
 			return sample{}, err
 		}
 	}
@@ -159,7 +159,7 @@ func failoverRound(ctx context.Context, m *comparison, c *cluster, partitions in
 // partitionsRound makes many partitions on a new node and writes a record to each.
 // Then it kills the node, and times it until each has taken another.
 func partitionsRound(ctx context.Context, m *comparison, c *cluster, partitions int) (sample, error) {
-	m.settle()
+	m.awaitQuiet()
 	began, before := time.Now(), c.usage()
 	probe, err := load.NewProbe(ctx, c.client(), partitions)
 	if err != nil {
@@ -170,8 +170,8 @@ func partitionsRound(ctx context.Context, m *comparison, c *cluster, partitions 
 	figures := map[string]float64{
 		"partitions": took.Seconds(), "partitions" + costSuffix: (used.Time - before.Time).Seconds(), "partitions" + memorySuffix: megabytes(used.Resident),
 	}
-	c.nodes[0].end(syscall.SIGKILL)
-	m.settle()
+	c.nodes[0].signalAndWait(syscall.SIGKILL)
+	m.awaitQuiet()
 	began = time.Now()
 	if err := c.nodes[0].launch(); err != nil {
 		return sample{}, err

@@ -25,11 +25,11 @@ func subjects() []subject {
 			{"partitions restart cost", "Processor seconds for the restart"},
 		}},
 		{"failover", "Partitions on three nodes", []int{500, 5000}, 3, 1, failoverRound, []figure{{"failover", "Longest wait after a SIGKILL, ms"}}},
-		{"connections", "Connections", []int{1000, 10_000}, 1, 3, hoardRound((*load.Hoard).AddConnections), held[:2]},
-		{"groups", "Groups with an offset", []int{5000, 50_000}, 1, 3, hoardRound((*load.Hoard).AddGroups), held},
-		{"producers", "Producer ids in one partition", []int{5000, 50_000}, 1, 3, hoardRound((*load.Hoard).AddProducers), held},
-		{"consumer", "Members of a consumer group", []int{100, 1000}, 0, 1, goBenchmark("./core/group", "ConsumerGroupSettles"), member},
-		{"classic", "Members of a classic group", []int{100, 1000}, 0, 1, goBenchmark("./core/group", "ClassicGroupSettles"), member},
+		{"connections", "Connections", []int{1000, 10_000}, 1, 3, populationRound((*load.Population).AddConnections), held[:2]},
+		{"groups", "Groups with an offset", []int{5000, 50_000}, 1, 3, populationRound((*load.Population).AddGroups), held},
+		{"producers", "Producer ids in one partition", []int{5000, 50_000}, 1, 3, populationRound((*load.Population).AddProducers), held},
+		{"consumer", "Members of a consumer group", []int{100, 1000}, 0, 1, goBenchmark("./core/coordinator/group", "ConsumerGroupSettles"), member},
+		{"classic", "Members of a classic group", []int{100, 1000}, 0, 1, goBenchmark("./core/coordinator/group", "ClassicGroupSettles"), member},
 		{"nodes", "Nodes, simulated", []int{5, 15, 50}, 0, 1, goBenchmark("./core", "ClusterSize"), []figure{
 			{"idle-messages/s", "The controller's messages in an idle second"},
 			{"follower-ms", "A node dies: ms until every partition takes a write"}, {"follower-messages", "The controller's messages meanwhile"},
@@ -45,8 +45,8 @@ func subjects() []subject {
 }
 
 // crash kills a lone node, and tells how many milliseconds it takes to have the hoard again.
-func (m *comparison) crash(ctx context.Context, c *cluster, h *load.Hoard) (float64, error) {
-	c.nodes[0].end(syscall.SIGKILL)
+func (m *comparison) crash(ctx context.Context, c *cluster, h *load.Population) (float64, error) {
+	c.nodes[0].signalAndWait(syscall.SIGKILL)
 	launched := time.Now()
 	if err := c.nodes[0].launch(); err != nil {
 		return 0, err
@@ -55,11 +55,11 @@ func (m *comparison) crash(ctx context.Context, c *cluster, h *load.Hoard) (floa
 	return milliseconds(time.Since(launched)), err
 }
 
-func hoardRound(add func(*load.Hoard, context.Context, int) error) sizedRound {
+func populationRound(add func(*load.Population, context.Context, int) error) sizedRound {
 	return func(ctx context.Context, m *comparison, c *cluster, size int) (sample, error) {
 		ctx, hangUp := context.WithCancel(ctx)
 		defer hangUp()
-		h, err := load.NewHoard(ctx, c.client())
+		h, err := load.NewPopulation(ctx, c.client())
 		if err != nil {
 			return sample{}, err
 		}
@@ -76,7 +76,7 @@ func hoardRound(add func(*load.Hoard, context.Context, int) error) sizedRound {
 }
 
 func storedRound(ctx context.Context, m *comparison, c *cluster, size int) (sample, error) {
-	h, err := load.NewHoard(ctx, c.client())
+	h, err := load.NewPopulation(ctx, c.client())
 	if err != nil {
 		return sample{}, err
 	}

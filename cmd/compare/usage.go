@@ -44,8 +44,8 @@ func (c *cluster) usage() (total load.Usage) {
 	return total
 }
 
-// compiling is the processor time that Java's compilers have used.
-func (c *cluster) compiling() (total time.Duration) {
+// compilerTime is the processor time that Java's compilers have used.
+func (c *cluster) compilerTime() (total time.Duration) {
 	for _, node := range c.nodes {
 		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", node.cmd.Process.Pid)) // the pattern is sound
 		for _, thread := range threads {
@@ -57,9 +57,9 @@ func (c *cluster) compiling() (total time.Duration) {
 	return total
 }
 
-// suspicions counts, in the logs of Quipu's nodes, the controllers that were
+// countElectionsAndFencings counts, in the logs of Quipu's nodes, the controllers that were
 // elected and the nodes that were fenced.
-func (c *cluster) suspicions() (count int) {
+func (c *cluster) countElectionsAndFencings() (count int) {
 	for _, node := range c.nodes {
 		if text, _ := os.ReadFile(node.log); c.system != kafkaName {
 			count += bytes.Count(text, []byte("is now the controller")) + bytes.Count(text, []byte("fencing a node"))

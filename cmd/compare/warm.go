@@ -14,20 +14,20 @@ const (
 )
 
 // A lap is a round of warming.
-type lap struct {
+type warmUpRound struct {
 	rate, cost      float64
 	used, compiling time.Duration
 }
 
 // steady tells whether Kafka has stopped getting faster. The rate alone would
 // mislead: it stands still for a while when the compilers take the processors.
-func steady(laps []lap) bool {
+func steady(laps []warmUpRound) bool {
 	if len(laps) < 2*window {
 		return false
 	}
-	total := func(laps []lap) (sum lap) {
+	total := func(laps []warmUpRound) (sum warmUpRound) {
 		for _, l := range laps[:window] {
-			sum = lap{sum.rate + l.rate, sum.cost + l.cost, sum.used + l.used, sum.compiling + l.compiling}
+			sum = warmUpRound{sum.rate + l.rate, sum.cost + l.cost, sum.used + l.used, sum.compiling + l.compiling}
 		}
 		return sum
 	}
@@ -44,7 +44,7 @@ func (m *comparison) warmUp(ctx context.Context, s stage, c *cluster, r *record)
 		m.runRound(ctx, s, c, r, "warming")
 		return
 	}
-	var laps []lap
+	var laps []warmUpRound
 	began, figure := time.Now(), rowsOf(s.name, len(c.nodes))[0].figure
 	if s.name == "latency" {
 		figure = s.name
@@ -53,10 +53,10 @@ func (m *comparison) warmUp(ctx context.Context, s stage, c *cluster, r *record)
 		s.mostWarming = m.warm
 	}
 	for (!steady(laps) || time.Since(began) < s.leastWarming) && time.Since(began) < s.mostWarming && ctx.Err() == nil {
-		used, compiling := c.usage().Time, c.compiling()
+		used, compiling := c.usage().Time, c.compilerTime()
 		// A cold Kafka may stall for so long that a round fails. That is not held against it.
 		if figures := m.runRound(ctx, s, c, newRecord(), "warming"); figures != nil {
-			laps = append(laps, lap{figures[figure], figures[figure+costSuffix], c.usage().Time - used, c.compiling() - compiling})
+			laps = append(laps, warmUpRound{figures[figure], figures[figure+costSuffix], c.usage().Time - used, c.compilerTime() - compiling})
 		} else {
 			time.Sleep(time.Second)
 		}
@@ -64,6 +64,6 @@ func (m *comparison) warmUp(ctx context.Context, s stage, c *cluster, r *record)
 	r.WarmSeconds, r.Steady = int(time.Since(began).Seconds()), steady(laps)
 	if len(laps) > 0 {
 		last := laps[len(laps)-1]
-		m.say(c, s.name, "warmed for %d s; steady: %t; compiling took %v of the last round's %v", r.WarmSeconds, r.Steady, last.compiling, last.used)
+		m.logf(c, s.name, "warmed for %d s; steady: %t; compiling took %v of the last round's %v", r.WarmSeconds, r.Steady, last.compiling, last.used)
 	}
 }

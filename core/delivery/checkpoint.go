@@ -12,8 +12,8 @@ type Checkpoint struct {
 	Offset int64
 	// Lease is the offset below which records may have been started.
 	Lease int64
-	// Careful is the offset below which an earlier worker's death is unexplained.
-	Careful int64
+	// IsolateBelow is the offset below which an earlier worker's death is unexplained.
+	IsolateBelow int64
 
 	// Attempts counts those that were started on the record at Offset, and Deaths
 	// the latest of them that are known to have ended their process.
@@ -31,7 +31,7 @@ const metadataFormat = MetadataPrefix + "1 at=%d lease=%d careful=%d attempts=%d
 
 // Metadata is the text to commit with Offset.
 func (c Checkpoint) Metadata() string {
-	return fmt.Sprintf(metadataFormat, c.Offset, c.Lease, c.Careful, c.Attempts, c.Deaths, c.Running, c.Owner)
+	return fmt.Sprintf(metadataFormat, c.Offset, c.Lease, c.IsolateBelow, c.Attempts, c.Deaths, c.Running, c.Owner)
 }
 
 // IsClaim reports whether a commit with that metadata is one of AtMostOnce, whose
@@ -44,7 +44,7 @@ func IsClaim(metadata string) bool {
 // or about another offset, counts as an orderly stop: someone has reset the group.
 func Restore(offset int64, metadata string) Checkpoint {
 	var c Checkpoint
-	_, err := fmt.Sscanf(metadata, metadataFormat, &c.Offset, &c.Lease, &c.Careful, &c.Attempts, &c.Deaths, &c.Running, &c.Owner)
+	_, err := fmt.Sscanf(metadata, metadataFormat, &c.Offset, &c.Lease, &c.IsolateBelow, &c.Attempts, &c.Deaths, &c.Running, &c.Owner)
 	if err != nil || c.Offset != offset || c.Attempts < 0 || c.Deaths < 0 {
 		return Checkpoint{Offset: offset, Lease: offset}
 	}

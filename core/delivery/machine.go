@@ -19,8 +19,8 @@ type Run[R any] struct {
 	Records   []R
 	// Attempt is the number of this attempt at the first record. For the others it is 1.
 	Attempt int
-	// Careful says that this is one record, and that nothing else is running.
-	Careful bool
+	// Isolated says that this is one record, and that nothing else is running.
+	Isolated bool
 
 	started time.Duration
 }
@@ -81,13 +81,13 @@ type Machine[R, O any] struct {
 	owner   uint64
 	records Records[R, O]
 
-	lanes  []*lane[R, O]
-	byName map[Partition]*lane[R, O]
+	partitions  []*partitionState[R, O]
+	byPartition map[Partition]*partitionState[R, O]
 	// runs holds every run that is out, even if its partition has been lost.
-	runs map[*Run[R]]*lane[R, O]
+	runs map[*Run[R]]*partitionState[R, O]
 	// commit is the one that is out, and committing has a lane for each entry.
 	commit                 *Commit[O]
-	committing             []*lane[R, O]
+	committing             []*partitionState[R, O]
 	lastCommit, nextCommit time.Duration
 	halted                 bool
 }
@@ -95,39 +95,39 @@ type Machine[R, O any] struct {
 // New makes a machine with no partitions. The owner must differ from that of every
 // other process of the group, past or present, and must not be zero.
 func New[R, O any](policy Policy, owner uint64, records Records[R, O]) *Machine[R, O] {
-	return &Machine[R, O]{policy: policy, owner: owner, records: records, byName: map[Partition]*lane[R, O]{}, runs: map[*Run[R]]*lane[R, O]{}}
+	return &Machine[R, O]{policy: policy, owner: owner, records: records, byPartition: map[Partition]*partitionState[R, O]{}, runs: map[*Run[R]]*partitionState[R, O]{}}
 }
 
 // Assign gives the machine a partition, with what is committed for it.
 func (m *Machine[R, O]) Assign(p Partition, found Checkpoint) {
 	m.Lose(p)
-	m.byName[p] = m.newLane(p, p, found)
-	m.lanes = append(m.lanes, m.byName[p])
+	m.byPartition[p] = m.newPartitionState(p, p, found)
+	m.partitions = append(m.partitions, m.byPartition[p])
 }
 
 // AssignReplays is Assign for a partition that holds replayed dead letters of the source. The
 // two never run at the same time, and the replays, being older, go first when both are ready.
 func (m *Machine[R, O]) AssignReplays(p, source Partition, found Checkpoint) {
 	m.Lose(p)
-	m.byName[p] = m.newLane(p, source, found)
-	m.lanes = slices.Insert(m.lanes, 0, m.byName[p])
+	m.byPartition[p] = m.newPartitionState(p, source, found)
+	m.partitions = slices.Insert(m.partitions, 0, m.byPartition[p])
 }
 
 // Fetched adds records that follow those before. Next is the offset after all
 // that was fetched with them, such as transaction markers, and end is the log's.
 func (m *Machine[R, O]) Fetched(p Partition, records []R, next, end int64) {
-	if l := m.byName[p]; l != nil {
-		l.take(records, next, end)
+	if l := m.byPartition[p]; l != nil {
+		l.enqueue(records, next, end)
 	}
 }
 
 // Release starts to give a partition up in order: see [Step.Released].
 func (m *Machine[R, O]) Release(p Partition) {
-	if l := m.byName[p]; l != nil {
+	if l := m.byPartition[p]; l != nil {
 		l.releasing = true
-		l.inDoubt, l.haunted = l.inDoubt || l.haunted, false
-		if l.suspect && l.run == nil {
-			l.suspect, l.attempts = false, l.attempts-1
+		l.commitUnconfirmed, l.lateCommitPossible = l.commitUnconfirmed || l.lateCommitPossible, false
+		if l.attemptAnnounced && l.run == nil {
+			l.attemptAnnounced, l.attempts = false, l.attempts-1
 		}
 	}
 }
@@ -135,40 +135,40 @@ func (m *Machine[R, O]) Release(p Partition) {
 // Halt releases every partition, and starts nothing more. What is claimed is given back.
 func (m *Machine[R, O]) Halt() {
 	m.halted = true
-	for _, l := range m.lanes {
+	for _, l := range m.partitions {
 		m.Release(l.partition)
 	}
 }
 
 // Lose forgets a partition at once, and with it all that is not committed.
 func (m *Machine[R, O]) Lose(p Partition) {
-	if l := m.byName[p]; l != nil {
-		delete(m.byName, p)
-		m.lanes = slices.DeleteFunc(m.lanes, func(other *lane[R, O]) bool { return other == l })
+	if l := m.byPartition[p]; l != nil {
+		delete(m.byPartition, p)
+		m.partitions = slices.DeleteFunc(m.partitions, func(other *partitionState[R, O]) bool { return other == l })
 	}
 }
 
 // Partitions lists the machine's partitions, in the order in which they get their turns.
 func (m *Machine[R, O]) Partitions() []Partition {
-	partitions := make([]Partition, len(m.lanes))
-	for i, l := range m.lanes {
+	partitions := make([]Partition, len(m.partitions))
+	for i, l := range m.partitions {
 		partitions[i] = l.partition
 	}
 	return partitions
 }
 
 // Position is the offset of the first unfinished record of a partition that the machine has.
-func (m *Machine[R, O]) Position(p Partition) int64 { return m.byName[p].position() }
+func (m *Machine[R, O]) Position(p Partition) int64 { return m.byPartition[p].position() }
 
-// Settled is the offset below which no worker will need a partition's records again.
+// FinishedBelow is the offset below which no worker will need a partition's records again.
 // The committed offset alone may be a claim, which a halt gives back.
-func (m *Machine[R, O]) Settled(p Partition) int64 {
-	return min(m.byName[p].stored.Offset, m.Position(p))
+func (m *Machine[R, O]) FinishedBelow(p Partition) int64 {
+	return min(m.byPartition[p].stored.Offset, m.Position(p))
 }
 
 // Finished reports the end of a run. It is due even if the partition was lost.
 func (m *Machine[R, O]) Finished(run *Run[R], result Result[O], now time.Duration) {
-	m.runs[run].finish(result, now)
+	m.runs[run].finishRun(result, now)
 	delete(m.runs, run)
 }
 
@@ -177,27 +177,27 @@ func (m *Machine[R, O]) Committed(outcome Outcome, now time.Duration) {
 	for i, l := range m.committing {
 		entry := m.commit.Entries[i]
 		l.writing = false
-		l.haunted = l.haunted || !outcome.Stored && m.policy.Mode == AtLeastOnce
+		l.lateCommitPossible = l.lateCommitPossible || !outcome.Stored && m.policy.Mode == AtLeastOnce
 		if outcome.Stored {
-			l.stored, l.inDoubt = entry.Checkpoint, false
+			l.stored, l.commitUnconfirmed = entry.Checkpoint, false
 		} else if !outcome.Written {
 			l.outputs = append(entry.Outputs, l.outputs...)
 		}
 	}
 	if m.commit, m.committing = nil, nil; !outcome.Stored {
-		m.nextCommit = now + commitRetry
+		m.nextCommit = now + commitRetryBackoff
 	}
 }
 
 // Next says what to do, given all that has been reported.
 func (m *Machine[R, O]) Next(now time.Duration) Step[R, O] {
 	var step Step[R, O]
-	m.release(&step)
-	if !m.stepCarefully(&step, now) {
+	m.completeReleases(&step)
+	if !m.stepIsolated(&step, now) {
 		m.startRuns(&step, now)
 	}
 	m.planCommit(&step, now)
-	for _, l := range m.lanes {
+	for _, l := range m.partitions {
 		if l.retryAt > now {
 			step.wakeBy(l.retryAt)
 		}
@@ -211,14 +211,14 @@ func (s *Step[R, O]) wakeBy(at time.Duration) {
 	}
 }
 
-func (m *Machine[R, O]) release(step *Step[R, O]) {
-	for _, l := range m.lanes {
-		claimed := m.policy.Mode == AtMostOnce && !m.halted && len(l.allowed()) > 0
+func (m *Machine[R, O]) completeReleases(step *Step[R, O]) {
+	for _, l := range m.partitions {
+		claimed := m.policy.Mode == AtMostOnce && !m.halted && len(l.startableRecords()) > 0
 		switch {
 		case !l.releasing:
 		case l.run != nil:
 			step.Interrupt = step.Interrupt || !claimed
-		case !claimed && l.need() == none:
+		case !claimed && l.commitUrgency() == commitNever:
 			step.Released = append(step.Released, l.partition)
 		}
 	}
@@ -227,48 +227,48 @@ func (m *Machine[R, O]) release(step *Step[R, O]) {
 	}
 }
 
-// stepCarefully gives the whole process to one doubtful record, if there is one
+// stepIsolated gives the whole process to one doubtful record, if there is one
 // to try. It reports whether other records must wait.
-func (m *Machine[R, O]) stepCarefully(step *Step[R, O], now time.Duration) bool {
-	if i := slices.IndexFunc(m.lanes, func(l *lane[R, O]) bool { return l.suspect }); i >= 0 {
+func (m *Machine[R, O]) stepIsolated(step *Step[R, O], now time.Duration) bool {
+	if i := slices.IndexFunc(m.partitions, func(l *partitionState[R, O]) bool { return l.attemptAnnounced }); i >= 0 {
 		// Its commit also took back every earlier announcement.
-		if l := m.lanes[i]; l.run == nil && !l.inDoubt && l.stored == l.checkpoint() {
-			m.start(step, l, &Run[R]{Records: l.queue[:1:1], Attempt: l.attempts, Careful: true}, now)
+		if l := m.partitions[i]; l.run == nil && !l.commitUnconfirmed && l.stored == l.checkpoint() {
+			m.startRun(step, l, &Run[R]{Records: l.queue[:1:1], Attempt: l.attempts, Isolated: true}, now)
 		}
 		return true
 	}
-	i := slices.IndexFunc(m.lanes, func(l *lane[R, O]) bool { return l.isCareful() && l.isReady(now) })
+	i := slices.IndexFunc(m.partitions, func(l *partitionState[R, O]) bool { return l.needsIsolation() && l.isReady(now) })
 	switch {
 	case i < 0:
 		// A death must not be blamed on a record that is no longer running.
-		return slices.ContainsFunc(m.lanes, (*lane[R, O]).ownsMark) || m.marking()
+		return slices.ContainsFunc(m.partitions, (*partitionState[R, O]).storedAsRunning) || m.announcementUnconfirmed()
 	case len(m.runs) > 0:
 		step.Interrupt = true
 	case m.commit == nil:
-		m.lanes[i].suspect = true
-		m.lanes[i].attempts++
+		m.partitions[i].attemptAnnounced = true
+		m.partitions[i].attempts++
 	}
 	return true
 }
 
-// marking reports whether an announcement may be stored without the machine knowing.
-func (m *Machine[R, O]) marking() bool {
-	return slices.ContainsFunc(m.lanes, func(l *lane[R, O]) bool { return l.inDoubt && l.isCareful() })
+// announcementUnconfirmed reports whether an announcement may be stored without the machine knowing.
+func (m *Machine[R, O]) announcementUnconfirmed() bool {
+	return slices.ContainsFunc(m.partitions, func(l *partitionState[R, O]) bool { return l.commitUnconfirmed && l.needsIsolation() })
 }
 
 func (m *Machine[R, O]) startRuns(step *Step[R, O], now time.Duration) {
-	for _, l := range m.lanes {
-		if !l.isReady(now) || l.isCareful() {
+	for _, l := range m.partitions {
+		if !l.isReady(now) || l.needsIsolation() {
 			continue
 		}
 		// A partition that comes back must wait for what was running when it was lost.
-		if records := l.allowed(); len(records) > 0 && !m.runsFrom(l.source) {
-			m.start(step, l, &Run[R]{Records: records, Attempt: l.attempts + 1}, now)
+		if records := l.startableRecords(); len(records) > 0 && !m.hasRunFrom(l.source) {
+			m.startRun(step, l, &Run[R]{Records: records, Attempt: l.attempts + 1}, now)
 		}
 	}
 }
 
-func (m *Machine[R, O]) runsFrom(source Partition) bool {
+func (m *Machine[R, O]) hasRunFrom(source Partition) bool {
 	for _, l := range m.runs {
 		if l.source == source {
 			return true
@@ -277,7 +277,7 @@ func (m *Machine[R, O]) runsFrom(source Partition) bool {
 	return false
 }
 
-func (m *Machine[R, O]) start(step *Step[R, O], l *lane[R, O], run *Run[R], now time.Duration) {
+func (m *Machine[R, O]) startRun(step *Step[R, O], l *partitionState[R, O], run *Run[R], now time.Duration) {
 	run.Partition, run.started = l.partition, now
 	l.run, m.runs[run] = run, l
 	step.Runs = append(step.Runs, run)
@@ -289,18 +289,18 @@ func (m *Machine[R, O]) planCommit(step *Step[R, O], now time.Duration) {
 	if m.commit != nil {
 		return
 	}
-	var lanes []*lane[R, O]
+	var lanes []*partitionState[R, O]
 	pause := refreshInterval
-	for _, l := range m.lanes {
-		need := l.need()
-		if need != none || l.haunted {
+	for _, l := range m.partitions {
+		need := l.commitUrgency()
+		if need != commitNever || l.lateCommitPossible {
 			lanes = append(lanes, l)
 		}
 		switch need {
-		case none:
-		case eventually:
+		case commitNever:
+		case commitEventually:
 			pause = min(pause, CommitInterval)
-		case atOnce:
+		case commitNow:
 			pause = 0
 		}
 	}
@@ -314,7 +314,7 @@ func (m *Machine[R, O]) planCommit(step *Step[R, O], now time.Duration) {
 	m.commit, m.committing, m.lastCommit = &Commit[O]{}, lanes, now
 	for _, l := range lanes {
 		m.commit.Entries = append(m.commit.Entries, Entry[O]{Partition: l.partition, Checkpoint: l.checkpoint(), Outputs: l.outputs})
-		l.inDoubt, l.writing, l.outputs = true, len(l.outputs) > 0, nil
+		l.commitUnconfirmed, l.writing, l.outputs = true, len(l.outputs) > 0, nil
 	}
 	step.Commit = m.commit
 }

@@ -100,7 +100,7 @@ func (b *bench) fetch(p, most int) {
 func (b *bench) step() {
 	step := b.machine.Next(b.now)
 	b.runs, b.released = append(b.runs, step.Runs...), b.released+len(step.Released)
-	if len(b.runs) > 1 && slices.ContainsFunc(b.runs, func(r *Run[input]) bool { return r.Careful }) {
+	if len(b.runs) > 1 && slices.ContainsFunc(b.runs, func(r *Run[input]) bool { return r.Isolated }) {
 		b.t.Fatal("a careful run has company")
 	}
 	if step.Commit != nil {
@@ -143,8 +143,8 @@ func (b *bench) save(steps int) {
 	b.machine.Committed(Outcome{Written: steps >= 1, Stored: steps >= 3}, b.now)
 }
 
-// stumble takes random steps, with commits that fail and, if allowed, crashes.
-func (b *bench) stumble(crashes bool) {
+// runRandomly takes random steps, with commits that fail and, if allowed, crashes.
+func (b *bench) runRandomly(crashes bool) {
 	for range rapid.IntRange(0, 150).Draw(b.t, "steps") {
 		b.step()
 		switch n := rapid.IntRange(0, 20).Draw(b.t, "what"); {
@@ -222,7 +222,7 @@ func forEachMode(t *testing.T, modes []Mode, check func(*rapid.T, Mode)) {
 func TestWithoutCrashesEachRecordEndsOnceInOrderAfterItsDueAttempts(t *testing.T) {
 	forEachMode(t, []Mode{AtLeastOnce, ExactlyOnce}, func(t *rapid.T, mode Mode) {
 		b := newBench(t, mode, good, good, flaky, poison)
-		b.stumble(false)
+		b.runRandomly(false)
 		b.drain()
 		for p, log := range b.logs {
 			var want []output
@@ -245,7 +245,7 @@ func TestWithoutCrashesEachRecordEndsOnceInOrderAfterItsDueAttempts(t *testing.T
 func TestEachModeKeepsItsPromiseThroughCrashes(t *testing.T) {
 	forEachMode(t, []Mode{AtLeastOnce, AtMostOnce, ExactlyOnce}, func(t *rapid.T, mode Mode) {
 		b := newBench(t, mode, good, good, good, flaky, poison, killer)
-		b.stumble(true)
+		b.runRandomly(true)
 		b.drain()
 		for _, r := range slices.Concat(b.logs...) {
 			ends := len(b.outputsOf(r))
@@ -259,7 +259,7 @@ func TestEachModeKeepsItsPromiseThroughCrashes(t *testing.T) {
 func TestOnlyTheRecordThatKillsIsBlamed(t *testing.T) {
 	forEachMode(t, []Mode{AtLeastOnce, ExactlyOnce}, func(t *rapid.T, mode Mode) {
 		b := newBench(t, mode, good, good, good, good, killer)
-		b.stumble(false)
+		b.runRandomly(false)
 		b.drain()
 		for _, r := range slices.Concat(b.logs...) {
 			for _, o := range b.outputsOf(r) {
@@ -296,7 +296,7 @@ func TestAKillerDeepInALongLeaseCostsOneMoreDeathAndFewCommits(t *testing.T) {
 			}
 		}
 	}
-	if deaths--; deaths != attempts+1 || commits > 3*maxCareful || !slices.Equal(dead, []output{{log[killer], true, attempts}}) {
+	if deaths--; deaths != attempts+1 || commits > 3*maxIsolated || !slices.Equal(dead, []output{{log[killer], true, attempts}}) {
 		t.Errorf("%d further deaths and %d commits left the dead letters %v", deaths, commits, dead)
 	}
 }
@@ -344,7 +344,7 @@ func TestAnIdleWorkerRepeatsItsCommitOnlyIfAFailedOneMayUndoIt(t *testing.T) {
 }
 
 func TestMetadataOfAnotherProgramOrOffsetCountsAsAnOrderlyStop(t *testing.T) {
-	ours := Checkpoint{Offset: 5, Lease: 9, Careful: 7, Attempts: 2, Deaths: 1, Running: true, Owner: 0xabc}
+	ours := Checkpoint{Offset: 5, Lease: 9, IsolateBelow: 7, Attempts: 2, Deaths: 1, Running: true, Owner: 0xabc}
 	got := []Checkpoint{Restore(5, ours.Metadata()), Restore(6, ours.Metadata()), Restore(5, "host-17")}
 	if diff := cmp.Diff([]Checkpoint{ours, {Offset: 6, Lease: 6}, {Offset: 5, Lease: 5}}, got); diff != "" {
 		t.Error(diff)
@@ -353,7 +353,7 @@ func TestMetadataOfAnotherProgramOrOffsetCountsAsAnOrderlyStop(t *testing.T) {
 
 func TestThePauseDoublesUpToAMinute(t *testing.T) {
 	p := Policy{Backoff: 20 * time.Second}
-	got := []time.Duration{p.pause(1), p.pause(2), p.pause(3), p.pause(1 << 30), Policy{Backoff: time.Hour}.pause(2)}
+	got := []time.Duration{p.backoffAfter(1), p.backoffAfter(2), p.backoffAfter(3), p.backoffAfter(1 << 30), Policy{Backoff: time.Hour}.backoffAfter(2)}
 	if diff := cmp.Diff([]time.Duration{20 * time.Second, 40 * time.Second, time.Minute, time.Minute, time.Hour}, got); diff != "" {
 		t.Error(diff)
 	}
@@ -371,12 +371,12 @@ func TestReplaysGoFirstAndNeverBesideTheirSource(t *testing.T) {
 	}
 	m.Committed(Outcome{Written: true, Stored: true}, 0)
 	for _, want := range []Partition{replays, source} {
-		runs, before := m.Next(0).Runs, m.Settled(want)
+		runs, before := m.Next(0).Runs, m.FinishedBelow(want)
 		if len(runs) != 1 || runs[0].Partition != want || len(m.Next(0).Runs) > 0 {
 			t.Fatalf("%v is due alone, and the runs are %+v", want, runs)
 		}
-		if m.Finished(runs[0], Result[output]{Done: 1}, 0); m.Settled(want) != before+1 {
-			t.Errorf("%v was settled up to %d while its record ran, and is up to %d after", want, before, m.Settled(want))
+		if m.Finished(runs[0], Result[output]{Done: 1}, 0); m.FinishedBelow(want) != before+1 {
+			t.Errorf("%v was settled up to %d while its record ran, and is up to %d after", want, before, m.FinishedBelow(want))
 		}
 	}
 }

@@ -19,8 +19,8 @@ const (
 	// CommitInterval is how long progress may go uncommitted. A driver ends its
 	// runs at least this often.
 	CommitInterval = 250 * time.Millisecond
-	// commitRetry is the pause after a commit that failed.
-	commitRetry = 50 * time.Millisecond
+	// commitRetryBackoff is the pause after a commit that failed.
+	commitRetryBackoff = 50 * time.Millisecond
 	// refreshInterval is how often a checkpoint that may have been overwritten is stored again.
 	refreshInterval = 5 * time.Second
 	// maxBackoff ends the doubling of the pause between attempts.
@@ -30,11 +30,11 @@ const (
 	// would mean fewer commits, but more careful work after a crash.
 	leaseTime          = 2 * CommitInterval
 	minLease, maxLease = 16, 8192
-	// maxCareful is how much of a dead worker's lease is gone through one record at a
+	// maxIsolated is how much of a dead worker's lease is gone through one record at a
 	// time. Each costs a commit, so a quick handler's whole lease could take minutes.
 	// The rest is processed under leases of this size: a killer there dies once more,
 	// and is then within reach.
-	maxCareful = 512
+	maxIsolated = 512
 	// A claim covers about claimTime of work, and at least one record. That is
 	// what a crash can lose in AtMostOnce.
 	claimTime = 10 * time.Millisecond
@@ -49,7 +49,7 @@ type Policy struct {
 	Backoff time.Duration
 }
 
-func (p Policy) pause(failures int) time.Duration {
+func (p Policy) backoffAfter(failures int) time.Duration {
 	pause := p.Backoff
 	for ; failures > 1 && pause > 0 && pause < maxBackoff; failures-- {
 		pause = min(2*pause, maxBackoff)
@@ -57,7 +57,7 @@ func (p Policy) pause(failures int) time.Duration {
 	return pause
 }
 
-func (p Policy) leastWindow() int64 {
+func (p Policy) minWindow() int64 {
 	if p.Mode == AtMostOnce {
 		return 1
 	}
@@ -72,5 +72,5 @@ func (p Policy) nextWindow(window int64, done int, took time.Duration) int64 {
 		horizon = claimTime
 	}
 	atThisPace := int64(done) * int64(horizon) / int64(max(took, 1))
-	return max(min(atThisPace, 2*window, maxLease), p.leastWindow())
+	return max(min(atThisPace, 2*window, maxLease), p.minWindow())
 }

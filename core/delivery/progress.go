@@ -5,25 +5,25 @@ import (
 	"strconv"
 )
 
-// Fate is what has become of a dead letter.
-type Fate string
+// LetterState is what has become of a dead letter.
+type LetterState string
 
 // The fates.
 const (
-	Waiting   Fate = ""
-	Replayed  Fate = "replayed"
-	Discarded Fate = "discarded"
+	Waiting   LetterState = ""
+	Replayed  LetterState = "replayed"
+	Discarded LetterState = "discarded"
 )
 
-// Verdict gives the record at an offset its fate.
-type Verdict struct {
+// Decision gives the record at an offset its fate.
+type Decision struct {
 	Offset int64
-	Fate   Fate
+	State  LetterState
 }
 
-// Note is a record of the compacted topic that stores a [Progress]. It must be written
+// ProgressRecord is a record of the compacted topic that stores a [Progress]. It must be written
 // in one transaction with the replays that it tells of. An empty value is a tombstone.
-type Note struct{ Key, Value string }
+type ProgressRecord struct{ Key, Value string }
 
 // The keys of notes. Any other is the offset of one letter.
 const (
@@ -37,93 +37,97 @@ const (
 // Letters are usually settled in order, and then one number says it all. A letter that is
 // settled while an older one waits has a note of its own, until that one is settled too.
 type Progress struct {
-	// Before is the offset below which nothing waits, so the log can be deleted up to it.
-	Before int64
+	// SettledBelow is the offset below which nothing waits, so the log can be deleted up to it.
+	SettledBelow int64
 	// Replayed counts the letters below Before that were replayed.
 	Replayed int64
 
-	fates map[int64]Fate
-	// replayedBefore is the value of inOrderKey.
-	replayedBefore int64
+	states map[int64]LetterState
+	// replayedBelow is the value of inOrderKey.
+	replayedBelow int64
 }
 
-// Learn takes in committed notes, in the order of their log.
-func (p *Progress) Learn(notes ...Note) {
+// Apply takes in committed notes, in the order of their log.
+func (p *Progress) Apply(notes ...ProgressRecord) {
 	for _, note := range notes {
 		offset, notOffset := strconv.ParseInt(note.Key, 10, 64)
 		switch {
 		case note.Key == settledKey:
-			p.Before, p.Replayed = 0, 0
-			_, _ = fmt.Sscan(note.Value, &p.Before, &p.Replayed) // a tombstone starts it afresh
+			p.SettledBelow, p.Replayed = 0, 0
+			_, _ = fmt.Sscan(note.Value, &p.SettledBelow, &p.Replayed) // a tombstone starts it afresh
 		case note.Key == inOrderKey:
-			p.replayedBefore, _ = strconv.ParseInt(note.Value, 10, 64) // likewise
+			p.replayedBelow, _ = strconv.ParseInt(note.Value, 10, 64) // likewise
 		case notOffset != nil:
 		case note.Value == "":
-			delete(p.fates, offset)
-		case p.fates == nil:
-			p.fates = map[int64]Fate{offset: Fate(note.Value)}
+			delete(p.states, offset)
+		case p.states == nil:
+			p.states = map[int64]LetterState{offset: LetterState(note.Value)}
 		default:
-			p.fates[offset] = Fate(note.Value)
+			p.states[offset] = LetterState(note.Value)
 		}
 	}
 }
 
-// Fate is that of a letter at or past Before.
-func (p *Progress) Fate(offset int64) Fate {
-	fate, noted := p.fates[offset]
-	if !noted && offset < p.replayedBefore {
+// StateOf is that of a letter at or past Before.
+func (p *Progress) StateOf(offset int64) LetterState {
+	fate, noted := p.states[offset]
+	if !noted && offset < p.replayedBelow {
 		return Replayed
 	}
 	return fate
 }
 
 // OutOfOrder counts the letters that were settled while an older one waits.
-func (p *Progress) OutOfOrder() int { return len(p.fates) }
+func (p *Progress) OutOfOrder() int { return len(p.states) }
 
 // Settle gives the notes that store verdicts. Those are on all the records from offset
 // from to before next, in order, and include the fates that are stored already.
-func (p *Progress) Settle(from, next int64, verdicts []Verdict) (notes []Note) {
-	before, replayed, inOrder := p.Before, p.Replayed, from <= p.Before
+func (p *Progress) Settle(from, next int64, verdicts []Decision) (notes []ProgressRecord) {
+	before, replayed, inOrder := p.SettledBelow, p.Replayed, from <= p.SettledBelow
 	for _, v := range verdicts {
-		_, noted := p.fates[v.Offset]
+		_, noted := p.states[v.Offset]
 		switch {
-		case v.Fate == Waiting && inOrder:
+		case v.State == Waiting && inOrder:
 			if inOrder = false; before > 0 { // a topic in which nothing was ever settled is left alone
 				before = v.Offset
 			}
 		case inOrder:
-			if before = v.Offset + 1; v.Fate == Replayed {
+			if before = v.Offset + 1; v.State == Replayed {
 				replayed++
 			}
 			if noted {
-				notes = append(notes, fateNote(v.Offset, Waiting))
+				notes = append(notes, stateRecord(v.Offset, Waiting))
 			}
-		case v.Fate != Waiting && v.Fate != p.Fate(v.Offset):
-			notes = append(notes, fateNote(v.Offset, v.Fate))
+		case v.State != Waiting && v.State != p.StateOf(v.Offset):
+			notes = append(notes, stateRecord(v.Offset, v.State))
 		}
 	}
 	if inOrder {
 		before = next
 	}
-	if before > p.Before {
-		notes = append(notes, settledNote(before, replayed))
+	if before > p.SettledBelow {
+		notes = append(notes, settledRecord(before, replayed))
 	}
 	return notes
 }
 
-// Withdraw gives the notes for letters that were replayed, and discarded before a worker took them.
-func (p *Progress) Withdraw(offsets ...int64) (notes []Note) {
+// DiscardReplayed gives the notes for letters that were replayed, and discarded before a worker took them.
+func (p *Progress) DiscardReplayed(offsets ...int64) (notes []ProgressRecord) {
 	replayed := p.Replayed
 	for _, offset := range offsets {
-		if offset < p.Before {
+		if offset < p.SettledBelow {
 			replayed--
 		} else {
-			notes = append(notes, fateNote(offset, Discarded))
+			notes = append(notes, stateRecord(offset, Discarded))
 		}
 	}
-	return append(notes, settledNote(p.Before, replayed))
+	return append(notes, settledRecord(p.SettledBelow, replayed))
 }
 
-func fateNote(offset int64, fate Fate) Note { return Note{strconv.FormatInt(offset, 10), string(fate)} }
+func stateRecord(offset int64, fate LetterState) ProgressRecord {
+	return ProgressRecord{strconv.FormatInt(offset, 10), string(fate)}
+}
 
-func settledNote(before, replayed int64) Note { return Note{settledKey, fmt.Sprint(before, replayed)} }
+func settledRecord(before, replayed int64) ProgressRecord {
+	return ProgressRecord{settledKey, fmt.Sprint(before, replayed)}
+}

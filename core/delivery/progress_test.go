@@ -11,36 +11,36 @@ import (
 const letters, gap = 12, 2
 
 // settleSome goes once through the log, in chunks, and gives fates to some of the letters that wait.
-func settleSome(t *rapid.T, p *Progress, fates []Fate) (stored []Note) {
-	for from := p.Before; from < letters*gap; {
+func settleSome(t *rapid.T, p *Progress, fates []LetterState) (stored []ProgressRecord) {
+	for from := p.SettledBelow; from < letters*gap; {
 		next := rapid.Int64Range(from+1, letters*gap).Draw(t, "next")
-		var verdicts []Verdict
+		var verdicts []Decision
 		for i := (from + gap - 1) / gap; i*gap < next; i++ {
-			if got := p.Fate(i * gap); got != fates[i] {
+			if got := p.StateOf(i * gap); got != fates[i] {
 				t.Fatalf("letter %d is %q, not %q", i, got, fates[i])
 			}
 			if fates[i] == Waiting {
-				fates[i] = rapid.SampledFrom([]Fate{Waiting, Replayed, Discarded}).Draw(t, "fate")
+				fates[i] = rapid.SampledFrom([]LetterState{Waiting, Replayed, Discarded}).Draw(t, "fate")
 			}
-			verdicts = append(verdicts, Verdict{i * gap, fates[i]})
+			verdicts = append(verdicts, Decision{i * gap, fates[i]})
 		}
 		notes := p.Settle(from, next, verdicts)
-		p.Learn(notes...)
+		p.Apply(notes...)
 		stored, from = append(stored, notes...), next
 	}
 	return stored
 }
 
-func TestProgressKnowsEachFateAndPassesNoWaitingLetter(t *testing.T) {
+func TestProgressKnowsEachStateAndPassesNoWaitingLetter(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		inOrder := rapid.Int64Range(0, letters).Draw(t, "replayed by an earlier version")
-		fates, stored := make([]Fate, letters), []Note{{inOrderKey, fmt.Sprint(inOrder * gap)}}
+		fates, stored := make([]LetterState, letters), []ProgressRecord{{inOrderKey, fmt.Sprint(inOrder * gap)}}
 		for i := range inOrder {
 			fates[i] = Replayed
 		}
 		for range 4 {
 			var p Progress
-			p.Learn(stored...)
+			p.Apply(stored...)
 			stored = append(stored, settleSome(t, &p, fates)...)
 			var passed, replayed int64
 			for ; passed < letters && fates[passed] != Waiting; passed++ {
@@ -48,18 +48,18 @@ func TestProgressKnowsEachFateAndPassesNoWaitingLetter(t *testing.T) {
 					replayed++
 				}
 			}
-			if p.Before != passed*gap || p.Replayed != replayed || passed == letters && p.OutOfOrder() > 0 {
+			if p.SettledBelow != passed*gap || p.Replayed != replayed || passed == letters && p.OutOfOrder() > 0 {
 				t.Fatalf("the fates %q leave %+v", fates, p)
 			}
 		}
 	})
 }
 
-func TestAWithdrawnLetterNoLongerCountsAsReplayed(t *testing.T) {
+func TestADiscardedReplayNoLongerCountsAsReplayed(t *testing.T) {
 	var p Progress
-	p.Learn(p.Settle(0, 4, []Verdict{{0, Replayed}, {1, Replayed}, {2, Waiting}, {3, Replayed}})...)
-	p.Learn(p.Withdraw(0, 3)...)
-	if p.Before != 2 || p.Replayed != 1 || p.Fate(2) != Waiting || p.Fate(3) != Discarded {
+	p.Apply(p.Settle(0, 4, []Decision{{0, Replayed}, {1, Replayed}, {2, Waiting}, {3, Replayed}})...)
+	p.Apply(p.DiscardReplayed(0, 3)...)
+	if p.SettledBelow != 2 || p.Replayed != 1 || p.StateOf(2) != Waiting || p.StateOf(3) != Discarded {
 		t.Errorf("got %+v", p)
 	}
 }

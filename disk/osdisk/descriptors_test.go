@@ -57,7 +57,7 @@ func TestManyJobsShareFewDescriptors(t *testing.T) {
 			expectContent(t, f, name)
 			d.descriptors.mu.Lock()
 			defer d.descriptors.mu.Unlock()
-			if open := d.descriptors.byUse.Len(); open > limit {
+			if open := d.descriptors.lru.Len(); open > limit {
 				t.Errorf("%d files have a descriptor", open)
 			}
 		}, jobs.Done)
@@ -94,7 +94,7 @@ func TestRemovedFilesCannotTakeEveryDescriptor(t *testing.T) {
 	createWithName(t, d, "second")
 	crowdOut(t, d, "other")
 	expectContent(t, first, "first")
-	if _, err := second.ReadAt(make([]byte, 1), 0); !errors.Is(err, errGone) {
+	if _, err := second.ReadAt(make([]byte, 1), 0); !errors.Is(err, errUnlinked) {
 		t.Errorf("reading a removed file whose name another has taken gave %v", err)
 	}
 }

@@ -28,18 +28,18 @@ import (
 // The widths of the lanes. Together they are the most threads that wait for the disk.
 const (
 	// Writes go to the page cache, and wait only when the kernel holds them back.
-	writeLane = 32
+	maxConcurrentWrites = 32
 	// Reads that miss the page cache: enough to fill a solid-state disk's queue.
-	readLane = 64
+	maxConcurrentReads = 64
 	// A file system serves the fsyncs that wait together with one journal
 	// commit, so a wide lane makes each of them cheaper.
-	syncLane = 128
+	maxConcurrentSyncs = 128
 	// Opening, closing, renaming and removing.
-	nameLane = 32
+	maxConcurrentMetadataOps = 32
 	// A job that lists a folder is about to work through it, with buffers and
 	// open files. It keeps its place until it ends, so that 10,000 recoveries
 	// hold the memory of only this many.
-	scanLane = 32
+	maxConcurrentScans = 32
 )
 
 // maxIdleWorkers are kept between jobs. A new goroutine has to grow its stack,
@@ -53,10 +53,10 @@ const lockName = ".lock"
 // ErrLocked says that another process is using the data folder.
 var ErrLocked = errors.New("in use by another process")
 
-type lane chan struct{}
+type semaphore chan struct{}
 
-func (l lane) enter() { l <- struct{}{} }
-func (l lane) leave() { <-l }
+func (l semaphore) acquire() { l <- struct{}{} }
+func (l semaphore) release() { <-l }
 
 type task struct {
 	job  func(env.FS)
@@ -73,9 +73,9 @@ type Disk struct {
 	tasks   chan task // idle workers wait here
 	idle    atomic.Int32
 
-	writes, reads, syncs, names, scans lane
+	writes, reads, syncs, metadataOps, scans semaphore
 
-	descriptors descriptors
+	descriptors descriptorCache
 }
 
 // Open locks the data folder at path, making it first if need be. The post
@@ -87,8 +87,8 @@ func Open(path string, post func(func())) (*Disk, error) {
 	}
 	d := &Disk{
 		root: path, lock: lock, post: post, tasks: make(chan task),
-		writes: make(lane, writeLane), reads: make(lane, readLane), syncs: make(lane, syncLane),
-		names: make(lane, nameLane), scans: make(lane, scanLane),
+		writes: make(semaphore, maxConcurrentWrites), reads: make(semaphore, maxConcurrentReads), syncs: make(semaphore, maxConcurrentSyncs),
+		metadataOps: make(semaphore, maxConcurrentMetadataOps), scans: make(semaphore, maxConcurrentScans),
 	}
 	d.descriptors.limit, d.descriptors.byPath, d.descriptors.changed.L = math.MaxInt, map[string][]*file{}, &d.descriptors.mu
 	return d, nil
@@ -98,11 +98,11 @@ func Open(path string, post func(func())) (*Disk, error) {
 func (d *Disk) LimitDescriptors(limit int) {
 	d.descriptors.limit = limit
 	// Slow fsyncs must not hold every descriptor, or reads and writes would wait for them.
-	d.syncs = make(lane, min(syncLane, max(limit/2, 1)))
+	d.syncs = make(semaphore, min(maxConcurrentSyncs, max(limit/2, 1)))
 }
 
 func lockFolder(path string) (*os.File, error) {
-	if err := makeDurably(filepath.Clean(path)); err != nil {
+	if err := makeFolderDurably(filepath.Clean(path)); err != nil {
 		return nil, err
 	}
 	lock, err := os.OpenFile(filepath.Join(path, lockName), os.O_RDWR|os.O_CREATE, filePermissions)
@@ -119,14 +119,14 @@ func lockFolder(path string) (*os.File, error) {
 	return lock, nil
 }
 
-// makeDurably makes a folder and those above it. A synced file is worth nothing
+// makeFolderDurably makes a folder and those above it. A synced file is worth nothing
 // if a power cut can take away the name of the folder that it is in.
-func makeDurably(path string) error {
+func makeFolderDurably(path string) error {
 	parent := filepath.Dir(path)
 	if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) || parent == path {
 		return err
 	}
-	if err := makeDurably(parent); err != nil {
+	if err := makeFolderDurably(parent); err != nil {
 		return err
 	}
 	if err := os.Mkdir(path, folderPermissions); err != nil && !errors.Is(err, os.ErrExist) {
@@ -141,17 +141,17 @@ func (d *Disk) Run(job func(env.FS), done func()) {
 	select {
 	case d.tasks <- task{job, done}:
 	default:
-		d.workers.Go(func() { d.work(task{job, done}) })
+		d.workers.Go(func() { d.runWorker(task{job, done}) })
 	}
 }
 
-func (d *Disk) work(t task) {
-	view := &folder{disk: d}
+func (d *Disk) runWorker(t task) {
+	view := &jobFS{disk: d}
 	for more := true; more; {
 		t.job(view)
 		if view.scanning {
 			view.scanning = false
-			d.scans.leave()
+			d.scans.release()
 		}
 		d.post(t.done)
 		d.running.Done()
@@ -168,8 +168,8 @@ func (d *Disk) Close() error {
 	d.running.Wait()
 	close(d.tasks)
 	d.workers.Wait()
-	for d.descriptors.byUse.Len() > 0 {
-		d.descriptors.byUse.Front().Value.(*file).close()
+	for d.descriptors.lru.Len() > 0 {
+		d.descriptors.lru.Front().Value.(*file).close()
 	}
 	return d.lock.Close()
 }

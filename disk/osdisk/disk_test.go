@@ -49,13 +49,13 @@ func create(t *testing.T, d *Disk, name string) (f env.File) {
 }
 
 // fill takes every place in a lane, as calls that the kernel holds up would.
-func fill(l lane) (empty func()) {
+func fill(l semaphore) (empty func()) {
 	for range cap(l) {
-		l.enter()
+		l.acquire()
 	}
 	return func() {
 		for range cap(l) {
-			l.leave()
+			l.release()
 		}
 	}
 }
@@ -99,7 +99,7 @@ func TestWritesPassStuckSyncsAndRecoveries(t *testing.T) {
 func TestReleaseReturnsWhileClosingIsStuck(t *testing.T) {
 	d := openDisk(t)
 	f := create(t, d, "log")
-	unstick := fill(d.names)
+	unstick := fill(d.metadataOps)
 	f.Release()
 	unstick()
 	d.running.Wait()

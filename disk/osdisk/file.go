@@ -33,40 +33,40 @@ func (f *file) Borrow(wait bool) (descriptor int, err error) {
 // GiveBack ends the use of a borrowed descriptor.
 func (f *file) GiveBack() { f.disk.descriptors.giveBack(f) }
 
-// enter takes a place in a lane, and then the descriptor. After success the caller owes a leave.
-func (f *file) enter(l lane) error {
-	l.enter()
+// beginCall takes a place in a lane, and then the descriptor. After success the caller owes a leave.
+func (f *file) beginCall(l semaphore) error {
+	l.acquire()
 	_, err := f.Borrow(true)
 	if err != nil {
-		l.leave()
+		l.release()
 	}
 	return err
 }
 
-func (f *file) leave(l lane) {
+func (f *file) endCall(l semaphore) {
 	f.GiveBack()
-	l.leave()
+	l.release()
 }
 
 func (f *file) ReadAt(p []byte, position int64) (int, error) {
-	if err := f.enter(f.disk.reads); err != nil {
+	if err := f.beginCall(f.disk.reads); err != nil {
 		return 0, err
 	}
-	defer f.leave(f.disk.reads)
+	defer f.endCall(f.disk.reads)
 	return f.handle.ReadAt(p, position)
 }
 
 func (f *file) WriteAt(position int64, buffers ...[]byte) error {
-	if err := f.enter(f.disk.writes); err != nil {
+	if err := f.beginCall(f.disk.writes); err != nil {
 		return err
 	}
-	defer f.leave(f.disk.writes)
+	defer f.endCall(f.disk.writes)
 	for len(buffers) > 0 {
 		n, err := unix.Pwritev(f.descriptor, buffers[:min(len(buffers), maxBuffers)], position)
 		if errors.Is(err, unix.EINTR) {
 			continue
 		} else if err != nil {
-			return f.failed("write", err)
+			return f.pathError("write", err)
 		}
 		position += int64(n)
 		for len(buffers) > 0 && n >= len(buffers[0]) {
@@ -89,23 +89,23 @@ func (f *file) Size() (int64, error) {
 }
 
 func (f *file) Truncate(size int64) error {
-	if err := f.enter(f.disk.names); err != nil {
+	if err := f.beginCall(f.disk.metadataOps); err != nil {
 		return err
 	}
-	defer f.leave(f.disk.names)
-	return translate(f.handle.Truncate(size))
+	defer f.endCall(f.disk.metadataOps)
+	return toEnvError(f.handle.Truncate(size))
 }
 
 func (f *file) Sync() error {
-	if err := f.enter(f.disk.syncs); err != nil {
+	if err := f.beginCall(f.disk.syncs); err != nil {
 		return err
 	}
-	defer f.leave(f.disk.syncs)
+	defer f.endCall(f.disk.syncs)
 	return f.syncData()
 }
 
-func (f *file) failed(operation string, err error) error {
-	return translate(&fs.PathError{Op: operation, Path: f.name, Err: err})
+func (f *file) pathError(operation string, err error) error {
+	return toEnvError(&fs.PathError{Op: operation, Path: f.name, Err: err})
 }
 
 func (f *file) Retain() {
@@ -126,7 +126,7 @@ func (f *file) Release() {
 }
 
 func (f *file) close() {
-	f.disk.names.enter()
-	defer f.disk.names.leave()
-	f.disk.descriptors.remove(f)
+	f.disk.metadataOps.acquire()
+	defer f.disk.metadataOps.release()
+	f.disk.descriptors.removeFile(f)
 }

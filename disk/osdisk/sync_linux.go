@@ -12,7 +12,7 @@ func (f *file) syncData() error {
 		if err := unix.Fdatasync(f.descriptor); err == nil {
 			return nil
 		} else if !errors.Is(err, unix.EINTR) {
-			return f.failed("sync", err)
+			return f.pathError("sync", err)
 		}
 	}
 }

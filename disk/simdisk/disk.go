@@ -20,8 +20,8 @@ const (
 	Sync
 	// Name makes, renames or removes a file or a folder.
 	Name
-	// Look is Open, List, Size or Space.
-	Look
+	// Stat is Open, List, Size or Space.
+	Stat
 )
 
 // Errors of the simulated disk. To a broker both are plain I/O errors.
@@ -40,10 +40,10 @@ type Disk struct {
 
 	rand *rand.Rand
 	root *inode
-	// renames are the changes to names that are not yet durable, oldest first.
-	renames []nameChange
-	// life counts crashes. A mount works only in the life in which it was made.
-	life      int
+	// pendingNames are the changes to names that are not yet durable, oldest first.
+	pendingNames []nameChange
+	// crashes counts crashes. A mount works only in the life in which it was made.
+	crashes   int
 	openFiles int
 	capacity  int64
 
@@ -51,8 +51,8 @@ type Disk struct {
 	triggers   []trigger
 	failing    Operation
 	failures   int
-	// editions is the last edition given to a file or folder.
-	editions uint64
+	// lastVersion is the last edition given to a file or folder.
+	lastVersion uint64
 }
 
 type trigger struct {
@@ -68,7 +68,7 @@ func New(random *rand.Rand) *Disk {
 // Crash ends the process that uses the disk. Nothing is lost, but every call on
 // an existing mount or file fails from now on with [ErrCrashed].
 func (d *Disk) Crash() {
-	d.life++
+	d.crashes++
 	d.openFiles = 0
 }
 
@@ -77,15 +77,15 @@ func (d *Disk) PowerOff() {
 	d.Crash()
 	// Most bugs need everything lost, some need one thing lost and the next kept.
 	keep := []float64{0, 0, 0.5, 0.5, 0.9}[d.rand.IntN(5)]
-	d.loseNames(keep)
-	d.root.walk(func(n *inode) { n.loseBytes(d, keep) })
+	d.loseUnsyncedNames(keep)
+	d.root.walk(func(n *inode) { n.loseUnsyncedBytes(d, keep) })
 }
 
 // Wipe is a crash after which the disk is empty, as if it had been replaced.
 func (d *Disk) Wipe() {
 	d.Crash()
-	d.root, d.renames = newFolder(), nil
-	d.rewrote(d.root)
+	d.root, d.pendingNames = newFolder(), nil
+	d.bumpVersion(d.root)
 }
 
 // AtOperation calls f just before the nth file operation from now, counted from
@@ -119,8 +119,8 @@ func (d *Disk) Used() (bytes int64) {
 	return bytes
 }
 
-// Flip inverts one bit of the byte at position, in the cache and on the platter.
-func (d *Disk) Flip(path string, position int64) error {
+// FlipBit inverts one bit of the byte at position, in the cache and on the platter.
+func (d *Disk) FlipBit(path string, position int64) error {
 	n, err := d.find(path)
 	if err != nil {
 		return err
@@ -133,7 +133,7 @@ func (d *Disk) Flip(path string, position int64) error {
 	if position < int64(len(n.durable)) {
 		n.durable[position] ^= bit
 	}
-	d.rewrote(n)
+	d.bumpVersion(n)
 	return nil
 }
 
@@ -141,18 +141,18 @@ func (d *Disk) Flip(path string, position int64) error {
 // can try many power cuts on one state.
 func (d *Disk) Clone(random *rand.Rand) *Disk {
 	copies := map[*inode]*inode{}
-	clone := &Disk{rand: random, root: d.root.clone(copies), capacity: d.capacity, editions: d.editions}
-	for _, change := range d.renames {
+	clone := &Disk{rand: random, root: d.root.clone(copies), capacity: d.capacity, lastVersion: d.lastVersion}
+	for _, change := range d.pendingNames {
 		change.from.folder = change.from.folder.clone(copies)
 		change.to.folder = change.to.folder.clone(copies)
 		change.node = change.node.clone(copies)
-		clone.renames = append(clone.renames, change)
+		clone.pendingNames = append(clone.pendingNames, change)
 	}
 	return clone
 }
 
-// count notes that an operation begins, and runs the triggers that wait for it.
-func (d *Disk) count() {
+// countOperation notes that an operation begins, and runs the triggers that wait for it.
+func (d *Disk) countOperation() {
 	d.operations++
 	for {
 		i := slices.IndexFunc(d.triggers, func(t trigger) bool { return t.at <= d.operations })
@@ -165,8 +165,8 @@ func (d *Disk) count() {
 	}
 }
 
-// fails uses up one ordered failure, if there is one for this kind.
-func (d *Disk) fails(kind Operation, path string) bool {
+// shouldFail uses up one ordered failure, if there is one for this kind.
+func (d *Disk) shouldFail(kind Operation, path string) bool {
 	if d.failures == 0 || d.failing&kind == 0 || d.MayFail != nil && !d.MayFail(kind, path) {
 		return false
 	}
@@ -174,12 +174,12 @@ func (d *Disk) fails(kind Operation, path string) bool {
 	return true
 }
 
-// rewrote notes that a file has changed other than by growing, or that anything
+// bumpVersion notes that a file has changed other than by growing, or that anything
 // in a folder has.
-func (d *Disk) rewrote(n *inode) {
-	d.editions++
-	n.edition = d.editions
-	if n.folder != nil {
-		n.folder.edition = d.editions
+func (d *Disk) bumpVersion(n *inode) {
+	d.lastVersion++
+	n.version = d.lastVersion
+	if n.parent != nil {
+		n.parent.version = d.lastVersion
 	}
 }

@@ -173,13 +173,13 @@ func TestFullDiskTakesAPrefixAndRecoversWithRoom(t *testing.T) {
 
 func TestEditionChangesUnlessTheFileOnlyGrows(t *testing.T) {
 	d, _, f := start(t, "1234")
-	first := d.Files(".")[0].Edition
+	first := d.Files(".")[0].Version
 	must(t, f.WriteAt(4, []byte("5")))
-	if d.Files(".")[0].Edition != first {
+	if d.Files(".")[0].Version != first {
 		t.Error("an append changed the edition")
 	}
-	must(t, d.Flip("a", 2))
-	if view := d.Files(".")[0]; view.Edition == first || bytes.Equal(view.Bytes, []byte("12345")) {
+	must(t, d.FlipBit("a", 2))
+	if view := d.Files(".")[0]; view.Version == first || bytes.Equal(view.Bytes, []byte("12345")) {
 		t.Errorf("a flipped byte went unseen: %+v", view)
 	}
 	d.Wipe()

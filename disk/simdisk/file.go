@@ -61,13 +61,13 @@ func (f *file) WriteAt(position int64, buffers ...[]byte) error {
 		}
 	}
 	if len(bytes) > 0 {
-		f.node.change(disk, byteChange{int(position), bytes})
+		f.node.applyChange(disk, byteChange{int(position), bytes})
 	}
 	return err
 }
 
 func (f *file) Size() (int64, error) {
-	if err := f.begin(Look); err != nil {
+	if err := f.begin(Stat); err != nil {
 		return 0, err
 	}
 	return int64(len(f.node.data)), nil
@@ -76,7 +76,7 @@ func (f *file) Size() (int64, error) {
 func (f *file) Truncate(size int64) error {
 	err := f.begin(Write)
 	if err == nil {
-		f.node.change(f.mount.disk, byteChange{position: int(size)})
+		f.node.applyChange(f.mount.disk, byteChange{position: int(size)})
 	}
 	return err
 }

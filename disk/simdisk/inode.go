@@ -17,9 +17,9 @@ type inode struct {
 	// pending leads from durable to data, but for what a failed sync dropped.
 	pending []byteChange
 
-	edition uint64
-	// folder is the one that last held this.
-	folder *inode
+	version uint64
+	// parent is the one that last held this.
+	parent *inode
 }
 
 // byteChange is a write, or with no bytes a truncation to position.
@@ -47,7 +47,7 @@ func (n *inode) setEntry(name string, child *inode) {
 		n.sorted = slices.Delete(n.sorted, i, i+1)
 	}
 	if child != nil {
-		n.entries[name], child.folder = child, n
+		n.entries[name], child.parent = child, n
 		n.sorted = slices.Insert(n.sorted, i, entry{name, child})
 	}
 }
@@ -70,7 +70,7 @@ func (n *inode) clone(copies map[*inode]*inode) *inode {
 	}
 	copies[n] = c
 	c.data, c.durable, c.pending = slices.Clone(n.data), slices.Clone(n.durable), slices.Clone(n.pending)
-	c.edition, c.folder = n.edition, n.folder.clone(copies)
+	c.version, c.parent = n.version, n.parent.clone(copies)
 	for name, child := range n.entries {
 		c.setEntry(name, child.clone(copies))
 	}
@@ -96,10 +96,10 @@ func (c byteChange) applyTo(b []byte) []byte {
 	return b
 }
 
-func (n *inode) change(d *Disk, c byteChange) {
-	d.rewrote(n.folder)
+func (n *inode) applyChange(d *Disk, c byteChange) {
+	d.bumpVersion(n.parent)
 	if c.position < len(n.data) {
-		d.rewrote(n)
+		d.bumpVersion(n)
 	}
 	n.data = c.applyTo(n.data)
 	n.pending = append(n.pending, c)
@@ -123,13 +123,13 @@ func (n *inode) failSync(d *Disk) {
 			evicted = truncation.applyTo(evicted)
 		}
 		n.data = resize(evicted, len(n.data))
-		d.rewrote(n)
+		d.bumpVersion(n)
 	}
 }
 
-// loseBytes decides what a power cut leaves of the pending changes. The larger
+// loseUnsyncedBytes decides what a power cut leaves of the pending changes. The larger
 // keep is, the more survives.
-func (n *inode) loseBytes(d *Disk, keep float64) {
+func (n *inode) loseUnsyncedBytes(d *Disk, keep float64) {
 	if n.isFolder() {
 		return
 	}

@@ -8,18 +8,18 @@ import (
 
 // mount is the disk as one process sees it.
 type mount struct {
-	disk *Disk
-	life int
-	wait func(Operation)
+	disk           *Disk
+	crashesAtMount int
+	wait           func(Operation)
 }
 
 // Mount gives a process its view of the disk, good until the next crash. Unless
 // wait is nil, it is called before each operation and may suspend the caller.
 func (d *Disk) Mount(wait func(Operation)) env.FS {
-	return &mount{disk: d, life: d.life, wait: wait}
+	return &mount{disk: d, crashesAtMount: d.crashes, wait: wait}
 }
 
-func (m *mount) crashed() bool { return m.life != m.disk.life }
+func (m *mount) crashed() bool { return m.crashesAtMount != m.disk.crashes }
 
 // begin takes the operation's time, and tells whether it is to fail.
 func (m *mount) begin(kind Operation, path string) error {
@@ -27,12 +27,12 @@ func (m *mount) begin(kind Operation, path string) error {
 		m.wait(kind)
 	}
 	if !m.crashed() {
-		m.disk.count()
+		m.disk.countOperation()
 	}
 	if m.crashed() {
 		return ErrCrashed
 	}
-	if m.disk.fails(kind, path) {
+	if m.disk.shouldFail(kind, path) {
 		return ErrIO
 	}
 	return nil
@@ -68,13 +68,13 @@ func (m *mount) Create(path string) (env.File, error) {
 		return nil, fmt.Errorf("%s: %w", path, env.ErrExist)
 	}
 	n := &inode{}
-	m.disk.rewrote(n)
-	m.disk.rename(nameChange{to: at, node: n})
+	m.disk.bumpVersion(n)
+	m.disk.applyNameChange(nameChange{to: at, node: n})
 	return m.open(path, n), nil
 }
 
 func (m *mount) Open(path string) (env.File, error) {
-	if err := m.begin(Look, path); err != nil {
+	if err := m.begin(Stat, path); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	n, err := m.disk.find(path)
@@ -93,7 +93,7 @@ func (m *mount) MakeFolder(path string) error {
 	case err != nil || at.name == ".":
 		return err
 	case at.node() == nil:
-		m.disk.rename(nameChange{to: at, node: newFolder()})
+		m.disk.applyNameChange(nameChange{to: at, node: newFolder()})
 	case !at.node().isFolder():
 		return fmt.Errorf("%s: %w", path, env.ErrExist)
 	}
@@ -101,7 +101,7 @@ func (m *mount) MakeFolder(path string) error {
 }
 
 func (m *mount) List(path string) ([]env.Entry, error) {
-	folder, err := m.beginIn(Look, path)
+	folder, err := m.beginIn(Stat, path)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +128,7 @@ func (m *mount) Rename(from, to string) error {
 	case target.node() != nil && (target.node().isFolder() || source.node().isFolder()):
 		return fmt.Errorf("%s: %w", to, env.ErrExist)
 	}
-	m.disk.rename(nameChange{from: source, to: target, node: source.node()})
+	m.disk.applyNameChange(nameChange{from: source, to: target, node: source.node()})
 	return nil
 }
 
@@ -142,7 +142,7 @@ func (m *mount) Remove(path string) error {
 	case len(at.node().entries) > 0:
 		return fmt.Errorf("%s: the folder is not empty", path)
 	}
-	m.disk.rename(nameChange{from: at, node: at.node()})
+	m.disk.applyNameChange(nameChange{from: at, node: at.node()})
 	return nil
 }
 
@@ -155,7 +155,7 @@ func (m *mount) SyncFolder(path string) error {
 }
 
 func (m *mount) Space() (free, total int64, err error) {
-	if err := m.begin(Look, "."); err != nil {
+	if err := m.begin(Stat, "."); err != nil {
 		return 0, 0, err
 	}
 	return max(0, m.disk.capacity-m.disk.Used()), m.disk.capacity, nil

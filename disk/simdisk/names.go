@@ -71,49 +71,49 @@ func (d *Disk) findSlot(name string) (slot, error) {
 	return slot{folder, path.Base(name)}, err
 }
 
-func (d *Disk) rename(c nameChange) {
+func (d *Disk) applyNameChange(c nameChange) {
 	if c.from.folder != nil {
 		c.from.folder.setEntry(c.from.name, nil)
-		d.rewrote(c.from.folder)
+		d.bumpVersion(c.from.folder)
 	}
 	if c.to.folder != nil {
 		c.to.folder.setEntry(c.to.name, c.node)
-		d.rewrote(c.to.folder)
+		d.bumpVersion(c.to.folder)
 	}
-	d.renames = append(d.renames, c)
+	d.pendingNames = append(d.pendingNames, c)
 }
 
 // syncNames makes a folder's changes durable, with the earlier ones in other
 // folders that they build on.
 func (d *Disk) syncNames(folder *inode) {
-	needed, durable := slotSet{}, make([]bool, len(d.renames))
-	for i, c := range slices.Backward(d.renames) {
+	needed, durable := slotSet{}, make([]bool, len(d.pendingNames))
+	for i, c := range slices.Backward(d.pendingNames) {
 		if durable[i] = c.from.folder == folder || c.to.folder == folder || needed.touches(c); durable[i] {
 			needed.add(c)
 		}
 	}
-	pending := d.renames[:0]
-	for i, c := range d.renames {
+	pending := d.pendingNames[:0]
+	for i, c := range d.pendingNames {
 		if durable[i] {
 			c.makeDurable()
 		} else {
 			pending = append(pending, c)
 		}
 	}
-	d.renames = pending
+	d.pendingNames = pending
 }
 
-// loseNames keeps each pending change with the given chance, unless it builds on a lost one.
-func (d *Disk) loseNames(keep float64) {
+// loseUnsyncedNames keeps each pending change with the given chance, unless it builds on a lost one.
+func (d *Disk) loseUnsyncedNames(keep float64) {
 	lost := slotSet{}
-	for _, c := range d.renames {
+	for _, c := range d.pendingNames {
 		if lost.touches(c) || d.rand.Float64() >= keep {
 			lost.add(c)
 		} else {
 			c.makeDurable()
 		}
 	}
-	d.renames = nil
+	d.pendingNames = nil
 	d.root.walk(func(n *inode) {
 		if n.isFolder() {
 			n.entries, n.sorted = map[string]*inode{}, nil
@@ -121,6 +121,6 @@ func (d *Disk) loseNames(keep float64) {
 		for name, child := range n.durableEntries {
 			n.setEntry(name, child)
 		}
-		d.rewrote(n)
+		d.bumpVersion(n)
 	})
 }

@@ -5,22 +5,22 @@ type FileView struct {
 	Name string
 	// Bytes must not be changed, and are valid until the disk is next used.
 	Bytes []byte
-	// Edition is unique on the disk, and stays the same while the file only
+	// Version is unique on the disk, and stays the same while the file only
 	// grows: a reader may then go on from where it stopped.
-	Edition uint64
+	Version uint64
 }
 
-// Changes differs from its last value whenever Files or Folders may have
+// FolderVersion differs from its last value whenever Files or Folders may have
 // something new to show in the folder. It is zero if there is no such folder.
-func (d *Disk) Changes(folder string) uint64 {
+func (d *Disk) FolderVersion(folder string) uint64 {
 	if n, err := d.find(folder); err == nil {
-		return n.edition
+		return n.version
 	}
 	return 0
 }
 
-// Edition rises whenever anything on the disk changes.
-func (d *Disk) Edition() uint64 { return d.editions }
+// Version rises whenever anything on the disk changes.
+func (d *Disk) Version() uint64 { return d.lastVersion }
 
 // Files shows the files in a folder, sorted by name. It is no file operation.
 func (d *Disk) Files(folder string) []FileView { return d.AppendFiles(nil, folder) }
@@ -29,7 +29,7 @@ func (d *Disk) Files(folder string) []FileView { return d.AppendFiles(nil, folde
 func (d *Disk) AppendFiles(files []FileView, folder string) []FileView {
 	for _, e := range d.peek(folder) {
 		if !e.isFolder() {
-			files = append(files, FileView{Name: e.name, Bytes: e.data, Edition: e.edition})
+			files = append(files, FileView{Name: e.name, Bytes: e.data, Version: e.version})
 		}
 	}
 	return files

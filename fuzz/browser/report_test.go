@@ -45,7 +45,7 @@ func fileOf(t *testing.T, timeline *report.Timeline) string {
 }
 
 func recordedRun(t *testing.T) *report.Timeline {
-	kept, err := sim.ReadKept(strings.NewReader(reportedPlan))
+	kept, err := sim.ReadFile(strings.NewReader(reportedPlan))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,9 +62,9 @@ func staleAnswer(t *testing.T) *invariants.Violation {
 		Name: "orders-0",
 		Writes: []*invariants.Write{{
 			Span: invariants.Span{Call: time.Second, Return: 2 * time.Second}, Producer: "writer",
-			Messages: []invariants.Message{{Value: "a"}}, Tries: 1, Acked: true,
+			Messages: []invariants.Message{{Value: "a"}}, PossibleAppends: 1, Acked: true,
 		}},
-		Ends: []invariants.End{{Span: invariants.Span{Call: 3 * time.Second, Return: 4 * time.Second}, Reader: markup}},
+		LatestOffsets: []invariants.LatestOffset{{Span: invariants.Span{Call: 3 * time.Second, Return: 4 * time.Second}, Reader: markup}},
 	}
 	violation, _ := history.Check()
 	if violation == nil {
@@ -119,8 +119,8 @@ func TestTheReportInABrowser(t *testing.T) {
 
 	// A violation comes with its causes and porcupine's view, and text stays text.
 	recorder := report.NewRecorder()
-	recorder.Node(0, report.Node{ID: 1, Up: true})
-	recorder.Fault("n1", time.Second, 5*time.Second, markup)
+	recorder.RecordNode(0, report.Node{ID: 1, Up: true})
+	recorder.RecordFault("n1", time.Second, 5*time.Second, markup)
 	timeline, err := recorder.Finish(5*time.Second, staleAnswer(t))
 	if err != nil {
 		t.Fatal(err)

@@ -50,7 +50,7 @@ func TestChaos(t *testing.T) {
 				p.dropPowerCuts()
 			}
 			t.Logf("%d nodes, workers in %v, topics with %v", p.nodes, p.mode, p.topicSettings)
-			acquit(t, play(t, p))
+			expectNoViolation(t, play(t, p))
 		})
 	}
 	if t.Failed() {
@@ -58,7 +58,7 @@ func TestChaos(t *testing.T) {
 	}
 }
 
-func acquit(t *testing.T, e *evidence) {
+func expectNoViolation(t *testing.T, e *evidence) {
 	t.Helper()
 	violation, undecided := e.judge()
 	t.Logf("%v; %d histories undecided", e, undecided)
@@ -73,7 +73,7 @@ func acquit(t *testing.T, e *evidence) {
 	t.Fatal(violation)
 }
 
-func convict(t *testing.T, e *evidence, promise string) {
+func expectViolation(t *testing.T, e *evidence, promise string) {
 	t.Helper()
 	if violation, _ := e.judge(); violation == nil || violation.Promise != promise {
 		t.Errorf("the judges should have named %q, and found: %v", promise, violation)
@@ -96,36 +96,36 @@ func TestARealRoundPassesAndEachLieAboutItIsCaught(t *testing.T) {
 		{faults: []fault{{kind: pause, target: 2, then: moment}, {kind: cut, target: 1, other: 3, then: moment}}},
 	}
 	e := play(t, p)
-	acquit(t, e)
+	expectNoViolation(t, e)
 
 	log, accounts := e.histories[logTopic][0], e.histories[accountsTopic]
 	t.Run("AStaleLatestOffset", func(t *testing.T) {
-		swap(t, &log.Ends, append(slices.Clone(log.Ends), invariants.End{Span: log.Final.Span, Offset: log.Final.Next - 1}))
-		convict(t, e, invariants.Linearizable)
+		swap(t, &log.LatestOffsets, append(slices.Clone(log.LatestOffsets), invariants.LatestOffset{Span: log.Final.Span, Offset: log.Final.Next - 1}))
+		expectViolation(t, e, invariants.PromiseLinearizable)
 	})
 	t.Run("AStaleCommittedOffset", func(t *testing.T) {
-		first := e.offsets.Commits[slices.IndexFunc(e.offsets.Commits, func(c *invariants.OffsetCommit) bool { return c.Outcome == invariants.Committed })]
-		swap(t, &e.offsets.Fetches, append(slices.Clone(e.offsets.Fetches), invariants.OffsetFetch{Span: log.Final.Span, Place: first.Place, Note: first.Note}))
-		convict(t, e, invariants.OffsetsLinearizable)
+		first := e.offsets.Commits[slices.IndexFunc(e.offsets.Commits, func(c *invariants.OffsetCommit) bool { return c.Outcome == invariants.OutcomeOK })]
+		swap(t, &e.offsets.Fetches, append(slices.Clone(e.offsets.Fetches), invariants.OffsetFetch{Span: log.Final.Span, Position: first.Position, Metadata: first.Metadata}))
+		expectViolation(t, e, invariants.PromiseOffsetsLinearizable)
 	})
 	t.Run("ACommitThatNobodyAskedFor", func(t *testing.T) {
-		i := slices.IndexFunc(e.transactions, func(tx *invariants.Transaction) bool { return tx.Ending == invariants.Commit })
-		swap(t, &e.transactions[i].Ending, invariants.NotCommitted)
-		convict(t, e, invariants.EndsAsTold)
+		i := slices.IndexFunc(e.transactions, func(tx *invariants.Transaction) bool { return tx.Outcome == invariants.Commit })
+		swap(t, &e.transactions[i].Outcome, invariants.NotCommitted)
+		expectViolation(t, e, invariants.PromiseEndsAsTold)
 	})
 	t.Run("CommittedRecordsThatWereHidden", func(t *testing.T) {
 		for _, h := range accounts {
 			for i, read := range h.Reads {
-				swap(t, &h.Reads[i].Hidden, []int64{read.From})
+				swap(t, &h.Reads[i].Aborted, []int64{read.From})
 			}
 		}
-		convict(t, e, invariants.OnlyCommitsRead)
+		expectViolation(t, e, invariants.PromiseReadCommitted)
 	})
 	t.Run("OutputsThatAreGone", func(t *testing.T) {
 		for _, h := range e.histories[doneTopic] {
 			swap(t, &h.Final.Entries, nil)
 		}
-		convict(t, e, invariants.EveryInputEnds)
+		expectViolation(t, e, invariants.PromiseEveryInputEnds)
 	})
 }
 
@@ -146,7 +146,7 @@ func TestRecordsThatAreReallyLostAreCaught(t *testing.T) {
 	for _, node := range r.Nodes {
 		files = append(files, node.Segments(logTopic, 0)...)
 	}
-	r.strike(fault{kind: killAll})
+	r.injectFault(fault{kind: killAll})
 	for _, file := range files {
 		if err := os.Truncate(file, 0); err != nil {
 			t.Fatal(err)
@@ -164,13 +164,13 @@ func TestRecordsThatAreReallyLostAreCaught(t *testing.T) {
 	if err := <-written; err != nil {
 		t.Fatal(err)
 	}
-	convict(t, r.conclude(), invariants.NothingLost)
+	expectViolation(t, r.conclude(), invariants.PromiseNoLostWrites)
 }
 
 func TestANodeThatIsCutOffIsReplacedAndComesBack(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, newPlan(1, 0))
-	c.strike(fault{kind: isolate, target: 1})
+	c.injectFault(fault{kind: isolate, target: 1})
 	harness.Eventually(t, "the others to fence node 1", func() error {
 		metadata, err := c.Node(2).Metadata()
 		if err == nil && len(metadata.Brokers) != len(c.Nodes)-1 {

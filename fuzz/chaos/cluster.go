@@ -56,7 +56,7 @@ func flagOf(node *harness.Node, name string) *string {
 	return &node.Flags[slices.Index(node.Flags, name)+1]
 }
 
-func (c *cluster) strike(f fault) {
+func (c *cluster) injectFault(f fault) {
 	c.t.Helper()
 	switch target := f.target; f.kind {
 	case kill:

@@ -40,7 +40,7 @@ type count struct {
 func (e *evidence) counts() []count {
 	ends := 0
 	for _, h := range e.histories[logTopic] {
-		ends += len(h.Ends)
+		ends += len(h.LatestOffsets)
 	}
 	return []count{
 		{"acknowledged records", e.acknowledged}, {"records read", e.read}, {"latest offsets", ends}, {"committed transactions", e.committed},
@@ -74,6 +74,6 @@ func (e *evidence) judge() (violation *invariants.Violation, undecided int) {
 			undecided++
 		}
 	}
-	transactions := invariants.Transactions{Transactions: e.transactions, Histories: e.histories[accountsTopic]}
+	transactions := invariants.Transactions{Transactions: e.transactions, Partitions: e.histories[accountsTopic]}
 	return cmp.Or(transactions.Check(), e.deliveries().Check()), undecided
 }

@@ -25,7 +25,7 @@ func TestAClientOfANodeThatHearsNoPeerIsSentElsewhere(t *testing.T) {
 		if cancel(); err != nil || written.Offset != offset {
 			t.Fatalf("write %d got offset %d: %v", offset, written.Offset, err)
 		}
-		c.strike(fault{kind: isolate, target: leader.ID})
+		c.injectFault(fault{kind: isolate, target: leader.ID})
 	}
 	leader.Process().AwaitOutput("stepping down")
 	c.heal()

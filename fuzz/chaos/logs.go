@@ -63,7 +63,7 @@ func (r *round) produce(name string, codec kgo.CompressionCodec) {
 
 // write sends a write's one message, and notes what becomes of it.
 func (r *round) write(client *kgo.Client, topic string, partition int32, w *invariants.Write, done func(error)) {
-	w.Call, w.Tries, w.Idempotent = r.now(), 1, true
+	w.Call, w.PossibleAppends, w.Idempotent = r.now(), 1, true
 	r.note(func(e *evidence) { h := e.histories[topic][partition]; h.Writes = append(h.Writes, w) })
 	record := &kgo.Record{Topic: topic, Partition: partition, Key: []byte(w.Messages[0].Key), Value: []byte(w.Messages[0].Value)}
 	client.Produce(context.Background(), record, func(_ *kgo.Record, err error) {
@@ -120,7 +120,7 @@ func (r *round) noteRead(topic string, records []*kgo.Record, position *int64, r
 }
 
 func entryOf(record *kgo.Record) invariants.Entry {
-	e := invariants.Entry{Offset: record.Offset, Epoch: record.LeaderEpoch, Producer: record.ProducerID, Transactional: record.Attrs.IsTransactional()}
+	e := invariants.Entry{Offset: record.Offset, LeaderEpoch: record.LeaderEpoch, ProducerID: record.ProducerID, Transactional: record.Attrs.IsTransactional()}
 	var marker kmsg.ControlRecordKey
 	switch {
 	case !record.Attrs.IsControl():
@@ -157,7 +157,7 @@ func (r *round) watcher(name string, node *kgo.Broker) func(context.Context) {
 			for _, topic := range response.Topics {
 				for _, answer := range topic.Partitions {
 					if h := e.histories[topic.Topic][answer.Partition]; answer.ErrorCode == 0 {
-						h.Ends = append(h.Ends, invariants.End{Span: span, Reader: name, Offset: answer.Offset, Stable: stable})
+						h.LatestOffsets = append(h.LatestOffsets, invariants.LatestOffset{Span: span, Reader: name, Offset: answer.Offset, LastStable: stable})
 					}
 				}
 			}

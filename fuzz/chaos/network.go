@@ -6,8 +6,8 @@ import (
 	"net"
 	"sync"
 
-	"quipu/core/codec"
-	"quipu/core/peer"
+	"quipu/core/base/codec"
+	"quipu/core/cluster/peer"
 )
 
 // clients stands for all of them, where a node's id would.

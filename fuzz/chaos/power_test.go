@@ -47,7 +47,7 @@ func TestPowerCutsLoseNothingUnderTheDefaults(t *testing.T) {
 		{faults: []fault{{kind: powerCut, victims: []int32{1, 2, 3}, then: moment}}, calm: 2 * sessionTime},
 		{faults: []fault{{kind: powerCut, victims: []int32{1, 2}, writeback: 1}, {kind: kill, target: 3, then: moment}}},
 	}
-	acquit(t, play(t, p))
+	expectNoViolation(t, play(t, p))
 }
 
 func TestWhatAPowerCutLosesUnderWriteCachingIsCaught(t *testing.T) {
@@ -66,7 +66,7 @@ func TestWhatAPowerCutLosesUnderWriteCachingIsCaught(t *testing.T) {
 			}
 			return nil
 		})
-		r.strike(blackout)
+		r.injectFault(blackout)
 		r.heal()
 		r.StartAll()
 	}

@@ -90,14 +90,14 @@ func play(t *testing.T, p plan) *evidence {
 	t.Helper()
 	r := startRound(t, p)
 	r.startLogClients()
-	r.startTellers()
-	r.startKeepers()
+	r.startBankClients()
+	r.startOffsetClients()
 	r.startWorkers()
 	r.awaitProgress()
 	for _, s := range p.storms {
 		for _, f := range s.faults {
 			t.Logf("%v: %v", r.now().Round(time.Millisecond), f)
-			r.strike(f)
+			r.injectFault(f)
 			time.Sleep(f.then)
 		}
 		t.Logf("%v: heal", r.now().Round(time.Millisecond))

@@ -89,7 +89,7 @@ func (e *evidence) deliveries() *invariants.Deliveries {
 	for _, h := range e.histories[logTopic] {
 		for _, input := range h.Final.Entries {
 			job := e.jobs[input.Key]
-			job.Input, job.Done, job.Dead = invariants.Place{Partition: h.Name, Offset: input.Offset}, "done "+input.Key, input.Key
+			job.Input, job.OutputKey, job.DeadLetterKey = invariants.Position{Partition: h.Name, Offset: input.Offset}, "done "+input.Key, input.Key
 			d.Jobs = append(d.Jobs, job)
 		}
 	}

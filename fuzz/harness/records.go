@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 )
 
 // Write produces the records to the partitions that they name, and

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/settings"
+	"quipu/core/base/settings"
 	"quipu/fuzz/harness"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 	"quipu/fuzz/harness"
 )
 
@@ -89,7 +89,7 @@ func TestRefusedRecordsAreListedAndEveryReplicaDescribesItsProducers(t *testing.
 		same(t, fmt.Sprint("the producers on node ", node.ID), 1, len(response.(*kmsg.DescribeProducersResponse).Topics[0].Partitions[0].ActiveProducers))
 	}
 
-	batch := record.Build(record.Plain(), []record.Record{{Key: []byte("k")}, {Offset: 1}})
+	batch := record.Build(record.PlainHeader(), []record.Record{{Key: []byte("k")}, {Offset: 1}})
 	response, err := cluster.Client(atMost(kmsg.Produce, 12)).Broker(int(cluster.Leader("t", 0).ID)).Request(harness.Context(t), &kmsg.ProduceRequest{
 		Acks: -1, Topics: []kmsg.ProduceRequestTopic{{Topic: "t", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: batch.Bytes}}}},
 	})

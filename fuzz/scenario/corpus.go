@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 	"quipu/fuzz/harness"
 )
 

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	ledger = "ledger"
+	trafficTopic = "ledger"
 	// With three partitions on three nodes, a fault hits leaders and followers alike.
-	ledgerPartitions = 3
+	trafficPartitions = 3
 )
 
 // underTraffic calls fault that many times while a producer writes to three
@@ -18,33 +18,33 @@ const (
 func underTraffic(t *testing.T, start StartProducer, rounds int, fault func(cluster *harness.Cluster, traffic *Traffic, round int)) {
 	t.Helper()
 	cluster := harness.Start(t, 3)
-	cluster.CreateTopic(ledger, ledgerPartitions, "segment.bytes=1048576")
-	traffic := StartTraffic(t, cluster, ledger, start)
+	cluster.CreateTopic(trafficTopic, trafficPartitions, "segment.bytes=1048576")
+	traffic := StartTraffic(t, cluster, trafficTopic, start)
 	for round := range rounds {
-		traffic.AwaitProgress(ledgerPartitions)
+		traffic.AwaitProgress(trafficPartitions)
 		fault(cluster, traffic, round)
 	}
-	traffic.AwaitProgress(ledgerPartitions)
+	traffic.AwaitProgress(trafficPartitions)
 	outcomes := traffic.Finish()
-	cluster.AwaitInSync(ledger)
-	if err := Audit(outcomes, cluster.Read(ledger)); err != nil {
+	cluster.AwaitInSync(trafficTopic)
+	if err := Audit(outcomes, cluster.Read(trafficTopic)); err != nil {
 		t.Fatal(err)
 	}
-	cluster.AwaitSameBatches(ledger)
+	cluster.AwaitSameBatches(trafficTopic)
 	t.Logf("%d records through %d rounds", len(outcomes), rounds)
 }
 
 // KillTheLeader kills a partition's leader with SIGKILL, again and again.
 func KillTheLeader(t *testing.T, start StartProducer) {
 	underTraffic(t, start, harness.Size(3, 10), func(cluster *harness.Cluster, traffic *Traffic, round int) {
-		leader := cluster.Leader(ledger, 0)
+		leader := cluster.Leader(trafficTopic, 0)
 		leader.Kill()
 		// Every other time it is back before anyone has had to do without it.
 		if round%2 == 0 {
-			traffic.AwaitProgress(ledgerPartitions)
+			traffic.AwaitProgress(trafficPartitions)
 		}
 		leader.Start()
-		cluster.AwaitInSync(ledger)
+		cluster.AwaitInSync(trafficTopic)
 	})
 }
 
@@ -66,15 +66,15 @@ func StopEachNode(t *testing.T, start StartProducer) {
 		if !slices.ContainsFunc(cluster.Nodes, func(other *harness.Node) bool { return other != node && ledByOthers(t, other, node.ID) }) {
 			t.Fatalf("node %d has exited, and still leads a partition", node.ID)
 		}
-		traffic.AwaitProgress(ledgerPartitions)
+		traffic.AwaitProgress(trafficPartitions)
 		node.Start()
-		cluster.AwaitInSync(ledger)
+		cluster.AwaitInSync(trafficTopic)
 	})
 }
 
 func ledByOthers(t *testing.T, witness *harness.Node, stopped int32) bool {
 	t.Helper()
-	metadata, err := witness.Metadata(ledger)
+	metadata, err := witness.Metadata(trafficTopic)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -91,13 +91,13 @@ func ledByOthers(t *testing.T, witness *harness.Node, stopped int32) bool {
 // again by itself, and may lose only records that were sent around the change.
 func RemakeTheTopic(t *testing.T, start StartProducer) {
 	cluster := harness.Start(t, 3, "auto.create.topics.enable=false")
-	cluster.CreateTopic(ledger, 1)
-	traffic := StartTraffic(t, cluster, ledger, start)
+	cluster.CreateTopic(trafficTopic, 1)
+	traffic := StartTraffic(t, cluster, trafficTopic, start)
 	traffic.AwaitProgress(1)
-	if _, err := cluster.Admin().DeleteTopic(harness.Context(t), ledger); err != nil {
+	if _, err := cluster.Admin().DeleteTopic(harness.Context(t), trafficTopic); err != nil {
 		t.Fatal(err)
 	}
-	cluster.CreateTopic(ledger, 1)
+	cluster.CreateTopic(trafficTopic, 1)
 	remade := traffic.Sent()
 	traffic.AwaitProgress(1)
 	recovered := traffic.Sent()
@@ -106,7 +106,7 @@ func RemakeTheTopic(t *testing.T, start StartProducer) {
 	outcomes := slices.DeleteFunc(traffic.Finish(), func(outcome Outcome) bool {
 		return outcome.Number < remade || outcome.Number < recovered && outcome.Failure != ""
 	})
-	stored := cluster.Read(ledger)
+	stored := cluster.Read(trafficTopic)
 	if err := Audit(outcomes, stored); err != nil {
 		t.Fatal(err)
 	}

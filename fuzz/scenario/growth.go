@@ -15,9 +15,9 @@ import (
 func RestartGrowAndDrain(t *testing.T, start StartProducer) {
 	const partitions = 4
 	cluster := harness.Start(t, 3, "offsets.topic.num.partitions=4")
-	cluster.CreateTopic(ledger, partitions)
-	traffic := StartTraffic(t, cluster, ledger, start)
-	reader := cluster.Quipu("", "consume", ledger, "--group", "auditors")
+	cluster.CreateTopic(trafficTopic, partitions)
+	traffic := StartTraffic(t, cluster, trafficTopic, start)
+	reader := cluster.Quipu("", "consume", trafficTopic, "--group", "auditors")
 	reader.AwaitOutput("0\n")
 
 	for _, node := range cluster.Nodes {
@@ -28,7 +28,7 @@ func RestartGrowAndDrain(t *testing.T, start StartProducer) {
 	}
 
 	fourth := cluster.Grow()
-	if plan := cluster.Quipu("", "rebalance", "--dry-run").OK(); !strings.Contains(plan, ledger) || !strings.Contains(plan, "__consumer_offsets") {
+	if plan := cluster.Quipu("", "rebalance", "--dry-run").OK(); !strings.Contains(plan, trafficTopic) || !strings.Contains(plan, "__consumer_offsets") {
 		t.Fatalf("the plan is:\n%s", plan)
 	}
 	cluster.AwaitNodes(4, "a dry run to change nothing", func(row harness.Listed) bool { return row.Node != 4 || row.Replicas == 0 && row.Role == "learner" })
@@ -54,7 +54,7 @@ func RestartGrowAndDrain(t *testing.T, start StartProducer) {
 	traffic.AwaitProgress(partitions)
 
 	outcomes := traffic.Finish()
-	if err := Audit(outcomes, cluster.Read(ledger)); err != nil {
+	if err := Audit(outcomes, cluster.Read(trafficTopic)); err != nil {
 		t.Fatal(err)
 	}
 	reader.Await("the group to read every record", func() error {

@@ -17,7 +17,7 @@ import (
 
 const (
 	// LoadTopic is what a [Load]'s producer writes.
-	LoadTopic = ledger
+	LoadTopic = trafficTopic
 	// copies is where its group puts each of those records, in transactions.
 	copies = "copies"
 )
@@ -29,15 +29,15 @@ type Load struct {
 	cluster *harness.Cluster
 	traffic *Traffic
 	// copied is how far committed transactions have taken each partition.
-	copied  [ledgerPartitions]atomic.Int64
+	copied  [trafficPartitions]atomic.Int64
 	failure atomic.Pointer[error]
 }
 
 // StartLoad makes the topics, and returns once both clients are at work.
 func StartLoad(t *testing.T, cluster *harness.Cluster) *Load {
 	t.Helper()
-	cluster.CreateTopic(LoadTopic, ledgerPartitions, "segment.bytes=65536")
-	cluster.CreateTopic(copies, ledgerPartitions)
+	cluster.CreateTopic(LoadTopic, trafficPartitions, "segment.bytes=65536")
+	cluster.CreateTopic(copies, trafficPartitions)
 	l := &Load{t: t, cluster: cluster, traffic: StartTrickle(t, cluster, LoadTopic)}
 	stopped := make(chan struct{})
 	go func() {
@@ -97,7 +97,7 @@ func (l *Load) copyOnce(ctx context.Context, session *kgo.GroupTransactSession) 
 // AwaitProgress waits until every partition has taken new records, and the group has copied as many as were sent before.
 func (l *Load) AwaitProgress() {
 	l.t.Helper()
-	l.traffic.AwaitProgress(ledgerPartitions)
+	l.traffic.AwaitProgress(trafficPartitions)
 	l.awaitCopied(l.traffic.Sent())
 }
 
@@ -128,14 +128,14 @@ func (l *Load) Audit() {
 		l.t.Fatal(err)
 	}
 	l.awaitCopied(len(outcomes))
-	var want, got [ledgerPartitions][]string
+	var want, got [trafficPartitions][]string
 	for _, record := range stored {
 		want[record.Partition] = append(want[record.Partition], string(record.Value))
 	}
 	for _, record := range l.cluster.Read(copies, kgo.FetchIsolationLevel(kgo.ReadCommitted())) {
 		got[record.Partition] = append(got[record.Partition], string(record.Value))
 	}
-	for partition := range ledgerPartitions {
+	for partition := range trafficPartitions {
 		if !slices.Equal(want[partition], got[partition]) {
 			l.t.Errorf("the %d copies in partition %d are not its %d records", len(got[partition]), partition, len(want[partition]))
 		}

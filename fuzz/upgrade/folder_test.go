@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"quipu/core/feature"
+	"quipu/core/base/feature"
 	"quipu/fuzz/harness"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/feature"
+	"quipu/core/base/feature"
 	"quipu/fuzz/harness"
 	"quipu/fuzz/scenario"
 )
@@ -66,7 +66,7 @@ func TestThreeNodesAreUpgradedUnderLoad(t *testing.T) {
 	t.Log("the level rises")
 	restart(one, upgraded)
 	awaitLevel(t, feature.Highest, one, two, three)
-	same(t, "the answer to write.caching", "", refusalOfCaching(t, two))
+	same(t, "the answer to write.caching", "", cachingError(t, two))
 	if list := cluster.Quipu("", "node", "list", "--json"); strings.Contains(list.OK(), `"holds_feature_level_back":true`) || strings.Contains(list.Stderr(), "held back") {
 		t.Errorf("the level has risen, and the list is:\n%s%s", list.Stdout(), list.Stderr())
 	}
@@ -128,7 +128,7 @@ func awaitHeldBackBy(t *testing.T, cluster *harness.Cluster, older string, upgra
 	for _, node := range upgraded {
 		// A new controller names every node that it has yet to hear from. One of the release names only itself.
 		harness.Eventually(t, "the refusal to name "+older, func() error {
-			refusal := refusalOfCaching(t, node)
+			refusal := cachingError(t, node)
 			if refusal == "" {
 				t.Fatalf("node %d took write.caching", node.ID)
 			}
@@ -141,8 +141,8 @@ func awaitHeldBackBy(t *testing.T, cluster *harness.Cluster, older string, upgra
 	awaitLevel(t, feature.Initial, upgraded...)
 }
 
-// refusalOfCaching asks a node to turn write.caching on for the producer's topic, and gives why it would not.
-func refusalOfCaching(t *testing.T, node *harness.Node) (message string) {
+// cachingError asks a node to turn write.caching on for the producer's topic, and gives why it would not.
+func cachingError(t *testing.T, node *harness.Node) (message string) {
 	t.Helper()
 	harness.Eventually(t, "an answer about write.caching", func() error {
 		response, err := node.Ask(&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{

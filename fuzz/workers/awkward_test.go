@@ -70,10 +70,10 @@ func CtrlCLetsTheRunningAttemptFinish(t *testing.T, s *stage) {
 	// The child in the background keeps the attempt's output open, and must not hold it up.
 	const script = `echo >>"$0"; until [ -e "$0.go" ]; do sleep 0.1; done; cat; while [ -e "$0.go" ]; do sleep 0.2; done &`
 	first := s.script(script, "--exit-at-end")
-	s.awaitJournal(1)
+	s.awaitRuns(1)
 	first.Signal(syscall.SIGINT)
 	first.AwaitOutput("stopping")
-	must(t, os.WriteFile(s.journal+".go", nil, 0o600))
+	must(t, os.WriteFile(s.runLog+".go", nil, 0o600))
 	first.Fails(130)
 	same(t, "what the interrupted worker printed", "0", first.Stdout())
 	same(t, "what the next one prints", "12", s.process("--exit-at-end", "--", "cat").OK())

@@ -47,7 +47,7 @@ func PoisonIsSetAsideAndReplayedAfterAFix(_ *testing.T, s *stage) {
 				tries = append(tries, fmt.Sprint(n, "/", attempt+1))
 			}
 		}
-		same(t, "the failed attempts", tries, s.journaled())
+		same(t, "the failed attempts", tries, s.loggedRuns())
 		if shown := s.Quipu("", "dlq", "show", s.dlq).OK(); strings.Count(shown, "waiting") != 3 || !strings.Contains(shown, "cannot digest 500") {
 			t.Errorf("the letters are shown as:\n%s", shown)
 		}
@@ -138,8 +138,8 @@ func ACommandThatCannotStartStopsTheWorker(_ *testing.T, s *stage) {
 func ACommandThatHangsIsKilledWithItsChildren(t *testing.T, s *stage) {
 	// Each child holds a pipe open, which so reaches its end only when they are all gone.
 	const hang = `sleep 300 >"$0.pipe" & echo hanging >>"$0"; wait`
-	must(t, syscall.Mkfifo(s.journal+".pipe", 0o600))
-	watchChildren := func() *harness.Process { return harness.Run(t, "", exec.Command("cat", s.journal+".pipe")) }
+	must(t, syscall.Mkfifo(s.runLog+".pipe", 0o600))
+	watchChildren := func() *harness.Process { return harness.Run(t, "", exec.Command("cat", s.runLog+".pipe")) }
 	s.CreateTopic(s.in, 1)
 	s.feed(0, 1, 1)
 	children := watchChildren()
@@ -152,7 +152,7 @@ func ACommandThatHangsIsKilledWithItsChildren(t *testing.T, s *stage) {
 	s.feed(1, 2, 1)
 	children = watchChildren()
 	doomed := s.script(`exec >"$0.pipe"; sleep 1; sleep 300 & echo hanging >>"$0"; wait`)
-	s.awaitJournal(2)
+	s.awaitRuns(2)
 	doomed.Kill()
 	children.OK()
 }

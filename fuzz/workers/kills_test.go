@@ -41,9 +41,9 @@ func EachModeKeepsItsPromiseThroughKills(t *testing.T, s *stage) {
 	// strike gives each crew new work, and does something to it once that has begun.
 	strike := func(blow func(*crew)) {
 		for _, c := range crews {
-			before := len(c.journaled())
+			before := len(c.loggedRuns())
 			c.feed(fed, fed+batch, partitions)
-			c.awaitJournal(before + batch/8)
+			c.awaitRuns(before + batch/8)
 			blow(c)
 		}
 		fed += batch
@@ -92,7 +92,7 @@ func EachModeKeepsItsPromiseThroughKills(t *testing.T, s *stage) {
 
 func (c *crew) audit(fed int) {
 	t, inputs := c.t, sorted(numbers(fed))
-	runs, letters := sorted(c.journaled()), values(c.committed(c.dlq))
+	runs, letters := sorted(c.loggedRuns()), values(c.committed(c.dlq))
 	ends := sorted(append(values(c.committed(c.out)), letters...))
 	t.Logf("%v: %d inputs, %d runs, %d outputs and dead letters", c.mode, fed, len(runs), len(ends))
 	same(t, c.mode.String()+": the innocent among the dead letters", nil, slices.DeleteFunc(letters, func(n string) bool { return strings.HasSuffix(n, "13") }))
@@ -128,7 +128,7 @@ func EveryCommandOutlivesTheCoordinator(t *testing.T, s *stage) {
 		waiter := waiting.script(`echo >>"$0"; until [ -e "$0.go" ]; do sleep 0.2; done`, "--exit-at-end")
 		reader := s.Quipu("", "consume", reading.in, "--group", reading.group, "--from", "earliest")
 		idle.awaitDrained()
-		waiting.awaitJournal(1)
+		waiting.awaitRuns(1)
 		reading.awaitDrained()
 
 		coordinator := s.Leader("__consumer_offsets", 0)
@@ -140,7 +140,7 @@ func EveryCommandOutlivesTheCoordinator(t *testing.T, s *stage) {
 		} {
 			others = append(others, s.Quipu("", append(strings.Fields(call), "--timeout", harness.Patience.String())...))
 		}
-		must(t, os.WriteFile(waiting.journal+".go", nil, 0o600))
+		must(t, os.WriteFile(waiting.runLog+".go", nil, 0o600))
 		s.Leader("__consumer_offsets", 0)
 		for _, each := range []*stage{idle, reading} {
 			s.Leader(each.in, 0)

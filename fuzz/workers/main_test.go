@@ -28,8 +28,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if given := os.Getenv(bookkeeperVariable); given != "" {
-		bookkeeper(strings.Split(given, "\n"))
+	if given := os.Getenv(paymentWorkerVariable); given != "" {
+		paymentWorker(strings.Split(given, "\n"))
 	}
 	harness.Main(m)
 }
@@ -91,8 +91,8 @@ type stage struct {
 	t                   *testing.T
 	session             time.Duration
 	in, out, group, dlq string
-	// journal is a file in which a command can note that it ran. A script has it as $0.
-	journal string
+	// runLog is a file in which a command can note that it ran. A script has it as $0.
+	runLog string
 }
 
 var stages atomic.Int32
@@ -101,7 +101,7 @@ func newStage(t *testing.T, cluster *harness.Cluster, session time.Duration) *st
 	n := strconv.Itoa(int(stages.Add(1)))
 	return &stage{
 		Cluster: cluster, t: t, session: session, in: "in" + n, out: "out" + n, group: "g" + n, dlq: "dlq.g" + n,
-		journal: filepath.Join(t.TempDir(), "journal"),
+		runLog: filepath.Join(t.TempDir(), "journal"),
 	}
 }
 
@@ -128,7 +128,7 @@ func (s *stage) process(args ...string) *harness.Process {
 // script is process with a shell script for a command.
 func (s *stage) script(text string, flags ...string) *harness.Process {
 	s.t.Helper()
-	return s.process(append(slices.Clone(flags), "--", "sh", "-c", text, s.journal)...)
+	return s.process(append(slices.Clone(flags), "--", "sh", "-c", text, s.runLog)...)
 }
 
 func (s *stage) config(mode worker.Mode) worker.Config {
@@ -194,16 +194,16 @@ func (s *stage) committed(topic string) []*kgo.Record {
 	return s.Read(topic, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 }
 
-// journaled returns the lines of the journal so far.
-func (s *stage) journaled() []string {
-	text, _ := os.ReadFile(s.journal) // nothing may have run yet
+// loggedRuns returns the lines of the journal so far.
+func (s *stage) loggedRuns() []string {
+	text, _ := os.ReadFile(s.runLog) // nothing may have run yet
 	lines := strings.Split(string(text), "\n")
 	return lines[:len(lines)-1]
 }
 
-func (s *stage) awaitJournal(lines int) {
+func (s *stage) awaitRuns(lines int) {
 	s.t.Helper()
-	await(s.t, fmt.Sprintf("%d lines in the journal of %s", lines, s.group), func() bool { return len(s.journaled()) >= lines })
+	await(s.t, fmt.Sprintf("%d lines in the journal of %s", lines, s.group), func() bool { return len(s.loggedRuns()) >= lines })
 }
 
 func await(t *testing.T, what string, holds func() bool) {

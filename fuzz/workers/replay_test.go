@@ -146,7 +146,7 @@ func EachLetterIsHandedOverOnceThroughKillsOfBothSides(t *testing.T, s *stage) {
 	const script = `echo >>"$0"; printf %s $QUIPU_OFFSET`
 	flags := []string{"--mode", "exactly-once", "--output", s.out, "--exit-at-end"}
 	doomed := s.script(script, flags...)
-	s.awaitJournal(count / 4)
+	s.awaitRuns(count / 4)
 	doomed.Kill()
 	s.script(script, flags...).OK()
 	same(t, "the output", sorted(numbers(count)), sorted(values(s.committed(s.out))))
@@ -194,7 +194,7 @@ func LettersArePickedDiscardedAndTakenBack(t *testing.T, s *stage) {
 
 	s.manage("replay").OK()
 	running := s.script(`echo >>"$0"; until [ -e "$0.go" ]; do sleep 0.1; done`)
-	s.awaitJournal(1)
+	s.awaitRuns(1)
 	s.manage("discard").Fails(1, "letter 0/3 cannot be discarded", "stop them first")
 	running.Kill()
 	same(t, "the room at the end", 0, s.held(s.dlq))
@@ -240,7 +240,7 @@ func ALetterOfALetterKeepsItsOrigin(t *testing.T, s *stage) {
 	}
 	second.manage("replay").OK()
 	second.script(tell+`>>"$0"; echo >>"$0"; exit 1`, "--attempts", "1", "--exit-at-end").OK()
-	same(t, "what its group gets", []string{s.dlq + "/0/0=1 "}, second.journaled())
+	same(t, "what its group gets", []string{s.dlq + "/0/0=1 "}, second.loggedRuns())
 	second.manage("replay", "--to-source").OK()
 	same(t, "the first topic", []string{"1", "1"}, values(s.committed(s.in)))
 }
@@ -250,7 +250,7 @@ func GroupsWhoseNamesCollideEachGetTheirTopics(t *testing.T, s *stage) {
 	s.Write(s.in, &kgo.Record{Value: []byte("a"), Headers: []kgo.RecordHeader{{Key: "id", Value: []byte("1")}}})
 	dotted, scored := *s, *s
 	dotted.group, scored.group = s.group+".v1", s.group+"_v1"
-	scored.dlq, dotted.dlq = "dlq."+scored.group, deadletter.SpareName("dlq", dotted.group)
+	scored.dlq, dotted.dlq = "dlq."+scored.group, deadletter.FallbackName("dlq", dotted.group)
 	for _, each := range []*stage{&scored, &dotted} {
 		each.failAll("--dedupe-header", "id")
 		same(t, "the letters of "+each.group, []string{"a"}, values(s.committed(each.dlq)))

@@ -103,7 +103,7 @@ func ATombstoneStaysOneAndOutputsAreNotCompressed(t *testing.T, s *stage) {
 	s.Write(s.in, &kgo.Record{Key: []byte("gone")}, &kgo.Record{Key: []byte("empty"), Value: []byte{}}, &kgo.Record{Key: []byte("long"), Value: make([]byte, 5000)})
 	s.script(`echo "$QUIPU_KEY ${QUIPU_TOMBSTONE-unset}" >>"$0"; cat; echo`, "--output", s.out, "--dedupe-header", "misspelt", "--exit-at-end").
 		Fails(0, "no record so far has an id", "misspelt")
-	same(t, "what the command saw", []string{"gone 1", "empty unset", "long unset"}, s.journaled())
+	same(t, "what the command saw", []string{"gone 1", "empty unset", "long unset"}, s.loggedRuns())
 	outputs := s.committed(s.out)
 	if len(outputs) != 3 || outputs[0].Value != nil || string(outputs[1].Value) != "\n" || outputs[2].Attrs.CompressionType() != 0 {
 		t.Errorf("the output is %v", outputs)
@@ -114,7 +114,7 @@ func AnAttemptThatOutlastsTheStopTimeoutIsKilledAndThatIsAFailure(t *testing.T, 
 	s.CreateTopic(s.in, 1)
 	s.feed(0, 1, 1)
 	slow := s.script(`echo >>"$0"; sleep 300`, "--stop-timeout", "500ms")
-	s.awaitJournal(1)
+	s.awaitRuns(1)
 	slow.Signal(syscall.SIGTERM)
 	slow.Fails(1, "stop timeout, 500ms")
 	same(t, "what the next worker gets", "0", s.process("--exit-at-end", "--", "cat").OK())

@@ -82,12 +82,12 @@ func payments(t *testing.T, db *sql.DB) []string {
 	return sorted(strings.Fields(all))
 }
 
-// bookkeeperVariable makes the test's binary a bookkeeper. It has an argument on each line.
-const bookkeeperVariable = "TEST_BOOKKEEPER"
+// paymentWorkerVariable makes the test's binary a bookkeeper. It has an argument on each line.
+const paymentWorkerVariable = "TEST_BOOKKEEPER"
 
-// bookkeeper is a worker that pays each key once. It dies at the worst moment, when it
+// paymentWorker is a worker that pays each key once. It dies at the worst moment, when it
 // has changed the database for its nth record: before that commits, or after.
-func bookkeeper(args []string) {
+func paymentWorker(args []string) {
 	database, brokers, topic, when := args[0], args[1], args[2], args[3]
 	db, _ := sql.Open("postgres", database) // the driver is there
 	var paid sync.Mutex
@@ -142,7 +142,7 @@ func TestAnEffectInADatabaseHappensOnce(t *testing.T) {
 		s.feed(0, 50*rounds, 2)
 		start := func(when string) *harness.Process {
 			cmd := exec.Command(os.Args[0])
-			cmd.Env = append(os.Environ(), fmt.Sprint(bookkeeperVariable, "=", address, "\n", s.Brokers(), "\n", s.in, "\n", when))
+			cmd.Env = append(os.Environ(), fmt.Sprint(paymentWorkerVariable, "=", address, "\n", s.Brokers(), "\n", s.in, "\n", when))
 			return harness.Spawn(t, "the bookkeeper", cmd)
 		}
 		for round := range rounds {

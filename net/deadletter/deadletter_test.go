@@ -18,7 +18,7 @@ func TestAnyGroupAndTopicGetLegalNamesOfTheirOwn(t *testing.T) {
 		topic := rapid.StringMatching(`[a-z]{1,240}`).Draw(t, "topic")
 		for _, pair := range [][2]string{
 			{Name("dlq", group+"/"), Name("dlq", group+" ")},
-			{SpareName("dlq", group+"."), SpareName("dlq", group+"_")},
+			{FallbackName("dlq", group+"."), FallbackName("dlq", group+"_")},
 			{ReplayTopic(group+".", topic), ReplayTopic(group+"_", topic)},
 			{ReplayTopic(group+".a", topic), ReplayTopic(group, "a."+topic)},
 			{ReplayTopic(group, topic+"a"), ReplayTopic(group, topic+"b")},

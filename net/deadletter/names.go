@@ -18,9 +18,9 @@ var IllegalInTopic = regexp.MustCompile(`[^a-zA-Z0-9._-]`)
 // anything, so one that has to be changed gets a checksum, which keeps it apart from others.
 func Name(kind, group string) string { return name(kind, group, MaxTopicName) }
 
-// SpareName is for a topic that cannot have its [Name], because another's differs from
+// FallbackName is for a topic that cannot have its [Name], because another's differs from
 // that only in dots and underscores, which a broker takes for the same character.
-func SpareName(kind, group string) string { return withChecksum(kind, group, MaxTopicName) }
+func FallbackName(kind, group string) string { return withChecksum(kind, group, MaxTopicName) }
 
 func name(kind, group string, limit int) string {
 	if plain := kind + "." + group; len(plain) <= limit && !IllegalInTopic.MatchString(plain) {

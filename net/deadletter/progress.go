@@ -33,12 +33,12 @@ func (p *Progress) In(partition int32) *delivery.Progress {
 	return p.Partitions[partition]
 }
 
-// Learn takes in a committed record of [ProgressTopic] whose key has this topic's prefix.
-func (p *Progress) Learn(key, value []byte) {
+// Apply takes in a committed record of [ProgressTopic] whose key has this topic's prefix.
+func (p *Progress) Apply(key, value []byte) {
 	_, rest := cutPrefix(key)
 	subject, noteKey, _ := strings.Cut(rest, " ")
 	if partition, err := strconv.ParseInt(subject, 10, 32); err == nil {
-		p.In(int32(partition)).Learn(delivery.Note{Key: noteKey, Value: string(value)})
+		p.In(int32(partition)).Apply(delivery.ProgressRecord{Key: noteKey, Value: string(value)})
 	} else {
 		p.ReplayTopics[subject] = string(value)
 	}
@@ -63,10 +63,10 @@ func (all AllProgress) Of(prefix string) *Progress {
 	return &Progress{map[int32]*delivery.Progress{}, map[string]string{}}
 }
 
-// Learn takes in any committed record of [ProgressTopic].
-func (all AllProgress) Learn(key, value []byte) {
+// Apply takes in any committed record of [ProgressTopic].
+func (all AllProgress) Apply(key, value []byte) {
 	if prefix, _ := cutPrefix(key); prefix != "" {
 		all[prefix] = all.Of(prefix)
-		all[prefix].Learn(key, value)
+		all[prefix].Apply(key, value)
 	}
 }

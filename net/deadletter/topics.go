@@ -18,22 +18,22 @@ import (
 // compressed must fit in it plain, with its new headers.
 const MaxBytes = 96 << 20
 
-// lasting are the settings under which a record goes only when someone deletes it.
-var lasting = map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+// noRetention are the settings under which a record goes only when someone deletes it.
+var noRetention = map[string]string{"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 // Settings are those of a new topic of dead letters, or of replays.
 func Settings(maxBytes int) map[string]*string {
 	settings := map[string]*string{"max.message.bytes": new(strconv.Itoa(maxBytes))}
-	for name, value := range lasting {
+	for name, value := range noRetention {
 		settings[name] = &value
 	}
 	return settings
 }
 
-// Keep sees to it that the letters in an existing topic do not expire, and reports
+// DisableRetention sees to it that the letters in an existing topic do not expire, and reports
 // whether that took a change. It replaces what the topic has from the cluster's defaults.
 // What was set on the topic itself is someone's choice: that stays, and is named in the error.
-func Keep(ctx context.Context, admin *kadm.Client, topic string) (changed bool, err error) {
+func DisableRetention(ctx context.Context, admin *kadm.Client, topic string) (changed bool, err error) {
 	described, err := admin.DescribeTopicConfigs(ctx, topic)
 	settings, missing := described.On(topic, nil)
 	if err = cmp.Or(err, missing, settings.Err); err != nil {
@@ -42,7 +42,7 @@ func Keep(ctx context.Context, admin *kadm.Client, topic string) (changed bool, 
 	var edits []kadm.AlterConfig
 	var chosen, advice []string
 	for _, setting := range settings.Configs {
-		want, matters := lasting[setting.Key]
+		want, matters := noRetention[setting.Key]
 		switch {
 		case !matters || setting.MaybeValue() == want || setting.MaybeValue() == "":
 			continue
@@ -69,8 +69,8 @@ func Keep(ctx context.Context, admin *kadm.Client, topic string) (changed bool, 
 	return changed, err
 }
 
-// ErrNoRight says that the caller may not read a group's replays.
-var ErrNoRight = fmt.Errorf("no ACL allows reading the group's replays: %w", kerr.TopicAuthorizationFailed)
+// ErrReplaysDenied says that the caller may not read a group's replays.
+var ErrReplaysDenied = fmt.Errorf("no ACL allows reading the group's replays: %w", kerr.TopicAuthorizationFailed)
 
 // FindReplays looks up a group's replay topics for some source topics. One that does not exist yet has an Err.
 func FindReplays(ctx context.Context, admin *kadm.Client, group string, sources ...string) (kadm.TopicDetails, error) {
@@ -81,16 +81,16 @@ func FindReplays(ctx context.Context, admin *kadm.Client, group string, sources 
 	metadata, err := admin.Metadata(kadm.WithAuthorizedOps(ctx), names...)
 	for _, topic := range metadata.Topics {
 		if rights := topic.AuthorizedOperations; topic.Err == nil && len(rights) > 0 && !slices.Contains(rights, kadm.OpRead) {
-			return nil, ErrNoRight
+			return nil, ErrReplaysDenied
 		}
 	}
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
-		return nil, ErrNoRight
+		return nil, ErrReplaysDenied
 	}
 	return metadata.Topics, err
 }
 
-// Grant is the command that gives a group's workers the rights to their replays.
-func Grant(group string) string {
+// GrantCommand is the command that gives a group's workers the rights to their replays.
+func GrantCommand(group string) string {
 	return fmt.Sprintf("quipu acl allow USER read,delete --topic '%s*'", ReplayPrefix(group))
 }

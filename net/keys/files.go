@@ -17,8 +17,8 @@ import (
 // maxFileBytes is five times a bundle of all public authorities.
 const maxFileBytes = 1 << 20
 
-// lines gives a file's lines that are not blank, however an editor saved them.
-func lines(path string) ([]string, error) { return fromFile(path, readLines) }
+// readFileLines gives a file's lines that are not blank, however an editor saved them.
+func readFileLines(path string) ([]string, error) { return fromFile(path, readLines) }
 
 func fromFile[T any](path string, read func(name string, text io.Reader) (T, error)) (none T, _ error) {
 	file, err := os.Open(path)
@@ -72,7 +72,7 @@ func ReadPassword(name string, text io.Reader) (string, error) {
 }
 
 func readPEM(path string) ([]byte, error) {
-	found, err := lines(path)
+	found, err := readFileLines(path)
 	text := strings.Join(found, "\n") + "\n"
 	switch {
 	case err != nil:

@@ -38,7 +38,7 @@ func TestAPasswordReadsTheSameHoweverItWasSaved(t *testing.T) {
 func TestChangedFilesAreTakenUpUnlessTheyDoNotLoad(t *testing.T) {
 	path := holding(t, "first")
 	synctest.Test(t, func(t *testing.T) {
-		current, err := keys.Renewed(slog.New(slog.DiscardHandler), func() (*tls.Config, error) {
+		current, err := keys.Reloading(slog.New(slog.DiscardHandler), func() (*tls.Config, error) {
 			name, err := keys.Password(path)
 			return &tls.Config{ServerName: name}, err
 		}, path)

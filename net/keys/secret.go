@@ -25,7 +25,7 @@ const (
 
 var errOtherSecret = errors.New("the other side does not have the cluster's secret")
 
-// Shared makes a TLS configuration, for both ends, that takes only those who
+// FromSharedSecret makes a TLS configuration, for both ends, that takes only those who
 // have a secret in the file.
 //
 // Every node derives the same key pair from the secret, and accepts only a peer
@@ -35,8 +35,8 @@ var errOtherSecret = errors.New("the other side does not have the cluster's secr
 //
 // A node proves the file's first line and accepts each, so that the secret can
 // be changed while the cluster runs.
-func Shared(path string) (*tls.Config, error) {
-	secrets, err := lines(path)
+func FromSharedSecret(path string) (*tls.Config, error) {
+	secrets, err := readFileLines(path)
 	if err != nil {
 		return nil, err
 	}

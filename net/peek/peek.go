@@ -25,7 +25,7 @@ const (
 )
 
 // A Stretch is what one fetch shows of a partition.
-type Stretch struct {
+type Result struct {
 	Records []*kgo.Record
 	// Next is the offset after all that it covers.
 	Next int64
@@ -37,8 +37,8 @@ type Stretch struct {
 	Err error
 }
 
-// First returns the offset before which the stretch has no record.
-func (s Stretch) First() int64 {
+// FirstOffset returns the offset before which the stretch has no record.
+func (s Result) FirstOffset() int64 {
 	if len(s.Records) > 0 {
 		return s.Records[0].Offset
 	}
@@ -46,11 +46,11 @@ func (s Stretch) First() int64 {
 }
 
 // Fetch reads once from each position. With stable, it leaves out open and aborted transactions.
-func Fetch(ctx context.Context, client *kgo.Client, topic kadm.TopicDetail, positions map[int32]int64, stable bool) map[int32]Stretch {
-	stretches := make(map[int32]Stretch, len(positions))
+func Fetch(ctx context.Context, client *kgo.Client, topic kadm.TopicDetail, positions map[int32]int64, stable bool) map[int32]Result {
+	stretches := make(map[int32]Result, len(positions))
 	byLeader := make(map[int32][]kmsg.FetchRequestTopicPartition)
 	for partition, offset := range positions {
-		stretches[partition] = Stretch{Next: offset, Err: kerr.LeaderNotAvailable}
+		stretches[partition] = Result{Next: offset, Err: kerr.LeaderNotAvailable}
 		if place, exists := topic.Partitions[partition]; exists && place.Leader >= 0 {
 			asked := kmsg.NewFetchRequestTopicPartition()
 			asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = partition, offset, partitionBytes
@@ -71,28 +71,28 @@ func Fetch(ctx context.Context, client *kgo.Client, topic kadm.TopicDetail, posi
 		}
 		for _, answer := range response.Topics[0].Partitions {
 			options := kgo.ProcessFetchPartitionOpts{Topic: topic.Topic, Partition: answer.Partition, Offset: positions[answer.Partition], IsolationLevel: isolation}
-			stretches[answer.Partition] = readStretch(ctx, leader, options, &answer)
+			stretches[answer.Partition] = readPartitionResult(ctx, leader, options, &answer)
 		}
 	}
 	return stretches
 }
 
-func readStretch(ctx context.Context, leader *kgo.Broker, options kgo.ProcessFetchPartitionOpts, answer *kmsg.FetchResponseTopicPartition) Stretch {
+func readPartitionResult(ctx context.Context, leader *kgo.Broker, options kgo.ProcessFetchPartitionOpts, answer *kmsg.FetchResponseTopicPartition) Result {
 	fetched, next := kgo.ProcessFetchPartition(options, answer, kgo.DefaultDecompressor(), nil)
 	if fetched.Err == nil || len(fetched.Records) > 0 {
-		return Stretch{Records: fetched.Records, Next: next, HighWatermark: fetched.HighWatermark}
+		return Result{Records: fetched.Records, Next: next, HighWatermark: fetched.HighWatermark}
 	}
 	if errors.Is(fetched.Err, kerr.OffsetOutOfRange) {
 		const latest, earliest = -1, -2
 		if start, known := listOffset(ctx, leader, options, earliest); known && start > options.Offset {
-			return Stretch{Next: start, Deleted: true}
+			return Result{Next: start, Deleted: true}
 		}
 		// A leader that has been deposed has a short log too, but does not give its latest offset.
 		if end, known := listOffset(ctx, leader, options, latest); !known || end >= options.Offset {
 			fetched.Err = kerr.LeaderNotAvailable
 		}
 	}
-	return Stretch{Next: options.Offset, Err: fetched.Err}
+	return Result{Next: options.Offset, Err: fetched.Err}
 }
 
 func listOffset(ctx context.Context, leader *kgo.Broker, of kgo.ProcessFetchPartitionOpts, time int64) (offset int64, known bool) {

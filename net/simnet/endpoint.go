@@ -15,17 +15,17 @@ type endpoint struct {
 	link    *link
 	address string
 
-	// dialled says that this end made the connection, and dialing that it has yet to be answered.
-	dialled, dialing bool
-	established      func()
+	// isDialer says that this end made the connection, and dialing that it has yet to be answered.
+	isDialer, dialing bool
+	established       func()
 	// closed is set once the process is to hear nothing more.
 	closed bool
 
 	// unsent is what this turn has written.
 	unsent packet
-	// flying are the packets on their way. While there are any, exactly one call
+	// inFlight are the packets on their way. While there are any, exactly one call
 	// of transmit is scheduled, or held by a link or a host.
-	flying       []packet
+	inFlight     []packet
 	transmitting bool
 	stalledUntil time.Duration
 	// ended is set once the last packet has been sent.
@@ -40,10 +40,10 @@ type endpoint struct {
 type packetKind uint8
 
 const (
-	carrying packetKind = iota
-	opening
-	opened
-	ending
+	dataPacket packetKind = iota
+	synPacket
+	synAckPacket
+	finPacket
 )
 
 type packet struct {
@@ -60,8 +60,8 @@ type placedSection struct {
 	at int
 }
 
-// fill reads the packet's sections, and reports whether they were all there.
-func (p *packet) fill() bool {
+// readSections reads the packet's sections, and reports whether they were all there.
+func (p *packet) readSections() bool {
 	whole := true
 	for _, s := range p.sections {
 		n, _ := s.File.ReadAt(p.bytes[s.at:s.at+s.Length], s.Position)
@@ -114,8 +114,8 @@ func (e *endpoint) reserve(size int) bool {
 	return true
 }
 
-// taken notes that the other process has read this many bytes.
-func (e *endpoint) taken(size int) {
+// ackRead notes that the other process has read this many bytes.
+func (e *endpoint) ackRead(size int) {
 	e.queued -= size
 	if e.congested && !e.closed && e.queued <= e.host.network.Window/2 {
 		e.stack.loop.Post(func() {
@@ -139,11 +139,11 @@ func (e *endpoint) Subject() string {
 	return e.peer.stack.Subject
 }
 
-// Trust implements [env.Vetted]. Strangers have no lower limits here.
-func (e *endpoint) Trust() {}
+// SetAuthenticated implements [env.Vetted]. Strangers have no lower limits here.
+func (e *endpoint) SetAuthenticated() {}
 
-// Switch implements [env.Switchable].
-func (e *endpoint) Switch(protocol env.Protocol) { e.switched = protocol }
+// SwitchProtocol implements [env.Switchable].
+func (e *endpoint) SwitchProtocol(protocol env.Protocol) { e.switched = protocol }
 
 func (e *endpoint) Close() {
 	if e.closed {
@@ -168,8 +168,8 @@ func (e *endpoint) flush() {
 	}
 }
 
-// shut takes the endpoint from its process, and drops what that has not read or sent.
-func (e *endpoint) shut() {
+// detach takes the endpoint from its process, and drops what that has not read or sent.
+func (e *endpoint) detach() {
 	e.closed = true
 	e.unsent.release()
 	discard(e.arrived)
@@ -178,32 +178,32 @@ func (e *endpoint) shut() {
 }
 
 func (e *endpoint) hangUp() {
-	e.shut()
-	e.send(packet{kind: ending})
+	e.detach()
+	e.send(packet{kind: finPacket})
 }
 
-// abandon is the end of the endpoint's process. What was on its way may or may not arrive.
-func (e *endpoint) abandon(kernelLives bool) {
-	e.loseTail()
-	e.shut()
+// closeOnExit is the end of the endpoint's process. What was on its way may or may not arrive.
+func (e *endpoint) closeOnExit(kernelLives bool) {
+	e.dropInFlightTail()
+	e.detach()
 	if kernelLives {
-		e.send(packet{kind: ending})
+		e.send(packet{kind: finPacket})
 	}
 }
 
-// sever breaks the connection in the middle: both ends lose a tail, and hear a reset.
-func (e *endpoint) sever() {
+// reset breaks the connection in the middle: both ends lose a tail, and hear a reset.
+func (e *endpoint) reset() {
 	for _, end := range []*endpoint{e, e.peer} {
-		end.loseTail()
-		end.send(packet{kind: ending})
+		end.dropInFlightTail()
+		end.send(packet{kind: finPacket})
 	}
 }
 
-func (e *endpoint) loseTail() {
+func (e *endpoint) dropInFlightTail() {
 	if !e.ended {
-		keep := e.link.rand.IntN(len(e.flying) + 1)
-		discard(e.flying[keep:])
-		e.flying = e.flying[:keep]
+		keep := e.link.rand.IntN(len(e.inFlight) + 1)
+		discard(e.inFlight[keep:])
+		e.inFlight = e.inFlight[:keep]
 	}
 }
 
@@ -212,11 +212,11 @@ func (e *endpoint) send(p packet) {
 		p.release()
 		return
 	}
-	e.ended = p.kind == ending
+	e.ended = p.kind == finPacket
 	network := e.host.network
 	latency := network.latency(e.link)
 	p.due = network.scheduler.Now() + latency
-	e.flying = append(e.flying, p)
+	e.inFlight = append(e.inFlight, p)
 	if !e.transmitting {
 		e.transmitting = true
 		network.scheduler.After(latency, e.transmit)
@@ -226,8 +226,8 @@ func (e *endpoint) send(p packet) {
 // transmit delivers the packets that are due, and arranges to be called for the next.
 func (e *endpoint) transmit() {
 	scheduler := e.host.network.scheduler
-	for len(e.flying) > 0 {
-		switch wait := max(e.flying[0].due, e.stalledUntil) - scheduler.Now(); {
+	for len(e.inFlight) > 0 {
+		switch wait := max(e.inFlight[0].due, e.stalledUntil) - scheduler.Now(); {
 		case wait > 0:
 			scheduler.After(wait, e.transmit)
 			return
@@ -238,9 +238,15 @@ func (e *endpoint) transmit() {
 			e.peer.host.held = append(e.peer.host.held, e)
 			return
 		}
-		p := e.flying[0]
-		e.flying = slices.Delete(e.flying, 0, 1)
+		p := e.inFlight[0]
+		e.inFlight = slices.Delete(e.inFlight, 0, 1)
 		e.peer.arrive(p)
 	}
 	e.transmitting = false
 }
+
+// The broker finds these by type assertion, so only this makes the compiler check them.
+var (
+	_ env.AuthConn         = (*endpoint)(nil)
+	_ env.ProtocolSwitcher = (*endpoint)(nil)
+)

@@ -9,8 +9,8 @@ func (n *Network) HealWhere(sound func(from, to string) bool) {
 	}
 	for _, l := range n.linkList {
 		if chosen[l] {
-			l.cut, l.delay, l.holds, l.largest, l.noDials = false, 0, nil, 0, false
-			n.retry(l)
+			l.cut, l.delay, l.holds, l.maxPacketSize, l.holdsDialed = false, 0, nil, 0, false
+			n.retryHeld(l)
 		}
 	}
 	for name, h := range n.hosts {

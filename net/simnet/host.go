@@ -62,7 +62,7 @@ func (h *Host) Crash() {
 		return
 	}
 	for _, e := range slices.Clone(h.stack.endpoints) {
-		e.abandon(h.powered)
+		e.closeOnExit(h.powered)
 	}
 	h.stack.dead = true
 	h.stack = nil
@@ -102,15 +102,15 @@ func (s *Stack) Frames() int { return s.frames }
 func (s *Stack) Accept(port env.Port, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
 	l := &s.listeners[port]
 	l.protocol, l.accept = protocol, accept
-	s.loop.Post(l.admit)
+	s.loop.Post(l.acceptBacklog)
 }
 
-func (l *listener) admit() {
+func (l *listener) acceptBacklog() {
 	for l.accept != nil && len(l.backlog) > 0 {
 		e := l.backlog[0]
 		l.backlog = l.backlog[1:]
 		e.protocol, e.receiver = l.protocol, l.accept(e)
-		e.wake()
+		e.scheduleRead()
 	}
 }
 
@@ -129,16 +129,16 @@ func (s *Stack) Connect(address string, protocol env.Protocol, receiver env.Rece
 	here.dials++
 	near := &endpoint{
 		host: here, link: network.link(here.name, name), address: here.name + ":" + strconv.Itoa(firstDialPort+here.dials),
-		inbox: inbox{protocol: protocol, receiver: receiver}, dialled: true, dialing: true, established: established,
+		inbox: inbox{protocol: protocol, receiver: receiver}, isDialer: true, dialing: true, established: established,
 	}
 	far := &endpoint{host: network.Host(name), link: network.link(name, here.name), address: address, peer: near}
 	near.peer = far
-	s.adopt(near)
+	s.addEndpoint(near)
 	if s.dead {
-		near.shut()
+		near.detach()
 		return near
 	}
-	near.send(packet{kind: opening})
+	near.send(packet{kind: synPacket})
 	network.scheduler.After(DialTimeout, func() {
 		if near.dialing && !near.closed {
 			near.fail(env.TimedOut)
@@ -147,24 +147,24 @@ func (s *Stack) Connect(address string, protocol env.Protocol, receiver env.Rece
 	return near
 }
 
-func (s *Stack) adopt(e *endpoint) {
+func (s *Stack) addEndpoint(e *endpoint) {
 	e.stack = s
 	s.endpoints = append(s.endpoints, e)
 }
 
-// answer is the kernel's reply to a dial that has reached the endpoint e.
-func (h *Host) answer(e *endpoint) {
+// handleSyn is the kernel's reply to a dial that has reached the endpoint e.
+func (h *Host) handleSyn(e *endpoint) {
 	for _, port := range []env.Port{env.ClientPort, env.PeerPort} {
 		open := !h.refusing || h.admitsClients && port == env.ClientPort
 		if h.stack != nil && open && e.address == h.Address(port) {
-			h.stack.adopt(e)
-			e.send(packet{kind: opened})
+			h.stack.addEndpoint(e)
+			e.send(packet{kind: synAckPacket})
 			l := &h.stack.listeners[port]
 			l.backlog = append(l.backlog, e)
-			h.stack.loop.Post(l.admit)
+			h.stack.loop.Post(l.acceptBacklog)
 			return
 		}
 	}
 	e.closed = true
-	e.send(packet{kind: ending, cause: env.Refused})
+	e.send(packet{kind: finPacket, cause: env.Refused})
 }

@@ -40,9 +40,9 @@ type link struct {
 	delay time.Duration
 	holds []*kindRange
 	// largest, unless 0, is the size of the largest packet that gets through.
-	largest int
-	// noDials holds back what goes over the connections that this end dials.
-	noDials bool
+	maxPacketSize int
+	// holdsDialed holds back what goes over the connections that this end dials.
+	holdsDialed bool
 	// held are the senders whose next packet waits for the link to be mended.
 	held []*endpoint
 }
@@ -85,10 +85,10 @@ func (n *Network) latency(l *link) time.Duration {
 // Cut holds back all that one host sends to another. The way back stays open.
 func (n *Network) Cut(from, to string) { n.link(from, to).cut = true }
 
-// Mend undoes Cut. What was held back arrives, each connection at its own pace.
-func (n *Network) Mend(from, to string) {
+// Uncut undoes Cut. What was held back arrives, each connection at its own pace.
+func (n *Network) Uncut(from, to string) {
 	n.link(from, to).cut = false
-	n.retry(n.link(from, to))
+	n.retryHeld(n.link(from, to))
 }
 
 // Hold is Cut for the frames whose kinds lie from first to last, and for
@@ -99,7 +99,7 @@ func (n *Network) Hold(from, to string, first, last uint16) (release func()) {
 	l.holds = append(l.holds, hold)
 	return func() {
 		l.holds = slices.DeleteFunc(l.holds, func(other *kindRange) bool { return other == hold })
-		n.retry(l)
+		n.retryHeld(l)
 	}
 }
 
@@ -108,15 +108,15 @@ type kindRange struct{ first, last uint16 }
 // HoldLarge is Cut for the packets of over size bytes, and for whatever is behind
 // them on their connections, as on a path whose MTU is too small. Zero ends that.
 func (n *Network) HoldLarge(from, to string, size int) {
-	n.link(from, to).largest = size
-	n.retry(n.link(from, to))
+	n.link(from, to).maxPacketSize = size
+	n.retryHeld(n.link(from, to))
 }
 
 // HoldDials is Cut for the connections that one host makes to another, as by a
 // firewall, or ends that. Those that the other makes work both ways.
 func (n *Network) HoldDials(from, to string, hold bool) {
-	n.link(from, to).noDials = hold
-	n.retry(n.link(from, to))
+	n.link(from, to).holdsDialed = hold
+	n.retryHeld(n.link(from, to))
 }
 
 // Misdirect has new connections to a host's peer port reach another's, as when
@@ -125,8 +125,8 @@ func (n *Network) Misdirect(host, to string) { n.Host(host).resolvesTo = to }
 
 // blocks reports whether the sender's next packet has to wait.
 func (l *link) blocks(sender *endpoint) bool {
-	p := &sender.flying[0]
-	if l.noDials && sender.dialled || l.largest > 0 && len(p.bytes) > l.largest {
+	p := &sender.inFlight[0]
+	if l.holdsDialed && sender.isDialer || l.maxPacketSize > 0 && len(p.bytes) > l.maxPacketSize {
 		return true
 	}
 	for rest := p.bytes; len(l.holds) > 0 && len(rest) >= lengthSize+kindSize; {
@@ -139,7 +139,7 @@ func (l *link) blocks(sender *endpoint) bool {
 	return l.cut
 }
 
-func (n *Network) retry(l *link) {
+func (n *Network) retryHeld(l *link) {
 	n.retransmit(l.held)
 	l.held = nil
 }
@@ -159,10 +159,10 @@ func (n *Network) Delay(from, to string, d time.Duration) { n.link(from, to).del
 // Refuse makes a host refuse new connections, as a firewall might, or stop doing so.
 func (n *Network) Refuse(host string, refuse bool) { n.Host(host).refusing = refuse }
 
-// Break resets every connection between two hosts.
-func (n *Network) Break(a, b string) {
+// ResetConnections resets every connection between two hosts.
+func (n *Network) ResetConnections(a, b string) {
 	for _, e := range n.Host(a).endpointsTo(b) {
-		e.sever()
+		e.reset()
 	}
 }
 

@@ -21,18 +21,18 @@ func framed(text string) []byte {
 	return append(binary.BigEndian.AppendUint32(nil, uint32(len(text))), text...)
 }
 
-// ear writes down all that it hears.
-type ear struct {
-	conn  env.Conn
-	heard []string
-	last  env.Frame
+// recorder writes down all that it hears.
+type recorder struct {
+	conn   env.Conn
+	events []string
+	last   env.Frame
 }
 
-func (e *ear) Received(f env.Frame) {
-	e.heard, e.last = append(e.heard, string(f.Value().([]byte))), f
+func (e *recorder) Received(f env.Frame) {
+	e.events, e.last = append(e.events, string(f.Value().([]byte))), f
 }
-func (e *ear) Drained()           { e.heard = append(e.heard, "drained") }
-func (e *ear) Closed(c env.Cause) { e.heard = append(e.heard, c.String()) }
+func (e *recorder) Drained()           { e.events = append(e.events, "drained") }
+func (e *recorder) Closed(c env.Cause) { e.events = append(e.events, c.String()) }
 
 // pair is the machine a, connected to the machine b.
 type pair struct {
@@ -40,11 +40,11 @@ type pair struct {
 	t              *testing.T
 	b              *world.Machine
 	env            env.Env
-	dialer, server *ear
+	dialer, server *recorder
 }
 
 func connect(t *testing.T) *pair {
-	p := &pair{World: world.New(1), t: t, server: &ear{}}
+	p := &pair{World: world.New(1), t: t, server: &recorder{}}
 	t.Cleanup(p.Close)
 	p.env, p.b = p.AddMachine("a").Boot(), p.AddMachine("b")
 	p.listen(p.b.Boot())
@@ -60,20 +60,20 @@ func (p *pair) listen(e env.Env) {
 	})
 }
 
-func (p *pair) dial() *ear {
-	e := &ear{}
+func (p *pair) dial() *recorder {
+	e := &recorder{}
 	e.conn = p.env.Network.Dial(p.b.Address(env.PeerPort), protocol{}, e)
 	return e
 }
 
-// hears lets a minute pass, and checks what was heard since the last check.
-func (p *pair) hears(e *ear, want ...string) {
+// wantEvents lets a minute pass, and checks what was heard since the last check.
+func (p *pair) wantEvents(e *recorder, want ...string) {
 	p.t.Helper()
 	p.RunFor(time.Minute)
-	if diff := cmp.Diff(want, e.heard); diff != "" {
+	if diff := cmp.Diff(want, e.events); diff != "" {
 		p.t.Fatalf("heard (-want +got):\n%s", diff)
 	}
-	e.heard = nil
+	e.events = nil
 }
 
 func TestFramesArriveWholeAndInOrder(t *testing.T) {
@@ -86,7 +86,7 @@ func TestFramesArriveWholeAndInOrder(t *testing.T) {
 			p.RunFor(50 * time.Microsecond)
 		}
 	}
-	p.hears(p.server, want...)
+	p.wantEvents(p.server, want...)
 }
 
 func TestOneWayCutHoldsBackOnlyThatWayUntilMended(t *testing.T) {
@@ -94,13 +94,13 @@ func TestOneWayCutHoldsBackOnlyThatWayUntilMended(t *testing.T) {
 	p.Network().Cut("a", "b")
 	p.dialer.conn.Write(framed("there"))
 	p.server.conn.Write(framed("back"))
-	p.hears(p.dialer, "back")
-	p.hears(p.dial(), "timed out")
-	p.hears(p.server)
+	p.wantEvents(p.dialer, "back")
+	p.wantEvents(p.dial(), "timed out")
+	p.wantEvents(p.server)
 	p.Network().Heal()
 	p.RunFor(time.Second)
-	if !strings.Contains(strings.Join(p.server.heard, " "), "there") {
-		t.Errorf("after healing the server heard %q", p.server.heard)
+	if !strings.Contains(strings.Join(p.server.events, " "), "there") {
+		t.Errorf("after healing the server heard %q", p.server.events)
 	}
 }
 
@@ -112,9 +112,9 @@ func TestHoldStopsOneKindOfFrameAndWhatIsBehindIt(t *testing.T) {
 		p.RunFor(time.Second)
 	}
 	p.dial().conn.Write(framed("beside"))
-	p.hears(p.server, "before", "beside")
+	p.wantEvents(p.server, "before", "beside")
 	release()
-	p.hears(p.server, "held", "behind")
+	p.wantEvents(p.server, "held", "behind")
 }
 
 func TestRequestArrivesAfterItsRetry(t *testing.T) {
@@ -123,34 +123,34 @@ func TestRequestArrivesAfterItsRetry(t *testing.T) {
 	p.dialer.conn.Write(framed("first"))
 	p.dialer.conn.Close()
 	p.dial().conn.Write(framed("retry"))
-	p.hears(p.server, "retry", "first", "reset")
-	p.hears(p.dialer)
+	p.wantEvents(p.server, "retry", "first", "reset")
+	p.wantEvents(p.dialer)
 }
 
 func TestCrashResetsAndRefuses(t *testing.T) {
 	p := connect(t)
 	p.b.Crash()
-	p.hears(p.dialer, "reset")
-	p.hears(p.dial(), "refused")
+	p.wantEvents(p.dialer, "reset")
+	p.wantEvents(p.dial(), "refused")
 }
 
 func TestPowerCutIsSilentUntilThePowerReturns(t *testing.T) {
 	p := connect(t)
 	p.b.PowerOff()
 	p.dialer.conn.Write(framed("anyone?"))
-	p.hears(p.dialer)
-	p.hears(p.dial(), "timed out")
+	p.wantEvents(p.dialer)
+	p.wantEvents(p.dial(), "timed out")
 	p.b.Boot()
-	p.hears(p.dialer, "reset")
+	p.wantEvents(p.dialer, "reset")
 }
 
 func TestBreakResetsBothEndsAndALiveHostCanRefuse(t *testing.T) {
 	p := connect(t)
-	p.Network().Break("b", "a")
+	p.Network().ResetConnections("b", "a")
 	p.Network().Refuse("b", true)
-	p.hears(p.dialer, "reset")
-	p.hears(p.server, "reset")
-	p.hears(p.dial(), "refused")
+	p.wantEvents(p.dialer, "reset")
+	p.wantEvents(p.server, "reset")
+	p.wantEvents(p.dial(), "refused")
 }
 
 func TestCallersWaitUntilThePortIsServed(t *testing.T) {
@@ -159,9 +159,9 @@ func TestCallersWaitUntilThePortIsServed(t *testing.T) {
 	e := p.b.Boot()
 	early := p.dial()
 	early.conn.Write(framed("early"))
-	p.hears(early)
+	p.wantEvents(early)
 	p.listen(e)
-	p.hears(p.server, "early")
+	p.wantEvents(p.server, "early")
 }
 
 func TestBadFramesCloseTheConnection(t *testing.T) {
@@ -170,8 +170,8 @@ func TestBadFramesCloseTheConnection(t *testing.T) {
 	} {
 		p := connect(t)
 		p.dialer.conn.Write(bytes)
-		p.hears(p.server, want)
-		p.hears(p.dialer, "reset")
+		p.wantEvents(p.server, want)
+		p.wantEvents(p.dialer, "reset")
 	}
 }
 
@@ -180,13 +180,13 @@ func TestPausedReaderCongestsTheWriter(t *testing.T) {
 	p.Network().Window = 10
 	p.server.conn.Pause(true)
 	p.dialer.conn.Write(framed("more than the window"))
-	p.hears(p.server)
+	p.wantEvents(p.server)
 	if !p.dialer.conn.Congested() {
 		t.Fatal("the writer is not congested")
 	}
 	p.server.conn.Pause(false)
-	p.hears(p.dialer, "drained")
-	p.hears(p.server, "more than the window")
+	p.wantEvents(p.dialer, "drained")
+	p.wantEvents(p.server, "more than the window")
 }
 
 func TestSectionIsReadAtDeliveryAndThenReleased(t *testing.T) {
@@ -198,12 +198,12 @@ func TestSectionIsReadAtDeliveryAndThenReleased(t *testing.T) {
 	}
 	p.Network().Cut("a", "b")
 	p.dialer.conn.WriteSection(env.Section{File: file, Length: 7})
-	p.hears(p.server)
+	p.wantEvents(p.server)
 	if err := file.WriteAt(0, framed("new")); err != nil {
 		t.Fatal(err)
 	}
-	p.Network().Mend("a", "b")
-	p.hears(p.server, "new")
+	p.Network().Uncut("a", "b")
+	p.wantEvents(p.server, "new")
 	if disk.OpenFiles() != 0 {
 		t.Error("the section's reference was kept")
 	}
@@ -212,9 +212,9 @@ func TestSectionIsReadAtDeliveryAndThenReleased(t *testing.T) {
 func TestReleasedFrameIsRuinedAndCannotBeReleasedAgain(t *testing.T) {
 	p := connect(t)
 	p.dialer.conn.Write(framed("mine"))
-	p.hears(p.server, "mine")
+	p.wantEvents(p.server, "mine")
 	p.server.last.Release()
-	if string(p.server.last.Value().([]byte)) == "mine" || p.b.Frames() != 0 {
+	if string(p.server.last.Value().([]byte)) == "mine" || p.b.UnreleasedFrames() != 0 {
 		t.Error("the frame outlived its release")
 	}
 	defer func() {

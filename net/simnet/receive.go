@@ -25,23 +25,23 @@ type inbox struct {
 	// arrived are the packets that the kernel holds and the process has not read.
 	arrived []packet
 	// stream holds the bytes read that have not been handed over as frames.
-	stream []byte
-	frames int
-	paused bool
-	awake  bool
+	stream        []byte
+	frames        int
+	paused        bool
+	readScheduled bool
 }
 
 // arrive is the kernel's part in receiving a packet.
 func (e *endpoint) arrive(p packet) {
 	switch {
-	case p.kind == opening:
-		e.host.answer(e)
+	case p.kind == synPacket:
+		e.host.handleSyn(e)
 	case e.closed || e.stack == nil:
 		p.release()
 		if e.stack == nil || e.stack.dead {
-			e.send(packet{kind: ending})
+			e.send(packet{kind: finPacket})
 		}
-	case p.kind == opened:
+	case p.kind == synAckPacket:
 		e.dialing = false
 		e.flush()
 		if e.established != nil {
@@ -49,18 +49,18 @@ func (e *endpoint) arrive(p packet) {
 		}
 	default:
 		e.arrived = append(e.arrived, p)
-		e.wake()
+		e.scheduleRead()
 	}
 }
 
 func (e *endpoint) Pause(paused bool) {
 	e.paused = paused
-	e.wake()
+	e.scheduleRead()
 }
 
-func (e *endpoint) wake() {
-	if !e.awake && !e.paused && e.receiver != nil && len(e.arrived)+len(e.stream) > 0 {
-		e.awake = true
+func (e *endpoint) scheduleRead() {
+	if !e.readScheduled && !e.paused && e.receiver != nil && len(e.arrived)+len(e.stream) > 0 {
+		e.readScheduled = true
 		e.stack.loop.Post(e.read)
 	}
 }
@@ -68,27 +68,27 @@ func (e *endpoint) wake() {
 // read is the process's part. A pause takes hold between packets, since a real
 // reader has often got ahead of the loop.
 func (e *endpoint) read() {
-	e.awake = false
+	e.readScheduled = false
 	for !e.closed && !e.paused && len(e.arrived) > 0 {
 		p := e.arrived[0]
 		e.arrived = e.arrived[1:]
-		if p.kind == ending || !p.fill() {
+		if p.kind == finPacket || !p.readSections() {
 			e.hangUp()
 			e.receiver.Closed(p.cause)
 			return
 		}
 		e.host.network.scheduler.Digest(p.bytes)
-		e.peer.taken(len(p.bytes))
+		e.peer.ackRead(len(p.bytes))
 		if len(e.stream) == 0 {
 			e.stream = p.bytes
 		} else {
 			e.stream = append(e.stream, p.bytes...)
 		}
-		e.handOverFrames()
+		e.deliverFrames()
 	}
 }
 
-func (e *endpoint) handOverFrames() {
+func (e *endpoint) deliverFrames() {
 	for !e.closed && len(e.stream) >= lengthSize {
 		length := int(int32(binary.BigEndian.Uint32(e.stream)))
 		body, protocol := e.stream[lengthSize:], cmp.Or(e.switched, e.protocol)
@@ -130,8 +130,8 @@ func (e *endpoint) awaitRestOfFrame() {
 // fail ends the connection from this side's kernel, and tells the process why.
 func (e *endpoint) fail(cause env.Cause) {
 	discard(e.arrived)
-	e.arrived, e.stream, e.paused = []packet{{kind: ending, cause: cause}}, nil, false
-	e.wake()
+	e.arrived, e.stream, e.paused = []packet{{kind: finPacket, cause: cause}}, nil, false
+	e.scheduleRead()
 }
 
 type frame struct {
@@ -141,7 +141,7 @@ type frame struct {
 	released bool
 }
 
-var scribble = bytes.Repeat([]byte{0xDB}, 1024)
+var poison = bytes.Repeat([]byte{0xDB}, 1024)
 
 func (f *frame) Value() any { return f.value }
 
@@ -153,6 +153,6 @@ func (f *frame) Release() {
 	f.released = true
 	f.stack.frames--
 	for rest := f.bytes; len(rest) > 0; {
-		rest = rest[copy(rest, scribble):]
+		rest = rest[copy(rest, poison):]
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// budget is the memory that one port's frames share. Those that wait are served
+// memoryBudget is the memory that one port's frames share. Those that wait are served
 // in turn, so a large frame is not passed over for ever.
-type budget struct {
+type memoryBudget struct {
 	mu      sync.Mutex
 	free    int
 	holders map[*frame]struct{}
@@ -19,22 +19,22 @@ type budget struct {
 	overdrawn *frame
 }
 
-// tryTake gives the frame a share of size bytes, if they are free now.
-func (b *budget) tryTake(f *frame, size int) bool {
+// tryAcquire gives the frame a share of size bytes, if they are free now.
+func (b *memoryBudget) tryAcquire(f *frame, size int) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.waiting) > 0 || size > b.free {
 		return false
 	}
-	f.budget, f.wanted = b, size
-	return b.grant(f)
+	f.budget, f.wantedBytes = b, size
+	return b.tryGrant(f)
 }
 
-// take raises the frame's share to size bytes, and waits if it has to.
-func (b *budget) take(ctx context.Context, f *frame, size int) error {
+// acquire raises the frame's share to size bytes, and waits if it has to.
+func (b *memoryBudget) acquire(ctx context.Context, f *frame, size int) error {
 	b.mu.Lock()
-	f.budget, f.wanted = b, size-f.share
-	if (len(b.waiting) == 0 || b.overdrawn == f) && b.grant(f) {
+	f.budget, f.wantedBytes = b, size-f.grantedBytes
+	if (len(b.waiting) == 0 || b.overdrawn == f) && b.tryGrant(f) {
 		b.mu.Unlock()
 		return nil
 	}
@@ -50,43 +50,43 @@ func (b *budget) take(ctx context.Context, f *frame, size int) error {
 	}
 }
 
-// grant gives the frame what it wants, from the free bytes or as the overdraft.
-func (b *budget) grant(f *frame) bool {
+// tryGrant gives the frame what it wants, from the free bytes or as the overdraft.
+func (b *memoryBudget) tryGrant(f *frame) bool {
 	switch {
-	case f.wanted <= b.free:
-		b.free -= f.wanted
-		f.share += f.wanted
+	case f.wantedBytes <= b.free:
+		b.free -= f.wantedBytes
+		f.grantedBytes += f.wantedBytes
 	case b.overdrawn == nil || b.overdrawn == f:
 		b.overdrawn = f
 	default:
 		return false
 	}
-	f.wanted, f.since = 0, time.Now()
+	f.wantedBytes, f.since = 0, time.Now()
 	b.holders[f] = struct{}{}
 	return true
 }
 
-// giveBack forgets the frame, and passes its share on.
-func (b *budget) giveBack(f *frame) {
+// release forgets the frame, and passes its share on.
+func (b *memoryBudget) release(f *frame) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.free += f.share
+	b.free += f.grantedBytes
 	delete(b.holders, f)
 	if b.overdrawn == f {
 		b.overdrawn = nil
 	}
-	if f.wanted > 0 {
+	if f.wantedBytes > 0 {
 		b.waiting = slices.DeleteFunc(b.waiting, func(other *frame) bool { return other == f })
 	}
-	for len(b.waiting) > 0 && b.grant(b.waiting[0]) {
+	for len(b.waiting) > 0 && b.tryGrant(b.waiting[0]) {
 		close(b.waiting[0].granted)
 		b.waiting = b.waiting[1:]
 	}
 }
 
-// hoarders lists the connections with a frame that has sat on its share since
+// longHolders lists the connections with a frame that has sat on its share since
 // before the cutoff, if another frame has been waiting since then too.
-func (b *budget) hoarders(cutoff time.Time) []*conn {
+func (b *memoryBudget) longHolders(cutoff time.Time) []*conn {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.waiting) == 0 || b.waiting[0].since.After(cutoff) {
@@ -94,7 +94,7 @@ func (b *budget) hoarders(cutoff time.Time) []*conn {
 	}
 	var conns []*conn
 	for f := range b.holders {
-		if f.wanted == 0 && f.since.Before(cutoff) {
+		if f.wantedBytes == 0 && f.since.Before(cutoff) {
 			conns = append(conns, f.conn)
 		}
 	}

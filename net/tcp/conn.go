@@ -21,31 +21,31 @@ type conn struct {
 	cancel context.CancelCauseFunc
 
 	// These belong to the loop.
-	receiver  env.Receiver
-	closed    bool    // the receiver hears nothing more
-	gathered  *output // what this turn has written
-	flushFunc func()  // c.flush, made once
+	receiver      env.Receiver
+	closed        bool    // the receiver hears nothing more
+	pendingOutput *output // what this turn has written
+	flushFunc     func()  // c.flush, made once
 
 	// These tell the reader whether to go on, and wake tells it to look again.
-	paused   atomic.Bool
-	stranger atomic.Bool
-	queued   atomic.Int32 // the frames that wait for the loop
-	held     atomic.Int64 // the cost of the frames that core has not released
-	wake     chan struct{}
+	paused          atomic.Bool
+	unauthenticated atomic.Bool
+	queuedFrames    atomic.Int32 // the frames that wait for the loop
+	heldBytes       atomic.Int64 // the cost of the frames that core has not released
+	wake            chan struct{}
 
 	// switched, unless it is nil, takes the place of the port's protocol.
-	switched atomic.Pointer[env.Protocol]
+	switchedProtocol atomic.Pointer[env.Protocol]
 
-	out outbox
+	out sendQueue
 
 	active     atomic.Bool // bytes have moved since the last sweep
 	lastActive time.Time   // belongs to the sweep
 }
 
-// ending carries an [env.Cause] as an error.
-type ending env.Cause
+// closeCause carries an [env.Cause] as an error.
+type closeCause env.Cause
 
-func (e ending) Error() string { return env.Cause(e).String() }
+func (e closeCause) Error() string { return env.Cause(e).String() }
 
 func (n *Network) newConn(p *port, remote string) *conn {
 	c := &conn{network: n, port: p, remote: remote, wake: make(chan struct{}, 1), lastActive: time.Now()}
@@ -57,30 +57,30 @@ func (n *Network) newConn(p *port, remote string) *conn {
 	return c
 }
 
-func (c *conn) forget() {
-	c.end(env.Reset)
+func (c *conn) unregister() {
+	c.closeWithCause(env.Reset)
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
 	delete(c.network.conns, c)
 }
 
-// serve reads until the connection ends.
-func (c *conn) serve(protocol env.Protocol) {
+// readUntilClosed reads until the connection ends.
+func (c *conn) readUntilClosed(protocol env.Protocol) {
 	s := c.socket.Load()
 	// Closing the socket is what gets the reader and the writer out of it.
 	context.AfterFunc(c.ctx, s.close)
-	c.cancel(newReader(c, s, protocol).readAll())
+	c.cancel(newReader(c, s, protocol).readLoop())
 	s.close()
-	c.finish()
+	c.notifyClosed()
 }
 
-// end ends the connection, from any goroutine. The first cause is the one told.
-func (c *conn) end(cause env.Cause) { c.cancel(ending(cause)) }
+// closeWithCause ends the connection, from any goroutine. The first cause is the one told.
+func (c *conn) closeWithCause(cause env.Cause) { c.cancel(closeCause(cause)) }
 
-// finish tells the receiver why the connection ended, after its last frame.
-func (c *conn) finish() {
-	c.forget()
-	cause := ending(env.Reset)
+// notifyClosed tells the receiver why the connection ended, after its last frame.
+func (c *conn) notifyClosed() {
+	c.unregister()
+	cause := closeCause(env.Reset)
 	errors.As(context.Cause(c.ctx), &cause)
 	c.network.loop.Post(func() {
 		if !c.closed {
@@ -99,7 +99,7 @@ func (c *conn) wakeReader() {
 
 func (c *conn) Write(p []byte) {
 	if !c.closed {
-		o := c.gather()
+		o := c.currentOutput()
 		// Queued output counts towards a limit, and one turn could otherwise gather far more.
 		if o.bytes = append(o.bytes, p...); len(o.bytes) >= congestedBytes {
 			c.flush()
@@ -110,38 +110,38 @@ func (c *conn) Write(p []byte) {
 func (c *conn) WriteSection(section env.Section) {
 	switch {
 	case !c.closed && section.Length > 0:
-		c.gather().addSection(section)
+		c.currentOutput().addSection(section)
 	case section.File != nil:
 		section.File.Release()
 	}
 }
 
-func (c *conn) gather() *output {
-	if c.gathered == nil {
-		c.gathered = outputs.Get().(*output)
+func (c *conn) currentOutput() *output {
+	if c.pendingOutput == nil {
+		c.pendingOutput = outputs.Get().(*output)
 		c.network.loop.AtTurnEnd(c.flushFunc)
 	}
-	return c.gathered
+	return c.pendingOutput
 }
 
 func (c *conn) Congested() bool {
-	if !c.overfull() {
+	if !c.overCongestionLimit() {
 		return false
 	}
-	c.out.watched.Store(true)
-	return c.overfull() // the writer may have finished just before it was watched
+	c.out.drainAwaited.Store(true)
+	return c.overCongestionLimit() // the writer may have finished just before it was watched
 }
 
-func (c *conn) overfull() bool {
+func (c *conn) overCongestionLimit() bool {
 	weight := int(c.out.weight.Load())
-	if c.gathered != nil {
-		weight += c.gathered.weight()
+	if c.pendingOutput != nil {
+		weight += c.pendingOutput.weight()
 	}
 	return weight >= congestedBytes
 }
 
-func (c *conn) tellDrained() {
-	if !c.closed && !c.overfull() && c.out.watched.Swap(false) {
+func (c *conn) notifyDrained() {
+	if !c.closed && !c.overCongestionLimit() && c.out.drainAwaited.Swap(false) {
 		c.receiver.Drained()
 	}
 }
@@ -153,12 +153,12 @@ func (c *conn) Pause(paused bool) {
 	}
 }
 
-// Switch implements [env.Switchable].
-func (c *conn) Switch(protocol env.Protocol) {
+// SwitchProtocol implements [env.Switchable].
+func (c *conn) SwitchProtocol(protocol env.Protocol) {
 	if protocol == nil {
-		c.switched.Store(nil)
+		c.switchedProtocol.Store(nil)
 	} else {
-		c.switched.Store(&protocol)
+		c.switchedProtocol.Store(&protocol)
 	}
 }
 
@@ -177,3 +177,9 @@ func (c *conn) LocalAddress() string {
 }
 
 func (c *conn) RemoteAddress() string { return c.remote }
+
+// The broker finds these by type assertion, so only this makes the compiler check them.
+var (
+	_ env.AuthConn         = (*conn)(nil)
+	_ env.ProtocolSwitcher = (*conn)(nil)
+)

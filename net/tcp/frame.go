@@ -6,28 +6,28 @@ import (
 	"time"
 )
 
-// Buffers come in powers of two, from 1<<smallestClass bytes. The pages of one
+// Buffers come in powers of two, from 1<<minSizeClass bytes. The pages of one
 // that a frame does not reach are never touched.
-const smallestClass = 8
+const minSizeClass = 8
 
 var (
 	buffers [33]sync.Pool // of *[]byte, by class
 	frames  sync.Pool     // of *frame
 )
 
-func class(size int) int { return max(bits.Len(uint(size-1)), smallestClass) }
+func sizeClass(size int) int { return max(bits.Len(uint(size-1)), minSizeClass) }
 
 func takeBuffer(size int) *[]byte {
-	if buffer, ok := buffers[class(size)].Get().(*[]byte); ok {
+	if buffer, ok := buffers[sizeClass(size)].Get().(*[]byte); ok {
 		return buffer
 	}
-	return new(make([]byte, 1<<class(size)))
+	return new(make([]byte, 1<<sizeClass(size)))
 }
 
-func returnBuffer(buffer *[]byte) { buffers[class(len(*buffer))].Put(buffer) }
+func returnBuffer(buffer *[]byte) { buffers[sizeClass(len(*buffer))].Put(buffer) }
 
-// costOf is what a frame is charged while its buffer has room for size bytes.
-func costOf(size int) int { return 1<<class(size) + frameOverhead }
+// frameCost is what a frame is charged while its buffer has room for size bytes.
+func frameCost(size int) int { return 1<<sizeClass(size) + frameOverhead }
 
 // frame is an [env.Frame], from its first byte until core releases it.
 type frame struct {
@@ -36,17 +36,17 @@ type frame struct {
 	value       any
 	cost        int    // counted in conn.held, once the frame is whole
 	deliverFunc func() // f.deliver, made once
-	// swelling is an empty frame that holds this one's share of the budget for decoded values.
-	swelling *frame
+	// decodedReservation is an empty frame that holds this one's share of the budget for decoded values.
+	decodedReservation *frame
 
 	// The budget's lock guards these, and they stay zero for a frame that its
 	// connection pays for.
-	share   int           // bytes taken from the budget
-	wanted  int           // bytes that it waits for
-	since   time.Time     // when it began to wait, or last got bytes
-	granted chan struct{} // closed when the wait is over
+	grantedBytes int           // bytes taken from the budget
+	wantedBytes  int           // bytes that it waits for
+	since        time.Time     // when it began to wait, or last got bytes
+	granted      chan struct{} // closed when the wait is over
 	// budget is the one that knows the frame, if any does.
-	budget *budget
+	budget *memoryBudget
 }
 
 func newFrame(c *conn) *frame {
@@ -70,7 +70,7 @@ func (f *frame) grow(size, filled int) {
 }
 
 func (f *frame) deliver() {
-	if f.conn.queued.Add(-1) == maxQueued-1 {
+	if f.conn.queuedFrames.Add(-1) == maxQueuedFrames-1 {
 		f.conn.wakeReader()
 	}
 	if f.conn.closed {
@@ -91,12 +91,12 @@ func (f *frame) Release() {
 		returnBuffer(f.buffer)
 	}
 	if f.budget != nil {
-		f.budget.giveBack(f)
+		f.budget.release(f)
 	}
-	if f.swelling != nil {
-		f.swelling.Release()
+	if f.decodedReservation != nil {
+		f.decodedReservation.Release()
 	}
-	c.held.Add(int64(-f.cost))
+	c.heldBytes.Add(int64(-f.cost))
 	c.wakeReader()
 	*f = frame{deliverFunc: f.deliverFunc}
 	frames.Put(f)

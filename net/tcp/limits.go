@@ -30,9 +30,9 @@ type Limits struct {
 	HalfRead time.Duration
 	// Handshake is how long TLS may take to begin.
 	Handshake time.Duration
-	// Patience is how long a reader waits for memory before those who have held
+	// MemoryWait is how long a reader waits for memory before those who have held
 	// theirs for as long lose their connections.
-	Patience time.Duration
+	MemoryWait time.Duration
 }
 
 // DefaultLimits suits a node that has the process to itself.
@@ -47,7 +47,7 @@ func DefaultLimits() Limits {
 		ConnectionBytes: 16 << 20,  // clients keep five requests of 1 MiB in flight
 		Idle:            10 * time.Minute,
 		HalfRead:        30 * time.Second, // by then the client has given the request up
-		Patience:        5 * time.Second,  // well inside a client's time-out
+		MemoryWait:      5 * time.Second,  // well inside a client's time-out
 	}
 }
 
@@ -55,18 +55,18 @@ const (
 	// readAhead is each connection's read buffer. A small request arrives in one
 	// read, and 10,000 idle connections hold 40 MiB.
 	readAhead = 4 << 10
-	// ownBytes is what a connection may hold without asking the port's budget.
-	ownBytes = 10 << 10
+	// connectionReserveBytes is what a connection may hold without asking the port's budget.
+	connectionReserveBytes = 10 << 10
 	// frameOverhead is charged on top of each buffer, for the decoded value. It
 	// also bounds the number of tiny frames in flight.
 	frameOverhead = 512
-	// slightSwelling is a decoded size that is not worth a turn at the budget's lock.
-	slightSwelling = 2 << 10
-	// firstStep is the buffer that a new connection gets for a large frame.
-	firstStep = 16 << 10
-	// maxQueued is how many of one connection's frames may wait for the loop, and
+	// negligibleDecodedBytes is a decoded size that is not worth a turn at the budget's lock.
+	negligibleDecodedBytes = 2 << 10
+	// initialFrameBuffer is the buffer that a new connection gets for a large frame.
+	initialFrameBuffer = 16 << 10
+	// maxQueuedFrames is how many of one connection's frames may wait for the loop, and
 	// so how many a flood can put before another client's next request.
-	maxQueued = 256
+	maxQueuedFrames = 256
 	// peerConnectionsPerHost is how many connections to the peer port one host may have.
 	peerConnectionsPerHost = 500
 	// handshakeBytes is the most that is read for a TLS handshake: a chain of ten certificates.
@@ -90,10 +90,10 @@ const (
 
 	// dialTimeout leaves room for two lost SYN packets.
 	dialTimeout = 5 * time.Second
-	// linger is how long a closed connection tries to send what is queued.
-	linger = time.Second
+	// closeLinger is how long a closed connection tries to send what is queued.
+	closeLinger = time.Second
 	// acceptPause is the wait after accept fails, mostly for lack of descriptors.
 	acceptPause = 50 * time.Millisecond
-	// warnEvery keeps a flood of connections from becoming a flood of log lines.
-	warnEvery = time.Minute
+	// warnInterval keeps a flood of connections from becoming a flood of log lines.
+	warnInterval = time.Minute
 )

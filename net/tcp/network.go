@@ -35,10 +35,10 @@ type Network struct {
 	// fileSenders has a place for each writer that is reading from the disk.
 	fileSenders chan struct{}
 	dialTLS     func(host string) *tls.Config
-	// backlogs counts the times that a connection has fallen behind. It belongs to the loop.
-	backlogs int64
-	warned   sync.Map // when each message was last logged
-	hangUps  sync.Map // how many handshakes in a row each peer has cut short
+	// writersStarted counts the times that a connection has fallen behind. It belongs to the loop.
+	writersStarted int64
+	lastWarned     sync.Map // when each message was last logged
+	hangUps        sync.Map // how many handshakes in a row each peer has cut short
 
 	ctx        context.Context
 	cancel     context.CancelFunc
@@ -49,15 +49,15 @@ type Network struct {
 }
 
 type port struct {
-	listener net.Listener
-	tls      func() *tls.Config
-	seats    seats
-	// budget is for the bytes of frames, and decoded for what they swell to.
-	budget, decoded budget
-	unsent          atomic.Int64 // the memory that its connections' queued output takes
+	listener    net.Listener
+	tls         func() *tls.Config
+	connections connectionCounts
+	// frameBudget is for the bytes of frames, and decoded for what they swell to.
+	frameBudget, decodedBudget memoryBudget
+	unsentBytes                atomic.Int64 // the memory that its connections' queued output takes
 }
 
-func (n *Network) forClients(p *port) bool { return p == &n.ports[env.ClientPort] }
+func (n *Network) isClientPort(p *port) bool { return p == &n.ports[env.ClientPort] }
 
 // New makes a network that takes connections from the listeners, and closes
 // them in the end. A lone node's peers listener is nil.
@@ -69,11 +69,11 @@ func New(loop Loop, log *slog.Logger, limits Limits, clients, peers net.Listener
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.ports[env.ClientPort].listener, n.ports[env.PeerPort].listener = clients, peers
 	for i := range n.ports {
-		n.ports[i].budget = budget{free: limits.PortBytes, holders: map[*frame]struct{}{}}
-		n.ports[i].decoded = budget{free: limits.DecodedBytes, holders: map[*frame]struct{}{}}
-		n.ports[i].seats.byHost = map[netip.Addr]int{}
+		n.ports[i].frameBudget = memoryBudget{free: limits.PortBytes, holders: map[*frame]struct{}{}}
+		n.ports[i].decodedBudget = memoryBudget{free: limits.DecodedBytes, holders: map[*frame]struct{}{}}
+		n.ports[i].connections.byHost = map[netip.Addr]int{}
 	}
-	n.spawn(n.sweep)
+	n.spawn(n.sweepConnections)
 	return n
 }
 
@@ -103,13 +103,13 @@ func (n *Network) Dial(address string, protocol env.Protocol, receiver env.Recei
 	c.out.busy = true // writes queue until there is a socket
 	n.spawn(func() {
 		if err := c.dial(); err != nil {
-			c.end(dialCause(err))
-			c.writeQueued() // which now only lets go of it
-			c.finish()
+			c.closeWithCause(dialCause(err))
+			c.writeLoop() // which now only lets go of it
+			c.notifyClosed()
 			return
 		}
-		n.spawn(c.writeQueued)
-		c.serve(protocol)
+		n.spawn(c.writeLoop)
+		c.readUntilClosed(protocol)
 	})
 	return c
 }
@@ -127,7 +127,7 @@ func (c *conn) dial() error {
 		if err := s.handshake(c.ctx, n.limits.Handshake, tls.Client, n.dialTLS(host)); err != nil {
 			s.close()
 			if c.ctx.Err() == nil {
-				n.reportHandshake(c.remote, err)
+				n.logHandshakeFailure(c.remote, err)
 			}
 			return err
 		}
@@ -140,16 +140,16 @@ func (c *conn) dial() error {
 // tolerableHangUps is more than the dials that a stopping node cuts short.
 const tolerableHangUps = 10
 
-// reportHandshake warns of a failed handshake with a peer, unless a restart explains it.
+// logHandshakeFailure warns of a failed handshake with a peer, unless a restart explains it.
 // A node that is starting keeps callers waiting, and one that is stopping hangs up on them.
-func (n *Network) reportHandshake(peer string, err error) {
+func (n *Network) logHandshakeFailure(peer string, err error) {
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 	case dialCause(err) != env.Reset:
-		n.warn("the TLS handshake with a peer failed: check that all nodes have the same peer settings", "peer", peer, "error", err)
+		n.warnRateLimited("the TLS handshake with a peer failed: check that all nodes have the same peer settings", "peer", peer, "error", err)
 	default:
 		if count, _ := n.hangUps.LoadOrStore(peer, new(atomic.Int32)); count.(*atomic.Int32).Add(1) > tolerableHangUps {
-			n.warn("a peer keeps hanging up in the TLS handshake: it has no TLS at its peer port, or is down behind a proxy", "peer", peer)
+			n.warnRateLimited("a peer keeps hanging up in the TLS handshake: it has no TLS at its peer port, or is down behind a proxy", "peer", peer)
 		}
 	}
 }
@@ -166,10 +166,10 @@ func dialCause(err error) env.Cause {
 	return env.TimedOut
 }
 
-// sweep ends the connections that are idle or in others' way. One look at all
+// sweepConnections ends the connections that are idle or in others' way. One look at all
 // of them now and then spares every read and write the resetting of a timer.
-func (n *Network) sweep() {
-	interval := n.limits.Patience / 4
+func (n *Network) sweepConnections() {
+	interval := n.limits.MemoryWait / 4
 	if n.limits.Idle > 0 {
 		interval = max(min(interval, n.limits.Idle/4), time.Millisecond)
 	}
@@ -181,7 +181,7 @@ func (n *Network) sweep() {
 			return
 		case now := <-ticker.C:
 			n.closeIdle(now)
-			n.closeHoarders(now)
+			n.closeMemoryHolders(now)
 		}
 	}
 }
@@ -193,21 +193,21 @@ func (n *Network) closeIdle(now time.Time) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for c := range n.conns {
-		awaitsAnswer := c.held.Load() > 0 && c.out.weight.Load() == 0
+		awaitsAnswer := c.heldBytes.Load() > 0 && c.out.weight.Load() == 0
 		if c.active.Swap(false) || awaitsAnswer {
 			c.lastActive = now
-		} else if n.forClients(c.port) && now.Sub(c.lastActive) > n.limits.Idle {
-			c.end(env.TimedOut)
+		} else if n.isClientPort(c.port) && now.Sub(c.lastActive) > n.limits.Idle {
+			c.closeWithCause(env.TimedOut)
 		}
 	}
 }
 
-func (n *Network) closeHoarders(now time.Time) {
+func (n *Network) closeMemoryHolders(now time.Time) {
 	for i := range n.ports {
-		closed, cutoff := 0, now.Add(-n.limits.Patience)
-		for _, c := range append(n.ports[i].budget.hoarders(cutoff), n.ports[i].decoded.hoarders(cutoff)...) {
+		closed, cutoff := 0, now.Add(-n.limits.MemoryWait)
+		for _, c := range append(n.ports[i].frameBudget.longHolders(cutoff), n.ports[i].decodedBudget.longHolders(cutoff)...) {
 			if c.ctx.Err() == nil {
-				c.end(env.TimedOut)
+				c.closeWithCause(env.TimedOut)
 				closed++
 			}
 		}

@@ -20,26 +20,26 @@ const (
 
 // reader turns a connection's bytes into frames for the loop.
 type reader struct {
-	conn     *conn
-	socket   *socket
-	protocol env.Protocol
-	limit    func(kind uint16) int // the protocol's
-	swelling env.Swelling          // the protocol, if it is one
-	limits   *Limits
-	buffered *bufio.Reader // over the reader's own Read
+	conn         *conn
+	socket       *socket
+	protocol     env.Protocol
+	limit        func(kind uint16) int // the protocol's
+	decodedSizer env.DecodedSizer      // the protocol, if it is one
+	limits       *Limits
+	buffered     *bufio.Reader // over the reader's own Read
 
 	// decoder is the protocol of the frame that is being read.
 	decoder     env.Protocol
 	midFrame    bool
 	hasDeadline bool
-	// trusted is the buffer that a frame gets before its bytes have come: twice
+	// initialBufferSize is the buffer that a frame gets before its bytes have come: twice
 	// the longest frame so far. A steady producer's frames are never moved.
-	trusted int
+	initialBufferSize int
 }
 
 func newReader(c *conn, s *socket, protocol env.Protocol) *reader {
-	r := &reader{conn: c, socket: s, protocol: protocol, limit: protocol.Limit, limits: &c.network.limits, trusted: firstStep}
-	r.swelling, _ = protocol.(env.Swelling)
+	r := &reader{conn: c, socket: s, protocol: protocol, limit: protocol.Limit, limits: &c.network.limits, initialBufferSize: initialFrameBuffer}
+	r.decodedSizer, _ = protocol.(env.DecodedSizer)
 	r.buffered = bufio.NewReaderSize(r, readAhead)
 	return r
 }
@@ -54,13 +54,13 @@ func (r *reader) Read(p []byte) (int, error) {
 	r.hasDeadline = r.midFrame
 	n, err := r.socket.read(p)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = ending(env.TimedOut)
+		err = closeCause(env.TimedOut)
 	}
 	return n, err
 }
 
-// readAll posts frames until it cannot, and says why.
-func (r *reader) readAll() error {
+// readLoop posts frames until it cannot, and says why.
+func (r *reader) readLoop() error {
 	for {
 		length, err := r.readLength()
 		if err != nil {
@@ -71,10 +71,10 @@ func (r *reader) readAll() error {
 			f.Release()
 			return err
 		}
-		r.trusted = max(r.trusted, 2*length)
-		f.cost = costOf(length)
-		r.conn.held.Add(int64(f.cost))
-		r.conn.queued.Add(1)
+		r.initialBufferSize = max(r.initialBufferSize, 2*length)
+		f.cost = frameCost(length)
+		r.conn.heldBytes.Add(int64(f.cost))
+		r.conn.queuedFrames.Add(1)
 		r.conn.network.loop.Post(f.deliverFunc)
 	}
 }
@@ -85,12 +85,12 @@ func (r *reader) readLength() (int, error) {
 	if _, err := r.buffered.Peek(1); err != nil {
 		return 0, err
 	}
-	limit, err := r.awaitVerdict()
+	limit, err := r.awaitFrameLimit()
 	if err != nil {
 		return 0, err
 	}
 	r.midFrame, r.decoder = true, r.protocol
-	if switched := r.conn.switched.Load(); switched != nil {
+	if switched := r.conn.switchedProtocol.Load(); switched != nil {
 		r.decoder, limit = *switched, (*switched).Limit
 	}
 	head, err := r.buffered.Peek(lengthSize)
@@ -99,34 +99,34 @@ func (r *reader) readLength() (int, error) {
 	}
 	length := int(int32(binary.BigEndian.Uint32(head)))
 	if length < kindSize || r.buffered.Buffered() < lengthSize+kindSize && !anyKindAllows(limit, length) {
-		return 0, ending(env.Malformed)
+		return 0, closeCause(env.Malformed)
 	}
 	if head, err = r.buffered.Peek(lengthSize + kindSize); err != nil {
 		return 0, err
 	}
 	if length > limit(binary.BigEndian.Uint16(head[lengthSize:])) {
-		return 0, ending(env.Malformed)
+		return 0, closeCause(env.Malformed)
 	}
 	_, err = r.buffered.Discard(lengthSize)
 	return length, err
 }
 
-// awaitVerdict gives the limits on the next frame. A stranger's frames are read
+// awaitFrameLimit gives the limits on the next frame. A stranger's frames are read
 // one at a time, since each may be the one that ends its login.
-func (r *reader) awaitVerdict() (limit func(kind uint16) int, err error) {
-	for c := r.conn; c.stranger.Load(); {
-		if !c.paused.Load() && c.held.Load() == 0 && c.stranger.Load() {
-			return r.protocol.(env.Wary).StrangerLimit, nil
+func (r *reader) awaitFrameLimit() (limit func(kind uint16) int, err error) {
+	for c := r.conn; c.unauthenticated.Load(); {
+		if !c.paused.Load() && c.heldBytes.Load() == 0 && c.unauthenticated.Load() {
+			return r.protocol.(env.PreAuthLimiter).LimitBeforeAuth, nil
 		}
-		if err := r.sleep(); err != nil {
+		if err := r.awaitWake(); err != nil {
 			return nil, err
 		}
 	}
 	return r.limit, nil
 }
 
-// sleep waits until there may be a reason to go on.
-func (r *reader) sleep() error {
+// awaitWake waits until there may be a reason to go on.
+func (r *reader) awaitWake() error {
 	select {
 	case <-r.conn.wake:
 		return nil
@@ -146,14 +146,14 @@ func anyKindAllows(limit func(uint16) int, length int) bool {
 }
 
 func (r *reader) readFrame(f *frame, length int) error {
-	paid, err := r.awaitRoom(f, length)
+	paid, err := r.awaitFrameMemory(f, length)
 	if err != nil {
 		return err
 	}
 	// Growing fourfold moves at most a third of the final buffer in all.
-	for filled, size := 0, min(length, r.trusted); filled < length; filled, size = size, min(length, 4*size) {
+	for filled, size := 0, min(length, r.initialBufferSize); filled < length; filled, size = size, min(length, 4*size) {
 		if !paid {
-			if err := r.conn.port.budget.take(r.conn.ctx, f, costOf(size)); err != nil {
+			if err := r.conn.port.frameBudget.acquire(r.conn.ctx, f, frameCost(size)); err != nil {
 				return err
 			}
 		}
@@ -163,44 +163,44 @@ func (r *reader) readFrame(f *frame, length int) error {
 		}
 	}
 	// A small request that is its connection's only one waits for nobody.
-	if !paid || r.conn.held.Load() > 0 {
-		if err := r.payForSwelling(f, length); err != nil {
+	if !paid || r.conn.heldBytes.Load() > 0 {
+		if err := r.reserveDecodedSize(f, length); err != nil {
 			return err
 		}
 	}
 	if f.value, err = r.decoder.Decode((*f.buffer)[:length:length]); err != nil {
 		r.conn.network.log.Debug("closing a connection", "remote", r.conn.remote, "error", err)
-		return ending(env.Malformed)
+		return closeCause(env.Malformed)
 	}
 	return nil
 }
 
-// payForSwelling sets aside what a whole frame may take once it is decoded.
-func (r *reader) payForSwelling(f *frame, length int) error {
-	if r.swelling != nil {
-		if size := r.swelling.Swelling((*f.buffer)[:length]); size > slightSwelling {
-			f.swelling = newFrame(r.conn)
-			return r.conn.port.decoded.take(r.conn.ctx, f.swelling, size)
+// reserveDecodedSize sets aside what a whole frame may take once it is decoded.
+func (r *reader) reserveDecodedSize(f *frame, length int) error {
+	if r.decodedSizer != nil {
+		if size := r.decodedSizer.DecodedSize((*f.buffer)[:length]); size > negligibleDecodedBytes {
+			f.decodedReservation = newFrame(r.conn)
+			return r.conn.port.decodedBudget.acquire(r.conn.ctx, f.decodedReservation, size)
 		}
 	}
 	return nil
 }
 
-// awaitRoom waits until the connection may start a frame, and reports whether
+// awaitFrameMemory waits until the connection may start a frame, and reports whether
 // that frame is paid for already. A small one always is: it never queues for the
 // budget, since it only has to wait for the connection's earlier frames to go.
-func (r *reader) awaitRoom(f *frame, length int) (paid bool, err error) {
-	c, cost := r.conn, costOf(length)
+func (r *reader) awaitFrameMemory(f *frame, length int) (paid bool, err error) {
+	c, cost := r.conn, frameCost(length)
 	for {
-		held := int(c.held.Load())
+		held := int(c.heldBytes.Load())
 		switch {
-		case c.paused.Load() || held >= r.limits.ConnectionBytes || c.queued.Load() >= maxQueued:
-		case cost > ownBytes:
+		case c.paused.Load() || held >= r.limits.ConnectionBytes || c.queuedFrames.Load() >= maxQueuedFrames:
+		case cost > connectionReserveBytes:
 			return false, nil
-		case held+cost <= ownBytes || c.port.budget.tryTake(f, cost):
+		case held+cost <= connectionReserveBytes || c.port.frameBudget.tryAcquire(f, cost):
 			return true, nil
 		}
-		if err := r.sleep(); err != nil {
+		if err := r.awaitWake(); err != nil {
 			return false, err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 func TestFramesArriveWholeAndInOrderHoweverTheyAreCut(t *testing.T) {
 	var sent [][]byte
-	for _, length := range []int{2, 100, readAhead - 4, readAhead, 3, firstStep + 1, 3 << 20, 7, 4 << 20, 256, 257} {
+	for _, length := range []int{2, 100, readAhead - 4, readAhead, 3, initialFrameBuffer + 1, 3 << 20, 7, 4 << 20, 256, 257} {
 		sent = append(sent, makeFrame(plainKind, length))
 	}
 	for _, piece := range []int{1001, 1 << 30} {
@@ -88,7 +88,7 @@ func TestMemoryFollowsTheBytesReceivedNotThoseAnnounced(t *testing.T) {
 		r.send(client, []byte{0x06, 0, 0, 0, 0, plainKind, 1, 2, 3}) // 96 MiB
 	}
 	r.await("every frame to start", func() bool { _, holders, _ := r.usage(); return holders == clients })
-	if taken, _, _ := r.usage(); taken > clients*2*firstStep {
+	if taken, _, _ := r.usage(); taken > clients*2*initialFrameBuffer {
 		t.Errorf("%d clients that sent 9 bytes each hold %d", clients, taken)
 	}
 }
@@ -163,7 +163,7 @@ func TestAWaiterThatIsClosedLeavesTheQueue(t *testing.T) {
 }
 
 func TestALongPollCannotStarveOthers(t *testing.T) {
-	r := newRig(t, func(l *Limits) { l.PortBytes, l.Patience = 64<<10, 100*time.Millisecond })
+	r := newRig(t, func(l *Limits) { l.PortBytes, l.MemoryWait = 64<<10, 100*time.Millisecond })
 	frame := makeFrame(plainKind, 1<<20)
 	held, holder, waiter := exhaust(r, frame)
 	r.expectClosed(holder, env.TimedOut)
@@ -172,12 +172,12 @@ func TestALongPollCannotStarveOthers(t *testing.T) {
 }
 
 func TestAStalledSenderCannotStarveOthers(t *testing.T) {
-	r := newRig(t, func(l *Limits) { l.PortBytes, l.Patience = 64<<10, 100*time.Millisecond })
+	r := newRig(t, func(l *Limits) { l.PortBytes, l.MemoryWait = 64<<10, 100*time.Millisecond })
 	frame := makeFrame(plainKind, 1<<20)
 	stalled, holder := r.connect(env.ClientPort)
 	r.send(stalled, frame[:len(frame)-1])
 	r.await("the overdraft", func() bool {
-		b := &r.ports[env.ClientPort].budget
+		b := &r.ports[env.ClientPort].frameBudget
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		return b.overdrawn != nil
@@ -201,7 +201,7 @@ func settle(r *rig) {
 func TestAConnectionStopsAtItsOwnBound(t *testing.T) {
 	const allowed = 4
 	frame := makeFrame(plainKind, 30_000)
-	r := newRig(t, func(l *Limits) { l.ConnectionBytes = allowed * costOf(30_000) })
+	r := newRig(t, func(l *Limits) { l.ConnectionBytes = allowed * frameCost(30_000) })
 	client, e := r.connect(env.ClientPort)
 	r.send(client, bytes.Repeat(frame, 20))
 	r.await("the first frames", func() bool { return len(e.frames) >= allowed })
@@ -248,11 +248,11 @@ func TestConnectionsOverTheLimitAreTurnedAwayUntilOneLeaves(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.Connections = 2 })
 	first, _ := r.connect(env.ClientPort)
 	r.connect(env.ClientPort)
-	if _, err := r.knock(env.ClientPort).Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+	if _, err := r.dialRaw(env.ClientPort).Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the third client read %v, want the end of its stream", err)
 	}
 	r.connect(env.PeerPort)
 	r.must(first.Close())
-	r.await("the first to go", func() bool { return r.seated() == 1 })
+	r.await("the first to go", func() bool { return r.connectionCount() == 1 })
 	r.connect(env.ClientPort)
 }

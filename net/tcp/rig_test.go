@@ -94,7 +94,7 @@ func newRig(t *testing.T, adjust func(*Limits)) *rig {
 
 func newRigOf(t *testing.T, protocol env.Protocol, encryption TLS, adjust func(*Limits)) *rig {
 	limits := DefaultLimits()
-	limits.Patience, limits.HalfRead = time.Hour, time.Hour
+	limits.MemoryWait, limits.HalfRead = time.Hour, time.Hour
 	if adjust != nil {
 		adjust(&limits)
 	}
@@ -130,7 +130,7 @@ func (r *rig) must(err error) {
 
 func (r *rig) address(port env.Port) string { return r.ports[port].listener.Addr().String() }
 
-func (r *rig) knock(port env.Port) net.Conn {
+func (r *rig) dialRaw(port env.Port) net.Conn {
 	r.Helper()
 	client, err := net.Dial("tcp", r.address(port))
 	r.must(err)
@@ -141,7 +141,7 @@ func (r *rig) knock(port env.Port) net.Conn {
 
 func (r *rig) connect(port env.Port) (net.Conn, *end) {
 	r.Helper()
-	return r.knock(port), next(r, r.accepted)
+	return r.dialRaw(port), next(r, r.accepted)
 }
 
 // send writes in the background, since the network may be holding the sender back.
@@ -197,18 +197,18 @@ func (r *rig) expectAll(client net.Conn, want []byte) {
 
 // usage tells how many of the clients' bytes are taken, by how many frames, and how many wait.
 func (r *rig) usage() (taken, holders, waiting int) {
-	b := &r.ports[env.ClientPort].budget
+	b := &r.ports[env.ClientPort].frameBudget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return r.limits.PortBytes - b.free, len(b.holders), len(b.waiting)
 }
 
-// seated counts the clients' connections.
-func (r *rig) seated() int {
-	s := &r.ports[env.ClientPort].seats
+// connectionCount counts the clients' connections.
+func (r *rig) connectionCount() int {
+	s := &r.ports[env.ClientPort].connections
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.taken
+	return s.total
 }
 
 func (r *rig) awaitWaiting(count int) {

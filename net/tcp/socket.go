@@ -29,14 +29,14 @@ type socket struct {
 	raw         syscall.RawConn
 	fileSenders chan struct{}
 	active      *atomic.Bool
-	tls         *encrypted // nil if the bytes on the wire are the bytes written
+	tls         *tlsState // nil if the bytes on the wire are the bytes written
 
-	reading, offering call
+	receiveCall, sendCall socketCall
 }
 
-// call is a system call with its argument and results. They are kept from one
+// socketCall is a system call with its argument and results. They are kept from one
 // use to the next, so that a request and its reply allocate nothing.
-type call struct {
+type socketCall struct {
 	// try makes the call, and returns false to be tried again when the socket is ready.
 	try   func(descriptor uintptr) bool
 	bytes []byte
@@ -44,14 +44,14 @@ type call struct {
 	err   error
 }
 
-func (c *call) run(through func(func(uintptr) bool) error, p []byte) (int, error) {
+func (c *socketCall) run(through func(func(uintptr) bool) error, p []byte) (int, error) {
 	c.bytes, c.moved, c.err = p, 0, nil
 	err := through(c.try)
 	c.bytes = nil
 	return max(c.moved, 0), cmp.Or(err, c.err)
 }
 
-func (c *call) receive(descriptor uintptr) bool {
+func (c *socketCall) receive(descriptor uintptr) bool {
 	for c.err = unix.EINTR; errors.Is(c.err, unix.EINTR); {
 		c.moved, c.err = receiveBytes(int(descriptor), c.bytes)
 	}
@@ -61,7 +61,7 @@ func (c *call) receive(descriptor uintptr) bool {
 	return !errors.Is(c.err, unix.EAGAIN)
 }
 
-func (c *call) send(descriptor uintptr) bool {
+func (c *socketCall) send(descriptor uintptr) bool {
 	c.moved, c.err = sendBytes(int(descriptor), c.bytes, false)
 	return true
 }
@@ -71,7 +71,7 @@ func newSocket(stream net.Conn, fileSenders chan struct{}, active *atomic.Bool) 
 	if bare, ok := stream.(syscall.Conn); ok {
 		s.raw, _ = bare.SyscallConn() // fails only for a nil connection
 	}
-	s.reading.try, s.offering.try = s.reading.receive, s.offering.send
+	s.receiveCall.try, s.sendCall.try = s.receiveCall.receive, s.sendCall.send
 	return s
 }
 
@@ -92,25 +92,25 @@ func (s *socket) readPlain(p []byte) (int, error) {
 	if s.raw == nil {
 		return s.stream.Read(p)
 	}
-	return s.reading.run(s.raw.Read, p)
+	return s.receiveCall.run(s.raw.Read, p)
 }
 
-// offer gives the socket as much of p as it takes without waiting. After an
+// trySend gives the socket as much of p as it takes without waiting. After an
 // error that is nothing, and the writer finds the error again. Unless it is done,
 // send must follow with the rest, even if that is empty.
-func (s *socket) offer(p []byte) (taken int, done bool) {
+func (s *socket) trySend(p []byte) (taken int, done bool) {
 	if s.tls != nil {
-		return s.offerEncrypted(p)
+		return s.trySendEncrypted(p)
 	}
-	taken = s.offerPlain(p)
+	taken = s.trySendPlain(p)
 	return taken, taken == len(p)
 }
 
-func (s *socket) offerPlain(p []byte) int {
+func (s *socket) trySendPlain(p []byte) int {
 	if s.raw == nil {
 		return 0
 	}
-	taken, _ := s.offering.run(s.raw.Write, p)
+	taken, _ := s.sendCall.run(s.raw.Write, p)
 	s.active.Store(true)
 	return taken
 }

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"quipu/core/auth/dn"
 	"quipu/core/env"
+	"quipu/core/protocol/auth/dn"
 )
 
 // TLS says which ports are encrypted. A nil function leaves its side plain. Each
@@ -26,91 +26,91 @@ func (n *Network) Encrypt(config TLS) {
 	n.ports[env.ClientPort].tls, n.ports[env.PeerPort].tls, n.dialTLS = config.Clients, config.Peers, config.Dial
 }
 
-var errOverflow = errors.New("the other side sent more than a TLS handshake needs")
+var errHandshakeTooLarge = errors.New("the other side sent more than a TLS handshake needs")
 
-// underlay is what TLS takes for the connection. After the handshake its writes
+// tlsTransport is what TLS takes for the connection. After the handshake its writes
 // only fill a buffer, which the socket then sends as it does any other bytes.
 // So encrypting never blocks, the loop can do it, and the many records of one
 // reply leave in one system call.
-type underlay struct {
+type tlsTransport struct {
 	net.Conn
 	socket *socket
-	// allowance is what the handshake may still read. It belongs to the reader.
-	allowance int
+	// handshakeBytesLeft is what the handshake may still read. It belongs to the reader.
+	handshakeBytesLeft int
 
 	mu          sync.Mutex // the reader writes too, when it is asked for new keys
 	established bool
-	sealed      *[]byte // nil while empty
+	ciphertext  *[]byte // nil while empty
 }
 
-var sealedBuffers = sync.Pool{New: func() any { return new([]byte) }}
+var ciphertextBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-func (u *underlay) Read(p []byte) (int, error) {
+func (u *tlsTransport) Read(p []byte) (int, error) {
 	if u.established {
 		return u.socket.readPlain(p)
 	}
-	if u.allowance <= 0 {
-		return 0, errOverflow
+	if u.handshakeBytesLeft <= 0 {
+		return 0, errHandshakeTooLarge
 	}
-	n, err := u.Conn.Read(p[:min(len(p), u.allowance)])
-	u.allowance -= n
+	n, err := u.Conn.Read(p[:min(len(p), u.handshakeBytesLeft)])
+	u.handshakeBytesLeft -= n
 	return n, err
 }
 
-func (u *underlay) Write(p []byte) (int, error) {
+func (u *tlsTransport) Write(p []byte) (int, error) {
 	if !u.established {
 		return u.Conn.Write(p)
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.sealed == nil {
-		u.sealed = sealedBuffers.Get().(*[]byte)
-	} else if len(*u.sealed) > 2*directBytes {
+	if u.ciphertext == nil {
+		u.ciphertext = ciphertextBuffers.Get().(*[]byte)
+	} else if len(*u.ciphertext) > 2*directBytes {
 		return 0, errors.New("the other side keeps asking for new keys")
 	}
-	*u.sealed = append(*u.sealed, p...)
+	*u.ciphertext = append(*u.ciphertext, p...)
 	return len(p), nil
 }
 
-// encrypted is a socket's TLS.
-type encrypted struct {
-	conn  *tls.Conn
-	under *underlay
+// tlsState is a socket's TLS.
+type tlsState struct {
+	conn      *tls.Conn
+	transport *tlsTransport
 	// records is what has been sealed, of which sent bytes have gone. They belong
 	// to whoever sends.
 	records *[]byte
 	sent    int
 }
 
-// seal encrypts at most directBytes. What was sealed before must have gone.
-func (e *encrypted) seal(p []byte) error {
+// encrypt encrypts at most directBytes. What was sealed before must have gone.
+func (e *tlsState) encrypt(p []byte) error {
 	_, err := e.conn.Write(p)
-	e.under.mu.Lock()
-	defer e.under.mu.Unlock()
-	e.records, e.sent, e.under.sealed = e.under.sealed, 0, nil
+	e.transport.mu.Lock()
+	defer e.transport.mu.Unlock()
+	e.records, e.sent, e.transport.ciphertext = e.transport.ciphertext, 0, nil
 	return err
 }
 
-func (e *encrypted) unsent() []byte {
+func (e *tlsState) unsent() []byte {
 	if e.records == nil {
 		return nil
 	}
 	return (*e.records)[e.sent:]
 }
 
-func (e *encrypted) markSent(n int) {
+func (e *tlsState) advance(n int) {
 	if e.sent += n; e.records != nil && e.sent == len(*e.records) {
 		*e.records = (*e.records)[:0]
-		sealedBuffers.Put(e.records)
+		ciphertextBuffers.Put(e.records)
 		e.records = nil
 	}
 }
 
-func (s *socket) offerEncrypted(p []byte) (taken int, done bool) {
-	if s.tls.seal(p) != nil {
+func (s *socket) trySendEncrypted(p []byte) (taken int, done bool) {
+	if s.tls.encrypt(p) != nil {
 		return 0, false
 	}
-	s.tls.markSent(s.offerPlain(s.tls.unsent()))
+	s.tls.advance(s.trySendPlain(s.tls.unsent()))
 	return len(p), s.tls.records == nil
 }
 
@@ -120,13 +120,13 @@ func (s *socket) sendEncrypted(p []byte, more bool) error {
 			if err := s.sendPlain(records, more || len(p) > 0); err != nil {
 				return err
 			}
-			s.tls.markSent(len(records))
+			s.tls.advance(len(records))
 		}
 		if len(p) == 0 {
 			return nil
 		}
 		part := p[:min(len(p), directBytes)]
-		if err := s.tls.seal(part); err != nil {
+		if err := s.tls.encrypt(part); err != nil {
 			return err
 		}
 		p = p[len(part):]
@@ -137,13 +137,13 @@ func (s *socket) sendEncrypted(p []byte, more bool) error {
 func (s *socket) handshake(ctx context.Context, limit time.Duration, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	under := &underlay{Conn: s.stream, socket: s, allowance: handshakeBytes}
+	under := &tlsTransport{Conn: s.stream, socket: s, handshakeBytesLeft: handshakeBytes}
 	conn := side(under, config)
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return err
 	}
 	under.established = true
-	s.tls = &encrypted{conn: conn, under: under}
+	s.tls = &tlsState{conn: conn, transport: under}
 	return nil
 }
 

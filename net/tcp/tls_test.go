@@ -18,7 +18,7 @@ func sharing(t *testing.T, secret string) *tls.Config {
 	if err := os.WriteFile(path, []byte(secret), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	config, err := keys.Shared(path)
+	config, err := keys.FromSharedSecret(path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -35,7 +35,7 @@ func TestTLSCarriesFramesAndSectionsToAReaderThatFallsBehind(t *testing.T) {
 	r, config := newEncryptedRig(t, nil)
 	content := noise(1 << 20)
 	section := r.sections(content, true)
-	client, frame := tls.Client(r.knock(env.ClientPort), config), makeFrame(plainKind, 300_000)
+	client, frame := tls.Client(r.dialRaw(env.ClientPort), config), makeFrame(plainKind, 300_000)
 	r.must(client.Handshake())
 	e := next(r, r.accepted)
 	r.send(client, frame)
@@ -58,14 +58,14 @@ func TestTLSCarriesFramesAndSectionsToAReaderThatFallsBehind(t *testing.T) {
 
 func TestCoreHearsOnlyOfThoseWhoFinishTheHandshake(t *testing.T) {
 	r, config := newEncryptedRig(t, nil)
-	plain, endless := r.knock(env.PeerPort), r.knock(env.PeerPort)
+	plain, endless := r.dialRaw(env.PeerPort), r.dialRaw(env.PeerPort)
 	r.send(plain, makeFrame(plainKind, 100))
 	// A greeting that claims 60,000 bytes, in records of 1,000.
 	record := append([]byte{22, 3, 1, 0x03, 0xe8, 1, 0, 0xea, 0x60}, make([]byte, 996)...)
 	r.send(endless, bytes.Repeat(record, 50))
 	guess := sharing(t, "a guess at that secret")
 	guess.VerifyConnection = nil
-	for _, stranger := range []io.Reader{plain, endless, tls.Client(r.knock(env.PeerPort), guess)} {
+	for _, stranger := range []io.Reader{plain, endless, tls.Client(r.dialRaw(env.PeerPort), guess)} {
 		if _, err := io.ReadAll(stranger); os.IsTimeout(err) {
 			t.Error("a stranger's connection was kept open")
 		}
@@ -80,11 +80,11 @@ func TestCoreHearsOnlyOfThoseWhoFinishTheHandshake(t *testing.T) {
 		dialer.Write(frame)
 	})
 	r.receive(next(r, r.accepted), frame).Release()
-	r.must(tls.Client(r.knock(env.PeerPort), config).Handshake())
+	r.must(tls.Client(r.dialRaw(env.PeerPort), config).Handshake())
 }
 
 func TestASilentCallerLosesItsSeatWhenTheHandshakeIsOverdue(t *testing.T) {
 	r, _ := newEncryptedRig(t, func(l *Limits) { l.Handshake = 50 * time.Millisecond })
-	r.expectAll(r.knock(env.ClientPort), nil)
-	r.await("the seat to be free", func() bool { return r.seated() == 0 })
+	r.expectAll(r.dialRaw(env.ClientPort), nil)
+	r.await("the seat to be free", func() bool { return r.connectionCount() == 0 })
 }

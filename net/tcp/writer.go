@@ -56,8 +56,8 @@ func (o *output) release() {
 	}
 }
 
-// outbox is the output that the loop could not send by itself.
-type outbox struct {
+// sendQueue is the output that the loop could not send by itself.
+type sendQueue struct {
 	mu      sync.Mutex
 	queue   []*output
 	busy    bool        // a writer has the socket, or there is none yet
@@ -65,20 +65,20 @@ type outbox struct {
 
 	weight atomic.Int64 // of all that is queued or being sent
 	memory atomic.Int64 // the part of that which is not in files
-	// since is the place in line of the writer's present work. It belongs to the loop.
-	since   int64
-	watched atomic.Bool // the receiver was told of congestion, and awaits Drained
+	// writerSequence is the place in line of the writer's present work. It belongs to the loop.
+	writerSequence int64
+	drainAwaited   atomic.Bool // the receiver was told of congestion, and awaits Drained
 }
 
 // flush sends what this turn gathered. It runs on the loop.
 func (c *conn) flush() {
-	o := c.gathered
+	o := c.pendingOutput
 	if o == nil {
 		return
 	}
-	c.gathered = nil
-	if n := c.network; c.enqueue(o) > int64(n.limits.ReplyBytes) && n.forClients(c.port) {
-		n.shed()
+	c.pendingOutput = nil
+	if n := c.network; c.enqueue(o) > int64(n.limits.ReplyBytes) && n.isClientPort(c.port) {
+		n.closeSlowClients()
 	}
 }
 
@@ -89,7 +89,7 @@ func (c *conn) enqueue(o *output) (unsent int64) {
 	defer c.out.mu.Unlock()
 	if s := c.socket.Load(); s != nil && !c.out.busy && len(o.sections) == 0 && len(o.bytes) <= directBytes {
 		var done bool
-		if o.sent, done = s.offer(o.bytes); done {
+		if o.sent, done = s.trySend(o.bytes); done {
 			o.release()
 			return 0
 		}
@@ -98,11 +98,11 @@ func (c *conn) enqueue(o *output) (unsent int64) {
 	c.out.memory.Add(o.memory())
 	c.out.queue = append(c.out.queue, o)
 	if !c.out.busy {
-		c.network.backlogs++
-		c.out.busy, c.out.since = true, c.network.backlogs
-		c.network.spawn(c.writeQueued)
+		c.network.writersStarted++
+		c.out.busy, c.out.writerSequence = true, c.network.writersStarted
+		c.network.spawn(c.writeLoop)
 	}
-	return c.port.unsent.Add(o.memory())
+	return c.port.unsentBytes.Add(o.memory())
 }
 
 // closeWhenSent ends the connection now, or leaves that to its writer.
@@ -110,26 +110,26 @@ func (c *conn) closeWhenSent() {
 	c.out.mu.Lock()
 	defer c.out.mu.Unlock()
 	if c.out.busy {
-		c.out.closing = time.AfterFunc(linger, func() { c.end(env.Reset) })
+		c.out.closing = time.AfterFunc(closeLinger, func() { c.closeWithCause(env.Reset) })
 	} else {
-		c.end(env.Reset)
+		c.closeWithCause(env.Reset)
 	}
 }
 
-// writeQueued is the writer. Once the connection has ended it only lets go of
+// writeLoop is the writer. Once the connection has ended it only lets go of
 // what is queued.
-func (c *conn) writeQueued() {
+func (c *conn) writeLoop() {
 	for queue := c.takeQueue(); len(queue) > 0; queue = c.takeQueue() {
 		for _, o := range queue {
-			if c.ctx.Err() == nil && c.send(o) != nil {
-				c.end(env.Reset)
+			if c.ctx.Err() == nil && c.sendOutput(o) != nil {
+				c.closeWithCause(env.Reset)
 			}
 			left := c.out.weight.Add(int64(-o.weight()))
 			c.out.memory.Add(-o.memory())
-			c.port.unsent.Add(-o.memory())
+			c.port.unsentBytes.Add(-o.memory())
 			o.release()
-			if left < congestedBytes && c.out.watched.Load() {
-				c.network.loop.Post(c.tellDrained)
+			if left < congestedBytes && c.out.drainAwaited.Load() {
+				c.network.loop.Post(c.notifyDrained)
 			}
 		}
 	}
@@ -143,12 +143,12 @@ func (c *conn) takeQueue() []*output {
 	c.out.queue, c.out.busy = nil, len(queue) > 0
 	if !c.out.busy && c.out.closing != nil {
 		c.out.closing.Stop()
-		c.end(env.Reset)
+		c.closeWithCause(env.Reset)
 	}
 	return queue
 }
 
-func (c *conn) send(o *output) error {
+func (c *conn) sendOutput(o *output) error {
 	s := c.socket.Load()
 	for _, section := range o.sections {
 		if err := s.send(o.bytes[o.sent:section.after], true); err != nil {

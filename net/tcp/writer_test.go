@@ -60,7 +60,7 @@ func TestCloseSendsWhatWasWrittenAndSilencesTheReceiver(t *testing.T) {
 			e.WriteSection(section(0, size))
 		})
 		r.expectAll(client, content[:size])
-		r.await("the reader to end", func() bool { return r.seated() == 0 })
+		r.await("the reader to end", func() bool { return r.connectionCount() == 0 })
 		if len(e.closed) > 0 {
 			t.Error("the receiver heard of its own Close")
 		}

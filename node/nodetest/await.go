@@ -12,14 +12,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core"
-	"quipu/core/ids"
-	"quipu/core/meta"
+	"quipu/core/base/ids"
+	"quipu/core/cluster/meta"
 	"quipu/node/internal/handle"
 )
 
 const (
-	// patience turns a hang into a failure that says what was awaited.
-	patience     = time.Minute
+	// awaitTimeout turns a hang into a failure that says what was awaited.
+	awaitTimeout = time.Minute
 	pollInterval = time.Millisecond
 )
 
@@ -27,11 +27,11 @@ const (
 // each of its partitions takes writes.
 func (c *Cluster) CreateTopic(name string, partitions int32) {
 	c.t.Helper()
-	address := c.mustReach("make a topic")[0].config.Listen
+	address := c.requireMajority("make a topic")[0].config.Listen
 	client, err := kgo.NewClient(kgo.SeedBrokers(address), kgo.DisableClientMetrics())
 	if err == nil {
 		defer client.Close()
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		ctx, cancel := context.WithTimeout(context.Background(), awaitTimeout)
 		defer cancel()
 		err = createTopic(ctx, client.SeedBrokers()[0], name, partitions)
 	}
@@ -42,7 +42,7 @@ func (c *Cluster) CreateTopic(name string, partitions int32) {
 		if view.Image.Topic(name) == nil {
 			return errors.New("it does not know the topic")
 		}
-		return c.settled(self, view)
+		return c.checkSettled(self, view)
 	})
 }
 
@@ -65,7 +65,7 @@ func createTopic(ctx context.Context, node *kgo.Broker, name string, partitions 
 // Isolate it waits until the others have elected one of their own.
 func (c *Cluster) Leader(topic string, partition int32) int32 {
 	c.t.Helper()
-	first, leader := ids.Node(c.mustReach("elect a leader")[0].config.ID), ids.NoNode
+	first, leader := ids.Node(c.requireMajority("elect a leader")[0].config.ID), ids.NoNode
 	c.await(fmt.Sprintf("a leader of %s-%d", topic, partition), func(self ids.Node, view core.View) error {
 		known := view.Image.Topic(topic)
 		if known == nil || partition < 0 || int(partition) >= len(known.Partitions) {
@@ -75,7 +75,7 @@ func (c *Cluster) Leader(topic string, partition int32) int32 {
 		if self == first {
 			leader = state.Leader
 		}
-		if state.Leader != leader || !c.reaches(leader) {
+		if state.Leader != leader || !c.isReachable(leader) {
 			return fmt.Errorf("it has %d as the leader", state.Leader)
 		}
 		return nil
@@ -88,11 +88,11 @@ func (c *Cluster) Leader(topic string, partition int32) int32 {
 // it between the steps of a rolling restart.
 func (c *Cluster) Settle() {
 	c.t.Helper()
-	c.mustReach("settle")
-	c.await("the cluster to settle", c.settled)
+	c.requireMajority("settle")
+	c.await("the cluster to settle", c.checkSettled)
 }
 
-func (c *Cluster) settled(self ids.Node, view core.View) error {
+func (c *Cluster) checkSettled(self ids.Node, view core.View) error {
 	for id, state := range view.Image.Partitions {
 		if state.Leader != ids.NoNode && !c.inSync(state) || state.Leader == ids.NoNode && c.canLead(state) {
 			return fmt.Errorf("%s-%d has leader %d and ISR %v", view.Image.TopicByID(id.Topic).Name, id.Index, state.Leader, state.ISR)
@@ -108,12 +108,12 @@ func (c *Cluster) settled(self ids.Node, view core.View) error {
 
 // inSync reports whether the ISR is just those replicas that can be reached.
 func (c *Cluster) inSync(state *meta.Partition) bool {
-	return !slices.ContainsFunc(state.Replicas, func(id ids.Node) bool { return c.reaches(id) != slices.Contains(state.ISR, id) })
+	return !slices.ContainsFunc(state.Replicas, func(id ids.Node) bool { return c.isReachable(id) != slices.Contains(state.ISR, id) })
 }
 
 // canLead reports whether an election is sure to come.
 func (c *Cluster) canLead(state *meta.Partition) bool {
-	return !slices.ContainsFunc(state.Replicas, func(id ids.Node) bool { return !c.reaches(id) })
+	return !slices.ContainsFunc(state.Replicas, func(id ids.Node) bool { return !c.isReachable(id) })
 }
 
 // awaitMembers waits until the nodes that can serve do, and know each other's present runs.
@@ -133,7 +133,7 @@ func (c *Cluster) awaitMembers() {
 				return fmt.Errorf("it does not have node %d as up", id)
 			}
 		}
-		if !c.reaches(view.Controller) {
+		if !c.isReachable(view.Controller) {
 			return errors.New("it knows no controller")
 		}
 		return nil
@@ -149,8 +149,8 @@ func (c *Cluster) await(what string, check func(ids.Node, core.View) error) {
 		if err == nil {
 			return
 		}
-		if time.Since(start) > patience {
-			c.t.Fatalf("nodetest: waited %v for %s: %v", patience, what, err)
+		if time.Since(start) > awaitTimeout {
+			c.t.Fatalf("nodetest: waited %v for %s: %v", awaitTimeout, what, err)
 		}
 	}
 }
@@ -166,7 +166,7 @@ func (c *Cluster) poll(check func(ids.Node, core.View) error) error {
 			return check(ids.Node(id), broker.View())
 		})
 		if err != nil {
-			c.check(id, errors.Join(err, m.kill()))
+			c.failOnError(id, errors.Join(err, m.kill()))
 		}
 		if complaint != nil {
 			return fmt.Errorf("node %d: %w", id, complaint)
@@ -175,17 +175,17 @@ func (c *Cluster) poll(check func(ids.Node, core.View) error) error {
 	return nil
 }
 
-// reaches reports whether a node is running and not isolated.
-func (c *Cluster) reaches(id ids.Node) bool {
+// isReachable reports whether a node is running and not isolated.
+func (c *Cluster) isReachable(id ids.Node) bool {
 	if id < 1 || int(id) > len(c.members) {
 		return false
 	}
 	m := c.members[id-1]
-	return m.run != nil && (len(c.members) == 1 || !c.cuts.isolates(m.config.PeerListen))
+	return m.run != nil && (len(c.members) == 1 || !c.isolated.contains(m.config.PeerListen))
 }
 
 func (c *Cluster) reachable() []*member {
-	return slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return !c.reaches(ids.Node(m.config.ID)) })
+	return slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return !c.isReachable(ids.Node(m.config.ID)) })
 }
 
 func (c *Cluster) hasMajority() bool {
@@ -193,7 +193,7 @@ func (c *Cluster) hasMajority() bool {
 	return len(reachable) >= majority && int(reachable[majority-1].config.ID) <= c.voters
 }
 
-func (c *Cluster) mustReach(job string) []*member {
+func (c *Cluster) requireMajority(job string) []*member {
 	c.t.Helper()
 	if !c.hasMajority() {
 		c.t.Fatalf("nodetest: the cluster cannot %s while most of its %d voters are down or isolated", job, c.voters)

@@ -37,10 +37,10 @@ func Set(name, value string) Option { return func(o *options) { o.settings[name]
 
 // A Cluster is some nodes that run in this process until the test ends.
 type Cluster struct {
-	t       testing.TB
-	members []*member // node i has id i+1
-	voters  int
-	cuts    *cuts
+	t        testing.TB
+	members  []*member // node i has id i+1
+	voters   int
+	isolated *isolatedNodes
 }
 
 // Start runs a cluster, and returns when every node serves and knows the others.
@@ -53,8 +53,8 @@ func Start(t testing.TB, with ...Option) *Cluster {
 	if o.nodes < 1 || o.nodes > maxNodes {
 		t.Fatalf("nodetest: a cluster has from 1 to %d nodes, not %d", maxNodes, o.nodes)
 	}
-	c := &Cluster{t: t, voters: min(o.nodes-1+o.nodes%2, 5), cuts: newCuts()}
-	folder, lines, voters := t.TempDir(), &tail{}, map[int32]string{}
+	c := &Cluster{t: t, voters: min(o.nodes-1+o.nodes%2, 5), isolated: newIsolatedNodes()}
+	folder, lines, voters := t.TempDir(), &logTail{}, map[int32]string{}
 	log := slog.New(slog.NewTextHandler(lines, nil))
 	for id := int32(1); int(id) <= o.nodes; id++ {
 		config := node.Config{
@@ -67,7 +67,7 @@ func Start(t testing.TB, with ...Option) *Cluster {
 		if int(id) <= c.voters {
 			voters[id] = config.PeerListen
 		}
-		c.members = append(c.members, &member{config: config, cuts: c.cuts})
+		c.members = append(c.members, &member{config: config, isolated: c.isolated})
 	}
 	t.Cleanup(func() {
 		for _, m := range c.members {
@@ -100,13 +100,13 @@ func (c *Cluster) Addrs() []string {
 // break, and its folder keeps what it had written. A node that is down stays so.
 func (c *Cluster) Kill(id int32) {
 	c.t.Helper()
-	c.check(id, c.member(id).kill())
+	c.failOnError(id, c.member(id).kill())
 }
 
 // Stop ends a node as SIGTERM would, once it has handed over what it leads.
 func (c *Cluster) Stop(id int32) {
 	c.t.Helper()
-	c.check(id, c.member(id).stop())
+	c.failOnError(id, c.member(id).stop())
 }
 
 // Restart starts a node again on its folder, and kills it first if it is running.
@@ -124,9 +124,9 @@ func (c *Cluster) Restart(id int32) {
 // can commit nothing. The others replace it after broker.session.timeout.ms.
 func (c *Cluster) Isolate(id int32) {
 	c.t.Helper()
-	c.cuts.isolate(c.member(id).config.PeerListen)
+	c.isolated.isolate(c.member(id).config.PeerListen)
 	for _, m := range c.members {
-		m.applyCuts()
+		m.dropIsolatedConnections()
 	}
 }
 
@@ -134,7 +134,7 @@ func (c *Cluster) Isolate(id int32) {
 // at once if most of the voters are down.
 func (c *Cluster) Heal() {
 	c.t.Helper()
-	c.cuts.heal()
+	c.isolated.heal()
 	c.awaitMembers()
 }
 
@@ -148,10 +148,10 @@ func (c *Cluster) member(id int32) *member {
 
 func (c *Cluster) launch(m *member) {
 	c.t.Helper()
-	c.check(m.config.ID, m.launch())
+	c.failOnError(m.config.ID, m.launch())
 }
 
-func (c *Cluster) check(id int32, err error) {
+func (c *Cluster) failOnError(id int32, err error) {
 	c.t.Helper()
 	if err != nil {
 		c.t.Fatalf("nodetest: node %d: %v", id, err)

@@ -20,9 +20,9 @@ const releaseTime = 2 * time.Second
 
 // member is one node, through all its runs.
 type member struct {
-	config node.Config
-	cuts   *cuts
-	run    *run // nil while the node is down
+	config   node.Config
+	isolated *isolatedNodes
+	run      *run // nil while the node is down
 }
 
 // run is one call of [node.Run].
@@ -38,18 +38,18 @@ type run struct {
 // launch returns when the node has its ports and its folder.
 func (m *member) launch() error {
 	for deadline := time.Now().Add(releaseTime); ; time.Sleep(pollInterval) {
-		err := m.try()
+		err := m.tryLaunch()
 		if busy := errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, osdisk.ErrLocked); !busy || time.Now().After(deadline) {
 			return err
 		}
 	}
 }
 
-func (m *member) try() error {
+func (m *member) tryLaunch() error {
 	r, started := &run{ended: make(chan struct{})}, make(chan struct{})
 	ctx, cancel := context.WithCancel(handle.WithHooks(context.Background(), handle.Hooks{
 		Prepare: func(world *env.Env) {
-			r.network = &network{Network: world.Network, clock: world.Clock, self: m.config.PeerListen, cuts: m.cuts}
+			r.network = &network{Network: world.Network, clock: world.Clock, self: m.config.PeerListen, isolated: m.isolated}
 			world.Network = r.network
 		},
 		Started: func(broker *handle.Broker) {
@@ -74,12 +74,12 @@ func (m *member) try() error {
 	}
 }
 
-func (m *member) kill() error { return m.end(func(r *run) { r.broker.Crash() }) }
+func (m *member) kill() error { return m.endRun(func(r *run) { r.broker.Crash() }) }
 
-func (m *member) stop() error { return m.end(func(r *run) { r.cancel() }) }
+func (m *member) stop() error { return m.endRun(func(r *run) { r.cancel() }) }
 
-// end also tells of a run that had failed by itself.
-func (m *member) end(how func(*run)) error {
+// endRun also tells of a run that had failed by itself.
+func (m *member) endRun(how func(*run)) error {
 	r := m.run
 	if r == nil {
 		return nil
@@ -90,12 +90,12 @@ func (m *member) end(how func(*run)) error {
 	return r.err
 }
 
-// applyCuts returns when the node has no connection left across a cut.
-func (m *member) applyCuts() {
+// dropIsolatedConnections returns when the node has no connection left across a cut.
+func (m *member) dropIsolatedConnections() {
 	if r := m.run; r != nil {
 		// This fails only for a node that has stopped, and has no connection at all.
 		_, _ = handle.Read(context.Background(), r.broker, func(*core.Broker) struct{} {
-			r.network.applyCuts()
+			r.network.dropIsolatedConnections()
 			return struct{}{}
 		})
 	}

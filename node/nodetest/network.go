@@ -8,31 +8,31 @@ import (
 	"quipu/core/env"
 )
 
-// silenceTime is how long a connection across a cut takes to time out. It is
+// isolatedDialTimeout is how long a connection across a cut takes to time out. It is
 // short, so that nodes find each other soon after a cut has healed.
-const silenceTime = 100 * time.Millisecond
+const isolatedDialTimeout = 100 * time.Millisecond
 
-// cuts says which nodes are isolated, by peer address. All nodes' loops share it.
-type cuts struct {
+// isolatedNodes says which nodes are isolated, by peer address. All nodes' loops share it.
+type isolatedNodes struct {
 	mu       sync.Mutex
 	isolated map[string]bool
 }
 
-func newCuts() *cuts { return &cuts{isolated: map[string]bool{}} }
+func newIsolatedNodes() *isolatedNodes { return &isolatedNodes{isolated: map[string]bool{}} }
 
-func (c *cuts) isolate(address string) {
+func (c *isolatedNodes) isolate(address string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.isolated[address] = true
 }
 
-func (c *cuts) heal() {
+func (c *isolatedNodes) heal() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	clear(c.isolated)
 }
 
-func (c *cuts) isolates(address string) bool {
+func (c *isolatedNodes) contains(address string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.isolated[address]
@@ -42,27 +42,27 @@ func (c *cuts) isolates(address string) bool {
 // two nodes was dialled by one of them, so it is enough to watch the dials.
 type network struct {
 	env.Network
-	clock env.Clock
-	self  string
-	cuts  *cuts
-	open  []*connection
+	clock    env.Clock
+	self     string
+	isolated *isolatedNodes
+	open     []*connection
 }
 
 func (n *network) Dial(address string, protocol env.Protocol, receiver env.Receiver) env.Conn {
 	c := &connection{Receiver: receiver, network: n, address: address}
 	c.Conn = n.Network.Dial(address, protocol, c)
 	n.open = append(n.open, c)
-	n.applyCuts()
+	n.dropIsolatedConnections()
 	return c
 }
 
-// applyCuts makes each connection across a cut time out. A refusal would not do:
+// dropIsolatedConnections makes each connection across a cut time out. A refusal would not do:
 // nodes take that to mean that the other process has died.
-func (n *network) applyCuts() {
+func (n *network) dropIsolatedConnections() {
 	for _, c := range n.open {
-		if c.silence == nil && (n.cuts.isolates(n.self) || n.cuts.isolates(c.address)) {
+		if c.timeout == nil && (n.isolated.contains(n.self) || n.isolated.contains(c.address)) {
 			c.Conn.Close()
-			c.silence = n.clock.After(silenceTime, func() { c.Closed(env.TimedOut) })
+			c.timeout = n.clock.After(isolatedDialTimeout, func() { c.Closed(env.TimedOut) })
 		}
 	}
 }
@@ -73,7 +73,7 @@ type connection struct {
 	env.Receiver
 	network *network
 	address string
-	silence env.Timer // set once it is cut
+	timeout env.Timer // set once it is cut
 }
 
 func (c *connection) Close() {
@@ -87,8 +87,8 @@ func (c *connection) Closed(cause env.Cause) {
 }
 
 func (c *connection) forget() {
-	if c.silence != nil {
-		c.silence.Stop()
+	if c.timeout != nil {
+		c.timeout.Stop()
 	}
 	c.network.open = slices.DeleteFunc(c.network.open, func(other *connection) bool { return other == c })
 }

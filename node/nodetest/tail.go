@@ -8,20 +8,20 @@ import (
 // maxLogLines is how much of the nodes' log a failed test prints.
 const maxLogLines = 500
 
-// tail keeps the last lines of a log. Each write is one line.
-type tail struct {
+// logTail keeps the last lines of a log. Each write is one line.
+type logTail struct {
 	mu    sync.Mutex
 	lines []string
 }
 
-func (t *tail) Write(line []byte) (int, error) {
+func (t *logTail) Write(line []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lines = append(t.lines[max(len(t.lines)+1-maxLogLines, 0):], string(line))
 	return len(line), nil
 }
 
-func (t *tail) String() string {
+func (t *logTail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return strings.Join(t.lines, "")

@@ -40,6 +40,6 @@ func (b balancer) MemberBalancer(members []kmsg.JoinGroupResponseMember) (kgo.Gr
 // ParseSyncAssignment drops the replay topics that a leader has assigned, which one of another kind will.
 func (b balancer) ParseSyncAssignment(assignment []byte) (map[string][]int32, error) {
 	assigned, err := b.GroupBalancer.ParseSyncAssignment(assignment)
-	maps.DeleteFunc(assigned, func(topic string, _ []int32) bool { return b.isReplays(topic) })
+	maps.DeleteFunc(assigned, func(topic string, _ []int32) bool { return b.isReplayTopic(topic) })
 	return assigned, err
 }

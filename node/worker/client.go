@@ -43,7 +43,7 @@ func (c *Config) defaultOptions() []kgo.Opt {
 		kgo.ProducerBatchCompression(kgo.NoCompression()), // a topic's readers may lack any codec
 		kgo.ProducerLinger(0),
 		kgo.UnknownTopicRetries(newTopicLookups),
-		kgo.TransactionTimeout(transactionTime),
+		kgo.TransactionTimeout(transactionTimeout),
 	}
 }
 
@@ -95,10 +95,10 @@ func (w *worker) readClientOptions() error {
 	return nil
 }
 
-// persist tries until it succeeds, the cluster refuses for good, or ctx ends.
-func persist(ctx context.Context, try func() error) error {
+// retry tries until it succeeds, the cluster refuses for good, or ctx ends.
+func retry(ctx context.Context, try func() error) error {
 	for pause := retryPause; ; pause = min(2*pause, time.Second) {
-		if err := try(); err == nil || lasting(err) {
+		if err := try(); err == nil || isPermanent(err) {
 			return err
 		}
 		if !sleep(ctx, pause) {
@@ -117,14 +117,14 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// lasting reports whether the cluster has refused for a reason that will not pass.
-func lasting(err error) bool {
+// isPermanent reports whether the cluster has refused for a reason that will not pass.
+func isPermanent(err error) bool {
 	refusal, refused := errors.AsType[*kerr.Error](err)
-	return refused && !refusal.Retriable && !slices.Contains(passing, refusal)
+	return refused && !refusal.Retriable && !slices.Contains(recoverableErrors, refusal)
 }
 
-// passing are the refusals that rejoining the group, or a new transaction, mends.
-var passing = []*kerr.Error{
+// recoverableErrors are the refusals that rejoining the group, or a new transaction, mends.
+var recoverableErrors = []*kerr.Error{
 	kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.StaleMemberEpoch, kerr.FencedMemberEpoch, kerr.GroupIDNotFound,
 	kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.InvalidTxnState, kerr.TransactionAbortable,
 	kerr.ConcurrentTransactions, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.OperationNotAttempted, kerr.UnknownServerError,

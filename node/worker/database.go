@@ -12,8 +12,8 @@ import (
 const (
 	// defaultConnections bounds the transactions on a database whose pool has no limit of its own.
 	defaultConnections = 8
-	// crowdedTime is how long a worker does with one connection less, after the database has refused it.
-	crowdedTime = time.Minute
+	// slotPenaltyTime is how long a worker does with one connection less, after the database has refused it.
+	slotPenaltyTime = time.Minute
 )
 
 // A database is what the [SQL] handlers of one worker share of a connection pool.

@@ -35,9 +35,9 @@ func (records) Offset(r *kgo.Record) int64 { return r.Offset }
 
 // DeadLetter keeps the record's key, value and headers.
 func (rs records) DeadLetter(r *kgo.Record, attempts int, reason string) *kgo.Record {
-	r, reason = rs.asFirstRead(r), clip(reason)
+	r, reason = rs.originalRecord(r), clip(reason)
 	rs.config.Logger.Error("giving up on a record", "topic", r.Topic, "partition", r.Partition, "offset", r.Offset,
-		"attempts", attempts, "dead_letter_topic", rs.topics.actual(rs.config.DeadLetterTopic), "error", reason)
+		"attempts", attempts, "dead_letter_topic", rs.topics.actualName(rs.config.DeadLetterTopic), "error", reason)
 	letter := deadletter.New(r, rs.config.Group, attempts, reason)
 	letter.Topic = rs.config.DeadLetterTopic
 	return letter

@@ -10,8 +10,8 @@ import (
 
 const (
 	defaultWindow = 24 * time.Hour
-	// leastDedupeRetention keeps a short window from making countless segments.
-	leastDedupeRetention = time.Hour
+	// minDedupeRetention keeps a short window from making countless segments.
+	minDedupeRetention = time.Hour
 )
 
 // Dedupe skips a record if its group has processed one of the same topic with the same
@@ -46,13 +46,13 @@ func scoped(id, scope, group, topic string) string {
 	return fmt.Sprintf("group %q topic %q %s", group, topic, id)
 }
 
-// remarkOnUnscopedIDs is for a store that holds ids from before they had scopes.
-func remarkOnUnscopedIDs(remark func(string, ...any), store string) {
+// warnOfUnscopedIDs is for a store that holds ids from before they had scopes.
+func warnOfUnscopedIDs(remark func(string, ...any), store string) {
 	remark("ids that an earlier version stored have no scope: until they are forgotten, they count for every group and topic that uses " + store)
 }
 
-// idPatience is how long records may come with no id before the worker says that none has one.
-const idPatience = 5 * time.Second
+// noIDWarningDelay is how long records may come with no id before the worker says that none has one.
+const noIDWarningDelay = 5 * time.Second
 
 // idSearch notices an ID function that finds nothing, as with a misspelt header.
 type idSearch struct {
@@ -60,7 +60,7 @@ type idSearch struct {
 	firstMissed atomic.Pointer[time.Time]
 }
 
-func (s *idSearch) note(id string) {
+func (s *idSearch) observe(id string) {
 	if id != "" {
 		s.found.Store(true)
 	} else if s.firstMissed.Load() == nil {
@@ -68,9 +68,9 @@ func (s *idSearch) note(id string) {
 	}
 }
 
-func (w *worker) remarkOnIDs(patience time.Duration) {
+func (w *worker) warnIfNoIDs(patience time.Duration) {
 	if missed := w.idSearch.firstMissed.Load(); missed != nil && !w.idSearch.found.Load() && time.Since(*missed) >= patience {
-		w.remark("no record so far has an id to deduplicate by, so no repeat is skipped")
+		w.warnOnce("no record so far has an id to deduplicate by, so no repeat is skipped")
 	}
 }
 

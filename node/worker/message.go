@@ -40,7 +40,7 @@ type attemptState struct {
 	read    *kgo.Record
 	own     kgo.Record
 	message Message
-	clock   *clock
+	timer   *attemptTimer
 
 	mutex   sync.Mutex
 	outputs []*kgo.Record

@@ -19,7 +19,7 @@ import (
 // A worker reads the replays of each partition that it has, as a holding of their own. The
 // group's consumer knows nothing of those: they are fetched by peeks. See quipu/net/deadletter.
 
-func (w *worker) isReplays(topic string) bool { return w.replaySources[topic] != "" }
+func (w *worker) isReplayTopic(topic string) bool { return w.replaySources[topic] != "" }
 
 func (w *worker) replaysOf(source delivery.Partition) delivery.Partition {
 	return delivery.Partition{Topic: w.replayTopics[source.Topic], Index: source.Index}
@@ -34,9 +34,9 @@ func (w *worker) withReplays(sources []delivery.Partition) []delivery.Partition 
 	return all
 }
 
-// asFirstRead turns a replay into the record that failed, and returns any other as it is.
-func (w *worker) asFirstRead(r *kgo.Record) *kgo.Record {
-	if !w.isReplays(r.Topic) {
+// originalRecord turns a replay into the record that failed, and returns any other as it is.
+func (w *worker) originalRecord(r *kgo.Record) *kgo.Record {
+	if !w.isReplayTopic(r.Topic) {
 		return r
 	}
 	letter, _ := deadletter.FromReplay(r)
@@ -56,26 +56,26 @@ func (w *worker) onlyReplays(records []*kgo.Record) []*kgo.Record {
 
 // findReplays looks the replay topics up, and reports whether the right to them has come or gone.
 func (w *worker) findReplays(ctx context.Context) (found kadm.TopicDetails, changed bool) {
-	ctx, cancel := context.WithTimeout(ctx, lookUpTime)
+	ctx, cancel := context.WithTimeout(ctx, metadataTimeout)
 	defer cancel()
 	found, err := deadletter.FindReplays(ctx, w.topics.admin, w.config.Group, w.config.Topics...)
-	denied := errors.Is(err, deadletter.ErrNoRight)
+	denied := errors.Is(err, deadletter.ErrReplaysDenied)
 	if err != nil && !denied || w.replaysDenied.Swap(denied) == denied {
 		return found, false
 	}
 	if denied {
 		w.config.Logger.Warn("replayed dead letters cannot reach this worker: it needs the Read right on the topics that start with "+deadletter.ReplayPrefix(w.config.Group),
-			"grant", deadletter.Grant(w.config.Group))
+			"grant", deadletter.GrantCommand(w.config.Group))
 	} else {
 		w.config.Logger.Info("replayed dead letters can now reach this worker")
 	}
 	return found, true
 }
 
-// rightsChanged has the group hear whether this member reads replays.
-func (s *session) rightsChanged() {
+// onReplayAccessChanged has the group hear whether this member reads replays.
+func (s *session) onReplayAccessChanged() {
 	if s.replaysDenied.Load() {
-		s.drop(slices.DeleteFunc(s.machine.Partitions(), func(p delivery.Partition) bool { return !s.isReplays(p.Topic) })...)
+		s.dropPartitions(slices.DeleteFunc(s.machine.Partitions(), func(p delivery.Partition) bool { return !s.isReplayTopic(p.Topic) })...)
 	}
 	s.consumer.ForceRebalance()
 }
@@ -85,10 +85,10 @@ func (s *session) openReplays() {
 	if s.opening || s.replaysDenied.Load() {
 		return
 	}
-	sources, asked := map[delivery.Partition]*holding{}, map[string][]int32{}
-	for p, h := range s.holdings {
+	sources, asked := map[delivery.Partition]*assignedPartition{}, map[string][]int32{}
+	for p, h := range s.partitions {
 		replays := s.replaysOf(p)
-		if _, exists := s.details[replays.Topic].Partitions[p.Index]; exists && !h.leaving && s.holdings[replays] == nil {
+		if _, exists := s.details[replays.Topic].Partitions[p.Index]; exists && !h.releasing && s.partitions[replays] == nil {
 			sources[p], asked[replays.Topic] = h, append(asked[replays.Topic], p.Index)
 		}
 	}
@@ -102,11 +102,11 @@ func (s *session) openReplays() {
 			s.opening = false
 			for p, h := range sources {
 				// An offset that was read before the partition went and came back may be out of date.
-				if checkpoint, known := found[s.replaysOf(p)]; known && s.holdings[p] == h && !h.leaving {
-					s.hold(s.replaysOf(p), checkpoint)
+				if checkpoint, known := found[s.replaysOf(p)]; known && s.partitions[p] == h && !h.releasing {
+					s.addPartition(s.replaysOf(p), checkpoint)
 				}
 			}
-			s.peek()
+			s.startPeeks()
 		})
 	})
 }
@@ -135,26 +135,26 @@ func (s *session) stableCheckpoints(partitions map[string][]int32, topicIDs map[
 	return found
 }
 
-// noteTaken remembers how far a partition's replays can be deleted.
-func (s *session) noteTaken(p delivery.Partition) {
-	if h := s.holdings[p]; h != nil && s.isReplays(p.Topic) && s.machine.Settled(p) > h.settled {
-		h.settled = s.machine.Settled(p)
-		s.taken[p] = h.settled
+// recordReplayProgress remembers how far a partition's replays can be deleted.
+func (s *session) recordReplayProgress(p delivery.Partition) {
+	if h := s.partitions[p]; h != nil && s.isReplayTopic(p.Topic) && s.machine.FinishedBelow(p) > h.settled {
+		h.settled = s.machine.FinishedBelow(p)
+		s.deletableReplays[p] = h.settled
 	}
 }
 
-// deleteTaken gives back the room of the replays that are done with. What fails is tried again.
-func (s *session) deleteTaken() {
-	if s.deleting || len(s.taken) == 0 {
+// startDeletingReplays gives back the room of the replays that are done with. What fails is tried again.
+func (s *session) startDeletingReplays() {
+	if s.deleting || len(s.deletableReplays) == 0 {
 		return
 	}
 	s.deleting = true
-	taken := maps.Clone(s.taken)
+	taken := maps.Clone(s.deletableReplays)
 	s.tasks.Go(func() {
 		over := s.deleteReplays(s.ctx, taken)
 		s.post(func() {
 			s.deleting = false
-			maps.DeleteFunc(s.taken, func(p delivery.Partition, offset int64) bool { return over && taken[p] == offset })
+			maps.DeleteFunc(s.deletableReplays, func(p delivery.Partition, offset int64) bool { return over && taken[p] == offset })
 		})
 	})
 }
@@ -164,7 +164,7 @@ func (w *worker) deleteReplays(ctx context.Context, before map[delivery.Partitio
 	if len(before) == 0 {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(ctx, leaveTime)
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
 	offsets := kadm.Offsets{}
 	for p, offset := range before {
@@ -172,7 +172,7 @@ func (w *worker) deleteReplays(ctx context.Context, before map[delivery.Partitio
 	}
 	answers, err := w.topics.admin.DeleteRecords(ctx, offsets)
 	if err = cmp.Or(err, answers.Error()); errors.Is(err, kerr.TopicAuthorizationFailed) {
-		w.remark("replays that are done stay until the next `quipu dlq replay`: the worker needs the Delete right on their topic", "grant", deadletter.Grant(w.config.Group))
+		w.warnOnce("replays that are done stay until the next `quipu dlq replay`: the worker needs the Delete right on their topic", "grant", deadletter.GrantCommand(w.config.Group))
 	}
-	return err == nil || lasting(err)
+	return err == nil || isPermanent(err)
 }

@@ -13,34 +13,34 @@ import (
 // runOutputBytes is how much a run may emit before it ends, to have that written.
 const runOutputBytes = 4 << 20
 
-// troubleError is the worker's own failure, after a handler has succeeded. Unlike
+// workerError is the worker's own failure, after a handler has succeeded. Unlike
 // a Halt it commits nothing more, since that attempt cannot be taken back.
-type troubleError struct{ cause error }
+type workerError struct{ cause error }
 
-func (e troubleError) Error() string { return e.cause.Error() }
+func (e workerError) Error() string { return e.cause.Error() }
 
-// start processes a run on a goroutine of its own.
-func (s *session) start(r *run) {
-	h, turn := s.holdings[r.Partition], s.turn.Load()
+// startRun processes a run on a goroutine of its own.
+func (s *session) startRun(r *run) {
+	h, turn := s.partitions[r.Partition], s.interrupts.Load()
 	h.running = true
 	s.runs.Go(func() {
 		var outcome result
 		err := errExited // unless process returns
 		defer func() {
-			outcome.Failure = s.judge(h.ctx, r, outcome.Done, err)
-			s.post(func() { s.finished(h, r, outcome, err) })
+			outcome.Failure = s.failureOf(h.ctx, r, outcome.Done, err)
+			s.post(func() { s.handleRunResult(h, r, outcome, err) })
 		}()
-		err = s.process(h.ctx, r, turn, &outcome)
+		err = s.processRun(h.ctx, r, turn, &outcome)
 	})
 }
 
-// process takes a run's records in order, until one fails or the turn has changed.
-func (s *session) process(ctx context.Context, r *run, turn int64, outcome *result) error {
+// processRun takes a run's records in order, until one fails or the turn has changed.
+func (s *session) processRun(ctx context.Context, r *run, turn int64, outcome *result) error {
 	attempt, emitted, gone := r.Attempt, 0, ctx.Done()
-	replays := s.isReplays(r.Partition.Topic)
+	replays := s.isReplayTopic(r.Partition.Topic)
 	for _, record := range r.Records {
 		if replays {
-			record = s.asFirstRead(record)
+			record = s.originalRecord(record)
 		}
 		outputs, err := s.attempt(ctx, s.newMessage(record, attempt))
 		if err != nil {
@@ -55,7 +55,7 @@ func (s *session) process(ctx context.Context, r *run, turn int64, outcome *resu
 			return nil
 		default:
 		}
-		if s.turn.Load() != turn || emitted > runOutputBytes {
+		if s.interrupts.Load() != turn || emitted > runOutputBytes {
 			break
 		}
 	}
@@ -64,17 +64,17 @@ func (s *session) process(ctx context.Context, r *run, turn int64, outcome *resu
 
 // attempt gives the records that a message's next commit must write.
 func (s *session) attempt(ctx context.Context, m *Message) ([]*kgo.Record, error) {
-	if s.seen != nil {
-		return s.seen.attempt(ctx, m)
+	if s.dedupe != nil {
+		return s.dedupe.attempt(ctx, m)
 	}
-	return s.handle(ctx, m)
+	return s.callHandler(ctx, m)
 }
 
-// handle calls the handler, and gives what it has emitted.
-func (s *session) handle(ctx context.Context, m *Message) (outputs []*kgo.Record, err error) {
+// callHandler calls the handler, and gives what it has emitted.
+func (s *session) callHandler(ctx context.Context, m *Message) (outputs []*kgo.Record, err error) {
 	state := m.state
 	if s.config.Timeout > 0 {
-		err = s.callWithin(ctx, m)
+		err = s.callWithTimeout(ctx, m)
 	} else {
 		err = s.handler.call(ctx, m)
 	}
@@ -83,22 +83,22 @@ func (s *session) handle(ctx context.Context, m *Message) (outputs []*kgo.Record
 	}
 	for _, output := range outputs {
 		if s.replayTopics[output.Topic] != "" {
-			s.remark("the handler emits to " + output.Topic + ", which the worker reads: it will get those records too, and may never end")
+			s.warnOnce("the handler emits to " + output.Topic + ", which the worker reads: it will get those records too, and may never end")
 		}
-		if err := s.topics.check(ctx, output); err != nil {
+		if err := s.topics.checkOutput(ctx, output); err != nil {
 			return nil, err
 		}
 	}
 	return outputs, nil
 }
 
-// judge gives the failure of the run's nth record, if the error is that record's fault.
-func (s *session) judge(ctx context.Context, r *run, n int, err error) *delivery.Failure {
+// failureOf gives the failure of the run's nth record, if the error is that record's fault.
+func (s *session) failureOf(ctx context.Context, r *run, n int, err error) *delivery.Failure {
 	// If the partition has gone, the error is nobody's.
-	if err == nil || ctx.Err() != nil || is[haltError](err) || is[troubleError](err) {
+	if err == nil || ctx.Err() != nil || is[haltError](err) || is[workerError](err) {
 		return nil
 	}
-	record, attempt, reason := s.asFirstRead(r.Records[n]), 1, fmt.Sprint(err)
+	record, attempt, reason := s.originalRecord(r.Records[n]), 1, fmt.Sprint(err)
 	if n == 0 {
 		attempt = r.Attempt
 	}
@@ -110,14 +110,14 @@ func (s *session) judge(ctx context.Context, r *run, n int, err error) *delivery
 	return &delivery.Failure{Reason: reason, Permanent: is[permanentError](err)}
 }
 
-func (s *session) finished(h *holding, r *run, outcome result, err error) {
+func (s *session) handleRunResult(h *assignedPartition, r *run, outcome result, err error) {
 	s.machine.Finished(r, outcome, s.now())
-	if h.running = false; s.holdings[r.Partition] != h {
+	if h.running = false; s.partitions[r.Partition] != h {
 		return
 	}
-	s.noteTaken(r.Partition)
-	s.regulate(r.Partition, h)
-	if trouble, ok := errors.AsType[troubleError](err); ok {
+	s.recordReplayProgress(r.Partition)
+	s.applyBackpressure(r.Partition, h)
+	if trouble, ok := errors.AsType[workerError](err); ok {
 		s.abandon(trouble.cause)
 	} else if is[haltError](err) {
 		s.machine.Halt()

@@ -33,48 +33,48 @@ type session struct {
 	// disconnect ends all that the consumer is doing.
 	disconnect context.CancelFunc
 	writer     *writer
-	seen       *seenIDs // nil without deduplication
+	dedupe     *dedupeStore // nil without deduplication
 	events     chan func()
 	// tasks end with ctx. Runs should too, but a handler may ignore it.
 	tasks, runs sync.WaitGroup
-	// turn rises to make every run stop after its current record.
-	turn atomic.Int64
+	// interrupts rises to make every run stop after its current record.
+	interrupts atomic.Int64
 
 	// The rest belongs to the loop.
-	began    time.Time
-	machine  *machine
-	holdings map[delivery.Partition]*holding
-	leaving  []*departure
+	began      time.Time
+	machine    *machine
+	partitions map[delivery.Partition]*assignedPartition
+	releases   []*pendingRelease
 	// topicIDs are those of the topics that are read, and strikes counts the look-ups
 	// in a row that have missed one.
 	topicIDs map[string][16]byte
-	strikes  map[string]int
+	misses   map[string]int
 	// details has the topics' partitions and leaders, as last looked up.
 	details map[string]kadm.TopicDetail
-	// taken has, for partitions of replays, the offset up to which they are still to be deleted.
-	taken map[delivery.Partition]int64
+	// deletableReplays has, for partitions of replays, the offset up to which they are still to be deleted.
+	deletableReplays map[delivery.Partition]int64
 	// Each of these says that a task of that kind is out.
 	opening, peeking, deleting bool
 	// member is the id under which the holdings were assigned.
 	member string
-	// spoiled is a membership under which nothing more may be committed.
-	spoiled  membership
-	stopping bool
-	failure  error
+	// unusableMembership is a membership under which nothing more may be committed.
+	unusableMembership membership
+	stopping           bool
+	failure            error
 }
 
-// holding is a partition, from its assignment until it is given up.
-type holding struct {
+// assignedPartition is a partition, from its assignment until it is given up.
+type assignedPartition struct {
 	// ctx is its handlers'. It ends if the partition is taken before they return.
 	ctx    context.Context
 	cancel context.CancelFunc
-	// next is the offset after all that has been fetched. A peek may have found that nothing
+	// fetchedTo is the offset after all that has been fetched. A peek may have found that nothing
 	// is left between there and crossed.
-	next, crossed int64
+	fetchedTo, emptyTo int64
 	backlog
-	running, leaving bool
+	running, releasing bool
 	// peekAt is when it is next due for a peek, and quiet how long it waits for that.
-	peekAt, quiet time.Duration
+	peekAt, peekInterval time.Duration
 	// settled is how far its replays have been noted as taken.
 	settled int64
 }
@@ -84,13 +84,13 @@ func (w *worker) runSession(caller context.Context) (<-chan struct{}, error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(caller))
 	policy := delivery.Policy{Mode: delivery.Mode(w.config.Mode), Attempts: w.config.Attempts, Backoff: w.config.Backoff}
 	s := &session{
-		worker: w, ctx: ctx, events: make(chan func()), began: time.Now(), holdings: map[delivery.Partition]*holding{},
-		topicIDs: map[string][16]byte{}, strikes: map[string]int{}, details: map[string]kadm.TopicDetail{}, taken: map[delivery.Partition]int64{},
+		worker: w, ctx: ctx, events: make(chan func()), began: time.Now(), partitions: map[delivery.Partition]*assignedPartition{},
+		topicIDs: map[string][16]byte{}, misses: map[string]int{}, details: map[string]kadm.TopicDetail{}, deletableReplays: map[delivery.Partition]int64{},
 		machine: delivery.New[*kgo.Record, *kgo.Record](policy, w.owner, records{w}),
 	}
 	if err := s.open(caller); err == nil {
-		s.tasks.Go(s.poll)
-		s.tasks.Go(s.watch)
+		s.tasks.Go(s.pollLoop)
+		s.tasks.Go(s.watchTopics)
 		s.loop(caller)
 	} else if caller.Err() == nil {
 		s.failure = err
@@ -103,7 +103,7 @@ func (s *session) open(caller context.Context) (err error) {
 		return err
 	}
 	if s.config.Dedupe != nil {
-		if s.seen, err = s.openSeenIDs(caller); err != nil {
+		if s.dedupe, err = s.openDedupeStore(caller); err != nil {
 			return err
 		}
 	}
@@ -118,7 +118,7 @@ func (s *session) close(cancel context.CancelFunc) <-chan struct{} {
 	if s.consumer != nil {
 		s.consumer.AllowRebalance()
 		// A goodbye that does not get through is cut off, and the group waits out the session.
-		patience := time.AfterFunc(leaveTime, s.disconnect)
+		patience := time.AfterFunc(leaveTimeout, s.disconnect)
 		s.consumer.Close()
 		patience.Stop()
 		s.disconnect()
@@ -127,7 +127,7 @@ func (s *session) close(cancel context.CancelFunc) <-chan struct{} {
 		s.writer.close()
 	}
 	s.tasks.Wait()
-	s.deleteReplays(context.Background(), s.taken)
+	s.deleteReplays(context.Background(), s.deletableReplays)
 	returned := make(chan struct{})
 	go func() { s.runs.Wait(); close(returned) }()
 	select {
@@ -152,7 +152,7 @@ func (s *session) loop(caller context.Context) {
 	defer tick.Stop()
 	defer wake.Stop()
 	stop := caller.Done()
-	for !s.stopping || len(s.holdings) > 0 {
+	for !s.stopping || len(s.partitions) > 0 {
 		select {
 		case event := <-s.events:
 			event()
@@ -160,35 +160,35 @@ func (s *session) loop(caller context.Context) {
 			stop = nil
 			s.stop(nil)
 		case r := <-s.overdue:
-			s.drop(s.withReplays([]delivery.Partition{partitionOf(r)})...)
+			s.dropPartitions(s.withReplays([]delivery.Partition{partitionOf(r)})...)
 			s.stop(s.overdueError(r))
 		case <-tick.C:
-			s.turn.Add(1)
+			s.interrupts.Add(1)
 			s.openReplays()
-			s.peek()
-			s.deleteTaken()
-			s.remarkOnIDs(idPatience)
+			s.startPeeks()
+			s.startDeletingReplays()
+			s.warnIfNoIDs(noIDWarningDelay)
 		case <-wake.C:
 		}
-		if at := s.step(); at > 0 {
+		if at := s.stepMachine(); at > 0 {
 			wake.Reset(at - s.now())
 		}
 	}
 }
 
-// step does what the machine says, and returns when to ask it again.
-func (s *session) step() time.Duration {
+// stepMachine does what the machine says, and returns when to ask it again.
+func (s *session) stepMachine() time.Duration {
 	step := s.machine.Next(s.now())
 	if step.Interrupt {
-		s.turn.Add(1)
+		s.interrupts.Add(1)
 	}
 	for _, r := range step.Runs {
-		s.start(r)
+		s.startRun(r)
 	}
 	if step.Commit != nil {
-		s.commit(step.Commit)
+		s.startCommit(step.Commit)
 	}
-	s.drop(step.Released...)
-	s.leaving = slices.DeleteFunc(s.leaving, s.hasLeft)
+	s.dropPartitions(step.Released...)
+	s.releases = slices.DeleteFunc(s.releases, s.tryCompleteRelease)
 	return step.Wake
 }

@@ -93,25 +93,25 @@ func (s SQL) Handler(apply func(ctx context.Context, tx *sql.Tx, m *Message) err
 	}
 	own := newDatabase(s.DB)
 	return func(ctx context.Context, m *Message) error {
-		a := &sqlAttempt{SQL: s, database: own, message: m, insert: insert, apply: apply, remark: slog.Warn}
+		a := &sqlAttempt{SQL: s, database: own, message: m, insert: insert, apply: apply, warnOnce: slog.Warn}
 		// A handler that wraps this one may pass on a context of its own, or a message of its own.
 		w, _ := ctx.Value(workerKey{}).(*worker)
 		if m.state != nil {
-			w, a.clock = m.state.worker, m.state.clock
+			w, a.timer = m.state.worker, m.state.timer
 		}
 		if w != nil {
-			a.database, a.group, a.remark = w.database(s.DB, own), w.config.Group, w.remark
+			a.database, a.group, a.warnOnce = w.database(s.DB, own), w.config.Group, w.warnOnce
 		}
 		id := s.id(m.Record)
 		a.key, a.unscopedKey = keysOf(id, scoped(id, s.Scope, a.group, m.Topic))
 		effect := sqlEffect{handler: own, db: s.DB, table: strings.ToLower(s.table()), key: a.key}
-		if s.Scope == "" && m.state.hasRival(effect) {
+		if s.Scope == "" && m.state.hasConflictingEffect(effect) {
 			return Halt(fmt.Errorf("two SQL handlers store one record's id in table %s, so the second would take every record for a repeat: "+
 				"give each its own Table, or make both changes in one handler", s.table()))
 		}
 		err := a.run(ctx)
 		if err == nil {
-			m.state.noteEffect(effect)
+			m.state.addEffect(effect)
 		}
 		return err
 	}
@@ -125,7 +125,7 @@ type sqlEffect struct {
 	table, key string
 }
 
-func (a *attemptState) noteEffect(effect sqlEffect) {
+func (a *attemptState) addEffect(effect sqlEffect) {
 	if a != nil {
 		a.mutex.Lock()
 		defer a.mutex.Unlock()
@@ -133,8 +133,8 @@ func (a *attemptState) noteEffect(effect sqlEffect) {
 	}
 }
 
-// hasRival reports whether another handler has used the same id in the same table.
-func (a *attemptState) hasRival(e sqlEffect) bool {
+// hasConflictingEffect reports whether another handler has used the same id in the same table.
+func (a *attemptState) hasConflictingEffect(e sqlEffect) bool {
 	if a == nil {
 		return false
 	}
@@ -151,35 +151,35 @@ func keysOf(id, scopedID string) (key, unscopedKey string) {
 	return "s" + fmt.Sprintf("%x", sha256.Sum256([]byte(scopedID)))[1:], fmt.Sprintf("%x", sha256.Sum256([]byte(id)))
 }
 
-// maxRefusals is how often a database that is up may refuse to store an id. A
+// maxInsertFailures is how often a database that is up may refuse to store an id. A
 // deadlock passes; a missing table does not.
-const maxRefusals = 3
+const maxInsertFailures = 3
 
 // A sqlAttempt is one call of the handler.
 type sqlAttempt struct {
 	SQL
 	*database
-	message *Message
-	clock   *clock
-	group   string
-	insert  string
-	apply   func(context.Context, *sql.Tx, *Message) error
-	remark  func(string, ...any)
+	message  *Message
+	timer    *attemptTimer
+	group    string
+	insert   string
+	apply    func(context.Context, *sql.Tx, *Message) error
+	warnOnce func(string, ...any)
 
 	key, unscopedKey string
 
-	refusals     int
-	failingSince time.Time
+	insertFailures int
+	failingSince   time.Time
 }
 
 // unstoredError says that apply has not run, because the database did not take the id.
 type unstoredError struct{ error }
 
 func (a *sqlAttempt) run(ctx context.Context) error {
-	ctx, cancel := a.clock.withoutTimeout(ctx)
+	ctx, cancel := a.timer.withoutTimeout(ctx)
 	defer cancel()
 	for ; ; sleep(ctx, 2*retryPause) {
-		err := a.try(ctx)
+		err := a.tryTransaction(ctx)
 		unstored, again := errors.AsType[unstoredError](err)
 		if !again {
 			return err
@@ -187,25 +187,25 @@ func (a *sqlAttempt) run(ctx context.Context) error {
 		if a.failingSince.IsZero() {
 			a.failingSince = time.Now()
 		}
-		if a.refusals == maxRefusals || time.Since(a.failingSince) > contactTime {
+		if a.insertFailures == maxInsertFailures || time.Since(a.failingSince) > connectTimeout {
 			return Halt(fmt.Errorf("storing a record's id in the database: %w", unstored.error))
 		}
 	}
 }
 
-// try waits for its turn, and runs one transaction.
-func (a *sqlAttempt) try(ctx context.Context) error {
-	a.clock.pause()
+// tryTransaction waits for its turn, and runs one transaction.
+func (a *sqlAttempt) tryTransaction(ctx context.Context) error {
+	a.timer.pause()
 	if err := a.acquire(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := a.clock.start(ctx)
+	ctx, cancel := a.timer.start(ctx)
 	defer cancel()
 	a.checkScopes(ctx)
 	tx, err := a.DB.BeginTx(ctx, nil)
 	if err != nil && ctx.Err() == nil && a.open.Load() > 0 {
 		// The database is up, and has no more connections for us. So this slot stays taken.
-		time.AfterFunc(crowdedTime, a.release)
+		time.AfterFunc(slotPenaltyTime, a.release)
 		a.failingSince = time.Time{}
 		return unstoredError{err}
 	}
@@ -216,10 +216,10 @@ func (a *sqlAttempt) try(ctx context.Context) error {
 	a.open.Add(1)
 	defer a.open.Add(-1)
 	defer func() { _ = tx.Rollback() }() // does nothing after a commit
-	fresh, err := a.store(ctx, tx)
+	fresh, err := a.storeID(ctx, tx)
 	if err != nil {
 		if _ = tx.Rollback(); a.DB.PingContext(ctx) == nil {
-			a.refusals++
+			a.insertFailures++
 		}
 		return cmp.Or(ctx.Err(), error(unstoredError{err}))
 	}
@@ -232,8 +232,8 @@ func (a *sqlAttempt) try(ctx context.Context) error {
 	return tx.Commit()
 }
 
-// store reports false if the id was there already.
-func (a *sqlAttempt) store(ctx context.Context, tx *sql.Tx) (fresh bool, err error) {
+// storeID reports false if the id was there already.
+func (a *sqlAttempt) storeID(ctx context.Context, tx *sql.Tx) (fresh bool, err error) {
 	// Of two transactions with one id, the second waits here for the first to end.
 	inserted, err := tx.ExecContext(ctx, a.insert, a.key, time.Now().UnixMilli(), a.unscopedKey)
 	if err != nil {
@@ -254,7 +254,7 @@ func (a *sqlAttempt) checkScopes(ctx context.Context) {
 		return
 	}
 	if _, done := a.checked.LoadOrStore(a.Table, true); found && !done {
-		remarkOnUnscopedIDs(a.remark, "their table")
+		warnOfUnscopedIDs(a.warnOnce, "their table")
 	}
 }
 

@@ -18,7 +18,7 @@ var overdueTime = 5 * time.Minute
 var errTimedOut = fmt.Errorf("%w", context.DeadlineExceeded)
 
 // A clock times one attempt. A nil one belongs to an attempt that has no timeout.
-type clock struct {
+type attemptTimer struct {
 	timeout time.Duration
 	// untimed ends only if the partition is taken away.
 	untimed context.Context
@@ -26,10 +26,10 @@ type clock struct {
 	overdue *time.Timer
 }
 
-// callWithin waits for the handler, however late it is: the partition's next record
+// callWithTimeout waits for the handler, however late it is: the partition's next record
 // would otherwise run beside it. A late success is a success.
-func (s *session) callWithin(ctx context.Context, m *Message) error {
-	record, c := m.state.read, &clock{timeout: s.config.Timeout, untimed: ctx}
+func (s *session) callWithTimeout(ctx context.Context, m *Message) error {
+	record, c := m.state.read, &attemptTimer{timeout: s.config.Timeout, untimed: ctx}
 	c.overdue = time.AfterFunc(c.timeout+overdueTime, func() {
 		select {
 		case s.overdue <- record:
@@ -39,7 +39,7 @@ func (s *session) callWithin(ctx context.Context, m *Message) error {
 	defer c.overdue.Stop()
 	ctx, cancel := c.start(ctx)
 	defer cancel()
-	m.state.clock = c
+	m.state.timer = c
 	err := s.handler.call(ctx, m)
 	switch {
 	case err == nil || !errors.Is(context.Cause(*c.timed.Load()), errTimedOut):
@@ -56,7 +56,7 @@ func (w *worker) overdueError(r *kgo.Record) error {
 }
 
 // start gives the attempt its whole timeout, from now.
-func (c *clock) start(ctx context.Context) (context.Context, context.CancelFunc) {
+func (c *attemptTimer) start(ctx context.Context) (context.Context, context.CancelFunc) {
 	if c == nil {
 		return ctx, func() {}
 	}
@@ -67,7 +67,7 @@ func (c *clock) start(ctx context.Context) (context.Context, context.CancelFunc)
 }
 
 // pause stops the clock until the next start, for a wait that is not the record's doing.
-func (c *clock) pause() {
+func (c *attemptTimer) pause() {
 	if c != nil {
 		c.overdue.Stop()
 		c.timed.Store(&c.untimed)
@@ -75,7 +75,7 @@ func (c *clock) pause() {
 }
 
 // withoutTimeout gives a context that ends when the handler's does, but not at the attempt's timeout.
-func (c *clock) withoutTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+func (c *attemptTimer) withoutTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	if c == nil {
 		return ctx, func() {}
 	}

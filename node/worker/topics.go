@@ -33,32 +33,32 @@ func checkTopicName(name string) error {
 
 // topics makes the topics that a worker writes to, and knows what each will take.
 type topics struct {
-	config *Config
-	admin  *kadm.Client
-	remark func(string, ...any)
+	config   *Config
+	admin    *kadm.Client
+	warnOnce func(string, ...any)
 	// These are nil unless the caller's ClientOptions have them.
 	ownLimit    func(topic string) int32
 	partitioner kgo.Partitioner
 
 	mutex sync.Mutex
-	known map[string]topicRules
+	known map[string]topicConfig
 }
 
-type topicRules struct {
+type topicConfig struct {
 	// name is the topic's own, which may be the spare of the one that it is known by.
 	name       string
 	partitions int
 	maxBytes   int
 	compacted  bool
-	// keepsMs is how long records stay, or negative if for ever.
-	keepsMs int64
-	// ownTimes says that the topic replaces a record's timestamp with the time of its writing.
-	ownTimes bool
+	// retentionMs is how long records stay, or negative if for ever.
+	retentionMs int64
+	// logAppendTime says that the topic replaces a record's timestamp with the time of its writing.
+	logAppendTime bool
 }
 
 // ensure makes a topic if it is missing, and gives its rules. It keeps trying
 // while the cluster is in trouble.
-func (t *topics) ensure(ctx context.Context, name string) (topicRules, error) {
+func (t *topics) ensure(ctx context.Context, name string) (topicConfig, error) {
 	rules, known := t.cached(name)
 	if known {
 		return rules, nil
@@ -67,7 +67,7 @@ func (t *topics) ensure(ctx context.Context, name string) (topicRules, error) {
 		return rules, err
 	}
 	began, warned := time.Now(), false
-	err := persist(ctx, func() (err error) {
+	err := retry(ctx, func() (err error) {
 		if rules, err = t.find(ctx, name); errors.Is(err, kerr.UnknownTopicOrPartition) {
 			err = cmp.Or(t.create(ctx, name), err)
 		}
@@ -81,7 +81,7 @@ func (t *topics) ensure(ctx context.Context, name string) (topicRules, error) {
 		return rules, fmt.Errorf("preparing topic %q: %w", name, err)
 	}
 	if rules.name != name {
-		t.remark(fmt.Sprintf("using topic %s, since the name %s collides with another topic's: '.' and '_' count as the same", rules.name, name))
+		t.warnOnce(fmt.Sprintf("using topic %s, since the name %s collides with another topic's: '.' and '_' count as the same", rules.name, name))
 	}
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
@@ -89,8 +89,8 @@ func (t *topics) ensure(ctx context.Context, name string) (topicRules, error) {
 	return rules, nil
 }
 
-// spare gives the other name of a topic that is named after the group or the scope, or else "".
-func (t *topics) spare(name string) string {
+// fallbackName gives the other name of a topic that is named after the group or the scope, or else "".
+func (t *topics) fallbackName(name string) string {
 	kind, owner := "dlq", t.config.Group
 	if dedupe := t.config.Dedupe; dedupe != nil && name == dedupe.Topic {
 		kind, owner = "dedupe", cmp.Or(dedupe.Scope, owner)
@@ -98,13 +98,13 @@ func (t *topics) spare(name string) string {
 	if name != deadletter.Name(kind, owner) {
 		return ""
 	}
-	return deadletter.SpareName(kind, owner)
+	return deadletter.FallbackName(kind, owner)
 }
 
 // find describes a topic under whichever of its names it has.
-func (t *topics) find(ctx context.Context, name string) (topicRules, error) {
+func (t *topics) find(ctx context.Context, name string) (topicConfig, error) {
 	rules, err := t.describe(ctx, name)
-	if spare := t.spare(name); spare != "" && errors.Is(err, kerr.UnknownTopicOrPartition) {
+	if spare := t.fallbackName(name); spare != "" && errors.Is(err, kerr.UnknownTopicOrPartition) {
 		if exists, unknown := t.exists(ctx, spare); unknown != nil {
 			return rules, unknown
 		} else if exists {
@@ -123,36 +123,36 @@ func (t *topics) exists(ctx context.Context, name string) (bool, error) {
 	return err == nil, err
 }
 
-// actual is the name under which a topic is written, as far as that is known yet.
-func (t *topics) actual(name string) string {
+// actualName is the name under which a topic is written, as far as that is known yet.
+func (t *topics) actualName(name string) string {
 	rules, _ := t.cached(name)
 	return cmp.Or(rules.name, name)
 }
 
-// keepOldLetters stops retention in a dead-letter topic that someone else has made.
-func (t *topics) keepOldLetters(ctx context.Context) {
+// disableDeadLetterRetention stops retention in a dead-letter topic that someone else has made.
+func (t *topics) disableDeadLetterRetention(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, metadataAge)
 	defer cancel()
 	rules, err := t.find(ctx, t.config.DeadLetterTopic)
 	if err != nil {
 		return // the first letter makes the topic, or meets the trouble
 	}
-	if changed, err := deadletter.Keep(ctx, t.admin, rules.name); err != nil {
-		t.remark(err.Error())
+	if changed, err := deadletter.DisableRetention(ctx, t.admin, rules.name); err != nil {
+		t.warnOnce(err.Error())
 	} else if changed {
 		t.config.Logger.Info("dead letters now stay until they are replayed or discarded", "topic", rules.name)
 	}
 }
 
-func (t *topics) cached(name string) (topicRules, bool) {
+func (t *topics) cached(name string) (topicConfig, bool) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	rules, known := t.known[name]
 	return rules, known
 }
 
-// forget has every topic looked up again, since one may have been deleted or changed.
-func (t *topics) forget() {
+// clearCache has every topic looked up again, since one may have been deleted or changed.
+func (t *topics) clearCache() {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	clear(t.known)
@@ -166,7 +166,7 @@ func (t *topics) batchLimit(name string) int32 {
 }
 
 // limit is the size of the largest batch. The caller's own limit is for outputs: a dead letter has to be written.
-func (t *topics) limit(rules topicRules) int {
+func (t *topics) limit(rules topicConfig) int {
 	if t.ownLimit != nil && !t.holdsLetters(rules.name) {
 		rules.maxBytes = min(rules.maxBytes, int(t.ownLimit(rules.name)))
 	}
@@ -174,16 +174,16 @@ func (t *topics) limit(rules topicRules) int {
 }
 
 func (t *topics) holdsLetters(name string) bool {
-	return name == t.config.DeadLetterTopic || name == t.spare(t.config.DeadLetterTopic)
+	return name == t.config.DeadLetterTopic || name == t.fallbackName(t.config.DeadLetterTopic)
 }
 
-func (t *topics) describe(ctx context.Context, name string) (topicRules, error) {
+func (t *topics) describe(ctx context.Context, name string) (topicConfig, error) {
 	details, err := t.admin.ListTopics(ctx, name)
 	if err = cmp.Or(err, details[name].Err); err != nil {
-		return topicRules{}, err
+		return topicConfig{}, err
 	}
 	// These hold for a worker that may write to the topic, but not read its settings.
-	rules := topicRules{name: name, partitions: len(details[name].Partitions), maxBytes: defaultMessageBytes, keepsMs: -1}
+	rules := topicConfig{name: name, partitions: len(details[name].Partitions), maxBytes: defaultMessageBytes, retentionMs: -1}
 	if t.holdsLetters(name) {
 		rules.maxBytes = deadletter.MaxBytes
 	}
@@ -197,12 +197,12 @@ func (t *topics) describe(ctx context.Context, name string) (topicRules, error) 
 		settings[setting.Key] = setting.MaybeValue()
 	}
 	rules.compacted = strings.Contains(settings["cleanup.policy"], "compact")
-	rules.ownTimes = settings["message.timestamp.type"] == "LogAppendTime"
+	rules.logAppendTime = settings["message.timestamp.type"] == "LogAppendTime"
 	if limit, err := strconv.Atoi(settings["max.message.bytes"]); err == nil {
 		rules.maxBytes = limit
 	}
 	if ms, err := strconv.ParseInt(settings["retention.ms"], 10, 64); err == nil && strings.Contains(settings["cleanup.policy"], "delete") {
-		rules.keepsMs = ms
+		rules.retentionMs = ms
 	}
 	return rules, cmp.Or(err, missing, answer.Err)
 }
@@ -214,12 +214,12 @@ func (t *topics) create(ctx context.Context, name string) error {
 	case name == t.config.DeadLetterTopic:
 		partitions, settings = 1, deadletter.Settings(deadletter.MaxBytes)
 	case dedupe != nil && name == dedupe.Topic:
-		window := strconv.FormatInt(max(dedupe.Window, leastDedupeRetention).Milliseconds(), 10)
+		window := strconv.FormatInt(max(dedupe.Window, minDedupeRetention).Milliseconds(), 10)
 		partitions, settings["cleanup.policy"], settings["retention.ms"], settings["segment.ms"] = 1, new("compact,delete"), &window, &window
 	}
 	answer, err := t.admin.CreateTopic(ctx, partitions, byDefault, settings, name)
-	if spare := t.spare(name); spare != "" && errors.Is(err, kerr.InvalidTopicException) { // the name is legal, so it collides
-		if answer, err = t.admin.CreateTopic(ctx, partitions, byDefault, settings, spare); lasting(err) && !errors.Is(err, kerr.TopicAlreadyExists) {
+	if spare := t.fallbackName(name); spare != "" && errors.Is(err, kerr.InvalidTopicException) { // the name is legal, so it collides
+		if answer, err = t.admin.CreateTopic(ctx, partitions, byDefault, settings, spare); isPermanent(err) && !errors.Is(err, kerr.TopicAlreadyExists) {
 			err = fmt.Errorf("its name collides with another topic's, and so it is to be %q: %w", spare, err)
 		}
 	}
@@ -234,17 +234,17 @@ func (t *topics) create(ctx context.Context, name string) error {
 	return err
 }
 
-// check refuses an output that its topic would, while that can still be its
+// checkOutput refuses an output that its topic would, while that can still be its
 // input's failure. Later it could only stop the worker.
-func (t *topics) check(ctx context.Context, r *kgo.Record) error {
+func (t *topics) checkOutput(ctx context.Context, r *kgo.Record) error {
 	rules, err := t.ensure(ctx, r.Topic)
-	if err == nil && rules.outdates(r) {
-		t.remark("the handler emits records to " + r.Topic + " with timestamps older than its retention.ms, so they may be deleted at once: " +
+	if err == nil && rules.isPastRetention(r) {
+		t.warnOnce("the handler emits records to " + r.Topic + " with timestamps older than its retention.ms, so they may be deleted at once: " +
 			"raise retention.ms, or leave Record.Timestamp zero")
 	}
 	switch size, limit := sizeOf(r), t.limit(rules); {
 	case err != nil:
-		return troubleError{fmt.Errorf("the handler emitted a record: %w", err)}
+		return workerError{fmt.Errorf("the handler emitted a record: %w", err)}
 	case size > limit && limit < min(rules.maxBytes, deadletter.MaxBytes):
 		err = fmt.Errorf("the output takes about %d bytes, and kgo.ProducerBatchMaxBytes allows %d", size, limit)
 	case size > limit:
@@ -252,23 +252,23 @@ func (t *topics) check(ctx context.Context, r *kgo.Record) error {
 	case rules.compacted && r.Key == nil:
 		err = fmt.Errorf("the output has no key, and topic %q is compacted", r.Topic)
 	case r.Partition != 0 && t.partitioner == nil:
-		t.remark("an emitted record names a partition, which counts only with kgo.RecordPartitioner(kgo.ManualPartitioner()) in ClientOptions")
+		t.warnOnce("an emitted record names a partition, which counts only with kgo.RecordPartitioner(kgo.ManualPartitioner()) in ClientOptions")
 	case (r.Partition < 0 || int(r.Partition) >= rules.partitions) && t.partitioner.ForTopic(r.Topic).Partition(r, rules.partitions) == int(r.Partition):
 		err = fmt.Errorf("the output names partition %d, and topic %q has %d, numbered from 0", r.Partition, r.Topic, rules.partitions)
 	}
-	if err != nil && t.changed(ctx, r.Topic) {
-		return troubleError{settingsChanged(r.Topic)}
+	if err != nil && t.configChanged(ctx, r.Topic) {
+		return workerError{settingsChanged(r.Topic)}
 	}
 	return Permanent(err)
 }
 
-// outdates reports whether a record is past the topic's retention before it is written.
-func (rules topicRules) outdates(r *kgo.Record) bool {
-	return !r.Timestamp.IsZero() && !rules.ownTimes && rules.keepsMs >= 0 && time.Since(r.Timestamp).Milliseconds() > rules.keepsMs
+// isPastRetention reports whether a record is past the topic's retention before it is written.
+func (rules topicConfig) isPastRetention(r *kgo.Record) bool {
+	return !r.Timestamp.IsZero() && !rules.logAppendTime && rules.retentionMs >= 0 && time.Since(r.Timestamp).Milliseconds() > rules.retentionMs
 }
 
-// changed reports whether a topic's rules are no longer those that are cached.
-func (t *topics) changed(ctx context.Context, name string) bool {
+// configChanged reports whether a topic's rules are no longer those that are cached.
+func (t *topics) configChanged(ctx context.Context, name string) bool {
 	cached, _ := t.cached(name)
 	rules, err := t.describe(ctx, cached.name)
 	return err == nil && rules != cached

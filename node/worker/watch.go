@@ -17,37 +17,37 @@ import (
 const (
 	// watchInterval is how often the topics that are read are looked up.
 	watchInterval = time.Second
-	// watchStrikes is how many look-ups in a row it takes to be believed. A single
+	// missesBeforeReport is how many look-ups in a row it takes to be believed. A single
 	// one may have gone to a node that is behind, or just going down.
-	watchStrikes = 2
-	// lookUpTime bounds one look-up, which may have gone to a node that hangs.
-	lookUpTime = 2 * watchInterval
+	missesBeforeReport = 2
+	// metadataTimeout bounds one look-up, which may have gone to a node that hangs.
+	metadataTimeout = 2 * watchInterval
 	// deniedInterval is how often a worker asks for replay topics that it may not read. A broker logs each refusal.
 	deniedInterval = 10 * time.Second
 )
 
-// watch notices what the client keeps to itself: a cluster that has gone quiet, and
+// watchTopics notices what the client keeps to itself: a cluster that has gone quiet, and
 // a topic that is missing or has been deleted.
-func (s *session) watch() {
+func (s *session) watchTopics() {
 	names := slices.Clone(s.config.Topics)
-	if s.seen != nil {
-		names = append(names, s.seen.followed...)
+	if s.dedupe != nil {
+		names = append(names, s.dedupe.followed...)
 	}
 	for silent, asked := 0, time.Now(); ; {
-		ctx, cancel := context.WithTimeout(s.ctx, lookUpTime)
+		ctx, cancel := context.WithTimeout(s.ctx, metadataTimeout)
 		metadata, err := s.topics.admin.Metadata(ctx, names...)
 		cancel()
 		if err == nil {
-			if silent >= watchStrikes {
+			if silent >= missesBeforeReport {
 				s.config.Logger.Info("the cluster answers again")
 			}
 			silent = 0
-			s.post(func() { s.lookedUp(metadata.Topics) })
+			s.post(func() { s.handleMetadata(metadata.Topics) })
 			if !s.replaysDenied.Load() || time.Since(asked) > deniedInterval {
 				asked = time.Now()
 				s.watchReplays()
 			}
-		} else if silent++; silent == watchStrikes && s.ctx.Err() == nil {
+		} else if silent++; silent == missesBeforeReport && s.ctx.Err() == nil {
 			s.config.Logger.Warn("the cluster does not answer; still trying", "error", err)
 		}
 		if !sleep(s.ctx, watchInterval) {
@@ -59,44 +59,44 @@ func (s *session) watch() {
 func (s *session) watchReplays() {
 	found, changed := s.findReplays(s.ctx)
 	s.post(func() {
-		if s.lookedUp(found); changed {
-			s.rightsChanged()
+		if s.handleMetadata(found); changed {
+			s.onReplayAccessChanged()
 		}
 	})
 }
 
-func (s *session) lookedUp(topics kadm.TopicDetails) {
+func (s *session) handleMetadata(topics kadm.TopicDetails) {
 	for _, topic := range topics {
-		s.noteTopic(topic)
+		s.handleTopicMetadata(topic)
 	}
 }
 
-func (s *session) noteTopic(topic kadm.TopicDetail) {
+func (s *session) handleTopicMetadata(topic kadm.TopicDetail) {
 	missing := errors.Is(topic.Err, kerr.UnknownTopicOrPartition)
 	id, known := s.topicIDs[topic.Topic]
 	switch {
 	case topic.Err != nil && !missing: // that says nothing either way
 	case !missing && (!known || id == topic.ID):
-		if s.strikes[topic.Topic] > 0 {
+		if s.misses[topic.Topic] > 0 {
 			s.consumer.ForceMetadataRefresh()
 		}
-		s.topicIDs[topic.Topic], s.strikes[topic.Topic], s.details[topic.Topic] = topic.ID, 0, topic
-	case s.strike(topic.Topic) != watchStrikes:
+		s.topicIDs[topic.Topic], s.misses[topic.Topic], s.details[topic.Topic] = topic.ID, 0, topic
+	case s.countMiss(topic.Topic) != missesBeforeReport:
 	case known:
-		s.deleted(topic.Topic)
-	case !s.isReplays(topic.Topic): // which the first replay makes
+		s.onTopicDeleted(topic.Topic)
+	case !s.isReplayTopic(topic.Topic): // which the first replay makes
 		s.config.Logger.Warn("waiting for a topic that does not exist", "topic", topic.Topic)
 	}
 }
 
-func (s *session) strike(topic string) int {
-	s.strikes[topic]++
-	return s.strikes[topic]
+func (s *session) countMiss(topic string) int {
+	s.misses[topic]++
+	return s.misses[topic]
 }
 
-// deleted ends the session in order, since its client will never read a new topic of that name.
-func (s *session) deleted(topic string) {
-	s.drop(slices.DeleteFunc(s.machine.Partitions(), func(p delivery.Partition) bool { return p.Topic != topic })...)
-	maps.DeleteFunc(s.taken, func(p delivery.Partition, _ int64) bool { return p.Topic == topic })
+// onTopicDeleted ends the session in order, since its client will never read a new topic of that name.
+func (s *session) onTopicDeleted(topic string) {
+	s.dropPartitions(slices.DeleteFunc(s.machine.Partitions(), func(p delivery.Partition) bool { return p.Topic != topic })...)
+	maps.DeleteFunc(s.deletableReplays, func(p delivery.Partition, _ int64) bool { return p.Topic == topic })
 	s.stop(restartError{fmt.Errorf("topic %q has been deleted", topic)})
 }

@@ -18,12 +18,12 @@ func digestOf(id string) digest {
 type window struct {
 	length time.Duration
 	latest map[digest]int64
-	// sightings are in the order in which they came, which is nearly that of their
+	// entries are in the order in which they came, which is nearly that of their
 	// times. An id that is processed again gets another, so it holds up none behind it.
-	sightings []sighting
+	entries []windowEntry
 }
 
-type sighting struct {
+type windowEntry struct {
 	id digest
 	at int64
 }
@@ -31,7 +31,7 @@ type sighting struct {
 func (w *window) add(id digest, at, now int64) {
 	at = min(at, now) // another worker's clock may be ahead
 	if at > w.latest[id] && w.covers(at, now) {
-		w.latest[id], w.sightings = at, append(w.sightings, sighting{id, at})
+		w.latest[id], w.entries = at, append(w.entries, windowEntry{id, at})
 	}
 	w.expire(now)
 }
@@ -44,8 +44,8 @@ func (w *window) has(id digest, now int64) bool {
 func (w *window) covers(at, now int64) bool { return now-at < w.length.Milliseconds() }
 
 func (w *window) expire(now int64) {
-	for ; len(w.sightings) > 0 && !w.covers(w.sightings[0].at, now); w.sightings = w.sightings[1:] {
-		if oldest := w.sightings[0]; w.latest[oldest.id] == oldest.at {
+	for ; len(w.entries) > 0 && !w.covers(w.entries[0].at, now); w.entries = w.entries[1:] {
+		if oldest := w.entries[0]; w.latest[oldest.id] == oldest.at {
 			delete(w.latest, oldest.id)
 		}
 	}

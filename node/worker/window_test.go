@@ -25,8 +25,8 @@ func TestAWindowHoldsJustTheIDsSeenWithinIt(t *testing.T) {
 				}
 			},
 		})
-		if w.expire(now + length); len(w.latest)+len(w.sightings) > 0 {
-			t.Fatalf("a whole window later it still holds %v and %v", w.latest, w.sightings)
+		if w.expire(now + length); len(w.latest)+len(w.entries) > 0 {
+			t.Fatalf("a whole window later it still holds %v and %v", w.latest, w.entries)
 		}
 	})
 }

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// contactTime is how long a starting worker tries to reach its cluster.
-	contactTime = 30 * time.Second
+	// connectTimeout is how long a starting worker tries to reach its cluster.
+	connectTimeout = 30 * time.Second
 	// restartPause keeps trouble that ends every session from making a storm of rebalances.
 	restartPause = 500 * time.Millisecond
 )
@@ -41,7 +41,7 @@ type worker struct {
 	// databases has a *database for each *sql.DB.
 	databases sync.Map
 	idSearch  idSearch
-	remarks   sync.Map
+	warned    sync.Map
 }
 
 // workerKey finds the worker in a handler's context.
@@ -71,12 +71,12 @@ func Run(ctx context.Context, config Config, handler Handler) error {
 	if err := w.readClientOptions(); err != nil {
 		return err
 	}
-	if err := contact(ctx, client.Ping); err != nil || ctx.Err() != nil {
+	if err := awaitCluster(ctx, client.Ping); err != nil || ctx.Err() != nil {
 		return err
 	}
-	defer w.remarkOnIDs(0)
+	defer w.warnIfNoIDs(0)
 	w.findReplays(context.WithoutCancel(ctx))
-	w.topics.keepOldLetters(context.WithoutCancel(ctx))
+	w.topics.disableDeadLetterRetention(context.WithoutCancel(ctx))
 	for ctx.Err() == nil {
 		returned, err := w.runSession(context.WithValue(ctx, workerKey{}, w))
 		if !is[restartError](err) {
@@ -86,7 +86,7 @@ func Run(ctx context.Context, config Config, handler Handler) error {
 		if err := w.awaitHandlers(ctx, returned); err != nil {
 			return err
 		}
-		w.topics.forget()
+		w.topics.clearCache()
 		sleep(ctx, restartPause)
 	}
 	return nil
@@ -97,7 +97,7 @@ func newWorker(config *Config, handler Handler, client *kgo.Client) *worker {
 		config: config, handler: handler, client: client, owner: rand.Uint64() | 1,
 		replayTopics: map[string]string{}, replaySources: map[string]string{}, overdue: make(chan *kgo.Record, 1),
 	}
-	w.topics = &topics{config: config, admin: kadm.NewClient(client), remark: w.remark, known: map[string]topicRules{}}
+	w.topics = &topics{config: config, admin: kadm.NewClient(client), warnOnce: w.warnOnce, known: map[string]topicConfig{}}
 	for _, topic := range config.Topics {
 		replays := deadletter.ReplayTopic(config.Group, topic)
 		w.replayTopics[topic], w.replaySources[replays] = replays, topic
@@ -118,18 +118,18 @@ func (w *worker) awaitHandlers(ctx context.Context, returned <-chan struct{}) er
 	return nil
 }
 
-// remark logs a warning, the first time only.
-func (w *worker) remark(message string, details ...any) {
-	if _, said := w.remarks.LoadOrStore(message, true); !said {
+// warnOnce logs a warning, the first time only.
+func (w *worker) warnOnce(message string, details ...any) {
+	if _, said := w.warned.LoadOrStore(message, true); !said {
 		w.config.Logger.Warn(message, details...)
 	}
 }
 
-func contact(ctx context.Context, ping func(context.Context) error) error {
-	limited, cancel := context.WithTimeout(ctx, contactTime)
+func awaitCluster(ctx context.Context, ping func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	var cause error
-	err := persist(limited, func() error {
+	err := retry(limited, func() error {
 		if err := ping(limited); limited.Err() == nil {
 			cause = err
 		}
@@ -138,10 +138,10 @@ func contact(ctx context.Context, ping func(context.Context) error) error {
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return nil
-	case lasting(cause):
+	case isPermanent(cause):
 		return fmt.Errorf("the cluster refuses the worker: %w", cause)
 	}
-	return fmt.Errorf("no broker answered within %v: %w", contactTime, cmp.Or(cause, err))
+	return fmt.Errorf("no broker answered within %v: %w", connectTimeout, cmp.Or(cause, err))
 }
 
 // restartError ends a session that cannot go on, though a new one can.

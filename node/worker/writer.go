@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// transactionTime is how long a dead worker's transaction can hold up readers.
+	// transactionTimeout is how long a dead worker's transaction can hold up readers.
 	// No handler runs inside one, so a live worker's takes milliseconds.
-	transactionTime = 10 * time.Second
+	transactionTimeout = 10 * time.Second
 	// newTopicLookups gives word of a new topic a few seconds to reach every broker.
 	newTopicLookups = 10
 )
@@ -39,7 +39,7 @@ type writer struct {
 }
 
 func newWriter(w *worker) (*writer, error) {
-	options := []kgo.Opt{kgo.ProducerBatchMaxBytesFn(w.topics.batchLimit), kgo.RetryTimeoutFn(w.retryTime)}
+	options := []kgo.Opt{kgo.ProducerBatchMaxBytesFn(w.topics.batchLimit), kgo.RetryTimeoutFn(w.retryTimeout)}
 	wr := &writer{worker: w}
 	if w.config.Mode == ExactlyOnce {
 		wr.transactionalID = fmt.Sprintf("%s-%016x", deadletter.Name("worker", w.config.Group), rand.Uint64())
@@ -54,7 +54,7 @@ func newWriter(w *worker) (*writer, error) {
 // whoever reads after the worker has stopped sees all of its output.
 func (w *writer) close() {
 	defer w.producer.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), leaveTime)
+	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
 	defer cancel()
 	for w.transacted.Load() {
 		described, _ := kadm.NewClient(w.producer).DescribeTransactions(ctx, w.transactionalID) // without an answer there is nothing to wait for
@@ -64,9 +64,9 @@ func (w *writer) close() {
 	}
 }
 
-// retryTime keeps the client from repeating a commit of offsets by itself, since
+// retryTimeout keeps the client from repeating a commit of offsets by itself, since
 // the session must hear of each one that goes unanswered.
-func (w *worker) retryTime(key int16) time.Duration {
+func (w *worker) retryTimeout(key int16) time.Duration {
 	if key == kmsg.OffsetCommit.Int16() {
 		return time.Nanosecond // zero would mean for ever
 	}
@@ -76,21 +76,21 @@ func (w *worker) retryTime(key int16) time.Duration {
 // unansweredError is that of a commit that may yet reach the coordinator.
 type unansweredError struct{ error }
 
-func (w *writer) commit(ctx context.Context, p parcel) (delivery.Outcome, error) {
+func (w *writer) commit(ctx context.Context, p commitRequest) (delivery.Outcome, error) {
 	outputs := p.outputs()
 	if w.transactionalID != "" && len(outputs) > 0 {
-		err := w.transact(ctx, outputs, p)
+		err := w.commitTransaction(ctx, outputs, p)
 		return delivery.Outcome{Written: err == nil, Stored: err == nil}, err
 	}
 	if err := w.produce(ctx, outputs); err != nil {
 		return delivery.Outcome{}, err
 	}
-	err := w.store(ctx, p)
+	err := w.commitOffsets(ctx, p)
 	return delivery.Outcome{Written: true, Stored: err == nil}, err
 }
 
-func restartUnlessLasting(err error) error {
-	if lasting(err) {
+func restartUnlessPermanent(err error) error {
+	if isPermanent(err) {
 		return err
 	}
 	return restartError{err}
@@ -103,7 +103,7 @@ func (w *writer) produce(ctx context.Context, records []*kgo.Record) error {
 	for i, r := range records {
 		rules, err := w.topics.ensure(ctx, r.Topic)
 		if err != nil {
-			return restartUnlessLasting(err)
+			return restartUnlessPermanent(err)
 		}
 		copies[i] = new(*r)
 		copies[i].Topic = rules.name
@@ -111,29 +111,29 @@ func (w *writer) produce(ctx context.Context, records []*kgo.Record) error {
 	for _, written := range w.producer.ProduceSync(ctx, copies...) {
 		switch topic := written.Record.Topic; {
 		case written.Err == nil:
-		case lasting(written.Err) && w.topics.changed(ctx, topic):
+		case isPermanent(written.Err) && w.topics.configChanged(ctx, topic):
 			return settingsChanged(topic)
 		case errors.Is(written.Err, kerr.MessageTooLarge):
 			return fmt.Errorf("a record of about %d bytes does not fit topic %q: raise its max.message.bytes: %w", sizeOf(written.Record), topic, kerr.MessageTooLarge)
 		default:
-			return restartUnlessLasting(fmt.Errorf("writing to topic %q: %w", topic, written.Err))
+			return restartUnlessPermanent(fmt.Errorf("writing to topic %q: %w", topic, written.Err))
 		}
 	}
 	return nil
 }
 
-// transact writes outputs and offsets together. After an error neither is written,
+// commitTransaction writes outputs and offsets together. After an error neither is written,
 // unless it is a restartError: then nobody here knows.
-func (w *writer) transact(ctx context.Context, outputs []*kgo.Record, p parcel) error {
+func (w *writer) commitTransaction(ctx context.Context, outputs []*kgo.Record, p commitRequest) error {
 	if err := w.producer.BeginTransaction(); err != nil {
-		return restartUnlessLasting(err)
+		return restartUnlessPermanent(err)
 	}
 	err := w.produce(ctx, outputs)
 	if err == nil {
-		err = w.storeInTransaction(ctx, p)
+		err = w.commitOffsetsInTransaction(ctx, p)
 	}
-	if unended := w.producer.EndTransaction(ctx, kgo.TransactionEndTry(err == nil)); unended != nil && !lasting(err) {
-		return restartUnlessLasting(fmt.Errorf("ending a transaction: %w", unended))
+	if unended := w.producer.EndTransaction(ctx, kgo.TransactionEndTry(err == nil)); unended != nil && !isPermanent(err) {
+		return restartUnlessPermanent(fmt.Errorf("ending a transaction: %w", unended))
 	}
 	if err == nil {
 		w.transacted.Store(true)
@@ -141,7 +141,7 @@ func (w *writer) transact(ctx context.Context, outputs []*kgo.Record, p parcel) 
 	return err
 }
 
-func (w *writer) store(ctx context.Context, p parcel) error {
+func (w *writer) commitOffsets(ctx context.Context, p commitRequest) error {
 	request := kmsg.NewPtrOffsetCommitRequest()
 	request.Group, request.MemberID, request.Generation = w.config.Group, p.from.member, p.from.generation
 	for topic, entries := range p.byTopic() {
@@ -170,7 +170,7 @@ func (w *writer) store(ctx context.Context, p parcel) error {
 	return err
 }
 
-func (w *writer) storeInTransaction(ctx context.Context, p parcel) error {
+func (w *writer) commitOffsetsInTransaction(ctx context.Context, p commitRequest) error {
 	id, epoch, err := w.producer.ProducerID(ctx)
 	if err != nil {
 		return err
@@ -208,14 +208,14 @@ func (w *writer) storeInTransaction(ctx context.Context, p parcel) error {
 	return err
 }
 
-func (p parcel) outputs() (outputs []*kgo.Record) {
+func (p commitRequest) outputs() (outputs []*kgo.Record) {
 	for _, entry := range p.Entries {
 		outputs = append(outputs, entry.Outputs...)
 	}
 	return outputs
 }
 
-func (p parcel) byTopic() map[string][]delivery.Entry[*kgo.Record] {
+func (p commitRequest) byTopic() map[string][]delivery.Entry[*kgo.Record] {
 	topics := map[string][]delivery.Entry[*kgo.Record]{}
 	for _, entry := range p.Entries {
 		topics[entry.Partition.Topic] = append(topics[entry.Partition.Topic], entry)

@@ -20,7 +20,7 @@ func (a *Admin) CreateTopic(name string, partitions, replicas int, settings map[
 	for _, setting := range slices.Sorted(maps.Keys(settings)) {
 		wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: setting, Value: new(settings[setting])})
 	}
-	answer, err := a.client.AskAny(&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{wanted}, TimeoutMillis: a.brokerTimeout()})
+	answer, err := a.client.RequestAny(&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{wanted}, TimeoutMillis: a.brokerTimeout()})
 	if err != nil {
 		return err
 	}
@@ -33,11 +33,11 @@ func (a *Admin) EnsureTopic(name string, partitions, replicas int, settings map[
 	for {
 		err := a.CreateTopic(name, partitions, replicas, settings)
 		if err == nil || errors.Is(err, kerr.TopicAlreadyExists) {
-			a.client.Succeeded()
+			a.client.ResetBackoff()
 			return
 		}
 		if !Retriable(err) && !errors.Is(err, kerr.InvalidReplicationFactor) {
-			a.client.Complain("topic %s cannot be created: %w", name, err)
+			a.client.ReportBadResponse("topic %s cannot be created: %w", name, err)
 			return
 		}
 		a.client.Backoff()
@@ -46,25 +46,25 @@ func (a *Admin) EnsureTopic(name string, partitions, replicas int, settings map[
 
 // DeleteTopic deletes whichever topic has the name.
 func (a *Admin) DeleteTopic(name string) error {
-	answer, err := a.client.AskAny(&kmsg.DeleteTopicsRequest{TopicNames: []string{name}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &name}}, TimeoutMillis: a.brokerTimeout()})
+	answer, err := a.client.RequestAny(&kmsg.DeleteTopicsRequest{TopicNames: []string{name}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &name}}, TimeoutMillis: a.brokerTimeout()})
 	if err != nil {
 		return err
 	}
 	return onlyResult(answer.(*kmsg.DeleteTopicsResponse).Topics, func(t kmsg.DeleteTopicsResponseTopic) (int16, *string) { return t.ErrorCode, t.ErrorMessage })
 }
 
-// GrowTopic asks for a topic to have this many partitions in all.
-func (a *Admin) GrowTopic(name string, partitions int) error {
-	answer, err := a.client.AskAny(&kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: name, Count: int32(partitions)}}, TimeoutMillis: a.brokerTimeout()})
+// CreatePartitions asks for a topic to have this many partitions in all.
+func (a *Admin) CreatePartitions(name string, partitions int) error {
+	answer, err := a.client.RequestAny(&kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: name, Count: int32(partitions)}}, TimeoutMillis: a.brokerTimeout()})
 	if err != nil {
 		return err
 	}
 	return onlyResult(answer.(*kmsg.CreatePartitionsResponse).Topics, func(t kmsg.CreatePartitionsResponseTopic) (int16, *string) { return t.ErrorCode, t.ErrorMessage })
 }
 
-// Configure sets one of a topic's settings.
-func (a *Admin) Configure(topic, setting, value string) error {
-	answer, err := a.client.AskAny(&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+// SetTopicConfig sets one of a topic's settings.
+func (a *Admin) SetTopicConfig(topic, setting, value string) error {
+	answer, err := a.client.RequestAny(&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic,
 		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: setting, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value}},
 	}}})

@@ -28,8 +28,8 @@ type Options struct {
 	OldVersions bool
 	// AutoCreate lets its questions about topics create them.
 	AutoCreate bool
-	// Complain hears of an answer that breaks the protocol.
-	Complain func(error)
+	// OnBadResponse hears of an answer that breaks the protocol.
+	OnBadResponse func(error)
 	// DamageExpected, if set, tells whether a disk may have spoiled a batch by now.
 	// A leader sends what its file holds, so a reader may meet that before the leader does.
 	DamageExpected func() bool
@@ -46,27 +46,27 @@ type Observer func(from *world.Task, address string, request kmsg.Request) func(
 type Client struct {
 	*world.Task
 	Versions Versions
-	Cluster  Cluster
+	Metadata Metadata
 	Admin    Admin
 	Offsets  Offsets
 
 	options     Options
 	connections map[string]*connection
-	// answered wakes the task whenever a request has ended.
-	answered world.Signal
-	failures int // in a row, for Backoff
-	// favourite is the broker that a client which clings has last sent to.
-	// hungUp is one whose connection has ended since it last looked anything up.
-	favourite, hungUp string
-	clings            bool
-	// detours holds, by API, how late the next request is to arrive.
-	detours map[int16]time.Duration
+	// requestEnded wakes the task whenever a request has ended.
+	requestEnded world.Signal
+	failures     int // in a row, for Backoff
+	// stickyBroker is the broker that a client which clings has last sent to.
+	// disconnectedBroker is one whose connection has ended since it last looked anything up.
+	stickyBroker, disconnectedBroker string
+	sticky                           bool
+	// delays holds, by API, how late the next request is to arrive.
+	delays map[int16]time.Duration
 }
 
 // New makes a client for a task. It connects when it first has to.
 func New(task *world.Task, options Options) *Client {
 	c := &Client{Task: task, options: options, connections: map[string]*connection{}}
-	c.Versions, c.Cluster, c.Admin, c.Offsets = Versions{c, newAgreement()}, newCluster(c), Admin{c}, Offsets{c}
+	c.Versions, c.Metadata, c.Admin, c.Offsets = Versions{c, newNegotiated()}, newMetadata(c), Admin{c}, Offsets{c}
 	return c
 }
 
@@ -75,7 +75,7 @@ func New(task *world.Task, options Options) *Client {
 func (c *Client) Fork(body func(*Client)) *world.Task {
 	return c.Go(func(task *world.Task) {
 		other := New(task, c.options)
-		other.Versions.agreement = c.Versions.agreement
+		other.Versions.negotiated = c.Versions.negotiated
 		defer other.Close()
 		body(other)
 	})
@@ -92,15 +92,15 @@ func (c *Client) Close() {
 	}
 }
 
-// Mislay holds up the next request of an API for d, and has the client give its
+// DelayNextRequest holds up the next request of an API for d, and has the client give its
 // connection up at once. It is a timeout and a late arrival, without the wait.
-func (c *Client) Mislay(key kmsg.Key, d time.Duration) {
-	c.detours = map[int16]time.Duration{key.Int16(): d}
+func (c *Client) DelayNextRequest(key kmsg.Key, d time.Duration) {
+	c.delays = map[int16]time.Duration{key.Int16(): d}
 }
 
-// Complain reports an answer that breaks the protocol.
-func (c *Client) Complain(format string, args ...any) {
-	c.options.Complain(fmt.Errorf("%s at %v: %w", c.Name(), c.Now(), fmt.Errorf(format, args...)))
+// ReportBadResponse reports an answer that breaks the protocol.
+func (c *Client) ReportBadResponse(format string, args ...any) {
+	c.options.OnBadResponse(fmt.Errorf("%s at %v: %w", c.Name(), c.Now(), fmt.Errorf(format, args...)))
 }
 
 // Send sends a request and returns at once. Later done gets the answer, or the
@@ -111,47 +111,47 @@ func (c *Client) Send(address string, request kmsg.Request, wait time.Duration, 
 	c.connection(address).send(request, wait, done)
 }
 
-// Ask sends a request to one broker, once, and waits for the answer.
-func (c *Client) Ask(address string, request kmsg.Request) (kmsg.Response, error) {
-	return c.AskPatiently(address, request, 0)
+// Request sends a request to one broker, once, and waits for the answer.
+func (c *Client) Request(address string, request kmsg.Request) (kmsg.Response, error) {
+	return c.RequestWithWait(address, request, 0)
 }
 
-// AskPatiently is Ask for a request that the broker may hold for as long as wait.
-func (c *Client) AskPatiently(address string, request kmsg.Request, wait time.Duration) (response kmsg.Response, err error) {
+// RequestWithWait is Ask for a request that the broker may hold for as long as wait.
+func (c *Client) RequestWithWait(address string, request kmsg.Request, wait time.Duration) (response kmsg.Response, err error) {
 	if err := c.Versions.Handshake(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
 	request.SetVersion(c.Versions.Version(kmsg.Key(request.Key())))
-	return c.exchange(address, request, wait)
+	return c.roundTrip(address, request, wait)
 }
 
-// AskAny asks the broker that AnyBroker picks.
-func (c *Client) AskAny(request kmsg.Request) (kmsg.Response, error) {
-	return c.Ask(c.AnyBroker(), request)
+// RequestAny asks the broker that AnyBroker picks.
+func (c *Client) RequestAny(request kmsg.Request) (kmsg.Response, error) {
+	return c.Request(c.AnyBroker(), request)
 }
 
 // AnyBroker picks an address: at random, unless the client clings to one.
 func (c *Client) AnyBroker() string {
 	brokers := c.options.Brokers
-	if c.clings && c.hungUp != "" && len(brokers) > 1 {
-		brokers = slices.DeleteFunc(slices.Clone(brokers), func(address string) bool { return address == c.hungUp })
-		c.hungUp = ""
-	} else if c.clings && c.favourite != "" {
-		return c.favourite
+	if c.sticky && c.disconnectedBroker != "" && len(brokers) > 1 {
+		brokers = slices.DeleteFunc(slices.Clone(brokers), func(address string) bool { return address == c.disconnectedBroker })
+		c.disconnectedBroker = ""
+	} else if c.sticky && c.stickyBroker != "" {
+		return c.stickyBroker
 	}
 	return brokers[c.Rand().IntN(len(brokers))]
 }
 
-// Cling makes the client behave as librdkafka does, beginning with the given broker. It asks
+// StickTo makes the client behave as librdkafka does, beginning with the given broker. It asks
 // whichever broker it last used. When that connection ends, it asks another. And it keeps to a leader whose
 // writes time out or lack replicas, without asking whether that still leads.
-func (c *Client) Cling(first string) { c.clings, c.favourite = true, first }
+func (c *Client) StickTo(first string) { c.sticky, c.stickyBroker = true, first }
 
-func (c *Client) exchange(address string, request kmsg.Request, wait time.Duration) (response kmsg.Response, err error) {
+func (c *Client) roundTrip(address string, request kmsg.Request, wait time.Duration) (response kmsg.Response, err error) {
 	ended := false
 	c.connection(address).send(request, wait, func(r kmsg.Response, e error) { response, err, ended = r, e, true })
 	for !ended {
-		c.Wait(&c.answered, time.Hour)
+		c.Wait(&c.requestEnded, time.Hour)
 	}
 	return response, err
 }
@@ -159,13 +159,13 @@ func (c *Client) exchange(address string, request kmsg.Request, wait time.Durati
 // Backoff sleeps before a retry: longer with each failure in a row.
 func (c *Client) Backoff() {
 	c.failures++
-	c.Sleep(c.pause(c.failures))
+	c.Sleep(c.backoffDuration(c.failures))
 }
 
-// Succeeded ends a row of failures.
-func (c *Client) Succeeded() { c.failures = 0 }
+// ResetBackoff ends a row of failures.
+func (c *Client) ResetBackoff() { c.failures = 0 }
 
-func (c *Client) pause(failures int) time.Duration {
+func (c *Client) backoffDuration(failures int) time.Duration {
 	longest := 10 * time.Millisecond << min(failures, 6)
 	return longest/4 + time.Duration(c.Rand().Int64N(int64(longest*3/4)))
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 	"quipu/sim/client"
 	"quipu/sim/rig"
 	"quipu/sim/world"
@@ -19,7 +19,7 @@ var partition = client.Partition{Topic: "t"}
 // play runs a client against three brokers that have the topic "t".
 func play(t *testing.T, host string, body func(*client.Client)) {
 	cluster := rig.Start(t, 3)
-	options := client.Options{Brokers: []string{"n1:9092", "n2:9092", "n3:9092"}, Timeout: time.Second, OldVersions: true, Complain: func(err error) { t.Error(err) }}
+	options := client.Options{Brokers: []string{"n1:9092", "n2:9092", "n3:9092"}, Timeout: time.Second, OldVersions: true, OnBadResponse: func(err error) { t.Error(err) }}
 	task := cluster.World.Go(host, func(task *world.Task) {
 		c := client.New(task, options)
 		c.Admin.EnsureTopic("t", 1, 3, nil)
@@ -67,7 +67,7 @@ func TestAMislaidWriteArrivesAfterItsRetry(t *testing.T) {
 		inManyVersions(t, want, func(c *client.Client) []string {
 			p := newProducer(c, idempotent)
 			write(p, "a")
-			c.Mislay(kmsg.Produce, time.Second)
+			c.DelayNextRequest(kmsg.Produce, time.Second)
 			write(p, "b")
 			write(p, "c")
 			return readAll(c)
@@ -95,8 +95,8 @@ func TestABatchThatIsRefusedForGoodDoesNotStopThoseAfterIt(t *testing.T) {
 		p := newProducer(c, true)
 		write(p, "a")
 		huge := p.Add(partition, []record.Record{{Value: make([]byte, 1<<20+100)}})
-		if p.Flush(); huge.Err == nil || huge.Tries != 0 {
-			t.Errorf("the batch ended with %v, after %d tries that may have been appended", huge.Err, huge.Tries)
+		if p.Flush(); huge.Err == nil || huge.PossibleAppends != 0 {
+			t.Errorf("the batch ended with %v, after %d tries that may have been appended", huge.Err, huge.PossibleAppends)
 		}
 		write(p, "c")
 		return readAll(c)

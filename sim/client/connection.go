@@ -15,23 +15,23 @@ import (
 // connection carries requests to one broker. Answers come in the order of the
 // requests, so one that is late fails the connection and all that are behind it.
 type connection struct {
-	client    *Client
-	address   string
-	formatter *kmsg.RequestFormatter
-	conn      *world.Conn // nil while dialing
-	failed    bool
-	lastID    int32
-	unsent    []*exchange
-	awaited   []*exchange
+	client            *Client
+	address           string
+	formatter         *kmsg.RequestFormatter
+	conn              *world.Conn // nil while dialing
+	failed            bool
+	lastCorrelationID int32
+	unsent            []*call
+	inFlight          []*call
 }
 
-type exchange struct {
-	id       int32
-	frame    []byte
-	response kmsg.Response // nil if none is due
-	wait     time.Duration
-	deadline time.Duration
-	done     func(kmsg.Response, error)
+type call struct {
+	correlationID int32
+	frame         []byte
+	response      kmsg.Response // nil if none is due
+	wait          time.Duration
+	deadline      time.Duration
+	onResponse    func(kmsg.Response, error)
 }
 
 func (c *Client) connection(address string) *connection {
@@ -39,7 +39,7 @@ func (c *Client) connection(address string) *connection {
 	if conn == nil {
 		conn = &connection{client: c, address: address, formatter: kmsg.NewRequestFormatter(kmsg.FormatterClientID(c.Name()))}
 		c.connections[address] = conn
-		c.Go(conn.run)
+		c.Go(conn.dialAndRead)
 	}
 	return conn
 }
@@ -52,9 +52,9 @@ func (c *connection) send(request kmsg.Request, wait time.Duration, done func(km
 			then(response, err)
 		}
 	}
-	c.client.favourite = c.address
-	c.lastID++
-	e := &exchange{id: c.lastID, frame: c.formatter.AppendRequest(nil, request, c.lastID), wait: wait, done: done}
+	c.client.stickyBroker = c.address
+	c.lastCorrelationID++
+	e := &call{correlationID: c.lastCorrelationID, frame: c.formatter.AppendRequest(nil, request, c.lastCorrelationID), wait: wait, onResponse: done}
 	if produce, ok := request.(*kmsg.ProduceRequest); !ok || produce.Acks != 0 {
 		e.response = request.ResponseKind()
 		e.response.SetVersion(request.GetVersion())
@@ -63,16 +63,16 @@ func (c *connection) send(request kmsg.Request, wait time.Duration, done func(km
 		c.unsent = append(c.unsent, e)
 		return
 	}
-	if d, mislaid := c.client.detours[request.Key()]; mislaid && e.response != nil {
-		c.mislay(e, d)
+	if d, mislaid := c.client.delays[request.Key()]; mislaid && e.response != nil {
+		c.writeLateAndDisconnect(e, d)
 		return
 	}
 	c.write(e)
 }
 
-func (c *connection) mislay(e *exchange, d time.Duration) {
+func (c *connection) writeLateAndDisconnect(e *call, d time.Duration) {
 	conn, w := c.conn, c.client.World()
-	c.client.detours, c.conn, c.awaited = nil, nil, append(c.awaited, e)
+	c.client.delays, c.conn, c.inFlight = nil, nil, append(c.inFlight, e)
 	c.fail(world.ErrTimeout)
 	w.After(d, func() {
 		conn.Write(e.frame)
@@ -80,23 +80,23 @@ func (c *connection) mislay(e *exchange, d time.Duration) {
 	})
 }
 
-func (c *connection) write(e *exchange) {
+func (c *connection) write(e *call) {
 	c.conn.Write(e.frame)
 	if e.response == nil {
-		c.client.World().After(0, func() { c.end(e, nil, nil) })
+		c.client.World().After(0, func() { c.completeCall(e, nil, nil) })
 		return
 	}
 	e.deadline = c.client.Now() + e.wait + c.client.Timeout()
-	c.awaited = append(c.awaited, e)
+	c.inFlight = append(c.inFlight, e)
 }
 
-func (c *connection) end(e *exchange, response kmsg.Response, err error) {
-	e.done(response, err)
-	c.client.answered.Notify()
+func (c *connection) completeCall(e *call, response kmsg.Response, err error) {
+	e.onResponse(response, err)
+	c.client.requestEnded.Notify()
 }
 
-// run is the connection's own task.
-func (c *connection) run(task *world.Task) {
+// dialAndRead is the connection's own task.
+func (c *connection) dialAndRead(task *world.Task) {
 	conn, err := task.DialWithin(c.address, c.client.Timeout())
 	if login := c.client.options.Login; err == nil && login.User != "" {
 		if err = c.logIn(conn, login); err != nil {
@@ -117,38 +117,38 @@ func (c *connection) run(task *world.Task) {
 	}
 	c.unsent = nil
 	for !c.failed {
-		c.readAnswer()
+		c.readResponse()
 	}
 }
 
-func (c *connection) readAnswer() {
+func (c *connection) readResponse() {
 	// A request sent during this wait has at least as long, so is not missed.
 	patience := c.client.Timeout()
-	if len(c.awaited) > 0 {
-		patience = max(c.awaited[0].deadline-c.client.Now(), 0)
+	if len(c.inFlight) > 0 {
+		patience = max(c.inFlight[0].deadline-c.client.Now(), 0)
 	}
 	until := c.client.Now() + patience
 	frame, err := c.conn.Read(patience)
 	switch {
 	case c.failed:
-	case errors.Is(err, world.ErrTimeout) && c.client.Now() >= until && (len(c.awaited) == 0 || c.awaited[0].deadline > until):
+	case errors.Is(err, world.ErrTimeout) && c.client.Now() >= until && (len(c.inFlight) == 0 || c.inFlight[0].deadline > until):
 	case err != nil:
 		c.fail(err)
 	default:
-		if err := c.deliver(frame); err != nil {
-			c.client.Complain("%s sent %w", c.address, err)
+		if err := c.handleResponse(frame); err != nil {
+			c.client.ReportBadResponse("%s sent %w", c.address, err)
 			c.fail(err)
 		}
 	}
 }
 
-func (c *connection) deliver(frame []byte) error {
+func (c *connection) handleResponse(frame []byte) error {
 	reader := kbin.Reader{Src: frame}
 	id := reader.Int32()
-	if len(c.awaited) == 0 || c.awaited[0].id != id {
+	if len(c.inFlight) == 0 || c.inFlight[0].correlationID != id {
 		return fmt.Errorf("an answer to request %d, which is not the one due", id)
 	}
-	e := c.awaited[0]
+	e := c.inFlight[0]
 	if e.response.IsFlexible() && e.response.Key() != kmsg.ApiVersions.Int16() {
 		kmsg.SkipTags(&reader)
 	}
@@ -158,8 +158,8 @@ func (c *connection) deliver(frame []byte) error {
 	if err := invariants.CheckErrorCodes(e.response); err != nil {
 		return err
 	}
-	c.awaited = c.awaited[1:]
-	c.end(e, e.response, nil)
+	c.inFlight = c.inFlight[1:]
+	c.completeCall(e, e.response, nil)
 	return nil
 }
 
@@ -169,17 +169,17 @@ func (c *connection) fail(err error) {
 	}
 	c.failed = true
 	delete(c.client.connections, c.address)
-	if c.client.favourite == c.address {
-		c.client.favourite, c.client.hungUp = "", c.address
+	if c.client.stickyBroker == c.address {
+		c.client.stickyBroker, c.client.disconnectedBroker = "", c.address
 	}
 	if c.conn != nil {
 		c.conn.Close()
 	}
-	for _, e := range c.awaited {
-		c.end(e, nil, err)
+	for _, e := range c.inFlight {
+		c.completeCall(e, nil, err)
 	}
 	for _, e := range c.unsent {
-		c.end(e, nil, fmt.Errorf("%w: %w", ErrNotSent, err))
+		c.completeCall(e, nil, fmt.Errorf("%w: %w", ErrNotSent, err))
 	}
-	c.awaited, c.unsent = nil, nil
+	c.inFlight, c.unsent = nil, nil
 }

@@ -13,44 +13,44 @@ import (
 
 // The versions of OffsetCommit and OffsetFetch that brought something new.
 const (
-	fetchOffsetsStably    = 7
-	commitWithMemberEpoch = 9
+	offsetFetchWithRequireStable = 7
+	commitWithMemberEpoch        = 9
 
 	// OffsetsByTopicID is the first version of both that names topics by id.
 	OffsetsByTopicID = 10
 )
 
-// Committed is a group's place in a partition. Its offset is -1 if there is none.
-type Committed struct {
+// CommittedOffset is a group's place in a partition. Its offset is -1 if there is none.
+type CommittedOffset struct {
 	Partition Partition
 	Offset    int64
 	Metadata  string
 }
 
-// askGroup is AskCoordinator for a request that a group's coordinator may hold for as long as wait.
-func (o *Offsets) askGroup(group string, request kmsg.Request, wait time.Duration) (kmsg.Response, error) {
-	address, err := o.client.Cluster.Coordinator(GroupCoordinator, group)
+// requestGroupCoordinator is RequestCoordinator for a request that a group's coordinator may hold for as long as wait.
+func (o *Offsets) requestGroupCoordinator(group string, request kmsg.Request, wait time.Duration) (kmsg.Response, error) {
+	address, err := o.client.Metadata.Coordinator(GroupCoordinator, group)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	response, err := o.client.AskPatiently(address, request, wait)
+	response, err := o.client.RequestWithWait(address, request, wait)
 	if err != nil {
-		o.client.Cluster.ForgetCoordinator(GroupCoordinator, group)
+		o.client.Metadata.ForgetCoordinator(GroupCoordinator, group)
 	}
 	return response, err
 }
 
-// groupOutcome turns a coordinator's code into an error, and looks for another coordinator if need be.
-func (o *Offsets) groupOutcome(group string, code int16) error {
+// coordinatorError turns a coordinator's code into an error, and looks for another coordinator if need be.
+func (o *Offsets) coordinatorError(group string, code int16) error {
 	err := kerr.ErrorForCode(code)
 	if OneOf(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable) {
-		o.client.Cluster.ForgetCoordinator(GroupCoordinator, group)
+		o.client.Metadata.ForgetCoordinator(GroupCoordinator, group)
 	}
 	return err
 }
 
-// nameTopics makes sure that the client can name the partitions in requests about offsets.
-func (o *Offsets) nameTopics(partitions ...Partition) error {
+// ensureTopicsKnown makes sure that the client can name the partitions in requests about offsets.
+func (o *Offsets) ensureTopicsKnown(partitions ...Partition) error {
 	if err := o.client.Versions.Handshake(); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
@@ -59,10 +59,10 @@ func (o *Offsets) nameTopics(partitions ...Partition) error {
 		o.client.Versions.AtMost(kmsg.OffsetFetch, OffsetsByTopicID-1)
 	}
 	for _, p := range partitions {
-		if len(o.client.Cluster.Partitions(p.Topic)) > 0 {
+		if len(o.client.Metadata.Partitions(p.Topic)) > 0 {
 			continue
 		}
-		if err := o.client.Cluster.Refresh(p.Topic); err != nil {
+		if err := o.client.Metadata.Refresh(p.Topic); err != nil {
 			return fmt.Errorf("%w: %w", ErrNotSent, err)
 		}
 	}
@@ -70,30 +70,30 @@ func (o *Offsets) nameTopics(partitions ...Partition) error {
 }
 
 // Commit sends one commit, once, and gives the outcome for each offset.
-func (o *Offsets) Commit(group string, as Membership, offsets []Committed) []error {
+func (o *Offsets) Commit(group string, as Membership, offsets []CommittedOffset) []error {
 	all := func(err error) []error { return slices.Repeat([]error{err}, len(offsets)) }
-	request := &kmsg.OffsetCommitRequest{Group: group, Generation: as.Epoch, MemberID: as.ID, InstanceID: as.Instance, RetentionTimeMillis: cmp.Or(as.Retention.Milliseconds(), -1)}
+	request := &kmsg.OffsetCommitRequest{Group: group, Generation: as.Epoch, MemberID: as.ID, InstanceID: as.InstanceID, RetentionTimeMillis: cmp.Or(as.Retention.Milliseconds(), -1)}
 	for _, c := range offsets {
-		if err := o.nameTopics(c.Partition); err != nil {
+		if err := o.ensureTopicsKnown(c.Partition); err != nil {
 			return all(err)
 		}
 		request.Topics = append(request.Topics, kmsg.OffsetCommitRequestTopic{
-			Topic: c.Partition.Topic, TopicID: o.client.Cluster.TopicID(c.Partition.Topic),
+			Topic: c.Partition.Topic, TopicID: o.client.Metadata.TopicID(c.Partition.Topic),
 			Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Partition: c.Partition.Index, Offset: c.Offset, LeaderEpoch: -1, Metadata: &c.Metadata}},
 		})
 	}
-	answer, err := o.askGroup(group, request, 0)
+	answer, err := o.requestGroupCoordinator(group, request, 0)
 	if err != nil {
 		return all(err)
 	}
 	var outcomes []error
 	for _, topic := range answer.(*kmsg.OffsetCommitResponse).Topics {
 		for _, p := range topic.Partitions {
-			outcomes = append(outcomes, o.groupOutcome(group, p.ErrorCode))
+			outcomes = append(outcomes, o.coordinatorError(group, p.ErrorCode))
 		}
 	}
 	if len(outcomes) != len(offsets) {
-		o.client.Complain("a commit of %d offsets got %d answers", len(offsets), len(outcomes))
+		o.client.ReportBadResponse("a commit of %d offsets got %d answers", len(offsets), len(outcomes))
 		return all(kerr.RequestTimedOut)
 	}
 	return outcomes
@@ -101,16 +101,16 @@ func (o *Offsets) Commit(group string, as Membership, offsets []Committed) []err
 
 // DeleteGroup asks, once, to have a group deleted with all its offsets.
 func (o *Offsets) DeleteGroup(group string) error {
-	answer, err := o.askGroup(group, &kmsg.DeleteGroupsRequest{Groups: []string{group}}, 0)
+	answer, err := o.requestGroupCoordinator(group, &kmsg.DeleteGroupsRequest{Groups: []string{group}}, 0)
 	if err != nil {
 		return err
 	}
-	return o.groupOutcome(group, answer.(*kmsg.DeleteGroupsResponse).Groups[0].ErrorCode)
+	return o.coordinatorError(group, answer.(*kmsg.DeleteGroupsResponse).Groups[0].ErrorCode)
 }
 
 // Delete asks, once, to have one offset deleted.
 func (o *Offsets) Delete(group string, p Partition) error {
-	answer, err := o.askGroup(group, &kmsg.OffsetDeleteRequest{Group: group, Topics: []kmsg.OffsetDeleteRequestTopic{
+	answer, err := o.requestGroupCoordinator(group, &kmsg.OffsetDeleteRequest{Group: group, Topics: []kmsg.OffsetDeleteRequestTopic{
 		{Topic: p.Topic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: p.Index}}},
 	}}, 0)
 	if err != nil {
@@ -118,7 +118,7 @@ func (o *Offsets) Delete(group string, p Partition) error {
 	}
 	response := answer.(*kmsg.OffsetDeleteResponse)
 	if response.ErrorCode != 0 {
-		return o.groupOutcome(group, response.ErrorCode)
+		return o.coordinatorError(group, response.ErrorCode)
 	}
 	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
 }
@@ -131,39 +131,39 @@ func MayHaveCommitted(err error) bool {
 
 // Fetch asks a group's coordinator for its offsets, once. With stable, an
 // offset that an open transaction may change is an error.
-func (o *Offsets) Fetch(group string, partitions []Partition, stable bool) ([]Committed, error) {
-	address, err := o.client.Cluster.Coordinator(GroupCoordinator, group)
+func (o *Offsets) Fetch(group string, partitions []Partition, stable bool) ([]CommittedOffset, error) {
+	address, err := o.client.Metadata.Coordinator(GroupCoordinator, group)
 	if err != nil {
 		return nil, err
 	}
 	offsets, err := o.FetchAt(address, group, partitions, stable)
 	if err != nil && !errors.Is(err, kerr.UnstableOffsetCommit) {
-		o.client.Cluster.ForgetCoordinator(GroupCoordinator, group)
+		o.client.Metadata.ForgetCoordinator(GroupCoordinator, group)
 	}
 	return offsets, err
 }
 
 // FetchAt asks whoever the caller takes for the coordinator.
-func (o *Offsets) FetchAt(address, group string, partitions []Partition, stable bool) ([]Committed, error) {
-	if err := o.nameTopics(partitions...); err != nil {
+func (o *Offsets) FetchAt(address, group string, partitions []Partition, stable bool) ([]CommittedOffset, error) {
+	if err := o.ensureTopicsKnown(partitions...); err != nil {
 		return nil, err
 	}
 	if stable {
-		o.client.Versions.AtLeast(kmsg.OffsetFetch, fetchOffsetsStably)
+		o.client.Versions.AtLeast(kmsg.OffsetFetch, offsetFetchWithRequireStable)
 	}
 	request := &kmsg.OffsetFetchRequest{Group: group, RequireStable: stable, Groups: []kmsg.OffsetFetchRequestGroup{{Group: group, MemberEpoch: -1}}}
 	for _, p := range partitions {
 		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: p.Topic, Partitions: []int32{p.Index}})
 		request.Groups[0].Topics = append(request.Groups[0].Topics,
-			kmsg.OffsetFetchRequestGroupTopic{Topic: p.Topic, TopicID: o.client.Cluster.TopicID(p.Topic), Partitions: []int32{p.Index}})
+			kmsg.OffsetFetchRequestGroupTopic{Topic: p.Topic, TopicID: o.client.Metadata.TopicID(p.Topic), Partitions: []int32{p.Index}})
 	}
-	answer, err := o.client.Ask(address, request)
+	answer, err := o.client.Request(address, request)
 	if err != nil {
 		return nil, err
 	}
 	found, err := fetchedOffsets(answer.(*kmsg.OffsetFetchResponse))
 	if !Retriable(err) || err == nil && len(found) != len(partitions) {
-		o.client.Complain("a fetch of the offsets of %v in group %q gave %v and error %v", partitions, group, found, err)
+		o.client.ReportBadResponse("a fetch of the offsets of %v in group %q gave %v and error %v", partitions, group, found, err)
 		return nil, kerr.RequestTimedOut
 	}
 	for i := range found {
@@ -173,7 +173,7 @@ func (o *Offsets) FetchAt(address, group string, partitions []Partition, stable 
 }
 
 // fetchedOffsets reads an answer in either of its forms. It leaves the partitions out.
-func fetchedOffsets(response *kmsg.OffsetFetchResponse) (found []Committed, err error) {
+func fetchedOffsets(response *kmsg.OffsetFetchResponse) (found []CommittedOffset, err error) {
 	code := response.ErrorCode
 	var answers []kmsg.OffsetFetchResponseTopicPartition
 	for _, topic := range response.Topics {
@@ -191,7 +191,7 @@ func fetchedOffsets(response *kmsg.OffsetFetchResponse) (found []Committed, err 
 		if p.ErrorCode != 0 || p.Metadata == nil {
 			return nil, kerr.ErrorForCode(p.ErrorCode)
 		}
-		found = append(found, Committed{Offset: p.Offset, Metadata: *p.Metadata})
+		found = append(found, CommittedOffset{Offset: p.Offset, Metadata: *p.Metadata})
 	}
 	return found, kerr.ErrorForCode(code)
 }

@@ -34,16 +34,16 @@ func sign(key []byte, text string) []byte {
 	return h.Sum(nil)
 }
 
-// As gives a client of the same task that logs in as another, over connections of its own.
-func (c *Client) As(login Login) *Client {
+// WithLogin gives a client of the same task that logs in as another, over connections of its own.
+func (c *Client) WithLogin(login Login) *Client {
 	other := New(c.Task, c.options)
-	other.Versions.agreement, other.options.Login = c.Versions.agreement, login
+	other.Versions.negotiated, other.options.Login = c.Versions.negotiated, login
 	return other
 }
 
 // logIn goes through SCRAM, before anything else is sent.
 func (c *connection) logIn(conn *world.Conn, login Login) error {
-	answer, err := c.converse(conn, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: Mechanism})
+	answer, err := c.loginRoundTrip(conn, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: Mechanism})
 	if err != nil {
 		return err
 	} else if err := kerr.ErrorForCode(answer.(*kmsg.SASLHandshakeResponse).ErrorCode); err != nil {
@@ -62,13 +62,13 @@ func (c *connection) logIn(conn *world.Conn, login Login) error {
 	subtle.XORBytes(proof, proof, sign(stored[:], transcript))
 	verifier, err := c.authenticate(conn, last+",p="+base64.StdEncoding.EncodeToString(proof))
 	if err == nil && verifier != "v="+base64.StdEncoding.EncodeToString(sign(sign(login.Salted(), "Server Key"), transcript)) {
-		c.client.Complain("%s let %s in, but does not know its credential", c.address, login.User)
+		c.client.ReportBadResponse("%s let %s in, but does not know its credential", c.address, login.User)
 	}
 	return err
 }
 
 func (c *connection) authenticate(conn *world.Conn, message string) (string, error) {
-	answer, err := c.converse(conn, &kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: []byte(message)})
+	answer, err := c.loginRoundTrip(conn, &kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: []byte(message)})
 	if err != nil {
 		return "", err
 	}
@@ -76,8 +76,8 @@ func (c *connection) authenticate(conn *world.Conn, message string) (string, err
 	return string(response.SASLAuthBytes), kerr.ErrorForCode(response.ErrorCode)
 }
 
-// converse sends a request of a version without tagged fields, and waits for its answer.
-func (c *connection) converse(conn *world.Conn, request kmsg.Request) (kmsg.Response, error) {
+// loginRoundTrip sends a request of a version without tagged fields, and waits for its answer.
+func (c *connection) loginRoundTrip(conn *world.Conn, request kmsg.Request) (kmsg.Response, error) {
 	const correlationBytes = 4
 	conn.Write(c.formatter.AppendRequest(nil, request, 0))
 	frame, err := conn.Read(c.client.Timeout() + loginWait)
@@ -86,7 +86,7 @@ func (c *connection) converse(conn *world.Conn, request kmsg.Request) (kmsg.Resp
 	}
 	response := request.ResponseKind()
 	if err = response.ReadFrom(frame[min(len(frame), correlationBytes):]); err != nil {
-		c.client.Complain("%s sent a %s answer that cannot be decoded: %w", c.address, kmsg.NameForKey(request.Key()), err)
+		c.client.ReportBadResponse("%s sent a %s answer that cannot be decoded: %w", c.address, kmsg.NameForKey(request.Key()), err)
 	}
 	return response, err
 }

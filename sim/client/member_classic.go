@@ -13,58 +13,58 @@ import (
 // heartbeatsPerSession is how many go out in the time that one must arrive.
 const heartbeatsPerSession = 5
 
-func (m *Member) heartbeat() error {
-	answer, err := m.ask(&kmsg.HeartbeatRequest{Group: m.options.Group, Generation: m.me.Epoch, MemberID: m.me.ID, InstanceID: m.me.Instance}, 0)
+func (m *Member) classicHeartbeat() error {
+	answer, err := m.requestCoordinator(&kmsg.HeartbeatRequest{Group: m.options.Group, Generation: m.membership.Epoch, MemberID: m.membership.ID, InstanceID: m.membership.InstanceID}, 0)
 	if err != nil {
 		return err
 	}
-	if err := m.outcome(answer.(*kmsg.HeartbeatResponse).ErrorCode); err != nil {
+	if err := m.coordinatorError(answer.(*kmsg.HeartbeatResponse).ErrorCode); err != nil {
 		return err
 	}
-	m.due = m.client.Now() + m.options.SessionTimeout/heartbeatsPerSession
+	m.nextRequestAt = m.client.Now() + m.options.SessionTimeout/heartbeatsPerSession
 	// Nobody else will notice that a topic has grown.
 	if m.client.Rand().IntN(heartbeatsPerSession) == 0 {
-		_ = m.client.Cluster.Refresh(m.options.Topics...)
+		_ = m.client.Metadata.Refresh(m.options.Topics...)
 	}
-	m.settled = len(m.subscribed()) <= m.covered
+	m.stable = len(m.subscribed()) <= m.assignedInGroup
 	return nil
 }
 
-// rejoin goes through one rebalance.
-func (m *Member) rejoin() error {
+// joinAndSync goes through one rebalance.
+func (m *Member) joinAndSync() error {
 	if m.options.Protocol == Eager {
-		m.drop(m.owned, true)
+		m.revoke(m.owned, true)
 	}
-	joined, err := m.join()
+	joined, err := m.joinGroup()
 	if errors.Is(err, kerr.MemberIDRequired) {
-		joined, err = m.join()
+		joined, err = m.joinGroup()
 	}
 	if err != nil {
 		return err
 	}
 	if m.mayHaveLostPartitions(joined) {
-		m.drop(m.owned, false)
+		m.revoke(m.owned, false)
 	}
-	m.me.Epoch = joined.Generation
+	m.membership.Epoch = joined.Generation
 
 	request := &kmsg.SyncGroupRequest{
-		Group: m.options.Group, Generation: m.me.Epoch, MemberID: m.me.ID, InstanceID: m.me.Instance, ProtocolType: new("consumer"), Protocol: joined.Protocol,
+		Group: m.options.Group, Generation: m.membership.Epoch, MemberID: m.membership.ID, InstanceID: m.membership.InstanceID, ProtocolType: new("consumer"), Protocol: joined.Protocol,
 	}
-	if joined.LeaderID == m.me.ID && !joined.SkipAssignment {
-		_ = m.client.Cluster.Refresh(m.options.Topics...) // If it fails, a later rebalance gives out the rest.
-		request.GroupAssignment = m.lead(joined.Members)
+	if joined.LeaderID == m.membership.ID && !joined.SkipAssignment {
+		_ = m.client.Metadata.Refresh(m.options.Topics...) // If it fails, a later rebalance gives out the rest.
+		request.GroupAssignment = m.assignRoundRobin(joined.Members)
 	}
-	answer, err := m.ask(request, m.options.RebalanceTimeout)
+	answer, err := m.requestCoordinator(request, m.options.RebalanceTimeout)
 	if err != nil {
 		return err
 	}
 	synced := answer.(*kmsg.SyncGroupResponse)
-	if err := m.outcome(synced.ErrorCode); err != nil {
+	if err := m.coordinatorError(synced.ErrorCode); err != nil {
 		return err
 	}
 	var assignment kmsg.ConsumerMemberAssignment
 	if err := assignment.ReadFrom(synced.MemberAssignment); err != nil || len(synced.MemberAssignment) > len(assignment.AppendTo(nil))+1 {
-		m.client.Complain("member %q was given %x, which no leader sent", m.me.ID, synced.MemberAssignment)
+		m.client.ReportBadResponse("member %q was given %x, which no leader sent", m.membership.ID, synced.MemberAssignment)
 		return kerr.RebalanceInProgress
 	}
 	var assigned []Partition
@@ -73,12 +73,12 @@ func (m *Member) rejoin() error {
 			assigned = append(assigned, Partition{topic.Topic, index})
 		}
 	}
-	m.covered = math.MaxInt // The coordinator of a consumer group sees for itself that a topic has grown.
+	m.assignedInGroup = math.MaxInt // The coordinator of a consumer group sees for itself that a topic has grown.
 	if extra := synced.MemberAssignment[len(assignment.AppendTo(nil)):]; len(extra) > 0 {
-		m.covered = int(extra[0])
+		m.assignedInGroup = int(extra[0])
 	}
-	if m.adopt(assigned) {
-		m.settled = false // Another rebalance hands on what it has given up.
+	if m.applyAssignment(assigned) {
+		m.stable = false // Another rebalance hands on what it has given up.
 	}
 	return nil
 }
@@ -89,18 +89,18 @@ func (m *Member) rejoin() error {
 // its way, can be taken to the next without knowing.
 func (m *Member) mayHaveLostPartitions(joined *kmsg.JoinGroupResponse) bool {
 	if joined.LeaderID != "" {
-		return joined.Generation > m.me.Epoch+1
+		return joined.Generation > m.membership.Epoch+1
 	}
-	return joined.Generation != m.me.Epoch && (m.me.Instance != nil || m.joinUnanswered)
+	return joined.Generation != m.membership.Epoch && (m.membership.InstanceID != nil || m.joinUnanswered)
 }
 
-func (m *Member) join() (*kmsg.JoinGroupResponse, error) {
-	subscription := kmsg.ConsumerMemberMetadata{Version: 2, Topics: m.options.Topics, Generation: m.me.Epoch}
+func (m *Member) joinGroup() (*kmsg.JoinGroupResponse, error) {
+	subscription := kmsg.ConsumerMemberMetadata{Version: 2, Topics: m.options.Topics, Generation: m.membership.Epoch}
 	for _, p := range m.owned {
 		subscription.OwnedPartitions = append(subscription.OwnedPartitions, kmsg.ConsumerMemberMetadataOwnedPartition{Topic: p.Topic, Partitions: []int32{p.Index}})
 	}
-	answer, err := m.ask(&kmsg.JoinGroupRequest{
-		Group: m.options.Group, MemberID: m.me.ID, InstanceID: m.me.Instance, ProtocolType: "consumer",
+	answer, err := m.requestCoordinator(&kmsg.JoinGroupRequest{
+		Group: m.options.Group, MemberID: m.membership.ID, InstanceID: m.membership.InstanceID, ProtocolType: "consumer",
 		SessionTimeoutMillis: int32(m.options.SessionTimeout.Milliseconds()), RebalanceTimeoutMillis: int32(m.options.RebalanceTimeout.Milliseconds()),
 		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "round-robin", Metadata: subscription.AppendTo(nil)}},
 	}, max(m.options.RebalanceTimeout, m.options.SessionTimeout))
@@ -109,23 +109,23 @@ func (m *Member) join() (*kmsg.JoinGroupResponse, error) {
 		return nil, err
 	}
 	joined := answer.(*kmsg.JoinGroupResponse)
-	if err = m.outcome(joined.ErrorCode); err == nil || errors.Is(err, kerr.MemberIDRequired) {
-		m.me.ID = joined.MemberID
+	if err = m.coordinatorError(joined.ErrorCode); err == nil || errors.Is(err, kerr.MemberIDRequired) {
+		m.membership.ID = joined.MemberID
 	}
 	return joined, err
 }
 
-// lead deals the partitions round. One that somebody else still has goes to
+// assignRoundRobin deals the partitions round. One that somebody else still has goes to
 // nobody, until that member has given it up. A byte after each assignment says how
 // many were given out, so that any member can see when another rebalance is needed.
 // As user data it would keep the group from changing protocol.
-func (m *Member) lead(members []kmsg.JoinGroupResponseMember) []kmsg.SyncGroupRequestGroupAssignment {
+func (m *Member) assignRoundRobin(members []kmsg.JoinGroupResponseMember) []kmsg.SyncGroupRequestGroupAssignment {
 	slices.SortFunc(members, func(a, b kmsg.JoinGroupResponseMember) int { return cmp.Compare(a.MemberID, b.MemberID) })
 	claims := map[Partition][]int{}
 	for i, member := range members {
 		var subscription kmsg.ConsumerMemberMetadata
 		if err := subscription.ReadFrom(member.ProtocolMetadata); err != nil {
-			m.client.Complain("the leader was told that member %q wants %x", member.MemberID, member.ProtocolMetadata)
+			m.client.ReportBadResponse("the leader was told that member %q wants %x", member.MemberID, member.ProtocolMetadata)
 		}
 		for _, owned := range subscription.OwnedPartitions {
 			p := Partition{owned.Topic, owned.Partitions[0]}

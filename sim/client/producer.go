@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 )
 
 // MaxInFlight is how many of a producer's batches a partition remembers.
@@ -42,8 +42,8 @@ type Producer struct {
 	client   *Client
 	options  ProducerOptions
 	identity Identity
-	// streams are in the order of their first use, which is the same on every run.
-	streams []*stream
+	// queues are in the order of their first use, which is the same on every run.
+	queues []*partitionQueue
 }
 
 // NewProducer makes a producer on a client.
@@ -58,7 +58,7 @@ func NewProducer(c *Client, options ProducerOptions) *Producer {
 func (p *Producer) SetIdentity(identity Identity) {
 	if identity != p.identity {
 		p.identity = identity
-		for _, s := range p.streams {
+		for _, s := range p.queues {
 			s.identity, s.nextSequence = identity, 0
 		}
 	}
@@ -66,21 +66,21 @@ func (p *Producer) SetIdentity(identity Identity) {
 
 // Add queues a batch. Its fields follow its fate, until Settled.
 func (p *Producer) Add(partition Partition, records []record.Record) *Batch {
-	i := slices.IndexFunc(p.streams, func(s *stream) bool { return s.partition == partition })
+	i := slices.IndexFunc(p.queues, func(s *partitionQueue) bool { return s.partition == partition })
 	if i < 0 {
-		i = len(p.streams)
-		p.streams = append(p.streams, &stream{producer: p, partition: partition, identity: p.identity})
+		i = len(p.queues)
+		p.queues = append(p.queues, &partitionQueue{producer: p, partition: partition, identity: p.identity})
 	}
 	b := &Batch{Partition: partition, Added: p.client.Now(), records: records}
-	p.streams[i].queue = append(p.streams[i].queue, b)
+	p.queues[i].batches = append(p.queues[i].batches, b)
 	return b
 }
 
 // Queued counts the batches that the producer still holds for a partition.
 func (p *Producer) Queued(partition Partition) int {
-	for _, s := range p.streams {
+	for _, s := range p.queues {
 		if s.partition == partition {
-			return len(s.queue)
+			return len(s.batches)
 		}
 	}
 	return 0
@@ -89,68 +89,68 @@ func (p *Producer) Queued(partition Partition) int {
 // Run sends and retries for at least d.
 func (p *Producer) Run(d time.Duration) {
 	until := p.client.Now() + d
-	for p.step(until); p.client.Now() < until; {
-		p.step(until)
+	for p.sendAndWait(until); p.client.Now() < until; {
+		p.sendAndWait(until)
 	}
 }
 
 // Flush runs until every batch is settled.
 func (p *Producer) Flush() {
-	for len(p.waiting()) > 0 {
-		p.step(p.client.Now() + p.client.Timeout())
+	for len(p.pendingPartitions()) > 0 {
+		p.sendAndWait(p.client.Now() + p.client.Timeout())
 	}
 }
 
-func (p *Producer) waiting() (partitions []Partition) {
-	for _, s := range p.streams {
-		if len(s.queue) > 0 {
+func (p *Producer) pendingPartitions() (partitions []Partition) {
+	for _, s := range p.queues {
+		if len(s.batches) > 0 {
 			partitions = append(partitions, s.partition)
 		}
 	}
 	return partitions
 }
 
-// step sends what can be sent, and waits for an answer or a retry's time.
-func (p *Producer) step(until time.Duration) {
+// sendAndWait sends what can be sent, and waits for an answer or a retry's time.
+func (p *Producer) sendAndWait(until time.Duration) {
 	c := p.client
-	busy := len(p.waiting()) > 0
-	for _, s := range p.streams {
-		s.expire()
+	busy := len(p.pendingPartitions()) > 0
+	for _, s := range p.queues {
+		s.expireOldestBatch()
 	}
-	if p.options.Idempotent && p.identity == NoIdentity && !p.findIdentity() {
+	if p.options.Idempotent && p.identity == NoIdentity && !p.initProducerID() {
 		c.Backoff()
 		return
 	}
-	c.Cluster.findLeaders(p.waiting())
+	c.Metadata.refreshMissingLeaders(p.pendingPartitions())
 	for p.sendRequest() {
 	}
-	if busy && len(p.waiting()) == 0 {
+	if busy && len(p.pendingPartitions()) == 0 {
 		return
 	}
-	for _, s := range p.streams {
+	for _, s := range p.queues {
 		switch {
-		case len(s.queue) == 0:
-		case c.Cluster.Leader(s.partition).Address == "":
+		case len(s.batches) == 0:
+		case c.Metadata.Leader(s.partition).Address == "":
 			return
 		case s.retryAt > c.Now():
 			until = min(until, s.retryAt)
 		}
 	}
 	if until > c.Now() {
-		c.Wait(&c.answered, until-c.Now())
+		c.Wait(&c.requestEnded, until-c.Now())
 	}
 }
 
-func (p *Producer) findIdentity() bool {
+func (p *Producer) initProducerID() bool {
 	request := kmsg.NewPtrInitProducerIDRequest()
-	answer, err := p.client.AskAny(request)
+	answer, err := p.client.RequestAny(request)
 	if err != nil {
 		return false
 	}
 	response := answer.(*kmsg.InitProducerIDResponse)
 	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
 		if !Retriable(err) {
-			p.client.Complain("InitProducerId failed: %w", err)
+			p.client.ReportBadResponse("InitProducerId failed: %w", err)
 		}
 		return false
 	}
@@ -165,16 +165,16 @@ func (p *Producer) sendRequest() (sent bool) {
 		request.TransactionID = &p.options.TransactionalID
 	}
 	var attempts []attempt
-	for _, s := range p.streams {
-		b, leader := s.next(), p.client.Cluster.Leader(s.partition)
+	for _, s := range p.queues {
+		b, leader := s.nextToSend(), p.client.Metadata.Leader(s.partition)
 		if b == nil || leader.Address == "" || len(attempts) > 0 && leader.Address != attempts[0].leader.Address {
 			continue
 		}
-		attempts = append(attempts, s.attempt(b, leader))
+		attempts = append(attempts, s.startAttempt(b, leader))
 		i := slices.IndexFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return t.Topic == s.partition.Topic })
 		if i < 0 {
 			i = len(request.Topics)
-			request.Topics = append(request.Topics, kmsg.ProduceRequestTopic{Topic: s.partition.Topic, TopicID: leader.Topic})
+			request.Topics = append(request.Topics, kmsg.ProduceRequestTopic{Topic: s.partition.Topic, TopicID: leader.TopicID})
 		}
 		request.Topics[i].Partitions = append(request.Topics[i].Partitions, kmsg.ProduceRequestTopicPartition{Partition: s.partition.Index, Records: b.bytes})
 	}
@@ -184,9 +184,9 @@ func (p *Producer) sendRequest() (sent bool) {
 	p.client.Send(attempts[0].leader.Address, request, 0, func(answer kmsg.Response, err error) {
 		for _, a := range attempts {
 			if answer == nil {
-				a.end(-1, err)
+				a.handleResult(-1, err)
 			} else {
-				a.end(p.resultOf(a, answer.(*kmsg.ProduceResponse)))
+				a.handleResult(p.resultOf(a, answer.(*kmsg.ProduceResponse)))
 			}
 		}
 	})
@@ -195,7 +195,7 @@ func (p *Producer) sendRequest() (sent bool) {
 
 func (p *Producer) resultOf(a attempt, response *kmsg.ProduceResponse) (offset int64, err error) {
 	for _, t := range response.Topics {
-		if !sameTopic(response.Version, t.Topic, t.TopicID, a.batch.Partition, a.leader.Topic) {
+		if !sameTopic(response.Version, t.Topic, t.TopicID, a.batch.Partition, a.leader.TopicID) {
 			continue
 		}
 		for _, result := range t.Partitions {

@@ -10,12 +10,12 @@ import (
 
 // The versions at which the protocol gained what these clients care about.
 const (
-	oldestProduce        = 3 // older ones are advertised, and refused
-	produceWithZstd      = 7
-	fetchWithSessions    = 7
-	fetchWithEpoch       = 9
-	metadataAskingNicely = 4 // before it, to ask about a topic is to create it
-	metadataWithEpochs   = 7
+	oldestProduce              = 3 // older ones are advertised, and refused
+	produceWithZstd            = 7
+	fetchWithSessions          = 7
+	fetchWithEpoch             = 9
+	metadataWithAutoCreateFlag = 4 // before it, to ask about a topic is to create it
+	metadataWithEpochs         = 7
 
 	// MetadataWithIDs is the first version of Metadata that gives topic ids.
 	MetadataWithIDs = 10
@@ -25,26 +25,26 @@ const (
 
 type versionRange struct{ oldest, newest int16 }
 
-func (r versionRange) within(other versionRange) versionRange {
+func (r versionRange) intersect(other versionRange) versionRange {
 	return versionRange{max(r.oldest, other.oldest), min(r.newest, other.newest)}
 }
 
 // Versions decides which version of each API a client speaks.
 type Versions struct {
 	client *Client
-	*agreement
+	*negotiated
 }
 
-// agreement is what the broker serves, and what a client and its forks have settled on.
-type agreement struct {
+// negotiated is what the broker serves, and what a client and its forks have settled on.
+type negotiated struct {
 	served   map[kmsg.Key]versionRange // nil before the handshake
 	features map[string]int16
 	limits   map[kmsg.Key]versionRange
 	chosen   map[kmsg.Key]int16
 }
 
-func newAgreement() *agreement {
-	return &agreement{
+func newNegotiated() *negotiated {
+	return &negotiated{
 		features: map[string]int16{},
 		limits:   map[kmsg.Key]versionRange{kmsg.Produce: {oldestProduce, math.MaxInt16}},
 		chosen:   map[kmsg.Key]int16{},
@@ -61,7 +61,7 @@ func (v *Versions) AtMost(key kmsg.Key, version int16) { v.limit(key, versionRan
 
 func (v *Versions) limit(key kmsg.Key, allowed versionRange) {
 	if earlier, ok := v.limits[key]; ok {
-		allowed = allowed.within(earlier)
+		allowed = allowed.intersect(earlier)
 	}
 	v.limits[key] = allowed
 	if version := v.chosen[key]; version < allowed.oldest || version > allowed.newest {
@@ -78,13 +78,13 @@ func (v *Versions) Handshake() error {
 	request := kmsg.NewPtrApiVersionsRequest()
 	request.ClientSoftwareName, request.ClientSoftwareVersion = "quipu-sim", "1"
 	request.Version = 3 + int16(v.client.Rand().IntN(2))
-	answer, err := v.client.exchange(v.client.AnyBroker(), request, 0)
+	answer, err := v.client.roundTrip(v.client.AnyBroker(), request, 0)
 	if err != nil {
 		return err
 	}
 	response := answer.(*kmsg.ApiVersionsResponse)
 	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
-		v.client.Complain("ApiVersions failed: %w", err)
+		v.client.ReportBadResponse("ApiVersions failed: %w", err)
 		return err
 	}
 	v.served = map[kmsg.Key]versionRange{}
@@ -108,7 +108,7 @@ func (v *Versions) Version(key kmsg.Key) int16 {
 	allowed, served := v.served[key]
 	allowed.newest = min(allowed.newest, key.Request().MaxVersion())
 	if limit, ok := v.limits[key]; ok {
-		allowed = allowed.within(limit)
+		allowed = allowed.intersect(limit)
 	}
 	if (key == kmsg.Produce || key == kmsg.Fetch) && v.Version(kmsg.Metadata) < MetadataWithIDs {
 		allowed.newest = min(allowed.newest, ByTopicID-1)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/rivo/uniseg"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 	"quipu/sim/client"
 )
 
@@ -26,63 +26,63 @@ const (
 type row struct {
 	label string
 	cells map[ids.Offset]string
-	// loose says that the row has one cell, which may be wider than its column.
-	loose bool
+	// isPointer says that the row has one cell, which may be wider than its column.
+	isPointer bool
 }
 
-// pointer is a row that marks an offset.
-func pointer(label string, offset ids.Offset, text string) row {
-	return row{label: label, cells: map[ids.Offset]string{offset: strings.TrimSpace("^ " + text)}, loose: true}
+// pointerRow is a row that marks an offset.
+func pointerRow(label string, offset ids.Offset, text string) row {
+	return row{label: label, cells: map[ids.Offset]string{offset: strings.TrimSpace("^ " + text)}, isPointer: true}
 }
 
 // A bookmark is a client's place in a topic.
-type bookmark interface {
-	// places gives a row for each partition of the topic in which it has one.
-	places(topic string) map[client.Partition]row
+type positionDrawer interface {
+	// positionRows gives a row for each partition of the topic in which it has one.
+	positionRows(topic string) map[client.Partition]row
 }
 
-func parseShow(w *words) action {
+func parseShow(w *lineArgs) action {
 	topic := w.name(aTopic)
 	var details []string
 	for w.more() {
 		details = append(details, w.asChoice("show", w.next("a detail"), "epochs", "sequences", "batches", "segments"))
 	}
-	return func(p *play) {
+	return func(p *player) {
 		p.tellNews()
 		marks := map[client.Partition][]row{}
-		for _, role := range p.order {
-			if b, ok := role.(bookmark); ok {
-				for name, r := range b.places(topic) {
+		for _, role := range p.clients {
+			if b, ok := role.(positionDrawer); ok {
+				for name, r := range b.positionRows(topic) {
 					marks[name] = append(marks[name], r)
 				}
 			}
 		}
 		for _, name := range p.partitions(topic) {
-			p.draw(name, p.logs[name], details, marks[name])
+			p.drawPartition(name, p.snapshots[name], details, marks[name])
 		}
 	}
 }
 
-func (p *play) draw(name client.Partition, state *partition, details []string, marks []row) {
-	best := state.best()
-	rows, end := []row{{label: name.String(), cells: map[ids.Offset]string{}}}, best.End
+func (p *player) drawPartition(name client.Partition, state *partitionSnapshot, details []string, marks []row) {
+	best := state.bestLog()
+	rows, end := []row{{label: name.String(), cells: map[ids.Offset]string{}}}, best.LogEndOffset
 	for _, id := range slices.Sorted(slices.Values(state.Replicas)) {
-		log := state.copies[id]
-		rows, end = append(rows, row{label: p.role(state, id), cells: log.cells(details)}), max(end, log.End)
+		log := state.logs[id]
+		rows, end = append(rows, row{label: p.replicaLabel(state, id), cells: log.cells(details)}), max(end, log.LogEndOffset)
 	}
 	for _, detail := range details {
-		if cells := best.detail(detail); len(cells) > 0 {
+		if cells := best.detailCells(detail); len(cells) > 0 {
 			rows = append(rows, row{label: detail, cells: cells})
 		}
 	}
-	if best.Start > 0 {
-		rows = append(rows, pointer("log start", best.Start, ""))
+	if best.LogStartOffset > 0 {
+		rows = append(rows, pointerRow("log start", best.LogStartOffset, ""))
 	}
-	if best.LastStable < best.HighWatermark {
-		rows = append(rows, pointer("last stable", best.LastStable, ""))
+	if best.LastStableOffset < best.HighWatermark {
+		rows = append(rows, pointerRow("last stable", best.LastStableOffset, ""))
 	}
-	if len(state.Replicas) > 1 || best.HighWatermark < best.End {
-		rows = append(rows, pointer("high watermark", best.HighWatermark, ""))
+	if len(state.Replicas) > 1 || best.HighWatermark < best.LogEndOffset {
+		rows = append(rows, pointerRow("high watermark", best.HighWatermark, ""))
 	}
 	first := max(end-maxColumns, 0)
 	for offset := first; offset <= end; offset++ {
@@ -95,14 +95,14 @@ func (p *play) draw(name client.Partition, state *partition, details []string, m
 		isr := nodeNames(slices.Sorted(slices.Values(state.ISR)))
 		p.line(fmt.Sprintf("%s%s%s (minimum %d)", indent, pad("ISR", labelWidth), cmp.Or(strings.Join(isr, " "), "empty"), state.minISR))
 	}
-	if len(best.entries) > 0 && state.retention >= 0 && p.world.Wall()-best.entries[0].batch.MaxTimestamp > state.retention {
-		p.establish(overdue)
+	if len(best.entries) > 0 && state.retentionMs >= 0 && p.world.Wall()-best.entries[0].batch.MaxTimestamp > state.retentionMs {
+		p.setFact(overdue)
 	}
 }
 
-func (p *play) role(state *partition, id ids.Node) string {
+func (p *player) replicaLabel(state *partitionSnapshot, id ids.Node) string {
 	switch {
-	case !state.copies[id].up:
+	case !state.logs[id].up:
 		return nodeName(id) + " down"
 	case len(p.nodes) == 1:
 		return "log"
@@ -135,7 +135,7 @@ func (l *replicaLog) cells(details []string) map[ids.Offset]string {
 	return cells
 }
 
-func (l *replicaLog) detail(name string) map[ids.Offset]string {
+func (l *replicaLog) detailCells(name string) map[ids.Offset]string {
 	cells := map[ids.Offset]string{}
 	for i, e := range l.entries {
 		switch {
@@ -152,7 +152,7 @@ func (l *replicaLog) detail(name string) map[ids.Offset]string {
 			cells[base] = "|--"
 		}
 	}
-	for offset := max(l.Start, l.End-maxColumns); name == "segments" && offset < l.End; offset++ {
+	for offset := max(l.LogStartOffset, l.LogEndOffset-maxColumns); name == "segments" && offset < l.LogEndOffset; offset++ {
 		if cells[offset] == "" {
 			cells[offset] = "---"
 		}
@@ -161,13 +161,13 @@ func (l *replicaLog) detail(name string) map[ids.Offset]string {
 }
 
 // drawBand draws as many offsets from first on as fit, and gives the one after them.
-func (p *page) drawBand(rows []row, first, end ids.Offset) (next ids.Offset) {
+func (p *transcript) drawBand(rows []row, first, end ids.Offset) (next ids.Offset) {
 	var widths []int
 	next = first
 	for total := 0; next <= end; next++ {
 		widest := 0
 		for _, r := range rows {
-			if !r.loose {
+			if !r.isPointer {
 				widest = max(widest, uniseg.StringWidth(r.cells[next]))
 			}
 		}
@@ -186,12 +186,12 @@ func (p *page) drawBand(rows []row, first, end ids.Offset) (next ids.Offset) {
 				cell += strings.Repeat("-", max(columns-len(cell), 0))
 			}
 			// A pointer's text that would pass the page's edge goes before it.
-			if note, points := strings.CutPrefix(cell, "^ "); points && r.loose && len(indent)+labelWidth+len(text+cell) > width && len(note) < len(text) {
+			if note, points := strings.CutPrefix(cell, "^ "); points && r.isPointer && len(indent)+labelWidth+len(text+cell) > width && len(note) < len(text) {
 				text, cell = text[len(note)+1:], note+" ^"
 			}
 			text += pad(cell, columns)
 		}
-		if !r.loose || strings.TrimSpace(text) != "" {
+		if !r.isPointer || strings.TrimSpace(text) != "" {
 			p.line(indent + pad(r.label+" ", labelWidth) + text)
 		}
 	}
@@ -199,15 +199,15 @@ func (p *page) drawBand(rows []row, first, end ids.Offset) (next ids.Offset) {
 }
 
 // lagPointer marks an offset, and says how far it is from the high watermark.
-func (s *stage) lagPointer(label, note string, name client.Partition, offset int64) row {
-	log := s.logs[name].best()
-	return pointer(label, min(ids.Offset(offset), log.End), fmt.Sprint(note, "lag ", max(int64(log.HighWatermark)-offset, 0)))
+func (s *sceneState) lagPointer(label, note string, name client.Partition, offset int64) row {
+	log := s.snapshots[name].bestLog()
+	return pointerRow(label, min(ids.Offset(offset), log.LogEndOffset), fmt.Sprint(note, "lag ", max(int64(log.HighWatermark)-offset, 0)))
 }
 
-// committedPlaces asks where a group has committed, for a drawing.
-func (p *play) committedPlaces(label, group, topic string) map[client.Partition]row {
-	var offsets []client.Committed
-	p.operator.do(func() { offsets, _ = p.operator.committed(group, topic, false) }) // With no answer there is nothing to draw.
+// committedOffsetRows asks where a group has committed, for a drawing.
+func (p *player) committedOffsetRows(label, group, topic string) map[client.Partition]row {
+	var offsets []client.CommittedOffset
+	p.operator.runOnTask(func() { offsets, _ = p.operator.fetchCommittedOffsets(group, topic, false) }) // With no answer there is nothing to draw.
 	places := map[client.Partition]row{}
 	for _, o := range offsets {
 		places[o.Partition] = p.lagPointer(label, "committed, ", o.Partition, max(o.Offset, 0))

@@ -5,11 +5,11 @@ import "strings"
 // fact is something that a run can bring about, and an "if" can ask about.
 type fact string
 
-// meanings has every fact, for the parser and for docs/lessons.md.
-var meanings = map[fact]string{}
+// factMeanings has every fact, for the parser and for docs/lessons.md.
+var factMeanings = map[fact]string{}
 
 func newFact(name fact, meaning string) fact {
-	meanings[name] = meaning
+	factMeanings[name] = meaning
 	return name
 }
 
@@ -52,20 +52,20 @@ var (
 	reordered    = newFact("reordered", "An outcome found that for the records of one key.")
 )
 
-func parseIf(w *words) action {
+func parseIf(w *lineArgs) action {
 	conditions, text, found := strings.Cut(w.text, ":")
 	if !found || strings.TrimSpace(text) == "" {
-		w.misused("the colon or the text is missing")
+		w.failWithUsage("the colon or the text is missing")
 	}
 	wanted := map[fact]bool{}
 	for condition := range strings.SplitSeq(conditions, ",") {
 		name, negated := strings.CutPrefix(strings.TrimSpace(condition), "not ")
-		if meanings[fact(name)] == "" {
-			w.wrong("%.40q is no fact; there are %s", name, list(sortedKeys(meanings), "and"))
+		if factMeanings[fact(name)] == "" {
+			w.failf("%.40q is no fact; there are %s", name, joinList(sortedKeys(factMeanings), "and"))
 		}
 		wanted[fact(name)] = !negated
 	}
-	return func(p *play) {
+	return func(p *player) {
 		for f, holds := range wanted {
 			if p.facts[f] != holds {
 				return

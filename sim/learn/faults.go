@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 
-	"quipu/core/ids"
-	"quipu/core/meta"
+	"quipu/core/base/ids"
+	"quipu/core/cluster/meta"
 	"quipu/sim/client"
 )
 
@@ -20,23 +20,23 @@ func nodeNames(nodes []ids.Node) (names []string) {
 	return names
 }
 
-// choice gives the nodes that a line means, at the moment when it is played.
-type choice func(*play) []ids.Node
+// nodeSelector gives the nodes that a line means, at the moment when it is played.
+type nodeSelector func(*player) []ids.Node
 
 // nodeList takes one or more of n1, n2... and of the roles.
-func (w *words) nodeList() choice {
+func (w *lineArgs) nodeList() nodeSelector {
 	var names []string
 	for len(names) == 0 || w.more() {
 		word := w.next("a node")
 		id, err := strconv.Atoi(strings.TrimPrefix(word, "n"))
 		if !slices.Contains(roles, word) && (err != nil || id < 1 || id > w.nodes || word != nodeName(id)) {
-			w.wrong("the cluster has no node %.40q; write one from n1 to %s, or %s", word, nodeName(w.nodes), list(roles, "or"))
+			w.failf("the cluster has no node %.40q; write one from n1 to %s, or %s", word, nodeName(w.nodes), joinList(roles, "or"))
 		}
 		names = append(names, word)
 	}
-	return func(p *play) (nodes []ids.Node) {
+	return func(p *player) (nodes []ids.Node) {
 		for _, name := range names {
-			found := p.nodesCalled(name)
+			found := p.resolveNodeName(name)
 			if len(found) == 0 {
 				p.fail("no node is %q now", name)
 			}
@@ -51,10 +51,10 @@ func (w *words) nodeList() choice {
 // that runs and is not stalled.
 var roles = []string{"leader", "follower", "followers", "down"}
 
-func (s *stage) nodesCalled(name string) (nodes []ids.Node) {
-	first := &partition{Partition: meta.Partition{Leader: ids.NoNode}}
+func (s *sceneState) resolveNodeName(name string) (nodes []ids.Node) {
+	first := &partitionSnapshot{Partition: meta.Partition{Leader: ids.NoNode}}
 	if len(s.topics) > 0 {
-		first = s.logs[client.Partition{Topic: s.topics[0]}]
+		first = s.snapshots[client.Partition{Topic: s.topics[0]}]
 	}
 	for _, n := range s.nodes {
 		leads := n.id == first.Leader
@@ -69,17 +69,17 @@ func (s *stage) nodesCalled(name string) (nodes []ids.Node) {
 	return nodes
 }
 
-func parseCrash(w *words) action {
+func parseCrash(w *lineArgs) action {
 	return takeDown(w.nodeList(), "crashes", func(n *node) { n.Crash() })
 }
 
-func parseUnplug(w *words) action {
+func parseUnplug(w *lineArgs) action {
 	return takeDown(w.nodeList(), "loses power", func(n *node) { n.PowerOff() })
 }
 
 // takeDown ends some nodes at one instant, and gives the others time to notice.
-func takeDown(choose choice, what string, end func(*node)) action {
-	return func(p *play) {
+func takeDown(choose nodeSelector, what string, end func(*node)) action {
+	return func(p *player) {
 		victims := choose(p)
 		for _, id := range victims {
 			n := p.nodes[id-1]
@@ -87,85 +87,85 @@ func takeDown(choose choice, what string, end func(*node)) action {
 				p.fail("%s is down already", n.Name())
 			}
 			end(n)
-			p.tell("%s %s.", n.Name(), what)
+			p.narrate("%s %s.", n.Name(), what)
 			p.recordFault(n.Name(), what)
 		}
 		p.poll(func() bool {
 			image := p.image()
 			return image == nil || !slices.ContainsFunc(victims, func(id ids.Node) bool { return image.Node(id).Available() })
 		})
-		p.pass(4 * rest)
+		p.passTime(4 * settleTime)
 	}
 }
 
-func parseRestart(w *words) action {
+func parseRestart(w *lineArgs) action {
 	choose := w.nodeList()
-	return func(p *play) {
+	return func(p *player) {
 		nodes := choose(p)
 		for _, id := range nodes {
 			if p.nodes[id-1].Up() {
 				p.fail("%s is running; crash it first", nodeName(id))
 			}
 			p.boot(p.nodes[id-1])
-			p.tell("%s starts again.", nodeName(id))
+			p.narrate("%s starts again.", nodeName(id))
 		}
 		p.await(func() bool {
 			return !slices.ContainsFunc(nodes, func(id ids.Node) bool { return !p.nodes[id-1].serving })
-		}, patience)
-		p.pass(4 * rest)
+		}, actionTimeout)
+		p.passTime(4 * settleTime)
 	}
 }
 
-func parseStall(w *words) action {
+func parseStall(w *lineArgs) action {
 	choose := w.nodeList()
-	return func(p *play) {
+	return func(p *player) {
 		nodes := choose(p)
 		for _, id := range nodes {
 			p.stall(p.nodes[id-1])
 			p.recordFault(nodeName(id), "stalls")
 		}
-		p.tell("From now on, replication to and from %s is held up.", list(nodeNames(nodes), "and"))
+		p.narrate("From now on, replication to and from %s is held up.", joinList(nodeNames(nodes), "and"))
 	}
 }
 
-func (s *stage) stall(n *node) {
-	n.stalled, s.mends = true, append(s.mends, func() { n.stalled = false })
+func (s *sceneState) stall(n *node) {
+	n.stalled, s.undoFaults = true, append(s.undoFaults, func() { n.stalled = false })
 	for _, other := range s.nodes {
 		for _, way := range [][2]*node{{n, other}, {other, n}} {
-			s.mends = append(s.mends, s.world.Network().Hold(way[0].Name(), way[1].Name(), firstReplicationKind, lastReplicationKind))
+			s.undoFaults = append(s.undoFaults, s.world.Network().Hold(way[0].Name(), way[1].Name(), firstReplicationKind, lastReplicationKind))
 		}
 	}
 }
 
-func parseLose(w *words) action {
+func parseLose(w *lineArgs) action {
 	what, name := w.asChoice("lose", w.next("requests or replies"), "requests", "replies"), w.name(aProducer)
-	return func(p *play) {
-		network, producer := p.world.Network(), p.cast[name].(*producer)
+	return func(p *player) {
+		network, producer := p.world.Network(), p.clientsByName[name].(*producer)
 		for _, n := range p.nodes {
 			from, to := name, n.Name()
 			if what == "replies" {
 				from, to = to, from
 			}
 			network.Cut(from, to)
-			p.mends = append(p.mends, func() {
+			p.undoFaults = append(p.undoFaults, func() {
 				// A cut link only holds packets back. Those of the connections so far must never arrive.
 				network.Stall(from, to, 100*maxWait)
 				producer.client.Close()
-				network.Mend(from, to)
+				network.Uncut(from, to)
 			})
 		}
 		p.recordFault(name, "loses "+what)
-		p.tell("From now on, the network loses %s's %s.", name, what)
+		p.narrate("From now on, the network loses %s's %s.", name, what)
 	}
 }
 
-func parseHeal(*words) action {
-	return func(p *play) {
-		for _, mend := range p.mends {
+func parseHeal(*lineArgs) action {
+	return func(p *player) {
+		for _, mend := range p.undoFaults {
 			mend()
 		}
-		p.mends = nil
-		p.tell("The network heals.")
-		p.pass(6 * rest)
+		p.undoFaults = nil
+		p.narrate("The network heals.")
+		p.passTime(6 * settleTime)
 	}
 }

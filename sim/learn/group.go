@@ -12,57 +12,59 @@ import (
 
 // group is a consumer group of the protocol in which the coordinator assigns the partitions.
 type group struct {
-	*play
+	*player
 	name, topic string
 	members     []*member
-	// orphans are the partitions of which it was last told that nobody reads them.
-	orphans []int32
+	// narratedUnowned are the partitions of which it was last told that nobody reads them.
+	narratedUnowned []int32
 }
 
 // member reads its partitions and commits, in the background, for as long as it lives.
 type member struct {
-	*actor
+	*scriptedClient
 	group      *group
 	membership *client.Member
 	consumer   *client.Consumer
 	alive      bool
-	got        []reading
+	received   []readRecord
 	// What has been told of it.
-	toldShare string
-	toldGot   int
+	narratedAssignment string
+	narratedCount      int
 }
 
-func parseGroup(w *words) action {
+func parseGroup(w *lineArgs) action {
 	name, topic := w.declare(aGroup), w.name(aTopic)
-	return func(p *play) { p.enter(name, &group{play: p, name: name, topic: topic}) }
+	return func(p *player) { p.addClient(name, &group{player: p, name: name, topic: topic}) }
 }
 
-func parseJoin(w *words) action {
+func parseJoin(w *lineArgs) action {
 	groupName, name := w.name(aGroup), w.declare(aMember)
-	return func(p *play) {
-		g := p.cast[groupName].(*group)
-		m := &member{actor: p.newActor(name), group: g, alive: true}
-		m.consumer = client.NewConsumer(m.client, client.ConsumerOptions{MaxWait: rest / 5, MinBytes: 1, MaxBytes: 1 << 20})
+	return func(p *player) {
+		g := p.clientsByName[groupName].(*group)
+		m := &member{scriptedClient: p.newClient(name), group: g, alive: true}
+		m.consumer = client.NewConsumer(m.client, client.ConsumerOptions{MaxWait: settleTime / 5, MinBytes: 1, MaxBytes: 1 << 20})
 		m.membership = client.NewMember(m.client, client.MemberOptions{
-			Group: g.name, Topics: []string{g.topic}, Protocol: client.ServerSide, RebalanceTimeout: time.Minute,
-			Dropping: func(partitions []client.Partition, _ bool) {
+			Group: g.name, Topics: []string{g.topic}, Protocol: client.ConsumerProtocol, RebalanceTimeout: time.Minute,
+			OnRevoked: func(partitions []client.Partition, _ bool) {
 				for _, partition := range partitions {
 					m.consumer.Unassign(partition)
 				}
 			},
 		})
-		m.background, g.members = m.work, append(g.members, m)
+		m.background, g.members = m.pollOnce, append(g.members, m)
 		m.wake.Notify()
-		p.enter(name, m)
-		p.tell("%s joins %s.", name, g.name)
-		g.rebalance()
+		p.addClient(name, m)
+		p.narrate("%s joins %s.", name, g.name)
+		g.awaitRebalance()
 	}
 }
 
-// rebalance lets enough heartbeats pass for one member to give a partition up, and another to get it.
-func (g *group) rebalance() { g.pass(2*g.settings.Group(nil).HeartbeatInterval + 4*rest) }
+// awaitRebalance lets enough heartbeats pass for one member to give a partition up, and another to get it.
+func (g *group) awaitRebalance() {
+	g.passTime(2*g.settings.Group(nil).HeartbeatInterval + 4*settleTime)
+}
 
-func (m *member) work() bool {
+func (m *member) pollOnce() bool {
 	if !m.alive {
 		return false
 	}
@@ -74,40 +76,40 @@ func (m *member) work() bool {
 			}
 		}
 	}
-	for _, f := range m.consumer.Poll(rest / 5) {
-		m.got = append(m.got, readings(f.Partition, slices.DeleteFunc(f.Records, func(r client.Record) bool { return !r.Visible() }))...)
-		if err := m.client.Offsets.Commit(m.group.name, m.membership.Membership(), []client.Committed{{Partition: f.Partition, Offset: f.Next}})[0]; err != nil {
-			m.membership.Refused(err)
+	for _, f := range m.consumer.Poll(settleTime / 5) {
+		m.received = append(m.received, toReadRecords(f.Partition, slices.DeleteFunc(f.Records, func(r client.Record) bool { return !r.Visible() }))...)
+		if err := m.client.Offsets.Commit(m.group.name, m.membership.Membership(), []client.CommittedOffset{{Partition: f.Partition, Offset: f.Next}})[0]; err != nil {
+			m.membership.HandleError(err)
 		}
 	}
 	return true
 }
 
-func parseLeave(w *words) action {
+func parseLeave(w *lineArgs) action {
 	name := w.name(aMember)
-	return func(p *play) {
+	return func(p *player) {
 		m := p.endMember(name, true)
-		p.tell("%s leaves %s.", name, m.group.name)
-		m.group.rebalance()
+		p.narrate("%s leaves %s.", name, m.group.name)
+		m.group.awaitRebalance()
 	}
 }
 
-func parseKill(w *words) action {
+func parseKill(w *lineArgs) action {
 	name := w.name(aMember)
-	return func(p *play) {
+	return func(p *player) {
 		p.endMember(name, false)
 		p.recordFault(name, "dies")
-		p.tell("%s dies without a word.", name)
-		p.pass(rest)
+		p.narrate("%s dies without a word.", name)
+		p.passTime(settleTime)
 	}
 }
 
-func (p *play) endMember(name string, orderly bool) *member {
-	m := p.cast[name].(*member)
+func (p *player) endMember(name string, orderly bool) *member {
+	m := p.clientsByName[name].(*member)
 	if !m.alive {
 		p.fail("%s has gone already", name)
 	}
-	m.do(func() {
+	m.runOnTask(func() {
 		if m.alive = false; orderly {
 			m.membership.Leave()
 		}
@@ -116,7 +118,7 @@ func (p *play) endMember(name string, orderly bool) *member {
 	return m
 }
 
-func (m *member) share() (indexes []int32) {
+func (m *member) assignment() (indexes []int32) {
 	for _, partition := range m.membership.Owned() {
 		if m.alive {
 			indexes = append(indexes, partition.Index)
@@ -132,54 +134,54 @@ func namePartitions(indexes []int32) string {
 	case 1:
 		return fmt.Sprint("partition ", indexes[0])
 	}
-	return "partitions " + list(indexes, "and")
+	return "partitions " + joinList(indexes, "and")
 }
 
 func (g *group) owner(partition client.Partition) string {
 	for _, m := range g.members {
-		if slices.Contains(m.share(), partition.Index) {
+		if slices.Contains(m.assignment(), partition.Index) {
 			return m.name
 		}
 	}
 	return ""
 }
 
-func (g *group) news() {
+func (g *group) narrateChanges() {
 	for _, m := range g.members {
-		if share := namePartitions(m.share()); m.alive && share != m.toldShare {
-			g.establish(moved)
-			g.facts[idle] = g.facts[idle] || len(m.share()) == 0
-			g.tell("%s now has %s.", m.name, share)
-			m.toldShare = share
+		if share := namePartitions(m.assignment()); m.alive && share != m.narratedAssignment {
+			g.setFact(moved)
+			g.facts[idle] = g.facts[idle] || len(m.assignment()) == 0
+			g.narrate("%s now has %s.", m.name, share)
+			m.narratedAssignment = share
 		}
 	}
 	var orphans []int32
 	for _, partition := range g.partitions(g.topic) {
 		if len(g.members) > 0 && g.owner(partition) == "" {
-			g.establish(unowned)
+			g.setFact(unowned)
 			orphans = append(orphans, partition.Index)
 		}
 	}
-	if len(orphans) > 0 && !slices.Equal(orphans, g.orphans) {
-		g.tell("Nobody reads %s.", namePartitions(orphans))
+	if len(orphans) > 0 && !slices.Equal(orphans, g.narratedUnowned) {
+		g.narrate("Nobody reads %s.", namePartitions(orphans))
 	}
-	g.orphans = orphans
+	g.narratedUnowned = orphans
 }
 
-func (m *member) news() {
-	if fresh := m.got[m.toldGot:]; len(fresh) > 0 {
-		slices.SortStableFunc(fresh, func(a, b reading) int { return a.partition.Compare(b.partition) })
-		m.establish(gotRecords)
-		m.tell("%s reads %s.", m.name, spaced(texts(fresh)))
+func (m *member) narrateChanges() {
+	if fresh := m.received[m.narratedCount:]; len(fresh) > 0 {
+		slices.SortStableFunc(fresh, func(a, b readRecord) int { return a.partition.Compare(b.partition) })
+		m.setFact(gotRecords)
+		m.narrate("%s reads %s.", m.name, formatRecords(texts(fresh)))
 	}
-	m.toldGot = len(m.got)
+	m.narratedCount = len(m.received)
 }
 
-func (g *group) places(topic string) map[client.Partition]row {
+func (g *group) positionRows(topic string) map[client.Partition]row {
 	if topic != g.topic {
 		return nil
 	}
-	places := g.committedPlaces("", g.name, topic)
+	places := g.committedOffsetRows("", g.name, topic)
 	for partition, r := range places {
 		r.label = cmp.Or(g.owner(partition), "(nobody)")
 		places[partition] = r
@@ -189,10 +191,10 @@ func (g *group) places(topic string) map[client.Partition]row {
 
 func (g *group) outcome() string {
 	var shares, twice, unread []string
-	seen := map[reading]bool{}
+	seen := map[readRecord]bool{}
 	for _, m := range g.members {
-		shares = append(shares, m.name+" read "+spaced(texts(m.got))+".")
-		for _, r := range m.got {
+		shares = append(shares, m.name+" read "+formatRecords(texts(m.received))+".")
+		for _, r := range m.received {
 			if seen[r] {
 				twice = append(twice, r.text)
 			}
@@ -200,11 +202,11 @@ func (g *group) outcome() string {
 		}
 	}
 	for _, partition := range g.partitions(g.topic) {
-		for _, e := range g.logs[partition].best().entries {
-			if !e.batch.Control() && !seen[reading{partition, int64(e.offset), e.text}] {
+		for _, e := range g.snapshots[partition].bestLog().entries {
+			if !e.batch.Control() && !seen[readRecord{partition, int64(e.offset), e.text}] {
 				unread = append(unread, e.text)
 			}
 		}
 	}
-	return cmp.Or(strings.Join(shares, " "), "Nobody has joined.") + " " + labelled("Unread", unread) + g.finding(doubled, "Read twice", twice)
+	return cmp.Or(strings.Join(shares, " "), "Nobody has joined.") + " " + labelled("Unread", unread) + g.describeFinding(doubled, "Read twice", twice)
 }

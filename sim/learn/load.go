@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 	"quipu/sim/client"
 )
 
@@ -18,25 +18,25 @@ type load struct {
 	linger      time.Duration
 }
 
-func parseLoad(w *words) action {
+func parseLoad(w *lineArgs) action {
 	l := load{w.name(aTopic), w.number("rate", 1000, 10, 10_000), w.number("batch", 500, 1, 10_000), w.time("linger", 0, 0, time.Second)}
 	if w.offered += l.rate; w.offered > maxLoad {
-		w.wrong("a script's loads can offer at most %d records", maxLoad)
+		w.failf("a script's loads can offer at most %d records", maxLoad)
 	}
-	return func(p *play) {
+	return func(p *player) {
 		var waits []time.Duration
 		var requests int
 		var took time.Duration
 		var err error
-		p.operator.do(func() { waits, requests, took, err = l.offer(p.operator.client) })
+		p.operator.runOnTask(func() { waits, requests, took, err = l.produce(p.operator.client) })
 		if err != nil {
 			p.fail("the load's writes fail: %w", err)
 		}
 		if took > 2*time.Second+l.linger {
-			p.establish(saturated)
+			p.setFact(saturated)
 		}
 		if l.linger == 0 && requests < l.rate/2 {
-			p.establish(selfBatched)
+			p.setFact(selfBatched)
 		}
 		slices.Sort(waits)
 		const format = indent + "%9s %6s %7s | %9s %12s %15s"
@@ -44,27 +44,27 @@ func parseLoad(w *words) action {
 			p.line(fmt.Sprintf(format, "records/s", "batch", "linger", "requests", "median wait", "all done after"))
 		}
 		cells := []any{
-			strconv.Itoa(l.rate), strconv.Itoa(l.batch), brief(l.linger),
-			about(float64(requests)), about(waits[len(waits)/2].Seconds()*1000) + "ms", about(took.Seconds()) + "s",
+			strconv.Itoa(l.rate), strconv.Itoa(l.batch), formatDuration(l.linger),
+			formatApproximate(float64(requests)), formatApproximate(waits[len(waits)/2].Seconds()*1000) + "ms", formatApproximate(took.Seconds()) + "s",
 		}
 		p.line(fmt.Sprintf(format, cells...))
 		p.result.Measurements = append(p.result.Measurements, Measurement{requests, took, waits[len(waits)/2]})
-		p.pass(rest)
+		p.passTime(settleTime)
 	}
 }
 
-// about gives a measured figure to two digits, with a ~ to say so.
-func about(x float64) string {
+// formatApproximate gives a measured figure to two digits, with a ~ to say so.
+func formatApproximate(x float64) string {
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(x, 'e', 1, 64), 64) // It is a number.
 	return "~" + strconv.FormatFloat(rounded, 'f', -1, 64)
 }
 
-// offer batches as real producers do. A batch leaves when it is full or has lingered,
+// produce batches as real producers do. A batch leaves when it is full or has lingered,
 // but only if there is room in flight, and until then it goes on filling.
-func (l load) offer(c *client.Client) (waits []time.Duration, requests int, took time.Duration, err error) {
+func (l load) produce(c *client.Client) (waits []time.Duration, requests int, took time.Duration, err error) {
 	const tick = 500 * time.Microsecond
 	partition := client.Partition{Topic: l.topic}
-	sender := client.NewProducer(c, client.ProducerOptions{Acks: -1, InFlight: client.MaxInFlight, DeliveryTimeout: patience})
+	sender := client.NewProducer(c, client.ProducerOptions{Acks: -1, InFlight: client.MaxInFlight, DeliveryTimeout: actionTimeout})
 	_, _ = c.Offsets.List(partition, client.Latest) // This only connects.
 	start := c.Now()
 	arrival := func(i int) time.Duration { return start + time.Duration(i)*time.Second/time.Duration(l.rate) }

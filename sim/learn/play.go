@@ -40,18 +40,18 @@ type Measurement struct {
 	Took, MedianWait time.Duration
 }
 
-// play is the state of one playing of a script.
-type play struct {
-	page
+// player is the state of one playing of a script.
+type player struct {
+	transcript
 	// stage is nil until the scene has a cluster.
-	*stage
+	*sceneState
 	options  Options
 	recorder *report.Recorder
 	result   Result
 
-	scene string
-	steps int
-	facts map[fact]bool
+	sceneTitle string
+	steps      int
+	facts      map[fact]bool
 	// What the earlier scenes took.
 	clusters int
 	elapsed  time.Duration
@@ -62,25 +62,25 @@ type play struct {
 type failure struct{ error }
 
 // fail ends the play with an error about the present line. A client's task must not call it.
-func (p *play) fail(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
+func (p *player) fail(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
 
 // Play writes the script's transcript as it goes. A line that cannot be carried out
 // ends it with a [*LineError].
 func (s *Script) Play(out io.Writer, options Options) (Result, error) {
-	p := &play{page: page{out: out}, options: options, facts: map[fact]bool{}}
+	p := &player{transcript: transcript{out: out}, options: options, facts: map[fact]bool{}}
 	if options.Timeline {
 		p.recorder = report.NewRecorder()
 	}
-	defer p.strike()
+	defer p.endScene()
 	for _, step := range s.steps {
-		if err := p.try(step.act); err != nil {
+		if err := p.runAction(step.act); err != nil {
 			return p.result, &LineError{Line: step.line, Err: err}
 		}
 		if p.err != nil {
 			return p.result, p.err
 		}
 	}
-	if p.strike(); p.recorder == nil {
+	if p.endScene(); p.recorder == nil {
 		return p.result, nil
 	}
 	timeline, err := p.recorder.Finish(p.elapsed, nil)
@@ -95,21 +95,21 @@ func (s *Script) Play(out io.Writer, options Options) (Result, error) {
 }
 
 func (o Outcome) String() string {
-	text := strings.ReplaceAll(o.Text, glue, " ")
+	text := strings.ReplaceAll(o.Text, noBreakSpace, " ")
 	if o.Scene == "" {
 		return text
 	}
 	return o.Scene + ": " + text
 }
 
-func (p *play) try(act action) (err error) {
+func (p *player) runAction(act action) (err error) {
 	defer func() {
 		switch value := recover().(type) {
 		case nil:
 		case failure:
 			err = value.error
 		default:
-			if p.stage == nil || len(p.without) == 0 {
+			if p.sceneState == nil || len(p.without) == 0 {
 				panic(value)
 			}
 			cause, _, _ := strings.Cut(fmt.Sprint(value), "\n")
@@ -120,51 +120,51 @@ func (p *play) try(act action) (err error) {
 	return nil
 }
 
-func (p *play) beginScene(title string) {
-	p.strike()
-	p.scene, p.steps = title, 0
+func (p *player) beginScene(title string) {
+	p.endScene()
+	p.sceneTitle, p.steps = title, 0
 	clear(p.facts)
 	p.heading(title, "-")
 }
 
-func (p *play) beginStep(title string) {
+func (p *player) beginStep(title string) {
 	p.steps++
 	clear(p.facts)
-	p.facts[unguarded] = p.stage != nil && len(p.without) > 0
+	p.facts[unguarded] = p.sceneState != nil && len(p.without) > 0
 	p.block("step", false)
 	p.wrap(fmt.Sprintf("%d. ", p.steps), title)
 }
 
-// tell adds a line to the account of what happens, and to the timeline.
-func (p *play) tell(format string, args ...any) {
+// narrate adds a line to the account of what happens, and to the timeline.
+func (p *player) narrate(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
 	p.item("   * ", text)
-	p.world.Note("lesson", "%s", text)
+	p.world.Tracef("lesson", "%s", text)
 }
 
-func (p *play) establish(f fact) { p.facts[f] = true }
+func (p *player) setFact(f fact) { p.facts[f] = true }
 
-// finding gives a sentence about some records, such as " Lost: c d.", and establishes its fact if there are any.
-func (p *play) finding(f fact, label string, records []string) string {
+// describeFinding gives a sentence about some records, such as " Lost: c d.", and establishes its fact if there are any.
+func (p *player) describeFinding(f fact, label string, records []string) string {
 	p.facts[f] = p.facts[f] || len(records) > 0
 	return " " + labelled(label, records)
 }
 
 // labelled keeps a short list on one line with its label.
 func labelled(label string, records []string) string {
-	text := fmt.Sprintf("%s: %s.", label, spaced(records))
+	text := fmt.Sprintf("%s: %s.", label, formatRecords(records))
 	if len(text) < width/2 {
 		return unbroken(text)
 	}
 	return text
 }
 
-func (p *play) outcome(text string) {
-	p.result.Outcomes = append(p.result.Outcomes, Outcome{p.scene, text})
+func (p *player) printOutcome(text string) {
+	p.result.Outcomes = append(p.result.Outcomes, Outcome{p.sceneTitle, text})
 	p.item("  => ", text)
 }
 
-func (p *play) conclude(rule string) {
+func (p *player) printRule(rule string) {
 	if outcomes := p.result.Outcomes; len(outcomes) > 1 && outcomes[0].Scene != outcomes[len(outcomes)-1].Scene {
 		p.heading("Side by side", "-")
 		for i, o := range outcomes {

@@ -9,83 +9,83 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/base/ids"
 	"quipu/core/env"
-	"quipu/core/ids"
-	"quipu/core/record"
+	"quipu/core/storage/record"
 	"quipu/sim/client"
 )
 
 // producer sends what the script has it write, and retries while the script goes on.
 type producer struct {
-	*actor
+	*scriptedClient
 	sender *client.Producer
 	topic  string
-	// turn deals out the records that have no key.
-	turn int
+	// roundRobin deals out the records that have no key.
+	roundRobin int
 }
 
-// sending is one batch, and what was last told of it.
-type sending struct {
+// sentBatch is one batch, and what was last told of it.
+type sentBatch struct {
 	*client.Batch
-	by      *producer
-	records []string
-	// places gives each record's place among all that the scene has written.
-	places []int
-	told   string
+	producer *producer
+	records  []string
+	// writeOrder gives each record's place among all that the scene has written.
+	writeOrder    []int
+	narratedState string
 	// storedAt has the offsets at which its first record was in the log while it had no answer.
 	storedAt map[int64]bool
 }
 
-func (s *sending) findInLog() {
-	if s.Settled {
+func (s *sentBatch) findInLog() {
+	if s.Completed {
 		return
 	}
 	s.storedAt = map[int64]bool{}
-	for _, e := range s.by.logs[s.Partition].best().entries {
+	for _, e := range s.producer.snapshots[s.Partition].bestLog().entries {
 		s.storedAt[int64(e.offset)] = e.text == s.records[0]
 	}
 }
 
-func (s *sending) succeeded() bool { return s.Settled && s.Err == nil }
+func (s *sentBatch) succeeded() bool { return s.Completed && s.Err == nil }
 
-func parseProducer(w *words) action {
+func parseProducer(w *lineArgs) action {
 	name, topic, acks := w.declare(aProducer), w.name(aTopic), w.choice("acks", "all", "1", "0")
 	options := client.ProducerOptions{
 		Acks: map[string]int16{"all": -1, "1": 1, "0": 0}[acks], InFlight: client.MaxInFlight,
-		Idempotent:      w.yes("idempotent", map[bool]string{true: "yes", false: "no"}[acks == "all"]),
+		Idempotent:      w.boolOption("idempotent", map[bool]string{true: "yes", false: "no"}[acks == "all"]),
 		DeliveryTimeout: w.time("retry-for", 2*time.Minute, time.Second, 10*time.Minute),
 	}
 	if options.Idempotent && acks != "all" {
-		w.wrong("an idempotent producer needs acks=all")
+		w.failf("an idempotent producer needs acks=all")
 	}
-	return func(p *play) {
-		pr := &producer{actor: p.newActor(name), topic: topic}
+	return func(p *player) {
+		pr := &producer{scriptedClient: p.newClient(name), topic: topic}
 		pr.sender = client.NewProducer(pr.client, options)
-		pr.do(pr.connect)
+		pr.runOnTask(pr.connect)
 		pr.background = pr.send
-		p.enter(name, pr)
+		p.addClient(name, pr)
 	}
 }
 
 // connect does beforehand all that a first write would, so that a fault meets the write itself.
 func (pr *producer) connect() {
-	_ = pr.retry(func(c *client.Client) error { return c.Cluster.Refresh(pr.topic) }) // A write tries again.
+	_ = pr.retry(func(c *client.Client) error { return c.Metadata.Refresh(pr.topic) }) // A write tries again.
 	for _, n := range pr.nodes {
 		if n.Up() {
-			_, _ = pr.client.Ask(n.Address(env.ClientPort), kmsg.NewPtrMetadataRequest())
+			_, _ = pr.client.Request(n.Address(env.ClientPort), kmsg.NewPtrMetadataRequest())
 		}
 	}
-	pr.sender.Run(rest / 5)
+	pr.sender.Run(settleTime / 5)
 }
 
 func (pr *producer) busy() bool {
-	return slices.ContainsFunc(pr.sent, func(s *sending) bool { return s.by == pr && !s.Settled })
+	return slices.ContainsFunc(pr.sent, func(s *sentBatch) bool { return s.producer == pr && !s.Completed })
 }
 
 func (pr *producer) send() bool {
 	busy := pr.busy()
 	if busy {
-		pr.sender.Run(rest / 10)
+		pr.sender.Run(settleTime / 10)
 	}
 	return busy
 }
@@ -93,79 +93,79 @@ func (pr *producer) send() bool {
 // partitionFor hashes a key as Kafka's Java client does.
 func (pr *producer) partitionFor(r record.Record, partitions int) int {
 	if r.Key == nil {
-		pr.turn++
-		return (pr.turn - 1) % partitions
+		pr.roundRobin++
+		return (pr.roundRobin - 1) % partitions
 	}
 	return kgo.StickyKeyPartitioner(nil).ForTopic(pr.topic).Partition(&kgo.Record{Key: r.Key}, partitions)
 }
 
-func parseWrite(w *words) action {
+func parseWrite(w *lineArgs) action {
 	name, first := w.name(aProducer), w.records
 	texts := w.recordList()
-	return func(p *play) {
-		pr := p.cast[name].(*producer)
+	return func(p *player) {
+		pr := p.clientsByName[name].(*producer)
 		partitions := p.partitions(pr.topic)
-		batches, records := make([]sending, len(partitions)), make([][]record.Record, len(partitions))
+		batches, records := make([]sentBatch, len(partitions)), make([][]record.Record, len(partitions))
 		for place, text := range texts {
 			r := newRecord(text, p.world.Wall())
 			i := pr.partitionFor(r, len(partitions))
-			records[i], batches[i].records, batches[i].places = append(records[i], r), append(batches[i].records, text), append(batches[i].places, first+place)
+			records[i], batches[i].records, batches[i].writeOrder = append(records[i], r), append(batches[i].records, text), append(batches[i].writeOrder, first+place)
 		}
 		for i := range batches {
 			if b := &batches[i]; len(b.records) > 0 {
-				b.Batch, b.by = pr.sender.Add(partitions[i], records[i]), pr
+				b.Batch, b.producer = pr.sender.Add(partitions[i], records[i]), pr
 				p.sent = append(p.sent, b)
 			}
 		}
 		pr.wake.Notify()
-		p.await(func() bool { return !pr.busy() }, 6*rest) // long enough to find a new leader
-		p.pass(rest)
+		p.await(func() bool { return !pr.busy() }, 6*settleTime) // long enough to find a new leader
+		p.passTime(settleTime)
 	}
 }
 
-func (pr *producer) news() {
+func (pr *producer) narrateChanges() {
 	for _, s := range pr.sent {
-		if s.by != pr {
+		if s.producer != pr {
 			continue
 		}
 		s.findInLog()
 		state, f := s.state()
-		if state == s.told {
+		if state == s.narratedState {
 			continue
 		}
-		if pr.establish(f); s.succeeded() && s.Tries > 1 {
-			pr.establish(resent)
+		if pr.setFact(f); s.succeeded() && s.PossibleAppends > 1 {
+			pr.setFact(resent)
 			pr.facts[repeated] = pr.facts[repeated] || s.storedAt[s.Offset]
 		}
 		where := ""
 		if len(pr.partitions(pr.topic)) > 1 {
 			where = " to " + s.Partition.String()
 		}
-		if s.told == "" {
-			pr.tell("%s writes %s%s: %s.", pr.name, spaced(s.records), where, state)
+		if s.narratedState == "" {
+			pr.narrate("%s writes %s%s: %s.", pr.name, formatRecords(s.records), where, state)
 		} else {
-			pr.tell("%s's write of %s%s: %s.", pr.name, spaced(s.records), where, state)
+			pr.narrate("%s's write of %s%s: %s.", pr.name, formatRecords(s.records), where, state)
 		}
-		s.told = state
+		s.narratedState = state
 	}
 }
 
 // state is what the producer knows of the batch.
-func (s *sending) state() (string, fact) {
-	offsets := span(s.Offset, s.Offset+int64(len(s.records))-1)
+func (s *sentBatch) state() (string, fact) {
+	offsets := formatOffsets(s.Offset, s.Offset+int64(len(s.records))-1)
 	switch {
 	case s.succeeded() && s.Offset < 0:
 		return "sent, and no answer is expected", ""
-	case s.succeeded() && s.Tries > 1:
+	case s.succeeded() && s.PossibleAppends > 1:
 		return "sent again, and acknowledged at " + offsets, acknowledged
 	case s.succeeded():
 		return "acknowledged at " + offsets, acknowledged
-	case s.Settled && errors.Is(s.Err, client.ErrGivenUp):
+	case s.Completed && errors.Is(s.Err, client.ErrAbandoned):
 		return "given up, with no acknowledgement", refused
-	case s.Settled:
-		return "refused with " + reason(s.Err), refused
-	case client.OneOf(s.Setback, kerr.NotEnoughReplicas, kerr.NotEnoughReplicasAfterAppend):
-		return "refused with " + reason(s.Setback) + ", and being retried", refused
+	case s.Completed:
+		return "refused with " + errorName(s.Err), refused
+	case client.OneOf(s.LastError, kerr.NotEnoughReplicas, kerr.NotEnoughReplicasAfterAppend):
+		return "refused with " + errorName(s.LastError) + ", and being retried", refused
 	}
 	return "no acknowledgement yet", waiting
 }
@@ -176,7 +176,7 @@ func (pr *producer) outcome() string {
 	// spare counts the copies in the logs that no write accounts for.
 	spare := map[string]int{}
 	for _, name := range pr.partitions(pr.topic) {
-		for _, e := range pr.logs[name].best().entries {
+		for _, e := range pr.snapshots[name].bestLog().entries {
 			spare[e.text]++
 		}
 	}
@@ -190,7 +190,7 @@ func (pr *producer) outcome() string {
 	for _, s := range pr.sent {
 		for i, text := range s.records {
 			switch {
-			case s.by != pr:
+			case s.producer != pr:
 				continue
 			case !s.succeeded():
 				open = append(open, text)
@@ -209,18 +209,18 @@ func (pr *producer) outcome() string {
 	if len(open) > 0 {
 		text += " " + labelled("Not acknowledged", open)
 	}
-	return text + pr.finding(lost, "Lost", missing) + pr.finding(doubled, "Stored twice", twice)
+	return text + pr.describeFinding(lost, "Lost", missing) + pr.describeFinding(doubled, "Stored twice", twice)
 }
 
 // survives reports whether a record is where it was acknowledged, or has gone the
 // way that its topic's settings ask for.
-func (s *sending) survives(i int) bool {
-	log := s.by.logs[s.Partition].best()
+func (s *sentBatch) survives(i int) bool {
+	log := s.producer.snapshots[s.Partition].bestLog()
 	if s.Offset < 0 {
-		return log.Start > 0 || slices.ContainsFunc(log.entries, func(e entry) bool { return e.text == s.records[i] })
+		return log.LogStartOffset > 0 || slices.ContainsFunc(log.entries, func(e logEntry) bool { return e.text == s.records[i] })
 	}
 	offset := ids.Offset(s.Offset + int64(i))
-	if e, taken := log.at(offset); taken {
+	if e, taken := log.entryAt(offset); taken {
 		return e.text == s.records[i]
 	}
 	return offset < log.HighWatermark

@@ -56,7 +56,7 @@ type step struct {
 }
 
 // An action is given the play so far. It reports trouble with [play.fail].
-type action func(*play)
+type action func(*player)
 
 // LineError is something wrong with one line of a script.
 type LineError struct {
@@ -73,12 +73,12 @@ type line struct {
 	verb, rest string
 }
 
-func (l line) wrong(format string, args ...any) error {
+func (l line) errorf(format string, args ...any) error {
 	return &LineError{Line: l.number, Err: fmt.Errorf(format, args...)}
 }
 
 func (l line) tooLong() error {
-	return l.wrong("a line can have at most %d bytes, with its continuations", maxLineBytes)
+	return l.errorf("a line can have at most %d bytes, with its continuations", maxLineBytes)
 }
 
 // Parse reads and checks a script. An error about one line is a [*LineError].
@@ -103,7 +103,7 @@ func Parse(source []byte) (*Script, error) {
 	}
 	p := &parser{script: script, scope: newScope()}
 	for _, l := range lines {
-		if err := p.take(l); err != nil {
+		if err := p.parseLine(l); err != nil {
 			return nil, err
 		}
 	}
@@ -117,17 +117,17 @@ func splitLines(source string) (lines []line, err error) {
 	for i, text := range lineEnd.Split(source, -1) {
 		l := line{number: i + 1}
 		if !utf8.ValidString(text) {
-			return nil, l.wrong("this is not UTF-8; save the script in that encoding")
+			return nil, l.errorf("this is not UTF-8; save the script in that encoding")
 		}
 		text = strings.Join(strings.Fields(text), " ")
 		if at := strings.IndexFunc(text, unprintable); at >= 0 {
 			r, _ := utf8.DecodeRuneInString(text[at:])
-			return nil, l.wrong("the character %U cannot be shown", r)
+			return nil, l.errorf("the character %U cannot be shown", r)
 		}
 		switch more, continues := strings.CutPrefix(text, "|"); {
 		case text == "" || text[0] == '#':
 		case continues && len(lines) == 0:
-			return nil, l.wrong("| continues a line, and there is none before it")
+			return nil, l.errorf("| continues a line, and there is none before it")
 		case continues:
 			last := &lines[len(lines)-1]
 			last.rest = strings.TrimSpace(last.rest + " " + strings.TrimSpace(last.withoutComment(more)))
@@ -169,16 +169,16 @@ func unroll(lines []line) (all []line, err error) {
 		l := lines[0]
 		switch lines = lines[1:]; l.verb {
 		case "end":
-			return nil, l.wrong("this end has no for")
+			return nil, l.errorf("this end has no for")
 		case "for":
 			length := slices.IndexFunc(lines, func(l line) bool { return l.verb == "end" || l.verb == "for" })
 			switch {
 			case length < 0:
-				return nil, l.wrong("this for has no end")
+				return nil, l.errorf("this for has no end")
 			case lines[length].verb == "for":
-				return nil, lines[length].wrong("the for on line %d needs its end first", l.number)
+				return nil, lines[length].errorf("the for on line %d needs its end first", l.number)
 			case lines[length].rest != "":
-				return nil, lines[length].wrong("end stands alone on its line")
+				return nil, lines[length].errorf("end stands alone on its line")
 			}
 			if all, err = repeat(all, l, lines[:length]); err != nil {
 				return nil, err
@@ -188,7 +188,7 @@ func unroll(lines []line) (all []line, err error) {
 			all = append(all, l)
 		}
 		if len(all) > maxLines {
-			return nil, l.wrong("a script can have at most %d lines, with its loops written out", maxLines)
+			return nil, l.errorf("a script can have at most %d lines, with its loops written out", maxLines)
 		}
 	}
 	return all, nil
@@ -200,11 +200,11 @@ var mention = regexp.MustCompile(`\$[a-z]+`)
 func repeat(all []line, head line, body []line) ([]line, error) {
 	words := strings.Fields(head.rest)
 	if len(words) < 3 || words[1] != "in" || !variable.MatchString(words[0]) {
-		return nil, head.wrong("write: for NAME in VALUE..., with a name of small letters")
+		return nil, head.errorf("write: for NAME in VALUE..., with a name of small letters")
 	}
 	for _, value := range words[2:] {
 		if len(value) > 2*maxWordWidth {
-			return nil, head.wrong("a value can have at most %d bytes", 2*maxWordWidth)
+			return nil, head.errorf("a value can have at most %d bytes", 2*maxWordWidth)
 		}
 		for _, l := range body {
 			if len(all) > maxLines {
@@ -236,21 +236,21 @@ type parser struct {
 // scope is what a scene's lines have declared so far.
 type scope struct {
 	nodes   int
-	names   map[string]kind
+	names   map[string]nameKind
 	records int
 }
 
-func newScope() *scope { return &scope{names: map[string]kind{}} }
+func newScope() *scope { return &scope{names: map[string]nameKind{}} }
 
-func (p *parser) take(l line) error {
+func (p *parser) parseLine(l line) error {
 	v := findVerb(l.verb)
 	if v == nil {
-		return l.wrong("%.40q is no verb; a line starts with # or | or one of: %s", l.verb, strings.Join(verbNames(), ", "))
+		return l.errorf("%.40q is no verb; a line starts with # or | or one of: %s", l.verb, strings.Join(verbNames(), ", "))
 	}
 	if !v.prose && v.name != "cluster" && p.nodes == 0 {
-		return l.wrong("%s needs a cluster: start the scene with a line such as \"cluster nodes=3\"", v.name)
+		return l.errorf("%s needs a cluster: start the scene with a line such as \"cluster nodes=3\"", v.name)
 	}
-	w := newWords(p, v, l.rest)
+	w := newLineArgs(p, v, l.rest)
 	act := v.parse(w)
 	if err := w.finish(); err != nil {
 		return &LineError{Line: l.number, Err: err}

@@ -11,7 +11,7 @@ type verb struct {
 	name, usage, does string
 	// prose says that the rest of the line is text.
 	prose bool
-	parse func(*words) action
+	parse func(*lineArgs) action
 }
 
 // verbs is filled at the start, since its parsers look verbs up.
@@ -20,11 +20,11 @@ var verbs []verb
 func init() {
 	verbs = []verb{
 		{"question", "TEXT", "The lesson's title.", true, parseQuestion},
-		{"say", "TEXT", "A paragraph.", true, func(w *words) action { return func(p *play) { p.paragraph(w.text) } }},
+		{"say", "TEXT", "A paragraph.", true, func(w *lineArgs) action { return func(p *player) { p.paragraph(w.text) } }},
 		{"if", "[not] FACT, ...: TEXT", "A paragraph, if all the conditions hold.", true, parseIf},
 		{"scene", "TITLE", "Starts over, with no cluster and no names.", true, parseScene},
-		{"step", "TITLE", "A numbered heading. Facts are counted from here.", true, func(w *words) action { return func(p *play) { p.beginStep(w.text) } }},
-		{"rule", "TEXT", "Sets the scenes' outcomes side by side, and gives the rule.", true, func(w *words) action { return func(p *play) { p.conclude(w.text) } }},
+		{"step", "TITLE", "A numbered heading. Facts are counted from here.", true, func(w *lineArgs) action { return func(p *player) { p.beginStep(w.text) } }},
+		{"rule", "TEXT", "Sets the scenes' outcomes side by side, and gives the rule.", true, func(w *lineArgs) action { return func(p *player) { p.printRule(w.text) } }},
 		{"code", "PATH NAME TEXT", "Names a file that enforces the rule, and a function or type in it.", true, parseCode},
 		{"try", "OLD -> NEW: TEXT", "Suggests a change, for as long as some action has the words OLD.", true, parseTry},
 
@@ -80,8 +80,8 @@ func Vocabulary() (allVerbs, allFacts []Term) {
 	for _, v := range verbs {
 		allVerbs = append(allVerbs, Term{strings.TrimSpace(v.name + " " + v.usage), v.does})
 	}
-	for _, f := range sortedKeys(meanings) {
-		allFacts = append(allFacts, Term{string(f), meanings[f]})
+	for _, f := range sortedKeys(factMeanings) {
+		allFacts = append(allFacts, Term{string(f), factMeanings[f]})
 	}
 	return allVerbs, allFacts
 }
@@ -98,33 +98,33 @@ func verbNames() []string {
 // none is an option's value for no topic.
 const none = "none"
 
-func parseQuestion(w *words) action {
+func parseQuestion(w *lineArgs) action {
 	if w.script.Question != "" {
-		w.wrong("the script has a question already")
+		w.failf("the script has a question already")
 	}
 	w.script.Question = w.text
-	return func(p *play) { p.heading(w.text, "=") }
+	return func(p *player) { p.heading(w.text, "=") }
 }
 
-func parseScene(w *words) action {
+func parseScene(w *lineArgs) action {
 	if w.scenes++; w.scenes > maxScenes {
-		w.wrong("a script can have at most %d scenes", maxScenes)
+		w.failf("a script can have at most %d scenes", maxScenes)
 	}
 	w.scope = newScope()
-	return func(p *play) { p.beginScene(w.text) }
+	return func(p *player) { p.beginScene(w.text) }
 }
 
 // Reference is a declaration in Quipu's source. A test checks those of the lessons.
 type Reference struct{ Path, Name string }
 
-func parseCode(w *words) action {
+func parseCode(w *lineArgs) action {
 	path, text, _ := strings.Cut(w.text, " ")
 	name, _, _ := strings.Cut(text, " ")
 	if name == "" {
-		w.misused("a name is missing")
+		w.failWithUsage("a name is missing")
 	}
 	w.script.References = append(w.script.References, Reference{path, name})
-	return func(p *play) {
+	return func(p *player) {
 		p.item("  ", path)
 		p.wrap("      ", text)
 	}
@@ -138,19 +138,19 @@ func (s suggestion) fits(l line) bool {
 	return strings.Contains(" "+l.verb+" "+l.rest+" ", " "+s.old+" ")
 }
 
-func parseTry(w *words) action {
+func parseTry(w *lineArgs) action {
 	change, text, hasText := strings.Cut(w.text, ": ")
 	old, replacement, hasArrow := strings.Cut(change, " -> ")
 	if !hasText || !hasArrow {
-		w.misused("the arrow or the colon is missing")
+		w.failWithUsage("the arrow or the colon is missing")
 	}
 	s := suggestion{old, replacement}
 	if !slices.ContainsFunc(w.script.actions, s.fits) {
-		return func(*play) {}
+		return func(*player) {}
 	}
 	first := len(w.script.suggestions) == 0
 	w.script.suggestions = append(w.script.suggestions, s)
-	return func(p *play) {
+	return func(p *player) {
 		if first {
 			p.heading("Things to try", "-")
 		}
@@ -158,10 +158,10 @@ func parseTry(w *words) action {
 	}
 }
 
-func parseOutcome(w *words) action {
+func parseOutcome(w *lineArgs) action {
 	name := w.name(aProducer, aReader, aGroup, aWorker)
-	return func(p *play) {
+	return func(p *player) {
 		p.tellNews()
-		p.outcome(p.cast[name].(interface{ outcome() string }).outcome())
+		p.printOutcome(p.clientsByName[name].(interface{ outcome() string }).outcome())
 	}
 }

@@ -31,20 +31,20 @@ func (t *Timeline) WriteHTML(w io.Writer) error {
 			return err
 		}
 	}
-	shown, omitted := t.thinned()
+	shown, omitted := t.downsampled()
 	return page.Execute(w, map[string]any{
 		"Timeline": shown, "Omitted": omitted, "Style": template.CSS(text[0]), "Script": template.JS(slices.Concat(text[1:]...)),
 	})
 }
 
-// thinned is a copy within the limits, and how many entries it lacks.
-func (t *Timeline) thinned() (*Timeline, int) {
-	c, th := *t, thinner{focus: t.End}
+// downsampled is a copy within the limits, and how many entries it lacks.
+func (t *Timeline) downsampled() (*Timeline, int) {
+	c, th := *t, downsampler{focus: t.End}
 	if t.Violation != nil {
 		th.focus = t.Violation.At
 	}
-	c.Events = thin(&th, t.Events, maxEvents, func(i int) (time.Duration, bool) {
-		return t.Events[i].At, t.Events[i].Who == FaultTeller || t.Events[i].Who == MetadataTeller
+	c.Events = downsample(&th, t.Events, maxEvents, func(i int) (time.Duration, bool) {
+		return t.Events[i].At, t.Events[i].Who == FaultSource || t.Events[i].Who == MetadataSource
 	})
 	var requests, states int
 	for _, lane := range t.Clients {
@@ -53,7 +53,7 @@ func (t *Timeline) thinned() (*Timeline, int) {
 	c.Clients = nil
 	for _, lane := range t.Clients {
 		spans := lane.Spans
-		c.Clients = append(c.Clients, &Lane{lane.Name, thin(&th, spans, share(maxRequests, len(spans), requests), func(i int) (time.Duration, bool) {
+		c.Clients = append(c.Clients, &Lane{lane.Name, downsample(&th, spans, proportionalLimit(maxRequests, len(spans), requests), func(i int) (time.Duration, bool) {
 			return spans[i].From, spans[i].Kind == Fault
 		})})
 	}
@@ -66,36 +66,36 @@ func (t *Timeline) thinned() (*Timeline, int) {
 	for _, p := range t.Partitions {
 		shown := &Partition{Name: p.Name, Roles: p.Roles}
 		for _, r := range p.Replicas {
-			shown.Replicas = append(shown.Replicas, &Replica{r.Node, thin(&th, r.States, share(maxStates, len(r.States), states), r.weigh)})
+			shown.Replicas = append(shown.Replicas, &Replica{r.Node, downsample(&th, r.States, proportionalLimit(maxStates, len(r.States), states), r.classifyState)})
 		}
 		c.Partitions = append(c.Partitions, shown)
 	}
 	return &c, th.omitted
 }
 
-// share is one list's part of a limit on all.
-func share(limit, length, total int) int {
+// proportionalLimit is one list's part of a limit on all.
+func proportionalLimit(limit, length, total int) int {
 	return int(int64(limit) * int64(length) / int64(max(total, 1)))
 }
 
-// weigh calls a state vital if it is on either side of more than growth.
-func (r *Replica) weigh(i int) (time.Duration, bool) {
+// classifyState calls a state vital if it is on either side of more than growth.
+func (r *Replica) classifyState(i int) (time.Duration, bool) {
 	turns := func(a, b State) bool {
-		return a.Ready != b.Ready || a.Leading != b.Leading || a.Epoch != b.Epoch || b.End < a.End
+		return a.Ready != b.Ready || a.Leading != b.Leading || a.LeaderEpoch != b.LeaderEpoch || b.LogEndOffset < a.LogEndOffset
 	}
 	s := r.States
 	return s[i].At, i == 0 || i == len(s)-1 || turns(s[i-1], s[i]) || turns(s[i], s[i+1])
 }
 
-type thinner struct {
+type downsampler struct {
 	// focus is the moment whose past is kept whole.
 	focus   time.Duration
 	omitted int
 }
 
-// thin keeps the vital entries and about limit others: half of them the last
+// downsample keeps the vital entries and about limit others: half of them the last
 // before the focus, and half spread evenly.
-func thin[T any](th *thinner, all []T, limit int, weigh func(int) (at time.Duration, vital bool)) []T {
+func downsample[T any](th *downsampler, all []T, limit int, weigh func(int) (at time.Duration, vital bool)) []T {
 	if len(all) <= limit {
 		return all
 	}

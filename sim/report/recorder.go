@@ -7,27 +7,27 @@ import (
 	"strings"
 	"time"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 	"quipu/invariants"
 	"quipu/sim/world"
 )
 
-// open is the end of a span that has not ended.
-const open time.Duration = -1
+// stillOpen is the end of a span that has not ended.
+const stillOpen time.Duration = -1
 
 // Recorder makes a timeline of what it is shown. The times that it is given must not go back.
 type Recorder struct {
 	timeline Timeline
 	lanes    map[string]*Lane
-	// lasting finds the span of a state that a node is in.
-	lasting    map[laneState]int
+	// openSpans finds the span of a state that a node is in.
+	openSpans  map[laneState]int
 	applied    uint64
 	partitions map[ids.Partition]*Partition
 	// present are the partitions in the newest metadata.
 	present  []invariants.PartitionState
 	replicas map[replicaID]*watchedReplica
-	// namesakes counts the partitions that have had each name.
-	namesakes map[string]int
+	// nameCounts counts the partitions that have had each name.
+	nameCounts map[string]int
 }
 
 type laneState struct {
@@ -48,13 +48,15 @@ type watchedReplica struct {
 // NewRecorder makes a recorder that has seen nothing.
 func NewRecorder() *Recorder {
 	return &Recorder{
-		lanes: map[string]*Lane{}, lasting: map[laneState]int{}, partitions: map[ids.Partition]*Partition{},
-		replicas: map[replicaID]*watchedReplica{}, namesakes: map[string]int{},
+		lanes: map[string]*Lane{}, openSpans: map[laneState]int{}, partitions: map[ids.Partition]*Partition{},
+		replicas: map[replicaID]*watchedReplica{}, nameCounts: map[string]int{},
 	}
 }
 
-// Note takes a line of the story. It suits [world.World.Observe].
-func (r *Recorder) Note(e world.Entry) { r.timeline.Events = append(r.timeline.Events, Event(e)) }
+// RecordTrace takes a line of the story. It suits [world.World.Observe].
+func (r *Recorder) RecordTrace(e world.TraceEntry) {
+	r.timeline.Events = append(r.timeline.Events, Event(e))
+}
 
 func (r *Recorder) lane(name string, group *[]*Lane) *Lane {
 	if r.lanes[name] == nil {
@@ -64,8 +66,8 @@ func (r *Recorder) lane(name string, group *[]*Lane) *Lane {
 	return r.lanes[name]
 }
 
-// Fault takes a blow to a node, or else to a client. Show a node before any fault strikes it.
-func (r *Recorder) Fault(host string, from, to time.Duration, text string) {
+// RecordFault takes a blow to a node, or else to a client. Show a node before any fault strikes it.
+func (r *Recorder) RecordFault(host string, from, to time.Duration, text string) {
 	lane := r.lane(host, &r.timeline.Clients)
 	// A blow to several links at once is one span.
 	if kind, other, link := strings.Cut(text, " to "); link && len(lane.Spans) > 0 {
@@ -101,69 +103,69 @@ func nodeNames(nodes []ids.Node) []string {
 	return names
 }
 
-// Node takes a node's state. Call it after each turn, after [Recorder.Metadata],
+// RecordNode takes a node's state. Call it after each turn, after [Recorder.Metadata],
 // and when the process has ended. Its lane is named n1, n2 and so on.
-func (r *Recorder) Node(at time.Duration, n Node) {
+func (r *Recorder) RecordNode(at time.Duration, n Node) {
 	lane := r.lane(nodeName(n.ID), &r.timeline.Nodes)
-	r.state(at, laneState{lane, Running}, n.Up)
-	r.state(at, laneState{lane, Controlling}, n.Up && n.Controller)
-	beliefs := map[ids.Partition]Belief{}
+	r.updateSpan(at, laneState{lane, Running}, n.Up)
+	r.updateSpan(at, laneState{lane, Controlling}, n.Up && n.Controller)
+	beliefs := map[ids.Partition]ReplicaView{}
 	for _, s := range n.Replicas {
 		if n.Up && s.Ready {
-			beliefs[s.Partition] = Belief{Ready: true, Leading: s.Leading, Epoch: s.LeaderEpoch, Start: s.Start, Watermark: s.HighWatermark, End: s.End}
+			beliefs[s.Partition] = ReplicaView{Ready: true, Leading: s.Leading, LeaderEpoch: s.LeaderEpoch, LogStartOffset: s.LogStartOffset, HighWatermark: s.HighWatermark, LogEndOffset: s.LogEndOffset}
 		}
 	}
 	for _, p := range r.present {
 		if replica := r.replicas[replicaID{p.ID, n.ID}]; replica != nil {
-			replica.note(State{At: at, Belief: beliefs[p.ID], Log: replica.files.Outline(n.Storage, p.ID)})
+			replica.appendIfChanged(State{At: at, ReplicaView: beliefs[p.ID], Log: replica.files.Outline(n.Storage, p.ID)})
 		}
 	}
 }
 
-func (r *Replica) note(s State) {
-	if n := len(r.States); n == 0 || r.States[n-1].Belief != s.Belief || !slices.Equal(r.States[n-1].Log, s.Log) {
+func (r *Replica) appendIfChanged(s State) {
+	if n := len(r.States); n == 0 || r.States[n-1].ReplicaView != s.ReplicaView || !slices.Equal(r.States[n-1].Log, s.Log) {
 		r.States = append(r.States, s)
 	}
 }
 
-// state opens or closes the span of a state.
-func (r *Recorder) state(at time.Duration, s laneState, holds bool) {
-	switch i, held := r.lasting[s]; {
+// updateSpan opens or closes the span of a state.
+func (r *Recorder) updateSpan(at time.Duration, s laneState, holds bool) {
+	switch i, held := r.openSpans[s]; {
 	case holds && !held:
-		r.lasting[s] = len(s.lane.Spans)
-		s.lane.Spans = append(s.lane.Spans, Span{Kind: s.kind, From: at, To: open})
+		r.openSpans[s] = len(s.lane.Spans)
+		s.lane.Spans = append(s.lane.Spans, Span{Kind: s.kind, From: at, To: stillOpen})
 	case held && !holds:
 		s.lane.Spans[i].To = at
-		delete(r.lasting, s)
+		delete(r.openSpans, s)
 	}
 }
 
-// Metadata takes a node's metadata, and ignores it unless it is the newest so far.
-func (r *Recorder) Metadata(at time.Duration, m *invariants.Metadata) {
+// RecordMetadata takes a node's metadata, and ignores it unless it is the newest so far.
+func (r *Recorder) RecordMetadata(at time.Duration, m *invariants.Metadata) {
 	if m.Applied <= r.applied {
 		return
 	}
 	stays := map[ids.Partition]bool{}
 	for _, state := range m.Partitions {
 		stays[state.ID] = true
-		r.partition(state).note(Roles{
-			At: at, Leader: nodeName(state.Leader), Epoch: state.LeaderEpoch, ISR: nodeNames(state.ISR), Eligible: nodeNames(state.Eligible),
+		r.partition(state).appendIfChanged(Roles{
+			At: at, Leader: nodeName(state.Leader), LeaderEpoch: state.LeaderEpoch, ISR: nodeNames(state.ISR), Eligible: nodeNames(state.Eligible),
 		})
 	}
 	for _, state := range r.present {
 		if !stays[state.ID] {
-			r.partitions[state.ID].note(Roles{At: at, Deleted: true})
+			r.partitions[state.ID].appendIfChanged(Roles{At: at, Deleted: true})
 		}
 	}
 	r.applied, r.present = m.Applied, m.Partitions
 }
 
-func (p *Partition) note(now Roles) {
+func (p *Partition) appendIfChanged(now Roles) {
 	var last *Roles
 	if len(p.Roles) > 0 {
 		last = &p.Roles[len(p.Roles)-1]
 	}
-	if now.Change = change(last, now); now.Change != "" {
+	if now.Change = describeChange(last, now); now.Change != "" {
 		p.Roles = append(p.Roles, now)
 	}
 }
@@ -172,8 +174,8 @@ func (r *Recorder) partition(state invariants.PartitionState) *Partition {
 	p := r.partitions[state.ID]
 	if p == nil {
 		p = &Partition{Name: state.Name}
-		if r.namesakes[state.Name]++; r.namesakes[state.Name] > 1 {
-			p.Name += fmt.Sprintf(" (%d)", r.namesakes[state.Name])
+		if r.nameCounts[state.Name]++; r.nameCounts[state.Name] > 1 {
+			p.Name += fmt.Sprintf(" (%d)", r.nameCounts[state.Name])
 		}
 		r.partitions[state.ID], r.timeline.Partitions = p, append(r.timeline.Partitions, p)
 	}
@@ -193,7 +195,7 @@ func (r *Recorder) Finish(end time.Duration, broken *invariants.Violation) (*Tim
 	t.End = end
 	for _, lane := range r.lanes {
 		for i, span := range lane.Spans {
-			if span.To == open || span.To > end {
+			if span.To == stillOpen || span.To > end {
 				lane.Spans[i].To = end
 			}
 		}
@@ -206,5 +208,5 @@ func (r *Recorder) Finish(end time.Duration, broken *invariants.Violation) (*Tim
 	if broken == nil {
 		return t, nil
 	}
-	return t, r.explain(broken)
+	return t, r.placeViolation(broken)
 }

@@ -11,13 +11,13 @@ import (
 	"quipu/sim/world"
 )
 
-// Request takes a request as it is sent, and gives what is to hear of its end.
+// RecordRequest takes a request as it is sent, and gives what is to hear of its end.
 // It suits the Observe option of a simulated client.
-func (r *Recorder) Request(from *world.Task, address string, request kmsg.Request) func(kmsg.Response, error) {
+func (r *Recorder) RecordRequest(from *world.Task, address string, request kmsg.Request) func(kmsg.Response, error) {
 	lane := r.lane(from.Name(), &r.timeline.Clients)
 	host, _, _ := net.SplitHostPort(address)
 	i := len(lane.Spans)
-	lane.Spans = append(lane.Spans, Span{Kind: Unanswered, From: from.Now(), To: open, Text: kmsg.NameForKey(request.Key()) + " to " + host})
+	lane.Spans = append(lane.Spans, Span{Kind: Unanswered, From: from.Now(), To: stillOpen, Text: kmsg.NameForKey(request.Key()) + " to " + host})
 	return func(response kmsg.Response, err error) {
 		span := &lane.Spans[i]
 		span.To = from.Now()
@@ -26,7 +26,7 @@ func (r *Recorder) Request(from *world.Task, address string, request kmsg.Reques
 		} else if code := errorCode(reflect.ValueOf(response)); code != 0 {
 			span.Kind, span.Text = Refused, span.Text+": "+kerr.TypedErrorForCode(code).Message
 		} else {
-			span.Kind, span.Text = Served, span.Text+outcome(response)
+			span.Kind, span.Text = Served, span.Text+describeOffset(response)
 		}
 	}
 }
@@ -53,8 +53,8 @@ func errorCode(v reflect.Value) int16 {
 	return 0
 }
 
-// outcome gives the offset in an answer about the log, for its first partition.
-func outcome(response kmsg.Response) string {
+// describeOffset gives the offset in an answer about the log, for its first partition.
+func describeOffset(response kmsg.Response) string {
 	switch r := response.(type) {
 	case *kmsg.ProduceResponse:
 		if len(r.Topics) > 0 && len(r.Topics[0].Partitions) > 0 {

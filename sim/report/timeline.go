@@ -3,7 +3,7 @@ package report
 import (
 	"time"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 	"quipu/invariants"
 )
 
@@ -67,11 +67,11 @@ type Partition struct {
 type Roles struct {
 	At time.Duration `json:"at"`
 	// Leader is empty if there is none.
-	Leader   string          `json:"leader"`
-	Epoch    ids.LeaderEpoch `json:"epoch"`
-	ISR      []string        `json:"isr"`
-	Eligible []string        `json:"eligible"`
-	Deleted  bool            `json:"deleted,omitempty"`
+	Leader      string          `json:"leader"`
+	LeaderEpoch ids.LeaderEpoch `json:"epoch"`
+	ISR         []string        `json:"isr"`
+	Eligible    []string        `json:"eligible"`
+	Deleted     bool            `json:"deleted,omitempty"`
 	// Change says in words how these differ from the roles before.
 	Change string `json:"change"`
 }
@@ -85,19 +85,19 @@ type Replica struct {
 // State is a replica from a moment on.
 type State struct {
 	At time.Duration `json:"at"`
-	Belief
+	ReplicaView
 	// Log is what its files hold, whether or not the node is running.
-	Log []invariants.Stretch `json:"log"`
+	Log []invariants.EpochRange `json:"log"`
 }
 
-// Belief is what a node holds true of its replica. It is zero unless the replica is Ready.
-type Belief struct {
-	Ready     bool            `json:"ready"`
-	Leading   bool            `json:"leading"`
-	Epoch     ids.LeaderEpoch `json:"epoch"`
-	Start     ids.Offset      `json:"start"`
-	Watermark ids.Offset      `json:"watermark"`
-	End       ids.Offset      `json:"end"`
+// ReplicaView is what a node holds true of its replica. It is zero unless the replica is Ready.
+type ReplicaView struct {
+	Ready          bool            `json:"ready"`
+	Leading        bool            `json:"leading"`
+	LeaderEpoch    ids.LeaderEpoch `json:"epoch"`
+	LogStartOffset ids.Offset      `json:"start"`
+	HighWatermark  ids.Offset      `json:"watermark"`
+	LogEndOffset   ids.Offset      `json:"end"`
 }
 
 // Event is a line of the story.
@@ -109,8 +109,8 @@ type Event struct {
 
 // The parts of a simulator whose lines a page treats as the plot of the story.
 const (
-	FaultTeller    = "fault"
-	MetadataTeller = "metadata"
+	FaultSource    = "fault"
+	MetadataSource = "metadata"
 )
 
 // Violation is a broken promise.

@@ -8,16 +8,16 @@ import (
 	"strings"
 	"time"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 	"quipu/invariants"
 )
 
 // maxCauses is how many events are listed under a violation. The story has the rest.
 const maxCauses = 10
 
-// explain places a violation in the timeline. A checker gives its evidence as a
+// placeViolation places a violation in the timeline. A checker gives its evidence as a
 // sentence, so the time and the partition are read from that.
-func (r *Recorder) explain(broken *invariants.Violation) error {
+func (r *Recorder) placeViolation(broken *invariants.Violation) error {
 	t := &r.timeline
 	v := &Violation{Promise: broken.Promise, Detail: broken.Detail, At: lastTimeIn(broken.Detail, t.End)}
 	t.Violation = v
@@ -55,12 +55,12 @@ function renderWhenShown() {
 renderWhenShown()
 `
 
-var moments = regexp.MustCompile(`\b(?:at|by|to) ([0-9][0-9.hmµn]*s)\b`)
+var timePattern = regexp.MustCompile(`\b(?:at|by|to) ([0-9][0-9.hmµn]*s)\b`)
 
 // lastTimeIn finds the latest moment of the run that a text speaks of, or gives its end.
 func lastTimeIn(text string, end time.Duration) time.Duration {
 	var last time.Duration
-	for _, match := range moments.FindAllStringSubmatch(text, -1) {
+	for _, match := range timePattern.FindAllStringSubmatch(text, -1) {
 		if at, err := time.ParseDuration(match[1]); err == nil && at <= end {
 			last = max(last, at)
 		}
@@ -82,7 +82,7 @@ func (t *Timeline) causes(at time.Duration, partitions []*Partition) []Event {
 	var past, lasting []Event
 	for _, lane := range slices.Concat(t.Nodes, t.Clients) {
 		for _, s := range lane.Spans {
-			struck := Event{At: s.From, Who: FaultTeller, Text: lane.Name + ": " + s.Text}
+			struck := Event{At: s.From, Who: FaultSource, Text: lane.Name + ": " + s.Text}
 			switch {
 			case s.Kind == Running && s.From > 0:
 				past = append(past, Event{At: s.From, Who: lane.Name, Text: "starts"})
@@ -96,9 +96,9 @@ func (t *Timeline) causes(at time.Duration, partitions []*Partition) []Event {
 	}
 	for _, p := range partitions {
 		for _, roles := range p.Roles[1:] {
-			past = append(past, Event{At: roles.At, Who: MetadataTeller, Text: p.Name + " " + roles.Change})
+			past = append(past, Event{At: roles.At, Who: MetadataSource, Text: p.Name + " " + roles.Change})
 		}
-		past = append(past, cuts(p)...)
+		past = append(past, truncationEvents(p)...)
 	}
 	past = slices.DeleteFunc(past, func(e Event) bool { return e.At > at })
 	lasting = lastOf(lasting, maxCauses/2)
@@ -111,8 +111,8 @@ func lastOf(events []Event, few int) []Event {
 	return events[max(len(events)-few, 0):]
 }
 
-// cuts tells of each time that one of a partition's logs got shorter.
-func cuts(p *Partition) (told []Event) {
+// truncationEvents tells of each time that one of a partition's logs got shorter.
+func truncationEvents(p *Partition) (told []Event) {
 	for _, r := range p.Replicas {
 		var before ids.Offset
 		for _, s := range r.States {

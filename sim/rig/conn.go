@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/base/ids"
 	"quipu/core/env"
-	"quipu/core/ids"
 	"quipu/invariants"
 	"quipu/sim/world"
 )
@@ -21,8 +21,8 @@ type Conn struct {
 	sent, received int32
 }
 
-// run runs the world until a client's task has ended.
-func (c *Cluster) run(body func(*world.Task)) {
+// runTask runs the world until a client's task has ended.
+func (c *Cluster) runTask(body func(*world.Task)) {
 	c.World.RunUntil(c.World.Go("client", body).Done, 24*time.Hour) // each task has a timeout of its own
 }
 
@@ -31,7 +31,7 @@ func (c *Cluster) Dial(id ids.Node) *Conn {
 	c.t.Helper()
 	conn := &Conn{cluster: c}
 	var err error
-	c.run(func(task *world.Task) { conn.conn, err = task.Dial(c.Machine(id).Address(env.ClientPort)) })
+	c.runTask(func(task *world.Task) { conn.conn, err = task.Dial(c.Machine(id).Address(env.ClientPort)) })
 	if err != nil {
 		c.t.Fatalf("dialing node %d: %v", id, err)
 	}
@@ -39,16 +39,16 @@ func (c *Cluster) Dial(id ids.Node) *Conn {
 }
 
 // Write sends bytes as they are.
-func (c *Conn) Write(p []byte) { c.cluster.run(func(*world.Task) { c.conn.Write(p) }) }
+func (c *Conn) Write(p []byte) { c.cluster.runTask(func(*world.Task) { c.conn.Write(p) }) }
 
 // Read waits for a frame, and gives it without its length.
 func (c *Conn) Read(timeout time.Duration) (frame []byte, err error) {
-	c.cluster.run(func(*world.Task) { frame, err = c.conn.Read(timeout) })
+	c.cluster.runTask(func(*world.Task) { frame, err = c.conn.Read(timeout) })
 	return frame, err
 }
 
 // Close closes the connection.
-func (c *Conn) Close() { c.cluster.run(func(*world.Task) { c.conn.Close() }) }
+func (c *Conn) Close() { c.cluster.runTask(func(*world.Task) { c.conn.Close() }) }
 
 // Send sends a request, and does not wait for its reply.
 func (c *Conn) Send(version int16, request kmsg.Request) {
@@ -62,7 +62,7 @@ func (c *Conn) Send(version int16, request kmsg.Request) {
 func (c *Conn) Receive(request kmsg.Request) (kmsg.Response, error) {
 	t := c.cluster.t
 	t.Helper()
-	frame, err := c.Read(Patience)
+	frame, err := c.Read(Timeout)
 	if err != nil {
 		return nil, err
 	}

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
-	"quipu/core/auth"
-	"quipu/core/ids"
+	"quipu/core/base/ids"
+	"quipu/core/protocol/auth"
 )
 
 // Admin is the first user of a cluster that is started with sasl.enabled.mechanisms.
@@ -18,7 +18,7 @@ const Admin = "admin"
 // Password is the password of a user that the rig has made.
 func Password(user string) string { return "secret of " + user }
 
-func (c *Cluster) user(name string) *auth.User {
+func (c *Cluster) newUser(name string) *auth.User {
 	user, err := auth.NewUser(name, Password(name), []byte("salt"))
 	if err != nil {
 		c.t.Fatal(err)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
 // Topic describes a topic to make. Settings have the form "name=value"; a name

@@ -14,15 +14,15 @@ import (
 	"time"
 
 	"quipu/core"
+	"quipu/core/base/ids"
+	"quipu/core/base/settings"
+	"quipu/core/cluster/meta"
 	"quipu/core/env"
-	"quipu/core/ids"
-	"quipu/core/meta"
-	"quipu/core/settings"
 	"quipu/sim/world"
 )
 
-// Patience is how much simulated time anything may take before a test fails.
-const Patience = time.Minute
+// Timeout is how much simulated time anything may take before a test fails.
+const Timeout = time.Minute
 
 // maxVoters is the most that a cluster can have.
 const maxVoters = 5
@@ -83,7 +83,7 @@ func (c *Cluster) boot(id ids.Node) {
 		},
 	}
 	if len(c.settings.Mechanisms) > 0 {
-		config.FirstAdmin = c.user(Admin)
+		config.FirstAdmin = c.newUser(Admin)
 	}
 	if len(c.nodes) > 1 {
 		config.ClientAddress, config.PeerAddress = n.machine.Address(env.ClientPort), n.machine.Address(env.PeerPort)
@@ -119,7 +119,7 @@ func (c *Cluster) Restart(nodes ...ids.Node) {
 // Logged collects, from now on, the nodes' log lines that have the phrase.
 func (c *Cluster) Logged(phrase string) *[]string {
 	lines := new([]string)
-	c.World.Observe(func(entry world.Entry) {
+	c.World.OnTrace(func(entry world.TraceEntry) {
 		if strings.Contains(entry.Text, phrase) {
 			*lines = append(*lines, entry.Text)
 		}
@@ -130,7 +130,7 @@ func (c *Cluster) Logged(phrase string) *[]string {
 // Await runs the world until the condition holds. The condition must not run it.
 func (c *Cluster) Await(what string, condition func() bool) {
 	c.t.Helper()
-	if !c.World.RunUntil(condition, Patience) {
-		c.t.Fatalf("waited %v for %s", Patience, what)
+	if !c.World.RunUntil(condition, Timeout) {
+		c.t.Fatalf("waited %v for %s", Timeout, what)
 	}
 }

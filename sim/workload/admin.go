@@ -12,11 +12,11 @@ import (
 // maxGrowth is how many partitions an admin adds to a topic at most.
 const maxGrowth = 2
 
-func init() { register(kind{name: "admin", draw: drawAdmins, work: administer}) }
+func init() { register(kind{name: "admin", generate: generateAdmins, run: runAdmin}) }
 
-func drawAdmins(r *rand.Rand, plan *Plan) {
-	if chance(r, 4) || slices.ContainsFunc(plan.Topics, func(t Topic) bool { return t.Churned }) {
-		plan.add(r, Client{Kind: "admin", Topics: plan.shared(), PaceMs: oneOf(r, 1000, 3000)})
+func generateAdmins(r *rand.Rand, plan *Plan) {
+	if chance(r, 4) || slices.ContainsFunc(plan.Topics, func(t Topic) bool { return t.Recreated }) {
+		plan.addClient(r, Client{Kind: "admin", Topics: plan.sharedTopics(), PaceMs: oneOf(r, 1000, 3000)})
 	}
 }
 
@@ -28,35 +28,35 @@ var harmlessSettings = [][2]string{
 	{"max.message.bytes", "1500"}, {"max.message.bytes", "1000000"},
 }
 
-// administer changes topics under the clients that use them.
-func administer(a *actor) {
-	for a.rest(); a.working(); a.rest() {
+// runAdmin changes topics under the clients that use them.
+func runAdmin(a *process) {
+	for a.pause(); a.working(); a.pause() {
 		topic := a.run.plan.topic(oneOf(a.Rand(), a.plan.Topics...))
 		switch {
-		case topic.Churned && !chance(a.Rand(), 4):
-			a.expect("topics_deleted", a.Admin.DeleteTopic(topic.Name))
+		case topic.Recreated && !chance(a.Rand(), 4):
+			a.countOrReport("topics_deleted", a.Admin.DeleteTopic(topic.Name))
 			if chance(a.Rand(), 2) {
-				a.rest()
+				a.pause()
 			}
-			a.doing = "creating " + topic.Name
+			a.activity = "creating " + topic.Name
 			a.Admin.EnsureTopic(topic.Name, topic.Partitions, topic.Replicas, topic.Settings)
 		case chance(a.Rand(), 4):
-			err := a.Admin.GrowTopic(topic.Name, topic.Partitions+1+a.Rand().IntN(maxGrowth))
-			a.expect("topics_grown", err, kerr.InvalidPartitions, kerr.InvalidReplicationFactor)
+			err := a.Admin.CreatePartitions(topic.Name, topic.Partitions+1+a.Rand().IntN(maxGrowth))
+			a.countOrReport("topics_grown", err, kerr.InvalidPartitions, kerr.InvalidReplicationFactor)
 		case topic.Settings["write.caching"] != "" && chance(a.Rand(), 2):
-			a.expect("caching_changed", a.Admin.Configure(topic.Name, "write.caching", oneOf(a.Rand(), "true", "false")))
+			a.countOrReport("caching_changed", a.Admin.SetTopicConfig(topic.Name, "write.caching", oneOf(a.Rand(), "true", "false")))
 		default:
 			setting := oneOf(a.Rand(), harmlessSettings...)
-			a.expect("settings_changed", a.Admin.Configure(topic.Name, setting[0], setting[1]))
+			a.countOrReport("settings_changed", a.Admin.SetTopicConfig(topic.Name, setting[0], setting[1]))
 		}
 	}
 }
 
-// expect counts a success, and complains of a failure that has no excuse.
-func (a *actor) expect(success string, err error, excuses ...error) {
+// countOrReport counts a success, and complains of a failure that has no excuse.
+func (a *process) countOrReport(success string, err error, excuses ...error) {
 	if err == nil {
 		a.count(success)
 	} else if !client.Retriable(err) && !client.OneOf(err, excuses...) {
-		a.Complain("in place of %s: %w", success, err)
+		a.ReportBadResponse("in place of %s: %w", success, err)
 	}
 }

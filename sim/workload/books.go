@@ -6,70 +6,70 @@ import (
 	"slices"
 	"strings"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 	"quipu/invariants"
 	"quipu/sim/client"
 )
 
-// books is everything that the clients did to partitions.
-type books struct {
-	partitions map[client.Partition]*book
+// recorder is everything that the clients did to partitions.
+type recorder struct {
+	partitions map[client.Partition]*partitionHistory
 	counts     map[string]int
 }
 
-// book is one partition's. That of a churned topic covers several logs, one for
+// partitionHistory is one partition's. That of a churned topic covers several logs, one for
 // each time that the topic was made.
-type book struct {
-	writes []write
-	logs   []*logBook
+type partitionHistory struct {
+	writes []recordedWrite
+	logs   []*logHistory
 }
 
-type write struct {
+type recordedWrite struct {
 	*invariants.Write
 	batch *client.Batch
-	// durable says that it asked for acks=all.
-	durable bool
+	// acksAll says that it asked for acks=all.
+	acksAll bool
 }
 
-type logBook struct {
-	topic client.TopicID
-	reads []invariants.Read
-	ends  []invariants.End
-	final *invariants.Read
+type logHistory struct {
+	topicID       client.TopicID
+	reads         []invariants.Read
+	latestOffsets []invariants.LatestOffset
+	final         *invariants.Read
 }
 
-func newBooks() books {
-	return books{partitions: map[client.Partition]*book{}, counts: map[string]int{}}
+func newRecorder() recorder {
+	return recorder{partitions: map[client.Partition]*partitionHistory{}, counts: map[string]int{}}
 }
 
-func (b *books) of(p client.Partition) *book {
+func (b *recorder) partition(p client.Partition) *partitionHistory {
 	if b.partitions[p] == nil {
-		b.partitions[p] = &book{}
+		b.partitions[p] = &partitionHistory{}
 	}
 	return b.partitions[p]
 }
 
-func (b *books) sorted() []client.Partition {
+func (b *recorder) sortedPartitions() []client.Partition {
 	return slices.SortedFunc(maps.Keys(b.partitions), client.Partition.Compare)
 }
 
-// logBook gives the book of the log that a partition had under a topic id.
-func (r *Run) logBook(p client.Partition, topic client.TopicID) *logBook {
-	if !r.plan.topic(p.Topic).Churned {
+// logHistory gives the book of the log that a partition had under a topic id.
+func (r *Run) logHistory(p client.Partition, topic client.TopicID) *logHistory {
+	if !r.plan.topic(p.Topic).Recreated {
 		topic = client.TopicID{}
 	}
-	return r.books.of(p).log(topic)
+	return r.history.partition(p).log(topic)
 }
 
-func (b *book) log(topic client.TopicID) *logBook {
-	i := slices.IndexFunc(b.logs, func(l *logBook) bool { return l.topic == topic })
+func (b *partitionHistory) log(topic client.TopicID) *logHistory {
+	i := slices.IndexFunc(b.logs, func(l *logHistory) bool { return l.topicID == topic })
 	if i < 0 {
-		i, b.logs = len(b.logs), append(b.logs, &logBook{topic: topic})
+		i, b.logs = len(b.logs), append(b.logs, &logHistory{topicID: topic})
 	}
 	return b.logs[i]
 }
 
-func (b *books) totals() (acked, read int) {
+func (b *recorder) totals() (acked, read int) {
 	for _, book := range b.partitions {
 		for _, w := range book.writes {
 			if w.acked() {
@@ -88,24 +88,24 @@ func (b *books) totals() (acked, read int) {
 	return acked, read
 }
 
-func (w write) acked() bool { return w.durable && w.batch.Settled && w.batch.Err == nil }
+func (w recordedWrite) acked() bool { return w.acksAll && w.batch.Completed && w.batch.Err == nil }
 
 // histories gives one history for each log.
-func (b *books) histories(plan *Plan) (all []*invariants.History) {
-	for _, p := range b.sorted() {
+func (b *recorder) histories(plan *Plan) (all []*invariants.History) {
+	for _, p := range b.sortedPartitions() {
 		book, topic := b.partitions[p], plan.topic(p.Topic)
-		if !topic.Churned {
+		if !topic.Recreated {
 			book.log(client.TopicID{})
 		}
 		for _, log := range book.logs {
 			h := &invariants.History{
-				Name: p.String(), Reads: log.reads, Ends: log.ends, Final: log.final, Trimmed: topic.trimmed(), Compacted: topic.compacted(),
+				Name: p.String(), Reads: log.reads, LatestOffsets: log.latestOffsets, Final: log.final, HasRetention: topic.hasRetention(), Compacted: topic.compacted(),
 			}
-			if topic.Churned {
-				h.Name += fmt.Sprintf(" (id %x)", log.topic)
+			if topic.Recreated {
+				h.Name += fmt.Sprintf(" (id %x)", log.topicID)
 			}
 			for _, w := range book.writes {
-				h.Writes = append(h.Writes, w.seenFrom(log, topic.Churned))
+				h.Writes = append(h.Writes, w.inHistoryOf(log, topic.Recreated))
 			}
 			all = append(all, h)
 		}
@@ -113,16 +113,16 @@ func (b *books) histories(plan *Plan) (all []*invariants.History) {
 	return all
 }
 
-// seenFrom gives a write as part of one log's history. Under a churned topic any
+// inHistoryOf gives a write as part of one log's history. Under a churned topic any
 // attempt may have gone to any of its logs, and a success counts only in the log
 // that it names by id.
-func (w write) seenFrom(log *logBook, churned bool) *invariants.Write {
+func (w recordedWrite) inHistoryOf(log *logHistory, churned bool) *invariants.Write {
 	seen, b := *w.Write, w.batch
 	seen.Span = invariants.Span{Call: b.Added, Return: b.Ended}
-	seen.Tries, seen.Renumbered, seen.RefusedIn = b.Tries, b.Renumbered, b.RefusedIn
+	seen.PossibleAppends, seen.Resequenced, seen.RejectedInEpoch = b.PossibleAppends, b.Resequenced, b.RejectedInEpoch
 	seen.Acked, seen.Offset = w.acked(), b.Offset
 	if churned {
-		seen.Acked, seen.RefusedIn = seen.Acked && b.Topic == log.topic, -1
+		seen.Acked, seen.RejectedInEpoch = seen.Acked && b.TopicID == log.topicID, -1
 	}
 	return &seen
 }
@@ -130,7 +130,7 @@ func (w write) seenFrom(log *logBook, churned bool) *invariants.Write {
 // A tombstone has no value to be known by, so it carries one in this header.
 const tombstoneHeader = "deletes"
 
-func (a *actor) records(messages []invariants.Message) []record.Record {
+func (a *process) toRecords(messages []invariants.Message) []record.Record {
 	records := make([]record.Record, len(messages))
 	for i, m := range messages {
 		records[i] = record.Record{Timestamp: a.Wall() - int64(a.plan.Knobs[knobAgeMs]), Value: []byte(m.Value)}
@@ -144,20 +144,20 @@ func (a *actor) records(messages []invariants.Message) []record.Record {
 	return records
 }
 
-// enter puts a batch that a producer has taken in the books.
-func (a *actor) enter(batch *client.Batch, w invariants.Write, durable bool) {
-	book := a.run.books.of(batch.Partition)
-	book.writes = append(book.writes, write{Write: &w, batch: batch, durable: durable})
+// recordWrite puts a batch that a producer has taken in the books.
+func (a *process) recordWrite(batch *client.Batch, w invariants.Write, durable bool) {
+	book := a.run.history.partition(batch.Partition)
+	book.writes = append(book.writes, recordedWrite{Write: &w, batch: batch, acksAll: durable})
 }
 
-// readOf turns what a consumer was given into the checkers' terms.
-func (a *actor) readOf(f client.Fetched, committed bool) invariants.Read {
+// toRead turns what a consumer was given into the checkers' terms.
+func (a *process) toRead(f client.FetchResult, committed bool) invariants.Read {
 	read := invariants.Read{
-		Span: invariants.Span{Call: f.Asked, Return: f.Answered}, Reader: a.Name(), From: f.From, Next: f.Next, Denied: f.Denied, Committed: committed,
+		Span: invariants.Span{Call: f.Sent, Return: f.Received}, Reader: a.Name(), From: f.From, Next: f.Next, Diverged: f.Diverged, ReadCommitted: committed,
 		Entries: make([]invariants.Entry, len(f.Records)),
 	}
 	for i, r := range f.Records {
-		e := invariants.Entry{Offset: int64(r.Offset), Epoch: int32(r.Batch.LeaderEpoch), Transactional: r.Batch.Transactional(), Producer: int64(r.Batch.Producer)}
+		e := invariants.Entry{Offset: int64(r.Offset), LeaderEpoch: int32(r.Batch.LeaderEpoch), Transactional: r.Batch.Transactional(), ProducerID: int64(r.Batch.Producer)}
 		switch {
 		case r.Batch.Control() && r.Batch.Marker.Commit:
 			e.Kind = invariants.CommitMarker
@@ -169,18 +169,18 @@ func (a *actor) readOf(f client.Fetched, committed bool) invariants.Read {
 			e.Message = invariants.Message{Key: string(r.Key), Value: string(r.Value)}
 		}
 		if read.Entries[i] = e; r.Aborted {
-			read.Hidden = append(read.Hidden, e.Offset)
+			read.Aborted = append(read.Aborted, e.Offset)
 		}
 	}
 	return read
 }
 
-// noteRead enters what a consumer was given in the books.
-func (a *actor) noteRead(f client.Fetched, committed bool) {
-	read, log := a.readOf(f, committed), a.run.logBook(f.Partition, f.Topic)
-	if a.run.plan.topic(f.Partition.Topic).Churned {
+// recordRead enters what a consumer was given in the books.
+func (a *process) recordRead(f client.FetchResult, committed bool) {
+	read, log := a.toRead(f, committed), a.run.logHistory(f.Partition, f.TopicID)
+	if a.run.plan.topic(f.Partition.Topic).Recreated {
 		// The start of a log is asked for by name, so the position may be another log's.
-		read.Denied = false
+		read.Diverged = false
 	}
 	log.reads = append(log.reads, read)
 }

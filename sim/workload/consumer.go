@@ -16,19 +16,19 @@ const (
 	knobReadCommitted = "read_committed"
 )
 
-func init() { register(kind{name: "consumer", draw: drawConsumers, work: consume}) }
+func init() { register(kind{name: "consumer", generate: generateConsumers, run: runConsumer}) }
 
-func drawConsumers(r *rand.Rand, plan *Plan) {
+func generateConsumers(r *rand.Rand, plan *Plan) {
 	for range oneOf(r, 0, 1, 1, 1, 2) {
-		plan.add(r, Client{Kind: "consumer", Topics: plan.shared(), PaceMs: oneOf(r, 1, 50, 500), Knobs: map[string]int{
+		plan.addClient(r, Client{Kind: "consumer", Topics: plan.sharedTopics(), PaceMs: oneOf(r, 1, 50, 500), Knobs: map[string]int{
 			knobSessions: oneOf(r, 0, 1, 1), knobMinBytes: oneOf(r, 1, 1, 1, 1000), knobMaxBytes: oneOf(r, 1, 2000, 1<<20, 1<<20), knobReadCommitted: oneOf(r, 0, 0, 1),
 		}})
 	}
 }
 
-// consume follows every partition of its topics. Now and then it goes back to
+// runConsumer follows every partition of its topics. Now and then it goes back to
 // an earlier offset, which may be inside a batch or in an old segment.
-func consume(a *actor) {
+func runConsumer(a *process) {
 	knobs := a.plan.Knobs
 	options := client.ConsumerOptions{
 		MaxWait: 500 * time.Millisecond, MinBytes: int32(max(knobs[knobMinBytes], 1)), MaxBytes: int32(max(knobs[knobMaxBytes], 1)),
@@ -48,8 +48,8 @@ func consume(a *actor) {
 			}
 		}
 		for _, f := range consumer.Poll(time.Second) {
-			a.noteRead(f, options.ReadCommitted)
+			a.recordRead(f, options.ReadCommitted)
 		}
-		a.rest()
+		a.pause()
 	}
 }

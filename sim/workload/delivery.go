@@ -16,13 +16,13 @@ const (
 	// A handler's knobs. All of a plan's handlers have the same.
 	knobMode     = "mode"
 	knobAttempts = "attempts"
-	// knobKiller is the offset, in the first partition, of a record that ends any
+	// knobCrashOffset is the offset, in the first partition, of a record that ends any
 	// process which runs it. With 0 there is none.
-	knobKiller = "killer"
+	knobCrashOffset = "killer"
 	// knobPoisonEvery, unless 0, takes the place of poisonEvery.
 	knobPoisonEvery = "poison_every"
 
-	handlersGroup = "handlers"
+	workersGroup = "handlers"
 	// Of the other records, one in poisonEvery always fails, and one in flakyEvery fails at first.
 	poisonEvery, flakyEvery = 23, 7
 )
@@ -31,9 +31,9 @@ var checkedModes = map[delivery.Mode]invariants.DeliveryMode{
 	delivery.AtLeastOnce: invariants.AtLeastOnce, delivery.AtMostOnce: invariants.AtMostOnce, delivery.ExactlyOnce: invariants.ExactlyOnce,
 }
 
-func init() { register(kind{name: "handler", draw: drawHandlers, work: handle}) }
+func init() { register(kind{name: "handler", generate: generateWorkers, run: runWorker}) }
 
-func drawHandlers(r *rand.Rand, plan *Plan) {
+func generateWorkers(r *rand.Rand, plan *Plan) {
 	if !chance(r, 3) {
 		return
 	}
@@ -42,28 +42,28 @@ func drawHandlers(r *rand.Rand, plan *Plan) {
 	for i, name := range topics {
 		plan.Topics = append(plan.Topics, Topic{Name: name, Partitions: []int{partitions, 1, 1, partitions, 1}[i], Replicas: plan.Topics[0].Replicas})
 	}
-	plan.add(r, Client{Kind: "producer", Topics: topics[:1], PaceMs: 1000, Knobs: map[string]int{knobIdempotent: 1, knobInFlight: 5, knobDeliveryMs: 30000}})
+	plan.addClient(r, Client{Kind: "producer", Topics: topics[:1], PaceMs: 1000, Knobs: map[string]int{knobIdempotent: 1, knobInFlight: 5, knobDeliveryMs: 30000}})
 	mode, attempts, killer := oneOf(r, delivery.AtLeastOnce, delivery.AtMostOnce, delivery.ExactlyOnce), oneOf(r, 1, 2, 3), oneOf(r, 0, 2, 9)
 	protocol, poison := oneOf(r, client.Eager, client.Cooperative), oneOf(r, 0, 3, 3, 5)
 	for range oneOf(r, 1, 2) {
-		knobs := drawTransactionKnobs(r)
-		knobs[knobMode], knobs[knobAttempts], knobs[knobKiller], knobs[knobProtocol] = int(mode), attempts, killer, int(protocol)
+		knobs := generateTransactionKnobs(r)
+		knobs[knobMode], knobs[knobAttempts], knobs[knobCrashOffset], knobs[knobProtocol] = int(mode), attempts, killer, int(protocol)
 		knobs[knobPoisonEvery] = poison
-		plan.add(r, Client{Kind: "handler", Topics: topics, PaceMs: oneOf(r, 1, 20), Knobs: knobs})
+		plan.addClient(r, Client{Kind: "handler", Topics: topics, PaceMs: oneOf(r, 1, 20), Knobs: knobs})
 	}
 	// Its zombies are the replays that run at the same time. Two that never gave up would fence each other for ever.
-	knobs := drawTransactionKnobs(r)
-	knobs[knobMishapEvery] = oneOf(r, 0, 3, 8, 20) // it takes few steps
-	plan.add(r, Client{Kind: "replayer", Topics: topics, PaceMs: oneOf(r, 100, 500), Knobs: knobs})
+	knobs := generateTransactionKnobs(r)
+	knobs[knobFaultEvery] = oneOf(r, 0, 3, 8, 20) // it takes few steps
+	plan.addClient(r, Client{Kind: "replayer", Topics: topics, PaceMs: oneOf(r, 100, 500), Knobs: knobs})
 }
 
-// deliveryBook is what the handlers, and those who replay their letters, keep together.
-type deliveryBook struct {
-	pipelineBook
+// workerChecker is what the handlers, and those who replay their letters, keep together.
+type workerChecker struct {
+	pipelineProgress
 	policy          delivery.Policy
 	topics, outputs []string
-	jobs            map[invariants.Place]*invariants.Job
-	lives           uint64
+	jobs            map[invariants.Position]*invariants.Job
+	incarnations    uint64
 
 	// sources has the partition that each dead letter came from, by its key.
 	sources map[string]int32
@@ -74,34 +74,34 @@ type deliveryBook struct {
 	deleted map[client.Partition]int64
 }
 
-// deliveryBook gives nil if the plan has no handler.
-func (a *actor) deliveryBook() *deliveryBook {
+// workerChecker gives nil if the plan has no handler.
+func (a *process) workerChecker() *workerChecker {
 	i := slices.IndexFunc(a.run.plan.Clients, func(c Client) bool { return c.Kind == "handler" })
 	if i < 0 {
 		return nil
 	}
 	topics, knobs := a.run.plan.Clients[i].Topics, a.run.plan.Clients[i].Knobs
-	return judgeOf(a.run, handlersGroup, func() *deliveryBook {
+	return sharedChecker(a.run, workersGroup, func() *workerChecker {
 		policy := delivery.Policy{Mode: delivery.Mode(knobs[knobMode]), Attempts: max(knobs[knobAttempts], 1), Backoff: 50 * time.Millisecond}
 		if policy.Mode == delivery.AtMostOnce {
 			policy.Attempts = 1
 		}
-		return &deliveryBook{
-			pipelineBook: pipelineBook{group: handlersGroup, input: topics[jobsTopic]},
-			policy:       policy, topics: topics, outputs: topics[resultsTopic:min(len(topics), replaysTopic)],
-			jobs: map[invariants.Place]*invariants.Job{}, sources: map[string]int32{}, deleted: map[client.Partition]int64{},
+		return &workerChecker{
+			pipelineProgress: pipelineProgress{group: workersGroup, input: topics[jobsTopic]},
+			policy:           policy, topics: topics, outputs: topics[resultsTopic:min(len(topics), replaysTopic)],
+			jobs: map[invariants.Position]*invariants.Job{}, sources: map[string]int32{}, deleted: map[client.Partition]int64{},
 		}
 	})
 }
 
-func (b *deliveryBook) hasReplays() bool { return len(b.topics) > progressTopic }
+func (b *workerChecker) hasReplays() bool { return len(b.topics) > progressTopic }
 
-func (b *deliveryBook) isReplays(p client.Partition) bool {
+func (b *workerChecker) isReplays(p client.Partition) bool {
 	return b.hasReplays() && p.Topic == b.topics[replaysTopic]
 }
 
 // withReplays adds to partitions of the input those that hold their replays.
-func (b *deliveryBook) withReplays(sources []client.Partition) []client.Partition {
+func (b *workerChecker) withReplays(sources []client.Partition) []client.Partition {
 	all := slices.Clone(sources)
 	for _, p := range sources {
 		if b.hasReplays() {
@@ -111,50 +111,50 @@ func (b *deliveryBook) withReplays(sources []client.Partition) []client.Partitio
 	return all
 }
 
-func (b *deliveryBook) job(p delivery.Partition, offset int64) *invariants.Job {
-	job := b.jobAt(invariants.Place{Partition: client.Partition(p).String(), Offset: offset})
-	b.sources[job.Dead] = p.Index
+func (b *workerChecker) job(p delivery.Partition, offset int64) *invariants.Job {
+	job := b.jobAt(invariants.Position{Partition: client.Partition(p).String(), Offset: offset})
+	b.sources[job.DeadLetterKey] = p.Index
 	return job
 }
 
-func (b *deliveryBook) jobAt(place invariants.Place) *invariants.Job {
+func (b *workerChecker) jobAt(place invariants.Position) *invariants.Job {
 	if b.jobs[place] == nil {
-		b.jobs[place] = &invariants.Job{Input: place, Done: fmt.Sprint("done ", place), Dead: fmt.Sprint("dead ", place)}
+		b.jobs[place] = &invariants.Job{Input: place, OutputKey: fmt.Sprint("done ", place), DeadLetterKey: fmt.Sprint("dead ", place)}
 	}
 	return b.jobs[place]
 }
 
-// measureAll finds out whether all input has been processed, and all replays that there will be.
-func (b *deliveryBook) measureAll(a *actor) error {
-	if slices.ContainsFunc(a.run.working, func(other *actor) bool { return other.plan.Kind == "replayer" }) {
+// checkAllDrained finds out whether all input has been processed, and all replays that there will be.
+func (b *workerChecker) checkAllDrained(a *process) error {
+	if slices.ContainsFunc(a.run.running, func(other *process) bool { return other.plan.Kind == "replayer" }) {
 		return errors.New("letters are being replayed")
 	}
-	if err := b.measure(a); err != nil || !b.hasReplays() {
+	if err := b.checkDrained(a); err != nil || !b.hasReplays() {
 		return err
 	}
-	return (&pipelineBook{group: b.group, input: b.topics[replaysTopic]}).measure(a)
+	return (&pipelineProgress{group: b.group, input: b.topics[replaysTopic]}).checkDrained(a)
 }
 
-func (b *deliveryBook) conclude(*actor) {}
+func (b *workerChecker) finalRequests(*process) {}
 
-func (b *deliveryBook) check(r *Run, _ *Result, lossAllowed bool) *invariants.Violation {
+func (b *workerChecker) check(r *Run, _ *Result, lossAllowed bool) *invariants.Violation {
 	if lossAllowed || !r.done {
 		return nil
 	}
 	if !b.drained {
-		return invariants.Broken(invariants.EveryInputEnds, "%v after healing, the handlers have not finished: %v", settlingTime, b.lag)
+		return invariants.Broken(invariants.PromiseEveryInputEnds, "%v after healing, the handlers have not finished: %v", drainTime, b.lag)
 	}
 	d := &invariants.Deliveries{Mode: checkedModes[b.policy.Mode], Attempts: b.policy.Attempts}
 	for _, o := range b.offsets {
-		for _, e := range r.logBook(o.Partition, client.TopicID{}).final.Entries {
+		for _, e := range r.logHistory(o.Partition, client.TopicID{}).final.Entries {
 			if e.Offset < o.Offset { // a write that was given up on may have come later
 				d.Jobs = append(d.Jobs, *b.job(delivery.Partition(o.Partition), e.Offset))
 			}
 		}
 	}
-	for _, p := range r.books.sorted() {
+	for _, p := range r.history.sortedPartitions() {
 		if slices.Contains(b.outputs, p.Topic) {
-			d.Outputs = append(d.Outputs, &invariants.History{Name: p.String(), Final: r.logBook(p, client.TopicID{}).final})
+			d.Outputs = append(d.Outputs, &invariants.History{Name: p.String(), Final: r.logHistory(p, client.TopicID{}).final})
 		}
 	}
 	if b.hasReplays() {
@@ -166,10 +166,10 @@ func (b *deliveryBook) check(r *Run, _ *Result, lossAllowed bool) *invariants.Vi
 // output is a record to write: a result, or a dead letter.
 type output struct{ topic, key string }
 
-// handler is one life of a worker. It drives the same machine as node/worker does.
-type handler struct {
-	*life
-	book     *deliveryBook
+// worker is one life of a worker. It drives the same machine as node/worker does.
+type worker struct {
+	*incarnation
+	checker  *workerChecker
 	machine  *delivery.Machine[*invariants.Job, output]
 	member   *client.Member
 	consumer *client.Consumer
@@ -179,21 +179,21 @@ type handler struct {
 	runs     []*delivery.Run[*invariants.Job]
 }
 
-func (h *handler) Offset(job *invariants.Job) int64 { return job.Input.Offset }
+func (h *worker) Offset(job *invariants.Job) int64 { return job.Input.Offset }
 
-func (h *handler) DeadLetter(job *invariants.Job, _ int, _ string) output {
+func (h *worker) DeadLetter(job *invariants.Job, _ int, _ string) output {
 	h.count("dead_letters")
-	return output{h.plan.Topics[lettersTopic], job.Dead}
+	return output{h.plan.Topics[deadLettersTopic], job.DeadLetterKey}
 }
 
-// handle processes its first topic in a group, until all of it has been.
-func handle(a *actor) {
-	book := a.deliveryBook()
-	a.live(true, func(life int) string { return fmt.Sprint(a.Name(), "-", life) }, func(l *life) {
-		h := newHandler(l, book)
-		for !book.drained && !l.ended && !l.replaced && !l.settlingOver() {
-			if h.turn(); !l.working() && chance(l.Rand(), 3) {
-				book.lag = book.measureAll(l.actor)
+// runWorker processes its first topic in a group, until all of it has been.
+func runWorker(a *process) {
+	book := a.workerChecker()
+	a.runIncarnations(true, func(life int) string { return fmt.Sprint(a.Name(), "-", life) }, func(l *incarnation) {
+		h := newWorker(l, book)
+		for !book.drained && !l.ended && !l.replaced && !l.pastDrainDeadline() {
+			if h.pollOnce(); !l.working() && chance(l.Rand(), 3) {
+				book.lag = book.checkAllDrained(l.process)
 				book.drained = book.drained || book.lag == nil
 			}
 		}
@@ -201,34 +201,34 @@ func handle(a *actor) {
 	})
 }
 
-func newHandler(l *life, book *deliveryBook) *handler {
-	book.lives++
-	h := &handler{life: l, book: book, next: map[client.Partition]int64{}}
-	h.machine = delivery.New[*invariants.Job, output](book.policy, book.lives, h)
+func newWorker(l *incarnation, book *workerChecker) *worker {
+	book.incarnations++
+	h := &worker{incarnation: l, checker: book, next: map[client.Partition]int64{}}
+	h.machine = delivery.New[*invariants.Job, output](book.policy, book.incarnations, h)
 	h.consumer = client.NewConsumer(l.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1000, ReadCommitted: true})
-	h.producer = client.NewProducer(l.Client, client.ProducerOptions{Acks: -1, Idempotent: true, InFlight: 5, DeliveryTimeout: transactionPatience})
+	h.producer = client.NewProducer(l.Client, client.ProducerOptions{Acks: -1, Idempotent: true, InFlight: 5, DeliveryTimeout: transactionRetryTimeout})
 	h.member = client.NewMember(l.Client, client.MemberOptions{
-		Group: handlersGroup, Topics: l.plan.Topics[:1], Protocol: client.GroupProtocol(l.plan.Knobs[knobProtocol]),
-		SessionTimeout: 2 * time.Second, RebalanceTimeout: 1500 * time.Millisecond, Dropping: h.dropping,
+		Group: workersGroup, Topics: l.plan.Topics[:1], Protocol: client.GroupProtocol(l.plan.Knobs[knobProtocol]),
+		SessionTimeout: 2 * time.Second, RebalanceTimeout: 1500 * time.Millisecond, OnRevoked: h.onRevoked,
 	})
 	return h
 }
 
-// turn keeps up the membership, takes in records, and does what the machine says.
-func (h *handler) turn() {
+// pollOnce keeps up the membership, takes in records, and does what the machine says.
+func (h *worker) pollOnce() {
 	h.partitions()
 	h.member.Poll()
-	h.resume()
+	h.startNewPartitions()
 	for _, f := range h.consumer.Poll(100 * time.Millisecond) {
-		h.noteRead(f, true)
+		h.recordRead(f, true)
 		var jobs []*invariants.Job
 		for _, r := range f.Records {
 			if r.Visible() {
-				jobs = append(jobs, h.book.job(delivery.Partition(f.Partition), int64(r.Offset)))
+				jobs = append(jobs, h.checker.job(delivery.Partition(f.Partition), int64(r.Offset)))
 			}
 		}
 		// Only a loss of data or a deposed leader sends a consumer back, and a real process would start anew.
-		h.ended = h.ended || f.Denied || f.From != h.next[f.Partition]
+		h.ended = h.ended || f.Diverged || f.From != h.next[f.Partition]
 		if h.next[f.Partition] = f.Next; !h.ended && len(f.Records) > 0 {
 			h.machine.Fetched(delivery.Partition(f.Partition), jobs, f.Next, f.Next+1000)
 		}
@@ -237,40 +237,40 @@ func (h *handler) turn() {
 }
 
 // workFor takes steps for so long, or until there are none.
-func (h *handler) workFor(d time.Duration) {
+func (h *worker) workFor(d time.Duration) {
 	for until := h.Now() + d; h.Now() < until; {
-		if !h.step() {
+		if !h.stepMachine() {
 			return
 		}
 	}
 }
 
-func (h *handler) resume() {
+func (h *worker) startNewPartitions() {
 	held := h.machine.Partitions()
-	fresh := slices.DeleteFunc(h.book.withReplays(h.member.Owned()), func(p client.Partition) bool { return slices.Contains(held, delivery.Partition(p)) })
+	fresh := slices.DeleteFunc(h.checker.withReplays(h.member.Owned()), func(p client.Partition) bool { return slices.Contains(held, delivery.Partition(p)) })
 	if len(fresh) == 0 || h.ended {
 		return
 	}
-	offsets, err := h.Offsets.Fetch(handlersGroup, fresh, true)
+	offsets, err := h.Offsets.Fetch(workersGroup, fresh, true)
 	for _, o := range offsets {
 		if err != nil {
 			return
 		}
-		p, found, start := delivery.Partition(o.Partition), delivery.Restore(o.Offset, o.Metadata), max(o.Offset, h.book.deleted[o.Partition])
+		p, found, start := delivery.Partition(o.Partition), delivery.Restore(o.Offset, o.Metadata), max(o.Offset, h.checker.deleted[o.Partition])
 		h.next[o.Partition] = start
 		h.consumer.Assign(o.Partition, start)
-		if !h.book.isReplays(o.Partition) {
+		if !h.checker.isReplays(o.Partition) {
 			h.machine.Assign(p, found)
 			continue
 		}
-		if h.machine.AssignReplays(p, delivery.Partition{Topic: h.book.input, Index: p.Index}, found); start > max(o.Offset, 0) {
+		if h.machine.AssignReplays(p, delivery.Partition{Topic: h.checker.input, Index: p.Index}, found); start > max(o.Offset, 0) {
 			h.machine.Fetched(p, nil, start, start+1000)
 		}
 	}
 }
 
-func (h *handler) dropping(partitions []client.Partition, orderly bool) {
-	partitions = h.book.withReplays(partitions)
+func (h *worker) onRevoked(partitions []client.Partition, orderly bool) {
+	partitions = h.checker.withReplays(partitions)
 	for _, p := range partitions {
 		h.consumer.Unassign(p)
 		h.machine.Release(delivery.Partition(p))
@@ -283,14 +283,14 @@ func (h *handler) dropping(partitions []client.Partition, orderly bool) {
 	}
 }
 
-// step does one thing that the machine has asked for, and reports whether there was any.
-func (h *handler) step() bool {
+// stepMachine does one thing that the machine has asked for, and reports whether there was any.
+func (h *worker) stepMachine() bool {
 	if h.ended {
 		return false
 	}
 	for _, p := range h.machine.Partitions() {
-		if replays := client.Partition(p); h.book.isReplays(replays) {
-			h.book.deleted[replays] = max(h.book.deleted[replays], h.machine.Settled(p))
+		if replays := client.Partition(p); h.checker.isReplays(replays) {
+			h.checker.deleted[replays] = max(h.checker.deleted[replays], h.machine.FinishedBelow(p))
 		}
 	}
 	step := h.machine.Next(h.Now())
@@ -302,12 +302,12 @@ func (h *handler) step() bool {
 	}
 	switch {
 	case step.Commit != nil:
-		h.save(step.Commit)
+		h.executeCommit(step.Commit)
 	case len(h.runs) > 0:
 		i := h.Rand().IntN(len(h.runs))
 		run := h.runs[i]
 		h.runs = slices.Delete(h.runs, i, i+1)
-		h.process(run)
+		h.runHandler(run)
 	default:
 		return false
 	}

@@ -16,7 +16,7 @@ import (
 const (
 	jobsTopic = iota
 	resultsTopic
-	lettersTopic
+	deadLettersTopic
 	replaysTopic
 	progressTopic
 )
@@ -25,7 +25,7 @@ const (
 const discardEvery = 5
 
 // A replayer is drawn with the handlers whose letters it replays.
-func init() { register(kind{name: "replayer", draw: func(*rand.Rand, *Plan) {}, work: replay}) }
+func init() { register(kind{name: "replayer", generate: func(*rand.Rand, *Plan) {}, run: runReplayer}) }
 
 func isDiscarded(letter int64) bool { return letter%discardEvery == discardEvery-1 }
 
@@ -33,51 +33,51 @@ func replayKey(letter int64) string { return fmt.Sprint("replay of ", letter) }
 
 // replayer is one life of whoever runs `quipu dlq replay` again and again. It keeps the same [delivery.Progress].
 type replayer struct {
-	*life
-	book *deliveryBook
+	*incarnation
+	checker *workerChecker
 }
 
-// replay hands dead letters back to the handlers, until they have been through all their first input.
-func replay(a *actor) {
-	book, over := a.deliveryBook(), false
+// runReplayer hands dead letters back to the handlers, until they have been through all their first input.
+func runReplayer(a *process) {
+	book, over := a.workerChecker(), false
 	if book == nil || len(a.plan.Topics) <= progressTopic {
 		return
 	}
-	a.live(true, func(int) string { return "replayer" }, func(l *life) {
-		for r := (&replayer{l, book}); !over && l.ready(); {
+	a.runIncarnations(true, func(int) string { return "replayer" }, func(l *incarnation) {
+		for r := (&replayer{l, book}); !over && l.resetTransaction(); {
 			l.partitions()
-			last := !l.working() && book.measure(l.actor) == nil
-			if r.pass() == nil {
+			last := !l.working() && book.checkDrained(l.process) == nil
+			if r.replayOnce() == nil {
 				over = over || last
 			}
-			l.Sleep(l.pace())
+			l.Sleep(l.randomPause())
 		}
 		l.ended = l.ended && !over
 	})
 }
 
-// pass is one run of the command, whose transactional id has just fenced any other.
-func (r *replayer) pass() error {
-	letters, notes := client.Partition{Topic: r.plan.Topics[lettersTopic]}, client.Partition{Topic: r.plan.Topics[progressTopic]}
+// replayOnce is one run of the command, whose transactional id has just fenced any other.
+func (r *replayer) replayOnce() error {
+	letters, notes := client.Partition{Topic: r.plan.Topics[deadLettersTopic]}, client.Partition{Topic: r.plan.Topics[progressTopic]}
 	var progress delivery.Progress
 	if _, err := r.scan(notes, 0, func(records []client.Record, _ int64) error {
 		for _, note := range records {
 			_, value, _ := strings.Cut(string(note.Value), " ") // after what makes it unique
-			progress.Learn(delivery.Note{Key: string(note.Key), Value: value})
+			progress.Apply(delivery.ProgressRecord{Key: string(note.Key), Value: value})
 		}
 		return nil
 	}); err != nil {
 		return err
 	}
 	// What the command would have deleted, a later one cannot read.
-	from, all := progress.Before, !r.working()
-	end, err := r.scan(letters, max(from, r.book.deleted[letters]), func(records []client.Record, next int64) error {
-		err := r.settle(&progress, from, next, records, all)
-		from, r.book.deleted[letters] = next, max(r.book.deleted[letters], progress.Before)
+	from, all := progress.SettledBelow, !r.working()
+	end, err := r.scan(letters, max(from, r.checker.deleted[letters]), func(records []client.Record, next int64) error {
+		err := r.replayOrDiscard(&progress, from, next, records, all)
+		from, r.checker.deleted[letters] = next, max(r.checker.deleted[letters], progress.SettledBelow)
 		return err
 	})
 	if err == nil && all {
-		r.book.replayedBefore = max(r.book.replayedBefore, end)
+		r.checker.replayedBefore = max(r.checker.replayedBefore, end)
 	}
 	return err
 }
@@ -88,12 +88,12 @@ func (r *replayer) scan(p client.Partition, from int64, visit func(records []cli
 	consumer := client.NewConsumer(r.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1000, ReadCommitted: true})
 	consumer.Assign(p, from)
 	for err == nil && from < end {
-		fetched := consumer.Poll(transactionPatience)
+		fetched := consumer.Poll(transactionRetryTimeout)
 		if len(fetched) == 0 {
 			return end, errors.New("the log does not reach its end")
 		}
 		f := fetched[0]
-		if r.noteRead(f, true); f.Denied || f.From != from {
+		if r.recordRead(f, true); f.Diverged || f.From != from {
 			return end, errors.New("the reader has lost its place")
 		}
 		var visible []client.Record
@@ -107,18 +107,18 @@ func (r *replayer) scan(p client.Partition, from int64, visit func(records []cli
 	return end, err
 }
 
-// settle replays or discards letters in one transaction. Unless it is to take all, it leaves some waiting.
-func (r *replayer) settle(progress *delivery.Progress, from, next int64, letters []client.Record, all bool) error {
-	var verdicts []delivery.Verdict
+// replayOrDiscard replays or discards letters in one transaction. Unless it is to take all, it leaves some waiting.
+func (r *replayer) replayOrDiscard(progress *delivery.Progress, from, next int64, letters []client.Record, all bool) error {
+	var verdicts []delivery.Decision
 	var replays []client.Record
 	for _, letter := range letters {
-		v := delivery.Verdict{Offset: int64(letter.Offset), Fate: progress.Fate(int64(letter.Offset))}
+		v := delivery.Decision{Offset: int64(letter.Offset), State: progress.StateOf(int64(letter.Offset))}
 		switch {
-		case v.Fate != delivery.Waiting, !all && chance(r.Rand(), 3):
+		case v.State != delivery.Waiting, !all && chance(r.Rand(), 3):
 		case isDiscarded(v.Offset):
-			v.Fate = delivery.Discarded
+			v.State = delivery.Discarded
 		default:
-			v.Fate, replays = delivery.Replayed, append(replays, letter)
+			v.State, replays = delivery.Replayed, append(replays, letter)
 		}
 		verdicts = append(verdicts, v)
 	}
@@ -126,13 +126,13 @@ func (r *replayer) settle(progress *delivery.Progress, from, next int64, letters
 	if len(notes) == 0 {
 		return nil
 	}
-	if r.transactor.Haunted() { // only a new epoch is safe from the request that is still on its way
+	if r.txnProducer.LateEndTxnPossible() { // only a new epoch is safe from the request that is still on its way
 		return errAborted
 	}
-	r.begin()
+	r.beginTransaction()
 	for _, letter := range replays {
-		to := client.Partition{Topic: r.plan.Topics[replaysTopic], Index: r.book.sources[string(letter.Key)]}
-		if err := r.write(to, invariants.Part{Message: invariants.Message{Key: replayKey(int64(letter.Offset))}}); err != nil {
+		to := client.Partition{Topic: r.plan.Topics[replaysTopic], Index: r.checker.sources[string(letter.Key)]}
+		if err := r.writeInTransaction(to, invariants.Part{Message: invariants.Message{Key: replayKey(int64(letter.Offset))}}); err != nil {
 			return err
 		}
 	}
@@ -140,27 +140,27 @@ func (r *replayer) settle(progress *delivery.Progress, from, next int64, letters
 	for i, note := range notes {
 		parts[i].Message = invariants.Message{Key: note.Key, Value: note.Value}
 	}
-	err := r.write(client.Partition{Topic: r.plan.Topics[progressTopic]}, parts...)
+	err := r.writeInTransaction(client.Partition{Topic: r.plan.Topics[progressTopic]}, parts...)
 	if err == nil {
-		err = r.commit()
+		err = r.commitTransaction()
 	}
 	if err == nil {
-		progress.Learn(notes...)
-		r.run.books.counts["replays"] += len(replays)
-		r.run.advancedAt = r.Now()
+		progress.Apply(notes...)
+		r.run.history.counts["replays"] += len(replays)
+		r.run.lastProgressAt = r.Now()
 	}
 	return err
 }
 
 // replays is what the checker needs to know of them.
-func (b *deliveryBook) replays(r *Run) *invariants.Replays {
-	replays := &invariants.Replays{Before: b.replayedBefore, Discarded: isDiscarded, Key: replayKey}
-	replays.Job = func(input invariants.Place) invariants.Job { return *b.jobAt(input) }
-	for _, p := range r.books.sorted() {
-		history := &invariants.History{Name: p.String(), Final: r.logBook(p, client.TopicID{}).final}
+func (b *workerChecker) replays(r *Run) *invariants.Replays {
+	replays := &invariants.Replays{ReplayedBefore: b.replayedBefore, Discarded: isDiscarded, CopyKey: replayKey}
+	replays.Job = func(input invariants.Position) invariants.Job { return *b.jobAt(input) }
+	for _, p := range r.history.sortedPartitions() {
+		history := &invariants.History{Name: p.String(), Final: r.logHistory(p, client.TopicID{}).final}
 		switch p.Topic {
-		case b.topics[lettersTopic]:
-			replays.Letters = history
+		case b.topics[deadLettersTopic]:
+			replays.DeadLetters = history
 		case b.topics[replaysTopic]:
 			replays.Copies = append(replays.Copies, history)
 		}

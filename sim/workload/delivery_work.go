@@ -12,15 +12,15 @@ import (
 	"quipu/sim/client"
 )
 
-// process runs the first few of a run's records.
-func (h *handler) process(run *delivery.Run[*invariants.Job]) {
+// runHandler runs the first few of a run's records.
+func (h *worker) runHandler(run *delivery.Run[*invariants.Job]) {
 	var result delivery.Result[output]
-	killer, poison := int64(h.plan.Knobs[knobKiller]), int64(cmp.Or(h.plan.Knobs[knobPoisonEvery], poisonEvery))
+	killer, poison := int64(h.plan.Knobs[knobCrashOffset]), int64(cmp.Or(h.plan.Knobs[knobPoisonEvery], poisonEvery))
 	for _, job := range run.Records[:1+h.Rand().IntN(len(run.Records))] {
 		if job.Runs++; job.Runs == 1 {
-			h.run.advancedAt = h.Now()
+			h.run.lastProgressAt = h.Now()
 		}
-		h.Sleep(h.pace())
+		h.Sleep(h.randomPause())
 		offset := job.Input.Offset
 		if killer > 0 && offset == killer && run.Partition.Index == 0 {
 			h.count("handlers_killed_by_a_record")
@@ -32,45 +32,45 @@ func (h *handler) process(run *delivery.Run[*invariants.Job]) {
 			result.Failure = &delivery.Failure{}
 			break
 		}
-		result.Done, result.Outputs = result.Done+1, append(result.Outputs, output{h.plan.Topics[resultsTopic], job.Done})
+		result.Done, result.Outputs = result.Done+1, append(result.Outputs, output{h.plan.Topics[resultsTopic], job.OutputKey})
 	}
 	h.machine.Finished(run, result, h.Now())
 }
 
-// save carries out a commit. If the life cannot know what has become of it, the life ends.
-func (h *handler) save(commit *delivery.Commit[output]) {
+// executeCommit carries out a commit. If the life cannot know what has become of it, the life ends.
+func (h *worker) executeCommit(commit *delivery.Commit[output]) {
 	var outputs []output
-	var offsets []client.Committed
+	var offsets []client.CommittedOffset
 	for _, e := range commit.Entries {
 		outputs = append(outputs, e.Outputs...)
-		offsets = append(offsets, client.Committed{Partition: client.Partition(e.Partition), Offset: e.Checkpoint.Offset, Metadata: e.Checkpoint.Metadata()})
+		offsets = append(offsets, client.CommittedOffset{Partition: client.Partition(e.Partition), Offset: e.Checkpoint.Offset, Metadata: e.Checkpoint.Metadata()})
 		if e.Checkpoint.Running {
-			h.book.job(e.Partition, e.Checkpoint.Offset).Announced++
+			h.checker.job(e.Partition, e.Checkpoint.Offset).RunningCheckpoints++
 		}
 	}
 	var outcome delivery.Outcome
 	var err error
-	if h.book.policy.Mode == delivery.ExactlyOnce && len(outputs) > 0 {
-		err = h.saveTogether(outputs, offsets)
+	if h.checker.policy.Mode == delivery.ExactlyOnce && len(outputs) > 0 {
+		err = h.commitInTransaction(outputs, offsets)
 		outcome.Written = err == nil
 	} else if err = h.writeOutputs(outputs); err == nil {
-		outcome.Written, err = true, h.saveOffsets(offsets)
+		outcome.Written, err = true, h.commitOffsets(offsets)
 	}
 	if outcome.Stored = err == nil; client.FencesMember(err) {
 		// The member hears of it after the machine, which its loss of partitions calls.
-		defer h.member.Refused(err)
+		defer h.member.HandleError(err)
 	}
 	h.machine.Committed(outcome, h.Now())
 }
 
 // eachTopic calls write with the outputs of each topic in turn.
-func (h *handler) eachTopic(outputs []output, write func(client.Partition, []invariants.Message) error) error {
-	for _, topic := range h.book.outputs {
+func (h *worker) eachTopic(outputs []output, write func(client.Partition, []invariants.Message) error) error {
+	for _, topic := range h.checker.outputs {
 		var messages []invariants.Message
 		for _, o := range outputs {
 			if o.topic == topic {
-				h.made++
-				messages = append(messages, invariants.Message{Key: o.key, Value: fmt.Sprint(h.name, ":", h.made)})
+				h.recordCount++
+				messages = append(messages, invariants.Message{Key: o.key, Value: fmt.Sprint(h.name, ":", h.recordCount)})
 			}
 		}
 		if len(messages) == 0 {
@@ -83,12 +83,12 @@ func (h *handler) eachTopic(outputs []output, write func(client.Partition, []inv
 	return nil
 }
 
-func (h *handler) writeOutputs(outputs []output) error {
+func (h *worker) writeOutputs(outputs []output) error {
 	var batches []*client.Batch
 	err := h.eachTopic(outputs, func(p client.Partition, messages []invariants.Message) error {
-		batches = append(batches, h.producer.Add(p, h.records(messages)))
-		h.enter(batches[len(batches)-1], invariants.Write{Producer: h.name, Messages: messages, Idempotent: true}, true)
-		return h.mishap(kmsg.Produce)
+		batches = append(batches, h.producer.Add(p, h.toRecords(messages)))
+		h.recordWrite(batches[len(batches)-1], invariants.Write{Producer: h.name, Messages: messages, Idempotent: true}, true)
+		return h.maybeInjectFault(kmsg.Produce)
 	})
 	if err == nil {
 		h.producer.Flush()
@@ -100,40 +100,40 @@ func (h *handler) writeOutputs(outputs []output) error {
 	return err
 }
 
-func (h *handler) saveOffsets(offsets []client.Committed) error {
-	if err := h.mishap(kmsg.OffsetCommit); err != nil {
+func (h *worker) commitOffsets(offsets []client.CommittedOffset) error {
+	if err := h.maybeInjectFault(kmsg.OffsetCommit); err != nil {
 		return err
 	}
-	errs := h.Offsets.Commit(handlersGroup, h.member.Membership(), offsets)
+	errs := h.Offsets.Commit(workersGroup, h.member.Membership(), offsets)
 	// A commit with no answer may land after a later one, and take the offset back.
 	// Where records may not repeat, this member must then never commit again.
-	if h.book.policy.Mode != delivery.AtLeastOnce && slices.ContainsFunc(errs, client.Unanswered) {
+	if h.checker.policy.Mode != delivery.AtLeastOnce && slices.ContainsFunc(errs, client.Unanswered) {
 		h.ended = true
 	}
 	return cmp.Or(errs...)
 }
 
-func (h *handler) saveTogether(outputs []output, offsets []client.Committed) error {
-	if !h.ready() {
+func (h *worker) commitInTransaction(outputs []output, offsets []client.CommittedOffset) error {
+	if !h.resetTransaction() {
 		h.ended = true
-		return errDied
+		return errCrashed
 	}
-	h.begin()
+	h.beginTransaction()
 	err := h.eachTopic(outputs, func(p client.Partition, messages []invariants.Message) error {
 		parts := make([]invariants.Part, len(messages))
 		for i, message := range messages {
 			parts[i].Message = message
 		}
-		return h.write(p, parts...)
+		return h.writeInTransaction(p, parts...)
 	})
 	if err == nil {
-		err = h.transactor.SendOffsets(handlersGroup, h.member.Membership(), offsets)
+		err = h.txnProducer.SendOffsets(workersGroup, h.member.Membership(), offsets)
 	}
 	if err == nil {
-		err = h.commit()
+		err = h.commitTransaction()
 	}
 	// An open transaction would hold up whoever gets these partitions next.
-	if err != nil && (h.current.Ending == invariants.InDoubt || !h.ready()) {
+	if err != nil && (h.current.Outcome == invariants.InDoubt || !h.resetTransaction()) {
 		h.ended = true
 	}
 	return err

@@ -12,16 +12,16 @@ import (
 	"quipu/sim/client"
 )
 
-// readEverything reads each partition that any client has touched.
-func (a *actor) readEverything() {
-	for _, p := range a.run.books.sorted() {
+// readAllPartitions reads each partition that any client has touched.
+func (a *process) readAllPartitions() {
+	for _, p := range a.run.history.sortedPartitions() {
 		for {
-			err := a.readWhole(p)
+			err := a.readPartition(p)
 			if err == nil || errors.Is(err, errGone) {
-				a.Succeeded()
+				a.ResetBackoff()
 				break
 			}
-			a.doing = fmt.Sprintf("reading %v: %v", p, err)
+			a.activity = fmt.Sprintf("reading %v: %v", p, err)
 			a.Backoff()
 		}
 	}
@@ -33,13 +33,13 @@ var (
 	errStalled = errors.New("nothing comes")
 )
 
-// readWhole reads a partition from its start to its latest offset.
-func (a *actor) readWhole(p client.Partition) error {
-	churned := a.run.plan.topic(p.Topic).Churned
-	if err := a.Cluster.Refresh(p.Topic); churned && (errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && int(p.Index) >= len(a.Cluster.Partitions(p.Topic))) {
+// readPartition reads a partition from its start to its latest offset.
+func (a *process) readPartition(p client.Partition) error {
+	churned := a.run.plan.topic(p.Topic).Recreated
+	if err := a.Metadata.Refresh(p.Topic); churned && (errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && int(p.Index) >= len(a.Metadata.Partitions(p.Topic))) {
 		return errGone
 	}
-	leader := a.Cluster.Leader(p)
+	leader := a.Metadata.Leader(p)
 	if leader.Address == "" {
 		return client.ErrNoLeader
 	}
@@ -52,15 +52,15 @@ func (a *actor) readWhole(p client.Partition) error {
 	if err != nil {
 		return err
 	}
-	latest := invariants.End{Span: invariants.Span{Call: asked, Return: a.Now()}, Reader: a.Name(), Offset: end}
+	latest := invariants.LatestOffset{Span: invariants.Span{Call: asked, Return: a.Now()}, Reader: a.Name(), Offset: end}
 	// Offsets are asked for by name. Whoever answered knows whose they were.
-	if err := a.Cluster.RefreshFrom(leader.Address, p.Topic); err != nil {
+	if err := a.Metadata.RefreshFrom(leader.Address, p.Topic); err != nil {
 		return err
 	}
-	if a.Cluster.TopicID(p.Topic) != leader.Topic {
+	if a.Metadata.TopicID(p.Topic) != leader.TopicID {
 		return errChanged
 	}
-	whole, err := a.readRange(p, leader.Topic, start, end)
+	whole, err := a.readRange(p, leader.TopicID, start, end)
 	if err != nil {
 		return err
 	}
@@ -70,12 +70,12 @@ func (a *actor) readWhole(p client.Partition) error {
 			return cmp.Or(err, errChanged)
 		}
 	}
-	log := a.run.logBook(p, leader.Topic)
-	log.ends, log.final = append(log.ends, latest), whole
+	log := a.run.logHistory(p, leader.TopicID)
+	log.latestOffsets, log.final = append(log.latestOffsets, latest), whole
 	return nil
 }
 
-func (a *actor) readRange(p client.Partition, topic client.TopicID, start, end int64) (*invariants.Read, error) {
+func (a *process) readRange(p client.Partition, topic client.TopicID, start, end int64) (*invariants.Read, error) {
 	consumer := client.NewConsumer(a.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1 << 20})
 	consumer.Assign(p, start)
 	whole := &invariants.Read{Span: invariants.Span{Call: a.Now()}, Reader: a.Name(), From: start, Next: start}
@@ -85,10 +85,10 @@ func (a *actor) readRange(p client.Partition, topic client.TopicID, start, end i
 			return nil, fmt.Errorf("%w after offset %d, though the latest is %d", errStalled, whole.Next, end)
 		}
 		for _, f := range fetched {
-			if f.From != whole.Next || f.Topic != topic || f.Denied {
+			if f.From != whole.Next || f.TopicID != topic || f.Diverged {
 				return nil, errChanged
 			}
-			whole.Entries, whole.Next = append(whole.Entries, a.readOf(f, false).Entries...), f.Next
+			whole.Entries, whole.Next = append(whole.Entries, a.toRead(f, false).Entries...), f.Next
 		}
 	}
 	whole.Return = a.Now()

@@ -26,91 +26,91 @@ const (
 	knobSessionMs   = "session_ms"
 	knobRange       = "range"
 	knobPattern     = "pattern"
-	// knobWhimMs is the usual time between a member's mishaps. With 0 it has none.
-	knobWhimMs = "whim_ms"
+	// knobFaultMs is the usual time between a member's mishaps. With 0 it has none.
+	knobFaultMs = "whim_ms"
 )
 
 func init() {
-	register(kind{name: "member", draw: drawGroups, work: takePart})
-	register(kind{name: "auditor", draw: func(*rand.Rand, *Plan) {}, work: audit})
+	register(kind{name: "member", generate: generateGroups, run: runGroupConsumer})
+	register(kind{name: "auditor", generate: func(*rand.Rand, *Plan) {}, run: runLagMonitor})
 }
 
-func drawGroups(r *rand.Rand, plan *Plan) {
+func generateGroups(r *rand.Rand, plan *Plan) {
 	// Offsets in a topic that comes and goes could not be told apart by name.
-	topics := plan.lasting()
+	topics := plan.permanentTopics()
 	for group := range oneOf(r, 0, 0, 1, 1, 1, 2) {
 		protocols := oneOf(r, []client.GroupProtocol{client.Eager}, []client.GroupProtocol{client.Cooperative},
-			[]client.GroupProtocol{client.ServerSide}, []client.GroupProtocol{client.ServerSide},
-			[]client.GroupProtocol{client.Eager, client.ServerSide}, []client.GroupProtocol{client.Cooperative, client.ServerSide})
+			[]client.GroupProtocol{client.ConsumerProtocol}, []client.GroupProtocol{client.ConsumerProtocol},
+			[]client.GroupProtocol{client.Eager, client.ConsumerProtocol}, []client.GroupProtocol{client.Cooperative, client.ConsumerProtocol})
 		rolling := oneOf(r, 0, 1)
 		commitFirst, static, whim := oneOf(r, 0, 0, 1), oneOf(r, []int{0}, []int{0}, []int{1}, []int{0, 1}), oneOf(r, 0, 1000, 2000, 6000)
 		for range oneOf(r, 1, 2, 2, 3, 4) {
-			plan.add(r, Client{Kind: "member", Topics: topics, PaceMs: oneOf(r, 100, 300), Knobs: map[string]int{
+			plan.addClient(r, Client{Kind: "member", Topics: topics, PaceMs: oneOf(r, 100, 300), Knobs: map[string]int{
 				knobGroup: group + 1, knobProtocol: int(oneOf(r, protocols...)), knobStatic: oneOf(r, static...), knobCommitFirst: commitFirst,
-				knobSessionMs: oneOf(r, 2000, 3000), knobRange: oneOf(r, 0, 0, 1), knobPattern: oneOf(r, 0, 0, 1), knobWhimMs: whim, knobRolling: rolling,
+				knobSessionMs: oneOf(r, 2000, 3000), knobRange: oneOf(r, 0, 0, 1), knobPattern: oneOf(r, 0, 0, 1), knobFaultMs: whim, knobRolling: rolling,
 			}})
 		}
 		if !chance(r, 3) {
-			plan.add(r, Client{Kind: "auditor", Topics: topics, PaceMs: oneOf(r, 200, 500), Knobs: map[string]int{knobGroup: group + 1}})
+			plan.addClient(r, Client{Kind: "auditor", Topics: topics, PaceMs: oneOf(r, 200, 500), Knobs: map[string]int{knobGroup: group + 1}})
 		}
 	}
 }
 
-// groupBook is what the clients of one group keep together.
-type groupBook struct {
+// groupChecker is what the clients of one group keep together.
+type groupChecker struct {
 	invariants.GroupHistory
 	topics []string
 	// drained says that the group has caught up with the finished producers.
 	drained bool
-	// passed holds the stretches that members went through in topics that drop
+	// consumedRanges holds the stretches that members went through in topics that drop
 	// records. Replicas drop them at their own pace, so the last leader may
 	// still have one that a member was rightly not given.
-	passed []stretch
-	// last is its offsets at the end of the run.
-	last []client.Committed
+	consumedRanges []offsetRange
+	// finalOffsets is its offsets at the end of the run.
+	finalOffsets []client.CommittedOffset
 }
 
-type stretch struct {
+type offsetRange struct {
 	partition client.Partition
 	from, to  int64
 }
 
-func (b *groupBook) passedOver(p client.Partition, offset int64) bool {
-	return slices.ContainsFunc(b.passed, func(s stretch) bool { return s.partition == p && s.from <= offset && offset < s.to })
+func (b *groupChecker) inConsumedRange(p client.Partition, offset int64) bool {
+	return slices.ContainsFunc(b.consumedRanges, func(s offsetRange) bool { return s.partition == p && s.from <= offset && offset < s.to })
 }
 
-func (a *actor) groupBook() *groupBook {
+func (a *process) groupChecker() *groupChecker {
 	name := fmt.Sprint("group-", a.plan.Knobs[knobGroup])
-	return judgeOf(a.run, name, func() *groupBook {
-		return &groupBook{GroupHistory: invariants.GroupHistory{Name: name}, topics: a.plan.Topics}
+	return sharedChecker(a.run, name, func() *groupChecker {
+		return &groupChecker{GroupHistory: invariants.GroupHistory{Name: name}, topics: a.plan.Topics}
 	})
 }
 
-// fetch enters a fetch of offsets in the book.
-func (b *groupBook) fetch(a *actor, ask func() ([]client.Committed, error)) ([]client.Committed, error) {
+// recordFetch enters a fetch of offsets in the book.
+func (b *groupChecker) recordFetch(a *process, ask func() ([]client.CommittedOffset, error)) ([]client.CommittedOffset, error) {
 	asked := a.Now()
 	offsets, err := ask()
 	for _, o := range offsets {
 		b.Fetches = append(b.Fetches, invariants.OffsetFetch{
-			Span: invariants.Span{Call: asked, Return: a.Now()}, Place: a.place(o.Partition, o.Offset), Note: o.Metadata, Reader: a.Name(),
+			Span: invariants.Span{Call: asked, Return: a.Now()}, Position: a.position(o.Partition, o.Offset), Metadata: o.Metadata, Reader: a.Name(),
 		})
 	}
 	return offsets, err
 }
 
-func (b *groupBook) fetchFromCoordinator(a *actor, partitions []client.Partition) ([]client.Committed, error) {
-	return b.fetch(a, func() ([]client.Committed, error) { return a.Offsets.Fetch(b.Name, partitions, false) })
+func (b *groupChecker) fetchFromCoordinator(a *process, partitions []client.Partition) ([]client.CommittedOffset, error) {
+	return b.recordFetch(a, func() ([]client.CommittedOffset, error) { return a.Offsets.Fetch(b.Name, partitions, false) })
 }
 
 // commit sends a commit and enters it in the book. Since gives the epoch in which
 // each partition was granted, where fencing is promised.
-func (b *groupBook) commit(a *actor, as client.Membership, since map[client.Partition]int32, offsets []client.Committed) []error {
+func (b *groupChecker) commit(a *process, as client.Membership, since map[client.Partition]int32, offsets []client.CommittedOffset) []error {
 	entries := make([]*invariants.OffsetCommit, len(offsets))
 	for i, o := range offsets {
 		offsets[i].Metadata = fmt.Sprintf("%s#%d", a.Name(), len(b.Commits))
-		entries[i] = &invariants.OffsetCommit{Span: invariants.Span{Call: a.Now()}, Place: a.place(o.Partition, o.Offset), Note: offsets[i].Metadata}
+		entries[i] = &invariants.OffsetCommit{Span: invariants.Span{Call: a.Now()}, Position: a.position(o.Partition, o.Offset), Metadata: offsets[i].Metadata}
 		if epoch, promised := since[o.Partition]; promised {
-			entries[i].By = claim(as, epoch)
+			entries[i].By = toMembership(as, epoch)
 		}
 		entries[i].Expires = as.Retention > 0
 		b.Commits = append(b.Commits, entries[i])
@@ -127,40 +127,40 @@ func (b *groupBook) commit(a *actor, as client.Membership, since map[client.Part
 func outcomeOf(err error) invariants.Outcome {
 	switch {
 	case err == nil:
-		return invariants.Committed
+		return invariants.OutcomeOK
 	case client.MayHaveCommitted(err):
-		return invariants.MayHaveCommitted
+		return invariants.OutcomeUnknown
 	}
-	return invariants.RefusedCommit
+	return invariants.OutcomeFailed
 }
 
-func (a *actor) place(p client.Partition, offset int64) invariants.Place {
-	return invariants.Place{Partition: a.logName(p), Offset: offset}
+func (a *process) position(p client.Partition, offset int64) invariants.Position {
+	return invariants.Position{Partition: a.logName(p), Offset: offset}
 }
 
-func claim(m client.Membership, epoch int32) invariants.Claim {
-	c := invariants.Claim{Member: m.ID, Epoch: epoch}
-	if m.Instance != nil {
-		c.Instance = *m.Instance
+func toMembership(m client.Membership, epoch int32) invariants.Membership {
+	c := invariants.Membership{MemberID: m.ID, Epoch: epoch}
+	if m.InstanceID != nil {
+		c.InstanceID = *m.InstanceID
 	}
 	return c
 }
 
-// written lists the partitions of the group's topics that any client has touched.
-func (b *groupBook) written(r *Run) []client.Partition {
-	return slices.DeleteFunc(r.books.sorted(), func(p client.Partition) bool {
-		return !slices.Contains(b.topics, p.Topic) || r.plan.topic(p.Topic).Churned
+// touchedPartitions lists the partitions of the group's topics that any client has touched.
+func (b *groupChecker) touchedPartitions(r *Run) []client.Partition {
+	return slices.DeleteFunc(r.history.sortedPartitions(), func(p client.Partition) bool {
+		return !slices.Contains(b.topics, p.Topic) || r.plan.topic(p.Topic).Recreated
 	})
 }
 
 var errProducing = errors.New("producers are at work")
 
-// lag says why the group is not yet drained, or is nil if it is.
-func (b *groupBook) lag(a *actor) error {
-	if slices.ContainsFunc(a.run.working, func(other *actor) bool { return other.plan.Kind == "producer" }) {
+// checkDrained says why the group is not yet drained, or is nil if it is.
+func (b *groupChecker) checkDrained(a *process) error {
+	if slices.ContainsFunc(a.run.running, func(other *process) bool { return other.plan.Kind == "producer" }) {
 		return errProducing
 	}
-	partitions := b.written(a.run)
+	partitions := b.touchedPartitions(a.run)
 	if len(partitions) == 0 {
 		return nil
 	}
@@ -177,24 +177,24 @@ func (b *groupBook) lag(a *actor) error {
 	return err
 }
 
-// conclude fetches the offsets once more: a commit that nobody looks for cannot be found lost.
-func (b *groupBook) conclude(a *actor) {
-	for partitions := b.written(a.run); len(partitions) > 0; a.Backoff() {
+// finalRequests fetches the offsets once more: a commit that nobody looks for cannot be found lost.
+func (b *groupChecker) finalRequests(a *process) {
+	for partitions := b.touchedPartitions(a.run); len(partitions) > 0; a.Backoff() {
 		var err error
-		if b.last, err = b.fetchFromCoordinator(a, partitions); err == nil {
-			a.Succeeded()
+		if b.finalOffsets, err = b.fetchFromCoordinator(a, partitions); err == nil {
+			a.ResetBackoff()
 			return
 		}
 	}
 }
 
-func (b *groupBook) check(r *Run, result *Result, lossAllowed bool) *invariants.Violation {
-	b.Due, b.Lossy = nil, lossAllowed
-	for _, o := range b.last {
-		if final := r.logBook(o.Partition, client.TopicID{}).final; final != nil && len(b.Grants) > 0 {
+func (b *groupChecker) check(r *Run, result *Result, lossAllowed bool) *invariants.Violation {
+	b.MustBeProcessed, b.LossAllowed = nil, lossAllowed
+	for _, o := range b.finalOffsets {
+		if final := r.logHistory(o.Partition, client.TopicID{}).final; final != nil && len(b.Assignments) > 0 {
 			for _, e := range final.Entries {
-				if e.Offset < o.Offset && !b.passedOver(o.Partition, e.Offset) {
-					b.Due = append(b.Due, invariants.Place{Partition: o.Partition.String(), Offset: e.Offset})
+				if e.Offset < o.Offset && !b.inConsumedRange(o.Partition, e.Offset) {
+					b.MustBeProcessed = append(b.MustBeProcessed, invariants.Position{Partition: o.Partition.String(), Offset: e.Offset})
 				}
 			}
 		}
@@ -206,22 +206,24 @@ func (b *groupBook) check(r *Run, result *Result, lossAllowed bool) *invariants.
 	return violation
 }
 
-// audit reads a group's offsets, as a lag monitor does. Beside the coordinator
+// runLagMonitor reads a group's offsets, as a lag monitor does. Beside the coordinator
 // it asks the one before, until that says that it is none: a deposed coordinator
 // is the likeliest to answer with old values.
-func audit(a *actor) {
-	book, held := a.groupBook(), ""
-	for ; a.working(); a.rest() {
+func runLagMonitor(a *process) {
+	book, held := a.groupChecker(), ""
+	for ; a.working(); a.pause() {
 		partitions := a.partitions()
 		if len(partitions) == 0 {
 			continue
 		}
 		askAt := func(address string) error {
-			_, err := book.fetch(a, func() ([]client.Committed, error) { return a.Offsets.FetchAt(address, book.Name, partitions, false) })
+			_, err := book.recordFetch(a, func() ([]client.CommittedOffset, error) {
+				return a.Offsets.FetchAt(address, book.Name, partitions, false)
+			})
 			return err
 		}
-		a.Cluster.ForgetCoordinator(client.GroupCoordinator, book.Name)
-		present, err := a.Cluster.Coordinator(client.GroupCoordinator, book.Name)
+		a.Metadata.ForgetCoordinator(client.GroupCoordinator, book.Name)
+		present, err := a.Metadata.Coordinator(client.GroupCoordinator, book.Name)
 		if err == nil && present != held && askAt(present) == nil && held == "" {
 			held = present
 		} else if held != "" && errors.Is(askAt(held), kerr.NotCoordinator) {

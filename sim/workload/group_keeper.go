@@ -13,20 +13,20 @@ import (
 )
 
 const (
-	// keepersGroup is the number of the group that has offsets and no members.
-	keepersGroup = 100
+	// standaloneGroup is the number of the group that has offsets and no members.
+	standaloneGroup = 100
 	// knobRetentionMs has a keeper ask, as old clients can, that its offsets be kept only so long.
 	knobRetentionMs = "retention_ms"
 	// lastCommitWithRetention is the last version of OffsetCommit that can ask for that.
 	lastCommitWithRetention = 4
 )
 
-func init() { register(kind{name: "keeper", draw: drawKeepers, work: keepOffsets}) }
+func init() { register(kind{name: "keeper", generate: generateOffsetClients, run: runOffsetClient}) }
 
-func drawKeepers(r *rand.Rand, plan *Plan) {
+func generateOffsetClients(r *rand.Rand, plan *Plan) {
 	for range oneOf(r, 0, 0, 0, 1, 2) {
-		plan.add(r, Client{Kind: "keeper", Topics: plan.shared(), PaceMs: oneOf(r, 100, 400), Knobs: map[string]int{
-			knobGroup: keepersGroup, knobRetentionMs: oneOf(r, 0, 0, 300),
+		plan.addClient(r, Client{Kind: "keeper", Topics: plan.sharedTopics(), PaceMs: oneOf(r, 100, 400), Knobs: map[string]int{
+			knobGroup: standaloneGroup, knobRetentionMs: oneOf(r, 0, 0, 300),
 		}})
 	}
 }
@@ -38,21 +38,21 @@ func (p *Plan) HasMembers() bool {
 	return slices.ContainsFunc(p.Clients, func(c Client) bool { return c.Kind == "member" || c.Kind == "processor" || c.Kind == "handler" })
 }
 
-// keepOffsets uses a group as a store, without joining it: it commits, fetches
+// runOffsetClient uses a group as a store, without joining it: it commits, fetches
 // and deletes offsets, also those of topics that come and go.
-func keepOffsets(a *actor) {
-	book, retention := a.groupBook(), a.plan.Knobs[knobRetentionMs]
-	if slices.ContainsFunc(a.plan.Topics, func(name string) bool { return a.run.plan.topic(name).Churned }) {
+func runOffsetClient(a *process) {
+	book, retention := a.groupChecker(), a.plan.Knobs[knobRetentionMs]
+	if slices.ContainsFunc(a.plan.Topics, func(name string) bool { return a.run.plan.topic(name).Recreated }) {
 		a.Versions.AtLeast(kmsg.OffsetCommit, client.OffsetsByTopicID)
 		a.Versions.AtLeast(kmsg.OffsetFetch, client.OffsetsByTopicID)
 		retention = 0
 	}
-	as := client.Outsider
+	as := client.NoMembership
 	if retention > 0 {
 		a.Versions.AtMost(kmsg.OffsetCommit, lastCommitWithRetention)
 		as.Retention = milliseconds(retention)
 	}
-	for ; a.working(); a.rest() {
+	for ; a.working(); a.pause() {
 		partitions := a.partitions()
 		if len(partitions) == 0 {
 			continue
@@ -60,33 +60,33 @@ func keepOffsets(a *actor) {
 		p := oneOf(a.Rand(), partitions...)
 		switch n := a.Rand().IntN(20); {
 		case n == 0:
-			book.delete(a, invariants.EveryPartition, func() error { return a.Offsets.DeleteGroup(book.Name) })
-		case n == 1 && !a.run.plan.topic(p.Topic).Churned:
-			book.delete(a, a.logName(p), func() error { return a.Offsets.Delete(book.Name, p) })
+			book.recordDeletion(a, invariants.EveryPartition, func() error { return a.Offsets.DeleteGroup(book.Name) })
+		case n == 1 && !a.run.plan.topic(p.Topic).Recreated:
+			book.recordDeletion(a, a.logName(p), func() error { return a.Offsets.Delete(book.Name, p) })
 		case n < 10:
 			_, _ = book.fetchFromCoordinator(a, []client.Partition{p})
 		default:
-			book.commit(a, as, nil, []client.Committed{{Partition: p, Offset: a.Rand().Int64N(1000)}})
+			book.commit(a, as, nil, []client.CommittedOffset{{Partition: p, Offset: a.Rand().Int64N(1000)}})
 		}
 	}
 }
 
 // logName tells a partition from its namesakes in earlier topics, as far as the client can.
-func (a *actor) logName(p client.Partition) string {
-	if a.run.plan.topic(p.Topic).Churned {
-		return fmt.Sprintf("%v (id %x)", p, a.Cluster.TopicID(p.Topic))
+func (a *process) logName(p client.Partition) string {
+	if a.run.plan.topic(p.Topic).Recreated {
+		return fmt.Sprintf("%v (id %x)", p, a.Metadata.TopicID(p.Topic))
 	}
 	return p.String()
 }
 
-// delete enters an attempt to delete offsets in the book.
-func (b *groupBook) delete(a *actor, partition string, attempt func() error) {
+// recordDeletion enters an attempt to delete offsets in the book.
+func (b *groupChecker) recordDeletion(a *process, partition string, attempt func() error) {
 	deletion := &invariants.OffsetDeletion{Span: invariants.Span{Call: a.Now()}, Partition: partition}
 	b.Deletions = append(b.Deletions, deletion)
 	err := attempt()
 	if deletion.Return, deletion.Outcome = a.Now(), outcomeOf(err); err == nil {
 		a.count("offsets_deleted")
 	} else if !client.Retriable(err) && !client.OneOf(err, kerr.GroupIDNotFound) {
-		a.Complain("deleting offsets of group %q: %w", b.Name, err)
+		a.ReportBadResponse("deleting offsets of group %q: %w", b.Name, err)
 	}
 }

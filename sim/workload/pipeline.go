@@ -21,9 +21,9 @@ const (
 	knobNewIDs = "new_ids"
 )
 
-func init() { register(kind{name: "processor", draw: drawPipeline, work: process}) }
+func init() { register(kind{name: "processor", generate: generatePipeline, run: runProcessor}) }
 
-func drawPipeline(r *rand.Rand, plan *Plan) {
+func generatePipeline(r *rand.Rand, plan *Plan) {
 	count := oneOf(r, 0, 0, 0, 0, 2, 3)
 	if count == 0 {
 		return
@@ -32,50 +32,50 @@ func drawPipeline(r *rand.Rand, plan *Plan) {
 	for _, name := range topics {
 		plan.Topics = append(plan.Topics, Topic{Name: name, Partitions: oneOf(r, 1, 2), Replicas: plan.Topics[0].Replicas})
 	}
-	plan.add(r, Client{Kind: "producer", Topics: topics[:1], PaceMs: 500, Knobs: map[string]int{knobIdempotent: 1, knobInFlight: 5, knobDeliveryMs: 30000}})
-	protocol := oneOf(r, client.Eager, client.Cooperative, client.ServerSide)
+	plan.addClient(r, Client{Kind: "producer", Topics: topics[:1], PaceMs: 500, Knobs: map[string]int{knobIdempotent: 1, knobInFlight: 5, knobDeliveryMs: 30000}})
+	protocol := oneOf(r, client.Eager, client.Cooperative, client.ConsumerProtocol)
 	for range count {
-		knobs := drawTransactionKnobs(r)
+		knobs := generateTransactionKnobs(r)
 		knobs[knobProtocol], knobs[knobNewIDs] = int(protocol), oneOf(r, 0, 1, 1)
-		plan.add(r, Client{Kind: "processor", Topics: topics, PaceMs: oneOf(r, 20, 100), Knobs: knobs})
+		plan.addClient(r, Client{Kind: "processor", Topics: topics, PaceMs: oneOf(r, 20, 100), Knobs: knobs})
 	}
 }
 
-// pipelineBook is what the processors keep together.
-type pipelineBook struct {
+// pipelineProgress is what the processors keep together.
+type pipelineProgress struct {
 	group, input string
 	fanout       int
 	drained      bool
 	// lag says why it is not.
 	lag     error
-	offsets []client.Committed
+	offsets []client.CommittedOffset
 	// furthest is the highest offset that any transaction has committed in each input.
 	furthest map[client.Partition]int64
 }
 
-// committed notes a transaction's offsets. Only new input counts as an advance.
-func (b *pipelineBook) committed(a *actor, offsets []client.Committed) {
+// recordCommit notes a transaction's offsets. Only new input counts as an advance.
+func (b *pipelineProgress) recordCommit(a *process, offsets []client.CommittedOffset) {
 	for _, o := range offsets {
 		if o.Offset > b.furthest[o.Partition] {
-			b.furthest[o.Partition], a.run.advancedAt = o.Offset, a.Now()
+			b.furthest[o.Partition], a.run.lastProgressAt = o.Offset, a.Now()
 		}
 	}
 }
 
-func (b *pipelineBook) inputs(r *Run) []client.Partition {
-	return slices.DeleteFunc(r.books.sorted(), func(p client.Partition) bool { return p.Topic != b.input })
+func (b *pipelineProgress) inputs(r *Run) []client.Partition {
+	return slices.DeleteFunc(r.history.sortedPartitions(), func(p client.Partition) bool { return p.Topic != b.input })
 }
 
-func (b *pipelineBook) fetchOffsets(a *actor) (err error) {
+func (b *pipelineProgress) fetchOffsets(a *process) (err error) {
 	if inputs := b.inputs(a.run); len(inputs) > 0 {
 		b.offsets, err = a.Offsets.Fetch(b.group, inputs, true)
 	}
 	return err
 }
 
-// measure finds out whether all input has been processed.
-func (b *pipelineBook) measure(a *actor) error {
-	if slices.ContainsFunc(a.run.working, func(other *actor) bool { return other.plan.Kind == "producer" }) {
+// checkDrained finds out whether all input has been processed.
+func (b *pipelineProgress) checkDrained(a *process) error {
+	if slices.ContainsFunc(a.run.running, func(other *process) bool { return other.plan.Kind == "producer" }) {
 		return errors.New("producers are at work")
 	}
 	if err := b.fetchOffsets(a); err != nil {
@@ -93,13 +93,13 @@ func (b *pipelineBook) measure(a *actor) error {
 	return nil
 }
 
-func (b *pipelineBook) outcome(r *Run) *invariants.Pipeline {
-	p := &invariants.Pipeline{Reached: map[string]int64{}, Fanout: b.fanout}
+func (b *pipelineProgress) toPipeline(r *Run) *invariants.Pipeline {
+	p := &invariants.Pipeline{CommittedOffsets: map[string]int64{}, Fanout: b.fanout}
 	for _, o := range b.offsets {
-		p.Reached[o.Partition.String()] = o.Offset
-		if final := r.logBook(o.Partition, client.TopicID{}).final; final != nil {
+		p.CommittedOffsets[o.Partition.String()] = o.Offset
+		if final := r.logHistory(o.Partition, client.TopicID{}).final; final != nil {
 			for _, e := range final.Entries {
-				p.Inputs = append(p.Inputs, invariants.Place{Partition: o.Partition.String(), Offset: e.Offset})
+				p.Inputs = append(p.Inputs, invariants.Position{Partition: o.Partition.String(), Offset: e.Offset})
 			}
 		}
 	}
@@ -108,73 +108,73 @@ func (b *pipelineBook) outcome(r *Run) *invariants.Pipeline {
 
 // processor is one life of a worker in the pipeline.
 type processor struct {
-	*life
+	*incarnation
 	member   *client.Member
 	consumer *client.Consumer
 	// next is where the following transaction must begin in each partition.
 	next map[client.Partition]int64
 }
 
-// process reads its first topic in a group, and writes to each of the others,
+// runProcessor reads its first topic in a group, and writes to each of the others,
 // until all input has been processed.
-func process(a *actor) {
-	book := a.transactionBook()
+func runProcessor(a *process) {
+	book := a.transactionChecker()
 	if book.pipeline == nil {
-		book.pipeline = &pipelineBook{
+		book.pipeline = &pipelineProgress{
 			group: pipelineGroup, input: a.plan.Topics[0], fanout: len(a.plan.Topics) - 1, furthest: map[client.Partition]int64{},
 		}
 	}
 	pipeline := book.pipeline
 	idOf := func(life int) string { return fmt.Sprint(a.Name(), "-", life*a.plan.Knobs[knobNewIDs]) }
 	// Under the older protocol only a wary producer is promised exactly once.
-	a.live(true, idOf, func(l *life) {
-		p := &processor{life: l, consumer: client.NewConsumer(l.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1000, ReadCommitted: true})}
+	a.runIncarnations(true, idOf, func(l *incarnation) {
+		p := &processor{incarnation: l, consumer: client.NewConsumer(l.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1000, ReadCommitted: true})}
 		p.next = map[client.Partition]int64{}
 		p.member = client.NewMember(l.Client, client.MemberOptions{
 			Group: pipelineGroup, Topics: a.plan.Topics[:1], Protocol: client.GroupProtocol(a.plan.Knobs[knobProtocol]),
 			SessionTimeout: 2 * time.Second, RebalanceTimeout: 1500 * time.Millisecond,
-			Dropping: func(partitions []client.Partition, _ bool) { p.forget(partitions) },
+			OnRevoked: func(partitions []client.Partition, _ bool) { p.unassign(partitions) },
 		})
-		for !pipeline.drained && l.ready() {
-			if p.turn(); !l.working() && chance(l.Rand(), 3) {
-				pipeline.lag = pipeline.measure(l.actor)
+		for !pipeline.drained && l.resetTransaction() {
+			if p.pollOnce(); !l.working() && chance(l.Rand(), 3) {
+				pipeline.lag = pipeline.checkDrained(l.process)
 				pipeline.drained = pipeline.drained || pipeline.lag == nil
 			}
 		}
 		l.ended = l.ended && !pipeline.drained
 	})
 	if !pipeline.drained {
-		book.note(invariants.ProcessedExactly, "%v after healing and the last advance, not all input is processed: %v", settlingTime, pipeline.lag)
+		book.recordViolation(invariants.PromiseExactlyOnce, "%v after healing and the last advance, not all input is processed: %v", drainTime, pipeline.lag)
 	}
 }
 
-// forget has the place in these partitions looked up again before they are read.
-func (p *processor) forget(partitions []client.Partition) {
+// unassign has the place in these partitions looked up again before they are read.
+func (p *processor) unassign(partitions []client.Partition) {
 	for _, partition := range partitions {
 		p.consumer.Unassign(partition)
 	}
 }
 
-// turn keeps up the membership, and runs a transaction if there is input.
-func (p *processor) turn() {
+// pollOnce keeps up the membership, and runs a transaction if there is input.
+func (p *processor) pollOnce() {
 	p.partitions()
 	p.member.Poll()
-	p.resume()
+	p.startNewPartitions()
 	fetched := p.consumer.Poll(200 * time.Millisecond)
 	for _, f := range fetched {
-		p.noteRead(f, true)
+		p.recordRead(f, true)
 	}
 	if len(fetched) == 0 {
 		return
 	}
-	if err := p.transact(fetched); err != nil {
+	if err := p.processInTransaction(fetched); err != nil {
 		p.count("transactions_failed")
-		p.forget(p.consumer.Assigned())
+		p.unassign(p.consumer.Assigned())
 	}
 }
 
-// resume starts each new partition from its offset, once no transaction can change that.
-func (p *processor) resume() {
+// startNewPartitions starts each new partition from its offset, once no transaction can change that.
+func (p *processor) startNewPartitions() {
 	fresh := slices.DeleteFunc(slices.Clone(p.member.Owned()), func(partition client.Partition) bool {
 		_, assigned := p.consumer.Position(partition)
 		return assigned
@@ -190,54 +190,54 @@ func (p *processor) resume() {
 	}
 }
 
-func (p *processor) transact(fetched []client.Fetched) error {
-	p.begin()
-	reached := map[client.Partition]client.Committed{}
+func (p *processor) processInTransaction(fetched []client.FetchResult) error {
+	p.beginTransaction()
+	reached := map[client.Partition]client.CommittedOffset{}
 	for _, f := range fetched {
 		// A consumer without leader epochs starts over when a deposed leader calls
 		// its place out of range. Exactly once needs auto.offset.reset=none.
-		if f.Denied || f.From != p.next[f.Partition] {
+		if f.Diverged || f.From != p.next[f.Partition] {
 			p.count("processors_lost_their_place")
 			return errAborted
 		}
 		p.next[f.Partition] = f.Next
-		reached[f.Partition] = client.Committed{Partition: f.Partition, Offset: f.Next}
+		reached[f.Partition] = client.CommittedOffset{Partition: f.Partition, Offset: f.Next}
 		for _, output := range p.plan.Topics[1:] {
-			if err := p.emit(f, output); err != nil {
+			if err := p.writeOutputs(f, output); err != nil {
 				return err
 			}
 		}
 	}
-	p.transactor.Run(p.pace())
-	if err := p.mishap(kmsg.AddOffsetsToTxn, kmsg.TxnOffsetCommit); err != nil {
+	p.txnProducer.Run(p.randomPause())
+	if err := p.maybeInjectFault(kmsg.AddOffsetsToTxn, kmsg.TxnOffsetCommit); err != nil {
 		return err
 	}
-	offsets := slices.SortedFunc(maps.Values(reached), func(a, b client.Committed) int { return a.Partition.Compare(b.Partition) })
-	if err := p.transactor.SendOffsets(pipelineGroup, p.member.Membership(), offsets); err != nil {
+	offsets := slices.SortedFunc(maps.Values(reached), func(a, b client.CommittedOffset) int { return a.Partition.Compare(b.Partition) })
+	if err := p.txnProducer.SendOffsets(pipelineGroup, p.member.Membership(), offsets); err != nil {
 		if client.FencesMember(err) {
-			p.member.Refused(err)
+			p.member.HandleError(err)
 		}
 		return err
 	}
-	err := p.commit()
+	err := p.commitTransaction()
 	if err == nil {
-		p.transactionBook().pipeline.committed(p.actor, offsets)
+		p.transactionChecker().pipeline.recordCommit(p.process, offsets)
 	}
 	return err
 }
 
-func (p *processor) emit(f client.Fetched, topic string) error {
-	targets := p.Cluster.Partitions(topic)
+func (p *processor) writeOutputs(f client.FetchResult, topic string) error {
+	targets := p.Metadata.Partitions(topic)
 	if len(targets) == 0 {
 		return client.ErrNoLeader
 	}
 	var parts []invariants.Part
 	for _, r := range f.Records {
-		input := invariants.Place{Partition: f.Partition.String(), Offset: int64(r.Offset)}
+		input := invariants.Position{Partition: f.Partition.String(), Offset: int64(r.Offset)}
 		parts = append(parts, invariants.Part{Input: input, Message: invariants.Message{Key: topic, Value: fmt.Sprint("from ", input)}})
 	}
 	if len(parts) == 0 {
 		return nil
 	}
-	return p.write(oneOf(p.Rand(), targets...), parts...)
+	return p.writeInTransaction(oneOf(p.Rand(), targets...), parts...)
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 	"quipu/sim/client"
 )
 
@@ -25,13 +25,13 @@ type Topic struct {
 	Partitions int               `json:"partitions"`
 	Replicas   int               `json:"replicas"`
 	Settings   map[string]string `json:"settings,omitempty"`
-	// Churned says that it may be deleted and made again.
-	Churned bool `json:"churned,omitempty"`
+	// Recreated says that it may be deleted and made again.
+	Recreated bool `json:"churned,omitempty"`
 }
 
 func (t Topic) compacted() bool { return strings.Contains(t.Settings["cleanup.policy"], "compact") }
 
-func (t Topic) trimmed() bool {
+func (t Topic) hasRetention() bool {
 	return t.Settings["retention.ms"] != "" || t.Settings["retention.bytes"] != ""
 }
 
@@ -54,11 +54,11 @@ type Client struct {
 // kind is a sort of client.
 type kind struct {
 	name string
-	// draw adds some clients of the kind to a plan, or none, and any topics that
+	// generate adds some clients of the kind to a plan, or none, and any topics that
 	// only they use.
-	draw func(r *rand.Rand, plan *Plan)
-	// work returns soon after the run is finishing.
-	work func(*actor)
+	generate func(r *rand.Rand, plan *Plan)
+	// run returns soon after the run is finishing.
+	run func(*process)
 }
 
 // kinds is filled by each kind's own file while the package is initialized.
@@ -69,8 +69,8 @@ func register(k kind) { kinds = append(kinds, k) }
 // sharedTopic starts the names of the topics that the plain kinds all use.
 const sharedTopic = "topic-"
 
-// drawTopics begins a plan with its shared topics.
-func drawTopics(r *rand.Rand, nodes int) (plan Plan) {
+// generateTopics begins a plan with its shared topics.
+func generateTopics(r *rand.Rand, nodes int) (plan Plan) {
 	for i := range oneOf(r, 1, 1, 2) {
 		plan.Topics = append(plan.Topics, Topic{
 			Name: fmt.Sprint(sharedTopic, i+1), Partitions: oneOf(r, 1, 1, 2, 3), Replicas: min(nodes, oneOf(r, 3, 3, 3, 3, 3, 3, 3, 3, 1, 2, 5)),
@@ -79,26 +79,26 @@ func drawTopics(r *rand.Rand, nodes int) (plan Plan) {
 	return plan
 }
 
-func churnedTopic(r *rand.Rand, nodes int) Topic {
-	return Topic{Name: sharedTopic + "churned", Partitions: oneOf(r, 1, 2), Replicas: min(nodes, 3), Churned: true}
+func recreatedTopic(r *rand.Rand, nodes int) Topic {
+	return Topic{Name: sharedTopic + "churned", Partitions: oneOf(r, 1, 2), Replicas: min(nodes, 3), Recreated: true}
 }
 
 // Generate draws a plan for a cluster of that many nodes.
 func Generate(r *rand.Rand, nodes int) Plan {
-	plan := drawTopics(r, nodes)
+	plan := generateTopics(r, nodes)
 	if chance(r, 6) {
-		plan.Topics = append(plan.Topics, churnedTopic(r, nodes))
+		plan.Topics = append(plan.Topics, recreatedTopic(r, nodes))
 	}
 	seed := r.Uint64()
 	for _, k := range kinds {
 		// Each kind has a stream of its own, so that a new kind changes no other.
-		k.draw(rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE([]byte(k.name))))), &plan)
+		k.generate(rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE([]byte(k.name))))), &plan)
 	}
 	return plan
 }
 
-// Wish asks for a plan with certain kinds of client and no others.
-type Wish struct {
+// Mix asks for a plan with certain kinds of client and no others.
+type Mix struct {
 	Kinds []string
 	// Narrow asks for one shared topic, with few partitions.
 	Narrow bool
@@ -108,12 +108,12 @@ type Wish struct {
 
 // Generate draws such a plan for a cluster of that many nodes. Each kind must be
 // one that [Generate] can draw.
-func (w Wish) Generate(r *rand.Rand, nodes int) Plan {
-	plan := drawTopics(r, nodes)
+func (w Mix) Generate(r *rand.Rand, nodes int) Plan {
+	plan := generateTopics(r, nodes)
 	if churned := slices.Contains(w.Kinds, "admin"); w.Narrow || churned {
 		plan.Topics = plan.Topics[:1]
 		if churned {
-			plan.Topics = append(plan.Topics, churnedTopic(r, nodes))
+			plan.Topics = append(plan.Topics, recreatedTopic(r, nodes))
 		}
 	}
 	if w.Narrow {
@@ -122,7 +122,7 @@ func (w Wish) Generate(r *rand.Rand, nodes int) Plan {
 	for _, name := range w.Kinds {
 		k, _ := kindNamed(name)
 		for before := len(plan.Clients); len(plan.Clients) == before; {
-			k.draw(r, &plan)
+			k.generate(r, &plan)
 		}
 	}
 	for i, c := range plan.Clients {
@@ -133,8 +133,8 @@ func (w Wish) Generate(r *rand.Rand, nodes int) Plan {
 	return plan
 }
 
-// add names a client, draws what all kinds have, and puts it in the plan.
-func (p *Plan) add(r *rand.Rand, c Client) {
+// addClient names a client, draws what all kinds have, and puts it in the plan.
+func (p *Plan) addClient(r *rand.Rand, c Client) {
 	number := 1
 	for _, other := range p.Clients {
 		if other.Kind == c.Kind {
@@ -146,8 +146,8 @@ func (p *Plan) add(r *rand.Rand, c Client) {
 	p.Clients = append(p.Clients, c)
 }
 
-// shared names the topics that the plain kinds use.
-func (p *Plan) shared() (names []string) {
+// sharedTopics names the topics that the plain kinds use.
+func (p *Plan) sharedTopics() (names []string) {
 	for _, t := range p.Topics {
 		if strings.HasPrefix(t.Name, sharedTopic) {
 			names = append(names, t.Name)
@@ -156,9 +156,9 @@ func (p *Plan) shared() (names []string) {
 	return names
 }
 
-// lasting names the shared topics that are never deleted.
-func (p *Plan) lasting() []string {
-	return slices.DeleteFunc(p.shared(), func(name string) bool { return p.topic(name).Churned })
+// permanentTopics names the shared topics that are never deleted.
+func (p *Plan) permanentTopics() []string {
+	return slices.DeleteFunc(p.sharedTopics(), func(name string) bool { return p.topic(name).Recreated })
 }
 
 func (p *Plan) topic(name string) Topic {
@@ -185,14 +185,14 @@ func (p *Plan) Validate() error {
 		if slices.ContainsFunc(p.Clients[:i], func(other Client) bool { return other.Name == c.Name }) {
 			problems = append(problems, fmt.Errorf("two clients have the same name, %q", c.Name))
 		}
-		if err := p.validate(c); err != nil {
+		if err := p.validateClient(c); err != nil {
 			problems = append(problems, fmt.Errorf("client %q: %w", c.Name, err))
 		}
 	}
 	return errors.Join(problems...)
 }
 
-func (p *Plan) validate(c Client) error {
+func (p *Plan) validateClient(c Client) error {
 	_, known := kindNamed(c.Kind)
 	switch {
 	case !known:
@@ -216,8 +216,8 @@ func oneOf[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choi
 // chance is true one time in n.
 func chance(r *rand.Rand, n int) bool { return r.IntN(n) == 0 }
 
-// around gives a time between none and twice d.
-func around(r *rand.Rand, d time.Duration) time.Duration {
+// randomDuration gives a time between none and twice d.
+func randomDuration(r *rand.Rand, d time.Duration) time.Duration {
 	return time.Duration(r.Int64N(2*int64(d)) + 1)
 }
 

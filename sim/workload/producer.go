@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 	"quipu/invariants"
 	"quipu/sim/client"
 )
@@ -35,9 +35,9 @@ const usualPaceMs = 200
 // maxQueued stands for a real producer's buffer: when it is full, the application waits.
 const maxQueued = 8
 
-func init() { register(kind{name: "producer", draw: drawProducers, work: produce}) }
+func init() { register(kind{name: "producer", generate: generateProducers, run: runProducer}) }
 
-func drawProducers(r *rand.Rand, plan *Plan) {
+func generateProducers(r *rand.Rand, plan *Plan) {
 	count := oneOf(r, 1, 2, 2, 3)
 	for i := range count {
 		knobs := map[string]int{
@@ -56,12 +56,12 @@ func drawProducers(r *rand.Rand, plan *Plan) {
 		if chance(r, 8) {
 			knobs[knobCodec] = 1 + r.IntN(int(record.Zstd))
 		}
-		plan.add(r, Client{Kind: "producer", Topics: plan.shared(), PaceMs: count * usualPaceMs * oneOf(r, 2, 3, 4) / 3, Knobs: knobs})
+		plan.addClient(r, Client{Kind: "producer", Topics: plan.sharedTopics(), PaceMs: count * usualPaceMs * oneOf(r, 2, 3, 4) / 3, Knobs: knobs})
 	}
 }
 
-// produce writes in bursts, since a fault does most harm to batches in flight.
-func produce(a *actor) {
+// runProducer writes in bursts, since a fault does most harm to batches in flight.
+func runProducer(a *process) {
 	knobs := a.plan.Knobs
 	options := client.ProducerOptions{
 		Acks: int16(knobs[knobAcks]), Idempotent: knobs[knobIdempotent] != 0, InFlight: max(knobs[knobInFlight], 1),
@@ -79,14 +79,14 @@ func produce(a *actor) {
 		if chance(a.Rand(), 8) {
 			// Metadata grows old, so a new leader can be found while batches are on
 			// their way to the last. If nobody answers, the old metadata will do.
-			_ = a.Cluster.Refresh(a.plan.Topics...)
+			_ = a.Metadata.Refresh(a.plan.Topics...)
 		}
 		partitions := a.partitions()
 		if len(partitions) == 0 {
 			continue
 		}
-		if len(a.run.eased) > 0 && slices.ContainsFunc(partitions, func(p client.Partition) bool { return a.run.eased[p.String()] }) {
-			a.rest()
+		if len(a.run.paused) > 0 && slices.ContainsFunc(partitions, func(p client.Partition) bool { return a.run.paused[p.String()] }) {
+			a.pause()
 			continue
 		}
 		p := oneOf(a.Rand(), partitions...)
@@ -95,21 +95,21 @@ func produce(a *actor) {
 				p = oneOf(a.Rand(), partitions...)
 			}
 			if producer.Queued(p) < maxQueued {
-				messages := a.messages(p, &made)
-				a.enter(producer.Add(p, a.records(messages)), invariants.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent && !a.run.ProducersExpire}, options.Acks == -1)
+				messages := a.generateMessages(p, &made)
+				a.recordWrite(producer.Add(p, a.toRecords(messages)), invariants.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent && !a.run.ProducersExpire}, options.Acks == -1)
 			}
 			if chance(a.Rand(), 2) {
-				producer.Run(around(a.Rand(), milliseconds(oneOf(a.Rand(), 1, 1, 10))))
+				producer.Run(randomDuration(a.Rand(), milliseconds(oneOf(a.Rand(), 1, 1, 10))))
 			}
 		}
-		producer.Run(a.pace())
+		producer.Run(a.randomPause())
 	}
-	a.doing = "flushing"
+	a.activity = "flushing"
 	producer.Flush()
 }
 
-// messages makes up a batch, counting its records in made.
-func (a *actor) messages(p client.Partition, made *int) []invariants.Message {
+// generateMessages makes up a batch, counting its records in made.
+func (a *process) generateMessages(p client.Partition, made *int) []invariants.Message {
 	keys, compacted := a.plan.Knobs[knobKeys], a.run.plan.topic(p.Topic).compacted()
 	if compacted {
 		keys = max(keys, 5)

@@ -15,9 +15,9 @@ import (
 // accountsTopic has one account in each partition.
 const accountsTopic = "accounts"
 
-func init() { register(kind{name: "teller", draw: drawTellers, work: tell}) }
+func init() { register(kind{name: "teller", generate: generateBankClients, run: runBankClient}) }
 
-func drawTellers(r *rand.Rand, plan *Plan) {
+func generateBankClients(r *rand.Rand, plan *Plan) {
 	count := oneOf(r, 0, 0, 0, 1, 2, 3)
 	if count == 0 {
 		return
@@ -30,22 +30,22 @@ func drawTellers(r *rand.Rand, plan *Plan) {
 	}
 	topics := []string{accountsTopic}
 	if chance(r, 2) {
-		topics = append(topics, plan.shared()...)
+		topics = append(topics, plan.sharedTopics()...)
 	}
 	plan.Topics = append(plan.Topics, accounts)
 	for range count {
-		plan.add(r, Client{Kind: "teller", Topics: topics, PaceMs: count * oneOf(r, 50, 150), Knobs: drawTransactionKnobs(r)})
+		plan.addClient(r, Client{Kind: "teller", Topics: topics, PaceMs: count * oneOf(r, 50, 150), Knobs: generateTransactionKnobs(r)})
 	}
-	plan.add(r, Client{Kind: "consumer", Topics: []string{accountsTopic}, PaceMs: oneOf(r, 1, 100, 500), Knobs: map[string]int{
+	plan.addClient(r, Client{Kind: "consumer", Topics: []string{accountsTopic}, PaceMs: oneOf(r, 1, 100, 500), Knobs: map[string]int{
 		knobSessions: oneOf(r, 0, 1), knobMaxBytes: oneOf(r, 1, 500, 1<<20), knobReadCommitted: 1,
 	}})
 }
 
-// tell moves money between the accounts of its first topic. It leaves receipts in
+// runBankClient moves money between the accounts of its first topic. It leaves receipts in
 // the others, among other clients' records and at the mercy of retention.
-func tell(a *actor) {
-	a.live(false, func(int) string { return a.Name() }, func(l *life) {
-		for l.working() && l.ready() {
+func runBankClient(a *process) {
+	a.runIncarnations(false, func(int) string { return a.Name() }, func(l *incarnation) {
+		for l.working() && l.resetTransaction() {
 			if len(l.partitions()) > 0 && l.transfer() != nil {
 				l.count("transactions_failed")
 			}
@@ -55,39 +55,39 @@ func tell(a *actor) {
 }
 
 // transfer takes its pause between the two sides, where a fault does most harm.
-func (l *life) transfer() error {
-	r, accounts := l.Rand(), l.Cluster.Partitions(l.plan.Topics[0])
+func (l *incarnation) transfer() error {
+	r, accounts := l.Rand(), l.Metadata.Partitions(l.plan.Topics[0])
 	if len(accounts) == 0 {
 		return client.ErrNoLeader
 	}
-	l.begin()
+	l.beginTransaction()
 	amount := 1 + r.Int64N(99)
 	for _, change := range []int64{-amount, amount} {
 		// Compaction has no claim on the entry, whose key is new, but has on the note.
-		entry := invariants.Part{Amount: change, Message: invariants.Message{Key: fmt.Sprint(l.name, ":", l.made), Value: fmt.Sprintf("%+d", change)}}
-		note := invariants.Part{Perishable: true, Message: invariants.Message{Key: "last", Tombstone: chance(r, 10)}}
+		entry := invariants.Part{Amount: change, Message: invariants.Message{Key: fmt.Sprint(l.name, ":", l.recordCount), Value: fmt.Sprintf("%+d", change)}}
+		note := invariants.Part{Removable: true, Message: invariants.Message{Key: "last", Tombstone: chance(r, 10)}}
 		rash := chance(r, 12)
-		if rash && l.plan.Knobs[knobMishapEvery] > 0 && l.working() {
-			l.Mislay(kmsg.Produce, around(r, oneOf(r, 20*time.Millisecond, longestDetour/4)))
+		if rash && l.plan.Knobs[knobFaultEvery] > 0 && l.working() {
+			l.DelayNextRequest(kmsg.Produce, randomDuration(r, oneOf(r, 20*time.Millisecond, maxRequestDelay/4)))
 		}
-		if err := l.write(oneOf(r, accounts...), entry, note); err != nil {
+		if err := l.writeInTransaction(oneOf(r, accounts...), entry, note); err != nil {
 			return err
 		}
 		if rash {
 			// The application changes its mind, with the write on its way.
-			l.transactor.Run(around(r, time.Millisecond))
+			l.txnProducer.Run(randomDuration(r, time.Millisecond))
 			return errAborted
 		}
 		if change < 0 {
-			l.transactor.Run(l.pace())
+			l.txnProducer.Run(l.randomPause())
 		}
 	}
 	if p := oneOf(r, l.partitions()...); p.Topic != l.plan.Topics[0] {
-		if err := l.write(p, invariants.Part{Perishable: true, Message: invariants.Message{Key: fmt.Sprint("key-", r.IntN(5)), Value: "receipt"}}); err != nil {
+		if err := l.writeInTransaction(p, invariants.Part{Removable: true, Message: invariants.Message{Key: fmt.Sprint("key-", r.IntN(5)), Value: "receipt"}}); err != nil {
 			return err
 		}
 	}
-	return l.commit()
+	return l.commitTransaction()
 }
 
 var errAborted = errors.New("aborted")

@@ -9,67 +9,67 @@ import (
 	"quipu/invariants"
 )
 
-func init() { register(kind{name: "tuner", draw: drawTuner, work: tune}) }
+func init() { register(kind{name: "tuner", generate: generateConfigClient, run: runConfigClient}) }
 
-func drawTuner(r *rand.Rand, plan *Plan) {
-	if chance(r, 20) && len(plan.lasting()) > 0 {
-		plan.add(r, Client{Kind: "tuner", Topics: plan.lasting()[:1], PaceMs: oneOf(r, 300, 1000)})
+func generateConfigClient(r *rand.Rand, plan *Plan) {
+	if chance(r, 20) && len(plan.permanentTopics()) > 0 {
+		plan.addClient(r, Client{Kind: "tuner", Topics: plan.permanentTopics()[:1], PaceMs: oneOf(r, 300, 1000)})
 	}
 }
 
-// kafkaTuning is settings that must have no effect. Their values are extreme, so that
+// ignoredConfigs is settings that must have no effect. Their values are extreme, so that
 // a node that acted on one would lose records, and the other checkers would notice.
-var kafkaTuning = [][2]string{
+var ignoredConfigs = [][2]string{
 	{"local.retention.ms", "0"}, {"local.retention.bytes", "0"}, {"remote.log.delete.on.disable", "true"}, {"remote.log.copy.disable", "true"},
 	{"file.delete.delay.ms", "0"}, {"segment.index.bytes", "4"}, {"segment.jitter.ms", "9223372036854775807"}, {"preallocate", "true"},
 }
 
-// tuning is a tuner's record: the settings that the cluster has confirmed for a topic.
-type tuning struct {
+// configChecker is a tuner's record: the settings that the cluster has confirmed for a topic.
+type configChecker struct {
 	topic     string
 	confirmed [][2]string
 }
 
-// tune gives a topic one of Kafka's tuning settings after another, through the faults.
-func tune(a *actor) {
-	t := judgeOf(a.run, a.plan.Name, func() *tuning { return &tuning{topic: a.plan.Topics[0]} })
-	for a.rest(); a.working() && len(t.confirmed) < len(kafkaTuning); a.rest() {
-		setting := kafkaTuning[len(t.confirmed)]
-		err := a.Admin.Configure(t.topic, setting[0], setting[1])
-		if a.expect("settings_tuned", err, kerr.UnsupportedVersion); err == nil {
+// runConfigClient gives a topic one of Kafka's tuning settings after another, through the faults.
+func runConfigClient(a *process) {
+	t := sharedChecker(a.run, a.plan.Name, func() *configChecker { return &configChecker{topic: a.plan.Topics[0]} })
+	for a.pause(); a.working() && len(t.confirmed) < len(ignoredConfigs); a.pause() {
+		setting := ignoredConfigs[len(t.confirmed)]
+		err := a.Admin.SetTopicConfig(t.topic, setting[0], setting[1])
+		if a.countOrReport("settings_tuned", err, kerr.UnsupportedVersion); err == nil {
 			t.confirmed = append(t.confirmed, setting)
 		}
 	}
 }
 
-// conclude has each node confirm the first setting once more, after which it must show them all.
-func (t *tuning) conclude(a *actor) {
+// finalRequests has each node confirm the first setting once more, after which it must show them all.
+func (t *configChecker) finalRequests(a *process) {
 	if len(t.confirmed) == 0 {
 		return
 	}
 	for _, node := range a.run.brokers {
-		shown := t.shownAt(a, node)
-		for ; shown == nil; shown = t.shownAt(a, node) {
+		shown := t.describeAt(a, node)
+		for ; shown == nil; shown = t.describeAt(a, node) {
 			a.Backoff()
 		}
 		for _, setting := range t.confirmed {
 			if shown[setting[0]] != setting[1] {
-				a.Complain("%s shows %s=%s for %s, though %s was confirmed", node, setting[0], shown[setting[0]], t.topic, setting[1])
+				a.ReportBadResponse("%s shows %s=%s for %s, though %s was confirmed", node, setting[0], shown[setting[0]], t.topic, setting[1])
 			}
 		}
 	}
 }
 
-// shownAt gives the topic's settings as a node that is up to date describes them, or nil.
-func (t *tuning) shownAt(a *actor, node string) map[string]string {
-	answer, err := a.AskPatiently(node, &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+// describeAt gives the topic's settings as a node that is up to date describes them, or nil.
+func (t *configChecker) describeAt(a *process, node string) map[string]string {
+	answer, err := a.RequestWithWait(node, &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.topic,
 		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: t.confirmed[0][0], Value: &t.confirmed[0][1]}},
 	}}}, changeWait)
 	if err != nil || answer.(*kmsg.IncrementalAlterConfigsResponse).Resources[0].ErrorCode != 0 {
 		return nil
 	}
-	answer, err = a.AskPatiently(node, &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{{
+	answer, err = a.RequestWithWait(node, &kmsg.DescribeConfigsRequest{Resources: []kmsg.DescribeConfigsRequestResource{{
 		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.topic,
 	}}}, changeWait)
 	if err != nil {
@@ -84,4 +84,4 @@ func (t *tuning) shownAt(a *actor, node string) map[string]string {
 	return shown
 }
 
-func (*tuning) check(*Run, *Result, bool) *invariants.Violation { return nil } // conclude has complained by now
+func (*configChecker) check(*Run, *Result, bool) *invariants.Violation { return nil } // conclude has complained by now

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/auth"
+	"quipu/core/protocol/auth"
 	"quipu/invariants"
 	"quipu/sim/client"
 )
@@ -18,15 +18,15 @@ import (
 var Administrator = client.Login{User: "admin", Password: "first"}
 
 const (
-	wardenKind = "warden"
+	kindACL = "warden"
 	// changeWait is how long a broker may try to reach the controller.
 	changeWait = 2 * time.Second
-	// recentRights is how many of the latest rights a warden keeps trying, and maxRights how many it gives.
-	recentRights, maxRights = 4, 40
+	// recentPermissions is how many of the latest rights a warden keeps trying, and maxPermissions how many it gives.
+	recentPermissions, maxPermissions = 4, 40
 )
 
-// spellings are those of the subject of a warden's certificate: Java's, openssl's, the first release's and keytool's.
-var spellings = []string{
+// subjectSpellings are those of the subject of a warden's certificate: Java's, openssl's, the first release's and keytool's.
+var subjectSpellings = []string{
 	`1.2.840.113549.1.9.1=#1603614062,CN=Zoë\, Z+UID=z,DC=org`,
 	`emailAddress=a@b,UID=z+CN=Zo\C3\AB\, Z,DC=org`,
 	`1.2.840.113549.1.9.1=#0c03614062,CN=Zoë\, Z+0.9.2342.19200300.100.1.1=#13017a,0.9.2342.19200300.100.1.25=#13036f7267`,
@@ -34,101 +34,101 @@ var spellings = []string{
 }
 
 // A warden needs nodes that authenticate, so it is not drawn with the others.
-func init() { register(kind{name: wardenKind, draw: func(*rand.Rand, *Plan) {}, work: keepWard}) }
+func init() { register(kind{name: kindACL, generate: func(*rand.Rand, *Plan) {}, run: runACLClient}) }
 
-// AddWarden adds a client that gives passwords and ACLs, takes them away, and tries them at every node.
-func (p *Plan) AddWarden(r *rand.Rand) {
-	p.add(r, Client{Kind: wardenKind, Topics: []string{p.Topics[0].Name}, PaceMs: oneOf(r, 30, 100, 300)})
+// AddACLClient adds a client that gives passwords and ACLs, takes them away, and tries them at every node.
+func (p *Plan) AddACLClient(r *rand.Rand) {
+	p.addClient(r, Client{Kind: kindACL, Topics: []string{p.Topics[0].Name}, PaceMs: oneOf(r, 30, 100, 300)})
 }
 
-// right is a password, or else an ACL on a topic.
-type right struct {
+// permission is a password, or else an ACL on a topic.
+type permission struct {
 	login client.Login
 	topic string
-	// certified says that the ACL is for the certificate, and not for the guest.
-	certified bool
-	// held is set while its giving has been confirmed, and nothing more asked.
-	held bool
+	// byCertificate says that the ACL is for the certificate, and not for the guest.
+	byCertificate bool
+	// granted is set while its giving has been confirmed, and nothing more asked.
+	granted bool
 }
 
-func (r *right) String() string {
+func (r *permission) String() string {
 	if r.topic != "" {
 		return "the ACL on " + r.topic
 	}
 	return fmt.Sprintf("the password %q of %s", r.login.Password, r.login.User)
 }
 
-// ward is a warden's record.
-type ward struct {
+// aclChecker is a warden's record.
+type aclChecker struct {
 	*invariants.Access
-	name   string
-	guest  client.Login
-	rights []*right
+	name        string
+	guest       client.Login
+	permissions []*permission
 }
 
-func keepWard(a *actor) {
+func runACLClient(a *process) {
 	if a.run.Login.User == "" {
 		return
 	}
-	w := judgeOf(a.run, a.plan.Name, func() *ward {
-		return &ward{Access: invariants.NewAccess(), name: a.plan.Name, guest: client.Login{User: "guest-of-" + a.plan.Name, Password: "guest"}}
+	w := sharedChecker(a.run, a.plan.Name, func() *aclChecker {
+		return &aclChecker{Access: invariants.NewAccess(), name: a.plan.Name, guest: client.Login{User: "guest-of-" + a.plan.Name, Password: "guest"}}
 	})
-	w.rights = []*right{{topic: a.plan.Topics[0]}} // which is never given
-	for a.working() && w.ask(a, a.AnyBroker(), setPassword(w.guest)) != nil {
+	w.permissions = []*permission{{topic: a.plan.Topics[0]}} // which is never given
+	for a.working() && w.requestChange(a, a.AnyBroker(), setPassword(w.guest)) != nil {
 		a.Backoff()
 	}
-	guests := w.guestsOf(a)
+	guests := w.newGuestClients(a)
 	defer guests.close()
-	for ; a.working(); a.rest() {
-		r, node := oneOf(a.Rand(), w.rights[max(0, len(w.rights)-recentRights):]...), a.AnyBroker()
+	for ; a.working(); a.pause() {
+		r, node := oneOf(a.Rand(), w.permissions[max(0, len(w.permissions)-recentPermissions):]...), a.AnyBroker()
 		switch draw := a.Rand().IntN(8); {
-		case draw == 0 && len(w.rights) < maxRights:
-			next := w.newRight(chance(a.Rand(), 3))
-			next.certified = chance(a.Rand(), 2)
-			w.give(a, node, next)
-		case draw == 1 && r.held:
-			w.takeAway(a, node, r)
+		case draw == 0 && len(w.permissions) < maxPermissions:
+			next := w.newPermission(chance(a.Rand(), 3))
+			next.byCertificate = chance(a.Rand(), 2)
+			w.grant(a, node, next)
+		case draw == 1 && r.granted:
+			w.revoke(a, node, r)
 		default:
-			w.try(a, guests, node, r)
+			w.tryPermission(a, guests, node, r)
 		}
 	}
 }
 
-// guests try the ACLs, over connections that outlast the changes.
-type guests struct{ byPassword, byCertificate *client.Client }
+// guestClients try the ACLs, over connections that outlast the changes.
+type guestClients struct{ byPassword, byCertificate *client.Client }
 
-func (w *ward) guestsOf(a *actor) guests {
-	a.ShowCertificate(spellings[0])
-	return guests{a.As(w.guest), a.As(client.Login{})}
+func (w *aclChecker) newGuestClients(a *process) guestClients {
+	a.ShowCertificate(subjectSpellings[0])
+	return guestClients{a.WithLogin(w.guest), a.WithLogin(client.Login{})}
 }
 
-func (g guests) of(r *right) *client.Client {
-	if r.certified {
+func (g guestClients) clientFor(r *permission) *client.Client {
+	if r.byCertificate {
 		return g.byCertificate
 	}
 	return g.byPassword
 }
 
-func (g guests) close() {
+func (g guestClients) close() {
 	g.byPassword.Close()
 	g.byCertificate.Close()
 }
 
-func (w *ward) newRight(password bool) *right {
-	name := fmt.Sprint(w.name, "-", len(w.rights))
-	r := &right{topic: name}
+func (w *aclChecker) newPermission(password bool) *permission {
+	name := fmt.Sprint(w.name, "-", len(w.permissions))
+	r := &permission{topic: name}
 	if password {
-		r = &right{login: client.Login{User: name, Password: "first"}}
+		r = &permission{login: client.Login{User: name, Password: "first"}}
 	}
-	w.rights = append(w.rights, r)
+	w.permissions = append(w.permissions, r)
 	return r
 }
 
 // acl draws a spelling each time, so an ACL is often taken away by another than it was given by.
-func (w *ward) acl(a *actor, r *right) auth.ACL {
+func (w *aclChecker) acl(a *process, r *permission) auth.ACL {
 	name := w.guest.User
-	if r.certified {
-		name = oneOf(a.Rand(), spellings...)
+	if r.byCertificate {
+		name = oneOf(a.Rand(), subjectSpellings...)
 	}
 	return auth.Allow(auth.UserPrefix+name, auth.Describe, auth.Topic(r.topic))
 }
@@ -139,35 +139,35 @@ func setPassword(login client.Login) kmsg.Request {
 	}}}
 }
 
-// give asks once. A second request could overtake the taking away.
-func (w *ward) give(a *actor, node string, r *right) bool {
+// grant asks once. A second request could overtake the taking away.
+func (w *aclChecker) grant(a *process, node string, r *permission) bool {
 	request := setPassword(r.login)
 	if r.topic != "" {
 		request = &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{w.acl(a, r).Creation()}}
 	}
-	w.Asked(r.String(), invariants.Given)
-	if r.held = w.ask(a, node, request) == nil; r.held {
+	w.Requested(r.String(), invariants.Granted)
+	if r.granted = w.requestChange(a, node, request) == nil; r.granted {
 		w.Confirmed(r.String(), node)
 		a.count("rights_given")
 	}
-	return r.held
+	return r.granted
 }
 
-// takeAway removes an ACL, or deletes a user, or gives it another password.
-func (w *ward) takeAway(a *actor, node string, r *right) {
-	r.held = false
-	w.Asked(r.String(), invariants.TakenAway)
+// revoke removes an ACL, or deletes a user, or gives it another password.
+func (w *aclChecker) revoke(a *process, node string, r *permission) {
+	r.granted = false
+	w.Requested(r.String(), invariants.Revoked)
 	var err error
 	switch {
 	case r.topic != "":
-		err = w.ask(a, node, &kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{w.acl(a, r).Deletion()}})
+		err = w.requestChange(a, node, &kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{w.acl(a, r).Deletion()}})
 	case chance(a.Rand(), 2):
-		err = w.ask(a, node, &kmsg.AlterUserSCRAMCredentialsRequest{
+		err = w.requestChange(a, node, &kmsg.AlterUserSCRAMCredentialsRequest{
 			Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: r.login.User, Mechanism: int8(auth.SHA256)}},
 		})
 	default:
-		next := w.newRight(true)
-		if next.login = (client.Login{User: r.login.User, Password: r.login.Password + "+"}); !w.give(a, node, next) {
+		next := w.newPermission(true)
+		if next.login = (client.Login{User: r.login.User, Password: r.login.Password + "+"}); !w.grant(a, node, next) {
 			return
 		}
 	}
@@ -177,9 +177,9 @@ func (w *ward) takeAway(a *actor, node string, r *right) {
 	}
 }
 
-// ask sends a request for one change, and gives its outcome.
-func (w *ward) ask(a *actor, node string, request kmsg.Request) error {
-	answer, err := a.AskPatiently(node, request, changeWait)
+// requestChange sends a request for one change, and gives its outcome.
+func (w *aclChecker) requestChange(a *process, node string, request kmsg.Request) error {
+	answer, err := a.RequestWithWait(node, request, changeWait)
 	switch response := answer.(type) {
 	case *kmsg.AlterUserSCRAMCredentialsResponse:
 		err = kerr.ErrorForCode(response.Results[0].ErrorCode)
@@ -188,47 +188,47 @@ func (w *ward) ask(a *actor, node string, request kmsg.Request) error {
 	case *kmsg.DeleteACLsResponse:
 		err = kerr.ErrorForCode(response.Results[0].ErrorCode)
 	}
-	a.expect("access_changes", err)
+	a.countOrReport("access_changes", err)
 	return err
 }
 
-// try uses a right at a node, and reports whether the node said yes or no.
-func (w *ward) try(a *actor, guests guests, node string, r *right) (decided bool) {
+// tryPermission uses a right at a node, and reports whether the node said yes or no.
+func (w *aclChecker) tryPermission(a *process, guests guestClients, node string, r *permission) (decided bool) {
 	var worked bool
 	if r.topic == "" {
-		visitor := a.As(r.login)
+		visitor := a.WithLogin(r.login)
 		defer visitor.Close()
-		_, err := visitor.Ask(node, &kmsg.DescribeClusterRequest{EndpointType: 1})
+		_, err := visitor.Request(node, &kmsg.DescribeClusterRequest{EndpointType: 1})
 		worked, decided = err == nil, err == nil || errors.Is(err, kerr.SaslAuthenticationFailed)
-	} else if answer, err := guests.of(r).Ask(node, &kmsg.ListOffsetsRequest{ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{
+	} else if answer, err := guests.clientFor(r).Request(node, &kmsg.ListOffsetsRequest{ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{
 		Topic: r.topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{CurrentLeaderEpoch: -1, Timestamp: client.FromEarliest}},
 	}}}); err == nil {
 		worked, decided = answer.(*kmsg.ListOffsetsResponse).Topics[0].Partitions[0].ErrorCode != kerr.TopicAuthorizationFailed.Code, true
 	}
 	if decided {
-		w.Tried(r.String(), node, worked, a.Now())
+		w.Attempted(r.String(), node, worked, a.Now())
 		a.count(map[bool]string{true: "rights_that_worked", false: "rights_refused"}[worked])
-		if worked && r.topic != "" && r.certified {
+		if worked && r.topic != "" && r.byCertificate {
 			a.count("rights_that_worked_by_certificate")
 		}
 	}
 	return decided
 }
 
-// conclude has each node confirm a change, after which it must know every earlier one, and tries them all there.
-func (w *ward) conclude(a *actor) {
-	guests, rights := w.guestsOf(a), w.rights
+// finalRequests has each node confirm a change, after which it must know every earlier one, and tries them all there.
+func (w *aclChecker) finalRequests(a *process) {
+	guests, rights := w.newGuestClients(a), w.permissions
 	defer guests.close()
 	for _, node := range a.run.brokers {
-		for w.ask(a, node, setPassword(w.guest)) != nil || !w.give(a, node, w.newRight(false)) {
+		for w.requestChange(a, node, setPassword(w.guest)) != nil || !w.grant(a, node, w.newPermission(false)) {
 			a.Backoff()
 		}
 		for _, r := range rights {
-			for !w.try(a, guests, node, r) {
+			for !w.tryPermission(a, guests, node, r) {
 				a.Backoff()
 			}
 		}
 	}
 }
 
-func (w *ward) check(*Run, *Result, bool) *invariants.Violation { return w.Check() }
+func (w *aclChecker) check(*Run, *Result, bool) *invariants.Violation { return w.Check() }

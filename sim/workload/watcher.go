@@ -7,57 +7,57 @@ import (
 	"quipu/sim/client"
 )
 
-// knobCling is how many failures it takes to part a watcher from a leader.
-const knobCling = "cling"
+// knobFailuresPerLeader is how many failures it takes to part a watcher from a leader.
+const knobFailuresPerLeader = "cling"
 
-func init() { register(kind{name: "watcher", draw: drawWatchers, work: watch}) }
+func init() { register(kind{name: "watcher", generate: generateOffsetPollers, run: runOffsetPoller}) }
 
-func drawWatchers(r *rand.Rand, plan *Plan) {
+func generateOffsetPollers(r *rand.Rand, plan *Plan) {
 	// An answer about offsets does not say which topic of that name it is about.
-	topics := plan.lasting()
+	topics := plan.permanentTopics()
 	for range oneOf(r, 0, 1, 1, 2) {
-		plan.add(r, Client{Kind: "watcher", Topics: topics, PaceMs: oneOf(r, 100, 300), Knobs: map[string]int{knobCling: oneOf(r, 1, 3, 10)}})
+		plan.addClient(r, Client{Kind: "watcher", Topics: topics, PaceMs: oneOf(r, 100, 300), Knobs: map[string]int{knobFailuresPerLeader: oneOf(r, 1, 3, 10)}})
 	}
 }
 
-// watch asks for latest offsets. It never looks for a new leader while the old
+// runOffsetPoller asks for latest offsets. It never looks for a new leader while the old
 // one answers, so a deposed one that goes on answering is found out. Once refused
 // it asks the new leader at once, while that one's high watermark may still trail.
-func watch(a *actor) {
+func runOffsetPoller(a *process) {
 	type grip struct {
 		leader client.Leader
 		left   int
 	}
 	grips := map[client.Partition]*grip{}
-	for ; a.working(); a.rest() {
+	for ; a.working(); a.pause() {
 		for _, p := range a.partitions() {
 			if g := grips[p]; g != nil {
-				if a.askLatest(g.leader, p) {
+				if a.recordLatestOffset(g.leader, p) {
 					continue
 				}
 				if g.left--; g.left <= 0 {
 					delete(grips, p)
 				}
 			}
-			if a.Cluster.Refresh(p.Topic) != nil || a.Cluster.Leader(p).Address == "" {
+			if a.Metadata.Refresh(p.Topic) != nil || a.Metadata.Leader(p).Address == "" {
 				continue
 			}
-			if leader := a.Cluster.Leader(p); a.askLatest(leader, p) && grips[p] == nil {
+			if leader := a.Metadata.Leader(p); a.recordLatestOffset(leader, p) && grips[p] == nil {
 				if chance(a.Rand(), 2) {
 					leader.Epoch = -1
 				}
-				grips[p] = &grip{leader: leader, left: a.plan.Knobs[knobCling]}
+				grips[p] = &grip{leader: leader, left: a.plan.Knobs[knobFailuresPerLeader]}
 			}
 		}
 	}
 }
 
-func (a *actor) askLatest(leader client.Leader, p client.Partition) (answered bool) {
+func (a *process) recordLatestOffset(leader client.Leader, p client.Partition) (answered bool) {
 	asked := a.Now()
 	offset, err := a.Offsets.ListAt(leader, p, client.Latest)
-	if err == nil && !a.run.plan.topic(p.Topic).Churned {
-		log := a.run.logBook(p, leader.Topic)
-		log.ends = append(log.ends, invariants.End{Span: invariants.Span{Call: asked, Return: a.Now()}, Reader: a.Name(), Offset: offset})
+	if err == nil && !a.run.plan.topic(p.Topic).Recreated {
+		log := a.run.logHistory(p, leader.TopicID)
+		log.latestOffsets = append(log.latestOffsets, invariants.LatestOffset{Span: invariants.Span{Call: asked, Return: a.Now()}, Reader: a.Name(), Offset: offset})
 		a.count("latest_offsets")
 	}
 	return err == nil

@@ -48,7 +48,7 @@ func TestRecordsTakenBehindTheClientsBacksAreMissed(t *testing.T) {
 			Topic: "t", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: -1}},
 		}}})
 	})
-	if r.Violation == nil || r.Violation.Promise != invariants.NothingLost {
+	if r.Violation == nil || r.Violation.Promise != invariants.PromiseNoLostWrites {
 		t.Errorf("got %v", r.Violation)
 	}
 }
@@ -104,7 +104,7 @@ func TestAWrongPlanIsRefusedWithItsCause(t *testing.T) {
 func TestLettersAreReplayedOnceThroughKillsOfReplaysAndOfWorkers(t *testing.T) {
 	counts := map[string]int{}
 	for seed := range uint64(8) {
-		plan := workload.Wish{Kinds: []string{"handler"}}.Generate(rand.New(rand.NewPCG(seed, 0)), 1)
+		plan := workload.Mix{Kinds: []string{"handler"}}.Generate(rand.New(rand.NewPCG(seed, 0)), 1)
 		for _, c := range plan.Clients {
 			if c.Kind != "producer" {
 				c.Knobs["mishap_every"], c.Knobs["poison_every"], c.Knobs["mode"] = 4, 3, int(seed%3)

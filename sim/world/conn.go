@@ -49,12 +49,12 @@ func (c *Conn) Write(p []byte) { c.conn.Write(p) }
 // Read waits for the next frame, and gives it without its length. After
 // [ErrTimeout] the connection is still good.
 func (c *Conn) Read(timeout time.Duration) ([]byte, error) {
-	deadline := c.world.later(timeout)
+	deadline := c.world.timeAfter(timeout)
 	for len(c.frames) == 0 {
 		if c.err != nil {
 			return nil, c.err
 		}
-		if !c.world.threads.current.task.Wait(&c.changed, deadline-c.world.now) {
+		if !c.world.coroutines.current.task.Wait(&c.changed, deadline-c.world.now) {
 			return nil, ErrTimeout
 		}
 	}

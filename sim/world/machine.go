@@ -16,7 +16,7 @@ type Machine struct {
 	TurnTime time.Duration
 	// DiskTime is about how long a file operation takes. A sync takes ten times that.
 	DiskTime time.Duration
-	// DiskFrozen makes whatever would change the disk wait for MendDisk. Reads still work.
+	// DiskFrozen makes whatever would change the disk wait for RestoreDisk. Reads still work.
 	DiskFrozen bool
 	// AfterTurn, unless nil, is called after each turn, when the process is at rest.
 	AfterTurn func()
@@ -73,8 +73,8 @@ func (m *Machine) Do(f func()) {
 	}
 }
 
-// Frames counts the frames that the running process has not released.
-func (m *Machine) Frames() int {
+// UnreleasedFrames counts the frames that the running process has not released.
+func (m *Machine) UnreleasedFrames() int {
 	if !m.Up() {
 		return 0
 	}
@@ -108,7 +108,7 @@ func (m *Machine) endProcess() {
 // goes on taking connections and packets.
 func (m *Machine) Pause(d time.Duration) {
 	if m.Up() {
-		m.process.pausedUntil = max(m.process.pausedUntil, m.world.later(d))
+		m.process.pausedUntil = max(m.process.pausedUntil, m.world.timeAfter(d))
 	}
 }
 
@@ -118,15 +118,15 @@ func (m *Machine) ShiftWall(d time.Duration) { m.wallSkew += d }
 // Wall is the machine's time of day in Unix milliseconds.
 func (m *Machine) Wall() int64 { return m.world.Wall() + m.wallSkew.Milliseconds() }
 
-// MendDisk sets DiskTime, thaws the disk, and cuts short the operations that began while it was slower.
-func (m *Machine) MendDisk(usual time.Duration) {
+// RestoreDisk sets DiskTime, thaws the disk, and cuts short the operations that began while it was slower.
+func (m *Machine) RestoreDisk(usual time.Duration) {
 	slow := m.DiskTime > usual || m.DiskFrozen
 	if m.DiskTime, m.DiskFrozen = usual, false; !slow || !m.Up() {
 		return
 	}
 	for _, j := range m.process.jobs {
-		if j.due > m.world.later(2*usual) {
-			m.process.wakeAfter(j, jitter(m.rand, usual))
+		if j.due > m.world.timeAfter(2*usual) {
+			m.process.resumeJobAfter(j, jitter(m.rand, usual))
 		}
 	}
 }

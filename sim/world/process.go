@@ -23,21 +23,21 @@ type process struct {
 	dead    bool
 
 	// These wait for a turn.
-	inbox, timers, soon, last []func()
-	// awake is set while a turn is scheduled or running.
-	awake                  bool
+	inbox, timers, soon, afterTurn []func()
+	// turnScheduled is set while a turn is scheduled or running.
+	turnScheduled          bool
 	busyUntil, pausedUntil time.Duration
-	// takeTurn is the method turn, bound once to spare an allocation each time.
-	takeTurn func()
+	// runTurnFunc is the method turn, bound once to spare an allocation each time.
+	runTurnFunc func()
 
 	jobs []*job
-	// job is the job that has control, if any.
-	job *job
+	// runningJob is the job that has control, if any.
+	runningJob *job
 }
 
 func newProcess(m *Machine) *process {
 	p := &process{machine: m, world: m.world}
-	p.takeTurn = p.turn
+	p.runTurnFunc = p.runTurn
 	p.stack = m.host.Attach(p)
 	p.fs = m.disk.Mount(p.awaitDisk)
 	return p
@@ -46,7 +46,7 @@ func newProcess(m *Machine) *process {
 func (p *process) end() {
 	p.dead = true
 	for _, j := range p.jobs {
-		p.world.threads.kill(j.thread)
+		p.world.coroutines.kill(j.coroutine)
 	}
 }
 
@@ -54,7 +54,7 @@ func (p *process) Now() time.Duration { return p.world.now }
 func (p *process) Wall() int64        { return p.machine.Wall() }
 func (p *process) Post(f func())      { p.enqueue(&p.inbox, f) }
 func (p *process) Soon(f func())      { p.enqueue(&p.soon, f) }
-func (p *process) AfterTurn(f func()) { p.enqueue(&p.last, f) }
+func (p *process) AfterTurn(f func()) { p.enqueue(&p.afterTurn, f) }
 
 type timer struct{ run func() }
 
@@ -79,27 +79,27 @@ func (p *process) After(d time.Duration, f func()) env.Timer {
 func (p *process) enqueue(list *[]func(), f func()) {
 	if !p.dead {
 		*list = append(*list, f)
-		p.wake()
+		p.scheduleTurn()
 	}
 }
 
-func (p *process) wake() {
-	if !p.awake {
-		p.awake = true
-		p.world.After(p.busyUntil-p.world.now, p.takeTurn)
+func (p *process) scheduleTurn() {
+	if !p.turnScheduled {
+		p.turnScheduled = true
+		p.world.After(p.busyUntil-p.world.now, p.runTurnFunc)
 	}
 }
 
-// putOff reschedules f and reports true if the process is paused.
-func (p *process) putOff(f func()) bool {
+// deferIfPaused reschedules f and reports true if the process is paused.
+func (p *process) deferIfPaused(f func()) bool {
 	if p.pausedUntil > p.world.now {
 		p.world.After(p.pausedUntil-p.world.now, f)
 	}
 	return p.pausedUntil > p.world.now
 }
 
-func (p *process) turn() {
-	if p.dead || p.putOff(p.takeTurn) {
+func (p *process) runTurn() {
+	if p.dead || p.deferIfPaused(p.runTurnFunc) {
 		return
 	}
 	// After a pause it matters whether the timeouts or the late messages come first.
@@ -114,11 +114,11 @@ func (p *process) turn() {
 			panic("world: functions put off with Soon keep putting off more")
 		}
 	}
-	p.runWaiting(&p.last)
+	p.runWaiting(&p.afterTurn)
 	p.busyUntil = p.world.now + jitter(p.machine.rand, p.machine.TurnTime)
-	p.awake = false
-	if len(p.inbox)+len(p.soon)+len(p.last) > 0 {
-		p.wake()
+	p.turnScheduled = false
+	if len(p.inbox)+len(p.soon)+len(p.afterTurn) > 0 {
+		p.scheduleTurn()
 	}
 	if !p.dead && p.machine.AfterTurn != nil {
 		p.machine.AfterTurn()
@@ -136,7 +136,7 @@ func (p *process) runWaiting(list *[]func()) int {
 }
 
 type job struct {
-	thread *thread
+	coroutine *coroutine
 	// step runs the job up to its next file operation.
 	step func()
 	// due is when the operation that it sleeps in is over.
@@ -147,14 +147,14 @@ func (p *process) Run(work func(env.FS), done func()) {
 	if p.dead {
 		return
 	}
-	j := &job{thread: p.world.threads.prepare(func() { work(p.fs) })}
+	j := &job{coroutine: p.world.coroutines.acquire(func() { work(p.fs) })}
 	j.step = func() {
-		if p.dead || p.world.now < j.due || p.putOff(j.step) {
+		if p.dead || p.world.now < j.due || p.deferIfPaused(j.step) {
 			return
 		}
-		p.job = j
-		finished := p.world.threads.resume(j.thread)
-		p.job = nil
+		p.runningJob = j
+		finished := p.world.coroutines.resume(j.coroutine)
+		p.runningJob = nil
 		if finished {
 			j.due = math.MaxInt64
 			p.jobs = slices.DeleteFunc(p.jobs, func(other *job) bool { return other == j })
@@ -168,7 +168,7 @@ func (p *process) Run(work func(env.FS), done func()) {
 // awaitDisk puts the running job to sleep for as long as an operation takes.
 // The network reads sections outside any job, and does not wait.
 func (p *process) awaitDisk(kind simdisk.Operation) {
-	if p.job == nil {
+	if p.runningJob == nil {
 		return
 	}
 	usual := p.machine.DiskTime
@@ -178,12 +178,12 @@ func (p *process) awaitDisk(kind simdisk.Operation) {
 	if p.machine.DiskFrozen && kind&(simdisk.Write|simdisk.Sync|simdisk.Name) != 0 {
 		usual = time.Hour
 	}
-	j := p.job
-	p.wakeAfter(j, jitter(p.machine.rand, usual))
-	j.thread.suspend()
+	j := p.runningJob
+	p.resumeJobAfter(j, jitter(p.machine.rand, usual))
+	j.coroutine.suspend()
 }
 
-func (p *process) wakeAfter(j *job, d time.Duration) {
-	j.due = p.world.later(d)
+func (p *process) resumeJobAfter(j *job, d time.Duration) {
+	j.due = p.world.timeAfter(d)
 	p.world.After(d, j.step)
 }

@@ -13,14 +13,14 @@ func (e event) before(other event) bool {
 	return e.at < other.at || e.at == other.at && e.order < other.order
 }
 
-// queue is a binary heap of events. It is the simulator's hottest code, and
+// eventQueue is a binary heap of events. It is the simulator's hottest code, and
 // container/heap would allocate for every push and pop.
-type queue struct {
+type eventQueue struct {
 	events []event
 	pushed uint64
 }
 
-func (q *queue) push(at time.Duration, run func()) {
+func (q *eventQueue) push(at time.Duration, run func()) {
 	q.pushed++
 	e := event{at, q.pushed, run}
 	q.events = append(q.events, e)
@@ -31,7 +31,7 @@ func (q *queue) push(at time.Duration, run func()) {
 	q.events[i] = e
 }
 
-func (q *queue) pop() event {
+func (q *eventQueue) pop() event {
 	size := len(q.events) - 1
 	first, last := q.events[0], q.events[size]
 	i := 0

@@ -12,8 +12,8 @@ import (
 // of the world runs.
 type Task struct {
 	*clientHost
-	thread *thread
-	done   bool
+	coroutine *coroutine
+	finished  bool
 }
 
 // clientHost is what the tasks on one host share. Its loop takes no time.
@@ -36,11 +36,11 @@ func (w *World) Go(name string, body func(*Task)) *Task {
 		w.clients[name] = h
 	}
 	t := &Task{clientHost: h}
-	t.thread = w.threads.prepare(func() {
+	t.coroutine = w.coroutines.acquire(func() {
 		body(t)
-		t.done = true
+		t.finished = true
 	})
-	t.thread.task = t
+	t.coroutine.task = t
 	w.After(0, t.resume)
 	return t
 }
@@ -67,14 +67,14 @@ func (t *Task) Wall() int64 { return t.world.Wall() }
 func (t *Task) Rand() *rand.Rand { return t.rand }
 
 // Done reports whether the task has returned.
-func (t *Task) Done() bool { return t.done }
+func (t *Task) Done() bool { return t.finished }
 
-func (t *Task) resume() { t.world.threads.resume(t.thread) }
+func (t *Task) resume() { t.world.coroutines.resume(t.coroutine) }
 
 // Sleep waits for d.
 func (t *Task) Sleep(d time.Duration) {
 	t.world.After(d, t.resume)
-	t.thread.suspend()
+	t.coroutine.suspend()
 }
 
 // Signal wakes the tasks that wait for it. The zero value is ready for use.
@@ -95,7 +95,7 @@ func (t *Task) Wait(s *Signal, timeout time.Duration) bool {
 			t.resume()
 		}
 	})
-	t.thread.suspend()
+	t.coroutine.suspend()
 	return w.notified
 }
 

@@ -15,16 +15,16 @@ const Epoch int64 = 1_700_000_000_000
 
 // World is one simulation. It must be used from one goroutine, and closed.
 type World struct {
-	seed    uint64
-	now     time.Duration
-	queue   queue
-	events  int64
-	hash    uint64
-	streams map[string]*rand.Rand
-	network *simnet.Network
-	observe func(Entry)
-	threads threads
-	clients map[string]*clientHost
+	seed       uint64
+	now        time.Duration
+	queue      eventQueue
+	events     int64
+	hash       uint64
+	streams    map[string]*rand.Rand
+	network    *simnet.Network
+	onTrace    func(TraceEntry)
+	coroutines coroutinePool
+	clients    map[string]*clientHost
 }
 
 // New makes an empty world.
@@ -35,7 +35,7 @@ func New(seed uint64) *World {
 }
 
 // Close ends every job and task. No goroutine is left afterwards.
-func (w *World) Close() { w.threads.close() }
+func (w *World) Close() { w.coroutines.close() }
 
 // Network is what joins the machines and tasks.
 func (w *World) Network() *simnet.Network { return w.network }
@@ -47,12 +47,12 @@ func (w *World) Now() time.Duration { return w.now }
 func (w *World) Wall() int64 { return Epoch + w.now.Milliseconds() }
 
 // After runs f once d has passed, outside any process.
-func (w *World) After(d time.Duration, f func()) { w.queue.push(w.later(d), f) }
+func (w *World) After(d time.Duration, f func()) { w.queue.push(w.timeAfter(d), f) }
 
 // forever is as far ahead as an event can lie: a century, which cannot overflow.
 const forever = 100 * 365 * 24 * time.Hour
 
-func (w *World) later(d time.Duration) time.Duration { return w.now + min(max(d, 0), forever) }
+func (w *World) timeAfter(d time.Duration) time.Duration { return w.now + min(max(d, 0), forever) }
 
 // Rand gives the random stream of that name, which depends on nothing but the
 // name and the seed.
@@ -76,7 +76,7 @@ func (w *World) RunFor(d time.Duration) { w.RunUntil(func() bool { return false 
 // RunUntil runs events until done reports true, which it is asked after each,
 // or until limit has passed. It returns done's last answer.
 func (w *World) RunUntil(done func() bool, limit time.Duration) bool {
-	end := w.later(limit)
+	end := w.timeAfter(limit)
 	for !done() {
 		if len(w.queue.events) == 0 || w.queue.events[0].at > end {
 			w.now = end

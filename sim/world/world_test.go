@@ -24,12 +24,12 @@ func boot(t *testing.T, seed uint64) (*world.World, *world.Machine, env.Env) {
 	return w, m, m.Boot()
 }
 
-// diary writes down what happens, in order.
-type diary []string
+// eventLog writes down what happens, in order.
+type eventLog []string
 
-func (d *diary) note(text string) func() { return func() { *d = append(*d, text) } }
+func (d *eventLog) recorder(text string) func() { return func() { *d = append(*d, text) } }
 
-func (d *diary) want(t *testing.T, want ...string) {
+func (d *eventLog) want(t *testing.T, want ...string) {
 	t.Helper()
 	if diff := cmp.Diff(want, []string(*d)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
@@ -55,21 +55,21 @@ func TestEventsRunByTimeAndThenByOrder(t *testing.T) {
 
 func TestSoonRunsAfterAllWaitingEvents(t *testing.T) {
 	w, m, e := boot(t, 1)
-	var d diary
+	var d eventLog
 	m.Do(func() {
-		e.Clock.Soon(func() { e.Clock.Soon(d.note("sooner or later")) })
-		e.Clock.Soon(d.note("soon"))
+		e.Clock.Soon(func() { e.Clock.Soon(d.recorder("sooner or later")) })
+		e.Clock.Soon(d.recorder("soon"))
 	})
-	m.Do(d.note("waiting"))
+	m.Do(d.recorder("waiting"))
 	w.RunFor(time.Second)
 	d.want(t, "waiting", "soon", "sooner or later")
 }
 
 func TestPauseHoldsBackTimersWhichCanStillBeStopped(t *testing.T) {
 	w, m, e := boot(t, 1)
-	var d diary
-	e.Clock.After(time.Second, d.note("kept"))
-	stopped := e.Clock.After(time.Second, d.note("stopped"))
+	var d eventLog
+	e.Clock.After(time.Second, d.recorder("kept"))
+	stopped := e.Clock.After(time.Second, d.recorder("stopped"))
 	m.Pause(5 * time.Second)
 	w.RunFor(4 * time.Second)
 	d.want(t)
@@ -107,11 +107,11 @@ func TestJobsInterleaveByTheSeed(t *testing.T) {
 
 func TestMendingADiskEndsTheWaitOfAJob(t *testing.T) {
 	w, m, e := boot(t, 1)
-	var d diary
+	var d eventLog
 	m.DiskTime = time.Hour
-	e.Disk.Run(func(fs env.FS) { _ = errors.Join(fs.MakeFolder("first"), fs.MakeFolder("second")) }, d.note("done"))
+	e.Disk.Run(func(fs env.FS) { _ = errors.Join(fs.MakeFolder("first"), fs.MakeFolder("second")) }, d.recorder("done"))
 	w.RunFor(time.Second)
-	m.MendDisk(time.Millisecond)
+	m.RestoreDisk(time.Millisecond)
 	w.RunFor(time.Second)
 	d.want(t, "done")
 	w.RunFor(100 * time.Hour)
@@ -128,12 +128,12 @@ func TestCrashStopsAJobBetweenTwoOperations(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w, m, e := boot(t, 1)
-			var d diary
+			var d eventLog
 			e.Disk.Run(func(fs env.FS) {
 				defer func() { _ = fs.MakeFolder("deferred") }()
 				_ = errors.Join(fs.MakeFolder("first"), fs.MakeFolder("second"))
-			}, d.note("done"))
-			e.Clock.After(time.Second, d.note("timer"))
+			}, d.recorder("done"))
+			e.Clock.After(time.Second, d.recorder("timer"))
 			crash(w, m)
 			w.RunFor(time.Minute)
 			d = append(d, m.Disk().Folders(".")...)
@@ -167,7 +167,7 @@ func (e echo) Received(f env.Frame) {
 func TestTaskSeesRepliesTimeoutsResetsAndRefusals(t *testing.T) {
 	w, m, e := boot(t, 1)
 	e.Network.Accept(env.ClientPort, echo{}, func(c env.Conn) env.Receiver { return echo{c} })
-	var d diary
+	var d eventLog
 	task := w.Go("client", func(task *world.Task) {
 		conn, err := task.Dial(m.Address(env.ClientPort))
 		if err != nil {
@@ -179,7 +179,7 @@ func TestTaskSeesRepliesTimeoutsResetsAndRefusals(t *testing.T) {
 		m.Crash()
 		_, reset := conn.Read(time.Second)
 		_, refused := task.Dial(m.Address(env.ClientPort))
-		d = diary{string(reply), silent.Error(), reset.Error(), refused.Error()}
+		d = eventLog{string(reply), silent.Error(), reset.Error(), refused.Error()}
 	})
 	w.RunUntil(task.Done, time.Minute)
 	d.want(t, "hi", "timed out", "connection reset", "connection refused")
@@ -188,12 +188,12 @@ func TestTaskSeesRepliesTimeoutsResetsAndRefusals(t *testing.T) {
 func TestSignalWakesOnlyThoseStillWaitingAndCloseUnwindsTheRest(t *testing.T) {
 	w := world.New(1)
 	var signal world.Signal
-	var d diary
+	var d eventLog
 	for name, timeout := range map[string]time.Duration{"hasty": time.Second, "patient": time.Hour} {
 		w.Go(name, func(task *world.Task) {
 			if task.Wait(&signal, timeout) {
-				d.note(name)()
-				defer d.note("unwound")()
+				d.recorder(name)()
+				defer d.recorder("unwound")()
 				task.Sleep(24 * time.Hour)
 			}
 		})
@@ -206,8 +206,8 @@ func TestSignalWakesOnlyThoseStillWaitingAndCloseUnwindsTheRest(t *testing.T) {
 
 func TestLogLinesJoinTheStory(t *testing.T) {
 	w, _, e := boot(t, 1)
-	var d diary
-	w.Observe(func(entry world.Entry) { d.note(entry.Who + ": " + entry.Text)() })
+	var d eventLog
+	w.OnTrace(func(entry world.TraceEntry) { d.recorder(entry.Who + ": " + entry.Text)() })
 	e.Log.With("node", 1).WithGroup("log").Warn("cut", "offset", 7)
 	d.want(t, "n1: WARN cut node=1 log.offset=7")
 }

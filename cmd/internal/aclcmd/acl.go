@@ -18,7 +18,7 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
-	"quipu/core/auth"
+	"quipu/core/protocol/auth"
 )
 
 // New returns the command.
@@ -64,7 +64,7 @@ func newAdd(options *client.Options, permission kmsg.ACLPermissionType, short, e
 				if err := create(ctx, connection, acls); err != nil {
 					return fmt.Errorf("adding ACLs: %w", err)
 				}
-				before.noteClosed(cmd, acls)
+				before.warnOfClosed(cmd, acls)
 				return printACLs(cmd, options, acls)
 			})
 		},
@@ -79,11 +79,11 @@ func newList(options *client.Options) *cobra.Command {
 		Example: "  quipu acl list\n  quipu acl list billing --topic orders",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return options.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
-				all, err := bearingOn(ctx, connection, args)
+				all, err := aclsAffecting(ctx, connection, args)
 				if err != nil {
 					return err
 				}
-				return printACLs(cmd, options, slices.DeleteFunc(all, func(a auth.ACL) bool { return !s.bears(a) }))
+				return printACLs(cmd, options, slices.DeleteFunc(all, func(a auth.ACL) bool { return !s.overlaps(a) }))
 			})
 		},
 	})
@@ -109,7 +109,7 @@ A certificate's subject stands for all its spellings.`,
 			return options.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
 				all, err := describe(ctx, connection, new(principal(args[0])))
 				doomed := slices.DeleteFunc(all, func(a auth.ACL) bool {
-					return !s.names(a) || operations != nil && !slices.Contains(operations, a.Operation)
+					return !s.matchesExactly(a) || operations != nil && !slices.Contains(operations, a.Operation)
 				})
 				if err != nil || len(doomed) == 0 {
 					return cmp.Or(err, errors.New("no ACL has exactly these names: `quipu acl list` shows those that there are"))
@@ -117,7 +117,7 @@ A certificate's subject stands for all its spellings.`,
 				if !dryRun {
 					before := askOpenness(ctx, connection)
 					doomed, err = remove(ctx, connection, doomed)
-					before.noteOpened(cmd, doomed)
+					before.warnOfOpened(cmd, doomed)
 				}
 				if len(doomed) == 0 {
 					return err
@@ -140,8 +140,8 @@ func arguments(least, most int) cobra.PositionalArgs {
 	}
 }
 
-func refused(code int16, message *string) error {
-	return client.Refused(kerr.ErrorForCode(code), *cmp.Or(message, new("")))
+func apiErrorOf(code int16, message *string) error {
+	return client.APIError(kerr.ErrorForCode(code), *cmp.Or(message, new("")))
 }
 
 func create(ctx context.Context, connection *kgo.Client, acls []auth.ACL) error {
@@ -154,13 +154,13 @@ func create(ctx context.Context, connection *kgo.Client, acls []auth.ACL) error 
 		return err
 	}
 	for _, result := range response.Results {
-		err = cmp.Or(err, refused(result.ErrorCode, result.ErrorMessage))
+		err = cmp.Or(err, apiErrorOf(result.ErrorCode, result.ErrorMessage))
 	}
 	return err
 }
 
-// bearingOn lists the ACLs of the one who is named and of everyone, or all if nobody is named.
-func bearingOn(ctx context.Context, connection *kgo.Client, who []string) ([]auth.ACL, error) {
+// aclsAffecting lists the ACLs of the one who is named and of everyone, or all if nobody is named.
+func aclsAffecting(ctx context.Context, connection *kgo.Client, who []string) ([]auth.ACL, error) {
 	if len(who) == 0 {
 		return describe(ctx, connection, nil)
 	}
@@ -182,7 +182,7 @@ func describe(ctx context.Context, connection *kgo.Client, principal *string) (a
 	}
 	response, err := request.RequestWith(ctx, connection)
 	if err == nil {
-		err = refused(response.ErrorCode, response.ErrorMessage)
+		err = apiErrorOf(response.ErrorCode, response.ErrorMessage)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("listing ACLs: %w", err)
@@ -210,7 +210,7 @@ func remove(ctx context.Context, connection *kgo.Client, acls []auth.ACL) (remov
 		}
 		response, err := request.RequestWith(ctx, connection)
 		for i := 0; err == nil && i < min(len(batch), len(response.Results)); i++ {
-			if err = refused(response.Results[i].ErrorCode, response.Results[i].ErrorMessage); err == nil {
+			if err = apiErrorOf(response.Results[i].ErrorCode, response.Results[i].ErrorMessage); err == nil {
 				removed = append(removed, batch[i])
 			}
 		}

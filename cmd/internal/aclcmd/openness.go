@@ -12,13 +12,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
-	"quipu/core/auth"
+	"quipu/core/protocol/auth"
 )
 
 const (
 	openSetting = "allow.everyone.if.no.acl.found"
-	// opennessPatience bounds the questions that only a remark depends on.
-	opennessPatience = time.Second
+	// opennessTimeout bounds the questions that only a remark depends on.
+	opennessTimeout = time.Second
 )
 
 // openness is the ACLs, before a change, of a cluster that is open where none covers it.
@@ -29,7 +29,7 @@ type openness struct {
 
 // askOpenness returns nil if the setting is off, or if the user cannot find out.
 func askOpenness(ctx context.Context, connection *kgo.Client) *openness {
-	ctx, cancel := context.WithTimeout(ctx, opennessPatience)
+	ctx, cancel := context.WithTimeout(ctx, opennessTimeout)
 	defer cancel()
 	admin := kadm.NewClient(connection)
 	metadata, err := admin.BrokerMetadata(ctx)
@@ -61,8 +61,8 @@ func without(acls, unwanted []auth.ACL) []auth.ACL {
 	return slices.DeleteFunc(slices.Clone(acls), func(a auth.ACL) bool { return slices.Contains(unwanted, a) })
 }
 
-// noteClosed names the resources to which the added ACLs are the first.
-func (o *openness) noteClosed(cmd *cobra.Command, added []auth.ACL) {
+// warnOfClosed names the resources to which the added ACLs are the first.
+func (o *openness) warnOfClosed(cmd *cobra.Command, added []auth.ACL) {
 	if o == nil {
 		return
 	}
@@ -71,8 +71,8 @@ func (o *openness) noteClosed(cmd *cobra.Command, added []auth.ACL) {
 	}
 }
 
-// noteOpened names the resources to which the removed ACLs were the last.
-func (o *openness) noteOpened(cmd *cobra.Command, removed []auth.ACL) {
+// warnOfOpened names the resources to which the removed ACLs were the last.
+func (o *openness) warnOfOpened(cmd *cobra.Command, removed []auth.ACL) {
 	if o == nil {
 		return
 	}

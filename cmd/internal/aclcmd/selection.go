@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/auth"
+	"quipu/core/protocol/auth"
 )
 
 const literal, prefixed = kmsg.ACLResourcePatternTypeLiteral, kmsg.ACLResourcePatternTypePrefixed
@@ -94,17 +94,17 @@ func (s *selection) acls(who, operationList string, permission kmsg.ACLPermissio
 	return acls, nil
 }
 
-// names reports whether the ACL was made for one of the resources, spelled just so.
-func (s *selection) names(a auth.ACL) bool {
+// matchesExactly reports whether the ACL was made for one of the resources, spelled just so.
+func (s *selection) matchesExactly(a auth.ACL) bool {
 	patterns := s.patterns()
 	return (s.host == "" || a.Host == s.host) &&
 		(len(patterns) == 0 || slices.Contains(patterns, auth.ACL{Kind: a.Kind, Pattern: a.Pattern, Name: a.Name}))
 }
 
-// bears reports whether the ACL has a say over any of the resources.
-func (s *selection) bears(a auth.ACL) bool {
+// overlaps reports whether the ACL has a say over any of the resources.
+func (s *selection) overlaps(a auth.ACL) bool {
 	patterns := s.patterns()
-	return (s.host == "" || a.Reaches(s.host)) && (len(patterns) == 0 || slices.ContainsFunc(patterns, func(p auth.ACL) bool {
+	return (s.host == "" || a.MatchesHost(s.host)) && (len(patterns) == 0 || slices.ContainsFunc(patterns, func(p auth.ACL) bool {
 		return p.Kind == a.Kind && (a.Covers(p.Name) || p.Covers(a.Name))
 	}))
 }

@@ -42,7 +42,7 @@ func TestAnyRecordSurvivesJSONAsOneSafeLine(t *testing.T) {
 			t.Fatal(err)
 		}
 		line := strings.TrimSuffix(out.String(), "\n")
-		if !utf8.ValidString(line) || strings.ContainsFunc(line, obeyed) {
+		if !utf8.ValidString(line) || strings.ContainsFunc(line, isTerminalControl) {
 			t.Fatalf("%q is not safe to print", line)
 		}
 		var parsed Record

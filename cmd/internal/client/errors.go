@@ -15,54 +15,54 @@ import (
 	"quipu/cmd/internal/exit"
 )
 
-// Refused turns an error code and the broker's own message, which may be empty,
+// APIError turns an error code and the broker's own message, which may be empty,
 // into one error. The message names the cause, so it replaces the code's stock
 // description. It returns nil if err is nil.
-func Refused(err error, message string) error {
+func APIError(err error, message string) error {
 	var code *kerr.Error
 	if !errors.As(err, &code) {
 		return err
 	}
 	if message == "" {
-		message = cmp.Or(forbidden[code], code.Description)
+		message = cmp.Or(authorizationMessages[code], code.Description)
 	}
-	return refusal{code, strings.TrimSuffix(Safe(message), ".")}
+	return apiError{code, strings.TrimSuffix(Safe(message), ".")}
 }
 
-// GroupRefused is [Refused] for a commit or a join, whose replies have no room for a message.
-func GroupRefused(err error) error {
+// GroupAPIError is [Refused] for a commit or a join, whose replies have no room for a message.
+func GroupAPIError(err error) error {
 	if errors.Is(err, kerr.PolicyViolation) {
-		return Refused(err, "the coordinator has no room for this, most likely by group.coordinator.max.bytes: delete unused groups, or raise it")
+		return APIError(err, "the coordinator has no room for this, most likely by group.coordinator.max.bytes: delete unused groups, or raise it")
 	}
-	return Refused(err, "")
+	return APIError(err, "")
 }
 
-// forbidden has plainer words than the stock ones.
-var forbidden = map[*kerr.Error]string{
+// authorizationMessages has plainer words than the stock ones.
+var authorizationMessages = map[*kerr.Error]string{
 	kerr.TopicAuthorizationFailed:           "no ACL allows this on the topic",
 	kerr.GroupAuthorizationFailed:           "no ACL allows this on the group",
 	kerr.TransactionalIDAuthorizationFailed: "no ACL allows this on the transactional id",
 	kerr.ClusterAuthorizationFailed:         "no ACL allows this on the cluster",
 }
 
-type refusal struct {
+type apiError struct {
 	code    *kerr.Error
 	message string
 }
 
-func (r refusal) Error() string { return fmt.Sprintf("%s (%s)", r.message, r.code.Message) }
-func (r refusal) Unwrap() error { return r.code }
+func (r apiError) Error() string { return fmt.Sprintf("%s (%s)", r.message, r.code.Message) }
+func (r apiError) Unwrap() error { return r.code }
 
-// Unanswered makes the failure of a question retriable if a node gave no answer at
+// RetriableIfUnanswered makes the failure of a question retriable if a node gave no answer at
 // all. The cluster will soon drop that node, and another will take its work.
-func Unanswered(err error) error {
+func RetriableIfUnanswered(err error) error {
 	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
 		err = shards.Errs[0].Err
 	}
-	if _, answered := errors.AsType[*kerr.Error](err); err == nil || answered || shutOut(err) {
+	if _, answered := errors.AsType[*kerr.Error](err); err == nil || answered || isAuthFailure(err) {
 		return err
 	}
-	return Refused(kerr.BrokerNotAvailable, err.Error())
+	return APIError(kerr.BrokerNotAvailable, err.Error())
 }
 
 // Retry calls attempt until it returns anything but an error code that Kafka

@@ -78,7 +78,7 @@ func listOffsets(ctx context.Context, client *kgo.Client, topic string, partitio
 		failure := failures[partitions[missing]]
 		if failure == nil {
 			// A leader that cannot be reached is worth waiting for: another will follow.
-			failure = Refused(kerr.LeaderNotAvailable, "no leader answers")
+			failure = APIError(kerr.LeaderNotAvailable, "no leader answers")
 		}
 		return fmt.Errorf("partition %d: %w", partitions[missing], failure)
 	})
@@ -93,7 +93,7 @@ func readShard(shard kgo.ResponseShard, offsets map[int32]int64, failures map[in
 	for _, topic := range response.Topics {
 		for _, answer := range topic.Partitions {
 			if err := kerr.ErrorForCode(answer.ErrorCode); err != nil {
-				failures[answer.Partition] = Refused(err, "")
+				failures[answer.Partition] = APIError(err, "")
 			} else {
 				offsets[answer.Partition] = answer.Offset
 			}

@@ -68,7 +68,7 @@ func (o *Options) Connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Client, e
 	if err != nil {
 		return nil, exit.Usage(err)
 	}
-	if seeds, err = o.contact(ctx, seeds); err != nil {
+	if seeds, err = o.probeSeeds(ctx, seeds); err != nil {
 		return nil, err
 	}
 	secured, err := o.Security.Opts()
@@ -95,7 +95,7 @@ func (o *Options) Run(cmd *cobra.Command, work func(context.Context, *kgo.Client
 		return err
 	}
 	defer client.Close()
-	return o.Within(cmd.Context(), func(ctx context.Context) error { return work(ctx, client) })
+	return o.WithinTimeout(cmd.Context(), func(ctx context.Context) error { return work(ctx, client) })
 }
 
 // Admin is [Options.Run] for work that needs only administrative requests.
@@ -117,8 +117,8 @@ func (o *Options) BrokerTimeoutMillis() int32 {
 	return int32(min(o.Timeout*4/5, time.Hour).Milliseconds())
 }
 
-// Within calls work with a context that ends at the timeout, and says so if it did.
-func (o *Options) Within(ctx context.Context, work func(context.Context) error) error {
+// WithinTimeout calls work with a context that ends at the timeout, and says so if it did.
+func (o *Options) WithinTimeout(ctx context.Context, work func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
 	defer cancel()
 	err := work(ctx)

@@ -24,7 +24,7 @@ func Safe(text string) string {
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
 		broken := r == utf8.RuneError && size == 1
-		if broken || obeyed(r) {
+		if broken || isTerminalControl(r) {
 			safe.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
 		} else {
 			safe.WriteString(text[:size])
@@ -34,7 +34,7 @@ func Safe(text string) string {
 	return safe.String()
 }
 
-func obeyed(r rune) bool {
+func isTerminalControl(r rune) bool {
 	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
@@ -57,7 +57,7 @@ type safeJSON struct{ out io.Writer }
 func (w safeJSON) Write(line []byte) (int, error) {
 	var safe []byte
 	for rest := line; ; {
-		at := bytes.IndexFunc(rest, func(r rune) bool { return r > '~' && obeyed(r) })
+		at := bytes.IndexFunc(rest, func(r rune) bool { return r > '~' && isTerminalControl(r) })
 		if at < 0 {
 			if safe != nil {
 				rest = append(safe, rest...)

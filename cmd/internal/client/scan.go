@@ -40,22 +40,22 @@ func (s *Scanner) Scan(ctx context.Context, partition int32, span Span, visit fu
 }
 
 // read waits out elections and open transactions, until it gets past the position.
-func (s *Scanner) read(ctx context.Context, partition int32, position int64) (stretch peek.Stretch, err error) {
+func (s *Scanner) read(ctx context.Context, partition int32, position int64) (stretch peek.Result, err error) {
 	const attemptTime = 10 * time.Second // a leader that hangs has been replaced by then
-	err = s.Within(ctx, func(ctx context.Context) error {
+	err = s.WithinTimeout(ctx, func(ctx context.Context) error {
 		return Retry(ctx, func() error {
 			ctx, cancel := context.WithTimeout(ctx, attemptTime)
 			defer cancel()
 			stretch = peek.Fetch(ctx, s.Client, s.Topic, map[int32]int64{partition: position}, s.Stable)[partition]
 			if stretch.Err == nil && stretch.Next == position {
-				return Refused(kerr.OffsetNotAvailable, "a transaction is still open there")
+				return APIError(kerr.OffsetNotAvailable, "a transaction is still open there")
 			}
 			if stretch.Err != nil {
 				if topic, err := Topic(ctx, s.Administer(s.Client), s.Topic.Topic); err == nil && topic.ID == s.Topic.ID {
 					s.Topic = topic
 				}
 			}
-			return Refused(stretch.Err, "")
+			return APIError(stretch.Err, "")
 		})
 	})
 	return stretch, err

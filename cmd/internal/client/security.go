@@ -153,18 +153,18 @@ func (s *Security) mechanisms() ([]sasl.Mechanism, error) {
 		return nil, exit.Usage(fmt.Errorf("--mechanism must be scram-sha-512, scram-sha-256 or plain, not %q", s.Mechanism))
 	}
 	for i, m := range chosen {
-		chosen[i] = noted{m, s.taken}
+		chosen[i] = recordingMechanism{m, s.taken}
 	}
 	return chosen, nil
 }
 
-// noted is a mechanism that tells when it is used, so that later connections need not haggle.
-type noted struct {
+// recordingMechanism is a mechanism that tells when it is used, so that later connections need not haggle.
+type recordingMechanism struct {
 	sasl.Mechanism
 	taken *atomic.Pointer[string]
 }
 
-func (n noted) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
+func (n recordingMechanism) Authenticate(ctx context.Context, host string) (sasl.Session, []byte, error) {
 	n.taken.Store(new(n.Name()))
 	return n.Mechanism.Authenticate(ctx, host)
 }
@@ -187,21 +187,21 @@ func (s *Security) readPassword() (string, error) {
 	return password, err
 }
 
-// shutOut reports a refusal that another try would not change.
-func shutOut(err error) bool {
+// isAuthFailure reports a refusal that another try would not change.
+func isAuthFailure(err error) bool {
 	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
-	return unverified || alerted(err) ||
+	return unverified || isTLSAlert(err) ||
 		errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, kerr.UnsupportedSaslMechanism) || errors.Is(err, kerr.IllegalSaslState)
 }
 
-// alerted reports that the other side's TLS has refused us. The alert's own type is not exported.
-func alerted(err error) bool {
+// isTLSAlert reports that the other side's TLS has refused us. The alert's own type is not exported.
+func isTLSAlert(err error) bool {
 	operation, ok := errors.AsType[*net.OpError](err)
 	return ok && operation.Op == "remote error"
 }
 
-// hungUp is all that a node says to a stranger, but it may also be stopping.
-func hungUp(err error) bool {
+// isConnectionClosed is all that a node says to a stranger, but it may also be stopping.
+func isConnectionClosed(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
@@ -217,21 +217,21 @@ func (s *Security) explain(err error) error {
 		return errors.New("the node does not take passwords: leave out --user")
 	case untrusted:
 		return fmt.Errorf("%w: name the authority that signed the node's certificate with --tls-ca", err)
-	case alerted(err):
+	case isTLSAlert(err):
 		return fmt.Errorf("%w: the node needs a --tls-cert from an authority that it trusts", err)
-	case !hungUp(err):
+	case !isConnectionClosed(err):
 		return err
 	case s.encrypted() && s.User == "":
-		return hangsUp("--user or --tls-cert, or not speak TLS")
+		return connectionClosedError("--user or --tls-cert, or not speak TLS")
 	case s.encrypted():
-		return hangsUp("--tls-cert, or not speak TLS")
+		return connectionClosedError("--tls-cert, or not speak TLS")
 	case s.User == "":
-		return hangsUp("--user or --tls")
+		return connectionClosedError("--user or --tls")
 	}
-	return hangsUp("--tls")
+	return connectionClosedError("--tls")
 }
 
-// hangsUp lists the causes of a silent close. A node at its limit of connections says nothing either.
-func hangsUp(needs string) error {
+// connectionClosedError lists the causes of a silent close. A node at its limit of connections says nothing either.
+func connectionClosedError(needs string) error {
 	return fmt.Errorf("it hangs up, so it may need %s, or have too many connections open: its log says so if it has", needs)
 }

@@ -37,7 +37,7 @@ func Topic(ctx context.Context, admin *kadm.Client, topic string) (kadm.TopicDet
 	// A cluster goes on listing a node for a while after it has died, and the client may pick that one to ask.
 	err := Retry(ctx, func() (err error) {
 		metadata, err = admin.Metadata(ctx, topic)
-		return Unanswered(Refused(err, ""))
+		return RetriableIfUnanswered(APIError(err, ""))
 	})
 	if err != nil {
 		return kadm.TopicDetail{}, fmt.Errorf("looking up topic %q: %w", topic, err)
@@ -47,7 +47,7 @@ func Topic(ctx context.Context, admin *kadm.Client, topic string) (kadm.TopicDet
 		return detail, NoTopic(topic)
 	}
 	if detail.Err != nil {
-		return detail, fmt.Errorf("looking up topic %q: %w", topic, Refused(detail.Err, ""))
+		return detail, fmt.Errorf("looking up topic %q: %w", topic, APIError(detail.Err, ""))
 	}
 	return detail, nil
 }
@@ -64,7 +64,7 @@ func Settings(ctx context.Context, admin *kadm.Client, topic string) (map[string
 		for _, setting := range answer.Configs {
 			settings[setting.Key] = setting
 		}
-		return Refused(cmp.Or(err, missing, answer.Err), answer.ErrMessage)
+		return APIError(cmp.Or(err, missing, answer.Err), answer.ErrMessage)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("reading the settings of topic %q: %w", topic, err)
@@ -82,30 +82,30 @@ func SettingsIfAllowed(ctx context.Context, admin *kadm.Client, topic string) (m
 	return settings, err
 }
 
-// spreadTimeout bounds the wait for a change to reach all the nodes. That takes
+// propagationTimeout bounds the wait for a change to reach all the nodes. That takes
 // milliseconds, unless a node is in trouble.
-const spreadTimeout = 2 * time.Second
+const propagationTimeout = 2 * time.Second
 
-// AwaitSpread waits until every broker shows each topic with that many
+// AwaitPartitionCounts waits until every broker shows each topic with that many
 // partitions (0: not at all), so that the next command sees this one's work
 // whichever node it asks. The change is already made, so it cannot fail.
-func AwaitSpread(ctx context.Context, client *kgo.Client, partitions map[string]int) {
-	AwaitShown(ctx, client, slices.Collect(maps.Keys(partitions)), func(topic kmsg.MetadataResponseTopic) bool {
+func AwaitPartitionCounts(ctx context.Context, client *kgo.Client, partitions map[string]int) {
+	AwaitMetadata(ctx, client, slices.Collect(maps.Keys(partitions)), func(topic kmsg.MetadataResponseTopic) bool {
 		return len(topic.Partitions) == partitions[*topic.Topic]
 	})
 }
 
-// AwaitShown is [AwaitSpread] for any change to the topics that Metadata shows.
-func AwaitShown(ctx context.Context, client *kgo.Client, topics []string, shown func(kmsg.MetadataResponseTopic) bool) {
+// AwaitMetadata is [AwaitPartitionCounts] for any change to the topics that Metadata shows.
+func AwaitMetadata(ctx context.Context, client *kgo.Client, topics []string, shown func(kmsg.MetadataResponseTopic) bool) {
 	if len(topics) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
+	ctx, cancel := context.WithTimeout(ctx, propagationTimeout)
 	defer cancel()
 	var brokers sync.WaitGroup
 	for _, broker := range client.DiscoveredBrokers() {
 		brokers.Go(func() {
-			for lags(ctx, broker, topics, shown) {
+			for lacksChange(ctx, broker, topics, shown) {
 				time.Sleep(retryPause / 5)
 			}
 		})
@@ -113,8 +113,8 @@ func AwaitShown(ctx context.Context, client *kgo.Client, topics []string, shown 
 	brokers.Wait()
 }
 
-// lags tells whether the broker answers, and does not show the change yet.
-func lags(ctx context.Context, broker *kgo.Broker, topics []string, shown func(kmsg.MetadataResponseTopic) bool) bool {
+// lacksChange tells whether the broker answers, and does not show the change yet.
+func lacksChange(ctx context.Context, broker *kgo.Broker, topics []string, shown func(kmsg.MetadataResponseTopic) bool) bool {
 	request := kmsg.NewPtrMetadataRequest()
 	for _, topic := range topics {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
@@ -125,8 +125,8 @@ func lags(ctx context.Context, broker *kgo.Broker, topics []string, shown func(k
 	})
 }
 
-// Trouble says what ails the topic's partitions, or "" if they are healthy.
-func Trouble(topic kadm.TopicDetail) string {
+// HealthProblems says what ails the topic's partitions, or "" if they are healthy.
+func HealthProblems(topic kadm.TopicDetail) string {
 	var leaderless, short int
 	for _, partition := range topic.Partitions {
 		if partition.Leader < 0 {

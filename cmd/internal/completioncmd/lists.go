@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// patience is how long a shell is kept waiting for a cluster.
-const patience = 2 * time.Second
+// listTimeout is how long a shell is kept waiting for a cluster.
+const listTimeout = 2 * time.Second
 
 // A list is the output of `quipu COMMAND list --json`, of which one field has the names.
 type list struct{ command, field string }
@@ -51,7 +51,7 @@ func (l list) suggest(command *cobra.Command, _ []string, typed string) (names [
 			args = append(args, "--"+flag.Name+"="+value)
 		}
 	})
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), listTimeout)
 	defer cancel()
 	process := exec.CommandContext(ctx, program, args...)
 	process.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -7,17 +7,17 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"quipu/core/settings"
+	"quipu/core/base/settings"
 )
 
 // Prepare gives every command its suggestions, if the arguments are a shell's request for some.
 func Prepare(root *cobra.Command, args []string) {
 	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
-		teach(root)
+		registerCompletions(root)
 	}
 }
 
-func teach(command *cobra.Command) {
+func registerCompletions(command *cobra.Command) {
 	command.LocalFlags().VisitAll(func(flag *pflag.Flag) {
 		word, _ := pflag.UnquoteUsage(flag)
 		suggest := suggestions(command, word)
@@ -30,7 +30,7 @@ func teach(command *cobra.Command) {
 		command.ValidArgsFunction = suggestArguments
 	}
 	for _, child := range command.Commands() {
-		teach(child)
+		registerCompletions(child)
 	}
 }
 

@@ -25,15 +25,15 @@ const (
 	markerWait = time.Second
 )
 
-// survey learns the topic's partitions, and where to start and end in each.
-func (r *reader) survey(ctx context.Context) error {
+// findRange learns the topic's partitions, and where to start and end in each.
+func (r *reader) findRange(ctx context.Context) error {
 	connection, err := r.Connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer connection.Close()
 	var detail kadm.TopicDetail
-	err = r.Within(ctx, func(ctx context.Context) (err error) {
+	err = r.WithinTimeout(ctx, func(ctx context.Context) (err error) {
 		if detail, err = client.Topic(ctx, r.Administer(connection), r.topic); err != nil {
 			return err
 		}
@@ -42,7 +42,7 @@ func (r *reader) survey(ctx context.Context) error {
 	if err != nil || r.last == 0 {
 		return err
 	}
-	scanner := &client.Scanner{Options: &r.Options, Client: connection, Topic: detail, Stable: r.committed.Value()}
+	scanner := &client.Scanner{Options: &r.Options, Client: connection, Topic: detail, Stable: r.readCommitted.Value()}
 	for partition, span := range r.spans {
 		span.End = min(span.End, r.end(partition))
 		if r.starts[partition], err = startOfLast(ctx, scanner, partition, span, r.last); err != nil {
@@ -59,7 +59,7 @@ func (r *reader) findBounds(ctx context.Context, connection *kgo.Client, detail 
 			return client.NoPartition(r.topic, partition, r.partitionCount)
 		}
 	}
-	within, err := r.measure(ctx, connection, detail)
+	within, err := r.listSpans(ctx, connection, detail)
 	if err != nil {
 		return err
 	}
@@ -72,9 +72,9 @@ func (r *reader) findBounds(ctx context.Context, connection *kgo.Client, detail 
 	if r.starts, err = r.from.Resolve(ctx, connection, r.topic, within); err != nil {
 		return err
 	}
-	r.noteMoved(&r.from, r.starts, "starting")
+	r.warnIfClamped(&r.from, r.starts, "starting")
 	if at, isTime := r.until.Time(); isTime && time.Until(at) > 0 && !r.exitAtEnd {
-		r.deadline, r.cuts = at, map[int32]int64{}
+		r.deadline, r.deadlineEnds = at, map[int32]int64{}
 	} else if r.exitAtEnd || r.until.String() != "" {
 		return r.findEnds(ctx, connection)
 	}
@@ -97,15 +97,15 @@ func (r *reader) checkOffset(flag string, position *client.Position, spans map[i
 		flag, offset, r.topic, end, cmp.Or(advice, "to have the group skip all its records, use --from latest"))
 }
 
-// measure finds what there is to read now, and says if an open transaction hides some of it.
+// listSpans finds what there is to read now, and says if an open transaction hides some of it.
 // It returns the spans with what is hidden.
-func (r *reader) measure(ctx context.Context, connection *kgo.Client, detail kadm.TopicDetail) (map[int32]client.Span, error) {
+func (r *reader) listSpans(ctx context.Context, connection *kgo.Client, detail kadm.TopicDetail) (map[int32]client.Span, error) {
 	partitions := slices.Compact(slices.Sorted(slices.Values(r.partitions)))
 	if len(partitions) == 0 {
 		partitions = slices.Sorted(maps.Keys(detail.Partitions))
 	}
 	whole, err := client.Spans(ctx, connection, r.topic, partitions, false)
-	if r.spans = whole; err != nil || !r.committed.Value() {
+	if r.spans = whole; err != nil || !r.readCommitted.Value() {
 		return whole, err
 	}
 	for began := time.Now(); ; time.Sleep(markerWait / 20) {
@@ -117,7 +117,7 @@ func (r *reader) measure(ctx context.Context, connection *kgo.Client, detail kad
 			return whole, nil
 		}
 		if time.Since(began) > min(markerWait, r.Timeout/2) {
-			r.notices.say("a transaction that is still open holds back the records from offset %d of partition %d: see `quipu txn list --open`, or --isolation",
+			r.notices.printf("a transaction that is still open holds back the records from offset %d of partition %d: see `quipu txn list --open`, or --isolation",
 				r.spans[partitions[held]].End, partitions[held])
 			return whole, nil
 		}
@@ -131,7 +131,7 @@ func (r *reader) findEnds(ctx context.Context, connection *kgo.Client) (err erro
 		_ = until.Set("latest")
 	}
 	if r.ends, err = until.Resolve(ctx, connection, r.topic, r.spans); err == nil {
-		r.noteMoved(&until, r.ends, "stopping")
+		r.warnIfClamped(&until, r.ends, "stopping")
 	}
 	return err
 }
@@ -142,26 +142,26 @@ func (r *reader) reachDeadline(ctx context.Context) error {
 		return nil
 	}
 	r.deadline = time.Time{}
-	err := r.Within(ctx, func(ctx context.Context) error {
+	err := r.WithinTimeout(ctx, func(ctx context.Context) error {
 		detail, err := client.Topic(ctx, r.Administer(r.client), r.topic)
 		if err == nil {
-			_, err = r.measure(ctx, r.client, detail)
+			_, err = r.listSpans(ctx, r.client, detail)
 		}
 		if err == nil {
 			err = r.findEnds(ctx, r.client)
 		}
 		return err
 	})
-	r.progress = time.Now()
+	r.lastProgress = time.Now()
 	return err
 }
 
-// noteMoved says so if a flag names an offset that some partition lacks.
-func (r *reader) noteMoved(asked *client.Position, found map[int32]int64, doing string) {
+// warnIfClamped says so if a flag names an offset that some partition lacks.
+func (r *reader) warnIfClamped(asked *client.Position, found map[int32]int64, doing string) {
 	offset, given := asked.Offset()
 	for _, partition := range slices.Sorted(maps.Keys(found)) {
 		if given && found[partition] != offset {
-			r.notices.say("partition %d has no offset %d: %s at %d, the nearest", partition, offset, doing, found[partition])
+			r.notices.printf("partition %d has no offset %d: %s at %d, the nearest", partition, offset, doing, found[partition])
 			return
 		}
 	}
@@ -169,7 +169,7 @@ func (r *reader) noteMoved(asked *client.Position, found map[int32]int64, doing 
 
 // end returns the offset at which reading the partition stops.
 func (r *reader) end(partition int32) int64 {
-	if cut, known := r.cuts[partition]; known {
+	if cut, known := r.deadlineEnds[partition]; known {
 		return cut
 	} else if r.ends == nil {
 		return math.MaxInt64

@@ -16,19 +16,19 @@ import (
 
 type consume struct {
 	client.Options
-	from, until client.Position
-	last        int64
-	count       int64
-	exitAtEnd   bool
-	group       string
-	committed   client.Choice[bool]
-	separator   string
-	partitions  []int32
+	from, until   client.Position
+	last          int64
+	count         int64
+	exitAtEnd     bool
+	group         string
+	readCommitted client.Choice[bool]
+	separator     string
+	partitions    []int32
 }
 
 // New returns the command.
 func New() *cobra.Command {
-	c := &consume{committed: client.Choice[bool]{
+	c := &consume{readCommitted: client.Choice[bool]{
 		Word: "read-committed", Among: map[string]bool{"read-uncommitted": false, "read-committed": true},
 	}}
 	cmd := &cobra.Command{
@@ -66,7 +66,7 @@ had not read; to take an exact number of records, use --count.`,
 	flags.Int64VarP(&c.count, "count", "n", 0, "exit after `N` records")
 	flags.BoolVarP(&c.exitAtEnd, "exit-at-end", "e", false, "exit at the end that the topic had when the command started")
 	flags.StringVarP(&c.group, "group", "g", "", "read as a member of this consumer `GROUP`")
-	flags.Var(&c.committed, "isolation", "read-committed hides open and aborted transactions; read-uncommitted shows them")
+	flags.Var(&c.readCommitted, "isolation", "read-committed hides open and aborted transactions; read-uncommitted shows them")
 	flags.StringVarP(&c.separator, "key-separator", "s", "", "print each key, then this `TEXT`, then the value; \\t is a tab")
 	flags.Int32SliceVarP(&c.partitions, "partition", "p", nil, "read only these partitions, as `N`,...")
 	return cmd
@@ -114,7 +114,7 @@ func (c *consume) run(cmd *cobra.Command, args []string) error {
 	if c.count == 0 {
 		r.remaining = math.MaxInt64
 	}
-	if err := r.survey(cmd.Context()); err != nil {
+	if err := r.findRange(cmd.Context()); err != nil {
 		return err
 	}
 

@@ -13,10 +13,10 @@ import (
 // gapTimeout bounds one search. The next quiet spell brings another.
 const gapTimeout = 5 * time.Second
 
-// crossGaps moves positions over offsets that will never yield a record. When
+// skipGaps moves positions over offsets that will never yield a record. When
 // nothing comes, it moves each up to the first record that is still to print.
-func (r *reader) crossGaps(ctx context.Context) {
-	behind := r.behind()
+func (r *reader) skipGaps(ctx context.Context) {
+	behind := r.unfinishedPartitions()
 	if len(behind) == 0 {
 		return
 	}
@@ -32,16 +32,16 @@ func (r *reader) crossGaps(ctx context.Context) {
 			positions[partition] = offset
 		}
 	}
-	for partition, stretch := range peek.Fetch(ctx, r.client, detail, positions, r.committed.Value()) {
+	for partition, stretch := range peek.Fetch(ctx, r.client, detail, positions, r.readCommitted.Value()) {
 		if stretch.Deleted {
-			r.noteDeleted(partition, positions[partition], stretch.Next)
+			r.warnOfDeleted(partition, positions[partition], stretch.Next)
 		}
-		if next := min(stretch.First(), r.end(partition)); next > positions[partition] {
+		if next := min(stretch.FirstOffset(), r.end(partition)); next > positions[partition] {
 			r.advance(partition, kgo.EpochOffset{Epoch: -1, Offset: next})
 		}
 	}
 }
 
-func (r *reader) noteDeleted(partition int32, from, to int64) {
-	r.notices.say("offsets %d to %d of partition %d were deleted before they could be read", from, to-1, partition)
+func (r *reader) warnOfDeleted(partition int32, from, to int64) {
+	r.notices.printf("offsets %d to %d of partition %d were deleted before they could be read", from, to-1, partition)
 }

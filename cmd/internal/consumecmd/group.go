@@ -34,7 +34,7 @@ const (
 )
 
 func (r *reader) groupOptions() []kgo.Opt {
-	r.saved = make(map[int32]int64)
+	r.committedOffsets = make(map[int32]int64)
 	assignors := []kgo.GroupBalancer{kgo.CooperativeStickyBalancer(), kgo.RoundRobinBalancer(), kgo.RangeBalancer()}
 	if r.ends != nil {
 		// Under the cooperative assignor a newcomer's first share is empty, which
@@ -49,14 +49,14 @@ func (r *reader) groupOptions() []kgo.Opt {
 		kgo.HeartbeatInterval(heartbeatInterval),
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(), // what was polled is printed while it is still ours
-		kgo.OnPartitionsAssigned(r.assigned),
-		kgo.AdjustFetchOffsetsFn(r.begin),
-		kgo.OnPartitionsRevoked(r.revoked),
-		kgo.OnPartitionsLost(r.lost),
+		kgo.OnPartitionsAssigned(r.onAssigned),
+		kgo.AdjustFetchOffsetsFn(r.chooseStartOffsets),
+		kgo.OnPartitionsRevoked(r.onRevoked),
+		kgo.OnPartitionsLost(r.onLost),
 	}
 }
 
-func (r *reader) assigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
+func (r *reader) onAssigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	if r.positions == nil {
@@ -65,29 +65,29 @@ func (r *reader) assigned(_ context.Context, _ *kgo.Client, added map[string][]i
 	for _, partition := range added[r.topic] {
 		r.advance(partition, kgo.EpochOffset{Epoch: -1, Offset: unknown})
 	}
-	r.progress = time.Now()
+	r.lastProgress = time.Now()
 }
 
-// noteIdleness explains a silence that is the group's doing.
-func (r *reader) noteIdleness() {
-	if r.positions != nil && len(r.positions) == 0 && (r.ends != nil || time.Since(r.progress) > idleNotice) {
-		r.notices.say("the other members of group %q have all the partitions", r.group)
+// warnIfUnassigned explains a silence that is the group's doing.
+func (r *reader) warnIfUnassigned() {
+	if r.positions != nil && len(r.positions) == 0 && (r.ends != nil || time.Since(r.lastProgress) > idleNotice) {
+		r.notices.printf("the other members of group %q have all the partitions", r.group)
 	}
 }
 
-// begin starts each new partition at the group's commit, or else at --from.
-func (r *reader) begin(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+// chooseStartOffsets starts each new partition at the group's commit, or else at --from.
+func (r *reader) chooseStartOffsets(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	first := len(r.saved) == 0 // later, the commits are this command's own
+	first := len(r.committedOffsets) == 0 // later, the commits are this command's own
 	for partition, offset := range offsets[r.topic] {
 		position := offset.EpochOffset()
-		r.saved[partition] = position.Offset
+		r.committedOffsets[partition] = position.Offset
 		if position.Offset < 0 || r.beyondEnd(ctx, partition, position.Offset) {
 			position = kgo.EpochOffset{Epoch: -1, Offset: r.starts[partition]}
 			offsets[r.topic][partition] = kgo.NewOffset().At(position.Offset)
 		} else if first && (r.from.String() != "" || r.last > 0) {
-			r.notices.say("group %q starts at its committed offsets, whatever --from or --last says: `quipu group reset` moves them", r.group)
+			r.notices.printf("group %q starts at its committed offsets, whatever --from or --last says: `quipu group reset` moves them", r.group)
 		}
 		r.advance(partition, position)
 	}
@@ -106,21 +106,21 @@ func (r *reader) beyondEnd(ctx context.Context, partition int32, commit int64) b
 	if err != nil || commit <= spans[partition].End {
 		return false
 	}
-	r.notices.say("group %q has committed offset %d of partition %d, which ends at %d: starting at %d",
+	r.notices.printf("group %q has committed offset %d of partition %d, which ends at %d: starting at %d",
 		r.group, commit, partition, spans[partition].End, r.starts[partition])
 	return true
 }
 
-func (r *reader) revoked(ctx context.Context, connection *kgo.Client, taken map[string][]int32) {
+func (r *reader) onRevoked(ctx context.Context, connection *kgo.Client, taken map[string][]int32) {
 	if len(taken[r.topic]) > 0 {
 		if err := r.commit(ctx, connection); err != nil {
-			r.notices.say("%v", err)
+			r.notices.printf("%v", err)
 		}
 	}
-	r.lost(ctx, connection, taken)
+	r.onLost(ctx, connection, taken)
 }
 
-func (r *reader) lost(_ context.Context, connection *kgo.Client, taken map[string][]int32) {
+func (r *reader) onLost(_ context.Context, connection *kgo.Client, taken map[string][]int32) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	for _, partition := range taken[r.topic] {
@@ -128,7 +128,7 @@ func (r *reader) lost(_ context.Context, connection *kgo.Client, taken map[strin
 	}
 	connection.ResumeFetchPartitions(taken)
 	if len(r.positions) == 0 {
-		r.positions, r.progress = nil, time.Now() // having nothing in the middle of a rebalance is not the end
+		r.positions, r.lastProgress = nil, time.Now() // having nothing in the middle of a rebalance is not the end
 	}
 }
 
@@ -138,18 +138,18 @@ func (r *reader) commit(ctx context.Context, connection *kgo.Client) error {
 	defer r.mutex.Unlock()
 	moved := make(map[int32]kgo.EpochOffset)
 	for partition, position := range r.positions {
-		if r.group != "" && position.Offset != unknown && position.Offset != r.saved[partition] {
+		if r.group != "" && position.Offset != unknown && position.Offset != r.committedOffsets[partition] {
 			moved[partition] = position
 		}
 	}
 	if len(moved) == 0 {
 		return nil
 	}
-	err := r.Within(ctx, func(ctx context.Context) (err error) {
+	err := r.WithinTimeout(ctx, func(ctx context.Context) (err error) {
 		connection.CommitOffsetsSync(ctx, map[string]map[int32]kgo.EpochOffset{r.topic: moved},
 			func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, failure error) {
 				if err = failure; err == nil {
-					err = firstRefusal(response)
+					err = firstCommitError(response)
 				}
 			})
 		return err
@@ -158,36 +158,36 @@ func (r *reader) commit(ctx context.Context, connection *kgo.Client) error {
 		return fmt.Errorf("committing for group %q, which may get some records again: %w", r.group, err)
 	}
 	for partition, position := range moved {
-		r.saved[partition] = position.Offset
+		r.committedOffsets[partition] = position.Offset
 	}
 	return nil
 }
 
-func firstRefusal(response *kmsg.OffsetCommitResponse) (err error) {
+func firstCommitError(response *kmsg.OffsetCommitResponse) (err error) {
 	for _, topic := range response.Topics {
 		for _, partition := range topic.Partitions {
 			err = cmp.Or(err, kerr.ErrorForCode(partition.ErrorCode))
 		}
 	}
-	return client.GroupRefused(err)
+	return client.GroupAPIError(err)
 }
 
-// overtaken tells whether a commit failed because a rebalance came between.
-func overtaken(err error) bool {
+// isRebalanceError tells whether a commit failed because a rebalance came between.
+func isRebalanceError(err error) bool {
 	return errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration)
 }
 
-// commitInPassing is for a commit that a later one can make up for.
-func (r *reader) commitInPassing(ctx context.Context) {
-	if err := r.commit(ctx, r.client); err != nil && ctx.Err() == nil && !overtaken(err) {
-		r.notices.say("%v", err)
+// tryCommit is for a commit that a later one can make up for.
+func (r *reader) tryCommit(ctx context.Context) {
+	if err := r.commit(ctx, r.client); err != nil && ctx.Err() == nil && !isRebalanceError(err) {
+		r.notices.printf("%v", err)
 	}
 }
 
-// leave commits for the last time, hands the partitions back, and disconnects.
-func (r *reader) leave() error {
+// commitAndLeave commits for the last time, hands the partitions back, and disconnects.
+func (r *reader) commitAndLeave() error {
 	err := r.commit(context.Background(), r.client)
-	for start := time.Now(); overtaken(err) && time.Since(start) < leaveTimeout; {
+	for start := time.Now(); isRebalanceError(err) && time.Since(start) < leaveTimeout; {
 		time.Sleep(heartbeatInterval)
 		err = r.commit(context.Background(), r.client)
 	}
@@ -203,16 +203,16 @@ func (r *reader) leave() error {
 	return err
 }
 
-// judgeSession returns an error if the group will never take this member.
-func (r *reader) judgeSession(err error) error {
+// handleSessionError returns an error if the group will never take this member.
+func (r *reader) handleSessionError(err error) error {
 	for _, final := range []error{
 		kerr.InvalidGroupID, kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout, kerr.GroupMaxSizeReached,
 		kerr.GroupAuthorizationFailed, kerr.TopicAuthorizationFailed, kerr.UnsupportedVersion,
 	} {
 		if errors.Is(err, final) {
-			return fmt.Errorf("joining group %q: %w", r.group, client.GroupRefused(err))
+			return fmt.Errorf("joining group %q: %w", r.group, client.GroupAPIError(err))
 		}
 	}
-	r.notices.say("joining group %q again, after: %v", r.group, client.GroupRefused(err))
+	r.notices.printf("joining group %q again, after: %v", r.group, client.GroupAPIError(err))
 	return nil
 }

@@ -121,7 +121,7 @@ type notices struct {
 	last  string
 }
 
-func (n *notices) say(format string, args ...any) {
+func (n *notices) printf(format string, args ...any) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	if text := client.Safe(fmt.Sprintf(format, args...)); text != n.last {

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// quietSpell is how long no record must come before the reader looks for gaps.
-	quietSpell = 200 * time.Millisecond
+	// pollTimeout is how long no record must come before the reader looks for gaps.
+	pollTimeout = 200 * time.Millisecond
 
 	// fetchWait is how long a broker may hold an empty fetch. A search for gaps,
 	// and a partition that is newly assigned, have to wait for that.
@@ -48,15 +48,15 @@ type reader struct {
 	// ends is nil while the command follows the topic. If deadline is set, it does so until then.
 	ends     map[int32]int64
 	deadline time.Time
-	// cuts are the ends that are known before the deadline: records with a later timestamp.
-	cuts map[int32]int64
+	// deadlineEnds are the ends that are known before the deadline: records with a later timestamp.
+	deadlineEnds map[int32]int64
 
 	// The client calls back on its own goroutines when the group rebalances.
-	mutex     sync.Mutex
-	positions map[int32]kgo.EpochOffset // of the partitions that are ours; nil while a group has not said which
-	saved     map[int32]int64           // positions as the group has them
-	remaining int64                     // of --count
-	progress  time.Time                 // when a position last moved
+	mutex            sync.Mutex
+	positions        map[int32]kgo.EpochOffset // of the partitions that are ours; nil while a group has not said which
+	committedOffsets map[int32]int64           // positions as the group has them
+	remaining        int64                     // of --count
+	lastProgress     time.Time                 // when a position last moved
 }
 
 // read prints records until there is a reason to stop. The error of an
@@ -71,7 +71,7 @@ func (r *reader) read(interrupt context.Context) error {
 	var err error
 	r.mutex.Lock() // the callbacks must not start before r.client is set
 	r.client, err = r.Connect(interrupt, options...)
-	r.progress = time.Now()
+	r.lastProgress = time.Now()
 	r.mutex.Unlock()
 	if err != nil {
 		return err
@@ -84,11 +84,11 @@ func (r *reader) read(interrupt context.Context) error {
 	if errors.Is(err, context.Canceled) && interrupt.Err() == nil {
 		err = context.Cause(ctx)
 	}
-	return cmp.Or(r.leave(), err)
+	return cmp.Or(r.commitAndLeave(), err)
 }
 
 func (r *reader) isolation() kgo.IsolationLevel {
-	if r.committed.Value() {
+	if r.readCommitted.Value() {
 		return kgo.ReadCommitted()
 	}
 	return kgo.ReadUncommitted()
@@ -108,16 +108,16 @@ func (r *reader) loop(ctx context.Context) error {
 	commits := time.NewTicker(commitInterval)
 	defer commits.Stop()
 	for ctx.Err() == nil {
-		poll, cancel := context.WithTimeout(ctx, quietSpell)
+		poll, cancel := context.WithTimeout(ctx, pollTimeout)
 		fetches := r.client.PollFetches(poll)
 		cancel()
-		done, err := r.step(ctx, fetches)
+		done, err := r.handlePoll(ctx, fetches)
 		if done || err != nil {
 			return err
 		}
 		select {
 		case <-commits.C:
-			r.commitInPassing(ctx)
+			r.tryCommit(ctx)
 		default:
 		}
 		r.client.AllowRebalance()
@@ -125,8 +125,8 @@ func (r *reader) loop(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// step deals with the result of one poll, and tells whether the work is done.
-func (r *reader) step(ctx context.Context, fetches kgo.Fetches) (done bool, err error) {
+// handlePoll deals with the result of one poll, and tells whether the work is done.
+func (r *reader) handlePoll(ctx context.Context, fetches kgo.Fetches) (done bool, err error) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
@@ -135,14 +135,14 @@ func (r *reader) step(ctx context.Context, fetches kgo.Fetches) (done bool, err 
 		}
 	})
 	for _, failure := range fetches.Errors() {
-		err = cmp.Or(err, r.judge(failure))
+		err = cmp.Or(err, r.handleFetchError(failure))
 	}
-	r.noteIdleness()
+	r.warnIfUnassigned()
 	if err != nil || r.remaining == 0 {
 		return r.remaining == 0, err
 	}
 	if fetches.NumRecords() == 0 {
-		r.crossGaps(ctx)
+		r.skipGaps(ctx)
 	}
 	if err := r.reachDeadline(ctx); err != nil || r.ends == nil {
 		return false, err
@@ -153,13 +153,13 @@ func (r *reader) step(ctx context.Context, fetches kgo.Fetches) (done bool, err 
 // atEnd tells whether all our partitions are read, and fails if they never will be.
 func (r *reader) atEnd() (bool, error) {
 	if r.positions == nil {
-		if time.Since(r.progress) > r.Timeout {
+		if time.Since(r.lastProgress) > r.Timeout {
 			return false, fmt.Errorf("group %q has not assigned partitions in %v (see --timeout)", r.group, r.Timeout)
 		}
 		return false, nil
 	}
-	behind := r.behind()
-	if len(behind) > 0 && time.Since(r.progress) > r.Timeout {
+	behind := r.unfinishedPartitions()
+	if len(behind) > 0 && time.Since(r.lastProgress) > r.Timeout {
 		return false, fmt.Errorf("partition %d of topic %q has been stuck at offset %d for %v (see --timeout), short of its end at %d",
 			behind[0], r.topic, r.positions[behind[0]].Offset, r.Timeout, r.end(behind[0]))
 	}
@@ -171,12 +171,12 @@ func (r *reader) deliver(ctx context.Context, fetched kgo.FetchPartition) error 
 	partition, end := fetched.Partition, r.end(fetched.Partition)
 	position, tracked := r.positions[partition]
 	if kept := min(fetched.LogStartOffset, fetched.Records[0].Offset, end); tracked && position.Offset != unknown && position.Offset < kept {
-		r.noteDeleted(partition, position.Offset, kept)
+		r.warnOfDeleted(partition, position.Offset, kept)
 	}
 	var shown []*kgo.Record
 	for _, record := range fetched.Records {
 		if !r.deadline.IsZero() && !record.Attrs.IsControl() && !record.Timestamp.Before(r.deadline) {
-			end, r.cuts[partition] = record.Offset, record.Offset
+			end, r.deadlineEnds[partition] = record.Offset, record.Offset
 		}
 		if record.Offset >= end {
 			position.Offset = max(position.Offset, end)
@@ -204,30 +204,30 @@ func (r *reader) deliver(ctx context.Context, fetched kgo.FetchPartition) error 
 
 func (r *reader) advance(partition int32, position kgo.EpochOffset) {
 	if r.positions != nil {
-		r.positions[partition], r.progress = position, time.Now()
+		r.positions[partition], r.lastProgress = position, time.Now()
 	}
 }
 
-// behind returns, in order, our partitions that have reached neither their end nor that of their span.
-func (r *reader) behind() []int32 {
+// unfinishedPartitions returns, in order, our partitions that have reached neither their end nor that of their span.
+func (r *reader) unfinishedPartitions() []int32 {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(r.positions)), func(partition int32) bool {
 		return r.positions[partition].Offset >= min(r.end(partition), r.spans[partition].End)
 	})
 }
 
-// judge returns an error that reading cannot go on after, and remarks on others.
-func (r *reader) judge(failure kgo.FetchError) error {
+// handleFetchError returns an error that reading cannot go on after, and remarks on others.
+func (r *reader) handleFetchError(failure kgo.FetchError) error {
 	var loss *kgo.ErrDataLoss
 	var session *kgo.ErrGroupSession
 	switch err := failure.Err; {
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled): // the poll's own
 	case errors.As(err, &session):
-		return r.judgeSession(session.Err)
+		return r.handleSessionError(session.Err)
 	case errors.Is(err, kerr.UnknownTopicID), errors.Is(err, kerr.UnknownTopicOrPartition): // watchTopic decides
 	case errors.As(err, &loss), kerr.IsRetriable(err), kgo.IsRetryableBrokerErr(err):
-		r.notices.say("partition %d: %v", failure.Partition, client.Refused(err, ""))
+		r.notices.printf("partition %d: %v", failure.Partition, client.APIError(err, ""))
 	default:
-		return fmt.Errorf("reading partition %d of topic %q: %w", failure.Partition, r.topic, client.Refused(err, ""))
+		return fmt.Errorf("reading partition %d of topic %q: %w", failure.Partition, r.topic, client.APIError(err, ""))
 	}
 	return nil
 }

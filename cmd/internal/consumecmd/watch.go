@@ -15,9 +15,9 @@ const (
 	// watchInterval is how often the topic is looked up while it is read.
 	watchInterval = time.Second
 
-	// watchStrikes is how many look-ups in a row it takes to be believed. A single
+	// missesBeforeReport is how many look-ups in a row it takes to be believed. A single
 	// one may have gone to a node that is behind, or just going down.
-	watchStrikes = 2
+	missesBeforeReport = 2
 )
 
 // watchTopic notices what a fetch does not: new partitions, a cluster that has
@@ -35,17 +35,17 @@ func (r *reader) watchTopic(ctx context.Context) error {
 		detail, err := client.Topic(look, admin, r.topic)
 		cancel()
 		if err != nil && !errors.Is(err, client.ErrNoTopic) {
-			if silent++; silent == watchStrikes && ctx.Err() == nil {
-				r.notices.say("the cluster does not answer; still trying")
+			if silent++; silent == missesBeforeReport && ctx.Err() == nil {
+				r.notices.printf("the cluster does not answer; still trying")
 			}
 			continue
 		}
-		if silent >= watchStrikes {
-			r.notices.say("the cluster answers again")
+		if silent >= missesBeforeReport {
+			r.notices.printf("the cluster answers again")
 		}
 		silent = 0
 		if err != nil || detail.ID != r.topicID {
-			if gone++; gone == watchStrikes {
+			if gone++; gone == missesBeforeReport {
 				return fmt.Errorf("topic %q has been deleted", r.topic)
 			}
 			continue

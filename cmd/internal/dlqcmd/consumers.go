@@ -39,7 +39,7 @@ func (c consumers) mayRead(topic string) bool {
 func (c cluster) consumersOf(ctx context.Context, group string) (found consumers, err error) {
 	var described kadm.DescribedGroup
 	began := time.Now()
-	err = c.persist(ctx, func(ctx context.Context) error {
+	err = c.retry(ctx, func(ctx context.Context) error {
 		groups, err := c.admin.DescribeGroups(ctx, group)
 		described = groups[group]
 		if err = cmp.Or(err, described.Err); errors.Is(err, kerr.GroupIDNotFound) || err == nil && described.State == "Dead" {
@@ -51,7 +51,7 @@ func (c cluster) consumersOf(ctx context.Context, group string) (found consumers
 		return err
 	})
 	if err != nil {
-		return found, fmt.Errorf("describing group %q: %w", group, client.Refused(err, ""))
+		return found, fmt.Errorf("describing group %q: %w", group, client.APIError(err, ""))
 	}
 	for _, member := range described.Members {
 		if subscription, ok := member.Join.AsConsumer(); ok {
@@ -79,7 +79,7 @@ func (c cluster) hasAnotherProtocol(ctx context.Context, coordinator int32, grou
 
 // lastCommitsAreForeign goes by their metadata. A commit with none may be an operator's reset, and says nothing.
 func (c cluster) lastCommitsAreForeign(ctx context.Context, group string) (bool, error) {
-	commits, err := c.commits(ctx, group)
+	commits, err := c.committedOffsets(ctx, group)
 	var ours, others bool
 	commits.Each(func(commit kadm.OffsetResponse) {
 		byWorker := strings.HasPrefix(commit.Metadata, delivery.MetadataPrefix)
@@ -89,7 +89,7 @@ func (c cluster) lastCommitsAreForeign(ctx context.Context, group string) (bool,
 }
 
 func (c cluster) groupExists(ctx context.Context, group string) bool {
-	return c.persist(ctx, func(ctx context.Context) error {
+	return c.retry(ctx, func(ctx context.Context) error {
 		groups, err := c.admin.DescribeGroups(ctx, group)
 		if groups[group].State == "Dead" {
 			return kerr.GroupIDNotFound

@@ -25,21 +25,21 @@ const (
 )
 
 // A refusal is why one letter cannot be settled. Any other error ends the command.
-type refusal struct{ error }
+type letterError struct{ error }
 
-func (r refusal) Unwrap() error { return r.error }
+func (r letterError) Unwrap() error { return r.error }
 
-// A groupRefusal is why none of a group's letters can be handed to it.
-type groupRefusal struct{ error }
+// A groupError is why none of a group's letters can be handed to it.
+type groupError struct{ error }
 
-// refusedIf makes an error a refusal if it is one that retrying would not mend, and other letters may not meet.
-func refusedIf(err error) error {
+// asLetterError makes an error a refusal if it is one that retrying would not mend, and other letters may not meet.
+func asLetterError(err error) error {
 	for _, cause := range []error{
 		client.ErrNoTopic, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.InvalidGroupID,
 		kerr.PolicyViolation, kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTimestamp,
 	} {
 		if errors.Is(err, cause) {
-			return refusal{err}
+			return letterError{err}
 		}
 	}
 	return err
@@ -67,7 +67,7 @@ type cache[T any] map[string]func() (T, error)
 func (c cache[T]) get(name string, find func() (T, error)) (T, error) {
 	if c[name] == nil {
 		value, err := find()
-		c[name] = func() (T, error) { return value, refusedIf(err) }
+		c[name] = func() (T, error) { return value, asLetterError(err) }
 	}
 	return c[name]()
 }
@@ -85,13 +85,13 @@ func (s *settlement) toSource(ctx context.Context, l letter) (*write, error) {
 func (s *settlement) toWorkers(ctx context.Context, l letter) (*write, error) {
 	group, input := l.failure.Group, l.failure.Input()
 	if group == "" {
-		return nil, refusal{errors.New("it names no group to hand it to: --to-source appends it to its topic")}
+		return nil, letterError{errors.New("it names no group to hand it to: --to-source appends it to its topic")}
 	}
 	readers, err := s.consumers.get(group, func() (consumers, error) { return s.consumersOf(ctx, group) })
 	if err != nil {
 		return nil, err
 	} else if readers.foreign {
-		return nil, groupRefusal{fmt.Errorf("the consumers of group %q are not workers that can read replays, which takes this version of Quipu and the Read right on the topics that start with %s; "+
+		return nil, groupError{fmt.Errorf("the consumers of group %q are not workers that can read replays, which takes this version of Quipu and the Read right on the topics that start with %s; "+
 			"--to-source appends the letters to their topic instead, for every group that reads it", group, deadletter.ReplayPrefix(group))}
 	}
 	// A worker reads the replays of the partitions that it has, so it would never see those of one that is gone.
@@ -104,7 +104,7 @@ func (s *settlement) toWorkers(ctx context.Context, l letter) (*write, error) {
 	replay := l.failure.Replay(l.Record, s.letters.Topic.ID)
 	to, err := s.destinations.get(replay.Topic, func() (*destination, error) {
 		if !readers.mayRead(replay.Topic) {
-			s.remark("no worker of group %q is reading topic %q: the letters wait for the next", group, input.Topic)
+			s.warn("no worker of group %q is reading topic %q: the letters wait for the next", group, input.Topic)
 		}
 		return s.prepareReplayTopic(ctx, replay.Topic, len(source.Partitions))
 	})
@@ -118,20 +118,23 @@ func (s *settlement) prepareReplayTopic(ctx context.Context, topic string, parti
 	if err := s.ensureTopic(ctx, topic, "holds replays until a worker takes them", partitions, deadletter.Settings(replayBytes)); err != nil {
 		return nil, err
 	}
-	s.keep(ctx, topic)
+	s.disableRetention(ctx, topic)
 	return s.describe(ctx, topic)
 }
 
-// keep stops retention in a topic, or says that it cannot.
-func (s *settlement) keep(ctx context.Context, topic string) {
-	if err := s.Within(ctx, func(ctx context.Context) error { _, err := deadletter.Keep(ctx, s.admin, topic); return err }); err != nil {
-		s.remark("%v", err)
+// disableRetention stops retention in a topic, or says that it cannot.
+func (s *settlement) disableRetention(ctx context.Context, topic string) {
+	if err := s.WithinTimeout(ctx, func(ctx context.Context) error {
+		_, err := deadletter.DisableRetention(ctx, s.admin, topic)
+		return err
+	}); err != nil {
+		s.warn("%v", err)
 	}
 }
 
 func (c cluster) describe(ctx context.Context, topic string) (*destination, error) {
 	to := &destination{maxBytes: defaultMaxBytes}
-	return to, c.Within(ctx, func(ctx context.Context) (err error) {
+	return to, c.WithinTimeout(ctx, func(ctx context.Context) (err error) {
 		if to.TopicDetail, err = client.Topic(kadm.WithAuthorizedOps(ctx), c.admin, topic); err != nil {
 			return err
 		}
@@ -146,7 +149,7 @@ func (c cluster) describe(ctx context.Context, topic string) (*destination, erro
 
 func (d *destination) has(partition int32) error {
 	if _, exists := d.Partitions[partition]; !exists {
-		return refusal{client.NoPartition(d.Topic, partition, len(d.Partitions))}
+		return letterError{client.NoPartition(d.Topic, partition, len(d.Partitions))}
 	}
 	return nil
 }
@@ -161,26 +164,26 @@ func (d *destination) fit(r *kgo.Record) (*write, error) {
 	var err error
 	switch {
 	case len(d.AuthorizedOperations) > 0 && !slices.Contains(d.AuthorizedOperations, kadm.OpWrite):
-		err = refusal{fmt.Errorf("no ACL allows writing to topic %q", d.Topic)}
+		err = letterError{fmt.Errorf("no ACL allows writing to topic %q", d.Topic)}
 	case d.compacted && r.Key == nil:
-		err = refusal{fmt.Errorf("it has no key, and topic %q is compacted", d.Topic)}
+		err = letterError{fmt.Errorf("it has no key, and topic %q is compacted", d.Topic)}
 	case !fits && d.known:
-		err = refusal{fmt.Errorf("it takes about %d bytes, and even with gzip more than the %d that topic %q takes (max.message.bytes)", client.SizeBound(r), d.maxBytes, d.Topic)}
+		err = letterError{fmt.Errorf("it takes about %d bytes, and even with gzip more than the %d that topic %q takes (max.message.bytes)", client.SizeBound(r), d.maxBytes, d.Topic)}
 	}
 	return w, cmp.Or(d.has(r.Partition), err)
 }
 
 // ensureTopic returns once one of the command's own topics exists, with at least that many partitions.
 func (c cluster) ensureTopic(ctx context.Context, topic, purpose string, partitions int, settings map[string]*string) error {
-	err := c.persist(ctx, func(ctx context.Context) error {
+	err := c.retry(ctx, func(ctx context.Context) error {
 		detail, err := client.Topic(ctx, c.admin, topic)
 		switch {
 		case errors.Is(err, client.ErrNoTopic):
 			answer, failed := c.admin.CreateTopic(ctx, int32(partitions), -1, settings, topic)
-			err = client.Refused(failed, answer.ErrMessage)
+			err = client.APIError(failed, answer.ErrMessage)
 		case err == nil && len(detail.Partitions) < partitions:
 			answers, failed := c.admin.UpdatePartitions(ctx, partitions, topic)
-			err = client.Refused(cmp.Or(failed, answers[topic].Err), answers[topic].ErrMessage)
+			err = client.APIError(cmp.Or(failed, answers[topic].Err), answers[topic].ErrMessage)
 		default:
 			return err
 		}
@@ -188,8 +191,8 @@ func (c cluster) ensureTopic(ctx context.Context, topic, purpose string, partiti
 		if err != nil && !errors.Is(err, kerr.TopicAlreadyExists) && !errors.Is(err, kerr.InvalidPartitions) && !errors.Is(err, kerr.InvalidReplicationFactor) {
 			return err
 		}
-		client.AwaitSpread(ctx, c.client, map[string]int{topic: partitions})
-		return client.Refused(kerr.UnknownTopicOrPartition, fmt.Sprint(cmp.Or(err, errors.New("it does not show yet")))) // to be looked up again
+		client.AwaitPartitionCounts(ctx, c.client, map[string]int{topic: partitions})
+		return client.APIError(kerr.UnknownTopicOrPartition, fmt.Sprint(cmp.Or(err, errors.New("it does not show yet")))) // to be looked up again
 	})
 	if err != nil {
 		return fmt.Errorf("preparing topic %q, which %s: %w", topic, purpose, err)

@@ -43,15 +43,15 @@ func connect(cmd *cobra.Command, options *client.Options, work func(context.Cont
 	return work(cmd.Context(), cluster{options, connection, options.Administer(connection)})
 }
 
-// persist repeats a step through elections, and the death of the node that it asks.
-func (c cluster) persist(ctx context.Context, step func(context.Context) error) error {
-	return c.Within(ctx, func(ctx context.Context) error {
+// retry repeats a step through elections, and the death of the node that it asks.
+func (c cluster) retry(ctx context.Context, step func(context.Context) error) error {
+	return c.WithinTimeout(ctx, func(ctx context.Context) error {
 		return client.Retry(ctx, func() error {
 			err := step(ctx)
 			if err != nil {
 				c.client.ForceMetadataRefresh() // so that the client forgets a coordinator that has died
 			}
-			return client.Unanswered(err)
+			return client.RetriableIfUnanswered(err)
 		})
 	})
 }
@@ -66,7 +66,7 @@ type snapshot struct {
 // that a client has just committed stays open for a moment more.
 func (c cluster) snapshot(ctx context.Context, topic string) (snapshot, error) {
 	s := c.emptySnapshot()
-	err := c.Within(ctx, func(ctx context.Context) (err error) {
+	err := c.WithinTimeout(ctx, func(ctx context.Context) (err error) {
 		if s.Topic, err = client.Topic(ctx, c.admin, topic); err == nil {
 			s.spans, err = client.Spans(ctx, c.client, topic, s.Topic.Partitions.Numbers(), false)
 		}
@@ -83,7 +83,7 @@ func (c cluster) snapshotOfLetters(ctx context.Context, topic string) (snapshot,
 	if !named || !errors.Is(err, client.ErrNoTopic) && !errors.Is(err, kerr.InvalidTopicException) {
 		return s, err
 	}
-	spare := deadletter.SpareName("dlq", group)
+	spare := deadletter.FallbackName("dlq", group)
 	switch _, missing := c.snapshot(ctx, spare); {
 	case missing == nil:
 		return s, fmt.Errorf("there is no topic %q: the dead letters of group %q are in %s", topic, group, spare)

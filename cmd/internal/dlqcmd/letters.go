@@ -42,7 +42,7 @@ type letter struct {
 	*kgo.Record
 	// failure is nil if the record is no dead letter.
 	failure *deadletter.Failure
-	fate    delivery.Fate
+	fate    delivery.LetterState
 	// handedOver says that it is in a replay topic, and that no worker has taken it yet.
 	handedOver bool
 }
@@ -58,7 +58,7 @@ func failureOf(r *kgo.Record) *deadletter.Failure {
 }
 
 func (p *progress) letter(r *kgo.Record) letter {
-	l := letter{Record: r, failure: failureOf(r), fate: p.In(r.Partition).Fate(r.Offset)}
+	l := letter{Record: r, failure: failureOf(r), fate: p.In(r.Partition).StateOf(r.Offset)}
 	if l.failure == nil && l.fate == delivery.Replayed { // it was only passed over, and must not be deleted
 		l.fate = delivery.Waiting
 	}
@@ -77,7 +77,7 @@ func (c cluster) eachLetter(ctx context.Context, s snapshot, p *progress, visit 
 	}
 	from := map[int32]int64{}
 	for partition := range s.spans {
-		from[partition] = p.In(partition).Before
+		from[partition] = p.In(partition).SettledBelow
 	}
 	return s.scan(ctx, from, func(records []*kgo.Record) (err error) {
 		for _, r := range records {
@@ -138,7 +138,7 @@ func (c cluster) eachReplayTopic(ctx context.Context, p *progress, visit func(re
 		} else if err != nil {
 			return err
 		}
-		commits, err := c.commits(ctx, p.ReplayTopics[topic])
+		commits, err := c.committedOffsets(ctx, p.ReplayTopics[topic])
 		if err == nil {
 			err = visit(replayTopic{s, p.ReplayTopics[topic], commits[topic]})
 		}
@@ -149,14 +149,14 @@ func (c cluster) eachReplayTopic(ctx context.Context, p *progress, visit func(re
 	return nil
 }
 
-// commits gives a group's offsets, or none if there is no such group.
-func (c cluster) commits(ctx context.Context, group string) (found kadm.OffsetResponses, err error) {
-	err = c.persist(ctx, func(ctx context.Context) error {
+// committedOffsets gives a group's offsets, or none if there is no such group.
+func (c cluster) committedOffsets(ctx context.Context, group string) (found kadm.OffsetResponses, err error) {
+	err = c.retry(ctx, func(ctx context.Context) error {
 		found, err = c.admin.FetchOffsets(ctx, group)
 		return cmp.Or(err, found.Error())
 	})
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return nil, fmt.Errorf("asking for the offsets of group %q: %w", group, client.Refused(err, ""))
+		return nil, fmt.Errorf("asking for the offsets of group %q: %w", group, client.APIError(err, ""))
 	}
 	return found, nil
 }

@@ -65,7 +65,7 @@ REPLAYED counts all the others that ever were.`,
 // summaries returns, beside an error, those of the topics that could be read.
 func (c cluster) summaries(ctx context.Context) ([]*summary, error) {
 	var topics kadm.TopicDetails
-	if err := c.persist(ctx, func(ctx context.Context) (err error) { topics, err = c.admin.ListTopics(ctx); return err }); err != nil {
+	if err := c.retry(ctx, func(ctx context.Context) (err error) { topics, err = c.admin.ListTopics(ctx); return err }); err != nil {
 		return nil, fmt.Errorf("listing topics: %w", err)
 	}
 	all, err := c.readProgress(ctx)
@@ -97,7 +97,7 @@ func hasLeaders(topic kadm.TopicDetail) bool {
 func (c cluster) startsWithLetter(ctx context.Context, topic kadm.TopicDetail) (found bool) {
 	s := c.emptySnapshot()
 	s.Topic = topic
-	err := c.Within(ctx, func(ctx context.Context) (err error) {
+	err := c.WithinTimeout(ctx, func(ctx context.Context) (err error) {
 		s.spans, err = client.Spans(ctx, c.client, topic.Topic, topic.Partitions.Numbers(), true)
 		return err
 	})
@@ -125,7 +125,7 @@ func (c cluster) summarize(ctx context.Context, topic string, all allProgress) (
 		}
 		if groups[l.failure.Group], sources[l.failure.Topic] = true, true; l.fate == delivery.Replayed {
 			row.Replayed++
-		} else if row.Waiting++; l.handedOver && l.Offset < known.In(l.Partition).Before {
+		} else if row.Waiting++; l.handedOver && l.Offset < known.In(l.Partition).SettledBelow {
 			row.Replayed-- // it has been counted as that
 		}
 		return nil

@@ -31,10 +31,10 @@ func (all allProgress) of(s snapshot) *progress {
 	return &progress{all.Of(prefix), prefix}
 }
 
-// learn takes in committed records of progressTopic.
-func (p *progress) learn(records ...*kgo.Record) {
+// applyRecords takes in committed records of progressTopic.
+func (p *progress) applyRecords(records ...*kgo.Record) {
 	for _, r := range records {
-		p.Learn(r.Key, r.Value)
+		p.Apply(r.Key, r.Value)
 	}
 }
 
@@ -46,7 +46,7 @@ func (p *progress) record(key, value string) *kgo.Record {
 	return r
 }
 
-func (p *progress) notes(partition int32, notes []delivery.Note) (records []*kgo.Record) {
+func (p *progress) notes(partition int32, notes []delivery.ProgressRecord) (records []*kgo.Record) {
 	for _, note := range notes {
 		records = append(records, p.record(fmt.Sprint(partition, " ", note.Key), note.Value))
 	}
@@ -64,7 +64,7 @@ func (c cluster) readProgress(ctx context.Context) (allProgress, error) {
 	}
 	return all, s.scan(ctx, nil, func(records []*kgo.Record) error {
 		for _, r := range records {
-			all.Learn(r.Key, r.Value)
+			all.Apply(r.Key, r.Value)
 		}
 		return nil
 	})

@@ -60,16 +60,16 @@ func (s *settlement) register(options *client.Options, cmd *cobra.Command) *cobr
 			if err != nil {
 				return exit.Usage(err)
 			}
-			if s.picks == nil {
-				s.picks = map[letterID]bool{}
+			if s.selected == nil {
+				s.selected = map[letterID]bool{}
 			}
-			s.picks[id] = false
+			s.selected[id] = false
 		}
 		return client.Some("dead-letter topic")(cmd, args)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		s.cmd, s.transactor = cmd, newTransactor(args[0])
-		s.destinations, s.consumers, s.groupRefusals = cache[*destination]{}, cache[consumers]{}, map[string]bool{}
+		s.destinations, s.consumers, s.groupErrors = cache[*destination]{}, cache[consumers]{}, map[string]bool{}
 		return connect(cmd, options, func(ctx context.Context, c cluster) error {
 			s.cluster = c
 			interrupt, stop := client.Interruptible(ctx)
@@ -84,18 +84,18 @@ func (s *settlement) register(options *client.Options, cmd *cobra.Command) *cobr
 func (s *settlement) open(ctx context.Context, topic string) (err error) {
 	s.letters, err = s.snapshotOfLetters(ctx, topic)
 	// A group's topic is made by its first letter. Any other missing topic may be misspelt.
-	if group, named := strings.CutPrefix(topic, defaultPrefix); named && s.picks == nil && errors.Is(err, client.ErrNoTopic) && s.groupExists(ctx, group) {
-		s.remark("group %q has had no dead letter", group)
+	if group, named := strings.CutPrefix(topic, defaultPrefix); named && s.selected == nil && errors.Is(err, client.ErrNoTopic) && s.groupExists(ctx, group) {
+		s.warn("group %q has had no dead letter", group)
 		return nil
 	} else if err != nil {
 		return err
 	}
-	for id := range s.picks {
+	for id := range s.selected {
 		if id.offset >= s.letters.spans[id.partition].End {
 			return fmt.Errorf("topic %q has no letter %v: `quipu dlq show %[1]s` lists them", topic, id)
 		}
 	}
-	if s.fate == delivery.Discarded && s.picks != nil && !strings.HasPrefix(topic, defaultPrefix) {
+	if s.fate == delivery.Discarded && s.selected != nil && !strings.HasPrefix(topic, defaultPrefix) {
 		if err := s.checkHoldsLetters(ctx); err != nil {
 			return err
 		}
@@ -126,7 +126,7 @@ func (s *settlement) checkHoldsLetters(ctx context.Context) error {
 // report says what was done, also if it was not all.
 func (s *settlement) report(topic string, err error) error {
 	if s.skipped > 0 {
-		s.remark("skipped %s without the headers of a dead letter", client.Count(s.skipped, "record"))
+		s.warn("skipped %s without the headers of a dead letter", client.Count(s.skipped, "record"))
 	}
 	var unwritten error
 	switch out := s.cmd.OutOrStdout(); {
@@ -140,7 +140,7 @@ func (s *settlement) report(topic string, err error) error {
 		return exit.Silent(client.StatusInterrupted)
 	}
 	if s.refused > 0 {
-		reasons := append([]string{fmt.Sprintf("%s could not be %s", client.Count(s.refused, "letter"), s.fate)}, slices.Sorted(maps.Keys(s.groupRefusals))...)
+		reasons := append([]string{fmt.Sprintf("%s could not be %s", client.Count(s.refused, "letter"), s.fate)}, slices.Sorted(maps.Keys(s.groupErrors))...)
 		err = errors.Join(err, errors.New(strings.Join(reasons, ": ")))
 	}
 	return errors.Join(err, unwritten)

@@ -18,7 +18,7 @@ func (s *settlement) settleHandedOver(ctx context.Context) error {
 		picked := map[int32][]letterID{}
 		err := replays.scan(ctx, replays.taken(), func(records []*kgo.Record) error {
 			for _, r := range records {
-				if l, ours := s.letters.handedOver(r); ours && s.picked(l) {
+				if l, ours := s.letters.handedOver(r); ours && s.isSelected(l) {
 					picked[r.Partition] = append(picked[r.Partition], l.id())
 				}
 			}
@@ -29,14 +29,14 @@ func (s *settlement) settleHandedOver(ctx context.Context) error {
 			return err
 		}
 		if s.fate == delivery.Replayed && !s.appends {
-			s.remark("%s had been handed to group %q already, and no worker has taken them yet", client.Count(len(ids), "letter"), replays.group)
+			s.warn("%s had been handed to group %q already, and no worker has taken them yet", client.Count(len(ids), "letter"), replays.group)
 			return nil
 		}
 		if readers, err := s.consumersOf(ctx, replays.group); err != nil {
 			return err
 		} else if readers.mayRead(replays.Topic.Topic) {
 			for _, id := range ids {
-				s.refuse(id, workersRun(replays.group))
+				s.reportLetterError(id, errWorkersRunning(replays.group))
 			}
 			return nil
 		}
@@ -49,7 +49,7 @@ func (s *settlement) settleHandedOver(ctx context.Context) error {
 	})
 }
 
-func workersRun(group string) error {
+func errWorkersRunning(group string) error {
 	return fmt.Errorf("it has been handed to the workers of group %q, which may be running it: stop them first", group)
 }
 
@@ -69,13 +69,13 @@ func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partitio
 			}
 		}
 		for partition, offsets := range discarded {
-			notes = append(notes, s.progress.notes(partition, s.progress.In(partition).Withdraw(offsets...))...)
+			notes = append(notes, s.progress.notes(partition, s.progress.In(partition).DiscardReplayed(offsets...))...)
 		}
 		return notes, func(ctx context.Context) error {
 			if err := s.writeAll(ctx, ownWrites(staying)); err != nil {
 				return err
 			}
-			return s.passReplays(ctx, replays, c)
+			return s.advanceGroupOffset(ctx, replays, c)
 		}
 	}
 	return replays.Scan(ctx, partition, span, func(records []*kgo.Record) (err error) {
@@ -83,27 +83,27 @@ func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partitio
 		for i, r := range records {
 			c.steps[i].read = r
 			if l, ours := s.letters.handedOver(r); ours && err == nil {
-				c.steps[i], err = s.plan(ctx, r, l)
+				c.steps[i], err = s.planStep(ctx, r, l)
 			}
 		}
 		if from = c.next; err != nil {
 			return err
 		}
-		return s.commit(ctx, c, account)
+		return s.commitChunk(ctx, c, account)
 	})
 }
 
-// passReplays adds the group's new offset to the transaction, and only then makes sure that no worker
+// advanceGroupOffset adds the group's new offset to the transaction, and only then makes sure that no worker
 // has the replays. One that joins after that look has to wait for the transaction's end.
-func (s *settlement) passReplays(ctx context.Context, replays replayTopic, c chunk) error {
+func (s *settlement) advanceGroupOffset(ctx context.Context, replays replayTopic, c chunk) error {
 	if err := s.commitOffset(ctx, replays, c.partition, c.next); err != nil {
-		return fmt.Errorf("moving the offset of group %q: %w", replays.group, client.Refused(err, ""))
+		return fmt.Errorf("moving the offset of group %q: %w", replays.group, client.APIError(err, ""))
 	}
 	readers, err := s.consumersOf(ctx, replays.group)
 	if err != nil {
 		return err
 	}
-	commits, err := s.commits(ctx, replays.group)
+	commits, err := s.committedOffsets(ctx, replays.group)
 	if topic := replays.Topic.Topic; err == nil && (readers.mayRead(topic) || commits[topic][c.partition].At > c.from) {
 		return fmt.Errorf("a worker of group %q has started on its replays meanwhile: stop it, and try again", replays.group)
 	}

@@ -14,8 +14,8 @@ import (
 	"quipu/cmd/internal/client"
 )
 
-// transactionTime is how long a killed command holds up readers, unless it is run again.
-const transactionTime = 15 * time.Second
+// transactionTimeout is how long a killed command holds up readers, unless it is run again.
+const transactionTimeout = 15 * time.Second
 
 // A transactor writes for one dead-letter topic.
 type transactor struct {
@@ -31,34 +31,34 @@ func newTransactor(topic string) *transactor {
 // options are for its client. That would take batches of any size: writeAll keeps them within their topic's limit.
 func (t *transactor) options() []kgo.Opt {
 	return []kgo.Opt{
-		kgo.TransactionalID(t.id), kgo.TransactionTimeout(transactionTime), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.TransactionalID(t.id), kgo.TransactionTimeout(transactionTimeout), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchMaxBytes(client.MaxBatchBytes), kgo.WithCompressor(t.codec),
 	}
 }
 
 // fence ends any other command on the topic, so the progress cannot move once it is read.
 func (t *transactor) fence(ctx context.Context) error {
-	if err := t.persist(ctx, func(ctx context.Context) error { _, _, err := t.client.ProducerID(ctx); return err }); err != nil {
-		return fmt.Errorf("starting a transaction: %w", client.Refused(err, ""))
+	if err := t.retry(ctx, func(ctx context.Context) error { _, _, err := t.client.ProducerID(ctx); return err }); err != nil {
+		return fmt.Errorf("starting a transaction: %w", client.APIError(err, ""))
 	}
 	return nil
 }
 
 // transact commits what work writes. A transaction that has begun is finished, even after Ctrl-C.
 func (t *transactor) transact(ctx context.Context, work func(context.Context) error) error {
-	err := t.Within(context.WithoutCancel(ctx), func(ctx context.Context) error {
+	err := t.WithinTimeout(context.WithoutCancel(ctx), func(ctx context.Context) error {
 		err := t.client.BeginTransaction()
 		if err == nil {
 			err = work(ctx)
 		}
 		unended := t.client.EndTransaction(ctx, kgo.TransactionEndTry(err == nil))
-		if _, refused := errors.AsType[refusal](err); refused && unended != nil {
+		if _, refused := errors.AsType[letterError](err); refused && unended != nil {
 			return fmt.Errorf("%s; then, aborting the transaction: %w", err.Error(), unended)
 		}
 		return cmp.Or(err, unended)
 	})
 	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) {
-		return fmt.Errorf("another replay or discard has taken over, or a transaction took more than %v: %w", transactionTime, err)
+		return fmt.Errorf("another replay or discard has taken over, or a transaction took more than %v: %w", transactionTimeout, err)
 	}
 	return err
 }
@@ -81,7 +81,7 @@ func (t *transactor) writeAll(ctx context.Context, writes []*write) error {
 		}
 		for _, result := range t.client.ProduceSync(ctx, records...) {
 			if result.Err != nil {
-				return fmt.Errorf("writing to partition %d of topic %q: %w", result.Record.Partition, result.Record.Topic, client.Refused(result.Err, ""))
+				return fmt.Errorf("writing to partition %d of topic %q: %w", result.Record.Partition, result.Record.Topic, client.APIError(result.Err, ""))
 			}
 		}
 	}
@@ -135,7 +135,7 @@ func (t *transactor) commitOffset(ctx context.Context, replays replayTopic, part
 // awaitMarkers waits until the last transaction shows in all its partitions, so that
 // the next line of a script finds the records. They are safe whether it does or not.
 func (t *transactor) awaitMarkers(ctx context.Context) {
-	_ = t.Within(ctx, func(ctx context.Context) error {
+	_ = t.WithinTimeout(ctx, func(ctx context.Context) error {
 		return client.Retry(ctx, func() error {
 			described, err := t.admin.DescribeTransactions(ctx, t.id)
 			if described[t.id].State == "PrepareCommit" {

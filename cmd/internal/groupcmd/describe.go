@@ -46,11 +46,11 @@ consumer protocol has classic members, PROTOCOL says which they are.`,
 
 // describe may return an error beside a description in which some lag is unknown.
 func describe(ctx context.Context, options *client.Options, connection *kgo.Client, name string) (*description, error) {
-	d, err := inspect(ctx, connection, name)
+	d, err := describeMembers(ctx, connection, name)
 	if d == nil {
-		return nil, cmp.Or(err, noGroup(name))
+		return nil, cmp.Or(err, errNoGroup(name))
 	}
-	offsets, worked, err := committed(ctx, connection, name)
+	offsets, worked, err := fetchCommittedOffsets(ctx, connection, name)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func describe(ctx context.Context, options *client.Options, connection *kgo.Clie
 	// A partition without a leader must leave time for the others.
 	limited, cancel := context.WithTimeout(ctx, options.Timeout/2)
 	defer cancel()
-	err = errors.Join(all.addReplays(limited, connection, name, worked), all.measure(limited, connection), all.date(ctx, options))
+	err = errors.Join(all.addReplays(limited, connection, name, worked), all.fetchLag(limited, connection), all.fetchLagSeconds(ctx, options))
 	d.Partitions = all.sorted()
 	for _, p := range d.Partitions {
 		d.Lag += *cmp.Or(p.Lag, new(int64))

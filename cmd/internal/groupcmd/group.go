@@ -24,18 +24,18 @@ func New() *cobra.Command {
 	return cmd
 }
 
-func noGroup(group string) error {
+func errNoGroup(group string) error {
 	return fmt.Errorf("group %q does not exist: `quipu group list` shows those that do", group)
 }
 
-// worthRetrying makes a refused dial retriable. The client library gives up a
+// retryRefusedDial makes a refused dial retriable. The client library gives up a
 // request about a group when the node that it happens to ask is down.
-func worthRetrying(err error) error {
+func retryRefusedDial(err error) error {
 	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
 		err = shards.Errs[0].Err
 	}
 	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
-		return client.Refused(kerr.CoordinatorNotAvailable, failed.Error())
+		return client.APIError(kerr.CoordinatorNotAvailable, failed.Error())
 	}
 	return err
 }
@@ -55,7 +55,7 @@ func newDelete(options *client.Options) *cobra.Command {
 					some, err := admin.DeleteGroups(ctx, left...)
 					maps.Copy(answers, some)
 					left = slices.DeleteFunc(left, func(group string) bool { _, answered := some[group]; return answered })
-					return worthRetrying(err)
+					return retryRefusedDial(err)
 				})
 				var failures []error
 				for _, group := range groups {
@@ -74,11 +74,11 @@ func newDelete(options *client.Options) *cobra.Command {
 func reportDeletion(cmd *cobra.Command, options *client.Options, group string, err error) error {
 	switch {
 	case errors.Is(err, kerr.GroupIDNotFound):
-		return noGroup(group)
+		return errNoGroup(group)
 	case errors.Is(err, kerr.NonEmptyGroup):
 		return fmt.Errorf("group %q has members: stop them first (`quipu group describe` lists them)", group)
 	case err != nil:
-		return fmt.Errorf("deleting group %q: %w", group, client.Refused(err, ""))
+		return fmt.Errorf("deleting group %q: %w", group, client.APIError(err, ""))
 	case options.JSON:
 		return client.PrintJSON(cmd.OutOrStdout(), map[string]string{"group": group, "result": "deleted"})
 	}

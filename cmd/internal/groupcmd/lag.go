@@ -21,9 +21,9 @@ const (
 	parallelTopics = 32
 	// peekBytes is how much of a partition is fetched for the time of one record.
 	peekBytes = 16 << 10
-	// peekPatience ends the search for times once no partition has given one for
+	// peekTimeout ends the search for times once no partition has given one for
 	// this long. Compaction can leave a stretch of offsets with no record in it.
-	peekPatience = 2 * time.Second
+	peekTimeout = 2 * time.Second
 )
 
 // A partition is a group's progress in one. What is not known is nil.
@@ -47,7 +47,7 @@ type partition struct {
 	replays bool
 }
 
-func (p *partition) place(span client.Span) {
+func (p *partition) setLogOffsets(span client.Span) {
 	p.Start, p.End = &span.Start, &span.End
 	next := span.Start
 	if p.Committed != nil {
@@ -96,10 +96,10 @@ func (all progress) addReplays(ctx context.Context, connection *kgo.Client, grou
 	var found kadm.TopicDetails
 	err := client.Retry(ctx, func() (err error) {
 		found, err = deadletter.FindReplays(ctx, kadm.NewClient(connection), group, sources...)
-		if errors.Is(err, deadletter.ErrNoRight) { // a group's description leaves out what the user may not see
+		if errors.Is(err, deadletter.ErrReplaysDenied) { // a group's description leaves out what the user may not see
 			return nil
 		}
-		return client.Unanswered(err)
+		return client.RetriableIfUnanswered(err)
 	})
 	found.EachPartition(func(p kadm.PartitionDetail) {
 		if all[p.Topic][p.Partition] == nil {
@@ -119,15 +119,15 @@ func (all progress) sorted() []partition {
 	return rows
 }
 
-// measure fills in the ends and the lag in records, of as many partitions as have a leader.
-func (all progress) measure(ctx context.Context, connection *kgo.Client) error {
+// fetchLag fills in the ends and the lag in records, of as many partitions as have a leader.
+func (all progress) fetchLag(ctx context.Context, connection *kgo.Client) error {
 	var lookups errgroup.Group
 	lookups.SetLimit(parallelTopics)
 	for topic, partitions := range all {
 		lookups.Go(func() error {
 			spans, err := client.Spans(ctx, connection, topic, slices.Sorted(maps.Keys(partitions)), false)
 			for index, span := range spans {
-				partitions[index].place(span)
+				partitions[index].setLogOffsets(span)
 			}
 			return err
 		})
@@ -135,8 +135,8 @@ func (all progress) measure(ctx context.Context, connection *kgo.Client) error {
 	return lookups.Wait()
 }
 
-// date fills in the lag in seconds, by reading the next record of each partition that lags.
-func (all progress) date(ctx context.Context, options *client.Options) error {
+// fetchLagSeconds fills in the lag in seconds, by reading the next record of each partition that lags.
+func (all progress) fetchLagSeconds(ctx context.Context, options *client.Options) error {
 	next, left := map[string]map[int32]kgo.Offset{}, 0
 	for _, p := range all.sorted() {
 		if p.Lag != nil && p.LagSeconds == nil {
@@ -154,7 +154,7 @@ func (all progress) date(ctx context.Context, options *client.Options) error {
 	}
 	defer reader.Close()
 	for left > 0 {
-		patient, cancel := context.WithTimeout(ctx, peekPatience)
+		patient, cancel := context.WithTimeout(ctx, peekTimeout)
 		fetches := reader.PollFetches(patient)
 		cancel()
 		if errors.Is(fetches.Err0(), context.DeadlineExceeded) || ctx.Err() != nil {
@@ -162,7 +162,7 @@ func (all progress) date(ctx context.Context, options *client.Options) error {
 		}
 		dated := map[string][]int32{}
 		for r := range fetches.RecordsAll() {
-			if p := all[r.Topic][r.Partition]; p.LagSeconds == nil && p.see(r) {
+			if p := all[r.Topic][r.Partition]; p.LagSeconds == nil && p.setLagSeconds(r) {
 				dated[r.Topic] = append(dated[r.Topic], r.Partition)
 				left--
 			}
@@ -172,9 +172,9 @@ func (all progress) date(ctx context.Context, options *client.Options) error {
 	return nil
 }
 
-// see takes the next record, and reports whether it settles the lag in seconds.
+// setLagSeconds takes the next record, and reports whether it settles the lag in seconds.
 // A transaction's marker is no work: with only those left, the group is up to date.
-func (p *partition) see(r *kgo.Record) bool {
+func (p *partition) setLagSeconds(r *kgo.Record) bool {
 	switch {
 	case !r.Attrs.IsControl():
 		p.LagSeconds = new(math.Round(max(time.Since(r.Timestamp), 0).Seconds()*1000) / 1000)

@@ -62,9 +62,9 @@ func list(ctx context.Context, connection *kgo.Client) (_ []summary, failure err
 	groups := map[string]summary{}
 	for _, shard := range connection.RequestSharded(ctx, kmsg.NewPtrListGroupsRequest()) {
 		response, _ := shard.Resp.(*kmsg.ListGroupsResponse)
-		err := client.Unanswered(shard.Err)
+		err := client.RetriableIfUnanswered(shard.Err)
 		if err == nil {
-			err = client.Refused(kerr.ErrorForCode(response.ErrorCode), "")
+			err = client.APIError(kerr.ErrorForCode(response.ErrorCode), "")
 		}
 		if err != nil {
 			failure = fmt.Errorf("the groups of node %d are missing: %w", shard.Meta.NodeID, err)

@@ -28,7 +28,7 @@ type reset struct {
 }
 
 // A move is what a reset does to one partition.
-type move struct {
+type offsetReset struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	From      *int64 `json:"from"`
@@ -67,7 +67,7 @@ func (r *reset) run(cmd *cobra.Command, args []string) error {
 	return r.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
 		moves, err := r.plan(ctx, connection, name)
 		if err == nil && !r.dryRun {
-			err = commit(ctx, connection, name, moves)
+			err = commitResets(ctx, connection, name, moves)
 		}
 		if err != nil {
 			return err
@@ -78,27 +78,27 @@ func (r *reset) run(cmd *cobra.Command, args []string) error {
 		if r.dryRun {
 			defer cmd.PrintErrln("dry run: nothing was changed")
 		}
-		return client.PrintRows(cmd, r.Options, moves, []any{"TOPIC", "PARTITION", "FROM", "TO", "LAG"}, func(m move) []any {
+		return client.PrintRows(cmd, r.Options, moves, []any{"TOPIC", "PARTITION", "FROM", "TO", "LAG"}, func(m offsetReset) []any {
 			return []any{m.Topic, m.Partition, client.Optional(m.From), m.To, m.Lag}
 		})
 	})
 }
 
-func live(name string) error {
+func errHasMembers(name string) error {
 	return fmt.Errorf("group %q has members, whose next commits would undo a reset: stop them first", name)
 }
 
-func (r *reset) plan(ctx context.Context, connection *kgo.Client, name string) (moves []move, err error) {
-	d, err := inspect(ctx, connection, name)
+func (r *reset) plan(ctx context.Context, connection *kgo.Client, name string) (moves []offsetReset, err error) {
+	d, err := describeMembers(ctx, connection, name)
 	switch {
 	case err != nil:
 		return nil, err
 	case d == nil && len(r.topics) == 0:
-		return nil, noGroup(name)
+		return nil, errNoGroup(name)
 	case d != nil && len(d.Members) > 0:
-		return nil, live(name)
+		return nil, errHasMembers(name)
 	}
-	offsets, _, err := committed(ctx, connection, name)
+	offsets, _, err := fetchCommittedOffsets(ctx, connection, name)
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +120,7 @@ func (r *reset) plan(ctx context.Context, connection *kgo.Client, name string) (
 	return moves, nil
 }
 
-func (r *reset) planTopic(ctx context.Context, connection *kgo.Client, topic string, from map[int32]int64) (moves []move, err error) {
+func (r *reset) planTopic(ctx context.Context, connection *kgo.Client, topic string, from map[int32]int64) (moves []offsetReset, err error) {
 	detail, err := client.Topic(ctx, r.Administer(connection), topic)
 	if err != nil {
 		return nil, err
@@ -142,12 +142,12 @@ func (r *reset) planTopic(ctx context.Context, connection *kgo.Client, topic str
 	}
 	for _, index := range partitions {
 		if offset, given := r.to.Offset(); given && (offset < spans[index].Start || offset > spans[index].End) {
-			return nil, outside(offset, topic, index, spans[index])
+			return nil, errOutOfRange(offset, topic, index, spans[index])
 		}
 	}
 	targets, err := r.to.Resolve(ctx, connection, topic, spans)
 	for _, index := range partitions {
-		m := move{Topic: topic, Partition: index, To: targets[index], Lag: spans[index].End - targets[index]}
+		m := offsetReset{Topic: topic, Partition: index, To: targets[index], Lag: spans[index].End - targets[index]}
 		if offset, known := from[index]; known {
 			m.From = &offset
 		}
@@ -156,27 +156,27 @@ func (r *reset) planTopic(ctx context.Context, connection *kgo.Client, topic str
 	return moves, err
 }
 
-func outside(offset int64, topic string, partition int32, span client.Span) error {
+func errOutOfRange(offset int64, topic string, partition int32, span client.Span) error {
 	advice := "give an offset within it, earliest or latest, or narrow the reset with --topic and --partition"
 	advice = cmp.Or(client.TimeAdvice(offset), advice)
 	return fmt.Errorf("offset %d is outside partition %d of topic %q, which starts at %d and ends at %d: %s", offset, partition, topic, span.Start, span.End, advice)
 }
 
-// commit makes the moves. The coordinator refuses them if a member has joined meanwhile.
-func commit(ctx context.Context, connection *kgo.Client, name string, moves []move) error {
+// commitResets makes the moves. The coordinator refuses them if a member has joined meanwhile.
+func commitResets(ctx context.Context, connection *kgo.Client, name string, moves []offsetReset) error {
 	offsets := kadm.Offsets{}
 	for _, m := range moves {
 		offsets.AddOffset(m.Topic, m.Partition, m.To, -1)
 	}
 	err := client.Retry(ctx, func() error {
 		answers, err := kadm.NewClient(connection).CommitOffsets(ctx, name, offsets)
-		return cmp.Or(worthRetrying(err), answers.Error())
+		return cmp.Or(retryRefusedDial(err), answers.Error())
 	})
 	switch {
 	case errors.Is(err, kerr.UnknownMemberID):
-		return live(name)
+		return errHasMembers(name)
 	case err != nil:
-		return fmt.Errorf("committing the offsets of group %q: %w", name, client.GroupRefused(err))
+		return fmt.Errorf("committing the offsets of group %q: %w", name, client.GroupAPIError(err))
 	}
 	return nil
 }

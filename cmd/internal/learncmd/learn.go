@@ -70,7 +70,7 @@ func (o *options) run(command *cobra.Command, args []string) error {
 		}
 		return o.play(command, o.script, source)
 	case !named:
-		return list(command.OutOrStdout())
+		return listLessons(command.OutOrStdout())
 	}
 	source, err := learn.Source(args[0])
 	if err != nil {
@@ -83,11 +83,11 @@ func (o *options) run(command *cobra.Command, args []string) error {
 	if err := o.play(command, args[0], source); err != nil {
 		return err
 	}
-	_, err = io.WriteString(command.ErrOrStderr(), whatNext(args[0]))
+	_, err = io.WriteString(command.ErrOrStderr(), nextStepsHint(args[0]))
 	return err
 }
 
-func whatNext(name string) string {
+func nextStepsHint(name string) string {
 	text := "\nGet a copy:   quipu learn " + name + " --print-script > mine.lesson\nPlay it:      quipu learn --script mine.lesson\n"
 	names := learn.Names()
 	if next := slices.Index(names, name) + 1; next < len(names) {
@@ -96,7 +96,7 @@ func whatNext(name string) string {
 	return text
 }
 
-func list(out io.Writer) error {
+func listLessons(out io.Writer) error {
 	var text strings.Builder
 	for _, name := range learn.Names() {
 		script, err := learn.Lesson(name)

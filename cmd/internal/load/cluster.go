@@ -69,7 +69,7 @@ func (c *cluster) createTopic(ctx context.Context, partitions int, settings map[
 
 // deleteTopics deletes them, also when the work was interrupted.
 func (c *cluster) deleteTopics(ctx context.Context, names ...string) error {
-	ctx, cancel := cleaningUp(ctx)
+	ctx, cancel := cleanupContext(ctx)
 	defer cancel()
 	deleted, err := c.admin.DeleteTopics(ctx, names...)
 	if err == nil {
@@ -81,8 +81,8 @@ func (c *cluster) deleteTopics(ctx context.Context, names ...string) error {
 	return nil
 }
 
-// cleaningUp gives a context that outlives an interruption, but not by much.
-func cleaningUp(ctx context.Context) (context.Context, context.CancelFunc) {
+// cleanupContext gives a context that outlives an interruption, but not by much.
+func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	patience := requestTimeout
 	if ctx.Err() != nil {
 		patience = time.Second // the brokers may have been interrupted too
@@ -90,8 +90,8 @@ func cleaningUp(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), patience)
 }
 
-// persist tries until it succeeds, or has no patience left and gives the last error.
-func persist(ctx context.Context, patience time.Duration, try func() error) error {
+// retry tries until it succeeds, or has no patience left and gives the last error.
+func retry(ctx context.Context, patience time.Duration, try func() error) error {
 	for start := time.Now(); ; {
 		err := try()
 		waited := time.Since(start)

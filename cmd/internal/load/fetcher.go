@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/ids"
-	"quipu/core/record"
+	"quipu/core/base/ids"
+	"quipu/core/storage/record"
 )
 
 const (
@@ -50,7 +50,7 @@ func newFetcher(ctx context.Context, t *topic, partition int32) (*fetcher, error
 
 // fetch shows visit each whole batch of one reply, and gives the offset after them.
 func (f *fetcher) fetch(from ids.Offset, visit func(base ids.Offset, batch []byte) error) (ids.Offset, error) {
-	data, err := f.ask(from)
+	data, err := f.fetchBytesFrom(from)
 	next := from
 	for err == nil && len(data) >= record.HeaderSize {
 		var header record.Header
@@ -68,7 +68,7 @@ func (f *fetcher) fetch(from ids.Offset, visit func(base ids.Offset, batch []byt
 	return next, nil
 }
 
-func (f *fetcher) ask(from ids.Offset) ([]byte, error) {
+func (f *fetcher) fetchBytesFrom(from ids.Offset) ([]byte, error) {
 	f.request.Topics[0].Partitions[0].FetchOffset = int64(from)
 	f.frame = formatter.AppendRequest(f.frame[:0], f.request, 0)
 	if err := f.conn.exchange(f.frame, &f.response); err != nil {
@@ -81,8 +81,8 @@ func (f *fetcher) ask(from ids.Offset) ([]byte, error) {
 	return answer.RecordBatches, kerr.ErrorForCode(answer.ErrorCode)
 }
 
-// repeat reads the entries round and round until the deadline, and counts their bytes.
-func (f *fetcher) repeat(entries []entry, deadline time.Time, took *Histogram) (total int, err error) {
+// fetchRepeatedly reads the entries round and round until the deadline, and counts their bytes.
+func (f *fetcher) fetchRepeatedly(entries []ackedBatch, deadline time.Time, took *Histogram) (total int, err error) {
 	if len(entries) == 0 {
 		return 0, nil
 	}
@@ -97,30 +97,30 @@ func (f *fetcher) repeat(entries []entry, deadline time.Time, took *Histogram) (
 	return total, err
 }
 
-// ledger is what was acknowledged in each partition, by offset.
-type ledger [partitions][]entry
+// ackedBatches is what was acknowledged in each partition, by offset.
+type ackedBatches [partitions][]ackedBatch
 
-type entry struct {
+type ackedBatch struct {
 	offset ids.Offset
 	batch  []byte
 }
 
-func newLedger(producers []*producer) *ledger {
-	var l ledger
+func newAckedBatches(producers []*producer) *ackedBatches {
+	var l ackedBatches
 	for _, p := range producers {
 		for i, offset := range p.offsets {
-			l[p.partition] = append(l[p.partition], entry{offset, p.batches[i%len(p.batches)]})
+			l[p.partition] = append(l[p.partition], ackedBatch{offset, p.batches[i%len(p.batches)]})
 		}
 	}
 	for _, entries := range l {
-		slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.offset, b.offset) })
+		slices.SortFunc(entries, func(a, b ackedBatch) int { return cmp.Compare(a.offset, b.offset) })
 	}
 	return &l
 }
 
 // readBack checks that every partition holds the ledger's batches and nothing between them.
-func (l *ledger) readBack(ctx context.Context, t *topic) error {
-	_, err := sum(partitions, func(i int) (int, error) {
+func (l *ackedBatches) readBack(ctx context.Context, t *topic) error {
+	_, err := sumInParallel(partitions, func(i int) (int, error) {
 		f, err := newFetcher(ctx, t, int32(i))
 		if err != nil {
 			return 0, err
@@ -130,7 +130,7 @@ func (l *ledger) readBack(ctx context.Context, t *topic) error {
 	return err
 }
 
-func (f *fetcher) compare(entries []entry) (err error) {
+func (f *fetcher) compare(entries []ackedBatch) (err error) {
 	check := func(base ids.Offset, batch []byte) error {
 		if len(entries) == 0 || entries[0].offset > base {
 			return fmt.Errorf("offset %d holds a batch that was not acknowledged there", base)

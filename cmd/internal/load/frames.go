@@ -41,7 +41,7 @@ func runBulk(ctx context.Context, r *round) error {
 }
 
 // produce measures requests of one shape, and checks that they were all stored.
-func (r *round) produce(ctx context.Context, figure string, unit Unit, s shape) (*ledger, error) {
+func (r *round) produce(ctx context.Context, figure string, unit Unit, s shape) (*ackedBatches, error) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	producers := make([]*producer, s.connections)
@@ -56,7 +56,7 @@ func (r *round) produce(ctx context.Context, figure string, unit Unit, s shape) 
 	allowance.Store(r.allowance(batchBytes))
 
 	err := r.measure(figure, unit, func(deadline time.Time, took *Histogram) (float64, error) {
-		requests, err := sum(len(producers), func(i int) (int, error) {
+		requests, err := sumInParallel(len(producers), func(i int) (int, error) {
 			return producers[i].run(took, func(now time.Time) bool { return now.Before(deadline) && allowance.Add(-1) >= 0 })
 		})
 		if unit == Megabytes {
@@ -67,12 +67,12 @@ func (r *round) produce(ctx context.Context, figure string, unit Unit, s shape) 
 	if err != nil {
 		return nil, err
 	}
-	written := newLedger(producers)
+	written := newAckedBatches(producers)
 	return written, written.readBack(ctx, r.topic)
 }
 
 // fetch measures the reading of what was written, over and over until time is up.
-func (r *round) fetch(ctx context.Context, written *ledger) error {
+func (r *round) fetch(ctx context.Context, written *ackedBatches) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	fetchers := make([]*fetcher, partitions)
@@ -83,13 +83,13 @@ func (r *round) fetch(ctx context.Context, written *ledger) error {
 		}
 	}
 	return r.measure(bulkFetch, Megabytes, func(deadline time.Time, took *Histogram) (float64, error) {
-		bytes, err := sum(partitions, func(i int) (int, error) { return fetchers[i].repeat(written[i], deadline, took) })
+		bytes, err := sumInParallel(partitions, func(i int) (int, error) { return fetchers[i].fetchRepeatedly(written[i], deadline, took) })
 		return bytes / megabyte, err
 	})
 }
 
-// sum runs count workers side by side, and adds up what they did.
-func sum(count int, work func(i int) (int, error)) (float64, error) {
+// sumInParallel runs count workers side by side, and adds up what they did.
+func sumInParallel(count int, work func(i int) (int, error)) (float64, error) {
 	var group errgroup.Group
 	var total atomic.Int64
 	for i := range count {

@@ -55,8 +55,8 @@ func TestEveryWorkloadGivesItsFiguresWithinItsDiskBound(t *testing.T) {
 }
 
 func TestAHoardIsFoundOnItsNodeAndMissedOnAnother(t *testing.T) {
-	open := func() *Hoard {
-		h, err := NewHoard(t.Context(), startNode(t))
+	open := func() *Population {
+		h, err := NewPopulation(t.Context(), startNode(t))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -98,10 +98,10 @@ func TestReadingBackNoticesWhatIsNotAsAcknowledged(t *testing.T) {
 	for len(written[partition]) < 3 {
 		partition++
 	}
-	for want, spoil := range map[string]func([]entry) []entry{
-		"does not hold the batch": func(e []entry) []entry { e[1].batch = randomBatch(smallShape); return e },
-		"was not acknowledged":    func(e []entry) []entry { return slices.Delete(e, 1, 2) },
-		"acknowledged there":      func(e []entry) []entry { return slices.Insert(e, 1, e[0]) }, // one offset given twice
+	for want, spoil := range map[string]func([]ackedBatch) []ackedBatch{
+		"does not hold the batch": func(e []ackedBatch) []ackedBatch { e[1].batch = randomBatch(smallShape); return e },
+		"was not acknowledged":    func(e []ackedBatch) []ackedBatch { return slices.Delete(e, 1, 2) },
+		"acknowledged there":      func(e []ackedBatch) []ackedBatch { return slices.Insert(e, 1, e[0]) }, // one offset given twice
 	} {
 		spoiled := *written
 		spoiled[partition] = spoil(slices.Clone(written[partition]))

@@ -35,14 +35,14 @@ func runOffsets(ctx context.Context, r *round) (err error) {
 		names[i] = fmt.Sprint(r.topic.name, "-", i)
 	}
 	defer func() {
-		ctx, cancel := cleaningUp(ctx)
+		ctx, cancel := cleanupContext(ctx)
 		defer cancel()
 		_, deleteErr := r.topic.admin.DeleteGroups(ctx, names...)
 		err = errors.Join(err, deleteErr)
 	}()
 	var committers [groups]*committer
-	if _, err := sum(groups, func(i int) (int, error) {
-		return 0, persist(ctx, requestTimeout, func() (err error) {
+	if _, err := sumInParallel(groups, func(i int) (int, error) {
+		return 0, retry(ctx, requestTimeout, func() (err error) {
 			committers[i], err = r.topic.newCommitter(ctx, names[i])
 			return err
 		})
@@ -51,7 +51,7 @@ func runOffsets(ctx context.Context, r *round) (err error) {
 	}
 	allowance := r.allowance(groups * commitBytes)
 	if err := r.measure(offsets, Commits, func(deadline time.Time, took *Histogram) (float64, error) {
-		return sum(groups, func(i int) (done int, err error) {
+		return sumInParallel(groups, func(i int) (done int, err error) {
 			for due := time.Now(); err == nil && due.Before(deadline) && int64(done) < allowance; due = time.Now() {
 				err = committers[i].commit()
 				took.since(due)
@@ -62,7 +62,7 @@ func runOffsets(ctx context.Context, r *round) (err error) {
 	}); err != nil {
 		return err
 	}
-	_, err = sum(groups, func(i int) (int, error) { return 0, committers[i].readBack(ctx, r.topic) })
+	_, err = sumInParallel(groups, func(i int) (int, error) { return 0, committers[i].readBack(ctx, r.topic) })
 	return err
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"quipu/core/record"
+	"quipu/core/storage/record"
 )
 
 const (
@@ -25,7 +25,7 @@ type Probe struct {
 	*cluster
 	widths   map[string]int // of each topic
 	producer *kgo.Client
-	written  receipts
+	written  ackedRecords
 }
 
 // NewProbe makes so many partitions, and writes a record to each.
@@ -74,8 +74,8 @@ func (p *Probe) WriteOne(ctx context.Context, node string) error {
 	for sent.Topic = range p.widths {
 		break
 	}
-	batch := record.Build(record.Plain(), []record.Record{{Timestamp: time.Now().UnixMilli(), Value: sent.Value}}).Bytes
-	return persist(ctx, outageLimit, func() error {
+	batch := record.Build(record.PlainHeader(), []record.Record{{Timestamp: time.Now().UnixMilli(), Value: sent.Value}}).Bytes
+	return retry(ctx, outageLimit, func() error {
 		ctx, hangUp := context.WithCancel(ctx)
 		defer hangUp()
 		line, err := p.dial(ctx, node)
@@ -83,7 +83,7 @@ func (p *Probe) WriteOne(ctx context.Context, node string) error {
 			return err
 		}
 		bare := producerOf(line, sent.Topic, 0, [][]byte{batch})
-		if err := bare.once(); err != nil {
+		if err := bare.produceOne(); err != nil {
 			return err
 		}
 		sent.Offset = int64(bare.offsets[0])
@@ -94,7 +94,7 @@ func (p *Probe) WriteOne(ctx context.Context, node string) error {
 
 // AwaitInSync returns when every replica of the probe's partitions is in sync.
 func (p *Probe) AwaitInSync(ctx context.Context) error {
-	return persist(ctx, outageLimit, func() error {
+	return retry(ctx, outageLimit, func() error {
 		for topic := range p.widths {
 			metadata, err := p.admin.Metadata(ctx, topic)
 			if err = errors.Join(err, metadata.Topics.Error()); err != nil {

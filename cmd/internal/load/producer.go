@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/core/ids"
-	"quipu/core/record"
+	"quipu/core/base/ids"
+	"quipu/core/storage/record"
 )
 
 // produceVersion is the first flexible one, which every broker since Kafka 2.8 serves.
@@ -60,11 +60,11 @@ func randomBatch(s shape) []byte {
 	for i := range records {
 		records[i] = record.Record{Offset: ids.Offset(i), Timestamp: now, Value: randomBytes(s.valueBytes)}
 	}
-	return record.Build(record.Plain(), records).Bytes
+	return record.Build(record.PlainHeader(), records).Bytes
 }
 
-// once sends one request, and waits for its reply.
-func (p *producer) once() error {
+// produceOne sends one request, and waits for its reply.
+func (p *producer) produceOne() error {
 	if err := p.conn.send(p.frames[0]); err != nil {
 		return err
 	}

@@ -37,14 +37,14 @@ func randomBytes(count int) []byte {
 	return value
 }
 
-// lasting bounds a timed part, since a client library would wait out any outage.
-func (r *round) lasting(ctx context.Context) (context.Context, context.CancelFunc) {
+// timedContext bounds a timed part, since a client library would wait out any outage.
+func (r *round) timedContext(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, r.Duration+2*requestTimeout)
 }
 
-// greet writes a record to each partition, so that the client has its
+// primeProducer writes a record to each partition, so that the client has its
 // connections and its producer id before a clock starts.
-func (r *round) greet(ctx context.Context, producer *kgo.Client, written *receipts) error {
+func (r *round) primeProducer(ctx context.Context, producer *kgo.Client, written *ackedRecords) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	for i := range int32(partitions) {
@@ -60,14 +60,14 @@ func runClient(ctx context.Context, r *round) error {
 		return err
 	}
 	defer producer.Close()
-	var written receipts
-	if err := r.greet(ctx, producer, &written); err != nil {
+	var written ackedRecords
+	if err := r.primeProducer(ctx, producer, &written); err != nil {
 		return err
 	}
 	const values = 10_007
 	pool, allowance, acknowledged := randomBytes(values*smallValue), r.allowance(smallValue+recordOverhead), written.add
 	err = r.measure(client, Records, func(deadline time.Time, took *Histogram) (float64, error) {
-		ctx, cancel := r.lasting(ctx)
+		ctx, cancel := r.timedContext(ctx)
 		defer cancel()
 		var sent int64
 		send := func(callback func(*kgo.Record, error)) {
@@ -102,8 +102,8 @@ func runLatency(ctx context.Context, r *round) error {
 		return err
 	}
 	defer consumer.Close()
-	var written receipts
-	if err := r.greet(ctx, producer, &written); err != nil {
+	var written ackedRecords
+	if err := r.primeProducer(ctx, producer, &written); err != nil {
 		return err
 	}
 	// The consumer is at the end of every partition once it has the greetings.
@@ -112,7 +112,7 @@ func runLatency(ctx context.Context, r *round) error {
 	}
 	count := min(max(int64(r.Duration.Seconds()*float64(r.Rate)), 1), r.allowance(largeValue+batchOverhead))
 	err = r.measure(latency, Records, func(_ time.Time, took *Histogram) (float64, error) {
-		ctx, cancel := r.lasting(ctx)
+		ctx, cancel := r.timedContext(ctx)
 		defer cancel()
 		group, ctx := errgroup.WithContext(ctx)
 		start := time.Now()
@@ -130,7 +130,7 @@ func runLatency(ctx context.Context, r *round) error {
 	return written.readBack(ctx, r.topic.cluster)
 }
 
-func (r *round) sendOnSchedule(ctx context.Context, producer *kgo.Client, start time.Time, count int64, written *receipts) error {
+func (r *round) sendOnSchedule(ctx context.Context, producer *kgo.Client, start time.Time, count int64, written *ackedRecords) error {
 	clock, err := newAlarm()
 	if err != nil {
 		return err
@@ -174,14 +174,14 @@ func runTransactions(ctx context.Context, r *round) error {
 		}
 		defer producers[i].Close()
 	}
-	var written receipts
+	var written ackedRecords
 	// The first transaction finds the coordinator, which may have to be made.
-	if _, err := sum(transactors, func(i int) (int, error) { return 1, r.transact(ctx, producers[i], i, &written) }); err != nil {
+	if _, err := sumInParallel(transactors, func(i int) (int, error) { return 1, r.transact(ctx, producers[i], i, &written) }); err != nil {
 		return err
 	}
 	allowance := r.allowance(transactors * 8 * (smallValue + batchOverhead)) // records, markers and the coordinator's notes
 	err := r.measure(transactions, Transactions, func(deadline time.Time, took *Histogram) (float64, error) {
-		return sum(transactors, func(i int) (done int, err error) {
+		return sumInParallel(transactors, func(i int) (done int, err error) {
 			for due := time.Now(); err == nil && due.Before(deadline) && int64(done) < allowance; due = time.Now() {
 				err = r.transact(ctx, producers[i], i, &written)
 				took.since(due)
@@ -197,7 +197,7 @@ func runTransactions(ctx context.Context, r *round) error {
 }
 
 // transact commits one record in a partition, and one in the next.
-func (r *round) transact(ctx context.Context, producer *kgo.Client, partition int, written *receipts) error {
+func (r *round) transact(ctx context.Context, producer *kgo.Client, partition int, written *ackedRecords) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
 	defer cancel()
 	if err := producer.BeginTransaction(); err != nil {
@@ -207,7 +207,7 @@ func (r *round) transact(ctx context.Context, producer *kgo.Client, partition in
 		producer.Produce(ctx, &kgo.Record{Topic: r.topic.name, Partition: int32((partition + i) % partitions), Value: randomBytes(smallValue)}, written.add)
 	}
 	if err := written.flush(ctx, producer); err != nil {
-		ctx, cancel := cleaningUp(ctx)
+		ctx, cancel := cleanupContext(ctx)
 		defer cancel()
 		return errors.Join(err, producer.EndTransaction(ctx, kgo.TryAbort))
 	}

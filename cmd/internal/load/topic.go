@@ -31,7 +31,7 @@ func newTopic(ctx context.Context, options []kgo.Opt, settings map[string]string
 		c.client.Close()
 		return nil, err
 	}
-	if err := persist(ctx, requestTimeout, func() error { return t.prime(ctx) }); err != nil {
+	if err := retry(ctx, requestTimeout, func() error { return t.prime(ctx) }); err != nil {
 		return nil, errors.Join(err, t.remove(ctx))
 	}
 	return t, nil
@@ -50,7 +50,7 @@ func (t *topic) prime(ctx context.Context) error {
 	for _, broker := range metadata.Brokers {
 		addresses[broker.NodeID] = address(broker.Host, broker.Port)
 	}
-	_, err = sum(partitions, func(i int) (int, error) {
+	_, err = sumInParallel(partitions, func(i int) (int, error) {
 		partition := metadata.Topics[t.name].Partitions[int32(i)]
 		t.leaders[i], t.epochs[i] = addresses[partition.Leader], partition.LeaderEpoch
 		if t.leaders[i] == "" || len(partition.ISR) < t.copies {
@@ -60,7 +60,7 @@ func (t *topic) prime(ctx context.Context) error {
 		if err != nil {
 			return 0, err
 		}
-		return 0, p.once()
+		return 0, p.produceOne()
 	})
 	return err
 }

@@ -14,9 +14,9 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
-	"quipu/core/ids"
-	"quipu/core/log"
-	"quipu/core/record"
+	"quipu/core/base/ids"
+	"quipu/core/storage/log"
+	"quipu/core/storage/record"
 )
 
 type dump struct {

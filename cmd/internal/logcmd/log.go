@@ -1,7 +1,7 @@
 // Package logcmd is `quipu log`: the commands that work on a data folder's files
 // directly, with no node in between.
 //
-// They read through core/log, so a tool and a node cannot disagree on what the
+// They read through core/storage/log, so a tool and a node cannot disagree on what the
 // bytes mean. Dump and verify open nothing for writing and take no lock, so they
 // work on a backup, or beside a running node. Repair takes the folder's lock.
 //
@@ -17,7 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"quipu/cmd/internal/client"
-	"quipu/core/log"
+	"quipu/core/storage/log"
 )
 
 // New returns the command.
@@ -60,14 +60,14 @@ func name(f *log.Folder) string {
 func explain(found log.Finding) string {
 	text := found.Error()
 	switch {
-	case found.Tail:
+	case found.TornTail:
 		text = fmt.Sprintf("%s has an unfinished end from offset %d (byte %d), which was never synced; a node cuts it when it starts", found.File, found.Offset, found.Position)
-	case found.Next == found.Offset+1:
+	case found.NextOffset == found.Offset+1:
 		text += fmt.Sprintf("; offset %d is lost", found.Offset)
-	case found.Next > found.Offset:
-		text += fmt.Sprintf("; offsets %d to %d are lost", found.Offset, found.Next-1)
+	case found.NextOffset > found.Offset:
+		text += fmt.Sprintf("; offsets %d to %d are lost", found.Offset, found.NextOffset-1)
 	}
 	return client.Safe(text)
 }
 
-func isDamage(found log.Finding) bool { return !found.Tail }
+func isDamage(found log.Finding) bool { return !found.TornTail }

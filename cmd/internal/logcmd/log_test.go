@@ -12,9 +12,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"quipu/cmd/internal/exit"
-	"quipu/core/codec"
-	"quipu/core/ids"
-	"quipu/core/record"
+	"quipu/core/base/codec"
+	"quipu/core/base/ids"
+	"quipu/core/storage/record"
 	"quipu/disk/osdisk"
 )
 
@@ -35,7 +35,7 @@ func newData(t *testing.T) (data, partition string) {
 	must(t, os.MkdirAll(partition, 0o755))
 	var segment []byte
 	for i, b := range []record.Batch{
-		record.Build(record.Plain(), []record.Record{{Key: []byte("k"), Value: []byte("\x1b[2J\xff"), Timestamp: 1000}}),
+		record.Build(record.PlainHeader(), []record.Record{{Key: []byte("k"), Value: []byte("\x1b[2J\xff"), Timestamp: 1000}}),
 		record.Build(record.Header{Producer: 7, Attributes: record.Attributes(record.Gzip) | record.Transactional},
 			[]record.Record{{Value: []byte("v"), Headers: []record.RecordHeader{{Key: "h"}}, Timestamp: 2000}}),
 		record.BuildMarker(7, 0, record.Marker{Commit: true}, 3000),

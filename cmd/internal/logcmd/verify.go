@@ -14,10 +14,10 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
+	"quipu/core/base/ids"
 	"quipu/core/env"
-	"quipu/core/ids"
-	"quipu/core/log"
-	"quipu/core/record"
+	"quipu/core/storage/log"
+	"quipu/core/storage/record"
 	"quipu/disk/osdisk"
 )
 
@@ -61,7 +61,7 @@ func (r *reporter) say(format string, args ...any) error {
 }
 
 func (r *reporter) report(f *log.Folder, findings []log.Finding, kept []string) error {
-	if refused := f.Refused(); refused != nil && !slices.ContainsFunc(findings, isDamage) {
+	if refused := f.RecordedDamage(); refused != nil && !slices.ContainsFunc(findings, isDamage) {
 		earlier := log.Finding{Damage: *refused}
 		earlier.Cause = "a node found that " + earlier.Cause + ", though the file is sound now"
 		findings = append(findings, earlier)
@@ -72,7 +72,7 @@ func (r *reporter) report(f *log.Folder, findings []log.Finding, kept []string) 
 	}
 	var errs []error
 	for _, found := range findings {
-		line.Findings = append(line.Findings, finding{found.File, found.Position, found.Offset, max(0, found.Next-found.Offset), found.Cause, found.Tail})
+		line.Findings = append(line.Findings, finding{found.File, found.Position, found.Offset, max(0, found.NextOffset-found.Offset), found.Cause, found.TornTail})
 		errs = append(errs, r.say("%s: %s", name(f), explain(found)))
 	}
 	for _, file := range kept {
@@ -125,8 +125,8 @@ func (r *reporter) verify(dir string) error {
 	}
 	checked := fmt.Sprintf("checked %s in %s", client.Count(records, "record"), client.Count(len(inventory.Logs), "partition"))
 	switch {
-	case inventory.Lost != nil:
-		return inventory.Lost
+	case inventory.CheckpointErr != nil:
+		return inventory.CheckpointErr
 	case r.damaged == 0:
 		return r.say("%s: no damage", checked)
 	}
@@ -194,8 +194,8 @@ func (r *reporter) repair(fs env.FS, within string) error {
 	if err != nil {
 		return err
 	}
-	if inventory.Lost != nil && strings.Contains(within, "/") {
-		return fmt.Errorf("%w, if it is given the whole data folder", inventory.Lost)
+	if inventory.CheckpointErr != nil && strings.Contains(within, "/") {
+		return fmt.Errorf("%w, if it is given the whole data folder", inventory.CheckpointErr)
 	}
 	for _, f := range inventory.Logs {
 		findings, kept, err := inventory.Repair(f, time.Now().UnixMilli())
@@ -203,7 +203,7 @@ func (r *reporter) repair(fs env.FS, within string) error {
 			return err
 		}
 	}
-	if inventory.Lost != nil {
+	if inventory.CheckpointErr != nil {
 		if err := inventory.Save(); err != nil {
 			return err
 		}

@@ -8,8 +8,8 @@ import (
 	"quipu/cmd/internal/client"
 )
 
-// Move is one partition's change of assignment.
-type Move struct {
+// Reassignment is one partition's change of assignment.
+type Reassignment struct {
 	Topic     string  `json:"topic"`
 	Partition int32   `json:"partition"`
 	From      []int32 `json:"from"`
@@ -21,20 +21,20 @@ type Move struct {
 // Balance plans to empty the nodes that are draining, to spread each partition over
 // the racks, and then to even out replicas and leaders. Nodes that are down keep
 // what they have, and get nothing.
-func Balance(c *Cluster) ([]Move, error) {
+func Balance(c *Cluster) ([]Reassignment, error) {
 	p := newPlan(c, func(n *Node) bool { return n.Draining })
 	if err := p.evacuate(); err != nil {
 		return nil, err
 	}
 	p.spreadOverRacks()
 	for changed := true; changed; {
-		changed = p.evenOut(&p.replicas, p.handOver) || p.evenOut(&p.leaders, p.promote)
+		changed = p.evenOut(&p.replicas, p.moveReplica) || p.evenOut(&p.leaders, p.promote)
 	}
-	return p.moves(), nil
+	return p.reassignments(), nil
 }
 
 // Drain plans to take every replica off one node, and moves nothing else.
-func Drain(c *Cluster, id int32) ([]Move, error) {
+func Drain(c *Cluster, id int32) ([]Reassignment, error) {
 	if _, err := c.Node(id); err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func Drain(c *Cluster, id int32) ([]Move, error) {
 	if err := p.evacuate(); err != nil {
 		return nil, err
 	}
-	return p.moves(), nil
+	return p.reassignments(), nil
 }
 
 // plan is an assignment that is being improved.
@@ -51,12 +51,12 @@ type plan struct {
 	// open nodes may be given replicas, and leaving ones are to lose all of theirs.
 	open, leaving     []int32
 	racks             map[int32]string
-	topics            [][]*slot
+	topics            [][]*plannedPartition
 	replicas, leaders tally
 }
 
-// slot is one partition, and the nodes that it is to have.
-type slot struct {
+// plannedPartition is one partition, and the nodes that it is to have.
+type plannedPartition struct {
 	*Partition
 	nodes []int32
 }
@@ -103,29 +103,29 @@ func newPlan(c *Cluster, leaves func(*Node) bool) *plan {
 		if i == 0 || partition.Topic != c.Partitions[i-1].Topic {
 			p.topics = append(p.topics, nil)
 		}
-		s := &slot{Partition: partition, nodes: slices.Clone(partition.Target)}
+		s := &plannedPartition{Partition: partition, nodes: slices.Clone(partition.Target)}
 		p.topics[len(p.topics)-1] = append(p.topics[len(p.topics)-1], s)
 		p.count(s, 1)
 	}
 	return p
 }
 
-func (p *plan) count(s *slot, step int) {
+func (p *plan) count(s *plannedPartition, step int) {
 	p.leaders.add(s.Topic, s.nodes[0], step)
 	for _, node := range s.nodes {
 		p.replicas.add(s.Topic, node, step)
 	}
 }
 
-func (p *plan) replace(s *slot, from, to int32) {
+func (p *plan) replace(s *plannedPartition, from, to int32) {
 	p.count(s, -1)
 	s.nodes[slices.Index(s.nodes, from)] = to
 	p.count(s, 1)
 }
 
-// crowding counts the replicas in a node's rack, besides the one that it would
+// replicasInRack counts the replicas in a node's rack, besides the one that it would
 // replace. A node with no rack shares it with nobody.
-func (p *plan) crowding(s *slot, replaced, node int32) (count int) {
+func (p *plan) replicasInRack(s *plannedPartition, replaced, node int32) (count int) {
 	for _, other := range s.nodes {
 		if other != replaced && p.racks[node] != "" && p.racks[other] == p.racks[node] {
 			count++
@@ -135,13 +135,13 @@ func (p *plan) crowding(s *slot, replaced, node int32) (count int) {
 }
 
 // successor finds the best node to take over a replica.
-func (p *plan) successor(s *slot, from int32) (int32, bool) {
+func (p *plan) successor(s *plannedPartition, from int32) (int32, bool) {
 	candidates := without(p.open, s.nodes)
 	if len(candidates) == 0 {
 		return 0, false
 	}
 	return slices.MinFunc(candidates, func(a, b int32) int {
-		return cmp.Or(p.crowding(s, from, a)-p.crowding(s, from, b), p.replicas.compare(s.Topic, a, b))
+		return cmp.Or(p.replicasInRack(s, from, a)-p.replicasInRack(s, from, b), p.replicas.compare(s.Topic, a, b))
 	}), true
 }
 
@@ -166,7 +166,7 @@ func (p *plan) evacuate() error {
 func (p *plan) spreadOverRacks() {
 	for _, s := range slices.Concat(p.topics...) {
 		for _, from := range slices.Backward(slices.Clone(s.nodes)) {
-			if to, ok := p.successor(s, from); ok && slices.Contains(p.open, from) && p.crowding(s, from, to) < p.crowding(s, from, from) {
+			if to, ok := p.successor(s, from); ok && slices.Contains(p.open, from) && p.replicasInRack(s, from, to) < p.replicasInRack(s, from, from) {
 				p.replace(s, from, to)
 			}
 		}
@@ -175,7 +175,7 @@ func (p *plan) spreadOverRacks() {
 
 // evenOut offers each partition to pass, wherever one node has too much and another
 // too little. It reports whether anything changed.
-func (p *plan) evenOut(t *tally, pass func(s *slot, from, to int32) bool) (changed bool) {
+func (p *plan) evenOut(t *tally, pass func(s *plannedPartition, from, to int32) bool) (changed bool) {
 	for _, slots := range p.topics {
 		for _, s := range slots {
 			// From the node that has most to the one that has least, so that a replica moves once.
@@ -191,9 +191,9 @@ func (p *plan) evenOut(t *tally, pass func(s *slot, from, to int32) bool) (chang
 	return changed
 }
 
-// handOver gives a replica to a node that has none, unless that crowds a rack.
-func (p *plan) handOver(s *slot, from, to int32) bool {
-	if slices.Contains(s.nodes, to) || p.crowding(s, from, to) > p.crowding(s, from, from) {
+// moveReplica gives a replica to a node that has none, unless that crowds a rack.
+func (p *plan) moveReplica(s *plannedPartition, from, to int32) bool {
+	if slices.Contains(s.nodes, to) || p.replicasInRack(s, from, to) > p.replicasInRack(s, from, from) {
 		return false
 	}
 	p.replace(s, from, to)
@@ -201,7 +201,7 @@ func (p *plan) handOver(s *slot, from, to int32) bool {
 }
 
 // promote makes another replica the preferred leader, which copies nothing.
-func (p *plan) promote(s *slot, from, to int32) bool {
+func (p *plan) promote(s *plannedPartition, from, to int32) bool {
 	i := slices.Index(s.nodes, to)
 	if s.nodes[0] != from || i < 0 {
 		return false
@@ -212,12 +212,12 @@ func (p *plan) promote(s *slot, from, to int32) bool {
 	return true
 }
 
-func (p *plan) moves() (moves []Move) {
+func (p *plan) reassignments() (reassignments []Reassignment) {
 	for _, s := range slices.Concat(p.topics...) {
 		if !slices.Equal(s.nodes, s.Target) {
 			copies := int64(len(without(s.nodes, s.Replicas)))
-			moves = append(moves, Move{Topic: s.Topic, Partition: s.Index, From: s.Target, To: s.nodes, Bytes: copies * p.cluster.size(s.Name)})
+			reassignments = append(reassignments, Reassignment{Topic: s.Topic, Partition: s.Index, From: s.Target, To: s.nodes, Bytes: copies * p.cluster.size(s.Name)})
 		}
 	}
-	return moves
+	return reassignments
 }

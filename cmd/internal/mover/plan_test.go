@@ -31,7 +31,7 @@ func drawCluster(t *rapid.T, racks ...string) *Cluster {
 }
 
 // carryOut makes the moves, and counts each node's replicas afterwards.
-func carryOut(t *rapid.T, c *Cluster, planner func(*Cluster) ([]Move, error)) (held map[int32]int, moves []Move) {
+func carryOut(t *rapid.T, c *Cluster, planner func(*Cluster) ([]Reassignment, error)) (held map[int32]int, moves []Reassignment) {
 	moves, err := planner(c)
 	if err != nil {
 		t.Fatal(err)
@@ -41,7 +41,7 @@ func carryOut(t *rapid.T, c *Cluster, planner func(*Cluster) ([]Move, error)) (h
 		held[node.ID] = 0
 	}
 	for _, p := range c.Partitions {
-		if i := slices.IndexFunc(moves, func(m Move) bool { return p.Name == Name{m.Topic, m.Partition} }); i >= 0 {
+		if i := slices.IndexFunc(moves, func(m Reassignment) bool { return p.Name == Name{m.Topic, m.Partition} }); i >= 0 {
 			if to := moves[i].To; len(slices.Compact(slices.Sorted(slices.Values(to)))) != len(p.Target) || len(to) != len(p.Target) {
 				t.Fatalf("%v is to go from %v to %v", p.Name, p.Target, to)
 			}
@@ -91,8 +91,8 @@ func TestDrainingEmptiesOneNodeAndMovesNothingElse(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c := drawCluster(t, "", "a", "b")
 		c.Nodes[0].Up = rapid.Bool().Draw(t, "up")
-		held, moves := carryOut(t, c, func(c *Cluster) ([]Move, error) { return Drain(c, 1) })
-		if held[1] > 0 || slices.ContainsFunc(moves, func(m Move) bool { return !slices.Equal(without(m.From, m.To), []int32{1}) }) {
+		held, moves := carryOut(t, c, func(c *Cluster) ([]Reassignment, error) { return Drain(c, 1) })
+		if held[1] > 0 || slices.ContainsFunc(moves, func(m Reassignment) bool { return !slices.Equal(without(m.From, m.To), []int32{1}) }) {
 			t.Fatalf("after %v the nodes hold %v", moves, held)
 		}
 	})

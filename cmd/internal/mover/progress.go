@@ -9,17 +9,17 @@ import (
 	"quipu/cmd/internal/client"
 )
 
-// work is what the moves have still to do.
-type work struct {
+// remainingWork is what the moves have still to do.
+type remainingWork struct {
 	partitions int
 	bytes      int64
 	// obstacle is why some move stands still, if one does.
 	obstacle string
 }
 
-func (c *Cluster) remaining() (left work) {
+func (c *Cluster) remaining() (left remainingWork) {
 	for _, p := range c.Partitions {
-		if !p.Moving {
+		if !p.Reassigning {
 			continue
 		}
 		left.partitions++
@@ -52,7 +52,7 @@ func newProgress(out io.Writer) *progress {
 	return p
 }
 
-func (p *progress) show(total int, left work) {
+func (p *progress) show(total int, left remainingWork) {
 	text := fmt.Sprintf("moved %d of %s", total-left.partitions, client.Count(total, "partition"))
 	if left.partitions > 0 {
 		text += fmt.Sprintf(", %s to copy%s", Bytes(left.bytes), left.obstacle)

@@ -10,7 +10,7 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/mover"
-	"quipu/core/settings"
+	"quipu/core/base/settings"
 )
 
 type drain struct {
@@ -56,7 +56,7 @@ the watching, not the moves.`,
 // run goes round until the node is empty, since a topic may be made meanwhile.
 func (d drain) run(dry bool) error {
 	for cordoned := false; ; {
-		cluster, err := d.Survey()
+		cluster, err := d.Describe()
 		if err != nil {
 			return err
 		}
@@ -71,7 +71,7 @@ func (d drain) run(dry bool) error {
 		case empty:
 			return report(d.cmd, d.options, d.id, "drained", fmt.Sprintf("node %d holds no replica", d.id))
 		default:
-			err = d.Carry(moves)
+			err = d.Execute(moves)
 		}
 		if err != nil || dry {
 			return err
@@ -80,7 +80,7 @@ func (d drain) run(dry bool) error {
 }
 
 func (d drain) undo() error {
-	cluster, err := d.Survey()
+	cluster, err := d.Describe()
 	if err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (d drain) undo() error {
 func (d drain) cordon(op kadm.IncrementalOp) error {
 	err := d.Step(func(ctx context.Context) error {
 		edits := []kadm.AlterConfig{{Op: op, Name: settings.Cordon, Value: new("*")}}
-		return mover.Configured(d.options.Administer(d.Kafka).AlterBrokerConfigs(ctx, edits, d.id))
+		return mover.AlterConfigsError(d.options.Administer(d.Kafka).AlterBrokerConfigs(ctx, edits, d.id))
 	})
 	if err != nil {
 		return fmt.Errorf("changing %s of node %d: %w", settings.Cordon, d.id, err)

@@ -11,7 +11,7 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/mover"
-	"quipu/core/feature"
+	"quipu/core/base/feature"
 )
 
 // levels is what the running nodes say of feature levels.
@@ -23,7 +23,7 @@ type levels struct {
 }
 
 func askLevels(ctx context.Context, kafka *kgo.Client, cluster *mover.Cluster) levels {
-	ctx, cancel := context.WithTimeout(ctx, client.QuorumPatience)
+	ctx, cancel := context.WithTimeout(ctx, client.QuorumTimeout)
 	defer cancel()
 	answers := make([]*kmsg.ApiVersionsResponse, len(cluster.Nodes))
 	var asked sync.WaitGroup

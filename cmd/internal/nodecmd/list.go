@@ -13,7 +13,7 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/mover"
-	"quipu/core/ids"
+	"quipu/core/base/ids"
 )
 
 // waitInterval is the pause between two looks of --wait.
@@ -51,18 +51,18 @@ func (r row) cells() []any {
 
 // view is all that the cluster has said of itself at one moment.
 type view struct {
-	cluster  *mover.Cluster
-	quorum   roll
-	minimums minimums
-	levels   levels
+	cluster *mover.Cluster
+	quorum  quorumStatus
+	minISRs minISRs
+	levels  levels
 }
 
-// complete takes the roll after the cluster was seen. A node that answered there has
+// newView takes the roll after the cluster was seen. A node that answered there has
 // a seat by then, so a new folder cannot be taken for the voter that it replaces.
-func complete(ctx context.Context, kafka *kgo.Client, cluster *mover.Cluster) view {
-	v := view{cluster: cluster, levels: askLevels(ctx, kafka, cluster), quorum: callRoll(ctx, kafka)}
+func newView(ctx context.Context, kafka *kgo.Client, cluster *mover.Cluster) view {
+	v := view{cluster: cluster, levels: askLevels(ctx, kafka, cluster), quorum: askQuorumStatus(ctx, kafka)}
 	if v.quorum.roles != nil {
-		v.minimums = askMinimums(ctx, kafka, cluster)
+		v.minISRs = askMinISRs(ctx, kafka, cluster)
 	}
 	return v
 }
@@ -70,8 +70,8 @@ func complete(ctx context.Context, kafka *kgo.Client, cluster *mover.Cluster) vi
 // listing is the nodes at one moment.
 type listing struct {
 	rows []row
-	// flaws are the reasons why the cluster is not whole.
-	flaws []string
+	// problems are the reasons why the cluster is not whole.
+	problems []string
 	// spare are the nodes that can be spared, other than those with a flaw of their own.
 	spare []int32
 	// remarks are the lines before the verdict.
@@ -100,11 +100,11 @@ A voter whose data folder is new is "joining" until it has its vote back.`,
 				if wait {
 					return awaitWhole(ctx, kafka).print(cmd, options, true)
 				}
-				cluster, err := mover.Look(ctx, kafka)
+				cluster, err := mover.Describe(ctx, kafka)
 				if err != nil {
 					return err
 				}
-				return list(complete(ctx, kafka, cluster)).print(cmd, options, false)
+				return list(newView(ctx, kafka, cluster)).print(cmd, options, false)
 			})
 		},
 	}
@@ -116,14 +116,14 @@ A voter whose data folder is new is "joining" until it has its vote back.`,
 func awaitWhole(ctx context.Context, kafka *kgo.Client) (last listing) {
 	for ; ; time.Sleep(waitInterval) {
 		// A survey is never from before the call, as a node that is cut off might give.
-		cluster, err := mover.Survey(ctx, kafka)
+		cluster, err := mover.DescribeWithReassignments(ctx, kafka)
 		if err != nil && last.rows == nil {
-			return listing{flaws: []string{err.Error()}}
+			return listing{problems: []string{err.Error()}}
 		} else if err != nil {
 			return last
 		}
-		now := list(complete(ctx, kafka, cluster))
-		if len(now.flaws) == 0 {
+		now := list(newView(ctx, kafka, cluster))
+		if len(now.problems) == 0 {
 			return now
 		}
 		if ctx.Err() == nil || last.rows == nil { // a look that was cut short sees every node as down
@@ -142,7 +142,7 @@ func (l listing) print(cmd *cobra.Command, options *client.Options, mustBeWhole 
 	for _, remark := range l.remarks {
 		cmd.PrintErrln(remark)
 	}
-	if mustBeWhole && len(l.flaws) > 0 {
+	if mustBeWhole && len(l.problems) > 0 {
 		return errors.New(l.verdict())
 	}
 	cmd.PrintErrln(l.verdict())
@@ -151,7 +151,7 @@ func (l listing) print(cmd *cobra.Command, options *client.Options, mustBeWhole 
 
 func (l listing) verdict() string {
 	const whole = "the cluster is whole: every voter votes, and every replica is in sync"
-	flaws := strings.Join(l.flaws, "; ")
+	flaws := strings.Join(l.problems, "; ")
 	switch {
 	case flaws == "" && len(l.spare) == len(l.rows):
 		return whole + "; any one node can be spared"
@@ -178,18 +178,18 @@ func nodes(numbers []int32) string {
 	for _, number := range numbers {
 		list = append(list, ids.Node(number))
 	}
-	return ids.Phrase(list)
+	return ids.FormatNodes(list)
 }
 
 func list(v view) listing {
-	l := listing{flaws: v.quorum.flaws}
+	l := listing{problems: v.quorum.problems}
 	for _, node := range v.cluster.Nodes {
 		r, need := describe(v.cluster, node, v.quorum.roles[node.ID]), needOf(node.ID, v)
 		r.Spare, r.NeededFor, r.WipeMayLoseData = len(need.reasons) == 0, need.reasons, need.loss
 		r.HoldsLevelBack = v.levels.heldBackBy(node.ID)
 		l.rows = append(l.rows, r)
-		if flaw := flawOf(r, v.quorum); flaw != "" {
-			l.flaws = append(l.flaws, fmt.Sprintf("node %d %s", r.ID, flaw))
+		if flaw := problemOf(r, v.quorum); flaw != "" {
+			l.problems = append(l.problems, fmt.Sprintf("node %d %s", r.ID, flaw))
 		} else if r.Spare {
 			l.spare = append(l.spare, r.ID)
 		}
@@ -199,11 +199,11 @@ func list(v view) listing {
 	}
 	for _, id := range v.quorum.voters {
 		if _, err := v.cluster.Node(id); err != nil {
-			l.flaws = append(l.flaws, fmt.Sprintf("node %d has never registered", id))
+			l.problems = append(l.problems, fmt.Sprintf("node %d has never registered", id))
 		}
 	}
-	if v.minimums.assumed != nil {
-		l.remarks = append(l.remarks, fmt.Sprintf("%s is taken to be a majority where it could not be read: %v", minISRSetting, v.minimums.assumed))
+	if v.minISRs.assumed != nil {
+		l.remarks = append(l.remarks, fmt.Sprintf("%s is taken to be a majority where it could not be read: %v", minISRSetting, v.minISRs.assumed))
 	}
 	if remark := v.levels.remark(v.cluster); remark != "" {
 		l.remarks = append(l.remarks, remark)
@@ -211,8 +211,8 @@ func list(v view) listing {
 	return l
 }
 
-// flawOf says how a node keeps the cluster from being whole, if it does.
-func flawOf(r row, quorum roll) string {
+// problemOf says how a node keeps the cluster from being whole, if it does.
+func problemOf(r row, quorum quorumStatus) string {
 	switch {
 	case r.State == "down" && (r.Replicas > 0 || slices.Contains(quorum.voters, r.ID)):
 		return "is down"

@@ -37,7 +37,7 @@ func TestTheClusterIsWholeOnlyWhenAllVoteAndAreInSync(t *testing.T) {
 		}
 		test.harm(cluster, &q)
 		response.Topics = []kmsg.DescribeQuorumResponseTopic{{Partitions: []quorum{q}}}
-		if diff := cmp.Diff(test.want, list(view{cluster: cluster, quorum: readRoll(response)}).flaws); diff != "" {
+		if diff := cmp.Diff(test.want, list(view{cluster: cluster, quorum: readQuorumStatus(response)}).problems); diff != "" {
 			t.Errorf("%s:\n%s", name, diff)
 		}
 	}

@@ -65,7 +65,7 @@ func remove(ctx context.Context, kafka *kgo.Client, id int32) error {
 	return client.Retry(ctx, func() error {
 		response, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, kafka)
 		if err == nil {
-			err = mover.Refusal(response.ErrorCode, response.ErrorMessage)
+			err = mover.APIError(response.ErrorCode, response.ErrorMessage)
 		}
 		if unanswered && errors.Is(err, kerr.BrokerIDNotRegistered) {
 			return nil // the attempt that timed out has done it

@@ -27,12 +27,12 @@ func needOf(id int32, v view) need {
 		others[node.ID] = node.Up && node.ID != id
 	}
 	n := need{reasons: []string{}}
-	n.weighVote(id, others, v.quorum)
-	n.weighReplicas(id, others, v)
+	n.checkQuorum(id, others, v.quorum)
+	n.checkReplicas(id, others, v)
 	return n
 }
 
-func (n *need) weighVote(id int32, others map[int32]bool, quorum roll) {
+func (n *need) checkQuorum(id int32, others map[int32]bool, quorum quorumStatus) {
 	votes := count(quorum.voters, func(voter int32) bool { return others[voter] && quorum.behind[voter] == "" })
 	switch {
 	case !slices.Contains(quorum.voters, id) || votes > len(quorum.voters)/2:
@@ -43,7 +43,7 @@ func (n *need) weighVote(id int32, others map[int32]bool, quorum roll) {
 	}
 }
 
-func (n *need) weighReplicas(id int32, others map[int32]bool, v view) {
+func (n *need) checkReplicas(id int32, others map[int32]bool, v view) {
 	var onlyCopy, onlyInSync, offline, underMinimum []mover.Name
 	for _, p := range v.cluster.Partitions {
 		if !slices.Contains(p.Replicas, id) {
@@ -56,13 +56,13 @@ func (n *need) weighReplicas(id int32, others map[int32]bool, v view) {
 			onlyInSync = append(onlyInSync, p.Name)
 		case inSync == 0:
 			offline = append(offline, p.Name)
-		case inSync < v.minimums.of(p):
+		case inSync < v.minISRs.of(p):
 			underMinimum = append(underMinimum, p.Name)
 		}
 	}
 	add := func(format string, partitions []mover.Name, loss bool) {
 		if len(partitions) > 0 {
-			n.reasons, n.loss = append(n.reasons, fmt.Sprintf(format, some(partitions))), n.loss || loss
+			n.reasons, n.loss = append(n.reasons, fmt.Sprintf(format, summarizePartitions(partitions))), n.loss || loss
 		}
 	}
 	add("it has the only copy of %s", onlyCopy, true)
@@ -89,8 +89,8 @@ func count(nodes []int32, counts func(int32) bool) (n int) {
 	return n
 }
 
-// some names the first of the partitions, and counts the rest.
-func some(partitions []mover.Name) string {
+// summarizePartitions names the first of the partitions, and counts the rest.
+func summarizePartitions(partitions []mover.Name) string {
 	// A user's topic tells an operator more than an internal one, and those sort first.
 	first := partitions[max(0, slices.IndexFunc(partitions, func(p mover.Name) bool { return !strings.HasPrefix(p.Topic, "__") }))]
 	text := fmt.Sprintf("%s-%d", client.Safe(first.Topic), first.Index)

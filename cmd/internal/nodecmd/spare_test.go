@@ -6,16 +6,16 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"quipu/cmd/internal/mover"
-	"quipu/core/feature"
+	"quipu/core/base/feature"
 )
 
 // healthy is a whole cluster whose first nodes vote, with one partition on the given nodes.
 func healthy(nodes, voters int32, replicas ...int32) view {
 	partition := &mover.Partition{Name: mover.Name{Topic: "orders"}, Leader: replicas[0], Replicas: replicas, ISR: replicas}
 	v := view{
-		cluster:  &mover.Cluster{Partitions: []*mover.Partition{partition}},
-		quorum:   roll{roles: map[int32]string{}, behind: map[int32]string{}},
-		minimums: minimums{set: map[string]int{}, adding: map[mover.Name]int{}},
+		cluster: &mover.Cluster{Partitions: []*mover.Partition{partition}},
+		quorum:  quorumStatus{roles: map[int32]string{}, behind: map[int32]string{}},
+		minISRs: minISRs{set: map[string]int{}, adding: map[mover.Name]int{}},
 	}
 	for id := int32(1); id <= nodes; id++ {
 		if v.cluster.Nodes = append(v.cluster.Nodes, &mover.Node{ID: id, Up: true}); id <= voters {
@@ -34,10 +34,13 @@ func (v view) withISR(isr ...int32) view {
 }
 
 func (v view) withDown(id int32) view   { v.cluster.Nodes[id-1].Up = false; return v }
-func (v view) withMinimum(n int) view   { v.minimums.set["orders"] = n; return v }
-func (v view) withAdding(n int) view    { v.minimums.adding[mover.Name{Topic: "orders"}] = n; return v }
+func (v view) withMinimum(n int) view   { v.minISRs.set["orders"] = n; return v }
+func (v view) withAdding(n int) view    { v.minISRs.adding[mover.Name{Topic: "orders"}] = n; return v }
 func (v view) withJoiner(id int32) view { v.quorum.behind[id] = "has no vote yet"; return v }
-func (v view) withoutRoll() view        { v.quorum = roll{flaws: []string{"no controller"}}; return v }
+func (v view) withoutRoll() view {
+	v.quorum = quorumStatus{problems: []string{"no controller"}}
+	return v
+}
 
 func TestWhatEachNodeIsNeededFor(t *testing.T) {
 	for name, test := range map[string]struct {

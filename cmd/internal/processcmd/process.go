@@ -20,7 +20,7 @@ import (
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/duration"
 	"quipu/cmd/internal/exit"
-	"quipu/core/meta"
+	"quipu/core/cluster/meta"
 	"quipu/net/deadletter"
 	"quipu/node/worker"
 )
@@ -154,10 +154,10 @@ func (p *process) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer connection.Close()
-	var end *finishLine
+	var end *endWatcher
 	if p.exitAtEnd {
-		end = &finishLine{Options: &p.Options, client: connection, topic: topic, group: p.config.Group}
-		if err := p.Within(cmd.Context(), end.survey); err != nil {
+		end = &endWatcher{Options: &p.Options, client: connection, topic: topic, group: p.config.Group}
+		if err := p.WithinTimeout(cmd.Context(), end.findEnds); err != nil {
 			return err
 		}
 	}
@@ -184,7 +184,7 @@ func (p *process) workerConfig(cmd *cobra.Command, connection *kgo.Client, topic
 }
 
 // work runs the worker until it fails, is interrupted, or has passed the end, if there is one.
-func (p *process) work(cmd *cobra.Command, config worker.Config, words []string, end *finishLine) error {
+func (p *process) work(cmd *cobra.Command, config worker.Config, words []string, end *endWatcher) error {
 	sweeper, err := startSweeper()
 	if err != nil {
 		return err
@@ -209,7 +209,7 @@ func (p *process) work(cmd *cobra.Command, config worker.Config, words []string,
 	handler, reached := worker.Handler(program.handle), false
 	var group errgroup.Group
 	if end != nil {
-		handler = end.counting(handler)
+		handler = end.countRunning(handler)
 		group.Go(func() (err error) {
 			defer stop()
 			reached, err = end.await(running)

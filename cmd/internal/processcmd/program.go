@@ -54,8 +54,8 @@ type program struct {
 	rerunnable bool
 	// stopping is closed when the worker gets Ctrl-C or SIGTERM.
 	stopping <-chan struct{}
-	// revival remarks on the first tombstone for which the command printed a value.
-	revival sync.Once
+	// tombstoneWarning remarks on the first tombstone for which the command printed a value.
+	tombstoneWarning sync.Once
 }
 
 func newProgram(words []string, sweeper *sweeper) *program {
@@ -110,7 +110,7 @@ func (p *program) handle(ctx context.Context, m *worker.Message) error {
 	if m.Value == nil && len(bytes.TrimSpace(output.bytes)) == 0 {
 		output.bytes = nil // a command that ends whatever it prints with a newline must not bring the key back
 	} else if m.Value == nil && m.Key != nil {
-		p.revival.Do(func() {
+		p.tombstoneWarning.Do(func() {
 			_, _ = fmt.Fprintln(p.stderr, "quipu: the command printed a value for a tombstone, so that key is not deleted in --output: print nothing if QUIPU_TOMBSTONE is set")
 		})
 	}
@@ -151,15 +151,15 @@ func (p *program) run(ctx context.Context, m *worker.Message, stdout io.Writer) 
 	case statusCannotRun, statusNotFound:
 		return worker.Halt(fmt.Errorf("cannot run %q, or a command that it calls (a script with CRLF line ends does this): %w", p.words[0], err))
 	}
-	if p.rerunnable && p.diedOfTheStop(cmd.ProcessState) {
+	if p.rerunnable && p.killedByStopSignal(cmd.ProcessState) {
 		return worker.Halt(fmt.Errorf("the signal that stops the worker has also ended its command, whose record is left for the next worker: "+
 			"signal only the worker, as with systemd's KillMode=mixed: %w", err))
 	}
 	return err
 }
 
-// diedOfTheStop reports whether a supervisor has signalled the program along with the worker. That is not the record's fault.
-func (p *program) diedOfTheStop(state *os.ProcessState) bool {
+// killedByStopSignal reports whether a supervisor has signalled the program along with the worker. That is not the record's fault.
+func (p *program) killedByStopSignal(state *os.ProcessState) bool {
 	const shellBase = 128 // a shell exits with this plus the signal that ended its command
 	signal := syscall.Signal(state.ExitCode() - shellBase)
 	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {

@@ -78,10 +78,10 @@ func (p *produce) create(ctx context.Context, cmd *cobra.Command, connection *kg
 		})
 	}
 	if err != nil {
-		return fmt.Errorf("creating topic %q: %w", to.topic, client.Refused(err, answer.ErrMessage))
+		return fmt.Errorf("creating topic %q: %w", to.topic, client.APIError(err, answer.ErrMessage))
 	}
 	to.partitions = int(answer.NumPartitions)
-	client.AwaitSpread(ctx, connection, map[string]int{to.topic: to.partitions})
+	client.AwaitPartitionCounts(ctx, connection, map[string]int{to.topic: to.partitions})
 	if !p.quiet {
 		cmd.PrintErrf("created topic %s with %s\n", client.Safe(to.topic), client.Count(to.partitions, "partition"))
 	}
@@ -118,8 +118,8 @@ func (d *destination) diagnose(ctx context.Context, admin *kadm.Client) string {
 		return "the topic has been deleted"
 	case err != nil:
 		return "the cluster does not answer"
-	case client.Trouble(detail) != "":
-		return "the topic has " + client.Trouble(detail)
+	case client.HealthProblems(detail) != "":
+		return "the topic has " + client.HealthProblems(detail)
 	default:
 		return "the brokers' logs may say why"
 	}

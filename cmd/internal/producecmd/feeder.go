@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
-	"quipu/core/record"
+	"quipu/core/storage/record"
 )
 
 const (
@@ -29,12 +29,12 @@ type feeder struct {
 	sender *sender
 	lines  *lineReader
 	// codecs are tried in turn on a record that is too large for an ordinary batch.
-	codecs   []client.Codec
-	remarked map[string]bool
+	codecs []client.Codec
+	warned map[string]bool
 }
 
 func (p *produce) newFeeder(cmd *cobra.Command, to *destination, sender *sender) *feeder {
-	f := &feeder{produce: p, cmd: cmd, to: to, sender: sender, remarked: map[string]bool{}}
+	f := &feeder{produce: p, cmd: cmd, to: to, sender: sender, warned: map[string]bool{}}
 	f.codecs = []client.Codec{client.NewCodec(p.compression.Word, p.compression.Value())}
 	if p.format.json && !cmd.Flags().Changed("compression") {
 		// An export does not say that a record fitted its old topic only compressed.
@@ -42,7 +42,7 @@ func (p *produce) newFeeder(cmd *cobra.Command, to *destination, sender *sender)
 	}
 	limit := to.maxBytes
 	if len(f.codecs) > 1 || p.compression.Value() != kgo.NoCompression() {
-		limit = record.MaxInflatedBytes
+		limit = record.MaxDecompressedBytes
 	}
 	if p.format.json {
 		limit *= jsonExpansion
@@ -62,7 +62,7 @@ func (f *feeder) feed() error {
 
 func (f *feeder) feedLine() error {
 	line, err := f.lines.next()
-	if errors.Is(err, errLongLine) && f.lines.limit < record.MaxInflatedBytes {
+	if errors.Is(err, errLongLine) && f.lines.limit < record.MaxDecompressedBytes {
 		return f.to.tooLarge()
 	} else if err != nil {
 		return err
@@ -75,44 +75,44 @@ func (f *feeder) feedLine() error {
 		return err
 	}
 	if !f.to.known && !r.Timestamp.IsZero() && time.Since(r.Timestamp) > defaultRetention {
-		f.remark("is over 7 days old, and no ACL allows reading the topic's retention.ms: if that is shorter, such records are deleted at once (see --no-timestamps)")
+		f.warnOnce("is over 7 days old, and no ACL allows reading the topic's retention.ms: if that is shorter, such records are deleted at once (see --no-timestamps)")
 	}
-	f.place(r)
+	f.choosePartition(r)
 	size := client.SizeBound(r)
 	if size <= f.to.maxBytes {
 		return f.sender.send(f.lines.number, r)
 	}
-	if size > record.MaxInflatedBytes {
-		return fmt.Errorf("a record can have at most %d MiB before compression", record.MaxInflatedBytes>>20)
+	if size > record.MaxDecompressedBytes {
+		return fmt.Errorf("a record can have at most %d MiB before compression", record.MaxDecompressedBytes>>20)
 	}
 	codec, fits := client.Fit(r, f.to.maxBytes, f.codecs...)
 	if !fits {
 		return f.to.tooLarge()
 	}
 	if codec.Name != f.compression.Word {
-		f.remark("fits the topic's max.message.bytes only when compressed: such records are written with " + codec.Name)
+		f.warnOnce("fits the topic's max.message.bytes only when compressed: such records are written with " + codec.Name)
 	}
 	return f.sender.sendAlone(f.lines.number, r, codec)
 }
 
-// place keeps a record's own partition if the topic has it, unless --partition names one.
-func (f *feeder) place(r *kgo.Record) {
+// choosePartition keeps a record's own partition if the topic has it, unless --partition names one.
+func (f *feeder) choosePartition(r *kgo.Record) {
 	count := int32(f.to.partitions)
 	switch {
 	case f.partition != anyPartition:
 		r.Partition = f.partition
 	case r.Partition >= count:
-		f.remark(fmt.Sprintf("names a partition that the topic, with %s, lacks: such records go to another", client.Count(count, "partition")))
+		f.warnOnce(fmt.Sprintf("names a partition that the topic, with %s, lacks: such records go to another", client.Count(count, "partition")))
 		if r.Partition %= count; r.Key != nil { // records without keys so stay in order
 			r.Partition = anyPartition
 		}
 	}
 }
 
-// remark says something about the present line, unless it was said about an earlier one.
-func (f *feeder) remark(text string) {
-	if !f.remarked[text] && !f.quiet {
-		f.remarked[text] = true
+// warnOnce says something about the present line, unless it was said about an earlier one.
+func (f *feeder) warnOnce(text string) {
+	if !f.warned[text] && !f.quiet {
+		f.warned[text] = true
 		f.cmd.PrintErrf("quipu: line %d %s\n", f.lines.number, text)
 	}
 }

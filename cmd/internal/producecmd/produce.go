@@ -210,7 +210,7 @@ func (p *produce) transfer(interrupt context.Context, feed func() error, sender 
 	if stalled == nil {
 		stalled = sender.drain(patience)
 	}
-	written, refusal := sender.account()
+	written, refusal := sender.result()
 	if err := cmp.Or(refusal, stalled); err != nil {
 		return written, err
 	}

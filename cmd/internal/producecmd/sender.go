@@ -29,13 +29,13 @@ type sender struct {
 	codec  client.CodecSwitch // of large
 	failed chan struct{}      // closed at the first record that the cluster refuses
 
-	mutex    sync.Mutex
-	stopped  bool
-	pending  int64
-	progress time.Time // since when the pending records have waited for any answer
-	written  tally
-	refusal  error // of the first line that was refused
-	refused  int64 // that line
+	mutex          sync.Mutex
+	stopped        bool
+	pending        int64
+	progress       time.Time // since when the pending records have waited for any answer
+	written        tally
+	firstError     error // of the first line that was refused
+	firstErrorLine int64 // that line
 }
 
 // A tally is what was written, and the command's JSON output.
@@ -73,11 +73,11 @@ func (s *sender) sendBy(producer *kgo.Client, line int64, record *kgo.Record) er
 		s.progress = time.Now()
 	}
 	s.mutex.Unlock()
-	producer.Produce(context.Background(), record, func(record *kgo.Record, err error) { s.answered(line, record, err) })
+	producer.Produce(context.Background(), record, func(record *kgo.Record, err error) { s.handleResult(line, record, err) })
 	return nil
 }
 
-func (s *sender) answered(line int64, record *kgo.Record, err error) {
+func (s *sender) handleResult(line int64, record *kgo.Record, err error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	s.pending--
@@ -87,17 +87,17 @@ func (s *sender) answered(line int64, record *kgo.Record, err error) {
 		s.written.Bytes += int64(len(record.Key) + len(record.Value))
 		return
 	}
-	if s.refusal == nil {
+	if s.firstError == nil {
 		s.stopped = true
 		close(s.failed)
-	} else if line > s.refused {
+	} else if line > s.firstErrorLine {
 		return
 	}
 	cause := ""
 	if errors.Is(err, kerr.ClusterAuthorizationFailed) { // which is how a producer id is refused
 		cause = "no ACL allows writing to any topic"
 	}
-	s.refused, s.refusal = line, fmt.Errorf("line %d: %w", line, client.Refused(err, cause))
+	s.firstErrorLine, s.firstError = line, fmt.Errorf("line %d: %w", line, client.APIError(err, cause))
 }
 
 // watch returns when ctx ends or a record is refused, and errStalled if records
@@ -112,7 +112,7 @@ func (s *sender) watch(ctx context.Context, patience time.Duration) error {
 		case <-s.failed:
 			return nil
 		case <-ticker.C:
-			if _, err := s.check(patience); err != nil {
+			if _, err := s.checkStalled(patience); err != nil {
 				return err
 			}
 		}
@@ -125,7 +125,7 @@ func (s *sender) drain(patience time.Duration) error {
 	s.stopped = true
 	s.mutex.Unlock()
 	for {
-		if pending, err := s.check(patience); pending == 0 || err != nil {
+		if pending, err := s.checkStalled(patience); pending == 0 || err != nil {
 			return err
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), patience/20)
@@ -134,7 +134,7 @@ func (s *sender) drain(patience time.Duration) error {
 	}
 }
 
-func (s *sender) check(patience time.Duration) (pending int64, err error) {
+func (s *sender) checkStalled(patience time.Duration) (pending int64, err error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if s.pending > 0 && time.Since(s.progress) > patience {
@@ -144,9 +144,9 @@ func (s *sender) check(patience time.Duration) (pending int64, err error) {
 	return s.pending, err
 }
 
-// account returns what was written, and the first refusal if there was one.
-func (s *sender) account() (tally, error) {
+// result returns what was written, and the first refusal if there was one.
+func (s *sender) result() (tally, error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	return s.written, s.refusal
+	return s.written, s.firstError
 }

@@ -45,7 +45,7 @@ watching, not the moves.`,
 }
 
 func rebalance(cmd *cobra.Command, s *mover.Session) error {
-	cluster, err := s.Survey()
+	cluster, err := s.Describe()
 	if err != nil {
 		return err
 	}
@@ -61,5 +61,5 @@ func rebalance(cmd *cobra.Command, s *mover.Session) error {
 	if len(moves) == 0 {
 		cmd.PrintErrln("no new move is needed")
 	}
-	return s.Carry(moves)
+	return s.Execute(moves)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"quipu/cmd/internal/exit"
-	"quipu/core/settings"
+	"quipu/core/base/settings"
 	"quipu/disk/osdisk"
 )
 
@@ -84,7 +84,7 @@ func (o *clusterOptions) run(command *cobra.Command) error {
 		return err
 	}
 	defer func() { _ = disk.Close() }() // it only holds the lock by then
-	l, err := settleLayout(disk, o.nodes, o.port)
+	l, err := loadOrCreateLayout(disk, o.nodes, o.port)
 	if err != nil {
 		return fmt.Errorf("cluster in %s: %w", o.data, err)
 	}
@@ -95,7 +95,7 @@ func (o *clusterOptions) run(command *cobra.Command) error {
 		return err
 	}
 
-	family := newFamily(o.nodes)
+	family := newNodeProcesses(o.nodes)
 	for id := 1; id <= o.nodes && err == nil; id++ {
 		err = family.start(id, loopback(o.port+id-1), o.arguments(id, l, values), command.ErrOrStderr())
 	}
@@ -123,7 +123,7 @@ func (o *clusterOptions) arguments(id int, l layout, values map[string]string) [
 }
 
 // supervise reports on the nodes until the context ends or none is left.
-func supervise(ctx context.Context, f *family, consoles string, out io.Writer) error {
+func supervise(ctx context.Context, f *nodeProcesses, consoles string, out io.Writer) error {
 	starting := len(f.children)
 	for f.running > 0 {
 		select {

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"quipu/cmd/internal/exit"
-	"quipu/core/settings"
+	"quipu/core/base/settings"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"quipu/core/codec"
+	"quipu/core/base/codec"
 	"quipu/core/env"
 )
 
@@ -34,8 +34,8 @@ func (l layout) voterList() string {
 	return strings.Join(voters, ",")
 }
 
-// settleLayout reads the folder's layout, and adds the nodes that it lacks.
-func settleLayout(disk env.Disk, nodes, clientPort int) (l layout, err error) {
+// loadOrCreateLayout reads the folder's layout, and adds the nodes that it lacks.
+func loadOrCreateLayout(disk env.Disk, nodes, clientPort int) (l layout, err error) {
 	done := make(chan struct{})
 	disk.Run(func(fs env.FS) {
 		if err = codec.ReadFile(fs, layoutFile, &l); errors.Is(err, env.ErrNotExist) {

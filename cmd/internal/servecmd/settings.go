@@ -11,13 +11,13 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
-	"quipu/core/settings"
+	"quipu/core/base/settings"
 )
 
 const (
 	variablePrefix = "QUIPU_"
-	// maxFaults is more than Kafka has settings. A file with more is no file of settings.
-	maxFaults = 500
+	// maxErrors is more than Kafka has settings. A file with more is no file of settings.
+	maxErrors = 500
 )
 
 const settingsHelp = `Settings have Kafka's names. --set wins over a variable (num.partitions is
@@ -33,11 +33,11 @@ type settingSources struct {
 func (s *settingSources) register(command *cobra.Command) {
 	command.Flags().StringVar(&s.file, "config", "", "read settings from the properties `FILE`")
 	command.Flags().StringArrayVar(&s.pairs, "set", nil, "give a setting, as `key=value`; may be repeated")
-	command.PreRun = s.remarkOnOverrides
+	command.PreRun = s.warnOfOverrides
 }
 
-// remarkOnOverrides names each --set that a later one replaces.
-func (s *settingSources) remarkOnOverrides(command *cobra.Command, _ []string) {
+// warnOfOverrides names each --set that a later one replaces.
+func (s *settingSources) warnOfOverrides(command *cobra.Command, _ []string) {
 	given := map[string]string{}
 	for _, pair := range s.pairs {
 		name, _, _ := strings.Cut(pair, "=")
@@ -85,8 +85,8 @@ func (s *settingSources) read(environment []string, log *slog.Logger) (map[strin
 	var faults []error
 	values, sources := map[string]string{}, map[string]string{}
 	for _, e := range entries {
-		if err := e.check(); err != nil && len(faults) == maxFaults {
-			return nil, errors.Join(append(faults, fmt.Errorf("%s: more than %d faults, so the rest is not checked", e.source, maxFaults))...)
+		if err := e.check(); err != nil && len(faults) == maxErrors {
+			return nil, errors.Join(append(faults, fmt.Errorf("%s: more than %d faults, so the rest is not checked", e.source, maxErrors))...)
 		} else if err != nil {
 			faults = append(faults, fmt.Errorf("%s: %w", e.source, err))
 		}

@@ -148,8 +148,8 @@ func TestOnlyTheLastLineForANameCounts(t *testing.T) {
 }
 
 func TestTheFaultsOfSomeOtherKindOfFileHaveAnEnd(t *testing.T) {
-	faults := faultsOf(t, strings.Repeat("not a setting\n", 10*maxFaults), nil)
-	if want := fmt.Sprintf("F:%d: more than %d faults, so the rest is not checked", maxFaults+1, maxFaults); len(faults) != maxFaults+1 || faults[maxFaults] != want {
+	faults := faultsOf(t, strings.Repeat("not a setting\n", 10*maxErrors), nil)
+	if want := fmt.Sprintf("F:%d: more than %d faults, so the rest is not checked", maxErrors+1, maxErrors); len(faults) != maxErrors+1 || faults[maxErrors] != want {
 		t.Errorf("got %d faults, the last of them %q", len(faults), faults[len(faults)-1])
 	}
 }

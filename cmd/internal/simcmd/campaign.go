@@ -37,7 +37,7 @@ func (o *options) chooseSeeds(given func(string) bool) (first, last uint64, err 
 	return first, last, nil
 }
 
-func (o *options) runMany(command *cobra.Command, out *printer) (held bool, err error) {
+func (o *options) runCampaign(command *cobra.Command, out *printer) (held bool, err error) {
 	first, last, err := o.chooseSeeds(command.Flags().Changed)
 	if err != nil {
 		return false, exit.Usage(err)
@@ -54,7 +54,7 @@ func (o *options) runMany(command *cobra.Command, out *printer) (held bool, err 
 		} else if !outcome.OK {
 			progress.clear()
 			out.line("Seed %d:", outcome.Seed)
-			out.violation(outcome.Result, o.replay(fmt.Sprintf("--seed %d", outcome.Seed)))
+			out.violation(outcome.Result, o.replayCommand(fmt.Sprintf("--seed %d", outcome.Seed)))
 		}
 		if progress.show(total); o.duration > 0 && time.Since(total.began) >= o.duration {
 			break

@@ -13,7 +13,7 @@ import (
 	"github.com/HdrHistogram/hdrhistogram-go"
 
 	"quipu/cmd/internal/client"
-	"quipu/core/guard"
+	"quipu/core/base/guard"
 	"quipu/invariants"
 	"quipu/sim"
 )
@@ -43,7 +43,7 @@ func (p *printer) result(plan *sim.Plan, r sim.Result, replay string) {
 	p.line("Seed %d: %s (%d voting), %s, %s", r.Seed, count(plan.Nodes, "node"), plan.Voters,
 		count(len(plan.Workload.Topics), "topic"), count(len(plan.Workload.Clients), "client"))
 	p.line("  ran        %.1f simulated seconds, %d events", r.SimulatedSeconds, r.Events)
-	p.happened(r)
+	p.counts(r)
 	p.line("  marks      %d of %d reached", len(r.Marks), len(guard.Marks()))
 	p.line("  trace hash %s", r.TraceHash)
 	if r.LossReported {
@@ -56,8 +56,8 @@ func (p *printer) result(plan *sim.Plan, r sim.Result, replay string) {
 	}
 }
 
-// happened prints the counts that one run and a campaign have in common.
-func (p *printer) happened(r sim.Result) {
+// counts prints the counts that one run and a campaign have in common.
+func (p *printer) counts(r sim.Result) {
 	faults := []string{}
 	for _, kind := range slices.Sorted(maps.Keys(r.Faults)) {
 		faults = append(faults, fmt.Sprintf("%d %s", r.Faults[kind], kind))
@@ -166,7 +166,7 @@ func (p *printer) summary(s *summary) {
 	p.line("  seeds      %d-%d, of which %d ran twice to compare the hashes; %.3f s each at the median",
 		s.first, s.first+uint64(s.seeds)-1, s.rerun, float64(s.took.ValueAtQuantile(50))/1e6)
 	p.line("  ran        %.0f simulated seconds, %d events (%.0f a second)", s.total.SimulatedSeconds, s.total.Events, float64(s.total.Events)/took)
-	p.happened(s.total)
+	p.counts(s.total)
 	if s.broken == 0 {
 		p.line("All checks hold.")
 	} else {

@@ -11,8 +11,8 @@ import (
 	"quipu/sim"
 )
 
-// play runs a plan, and writes its page if one was asked for.
-func (o *options) play(plan *sim.Plan, options sim.Options, chosen string, drawn bool) (sim.Result, error) {
+// runPlan runs a plan, and writes its page if one was asked for.
+func (o *options) runPlan(plan *sim.Plan, options sim.Options, chosen string, drawn bool) (sim.Result, error) {
 	if !drawn {
 		result, err := sim.Run(plan, options)
 		if err != nil {
@@ -28,14 +28,14 @@ func (o *options) play(plan *sim.Plan, options sim.Options, chosen string, drawn
 	for _, n := range result.Faults {
 		faults += n
 	}
-	timeline.Title, timeline.Replay = o.title(chosen), o.replay(chosen)
+	timeline.Title, timeline.Replay = o.title(chosen), o.replayCommand(chosen)
 	timeline.Facts = []string{
 		fmt.Sprintf("%.1f simulated seconds", result.SimulatedSeconds), count(plan.Nodes, "node"), count(len(plan.Workload.Clients), "client"),
 		count(faults, "fault"), count(result.Elections, "election"), count(result.RecordsAcked, "record") + " acknowledged",
 		"trace hash " + result.TraceHash,
 	}
 	var text, page bytes.Buffer
-	if err := (&sim.Kept{Plan: plan}).Write(&text); err != nil {
+	if err := (&sim.File{Plan: plan}).Write(&text); err != nil {
 		return result, err
 	}
 	timeline.Plan = text.String()

@@ -58,7 +58,7 @@ func (o *safeguardOptions) run(command *cobra.Command) error {
 			return exit.Usage(fmt.Errorf("--save: %w", err))
 		}
 	}
-	defer collectSeldom()()
+	defer relaxGC()()
 	all, out := sim.Safeguards(), &printer{w: command.OutOrStdout()}
 	if report := out; searching {
 		if o.json {
@@ -82,7 +82,7 @@ func (o *safeguardOptions) run(command *cobra.Command) error {
 
 func (p *printer) safeguards(all []sim.Safeguard) {
 	for _, s := range all {
-		p.line("%s (%s)\n  %s\n  %s\n", s.Name, s.Source, s.Rule, (&options{without: s.Without()}).replay(fmt.Sprintf("--seed %d", s.Seed)))
+		p.line("%s (%s)\n  %s\n  %s\n", s.Name, s.Source, s.Rule, (&options{without: s.Without()}).replayCommand(fmt.Sprintf("--seed %d", s.Seed)))
 	}
 }
 

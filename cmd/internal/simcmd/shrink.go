@@ -14,7 +14,7 @@ import (
 
 // shrinkPlan puts a smaller plan in the place of a failing one, and gives the
 // arguments that choose that. An interrupt ends the search, and keeps its best.
-func (o *options) shrinkPlan(command *cobra.Command, out *printer, kept *sim.Kept, chosen string) (string, error) {
+func (o *options) shrinkPlan(command *cobra.Command, out *printer, kept *sim.File, chosen string) (string, error) {
 	if o.json {
 		out = &printer{w: command.ErrOrStderr()}
 	}
@@ -64,9 +64,9 @@ func (p *printer) shrunk(before sim.Size, shrunk sim.Shrunk) {
 	}
 }
 
-// keptFor says where a run falls short of what its plan's file is kept for.
-func (p *printer) keptFor(kept *sim.Kept, result sim.Result, without []string) {
-	for _, mark := range kept.Missed(result) {
+// unmetPurpose says where a run falls short of what its plan's file is kept for.
+func (p *printer) unmetPurpose(kept *sim.File, result sim.Result, without []string) {
+	for _, mark := range kept.MissedMarks(result) {
 		p.line("This run does not reach a mark that the plan is kept for: %s", mark)
 	}
 	if result.OK && len(without) == 0 && len(kept.Without) > 0 {

@@ -18,16 +18,16 @@ import (
 
 	"quipu/cmd/internal/duration"
 	"quipu/cmd/internal/exit"
-	"quipu/core/guard"
+	"quipu/core/base/guard"
 	"quipu/sim"
 	"quipu/sim/world"
 )
 
 const (
-	// violated is the exit status when a promise was broken.
-	violated = 1
-	// pickedSeeds keeps a seed that the command picks short enough to type.
-	pickedSeeds = 1_000_000_000
+	// statusViolation is the exit status when a promise was broken.
+	statusViolation = 1
+	// maxPickedSeed keeps a seed that the command picks short enough to type.
+	maxPickedSeed = 1_000_000_000
 	// gcPercent trades memory, of which a run needs little, for time.
 	gcPercent = 800
 )
@@ -79,21 +79,21 @@ func (o *options) run(command *cobra.Command) error {
 	if err := o.check(command.Flags().Changed); err != nil {
 		return exit.Usage(err)
 	}
-	defer collectSeldom()()
+	defer relaxGC()()
 	out := &printer{w: command.OutOrStdout()}
 	run := o.runOne
 	if command.Flags().Changed("seeds") || command.Flags().Changed("duration") {
-		run = o.runMany
+		run = o.runCampaign
 	}
 	held, err := run(command, out)
 	if err = errors.Join(err, out.err); err == nil && !held {
-		return exit.Silent(violated)
+		return exit.Silent(statusViolation)
 	}
 	return err
 }
 
-// collectSeldom sets the garbage collector's pace, unless the user has, and gives what undoes that.
-func collectSeldom() (undo func()) {
+// relaxGC sets the garbage collector's pace, unless the user has, and gives what undoes that.
+func relaxGC() (undo func()) {
 	if os.Getenv("GOGC") != "" {
 		return func() {}
 	}
@@ -130,7 +130,7 @@ func parseSeed(text string) (uint64, error) {
 
 func (o *options) chooseSeed(given func(string) bool) (uint64, error) {
 	if !given("seed") {
-		return 1 + rand.Uint64N(pickedSeeds), nil
+		return 1 + rand.Uint64N(maxPickedSeed), nil
 	}
 	seed, err := parseSeed(o.seed)
 	if err != nil {
@@ -140,14 +140,14 @@ func (o *options) chooseSeed(given func(string) bool) (uint64, error) {
 }
 
 // choosePlan gives the plan to run, and the arguments that choose it again.
-func (o *options) choosePlan(given func(string) bool) (*sim.Kept, string, error) {
+func (o *options) choosePlan(given func(string) bool) (*sim.File, string, error) {
 	if given("plan") {
 		file, err := os.Open(o.plan)
 		if err != nil {
 			return nil, "", err
 		}
 		defer func() { _ = file.Close() }() // It was only read.
-		kept, err := sim.ReadKept(file)
+		kept, err := sim.ReadFile(file)
 		if err != nil {
 			return nil, "", fmt.Errorf("%s: %w", o.plan, err)
 		}
@@ -157,7 +157,7 @@ func (o *options) choosePlan(given func(string) bool) (*sim.Kept, string, error)
 	if err != nil {
 		return nil, "", err
 	}
-	return &sim.Kept{Plan: sim.Generate(seed)}, fmt.Sprintf("--seed %d", seed), nil
+	return &sim.File{Plan: sim.Generate(seed)}, fmt.Sprintf("--seed %d", seed), nil
 }
 
 func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err error) {
@@ -179,17 +179,17 @@ func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err e
 		if o.json {
 			story = &printer{w: command.ErrOrStderr()}
 		}
-		options.Trace = func(e world.Entry) { story.line("%v", e) }
+		options.Trace = func(e world.TraceEntry) { story.line("%v", e) }
 	}
-	result, err := o.play(kept.Plan, options, chosen, command.Flags().Changed("report"))
+	result, err := o.runPlan(kept.Plan, options, chosen, command.Flags().Changed("report"))
 	if err != nil {
 		return false, err
 	}
 	if o.json {
 		out.json(result)
 	} else {
-		out.result(kept.Plan, result, o.replay(chosen))
-		out.keptFor(kept, result, o.without)
+		out.result(kept.Plan, result, o.replayCommand(chosen))
+		out.unmetPurpose(kept, result, o.without)
 	}
 	if result.OK {
 		return true, nil
@@ -198,7 +198,7 @@ func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err e
 	return false, o.save(command, kept)
 }
 
-func (o *options) save(command *cobra.Command, kept *sim.Kept) error {
+func (o *options) save(command *cobra.Command, kept *sim.File) error {
 	if !command.Flags().Changed("save-plan") {
 		return nil
 	}
@@ -209,8 +209,8 @@ func (o *options) save(command *cobra.Command, kept *sim.Kept) error {
 	return os.WriteFile(o.savePlan, text.Bytes(), 0o666)
 }
 
-// replay is the command that tells the story of the same run.
-func (o *options) replay(chosen string) string {
+// replayCommand is the command that tells the story of the same run.
+func (o *options) replayCommand(chosen string) string {
 	for _, name := range o.without {
 		chosen += " --without " + name
 	}

@@ -76,7 +76,7 @@ func (a *alter) run(cmd *cobra.Command, args []string) error {
 		if err != nil {
 			return err
 		}
-		client.AwaitSpread(ctx, connection, map[string]int{topic: int(total)})
+		client.AwaitPartitionCounts(ctx, connection, map[string]int{topic: int(total)})
 		if a.partitions > 0 {
 			changes = append(changes, client.Count(total, "partition"))
 		}

@@ -53,7 +53,7 @@ func (c *create) run(cmd *cobra.Command, topics []string) error {
 		partitions, replicas := cmp.Or(c.partitions, clusterDefault), cmp.Or(c.replicas, clusterDefault)
 		answers, err := c.Administer(connection).CreateTopics(ctx, partitions, replicas, settings, topics...)
 		if err != nil {
-			return fmt.Errorf("creating topics: %w", client.Refused(err, ""))
+			return fmt.Errorf("creating topics: %w", client.APIError(err, ""))
 		}
 		var failures []error
 		created := make(map[string]int)
@@ -78,7 +78,7 @@ func (c *create) run(cmd *cobra.Command, topics []string) error {
 			}
 			failures = append(failures, err)
 		}
-		client.AwaitSpread(ctx, connection, created)
+		client.AwaitPartitionCounts(ctx, connection, created)
 		return errors.Join(failures...)
 	})
 }

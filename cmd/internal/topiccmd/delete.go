@@ -35,7 +35,7 @@ func (r *remove) run(cmd *cobra.Command, topics []string) error {
 	return r.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
 		answers, err := r.Administer(connection).DeleteTopics(ctx, topics...)
 		if err != nil {
-			return fmt.Errorf("deleting topics: %w", client.Refused(err, ""))
+			return fmt.Errorf("deleting topics: %w", client.APIError(err, ""))
 		}
 		var failures []error
 		deleted := make(map[string]int)
@@ -54,7 +54,7 @@ func (r *remove) run(cmd *cobra.Command, topics []string) error {
 			}
 			failures = append(failures, err)
 		}
-		client.AwaitSpread(ctx, connection, deleted)
+		client.AwaitPartitionCounts(ctx, connection, deleted)
 		return errors.Join(failures...)
 	})
 }

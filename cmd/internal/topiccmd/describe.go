@@ -19,7 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/cmd/internal/client"
-	"quipu/core/admin"
+	"quipu/core/api/admin"
 )
 
 // offsetsTimeout bounds the wait for offsets. People describe a topic when it is
@@ -107,7 +107,7 @@ func (d *describe) gather(ctx context.Context, connection *kgo.Client, topic str
 		summary: summarize(detail), Details: partitions(ctx, connection, detail),
 		Settings: make(map[string]string), sources: make(map[string]string),
 	}
-	found.noteSilence(client.Trouble(detail))
+	found.addUnansweredToHealth(client.HealthProblems(detail))
 	for name, setting := range settings {
 		if d.all || setting.Source == kmsg.ConfigSourceDynamicTopicConfig {
 			found.Settings[name], found.sources[name] = setting.MaybeValue(), cmp.Or(sourceNames[setting.Source], "default")
@@ -116,8 +116,8 @@ func (d *describe) gather(ctx context.Context, connection *kgo.Client, topic str
 	return found, nil
 }
 
-// noteSilence adds to the topic's other trouble the partitions whose offsets are unknown though they have a leader.
-func (d *description) noteSilence(trouble string) {
+// addUnansweredToHealth adds to the topic's other trouble the partitions whose offsets are unknown though they have a leader.
+func (d *description) addUnansweredToHealth(trouble string) {
 	silent := 0
 	for _, p := range d.Details {
 		if p.Leader >= 0 && p.End == nil {

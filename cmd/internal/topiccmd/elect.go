@@ -81,7 +81,7 @@ func (e *elect) run(cmd *cobra.Command, topics []string) error {
 			err = kerr.ErrorForCode(response.ErrorCode)
 		}
 		if err != nil {
-			return fmt.Errorf("electing leaders: %w", client.Refused(err, ""))
+			return fmt.Errorf("electing leaders: %w", client.APIError(err, ""))
 		}
 		elected, refusals := readElections(response)
 		if len(elected)+len(refusals) == 0 {
@@ -127,8 +127,8 @@ func (e *elect) nothingToDo() string {
 	return "no election is needed: each partition has its preferred leader"
 }
 
-// plainRefusals replace the stock words of the codes that an election is refused with.
-var plainRefusals = map[int16]string{
+// electionErrorMessages replace the stock words of the codes that an election is refused with.
+var electionErrorMessages = map[int16]string{
 	kerr.PreferredLeaderNotAvailable.Code: "the first replica is down or out of sync, as `quipu topic describe` shows",
 	kerr.EligibleLeadersNotAvailable.Code: "no running node has a replica that can lead, and `quipu topic describe` says why",
 }
@@ -146,7 +146,7 @@ func readElections(response *kmsg.ElectLeadersResponse) (elected map[string][]in
 			case kerr.ElectionNotNeeded.Code:
 			default:
 				refused[code] = append(refused[code], fmt.Sprintf("%s-%d", topic.Topic, p.Partition))
-				messages[code] = cmp.Or(plainRefusals[code], messages[code], *cmp.Or(p.ErrorMessage, new("")))
+				messages[code] = cmp.Or(electionErrorMessages[code], messages[code], *cmp.Or(p.ErrorMessage, new("")))
 			}
 		}
 	}
@@ -155,7 +155,7 @@ func readElections(response *kmsg.ElectLeadersResponse) (elected map[string][]in
 		if others := len(refused[code]) - 1; others > 0 {
 			which += " and " + client.Count(others, "other partition")
 		}
-		refusals = append(refusals, fmt.Errorf("electing a leader of %s: %w", which, client.Refused(kerr.ErrorForCode(code), messages[code])))
+		refusals = append(refusals, fmt.Errorf("electing a leader of %s: %w", which, client.APIError(kerr.ErrorForCode(code), messages[code])))
 	}
 	return elected, refusals
 }
@@ -173,7 +173,7 @@ func (e *elect) report(ctx context.Context, cmd *cobra.Command, connection *kgo.
 	for _, partitions := range elected {
 		slices.Sort(partitions)
 	}
-	client.AwaitShown(ctx, connection, topics, func(topic kmsg.MetadataResponseTopic) bool {
+	client.AwaitMetadata(ctx, connection, topics, func(topic kmsg.MetadataResponseTopic) bool {
 		return !slices.ContainsFunc(topic.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool {
 			_, wanted := slices.BinarySearch(elected[*topic.Topic], p.Partition)
 			return wanted && (p.Leader < 0 || !e.unclean && p.Leader != p.Replicas[0])

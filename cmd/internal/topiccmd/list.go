@@ -25,7 +25,7 @@ func summarize(topic kadm.TopicDetail) summary {
 	return summary{
 		Topic: topic.Topic, ID: client.TopicID(topic.ID), Internal: topic.IsInternal,
 		Partitions: len(topic.Partitions), Replicas: topic.Partitions.NumReplicas(),
-		Health: cmp.Or(client.Trouble(topic), "ok"),
+		Health: cmp.Or(client.HealthProblems(topic), "ok"),
 	}
 }
 

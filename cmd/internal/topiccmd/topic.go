@@ -71,7 +71,7 @@ func failure(doing, topic string, err error, message string) error {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
 		return client.NoTopic(topic)
 	default:
-		return fmt.Errorf("%s topic %q: %w", doing, topic, client.Refused(err, message))
+		return fmt.Errorf("%s topic %q: %w", doing, topic, client.APIError(err, message))
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 )
 
 func newAbort(options *client.Options) *cobra.Command {
-	var place opening
+	var place openTransaction
 	cmd := &cobra.Command{
 		Use:   "abort [ID]",
 		Short: "Abort an open transaction, or one that hangs in a partition",
@@ -87,14 +87,14 @@ func abortByID(ctx context.Context, connection *kgo.Client, admin *kadm.Client, 
 		return fmt.Errorf("the transaction of %q ended before it could be aborted", id)
 	}
 	if err != nil {
-		return fmt.Errorf("aborting the transaction of %q: %w", id, client.Refused(err, ""))
+		return fmt.Errorf("aborting the transaction of %q: %w", id, client.APIError(err, ""))
 	}
 	return nil
 }
 
 // abortHanging leaves alone a transaction that its coordinator knows. If that
 // one then committed, it would count in its other partitions and not in this.
-func abortHanging(ctx context.Context, admin *kadm.Client, place opening) error {
+func abortHanging(ctx context.Context, admin *kadm.Client, place openTransaction) error {
 	topic, err := client.Topic(ctx, admin, place.Topic)
 	if err != nil {
 		return err
@@ -108,7 +108,7 @@ func abortHanging(ctx context.Context, admin *kadm.Client, place opening) error 
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(hanging, func(o opening) bool { return o.StartOffset == place.StartOffset })
+	i := slices.IndexFunc(hanging, func(o openTransaction) bool { return o.StartOffset == place.StartOffset })
 	if i < 0 {
 		return fmt.Errorf("no transaction hangs at offset %d of %s-%d: `quipu txn list --hanging` shows those that do, and one that `quipu txn list --open` shows is aborted by its id",
 			place.StartOffset, client.Safe(place.Topic), place.Partition)
@@ -122,7 +122,7 @@ func abortHanging(ctx context.Context, admin *kadm.Client, place opening) error 
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("writing the abort marker: %w", client.Refused(err, ""))
+		return fmt.Errorf("writing the abort marker: %w", client.APIError(err, ""))
 	}
 	return nil
 }

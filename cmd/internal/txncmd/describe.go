@@ -38,14 +38,14 @@ func newDescribe(options *client.Options) *cobra.Command {
 					return err
 				}
 				// A partition without a leader is the likeliest reason to be looking.
-				open, failure := openings(ctx, admin, t.Topics)
+				open, failure := openTransactions(ctx, admin, t.Topics)
 				return cmp.Or(describe(t, open).print(cmd, options), failure)
 			})
 		},
 	}
 }
 
-func describe(t kadm.DescribedTransaction, open []opening) description {
+func describe(t kadm.DescribedTransaction, open []openTransaction) description {
 	starts := map[part]*int64{}
 	for _, o := range open {
 		if o.Producer == t.ProducerID {

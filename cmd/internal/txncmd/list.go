@@ -69,7 +69,7 @@ func listHanging(ctx context.Context, cmd *cobra.Command, options *client.Option
 		cmd.PrintErrln("no transaction hangs")
 		return nil
 	}
-	return client.PrintRows(cmd, options, rows, []any{"TOPIC", "PARTITION", "START OFFSET", "PRODUCER", "EPOCH"}, func(o opening) []any {
+	return client.PrintRows(cmd, options, rows, []any{"TOPIC", "PARTITION", "START OFFSET", "PRODUCER", "EPOCH"}, func(o openTransaction) []any {
 		return []any{o.Topic, o.Partition, o.StartOffset, o.Producer, o.Epoch}
 	})
 }

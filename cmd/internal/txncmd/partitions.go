@@ -11,7 +11,7 @@ import (
 )
 
 // An opening is a transaction as one partition knows it.
-type opening struct {
+type openTransaction struct {
 	Topic       string `json:"topic"`
 	Partition   int32  `json:"partition"`
 	StartOffset int64  `json:"start_offset"`
@@ -21,20 +21,20 @@ type opening struct {
 	coordinatorEpoch int32
 }
 
-// openings lists the open transactions of some partitions. Beside an error it
+// openTransactions lists the open transactions of some partitions. Beside an error it
 // returns those of the partitions that answered.
-func openings(ctx context.Context, admin *kadm.Client, partitions kadm.TopicsSet) (all []opening, _ error) {
+func openTransactions(ctx context.Context, admin *kadm.Client, partitions kadm.TopicsSet) (all []openTransaction, _ error) {
 	if len(partitions) == 0 {
 		return nil, nil // to kadm, none means all
 	}
 	described, err := admin.DescribeProducers(ctx, partitions)
 	for _, p := range described.SortedPartitions() {
 		if p.Err != nil && err == nil {
-			err = fmt.Errorf("partition %d of %q: %w", p.Partition, p.Topic, client.Refused(p.Err, p.ErrMessage))
+			err = fmt.Errorf("partition %d of %q: %w", p.Partition, p.Topic, client.APIError(p.Err, p.ErrMessage))
 		}
 		for _, producer := range p.ActiveProducers.Sorted() {
 			if producer.CurrentTxnStartOffset >= 0 {
-				all = append(all, opening{p.Topic, p.Partition, producer.CurrentTxnStartOffset, producer.ProducerID, producer.ProducerEpoch, producer.CoordinatorEpoch})
+				all = append(all, openTransaction{p.Topic, p.Partition, producer.CurrentTxnStartOffset, producer.ProducerID, producer.ProducerEpoch, producer.CoordinatorEpoch})
 			}
 		}
 	}
@@ -46,8 +46,8 @@ func openings(ctx context.Context, admin *kadm.Client, partitions kadm.TopicsSet
 
 // findHanging asks the partitions both before and after the coordinators, so
 // that a transaction which began or ended meanwhile is not taken for lost.
-func findHanging(ctx context.Context, admin *kadm.Client, partitions kadm.TopicsSet) ([]opening, error) {
-	before, err := openings(ctx, admin, partitions)
+func findHanging(ctx context.Context, admin *kadm.Client, partitions kadm.TopicsSet) ([]openTransaction, error) {
+	before, err := openTransactions(ctx, admin, partitions)
 	if err != nil || len(before) == 0 {
 		return nil, err
 	}
@@ -59,13 +59,13 @@ func findHanging(ctx context.Context, admin *kadm.Client, partitions kadm.Topics
 	for _, t := range open {
 		covered[t.ProducerID] = t.Topics
 	}
-	suspects, suspected := map[opening]bool{}, kadm.TopicsSet{}
+	suspects, suspected := map[openTransaction]bool{}, kadm.TopicsSet{}
 	for _, o := range before {
 		if !covered[o.Producer].Lookup(o.Topic, o.Partition) {
 			suspects[o] = true
 			suspected.Add(o.Topic, o.Partition)
 		}
 	}
-	after, err := openings(ctx, admin, suspected)
-	return slices.DeleteFunc(after, func(o opening) bool { return !suspects[o] }), err
+	after, err := openTransactions(ctx, admin, suspected)
+	return slices.DeleteFunc(after, func(o openTransaction) bool { return !suspects[o] }), err
 }

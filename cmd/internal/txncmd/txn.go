@@ -76,10 +76,10 @@ func describeAll(ctx context.Context, admin *kadm.Client, ids []string) (all []k
 					err = cmp.Or(err, t.Err)
 				}
 			}
-			return client.Unanswered(err)
+			return client.RetriableIfUnanswered(err)
 		})
 		if err != nil {
-			return all, fmt.Errorf("describing transactions: %w", client.Refused(err, ""))
+			return all, fmt.Errorf("describing transactions: %w", client.APIError(err, ""))
 		}
 		all = append(all, described.Sorted()...)
 	}
@@ -100,10 +100,10 @@ func find(ctx context.Context, admin *kadm.Client, states []string) ([]kadm.Desc
 	var listed kadm.ListedTransactions
 	failure := client.Retry(ctx, func() (err error) {
 		listed, err = admin.ListTransactions(ctx, nil, states)
-		return client.Unanswered(err)
+		return client.RetriableIfUnanswered(err)
 	})
 	if failure != nil {
-		failure = fmt.Errorf("listing transactions: %w", client.Refused(failure, ""))
+		failure = fmt.Errorf("listing transactions: %w", client.APIError(failure, ""))
 	}
 	all, err := describeAll(ctx, admin, slices.Sorted(maps.Keys(listed)))
 	return all, cmp.Or(failure, err)

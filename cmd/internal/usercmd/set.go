@@ -12,7 +12,7 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
-	"quipu/core/auth"
+	"quipu/core/protocol/auth"
 	"quipu/net/keys"
 )
 
@@ -66,7 +66,7 @@ func (s *setter) run(cmd *cobra.Command, name string) error {
 	defer connection.Close()
 	admin := s.Administer(connection)
 	// Nobody should type a password twice to hear that the name is wrong, or be timed while typing.
-	if err := s.Within(cmd.Context(), func(ctx context.Context) error { return s.checkExistence(ctx, admin, name) }); err != nil {
+	if err := s.WithinTimeout(cmd.Context(), func(ctx context.Context) error { return s.checkExistence(ctx, admin, name) }); err != nil {
 		return err
 	}
 	password, err := s.newPassword(cmd, name)
@@ -83,7 +83,7 @@ func (s *setter) run(cmd *cobra.Command, name string) error {
 			User: name, Mechanism: kadm.ScramMechanism(m), Iterations: s.iterations, Salt: salt, SaltedPassword: m.SaltPassword(password, salt, s.iterations),
 		})
 	}
-	if err := s.Within(cmd.Context(), func(ctx context.Context) error { return alter(ctx, admin, name, nil, credentials) }); err != nil {
+	if err := s.WithinTimeout(cmd.Context(), func(ctx context.Context) error { return alter(ctx, admin, name, nil, credentials) }); err != nil {
 		return fmt.Errorf("setting the password of %q: %w", name, err)
 	}
 	if s.generate {

@@ -18,7 +18,7 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
-	"quipu/core/auth"
+	"quipu/core/protocol/auth"
 )
 
 // New returns the command.
@@ -45,11 +45,11 @@ func describe(ctx context.Context, admin *kadm.Client, names ...string) (found [
 		if u.Err == nil {
 			found = append(found, u)
 		} else if !errors.Is(u.Err, kerr.ResourceNotFound) {
-			err = client.Refused(u.Err, u.ErrMessage)
+			err = client.APIError(u.Err, u.ErrMessage)
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("looking up users: %w", client.Refused(err, ""))
+		return nil, fmt.Errorf("looking up users: %w", client.APIError(err, ""))
 	}
 	return found, nil
 }
@@ -61,7 +61,7 @@ func noUser(name string) error {
 // alter makes one change of credentials.
 func alter(ctx context.Context, admin *kadm.Client, name string, remove []kadm.DeleteSCRAM, set []kadm.UpsertSCRAM) error {
 	altered, err := admin.AlterUserSCRAMs(ctx, remove, set)
-	return client.Refused(cmp.Or(err, altered[name].Err), altered[name].ErrMessage)
+	return client.APIError(cmp.Or(err, altered[name].Err), altered[name].ErrMessage)
 }
 
 func newList(options *client.Options) *cobra.Command {

@@ -21,7 +21,7 @@ type chart struct {
 // line is a stretch of samples without a gap. From and To are its ends on the time axis.
 type line struct{ Points, From, To string }
 
-func (v *visit) newChart(title string, series survey.Series, format func(float64) string) chart {
+func (v *pageRequest) newChart(title string, series survey.Series, format func(float64) string) chart {
 	return drawChart(title, series, v.Began, gapIntervals*v.SampleInterval(), format)
 }
 

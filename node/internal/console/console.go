@@ -22,7 +22,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"quipu/core/auth"
+	"quipu/core/protocol/auth"
 	"quipu/node/internal/survey"
 )
 
@@ -52,13 +52,13 @@ func New(surveyor *survey.Surveyor, history *survey.History) *Console {
 	return &Console{surveyor, history}
 }
 
-// visit is one request for a page. The templates have it as their root.
-type visit struct {
+// pageRequest is one request for a page. The templates have it as their root.
+type pageRequest struct {
 	*survey.Survey
 	history *survey.History
 	caller  *auth.Caller
 	query   url.Values
-	// statuses has the nodes' answers, once askNodes has been called.
+	// statuses has the nodes' answers, once askNodeStatuses has been called.
 	statuses survey.Answers
 
 	Title, Section string
@@ -72,17 +72,17 @@ type visit struct {
 }
 
 // A mistake is an error that is the request's own, with its status.
-type mistake struct {
+type requestError struct {
 	error
 	status int
 }
 
 func notFound(format string, args ...any) error {
-	return mistake{fmt.Errorf(format, args...), http.StatusNotFound}
+	return requestError{fmt.Errorf(format, args...), http.StatusNotFound}
 }
 
 func statusOf(err error) int {
-	if m, ok := errors.AsType[mistake](err); ok {
+	if m, ok := errors.AsType[requestError](err); ok {
 		return m.status
 	}
 	if errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.GroupAuthorizationFailed) {
@@ -93,14 +93,14 @@ func statusOf(err error) int {
 
 // Page writes the page that the request names, or one that says why it cannot.
 func (c *Console) Page(out *bytes.Buffer, r *http.Request, caller *auth.Caller) (status int, contentType string) {
-	v := &visit{history: c.history, caller: caller, query: r.URL.Query()}
+	v := &pageRequest{history: c.history, caller: caller, query: r.URL.Query()}
 	if caller != nil {
 		v.User = caller.Principal()
 	}
 	name, status := "", http.StatusOK
 	var err error
 	v.Survey, err = survey.Begin(r.Context(), c.surveyor)
-	if v.Refresh = refreshSeconds * v.Cost(); err == nil {
+	if v.Refresh = refreshSeconds * v.SlowdownFactor(); err == nil {
 		if !v.LostController() {
 			v.NotReady = v.Readiness()
 		}
@@ -119,24 +119,24 @@ func (c *Console) Page(out *bytes.Buffer, r *http.Request, caller *auth.Caller) 
 }
 
 // route fills in the page at a path, and names its template.
-func (v *visit) route(path string) (name string, err error) {
+func (v *pageRequest) route(path string) (name string, err error) {
 	words := strings.Split(strings.Trim(path, "/"), "/")
 	switch v.Section = words[0]; {
 	case path == "/":
-		v.overview()
+		v.buildOverviewPage()
 		return "overview", nil
 	case v.Section == "topics" && len(words) == 1:
-		return "topics", v.topics()
+		return "topics", v.buildTopicsPage()
 	case v.Section == "topics" && len(words) == 2:
-		return "topic", v.topic(words[1])
+		return "topic", v.buildTopicPage(words[1])
 	case v.Section == "topics" && len(words) == 3 && words[2] == "records":
-		return "records", v.records(words[1])
+		return "records", v.buildRecordsPage(words[1])
 	case v.Section == "groups" && len(words) == 1 && v.query.Has("id"): // an id can be any bytes, so it is no part of the path
-		return "group", v.group(v.query.Get("id"))
+		return "group", v.buildGroupPage(v.query.Get("id"))
 	case v.Section == "groups" && len(words) == 1:
-		return "groups", v.groups()
+		return "groups", v.buildGroupsPage()
 	case v.Section == "dead-letters" && len(words) == 1:
-		return "letters", v.letters()
+		return "letters", v.buildLettersPage()
 	}
 	v.Refresh = 0
 	return "", notFound("there is no such page")
@@ -154,33 +154,37 @@ func (*Console) Static(out *bytes.Buffer, r *http.Request, _ *auth.Caller) (stat
 	return http.StatusOK, map[string]string{".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}[path.Ext(name)] + "; charset=utf-8"
 }
 
-func (v *visit) seesTopic(name string) bool { return v.caller.May(auth.Describe, auth.Topic(name)) }
+func (v *pageRequest) mayDescribeTopic(name string) bool {
+	return v.caller.May(auth.Describe, auth.Topic(name))
+}
 
-func (v *visit) readsTopic(name string) bool { return v.caller.May(auth.Read, auth.Topic(name)) }
+func (v *pageRequest) mayReadTopic(name string) bool {
+	return v.caller.May(auth.Read, auth.Topic(name))
+}
 
 // SeesCluster reports whether the caller may know of disks, traffic and what logs take, by the rule of DescribeLogDirs.
-func (v *visit) SeesCluster() bool { return v.caller.May(auth.Describe, auth.Cluster) }
+func (v *pageRequest) SeesCluster() bool { return v.caller.May(auth.Describe, auth.Cluster) }
 
-// number reads a parameter that may be left out.
-func (v *visit) number(name string, otherwise int64) (int64, error) {
+// numberParameter reads a parameter that may be left out.
+func (v *pageRequest) numberParameter(name string, otherwise int64) (int64, error) {
 	text := strings.ReplaceAll(strings.TrimSpace(v.query.Get(name)), ",", "") // as the pages print it
 	if text == "" {
 		return otherwise, nil
 	}
 	n, err := strconv.ParseInt(text, 10, 63)
 	if err != nil || n < 0 {
-		return 0, mistake{fmt.Errorf("%s must be a whole number from 0, not %.40q", name, text), http.StatusBadRequest}
+		return 0, requestError{fmt.Errorf("%s must be a whole number from 0, not %.40q", name, text), http.StatusBadRequest}
 	}
 	return n, nil
 }
 
 // Search is what the list is filtered by.
-func (v *visit) Search() string { return strings.TrimSpace(v.query.Get("q")) }
+func (v *pageRequest) Search() string { return strings.TrimSpace(v.query.Get("q")) }
 
 // SortsByName reports that the request wants a list without trouble first.
-func (v *visit) SortsByName() bool { return v.query.Get("sort") == "name" }
+func (v *pageRequest) SortsByName() bool { return v.query.Get("sort") == "name" }
 
-func (v *visit) matches(name string) bool {
+func (v *pageRequest) matchesSearch(name string) bool {
 	search := v.Search()
 	return search == "" || strings.Contains(strings.ToLower(name), strings.ToLower(search))
 }
@@ -193,8 +197,8 @@ type pager struct {
 }
 
 // paginate gives the part of a list that the request asks for, or else the last.
-func paginate[T any](v *visit, list []T) ([]T, pager, error) {
-	asked, err := v.number("page", 1)
+func paginate[T any](v *pageRequest, list []T) ([]T, pager, error) {
+	asked, err := v.numberParameter("page", 1)
 	pages := max((len(list)+pageRows-1)/pageRows, 1)
 	page := int(min(max(asked, 1), int64(pages)))
 	p := pager{First: (page-1)*pageRows + 1, Last: min(page*pageRows, len(list)), Total: len(list)}

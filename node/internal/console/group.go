@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"quipu/core/auth"
-	"quipu/core/group"
+	"quipu/core/coordinator/group"
+	"quipu/core/protocol/auth"
 	"quipu/node/internal/survey"
 )
 
@@ -29,7 +29,7 @@ type progressRow struct {
 	Readable bool
 }
 
-func (v *visit) group(id string) error {
+func (v *pageRequest) buildGroupPage(id string) error {
 	if err := v.caller.Require(auth.Describe, auth.Group(id)); err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (v *visit) group(id string) error {
 	}
 	owners := map[place]*group.Member{}
 	for i, member := range g.Members {
-		maps.DeleteFunc(member.Assigned, func(topic string, _ []int32) bool { return v.Topic(topic) == nil || !v.seesTopic(topic) })
+		maps.DeleteFunc(member.Assigned, func(topic string, _ []int32) bool { return v.Topic(topic) == nil || !v.mayDescribeTopic(topic) })
 		for topic, partitions := range member.Assigned {
 			for _, index := range partitions {
 				owners[place{topic, index}] = &g.Members[i]
@@ -64,7 +64,7 @@ func (v *visit) group(id string) error {
 	var shown []survey.Progress
 	shown, page.Pager, err = paginate(v, page.Progress)
 	for _, p := range shown {
-		page.Rows = append(page.Rows, progressRow{p, owners[place{p.Topic, p.Partition.Index}], percent(p.Lag, greatest), v.readsTopic(p.Topic)})
+		page.Rows = append(page.Rows, progressRow{p, owners[place{p.Topic, p.Partition.Index}], percent(p.Lag, greatest), v.mayReadTopic(p.Topic)})
 	}
 	return err
 }

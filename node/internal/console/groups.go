@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"quipu/core/auth"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/protocol/auth"
 	"quipu/node/internal/survey"
 )
 
@@ -36,9 +36,9 @@ type groupRow struct {
 }
 
 // newGroupRows leaves out the topics that the caller may not describe, so they count neither in a row nor for its place.
-func (v *visit) newGroupRows(groups ...survey.Group) (rows []groupRow) {
+func (v *pageRequest) newGroupRows(groups ...survey.Group) (rows []groupRow) {
 	for i := range groups {
-		groups[i].Progress = slices.DeleteFunc(groups[i].Progress, func(p survey.Progress) bool { return !v.seesTopic(p.Topic) })
+		groups[i].Progress = slices.DeleteFunc(groups[i].Progress, func(p survey.Progress) bool { return !v.mayDescribeTopic(p.Topic) })
 	}
 	v.MeasureTimeLags(groups...)
 	for _, g := range groups {
@@ -70,11 +70,11 @@ func addUpGroup(g survey.Group) groupRow {
 
 // finishGroupRow adds what is worth working out only for a row that is shown.
 // It leaves out a past in which a topic has a part that the caller may not describe.
-func (v *visit) finishGroupRow(row *groupRow) {
+func (v *pageRequest) finishGroupRow(row *groupRow) {
 	topics := row.Topics()
 	row.Named, row.Others = topics[:min(len(topics), maxNamedTopics)], max(len(topics)-maxNamedTopics, 0)
 	var series survey.Series
-	if past := v.history.Lag(row.ID); !slices.ContainsFunc(past.Topics, func(topic string) bool { return !v.seesTopic(topic) }) {
+	if past := v.history.Lag(row.ID); !slices.ContainsFunc(past.Topics, func(topic string) bool { return !v.mayDescribeTopic(topic) }) {
 		series = slices.Clip(past.Series)
 	}
 	if !row.Behind.Partial && len(row.Progress) > 0 {
@@ -86,29 +86,29 @@ func (v *visit) finishGroupRow(row *groupRow) {
 }
 
 // Verdict is the group's state, in Kafka's word.
-func (r groupRow) Verdict() verdict {
+func (r groupRow) Verdict() badge {
 	switch r.State {
 	case "Stable":
-		return verdict{"good", r.State}
+		return badge{"good", r.State}
 	case "Empty":
-		return verdict{"idle", r.State}
+		return badge{"idle", r.State}
 	}
-	return verdict{"busy", r.State}
+	return badge{"busy", r.State}
 }
 
 // Troubles are what its state and its lag do not tell, the worst first.
-func (r groupRow) Troubles() (troubles []verdict) {
+func (r groupRow) Troubles() (troubles []badge) {
 	if r.Missed.N > 0 {
-		troubles = append(troubles, verdict{"bad", "missed " + r.Missed.write(plural(int(r.Missed.N), "record"))})
+		troubles = append(troubles, badge{"bad", "missed " + r.Missed.write(plural(int(r.Missed.N), "record"))})
 	}
 	if r.PastEnd > 0 {
-		troubles = append(troubles, verdict{"bad", plural(r.PastEnd, "commit") + " past the end"})
+		troubles = append(troubles, badge{"bad", plural(r.PastEnd, "commit") + " past the end"})
 	}
 	if r.Unknown > 0 {
-		troubles = append(troubles, verdict{"warn", "lag unknown in " + plural(r.Unknown, "partition")})
+		troubles = append(troubles, badge{"warn", "lag unknown in " + plural(r.Unknown, "partition")})
 	}
 	if r.Backlog.N > 0 {
-		troubles = append(troubles, verdict{"warn", "no commit in " + plural(r.NoCommit, "partition")})
+		troubles = append(troubles, badge{"warn", "no commit in " + plural(r.NoCommit, "partition")})
 	}
 	return troubles
 }
@@ -133,12 +133,14 @@ type groupsPage struct {
 	Resort string
 }
 
-func (v *visit) groups() (err error) {
+func (v *pageRequest) buildGroupsPage() (err error) {
 	page := &groupsPage{}
 	v.Title, v.Page = "Groups", page
 	var groups []survey.Group
-	groups, page.Whole = v.Groups(v.AskAll(vitals.Question{Groups: true}))
-	groups = slices.DeleteFunc(groups, func(g survey.Group) bool { return !v.matches(g.ID) || !v.caller.May(auth.Describe, auth.Group(g.ID)) })
+	groups, page.Whole = v.Groups(v.AskAll(monitor.Query{Groups: true}))
+	groups = slices.DeleteFunc(groups, func(g survey.Group) bool {
+		return !v.matchesSearch(g.ID) || !v.caller.May(auth.Describe, auth.Group(g.ID))
+	})
 	page.Rows = v.newGroupRows(groups...)
 	resort := url.Values{}
 	if v.Search() != "" {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"quipu/core/ids"
-	"quipu/core/record"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/base/ids"
+	"quipu/core/storage/record"
 	"quipu/net/deadletter"
 	"quipu/node/internal/survey"
 )
@@ -25,7 +25,7 @@ type letter struct {
 
 	// Linked says that Place can be followed, and Remark what has become of the record there.
 	Linked bool
-	Remark verdict
+	Remark badge
 }
 
 func isLetterHeader(h record.RecordHeader) bool { return strings.HasPrefix(h.Key, "__dlq.") }
@@ -55,22 +55,22 @@ func newLetter(r *record.Record, reasonBytes int) *letter {
 	return l
 }
 
-func gone(format string, args ...any) verdict {
-	return verdict{"idle", "the record is gone: " + fmt.Sprintf(format, args...)}
+func recordGone(format string, args ...any) badge {
+	return badge{"idle", "the record is gone: " + fmt.Sprintf(format, args...)}
 }
 
-// traceLetters finds out whether the records that failed are still there, and links only to those that may be.
+// checkLetterSources finds out whether the records that failed are still there, and links only to those that may be.
 // It says nothing of a topic that the caller may not describe.
-func (v *visit) traceLetters(rows []recordRow) {
-	var sources []*vitals.Topic
+func (v *pageRequest) checkLetterSources(rows []recordRow) {
+	var sources []*monitor.Topic
 	var traced []recordRow
 	for _, row := range rows {
-		if l := row.Letter; l != nil && l.Offset >= 0 && v.seesTopic(l.Topic) {
+		if l := row.Letter; l != nil && l.Offset >= 0 && v.mayDescribeTopic(l.Topic) {
 			switch topic := v.Topic(l.Topic); {
 			case topic == nil:
-				l.Remark = gone("there is no such topic now")
+				l.Remark = recordGone("there is no such topic now")
 			case int(l.Partition) >= len(topic.Partitions):
-				l.Remark = gone("the topic has no such partition now")
+				l.Remark = recordGone("the topic has no such partition now")
 			default:
 				if traced = append(traced, row); !slices.Contains(sources, topic) {
 					sources = append(sources, topic)
@@ -78,28 +78,28 @@ func (v *visit) traceLetters(rows []recordRow) {
 			}
 		}
 	}
-	places := make([]vitals.Place, len(traced))
+	places := make([]monitor.Position, len(traced))
 	for i, row := range traced {
-		places[i] = vitals.Place{Partition: v.Topic(row.Letter.Topic).Partition(int(row.Letter.Partition)), Offset: ids.Offset(row.Letter.Offset)}
+		places[i] = monitor.Position{Partition: v.Topic(row.Letter.Topic).Partition(int(row.Letter.Partition)), Offset: ids.Offset(row.Letter.Offset)}
 	}
-	positions, firsts := v.Positions(sources...), v.FirstRecords(places)
+	positions, firsts := v.ReplicaStates(sources...), v.FirstRecords(places)
 	for i, row := range traced {
 		l, offset, leader, first := row.Letter, places[i].Offset, positions.Leader(places[i].Partition), firsts[places[i]]
-		switch found := first.Outcome == vitals.Found; {
+		switch found := first.Outcome == monitor.Found; {
 		case !leader.Ready:
-			l.Remark = verdict{"warn", "the record cannot be read: its partition has no leader that answers"}
-		case offset < leader.Bounds.Start:
-			l.Remark = gone("the partition now starts at offset %s", count(int64(leader.Bounds.Start)))
-		case offset >= leader.Bounds.End:
-			l.Remark = gone("the partition now ends before that offset")
-		case found && first.Offset != offset || first.Outcome == vitals.NoRecord && offset < first.Offset:
-			l.Remark = gone("there is none at that offset now")
+			l.Remark = badge{"warn", "the record cannot be read: its partition has no leader that answers"}
+		case offset < leader.Bounds.LogStartOffset:
+			l.Remark = recordGone("the partition now starts at offset %s", count(int64(leader.Bounds.LogStartOffset)))
+		case offset >= leader.Bounds.LogEndOffset:
+			l.Remark = recordGone("the partition now ends before that offset")
+		case found && first.Offset != offset || first.Outcome == monitor.NoRecord && offset < first.Offset:
+			l.Remark = recordGone("there is none at that offset now")
 		case found && l.Timestamp >= 0 && first.Timestamp != l.Timestamp:
-			l.Remark = gone("the one at that offset now has another timestamp")
+			l.Remark = recordGone("the one at that offset now has another timestamp")
 		case found && l.Timestamp < 0 && first.Timestamp > row.Timestamp && l.CopyOf == "":
-			l.Linked, l.Remark = v.readsTopic(l.Topic), verdict{"warn", "the record there is newer than this letter, so it may be another"}
+			l.Linked, l.Remark = v.mayReadTopic(l.Topic), badge{"warn", "the record there is newer than this letter, so it may be another"}
 		default:
-			l.Linked = v.readsTopic(l.Topic)
+			l.Linked = v.mayReadTopic(l.Topic)
 		}
 	}
 }

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"quipu/core/api/monitor"
+	"quipu/core/base/ids"
 	"quipu/core/delivery"
-	"quipu/core/ids"
-	"quipu/core/record"
-	"quipu/core/vitals"
+	"quipu/core/storage/record"
 	"quipu/node/internal/survey"
 )
 
@@ -22,42 +22,42 @@ const (
 // letterCount counts a dead-letter topic's letters as `quipu dlq list` does, as far as a page can read.
 type letterCount struct {
 	topicRow
-	*fates
+	*letterStates
 	// Waiting includes HandedOver. Each of the Unread offsets may hold one more.
 	Waiting, HandedOver, Unread int64
 	replayed                    int64
-	// hasNotes says that some of its letters have been settled, at some time.
-	hasNotes bool
+	// hasProgress says that some of its letters have been settled, at some time.
+	hasProgress bool
 	// unsettled has the offsets of each partition that are yet to be read.
 	unsettled []offsetRange
-	latest    latest
+	latest    latestCandidates
 }
 
 type offsetRange struct{ from, to ids.Offset }
 
 // newLetterCount counts all that can be told without reading the topic itself.
-func (r *fateReader) newLetterCount(topic *vitals.Topic, positions survey.Positions) *letterCount {
-	c := &letterCount{topicRow: r.newTopicRow(topic), hasNotes: r.hasNotesOn(topic)}
-	c.weigh(positions)
-	if !r.readsTopic(topic.Name) {
-		c.fates = &fates{Unknown: "to count its letters, a user needs READ on it"}
+func (r *letterStateReader) newLetterCount(topic *monitor.Topic, positions survey.ReplicaStates) *letterCount {
+	c := &letterCount{topicRow: r.newTopicRow(topic), hasProgress: r.hasProgress(topic)}
+	c.addLogSizes(positions)
+	if !r.mayReadTopic(topic.Name) {
+		c.letterStates = &letterStates{Unknown: "to count its letters, a user needs READ on it"}
 		return c
 	}
-	c.fates = r.fatesOf(topic, positions, func(replays *vitals.Topic, index int, copied *record.Record, id letterID, written time.Time) {
-		c.latest.offer(candidate{replays, index, *copied, topic, id, written.UnixMilli(), verdict{"busy", waitingForWorker}})
+	c.letterStates = r.statesOf(topic, positions, func(replays *monitor.Topic, index int, copied *record.Record, id letterID, written time.Time) {
+		c.latest.offer(candidate{replays, index, *copied, topic, id, written.UnixMilli(), badge{"busy", waitingForWorker}})
 	})
 	for _, known := range c.Progress.Partitions {
 		c.replayed += known.Replayed
 	}
 	for id := range c.handedOver {
-		if c.Waiting, c.HandedOver = c.Waiting+1, c.HandedOver+1; int64(id.offset) < c.In(id.partition).Before {
+		if c.Waiting, c.HandedOver = c.Waiting+1, c.HandedOver+1; int64(id.offset) < c.In(id.partition).SettledBelow {
 			c.replayed-- // it has been counted as that
 		}
 	}
 	for i := range topic.Partitions {
 		bounds := positions.Leader(topic.Partition(i)).Bounds
-		from := min(max(bounds.Start, ids.Offset(c.In(int32(i)).Before)), bounds.LastStable)
-		c.unsettled = append(c.unsettled, offsetRange{from, bounds.LastStable})
+		from := min(max(bounds.LogStartOffset, ids.Offset(c.In(int32(i)).SettledBelow)), bounds.LastStableOffset)
+		c.unsettled = append(c.unsettled, offsetRange{from, bounds.LastStableOffset})
 		c.Unread += int64(bounds.HighWatermark - from) // what lies behind an open transaction stays unread
 	}
 	if c.Offsets.Partial {
@@ -71,7 +71,7 @@ func (c *letterCount) readBackwards(s *survey.Survey, budget *survey.Budget, off
 	for i := range c.unsettled {
 		left := &c.unsettled[i]
 		from := max(left.from, left.to-ids.Offset(offsets))
-		unread := s.Scan(vitals.Place{Partition: c.Partition(i), Offset: from}, left.to, budget, func(r *record.Record) { c.countRecord(i, r) })
+		unread := s.Scan(monitor.Position{Partition: c.Partition(i), Offset: from}, left.to, budget, func(r *record.Record) { c.countRecord(i, r) })
 		c.Unread -= int64(left.to-from) - unread
 		left.to = from
 	}
@@ -79,12 +79,12 @@ func (c *letterCount) readBackwards(s *survey.Survey, budget *survey.Budget, off
 
 func (c *letterCount) countRecord(index int, r *record.Record) {
 	id := letterID{int32(index), r.Offset}
-	state, fate := c.stateOf(id), c.In(id.partition).Fate(int64(id.offset))
+	state, fate := c.stateOf(id), c.In(id.partition).StateOf(int64(id.offset))
 	switch {
 	case c.handedOver[id] || fate == delivery.Discarded:
 		return
 	case !survey.IsLetter(r):
-		state = verdict{"idle", noLetter}
+		state = badge{"idle", noLetter}
 	case fate == delivery.Replayed:
 		c.replayed++
 		return
@@ -97,7 +97,7 @@ func (c *letterCount) countRecord(index int, r *record.Record) {
 // WaitingText is a range while some offsets are unread.
 func (c *letterCount) WaitingText() string {
 	switch {
-	case !c.noted:
+	case !c.progressKnown:
 		return "?"
 	case c.Unknown == "" && c.Unread > 0:
 		return count(c.Waiting) + " to " + count(c.Waiting+c.Unread)
@@ -110,11 +110,11 @@ func (c *letterCount) ReplayedText() string {
 	if c.Unknown != "" {
 		return "?"
 	}
-	return total{c.replayed, c.Unread > 0 && c.hasNotes}.Count()
+	return total{c.replayed, c.Unread > 0 && c.hasProgress}.Count()
 }
 
 // Replayable reports that `quipu dlq replay` may have something to do.
-func (c *letterCount) Replayable() bool { return c.noted && c.Waiting > c.HandedOver }
+func (c *letterCount) Replayable() bool { return c.progressKnown && c.Waiting > c.HandedOver }
 
 // compareLetterCounts puts first the topics in which most letters may wait, and then those that are unknown.
 func compareLetterCounts(a, b *letterCount) int {
@@ -124,37 +124,37 @@ func compareLetterCounts(a, b *letterCount) int {
 // candidate is a record that may be among the latest that wait. It holds on to its batch, which a budget has paid for.
 type candidate struct {
 	// The record is at that index of holder, which is a replay topic if the letter has been handed over.
-	holder *vitals.Topic
+	holder *monitor.Topic
 	index  int
 	record record.Record
 
-	topic   *vitals.Topic
+	topic   *monitor.Topic
 	id      letterID
 	written int64
-	state   verdict
+	state   badge
 }
 
-// latest keeps the latestLetters newest candidates, and for a while some more.
-type latest []candidate
+// latestCandidates keeps the latestLetters newest candidates, and for a while some more.
+type latestCandidates []candidate
 
-func (l *latest) offer(c candidate) {
+func (l *latestCandidates) offer(c candidate) {
 	if *l = append(*l, c); len(*l) >= 2*latestLetters {
 		l.trim()
 	}
 }
 
 // trim also sorts them, newest first.
-func (l *latest) trim() {
+func (l *latestCandidates) trim() {
 	slices.SortStableFunc(*l, func(a, b candidate) int {
 		return cmp.Or(cmp.Compare(b.written, a.written), cmp.Compare(b.id.offset, a.id.offset))
 	})
 	*l = slices.Delete(*l, min(len(*l), latestLetters), len(*l))
 }
 
-func (l *latest) rows() (rows []recordRow) {
+func (l *latestCandidates) rows() (rows []recordRow) {
 	l.trim()
 	for _, c := range *l {
-		row := listed.newRow(c.holder, c.index, &c.record)
+		row := listDetail.newRow(c.holder, c.index, &c.record)
 		row.Name, row.Timestamp, row.State = nameLetter(c.topic.Name, c.id.partition, int64(c.id.offset)), c.written, c.state
 		if row.Letter != nil {
 			row.Letter.CopyOf = "" // which the row's name says

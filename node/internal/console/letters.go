@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"quipu/core/meta"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/cluster/meta"
 	"quipu/net/deadletter"
 	"quipu/node/internal/survey"
 )
@@ -29,18 +29,18 @@ type lettersPage struct {
 	Partial bool
 }
 
-func (v *visit) letters() (err error) {
+func (v *pageRequest) buildLettersPage() (err error) {
 	page := &lettersPage{}
 	v.Title, v.Page, v.Refresh = "Dead letters", page, letterRefreshFactor*v.Refresh
-	v.askNodes()
-	var visible []*vitals.Topic
+	v.askNodeStatuses()
+	var visible []*monitor.Topic
 	for i := range v.Topics {
-		if topic := &v.Topics[i]; v.seesTopic(topic.Name) && !meta.IsInternal(topic.Name) && topic.Name != deadletter.ProgressTopic {
+		if topic := &v.Topics[i]; v.mayDescribeTopic(topic.Name) && !meta.IsInternal(topic.Name) && topic.Name != deadletter.ProgressTopic {
 			visible = append(visible, topic)
 		}
 	}
-	positions, reader := v.Positions(visible...), v.newFateReader()
-	var topics []*vitals.Topic
+	positions, reader := v.ReplicaStates(visible...), v.newLetterStateReader()
+	var topics []*monitor.Topic
 	topics, page.Unexamined = reader.findLetterTopics(visible, positions)
 	for _, topic := range topics {
 		page.Topics = append(page.Topics, reader.newLetterCount(topic, positions))
@@ -57,21 +57,21 @@ func (v *visit) letters() (err error) {
 		}
 	}
 	slices.SortStableFunc(page.Topics, compareLetterCounts)
-	var newest latest
+	var newest latestCandidates
 	for _, c := range page.Topics {
 		newest, page.Partial = append(newest, c.latest...), page.Partial || c.Unknown != "" || c.Unread > 0
 	}
 	page.Latest = newest.rows()
-	v.traceLetters(page.Latest)
+	v.checkLetterSources(page.Latest)
 	return nil
 }
 
 // findLetterTopics picks those that `quipu dlq list` would, and counts the others of which it cannot tell yet.
-func (r *fateReader) findLetterTopics(topics []*vitals.Topic, positions survey.Positions) (found []*vitals.Topic, unexamined int) {
-	budget := &survey.Budget{Reads: peekReads, Bytes: peekBytes, Deadline: time.Now().Add(letterTime / 4)}
+func (r *letterStateReader) findLetterTopics(topics []*monitor.Topic, positions survey.ReplicaStates) (found []*monitor.Topic, unexamined int) {
+	budget := &survey.Budget{Reads: peekReads, Bytes: peekBytes, Deadline: time.Now().Add(letterReadTimeout / 4)}
 	for _, topic := range topics {
-		holds, known := strings.HasPrefix(topic.Name, letterTopicPrefix) || r.hasNotesOn(topic), true
-		if !holds && r.readsTopic(topic.Name) {
+		holds, known := strings.HasPrefix(topic.Name, letterTopicPrefix) || r.hasProgress(topic), true
+		if !holds && r.mayReadTopic(topic.Name) {
 			holds, known = positions.StartsWithLetter(topic, budget)
 		}
 		if holds {

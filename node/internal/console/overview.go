@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"quipu/core/meta"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/cluster/meta"
 	"quipu/node/internal/survey"
 )
 
@@ -13,7 +13,7 @@ import (
 const maxTroubled = 12
 
 type overviewPage struct {
-	Verdict verdict
+	Verdict badge
 	survey.Health
 	Topics int
 	// Troubled has the worst topics, and MoreTroubled counts the rest.
@@ -26,18 +26,18 @@ type overviewPage struct {
 
 type nodeRow struct {
 	*meta.Node
-	Verdict verdict
+	Verdict badge
 	// Status is nil if it is not known.
-	Status *vitals.Status
+	Status *monitor.Status
 }
 
-func (v *visit) overview() {
+func (v *pageRequest) buildOverviewPage() {
 	page := &overviewPage{}
 	v.Title, v.Page = "Cluster", page
-	v.askNodes()
-	var overall worst
+	v.askNodeStatuses()
+	var overall worstProblem
 	for i := range v.Topics {
-		if topic := &v.Topics[i]; v.seesTopic(topic.Name) {
+		if topic := &v.Topics[i]; v.mayDescribeTopic(topic.Name) {
 			page.Count(topic)
 			page.Topics++
 			if row := v.newTopicRow(topic); row.Troubled() {
@@ -48,24 +48,24 @@ func (v *visit) overview() {
 	}
 	slices.SortStableFunc(page.Troubled, compareTopics)
 	page.Troubled, page.MoreTroubled = page.Troubled[:min(len(page.Troubled), maxTroubled)], max(len(page.Troubled)-maxTroubled, 0)
-	page.Verdict = v.judge(overall)
+	page.Verdict = v.summarizeProblem(overall)
 	for _, node := range v.Nodes {
 		row := v.newNodeRow(node)
 		page.Nodes = append(page.Nodes, row)
 		// Partitions that are short of replicas say more than the node that they miss.
-		if overall.trouble < underReplicated && row.Verdict.worseThan(page.Verdict) {
-			page.Verdict = verdict{row.Verdict.Level, fmt.Sprintf("node %d: %s", node.ID, row.Verdict.Words)}
+		if overall.problem < underReplicated && row.Verdict.worseThan(page.Verdict) {
+			page.Verdict = badge{row.Verdict.Level, fmt.Sprintf("node %d: %s", node.ID, row.Verdict.Words)}
 		}
 	}
 	if v.LostController() {
-		page.Verdict = verdict{"bad", "no controller"}
+		page.Verdict = badge{"bad", "no controller"}
 	}
 	if v.SeesCluster() {
 		page.Charts = v.trafficCharts()
 	}
 }
 
-func (v *visit) trafficCharts() []chart {
+func (v *pageRequest) trafficCharts() []chart {
 	rates := v.history.Rates()
 	charts := []chart{
 		v.newChart("Records in", rates.RecordsIn, perSecond(short)),
@@ -80,24 +80,24 @@ func (v *visit) trafficCharts() []chart {
 	return charts
 }
 
-func (v *visit) newNodeRow(node *meta.Node) nodeRow {
-	row, answer := nodeRow{Node: node, Verdict: verdict{"good", "up"}}, v.statuses[node.ID]
+func (v *pageRequest) newNodeRow(node *meta.Node) nodeRow {
+	row, answer := nodeRow{Node: node, Verdict: badge{"good", "up"}}, v.statuses[node.ID]
 	if answer.Failure == "" && v.SeesCluster() {
 		row.Status = &answer.Status
 	}
 	switch {
 	case node.Fenced && node.ID == v.Self:
-		row.Verdict = verdict{"bad", "fenced"}
+		row.Verdict = badge{"bad", "fenced"}
 	case node.Fenced:
-		row.Verdict = verdict{"bad", "down"}
-	case node.Stopping:
-		row.Verdict = verdict{"warn", "stopping"}
+		row.Verdict = badge{"bad", "down"}
+	case node.InControlledShutdown:
+		row.Verdict = badge{"warn", "stopping"}
 	case answer.Failure != "":
-		row.Verdict = verdict{"bad", "not answering"}
+		row.Verdict = badge{"bad", "not answering"}
 	case answer.Status.Disk.Full:
-		row.Verdict = verdict{"bad", "disk full"}
+		row.Verdict = badge{"bad", "disk full"}
 	case answer.Status.Failed > 0:
-		row.Verdict = verdict{"bad", plural(answer.Status.Failed, "failed replica")}
+		row.Verdict = badge{"bad", plural(answer.Status.Failed, "failed replica")}
 	}
 	return row
 }

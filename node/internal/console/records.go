@@ -7,12 +7,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"quipu/core/auth"
-	"quipu/core/ids"
-	"quipu/core/producers"
-	"quipu/core/record"
-	"quipu/core/replica"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/base/ids"
+	"quipu/core/protocol/auth"
+	"quipu/core/replication/replica"
+	"quipu/core/storage/producerstate"
+	"quipu/core/storage/record"
 	"quipu/node/internal/survey"
 )
 
@@ -21,12 +21,12 @@ const (
 	pageRecords, maxReads = 50, 16
 )
 
-// detail is how much of each record is shown.
-type detail struct{ records, valueBytes, otherBytes, headers int }
+// detailLevel is how much of each record is shown.
+type detailLevel struct{ records, valueBytes, otherBytes, headers int }
 
 var (
-	listed = detail{records: pageRecords, valueBytes: 1 << 10, otherBytes: 256, headers: 16}
-	alone  = detail{records: 1, valueBytes: 256 << 10, otherBytes: 4 << 10, headers: 100}
+	listDetail         = detailLevel{records: pageRecords, valueBytes: 1 << 10, otherBytes: 256, headers: 16}
+	singleRecordDetail = detailLevel{records: 1, valueBytes: 256 << 10, otherBytes: 4 << 10, headers: 100}
 )
 
 // recordRow is a record, or else a Note on what is in its place. It keeps none of its batch's memory.
@@ -40,11 +40,11 @@ type recordRow struct {
 	// MoreHeaders counts those that are left out.
 	MoreHeaders int
 	// Fate is that of the record's transaction, if it is not committed.
-	Fate verdict
+	Fate badge
 	// Letter is nil unless the record is a dead letter.
 	Letter *letter
 	// State is what has become of the letter, if that is known.
-	State verdict
+	State badge
 	// Name stands in place of the offset, in a list of several partitions' records.
 	Name string
 	Note string
@@ -52,10 +52,10 @@ type recordRow struct {
 
 type headerCell struct{ Key, Value text }
 
-// reading takes records from one partition.
-type reading struct {
-	detail
-	topic  *vitals.Topic
+// partitionReader takes records from one partition.
+type partitionReader struct {
+	detailLevel
+	topic  *monitor.Topic
 	index  int
 	bounds replica.Bounds
 	// next is the first offset that has not been looked at.
@@ -63,23 +63,23 @@ type reading struct {
 	rows []recordRow
 }
 
-func (r *reading) full() bool { return len(r.rows) >= r.records }
+func (r *partitionReader) full() bool { return len(r.rows) >= r.records }
 
-func (v *visit) read(r *reading) error {
+func (v *pageRequest) readRecords(r *partitionReader) error {
 	for reads := 0; reads < maxReads && !r.full() && r.next < r.bounds.HighWatermark; reads++ {
-		page, err := v.Survey.Page(vitals.Place{Partition: r.topic.Partition(r.index), Offset: r.next, Peek: r.records == 1})
+		page, err := v.Survey.ReadPage(monitor.Position{Partition: r.topic.Partition(r.index), Offset: r.next, Peek: r.records == 1})
 		if err != nil {
 			return err
 		}
 		if page.Skipped > 0 {
-			r.note(r.next, "a batch of %s, which is too large to show here", size(float64(page.Skipped)))
+			r.addNote(r.next, "a batch of %s, which is too large to show here", size(float64(page.Skipped)))
 		}
 		for rest := page.Batches; len(rest) > 0 && !r.full(); {
 			batch, err := record.Parse(rest)
 			if err != nil {
 				return fmt.Errorf("reading from offset %d: %w", r.next, err)
 			}
-			r.take(batch, page.Aborted)
+			r.addBatch(batch, page.Aborted)
 			rest = rest[batch.Size:]
 		}
 		if !r.full() {
@@ -89,32 +89,32 @@ func (v *visit) read(r *reading) error {
 	return nil
 }
 
-func (r *reading) note(offset ids.Offset, format string, args ...any) {
+func (r *partitionReader) addNote(offset ids.Offset, format string, args ...any) {
 	r.rows = append(r.rows, recordRow{Offset: offset, Note: fmt.Sprintf(format, args...)})
 }
 
-func (r *reading) take(batch record.Batch, aborted []producers.Aborted) {
-	var fate verdict
+func (r *partitionReader) addBatch(batch record.Batch, aborted []producerstate.AbortedTxn) {
+	var fate badge
 	switch {
 	case !batch.Transactional():
-	case survey.Aborted(batch, aborted):
-		fate = verdict{"bad", "aborted"}
-	case batch.BaseOffset >= r.bounds.LastStable:
-		fate = verdict{"warn", "not yet stable"}
+	case survey.IsAborted(batch, aborted):
+		fate = badge{"bad", "aborted"}
+	case batch.BaseOffset >= r.bounds.LastStableOffset:
+		fate = badge{"warn", "not yet stable"}
 	}
 	for one, err := range batch.RecordsWithin(survey.MaxInflated) {
 		switch {
 		case r.full():
 			return
 		case errors.Is(err, kerr.MessageTooLarge):
-			r.note(batch.BaseOffset, "a batch that inflates to more than %s, which is too large to show here", size(survey.MaxInflated))
+			r.addNote(batch.BaseOffset, "a batch that inflates to more than %s, which is too large to show here", size(survey.MaxInflated))
 		case err != nil:
-			r.note(batch.BaseOffset, "a batch that cannot be read: %v", err)
+			r.addNote(batch.BaseOffset, "a batch that cannot be read: %v", err)
 		case one.Offset < r.next:
 		case batch.Control() && batch.Marker.Commit:
-			r.note(one.Offset, "producer %d commits its transaction", batch.Producer)
+			r.addNote(one.Offset, "producer %d commits its transaction", batch.Producer)
 		case batch.Control():
-			r.note(one.Offset, "producer %d aborts its transaction", batch.Producer)
+			r.addNote(one.Offset, "producer %d aborts its transaction", batch.Producer)
 		default:
 			row := r.newRow(r.topic, r.index, &one)
 			row.Fate = fate
@@ -124,7 +124,7 @@ func (r *reading) take(batch record.Batch, aborted []producers.Aborted) {
 	r.next = max(r.next, batch.NextOffset())
 }
 
-func (d detail) newRow(topic *vitals.Topic, index int, one *record.Record) recordRow {
+func (d detailLevel) newRow(topic *monitor.Topic, index int, one *record.Record) recordRow {
 	row := recordRow{
 		Topic: topic.Name, Partition: int32(index), Offset: one.Offset, Timestamp: one.Timestamp,
 		Key: newText(one.Key, d.otherBytes), Value: newText(one.Value, d.valueBytes),
@@ -141,7 +141,7 @@ func (d detail) newRow(topic *vitals.Topic, index int, one *record.Record) recor
 }
 
 type recordsPage struct {
-	Topic     *vitals.Topic
+	Topic     *monitor.Topic
 	Partition int64
 	Bounds    replica.Bounds
 	Rows      []recordRow
@@ -153,18 +153,18 @@ type recordsPage struct {
 	Absent string
 }
 
-// records shows a partition, or else the first that holds something. It starts at an
+// buildRecordsPage shows a partition, or else the first that holds something. It starts at an
 // offset, or else follows the end.
-func (v *visit) records(name string) error {
+func (v *pageRequest) buildRecordsPage(name string) error {
 	topic, err := v.findTopic(name, auth.Read)
 	if err != nil {
 		return err
 	}
-	positions := v.Positions(topic)
-	first, _ := positions.FirstFilled(topic)
-	index, indexErr := v.number("partition", int64(first.Index))
-	offset, offsetErr := v.number("offset", -1)
-	timestamp, timestampErr := v.number("timestamp", -1)
+	positions := v.ReplicaStates(topic)
+	first, _ := positions.FirstNonEmpty(topic)
+	index, indexErr := v.numberParameter("partition", int64(first.Index))
+	offset, offsetErr := v.numberParameter("offset", -1)
+	timestamp, timestampErr := v.numberParameter("timestamp", -1)
 	if err := errors.Join(indexErr, offsetErr, timestampErr); err != nil {
 		return err
 	} else if index >= int64(len(topic.Partitions)) {
@@ -179,22 +179,22 @@ func (v *visit) records(name string) error {
 	if offset >= 0 {
 		page.From = min(ids.Offset(offset), bounds.HighWatermark)
 	}
-	page.From = max(page.From, bounds.Start)
-	r := &reading{detail: listed, topic: topic, index: int(index), bounds: bounds, next: page.From}
+	page.From = max(page.From, bounds.LogStartOffset)
+	r := &partitionReader{detailLevel: listDetail, topic: topic, index: int(index), bounds: bounds, next: page.From}
 	if page.Alone {
-		r.detail = alone
+		r.detailLevel = singleRecordDetail
 	}
-	if err := v.read(r); err != nil {
+	if err := v.readRecords(r); err != nil {
 		return err
 	}
-	page.Rows, page.Newer, page.Older = r.rows, r.next, max(page.From-ids.Offset(r.records), bounds.Start)
+	page.Rows, page.Newer, page.Older = r.rows, r.next, max(page.From-ids.Offset(r.records), bounds.LogStartOffset)
 	if offset >= 0 {
 		v.Refresh, page.Absent = 0, page.whyAbsent(ids.Offset(offset), timestamp)
 	}
 	if page.Alone && page.Absent != "" && len(page.Rows) > 0 { // whoever asked for one record would take the next for it
 		page.Rows, page.Newer = nil, page.Rows[0].Offset
 	}
-	if v.traceLetters(page.Rows); v.labelLetters(topic, page.Rows) {
+	if v.checkLetterSources(page.Rows); v.labelLetters(topic, page.Rows) {
 		v.Refresh *= letterRefreshFactor
 	}
 	v.Page = page
@@ -205,8 +205,8 @@ func (v *visit) records(name string) error {
 func (p *recordsPage) whyAbsent(offset ids.Offset, timestamp int64) string {
 	at := count(int64(offset))
 	switch {
-	case offset < p.Bounds.Start:
-		return fmt.Sprintf("The record at offset %s is gone: retention or a deletion has removed all before offset %s.", at, count(int64(p.Bounds.Start)))
+	case offset < p.Bounds.LogStartOffset:
+		return fmt.Sprintf("The record at offset %s is gone: retention or a deletion has removed all before offset %s.", at, count(int64(p.Bounds.LogStartOffset)))
 	case offset > p.Bounds.HighWatermark || offset == p.Bounds.HighWatermark && p.Alone:
 		return fmt.Sprintf("There is no record at offset %s: the partition ends before it.", at)
 	case offset == p.Bounds.HighWatermark:

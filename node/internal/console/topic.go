@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strings"
 
-	"quipu/core/auth"
-	"quipu/core/ids"
-	"quipu/core/meta"
-	"quipu/core/replica"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/base/ids"
+	"quipu/core/cluster/meta"
+	"quipu/core/protocol/auth"
+	"quipu/core/replication/replica"
 )
 
 type topicPage struct {
@@ -21,37 +21,37 @@ type topicPage struct {
 
 type partitionRow struct {
 	Index int
-	vitals.Partition
-	trouble trouble
-	Lead    replica.Standing
+	monitor.Partition
+	problem partitionProblem
+	Lead    replica.Status
 	Copies  []replicaCell
 }
 
 type replicaCell struct {
-	replica.Standing
+	replica.Status
 	Node    ids.Node
-	Verdict verdict
+	Verdict badge
 	Behind  ids.Offset
 	// Share is how much of the leader's log it has, in percent.
 	Share float64
 }
 
-func (v *visit) topic(name string) error {
+func (v *pageRequest) buildTopicPage(name string) error {
 	topic, err := v.findTopic(name, auth.Describe)
 	if err != nil {
 		return err
 	}
-	v.askNodes()
-	page := &topicPage{topicRow: v.newTopicRow(topic), Readable: v.readsTopic(name), SeesSettings: v.caller.May(auth.DescribeConfigs, auth.Topic(name))}
+	v.askNodeStatuses()
+	page := &topicPage{topicRow: v.newTopicRow(topic), Readable: v.mayReadTopic(name), SeesSettings: v.caller.May(auth.DescribeConfigs, auth.Topic(name))}
 	for i, partition := range topic.Partitions {
-		page.Rows = append(page.Rows, partitionRow{Index: i, Partition: partition, trouble: v.troubleOf(partition)})
+		page.Rows = append(page.Rows, partitionRow{Index: i, Partition: partition, problem: v.problemOf(partition)})
 	}
-	slices.SortStableFunc(page.Rows, func(a, b partitionRow) int { return cmp.Compare(b.trouble, a.trouble) })
+	slices.SortStableFunc(page.Rows, func(a, b partitionRow) int { return cmp.Compare(b.problem, a.problem) })
 	if page.Rows, page.Pager, err = paginate(v, page.Rows); err != nil {
 		return err
 	}
-	positions := v.Positions(topic)
-	page.weigh(positions)
+	positions := v.ReplicaStates(topic)
+	page.addLogSizes(positions)
 	for i := range page.Rows {
 		row := &page.Rows[i]
 		id := topic.Partition(row.Index)
@@ -65,47 +65,47 @@ func (v *visit) topic(name string) error {
 }
 
 // Verdict is empty where the replicas' own states say enough.
-func (p partitionRow) Verdict() verdict {
-	if p.trouble < tooFewReachable {
-		return verdict{}
+func (p partitionRow) Verdict() badge {
+	if p.problem < tooFewReachable {
+		return badge{}
 	}
-	v := p.trouble.verdict()
+	v := p.problem.badge()
 	v.Words = strings.TrimPrefix(strings.TrimPrefix(v.Words, "with "), "the ")
 	return v
 }
 
-func (v *visit) newReplicaCell(p *partitionRow, node ids.Node, standing replica.Standing) replicaCell {
-	c := replicaCell{Standing: standing, Node: node}
+func (v *pageRequest) newReplicaCell(p *partitionRow, node ids.Node, standing replica.Status) replicaCell {
+	c := replicaCell{Status: standing, Node: node}
 	if lead := p.Lead.Bounds; standing.Ready && p.Lead.Ready {
-		c.Behind = max(lead.End-standing.Bounds.End, 0)
-		c.Share = 100 - percent(int64(c.Behind), int64(lead.End-lead.Start))
+		c.Behind = max(lead.LogEndOffset-standing.Bounds.LogEndOffset, 0)
+		c.Share = 100 - percent(int64(c.Behind), int64(lead.LogEndOffset-lead.LogStartOffset))
 	}
 	switch {
 	case slices.ContainsFunc(v.Nodes, func(n *meta.Node) bool { return n.ID == node && n.Fenced }):
-		c.Verdict = verdict{"bad", "down"}
+		c.Verdict = badge{"bad", "down"}
 	case v.Unreachable(node) && node == p.Leader:
-		c.Verdict = verdict{"bad", "leader, not answering"}
+		c.Verdict = badge{"bad", "leader, not answering"}
 	case v.Unreachable(node):
-		c.Verdict = verdict{"bad", "not answering"}
+		c.Verdict = badge{"bad", "not answering"}
 	case standing.Failed:
-		c.Verdict = verdict{"bad", "failed"}
+		c.Verdict = badge{"bad", "failed"}
 	case node == p.Leader:
-		c.Verdict = verdict{"lead", "leader"}
-	case slices.Contains(p.Removing(), node):
-		c.Verdict = verdict{"busy", "leaving"}
+		c.Verdict = badge{"lead", "leader"}
+	case slices.Contains(p.RemovingReplicas(), node):
+		c.Verdict = badge{"busy", "leaving"}
 	case slices.Contains(p.ISR, node):
-		c.Verdict = verdict{"good", "in sync"}
-	case slices.Contains(p.Adding(), node):
-		c.Verdict = verdict{"busy", "joining"}
+		c.Verdict = badge{"good", "in sync"}
+	case slices.Contains(p.AddingReplicas(), node):
+		c.Verdict = badge{"busy", "joining"}
 	case slices.Contains(p.Stale, node):
-		c.Verdict = verdict{"bad", "stale"}
-	case slices.Contains(p.Eligible, node):
-		c.Verdict = verdict{"warn", "eligible"}
+		c.Verdict = badge{"bad", "stale"}
+	case slices.Contains(p.ELR, node):
+		c.Verdict = badge{"warn", "eligible"}
 	default:
-		c.Verdict = verdict{"warn", "out of sync"}
+		c.Verdict = badge{"warn", "out of sync"}
 	}
 	if v.LostController() && c.Verdict.Level != "bad" { // others may have given it another role since
-		c.Verdict = verdict{"idle", "was " + c.Verdict.Words}
+		c.Verdict = badge{"idle", "was " + c.Verdict.Words}
 	}
 	return c
 }

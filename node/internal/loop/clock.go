@@ -69,7 +69,7 @@ func (c *clock) setAlarm() {
 	}
 }
 
-func (c *clock) alarmRang() { c.alarmAt = never }
+func (c *clock) onAlarm() { c.alarmAt = never }
 
 type timer struct {
 	clock    *clock

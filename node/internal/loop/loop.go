@@ -24,7 +24,7 @@ type Loop struct {
 
 	events  []func() // the inbox of this turn
 	soon    []func()
-	last    []func()
+	turnEnd []func()
 	stopped bool
 	clock
 }
@@ -32,7 +32,7 @@ type Loop struct {
 // New makes a loop that has yet to run.
 func New() *Loop {
 	l := &Loop{wake: make(chan struct{}, 1)}
-	l.start(func() { l.Post(l.alarmRang) })
+	l.start(func() { l.Post(l.onAlarm) })
 	return l
 }
 
@@ -52,7 +52,7 @@ func (l *Loop) Post(f func()) {
 func (l *Loop) Soon(f func()) { l.soon = append(l.soon, f) }
 
 // AtTurnEnd runs f when all else in this turn is done.
-func (l *Loop) AtTurnEnd(f func()) { l.last = append(l.last, f) }
+func (l *Loop) AtTurnEnd(f func()) { l.turnEnd = append(l.turnEnd, f) }
 
 // Stop makes this turn the last.
 func (l *Loop) Stop() { l.stopped = true }
@@ -61,17 +61,17 @@ func (l *Loop) Stop() { l.stopped = true }
 func (l *Loop) Run() {
 	defer l.alarm.Stop()
 	for !l.stopped {
-		l.takeInbox()
+		l.awaitEvents()
 		l.readTime()
 		runAll(&l.events)
 		l.runTimers()
 		runAll(&l.soon)
-		runAll(&l.last)
+		runAll(&l.turnEnd)
 		l.setAlarm()
 	}
 }
 
-func (l *Loop) takeInbox() {
+func (l *Loop) awaitEvents() {
 	l.mu.Lock()
 	if len(l.inbox) == 0 {
 		l.sleeping = true

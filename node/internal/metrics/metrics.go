@@ -18,10 +18,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"quipu/core/auth"
-	"quipu/core/ids"
-	"quipu/core/vitals"
-	"quipu/core/wire"
+	"quipu/core/api/monitor"
+	"quipu/core/base/ids"
+	"quipu/core/protocol/auth"
+	"quipu/core/protocol/wire"
 	"quipu/node/internal/survey"
 )
 
@@ -30,7 +30,7 @@ const maxTopics = 10_000
 
 // Write adds a scrape to out. It leaves out the topics and groups that the caller may not describe.
 func Write(ctx context.Context, out *bytes.Buffer, surveyor *survey.Surveyor, caller *auth.Caller, clientLimit int) error {
-	report, err := survey.Read(ctx, surveyor, (*vitals.Vitals).Report)
+	report, err := survey.Read(ctx, surveyor, (*monitor.Monitor).Report)
 	if err != nil {
 		return err
 	}
@@ -38,39 +38,39 @@ func Write(ctx context.Context, out *bytes.Buffer, surveyor *survey.Surveyor, ca
 	if err != nil {
 		return err
 	}
-	p := &page{Buffer: out}
-	p.node(s, &report)
-	p.cluster(s)
-	p.replicas(&report)
-	p.traffic(&report)
+	p := &exposition{Buffer: out}
+	p.writeNode(s, &report)
+	p.writeCluster(s)
+	p.writeReplicas(&report)
+	p.writeTraffic(&report)
 	p.gauge("connections_limit", "Most connections that the client port takes, by max.connections and the limit on open files.", float64(clientLimit))
-	p.requests(&report.Clients)
-	allTopics, allGroups := p.topics(s, &report, caller), p.groups(s, caller)
-	p.gauge("scrape_complete", "0 if a topic or a lag is missing from this scrape: there are too many, or a node did not answer.", truth(allTopics && allGroups))
-	p.process()
+	p.writeRequests(&report.Clients)
+	allTopics, allGroups := p.writeTopics(s, &report, caller), p.writeGroups(s, caller)
+	p.gauge("scrape_complete", "0 if a topic or a lag is missing from this scrape: there are too many, or a node did not answer.", boolValue(allTopics && allGroups))
+	p.writeProcess()
 	return nil
 }
 
-func truth(holds bool) float64 {
+func boolValue(holds bool) float64 {
 	if holds {
 		return 1
 	}
 	return 0
 }
 
-func (p *page) node(s *survey.Survey, r *vitals.Report) {
+func (p *exposition) writeNode(s *survey.Survey, r *monitor.Report) {
 	version := "(devel)"
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Path == "quipu" && info.Main.Version != "" {
 		version = info.Main.Version
 	}
-	p.begin("gauge", "node_info", "Always 1. The labels say who this is.")
+	p.beginFamily("gauge", "node_info", "Always 1. The labels say who this is.")
 	p.sample("", 1, "cluster", s.Cluster, "node", strconv.Itoa(int(s.Self)), "version", version)
 	p.gauge("uptime_seconds", "Time since this node registered.", r.Uptime.Seconds())
-	p.gauge("controller", "1 if this node is the controller.", truth(s.Controller == s.Self))
-	p.gauge("voter", "1 if this node has a vote.", truth(r.Voting))
+	p.gauge("controller", "1 if this node is the controller.", boolValue(s.Controller == s.Self))
+	p.gauge("voter", "1 if this node has a vote.", boolValue(r.Voting))
 	p.gauge("disk_size_bytes", "Size of the file system that holds the data.", float64(r.Disk.Total))
 	p.gauge("disk_free_bytes", "Room on it, as last measured.", float64(r.Disk.Free))
-	p.gauge("disk_full", "1 while writes are refused for lack of room.", truth(r.Disk.Full))
+	p.gauge("disk_full", "1 while writes are refused for lack of room.", boolValue(r.Disk.Full))
 	p.gauge("log_bytes", "Size of this node's logs.", float64(r.Bytes))
 	p.gauge("group_memory_bytes", "Memory counted for the groups that this node coordinates.", float64(r.GroupBytes))
 	p.gauge("group_memory_limit_bytes", "The setting group.coordinator.max.bytes. Large requests are refused from 75% of it.", float64(r.GroupBytesLimit))
@@ -78,12 +78,12 @@ func (p *page) node(s *survey.Survey, r *vitals.Report) {
 	p.gauge("oldest_open_transaction_seconds", "Age of the oldest of them.", r.OldestTransaction.Seconds())
 }
 
-func (p *page) cluster(s *survey.Survey) {
+func (p *exposition) writeCluster(s *survey.Survey) {
 	if s.LostController() { // nobody fences a node that fails, so find out which of them answer
-		s.AskAll(vitals.Question{})
+		s.AskAll(monitor.Query{})
 	}
 	health := s.Health()
-	p.gauge("controller_known", "1 if this node knows a controller. With 0, what it says of the cluster may be out of date.", truth(!s.LostController()))
+	p.gauge("controller_known", "1 if this node knows a controller. With 0, what it says of the cluster may be out of date.", boolValue(!s.LostController()))
 	p.gauge("metadata_age_seconds", "Time since this node heard from the controller or, as the controller, from a follower.", s.Age.Seconds())
 	p.gauge("nodes", "Nodes in the cluster.", float64(len(s.Nodes)))
 	p.gauge("nodes_up", "Nodes in the cluster that are neither fenced nor stopping. Without a controller, those of them that answer this node.", float64(s.NodesUp()))
@@ -95,7 +95,7 @@ func (p *page) cluster(s *survey.Survey) {
 	p.gauge("moving_partitions", "Partitions in the cluster that are being reassigned.", float64(health.Moving))
 }
 
-func (p *page) replicas(r *vitals.Report) {
+func (p *exposition) writeReplicas(r *monitor.Report) {
 	p.gauge("replicas", "Replicas on this node.", float64(r.Replicas))
 	p.gauge("leading_replicas", "Replicas on this node that lead.", float64(r.Leading))
 	p.gauge("failed_replicas", "Replicas on this node that are out of service.", float64(r.Failed))
@@ -107,25 +107,25 @@ func (p *page) replicas(r *vitals.Report) {
 	p.counter("doubtful_elections_total", "Elections won here, and cuts made here, that may have lost acknowledged records.", float64(r.DoubtfulElections))
 }
 
-func (p *page) traffic(r *vitals.Report) {
+func (p *exposition) writeTraffic(r *monitor.Report) {
 	p.counter("produced_records_total", "Records appended here as leader, internal topics included.", float64(r.Traffic.RecordsIn))
 	p.counter("produced_bytes_total", "Their bytes, as stored.", float64(r.Traffic.BytesIn))
 	p.counter("fetched_bytes_total", "Bytes of records sent to consumers.", float64(r.Traffic.BytesOut))
-	p.begin("counter", "produce_errors_total", "Produced batches that were answered with an error.")
-	for _, code := range slices.Sorted(maps.Keys(r.Refusals)) {
-		p.sample("", float64(r.Refusals[code]), "error", kerr.TypedErrorForCode(code).Message)
+	p.beginFamily("counter", "produce_errors_total", "Produced batches that were answered with an error.")
+	for _, code := range slices.Sorted(maps.Keys(r.ProduceErrors)) {
+		p.sample("", float64(r.ProduceErrors[code]), "error", kerr.TypedErrorForCode(code).Message)
 	}
 }
 
-func (p *page) requests(clients *wire.Usage) {
+func (p *exposition) writeRequests(clients *wire.Usage) {
 	p.gauge("connections", "Open connections at the client port.", float64(clients.Connections))
-	p.begin("histogram", "request_duration_seconds", "Time from taking up a request to queueing its reply, waits included.")
+	p.beginFamily("histogram", "request_duration_seconds", "Time from taking up a request to queueing its reply, waits included.")
 	for _, api := range clients.APIs {
 		name, count := api.Key.Name(), 0.0
 		for i, n := range api.Counts {
 			bound := "+Inf"
-			if i < len(wire.Durations) {
-				bound = number(wire.Durations[i].Seconds())
+			if i < len(wire.LatencyBuckets) {
+				bound = formatValue(wire.LatencyBuckets[i].Seconds())
 			}
 			count += float64(n)
 			p.sample("_bucket", count, "api", name, "le", bound)
@@ -135,27 +135,27 @@ func (p *page) requests(clients *wire.Usage) {
 	}
 }
 
-func (p *page) topics(s *survey.Survey, r *vitals.Report, caller *auth.Caller) (all bool) {
+func (p *exposition) writeTopics(s *survey.Survey, r *monitor.Report, caller *auth.Caller) (all bool) {
 	var shown []ids.Topic
 	for _, topic := range s.Topics {
 		if _, here := r.Topics[topic.ID]; here && caller.May(auth.Describe, auth.Topic(topic.Name)) {
 			shown = append(shown, topic.ID)
 		}
 	}
-	family := func(kind, name, help string, value func(vitals.TopicReport) int64) {
-		p.begin(kind, name, help)
+	family := func(kind, name, help string, value func(monitor.TopicReport) int64) {
+		p.beginFamily(kind, name, help)
 		for _, id := range shown[:min(len(shown), maxTopics)] {
 			p.sample("", float64(value(r.Topics[id])), "topic", s.TopicByID(id).Name)
 		}
 	}
-	family("counter", "topic_produced_records_total", "Records appended to a topic here as leader.", func(t vitals.TopicReport) int64 { return t.RecordsIn })
-	family("counter", "topic_produced_bytes_total", "Their bytes, as stored.", func(t vitals.TopicReport) int64 { return t.BytesIn })
-	family("counter", "topic_fetched_bytes_total", "Bytes of a topic's records sent to consumers.", func(t vitals.TopicReport) int64 { return t.BytesOut })
-	family("gauge", "topic_log_bytes", "Size of a topic's logs on this node.", func(t vitals.TopicReport) int64 { return t.Bytes })
+	family("counter", "topic_produced_records_total", "Records appended to a topic here as leader.", func(t monitor.TopicReport) int64 { return t.RecordsIn })
+	family("counter", "topic_produced_bytes_total", "Their bytes, as stored.", func(t monitor.TopicReport) int64 { return t.BytesIn })
+	family("counter", "topic_fetched_bytes_total", "Bytes of a topic's records sent to consumers.", func(t monitor.TopicReport) int64 { return t.BytesOut })
+	family("gauge", "topic_log_bytes", "Size of a topic's logs on this node.", func(t monitor.TopicReport) int64 { return t.Bytes })
 	return len(shown) <= maxTopics
 }
 
-func (p *page) process() {
+func (p *exposition) writeProcess() {
 	var usage syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only on bad arguments
 	p.counter("cpu_seconds_total", "Processor time that the process has used.", time.Duration(usage.Utime.Nano()+usage.Stime.Nano()).Seconds())

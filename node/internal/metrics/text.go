@@ -15,20 +15,20 @@ const ContentType = "text/plain; version=0.0.4; charset=utf-8"
 // maxLabelBytes has room for any topic's name.
 const maxLabelBytes = 255
 
-// page is a scrape being written.
-type page struct {
+// exposition is a scrape being written.
+type exposition struct {
 	*bytes.Buffer
 	// family is the name of the metric whose samples are being added.
 	family string
 }
 
-func (p *page) begin(kind, name, help string) {
+func (p *exposition) beginFamily(kind, name, help string) {
 	p.family = "quipu_" + name
 	fmt.Fprintf(p.Buffer, "# HELP %[1]s %[2]s\n# TYPE %[1]s %[3]s\n", p.family, help, kind)
 }
 
 // sample adds a value to the family. Labels are names and values in turn.
-func (p *page) sample(suffix string, value float64, labels ...string) {
+func (p *exposition) sample(suffix string, value float64, labels ...string) {
 	p.WriteString(p.family + suffix)
 	for i, separator := 0, "{"; i < len(labels); i, separator = i+2, "," {
 		p.WriteString(separator + labels[i] + `="` + escaper.Replace(labelValue(labels[i+1])) + `"`)
@@ -36,18 +36,18 @@ func (p *page) sample(suffix string, value float64, labels ...string) {
 	if len(labels) > 0 {
 		p.WriteByte('}')
 	}
-	p.WriteString(" " + number(value) + "\n")
+	p.WriteString(" " + formatValue(value) + "\n")
 }
 
-func number(value float64) string { return strconv.FormatFloat(value, 'f', -1, 64) }
+func formatValue(value float64) string { return strconv.FormatFloat(value, 'f', -1, 64) }
 
-func (p *page) gauge(name, help string, value float64) {
-	p.begin("gauge", name, help)
+func (p *exposition) gauge(name, help string, value float64) {
+	p.beginFamily("gauge", name, help)
 	p.sample("", value)
 }
 
-func (p *page) counter(name, help string, value float64) {
-	p.begin("counter", name, help)
+func (p *exposition) counter(name, help string, value float64) {
+	p.beginFamily("counter", name, help)
 	p.sample("", value)
 }
 

@@ -11,7 +11,7 @@ const maxCached = 50_000
 
 // cache keeps each value for a fixed time. While it is full, it takes no more.
 type cache[K comparable, V any] struct {
-	life time.Duration
+	ttl time.Duration
 
 	mu      sync.Mutex
 	entries map[K]cached[V]
@@ -24,7 +24,7 @@ type cached[V any] struct {
 }
 
 func newCache[K comparable, V any](life time.Duration) *cache[K, V] {
-	return &cache[K, V]{life: life, entries: map[K]cached[V]{}}
+	return &cache[K, V]{ttl: life, entries: map[K]cached[V]{}}
 }
 
 func (c *cache[K, V]) get(now time.Time, key K) (_ V, found bool) {
@@ -37,11 +37,11 @@ func (c *cache[K, V]) get(now time.Time, key K) (_ V, found bool) {
 func (c *cache[K, V]) put(now time.Time, key K, value V) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if now.Sub(c.swept) > c.life/4 {
+	if now.Sub(c.swept) > c.ttl/4 {
 		maps.DeleteFunc(c.entries, func(_ K, entry cached[V]) bool { return !now.Before(entry.expires) })
 		c.swept = now
 	}
 	if _, replaces := c.entries[key]; replaces || len(c.entries) < maxCached {
-		c.entries[key] = cached[V]{value, now.Add(c.life)}
+		c.entries[key] = cached[V]{value, now.Add(c.ttl)}
 	}
 }

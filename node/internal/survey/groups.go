@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"quipu/core/group"
-	"quipu/core/group/catalog"
-	"quipu/core/ids"
-	"quipu/core/journal"
-	"quipu/core/meta"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/base/ids"
+	"quipu/core/cluster/meta"
+	"quipu/core/coordinator/group"
+	"quipu/core/coordinator/group/catalog"
+	"quipu/core/coordinator/runtime"
 )
 
 // Group is a consumer group, and how far behind it is.
@@ -74,7 +74,7 @@ func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 			whole = whole && !p.Offline() && (answer == nil || answer.Failure == "" && !answer.MoreGroups)
 		}
 	}
-	topics := map[*vitals.Topic]bool{}
+	topics := map[*monitor.Topic]bool{}
 	for node, answer := range answers {
 		for _, summary := range answer.Groups {
 			if s.coordinator(summary.ID) != node {
@@ -96,9 +96,9 @@ func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 			groups = append(groups, g)
 		}
 	}
-	positions := s.Positions(slices.Collect(maps.Keys(topics))...)
+	positions := s.ReplicaStates(slices.Collect(maps.Keys(topics))...)
 	for _, g := range groups {
-		g.measure(positions)
+		g.computeLag(positions)
 	}
 	slices.SortFunc(groups, func(a, b Group) int { return strings.Compare(a.ID, b.ID) })
 	return groups, whole
@@ -111,14 +111,14 @@ func (s *Survey) catalogEntry(name string) (_ catalog.Topic, exists bool) {
 	return catalog.Topic{}, false
 }
 
-func (g *Group) measure(positions Positions) {
+func (g *Group) computeLag(positions ReplicaStates) {
 	for i := range g.Progress {
 		p := &g.Progress[i]
 		if leader := positions.Leader(p.Partition); leader.Ready {
 			p.Known, p.End = true, leader.Bounds.HighWatermark
-			p.Lag = int64(max(p.End-max(p.Committed, leader.Bounds.Start), 0))
-			if p.PastEnd = p.Committed > leader.Bounds.End; p.HasCommit() {
-				p.Missed = int64(max(leader.Bounds.Start-p.Committed, 0))
+			p.Lag = int64(max(p.End-max(p.Committed, leader.Bounds.LogStartOffset), 0))
+			if p.PastEnd = p.Committed > leader.Bounds.LogEndOffset; p.HasCommit() {
+				p.Missed = int64(max(leader.Bounds.LogStartOffset-p.Committed, 0))
 			}
 		}
 	}
@@ -139,8 +139,8 @@ func (s *Survey) Group(id string) (*Group, error) {
 	return nil, nil
 }
 
-// Commits gives a group's committed offsets, or none if there is no such group.
-func (s *Survey) Commits(id string) (map[ids.Partition]ids.Offset, error) {
+// CommittedOffsets gives a group's committed offsets, or none if there is no such group.
+func (s *Survey) CommittedOffsets(id string) (map[ids.Partition]ids.Offset, error) {
 	answer, err := s.askCoordinator(id)
 	if err != nil {
 		return nil, err
@@ -154,15 +154,15 @@ func (s *Survey) Commits(id string) (map[ids.Partition]ids.Offset, error) {
 	return commits, nil
 }
 
-func (s *Survey) askCoordinator(id string) (*vitals.Answer, error) {
+func (s *Survey) askCoordinator(id string) (*monitor.Result, error) {
 	if s.Topic(meta.OffsetsTopic) == nil {
-		return &vitals.Answer{}, nil
+		return &monitor.Result{}, nil
 	}
 	node := s.coordinator(id)
 	if node == ids.NoNode {
 		return nil, errors.New("the group has no coordinator just now")
 	}
-	answer := s.Ask(node, vitals.Question{Group: &id})
+	answer := s.Ask(node, monitor.Query{Group: &id})
 	if answer.Failure != "" {
 		return nil, errors.New("the group's coordinator cannot be asked: " + answer.Failure)
 	}
@@ -174,5 +174,5 @@ func (s *Survey) coordinator(id string) ids.Node {
 	if offsets == nil {
 		return ids.NoNode
 	}
-	return offsets.Partitions[journal.PartitionAmong(id, len(offsets.Partitions))].Leader
+	return offsets.Partitions[runtime.PartitionForCount(id, len(offsets.Partitions))].Leader
 }

@@ -1,12 +1,12 @@
 package survey
 
-import "quipu/core/vitals"
+import "quipu/core/api/monitor"
 
 // Health counts partitions, and those of them that are in each kind of trouble.
 type Health struct{ Partitions, Offline, UnderMinISR, UnderReplicated, Moving int }
 
 // Count adds a topic's partitions.
-func (h *Health) Count(topic *vitals.Topic) {
+func (h *Health) Count(topic *monitor.Topic) {
 	count := func(counter *int, holds bool) {
 		if holds {
 			*counter++
@@ -17,7 +17,7 @@ func (h *Health) Count(topic *vitals.Topic) {
 		count(&h.Offline, p.Offline())
 		count(&h.UnderMinISR, p.UnderMinISR())
 		count(&h.UnderReplicated, p.UnderReplicated())
-		count(&h.Moving, p.Move != nil)
+		count(&h.Moving, p.Reassignment != nil)
 	}
 }
 

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"quipu/core/ids"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/base/ids"
 )
 
 const (
@@ -26,8 +26,8 @@ type Sample struct {
 // Series is samples, oldest first.
 type Series []Sample
 
-// with never changes a sample that a reader may hold.
-func (s Series) with(now time.Time, value float64) Series {
+// appendSample never changes a sample that a reader may hold.
+func (s Series) appendSample(now time.Time, value float64) Series {
 	return append(s[max(len(s)+1-maxSamples, 0):], Sample{now.UnixMilli(), value})
 }
 
@@ -47,7 +47,7 @@ type History struct {
 	rates Rates
 	lags  map[string]Lag
 	// statuses are from the last sample.
-	statuses map[ids.Node]vitals.Status
+	statuses map[ids.Node]monitor.Status
 }
 
 // Rates gives the cluster's traffic.
@@ -65,10 +65,12 @@ func (h *History) Lag(group string) Lag {
 }
 
 // SampleInterval is the pause between two samples of this cluster.
-func (s *Survey) SampleInterval() time.Duration { return sampleInterval * time.Duration(s.Cost()) }
+func (s *Survey) SampleInterval() time.Duration {
+	return sampleInterval * time.Duration(s.SlowdownFactor())
+}
 
-// Keep takes samples until the context ends.
-func (h *History) Keep(ctx context.Context, surveyor *Surveyor) {
+// Run takes samples until the context ends.
+func (h *History) Run(ctx context.Context, surveyor *Surveyor) {
 	for pause := time.Second; ; {
 		select {
 		case <-ctx.Done():
@@ -76,15 +78,15 @@ func (h *History) Keep(ctx context.Context, surveyor *Surveyor) {
 		case <-time.After(pause):
 		}
 		if s, err := Begin(ctx, surveyor); err == nil {
-			answers := s.AskAll(vitals.Question{Status: true, Groups: true})
+			answers := s.AskAll(monitor.Query{Status: true, Groups: true})
 			groups, whole := s.Groups(answers)
-			h.add(time.Now(), answers, groups, whole)
+			h.addSample(time.Now(), answers, groups, whole)
 			pause = s.SampleInterval()
 		}
 	}
 }
 
-func (h *History) add(now time.Time, answers Answers, groups []Group, whole bool) {
+func (h *History) addSample(now time.Time, answers Answers, groups []Group, whole bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.addRates(now, answers)
@@ -102,7 +104,7 @@ func (h *History) add(now time.Time, answers Answers, groups []Group, whole bool
 		if lag, known := g.Lag(); known && len(g.Progress) > 0 && (had || len(h.lags) < maxGroups) {
 			topics := slices.Concat(past.Topics, g.Topics())
 			slices.Sort(topics)
-			h.lags[g.ID] = Lag{past.with(now, float64(lag)), slices.Compact(topics)}
+			h.lags[g.ID] = Lag{past.appendSample(now, float64(lag)), slices.Compact(topics)}
 		}
 	}
 }
@@ -110,7 +112,7 @@ func (h *History) add(now time.Time, answers Answers, groups []Group, whole bool
 // addRates goes by each node's own clock. A node that has restarted counts from its start.
 func (h *History) addRates(now time.Time, answers Answers) {
 	var recordsIn, bytesIn, bytesOut float64
-	statuses := map[ids.Node]vitals.Status{}
+	statuses := map[ids.Node]monitor.Status{}
 	for node, answer := range answers {
 		if answer.Failure != "" {
 			continue
@@ -118,7 +120,7 @@ func (h *History) addRates(now time.Time, answers Answers) {
 		is := answer.Status
 		was, seen := h.statuses[node]
 		if is.Uptime < was.Uptime || is.Traffic.BytesIn < was.Traffic.BytesIn || is.Traffic.BytesOut < was.Traffic.BytesOut {
-			was = vitals.Status{}
+			was = monitor.Status{}
 		}
 		if seconds := (is.Uptime - was.Uptime).Seconds(); seen && seconds > 0 {
 			recordsIn += float64(is.Traffic.RecordsIn-was.Traffic.RecordsIn) / seconds
@@ -128,7 +130,7 @@ func (h *History) addRates(now time.Time, answers Answers) {
 		statuses[node] = is
 	}
 	if r := h.rates; h.statuses != nil {
-		h.rates = Rates{r.RecordsIn.with(now, recordsIn), r.BytesIn.with(now, bytesIn), r.BytesOut.with(now, bytesOut)}
+		h.rates = Rates{r.RecordsIn.appendSample(now, recordsIn), r.BytesIn.appendSample(now, bytesIn), r.BytesOut.appendSample(now, bytesOut)}
 	}
 	h.statuses = statuses
 }

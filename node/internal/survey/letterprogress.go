@@ -1,8 +1,8 @@
 package survey
 
 import (
-	"quipu/core/record"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/storage/record"
 	"quipu/net/deadletter"
 )
 
@@ -12,11 +12,11 @@ func (s *Survey) LetterProgress(budget *Budget) (_ deadletter.AllProgress, whole
 	if topic == nil {
 		return all, true
 	}
-	positions := s.Positions(topic)
+	positions := s.ReplicaStates(topic)
 	for i := range topic.Partitions {
 		leader := positions.Leader(topic.Partition(i))
-		from := vitals.Place{Partition: topic.Partition(i), Offset: leader.Bounds.Start}
-		if !leader.Ready || s.Scan(from, leader.Bounds.LastStable, budget, func(r *record.Record) { all.Learn(r.Key, r.Value) }) > 0 {
+		from := monitor.Position{Partition: topic.Partition(i), Offset: leader.Bounds.LogStartOffset}
+		if !leader.Ready || s.Scan(from, leader.Bounds.LastStableOffset, budget, func(r *record.Record) { all.Apply(r.Key, r.Value) }) > 0 {
 			return nil, false
 		}
 	}

@@ -5,14 +5,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"quipu/core/record"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/storage/record"
 	"quipu/net/deadletter"
 )
 
 const (
-	// oldestKindLife is how long it is remembered whether a partition's oldest record is a dead letter.
-	oldestKindLife = 10 * time.Minute
+	// oldestIsLetterTTL is how long it is remembered whether a partition's oldest record is a dead letter.
+	oldestIsLetterTTL = 10 * time.Minute
 	// peeksPerPartition keeps a log that starts with many aborted batches from taking the whole budget.
 	peeksPerPartition = 8
 )
@@ -36,21 +36,21 @@ func IsLetter(r *record.Record) bool {
 
 // StartsWithLetter looks at the oldest record of the topic's first partition that has one, as `quipu dlq list`
 // does. What it finds is remembered, so the next survey's budget goes to topics that this one did not get to.
-func (p Positions) StartsWithLetter(topic *vitals.Topic, budget *Budget) (starts, known bool) {
+func (p ReplicaStates) StartsWithLetter(topic *monitor.Topic, budget *Budget) (starts, known bool) {
 	s := p.survey
 	known = true
 	for i := range topic.Partitions {
 		leader := p.Leader(topic.Partition(i))
-		oldest, met := vitals.Place{Partition: topic.Partition(i), Offset: leader.Bounds.Start, Peek: true}, false
-		if starts, cached := s.surveyor.oldestKinds.get(s.Began, oldest); cached && leader.Ready {
+		oldest, met := monitor.Position{Partition: topic.Partition(i), Offset: leader.Bounds.LogStartOffset, Peek: true}, false
+		if starts, cached := s.surveyor.oldestIsLetter.get(s.Began, oldest); cached && leader.Ready {
 			return starts, true
 		}
 		reserved := max(budget.Reads-peeksPerPartition, 0)
 		budget.Reads -= reserved
-		unread := s.Scan(oldest, leader.Bounds.LastStable, budget, func(r *record.Record) { starts, met = IsLetter(r), true })
+		unread := s.Scan(oldest, leader.Bounds.LastStableOffset, budget, func(r *record.Record) { starts, met = IsLetter(r), true })
 		budget.Reads += reserved
 		if met {
-			s.surveyor.oldestKinds.put(s.Began, oldest, starts)
+			s.surveyor.oldestIsLetter.put(s.Began, oldest, starts)
 			return starts, true
 		}
 		known = known && leader.Ready && unread == 0

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"quipu/core/ids"
-	"quipu/core/producers"
-	"quipu/core/record"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/base/ids"
+	"quipu/core/storage/producerstate"
+	"quipu/core/storage/record"
 )
 
 const (
@@ -18,23 +18,23 @@ const (
 	recordOverhead = 16
 )
 
-// Page reads some batches from a partition's leader.
-func (s *Survey) Page(from vitals.Place) (vitals.Page, error) {
+// ReadPage reads some batches from a partition's leader.
+func (s *Survey) ReadPage(from monitor.Position) (monitor.Page, error) {
 	leader := s.leader(from.Partition)
 	if leader == ids.NoNode {
-		return vitals.Page{}, errors.New("the partition has no leader")
+		return monitor.Page{}, errors.New("the partition has no leader")
 	}
-	answer := s.Ask(leader, vitals.Question{Page: &from})
+	answer := s.Ask(leader, monitor.Query{Page: &from})
 	if answer.Failure != "" {
-		return vitals.Page{}, errors.New(answer.Failure)
+		return monitor.Page{}, errors.New(answer.Failure)
 	}
 	return answer.Page, nil
 }
 
-// Aborted reports whether a batch belongs to one of the aborted transactions.
-func Aborted(batch record.Batch, transactions []producers.Aborted) bool {
-	return batch.Transactional() && slices.ContainsFunc(transactions, func(t producers.Aborted) bool {
-		return t.Producer == batch.Producer && t.First <= batch.BaseOffset && batch.BaseOffset < t.Marker
+// IsAborted reports whether a batch belongs to one of the aborted transactions.
+func IsAborted(batch record.Batch, transactions []producerstate.AbortedTxn) bool {
+	return batch.Transactional() && slices.ContainsFunc(transactions, func(t producerstate.AbortedTxn) bool {
+		return t.Producer == batch.Producer && t.FirstOffset <= batch.BaseOffset && batch.BaseOffset < t.MarkerOffset
 	})
 }
 
@@ -51,13 +51,13 @@ func (b *Budget) Spent() bool { return b.Reads <= 0 || b.Bytes <= 0 || time.Now(
 // Scan visits a partition's records from one offset to before another, less markers and aborted
 // ones. It gives the number of offsets that it had to leave unread: for lack of budget, for a
 // batch's size, or because the leader did not answer. With from.Peek it stops at the first record.
-func (s *Survey) Scan(from vitals.Place, to ids.Offset, budget *Budget, visit func(*record.Record)) (unread int64) {
+func (s *Survey) Scan(from monitor.Position, to ids.Offset, budget *Budget, visit func(*record.Record)) (unread int64) {
 	scan := scan{next: from.Offset, to: to, peek: from.Peek, budget: budget, visit: visit}
 	for scan.next < scan.to && !budget.Spent() {
 		budget.Reads--
 		from.Offset = scan.next
-		page, err := s.Page(from)
-		if err != nil || page.Next <= from.Offset || !scan.takePage(page) {
+		page, err := s.ReadPage(from)
+		if err != nil || page.Next <= from.Offset || !scan.scanPage(page) {
 			break
 		}
 	}
@@ -73,8 +73,8 @@ type scan struct {
 	skipped int64
 }
 
-// takePage reports whether it got to the page's end.
-func (s *scan) takePage(page vitals.Page) bool {
+// scanPage reports whether it got to the page's end.
+func (s *scan) scanPage(page monitor.Page) bool {
 	if page.Skipped > 0 {
 		s.skipTo(page.Next)
 	}
@@ -83,10 +83,10 @@ func (s *scan) takePage(page vitals.Page) bool {
 		if err != nil || s.budget.Bytes <= 0 {
 			return false
 		}
-		if s.budget.Bytes -= record.HeaderSize; batch.Control() || Aborted(batch, page.Aborted) {
+		if s.budget.Bytes -= record.HeaderSize; batch.Control() || IsAborted(batch, page.Aborted) {
 			s.budget.Bytes -= int(batch.Size)
 		} else {
-			s.takeBatch(batch)
+			s.scanBatch(batch)
 		}
 		s.next, rest = max(s.next, batch.NextOffset()), rest[batch.Size:]
 	}
@@ -94,7 +94,7 @@ func (s *scan) takePage(page vitals.Page) bool {
 	return true
 }
 
-func (s *scan) takeBatch(batch record.Batch) {
+func (s *scan) scanBatch(batch record.Batch) {
 	for r, err := range batch.RecordsWithin(MaxInflated) {
 		if err != nil {
 			s.budget.Bytes -= MaxInflated // finding that out may have taken as much

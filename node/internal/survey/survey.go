@@ -13,42 +13,42 @@ import (
 	"time"
 
 	"quipu/core"
-	"quipu/core/ids"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/base/ids"
 	"quipu/node/internal/handle"
 )
 
 // Surveyor begins a node's surveys, and keeps for each what earlier ones have read from logs.
 type Surveyor struct {
-	broker       *handle.Broker
-	firstRecords *cache[placeInEpoch, vitals.FirstRecord]
-	oldestKinds  *cache[vitals.Place, bool]
+	broker         *handle.Broker
+	firstRecords   *cache[placeInEpoch, monitor.FirstRecord]
+	oldestIsLetter *cache[monitor.Position, bool]
 }
 
 // NewSurveyor makes one for a broker.
 func NewSurveyor(broker *handle.Broker) *Surveyor {
-	return &Surveyor{broker, newCache[placeInEpoch, vitals.FirstRecord](firstRecordLife), newCache[vitals.Place, bool](oldestKindLife)}
+	return &Surveyor{broker, newCache[placeInEpoch, monitor.FirstRecord](firstRecordTTL), newCache[monitor.Position, bool](oldestIsLetterTTL)}
 }
 
 // Survey is a look at the cluster, from the metadata as it was when it began.
 // Other nodes answer a moment later.
 type Survey struct {
-	vitals.Layout
+	monitor.Layout
 	// Began is when the metadata was copied.
 	Began time.Time
 
 	surveyor *Surveyor
 	ctx      context.Context
-	byID     map[ids.Topic]*vitals.Topic
+	byID     map[ids.Topic]*monitor.Topic
 	// unreachable has the failed *vitals.Answer of each ids.Node that has not answered.
 	unreachable sync.Map
 }
 
 // Read runs read on the loop. It fails while the node is starting or stopping.
-func Read[T any](ctx context.Context, surveyor *Surveyor, read func(*vitals.Vitals) T) (T, error) {
+func Read[T any](ctx context.Context, surveyor *Surveyor, read func(*monitor.Monitor) T) (T, error) {
 	var none T
 	value, err := handle.Read(ctx, surveyor.broker, func(b *core.Broker) *T {
-		if v := b.Vitals(); v != nil {
+		if v := b.Monitor(); v != nil {
 			return new(read(v))
 		}
 		return nil
@@ -63,8 +63,8 @@ func Read[T any](ctx context.Context, surveyor *Surveyor, read func(*vitals.Vita
 
 // Begin copies the metadata. The survey's questions end with the context.
 func Begin(ctx context.Context, surveyor *Surveyor) (*Survey, error) {
-	layout, err := Read(ctx, surveyor, (*vitals.Vitals).Layout)
-	s := &Survey{Layout: layout, Began: time.Now(), surveyor: surveyor, ctx: ctx, byID: make(map[ids.Topic]*vitals.Topic, len(layout.Topics))}
+	layout, err := Read(ctx, surveyor, (*monitor.Monitor).Layout)
+	s := &Survey{Layout: layout, Began: time.Now(), surveyor: surveyor, ctx: ctx, byID: make(map[ids.Topic]*monitor.Topic, len(layout.Topics))}
 	for i := range s.Topics {
 		s.byID[s.Topics[i].ID] = &s.Topics[i]
 	}
@@ -78,8 +78,8 @@ func (s *Survey) Readiness() error {
 }
 
 // Topic finds a topic by name, or gives nil.
-func (s *Survey) Topic(name string) *vitals.Topic {
-	i, found := slices.BinarySearchFunc(s.Topics, name, func(t vitals.Topic, name string) int { return strings.Compare(t.Name, name) })
+func (s *Survey) Topic(name string) *monitor.Topic {
+	i, found := slices.BinarySearchFunc(s.Topics, name, func(t monitor.Topic, name string) int { return strings.Compare(t.Name, name) })
 	if !found {
 		return nil
 	}
@@ -87,11 +87,11 @@ func (s *Survey) Topic(name string) *vitals.Topic {
 }
 
 // TopicByID finds a topic by id, or gives nil.
-func (s *Survey) TopicByID(id ids.Topic) *vitals.Topic { return s.byID[id] }
+func (s *Survey) TopicByID(id ids.Topic) *monitor.Topic { return s.byID[id] }
 
-// Cost is 1 for a small cluster, and grows with the work that a survey makes for
+// SlowdownFactor is 1 for a small cluster, and grows with the work that a survey makes for
 // the nodes. Whatever surveys again and again slows down by that factor.
-func (s *Survey) Cost() int {
+func (s *Survey) SlowdownFactor() int {
 	partitions := 0
 	for _, topic := range s.Topics {
 		partitions += len(topic.Partitions)
@@ -101,19 +101,19 @@ func (s *Survey) Cost() int {
 
 // Ask puts a question to one node. The answer may be a failure, but is never nil.
 // A survey waits only once for a node that does not answer.
-func (s *Survey) Ask(node ids.Node, q vitals.Question) *vitals.Answer {
+func (s *Survey) Ask(node ids.Node, q monitor.Query) *monitor.Result {
 	if earlier, failed := s.unreachable.Load(node); failed {
-		return earlier.(*vitals.Answer)
+		return earlier.(*monitor.Result)
 	}
-	answer, err := handle.Await(s.ctx, s.surveyor.broker, func(b *core.Broker, done func(*vitals.Answer)) {
-		if v := b.Vitals(); v != nil {
-			v.Ask(node, q, done)
+	answer, err := handle.Await(s.ctx, s.surveyor.broker, func(b *core.Broker, done func(*monitor.Result)) {
+		if v := b.Monitor(); v != nil {
+			v.Query(node, q, done)
 		} else {
-			done(&vitals.Answer{Failure: core.ErrNotServing.Error()})
+			done(&monitor.Result{Failure: core.ErrNotServing.Error()})
 		}
 	})
 	if err != nil {
-		return &vitals.Answer{Failure: err.Error()}
+		return &monitor.Result{Failure: err.Error()}
 	}
 	if answer.Unreachable {
 		s.unreachable.Store(node, answer)
@@ -138,18 +138,18 @@ func (s *Survey) NodesUp() (up int) {
 }
 
 // Answers has one for each node that was asked.
-type Answers map[ids.Node]*vitals.Answer
+type Answers map[ids.Node]*monitor.Result
 
 // AskAll puts a question to every node at once.
-func (s *Survey) AskAll(q vitals.Question) Answers {
-	questions := map[ids.Node]vitals.Question{}
+func (s *Survey) AskAll(q monitor.Query) Answers {
+	questions := map[ids.Node]monitor.Query{}
 	for _, node := range s.Nodes {
 		questions[node.ID] = q
 	}
 	return s.askEach(questions)
 }
 
-func (s *Survey) askEach(questions map[ids.Node]vitals.Question) Answers {
+func (s *Survey) askEach(questions map[ids.Node]monitor.Query) Answers {
 	var asking sync.WaitGroup
 	var mu sync.Mutex
 	answers := Answers{}

@@ -5,28 +5,28 @@ import (
 	"slices"
 	"time"
 
-	"quipu/core/ids"
-	"quipu/core/vitals"
+	"quipu/core/api/monitor"
+	"quipu/core/base/ids"
 )
 
-// firstRecordLife is how long a record's timestamp is reused. Within one leader epoch
+// firstRecordTTL is how long a record's timestamp is reused. Within one leader epoch
 // only compaction can make it wrong, by removing the record.
-const firstRecordLife = time.Minute
+const firstRecordTTL = time.Minute
 
 type placeInEpoch struct {
-	vitals.Place
+	monitor.Position
 	epoch ids.LeaderEpoch
 }
 
 // FirstRecords asks the leaders for the first record at or after each place. Each
 // leader does only so much for one question, so give the places that matter most first.
 // The outcome of the others is unknown.
-func (s *Survey) FirstRecords(places []vitals.Place) map[vitals.Place]vitals.FirstRecord {
-	found, questions := map[vitals.Place]vitals.FirstRecord{}, map[ids.Node]vitals.Question{}
+func (s *Survey) FirstRecords(places []monitor.Position) map[monitor.Position]monitor.FirstRecord {
+	found, questions := map[monitor.Position]monitor.FirstRecord{}, map[ids.Node]monitor.Query{}
 	for _, place := range places {
 		leader := s.leader(place.Partition)
-		if _, asked := found[place]; !asked && leader != ids.NoNode && len(questions[leader].FirstRecords) < vitals.MaxLookups {
-			found[place], questions[leader] = vitals.FirstRecord{}, vitals.Question{FirstRecords: append(questions[leader].FirstRecords, place)}
+		if _, asked := found[place]; !asked && leader != ids.NoNode && len(questions[leader].FirstRecords) < monitor.MaxLookups {
+			found[place], questions[leader] = monitor.FirstRecord{}, monitor.Query{FirstRecords: append(questions[leader].FirstRecords, place)}
 		}
 	}
 	for leader, answer := range s.askEach(questions) {
@@ -50,7 +50,7 @@ func (s *Survey) MeasureTimeLags(groups ...Group) {
 				p.Timed = true
 			default:
 				first, cached := s.surveyor.firstRecords.get(s.Began, s.nextInEpoch(p))
-				if cached && (first.Outcome != vitals.NoRecord || first.Offset >= p.End) {
+				if cached && (first.Outcome != monitor.NoRecord || first.Offset >= p.End) {
 					p.setTimeLag(first, s.Began)
 				} else {
 					unread = append(unread, p)
@@ -59,34 +59,34 @@ func (s *Survey) MeasureTimeLags(groups ...Group) {
 		}
 	}
 	slices.SortStableFunc(unread, func(a, b *Progress) int { return cmp.Compare(b.Lag, a.Lag) })
-	places := make([]vitals.Place, len(unread))
+	places := make([]monitor.Position, len(unread))
 	for i, p := range unread {
-		places[i] = p.next()
+		places[i] = p.nextPlace()
 	}
 	found := s.FirstRecords(places)
 	for _, p := range unread {
-		if first := found[p.next()]; first.Outcome != vitals.Unknown {
+		if first := found[p.nextPlace()]; first.Outcome != monitor.Unknown {
 			s.surveyor.firstRecords.put(s.Began, s.nextInEpoch(p), first)
 			p.setTimeLag(first, s.Began)
 		}
 	}
 }
 
-// next is where the group would read on.
-func (p *Progress) next() vitals.Place {
-	return vitals.Place{Partition: p.Partition, Offset: p.End - ids.Offset(p.Lag)}
+// nextPlace is where the group would read on.
+func (p *Progress) nextPlace() monitor.Position {
+	return monitor.Position{Partition: p.Partition, Offset: p.End - ids.Offset(p.Lag)}
 }
 
 func (s *Survey) nextInEpoch(p *Progress) placeInEpoch {
-	return placeInEpoch{p.next(), s.partition(p.Partition).LeaderEpoch}
+	return placeInEpoch{p.nextPlace(), s.partition(p.Partition).LeaderEpoch}
 }
 
 // setTimeLag counts a transaction's marker as no work, as `quipu group describe` does.
-func (p *Progress) setTimeLag(first vitals.FirstRecord, now time.Time) {
+func (p *Progress) setTimeLag(first monitor.FirstRecord, now time.Time) {
 	switch {
-	case first.Outcome == vitals.NoRecord:
+	case first.Outcome == monitor.NoRecord:
 		p.Timed = true
-	case first.Outcome == vitals.Found && first.Timestamp >= 0:
+	case first.Outcome == monitor.Found && first.Timestamp >= 0:
 		p.TimeLag, p.Timed = time.Duration(max(now.UnixMilli()-first.Timestamp, 0))*time.Millisecond, true
 	}
 }

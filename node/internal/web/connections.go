@@ -22,7 +22,7 @@ type connections struct {
 	waiting []net.Conn // oldest first
 }
 
-func (c *connections) follow(conn net.Conn, state http.ConnState) {
+func (c *connections) trackState(conn net.Conn, state http.ConnState) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.waiting = slices.DeleteFunc(c.waiting, func(other net.Conn) bool { return other == conn })
@@ -31,7 +31,7 @@ func (c *connections) follow(conn net.Conn, state http.ConnState) {
 		c.open.Add(1)
 		c.waiting = append(c.waiting, conn)
 		if c.count++; c.count > c.limit {
-			drop(c.waiting[0])
+			closeAbruptly(c.waiting[0])
 			c.waiting = c.waiting[1:]
 		}
 	case http.StateIdle:
@@ -42,8 +42,8 @@ func (c *connections) follow(conn net.Conn, state http.ConnState) {
 	}
 }
 
-// drop closes a connection without the farewell of TLS, which could block.
-func drop(conn net.Conn) {
+// closeAbruptly closes a connection without the farewell of TLS, which could block.
+func closeAbruptly(conn net.Conn) {
 	if secured, ok := conn.(*tls.Conn); ok {
 		conn = secured.NetConn()
 	}

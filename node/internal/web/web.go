@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"quipu/core"
-	"quipu/core/auth"
+	"quipu/core/protocol/auth"
 	"quipu/node/internal/console"
 	"quipu/node/internal/handle"
 	"quipu/node/internal/metrics"
@@ -29,12 +29,12 @@ import (
 const (
 	// maxHeaderBytes has room for a group's name, and the cookies of other things on the same host.
 	maxHeaderBytes = 64 << 10
-	// A request must arrive within readTime, be worked out within workTime, and be
-	// taken within writeTime of its arrival.
-	readTime, workTime, writeTime = 10 * time.Second, 15 * time.Second, 30 * time.Second
-	idleTime                      = 2 * time.Minute
+	// A request must arrive within readTimeout, be worked out within workTimeout, and be
+	// taken within writeTimeout of its arrival.
+	readTimeout, workTimeout, writeTimeout = 10 * time.Second, 15 * time.Second, 30 * time.Second
+	idleTimeout                            = 2 * time.Minute
 	// Scrapes and pages each have this many turns, so that neither can starve the other.
-	turns = 2
+	maxConcurrentReplies = 2
 )
 
 // Config describes the port.
@@ -65,8 +65,8 @@ func Start(config Config, broker *handle.Broker) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	s, connections := newServer(config, broker), &connections{limit: cmp.Or(config.Connections, MaxConnections)}
 	port := &http.Server{
-		Handler: s, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: readTime, WriteTimeout: writeTime, IdleTimeout: idleTime,
-		BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: connections.follow,
+		Handler: s, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
+		BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: connections.trackState,
 		ErrorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug), DisableGeneralOptionsHandler: true,
 	}
 	listener, scheme := config.Listener, "http"
@@ -76,7 +76,7 @@ func Start(config Config, broker *handle.Broker) (stop func()) {
 	}
 	config.Log.Info("serving metrics and the console", "url", fmt.Sprintf("%s://%s", scheme, listener.Addr()))
 	var running sync.WaitGroup
-	running.Go(func() { s.history.Keep(ctx, s.surveyor) })
+	running.Go(func() { s.history.Run(ctx, s.surveyor) })
 	running.Go(func() {
 		if err := port.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			config.Log.Error("the HTTP port has failed", "cause", err)
@@ -94,10 +94,10 @@ func newServer(config Config, broker *handle.Broker) *server {
 	s := &server{broker: broker, hosts: config.Hosts, routes: http.NewServeMux(), surveyor: survey.NewSurveyor(broker), clientLimit: config.ClientLimit}
 	s.routes.Handle("/healthz", s.probe(func(*core.Broker) error { return nil }))
 	s.routes.Handle("/readyz", s.probe((*core.Broker).Readiness))
-	s.route("/metrics", make(chan struct{}, turns), s.metrics)
+	s.route("/metrics", make(chan struct{}, maxConcurrentReplies), s.metrics)
 	pages := console.New(s.surveyor, &s.history)
 	s.route("/static/{file}", nil, pages.Static)
-	s.route("/", make(chan struct{}, turns), pages.Page)
+	s.route("/", make(chan struct{}, maxConcurrentReplies), pages.Page)
 	return s
 }
 
@@ -115,13 +115,13 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Referrer-Policy", "no-referrer")
 	header.Set("Cache-Control", "no-store")
 	switch {
-	case !s.knowsHost(r.Host):
+	case !s.isKnownHost(r.Host):
 		http.Error(w, "this node is not known by that name; if it should be, start it with --http-host NAME", http.StatusForbidden)
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		header.Set("Allow", "GET, HEAD")
 		http.Error(w, "this port is read-only", http.StatusMethodNotAllowed)
 	default:
-		ctx, cancel := context.WithTimeoutCause(r.Context(), workTime, fmt.Errorf("the node did not answer within %v", workTime))
+		ctx, cancel := context.WithTimeoutCause(r.Context(), workTimeout, fmt.Errorf("the node did not answer within %v", workTimeout))
 		defer cancel()
 		s.routes.ServeHTTP(w, r.WithContext(ctx))
 	}
@@ -130,7 +130,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // route serves a pattern. Unless turns is nil, it has a place for each request that is worked on at once.
 func (s *server) route(pattern string, turns chan struct{}, respond responder) {
 	s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		caller, in := s.admit(w, r)
+		caller, in := s.authenticate(w, r)
 		if !in {
 			return
 		}

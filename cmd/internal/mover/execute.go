@@ -1,0 +1,237 @@
+package mover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/cmd/internal/client"
+	"quipu/cmd/internal/exit"
+)
+
+const (
+	// The pause between two looks at the moves doubles from the first of these to the second.
+	pollInterval, maxPollInterval = 50 * time.Millisecond, 2 * time.Second
+	// reassignmentsPerRequest is well within a broker's limit on a request's size.
+	reassignmentsPerRequest = 1000
+)
+
+var throttles = []string{"leader.replication.throttled.rate", "follower.replication.throttled.rate"}
+
+// Flags are those of a command that moves replicas.
+type Flags struct {
+	DryRun   bool
+	throttle rate
+}
+
+// Register adds --dry-run and --throttle.
+func (f *Flags) Register(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.DryRun, "dry-run", false, "print the moves, and make none")
+	cmd.Flags().Var(&f.throttle, "throttle", "limit what each node copies for moves to `RATE` bytes a second, such as 50MB, until it is set to off")
+}
+
+// Session is one run of such a command. Each of its steps has the whole --timeout,
+// since moves take as long as they take.
+type Session struct {
+	Kafka   *kgo.Client
+	ctx     context.Context
+	cmd     *cobra.Command
+	options *client.Options
+	flags   *Flags
+}
+
+// Run connects, and calls work.
+func Run(cmd *cobra.Command, options *client.Options, flags *Flags, work func(*Session) error) error {
+	ctx, stop := client.Interruptible(cmd.Context())
+	defer stop()
+	kafka, err := options.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer kafka.Close()
+	if err = work(&Session{Kafka: kafka, ctx: ctx, cmd: cmd, options: options, flags: flags}); err != nil && ctx.Err() != nil {
+		cmd.PrintErrln("interrupted; moves that have begun go on. Run this again to watch them, or `quipu rebalance --cancel` to undo them")
+		return exit.Silent(client.StatusInterrupted)
+	}
+	return err
+}
+
+// Step runs one exchange with the cluster, and repeats it after a retriable refusal.
+func (s *Session) Step(step func(context.Context) error) error {
+	return s.options.WithinTimeout(s.ctx, func(ctx context.Context) error { return client.Retry(ctx, func() error { return step(ctx) }) })
+}
+
+// Describe is the cluster as it is now.
+func (s *Session) Describe() (c *Cluster, err error) {
+	err = s.Step(func(ctx context.Context) error {
+		c, err = DescribeWithReassignments(ctx, s.Kafka)
+		return err
+	})
+	return c, err
+}
+
+// Execute prints the moves and, unless this is a dry run, makes them. It returns when
+// nothing in the cluster is moving, and the preferred leaders lead.
+func (s *Session) Execute(moves []Reassignment) error {
+	if err := s.print(moves); err != nil || s.flags.DryRun {
+		return err
+	}
+	if err := s.Step(s.throttle); err != nil {
+		return fmt.Errorf("throttling the moves: %w", err)
+	}
+	if err := s.reassign(moves); err != nil {
+		return err
+	}
+	if err := s.awaitReassignments(len(moves)); err != nil {
+		return err
+	}
+	return s.Step(s.electPreferred)
+}
+
+// Cancel takes back every move that is under way, and returns how many there were.
+func (s *Session) Cancel() (int, error) {
+	c, err := s.Describe()
+	if err != nil {
+		return 0, err
+	}
+	var moves []Reassignment
+	for _, p := range c.Partitions {
+		if p.Reassigning {
+			moves = append(moves, Reassignment{Topic: p.Topic, Partition: p.Index})
+		}
+	}
+	return len(moves), s.reassign(moves)
+}
+
+func (s *Session) print(moves []Reassignment) error {
+	if len(moves) == 0 {
+		return nil
+	}
+	err := client.PrintRows(s.cmd, s.options, moves, []any{"TOPIC", "PARTITION", "FROM", "TO", "COPIES"}, func(m Reassignment) []any {
+		return []any{m.Topic, m.Partition, m.From, m.To, Bytes(m.Bytes)}
+	})
+	var bytes int64
+	for _, m := range moves {
+		bytes += m.Bytes
+	}
+	if s.flags.DryRun {
+		s.cmd.PrintErrf("this would move %s and copy %s; nothing was changed\n", client.Count(len(moves), "partition"), Bytes(bytes))
+	}
+	return err
+}
+
+// throttle sets the rate if one was given, and says what is in force.
+func (s *Session) throttle(ctx context.Context) error {
+	admin, wanted := s.options.Administer(s.Kafka), s.flags.throttle
+	if wanted.given {
+		var edits []kadm.AlterConfig
+		for _, name := range throttles {
+			edit := kadm.AlterConfig{Op: kadm.DeleteConfig, Name: name}
+			if wanted.bytes > 0 {
+				edit.Op, edit.Value = kadm.SetConfig, new(strconv.FormatInt(wanted.bytes, 10))
+			}
+			edits = append(edits, edit)
+		}
+		if err := AlterConfigsError(admin.AlterBrokerConfigs(ctx, edits)); err != nil {
+			return err
+		}
+	}
+	described, _ := admin.DescribeBrokerConfigs(ctx) // only for a remark
+	for _, resource := range described {
+		if i := slices.IndexFunc(resource.Configs, func(c kadm.Config) bool { return slices.Contains(throttles, c.Key) }); i >= 0 {
+			bytes, _ := strconv.ParseInt(resource.Configs[i].MaybeValue(), 10, 64)
+			s.cmd.PrintErrf("moves are throttled to %s a second on each node, until --throttle off\n", Bytes(bytes))
+		}
+	}
+	return nil
+}
+
+// AlterConfigsError is the error of a change to settings, whether of the request or of a resource.
+func AlterConfigsError(responses kadm.AlterConfigsResponses, err error) error {
+	for _, response := range responses {
+		err = errors.Join(err, client.APIError(response.Err, response.ErrMessage))
+	}
+	return err
+}
+
+// reassign asks for the moves. One with no target is cancelled.
+func (s *Session) reassign(moves []Reassignment) error {
+	for batch := range slices.Chunk(moves, reassignmentsPerRequest) {
+		// No plan changes a factor, so a request that would is from an outdated survey.
+		request := &kmsg.AlterPartitionAssignmentsRequest{TimeoutMillis: int32(nodeTimeout.Milliseconds()), AllowReplicationFactorChange: false}
+		for i, m := range batch {
+			if i == 0 || m.Topic != batch[i-1].Topic {
+				request.Topics = append(request.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{Topic: m.Topic})
+			}
+			topic := &request.Topics[len(request.Topics)-1]
+			topic.Partitions = append(topic.Partitions, kmsg.AlterPartitionAssignmentsRequestTopicPartition{Partition: m.Partition, Replicas: m.To})
+		}
+		if err := s.Step(func(ctx context.Context) error { return reassignmentError(request.RequestWith(ctx, s.Kafka)) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// reassignmentError overlooks a topic that has been deleted, and a move that ended before it was cancelled.
+func reassignmentError(response *kmsg.AlterPartitionAssignmentsResponse, err error) error {
+	if err == nil {
+		err = APIError(response.ErrorCode, response.ErrorMessage)
+	}
+	if err != nil {
+		return fmt.Errorf("asking for the moves: %w", err)
+	}
+	for _, topic := range response.Topics {
+		for _, p := range topic.Partitions {
+			if err := APIError(p.ErrorCode, p.ErrorMessage); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) && !errors.Is(err, kerr.NoReassignmentInProgress) {
+				return fmt.Errorf("moving partition %d of %s: %w", p.Partition, topic.Topic, err)
+			}
+		}
+	}
+	return nil
+}
+
+// awaitReassignments shows the progress of all moves, at least total of them, until they have ended.
+func (s *Session) awaitReassignments(total int) error {
+	display := newProgress(s.cmd.ErrOrStderr())
+	defer display.end()
+	for pause := pollInterval; ; pause = min(2*pause, maxPollInterval) {
+		c, err := s.Describe()
+		if err != nil {
+			return fmt.Errorf("watching the moves, which go on: %w", err)
+		}
+		left := c.remaining()
+		if total = max(total, left.partitions); total > 0 {
+			display.show(total, left)
+		}
+		if left.partitions == 0 {
+			return nil
+		}
+		select {
+		case <-s.ctx.Done():
+			return s.ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+// electPreferred spares the wait for the controller. A replica that cannot lead yet is left to that.
+func (s *Session) electPreferred(ctx context.Context) error {
+	response, err := (&kmsg.ElectLeadersRequest{TimeoutMillis: int32(nodeTimeout.Milliseconds())}).RequestWith(ctx, s.Kafka)
+	if err == nil {
+		err = APIError(response.ErrorCode, nil)
+	}
+	if err != nil {
+		return fmt.Errorf("electing the preferred leaders: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,187 @@
+package processcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"quipu/cmd/internal/client"
+	"quipu/net/deadletter"
+	"quipu/net/peek"
+	"quipu/node/worker"
+)
+
+const (
+	// offsetPollInterval is how often the group's offsets are looked up.
+	offsetPollInterval = 100 * time.Millisecond
+	// checkInterval is how often the topics are looked up, in case one has been deleted.
+	checkInterval = time.Second
+	// requestTimeout bounds one look, which may have gone to a node that hangs.
+	requestTimeout = 5 * time.Second
+)
+
+// A endWatcher is the ends that a topic and the group's replays of it had at the start, for the group to pass.
+type endWatcher struct {
+	*client.Options
+	client       *kgo.Client
+	topic, group string
+
+	topicIDs map[string]kadm.TopicID
+	// goals has the partitions that the group has yet to finish.
+	goals map[place]goal
+	// ends has all of the topic's own.
+	ends map[int32]int64
+	// running counts the attempts at records before the line.
+	running atomic.Int64
+}
+
+type place struct {
+	topic     string
+	partition int32
+}
+
+type goal struct {
+	end int64
+	// stale is a commit that lies beyond its log, for which the worker goes back to its start.
+	stale int64
+}
+
+// findEnds draws the line.
+func (f *endWatcher) findEnds(ctx context.Context) error {
+	admin := f.Administer(f.client)
+	topic, err := client.Topic(ctx, admin, f.topic)
+	if err != nil {
+		return err
+	}
+	var commits kadm.OffsetResponses
+	if err := client.Retry(ctx, func() (err error) { commits, err = f.commits(ctx); return err }); err != nil {
+		return err
+	}
+	f.topicIDs, f.goals, f.ends = map[string]kadm.TopicID{}, map[place]goal{}, map[int32]int64{}
+	if err := f.addGoals(ctx, topic, commits); err != nil {
+		return err
+	}
+	var found kadm.TopicDetails
+	err = client.Retry(ctx, func() (err error) {
+		found, err = deadletter.FindReplays(ctx, admin, f.group, f.topic)
+		return client.RetriableIfUnanswered(err)
+	})
+	replays := found[deadletter.ReplayTopic(f.group, f.topic)]
+	if errors.Is(err, deadletter.ErrReplaysDenied) || errors.Is(replays.Err, kerr.UnknownTopicOrPartition) { // the worker names the right
+		return nil
+	} else if err = errors.Join(err, replays.Err); err != nil {
+		return fmt.Errorf("looking up the replays of group %q: %w", f.group, client.APIError(err, ""))
+	}
+	// No worker has a partition that the topic has lost by being made anew.
+	maps.DeleteFunc(replays.Partitions, func(partition int32, _ kadm.PartitionDetail) bool { return int(partition) >= len(topic.Partitions) })
+	return f.addGoals(ctx, replays, commits)
+}
+
+// addGoals leaves out the partitions in which a worker would have nothing to do or to say.
+func (f *endWatcher) addGoals(ctx context.Context, topic kadm.TopicDetail, commits kadm.OffsetResponses) error {
+	whole, err := client.Spans(ctx, f.client, topic.Topic, topic.Partitions.Numbers(), false)
+	if err != nil {
+		return err
+	}
+	stable, err := client.Spans(ctx, f.client, topic.Topic, topic.Partitions.Numbers(), true)
+	if err != nil {
+		return err
+	}
+	f.topicIDs[topic.Topic] = topic.ID
+	for partition, span := range stable {
+		g, position := goal{end: span.End, stale: -1}, span.Start
+		if commit, known := commits.Lookup(topic.Topic, partition); known && commit.At > whole[partition].End {
+			g.stale, position = commit.At, peek.Fetch(ctx, f.client, topic, map[int32]int64{partition: span.Start}, true)[partition].FirstOffset()
+		} else if known && commit.At >= 0 {
+			position = commit.At
+		}
+		if position < span.End {
+			f.goals[place{topic.Topic, partition}] = g
+		}
+		if topic.Topic == f.topic {
+			f.ends[partition] = span.End
+		}
+	}
+	return nil
+}
+
+func (f *endWatcher) commits(ctx context.Context) (kadm.OffsetResponses, error) {
+	found, err := f.Administer(f.client).FetchOffsets(ctx, f.group)
+	if err = errors.Join(err, found.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, fmt.Errorf("asking for the offsets of group %q: %w", f.group, client.APIError(err, ""))
+	}
+	return found, nil
+}
+
+// await returns when the group has passed the line, or ctx has ended.
+func (f *endWatcher) await(ctx context.Context) (reached bool, err error) {
+	checked, lastGone, idle := time.Now(), "", 0
+	// At most once, a record's commit comes before its attempt. So the attempts must have ended too.
+	for idle < 2 {
+		select {
+		case <-ctx.Done():
+			return false, nil
+		case <-time.After(offsetPollInterval):
+		}
+		if len(f.goals) == 0 {
+			if idle++; f.running.Load() > 0 {
+				idle = 0
+			}
+			continue
+		}
+		f.dropFinished(ctx)
+		if time.Since(checked) > checkInterval {
+			gone := f.deletedTopic(ctx)
+			if gone != "" && gone == lastGone { // one answer may come from a node that is behind
+				return false, fmt.Errorf("topic %q has been deleted", gone)
+			}
+			checked, lastGone = time.Now(), gone
+		}
+	}
+	return true, nil
+}
+
+// dropFinished drops the partitions that the group has finished.
+func (f *endWatcher) dropFinished(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	commits, err := f.commits(ctx)
+	if err != nil { // the worker tells of a cluster in trouble
+		f.client.ForceMetadataRefresh() // or the client would go on asking a coordinator that has died
+	}
+	maps.DeleteFunc(f.goals, func(p place, g goal) bool {
+		at := commits[p.topic][p.partition].At
+		return at >= g.end && at != g.stale
+	})
+}
+
+// deletedTopic names a topic that is gone, if there is one.
+func (f *endWatcher) deletedTopic(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	for _, name := range slices.Sorted(maps.Keys(f.topicIDs)) {
+		if topic, err := client.Topic(ctx, f.Administer(f.client), name); errors.Is(err, client.ErrNoTopic) || err == nil && topic.ID != f.topicIDs[name] {
+			return name
+		}
+	}
+	return ""
+}
+
+// countRunning wraps a handler, to know whether a record before the line is running. A replay's first offset is.
+func (f *endWatcher) countRunning(handler worker.Handler) worker.Handler {
+	return func(ctx context.Context, m *worker.Message) error {
+		if m.Offset < f.ends[m.Partition] {
+			f.running.Add(1)
+			defer f.running.Add(-1)
+		}
+		return handler(ctx, m)
+	}
+}

@@ -1,0 +1,220 @@
+package monitor
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"quipu/core/api/produce"
+	"quipu/core/base/ids"
+	"quipu/core/cluster/meta"
+	"quipu/core/coordinator/group"
+	"quipu/core/coordinator/txn"
+	"quipu/core/protocol/wire"
+	"quipu/core/replication/replica"
+	"quipu/core/storage/log"
+)
+
+// Config is the parts of a broker that have something to tell.
+type Config struct {
+	Cluster      *meta.Member
+	Replicas     *replica.Manager
+	Produce      *produce.Handler
+	Groups       *group.Coordinator
+	Transactions *txn.Coordinator
+}
+
+// Monitor watches one run of a node. Its methods belong on the loop, and what they
+// return may leave it.
+type Monitor struct {
+	Config
+	// Clients is nil until the client port is open.
+	Clients *wire.Server
+
+	caughtUp bool
+	started  time.Duration
+	traffic  map[ids.Topic]*replica.Traffic
+	// deletedTraffic is the traffic of topics that have been deleted.
+	deletedTraffic replica.Traffic
+	events         eventLog
+	offline        offlineLog
+}
+
+// New starts to watch. Call it before the replicas start.
+func New(config Config) *Monitor {
+	replicas := config.Replicas
+	v := &Monitor{Config: config, started: replicas.Env.Clock.Now(), traffic: map[ids.Topic]*replica.Traffic{}}
+	v.events = newEventLog(replicas.Env.Log, replicas.Self, config.Cluster)
+	v.offline.Config = config
+	v.offline.applyMetadata(meta.Delta{All: true})
+	replicas.OnBecomeLeader(func(leader *replica.Leader) {
+		topic := leader.Partition().Topic
+		if v.traffic[topic] == nil {
+			v.traffic[topic] = &replica.Traffic{}
+		}
+		leader.CountTrafficIn(v.traffic[topic])
+	})
+	return v
+}
+
+// ApplyMetadata takes in a change to the metadata.
+func (v *Monitor) ApplyMetadata(change meta.Delta) {
+	for _, topic := range change.Deleted {
+		addTraffic(&v.deletedTraffic, v.traffic[topic.ID])
+		delete(v.traffic, topic.ID)
+	}
+	v.events.applyMetadata(change)
+	v.offline.applyMetadata(change)
+}
+
+func addTraffic(sum, traffic *replica.Traffic) {
+	if traffic != nil {
+		sum.RecordsIn += traffic.RecordsIn
+		sum.BytesIn += traffic.BytesIn
+		sum.BytesOut += traffic.BytesOut
+	}
+}
+
+// Status is a node's state in a few numbers.
+type Status struct {
+	Uptime  time.Duration   `cbor:"1,keyasint,omitempty"`
+	Voting  bool            `cbor:"2,keyasint,omitempty"`
+	Disk    log.DiskUsage   `cbor:"3,keyasint"`
+	Traffic replica.Traffic `cbor:"4,keyasint"`
+	// These count replicas.
+	Replicas int `cbor:"5,keyasint,omitempty"`
+	Leading  int `cbor:"6,keyasint,omitempty"`
+	Failed   int `cbor:"7,keyasint,omitempty"`
+	// Bytes is what their logs take.
+	Bytes int64 `cbor:"8,keyasint,omitempty"`
+	// Ahead and Unstable are the most offsets, in any partition that is led here, that
+	// a follower lacks and that an open transaction hides from read_committed readers.
+	Ahead    ids.Offset `cbor:"9,keyasint,omitempty"`
+	Unstable ids.Offset `cbor:"10,keyasint,omitempty"`
+}
+
+// status also shows each replica to visit.
+func (v *Monitor) status(visit func(replica.Status)) Status {
+	s := Status{Uptime: v.Replicas.Env.Clock.Now() - v.started, Voting: v.Cluster.IsVoter(), Disk: v.Replicas.Logs.DiskUsage(), Traffic: v.deletedTraffic}
+	for _, traffic := range v.traffic { // a sum does not depend on the order
+		addTraffic(&s.Traffic, traffic)
+	}
+	for standing := range v.Replicas.Statuses {
+		visit(standing)
+		s.Replicas++
+		s.Bytes += standing.Bytes
+		if standing.Failed {
+			s.Failed++
+		}
+		if bounds := standing.Bounds; standing.Leading {
+			s.Leading++
+			s.Ahead, s.Unstable = max(s.Ahead, standing.MaxFollowerLag), max(s.Unstable, bounds.HighWatermark-bounds.LastStableOffset)
+		}
+	}
+	return s
+}
+
+// Report is all that a node knows by itself, for its metrics.
+type Report struct {
+	Status
+	Changes
+	Clients wire.Usage
+	// Topics has those with a replica here, or that have had a leader here.
+	Topics map[ids.Topic]TopicReport
+	// ProduceErrors counts produced batches that got an error, by its code.
+	ProduceErrors     map[int16]int64
+	OpenTransactions  int
+	OldestTransaction time.Duration
+	// GroupBytes is how much of GroupBytesLimit the groups take.
+	GroupBytes, GroupBytesLimit int64
+}
+
+// TopicReport is one node's share of a topic.
+type TopicReport struct {
+	replica.Traffic
+	Bytes int64
+}
+
+// Report reads every counter, and looks at every replica.
+func (v *Monitor) Report() Report {
+	r := Report{Changes: v.events.Changes, Clients: v.Clients.Usage(), ProduceErrors: v.Produce.ErrorCounts(), Topics: map[ids.Topic]TopicReport{}}
+	r.DoubtfulElections += v.Replicas.LossyTruncations()
+	for topic, traffic := range v.traffic {
+		r.Topics[topic] = TopicReport{Traffic: *traffic}
+	}
+	r.Status = v.status(func(standing replica.Status) {
+		topic := r.Topics[standing.Partition.Topic]
+		topic.Bytes += standing.Bytes
+		r.Topics[standing.Partition.Topic] = topic
+	})
+	r.OpenTransactions, r.OldestTransaction = v.Transactions.OpenTransactions()
+	r.GroupBytes, r.GroupBytesLimit = v.Groups.Memory()
+	return r
+}
+
+// Layout is a copy of what the metadata says of nodes and topics.
+type Layout struct {
+	Cluster          string
+	Self, Controller ids.Node
+	// Age is how long ago the node's metadata was last known to be current.
+	Age   time.Duration
+	Nodes []*meta.Node
+	// Topics is sorted by name.
+	Topics []Topic
+}
+
+// LostController reports that the node knows no controller. Nothing then tells it of
+// nodes that fail or leaders that change, so the layout is only how things last were.
+func (l *Layout) LostController() bool { return l.Controller == ids.NoNode }
+
+// Topic is a topic in a [Layout].
+type Topic struct {
+	Name       string
+	ID         ids.Topic
+	Settings   map[string]string
+	Partitions []Partition
+}
+
+// Partition names one of the topic's partitions.
+func (t *Topic) Partition(index int) ids.Partition {
+	return ids.Partition{Topic: t.ID, Index: int32(index)}
+}
+
+// Partition is a partition in a [Layout].
+type Partition struct {
+	*meta.Partition
+	MinISR int
+	// Waits says what an offline partition is waiting for.
+	Waits string
+}
+
+// Offline reports that the partition can be neither written nor read.
+func (p Partition) Offline() bool { return p.Leader == ids.NoNode }
+
+// UnderReplicated reports that it has a leader, and fewer replicas in sync than it
+// should. Those that a move is still filling are not missed.
+func (p Partition) UnderReplicated() bool { return !p.Offline() && len(p.ISR) < p.ReplicationFactor() }
+
+// UnderMinISR reports that it has a leader, and refuses writes with acks=all.
+func (p Partition) UnderMinISR() bool { return !p.Offline() && len(p.ISR) < p.MinISR }
+
+// Layout copies the metadata. Nodes and partitions are never changed in place, so
+// it is enough to copy the pointers to them.
+func (v *Monitor) Layout() Layout {
+	image := v.Cluster.Image()
+	l := Layout{Cluster: image.ClusterID, Self: v.Replicas.Self, Controller: v.Cluster.Controller(), Age: v.Cluster.ImageAge(), Nodes: slices.Clone(image.Nodes())}
+	if v.Cluster.CutOff() { // it may hear a controller, but learns nothing from it
+		l.Controller = ids.NoNode
+	}
+	for _, topic := range image.Topics() {
+		partitions := make([]Partition, len(topic.Partitions))
+		for i, state := range topic.Partitions {
+			partitions[i] = Partition{Partition: state, MinISR: image.MinISR(ids.Partition{Topic: topic.ID, Index: int32(i)})}
+			if state.Leader == ids.NoNode {
+				partitions[i].Waits = image.WhyLeaderless(state).Explain(topic.Name)
+			}
+		}
+		l.Topics = append(l.Topics, Topic{topic.Name, topic.ID, maps.Clone(topic.Settings), partitions})
+	}
+	return l
+}

@@ -1,0 +1,145 @@
+package monitor
+
+import (
+	"fmt"
+
+	"quipu/core/base/ids"
+	"quipu/core/coordinator/group"
+	"quipu/core/env"
+	"quipu/core/replication/replica"
+	"quipu/core/storage/log"
+	"quipu/core/storage/producerstate"
+)
+
+const (
+	// maxGroupEntries bounds the groups and offsets that one node lists, and so
+	// the time for which that holds its loop.
+	maxGroupEntries = 20_000
+	// pageBytes is how much of a log one answer holds, unless its first batch is
+	// larger. One over maxBatchBytes is left out.
+	pageBytes, maxBatchBytes = 256 << 10, 16 << 20
+)
+
+// Query asks a node for any of several things.
+type Query struct {
+	Status bool `cbor:"1,keyasint,omitempty"`
+	// ReplicasOf names the topics whose replicas on the node are wanted.
+	ReplicasOf []ids.Topic `cbor:"2,keyasint,omitempty"`
+	// Groups asks for all that the node coordinates, and Group for one with its members.
+	Groups bool    `cbor:"3,keyasint,omitempty"`
+	Group  *string `cbor:"4,keyasint,omitempty"`
+	// Page is for a partition's leader.
+	Page *Position `cbor:"5,keyasint,omitempty"`
+	// FirstRecords is for the partitions' leader, and is not asked together with Page.
+	FirstRecords []Position `cbor:"6,keyasint,omitempty"`
+}
+
+// Position is an offset in a partition.
+type Position struct {
+	Partition ids.Partition `cbor:"1,keyasint"`
+	Offset    ids.Offset    `cbor:"2,keyasint"`
+	// Peek asks for only the batch that holds it.
+	Peek bool `cbor:"3,keyasint,omitempty"`
+}
+
+// Result has what was asked for, unless it has a Failure. Standings are in order of partition.
+type Result struct {
+	Failure  string           `cbor:"1,keyasint,omitempty"`
+	Status   Status           `cbor:"2,keyasint"`
+	Replicas []replica.Status `cbor:"3,keyasint,omitempty"`
+	Groups   []group.Summary  `cbor:"4,keyasint,omitempty"`
+	// MoreGroups says that some are left out: there are too many, or they are being loaded.
+	MoreGroups bool `cbor:"5,keyasint,omitempty"`
+	Page       Page `cbor:"6,keyasint"`
+	// FirstRecords are in the question's order. They stop short where the node has done
+	// enough work for one question, and a node of the first release gives none.
+	FirstRecords []FirstRecord `cbor:"7,keyasint,omitempty"`
+	// Unreachable says that the Failure is the asker's, who did not hear from the node.
+	Unreachable bool `cbor:"-"`
+}
+
+// Page is some committed batches, from the one that holds the offset asked for.
+type Page struct {
+	Batches []byte                     `cbor:"1,keyasint,omitempty"`
+	Next    ids.Offset                 `cbor:"2,keyasint"`
+	Aborted []producerstate.AbortedTxn `cbor:"3,keyasint,omitempty"`
+	// Skipped is the size of a batch that was too large to give.
+	Skipped int `cbor:"4,keyasint,omitempty"`
+}
+
+func failure(format string, args ...any) *Result {
+	return &Result{Failure: fmt.Sprintf(format, args...)}
+}
+
+func unreachable(format string, args ...any) *Result {
+	return &Result{Failure: fmt.Sprintf(format, args...), Unreachable: true}
+}
+
+func (v *Monitor) handleQuery(q *Query, done func(*Result)) {
+	a := &Result{}
+	if q.Status || len(q.ReplicasOf) > 0 {
+		wanted := map[ids.Topic]bool{}
+		for _, topic := range q.ReplicasOf {
+			wanted[topic] = true
+		}
+		a.Status = v.status(func(standing replica.Status) {
+			if wanted[standing.Partition.Topic] {
+				a.Replicas = append(a.Replicas, standing)
+			}
+		})
+	}
+	if q.Group != nil {
+		summary, exists, err := v.Groups.Summary(*q.Group)
+		if err != nil {
+			done(failure("node %d does not coordinate the group just now", v.Replicas.Self))
+			return
+		} else if exists {
+			a.Groups = []group.Summary{summary}
+		}
+	} else if q.Groups {
+		var whole bool
+		a.Groups, whole = v.Groups.Summaries(maxGroupEntries)
+		a.MoreGroups = !whole
+	}
+	if q.Page == nil {
+		v.findFirstRecords(q.FirstRecords, func(found []FirstRecord) {
+			a.FirstRecords = found
+			done(a)
+		})
+		return
+	}
+	v.readPage(*q.Page, func(page Page, err error) {
+		if a.Page = page; err != nil {
+			a = failure("node %d cannot read the partition: %v", v.Replicas.Self, err)
+		}
+		done(a)
+	})
+}
+
+func (v *Monitor) readPage(from Position, done func(Page, error)) {
+	leader, err := v.Replicas.Leader(from.Partition, ids.NoEpoch)
+	if err != nil {
+		done(Page{}, err)
+		return
+	}
+	bounds, size := leader.Bounds(), pageBytes
+	if from.Peek {
+		size = 1
+	}
+	leader.Read(min(max(from.Offset, bounds.LogStartOffset), bounds.HighWatermark), bounds.HighWatermark, size, true, func(slice log.Slice, err error) {
+		page, section := Page{Next: slice.NextOffset, Aborted: slice.AbortedTxns}, slice.Section
+		if err != nil || section.Length == 0 || section.Length > maxBatchBytes {
+			slice.Discard()
+			page.Skipped = section.Length
+			done(page, err)
+			return
+		}
+		v.Replicas.Env.Disk.Run(func(env.FS) {
+			page.Batches = make([]byte, section.Length)
+			_, err = section.File.ReadAt(page.Batches, section.Position)
+		}, func() {
+			slice.Discard()
+			done(page, err)
+		})
+	})
+}

@@ -1,0 +1,42 @@
+package settings
+
+import "time"
+
+// Group is the settings of a group that uses the consumer protocol (KIP-848),
+// resolved. In the classic protocol each member brings its own.
+type Group struct {
+	SessionTimeout, HeartbeatInterval time.Duration
+}
+
+// Groups has the settings that a group can have of its own.
+var Groups = newTable("group", []row[Group]{
+	honoured("consumer.session.timeout.ms", ints(1), "45000", func(g *Group) any { return &g.SessionTimeout },
+		"A member of the consumer protocol that is silent for this long is removed.").from("group.consumer.session.timeout.ms"),
+	honoured("consumer.heartbeat.interval.ms", ints(1), "5000", func(g *Group) any { return &g.HeartbeatInterval },
+		"How often a member of the consumer protocol is told to send a heartbeat.").from("group.consumer.heartbeat.interval.ms"),
+	noEffect[Group]("consumer.assignment.interval.ms", ints(0), "1000", assignsAtOnce).from("group.consumer.assignment.interval.ms").within(PerNode),
+})
+
+const assignsAtOnce = "A new assignment is worked out as soon as it is needed."
+
+// Group resolves a group's settings from its own, which may be nil.
+func (n *Node) Group(overrides map[string]string) *Group {
+	return Groups.resolve(Layers{{FromGroup, overrides}, n.Started()})
+}
+
+// CheckGroupSettings checks all of a group's own settings: each alone, together,
+// and against the node's bounds.
+func (n *Node) CheckGroupSettings(overrides map[string]string) error {
+	return append(checkEach(overrides, Groups.Check), Groups.keepRealConflicts(overrides, n.groupConflicts(n.Group(overrides), ""))...).Err()
+}
+
+// groupConflicts holds a group's settings to the node's bounds. As a node's settings, their names have a prefix.
+func (n *Node) groupConflicts(g *Group, prefix string) (faults Problems) {
+	session, heartbeat := namedDuration{prefix + "consumer.session.timeout.ms", g.SessionTimeout}, namedDuration{prefix + "consumer.heartbeat.interval.ms", g.HeartbeatInterval}
+	faults.requireAtMost(namedDuration{"group.consumer.min.session.timeout.ms", n.ConsumerMinSessionTimeout}, session)
+	faults.requireAtMost(session, namedDuration{"group.consumer.max.session.timeout.ms", n.ConsumerMaxSessionTimeout})
+	faults.requireAtMost(namedDuration{"group.consumer.min.heartbeat.interval.ms", n.ConsumerMinHeartbeatInterval}, heartbeat)
+	faults.requireAtMost(heartbeat, namedDuration{"group.consumer.max.heartbeat.interval.ms", n.ConsumerMaxHeartbeatInterval})
+	faults.requireBelow(heartbeat, session)
+	return faults
+}

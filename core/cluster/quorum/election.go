@@ -1,0 +1,135 @@
+package quorum
+
+import (
+	"time"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"quipu/core/base/guard"
+	"quipu/core/base/ids"
+	"quipu/core/env"
+)
+
+const (
+	// electionTicks is the ticks in an election timeout. A leader sends a
+	// heartbeat on each, which is most of an idle cluster's traffic.
+	electionTicks = 5
+	// slotsPerTimeout sets how far apart voters stand for election when they
+	// hurry. A turn should cover a round trip, or they split the vote.
+	slotsPerTimeout = 25
+)
+
+var markLeaderDied = guard.NewMark("meta: the controller is known to be dead")
+
+// electionTimer keeps the time for a node that does not lead. A campaign begins with
+// a pre-vote, which a node that still hears its leader ignores. So standing too
+// early costs a few messages, and deposes nobody.
+type electionTimer struct {
+	q *Quorum
+	// elapsed counts ticks without word from a leader, up to timeout.
+	elapsed, timeout int
+	// lastTermWithLeader is the last term in which a leader was known.
+	lastTermWithLeader uint64
+	// earlyCampaign is the next early campaign, if one is planned.
+	earlyCampaign env.Timer
+}
+
+func (e *electionTimer) reset() {
+	e.elapsed, e.timeout = 0, electionTicks+1+e.q.env.Rand.IntN(electionTicks)
+}
+
+func (e *electionTimer) tick() {
+	if e.elapsed++; e.elapsed > electionTicks {
+		e.forgetLeader()
+	}
+	if e.elapsed >= e.timeout+e.ticksForVotes() {
+		e.campaign()
+	}
+}
+
+// ticksForVotes is the time that an election under way is given beyond the timeout. The candidate
+// syncs its term, and then each voter its vote. On disks that need longer for that than the
+// timeout, every campaign would otherwise be cut short by the next.
+func (e *electionTimer) ticksForVotes() int {
+	if e.q.state.term == e.lastTermWithLeader {
+		return 0
+	}
+	return min(4*e.q.log.WriteTicks(), 2*stuckTicks)
+}
+
+// forgetLeader frees this node to vote for another.
+func (e *electionTimer) forgetLeader() {
+	_ = e.q.raft.ForgetLeader() // never fails
+	e.q.scheduleReady()
+}
+
+func (e *electionTimer) campaign() {
+	_ = e.q.raft.Campaign() // never fails; a learner's does nothing
+	e.reset()
+	e.q.scheduleReady()
+}
+
+// observeMessage looks at a message before Raft does.
+func (e *electionTimer) observeMessage(m *pb.Message) {
+	status := e.q.raft.BasicStatus()
+	switch m.GetType() {
+	case pb.MsgApp, pb.MsgHeartbeat, pb.MsgSnap:
+		if m.GetTerm() >= status.GetTerm() {
+			e.elapsed = 0
+		}
+	case pb.MsgPreVote:
+		// A leader that asks for votes has restarted, too quickly to be seen dead.
+		if m.GetFrom() == status.Lead && m.GetTerm() > status.GetTerm() {
+			e.forgetLeader()
+			e.campaignEarly()
+		}
+	}
+}
+
+func (e *electionTimer) handleNodeDied(node ids.Node) {
+	if node == e.q.Leader() {
+		e.q.guard.Reach(markLeaderDied)
+		e.forgetLeader()
+		e.campaignEarly()
+	}
+}
+
+// campaignEarly stands for election without waiting out a timeout, when there is reason
+// to think that nobody leads. The live voters take turns, in order of id.
+func (e *electionTimer) campaignEarly() {
+	q := e.q
+	if len(q.voters) == 1 {
+		e.campaign()
+		return
+	}
+	turn := q.config.ElectionTimeout / slotsPerTimeout
+	delay := time.Duration(q.env.Rand.Int64N(int64(turn/2) + 1))
+	for _, node := range q.voters {
+		if node < q.config.Node && !q.links.isDead(node) {
+			delay += turn
+		}
+	}
+	e.scheduleEarlyCampaign(delay, turn*time.Duration(len(q.voters)), q.raft.BasicStatus().GetTerm())
+}
+
+// scheduleEarlyCampaign tries again at growing intervals, since the others may not have
+// noticed yet. It stops once a real election is under way, which may be slow on
+// a busy disk and must not be cut short.
+func (e *electionTimer) scheduleEarlyCampaign(delay, interval time.Duration, term uint64) {
+	q := e.q
+	if e.earlyCampaign != nil {
+		e.earlyCampaign.Stop()
+	}
+	e.earlyCampaign = q.env.Clock.After(delay, func() {
+		status := q.raft.BasicStatus()
+		voted := status.GetVote() != raft.None && (status.GetTerm() != term || status.RaftState == raft.StateCandidate)
+		if q.stopped || status.Lead != raft.None || voted {
+			return
+		}
+		e.campaign()
+		if interval < q.config.ElectionTimeout {
+			e.scheduleEarlyCampaign(interval, 2*interval, term)
+		}
+	})
+}

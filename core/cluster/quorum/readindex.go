@@ -1,0 +1,110 @@
+package quorum
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"go.etcd.io/raft/v3"
+
+	"quipu/core/base/apierr"
+	"quipu/core/base/guard"
+)
+
+// readTimeout is how long a reader is kept waiting while there is no quorum.
+const readTimeout = 5 * time.Second
+
+var markReadIndexRetried = guard.NewMark("meta: a read of the commit index is tried again")
+
+// readIndexQueue batches Raft's ReadIndex. Reads are numbered, and one is out at a time.
+// An answer serves every waiter that came before that read was issued.
+type readIndexQueue struct {
+	q *Quorum
+	// nonce tells this process's reads from those of an earlier one.
+	nonce            uint64
+	issued, answered uint64
+	// overdue is set by a tick that finds a read out.
+	overdue bool
+	// scheduled says that a read will be issued in this turn.
+	scheduled bool
+	// waiters are in order of arrival. The first few, known of them, have their index.
+	waiters []readWaiter
+	indexed int
+}
+
+type readWaiter struct {
+	// read is the first that is issued after the waiter came.
+	read     uint64
+	index    uint64
+	deadline time.Duration
+	done     func(error)
+}
+
+func (r *readIndexQueue) add(done func(error)) {
+	r.waiters = append(r.waiters, readWaiter{read: r.issued + 1, deadline: r.q.env.Clock.Now() + readTimeout, done: done})
+	if r.issued == r.answered {
+		r.scheduleReadIndex()
+	}
+}
+
+func (r *readIndexQueue) scheduleReadIndex() {
+	if r.scheduled || r.indexed == len(r.waiters) {
+		return
+	}
+	r.scheduled = true
+	r.q.env.Clock.Soon(func() {
+		r.scheduled = false
+		if r.q.stopped || r.q.raft == nil {
+			return
+		}
+		r.issued, r.overdue = r.issued+1, false
+		if r.q.mayServeReadIndex() {
+			r.q.raft.ReadIndex(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, r.nonce), r.issued))
+			r.q.scheduleReady()
+		}
+	})
+}
+
+func (r *readIndexQueue) handleReadState(state raft.ReadState) {
+	if len(state.RequestCtx) != 16 || binary.BigEndian.Uint64(state.RequestCtx) != r.nonce {
+		return
+	}
+	r.answered = max(r.answered, binary.BigEndian.Uint64(state.RequestCtx[8:]))
+	for ; r.indexed < len(r.waiters) && r.waiters[r.indexed].read <= binary.BigEndian.Uint64(state.RequestCtx[8:]); r.indexed++ {
+		r.waiters[r.indexed].index = state.Index
+	}
+	if r.issued == r.answered {
+		r.scheduleReadIndex()
+	}
+}
+
+// completeApplied lets go those whose index has been applied.
+func (r *readIndexQueue) completeApplied() {
+	for r.indexed > 0 && r.waiters[0].index <= r.q.applied {
+		r.completeFirst(nil)
+	}
+}
+
+func (r *readIndexQueue) completeFirst(err error) {
+	done := r.waiters[0].done
+	r.waiters[0] = readWaiter{}
+	r.waiters, r.indexed = r.waiters[1:], max(r.indexed-1, 0)
+	done(err)
+}
+
+func (r *readIndexQueue) tick() {
+	for len(r.waiters) > 0 && r.waiters[0].deadline <= r.q.env.Clock.Now() {
+		r.completeFirst(apierr.New(kerr.RequestTimedOut, "this node could not reach a majority of the voters for %v", readTimeout))
+	}
+	if r.overdue && r.indexed < len(r.waiters) {
+		r.q.guard.Reach(markReadIndexRetried)
+		r.scheduleReadIndex()
+	}
+	r.overdue = r.indexed < len(r.waiters)
+}
+
+func (r *readIndexQueue) failAll() {
+	for len(r.waiters) > 0 {
+		r.completeFirst(ErrStopped)
+	}
+}

@@ -1,0 +1,99 @@
+package quorum
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/base/apierr"
+	"quipu/core/base/feature"
+	"quipu/core/base/ids"
+)
+
+// Status is the leader's view of the Raft group, for operators.
+type Status struct {
+	Leader      ids.Node `cbor:"1,keyasint"`
+	Term        uint64   `cbor:"2,keyasint"`
+	CommitIndex uint64   `cbor:"3,keyasint"`
+	// Replicas are in order of node. One whose folder is being replaced has two.
+	Replicas []ReplicaState `cbor:"4,keyasint"`
+}
+
+// ReplicaState is how one data folder is doing.
+type ReplicaState struct {
+	Key     ReplicaKey `cbor:"1,keyasint"`
+	IsVoter bool       `cbor:"2,keyasint,omitempty"`
+	// MatchIndex is the last entry that it is known to have.
+	MatchIndex uint64 `cbor:"3,keyasint,omitempty"`
+	// SinceLastHeard is how long ago the leader heard from it, or negative if it never has.
+	SinceLastHeard time.Duration `cbor:"4,keyasint,omitempty"`
+	// MaxLevel is the highest feature level that its node knows, or 0 if the leader cannot say.
+	MaxLevel feature.Level `cbor:"5,keyasint,omitempty"`
+}
+
+// KnowsLevels is false for the roll of a leader of the first release.
+func (r *Status) KnowsLevels() bool {
+	return slices.ContainsFunc(r.Replicas, func(member ReplicaState) bool { return member.MaxLevel > 0 })
+}
+
+// HeardFrom reports whether the leader has heard from a node within that time.
+func (r *Status) HeardFrom(node ids.Node, within time.Duration) bool {
+	return slices.ContainsFunc(r.Replicas, func(m ReplicaState) bool {
+		return m.Key.Node == node && m.SinceLastHeard >= 0 && m.SinceLastHeard <= within
+	})
+}
+
+type statusRequest struct {
+	deadline time.Duration
+	done     func(*Status, error)
+}
+
+// Describe asks the leader how the group is doing, since only it knows.
+func (q *Quorum) Describe(done func(*Status, error)) {
+	q.statusRequests = append(q.statusRequests, statusRequest{deadline: q.env.Clock.Now() + readTimeout, done: done})
+	q.env.Clock.Soon(q.sendStatusRequests)
+}
+
+func (q *Quorum) sendStatusRequests() {
+	switch {
+	case len(q.statusRequests) == 0:
+	case q.stopped:
+		q.completeStatusRequests(nil, ErrStopped)
+	case q.IsActiveLeader():
+		q.completeStatusRequests(q.currentStatus(), nil)
+	case q.statusRequests[0].deadline <= q.env.Clock.Now():
+		q.completeStatusRequests(nil, apierr.New(kerr.RequestTimedOut, "this node could not reach a controller, which needs a majority of the voters"))
+	default:
+		q.links.send(q.state.leader, &envelope{StatusRequest: true})
+	}
+}
+
+func (q *Quorum) handleStatusRequest(caller uint64) {
+	if q.IsActiveLeader() {
+		q.links.send(caller, &envelope{Status: q.currentStatus()})
+	}
+}
+
+func (q *Quorum) completeStatusRequests(roll *Status, err error) {
+	calls := q.statusRequests
+	q.statusRequests = nil
+	for _, call := range calls {
+		call.done(roll, err)
+	}
+}
+
+func (q *Quorum) currentStatus() *Status {
+	roll := &Status{Leader: q.config.Node, Term: q.state.term, CommitIndex: q.raft.BasicStatus().GetCommit()}
+	for _, seat := range q.membership.members {
+		member := ReplicaState{Key: seat, IsVoter: q.membership.isVoter(seat), MatchIndex: q.membership.matchIndex(seat), SinceLastHeard: -1, MaxLevel: q.machine.MaxLevelOf(seat.Node)}
+		if seat == q.identity.replicaKey() {
+			member.SinceLastHeard = 0
+		} else if c := q.links.contacts[seat.RaftID]; c != nil {
+			member.SinceLastHeard = time.Duration(q.ticks-c.heardAt) * q.config.TickInterval()
+		}
+		roll.Replicas = append(roll.Replicas, member)
+	}
+	slices.SortStableFunc(roll.Replicas, func(a, b ReplicaState) int { return int(a.Key.Node) - int(b.Key.Node) })
+	return roll
+}

@@ -1,0 +1,58 @@
+package consumer
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/base/ids"
+	"quipu/core/coordinator/group/classic"
+)
+
+// Classic consumers put their subscriptions and assignments, as bytes, inside
+// JoinGroup and SyncGroup. Each starts with its version, and a later version only
+// adds to the end.
+const (
+	versionBytes = 2
+	// lastEmbeddedVersion is the last whose fields are known here.
+	lastEmbeddedVersion = 3
+)
+
+// readEmbedded decodes a subscription or an assignment of any version.
+func readEmbedded(encoded []byte, into interface{ ReadFrom([]byte) error }) bool {
+	if len(encoded) < versionBytes || int16(binary.BigEndian.Uint16(encoded)) < 0 {
+		return false
+	}
+	return into.ReadFrom(encoded) == nil
+}
+
+// parseClassicSubscription reads a classic member's subscription. It also gives the partitions
+// that the member had when it sent that: none, unless it rebalances cooperatively.
+func (g *Group) parseClassicSubscription(joined *classic.MemberMetadata) (p memberMetadata, owned ownedPartitions, ok bool) {
+	var subscription kmsg.ConsumerMemberMetadata
+	if !readEmbedded(joined.Protocols[0].Metadata, &subscription) {
+		return p, nil, false
+	}
+	owned = ownedPartitions{}
+	for _, named := range subscription.OwnedPartitions {
+		if topic, exists := g.host.Topics.ByName(named.Topic); exists {
+			owned = append(owned, kmsg.ConsumerGroupHeartbeatRequestTopic{TopicID: topic.ID, Partitions: named.Partitions})
+		}
+	}
+	slices.Sort(subscription.Topics)
+	return memberMetadata{
+		Instance: joined.Instance, Client: joined.Client, Rack: subscription.Rack, RebalanceTimeout: joined.RebalanceTimeout,
+		Topics: slices.Clone(slices.Compact(subscription.Topics)), Classic: joined,
+	}, owned, true
+}
+
+// encodeAssignment gives sorted partitions in the version of a classic member's subscription.
+func (g *Group) encodeAssignment(m *member, partitions []ids.Partition) []byte {
+	version := int16(binary.BigEndian.Uint16(m.Classic.Protocols[0].Metadata))
+	assignment := kmsg.ConsumerMemberAssignment{Version: min(version, lastEmbeddedVersion)}
+	for _, topic := range g.withTopicNames(partitions).TopicPartitions {
+		assignment.Topics = append(assignment.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: topic.Topic, Partitions: topic.Partitions})
+	}
+	return assignment.AppendTo(nil)
+}

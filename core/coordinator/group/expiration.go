@@ -1,0 +1,115 @@
+package group
+
+import (
+	"cmp"
+	"time"
+
+	"quipu/core/base/guard"
+	"quipu/core/base/ids"
+	"quipu/core/coordinator/group/grouprecord"
+	"quipu/core/coordinator/group/offsets"
+)
+
+// deletedTopicsDelay lets the deletion of many topics cost one pass over the offsets.
+const deletedTopicsDelay = time.Second
+
+var (
+	markExpired      = guard.NewMark("group: an offset expired")
+	markTopicDeleted = guard.NewMark("group: the offsets of a deleted topic were dropped")
+)
+
+// startExpiration waits for the queue of writes, since the store shows only what is
+// committed. A tombstone chosen from it could land behind a fresh commit that is
+// still queued, and erase it. Whoever commits during the wait is spared.
+func (s *Shard) startExpiration() {
+	s.recentCommitters = map[string]bool{}
+	s.writer.WhenCommitted(func(err error) {
+		if err == nil {
+			s.expireOffsetsAndGroups()
+		}
+		s.recentCommitters = nil
+		s.expirationTimer.Set(s.host.Settings.OffsetsRetentionCheckInterval)
+	})
+}
+
+// onTopicsDeleted arranges for their offsets to go. No client can reach them meanwhile.
+func (s *Shard) onTopicsDeleted() { s.deletedTopicsTimer.Set(deletedTopicsDelay) }
+
+// expireOffsetsAndGroups deletes expired offsets, and the groups that are left with nothing.
+func (s *Shard) expireOffsetsAndGroups() {
+	s.deleteOffsetsOfDeletedTopics()
+	now := s.host.Env.Clock.Wall()
+	for _, id := range s.groupIDs() {
+		if s.recentCommitters[id] {
+			continue
+		}
+		g, kept := s.groupOrEmpty(id), s.offsets.Has(id) && s.expireOffsets(id, now)
+		// A group that has only just emptied may be between two runs of its program.
+		unused := g.Empty() && now-g.Metadata().EmptySince >= s.host.Settings.OffsetsRetentionCheckInterval.Milliseconds()
+		if unused && !kept {
+			s.deleteGroupMetadata(id)
+		}
+	}
+}
+
+// expireOffsets deletes a group's offsets that nobody has had a use for in the time of
+// retention, and reports whether any are left. The time counts from the
+// commit, or from when the last member left if that is later.
+func (s *Shard) expireOffsets(id string, now int64) (kept bool) {
+	g := s.groupOrEmpty(id)
+	var idleSince int64
+	if g.Empty() {
+		idleSince = g.Metadata().EmptySince
+	}
+	old := s.offsets.Select(id, func(p ids.Partition) bool {
+		if _, exists := s.host.Topics.ByID(p.Topic); !exists {
+			return false
+		}
+		commit, _ := s.offsets.Get(id, p)
+		retention := cmp.Or(commit.Retention, s.host.Settings.OffsetsRetention.Milliseconds())
+		recent := s.offsets.Unstable(id, p) || now-max(commit.Time, idleSince) < retention
+		kept = kept || recent
+		return !recent
+	})
+	if len(old) == 0 { // Reading the subscriptions is the costly part.
+		return kept
+	}
+	subscribed := g.Subscribed()
+	for _, p := range old {
+		if topic, _ := s.host.Topics.ByID(p.Topic); subscribed == nil || subscribed(topic) {
+			kept = true
+		} else {
+			s.host.Guard.Reach(markExpired)
+			s.deleteOffset(id, p)
+		}
+	}
+	return kept
+}
+
+// deleteOffsetsOfDeletedTopics deletes the offsets whose topic is not in the catalog.
+//
+// That cannot hit a topic that this node has yet to hear of. Whoever took the
+// commit knew the topic while it led this partition, and this node has applied
+// the metadata up to its own, later, election.
+func (s *Shard) deleteOffsetsOfDeletedTopics() {
+	deleted := func(p ids.Partition) bool { _, exists := s.host.Topics.ByID(p.Topic); return !exists }
+	for _, id := range s.offsets.Groups() {
+		for _, p := range s.offsets.Select(id, deleted) {
+			s.host.Guard.Reach(markTopicDeleted)
+			s.deleteOffset(id, p)
+		}
+	}
+}
+
+func (s *Shard) deleteOffset(id string, p ids.Partition) {
+	s.writer.Write(offsets.Key(id, p).Tombstone())
+}
+
+// deleteGroupMetadata forgets an empty group's header.
+func (s *Shard) deleteGroupMetadata(id string) {
+	if g := s.groups[id]; g != nil {
+		g.Close()
+		delete(s.groups, id)
+		s.writer.Write(grouprecord.Key{Kind: grouprecord.KindGroupMetadata, Group: id}.Tombstone())
+	}
+}

@@ -1,0 +1,52 @@
+package grouprecord
+
+import (
+	"quipu/core/base/codec"
+	"quipu/core/base/ids"
+	"quipu/core/storage/record"
+)
+
+// Kind says which fact a record holds. The numbers are stored.
+type Kind uint8
+
+// The kinds of record. A coordinator skips those that it does not know.
+const (
+	// KindOffsetCommit is a group's committed offset for one partition.
+	KindOffsetCommit Kind = 1
+	// KindGroupMetadata is what a group's members have in common.
+	KindGroupMetadata Kind = 2
+	// KindMemberMetadata is what one member said of itself when it joined.
+	KindMemberMetadata Kind = 3
+	// KindMemberAssignment is what one member was given.
+	KindMemberAssignment Kind = 4
+)
+
+// Key names one fact about one group.
+type Key struct {
+	Kind  Kind   `cbor:"1,keyasint"`
+	Group string `cbor:"2,keyasint"`
+	// Member is set for the kinds Member and Assignment.
+	Member string `cbor:"3,keyasint,omitempty"`
+	// Partition is set for the kind Offset. It holds the topic's id and not its
+	// name, so an offset can never apply to a later topic of the same name.
+	Partition *ids.Partition `cbor:"4,keyasint,omitempty"`
+}
+
+// Record is the record that gives the key a value.
+func (k Key) Record(value any) record.Record {
+	return record.Record{Key: codec.Marshal(k), Value: codec.Marshal(value)}
+}
+
+// Tombstone is the record that takes the key's value away.
+func (k Key) Tombstone() record.Record {
+	return record.Record{Key: codec.Marshal(k)}
+}
+
+// Size is the number of bytes in the records' keys and values.
+func Size(records []record.Record) int {
+	size := 0
+	for _, r := range records {
+		size += len(r.Key) + len(r.Value)
+	}
+	return size
+}

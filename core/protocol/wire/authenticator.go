@@ -1,0 +1,95 @@
+package wire
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/env"
+)
+
+// Access is what a row of the table asks of its callers. Package access has one for each API.
+type Access struct {
+	// Needs says it in words, for the manual. It is empty if the row does not say.
+	Needs string
+	// BeforeLogin lets strangers call, as they must in order to log in.
+	BeforeLogin bool
+	// Check, unless it is nil, runs before the handler. It may take out of the
+	// request what the caller must not touch, and [Call.Amend] the reply. If it
+	// ends the call, the handler does not run.
+	Check func(*Call, Authenticator)
+}
+
+// Needs says who may call the API. Where clients authenticate, a row without it is open to nobody.
+func (a API) Needs(access Access) API {
+	a.Access = access
+	return a
+}
+
+// Authenticator stands before the handlers of a node that authenticates its clients.
+type Authenticator interface {
+	// NewSession begins a connection's visit. CloseConnection ends it from this side.
+	NewSession(conn env.Conn, hangUp func()) Session
+}
+
+// Session is one connection as the gate sees it.
+type Session interface {
+	// Identify sets the call's Caller, or else ends the call.
+	Identify(*Call)
+	// Close says that the connection has ended. Calls that were waiting may still come.
+	Close()
+}
+
+// preAuthTable is the protocol of a port with a gate.
+type preAuthTable struct{ apiTable }
+
+// maxPreAuthBytes is the largest frame before a login. The longest is a SCRAM
+// message of a few hundred bytes.
+const maxPreAuthBytes = 4 << 10
+
+func (t preAuthTable) LimitBeforeAuth(key uint16) int {
+	if api := t.find(key); api != nil && api.Access.BeforeLogin {
+		return min(api.MaxBytes, maxPreAuthBytes)
+	}
+	return 0
+}
+
+// dispatch gives a call to its handler, if the gate lets it through.
+func (c *connection) dispatch(call *Call) {
+	if c.session != nil {
+		if c.session.Identify(call); !call.ended && call.api.Access.Check != nil {
+			call.api.Access.Check(call, c.server.authenticator)
+		}
+		if call.ended {
+			return
+		}
+	}
+	call.api.handle(call)
+}
+
+// Request is what the client asked.
+func (c *Call) Request() kmsg.Request { return c.request }
+
+// Access is what the call's API asks of its callers.
+func (c *Call) Access() *Access { return &c.api.Access }
+
+// Session is the gate's view of the call's connection, or nil if there is no gate.
+func (c *Call) Session() Session {
+	if conn, ok := c.connection.(*connection); ok {
+		return conn.session
+	}
+	return nil
+}
+
+// Amend lets f change the response given to Reply, after any earlier amendment.
+func (c *Call) Amend(f func(kmsg.Response)) { c.amendments = append(c.amendments, f) }
+
+// ReplyAndClose answers the call, and then closes its connection.
+func (c *Call) ReplyAndClose(response kmsg.Response) {
+	c.closeAfterReply = true
+	c.Reply(response)
+}
+
+// The network finds these by type assertion, so only this makes the compiler check them.
+var (
+	_ env.PreAuthLimiter = preAuthTable{}
+	_ env.DecodedSizer   = apiTable{}
+)

@@ -1,0 +1,244 @@
+package wire
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/env"
+)
+
+// maxInFlight is how many unanswered requests make a connection stop reading.
+// Java clients keep 5 in flight; librdkafka keeps as many as it has.
+const maxInFlight = 1024
+
+// maxLookahead is how many waiting calls are shown to [API.Ahead]: the rest of a Java client's five.
+const maxLookahead = 4
+
+// maxReplyBuffer is the largest buffer that is kept from one reply to the next.
+const maxReplyBuffer = 16 << 20
+
+// connection runs one client's calls in order.
+type connection struct {
+	server  *Server
+	conn    env.Conn
+	session Session // nil if the node does not authenticate
+	// calls are the unanswered ones, oldest first. The first started of them
+	// have been given to their handlers.
+	calls          []*Call
+	started        int
+	paused         bool
+	closed         bool
+	starting       bool
+	startScheduled bool
+
+	redirection redirection
+}
+
+func (c *connection) Received(frame env.Frame) {
+	call, served := frame.Value().(*Call)
+	if !served {
+		c.server.logUnsupported(frame.Value().(unsupportedRequest), c.conn.RemoteAddress())
+		frame.Release()
+		c.close()
+		c.startReadyCalls()
+		return
+	}
+	call.connection, call.frame, call.frameRefs, call.handlerHoldsFrame = c, frame, 1, true
+	call.received = c.server.clock.Now()
+	c.calls = append(c.calls, call)
+	c.startReadyCalls()
+}
+
+func (c *connection) isClosed() bool        { return c.closed }
+func (c *connection) localAddress() string  { return c.conn.LocalAddress() }
+func (c *connection) remoteAddress() string { return c.conn.RemoteAddress() }
+
+func (c *connection) Drained() { c.startReadyCalls() }
+
+// Closed leaves the waiting calls to run: a client that wants no
+// acknowledgement may send its records and hang up at once.
+func (c *connection) Closed(cause env.Cause) {
+	if cause == env.Malformed {
+		c.server.logMalformed(c.conn.RemoteAddress())
+	}
+	c.abandonCalls()
+	c.startReadyCalls()
+}
+
+func (c *connection) abandonCalls() {
+	if !c.closed {
+		c.server.connections--
+	}
+	c.closed = true
+	if c.session != nil {
+		c.session.Close()
+	}
+	for _, call := range slices.Clone(c.calls[:c.started]) {
+		if call.onAbandon != nil {
+			call.onAbandon()
+		}
+	}
+}
+
+// startReadyCalls starts every call that may start.
+func (c *connection) startReadyCalls() {
+	c.starting = true
+	for c.sendReplies(); c.nextCanStart(); c.sendReplies() {
+		call := c.calls[c.started]
+		c.started++
+		switch {
+		case call.api.paced:
+			c.startPaced(call)
+		case call.weight > pacedWeight && !call.api.pipelined:
+			c.server.pacer.Run(func() { c.dispatch(call) })
+		default:
+			c.dispatch(call)
+		}
+	}
+	c.lookAhead()
+	c.starting, c.startScheduled = false, false
+	// The requests of a client that reads no replies would hold memory that others need.
+	full := len(c.calls) >= maxInFlight || c.started < len(c.calls) && c.conn.Congested()
+	if full != c.paused && !c.closed {
+		c.paused = full
+		c.conn.Pause(full)
+	}
+}
+
+// startPaced serves [API.Paced]. A large call keeps its frame while it waits, so the transport's limits hold it.
+func (c *connection) startPaced(call *Call) {
+	s := c.server
+	start := func() { s.pacer.Run(func() { c.dispatch(call) }) }
+	if call.weight == 0 {
+		start()
+		return
+	}
+	s.largeCalls.Acquire(call.weight, func() {
+		call.weightHeldIn = &s.largeCalls
+		s.clock.Soon(start) // another call's end may have made room, deep inside its handler
+	})
+}
+
+// lookAhead serves [API.Ahead]. No login lies between these calls, so all have the same caller.
+func (c *connection) lookAhead() {
+	if c.started == 0 {
+		return
+	}
+	running := c.calls[c.started-1]
+	if running.api.lookahead == nil || running.Caller == nil && c.session != nil {
+		return
+	}
+	for _, call := range c.calls[c.started:min(c.started+maxLookahead, len(c.calls))] {
+		if call.api != running.api {
+			return
+		}
+		if !call.lookedAhead {
+			call.lookedAhead, call.Caller = true, running.Caller
+			call.api.lookahead(call)
+		}
+	}
+}
+
+// callProgressed follows a call's passing or end. That may come from deep inside
+// some other work, so the next handler is not started from here.
+func (c *connection) callProgressed() {
+	if c.starting {
+		return
+	}
+	c.sendReplies()
+	if !c.startScheduled && (c.paused || c.nextCanStart()) {
+		c.startScheduled = true
+		c.server.clock.Soon(c.startReadyCalls)
+	}
+}
+
+func (c *connection) sendReplies() {
+	for c.started > 0 && c.calls[0].ended {
+		c.finishCall(c.popOldest())
+	}
+}
+
+func (c *connection) popOldest() *Call {
+	call := c.calls[0]
+	c.calls[0] = nil
+	c.started--
+	if len(c.calls) == 1 {
+		c.calls = c.calls[:0]
+	} else {
+		c.calls = c.calls[1:]
+	}
+	return call
+}
+
+func (c *connection) nextCanStart() bool {
+	switch {
+	case c.started == len(c.calls):
+		return false
+	case c.started > 0 && (!c.calls[c.started].api.pipelined || !c.calls[c.started-1].nextMayStart):
+		return false
+	default:
+		// A client that reads no replies is given no more of them to hold.
+		return c.closed || !c.conn.Congested()
+	}
+}
+
+func (c *connection) finishCall(call *Call) {
+	c.server.latencies[call.api.Key].add(c.server.clock.Now() - call.received)
+	switch {
+	case call.bareToken && call.response != nil:
+		c.writeToken(call.response.(*kmsg.SASLAuthenticateResponse))
+	case call.response != nil || call.body != nil:
+		c.writeReply(call)
+	}
+	if c.redirection.shouldClose(call, c.server) {
+		// The client will send the waiting requests again, so they must not run.
+		for _, waiting := range c.calls[c.started:] {
+			waiting.DoneReading()
+		}
+		c.calls = c.calls[:c.started]
+		c.close()
+	} else if call.closeAfterReply {
+		c.close()
+	}
+}
+
+func (c *connection) writeReply(call *Call) {
+	head := append(c.server.replyBuffer[:0], 0, 0, 0, 0)
+	head = binary.BigEndian.AppendUint32(head, uint32(call.correlationID))
+	// A client must be able to read an ApiVersions reply of a version that it
+	// did not expect, so that header alone never has tagged fields.
+	if call.request.IsFlexible() && call.api.Key != kmsg.ApiVersions {
+		head = append(head, 0)
+	}
+	if call.response != nil {
+		head = call.response.AppendTo(head)
+	}
+	length := len(head) - 4 + len(call.body)
+	for _, splice := range call.splices {
+		length += splice.Section.Length
+	}
+	binary.BigEndian.PutUint32(head, uint32(length))
+	c.conn.Write(head)
+	if cap(head) <= maxReplyBuffer {
+		c.server.replyBuffer = head
+	}
+
+	written := 0
+	for _, splice := range call.splices {
+		c.conn.Write(call.body[written:splice.At])
+		c.conn.WriteSection(splice.Section)
+		written = splice.At
+	}
+	if written < len(call.body) {
+		c.conn.Write(call.body[written:])
+	}
+}
+
+func (c *connection) close() {
+	if !c.closed {
+		c.conn.Close()
+		c.abandonCalls()
+	}
+}

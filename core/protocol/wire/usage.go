@@ -1,0 +1,57 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// LatencyBuckets are the upper bounds of the classes by which calls are counted.
+var LatencyBuckets = [...]time.Duration{
+	100 * time.Microsecond, 250 * time.Microsecond, 500 * time.Microsecond,
+	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond,
+	10 * time.Millisecond, 25 * time.Millisecond, 50 * time.Millisecond,
+	100 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond,
+	time.Second, 2500 * time.Millisecond, 5 * time.Second, 10 * time.Second, 30 * time.Second,
+}
+
+// Latency is how long one API's calls took, from the turn of the loop that received
+// each to the turn that queued its reply. So it costs no reading of a clock.
+type Latency struct {
+	Key kmsg.Key
+	// Counts has a place for each of the Durations, and one for longer calls.
+	Counts [len(LatencyBuckets) + 1]int64
+	// Micros is their sum. Long polls would overflow one in nanoseconds within days.
+	Micros int64
+}
+
+func (t *Latency) add(took time.Duration) {
+	class := 0
+	for class < len(LatencyBuckets) && took > LatencyBuckets[class] {
+		class++
+	}
+	t.Counts[class]++
+	t.Micros += took.Microseconds()
+}
+
+// Usage is what clients have asked of a server.
+type Usage struct {
+	Connections int
+	// APIs has those that have been called.
+	APIs []Latency
+}
+
+// Usage copies the counters. The server may be nil.
+func (s *Server) Usage() (u Usage) {
+	if s == nil {
+		return u
+	}
+	u.Connections = s.connections
+	for key, timing := range s.latencies {
+		if timing != (Latency{}) {
+			timing.Key = kmsg.Key(key)
+			u.APIs = append(u.APIs, timing)
+		}
+	}
+	return u
+}

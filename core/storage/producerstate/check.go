@@ -1,0 +1,107 @@
+package producerstate
+
+import (
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/base/apierr"
+	"quipu/core/base/guard"
+	"quipu/core/base/ids"
+	"quipu/core/storage/record"
+)
+
+var (
+	// retryDedupe: a repeat of any of a producer's last five batches is not
+	// written again. Otherwise every lost reply doubles a batch.
+	retryDedupe = guard.NewRule(11, "retry-dedupe", "Redpanda issue 3039")
+	// firstSequence: an unknown producer starts at sequence 0. Otherwise, when
+	// its first batch is refused by a node that is not quite the leader yet, the
+	// second, already in flight, is taken, and the first can never be written.
+	firstSequence = guard.NewRule(12, "first-sequence", "KAFKA-19880")
+
+	markDuplicate       = guard.NewMark("producers: a retry was recognized")
+	markUnknownProducer = guard.NewMark("producers: an unknown producer began past sequence 0")
+	markExpiredProducer = guard.NewMark("producers: an expired producer came back")
+)
+
+// CheckBatch says what a leader is to do with a batch: append it (nil, nil), answer
+// that it was appended before, or refuse it. Markers and a coordinator's own
+// batches have no sequence numbers, and are checked for their epoch only.
+func (s *State) CheckBatch(h record.Header, g *guard.Guard) (duplicate *BatchMetadata, err error) {
+	if h.Producer < 0 {
+		return nil, nil
+	}
+	e, known := s.byID[h.Producer]
+	if !known {
+		return nil, s.checkUnknownProducer(h, g)
+	}
+	p := entryAt(e)
+	if h.ProducerEpoch < p.Epoch {
+		return nil, apierr.New(kerr.InvalidProducerEpoch, "producer %d sent epoch %d, but is already at epoch %d", p.ID, h.ProducerEpoch, p.Epoch)
+	}
+	if h.BaseSequence == record.NoSequence {
+		return nil, nil
+	}
+	if original := p.findDuplicateBatch(h); original != nil {
+		if !g.Holds(retryDedupe) {
+			return nil, nil
+		}
+		g.Reach(markDuplicate)
+		return original, nil
+	}
+	if p.TxnFirstOffset != ids.NoOffset && !h.Transactional() {
+		return nil, apierr.New(kerr.InvalidTxnState, "producer %d sent a batch outside its open transaction", p.ID)
+	}
+	if !p.SequenceKnown && h.ProducerEpoch == p.Epoch {
+		return nil, s.checkUnknownProducer(h, g)
+	}
+	if want := p.nextSequence(h.ProducerEpoch); h.BaseSequence != want {
+		return nil, apierr.New(kerr.OutOfOrderSequenceNumber, "producer %d sent sequence %d in epoch %d, where %d comes next", p.ID, h.BaseSequence, h.ProducerEpoch, want)
+	}
+	return nil, nil
+}
+
+// checkUnknownProducer judges a batch whose producer's sequence numbers are not known.
+//
+// One that begins past 0 has either overtaken an earlier batch, or comes from a
+// producer whose topic was deleted and made again. The two look alike, so one
+// error must serve both. OUT_OF_ORDER_SEQUENCE_NUMBER does not: librdkafka takes
+// it for the end of the producer when no earlier batch is waiting. On
+// UNKNOWN_PRODUCER_ID clients start again from 0, in a new epoch, though
+// librdkafka does so only if the batch has not failed before. So the handler of
+// Produce changes the code where it knows that an earlier batch is waiting.
+func (s *State) checkUnknownProducer(h record.Header, g *guard.Guard) error {
+	switch {
+	case h.Transactional() && s.open.Len() >= MaxProducers:
+		return apierr.New(kerr.ConcurrentTransactions, "the partition has %d open transactions, which is the limit", MaxProducers)
+	case h.BaseSequence <= 0 || !g.Holds(firstSequence):
+		return nil
+	case h.Producer <= s.highestExpired:
+		g.Reach(markExpiredProducer)
+		return nil
+	}
+	g.Reach(markUnknownProducer)
+	return apierr.New(kerr.UnknownProducerID, "producer %d is new to this partition, and must begin at sequence 0, not %d", h.Producer, h.BaseSequence)
+}
+
+// findDuplicateBatch returns the remembered batch that h repeats, if any.
+func (p *Entry) findDuplicateBatch(h record.Header) *BatchMetadata {
+	if h.ProducerEpoch != p.Epoch {
+		return nil
+	}
+	for _, batch := range p.Batches {
+		if batch.FirstSequence == h.BaseSequence && batch.LastSequence == h.LastSequence() {
+			original := batch // only a match is copied to the heap
+			return &original
+		}
+	}
+	return nil
+}
+
+func (p *Entry) nextSequence(epoch ids.ProducerEpoch) int32 {
+	if epoch != p.Epoch || len(p.Batches) == 0 {
+		return 0
+	}
+	return (p.Batches[len(p.Batches)-1].LastSequence + 1) & math.MaxInt32
+}

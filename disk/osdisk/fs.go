@@ -1,0 +1,157 @@
+package osdisk
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"quipu/core/env"
+)
+
+// Records are for their owner and the owner's group to read.
+const (
+	filePermissions   = 0o640
+	folderPermissions = 0o750
+)
+
+// jobFS is one job's [env.FS].
+type jobFS struct {
+	disk     *Disk
+	scanning bool // the job has a place in the scan lane
+}
+
+func (f *jobFS) resolve(path string) string {
+	if !filepath.IsLocal(path) {
+		panic("osdisk: the path " + path + " leads out of the data folder")
+	}
+	return filepath.Join(f.disk.root, path)
+}
+
+func (f *jobFS) Create(path string) (env.File, error) {
+	return f.openFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL)
+}
+
+func (f *jobFS) Open(path string) (env.File, error) { return f.openFile(path, os.O_RDWR) }
+
+func (f *jobFS) openFile(path string, flags int) (env.File, error) {
+	f.disk.metadataOps.acquire()
+	defer f.disk.metadataOps.release()
+	opened := &file{disk: f.disk, name: f.resolve(path)}
+	opened.path = opened.name
+	opened.references.Store(1)
+	if err := f.disk.descriptors.addFile(opened, flags); err != nil {
+		return nil, err
+	}
+	return opened, nil
+}
+
+func (f *jobFS) MakeFolder(path string) error {
+	f.disk.metadataOps.acquire()
+	defer f.disk.metadataOps.release()
+	err := os.Mkdir(f.resolve(path), folderPermissions)
+	if errors.Is(err, fs.ErrExist) {
+		if info, statErr := os.Stat(f.resolve(path)); statErr == nil && info.IsDir() {
+			return nil
+		}
+	}
+	return toEnvError(err)
+}
+
+func (f *jobFS) List(path string) ([]env.Entry, error) {
+	if !f.scanning {
+		f.disk.scans.acquire()
+		f.scanning = true
+	}
+	var found []os.DirEntry
+	err := f.disk.descriptors.withTemporaryDescriptor(func() (err error) {
+		found, err = os.ReadDir(f.resolve(path))
+		return err
+	})
+	if err != nil {
+		return nil, toEnvError(err)
+	}
+	entries := make([]env.Entry, 0, len(found))
+	for _, item := range found {
+		name := item.Name()
+		if name == lockName && path == "." {
+			continue
+		}
+		if item.IsDir() {
+			entries = append(entries, env.Entry{Name: name, Folder: true})
+			continue
+		}
+		info, err := os.Stat(f.resolve(filepath.Join(path, name))) // follows a symbolic link
+		switch {
+		case errors.Is(err, fs.ErrNotExist): // another job has just removed it
+		case err != nil:
+			return nil, toEnvError(err)
+		case info.IsDir():
+			entries = append(entries, env.Entry{Name: name, Folder: true})
+		default:
+			entries = append(entries, env.Entry{Name: name, Size: info.Size()})
+		}
+	}
+	return entries, nil
+}
+
+func (f *jobFS) Rename(from, to string) error {
+	f.disk.metadataOps.acquire()
+	defer f.disk.metadataOps.release()
+	from, to = f.resolve(from), f.resolve(to)
+	return f.disk.descriptors.replacePath(to, from, func() error { return os.Rename(from, to) })
+}
+
+func (f *jobFS) Remove(path string) error {
+	f.disk.metadataOps.acquire()
+	defer f.disk.metadataOps.release()
+	path = f.resolve(path)
+	return f.disk.descriptors.replacePath(path, "", func() error { return os.Remove(path) })
+}
+
+func (f *jobFS) SyncFolder(path string) error {
+	f.disk.syncs.acquire()
+	defer f.disk.syncs.release()
+	return toEnvError(f.disk.descriptors.withTemporaryDescriptor(func() error { return syncFolder(f.resolve(path)) }))
+}
+
+func syncFolder(path string) error {
+	handle, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(handle.Sync(), handle.Close())
+}
+
+func (f *jobFS) Space() (free, total int64, err error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(f.disk.root, &stat); err != nil {
+		return 0, 0, &fs.PathError{Op: "statfs", Path: f.disk.root, Err: err}
+	}
+	free, total = spaceOf(&stat)
+	return free, total, nil
+}
+
+// envError keeps the system's words, and also matches one of env's errors.
+type envError struct {
+	error
+	kind error
+}
+
+func (e envError) Unwrap() []error { return []error{e.error, e.kind} }
+
+func toEnvError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, unix.ENOENT):
+		return envError{err, env.ErrNotExist}
+	case errors.Is(err, unix.EEXIST):
+		return envError{err, env.ErrExist}
+	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
+		return envError{err, env.ErrNoSpace}
+	}
+	return err
+}

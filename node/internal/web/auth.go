@@ -1,0 +1,56 @@
+package web
+
+import (
+	"errors"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core"
+	"quipu/core/api/access"
+	"quipu/core/protocol/auth"
+	"quipu/core/protocol/wire"
+	"quipu/net/tcp"
+	"quipu/node/internal/handle"
+)
+
+// isKnownHost keeps other sites' pages out. Such a page can point its own name at this
+// port, and the browser then lets it read the replies; but it cannot hide that name.
+func (s *server) isKnownHost(header string) bool {
+	host := strings.TrimSuffix((&url.URL{Host: header}).Hostname(), ".")
+	if _, err := netip.ParseAddr(host); err == nil || strings.EqualFold(host, "localhost") {
+		return true
+	}
+	return host != "" && slices.ContainsFunc(s.hosts, func(known string) bool { return strings.EqualFold(strings.TrimSuffix(known, "."), host) })
+}
+
+// authenticate finds out who is calling, or else answers the request. It asks the broker
+// every time, so a changed password or ACL counts from the next request.
+func (s *server) authenticate(w http.ResponseWriter, r *http.Request) (*auth.Caller, bool) {
+	proof := access.Credentials{Host: wire.Host(r.RemoteAddr)}
+	proof.User, proof.Password, _ = r.BasicAuth()
+	if r.TLS != nil {
+		proof.Subject = tcp.Subject(*r.TLS)
+	}
+	type login struct {
+		caller *auth.Caller
+		err    error
+	}
+	result, err := handle.Await(r.Context(), s.broker, func(b *core.Broker, done func(login)) {
+		b.Login(proof, func(caller *auth.Caller, err error) { done(login{caller, err}) })
+	})
+	switch err = errors.Join(err, result.err); {
+	case err == nil:
+		return result.caller, true
+	case errors.Is(err, kerr.SaslAuthenticationFailed):
+		w.Header().Set("WWW-Authenticate", `Basic realm="Quipu", charset="UTF-8"`)
+		http.Error(w, err.Error(), http.StatusUnauthorized)
+	default:
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+	}
+	return nil, false
+}

@@ -1,0 +1,259 @@
+package learn
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"quipu/core"
+	"quipu/core/base/guard"
+	"quipu/core/base/ids"
+	"quipu/core/base/settings"
+	"quipu/core/cluster/meta"
+	"quipu/core/env"
+	"quipu/invariants"
+	"quipu/sim"
+	"quipu/sim/client"
+	"quipu/sim/world"
+)
+
+const (
+	// settleTime is how long a cluster is given to act on what has been done to it.
+	settleTime = 500 * time.Millisecond
+	// actionTimeout is how long an action waits for a cluster that may never answer.
+	actionTimeout = 20 * time.Second
+)
+
+// sceneState is one scene's world.
+type sceneState struct {
+	world    *world.World
+	settings *settings.Node
+	without  []string
+	nodes    []*node
+
+	// clientsByName has the clients by name, and order has them as they were made.
+	clientsByName map[string]any
+	clients       []any
+	// operator makes topics and asks about offsets.
+	operator *scriptedClient
+	topics   []string
+	// snapshots is what the last look at the disks found.
+	snapshots map[client.Partition]*partitionSnapshot
+	// committedRecords has every record that a look has found below a high watermark.
+	committedRecords map[recordID]bool
+	// sent has every batch of the scene's producers, in order.
+	sent []*sentBatch
+	// undoFaults undo the faults that last.
+	undoFaults []func()
+}
+
+// node is a machine and the broker on it.
+type node struct {
+	*world.Machine
+	id               ids.Node
+	storage          invariants.Storage
+	broker           *core.Broker
+	serving, stalled bool
+	// stopped is why the broker ended by itself.
+	stopped error
+}
+
+// A lesson has few groups and transactions, and starts sooner without fifty partitions for each.
+var smallCluster = map[string]string{"offsets.topic.num.partitions": "1", "transaction.state.log.num.partitions": "1"}
+
+func parseCluster(w *lineArgs) action {
+	if w.nodes > 0 {
+		w.failf("this scene has a cluster already; start another with a line such as \"scene Once more\"")
+	}
+	nodes, latency := w.number("nodes", 1, 1, maxNodes), w.time("latency", time.Millisecond, 10*time.Microsecond, 10*time.Millisecond)
+	w.nodes = nodes
+	var without []string
+	if name := w.option("without", ""); name != "" {
+		without = []string{name}
+	}
+	_, err := guard.New(without, nil)
+	w.check(err)
+	given, values := w.settings(), maps.Clone(smallCluster)
+	maps.Copy(values, given)
+	for _, name := range sortedKeys(values) {
+		if strings.HasSuffix(name, "num.partitions") {
+			w.asNumber(name, values[name], 1, maxPartitions)
+		}
+	}
+	resolved, err := settings.NewNode(values)
+	w.check(err)
+	return func(p *player) {
+		if p.startCluster(nodes, latency, resolved, without); len(given) > 0 {
+			p.narrate("The cluster has %s. It sets %s.", plural(nodes, "node"), listSettings(given))
+		}
+		if len(without) > 0 {
+			p.setFact(unguarded)
+			p.narrate("The safeguard %s is switched off.", without[0])
+		}
+	}
+}
+
+func (p *player) startCluster(nodes int, latency time.Duration, resolved *settings.Node, without []string) {
+	p.clusters++
+	p.sceneState = &sceneState{world: world.New(p.options.Seed*maxLines + uint64(p.clusters)), settings: resolved, without: without, clientsByName: map[string]any{}, committedRecords: map[recordID]bool{}}
+	p.world.RunFor(p.elapsed) // A timeline has this scene after the last.
+	p.world.Network().Latency = latency
+	for id := 1; id <= nodes; id++ {
+		machine := p.world.AddMachine(nodeName(id))
+		p.nodes = append(p.nodes, &node{Machine: machine, id: ids.Node(id), storage: sim.SegmentsOn(machine.Disk())})
+	}
+	p.startRecording()
+	for _, n := range p.nodes {
+		p.boot(n)
+	}
+	unready := func(n *node) bool { return !n.serving || len(n.broker.View().Image.Nodes()) < nodes }
+	if !p.await(func() bool { return !slices.ContainsFunc(p.nodes, unready) }, 3*actionTimeout) {
+		p.fail("with these settings the cluster does not start")
+	}
+	p.operator = p.newClient("(operator)")
+}
+
+// endScene ends the scene's world, if there is one.
+func (p *player) endScene() {
+	if p.sceneState != nil {
+		p.elapsed, p.effort = p.world.Now(), p.effort+p.world.Events()
+		p.stopRecording()
+		p.world.Close()
+		p.sceneState = nil
+	}
+}
+
+func (s *sceneState) boot(n *node) {
+	config := core.Config{
+		Node: n.id, ClientAddress: n.Address(env.ClientPort), Settings: s.settings,
+		Ready: func() { n.serving = true }, Stopped: func(err error) { n.stopped = err },
+	}
+	config.Guard, _ = guard.New(s.without, nil) // The parser has checked the names.
+	if len(s.nodes) > 1 {
+		config.PeerAddress = n.Address(env.PeerPort)
+		// An even count of voters is no safer than one fewer, so the last of those only listens.
+		for _, voter := range s.nodes[:len(s.nodes)-1+len(s.nodes)%2] {
+			config.Voters = append(config.Voters, meta.Voter{Node: voter.id, Address: voter.Address(env.PeerPort)})
+		}
+	}
+	n.serving, n.broker = false, nil
+	surroundings := n.Boot()
+	n.Do(func() { n.broker = core.Start(surroundings, config) })
+}
+
+// view is what the node believes, which is nothing while it is down.
+func (n *node) view() core.View {
+	if !n.Up() || n.broker == nil {
+		return core.View{}
+	}
+	return n.broker.View()
+}
+
+// image is the newest metadata on any running node, or nil.
+func (s *sceneState) image() *meta.Image {
+	return slices.MaxFunc(s.nodes, func(a, b *node) int { return cmp.Compare(a.view().Applied, b.view().Applied) }).view().Image
+}
+
+// await runs the world until done reports true, and reports false if the limit comes first.
+func (p *player) await(done func() bool, limit time.Duration) bool {
+	held := p.world.RunUntil(func() bool { return done() || p.overBudget() }, limit)
+	p.chargeEffort(0)
+	for _, n := range p.nodes {
+		if n.stopped != nil {
+			p.fail("%s has stopped: %w", n.Name(), n.stopped)
+		}
+	}
+	return held
+}
+
+// poll is await, with patience, for a condition that is too costly to try after every event.
+func (p *player) poll(done func() bool) {
+	for until := p.world.Now() + actionTimeout; !done() && p.world.Now() < until; {
+		p.await(func() bool { return false }, settleTime/10)
+	}
+}
+
+func (p *player) overBudget() bool { return p.effort+p.world.Events() > maxEffort }
+
+// chargeEffort counts work that is not the world's, and ends a play that has done too much.
+func (p *player) chargeEffort(effort int) {
+	if p.effort += int64(effort); p.overBudget() {
+		p.fail("a script can take at most %d simulated steps; wait less, write less, or make timers longer", maxEffort)
+	}
+}
+
+// passTime lets time pass, and tells what has changed in it.
+func (p *player) passTime(d time.Duration) {
+	p.await(func() bool { return false }, d)
+	p.tellNews()
+}
+
+func parseWait(w *lineArgs) action {
+	d := w.chargeWait(w.asTime("wait", w.next("a time"), time.Millisecond, maxWait))
+	return func(p *player) {
+		p.narrate("Time passes: %s.", formatDuration(d))
+		p.passTime(d)
+	}
+}
+
+func parseTopic(w *lineArgs) action {
+	name, partitions, replicas := w.declare(aTopic), w.number("partitions", 1, 1, maxPartitions), w.number("replicas", min(w.nodes, 3), 1, w.nodes)
+	values := w.settings()
+	w.check(settings.CheckTopicSettings(values))
+	return func(p *player) {
+		p.administer("make "+name, func(c *client.Client) error { return c.Admin.CreateTopic(name, partitions, replicas, values) })
+		p.topics = append(p.topics, name)
+		text := "The topic " + name + " has " + plural(partitions, "partition")
+		if len(p.nodes) > 1 {
+			text += " with " + plural(replicas, "replica")
+		}
+		if len(values) > 0 {
+			text += ". It sets " + listSettings(values)
+		}
+		p.narrate("%s.", text)
+		p.passTime(settleTime)
+	}
+}
+
+func listSettings(values map[string]string) string {
+	var pairs []string
+	for _, name := range sortedKeys(values) {
+		pairs = append(pairs, name+"="+values[name])
+	}
+	return joinList(pairs, "and")
+}
+
+func parseAlter(w *lineArgs) action {
+	name, values, partitions := w.name(aTopic), w.settings(), 0
+	if text := w.option("partitions", ""); text != "" {
+		partitions = w.asNumber("partitions", text, 1, maxPartitions)
+	} else if len(values) == 0 && len(w.options) == 0 {
+		w.failWithUsage("there is nothing to change")
+	}
+	for _, setting := range sortedKeys(values) {
+		w.check(settings.CheckTopic(setting, values[setting]))
+	}
+	return func(p *player) {
+		if partitions == len(p.partitions(name)) {
+			p.narrate("The topic %s keeps its %s.", name, plural(partitions, "partition"))
+		} else if partitions > 0 {
+			p.administer("give "+name+" "+strconv.Itoa(partitions)+" partitions", func(c *client.Client) error { return c.Admin.CreatePartitions(name, partitions) })
+			p.narrate("The topic %s now has %s.", name, plural(partitions, "partition"))
+		}
+		for _, setting := range sortedKeys(values) {
+			p.administer("set "+setting, func(c *client.Client) error { return c.Admin.SetTopicConfig(name, setting, values[setting]) })
+			p.narrate("The topic %s now has %s=%s.", name, setting, values[setting])
+		}
+		p.passTime(settleTime)
+	}
+}
+
+// administer has the operator make a change, without which the script cannot go on.
+func (p *player) administer(what string, change func(*client.Client) error) {
+	if err := p.operator.runWithRetries(change); err != nil {
+		p.fail("cannot %s: %w", what, err)
+	}
+}

@@ -1,0 +1,125 @@
+package learn
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rivo/uniseg"
+)
+
+// width is the most columns that a line takes, unless one word is wider.
+const width = 80
+
+// transcript lays a transcript out. A blank line parts each block from the one before,
+// unless both are items of one list.
+type transcript struct {
+	out io.Writer
+	err error
+	// lastBlockKind is the marker of the block before, or "" at the top.
+	lastBlockKind string
+}
+
+func (p *transcript) line(text string) {
+	if p.err == nil {
+		_, p.err = fmt.Fprintln(p.out, strings.ReplaceAll(strings.TrimRight(text, " "), noBreakSpace, " "))
+	}
+}
+
+// block starts a block. It reports whether that is new, or goes on with a list.
+func (p *transcript) block(marker string, isList bool) (isNew bool) {
+	if isNew = !isList || p.lastBlockKind != marker; isNew && p.lastBlockKind != "" {
+		p.line("")
+	}
+	p.lastBlockKind = marker
+	return isNew
+}
+
+func (p *transcript) heading(text, underline string) {
+	p.paragraph(text)
+	p.line(strings.Repeat(underline, min(uniseg.StringWidth(text), width)))
+}
+
+func (p *transcript) paragraph(text string) {
+	p.block("prose", false)
+	p.wrap("", text)
+}
+
+func (p *transcript) item(marker, text string) {
+	p.block(marker, true)
+	p.wrap(marker, text)
+}
+
+// wrap writes text after a marker, and indents further lines as far.
+func (p *transcript) wrap(marker, text string) {
+	line, empty := marker, true
+	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return r == ' ' }) {
+		if !empty && uniseg.StringWidth(line+" "+word) > width {
+			p.line(line)
+			line, empty = strings.Repeat(" ", len(marker)), true
+		}
+		if !empty {
+			line += " "
+		}
+		line, empty = line+word, false
+	}
+	p.line(line)
+}
+
+// noBreakSpace is a space at which a line does not wrap.
+const noBreakSpace = "\u00A0"
+
+func unbroken(text string) string { return strings.ReplaceAll(text, " ", noBreakSpace) }
+
+func pad(text string, columns int) string {
+	return text + strings.Repeat(" ", max(columns-uniseg.StringWidth(text), 0))
+}
+
+// joinList gives "a, b and c".
+func joinList[T any](items []T, and string) string {
+	var text strings.Builder
+	for i, item := range items {
+		if i > 0 && i == len(items)-1 {
+			text.WriteString(" " + and + " ")
+		} else if i > 0 {
+			text.WriteString(", ")
+		}
+		fmt.Fprint(&text, item)
+	}
+	return text.String()
+}
+
+// formatRecords gives records as a script would, or "nothing".
+func formatRecords(records []string) string {
+	if len(records) > maxRecords { // those of a load
+		return plural(len(records), "record")
+	}
+	return cmp.Or(strings.Join(records, " "), "nothing")
+}
+
+// plural gives "1 record" or "2 records".
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// formatOffsets names the offsets from first to last.
+func formatOffsets[N ~int64](first, last N) string {
+	if first == last {
+		return fmt.Sprint("offset ", first)
+	}
+	return fmt.Sprintf("offsets %d-%d", first, last)
+}
+
+// formatDuration gives 2m for 2m0s.
+func formatDuration(d time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+}
+
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
