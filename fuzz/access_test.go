@@ -121,7 +121,7 @@ func (l locked) state() string {
 	return state
 }
 
-func TestEveryAPIRefusesAStrangerAndACallerWithoutAnACL(t *testing.T) {
+func TestEveryAPIRefusesAnAnonymousClientAndACallerWithoutAnACL(t *testing.T) {
 	l := startLocked(t)
 	bob, before := l.DialAs(1, "bob"), l.state()
 	var open []kmsg.Key
@@ -134,17 +134,17 @@ func TestEveryAPIRefusesAStrangerAndACallerWithoutAnACL(t *testing.T) {
 			continue
 		}
 		for version := api.Min; version <= api.Max; version++ {
-			request, stranger := l.plausible(api.Key, version), l.Dial(1)
-			stranger.Send(version, request)
-			if _, err := stranger.Read(time.Second); !errors.Is(err, world.ErrReset) {
-				t.Errorf("%s v%d from a stranger: %v, and not a closed connection", api.Key.Name(), version, err)
+			request, anonymous := l.plausible(api.Key, version), l.Dial(1)
+			anonymous.Send(version, request)
+			if _, err := anonymous.Read(time.Second); !errors.Is(err, world.ErrReset) {
+				t.Errorf("%s v%d before login: %v, and not a closed connection", api.Key.Name(), version, err)
 			}
 			if reply := rig.Ask[kmsg.Response](bob, version, request); !withheld(reply) {
 				t.Errorf("%s v%d without an ACL: %+v", api.Key.Name(), version, reply)
 			}
 		}
 	}
-	wantSame(t, "what strangers may call", open, []kmsg.Key{kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate})
+	wantSame(t, "what may be called before login", open, []kmsg.Key{kmsg.ApiVersions, kmsg.SASLHandshake, kmsg.SASLAuthenticate})
 	wantSame(t, "the node's state", l.state(), before)
 }
 

@@ -19,10 +19,11 @@ const (
 	reservedDescriptors = 24
 )
 
-// fileLimits divides the process's limit on open files, so that no use can take another's.
+// fileLimits divides the process's limit on open files among its uses, so that a flood of connections
+// cannot leave the logs without descriptors.
 type fileLimits struct {
 	limit int
-	// Connections to each port. As many as peers are kept for those that this node dials.
+	// Connections to each port. As many again as peers are reserved for those that this node dials.
 	clients, peers, http int
 	// files are the data folder's.
 	files int
@@ -41,7 +42,7 @@ func divideOpenFileLimit(limit, maxConnections int) fileLimits {
 	return s
 }
 
-// fileLimitsOfProcess shares out the limit that the process has. Go has raised that to the hard limit.
+// fileLimitsOfProcess divides the process's RLIMIT_NOFILE, which Go has raised to the hard limit.
 func fileLimitsOfProcess(maxConnections int) (fileLimits, error) {
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
@@ -61,7 +62,7 @@ func (s fileLimits) logIfLow(maxConnections int, logger *slog.Logger) {
 	}
 }
 
-// connectionsRemedy names what bounds the clients.
+// connectionsRemedy tells an operator how to allow more clients.
 func (s fileLimits) connectionsRemedy(maxConnections int) string {
 	if s.clients < maxConnections {
 		return "raise ulimit -n, or LimitNOFILE"

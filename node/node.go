@@ -1,11 +1,3 @@
-// Package node runs a Quipu broker on real sockets and files, inside the
-// calling process. It is what `quipu serve` is made of.
-//
-//	err := node.Run(ctx, node.Config{Data: "quipu-data", Listen: "127.0.0.1:9092"})
-//
-// Nothing here decides anything about records. The package builds the world
-// that the broker lives in (an event loop with a clock, a network and a disk),
-// starts the broker on that loop, and takes the world down when it has stopped.
 package node
 
 import (
@@ -82,11 +74,11 @@ func Run(ctx context.Context, config Config) (err error) {
 	if names := resolved.WithoutEffect(); len(names) > 0 {
 		log.Warn("these settings only tune Kafka, and have no effect here", "settings", strings.Join(names, ","))
 	}
-	shares, err := fileLimitsOfProcess(resolved.MaxConnections)
+	fileLimits, err := fileLimitsOfProcess(resolved.MaxConnections)
 	if err != nil {
 		return err
 	}
-	secured, err := loadSecurity(config, &resolved.Security, log)
+	security, err := loadSecurity(config, &resolved.Security, log)
 	if err != nil {
 		return err
 	}
@@ -101,20 +93,20 @@ func Run(ctx context.Context, config Config) (err error) {
 		ports.close()
 		return err
 	}
-	disk.LimitDescriptors(shares.files)
-	network := tcp.New(events, log, networkLimits(resolved, shares), ports.clients, ports.peers)
-	network.Encrypt(secured.tls)
+	disk.LimitDescriptors(fileLimits.files)
+	network := tcp.New(events, log, networkLimits(resolved, fileLimits), ports.clients, ports.peers)
+	network.Encrypt(security.tls)
 	// The network goes first: it may still be sending from the disk's files.
 	defer func() { err = errors.Join(err, network.Close(), disk.Close()) }()
 
 	world := env.Env{Clock: events, Network: network, Disk: disk, Rand: newRand(), Log: log}
 	broker := core.Config{
-		Node: ids.Node(cmp.Or(config.ID, standaloneID)), Settings: resolved, FirstAdmin: secured.firstAdmin,
+		Node: ids.Node(cmp.Or(config.ID, standaloneID)), Settings: resolved, FirstAdmin: security.firstAdmin,
 		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
 	}
-	port := web.Config{Listener: ports.http, TLS: secured.tls.Clients, Hosts: ports.httpHosts, Connections: shares.http, ClientLimit: shares.clients, Log: log}
+	port := web.Config{Listener: ports.http, TLS: security.tls.Clients, Hosts: ports.httpHosts, Connections: fileLimits.http, ClientLimit: fileLimits.clients, Log: log}
 	return runBroker(ctx, events, world, broker, port, func() {
-		shares.logIfLow(resolved.MaxConnections, log)
+		fileLimits.logIfLow(resolved.MaxConnections, log)
 		if config.Ready != nil {
 			config.Ready(ports.listening)
 		}

@@ -34,7 +34,7 @@ func parseAddress(what, text string) (address, error) {
 	return address{host, int(port)}, nil
 }
 
-// parseDialAddress is for an address that others will connect to.
+// parseDialAddress is parseAddress for an address that others will connect to, which needs a host and a port.
 func parseDialAddress(what, text string) (address, error) {
 	a, err := parseAddress(what, text)
 	if err == nil && (a.isWildcard() || a.port == 0) {
@@ -55,7 +55,7 @@ type ports struct {
 	httpHosts []string
 	// listening is the client port's address, with the port that it really got.
 	listening string
-	// The addresses to advertise. Without a host, each client is told the one that it reached.
+	// The addresses to advertise. If clientAddress has no host, each client is told the one that it connected to.
 	clientAddress, peerAddress string
 }
 
@@ -123,7 +123,7 @@ func (p *ports) openHTTP(config Config, s *settings.Security, log *slog.Logger) 
 		host, _, _ := net.SplitHostPort(own) // one that is not set gives no name
 		p.httpHosts = append(p.httpHosts, host)
 	}
-	machine, _ := os.Hostname() // likewise
+	machine, _ := os.Hostname() // on failure it is empty, and matches no request
 	p.httpHosts = append(p.httpHosts, machine)
 	if len(s.Mechanisms) > 0 && s.ClientTLS.Keystore == "" && !p.http.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		log.Warn("the HTTP port takes passwords without TLS, so whoever sees the network can learn them: set ssl.keystore.location")
@@ -168,7 +168,7 @@ func advertisedPeerAddress(config Config, listening, advertised address, log *sl
 	if text, ok := config.Voters[config.ID]; ok {
 		listed, err := parseDialAddress("--voters", text)
 		if listed.port != listening.port {
-			// Right behind a proxy or a container's port mapping, and a slip otherwise.
+			// That is correct behind a proxy or a container's port mapping, and a mistake otherwise.
 			log.Warn("--voters lists this node at another port than --peer-listen", "listed", text, "listening", listening.String())
 		}
 		return listed, err
@@ -182,7 +182,7 @@ func advertisedPeerAddress(config Config, listening, advertised address, log *sl
 	return listening, nil
 }
 
-// checkMembership refuses the descriptions of a cluster that could never work.
+// checkMembership refuses combinations of --id, --peer-listen and --voters that could never form a cluster.
 func checkMembership(config Config) error {
 	switch count := len(config.Voters); {
 	case count == 0 && config.PeerListen != "":

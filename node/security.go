@@ -17,7 +17,7 @@ import (
 	"quipu/net/tcp"
 )
 
-// security is what the files that a node's settings name hold.
+// security is the certificates and credentials that a node has loaded from the files that its settings name.
 type security struct {
 	tls        tcp.TLS
 	firstAdmin *auth.User
@@ -49,11 +49,11 @@ func loadSecurity(config Config, s *settings.Security, log *slog.Logger) (loaded
 	return loaded, nil
 }
 
-func networkLimits(s *settings.Node, shares fileLimits) tcp.Limits {
+func networkLimits(s *settings.Node, files fileLimits) tcp.Limits {
 	limits := tcp.DefaultLimits()
-	limits.Connections, limits.ConnectionsPerHost = shares.clients, s.MaxConnectionsPerIP
-	limits.ConnectionsRemedy = shares.connectionsRemedy(s.MaxConnections)
-	limits.PeerConnections = shares.peers
+	limits.Connections, limits.ConnectionsPerHost = files.clients, s.MaxConnectionsPerIP
+	limits.ConnectionsRemedy = files.connectionsRemedy(s.MaxConnections)
+	limits.PeerConnections = files.peers
 	limits.PortBytes, limits.Idle, limits.Handshake = s.QueuedRequestBytes, s.ConnectionsMaxIdle, s.LoginTimeout
 	return limits
 }
@@ -106,7 +106,7 @@ func peerTLS(s *settings.Security, log *slog.Logger) (func() *tls.Config, error)
 	return nil, nil
 }
 
-// loadCertificates loads one port's files. Prefix is that of their settings.
+// loadCertificates loads one port's keystore and truststore. The prefix is that of their settings, for errors.
 func loadCertificates(prefix string, files settings.TLSFiles, demand tls.ClientAuthType) (*tls.Config, error) {
 	identity, err := keys.Identity(files.Keystore, files.Key)
 	if err != nil {
@@ -122,7 +122,8 @@ func loadCertificates(prefix string, files settings.TLSFiles, demand tls.ClientA
 	return tuneForThroughput(config), nil
 }
 
-// tuneForThroughput suits a configuration to long connections that carry much.
+// tuneForThroughput sets a TLS configuration up for long-lived connections: full-size records, and no
+// session resumption.
 func tuneForThroughput(config *tls.Config) *tls.Config {
 	config.DynamicRecordSizingDisabled, config.SessionTicketsDisabled = true, true
 	return config
@@ -146,7 +147,7 @@ func checkAuthoritiesDiffer(s *settings.Security) error {
 	return errors.Join(clientErr, peerErr)
 }
 
-// warnOfPlainText logs what an eavesdropper could do to a node that has locked its door.
+// warnOfPlainText warns if clients log in beyond loopback without TLS.
 func warnOfPlainText(s *settings.Security, clients net.Listener, log *slog.Logger) {
 	address, _ := clients.Addr().(*net.TCPAddr)
 	if len(s.Mechanisms) > 0 && s.ClientTLS.Keystore == "" && address != nil && !address.IP.IsLoopback() {

@@ -13,7 +13,7 @@ const (
 	plotTop, lineHeight, barHeight  = 64, 22, 14
 )
 
-// chart draws a bar for each advantage, from 1× on a logarithmic scale, and a mark at its target.
+// chart draws a bar for each advantage, from 1× on a logarithmic scale, and a tick at its target.
 func (all results) chart() string {
 	var lines []line
 	least, most := 0.5, 10.0

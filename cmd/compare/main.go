@@ -1,7 +1,3 @@
-// Compare runs the same workloads on Quipu and on a warm Apache Kafka, in turns,
-// and writes the table and the chart of docs/performance.md, which also gives the
-// method. It is what `make bench` runs, and with --scale, `make scale`. It needs
-// Linux, where it reads the brokers' processor time and memory.
 package main
 
 import (
@@ -84,7 +80,7 @@ func (o *options) run(ctx context.Context) error {
 	for _, b := range allSeries() {
 		b = b.only(func(s stage) bool { return o.wants(s.name, b.nodes) })
 		if len(b.stages) > 0 && ctx.Err() == nil {
-			failures = errors.Join(failures, c.runSeries(ctx, b)) // the next bout has processes of its own
+			failures = errors.Join(failures, c.runSeries(ctx, b)) // the next series has processes of its own
 		}
 	}
 	fmt.Print(c.fresh.table(), "\n", c.fresh.remarks()) // even half a run is worth seeing

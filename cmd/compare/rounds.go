@@ -64,8 +64,8 @@ func (m *comparison) runSeries(ctx context.Context, b series) (err error) {
 	return err
 }
 
-// runStage gives the systems their rounds in turn, so that the machine's moods
-// fall on all, and saves the results after each turn.
+// runStage gives the systems their rounds in turn, so that noise on the machine
+// affects all alike, and saves the results after each turn.
 func (m *comparison) runStage(ctx context.Context, s stage, nodes int) error {
 	r := newRecord()
 	m.fresh[key(s.name, nodes)] = r
@@ -104,8 +104,8 @@ func (m *comparison) runStage(ctx context.Context, s stage, nodes int) error {
 	return nil
 }
 
-// attemptRound runs a round that neither a node left dead by the last, nor a broker
-// that never answers, can keep the rest of the run from following.
+// attemptRound first restarts any node that the last round left dead, and has a timeout, so that one
+// bad round cannot spoil the rest.
 func (m *comparison) attemptRound(ctx context.Context, s stage, c *cluster) (sample, error) {
 	ctx, cancel := context.WithTimeout(ctx, roundLimit+4*m.duration)
 	defer cancel()
@@ -140,10 +140,10 @@ func (m *comparison) runRound(ctx context.Context, s stage, c *cluster, r *recor
 	return found.figures
 }
 
-// awaitQuiet keeps one round's leftovers out of the next: it has the kernel write out
-// what is dirty, and waits, within reason, for the brokers to fall quiet.
+// awaitQuiet keeps one round's background work out of the next. It waits a while for the brokers to go
+// idle, and has the kernel write out its dirty pages.
 func (m *comparison) awaitQuiet() {
-	const look, quiet, looks = 200 * time.Millisecond, 3 * clockTick, 10
+	const interval, quiet, maxChecks = 200 * time.Millisecond, 3 * clockTick, 10
 	if m.warming {
 		return
 	}
@@ -153,9 +153,9 @@ func (m *comparison) awaitQuiet() {
 		}
 		return total
 	}
-	for range looks {
+	for range maxChecks {
 		before := used()
-		if time.Sleep(look); used()-before <= quiet {
+		if time.Sleep(interval); used()-before <= quiet {
 			break
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	"quipu/cmd/internal/load"
 )
 
-// A bout is a cluster of each system, and the workloads that they stay up for.
-// Kafka's compiler needs minutes to warm, and should need them only once.
+// A series is a cluster of each system, and the workloads that they stay up for. Kafka's JIT compiler
+// needs minutes to warm up, and should need them only once.
 type series struct {
 	nodes  int
 	stages []stage
@@ -22,8 +22,8 @@ type series struct {
 type stage struct {
 	name  string
 	round func(context.Context, *comparison, *cluster) (sample, error)
-	// Kafka gets faster at a load with practice. It has at least the first of these
-	// times for it, and at most the second.
+	// Kafka gets faster at a load as its JVM warms up. It is given at least the first of these times for
+	// that, and at most the second.
 	leastWarming, mostWarming time.Duration
 	// share, unless it is zero, is how much of the time that is left it may take.
 	share float64
@@ -78,8 +78,7 @@ func loadStage(name string, leastSeconds, mostSeconds int) stage {
 	return stage{name: name, round: round, leastWarming: time.Duration(leastSeconds) * time.Second, mostWarming: time.Duration(mostSeconds) * time.Second}
 }
 
-func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
-func megabytes(bytes int64) float64        { return float64(bytes) / 1e6 }
+func megabytes(bytes int64) float64 { return float64(bytes) / 1e6 }
 
 func loadRound(ctx context.Context, m *comparison, c *cluster, name string) (sample, error) {
 	w, err := load.Named(name)
@@ -99,8 +98,8 @@ func loadRound(ctx context.Context, m *comparison, c *cluster, name string) (sam
 		s.figures[r.Figure] = r.Rate()
 		s.figures[r.Figure+costSuffix] = r.Cost()
 		s.figures[r.Figure+memorySuffix] = megabytes(r.Brokers.Resident)
-		s.figures[r.Figure+p50Suffix] = milliseconds(r.Latency.Percentile(50))
-		s.figures[r.Figure+p99Suffix] = milliseconds(r.Latency.Percentile(99))
+		s.figures[r.Figure+p50Suffix] = load.Milliseconds(r.Latency.Percentile(50))
+		s.figures[r.Figure+p99Suffix] = load.Milliseconds(r.Latency.Percentile(99))
 	}
 	return s, err
 }
@@ -124,7 +123,7 @@ func startRound(ctx context.Context, m *comparison, c *cluster) (sample, error) 
 	if err := probe.WriteOne(ctx, c.brokers[0]); err != nil {
 		return sample{}, err
 	}
-	figures := map[string]float64{"start": milliseconds(time.Since(launched)), "start" + memorySuffix: megabytes(c.usage().Resident)}
+	figures := map[string]float64{"start": load.Milliseconds(time.Since(launched)), "start" + memorySuffix: megabytes(c.usage().Resident)}
 	return sample{figures: figures}, probe.ReadBack(ctx)
 }
 
@@ -148,12 +147,12 @@ func failoverRound(ctx context.Context, m *comparison, c *cluster, partitions in
 		}
 		waited := time.Since(killed)
 		longest = max(longest, waited)
-		m.logf(c, "failover", "without node %d: %s ms", i+1, load.Digits(milliseconds(waited)))
+		m.logf(c, "failover", "without node %d: %s ms", i+1, load.Digits(load.Milliseconds(waited)))
 		if err := c.startStoppedNodes(ctx); err != nil {
 			return sample{}, err
 		}
 	}
-	return sample{figures: map[string]float64{"failover": milliseconds(longest)}}, errors.Join(probe.AwaitInSync(ctx), probe.ReadBack(ctx))
+	return sample{figures: map[string]float64{"failover": load.Milliseconds(longest)}}, errors.Join(probe.AwaitInSync(ctx), probe.ReadBack(ctx))
 }
 
 // partitionsRound makes many partitions on a new node and writes a record to each.

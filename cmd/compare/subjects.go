@@ -44,63 +44,63 @@ func subjects() []subject {
 	}
 }
 
-// crash kills a lone node, and tells how many milliseconds it takes to have the hoard again.
-func (m *comparison) crash(ctx context.Context, c *cluster, h *load.Population) (float64, error) {
+// crash kills a lone node, and tells how many milliseconds it takes to serve the population again.
+func (m *comparison) crash(ctx context.Context, c *cluster, population *load.Population) (float64, error) {
 	c.nodes[0].signalAndWait(syscall.SIGKILL)
 	launched := time.Now()
 	if err := c.nodes[0].launch(); err != nil {
 		return 0, err
 	}
-	err := h.Await(ctx)
-	return milliseconds(time.Since(launched)), err
+	err := population.Await(ctx)
+	return load.Milliseconds(time.Since(launched)), err
 }
 
 func populationRound(add func(*load.Population, context.Context, int) error) sizedRound {
 	return func(ctx context.Context, m *comparison, c *cluster, size int) (sample, error) {
 		ctx, hangUp := context.WithCancel(ctx)
 		defer hangUp()
-		h, err := load.NewPopulation(ctx, c.client())
+		population, err := load.NewPopulation(ctx, c.client())
 		if err != nil {
 			return sample{}, err
 		}
-		defer h.Close()
+		defer population.Close()
 		before := c.usage()
-		if err := add(h, ctx, size); err != nil {
+		if err := add(population, ctx, size); err != nil {
 			return sample{}, err
 		}
 		used := c.usage()
-		figures := map[string]float64{"processor": milliseconds(used.Time - before.Time), "memory": megabytes(used.Resident)}
-		figures["restart"], err = m.crash(ctx, c, h)
+		figures := map[string]float64{"processor": load.Milliseconds(used.Time - before.Time), "memory": megabytes(used.Resident)}
+		figures["restart"], err = m.crash(ctx, c, population)
 		return sample{figures: figures}, err
 	}
 }
 
 func storedRound(ctx context.Context, m *comparison, c *cluster, size int) (sample, error) {
-	h, err := load.NewPopulation(ctx, c.client())
+	population, err := load.NewPopulation(ctx, c.client())
 	if err != nil {
 		return sample{}, err
 	}
-	defer h.Close()
-	if err := h.AddMegabytes(ctx, size); err != nil {
+	defer population.Close()
+	if err := population.AddMegabytes(ctx, size); err != nil {
 		return sample{}, err
 	}
 	figures := map[string]float64{}
-	if figures["restart"], err = m.crash(ctx, c, h); err != nil {
+	if figures["restart"], err = m.crash(ctx, c, population); err != nil {
 		return sample{}, err
 	}
 	select {
 	case <-ctx.Done():
 	case <-time.After(quietTime):
 	}
-	if figures["later restart"], err = m.crash(ctx, c, h); err != nil {
+	if figures["later restart"], err = m.crash(ctx, c, population); err != nil {
 		return sample{}, err
 	}
-	byOffset, byTime, err := h.LookUp(ctx)
+	byOffset, byTime, err := population.LookUp(ctx)
 	if err != nil {
 		return sample{}, err
 	}
-	figures["offset"], figures["time"] = milliseconds(byOffset.Percentile(50)), milliseconds(byTime.Percentile(50))
-	figures["slowest"], figures["memory"] = milliseconds(max(byOffset.Percentile(100), byTime.Percentile(100))), megabytes(c.usage().Resident)
+	figures["offset"], figures["time"] = load.Milliseconds(byOffset.Percentile(50)), load.Milliseconds(byTime.Percentile(50))
+	figures["slowest"], figures["memory"] = load.Milliseconds(max(byOffset.Percentile(100), byTime.Percentile(100))), megabytes(c.usage().Resident)
 	return sample{figures: figures}, nil
 }
 

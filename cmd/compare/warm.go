@@ -13,7 +13,7 @@ const (
 	steadyGain, steadyCompiling = 0.05, 0.05
 )
 
-// A lap is a round of warming.
+// A warmUpRound is what one round of warming up measured.
 type warmUpRound struct {
 	rate, cost      float64
 	used, compiling time.Duration
@@ -21,17 +21,17 @@ type warmUpRound struct {
 
 // steady tells whether Kafka has stopped getting faster. The rate alone would
 // mislead: it stands still for a while when the compilers take the processors.
-func steady(laps []warmUpRound) bool {
-	if len(laps) < 2*window {
+func steady(rounds []warmUpRound) bool {
+	if len(rounds) < 2*window {
 		return false
 	}
-	total := func(laps []warmUpRound) (sum warmUpRound) {
-		for _, l := range laps[:window] {
+	total := func(rounds []warmUpRound) (sum warmUpRound) {
+		for _, l := range rounds[:window] {
 			sum = warmUpRound{sum.rate + l.rate, sum.cost + l.cost, sum.used + l.used, sum.compiling + l.compiling}
 		}
 		return sum
 	}
-	before, now := total(laps[len(laps)-2*window:]), total(laps[len(laps)-window:])
+	before, now := total(rounds[len(rounds)-2*window:]), total(rounds[len(rounds)-window:])
 	return now.rate <= before.rate*(1+steadyGain) && now.cost >= before.cost*(1-steadyGain) &&
 		now.compiling.Seconds() <= now.used.Seconds()*steadyCompiling
 }
@@ -44,7 +44,7 @@ func (m *comparison) warmUp(ctx context.Context, s stage, c *cluster, r *record)
 		m.runRound(ctx, s, c, r, "warming")
 		return
 	}
-	var laps []warmUpRound
+	var rounds []warmUpRound
 	began, figure := time.Now(), rowsOf(s.name, len(c.nodes))[0].figure
 	if s.name == "latency" {
 		figure = s.name
@@ -52,18 +52,18 @@ func (m *comparison) warmUp(ctx context.Context, s stage, c *cluster, r *record)
 	if m.warm > 0 {
 		s.mostWarming = m.warm
 	}
-	for (!steady(laps) || time.Since(began) < s.leastWarming) && time.Since(began) < s.mostWarming && ctx.Err() == nil {
+	for (!steady(rounds) || time.Since(began) < s.leastWarming) && time.Since(began) < s.mostWarming && ctx.Err() == nil {
 		used, compiling := c.usage().Time, c.compilerTime()
 		// A cold Kafka may stall for so long that a round fails. That is not held against it.
 		if figures := m.runRound(ctx, s, c, newRecord(), "warming"); figures != nil {
-			laps = append(laps, warmUpRound{figures[figure], figures[figure+costSuffix], c.usage().Time - used, c.compilerTime() - compiling})
+			rounds = append(rounds, warmUpRound{figures[figure], figures[figure+costSuffix], c.usage().Time - used, c.compilerTime() - compiling})
 		} else {
 			time.Sleep(time.Second)
 		}
 	}
-	r.WarmSeconds, r.Steady = int(time.Since(began).Seconds()), steady(laps)
-	if len(laps) > 0 {
-		last := laps[len(laps)-1]
+	r.WarmSeconds, r.Steady = int(time.Since(began).Seconds()), steady(rounds)
+	if len(rounds) > 0 {
+		last := rounds[len(rounds)-1]
 		m.logf(c, s.name, "warmed for %d s; steady: %t; compiling took %v of the last round's %v", r.WarmSeconds, r.Steady, last.compiling, last.used)
 	}
 }

@@ -10,54 +10,61 @@ import (
 	"sync"
 	"time"
 
+	"quipu/core/base/assert"
+
 	"golang.org/x/sys/unix"
 )
 
 const (
-	// If something else in the process has taken the last descriptor, an open is
-	// tried again after each emfilePause, for emfileTimeout.
+	// If something else in the process has taken the last descriptor, open fails with EMFILE. It is then
+	// tried again after each emfilePause, until emfileTimeout.
 	emfilePause, emfileTimeout = 10 * time.Millisecond, 5 * time.Second
-	// Files that have been removed may keep one in pinnedShare of the descriptors.
+	// Files that are removed while they are open may hold one in pinnedShare of the descriptors.
 	pinnedShare = 4
 )
 
 var errUnlinked = errors.New("the file was removed, and the limit on open files left no room to keep it open")
 
-// descriptorCache lets a disk have more files than the process may keep open, as PostgreSQL's
-// virtual file descriptors do. Core holds a file for every write in progress and every
-// section of a reply, and one request can name thousands of partitions.
+// descriptorCache lets a disk have more files than the process may keep open, as PostgreSQL's virtual
+// file descriptors do. Core holds a file for every write in progress and every section of a reply, and
+// one request can name thousands of partitions.
 //
-// A file needs its descriptor only during a system call. When none is free, the least
-// recently used file loses its own, and is opened by name at its next use. Nobody waits
-// for a descriptor while using another, so every wait ends.
+// A file needs its descriptor only during a system call. When none is free, the least recently used
+// file is closed, and is reopened by name at its next use. No goroutine waits for one descriptor while
+// it uses another, so the waits cannot deadlock.
+//
+// Invariants: 0 ≤ inUse ≤ limit, and a file whose descriptor is borrowed has users > 0. A count that is
+// too low would let a descriptor be closed, and its number reused for another file, in the middle of a
+// write.
 type descriptorCache struct {
 	mu sync.Mutex
-	// changed follows anything that somebody may be waiting for.
+	// changed is broadcast whenever a descriptor is freed, an open ends, or a rename or removal ends.
 	changed sync.Cond
-	// inUse counts the descriptors that are open, or about to be.
+	// inUse counts the descriptors that are open or being opened, and pinned the files that cannot be
+	// closed because they have been removed.
 	limit, inUse, pinned int
 	// lru has the files that have a descriptor, the least recently used first.
 	lru list.List
-	// byPath has the files that have a name.
+	// byPath has the files that can still be opened by name.
 	byPath map[string][]*file
-	// pathsChanging are the paths that are being renamed or removed. To open one could give another file.
+	// pathsChanging are being renamed or removed. Opening one meanwhile could give another file.
 	pathsChanging []string
 }
 
-// fileState is the part of a file that its disk's descriptors guard.
+// fileState is the part of a file that descriptorCache.mu guards.
 type fileState struct {
 	path string
-	// handle and place are nil while the file has no descriptor.
+	// handle and lruElement are nil while the file has no descriptor.
 	handle     *os.File
 	lruElement *list.Element
-	// descriptor and handle stand still while the file has users.
+	// users counts the borrowers. While there are any, descriptor and handle do not change.
 	descriptor, users int
 	opening           bool
-	// pinned keeps its descriptor for it. If it is gone, it cannot have another.
+	// A pinned file is never closed to make room. An unlinked one has lost its name, and cannot be reopened.
 	pinned, unlinked bool
 }
 
-// reserve waits until one more descriptor may be opened. The caller owes an unreserve.
+// reserve waits until one more descriptor may be opened. The caller must call unreserve.
 func (d *descriptorCache) reserve() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -72,15 +79,18 @@ func (d *descriptorCache) reserve() {
 func (d *descriptorCache) unreserve() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if d.inUse <= 0 {
+		assert.Failf("a descriptor was freed while none was in use")
+	}
 	d.inUse--
 	d.changed.Broadcast()
 }
 
-// closeLeastRecentlyUsed takes the descriptor of a file that is not using it, if there is one.
-// Linux tells a failed writeback to a later fsync on a new descriptor too.
+// closeLeastRecentlyUsed closes the descriptor of an idle file, and reports whether there was one. That
+// hides no write error: Linux reports a failed writeback to a later fsync on a new descriptor too.
 func (d *descriptorCache) closeLeastRecentlyUsed() bool {
-	for place := d.lru.Front(); place != nil; place = place.Next() {
-		if f := place.Value.(*file); f.users == 0 && !f.pinned {
+	for element := d.lru.Front(); element != nil; element = element.Next() {
+		if f := element.Value.(*file); f.users == 0 && !f.pinned {
 			d.closeDescriptor(f)
 			return true
 		}
@@ -88,19 +98,19 @@ func (d *descriptorCache) closeLeastRecentlyUsed() bool {
 	return false
 }
 
-// closeDescriptor lets go of the lock meanwhile: closing a removed file can take a second.
+// closeDescriptor releases the lock during the system call, since closing a removed file can take a second.
 func (d *descriptorCache) closeDescriptor(f *file) {
 	handle := f.handle
 	d.lru.Remove(f.lruElement)
 	f.handle, f.lruElement = nil, nil
 	d.mu.Unlock()
-	_ = handle.Close() // whoever needs the bytes to last calls Sync
+	_ = handle.Close() // durability comes from Sync, not from Close
 	d.mu.Lock()
 	d.inUse--
 	d.changed.Broadcast()
 }
 
-// retryOnEMFILE runs a call that opens a reserved descriptor.
+// retryOnEMFILE calls open for a descriptor that has been reserved, and retries while the process has none left.
 func (d *descriptorCache) retryOnEMFILE(open func() error) error {
 	for waited := time.Duration(0); ; {
 		err := open()
@@ -138,7 +148,7 @@ func (d *descriptorCache) addFile(f *file, flags int) error {
 	return err
 }
 
-// openDescriptor gives a file a descriptor, and lets go of the lock meanwhile.
+// openDescriptor gives a file a descriptor. It releases the lock during the system call.
 func (d *descriptorCache) openDescriptor(f *file, flags int) error {
 	f.opening = true
 	d.mu.Unlock()
@@ -166,7 +176,8 @@ func (d *descriptorCache) openDescriptor(f *file, flags int) error {
 	return nil
 }
 
-// borrow keeps the file's descriptor open until giveBack. Unless it may wait, it fails if there is none.
+// borrow keeps the file's descriptor open until giveBack. If the file has none, borrow reopens it, or
+// fails if wait is false.
 func (d *descriptorCache) borrow(f *file, wait bool) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -192,6 +203,9 @@ func (d *descriptorCache) borrow(f *file, wait bool) error {
 func (d *descriptorCache) giveBack(f *file) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if f.users <= 0 {
+		assert.Failf("the descriptor of %s was given back, but not borrowed", f.path)
+	}
 	if f.users--; f.users == 0 {
 		d.changed.Broadcast()
 	}
@@ -201,7 +215,7 @@ func (d *descriptorCache) giveBack(f *file) {
 func (d *descriptorCache) removeFile(f *file) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for f.opening || f.users > 0 { // it is just being pinned
+	for f.opening || f.users > 0 { // only pin can still be using it
 		d.changed.Wait()
 	}
 	if f.pinned {
@@ -229,8 +243,9 @@ func isWithin(path, other string) bool {
 	return found && (rest == "" || rest[0] == os.PathSeparator)
 }
 
-// pin keeps the files at a path readable after it is removed. Past their share, only
-// stalled readers hold so many: such a file lasts until its descriptor is needed.
+// pin keeps the open files at a path readable after the path is removed, since a reply may still be
+// sending them. Only stalled clients hold more than pinnedShare allows. A file beyond that stays
+// readable until its descriptor is needed for another.
 func (d *descriptorCache) pin(path string) {
 	d.mu.Lock()
 	var pinned []*file
@@ -247,7 +262,8 @@ func (d *descriptorCache) pin(path string) {
 	}
 }
 
-// replacePath runs a call that removes what is at the target, and moves the source there unless that is empty.
+// replacePath runs a call that removes target, or renames source over it if source is not empty. It
+// then updates the paths of the open files, so that each is reopened under its new name.
 func (d *descriptorCache) replacePath(target, source string, call func() error) error {
 	d.pin(target)
 	paths, folder := []string{target}, false

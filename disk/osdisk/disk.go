@@ -1,14 +1,3 @@
-// Package osdisk is [env.Disk] on the operating system's files.
-//
-// A job is an opaque function, so nobody can tell beforehand whether it will
-// append a hundred bytes or recover a gigabyte. In a fixed pool of workers, a
-// few slow fsyncs would take every worker and the appends would queue behind
-// them. So every job starts at once, on a new worker if none is idle, and what
-// is rationed is the system calls: each kind has a lane with a fixed number of
-// places. The lanes bound the threads that the kernel can hold up, and a full
-// lane delays only calls of its own kind.
-//
-// Like every package outside quipu/node, it is there to be read, not imported.
 package osdisk
 
 import (
@@ -25,20 +14,19 @@ import (
 	"quipu/core/env"
 )
 
-// The widths of the lanes. Together they are the most threads that wait for the disk.
+// How many system calls of each kind run at once. Their sum bounds the threads that wait for the disk.
 const (
 	// Writes go to the page cache, and wait only when the kernel holds them back.
 	maxConcurrentWrites = 32
 	// Reads that miss the page cache: enough to fill a solid-state disk's queue.
 	maxConcurrentReads = 64
-	// A file system serves the fsyncs that wait together with one journal
-	// commit, so a wide lane makes each of them cheaper.
+	// A file system serves concurrent fsyncs with one commit of its own log, so the more run at once, the
+	// cheaper each is.
 	maxConcurrentSyncs = 128
-	// Opening, closing, renaming and removing.
+	// Opening, closing, truncating, renaming and removing.
 	maxConcurrentMetadataOps = 32
-	// A job that lists a folder is about to work through it, with buffers and
-	// open files. It keeps its place until it ends, so that 10,000 recoveries
-	// hold the memory of only this many.
+	// A job that lists a folder is about to read all of it, with buffers and open files. It holds its
+	// permit until it ends, so 10,000 log recoveries use the memory of only this many.
 	maxConcurrentScans = 32
 )
 
@@ -53,11 +41,13 @@ const lockName = ".lock"
 // ErrLocked says that another process is using the data folder.
 var ErrLocked = errors.New("in use by another process")
 
+// A semaphore limits how many goroutines do one kind of work at once.
 type semaphore chan struct{}
 
 func (l semaphore) acquire() { l <- struct{}{} }
 func (l semaphore) release() { <-l }
 
+// A task is a job, and the callback that the loop runs when the job has ended.
 type task struct {
 	job  func(env.FS)
 	done func()
@@ -119,8 +109,8 @@ func lockFolder(path string) (*os.File, error) {
 	return lock, nil
 }
 
-// makeFolderDurably makes a folder and those above it. A synced file is worth nothing
-// if a power cut can take away the name of the folder that it is in.
+// makeFolderDurably makes a folder and its parents, and fsyncs the parent of each. Otherwise a power
+// cut could lose the folder's name, and with it every file that was synced inside.
 func makeFolderDurably(path string) error {
 	parent := filepath.Dir(path)
 	if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) || parent == path {
@@ -145,12 +135,13 @@ func (d *Disk) Run(job func(env.FS), done func()) {
 	}
 }
 
+// runWorker runs one task, and then waits for more unless enough workers are idle already.
 func (d *Disk) runWorker(t task) {
-	view := &jobFS{disk: d}
+	jobFiles := &jobFS{disk: d}
 	for more := true; more; {
-		t.job(view)
-		if view.scanning {
-			view.scanning = false
+		t.job(jobFiles)
+		if jobFiles.scanning {
+			jobFiles.scanning = false
 			d.scans.release()
 		}
 		d.post(t.done)

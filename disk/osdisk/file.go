@@ -6,13 +6,18 @@ import (
 	"io/fs"
 	"sync/atomic"
 
+	"quipu/core/base/assert"
+
 	"golang.org/x/sys/unix"
 )
 
 // maxBuffers is the most that one pwritev takes (IOV_MAX).
 const maxBuffers = 1024
 
-// file is an [env.File]. It has a descriptor while it is in use, and for as long after as there is room.
+// file is an [env.File]. It has a descriptor during each system call, and keeps it afterwards until the
+// [descriptorCache] needs it for another file.
+//
+// Invariant: references is above zero at every Retain and Release. The file is closed when it reaches zero.
 type file struct {
 	disk *Disk
 	// name is the path that it was opened by.
@@ -21,8 +26,8 @@ type file struct {
 	fileState
 }
 
-// Borrow lets the network send from the file without copying it. Unless it may
-// wait, it fails if the file has to be opened first. After success the caller owes a GiveBack.
+// Borrow gives the file's descriptor, so that the network can use sendfile. If wait is false, it fails
+// rather than reopen the file. After success the caller must call GiveBack.
 func (f *file) Borrow(wait bool) (descriptor int, err error) {
 	if err := f.disk.descriptors.borrow(f, wait); err != nil {
 		return 0, err
@@ -33,19 +38,20 @@ func (f *file) Borrow(wait bool) (descriptor int, err error) {
 // GiveBack ends the use of a borrowed descriptor.
 func (f *file) GiveBack() { f.disk.descriptors.giveBack(f) }
 
-// beginCall takes a place in a lane, and then the descriptor. After success the caller owes a leave.
-func (f *file) beginCall(l semaphore) error {
-	l.acquire()
+// beginCall takes a permit from the semaphore, and then the file's descriptor. In the other order,
+// calls that wait for a permit would hold descriptors. After success the caller must call endCall.
+func (f *file) beginCall(permits semaphore) error {
+	permits.acquire()
 	_, err := f.Borrow(true)
 	if err != nil {
-		l.release()
+		permits.release()
 	}
 	return err
 }
 
-func (f *file) endCall(l semaphore) {
+func (f *file) endCall(permits semaphore) {
 	f.GiveBack()
-	l.release()
+	permits.release()
 }
 
 func (f *file) ReadAt(p []byte, position int64) (int, error) {
@@ -72,7 +78,7 @@ func (f *file) WriteAt(position int64, buffers ...[]byte) error {
 		for len(buffers) > 0 && n >= len(buffers[0]) {
 			n, buffers = n-len(buffers[0]), buffers[1:]
 		}
-		if n > 0 { // it stopped inside a buffer, and the caller's list is not ours to change
+		if n > 0 { // a short write ended inside a buffer; copy the list, which is the caller's
 			buffers = append([][]byte{buffers[0][n:]}, buffers[1:]...)
 		}
 	}
@@ -110,14 +116,14 @@ func (f *file) pathError(operation string, err error) error {
 
 func (f *file) Retain() {
 	if f.references.Add(1) <= 1 {
-		panic("osdisk: " + f.name + " was retained after its last release")
+		assert.Failf("file %s was retained after its last release", f.name)
 	}
 }
 
 func (f *file) Release() {
 	switch left := f.references.Add(-1); {
 	case left < 0:
-		panic("osdisk: " + f.name + " was released once too often")
+		assert.Failf("file %s was released once too often", f.name)
 	case left == 0:
 		// Closing a removed segment frees its blocks, which can take a second.
 		// The caller may be the loop.

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"quipu/core/base/assert"
 	"quipu/core/env"
 )
 
@@ -17,15 +18,16 @@ const (
 	folderPermissions = 0o750
 )
 
-// jobFS is one job's [env.FS].
+// jobFS is the [env.FS] that one job sees.
 type jobFS struct {
 	disk     *Disk
-	scanning bool // the job has a place in the scan lane
+	scanning bool // the job holds a permit of Disk.scans
 }
 
+// resolve turns a path inside the data folder into one for the operating system.
 func (f *jobFS) resolve(path string) string {
 	if !filepath.IsLocal(path) {
-		panic("osdisk: the path " + path + " leads out of the data folder")
+		assert.Failf("the path %s leads out of the data folder", path)
 	}
 	return filepath.Join(f.disk.root, path)
 }
@@ -134,7 +136,7 @@ func (f *jobFS) Space() (free, total int64, err error) {
 	return free, total, nil
 }
 
-// envError keeps the system's words, and also matches one of env's errors.
+// envError keeps the operating system's message, and also matches one of env's errors.
 type envError struct {
 	error
 	kind error

@@ -19,7 +19,7 @@ const transactionTime = 3 * time.Second
 
 // startBankClients moves money between partitions, in transactions, while auditors read what is committed.
 func (r *round) startBankClients() {
-	for _, id := range []string{"teller 1", "teller 2"} {
+	for _, id := range []string{"bank producer 1", "bank producer 2"} {
 		r.writers.running.Go(func() {
 			life := 0
 			r.writers.repeat(func() { life++; r.runTransfers(id, fmt.Sprint(id, ".", life)) })
@@ -37,12 +37,12 @@ func (r *round) runTransfers(id, name string) {
 	}
 }
 
-func (r *round) transfer(client *kgo.Client, teller string, n int) error {
+func (r *round) transfer(client *kgo.Client, producer string, n int) error {
 	defer time.AfterFunc(2*transactionTime, client.Close).Stop() // nothing else takes back a record that has been sent
 	if err := client.BeginTransaction(); err != nil {
 		return err
 	}
-	tx := &invariants.Transaction{Name: fmt.Sprintf("transaction %d of %s", n, teller)}
+	tx := &invariants.Transaction{Name: fmt.Sprintf("transaction %d of %s", n, producer)}
 	amount, accounts, written := 1+rand.Int64N(100), rand.Perm(partitions), make(chan error, 2)
 	r.note(func(e *evidence) {
 		for i, amount := range []int64{-amount, amount} {
@@ -52,7 +52,7 @@ func (r *round) transfer(client *kgo.Client, teller string, n int) error {
 		e.transactions = append(e.transactions, tx)
 	})
 	for i, part := range tx.Records {
-		w := &invariants.Write{Producer: teller, Messages: []invariants.Message{part.Message}, Transactional: true}
+		w := &invariants.Write{Producer: producer, Messages: []invariants.Message{part.Message}, Transactional: true}
 		r.write(client, accountsTopic, int32(accounts[i]), w, func(err error) { written <- err })
 	}
 	if err := errors.Join(<-written, <-written); err != nil {

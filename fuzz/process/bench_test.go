@@ -54,7 +54,7 @@ func TestBenchLogsInOverTLSOnItsBareConnectionsToo(t *testing.T) {
 
 func TestUnderBulkLoadOnlyADeadNodeIsSuspected(t *testing.T) {
 	cluster := harness.Start(t, 3)
-	cluster.CreateTopic("ledger", 3)
+	cluster.CreateTopic("payments", 3)
 	said := func(phrase string) (count int) {
 		for _, node := range cluster.Nodes {
 			count += strings.Count(node.Process().Stderr(), phrase)
@@ -63,7 +63,7 @@ func TestUnderBulkLoadOnlyADeadNodeIsSuspected(t *testing.T) {
 	}
 	const elected, fenced = "is now the controller", "fencing a node"
 	elections := said(elected)
-	traffic := scenario.StartTrickle(t, cluster, "ledger")
+	traffic := scenario.StartTrickle(t, cluster, "payments")
 	seconds := fmt.Sprint(harness.Size(1, 60), "s")
 	cluster.Quipu("", "bench", "bulk", "--warm", seconds, "--duration", "500ms", "--disk", "150").OK()
 	if said(elected) != elections || said(fenced) > 0 {
@@ -92,9 +92,9 @@ func TestUnderBulkLoadOnlyADeadNodeIsSuspected(t *testing.T) {
 			t.Fatalf("node %d was not found dead at once", node.ID)
 		}
 		node.Start()
-		cluster.AwaitInSync("ledger")
+		cluster.AwaitInSync("payments")
 	}
-	if err := scenario.Audit(traffic.Finish(), cluster.Read("ledger")); err != nil {
+	if err := scenario.Audit(traffic.Finish(), cluster.Read("payments")); err != nil {
 		t.Error(err)
 	}
 }

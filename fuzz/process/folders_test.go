@@ -155,7 +155,7 @@ func TestNoHarmToOneFolderLosesARecordInAnyOrderOfStopsAndStarts(t *testing.T) {
 	}
 }
 
-func TestAMajorityServesAfterAllHaveCrashedAndNothingIsInDoubt(t *testing.T) {
+func TestAMajorityServesAfterAllHaveCrashedAndNoElectionIsDoubtful(t *testing.T) {
 	t.Parallel()
 	cluster := harness.New(t, 3, quickToFence...)
 	sites := cluster.Sites()
@@ -211,22 +211,22 @@ func TestWhatAForcedElectionGivesUpIsSetAsideAndCanBeRead(t *testing.T) {
 	cluster.AwaitSameBatches("events")
 	cluster.AwaitWhole()
 	// Node 1 misses the last record, node 2 loses it, and node 3 keeps it.
-	keeper := cluster.Node(3)
+	survivor := cluster.Node(3)
 	cluster.Node(1).Stop()
 	cluster.Quipu("given up\n", "produce", "events").OK()
 	cluster.Node(2).Stop()
-	keeper.Stop()
+	survivor.Stop()
 	must(t, os.RemoveAll(cluster.Node(2).Data+"/logs"))
 	cluster.Node(1).Launch()
 	cluster.Node(2).Start()
 	cluster.Node(1).Process().AwaitOutput("quipu topic elect events --unclean")
 	cluster.Quipu("", "topic", "elect", "events", "--unclean").OK()
-	keeper.Start()
+	survivor.Start()
 	cluster.AwaitWhole()
 
 	same(t, "the topic", "shared\n", cluster.Quipu("", "consume", "events", "--exit-at-end").OK())
-	keeper.Process().AwaitOutput("logs/set-aside/")
-	aside, _ := filepath.Glob(keeper.Data + "/logs/set-aside/*")
+	survivor.Process().AwaitOutput("logs/set-aside/")
+	aside, _ := filepath.Glob(survivor.Data + "/logs/set-aside/*")
 	if dumped := harness.Run(t, "", harness.Command(t, "log", "dump", "--records", aside[0])).OK(); !strings.Contains(dumped, "given up") {
 		t.Errorf("what was set aside reads\n%s", dumped)
 	}

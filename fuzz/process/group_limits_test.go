@@ -38,7 +38,7 @@ func TestAPatternGetsATopicOnceAnACLAllowsIt(t *testing.T) {
 	})
 }
 
-func TestAGroupWorksBesideACostlyPatternAndAClientThatHoardsMemory(t *testing.T) {
+func TestAGroupWorksBesideACostlyPatternAndAClientThatHoldsMemory(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Start(t, 1, "offsets.topic.num.partitions=1", "group.coordinator.max.bytes=8000000")
 	cluster.CreateTopic("t", 3)
@@ -68,7 +68,7 @@ func TestAGroupWorksBesideACostlyPatternAndAClientThatHoardsMemory(t *testing.T)
 	var refused error
 	for i := 0; refused == nil && i < 20; i++ {
 		join := &kmsg.JoinGroupRequest{
-			Group: fmt.Sprint("hoard-", i), InstanceID: new("i"), SessionTimeoutMillis: 600_000, RebalanceTimeoutMillis: 600_000, ProtocolType: "x",
+			Group: fmt.Sprint("greedy-", i), InstanceID: new("i"), SessionTimeoutMillis: 600_000, RebalanceTimeoutMillis: 600_000, ProtocolType: "x",
 			Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "x", Metadata: make([]byte, 1_000_000)}},
 		}
 		response, err := join.RequestWith(harness.Context(t), client)
@@ -77,7 +77,7 @@ func TestAGroupWorksBesideACostlyPatternAndAClientThatHoardsMemory(t *testing.T)
 		}
 		refused = kerr.ErrorForCode(response.ErrorCode)
 	}
-	same(t, "the hoarder's last answer", fmt.Sprint(kerr.PolicyViolation), fmt.Sprint(refused))
+	same(t, "the greedy client's last answer", fmt.Sprint(kerr.PolicyViolation), fmt.Sprint(refused))
 
 	writeRound(cluster, "round")
 	var read atomic.Int64

@@ -96,11 +96,11 @@ func TestTheHTTPPortObeysUsersAndACLs(t *testing.T) {
 	commitOffset(t, admin, "private", "orders", 0)
 	for _, route := range routes {
 		root.Expect(route, http.StatusOK)
-		for _, stranger := range []harness.Site{site, site.As("admin", "wrong"), site.As("nobody", "b"), site.As("", "")} {
+		for _, intruder := range []harness.Site{site, site.As("admin", "wrong"), site.As("nobody", "b"), site.As("", "")} {
 			if route == "/healthz" || route == "/readyz" {
-				stranger.Expect(route, http.StatusOK)
+				intruder.Expect(route, http.StatusOK)
 			} else {
-				stranger.Expect(route, http.StatusUnauthorized)
+				intruder.Expect(route, http.StatusUnauthorized)
 			}
 		}
 	}
@@ -192,7 +192,7 @@ func TestTheHTTPPortTakesTheClientPortsCertificates(t *testing.T) {
 	authority := harness.NewAuthority(t, "clients")
 	for _, c := range []struct {
 		clientAuth, mechanisms string
-		// The statuses of /metrics with nothing, a super user's certificate, another user's, and a stranger's. 0 is a failed handshake.
+		// The statuses of /metrics with nothing, a super user's certificate, another user's, and an unknown authority's. 0 is a failed handshake.
 		want []int
 	}{
 		{"required", "", []int{0, 200, 403, 0}},

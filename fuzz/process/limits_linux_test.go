@@ -154,8 +154,8 @@ func TestACrowdThatMisbehavesNeitherStopsAWorkingClientNorFillsTheMemory(t *test
 	for name, misbehave := range map[string]func(*crowd){
 		"idle connections and stalled readers": func(c *crowd) { c.idle(harness.Size(500, 10_000)); c.stall(100) },
 		"half-sent large requests":             func(c *crowd) { c.pour(50, append(announcement, 0, 0), make([]byte, 1<<20), 50) },
-		"small requests that swell":            func(c *crowd) { c.pour(20, fetchFrame("quiet", time.Minute), names, 2000) },
-		"writes that swell":                    func(c *crowd) { c.pour(20, fetchFrame("quiet", time.Minute), partitions, 10) },
+		"small requests that expand":           func(c *crowd) { c.pour(20, fetchFrame("quiet", time.Minute), names, 2000) },
+		"writes that expand":                   func(c *crowd) { c.pour(20, fetchFrame("quiet", time.Minute), partitions, 10) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCrowd(t)

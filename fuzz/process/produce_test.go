@@ -118,7 +118,7 @@ func TestARecordThatTheBrokerRefusesEndsTheCommandAtOnce(t *testing.T) {
 	producer.Fails(1, "line 2", "MESSAGE_TOO_LARGE", "wrote 1 record")
 }
 
-func TestAProducerWhoseClusterDiesSaysWhatIsInDoubt(t *testing.T) {
+func TestAProducerWhoseClusterDiesSaysWhatIsUnconfirmed(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Start(t, 1)
 	cluster.CreateTopic("events", 1)

@@ -49,11 +49,11 @@ func TestABackupBringsEverythingBackAlsoOnOtherMachines(t *testing.T) {
 		must(t, cluster.Admin().CommitAllOffsets(harness.Context(t), "billing", offsets))
 	}
 	commit(7)
-	teller := cluster.Client(kgo.TransactionalID("teller"), kgo.DefaultProduceTopic("payments"))
+	payer := cluster.Client(kgo.TransactionalID("payer"), kgo.DefaultProduceTopic("payments"))
 	for value, end := range map[string]kgo.TransactionEndTry{"committed": kgo.TryCommit, "aborted": kgo.TryAbort} {
-		must(t, teller.BeginTransaction())
-		must(t, teller.ProduceSync(harness.Context(t), kgo.StringRecord(value)).FirstErr())
-		must(t, teller.EndTransaction(harness.Context(t), end))
+		must(t, payer.BeginTransaction())
+		must(t, payer.ProduceSync(harness.Context(t), kgo.StringRecord(value)).FirstErr())
+		must(t, payer.EndTransaction(harness.Context(t), end))
 	}
 	backup, atBackup := stopAndCopy(t, cluster), topic.written
 	cluster.StartAll()

@@ -44,11 +44,11 @@ func loneVoter(t *testing.T, settings ...string) *harness.Cluster {
 	return cluster
 }
 
-func TestAStrangerAtThePeerPortIsRefusedAndANodeWithTheKeysIsNot(t *testing.T) {
+func TestAnIntruderAtThePeerPortIsRefusedAndANodeWithTheKeysIsNot(t *testing.T) {
 	t.Parallel()
 	nodes, other := harness.NewAuthority(t, "nodes"), harness.NewAuthority(t, "nodes")
 	certified := []string{"peer.secret.file=", "peer.ssl.keystore.location=" + nodes.Issue("node"), "peer.ssl.truststore.location=" + nodes.File}
-	for name, c := range map[string]struct{ cluster, stranger []string }{
+	for name, c := range map[string]struct{ cluster, intruder []string }{
 		"another secret":    {nil, []string{"peer.secret.file=" + harness.File(t, "a-guess-at-the-nodes-secret")}},
 		"no secret":         {nil, []string{"peer.secret.file=", "sasl.enabled.mechanisms=", "first.admin.password.file="}},
 		"another authority": {certified, []string{"peer.ssl.keystore.location=" + other.Issue("node")}},
@@ -58,10 +58,10 @@ func TestAStrangerAtThePeerPortIsRefusedAndANodeWithTheKeysIsNot(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			cluster := loneVoter(t, c.cluster...)
-			stranger := fourth(t, cluster, c.stranger...)
+			intruder := fourth(t, cluster, c.intruder...)
 			cluster.Nodes[0].Process().AwaitOutput(refusedHandshake)
-			same(t, "the nodes, with a stranger knocking", 1, brokers(t, cluster))
-			stranger.Kill()
+			same(t, "the nodes, with an intruder connecting", 1, brokers(t, cluster))
+			intruder.Kill()
 			fourth(t, cluster).AwaitOutput("is serving")
 			same(t, "the nodes, with one that has the keys", 2, brokers(t, cluster))
 		})

@@ -55,7 +55,7 @@ func TestTransactionsAreAllOrNothingWhileNodesAreKilled(t *testing.T) {
 			t.Parallel()
 			cluster := harness.Start(t, 3, "transaction.state.log.num.partitions=3")
 			cluster.CreateTopic("t", 3)
-			producer := transactionalClient(cluster, "teller", options...)
+			producer := transactionalClient(cluster, "payer", options...)
 			var want []string
 			for i := range harness.Size(60, 600) {
 				value, commit := strconv.Itoa(i), i%4 != 3
@@ -134,9 +134,9 @@ func TestATransactionThatItsCoordinatorLostIsFoundAndAborted(t *testing.T) {
 	cluster.Quipu("", "txn", "list", "--hanging").Fails(0, "no transaction hangs")
 
 	node := cluster.Nodes[0]
-	journal := node.Segments("__transaction_state", 0)[0]
+	stateLog := node.Segments("__transaction_state", 0)[0]
 	node.Stop()
-	mustSucceed(t, os.Truncate(journal, 0))
+	mustSucceed(t, os.Truncate(stateLog, 0))
 	harness.Run(t, "", harness.Command(t, "log", "repair", node.Data)).OK()
 	node.Start()
 

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	trafficTopic = "ledger"
+	trafficTopic = "traffic"
 	// With three partitions on three nodes, a fault hits leaders and followers alike.
 	trafficPartitions = 3
 )

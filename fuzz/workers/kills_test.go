@@ -39,12 +39,12 @@ func EachModeKeepsItsPromiseThroughKills(t *testing.T, s *stage) {
 	}
 	fed := 0
 	// strike gives each crew new work, and does something to it once that has begun.
-	strike := func(blow func(*crew)) {
+	strike := func(fault func(*crew)) {
 		for _, c := range crews {
 			before := len(c.loggedRuns())
 			c.feed(fed, fed+batch, partitions)
 			c.awaitRuns(before + batch/8)
-			blow(c)
+			fault(c)
 		}
 		fed += batch
 	}
@@ -113,8 +113,8 @@ func (c *crew) audit(fed int) {
 // EveryCommandOutlivesTheCoordinator ends it while the commands have nothing to ask
 // of any other node, and does not bring it back until they have finished.
 func EveryCommandOutlivesTheCoordinator(t *testing.T, s *stage) {
-	blows := []func(*harness.Node){(*harness.Node).Kill, (*harness.Node).Pause}
-	for _, blow := range blows[:harness.Size(1, 2)] {
+	faults := []func(*harness.Node){(*harness.Node).Kill, (*harness.Node).Pause}
+	for _, fault := range faults[:harness.Size(1, 2)] {
 		idle, waiting, reading := s.another(t), s.another(t), s.another(t)
 		for _, each := range []*stage{idle, waiting, reading} {
 			each.CreateTopic(each.in, 1)
@@ -132,7 +132,7 @@ func EveryCommandOutlivesTheCoordinator(t *testing.T, s *stage) {
 		reading.awaitDrained()
 
 		coordinator := s.Leader("__consumer_offsets", 0)
-		blow(coordinator)
+		fault(coordinator)
 		var others []*harness.Process
 		for _, call := range []string{
 			"group describe " + reading.group, "group list", "group reset " + failed.group + " --to earliest", "txn list",

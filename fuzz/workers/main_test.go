@@ -101,7 +101,7 @@ func newStage(t *testing.T, cluster *harness.Cluster, session time.Duration) *st
 	n := strconv.Itoa(int(stages.Add(1)))
 	return &stage{
 		Cluster: cluster, t: t, session: session, in: "in" + n, out: "out" + n, group: "g" + n, dlq: "dlq.g" + n,
-		runLog: filepath.Join(t.TempDir(), "journal"),
+		runLog: filepath.Join(t.TempDir(), "runs"),
 	}
 }
 
@@ -194,7 +194,7 @@ func (s *stage) committed(topic string) []*kgo.Record {
 	return s.Read(topic, kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 }
 
-// loggedRuns returns the lines of the journal so far.
+// loggedRuns returns the lines of the run log so far.
 func (s *stage) loggedRuns() []string {
 	text, _ := os.ReadFile(s.runLog) // nothing may have run yet
 	lines := strings.Split(string(text), "\n")
@@ -203,7 +203,7 @@ func (s *stage) loggedRuns() []string {
 
 func (s *stage) awaitRuns(lines int) {
 	s.t.Helper()
-	await(s.t, fmt.Sprintf("%d lines in the journal of %s", lines, s.group), func() bool { return len(s.loggedRuns()) >= lines })
+	await(s.t, fmt.Sprintf("%d lines in the run log of %s", lines, s.group), func() bool { return len(s.loggedRuns()) >= lines })
 }
 
 func await(t *testing.T, what string, holds func() bool) {

@@ -82,8 +82,8 @@ func payments(t *testing.T, db *sql.DB) []string {
 	return sorted(strings.Fields(all))
 }
 
-// paymentWorkerVariable makes the test's binary a bookkeeper. It has an argument on each line.
-const paymentWorkerVariable = "TEST_BOOKKEEPER"
+// paymentWorkerVariable makes the test's binary a paymentWorker. It has an argument on each line.
+const paymentWorkerVariable = "TEST_PAYMENT_WORKER"
 
 // paymentWorker is a worker that pays each key once. It dies at the worst moment, when it
 // has changed the database for its nth record: before that commits, or after.
@@ -143,7 +143,7 @@ func TestAnEffectInADatabaseHappensOnce(t *testing.T) {
 		start := func(when string) *harness.Process {
 			cmd := exec.Command(os.Args[0])
 			cmd.Env = append(os.Environ(), fmt.Sprint(paymentWorkerVariable, "=", address, "\n", s.Brokers(), "\n", s.in, "\n", when))
-			return harness.Spawn(t, "the bookkeeper", cmd)
+			return harness.Spawn(t, "the payment worker", cmd)
 		}
 		for round := range rounds {
 			start([]string{"after", "before"}[round%2]).Fails(3)

@@ -1,5 +1,5 @@
 // Package deadletter is what quipu/node/worker, `quipu dlq` and the console must agree on: the headers of a dead
-// letter, the names of a group's own topics, the settings that keep letters, and the notes on their fates.
+// letter, the names of a group's own topics, the settings that keep letters, and the records of their progress.
 //
 // # Replays
 //

@@ -54,7 +54,7 @@ func (f *Failure) Input() Place {
 	return f.Place
 }
 
-// New makes the letter of a record, with no topic yet. Its time is left to be that of its writing.
+// New makes the dead letter of a record. The caller sets its topic, and the producer its timestamp.
 func New(r *kgo.Record, group string, attempts int, reason string) *kgo.Record {
 	headers, here := ownHeaders(r), ErrorsPrefix
 	if placeOf(r, ErrorsPrefix) != nil {
@@ -83,6 +83,18 @@ func FailureOf(letter *kgo.Record) *Failure {
 	}
 }
 
+// FailureUnlessReplay is [FailureOf], but nil also for a letter's copy in a replay topic.
+// That has a letter's headers, and must not make its topic pass for a dead-letter topic.
+func FailureUnlessReplay(r *kgo.Record) *Failure {
+	if letter, _ := FromReplay(r); letter != nil {
+		return nil
+	}
+	return FailureOf(r)
+}
+
+// IsHeader reports whether a header is one of those that a dead letter gains.
+func IsHeader(name string) bool { return strings.HasPrefix(name, prefix) }
+
 // FirstTimestamp is that of the record at a letter's [Failure.Place], in milliseconds, or -1 if the letter does not say.
 func FirstTimestamp(letter *kgo.Record) int64 { return number(letter, ErrorsPrefix+"timestamp", 64) }
 
@@ -91,7 +103,8 @@ func (f *Failure) Original(letter *kgo.Record) *kgo.Record {
 	return &kgo.Record{Topic: f.Topic, Partition: f.Partition, Key: letter.Key, Value: letter.Value, Headers: ownHeaders(letter)}
 }
 
-// Restore returns the record as its group read it. A letter that does not give the record's time lends its own.
+// Restore returns the record as its group read it. If the letter lacks the record's timestamp, it gets
+// the letter's.
 func (f *Failure) Restore(letter *kgo.Record) *kgo.Record {
 	r, input, here := f.Original(letter), f.Input(), ErrorsPrefix
 	if f.Previous != nil {
@@ -158,7 +171,7 @@ func number(r *kgo.Record, name string, bits int) int64 {
 
 // ownHeaders are those that a record had before it first became a letter.
 func ownHeaders(r *kgo.Record) []kgo.RecordHeader {
-	return slices.DeleteFunc(slices.Clone(r.Headers), func(h kgo.RecordHeader) bool { return strings.HasPrefix(h.Key, prefix) })
+	return slices.DeleteFunc(slices.Clone(r.Headers), func(h kgo.RecordHeader) bool { return IsHeader(h.Key) })
 }
 
 func copyFields(r *kgo.Record, fields []string, fromPrefix, toPrefix string) (headers []kgo.RecordHeader) {

@@ -8,18 +8,22 @@ import (
 	"strings"
 )
 
+// DefaultTopicPrefix starts the name of a dead-letter topic, unless its worker was given another.
+const DefaultTopicPrefix = "dlq."
+
 // MaxTopicName is the length of the longest name that a topic can have.
 const MaxTopicName = 249
 
 // IllegalInTopic finds a character that a topic's name cannot have.
 var IllegalInTopic = regexp.MustCompile(`[^a-zA-Z0-9._-]`)
 
-// Name names something of a group's own, such as dlq.GROUP. A group's name may hold
-// anything, so one that has to be changed gets a checksum, which keeps it apart from others.
+// Name names one of a group's own topics or transactional ids, such as dlq.GROUP. A group's name may
+// hold any character. If it has to be changed to fit, it gets a checksum, so that two groups never
+// share a name.
 func Name(kind, group string) string { return name(kind, group, MaxTopicName) }
 
-// FallbackName is for a topic that cannot have its [Name], because another's differs from
-// that only in dots and underscores, which a broker takes for the same character.
+// FallbackName is for a topic that cannot have its [Name], because another topic's name differs from
+// that only in dots and underscores, which a broker treats as the same character.
 func FallbackName(kind, group string) string { return withChecksum(kind, group, MaxTopicName) }
 
 func name(kind, group string, limit int) string {

@@ -33,7 +33,8 @@ func (p *Progress) In(partition int32) *delivery.Progress {
 	return p.Partitions[partition]
 }
 
-// Apply takes in a committed record of [ProgressTopic] whose key has this topic's prefix.
+// Apply applies a record of [ProgressTopic] whose key has this topic's prefix. Its transaction must
+// have committed.
 func (p *Progress) Apply(key, value []byte) {
 	_, rest := cutPrefix(key)
 	subject, noteKey, _ := strings.Cut(rest, " ")
@@ -63,7 +64,7 @@ func (all AllProgress) Of(prefix string) *Progress {
 	return &Progress{map[int32]*delivery.Progress{}, map[string]string{}}
 }
 
-// Apply takes in any committed record of [ProgressTopic].
+// Apply applies any record of [ProgressTopic] whose transaction has committed.
 func (all AllProgress) Apply(key, value []byte) {
 	if prefix, _ := cutPrefix(key); prefix != "" {
 		all[prefix] = all.Of(prefix)

@@ -30,9 +30,9 @@ func Settings(maxBytes int) map[string]*string {
 	return settings
 }
 
-// DisableRetention sees to it that the letters in an existing topic do not expire, and reports
-// whether that took a change. It replaces what the topic has from the cluster's defaults.
-// What was set on the topic itself is someone's choice: that stays, and is named in the error.
+// DisableRetention makes sure that the letters in an existing topic do not expire, and reports whether
+// it changed a setting. It overrides only the cluster's defaults. A value that was set on the topic
+// itself is an operator's choice: it stays, and the error names it.
 func DisableRetention(ctx context.Context, admin *kadm.Client, topic string) (changed bool, err error) {
 	described, err := admin.DescribeTopicConfigs(ctx, topic)
 	settings, missing := described.On(topic, nil)

@@ -12,11 +12,11 @@ import (
 // reloadCheckInterval keeps a burst of connections from becoming a burst of file operations.
 const reloadCheckInterval = time.Second
 
-// Reloading loads a configuration, and gives a function that returns it. That
-// loads it again when one of the files has changed. Files that do not load, as
-// when only one of a pair is new yet, leave the last configuration in use.
+// Reloading loads a TLS configuration, and gives a function that returns it. That function reloads it
+// when one of the files has changed. If the files do not load, as when only one of a certificate and
+// its key has been replaced yet, the last configuration stays in use.
 func Reloading(log *slog.Logger, load func() (*tls.Config, error), paths ...string) (func() *tls.Config, error) {
-	seen, looked := fingerprint(paths), time.Now()
+	seen, lastChecked := fingerprint(paths), time.Now()
 	config, err := load()
 	if err != nil {
 		return nil, err
@@ -25,10 +25,10 @@ func Reloading(log *slog.Logger, load func() (*tls.Config, error), paths ...stri
 	return func() *tls.Config {
 		mu.Lock()
 		defer mu.Unlock()
-		if time.Since(looked) < reloadCheckInterval {
+		if time.Since(lastChecked) < reloadCheckInterval {
 			return config
 		}
-		looked = time.Now()
+		lastChecked = time.Now()
 		if now := fingerprint(paths); now != seen {
 			seen = now
 			if renewed, err := load(); err != nil {
@@ -42,6 +42,7 @@ func Reloading(log *slog.Logger, load func() (*tls.Config, error), paths ...stri
 	}, nil
 }
 
+// fingerprint changes whenever the size or the modification time of one of the files does.
 func fingerprint(paths []string) (all string) {
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil {

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// minSecretBytes is of the secret as written. Any caller sees the public key,
-	// and can try guesses against it at leisure.
+	// minSecretBytes is the shortest secret allowed. Anyone who connects sees the public key, and can test
+	// guesses against it offline.
 	minSecretBytes = 16
 	// secretRounds makes each such guess cost a few milliseconds.
 	secretRounds = 20_000
@@ -25,16 +25,15 @@ const (
 
 var errOtherSecret = errors.New("the other side does not have the cluster's secret")
 
-// FromSharedSecret makes a TLS configuration, for both ends, that takes only those who
-// have a secret in the file.
+// FromSharedSecret makes a TLS configuration, for both ends, that accepts only peers which have one of
+// the file's secrets.
 //
-// Every node derives the same key pair from the secret, and accepts only a peer
-// that shows that public key. TLS then does what a challenge and response would,
-// and more: the secret never travels, a recorded handshake is of no use, and
-// nobody can read or take over the connection afterwards.
+// Every node derives the same key pair from the secret, and accepts only a peer that shows that public
+// key. TLS then does what a challenge and response would, and more: the secret never travels, a
+// recorded handshake cannot be replayed, and nobody can read or take over the connection afterwards.
 //
-// A node proves the file's first line and accepts each, so that the secret can
-// be changed while the cluster runs.
+// A node presents the secret on the file's first line and accepts any line's, so that the secret can be
+// rotated while the cluster runs.
 func FromSharedSecret(path string) (*tls.Config, error) {
 	secrets, err := readFileLines(path)
 	if err != nil {

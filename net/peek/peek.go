@@ -1,11 +1,3 @@
-// Package peek reads a stretch of a partition with one Fetch request, as a client of
-// any broker. The worker and the commands share it.
-//
-// A consumer steps over aborted records, emptied batches and deleted segments, but
-// does not say that it has. From outside, a partition whose tail is all of those
-// looks like one that is slow. A peek tells them apart.
-//
-// Like every package outside quipu/node, it is there to be read, not imported.
 package peek
 
 import (
@@ -24,20 +16,20 @@ const (
 	leaderBytes    = 32 << 20
 )
 
-// A Stretch is what one fetch shows of a partition.
+// A Result is what one Fetch request returned for a partition.
 type Result struct {
 	Records []*kgo.Record
-	// Next is the offset after all that it covers.
+	// Next is the offset after the last that the result covers, whether or not that holds a record.
 	Next int64
-	// HighWatermark is the partition's, if the stretch has records.
+	// HighWatermark is the partition's. It is set only if the fetch succeeded.
 	HighWatermark int64
-	// Deleted says that it covers only offsets that the log no longer has.
+	// Deleted says that the result covers only offsets below the log start offset.
 	Deleted bool
-	// Err is [kerr.OffsetOutOfRange] for a position that lies past the log's end.
+	// Err is [kerr.OffsetOutOfRange] for a position past the log end offset.
 	Err error
 }
 
-// FirstOffset returns the offset before which the stretch has no record.
+// FirstOffset is the offset of the first record, or Next if there is none.
 func (s Result) FirstOffset() int64 {
 	if len(s.Records) > 0 {
 		return s.Records[0].Offset
@@ -45,12 +37,12 @@ func (s Result) FirstOffset() int64 {
 	return s.Next
 }
 
-// Fetch reads once from each position. With stable, it leaves out open and aborted transactions.
-func Fetch(ctx context.Context, client *kgo.Client, topic kadm.TopicDetail, positions map[int32]int64, stable bool) map[int32]Result {
-	stretches := make(map[int32]Result, len(positions))
+// Fetch reads once from each position. With readCommitted, it leaves out open and aborted transactions.
+func Fetch(ctx context.Context, client *kgo.Client, topic kadm.TopicDetail, positions map[int32]int64, readCommitted bool) map[int32]Result {
+	results := make(map[int32]Result, len(positions))
 	byLeader := make(map[int32][]kmsg.FetchRequestTopicPartition)
 	for partition, offset := range positions {
-		stretches[partition] = Result{Next: offset, Err: kerr.LeaderNotAvailable}
+		results[partition] = Result{Next: offset, Err: kerr.LeaderNotAvailable}
 		if place, exists := topic.Partitions[partition]; exists && place.Leader >= 0 {
 			asked := kmsg.NewFetchRequestTopicPartition()
 			asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = partition, offset, partitionBytes
@@ -62,7 +54,7 @@ func Fetch(ctx context.Context, client *kgo.Client, topic kadm.TopicDetail, posi
 		request.MaxBytes = leaderBytes
 		request.Topics = []kmsg.FetchRequestTopic{{Topic: topic.Topic, TopicID: topic.ID, Partitions: partitions}}
 		isolation := kgo.ReadUncommitted()
-		if stable {
+		if readCommitted {
 			request.IsolationLevel, isolation = 1, kgo.ReadCommitted()
 		}
 		response, err := request.RequestWith(ctx, leader)
@@ -71,10 +63,10 @@ func Fetch(ctx context.Context, client *kgo.Client, topic kadm.TopicDetail, posi
 		}
 		for _, answer := range response.Topics[0].Partitions {
 			options := kgo.ProcessFetchPartitionOpts{Topic: topic.Topic, Partition: answer.Partition, Offset: positions[answer.Partition], IsolationLevel: isolation}
-			stretches[answer.Partition] = readPartitionResult(ctx, leader, options, &answer)
+			results[answer.Partition] = readPartitionResult(ctx, leader, options, &answer)
 		}
 	}
-	return stretches
+	return results
 }
 
 func readPartitionResult(ctx context.Context, leader *kgo.Broker, options kgo.ProcessFetchPartitionOpts, answer *kmsg.FetchResponseTopicPartition) Result {
@@ -87,7 +79,7 @@ func readPartitionResult(ctx context.Context, leader *kgo.Broker, options kgo.Pr
 		if start, known := listOffset(ctx, leader, options, earliest); known && start > options.Offset {
 			return Result{Next: start, Deleted: true}
 		}
-		// A leader that has been deposed has a short log too, but does not give its latest offset.
+		// A stale leader's log is short too. But it refuses to give the latest offset, which tells the two apart.
 		if end, known := listOffset(ctx, leader, options, latest); !known || end >= options.Offset {
 			fetched.Err = kerr.LeaderNotAvailable
 		}

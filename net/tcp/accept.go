@@ -21,6 +21,7 @@ func (n *Network) Accept(which env.Port, protocol env.Protocol, accept func(env.
 	}
 }
 
+// acceptLoop accepts a port's connections until the network is closed.
 func (n *Network) acceptLoop(p *port, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
 	for {
 		stream, err := p.listener.Accept()
@@ -43,26 +44,27 @@ func (n *Network) acceptLoop(p *port, protocol env.Protocol, accept func(env.Con
 	}
 }
 
-// connectionCounts counts a port's connections.
+// connectionCounts counts a port's open connections, in all and by remote host.
 type connectionCounts struct {
 	mu     sync.Mutex
 	total  int
 	byHost map[netip.Addr]int
 }
 
+// admitConnection counts a new connection, or reports false if the port or the host has reached its limit.
 func (n *Network) admitConnection(p *port, host netip.Addr) bool {
-	all, each, remedy := n.limits.Connections, n.limits.ConnectionsPerHost, n.limits.ConnectionsRemedy
+	maxTotal, maxPerHost, remedy := n.limits.Connections, n.limits.ConnectionsPerHost, n.limits.ConnectionsRemedy
 	if !n.isClientPort(p) {
-		all, each, remedy = n.limits.PeerConnections, peerConnectionsPerHost, "find what else connects to the peer port, or raise ulimit -n"
+		maxTotal, maxPerHost, remedy = n.limits.PeerConnections, peerConnectionsPerHost, "find what else connects to the peer port, or raise ulimit -n"
 	}
 	s := &p.connections
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.total >= all:
-		n.warnRateLimited("turning connections away: too many are open", "limit", all, "port", p.listener.Addr().String(), "remedy", remedy)
-	case each > 0 && s.byHost[host] >= each:
-		n.warnRateLimited("turning a host's connections away: it has too many open", "host", host.String(), "limit", each)
+	case s.total >= maxTotal:
+		n.warnRateLimited("turning connections away: too many are open", "limit", maxTotal, "port", p.listener.Addr().String(), "remedy", remedy)
+	case maxPerHost > 0 && s.byHost[host] >= maxPerHost:
+		n.warnRateLimited("turning a host's connections away: it has too many open", "host", host.String(), "limit", maxPerHost)
 	default:
 		s.total++
 		s.byHost[host]++
@@ -80,13 +82,14 @@ func (s *connectionCounts) remove(host netip.Addr) {
 	}
 }
 
-// serveAccepted serves one caller. Core never hears of one that fails its handshake.
+// serveAccepted does an accepted connection's TLS handshake, hands it to core, and reads it until it
+// closes. Core never sees a connection whose handshake fails.
 func (n *Network) serveAccepted(p *port, stream net.Conn, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
 	c := n.newConn(p, stream.RemoteAddr().String())
 	s := newSocket(stream, n.fileSenders, &c.active)
 	if p.tls != nil {
 		if err := s.handshake(c.ctx, n.limits.Handshake, tls.Server, p.tls()); err != nil {
-			// A probe that connects and leaves is no news.
+			// A health check that connects and leaves is not worth a warning.
 			if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && n.ctx.Err() == nil {
 				n.warnRateLimited("refused a connection in its TLS handshake", "remote", c.remote, "port", p.listener.Addr().String(), "error", err)
 			}
@@ -96,19 +99,20 @@ func (n *Network) serveAccepted(p *port, stream net.Conn, protocol env.Protocol,
 		}
 	}
 	c.socket.Store(s)
-	// Core may trust a connection at sight, so a stranger's first frame waits for that.
-	_, wary := protocol.(env.PreAuthLimiter)
-	c.unauthenticated.Store(wary)
-	c.paused.Store(wary)
+	// Core may authenticate the connection as it accepts it, as by its certificate. So reading
+	// starts only after that, or a large first frame would be held to the limit before login.
+	_, needsLogin := protocol.(env.PreAuthLimiter)
+	c.unauthenticated.Store(needsLogin)
+	c.paused.Store(needsLogin)
 	n.loop.Post(func() {
-		if c.receiver = accept(c); wary {
+		if c.receiver = accept(c); needsLogin {
 			c.Pause(false)
 		}
 	})
 	c.readUntilClosed(protocol)
 }
 
-// SetAuthenticated implements [env.Vetted].
+// SetAuthenticated implements [env.AuthConn].
 func (c *conn) SetAuthenticated() {
 	c.unauthenticated.Store(false)
 	c.wakeReader()

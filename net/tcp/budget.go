@@ -5,21 +5,31 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"quipu/core/base/assert"
 )
 
-// memoryBudget is the memory that one port's frames share. Those that wait are served
-// in turn, so a large frame is not passed over for ever.
+// memoryBudget is the memory that one port's frames share. Waiting frames are served first come, first
+// served, so small frames cannot starve a large one.
+//
+// Invariant: free ≥ 0, and free plus the holders' grantedBytes equals capacity.
 type memoryBudget struct {
+	capacity int
+
 	mu      sync.Mutex
 	free    int
 	holders map[*frame]struct{}
 	waiting []*frame
-	// overdrawn is the one frame that gets whatever it asks for. Without it,
-	// half-read frames could hold everything, each waiting for another to end.
+	// overdrawn is the one frame that may exceed the budget. Without it, half-read frames could hold all
+	// the memory, and deadlock while each waits for more.
 	overdrawn *frame
 }
 
-// tryAcquire gives the frame a share of size bytes, if they are free now.
+func (b *memoryBudget) init(capacity int) {
+	b.capacity, b.free, b.holders = capacity, capacity, map[*frame]struct{}{}
+}
+
+// tryAcquire gives the frame size bytes, if they are free now and no other frame is waiting.
 func (b *memoryBudget) tryAcquire(f *frame, size int) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -30,7 +40,7 @@ func (b *memoryBudget) tryAcquire(f *frame, size int) bool {
 	return b.tryGrant(f)
 }
 
-// acquire raises the frame's share to size bytes, and waits if it has to.
+// acquire raises the frame's memory to size bytes, and waits until those are free or ctx ends.
 func (b *memoryBudget) acquire(ctx context.Context, f *frame, size int) error {
 	b.mu.Lock()
 	f.budget, f.wantedBytes = b, size-f.grantedBytes
@@ -50,7 +60,7 @@ func (b *memoryBudget) acquire(ctx context.Context, f *frame, size int) error {
 	}
 }
 
-// tryGrant gives the frame what it wants, from the free bytes or as the overdraft.
+// tryGrant gives the frame the bytes that it wants, from the free ones or by overdrawing. The caller holds mu.
 func (b *memoryBudget) tryGrant(f *frame) bool {
 	switch {
 	case f.wantedBytes <= b.free:
@@ -66,11 +76,13 @@ func (b *memoryBudget) tryGrant(f *frame) bool {
 	return true
 }
 
-// release forgets the frame, and passes its share on.
+// release takes back the frame's memory, and grants it to the frames that wait.
 func (b *memoryBudget) release(f *frame) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.free += f.grantedBytes
+	if b.free += f.grantedBytes; b.free > b.capacity {
+		assert.Failf("a memory budget of %d bytes has %d free", b.capacity, b.free)
+	}
 	delete(b.holders, f)
 	if b.overdrawn == f {
 		b.overdrawn = nil
@@ -84,8 +96,8 @@ func (b *memoryBudget) release(f *frame) {
 	}
 }
 
-// longHolders lists the connections with a frame that has sat on its share since
-// before the cutoff, if another frame has been waiting since then too.
+// longHolders lists the connections that have held memory since before the cutoff, if another frame has
+// been waiting for memory since before it too.
 func (b *memoryBudget) longHolders(cutoff time.Time) []*conn {
 	b.mu.Lock()
 	defer b.mu.Unlock()

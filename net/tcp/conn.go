@@ -9,31 +9,31 @@ import (
 	"quipu/core/env"
 )
 
-// conn is an [env.Conn]. The loop, the reader and at times a writer share it.
+// conn is an [env.Conn]. Three goroutines share it: the loop, its reader, and its writer while it has one.
 type conn struct {
 	network *Network
 	port    *port
 	remote  string
 	socket  atomic.Pointer[socket] // nil while dialing
 
-	// ctx ends with the connection. Its cause is an ending.
+	// ctx ends with the connection. Its cause is a closeCause.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
 	// These belong to the loop.
 	receiver      env.Receiver
 	closed        bool    // the receiver hears nothing more
-	pendingOutput *output // what this turn has written
+	pendingOutput *output // what this turn of the loop has written
 	flushFunc     func()  // c.flush, made once
 
-	// These tell the reader whether to go on, and wake tells it to look again.
+	// The reader checks these before each frame, and again after a signal on wake.
 	paused          atomic.Bool
 	unauthenticated atomic.Bool
 	queuedFrames    atomic.Int32 // the frames that wait for the loop
 	heldBytes       atomic.Int64 // the cost of the frames that core has not released
 	wake            chan struct{}
 
-	// switched, unless it is nil, takes the place of the port's protocol.
+	// switchedProtocol, unless it is nil, replaces the port's protocol.
 	switchedProtocol atomic.Pointer[env.Protocol]
 
 	out sendQueue
@@ -57,6 +57,7 @@ func (n *Network) newConn(p *port, remote string) *conn {
 	return c
 }
 
+// unregister closes the connection, and removes it from the network's list.
 func (c *conn) unregister() {
 	c.closeWithCause(env.Reset)
 	c.network.mu.Lock()
@@ -67,14 +68,14 @@ func (c *conn) unregister() {
 // readUntilClosed reads until the connection ends.
 func (c *conn) readUntilClosed(protocol env.Protocol) {
 	s := c.socket.Load()
-	// Closing the socket is what gets the reader and the writer out of it.
+	// Closing the socket unblocks the reader and the writer.
 	context.AfterFunc(c.ctx, s.close)
 	c.cancel(newReader(c, s, protocol).readLoop())
 	s.close()
 	c.notifyClosed()
 }
 
-// closeWithCause ends the connection, from any goroutine. The first cause is the one told.
+// closeWithCause closes the connection, from any goroutine. The receiver is told the first cause.
 func (c *conn) closeWithCause(cause env.Cause) { c.cancel(closeCause(cause)) }
 
 // notifyClosed tells the receiver why the connection ended, after its last frame.
@@ -100,7 +101,7 @@ func (c *conn) wakeReader() {
 func (c *conn) Write(p []byte) {
 	if !c.closed {
 		o := c.currentOutput()
-		// Queued output counts towards a limit, and one turn could otherwise gather far more.
+		// Flush early, since only queued output counts towards ReplyBytes, and one turn could write far more.
 		if o.bytes = append(o.bytes, p...); len(o.bytes) >= congestedBytes {
 			c.flush()
 		}
@@ -116,6 +117,7 @@ func (c *conn) WriteSection(section env.Section) {
 	}
 }
 
+// currentOutput gives the buffer for this turn's writes. The first call in a turn schedules its flush.
 func (c *conn) currentOutput() *output {
 	if c.pendingOutput == nil {
 		c.pendingOutput = outputs.Get().(*output)
@@ -129,7 +131,7 @@ func (c *conn) Congested() bool {
 		return false
 	}
 	c.out.drainAwaited.Store(true)
-	return c.overCongestionLimit() // the writer may have finished just before it was watched
+	return c.overCongestionLimit() // the writer may have drained the queue before it saw drainAwaited
 }
 
 func (c *conn) overCongestionLimit() bool {
@@ -153,7 +155,7 @@ func (c *conn) Pause(paused bool) {
 	}
 }
 
-// SwitchProtocol implements [env.Switchable].
+// SwitchProtocol implements [env.ProtocolSwitcher].
 func (c *conn) SwitchProtocol(protocol env.Protocol) {
 	if protocol == nil {
 		c.switchedProtocol.Store(nil)

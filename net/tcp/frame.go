@@ -4,6 +4,8 @@ import (
 	"math/bits"
 	"sync"
 	"time"
+
+	"quipu/core/base/assert"
 )
 
 // Buffers come in powers of two, from 1<<minSizeClass bytes. The pages of one
@@ -30,22 +32,25 @@ func returnBuffer(buffer *[]byte) { buffers[sizeClass(len(*buffer))].Put(buffer)
 func frameCost(size int) int { return 1<<sizeClass(size) + frameOverhead }
 
 // frame is an [env.Frame], from its first byte until core releases it.
+//
+// Invariant: it is released once. A second release would put its buffer in the pool twice, and two
+// requests would then share memory.
 type frame struct {
 	conn        *conn
 	buffer      *[]byte
 	value       any
 	cost        int    // counted in conn.held, once the frame is whole
 	deliverFunc func() // f.deliver, made once
-	// decodedReservation is an empty frame that holds this one's share of the budget for decoded values.
+	// decodedReservation is an empty frame that holds this one's part of the port's decodedBudget.
 	decodedReservation *frame
 
-	// The budget's lock guards these, and they stay zero for a frame that its
-	// connection pays for.
+	// The budget's lock guards these. They stay zero for a small frame that fits
+	// within connectionReserveBytes.
 	grantedBytes int           // bytes taken from the budget
 	wantedBytes  int           // bytes that it waits for
 	since        time.Time     // when it began to wait, or last got bytes
 	granted      chan struct{} // closed when the wait is over
-	// budget is the one that knows the frame, if any does.
+	// budget is where the frame holds or awaits memory, or nil.
 	budget *memoryBudget
 }
 
@@ -69,6 +74,7 @@ func (f *frame) grow(size, filled int) {
 	f.buffer = buffer
 }
 
+// deliver hands the frame to its connection's receiver. It runs on the loop.
 func (f *frame) deliver() {
 	if f.conn.queuedFrames.Add(-1) == maxQueuedFrames-1 {
 		f.conn.wakeReader()
@@ -85,7 +91,7 @@ func (f *frame) Value() any { return f.value }
 func (f *frame) Release() {
 	c := f.conn
 	if c == nil {
-		panic("tcp: a frame was released twice")
+		assert.Failf("a frame was released twice")
 	}
 	if f.buffer != nil {
 		returnBuffer(f.buffer)

@@ -16,22 +16,21 @@ type Limits struct {
 	// PortBytes bounds the frames that are being read or that core holds, for
 	// clients and again for peers. One frame at a time may go beyond it.
 	PortBytes int
-	// DecodedBytes bounds what frames swell to, likewise.
+	// DecodedBytes is the same for the frames' decoded form, which can be many times larger.
 	DecodedBytes int
-	// ReplyBytes bounds the replies that clients have yet to take. Beyond it,
-	// those who have been longest about it lose their connections.
+	// ReplyBytes bounds the replies that clients have yet to read. Beyond it, the clients that have been
+	// behind for longest are disconnected.
 	ReplyBytes int
 	// ConnectionBytes is what a connection may hold and still start another frame.
 	ConnectionBytes int
-	// Idle is how long a client may neither send nor take a byte, unless it is
-	// waiting for an answer. Zero is for ever.
+	// Idle is how long a client may neither send nor read a byte, unless it is waiting for a reply. Zero is for ever.
 	Idle time.Duration
 	// HalfRead is how long a sender may fall silent in the middle of a frame.
 	HalfRead time.Duration
 	// Handshake is how long TLS may take to begin.
 	Handshake time.Duration
-	// MemoryWait is how long a reader waits for memory before those who have held
-	// theirs for as long lose their connections.
+	// MemoryWait is how long a reader waits for memory. Then the connections that have held theirs for as
+	// long are closed.
 	MemoryWait time.Duration
 }
 
@@ -60,12 +59,12 @@ const (
 	// frameOverhead is charged on top of each buffer, for the decoded value. It
 	// also bounds the number of tiny frames in flight.
 	frameOverhead = 512
-	// negligibleDecodedBytes is a decoded size that is not worth a turn at the budget's lock.
+	// negligibleDecodedBytes is a decoded size too small to be worth taking the budget's lock for.
 	negligibleDecodedBytes = 2 << 10
 	// initialFrameBuffer is the buffer that a new connection gets for a large frame.
 	initialFrameBuffer = 16 << 10
-	// maxQueuedFrames is how many of one connection's frames may wait for the loop, and
-	// so how many a flood can put before another client's next request.
+	// maxQueuedFrames is how many of one connection's frames may wait for the loop. It bounds how many
+	// requests a flood can put ahead of another client's.
 	maxQueuedFrames = 256
 	// peerConnectionsPerHost is how many connections to the peer port one host may have.
 	peerConnectionsPerHost = 500

@@ -11,12 +11,12 @@ import (
 	"quipu/core/env"
 )
 
-// preAuthProtocol lets a stranger send 100 bytes at a time.
+// preAuthProtocol lets an unauthenticated client send 100 bytes at a time.
 type preAuthProtocol struct{ testProtocol }
 
 func (preAuthProtocol) LimitBeforeAuth(uint16) int { return 100 }
 
-func TestAStrangerSendsSmallFramesOneAtATimeUntilItIsTrusted(t *testing.T) {
+func TestFramesAreSmallAndReadOneAtATimeBeforeAuthentication(t *testing.T) {
 	r := newRigOf(t, preAuthProtocol{}, TLS{}, nil)
 	small, large := makeFrame(plainKind, 100), makeFrame(plainKind, 1<<20)
 	client, e := r.connect(env.ClientPort)

@@ -32,10 +32,10 @@ type Network struct {
 	log    *slog.Logger
 	limits Limits
 	ports  [2]port // by env.Port
-	// fileSenders has a place for each writer that is reading from the disk.
+	// fileSenders is a semaphore for the writers that are reading from the disk.
 	fileSenders chan struct{}
 	dialTLS     func(host string) *tls.Config
-	// writersStarted counts the times that a connection has fallen behind. It belongs to the loop.
+	// writersStarted counts the writer goroutines so far, to tell which is oldest. It belongs to the loop.
 	writersStarted int64
 	lastWarned     sync.Map // when each message was last logged
 	hangUps        sync.Map // how many handshakes in a row each peer has cut short
@@ -48,11 +48,12 @@ type Network struct {
 	conns map[*conn]struct{}
 }
 
+// port is a listening socket, and the limits that its connections share.
 type port struct {
 	listener    net.Listener
 	tls         func() *tls.Config
 	connections connectionCounts
-	// frameBudget is for the bytes of frames, and decoded for what they swell to.
+	// frameBudget is for frames as they arrive, and decodedBudget for their decoded form.
 	frameBudget, decodedBudget memoryBudget
 	unsentBytes                atomic.Int64 // the memory that its connections' queued output takes
 }
@@ -69,8 +70,8 @@ func New(loop Loop, log *slog.Logger, limits Limits, clients, peers net.Listener
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.ports[env.ClientPort].listener, n.ports[env.PeerPort].listener = clients, peers
 	for i := range n.ports {
-		n.ports[i].frameBudget = memoryBudget{free: limits.PortBytes, holders: map[*frame]struct{}{}}
-		n.ports[i].decodedBudget = memoryBudget{free: limits.DecodedBytes, holders: map[*frame]struct{}{}}
+		n.ports[i].frameBudget.init(limits.PortBytes)
+		n.ports[i].decodedBudget.init(limits.DecodedBytes)
 		n.ports[i].connections.byHost = map[netip.Addr]int{}
 	}
 	n.spawn(n.sweepConnections)
@@ -104,7 +105,7 @@ func (n *Network) Dial(address string, protocol env.Protocol, receiver env.Recei
 	n.spawn(func() {
 		if err := c.dial(); err != nil {
 			c.closeWithCause(dialCause(err))
-			c.writeLoop() // which now only lets go of it
+			c.writeLoop() // which now only releases the queued output
 			c.notifyClosed()
 			return
 		}
@@ -154,8 +155,9 @@ func (n *Network) logHandshakeFailure(peer string, err error) {
 	}
 }
 
-// dialCause says Refused only on the word of the other machine's kernel. A name
-// that does not resolve, or a missing route, tells no more than silence does.
+// dialCause gives Refused only if the other machine's kernel refused, since core takes that to mean
+// that the process is dead. A name that does not resolve, or a missing route, proves no more than a
+// timeout does.
 func dialCause(err error) env.Cause {
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
@@ -166,8 +168,8 @@ func dialCause(err error) env.Cause {
 	return env.TimedOut
 }
 
-// sweepConnections ends the connections that are idle or in others' way. One look at all
-// of them now and then spares every read and write the resetting of a timer.
+// sweepConnections periodically closes the connections that are idle, or that hold memory for which
+// others wait. A periodic check is cheaper than resetting a timer at every read and write.
 func (n *Network) sweepConnections() {
 	interval := n.limits.MemoryWait / 4
 	if n.limits.Idle > 0 {
@@ -186,6 +188,7 @@ func (n *Network) sweepConnections() {
 	}
 }
 
+// closeIdle enforces connections.max.idle.ms. A client that waits for a reply is not idle.
 func (n *Network) closeIdle(now time.Time) {
 	if n.limits.Idle <= 0 {
 		return
@@ -202,6 +205,8 @@ func (n *Network) closeIdle(now time.Time) {
 	}
 }
 
+// closeMemoryHolders closes the connections that have held request memory for [Limits.MemoryWait] while
+// others waited.
 func (n *Network) closeMemoryHolders(now time.Time) {
 	for i := range n.ports {
 		closed, cutoff := 0, now.Add(-n.limits.MemoryWait)

@@ -32,8 +32,9 @@ type reader struct {
 	decoder     env.Protocol
 	midFrame    bool
 	hasDeadline bool
-	// initialBufferSize is the buffer that a frame gets before its bytes have come: twice
-	// the longest frame so far. A steady producer's frames are never moved.
+	// initialBufferSize is the most that is allocated for a frame before its bytes have arrived: twice the
+	// connection's longest frame so far. So a false length costs little, and a steady producer's frames
+	// are never copied to a larger buffer.
 	initialBufferSize int
 }
 
@@ -59,7 +60,7 @@ func (r *reader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// readLoop posts frames until it cannot, and says why.
+// readLoop reads frames and posts them to the loop, until it meets the error that it returns.
 func (r *reader) readLoop() error {
 	for {
 		length, err := r.readLength()
@@ -111,8 +112,8 @@ func (r *reader) readLength() (int, error) {
 	return length, err
 }
 
-// awaitFrameLimit gives the limits on the next frame. A stranger's frames are read
-// one at a time, since each may be the one that ends its login.
+// awaitFrameLimit gives the size limit for the next frame. Before authentication, it first waits until
+// core has released the last frame, since that one may complete the login and lift the limit.
 func (r *reader) awaitFrameLimit() (limit func(kind uint16) int, err error) {
 	for c := r.conn; c.unauthenticated.Load(); {
 		if !c.paused.Load() && c.heldBytes.Load() == 0 && c.unauthenticated.Load() {
@@ -125,7 +126,7 @@ func (r *reader) awaitFrameLimit() (limit func(kind uint16) int, err error) {
 	return r.limit, nil
 }
 
-// awaitWake waits until there may be a reason to go on.
+// awaitWake waits until the connection is resumed, authenticated or closed, or has released a frame.
 func (r *reader) awaitWake() error {
 	select {
 	case <-r.conn.wake:
@@ -135,7 +136,8 @@ func (r *reader) awaitWake() error {
 	}
 }
 
-// anyKindAllows spares the sender of a hopeless length the wait for a deadline.
+// anyKindAllows reports whether some kind of frame may be that long. If none may, the connection can be
+// closed at once, without waiting for the two bytes of the kind.
 func anyKindAllows(limit func(uint16) int, length int) bool {
 	for kind := range math.MaxUint16 + 1 {
 		if length <= limit(uint16(kind)) {
@@ -145,14 +147,15 @@ func anyKindAllows(limit func(uint16) int, length int) bool {
 	return false
 }
 
+// readFrame reads a frame's body into memory that it has reserved, and decodes it.
 func (r *reader) readFrame(f *frame, length int) error {
-	paid, err := r.awaitFrameMemory(f, length)
+	reserved, err := r.awaitFrameMemory(f, length)
 	if err != nil {
 		return err
 	}
 	// Growing fourfold moves at most a third of the final buffer in all.
 	for filled, size := 0, min(length, r.initialBufferSize); filled < length; filled, size = size, min(length, 4*size) {
-		if !paid {
+		if !reserved {
 			if err := r.conn.port.frameBudget.acquire(r.conn.ctx, f, frameCost(size)); err != nil {
 				return err
 			}
@@ -162,8 +165,8 @@ func (r *reader) readFrame(f *frame, length int) error {
 			return err
 		}
 	}
-	// A small request that is its connection's only one waits for nobody.
-	if !paid || r.conn.heldBytes.Load() > 0 {
+	// A small request that is its connection's only one, such as a heartbeat, never waits for a budget.
+	if !reserved || r.conn.heldBytes.Load() > 0 {
 		if err := r.reserveDecodedSize(f, length); err != nil {
 			return err
 		}
@@ -175,7 +178,7 @@ func (r *reader) readFrame(f *frame, length int) error {
 	return nil
 }
 
-// reserveDecodedSize sets aside what a whole frame may take once it is decoded.
+// reserveDecodedSize waits for the memory that the frame may take once it is decoded.
 func (r *reader) reserveDecodedSize(f *frame, length int) error {
 	if r.decodedSizer != nil {
 		if size := r.decodedSizer.DecodedSize((*f.buffer)[:length]); size > negligibleDecodedBytes {
@@ -186,10 +189,10 @@ func (r *reader) reserveDecodedSize(f *frame, length int) error {
 	return nil
 }
 
-// awaitFrameMemory waits until the connection may start a frame, and reports whether
-// that frame is paid for already. A small one always is: it never queues for the
-// budget, since it only has to wait for the connection's earlier frames to go.
-func (r *reader) awaitFrameMemory(f *frame, length int) (paid bool, err error) {
+// awaitFrameMemory waits until the connection may start another frame, and reports whether that frame's
+// memory is reserved already. A small frame's always is. It never queues for the port's budget behind
+// large ones, and waits at most for its own connection's earlier frames to be released.
+func (r *reader) awaitFrameMemory(f *frame, length int) (reserved bool, err error) {
 	c, cost := r.conn, frameCost(length)
 	for {
 		held := int(c.heldBytes.Load())

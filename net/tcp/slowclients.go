@@ -7,32 +7,32 @@ import (
 	"quipu/core/env"
 )
 
-// closeSlowClients closes the clients that have been taking their replies for longest, when
-// those of all clients together hold too much memory. A congested connection is
-// given no further reply, but one reply can be large and connections are many.
+// closeSlowClients closes the clients that have been behind with their replies for longest, when all
+// unsent replies together exceed [Limits.ReplyBytes]. Backpressure alone does not bound that memory: a
+// congested connection gets no further reply, but one reply can be large and connections are many.
 //
-// The client that began last is spared, so a reply of any size can be sent.
+// The client that fell behind last is kept, so that a reply of any size can be sent.
 func (n *Network) closeSlowClients() {
-	type laggard struct {
+	type slowClient struct {
 		conn         *conn
 		since, bytes int64
 	}
-	var laggards []laggard
+	var slowClients []slowClient
 	var total int64
 	n.mu.Lock()
 	for c := range n.conns {
 		if bytes := c.out.memory.Load(); bytes > 0 && n.isClientPort(c.port) && c.ctx.Err() == nil {
-			laggards, total = append(laggards, laggard{c, c.out.writerSequence, bytes}), total+bytes
+			slowClients, total = append(slowClients, slowClient{c, c.out.writerSequence, bytes}), total+bytes
 		}
 	}
 	n.mu.Unlock()
 	limit := int64(n.limits.ReplyBytes)
 	if total <= limit {
-		return // those shed last have yet to let go
+		return // the excess belongs to connections that are closed already
 	}
-	slices.SortFunc(laggards, func(a, b laggard) int { return cmp.Compare(a.since, b.since) })
-	for _, l := range laggards[:len(laggards)-1] {
-		if total <= limit/4*3 { // going further than needed makes this rare
+	slices.SortFunc(slowClients, func(a, b slowClient) int { return cmp.Compare(a.since, b.since) })
+	for _, l := range slowClients[:len(slowClients)-1] {
+		if total <= limit/4*3 { // free a quarter more, so that this scan is rare
 			break
 		}
 		l.conn.closeWithCause(env.TimedOut)

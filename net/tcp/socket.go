@@ -16,7 +16,7 @@ import (
 
 // systemFile is an [env.File] that the kernel can read from directly.
 type systemFile interface {
-	// Borrow gives the file's descriptor until GiveBack. Unless it may wait, it can fail for lack of one.
+	// Borrow gives the file's descriptor until GiveBack. If wait is false, it fails rather than reopen the file.
 	Borrow(wait bool) (descriptor int, err error)
 	GiveBack()
 }
@@ -95,9 +95,9 @@ func (s *socket) readPlain(p []byte) (int, error) {
 	return s.receiveCall.run(s.raw.Read, p)
 }
 
-// trySend gives the socket as much of p as it takes without waiting. After an
-// error that is nothing, and the writer finds the error again. Unless it is done,
-// send must follow with the rest, even if that is empty.
+// trySend gives the socket as much of p as it takes without blocking. After an error it takes nothing,
+// and the writer meets the error again. If done is false, the caller must call send with the rest, even
+// if that is empty: TLS may still hold encrypted bytes.
 func (s *socket) trySend(p []byte) (taken int, done bool) {
 	if s.tls != nil {
 		return s.trySendEncrypted(p)
@@ -134,8 +134,8 @@ func (s *socket) sendPlain(p []byte, more bool) error {
 	})
 }
 
-// sendSection fails if the file has been cut short meanwhile. The frame's length
-// has gone out by then, so the connection cannot go on.
+// sendSection sends part of a file, with sendfile where it can. It fails if the file has been truncated
+// meanwhile. The frame's length has been sent by then, so the connection must be closed.
 func (s *socket) sendSection(section env.Section) error {
 	file, ok := section.File.(systemFile)
 	if !ok || s.raw == nil || s.tls != nil {
@@ -148,12 +148,13 @@ func (s *socket) sendSection(section env.Section) error {
 		if err != nil {
 			return 0, err
 		}
-		defer file.GiveBack() // so a client that takes nothing holds no descriptor
+		defer file.GiveBack() // so a client that stops reading holds no descriptor
 		position := section.Position + int64(sent)
 		return unix.Sendfile(descriptor, source, &position, section.Length-sent)
 	})
 }
 
+// copySection sends part of a file through a buffer, as TLS needs.
 func (s *socket) copySection(section env.Section) error {
 	source := io.NewSectionReader(section.File, section.Position, int64(section.Length))
 	pooled := takeBuffer(min(section.Length, copyBytes))

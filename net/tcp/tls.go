@@ -28,10 +28,9 @@ func (n *Network) Encrypt(config TLS) {
 
 var errHandshakeTooLarge = errors.New("the other side sent more than a TLS handshake needs")
 
-// tlsTransport is what TLS takes for the connection. After the handshake its writes
-// only fill a buffer, which the socket then sends as it does any other bytes.
-// So encrypting never blocks, the loop can do it, and the many records of one
-// reply leave in one system call.
+// tlsTransport is the net.Conn under crypto/tls. After the handshake its writes only fill a buffer,
+// which the socket then sends like any other bytes. So encrypting never blocks, the loop can do it, and
+// the many TLS records of one reply leave in one system call.
 type tlsTransport struct {
 	net.Conn
 	socket *socket
@@ -72,17 +71,16 @@ func (u *tlsTransport) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// tlsState is a socket's TLS.
+// tlsState is a socket's TLS connection, and the ciphertext that is still to be sent.
 type tlsState struct {
 	conn      *tls.Conn
 	transport *tlsTransport
-	// records is what has been sealed, of which sent bytes have gone. They belong
-	// to whoever sends.
+	// records is the ciphertext, of which sent bytes have gone. Both belong to the goroutine that is sending.
 	records *[]byte
 	sent    int
 }
 
-// encrypt encrypts at most directBytes. What was sealed before must have gone.
+// encrypt turns at most directBytes into records. The earlier records must have been sent.
 func (e *tlsState) encrypt(p []byte) error {
 	_, err := e.conn.Write(p)
 	e.transport.mu.Lock()
@@ -147,7 +145,7 @@ func (s *socket) handshake(ctx context.Context, limit time.Duration, side func(n
 	return nil
 }
 
-// Subject implements [env.Vetted].
+// Subject implements [env.AuthConn].
 func (c *conn) Subject() string {
 	s := c.socket.Load()
 	if s == nil || s.tls == nil {

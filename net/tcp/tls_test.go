@@ -65,13 +65,13 @@ func TestCoreHearsOnlyOfThoseWhoFinishTheHandshake(t *testing.T) {
 	r.send(endless, bytes.Repeat(record, 50))
 	guess := sharing(t, "a guess at that secret")
 	guess.VerifyConnection = nil
-	for _, stranger := range []io.Reader{plain, endless, tls.Client(r.dialRaw(env.PeerPort), guess)} {
-		if _, err := io.ReadAll(stranger); os.IsTimeout(err) {
-			t.Error("a stranger's connection was kept open")
+	for _, intruder := range []io.Reader{plain, endless, tls.Client(r.dialRaw(env.PeerPort), guess)} {
+		if _, err := io.ReadAll(intruder); os.IsTimeout(err) {
+			t.Error("an intruder's connection was kept open")
 		}
 	}
 	if len(r.accepted) > 0 {
-		t.Fatal("core heard of a stranger")
+		t.Fatal("core heard of an intruder")
 	}
 
 	dialer, frame := newEnd(), makeFrame(plainKind, 100)
@@ -86,5 +86,5 @@ func TestCoreHearsOnlyOfThoseWhoFinishTheHandshake(t *testing.T) {
 func TestASilentCallerLosesItsSeatWhenTheHandshakeIsOverdue(t *testing.T) {
 	r, _ := newEncryptedRig(t, func(l *Limits) { l.Handshake = 50 * time.Millisecond })
 	r.expectAll(r.dialRaw(env.ClientPort), nil)
-	r.await("the seat to be free", func() bool { return r.connectionCount() == 0 })
+	r.await("the connection to be uncounted", func() bool { return r.connectionCount() == 0 })
 }

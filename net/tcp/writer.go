@@ -40,6 +40,7 @@ func (o *output) addSection(section env.Section) {
 	o.sectionWeight += frameOverhead + section.Length/sectionDiscount
 }
 
+// weight is what the output counts towards congestion.
 func (o *output) weight() int { return len(o.bytes) + o.sectionWeight }
 
 // memory counts the buffer as well as what is in it.
@@ -65,12 +66,12 @@ type sendQueue struct {
 
 	weight atomic.Int64 // of all that is queued or being sent
 	memory atomic.Int64 // the part of that which is not in files
-	// writerSequence is the place in line of the writer's present work. It belongs to the loop.
+	// writerSequence is the value of Network.writersStarted when the present writer began. It belongs to the loop.
 	writerSequence int64
 	drainAwaited   atomic.Bool // the receiver was told of congestion, and awaits Drained
 }
 
-// flush sends what this turn gathered. It runs on the loop.
+// flush sends what this turn has written. It runs on the loop.
 func (c *conn) flush() {
 	o := c.pendingOutput
 	if o == nil {
@@ -82,8 +83,8 @@ func (c *conn) flush() {
 	}
 }
 
-// enqueue offers the output to the socket. If any is left for the writer, it
-// tells how much memory the port's queued output takes now.
+// enqueue tries to send the output without blocking, and queues the rest for the writer. If it queues
+// any, it returns the memory that all of the port's queued output takes.
 func (c *conn) enqueue(o *output) (unsent int64) {
 	c.out.mu.Lock()
 	defer c.out.mu.Unlock()
@@ -116,8 +117,8 @@ func (c *conn) closeWhenSent() {
 	}
 }
 
-// writeLoop is the writer. Once the connection has ended it only lets go of
-// what is queued.
+// writeLoop is the writer goroutine: it sends the queue, and ends when that is empty. Once the
+// connection is closed, it only releases what is queued.
 func (c *conn) writeLoop() {
 	for queue := c.takeQueue(); len(queue) > 0; queue = c.takeQueue() {
 		for _, o := range queue {
@@ -135,7 +136,7 @@ func (c *conn) writeLoop() {
 	}
 }
 
-// takeQueue gives the writer more to do, or takes the socket from it.
+// takeQueue gives the writer the queued output. If there is none, the loop may write to the socket again.
 func (c *conn) takeQueue() []*output {
 	c.out.mu.Lock()
 	defer c.out.mu.Unlock()

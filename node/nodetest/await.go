@@ -159,7 +159,7 @@ func (c *Cluster) poll(check func(ids.Node, core.View) error) error {
 	c.t.Helper()
 	for _, m := range c.reachable() {
 		id := m.config.ID
-		complaint, err := handle.Read(context.Background(), m.run.broker, func(broker *core.Broker) error {
+		unmet, err := handle.Read(context.Background(), m.run.broker, func(broker *core.Broker) error {
 			if !m.run.serving.Load() {
 				return errors.New("it does not serve yet")
 			}
@@ -168,8 +168,8 @@ func (c *Cluster) poll(check func(ids.Node, core.View) error) error {
 		if err != nil {
 			c.failOnError(id, errors.Join(err, m.kill()))
 		}
-		if complaint != nil {
-			return fmt.Errorf("node %d: %w", id, complaint)
+		if unmet != nil {
+			return fmt.Errorf("node %d: %w", id, unmet)
 		}
 	}
 	return nil

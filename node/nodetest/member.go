@@ -78,7 +78,7 @@ func (m *member) kill() error { return m.endRun(func(r *run) { r.broker.Crash() 
 
 func (m *member) stop() error { return m.endRun(func(r *run) { r.cancel() }) }
 
-// endRun also tells of a run that had failed by itself.
+// endRun ends the node's run in the given way, and returns its error, also if it had already failed by itself.
 func (m *member) endRun(how func(*run)) error {
 	r := m.run
 	if r == nil {
@@ -90,7 +90,7 @@ func (m *member) endRun(how func(*run)) error {
 	return r.err
 }
 
-// dropIsolatedConnections returns when the node has no connection left across a cut.
+// dropIsolatedConnections returns when the node has no connection left to or from an isolated node.
 func (m *member) dropIsolatedConnections() {
 	if r := m.run; r != nil {
 		// This fails only for a node that has stopped, and has no connection at all.

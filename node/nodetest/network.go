@@ -8,11 +8,11 @@ import (
 	"quipu/core/env"
 )
 
-// isolatedDialTimeout is how long a connection across a cut takes to time out. It is
-// short, so that nodes find each other soon after a cut has healed.
+// isolatedDialTimeout is how long a connection to or from an isolated node takes to time out. It is
+// short, so that nodes reconnect soon after Heal.
 const isolatedDialTimeout = 100 * time.Millisecond
 
-// isolatedNodes says which nodes are isolated, by peer address. All nodes' loops share it.
+// isolatedNodes is the set of isolated nodes, by peer address. All nodes' loops share it.
 type isolatedNodes struct {
 	mu       sync.Mutex
 	isolated map[string]bool
@@ -38,8 +38,8 @@ func (c *isolatedNodes) contains(address string) bool {
 	return c.isolated[address]
 }
 
-// network is a node's real network, less what is cut. Every connection between
-// two nodes was dialled by one of them, so it is enough to watch the dials.
+// network wraps a node's real network, and breaks its connections to and from isolated nodes. Every
+// connection between two nodes was dialled by one of them, so it is enough to intercept Dial.
 type network struct {
 	env.Network
 	clock    env.Clock
@@ -56,8 +56,8 @@ func (n *network) Dial(address string, protocol env.Protocol, receiver env.Recei
 	return c
 }
 
-// dropIsolatedConnections makes each connection across a cut time out. A refusal would not do:
-// nodes take that to mean that the other process has died.
+// dropIsolatedConnections makes each connection to or from an isolated node time out. It must not look
+// refused, since a node takes that to mean that the other process has died.
 func (n *network) dropIsolatedConnections() {
 	for _, c := range n.open {
 		if c.timeout == nil && (n.isolated.contains(n.self) || n.isolated.contains(c.address)) {
@@ -73,7 +73,7 @@ type connection struct {
 	env.Receiver
 	network *network
 	address string
-	timeout env.Timer // set once it is cut
+	timeout env.Timer // set once either end is isolated
 }
 
 func (c *connection) Close() {

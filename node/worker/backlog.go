@@ -13,27 +13,28 @@ import (
 // minBacklogBytes for each partition if that is more.
 const backlogBytes, minBacklogBytes = 128 << 20, 256 << 10
 
-// fetchedRecords is what one fetch brought of one partition.
+// fetchedRecords is what one fetch returned for one partition.
 type fetchedRecords struct {
 	partition delivery.Partition
 	topicID   [16]byte
 	records   []*kgo.Record
-	// The fetch covers the offsets from first to before next. The log runs from start to end.
+	// The fetch covers the offsets from first to before next. start is the log start offset, and end the
+	// high watermark.
 	first, next, start, end int64
 	bytes                   int
 }
 
-func splitByPartition(fetches kgo.Fetches) (arrivals []fetchedRecords) {
+func splitByPartition(fetches kgo.Fetches) (results []fetchedRecords) {
 	for _, fetch := range fetches {
 		for _, topic := range fetch.Topics {
 			for _, fetched := range topic.Partitions {
 				if len(fetched.Records) > 0 {
-					arrivals = append(arrivals, newFetchedRecords(topic, fetched))
+					results = append(results, newFetchedRecords(topic, fetched))
 				}
 			}
 		}
 	}
-	return arrivals
+	return results
 }
 
 func newFetchedRecords(topic kgo.FetchTopic, fetched kgo.FetchPartition) fetchedRecords {
@@ -56,6 +57,7 @@ type backlog struct {
 	paused  bool
 }
 
+// handleFetched gives fetched records to the delivery machine.
 func (s *session) handleFetched(a fetchedRecords) {
 	h := s.partitions[a.partition]
 	if h == nil {
@@ -74,7 +76,8 @@ func (s *session) handleFetched(a fetchedRecords) {
 	s.applyBackpressure(a.partition, h)
 }
 
-// rewindPartition starts a partition anew. Its log has lost its end, or the group's offset was never this log's.
+// rewindPartition restarts a partition at an earlier offset. That is needed if its log was truncated,
+// or if the group's committed offset came from an earlier topic of the same name.
 func (s *session) rewindPartition(p delivery.Partition, old *assignedPartition, to int64) *assignedPartition {
 	s.config.Logger.Warn("the partition does not reach the group's offset; going back", "topic", p.Topic, "partition", p.Index, "from", old.fetchedTo, "to", to)
 	h := s.addPartition(p, delivery.Restore(to, ""))
@@ -84,7 +87,8 @@ func (s *session) rewindPartition(p delivery.Partition, old *assignedPartition, 
 	return h
 }
 
-// logLostRecords says so if the log now starts past all that was fetched. A group with no offset has lost nothing.
+// logLostRecords logs an error if retention has deleted records before they were fetched. A group that
+// has no committed offset has lost nothing.
 func (s *session) logLostRecords(p delivery.Partition, h *assignedPartition, start int64) {
 	if from := max(h.fetchedTo, h.emptyTo); start > from && (h.fetchedTo >= 0 || h.emptyTo > 0) {
 		s.config.Logger.Error(fmt.Sprintf("lost %d records, which were deleted before they could be read: see the topic's retention", start-from),
@@ -92,7 +96,8 @@ func (s *session) logLostRecords(p delivery.Partition, h *assignedPartition, sta
 	}
 }
 
-// applyBackpressure fetches a partition only while its backlog is within its share.
+// applyBackpressure pauses a partition's fetches while its backlog is over its share of backlogBytes,
+// and resumes them at half of that.
 func (s *session) applyBackpressure(p delivery.Partition, h *assignedPartition) {
 	for position := s.machine.Position(p); len(h.fetches) > 0 && h.fetches[0].next <= position; {
 		h.fetches, h.bytes = h.fetches[1:], h.bytes-h.fetches[0].bytes

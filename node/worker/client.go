@@ -95,7 +95,7 @@ func (w *worker) readClientOptions() error {
 	return nil
 }
 
-// retry tries until it succeeds, the cluster refuses for good, or ctx ends.
+// retry repeats try with backoff until it succeeds, its error is permanent, or ctx ends.
 func retry(ctx context.Context, try func() error) error {
 	for pause := retryPause; ; pause = min(2*pause, time.Second) {
 		if err := try(); err == nil || isPermanent(err) {
@@ -117,13 +117,13 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// isPermanent reports whether the cluster has refused for a reason that will not pass.
+// isPermanent reports whether err is an API error that no retry, rebalance or new transaction can mend.
 func isPermanent(err error) bool {
-	refusal, refused := errors.AsType[*kerr.Error](err)
-	return refused && !refusal.Retriable && !slices.Contains(recoverableErrors, refusal)
+	apiErr, ok := errors.AsType[*kerr.Error](err)
+	return ok && !apiErr.Retriable && !slices.Contains(recoverableErrors, apiErr)
 }
 
-// recoverableErrors are the refusals that rejoining the group, or a new transaction, mends.
+// recoverableErrors are not retriable as they are, but go away after a rebalance or in a new transaction.
 var recoverableErrors = []*kerr.Error{
 	kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.StaleMemberEpoch, kerr.FencedMemberEpoch, kerr.GroupIDNotFound,
 	kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.InvalidTxnState, kerr.TransactionAbortable,

@@ -10,8 +10,9 @@ import (
 	"quipu/core/delivery"
 )
 
-// membership is who a commit comes from. It is noted when the commit is planned:
-// with a later generation, a commit could pass for partitions that were lost since.
+// membership is the member id and generation that a commit is sent with. They are read when the commit
+// is planned. With a later generation, the group would accept a commit for partitions that the worker
+// has lost since.
 type membership struct {
 	member     string
 	generation int32
@@ -22,14 +23,15 @@ func (s *session) membership() (m membership) {
 	return m
 }
 
-// A parcel is a commit, with all that its requests need from the loop.
+// A commitRequest is a commit, with a copy of the loop's state that its requests need.
 type commitRequest struct {
 	*commit
 	from membership
-	// topicIDs keep a deleted topic's offsets from passing for those of a new one of its name.
+	// topicIDs keep the offsets of a deleted topic from being committed for a new topic of the same name.
 	topicIDs map[string][16]byte
 }
 
+// startCommit writes a commit's outputs and offsets in the background, and reports the outcome to the machine.
 func (s *session) startCommit(c *commit) {
 	p := commitRequest{commit: c, from: s.membership(), topicIDs: maps.Clone(s.topicIDs)}
 	err := s.checkMembership(p.from)
@@ -51,14 +53,14 @@ func (s *session) startCommit(c *commit) {
 	})
 }
 
-// checkMembership refuses a commit that the group would take, though it should not.
+// checkMembership refuses a commit that is unsafe, but that the group coordinator would accept.
 func (s *session) checkMembership(from membership) error {
 	switch {
 	case from.member == "" || from.generation < 0:
-		return kerr.UnknownMemberID // to a group that is empty, it would pass for an operator's reset
+		return kerr.UnknownMemberID // an empty group would accept it as an operator's reset
 	case from.member != s.member:
 		// A client that is expelled in the middle of a rebalance joins anew and keeps
-		// its partitions, with no word that others may have had them meanwhile.
+		// its partitions, without being told that others may have had them meanwhile.
 		return restartError{errors.New("the group has expelled the worker")}
 	case from == s.unusableMembership:
 		return kerr.IllegalGeneration
@@ -75,7 +77,7 @@ func (s *session) handleCommitResult(from membership, err error) {
 	case is[unansweredError](err) && s.config.Mode != AtLeastOnce:
 		// The request may still be on its way. If it came after a later commit, it would
 		// take the offsets back, and a crash would then repeat records. So there is no
-		// later commit until the group has a new generation, which refuses the straggler.
+		// later commit until the group has a new generation, which fences the old one.
 		s.unusableMembership = from
 		s.consumer.ForceRebalance()
 	case errors.Is(err, kerr.IllegalGeneration), errors.Is(err, kerr.UnknownMemberID):
@@ -83,8 +85,9 @@ func (s *session) handleCommitResult(from membership, err error) {
 	}
 }
 
-// dropRevokedIfFenced stops waiting for the last commit of revoked partitions. The member
-// cannot rejoin until they are given up, and can commit nothing until it has.
+// dropRevokedIfFenced gives up the last commit of revoked partitions after the coordinator has fenced
+// the member. Waiting would deadlock: the member cannot rejoin until it releases them, and cannot
+// commit until it has rejoined.
 func (s *session) dropRevokedIfFenced(from membership) {
 	for _, d := range s.releases {
 		if d.revoked && s.membership() == from {

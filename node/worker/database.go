@@ -12,7 +12,7 @@ import (
 const (
 	// defaultConnections bounds the transactions on a database whose pool has no limit of its own.
 	defaultConnections = 8
-	// slotPenaltyTime is how long a worker does with one connection less, after the database has refused it.
+	// slotPenaltyTime is how long a worker uses one connection less, after the database has refused one.
 	slotPenaltyTime = time.Minute
 )
 

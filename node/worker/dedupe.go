@@ -68,8 +68,8 @@ func (s *idSearch) observe(id string) {
 	}
 }
 
-func (w *worker) warnIfNoIDs(patience time.Duration) {
-	if missed := w.idSearch.firstMissed.Load(); missed != nil && !w.idSearch.found.Load() && time.Since(*missed) >= patience {
+func (w *worker) warnIfNoIDs(delay time.Duration) {
+	if missed := w.idSearch.firstMissed.Load(); missed != nil && !w.idSearch.found.Load() && time.Since(*missed) >= delay {
 		w.warnOnce("no record so far has an id to deduplicate by, so no repeat is skipped")
 	}
 }

@@ -19,11 +19,13 @@ import (
 // maxDedupeIDs bounds the ids within the window. Each takes about 100 bytes.
 const maxDedupeIDs = 10_000_000
 
-// scopedValue is the value of a mark. One with an empty value has the digest of an id alone.
+// scopedValue is the value of each record that stores an id. The first release wrote an empty value,
+// and a digest without the scope.
 const scopedValue = "scoped"
 
-// dedupeStore is a session's copy of the dedupe topic, which it follows. A record there
-// is a mark: its key is the digest of an id and its scope, and its time is when that was processed.
+// dedupeStore is a session's copy of the dedupe topic, which it keeps reading. Each record there stands
+// for a processed id: its key is the digest of the id and its scope, and its timestamp is when the id
+// was processed.
 type dedupeStore struct {
 	*session
 	topic string
@@ -34,13 +36,14 @@ type dedupeStore struct {
 	mutex   sync.Mutex
 	changed *sync.Cond
 	stored  window
-	// claims are the ids that an attempt has, or whose transaction is still to commit.
+	// claims are the ids that an attempt is processing, or whose transaction is still to commit.
 	claims map[digest]claim
 	// read is how far each partition has been followed.
 	read map[delivery.Partition]int64
 }
 
-// A claim that is processed counts for as long as its partition's context lasts.
+// A claim keeps two attempts from processing one id at once. Once it is processed, it makes the id a
+// repeat for as long as ctx, its partition's context, lasts.
 type claim struct {
 	ctx       context.Context
 	processed bool
@@ -48,11 +51,11 @@ type claim struct {
 
 func (s *session) openDedupeStore(caller context.Context) (*dedupeStore, error) {
 	dedupe := s.config.Dedupe
-	rules, err := s.topics.ensure(caller, dedupe.Topic)
+	config, err := s.topics.ensure(caller, dedupe.Topic)
 	if err != nil {
 		return nil, err
 	}
-	topic, length, followed := rules.name, dedupe.Window, []string{rules.name}
+	topic, length, followed := config.name, dedupe.Window, []string{config.name}
 	// A group that takes a scope moves to that scope's topic, and its unscoped ids must still count.
 	if own := deadletter.Name("dedupe", s.config.Group); own != dedupe.Topic && dedupe.Topic == deadletter.Name("dedupe", dedupe.Scope) {
 		if err := retry(caller, func() error {
@@ -65,167 +68,168 @@ func (s *session) openDedupeStore(caller context.Context) (*dedupeStore, error) 
 			return nil, err
 		}
 	}
-	if rules.retentionMs >= 0 && rules.retentionMs < length.Milliseconds() {
+	if config.retentionMs >= 0 && config.retentionMs < length.Milliseconds() {
 		return nil, fmt.Errorf("topic %q forgets ids sooner than the window of %v: raise its retention.ms from %d to %d",
-			topic, length, rules.retentionMs, length.Milliseconds())
+			topic, length, config.retentionMs, length.Milliseconds())
 	}
 	reader, err := s.config.newClient(kgo.ConsumeTopics(followed...), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	if err != nil {
 		return nil, err
 	}
-	ids := &dedupeStore{
+	d := &dedupeStore{
 		session: s, topic: topic, followed: followed, reader: reader,
 		stored: window{length: length, latest: map[digest]int64{}}, claims: map[digest]claim{}, read: map[delivery.Partition]int64{},
 	}
-	ids.changed = sync.NewCond(&ids.mutex)
-	s.tasks.Go(ids.followTopics)
-	return ids, nil
+	d.changed = sync.NewCond(&d.mutex)
+	s.tasks.Go(d.followTopics)
+	return d, nil
 }
 
 func partitionOf(r *kgo.Record) delivery.Partition {
 	return delivery.Partition{Topic: r.Topic, Index: r.Partition}
 }
 
-func (ids *dedupeStore) followTopics() {
-	defer ids.reader.Close()
+func (d *dedupeStore) followTopics() {
+	defer d.reader.Close()
 	for {
-		fetches := ids.reader.PollFetches(ids.ctx)
-		if ids.ctx.Err() != nil {
+		fetches := d.reader.PollFetches(d.ctx)
+		if d.ctx.Err() != nil {
 			return
 		}
-		fetches.EachError(ids.handlePollError)
-		marks := fetches.Records()
-		ids.addWritten(marks)
-		ids.mutex.Lock()
-		for _, mark := range marks {
-			ids.read[partitionOf(mark)] = mark.Offset + 1
+		fetches.EachError(d.handlePollError)
+		written := fetches.Records()
+		d.addWritten(written)
+		d.mutex.Lock()
+		for _, r := range written {
+			d.read[partitionOf(r)] = r.Offset + 1
 		}
-		ids.mutex.Unlock()
-		ids.wake()
+		d.mutex.Unlock()
+		d.wake()
 	}
 }
 
-// addWritten notes the marks among records that are safely written.
-func (ids *dedupeStore) addWritten(records []*kgo.Record) {
-	ids.mutex.Lock()
-	defer ids.mutex.Unlock()
+// addWritten adds the ids among records that have been written durably.
+func (d *dedupeStore) addWritten(records []*kgo.Record) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
 	now := time.Now().UnixMilli()
 	for _, r := range records {
-		if !slices.Contains(ids.followed, r.Topic) {
+		if !slices.Contains(d.followed, r.Topic) {
 			continue
 		}
 		if key, err := hex.AppendDecode(nil, r.Key); err == nil && len(key) == len(digest{}) {
-			ids.stored.add(digest(key), r.Timestamp.UnixMilli(), now)
-			if len(r.Value) == 0 && ids.stored.covers(r.Timestamp.UnixMilli(), now) {
-				warnOfUnscopedIDs(ids.warnOnce, "their topic")
+			d.stored.add(digest(key), r.Timestamp.UnixMilli(), now)
+			if len(r.Value) == 0 && d.stored.covers(r.Timestamp.UnixMilli(), now) {
+				warnOfUnscopedIDs(d.warnOnce, "their topic")
 			}
-			if ids.claims[digest(key)].processed {
-				delete(ids.claims, digest(key))
+			if d.claims[digest(key)].processed {
+				delete(d.claims, digest(key))
 			}
 		}
 	}
 }
 
 // await waits, with the mutex, until the condition holds or ctx ends.
-func (ids *dedupeStore) await(ctx context.Context, condition func() bool) error {
+func (d *dedupeStore) await(ctx context.Context, condition func() bool) error {
 	if condition() {
 		return nil
 	}
-	defer context.AfterFunc(ctx, ids.wake)()
+	defer context.AfterFunc(ctx, d.wake)()
 	for !condition() && ctx.Err() == nil {
-		ids.changed.Wait()
+		d.changed.Wait()
 	}
 	return ctx.Err()
 }
 
-func (ids *dedupeStore) wake() {
-	ids.mutex.Lock()
-	defer ids.mutex.Unlock()
-	ids.changed.Broadcast()
+func (d *dedupeStore) wake() {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	d.changed.Broadcast()
 }
 
-// catchUp waits until all that is in the topics now has been read. It writes a
-// record and waits for that, since a log may end in offsets that no reader sees.
-func (ids *dedupeStore) catchUp(ctx context.Context) error {
+// catchUp waits until the topics have been read to their present end. It writes a record to each
+// partition and waits to read that, since a log may end in offsets that no consumer sees.
+func (d *dedupeStore) catchUp(ctx context.Context) error {
 	return retry(ctx, func() error {
-		details, err := ids.topics.admin.ListTopics(ctx, ids.followed...)
+		details, err := d.topics.admin.ListTopics(ctx, d.followed...)
 		if err = cmp.Or(err, details.Error()); err != nil {
 			return err
 		}
-		var marks []*kgo.Record
+		var written []*kgo.Record
 		details.EachPartition(func(p kadm.PartitionDetail) {
-			marks = append(marks, &kgo.Record{Topic: p.Topic, Partition: p.Partition, Key: []byte("caught up"), Value: []byte{}})
+			written = append(written, &kgo.Record{Topic: p.Topic, Partition: p.Partition, Key: []byte("caught up"), Value: []byte{}})
 		})
-		if err := ids.reader.ProduceSync(ctx, marks...).FirstErr(); err != nil {
+		if err := d.reader.ProduceSync(ctx, written...).FirstErr(); err != nil {
 			return err
 		}
-		ids.mutex.Lock()
-		defer ids.mutex.Unlock()
-		return ids.await(ctx, func() bool {
-			return !slices.ContainsFunc(marks, func(mark *kgo.Record) bool { return ids.read[partitionOf(mark)] <= mark.Offset })
+		d.mutex.Lock()
+		defer d.mutex.Unlock()
+		return d.await(ctx, func() bool {
+			return !slices.ContainsFunc(written, func(r *kgo.Record) bool { return d.read[partitionOf(r)] <= r.Offset })
 		})
 	})
 }
 
 // attempt handles a message unless it is a repeat, and stores its id as the mode needs.
-func (ids *dedupeStore) attempt(ctx context.Context, m *Message) ([]*kgo.Record, error) {
+func (d *dedupeStore) attempt(ctx context.Context, m *Message) ([]*kgo.Record, error) {
 	var id string
-	identify := Handler(func(_ context.Context, m *Message) error { id = ids.config.Dedupe.ID(m.Record); return nil })
+	identify := Handler(func(_ context.Context, m *Message) error { id = d.config.Dedupe.ID(m.Record); return nil })
 	if err := identify.call(ctx, m); err != nil {
 		return nil, err
 	}
-	if ids.idSearch.observe(id); id == "" {
-		return ids.callHandler(ctx, m)
+	if d.idSearch.observe(id); id == "" {
+		return d.callHandler(ctx, m)
 	}
-	d := digestOf(scoped(id, ids.config.Dedupe.Scope, ids.config.Group, m.Topic))
-	if repeat, err := ids.claimID(ctx, d, digestOf(id)); repeat || err != nil {
+	key := digestOf(scoped(id, d.config.Dedupe.Scope, d.config.Group, m.Topic))
+	if repeat, err := d.claimID(ctx, key, digestOf(id)); repeat || err != nil {
 		return nil, err
 	}
 	awaitsCommit := false
-	defer func() { ids.releaseID(ctx, d, awaitsCommit) }()
-	outputs, err := ids.callHandler(ctx, m)
+	defer func() { d.releaseID(ctx, key, awaitsCommit) }()
+	outputs, err := d.callHandler(ctx, m)
 	if err != nil {
 		return nil, err
 	}
-	mark := &kgo.Record{Topic: ids.topic, Key: hex.AppendEncode(nil, d[:]), Value: []byte(scopedValue), Timestamp: time.Now()}
-	if awaitsCommit = ids.config.Mode == ExactlyOnce; awaitsCommit {
-		return append(outputs, mark), nil
+	r := &kgo.Record{Topic: d.topic, Key: hex.AppendEncode(nil, key[:]), Value: []byte(scopedValue), Timestamp: time.Now()}
+	if awaitsCommit = d.config.Mode == ExactlyOnce; awaitsCommit {
+		return append(outputs, r), nil
 	}
 	// Once the id is stored the record will never run again, so its outputs go first.
-	for _, records := range [][]*kgo.Record{outputs, {mark}} {
-		if err := ids.writer.produce(ids.ctx, records); err != nil {
+	for _, records := range [][]*kgo.Record{outputs, {r}} {
+		if err := d.writer.produce(d.ctx, records); err != nil {
 			return nil, workerError{err}
 		}
 	}
-	ids.addWritten([]*kgo.Record{mark})
+	d.addWritten([]*kgo.Record{r})
 	return nil, nil
 }
 
-// claimID claims an id for an attempt, after any other that has it, unless it is a repeat.
-func (ids *dedupeStore) claimID(ctx context.Context, d, unscoped digest) (repeat bool, err error) {
-	ids.mutex.Lock()
-	defer ids.mutex.Unlock()
-	if err := ids.await(ctx, func() bool { c, taken := ids.claims[d]; return !taken || c.processed }); err != nil {
+// claimID claims an id for an attempt, unless it is a repeat. It first waits for any other attempt that
+// has the id.
+func (d *dedupeStore) claimID(ctx context.Context, key, unscoped digest) (repeat bool, err error) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if err := d.await(ctx, func() bool { c, taken := d.claims[key]; return !taken || c.processed }); err != nil {
 		return false, err
 	}
 	now := time.Now().UnixMilli()
 	// A record whose partition was lost before its commit must run again.
-	if c, taken := ids.claims[d]; ids.stored.has(d, now) || ids.stored.has(unscoped, now) || taken && c.ctx.Err() == nil {
+	if c, taken := d.claims[key]; d.stored.has(key, now) || d.stored.has(unscoped, now) || taken && c.ctx.Err() == nil {
 		return true, nil
 	}
-	if ids.stored.expire(now); len(ids.stored.latest) >= maxDedupeIDs {
-		return false, Halt(fmt.Errorf("the deduplication window of %v holds %d ids, which is the limit: shorten it", ids.stored.length, maxDedupeIDs))
+	if d.stored.expire(now); len(d.stored.latest) >= maxDedupeIDs {
+		return false, Halt(fmt.Errorf("the deduplication window of %v holds %d ids, which is the limit: shorten it", d.stored.length, maxDedupeIDs))
 	}
-	ids.claims[d] = claim{ctx: ctx}
+	d.claims[key] = claim{ctx: ctx}
 	return false, nil
 }
 
-// releaseID ends an attempt's hold on an id.
-func (ids *dedupeStore) releaseID(ctx context.Context, d digest, awaitsCommit bool) {
-	ids.mutex.Lock()
-	defer ids.mutex.Unlock()
-	if delete(ids.claims, d); awaitsCommit {
-		ids.claims[d] = claim{ctx: ctx, processed: true}
+// releaseID ends an attempt's claim on an id, or keeps it as processed until its transaction commits.
+func (d *dedupeStore) releaseID(ctx context.Context, key digest, awaitsCommit bool) {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	if delete(d.claims, key); awaitsCommit {
+		d.claims[key] = claim{ctx: ctx, processed: true}
 	}
-	ids.changed.Broadcast()
+	d.changed.Broadcast()
 }

@@ -13,4 +13,11 @@
 // No mode delivers a record exactly once: a process can always die after the
 // handler has run and before anyone knows. [ExactlyOnce] makes the records that the
 // handler emits count once. For effects elsewhere, see [Dedupe] and [SQL].
+//
+// # Inside
+//
+// Every decision (what runs next, when to commit, when to give up) is made by the
+// state machine in quipu/core/delivery, which the simulator tests. This package does
+// its input and output. session.go has the loop that drives the machine, group.go the
+// rebalance callbacks, run.go the calls of the handler, and commit.go the commits.
 package worker

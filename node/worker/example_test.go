@@ -147,7 +147,7 @@ func ExampleSQL() {
 	if err := once.CreateTable(ctx); err != nil {
 		log.Fatal(err)
 	}
-	config := worker.Config{Brokers: []string{"127.0.0.1:9092"}, Group: "ledger", Topics: []string{"payments"}}
+	config := worker.Config{Brokers: []string{"127.0.0.1:9092"}, Group: "accounts", Topics: []string{"payments"}}
 	log.Fatal(worker.Run(ctx, config, once.Handler(func(ctx context.Context, tx *sql.Tx, m *worker.Message) error {
 		_, err := tx.ExecContext(ctx, "UPDATE accounts SET balance = balance + $1 WHERE name = $2", string(m.Value), string(m.Key))
 		return err

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// leaveTimeout bounds the goodbye to the group.
+	// leaveTimeout bounds the wait for LeaveGroup, and for the other requests of a closing session.
 	leaveTimeout = 3 * time.Second
-	// fetchWait is also how long a partition that is resumed may wait for its turn.
+	// fetchWait is fetch.max.wait.ms. It also bounds how long a resumed partition waits to be fetched again.
 	fetchWait = 250 * time.Millisecond
 )
 
@@ -26,7 +26,7 @@ func (s *session) groupOptions() []kgo.Opt {
 		kgo.ConsumerGroup(s.config.Group),
 		kgo.ConsumeTopics(s.config.Topics...),
 		kgo.Balancers(balancer{kgo.CooperativeStickyBalancer(), s.worker}), // so that a rebalance stops only the partitions that move
-		kgo.KeepControlRecords(),                                           // so that commits pass the markers at a log's end
+		kgo.KeepControlRecords(),                                           // so that commits pass the transaction markers at a log's end
 		kgo.DisableAutoCommit(),
 		kgo.BlockRebalanceOnPoll(), // so that no record reaches the loop after its partition has gone
 		kgo.OnOffsetsFetched(s.onAssigned),
@@ -35,7 +35,8 @@ func (s *session) groupOptions() []kgo.Opt {
 	}
 }
 
-// onAssigned takes partitions on. The client starts to fetch them once it returns nil.
+// onAssigned starts newly assigned partitions at their committed offsets. The client fetches them once
+// it returns nil.
 func (s *session) onAssigned(ctx context.Context, client *kgo.Client, offsets *kmsg.OffsetFetchResponse) error {
 	if s.dedupe != nil {
 		// The partitions' last owners may have processed ids that are not known here yet.
@@ -65,6 +66,7 @@ func checkpointOf(found kmsg.OffsetFetchResponseGroupTopicPartition) delivery.Ch
 	return delivery.Restore(max(found.Offset, -1), *cmp.Or(found.Metadata, new("")))
 }
 
+// addPartition gives a partition to the delivery machine at a checkpoint, in place of any state that it had.
 func (s *session) addPartition(p delivery.Partition, found delivery.Checkpoint) *assignedPartition {
 	s.dropPartitions(p)
 	h := &assignedPartition{fetchedTo: found.Offset}
@@ -79,7 +81,8 @@ func (s *session) addPartition(p delivery.Partition, found delivery.Checkpoint) 
 	return h
 }
 
-// onRevoked holds up the rebalance until the partitions' work is committed.
+// onRevoked blocks the rebalance until the partitions' offsets are committed, so that their next owner
+// repeats nothing.
 func (s *session) onRevoked(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
 	d := &pendingRelease{partitions: s.withReplays(flatten(partitions)), revoked: true, attemptTimeout: releaseTimeout, done: make(chan struct{})}
 	s.post(func() { s.startRelease(d) })
@@ -89,6 +92,7 @@ func (s *session) onRevoked(_ context.Context, _ *kgo.Client, partitions map[str
 	}
 }
 
+// onLost drops the partitions without a commit, since another member may have them already.
 func (s *session) onLost(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
 	s.post(func() { s.dropPartitions(s.withReplays(flatten(partitions))...) })
 }
@@ -102,8 +106,8 @@ func flatten(partitions map[string][]int32) (flat []delivery.Partition) {
 	return flat
 }
 
-// pollLoop feeds the loop. It never waits for a handler, so the member stays in its
-// group however long a record takes.
+// pollLoop posts fetched records to the session's loop. It never waits for a handler, so the member
+// stays in its group however long a record takes.
 func (s *session) pollLoop() {
 	for {
 		fetches := s.consumer.PollFetches(s.ctx)
@@ -112,9 +116,9 @@ func (s *session) pollLoop() {
 			return
 		}
 		fetches.EachError(s.handlePollError)
-		arrivals := splitByPartition(fetches)
+		results := splitByPartition(fetches)
 		s.post(func() {
-			for _, a := range arrivals {
+			for _, a := range results {
 				s.handleFetched(a)
 			}
 		})

@@ -98,7 +98,7 @@ type permanentError struct{ error }
 
 func (e permanentError) Unwrap() error { return e.error }
 
-// Permanent marks a handler's error as one that no retry can mend, so the record
+// Permanent wraps a handler's error as one that no retry can mend, so the record
 // becomes a dead letter at once. It gives nil for nil.
 func Permanent(err error) error {
 	if err == nil {
@@ -111,7 +111,7 @@ type haltError struct{ error }
 
 func (e haltError) Unwrap() error { return e.error }
 
-// Halt marks a handler's error as the worker's own fault, and not the record's.
+// Halt wraps a handler's error as the worker's own fault, and not the record's.
 // [Run] stops in order and returns the error. The attempt does not count, even in
 // AtMostOnce, so the next worker gets the record. It gives nil for nil.
 func Halt(err error) error {

@@ -11,16 +11,17 @@ import (
 	"quipu/net/peek"
 )
 
-// A partition that has nothing to do is peeked at after minPeekInterval, and then ever less often,
-// up to maxPeekInterval. That finds what the consumer steps over without a word: a tail that
-// compaction, an abort or retention has emptied. Replays are peeked at every minPeekInterval.
+// An idle partition is peeked at after minPeekInterval, and then ever less often, up to
+// maxPeekInterval. A peek finds the offsets that the consumer skips silently, because compaction, an
+// abort or retention has left no record there. Without it, the group would show a lag for ever. Replay
+// topics are read only by peeks, at every minPeekInterval.
 const minPeekInterval, maxPeekInterval = 500 * time.Millisecond, 30 * time.Second
 
-// A glance is one partition's part of a peek.
+// A pendingPeek is one partition's part of a peek that is in progress.
 type pendingPeek struct {
 	partition delivery.Partition
 	assigned  *assignedPartition
-	// next is what the holding's was. If that has moved since, the stretch is old news.
+	// next is the partition's fetchedTo when the peek began. If that has changed since, the result is stale.
 	next, from int64
 	result     peek.Result
 }
@@ -30,7 +31,7 @@ func (s *session) startPeeks() {
 	if s.peeking {
 		return
 	}
-	glances, positions, details := []*pendingPeek{}, map[string]map[int32]int64{}, map[string]kadm.TopicDetail{}
+	peeks, positions, details := []*pendingPeek{}, map[string]map[int32]int64{}, map[string]kadm.TopicDetail{}
 	for p, h := range s.partitions {
 		detail, known := s.details[p.Topic]
 		if busy := !s.isReplayTopic(p.Topic) && len(h.fetches) > 0; !known || busy || h.paused || h.releasing || s.now() < h.peekAt {
@@ -39,22 +40,22 @@ func (s *session) startPeeks() {
 		if positions[p.Topic] == nil {
 			positions[p.Topic], details[p.Topic] = map[int32]int64{}, detail
 		}
-		g := &pendingPeek{partition: p, assigned: h, next: h.fetchedTo, from: max(h.fetchedTo, h.emptyTo, 0)}
-		glances, positions[p.Topic][p.Index] = append(glances, g), g.from
+		pending := &pendingPeek{partition: p, assigned: h, next: h.fetchedTo, from: max(h.fetchedTo, h.emptyTo, 0)}
+		peeks, positions[p.Topic][p.Index] = append(peeks, pending), pending.from
 	}
-	if s.peeking = len(glances) > 0; !s.peeking {
+	if s.peeking = len(peeks) > 0; !s.peeking {
 		return
 	}
 	s.tasks.Go(func() {
-		stretches := map[string]map[int32]peek.Result{}
+		results := map[string]map[int32]peek.Result{}
 		for topic, from := range positions {
-			stretches[topic] = peek.Fetch(s.ctx, s.client, details[topic], from, true)
+			results[topic] = peek.Fetch(s.ctx, s.client, details[topic], from, true)
 		}
 		s.post(func() {
 			s.peeking = false
-			for _, g := range glances {
-				if g.result = stretches[g.partition.Topic][g.partition.Index]; s.partitions[g.partition] == g.assigned && g.assigned.fetchedTo == g.next {
-					s.handlePeekResult(g)
+			for _, pending := range peeks {
+				if pending.result = results[pending.partition.Topic][pending.partition.Index]; s.partitions[pending.partition] == pending.assigned && pending.assigned.fetchedTo == pending.next {
+					s.handlePeekResult(pending)
 				}
 			}
 			s.startPeeks()
@@ -62,27 +63,29 @@ func (s *session) startPeeks() {
 	})
 }
 
-func (s *session) handlePeekResult(g *pendingPeek) {
-	p, h, stretch := g.partition, g.assigned, g.result
+// handlePeekResult delivers the records of a replay topic. For any other topic, it only skips offsets
+// that hold no record.
+func (s *session) handlePeekResult(pending *pendingPeek) {
+	p, h, result := pending.partition, pending.assigned, pending.result
 	h.peekAt = s.now() + minPeekInterval
 	switch replays := s.isReplayTopic(p.Topic); {
-	case replays && errors.Is(stretch.Err, kerr.OffsetOutOfRange):
+	case replays && errors.Is(result.Err, kerr.OffsetOutOfRange):
 		s.rewindPartition(p, h, 0)
-	case replays && stretch.Next > g.from:
-		a := fetchedRecords{partition: p, records: s.onlyReplays(stretch.Records), first: g.from, next: stretch.Next, end: max(stretch.Next, stretch.HighWatermark)}
+	case replays && result.Next > pending.from:
+		a := fetchedRecords{partition: p, records: s.onlyReplays(result.Records), first: pending.from, next: result.Next, end: max(result.Next, result.HighWatermark)}
 		for _, r := range a.records {
 			a.bytes += sizeOf(r)
 		}
 		s.handleFetched(a)
 		h.peekAt = 0
 	case replays:
-	case stretch.FirstOffset() > g.from:
-		// The consumer brings the records themselves. It may yet bring some from before, which it had fetched in time.
-		if stretch.Deleted {
-			s.logLostRecords(p, h, stretch.Next)
+	case result.FirstOffset() > pending.from:
+		// The consumer delivers the records. It may still deliver earlier ones, which it fetched before they were deleted.
+		if result.Deleted {
+			s.logLostRecords(p, h, result.Next)
 		}
-		h.emptyTo, h.peekAt = stretch.FirstOffset(), 0
-		s.machine.Fetched(p, nil, h.emptyTo, max(h.emptyTo, stretch.HighWatermark))
+		h.emptyTo, h.peekAt = result.FirstOffset(), 0
+		s.machine.Fetched(p, nil, h.emptyTo, max(h.emptyTo, result.HighWatermark))
 	default:
 		h.peekInterval = min(max(2*h.peekInterval, minPeekInterval), maxPeekInterval)
 		h.peekAt = s.now() + h.peekInterval

@@ -14,17 +14,18 @@ import (
 // the group waits for a member.
 const releaseTimeout = 20 * time.Second
 
-// pendingRelease waits for partitions to be given up.
+// pendingRelease is a set of partitions that are being given up, for a rebalance or a stop. They wait
+// for their running attempts, and then for their last commit.
 type pendingRelease struct {
 	partitions []delivery.Partition
-	// revoked says that the group is waiting for them.
+	// revoked says that a rebalance is waiting for them.
 	revoked bool
-	// Running attempts get patience from when it began, and the last commit has until the deadline.
+	// Running attempts have attemptTimeout from began, and the last commit has until deadline.
 	began, attemptTimeout, deadline time.Duration
 	done                            chan struct{}
 }
 
-// stop gives up every partition in order.
+// stop starts a graceful stop: every partition is released after its last commit.
 func (s *session) stop(cause error) {
 	s.setFailure(cause)
 	s.stopping = true
@@ -32,7 +33,7 @@ func (s *session) stop(cause error) {
 	s.startRelease(&pendingRelease{partitions: s.machine.Partitions(), attemptTimeout: s.config.StopTimeout, done: make(chan struct{})})
 }
 
-// setFailure makes the first cause the session's error, but one that asks only for a restart yields to one that does not.
+// setFailure keeps the first cause as the session's error, except that a fatal error replaces a restartError.
 func (s *session) setFailure(cause error) {
 	if cause != nil && (s.failure == nil || is[restartError](s.failure) && !is[restartError](cause)) {
 		s.failure = cause
@@ -45,45 +46,47 @@ func (s *session) abandon(cause error) {
 	s.dropPartitions(slices.Collect(maps.Keys(s.partitions))...)
 }
 
-// startRelease starts to give partitions up. The departure's channel is closed when they are.
-func (s *session) startRelease(d *pendingRelease) {
-	for _, p := range d.partitions {
+// startRelease tells the machine to finish with the partitions. r.done is closed when all are released.
+func (s *session) startRelease(r *pendingRelease) {
+	for _, p := range r.partitions {
 		if h := s.partitions[p]; h != nil {
 			h.releasing = true
 			s.machine.Release(p)
 		}
 	}
-	d.began, d.deadline = s.now(), s.now()+releaseTimeout
-	s.releases = append(s.releases, d)
+	r.began, r.deadline = s.now(), s.now()+releaseTimeout
+	s.releases = append(s.releases, r)
 }
 
-func (s *session) tryCompleteRelease(d *pendingRelease) bool {
-	d.partitions = slices.DeleteFunc(d.partitions, func(p delivery.Partition) bool { return s.partitions[p] == nil })
-	running := slices.DeleteFunc(slices.Clone(d.partitions), func(p delivery.Partition) bool { return !s.partitions[p].running })
+// tryCompleteRelease reports whether a release is over, because its partitions are gone or its time is up.
+func (s *session) tryCompleteRelease(r *pendingRelease) bool {
+	r.partitions = slices.DeleteFunc(r.partitions, func(p delivery.Partition) bool { return s.partitions[p] == nil })
+	running := slices.DeleteFunc(slices.Clone(r.partitions), func(p delivery.Partition) bool { return !s.partitions[p].running })
 	switch {
-	case len(running) > 0 && s.now()-d.began >= d.attemptTimeout:
-		s.cancelOverdueAttempts(d, running)
-		return s.tryCompleteRelease(d)
-	case len(running) > 0 && !d.revoked:
-		d.deadline = s.now() + releaseTimeout
+	case len(running) > 0 && s.now()-r.began >= r.attemptTimeout:
+		s.cancelOverdueAttempts(r, running)
+		return s.tryCompleteRelease(r)
+	case len(running) > 0 && !r.revoked:
+		r.deadline = s.now() + releaseTimeout
 		return false
-	case len(d.partitions) > 0 && s.now() < d.deadline:
+	case len(r.partitions) > 0 && s.now() < r.deadline:
 		return false
-	case len(d.partitions) > 0:
-		s.config.Logger.Warn("giving up partitions without their last commit", "partitions", fmt.Sprint(d.partitions), "waited", releaseTimeout)
-		s.dropPartitions(d.partitions...)
+	case len(r.partitions) > 0:
+		s.config.Logger.Warn("giving up partitions without their last commit", "partitions", fmt.Sprint(r.partitions), "waited", releaseTimeout)
+		s.dropPartitions(r.partitions...)
 	}
-	close(d.done)
+	close(r.done)
 	return true
 }
 
-// cancelOverdueAttempts cancels the attempts that have outlasted a departure. A worker that is stopping has then not stopped in order.
-func (s *session) cancelOverdueAttempts(d *pendingRelease, running []delivery.Partition) {
+// cancelOverdueAttempts cancels the attempts that have outlasted a release's timeout. During a stop,
+// that makes [Run] return an error.
+func (s *session) cancelOverdueAttempts(r *pendingRelease, running []delivery.Partition) {
 	limit := "the stop timeout"
-	if d.revoked {
+	if r.revoked {
 		limit = "the wait that a rebalance allows"
 	}
-	err := fmt.Errorf("the attempts in partitions %v were cancelled, since they were still running after %s, %v", running, limit, d.attemptTimeout)
+	err := fmt.Errorf("the attempts in partitions %v were cancelled, since they were still running after %s, %v", running, limit, r.attemptTimeout)
 	if s.dropPartitions(running...); s.stopping {
 		s.setFailure(err)
 	} else {
@@ -91,7 +94,7 @@ func (s *session) cancelOverdueAttempts(d *pendingRelease, running []delivery.Pa
 	}
 }
 
-// dropPartitions forgets partitions at once.
+// dropPartitions forgets partitions at once, without a commit, and cancels their handlers' context.
 func (s *session) dropPartitions(partitions ...delivery.Partition) {
 	for _, p := range partitions {
 		if h := s.partitions[p]; h != nil {

@@ -16,8 +16,8 @@ import (
 	"quipu/net/deadletter"
 )
 
-// A worker reads the replays of each partition that it has, as a holding of their own. The
-// group's consumer knows nothing of those: they are fetched by peeks. See quipu/net/deadletter.
+// A worker reads the replays of each partition that it has, as an assignedPartition of their own.
+// The group's consumer does not fetch those: peeks do. See quipu/net/deadletter.
 
 func (w *worker) isReplayTopic(topic string) bool { return w.replaySources[topic] != "" }
 
@@ -54,7 +54,8 @@ func (w *worker) onlyReplays(records []*kgo.Record) []*kgo.Record {
 	})
 }
 
-// findReplays looks the replay topics up, and reports whether the right to them has come or gone.
+// findReplays looks up the replay topics, and reports whether the worker has gained or lost the right
+// to read them.
 func (w *worker) findReplays(ctx context.Context) (found kadm.TopicDetails, changed bool) {
 	ctx, cancel := context.WithTimeout(ctx, metadataTimeout)
 	defer cancel()
@@ -72,7 +73,7 @@ func (w *worker) findReplays(ctx context.Context) (found kadm.TopicDetails, chan
 	return found, true
 }
 
-// onReplayAccessChanged has the group hear whether this member reads replays.
+// onReplayAccessChanged rejoins the group, since the member's subscription says whether it reads replays.
 func (s *session) onReplayAccessChanged() {
 	if s.replaysDenied.Load() {
 		s.dropPartitions(slices.DeleteFunc(s.machine.Partitions(), func(p delivery.Partition) bool { return !s.isReplayTopic(p.Topic) })...)
@@ -80,7 +81,7 @@ func (s *session) onReplayAccessChanged() {
 	s.consumer.ForceRebalance()
 }
 
-// openReplays starts on the replays of the partitions that have some now, and had none.
+// openReplays starts to read the replays of each assigned partition whose replay topic has appeared.
 func (s *session) openReplays() {
 	if s.opening || s.replaysDenied.Load() {
 		return
@@ -111,7 +112,8 @@ func (s *session) openReplays() {
 	})
 }
 
-// stableCheckpoints gives what is committed for those of the partitions that no open transaction may change.
+// stableCheckpoints fetches the partitions' committed offsets. It leaves out any that an open
+// transaction may still change (KIP-447).
 func (s *session) stableCheckpoints(partitions map[string][]int32, topicIDs map[string][16]byte) map[delivery.Partition]delivery.Checkpoint {
 	group, names := kmsg.NewOffsetFetchRequestGroup(), map[[16]byte]string{}
 	group.Group = s.config.Group
@@ -135,7 +137,7 @@ func (s *session) stableCheckpoints(partitions map[string][]int32, topicIDs map[
 	return found
 }
 
-// recordReplayProgress remembers how far a partition's replays can be deleted.
+// recordReplayProgress queues a partition's processed replays for deletion.
 func (s *session) recordReplayProgress(p delivery.Partition) {
 	if h := s.partitions[p]; h != nil && s.isReplayTopic(p.Topic) && s.machine.FinishedBelow(p) > h.settled {
 		h.settled = s.machine.FinishedBelow(p)
@@ -143,23 +145,23 @@ func (s *session) recordReplayProgress(p delivery.Partition) {
 	}
 }
 
-// startDeletingReplays gives back the room of the replays that are done with. What fails is tried again.
+// startDeletingReplays deletes processed replays in the background. What fails is tried again at a later tick.
 func (s *session) startDeletingReplays() {
 	if s.deleting || len(s.deletableReplays) == 0 {
 		return
 	}
 	s.deleting = true
-	taken := maps.Clone(s.deletableReplays)
+	deletable := maps.Clone(s.deletableReplays)
 	s.tasks.Go(func() {
-		over := s.deleteReplays(s.ctx, taken)
+		finished := s.deleteReplays(s.ctx, deletable)
 		s.post(func() {
 			s.deleting = false
-			maps.DeleteFunc(s.deletableReplays, func(p delivery.Partition, offset int64) bool { return over && taken[p] == offset })
+			maps.DeleteFunc(s.deletableReplays, func(p delivery.Partition, offset int64) bool { return finished && deletable[p] == offset })
 		})
 	})
 }
 
-// deleteReplays reports whether there is no use in trying again.
+// deleteReplays sends DeleteRecords, and reports whether it succeeded or failed for good.
 func (w *worker) deleteReplays(ctx context.Context, before map[delivery.Partition]int64) bool {
 	if len(before) == 0 {
 		return true

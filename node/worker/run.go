@@ -13,15 +13,15 @@ import (
 // runOutputBytes is how much a run may emit before it ends, to have that written.
 const runOutputBytes = 4 << 20
 
-// workerError is the worker's own failure, after a handler has succeeded. Unlike
-// a Halt it commits nothing more, since that attempt cannot be taken back.
+// workerError is a failure of the worker itself, after a handler has succeeded. Unlike after a [Halt],
+// nothing more is committed, since the attempt cannot be undone.
 type workerError struct{ cause error }
 
 func (e workerError) Error() string { return e.cause.Error() }
 
-// startRun processes a run on a goroutine of its own.
+// startRun processes a run, which is consecutive records of one partition, on a goroutine of its own.
 func (s *session) startRun(r *run) {
-	h, turn := s.partitions[r.Partition], s.interrupts.Load()
+	h, interrupts := s.partitions[r.Partition], s.interrupts.Load()
 	h.running = true
 	s.runs.Go(func() {
 		var outcome result
@@ -30,12 +30,13 @@ func (s *session) startRun(r *run) {
 			outcome.Failure = s.failureOf(h.ctx, r, outcome.Done, err)
 			s.post(func() { s.handleRunResult(h, r, outcome, err) })
 		}()
-		err = s.processRun(h.ctx, r, turn, &outcome)
+		err = s.processRun(h.ctx, r, interrupts, &outcome)
 	})
 }
 
-// processRun takes a run's records in order, until one fails or the turn has changed.
-func (s *session) processRun(ctx context.Context, r *run, turn int64, outcome *result) error {
+// processRun attempts a run's records in order, until one fails, the session interrupts it, or it has
+// emitted too much.
+func (s *session) processRun(ctx context.Context, r *run, interrupts int64, outcome *result) error {
 	attempt, emitted, gone := r.Attempt, 0, ctx.Done()
 	replays := s.isReplayTopic(r.Partition.Topic)
 	for _, record := range r.Records {
@@ -55,14 +56,15 @@ func (s *session) processRun(ctx context.Context, r *run, turn int64, outcome *r
 			return nil
 		default:
 		}
-		if s.interrupts.Load() != turn || emitted > runOutputBytes {
+		if s.interrupts.Load() != interrupts || emitted > runOutputBytes {
 			break
 		}
 	}
 	return nil
 }
 
-// attempt gives the records that a message's next commit must write.
+// attempt processes one message, through the dedupe store if there is one. It gives the records for the
+// next commit to write.
 func (s *session) attempt(ctx context.Context, m *Message) ([]*kgo.Record, error) {
 	if s.dedupe != nil {
 		return s.dedupe.attempt(ctx, m)
@@ -94,7 +96,7 @@ func (s *session) callHandler(ctx context.Context, m *Message) (outputs []*kgo.R
 
 // failureOf gives the failure of the run's nth record, if the error is that record's fault.
 func (s *session) failureOf(ctx context.Context, r *run, n int, err error) *delivery.Failure {
-	// If the partition has gone, the error is nobody's.
+	// An attempt that was cancelled because its partition was taken away does not count.
 	if err == nil || ctx.Err() != nil || is[haltError](err) || is[workerError](err) {
 		return nil
 	}
@@ -117,8 +119,8 @@ func (s *session) handleRunResult(h *assignedPartition, r *run, outcome result, 
 	}
 	s.recordReplayProgress(r.Partition)
 	s.applyBackpressure(r.Partition, h)
-	if trouble, ok := errors.AsType[workerError](err); ok {
-		s.abandon(trouble.cause)
+	if failed, ok := errors.AsType[workerError](err); ok {
+		s.abandon(failed.cause)
 	} else if is[haltError](err) {
 		s.machine.Halt()
 		s.stop(err)

@@ -23,11 +23,14 @@ type (
 	commit  = delivery.Commit[*kgo.Record]
 )
 
-// session is one stay in the group. One goroutine, the loop, owns the machine.
-// Polling, runs and commits have goroutines of their own, and report by post.
+// session is one membership of the consumer group, from joining it until leaving it. After an error
+// that a new client can mend, [Run] starts another.
+//
+// One goroutine, the session's loop, owns the delivery machine, which makes every decision. Polling,
+// runs of the handler and commits have goroutines of their own, and report to the loop through post.
 type session struct {
 	*worker
-	// ctx ends with the session, which outlasts the caller's context by its last commit.
+	// ctx ends with the session. That is after the caller's context, so that the last commit can be made.
 	ctx      context.Context
 	consumer *kgo.Client
 	// disconnect ends all that the consumer is doing.
@@ -35,9 +38,9 @@ type session struct {
 	writer     *writer
 	dedupe     *dedupeStore // nil without deduplication
 	events     chan func()
-	// tasks end with ctx. Runs should too, but a handler may ignore it.
+	// tasks are the session's own goroutines, which end with ctx. runs are those of the handler, which may ignore it.
 	tasks, runs sync.WaitGroup
-	// interrupts rises to make every run stop after its current record.
+	// interrupts is incremented to make every run stop after its current record.
 	interrupts atomic.Int64
 
 	// The rest belongs to the loop.
@@ -45,41 +48,42 @@ type session struct {
 	machine    *machine
 	partitions map[delivery.Partition]*assignedPartition
 	releases   []*pendingRelease
-	// topicIDs are those of the topics that are read, and strikes counts the look-ups
-	// in a row that have missed one.
+	// topicIDs are those of the topics that are read. misses counts, for each, the Metadata replies in a
+	// row that have lacked it.
 	topicIDs map[string][16]byte
 	misses   map[string]int
 	// details has the topics' partitions and leaders, as last looked up.
 	details map[string]kadm.TopicDetail
-	// deletableReplays has, for partitions of replays, the offset up to which they are still to be deleted.
+	// deletableReplays has, for each partition of a replay topic, the offset below which its records are
+	// processed and not yet deleted.
 	deletableReplays map[delivery.Partition]int64
-	// Each of these says that a task of that kind is out.
+	// Each of these says that a background task of that kind is running.
 	opening, peeking, deleting bool
-	// member is the id under which the holdings were assigned.
+	// member is the member id under which the partitions were assigned.
 	member string
-	// unusableMembership is a membership under which nothing more may be committed.
+	// unusableMembership has sent a commit that got no reply, and must send no other: see handleCommitResult.
 	unusableMembership membership
 	stopping           bool
 	failure            error
 }
 
-// assignedPartition is a partition, from its assignment until it is given up.
+// assignedPartition is a partition's state, from its assignment until it is released or lost.
 type assignedPartition struct {
-	// ctx is its handlers'. It ends if the partition is taken before they return.
+	// ctx is given to its handlers. It ends if the partition is taken away before they return.
 	ctx    context.Context
 	cancel context.CancelFunc
-	// fetchedTo is the offset after all that has been fetched. A peek may have found that nothing
-	// is left between there and crossed.
+	// fetchedTo is the offset after all that has been fetched. A peek may have found that there is no
+	// record between it and emptyTo.
 	fetchedTo, emptyTo int64
 	backlog
 	running, releasing bool
-	// peekAt is when it is next due for a peek, and quiet how long it waits for that.
+	// peekAt is when the next peek is due. peekInterval doubles while peeks find nothing.
 	peekAt, peekInterval time.Duration
-	// settled is how far its replays have been noted as taken.
+	// settled is the offset below which a partition of replays has been queued for deletion.
 	settled int64
 }
 
-// runSession also gives a channel that is closed once all of the session's handlers have returned.
+// runSession runs one session to its end. The channel is closed once all of its handlers have returned.
 func (w *worker) runSession(caller context.Context) (<-chan struct{}, error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(caller))
 	policy := delivery.Policy{Mode: delivery.Mode(w.config.Mode), Attempts: w.config.Attempts, Backoff: w.config.Backoff}
@@ -117,10 +121,10 @@ func (s *session) close(cancel context.CancelFunc) <-chan struct{} {
 	cancel()
 	if s.consumer != nil {
 		s.consumer.AllowRebalance()
-		// A goodbye that does not get through is cut off, and the group waits out the session.
-		patience := time.AfterFunc(leaveTimeout, s.disconnect)
+		// If LeaveGroup gets no reply, disconnect. The group then waits for the session timeout.
+		giveUp := time.AfterFunc(leaveTimeout, s.disconnect)
 		s.consumer.Close()
-		patience.Stop()
+		giveUp.Stop()
 		s.disconnect()
 	}
 	if s.writer != nil && s.writer.producer != nil {
@@ -147,6 +151,8 @@ func (s *session) post(f func()) {
 
 func (s *session) now() time.Duration { return time.Since(s.began) }
 
+// loop handles the session's events, and steps the machine after each, until the session has stopped
+// and has no partition left.
 func (s *session) loop(caller context.Context) {
 	tick, wake := time.NewTicker(delivery.CommitInterval), time.NewTimer(0)
 	defer tick.Stop()
@@ -176,7 +182,8 @@ func (s *session) loop(caller context.Context) {
 	}
 }
 
-// stepMachine does what the machine says, and returns when to ask it again.
+// stepMachine starts the runs and the commit that the delivery machine asks for, and returns when to
+// call it again.
 func (s *session) stepMachine() time.Duration {
 	step := s.machine.Next(s.now())
 	if step.Interrupt {

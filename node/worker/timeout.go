@@ -17,7 +17,7 @@ var overdueTime = 5 * time.Minute
 // errTimedOut tells [Config.Timeout] from a deadline that a handler has set itself.
 var errTimedOut = fmt.Errorf("%w", context.DeadlineExceeded)
 
-// A clock times one attempt. A nil one belongs to an attempt that has no timeout.
+// An attemptTimer enforces [Config.Timeout] on one attempt. It is nil for an attempt that has no timeout.
 type attemptTimer struct {
 	timeout time.Duration
 	// untimed ends only if the partition is taken away.
@@ -29,25 +29,25 @@ type attemptTimer struct {
 // callWithTimeout waits for the handler, however late it is: the partition's next record
 // would otherwise run beside it. A late success is a success.
 func (s *session) callWithTimeout(ctx context.Context, m *Message) error {
-	record, c := m.state.read, &attemptTimer{timeout: s.config.Timeout, untimed: ctx}
-	c.overdue = time.AfterFunc(c.timeout+overdueTime, func() {
+	record, t := m.state.read, &attemptTimer{timeout: s.config.Timeout, untimed: ctx}
+	t.overdue = time.AfterFunc(t.timeout+overdueTime, func() {
 		select {
 		case s.overdue <- record:
 		default: // the worker is stopping already
 		}
 	})
-	defer c.overdue.Stop()
-	ctx, cancel := c.start(ctx)
+	defer t.overdue.Stop()
+	ctx, cancel := t.start(ctx)
 	defer cancel()
-	m.state.timer = c
+	m.state.timer = t
 	err := s.handler.call(ctx, m)
 	switch {
-	case err == nil || !errors.Is(context.Cause(*c.timed.Load()), errTimedOut):
+	case err == nil || !errors.Is(context.Cause(*t.timed.Load()), errTimedOut):
 		return err
 	case err.Error() == errTimedOut.Error() && !is[permanentError](err) && !is[haltError](err):
-		return fmt.Errorf("timed out after %v", c.timeout)
+		return fmt.Errorf("timed out after %v", t.timeout)
 	}
-	return fmt.Errorf("timed out after %v: %w", c.timeout, err)
+	return fmt.Errorf("timed out after %v: %w", t.timeout, err)
 }
 
 func (w *worker) overdueError(r *kgo.Record) error {
@@ -56,31 +56,31 @@ func (w *worker) overdueError(r *kgo.Record) error {
 }
 
 // start gives the attempt its whole timeout, from now.
-func (c *attemptTimer) start(ctx context.Context) (context.Context, context.CancelFunc) {
-	if c == nil {
+func (t *attemptTimer) start(ctx context.Context) (context.Context, context.CancelFunc) {
+	if t == nil {
 		return ctx, func() {}
 	}
-	c.overdue.Reset(c.timeout + overdueTime)
-	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, errTimedOut)
-	c.timed.Store(&ctx)
+	t.overdue.Reset(t.timeout + overdueTime)
+	ctx, cancel := context.WithTimeoutCause(ctx, t.timeout, errTimedOut)
+	t.timed.Store(&ctx)
 	return ctx, cancel
 }
 
-// pause stops the clock until the next start, for a wait that is not the record's doing.
-func (c *attemptTimer) pause() {
-	if c != nil {
-		c.overdue.Stop()
-		c.timed.Store(&c.untimed)
+// pause stops the timer until the next start, for a wait that is not the record's fault.
+func (t *attemptTimer) pause() {
+	if t != nil {
+		t.overdue.Stop()
+		t.timed.Store(&t.untimed)
 	}
 }
 
 // withoutTimeout gives a context that ends when the handler's does, but not at the attempt's timeout.
-func (c *attemptTimer) withoutTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	if c == nil {
+func (t *attemptTimer) withoutTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if t == nil {
 		return ctx, func() {}
 	}
 	free, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	unhookPartition := context.AfterFunc(c.untimed, cancel)
+	unhookPartition := context.AfterFunc(t.untimed, cancel)
 	unhookHandler := context.AfterFunc(ctx, func() {
 		if !errors.Is(context.Cause(ctx), errTimedOut) {
 			cancel()

@@ -31,7 +31,7 @@ func checkTopicName(name string) error {
 	return nil
 }
 
-// topics makes the topics that a worker writes to, and knows what each will take.
+// topics creates the topics that a worker writes to, and caches their configuration.
 type topics struct {
 	config   *Config
 	admin    *kadm.Client
@@ -45,7 +45,7 @@ type topics struct {
 }
 
 type topicConfig struct {
-	// name is the topic's own, which may be the spare of the one that it is known by.
+	// name is the topic's real name, which may be the fallback of the name that it was asked for by.
 	name       string
 	partitions int
 	maxBytes   int
@@ -56,19 +56,19 @@ type topicConfig struct {
 	logAppendTime bool
 }
 
-// ensure makes a topic if it is missing, and gives its rules. It keeps trying
-// while the cluster is in trouble.
+// ensure creates a topic if it is missing, and gives its configuration. It retries while the cluster is
+// unavailable.
 func (t *topics) ensure(ctx context.Context, name string) (topicConfig, error) {
-	rules, known := t.cached(name)
+	config, known := t.cached(name)
 	if known {
-		return rules, nil
+		return config, nil
 	}
 	if err := checkTopicName(name); err != nil {
-		return rules, err
+		return config, err
 	}
 	began, warned := time.Now(), false
 	err := retry(ctx, func() (err error) {
-		if rules, err = t.find(ctx, name); errors.Is(err, kerr.UnknownTopicOrPartition) {
+		if config, err = t.find(ctx, name); errors.Is(err, kerr.UnknownTopicOrPartition) {
 			err = cmp.Or(t.create(ctx, name), err)
 		}
 		if err != nil && !warned && time.Since(began) > metadataAge {
@@ -78,15 +78,15 @@ func (t *topics) ensure(ctx context.Context, name string) (topicConfig, error) {
 		return err
 	})
 	if err != nil {
-		return rules, fmt.Errorf("preparing topic %q: %w", name, err)
+		return config, fmt.Errorf("preparing topic %q: %w", name, err)
 	}
-	if rules.name != name {
-		t.warnOnce(fmt.Sprintf("using topic %s, since the name %s collides with another topic's: '.' and '_' count as the same", rules.name, name))
+	if config.name != name {
+		t.warnOnce(fmt.Sprintf("using topic %s, since the name %s collides with another topic's: '.' and '_' count as the same", config.name, name))
 	}
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	t.known[name], t.known[rules.name] = rules, rules
-	return rules, nil
+	t.known[name], t.known[config.name] = config, config
+	return config, nil
 }
 
 // fallbackName gives the other name of a topic that is named after the group or the scope, or else "".
@@ -103,15 +103,15 @@ func (t *topics) fallbackName(name string) string {
 
 // find describes a topic under whichever of its names it has.
 func (t *topics) find(ctx context.Context, name string) (topicConfig, error) {
-	rules, err := t.describe(ctx, name)
+	config, err := t.describe(ctx, name)
 	if spare := t.fallbackName(name); spare != "" && errors.Is(err, kerr.UnknownTopicOrPartition) {
 		if exists, unknown := t.exists(ctx, spare); unknown != nil {
-			return rules, unknown
+			return config, unknown
 		} else if exists {
 			return t.describe(ctx, spare)
 		}
 	}
-	return rules, err
+	return config, err
 }
 
 // exists takes a topic that the worker may not see for one that is not there.
@@ -125,30 +125,30 @@ func (t *topics) exists(ctx context.Context, name string) (bool, error) {
 
 // actualName is the name under which a topic is written, as far as that is known yet.
 func (t *topics) actualName(name string) string {
-	rules, _ := t.cached(name)
-	return cmp.Or(rules.name, name)
+	config, _ := t.cached(name)
+	return cmp.Or(config.name, name)
 }
 
 // disableDeadLetterRetention stops retention in a dead-letter topic that someone else has made.
 func (t *topics) disableDeadLetterRetention(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, metadataAge)
 	defer cancel()
-	rules, err := t.find(ctx, t.config.DeadLetterTopic)
+	config, err := t.find(ctx, t.config.DeadLetterTopic)
 	if err != nil {
-		return // the first letter makes the topic, or meets the trouble
+		return // the first letter creates the topic, or reports the error
 	}
-	if changed, err := deadletter.DisableRetention(ctx, t.admin, rules.name); err != nil {
+	if changed, err := deadletter.DisableRetention(ctx, t.admin, config.name); err != nil {
 		t.warnOnce(err.Error())
 	} else if changed {
-		t.config.Logger.Info("dead letters now stay until they are replayed or discarded", "topic", rules.name)
+		t.config.Logger.Info("dead letters now stay until they are replayed or discarded", "topic", config.name)
 	}
 }
 
 func (t *topics) cached(name string) (topicConfig, bool) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	rules, known := t.known[name]
-	return rules, known
+	config, known := t.known[name]
+	return config, known
 }
 
 // clearCache has every topic looked up again, since one may have been deleted or changed.
@@ -161,16 +161,16 @@ func (t *topics) clearCache() {
 // batchLimit tells the client how large a topic's batches may grow.
 func (t *topics) batchLimit(name string) int32 {
 	const least = 512 // that the client takes
-	rules, _ := t.cached(name)
-	return int32(max(t.limit(rules), least))
+	config, _ := t.cached(name)
+	return int32(max(t.limit(config), least))
 }
 
 // limit is the size of the largest batch. The caller's own limit is for outputs: a dead letter has to be written.
-func (t *topics) limit(rules topicConfig) int {
-	if t.ownLimit != nil && !t.holdsLetters(rules.name) {
-		rules.maxBytes = min(rules.maxBytes, int(t.ownLimit(rules.name)))
+func (t *topics) limit(config topicConfig) int {
+	if t.ownLimit != nil && !t.holdsLetters(config.name) {
+		config.maxBytes = min(config.maxBytes, int(t.ownLimit(config.name)))
 	}
-	return min(rules.maxBytes, deadletter.MaxBytes)
+	return min(config.maxBytes, deadletter.MaxBytes)
 }
 
 func (t *topics) holdsLetters(name string) bool {
@@ -183,28 +183,28 @@ func (t *topics) describe(ctx context.Context, name string) (topicConfig, error)
 		return topicConfig{}, err
 	}
 	// These hold for a worker that may write to the topic, but not read its settings.
-	rules := topicConfig{name: name, partitions: len(details[name].Partitions), maxBytes: defaultMessageBytes, retentionMs: -1}
+	config := topicConfig{name: name, partitions: len(details[name].Partitions), maxBytes: defaultMessageBytes, retentionMs: -1}
 	if t.holdsLetters(name) {
-		rules.maxBytes = deadletter.MaxBytes
+		config.maxBytes = deadletter.MaxBytes
 	}
 	answers, err := t.admin.DescribeTopicConfigs(ctx, name)
 	answer, missing := answers.On(name, nil)
 	if errors.Is(cmp.Or(err, answer.Err), kerr.TopicAuthorizationFailed) {
-		return rules, nil
+		return config, nil
 	}
 	settings := map[string]string{}
 	for _, setting := range answer.Configs {
 		settings[setting.Key] = setting.MaybeValue()
 	}
-	rules.compacted = strings.Contains(settings["cleanup.policy"], "compact")
-	rules.logAppendTime = settings["message.timestamp.type"] == "LogAppendTime"
+	config.compacted = strings.Contains(settings["cleanup.policy"], "compact")
+	config.logAppendTime = settings["message.timestamp.type"] == "LogAppendTime"
 	if limit, err := strconv.Atoi(settings["max.message.bytes"]); err == nil {
-		rules.maxBytes = limit
+		config.maxBytes = limit
 	}
 	if ms, err := strconv.ParseInt(settings["retention.ms"], 10, 64); err == nil && strings.Contains(settings["cleanup.policy"], "delete") {
-		rules.retentionMs = ms
+		config.retentionMs = ms
 	}
-	return rules, cmp.Or(err, missing, answer.Err)
+	return config, cmp.Or(err, missing, answer.Err)
 }
 
 func (t *topics) create(ctx context.Context, name string) error {
@@ -234,27 +234,27 @@ func (t *topics) create(ctx context.Context, name string) error {
 	return err
 }
 
-// checkOutput refuses an output that its topic would, while that can still be its
-// input's failure. Later it could only stop the worker.
+// checkOutput refuses an output that its topic would refuse. Found now, that fails only the input
+// record. Found at the write, it would stop the worker.
 func (t *topics) checkOutput(ctx context.Context, r *kgo.Record) error {
-	rules, err := t.ensure(ctx, r.Topic)
-	if err == nil && rules.isPastRetention(r) {
+	config, err := t.ensure(ctx, r.Topic)
+	if err == nil && config.isPastRetention(r) {
 		t.warnOnce("the handler emits records to " + r.Topic + " with timestamps older than its retention.ms, so they may be deleted at once: " +
 			"raise retention.ms, or leave Record.Timestamp zero")
 	}
-	switch size, limit := sizeOf(r), t.limit(rules); {
+	switch size, limit := sizeOf(r), t.limit(config); {
 	case err != nil:
 		return workerError{fmt.Errorf("the handler emitted a record: %w", err)}
-	case size > limit && limit < min(rules.maxBytes, deadletter.MaxBytes):
+	case size > limit && limit < min(config.maxBytes, deadletter.MaxBytes):
 		err = fmt.Errorf("the output takes about %d bytes, and kgo.ProducerBatchMaxBytes allows %d", size, limit)
 	case size > limit:
 		err = fmt.Errorf("the output takes about %d bytes, and topic %q takes %d (max.message.bytes)", size, r.Topic, limit)
-	case rules.compacted && r.Key == nil:
+	case config.compacted && r.Key == nil:
 		err = fmt.Errorf("the output has no key, and topic %q is compacted", r.Topic)
 	case r.Partition != 0 && t.partitioner == nil:
 		t.warnOnce("an emitted record names a partition, which counts only with kgo.RecordPartitioner(kgo.ManualPartitioner()) in ClientOptions")
-	case (r.Partition < 0 || int(r.Partition) >= rules.partitions) && t.partitioner.ForTopic(r.Topic).Partition(r, rules.partitions) == int(r.Partition):
-		err = fmt.Errorf("the output names partition %d, and topic %q has %d, numbered from 0", r.Partition, r.Topic, rules.partitions)
+	case (r.Partition < 0 || int(r.Partition) >= config.partitions) && t.partitioner.ForTopic(r.Topic).Partition(r, config.partitions) == int(r.Partition):
+		err = fmt.Errorf("the output names partition %d, and topic %q has %d, numbered from 0", r.Partition, r.Topic, config.partitions)
 	}
 	if err != nil && t.configChanged(ctx, r.Topic) {
 		return workerError{settingsChanged(r.Topic)}
@@ -263,15 +263,15 @@ func (t *topics) checkOutput(ctx context.Context, r *kgo.Record) error {
 }
 
 // isPastRetention reports whether a record is past the topic's retention before it is written.
-func (rules topicConfig) isPastRetention(r *kgo.Record) bool {
-	return !r.Timestamp.IsZero() && !rules.logAppendTime && rules.retentionMs >= 0 && time.Since(r.Timestamp).Milliseconds() > rules.retentionMs
+func (config topicConfig) isPastRetention(r *kgo.Record) bool {
+	return !r.Timestamp.IsZero() && !config.logAppendTime && config.retentionMs >= 0 && time.Since(r.Timestamp).Milliseconds() > config.retentionMs
 }
 
-// configChanged reports whether a topic's rules are no longer those that are cached.
+// configChanged reports whether a topic's configuration differs from the cached one.
 func (t *topics) configChanged(ctx context.Context, name string) bool {
 	cached, _ := t.cached(name)
-	rules, err := t.describe(ctx, cached.name)
-	return err == nil && rules != cached
+	config, err := t.describe(ctx, cached.name)
+	return err == nil && config != cached
 }
 
 // settingsChanged asks for a new session, since a client keeps a topic's first limit for good.

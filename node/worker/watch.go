@@ -17,17 +17,17 @@ import (
 const (
 	// watchInterval is how often the topics that are read are looked up.
 	watchInterval = time.Second
-	// missesBeforeReport is how many look-ups in a row it takes to be believed. A single
-	// one may have gone to a node that is behind, or just going down.
+	// missesBeforeReport is how many Metadata requests in a row must fail, or lack a topic, before that is
+	// acted on. A single one may have gone to a node that is behind, or is just going down.
 	missesBeforeReport = 2
 	// metadataTimeout bounds one look-up, which may have gone to a node that hangs.
 	metadataTimeout = 2 * watchInterval
-	// deniedInterval is how often a worker asks for replay topics that it may not read. A broker logs each refusal.
+	// deniedInterval is how often a worker asks for replay topics that it may not read. A broker logs each denial.
 	deniedInterval = 10 * time.Second
 )
 
-// watchTopics notices what the client keeps to itself: a cluster that has gone quiet, and
-// a topic that is missing or has been deleted.
+// watchTopics polls Metadata for what the client does not report: a cluster that does not answer, and a
+// topic that is missing or has been deleted.
 func (s *session) watchTopics() {
 	names := slices.Clone(s.config.Topics)
 	if s.dedupe != nil {
@@ -94,7 +94,8 @@ func (s *session) countMiss(topic string) int {
 	return s.misses[topic]
 }
 
-// onTopicDeleted ends the session in order, since its client will never read a new topic of that name.
+// onTopicDeleted stops the session gracefully so that another starts, since its client will never read
+// a new topic of that name.
 func (s *session) onTopicDeleted(topic string) {
 	s.dropPartitions(slices.DeleteFunc(s.machine.Partitions(), func(p delivery.Partition) bool { return p.Topic != topic })...)
 	maps.DeleteFunc(s.deletableReplays, func(p delivery.Partition, _ int64) bool { return p.Topic == topic })

@@ -19,7 +19,7 @@ import (
 const (
 	// connectTimeout is how long a starting worker tries to reach its cluster.
 	connectTimeout = 30 * time.Second
-	// restartPause keeps trouble that ends every session from making a storm of rebalances.
+	// restartPause keeps an error that ends every session from causing a storm of rebalances.
 	restartPause = 500 * time.Millisecond
 )
 
@@ -125,6 +125,7 @@ func (w *worker) warnOnce(message string, details ...any) {
 	}
 }
 
+// awaitCluster waits up to connectTimeout for a broker to answer.
 func awaitCluster(ctx context.Context, ping func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()

@@ -23,7 +23,7 @@ const (
 	// transactionTimeout is how long a dead worker's transaction can hold up readers.
 	// No handler runs inside one, so a live worker's takes milliseconds.
 	transactionTimeout = 10 * time.Second
-	// newTopicLookups gives word of a new topic a few seconds to reach every broker.
+	// newTopicLookups gives a new topic's metadata a few seconds to reach every broker.
 	newTopicLookups = 10
 )
 
@@ -31,8 +31,8 @@ const (
 type writer struct {
 	*worker
 	producer *kgo.Client
-	// transactionalID is set in ExactlyOnce. It is new in each session: it is the
-	// group's generation that fences a worker whose partitions have moved.
+	// transactionalID is set in ExactlyOnce. It is new in each session, since the group's generation is
+	// what fences a worker whose partitions have moved (KIP-447).
 	transactionalID string
 	// transacted says that a transaction has been committed.
 	transacted atomic.Bool
@@ -73,7 +73,7 @@ func (w *worker) retryTimeout(key int16) time.Duration {
 	return w.client.OptValue(kgo.RetryTimeoutFn).(func(int16) time.Duration)(key)
 }
 
-// unansweredError is that of a commit that may yet reach the coordinator.
+// unansweredError is the error of an OffsetCommit that got no reply, and may still reach the coordinator.
 type unansweredError struct{ error }
 
 func (w *writer) commit(ctx context.Context, p commitRequest) (delivery.Outcome, error) {
@@ -99,14 +99,14 @@ func restartUnlessPermanent(err error) error {
 // produce writes records, and waits until they are safe. Any error ends the
 // session: some may have been written, and writing those again would repeat them.
 func (w *writer) produce(ctx context.Context, records []*kgo.Record) error {
-	copies := make([]*kgo.Record, len(records)) // the client marks up what it is given
+	copies := make([]*kgo.Record, len(records)) // the client overwrites a record's offset and partition
 	for i, r := range records {
-		rules, err := w.topics.ensure(ctx, r.Topic)
+		config, err := w.topics.ensure(ctx, r.Topic)
 		if err != nil {
 			return restartUnlessPermanent(err)
 		}
 		copies[i] = new(*r)
-		copies[i].Topic = rules.name
+		copies[i].Topic = config.name
 	}
 	for _, written := range w.producer.ProduceSync(ctx, copies...) {
 		switch topic := written.Record.Topic; {
@@ -122,8 +122,8 @@ func (w *writer) produce(ctx context.Context, records []*kgo.Record) error {
 	return nil
 }
 
-// commitTransaction writes outputs and offsets together. After an error neither is written,
-// unless it is a restartError: then nobody here knows.
+// commitTransaction writes outputs and offsets in one transaction. After an error neither is written,
+// unless it is a restartError: then the outcome is unknown.
 func (w *writer) commitTransaction(ctx context.Context, outputs []*kgo.Record, p commitRequest) error {
 	if err := w.producer.BeginTransaction(); err != nil {
 		return restartUnlessPermanent(err)
@@ -156,7 +156,7 @@ func (w *writer) commitOffsets(ctx context.Context, p commitRequest) error {
 	response, err := request.RequestWith(ctx, w.producer)
 	if err != nil {
 		w.producer.ForceMetadataRefresh() // so that the client forgets a coordinator that has died
-		// A refusal here is about finding the coordinator. Like a failed dial, it sent nothing.
+		// An API error here comes from FindCoordinator. As after a failed dial, the commit was not sent.
 		if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" || is[*kerr.Error](err) {
 			return err
 		}

@@ -1,6 +1,3 @@
-// Package aclcmd is `quipu acl`: allow, deny, list and remove.
-//
-// Like every package outside quipu/node, it is there to be read, not imported.
 package aclcmd
 
 import (
@@ -12,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -42,7 +38,7 @@ name that ends in * stands for all that begin so.`,
   quipu acl allow billing write --topic 'invoices.*' --transactional-id 'billing-*'
   quipu acl allow ops all --cluster --topic '*' --group '*' --transactional-id '*'`)
 	deny := newAdd(options, kmsg.ACLPermissionTypeDeny, "Deny operations on resources, whatever else allows them",
-		"  quipu acl deny '*' delete --topic ledger")
+		"  quipu acl deny '*' delete --topic payments")
 	cmd.AddCommand(allow, deny, newList(options), newRemove(options))
 	return cmd
 }
@@ -108,21 +104,21 @@ A certificate's subject stands for all its spellings.`,
 			}
 			return options.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
 				all, err := describe(ctx, connection, new(principal(args[0])))
-				doomed := slices.DeleteFunc(all, func(a auth.ACL) bool {
+				matching := slices.DeleteFunc(all, func(a auth.ACL) bool {
 					return !s.matchesExactly(a) || operations != nil && !slices.Contains(operations, a.Operation)
 				})
-				if err != nil || len(doomed) == 0 {
+				if err != nil || len(matching) == 0 {
 					return cmp.Or(err, errors.New("no ACL has exactly these names: `quipu acl list` shows those that there are"))
 				}
 				if !dryRun {
 					before := askOpenness(ctx, connection)
-					doomed, err = remove(ctx, connection, doomed)
-					before.warnOfOpened(cmd, doomed)
+					matching, err = remove(ctx, connection, matching)
+					before.warnOfOpened(cmd, matching)
 				}
-				if len(doomed) == 0 {
+				if len(matching) == 0 {
 					return err
 				}
-				return cmp.Or(printACLs(cmd, options, doomed), err)
+				return cmp.Or(printACLs(cmd, options, matching), err)
 			})
 		},
 	})
@@ -140,10 +136,6 @@ func arguments(least, most int) cobra.PositionalArgs {
 	}
 }
 
-func apiErrorOf(code int16, message *string) error {
-	return client.APIError(kerr.ErrorForCode(code), *cmp.Or(message, new("")))
-}
-
 func create(ctx context.Context, connection *kgo.Client, acls []auth.ACL) error {
 	request := kmsg.NewPtrCreateACLsRequest()
 	for _, a := range acls {
@@ -154,7 +146,7 @@ func create(ctx context.Context, connection *kgo.Client, acls []auth.ACL) error 
 		return err
 	}
 	for _, result := range response.Results {
-		err = cmp.Or(err, apiErrorOf(result.ErrorCode, result.ErrorMessage))
+		err = cmp.Or(err, client.ErrorForCode(result.ErrorCode, result.ErrorMessage))
 	}
 	return err
 }
@@ -182,7 +174,7 @@ func describe(ctx context.Context, connection *kgo.Client, principal *string) (a
 	}
 	response, err := request.RequestWith(ctx, connection)
 	if err == nil {
-		err = apiErrorOf(response.ErrorCode, response.ErrorMessage)
+		err = client.ErrorForCode(response.ErrorCode, response.ErrorMessage)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("listing ACLs: %w", err)
@@ -210,7 +202,7 @@ func remove(ctx context.Context, connection *kgo.Client, acls []auth.ACL) (remov
 		}
 		response, err := request.RequestWith(ctx, connection)
 		for i := 0; err == nil && i < min(len(batch), len(response.Results)); i++ {
-			if err = apiErrorOf(response.Results[i].ErrorCode, response.Results[i].ErrorMessage); err == nil {
+			if err = client.ErrorForCode(response.Results[i].ErrorCode, response.Results[i].ErrorMessage); err == nil {
 				removed = append(removed, batch[i])
 			}
 		}

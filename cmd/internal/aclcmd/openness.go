@@ -21,9 +21,12 @@ const (
 	opennessTimeout = time.Second
 )
 
-// openness is the ACLs, before a change, of a cluster that is open where none covers it.
+// openness is the ACLs, before a change, of a cluster with allow.everyone.if.no.acl.found. There the
+// first ACL on a resource closes it to everyone else, and removing the last opens it, so the command
+// warns of both.
 type openness struct {
-	// initial are taken for the first administrator's, which do not cover. No reply marks them.
+	// initial are the ACLs that seem to be the first administrator's, which close no resource. No reply
+	// says which those are. covering are all the others.
 	covering, initial []auth.ACL
 }
 

@@ -35,13 +35,11 @@ type bucket struct {
 	Count int64   `json:"count"`
 }
 
-func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
-
 func newReport(r load.Result, leaderChanges int) report {
-	at := func(percentile float64) float64 { return milliseconds(r.Latency.Percentile(percentile)) }
+	at := func(percentile float64) float64 { return load.Milliseconds(r.Latency.Percentile(percentile)) }
 	var buckets []bucket
 	for _, b := range r.Latency.Buckets() {
-		buckets = append(buckets, bucket{milliseconds(b.Below), b.Count})
+		buckets = append(buckets, bucket{load.Milliseconds(b.Below), b.Count})
 	}
 	return report{r.Figure, r.Unit, r.Amount, r.Elapsed.Seconds(), r.Rate(), at(50), at(99), at(99.9), at(100), buckets, leaderChanges}
 }

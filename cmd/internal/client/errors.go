@@ -15,9 +15,8 @@ import (
 	"quipu/cmd/internal/exit"
 )
 
-// APIError turns an error code and the broker's own message, which may be empty,
-// into one error. The message names the cause, so it replaces the code's stock
-// description. It returns nil if err is nil.
+// APIError turns an error code and the broker's own message, which may be empty, into one error. The
+// message names the cause, so it replaces the code's stock description. It returns nil if err is nil.
 func APIError(err error, message string) error {
 	var code *kerr.Error
 	if !errors.As(err, &code) {
@@ -29,7 +28,12 @@ func APIError(err error, message string) error {
 	return apiError{code, strings.TrimSuffix(Safe(message), ".")}
 }
 
-// GroupAPIError is [Refused] for a commit or a join, whose replies have no room for a message.
+// ErrorForCode is [APIError] for the code and the nullable message of a raw reply.
+func ErrorForCode(code int16, message *string) error {
+	return APIError(kerr.ErrorForCode(code), *cmp.Or(message, new("")))
+}
+
+// GroupAPIError is [APIError] for a commit or a join, whose replies have no room for a message.
 func GroupAPIError(err error) error {
 	if errors.Is(err, kerr.PolicyViolation) {
 		return APIError(err, "the coordinator has no room for this, most likely by group.coordinator.max.bytes: delete unused groups, or raise it")
@@ -50,11 +54,11 @@ type apiError struct {
 	message string
 }
 
-func (r apiError) Error() string { return fmt.Sprintf("%s (%s)", r.message, r.code.Message) }
-func (r apiError) Unwrap() error { return r.code }
+func (e apiError) Error() string { return fmt.Sprintf("%s (%s)", e.message, e.code.Message) }
+func (e apiError) Unwrap() error { return e.code }
 
-// RetriableIfUnanswered makes the failure of a question retriable if a node gave no answer at
-// all. The cluster will soon drop that node, and another will take its work.
+// RetriableIfUnanswered makes a request's error retriable if the node gave no reply at all. The
+// controller will soon fence that node, and another will take over its work.
 func RetriableIfUnanswered(err error) error {
 	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
 		err = shards.Errs[0].Err

@@ -19,7 +19,7 @@ var ErrNoTerminal = errors.New("there is no terminal at which to ask for a passw
 func AskPassword(prompt string) (string, error) {
 	terminal, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
 	if err != nil || !IsTerminal(os.Stderr) {
-		_ = terminal.Close() // which a nil file bears
+		_ = terminal.Close() // safe on a nil file
 		return "", ErrNoTerminal
 	}
 	defer func() { _ = terminal.Close() }()

@@ -28,29 +28,29 @@ const (
 	stragglerGrace = 200 * time.Millisecond
 )
 
-// probeSeeds returns once some seed has answered. It returns the seeds without those
-// that hang, since each request that went to one would wait out its timeout.
+// probeSeeds returns once some seed broker has answered. It gives the seeds without those that hang,
+// since each request that went to one would wait out its timeout.
 func (o *Options) probeSeeds(ctx context.Context, seeds []string) ([]string, error) {
 	secured, err := o.Security.Opts()
 	if err != nil {
 		return nil, err
 	}
-	patience := min(o.Timeout, contactTimeout)
+	timeout := min(o.Timeout, contactTimeout)
 	probe, err := kgo.NewClient(slices.Concat(secured, []kgo.Opt{kgo.SeedBrokers(seeds...), kgo.ClientID("quipu"), kgo.DisableClientMetrics()})...)
 	if err != nil {
 		return nil, exit.Usage(fmt.Errorf("--brokers: %w", err))
 	}
 	defer probe.Close()
-	limited, cancel := context.WithTimeout(ctx, patience)
+	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
 	for start := time.Now(); ; time.Sleep(retryPause) {
-		prompt, err := probeAll(limited, probe.SeedBrokers(), seeds)
-		late := time.Since(start) > min(connectionRefusedGrace, patience/2)
+		responsive, err := probeAll(limited, probe.SeedBrokers(), seeds)
+		late := time.Since(start) > min(connectionRefusedGrace, timeout/2)
 		var dial *net.OpError
 		switch {
 		case err == nil:
-			return prompt, nil
+			return responsive, nil
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case isAuthFailure(err), isConnectionClosed(err) && late:
@@ -58,7 +58,7 @@ func (o *Options) probeSeeds(ctx context.Context, seeds []string) ([]string, err
 		case errors.As(err, &dial) && !dial.Timeout():
 			err = dial.Err
 		case limited.Err() != nil:
-			err = fmt.Errorf("silence for %v", patience)
+			err = fmt.Errorf("silence for %v", timeout)
 		}
 		if late {
 			where := strings.Join(seeds, ", ")
@@ -72,7 +72,7 @@ func (o *Options) probeSeeds(ctx context.Context, seeds []string) ([]string, err
 
 // probeAll asks all the brokers at once. It returns the addresses of those that
 // answered or refused in time, or an error if none answered.
-func probeAll(ctx context.Context, brokers []*kgo.Broker, addresses []string) (prompt []string, err error) {
+func probeAll(ctx context.Context, brokers []*kgo.Broker, addresses []string) (responsive []string, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type reply struct {
@@ -92,9 +92,9 @@ func probeAll(ctx context.Context, brokers []*kgo.Broker, addresses []string) (p
 	for range brokers {
 		select {
 		case reply := <-replies:
-			prompt = append(prompt, reply.address)
+			responsive = append(responsive, reply.address)
 			if stragglers == nil {
-				if reply.err == nil || !isAuthFailure(err) { // a node that says why counts for more than one that is down
+				if reply.err == nil || !isAuthFailure(err) { // an authentication failure explains more than a node that is down
 					err = reply.err
 				}
 				if err == nil {
@@ -102,8 +102,8 @@ func probeAll(ctx context.Context, brokers []*kgo.Broker, addresses []string) (p
 				}
 			}
 		case <-stragglers:
-			return prompt, nil
+			return responsive, nil
 		}
 	}
-	return prompt, err
+	return responsive, err
 }

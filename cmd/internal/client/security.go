@@ -119,7 +119,7 @@ func (s *Security) tlsConfig() (_ *tls.Config, err error) {
 			return nil, fmt.Errorf("--tls-cert: %w", err)
 		}
 		// Go would hold back a certificate whose authority the node does not name,
-		// and the refusal would then be of a client that has none.
+		// and the error would then say that the client has none.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &identity, nil }
 	}
 	return config, nil
@@ -158,7 +158,7 @@ func (s *Security) mechanisms() ([]sasl.Mechanism, error) {
 	return chosen, nil
 }
 
-// recordingMechanism is a mechanism that tells when it is used, so that later connections need not haggle.
+// recordingMechanism records which SASL mechanism the node accepted, so that later connections need not negotiate.
 type recordingMechanism struct {
 	sasl.Mechanism
 	taken *atomic.Pointer[string]
@@ -187,7 +187,7 @@ func (s *Security) readPassword() (string, error) {
 	return password, err
 }
 
-// isAuthFailure reports a refusal that another try would not change.
+// isAuthFailure reports a TLS or SASL failure, which a retry would not change.
 func isAuthFailure(err error) bool {
 	_, unverified := errors.AsType[*tls.CertificateVerificationError](err)
 	return unverified || isTLSAlert(err) ||
@@ -200,12 +200,13 @@ func isTLSAlert(err error) bool {
 	return ok && operation.Op == "remote error"
 }
 
-// isConnectionClosed is all that a node says to a stranger, but it may also be stopping.
+// isConnectionClosed reports that the node closed the connection. It does that to an unauthenticated
+// client, and when it stops.
 func isConnectionClosed(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
-// explain names the flag that would help a client that was shut out, or hung up on.
+// explain names the flag that would help a client that failed to authenticate, or whose connection was closed.
 func (s *Security) explain(err error) error {
 	_, untrusted := errors.AsType[x509.UnknownAuthorityError](err)
 	switch {

@@ -72,6 +72,9 @@ func Settings(ctx context.Context, admin *kadm.Client, topic string) (map[string
 	return settings, nil
 }
 
+// DefaultMaxMessageBytes is a broker's default max.message.bytes. A command assumes it if its user may not read the setting.
+const DefaultMaxMessageBytes = 1048588
+
 // SettingsIfAllowed is [Settings] for a command that can do without them. It
 // gives none to a user who may use the topic but not see those.
 func SettingsIfAllowed(ctx context.Context, admin *kadm.Client, topic string) (map[string]kadm.Config, error) {
@@ -113,19 +116,24 @@ func AwaitMetadata(ctx context.Context, client *kgo.Client, topics []string, sho
 	brokers.Wait()
 }
 
-// lacksChange tells whether the broker answers, and does not show the change yet.
-func lacksChange(ctx context.Context, broker *kgo.Broker, topics []string, shown func(kmsg.MetadataResponseTopic) bool) bool {
+// Metadata asks a broker about the topics. Unlike kadm, it never answers from the client's cache.
+func Metadata(ctx context.Context, broker kmsg.Requestor, topics []string) (*kmsg.MetadataResponse, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	for _, topic := range topics {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
 	}
-	response, err := request.RequestWith(ctx, broker)
+	return request.RequestWith(ctx, broker)
+}
+
+// lacksChange tells whether the broker answers, and does not show the change yet.
+func lacksChange(ctx context.Context, broker *kgo.Broker, topics []string, shown func(kmsg.MetadataResponseTopic) bool) bool {
+	response, err := Metadata(ctx, broker, topics)
 	return err == nil && slices.ContainsFunc(response.Topics, func(topic kmsg.MetadataResponseTopic) bool {
 		return topic.Topic != nil && !shown(topic)
 	})
 }
 
-// HealthProblems says what ails the topic's partitions, or "" if they are healthy.
+// HealthProblems describes the topic's offline and under-replicated partitions, or gives "" if it has none.
 func HealthProblems(topic kadm.TopicDetail) string {
 	var leaderless, short int
 	for _, partition := range topic.Partitions {
@@ -135,12 +143,12 @@ func HealthProblems(topic kadm.TopicDetail) string {
 			short++
 		}
 	}
-	var troubles []string
+	var problems []string
 	if leaderless > 0 {
-		troubles = append(troubles, Count(leaderless, "partition")+" without a leader")
+		problems = append(problems, Count(leaderless, "partition")+" without a leader")
 	}
 	if short > 0 {
-		troubles = append(troubles, Count(short, "partition")+" with replicas out of sync")
+		problems = append(problems, Count(short, "partition")+" with replicas out of sync")
 	}
-	return strings.Join(troubles, ", ")
+	return strings.Join(problems, ", ")
 }

@@ -17,6 +17,7 @@ func Prepare(root *cobra.Command, args []string) {
 	}
 }
 
+// registerCompletions gives a command, its flags and its subcommands their completion functions.
 func registerCompletions(command *cobra.Command) {
 	command.LocalFlags().VisitAll(func(flag *pflag.Flag) {
 		word, _ := pflag.UnquoteUsage(flag)

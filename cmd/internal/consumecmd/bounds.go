@@ -97,8 +97,8 @@ func (r *reader) checkOffset(flag string, position *client.Position, spans map[i
 		flag, offset, r.topic, end, cmp.Or(advice, "to have the group skip all its records, use --from latest"))
 }
 
-// listSpans finds what there is to read now, and says if an open transaction hides some of it.
-// It returns the spans with what is hidden.
+// listSpans finds each partition's readable offsets, and warns if an open transaction holds some back.
+// It returns the spans up to the high watermark, which include those.
 func (r *reader) listSpans(ctx context.Context, connection *kgo.Client, detail kadm.TopicDetail) (map[int32]client.Span, error) {
 	partitions := slices.Compact(slices.Sorted(slices.Values(r.partitions)))
 	if len(partitions) == 0 {

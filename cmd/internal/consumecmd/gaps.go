@@ -10,7 +10,7 @@ import (
 	"quipu/net/peek"
 )
 
-// gapTimeout bounds one search. The next quiet spell brings another.
+// gapTimeout bounds one search. The next empty poll starts another.
 const gapTimeout = 5 * time.Second
 
 // skipGaps moves positions over offsets that will never yield a record. When
@@ -32,11 +32,11 @@ func (r *reader) skipGaps(ctx context.Context) {
 			positions[partition] = offset
 		}
 	}
-	for partition, stretch := range peek.Fetch(ctx, r.client, detail, positions, r.readCommitted.Value()) {
-		if stretch.Deleted {
-			r.warnOfDeleted(partition, positions[partition], stretch.Next)
+	for partition, result := range peek.Fetch(ctx, r.client, detail, positions, r.readCommitted.Value()) {
+		if result.Deleted {
+			r.warnOfDeleted(partition, positions[partition], result.Next)
 		}
-		if next := min(stretch.FirstOffset(), r.end(partition)); next > positions[partition] {
+		if next := min(result.FirstOffset(), r.end(partition)); next > positions[partition] {
 			r.advance(partition, kgo.EpochOffset{Epoch: -1, Offset: next})
 		}
 	}

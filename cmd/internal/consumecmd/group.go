@@ -26,7 +26,7 @@ const (
 	// idleNotice outlasts the second round of a cooperative rebalance.
 	idleNotice = 3 * time.Second
 
-	// leaveTimeout bounds the goodbye. Without one, the session times out.
+	// leaveTimeout bounds the wait for LeaveGroup. If that fails, the group waits for the session timeout.
 	leaveTimeout = 3 * time.Second
 
 	// heartbeatInterval is how soon a member hears that another has joined.
@@ -68,7 +68,7 @@ func (r *reader) onAssigned(_ context.Context, _ *kgo.Client, added map[string][
 	r.lastProgress = time.Now()
 }
 
-// warnIfUnassigned explains a silence that is the group's doing.
+// warnIfUnassigned says why nothing is printed, if the group has assigned this member no partition.
 func (r *reader) warnIfUnassigned() {
 	if r.positions != nil && len(r.positions) == 0 && (r.ends != nil || time.Since(r.lastProgress) > idleNotice) {
 		r.notices.printf("the other members of group %q have all the partitions", r.group)
@@ -177,7 +177,7 @@ func isRebalanceError(err error) bool {
 	return errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration)
 }
 
-// tryCommit is for a commit that a later one can make up for.
+// tryCommit makes a periodic commit. Its failure is only reported, since a later commit makes up for it.
 func (r *reader) tryCommit(ctx context.Context) {
 	if err := r.commit(ctx, r.client); err != nil && ctx.Err() == nil && !isRebalanceError(err) {
 		r.notices.printf("%v", err)

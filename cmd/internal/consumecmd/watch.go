@@ -15,8 +15,8 @@ const (
 	// watchInterval is how often the topic is looked up while it is read.
 	watchInterval = time.Second
 
-	// missesBeforeReport is how many look-ups in a row it takes to be believed. A single
-	// one may have gone to a node that is behind, or just going down.
+	// missesBeforeReport is how many Metadata requests in a row must fail, or lack the topic, before that
+	// is acted on. A single one may have gone to a node that is behind, or is just going down.
 	missesBeforeReport = 2
 )
 
@@ -31,8 +31,8 @@ func (r *reader) watchTopic(ctx context.Context) error {
 			return ctx.Err()
 		case <-time.After(watchInterval):
 		}
-		look, cancel := context.WithTimeout(ctx, 2*watchInterval)
-		detail, err := client.Topic(look, admin, r.topic)
+		attempt, cancel := context.WithTimeout(ctx, 2*watchInterval)
+		detail, err := client.Topic(attempt, admin, r.topic)
 		cancel()
 		if err != nil && !errors.Is(err, client.ErrNoTopic) {
 			if silent++; silent == missesBeforeReport && ctx.Err() == nil {

@@ -20,11 +20,9 @@ import (
 const (
 	// replayBytes is a replay topic's max.message.bytes: the largest letter, and its one new header.
 	replayBytes = deadletter.MaxBytes + 1<<20
-	// defaultMaxBytes is taken for max.message.bytes by a user who may not see it.
-	defaultMaxBytes = 1048588
 )
 
-// A refusal is why one letter cannot be settled. Any other error ends the command.
+// A letterError is why one letter cannot be replayed or discarded. Any other error ends the command.
 type letterError struct{ error }
 
 func (r letterError) Unwrap() error { return r.error }
@@ -32,7 +30,7 @@ func (r letterError) Unwrap() error { return r.error }
 // A groupError is why none of a group's letters can be handed to it.
 type groupError struct{ error }
 
-// asLetterError makes an error a refusal if it is one that retrying would not mend, and other letters may not meet.
+// asLetterError wraps an error as a letterError if a retry would not mend it, and other letters may not meet it.
 func asLetterError(err error) error {
 	for _, cause := range []error{
 		client.ErrNoTopic, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.InvalidGroupID,
@@ -133,7 +131,7 @@ func (s *settlement) disableRetention(ctx context.Context, topic string) {
 }
 
 func (c cluster) describe(ctx context.Context, topic string) (*destination, error) {
-	to := &destination{maxBytes: defaultMaxBytes}
+	to := &destination{maxBytes: client.DefaultMaxMessageBytes}
 	return to, c.WithinTimeout(ctx, func(ctx context.Context) (err error) {
 		if to.TopicDetail, err = client.Topic(kadm.WithAuthorizedOps(ctx), c.admin, topic); err != nil {
 			return err

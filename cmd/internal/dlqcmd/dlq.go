@@ -79,7 +79,7 @@ func (c cluster) snapshot(ctx context.Context, topic string) (snapshot, error) {
 // It does not go on with that one, since a command's transactional id is fixed by the name that it was given.
 func (c cluster) snapshotOfLetters(ctx context.Context, topic string) (snapshot, error) {
 	s, err := c.snapshot(ctx, topic)
-	group, named := strings.CutPrefix(topic, defaultPrefix)
+	group, named := strings.CutPrefix(topic, deadletter.DefaultTopicPrefix)
 	if !named || !errors.Is(err, client.ErrNoTopic) && !errors.Is(err, kerr.InvalidTopicException) {
 		return s, err
 	}

@@ -49,16 +49,8 @@ type letter struct {
 
 func (l letter) id() letterID { return letterID{l.Partition, l.Offset} }
 
-// failureOf is nil also for a replay, whose topic is no dead-letter topic.
-func failureOf(r *kgo.Record) *deadletter.Failure {
-	if replayed, _ := deadletter.FromReplay(r); replayed != nil {
-		return nil
-	}
-	return deadletter.FailureOf(r)
-}
-
 func (p *progress) letter(r *kgo.Record) letter {
-	l := letter{Record: r, failure: failureOf(r), fate: p.In(r.Partition).StateOf(r.Offset)}
+	l := letter{Record: r, failure: deadletter.FailureUnlessReplay(r), fate: p.In(r.Partition).StateOf(r.Offset)}
 	if l.failure == nil && l.fate == delivery.Replayed { // it was only passed over, and must not be deleted
 		l.fate = delivery.Waiting
 	}

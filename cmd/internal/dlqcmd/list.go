@@ -15,11 +15,10 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/core/delivery"
+	"quipu/net/deadletter"
 )
 
 const (
-	// defaultPrefix starts the name of a dead-letter topic, unless its worker was told another.
-	defaultPrefix = "dlq."
 	// parallelTopics is how many topics are looked into at once.
 	parallelTopics = 16
 )
@@ -76,7 +75,7 @@ func (c cluster) summaries(ctx context.Context) ([]*summary, error) {
 	group.SetLimit(parallelTopics)
 	for i, topic := range topics.Sorted() {
 		// A topic that has no leader is not worth waiting for on the chance that it has letters.
-		if named := strings.HasPrefix(topic.Topic, defaultPrefix) || all.has(topic.Topic, topic.ID); named || hasLeaders(topic) {
+		if named := strings.HasPrefix(topic.Topic, deadletter.DefaultTopicPrefix) || all.has(topic.Topic, topic.ID); named || hasLeaders(topic) {
 			group.Go(func() (err error) {
 				if named || c.startsWithLetter(ctx, topic) {
 					rows[i], err = c.summarize(ctx, topic.Topic, all)
@@ -103,7 +102,7 @@ func (c cluster) startsWithLetter(ctx context.Context, topic kadm.TopicDetail) (
 	})
 	if err == nil {
 		_ = s.scan(ctx, nil, func(records []*kgo.Record) error {
-			found = failureOf(records[0]) != nil
+			found = deadletter.FailureUnlessReplay(records[0]) != nil
 			return errors.New("one record is enough")
 		})
 	}

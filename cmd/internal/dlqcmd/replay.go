@@ -15,6 +15,7 @@ import (
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
 	"quipu/core/delivery"
+	"quipu/net/deadletter"
 )
 
 func newReplay(options *client.Options) *cobra.Command {
@@ -84,7 +85,7 @@ func (s *settlement) register(options *client.Options, cmd *cobra.Command) *cobr
 func (s *settlement) open(ctx context.Context, topic string) (err error) {
 	s.letters, err = s.snapshotOfLetters(ctx, topic)
 	// A group's topic is made by its first letter. Any other missing topic may be misspelt.
-	if group, named := strings.CutPrefix(topic, defaultPrefix); named && s.selected == nil && errors.Is(err, client.ErrNoTopic) && s.groupExists(ctx, group) {
+	if group, named := strings.CutPrefix(topic, deadletter.DefaultTopicPrefix); named && s.selected == nil && errors.Is(err, client.ErrNoTopic) && s.groupExists(ctx, group) {
 		s.warn("group %q has had no dead letter", group)
 		return nil
 	} else if err != nil {
@@ -95,7 +96,7 @@ func (s *settlement) open(ctx context.Context, topic string) (err error) {
 			return fmt.Errorf("topic %q has no letter %v: `quipu dlq show %[1]s` lists them", topic, id)
 		}
 	}
-	if s.fate == delivery.Discarded && s.selected != nil && !strings.HasPrefix(topic, defaultPrefix) {
+	if s.fate == delivery.Discarded && s.selected != nil && !strings.HasPrefix(topic, deadletter.DefaultTopicPrefix) {
 		if err := s.checkHoldsLetters(ctx); err != nil {
 			return err
 		}
@@ -112,7 +113,7 @@ func (s *settlement) checkHoldsLetters(ctx context.Context) error {
 	}
 	found := errors.New("one letter is enough")
 	err := s.letters.scan(ctx, nil, func(records []*kgo.Record) error {
-		if slices.ContainsFunc(records, func(r *kgo.Record) bool { return failureOf(r) != nil }) {
+		if slices.ContainsFunc(records, func(r *kgo.Record) bool { return deadletter.FailureUnlessReplay(r) != nil }) {
 			return found
 		}
 		return nil

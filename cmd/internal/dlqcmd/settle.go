@@ -20,7 +20,7 @@ import (
 // maxOutOfOrder bounds the letters of a partition that are settled behind one that waits. Each takes a note.
 const maxOutOfOrder = 1_000_000
 
-// A settlement is one replay or discard.
+// A settlement is one run of `dlq replay` or `dlq discard`. To settle a letter is to do either.
 type settlement struct {
 	*transactor
 	cmd *cobra.Command
@@ -60,7 +60,7 @@ type chunk struct {
 	steps      []step
 }
 
-// A bookkeeping gives the records of progress that go with a chunk, and anything else that its transaction must do.
+// A progressFunc gives the progress records that go with a chunk, and anything else that its transaction must do.
 type progressFunc func(chunk) (notes []*kgo.Record, also func(context.Context) error)
 
 func (s *settlement) warn(format string, args ...any) {
@@ -135,7 +135,7 @@ func (s *settlement) isSelected(l letter) bool {
 	return named || s.selected == nil
 }
 
-// planStep decides about one letter. A refusal is told, and is no error.
+// planStep decides what becomes of one letter. It reports a letterError itself, and does not return it.
 func (s *settlement) planStep(ctx context.Context, read *kgo.Record, l letter) (step, error) {
 	next := step{read: read, letter: l}
 	met := s.selected[l.id()]
@@ -173,7 +173,7 @@ func (s *settlement) reportLetterError(id letterID, reason error) {
 	s.warn("letter %v cannot be %s: %v", id, s.fate, reason)
 }
 
-// progressRecords is the bookkeeping for a chunk of the dead-letter topic.
+// progressRecords is the progressFunc for a chunk of the dead-letter topic.
 func (s *settlement) progressRecords(c chunk) (notes []*kgo.Record, _ func(context.Context) error) {
 	var verdicts []delivery.Decision
 	named := maps.Clone(s.progress.ReplayTopics)
@@ -191,8 +191,8 @@ func (s *settlement) progressRecords(c chunk) (notes []*kgo.Record, _ func(conte
 }
 
 // commitChunk carries out a chunk in one transaction. If a broker refuses some letter, it halves the chunk until that one is alone.
-func (s *settlement) commitChunk(ctx context.Context, c chunk, account progressFunc) error {
-	notes, also := account(c)
+func (s *settlement) commitChunk(ctx context.Context, c chunk, progressOf progressFunc) error {
+	notes, also := progressOf(c)
 	if ctx.Err() != nil || len(notes) == 0 && also == nil {
 		return ctx.Err()
 	}
@@ -225,14 +225,14 @@ func (s *settlement) commitChunk(ctx context.Context, c chunk, account progressF
 	case len(c.steps) == 1:
 		s.reportLetterError(c.steps[0].id(), err)
 		c.steps[0].settles, c.steps[0].write = false, nil
-		return s.commitChunk(ctx, c, account)
+		return s.commitChunk(ctx, c, progressOf)
 	}
 	half := len(c.steps) / 2
 	middle := c.steps[half].read.Offset
-	if err := s.commitChunk(ctx, chunk{c.partition, c.from, middle, c.steps[:half]}, account); err != nil {
+	if err := s.commitChunk(ctx, chunk{c.partition, c.from, middle, c.steps[:half]}, progressOf); err != nil {
 		return err
 	}
-	return s.commitChunk(ctx, chunk{c.partition, middle, c.next, c.steps[half:]}, account)
+	return s.commitChunk(ctx, chunk{c.partition, middle, c.next, c.steps[half:]}, progressOf)
 }
 
 // deleteSettled gives back the room of the letters that are settled, and of the replays that workers have taken.

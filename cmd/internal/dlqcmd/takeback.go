@@ -58,7 +58,7 @@ func errWorkersRunning(group string) error {
 func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partition int32) error {
 	span := client.Span{Start: replays.taken()[partition], End: replays.spans[partition].End}
 	from := span.Start
-	account := func(c chunk) (notes []*kgo.Record, also func(context.Context) error) {
+	progressOf := func(c chunk) (notes []*kgo.Record, also func(context.Context) error) {
 		var staying []*kgo.Record
 		discarded := map[int32][]int64{}
 		for _, step := range c.steps {
@@ -89,7 +89,7 @@ func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partitio
 		if from = c.next; err != nil {
 			return err
 		}
-		return s.commitChunk(ctx, c, account)
+		return s.commitChunk(ctx, c, progressOf)
 	})
 }
 

@@ -74,7 +74,7 @@ func (t *transactor) writeAll(ctx context.Context, writes []*write) error {
 			if size += client.SizeBound(writes[0].Record); size > writes[0].maxBytes && len(records) > 0 {
 				break
 			}
-			records = append(records, new(*writes[0].Record)) // the client marks up what it is given
+			records = append(records, new(*writes[0].Record)) // the client overwrites a record's offset and partition
 			if size > writes[0].maxBytes {
 				size = client.MaxBatchBytes // it goes alone, with its codec
 			}

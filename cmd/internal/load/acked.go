@@ -32,7 +32,7 @@ type digest struct {
 	sum         uint64
 }
 
-// add takes what became of a record. It suits a producer as its callback.
+// add records the result of one produce. It has the signature of a producer's callback.
 func (r *ackedRecords) add(record *kgo.Record, err error) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
@@ -55,7 +55,7 @@ func (r *ackedRecords) add(record *kgo.Record, err error) {
 	d.sum += maphash.Bytes(digestSeed, record.Value) * uint64(2*record.Offset+1)
 }
 
-// flush waits until the client has the fate of every record, and gives the first failure.
+// flush waits for the result of every record, and gives the first failure.
 func (r *ackedRecords) flush(ctx context.Context, producer *kgo.Client) error {
 	if err := producer.Flush(ctx); err != nil {
 		return fmt.Errorf("%d records were never acknowledged: %w", producer.BufferedProduceRecords(), err)

@@ -83,22 +83,22 @@ func (c *cluster) deleteTopics(ctx context.Context, names ...string) error {
 
 // cleanupContext gives a context that outlives an interruption, but not by much.
 func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	patience := requestTimeout
+	timeout := requestTimeout
 	if ctx.Err() != nil {
-		patience = time.Second // the brokers may have been interrupted too
+		timeout = time.Second // the brokers may have been interrupted too
 	}
-	return context.WithTimeout(context.WithoutCancel(ctx), patience)
+	return context.WithTimeout(context.WithoutCancel(ctx), timeout)
 }
 
-// retry tries until it succeeds, or has no patience left and gives the last error.
-func retry(ctx context.Context, patience time.Duration, try func() error) error {
+// retry repeats try until it succeeds or the timeout has passed, and then gives the last error.
+func retry(ctx context.Context, timeout time.Duration, try func() error) error {
 	for start := time.Now(); ; {
 		err := try()
 		waited := time.Since(start)
-		if err == nil || ctx.Err() != nil || waited > patience {
+		if err == nil || ctx.Err() != nil || waited > timeout {
 			return err
 		}
-		// So the wait is found to within a fiftieth, without pestering a slow broker.
+		// This measures the wait to within 2%, without flooding a slow broker.
 		time.Sleep(max(waited/50, time.Millisecond))
 	}
 }

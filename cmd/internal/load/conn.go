@@ -45,13 +45,13 @@ func (c *cluster) dial(ctx context.Context, address string) (*conn, error) {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
-	line := &conn{Conn: socket, reader: bufio.NewReader(socket)}
+	connection := &conn{Conn: socket, reader: bufio.NewReader(socket)}
 	if mechanisms, _ := c.client.OptValue(kgo.SASL).([]sasl.Mechanism); len(mechanisms) > 0 {
-		if err := line.logIn(ctx, address, mechanisms[0]); err != nil {
+		if err := connection.logIn(ctx, address, mechanisms[0]); err != nil {
 			return nil, fmt.Errorf("logging in at %s: %w", address, err)
 		}
 	}
-	return line, nil
+	return connection, nil
 }
 
 func (c *conn) logIn(ctx context.Context, address string, mechanism sasl.Mechanism) error {

@@ -1,6 +1,12 @@
 package load
 
-import "strconv"
+import (
+	"strconv"
+	"time"
+)
+
+// Milliseconds gives a duration in the unit of the reports, to the microsecond.
+func Milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 
 // Digits writes a figure with three significant digits, which is more than rounds agree on.
 func Digits(value float64) string {

@@ -118,7 +118,7 @@ func newAckedBatches(producers []*producer) *ackedBatches {
 	return &l
 }
 
-// readBack checks that every partition holds the ledger's batches and nothing between them.
+// readBack checks that every partition holds the acknowledged batches and nothing between them.
 func (l *ackedBatches) readBack(ctx context.Context, t *topic) error {
 	_, err := sumInParallel(partitions, func(i int) (int, error) {
 		f, err := newFetcher(ctx, t, int32(i))

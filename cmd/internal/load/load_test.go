@@ -54,7 +54,7 @@ func TestEveryWorkloadGivesItsFiguresWithinItsDiskBound(t *testing.T) {
 	}
 }
 
-func TestAHoardIsFoundOnItsNodeAndMissedOnAnother(t *testing.T) {
+func TestAPopulationIsFoundOnItsNodeAndMissedOnAnother(t *testing.T) {
 	open := func() *Population {
 		h, err := NewPopulation(t.Context(), startNode(t))
 		if err != nil {

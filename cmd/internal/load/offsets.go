@@ -72,23 +72,23 @@ func (t *topic) newCommitter(ctx context.Context, group string) (*committer, err
 	if found.Err != nil {
 		return nil, fmt.Errorf("finding the coordinator of %s: %w", group, found.Err)
 	}
-	line, err := t.dial(ctx, address(found.Host, found.Port))
+	connection, err := t.dial(ctx, address(found.Host, found.Port))
 	if err != nil {
 		return nil, err
 	}
-	c := t.committerOn(line, group)
+	c := t.committerOn(connection, group)
 	if err := c.commit(); err != nil {
-		_ = line.Close()
+		_ = connection.Close()
 		return nil, err
 	}
 	return c, nil
 }
 
-func (t *topic) committerOn(line *conn, group string) *committer {
+func (t *topic) committerOn(connection *conn, group string) *committer {
 	request := kmsg.NewPtrOffsetCommitRequest()
 	request.Version, request.Group, request.Generation = commitVersion, group, -1
 	request.Topics = []kmsg.OffsetCommitRequestTopic{{Topic: t.name, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{LeaderEpoch: -1}}}}
-	return &committer{conn: line, request: request, response: kmsg.OffsetCommitResponse{Version: commitVersion}}
+	return &committer{conn: connection, request: request, response: kmsg.OffsetCommitResponse{Version: commitVersion}}
 }
 
 func (c *committer) commit() error {

@@ -16,14 +16,15 @@ import (
 )
 
 const (
-	// populationConnections is how many connections share the making of a hoard.
+	// populationConnections is how many connections share the work of making a population.
 	populationConnections = 32
-	// sampled is how many of its things are checked, or looked up.
+	// sampled is how many of a population's members are checked, or looked up.
 	sampled = 500
 )
 
-// A Hoard gives a lone node many things of one kind to hold, for a caller that
-// watches what they cost, and kills the node to see how long they take to come back.
+// A Population is many things of one kind (connections, groups, producer ids or stored records) on a
+// lone node. The caller measures what they cost, and kills the node to see how long their recovery
+// takes.
 type Population struct {
 	*topic
 	// check asks the node for some of the things.
@@ -40,27 +41,27 @@ func NewPopulation(ctx context.Context, client []kgo.Opt) (*Population, error) {
 	return &Population{topic: t, check: func(context.Context) error { return nil }}, err
 }
 
-// Close ends the hoard's client.
-func (h *Population) Close() { h.client.Close() }
+// Close closes the population's client.
+func (pop *Population) Close() { pop.client.Close() }
 
-// Await returns as soon as every partition has taken a write, and the node has the things.
-func (h *Population) Await(ctx context.Context) error {
+// Await returns as soon as every partition has taken a write, and the node has recovered the population.
+func (pop *Population) Await(ctx context.Context) error {
 	return retry(ctx, outageLimit, func() error {
 		ctx, hangUp := context.WithCancel(ctx)
 		defer hangUp()
-		if err := h.AddConnections(ctx, partitions); err != nil {
+		if err := pop.AddConnections(ctx, partitions); err != nil {
 			return err
 		}
-		return h.check(ctx)
+		return pop.check(ctx)
 	})
 }
 
-// forEachInParallel does each of count things on one of a few connections, which last as long as the context.
-func (h *Population) forEachInParallel(ctx context.Context, count int, do func(line *conn, i int) error) error {
+// forEachInParallel calls do for each number below count, on a few connections that last as long as the context.
+func (pop *Population) forEachInParallel(ctx context.Context, count int, do func(connection *conn, i int) error) error {
 	_, err := sumInParallel(min(populationConnections, count), func(first int) (int, error) {
-		line, err := h.dial(ctx, h.leaders[0])
+		connection, err := pop.dial(ctx, pop.leaders[0])
 		for i := first; i < count && err == nil; i += populationConnections {
-			err = do(line, i)
+			err = do(connection, i)
 		}
 		return 0, err
 	})
@@ -68,10 +69,10 @@ func (h *Population) forEachInParallel(ctx context.Context, count int, do func(l
 }
 
 // AddConnections opens connections that each write a record, and last as long as the context.
-func (h *Population) AddConnections(ctx context.Context, count int) error {
+func (pop *Population) AddConnections(ctx context.Context, count int) error {
 	_, err := sumInParallel(min(populationConnections, count), func(first int) (int, error) {
 		for i := first; i < count; i += populationConnections {
-			p, err := h.newProducer(ctx, int32(i%partitions), smallShape)
+			p, err := pop.newProducer(ctx, int32(i%partitions), smallShape)
 			if err == nil {
 				err = p.produceOne()
 			}
@@ -85,43 +86,43 @@ func (h *Population) AddConnections(ctx context.Context, count int) error {
 }
 
 // AddGroups has each of so many groups commit an offset.
-func (h *Population) AddGroups(ctx context.Context, count int) error {
+func (pop *Population) AddGroups(ctx context.Context, count int) error {
 	name := func(i int) string { return fmt.Sprint("group-", i) }
-	h.check = func(ctx context.Context) error {
-		return h.forEachInParallel(ctx, sampled, func(line *conn, i int) error {
+	pop.check = func(ctx context.Context) error {
+		return pop.forEachInParallel(ctx, sampled, func(connection *conn, i int) error {
 			request := &kmsg.OffsetFetchRequest{Version: 7, Group: name(i * count / sampled)}
 			response := &kmsg.OffsetFetchResponse{Version: request.Version}
-			err := line.exchange(formatter.AppendRequest(nil, request, 0), response)
+			err := connection.exchange(formatter.AppendRequest(nil, request, 0), response)
 			if err = cmp.Or(err, kerr.ErrorForCode(response.ErrorCode)); err == nil && len(response.Topics) != 1 {
 				err = fmt.Errorf("%s has lost its offset", request.Group)
 			}
 			return err
 		})
 	}
-	if err := h.admin.FindGroupCoordinators(ctx, name(0))[name(0)].Err; err != nil { // which makes their topic
+	if err := pop.admin.FindGroupCoordinators(ctx, name(0))[name(0)].Err; err != nil { // which makes their topic
 		return err
 	}
-	return h.forEachInParallel(ctx, count, func(line *conn, i int) error {
-		return retry(ctx, requestTimeout, h.committerOn(line, name(i)).commit)
+	return pop.forEachInParallel(ctx, count, func(connection *conn, i int) error {
+		return retry(ctx, requestTimeout, pop.committerOn(connection, name(i)).commit)
 	})
 }
 
 // AddProducers has each of so many idempotent producers get an id, and write a
 // record to the same partition.
-func (h *Population) AddProducers(ctx context.Context, count int) error {
+func (pop *Population) AddProducers(ctx context.Context, count int) error {
 	producers, offsets := make([]ids.Producer, count), make([]ids.Offset, count)
 	records := []record.Record{{Timestamp: time.Now().UnixMilli(), Value: randomBytes(smallValue)}}
-	write := func(line *conn, i int) (ids.Offset, error) {
-		p := producerOf(line, h.name, 0, [][]byte{record.Build(record.Header{Producer: producers[i]}, records).Bytes})
+	write := func(connection *conn, i int) (ids.Offset, error) {
+		p := producerOf(connection, pop.name, 0, [][]byte{record.Build(record.Header{Producer: producers[i]}, records).Bytes})
 		if err := p.produceOne(); err != nil {
 			return 0, err
 		}
 		return p.offsets[0], nil
 	}
-	h.check = func(ctx context.Context) error {
-		return h.forEachInParallel(ctx, sampled, func(line *conn, i int) error {
+	pop.check = func(ctx context.Context) error {
+		return pop.forEachInParallel(ctx, sampled, func(connection *conn, i int) error {
 			i = i * count / sampled
-			offset, err := write(line, i)
+			offset, err := write(connection, i)
 			if err == nil && offset != offsets[i] {
 				err = fmt.Errorf("a retry of producer %d was written again", producers[i])
 			}
@@ -129,42 +130,42 @@ func (h *Population) AddProducers(ctx context.Context, count int) error {
 		})
 	}
 	frame := formatter.AppendRequest(nil, &kmsg.InitProducerIDRequest{Version: 4, ProducerID: -1, ProducerEpoch: -1}, 0)
-	return h.forEachInParallel(ctx, count, func(line *conn, i int) error {
+	return pop.forEachInParallel(ctx, count, func(connection *conn, i int) error {
 		response := &kmsg.InitProducerIDResponse{Version: 4}
-		err := line.exchange(frame, response)
+		err := connection.exchange(frame, response)
 		if err = cmp.Or(err, kerr.ErrorForCode(response.ErrorCode)); err != nil {
 			return fmt.Errorf("asking for a producer id: %w", err)
 		}
 		producers[i] = ids.Producer(response.ProducerID)
-		offsets[i], err = write(line, i)
+		offsets[i], err = write(connection, i)
 		return err
 	})
 }
 
 // AddMegabytes writes as the bulk workload does, and reads it all back.
-func (h *Population) AddMegabytes(ctx context.Context, count int) (err error) {
-	r := &round{Options: Options{Duration: time.Hour, DiskBytes: int64(count) * megabyte}, topic: h.topic}
-	h.first = time.Now()
-	if h.written, err = r.produce(ctx, bulkProduce, Megabytes, bulkShape); err == nil {
-		h.last = h.first.Add(r.results[0].Elapsed)
+func (pop *Population) AddMegabytes(ctx context.Context, count int) (err error) {
+	r := &round{Options: Options{Duration: time.Hour, DiskBytes: int64(count) * megabyte}, topic: pop.topic}
+	pop.first = time.Now()
+	if pop.written, err = r.produce(ctx, bulkProduce, Megabytes, bulkShape); err == nil {
+		pop.last = pop.first.Add(r.results[0].Elapsed)
 	}
 	return err
 }
 
 // LookUp times fetches of one batch, and searches by time, at random places in
 // what AddMegabytes wrote.
-func (h *Population) LookUp(ctx context.Context) (byOffset, byTime *Histogram, _ error) {
+func (pop *Population) LookUp(ctx context.Context) (byOffset, byTime *Histogram, _ error) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	// In a short run, a partition may have had no turn.
 	fullest := 0
-	for i := range h.written {
-		if len(h.written[i]) > len(h.written[fullest]) {
+	for i := range pop.written {
+		if len(pop.written[i]) > len(pop.written[fullest]) {
 			fullest = i
 		}
 	}
-	entries := h.written[fullest]
-	f, err := newFetcher(ctx, h.topic, int32(fullest))
+	entries := pop.written[fullest]
+	f, err := newFetcher(ctx, pop.topic, int32(fullest))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -172,7 +173,7 @@ func (h *Population) LookUp(ctx context.Context) (byOffset, byTime *Histogram, _
 	byOffset, byTime = newHistogram(), newHistogram()
 	for range sampled {
 		due := time.Now()
-		if err := h.findTime(f, h.first.Add(rand.N(h.last.Sub(h.first))).UnixMilli()); err != nil {
+		if err := pop.findTime(f, pop.first.Add(rand.N(pop.last.Sub(pop.first))).UnixMilli()); err != nil {
 			return nil, nil, err
 		}
 		byTime.since(due)
@@ -186,9 +187,9 @@ func (h *Population) LookUp(ctx context.Context) (byOffset, byTime *Histogram, _
 }
 
 // findTime needs a record from that time or later, such as Await writes.
-func (h *Population) findTime(f *fetcher, at int64) error {
+func (pop *Population) findTime(f *fetcher, at int64) error {
 	request := &kmsg.ListOffsetsRequest{Version: 7, ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{
-		Topic: h.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: f.partition, CurrentLeaderEpoch: -1, Timestamp: at}},
+		Topic: pop.name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{{Partition: f.partition, CurrentLeaderEpoch: -1, Timestamp: at}},
 	}}}
 	response := &kmsg.ListOffsetsResponse{Version: request.Version}
 	if err := f.conn.exchange(formatter.AppendRequest(nil, request, 0), response); err != nil {

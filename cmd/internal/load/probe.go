@@ -78,11 +78,11 @@ func (p *Probe) WriteOne(ctx context.Context, node string) error {
 	return retry(ctx, outageLimit, func() error {
 		ctx, hangUp := context.WithCancel(ctx)
 		defer hangUp()
-		line, err := p.dial(ctx, node)
+		connection, err := p.dial(ctx, node)
 		if err != nil {
 			return err
 		}
-		bare := producerOf(line, sent.Topic, 0, [][]byte{batch})
+		bare := producerOf(connection, sent.Topic, 0, [][]byte{batch})
 		if err := bare.produceOne(); err != nil {
 			return err
 		}

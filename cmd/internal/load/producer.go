@@ -28,7 +28,7 @@ type producer struct {
 }
 
 func (t *topic) newProducer(ctx context.Context, partition int32, s shape) (*producer, error) {
-	line, err := t.dial(ctx, t.leaders[partition])
+	connection, err := t.dial(ctx, t.leaders[partition])
 	if err != nil {
 		return nil, err
 	}
@@ -36,11 +36,11 @@ func (t *topic) newProducer(ctx context.Context, partition int32, s shape) (*pro
 	for i := range batches {
 		batches[i] = randomBatch(s)
 	}
-	return producerOf(line, t.name, partition, batches), nil
+	return producerOf(connection, t.name, partition, batches), nil
 }
 
-func producerOf(line *conn, topic string, partition int32, batches [][]byte) *producer {
-	p := &producer{conn: line, partition: partition, batches: batches, response: kmsg.ProduceResponse{Version: produceVersion}}
+func producerOf(connection *conn, topic string, partition int32, batches [][]byte) *producer {
+	p := &producer{conn: connection, partition: partition, batches: batches, response: kmsg.ProduceResponse{Version: produceVersion}}
 	for i, batch := range batches {
 		request := &kmsg.ProduceRequest{
 			Version: produceVersion, Acks: -1, TimeoutMillis: int32(requestTimeout.Milliseconds()),

@@ -106,7 +106,7 @@ func runLatency(ctx context.Context, r *round) error {
 	if err := r.primeProducer(ctx, producer, &written); err != nil {
 		return err
 	}
-	// The consumer is at the end of every partition once it has the greetings.
+	// The consumer is at the end of every partition once it has primeProducer's records.
 	if err := receive(ctx, consumer, partitions, 0, func([]byte) {}); err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func runTransactions(ctx context.Context, r *round) error {
 	if _, err := sumInParallel(transactors, func(i int) (int, error) { return 1, r.transact(ctx, producers[i], i, &written) }); err != nil {
 		return err
 	}
-	allowance := r.allowance(transactors * 8 * (smallValue + batchOverhead)) // records, markers and the coordinator's notes
+	allowance := r.allowance(transactors * 8 * (smallValue + batchOverhead)) // records, transaction markers and the coordinator's state
 	err := r.measure(transactions, Transactions, func(deadline time.Time, took *Histogram) (float64, error) {
 		return sumInParallel(transactors, func(i int) (done int, err error) {
 			for due := time.Now(); err == nil && due.Before(deadline) && int64(done) < allowance; due = time.Now() {

@@ -50,7 +50,7 @@ type Partition struct {
 	Name
 	Leader        int32
 	Replicas, ISR []int32
-	// Target is the assignment that it has, or is moving to.
+	// Target is the assignment that it has, or is being reassigned to.
 	Target      []int32
 	Reassigning bool
 }
@@ -75,33 +75,28 @@ func (c *Cluster) size(p Name) (bytes int64) {
 	return bytes
 }
 
-// APIError is the error that a reply's code and message stand for, or nil.
-func APIError(code int16, message *string) error {
-	return client.APIError(kerr.ErrorForCode(code), *cmp.Or(message, new("")))
-}
-
-// Describe describes the cluster without its moves, and needs no controller.
+// Describe describes the cluster without its reassignments, and so needs no controller.
 func Describe(ctx context.Context, kafka *kgo.Client) (*Cluster, error) {
 	return describeCluster(ctx, kafka, func(kmsg.Requestor) (map[Name][]int32, error) { return nil, nil })
 }
 
-// DescribeWithReassignments describes the cluster as it is now, with its moves.
+// DescribeWithReassignments describes the cluster as it is now. That takes a controller.
 func DescribeWithReassignments(ctx context.Context, kafka *kgo.Client) (*Cluster, error) {
-	return describeCluster(ctx, kafka, func(witness kmsg.Requestor) (map[Name][]int32, error) { return listReassignments(ctx, witness) })
+	return describeCluster(ctx, kafka, func(asked kmsg.Requestor) (map[Name][]int32, error) { return listReassignments(ctx, asked) })
 }
 
 // describeCluster tries until it has an answer, or the time is up. Without a controller nobody
 // is fenced, so the client may well pick a dead node to ask.
-func describeCluster(ctx context.Context, kafka *kgo.Client, moves func(kmsg.Requestor) (map[Name][]int32, error)) (*Cluster, error) {
+func describeCluster(ctx context.Context, kafka *kgo.Client, reassignments func(kmsg.Requestor) (map[Name][]int32, error)) (*Cluster, error) {
 	for ; ; time.Sleep(pollInterval) {
 		c, err := findNodes(ctx, kafka)
 		if err == nil {
-			// Listing the moves brings a node up to date. Another might still show a
-			// move that has ended, whose old and new replicas would look like one assignment.
-			witness := kafka.Broker(int(c.nodeToAsk()))
+			// Listing the reassignments brings a node up to date. Another might still show
+			// one that has ended, whose old and new replicas would look like one assignment.
+			asked := kafka.Broker(int(c.nodeToAsk()))
 			var targets map[Name][]int32
-			if targets, err = moves(witness); err == nil {
-				if err = c.findPartitions(ctx, witness, targets); err != nil && isRetriable(err) {
+			if targets, err = reassignments(asked); err == nil {
+				if err = c.findPartitions(ctx, asked, targets); err != nil && isRetriable(err) {
 					err = fmt.Errorf("%w (node %d was asked%s)", err, c.nodeToAsk(), c.unansweredSuffix())
 				}
 			}
@@ -132,6 +127,7 @@ func (c *Cluster) unansweredSuffix() string {
 	return ", and " + ids.FormatNodes(down) + " gave no answer"
 }
 
+// nodeToAsk is the controller if that is up, or else any node that is.
 func (c *Cluster) nodeToAsk() int32 {
 	if controller, err := c.Node(c.Controller); err != nil || !controller.Up {
 		if i := slices.IndexFunc(c.Nodes, func(n *Node) bool { return n.Up }); i >= 0 {
@@ -146,39 +142,40 @@ func findNodes(ctx context.Context, kafka *kgo.Client) (*Cluster, error) {
 	request.IncludeFencedBrokers = true
 	described, err := request.RequestWith(ctx, kafka)
 	if err == nil {
-		err = APIError(described.ErrorCode, described.ErrorMessage)
+		err = client.ErrorForCode(described.ErrorCode, described.ErrorMessage)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("listing the nodes: %w", err)
 	}
 	c := &Cluster{Controller: described.ControllerID}
 	var asked sync.WaitGroup
-	refusals := make([]error, len(described.Brokers))
+	errs := make([]error, len(described.Brokers))
 	for i, broker := range described.Brokers {
 		node := &Node{ID: broker.NodeID, Address: net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))), Rack: *cmp.Or(broker.Rack, new(""))}
 		if c.Nodes = append(c.Nodes, node); !broker.IsFenced {
-			asked.Go(func() { refusals[i] = node.describeLogDirs(ctx, kafka) })
+			asked.Go(func() { errs[i] = node.describeLogDirs(ctx, kafka) })
 		}
 	}
 	asked.Wait()
 	slices.SortFunc(c.Nodes, func(a, b *Node) int { return cmp.Compare(a.ID, b.ID) })
-	return c, cmp.Or(refusals...)
+	return c, cmp.Or(errs...)
 }
 
-// describeLogDirs asks the node what it holds. Silence is no error: the node is then down.
+// describeLogDirs asks the node for its replicas' sizes. A node that does not answer is no error: it
+// counts as down.
 func (n *Node) describeLogDirs(ctx context.Context, kafka *kgo.Client) error {
-	patience := nodeTimeout
+	timeout := nodeTimeout
 	if deadline, limited := ctx.Deadline(); limited { // a frozen node must leave time to ask the others
-		patience = min(patience, max(time.Until(deadline)/3, time.Second))
+		timeout = min(timeout, max(time.Until(deadline)/3, time.Second))
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	described, _ := kmsg.NewPtrDescribeLogDirsRequest().RequestWith(ctx, kafka.Broker(int(n.ID)))
 	if described == nil {
 		kafka.ForceMetadataRefresh() // it may be back at another address
 		return nil
 	}
-	if err := APIError(described.ErrorCode, nil); err != nil {
+	if err := client.ErrorForCode(described.ErrorCode, nil); err != nil {
 		return fmt.Errorf("asking node %d what it holds: %w", n.ID, err)
 	}
 	n.Up, n.Draining, n.Sizes = true, len(described.Dirs) > 0, map[Name]int64{}
@@ -234,18 +231,18 @@ func (c *Cluster) checkNoneHidden(ctx context.Context, asked kmsg.Requestor) err
 	}
 	for _, topic := range metadata.Topics {
 		if topic.ErrorCode == kerr.TopicAuthorizationFailed.Code {
-			return APIError(topic.ErrorCode, new("this takes DESCRIBE on every topic, and the user lacks it on "+*topic.Topic))
+			return client.ErrorForCode(topic.ErrorCode, new("this takes DESCRIBE on every topic, and the user lacks it on "+*topic.Topic))
 		}
 	}
 	return nil
 }
 
-// listReassignments gives the target of each partition that is moving.
+// listReassignments gives the target replicas of each partition that is being reassigned.
 func listReassignments(ctx context.Context, asked kmsg.Requestor) (map[Name][]int32, error) {
 	request := &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: int32(nodeTimeout.Milliseconds())}
 	listed, err := request.RequestWith(ctx, asked)
 	if err == nil {
-		err = APIError(listed.ErrorCode, listed.ErrorMessage)
+		err = client.ErrorForCode(listed.ErrorCode, listed.ErrorMessage)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("listing the moves, which takes a majority of the voters: %w", err)

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// The pause between two looks at the moves doubles from the first of these to the second.
+	// The pause between two polls of the reassignments doubles from the first of these to the second.
 	pollInterval, maxPollInterval = 50 * time.Millisecond, 2 * time.Second
 	// reassignmentsPerRequest is well within a broker's limit on a request's size.
 	reassignmentsPerRequest = 1000
@@ -40,7 +40,7 @@ func (f *Flags) Register(cmd *cobra.Command) {
 }
 
 // Session is one run of such a command. Each of its steps has the whole --timeout,
-// since moves take as long as they take.
+// since reassignments can take hours.
 type Session struct {
 	Kafka   *kgo.Client
 	ctx     context.Context
@@ -65,7 +65,7 @@ func Run(cmd *cobra.Command, options *client.Options, flags *Flags, work func(*S
 	return err
 }
 
-// Step runs one exchange with the cluster, and repeats it after a retriable refusal.
+// Step runs one exchange with the cluster, and repeats it after a retriable error.
 func (s *Session) Step(step func(context.Context) error) error {
 	return s.options.WithinTimeout(s.ctx, func(ctx context.Context) error { return client.Retry(ctx, func() error { return step(ctx) }) })
 }
@@ -79,52 +79,52 @@ func (s *Session) Describe() (c *Cluster, err error) {
 	return c, err
 }
 
-// Execute prints the moves and, unless this is a dry run, makes them. It returns when
-// nothing in the cluster is moving, and the preferred leaders lead.
-func (s *Session) Execute(moves []Reassignment) error {
-	if err := s.print(moves); err != nil || s.flags.DryRun {
+// Execute prints the reassignments and, unless this is a dry run, makes them. It returns when no
+// partition in the cluster is being reassigned, and the preferred leaders have been elected.
+func (s *Session) Execute(reassignments []Reassignment) error {
+	if err := s.print(reassignments); err != nil || s.flags.DryRun {
 		return err
 	}
 	if err := s.Step(s.throttle); err != nil {
 		return fmt.Errorf("throttling the moves: %w", err)
 	}
-	if err := s.reassign(moves); err != nil {
+	if err := s.reassign(reassignments); err != nil {
 		return err
 	}
-	if err := s.awaitReassignments(len(moves)); err != nil {
+	if err := s.awaitReassignments(len(reassignments)); err != nil {
 		return err
 	}
 	return s.Step(s.electPreferred)
 }
 
-// Cancel takes back every move that is under way, and returns how many there were.
+// Cancel cancels every reassignment that is in progress, and returns how many there were.
 func (s *Session) Cancel() (int, error) {
 	c, err := s.Describe()
 	if err != nil {
 		return 0, err
 	}
-	var moves []Reassignment
+	var reassignments []Reassignment
 	for _, p := range c.Partitions {
 		if p.Reassigning {
-			moves = append(moves, Reassignment{Topic: p.Topic, Partition: p.Index})
+			reassignments = append(reassignments, Reassignment{Topic: p.Topic, Partition: p.Index})
 		}
 	}
-	return len(moves), s.reassign(moves)
+	return len(reassignments), s.reassign(reassignments)
 }
 
-func (s *Session) print(moves []Reassignment) error {
-	if len(moves) == 0 {
+func (s *Session) print(reassignments []Reassignment) error {
+	if len(reassignments) == 0 {
 		return nil
 	}
-	err := client.PrintRows(s.cmd, s.options, moves, []any{"TOPIC", "PARTITION", "FROM", "TO", "COPIES"}, func(m Reassignment) []any {
+	err := client.PrintRows(s.cmd, s.options, reassignments, []any{"TOPIC", "PARTITION", "FROM", "TO", "COPIES"}, func(m Reassignment) []any {
 		return []any{m.Topic, m.Partition, m.From, m.To, Bytes(m.Bytes)}
 	})
 	var bytes int64
-	for _, m := range moves {
+	for _, m := range reassignments {
 		bytes += m.Bytes
 	}
 	if s.flags.DryRun {
-		s.cmd.PrintErrf("this would move %s and copy %s; nothing was changed\n", client.Count(len(moves), "partition"), Bytes(bytes))
+		s.cmd.PrintErrf("this would move %s and copy %s; nothing was changed\n", client.Count(len(reassignments), "partition"), Bytes(bytes))
 	}
 	return err
 }
@@ -163,10 +163,10 @@ func AlterConfigsError(responses kadm.AlterConfigsResponses, err error) error {
 	return err
 }
 
-// reassign asks for the moves. One with no target is cancelled.
-func (s *Session) reassign(moves []Reassignment) error {
-	for batch := range slices.Chunk(moves, reassignmentsPerRequest) {
-		// No plan changes a factor, so a request that would is from an outdated survey.
+// reassign sends AlterPartitionReassignments. A reassignment with no target is a cancellation.
+func (s *Session) reassign(reassignments []Reassignment) error {
+	for batch := range slices.Chunk(reassignments, reassignmentsPerRequest) {
+		// No plan changes a replication factor, so a request that would was planned from outdated metadata.
 		request := &kmsg.AlterPartitionAssignmentsRequest{TimeoutMillis: int32(nodeTimeout.Milliseconds()), AllowReplicationFactorChange: false}
 		for i, m := range batch {
 			if i == 0 || m.Topic != batch[i-1].Topic {
@@ -182,17 +182,18 @@ func (s *Session) reassign(moves []Reassignment) error {
 	return nil
 }
 
-// reassignmentError overlooks a topic that has been deleted, and a move that ended before it was cancelled.
+// reassignmentError gives a reply's first error. It ignores a topic that has been deleted, and a
+// reassignment that ended before it was cancelled.
 func reassignmentError(response *kmsg.AlterPartitionAssignmentsResponse, err error) error {
 	if err == nil {
-		err = APIError(response.ErrorCode, response.ErrorMessage)
+		err = client.ErrorForCode(response.ErrorCode, response.ErrorMessage)
 	}
 	if err != nil {
 		return fmt.Errorf("asking for the moves: %w", err)
 	}
 	for _, topic := range response.Topics {
 		for _, p := range topic.Partitions {
-			if err := APIError(p.ErrorCode, p.ErrorMessage); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) && !errors.Is(err, kerr.NoReassignmentInProgress) {
+			if err := client.ErrorForCode(p.ErrorCode, p.ErrorMessage); err != nil && !errors.Is(err, kerr.UnknownTopicOrPartition) && !errors.Is(err, kerr.NoReassignmentInProgress) {
 				return fmt.Errorf("moving partition %d of %s: %w", p.Partition, topic.Topic, err)
 			}
 		}
@@ -200,7 +201,7 @@ func reassignmentError(response *kmsg.AlterPartitionAssignmentsResponse, err err
 	return nil
 }
 
-// awaitReassignments shows the progress of all moves, at least total of them, until they have ended.
+// awaitReassignments shows the progress of all reassignments, at least total of them, until they have ended.
 func (s *Session) awaitReassignments(total int) error {
 	display := newProgress(s.cmd.ErrOrStderr())
 	defer display.end()
@@ -224,11 +225,12 @@ func (s *Session) awaitReassignments(total int) error {
 	}
 }
 
-// electPreferred spares the wait for the controller. A replica that cannot lead yet is left to that.
+// electPreferred asks for a preferred leader election, rather than wait for the controller's own. A
+// replica that cannot lead yet is left to that.
 func (s *Session) electPreferred(ctx context.Context) error {
 	response, err := (&kmsg.ElectLeadersRequest{TimeoutMillis: int32(nodeTimeout.Milliseconds())}).RequestWith(ctx, s.Kafka)
 	if err == nil {
-		err = APIError(response.ErrorCode, nil)
+		err = client.ErrorForCode(response.ErrorCode, nil)
 	}
 	if err != nil {
 		return fmt.Errorf("electing the preferred leaders: %w", err)

@@ -191,7 +191,8 @@ func (p *plan) evenOut(t *tally, pass func(s *plannedPartition, from, to int32) 
 	return changed
 }
 
-// moveReplica gives a replica to a node that has none, unless that crowds a rack.
+// moveReplica gives a replica to a node that has none of the partition, unless that puts more replicas
+// in one rack.
 func (p *plan) moveReplica(s *plannedPartition, from, to int32) bool {
 	if slices.Contains(s.nodes, to) || p.replicasInRack(s, from, to) > p.replicasInRack(s, from, from) {
 		return false

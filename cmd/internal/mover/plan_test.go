@@ -31,8 +31,8 @@ func drawCluster(t *rapid.T, racks ...string) *Cluster {
 }
 
 // carryOut makes the moves, and counts each node's replicas afterwards.
-func carryOut(t *rapid.T, c *Cluster, planner func(*Cluster) ([]Reassignment, error)) (held map[int32]int, moves []Reassignment) {
-	moves, err := planner(c)
+func carryOut(t *rapid.T, c *Cluster, planner func(*Cluster) ([]Reassignment, error)) (held map[int32]int, reassignments []Reassignment) {
+	reassignments, err := planner(c)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,17 +41,17 @@ func carryOut(t *rapid.T, c *Cluster, planner func(*Cluster) ([]Reassignment, er
 		held[node.ID] = 0
 	}
 	for _, p := range c.Partitions {
-		if i := slices.IndexFunc(moves, func(m Reassignment) bool { return p.Name == Name{m.Topic, m.Partition} }); i >= 0 {
-			if to := moves[i].To; len(slices.Compact(slices.Sorted(slices.Values(to)))) != len(p.Target) || len(to) != len(p.Target) {
+		if i := slices.IndexFunc(reassignments, func(m Reassignment) bool { return p.Name == Name{m.Topic, m.Partition} }); i >= 0 {
+			if to := reassignments[i].To; len(slices.Compact(slices.Sorted(slices.Values(to)))) != len(p.Target) || len(to) != len(p.Target) {
 				t.Fatalf("%v is to go from %v to %v", p.Name, p.Target, to)
 			}
-			p.Replicas, p.Target = moves[i].To, moves[i].To
+			p.Replicas, p.Target = reassignments[i].To, reassignments[i].To
 		}
 		for _, node := range p.Replicas {
 			held[node]++
 		}
 	}
-	return held, moves
+	return held, reassignments
 }
 
 func TestBalancingLeavesNodesWithinOneReplicaAndNothingMoreToDo(t *testing.T) {
@@ -91,9 +91,9 @@ func TestDrainingEmptiesOneNodeAndMovesNothingElse(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c := drawCluster(t, "", "a", "b")
 		c.Nodes[0].Up = rapid.Bool().Draw(t, "up")
-		held, moves := carryOut(t, c, func(c *Cluster) ([]Reassignment, error) { return Drain(c, 1) })
-		if held[1] > 0 || slices.ContainsFunc(moves, func(m Reassignment) bool { return !slices.Equal(without(m.From, m.To), []int32{1}) }) {
-			t.Fatalf("after %v the nodes hold %v", moves, held)
+		held, reassignments := carryOut(t, c, func(c *Cluster) ([]Reassignment, error) { return Drain(c, 1) })
+		if held[1] > 0 || slices.ContainsFunc(reassignments, func(m Reassignment) bool { return !slices.Equal(without(m.From, m.To), []int32{1}) }) {
+			t.Fatalf("after %v the nodes hold %v", reassignments, held)
 		}
 	})
 }
@@ -104,9 +104,9 @@ func TestANewNodeGetsItsShareWithNoCopyToSpare(t *testing.T) {
 		replicas := []int32{i%3 + 1, (i+1)%3 + 1, (i+2)%3 + 1}
 		c.Partitions = append(c.Partitions, &Partition{Name: Name{"t", i}, Replicas: replicas, Target: replicas})
 	}
-	moves, err := Balance(c)
+	reassignments, err := Balance(c)
 	copies, leads := map[int32]int{}, 0
-	for _, m := range moves {
+	for _, m := range reassignments {
 		for _, node := range without(m.To, m.From) {
 			copies[node]++
 		}

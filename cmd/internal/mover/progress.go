@@ -9,11 +9,11 @@ import (
 	"quipu/cmd/internal/client"
 )
 
-// remainingWork is what the moves have still to do.
+// remainingWork is what the reassignments have still to do.
 type remainingWork struct {
 	partitions int
 	bytes      int64
-	// obstacle is why some move stands still, if one does.
+	// obstacle is why some reassignment stands still, if one does.
 	obstacle string
 }
 

@@ -60,7 +60,7 @@ func (d drain) run(dry bool) error {
 		if err != nil {
 			return err
 		}
-		moves, err := mover.Drain(cluster, d.id)
+		reassignments, err := mover.Drain(cluster, d.id)
 		if err != nil {
 			return err
 		}
@@ -71,7 +71,7 @@ func (d drain) run(dry bool) error {
 		case empty:
 			return report(d.cmd, d.options, d.id, "drained", fmt.Sprintf("node %d holds no replica", d.id))
 		default:
-			err = d.Execute(moves)
+			err = d.Execute(reassignments)
 		}
 		if err != nil || dry {
 			return err

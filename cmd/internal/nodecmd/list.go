@@ -16,7 +16,7 @@ import (
 	"quipu/core/base/ids"
 )
 
-// waitInterval is the pause between two looks of --wait.
+// waitInterval is the pause between two polls of --wait.
 const waitInterval = 250 * time.Millisecond
 
 type row struct {
@@ -57,8 +57,8 @@ type view struct {
 	levels  levels
 }
 
-// newView takes the roll after the cluster was seen. A node that answered there has
-// a seat by then, so a new folder cannot be taken for the voter that it replaces.
+// newView asks for the quorum status after the cluster was described. A node that answered then is in
+// the quorum status by now, so a wiped node cannot be mistaken for the voter that it replaces.
 func newView(ctx context.Context, kafka *kgo.Client, cluster *mover.Cluster) view {
 	v := view{cluster: cluster, levels: askLevels(ctx, kafka, cluster), quorum: askQuorumStatus(ctx, kafka)}
 	if v.quorum.roles != nil {
@@ -72,7 +72,7 @@ type listing struct {
 	rows []row
 	// problems are the reasons why the cluster is not whole.
 	problems []string
-	// spare are the nodes that can be spared, other than those with a flaw of their own.
+	// spare are the nodes that can be spared, other than those with a problem of their own.
 	spare []int32
 	// remarks are the lines before the verdict.
 	remarks []string
@@ -112,10 +112,10 @@ A voter whose data folder is new is "joining" until it has its vote back.`,
 	return cmd
 }
 
-// awaitWhole gives the first listing without a flaw, or the last before the time was up.
+// awaitWhole gives the first listing without a problem, or the last before the time was up.
 func awaitWhole(ctx context.Context, kafka *kgo.Client) (last listing) {
 	for ; ; time.Sleep(waitInterval) {
-		// A survey is never from before the call, as a node that is cut off might give.
+		// Listing the reassignments takes a controller, so a node that is cut off cannot give an old answer.
 		cluster, err := mover.DescribeWithReassignments(ctx, kafka)
 		if err != nil && last.rows == nil {
 			return listing{problems: []string{err.Error()}}
@@ -126,7 +126,7 @@ func awaitWhole(ctx context.Context, kafka *kgo.Client) (last listing) {
 		if len(now.problems) == 0 {
 			return now
 		}
-		if ctx.Err() == nil || last.rows == nil { // a look that was cut short sees every node as down
+		if ctx.Err() == nil || last.rows == nil { // a poll that was cut short sees every node as down
 			last = now
 		}
 	}
@@ -151,18 +151,18 @@ func (l listing) print(cmd *cobra.Command, options *client.Options, mustBeWhole 
 
 func (l listing) verdict() string {
 	const whole = "the cluster is whole: every voter votes, and every replica is in sync"
-	flaws := strings.Join(l.problems, "; ")
+	problems := strings.Join(l.problems, "; ")
 	switch {
-	case flaws == "" && len(l.spare) == len(l.rows):
+	case problems == "" && len(l.spare) == len(l.rows):
 		return whole + "; any one node can be spared"
-	case flaws == "" && len(l.spare) == 0:
+	case problems == "" && len(l.spare) == 0:
 		return whole + "; but no node can be spared"
-	case flaws == "":
+	case problems == "":
 		return whole + "; but " + only(l.spare)
 	case len(l.spare) == 0:
-		return "the cluster is not whole, so stop or wipe no other node: " + flaws
+		return "the cluster is not whole, so stop or wipe no other node: " + problems
 	}
-	return "the cluster is not whole: " + flaws + "; of the others, " + only(l.spare)
+	return "the cluster is not whole: " + problems + "; of the others, " + only(l.spare)
 }
 
 func only(spare []int32) string {
@@ -188,12 +188,12 @@ func list(v view) listing {
 		r.Spare, r.NeededFor, r.WipeMayLoseData = len(need.reasons) == 0, need.reasons, need.loss
 		r.HoldsLevelBack = v.levels.heldBackBy(node.ID)
 		l.rows = append(l.rows, r)
-		if flaw := problemOf(r, v.quorum); flaw != "" {
-			l.problems = append(l.problems, fmt.Sprintf("node %d %s", r.ID, flaw))
+		if problem := problemOf(r, v.quorum); problem != "" {
+			l.problems = append(l.problems, fmt.Sprintf("node %d %s", r.ID, problem))
 		} else if r.Spare {
 			l.spare = append(l.spare, r.ID)
 		}
-		if !r.Spare && v.quorum.roles != nil { // without a roll, the verdict says it once for all
+		if !r.Spare && v.quorum.roles != nil { // without a quorum status, the verdict says it once for all
 			l.remarks = append(l.remarks, need.remark(r.ID))
 		}
 	}

@@ -20,7 +20,7 @@ const minISRSetting = "min.insync.replicas"
 type minISRs struct {
 	// set has the setting of each topic that does not go by the default, a majority.
 	set map[string]int
-	// adding counts the replicas that a move is adding. They do not raise the minimum.
+	// adding counts the replicas that a reassignment is adding. They do not raise the minimum.
 	adding map[mover.Name]int
 	// assumed says why some topics are taken to have the default, if any are.
 	assumed error
@@ -68,7 +68,8 @@ func (m minISRs) askSettings(ctx context.Context, node kmsg.Requestor, cluster *
 	return err
 }
 
-// askReassignments can do without an answer: a move's newcomers then count, which only makes a minimum too high.
+// askReassignments can do without an answer. The replicas being added then count, which only makes a
+// minimum too high.
 func (m minISRs) askReassignments(ctx context.Context, node kmsg.Requestor) {
 	response, err := (&kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: int32(client.QuorumTimeout.Milliseconds())}).RequestWith(ctx, node)
 	if err != nil {

@@ -1,6 +1,3 @@
-// Package nodecmd is `quipu node`: list, drain and remove.
-//
-// Like every package outside quipu/node, it is there to be read, not imported.
 package nodecmd
 
 import (
@@ -17,7 +14,6 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
-	"quipu/cmd/internal/mover"
 )
 
 // New returns the command.
@@ -65,7 +61,7 @@ func remove(ctx context.Context, kafka *kgo.Client, id int32) error {
 	return client.Retry(ctx, func() error {
 		response, err := (&kmsg.UnregisterBrokerRequest{BrokerID: id}).RequestWith(ctx, kafka)
 		if err == nil {
-			err = mover.APIError(response.ErrorCode, response.ErrorMessage)
+			err = client.ErrorForCode(response.ErrorCode, response.ErrorMessage)
 		}
 		if unanswered && errors.Is(err, kerr.BrokerIDNotRegistered) {
 			return nil // the attempt that timed out has done it

@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/cmd/internal/client"
-	"quipu/cmd/internal/mover"
 )
 
 // quorumStatus is the controller's view of the Raft group.
@@ -19,7 +18,7 @@ type quorumStatus struct {
 	roles map[int32]string
 	// behind says of a voter why the cluster cannot count on it.
 	behind map[int32]string
-	// problems says why there is no roll, if there is none.
+	// problems says why there is no status, if there is none.
 	problems []string
 }
 
@@ -28,7 +27,7 @@ func askQuorumStatus(ctx context.Context, kafka *kgo.Client) quorumStatus {
 	if err != nil {
 		return quorumStatus{problems: []string{client.NoController + ", so this list may be old"}}
 	}
-	if err := mover.APIError(response.ErrorCode, response.ErrorMessage); err != nil {
+	if err := client.ErrorForCode(response.ErrorCode, response.ErrorMessage); err != nil {
 		return quorumStatus{problems: []string{"the roles are unknown: " + err.Error()}}
 	}
 	return readQuorumStatus(response)

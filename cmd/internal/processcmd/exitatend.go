@@ -24,11 +24,12 @@ const (
 	offsetPollInterval = 100 * time.Millisecond
 	// checkInterval is how often the topics are looked up, in case one has been deleted.
 	checkInterval = time.Second
-	// requestTimeout bounds one look, which may have gone to a node that hangs.
+	// requestTimeout bounds one request, which may have gone to a node that hangs.
 	requestTimeout = 5 * time.Second
 )
 
-// A endWatcher is the ends that a topic and the group's replays of it had at the start, for the group to pass.
+// An endWatcher implements --exit-at-end. It notes the ends of the topic and of the group's replays at
+// the start, and waits for the group's committed offsets to reach them.
 type endWatcher struct {
 	*client.Options
 	client       *kgo.Client
@@ -39,7 +40,7 @@ type endWatcher struct {
 	goals map[place]goal
 	// ends has all of the topic's own.
 	ends map[int32]int64
-	// running counts the attempts at records before the line.
+	// running counts the attempts at records before the end.
 	running atomic.Int64
 }
 
@@ -54,75 +55,75 @@ type goal struct {
 	stale int64
 }
 
-// findEnds draws the line.
-func (f *endWatcher) findEnds(ctx context.Context) error {
-	admin := f.Administer(f.client)
-	topic, err := client.Topic(ctx, admin, f.topic)
+// findEnds sets a goal for each partition that the group has not finished.
+func (w *endWatcher) findEnds(ctx context.Context) error {
+	admin := w.Administer(w.client)
+	topic, err := client.Topic(ctx, admin, w.topic)
 	if err != nil {
 		return err
 	}
 	var commits kadm.OffsetResponses
-	if err := client.Retry(ctx, func() (err error) { commits, err = f.commits(ctx); return err }); err != nil {
+	if err := client.Retry(ctx, func() (err error) { commits, err = w.commits(ctx); return err }); err != nil {
 		return err
 	}
-	f.topicIDs, f.goals, f.ends = map[string]kadm.TopicID{}, map[place]goal{}, map[int32]int64{}
-	if err := f.addGoals(ctx, topic, commits); err != nil {
+	w.topicIDs, w.goals, w.ends = map[string]kadm.TopicID{}, map[place]goal{}, map[int32]int64{}
+	if err := w.addGoals(ctx, topic, commits); err != nil {
 		return err
 	}
 	var found kadm.TopicDetails
 	err = client.Retry(ctx, func() (err error) {
-		found, err = deadletter.FindReplays(ctx, admin, f.group, f.topic)
+		found, err = deadletter.FindReplays(ctx, admin, w.group, w.topic)
 		return client.RetriableIfUnanswered(err)
 	})
-	replays := found[deadletter.ReplayTopic(f.group, f.topic)]
+	replays := found[deadletter.ReplayTopic(w.group, w.topic)]
 	if errors.Is(err, deadletter.ErrReplaysDenied) || errors.Is(replays.Err, kerr.UnknownTopicOrPartition) { // the worker names the right
 		return nil
 	} else if err = errors.Join(err, replays.Err); err != nil {
-		return fmt.Errorf("looking up the replays of group %q: %w", f.group, client.APIError(err, ""))
+		return fmt.Errorf("looking up the replays of group %q: %w", w.group, client.APIError(err, ""))
 	}
 	// No worker has a partition that the topic has lost by being made anew.
 	maps.DeleteFunc(replays.Partitions, func(partition int32, _ kadm.PartitionDetail) bool { return int(partition) >= len(topic.Partitions) })
-	return f.addGoals(ctx, replays, commits)
+	return w.addGoals(ctx, replays, commits)
 }
 
 // addGoals leaves out the partitions in which a worker would have nothing to do or to say.
-func (f *endWatcher) addGoals(ctx context.Context, topic kadm.TopicDetail, commits kadm.OffsetResponses) error {
-	whole, err := client.Spans(ctx, f.client, topic.Topic, topic.Partitions.Numbers(), false)
+func (w *endWatcher) addGoals(ctx context.Context, topic kadm.TopicDetail, commits kadm.OffsetResponses) error {
+	whole, err := client.Spans(ctx, w.client, topic.Topic, topic.Partitions.Numbers(), false)
 	if err != nil {
 		return err
 	}
-	stable, err := client.Spans(ctx, f.client, topic.Topic, topic.Partitions.Numbers(), true)
+	stable, err := client.Spans(ctx, w.client, topic.Topic, topic.Partitions.Numbers(), true)
 	if err != nil {
 		return err
 	}
-	f.topicIDs[topic.Topic] = topic.ID
+	w.topicIDs[topic.Topic] = topic.ID
 	for partition, span := range stable {
 		g, position := goal{end: span.End, stale: -1}, span.Start
 		if commit, known := commits.Lookup(topic.Topic, partition); known && commit.At > whole[partition].End {
-			g.stale, position = commit.At, peek.Fetch(ctx, f.client, topic, map[int32]int64{partition: span.Start}, true)[partition].FirstOffset()
+			g.stale, position = commit.At, peek.Fetch(ctx, w.client, topic, map[int32]int64{partition: span.Start}, true)[partition].FirstOffset()
 		} else if known && commit.At >= 0 {
 			position = commit.At
 		}
 		if position < span.End {
-			f.goals[place{topic.Topic, partition}] = g
+			w.goals[place{topic.Topic, partition}] = g
 		}
-		if topic.Topic == f.topic {
-			f.ends[partition] = span.End
+		if topic.Topic == w.topic {
+			w.ends[partition] = span.End
 		}
 	}
 	return nil
 }
 
-func (f *endWatcher) commits(ctx context.Context) (kadm.OffsetResponses, error) {
-	found, err := f.Administer(f.client).FetchOffsets(ctx, f.group)
+func (w *endWatcher) commits(ctx context.Context) (kadm.OffsetResponses, error) {
+	found, err := w.Administer(w.client).FetchOffsets(ctx, w.group)
 	if err = errors.Join(err, found.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-		return nil, fmt.Errorf("asking for the offsets of group %q: %w", f.group, client.APIError(err, ""))
+		return nil, fmt.Errorf("asking for the offsets of group %q: %w", w.group, client.APIError(err, ""))
 	}
 	return found, nil
 }
 
-// await returns when the group has passed the line, or ctx has ended.
-func (f *endWatcher) await(ctx context.Context) (reached bool, err error) {
+// await returns when the group has reached every goal, or ctx has ended.
+func (w *endWatcher) await(ctx context.Context) (reached bool, err error) {
 	checked, lastGone, idle := time.Now(), "", 0
 	// At most once, a record's commit comes before its attempt. So the attempts must have ended too.
 	for idle < 2 {
@@ -131,15 +132,15 @@ func (f *endWatcher) await(ctx context.Context) (reached bool, err error) {
 			return false, nil
 		case <-time.After(offsetPollInterval):
 		}
-		if len(f.goals) == 0 {
-			if idle++; f.running.Load() > 0 {
+		if len(w.goals) == 0 {
+			if idle++; w.running.Load() > 0 {
 				idle = 0
 			}
 			continue
 		}
-		f.dropFinished(ctx)
+		w.dropFinished(ctx)
 		if time.Since(checked) > checkInterval {
-			gone := f.deletedTopic(ctx)
+			gone := w.deletedTopic(ctx)
 			if gone != "" && gone == lastGone { // one answer may come from a node that is behind
 				return false, fmt.Errorf("topic %q has been deleted", gone)
 			}
@@ -150,37 +151,37 @@ func (f *endWatcher) await(ctx context.Context) (reached bool, err error) {
 }
 
 // dropFinished drops the partitions that the group has finished.
-func (f *endWatcher) dropFinished(ctx context.Context) {
+func (w *endWatcher) dropFinished(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	commits, err := f.commits(ctx)
+	commits, err := w.commits(ctx)
 	if err != nil { // the worker tells of a cluster in trouble
-		f.client.ForceMetadataRefresh() // or the client would go on asking a coordinator that has died
+		w.client.ForceMetadataRefresh() // or the client would go on asking a coordinator that has died
 	}
-	maps.DeleteFunc(f.goals, func(p place, g goal) bool {
+	maps.DeleteFunc(w.goals, func(p place, g goal) bool {
 		at := commits[p.topic][p.partition].At
 		return at >= g.end && at != g.stale
 	})
 }
 
 // deletedTopic names a topic that is gone, if there is one.
-func (f *endWatcher) deletedTopic(ctx context.Context) string {
+func (w *endWatcher) deletedTopic(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	for _, name := range slices.Sorted(maps.Keys(f.topicIDs)) {
-		if topic, err := client.Topic(ctx, f.Administer(f.client), name); errors.Is(err, client.ErrNoTopic) || err == nil && topic.ID != f.topicIDs[name] {
+	for _, name := range slices.Sorted(maps.Keys(w.topicIDs)) {
+		if topic, err := client.Topic(ctx, w.Administer(w.client), name); errors.Is(err, client.ErrNoTopic) || err == nil && topic.ID != w.topicIDs[name] {
 			return name
 		}
 	}
 	return ""
 }
 
-// countRunning wraps a handler, to know whether a record before the line is running. A replay's first offset is.
-func (f *endWatcher) countRunning(handler worker.Handler) worker.Handler {
+// countRunning wraps a handler, to know whether a record before the end is running. A replay's first offset is.
+func (w *endWatcher) countRunning(handler worker.Handler) worker.Handler {
 	return func(ctx context.Context, m *worker.Message) error {
-		if m.Offset < f.ends[m.Partition] {
-			f.running.Add(1)
-			defer f.running.Add(-1)
+		if m.Offset < w.ends[m.Partition] {
+			w.running.Add(1)
+			defer w.running.Add(-1)
 		}
 		return handler(ctx, m)
 	}

@@ -54,7 +54,7 @@ type program struct {
 	rerunnable bool
 	// stopping is closed when the worker gets Ctrl-C or SIGTERM.
 	stopping <-chan struct{}
-	// tombstoneWarning remarks on the first tombstone for which the command printed a value.
+	// tombstoneWarning is given for the first tombstone for which the command prints a value.
 	tombstoneWarning sync.Once
 }
 

@@ -20,11 +20,8 @@ import (
 // diagnosisTimeout bounds the search for the cause of a failure that is certain.
 const diagnosisTimeout = 2 * time.Second
 
-// A user who may not see a topic's settings takes them to be a broker's defaults.
-const (
-	defaultMaxBytes  = 1048588
-	defaultRetention = 7 * 24 * time.Hour
-)
+// defaultRetention is a broker's default, which is assumed if the user may not read the topic's settings.
+const defaultRetention = 7 * 24 * time.Hour
 
 // A destination is what a topic asks of its records. Knowing it, the command can
 // refuse one line by its number, where the broker could only refuse a batch.
@@ -50,7 +47,7 @@ func (p *produce) prepare(ctx context.Context, cmd *cobra.Command, connection *k
 		return nil, err
 	}
 	settings, err := client.SettingsIfAllowed(ctx, admin, topic)
-	if to.maxBytes = defaultMaxBytes; settings == nil {
+	if to.maxBytes = client.DefaultMaxMessageBytes; settings == nil {
 		return to, err
 	}
 	limit, policy := settings["max.message.bytes"], settings["cleanup.policy"]

@@ -205,13 +205,13 @@ func (p *produce) transfer(interrupt context.Context, feed func() error, sender 
 	// may be left behind.
 	reading, finish := context.WithCancelCause(interrupt)
 	go func() { finish(feed()) }()
-	patience := p.Timeout + p.linger
-	stalled := sender.watch(reading, patience)
+	timeout := p.Timeout + p.linger
+	stalled := sender.watch(reading, timeout)
 	if stalled == nil {
-		stalled = sender.drain(patience)
+		stalled = sender.drain(timeout)
 	}
-	written, refusal := sender.result()
-	if err := cmp.Or(refusal, stalled); err != nil {
+	written, firstError := sender.result()
+	if err := cmp.Or(firstError, stalled); err != nil {
 		return written, err
 	}
 	switch cause := context.Cause(reading); {

@@ -20,7 +20,7 @@ var (
 	errStalled = errors.New("no acknowledgement")
 )
 
-// A sender produces records, and keeps the account of what became of them.
+// A sender produces records, and counts what became of them.
 type sender struct {
 	client *kgo.Client
 	// large writes the records that client would refuse, since franz-go limits a batch
@@ -101,9 +101,9 @@ func (s *sender) handleResult(line int64, record *kgo.Record, err error) {
 }
 
 // watch returns when ctx ends or a record is refused, and errStalled if records
-// have waited for longer than patience without any of them being answered.
-func (s *sender) watch(ctx context.Context, patience time.Duration) error {
-	ticker := time.NewTicker(patience / 20)
+// have waited for longer than the timeout without any of them being answered.
+func (s *sender) watch(ctx context.Context, timeout time.Duration) error {
+	ticker := time.NewTicker(timeout / 20)
 	defer ticker.Stop()
 	for {
 		select {
@@ -112,7 +112,7 @@ func (s *sender) watch(ctx context.Context, patience time.Duration) error {
 		case <-s.failed:
 			return nil
 		case <-ticker.C:
-			if _, err := s.checkStalled(patience); err != nil {
+			if _, err := s.checkStalled(timeout); err != nil {
 				return err
 			}
 		}
@@ -120,31 +120,31 @@ func (s *sender) watch(ctx context.Context, patience time.Duration) error {
 }
 
 // drain takes no more records, and waits for the answers to those that it has.
-func (s *sender) drain(patience time.Duration) error {
+func (s *sender) drain(timeout time.Duration) error {
 	s.mutex.Lock()
 	s.stopped = true
 	s.mutex.Unlock()
 	for {
-		if pending, err := s.checkStalled(patience); pending == 0 || err != nil {
+		if pending, err := s.checkStalled(timeout); pending == 0 || err != nil {
 			return err
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), patience/20)
+		ctx, cancel := context.WithTimeout(context.Background(), timeout/20)
 		_, _ = s.client.Flush(ctx), s.large.Flush(ctx) // they fail only when ctx ends
 		cancel()
 	}
 }
 
-func (s *sender) checkStalled(patience time.Duration) (pending int64, err error) {
+func (s *sender) checkStalled(timeout time.Duration) (pending int64, err error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if s.pending > 0 && time.Since(s.progress) > patience {
+	if s.pending > 0 && time.Since(s.progress) > timeout {
 		s.stopped = true
-		err = fmt.Errorf("%w for %v (see --timeout), so %s may or may not be in the topic", errStalled, patience.Round(time.Second), client.Count(s.pending, "record"))
+		err = fmt.Errorf("%w for %v (see --timeout), so %s may or may not be in the topic", errStalled, timeout.Round(time.Second), client.Count(s.pending, "record"))
 	}
 	return s.pending, err
 }
 
-// result returns what was written, and the first refusal if there was one.
+// result returns what was written, and the first line's error if there was one.
 func (s *sender) result() (tally, error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()

@@ -1,6 +1,3 @@
-// Package rebalancecmd is `quipu rebalance`. Package mover does the work.
-//
-// Like every package outside quipu/node, it is there to be read, not imported.
 package rebalancecmd
 
 import (
@@ -54,12 +51,12 @@ func rebalance(cmd *cobra.Command, s *mover.Session) error {
 			cmd.PrintErrf("node %d is down, and keeps what it has; if it is gone for good, run `quipu node drain %[1]d`\n", node.ID)
 		}
 	}
-	moves, err := mover.Balance(cluster)
+	reassignments, err := mover.Balance(cluster)
 	if err != nil {
 		return err
 	}
-	if len(moves) == 0 {
+	if len(reassignments) == 0 {
 		cmd.PrintErrln("no new move is needed")
 	}
-	return s.Execute(moves)
+	return s.Execute(reassignments)
 }

@@ -95,14 +95,14 @@ func (o *clusterOptions) run(command *cobra.Command) error {
 		return err
 	}
 
-	family := newNodeProcesses(o.nodes)
+	processes := newNodeProcesses(o.nodes)
 	for id := 1; id <= o.nodes && err == nil; id++ {
-		err = family.start(id, loopback(o.port+id-1), o.arguments(id, l, values), command.ErrOrStderr())
+		err = processes.start(id, loopback(o.port+id-1), o.arguments(id, l, values), command.ErrOrStderr())
 	}
 	if err == nil {
-		err = supervise(ctx, family, o.consoleLine(resolved), command.OutOrStdout())
+		err = supervise(ctx, processes, o.consoleLine(resolved), command.OutOrStdout())
 	}
-	return errors.Join(err, family.stop())
+	return errors.Join(err, processes.stop())
 }
 
 // arguments is the command line of one node.

@@ -67,7 +67,7 @@ func (e entry) check() error {
 	return settings.CheckAtStart(e.name, e.value)
 }
 
-// read merges the sources. Its error joins one for each fault, which says where that is.
+// read merges the sources. Its error joins one for each bad setting, which says where that is.
 func (s *settingSources) read(environment []string, log *slog.Logger) (map[string]string, error) {
 	entries, err := readProperties(s.file)
 	if err != nil {
@@ -82,13 +82,13 @@ func (s *settingSources) read(environment []string, log *slog.Logger) (map[strin
 		entries = append(entries, newEntry("--set", name, value))
 	}
 
-	var faults []error
+	var errs []error
 	values, sources := map[string]string{}, map[string]string{}
 	for _, e := range entries {
-		if err := e.check(); err != nil && len(faults) == maxErrors {
-			return nil, errors.Join(append(faults, fmt.Errorf("%s: more than %d faults, so the rest is not checked", e.source, maxErrors))...)
+		if err := e.check(); err != nil && len(errs) == maxErrors {
+			return nil, errors.Join(append(errs, fmt.Errorf("%s: more than %d faults, so the rest is not checked", e.source, maxErrors))...)
 		} else if err != nil {
-			faults = append(faults, fmt.Errorf("%s: %w", e.source, err))
+			errs = append(errs, fmt.Errorf("%s: %w", e.source, err))
 		}
 		values[e.name], sources[e.name] = e.value, e.source
 	}
@@ -99,10 +99,10 @@ func (s *settingSources) read(environment []string, log *slog.Logger) (map[strin
 				places = append(places, source)
 			}
 		}
-		faults = append(faults, fmt.Errorf("%s: %w", strings.Join(slices.Compact(places), " and "), conflict.Err))
+		errs = append(errs, fmt.Errorf("%s: %w", strings.Join(slices.Compact(places), " and "), conflict.Err))
 	}
-	if len(faults) > 0 {
-		return nil, errors.Join(faults...)
+	if len(errs) > 0 {
+		return nil, errors.Join(errs...)
 	}
 	return values, nil
 }
@@ -139,15 +139,15 @@ func variables(environment []string, log *slog.Logger) (entries []entry) {
 	return entries
 }
 
-// reportEach gives each of read's faults a line of its own, and ends the command.
+// reportEach gives each of read's errors a line of its own, and ends the command.
 func reportEach(command *cobra.Command, err error) error {
 	joined, ok := err.(interface{ Unwrap() []error })
 	if !ok {
 		return err
 	}
 	status := 0
-	for _, fault := range joined.Unwrap() {
-		status = exit.Report(command.ErrOrStderr(), command.CommandPath(), fault)
+	for _, err := range joined.Unwrap() {
+		status = exit.Report(command.ErrOrStderr(), command.CommandPath(), err)
 	}
 	return exit.Silent(status)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -55,30 +56,25 @@ func (c *create) run(cmd *cobra.Command, topics []string) error {
 		if err != nil {
 			return fmt.Errorf("creating topics: %w", client.APIError(err, ""))
 		}
-		var failures []error
 		created := make(map[string]int)
-		for _, topic := range topics {
-			answer, answered := answers[topic]
+		err = eachResult(topics, answers, "created", func(topic string, answer kadm.CreateTopicResponse) error {
 			switch {
-			case !answered:
-				err = fmt.Errorf("the broker did not say whether it created topic %q", topic)
 			case answer.Err == nil && answer.NumPartitions < 0: // to a user who may not see its settings
-				err = outcome{Topic: topic, Result: "created", sentence: "created topic " + topic}.print(cmd, c.Options)
+				return outcome{Topic: topic, Result: "created", sentence: "created topic " + topic}.print(cmd, c.Options)
 			case answer.Err == nil:
 				created[topic] = int(answer.NumPartitions)
-				err = outcome{topic, "created", answer.NumPartitions, answer.ReplicationFactor,
+				return outcome{topic, "created", answer.NumPartitions, answer.ReplicationFactor,
 					fmt.Sprintf("created topic %s: %s, replication factor %d", topic, client.Count(answer.NumPartitions, "partition"), answer.ReplicationFactor),
 				}.print(cmd, c.Options)
 			case !errors.Is(answer.Err, kerr.TopicAlreadyExists):
-				err = failure("creating", topic, answer.Err, answer.ErrMessage)
+				return failure("creating", topic, answer.Err, answer.ErrMessage)
 			case c.ifNotExists:
-				err = outcome{Topic: topic, Result: "exists", sentence: "topic " + topic + " already exists"}.print(cmd, c.Options)
+				return outcome{Topic: topic, Result: "exists", sentence: "topic " + topic + " already exists"}.print(cmd, c.Options)
 			default:
-				err = fmt.Errorf("topic %q already exists (--if-not-exists accepts that)", topic)
+				return fmt.Errorf("topic %q already exists (--if-not-exists accepts that)", topic)
 			}
-			failures = append(failures, err)
-		}
+		})
 		client.AwaitPartitionCounts(ctx, connection, created)
-		return errors.Join(failures...)
+		return err
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -37,24 +38,19 @@ func (r *remove) run(cmd *cobra.Command, topics []string) error {
 		if err != nil {
 			return fmt.Errorf("deleting topics: %w", client.APIError(err, ""))
 		}
-		var failures []error
 		deleted := make(map[string]int)
-		for _, topic := range topics {
-			answer, answered := answers[topic]
+		err = eachResult(topics, answers, "deleted", func(topic string, answer kadm.DeleteTopicResponse) error {
 			switch {
-			case !answered:
-				err = fmt.Errorf("the broker did not say whether it deleted topic %q", topic)
 			case answer.Err == nil:
 				deleted[topic] = 0
-				err = outcome{Topic: topic, Result: "deleted", sentence: "deleted topic " + topic}.print(cmd, r.Options)
+				return outcome{Topic: topic, Result: "deleted", sentence: "deleted topic " + topic}.print(cmd, r.Options)
 			case r.ifExists && errors.Is(answer.Err, kerr.UnknownTopicOrPartition):
-				err = outcome{Topic: topic, Result: "absent", sentence: "there is no topic " + topic}.print(cmd, r.Options)
+				return outcome{Topic: topic, Result: "absent", sentence: "there is no topic " + topic}.print(cmd, r.Options)
 			default:
-				err = failure("deleting", topic, answer.Err, answer.ErrMessage)
+				return failure("deleting", topic, answer.Err, answer.ErrMessage)
 			}
-			failures = append(failures, err)
-		}
+		})
 		client.AwaitPartitionCounts(ctx, connection, deleted)
-		return errors.Join(failures...)
+		return err
 	})
 }

@@ -116,8 +116,9 @@ func (d *describe) gather(ctx context.Context, connection *kgo.Client, topic str
 	return found, nil
 }
 
-// addUnansweredToHealth adds to the topic's other trouble the partitions whose offsets are unknown though they have a leader.
-func (d *description) addUnansweredToHealth(trouble string) {
+// addUnansweredToHealth adds to the topic's health the partitions that have a leader, but whose offsets
+// it did not give.
+func (d *description) addUnansweredToHealth(problems string) {
 	silent := 0
 	for _, p := range d.Details {
 		if p.Leader >= 0 && p.End == nil {
@@ -125,7 +126,7 @@ func (d *description) addUnansweredToHealth(trouble string) {
 		}
 	}
 	if silent > 0 {
-		d.Health = strings.TrimPrefix(trouble+", "+client.Count(silent, "partition")+" whose leader gave no offsets", ", ")
+		d.Health = strings.TrimPrefix(problems+", "+client.Count(silent, "partition")+" whose leader gave no offsets", ", ")
 	}
 }
 

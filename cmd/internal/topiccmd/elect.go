@@ -83,11 +83,11 @@ func (e *elect) run(cmd *cobra.Command, topics []string) error {
 		if err != nil {
 			return fmt.Errorf("electing leaders: %w", client.APIError(err, ""))
 		}
-		elected, refusals := readElections(response)
-		if len(elected)+len(refusals) == 0 {
+		elected, apiErrors := readElections(response)
+		if len(elected)+len(apiErrors) == 0 {
 			cmd.PrintErrln(e.nothingToDo())
 		}
-		return errors.Join(slices.Concat(failures, refusals, []error{e.report(ctx, cmd, connection, elected)})...)
+		return errors.Join(slices.Concat(failures, apiErrors, []error{e.report(ctx, cmd, connection, elected)})...)
 	})
 }
 
@@ -133,9 +133,9 @@ var electionErrorMessages = map[int16]string{
 	kerr.EligibleLeadersNotAvailable.Code: "no running node has a replica that can lead, and `quipu topic describe` says why",
 }
 
-// readElections gives the partitions that got a leader, by topic. Of the refusals it gives one
+// readElections gives the partitions that got a leader, by topic. Of the errors it gives one
 // for each code, since a node that is down causes the same for thousands of partitions.
-func readElections(response *kmsg.ElectLeadersResponse) (elected map[string][]int32, refusals []error) {
+func readElections(response *kmsg.ElectLeadersResponse) (elected map[string][]int32, apiErrors []error) {
 	elected = map[string][]int32{}
 	refused, messages := map[int16][]string{}, map[int16]string{}
 	for _, topic := range response.Topics {
@@ -155,9 +155,9 @@ func readElections(response *kmsg.ElectLeadersResponse) (elected map[string][]in
 		if others := len(refused[code]) - 1; others > 0 {
 			which += " and " + client.Count(others, "other partition")
 		}
-		refusals = append(refusals, fmt.Errorf("electing a leader of %s: %w", which, client.APIError(kerr.ErrorForCode(code), messages[code])))
+		apiErrors = append(apiErrors, fmt.Errorf("electing a leader of %s: %w", which, client.APIError(kerr.ErrorForCode(code), messages[code])))
 	}
-	return elected, refusals
+	return elected, apiErrors
 }
 
 // report prints the new leaders, once the other nodes show them too.
@@ -200,11 +200,7 @@ func (e *elect) report(ctx context.Context, cmd *cobra.Command, connection *kgo.
 
 // leadersOf asks a broker, where kadm might answer from a cache that is older than the elections.
 func leadersOf(ctx context.Context, connection *kgo.Client, topics []string) (map[string]map[int32]int32, error) {
-	request := kmsg.NewPtrMetadataRequest()
-	for _, topic := range topics {
-		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
-	}
-	response, err := request.RequestWith(ctx, connection)
+	response, err := client.Metadata(ctx, connection, topics)
 	if err != nil {
 		return nil, err
 	}

@@ -55,22 +55,15 @@ func newList(options *client.Options) *cobra.Command {
 }
 
 func printList(cmd *cobra.Command, options *client.Options, topics []kadm.TopicDetail) error {
-	if options.JSON {
-		for _, topic := range topics {
-			if err := client.PrintJSON(cmd.OutOrStdout(), summarize(topic)); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	if len(topics) == 0 {
+	if len(topics) == 0 && !options.JSON {
 		cmd.PrintErrln("no topics yet: `quipu topic create NAME` makes one")
 		return nil
 	}
-	table := client.NewTable(cmd.OutOrStdout(), "TOPIC", "PARTITIONS", "REPLICAS", "HEALTH")
-	for _, topic := range topics {
-		row := summarize(topic)
-		table.Row(row.Topic, row.Partitions, row.Replicas, row.Health)
+	rows := make([]summary, len(topics))
+	for i, topic := range topics {
+		rows[i] = summarize(topic)
 	}
-	return table.Flush()
+	return client.PrintRows(cmd, options, rows, []any{"TOPIC", "PARTITIONS", "REPLICAS", "HEALTH"}, func(row summary) []any {
+		return []any{row.Topic, row.Partitions, row.Replicas, row.Health}
+	})
 }

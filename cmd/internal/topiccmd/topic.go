@@ -63,6 +63,19 @@ func checkPositive(cmd *cobra.Command, flag string, value int32) error {
 	return nil
 }
 
+// eachResult calls report with the broker's result for each topic, and joins the errors. The verb is for a topic that has none.
+func eachResult[R any](topics []string, results map[string]R, verb string, report func(topic string, result R) error) error {
+	var failures []error
+	for _, topic := range topics {
+		if result, answered := results[topic]; answered {
+			failures = append(failures, report(topic, result))
+		} else {
+			failures = append(failures, fmt.Errorf("the broker did not say whether it %s topic %q", verb, topic))
+		}
+	}
+	return errors.Join(failures...)
+}
+
 // failure words the broker's answer about one topic. It returns nil if err is nil.
 func failure(doing, topic string, err error, message string) error {
 	switch {

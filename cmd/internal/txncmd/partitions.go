@@ -10,7 +10,7 @@ import (
 	"quipu/cmd/internal/client"
 )
 
-// An opening is a transaction as one partition knows it.
+// An openTransaction is a transaction as one partition knows it, from DescribeProducers (KIP-664).
 type openTransaction struct {
 	Topic       string `json:"topic"`
 	Partition   int32  `json:"partition"`

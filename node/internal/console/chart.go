@@ -21,8 +21,8 @@ type chart struct {
 // line is a stretch of samples without a gap. From and To are its ends on the time axis.
 type line struct{ Points, From, To string }
 
-func (v *pageRequest) newChart(title string, series survey.Series, format func(float64) string) chart {
-	return drawChart(title, series, v.Began, gapIntervals*v.SampleInterval(), format)
+func (req *pageRequest) newChart(title string, series survey.Series, format func(float64) string) chart {
+	return drawChart(title, series, req.Began, gapIntervals*req.SampleInterval(), format)
 }
 
 // drawChart leaves a blank wherever two samples, or the last one and now, are more than gap apart.

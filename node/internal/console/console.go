@@ -1,10 +1,3 @@
-// Package console draws the read-only pages of a node's HTTP port.
-//
-// A page is made on the server, from a survey of the cluster, by a template that
-// escapes everything. Its one script only fetches the same page again, and says how old it is.
-// Each page shows what the caller could have learnt at the client port, and no more.
-//
-// What could not be found out is shown as unknown, and never as zero or as healthy.
 package console
 
 import (
@@ -52,7 +45,7 @@ func New(surveyor *survey.Surveyor, history *survey.History) *Console {
 	return &Console{surveyor, history}
 }
 
-// pageRequest is one request for a page. The templates have it as their root.
+// pageRequest is one request for a page. It is the root value of every template.
 type pageRequest struct {
 	*survey.Survey
 	history *survey.History
@@ -66,12 +59,12 @@ type pageRequest struct {
 	User string
 	// Refresh is in seconds, and 0 for a page that stays as it is.
 	Refresh int
-	// NotReady is the complaint of /readyz, unless that is the loss of the controller.
+	// NotReady is the error of /readyz. It is nil if the node has lost the controller, which has a notice of its own.
 	NotReady error
 	Page     any
 }
 
-// A mistake is an error that is the request's own, with its status.
+// A requestError is the caller's mistake, with the HTTP status to answer it with.
 type requestError struct {
 	error
 	status int
@@ -93,24 +86,24 @@ func statusOf(err error) int {
 
 // Page writes the page that the request names, or one that says why it cannot.
 func (c *Console) Page(out *bytes.Buffer, r *http.Request, caller *auth.Caller) (status int, contentType string) {
-	v := &pageRequest{history: c.history, caller: caller, query: r.URL.Query()}
+	req := &pageRequest{history: c.history, caller: caller, query: r.URL.Query()}
 	if caller != nil {
-		v.User = caller.Principal()
+		req.User = caller.Principal()
 	}
 	name, status := "", http.StatusOK
 	var err error
-	v.Survey, err = survey.Begin(r.Context(), c.surveyor)
-	if v.Refresh = refreshSeconds * v.SlowdownFactor(); err == nil {
-		if !v.LostController() {
-			v.NotReady = v.Readiness()
+	req.Survey, err = survey.Begin(r.Context(), c.surveyor)
+	if req.Refresh = refreshSeconds * req.SlowdownFactor(); err == nil {
+		if !req.LostController() {
+			req.NotReady = req.Readiness()
 		}
-		name, err = v.route(r.URL.Path)
+		name, err = req.route(r.URL.Path)
 	}
 	if err != nil {
-		name, status, v.Page = "error", statusOf(err), err.Error()
-		v.Title = http.StatusText(status)
+		name, status, req.Page = "error", statusOf(err), err.Error()
+		req.Title = http.StatusText(status)
 	}
-	if err := templates().ExecuteTemplate(out, name+".html", v); err != nil {
+	if err := templates().ExecuteTemplate(out, name+".html", req); err != nil {
 		out.Reset()
 		fmt.Fprintln(out, err)
 		return http.StatusInternalServerError, "text/plain; charset=utf-8"
@@ -119,26 +112,26 @@ func (c *Console) Page(out *bytes.Buffer, r *http.Request, caller *auth.Caller) 
 }
 
 // route fills in the page at a path, and names its template.
-func (v *pageRequest) route(path string) (name string, err error) {
+func (req *pageRequest) route(path string) (name string, err error) {
 	words := strings.Split(strings.Trim(path, "/"), "/")
-	switch v.Section = words[0]; {
+	switch req.Section = words[0]; {
 	case path == "/":
-		v.buildOverviewPage()
+		req.buildOverviewPage()
 		return "overview", nil
-	case v.Section == "topics" && len(words) == 1:
-		return "topics", v.buildTopicsPage()
-	case v.Section == "topics" && len(words) == 2:
-		return "topic", v.buildTopicPage(words[1])
-	case v.Section == "topics" && len(words) == 3 && words[2] == "records":
-		return "records", v.buildRecordsPage(words[1])
-	case v.Section == "groups" && len(words) == 1 && v.query.Has("id"): // an id can be any bytes, so it is no part of the path
-		return "group", v.buildGroupPage(v.query.Get("id"))
-	case v.Section == "groups" && len(words) == 1:
-		return "groups", v.buildGroupsPage()
-	case v.Section == "dead-letters" && len(words) == 1:
-		return "letters", v.buildLettersPage()
+	case req.Section == "topics" && len(words) == 1:
+		return "topics", req.buildTopicsPage()
+	case req.Section == "topics" && len(words) == 2:
+		return "topic", req.buildTopicPage(words[1])
+	case req.Section == "topics" && len(words) == 3 && words[2] == "records":
+		return "records", req.buildRecordsPage(words[1])
+	case req.Section == "groups" && len(words) == 1 && req.query.Has("id"): // an id can be any bytes, so it is no part of the path
+		return "group", req.buildGroupPage(req.query.Get("id"))
+	case req.Section == "groups" && len(words) == 1:
+		return "groups", req.buildGroupsPage()
+	case req.Section == "dead-letters" && len(words) == 1:
+		return "letters", req.buildLettersPage()
 	}
-	v.Refresh = 0
+	req.Refresh = 0
 	return "", notFound("there is no such page")
 }
 
@@ -154,20 +147,20 @@ func (*Console) Static(out *bytes.Buffer, r *http.Request, _ *auth.Caller) (stat
 	return http.StatusOK, map[string]string{".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}[path.Ext(name)] + "; charset=utf-8"
 }
 
-func (v *pageRequest) mayDescribeTopic(name string) bool {
-	return v.caller.May(auth.Describe, auth.Topic(name))
+func (req *pageRequest) mayDescribeTopic(name string) bool {
+	return req.caller.May(auth.Describe, auth.Topic(name))
 }
 
-func (v *pageRequest) mayReadTopic(name string) bool {
-	return v.caller.May(auth.Read, auth.Topic(name))
+func (req *pageRequest) mayReadTopic(name string) bool {
+	return req.caller.May(auth.Read, auth.Topic(name))
 }
 
 // SeesCluster reports whether the caller may know of disks, traffic and what logs take, by the rule of DescribeLogDirs.
-func (v *pageRequest) SeesCluster() bool { return v.caller.May(auth.Describe, auth.Cluster) }
+func (req *pageRequest) SeesCluster() bool { return req.caller.May(auth.Describe, auth.Cluster) }
 
 // numberParameter reads a parameter that may be left out.
-func (v *pageRequest) numberParameter(name string, otherwise int64) (int64, error) {
-	text := strings.ReplaceAll(strings.TrimSpace(v.query.Get(name)), ",", "") // as the pages print it
+func (req *pageRequest) numberParameter(name string, otherwise int64) (int64, error) {
+	text := strings.ReplaceAll(strings.TrimSpace(req.query.Get(name)), ",", "") // as the pages print it
 	if text == "" {
 		return otherwise, nil
 	}
@@ -179,13 +172,13 @@ func (v *pageRequest) numberParameter(name string, otherwise int64) (int64, erro
 }
 
 // Search is what the list is filtered by.
-func (v *pageRequest) Search() string { return strings.TrimSpace(v.query.Get("q")) }
+func (req *pageRequest) Search() string { return strings.TrimSpace(req.query.Get("q")) }
 
 // SortsByName reports that the request wants a list without trouble first.
-func (v *pageRequest) SortsByName() bool { return v.query.Get("sort") == "name" }
+func (req *pageRequest) SortsByName() bool { return req.query.Get("sort") == "name" }
 
-func (v *pageRequest) matchesSearch(name string) bool {
-	search := v.Search()
+func (req *pageRequest) matchesSearch(name string) bool {
+	search := req.Search()
 	return search == "" || strings.Contains(strings.ToLower(name), strings.ToLower(search))
 }
 
@@ -197,16 +190,16 @@ type pager struct {
 }
 
 // paginate gives the part of a list that the request asks for, or else the last.
-func paginate[T any](v *pageRequest, list []T) ([]T, pager, error) {
-	asked, err := v.numberParameter("page", 1)
+func paginate[T any](req *pageRequest, list []T) ([]T, pager, error) {
+	asked, err := req.numberParameter("page", 1)
 	pages := max((len(list)+pageRows-1)/pageRows, 1)
 	page := int(min(max(asked, 1), int64(pages)))
 	p := pager{First: (page-1)*pageRows + 1, Last: min(page*pageRows, len(list)), Total: len(list)}
 	link := func(page int) string {
 		query := url.Values{"page": {strconv.Itoa(page)}}
 		for _, kept := range []string{"q", "id", "sort"} {
-			if v.query.Has(kept) {
-				query.Set(kept, v.query.Get(kept))
+			if req.query.Has(kept) {
+				query.Set(kept, req.query.Get(kept))
 			}
 		}
 		return "?" + query.Encode()

@@ -29,26 +29,26 @@ type progressRow struct {
 	Readable bool
 }
 
-func (v *pageRequest) buildGroupPage(id string) error {
-	if err := v.caller.Require(auth.Describe, auth.Group(id)); err != nil {
+func (req *pageRequest) buildGroupPage(id string) error {
+	if err := req.caller.Require(auth.Describe, auth.Group(id)); err != nil {
 		return err
 	}
-	g, err := v.Group(id)
+	g, err := req.Group(id)
 	if err != nil {
 		return err
 	} else if g == nil {
 		return notFound("there is no group %.300q", id)
 	}
-	page := &groupPage{groupRow: v.newGroupRows(*g)[0]}
-	v.Title, v.Page = "Group", page
-	v.finishGroupRow(&page.groupRow)
+	page := &groupPage{groupRow: req.newGroupRows(*g)[0]}
+	req.Title, req.Page = "Group", page
+	req.finishGroupRow(&page.groupRow)
 	type place struct {
 		topic string
 		index int32
 	}
 	owners := map[place]*group.Member{}
 	for i, member := range g.Members {
-		maps.DeleteFunc(member.Assigned, func(topic string, _ []int32) bool { return v.Topic(topic) == nil || !v.mayDescribeTopic(topic) })
+		maps.DeleteFunc(member.Assigned, func(topic string, _ []int32) bool { return req.Topic(topic) == nil || !req.mayDescribeTopic(topic) })
 		for topic, partitions := range member.Assigned {
 			for _, index := range partitions {
 				owners[place{topic, index}] = &g.Members[i]
@@ -62,9 +62,9 @@ func (v *pageRequest) buildGroupPage(id string) error {
 	}
 	sortProgress(page.Progress)
 	var shown []survey.Progress
-	shown, page.Pager, err = paginate(v, page.Progress)
+	shown, page.Pager, err = paginate(req, page.Progress)
 	for _, p := range shown {
-		page.Rows = append(page.Rows, progressRow{p, owners[place{p.Topic, p.Partition.Index}], percent(p.Lag, greatest), v.mayReadTopic(p.Topic)})
+		page.Rows = append(page.Rows, progressRow{p, owners[place{p.Topic, p.Partition.Index}], percent(p.Lag, greatest), req.mayReadTopic(p.Topic)})
 	}
 	return err
 }

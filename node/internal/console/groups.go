@@ -21,7 +21,8 @@ const (
 
 type groupRow struct {
 	survey.Group
-	// Behind includes Backlog, which is the lag in the NoCommit partitions that are only assigned.
+	// Behind is the total lag. It includes Backlog, the lag in the NoCommit partitions, which are assigned
+	// to a member and have no committed offset.
 	Behind, Backlog, Missed total
 	NoCommit, PastEnd       int
 	// Unknown counts the partitions whose leader has not answered.
@@ -36,11 +37,11 @@ type groupRow struct {
 }
 
 // newGroupRows leaves out the topics that the caller may not describe, so they count neither in a row nor for its place.
-func (v *pageRequest) newGroupRows(groups ...survey.Group) (rows []groupRow) {
+func (req *pageRequest) newGroupRows(groups ...survey.Group) (rows []groupRow) {
 	for i := range groups {
-		groups[i].Progress = slices.DeleteFunc(groups[i].Progress, func(p survey.Progress) bool { return !v.mayDescribeTopic(p.Topic) })
+		groups[i].Progress = slices.DeleteFunc(groups[i].Progress, func(p survey.Progress) bool { return !req.mayDescribeTopic(p.Topic) })
 	}
-	v.MeasureTimeLags(groups...)
+	req.MeasureTimeLags(groups...)
 	for _, g := range groups {
 		rows = append(rows, addUpGroup(g))
 	}
@@ -68,25 +69,25 @@ func addUpGroup(g survey.Group) groupRow {
 	return row
 }
 
-// finishGroupRow adds what is worth working out only for a row that is shown.
-// It leaves out a past in which a topic has a part that the caller may not describe.
-func (v *pageRequest) finishGroupRow(row *groupRow) {
+// finishGroupRow adds the topics' names and the chart, which only a row on the present page needs. It
+// leaves out the lag's history if that includes a topic that the caller may not describe.
+func (req *pageRequest) finishGroupRow(row *groupRow) {
 	topics := row.Topics()
 	row.Named, row.Others = topics[:min(len(topics), maxNamedTopics)], max(len(topics)-maxNamedTopics, 0)
 	var series survey.Series
-	if past := v.history.Lag(row.ID); !slices.ContainsFunc(past.Topics, func(topic string) bool { return !v.mayDescribeTopic(topic) }) {
+	if past := req.history.Lag(row.ID); !slices.ContainsFunc(past.Topics, func(topic string) bool { return !req.mayDescribeTopic(topic) }) {
 		series = slices.Clip(past.Series)
 	}
 	if !row.Behind.Partial && len(row.Progress) > 0 {
 		series = append(series, survey.Sample{Time: time.Now().UnixMilli(), Value: float64(row.Behind.N)})
 	}
-	if row.Chart = v.newChart("Lag", series, short); row.Behind.Partial {
+	if row.Chart = req.newChart("Lag", series, short); row.Behind.Partial {
 		row.Chart.Latest = row.Behind.write(short(float64(row.Behind.N)))
 	}
 }
 
-// Verdict is the group's state, in Kafka's word.
-func (r groupRow) Verdict() badge {
+// Badge is the group's state, in Kafka's word.
+func (r groupRow) Badge() badge {
 	switch r.State {
 	case "Stable":
 		return badge{"good", r.State}
@@ -96,21 +97,21 @@ func (r groupRow) Verdict() badge {
 	return badge{"busy", r.State}
 }
 
-// Troubles are what its state and its lag do not tell, the worst first.
-func (r groupRow) Troubles() (troubles []badge) {
+// Problems are badges for what the group's state and lag do not show, the worst first.
+func (r groupRow) Problems() (problems []badge) {
 	if r.Missed.N > 0 {
-		troubles = append(troubles, badge{"bad", "missed " + r.Missed.write(plural(int(r.Missed.N), "record"))})
+		problems = append(problems, badge{"bad", "missed " + r.Missed.write(plural(int(r.Missed.N), "record"))})
 	}
 	if r.PastEnd > 0 {
-		troubles = append(troubles, badge{"bad", plural(r.PastEnd, "commit") + " past the end"})
+		problems = append(problems, badge{"bad", plural(r.PastEnd, "commit") + " past the end"})
 	}
 	if r.Unknown > 0 {
-		troubles = append(troubles, badge{"warn", "lag unknown in " + plural(r.Unknown, "partition")})
+		problems = append(problems, badge{"warn", "lag unknown in " + plural(r.Unknown, "partition")})
 	}
 	if r.Backlog.N > 0 {
-		troubles = append(troubles, badge{"warn", "no commit in " + plural(r.NoCommit, "partition")})
+		problems = append(problems, badge{"warn", "no commit in " + plural(r.NoCommit, "partition")})
 	}
-	return troubles
+	return problems
 }
 
 // Late reports that some record has waited too long for the group.
@@ -121,7 +122,7 @@ func (r groupRow) Late() bool { return r.TimeLag.N >= int64(lateAfter/time.Secon
 func compareGroups(a, b groupRow) int {
 	return cmp.Or(
 		cmp.Compare(b.Missed.N, a.Missed.N), trueFirst(a.PastEnd > 0, b.PastEnd > 0), trueFirst(a.Unknown > 0, b.Unknown > 0),
-		trueFirst(a.Late(), b.Late()), cmp.Compare(b.Behind.N, a.Behind.N), trueFirst(a.Verdict().Level == "busy", b.Verdict().Level == "busy"),
+		trueFirst(a.Late(), b.Late()), cmp.Compare(b.Behind.N, a.Behind.N), trueFirst(a.Badge().Level == "busy", b.Badge().Level == "busy"),
 	)
 }
 
@@ -133,29 +134,29 @@ type groupsPage struct {
 	Resort string
 }
 
-func (v *pageRequest) buildGroupsPage() (err error) {
+func (req *pageRequest) buildGroupsPage() (err error) {
 	page := &groupsPage{}
-	v.Title, v.Page = "Groups", page
+	req.Title, req.Page = "Groups", page
 	var groups []survey.Group
-	groups, page.Whole = v.Groups(v.AskAll(monitor.Query{Groups: true}))
+	groups, page.Whole = req.Groups(req.AskAll(monitor.Query{Groups: true}))
 	groups = slices.DeleteFunc(groups, func(g survey.Group) bool {
-		return !v.matchesSearch(g.ID) || !v.caller.May(auth.Describe, auth.Group(g.ID))
+		return !req.matchesSearch(g.ID) || !req.caller.May(auth.Describe, auth.Group(g.ID))
 	})
-	page.Rows = v.newGroupRows(groups...)
+	page.Rows = req.newGroupRows(groups...)
 	resort := url.Values{}
-	if v.Search() != "" {
-		resort.Set("q", v.Search())
+	if req.Search() != "" {
+		resort.Set("q", req.Search())
 	}
-	if !v.SortsByName() {
+	if !req.SortsByName() {
 		slices.SortStableFunc(page.Rows, compareGroups)
 		resort.Set("sort", "name")
 	}
 	page.Resort = "/groups?" + resort.Encode()
-	if page.Rows, page.Pager, err = paginate(v, page.Rows); err != nil {
+	if page.Rows, page.Pager, err = paginate(req, page.Rows); err != nil {
 		return err
 	}
 	for i := range page.Rows {
-		v.finishGroupRow(&page.Rows[i])
+		req.finishGroupRow(&page.Rows[i])
 	}
 	return nil
 }

@@ -7,13 +7,13 @@ import (
 	"quipu/core/api/monitor"
 )
 
-// A verdict is a few words on how something is. Its Level is a class of the style sheet.
-type badge struct{ Level, Words string }
+// A badge is a short status label. Its Level is a class of the style sheet, and gives its colour.
+type badge struct{ Level, Text string }
 
 // worseThan goes by the levels alone.
-func (v badge) worseThan(other badge) bool {
+func (b badge) worseThan(other badge) bool {
 	levels := []string{"good", "idle", "busy", "warn", "bad"}
-	return slices.Index(levels, v.Level) > slices.Index(levels, other.Level)
+	return slices.Index(levels, b.Level) > slices.Index(levels, other.Level)
 }
 
 // partitionProblem is the worst thing that is wrong with a partition. A greater one is worse.
@@ -46,29 +46,30 @@ func (t partitionProblem) badge() badge {
 }
 
 // askNodeStatuses finds out what the metadata does not say: which nodes answer, and whose disk is full.
-// The metadata calls a dead node up until the controller fences it, and without a controller for ever.
-func (v *pageRequest) askNodeStatuses() {
-	v.statuses = v.AskAll(monitor.Query{Status: v.SeesCluster()})
+// The metadata shows a dead node as up until the controller fences it, which without a controller is
+// never.
+func (req *pageRequest) askNodeStatuses() {
+	req.statuses = req.AskAll(monitor.Query{Status: req.SeesCluster()})
 }
 
-// problemOf is for after askNodeStatuses.
-func (v *pageRequest) problemOf(p monitor.Partition) partitionProblem {
+// problemOf gives a partition's worst problem. Call askNodeStatuses first.
+func (req *pageRequest) problemOf(p monitor.Partition) partitionProblem {
 	unreachable := 0
 	for _, node := range p.ISR {
-		if v.Unreachable(node) {
+		if req.Unreachable(node) {
 			unreachable++
 		}
 	}
-	switch leader := v.statuses[p.Leader]; {
+	switch leader := req.statuses[p.Leader]; {
 	case p.Offline():
 		return offline
-	case v.Unreachable(p.Leader):
+	case req.Unreachable(p.Leader):
 		return leaderUnreachable
 	case leader != nil && leader.Status.Disk.Full:
 		return leaderDiskFull
 	case p.UnderMinISR():
 		return underMinISR
-	case unreachable > 0 && (v.LostController() || len(p.ISR)-unreachable < p.MinISR): // no smaller ISR will let acks=all through
+	case unreachable > 0 && (req.LostController() || len(p.ISR)-unreachable < p.MinISR): // the ISR cannot shrink enough to let acks=all through
 		return tooFewReachable
 	case unreachable > 0:
 		return followerUnreachable
@@ -80,7 +81,7 @@ func (v *pageRequest) problemOf(p monitor.Partition) partitionProblem {
 	return noProblem
 }
 
-// worstProblem is the worst trouble among some partitions, and how many of them have it.
+// worstProblem is the worst problem among some partitions, and how many of them have it.
 type worstProblem struct {
 	problem    partitionProblem
 	partitions int
@@ -94,24 +95,25 @@ func (w *worstProblem) add(other worstProblem) {
 	}
 }
 
-func (v *pageRequest) worstProblemOf(topic *monitor.Topic) (w worstProblem) {
+func (req *pageRequest) worstProblemOf(topic *monitor.Topic) (w worstProblem) {
 	for _, p := range topic.Partitions {
-		w.add(worstProblem{v.problemOf(p), 1})
+		w.add(worstProblem{req.problemOf(p), 1})
 	}
 	return w
 }
 
-func (v *pageRequest) summarizeProblem(w worstProblem) badge {
+// summarizeProblem gives a badge such as "3 partitions offline". Without a controller, it calls nothing healthy.
+func (req *pageRequest) summarizeProblem(w worstProblem) badge {
 	switch each := w.problem.badge(); {
 	case w.problem != noProblem:
-		return badge{each.Level, fmt.Sprint(plural(w.partitions, "partition"), " ", each.Words)}
-	case v.LostController():
+		return badge{each.Level, fmt.Sprint(plural(w.partitions, "partition"), " ", each.Text)}
+	case req.LostController():
 		return badge{"idle", "unknown"}
 	}
 	return badge{"good", "healthy"}
 }
 
-// trueFirst compares two things by whether something holds of them.
+// trueFirst is a comparison for sorting that puts true before false.
 func trueFirst(a, b bool) int {
 	switch {
 	case a == b:

@@ -12,7 +12,8 @@ import (
 	"quipu/node/internal/survey"
 )
 
-// letter is what a dead letter's headers say of its failure. Anyone can write those.
+// letter is what a dead letter's headers say of its failure. Any producer can write those headers, so
+// they are not trusted.
 type letter struct {
 	// Place is where the record that failed was. Timestamp is that record's, or -1.
 	deadletter.Place
@@ -28,7 +29,7 @@ type letter struct {
 	Remark badge
 }
 
-func isLetterHeader(h record.RecordHeader) bool { return strings.HasPrefix(h.Key, "__dlq.") }
+func isLetterHeader(h record.RecordHeader) bool { return deadletter.IsHeader(h.Key) }
 
 func clip(name string) string { return strings.Clone(name[:min(len(name), nameBytes+1)]) }
 
@@ -61,12 +62,12 @@ func recordGone(format string, args ...any) badge {
 
 // checkLetterSources finds out whether the records that failed are still there, and links only to those that may be.
 // It says nothing of a topic that the caller may not describe.
-func (v *pageRequest) checkLetterSources(rows []recordRow) {
+func (req *pageRequest) checkLetterSources(rows []recordRow) {
 	var sources []*monitor.Topic
 	var traced []recordRow
 	for _, row := range rows {
-		if l := row.Letter; l != nil && l.Offset >= 0 && v.mayDescribeTopic(l.Topic) {
-			switch topic := v.Topic(l.Topic); {
+		if l := row.Letter; l != nil && l.Offset >= 0 && req.mayDescribeTopic(l.Topic) {
+			switch topic := req.Topic(l.Topic); {
 			case topic == nil:
 				l.Remark = recordGone("there is no such topic now")
 			case int(l.Partition) >= len(topic.Partitions):
@@ -80,11 +81,11 @@ func (v *pageRequest) checkLetterSources(rows []recordRow) {
 	}
 	places := make([]monitor.Position, len(traced))
 	for i, row := range traced {
-		places[i] = monitor.Position{Partition: v.Topic(row.Letter.Topic).Partition(int(row.Letter.Partition)), Offset: ids.Offset(row.Letter.Offset)}
+		places[i] = monitor.Position{Partition: req.Topic(row.Letter.Topic).Partition(int(row.Letter.Partition)), Offset: ids.Offset(row.Letter.Offset)}
 	}
-	positions, firsts := v.ReplicaStates(sources...), v.FirstRecords(places)
+	states, firsts := req.ReplicaStates(sources...), req.FirstRecords(places)
 	for i, row := range traced {
-		l, offset, leader, first := row.Letter, places[i].Offset, positions.Leader(places[i].Partition), firsts[places[i]]
+		l, offset, leader, first := row.Letter, places[i].Offset, states.Leader(places[i].Partition), firsts[places[i]]
 		switch found := first.Outcome == monitor.Found; {
 		case !leader.Ready:
 			l.Remark = badge{"warn", "the record cannot be read: its partition has no leader that answers"}
@@ -97,9 +98,9 @@ func (v *pageRequest) checkLetterSources(rows []recordRow) {
 		case found && l.Timestamp >= 0 && first.Timestamp != l.Timestamp:
 			l.Remark = recordGone("the one at that offset now has another timestamp")
 		case found && l.Timestamp < 0 && first.Timestamp > row.Timestamp && l.CopyOf == "":
-			l.Linked, l.Remark = v.mayReadTopic(l.Topic), badge{"warn", "the record there is newer than this letter, so it may be another"}
+			l.Linked, l.Remark = req.mayReadTopic(l.Topic), badge{"warn", "the record there is newer than this letter, so it may be another"}
 		default:
-			l.Linked = v.mayReadTopic(l.Topic)
+			l.Linked = req.mayReadTopic(l.Topic)
 		}
 	}
 }

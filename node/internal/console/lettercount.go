@@ -36,14 +36,14 @@ type letterCount struct {
 type offsetRange struct{ from, to ids.Offset }
 
 // newLetterCount counts all that can be told without reading the topic itself.
-func (r *letterStateReader) newLetterCount(topic *monitor.Topic, positions survey.ReplicaStates) *letterCount {
+func (r *letterStateReader) newLetterCount(topic *monitor.Topic, states survey.ReplicaStates) *letterCount {
 	c := &letterCount{topicRow: r.newTopicRow(topic), hasProgress: r.hasProgress(topic)}
-	c.addLogSizes(positions)
+	c.addLogSizes(states)
 	if !r.mayReadTopic(topic.Name) {
 		c.letterStates = &letterStates{Unknown: "to count its letters, a user needs READ on it"}
 		return c
 	}
-	c.letterStates = r.statesOf(topic, positions, func(replays *monitor.Topic, index int, copied *record.Record, id letterID, written time.Time) {
+	c.letterStates = r.statesOf(topic, states, func(replays *monitor.Topic, index int, copied *record.Record, id letterID, written time.Time) {
 		c.latest.offer(candidate{replays, index, *copied, topic, id, written.UnixMilli(), badge{"busy", waitingForWorker}})
 	})
 	for _, known := range c.Progress.Partitions {
@@ -55,7 +55,7 @@ func (r *letterStateReader) newLetterCount(topic *monitor.Topic, positions surve
 		}
 	}
 	for i := range topic.Partitions {
-		bounds := positions.Leader(topic.Partition(i)).Bounds
+		bounds := states.Leader(topic.Partition(i)).Bounds
 		from := min(max(bounds.LogStartOffset, ids.Offset(c.In(int32(i)).SettledBelow)), bounds.LastStableOffset)
 		c.unsettled = append(c.unsettled, offsetRange{from, bounds.LastStableOffset})
 		c.Unread += int64(bounds.HighWatermark - from) // what lies behind an open transaction stays unread
@@ -121,7 +121,8 @@ func compareLetterCounts(a, b *letterCount) int {
 	return cmp.Or(cmp.Compare(b.Waiting+b.Unread, a.Waiting+a.Unread), trueFirst(a.Unknown != "", b.Unknown != ""))
 }
 
-// candidate is a record that may be among the latest that wait. It holds on to its batch, which a budget has paid for.
+// candidate is a waiting letter that may be among the newest. It keeps its batch in memory, which the
+// page's budget bounds.
 type candidate struct {
 	// The record is at that index of holder, which is a replay topic if the letter has been handed over.
 	holder *monitor.Topic

@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	// letterTopicPrefix is what package worker, and Apache Kafka, give a dead-letter topic.
-	letterTopicPrefix = "dlq."
 	// A page reads this much to find dead-letter topics of other names.
 	peekReads, peekBytes = 200, 32 << 20
 )
@@ -29,31 +27,31 @@ type lettersPage struct {
 	Partial bool
 }
 
-func (v *pageRequest) buildLettersPage() (err error) {
+func (req *pageRequest) buildLettersPage() (err error) {
 	page := &lettersPage{}
-	v.Title, v.Page, v.Refresh = "Dead letters", page, letterRefreshFactor*v.Refresh
-	v.askNodeStatuses()
+	req.Title, req.Page, req.Refresh = "Dead letters", page, letterRefreshFactor*req.Refresh
+	req.askNodeStatuses()
 	var visible []*monitor.Topic
-	for i := range v.Topics {
-		if topic := &v.Topics[i]; v.mayDescribeTopic(topic.Name) && !meta.IsInternal(topic.Name) && topic.Name != deadletter.ProgressTopic {
+	for i := range req.Topics {
+		if topic := &req.Topics[i]; req.mayDescribeTopic(topic.Name) && !meta.IsInternal(topic.Name) && topic.Name != deadletter.ProgressTopic {
 			visible = append(visible, topic)
 		}
 	}
-	positions, reader := v.ReplicaStates(visible...), v.newLetterStateReader()
+	states, reader := req.ReplicaStates(visible...), req.newLetterStateReader()
 	var topics []*monitor.Topic
-	topics, page.Unexamined = reader.findLetterTopics(visible, positions)
+	topics, page.Unexamined = reader.findLetterTopics(visible, states)
 	for _, topic := range topics {
-		page.Topics = append(page.Topics, reader.newLetterCount(topic, positions))
+		page.Topics = append(page.Topics, reader.newLetterCount(topic, states))
 	}
 	slices.SortStableFunc(page.Topics, compareLetterCounts)
-	if page.Topics, page.Pager, err = paginate(v, page.Topics); err != nil {
+	if page.Topics, page.Pager, err = paginate(req, page.Topics); err != nil {
 		return err
 	}
 	// Every topic's end is read first, and then the shortest topic first, so that a long one keeps no other from being counted.
-	budget := v.newLetterBudget()
+	budget := req.newLetterBudget()
 	for _, offsets := range []int64{tailOffsets, math.MaxInt64} {
 		for _, c := range slices.Backward(page.Topics) {
-			c.readBackwards(v.Survey, budget, offsets)
+			c.readBackwards(req.Survey, budget, offsets)
 		}
 	}
 	slices.SortStableFunc(page.Topics, compareLetterCounts)
@@ -62,17 +60,17 @@ func (v *pageRequest) buildLettersPage() (err error) {
 		newest, page.Partial = append(newest, c.latest...), page.Partial || c.Unknown != "" || c.Unread > 0
 	}
 	page.Latest = newest.rows()
-	v.checkLetterSources(page.Latest)
+	req.checkLetterSources(page.Latest)
 	return nil
 }
 
 // findLetterTopics picks those that `quipu dlq list` would, and counts the others of which it cannot tell yet.
-func (r *letterStateReader) findLetterTopics(topics []*monitor.Topic, positions survey.ReplicaStates) (found []*monitor.Topic, unexamined int) {
+func (r *letterStateReader) findLetterTopics(topics []*monitor.Topic, states survey.ReplicaStates) (found []*monitor.Topic, unexamined int) {
 	budget := &survey.Budget{Reads: peekReads, Bytes: peekBytes, Deadline: time.Now().Add(letterReadTimeout / 4)}
 	for _, topic := range topics {
-		holds, known := strings.HasPrefix(topic.Name, letterTopicPrefix) || r.hasProgress(topic), true
+		holds, known := strings.HasPrefix(topic.Name, deadletter.DefaultTopicPrefix) || r.hasProgress(topic), true
 		if !holds && r.mayReadTopic(topic.Name) {
-			holds, known = positions.StartsWithLetter(topic, budget)
+			holds, known = states.StartsWithLetter(topic, budget)
 		}
 		if holds {
 			found = append(found, topic)

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// A page reads this much to learn letters' fates, and again as much to count letters.
+	// A page may read this much to learn the letters' states, and as much again to count letters.
 	letterReads, letterBytes = 400, 32 << 20
 	// letterReadTimeout ends all that reading well within the time that a request has.
 	letterReadTimeout = 8 * time.Second
@@ -23,12 +23,12 @@ const (
 	letterRefreshFactor = 5
 )
 
-func (v *pageRequest) newLetterBudget() *survey.Budget {
-	return &survey.Budget{Reads: letterReads, Bytes: letterBytes, Deadline: v.Began.Add(letterReadTimeout)}
+func (req *pageRequest) newLetterBudget() *survey.Budget {
+	return &survey.Budget{Reads: letterReads, Bytes: letterBytes, Deadline: req.Began.Add(letterReadTimeout)}
 }
 
-// letterStateReader learns what has become of dead letters, from the topics and offsets
-// that `quipu dlq list` reads, and under the same ACLs.
+// letterStateReader finds out whether dead letters are waiting, replayed or discarded. It reads the
+// topics and offsets that `quipu dlq list` reads, under the same ACLs.
 type letterStateReader struct {
 	*pageRequest
 	budget *survey.Budget
@@ -37,11 +37,11 @@ type letterStateReader struct {
 	unknown string
 }
 
-func (v *pageRequest) newLetterStateReader() *letterStateReader {
-	r := &letterStateReader{pageRequest: v, budget: v.newLetterBudget()}
-	if !v.mayReadTopic(deadletter.ProgressTopic) {
+func (req *pageRequest) newLetterStateReader() *letterStateReader {
+	r := &letterStateReader{pageRequest: req, budget: req.newLetterBudget()}
+	if !req.mayReadTopic(deadletter.ProgressTopic) {
 		r.unknown = "to tell which letters wait, a user needs READ on " + deadletter.ProgressTopic
-	} else if all, whole := v.LetterProgress(r.budget); whole {
+	} else if all, whole := req.LetterProgress(r.budget); whole {
 		r.all = all
 	} else if r.budget.Spent() {
 		r.unknown = deadletter.ProgressTopic + " is too long to read here"
@@ -72,7 +72,7 @@ type letterID struct {
 	offset    ids.Offset
 }
 
-// letterStates is what has become of one topic's letters.
+// letterStates says which of one topic's letters are waiting, replayed or discarded.
 type letterStates struct {
 	*deadletter.Progress
 	// handedOver has the letters that are in a replay topic, and that no worker has taken yet.
@@ -86,14 +86,14 @@ type letterStates struct {
 // A copyVisitor is shown a letter's copy that waits in a replay topic, with its own place and the letter's.
 type copyVisitor func(replays *monitor.Topic, index int, copied *record.Record, id letterID, written time.Time)
 
-// statesOf needs the positions of the topic's replayTopics.
-func (r *letterStateReader) statesOf(topic *monitor.Topic, positions survey.ReplicaStates, visit copyVisitor) *letterStates {
+// statesOf needs the replica states of the topic's replayTopics.
+func (r *letterStateReader) statesOf(topic *monitor.Topic, states survey.ReplicaStates, visit copyVisitor) *letterStates {
 	f := &letterStates{Progress: r.all.Of(deadletter.ProgressPrefix(topic.Name, topic.ID)), handedOver: map[letterID]bool{}, progressKnown: r.all != nil, Unknown: r.unknown}
 	for _, name := range slices.Sorted(maps.Keys(f.ReplayTopics)) {
 		replays, group := r.Topic(name), f.ReplayTopics[name]
 		if !r.mayReadTopic(name) || !r.caller.May(auth.Describe, auth.Group(group)) {
 			f.Unknown = "to tell which letters wait for a worker, a user needs DESCRIBE on their group and READ on its replay topics"
-		} else if replays != nil && !r.scanUntaken(replays, group, positions, func(index int, copied *record.Record) {
+		} else if replays != nil && !r.scanUntaken(replays, group, states, func(index int, copied *record.Record) {
 			if l, topicID := deadletter.FromReplay(survey.AsConsumed(copied)); l != nil && l.Topic == topic.Name && topicID == topic.ID {
 				id := letterID{l.Partition, ids.Offset(l.Offset)}
 				f.handedOver[id] = true
@@ -109,9 +109,9 @@ func (r *letterStateReader) statesOf(topic *monitor.Topic, positions survey.Repl
 }
 
 // scanUntaken visits a replay topic's records from its group's offsets on, and reports whether that was all of them.
-func (r *letterStateReader) scanUntaken(replays *monitor.Topic, group string, positions survey.ReplicaStates, visit func(index int, copied *record.Record)) (whole bool) {
+func (r *letterStateReader) scanUntaken(replays *monitor.Topic, group string, states survey.ReplicaStates, visit func(index int, copied *record.Record)) (whole bool) {
 	var commits map[ids.Partition]ids.Offset
-	if _, filled := positions.FirstNonEmpty(replays); filled {
+	if _, filled := states.FirstNonEmpty(replays); filled {
 		if r.budget.Spent() {
 			return false
 		}
@@ -124,7 +124,7 @@ func (r *letterStateReader) scanUntaken(replays *monitor.Topic, group string, po
 	whole = true
 	for i := range replays.Partitions {
 		id := replays.Partition(i)
-		leader := positions.Leader(id)
+		leader := states.Leader(id)
 		from := monitor.Position{Partition: id, Offset: max(commits[id], leader.Bounds.LogStartOffset)}
 		unread := r.Scan(from, leader.Bounds.LastStableOffset, r.budget, func(copied *record.Record) { visit(i, copied) })
 		whole = whole && leader.Ready && unread == 0
@@ -137,11 +137,11 @@ const (
 	waiting          = "waiting"
 	waitingForWorker = "waiting for a worker"
 	noLetter         = "not a dead letter"
-	// settled is for a letter that is due for deletion, of which no more is noted.
+	// settled is for a letter that is due for deletion. The progress no longer says which it was.
 	settled = "replayed or discarded"
 )
 
-// stateOf has no words for a state that cannot be told.
+// stateOf gives a letter's state, or an empty badge if that is unknown.
 func (f *letterStates) stateOf(id letterID) badge {
 	known := f.In(id.partition)
 	switch fate, due := known.StateOf(int64(id.offset)), int64(id.offset) < known.SettledBelow; {
@@ -158,13 +158,15 @@ func (f *letterStates) stateOf(id letterID) badge {
 }
 
 // labelLetters gives the state of each letter among some rows of one topic, and reports whether that took any reading.
-func (v *pageRequest) labelLetters(topic *monitor.Topic, rows []recordRow) (read bool) {
-	isLetter := func(row recordRow) bool { return row.Letter != nil && row.Letter.CopyOf == "" && row.Fate.Level == "" }
+func (req *pageRequest) labelLetters(topic *monitor.Topic, rows []recordRow) (read bool) {
+	isLetter := func(row recordRow) bool {
+		return row.Letter != nil && row.Letter.CopyOf == "" && row.TxnBadge.Level == ""
+	}
 	if !slices.ContainsFunc(rows, isLetter) {
 		return false
 	}
-	r := v.newLetterStateReader()
-	f := r.statesOf(topic, v.ReplicaStates(r.replayTopics(topic)...), func(*monitor.Topic, int, *record.Record, letterID, time.Time) {})
+	r := req.newLetterStateReader()
+	f := r.statesOf(topic, req.ReplicaStates(r.replayTopics(topic)...), func(*monitor.Topic, int, *record.Record, letterID, time.Time) {})
 	for i, row := range rows {
 		if isLetter(row) {
 			rows[i].State = f.stateOf(letterID{row.Partition, row.Offset})

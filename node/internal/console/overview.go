@@ -9,70 +9,70 @@ import (
 	"quipu/node/internal/survey"
 )
 
-// maxTroubled is how many topics in trouble the overview names.
-const maxTroubled = 12
+// maxUnhealthy is how many topics in trouble the overview names.
+const maxUnhealthy = 12
 
 type overviewPage struct {
-	Verdict badge
+	Badge badge
 	survey.Health
 	Topics int
-	// Troubled has the worst topics, and MoreTroubled counts the rest.
-	Troubled     []topicRow
-	MoreTroubled int
-	Nodes        []nodeRow
+	// Unhealthy has the worst topics, and MoreUnhealthy counts the rest.
+	Unhealthy     []topicRow
+	MoreUnhealthy int
+	Nodes         []nodeRow
 	// Charts is empty, and so are the nodes' statuses, unless the caller may describe the cluster.
 	Charts []chart
 }
 
 type nodeRow struct {
 	*meta.Node
-	Verdict badge
+	Badge badge
 	// Status is nil if it is not known.
 	Status *monitor.Status
 }
 
-func (v *pageRequest) buildOverviewPage() {
+func (req *pageRequest) buildOverviewPage() {
 	page := &overviewPage{}
-	v.Title, v.Page = "Cluster", page
-	v.askNodeStatuses()
+	req.Title, req.Page = "Cluster", page
+	req.askNodeStatuses()
 	var overall worstProblem
-	for i := range v.Topics {
-		if topic := &v.Topics[i]; v.mayDescribeTopic(topic.Name) {
+	for i := range req.Topics {
+		if topic := &req.Topics[i]; req.mayDescribeTopic(topic.Name) {
 			page.Count(topic)
 			page.Topics++
-			if row := v.newTopicRow(topic); row.Troubled() {
+			if row := req.newTopicRow(topic); row.Unhealthy() {
 				overall.add(row.worst)
-				page.Troubled = append(page.Troubled, row)
+				page.Unhealthy = append(page.Unhealthy, row)
 			}
 		}
 	}
-	slices.SortStableFunc(page.Troubled, compareTopics)
-	page.Troubled, page.MoreTroubled = page.Troubled[:min(len(page.Troubled), maxTroubled)], max(len(page.Troubled)-maxTroubled, 0)
-	page.Verdict = v.summarizeProblem(overall)
-	for _, node := range v.Nodes {
-		row := v.newNodeRow(node)
+	slices.SortStableFunc(page.Unhealthy, compareTopics)
+	page.Unhealthy, page.MoreUnhealthy = page.Unhealthy[:min(len(page.Unhealthy), maxUnhealthy)], max(len(page.Unhealthy)-maxUnhealthy, 0)
+	page.Badge = req.summarizeProblem(overall)
+	for _, node := range req.Nodes {
+		row := req.newNodeRow(node)
 		page.Nodes = append(page.Nodes, row)
 		// Partitions that are short of replicas say more than the node that they miss.
-		if overall.problem < underReplicated && row.Verdict.worseThan(page.Verdict) {
-			page.Verdict = badge{row.Verdict.Level, fmt.Sprintf("node %d: %s", node.ID, row.Verdict.Words)}
+		if overall.problem < underReplicated && row.Badge.worseThan(page.Badge) {
+			page.Badge = badge{row.Badge.Level, fmt.Sprintf("node %d: %s", node.ID, row.Badge.Text)}
 		}
 	}
-	if v.LostController() {
-		page.Verdict = badge{"bad", "no controller"}
+	if req.LostController() {
+		page.Badge = badge{"bad", "no controller"}
 	}
-	if v.SeesCluster() {
-		page.Charts = v.trafficCharts()
+	if req.SeesCluster() {
+		page.Charts = req.trafficCharts()
 	}
 }
 
-func (v *pageRequest) trafficCharts() []chart {
-	rates := v.history.Rates()
+func (req *pageRequest) trafficCharts() []chart {
+	rates := req.history.Rates()
 	charts := []chart{
-		v.newChart("Records in", rates.RecordsIn, perSecond(short)),
-		v.newChart("Bytes in", rates.BytesIn, perSecond(size)),
-		v.newChart("Bytes out", rates.BytesOut, perSecond(size)),
+		req.newChart("Records in", rates.RecordsIn, perSecond(short)),
+		req.newChart("Bytes in", rates.BytesIn, perSecond(size)),
+		req.newChart("Bytes out", rates.BytesOut, perSecond(size)),
 	}
-	if slices.ContainsFunc(v.Nodes, func(node *meta.Node) bool { return !node.Fenced && v.Unreachable(node.ID) }) {
+	if slices.ContainsFunc(req.Nodes, func(node *meta.Node) bool { return !node.Fenced && req.Unreachable(node.ID) }) {
 		for i := range charts {
 			charts[i].Title += ", at the nodes that answer"
 		}
@@ -80,24 +80,24 @@ func (v *pageRequest) trafficCharts() []chart {
 	return charts
 }
 
-func (v *pageRequest) newNodeRow(node *meta.Node) nodeRow {
-	row, answer := nodeRow{Node: node, Verdict: badge{"good", "up"}}, v.statuses[node.ID]
-	if answer.Failure == "" && v.SeesCluster() {
+func (req *pageRequest) newNodeRow(node *meta.Node) nodeRow {
+	row, answer := nodeRow{Node: node, Badge: badge{"good", "up"}}, req.statuses[node.ID]
+	if answer.Failure == "" && req.SeesCluster() {
 		row.Status = &answer.Status
 	}
 	switch {
-	case node.Fenced && node.ID == v.Self:
-		row.Verdict = badge{"bad", "fenced"}
+	case node.Fenced && node.ID == req.Self:
+		row.Badge = badge{"bad", "fenced"}
 	case node.Fenced:
-		row.Verdict = badge{"bad", "down"}
+		row.Badge = badge{"bad", "down"}
 	case node.InControlledShutdown:
-		row.Verdict = badge{"warn", "stopping"}
+		row.Badge = badge{"warn", "stopping"}
 	case answer.Failure != "":
-		row.Verdict = badge{"bad", "not answering"}
+		row.Badge = badge{"bad", "not answering"}
 	case answer.Status.Disk.Full:
-		row.Verdict = badge{"bad", "disk full"}
+		row.Badge = badge{"bad", "disk full"}
 	case answer.Status.Failed > 0:
-		row.Verdict = badge{"bad", plural(answer.Status.Failed, "failed replica")}
+		row.Badge = badge{"bad", plural(answer.Status.Failed, "failed replica")}
 	}
 	return row
 }

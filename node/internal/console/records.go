@@ -39,8 +39,8 @@ type recordRow struct {
 	Headers    []headerCell
 	// MoreHeaders counts those that are left out.
 	MoreHeaders int
-	// Fate is that of the record's transaction, if it is not committed.
-	Fate badge
+	// TxnBadge is set if the record's transaction is aborted, or is not yet below the last stable offset.
+	TxnBadge badge
 	// Letter is nil unless the record is a dead letter.
 	Letter *letter
 	// State is what has become of the letter, if that is known.
@@ -52,7 +52,7 @@ type recordRow struct {
 
 type headerCell struct{ Key, Value text }
 
-// partitionReader takes records from one partition.
+// partitionReader collects the rows of a page of records from one partition.
 type partitionReader struct {
 	detailLevel
 	topic  *monitor.Topic
@@ -65,9 +65,9 @@ type partitionReader struct {
 
 func (r *partitionReader) full() bool { return len(r.rows) >= r.records }
 
-func (v *pageRequest) readRecords(r *partitionReader) error {
+func (req *pageRequest) readRecords(r *partitionReader) error {
 	for reads := 0; reads < maxReads && !r.full() && r.next < r.bounds.HighWatermark; reads++ {
-		page, err := v.Survey.ReadPage(monitor.Position{Partition: r.topic.Partition(r.index), Offset: r.next, Peek: r.records == 1})
+		page, err := req.Survey.ReadPage(monitor.Position{Partition: r.topic.Partition(r.index), Offset: r.next, Peek: r.records == 1})
 		if err != nil {
 			return err
 		}
@@ -93,14 +93,15 @@ func (r *partitionReader) addNote(offset ids.Offset, format string, args ...any)
 	r.rows = append(r.rows, recordRow{Offset: offset, Note: fmt.Sprintf(format, args...)})
 }
 
+// addBatch adds a row for each record and transaction marker of the batch, until the page is full.
 func (r *partitionReader) addBatch(batch record.Batch, aborted []producerstate.AbortedTxn) {
-	var fate badge
+	var txnBadge badge
 	switch {
 	case !batch.Transactional():
 	case survey.IsAborted(batch, aborted):
-		fate = badge{"bad", "aborted"}
+		txnBadge = badge{"bad", "aborted"}
 	case batch.BaseOffset >= r.bounds.LastStableOffset:
-		fate = badge{"warn", "not yet stable"}
+		txnBadge = badge{"warn", "not yet stable"}
 	}
 	for one, err := range batch.RecordsWithin(survey.MaxInflated) {
 		switch {
@@ -117,7 +118,7 @@ func (r *partitionReader) addBatch(batch record.Batch, aborted []producerstate.A
 			r.addNote(one.Offset, "producer %d aborts its transaction", batch.Producer)
 		default:
 			row := r.newRow(r.topic, r.index, &one)
-			row.Fate = fate
+			row.TxnBadge = txnBadge
 			r.rows, r.next = append(r.rows, row), one.Offset+1
 		}
 	}
@@ -155,27 +156,27 @@ type recordsPage struct {
 
 // buildRecordsPage shows a partition, or else the first that holds something. It starts at an
 // offset, or else follows the end.
-func (v *pageRequest) buildRecordsPage(name string) error {
-	topic, err := v.findTopic(name, auth.Read)
+func (req *pageRequest) buildRecordsPage(name string) error {
+	topic, err := req.findTopic(name, auth.Read)
 	if err != nil {
 		return err
 	}
-	positions := v.ReplicaStates(topic)
-	first, _ := positions.FirstNonEmpty(topic)
-	index, indexErr := v.numberParameter("partition", int64(first.Index))
-	offset, offsetErr := v.numberParameter("offset", -1)
-	timestamp, timestampErr := v.numberParameter("timestamp", -1)
+	states := req.ReplicaStates(topic)
+	first, _ := states.FirstNonEmpty(topic)
+	index, indexErr := req.numberParameter("partition", int64(first.Index))
+	offset, offsetErr := req.numberParameter("offset", -1)
+	timestamp, timestampErr := req.numberParameter("timestamp", -1)
 	if err := errors.Join(indexErr, offsetErr, timestampErr); err != nil {
 		return err
 	} else if index >= int64(len(topic.Partitions)) {
 		return notFound("%s has %s, numbered from 0", name, plural(len(topic.Partitions), "partition"))
 	}
-	leader := positions.Leader(topic.Partition(int(index)))
+	leader := states.Leader(topic.Partition(int(index)))
 	if !leader.Ready {
 		return fmt.Errorf("partition %d of %s has no leader that answers", index, name)
 	}
 	bounds := leader.Bounds
-	page := &recordsPage{Topic: topic, Partition: index, Bounds: bounds, Alone: v.query.Has("alone"), From: bounds.HighWatermark - pageRecords}
+	page := &recordsPage{Topic: topic, Partition: index, Bounds: bounds, Alone: req.query.Has("alone"), From: bounds.HighWatermark - pageRecords}
 	if offset >= 0 {
 		page.From = min(ids.Offset(offset), bounds.HighWatermark)
 	}
@@ -184,20 +185,20 @@ func (v *pageRequest) buildRecordsPage(name string) error {
 	if page.Alone {
 		r.detailLevel = singleRecordDetail
 	}
-	if err := v.readRecords(r); err != nil {
+	if err := req.readRecords(r); err != nil {
 		return err
 	}
 	page.Rows, page.Newer, page.Older = r.rows, r.next, max(page.From-ids.Offset(r.records), bounds.LogStartOffset)
 	if offset >= 0 {
-		v.Refresh, page.Absent = 0, page.whyAbsent(ids.Offset(offset), timestamp)
+		req.Refresh, page.Absent = 0, page.whyAbsent(ids.Offset(offset), timestamp)
 	}
 	if page.Alone && page.Absent != "" && len(page.Rows) > 0 { // whoever asked for one record would take the next for it
 		page.Rows, page.Newer = nil, page.Rows[0].Offset
 	}
-	if v.checkLetterSources(page.Rows); v.labelLetters(topic, page.Rows) {
-		v.Refresh *= letterRefreshFactor
+	if req.checkLetterSources(page.Rows); req.labelLetters(topic, page.Rows) {
+		req.Refresh *= letterRefreshFactor
 	}
-	v.Page = page
+	req.Page = page
 	return nil
 }
 

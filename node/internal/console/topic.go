@@ -22,90 +22,90 @@ type topicPage struct {
 type partitionRow struct {
 	Index int
 	monitor.Partition
-	problem partitionProblem
-	Lead    replica.Status
-	Copies  []replicaCell
+	problem      partitionProblem
+	LeaderStatus replica.Status
+	Copies       []replicaCell
 }
 
 type replicaCell struct {
 	replica.Status
-	Node    ids.Node
-	Verdict badge
-	Behind  ids.Offset
+	Node   ids.Node
+	Badge  badge
+	Behind ids.Offset
 	// Share is how much of the leader's log it has, in percent.
 	Share float64
 }
 
-func (v *pageRequest) buildTopicPage(name string) error {
-	topic, err := v.findTopic(name, auth.Describe)
+func (req *pageRequest) buildTopicPage(name string) error {
+	topic, err := req.findTopic(name, auth.Describe)
 	if err != nil {
 		return err
 	}
-	v.askNodeStatuses()
-	page := &topicPage{topicRow: v.newTopicRow(topic), Readable: v.mayReadTopic(name), SeesSettings: v.caller.May(auth.DescribeConfigs, auth.Topic(name))}
+	req.askNodeStatuses()
+	page := &topicPage{topicRow: req.newTopicRow(topic), Readable: req.mayReadTopic(name), SeesSettings: req.caller.May(auth.DescribeConfigs, auth.Topic(name))}
 	for i, partition := range topic.Partitions {
-		page.Rows = append(page.Rows, partitionRow{Index: i, Partition: partition, problem: v.problemOf(partition)})
+		page.Rows = append(page.Rows, partitionRow{Index: i, Partition: partition, problem: req.problemOf(partition)})
 	}
 	slices.SortStableFunc(page.Rows, func(a, b partitionRow) int { return cmp.Compare(b.problem, a.problem) })
-	if page.Rows, page.Pager, err = paginate(v, page.Rows); err != nil {
+	if page.Rows, page.Pager, err = paginate(req, page.Rows); err != nil {
 		return err
 	}
-	positions := v.ReplicaStates(topic)
-	page.addLogSizes(positions)
+	states := req.ReplicaStates(topic)
+	page.addLogSizes(states)
 	for i := range page.Rows {
 		row := &page.Rows[i]
 		id := topic.Partition(row.Index)
-		row.Lead = positions.Leader(id)
+		row.LeaderStatus = states.Leader(id)
 		for _, node := range slices.Sorted(slices.Values(row.Replicas)) {
-			row.Copies = append(row.Copies, v.newReplicaCell(row, node, positions.Replica(id, node)))
+			row.Copies = append(row.Copies, req.newReplicaCell(row, node, states.Replica(id, node)))
 		}
 	}
-	v.Page = page
+	req.Page = page
 	return nil
 }
 
-// Verdict is empty where the replicas' own states say enough.
-func (p partitionRow) Verdict() badge {
+// Badge is the partition's problem, or empty if the badges of its replicas show that already.
+func (p partitionRow) Badge() badge {
 	if p.problem < tooFewReachable {
 		return badge{}
 	}
-	v := p.problem.badge()
-	v.Words = strings.TrimPrefix(strings.TrimPrefix(v.Words, "with "), "the ")
-	return v
+	b := p.problem.badge()
+	b.Text = strings.TrimPrefix(strings.TrimPrefix(b.Text, "with "), "the ")
+	return b
 }
 
-func (v *pageRequest) newReplicaCell(p *partitionRow, node ids.Node, standing replica.Status) replicaCell {
-	c := replicaCell{Status: standing, Node: node}
-	if lead := p.Lead.Bounds; standing.Ready && p.Lead.Ready {
-		c.Behind = max(lead.LogEndOffset-standing.Bounds.LogEndOffset, 0)
+func (req *pageRequest) newReplicaCell(p *partitionRow, node ids.Node, status replica.Status) replicaCell {
+	c := replicaCell{Status: status, Node: node}
+	if lead := p.LeaderStatus.Bounds; status.Ready && p.LeaderStatus.Ready {
+		c.Behind = max(lead.LogEndOffset-status.Bounds.LogEndOffset, 0)
 		c.Share = 100 - percent(int64(c.Behind), int64(lead.LogEndOffset-lead.LogStartOffset))
 	}
 	switch {
-	case slices.ContainsFunc(v.Nodes, func(n *meta.Node) bool { return n.ID == node && n.Fenced }):
-		c.Verdict = badge{"bad", "down"}
-	case v.Unreachable(node) && node == p.Leader:
-		c.Verdict = badge{"bad", "leader, not answering"}
-	case v.Unreachable(node):
-		c.Verdict = badge{"bad", "not answering"}
-	case standing.Failed:
-		c.Verdict = badge{"bad", "failed"}
+	case slices.ContainsFunc(req.Nodes, func(n *meta.Node) bool { return n.ID == node && n.Fenced }):
+		c.Badge = badge{"bad", "down"}
+	case req.Unreachable(node) && node == p.Leader:
+		c.Badge = badge{"bad", "leader, not answering"}
+	case req.Unreachable(node):
+		c.Badge = badge{"bad", "not answering"}
+	case status.Failed:
+		c.Badge = badge{"bad", "failed"}
 	case node == p.Leader:
-		c.Verdict = badge{"lead", "leader"}
+		c.Badge = badge{"lead", "leader"}
 	case slices.Contains(p.RemovingReplicas(), node):
-		c.Verdict = badge{"busy", "leaving"}
+		c.Badge = badge{"busy", "leaving"}
 	case slices.Contains(p.ISR, node):
-		c.Verdict = badge{"good", "in sync"}
+		c.Badge = badge{"good", "in sync"}
 	case slices.Contains(p.AddingReplicas(), node):
-		c.Verdict = badge{"busy", "joining"}
+		c.Badge = badge{"busy", "joining"}
 	case slices.Contains(p.Stale, node):
-		c.Verdict = badge{"bad", "stale"}
+		c.Badge = badge{"bad", "stale"}
 	case slices.Contains(p.ELR, node):
-		c.Verdict = badge{"warn", "eligible"}
+		c.Badge = badge{"warn", "eligible"}
 	default:
-		c.Verdict = badge{"warn", "out of sync"}
+		c.Badge = badge{"warn", "out of sync"}
 	}
-	if v.LostController() && c.Verdict.Level != "bad" { // others may have given it another role since
-		c.Verdict = badge{"idle", "was " + c.Verdict.Words}
+	if req.LostController() && c.Badge.Level != "bad" { // others may have given it another role since
+		c.Badge = badge{"idle", "was " + c.Badge.Text}
 	}
 	return c
 }

@@ -1,5 +1,3 @@
-// Package handle reaches a running broker from other goroutines: those of its
-// HTTP port, and those of a test.
 package handle
 
 import (
@@ -21,14 +19,14 @@ type Broker struct {
 	ended  chan struct{}
 }
 
-// New starts a broker in the first turn of a loop, which Run then turns.
+// New posts the broker's start to a loop. Nothing happens until Run is called.
 func New(events *loop.Loop, start func() *core.Broker) *Broker {
 	b := &Broker{events: events, ended: make(chan struct{})}
 	events.Post(func() { b.broker = start() })
 	return b
 }
 
-// Run turns the loop until it is stopped.
+// Run runs the loop until it is stopped.
 func (b *Broker) Run() {
 	defer close(b.ended)
 	b.events.Run()
@@ -37,8 +35,7 @@ func (b *Broker) Run() {
 // Post runs f on the loop, unless that ends first.
 func (b *Broker) Post(f func(*core.Broker)) { b.events.Post(func() { f(b.broker) }) }
 
-// Crash ends the loop without a word to the broker, which so hands over nothing
-// and syncs nothing.
+// Crash stops the loop without telling the broker, so there is no controlled shutdown and no fsync.
 func (b *Broker) Crash() { b.events.Post(b.events.Stop) }
 
 // Await runs start on the loop, and waits for the one value that it gives to done.
@@ -61,7 +58,7 @@ func Await[T any](ctx context.Context, b *Broker, start func(broker *core.Broker
 	}
 }
 
-// Read is Await for a value that is there at once.
+// Read is [Await] for a value that the broker can give without waiting.
 func Read[T any](ctx context.Context, b *Broker, read func(*core.Broker) T) (T, error) {
 	return Await(ctx, b, func(broker *core.Broker, done func(T)) { done(read(broker)) })
 }

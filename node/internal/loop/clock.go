@@ -51,8 +51,8 @@ func (c *clock) After(d time.Duration, f func()) env.Timer {
 	return t
 }
 
-// runTimers leaves the timers that are set meanwhile to the next turn, so that
-// one which keeps setting itself cannot shut events out.
+// runTimers runs the timers that are due. Those that they set wait for the next turn, so a timer that
+// keeps setting itself cannot starve the events.
 func (c *clock) runTimers() {
 	newest := c.sequence
 	for len(c.timers) > 0 && c.timers[0].due <= c.now && c.timers[0].sequence <= newest {
@@ -60,8 +60,8 @@ func (c *clock) runTimers() {
 	}
 }
 
-// setAlarm only ever moves the alarm forward. If its timer was stopped, it
-// rings for nothing, which is cheaper than moving it back every time.
+// setAlarm only ever makes the alarm earlier. If the first timer has been stopped, the alarm causes an
+// empty turn, which is cheaper than resetting it at every stop.
 func (c *clock) setAlarm() {
 	if len(c.timers) > 0 && c.timers[0].due < c.alarmAt {
 		c.alarmAt = c.timers[0].due

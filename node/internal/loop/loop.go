@@ -1,10 +1,3 @@
-// Package loop is the one goroutine on which a real node's core runs, and the
-// clock that goes with it.
-//
-// A turn has four steps: every event that is waiting, the timers that are due,
-// what those put off with Soon, and last the network's writes. The busier the
-// node, the more events a turn finds, and the more of them share one disk
-// write and one wake-up.
 package loop
 
 import (
@@ -71,14 +64,15 @@ func (l *Loop) Run() {
 	}
 }
 
+// awaitEvents sleeps until something has been posted, and then moves the inbox to this turn's events.
 func (l *Loop) awaitEvents() {
 	l.mu.Lock()
 	if len(l.inbox) == 0 {
 		l.sleeping = true
 		l.mu.Unlock()
 		<-l.wake
-		// Go runs a woken goroutine ahead of all others, so the loop would take
-		// one request while the readers of fifty more stand ready. Let them go first.
+		// Go runs a woken goroutine ahead of all others, so the loop would handle one request
+		// while the readers of fifty more are runnable. Yield, so that they post theirs to this turn.
 		runtime.Gosched()
 		l.mu.Lock()
 	}

@@ -9,8 +9,8 @@ import (
 	"quipu/node/internal/survey"
 )
 
-// writeGroups gives only those that this node coordinates, so a sum over the nodes counts each once.
-// It reports whether it has all their lags.
+// writeGroups writes the lags of only the groups that this node coordinates, so a sum over the nodes
+// counts each once. It reports whether no lag is missing.
 func (p *exposition) writeGroups(s *survey.Survey, caller *auth.Caller) (all bool) {
 	own := s.Ask(s.Self, monitor.Query{Groups: true})
 	groups, _ := s.Groups(survey.Answers{s.Self: own})

@@ -1,8 +1,3 @@
-// Package metrics writes a node's metrics in Prometheus's text format.
-//
-// There is no registry. The counters are plain integers that belong to the loop,
-// and a scrape prints a copy of them, so a node that nobody scrapes pays nothing
-// at its start or in memory. The tests hold the text to Prometheus's own parser.
 package metrics
 
 import (
@@ -92,7 +87,7 @@ func (p *exposition) writeCluster(s *survey.Survey) {
 	p.gauge("offline_partitions", "Partitions in the cluster that have no leader.", float64(health.Offline))
 	p.gauge("under_min_isr_partitions", "Partitions in the cluster that have a leader, but refuse acks=all.", float64(health.UnderMinISR))
 	p.gauge("under_replicated_partitions", "Partitions in the cluster that have a leader, but too few replicas in sync.", float64(health.UnderReplicated))
-	p.gauge("moving_partitions", "Partitions in the cluster that are being reassigned.", float64(health.Moving))
+	p.gauge("moving_partitions", "Partitions in the cluster that are being reassigned.", float64(health.Reassigning))
 }
 
 func (p *exposition) writeReplicas(r *monitor.Report) {

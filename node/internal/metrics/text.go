@@ -15,7 +15,7 @@ const ContentType = "text/plain; version=0.0.4; charset=utf-8"
 // maxLabelBytes has room for any topic's name.
 const maxLabelBytes = 255
 
-// exposition is a scrape being written.
+// exposition is a scrape's reply, as it is being written.
 type exposition struct {
 	*bytes.Buffer
 	// family is the name of the metric whose samples are being added.
@@ -53,8 +53,8 @@ func (p *exposition) counter(name, help string, value float64) {
 
 var escaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
-// labelValue cuts a long name and mends one that is not UTF-8, which would make
-// Prometheus drop the whole scrape. A hash keeps such names apart.
+// labelValue shortens a long name, and repairs one that is not UTF-8, which would make Prometheus drop
+// the whole scrape. A hash keeps such names distinct.
 func labelValue(name string) string {
 	if len(name) <= maxLabelBytes && utf8.ValidString(name) {
 		return name

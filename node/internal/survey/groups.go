@@ -24,12 +24,12 @@ type Group struct {
 	Progress []Progress
 }
 
-// Progress is a group's place in one partition.
+// Progress is a group's committed offset and lag in one partition.
 type Progress struct {
 	// Offset's Committed is ids.NoOffset in a partition that is assigned, and has no commit.
 	group.Offset
 	Topic string
-	// Known says that the leader has answered. Without it the rest is unknown.
+	// Known says that the leader has answered. Otherwise the fields below are not set. End is the high watermark.
 	Known bool
 	End   ids.Offset
 	// Lag counts the offsets still to be read, among those that still exist.
@@ -64,8 +64,9 @@ func (g *Group) Topics() (names []string) {
 	return slices.Compact(names)
 }
 
-// Groups measures the groups in the answers, and sorts them by name. It reports
-// whether those are all that the nodes should have had.
+// Groups computes the lag of each group in the answers, and sorts the groups by name. It reports
+// whether the list is whole, which it is not if a coordinator is offline, did not answer or had too
+// many groups.
 func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 	whole = true
 	if offsets := s.Topic(meta.OffsetsTopic); offsets != nil {
@@ -78,10 +79,10 @@ func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 	for node, answer := range answers {
 		for _, summary := range answer.Groups {
 			if s.coordinator(summary.ID) != node {
-				continue // it was deposed, and may not know yet
+				continue // a former coordinator, which may not know yet that it has been replaced
 			}
 			g := Group{Summary: summary, Coordinator: node}
-			if len(summary.Members) > 0 { // a coordinator of the first release tells only those
+			if len(summary.Members) > 0 { // a coordinator of the first release sends assignments, but not Uncommitted
 				g.FindUncommitted(s.catalogEntry)
 			}
 			offsets := slices.Clip(g.Offsets)
@@ -96,9 +97,9 @@ func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 			groups = append(groups, g)
 		}
 	}
-	positions := s.ReplicaStates(slices.Collect(maps.Keys(topics))...)
+	states := s.ReplicaStates(slices.Collect(maps.Keys(topics))...)
 	for _, g := range groups {
-		g.computeLag(positions)
+		g.computeLag(states)
 	}
 	slices.SortFunc(groups, func(a, b Group) int { return strings.Compare(a.ID, b.ID) })
 	return groups, whole
@@ -111,10 +112,10 @@ func (s *Survey) catalogEntry(name string) (_ catalog.Topic, exists bool) {
 	return catalog.Topic{}, false
 }
 
-func (g *Group) computeLag(positions ReplicaStates) {
+func (g *Group) computeLag(states ReplicaStates) {
 	for i := range g.Progress {
 		p := &g.Progress[i]
-		if leader := positions.Leader(p.Partition); leader.Ready {
+		if leader := states.Leader(p.Partition); leader.Ready {
 			p.Known, p.End = true, leader.Bounds.HighWatermark
 			p.Lag = int64(max(p.End-max(p.Committed, leader.Bounds.LogStartOffset), 0))
 			if p.PastEnd = p.Committed > leader.Bounds.LogEndOffset; p.HasCommit() {

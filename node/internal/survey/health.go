@@ -3,7 +3,7 @@ package survey
 import "quipu/core/api/monitor"
 
 // Health counts partitions, and those of them that are in each kind of trouble.
-type Health struct{ Partitions, Offline, UnderMinISR, UnderReplicated, Moving int }
+type Health struct{ Partitions, Offline, UnderMinISR, UnderReplicated, Reassigning int }
 
 // Count adds a topic's partitions.
 func (h *Health) Count(topic *monitor.Topic) {
@@ -17,7 +17,7 @@ func (h *Health) Count(topic *monitor.Topic) {
 		count(&h.Offline, p.Offline())
 		count(&h.UnderMinISR, p.UnderMinISR())
 		count(&h.UnderReplicated, p.UnderReplicated())
-		count(&h.Moving, p.Reassignment != nil)
+		count(&h.Reassigning, p.Reassignment != nil)
 	}
 }
 

@@ -26,7 +26,8 @@ type Sample struct {
 // Series is samples, oldest first.
 type Series []Sample
 
-// appendSample never changes a sample that a reader may hold.
+// appendSample drops the oldest sample if the series is full. It overwrites none, since a reader may
+// hold the old slice.
 func (s Series) appendSample(now time.Time, value float64) Series {
 	return append(s[max(len(s)+1-maxSamples, 0):], Sample{now.UnixMilli(), value})
 }
@@ -109,7 +110,8 @@ func (h *History) addSample(now time.Time, answers Answers, groups []Group, whol
 	}
 }
 
-// addRates goes by each node's own clock. A node that has restarted counts from its start.
+// addRates turns the nodes' counters into rates, each by that node's own uptime. The counters of a node
+// that has restarted count from zero.
 func (h *History) addRates(now time.Time, answers Answers) {
 	var recordsIn, bytesIn, bytesOut float64
 	statuses := map[ids.Node]monitor.Status{}

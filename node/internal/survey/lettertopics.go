@@ -29,9 +29,7 @@ func AsConsumed(r *record.Record) *kgo.Record {
 
 // IsLetter reports whether a record is a dead letter. A letter's copy in a replay topic is none.
 func IsLetter(r *record.Record) bool {
-	consumed := AsConsumed(r)
-	copied, _ := deadletter.FromReplay(consumed)
-	return copied == nil && deadletter.FailureOf(consumed) != nil
+	return deadletter.FailureUnlessReplay(AsConsumed(r)) != nil
 }
 
 // StartsWithLetter looks at the oldest record of the topic's first partition that has one, as `quipu dlq list`
@@ -41,15 +39,15 @@ func (p ReplicaStates) StartsWithLetter(topic *monitor.Topic, budget *Budget) (s
 	known = true
 	for i := range topic.Partitions {
 		leader := p.Leader(topic.Partition(i))
-		oldest, met := monitor.Position{Partition: topic.Partition(i), Offset: leader.Bounds.LogStartOffset, Peek: true}, false
+		oldest, found := monitor.Position{Partition: topic.Partition(i), Offset: leader.Bounds.LogStartOffset, Peek: true}, false
 		if starts, cached := s.surveyor.oldestIsLetter.get(s.Began, oldest); cached && leader.Ready {
 			return starts, true
 		}
 		reserved := max(budget.Reads-peeksPerPartition, 0)
 		budget.Reads -= reserved
-		unread := s.Scan(oldest, leader.Bounds.LastStableOffset, budget, func(r *record.Record) { starts, met = IsLetter(r), true })
+		unread := s.Scan(oldest, leader.Bounds.LastStableOffset, budget, func(r *record.Record) { starts, found = IsLetter(r), true })
 		budget.Reads += reserved
-		if met {
+		if found {
 			s.surveyor.oldestIsLetter.put(s.Began, oldest, starts)
 			return starts, true
 		}

@@ -8,13 +8,13 @@ import (
 	"quipu/core/replication/replica"
 )
 
-// ReplicaStates says how far some topics' replicas have got, as far as their nodes have told.
+// ReplicaStates has the offsets and sizes of some topics' replicas, from the nodes that answered.
 type ReplicaStates struct {
 	survey  *Survey
 	answers Answers
 }
 
-// ReplicaStates asks the nodes that hold the topics.
+// ReplicaStates asks every node that has a replica of one of the topics.
 func (s *Survey) ReplicaStates(topics ...*monitor.Topic) ReplicaStates {
 	var q monitor.Query
 	for _, topic := range topics {
@@ -31,7 +31,7 @@ func (s *Survey) ReplicaStates(topics ...*monitor.Topic) ReplicaStates {
 	return ReplicaStates{s, s.askEach(holders)}
 }
 
-// Replica is one node's standing in a partition. If that is unknown, it is not Ready.
+// Replica gives the status of one node's replica. If that is unknown, it is not Ready.
 func (p ReplicaStates) Replica(partition ids.Partition, node ids.Node) replica.Status {
 	if answer := p.answers[node]; answer != nil {
 		i, found := slices.BinarySearchFunc(answer.Replicas, partition, func(s replica.Status, p ids.Partition) int { return s.Partition.Compare(p) })
@@ -42,10 +42,10 @@ func (p ReplicaStates) Replica(partition ids.Partition, node ids.Node) replica.S
 	return replica.Status{}
 }
 
-// Leader is the standing of a partition's leader. If that is unknown, it is not Ready, and all zero.
+// Leader gives the status of a partition's leader. If that is unknown, it is the zero value, which is not Ready.
 func (p ReplicaStates) Leader(partition ids.Partition) replica.Status {
-	if standing := p.Replica(partition, p.survey.leader(partition)); standing.Ready {
-		return standing
+	if status := p.Replica(partition, p.survey.leader(partition)); status.Ready {
+		return status
 	}
 	return replica.Status{}
 }
@@ -66,7 +66,7 @@ func (s *Survey) leader(id ids.Partition) ids.Node {
 	return ids.NoNode
 }
 
-// FirstNonEmpty finds the first of a topic's partitions that is known to hold something.
+// FirstNonEmpty finds the topic's first partition that is known to have records below its high watermark.
 func (p ReplicaStates) FirstNonEmpty(topic *monitor.Topic) (_ ids.Partition, found bool) {
 	for i := range topic.Partitions {
 		if bounds := p.Leader(topic.Partition(i)).Bounds; bounds.LogStartOffset < bounds.HighWatermark {

@@ -38,7 +38,7 @@ func IsAborted(batch record.Batch, transactions []producerstate.AbortedTxn) bool
 	})
 }
 
-// Budget is how much some scans may still do together. They can overdraw it by one read.
+// Budget limits the reading that one page may cause. A scan can exceed it by one read.
 type Budget struct {
 	// Reads counts questions to leaders, and Bytes the records once they are decompressed.
 	Reads, Bytes int
@@ -48,8 +48,8 @@ type Budget struct {
 // Spent reports that no more may be read.
 func (b *Budget) Spent() bool { return b.Reads <= 0 || b.Bytes <= 0 || time.Now().After(b.Deadline) }
 
-// Scan visits a partition's records from one offset to before another, less markers and aborted
-// ones. It gives the number of offsets that it had to leave unread: for lack of budget, for a
+// Scan visits a partition's records from one offset to before another, less transaction markers and
+// aborted records. It gives the number of offsets that it had to leave unread: for lack of budget, for a
 // batch's size, or because the leader did not answer. With from.Peek it stops at the first record.
 func (s *Survey) Scan(from monitor.Position, to ids.Offset, budget *Budget, visit func(*record.Record)) (unread int64) {
 	scan := scan{next: from.Offset, to: to, peek: from.Peek, budget: budget, visit: visit}

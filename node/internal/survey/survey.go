@@ -1,7 +1,3 @@
-// Package survey gathers what /metrics and the console show. It puts questions to
-// this node and to the others, and joins their answers, all off the loop.
-//
-// Nothing here checks who wants to know.
 package survey
 
 import (
@@ -18,7 +14,7 @@ import (
 	"quipu/node/internal/handle"
 )
 
-// Surveyor begins a node's surveys, and keeps for each what earlier ones have read from logs.
+// Surveyor starts a node's surveys, and holds the caches that they share of what was read from logs.
 type Surveyor struct {
 	broker         *handle.Broker
 	firstRecords   *cache[placeInEpoch, monitor.FirstRecord]
@@ -30,8 +26,8 @@ func NewSurveyor(broker *handle.Broker) *Surveyor {
 	return &Surveyor{broker, newCache[placeInEpoch, monitor.FirstRecord](firstRecordTTL), newCache[monitor.Position, bool](oldestIsLetterTTL)}
 }
 
-// Survey is a look at the cluster, from the metadata as it was when it began.
-// Other nodes answer a moment later.
+// Survey is one request's view of the cluster: a copy of the metadata, and the means to query the
+// nodes. Their answers are a moment newer than the metadata.
 type Survey struct {
 	monitor.Layout
 	// Began is when the metadata was copied.
@@ -71,10 +67,10 @@ func Begin(ctx context.Context, surveyor *Surveyor) (*Survey, error) {
 	return s, err
 }
 
-// Readiness is what /readyz would complain of, if anything.
+// Readiness is the error that /readyz would give, or nil.
 func (s *Survey) Readiness() error {
-	complaint, err := handle.Read(s.ctx, s.surveyor.broker, (*core.Broker).Readiness)
-	return errors.Join(complaint, err)
+	notReady, err := handle.Read(s.ctx, s.surveyor.broker, (*core.Broker).Readiness)
+	return errors.Join(notReady, err)
 }
 
 // Topic finds a topic by name, or gives nil.
@@ -89,8 +85,8 @@ func (s *Survey) Topic(name string) *monitor.Topic {
 // TopicByID finds a topic by id, or gives nil.
 func (s *Survey) TopicByID(id ids.Topic) *monitor.Topic { return s.byID[id] }
 
-// SlowdownFactor is 1 for a small cluster, and grows with the work that a survey makes for
-// the nodes. Whatever surveys again and again slows down by that factor.
+// SlowdownFactor is 1 for a small cluster, and grows with the load that a survey puts on the nodes. The
+// console's refreshes and the history's samples are spaced out by this factor.
 func (s *Survey) SlowdownFactor() int {
 	partitions := 0
 	for _, topic := range s.Topics {
@@ -149,6 +145,7 @@ func (s *Survey) AskAll(q monitor.Query) Answers {
 	return s.askEach(questions)
 }
 
+// askEach sends each node its question concurrently, and waits for all the answers.
 func (s *Survey) askEach(questions map[ids.Node]monitor.Query) Answers {
 	var asking sync.WaitGroup
 	var mu sync.Mutex

@@ -38,8 +38,9 @@ func (s *Survey) FirstRecords(places []monitor.Position) map[monitor.Position]mo
 	return found
 }
 
-// MeasureTimeLags fills in the groups' TimeLag. A group that has stopped costs nothing after the
-// first time, and where there is too much to read, the greatest lags come first.
+// MeasureTimeLags fills in the groups' TimeLag from the timestamp of each partition's first unread
+// record. Timestamps are cached, so a stalled group costs one read. If there are too many to read, the
+// greatest lags go first.
 func (s *Survey) MeasureTimeLags(groups ...Group) {
 	var unread []*Progress
 	for _, g := range groups {
@@ -72,7 +73,7 @@ func (s *Survey) MeasureTimeLags(groups ...Group) {
 	}
 }
 
-// nextPlace is where the group would read on.
+// nextPlace is the offset that the group would read next.
 func (p *Progress) nextPlace() monitor.Position {
 	return monitor.Position{Partition: p.Partition, Offset: p.End - ids.Offset(p.Lag)}
 }

@@ -18,8 +18,8 @@ import (
 	"quipu/node/internal/handle"
 )
 
-// isKnownHost keeps other sites' pages out. Such a page can point its own name at this
-// port, and the browser then lets it read the replies; but it cannot hide that name.
+// isKnownHost checks the Host header against DNS rebinding. Another site's page can point its own name
+// at this port, and the browser then lets it read the replies, but the request still carries that name.
 func (s *server) isKnownHost(header string) bool {
 	host := strings.TrimSuffix((&url.URL{Host: header}).Hostname(), ".")
 	if _, err := netip.ParseAddr(host); err == nil || strings.EqualFold(host, "localhost") {

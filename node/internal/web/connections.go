@@ -11,8 +11,8 @@ import (
 // MaxConnections is room for a few scrapers and a dozen browsers.
 const MaxConnections = 128
 
-// connections keeps their number bounded. A new one takes the place of the one
-// that has waited longest for a request, so silent ones cannot lock a probe out.
+// connections bounds the open connections. At the limit, a new one evicts the one that has waited
+// longest for a request, so silent connections cannot lock a health check out.
 type connections struct {
 	limit int
 	open  sync.WaitGroup
@@ -42,7 +42,7 @@ func (c *connections) trackState(conn net.Conn, state http.ConnState) {
 	}
 }
 
-// closeAbruptly closes a connection without the farewell of TLS, which could block.
+// closeAbruptly closes a connection without TLS's close_notify alert, whose write could block.
 func closeAbruptly(conn net.Conn) {
 	if secured, ok := conn.(*tls.Conn); ok {
 		conn = secured.NetConn()

@@ -1,8 +1,3 @@
-// Package web is a node's HTTP port: /metrics, /healthz, /readyz and the console.
-//
-// Every request has its Host header and its method checked. All but the two probes
-// then log in if the node authenticates, and wait for one of a few turns.
-// A reply is made whole in its turn and sent after it, so a slow reader holds up nobody.
 package web
 
 import (
@@ -33,7 +28,7 @@ const (
 	// taken within writeTimeout of its arrival.
 	readTimeout, workTimeout, writeTimeout = 10 * time.Second, 15 * time.Second, 30 * time.Second
 	idleTimeout                            = 2 * time.Minute
-	// Scrapes and pages each have this many turns, so that neither can starve the other.
+	// Scrapes and pages each have a semaphore of this size, so that neither can starve the other.
 	maxConcurrentReplies = 2
 )
 
@@ -127,19 +122,20 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// route serves a pattern. Unless turns is nil, it has a place for each request that is worked on at once.
-func (s *server) route(pattern string, turns chan struct{}, respond responder) {
+// route serves a pattern to callers who have logged in. The semaphore, unless it is nil, limits the
+// replies built at once.
+func (s *server) route(pattern string, semaphore chan struct{}, respond responder) {
 	s.routes.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		caller, in := s.authenticate(w, r)
-		if !in {
+		caller, ok := s.authenticate(w, r)
+		if !ok {
 			return
 		}
 		var out bytes.Buffer
 		status, contentType := func() (int, string) {
-			if turns != nil {
+			if semaphore != nil {
 				select {
-				case turns <- struct{}{}:
-					defer func() { <-turns }()
+				case semaphore <- struct{}{}:
+					defer func() { <-semaphore }()
 				case <-r.Context().Done():
 					return unavailable(&out, errors.New("the port is busy"))
 				}
@@ -157,12 +153,12 @@ func unavailable(out *bytes.Buffer, err error) (int, string) {
 	return http.StatusServiceUnavailable, plainText
 }
 
-// probe runs a check on the loop, which so also shows that the loop turns. It needs
-// no login: a supervisor has none, and a node that is not ready could not check one.
+// probe serves a health check. The check runs on the event loop, so a reply also shows that the loop is
+// alive. It needs no login: a supervisor has none, and a node that is not ready could not verify one.
 func (s *server) probe(check func(*core.Broker) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		complaint, err := handle.Read(r.Context(), s.broker, check)
-		if err = errors.Join(complaint, err); err != nil {
+		notReady, err := handle.Read(r.Context(), s.broker, check)
+		if err = errors.Join(notReady, err); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
