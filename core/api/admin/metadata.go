@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/countdown"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
 	"quipu/core/protocol/wire"
@@ -60,15 +61,12 @@ func (a *Admin) Metadata(call *wire.Call, req *kmsg.MetadataRequest) {
 	reply := func() { call.Reply(a.buildMetadataResponse(call, req, asked, failures)) }
 	switch {
 	case len(toCreate) > 0:
-		waiting := len(toCreate)
-		for _, name := range toCreate {
-			a.EnsureTopic(name, func(err error) {
-				failures[name] = err
-				if waiting--; waiting == 0 {
-					reply()
-				}
+		countdown.Each(len(toCreate), func(i int, done func()) {
+			a.EnsureTopic(toCreate[i], func(err error) {
+				failures[toCreate[i]] = err
+				done()
 			})
-		}
+		}, reply)
 	case missing:
 		a.tryCatchUp(reply) // it may have just been made through another node
 	default:

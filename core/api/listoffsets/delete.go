@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/countdown"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
 	"quipu/core/protocol/wire"
@@ -22,13 +23,13 @@ const leastDeleteWait = time.Second
 func (h *Handler) DeleteRecords(call *wire.Call, request *kmsg.DeleteRecordsRequest) {
 	call.DoneReading()
 	response := &kmsg.DeleteRecordsResponse{Topics: make([]kmsg.DeleteRecordsResponseTopic, len(request.Topics))}
-	all := &countdown{left: 1, then: func() { call.Reply(response) }}
+	all := countdown.NewLatch(func() { call.Reply(response) })
 	deadline := h.Clock.Now() + max(time.Duration(request.TimeoutMillis)*time.Millisecond, leastDeleteWait)
 	for t, topic := range request.Topics {
 		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
 		response.Topics[t].Topic, response.Topics[t].Partitions = topic.Topic, answers
 		for i, asked := range topic.Partitions {
-			all.left++
+			all.Add(1)
 			answers[i].Partition = asked.Partition
 			d := &deletion{answer: &answers[i], all: all}
 			leader, err := h.leader(topic.Topic, asked.Partition, int32(ids.NoEpoch))
@@ -40,13 +41,13 @@ func (h *Handler) DeleteRecords(call *wire.Call, request *kmsg.DeleteRecordsRequ
 			}
 		}
 	}
-	all.done()
+	all.Done()
 }
 
 // deletion is the work on one partition.
 type deletion struct {
 	answer *kmsg.DeleteRecordsResponseTopicPartition
-	all    *countdown
+	all    *countdown.Latch
 }
 
 func (d *deletion) start(leader *replica.Leader, offset ids.Offset, deadline time.Duration) error {
@@ -76,5 +77,5 @@ func (d *deletion) Complete(err error) {
 	if err != nil {
 		d.answer.LowWatermark, d.answer.ErrorCode = int64(ids.NoOffset), apierr.Code(err)
 	}
-	d.all.done()
+	d.all.Done()
 }

@@ -23,16 +23,3 @@ func (h *Handler) leader(topicName string, index, epoch int32) (*replica.Leader,
 	}
 	return h.Replicas.Leader(ids.Partition{Topic: topic.ID, Index: index}, ids.LeaderEpoch(epoch))
 }
-
-// countdown calls a function when the last of several answers is in. It starts
-// at one, for the handler itself, which calls done when it has asked for all.
-type countdown struct {
-	left int
-	then func()
-}
-
-func (c *countdown) done() {
-	if c.left--; c.left == 0 {
-		c.then()
-	}
-}

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/countdown"
 	"quipu/core/base/ids"
 	"quipu/core/base/limit"
 	"quipu/core/protocol/wire"
@@ -45,13 +46,13 @@ func (h *Handler) ListOffsets(call *wire.Call, request *kmsg.ListOffsetsRequest)
 	}
 	call.DoneReading()
 	response := &kmsg.ListOffsetsResponse{Topics: make([]kmsg.ListOffsetsResponseTopic, len(request.Topics))}
-	all := &countdown{left: 1, then: func() { call.Reply(response) }}
+	all := countdown.NewLatch(func() { call.Reply(response) })
 	mentions, searches := countMentions(request), &limit.Semaphore{Capacity: maxSearches}
 	for t, topic := range request.Topics {
 		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(topic.Partitions))
 		response.Topics[t].Topic, response.Topics[t].Partitions = topic.Topic, answers
 		for i, asked := range topic.Partitions {
-			all.left++
+			all.Add(1)
 			answers[i].Partition = asked.Partition
 			q := &query{call: call, searches: searches, version: request.Version, isolation: isolation, timestamp: asked.Timestamp, answer: &answers[i], all: all}
 			var err error
@@ -64,7 +65,7 @@ func (h *Handler) ListOffsets(call *wire.Call, request *kmsg.ListOffsetsRequest)
 			}
 		}
 	}
-	all.done()
+	all.Done()
 }
 
 type mention struct {
@@ -91,7 +92,7 @@ type query struct {
 	timestamp int64
 	leader    *replica.Leader
 	answer    *kmsg.ListOffsetsResponseTopicPartition
-	all       *countdown
+	all       *countdown.Latch
 }
 
 func (q *query) start() {
@@ -174,5 +175,5 @@ func (q *query) finishAt(offset ids.Offset) {
 func (q *query) finish(found log.TimestampAndOffset, err error) {
 	q.answer.ErrorCode = apierr.Code(err)
 	q.answer.Offset, q.answer.Timestamp, q.answer.LeaderEpoch = int64(found.Offset), found.Timestamp, int32(found.LeaderEpoch)
-	q.all.done()
+	q.all.Done()
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/countdown"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/base/limit"
@@ -56,7 +57,7 @@ type operation struct {
 	rework                 []step
 	reserved, recompressed int64
 	// unsettled counts what the reply waits for.
-	unsettled int
+	unsettled countdown.Counter
 	failed    bool
 	// listed counts the invalid records that the reply names.
 	listed int
@@ -110,7 +111,7 @@ func (op *operation) admitAll() {
 }
 
 func (op *operation) appendAll() {
-	op.unsettled = len(op.writes) + 1
+	op.unsettled.Add(len(op.writes))
 	deadline := op.handler.Env.Clock.Now() + time.Duration(op.request.TimeoutMillis)*time.Millisecond
 	release := op.call.Release
 	for i := range op.writes {
@@ -197,7 +198,7 @@ func (w *write) hint() {
 }
 
 func (op *operation) settle() {
-	if op.unsettled--; op.unsettled > 0 {
+	if !op.unsettled.Done() {
 		return
 	}
 	op.handler.uncommitted -= op.uncommitted

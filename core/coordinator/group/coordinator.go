@@ -147,20 +147,6 @@ func runOperation(route func(string) (*Shard, error), group string, step func(*S
 	s.writer.WhenCommitted(func(err error) { done(cmp.Or(err, outcome)) })
 }
 
-// gather starts n pieces of work, and calls done when each has said that it is finished.
-func gather(n int, start func(i int, finished func()), done func()) {
-	left := n + 1
-	finished := func() {
-		if left--; left == 0 {
-			done()
-		}
-	}
-	for i := range n {
-		start(i, finished)
-	}
-	finished()
-}
-
 func clientOf(call *wire.Call) membership.Client {
 	client := membership.Client{ID: call.ClientID, Host: "/" + call.RemoteHost()}
 	if call.Caller != nil {

@@ -12,6 +12,7 @@ import (
 
 	"quipu/core/base/apierr"
 	"quipu/core/base/codec"
+	"quipu/core/base/countdown"
 	"quipu/core/coordinator/group/budget"
 	"quipu/core/coordinator/group/classic"
 	"quipu/core/coordinator/group/consumer"
@@ -53,7 +54,7 @@ func runOnEachGroup[A any](c *Coordinator, call *wire.Call, groups []string, ste
 	}
 	groups = distinct(groups, func(id string) string { return id })
 	answers := make([]A, len(groups))
-	gather(len(groups), func(i int, finished func()) {
+	countdown.Each(len(groups), func(i int, finished func()) {
 		runOperation(c.shardOf, groups[i], func(s *Shard) error { return step(s, groups[i], &answers[i]) }, func(err error) {
 			finish(groups[i], &answers[i], err)
 			finished()
@@ -138,7 +139,7 @@ func (c *Coordinator) ListGroups(call *wire.Call, req *kmsg.ListGroupsRequest) {
 	}
 	states, types := newListFilter(req.StatesFilter), newListFilter(req.TypesFilter)
 	var groups []kmsg.ListGroupsResponseGroup
-	gather(len(shards), func(i int, finished func()) {
+	countdown.Each(len(shards), func(i int, finished func()) {
 		for _, id := range shards[i].groupIDs() {
 			g := shards[i].groupOrEmpty(id)
 			listed := kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.Metadata().ProtocolType, GroupState: g.State(), GroupType: string(g.Metadata().Type)}

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/countdown"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/coordinator/group/budget"
@@ -54,7 +55,7 @@ func (c *Coordinator) OffsetFetch(call *wire.Call, req *kmsg.OffsetFetchRequest)
 	}
 	asked = distinct(asked, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
 	response := &kmsg.OffsetFetchResponse{Groups: make([]kmsg.OffsetFetchResponseGroup, len(asked))}
-	gather(len(asked), func(i int, finished func()) {
+	countdown.Each(len(asked), func(i int, finished func()) {
 		f.fetchGroup(&asked[i], func(topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
 			if errors.Is(err, kerr.CoordinatorNotAvailable) {
 				err = kerr.NotCoordinator // as in Kafka, since older Java consumers fail on the other

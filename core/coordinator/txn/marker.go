@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/countdown"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/replication/replica"
@@ -35,9 +36,9 @@ type markerTarget struct {
 // writeMarkers replies when each marker is committed or has failed.
 func (p *Participant) writeMarkers(m *markerRequest, done func(*peerResponse)) {
 	answer := &peerResponse{Codes: make([]int16, len(m.Targets))}
-	all := newJoin(func() { done(answer) })
+	all := countdown.NewLatch(func() { done(answer) })
 	for i, t := range m.Targets {
-		settled := all.add(&answer.Codes[i])
+		settled := awaitCode(all, &answer.Codes[i])
 		switch leader, err := p.replicas.Leader(t.Partition, ids.NoEpoch); {
 		case err != nil:
 			settled(err)
@@ -47,7 +48,7 @@ func (p *Participant) writeMarkers(m *markerRequest, done func(*peerResponse)) {
 			p.writeMarker(leader, m.Marker, settled)
 		}
 	}
-	all.release()
+	all.Done()
 }
 
 // writeMarker writes one even where the producer has nothing open. It is what
@@ -83,25 +84,11 @@ type waiter func(error)
 
 func (w waiter) Complete(err error) { w(err) }
 
-// join calls done when every part that was added has ended, and it is released.
-type join struct {
-	left int
-	done func()
-}
-
-func newJoin(done func()) *join { return &join{left: 1, done: done} }
-
-// add gives the function that ends a new part, and leaves its outcome in code.
-func (j *join) add(code *int16) waiter {
-	j.left++
+// awaitCode adds a part to the latch. The waiter that it gives ends that part, and stores its error code.
+func awaitCode(all *countdown.Latch, code *int16) waiter {
+	all.Add(1)
 	return func(err error) {
 		*code = apierr.Code(err)
-		j.release()
-	}
-}
-
-func (j *join) release() {
-	if j.left--; j.left == 0 {
-		j.done()
+		all.Done()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"quipu/core/base/countdown"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
@@ -41,11 +42,12 @@ type pendingMarkers struct {
 	*markerSender
 	marker marker
 	// remaining holds the leader epoch that each partition was last sent for.
-	remaining         map[ids.Partition]ids.LeaderEpoch
-	attempt, awaiting int
-	timer             env.Timer
-	element           *list.Element
-	done              func()
+	remaining map[ids.Partition]ids.LeaderEpoch
+	attempt   int
+	awaiting  countdown.Counter
+	timer     env.Timer
+	element   *list.Element
+	done      func()
 }
 
 func (p *markerSender) sendMarkers(m marker, partitions []ids.Partition, done func()) (stop func()) {
@@ -93,7 +95,8 @@ func (d *pendingMarkers) startAttempt() {
 		}
 	}
 	round := d.attempt
-	d.awaiting = len(byLeader) + 1
+	d.awaiting = countdown.Counter{}
+	d.awaiting.Add(len(byLeader))
 	for _, leader := range slices.Sorted(maps.Keys(byLeader)) {
 		targets := byLeader[leader]
 		d.courier.ask(image.Node(leader), &peerRequest{Markers: &markerRequest{Marker: d.marker, Targets: targets}}, markerTimeout, func(r *peerResponse) {
@@ -112,8 +115,8 @@ func (d *pendingMarkers) handleResponse(round int, targets []markerTarget, r *pe
 			delete(d.remaining, t.Partition)
 		}
 	}
-	switch d.awaiting--; {
-	case d.awaiting > 0:
+	switch {
+	case !d.awaiting.Done():
 	case len(d.remaining) > 0:
 		d.timer = d.clock.After(min(firstMarkerDelay<<min(d.attempt-1, 10), maxMarkerDelay), d.startAttempt)
 	default:

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/countdown"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
 	"quipu/core/protocol/wire"
@@ -87,7 +88,7 @@ func describeProducers(state *producerstate.State) (all []describedProducer) {
 // coordinator has lost. Coordinators' markers never come this way.
 func (p *Participant) WriteTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMarkersRequest) {
 	response := &kmsg.WriteTxnMarkersResponse{Markers: make([]kmsg.WriteTxnMarkersResponseMarker, len(request.Markers))}
-	all := newJoin(func() { call.Reply(response) })
+	all := countdown.NewLatch(func() { call.Reply(response) })
 	for i := range request.Markers {
 		m := &request.Markers[i]
 		topics := make([]kmsg.WriteTxnMarkersResponseMarkerTopic, len(m.Topics))
@@ -97,11 +98,11 @@ func (p *Participant) WriteTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMar
 			topics[j] = kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: t.Topic, Partitions: results}
 			for k, index := range t.Partitions {
 				results[k].Partition = index
-				p.abortForOperator(m, t.Topic, index, all.add(&results[k].ErrorCode))
+				p.abortForOperator(m, t.Topic, index, awaitCode(all, &results[k].ErrorCode))
 			}
 		}
 	}
-	all.release()
+	all.Done()
 }
 
 func (p *Participant) abortForOperator(m *kmsg.WriteTxnMarkersRequestMarker, topic string, index int32, settled waiter) {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"quipu/core/base/countdown"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/base/limit"
@@ -164,10 +165,11 @@ func (s *Manager) Close(done func(err error)) {
 	stop(&s.checkpoint.timer)
 	stop(&s.space.timer)
 
-	remaining := len(s.logs) + 1
+	var open countdown.Counter
+	open.Add(len(s.logs))
 	closed := func(err error) {
 		s.unclean = cmp.Or(s.unclean, err)
-		if remaining--; remaining == 0 {
+		if open.Done() {
 			stop(&s.cache.timer)
 			s.checkpoint.request(func(err error) { s.points.close(func() { done(cmp.Or(s.unclean, err)) }) })
 		}
