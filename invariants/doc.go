@@ -1,12 +1,31 @@
-// Package invariants judges a run. It takes plain data, what clients were told
-// and what replicas held, and names the first promise that was broken.
+// Package invariants holds the checkers that judge a run, one package for each
+// job. A checker takes plain data and returns the first promise that was broken,
+// as a [Violation]. docs/guarantees.md lists the promises.
 //
-// It imports nothing from the broker. A checker that shared the broker's
-// arithmetic would share its mistakes. For the same reason each checker has
-// tests that feed it a wrong run, and see it fail.
+// Most checkers look at a cluster from the outside, as Jepsen does. Their input
+// is a history: every operation of the clients, with its call time, its return
+// time and its result.
 //
-// The data may come from the simulator or from real processes. Times need only
-// be from one clock.
+//	history       one partition: no lost, duplicated or reordered write; linearizability
+//	groups        consumer groups: one owner for a partition, fencing, committed offsets
+//	transactions  atomicity, read_committed, the bank workload, exactly-once processing
+//	workers       retries, dead letters and their replay
+//	access        passwords and ACLs
+//	errorcodes    each response carries only error codes that real clients expect
+//
+// Two look at it from the inside, which only the simulator can:
+//
+//	replicas      what each node believes, against the bytes on every disk
+//	liveness      when a partition must take writes although faults go on
+//
+// Package linearize runs porcupine for them, and package disklog parses segment files.
+//
+// The checkers import nothing from the broker but its types for numbers. A checker
+// that shared the broker's arithmetic would share its mistakes. For the same
+// reason each checker has tests that feed it a wrong run, and see it fail.
+//
+// A history may come from the simulator or from real processes. Its times need
+// only be from one clock.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package invariants

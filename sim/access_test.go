@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"quipu/invariants"
+	"quipu/invariants/access"
 	"quipu/sim"
 )
 
@@ -42,7 +42,7 @@ func TestUsersAndACLsHoldThroughFaults(t *testing.T) {
 func TestANodeThatIgnoresACLsIsCaught(t *testing.T) {
 	plan := securedPlans(1)[0]
 	plan.Settings["super.users"] = "User:guest-of-warden-1"
-	if result, err := sim.Run(plan, sim.Options{}); err != nil || result.OK || result.Violation.Promise != invariants.PromiseAccess {
+	if result, err := sim.Run(plan, sim.Options{}); err != nil || result.OK || result.Violation.Promise != access.PromiseAccess {
 		t.Errorf("got %v, %v", result.Violation, err)
 	}
 }

@@ -10,7 +10,8 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/storage/log"
 	"quipu/disk/simdisk"
-	"quipu/invariants"
+	"quipu/invariants/disklog"
+	"quipu/invariants/replicas"
 )
 
 // The promises about a data folder that a node cannot account for.
@@ -52,17 +53,17 @@ func (b blow) alter(change func(*simdisk.Disk)) bool {
 
 // harm is alter for a change that takes records, of the given partitions or of all.
 // It does nothing unless a whole copy of each is left.
-func (b blow) harm(harm invariants.Damage, change func(*simdisk.Disk), only ...ids.Partition) bool {
+func (b blow) harm(harm replicas.Damage, change func(*simdisk.Disk), only ...ids.Partition) bool {
 	return b.maySpoil(harm, only...) && b.alter(func(disk *simdisk.Disk) {
 		change(disk)
-		if harm == invariants.Wipe {
+		if harm == replicas.Wipe {
 			b.node.strays = nil
 		}
 		b.replicas.Damaged(b.node.id, harm, only...)
 	})
 }
 
-func (b blow) maySpoil(harm invariants.Damage, only ...ids.Partition) bool {
+func (b blow) maySpoil(harm replicas.Damage, only ...ids.Partition) bool {
 	if b.node.Up() && b.node.diskFailed {
 		b.replicas.RecoveryPointsMayBeLost(b.node.id)
 	}
@@ -70,11 +71,11 @@ func (b blow) maySpoil(harm invariants.Damage, only ...ids.Partition) bool {
 }
 
 func (b blow) wipe() bool {
-	return b.maySpoil(invariants.Wipe) && b.takeVote() && b.harm(invariants.Wipe, (*simdisk.Disk).Wipe)
+	return b.maySpoil(replicas.Wipe) && b.takeVote() && b.harm(replicas.Wipe, (*simdisk.Disk).Wipe)
 }
 
 func (b blow) loseLogs() bool {
-	return b.harm(invariants.Wipe, func(disk *simdisk.Disk) { disk.Remove(logsFolder) })
+	return b.harm(replicas.Wipe, func(disk *simdisk.Disk) { disk.Remove(logsFolder) })
 }
 
 func (b blow) loseMeta() bool {
@@ -86,7 +87,7 @@ func (b blow) loseMeta() bool {
 		return b.takeVote() && b.alter(func(disk *simdisk.Disk) { disk.Remove(metaFolder) })
 	}
 	// Only a log that nothing will take is sure to show that the node has had a cluster.
-	hasLogs := slices.ContainsFunc(b.replicas.LatestMetadata().Partitions, func(p invariants.PartitionState) bool {
+	hasLogs := slices.ContainsFunc(b.replicas.LatestMetadata().Partitions, func(p replicas.PartitionState) bool {
 		return p.Durable && slices.Equal(p.Replicas, []ids.Node{n.id}) && b.plan.Nodes == 1 && b.replicas.HighWatermark(p.ID) > 0 && !strings.Contains(p.Name, "churned")
 	})
 	return hasLogs && b.alter(func(disk *simdisk.Disk) {
@@ -107,7 +108,7 @@ func (b blow) segments() (paths []string, sizes []int) {
 }
 
 // harmSegment harms one of them: the last as often as any other.
-func (b blow) harmSegment(harm invariants.Damage, change func(disk *simdisk.Disk, path string, size int)) bool {
+func (b blow) harmSegment(harm replicas.Damage, change func(disk *simdisk.Disk, path string, size int)) bool {
 	paths, sizes := b.segments()
 	if len(paths) == 0 {
 		return false
@@ -117,11 +118,11 @@ func (b blow) harmSegment(harm invariants.Damage, change func(disk *simdisk.Disk
 }
 
 func (b blow) losePartition() bool {
-	return b.harmSegment(invariants.LostFiles, func(disk *simdisk.Disk, _ string, _ int) { disk.Remove(b.node.storage.folder(b.partition).path) })
+	return b.harmSegment(replicas.LostFiles, func(disk *simdisk.Disk, _ string, _ int) { disk.Remove(b.node.storage.folder(b.partition).path) })
 }
 
 func (b blow) loseSegment() bool {
-	return b.harmSegment(invariants.LostFiles, func(disk *simdisk.Disk, path string, _ int) {
+	return b.harmSegment(replicas.LostFiles, func(disk *simdisk.Disk, path string, _ int) {
 		for _, suffix := range []string{".log", ".index", ".snapshot"}[:1+b.Pick%3] {
 			disk.Remove(strings.TrimSuffix(path, ".log") + suffix)
 		}
@@ -129,14 +130,14 @@ func (b blow) loseSegment() bool {
 }
 
 func (b blow) cutShort() bool {
-	return b.harmSegment(invariants.LostFiles, func(disk *simdisk.Disk, path string, size int) {
+	return b.harmSegment(replicas.LostFiles, func(disk *simdisk.Disk, path string, size int) {
 		// Half of the cuts are so near the end that they take only what was synced last.
 		disk.Truncate(path, size-1-b.Amount%min(size, 200+b.Pick%2*size))
 	})
 }
 
 func (b blow) repair() bool {
-	return !b.node.diskFull && b.maySpoil(invariants.LostFiles, b.partition) && b.harmSegment(invariants.Repair, func(disk *simdisk.Disk, path string, size int) {
+	return !b.node.diskFull && b.maySpoil(replicas.LostFiles, b.partition) && b.harmSegment(replicas.Repair, func(disk *simdisk.Disk, path string, size int) {
 		b.node.invert(path, size-1)
 		disk.Fail(0, 0)
 		err := simdisk.ErrCrashed
@@ -175,8 +176,8 @@ func (b blow) takeBackup() bool {
 func (b blow) restoreLogs() bool {
 	backup := b.node.backup
 	// An older copy of the logs differs from the newest only in records, so it is a loss of files as well.
-	return backup != nil && b.maySpoil(invariants.LostFiles) && b.maySpoil(invariants.Wipe) &&
-		b.harm(invariants.LostFiles, func(disk *simdisk.Disk) {
+	return backup != nil && b.maySpoil(replicas.LostFiles) && b.maySpoil(replicas.Wipe) &&
+		b.harm(replicas.LostFiles, func(disk *simdisk.Disk) {
 			disk.Copy(logsFolder, backup, logsFolder)
 			b.node.strays = nil
 		})
@@ -188,10 +189,10 @@ func (b blow) restoreFolder() bool {
 	n, backup := b.node, b.node.backup
 	const margin = 3 // entries, after which a Raft log has stored that one was committed
 	known := !slices.ContainsFunc(b.nodes, func(other *node) bool { return !other.Up() || other.applied < n.outlivedAt+margin })
-	if backup == nil || !n.backupIsClean || n.outlivedAt == 0 || !known || b.votesOutstanding() > 0 || !b.maySpoil(invariants.Wipe) || !b.takeVote() {
+	if backup == nil || !n.backupIsClean || n.outlivedAt == 0 || !known || b.votesOutstanding() > 0 || !b.maySpoil(replicas.Wipe) || !b.takeVote() {
 		return false
 	}
-	return b.harm(invariants.Wipe, func(disk *simdisk.Disk) {
+	return b.harm(replicas.Wipe, func(disk *simdisk.Disk) {
 		disk.Restore(backup)
 		n.mendFolder, n.mustRefuse = func() { disk.Remove(metaFolder) }, int(n.id) <= b.plan.Voters
 	})
@@ -231,7 +232,7 @@ func (b blow) addStray() bool {
 			n.strays = map[ids.Partition][]byte{}
 		}
 		segments := n.storage.Segments(stray)
-		n.strays[stray] = bytes.Clone(segments[slices.IndexFunc(segments, func(s invariants.Segment) bool { return strings.HasSuffix(s.Name, ".log") })].Bytes)
+		n.strays[stray] = bytes.Clone(segments[slices.IndexFunc(segments, func(s disklog.Segment) bool { return strings.HasSuffix(s.Name, ".log") })].Bytes)
 	})
 }
 
@@ -268,7 +269,7 @@ func (r *run) giveUpOnDamage() {
 			n.Disk().Remove(path)
 		}
 		n.strays = nil
-		r.replicas.Damaged(id, invariants.Wipe)
+		r.replicas.Damaged(id, replicas.Wipe)
 	}, 0)
 }
 
@@ -277,7 +278,7 @@ func (r *run) checkKept() {
 	r.report(r.replicas.CheckSetAside())
 	for _, n := range r.nodes {
 		for _, stray := range slices.SortedFunc(maps.Keys(n.strays), ids.Partition.Compare) {
-			same := func(s invariants.Segment) bool { return bytes.Equal(s.Bytes, n.strays[stray]) }
+			same := func(s disklog.Segment) bool { return bytes.Equal(s.Bytes, n.strays[stray]) }
 			if !slices.ContainsFunc(slices.Concat(n.storage.SetAside(stray), n.storage.Segments(stray)), same) {
 				r.violate(PromiseKeepsStray, "node %d has deleted %s", n.id, stray)
 			}

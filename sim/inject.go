@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"quipu/core/base/guard"
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 	"quipu/net/simnet"
 )
 
@@ -66,7 +66,7 @@ func (in *injector) strike(f Fault, same string) {
 	}
 	kind := findKind(f.Kind)
 	b := blow{injector: in, Fault: f}
-	var partition invariants.PartitionState
+	var partition replicas.PartitionState
 	if all := in.replicas.LatestMetadata().Partitions; len(all) > 0 {
 		partition = all[f.Partition%len(all)]
 		b.partition = partition.ID
@@ -111,7 +111,7 @@ func (b blow) record() {
 }
 
 // resolve names the hosts that a role stands for, leaving one out.
-func (in *injector) resolve(role Role, pick int, p *invariants.PartitionState, same, except string) []string {
+func (in *injector) resolve(role Role, pick int, p *replicas.PartitionState, same, except string) []string {
 	var hosts []string
 	switch role {
 	case Client, AllClients:
@@ -132,7 +132,7 @@ func (in *injector) resolve(role Role, pick int, p *invariants.PartitionState, s
 	return hosts[pick%len(hosts):][:1]
 }
 
-func (in *injector) hasRole(n *node, role Role, p *invariants.PartitionState) bool {
+func (in *injector) hasRole(n *node, role Role, p *replicas.PartitionState) bool {
 	switch role {
 	case AnyNode, AllNodes:
 		return true
@@ -200,10 +200,10 @@ func (n *node) mayFail(isSync bool, path string) bool {
 		return false
 	}
 	if p, ok := partitionAt(path, n.run.replicas.LatestMetadata().Partitions); ok && isSync {
-		if !n.run.replicas.MustSurvive(n.id, invariants.FailedSync, p) {
+		if !n.run.replicas.MustSurvive(n.id, replicas.FailedSync, p) {
 			return false
 		}
-		n.run.replicas.Damaged(n.id, invariants.FailedSync, p)
+		n.run.replicas.Damaged(n.id, replicas.FailedSync, p)
 		n.run.clients.ExpectDamage()
 	}
 	n.diskFailed = true

@@ -5,7 +5,7 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/disk/simdisk"
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 )
 
 // Kind is a kind of fault.
@@ -175,10 +175,10 @@ func (b blow) cutPower() bool {
 		if b.node.synced {
 			return b.node.end(b.node.PowerOff, b.lasts())
 		}
-		return (b.plan.Reckless || b.replicas.MustSurvive(b.node.id, invariants.PowerCut)) && b.node.end(func() {
+		return (b.plan.Reckless || b.replicas.MustSurvive(b.node.id, replicas.PowerCut)) && b.node.end(func() {
 			b.node.PowerOff()
 			b.replicas.RecoveryPointsMayBeLost(b.node.id)
-			b.replicas.Damaged(b.node.id, invariants.PowerCut)
+			b.replicas.Damaged(b.node.id, replicas.PowerCut)
 		}, b.lasts())
 	})
 }

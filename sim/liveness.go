@@ -6,7 +6,8 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/core/env"
-	"quipu/invariants"
+	"quipu/invariants/liveness"
+	"quipu/invariants/replicas"
 )
 
 const (
@@ -61,7 +62,7 @@ func (r *run) healInPart() {
 	if r.failed() || !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.neglected }) {
 		return
 	}
-	healing := invariants.HealedNodes{Voters: r.plan.Voters}
+	healing := liveness.HealedNodes{Voters: r.plan.Voters}
 	for _, n := range r.nodes {
 		if !n.neglected {
 			healing.Nodes = append(healing.Nodes, n.id)
@@ -73,13 +74,13 @@ func (r *run) healInPart() {
 	healing.Voting -= r.injector.votesOutstanding() // Each needs a majority of the others to get its vote back.
 	r.injector.healInPart()
 	r.clients.StartProbe(r.nodes[slices.IndexFunc(r.nodes, func(n *node) bool { return n.neglected })].Address(env.ClientPort))
-	stuck := func(p invariants.PartitionState) bool {
-		return r.clients.AwaitsProbe(p.Name) && healing.Excuse(&p) == invariants.NoExcuse
+	stuck := func(p replicas.PartitionState) bool {
+		return r.clients.AwaitsProbe(p.Name) && healing.Excuse(&p) == liveness.NoExcuse
 	}
 	r.awaitProgress(stuck)
 	for _, p := range r.replicas.LatestMetadata().Partitions {
 		if stuck(p) {
-			r.violate(invariants.PromiseLive, "%s has taken none in the %v since nodes %v were healed (leader %d, ISR %v of %v, eligible %v, controller %d)",
+			r.violate(liveness.PromiseLive, "%s has taken none in the %v since nodes %v were healed (leader %d, ISR %v of %v, eligible %v, controller %d)",
 				p.Name, ProgressTime, healing.Nodes, p.Leader, p.ISR, p.Replicas, p.Eligible, r.controller)
 		} else if r.clients.AwaitsProbe(p.Name) {
 			r.world.Tracef("checker", "%s need take no writes: %s", p.Name, healing.Excuse(&p))
@@ -93,7 +94,7 @@ func (r *run) healInPart() {
 // can outrun a sound follower for ever, and acks=all must then fail. So a partition that is stuck
 // and overloaded has its producers paused. It must still acknowledge the probe, by the same deadline,
 // unless followers are then still steadily copying what was written before the pause.
-func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) {
+func (r *run) awaitProgress(stuck func(replicas.PartitionState) bool) {
 	const beforeWatch, watch = 4 * time.Second, 4 * time.Second
 	none := func() bool {
 		r.giveUpOnDamage()
@@ -102,7 +103,7 @@ func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) {
 	if r.await(none, beforeWatch) {
 		return
 	}
-	strains := map[ids.Partition]invariants.OverloadDetector{}
+	strains := map[ids.Partition]liveness.OverloadDetector{}
 	look := func() bool {
 		for _, p := range r.replicas.LatestMetadata().Partitions {
 			strain := strains[p.ID]

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"quipu/invariants"
+	"quipu/invariants/liveness"
 	"quipu/sim"
 )
 
@@ -21,7 +21,7 @@ at 7s: neglect follower
 	if brisk := run(t, readPlan(t, fmt.Sprintf(plan, 9000)).Plan, sim.Options{}); !brisk.OK || brisk.Probed != 1 {
 		t.Errorf("with a session of 9 s, %d partitions took a write: %v", brisk.Probed, brisk.Violation)
 	}
-	if slow := run(t, readPlan(t, fmt.Sprintf(plan, 120000)).Plan, sim.Options{}); slow.OK || slow.Violation.Promise != invariants.PromiseLive {
+	if slow := run(t, readPlan(t, fmt.Sprintf(plan, 120000)).Plan, sim.Options{}); slow.OK || slow.Violation.Promise != liveness.PromiseLive {
 		t.Errorf("with a session of 120 s: %v", slow.Violation)
 	}
 }

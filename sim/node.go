@@ -10,7 +10,7 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/env"
 	"quipu/disk/simdisk"
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 	"quipu/sim/world"
 )
 
@@ -57,7 +57,7 @@ type life struct {
 	controller ids.Node
 	// votingSince is what it had applied when it was first seen to have a vote, or 0.
 	votingSince uint64
-	states      []invariants.ReplicaState
+	states      []replicas.ReplicaState
 	// What the story has last said.
 	told      map[ids.Partition]told
 	toldMarks map[*guard.Mark]time.Duration
@@ -169,6 +169,6 @@ func (n *node) exited(err error) {
 // isTooOldToJoin reports that the node has yet to be upgraded, and is none that the cluster had to wait for.
 func (n *node) isTooOldToJoin() bool {
 	latest := n.run.replicas.LatestMetadata()
-	member := slices.ContainsFunc(latest.Nodes, func(state invariants.NodeState) bool { return state.ID == n.id })
+	member := slices.ContainsFunc(latest.Nodes, func(state replicas.NodeState) bool { return state.ID == n.id })
 	return n.settings().MaxFeatureLevel < int(feature.Highest) && !latest.InitialFeatureLevel && !member
 }

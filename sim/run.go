@@ -11,6 +11,9 @@ import (
 	"quipu/core/cluster/meta"
 	"quipu/core/env"
 	"quipu/invariants"
+	"quipu/invariants/disklog"
+	"quipu/invariants/liveness"
+	"quipu/invariants/replicas"
 	"quipu/sim/report"
 	"quipu/sim/workload"
 	"quipu/sim/world"
@@ -69,8 +72,8 @@ type Result struct {
 	LossReported bool `json:"loss_reported"`
 	// Probed counts the partitions that took a write while some nodes were still
 	// faulty, and Excuses those that did not have to.
-	Probed  int                       `json:"probed"`
-	Excuses map[invariants.Excuse]int `json:"excuses"`
+	Probed  int                     `json:"probed"`
+	Excuses map[liveness.Excuse]int `json:"excuses"`
 	// Faults counts those that struck, and Marks how often each was reached.
 	Faults map[Kind]int   `json:"faults"`
 	Marks  map[string]int `json:"marks"`
@@ -89,8 +92,8 @@ type run struct {
 	nodes    []*node
 	clients  *workload.Run
 	injector *injector
-	replicas *invariants.Replicas
-	terms    map[ids.Topic]invariants.TopicConfig
+	replicas *replicas.Checker
+	terms    map[ids.Topic]replicas.TopicConfig
 	// controller is the last node to have taken itself for the controller.
 	controller ids.Node
 	// closing is set when nodes that stop are to stay down.
@@ -117,13 +120,13 @@ func Run(plan *Plan, options Options) (Result, error) {
 
 func newRun(plan *Plan, options Options) *run {
 	r := &run{
-		plan: plan, options: options, world: world.New(plan.Seed), controller: ids.NoNode, terms: map[ids.Topic]invariants.TopicConfig{},
-		result: Result{Seed: plan.Seed, Nodes: plan.Nodes, Faults: map[Kind]int{}, Marks: map[string]int{}, Excuses: map[invariants.Excuse]int{}},
+		plan: plan, options: options, world: world.New(plan.Seed), controller: ids.NoNode, terms: map[ids.Topic]replicas.TopicConfig{},
+		result: Result{Seed: plan.Seed, Nodes: plan.Nodes, Faults: map[Kind]int{}, Marks: map[string]int{}, Excuses: map[liveness.Excuse]int{}},
 	}
 	r.settings, _ = settings.NewNode(plan.Settings) // The plan has been checked.
 	r.world.OnTrace(options.Trace)
 	r.world.Network().Latency, r.world.Network().Window = time.Duration(plan.Hardware.Latency), plan.Hardware.Window
-	disks := map[ids.Node]invariants.Storage{}
+	disks := map[ids.Node]disklog.Storage{}
 	for id := 1; id <= plan.Nodes; id++ {
 		n := newNode(r, id)
 		r.nodes, disks[n.id] = append(r.nodes, n), n.storage
@@ -131,7 +134,7 @@ func newRun(plan *Plan, options Options) *run {
 			r.voters = append(r.voters, meta.Voter{Node: n.id, Address: n.Address(env.PeerPort)})
 		}
 	}
-	r.replicas, r.injector = invariants.NewReplicas(disks), newInjector(r)
+	r.replicas, r.injector = replicas.NewChecker(disks), newInjector(r)
 	return r
 }
 
@@ -210,7 +213,7 @@ func (r *run) settle() {
 		return
 	}
 	if why := r.unsettled(); why != "" {
-		r.violate(invariants.PromiseConvergence, "%v after healing, %s", SettleTime, why)
+		r.violate(replicas.PromiseConvergence, "%v after healing, %s", SettleTime, why)
 	} else {
 		r.violate(PromiseProgress, "%v after healing, %s", SettleTime, r.clients.Waiting())
 	}

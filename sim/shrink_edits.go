@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"quipu/invariants"
+	"quipu/invariants/liveness"
 	"quipu/sim/workload"
 )
 
@@ -231,7 +231,7 @@ func pacesRecovery(setting string) bool {
 }
 
 func dropSettings(p *Plan, r Result) []func() {
-	late := r.Violation != nil && r.Violation.Promise == invariants.PromiseLive
+	late := r.Violation != nil && r.Violation.Promise == liveness.PromiseLive
 	edits := dropKeys(p.Settings, func(name string) bool { return !countsPartitions(name) && (!late || !pacesRecovery(name)) })
 	for _, topic := range p.Workload.Topics {
 		edits = append(edits, dropKeys(topic.Settings, func(string) bool { return true })...)

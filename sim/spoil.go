@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"quipu/disk/simdisk"
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 // lies before a snapshot, that snapshot is no such file.
 func (b blow) spoil() bool {
 	all := b.replicas.LatestMetadata().Partitions
-	i := slices.IndexFunc(all, func(p invariants.PartitionState) bool { return p.ID == b.partition })
+	i := slices.IndexFunc(all, func(p replicas.PartitionState) bool { return p.ID == b.partition })
 	segments := b.node.storage.Segments(b.partition)
 	if i < 0 || len(segments) == 0 {
 		return false

@@ -7,7 +7,8 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/disk/simdisk"
-	"quipu/invariants"
+	"quipu/invariants/disklog"
+	"quipu/invariants/replicas"
 )
 
 // The layout of a data folder, as docs/storage.md gives it.
@@ -62,13 +63,13 @@ func (s *storage) folder(p ids.Partition) *partitionFolder {
 
 func (s *storage) Changes(p ids.Partition) uint64 { return s.folder(p).changes }
 
-func (s *storage) Segments(p ids.Partition) []invariants.Segment {
+func (s *storage) Segments(p ids.Partition) []disklog.Segment {
 	folder := s.folder(p).path
 	if folder == "" {
 		return nil
 	}
 	s.files = s.disk.AppendFiles(s.files[:0], folder)
-	segments := make([]invariants.Segment, 0, len(s.files)/3+1)
+	segments := make([]disklog.Segment, 0, len(s.files)/3+1)
 	// A cleaner's finished output stands in for the segments from its base to its
 	// end. Its name sorts before theirs.
 	var replacedBelow ids.Offset
@@ -77,7 +78,7 @@ func (s *storage) Segments(p ids.Partition) []invariants.Segment {
 			continue
 		}
 		base, kind := splitOffset(file.Name)
-		segment := invariants.Segment{BaseOffset: base, Name: file.Name, Bytes: file.Bytes, Edition: file.Version}
+		segment := disklog.Segment{BaseOffset: base, Name: file.Name, Bytes: file.Bytes, Edition: file.Version}
 		switch {
 		case base < replacedBelow:
 		case kind == ".log":
@@ -99,12 +100,12 @@ func (s *storage) Segments(p ids.Partition) []invariants.Segment {
 	return segments
 }
 
-func (s *storage) SetAside(p ids.Partition) (segments []invariants.Segment) {
+func (s *storage) SetAside(p ids.Partition) (segments []disklog.Segment) {
 	for _, time := range s.disk.Folders(asideFolder) {
 		for _, name := range s.disk.Folders(asideFolder + "/" + time) {
 			for _, file := range s.disk.Files(asideFolder + "/" + time + "/" + name) {
 				if base, kind := splitOffset(file.Name); kind == ".log" && strings.HasSuffix(name, folderSuffix(p)) {
-					segments = append(segments, invariants.Segment{BaseOffset: base, Name: file.Name, Bytes: file.Bytes})
+					segments = append(segments, disklog.Segment{BaseOffset: base, Name: file.Name, Bytes: file.Bytes})
 				}
 			}
 		}
@@ -128,8 +129,8 @@ func splitOffset(name string) (ids.Offset, string) {
 }
 
 // partitionAt finds the partition whose folder is, or holds, the path.
-func partitionAt(path string, all []invariants.PartitionState) (ids.Partition, bool) {
-	i := slices.IndexFunc(all, func(p invariants.PartitionState) bool { return strings.Contains(path, folderSuffix(p.ID)) })
+func partitionAt(path string, all []replicas.PartitionState) (ids.Partition, bool) {
+	i := slices.IndexFunc(all, func(p replicas.PartitionState) bool { return strings.Contains(path, folderSuffix(p.ID)) })
 	if i < 0 {
 		return ids.Partition{}, false
 	}

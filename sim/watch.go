@@ -11,7 +11,7 @@ import (
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 )
 
 // watch shows the checkers what the broker believes, after each turn of its loop.
@@ -42,7 +42,7 @@ func (n *node) watch() {
 	n.states = n.states[:0]
 	for i := range view.Replicas {
 		v := &view.Replicas[i]
-		n.states = append(n.states, invariants.ReplicaState{
+		n.states = append(n.states, replicas.ReplicaState{
 			Partition: v.Partition, Ready: v.Ready, Failed: v.Failed, Closed: v.Closed, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch,
 			LogStartOffset: v.LogStartOffset, LastStableOffset: v.LastStableOffset, HighWatermark: v.HighWatermark, LogEndOffset: v.LogEndOffset,
 			EpochStartOffset: v.EpochStartOffset, WaitsFor: v.MaximalISR,
@@ -56,17 +56,17 @@ func (n *node) watch() {
 }
 
 // describe copies a node's metadata into the checkers' plain data.
-func (r *run) describe(view *core.View) invariants.Metadata {
-	m := invariants.Metadata{Applied: view.Applied, AvailableRacks: openRacks(view.Image), InitialFeatureLevel: view.Image.Level() == feature.Initial}
+func (r *run) describe(view *core.View) replicas.Metadata {
+	m := replicas.Metadata{Applied: view.Applied, AvailableRacks: openRacks(view.Image), InitialFeatureLevel: view.Image.Level() == feature.Initial}
 	for _, n := range view.Image.Nodes() {
-		m.Nodes = append(m.Nodes, invariants.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.InControlledShutdown})
+		m.Nodes = append(m.Nodes, replicas.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.InControlledShutdown})
 	}
 	for _, topic := range view.Image.Topics() {
 		terms := r.termsOf(view.Image, topic)
 		for i, p := range topic.Partitions {
 			id := ids.Partition{Topic: topic.ID, Index: int32(i)}
 			terms.MinISR = view.Image.MinISR(id)
-			m.Partitions = append(m.Partitions, invariants.PartitionState{
+			m.Partitions = append(m.Partitions, replicas.PartitionState{
 				ID: id, Name: topic.Name + "-" + strconv.Itoa(i), TopicConfig: terms,
 				Replicas: p.Replicas, ISR: p.ISR, Eligible: p.ELR, LastKnown: p.LastKnownELR, Restarted: p.RestartedELR, Stale: p.Stale,
 				Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, LossEpoch: p.PossibleLossEpoch,
@@ -77,12 +77,12 @@ func (r *run) describe(view *core.View) invariants.Metadata {
 }
 
 // termsOf resolves a topic's settings once. No plan changes those that matter here during a run.
-func (r *run) termsOf(image *meta.Image, topic *meta.Topic) invariants.TopicConfig {
+func (r *run) termsOf(image *meta.Image, topic *meta.Topic) replicas.TopicConfig {
 	terms, ok := r.terms[topic.ID]
 	if !ok {
 		s := r.settings.Topic(image.Defaults, topic.Settings)
 		_, toggled := topic.Settings["write.caching"] // where a topic has it, an admin may change it
-		terms = invariants.TopicConfig{
+		terms = replicas.TopicConfig{
 			Durable: !s.WriteCaching && !toggled || s.FlushMessages == 1, Unclean: s.UncleanLeaderElection, Compacted: s.Compact, RetentionMs: -1, RetentionBytes: -1,
 			DeleteRetentionMs: s.DeleteRetentionMs, Recreated: topic.InheritedProducersBelow > 0, ProducersExpire: r.producersExpire(),
 		}
@@ -98,10 +98,10 @@ func (r *run) termsOf(image *meta.Image, topic *meta.Topic) invariants.TopicConf
 func (r *run) producersExpire() bool { return r.settings.ProducerIDExpiration < 24*time.Hour }
 
 // tellChanges counts elections, and notes each change of leader or ISR.
-func (r *run) tellChanges(before, now []invariants.PartitionState) {
+func (r *run) tellChanges(before, now []replicas.PartitionState) {
 	for _, p := range now {
-		var old invariants.PartitionState
-		if i := slices.IndexFunc(before, func(q invariants.PartitionState) bool { return q.ID == p.ID }); i >= 0 {
+		var old replicas.PartitionState
+		if i := slices.IndexFunc(before, func(q replicas.PartitionState) bool { return q.ID == p.ID }); i >= 0 {
 			old = before[i]
 		}
 		if old.Name != "" && p.Leader != ids.NoNode && p.Leader != old.Leader {
@@ -113,7 +113,7 @@ func (r *run) tellChanges(before, now []invariants.PartitionState) {
 	}
 }
 
-func describeRoles(p invariants.PartitionState) string {
+func describeRoles(p replicas.PartitionState) string {
 	text := fmt.Sprintf("%s: epoch %d, leader %d, ISR %v of %v", p.Name, p.LeaderEpoch, p.Leader, p.ISR, p.Replicas)
 	if len(p.Eligible)+len(p.LastKnown) > 0 {
 		text += fmt.Sprintf(", eligible %v, last known %v", p.Eligible, p.LastKnown)
@@ -140,7 +140,7 @@ func (r *run) tellMark(n *node, mark *guard.Mark) {
 
 // told is what the story last said of a replica, and when.
 type told struct {
-	invariants.ReplicaState
+	replicas.ReplicaState
 	at time.Duration
 	// seen is the log's end when last looked at.
 	seen ids.Offset
@@ -150,7 +150,7 @@ type told struct {
 // and now and then one that has grown.
 func (r *run) tellOffsets(n *node) {
 	for _, p := range r.replicas.LatestMetadata().Partitions {
-		i := slices.IndexFunc(n.states, func(s invariants.ReplicaState) bool { return s.Partition == p.ID && s.Ready })
+		i := slices.IndexFunc(n.states, func(s replicas.ReplicaState) bool { return s.Partition == p.ID && s.Ready })
 		if i < 0 {
 			continue
 		}

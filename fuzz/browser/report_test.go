@@ -16,6 +16,7 @@ import (
 
 	"quipu/fuzz/browser"
 	"quipu/invariants"
+	"quipu/invariants/history"
 	"quipu/sim"
 	"quipu/sim/report"
 )
@@ -58,13 +59,13 @@ func recordedRun(t *testing.T) *report.Timeline {
 
 // staleAnswer is the violation of a reader that is not told of an acknowledged record.
 func staleAnswer(t *testing.T) *invariants.Violation {
-	history := invariants.History{
+	history := history.Partition{
 		Name: "orders-0",
-		Writes: []*invariants.Write{{
-			Span: invariants.Span{Call: time.Second, Return: 2 * time.Second}, Producer: "writer",
-			Messages: []invariants.Message{{Value: "a"}}, PossibleAppends: 1, Acked: true,
+		Writes: []*history.Write{{
+			Span: history.Span{Call: time.Second, Return: 2 * time.Second}, Producer: "writer",
+			Messages: []history.Message{{Value: "a"}}, PossibleAppends: 1, Acked: true,
 		}},
-		LatestOffsets: []invariants.LatestOffset{{Span: invariants.Span{Call: 3 * time.Second, Return: 4 * time.Second}, Reader: markup}},
+		LatestOffsets: []history.LatestOffset{{Span: history.Span{Call: 3 * time.Second, Return: 4 * time.Second}, Reader: markup}},
 	}
 	violation, _ := history.Check()
 	if violation == nil {

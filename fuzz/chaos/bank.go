@@ -11,7 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/invariants"
+	"quipu/invariants/history"
+	"quipu/invariants/transactions"
 )
 
 // transactionTime is short enough for some faults to outlast a transaction.
@@ -42,17 +43,17 @@ func (r *round) transfer(client *kgo.Client, teller string, n int) error {
 	if err := client.BeginTransaction(); err != nil {
 		return err
 	}
-	tx := &invariants.Transaction{Name: fmt.Sprintf("transaction %d of %s", n, teller)}
+	tx := &transactions.Transaction{Name: fmt.Sprintf("transaction %d of %s", n, teller)}
 	amount, accounts, written := 1+rand.Int64N(100), rand.Perm(partitions), make(chan error, 2)
 	r.note(func(e *evidence) {
 		for i, amount := range []int64{-amount, amount} {
-			message := invariants.Message{Key: tx.Name, Value: fmt.Sprintf("%+d in %s", amount, tx.Name)}
-			tx.Records = append(tx.Records, invariants.Part{Partition: e.histories[accountsTopic][accounts[i]].Name, Message: message, Amount: amount})
+			message := history.Message{Key: tx.Name, Value: fmt.Sprintf("%+d in %s", amount, tx.Name)}
+			tx.Records = append(tx.Records, transactions.Record{Partition: e.histories[accountsTopic][accounts[i]].Name, Message: message, Amount: amount})
 		}
 		e.transactions = append(e.transactions, tx)
 	})
 	for i, part := range tx.Records {
-		w := &invariants.Write{Producer: teller, Messages: []invariants.Message{part.Message}, Transactional: true}
+		w := &history.Write{Producer: teller, Messages: []history.Message{part.Message}, Transactional: true}
 		r.write(client, accountsTopic, int32(accounts[i]), w, func(err error) { written <- err })
 	}
 	if err := errors.Join(<-written, <-written); err != nil {
@@ -61,10 +62,10 @@ func (r *round) transfer(client *kgo.Client, teller string, n int) error {
 	if rand.IntN(4) == 0 {
 		return client.EndTransaction(r.t.Context(), kgo.TryAbort)
 	}
-	r.note(func(*evidence) { tx.Outcome, tx.CommitRequested = invariants.InDoubt, r.now() })
+	r.note(func(*evidence) { tx.Outcome, tx.CommitRequested = transactions.Unknown, r.now() })
 	err := client.EndTransaction(r.t.Context(), kgo.TryCommit)
 	if err == nil {
-		r.note(func(e *evidence) { tx.Outcome, e.committed = invariants.Commit, e.committed+1 })
+		r.note(func(e *evidence) { tx.Outcome, e.committed = transactions.Committed, e.committed+1 })
 	}
 	return err
 }
@@ -96,7 +97,7 @@ func (r *round) auditor(name string, node *kgo.Broker) func(context.Context) {
 				return fetched.Records
 			}
 			all, shown := decode(kgo.ReadUncommitted()), decode(kgo.ReadCommitted())
-			read := invariants.Read{Span: span, Reader: name, ReadCommitted: true}
+			read := history.Read{Span: span, Reader: name, ReadCommitted: true}
 			for _, record := range all {
 				if !slices.ContainsFunc(shown, func(s *kgo.Record) bool { return s.Offset == record.Offset }) {
 					read.Aborted = append(read.Aborted, record.Offset)

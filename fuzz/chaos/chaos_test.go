@@ -15,7 +15,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/fuzz/harness"
-	"quipu/invariants"
+	"quipu/invariants/groups"
+	"quipu/invariants/history"
+	"quipu/invariants/transactions"
+	"quipu/invariants/workers"
 	"quipu/node/worker"
 )
 
@@ -100,18 +103,18 @@ func TestARealRoundPassesAndEachLieAboutItIsCaught(t *testing.T) {
 
 	log, accounts := e.histories[logTopic][0], e.histories[accountsTopic]
 	t.Run("AStaleLatestOffset", func(t *testing.T) {
-		swap(t, &log.LatestOffsets, append(slices.Clone(log.LatestOffsets), invariants.LatestOffset{Span: log.Final.Span, Offset: log.Final.Next - 1}))
-		expectViolation(t, e, invariants.PromiseLinearizable)
+		swap(t, &log.LatestOffsets, append(slices.Clone(log.LatestOffsets), history.LatestOffset{Span: log.Final.Span, Offset: log.Final.Next - 1}))
+		expectViolation(t, e, history.PromiseLinearizable)
 	})
 	t.Run("AStaleCommittedOffset", func(t *testing.T) {
-		first := e.offsets.Commits[slices.IndexFunc(e.offsets.Commits, func(c *invariants.OffsetCommit) bool { return c.Outcome == invariants.OutcomeOK })]
-		swap(t, &e.offsets.Fetches, append(slices.Clone(e.offsets.Fetches), invariants.OffsetFetch{Span: log.Final.Span, Position: first.Position, Metadata: first.Metadata}))
-		expectViolation(t, e, invariants.PromiseOffsetsLinearizable)
+		first := e.offsets.Commits[slices.IndexFunc(e.offsets.Commits, func(c *groups.OffsetCommit) bool { return c.Outcome == groups.OutcomeOK })]
+		swap(t, &e.offsets.Fetches, append(slices.Clone(e.offsets.Fetches), groups.OffsetFetch{Span: log.Final.Span, Position: first.Position, Metadata: first.Metadata}))
+		expectViolation(t, e, groups.PromiseOffsetsLinearizable)
 	})
 	t.Run("ACommitThatNobodyAskedFor", func(t *testing.T) {
-		i := slices.IndexFunc(e.transactions, func(tx *invariants.Transaction) bool { return tx.Outcome == invariants.Commit })
-		swap(t, &e.transactions[i].Outcome, invariants.NotCommitted)
-		expectViolation(t, e, invariants.PromiseEndsAsTold)
+		i := slices.IndexFunc(e.transactions, func(tx *transactions.Transaction) bool { return tx.Outcome == transactions.Committed })
+		swap(t, &e.transactions[i].Outcome, transactions.NotCommitted)
+		expectViolation(t, e, transactions.PromiseEndsAsTold)
 	})
 	t.Run("CommittedRecordsThatWereHidden", func(t *testing.T) {
 		for _, h := range accounts {
@@ -119,13 +122,13 @@ func TestARealRoundPassesAndEachLieAboutItIsCaught(t *testing.T) {
 				swap(t, &h.Reads[i].Aborted, []int64{read.From})
 			}
 		}
-		expectViolation(t, e, invariants.PromiseReadCommitted)
+		expectViolation(t, e, transactions.PromiseReadCommitted)
 	})
 	t.Run("OutputsThatAreGone", func(t *testing.T) {
 		for _, h := range e.histories[doneTopic] {
 			swap(t, &h.Final.Entries, nil)
 		}
-		expectViolation(t, e, invariants.PromiseEveryInputEnds)
+		expectViolation(t, e, workers.PromiseEveryInputEnds)
 	})
 }
 
@@ -135,7 +138,7 @@ func TestRecordsThatAreReallyLostAreCaught(t *testing.T) {
 	r.startLogClients()
 	harness.Eventually(t, "records to be acknowledged", func() (err error) {
 		r.note(func(e *evidence) {
-			if !slices.ContainsFunc(e.histories[logTopic][0].Writes, func(w *invariants.Write) bool { return w.Acked }) {
+			if !slices.ContainsFunc(e.histories[logTopic][0].Writes, func(w *history.Write) bool { return w.Acked }) {
 				err = errors.New("none is")
 			}
 		})
@@ -160,11 +163,11 @@ func TestRecordsThatAreReallyLostAreCaught(t *testing.T) {
 	r.StartAll()
 	// The repair leaves a gap at the log's end, which a reader passes only with a later record.
 	client, written := r.Client(append(slices.Clone(producing), kgo.RecordDeliveryTimeout(harness.Patience))...), make(chan error, 1)
-	r.write(client, logTopic, 0, &invariants.Write{Producer: "the last producer", Messages: []invariants.Message{{Key: "last"}}}, func(err error) { written <- err })
+	r.write(client, logTopic, 0, &history.Write{Producer: "the last producer", Messages: []history.Message{{Key: "last"}}}, func(err error) { written <- err })
 	if err := <-written; err != nil {
 		t.Fatal(err)
 	}
-	expectViolation(t, r.conclude(), invariants.PromiseNoLostWrites)
+	expectViolation(t, r.conclude(), history.PromiseNoLostWrites)
 }
 
 func TestANodeThatIsCutOffIsReplacedAndComesBack(t *testing.T) {

@@ -6,26 +6,30 @@ import (
 	"strings"
 
 	"quipu/invariants"
+	"quipu/invariants/groups"
+	"quipu/invariants/history"
+	"quipu/invariants/transactions"
+	"quipu/invariants/workers"
 	"quipu/node/worker"
 )
 
 // evidence is all that a round's clients asked and were told, as the judges take it.
 type evidence struct {
-	histories    map[string][]*invariants.History // by topic, then partition
-	transactions []*invariants.Transaction
-	offsets      invariants.GroupHistory
+	histories    map[string][]*history.Partition // by topic, then partition
+	transactions []*transactions.Transaction
+	offsets      groups.History
 	mode         worker.Mode
 	// jobs has each input that a worker has run, by its key.
-	jobs map[string]invariants.Job
+	jobs map[string]workers.Job
 
 	acknowledged, read, committed, stored int
 }
 
 func newEvidence(mode worker.Mode) *evidence {
-	e := &evidence{histories: map[string][]*invariants.History{}, offsets: invariants.GroupHistory{Name: keptGroup}, mode: mode, jobs: map[string]invariants.Job{}}
+	e := &evidence{histories: map[string][]*history.Partition{}, offsets: groups.History{Name: keptGroup}, mode: mode, jobs: map[string]workers.Job{}}
 	for _, topic := range topics {
 		for partition := range partitions {
-			e.histories[topic] = append(e.histories[topic], &invariants.History{Name: fmt.Sprintf("%s/%d", topic, partition)})
+			e.histories[topic] = append(e.histories[topic], &history.Partition{Name: fmt.Sprintf("%s/%d", topic, partition)})
 		}
 	}
 	return e
@@ -74,6 +78,6 @@ func (e *evidence) judge() (violation *invariants.Violation, undecided int) {
 			undecided++
 		}
 	}
-	transactions := invariants.Transactions{Transactions: e.transactions, Partitions: e.histories[accountsTopic]}
+	transactions := transactions.History{Transactions: e.transactions, Partitions: e.histories[accountsTopic]}
 	return cmp.Or(transactions.Check(), e.deliveries().Check()), undecided
 }

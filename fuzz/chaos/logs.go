@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/fuzz/harness"
-	"quipu/invariants"
+	"quipu/invariants/history"
 )
 
 // checkedTopics are those whose every write is noted.
@@ -48,8 +48,8 @@ func (r *round) produce(name string, codec kgo.CompressionCodec) {
 	for n := 0; r.writers.ctx.Err() == nil && !failed.Load(); time.Sleep(pace) {
 		for range rand.IntN(8) {
 			n++
-			message := invariants.Message{Key: fmt.Sprintf("%s:%d", name, n), Value: fmt.Sprint(n, strings.Repeat(".", rand.IntN(200)))}
-			r.write(client, logTopic, rand.Int32N(partitions), &invariants.Write{Producer: name, Messages: []invariants.Message{message}}, func(err error) {
+			message := history.Message{Key: fmt.Sprintf("%s:%d", name, n), Value: fmt.Sprint(n, strings.Repeat(".", rand.IntN(200)))}
+			r.write(client, logTopic, rand.Int32N(partitions), &history.Write{Producer: name, Messages: []history.Message{message}}, func(err error) {
 				failed.CompareAndSwap(false, err != nil)
 			})
 		}
@@ -62,7 +62,7 @@ func (r *round) produce(name string, codec kgo.CompressionCodec) {
 }
 
 // write sends a write's one message, and notes what becomes of it.
-func (r *round) write(client *kgo.Client, topic string, partition int32, w *invariants.Write, done func(error)) {
+func (r *round) write(client *kgo.Client, topic string, partition int32, w *history.Write, done func(error)) {
 	w.Call, w.PossibleAppends, w.Idempotent = r.now(), 1, true
 	r.note(func(e *evidence) { h := e.histories[topic][partition]; h.Writes = append(h.Writes, w) })
 	record := &kgo.Record{Topic: topic, Partition: partition, Key: []byte(w.Messages[0].Key), Value: []byte(w.Messages[0].Value)}
@@ -95,7 +95,7 @@ func (r *round) consume(topic string, positions []int64) {
 		call := r.now()
 		fetches := client.PollFetches(r.readers.ctx)
 		fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-			r.noteRead(topic, p.Records, &positions[max(p.Partition, 0)], invariants.Read{Span: r.since(call), Reader: "the consumer"})
+			r.noteRead(topic, p.Records, &positions[max(p.Partition, 0)], history.Read{Span: r.since(call), Reader: "the consumer"})
 		})
 		if fetches.Err() != nil {
 			return
@@ -104,7 +104,7 @@ func (r *round) consume(topic string, positions []int64) {
 }
 
 // noteRead completes a read with one partition's records, and moves the reader's position past them.
-func (r *round) noteRead(topic string, records []*kgo.Record, position *int64, read invariants.Read) {
+func (r *round) noteRead(topic string, records []*kgo.Record, position *int64, read history.Read) {
 	if len(records) == 0 {
 		return
 	}
@@ -119,16 +119,16 @@ func (r *round) noteRead(topic string, records []*kgo.Record, position *int64, r
 	})
 }
 
-func entryOf(record *kgo.Record) invariants.Entry {
-	e := invariants.Entry{Offset: record.Offset, LeaderEpoch: record.LeaderEpoch, ProducerID: record.ProducerID, Transactional: record.Attrs.IsTransactional()}
+func entryOf(record *kgo.Record) history.Entry {
+	e := history.Entry{Offset: record.Offset, LeaderEpoch: record.LeaderEpoch, ProducerID: record.ProducerID, Transactional: record.Attrs.IsTransactional()}
 	var marker kmsg.ControlRecordKey
 	switch {
 	case !record.Attrs.IsControl():
-		e.Message = invariants.Message{Key: string(record.Key), Value: string(record.Value)}
+		e.Message = history.Message{Key: string(record.Key), Value: string(record.Value)}
 	case marker.ReadFrom(record.Key) == nil && marker.Type == kmsg.ControlRecordKeyTypeCommit:
-		e.Kind = invariants.CommitMarker
+		e.Kind = history.CommitMarker
 	default:
-		e.Kind = invariants.AbortMarker
+		e.Kind = history.AbortMarker
 	}
 	return e
 }
@@ -157,7 +157,7 @@ func (r *round) watcher(name string, node *kgo.Broker) func(context.Context) {
 			for _, topic := range response.Topics {
 				for _, answer := range topic.Partitions {
 					if h := e.histories[topic.Topic][answer.Partition]; answer.ErrorCode == 0 {
-						h.LatestOffsets = append(h.LatestOffsets, invariants.LatestOffset{Span: span, Reader: name, Offset: answer.Offset, LastStable: stable})
+						h.LatestOffsets = append(h.LatestOffsets, history.LatestOffset{Span: span, Reader: name, Offset: answer.Offset, LastStable: stable})
 					}
 				}
 			}
@@ -173,7 +173,7 @@ func (r *round) readWhole(topic string) {
 	defer client.Close()
 	histories := r.evidence.histories[topic]
 	for _, h := range histories {
-		h.Final = &invariants.Read{Reader: "the final reader"}
+		h.Final = &history.Read{Reader: "the final reader"}
 	}
 	ctx := harness.Context(r.t)
 	for partition, h := range histories {

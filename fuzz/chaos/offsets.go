@@ -8,7 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/invariants"
+	"quipu/invariants/groups"
+	"quipu/invariants/history"
 )
 
 // keptGroup has no members. It is one committed offset, which clients write and read as a register.
@@ -25,7 +26,7 @@ func (r *round) committer(name string, node *kgo.Broker) func(context.Context) {
 	n := 0
 	return func(ctx context.Context) {
 		n++
-		commit := &invariants.OffsetCommit{Position: invariants.Position{Partition: keptPartition, Offset: rand.Int64N(1000)}, Metadata: fmt.Sprintf("commit %d of %s", n, name)}
+		commit := &groups.OffsetCommit{Position: history.Position{Partition: keptPartition, Offset: rand.Int64N(1000)}, Metadata: fmt.Sprintf("commit %d of %s", n, name)}
 		request := kmsg.NewPtrOffsetCommitRequest()
 		request.Group, request.Topics = keptGroup, []kmsg.OffsetCommitRequestTopic{{
 			Topic: logTopic, TopicID: r.topicIDs[logTopic],
@@ -37,7 +38,7 @@ func (r *round) committer(name string, node *kgo.Broker) func(context.Context) {
 		r.note(func(e *evidence) {
 			// Even NOT_COORDINATOR can come after the write, so every other commit may have happened.
 			if err == nil && response.Topics[0].Partitions[0].ErrorCode == 0 {
-				commit.Outcome, e.stored = invariants.OutcomeOK, e.stored+1
+				commit.Outcome, e.stored = groups.OutcomeOK, e.stored+1
 			}
 			e.offsets.Commits = append(e.offsets.Commits, commit)
 		})
@@ -54,7 +55,7 @@ func (r *round) offsetReader(name string, node *kgo.Broker) func(context.Context
 			return
 		}
 		if answer := response.Groups[0].Topics[0].Partitions[0]; answer.ErrorCode == 0 {
-			fetch := invariants.OffsetFetch{Span: r.since(call), Position: invariants.Position{Partition: keptPartition, Offset: answer.Offset}, Reader: name}
+			fetch := groups.OffsetFetch{Span: r.since(call), Position: history.Position{Partition: keptPartition, Offset: answer.Offset}, Reader: name}
 			if answer.Metadata != nil {
 				fetch.Metadata = *answer.Metadata
 			}

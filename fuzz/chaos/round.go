@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/fuzz/harness"
-	"quipu/invariants"
+	"quipu/invariants/history"
 )
 
 // The topics. Each has the same number of partitions.
@@ -113,8 +113,8 @@ func play(t *testing.T, p plan) *evidence {
 
 func (r *round) now() time.Duration { return time.Since(r.began) }
 
-func (r *round) since(call time.Duration) invariants.Span {
-	return invariants.Span{Call: call, Return: r.now()}
+func (r *round) since(call time.Duration) history.Span {
+	return history.Span{Call: call, Return: r.now()}
 }
 
 // note adds to the evidence.

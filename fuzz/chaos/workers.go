@@ -14,7 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/fuzz/harness"
-	"quipu/invariants"
+	"quipu/invariants/history"
+	"quipu/invariants/workers"
 	"quipu/node/worker"
 )
 
@@ -80,16 +81,16 @@ func (r *round) awaitWorkers() {
 	}
 }
 
-var promisedModes = map[worker.Mode]invariants.DeliveryMode{
-	worker.AtMostOnce: invariants.AtMostOnce, worker.AtLeastOnce: invariants.AtLeastOnce, worker.ExactlyOnce: invariants.ExactlyOnce,
+var promisedModes = map[worker.Mode]workers.Mode{
+	worker.AtMostOnce: workers.AtMostOnce, worker.AtLeastOnce: workers.AtLeastOnce, worker.ExactlyOnce: workers.ExactlyOnce,
 }
 
-func (e *evidence) deliveries() *invariants.Deliveries {
-	d := &invariants.Deliveries{Mode: promisedModes[e.mode], Attempts: 1} // every failure is permanent
+func (e *evidence) deliveries() *workers.History {
+	d := &workers.History{Mode: promisedModes[e.mode], Attempts: 1} // every failure is permanent
 	for _, h := range e.histories[logTopic] {
 		for _, input := range h.Final.Entries {
 			job := e.jobs[input.Key]
-			job.Input, job.OutputKey, job.DeadLetterKey = invariants.Position{Partition: h.Name, Offset: input.Offset}, "done "+input.Key, input.Key
+			job.Input, job.OutputKey, job.DeadLetterKey = history.Position{Partition: h.Name, Offset: input.Offset}, "done "+input.Key, input.Key
 			d.Jobs = append(d.Jobs, job)
 		}
 	}
@@ -99,7 +100,7 @@ func (e *evidence) deliveries() *invariants.Deliveries {
 		for i := range entries {
 			entries[i].Value = fmt.Sprint(h.Name, " ", entries[i].Offset)
 		}
-		d.Outputs = append(d.Outputs, &invariants.History{Name: h.Name, Final: &invariants.Read{Entries: entries}})
+		d.Outputs = append(d.Outputs, &history.Partition{Name: h.Name, Final: &history.Read{Entries: entries}})
 	}
 	return d
 }

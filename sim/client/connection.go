@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/invariants"
+	"quipu/invariants/errorcodes"
 	"quipu/sim/world"
 )
 
@@ -155,7 +155,7 @@ func (c *connection) handleResponse(frame []byte) error {
 	if err := errors.Join(reader.Complete(), e.response.ReadFrom(reader.Src)); err != nil {
 		return fmt.Errorf("a %s v%d answer that cannot be decoded: %w", kmsg.NameForKey(e.response.Key()), e.response.GetVersion(), err)
 	}
-	if err := invariants.CheckErrorCodes(e.response); err != nil {
+	if err := errorcodes.Check(e.response); err != nil {
 		return err
 	}
 	c.inFlight = c.inFlight[1:]

@@ -14,7 +14,7 @@ import (
 	"quipu/core/base/settings"
 	"quipu/core/cluster/meta"
 	"quipu/core/env"
-	"quipu/invariants"
+	"quipu/invariants/disklog"
 	"quipu/sim"
 	"quipu/sim/client"
 	"quipu/sim/world"
@@ -54,7 +54,7 @@ type sceneState struct {
 type node struct {
 	*world.Machine
 	id               ids.Node
-	storage          invariants.Storage
+	storage          disklog.Storage
 	broker           *core.Broker
 	serving, stalled bool
 	// stopped is why the broker ended by itself.

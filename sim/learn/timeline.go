@@ -5,7 +5,7 @@ import (
 
 	"quipu/core"
 	"quipu/core/base/ids"
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 	"quipu/sim/report"
 )
 
@@ -27,7 +27,7 @@ func (p *player) startRecording() {
 // stopRecording ends the scene's partitions, or they would seem to be emptied by the next scene's new disks.
 func (p *player) stopRecording() {
 	if p.recorder != nil {
-		p.recorder.RecordMetadata(p.world.Now(), &invariants.Metadata{Applied: uint64(p.clusters+1)<<32 - 1})
+		p.recorder.RecordMetadata(p.world.Now(), &replicas.Metadata{Applied: uint64(p.clusters+1)<<32 - 1})
 	}
 }
 
@@ -38,19 +38,19 @@ func (p *player) recordNode(n *node) {
 	}
 	shown := report.Node{ID: n.id, Up: n.Up(), Controller: view.Controller == n.id, Storage: n.storage}
 	for _, v := range view.Replicas {
-		shown.Replicas = append(shown.Replicas, invariants.ReplicaState{
+		shown.Replicas = append(shown.Replicas, replicas.ReplicaState{
 			Partition: v.Partition, Ready: v.Ready, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch, LogStartOffset: v.LogStartOffset, HighWatermark: v.HighWatermark, LogEndOffset: v.LogEndOffset,
 		})
 	}
 	p.recorder.RecordNode(p.world.Now(), shown)
 }
 
-func (p *player) metadata(view core.View) *invariants.Metadata {
+func (p *player) metadata(view core.View) *replicas.Metadata {
 	// The recorder keeps only the newest, and each scene's cluster counts from zero.
-	m := &invariants.Metadata{Applied: uint64(p.clusters)<<32 + view.Applied}
+	m := &replicas.Metadata{Applied: uint64(p.clusters)<<32 + view.Applied}
 	for _, topic := range view.Image.Topics() {
 		for i, state := range topic.Partitions {
-			m.Partitions = append(m.Partitions, invariants.PartitionState{
+			m.Partitions = append(m.Partitions, replicas.PartitionState{
 				ID: ids.Partition{Topic: topic.ID, Index: int32(i)}, Name: topic.Name + "-" + strconv.Itoa(i),
 				Replicas: state.Replicas, ISR: state.ISR, Eligible: state.ELR, Leader: state.Leader, LeaderEpoch: state.LeaderEpoch,
 			})

@@ -9,6 +9,8 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/invariants"
+	"quipu/invariants/disklog"
+	"quipu/invariants/replicas"
 	"quipu/sim/world"
 )
 
@@ -24,7 +26,7 @@ type Recorder struct {
 	applied    uint64
 	partitions map[ids.Partition]*Partition
 	// present are the partitions in the newest metadata.
-	present  []invariants.PartitionState
+	present  []replicas.PartitionState
 	replicas map[replicaID]*watchedReplica
 	// nameCounts counts the partitions that have had each name.
 	nameCounts map[string]int
@@ -42,7 +44,7 @@ type replicaID struct {
 
 type watchedReplica struct {
 	*Replica
-	files invariants.Outliner
+	files disklog.Outliner
 }
 
 // NewRecorder makes a recorder that has seen nothing.
@@ -84,8 +86,8 @@ type Node struct {
 	ID             ids.Node
 	Up, Controller bool
 	// Replicas is what its broker believes.
-	Replicas []invariants.ReplicaState
-	Storage  invariants.Storage
+	Replicas []replicas.ReplicaState
+	Storage  disklog.Storage
 }
 
 func nodeName(id ids.Node) string {
@@ -141,7 +143,7 @@ func (r *Recorder) updateSpan(at time.Duration, s laneState, holds bool) {
 }
 
 // RecordMetadata takes a node's metadata, and ignores it unless it is the newest so far.
-func (r *Recorder) RecordMetadata(at time.Duration, m *invariants.Metadata) {
+func (r *Recorder) RecordMetadata(at time.Duration, m *replicas.Metadata) {
 	if m.Applied <= r.applied {
 		return
 	}
@@ -170,7 +172,7 @@ func (p *Partition) appendIfChanged(now Roles) {
 	}
 }
 
-func (r *Recorder) partition(state invariants.PartitionState) *Partition {
+func (r *Recorder) partition(state replicas.PartitionState) *Partition {
 	p := r.partitions[state.ID]
 	if p == nil {
 		p = &Partition{Name: state.Name}

@@ -9,15 +9,16 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/invariants"
+	"quipu/invariants/replicas"
 )
 
 func TestAViolationIsPlacedAfterWhatLedToIt(t *testing.T) {
 	r := NewRecorder()
 	r.RecordNode(0, Node{ID: 1, Up: true})
 	roles := func(at time.Duration, leader ids.Node, epoch ids.LeaderEpoch, isr ...ids.Node) {
-		m := &invariants.Metadata{Applied: uint64(at) + 1}
+		m := &replicas.Metadata{Applied: uint64(at) + 1}
 		for i, name := range []string{"orders-1", "orders-12"} {
-			m.Partitions = append(m.Partitions, invariants.PartitionState{
+			m.Partitions = append(m.Partitions, replicas.PartitionState{
 				ID: ids.Partition{Index: int32(i)}, Name: name, Leader: leader, LeaderEpoch: epoch, ISR: isr,
 			})
 		}

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"quipu/core/base/ids"
-	"quipu/invariants"
+	"quipu/invariants/disklog"
 )
 
 // Timeline is all that a page shows. Every list in it that has times is in their order.
@@ -87,7 +87,7 @@ type State struct {
 	At time.Duration `json:"at"`
 	ReplicaView
 	// Log is what its files hold, whether or not the node is running.
-	Log []invariants.EpochRange `json:"log"`
+	Log []disklog.EpochRange `json:"log"`
 }
 
 // ReplicaView is what a node holds true of its replica. It is zero unless the replica is Ready.

@@ -10,7 +10,7 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/core/env"
-	"quipu/invariants"
+	"quipu/invariants/errorcodes"
 	"quipu/sim/world"
 )
 
@@ -95,7 +95,7 @@ func Decode(request kmsg.Request, frame []byte) (correlation int32, response kms
 	if !bytes.Equal(response.AppendTo(nil), frame[header:]) {
 		return 0, nil, fmt.Errorf("%s decodes to %+v, which has other bytes than %x", name, response, frame[header:])
 	}
-	if err := invariants.CheckErrorCodes(response); err != nil {
+	if err := errorcodes.Check(response); err != nil {
 		return 0, nil, err
 	}
 	return int32(binary.BigEndian.Uint32(frame)), response, nil

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"quipu/core/storage/record"
-	"quipu/invariants"
+	"quipu/invariants/history"
 	"quipu/sim/client"
 )
 
@@ -25,7 +25,7 @@ type partitionHistory struct {
 }
 
 type recordedWrite struct {
-	*invariants.Write
+	*history.Write
 	batch *client.Batch
 	// acksAll says that it asked for acks=all.
 	acksAll bool
@@ -33,9 +33,9 @@ type recordedWrite struct {
 
 type logHistory struct {
 	topicID       client.TopicID
-	reads         []invariants.Read
-	latestOffsets []invariants.LatestOffset
-	final         *invariants.Read
+	reads         []history.Read
+	latestOffsets []history.LatestOffset
+	final         *history.Read
 }
 
 func newRecorder() recorder {
@@ -91,14 +91,14 @@ func (b *recorder) totals() (acked, read int) {
 func (w recordedWrite) acked() bool { return w.acksAll && w.batch.Completed && w.batch.Err == nil }
 
 // histories gives one history for each log.
-func (b *recorder) histories(plan *Plan) (all []*invariants.History) {
+func (b *recorder) histories(plan *Plan) (all []*history.Partition) {
 	for _, p := range b.sortedPartitions() {
 		book, topic := b.partitions[p], plan.topic(p.Topic)
 		if !topic.Recreated {
 			book.log(client.TopicID{})
 		}
 		for _, log := range book.logs {
-			h := &invariants.History{
+			h := &history.Partition{
 				Name: p.String(), Reads: log.reads, LatestOffsets: log.latestOffsets, Final: log.final, HasRetention: topic.hasRetention(), Compacted: topic.compacted(),
 			}
 			if topic.Recreated {
@@ -116,9 +116,9 @@ func (b *recorder) histories(plan *Plan) (all []*invariants.History) {
 // inHistoryOf gives a write as part of one log's history. Under a churned topic any
 // attempt may have gone to any of its logs, and a success counts only in the log
 // that it names by id.
-func (w recordedWrite) inHistoryOf(log *logHistory, churned bool) *invariants.Write {
+func (w recordedWrite) inHistoryOf(log *logHistory, churned bool) *history.Write {
 	seen, b := *w.Write, w.batch
-	seen.Span = invariants.Span{Call: b.Added, Return: b.Ended}
+	seen.Span = history.Span{Call: b.Added, Return: b.Ended}
 	seen.PossibleAppends, seen.Resequenced, seen.RejectedInEpoch = b.PossibleAppends, b.Resequenced, b.RejectedInEpoch
 	seen.Acked, seen.Offset = w.acked(), b.Offset
 	if churned {
@@ -130,7 +130,7 @@ func (w recordedWrite) inHistoryOf(log *logHistory, churned bool) *invariants.Wr
 // A tombstone has no value to be known by, so it carries one in this header.
 const tombstoneHeader = "deletes"
 
-func (a *process) toRecords(messages []invariants.Message) []record.Record {
+func (a *process) toRecords(messages []history.Message) []record.Record {
 	records := make([]record.Record, len(messages))
 	for i, m := range messages {
 		records[i] = record.Record{Timestamp: a.Wall() - int64(a.plan.Knobs[knobAgeMs]), Value: []byte(m.Value)}
@@ -145,28 +145,28 @@ func (a *process) toRecords(messages []invariants.Message) []record.Record {
 }
 
 // recordWrite puts a batch that a producer has taken in the books.
-func (a *process) recordWrite(batch *client.Batch, w invariants.Write, durable bool) {
+func (a *process) recordWrite(batch *client.Batch, w history.Write, durable bool) {
 	book := a.run.history.partition(batch.Partition)
 	book.writes = append(book.writes, recordedWrite{Write: &w, batch: batch, acksAll: durable})
 }
 
 // toRead turns what a consumer was given into the checkers' terms.
-func (a *process) toRead(f client.FetchResult, committed bool) invariants.Read {
-	read := invariants.Read{
-		Span: invariants.Span{Call: f.Sent, Return: f.Received}, Reader: a.Name(), From: f.From, Next: f.Next, Diverged: f.Diverged, ReadCommitted: committed,
-		Entries: make([]invariants.Entry, len(f.Records)),
+func (a *process) toRead(f client.FetchResult, committed bool) history.Read {
+	read := history.Read{
+		Span: history.Span{Call: f.Sent, Return: f.Received}, Reader: a.Name(), From: f.From, Next: f.Next, Diverged: f.Diverged, ReadCommitted: committed,
+		Entries: make([]history.Entry, len(f.Records)),
 	}
 	for i, r := range f.Records {
-		e := invariants.Entry{Offset: int64(r.Offset), LeaderEpoch: int32(r.Batch.LeaderEpoch), Transactional: r.Batch.Transactional(), ProducerID: int64(r.Batch.Producer)}
+		e := history.Entry{Offset: int64(r.Offset), LeaderEpoch: int32(r.Batch.LeaderEpoch), Transactional: r.Batch.Transactional(), ProducerID: int64(r.Batch.Producer)}
 		switch {
 		case r.Batch.Control() && r.Batch.Marker.Commit:
-			e.Kind = invariants.CommitMarker
+			e.Kind = history.CommitMarker
 		case r.Batch.Control():
-			e.Kind = invariants.AbortMarker
+			e.Kind = history.AbortMarker
 		case r.Value == nil && len(r.Headers) == 1 && r.Headers[0].Key == tombstoneHeader:
-			e.Message = invariants.Message{Key: string(r.Key), Value: string(r.Headers[0].Value), Tombstone: true}
+			e.Message = history.Message{Key: string(r.Key), Value: string(r.Headers[0].Value), Tombstone: true}
 		default:
-			e.Message = invariants.Message{Key: string(r.Key), Value: string(r.Value)}
+			e.Message = history.Message{Key: string(r.Key), Value: string(r.Value)}
 		}
 		if read.Entries[i] = e; r.Aborted {
 			read.Aborted = append(read.Aborted, e.Offset)

@@ -9,6 +9,8 @@ import (
 
 	"quipu/core/delivery"
 	"quipu/invariants"
+	"quipu/invariants/history"
+	"quipu/invariants/workers"
 	"quipu/sim/client"
 )
 
@@ -27,8 +29,8 @@ const (
 	poisonEvery, flakyEvery = 23, 7
 )
 
-var checkedModes = map[delivery.Mode]invariants.DeliveryMode{
-	delivery.AtLeastOnce: invariants.AtLeastOnce, delivery.AtMostOnce: invariants.AtMostOnce, delivery.ExactlyOnce: invariants.ExactlyOnce,
+var checkedModes = map[delivery.Mode]workers.Mode{
+	delivery.AtLeastOnce: workers.AtLeastOnce, delivery.AtMostOnce: workers.AtMostOnce, delivery.ExactlyOnce: workers.ExactlyOnce,
 }
 
 func init() { register(kind{name: "handler", generate: generateWorkers, run: runWorker}) }
@@ -62,7 +64,7 @@ type workerChecker struct {
 	pipelineProgress
 	policy          delivery.Policy
 	topics, outputs []string
-	jobs            map[invariants.Position]*invariants.Job
+	jobs            map[history.Position]*workers.Job
 	incarnations    uint64
 
 	// sources has the partition that each dead letter came from, by its key.
@@ -89,7 +91,7 @@ func (a *process) workerChecker() *workerChecker {
 		return &workerChecker{
 			pipelineProgress: pipelineProgress{group: workersGroup, input: topics[jobsTopic]},
 			policy:           policy, topics: topics, outputs: topics[resultsTopic:min(len(topics), replaysTopic)],
-			jobs: map[invariants.Position]*invariants.Job{}, sources: map[string]int32{}, deleted: map[client.Partition]int64{},
+			jobs: map[history.Position]*workers.Job{}, sources: map[string]int32{}, deleted: map[client.Partition]int64{},
 		}
 	})
 }
@@ -111,15 +113,15 @@ func (b *workerChecker) withReplays(sources []client.Partition) []client.Partiti
 	return all
 }
 
-func (b *workerChecker) job(p delivery.Partition, offset int64) *invariants.Job {
-	job := b.jobAt(invariants.Position{Partition: client.Partition(p).String(), Offset: offset})
+func (b *workerChecker) job(p delivery.Partition, offset int64) *workers.Job {
+	job := b.jobAt(history.Position{Partition: client.Partition(p).String(), Offset: offset})
 	b.sources[job.DeadLetterKey] = p.Index
 	return job
 }
 
-func (b *workerChecker) jobAt(place invariants.Position) *invariants.Job {
+func (b *workerChecker) jobAt(place history.Position) *workers.Job {
 	if b.jobs[place] == nil {
-		b.jobs[place] = &invariants.Job{Input: place, OutputKey: fmt.Sprint("done ", place), DeadLetterKey: fmt.Sprint("dead ", place)}
+		b.jobs[place] = &workers.Job{Input: place, OutputKey: fmt.Sprint("done ", place), DeadLetterKey: fmt.Sprint("dead ", place)}
 	}
 	return b.jobs[place]
 }
@@ -142,9 +144,9 @@ func (b *workerChecker) check(r *Run, _ *Result, lossAllowed bool) *invariants.V
 		return nil
 	}
 	if !b.drained {
-		return invariants.Broken(invariants.PromiseEveryInputEnds, "%v after healing, the handlers have not finished: %v", drainTime, b.lag)
+		return invariants.Broken(workers.PromiseEveryInputEnds, "%v after healing, the handlers have not finished: %v", drainTime, b.lag)
 	}
-	d := &invariants.Deliveries{Mode: checkedModes[b.policy.Mode], Attempts: b.policy.Attempts}
+	d := &workers.History{Mode: checkedModes[b.policy.Mode], Attempts: b.policy.Attempts}
 	for _, o := range b.offsets {
 		for _, e := range r.logHistory(o.Partition, client.TopicID{}).final.Entries {
 			if e.Offset < o.Offset { // a write that was given up on may have come later
@@ -154,7 +156,7 @@ func (b *workerChecker) check(r *Run, _ *Result, lossAllowed bool) *invariants.V
 	}
 	for _, p := range r.history.sortedPartitions() {
 		if slices.Contains(b.outputs, p.Topic) {
-			d.Outputs = append(d.Outputs, &invariants.History{Name: p.String(), Final: r.logHistory(p, client.TopicID{}).final})
+			d.Outputs = append(d.Outputs, &history.Partition{Name: p.String(), Final: r.logHistory(p, client.TopicID{}).final})
 		}
 	}
 	if b.hasReplays() {
@@ -170,18 +172,18 @@ type output struct{ topic, key string }
 type worker struct {
 	*incarnation
 	checker  *workerChecker
-	machine  *delivery.Machine[*invariants.Job, output]
+	machine  *delivery.Machine[*workers.Job, output]
 	member   *client.Member
 	consumer *client.Consumer
 	// next is where the following fetch must begin in each partition.
 	next     map[client.Partition]int64
 	producer *client.Producer
-	runs     []*delivery.Run[*invariants.Job]
+	runs     []*delivery.Run[*workers.Job]
 }
 
-func (h *worker) Offset(job *invariants.Job) int64 { return job.Input.Offset }
+func (h *worker) Offset(job *workers.Job) int64 { return job.Input.Offset }
 
-func (h *worker) DeadLetter(job *invariants.Job, _ int, _ string) output {
+func (h *worker) DeadLetter(job *workers.Job, _ int, _ string) output {
 	h.count("dead_letters")
 	return output{h.plan.Topics[deadLettersTopic], job.DeadLetterKey}
 }
@@ -204,7 +206,7 @@ func runWorker(a *process) {
 func newWorker(l *incarnation, book *workerChecker) *worker {
 	book.incarnations++
 	h := &worker{incarnation: l, checker: book, next: map[client.Partition]int64{}}
-	h.machine = delivery.New[*invariants.Job, output](book.policy, book.incarnations, h)
+	h.machine = delivery.New[*workers.Job, output](book.policy, book.incarnations, h)
 	h.consumer = client.NewConsumer(l.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1000, ReadCommitted: true})
 	h.producer = client.NewProducer(l.Client, client.ProducerOptions{Acks: -1, Idempotent: true, InFlight: 5, DeliveryTimeout: transactionRetryTimeout})
 	h.member = client.NewMember(l.Client, client.MemberOptions{
@@ -221,7 +223,7 @@ func (h *worker) pollOnce() {
 	h.startNewPartitions()
 	for _, f := range h.consumer.Poll(100 * time.Millisecond) {
 		h.recordRead(f, true)
-		var jobs []*invariants.Job
+		var jobs []*workers.Job
 		for _, r := range f.Records {
 			if r.Visible() {
 				jobs = append(jobs, h.checker.job(delivery.Partition(f.Partition), int64(r.Offset)))
@@ -295,7 +297,7 @@ func (h *worker) stepMachine() bool {
 	}
 	step := h.machine.Next(h.Now())
 	for _, run := range step.Runs {
-		if slices.ContainsFunc(h.runs, func(other *delivery.Run[*invariants.Job]) bool { return other.Partition.Index == run.Partition.Index }) {
+		if slices.ContainsFunc(h.runs, func(other *delivery.Run[*workers.Job]) bool { return other.Partition.Index == run.Partition.Index }) {
 			run.Records[0].Overlapped = true
 		}
 		h.runs = append(h.runs, run)

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"quipu/core/delivery"
-	"quipu/invariants"
+	"quipu/invariants/history"
+	"quipu/invariants/transactions"
+	"quipu/invariants/workers"
 	"quipu/sim/client"
 )
 
@@ -132,13 +134,13 @@ func (r *replayer) replayOrDiscard(progress *delivery.Progress, from, next int64
 	r.beginTransaction()
 	for _, letter := range replays {
 		to := client.Partition{Topic: r.plan.Topics[replaysTopic], Index: r.checker.sources[string(letter.Key)]}
-		if err := r.writeInTransaction(to, invariants.Part{Message: invariants.Message{Key: replayKey(int64(letter.Offset))}}); err != nil {
+		if err := r.writeInTransaction(to, transactions.Record{Message: history.Message{Key: replayKey(int64(letter.Offset))}}); err != nil {
 			return err
 		}
 	}
-	parts := make([]invariants.Part, len(notes))
+	parts := make([]transactions.Record, len(notes))
 	for i, note := range notes {
-		parts[i].Message = invariants.Message{Key: note.Key, Value: note.Value}
+		parts[i].Message = history.Message{Key: note.Key, Value: note.Value}
 	}
 	err := r.writeInTransaction(client.Partition{Topic: r.plan.Topics[progressTopic]}, parts...)
 	if err == nil {
@@ -153,11 +155,11 @@ func (r *replayer) replayOrDiscard(progress *delivery.Progress, from, next int64
 }
 
 // replays is what the checker needs to know of them.
-func (b *workerChecker) replays(r *Run) *invariants.Replays {
-	replays := &invariants.Replays{ReplayedBefore: b.replayedBefore, Discarded: isDiscarded, CopyKey: replayKey}
-	replays.Job = func(input invariants.Position) invariants.Job { return *b.jobAt(input) }
+func (b *workerChecker) replays(r *Run) *workers.Replays {
+	replays := &workers.Replays{ReplayedBefore: b.replayedBefore, Discarded: isDiscarded, CopyKey: replayKey}
+	replays.Job = func(input history.Position) workers.Job { return *b.jobAt(input) }
 	for _, p := range r.history.sortedPartitions() {
-		history := &invariants.History{Name: p.String(), Final: r.logHistory(p, client.TopicID{}).final}
+		history := &history.Partition{Name: p.String(), Final: r.logHistory(p, client.TopicID{}).final}
 		switch p.Topic {
 		case b.topics[deadLettersTopic]:
 			replays.DeadLetters = history

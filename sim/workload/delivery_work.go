@@ -8,12 +8,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/delivery"
-	"quipu/invariants"
+	"quipu/invariants/history"
+	"quipu/invariants/transactions"
+	"quipu/invariants/workers"
 	"quipu/sim/client"
 )
 
 // runHandler runs the first few of a run's records.
-func (h *worker) runHandler(run *delivery.Run[*invariants.Job]) {
+func (h *worker) runHandler(run *delivery.Run[*workers.Job]) {
 	var result delivery.Result[output]
 	killer, poison := int64(h.plan.Knobs[knobCrashOffset]), int64(cmp.Or(h.plan.Knobs[knobPoisonEvery], poisonEvery))
 	for _, job := range run.Records[:1+h.Rand().IntN(len(run.Records))] {
@@ -64,13 +66,13 @@ func (h *worker) executeCommit(commit *delivery.Commit[output]) {
 }
 
 // eachTopic calls write with the outputs of each topic in turn.
-func (h *worker) eachTopic(outputs []output, write func(client.Partition, []invariants.Message) error) error {
+func (h *worker) eachTopic(outputs []output, write func(client.Partition, []history.Message) error) error {
 	for _, topic := range h.checker.outputs {
-		var messages []invariants.Message
+		var messages []history.Message
 		for _, o := range outputs {
 			if o.topic == topic {
 				h.recordCount++
-				messages = append(messages, invariants.Message{Key: o.key, Value: fmt.Sprint(h.name, ":", h.recordCount)})
+				messages = append(messages, history.Message{Key: o.key, Value: fmt.Sprint(h.name, ":", h.recordCount)})
 			}
 		}
 		if len(messages) == 0 {
@@ -85,9 +87,9 @@ func (h *worker) eachTopic(outputs []output, write func(client.Partition, []inva
 
 func (h *worker) writeOutputs(outputs []output) error {
 	var batches []*client.Batch
-	err := h.eachTopic(outputs, func(p client.Partition, messages []invariants.Message) error {
+	err := h.eachTopic(outputs, func(p client.Partition, messages []history.Message) error {
 		batches = append(batches, h.producer.Add(p, h.toRecords(messages)))
-		h.recordWrite(batches[len(batches)-1], invariants.Write{Producer: h.name, Messages: messages, Idempotent: true}, true)
+		h.recordWrite(batches[len(batches)-1], history.Write{Producer: h.name, Messages: messages, Idempotent: true}, true)
 		return h.maybeInjectFault(kmsg.Produce)
 	})
 	if err == nil {
@@ -119,8 +121,8 @@ func (h *worker) commitInTransaction(outputs []output, offsets []client.Committe
 		return errCrashed
 	}
 	h.beginTransaction()
-	err := h.eachTopic(outputs, func(p client.Partition, messages []invariants.Message) error {
-		parts := make([]invariants.Part, len(messages))
+	err := h.eachTopic(outputs, func(p client.Partition, messages []history.Message) error {
+		parts := make([]transactions.Record, len(messages))
 		for i, message := range messages {
 			parts[i].Message = message
 		}
@@ -133,7 +135,7 @@ func (h *worker) commitInTransaction(outputs []output, offsets []client.Committe
 		err = h.commitTransaction()
 	}
 	// An open transaction would hold up whoever gets these partitions next.
-	if err != nil && (h.current.Outcome == invariants.InDoubt || !h.resetTransaction()) {
+	if err != nil && (h.current.Outcome == transactions.Unknown || !h.resetTransaction()) {
 		h.ended = true
 	}
 	return err

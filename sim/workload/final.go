@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"quipu/invariants"
+	"quipu/invariants/history"
 	"quipu/sim/client"
 )
 
@@ -52,7 +52,7 @@ func (a *process) readPartition(p client.Partition) error {
 	if err != nil {
 		return err
 	}
-	latest := invariants.LatestOffset{Span: invariants.Span{Call: asked, Return: a.Now()}, Reader: a.Name(), Offset: end}
+	latest := history.LatestOffset{Span: history.Span{Call: asked, Return: a.Now()}, Reader: a.Name(), Offset: end}
 	// Offsets are asked for by name. Whoever answered knows whose they were.
 	if err := a.Metadata.RefreshFrom(leader.Address, p.Topic); err != nil {
 		return err
@@ -75,10 +75,10 @@ func (a *process) readPartition(p client.Partition) error {
 	return nil
 }
 
-func (a *process) readRange(p client.Partition, topic client.TopicID, start, end int64) (*invariants.Read, error) {
+func (a *process) readRange(p client.Partition, topic client.TopicID, start, end int64) (*history.Read, error) {
 	consumer := client.NewConsumer(a.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1 << 20})
 	consumer.Assign(p, start)
-	whole := &invariants.Read{Span: invariants.Span{Call: a.Now()}, Reader: a.Name(), From: start, Next: start}
+	whole := &history.Read{Span: history.Span{Call: a.Now()}, Reader: a.Name(), From: start, Next: start}
 	for whole.Next < end {
 		fetched := consumer.Poll(2 * a.Timeout())
 		if len(fetched) == 0 {

@@ -9,6 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/invariants"
+	"quipu/invariants/groups"
+	"quipu/invariants/history"
 	"quipu/sim/client"
 )
 
@@ -58,7 +60,7 @@ func generateGroups(r *rand.Rand, plan *Plan) {
 
 // groupChecker is what the clients of one group keep together.
 type groupChecker struct {
-	invariants.GroupHistory
+	groups.History
 	topics []string
 	// drained says that the group has caught up with the finished producers.
 	drained bool
@@ -82,7 +84,7 @@ func (b *groupChecker) inConsumedRange(p client.Partition, offset int64) bool {
 func (a *process) groupChecker() *groupChecker {
 	name := fmt.Sprint("group-", a.plan.Knobs[knobGroup])
 	return sharedChecker(a.run, name, func() *groupChecker {
-		return &groupChecker{GroupHistory: invariants.GroupHistory{Name: name}, topics: a.plan.Topics}
+		return &groupChecker{History: groups.History{Name: name}, topics: a.plan.Topics}
 	})
 }
 
@@ -91,8 +93,8 @@ func (b *groupChecker) recordFetch(a *process, ask func() ([]client.CommittedOff
 	asked := a.Now()
 	offsets, err := ask()
 	for _, o := range offsets {
-		b.Fetches = append(b.Fetches, invariants.OffsetFetch{
-			Span: invariants.Span{Call: asked, Return: a.Now()}, Position: a.position(o.Partition, o.Offset), Metadata: o.Metadata, Reader: a.Name(),
+		b.Fetches = append(b.Fetches, groups.OffsetFetch{
+			Span: history.Span{Call: asked, Return: a.Now()}, Position: a.position(o.Partition, o.Offset), Metadata: o.Metadata, Reader: a.Name(),
 		})
 	}
 	return offsets, err
@@ -105,10 +107,10 @@ func (b *groupChecker) fetchFromCoordinator(a *process, partitions []client.Part
 // commit sends a commit and enters it in the book. Since gives the epoch in which
 // each partition was granted, where fencing is promised.
 func (b *groupChecker) commit(a *process, as client.Membership, since map[client.Partition]int32, offsets []client.CommittedOffset) []error {
-	entries := make([]*invariants.OffsetCommit, len(offsets))
+	entries := make([]*groups.OffsetCommit, len(offsets))
 	for i, o := range offsets {
 		offsets[i].Metadata = fmt.Sprintf("%s#%d", a.Name(), len(b.Commits))
-		entries[i] = &invariants.OffsetCommit{Span: invariants.Span{Call: a.Now()}, Position: a.position(o.Partition, o.Offset), Metadata: offsets[i].Metadata}
+		entries[i] = &groups.OffsetCommit{Span: history.Span{Call: a.Now()}, Position: a.position(o.Partition, o.Offset), Metadata: offsets[i].Metadata}
 		if epoch, promised := since[o.Partition]; promised {
 			entries[i].By = toMembership(as, epoch)
 		}
@@ -124,22 +126,22 @@ func (b *groupChecker) commit(a *process, as client.Membership, since map[client
 	return outcomes
 }
 
-func outcomeOf(err error) invariants.Outcome {
+func outcomeOf(err error) groups.Outcome {
 	switch {
 	case err == nil:
-		return invariants.OutcomeOK
+		return groups.OutcomeOK
 	case client.MayHaveCommitted(err):
-		return invariants.OutcomeUnknown
+		return groups.OutcomeUnknown
 	}
-	return invariants.OutcomeFailed
+	return groups.OutcomeFailed
 }
 
-func (a *process) position(p client.Partition, offset int64) invariants.Position {
-	return invariants.Position{Partition: a.logName(p), Offset: offset}
+func (a *process) position(p client.Partition, offset int64) history.Position {
+	return history.Position{Partition: a.logName(p), Offset: offset}
 }
 
-func toMembership(m client.Membership, epoch int32) invariants.Membership {
-	c := invariants.Membership{MemberID: m.ID, Epoch: epoch}
+func toMembership(m client.Membership, epoch int32) groups.Membership {
+	c := groups.Membership{MemberID: m.ID, Epoch: epoch}
 	if m.InstanceID != nil {
 		c.InstanceID = *m.InstanceID
 	}
@@ -194,7 +196,7 @@ func (b *groupChecker) check(r *Run, result *Result, lossAllowed bool) *invarian
 		if final := r.logHistory(o.Partition, client.TopicID{}).final; final != nil && len(b.Assignments) > 0 {
 			for _, e := range final.Entries {
 				if e.Offset < o.Offset && !b.inConsumedRange(o.Partition, e.Offset) {
-					b.MustBeProcessed = append(b.MustBeProcessed, invariants.Position{Partition: o.Partition.String(), Offset: e.Offset})
+					b.MustBeProcessed = append(b.MustBeProcessed, history.Position{Partition: o.Partition.String(), Offset: e.Offset})
 				}
 			}
 		}

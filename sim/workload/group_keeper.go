@@ -8,7 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/invariants"
+	"quipu/invariants/groups"
+	"quipu/invariants/history"
 	"quipu/sim/client"
 )
 
@@ -60,7 +61,7 @@ func runOffsetClient(a *process) {
 		p := oneOf(a.Rand(), partitions...)
 		switch n := a.Rand().IntN(20); {
 		case n == 0:
-			book.recordDeletion(a, invariants.EveryPartition, func() error { return a.Offsets.DeleteGroup(book.Name) })
+			book.recordDeletion(a, groups.EveryPartition, func() error { return a.Offsets.DeleteGroup(book.Name) })
 		case n == 1 && !a.run.plan.topic(p.Topic).Recreated:
 			book.recordDeletion(a, a.logName(p), func() error { return a.Offsets.Delete(book.Name, p) })
 		case n < 10:
@@ -81,7 +82,7 @@ func (a *process) logName(p client.Partition) string {
 
 // recordDeletion enters an attempt to delete offsets in the book.
 func (b *groupChecker) recordDeletion(a *process, partition string, attempt func() error) {
-	deletion := &invariants.OffsetDeletion{Span: invariants.Span{Call: a.Now()}, Partition: partition}
+	deletion := &groups.OffsetDeletion{Span: history.Span{Call: a.Now()}, Partition: partition}
 	b.Deletions = append(b.Deletions, deletion)
 	err := attempt()
 	if deletion.Return, deletion.Outcome = a.Now(), outcomeOf(err); err == nil {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"quipu/invariants"
+	"quipu/invariants/groups"
 	"quipu/sim/client"
 )
 
@@ -177,7 +177,7 @@ func (w *groupConsumer) processRecords(fetched []client.FetchResult, reached map
 		for _, r := range f.Records {
 			// A consumer that has lost its place goes over old records again.
 			if cleared(f.Partition) && int64(r.Offset) >= w.next[f.Partition] {
-				w.group.Processed = append(w.group.Processed, invariants.Processing{Position: w.position(f.Partition, int64(r.Offset)), Member: w.Name(), At: w.Now()})
+				w.group.Processed = append(w.group.Processed, groups.Processing{Position: w.position(f.Partition, int64(r.Offset)), Member: w.Name(), At: w.Now()})
 				w.count("records_processed")
 			}
 		}
@@ -234,7 +234,7 @@ func (w *groupConsumer) fencedPartitions() map[client.Partition]int32 {
 }
 
 func (w *groupConsumer) onAssigned(as client.Membership, partitions []client.Partition) {
-	grant := invariants.Assignment{Membership: toMembership(as, as.Epoch), At: w.Now()}
+	grant := groups.Assignment{Membership: toMembership(as, as.Epoch), At: w.Now()}
 	for _, p := range partitions {
 		grant.Partitions = append(grant.Partitions, p.String())
 		if slices.Contains(w.member.Owned(), p) {

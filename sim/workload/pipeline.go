@@ -10,7 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/invariants"
+	"quipu/invariants/history"
+	"quipu/invariants/transactions"
 	"quipu/sim/client"
 )
 
@@ -93,13 +94,13 @@ func (b *pipelineProgress) checkDrained(a *process) error {
 	return nil
 }
 
-func (b *pipelineProgress) toPipeline(r *Run) *invariants.Pipeline {
-	p := &invariants.Pipeline{CommittedOffsets: map[string]int64{}, Fanout: b.fanout}
+func (b *pipelineProgress) toPipeline(r *Run) *transactions.Pipeline {
+	p := &transactions.Pipeline{CommittedOffsets: map[string]int64{}, Fanout: b.fanout}
 	for _, o := range b.offsets {
 		p.CommittedOffsets[o.Partition.String()] = o.Offset
 		if final := r.logHistory(o.Partition, client.TopicID{}).final; final != nil {
 			for _, e := range final.Entries {
-				p.Inputs = append(p.Inputs, invariants.Position{Partition: o.Partition.String(), Offset: e.Offset})
+				p.Inputs = append(p.Inputs, history.Position{Partition: o.Partition.String(), Offset: e.Offset})
 			}
 		}
 	}
@@ -144,7 +145,7 @@ func runProcessor(a *process) {
 		l.ended = l.ended && !pipeline.drained
 	})
 	if !pipeline.drained {
-		book.recordViolation(invariants.PromiseExactlyOnce, "%v after healing and the last advance, not all input is processed: %v", drainTime, pipeline.lag)
+		book.recordViolation(transactions.PromiseExactlyOnce, "%v after healing and the last advance, not all input is processed: %v", drainTime, pipeline.lag)
 	}
 }
 
@@ -231,10 +232,10 @@ func (p *processor) writeOutputs(f client.FetchResult, topic string) error {
 	if len(targets) == 0 {
 		return client.ErrNoLeader
 	}
-	var parts []invariants.Part
+	var parts []transactions.Record
 	for _, r := range f.Records {
-		input := invariants.Position{Partition: f.Partition.String(), Offset: int64(r.Offset)}
-		parts = append(parts, invariants.Part{Input: input, Message: invariants.Message{Key: topic, Value: fmt.Sprint("from ", input)}})
+		input := history.Position{Partition: f.Partition.String(), Offset: int64(r.Offset)}
+		parts = append(parts, transactions.Record{Input: input, Message: history.Message{Key: topic, Value: fmt.Sprint("from ", input)}})
 	}
 	if len(parts) == 0 {
 		return nil

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"quipu/invariants"
+	"quipu/invariants/history"
 	"quipu/sim/client"
 )
 
@@ -45,7 +45,7 @@ func runProbe(a *process) {
 			case batch == nil || batch.Err != nil:
 				messages := a.generateMessages(p, &made)
 				sent[p] = producer.Add(p, a.toRecords(messages))
-				a.recordWrite(sent[p], invariants.Write{Producer: a.Name(), Messages: messages}, true)
+				a.recordWrite(sent[p], history.Write{Producer: a.Name(), Messages: messages}, true)
 			case batch.Completed:
 				a.run.probed[p.String()] = true
 			}

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"quipu/core/storage/record"
-	"quipu/invariants"
+	"quipu/invariants/history"
 	"quipu/sim/client"
 )
 
@@ -96,7 +96,7 @@ func runProducer(a *process) {
 			}
 			if producer.Queued(p) < maxQueued {
 				messages := a.generateMessages(p, &made)
-				a.recordWrite(producer.Add(p, a.toRecords(messages)), invariants.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent && !a.run.ProducersExpire}, options.Acks == -1)
+				a.recordWrite(producer.Add(p, a.toRecords(messages)), history.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent && !a.run.ProducersExpire}, options.Acks == -1)
 			}
 			if chance(a.Rand(), 2) {
 				producer.Run(randomDuration(a.Rand(), milliseconds(oneOf(a.Rand(), 1, 1, 10))))
@@ -109,12 +109,12 @@ func runProducer(a *process) {
 }
 
 // generateMessages makes up a batch, counting its records in made.
-func (a *process) generateMessages(p client.Partition, made *int) []invariants.Message {
+func (a *process) generateMessages(p client.Partition, made *int) []history.Message {
 	keys, compacted := a.plan.Knobs[knobKeys], a.run.plan.topic(p.Topic).compacted()
 	if compacted {
 		keys = max(keys, 5)
 	}
-	messages := make([]invariants.Message, oneOf(a.Rand(), 1, 1, 2, 4, 9))
+	messages := make([]history.Message, oneOf(a.Rand(), 1, 1, 2, 4, 9))
 	for i := range messages {
 		*made++
 		m := &messages[i]

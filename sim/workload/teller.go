@@ -8,7 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/invariants"
+	"quipu/invariants/history"
+	"quipu/invariants/transactions"
 	"quipu/sim/client"
 )
 
@@ -64,8 +65,8 @@ func (l *incarnation) transfer() error {
 	amount := 1 + r.Int64N(99)
 	for _, change := range []int64{-amount, amount} {
 		// Compaction has no claim on the entry, whose key is new, but has on the note.
-		entry := invariants.Part{Amount: change, Message: invariants.Message{Key: fmt.Sprint(l.name, ":", l.recordCount), Value: fmt.Sprintf("%+d", change)}}
-		note := invariants.Part{Removable: true, Message: invariants.Message{Key: "last", Tombstone: chance(r, 10)}}
+		entry := transactions.Record{Amount: change, Message: history.Message{Key: fmt.Sprint(l.name, ":", l.recordCount), Value: fmt.Sprintf("%+d", change)}}
+		note := transactions.Record{Removable: true, Message: history.Message{Key: "last", Tombstone: chance(r, 10)}}
 		rash := chance(r, 12)
 		if rash && l.plan.Knobs[knobFaultEvery] > 0 && l.working() {
 			l.DelayNextRequest(kmsg.Produce, randomDuration(r, oneOf(r, 20*time.Millisecond, maxRequestDelay/4)))
@@ -83,7 +84,7 @@ func (l *incarnation) transfer() error {
 		}
 	}
 	if p := oneOf(r, l.partitions()...); p.Topic != l.plan.Topics[0] {
-		if err := l.writeInTransaction(p, invariants.Part{Removable: true, Message: invariants.Message{Key: fmt.Sprint("key-", r.IntN(5)), Value: "receipt"}}); err != nil {
+		if err := l.writeInTransaction(p, transactions.Record{Removable: true, Message: history.Message{Key: fmt.Sprint("key-", r.IntN(5)), Value: "receipt"}}); err != nil {
 			return err
 		}
 	}

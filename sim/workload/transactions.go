@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/invariants"
+	"quipu/invariants/history"
+	"quipu/invariants/transactions"
 	"quipu/sim/client"
 	"quipu/sim/world"
 )
@@ -41,7 +43,7 @@ func generateTransactionKnobs(r *rand.Rand) map[string]int {
 
 // transactionChecker is what all transactional clients keep together.
 type transactionChecker struct {
-	transactions []*invariants.Transaction
+	transactions []*transactions.Transaction
 	ids          []string
 	partitions   []client.Partition
 	// violation is the first thing that only a loss of data could excuse.
@@ -63,7 +65,7 @@ func (b *transactionChecker) recordViolation(promise, format string, args ...any
 func (b *transactionChecker) retryUntilDeadline(a *process, step func() error) {
 	for err := step(); err != nil; err = step() {
 		if a.Now() > a.run.drainDeadline() {
-			b.recordViolation(invariants.PromiseNoHangingTransaction, "%v after healing, %v", drainTime, err)
+			b.recordViolation(transactions.PromiseNoHangingTransaction, "%v after healing, %v", drainTime, err)
 			return
 		}
 		a.Backoff()
@@ -123,7 +125,7 @@ func (b *transactionChecker) check(r *Run, _ *Result, lossAllowed bool) *invaria
 	if b.violation != nil {
 		return b.violation
 	}
-	all := &invariants.Transactions{Transactions: b.transactions, Partitions: r.history.histories(&r.plan)}
+	all := &transactions.History{Transactions: b.transactions, Partitions: r.history.histories(&r.plan)}
 	if v := all.Check(); v != nil || b.pipeline == nil {
 		return v
 	}
@@ -137,7 +139,7 @@ type incarnation struct {
 	txnChecker  *transactionChecker
 	txnProducer *client.TxnProducer
 	name        string
-	current     *invariants.Transaction
+	current     *transactions.Transaction
 	recordCount int
 	// startSuccessor has the next life start.
 	startSuccessor  func()
@@ -238,12 +240,12 @@ func (l *incarnation) maybeInjectFault(next ...kmsg.Key) error {
 }
 
 func (l *incarnation) beginTransaction() {
-	l.current = &invariants.Transaction{Name: fmt.Sprintf("transaction %d of %s", len(l.txnChecker.transactions)+1, l.name), LateEndTxnPossible: l.txnProducer.LateEndTxnPossible()}
+	l.current = &transactions.Transaction{Name: fmt.Sprintf("transaction %d of %s", len(l.txnChecker.transactions)+1, l.name), LateEndTxnPossible: l.txnProducer.LateEndTxnPossible()}
 	l.txnChecker.transactions = append(l.txnChecker.transactions, l.current)
 }
 
 // writeInTransaction adds a batch to the transaction. It makes each part's value unique.
-func (l *incarnation) writeInTransaction(p client.Partition, parts ...invariants.Part) error {
+func (l *incarnation) writeInTransaction(p client.Partition, parts ...transactions.Record) error {
 	if err := l.maybeInjectFault(kmsg.AddPartitionsToTxn, kmsg.Produce, kmsg.Produce); err != nil {
 		return err
 	}
@@ -253,13 +255,13 @@ func (l *incarnation) writeInTransaction(p client.Partition, parts ...invariants
 	if !slices.Contains(l.txnChecker.partitions, p) {
 		l.txnChecker.partitions = append(l.txnChecker.partitions, p)
 	}
-	messages := make([]invariants.Message, len(parts))
+	messages := make([]history.Message, len(parts))
 	for i, part := range parts {
 		l.recordCount++
 		part.Partition, part.Message.Value = p.String(), fmt.Sprintf("%s:%d %s", l.name, l.recordCount, part.Message.Value)
 		messages[i], l.current.Records = part.Message, append(l.current.Records, part)
 	}
-	l.recordWrite(l.txnProducer.Add(p, l.toRecords(messages)), invariants.Write{Producer: l.name, Messages: messages, Idempotent: true, Transactional: true}, true)
+	l.recordWrite(l.txnProducer.Add(p, l.toRecords(messages)), history.Write{Producer: l.name, Messages: messages, Idempotent: true, Transactional: true}, true)
 	return nil
 }
 
@@ -270,14 +272,14 @@ func (l *incarnation) commitTransaction() error {
 	if err := l.maybeInjectFault(kmsg.EndTxn); err != nil {
 		return err
 	}
-	l.current.Outcome, l.current.CommitRequested = invariants.InDoubt, l.Now()
+	l.current.Outcome, l.current.CommitRequested = transactions.Unknown, l.Now()
 	err := l.txnProducer.Commit()
 	switch {
 	case err == nil:
-		l.current.Outcome = invariants.Commit
+		l.current.Outcome = transactions.Committed
 		l.count("transactions_committed")
 	case !errors.Is(err, client.ErrUnknownOutcome):
-		l.current.Outcome = invariants.NotCommitted
+		l.current.Outcome = transactions.NotCommitted
 	}
 	if client.OneOf(err, kerr.InvalidTxnState, kerr.InvalidProducerIDMapping) && !l.current.LateEndTxnPossible {
 		l.txnChecker.recordViolation(PromiseValidResponses, "at %v the commit of %s was refused: %v", l.Now(), l.current.Name, err)

@@ -11,6 +11,7 @@ import (
 
 	"quipu/core/protocol/auth"
 	"quipu/invariants"
+	"quipu/invariants/access"
 	"quipu/sim/client"
 )
 
@@ -60,7 +61,7 @@ func (r *permission) String() string {
 
 // aclChecker is a warden's record.
 type aclChecker struct {
-	*invariants.Access
+	*access.Checker
 	name        string
 	guest       client.Login
 	permissions []*permission
@@ -71,7 +72,7 @@ func runACLClient(a *process) {
 		return
 	}
 	w := sharedChecker(a.run, a.plan.Name, func() *aclChecker {
-		return &aclChecker{Access: invariants.NewAccess(), name: a.plan.Name, guest: client.Login{User: "guest-of-" + a.plan.Name, Password: "guest"}}
+		return &aclChecker{Checker: access.NewChecker(), name: a.plan.Name, guest: client.Login{User: "guest-of-" + a.plan.Name, Password: "guest"}}
 	})
 	w.permissions = []*permission{{topic: a.plan.Topics[0]}} // which is never given
 	for a.working() && w.requestChange(a, a.AnyBroker(), setPassword(w.guest)) != nil {
@@ -145,7 +146,7 @@ func (w *aclChecker) grant(a *process, node string, r *permission) bool {
 	if r.topic != "" {
 		request = &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{w.acl(a, r).Creation()}}
 	}
-	w.Requested(r.String(), invariants.Granted)
+	w.Requested(r.String(), access.Granted)
 	if r.granted = w.requestChange(a, node, request) == nil; r.granted {
 		w.Confirmed(r.String(), node)
 		a.count("rights_given")
@@ -156,7 +157,7 @@ func (w *aclChecker) grant(a *process, node string, r *permission) bool {
 // revoke removes an ACL, or deletes a user, or gives it another password.
 func (w *aclChecker) revoke(a *process, node string, r *permission) {
 	r.granted = false
-	w.Requested(r.String(), invariants.Revoked)
+	w.Requested(r.String(), access.Revoked)
 	var err error
 	switch {
 	case r.topic != "":

@@ -3,7 +3,7 @@ package workload
 import (
 	"math/rand/v2"
 
-	"quipu/invariants"
+	"quipu/invariants/history"
 	"quipu/sim/client"
 )
 
@@ -57,7 +57,7 @@ func (a *process) recordLatestOffset(leader client.Leader, p client.Partition) (
 	offset, err := a.Offsets.ListAt(leader, p, client.Latest)
 	if err == nil && !a.run.plan.topic(p.Topic).Recreated {
 		log := a.run.logHistory(p, leader.TopicID)
-		log.latestOffsets = append(log.latestOffsets, invariants.LatestOffset{Span: invariants.Span{Call: asked, Return: a.Now()}, Reader: a.Name(), Offset: offset})
+		log.latestOffsets = append(log.latestOffsets, history.LatestOffset{Span: history.Span{Call: asked, Return: a.Now()}, Reader: a.Name(), Offset: offset})
 		a.count("latest_offsets")
 	}
 	return err == nil

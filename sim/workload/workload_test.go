@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"quipu/invariants"
+	"quipu/invariants/history"
 	"quipu/sim/rig"
 	"quipu/sim/workload"
 )
@@ -48,7 +48,7 @@ func TestRecordsTakenBehindTheClientsBacksAreMissed(t *testing.T) {
 			Topic: "t", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: -1}},
 		}}})
 	})
-	if r.Violation == nil || r.Violation.Promise != invariants.PromiseNoLostWrites {
+	if r.Violation == nil || r.Violation.Promise != history.PromiseNoLostWrites {
 		t.Errorf("got %v", r.Violation)
 	}
 }

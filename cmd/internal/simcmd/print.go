@@ -14,7 +14,7 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/core/base/guard"
-	"quipu/invariants"
+	"quipu/invariants/liveness"
 	"quipu/sim"
 )
 
@@ -105,7 +105,7 @@ type summary struct {
 
 func newSummary(first uint64) *summary {
 	return &summary{
-		total: sim.Result{Faults: map[sim.Kind]int{}, Marks: map[string]int{}, Excuses: map[invariants.Excuse]int{}},
+		total: sim.Result{Faults: map[sim.Kind]int{}, Marks: map[string]int{}, Excuses: map[liveness.Excuse]int{}},
 		acked: hdrhistogram.New(1, math.MaxInt32, 4), took: hdrhistogram.New(1, math.MaxInt32, 3), first: first, began: time.Now(),
 	}
 }

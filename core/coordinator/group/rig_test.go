@@ -22,7 +22,7 @@ import (
 	"quipu/core/protocol/auth"
 	"quipu/core/protocol/wire"
 	"quipu/core/storage/record"
-	"quipu/invariants"
+	"quipu/invariants/errorcodes"
 	"quipu/sim/world"
 )
 
@@ -207,7 +207,7 @@ func send[R kmsg.Response, Q kmsg.Request](r *rig, handler func(*wire.Call, Q), 
 			if a.came, a.hungUp = true, response == nil; a.hungUp {
 				return
 			}
-			if err := cmp.Or(a.response.ReadFrom(response.AppendTo(nil)), invariants.CheckErrorCodes(a.response)); err != nil {
+			if err := cmp.Or(a.response.ReadFrom(response.AppendTo(nil)), errorcodes.Check(a.response)); err != nil {
 				r.t.Fatalf("%v", err)
 			}
 		})

@@ -1,0 +1,75 @@
+package errorcodes
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Check holds every error code in a response, at whatever depth, to those
+// that clients know what to do with at its API and version: see table.go.
+func Check(response kmsg.Response) (err error) {
+	key, version := kmsg.Key(response.Key()), response.GetVersion()
+	api, listed := expectedCodes[key]
+	if !listed {
+		return fmt.Errorf("a %s answer, and that API's error codes have not been compared with what clients do", key.Name())
+	}
+	eachErrorCode(reflect.ValueOf(response).Elem(), func(code int16) {
+		if err == nil && code != 0 && !api.allows(kerr.TypedErrorForCode(code), version) {
+			err = fmt.Errorf("a %s v%d answer with error %d, %s, which clients do not expect there", key.Name(), version, code, kerr.TypedErrorForCode(code).Message)
+		}
+	})
+	return err
+}
+
+// codes is the errors that one API may give.
+type codes struct {
+	// handled are those on which clients go on by themselves: they retry, look for
+	// another node, join again or start a new epoch.
+	handled []*kerr.Error
+	// reported are those that reach the application, and often end it. They are for
+	// what a retry cannot mend, or else for an administrator's call.
+	reported []*kerr.Error
+	// since has the first version for each code that older clients do not know.
+	since map[*kerr.Error]int16
+}
+
+func (c codes) allows(code *kerr.Error, version int16) bool {
+	return (slices.Contains(c.handled, code) || slices.Contains(c.reported, code)) && version >= c.since[code]
+}
+
+// eachErrorCode goes by the name of the field, which is all that kmsg's types share.
+func eachErrorCode(v reflect.Value, visit func(int16)) {
+	for _, i := range fieldsWithCodes(v.Type()) {
+		switch field := v.Field(i); field.Kind() {
+		case reflect.Slice:
+			for j := range field.Len() {
+				eachErrorCode(field.Index(j), visit)
+			}
+		default:
+			visit(int16(field.Int()))
+		}
+	}
+}
+
+// codeFields caches fieldsWithCodes, which would otherwise cost more than the simulator's broker.
+var codeFields sync.Map
+
+// fieldsWithCodes lists a struct's error codes, and its lists of structs that have some.
+func fieldsWithCodes(t reflect.Type) (fields []int) {
+	if cached, ok := codeFields.Load(t); ok {
+		return cached.([]int)
+	}
+	for i := range t.NumField() {
+		f := t.Field(i)
+		if f.Name == "ErrorCode" || f.Type.Kind() == reflect.Slice && f.Type.Elem().Kind() == reflect.Struct && len(fieldsWithCodes(f.Type.Elem())) > 0 {
+			fields = append(fields, i)
+		}
+	}
+	codeFields.Store(t, fields)
+	return fields
+}

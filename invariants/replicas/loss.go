@@ -1,0 +1,124 @@
+package replicas
+
+import (
+	"maps"
+	"slices"
+
+	"quipu/core/base/ids"
+	"quipu/invariants"
+	"quipu/invariants/disklog"
+)
+
+// The promises about elections that may lose records.
+const (
+	PromiseCrashCostsNothing = "crashes and power cuts alone put no election in doubt"
+	PromiseSetAside          = "a committed record that an election gives up is set aside, not destroyed"
+)
+
+// checkElection decides whether a partition's next state may lose committed records. If so it drops
+// the committed log. If not, a loss shows up afterwards, as an electable replica that lacks records.
+func (c *Checker) checkElection(p *partition, next PartitionState, m *Metadata) *invariants.Violation {
+	if next.LossEpoch == p.LossEpoch { // The controller reports no possible loss.
+		if next.LeaderEpoch != p.LeaderEpoch && next.Leader != ids.NoNode && c.isUndetectableLoss(p, next, m) {
+			p.undetectableLoss, c.lossReported = true, true
+		}
+		return nil
+	}
+	everDamaged := slices.ContainsFunc(p.Replicas, func(node ids.Node) bool { return p.replicas[node].everDamaged })
+	if p.Durable && !next.Unclean && !everDamaged && !c.hadInitialLevel {
+		return p.broken(PromiseCrashCostsNothing, next.Leader, "the election of epoch %d is reported as one that may have lost records", next.LossEpoch)
+	}
+	if reassigned := c.reassignedToDamagedReplicas(p, next); reassigned || p.noCompleteCopy || next.Unclean {
+		if !reassigned {
+			c.recordBatchesToKeep(p)
+		}
+		p.allowedLossEpoch, p.committed, c.lossReported = next.LossEpoch, committedLog{inheritedEnd: ids.NoOffset}, true
+	}
+	return nil
+}
+
+// reassignedToDamagedReplicas reports whether a reassignment has just ended, and all the replicas that it
+// left were damaged after they had caught up. The cluster could not know that when it removed the others.
+func (c *Checker) reassignedToDamagedReplicas(p *partition, next PartitionState) bool {
+	intact := func(node ids.Node) bool {
+		r := p.replicas[node]
+		return r == nil || !r.damaged || c.isCompleteCopy(p, r)
+	}
+	return len(next.Replicas) < len(p.Replicas) && !slices.ContainsFunc(next.Replicas, intact)
+}
+
+// isUndetectableLoss reports the one loss that no broker can see. An electable replica has lost its latest
+// recovery point and then the records below that too, and no complete copy takes part in the election.
+func (c *Checker) isUndetectableLoss(p *partition, next PartitionState, m *Metadata) bool {
+	shortWithoutKnowing := slices.ContainsFunc(p.Replicas, func(node ids.Node) bool {
+		r := p.replicas[node]
+		c.readDisk(p, r)
+		return r.undetectable && p.Electable(node) && r.log.EndOffset < p.committed.end
+	})
+	return shortWithoutKnowing && !slices.ContainsFunc(c.completeCopies(p, ids.NoNode), func(node ids.Node) bool {
+		return node == next.Leader || c.latest.isAvailable(node) && m.isAvailable(node)
+	})
+}
+
+// recordBatchesToKeep notes which committed batches each replica has as an election gives them up, for CheckSetAside.
+func (c *Checker) recordBatchesToKeep(p *partition) {
+	for _, node := range p.Replicas {
+		r := p.replicas[node]
+		r.outOfISRSinceLoss = true
+		if p.Compacted || r.excused() || c.hasBitFlip(p, r) {
+			continue
+		}
+		c.readDisk(p, r)
+		for _, b := range r.log.Batches {
+			if committed := disklog.From(p.committed.batches, b.BaseOffset); len(committed) > 0 && committed[0].SameAs(b) {
+				r.mustKeep = append(r.mustKeep, b)
+			}
+		}
+	}
+}
+
+// CheckSetAside is for the end of a run. Whatever was committed and then given up by an
+// election must still be on each node that had it, in its log or among what it has set aside.
+func (c *Checker) CheckSetAside() *invariants.Violation {
+	for _, state := range c.latest.Partitions {
+		p := c.partitions[state.ID]
+		for _, node := range slices.Sorted(maps.Keys(p.replicas)) {
+			r := p.replicas[node]
+			if len(r.mustKeep) == 0 {
+				continue
+			}
+			var kept []disklog.Batch
+			for _, s := range slices.Concat(c.disks[node].Segments(p.ID), c.disks[node].SetAside(p.ID)) {
+				for _, b := range disklog.Batches(s.Bytes) {
+					kept = append(kept, b)
+				}
+			}
+			for _, b := range r.mustKeep {
+				if b.BaseOffset >= r.maxLogStartOffset && !slices.ContainsFunc(kept, b.SameAs) {
+					return p.broken(PromiseSetAside, node, "it had the committed %v, and has it no more", b)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// AwaitsOperator names a node whose damaged log keeps a partition without a leader, now
+// that no complete copy is left. Only an operator can give up on the records that it had.
+func (c *Checker) AwaitsOperator() (ids.Node, bool) {
+	for _, state := range c.latest.Partitions {
+		p := c.partitions[state.ID]
+		for _, node := range p.Replicas {
+			r := p.replicas[node]
+			noCopyLeft := p.noCompleteCopy || len(p.Replicas) == 1 && r.everDamaged
+			if noCopyLeft && p.Leader == ids.NoNode && r.state.Failed && slices.Contains(p.Stale, node) {
+				return node, true
+			}
+		}
+	}
+	return ids.NoNode, false
+}
+
+// LossReported reports whether records may have been lost where that was allowed.
+// Clients' histories then need not be linearizable.
+func (c *Checker) LossReported() bool { return c.lossReported }
