@@ -1,6 +1,6 @@
 # Real Kafka clients and tools against real Quipu processes. See docs/clients.md.
 
-INTEROP = go test -tags interop -count=1 -parallel 3 ./fuzz/interop $(if $(RUN),-v -run '$(RUN)')
+INTEROP = go test -C fuzz -tags interop -count=1 -parallel 3 ./interop $(if $(RUN),-v -run '$(RUN)')
 
 .PHONY: interop interop-short interop-install interop-worker
 
@@ -14,7 +14,7 @@ interop-short: interop-install
 
 # The other way round: the worker's tests against three nodes of Apache Kafka.
 interop-worker:
-	go test -tags interop -count=1 -timeout 30m ./fuzz/workers -run OnApacheKafka
+	go test -C fuzz -tags interop -count=1 -timeout 30m ./workers -run OnApacheKafka
 
 interop-install:
 	fuzz/interop/install

@@ -42,7 +42,7 @@ func (in *inventor) request(key kmsg.Key, version int16) kmsg.Request {
 	return request
 }
 
-// learn notes what a reply hands out. Empty text and -1 are what a refusal holds.
+// learn notes what a reply hands out. Empty text and -1 are what a reply with an error holds.
 func (in *inventor) learn(v reflect.Value, field string) {
 	switch known, wanted := in.learned[field]; {
 	case wanted && known.Type() == v.Type():

@@ -5,7 +5,7 @@
 // them cannot read its users' data either. To add those of a new release, put its
 // commit in releases and run
 //
-//	go test ./fuzz/upgrade -run WriteDataFolders -write COMMIT
+//	go test -C fuzz ./upgrade -run WriteDataFolders -write COMMIT
 //
 // The rolling upgrade builds the latest release from the git history.
 //

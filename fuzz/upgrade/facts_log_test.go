@@ -189,7 +189,7 @@ func newProducerID(s *stage) int64 {
 }
 
 // sendAs sends the idempotent producer's batch of that number, and checks the answer.
-func sendAs(s *stage, sequence int32, offset int64, refusal error) {
+func sendAs(s *stage, sequence int32, offset int64, wantErr error) {
 	s.Helper()
 	header := record.Header{Producer: ids.Producer(noted[int64](s, "idempotent producer")), BaseSequence: sequence}
 	batch := record.Build(header, []record.Record{{Timestamp: s.now().UnixMilli(), Value: fmt.Append(nil, "sequence ", sequence)}})
@@ -201,5 +201,5 @@ func sendAs(s *stage, sequence int32, offset int64, refusal error) {
 	}}})
 	s.check(err)
 	answer := response.(*kmsg.ProduceResponse).Topics[0].Partitions[0]
-	same(s.T, fmt.Sprint("the answer to batch ", sequence), fmt.Sprint(offset, refusal), fmt.Sprint(answer.BaseOffset, kerr.ErrorForCode(answer.ErrorCode)))
+	same(s.T, fmt.Sprint("the answer to batch ", sequence), fmt.Sprint(offset, wantErr), fmt.Sprint(answer.BaseOffset, kerr.ErrorForCode(answer.ErrorCode)))
 }

@@ -122,7 +122,7 @@ func (c cluster) summarize(ctx context.Context, topic string, all allProgress) (
 		if l.failure == nil {
 			return nil
 		}
-		if groups[l.failure.Group], sources[l.failure.Topic] = true, true; l.fate == delivery.Replayed {
+		if groups[l.failure.Group], sources[l.failure.Topic] = true, true; l.state == delivery.Replayed {
 			row.Replayed++
 		} else if row.Waiting++; l.handedOver && l.Offset < known.In(l.Partition).SettledBelow {
 			row.Replayed-- // it has been counted as that

@@ -28,7 +28,7 @@ func (s *settlement) settleHandedOver(ctx context.Context) error {
 		if err != nil || len(ids) == 0 {
 			return err
 		}
-		if s.fate == delivery.Replayed && !s.appends {
+		if s.newState == delivery.Replayed && !s.appends {
 			s.warn("%s had been handed to group %q already, and no worker has taken them yet", client.Count(len(ids), "letter"), replays.group)
 			return nil
 		}
@@ -64,7 +64,7 @@ func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partitio
 		for _, step := range c.steps {
 			if r := step.read; !step.settles {
 				staying = append(staying, &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value, Headers: r.Headers})
-			} else if s.fate == delivery.Discarded {
+			} else if s.newState == delivery.Discarded {
 				discarded[step.Partition] = append(discarded[step.Partition], step.Offset)
 			}
 		}

@@ -22,7 +22,7 @@ type silentError struct{ status int }
 
 func (e silentError) Error() string { return fmt.Sprintf("exit status %d", e.status) }
 
-// Usage marks err as a wrong call. It gives nil for nil.
+// Usage wraps err as a wrong call, which exits with status 2. It gives nil for nil.
 func Usage(err error) error {
 	if err == nil {
 		return nil

@@ -10,7 +10,7 @@ import (
 // A badge is a short status label. Its Level is a class of the style sheet, and gives its colour.
 type badge struct{ Level, Text string }
 
-// worseThan goes by the levels alone.
+// worseThan compares the badges' levels.
 func (b badge) worseThan(other badge) bool {
 	levels := []string{"good", "idle", "busy", "warn", "bad"}
 	return slices.Index(levels, b.Level) > slices.Index(levels, other.Level)

@@ -79,13 +79,13 @@ func (c *letterCount) readBackwards(s *survey.Survey, budget *survey.Budget, off
 
 func (c *letterCount) countRecord(index int, r *record.Record) {
 	id := letterID{int32(index), r.Offset}
-	state, fate := c.stateOf(id), c.In(id.partition).StateOf(int64(id.offset))
+	state, recorded := c.stateOf(id), c.In(id.partition).StateOf(int64(id.offset))
 	switch {
-	case c.handedOver[id] || fate == delivery.Discarded:
+	case c.handedOver[id] || recorded == delivery.Discarded:
 		return
 	case !survey.IsLetter(r):
 		state = badge{"idle", noLetter}
-	case fate == delivery.Replayed:
+	case recorded == delivery.Replayed:
 		c.replayed++
 		return
 	default:

@@ -144,15 +144,15 @@ const (
 // stateOf gives a letter's state, or an empty badge if that is unknown.
 func (f *letterStates) stateOf(id letterID) badge {
 	known := f.In(id.partition)
-	switch fate, due := known.StateOf(int64(id.offset)), int64(id.offset) < known.SettledBelow; {
+	switch recorded, due := known.StateOf(int64(id.offset)), int64(id.offset) < known.SettledBelow; {
 	case f.handedOver[id]:
 		return badge{"busy", waitingForWorker}
-	case !f.progressKnown || f.Unknown != "" && (due || fate == delivery.Replayed): // it may yet wait for a worker
+	case !f.progressKnown || f.Unknown != "" && (due || recorded == delivery.Replayed): // it may yet wait for a worker
 		return badge{}
 	case due:
 		return badge{"idle", settled}
-	case fate != delivery.Waiting:
-		return badge{"idle", string(fate)}
+	case recorded != delivery.Waiting:
+		return badge{"idle", string(recorded)}
 	}
 	return badge{"warn", waiting}
 }

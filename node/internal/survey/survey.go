@@ -36,7 +36,7 @@ type Survey struct {
 	surveyor *Surveyor
 	ctx      context.Context
 	byID     map[ids.Topic]*monitor.Topic
-	// unreachable has the failed *vitals.Answer of each ids.Node that has not answered.
+	// unreachable has the failed *monitor.Answer of each ids.Node that has not answered.
 	unreachable sync.Map
 }
 

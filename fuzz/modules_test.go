@@ -1,0 +1,42 @@
+package fuzz
+
+import (
+	"os"
+	"regexp"
+	"testing"
+)
+
+var requirement = regexp.MustCompile(`(?m)^\t(\S+) (v\S+)`)
+
+// requirements gives the version of each module that a go.mod lists.
+func requirements(t *testing.T, path string) map[string]string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	versions := map[string]string{}
+	for _, match := range requirement.FindAllStringSubmatch(string(text), -1) {
+		versions[match[1]] = match[2]
+	}
+	return versions
+}
+
+func TestImportersGetNoLibraryOfTheseTests(t *testing.T) {
+	testOnly := regexp.MustCompile(`^github\.com/(chromedp/|lib/pq|prometheus/)`)
+	for module := range requirements(t, "../go.mod") {
+		if testOnly.MatchString(module) {
+			t.Errorf("the top go.mod requires %s: a test that needs it belongs under fuzz", module)
+		}
+	}
+}
+
+// `make test` runs the top module's tests from this one, so they get this module's versions.
+func TestBothModulesUseTheSameVersions(t *testing.T) {
+	top := requirements(t, "../go.mod")
+	for module, version := range requirements(t, "go.mod") {
+		if shipped, shared := top[module]; shared && shipped != version {
+			t.Errorf("%s is tested at %s, and built at %s", module, version, shipped)
+		}
+	}
+}
