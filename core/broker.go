@@ -19,15 +19,15 @@ import (
 )
 
 const (
-	// controlledShutdownTimeout is how long a stopping node tries to pass its partitions on.
+	// controlledShutdownTimeout is how long a stopping node waits for others to lead its partitions.
 	controlledShutdownTimeout = 5 * time.Second
-	// shutdownGracePeriod lets the clients of a node that has handed over hear where
-	// their partitions went, before they find the connection closed.
+	// shutdownGracePeriod then lets its clients hear of the new leaders, before they find
+	// their connections closed.
 	shutdownGracePeriod = 50 * time.Millisecond
 	formatRetryDelay    = 10 * time.Second
 )
 
-// Config is who a broker is.
+// Config is a broker's identity, addresses and settings.
 type Config struct {
 	Node ids.Node
 	// ClientAddress is where clients are told to find this node. With no host,
@@ -59,7 +59,7 @@ type Broker struct {
 	// storedLogs are the logs on disk at the start, and evidence what the data folder showed.
 	storedLogs []log.StoredLog
 	evidence   log.Evidence
-	// format is what the data folder's format file says, and formatting is set while it is written.
+	// format is what the data folder's format file says, and writingFormat is set while it is written.
 	format        datadir.Format
 	writingFormat bool
 	cluster       *meta.Member
@@ -69,8 +69,10 @@ type Broker struct {
 	// authenticator exists once clients are served, if they have to authenticate.
 	authenticator *access.Authenticator
 
+	// The stages of stopping: Shutdown was called; the replicas have stopped; Stopped was called.
 	shuttingDown, closing, stopped bool
-	// lossesReported says that the metadata knew of every loss when the replicas stopped.
+	// lossesReported says that the metadata knew of every log that had lost records when the
+	// replicas stopped. Without that, the next run must not claim a clean shutdown.
 	lossesReported bool
 }
 
@@ -79,23 +81,24 @@ type Broker struct {
 func Start(e env.Env, config Config) *Broker {
 	b := &Broker{env: e, config: config, logManager: log.NewManager(e, config.Guard, config.Settings), hub: peer.NewHub(e, config.Node)}
 	var format datadir.Format
-	var clean ids.BrokerEpoch
+	var cleanShutdownEpoch ids.BrokerEpoch
 	var err error
-	e.Disk.Run(func(fs env.FS) { format, clean, err = datadir.Open(fs, config.Guard, config.Node) }, func() {
+	e.Disk.Run(func(fs env.FS) { format, cleanShutdownEpoch, err = datadir.Open(fs, config.Guard, config.Node) }, func() {
 		if err != nil {
 			b.stop(err)
 			return
 		}
-		run := e.Rand.Uint64()
-		b.logManager.Load(run, func(found []log.StoredLog, evidence log.Evidence, err error) {
+		incarnation := e.Rand.Uint64()
+		b.logManager.Load(incarnation, func(found []log.StoredLog, evidence log.Evidence, err error) {
 			b.format, b.storedLogs, b.evidence = format, found, evidence
-			b.joinCluster(run, clean, err)
+			b.joinCluster(incarnation, cleanShutdownEpoch, err)
 		})
 	})
 	return b
 }
 
-func (b *Broker) joinCluster(run uint64, clean ids.BrokerEpoch, err error) {
+// joinCluster starts the metadata quorum's member, which registers this run with the controller.
+func (b *Broker) joinCluster(incarnation uint64, cleanShutdownEpoch ids.BrokerEpoch, err error) {
 	if err != nil {
 		b.stop(err)
 		return
@@ -105,15 +108,16 @@ func (b *Broker) joinCluster(run uint64, clean ids.BrokerEpoch, err error) {
 		return
 	}
 	if b.evidence.Missing {
-		clean = ids.NoBrokerEpoch
+		cleanShutdownEpoch = ids.NoBrokerEpoch
 	}
 	b.cluster = meta.Start(b.env, b.config.Guard, b.hub, meta.Config{
 		Node: b.config.Node, ClientAddress: b.config.ClientAddress, PeerAddress: b.config.PeerAddress,
-		Voters: b.config.Voters, Settings: b.config.Settings, CleanShutdownEpoch: clean, IncarnationID: run, WriteCachingTopics: b.evidence.Caching,
+		Voters: b.config.Voters, Settings: b.config.Settings, CleanShutdownEpoch: cleanShutdownEpoch, IncarnationID: incarnation, WriteCachingTopics: b.evidence.Caching,
 		DataDir: meta.DataDirInfo{HasLogs: b.evidence.HasLogs, ClusterID: b.format.Cluster, KnownIncarnations: b.evidence.Runs, BrokerEpoch: b.evidence.Epoch},
 	}, metadataListener{b})
 }
 
+// onRegistered makes the parts that need a broker epoch, recovers the logs, and then opens the client port.
 func (b *Broker) onRegistered(epoch ids.BrokerEpoch) {
 	if b.shuttingDown {
 		return
@@ -130,17 +134,17 @@ func (b *Broker) onRegistered(epoch ids.BrokerEpoch) {
 		b.hub.Serve(peer.Transactions, b.handlers.transactions.Accept)
 		b.hub.EnableRelay(peer.Transactions, b.relayNodes)
 	}
-	gate := b.newAuthenticator()
+	authenticator := b.newAuthenticator()
 	b.replicas.Start(b.storedLogs, func() {
 		b.logManager.ScheduleFirstRetentionCheck()
-		b.openClientPort(gate)
+		b.openClientPort(authenticator)
 	})
 	b.storedLogs = nil
 	b.maybeRaiseFormat()
 }
 
-// maybeRaiseFormat has the data folder name its cluster, and that cluster's feature level.
-// The metadata keeps an older release out meanwhile: see [meta.Image.Snapshot].
+// maybeRaiseFormat writes the cluster's id and feature level to the data folder's format file, so
+// that an older release refuses the folder. Until then the metadata's snapshot keeps it out.
 func (b *Broker) maybeRaiseFormat() {
 	image := b.cluster.Image()
 	format := datadir.Format{Version: max(b.format.Version, image.Level()), Node: b.config.Node, Cluster: image.ClusterID}
@@ -176,15 +180,15 @@ func (b *Broker) relayNodes() (nodes []peer.Peer) {
 
 func (b *Broker) isSingleNode() bool { return len(b.config.Voters) == 0 }
 
-// Shutdown hands the node's partitions to others if it can, syncs everything,
-// and calls Stopped.
+// Shutdown is a controlled shutdown: it has other nodes lead this one's partitions if it
+// can, syncs everything, and calls Stopped.
 func (b *Broker) Shutdown() {
 	if b.shuttingDown {
 		return
 	}
 	b.shuttingDown = true
 	switch {
-	case b.cluster == nil: // join will see it
+	case b.cluster == nil: // joinCluster will see shuttingDown
 	case b.replicas == nil:
 		b.stopReplicas()
 	default:
@@ -198,7 +202,7 @@ func (b *Broker) stopReplicas() {
 		return
 	}
 	b.closing = true
-	// A run that never registered has not made up for whatever the last one lost.
+	// A run that never registered has not reported what the one before it may have lost.
 	b.lossesReported = b.replicas != nil && b.replicas.Stop()
 	if b.handlers != nil {
 		b.handlers.transactions.Stop()
@@ -233,29 +237,29 @@ func (b *Broker) stop(err error) {
 	}
 }
 
-// metadataListener is the broker as the metadata sees it.
+// metadataListener passes the metadata's events to the broker.
 type metadataListener struct{ *Broker }
 
-func (w metadataListener) Registered(epoch ids.BrokerEpoch) { w.onRegistered(epoch) }
+func (l metadataListener) Registered(epoch ids.BrokerEpoch) { l.onRegistered(epoch) }
 
-func (w metadataListener) Fatal(err error) { w.stop(err) }
+func (l metadataListener) Fatal(err error) { l.stop(err) }
 
-func (w metadataListener) Applied(change meta.Delta) {
-	if w.replicas != nil && !w.closing {
-		w.handlers.applyMetadata(change, w.replicas)
-		w.maybeRaiseFormat()
+func (l metadataListener) Applied(change meta.Delta) {
+	if l.replicas != nil && !l.closing {
+		l.handlers.applyMetadata(change, l.replicas)
+		l.maybeRaiseFormat()
 	}
 }
 
-func (w metadataListener) CutOffChanged() {
-	if w.replicas != nil && !w.closing {
-		w.replicas.ReevaluateLeaders()
+func (l metadataListener) CutOffChanged() {
+	if l.replicas != nil && !l.closing {
+		l.replicas.ReevaluateLeaders()
 	}
 }
 
-func (w metadataListener) LogInfo(p ids.Partition) (meta.LogInfo, bool) {
-	if w.replicas == nil {
+func (l metadataListener) LogInfo(p ids.Partition) (meta.LogInfo, bool) {
+	if l.replicas == nil {
 		return meta.LogInfo{}, false
 	}
-	return w.replicas.ReportLogEnd(p)
+	return l.replicas.ReportLogEnd(p)
 }

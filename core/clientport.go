@@ -17,38 +17,38 @@ func (b *Broker) newAuthenticator() *access.Authenticator {
 	if !b.config.Settings.Authenticates() {
 		return nil
 	}
-	gate := access.New(b.env, b.config.Settings, b.cluster, b.handlers.security.TryCatchUp)
-	b.handlers.groups.UsePolicy(gate.Policy())
-	return gate
+	authenticator := access.New(b.env, b.config.Settings, b.cluster, b.handlers.security.TryCatchUp)
+	b.handlers.groups.UsePolicy(authenticator.Policy())
+	return authenticator
 }
 
-// openClientPort opens the client port, behind a gate if clients have to say who they are.
-func (b *Broker) openClientPort(gate *access.Authenticator) {
-	listen := func(gate wire.Authenticator) {
+// openClientPort opens the client port, once the authenticator, if there is one, is ready.
+func (b *Broker) openClientPort(authenticator *access.Authenticator) {
+	listen := func(authenticator wire.Authenticator) {
 		identity := wire.Identity{Cluster: b.cluster.Image().ClusterID, Node: b.config.Node, Features: b.features, Stale: b.replicas.MayBeReplaced, Leads: b.replicas.LeadsAny}
-		b.handlers.monitor.Clients = wire.Listen(b.env, identity, gate, b.handlers.apis())
+		b.handlers.monitor.Clients = wire.Listen(b.env, identity, authenticator, b.handlers.apis())
 		b.config.Ready()
 	}
-	if gate == nil {
+	if authenticator == nil {
 		listen(nil)
 		return
 	}
-	gate.Start(b.config.FirstAdmin, func() {
-		b.authenticator = gate
-		listen(gate)
+	authenticator.Start(b.config.FirstAdmin, func() {
+		b.authenticator = authenticator
+		listen(authenticator)
 	})
 }
 
 // Login checks who is calling at something other than the client port, such as a
 // web page. The caller that it gives may be used off the loop. It is nil, and so
 // may do everything, if the node does not authenticate.
-func (b *Broker) Login(proof access.Credentials, done func(*auth.Caller, error)) {
+func (b *Broker) Login(credentials access.Credentials, done func(*auth.Caller, error)) {
 	switch {
 	case !b.config.Settings.Authenticates():
 		done(nil, nil)
 	case b.authenticator == nil || b.closing:
 		done(nil, ErrNotServing)
 	default:
-		b.authenticator.Login(proof, done)
+		b.authenticator.Login(credentials, done)
 	}
 }

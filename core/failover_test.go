@@ -25,8 +25,8 @@ const (
 	atOnce = 300 * time.Millisecond
 )
 
-// stage is a cluster whose every node leads some partitions of one topic.
-type stage struct {
+// timedCluster is a cluster whose every node leads some partitions of one topic.
+type timedCluster struct {
 	*rig.Cluster
 	t     testing.TB
 	nodes []ids.Node
@@ -35,8 +35,8 @@ type stage struct {
 	sent         int
 }
 
-func newStage(t testing.TB, nodes int) *stage {
-	s := &stage{t: t, Cluster: rig.Start(t, nodes)}
+func newTimedCluster(t testing.TB, nodes int) *timedCluster {
+	s := &timedCluster{t: t, Cluster: rig.Start(t, nodes)}
 	for id := range ids.Node(nodes) {
 		s.nodes = append(s.nodes, id+1)
 	}
@@ -49,23 +49,23 @@ func newStage(t testing.TB, nodes int) *stage {
 	return s
 }
 
-func (s *stage) live() []ids.Node {
+func (s *timedCluster) live() []ids.Node {
 	return slices.DeleteFunc(slices.Clone(s.nodes), func(id ids.Node) bool { return !s.Machine(id).Up() })
 }
 
-func (s *stage) controller() ids.Node { return s.Broker(s.live()[0]).View().Controller }
+func (s *timedCluster) controller() ids.Node { return s.Broker(s.live()[0]).View().Controller }
 
 // follower is the last live node that is not the controller: in a large cluster, a learner.
-func (s *stage) follower() ids.Node {
+func (s *timedCluster) follower() ids.Node {
 	return slices.Max(slices.DeleteFunc(s.live(), func(id ids.Node) bool { return id == s.controller() }))
 }
 
-func (s *stage) partitions(asked ids.Node) []*meta.Partition {
+func (s *timedCluster) partitions(asked ids.Node) []*meta.Partition {
 	return s.Broker(asked).View().Image.Topic("knots").Partitions
 }
 
 // writeEach tells how long it takes until every partition has acknowledged a record.
-func (s *stage) writeEach() time.Duration {
+func (s *timedCluster) writeEach() time.Duration {
 	began, left := s.World.Now(), len(s.acknowledged)
 	for partition := range left {
 		s.World.Go("client", func(task *world.Task) {
@@ -80,7 +80,7 @@ func (s *stage) writeEach() time.Duration {
 }
 
 // write goes to the leader that some node names, however little that node knows.
-func (s *stage) write(task *world.Task, partition int) bool {
+func (s *timedCluster) write(task *world.Task, partition int) bool {
 	const timeout = time.Second
 	live := s.live()
 	leader := s.partitions(live[task.Rand().IntN(len(live))])[partition].Leader
@@ -120,7 +120,7 @@ func (s *stage) write(task *world.Task, partition int) bool {
 }
 
 // readBack checks that every acknowledged record is where its acknowledgement said.
-func (s *stage) readBack() {
+func (s *timedCluster) readBack() {
 	s.World.RunFor(5 * time.Second)
 	for partition, state := range s.partitions(s.controller()) {
 		conn := s.Dial(state.Leader)
@@ -142,12 +142,12 @@ func (s *stage) readBack() {
 	}
 }
 
-func (s *stage) revive(id ids.Node) {
+func (s *timedCluster) revive(id ids.Node) {
 	s.Restart(id)
 	s.World.RunFor(time.Second)
 }
 
-func (s *stage) leaderChanges() (changes int) {
+func (s *timedCluster) leaderChanges() (changes int) {
 	for _, p := range s.partitions(s.controller()) {
 		changes += int(p.LeaderEpoch)
 	}
@@ -156,7 +156,7 @@ func (s *stage) leaderChanges() (changes int) {
 
 func TestEveryPartitionTakesAWriteSoonAfterAProcessDies(t *testing.T) {
 	for _, nodes := range []int{3, 7} {
-		s := newStage(t, nodes)
+		s := newTimedCluster(t, nodes)
 		for _, victim := range []func() ids.Node{s.follower, s.controller, s.controller, s.follower} {
 			id := victim()
 			s.Machine(id).Crash()
@@ -170,7 +170,7 @@ func TestEveryPartitionTakesAWriteSoonAfterAProcessDies(t *testing.T) {
 }
 
 func TestALearnerThatDiesWithTheControllerIsNotWaitedFor(t *testing.T) {
-	s := newStage(t, 7)
+	s := newTimedCluster(t, 7)
 	controller, learner, witness := s.controller(), ids.Node(7), ids.Node(6)
 	s.Machine(controller).Crash()
 	s.Machine(learner).Crash()
@@ -181,7 +181,7 @@ func TestALearnerThatDiesWithTheControllerIsNotWaitedFor(t *testing.T) {
 }
 
 func TestASilentNodeIsFoundByItsTimeout(t *testing.T) {
-	s := newStage(t, 3)
+	s := newTimedCluster(t, 3)
 	s.Machine(s.follower()).PowerOff()
 	if took := s.writeEach(); took < 6*time.Second || took > 12*time.Second {
 		t.Errorf("it took %v of simulated time, where a session is 9s", took)
@@ -192,7 +192,7 @@ func TestASilentNodeIsFoundByItsTimeout(t *testing.T) {
 // To the others it looks just as if the node had died. But it goes on leading, and
 // clients still find it.
 func TestTakingALiveNodeForDeadLosesNothing(t *testing.T) {
-	s := newStage(t, 3)
+	s := newTimedCluster(t, 3)
 	network := s.World.Network()
 	for _, victim := range []func() ids.Node{s.follower, s.controller} {
 		suspect, changes := s.Machine(victim()).Name(), s.leaderChanges()
@@ -217,7 +217,7 @@ func TestTakingALiveNodeForDeadLosesNothing(t *testing.T) {
 }
 
 func TestABusyClusterKeepsItsLeaders(t *testing.T) {
-	s := newStage(t, 3)
+	s := newTimedCluster(t, 3)
 	controller := s.controller()
 	for _, id := range s.nodes {
 		s.Machine(id).TurnTime, s.Machine(id).DiskTime = 5*time.Millisecond, 20*time.Millisecond
@@ -241,13 +241,13 @@ func BenchmarkClusterSize(b *testing.B) {
 	for _, nodes := range []int{5, 15, 50} {
 		b.Run(fmt.Sprint("nodes=", nodes), func(b *testing.B) {
 			for b.Loop() {
-				newStage(b, nodes).measure(b)
+				newTimedCluster(b, nodes).measure(b)
 			}
 		})
 	}
 }
 
-func (s *stage) measure(b *testing.B) {
+func (s *timedCluster) measure(b *testing.B) {
 	control := map[string]float64{}
 	s.World.Network().OnFrame = func(from, to string, message any) {
 		if kind := reflect.TypeOf(message); kind.Kind() == reflect.Pointer && kind.Elem().PkgPath() == "quipu/core/cluster/quorum" {

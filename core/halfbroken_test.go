@@ -19,7 +19,7 @@ import (
 const longestStall = 20 * time.Second
 
 // toOthers calls harm with the names of a node and of each other one.
-func (s *stage) toOthers(victim ids.Node, harm func(victim, other string)) {
+func (s *timedCluster) toOthers(victim ids.Node, harm func(victim, other string)) {
 	for _, other := range s.nodes {
 		if other != victim {
 			harm(s.Machine(victim).Name(), s.Machine(other).Name())
@@ -27,21 +27,21 @@ func (s *stage) toOthers(victim ids.Node, harm func(victim, other string)) {
 	}
 }
 
-func (s *stage) isolate(victim ids.Node) {
+func (s *timedCluster) isolate(victim ids.Node) {
 	s.toOthers(victim, func(victim, other string) {
 		s.World.Network().Cut(victim, other)
 		s.World.Network().Cut(other, victim)
 	})
 }
 
-func (s *stage) readiness(id ids.Node) (err error) {
+func (s *timedCluster) readiness(id ids.Node) (err error) {
 	s.Machine(id).Do(func() { err = s.Broker(id).Monitor().Readiness() })
 	s.World.RunFor(time.Millisecond)
 	return err
 }
 
 // leadersNamedBy lists the leaders that a node's Metadata gives a new connection.
-func (s *stage) leadersNamedBy(id ids.Node, topic string) (leaders []ids.Node) {
+func (s *timedCluster) leadersNamedBy(id ids.Node, topic string) (leaders []ids.Node) {
 	for _, p := range rig.Ask[*kmsg.MetadataResponse](s.Dial(id), 12, rig.Metadata(false, topic)).Topics[0].Partitions {
 		leaders = append(leaders, ids.Node(p.Leader))
 	}
@@ -49,18 +49,18 @@ func (s *stage) leadersNamedBy(id ids.Node, topic string) (leaders []ids.Node) {
 }
 
 func TestAHalfBrokenNodeStepsDownAndSaysSo(t *testing.T) {
-	faults := map[string]func(s *stage, victim ids.Node){
-		"a frozen disk": func(s *stage, victim ids.Node) { s.Machine(victim).DiskFrozen = true },
-		"no peer":       (*stage).isolate,
-		"deaf": func(s *stage, victim ids.Node) {
+	faults := map[string]func(s *timedCluster, victim ids.Node){
+		"a frozen disk": func(s *timedCluster, victim ids.Node) { s.Machine(victim).DiskFrozen = true },
+		"no peer":       (*timedCluster).isolate,
+		"deaf": func(s *timedCluster, victim ids.Node) {
 			s.toOthers(victim, func(victim, other string) { s.World.Network().Cut(other, victim) })
 		},
-		"mute": func(s *stage, victim ids.Node) { s.toOthers(victim, s.World.Network().Cut) },
+		"mute": func(s *timedCluster, victim ids.Node) { s.toOthers(victim, s.World.Network().Cut) },
 	}
 	for name, fault := range faults {
-		for role, pick := range map[string]func(*stage) ids.Node{"the controller": (*stage).controller, "a follower": (*stage).follower} {
+		for role, pick := range map[string]func(*timedCluster) ids.Node{"the controller": (*timedCluster).controller, "a follower": (*timedCluster).follower} {
 			t.Run(name+" on "+role, func(t *testing.T) {
-				s := newStage(t, 3)
+				s := newTimedCluster(t, 3)
 				victim, began := pick(s), s.World.Now()
 				fault(s, victim)
 				if took := s.writeEach(); took > longestStall {
@@ -86,7 +86,7 @@ func TestAHalfBrokenNodeStepsDownAndSaysSo(t *testing.T) {
 }
 
 func TestOnlyACutOffNodeHangsUpOnAClientThatKeepsAskingIt(t *testing.T) {
-	s := newStage(t, 3)
+	s := newTimedCluster(t, 3)
 	victim := s.follower()
 	s.isolate(victim)
 	s.World.RunFor(longestStall)
@@ -136,7 +136,7 @@ func TestALeaderWhoseISRStillFetchesServesWithoutAnyController(t *testing.T) {
 }
 
 func TestANodeThatCannotReachTheControllerGetsOneThatItCan(t *testing.T) {
-	s := newStage(t, 3)
+	s := newTimedCluster(t, 3)
 	controller, victim := s.controller(), s.follower()
 	between := 6 - controller - victim
 	s.World.Network().Cut(s.Machine(controller).Name(), s.Machine(victim).Name())
@@ -153,7 +153,7 @@ func TestANodeThatCannotReachTheControllerGetsOneThatItCan(t *testing.T) {
 }
 
 func TestASlowFollowerHoldsUpFewWrites(t *testing.T) {
-	s := newStage(t, 3)
+	s := newTimedCluster(t, 3)
 	createOn(s.Cluster, "busy", 1, 2, 3)
 	s.Machine(3).DiskTime = 5 * time.Second // it catches up well within replica.lag.time.max.ms
 	conn, stalled, began := s.Dial(1), time.Duration(0), s.World.Now()
@@ -174,7 +174,7 @@ func TestASlowFollowerHoldsUpFewWrites(t *testing.T) {
 
 func TestALeaderThatIsPausedAgainAndAgainHandsOver(t *testing.T) {
 	for pauses, handsOver := range map[int]bool{1: false, 5: true} {
-		s := newStage(t, 3)
+		s := newTimedCluster(t, 3)
 		victim := s.follower()
 		createOn(s.Cluster, "busy", int32(victim), int32(victim%3+1), int32((victim+1)%3+1))
 		conn := s.Dial(victim)
@@ -191,7 +191,7 @@ func TestALeaderThatIsPausedAgainAndAgainHandsOver(t *testing.T) {
 }
 
 func TestLeadershipDoesNotReturnToANodeWhileItKeepsPausing(t *testing.T) {
-	s := newStage(t, 3)
+	s := newTimedCluster(t, 3)
 	victim := s.follower()
 	createOn(s.Cluster, "busy", int32(victim), int32(victim%3+1), int32((victim+1)%3+1))
 	conn := s.Dial(victim)

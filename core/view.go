@@ -25,7 +25,7 @@ type View struct {
 // View describes the broker, and changes nothing.
 func (b *Broker) View() View { return b.ViewReusing(View{}) }
 
-// ViewReusing is View for a caller that looks after every event. It reuses the memory of an earlier one.
+// ViewReusing is View for a caller that takes one at every event. It reuses the memory of an earlier one.
 func (b *Broker) ViewReusing(earlier View) View {
 	v := View{BrokerEpoch: ids.NoBrokerEpoch, Controller: ids.NoNode}
 	if b.cluster != nil {

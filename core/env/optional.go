@@ -1,8 +1,8 @@
 package env
 
-// PreAuthLimiter is a [Protocol] whose callers are strangers until they have logged in.
+// PreAuthLimiter is a [Protocol] with lower limits for a client that has not authenticated.
 type PreAuthLimiter interface {
-	// LimitBeforeAuth takes the place of Limit until [Vetted.Trust] is called.
+	// LimitBeforeAuth takes the place of Limit until [AuthConn.SetAuthenticated] is called.
 	LimitBeforeAuth(kind uint16) int
 }
 
@@ -12,19 +12,19 @@ type DecodedSizer interface {
 	DecodedSize(frame []byte) int
 }
 
-// AuthConn is a [Conn] whose transport helps to keep strangers out. The decisions
-// do not depend on it: it spares a node the reading of what it would refuse.
+// AuthConn is a [Conn] whose transport has a part in authentication: it checks certificates, and
+// keeps to a [PreAuthLimiter]'s limits. Those only spare a node the reading of what it would refuse.
 type AuthConn interface {
 	// Subject is the name on the certificate that the other side has proved to
 	// be its own, or empty.
 	Subject() string
-	// SetAuthenticated ends a connection's time as a stranger.
+	// SetAuthenticated lifts the limits that hold before authentication.
 	SetAuthenticated()
 }
 
 // ProtocolSwitcher is an accepted [Conn] whose frames can change their form for a while.
 type ProtocolSwitcher interface {
-	// SwitchProtocol has the frames that come next read by another protocol, whose limits hold for
-	// strangers too. With nil the port's own is back. Frames already on their way may be read by either.
+	// SwitchProtocol has the next frames read by another protocol, whose limits hold before authentication
+	// too. With nil the port's own is back. Frames already on their way may be read by either.
 	SwitchProtocol(Protocol)
 }

@@ -70,7 +70,7 @@ func TestACLsOfNewFormsWaitForTheirFeatureLevel(t *testing.T) {
 		}
 		want(t, "what level "+level+" takes", got, taken)
 		if message := results[0].ErrorMessage; message != nil && !strings.Contains(*message, "upgrade, or start, node") {
-			t.Errorf("the refusal names no node: %s", *message)
+			t.Errorf("the error names no node: %s", *message)
 		}
 	}
 }

@@ -35,7 +35,7 @@ func configResource(kind kmsg.ConfigResourceType, name string) auth.Resource {
 	return auth.Cluster
 }
 
-// DescribeConfigs is the rule for that API.
+// DescribeConfigs authorizes the API of that name.
 var DescribeConfigs = rule("DESCRIBE_CONFIGS on the topic, group or cluster", func(c check, req *kmsg.DescribeConfigsRequest) {
 	denyItems(c, &req.Resources, func(r kmsg.DescribeConfigsRequestResource) error {
 		return c.Require(auth.DescribeConfigs, configResource(r.ResourceType, r.ResourceName))
@@ -48,7 +48,7 @@ var DescribeConfigs = rule("DESCRIBE_CONFIGS on the topic, group or cluster", fu
 
 const needsAlterConfigs = "ALTER_CONFIGS on the topic, group or cluster"
 
-// AlterConfigs is the rule for that API.
+// AlterConfigs authorizes the API of that name.
 var AlterConfigs = rule(needsAlterConfigs, func(c check, req *kmsg.AlterConfigsRequest) {
 	denyItems(c, &req.Resources, func(r kmsg.AlterConfigsRequestResource) error {
 		return c.Require(auth.AlterConfigs, configResource(r.ResourceType, r.ResourceName))
@@ -59,7 +59,7 @@ var AlterConfigs = rule(needsAlterConfigs, func(c check, req *kmsg.AlterConfigsR
 	})
 })
 
-// IncrementalAlterConfigs is the rule for that API.
+// IncrementalAlterConfigs authorizes the API of that name.
 var IncrementalAlterConfigs = rule(needsAlterConfigs, func(c check, req *kmsg.IncrementalAlterConfigsRequest) {
 	denyItems(c, &req.Resources, func(r kmsg.IncrementalAlterConfigsRequestResource) error {
 		return c.Require(auth.AlterConfigs, configResource(r.ResourceType, r.ResourceName))
@@ -71,7 +71,7 @@ var IncrementalAlterConfigs = rule(needsAlterConfigs, func(c check, req *kmsg.In
 })
 
 // alterClusterRule is the rule for an API that changes the cluster, and whose reply has an
-// error for each item. Refuse builds the reply to a caller who may not.
+// error for each item. refuse builds the reply to a caller who may not.
 func alterClusterRule[R kmsg.Request](refuse func(req R, code int16, message *string) kmsg.Response) wire.Access {
 	return rule("ALTER on the cluster", func(c check, req R) {
 		if err := c.Require(auth.Alter, auth.Cluster); err != nil {
@@ -80,21 +80,21 @@ func alterClusterRule[R kmsg.Request](refuse func(req R, code int16, message *st
 	})
 }
 
-// CreateACLs is the rule for that API.
+// CreateACLs authorizes the API of that name.
 var CreateACLs = alterClusterRule(func(req *kmsg.CreateACLsRequest, code int16, message *string) kmsg.Response {
 	return &kmsg.CreateACLsResponse{Results: mapItems(req.Creations, func(kmsg.CreateACLsRequestCreation) kmsg.CreateACLsResponseResult {
 		return kmsg.CreateACLsResponseResult{ErrorCode: code, ErrorMessage: message}
 	})}
 })
 
-// DeleteACLs is the rule for that API.
+// DeleteACLs authorizes the API of that name.
 var DeleteACLs = alterClusterRule(func(req *kmsg.DeleteACLsRequest, code int16, message *string) kmsg.Response {
 	return &kmsg.DeleteACLsResponse{Results: mapItems(req.Filters, func(kmsg.DeleteACLsRequestFilter) kmsg.DeleteACLsResponseResult {
 		return kmsg.DeleteACLsResponseResult{ErrorCode: code, ErrorMessage: message}
 	})}
 })
 
-// AlterUserSCRAMCredentials is the rule for that API.
+// AlterUserSCRAMCredentials authorizes the API of that name.
 var AlterUserSCRAMCredentials = alterClusterRule(func(req *kmsg.AlterUserSCRAMCredentialsRequest, code int16, message *string) kmsg.Response {
 	names := append(
 		mapItems(req.Deletions, func(d kmsg.AlterUserSCRAMCredentialsRequestDeletion) string { return d.Name }),
@@ -105,7 +105,7 @@ var AlterUserSCRAMCredentials = alterClusterRule(func(req *kmsg.AlterUserSCRAMCr
 	})}
 })
 
-// ElectLeaders is the rule for that API.
+// ElectLeaders authorizes the API of that name.
 var ElectLeaders = alterClusterRule(func(req *kmsg.ElectLeadersRequest, code int16, _ *string) kmsg.Response {
 	return &kmsg.ElectLeadersResponse{ErrorCode: code, Topics: mapItems(req.Topics, func(t kmsg.ElectLeadersRequestTopic) kmsg.ElectLeadersResponseTopic {
 		return kmsg.ElectLeadersResponseTopic{Topic: t.Topic, Partitions: mapItems(t.Partitions, func(index int32) kmsg.ElectLeadersResponseTopicPartition {

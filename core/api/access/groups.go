@@ -11,7 +11,7 @@ import (
 	"quipu/core/protocol/auth"
 )
 
-// FindCoordinator is the rule for that API.
+// FindCoordinator authorizes the API of that name.
 var FindCoordinator = rule("DESCRIBE on the group or transactional id", func(c check, req *kmsg.FindCoordinatorRequest) {
 	const ofTransactions, firstBatchedVersion = 1, 4
 	refuse := func(key string) error {
@@ -67,12 +67,12 @@ var ConsumerGroupHeartbeat = wholeRequestRule(needsGroup+", and DESCRIBE on its 
 	return nil
 })
 
-// OffsetCommit is the rule for that API.
+// OffsetCommit authorizes the API of that name.
 var OffsetCommit = rule(needsGroup+" and the topic", func(c check, req *kmsg.OffsetCommitRequest) {
-	barred := c.Require(auth.Read, auth.Group(req.Group))
+	groupErr := c.Require(auth.Read, auth.Group(req.Group))
 	if denyItems(c, &req.Topics, func(t kmsg.OffsetCommitRequestTopic) error {
-		if barred != nil {
-			return barred
+		if groupErr != nil {
+			return groupErr
 		}
 		return c.requireTopic(auth.Read, t.Topic, t.TopicID)
 	}, func(resp *kmsg.OffsetCommitResponse, t kmsg.OffsetCommitRequestTopic, err error) {
@@ -80,12 +80,12 @@ var OffsetCommit = rule(needsGroup+" and the topic", func(c check, req *kmsg.Off
 			return kmsg.OffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: apierr.Code(err)}
 		})
 		resp.Topics = append(resp.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions})
-	}) && barred != nil {
+	}) && groupErr != nil {
 		c.call.Reply(req.ResponseKind())
 	}
 })
 
-// OffsetDelete is the rule for that API.
+// OffsetDelete authorizes the API of that name.
 var OffsetDelete = rule("DELETE on the group, and READ on the topic", func(c check, req *kmsg.OffsetDeleteRequest) {
 	if c.replyIfDenied(c.Require(auth.Delete, auth.Group(req.Group))) {
 		return
@@ -138,8 +138,8 @@ func (c check) hideDeniedOffsets(g *kmsg.OffsetFetchResponseGroup, asked []kmsg.
 
 func (c check) checkSingleGroupOffsetFetch(req *kmsg.OffsetFetchRequest) {
 	const firstWithGroupError = 2
-	barred := c.Require(auth.Describe, auth.Group(req.Group))
-	if req.Version >= firstWithGroupError && c.replyIfDenied(barred) {
+	groupErr := c.Require(auth.Describe, auth.Group(req.Group))
+	if req.Version >= firstWithGroupError && c.replyIfDenied(groupErr) {
 		return
 	}
 	amend(c, func(resp *kmsg.OffsetFetchResponse) {
@@ -148,7 +148,7 @@ func (c check) checkSingleGroupOffsetFetch(req *kmsg.OffsetFetchRequest) {
 		}
 	})
 	denyItems(c, &req.Topics, func(t kmsg.OffsetFetchRequestTopic) error {
-		return cmp.Or(barred, c.Require(auth.Describe, auth.Topic(t.Topic)))
+		return cmp.Or(groupErr, c.Require(auth.Describe, auth.Topic(t.Topic)))
 	}, func(resp *kmsg.OffsetFetchResponse, t kmsg.OffsetFetchRequestTopic, err error) {
 		partitions := mapItems(t.Partitions, func(index int32) kmsg.OffsetFetchResponseTopicPartition { return noOffset(index, err) })
 		resp.Topics = append(resp.Topics, kmsg.OffsetFetchResponseTopic{Topic: t.Topic, Partitions: partitions})
@@ -164,7 +164,7 @@ func (c check) requireOnGroup(operation auth.Operation) func(string) error {
 	return func(group string) error { return c.Require(operation, auth.Group(group)) }
 }
 
-// DescribeGroups is the rule for that API.
+// DescribeGroups authorizes the API of that name.
 var DescribeGroups = rule("DESCRIBE on the group", func(c check, req *kmsg.DescribeGroupsRequest) {
 	amend(c, func(resp *kmsg.DescribeGroupsResponse) {
 		for i := range resp.Groups {
@@ -180,7 +180,7 @@ var DescribeGroups = rule("DESCRIBE on the group", func(c check, req *kmsg.Descr
 	})
 })
 
-// ConsumerGroupDescribe is the rule for that API.
+// ConsumerGroupDescribe authorizes the API of that name.
 var ConsumerGroupDescribe = rule("DESCRIBE on the group and its topics", func(c check, req *kmsg.ConsumerGroupDescribeRequest) {
 	refused := func(group string, err error) kmsg.ConsumerGroupDescribeResponseGroup {
 		out := kmsg.NewConsumerGroupDescribeResponseGroup()
@@ -216,7 +216,7 @@ func (c check) hideDeniedAssignments(members []kmsg.ConsumerGroupDescribeRespons
 	return true
 }
 
-// ListGroups is the rule for that API.
+// ListGroups authorizes the API of that name.
 var ListGroups = rule("DESCRIBE on the group or the cluster, to see it listed", func(c check, _ *kmsg.ListGroupsRequest) {
 	if !c.May(auth.Describe, auth.Cluster) {
 		amend(c, func(resp *kmsg.ListGroupsResponse) {
@@ -225,7 +225,7 @@ var ListGroups = rule("DESCRIBE on the group or the cluster, to see it listed", 
 	}
 })
 
-// DeleteGroups is the rule for that API.
+// DeleteGroups authorizes the API of that name.
 var DeleteGroups = rule("DELETE on the group", func(c check, req *kmsg.DeleteGroupsRequest) {
 	denyItems(c, &req.Groups, c.requireOnGroup(auth.Delete), func(resp *kmsg.DeleteGroupsResponse, group string, err error) {
 		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: group, ErrorCode: apierr.Code(err), ErrorMessage: apierr.Message(err)})

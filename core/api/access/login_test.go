@@ -80,7 +80,7 @@ func TestEachMechanismLetsInOnlyTheRightPassword(t *testing.T) {
 	}
 }
 
-func TestAStrangerCannotSkipOrRepeatAStep(t *testing.T) {
+func TestAClientCannotSkipOrRepeatAStep(t *testing.T) {
 	cluster := rig.Start(t, 1, "sasl.enabled.mechanisms=PLAIN")
 	handshake := &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}
 	token := func(text string) kmsg.Request {
@@ -116,9 +116,9 @@ func TestAStrangerCannotSkipOrRepeatAStep(t *testing.T) {
 
 func TestAConnectionThatDoesNotLogInIsClosed(t *testing.T) {
 	cluster := rig.Start(t, 1, allMechanisms, "sasl.login.timeout.ms=2000")
-	stranger, admin := cluster.Dial(1), cluster.DialAs(1, rig.Admin)
-	if _, err := stranger.Read(3 * time.Second); !errors.Is(err, world.ErrReset) || !served(admin) {
-		t.Errorf("the stranger got %v, or the user was thrown out too", err)
+	anonymous, admin := cluster.Dial(1), cluster.DialAs(1, rig.Admin)
+	if _, err := anonymous.Read(3 * time.Second); !errors.Is(err, world.ErrReset) || !served(admin) {
+		t.Errorf("the client without a login got %v, or the user was thrown out too", err)
 	}
 }
 
@@ -134,7 +134,7 @@ func TestTheChallengeDoesNotTellWhoIsAUser(t *testing.T) {
 	if first := challenge(1, "nobody"); !strings.HasSuffix(first, ",i=4096") || first != challenge(2, "nobody") || first == challenge(1, "other") {
 		t.Errorf("an unknown user's salt, %q, must be the same on each node and its own", first)
 	}
-	// If it followed from the administrator's password, a stranger could check guesses at home.
+	// If it followed from the administrator's password, any client could check guesses at home.
 	access := &cluster.Broker(1).View().Image.Access
 	twin := rig.Start(t, 1, allMechanisms).Broker(1).View().Image.Access
 	if cmp.Equal(twin.Secret, access.Secret) || !cmp.Equal(twin.Users, access.Users) {

@@ -26,23 +26,23 @@ var (
 	Fetch   = wire.Access{Needs: "READ on the topic"}
 )
 
-// check is one request before one rule.
+// check is one request while its rule runs. Its methods include the caller's.
 type check struct {
 	*auth.Caller
 	call          *wire.Call
 	authenticator *Authenticator
 }
 
-// rule makes the access of the API whose request is R.
+// rule makes the authorization rule of the API whose request is R. needs says it in words, for the manual.
 func rule[R kmsg.Request](needs string, apply func(check, R)) wire.Access {
-	return wire.Access{Needs: needs, Check: func(call *wire.Call, gate wire.Authenticator) {
-		apply(check{call.Caller, call, gate.(*Authenticator)}, call.Request().(R))
+	return wire.Access{Needs: needs, Check: func(call *wire.Call, authenticator wire.Authenticator) {
+		apply(check{call.Caller, call, authenticator.(*Authenticator)}, call.Request().(R))
 	}}
 }
 
-// wholeRequestRule makes a rule that refuses a request as a whole, if refuse gives an error.
-func wholeRequestRule[R kmsg.Request](needs string, refuse func(check, R) error) wire.Access {
-	return rule(needs, func(c check, req R) { c.replyIfDenied(refuse(c, req)) })
+// wholeRequestRule makes a rule that denies the whole request, if authorize gives an error.
+func wholeRequestRule[R kmsg.Request](needs string, authorize func(check, R) error) wire.Access {
+	return rule(needs, func(c check, req R) { c.replyIfDenied(authorize(c, req)) })
 }
 
 // Cluster is the rule for an API that needs one operation on the cluster, and
@@ -51,8 +51,8 @@ func Cluster(operation auth.Operation) wire.Access {
 	return wholeRequestRule(operation.String()+" on the cluster", func(c check, _ kmsg.Request) error { return c.Require(operation, auth.Cluster) })
 }
 
-// replyIfDenied answers with the error, unless it is nil, in an otherwise empty reply.
-// Kafka's replies share no type, only the names of these fields.
+// replyIfDenied answers with the error, unless it is nil, in an otherwise empty reply, and reports
+// whether it did. It uses reflection because Kafka's replies share no type, only the names of these fields.
 func (c check) replyIfDenied(err error) bool {
 	if err == nil {
 		return false
@@ -72,11 +72,11 @@ func amend[R kmsg.Response](c check, f func(R)) {
 	c.call.Amend(func(response kmsg.Response) { f(response.(R)) })
 }
 
-// denyItems takes out of a request the items for which refuse gives an error,
-// and lets answer put each into the reply. If none is left it replies at once.
+// denyItems takes out of a request the items for which authorize gives an error, and has
+// addError put each into the reply. If no item is left it replies at once.
 // It reports whether the handler is still to run.
-func denyItems[Item any, R kmsg.Response](c check, items *[]Item, refuse func(Item) error, answer func(R, Item, error)) bool {
-	switch taken := removeDenied(c, items, refuse, answer); {
+func denyItems[Item any, R kmsg.Response](c check, items *[]Item, authorize func(Item) error, addError func(R, Item, error)) bool {
+	switch taken := removeDenied(c, items, authorize, addError); {
 	case taken > maxDeniedItems:
 		c.call.CloseConnection()
 	case taken > 0 && len(*items) == 0:
@@ -87,15 +87,15 @@ func denyItems[Item any, R kmsg.Response](c check, items *[]Item, refuse func(It
 	return false
 }
 
-// removeDenied is withhold without the ending of the call. It tells how many items it took.
-func removeDenied[Item any, R kmsg.Response](c check, items *[]Item, refuse func(Item) error, answer func(R, Item, error)) int {
+// removeDenied is denyItems, but never ends the call. It tells how many items it removed.
+func removeDenied[Item any, R kmsg.Response](c check, items *[]Item, authorize func(Item) error, addError func(R, Item, error)) int {
 	var taken []Item
 	var causes []error
 	*items = slices.DeleteFunc(*items, func(item Item) bool {
 		if len(taken) > maxDeniedItems {
 			return true
 		}
-		err := refuse(item)
+		err := authorize(item)
 		if err != nil {
 			taken, causes = append(taken, item), append(causes, err)
 		}
@@ -104,14 +104,14 @@ func removeDenied[Item any, R kmsg.Response](c check, items *[]Item, refuse func
 	if len(taken) > 0 {
 		amend(c, func(response R) {
 			for i, item := range taken {
-				answer(response, item, causes[i])
+				addError(response, item, causes[i])
 			}
 		})
 	}
 	return len(taken)
 }
 
-// mapItems gives the answer for every item.
+// mapItems gives the answer for every item, in order.
 func mapItems[Item, Answer any](items []Item, answer func(Item) Answer) []Answer {
 	answers := make([]Answer, len(items))
 	for i, item := range items {
@@ -120,7 +120,7 @@ func mapItems[Item, Answer any](items []Item, answer func(Item) Answer) []Answer
 	return answers
 }
 
-// mayDescribe reports whether the caller may know of the topic.
+// mayDescribe reports whether the caller may know that the topic exists.
 func (c check) mayDescribe(topic string) bool { return c.May(auth.Describe, auth.Topic(topic)) }
 
 // requireTopic is Require for a topic that goes by its id, if it has one. An

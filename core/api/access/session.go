@@ -19,14 +19,14 @@ var (
 	errNotOffered = apierr.New(kerr.UnsupportedSaslMechanism, "the mechanism is not in sasl.enabled.mechanisms")
 )
 
-// session is one connection's way from stranger to principal.
+// session is one connection's state of authentication. It implements [wire.Session].
 type session struct {
 	authenticator *Authenticator
-	conn          env.AuthConn // nil if the transport does not vet
+	conn          env.AuthConn // nil if the transport has no part in authentication
 	host          string
 	loginTimer    env.Timer
 
-	// caller is nil for a stranger. User is its name, if it came by SASL.
+	// caller is nil until the client has authenticated. user is its name, if it did so by SASL.
 	caller *auth.Caller
 	user   string
 
@@ -36,67 +36,68 @@ type session struct {
 	nextStep func(call *wire.Call, message string)
 }
 
-// NewSession implements [wire.Gate].
+// NewSession implements [wire.Authenticator].
 //
 // A certificate alone is an identity, unless the node requires both that and
 // SASL. A client with a certificate that goes on to log in becomes that user.
-func (g *Authenticator) NewSession(conn env.Conn, hangUp func()) wire.Session {
-	sasl := len(g.settings.Mechanisms) > 0
-	v := &session{authenticator: g, host: wire.Host(conn.RemoteAddress()), mayLogIn: sasl}
-	v.loginTimer = g.env.Clock.After(g.settings.LoginTimeout, hangUp)
+func (a *Authenticator) NewSession(conn env.Conn, closeConn func()) wire.Session {
+	sasl := len(a.settings.Mechanisms) > 0
+	s := &session{authenticator: a, host: wire.Host(conn.RemoteAddress()), mayLogIn: sasl}
+	s.loginTimer = a.env.Clock.After(a.settings.LoginTimeout, closeConn)
 	subject := ""
-	if v.conn, _ = conn.(env.AuthConn); v.conn != nil {
-		subject = v.conn.Subject()
+	if s.conn, _ = conn.(env.AuthConn); s.conn != nil {
+		subject = s.conn.Subject()
 	}
-	if caller := g.callerWithoutPassword(subject, v.host); caller != nil {
-		v.setCaller(caller)
+	if caller := a.callerWithoutPassword(subject, s.host); caller != nil {
+		s.setCaller(caller)
 	}
-	return v
+	return s
 }
 
-func (v *session) setCaller(caller *auth.Caller) {
-	v.caller = caller
-	v.loginTimer.Stop()
-	if v.conn != nil {
-		v.conn.SetAuthenticated()
+func (s *session) setCaller(caller *auth.Caller) {
+	s.caller = caller
+	s.loginTimer.Stop()
+	if s.conn != nil {
+		s.conn.SetAuthenticated()
 	}
 }
 
-func (v *session) Close() { v.loginTimer.Stop() }
+func (s *session) Close() { s.loginTimer.Stop() }
 
-// Identify hangs up on a stranger, as Kafka does: most replies have no place to say why.
-func (v *session) Identify(call *wire.Call) {
+// Identify closes the connection of a client that has not authenticated, as Kafka does:
+// most replies have no place to say why.
+func (s *session) Identify(call *wire.Call) {
 	access := call.Access()
 	if access.BeforeLogin {
 		return
 	}
-	v.mayLogIn = false
-	if v.user != "" && v.authenticator.cluster.Image().Access.User(v.user) == nil {
-		v.caller = nil // a user who is deleted is out at once
+	s.mayLogIn = false
+	if s.user != "" && s.authenticator.cluster.Image().Access.User(s.user) == nil {
+		s.caller = nil // a user who is deleted is out at once
 	}
-	if call.Caller = v.caller; v.caller == nil || access.Needs == "" {
+	if call.Caller = s.caller; s.caller == nil || access.Needs == "" {
 		call.CloseConnection()
 	}
 }
 
 // SASLHandshake is the handler with which a client picks its mechanism.
 func SASLHandshake(call *wire.Call, req *kmsg.SASLHandshakeRequest) {
-	v, _ := call.Session().(*session)
-	if v == nil || !v.mayLogIn {
+	s, _ := call.Session().(*session)
+	if s == nil || !s.mayLogIn {
 		call.Reply(&kmsg.SASLHandshakeResponse{ErrorCode: kerr.IllegalSaslState.Code})
 		return
 	}
-	resp := &kmsg.SASLHandshakeResponse{SupportedMechanisms: v.authenticator.settings.Mechanisms}
-	v.mayLogIn, v.caller = false, nil
+	resp := &kmsg.SASLHandshakeResponse{SupportedMechanisms: s.authenticator.settings.Mechanisms}
+	s.mayLogIn, s.caller = false, nil
 	if !slices.Contains(resp.SupportedMechanisms, req.Mechanism) {
 		resp.ErrorCode = apierr.Code(errNotOffered)
-		v.authenticator.failLogin("", v.host, errNotOffered, func() { call.ReplyAndClose(resp) })
+		s.authenticator.failLogin("", s.host, errNotOffered, func() { call.ReplyAndClose(resp) })
 		return
 	}
-	v.nextStep = v.handlePlain
+	s.nextStep = s.handlePlain
 	for _, m := range auth.Mechanisms {
 		if m.String() == req.Mechanism {
-			v.nextStep = func(call *wire.Call, message string) { v.beginSCRAM(call, m, message) }
+			s.nextStep = func(call *wire.Call, message string) { s.beginSCRAM(call, m, message) }
 		}
 	}
 	call.ExpectTokens(req.Version == 0)
@@ -105,17 +106,17 @@ func SASLHandshake(call *wire.Call, req *kmsg.SASLHandshakeRequest) {
 
 // SASLAuthenticate is the handler that carries the mechanism's messages.
 func SASLAuthenticate(call *wire.Call, req *kmsg.SASLAuthenticateRequest) {
-	v, _ := call.Session().(*session)
+	s, _ := call.Session().(*session)
 	switch {
-	case v == nil:
+	case s == nil:
 		call.Reply(saslFailure(errNoSASL))
-	case v.nextStep == nil && v.caller != nil:
+	case s.nextStep == nil && s.caller != nil:
 		call.Reply(saslFailure(errOutOfOrder))
-	case v.nextStep == nil:
-		v.finishLogin(call, "", "", errOutOfOrder)
+	case s.nextStep == nil:
+		s.finishLogin(call, "", "", errOutOfOrder)
 	default:
-		step := v.nextStep
-		v.nextStep = nil
+		step := s.nextStep
+		s.nextStep = nil
 		step(call, string(req.SASLAuthBytes))
 	}
 }
@@ -124,41 +125,41 @@ func saslFailure(err error) *kmsg.SASLAuthenticateResponse {
 	return &kmsg.SASLAuthenticateResponse{ErrorCode: apierr.Code(err), ErrorMessage: apierr.Message(err)}
 }
 
-func (v *session) handlePlain(call *wire.Call, message string) {
+func (s *session) handlePlain(call *wire.Call, message string) {
 	user, password, err := auth.ReadPlain(message)
 	if err != nil {
-		v.finishLogin(call, user, "", err)
+		s.finishLogin(call, user, "", err)
 		return
 	}
-	v.authenticator.checkPassword(user, password, call.Abandoned, func(err error) { v.finishLogin(call, user, "", err) })
+	s.authenticator.checkPassword(user, password, call.Abandoned, func(err error) { s.finishLogin(call, user, "", err) })
 }
 
-func (v *session) beginSCRAM(call *wire.Call, m auth.Mechanism, message string) {
+func (s *session) beginSCRAM(call *wire.Call, m auth.Mechanism, message string) {
 	exchange, err := auth.BeginSCRAM(message)
 	if err != nil {
-		v.finishLogin(call, "", "", err)
+		s.finishLogin(call, "", "", err)
 		return
 	}
-	v.authenticator.catchUp(func() {
-		nonce := fmt.Sprintf("%016x%016x", v.authenticator.env.Rand.Uint64(), v.authenticator.env.Rand.Uint64())
-		challenge := exchange.Challenge(v.authenticator.credential(exchange.User, m), nonce)
-		v.nextStep = func(call *wire.Call, message string) {
+	s.authenticator.catchUp(func() {
+		nonce := fmt.Sprintf("%016x%016x", s.authenticator.env.Rand.Uint64(), s.authenticator.env.Rand.Uint64())
+		challenge := exchange.Challenge(s.authenticator.credential(exchange.User, m), nonce)
+		s.nextStep = func(call *wire.Call, message string) {
 			proof, err := exchange.Finish(message)
-			v.finishLogin(call, exchange.User, proof, err)
+			s.finishLogin(call, exchange.User, proof, err)
 		}
 		call.Reply(&kmsg.SASLAuthenticateResponse{SASLAuthBytes: []byte(challenge)})
 	})
 }
 
 // finishLogin ends a login. A connection gets one try.
-func (v *session) finishLogin(call *wire.Call, user, lastMessage string, err error) {
+func (s *session) finishLogin(call *wire.Call, user, lastMessage string, err error) {
 	if err != nil {
-		v.mayLogIn = false
-		v.authenticator.failLogin(user, v.host, err, func() { call.ReplyAndClose(saslFailure(err)) })
+		s.mayLogIn = false
+		s.authenticator.failLogin(user, s.host, err, func() { call.ReplyAndClose(saslFailure(err)) })
 		return
 	}
-	v.user = user
+	s.user = user
 	call.ExpectTokens(false)
-	v.setCaller(v.authenticator.policy.Caller(auth.UserPrefix+user, v.host))
+	s.setCaller(s.authenticator.policy.Caller(auth.UserPrefix+user, s.host))
 	call.Reply(&kmsg.SASLAuthenticateResponse{SASLAuthBytes: []byte(lastMessage)})
 }

@@ -17,7 +17,7 @@ func (c check) requireTransaction(id string) error {
 	return c.Require(auth.Write, auth.TransactionalID(id))
 }
 
-// InitProducerID is the rule for that API.
+// InitProducerID authorizes the API of that name.
 var InitProducerID = rule(needsTransaction+". Without one, WRITE on any topic or IDEMPOTENT_WRITE on the cluster", func(c check, req *kmsg.InitProducerIDRequest) {
 	var err error
 	if req.TransactionalID != nil {
@@ -32,10 +32,10 @@ var InitProducerID = rule(needsTransaction+". Without one, WRITE on any topic or
 
 // AddPartitionsToTxn adds none of the partitions if any is forbidden.
 var AddPartitionsToTxn = rule(needsTransaction+" and the topic", func(c check, req *kmsg.AddPartitionsToTxnRequest) {
-	barred := c.requireTransaction(req.TransactionalID)
+	denied := c.requireTransaction(req.TransactionalID)
 	refuse := func(t kmsg.AddPartitionsToTxnRequestTopic) error {
-		if barred != nil {
-			return barred
+		if denied != nil {
+			return denied
 		}
 		return c.Require(auth.Write, auth.Topic(t.Topic))
 	}
@@ -53,16 +53,16 @@ var AddPartitionsToTxn = rule(needsTransaction+" and the topic", func(c check, r
 		})
 })
 
-// AddOffsetsToTxn is the rule for that API.
+// AddOffsetsToTxn authorizes the API of that name.
 var AddOffsetsToTxn = wholeRequestRule(needsTransaction+", and READ on the group", func(c check, req *kmsg.AddOffsetsToTxnRequest) error {
 	return cmp.Or(c.requireTransaction(req.TransactionalID), c.Require(auth.Read, auth.Group(req.Group)))
 })
 
-// TxnOffsetCommit is the rule for that API.
+// TxnOffsetCommit authorizes the API of that name.
 var TxnOffsetCommit = rule(needsTransaction+", and READ on the group and the topic", func(c check, req *kmsg.TxnOffsetCommitRequest) {
-	barred := cmp.Or(c.requireTransaction(req.TransactionalID), c.Require(auth.Read, auth.Group(req.Group)))
+	denied := cmp.Or(c.requireTransaction(req.TransactionalID), c.Require(auth.Read, auth.Group(req.Group)))
 	denyItems(c, &req.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) error {
-		return cmp.Or(barred, c.requireTopic(auth.Read, t.Topic, t.TopicID))
+		return cmp.Or(denied, c.requireTopic(auth.Read, t.Topic, t.TopicID))
 	}, func(resp *kmsg.TxnOffsetCommitResponse, t kmsg.TxnOffsetCommitRequestTopic, err error) {
 		partitions := mapItems(t.Partitions, func(p kmsg.TxnOffsetCommitRequestTopicPartition) kmsg.TxnOffsetCommitResponseTopicPartition {
 			return kmsg.TxnOffsetCommitResponseTopicPartition{Partition: p.Partition, ErrorCode: apierr.Code(err)}
@@ -71,7 +71,7 @@ var TxnOffsetCommit = rule(needsTransaction+", and READ on the group and the top
 	})
 })
 
-// EndTxn is the rule for that API.
+// EndTxn authorizes the API of that name.
 var EndTxn = wholeRequestRule(needsTransaction, func(c check, req *kmsg.EndTxnRequest) error { return c.requireTransaction(req.TransactionalID) })
 
 // DescribeTransactions also hides the topics that the caller may not describe.
@@ -88,7 +88,7 @@ var DescribeTransactions = rule("DESCRIBE on the transactional id", func(c check
 		})
 })
 
-// ListTransactions is the rule for that API.
+// ListTransactions authorizes the API of that name.
 var ListTransactions = rule("DESCRIBE on the transactional id, to see it listed", func(c check, _ *kmsg.ListTransactionsRequest) {
 	amend(c, func(resp *kmsg.ListTransactionsResponse) {
 		resp.TransactionStates = slices.DeleteFunc(resp.TransactionStates, func(s kmsg.ListTransactionsResponseTransactionState) bool {
@@ -97,7 +97,7 @@ var ListTransactions = rule("DESCRIBE on the transactional id, to see it listed"
 	})
 })
 
-// DescribeProducers is the rule for that API.
+// DescribeProducers authorizes the API of that name.
 var DescribeProducers = rule("READ on the topic", func(c check, req *kmsg.DescribeProducersRequest) {
 	denyItems(c, &req.Topics, func(t kmsg.DescribeProducersRequestTopic) error { return c.Require(auth.Read, auth.Topic(t.Topic)) },
 		func(resp *kmsg.DescribeProducersResponse, t kmsg.DescribeProducersRequestTopic, err error) {
@@ -108,13 +108,13 @@ var DescribeProducers = rule("READ on the topic", func(c check, req *kmsg.Descri
 		})
 })
 
-// WriteTxnMarkers is the rule for that API.
+// WriteTxnMarkers authorizes the API of that name.
 var WriteTxnMarkers = rule("ALTER or CLUSTER_ACTION on the cluster", func(c check, req *kmsg.WriteTxnMarkersRequest) {
 	if c.May(auth.ClusterAction, auth.Cluster) {
 		return
 	}
-	barred := c.Require(auth.Alter, auth.Cluster)
-	denyItems(c, &req.Markers, func(kmsg.WriteTxnMarkersRequestMarker) error { return barred },
+	denied := c.Require(auth.Alter, auth.Cluster)
+	denyItems(c, &req.Markers, func(kmsg.WriteTxnMarkersRequestMarker) error { return denied },
 		func(resp *kmsg.WriteTxnMarkersResponse, m kmsg.WriteTxnMarkersRequestMarker, err error) {
 			topics := mapItems(m.Topics, func(t kmsg.WriteTxnMarkersRequestMarkerTopic) kmsg.WriteTxnMarkersResponseMarkerTopic {
 				return kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: t.Topic, Partitions: mapItems(t.Partitions, func(index int32) kmsg.WriteTxnMarkersResponseMarkerTopicPartition {

@@ -28,11 +28,11 @@ var errNoAuthentication = apierr.New(kerr.SecurityDisabled,
 // Security holds the handlers for users and ACLs.
 type Security struct {
 	admin *Admin
-	// policy only selects ACLs. Package access decides by another.
+	// policy only selects ACLs. Package access authorizes by another.
 	policy auth.Policy
 }
 
-// NewSecurity makes them.
+// NewSecurity makes the handlers for users and ACLs.
 func NewSecurity(admin *Admin) *Security {
 	s := &Security{admin: admin}
 	s.policy.ACLs = func() auth.ACLs { return s.access().ACLs }
@@ -78,7 +78,7 @@ func (s *Security) CreateACLs(call *wire.Call, req *kmsg.CreateACLsRequest) {
 		refuseCreations(call, req, apierr.New(kerr.PolicyViolation, "at most %d ACLs in one request", maxCreations))
 		return
 	}
-	faults := make([]error, len(req.Creations))
+	errs := make([]error, len(req.Creations))
 	s.changeACLs(call, func() (*image.AlterACLs, error) {
 		change := &image.AlterACLs{}
 		for i, c := range req.Creations {
@@ -87,32 +87,32 @@ func (s *Security) CreateACLs(call *wire.Call, req *kmsg.CreateACLsRequest) {
 				Principal: c.Principal, Host: c.Host, Operation: c.Operation, Permission: c.PermissionType,
 			}
 			// The level is checked here, since an older node would apply the record without a word.
-			if faults[i] = cmp.Or(acl.Check(), s.admin.cluster.Image().RequireLevel(acl.Level())); faults[i] == nil {
+			if errs[i] = cmp.Or(acl.Check(), s.admin.cluster.Image().RequireLevel(acl.Level())); errs[i] == nil {
 				change.Add = append(change.Add, acl)
 			}
 		}
 		return change, nil
 	}, func(err error) {
-		s.nameOlderNodes(faults, func() {
+		s.nameOlderNodes(errs, func() {
 			resp := kmsg.NewPtrCreateACLsResponse()
-			for _, fault := range faults {
-				fault = cmp.Or(fault, err)
-				resp.Results = append(resp.Results, kmsg.CreateACLsResponseResult{ErrorCode: apierr.Code(fault), ErrorMessage: apierr.Message(fault)})
+			for _, itemErr := range errs {
+				itemErr = cmp.Or(itemErr, err)
+				resp.Results = append(resp.Results, kmsg.CreateACLsResponseResult{ErrorCode: apierr.Code(itemErr), ErrorMessage: apierr.Message(itemErr)})
 			}
 			call.Reply(resp)
 		})
 	})
 }
 
-// nameOlderNodes adds the nodes to upgrade to the first fault that is for want of a feature level.
-func (s *Security) nameOlderNodes(faults []error, done func()) {
-	i := slices.IndexFunc(faults, image.NeedsUpgrade)
+// nameOlderNodes adds the nodes to upgrade to the first error that a higher feature level would mend.
+func (s *Security) nameOlderNodes(errs []error, done func()) {
+	i := slices.IndexFunc(errs, image.NeedsUpgrade)
 	if i < 0 {
 		done()
 		return
 	}
-	s.admin.cluster.ExplainLevelError(faults[i], func(err error) {
-		faults[i] = err
+	s.admin.cluster.ExplainLevelError(errs[i], func(err error) {
+		errs[i] = err
 		done()
 	})
 }
@@ -124,7 +124,7 @@ func refuseCreations(call *wire.Call, req *kmsg.CreateACLsRequest, err error) {
 
 // DeleteACLs removes what each filter selects, and tells what that was.
 func (s *Security) DeleteACLs(call *wire.Call, req *kmsg.DeleteACLsRequest) {
-	faults, matches := make([]error, len(req.Filters)), make([]auth.ACLs, len(req.Filters))
+	errs, matches := make([]error, len(req.Filters)), make([]auth.ACLs, len(req.Filters))
 	s.changeACLs(call, func() (*image.AlterACLs, error) {
 		if len(req.Filters) > maxFilters {
 			return nil, apierr.New(kerr.PolicyViolation, "at most %d filters in one request", maxFilters)
@@ -135,7 +135,7 @@ func (s *Security) DeleteACLs(call *wire.Call, req *kmsg.DeleteACLsRequest) {
 				Kind: f.ResourceType, Pattern: f.ResourcePatternType, Name: f.ResourceName,
 				Principal: f.Principal, Host: f.Host, Operation: f.Operation, Permission: f.PermissionType,
 			}
-			if faults[i] = filter.Check(); faults[i] == nil {
+			if errs[i] = filter.Check(); errs[i] == nil {
 				matches[i] = s.policy.Matching(filter)
 			}
 			if change.Remove = append(change.Remove, matches[i]...); len(change.Remove) > image.MaxACLs {
@@ -145,12 +145,12 @@ func (s *Security) DeleteACLs(call *wire.Call, req *kmsg.DeleteACLsRequest) {
 		return change, nil
 	}, func(err error) {
 		resp := kmsg.NewPtrDeleteACLsResponse()
-		for i, fault := range faults {
-			if fault == nil {
-				fault = err
+		for i, itemErr := range errs {
+			if itemErr == nil {
+				itemErr = err
 			}
-			result := kmsg.DeleteACLsResponseResult{ErrorCode: apierr.Code(fault), ErrorMessage: apierr.Message(fault)}
-			if fault == nil {
+			result := kmsg.DeleteACLsResponseResult{ErrorCode: apierr.Code(itemErr), ErrorMessage: apierr.Message(itemErr)}
+			if itemErr == nil {
 				result.MatchingACLs = describeRemoved(matches[i])
 			}
 			resp.Results = append(resp.Results, result)

@@ -41,15 +41,15 @@ type Admin struct {
 	// pacer spreads out the requests that have caught up together, and the items of a long one.
 	pacer *limit.Pacer
 
-	// creating holds those who wait for a topic that is being made unasked.
+	// creating holds those who wait for a topic that is being auto-created.
 	creating map[string][]func(error)
 	// lastWarning keeps a client that asks again and again from filling the log.
 	lastWarning string
 }
 
 // New makes the handlers of one node.
-func New(e env.Env, node ids.Node, nodeSettings *settings.Node, member *meta.Member) *Admin {
-	return &Admin{env: e, node: node, settings: nodeSettings, cluster: member, pacer: limit.NewPacer(e.Clock), creating: map[string][]func(error){}}
+func New(e env.Env, node ids.Node, nodeSettings *settings.Node, cluster *meta.Member) *Admin {
+	return &Admin{env: e, node: node, settings: nodeSettings, cluster: cluster, pacer: limit.NewPacer(e.Clock), creating: map[string][]func(error){}}
 }
 
 // catchUp calls done when the image has every change that was acknowledged
@@ -80,7 +80,7 @@ func (a *Admin) catchUp(timeout time.Duration, done func(error)) {
 	confirm()
 }
 
-// tryCatchUp runs describe on an image that is up to date, if one can be had quickly.
+// tryCatchUp runs describe on an image that is up to date, or after catchUpWait on the one that there is.
 func (a *Admin) tryCatchUp(describe func()) {
 	if a.cluster.Controller() == ids.NoNode {
 		describe()
@@ -89,13 +89,13 @@ func (a *Admin) tryCatchUp(describe func()) {
 	a.catchUp(catchUpWait, func(error) { describe() })
 }
 
-// changeFunc is one item of a request. It calls done exactly once, now or later.
+// changeFunc checks and proposes one item of a request. It calls done exactly once, now or later.
 type changeFunc func(item int, timeout time.Duration, done func(error))
 
 // changeAll catches up, makes a request's changes, and hands over their outcomes.
-func (a *Admin) changeAll(timeoutMillis int32, items int, each changeFunc, done func([]error)) {
+func (a *Admin) changeAll(timeoutMillis int32, items int, change changeFunc, done func([]error)) {
 	timeout := timeoutFrom(timeoutMillis)
-	b := &changeBatch{clock: a.env.Clock, pacer: a.pacer, deadline: a.env.Clock.Now() + timeout, change: each, outcomes: make([]error, items), done: done}
+	b := &changeBatch{clock: a.env.Clock, pacer: a.pacer, deadline: a.env.Clock.Now() + timeout, change: change, outcomes: make([]error, items), done: done}
 	a.catchUp(timeout, func(err error) {
 		if err != nil {
 			b.change = func(_ int, _ time.Duration, done func(error)) { done(err) }
@@ -111,7 +111,7 @@ func timeoutFrom(millis int32) time.Duration {
 	return min(time.Duration(millis)*time.Millisecond, longestTimeout)
 }
 
-// changeBatch runs the changes of one request, a window at a time.
+// changeBatch runs the changes of one request, at most maxChangesInFlight at a time.
 type changeBatch struct {
 	clock    env.Clock
 	pacer    *limit.Pacer

@@ -85,9 +85,9 @@ func (a *Admin) configurationFrom(alter alteration) (meta.ConfigChange, error) {
 	if err != nil {
 		return c, err
 	}
-	var faults settings.Problems
-	if c.Edits, faults = editsFrom(alter.edits, configRulesFor[resource.Kind]); len(faults) > 0 {
-		return c, append(faults, a.conflictsAfter(c, faults)...)
+	var problems settings.Problems
+	if c.Edits, problems = editsFrom(alter.edits, configRulesFor[resource.Kind]); len(problems) > 0 {
+		return c, append(problems, a.conflictsAfter(c, problems)...)
 	}
 	switch {
 	case resource.Kind == meta.TopicResource && meta.IsInternal(resource.Name):
@@ -116,31 +116,31 @@ var configRulesFor = map[meta.ResourceKind]configRules{
 	meta.NodeResource:    {settings.Nodes, settings.CheckNodeOverride, kerr.InvalidRequest},
 }
 
-// editsFrom lists every edit that is at fault. As an error, the list has the code of the first.
-func editsFrom(configs []kmsg.IncrementalAlterConfigsRequestResourceConfig, r configRules) (edits []meta.Edit, faults settings.Problems) {
+// editsFrom lists the problems of all the edits. As an error, the list has the code of the first.
+func editsFrom(configs []kmsg.IncrementalAlterConfigsRequestResourceConfig, r configRules) (edits []meta.Edit, problems settings.Problems) {
 	seen := map[string]bool{}
 	for _, config := range configs {
 		edit := meta.Edit{Op: meta.Operation(config.Op), Name: config.Name}
 		switch {
-		case faults.Full():
-			return edits, faults
+		case problems.Full():
+			return edits, problems
 		case seen[config.Name]:
-			faults.Add(apierr.New(kerr.InvalidRequest, "the request names setting %.80q more than once", config.Name), config.Name)
+			problems.Add(apierr.New(kerr.InvalidRequest, "the request names setting %.80q more than once", config.Name), config.Name)
 		case edit.Op == meta.Delete:
 			// Tools tidy up settings that they never set, known here or not.
 			if r.table.Has(edit.Name) {
 				edits = append(edits, edit)
 			}
 		case config.Value == nil:
-			faults.Add(errNoValue(kerr.InvalidRequest, config.Name), config.Name)
+			problems.Add(errNoValue(kerr.InvalidRequest, config.Name), config.Name)
 		default:
 			edit.Value = *config.Value
-			faults.Add(r.checkEdit(edit), edit.Name)
+			problems.Add(r.checkEdit(edit), edit.Name)
 			edits = append(edits, edit)
 		}
 		seen[config.Name] = true
 	}
-	return edits, faults
+	return edits, problems
 }
 
 func errNoValue(code *kerr.Error, name string) error {
@@ -166,10 +166,10 @@ func (r configRules) checkEdit(edit meta.Edit) error {
 }
 
 // conflictsAfter finds the settings of a topic that would contradict one another even
-// with the faulty edits mended. Where no edit is at fault, the metadata's apply finds them.
-func (a *Admin) conflictsAfter(c meta.ConfigChange, faults settings.Problems) settings.Problems {
+// with the wrong edits mended. Where no edit is wrong, the metadata's apply finds them.
+func (a *Admin) conflictsAfter(c meta.ConfigChange, problems settings.Problems) settings.Problems {
 	topic := a.cluster.Image().Topic(c.Resource.Name)
-	if c.Resource.Kind != meta.TopicResource || topic == nil || faults.Full() {
+	if c.Resource.Kind != meta.TopicResource || topic == nil || problems.Full() {
 		return nil
 	}
 	return settings.TopicConflicts(applyEdits(topic.Settings, c))

@@ -11,15 +11,15 @@ import (
 )
 
 const (
-	// autoCreateTimeout is how long a client is held for a topic that is made unasked.
+	// autoCreateTimeout is how long a client is held for a topic that is being auto-created.
 	// Its other requests on that connection wait too.
 	autoCreateTimeout = 2 * time.Second
-	// maxAutoCreating bounds the topics being made unasked at one time. A client that
+	// maxAutoCreating bounds the topics being auto-created at one time. A client that
 	// names more gets the rest when it asks again.
 	maxAutoCreating = 1000
 )
 
-// EnsureTopic makes the topic from its [Spec], unless it exists. It calls done
+// EnsureTopic makes the topic from its [AutoCreateSpec], unless it exists. It calls done
 // once, maybe before it returns. Callers that ask at the same time share one attempt.
 func (a *Admin) EnsureTopic(name string, done func(error)) {
 	waiting := a.creating[name]

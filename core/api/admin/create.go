@@ -43,7 +43,7 @@ func (asked *creationBudget) charge(partitions int) error {
 func (a *Admin) CreateTopics(call *wire.Call, req *kmsg.CreateTopicsRequest) {
 	call.DoneReading()
 	topics, repeated := distinct(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
-	made := make([]*createdTopic, len(topics))
+	created := make([]*createdTopic, len(topics))
 	var asked creationBudget
 	a.changeAll(req.TimeoutMillis, len(topics), func(i int, timeout time.Duration, done func(error)) {
 		spec, err := a.specFrom(topics[i])
@@ -59,7 +59,7 @@ func (a *Admin) CreateTopics(call *wire.Call, req *kmsg.CreateTopicsRequest) {
 		spec.ValidateOnly = req.ValidateOnly
 		a.cluster.CreateTopic(spec, timeout, func(topic *meta.Topic, err error) {
 			if topic != nil {
-				made[i] = &createdTopic{topic.ID, len(topic.Partitions), len(topic.Partitions[0].Replicas), topic.Settings}
+				created[i] = &createdTopic{topic.ID, len(topic.Partitions), len(topic.Partitions[0].Replicas), topic.Settings}
 			}
 			done(err)
 		})
@@ -70,8 +70,8 @@ func (a *Admin) CreateTopics(call *wire.Call, req *kmsg.CreateTopicsRequest) {
 			out := kmsg.NewCreateTopicsResponseTopic()
 			out.Topic, out.ErrorCode, out.ErrorMessage = topics[i].Topic, apierr.Code(err), apierr.Message(err)
 			out.Configs = []kmsg.CreateTopicsResponseTopicConfig{}
-			if made[i] != nil && req.Version >= firstWithCreatedSettings {
-				a.describeCreated(made[i], &out, described)
+			if created[i] != nil && req.Version >= firstWithCreatedSettings {
+				a.describeCreated(created[i], &out, described)
 			}
 			resp.Topics = append(resp.Topics, out)
 		}
@@ -89,7 +89,7 @@ func (a *Admin) partitionsIn(spec meta.TopicSpec) int {
 	return int(spec.Partitions)
 }
 
-// specFrom checks a topic of a request. With several faults, it reports the one that
+// specFrom checks a topic of a request. With several errors, it reports the one that
 // Kafka does; if that is in the settings, it names all that are there.
 func (a *Admin) specFrom(t kmsg.CreateTopicsRequestTopic) (meta.TopicSpec, error) {
 	spec := meta.TopicSpec{Name: t.Topic, Partitions: t.NumPartitions, ReplicationFactor: int32(t.ReplicationFactor)}
@@ -103,16 +103,16 @@ func (a *Admin) specFrom(t kmsg.CreateTopicsRequestTopic) (meta.TopicSpec, error
 		return spec, err
 	}
 	spec.Settings = map[string]string{}
-	var faults settings.Problems
+	var problems settings.Problems
 	for _, config := range t.Configs {
 		if config.Value != nil {
 			spec.Settings[config.Name] = *config.Value
-		} else if !faults.Full() {
-			faults.Add(errNoValue(kerr.InvalidConfig, config.Name), config.Name)
+		} else if !problems.Full() {
+			problems.Add(errNoValue(kerr.InvalidConfig, config.Name), config.Name)
 		}
 	}
-	if faults = append(faults, settings.TopicProblems(spec.Settings)...); len(faults) > 0 {
-		return spec, apierr.New(kerr.InvalidConfig, "%v", faults)
+	if problems = append(problems, settings.TopicProblems(spec.Settings)...); len(problems) > 0 {
+		return spec, apierr.New(kerr.InvalidConfig, "%v", problems)
 	}
 	var err error
 	spec.Assignment, err = assignmentFrom(t)

@@ -12,10 +12,10 @@
 //     error code of its own. Only what the metadata's apply says is final, since
 //     another change may get in between.
 //  3. The reply leaves when the changes are applied on this node, so the same
-//     client's next question sees them.
+//     client's next request sees them.
 //
 // Descriptions come from the local image, and go on working with no controller.
-// The list of moves and the state of the quorum are the exceptions.
+// The list of reassignments and the state of the quorum are the exceptions.
 //
 // The coordinators keep their state in two internal topics, and find a key's
 // partition by the number of partitions. So clients may tune those topics, but

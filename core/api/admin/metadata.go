@@ -38,7 +38,7 @@ func (r topicRef) find(image *meta.Image) *meta.Topic {
 }
 
 // Metadata tells a client the nodes, and who leads the partitions that it asks
-// about. A topic that it causes to be made is in the same reply, so the client
+// about. A topic that it auto-creates is in the same reply, so the client
 // need not back off and ask again.
 func (a *Admin) Metadata(call *wire.Call, req *kmsg.MetadataRequest) {
 	asked := askedTopics(req)

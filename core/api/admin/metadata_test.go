@@ -12,7 +12,7 @@ import (
 	"quipu/sim/rig"
 )
 
-func TestATopicThatIsMadeUnaskedIsInTheSameReply(t *testing.T) {
+func TestAnAutoCreatedTopicIsInTheSameReply(t *testing.T) {
 	c := rig.Start(t, 3, "num.partitions=2").Dial(2)
 	for v := range int16(14) {
 		reply := rig.Ask[*kmsg.MetadataResponse](c, v, rig.Metadata(true, fmt.Sprint("t", v)))

@@ -69,9 +69,9 @@ func (a *Admin) DescribeQuorum(call *wire.Call, req *kmsg.DescribeQuorumRequest)
 		call.Reply(resp)
 		return
 	}
-	a.cluster.DescribeQuorum(func(roll *meta.QuorumStatus, err error) {
+	a.cluster.DescribeQuorum(func(status *meta.QuorumStatus, err error) {
 		if resp.ErrorCode, resp.ErrorMessage = apierr.Code(err), apierr.Message(err); err == nil {
-			partitions := []kmsg.DescribeQuorumResponseTopicPartition{describeQuorumStatus(roll, a.env.Clock.Wall())}
+			partitions := []kmsg.DescribeQuorumResponseTopicPartition{describeQuorumStatus(status, a.env.Clock.Wall())}
 			resp.Topics = []kmsg.DescribeQuorumResponseTopic{{Topic: kafkaMetadataTopic, Partitions: partitions}}
 			resp.Nodes = describeVoters(a.cluster.Image())
 		}
@@ -79,9 +79,9 @@ func (a *Admin) DescribeQuorum(call *wire.Call, req *kmsg.DescribeQuorumRequest)
 	})
 }
 
-func describeQuorumStatus(roll *meta.QuorumStatus, now int64) kmsg.DescribeQuorumResponseTopicPartition {
-	p := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: int32(roll.Leader), LeaderEpoch: int32(roll.Term), HighWatermark: int64(roll.CommitIndex) + 1}
-	for _, member := range roll.Replicas {
+func describeQuorumStatus(status *meta.QuorumStatus, now int64) kmsg.DescribeQuorumResponseTopicPartition {
+	p := kmsg.DescribeQuorumResponseTopicPartition{LeaderID: int32(status.Leader), LeaderEpoch: int32(status.Term), HighWatermark: int64(status.CommitIndex) + 1}
+	for _, member := range status.Replicas {
 		state := kmsg.DescribeQuorumResponseTopicPartitionReplicaState{
 			ReplicaID: int32(member.Key.Node), LogEndOffset: -1, LastFetchTimestamp: -1, LastCaughtUpTimestamp: -1,
 		}
@@ -92,7 +92,7 @@ func describeQuorumStatus(roll *meta.QuorumStatus, now int64) kmsg.DescribeQuoru
 		if member.SinceLastHeard >= 0 {
 			state.LastFetchTimestamp = now - member.SinceLastHeard.Milliseconds()
 		}
-		if member.MatchIndex >= roll.CommitIndex {
+		if member.MatchIndex >= status.CommitIndex {
 			state.LastCaughtUpTimestamp = state.LastFetchTimestamp
 		}
 		if member.IsVoter {

@@ -14,7 +14,7 @@ import (
 // maxPage is the most partitions in one reply to DescribeTopicPartitions, as in Kafka.
 const maxPage = 2000
 
-// DescribeTopicPartitions is Metadata in pages, with the eligible and last-known replicas.
+// DescribeTopicPartitions is Metadata in pages, with the eligible leader replicas (KIP-966).
 func (a *Admin) DescribeTopicPartitions(call *wire.Call, req *kmsg.DescribeTopicPartitionsRequest) {
 	call.DoneReading()
 	a.tryCatchUp(func() { call.Reply(describePage(a.cluster.Image(), req)) })

@@ -95,25 +95,25 @@ func nodeIDs(nodes []ids.Node) []int32 {
 	return numbers
 }
 
-// AlterPartitionReassignments starts moves, and cancels those whose replicas are null.
+// AlterPartitionReassignments starts reassignments (KIP-455), and cancels those whose replicas are null.
 func (a *Admin) AlterPartitionReassignments(call *wire.Call, req *kmsg.AlterPartitionAssignmentsRequest) {
 	call.DoneReading()
-	type wish struct {
+	type item struct {
 		partitionName
 		replicas []int32
 	}
-	var wishes []wish
+	var items []item
 	for _, topic := range req.Topics {
 		for _, p := range topic.Partitions {
-			wishes = append(wishes, wish{partitionName{topic.Topic, p.Partition}, p.Replicas})
+			items = append(items, item{partitionName{topic.Topic, p.Partition}, p.Replicas})
 		}
 	}
-	wishes, repeated := distinct(wishes, wish.self)
-	a.changeAll(req.TimeoutMillis, len(wishes), func(i int, timeout time.Duration, done func(error)) {
-		w, image := wishes[i], a.cluster.Image()
-		id, _, err := w.find(image)
-		r := meta.ReassignPartition{Partition: id, Replicas: nodesFrom(w.replicas), Cancel: w.replicas == nil, KeepReplicationFactor: !req.AllowReplicationFactorChange}
-		if repeated[w.partitionName] {
+	items, repeated := distinct(items, item.self)
+	a.changeAll(req.TimeoutMillis, len(items), func(i int, timeout time.Duration, done func(error)) {
+		it, image := items[i], a.cluster.Image()
+		id, _, err := it.find(image)
+		r := meta.ReassignPartition{Partition: id, Replicas: nodesFrom(it.replicas), Cancel: it.replicas == nil, KeepReplicationFactor: !req.AllowReplicationFactorChange}
+		if repeated[it.partitionName] {
 			err = errRepeated("partition")
 		} else if err == nil {
 			err = r.Check(image)
@@ -127,8 +127,8 @@ func (a *Admin) AlterPartitionReassignments(call *wire.Call, req *kmsg.AlterPart
 		var answers byTopic[kmsg.AlterPartitionAssignmentsResponseTopicPartition]
 		taken := 0
 		for i, err := range outcomes {
-			answers.add(wishes[i].topic, kmsg.AlterPartitionAssignmentsResponseTopicPartition{
-				Partition: wishes[i].index, ErrorCode: apierr.Code(err), ErrorMessage: apierr.Message(err),
+			answers.add(items[i].topic, kmsg.AlterPartitionAssignmentsResponseTopicPartition{
+				Partition: items[i].index, ErrorCode: apierr.Code(err), ErrorMessage: apierr.Message(err),
 			})
 			if err == nil {
 				taken++
@@ -145,8 +145,8 @@ func (a *Admin) AlterPartitionReassignments(call *wire.Call, req *kmsg.AlterPart
 	})
 }
 
-// ListPartitionReassignments tells which partitions are moving. Tools take one that
-// is not listed for one that has arrived, so the answer is never from an old image.
+// ListPartitionReassignments tells which reassignments are in progress. Tools take one
+// that is not listed for finished, so the answer is never from an old image.
 func (a *Admin) ListPartitionReassignments(call *wire.Call, req *kmsg.ListPartitionReassignmentsRequest) {
 	call.DoneReading()
 	a.catchUp(timeoutFrom(req.TimeoutMillis), func(err error) {
@@ -177,8 +177,8 @@ func listReassignments(image *meta.Image, asked []kmsg.ListPartitionReassignment
 	return topics
 }
 
-// ElectLeaders gives partitions to their first replicas. An unclean election gives
-// those with no leader to the best replica that is running, whatever it lacks.
+// ElectLeaders runs preferred leader elections, which give partitions to their first replicas, or
+// unclean ones, which give offline partitions to the best running replica, whatever it lacks (KIP-460).
 func (a *Admin) ElectLeaders(call *wire.Call, req *kmsg.ElectLeadersRequest) {
 	call.DoneReading()
 	if req.ElectionType != preferredElection && req.ElectionType != uncleanElection {

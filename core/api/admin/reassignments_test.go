@@ -10,15 +10,15 @@ import (
 	"quipu/sim/rig"
 )
 
-type wish = kmsg.AlterPartitionAssignmentsRequestTopicPartition
+type target = kmsg.AlterPartitionAssignmentsRequestTopicPartition
 
-func reassign(c *rig.Conn, topic string, wishes ...wish) []kmsg.AlterPartitionAssignmentsResponseTopicPartition {
+func reassign(c *rig.Conn, topic string, wishes ...target) []kmsg.AlterPartitionAssignmentsResponseTopicPartition {
 	return rig.Ask[*kmsg.AlterPartitionAssignmentsResponse](c, 1, &kmsg.AlterPartitionAssignmentsRequest{
 		TimeoutMillis: 5000, AllowReplicationFactorChange: true, Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{Topic: topic, Partitions: wishes}},
 	}).Topics[0].Partitions
 }
 
-func moves(c *rig.Conn) (texts []string) {
+func reassignments(c *rig.Conn) (texts []string) {
 	for _, topic := range rig.Ask[*kmsg.ListPartitionReassignmentsResponse](c, 0, &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: 5000}).Topics {
 		for _, p := range topic.Partitions {
 			texts = append(texts, fmt.Sprintf("%s-%d: %v, adding %v, removing %v", topic.Topic, p.Partition, p.Replicas, p.AddingReplicas, p.RemovingReplicas))
@@ -33,29 +33,29 @@ func createOn(c *rig.Conn, name string, replicas ...int32) {
 	c.Create(topic)
 }
 
-func TestAMoveIsListedUntilItEndsOrIsCancelled(t *testing.T) {
+func TestAReassignmentIsListedUntilItEndsOrIsCancelled(t *testing.T) {
 	cluster := rig.Start(t, 3)
 	c := cluster.Dial(1)
 	createOn(c, "orders", 1, 2)
 	cluster.Machine(3).Crash()
-	refused(t, "a move", reassign(c, "orders", wish{Replicas: []int32{3, 2}})[0].ErrorCode, nil)
-	equal(t, "the moves", moves(cluster.Dial(2)), []string{"orders-0: [3 2 1], adding [3], removing [1]"})
-	refused(t, "cancelling", reassign(c, "orders", wish{})[0].ErrorCode, nil)
-	equal(t, "the moves afterwards", moves(c), nil)
+	refused(t, "a reassignment", reassign(c, "orders", target{Replicas: []int32{3, 2}})[0].ErrorCode, nil)
+	equal(t, "the reassignments", reassignments(cluster.Dial(2)), []string{"orders-0: [3 2 1], adding [3], removing [1]"})
+	refused(t, "cancelling", reassign(c, "orders", target{})[0].ErrorCode, nil)
+	equal(t, "the reassignments afterwards", reassignments(c), nil)
 	equal(t, "the replicas", metadata(c, rig.Metadata(false, "orders")).Topics[0].Partitions[0].Replicas, []int32{1, 2})
 }
 
-func TestEachWrongMoveIsRefusedByItself(t *testing.T) {
+func TestEachWrongReassignmentIsRefusedByItself(t *testing.T) {
 	c := rig.Start(t, 1).Dial(1)
 	c.Create(rig.Topic("orders", 5, 1))
-	answers := reassign(c, "orders", wish{Partition: 0}, wish{Partition: 1, Replicas: []int32{}}, wish{Partition: 2, Replicas: []int32{9}},
-		wish{Partition: 3, Replicas: []int32{1}}, wish{Partition: 4}, wish{Partition: 4}, wish{Partition: -1})
+	answers := reassign(c, "orders", target{Partition: 0}, target{Partition: 1, Replicas: []int32{}}, target{Partition: 2, Replicas: []int32{9}},
+		target{Partition: 3, Replicas: []int32{1}}, target{Partition: 4}, target{Partition: 4}, target{Partition: -1})
 	for i, want := range []*kerr.Error{
 		kerr.NoReassignmentInProgress, kerr.InvalidReplicaAssignment, kerr.InvalidReplicaAssignment, nil, kerr.InvalidRequest, kerr.UnknownTopicOrPartition,
 	} {
 		refused(t, fmt.Sprint("partition ", answers[i].Partition), answers[i].ErrorCode, want)
 	}
-	refused(t, "a missing topic", reassign(c, "nothing", wish{})[0].ErrorCode, kerr.UnknownTopicOrPartition)
+	refused(t, "a missing topic", reassign(c, "nothing", target{})[0].ErrorCode, kerr.UnknownTopicOrPartition)
 }
 
 func TestThePreferredLeaderIsElectedOnlyWhenItIsInSync(t *testing.T) {

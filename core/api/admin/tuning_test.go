@@ -55,22 +55,22 @@ func TestBelowItsFeatureLevelAValueIsRefusedAndWhatIsDescribedCanStillBeSet(t *t
 	refused(t, "a copy", create(c, rig.Topic("copy", 1, 1, all...))[0].ErrorCode, nil)
 }
 
-func TestARequestHearsOfAllItsFaultsAtOnce(t *testing.T) {
+func TestARequestHearsOfAllItsProblemsAtOnce(t *testing.T) {
 	c := rig.Start(t, 1).Dial(1)
 	c.Create(rig.Topic("t", 1, 1, "max.compaction.lag.ms=5"))
-	faulty := []string{"retension.ms=1", "segment.ms=0", "remote.storage.enable=true", "flush.ms", "min.compaction.lag.ms=6"}
+	wrong := []string{"retension.ms=1", "segment.ms=0", "remote.storage.enable=true", "flush.ms", "min.compaction.lag.ms=6"}
 	var edits []string
-	for _, s := range faulty {
+	for _, s := range wrong {
 		edits = append(edits, "set "+s)
 	}
-	made := create(c, rig.Topic("u", 1, 1, append(faulty, "max.compaction.lag.ms=5")...))[0]
+	made := create(c, rig.Topic("u", 1, 1, append(wrong, "max.compaction.lag.ms=5")...))[0]
 	edited := rig.Ask[*kmsg.IncrementalAlterConfigsResponse](c, 1, editRequest(topicType, "t", edits...)).Resources[0]
 	refused(t, "creating", made.ErrorCode, kerr.InvalidConfig)
 	refused(t, "editing", edited.ErrorCode, kerr.InvalidConfig)
 	for _, message := range []string{*made.ErrorMessage, *edited.ErrorMessage} {
-		for _, s := range faulty {
+		for _, s := range wrong {
 			if name, _ := rig.Setting(s); !strings.HasPrefix(message, "5 faults: ") || !strings.Contains(message, name) {
-				t.Errorf("%s is not among five faults in: %s", name, message)
+				t.Errorf("%s is not among five problems in: %s", name, message)
 			}
 		}
 	}

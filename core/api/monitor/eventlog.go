@@ -17,7 +17,7 @@ type Changes struct {
 	ISRShrinks, ISRExpands int64
 }
 
-// metadata is what a chronicle needs of a meta.Member.
+// metadata is what an eventLog needs of a meta.Member.
 type metadata interface {
 	Image() *meta.Image
 	Controller() ids.Node
@@ -34,11 +34,11 @@ type eventLog struct {
 
 	nodes      []*meta.Node
 	partitions map[ids.Topic][]*meta.Partition
-	// pending is about the change that is being followed.
+	// pending has the events of the change that is being applied.
 	pending []event
 }
 
-// eventKind is a kind of news.
+// eventKind is a log line's level and message.
 type eventKind struct {
 	logAt   func(log *slog.Logger, message string, details ...any)
 	message string
@@ -55,6 +55,7 @@ var (
 	eventAtMinISR         = eventKind{(*slog.Logger).Info, "partitions are at min.insync.replicas again"}
 )
 
+// event is one log line, about all the partitions to which the same thing has happened.
 type event struct {
 	eventKind
 	node  ids.Node // whom it is about, or ids.NoNode
@@ -64,130 +65,130 @@ type event struct {
 
 func newEventLog(log *slog.Logger, self ids.Node, cluster metadata) eventLog {
 	image := cluster.Image()
-	c := eventLog{log: log, self: self, cluster: cluster, nodes: slices.Clone(image.Nodes()), partitions: map[ids.Topic][]*meta.Partition{}}
+	l := eventLog{log: log, self: self, cluster: cluster, nodes: slices.Clone(image.Nodes()), partitions: map[ids.Topic][]*meta.Partition{}}
 	for _, topic := range image.Topics() {
-		c.partitions[topic.ID] = slices.Clone(topic.Partitions)
+		l.partitions[topic.ID] = slices.Clone(topic.Partitions)
 	}
 	for id, p := range image.Partitions {
 		if p.Leader == self && p.PossibleLossEpoch == p.LeaderEpoch { // elected by this run's registration
-			c.recordDoubtfulElection(id)
+			l.recordDoubtfulElection(id)
 		}
 	}
-	c.flush(image)
-	return c
+	l.flush(image)
+	return l
 }
 
-func (c *eventLog) applyMetadata(change meta.Delta) {
-	image := c.cluster.Image()
+func (l *eventLog) applyMetadata(change meta.Delta) {
+	image := l.cluster.Image()
 	if change.Nodes {
-		c.logNodeChanges(image)
+		l.logNodeChanges(image)
 	}
 	for _, topic := range change.Deleted {
-		delete(c.partitions, topic.ID)
+		delete(l.partitions, topic.ID)
 	}
 	if change.All {
 		for id := range image.Partitions {
-			c.comparePartition(image, id)
+			l.comparePartition(image, id)
 		}
 	}
 	for _, id := range change.Partitions {
-		c.comparePartition(image, id)
+		l.comparePartition(image, id)
 	}
-	c.flush(image)
+	l.flush(image)
 }
 
-func (c *eventLog) flush(image *meta.Image) {
-	for _, n := range c.pending {
-		details := []any{"partitions", n.count, "first", fmt.Sprintf("%s-%d", image.TopicByID(n.first.Topic).Name, n.first.Index)}
-		if n.node != ids.NoNode {
-			details = append([]any{"node", n.node}, details...)
+func (l *eventLog) flush(image *meta.Image) {
+	for _, e := range l.pending {
+		details := []any{"partitions", e.count, "first", fmt.Sprintf("%s-%d", image.TopicByID(e.first.Topic).Name, e.first.Index)}
+		if e.node != ids.NoNode {
+			details = append([]any{"node", e.node}, details...)
 		}
-		n.logAt(c.log, n.message, details...)
+		e.logAt(l.log, e.message, details...)
 	}
-	c.pending = nil
+	l.pending = nil
 }
 
-// logNodeChanges leaves fencing to the controller itself, which knows why.
-func (c *eventLog) logNodeChanges(image *meta.Image) {
-	before := c.nodes
-	if c.nodes = slices.Clone(image.Nodes()); c.cluster.Controller() != c.self {
+// logNodeChanges logs on the controller only. It leaves out fencing, which the controller logs with its cause.
+func (l *eventLog) logNodeChanges(image *meta.Image) {
+	before := l.nodes
+	if l.nodes = slices.Clone(image.Nodes()); l.cluster.Controller() != l.self {
 		return
 	}
-	for _, now := range c.nodes {
+	for _, now := range l.nodes {
 		i := slices.IndexFunc(before, func(n *meta.Node) bool { return n.ID == now.ID })
 		switch {
 		case i < 0 || before[i].Epoch != now.Epoch:
-			c.log.Info("a node has started", "node", now.ID, "address", now.ClientAddress)
+			l.log.Info("a node has started", "node", now.ID, "address", now.ClientAddress)
 		case now.InControlledShutdown && !before[i].InControlledShutdown:
-			c.log.Info("a node is stopping", "node", now.ID)
+			l.log.Info("a node is stopping", "node", now.ID)
 		case before[i].Fenced && now.Available():
-			c.log.Info("a fenced node is back", "node", now.ID)
+			l.log.Info("a fenced node is back", "node", now.ID)
 		}
 	}
 }
 
-func (c *eventLog) comparePartition(image *meta.Image, id ids.Partition) {
+func (l *eventLog) comparePartition(image *meta.Image, id ids.Partition) {
 	now := image.Partition(id)
 	if now == nil {
 		return
 	}
-	known := c.partitions[id.Topic]
+	known := l.partitions[id.Topic]
 	for len(known) <= int(id.Index) {
 		known = append(known, nil)
 	}
 	before := known[id.Index]
-	known[id.Index], c.partitions[id.Topic] = now, known
+	known[id.Index], l.partitions[id.Topic] = now, known
 	switch {
-	case before == nil || before == now: // a new partition is news of its topic
-	case now.Leader == c.self:
-		c.compareLedPartition(image, id, before, now)
-	case now.Leader == ids.NoNode && before.Leader != ids.NoNode && c.cluster.Controller() == c.self:
-		c.recordEvent(eventOffline, ids.NoNode, id)
+	case before == nil || before == now: // a new partition is logged with its topic
+	case now.Leader == l.self:
+		l.compareLedPartition(image, id, before, now)
+	case now.Leader == ids.NoNode && before.Leader != ids.NoNode && l.cluster.Controller() == l.self:
+		l.recordEvent(eventOffline, ids.NoNode, id)
 	}
 }
 
-func (c *eventLog) compareLedPartition(image *meta.Image, id ids.Partition, before, now *meta.Partition) {
+func (l *eventLog) compareLedPartition(image *meta.Image, id ids.Partition, before, now *meta.Partition) {
 	if now.PossibleLossEpoch > before.PossibleLossEpoch {
-		c.recordDoubtfulElection(id)
+		l.recordDoubtfulElection(id)
 	}
-	if before.Leader != c.self {
-		c.Elections++
-		c.recordEvent(eventElected, ids.NoNode, id)
+	if before.Leader != l.self {
+		l.Elections++
+		l.recordEvent(eventElected, ids.NoNode, id)
 	}
 	for _, node := range before.ISR {
 		if slices.Contains(now.ISR, node) {
 			continue
 		}
-		c.ISRShrinks++
+		l.ISRShrinks++
 		if known := image.Node(node); known == nil || known.InControlledShutdown || !slices.Contains(now.Replicas, node) {
-			c.recordEvent(eventPlannedISRShrink, node, id)
+			l.recordEvent(eventPlannedISRShrink, node, id)
 		} else {
-			c.recordEvent(eventISRShrink, node, id)
+			l.recordEvent(eventISRShrink, node, id)
 		}
 	}
 	for _, node := range now.ISR {
-		if node != c.self && !slices.Contains(before.ISR, node) {
-			c.ISRExpands++
-			c.recordEvent(eventISRExpand, node, id)
+		if node != l.self && !slices.Contains(before.ISR, node) {
+			l.ISRExpands++
+			l.recordEvent(eventISRExpand, node, id)
 		}
 	}
 	switch minimum := image.MinISR(id); {
 	case len(now.ISR) < minimum && (len(before.ISR) >= minimum || before.Leader == ids.NoNode):
-		c.recordEvent(eventUnderMinISR, ids.NoNode, id)
+		l.recordEvent(eventUnderMinISR, ids.NoNode, id)
 	case len(now.ISR) >= minimum && len(before.ISR) < minimum && before.Leader != ids.NoNode:
-		c.recordEvent(eventAtMinISR, ids.NoNode, id)
+		l.recordEvent(eventAtMinISR, ids.NoNode, id)
 	}
 }
 
-func (c *eventLog) recordDoubtfulElection(id ids.Partition) {
-	c.DoubtfulElections++
-	c.recordEvent(eventDoubtfulElection, ids.NoNode, id)
+func (l *eventLog) recordDoubtfulElection(id ids.Partition) {
+	l.DoubtfulElections++
+	l.recordEvent(eventDoubtfulElection, ids.NoNode, id)
 }
 
-func (c *eventLog) recordEvent(h eventKind, node ids.Node, id ids.Partition) {
-	if i := slices.IndexFunc(c.pending, func(n event) bool { return n.message == h.message && n.node == node }); i >= 0 {
-		c.pending[i].count++
+func (l *eventLog) recordEvent(kind eventKind, node ids.Node, id ids.Partition) {
+	if i := slices.IndexFunc(l.pending, func(e event) bool { return e.message == kind.message && e.node == node }); i >= 0 {
+		l.pending[i].count++
 	} else {
-		c.pending = append(c.pending, event{h, node, id, 1})
+		l.pending = append(l.pending, event{kind, node, id, 1})
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// MaxLookups is how many reads of a log a node makes for the FirstRecords of one question.
+	// MaxLookups is how many reads of a log a node makes for the FirstRecords of one query.
 	MaxLookups = 1000
 	// It also stops once it has read lookupBytes, or has taken lookupTime.
 	lookupBytes, lookupTime = 64 << 20, QueryTimeout / 6
@@ -42,8 +42,8 @@ type FirstRecord struct {
 	Timestamp int64      `cbor:"3,keyasint,omitempty"`
 }
 
-// firstRecordSearch finds the first records of one question. It runs one job at a time, so
-// that a question never takes more than one of the disk's workers.
+// firstRecordSearch finds the first records of one query. It runs one job at a time, so
+// that a query never takes more than one of the disk's workers.
 type firstRecordSearch struct {
 	monitor   *Monitor
 	positions []Position
@@ -54,46 +54,46 @@ type firstRecordSearch struct {
 	deadline     time.Duration
 }
 
-func (v *Monitor) findFirstRecords(places []Position, done func([]FirstRecord)) {
-	l := &firstRecordSearch{monitor: v, positions: places[:min(len(places), MaxLookups)], done: done, deadline: v.Replicas.Env.Clock.Now() + lookupTime}
-	l.searchNextPosition()
+func (m *Monitor) findFirstRecords(positions []Position, done func([]FirstRecord)) {
+	s := &firstRecordSearch{monitor: m, positions: positions[:min(len(positions), MaxLookups)], done: done, deadline: m.Replicas.Env.Clock.Now() + lookupTime}
+	s.searchNextPosition()
 }
 
-func (l *firstRecordSearch) searchNextPosition() {
-	if len(l.found) == len(l.positions) {
-		l.done(l.found)
+func (s *firstRecordSearch) searchNextPosition() {
+	if len(s.found) == len(s.positions) {
+		s.done(s.found)
 		return
 	}
-	place := l.positions[len(l.found)]
-	l.search(place.Partition, place.Offset)
+	position := s.positions[len(s.found)]
+	s.search(position.Partition, position.Offset)
 }
 
-func (l *firstRecordSearch) finishPosition(first FirstRecord) {
-	l.found = append(l.found, first)
-	l.searchNextPosition()
+func (s *firstRecordSearch) finishPosition(first FirstRecord) {
+	s.found = append(s.found, first)
+	s.searchNextPosition()
 }
 
-func (l *firstRecordSearch) search(partition ids.Partition, from ids.Offset) {
-	replicas := l.monitor.Replicas
-	if l.reads == MaxLookups || l.bytes >= lookupBytes || replicas.Env.Clock.Now() >= l.deadline {
-		l.done(l.found)
+func (s *firstRecordSearch) search(partition ids.Partition, from ids.Offset) {
+	replicas := s.monitor.Replicas
+	if s.reads == MaxLookups || s.bytes >= lookupBytes || replicas.Env.Clock.Now() >= s.deadline {
+		s.done(s.found)
 		return
 	}
 	leader, err := replicas.Leader(partition, ids.NoEpoch)
 	if err != nil {
-		l.finishPosition(FirstRecord{})
+		s.finishPosition(FirstRecord{})
 		return
 	}
 	bounds := leader.Bounds()
 	if from = max(from, bounds.LogStartOffset); from >= bounds.HighWatermark {
-		l.finishPosition(FirstRecord{Outcome: NoRecord, Offset: bounds.HighWatermark})
+		s.finishPosition(FirstRecord{Outcome: NoRecord, Offset: bounds.HighWatermark})
 		return
 	}
-	l.reads++
+	s.reads++
 	leader.Read(from, bounds.HighWatermark, lookaheadBytes, true, func(slice log.Slice, err error) {
 		if err != nil || slice.NextOffset <= from {
 			slice.Discard()
-			l.finishPosition(FirstRecord{})
+			s.finishPosition(FirstRecord{})
 			return
 		}
 		var first FirstRecord
@@ -102,10 +102,10 @@ func (l *firstRecordSearch) search(partition ids.Partition, from ids.Offset) {
 			replicas.Env.Disk.Run(func(env.FS) { first, bytes = firstRecordIn(slice.Section, from, in) }, func() { end(nil) })
 		}, func(error) {
 			slice.Discard()
-			if l.bytes += bytes; first.Outcome == NoRecord {
-				l.search(partition, slice.NextOffset)
+			if s.bytes += bytes; first.Outcome == NoRecord {
+				s.search(partition, slice.NextOffset)
 			} else {
-				l.finishPosition(first)
+				s.finishPosition(first)
 			}
 		})
 	})
@@ -128,9 +128,9 @@ func firstRecordIn(section env.Section, from ids.Offset, in *record.Decompressor
 		if err != nil {
 			return FirstRecord{}, bytes
 		}
-		first, told := firstRecordByHeader(h, from)
+		first, known := firstRecordByHeader(h, from)
 		switch {
-		case told:
+		case known:
 		case h.Size > maxBatchBytes:
 			first.Outcome = TooLarge
 		case int(h.Size) > len(rest):
@@ -146,7 +146,7 @@ func firstRecordIn(section env.Section, from ids.Offset, in *record.Decompressor
 }
 
 // firstRecordByHeader spares the decompression where a batch's header tells the answer.
-func firstRecordByHeader(h record.Header, from ids.Offset) (_ FirstRecord, told bool) {
+func firstRecordByHeader(h record.Header, from ids.Offset) (_ FirstRecord, known bool) {
 	_, hasHorizon := h.DeleteHorizon()
 	switch {
 	case h.Control() || h.Count == 0 || h.NextOffset() <= from:
@@ -160,7 +160,7 @@ func firstRecordByHeader(h record.Header, from ids.Offset) (_ FirstRecord, told 
 	return FirstRecord{}, false
 }
 
-// firstRecordOfBatch gives up on a batch that needs the large inflater: a question cannot wait for that.
+// firstRecordOfBatch gives up on a batch that needs the large inflater: a query cannot wait for that.
 func firstRecordOfBatch(data []byte, from ids.Offset, in *record.Decompressor) FirstRecord {
 	batch, err := record.Parse(data)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"quipu/core/api/produce"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
+	"quipu/core/cluster/rpc"
 	"quipu/core/coordinator/group"
 	"quipu/core/coordinator/txn"
 	"quipu/core/protocol/wire"
@@ -15,7 +16,7 @@ import (
 	"quipu/core/storage/log"
 )
 
-// Config is the parts of a broker that have something to tell.
+// Config is the parts of a broker that are monitored.
 type Config struct {
 	Cluster      *meta.Member
 	Replicas     *replica.Manager
@@ -31,6 +32,7 @@ type Monitor struct {
 	// Clients is nil until the client port is open.
 	Clients *wire.Server
 
+	// caughtUp says that all of the node's replicas have been in sync at some time in this run.
 	caughtUp bool
 	started  time.Duration
 	traffic  map[ids.Topic]*replica.Traffic
@@ -38,33 +40,35 @@ type Monitor struct {
 	deletedTraffic replica.Traffic
 	events         eventLog
 	offline        offlineLog
+	peers          *rpc.Endpoint[Query, Result]
 }
 
 // New starts to watch. Call it before the replicas start.
 func New(config Config) *Monitor {
 	replicas := config.Replicas
-	v := &Monitor{Config: config, started: replicas.Env.Clock.Now(), traffic: map[ids.Topic]*replica.Traffic{}}
-	v.events = newEventLog(replicas.Env.Log, replicas.Self, config.Cluster)
-	v.offline.Config = config
-	v.offline.applyMetadata(meta.Delta{All: true})
+	m := &Monitor{Config: config, started: replicas.Env.Clock.Now(), traffic: map[ids.Topic]*replica.Traffic{}}
+	m.events = newEventLog(replicas.Env.Log, replicas.Self, config.Cluster)
+	m.peers = m.newEndpoint()
+	m.offline.Config = config
+	m.offline.applyMetadata(meta.Delta{All: true})
 	replicas.OnBecomeLeader(func(leader *replica.Leader) {
 		topic := leader.Partition().Topic
-		if v.traffic[topic] == nil {
-			v.traffic[topic] = &replica.Traffic{}
+		if m.traffic[topic] == nil {
+			m.traffic[topic] = &replica.Traffic{}
 		}
-		leader.CountTrafficIn(v.traffic[topic])
+		leader.CountTrafficIn(m.traffic[topic])
 	})
-	return v
+	return m
 }
 
-// ApplyMetadata takes in a change to the metadata.
-func (v *Monitor) ApplyMetadata(change meta.Delta) {
+// ApplyMetadata counts and logs what a change to the metadata means for an operator.
+func (m *Monitor) ApplyMetadata(change meta.Delta) {
 	for _, topic := range change.Deleted {
-		addTraffic(&v.deletedTraffic, v.traffic[topic.ID])
-		delete(v.traffic, topic.ID)
+		addTraffic(&m.deletedTraffic, m.traffic[topic.ID])
+		delete(m.traffic, topic.ID)
 	}
-	v.events.applyMetadata(change)
-	v.offline.applyMetadata(change)
+	m.events.applyMetadata(change)
+	m.offline.applyMetadata(change)
 }
 
 func addTraffic(sum, traffic *replica.Traffic) {
@@ -93,22 +97,22 @@ type Status struct {
 	Unstable ids.Offset `cbor:"10,keyasint,omitempty"`
 }
 
-// status also shows each replica to visit.
-func (v *Monitor) status(visit func(replica.Status)) Status {
-	s := Status{Uptime: v.Replicas.Env.Clock.Now() - v.started, Voting: v.Cluster.IsVoter(), Disk: v.Replicas.Logs.DiskUsage(), Traffic: v.deletedTraffic}
-	for _, traffic := range v.traffic { // a sum does not depend on the order
+// status sums up the node's replicas, and passes each to visit on the way.
+func (m *Monitor) status(visit func(replica.Status)) Status {
+	s := Status{Uptime: m.Replicas.Env.Clock.Now() - m.started, Voting: m.Cluster.IsVoter(), Disk: m.Replicas.Logs.DiskUsage(), Traffic: m.deletedTraffic}
+	for _, traffic := range m.traffic { // a sum does not depend on the order
 		addTraffic(&s.Traffic, traffic)
 	}
-	for standing := range v.Replicas.Statuses {
-		visit(standing)
+	for state := range m.Replicas.Statuses {
+		visit(state)
 		s.Replicas++
-		s.Bytes += standing.Bytes
-		if standing.Failed {
+		s.Bytes += state.Bytes
+		if state.Failed {
 			s.Failed++
 		}
-		if bounds := standing.Bounds; standing.Leading {
+		if bounds := state.Bounds; state.Leading {
 			s.Leading++
-			s.Ahead, s.Unstable = max(s.Ahead, standing.MaxFollowerLag), max(s.Unstable, bounds.HighWatermark-bounds.LastStableOffset)
+			s.Ahead, s.Unstable = max(s.Ahead, state.MaxFollowerLag), max(s.Unstable, bounds.HighWatermark-bounds.LastStableOffset)
 		}
 	}
 	return s
@@ -136,19 +140,19 @@ type TopicReport struct {
 }
 
 // Report reads every counter, and looks at every replica.
-func (v *Monitor) Report() Report {
-	r := Report{Changes: v.events.Changes, Clients: v.Clients.Usage(), ProduceErrors: v.Produce.ErrorCounts(), Topics: map[ids.Topic]TopicReport{}}
-	r.DoubtfulElections += v.Replicas.LossyTruncations()
-	for topic, traffic := range v.traffic {
+func (m *Monitor) Report() Report {
+	r := Report{Changes: m.events.Changes, Clients: m.Clients.Usage(), ProduceErrors: m.Produce.ErrorCounts(), Topics: map[ids.Topic]TopicReport{}}
+	r.DoubtfulElections += m.Replicas.LossyTruncations()
+	for topic, traffic := range m.traffic {
 		r.Topics[topic] = TopicReport{Traffic: *traffic}
 	}
-	r.Status = v.status(func(standing replica.Status) {
-		topic := r.Topics[standing.Partition.Topic]
-		topic.Bytes += standing.Bytes
-		r.Topics[standing.Partition.Topic] = topic
+	r.Status = m.status(func(state replica.Status) {
+		topic := r.Topics[state.Partition.Topic]
+		topic.Bytes += state.Bytes
+		r.Topics[state.Partition.Topic] = topic
 	})
-	r.OpenTransactions, r.OldestTransaction = v.Transactions.OpenTransactions()
-	r.GroupBytes, r.GroupBytesLimit = v.Groups.Memory()
+	r.OpenTransactions, r.OldestTransaction = m.Transactions.OpenTransactions()
+	r.GroupBytes, r.GroupBytesLimit = m.Groups.Memory()
 	return r
 }
 
@@ -192,7 +196,7 @@ type Partition struct {
 func (p Partition) Offline() bool { return p.Leader == ids.NoNode }
 
 // UnderReplicated reports that it has a leader, and fewer replicas in sync than it
-// should. Those that a move is still filling are not missed.
+// should. Those that a reassignment is adding do not count.
 func (p Partition) UnderReplicated() bool { return !p.Offline() && len(p.ISR) < p.ReplicationFactor() }
 
 // UnderMinISR reports that it has a leader, and refuses writes with acks=all.
@@ -200,10 +204,10 @@ func (p Partition) UnderMinISR() bool { return !p.Offline() && len(p.ISR) < p.Mi
 
 // Layout copies the metadata. Nodes and partitions are never changed in place, so
 // it is enough to copy the pointers to them.
-func (v *Monitor) Layout() Layout {
-	image := v.Cluster.Image()
-	l := Layout{Cluster: image.ClusterID, Self: v.Replicas.Self, Controller: v.Cluster.Controller(), Age: v.Cluster.ImageAge(), Nodes: slices.Clone(image.Nodes())}
-	if v.Cluster.CutOff() { // it may hear a controller, but learns nothing from it
+func (m *Monitor) Layout() Layout {
+	image := m.Cluster.Image()
+	l := Layout{Cluster: image.ClusterID, Self: m.Replicas.Self, Controller: m.Cluster.Controller(), Age: m.Cluster.ImageAge(), Nodes: slices.Clone(image.Nodes())}
+	if m.Cluster.CutOff() { // it may hear a controller, but learns nothing from it
 		l.Controller = ids.NoNode
 	}
 	for _, topic := range image.Topics() {

@@ -21,7 +21,7 @@ func ask(cluster *rig.Cluster, to ids.Node, q monitor.Query) (answer *monitor.Re
 	return answer
 }
 
-func TestEveryQuestionIsAnsweredOrFails(t *testing.T) {
+func TestEveryQueryIsAnsweredOrFails(t *testing.T) {
 	cluster := rig.Start(t, 3)
 	topic := cluster.Dial(1).Create(rig.Topic("t", 3, 3))
 	cluster.World.RunFor(time.Second)
@@ -89,7 +89,7 @@ func TestAChangeIsLoggedOnceHoweverManyPartitionsItTouches(t *testing.T) {
 	}
 }
 
-func TestAQuestionForFirstRecordsIsBounded(t *testing.T) {
+func TestAQueryForFirstRecordsIsBounded(t *testing.T) {
 	cluster := rig.Start(t, 1)
 	empty := monitor.Position{Partition: ids.Partition{Topic: cluster.Dial(1).Create(rig.Topic("t", 1, 1))}}
 	cluster.World.RunFor(time.Second)

@@ -12,10 +12,11 @@ import (
 // offlineCheckInterval is how often partitions without a leader are looked at, while there are any.
 const offlineCheckInterval = time.Second
 
-// offlineLog tells the operator what partitions without a leader are waiting for.
-// A node speaks of its own replicas, and the controller of all. It does so when that changes.
+// offlineLog tells the operator what offline partitions are waiting for, whenever the reason changes.
+// A node reports on the partitions of which it has a replica, and the controller on all.
 type offlineLog struct {
 	Config
+	// scheduled says that a check is due, because some partition may have no leader.
 	scheduled bool
 	// logged has the reasons that were last logged.
 	logged []string

@@ -1,11 +1,12 @@
 package monitor
 
 import (
+	"errors"
 	"time"
 
 	"quipu/core/base/ids"
 	"quipu/core/cluster/peer"
-	"quipu/core/env"
+	"quipu/core/cluster/rpc"
 )
 
 // QueryTimeout is how long a node may take to answer.
@@ -16,75 +17,37 @@ var (
 	_ = peer.Register[Result](91, 128<<20)
 )
 
-// Query puts a question to a node, which may be this one, and calls done once, now
-// or later.
-func (v *Monitor) Query(id ids.Node, q Query, done func(*Result)) {
-	node := v.Cluster.Image().Node(id)
-	if id != v.Replicas.Self && (node == nil || node.Fenced) {
-		done(unreachable("node %d is down", id))
-		return
-	}
-	a := &asker{node: id, question: &q, done: done}
-	a.timer = v.Replicas.Env.Clock.After(QueryTimeout, func() { a.finish(unreachable("node %d did not answer within %v", id, QueryTimeout)) })
-	if id == v.Replicas.Self {
-		v.handleQuery(&q, a.finish)
-	} else {
-		a.link = v.Replicas.Hub.Connect(peer.Peer{Node: id, Address: node.PeerAddress}, peer.Monitoring, a)
-		if v.Cluster.Controller() == ids.NoNode { // nobody will fence a dead node, so each question would wait for it
-			a.link.ExpectListener()
+func (m *Monitor) newEndpoint() *rpc.Endpoint[Query, Result] {
+	return rpc.New(rpc.Config[Query, Result]{
+		Clock: m.Replicas.Env.Clock, Hub: m.Replicas.Hub, Self: m.Replicas.Self,
+		Channel: peer.Monitoring, Mode: rpc.Retried, Serve: m.handleQuery,
+		// Without a controller a dead node is never fenced, and every query would wait out its timeout.
+		ExpectListener: func() bool { return m.Cluster.Controller() == ids.NoNode },
+	})
+}
+
+// Accept takes a link on the [peer.Monitoring] channel.
+func (m *Monitor) Accept(link *peer.Link) peer.Receiver { return m.peers.Accept(link) }
+
+// Query asks a node, which may be this one, and calls done once, now or later.
+func (m *Monitor) Query(id ids.Node, q Query, done func(*Result)) {
+	to := peer.Peer{Node: id}
+	if id != m.Replicas.Self {
+		node := m.Cluster.Image().Node(id)
+		if node == nil || node.Fenced {
+			done(unreachable("node %d is down", id))
+			return
 		}
+		to.Address = node.PeerAddress
 	}
-}
-
-// asker is one question on its way. Each has a link of its own, which the answer
-// ends: they are few, and so there is nothing to match up or to clean away.
-type asker struct {
-	node     ids.Node
-	question *Query
-	done     func(*Result) // nil once it has been called
-	link     *peer.Link
-	timer    env.Timer
-}
-
-func (a *asker) Up(link *peer.Link) { link.Send(a.question) }
-
-func (a *asker) Received(_ *peer.Link, message any) {
-	if answer, ok := message.(*Result); ok {
-		a.finish(answer)
-	}
-}
-
-// Down leaves the link to dial again, for as long as the timer lets it, unless the node's process has gone.
-func (a *asker) Down(_ *peer.Link, dead bool) {
-	if dead {
-		a.finish(unreachable("node %d refuses connections", a.node))
-	}
-}
-
-func (a *asker) finish(answer *Result) {
-	done := a.done
-	if done == nil {
-		return
-	}
-	a.done = nil
-	a.timer.Stop()
-	if a.link != nil {
-		a.link.Close()
-	}
-	done(answer)
-}
-
-// Accept takes a link on which another node will ask.
-func (v *Monitor) Accept(*peer.Link) peer.Receiver { return answerer{v} }
-
-type answerer struct{ vitals *Monitor }
-
-func (answerer) Up(*peer.Link) {}
-
-func (answerer) Down(*peer.Link, bool) {}
-
-func (a answerer) Received(link *peer.Link, message any) {
-	if q, ok := message.(*Query); ok {
-		a.vitals.handleQuery(q, func(answer *Result) { link.Send(answer) })
-	}
+	m.peers.Call(to, &q, QueryTimeout, func(result *Result, err error) {
+		switch {
+		case errors.Is(err, rpc.ErrRefused):
+			done(unreachable("node %d refuses connections", id))
+		case err != nil:
+			done(unreachable("node %d did not answer within %v", id, QueryTimeout))
+		default:
+			done(result)
+		}
+	})
 }

@@ -15,7 +15,7 @@ const (
 	// maxGroupEntries bounds the groups and offsets that one node lists, and so
 	// the time for which that holds its loop.
 	maxGroupEntries = 20_000
-	// pageBytes is how much of a log one answer holds, unless its first batch is
+	// pageBytes is how much of a log one result holds, unless its first batch is
 	// larger. One over maxBatchBytes is left out.
 	pageBytes, maxBatchBytes = 256 << 10, 16 << 20
 )
@@ -42,7 +42,7 @@ type Position struct {
 	Peek bool `cbor:"3,keyasint,omitempty"`
 }
 
-// Result has what was asked for, unless it has a Failure. Standings are in order of partition.
+// Result has what a [Query] asked for, unless it has a Failure. Replicas are in order of partition.
 type Result struct {
 	Failure  string           `cbor:"1,keyasint,omitempty"`
 	Status   Status           `cbor:"2,keyasint"`
@@ -51,14 +51,14 @@ type Result struct {
 	// MoreGroups says that some are left out: there are too many, or they are being loaded.
 	MoreGroups bool `cbor:"5,keyasint,omitempty"`
 	Page       Page `cbor:"6,keyasint"`
-	// FirstRecords are in the question's order. They stop short where the node has done
-	// enough work for one question, and a node of the first release gives none.
+	// FirstRecords are in the query's order. They stop short where the node has done
+	// enough work for one query, and a node of the first release gives none.
 	FirstRecords []FirstRecord `cbor:"7,keyasint,omitempty"`
-	// Unreachable says that the Failure is the asker's, who did not hear from the node.
+	// Unreachable says that the node did not answer, so the Failure is the caller's own.
 	Unreachable bool `cbor:"-"`
 }
 
-// Page is some committed batches, from the one that holds the offset asked for.
+// Page is some batches below the high watermark, from the one that holds the offset asked for.
 type Page struct {
 	Batches []byte                     `cbor:"1,keyasint,omitempty"`
 	Next    ids.Offset                 `cbor:"2,keyasint"`
@@ -75,49 +75,49 @@ func unreachable(format string, args ...any) *Result {
 	return &Result{Failure: fmt.Sprintf(format, args...), Unreachable: true}
 }
 
-func (v *Monitor) handleQuery(q *Query, done func(*Result)) {
-	a := &Result{}
+func (m *Monitor) handleQuery(q *Query, done func(*Result)) {
+	result := &Result{}
 	if q.Status || len(q.ReplicasOf) > 0 {
 		wanted := map[ids.Topic]bool{}
 		for _, topic := range q.ReplicasOf {
 			wanted[topic] = true
 		}
-		a.Status = v.status(func(standing replica.Status) {
-			if wanted[standing.Partition.Topic] {
-				a.Replicas = append(a.Replicas, standing)
+		result.Status = m.status(func(state replica.Status) {
+			if wanted[state.Partition.Topic] {
+				result.Replicas = append(result.Replicas, state)
 			}
 		})
 	}
 	if q.Group != nil {
-		summary, exists, err := v.Groups.Summary(*q.Group)
+		summary, exists, err := m.Groups.Summary(*q.Group)
 		if err != nil {
-			done(failure("node %d does not coordinate the group just now", v.Replicas.Self))
+			done(failure("node %d does not coordinate the group just now", m.Replicas.Self))
 			return
 		} else if exists {
-			a.Groups = []group.Summary{summary}
+			result.Groups = []group.Summary{summary}
 		}
 	} else if q.Groups {
 		var whole bool
-		a.Groups, whole = v.Groups.Summaries(maxGroupEntries)
-		a.MoreGroups = !whole
+		result.Groups, whole = m.Groups.Summaries(maxGroupEntries)
+		result.MoreGroups = !whole
 	}
 	if q.Page == nil {
-		v.findFirstRecords(q.FirstRecords, func(found []FirstRecord) {
-			a.FirstRecords = found
-			done(a)
+		m.findFirstRecords(q.FirstRecords, func(found []FirstRecord) {
+			result.FirstRecords = found
+			done(result)
 		})
 		return
 	}
-	v.readPage(*q.Page, func(page Page, err error) {
-		if a.Page = page; err != nil {
-			a = failure("node %d cannot read the partition: %v", v.Replicas.Self, err)
+	m.readPage(*q.Page, func(page Page, err error) {
+		if result.Page = page; err != nil {
+			result = failure("node %d cannot read the partition: %v", m.Replicas.Self, err)
 		}
-		done(a)
+		done(result)
 	})
 }
 
-func (v *Monitor) readPage(from Position, done func(Page, error)) {
-	leader, err := v.Replicas.Leader(from.Partition, ids.NoEpoch)
+func (m *Monitor) readPage(from Position, done func(Page, error)) {
+	leader, err := m.Replicas.Leader(from.Partition, ids.NoEpoch)
 	if err != nil {
 		done(Page{}, err)
 		return
@@ -134,7 +134,7 @@ func (v *Monitor) readPage(from Position, done func(Page, error)) {
 			done(page, err)
 			return
 		}
-		v.Replicas.Env.Disk.Run(func(env.FS) {
+		m.Replicas.Env.Disk.Run(func(env.FS) {
 			page.Batches = make([]byte, section.Length)
 			_, err = section.File.ReadAt(page.Batches, section.Position)
 		}, func() {

@@ -12,17 +12,17 @@ import (
 // some time in this run, and has no partition that waits for an election of last resort.
 // A replica that falls behind later does not count: turning clients away would not help it.
 // Anyone may read the error, so it names no topic.
-func (v *Monitor) Readiness() error {
-	image, self := v.Cluster.Image(), v.Replicas.Self
-	if err := v.Replicas.DiskError(); err != nil {
+func (m *Monitor) Readiness() error {
+	image, self := m.Cluster.Image(), m.Replicas.Self
+	if err := m.Replicas.DiskError(); err != nil {
 		return err
-	} else if v.Cluster.Controller() == ids.NoNode {
+	} else if m.Cluster.Controller() == ids.NoNode {
 		return errors.New("the node knows no controller")
-	} else if v.Cluster.CutOff() {
+	} else if m.Cluster.CutOff() {
 		return errors.New("the node cannot keep up with the controller's metadata")
 	} else if !image.Node(self).Available() {
 		return errors.New("the controller has fenced the node")
-	} else if v.caughtUp && !v.offline.scheduled {
+	} else if m.caughtUp && !m.offline.scheduled {
 		return nil
 	}
 	behind := 0
@@ -40,7 +40,7 @@ func (v *Monitor) Readiness() error {
 			behind++
 		}
 	}
-	if v.caughtUp = v.caughtUp || behind == 0; !v.caughtUp {
+	if m.caughtUp = m.caughtUp || behind == 0; !m.caughtUp {
 		return fmt.Errorf("%d of the node's replicas have yet to catch up", behind)
 	}
 	return nil

@@ -1,5 +1,5 @@
-// Package apierr is how core says no to a client: one of Kafka's error codes,
-// with a message that names the cause. A bare *kerr.Error is a refusal too.
+// Package apierr makes API errors: one of Kafka's error codes, with a message that names
+// the cause. A bare *kerr.Error is an API error too.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package apierr
@@ -21,16 +21,16 @@ type apiError struct {
 	message string
 }
 
-func (r *apiError) Error() string { return r.message }
-func (r *apiError) Unwrap() error { return r.code }
+func (e *apiError) Error() string { return e.message }
+func (e *apiError) Unwrap() error { return e.code }
 
-// New makes a refusal. errors.Is matches it with its code.
+// New makes an API error. errors.Is matches it with its code.
 func New(code *kerr.Error, format string, args ...any) error {
 	return &apiError{code: code, message: fmt.Sprintf(format, args...)}
 }
 
 // Code is err's code on the wire: 0 for nil, and UNKNOWN_SERVER_ERROR for an
-// error that is no refusal.
+// error that has no code.
 func Code(err error) int16 {
 	if err == nil {
 		return 0

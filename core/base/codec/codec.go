@@ -13,11 +13,12 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"math"
 
 	"github.com/fxamacker/cbor/v2"
+
+	"quipu/core/base/assert"
 )
 
 // ErrDamaged says that sealed bytes are not the ones that were written.
@@ -38,7 +39,7 @@ var (
 
 func must[T any](value T, err error) T {
 	if err != nil {
-		panic(fmt.Sprintf("codec: %v", err))
+		assert.Failf("codec: %v", err)
 	}
 	return value
 }

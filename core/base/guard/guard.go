@@ -19,11 +19,11 @@ import (
 type Rule struct {
 	Number int
 	Name   string
-	// Source is where that system's story is told.
+	// Source is the report of that loss, such as a KIP or an issue of Kafka's.
 	Source string
 }
 
-// Mark is a rare situation.
+// Mark is a rare situation, which the simulator counts to show that its runs get there.
 type Mark struct{ Name string }
 
 // These are filled while packages are initialized, and only read afterwards.

@@ -44,7 +44,7 @@ const NoBrokerEpoch BrokerEpoch = -1
 // Producer is the id of an idempotent or transactional producer.
 type Producer int64
 
-// NoProducer marks a batch that is written without sequence numbers.
+// NoProducer is the producer of a batch that is written without sequence numbers.
 const NoProducer Producer = -1
 
 // ProducerEpoch rises when a producer starts over, and fences what it sent before.

@@ -31,12 +31,12 @@ func (n *Node) CheckGroupSettings(overrides map[string]string) error {
 }
 
 // groupConflicts holds a group's settings to the node's bounds. As a node's settings, their names have a prefix.
-func (n *Node) groupConflicts(g *Group, prefix string) (faults Problems) {
+func (n *Node) groupConflicts(g *Group, prefix string) (problems Problems) {
 	session, heartbeat := namedDuration{prefix + "consumer.session.timeout.ms", g.SessionTimeout}, namedDuration{prefix + "consumer.heartbeat.interval.ms", g.HeartbeatInterval}
-	faults.requireAtMost(namedDuration{"group.consumer.min.session.timeout.ms", n.ConsumerMinSessionTimeout}, session)
-	faults.requireAtMost(session, namedDuration{"group.consumer.max.session.timeout.ms", n.ConsumerMaxSessionTimeout})
-	faults.requireAtMost(namedDuration{"group.consumer.min.heartbeat.interval.ms", n.ConsumerMinHeartbeatInterval}, heartbeat)
-	faults.requireAtMost(heartbeat, namedDuration{"group.consumer.max.heartbeat.interval.ms", n.ConsumerMaxHeartbeatInterval})
-	faults.requireBelow(heartbeat, session)
-	return faults
+	problems.requireAtMost(namedDuration{"group.consumer.min.session.timeout.ms", n.ConsumerMinSessionTimeout}, session)
+	problems.requireAtMost(session, namedDuration{"group.consumer.max.session.timeout.ms", n.ConsumerMaxSessionTimeout})
+	problems.requireAtMost(namedDuration{"group.consumer.min.heartbeat.interval.ms", n.ConsumerMinHeartbeatInterval}, heartbeat)
+	problems.requireAtMost(heartbeat, namedDuration{"group.consumer.max.heartbeat.interval.ms", n.ConsumerMaxHeartbeatInterval})
+	problems.requireBelow(heartbeat, session)
+	return problems
 }

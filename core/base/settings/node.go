@@ -62,10 +62,10 @@ type Node struct {
 }
 
 // NewNode checks and resolves the settings that a node is started with. Its error is
-// [Faults], among which a name that is in no table is an [*UnknownError].
+// [Problems], among which a name that is in no table is an [*UnknownError].
 func NewNode(values map[string]string) (*Node, error) {
-	if faults := append(checkEach(values, CheckAtStart), ConflictsAtStart(values)...); len(faults) > 0 {
-		return nil, faults
+	if problems := append(checkEach(values, CheckAtStart), ConflictsAtStart(values)...); len(problems) > 0 {
+		return nil, problems
 	}
 	return (&Node{started: maps.Clone(values)}).Live(nil), nil
 }
@@ -81,10 +81,10 @@ func CheckAtStart(name, value string) error {
 // ConflictsAtStart finds the settings of a node that are each valid but do not go together.
 func ConflictsAtStart(values map[string]string) Problems {
 	n := (&Node{started: values}).Live(nil)
-	faults := slices.Concat(n.groupConflicts(n.Group(nil), "group."), n.securityConflicts(), n.Topic(nil, nil).conflicts("log.cleaner."))
-	faults.requireBelow(namedDuration{"broker.heartbeat.interval.ms", n.BrokerHeartbeatInterval}, namedDuration{"broker.session.timeout.ms", n.BrokerSessionTimeout})
-	faults.requireAtMost(namedDuration{"group.min.session.timeout.ms", n.GroupMinSessionTimeout}, namedDuration{"group.max.session.timeout.ms", n.GroupMaxSessionTimeout})
-	return Nodes.keepRealConflicts(values, faults)
+	problems := slices.Concat(n.groupConflicts(n.Group(nil), "group."), n.securityConflicts(), n.Topic(nil, nil).conflicts("log.cleaner."))
+	problems.requireBelow(namedDuration{"broker.heartbeat.interval.ms", n.BrokerHeartbeatInterval}, namedDuration{"broker.session.timeout.ms", n.BrokerSessionTimeout})
+	problems.requireAtMost(namedDuration{"group.min.session.timeout.ms", n.GroupMinSessionTimeout}, namedDuration{"group.max.session.timeout.ms", n.GroupMaxSessionTimeout})
+	return Nodes.keepRealConflicts(values, problems)
 }
 
 // WithoutEffect names the [NoEffect] settings that the node was started with, in order.
@@ -167,15 +167,15 @@ func (s namedDuration) String() string {
 	return fmt.Sprintf("%s (%d)", s.name, s.length.Milliseconds())
 }
 
-func (f *Problems) requireAtMost(s, limit namedDuration) {
+func (p *Problems) requireAtMost(s, limit namedDuration) {
 	if s.length > limit.length {
-		f.Add(fmt.Errorf("%v must not be above %v", s, limit), s.name, limit.name)
+		p.Add(fmt.Errorf("%v must not be above %v", s, limit), s.name, limit.name)
 	}
 }
 
-func (f *Problems) requireBelow(s, limit namedDuration) {
+func (p *Problems) requireBelow(s, limit namedDuration) {
 	if s.length >= limit.length {
-		f.Add(fmt.Errorf("%v must be below %v", s, limit), s.name, limit.name)
+		p.Add(fmt.Errorf("%v must be below %v", s, limit), s.name, limit.name)
 	}
 }
 

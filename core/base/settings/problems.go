@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// MaxProblems bounds the faults that are looked for in one set of values. Finding
+	// MaxProblems bounds the problems that are looked for in one set of values. Finding
 	// the nearest name to each of a million unknown ones would hold a node's loop.
 	MaxProblems = 50
 	// explainedBytes is how long a message grows before it only names the remaining
@@ -16,7 +16,7 @@ const (
 
 // Problem is one thing that is wrong with a set of values.
 type Problem struct {
-	// Names has the setting at fault, or those that contradict one another.
+	// Names has the setting that is wrong, or those that contradict one another.
 	Names []string
 	Err   error
 }
@@ -25,47 +25,47 @@ type Problem struct {
 type Problems []Problem
 
 // Add notes an error about the named settings, unless it is nil.
-func (f *Problems) Add(err error, names ...string) {
+func (p *Problems) Add(err error, names ...string) {
 	if err != nil {
-		*f = append(*f, Problem{names, err})
+		*p = append(*p, Problem{names, err})
 	}
 }
 
-// Full reports whether the search for more faults should end.
-func (f Problems) Full() bool { return len(f) >= MaxProblems }
+// Full reports whether the search for more problems should end.
+func (p Problems) Full() bool { return len(p) >= MaxProblems }
 
-// Err gives the faults as one error, or nil if there are none.
-func (f Problems) Err() error {
-	if len(f) == 0 {
+// Err gives the problems as one error, or nil if there are none.
+func (p Problems) Err() error {
+	if len(p) == 0 {
 		return nil
 	}
-	return f
+	return p
 }
 
-// Error gives a lone fault in its own words. The metadata keeps the text of a refusal,
+// Error gives a lone problem in its own words. The metadata keeps the text of a rejected change,
 // so other words would have an old Raft log replay to another image.
-func (f Problems) Error() string {
-	if len(f) == 1 {
-		return f[0].Err.Error()
+func (p Problems) Error() string {
+	if len(p) == 1 {
+		return p[0].Err.Error()
 	}
-	text, joint := fmt.Sprintf("%d faults", len(f)), ": "
-	if f.Full() {
+	text, joint := fmt.Sprintf("%d faults", len(p)), ": "
+	if p.Full() {
 		text = "at least " + text
 	}
-	for ; len(f) > 0 && len(text) < explainedBytes; f, joint = f[1:], "; " {
-		text += joint + strings.TrimSuffix(f[0].Err.Error(), ".")
+	for ; len(p) > 0 && len(text) < explainedBytes; p, joint = p[1:], "; " {
+		text += joint + strings.TrimSuffix(p[0].Err.Error(), ".")
 	}
-	for joint = "; the others are in "; len(f) > 0; f, joint = f[1:], ", " {
-		text += fmt.Sprintf("%s%.*q", joint, comparedBytes, f[0].Names[0])
+	for joint = "; the others are in "; len(p) > 0; p, joint = p[1:], ", " {
+		text += fmt.Sprintf("%s%.*q", joint, comparedBytes, p[0].Names[0])
 	}
 	return text
 }
 
-// Unwrap lets errors.Is and errors.As see each fault, the first one first.
-func (f Problems) Unwrap() []error {
-	errs := make([]error, len(f))
-	for i, fault := range f {
-		errs[i] = fault.Err
+// Unwrap lets errors.Is and errors.As see each problem, the first one first.
+func (p Problems) Unwrap() []error {
+	errs := make([]error, len(p))
+	for i, problem := range p {
+		errs[i] = problem.Err
 	}
 	return errs
 }

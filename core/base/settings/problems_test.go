@@ -13,14 +13,14 @@ import (
 )
 
 func namesIn(err error) (names []string) {
-	faults, _ := errors.AsType[Problems](err)
-	for _, fault := range faults {
-		names = append(names, strings.Join(fault.Names, " "))
+	problems, _ := errors.AsType[Problems](err)
+	for _, problem := range problems {
+		names = append(names, strings.Join(problem.Names, " "))
 	}
 	return names
 }
 
-func TestEveryFaultySettingOfATopicIsNamedWithinOneMessage(t *testing.T) {
+func TestEveryWrongSettingOfATopicIsNamedWithinOneMessage(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		given, bad := values{}, map[string]bool{}
 		for _, s := range Topics.All() {
@@ -42,7 +42,7 @@ func TestEveryFaultySettingOfATopicIsNamedWithinOneMessage(t *testing.T) {
 	})
 }
 
-func TestConflictsAreNamedBesideOtherFaultsUnlessTheyMayFollowFromThem(t *testing.T) {
+func TestConflictsAreNamedBesideOtherProblemsUnlessTheyMayFollowFromThem(t *testing.T) {
 	_, err := NewNode(values{
 		"num.partitions": "0", "super.users": "User:a", "peer.ssl.key.location": "key.pem",
 		"log.cleaner.min.compaction.lag.ms": "2", "log.cleaner.max.compaction.lag.ms": "1",
@@ -56,7 +56,7 @@ func TestConflictsAreNamedBesideOtherFaultsUnlessTheyMayFollowFromThem(t *testin
 	}
 }
 
-func TestTheSearchForFaultsHasAnEnd(t *testing.T) {
+func TestTheSearchForProblemsHasAnEnd(t *testing.T) {
 	given := values{}
 	for i := range 10 * MaxProblems {
 		given[fmt.Sprint("unknown.", i)] = "1"

@@ -13,7 +13,7 @@ import (
 type Security struct {
 	Mechanisms, SuperUsers []string
 	OpenWithoutACLs        bool
-	// LoginTimeout is how long a connection may stay a stranger.
+	// LoginTimeout is how long a connection may take to authenticate.
 	LoginTimeout, FailedLoginDelay time.Duration
 
 	FirstAdmin, FirstAdminPasswordFile string
@@ -101,10 +101,10 @@ var securityRows = []row[Node]{
 }
 
 // securityConflicts finds settings that would seem to protect something and not do so.
-func (s *Security) securityConflicts() (faults Problems) {
+func (s *Security) securityConflicts() (problems Problems) {
 	need := func(given, met bool, name string, anyOf ...string) {
 		if given && !met {
-			faults.Add(fmt.Errorf("%s also needs %s", name, strings.Join(anyOf, " or ")), append([]string{name}, anyOf...)...)
+			problems.Add(fmt.Errorf("%s also needs %s", name, strings.Join(anyOf, " or ")), append([]string{name}, anyOf...)...)
 		}
 	}
 	certified := s.ClientAuth != "none"
@@ -112,7 +112,7 @@ func (s *Security) securityConflicts() (faults Problems) {
 	need(certified, s.ClientTLS.Keystore != "", "ssl.client.auth", "ssl.keystore.location")
 	need(certified, s.ClientTLS.Truststore != "", "ssl.client.auth", "ssl.truststore.location")
 	if s.ClientTLS.Truststore != "" && !certified {
-		faults.Add(errors.New("ssl.truststore.location also needs ssl.client.auth=required or requested"), "ssl.truststore.location", "ssl.client.auth")
+		problems.Add(errors.New("ssl.truststore.location also needs ssl.client.auth=required or requested"), "ssl.truststore.location", "ssl.client.auth")
 	}
 	need(s.PeerTLS.Key != "", s.PeerTLS.Keystore != "", "peer.ssl.key.location", "peer.ssl.keystore.location")
 	need(s.PeerTLS.Keystore != "", s.PeerTLS.Truststore != "", "peer.ssl.keystore.location", "peer.ssl.truststore.location")
@@ -120,7 +120,7 @@ func (s *Security) securityConflicts() (faults Problems) {
 	need(s.FirstAdminPasswordFile != "", len(s.Mechanisms) > 0, "first.admin.password.file", "sasl.enabled.mechanisms")
 	need(len(s.SuperUsers) > 0, s.Authenticates(), "super.users", "sasl.enabled.mechanisms", "ssl.client.auth")
 	if s.PeerSecretFile != "" && s.PeerTLS.Truststore != "" {
-		faults.Add(errors.New("give peer.secret.file or peer.ssl.truststore.location, not both"), "peer.secret.file", "peer.ssl.truststore.location")
+		problems.Add(errors.New("give peer.secret.file or peer.ssl.truststore.location, not both"), "peer.secret.file", "peer.ssl.truststore.location")
 	}
-	return faults
+	return problems
 }

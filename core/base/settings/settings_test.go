@@ -84,7 +84,7 @@ func TestASuperUsersSubjectMayHaveASemicolon(t *testing.T) {
 	}
 }
 
-func TestRefusalsNameTheCause(t *testing.T) {
+func TestErrorsNameTheCause(t *testing.T) {
 	start := func(v values) error { _, err := NewNode(v); return err }
 	for want, err := range map[string]error{
 		`retention.ms must be a whole number from -1 up, not "-2"`:  CheckTopic("retention.ms", "-2"),

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/feature"
 )
 
@@ -178,7 +179,7 @@ func (r *row[T]) assign(into *T, value string) {
 	case func(string):
 		field(value)
 	default:
-		panic(fmt.Sprintf("settings: %s is kept in a field of type %T", r.Name, field))
+		assert.Failf("settings: %s is kept in a field of type %T", r.Name, field)
 	}
 }
 
@@ -196,7 +197,7 @@ func newTable[T any](kind string, rows []row[T]) *Table[T] {
 	t := &Table[T]{kind: kind, rows: rows, byName: map[string]*Setting{}}
 	for i := range rows {
 		if t.byName[rows[i].Name] != nil {
-			panic("settings: " + rows[i].Name + " is listed twice")
+			assert.Failf("settings: %s is listed twice", rows[i].Name)
 		}
 		t.byName[rows[i].Name] = &rows[i].Setting
 		if strings.HasSuffix(rows[i].Name, ".*") {
@@ -247,13 +248,13 @@ func (t *Table[T]) Level(name, value string) feature.Level {
 }
 
 // checkEach checks each value alone, in order of name.
-func checkEach(values map[string]string, check func(name, value string) error) (faults Problems) {
+func checkEach(values map[string]string, check func(name, value string) error) (problems Problems) {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		if faults.Add(check(name, values[name]), name); faults.Full() {
+		if problems.Add(check(name, values[name]), name); problems.Full() {
 			break
 		}
 	}
-	return faults
+	return problems
 }
 
 // keepRealConflicts keeps the conflicts whose settings all have valid values. A value that

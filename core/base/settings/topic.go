@@ -158,11 +158,11 @@ func (t *Topic) setCleanupPolicy(value string) {
 
 // conflicts finds settings that are each valid but contradict one another. As a
 // node's settings, their names have a prefix.
-func (t *Topic) conflicts(prefix string) (faults Problems) {
+func (t *Topic) conflicts(prefix string) (problems Problems) {
 	if least, most := prefix+"min.compaction.lag.ms", prefix+"max.compaction.lag.ms"; t.MinCompactionLagMs > t.MaxCompactionLagMs {
-		faults.Add(fmt.Errorf("%s (%d) must not be above %s (%d)", least, t.MinCompactionLagMs, most, t.MaxCompactionLagMs), least, most)
+		problems.Add(fmt.Errorf("%s (%d) must not be above %s (%d)", least, t.MinCompactionLagMs, most, t.MaxCompactionLagMs), least, most)
 	}
-	return faults
+	return problems
 }
 
 // Topic resolves a topic's settings from its own and the cluster's live

@@ -8,7 +8,7 @@ import (
 // The values of a setting for which Kafka checks only the type.
 var anyShort, anyInt, anyLong = shorts(math.MinInt16), ints(math.MinInt32), longs(math.MinInt64)
 
-// tuningRow makes a row for [because].
+// tuningRow makes a row for [withReason].
 func tuningRow(name string, values Values, byDefault string) row[Node] {
 	return noEffect[Node](name, values, byDefault, "")
 }

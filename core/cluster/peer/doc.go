@@ -1,13 +1,14 @@
 // Package peer carries typed messages between nodes, on the peer port.
 //
-// A [Link] is one node's standing wish to talk to another on one [Channel]. It
-// dials, greets, pings, and dials again whenever the connection is lost. Each
+// A [Link] is a lasting connection to another node on one [Channel]. It
+// dials, sends a [Hello], pings, and dials again whenever the connection is lost. Each
 // channel has connections of its own, so that a Raft heartbeat never waits
 // behind a megabyte of records.
 //
 // Between an Up and the next Down, messages arrive in order and none is
 // skipped. At a Down, any number of the last ones may be lost, or may yet
 // arrive. Users keep their state for one connection, and start over at each Up.
+// Package rpc builds requests and responses on that.
 //
 // A link is to a node, not to an address. If another node answers, as when machines
 // have swapped addresses, it hangs up and resolves the name again. On some channels

@@ -18,15 +18,15 @@ const (
 	Control Channel = iota + 1
 	// Replication carries followers' fetches and leaders' records.
 	Replication
-	// Transactions carries markers, and checks with a transaction's coordinator.
+	// Transactions carries transaction markers, and the verification of transactional writes.
 	Transactions
 	// Monitoring carries what one node asks another for its metrics and its console.
 	Monitoring
 )
 
-// Receiver hears what happens on a link.
+// Receiver is told what happens on a link.
 type Receiver interface {
-	// Up says that both sides have greeted, and messages can be sent.
+	// Up says that both sides have sent their Hello, and messages can be sent.
 	Up(*Link)
 	// Received hands over a pointer to a registered message.
 	Received(link *Link, message any)
@@ -59,7 +59,7 @@ func NewHub(e env.Env, self ids.Node) *Hub {
 	return &Hub{env: e, self: self, services: map[Channel]func(*Link) Receiver{}, relays: map[Channel]func() []Peer{}}
 }
 
-// SetCluster names the cluster in every later greeting.
+// SetCluster names the cluster in every later Hello.
 func (h *Hub) SetCluster(id string) { h.cluster = id }
 
 // Serve takes links on a channel. Until it is called they are turned away, and
@@ -92,8 +92,7 @@ func (h *Hub) removeLink(link *Link) {
 	h.outbound = slices.DeleteFunc(h.outbound, func(l *Link) bool { return l == link })
 }
 
-// redialNow cuts short the wait of links to a node which has just
-// shown that it is back.
+// redialNow ends the backoff of the links to a node that has just dialled this one, and so is back.
 func (h *Hub) redialNow(node ids.Node) {
 	for _, link := range h.outbound {
 		if link.conn == nil && link.to.Node == node {

@@ -19,7 +19,7 @@ const (
 	firstBackoff, maxBackoff = 5 * time.Millisecond, 500 * time.Millisecond
 )
 
-// Link is a conversation with one other node.
+// Link is a connection to one other node. The side that dialled keeps it up, by dialling again.
 type Link struct {
 	hub *Hub
 	// from is this node, or the one that a relay stands in for. to has no address if the other node dialled.
@@ -47,11 +47,11 @@ type Link struct {
 	tunnel *tunnel
 }
 
-// Remote is the other node's latest greeting.
+// Remote is the other node's latest Hello.
 func (l *Link) Remote() Hello { return l.remote }
 
 // ExpectListener says that the node of a link just dialled is known to have been
-// running. A refusal then counts as its death, with no reset before it.
+// running. A refused dial then reports it dead, with no reset before it.
 func (l *Link) ExpectListener() { l.wasReset = true }
 
 // IsUp reports whether messages can be sent.
@@ -129,6 +129,7 @@ func (l *Link) sendHello() {
 	l.write(&Hello{Version: protocolVersion, Node: l.from, Cluster: l.hub.cluster, Channel: l.channel}, nil)
 }
 
+// pingOrTimeOut runs once in each pingInterval of a connection.
 func (l *Link) pingOrTimeOut() {
 	if l.silentIntervals++; l.silentIntervals > maxSilentIntervals {
 		l.disconnect(env.TimedOut)
@@ -144,7 +145,7 @@ func (l *Link) pingOrTimeOut() {
 	l.timer = l.hub.env.Clock.After(pingInterval, l.pingOrTimeOut)
 }
 
-// handleHello takes the first message of a connection.
+// handleHello takes the first message of a connection, and brings the link up if the right node sent it.
 func (l *Link) handleHello(hello *Hello) {
 	switch {
 	case !l.hub.acceptsHello(hello):
@@ -164,7 +165,7 @@ func (l *Link) handleHello(hello *Hello) {
 	}
 }
 
-// acceptInbound answers the greeting of a node that has dialled this one.
+// acceptInbound answers the Hello of a node that has dialled this one, or relays it to the node that it wants.
 func (l *Link) acceptInbound(hello *Hello) {
 	l.remote, l.channel = *hello, hello.Channel
 	if hello.To != nil && *hello.To != l.hub.self {
@@ -198,6 +199,7 @@ func (l *Link) disconnect(cause env.Cause) {
 	l.handleDisconnect(cause)
 }
 
+// handleDisconnect plans the next dial of an outbound link, and tells the receiver.
 func (l *Link) handleDisconnect(cause env.Cause) {
 	wasUp, dead := l.up, l.wasReset && cause == env.Refused
 	l.wasReset = cause == env.Reset && (wasUp || l.wasReset)
@@ -226,7 +228,7 @@ func (l *Link) backoff() time.Duration {
 	return min(firstBackoff<<min(l.failures-1, 10), maxBackoff)
 }
 
-// connection is a link as the network sees it.
+// connection is a link as an [env.Receiver].
 type connection struct{ link *Link }
 
 func (c connection) Closed(cause env.Cause) { c.link.handleDisconnect(cause) }
@@ -248,7 +250,7 @@ func (c connection) Received(frame env.Frame) {
 	hello, isHello := message.(*Hello)
 	_, isPing := message.(*ping)
 	switch {
-	case isHello == l.up || isHello && l.tunnel != nil && !l.isOutbound(): // the first frame is a greeting, and no other is
+	case isHello == l.up || isHello && l.tunnel != nil && !l.isOutbound(): // the first frame is a Hello, and no other is
 		l.disconnect(env.Malformed)
 	case isHello:
 		l.handleHello(hello)

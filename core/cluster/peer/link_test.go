@@ -18,7 +18,7 @@ type note struct {
 
 var _ = peer.Register[note](1000, 100)
 
-// eventRecorder notes what a link's end hears, and greets the other end with a note.
+// eventRecorder records the events at one end of a link, and sends a note when it is up.
 type eventRecorder struct{ lines []string }
 
 func (d *eventRecorder) Up(link *peer.Link) {

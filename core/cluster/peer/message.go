@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/codec"
 	"quipu/core/base/ids"
 )
@@ -12,7 +13,7 @@ import (
 // protocolVersion rises only with a change that an older node cannot skip.
 const protocolVersion = 1
 
-// smallFrameBytes is the limit for greetings, pings and kinds that are unknown here.
+// smallFrameBytes is the limit for Hello, pings and kinds that are unknown here.
 const smallFrameBytes = 64 << 10
 
 // Hello is the first message in each direction.
@@ -61,7 +62,7 @@ var (
 // package-level variable.
 func Register[T any](number uint16, limit int) uint16 {
 	if _, taken := kinds[number]; taken {
-		panic(fmt.Sprintf("peer: two messages have kind %d", number))
+		assert.Failf("peer: two messages have kind %d", number)
 	}
 	kinds[number] = messageKind{message: reflect.TypeFor[T](), limit: limit}
 	kindByType[reflect.TypeFor[*T]()] = number
@@ -71,7 +72,7 @@ func Register[T any](number uint16, limit int) uint16 {
 func kindOf(message any) uint16 {
 	number, ok := kindByType[reflect.TypeOf(message)]
 	if !ok {
-		panic(fmt.Sprintf("peer: %T is not a pointer to a registered message", message))
+		assert.Failf("peer: %T is not a pointer to a registered message", message)
 	}
 	return number
 }

@@ -11,8 +11,8 @@ import (
 // The channel must have no [Carrier] among its messages.
 func (h *Hub) EnableRelay(channel Channel, nodes func() []Peer) { h.relays[channel] = nodes }
 
-// chooseRoute follows the loss of a connection. Silence sends the link on to the next
-// route, and so does a relay that could not help. Otherwise the direct way is tried.
+// chooseRoute picks the way for the next dial. A timeout moves on to the next route, and so does a
+// relay that failed, or a long run of refused dials. Anything else goes back to the direct way.
 func (l *Link) chooseRoute(wasUp bool, cause env.Cause) {
 	if cause == env.TimedOut || !wasUp && (l.route > 0 || l.failures >= refusalsBeforeRelay) {
 		l.route++
@@ -57,7 +57,7 @@ func (h *Hub) startTunnel(in *Link) bool {
 	return true
 }
 
-// Up greets the sender only when the far end has greeted. So a tunnel that comes up
+// Up answers the sender's Hello only when the far end has answered. So a tunnel that comes up
 // late, after its sender has moved on to another link, carries nothing.
 func (t *tunnel) Up(link *Link) {
 	if link == t.out {

@@ -12,13 +12,14 @@ import (
 	"quipu/core/base/limit"
 	"quipu/core/cluster/meta"
 	"quipu/core/cluster/peer"
+	"quipu/core/cluster/rpc"
 	"quipu/core/coordinator/runtime"
 	"quipu/core/protocol/wire"
 	"quipu/core/replication/replica"
 )
 
-// Version is the level of the feature transaction.version. Clients that find 2
-// there let their writes add partitions, and take a new epoch at each end.
+// Version is the level of the feature transaction.version (KIP-890). At 2, a client's writes add
+// their partitions to the transaction, and every EndTxn bumps its producer epoch.
 const Version = 2
 
 // maxIDBytes is the longest transactional id. Frameworks make them of a name, a
@@ -32,7 +33,7 @@ const (
 	firstEndTxnWithEpochBump    = 5
 )
 
-// Config is what a node's part in transactions is made from.
+// Config is what the coordinator needs of its node.
 type Config struct {
 	Replicas *replica.Manager
 	// NewProducerID gives an unused producer id, now or later.
@@ -41,58 +42,68 @@ type Config struct {
 	EnsureTopic func(name string, done func(error))
 }
 
-// Coordinator serves the transactional ids whose part of the journal this node leads.
+// Coordinator serves the transactional ids whose partition of the transaction log this node leads.
 type Coordinator struct {
 	Config
 	shards       *runtime.Runtime[*shard]
-	courier      *courier
+	peers        *endpoint
+	participant  *Participant
 	markerSender *markerSender
 	// listSlot lets one ListTransactions at a time hold a copy of the ids.
 	listSlot limit.Semaphore
 }
 
-// New makes both of a node's parts. Call it before the replicas start.
+// New makes a node's two roles in transactions. Call it before the replicas start.
 func New(config Config) (*Coordinator, *Participant) {
 	replicas := config.Replicas
 	e := replicas.Env
-	post := &courier{clock: e.Clock, self: replicas.Self, hub: replicas.Hub, routes: map[ids.Node]*route{}, heard: map[ids.Node]*peer.Link{}}
-	c := &Coordinator{Config: config, courier: post, markerSender: &markerSender{clock: e.Clock, guard: replicas.Guard, image: replicas.Cluster.Image, courier: post}}
+	c := &Coordinator{Config: config, participant: &Participant{replicas: replicas}}
+	c.peers = rpc.New(rpc.Config[peerRequest, peerResponse]{
+		Clock: e.Clock, Hub: replicas.Hub, Self: replicas.Self, Channel: peer.Transactions, Mode: rpc.Ordered, Serve: c.handlePeerRequest,
+	})
+	c.participant.peers = c.peers
+	c.markerSender = &markerSender{clock: e.Clock, guard: replicas.Guard, image: replicas.Cluster.Image, peers: c.peers}
 	c.listSlot.Capacity = 1
-	p := &Participant{replicas: replicas, courier: post}
-	around := &shardConfig{
+	shared := &shardConfig{
 		env: e, guard: replicas.Guard, expiration: replicas.Settings.TransactionalIDExpiration,
 		memory:        limit.NewBudget(e, "transaction.coordinator.max.bytes", replicas.Settings.TransactionCoordinatorBytes),
 		newProducerID: config.NewProducerID, sendMarkers: c.markerSender.sendMarkers,
 	}
-	c.shards = runtime.New(replicas, meta.TransactionsTopic, func(log runtime.Log) *shard { return newShard(around, log) })
-	post.serve = func(q *peerRequest, done func(*peerResponse)) {
-		switch {
-		case q.Verify != nil:
-			c.handleVerify(q.Verify, done)
-		case q.Markers != nil:
-			p.writeMarkers(q.Markers, done)
-		default: // a later release's
-			done(&peerResponse{})
-		}
+	c.shards = runtime.New(replicas, meta.TransactionsTopic, func(log runtime.Log) *shard { return newShard(shared, log) })
+	return c, c.participant
+}
+
+func (c *Coordinator) handlePeerRequest(request *peerRequest, done func(*peerResponse)) {
+	switch {
+	case request.Verify != nil:
+		c.handleVerify(request.Verify, done)
+	case request.Markers != nil:
+		c.participant.writeMarkers(request.Markers, done)
+	default: // a kind of request that a later release has added
+		done(&peerResponse{})
 	}
-	return c, p
 }
 
 // Accept takes a link on the [peer.Transactions] channel.
-func (c *Coordinator) Accept(link *peer.Link) peer.Receiver { return c.courier.accept(link) }
+func (c *Coordinator) Accept(link *peer.Link) peer.Receiver { return c.peers.Accept(link) }
 
-// ApplyMetadata hears of a change to the metadata, after the replicas have.
+// ApplyMetadata reacts to new leaders and fenced nodes. Call it after the replicas have had the change.
 func (c *Coordinator) ApplyMetadata(change meta.Delta) {
 	if change.All || len(change.Partitions) > 0 || len(change.Deleted) > 0 {
 		c.markerSender.resendToNewLeaders()
 	}
 	if change.All || change.Nodes {
-		c.courier.giveUpOnFenced(c.Replicas.Cluster.Image())
+		// A fenced coordinator has been replaced, so writes need not wait for its answer.
+		image := c.Replicas.Cluster.Image()
+		c.peers.FailCalls(func(id ids.Node) bool {
+			node := image.Node(id)
+			return node == nil || node.Fenced
+		})
 	}
 }
 
 // Stop closes the links. Call it after the replicas have stopped.
-func (c *Coordinator) Stop() { c.courier.close() }
+func (c *Coordinator) Stop() { c.peers.Close() }
 
 func (c *Coordinator) shardFor(id string) (*shard, error) {
 	if id == "" || len(id) > maxIDBytes {
@@ -101,11 +112,11 @@ func (c *Coordinator) shardFor(id string) (*shard, error) {
 	return c.shards.ShardFor(id)
 }
 
-func (c *Coordinator) submit(id string, decide func(*transition) error, answer func(producerEpoch, error)) {
+func (c *Coordinator) submit(id string, apply func(*transition) error, respond func(producerEpoch, error)) {
 	if s, err := c.shardFor(id); err != nil {
-		answer(noProducer, err)
+		respond(noProducer, err)
 	} else {
-		s.submit(id, operation{apply: decide, respond: answer})
+		s.submit(id, operation{apply: apply, respond: respond})
 	}
 }
 
@@ -124,20 +135,20 @@ func errorCodeFor(err error, knowsFenced bool) int16 {
 // InitProducerID gives a transactional id to a producer, and fences the one before.
 // The request must name an id.
 func (c *Coordinator) InitProducerID(call *wire.Call, request *kmsg.InitProducerIDRequest) {
-	answer := func(who producerEpoch, err error) {
+	respond := func(producer producerEpoch, err error) {
 		if err != nil {
-			who = noProducer
+			producer = noProducer
 		}
 		call.Reply(&kmsg.InitProducerIDResponse{
-			ErrorCode: errorCodeFor(err, request.Version >= firstInitWithProducerFenced), ProducerID: int64(who.Producer), ProducerEpoch: int16(who.Epoch),
+			ErrorCode: errorCodeFor(err, request.Version >= firstInitWithProducerFenced), ProducerID: int64(producer.Producer), ProducerEpoch: int16(producer.Epoch),
 		})
 	}
-	who, timeoutMs := producerOf(request.ProducerID, request.ProducerEpoch), request.TransactionTimeoutMillis
+	producer, timeoutMs := producerOf(request.ProducerID, request.ProducerEpoch), request.TransactionTimeoutMillis
 	if *request.TransactionalID != "" && (timeoutMs <= 0 || int64(timeoutMs) > c.Replicas.Settings.TransactionMaxTimeout.Milliseconds()) {
-		answer(noProducer, kerr.InvalidTransactionTimeout)
+		respond(noProducer, kerr.InvalidTransactionTimeout)
 		return
 	}
-	c.submit(*request.TransactionalID, func(d *transition) error { return d.initProducerID(who, timeoutMs) }, answer)
+	c.submit(*request.TransactionalID, func(next *transition) error { return next.initProducerID(producer, timeoutMs) }, respond)
 }
 
 // AddPartitionsToTxn adds all of the partitions, or none.
@@ -158,25 +169,25 @@ func (c *Coordinator) AddPartitionsToTxn(call *wire.Call, request *kmsg.AddParti
 			}
 		}
 	}
-	answer := func(_ producerEpoch, err error) {
+	respond := func(_ producerEpoch, err error) {
 		for _, code := range codes {
 			*code = errorCodeFor(err, request.Version >= firstWithProducerFenced)
 		}
 		call.Reply(response)
 	}
 	if !allKnown || len(partitions) == 0 {
-		answer(noProducer, kerr.OperationNotAttempted)
+		respond(noProducer, kerr.OperationNotAttempted)
 		return
 	}
-	who := producerOf(request.ProducerID, request.ProducerEpoch)
-	c.submitAddPartitions(request.TransactionalID, who, partitions, answer)
+	producer := producerOf(request.ProducerID, request.ProducerEpoch)
+	c.submitAddPartitions(request.TransactionalID, producer, partitions, respond)
 }
 
-func (c *Coordinator) submitAddPartitions(id string, who producerEpoch, partitions []ids.Partition, answer func(producerEpoch, error)) {
+func (c *Coordinator) submitAddPartitions(id string, producer producerEpoch, partitions []ids.Partition, respond func(producerEpoch, error)) {
 	if s, err := c.shardFor(id); err != nil {
-		answer(noProducer, err)
+		respond(noProducer, err)
 	} else {
-		s.submit(id, operation{apply: func(d *transition) error { return d.addPartitions(who, partitions) }, respond: answer, newPartitions: len(partitions)})
+		s.submit(id, operation{apply: func(next *transition) error { return next.addPartitions(producer, partitions) }, respond: respond, newPartitions: len(partitions)})
 	}
 }
 
@@ -190,68 +201,68 @@ func lookUpPartition(replicas *replica.Manager, name string, index int32) (ids.P
 
 // AddOffsetsToTxn adds the partition that holds a group's offsets.
 func (c *Coordinator) AddOffsetsToTxn(call *wire.Call, request *kmsg.AddOffsetsToTxnRequest) {
-	answer := func(_ producerEpoch, err error) {
+	respond := func(_ producerEpoch, err error) {
 		call.Reply(&kmsg.AddOffsetsToTxnResponse{ErrorCode: errorCodeFor(err, request.Version >= firstWithProducerFenced)})
 	}
 	c.EnsureTopic(meta.OffsetsTopic, func(error) {
 		topic := c.Replicas.Cluster.Image().Topic(meta.OffsetsTopic)
 		if topic == nil {
-			answer(noProducer, kerr.CoordinatorNotAvailable)
+			respond(noProducer, kerr.CoordinatorNotAvailable)
 			return
 		}
-		who, p := producerOf(request.ProducerID, request.ProducerEpoch), ids.Partition{Topic: topic.ID, Index: runtime.PartitionFor(request.Group, topic)}
-		c.submit(request.TransactionalID, func(d *transition) error { return d.addPartitions(who, []ids.Partition{p}) }, answer)
+		producer, p := producerOf(request.ProducerID, request.ProducerEpoch), ids.Partition{Topic: topic.ID, Index: runtime.PartitionFor(request.Group, topic)}
+		c.submit(request.TransactionalID, func(next *transition) error { return next.addPartitions(producer, []ids.Partition{p}) }, respond)
 	})
 }
 
-// EndTxn answers once the decision is committed. The markers follow.
+// EndTxn answers once PrepareCommit or PrepareAbort is replicated in the transaction log. The markers follow.
 func (c *Coordinator) EndTxn(call *wire.Call, request *kmsg.EndTxnRequest) {
-	who := producerOf(request.ProducerID, request.ProducerEpoch)
-	c.submit(request.TransactionalID, func(d *transition) error {
+	producer := producerOf(request.ProducerID, request.ProducerEpoch)
+	c.submit(request.TransactionalID, func(next *transition) error {
 		if request.Version >= firstEndTxnWithEpochBump {
-			return d.endTxnV2(who, request.Commit)
+			return next.endTxnV2(producer, request.Commit)
 		}
-		return d.endTxn(who, request.Commit)
-	}, func(next producerEpoch, err error) {
+		return next.endTxn(producer, request.Commit)
+	}, func(after producerEpoch, err error) {
 		if err != nil {
-			next = noProducer
+			after = noProducer
 		}
 		call.Reply(&kmsg.EndTxnResponse{
-			ErrorCode: errorCodeFor(err, request.Version >= firstWithProducerFenced), ProducerID: int64(next.Producer), ProducerEpoch: int16(next.Epoch),
+			ErrorCode: errorCodeFor(err, request.Version >= firstWithProducerFenced), ProducerID: int64(after.Producer), ProducerEpoch: int16(after.Epoch),
 		})
 	})
 }
 
-// handleVerify answers the leader of some partitions, which has a write for them.
-func (c *Coordinator) handleVerify(asked *verifyRequest, done func(*peerResponse)) {
-	answer := &peerResponse{}
+// handleVerify answers a leader that has a transactional write: see [Participant.VerifyWrites].
+func (c *Coordinator) handleVerify(request *verifyRequest, done func(*peerResponse)) {
+	response := &peerResponse{}
 	finish := func(_ producerEpoch, err error) {
 		if errors.Is(err, kerr.InvalidRequest) {
-			err = kerr.InvalidProducerIDMapping // nobody has such an id
+			err = kerr.InvalidProducerIDMapping // no producer can have an id of that length
 		}
-		answer.Codes = slices.Repeat([]int16{apierr.Code(err)}, len(asked.Partitions))
-		done(answer)
+		response.Codes = slices.Repeat([]int16{apierr.Code(err)}, len(request.Partitions))
+		done(response)
 	}
-	s, err := c.shardFor(asked.TransactionalID)
+	s, err := c.shardFor(request.TransactionalID)
 	if err != nil {
 		finish(noProducer, err)
 		return
 	}
 	// A partition that this node has not heard of yet would pass for a deleted
 	// one, and get no marker.
-	if image := c.Replicas.Cluster.Image(); slices.ContainsFunc(asked.Partitions, func(p ids.Partition) bool { return image.Partition(p) == nil }) {
+	if image := c.Replicas.Cluster.Image(); slices.ContainsFunc(request.Partitions, func(p ids.Partition) bool { return image.Partition(p) == nil }) {
 		finish(noProducer, kerr.UnknownTopicOrPartition)
 		return
 	}
-	answer.CoordinatorEpoch = s.log.Epoch()
+	response.CoordinatorEpoch = s.log.Epoch()
 	added := 0
-	if asked.AddPartitions {
-		added = len(asked.Partitions)
+	if request.AddPartitions {
+		added = len(request.Partitions)
 	}
-	s.submit(asked.TransactionalID, operation{checksCoordinatorEpoch: true, newPartitions: added, respond: finish, apply: func(d *transition) error {
-		if asked.AddPartitions {
-			return d.addPartitions(asked.Producer, asked.Partitions)
+	s.submit(request.TransactionalID, operation{checksCoordinatorEpoch: true, newPartitions: added, respond: finish, apply: func(next *transition) error {
+		if request.AddPartitions {
+			return next.addPartitions(request.Producer, request.Partitions)
 		}
-		return d.verifyPartitions(asked.Producer, asked.Partitions)
+		return next.verifyPartitions(request.Producer, request.Partitions)
 	}})
 }

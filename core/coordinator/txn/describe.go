@@ -12,11 +12,11 @@ import (
 	"quipu/core/protocol/wire"
 )
 
-// maxDescribed is how many partitions of transactions, or producers of partitions, end a reply.
-// What is asked about after them is refused, and can be asked about by itself.
+// maxDescribed bounds the partitions of transactions, or producers of partitions, in one reply.
+// Items past the bound get POLICY_VIOLATION, and can be asked about in another request.
 const maxDescribed = 500_000
 
-// DescribeTransactions gives each id's committed status.
+// DescribeTransactions gives each id's state, as far as it is replicated.
 func (c *Coordinator) DescribeTransactions(call *wire.Call, request *kmsg.DescribeTransactionsRequest) {
 	response := &kmsg.DescribeTransactionsResponse{}
 	partitions := 0

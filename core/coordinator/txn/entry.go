@@ -16,42 +16,44 @@ const (
 	// maxQueueTime is how long requests wait for their turn before they are told
 	// CONCURRENT_TRANSACTIONS. Markers take a millisecond, unless a leader is down.
 	maxQueueTime = time.Second
-	// maxQueued is how many may wait for one id. A producer has one for each leader.
+	// maxQueued bounds the operations that wait for one id. A producer causes one for each leader that it writes to.
 	maxQueued = 1000
-	// retryDelay follows a write that the journal refused.
+	// retryDelay follows a failed append to the transaction log, or a failure to get a producer id.
 	retryDelay = 100 * time.Millisecond
 )
 
-// durableTxnState: nobody hears of a change, neither client nor partition, until
-// it is committed. Otherwise the next coordinator may not know of a partition, or
-// may abort a transaction of which half has been told to commit.
+// durableTxnState: neither a client nor a partition hears of a change until it is below the
+// transaction log's high watermark. Otherwise the next coordinator may not know of a partition,
+// or may abort a transaction of which half has been told to commit.
 var durableTxnState = guard.NewRule(17, "durable-txn-state", "Redpanda issue 6018")
 
 var markQueued = guard.NewMark("txn: a request waits for the markers of the transaction before")
 
-// operation is something asked of an id.
+// operation is one request's work on a transactional id.
 type operation struct {
 	apply func(*transition) error
-	// respond is called once, with who has the id after the decision.
+	// respond is called once, with the id's producer and epoch as they were right after apply.
 	respond func(producerEpoch, error)
-	// checksCoordinatorEpoch says that the asker can tell a deposed coordinator's yes.
+	// checksCoordinatorEpoch says that the sender finds out for itself whether a success came
+	// from a deposed coordinator, so leadership need not be confirmed first.
 	checksCoordinatorEpoch bool
-	// newPartitions is how many it may add to the transaction.
+	// newPartitions is the most that it adds to the transaction, for the memory limit.
 	newPartitions int
 }
 
+// result is an operation that has been applied, and whose response waits for the write.
 type result struct {
 	operation
 	producer producerEpoch
 	err      error
 }
 
-// entry runs one id. It has at most one write in flight. What is asked meanwhile
-// is decided in one go afterwards, and shares the next write.
+// entry runs one transactional id. It has at most one write to the transaction log in flight.
+// Operations that come meanwhile are applied together afterwards, and share the next write.
 type entry struct {
 	*shard
 	id string
-	// committed is as the journal has committed it.
+	// committed is the last metadata below the transaction log's high watermark.
 	committed txnMetadata
 	charge    limit.Charge
 	queue     []operation
@@ -59,23 +61,24 @@ type entry struct {
 
 	spareID         ids.Producer
 	fetchingSpareID bool
-	// timedOut and delivered say that the next draft starts with a timeout, or with
-	// the completion of a transaction.
+	// timedOut and markersWritten make the next transition start with an abort, or with
+	// the completion of the prepared transaction.
 	timedOut, markersWritten             bool
 	timeoutTimer, queueTimer, retryTimer env.Timer
 	cancelMarkers                        func()
 }
 
-func (e *entry) submit(r operation) {
+func (e *entry) submit(op operation) {
 	if len(e.queue) >= maxQueued {
-		r.respond(noProducer, kerr.ConcurrentTransactions)
+		op.respond(noProducer, kerr.ConcurrentTransactions)
 		return
 	}
-	e.queue = append(e.queue, r)
+	e.queue = append(e.queue, op)
 	e.processQueue()
 }
 
-// processQueue decides what can be decided now.
+// processQueue applies the queued operations to one transition, and writes it. Those that
+// cannot be decided yet stay queued. An entry that is left dead and idle is removed.
 func (e *entry) processQueue() {
 	if e.resigned {
 		return
@@ -84,26 +87,27 @@ func (e *entry) processQueue() {
 		e.updateQueueTimer()
 		return
 	}
-	d := e.newTransition()
-	var decisions []result
+	next := e.newTransition()
+	var results []result
 	queue := e.queue
 	e.queue = nil
-	for _, r := range queue {
-		if err := r.apply(d); errors.Is(err, errNotYet) {
+	for _, op := range queue {
+		if err := op.apply(next); errors.Is(err, errNotYet) {
 			e.guard.Reach(markQueued)
-			e.queue = append(e.queue, r)
+			e.queue = append(e.queue, op)
 		} else {
-			decisions = append(decisions, result{r, d.Current, err})
+			results = append(results, result{op, next.Current, err})
 		}
 	}
-	e.spareID = d.spareID
+	e.spareID = next.spareID
 	e.updateQueueTimer()
-	if d.changed {
-		e.appendTransition(d.txnMetadata, decisions)
+	if next.changed {
+		next.checkEpochs(&e.committed)
+		e.appendTransition(next.txnMetadata, results)
 	} else {
-		e.confirmAndRespond(decisions)
+		e.confirmAndRespond(results)
 	}
-	if d.needsSpareID {
+	if next.needsSpareID {
 		e.fetchSpareID()
 	}
 	if e.committed.State == dead && !e.writing && !e.fetchingSpareID && len(e.queue) == 0 && e.entries[e.id] == e {
@@ -113,20 +117,22 @@ func (e *entry) processQueue() {
 	}
 }
 
+// newTransition starts from the committed metadata, with any change that no client asks for.
 func (e *entry) newTransition() *transition {
-	d := &transition{txnMetadata: e.committed, guard: e.guard, now: e.env.Clock.Wall(), spareID: e.spareID}
+	next := &transition{txnMetadata: e.committed, guard: e.guard, now: e.env.Clock.Wall(), spareID: e.spareID}
 	switch {
 	case e.markersWritten:
-		d.complete()
+		next.complete()
 	case e.timedOut:
-		d.abortOnTimeout()
+		next.abortOnTimeout()
 	case e.isExpired(&e.committed):
-		d.txnMetadata, d.changed = txnMetadata{}, true
+		next.expire()
 	}
-	return d
+	return next
 }
 
-func (e *entry) appendTransition(after txnMetadata, decisions []result) {
+// appendTransition writes the new metadata, and responds once that is committed or has failed.
+func (e *entry) appendTransition(after txnMetadata, results []result) {
 	written := func(err error) {
 		e.writing = false
 		if err == nil && !e.resigned {
@@ -135,11 +141,11 @@ func (e *entry) appendTransition(after txnMetadata, decisions []result) {
 		} else {
 			e.retryLater()
 		}
-		for _, d := range decisions {
+		for _, r := range results {
 			if err != nil {
-				d.err = err
+				r.err = err
 			}
-			d.respond(d.producer, d.err)
+			r.respond(r.producer, r.err)
 		}
 	}
 	e.writing = true
@@ -152,25 +158,26 @@ func (e *entry) appendTransition(after txnMetadata, decisions []result) {
 	}
 }
 
-// confirmAndRespond answers requests that changed nothing. A write would have failed if
-// the coordinator were deposed. Without one it must ask, or it could tell a
-// producer that its commit is done, when that was the commit before.
-func (e *entry) confirmAndRespond(decisions []result) {
-	for _, d := range decisions {
-		if d.checksCoordinatorEpoch && d.err == nil {
-			d.respond(d.producer, nil)
+// confirmAndRespond answers operations that changed nothing. A write would have failed if the
+// coordinator were deposed. Without one it must confirm that it leads, or it could take a
+// producer's commit for a retry of the one before, and report success.
+func (e *entry) confirmAndRespond(results []result) {
+	for _, r := range results {
+		if r.checksCoordinatorEpoch && r.err == nil {
+			r.respond(r.producer, nil)
 			continue
 		}
 		e.log.ConfirmLeadership(func(err error) {
 			if err != nil {
-				d.err = err
+				r.err = err
 			}
-			d.respond(d.producer, d.err)
+			r.respond(r.producer, r.err)
 		})
 	}
 }
 
-// completeTransition takes on a committed status, and starts what follows from it.
+// completeTransition adopts metadata that has been committed or loaded. It starts the timeout of
+// an open transaction, or sends the markers of a prepared one.
 func (e *entry) completeTransition(after txnMetadata) {
 	e.committed, e.markersWritten, e.cancelMarkers = after, false, nil
 	e.charge.Set(e.memory, int64(idBytes+len(e.id)+partitionBytes*len(after.partitions.all)))
@@ -220,7 +227,7 @@ func (e *entry) retryLater() {
 	}
 }
 
-// updateQueueTimer sees that nothing stays in the queue beyond maxQueueTime.
+// updateQueueTimer runs the timer that fails the queue after maxQueueTime, while anything is queued.
 func (e *entry) updateQueueTimer() {
 	if len(e.queue) == 0 {
 		stopTimer(&e.queueTimer)
@@ -233,8 +240,8 @@ func (e *entry) failQueue(err error) {
 	stopTimer(&e.queueTimer)
 	queue := e.queue
 	e.queue = nil
-	for _, r := range queue {
-		r.respond(noProducer, err)
+	for _, op := range queue {
+		op.respond(noProducer, err)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 
 var markCoordinatorFenced = guard.NewMark("txn: a deposed coordinator's marker is refused")
 
-// marker is a decision, as partitions are told it.
+// marker is a transaction marker: the control record that commits or aborts a transaction in one partition.
 type marker struct {
 	Producer         producerEpoch   `cbor:"1,keyasint"`
 	Commit           bool            `cbor:"2,keyasint"`
@@ -26,57 +26,57 @@ type markerRequest struct {
 	Targets []markerTarget `cbor:"2,keyasint"`
 }
 
-// markerTarget names the leader epoch too. In a later one the coordinator may have had
-// the marker written elsewhere, and the producer may have begun anew.
+// markerTarget is a partition, and the only leader epoch in which the marker may be written. By a
+// later one the coordinator may have had it written elsewhere, and the producer may have begun anew.
 type markerTarget struct {
 	Partition   ids.Partition   `cbor:"1,keyasint"`
 	LeaderEpoch ids.LeaderEpoch `cbor:"2,keyasint"`
 }
 
-// writeMarkers replies when each marker is committed or has failed.
+// writeMarkers responds when each marker is below its partition's high watermark, or has failed.
 func (p *Participant) writeMarkers(m *markerRequest, done func(*peerResponse)) {
-	answer := &peerResponse{Codes: make([]int16, len(m.Targets))}
-	all := countdown.NewLatch(func() { done(answer) })
+	response := &peerResponse{Codes: make([]int16, len(m.Targets))}
+	all := countdown.NewLatch(func() { done(response) })
 	for i, t := range m.Targets {
-		settled := awaitCode(all, &answer.Codes[i])
+		done := awaitCode(all, &response.Codes[i])
 		switch leader, err := p.replicas.Leader(t.Partition, ids.NoEpoch); {
 		case err != nil:
-			settled(err)
+			done(err)
 		case leader.Epoch() != t.LeaderEpoch:
-			settled(kerr.NotLeaderForPartition)
+			done(kerr.NotLeaderForPartition)
 		default:
-			p.writeMarker(leader, m.Marker, settled)
+			p.writeMarker(leader, m.Marker, done)
 		}
 	}
 	all.Done()
 }
 
-// writeMarker writes one even where the producer has nothing open. It is what
-// stops a write that is still on its way, and an earlier coordinator.
-func (p *Participant) writeMarker(leader *replica.Leader, m marker, settled waiter) {
-	known, ok := leader.Log().ProducerState().Lookup(m.Producer.Producer)
-	if ok && int32(m.CoordinatorEpoch) < known.CoordinatorEpoch {
+// writeMarker appends a marker even where the producer has no open transaction. Its epochs
+// fence a write that is still on its way, and an earlier coordinator.
+func (p *Participant) writeMarker(leader *replica.Leader, m marker, done waiter) {
+	producer, ok := leader.Log().ProducerState().Lookup(m.Producer.Producer)
+	if ok && int32(m.CoordinatorEpoch) < producer.CoordinatorEpoch {
 		p.replicas.Guard.Reach(markCoordinatorFenced)
-		settled(kerr.TransactionCoordinatorFenced)
+		done(kerr.TransactionCoordinatorFenced)
 		return
 	}
-	if ok && m.Producer.Epoch < known.Epoch {
+	if ok && m.Producer.Epoch < producer.Epoch {
 		// The producer has moved on here, so this transaction is long over. That
-		// takes a client that raises its own epoch, or a journal that lost its tail.
-		p.awaitLogEndCommitted(leader, settled)
+		// takes a client that raises its own epoch, or a transaction log that lost its tail.
+		p.awaitLogEndCommitted(leader, done)
 		return
 	}
 	batch := record.BuildMarker(m.Producer.Producer, m.Producer.Epoch, record.Marker{Commit: m.Commit, CoordinatorEpoch: int32(m.CoordinatorEpoch)}, p.replicas.Env.Clock.Wall())
 	if _, err := leader.Append(&batch, replica.AcksAll, nil); err != nil {
-		settled(err)
+		done(err)
 		return
 	}
-	p.awaitLogEndCommitted(leader, settled)
+	p.awaitLogEndCommitted(leader, done)
 }
 
-// awaitLogEndCommitted waits until all that the leader holds now is committed.
-func (p *Participant) awaitLogEndCommitted(leader *replica.Leader, settled waiter) {
-	leader.Await(leader.Log().NextOffset(), replica.AcksAll, p.replicas.Env.Clock.Now()+markerTimeout, settled)
+// awaitLogEndCommitted waits for the high watermark to pass all that the leader has appended so far.
+func (p *Participant) awaitLogEndCommitted(leader *replica.Leader, done waiter) {
+	leader.Await(leader.Log().NextOffset(), replica.AcksAll, p.replicas.Env.Clock.Now()+markerTimeout, done)
 }
 
 // waiter is a function as a [replica.Waiter].

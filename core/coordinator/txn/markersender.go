@@ -17,7 +17,7 @@ const (
 	// markerTimeout is how long a leader has to commit a marker. It is generous,
 	// since a change of leader or a broken link ends the wait at once.
 	markerTimeout = 10 * time.Second
-	// The wait after a refusal doubles from the first of these to the second.
+	// The wait after a failed attempt doubles from the first of these to the second.
 	firstMarkerDelay, maxMarkerDelay = 2 * time.Millisecond, 500 * time.Millisecond
 )
 
@@ -26,22 +26,23 @@ var (
 	markTopicGone     = guard.NewMark("txn: a transaction's topic was deleted before its marker")
 )
 
-// markerSender sees decided transactions through to their partitions.
+// markerSender has the markers of prepared transactions written to their partitions, through
+// any failover. It is Kafka's TransactionMarkerChannelManager.
 type markerSender struct {
 	clock   env.Clock
 	guard   *guard.Guard
 	image   func() *meta.Image
-	courier *courier
-	pending list.List // of *delivery
+	peers   *endpoint
+	pending list.List // of *pendingMarkers
 }
 
-// pendingMarkers is one transaction's markers. They go in rounds, each to all leaders
-// at once. Only the latest round's replies count: a success from an earlier one
-// would let the next transaction begin while this round is still on its way.
+// pendingMarkers is one transaction's unwritten markers. Each attempt goes to all their
+// leaders at once. Only the latest attempt's responses count: a success from an earlier one
+// would let the next transaction begin while this attempt's marker is still on its way.
 type pendingMarkers struct {
 	*markerSender
 	marker marker
-	// remaining holds the leader epoch that each partition was last sent for.
+	// remaining has the partitions without a marker, each with the leader epoch that it was last sent for.
 	remaining map[ids.Partition]ids.LeaderEpoch
 	attempt   int
 	awaiting  countdown.Counter
@@ -50,83 +51,84 @@ type pendingMarkers struct {
 	done      func()
 }
 
-func (p *markerSender) sendMarkers(m marker, partitions []ids.Partition, done func()) (stop func()) {
-	d := &pendingMarkers{markerSender: p, marker: m, remaining: make(map[ids.Partition]ids.LeaderEpoch, len(partitions)), done: done}
+// sendMarkers calls done, after it has returned, when every partition has the marker or is deleted.
+func (s *markerSender) sendMarkers(m marker, partitions []ids.Partition, done func()) (cancel func()) {
+	pm := &pendingMarkers{markerSender: s, marker: m, remaining: make(map[ids.Partition]ids.LeaderEpoch, len(partitions)), done: done}
 	for _, partition := range partitions {
-		d.remaining[partition] = ids.NoEpoch
+		pm.remaining[partition] = ids.NoEpoch
 	}
-	d.element = p.pending.PushBack(d)
-	d.startAttempt()
-	return d.cancel
+	pm.element = s.pending.PushBack(pm)
+	pm.startAttempt()
+	return pm.cancel
 }
 
-// resendToNewLeaders starts a new round for each delivery whose leaders have changed.
-func (p *markerSender) resendToNewLeaders() {
-	for place := p.pending.Front(); place != nil; place = place.Next() {
-		if d := place.Value.(*pendingMarkers); d.leadersChanged() {
-			d.startAttempt()
+// resendToNewLeaders starts a new attempt wherever a leader has changed, without waiting for the old one's timeout.
+func (s *markerSender) resendToNewLeaders() {
+	for element := s.pending.Front(); element != nil; element = element.Next() {
+		if pm := element.Value.(*pendingMarkers); pm.leadersChanged() {
+			pm.startAttempt()
 		}
 	}
 }
 
-func (d *pendingMarkers) leadersChanged() bool {
-	for partition, epoch := range d.remaining {
-		if state := d.image().Partition(partition); state == nil || state.Leader != ids.NoNode && state.LeaderEpoch != epoch {
+func (pm *pendingMarkers) leadersChanged() bool {
+	for partition, epoch := range pm.remaining {
+		if state := pm.image().Partition(partition); state == nil || state.Leader != ids.NoNode && state.LeaderEpoch != epoch {
 			return true
 		}
 	}
 	return false
 }
 
-func (d *pendingMarkers) startAttempt() {
-	stopTimer(&d.timer)
-	if d.attempt++; d.attempt > 1 {
-		d.guard.Reach(markMarkerRetried)
+func (pm *pendingMarkers) startAttempt() {
+	stopTimer(&pm.timer)
+	if pm.attempt++; pm.attempt > 1 {
+		pm.guard.Reach(markMarkerRetried)
 	}
-	image, byLeader := d.image(), map[ids.Node][]markerTarget{}
-	for _, partition := range slices.SortedFunc(maps.Keys(d.remaining), ids.Partition.Compare) {
+	image, byLeader := pm.image(), map[ids.Node][]markerTarget{}
+	for _, partition := range slices.SortedFunc(maps.Keys(pm.remaining), ids.Partition.Compare) {
 		switch state := image.Partition(partition); {
 		case state == nil:
-			d.guard.Reach(markTopicGone)
-			delete(d.remaining, partition)
+			pm.guard.Reach(markTopicGone)
+			delete(pm.remaining, partition)
 		case state.Leader != ids.NoNode:
-			d.remaining[partition] = state.LeaderEpoch
+			pm.remaining[partition] = state.LeaderEpoch
 			byLeader[state.Leader] = append(byLeader[state.Leader], markerTarget{partition, state.LeaderEpoch})
 		}
 	}
-	round := d.attempt
-	d.awaiting = countdown.Counter{}
-	d.awaiting.Add(len(byLeader))
+	attempt := pm.attempt
+	pm.awaiting = countdown.Counter{}
+	pm.awaiting.Add(len(byLeader))
 	for _, leader := range slices.Sorted(maps.Keys(byLeader)) {
 		targets := byLeader[leader]
-		d.courier.ask(image.Node(leader), &peerRequest{Markers: &markerRequest{Marker: d.marker, Targets: targets}}, markerTimeout, func(r *peerResponse) {
-			d.handleResponse(round, targets, r)
+		pm.peers.Call(peerOf(image.Node(leader)), &peerRequest{Markers: &markerRequest{Marker: pm.marker, Targets: targets}}, markerTimeout, func(r *peerResponse, _ error) {
+			pm.handleResponse(attempt, targets, r)
 		})
 	}
-	d.clock.Soon(func() { d.handleResponse(round, nil, nil) }) // there may be nobody to ask
+	pm.clock.Soon(func() { pm.handleResponse(attempt, nil, nil) }) // ends an attempt that found no leader, too
 }
 
-func (d *pendingMarkers) handleResponse(round int, targets []markerTarget, r *peerResponse) {
-	if round != d.attempt {
+func (pm *pendingMarkers) handleResponse(attempt int, targets []markerTarget, r *peerResponse) {
+	if attempt != pm.attempt {
 		return
 	}
 	for i, t := range targets {
 		if r.errorAt(i) == nil {
-			delete(d.remaining, t.Partition)
+			delete(pm.remaining, t.Partition)
 		}
 	}
 	switch {
-	case !d.awaiting.Done():
-	case len(d.remaining) > 0:
-		d.timer = d.clock.After(min(firstMarkerDelay<<min(d.attempt-1, 10), maxMarkerDelay), d.startAttempt)
+	case !pm.awaiting.Done():
+	case len(pm.remaining) > 0:
+		pm.timer = pm.clock.After(min(firstMarkerDelay<<min(pm.attempt-1, 10), maxMarkerDelay), pm.startAttempt)
 	default:
-		d.cancel()
-		d.done()
+		pm.cancel()
+		pm.done()
 	}
 }
 
-func (d *pendingMarkers) cancel() {
-	d.attempt++
-	stopTimer(&d.timer)
-	d.pending.Remove(d.element)
+func (pm *pendingMarkers) cancel() {
+	pm.attempt++
+	stopTimer(&pm.timer)
+	pm.pending.Remove(pm.element)
 }

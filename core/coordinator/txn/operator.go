@@ -70,13 +70,13 @@ func (p *Participant) DescribeProducers(call *wire.Call, request *kmsg.DescribeP
 type describedProducer = kmsg.DescribeProducersResponseTopicPartitionActiveProducer
 
 func describeProducers(state *producerstate.State) (all []describedProducer) {
-	for _, known := range state.Snapshot().Producers {
+	for _, producer := range state.Snapshot().Producers {
 		described := describedProducer{
-			ProducerID: int64(known.ID), ProducerEpoch: int32(known.Epoch), LastSequence: record.NoSequence, LastTimestamp: known.LastSeen,
-			CoordinatorEpoch: known.CoordinatorEpoch, CurrentTxnStartOffset: int64(known.TxnFirstOffset),
+			ProducerID: int64(producer.ID), ProducerEpoch: int32(producer.Epoch), LastSequence: record.NoSequence, LastTimestamp: producer.LastSeen,
+			CoordinatorEpoch: producer.CoordinatorEpoch, CurrentTxnStartOffset: int64(producer.TxnFirstOffset),
 		}
-		if n := len(known.Batches); n > 0 {
-			described.LastSequence, described.LastTimestamp = known.Batches[n-1].LastSequence, known.Batches[n-1].MaxTimestamp
+		if n := len(producer.Batches); n > 0 {
+			described.LastSequence, described.LastTimestamp = producer.Batches[n-1].LastSequence, producer.Batches[n-1].MaxTimestamp
 		}
 		all = append(all, described)
 	}
@@ -105,28 +105,28 @@ func (p *Participant) WriteTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMar
 	all.Done()
 }
 
-func (p *Participant) abortForOperator(m *kmsg.WriteTxnMarkersRequestMarker, topic string, index int32, settled waiter) {
+func (p *Participant) abortForOperator(m *kmsg.WriteTxnMarkersRequestMarker, topic string, index int32, done waiter) {
 	if m.Committed {
-		settled(kerr.ClusterAuthorizationFailed) // what Kafka tells anybody who is not a broker
+		done(kerr.ClusterAuthorizationFailed) // what Kafka tells anybody who is not a broker
 		return
 	}
 	leader, err := p.lookUpLeader(topic, index)
 	if err != nil {
-		settled(err)
+		done(err)
 		return
 	}
-	who := producerOf(m.ProducerID, m.ProducerEpoch)
-	switch known, ok := leader.Log().ProducerState().Lookup(who.Producer); {
-	case ok && who.Epoch != known.Epoch:
-		settled(kerr.InvalidProducerEpoch)
-	case ok && m.CoordinatorEpoch < known.CoordinatorEpoch:
-		settled(kerr.TransactionCoordinatorFenced)
-	case !ok || known.TxnFirstOffset == ids.NoOffset:
-		p.awaitLogEndCommitted(leader, settled) // it may be a retry
+	asked := producerOf(m.ProducerID, m.ProducerEpoch)
+	switch producer, ok := leader.Log().ProducerState().Lookup(asked.Producer); {
+	case ok && asked.Epoch != producer.Epoch:
+		done(kerr.InvalidProducerEpoch)
+	case ok && m.CoordinatorEpoch < producer.CoordinatorEpoch:
+		done(kerr.TransactionCoordinatorFenced)
+	case !ok || producer.TxnFirstOffset == ids.NoOffset:
+		p.awaitLogEndCommitted(leader, done) // it may be a retry
 	default:
 		p.replicas.Env.Log.Warn("aborting a transaction at an operator's request",
-			"topic", topic, "partition", index, "producer", who.Producer, "from", known.TxnFirstOffset)
+			"topic", topic, "partition", index, "producer", asked.Producer, "from", producer.TxnFirstOffset)
 		// A higher coordinator epoch, taken on trust, would shut the real one out.
-		p.writeMarker(leader, marker{Producer: who, CoordinatorEpoch: ids.LeaderEpoch(known.CoordinatorEpoch)}, settled)
+		p.writeMarker(leader, marker{Producer: asked, CoordinatorEpoch: ids.LeaderEpoch(producer.CoordinatorEpoch)}, done)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"quipu/core/storage/record"
 )
 
-// An id is one record in the journal, written whole at each change, so that
+// An id is one record in the transaction log, written whole at each change, so that
 // compaction keeps just the last. But a transaction may gain ten thousand
 // partitions one at a time. So each full page of them is a record of its own,
 // written once, and the id's record holds only those after the last page.
@@ -26,7 +26,7 @@ type recordValue struct {
 	Partitions []ids.Partition `cbor:"3,keyasint,omitempty"`
 }
 
-// transitionRecords gives the records that take an id from one status to another.
+// transitionRecords gives the records that take an id from one state to another.
 func transitionRecords(id string, before, after *txnMetadata) (records []record.Record) {
 	put := func(page int, v *recordValue) {
 		r := record.Record{Key: codec.Marshal(recordKey{ID: id, Page: page})}
@@ -38,7 +38,7 @@ func transitionRecords(id string, before, after *txnMetadata) (records []record.
 	all := after.partitions.all
 	had, pages, kept := len(before.partitions.all)/pageSize, len(all)/pageSize, 0
 	if before.State == ongoing {
-		kept = had // from any other phase, after is another transaction
+		kept = had // from any other state, after is another transaction
 	}
 	for page := kept; page < pages; page++ {
 		put(page+1, &recordValue{Partitions: all[page*pageSize:][:pageSize]})
@@ -54,7 +54,7 @@ func transitionRecords(id string, before, after *txnMetadata) (records []record.
 	return records
 }
 
-// loadedRecords is the latest value of each key, while a journal is being loaded.
+// loadedRecords is the latest value of each key, while a shard is being loaded.
 type loadedRecords map[recordKey]*recordValue
 
 func (s loadedRecords) apply(r record.Record) error {
@@ -84,19 +84,19 @@ func (s loadedRecords) metadataByID() map[string]txnMetadata {
 		if k.Page != 0 {
 			continue
 		}
-		whole := *v.Status
-		take := func(partitions []ids.Partition) {
+		metadata := *v.Status
+		addAll := func(partitions []ids.Partition) {
 			for _, p := range partitions {
-				whole.partitions.add(p)
+				metadata.partitions.add(p)
 			}
 		}
 		for page := range v.Pages {
 			if found := s[recordKey{ID: k.ID, Page: page + 1}]; found != nil {
-				take(found.Partitions)
+				addAll(found.Partitions)
 			}
 		}
-		take(v.Partitions)
-		all[k.ID] = whole
+		addAll(v.Partitions)
+		all[k.ID] = metadata
 	}
 	return all
 }

@@ -17,8 +17,8 @@ func partitionsFrom(first, count int) (all []ids.Partition) {
 	return all
 }
 
-func askAnything(t *rapid.T, d *transition) {
-	// A refusal is an outcome like any other here.
+func applyRandomOperation(t *rapid.T, d *transition) {
+	// An error is an outcome like any other here.
 	switch rapid.IntRange(0, 6).Draw(t, "request") {
 	case 0:
 		_ = d.initProducerID(noProducer, 1000)
@@ -32,33 +32,36 @@ func askAnything(t *rapid.T, d *transition) {
 	}
 }
 
-// Some drafts are written and some are lost, as when the journal refuses them.
+// Some transitions are written and some are lost, as when an append fails.
 func TestASuccessorLoadsJustWhatWasWritten(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		committed, journal := txnMetadata{}, loadedRecords{}
-		for now := range rapid.Int64Range(1, 30).Draw(t, "drafts") {
+		committed, stored := txnMetadata{}, loadedRecords{}
+		for now := range rapid.Int64Range(1, 30).Draw(t, "transitions") {
 			d := &transition{txnMetadata: committed, now: now, spareID: ids.Producer(now)}
 			if committed.State.isPrepared() {
 				d.complete()
 			}
 			for range rapid.IntRange(0, 3).Draw(t, "requests") {
-				askAnything(t, d)
+				applyRandomOperation(t, d)
+			}
+			if d.changed {
+				d.checkEpochs(&committed)
 			}
 			if !d.changed || rapid.IntRange(0, 3).Draw(t, "lost") == 0 {
 				continue
 			}
 			for _, r := range transitionRecords("id", &committed, &d.txnMetadata) {
-				if err := journal.apply(r); err != nil {
+				if err := stored.apply(r); err != nil {
 					t.Fatal(err)
 				}
 			}
 			committed = d.txnMetadata
 			samePartitions := cmp.Comparer(func(a, b partitionList) bool { return slices.Equal(a.all, b.all) })
-			if diff := cmp.Diff(committed, journal.metadataByID()["id"], cmp.AllowUnexported(txnMetadata{}), samePartitions); diff != "" {
+			if diff := cmp.Diff(committed, stored.metadataByID()["id"], cmp.AllowUnexported(txnMetadata{}), samePartitions); diff != "" {
 				t.Fatalf("(-written +loaded):\n%s", diff)
 			}
-			if want := 1 + len(committed.partitions.all)/pageSize; len(journal) != want {
-				t.Fatalf("the journal has %d live keys, and needs %d", len(journal), want)
+			if want := 1 + len(committed.partitions.all)/pageSize; len(stored) != want {
+				t.Fatalf("the log has %d live keys, and needs %d", len(stored), want)
 			}
 		}
 	})

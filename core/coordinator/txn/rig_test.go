@@ -40,8 +40,8 @@ func start(t *testing.T, nodes int, settings ...string) *testCluster {
 // another, and none of its successors, if there are enough.
 func (b *testCluster) makeTopic() {
 	topic, first := rig.Topic("t", -1, -1), int(b.coordinator())
-	journal := b.Broker(b.metadataNode).View().Image.Topic(meta.TransactionsTopic).Partitions[0].Replicas
-	for b.nodes > len(journal) && slices.Contains(journal, ids.Node(first%b.nodes+1)) {
+	coordinators := b.Broker(b.metadataNode).View().Image.Topic(meta.TransactionsTopic).Partitions[0].Replicas
+	for b.nodes > len(coordinators) && slices.Contains(coordinators, ids.Node(first%b.nodes+1)) {
 		first++
 	}
 	for partition := range int32(2) {
@@ -102,10 +102,10 @@ func (b *testCluster) awaitState(want string) {
 // read gives what a read_committed consumer gets from a partition, and then "..."
 // if a transaction holds it back.
 func (b *testCluster) read(partition int32) string {
-	request, question := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
-	question.Partition, question.PartitionMaxBytes = partition, 1<<20
+	request, wanted := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
+	wanted.Partition, wanted.PartitionMaxBytes = partition, 1<<20
 	request.ReplicaID, request.IsolationLevel, request.SessionEpoch = -1, 1, -1
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: "t", Partitions: []kmsg.FetchRequestTopicPartition{question}}}
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: "t", Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
 	answer := &ask[*kmsg.FetchResponse](b, b.leaderOf("t", partition), 12, request).Topics[0].Partitions[0]
 	fetched, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{IsolationLevel: kgo.ReadCommitted()}, answer, kgo.DefaultDecompressor(), nil)
 	var values []string
@@ -135,14 +135,14 @@ type producer struct {
 }
 
 // inBothVersions runs a test with the older protocol and with transaction version 2.
-func inBothVersions(t *testing.T, test func(t *testing.T, modern bool)) {
+func inBothVersions(t *testing.T, test func(t *testing.T, v2 bool)) {
 	t.Run("older", func(t *testing.T) { test(t, false) })
 	t.Run("newer", func(t *testing.T) { test(t, true) })
 }
 
-func (b *testCluster) newProducer(modern bool, timeout time.Duration) *producer {
+func (b *testCluster) newProducer(v2 bool, timeout time.Duration) *producer {
 	b.t.Helper()
-	p := &producer{testCluster: b, v2: modern, timeoutMs: int32(timeout.Milliseconds()), id: -1, epoch: -1}
+	p := &producer{testCluster: b, v2: v2, timeoutMs: int32(timeout.Milliseconds()), id: -1, epoch: -1}
 	b.want("init", p.init(), nil)
 	return p
 }

@@ -17,12 +17,12 @@ import (
 )
 
 const (
-	// maxIDs is how many transactional ids one partition of the journal holds, at
+	// maxIDs is how many transactional ids one partition of the transaction log holds, at
 	// about 400 bytes each. There are 50 such partitions by default.
 	maxIDs = 200_000
 	// idBytes and partitionBytes are the memory of an id besides its name, and of a partition in its transaction.
 	idBytes, partitionBytes = 400, 80
-	// Idle ids are looked for a few times within their lifetime, but between these.
+	// Expired ids are looked for four times in transactional.id.expiration.ms, within these bounds.
 	minExpirationInterval, maxExpirationInterval = 100 * time.Millisecond, 10 * time.Minute
 )
 
@@ -37,12 +37,13 @@ type shardConfig struct {
 	memory *limit.Budget
 	// newProducerID gives an unused producer id, now or later.
 	newProducerID func(done func(ids.Producer, error))
-	// sendMarkers has a marker committed in every partition, and then calls done,
-	// never before it has returned. After stop it does neither.
-	sendMarkers func(m marker, partitions []ids.Partition, done func()) (stop func())
+	// sendMarkers has a marker replicated in every partition, and then calls done,
+	// never before it has returned. After cancel it does neither.
+	sendMarkers func(m marker, partitions []ids.Partition, done func()) (cancel func())
 }
 
-// shard coordinates the ids of one partition of the journal, for one leader epoch.
+// shard coordinates the ids of one partition of the transaction log, for one leader epoch.
+// That epoch is the coordinator epoch.
 type shard struct {
 	*shardConfig
 	log             runtime.Log
@@ -52,12 +53,12 @@ type shard struct {
 	resigned        bool
 }
 
-func newShard(around *shardConfig, log runtime.Log) *shard {
-	return &shard{shardConfig: around, log: log, loading: loadedRecords{}, entries: map[string]*entry{}}
+func newShard(config *shardConfig, log runtime.Log) *shard {
+	return &shard{shardConfig: config, log: log, loading: loadedRecords{}, entries: map[string]*entry{}}
 }
 
-// Replay reads what earlier coordinators wrote. The shard's own records need no
-// reading: an entry takes on its draft when the journal says that they are applied.
+// Replay loads what earlier coordinators wrote. It skips the shard's own records: an entry
+// adopts its transition when the append completes.
 func (s *shard) Replay(batch record.Batch) {
 	if s.loading == nil || batch.Control() {
 		return
@@ -72,19 +73,19 @@ func (s *shard) Replay(batch record.Batch) {
 	}
 }
 
-// OnLoaded takes up the timeouts and the markers where the last coordinator left them.
+// OnLoaded resumes the timeouts and the markers that the last coordinator left.
 func (s *shard) OnLoaded() {
-	statuses := s.loading.metadataByID()
+	loaded := s.loading.metadataByID()
 	s.loading = nil
-	for _, id := range slices.Sorted(maps.Keys(statuses)) {
-		if statuses[id].State.isPrepared() {
+	for _, id := range slices.Sorted(maps.Keys(loaded)) {
+		if loaded[id].State.isPrepared() {
 			s.guard.Reach(markResumed)
 		}
-		s.getOrCreate(id).completeTransition(statuses[id])
+		s.getOrCreate(id).completeTransition(loaded[id])
 	}
 }
 
-// OnUnloaded sends all who wait to the next coordinator.
+// OnUnloaded stops all timers and markers, and fails what is queued with NOT_COORDINATOR.
 func (s *shard) OnUnloaded() {
 	s.resigned = true
 	stopTimer(&s.expirationTimer)
@@ -105,21 +106,21 @@ func (s *shard) getOrCreate(id string) *entry {
 	return s.entries[id]
 }
 
-// submit has a request decided, and answered once the decision is safe.
-func (s *shard) submit(id string, r operation) {
+// submit queues an operation on its id, if the limits on ids and memory allow it.
+func (s *shard) submit(id string, op operation) {
 	if s.entries[id] == nil && len(s.entries) >= maxIDs {
-		r.respond(noProducer, apierr.New(kerr.PolicyViolation, "the coordinator has %d transactional ids, which is the limit", maxIDs))
+		op.respond(noProducer, apierr.New(kerr.PolicyViolation, "the coordinator has %d transactional ids, which is the limit", maxIDs))
 		return
 	}
-	bytes, exists := int64(r.newPartitions)*partitionBytes, s.entries[id] != nil
+	bytes, exists := int64(op.newPartitions)*partitionBytes, s.entries[id] != nil
 	if !exists {
 		bytes += idBytes + int64(len(id))
 	}
 	if !s.memory.Admits(bytes, exists) {
-		r.respond(noProducer, apierr.New(kerr.PolicyViolation, "the coordinator has no memory for this, by transaction.coordinator.max.bytes"))
+		op.respond(noProducer, apierr.New(kerr.PolicyViolation, "the coordinator has no memory for this, by transaction.coordinator.max.bytes"))
 		return
 	}
-	s.getOrCreate(id).submit(r)
+	s.getOrCreate(id).submit(op)
 }
 
 func (s *shard) isExpired(st *txnMetadata) bool {

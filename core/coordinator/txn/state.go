@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 )
@@ -24,11 +25,12 @@ var (
 	markRecovered = guard.NewMark("txn: a producer is told the epoch that it had missed")
 )
 
-// maxProducerEpoch is the highest that a producer is given. One more is left for the
+// maxProducerEpoch is the highest epoch that a producer is given. One more is left for the
 // marker that fences it.
 const maxProducerEpoch = math.MaxInt16 - 1
 
-// txnState is where an id is in the diagram of the package's doc. The numbers are stored.
+// txnState is Kafka's TransactionState: see the diagram in doc.go. The numbers are stored.
+// An id that is dead has never been used, or has expired.
 type txnState uint8
 
 const (
@@ -41,22 +43,35 @@ const (
 	completeAbort
 )
 
+// validNextStates is the state machine. No path leads from one outcome of a transaction
+// to the other, or out of a Prepare state except by completing it.
+var validNextStates = [...][]txnState{
+	dead:           {empty},
+	empty:          {empty, ongoing, completeAbort, dead},
+	ongoing:        {ongoing, prepareCommit, prepareAbort},
+	prepareCommit:  {completeCommit},
+	prepareAbort:   {completeAbort},
+	completeCommit: {empty, ongoing, completeAbort, dead},
+	completeAbort:  {empty, ongoing, completeAbort, dead},
+}
+
 // stateNames are Kafka's.
 var stateNames = []string{"Dead", "Empty", "Ongoing", "PrepareCommit", "PrepareAbort", "CompleteCommit", "CompleteAbort"}
 
-func (p txnState) String() string { return stateNames[p] }
+func (s txnState) String() string { return stateNames[s] }
 
-func (p txnState) isPrepared() bool { return p == prepareCommit || p == prepareAbort }
+// isPrepared reports whether the outcome is decided, and markers are still to be written.
+func (s txnState) isPrepared() bool { return s == prepareCommit || s == prepareAbort }
 
-// hasOutcome reports whether the latest transaction has ended that way, or will.
-func (p txnState) hasOutcome(commit bool) bool {
+// hasOutcome reports whether the latest transaction was decided that way, whether or not its markers are in.
+func (s txnState) hasOutcome(commit bool) bool {
 	if commit {
-		return p == prepareCommit || p == completeCommit
+		return s == prepareCommit || s == completeCommit
 	}
-	return p == prepareAbort || p == completeAbort
+	return s == prepareAbort || s == completeAbort
 }
 
-// producerEpoch is who may speak for a transactional id.
+// producerEpoch is a producer id with an epoch. One such pair at a time may use a transactional id.
 type producerEpoch struct {
 	Producer ids.Producer      `cbor:"1,keyasint"`
 	Epoch    ids.ProducerEpoch `cbor:"2,keyasint"`
@@ -64,14 +79,21 @@ type producerEpoch struct {
 
 var noProducer = producerEpoch{Producer: ids.NoProducer, Epoch: -1}
 
-// txnMetadata is all that is known of one transactional id. Times are wall times.
+// txnMetadata is all that is stored of one transactional id. Timestamps are Unix milliseconds.
+//
+// Invariants, which [transition] checks before anything is written:
+//   - State changes only as validNextStates allows.
+//   - Under one producer id the epoch never falls, and never rises past maxProducerEpoch.
+//   - The producer id changes only to a spare one, which has never been used.
+//   - A prepared transaction's markers carry Current, unless the producer id has just changed.
+//     So they fence every earlier epoch in their partitions.
 type txnMetadata struct {
 	State   txnState      `cbor:"1,keyasint"`
 	Current producerEpoch `cbor:"2,keyasint"`
-	// Previous is what the same producer was before, for as long as it may not
-	// have heard of Current. It is nobody once another producer has taken over.
+	// Previous is the same producer's last epoch, kept in case the response that bumped it was
+	// lost and the request is retried (KIP-360). It is noProducer once another producer has taken over.
 	Previous producerEpoch `cbor:"3,keyasint"`
-	// MarkerProducer is what the markers carry while the transaction is ending.
+	// MarkerProducer is what the markers carry, in PrepareCommit and PrepareAbort.
 	MarkerProducer producerEpoch `cbor:"4,keyasint"`
 	TimeoutMs      int32         `cbor:"5,keyasint"`
 	// StartTimestamp is -1 before a producer's first transaction.
@@ -81,11 +103,11 @@ type txnMetadata struct {
 	partitions partitionList
 }
 
-// partitionList only grows, so a draft can share it with the status that it was
-// copied from, and be thrown away without undoing anything.
+// partitionList is a transaction's partitions. It only grows, so a transition can share it with
+// the metadata that it was copied from, and be thrown away without undoing anything.
 type partitionList struct {
 	all []ids.Partition
-	// indexOf says where in all to look. It may name places that a draft filled.
+	// indexOf says where in all to look. A discarded transition may have left entries, so has checks the place.
 	indexOf map[ids.Partition]int
 }
 
@@ -101,11 +123,11 @@ func (l *partitionList) add(p ids.Partition) {
 	l.indexOf[p], l.all = len(l.all), append(l.all, p)
 }
 
-// errNotYet says that a request can be decided only after something else has happened.
+// errNotYet keeps an operation queued until the markers are written, or a spare producer id has come.
 var errNotYet = errors.New("not yet")
 
-// transition is a status that requests are changing, and that is not yet written.
-// Its methods are the whole protocol. Their errors are refusals, or errNotYet.
+// transition is the next metadata of an id, while operations change it and before it is written.
+// Its methods are the whole protocol, and do no I/O. They return API errors, or errNotYet.
 type transition struct {
 	txnMetadata
 	guard   *guard.Guard
@@ -114,178 +136,208 @@ type transition struct {
 	// spareID is an unused producer id, or NoProducer. needsSpareID asks for one.
 	spareID      ids.Producer
 	needsSpareID bool
+	// newProducerID says that the spare id was taken, so the epochs have started again.
+	newProducerID bool
 }
 
-func (d *transition) transitionTo(p txnState) { d.State, d.UpdateTimestamp, d.changed = p, d.now, true }
+// transitionTo is the one place where the state changes.
+func (t *transition) transitionTo(next txnState) {
+	if !slices.Contains(validNextStates[t.State], next) {
+		assert.Failf("a transaction cannot go from %v to %v", t.State, next)
+	}
+	t.State, t.UpdateTimestamp, t.changed = next, t.now, true
+}
 
-// bumpEpoch moves to the next epoch, or to a new producer id when those have run out.
-// If previous is not nobody, it may ask to be told the new one.
-func (d *transition) bumpEpoch(previous producerEpoch) error {
+// checkEpochs asserts the invariants on producer epochs, before the transition is written.
+func (t *transition) checkEpochs(before *txnMetadata) {
+	if t.State == dead || t.newProducerID {
+		return
+	}
+	was, now := before.Current, t.Current
+	if now.Producer != was.Producer || now.Epoch < was.Epoch || now.Epoch > max(was.Epoch, maxProducerEpoch) {
+		assert.Failf("a transactional id cannot go from producer and epoch %v to %v", was, now)
+	}
+	if t.State.isPrepared() && t.MarkerProducer != now {
+		assert.Failf("the markers of producer and epoch %v would carry %v", now, t.MarkerProducer)
+	}
+}
+
+// expire forgets an id that has been idle for transactional.id.expiration.ms.
+func (t *transition) expire() {
+	t.transitionTo(dead)
+	t.txnMetadata = txnMetadata{}
+}
+
+// bumpEpoch moves to the next epoch, or to a new producer id when the epochs have run out.
+// A retry from previous is told the new epoch. With noProducer, every older epoch is fenced.
+func (t *transition) bumpEpoch(previous producerEpoch) error {
 	switch {
-	case d.State != dead && d.Current.Epoch < maxProducerEpoch:
-		d.Current.Epoch++
-	case d.spareID != ids.NoProducer:
-		d.Current, d.spareID = producerEpoch{Producer: d.spareID}, ids.NoProducer
+	case t.State != dead && t.Current.Epoch < maxProducerEpoch:
+		t.Current.Epoch++
+	case t.spareID != ids.NoProducer:
+		t.Current, t.spareID, t.newProducerID = producerEpoch{Producer: t.spareID}, ids.NoProducer, true
 	default:
-		d.needsSpareID = true
+		t.needsSpareID = true
 		return errNotYet
 	}
-	d.Previous = previous
+	t.Previous = previous
 	return nil
 }
 
 // prepare fixes the outcome of the open transaction.
-func (d *transition) prepare(commit bool) {
-	d.guard.Reach(markDecided)
-	d.MarkerProducer = d.Current
+func (t *transition) prepare(commit bool) {
+	t.guard.Reach(markDecided)
+	t.MarkerProducer = t.Current
 	if commit {
-		d.transitionTo(prepareCommit)
+		t.transitionTo(prepareCommit)
 	} else {
-		d.transitionTo(prepareAbort)
+		t.transitionTo(prepareAbort)
 	}
 }
 
-// prepareAndBumpEpoch also has the markers shut the transaction's epoch out of its partitions.
-func (d *transition) prepareAndBumpEpoch(commit bool, previous producerEpoch) error {
-	fence := producerEpoch{Producer: d.Current.Producer, Epoch: d.Current.Epoch + 1}
-	if err := d.bumpEpoch(previous); err != nil {
+// prepareAndBumpEpoch is prepare with markers of the next epoch, so that the partitions refuse
+// any late write of this transaction. If the producer id changes, the markers keep the old one.
+func (t *transition) prepareAndBumpEpoch(commit bool, previous producerEpoch) error {
+	fence := producerEpoch{Producer: t.Current.Producer, Epoch: t.Current.Epoch + 1}
+	if err := t.bumpEpoch(previous); err != nil {
 		return err
 	}
-	d.prepare(commit)
-	d.MarkerProducer = fence
+	t.prepare(commit)
+	t.MarkerProducer = fence
 	return nil
 }
 
-// complete follows the last marker.
-func (d *transition) complete() {
-	d.partitions, d.MarkerProducer = partitionList{}, producerEpoch{}
-	if d.State == prepareCommit {
-		d.transitionTo(completeCommit)
+// complete ends a prepared transaction whose markers are all written.
+func (t *transition) complete() {
+	t.partitions, t.MarkerProducer = partitionList{}, producerEpoch{}
+	if t.State == prepareCommit {
+		t.transitionTo(completeCommit)
 	} else {
-		d.transitionTo(completeAbort)
+		t.transitionTo(completeAbort)
 	}
 }
 
-// abortOnTimeout aborts a transaction that has been open too long. Its producer may
-// come back, since nobody has taken its place.
-func (d *transition) abortOnTimeout() {
-	if d.prepareAndBumpEpoch(false, d.Current) == nil {
-		d.guard.Reach(markTimedOut)
+// abortOnTimeout aborts a transaction that has outlasted transaction.timeout.ms. Its producer
+// may take the new epoch with InitProducerId, since no other has replaced it.
+func (t *transition) abortOnTimeout() {
+	if t.prepareAndBumpEpoch(false, t.Current) == nil {
+		t.guard.Reach(markTimedOut)
 	}
 }
 
-func (d *transition) isPrevious(who producerEpoch) bool {
-	return d.State != dead && who != noProducer && who == d.Previous
+func (t *transition) isPrevious(producer producerEpoch) bool {
+	return t.State != dead && producer != noProducer && producer == t.Previous
 }
 
-func (d *transition) checkProducer(who producerEpoch) error {
+// checkProducer refuses all but the id's current producer and epoch.
+func (t *transition) checkProducer(producer producerEpoch) error {
 	switch {
-	case d.State != dead && who == d.Current:
+	case t.State != dead && producer == t.Current:
 		return nil
-	case d.State != dead && who.Producer == d.Current.Producer, d.isPrevious(who):
+	case t.State != dead && producer.Producer == t.Current.Producer, t.isPrevious(producer):
 		return kerr.ProducerFenced
 	}
 	return kerr.InvalidProducerIDMapping
 }
 
-// initProducerID gives the id to a new producer, which comes as nobody, or a new
-// epoch to the one that has it. Whatever was open is aborted first.
-func (d *transition) initProducerID(who producerEpoch, timeoutMs int32) error {
-	missed := d.isPrevious(who)
+// initProducerID gives the id to a new producer, which comes as noProducer, or a new epoch to
+// the one that has it. An open transaction is aborted first, and the request waits for its markers.
+func (t *transition) initProducerID(producer producerEpoch, timeoutMs int32) error {
+	missed := t.isPrevious(producer)
 	switch {
-	case d.State != dead && who != noProducer && who != d.Current && !missed:
+	case t.State != dead && producer != noProducer && producer != t.Current && !missed:
 		return kerr.ProducerFenced
-	case d.State.isPrepared():
+	case t.State.isPrepared():
 		return errNotYet
-	case d.State == ongoing:
-		if d.prepareAndBumpEpoch(false, who) == nil && who == noProducer {
-			d.guard.Reach(markFenced)
+	case t.State == ongoing:
+		if t.prepareAndBumpEpoch(false, producer) == nil && producer == noProducer {
+			t.guard.Reach(markFenced)
 		}
 		return errNotYet
 	case missed:
-		d.guard.Reach(markRecovered)
+		t.guard.Reach(markRecovered)
 	default:
-		if err := d.bumpEpoch(who); err != nil {
+		if err := t.bumpEpoch(producer); err != nil {
 			return err
 		}
 	}
-	d.TimeoutMs, d.StartTimestamp = timeoutMs, -1
-	d.transitionTo(empty)
+	t.TimeoutMs, t.StartTimestamp = timeoutMs, -1
+	t.transitionTo(empty)
 	return nil
 }
 
 // addPartitions puts partitions in the transaction, which begins with the first.
-func (d *transition) addPartitions(who producerEpoch, partitions []ids.Partition) error {
-	if err := d.checkProducer(who); err != nil {
+func (t *transition) addPartitions(producer producerEpoch, partitions []ids.Partition) error {
+	if err := t.checkProducer(producer); err != nil {
 		return err
 	}
-	if d.State.isPrepared() {
+	if t.State.isPrepared() {
 		return errNotYet
 	}
-	if d.State != ongoing {
-		d.StartTimestamp, d.Previous = d.now, noProducer
-		d.transitionTo(ongoing)
+	if t.State != ongoing {
+		t.StartTimestamp, t.Previous = t.now, noProducer
+		t.transitionTo(ongoing)
 	}
 	for _, p := range partitions {
-		if !d.partitions.has(p) {
-			d.partitions.add(p)
-			d.transitionTo(ongoing)
+		if !t.partitions.has(p) {
+			t.partitions.add(p)
+			t.transitionTo(ongoing)
 		}
 	}
 	return nil
 }
 
-// verifyPartitions holds that a marker is still to come in each of the partitions.
-func (d *transition) verifyPartitions(who producerEpoch, partitions []ids.Partition) error {
-	if err := d.checkProducer(who); err != nil {
+// verifyPartitions checks that the partitions are in the open transaction, and so will each get a marker.
+func (t *transition) verifyPartitions(producer producerEpoch, partitions []ids.Partition) error {
+	if err := t.checkProducer(producer); err != nil {
 		return err
 	}
-	if d.State != ongoing || slices.ContainsFunc(partitions, func(p ids.Partition) bool { return !d.partitions.has(p) }) {
+	if t.State != ongoing || slices.ContainsFunc(partitions, func(p ids.Partition) bool { return !t.partitions.has(p) }) {
 		return kerr.InvalidTxnState
 	}
 	return nil
 }
 
 // endTxn decides the transaction under the older protocol, which keeps the epoch.
-func (d *transition) endTxn(who producerEpoch, commit bool) error {
-	switch err := d.checkProducer(who); {
+func (t *transition) endTxn(producer producerEpoch, commit bool) error {
+	switch err := t.checkProducer(producer); {
 	case err != nil:
 		return err
-	case d.State == ongoing:
-		d.prepare(commit)
-	case d.State.hasOutcome(commit):
-		d.guard.Reach(markRepeated)
+	case t.State == ongoing:
+		t.prepare(commit)
+	case t.State.hasOutcome(commit):
+		t.guard.Reach(markRepeated)
 	default:
 		return kerr.InvalidTxnState
 	}
 	return nil
 }
 
-// endTxnV2 decides the transaction under transaction version 2. Its producer
-// cannot know whether a write that failed has begun one, so it may abort nothing.
-func (d *transition) endTxnV2(who producerEpoch, commit bool) error {
-	if d.isPrevious(who) && d.State.hasOutcome(commit) {
-		d.guard.Reach(markRepeated)
+// endTxnV2 decides the transaction under transaction version 2, and bumps the epoch. A producer
+// cannot know whether a write that failed has begun a transaction, so an abort is valid with none open.
+func (t *transition) endTxnV2(producer producerEpoch, commit bool) error {
+	if t.isPrevious(producer) && t.State.hasOutcome(commit) {
+		t.guard.Reach(markRepeated)
 		return nil
 	}
-	if d.isPrevious(who) && d.State.hasOutcome(true) {
+	if t.isPrevious(producer) && t.State.hasOutcome(true) {
 		return kerr.InvalidTxnState
 	}
-	switch err := d.checkProducer(who); {
+	switch err := t.checkProducer(producer); {
 	case err != nil:
 		return err
-	case !d.guard.Holds(epochPerTxn) && (commit || d.State == ongoing):
-		return d.endTxn(who, commit)
-	case d.State == ongoing:
-		return d.prepareAndBumpEpoch(commit, who)
+	case !t.guard.Holds(epochPerTxn) && (commit || t.State == ongoing):
+		return t.endTxn(producer, commit)
+	case t.State == ongoing:
+		return t.prepareAndBumpEpoch(commit, producer)
 	case commit:
 		return kerr.InvalidTxnState
-	case d.State.isPrepared():
+	case t.State.isPrepared():
 		return errNotYet
 	}
-	if err := d.bumpEpoch(who); err != nil {
+	if err := t.bumpEpoch(producer); err != nil {
 		return err
 	}
-	d.transitionTo(completeAbort)
+	t.transitionTo(completeAbort)
 	return nil
 }

@@ -17,9 +17,9 @@ import (
 const long = 10 * time.Minute
 
 func TestTransactionsFollowEachOtherWithoutARetry(t *testing.T) {
-	inBothVersions(t, func(t *testing.T, modern bool) {
+	inBothVersions(t, func(t *testing.T, v2 bool) {
 		b := start(t, 3)
-		p := b.newProducer(modern, long)
+		p := b.newProducer(v2, long)
 		for _, value := range strings.Fields("a B c d E f") {
 			// Markers are slow, so each transaction begins before the last is complete.
 			b.World.Network().Delay(host(b.coordinator()), host(b.leaderOf("t", 0)), 20*time.Millisecond)
@@ -33,14 +33,14 @@ func TestTransactionsFollowEachOtherWithoutARetry(t *testing.T) {
 }
 
 func TestALateWriteNeitherHangsNorJoinsTheNextTransaction(t *testing.T) {
-	inBothVersions(t, func(t *testing.T, modern bool) {
+	inBothVersions(t, func(t *testing.T, v2 bool) {
 		b := start(t, 3)
-		p := b.newProducer(modern, long)
+		p := b.newProducer(v2, long)
 		p.put(0, "aborted")
 		late := *p
 		b.want("abort", p.abort(), nil)
 		p.put(1, "next")
-		b.want("the late write", late.write(0, "late"), map[bool]error{false: kerr.InvalidTxnState, true: kerr.InvalidProducerEpoch}[modern])
+		b.want("the late write", late.write(0, "late"), map[bool]error{false: kerr.InvalidTxnState, true: kerr.InvalidProducerEpoch}[v2])
 		p.put(0, "next")
 		b.want("commit", p.commit(), nil)
 		b.awaitRead(0, "next")
@@ -122,9 +122,9 @@ func TestALateMarkerDoesNotEndTheNextTransaction(t *testing.T) {
 }
 
 func TestADecidedTransactionIsFinishedByTheNextCoordinator(t *testing.T) {
-	inBothVersions(t, func(t *testing.T, modern bool) {
+	inBothVersions(t, func(t *testing.T, v2 bool) {
 		b := start(t, 3, "replica.lag.time.max.ms=500")
-		p := b.newProducer(modern, long)
+		p := b.newProducer(v2, long)
 		p.put(0, "a")
 		p.put(1, "b")
 		first, leader, retry := b.coordinator(), b.leaderOf("t", 0), *p
@@ -160,9 +160,9 @@ func TestADeposedCoordinatorDoesNotTakeOneCommitForAnother(t *testing.T) {
 }
 
 func TestATimeoutOutlivesARestartAndItsProducerMayComeBack(t *testing.T) {
-	inBothVersions(t, func(t *testing.T, modern bool) {
+	inBothVersions(t, func(t *testing.T, v2 bool) {
 		b := start(t, 1)
-		p := b.newProducer(modern, 10*time.Second)
+		p := b.newProducer(v2, 10*time.Second)
 		p.put(0, "slow")
 		b.World.RunFor(6 * time.Second)
 		b.Restart(1)
@@ -178,11 +178,11 @@ func TestATimeoutOutlivesARestartAndItsProducerMayComeBack(t *testing.T) {
 }
 
 func TestAFencedProducerHasNoWayBack(t *testing.T) {
-	inBothVersions(t, func(t *testing.T, modern bool) {
+	inBothVersions(t, func(t *testing.T, v2 bool) {
 		b := start(t, 1)
-		zombie := b.newProducer(modern, long)
+		zombie := b.newProducer(v2, long)
 		zombie.put(0, "zombie")
-		p := b.newProducer(modern, long)
+		p := b.newProducer(v2, long)
 		b.want("once the successor has its answer", b.read(0), "")
 		fenced := error(kerr.ProducerFenced)
 		b.want("its writes", []error{zombie.write(0, "a"), zombie.write(1, "b")}, []error{kerr.InvalidProducerEpoch, kerr.InvalidProducerEpoch})
@@ -202,11 +202,11 @@ func TestWhatNoTransactionMayDoIsRefusedAndLeavesNothing(t *testing.T) {
 	b.want("a plain write inside", p.send(0, 0, "plain"), kerr.InvalidTxnState)
 	b.want("a marker of its own", p.send(0, record.Transactional|record.Control, "marker"), kerr.InvalidRecord)
 	b.want("a partition that does not exist", p.add(2), kerr.UnknownTopicOrPartition)
-	stranger := *p
-	stranger.id++
-	b.want("another producer id", []error{stranger.write(1, "x"), stranger.commit()}, []error{kerr.InvalidProducerIDMapping, kerr.InvalidProducerIDMapping})
+	other := *p
+	other.id++
+	b.want("another producer id", []error{other.write(1, "x"), other.commit()}, []error{kerr.InvalidProducerIDMapping, kerr.InvalidProducerIDMapping})
 	mixed := p.produceRequest(0, record.Transactional, "also open")
-	mixed.Topics[0].Partitions = append(mixed.Topics[0].Partitions, stranger.produceRequest(1, record.Transactional, "x").Topics[0].Partitions...)
+	mixed.Topics[0].Partitions = append(mixed.Topics[0].Partitions, other.produceRequest(1, record.Transactional, "x").Topics[0].Partitions...)
 	results := ask[*kmsg.ProduceResponse](b, 1, 9, mixed).Topics[0].Partitions
 	b.want("two producers in one request", []int16{results[0].ErrorCode, results[1].ErrorCode}, []int16{0, kerr.InvalidProducerIDMapping.Code})
 	for _, timeout := range []int32{0, 900_001} {
@@ -269,16 +269,16 @@ func TestAnOperatorMayAbortButNotCommit(t *testing.T) {
 	b := start(t, 1)
 	p := b.newProducer(false, long)
 	p.put(0, "open")
-	mark := func(commit bool, epoch int16) error {
+	writeMarker := func(commit bool, epoch int16) error {
 		r := ask[*kmsg.WriteTxnMarkersResponse](b, 1, 1, &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{{
 			ProducerID: p.id, ProducerEpoch: epoch, Committed: commit, CoordinatorEpoch: 1000,
 			Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: "t", Partitions: []int32{0}}},
 		}}})
 		return kerr.ErrorForCode(r.Markers[0].Topics[0].Partitions[0].ErrorCode)
 	}
-	b.want("a commit, and another epoch", []error{mark(true, p.epoch), mark(false, p.epoch+1)}, []error{kerr.ClusterAuthorizationFailed, kerr.InvalidProducerEpoch})
+	b.want("a commit, and another epoch", []error{writeMarker(true, p.epoch), writeMarker(false, p.epoch+1)}, []error{kerr.ClusterAuthorizationFailed, kerr.InvalidProducerEpoch})
 	b.want("before", b.read(0), "...")
-	b.want("an abort, and its retry", []error{mark(false, p.epoch), mark(false, p.epoch)}, []error{nil, nil})
+	b.want("an abort, and its retry", []error{writeMarker(false, p.epoch), writeMarker(false, p.epoch)}, []error{nil, nil})
 	b.want("after", b.read(0), "")
 	b.want("abort", p.abort(), nil)
 	b.awaitState("CompleteAbort") // the epoch that the operator gave has not shut the coordinator out
@@ -309,15 +309,15 @@ func TestAListHoldsWhatPassesEveryFilter(t *testing.T) {
 }
 
 func TestATransactionGoesByAThirdNodeWhereItsCoordinatorCannotReachALeader(t *testing.T) {
-	inBothVersions(t, func(t *testing.T, modern bool) {
+	inBothVersions(t, func(t *testing.T, v2 bool) {
 		b := start(t, 3)
-		p := b.newProducer(modern, long)
+		p := b.newProducer(v2, long)
 		coordinator, leader := host(b.coordinator()), host(b.leaderOf("t", 0))
 		b.World.Network().Cut(coordinator, leader)
 		b.World.Network().Cut(leader, coordinator)
 		b.World.RunFor(time.Minute)
 		b.want("the coordinator and the leader", host(b.coordinator())+host(b.leaderOf("t", 0)), coordinator+leader)
-		if !modern {
+		if !v2 {
 			b.want("add", p.add(0), nil)
 		}
 		for until := b.World.Now() + 20*time.Second; p.write(0, "a") != nil; b.World.RunFor(time.Second) {

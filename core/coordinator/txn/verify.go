@@ -18,8 +18,8 @@ const (
 	// verifyTimeout is how long a write waits for the coordinator. The client's
 	// later writes on the connection wait behind it.
 	verifyTimeout = 3 * time.Second
-	// maxVerifications is how often one write is checked. Each after the first takes a
-	// marker that came meanwhile.
+	// maxVerifications bounds how often one write is verified. It is verified again only
+	// if a marker was written while the coordinator was being asked.
 	maxVerifications = 3
 )
 
@@ -35,14 +35,14 @@ var (
 	markStaleVerification     = guard.NewMark("txn: a deposed coordinator's yes is not believed")
 )
 
-// Participant is a node's part in transactions as the leader of partitions.
+// Participant is a node's role in transactions as the leader of partitions.
 type Participant struct {
 	replicas *replica.Manager
-	courier  *courier
+	peers    *endpoint
 }
 
-// verifyRequest asks a coordinator whether partitions are in a transaction or, if Joins,
-// to put them in.
+// verifyRequest asks a coordinator whether partitions are in a producer's open transaction.
+// With AddPartitions, as under transaction version 2, it asks to have them added.
 type verifyRequest struct {
 	TransactionalID string          `cbor:"1,keyasint"`
 	Producer        producerEpoch   `cbor:"2,keyasint"`
@@ -50,7 +50,7 @@ type verifyRequest struct {
 	Partitions      []ids.Partition `cbor:"4,keyasint"`
 }
 
-// verification is one request's writes on their way into a transaction.
+// verification is the transactional writes of one request, while they wait to be verified.
 type verification struct {
 	*Participant
 	transaction runtime.Transaction
@@ -59,103 +59,107 @@ type verification struct {
 	done        func([]error)
 }
 
-// partitionVerification is what is known about one partition.
+// partitionVerification is the state of one of those writes.
 type partitionVerification struct {
 	leader *replica.Leader
 	err    error
-	// verified is the coordinator's yes. It holds as long as the producer's last
-	// marker here is still the one from before the question.
+	// verified says that the coordinator has the partition in the transaction. That holds only
+	// while the producer's last marker in this log is still lastMarker, the one from before
+	// the coordinator was asked. Kafka's VerificationGuard does the same job.
 	verified   bool
 	lastMarker ids.Offset
 }
 
-// VerifyWrites says for each leader whether a transaction's write may be appended. The
-// answers hold only during the call of done, which may come before Admit returns.
-// A refusal that a retry may mend is NOT_ENOUGH_REPLICAS, which every client retries.
+// VerifyWrites says for each leader whether a transaction's write may be appended. The results
+// hold only during the call of done, which may come before VerifyWrites returns, so append there.
+// An error that a retry may mend is NOT_ENOUGH_REPLICAS, which every client retries.
 func (p *Participant) VerifyWrites(t runtime.Transaction, leaders []*replica.Leader, done func([]error)) {
-	a := &verification{Participant: p, transaction: t, partitions: make([]partitionVerification, len(leaders)), done: done}
+	v := &verification{Participant: p, transaction: t, partitions: make([]partitionVerification, len(leaders)), done: done}
 	for i, leader := range leaders {
-		a.partitions[i].leader = leader
+		v.partitions[i].leader = leader
 	}
-	a.verifyOrFinish()
+	v.verifyOrFinish()
 }
 
-// VerifyWrite is Admit for one partition, as a [journal.Verifier].
+// VerifyWrite is VerifyWrites for one partition, such as that of a group's offsets.
 func (p *Participant) VerifyWrite(leader *replica.Leader, t runtime.Transaction, done func(error)) {
 	p.VerifyWrites(t, []*replica.Leader{leader}, func(errs []error) { done(errs[0]) })
 }
 
-func (a *verification) verifyOrFinish() {
-	var doubtful []*partitionVerification
-	for i := range a.partitions {
-		if t := &a.partitions[i]; t.err == nil && a.needsCoordinator(t) {
-			doubtful = append(doubtful, t)
+// verifyOrFinish asks the coordinator about the writes that still need it, and runs again
+// with the response. When none does, it hands over the results.
+func (v *verification) verifyOrFinish() {
+	var unverified []*partitionVerification
+	for i := range v.partitions {
+		if partition := &v.partitions[i]; partition.err == nil && v.needsCoordinator(partition) {
+			unverified = append(unverified, partition)
 		}
 	}
-	if len(doubtful) > 0 {
-		a.askCoordinator(doubtful)
+	if len(unverified) > 0 {
+		v.askCoordinator(unverified)
 		return
 	}
-	errs := make([]error, len(a.partitions))
-	for i, t := range a.partitions {
-		errs[i] = t.err
+	errs := make([]error, len(v.partitions))
+	for i, partition := range v.partitions {
+		errs[i] = partition.err
 	}
-	a.done(errs)
+	v.done(errs)
 }
 
-// needsCoordinator looks at what the partition knows by itself, and may refuse the write.
-func (a *verification) needsCoordinator(t *partitionVerification) bool {
-	if t.leader.Resigned() {
-		t.err = kerr.NotLeaderForPartition
+// needsCoordinator reports whether the partition's own producer state leaves it open that
+// the write is outside its transaction. It fails a write whose leader has resigned.
+func (v *verification) needsCoordinator(partition *partitionVerification) bool {
+	if partition.leader.Resigned() {
+		partition.err = kerr.NotLeaderForPartition
 		return false
 	}
-	g := a.replicas.Guard
-	known, ok := t.leader.Log().ProducerState().Lookup(a.transaction.Producer)
+	g := v.replicas.Guard
+	producer, ok := partition.leader.Log().ProducerState().Lookup(v.transaction.Producer)
 	if !ok {
-		known.LastMarkerOffset = ids.NoOffset
+		producer.LastMarkerOffset = ids.NoOffset
 	}
 	switch {
-	case ok && a.transaction.Epoch < known.Epoch:
+	case ok && v.transaction.Epoch < producer.Epoch:
 		return false // the log will refuse it
-	case ok && a.transaction.Epoch == known.Epoch && known.TxnFirstOffset != ids.NoOffset:
+	case ok && v.transaction.Epoch == producer.Epoch && producer.TxnFirstOffset != ids.NoOffset:
 		return false // whatever ends that transaction ends this write too
-	case !g.Holds(verifyTxnWrite) && (t.verified || !a.transaction.AddsPartition):
+	case !g.Holds(verifyTxnWrite) && (partition.verified || !v.transaction.AddsPartition):
 		return false
-	case t.verified && t.lastMarker == known.LastMarkerOffset:
+	case partition.verified && partition.lastMarker == producer.LastMarkerOffset:
 		return false
-	case t.verified:
+	case partition.verified:
 		g.Reach(markVerificationOvertaken)
 	}
-	t.verified, t.lastMarker = false, known.LastMarkerOffset
+	partition.verified, partition.lastMarker = false, producer.LastMarkerOffset
 	return true
 }
 
-func (a *verification) askCoordinator(doubtful []*partitionVerification) {
-	t := a.transaction
-	asked := &verifyRequest{TransactionalID: t.ID, Producer: producerEpoch{t.Producer, t.Epoch}, AddPartitions: t.AddsPartition}
-	for _, ticket := range doubtful {
-		asked.Partitions = append(asked.Partitions, ticket.leader.Partition())
+func (v *verification) askCoordinator(unverified []*partitionVerification) {
+	t := v.transaction
+	request := &verifyRequest{TransactionalID: t.ID, Producer: producerEpoch{t.Producer, t.Epoch}, AddPartitions: t.AddsPartition}
+	for _, partition := range unverified {
+		request.Partitions = append(request.Partitions, partition.leader.Partition())
 	}
-	answered := func(r *peerResponse) {
-		for i, ticket := range doubtful {
-			ticket.err = a.errorForWriter(ticket, r, i)
-			ticket.verified = ticket.err == nil
+	handleResponse := func(r *peerResponse, _ error) {
+		for i, partition := range unverified {
+			partition.err = v.errorForWriter(partition, r, i)
+			partition.verified = partition.err == nil
 		}
-		a.verifyOrFinish()
+		v.verifyOrFinish()
 	}
-	coordinator := runtime.FindCoordinator(a.replicas.Cluster.Image(), meta.TransactionsTopic, t.ID)
-	if a.attempts++; coordinator == nil || a.attempts > maxVerifications {
-		answered(nil)
+	coordinator := runtime.FindCoordinator(v.replicas.Cluster.Image(), meta.TransactionsTopic, t.ID)
+	if v.attempts++; coordinator == nil || v.attempts > maxVerifications {
+		handleResponse(nil, nil)
 		return
 	}
-	a.courier.ask(coordinator, &peerRequest{Verify: asked}, verifyTimeout, answered)
+	v.peers.Call(peerOf(coordinator), &peerRequest{Verify: request}, verifyTimeout, handleResponse)
 }
 
-// errorForWriter turns the coordinator's answer into one for the writer.
-func (a *verification) errorForWriter(t *partitionVerification, r *peerResponse, i int) error {
-	g, transaction, err := a.replicas.Guard, a.transaction, r.errorAt(i)
+// errorForWriter turns the coordinator's result for the i-th partition into the producer's error, or nil.
+func (v *verification) errorForWriter(partition *partitionVerification, r *peerResponse, i int) error {
+	g, transaction, err := v.replicas.Guard, v.transaction, r.errorAt(i)
 	switch {
-	case t.leader.Resigned():
+	case partition.leader.Resigned():
 		return kerr.NotLeaderForPartition
 	case errors.Is(err, kerr.ProducerFenced):
 		return apierr.New(kerr.InvalidProducerEpoch, "epoch %d of producer %d is over: its transaction has ended or timed out, or another producer has its transactional id", transaction.Epoch, transaction.Producer)
@@ -167,9 +171,9 @@ func (a *verification) errorForWriter(t *partitionVerification, r *peerResponse,
 	case err != nil:
 		return apierr.New(kerr.NotEnoughReplicas, "the write could not be checked with its transaction's coordinator: %v", err)
 	}
-	// A deposed coordinator may still take the transaction for open. That does
-	// harm only if its successor's marker is here already, which shows.
-	if known, ok := t.leader.Log().ProducerState().Lookup(transaction.Producer); ok && int32(r.CoordinatorEpoch) < known.CoordinatorEpoch {
+	// A deposed coordinator may still take the transaction for open. That does harm only if
+	// its successor's marker is in this log already, and then the log has the higher epoch.
+	if producer, ok := partition.leader.Log().ProducerState().Lookup(transaction.Producer); ok && int32(r.CoordinatorEpoch) < producer.CoordinatorEpoch {
 		g.Reach(markStaleVerification)
 		return apierr.New(kerr.NotEnoughReplicas, "the transaction's coordinator has moved")
 	}

@@ -16,7 +16,8 @@ import (
 // Anonymous is the principal of a client that was let in without saying who it is.
 const Anonymous = UserPrefix + "ANONYMOUS"
 
-// Policy is what a node decides by. Use it on the loop.
+// Policy is the ACLs and super users by which a node authorizes requests.
+// Use it on the loop.
 type Policy struct {
 	// SuperUsers are the principals to whom no ACL applies.
 	SuperUsers []string
@@ -29,7 +30,7 @@ type Policy struct {
 	InitialACLs func() ACLs
 	// HasUser, unless it is nil, tells whether the cluster has a user of that name.
 	HasUser func(name string) bool
-	// Denied, unless it is nil, hears of each refusal by [Caller.Require].
+	// Denied, unless it is nil, is told of each denial by [Caller.Require].
 	Denied func(*Caller, Operation, Resource)
 
 	index subjectIndex
@@ -79,13 +80,13 @@ func (c *Caller) Snapshot() *Caller {
 	for _, s := range c.policy.spellings(acls, c.subject) { // which also brings the index up to date
 		users[s.principal] = c.policy.namesUser(s.principal)
 	}
-	frozen, policy := *c, *c.policy
+	snapshot, policy := *c, *c.policy
 	policy.ACLs, policy.Denied = func() ACLs { return acls }, nil
 	initial := c.policy.initialACLs()
 	policy.InitialACLs = func() ACLs { return initial }
 	policy.HasUser = func(name string) bool { return users[UserPrefix+name] }
-	frozen.policy = &policy
-	return &frozen
+	snapshot.policy = &policy
+	return &snapshot
 }
 
 // May reports whether some ACL allows the operation and none denies it.
@@ -94,7 +95,7 @@ func (c *Caller) May(operation Operation, r Resource) bool {
 }
 
 // Require is May for something that the client has asked for. It gives the
-// refusal that Kafka has for that kind of resource.
+// error that Kafka has for that kind of resource.
 func (c *Caller) Require(operation Operation, r Resource) error {
 	if c == nil {
 		return nil
@@ -172,6 +173,8 @@ func (c *Caller) MayWriteAnyTopic() bool {
 // verdict is what the ACLs seen so far have said.
 type verdict struct{ covered, allowed, denied bool }
 
+// authorize applies Kafka's rule: among the ACLs whose patterns match the resource, one must
+// allow the operation and none deny it. It finds them by binary search in the sorted set.
 func (c *Caller) authorize(operation Operation, r Resource) bool {
 	all := c.policy.ACLs()
 	var v verdict
@@ -202,7 +205,7 @@ func (c *Caller) authorize(operation Operation, r Resource) bool {
 	return !v.denied && (v.allowed || !v.covered && c.policy.OpenWithoutACLs)
 }
 
-// addVerdict takes in the ACLs of one pattern.
+// addVerdict adds to v what the ACLs of one pattern say of the caller.
 func (c *Caller) addVerdict(v *verdict, operation Operation, acls ACLs, spellings []spelling) {
 	if len(acls) == 0 {
 		return

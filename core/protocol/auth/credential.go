@@ -114,7 +114,7 @@ func NewCredential(m Mechanism, iterations int32, salt, salted []byte) (Credenti
 
 // FakeCredential is a credential that no password fits, for a user who does not exist.
 // It is the same at every asking, and looks like one that [NewUser] makes, so that
-// a stranger cannot tell who does.
+// a client cannot find out which users exist.
 func FakeCredential(m Mechanism, secret []byte, user string) Credential {
 	return Credential{Mechanism: m, Iterations: MinIterations, Salt: SHA256.sign(secret, user)}
 }

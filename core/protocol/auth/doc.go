@@ -1,4 +1,4 @@
-// Package auth is the arithmetic of who gets in: credentials, the SCRAM
+// Package auth has the pure parts of security: credentials, the SCRAM
 // exchange, and Kafka's model of ACLs. It holds no connection and no clock.
 // Package access applies it to requests.
 //

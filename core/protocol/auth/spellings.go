@@ -87,7 +87,7 @@ func (p *Policy) namesUser(principal string) bool {
 }
 
 // isUnambiguous reports whether a spelling can mean nothing but its subject. Only such a one
-// gives rights. A denial holds in doubt too, since one that is missed lets a client in.
+// gives rights. A denial holds even where it is ambiguous, since one that is missed lets a client in.
 func (p *Policy) isUnambiguous(s spelling) bool { return !s.ambiguous && !p.namesUser(s.principal) }
 
 // isSuper reports whether the subject is a super user by any spelling.

@@ -110,12 +110,12 @@ func TestASpellingWithTwoMeaningsAllowsOpensslsAndDeniesBoth(t *testing.T) {
 	}
 }
 
-func TestAFrozenCallerKeepsItsRightsAndReadsNothingOfTheLoops(t *testing.T) {
+func TestASnapshotOfACallerKeepsItsRightsAndReadsNothingOfTheLoops(t *testing.T) {
 	policy := policyWith(nil, of(ofApp[1], allow))
 	app := policy.CertificateCaller(appSubject, "")
-	frozen := app.Snapshot()
+	snapshot := app.Snapshot()
 	policy.ACLs, policy.HasUser = policyWith(nil, of(ofApp[2], deny)).ACLs, func(string) bool { return true }
-	if writes(app) || !writes(frozen) {
-		t.Errorf("the caller may write: %v; the frozen one: %v", writes(app), writes(frozen))
+	if writes(app) || !writes(snapshot) {
+		t.Errorf("the caller may write: %v; the snapshot: %v", writes(app), writes(snapshot))
 	}
 }

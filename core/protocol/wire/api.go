@@ -34,7 +34,7 @@ type API struct {
 	firstFlexible int16
 }
 
-// Serve makes the row for the API whose request is R.
+// Serve makes the row for the API whose request is R. limit is its largest request, in bytes.
 func Serve[R kmsg.Request](minVersion, maxVersion int16, limit int, handler func(*Call, R)) API {
 	var request R
 	return API{
@@ -43,7 +43,8 @@ func Serve[R kmsg.Request](minVersion, maxVersion int16, limit int, handler func
 	}
 }
 
-// Pipelined lets the API's calls start behind others that have said [Call.Pass].
+// Pipelined lets the API's calls start before earlier ones on the connection have been
+// answered, once those have called [Call.LetNextStart].
 func (a API) Pipelined() API {
 	a.pipelined = true
 	return a
@@ -62,26 +63,26 @@ func (a API) AdvertisedFrom(version int16) API {
 	return a
 }
 
-// WithPrepare adds two pure steps that run off the loop. Screen sees the body
-// before it is decoded, and may refuse it. Prepare sees the request, and its
+// WithPrepare adds two pure steps that run off the loop. precheck sees the body before it is
+// decoded, and its error closes the connection. prepare sees the decoded request, and its
 // result becomes [Call.Prepared].
-func (a API) WithPrepare(screen func(version int16, body []byte) error, prepare func(kmsg.Request) any) API {
-	a.precheck, a.prepare = screen, prepare
+func (a API) WithPrepare(precheck func(version int16, body []byte) error, prepare func(kmsg.Request) any) API {
+	a.precheck, a.prepare = precheck, prepare
 	return a
 }
 
-// WithLookahead shows begin the next few calls that wait behind one of the same API, with their Caller
-// set, so that slow work on them can start before their turn. It must not end them.
+// WithLookahead passes begin the next few calls that wait behind one of the same API, with their
+// Caller set, so that slow work on them can start before their turn. It must not end them.
 func (a API) WithLookahead(begin func(*Call)) API {
 	a.lookahead = begin
 	return a
 }
 
-// WithDecodedSize is for an API whose requests are mostly bytes that decoding does not
-// copy. Weigh tells how much memory the rest of one will take.
-func (a API) WithDecodedSize(weigh func(version int16, body []byte) int) API {
+// WithDecodedSize is for an API whose requests are mostly bytes that decoding does not copy.
+// decodedSize tells how much memory the rest of one will take, in place of a guess from its length.
+func (a API) WithDecodedSize(decodedSize func(version int16, body []byte) int) API {
 	request := a.Key.Request()
-	for a.decodedSize = weigh; a.firstFlexible <= a.Max; a.firstFlexible++ {
+	for a.decodedSize = decodedSize; a.firstFlexible <= a.Max; a.firstFlexible++ {
 		if request.SetVersion(a.firstFlexible); request.IsFlexible() {
 			break
 		}
@@ -111,7 +112,7 @@ func (t apiTable) Limit(key uint16) int {
 	return 0
 }
 
-// DecodedSize implements [env.Swelling].
+// DecodedSize implements [env.DecodedSizer].
 func (t apiTable) DecodedSize(frame []byte) int {
 	const typical = 32 // for each byte of a list of the shortest names
 	api := t.find(binary.BigEndian.Uint16(frame))
@@ -140,7 +141,7 @@ func splitHeader(rest []byte, flexible bool) (clientID, body []byte, ok bool) {
 
 var errTruncatedHeader = errors.New("the request's header is cut off")
 
-// Decode gives a [*Call], or else says what was asked that is not served.
+// Decode gives a [*Call], or an unsupportedRequest for an API or a version that is not served.
 func (t apiTable) Decode(frame []byte) (any, error) {
 	if len(frame) < fixedHeaderBytes {
 		return nil, errTruncatedHeader

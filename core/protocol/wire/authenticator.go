@@ -6,11 +6,11 @@ import (
 	"quipu/core/env"
 )
 
-// Access is what a row of the table asks of its callers. Package access has one for each API.
+// Access is an API's authorization rule. Package access has one for each API.
 type Access struct {
 	// Needs says it in words, for the manual. It is empty if the row does not say.
 	Needs string
-	// BeforeLogin lets strangers call, as they must in order to log in.
+	// BeforeLogin lets a client call before it has authenticated, as it must in order to do so.
 	BeforeLogin bool
 	// Check, unless it is nil, runs before the handler. It may take out of the
 	// request what the caller must not touch, and [Call.Amend] the reply. If it
@@ -24,13 +24,13 @@ func (a API) Needs(access Access) API {
 	return a
 }
 
-// Authenticator stands before the handlers of a node that authenticates its clients.
+// Authenticator identifies the clients of a node that requires it, before any handler runs.
 type Authenticator interface {
-	// NewSession begins a connection's visit. CloseConnection ends it from this side.
-	NewSession(conn env.Conn, hangUp func()) Session
+	// NewSession starts to follow a new connection, which closeConn closes.
+	NewSession(conn env.Conn, closeConn func()) Session
 }
 
-// Session is one connection as the gate sees it.
+// Session is one connection's state of authentication.
 type Session interface {
 	// Identify sets the call's Caller, or else ends the call.
 	Identify(*Call)
@@ -38,7 +38,7 @@ type Session interface {
 	Close()
 }
 
-// preAuthTable is the protocol of a port with a gate.
+// preAuthTable is the protocol of a port with an Authenticator. It implements [env.PreAuthLimiter].
 type preAuthTable struct{ apiTable }
 
 // maxPreAuthBytes is the largest frame before a login. The longest is a SCRAM
@@ -52,7 +52,7 @@ func (t preAuthTable) LimitBeforeAuth(key uint16) int {
 	return 0
 }
 
-// dispatch gives a call to its handler, if the gate lets it through.
+// dispatch gives a call to its handler, once it has passed authentication and its API's rule.
 func (c *connection) dispatch(call *Call) {
 	if c.session != nil {
 		if c.session.Identify(call); !call.ended && call.api.Access.Check != nil {
@@ -71,7 +71,7 @@ func (c *Call) Request() kmsg.Request { return c.request }
 // Access is what the call's API asks of its callers.
 func (c *Call) Access() *Access { return &c.api.Access }
 
-// Session is the gate's view of the call's connection, or nil if there is no gate.
+// Session is that of the call's connection, or nil if the node does not authenticate.
 func (c *Call) Session() Session {
 	if conn, ok := c.connection.(*connection); ok {
 		return conn.session

@@ -5,13 +5,16 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/limit"
 	"quipu/core/env"
 	"quipu/core/protocol/auth"
 )
 
-// Call is one request on its way to a reply. Its handler ends it exactly once,
-// now or later, with Reply, ReplySpliced, NoReply or CloseConnection.
+// Call is one request on its way to a reply.
+//
+// Invariant: its handler ends it exactly once, now or later, with Reply, ReplyAndClose,
+// ReplySpliced, NoReply or CloseConnection. Until then no later reply leaves its connection.
 type Call struct {
 	// ClientID is what the client calls itself.
 	ClientID string
@@ -25,7 +28,7 @@ type Call struct {
 	correlationID      int32
 	unsupportedVersion bool // an ApiVersions request of a version that is not served
 	bareToken          bool // a SASL message without a header, which is answered likewise
-	// weight is what a large request counts for in [Server.large], and 0 for any other.
+	// weight is what a large request counts for in Server.largeCalls, and 0 for any other.
 	weight int64
 
 	connection callSource
@@ -33,13 +36,13 @@ type Call struct {
 	weightHeldIn      *limit.Semaphore
 	received          time.Duration
 	frame             env.Frame
-	frameRefs         int  // reasons to keep the frame
-	handlerHoldsFrame bool // the handler itself is one of them
+	frameRefs         int  // the frame is released with the last
+	handlerHoldsFrame bool // one of those is the handler's own
 	nextMayStart      bool
-	lookedAhead       bool // see [API.Ahead]
+	lookedAhead       bool // see [API.WithLookahead]
 	ended             bool
 	onAbandon         func()
-	amendments        []func(kmsg.Response)
+	amendments        []func(kmsg.Response) // see [Call.Amend]
 
 	// The reply, while it waits for earlier ones: a response, or a body with splices.
 	response        kmsg.Response
@@ -48,7 +51,7 @@ type Call struct {
 	closeAfterReply bool
 }
 
-// callSource is where a call came from.
+// callSource is a call's connection, or the stand-in that [NewCall] gives it.
 type callSource interface {
 	callProgressed()
 	isClosed() bool
@@ -90,7 +93,7 @@ func (c *Call) CloseConnection() {
 
 func (c *Call) end() {
 	if c.ended {
-		panic("wire: a call to " + c.api.Key.Name() + " was ended twice")
+		assert.Failf("a call to %s was ended twice", c.api.Key.Name())
 	}
 	c.ended, c.nextMayStart, c.onAbandon = true, true, nil
 	c.DoneReading()

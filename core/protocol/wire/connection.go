@@ -13,7 +13,7 @@ import (
 // Java clients keep 5 in flight; librdkafka keeps as many as it has.
 const maxInFlight = 1024
 
-// maxLookahead is how many waiting calls are shown to [API.Ahead]: the rest of a Java client's five.
+// maxLookahead is how many waiting calls are shown to [API.WithLookahead]: the rest of a Java client's five.
 const maxLookahead = 4
 
 // maxReplyBuffer is the largest buffer that is kept from one reply to the next.
@@ -24,12 +24,13 @@ type connection struct {
 	server  *Server
 	conn    env.Conn
 	session Session // nil if the node does not authenticate
-	// calls are the unanswered ones, oldest first. The first started of them
-	// have been given to their handlers.
-	calls          []*Call
-	started        int
-	paused         bool
-	closed         bool
+	// calls are the unanswered ones, oldest first. calls[:started] have been given to their handlers.
+	calls   []*Call
+	started int
+	// paused says that the transport has been told to stop reading.
+	paused bool
+	closed bool
+	// starting is set while startReadyCalls runs, and startScheduled while it is due to.
 	starting       bool
 	startScheduled bool
 
@@ -67,6 +68,7 @@ func (c *connection) Closed(cause env.Cause) {
 	c.startReadyCalls()
 }
 
+// abandonCalls notes that the connection is closed, and tells the handlers that asked: see [Call.OnAbandon].
 func (c *connection) abandonCalls() {
 	if !c.closed {
 		c.server.connections--
@@ -82,7 +84,7 @@ func (c *connection) abandonCalls() {
 	}
 }
 
-// startReadyCalls starts every call that may start.
+// startReadyCalls sends the replies that are due, and starts each call whose turn has come.
 func (c *connection) startReadyCalls() {
 	c.starting = true
 	for c.sendReplies(); c.nextCanStart(); c.sendReplies() {
@@ -121,28 +123,28 @@ func (c *connection) startPaced(call *Call) {
 	})
 }
 
-// lookAhead serves [API.Ahead]. No login lies between these calls, so all have the same caller.
+// lookAhead serves [API.WithLookahead]. No login lies between these calls, so all have the same caller.
 func (c *connection) lookAhead() {
 	if c.started == 0 {
 		return
 	}
-	running := c.calls[c.started-1]
-	if running.api.lookahead == nil || running.Caller == nil && c.session != nil {
+	previous := c.calls[c.started-1]
+	if previous.api.lookahead == nil || previous.Caller == nil && c.session != nil {
 		return
 	}
 	for _, call := range c.calls[c.started:min(c.started+maxLookahead, len(c.calls))] {
-		if call.api != running.api {
+		if call.api != previous.api {
 			return
 		}
 		if !call.lookedAhead {
-			call.lookedAhead, call.Caller = true, running.Caller
+			call.lookedAhead, call.Caller = true, previous.Caller
 			call.api.lookahead(call)
 		}
 	}
 }
 
-// callProgressed follows a call's passing or end. That may come from deep inside
-// some other work, so the next handler is not started from here.
+// callProgressed follows a call's LetNextStart or its end. That may come from deep inside
+// some other work, so the next handler is started later, and not from here.
 func (c *connection) callProgressed() {
 	if c.starting {
 		return
@@ -172,6 +174,8 @@ func (c *connection) popOldest() *Call {
 	return call
 }
 
+// nextCanStart reports whether the oldest waiting call may start: all before it have been
+// answered, or it is pipelined and the one before it has had its effect.
 func (c *connection) nextCanStart() bool {
 	switch {
 	case c.started == len(c.calls):
@@ -184,6 +188,7 @@ func (c *connection) nextCanStart() bool {
 	}
 }
 
+// finishCall sends an ended call's reply, if it has one, and closes the connection if that is due.
 func (c *connection) finishCall(call *Call) {
 	c.server.latencies[call.api.Key].add(c.server.clock.Now() - call.received)
 	switch {

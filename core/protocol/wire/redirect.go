@@ -5,25 +5,27 @@ import "time"
 // A client keeps asking the node that it last used, and believes what that says. Kafka's protocol
 // has no answer that means "ask another node", but every client does so when its connection ends.
 const (
-	// redirectIdleAfter is how long a client may ask in vain. One that needs no more than this node knows is left alone.
+	// redirectIdleAfter is how long a client may keep asking a node whose metadata is stale, before
+	// its connection is closed. A client that asks once and is content is left alone.
 	redirectIdleAfter = 500 * time.Millisecond
-	// redirectBusyAfter is how long it may if it also has other work here. Clients wait longer
-	// and longer to connect again, unless their last connection has lasted this long.
+	// redirectBusyAfter takes its place for a client that also has other work here. Clients back off
+	// longer and longer before they connect again, unless their last connection has lasted this long.
 	redirectBusyAfter = 10 * time.Second
 )
 
-// AnyNode marks an API that clients send to whichever node they like, to find their way.
+// AnyNode is for an API that clients send to any node that they know, such as Metadata.
+// A node with stale metadata closes a connection that keeps calling it.
 func (a API) AnyNode() API {
 	a.anyNode = true
 	return a
 }
 
-// redirection is a connection's time with a node whose metadata may be out of date.
+// redirection decides when a node with stale metadata closes a connection, to send its client elsewhere.
 type redirection struct {
-	// active is set from the first look-up in that time, at since.
+	// active is set from the first AnyNode call while the metadata is stale, which came at since.
 	active bool
 	since  time.Duration
-	// busy says that the client has sent something else since.
+	// busy says that the client has called another kind of API since then.
 	busy bool
 }
 

@@ -39,7 +39,7 @@ type Server struct {
 	table         apiTable
 	replyBuffer   []byte
 	pacer         *limit.Pacer
-	// largeCalls rations the large calls of paced APIs. Their handlers keep what they decode to,
+	// largeCalls bounds the total weight of the paced calls in progress. Their handlers keep what they decode to,
 	// also while they wait for the controller.
 	largeCalls limit.Semaphore
 
@@ -48,9 +48,9 @@ type Server struct {
 	latencies   []Latency // by key, like the table
 }
 
-// Listen starts serving the APIs at the client port. With a nil gate, anyone may do anything.
-func Listen(e env.Env, identity Identity, gate Authenticator, apis []API) *Server {
-	s := &Server{identity: identity, clock: e.Clock, log: e.Log, authenticator: gate, pacer: limit.NewPacer(e.Clock)}
+// Listen starts serving the APIs at the client port. With a nil authenticator, anyone may do anything.
+func Listen(e env.Env, identity Identity, authenticator Authenticator, apis []API) *Server {
+	s := &Server{identity: identity, clock: e.Clock, log: e.Log, authenticator: authenticator, pacer: limit.NewPacer(e.Clock)}
 	s.largeCalls.Capacity = MaxParts
 	for i := range apis {
 		api := &apis[i]
@@ -61,14 +61,14 @@ func Listen(e env.Env, identity Identity, gate Authenticator, apis []API) *Serve
 	}
 	s.latencies = make([]Latency, len(s.table))
 	var protocol env.Protocol = s.table
-	if gate != nil {
+	if authenticator != nil {
 		protocol = preAuthTable{s.table}
 	}
 	e.Network.Accept(env.ClientPort, protocol, func(conn env.Conn) env.Receiver {
 		c := &connection{server: s, conn: conn}
 		s.connections++
-		if gate != nil {
-			c.session = gate.NewSession(conn, func() {
+		if authenticator != nil {
+			c.session = authenticator.NewSession(conn, func() {
 				c.close()
 				c.startReadyCalls()
 			})

@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// LatencyBuckets are the upper bounds of the classes by which calls are counted.
+// LatencyBuckets are the upper bounds of the buckets of a [Latency] histogram.
 var LatencyBuckets = [...]time.Duration{
 	100 * time.Microsecond, 250 * time.Microsecond, 500 * time.Microsecond,
 	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond,
@@ -19,18 +19,18 @@ var LatencyBuckets = [...]time.Duration{
 // each to the turn that queued its reply. So it costs no reading of a clock.
 type Latency struct {
 	Key kmsg.Key
-	// Counts has a place for each of the Durations, and one for longer calls.
+	// Counts has a place for each of the LatencyBuckets, and one for longer calls.
 	Counts [len(LatencyBuckets) + 1]int64
 	// Micros is their sum. Long polls would overflow one in nanoseconds within days.
 	Micros int64
 }
 
 func (t *Latency) add(took time.Duration) {
-	class := 0
-	for class < len(LatencyBuckets) && took > LatencyBuckets[class] {
-		class++
+	bucket := 0
+	for bucket < len(LatencyBuckets) && took > LatencyBuckets[bucket] {
+		bucket++
 	}
-	t.Counts[class]++
+	t.Counts[bucket]++
 	t.Micros += took.Microseconds()
 }
 
@@ -47,10 +47,10 @@ func (s *Server) Usage() (u Usage) {
 		return u
 	}
 	u.Connections = s.connections
-	for key, timing := range s.latencies {
-		if timing != (Latency{}) {
-			timing.Key = kmsg.Key(key)
-			u.APIs = append(u.APIs, timing)
+	for key, latency := range s.latencies {
+		if latency != (Latency{}) {
+			latency.Key = kmsg.Key(key)
+			u.APIs = append(u.APIs, latency)
 		}
 	}
 	return u

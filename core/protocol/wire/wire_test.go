@@ -89,7 +89,7 @@ func TestProducesOverlapButNothingElseDoesAndRepliesKeepTheirOrder(t *testing.T)
 	}
 }
 
-func TestRequestsSentBeforeAHangUpStillRun(t *testing.T) {
+func TestRequestsSentBeforeTheClientClosesStillRun(t *testing.T) {
 	f := serve(t)
 	f.talk(t, func(task *world.Task, conn *world.Conn) {
 		task.Sleep(500 * time.Millisecond)

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"quipu/core/base/assert"
 )
 
 // keywords has the names of attributes, by arc and last number: openssl's
@@ -60,7 +62,7 @@ var byKeyword = func() map[string]string {
 		for number, names := range attributes {
 			for _, name := range strings.Fields(strings.ToLower(names)) {
 				if oids[name] != "" {
-					panic("dn: the keyword " + name + " is listed twice")
+					assert.Failf("dn: the keyword %s is listed twice", name)
 				}
 				oids[name] = arc + "." + strconv.Itoa(number)
 			}
@@ -73,7 +75,7 @@ var dotted = regexp.MustCompile(`^[0-2](\.(0|[1-9][0-9]*))+$`)
 
 // oidsOf gives the type that a keyword or a number stands for, and the one that
 // it perhaps does: see [Name]. Both are empty if it is not known.
-func oidsOf(keyword string) (oid, perhaps string) {
+func oidsOf(keyword string) (oid, alternative string) {
 	if keyword == "uid" {
 		return byKeyword["uniqueidentifier"], byKeyword["uid"]
 	}

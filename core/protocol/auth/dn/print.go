@@ -61,7 +61,7 @@ func decodeString(der []byte) (string, bool) {
 	return text, err == nil && len(rest) == 0 && isString
 }
 
-// escape marks more than RFC 2253 asks for, as Java does: every = and #, and all
+// escape escapes more than RFC 2253 asks for, as Java does: every = and #, and all
 // the spaces and carriage returns at either end.
 func escape(value string) string {
 	const padding = " \r"
