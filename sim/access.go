@@ -7,18 +7,7 @@ import (
 	"quipu/sim/workload"
 )
 
-// drawAccess has a few clusters authenticate. There every client logs in, and a
-// warden changes users and ACLs through the faults.
-func drawAccess(d dice, plan *Plan) {
-	if d.chance(0.05) {
-		plan.Settings["sasl.enabled.mechanisms"] = client.Mechanism
-		// The simulated network reads neither file.
-		plan.Settings["ssl.client.auth"], plan.Settings["ssl.keystore.location"], plan.Settings["ssl.truststore.location"] = "requested", "node.pem", "ca.pem"
-		plan.Workload.AddACLClient(d.Rand)
-	}
-}
-
-// loginFor gives who the clients are.
+// loginFor gives the user that the clients log in as, or none if the cluster does not authenticate.
 func loginFor(s *settings.Node) client.Login {
 	if len(s.Mechanisms) == 0 {
 		return client.Login{}
@@ -27,14 +16,14 @@ func loginFor(s *settings.Node) client.Login {
 }
 
 // firstAdmin gives that user as the nodes are told of it, or nil.
-func firstAdmin(s *settings.Node) *auth.User {
+func firstAdmin(s *settings.Node) (*auth.User, error) {
 	login := loginFor(s)
 	if login.User == "" {
-		return nil
+		return nil, nil
 	}
 	credential, err := auth.NewCredential(auth.SHA256, auth.MinIterations, []byte("salt"), login.Salted())
 	if err != nil {
-		panic(err)
+		return nil, err
 	}
-	return &auth.User{Name: login.User, Credentials: []auth.Credential{credential}}
+	return &auth.User{Name: login.User, Credentials: []auth.Credential{credential}}, nil
 }

@@ -6,13 +6,14 @@ import (
 
 	"quipu/invariants"
 	"quipu/sim"
+	"quipu/sim/plan"
 )
 
 // securedPlans gives the first plans whose nodes authenticate.
-func securedPlans(count int) (plans []*sim.Plan) {
+func securedPlans(count int) (plans []*plan.Plan) {
 	for seed := uint64(1); len(plans) < count; seed++ {
-		if plan := sim.Generate(seed); plan.Settings["sasl.enabled.mechanisms"] != "" {
-			plans = append(plans, plan)
+		if p := plan.Generate(seed); p.Settings["sasl.enabled.mechanisms"] != "" {
+			plans = append(plans, p)
 		}
 	}
 	return plans
@@ -23,10 +24,10 @@ func TestUsersAndACLsHoldThroughFaults(t *testing.T) {
 	if os.Getenv("SOAK") == "1" {
 		wanted = 200
 	}
-	for _, plan := range securedPlans(wanted) {
-		result, err := sim.Run(plan, sim.Options{})
+	for _, p := range securedPlans(wanted) {
+		result, err := sim.Run(p, sim.Options{})
 		if err != nil || !result.OK {
-			t.Errorf("seed %d: %v %v", plan.Seed, err, result.Violation)
+			t.Errorf("seed %d: %v %v", p.Seed, err, result.Violation)
 		}
 		for name, count := range result.Counts {
 			counts[name] += count
@@ -40,9 +41,9 @@ func TestUsersAndACLsHoldThroughFaults(t *testing.T) {
 }
 
 func TestANodeThatIgnoresACLsIsCaught(t *testing.T) {
-	plan := securedPlans(1)[0]
-	plan.Settings["super.users"] = "User:guest-of-warden-1"
-	if result, err := sim.Run(plan, sim.Options{}); err != nil || result.OK || result.Violation.Promise != invariants.PromiseAccess {
+	p := securedPlans(1)[0]
+	p.Settings["super.users"] = "User:guest-of-warden-1"
+	if result, err := sim.Run(p, sim.Options{}); err != nil || result.OK || result.Violation.Promise != invariants.PromiseAccess {
 		t.Errorf("got %v, %v", result.Violation, err)
 	}
 }

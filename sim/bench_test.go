@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"quipu/sim"
+	"quipu/sim/plan"
 )
 
 // BenchmarkSeed runs the seeds from 1 up, one for each iteration.
@@ -12,7 +13,7 @@ func BenchmarkSeed(b *testing.B) {
 	var events int64
 	for b.Loop() {
 		seed++
-		result, err := sim.Run(sim.Generate(seed), sim.Options{})
+		result, err := sim.Run(plan.Generate(seed), sim.Options{})
 		if err != nil {
 			b.Fatal(err)
 		}

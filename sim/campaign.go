@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"quipu/invariants"
+	"quipu/sim/plan"
 )
 
 const (
@@ -28,22 +29,22 @@ type Outcome struct {
 
 // Campaign runs the seeds from first to last on every core, and yields them in order.
 func Campaign(first, last uint64, without []string) iter.Seq2[Outcome, error] {
-	type ticket struct {
+	type pendingRun struct {
 		Outcome
 		err  error
 		done chan struct{}
 	}
 	return func(yield func(Outcome, error) bool) {
 		cores := runtime.GOMAXPROCS(0)
-		tickets, busy, stop := make(chan *ticket, maxAheadPerCore*cores), make(chan struct{}, cores), make(chan struct{})
+		inOrder, busy, stop := make(chan *pendingRun, maxAheadPerCore*cores), make(chan struct{}, cores), make(chan struct{})
 		var running sync.WaitGroup
 		defer running.Wait()
 		defer close(stop)
 		running.Go(func() {
-			defer close(tickets)
+			defer close(inOrder)
 			for seed, more := first, first <= last; more; seed, more = seed+1, seed < last {
-				t := &ticket{done: make(chan struct{})}
-				if !sendUnlessStopped(busy, struct{}{}, stop) || !sendUnlessStopped(tickets, t, stop) {
+				t := &pendingRun{done: make(chan struct{})}
+				if !sendUnlessStopped(busy, struct{}{}, stop) || !sendUnlessStopped(inOrder, t, stop) {
 					return
 				}
 				running.Go(func() {
@@ -53,7 +54,7 @@ func Campaign(first, last uint64, without []string) iter.Seq2[Outcome, error] {
 				})
 			}
 		})
-		for t := range tickets {
+		for t := range inOrder {
 			if <-t.done; !yield(t.Outcome, t.err) || t.err != nil {
 				return
 			}
@@ -78,12 +79,12 @@ func sendUnlessStopped[T any](to chan<- T, value T, stop <-chan struct{}) bool {
 
 func runSeed(seed uint64, options Options) (Outcome, error) {
 	began := time.Now()
-	result, err := Run(Generate(seed), options)
+	result, err := Run(plan.Generate(seed), options)
 	outcome := Outcome{Result: result, Took: time.Since(began), Rerun: seed%RerunEvery == 0}
 	if err != nil || !outcome.Rerun {
 		return outcome, err
 	}
-	again, err := Run(Generate(seed), options)
+	again, err := Run(plan.Generate(seed), options)
 	if outcome.OK && (again.TraceHash != result.TraceHash || !again.OK) {
 		outcome.OK, outcome.Violation = false, invariants.Broken(PromiseRepeats,
 			"it ran %d events to the hash %s, and then %d to %s", result.Events, result.TraceHash, again.Events, again.TraceHash)

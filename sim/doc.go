@@ -1,28 +1,30 @@
-// Package sim runs whole clusters of real brokers inside a [world.World], harms
-// them, and has the checkers of package invariants watch.
+// Package sim runs whole clusters of real brokers in a simulated world, injects
+// faults, and has the checkers of package invariants judge what happens.
 //
-// A seed expands into a [Plan] (generate.go): the cluster's shape, its settings,
-// the clients' work and a list of faults, all plain data that can be saved, read
-// and edited. Each seed has a focus (focus.go), turns whole kinds of fault on or
-// off and picks extreme settings, since a run that has a little of everything
-// seldom has enough of any one thing. Faults come in episodes (styles.go).
-// A [Fault] names its victim by role ("the leader of partition 2") and
-// may wait for a marked situation in core ("a leader proposes a larger ISR"), so
-// a plan keeps its meaning when the timing shifts.
+// [Run] takes a plan through its phases (run.go):
 //
-// [Run] plays a plan in three phases (run.go):
-//
-//  1. Clients work while faults strike (inject.go). Damage is held within what
-//     the cluster promises to survive, and goes right up to that edge.
+//  1. Clients work while faults are injected.
 //  2. In some runs, all but a few nodes are healed, and the partitions must take
-//     writes (liveness.go). Then everything is. The clients must finish, and the
-//     replicas converge, within [SettleTime].
-//  3. The clients' histories are checked, every node must stop cleanly, and the
-//     offline tools are tried on what it leaves (verify.go).
+//     writes (liveness.go).
+//  3. Everything is healed. The clients must finish, and the replicas converge,
+//     within [SettleTime].
+//  4. The clients' histories are checked, every node must shut down cleanly, and
+//     the offline tools are tried on what it leaves (offline.go).
 //
-// After each turn of each broker's loop, its beliefs are compared with the bytes
-// on all disks (watch.go), so a run ends at the event that breaks a promise and
-// not at the read that would have shown it.
+// [Campaign] runs many seeds, and [Safeguards] lists the seeds that show why each
+// of core's rules is needed. The parts are packages of their own, from the bottom up:
+//
+//	world     virtual time, machines and coroutines; knows nothing of brokers
+//	cluster   builds a cluster of real brokers in a world
+//	client    a Kafka client for a world
+//	workload  what the clients do, and the histories that they keep
+//	plan      all that decides a run: its data, its file, and how a seed generates it
+//	report    draws a run as a web page
+//	watch     shows the checkers each broker after every turn
+//	fault     injects faults, and restarts nodes
+//
+// Three more build on those: shrink reduces a failing plan, learn plays the
+// lessons, and rig is for scripted tests.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package sim

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"quipu/sim"
+	"quipu/sim/plan"
 )
 
 var update = flag.Bool("update", false, "write into each kept plan the seed with which it now shows what it is kept for")
@@ -63,7 +64,7 @@ func TestKeptPlansStillShowWhatTheyAreKeptFor(t *testing.T) {
 
 // findShowing moves a plan's seed on until, without its safeguards, it breaks its
 // promise, and with them it reaches its marks. No run with all safeguards may fail.
-func findShowing(t *testing.T, kept *sim.File, seeds int) error {
+func findShowing(t *testing.T, kept *plan.File, seeds int) error {
 	why := ""
 	for range seeds {
 		why = fmt.Sprintf("does not break %q without %v", kept.Breaks, kept.Without)
@@ -72,17 +73,17 @@ func findShowing(t *testing.T, kept *sim.File, seeds int) error {
 			if !on.OK {
 				return fmt.Errorf("with seed=%d: %w", kept.Plan.Seed, on.Violation)
 			}
-			if len(kept.MissedMarks(on)) == 0 {
+			if len(kept.MissedMarks(on.Marks)) == 0 {
 				return nil
 			}
-			why = fmt.Sprintf("does not reach %q", kept.MissedMarks(on))
+			why = fmt.Sprintf("does not reach %q", kept.MissedMarks(on.Marks))
 		}
 		kept.Plan.Seed++
 	}
 	return fmt.Errorf("none of %d runs shows what the plan is kept for; the last %s", seeds, why)
 }
 
-func breaks(t *testing.T, kept *sim.File) bool {
+func breaks(t *testing.T, kept *plan.File) bool {
 	off := run(t, kept.Plan, sim.Options{Without: kept.Without})
 	return !off.OK && off.Violation.Promise == kept.Breaks
 }

@@ -3,15 +3,16 @@ package sim
 import (
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"time"
 
-	"quipu/core/base/guard"
-	"quipu/core/base/ids"
 	"quipu/core/base/settings"
-	"quipu/core/cluster/meta"
-	"quipu/core/env"
 	"quipu/invariants"
+	"quipu/sim/cluster"
+	"quipu/sim/fault"
+	"quipu/sim/plan"
 	"quipu/sim/report"
+	"quipu/sim/watch"
 	"quipu/sim/workload"
 	"quipu/sim/world"
 )
@@ -23,14 +24,13 @@ const (
 	StopTime = 30 * time.Second
 	// maxEvents ends a run that is spinning. A long seed has under a tenth of this.
 	maxEvents = 20_000_000
-	// lookInterval is how often a phase is asked whether it is over.
-	lookInterval = 20 * time.Millisecond
+	// pollInterval is how often a phase checks whether it is over.
+	pollInterval = 20 * time.Millisecond
 )
 
 // The promises that a run itself checks.
 const (
 	PromiseNoPanic  = "nothing panics"
-	PromiseStaysUp  = "a node exits only when it is told to, or its disk fails"
 	PromiseProgress = "after healing, every client finishes its work"
 	PromiseNoSpin   = "a cluster does not spin"
 	PromiseStops    = "a node that is told to stop does so, and leaks nothing"
@@ -40,7 +40,7 @@ const (
 type Options struct {
 	// Without names safeguards to switch off. Only the brokers learn of it.
 	Without []string
-	// Trace, unless nil, is told the story of the run.
+	// Trace, unless nil, is given each line of the run's trace.
 	Trace func(world.TraceEntry)
 	// recorder is set by [Record].
 	recorder *report.Recorder
@@ -71,88 +71,100 @@ type Result struct {
 	// faulty, and Excuses those that did not have to.
 	Probed  int                       `json:"probed"`
 	Excuses map[invariants.Excuse]int `json:"excuses"`
-	// Faults counts those that struck, and Marks how often each was reached.
-	Faults map[Kind]int   `json:"faults"`
-	Marks  map[string]int `json:"marks"`
+	// Faults counts those that took effect, and Marks how often each was reached.
+	Faults map[plan.Kind]int `json:"faults"`
+	Marks  map[string]int    `json:"marks"`
 	// Counts holds what else the clients did, by name.
 	Counts map[string]int `json:"counts"`
 }
 
 // run is the state of one run.
 type run struct {
-	plan     *Plan
-	options  Options
+	plan     *plan.Plan
 	settings *settings.Node
-	voters   []meta.Voter
+	// recorder is nil unless the run is being recorded.
+	recorder *report.Recorder
 
-	world    *world.World
-	nodes    []*node
-	clients  *workload.Run
-	injector *injector
-	replicas *invariants.Replicas
-	terms    map[ids.Topic]invariants.TopicConfig
-	// controller is the last node to have taken itself for the controller.
-	controller ids.Node
-	// closing is set when nodes that stop are to stay down.
-	closing bool
+	world   *world.World
+	cluster *cluster.Cluster
+	clients *workload.Run
+	watcher *watch.Watcher
+	checker *invariants.Replicas
+	faults  *fault.Injector
 	result  Result
 }
 
-// Run plays a plan. An error means that the plan or the options are wrong.
-func Run(plan *Plan, options Options) (Result, error) {
-	if err := plan.Check(); err != nil {
+// Run carries out a plan. An error means that the plan or the options are wrong.
+func Run(p *plan.Plan, options Options) (Result, error) {
+	r, err := newRun(p, options)
+	if err != nil {
 		return Result{}, err
 	}
-	if _, err := guard.New(options.Without, nil); err != nil {
-		return Result{}, err
-	}
-	r := newRun(plan, options)
 	defer r.world.Close()
-	r.play()
-	r.result.OK, r.result.TraceHash, r.result.Events = r.result.Violation == nil, r.world.Hash(), r.world.Events()
-	r.result.SimulatedSeconds = r.world.Now().Round(time.Millisecond).Seconds()
-	r.result.BatchesCommitted, r.result.LossReported = r.replicas.CommittedBatches(), r.replicas.LossReported()
-	return r.result, nil
+	r.runPhases()
+	result, counts := r.result, r.watcher.Counts()
+	result.OK, result.TraceHash, result.Events = result.Violation == nil, r.world.Hash(), r.world.Events()
+	result.SimulatedSeconds = r.world.Now().Round(time.Millisecond).Seconds()
+	result.BatchesCommitted, result.LossReported = r.checker.CommittedBatches(), r.checker.LossReported()
+	result.Elections, result.ControllerElections, result.Marks = counts.Elections, counts.ControllerElections, counts.Marks
+	result.Faults = r.faults.Injected()
+	return result, nil
 }
 
-func newRun(plan *Plan, options Options) *run {
-	r := &run{
-		plan: plan, options: options, world: world.New(plan.Seed), controller: ids.NoNode, terms: map[ids.Topic]invariants.TopicConfig{},
-		result: Result{Seed: plan.Seed, Nodes: plan.Nodes, Faults: map[Kind]int{}, Marks: map[string]int{}, Excuses: map[invariants.Excuse]int{}},
+func newRun(p *plan.Plan, options Options) (*run, error) {
+	if err := p.Check(); err != nil {
+		return nil, err
 	}
-	r.settings, _ = settings.NewNode(plan.Settings) // The plan has been checked.
+	r := &run{
+		plan: p, recorder: options.recorder, world: world.New(p.Seed),
+		result: Result{Seed: p.Seed, Nodes: p.Nodes, Excuses: map[invariants.Excuse]int{}},
+	}
+	r.settings, _ = settings.NewNode(p.Settings) // The plan has been checked.
 	r.world.OnTrace(options.Trace)
-	r.world.Network().Latency, r.world.Network().Window = time.Duration(plan.Hardware.Latency), plan.Hardware.Window
-	disks := map[ids.Node]invariants.Storage{}
-	for id := 1; id <= plan.Nodes; id++ {
-		n := newNode(r, id)
-		r.nodes, disks[n.id] = append(r.nodes, n), n.storage
-		if id <= plan.Voters && plan.Nodes > 1 {
-			r.voters = append(r.voters, meta.Voter{Node: n.id, Address: n.Address(env.PeerPort)})
+	r.world.Network().Latency, r.world.Network().Window = time.Duration(p.Hardware.Latency), p.Hardware.Window
+	admin, err := firstAdmin(r.settings)
+	if err != nil {
+		return nil, err
+	}
+	r.cluster, err = cluster.New(r.world, cluster.Config{Nodes: p.Nodes, Voters: p.Voters, Settings: r.settings, FirstAdmin: admin, Without: options.Without})
+	if err != nil {
+		return nil, err
+	}
+	for i, n := range r.cluster.Nodes {
+		n.DiskTime, n.TurnTime = time.Duration(p.Hardware.Disk), time.Duration(p.Hardware.Turn)
+		if p.Racks > 0 {
+			n.Settings.Rack = fmt.Sprint("rack-", 1+i%p.Racks)
 		}
 	}
-	r.replicas, r.injector = invariants.NewReplicas(disks), newInjector(r)
-	return r
+	r.watcher = watch.New(r.cluster, r.settings, r.recorder, r.report)
+	r.checker, r.faults = r.watcher.Checker, fault.New(p, r.cluster, r.watcher, r.report)
+	return r, nil
 }
 
-func (r *run) play() {
+// runPhases is the whole of a run. After a violation, the later phases run no events.
+func (r *run) runPhases() {
 	defer r.catchPanic()
-	var brokers []string
-	for _, n := range r.nodes {
-		brokers = append(brokers, n.Address(env.ClientPort))
-		n.boot()
-	}
-	r.clients = workload.Start(r.world, brokers, r.plan.Workload)
-	r.clients.Login = loginFor(r.settings)
-	r.clients.ProducersExpire, r.clients.OnDeleteRecords = r.producersExpire(), r.replicas.DeleteRecordsRequested
-	r.drawStart()
-	r.injector.schedule(r.plan.Faults, "")
+	r.faults.StartNodes()
+	r.startClients()
+	r.faults.Begin(r.clients)
 	r.await(func() bool { return false }, time.Duration(r.plan.Duration))
-	r.healInPart()
-	r.settle()
+	r.checkPartialHealing()
+	r.healAndConverge()
 	r.checkHistories()
-	r.stopAll()
-	r.verify()
+	r.stopNodes()
+	r.checkOfflineTools()
+}
+
+func (r *run) startClients() {
+	r.clients = workload.Start(r.world, r.cluster.BootstrapServers(), r.plan.Workload)
+	r.clients.Login = loginFor(r.settings)
+	r.clients.ProducersExpire, r.clients.OnDeleteRecords = r.watcher.ProducersExpire(), r.checker.DeleteRecordsRequested
+	if r.recorder != nil {
+		r.clients.Observe = r.recorder.RecordRequest
+		for _, n := range r.cluster.Nodes {
+			r.watcher.RecordNode(n) // A node must have its lane before a fault is drawn in it.
+		}
+	}
 }
 
 func (r *run) catchPanic() {
@@ -172,7 +184,7 @@ func (r *run) await(done func() bool, limit time.Duration) bool {
 		if r.world.Now() >= end {
 			return false
 		}
-		r.world.RunUntil(r.failed, min(lookInterval, end-r.world.Now()))
+		r.world.RunUntil(r.failed, min(pollInterval, end-r.world.Now()))
 	}
 	return true
 }
@@ -188,7 +200,7 @@ func (r *run) violate(promise, format string, args ...any) {
 	r.report(&invariants.Violation{Promise: promise, Detail: fmt.Sprintf(format, args...)})
 }
 
-// report keeps the first violation. A nil one is no news.
+// report keeps the first violation. It ignores nil.
 func (r *run) report(v *invariants.Violation) {
 	if v != nil && r.result.Violation == nil {
 		r.result.Violation = v
@@ -196,35 +208,38 @@ func (r *run) report(v *invariants.Violation) {
 	}
 }
 
-func (r *run) settle() {
+// healAndConverge ends every fault, and waits for the clients to finish and the replicas to converge.
+func (r *run) healAndConverge() {
 	if r.failed() {
 		return
 	}
-	r.injector.heal()
+	r.faults.Heal()
 	r.clients.Finish()
 	if r.await(func() bool {
-		r.giveUpOnDamage()
-		return r.clients.Done() && r.unsettled() == ""
+		r.faults.DiscardUnrecoverableLogs()
+		return r.clients.Done() && r.whyNotConverged() == ""
 	}, SettleTime) {
-		r.checkKept()
+		r.report(r.checker.CheckSetAside())
+		r.faults.CheckStrayLogs()
 		return
 	}
-	if why := r.unsettled(); why != "" {
+	if why := r.whyNotConverged(); why != "" {
 		r.violate(invariants.PromiseConvergence, "%v after healing, %s", SettleTime, why)
 	} else {
 		r.violate(PromiseProgress, "%v after healing, %s", SettleTime, r.clients.Waiting())
 	}
 }
 
-// unsettled says why the cluster has not converged, or gives "".
-func (r *run) unsettled() string {
-	latest := r.replicas.LatestMetadata()
-	for _, n := range r.nodes {
-		if !n.Up() || !n.registered || n.stopping {
-			return fmt.Sprintf("node %d is not serving (up: %t, registered: %t, stopping: %t)", n.id, n.Up(), n.registered, n.stopping)
+// whyNotConverged gives "" once all nodes serve with the same metadata, and the replicas are equal.
+func (r *run) whyNotConverged() string {
+	latest := r.checker.LatestMetadata()
+	for _, n := range r.cluster.Nodes {
+		seen, stopping := r.watcher.Status(n.ID), r.faults.Status(n.ID).Stopping
+		if !n.Up() || !seen.Registered || stopping {
+			return fmt.Sprintf("node %d is not serving (up: %t, registered: %t, stopping: %t)", n.ID, n.Up(), seen.Registered, stopping)
 		}
-		if n.applied != latest.Applied {
-			return fmt.Sprintf("node %d has applied %d Raft entries of %d", n.id, n.applied, latest.Applied)
+		if seen.Applied != latest.Applied {
+			return fmt.Sprintf("node %d has applied %d Raft entries of %d", n.ID, seen.Applied, latest.Applied)
 		}
 	}
 	for _, state := range latest.Nodes {
@@ -232,40 +247,34 @@ func (r *run) unsettled() string {
 			return fmt.Sprintf("the metadata has a live node as %+v", state)
 		}
 	}
-	if why := r.leftover(); why != "" {
-		return why
+	// A node must delete a replica that a reassignment has taken from it. A failed disk excuses it until its next start.
+	for _, p := range latest.Partitions {
+		for _, n := range r.cluster.Nodes {
+			if !slices.Contains(p.Replicas, n.ID) && !r.faults.Status(n.ID).DiskFailed && len(n.Storage.Segments(p.ID)) > 0 {
+				return fmt.Sprintf("node %d still has files of %s, whose replicas are %v", n.ID, p.Name, p.Replicas)
+			}
+		}
 	}
-	return r.replicas.WhyNotConverged()
+	return r.checker.WhyNotConverged()
 }
 
 func (r *run) checkHistories() {
-	history := r.clients.Check(r.replicas.LossReported())
+	history := r.clients.Check(r.checker.LossReported())
 	r.result.RecordsAcked, r.result.RecordsRead = history.Acked, history.Read
 	r.result.Histories, r.result.HistoriesUnknown = history.Histories, history.Unknown
 	r.result.Counts = history.Counts
 	r.report(history.Violation)
 }
 
-// stopAll stops the nodes all at once, so that none can count on a controller.
-func (r *run) stopAll() {
+// stopNodes shuts the nodes down all at once, so that none can count on a controller.
+func (r *run) stopNodes() {
 	if r.failed() {
 		return
 	}
-	r.closing = true
-	for _, n := range r.nodes {
-		n.stop(0, false)
-	}
-	for _, n := range r.nodes {
+	r.faults.StopNodes()
+	for _, n := range r.cluster.Nodes {
 		if !r.await(func() bool { return !n.Up() }, StopTime) {
-			r.violate(PromiseStops, "node %d is still running after %v", n.id, StopTime)
+			r.violate(PromiseStops, "node %d is still running after %v", n.ID, StopTime)
 		}
 	}
-}
-
-func (r *run) reached(n *node, mark *guard.Mark) {
-	r.result.Marks[mark.Name]++
-	if r.world.Tracing() {
-		r.tellMark(n, mark)
-	}
-	r.injector.reached(n, mark)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"quipu/core/base/guard"
+	"quipu/sim/plan"
 )
 
 // Safeguard is a rule of core, with a seed that shows the need for it.
@@ -22,14 +23,14 @@ type Safeguard struct {
 
 // statements says what each rule is. The reason for it stands where core declares it.
 var statements = map[string]string{
-	"epoch-truncation":        "A follower cuts its log where leader epochs part, never at its own high watermark.",
+	"epoch-truncation":        "A follower truncates its log where the leader epochs diverge, never at its own high watermark.",
 	"epoch-lookup":            "Asked about an epoch that it never saw, a leader names the largest below it, and the follower asks again until they agree.",
 	"fetch-fencing":           "A fetch or an offset look-up that names another leader epoch than the leader's is refused.",
 	"join-at-epoch-start":     "To join the ISR, a follower must reach the start of the leader's epoch as well as its high watermark.",
 	"monotonic-end-offset":    "A new leader gives no latest offset until its high watermark has reached the start of its epoch.",
 	"maximal-isr":             "While an ISR change is on its way, a commit waits for the old members and the new.",
 	"fenced-stay-out":         "No fenced or stopping node joins an ISR.",
-	"broker-epoch":            "An ISR proposal names the run of each node that it would add.",
+	"broker-epoch":            "An ISR proposal names the broker epoch of each node that it would add.",
 	"eligible-leaders":        "Nothing is committed under the minimum ISR, and a replica that may have lost records is not trusted.",
 	"diverged-fetch":          "A fetch from a log that has diverged does not count as progress.",
 	"retry-dedupe":            "A repeat of one of a producer's last five batches is answered with its first offset, by any leader.",
@@ -118,7 +119,7 @@ func (s Safeguard) Search(first, last uint64) (*Result, error) {
 		if off.OK || off.Violation.Promise == PromiseNoPanic || off.Violation.Promise == PromiseNoSpin {
 			continue
 		}
-		on, err := Run(Generate(off.Seed), Options{})
+		on, err := Run(plan.Generate(off.Seed), Options{})
 		if err != nil {
 			return nil, err
 		}
@@ -126,7 +127,7 @@ func (s Safeguard) Search(first, last uint64) (*Result, error) {
 			return nil, fmt.Errorf("seed %d breaks a promise with every safeguard on: %w", on.Seed, on.Violation)
 		}
 		if s.With != nil {
-			if on, err = Run(Generate(off.Seed), Options{Without: s.Without()[1:]}); err != nil {
+			if on, err = Run(plan.Generate(off.Seed), Options{Without: s.Without()[1:]}); err != nil {
 				return nil, err
 			}
 		}

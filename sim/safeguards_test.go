@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"quipu/sim"
+	"quipu/sim/plan"
 )
 
 func TestEachSafeguardsSeedBreaksAPromiseOnlyWithoutIt(t *testing.T) {
@@ -17,7 +18,7 @@ func TestEachSafeguardsSeedBreaksAPromiseOnlyWithoutIt(t *testing.T) {
 			if s.Rule == "" || s.Source == "" {
 				t.Errorf("it is not described: %+v", s)
 			}
-			off := run(t, sim.Generate(s.Seed), sim.Options{Without: s.Without()})
+			off := run(t, plan.Generate(s.Seed), sim.Options{Without: s.Without()})
 			if off.OK || off.Violation.Promise == sim.PromiseNoPanic {
 				t.Fatalf("seed %d gives %v. If a change has moved the seeds, run: make sim-seeds", s.Seed, off.Violation)
 			}
@@ -26,7 +27,7 @@ func TestEachSafeguardsSeedBreaksAPromiseOnlyWithoutIt(t *testing.T) {
 				clean = append(clean, []string{*s.With})
 			}
 			for _, without := range clean {
-				if on := run(t, sim.Generate(s.Seed), sim.Options{Without: without}); !on.OK {
+				if on := run(t, plan.Generate(s.Seed), sim.Options{Without: without}); !on.OK {
 					t.Errorf("seed %d without only %v: %v", s.Seed, without, on.Violation)
 				}
 			}

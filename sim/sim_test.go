@@ -1,8 +1,6 @@
 package sim_test
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"quipu/sim"
+	"quipu/sim/plan"
 	"quipu/sim/world"
 )
 
@@ -37,9 +36,9 @@ func hashes() string {
 	return strings.Join(lines, "")
 }
 
-func run(t *testing.T, plan *sim.Plan, options sim.Options) sim.Result {
+func run(t *testing.T, p *plan.Plan, options sim.Options) sim.Result {
 	t.Helper()
-	result, err := sim.Run(plan, options)
+	result, err := sim.Run(p, options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -65,8 +64,8 @@ func TestSeedsHoldUnderRealTrafficAndFaults(t *testing.T) {
 func TestASeedGivesOneRunWhetherOrNotItIsWatched(t *testing.T) {
 	for seed := uint64(101); seed <= 106; seed++ {
 		lines := 0
-		watched := run(t, sim.Generate(seed), sim.Options{Trace: func(world.TraceEntry) { lines++ }})
-		if diff := cmp.Diff(watched, run(t, sim.Generate(seed), sim.Options{})); diff != "" || lines == 0 {
+		watched := run(t, plan.Generate(seed), sim.Options{Trace: func(world.TraceEntry) { lines++ }})
+		if diff := cmp.Diff(watched, run(t, plan.Generate(seed), sim.Options{})); diff != "" || lines == 0 {
 			t.Errorf("seed %d, with a story of %d lines:\n%s", seed, lines, diff)
 		}
 	}
@@ -84,67 +83,22 @@ func TestASeedGivesOneHashInAnyProcessOnAnyNumberOfCores(t *testing.T) {
 	}
 }
 
-func saved(t *testing.T, plan *sim.Plan) string {
-	var file bytes.Buffer
-	if err := (&sim.File{Plan: plan}).Write(&file); err != nil {
-		t.Fatal(err)
-	}
-	return file.String()
-}
-
-// flattened is a plan as JSON. On the plan itself, cmp takes twice as long for each
-// fault in a chain of them.
-func flattened(t *testing.T, plan *sim.Plan) string {
-	text, err := json.Marshal(plan)
+func TestRecordingDoesNotChangeARun(t *testing.T) {
+	p := plan.Generate(7)
+	recorded, timeline, err := sim.Record(p, sim.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return strings.NewReplacer("[]", "null", "{}", "null").Replace(string(text))
-}
-
-func TestEveryGeneratedPlanIsSoundAndSurvivesItsFile(t *testing.T) {
-	kinds := map[sim.Kind]bool{}
-	for seed := range uint64(300) {
-		plan := sim.Generate(seed)
-		kept, err := sim.ReadFile(strings.NewReader("\ufeff" + strings.ReplaceAll(saved(t, plan), "\n", "\r\n")))
-		if err != nil {
-			t.Fatalf("seed %d: %v", seed, err)
-		}
-		if diff := cmp.Diff(flattened(t, plan), flattened(t, kept.Plan)); diff != "" {
-			t.Fatalf("seed %d:\n%s", seed, diff)
-		}
-		for faults := plan.Faults; len(faults) > 0; faults = slices.Concat(faults[1:], faults[0].Then) {
-			kinds[faults[0].Kind] = true
-		}
-	}
-	if len(kinds) != len(sim.Kinds()) {
-		t.Errorf("of %d kinds of fault, the plans have only %v", len(sim.Kinds()), kinds)
+	if diff := cmp.Diff(run(t, p, sim.Options{}), recorded); diff != "" || len(timeline.Nodes) != p.Nodes {
+		t.Errorf("with %d lanes for %d nodes:\n%s", len(timeline.Nodes), p.Nodes, diff)
 	}
 }
 
-func TestAWrongPlanIsRefusedWithItsCause(t *testing.T) {
-	with := func(edit func(*sim.Plan)) string {
-		plan := sim.Generate(1)
-		edit(plan)
-		return saved(t, plan)
+func readPlan(t *testing.T, text string) *plan.File {
+	t.Helper()
+	file, err := plan.ReadFile(strings.NewReader(text))
+	if err != nil {
+		t.Fatal(err)
 	}
-	fault := func(f sim.Fault) string {
-		return with(func(p *sim.Plan) { p.Faults = []sim.Fault{{Kind: sim.Crash, Target: sim.Leader, Then: []sim.Fault{f}}} })
-	}
-	for cause, text := range map[string]string{
-		"not 99":          with(func(p *sim.Plan) { p.Nodes = 99 }),
-		"voters, not 2":   with(func(p *sim.Plan) { p.Voters = 2 }),
-		"above zero":      with(func(p *sim.Plan) { p.Hardware.Turn = 0 }),
-		"num.partitions":  with(func(p *sim.Plan) { p.Settings["num.partition"] = "1" }),
-		`"flood"`:         fault(sim.Fault{Kind: "flood"}),
-		`"n9"`:            fault(sim.Fault{Kind: sim.Crash, Target: "n9"}),
-		"strike a client": fault(sim.Fault{Kind: sim.Crash, Target: sim.Client}),
-		"other end":       fault(sim.Fault{Kind: sim.Cut, Target: sim.Leader}),
-		"negative":        fault(sim.Fault{Kind: sim.Crash, Target: sim.Leader, Pick: -1}),
-		"no mark":         fault(sim.Fault{Kind: sim.Crash, Target: sim.Leader, Mark: "high noon"}),
-	} {
-		if _, err := sim.ReadFile(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), cause) {
-			t.Errorf("want an error about %s, got %v", cause, err)
-		}
-	}
+	return file
 }

@@ -17,6 +17,7 @@ import (
 	"quipu/fuzz/browser"
 	"quipu/invariants"
 	"quipu/sim"
+	"quipu/sim/plan"
 	"quipu/sim/report"
 )
 
@@ -45,7 +46,7 @@ func fileOf(t *testing.T, timeline *report.Timeline) string {
 }
 
 func recordedRun(t *testing.T) *report.Timeline {
-	kept, err := sim.ReadFile(strings.NewReader(reportedPlan))
+	kept, err := plan.ReadFile(strings.NewReader(reportedPlan))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,11 +6,12 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/sim/client"
+	"quipu/sim/cluster"
 )
 
-// tellNews looks at the cluster, and tells how it differs from the last look. Then
+// narrateAllChanges looks at the cluster, and tells how it differs from the last look. Then
 // each client tells what it has heard.
-func (p *player) tellNews() {
+func (p *player) narrateAllChanges() {
 	before := p.snapshots
 	p.snapshots = p.takeSnapshots()
 	for _, topic := range p.topics {
@@ -25,8 +26,8 @@ func (p *player) tellNews() {
 		}
 	}
 	for _, role := range p.clients {
-		if teller, ok := role.(interface{ narrateChanges() }); ok {
-			teller.narrateChanges()
+		if narrator, ok := role.(interface{ narrateChanges() }); ok {
+			narrator.narrateChanges()
 		}
 	}
 }
@@ -50,9 +51,9 @@ func (p *player) narrateElection(name client.Partition, old, now *partitionSnaps
 		p.narrate("%v has no leader: no running replica can be trusted to hold all that is committed.", name)
 	default:
 		p.setFact(elected)
-		p.narrate("%s is elected leader of %v, in epoch %d.", nodeName(now.Leader), name, now.LeaderEpoch)
+		p.narrate("%s is elected leader of %v, in epoch %d.", cluster.HostName(now.Leader), name, now.LeaderEpoch)
 		if now.PossibleLossEpoch == now.LeaderEpoch {
-			p.narrate("The controller warns that %s may lack committed records.", nodeName(now.Leader))
+			p.narrate("The controller warns that %s may lack committed records.", cluster.HostName(now.Leader))
 		}
 	}
 }
@@ -109,13 +110,13 @@ func (p *player) narrateRemovals(name client.Partition, old, now *partitionSnaps
 		}
 		if len(gone[cut]) > 0 && is.up {
 			p.setFact(cut)
-			p.narrate("%s cuts %s from its copy of %v.", nodeName(id), formatRecords(gone[cut]), name)
+			p.narrate("%s cuts %s from its copy of %v.", cluster.HostName(id), formatRecords(gone[cut]), name)
 			if len(gone[rolledBack]) > 0 {
 				p.setFact(rolledBack)
 				p.narrate("That included committed records: %s.", formatRecords(gone[rolledBack]))
 			}
 		} else if len(gone[cut]) > 0 {
-			p.narrate("%s had not synced %s of %v, and has lost that.", nodeName(id), formatRecords(gone[cut]), name)
+			p.narrate("%s had not synced %s of %v, and has lost that.", cluster.HostName(id), formatRecords(gone[cut]), name)
 		}
 		if is == now.bestLog() {
 			p.narrateCleaning(name, is, gone)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"quipu/core/env"
 	"quipu/sim/client"
 	"quipu/sim/world"
 )
@@ -29,12 +28,9 @@ type scriptedClient struct {
 func (p *player) newClient(name string) *scriptedClient {
 	a := &scriptedClient{player: p, name: name}
 	// Whatever a broker refuses comes back as an error too, and is told as that.
-	options := client.Options{Timeout: requestTimeout, OnBadResponse: func(error) {}}
+	options := client.Options{Brokers: p.cluster.BootstrapServers(), Timeout: requestTimeout, OnBadResponse: func(error) {}}
 	if p.recorder != nil {
 		options.Observe = p.recorder.RecordRequest
-	}
-	for _, n := range p.nodes {
-		options.Brokers = append(options.Brokers, n.Address(env.ClientPort))
 	}
 	p.world.Go(name, func(task *world.Task) {
 		for a.client = client.New(task, options); ; {

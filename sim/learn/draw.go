@@ -10,6 +10,7 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/sim/client"
+	"quipu/sim/cluster"
 )
 
 // A drawing has a label on the left of each row, and then a column for each offset.
@@ -48,7 +49,7 @@ func parseShow(w *lineArgs) action {
 		details = append(details, w.asChoice("show", w.next("a detail"), "epochs", "sequences", "batches", "segments"))
 	}
 	return func(p *player) {
-		p.tellNews()
+		p.narrateAllChanges()
 		marks := map[client.Partition][]row{}
 		for _, role := range p.clients {
 			if b, ok := role.(positionDrawer); ok {
@@ -103,13 +104,13 @@ func (p *player) drawPartition(name client.Partition, state *partitionSnapshot, 
 func (p *player) replicaLabel(state *partitionSnapshot, id ids.Node) string {
 	switch {
 	case !state.logs[id].up:
-		return nodeName(id) + " down"
+		return cluster.HostName(id) + " down"
 	case len(p.nodes) == 1:
 		return "log"
 	case id == state.Leader:
-		return nodeName(id) + " leader"
+		return cluster.HostName(id) + " leader"
 	}
-	return nodeName(id) + " follower"
+	return cluster.HostName(id) + " follower"
 }
 
 // cells draws a record that the replica knows to be committed as [a], any other as

@@ -8,14 +8,12 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
 	"quipu/sim/client"
+	"quipu/sim/cluster"
 )
-
-// The kinds of peer message that carry replication, and not Raft or transactions.
-const firstReplicationKind, lastReplicationKind = 50, 69
 
 func nodeNames(nodes []ids.Node) (names []string) {
 	for _, id := range nodes {
-		names = append(names, nodeName(id))
+		names = append(names, cluster.HostName(id))
 	}
 	return names
 }
@@ -29,8 +27,8 @@ func (w *lineArgs) nodeList() nodeSelector {
 	for len(names) == 0 || w.more() {
 		word := w.next("a node")
 		id, err := strconv.Atoi(strings.TrimPrefix(word, "n"))
-		if !slices.Contains(roles, word) && (err != nil || id < 1 || id > w.nodes || word != nodeName(id)) {
-			w.failf("the cluster has no node %.40q; write one from n1 to %s, or %s", word, nodeName(w.nodes), joinList(roles, "or"))
+		if !slices.Contains(roles, word) && (err != nil || id < 1 || id > w.nodes || word != cluster.HostName(id)) {
+			w.failf("the cluster has no node %.40q; write one from n1 to %s, or %s", word, cluster.HostName(w.nodes), joinList(roles, "or"))
 		}
 		names = append(names, word)
 	}
@@ -57,13 +55,13 @@ func (s *sceneState) resolveNodeName(name string) (nodes []ids.Node) {
 		first = s.snapshots[client.Partition{Topic: s.topics[0]}]
 	}
 	for _, n := range s.nodes {
-		leads := n.id == first.Leader
-		follows := !leads && n.Up() && !n.stalled && slices.Contains(first.Replicas, n.id)
+		leads := n.ID == first.Leader
+		follows := !leads && n.Up() && !n.stalled && slices.Contains(first.Replicas, n.ID)
 		switch {
 		case name == n.Name(), name == "leader" && leads, name == "followers" && follows, name == "down" && !n.Up():
-			nodes = append(nodes, n.id)
+			nodes = append(nodes, n.ID)
 		case name == "follower" && follows:
-			nodes = []ids.Node{n.id} // the last
+			nodes = []ids.Node{n.ID} // the last
 		}
 	}
 	return nodes
@@ -104,13 +102,13 @@ func parseRestart(w *lineArgs) action {
 		nodes := choose(p)
 		for _, id := range nodes {
 			if p.nodes[id-1].Up() {
-				p.fail("%s is running; crash it first", nodeName(id))
+				p.fail("%s is running; crash it first", cluster.HostName(id))
 			}
-			p.boot(p.nodes[id-1])
-			p.narrate("%s starts again.", nodeName(id))
+			p.nodes[id-1].start()
+			p.narrate("%s starts again.", cluster.HostName(id))
 		}
 		p.await(func() bool {
-			return !slices.ContainsFunc(nodes, func(id ids.Node) bool { return !p.nodes[id-1].serving })
+			return !slices.ContainsFunc(nodes, func(id ids.Node) bool { return !p.nodes[id-1].Ready() })
 		}, actionTimeout)
 		p.passTime(4 * settleTime)
 	}
@@ -122,7 +120,7 @@ func parseStall(w *lineArgs) action {
 		nodes := choose(p)
 		for _, id := range nodes {
 			p.stall(p.nodes[id-1])
-			p.recordFault(nodeName(id), "stalls")
+			p.recordFault(cluster.HostName(id), "stalls")
 		}
 		p.narrate("From now on, replication to and from %s is held up.", joinList(nodeNames(nodes), "and"))
 	}
@@ -132,7 +130,7 @@ func (s *sceneState) stall(n *node) {
 	n.stalled, s.undoFaults = true, append(s.undoFaults, func() { n.stalled = false })
 	for _, other := range s.nodes {
 		for _, way := range [][2]*node{{n, other}, {other, n}} {
-			s.undoFaults = append(s.undoFaults, s.world.Network().Hold(way[0].Name(), way[1].Name(), firstReplicationKind, lastReplicationKind))
+			s.undoFaults = append(s.undoFaults, s.cluster.HoldMessages(way[0].Name(), way[1].Name(), cluster.ReplicationMessages))
 		}
 	}
 }

@@ -91,7 +91,7 @@ func (r *reader) read(partition client.Partition, count int) {
 	var from, next int64
 	at := r.position[partition]
 	r.runOnTask(func() { records, from, next = r.fetchToEnd(partition, at, r.readCommitted) })
-	if r.tellNews(); from != at {
+	if r.narrateAllChanges(); from != at {
 		r.narrate("%s asks for offset %d, and is told OFFSET_OUT_OF_RANGE. It goes to the log's start, offset %d.", r.name, at, from)
 	}
 	for offset := at; offset < from; offset++ {

@@ -8,15 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"quipu/core"
 	"quipu/core/base/guard"
-	"quipu/core/base/ids"
 	"quipu/core/base/settings"
 	"quipu/core/cluster/meta"
-	"quipu/core/env"
-	"quipu/invariants"
-	"quipu/sim"
 	"quipu/sim/client"
+	"quipu/sim/cluster"
 	"quipu/sim/world"
 )
 
@@ -30,6 +26,7 @@ const (
 // sceneState is one scene's world.
 type sceneState struct {
 	world    *world.World
+	cluster  *cluster.Cluster
 	settings *settings.Node
 	without  []string
 	nodes    []*node
@@ -50,15 +47,12 @@ type sceneState struct {
 	undoFaults []func()
 }
 
-// node is a machine and the broker on it.
+// node is a node of the scene's cluster, with what the script has done to it.
 type node struct {
-	*world.Machine
-	id               ids.Node
-	storage          invariants.Storage
-	broker           *core.Broker
-	serving, stalled bool
-	// stopped is why the broker ended by itself.
-	stopped error
+	*cluster.Node
+	stalled bool
+	// exitErr is why the broker has stopped by itself, or nil.
+	exitErr error
 }
 
 // A lesson has few groups and transactions, and starts sooner without fifty partitions for each.
@@ -101,16 +95,17 @@ func (p *player) startCluster(nodes int, latency time.Duration, resolved *settin
 	p.sceneState = &sceneState{world: world.New(p.options.Seed*maxLines + uint64(p.clusters)), settings: resolved, without: without, clientsByName: map[string]any{}, committedRecords: map[recordID]bool{}}
 	p.world.RunFor(p.elapsed) // A timeline has this scene after the last.
 	p.world.Network().Latency = latency
-	for id := 1; id <= nodes; id++ {
-		machine := p.world.AddMachine(nodeName(id))
-		p.nodes = append(p.nodes, &node{Machine: machine, id: ids.Node(id), storage: sim.SegmentsOn(machine.Disk())})
+	// An even count of voters is no safer than one fewer, so the last of those is a learner.
+	config := cluster.Config{Nodes: nodes, Voters: nodes - 1 + nodes%2, Settings: resolved, Without: without}
+	p.cluster, _ = cluster.New(p.world, config) // The parser has checked the safeguard's name.
+	for _, n := range p.cluster.Nodes {
+		p.nodes = append(p.nodes, &node{Node: n})
 	}
 	p.startRecording()
 	for _, n := range p.nodes {
-		p.boot(n)
+		n.start()
 	}
-	unready := func(n *node) bool { return !n.serving || len(n.broker.View().Image.Nodes()) < nodes }
-	if !p.await(func() bool { return !slices.ContainsFunc(p.nodes, unready) }, 3*actionTimeout) {
+	if !p.await(p.cluster.Formed, 3*actionTimeout) {
 		p.fail("with these settings the cluster does not start")
 	}
 	p.operator = p.newClient("(operator)")
@@ -126,35 +121,11 @@ func (p *player) endScene() {
 	}
 }
 
-func (s *sceneState) boot(n *node) {
-	config := core.Config{
-		Node: n.id, ClientAddress: n.Address(env.ClientPort), Settings: s.settings,
-		Ready: func() { n.serving = true }, Stopped: func(err error) { n.stopped = err },
-	}
-	config.Guard, _ = guard.New(s.without, nil) // The parser has checked the names.
-	if len(s.nodes) > 1 {
-		config.PeerAddress = n.Address(env.PeerPort)
-		// An even count of voters is no safer than one fewer, so the last of those only listens.
-		for _, voter := range s.nodes[:len(s.nodes)-1+len(s.nodes)%2] {
-			config.Voters = append(config.Voters, meta.Voter{Node: voter.id, Address: voter.Address(env.PeerPort)})
-		}
-	}
-	n.serving, n.broker = false, nil
-	surroundings := n.Boot()
-	n.Do(func() { n.broker = core.Start(surroundings, config) })
-}
-
-// view is what the node believes, which is nothing while it is down.
-func (n *node) view() core.View {
-	if !n.Up() || n.broker == nil {
-		return core.View{}
-	}
-	return n.broker.View()
-}
+func (n *node) start() { n.Start(cluster.Hooks{OnExit: func(err error) { n.exitErr = err }}) }
 
 // image is the newest metadata on any running node, or nil.
 func (s *sceneState) image() *meta.Image {
-	return slices.MaxFunc(s.nodes, func(a, b *node) int { return cmp.Compare(a.view().Applied, b.view().Applied) }).view().Image
+	return slices.MaxFunc(s.nodes, func(a, b *node) int { return cmp.Compare(a.View().Applied, b.View().Applied) }).View().Image
 }
 
 // await runs the world until done reports true, and reports false if the limit comes first.
@@ -162,8 +133,8 @@ func (p *player) await(done func() bool, limit time.Duration) bool {
 	held := p.world.RunUntil(func() bool { return done() || p.overBudget() }, limit)
 	p.chargeEffort(0)
 	for _, n := range p.nodes {
-		if n.stopped != nil {
-			p.fail("%s has stopped: %w", n.Name(), n.stopped)
+		if n.exitErr != nil {
+			p.fail("%s has stopped: %w", n.Name(), n.exitErr)
 		}
 	}
 	return held
@@ -188,7 +159,7 @@ func (p *player) chargeEffort(effort int) {
 // passTime lets time pass, and tells what has changed in it.
 func (p *player) passTime(d time.Duration) {
 	p.await(func() bool { return false }, d)
-	p.tellNews()
+	p.narrateAllChanges()
 }
 
 func parseWait(w *lineArgs) action {

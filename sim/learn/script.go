@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -258,5 +257,3 @@ func (p *parser) parseLine(l line) error {
 	p.script.steps = append(p.script.steps, step{l.number, act})
 	return nil
 }
-
-func nodeName[N ~int | ~int32](id N) string { return "n" + strconv.Itoa(int(id)) }

@@ -143,12 +143,12 @@ func (s *sceneState) takeSnapshots() map[client.Partition]*partitionSnapshot {
 
 func (n *node) readLog(id ids.Partition, last replica.Bounds) *replicaLog {
 	l := &replicaLog{Bounds: last, up: n.Up()}
-	for _, v := range n.view().Replicas {
+	for _, v := range n.View().Replicas {
 		if v.Partition == id && v.Ready {
 			l.Bounds = v.Bounds
 		}
 	}
-	for _, segment := range n.storage.Segments(id) {
+	for _, segment := range n.Storage.Segments(id) {
 		l.segments = append(l.segments, segment.BaseOffset)
 		for rest := segment.Bytes; ; {
 			batch, err := record.Parse(rest)

@@ -1,11 +1,8 @@
 package learn
 
 import (
-	"strconv"
-
-	"quipu/core"
-	"quipu/core/base/ids"
 	"quipu/invariants"
+	"quipu/sim/cluster"
 	"quipu/sim/report"
 )
 
@@ -32,31 +29,16 @@ func (p *player) stopRecording() {
 }
 
 func (p *player) recordNode(n *node) {
-	view := n.view()
+	view := n.View()
 	if view.Image != nil {
-		p.recorder.RecordMetadata(p.world.Now(), p.metadata(view))
+		metadata := cluster.Metadata(&view, nil)
+		// The recorder keeps only the newest metadata, and each scene's cluster counts from zero.
+		metadata.Applied += uint64(p.clusters) << 32
+		p.recorder.RecordMetadata(p.world.Now(), &metadata)
 	}
-	shown := report.Node{ID: n.id, Up: n.Up(), Controller: view.Controller == n.id, Storage: n.storage}
-	for _, v := range view.Replicas {
-		shown.Replicas = append(shown.Replicas, invariants.ReplicaState{
-			Partition: v.Partition, Ready: v.Ready, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch, LogStartOffset: v.LogStartOffset, HighWatermark: v.HighWatermark, LogEndOffset: v.LogEndOffset,
-		})
-	}
-	p.recorder.RecordNode(p.world.Now(), shown)
-}
-
-func (p *player) metadata(view core.View) *invariants.Metadata {
-	// The recorder keeps only the newest, and each scene's cluster counts from zero.
-	m := &invariants.Metadata{Applied: uint64(p.clusters)<<32 + view.Applied}
-	for _, topic := range view.Image.Topics() {
-		for i, state := range topic.Partitions {
-			m.Partitions = append(m.Partitions, invariants.PartitionState{
-				ID: ids.Partition{Topic: topic.ID, Index: int32(i)}, Name: topic.Name + "-" + strconv.Itoa(i),
-				Replicas: state.Replicas, ISR: state.ISR, Eligible: state.ELR, Leader: state.Leader, LeaderEpoch: state.LeaderEpoch,
-			})
-		}
-	}
-	return m
+	p.recorder.RecordNode(p.world.Now(), report.Node{
+		ID: n.ID, Up: n.Up(), Controller: view.Controller == n.ID, Replicas: cluster.AppendReplicaStates(nil, &view), Storage: n.Storage,
+	})
 }
 
 func (p *player) recordFault(host, text string) {

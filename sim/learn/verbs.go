@@ -161,7 +161,7 @@ func parseTry(w *lineArgs) action {
 func parseOutcome(w *lineArgs) action {
 	name := w.name(aProducer, aReader, aGroup, aWorker)
 	return func(p *player) {
-		p.tellNews()
+		p.narrateAllChanges()
 		p.printOutcome(p.clientsByName[name].(interface{ outcome() string }).outcome())
 	}
 }

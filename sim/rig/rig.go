@@ -1,14 +1,7 @@
-// Package rig is for scripted tests of real brokers in a simulated world. Where
-// the simulator throws random faults at clients that retry, a test here sends one
-// exact request and looks at the exact reply. Each call runs the world until it
-// has its answer, so a test is straight-line code and takes milliseconds.
-//
-// Like every package outside quipu/node, it is there to be read, not imported.
 package rig
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,8 +9,7 @@ import (
 	"quipu/core"
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
-	"quipu/core/cluster/meta"
-	"quipu/core/env"
+	"quipu/sim/cluster"
 	"quipu/sim/world"
 )
 
@@ -31,15 +23,8 @@ const maxVoters = 5
 type Cluster struct {
 	World *world.World
 
-	t        testing.TB
-	settings *settings.Node
-	nodes    []*node
-}
-
-type node struct {
-	machine *world.Machine
-	broker  *core.Broker
-	ready   bool
+	t       testing.TB
+	cluster *cluster.Cluster
 }
 
 // Start starts a cluster with settings of the form "name=value", and waits until
@@ -55,52 +40,37 @@ func Start(t testing.TB, nodes int, nodeSettings ...string) *Cluster {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := &Cluster{World: world.New(1), t: t, settings: resolved}
+	c := &Cluster{World: world.New(1), t: t}
 	t.Cleanup(c.World.Close)
-	for id := 1; id <= nodes; id++ {
-		c.nodes = append(c.nodes, &node{machine: c.World.AddMachine(fmt.Sprint("n", id))})
+	config := cluster.Config{Nodes: nodes, Voters: min(nodes, maxVoters), Settings: resolved, AdvertiseNoHost: nodes == 1}
+	if len(resolved.Mechanisms) > 0 {
+		config.FirstAdmin = c.newUser(Admin)
 	}
-	for i := range c.nodes {
-		c.boot(ids.Node(i + 1))
+	if c.cluster, err = cluster.New(c.World, config); err != nil {
+		t.Fatal(err)
 	}
-	c.Await("all nodes to serve", func() bool {
-		return !slices.ContainsFunc(c.nodes, func(n *node) bool { return !n.ready || len(n.broker.View().Image.Nodes()) < nodes })
-	})
+	for _, n := range c.cluster.Nodes {
+		c.startNode(n)
+	}
+	c.Await("all nodes to serve", c.cluster.Formed)
 	return c
 }
 
-func (c *Cluster) boot(id ids.Node) {
-	n := c.nodes[id-1]
-	config := core.Config{
-		// A lone node advertises no host, like one that listens on every address.
-		Node: id, ClientAddress: strings.TrimPrefix(n.machine.Address(env.ClientPort), n.machine.Name()), Settings: c.settings,
-		Ready: func() { n.ready = true },
-		Stopped: func(err error) {
-			if err != nil {
-				c.t.Errorf("node %d stopped: %v", id, err)
-			}
-			n.machine.Crash()
-		},
-	}
-	if len(c.settings.Mechanisms) > 0 {
-		config.FirstAdmin = c.newUser(Admin)
-	}
-	if len(c.nodes) > 1 {
-		config.ClientAddress, config.PeerAddress = n.machine.Address(env.ClientPort), n.machine.Address(env.PeerPort)
-		for i, voter := range c.nodes[:min(len(c.nodes), maxVoters)] {
-			config.Voters = append(config.Voters, meta.Voter{Node: ids.Node(i + 1), Address: voter.machine.Address(env.PeerPort)})
+// startNode starts a broker whose exit with an error fails the test.
+func (c *Cluster) startNode(n *cluster.Node) {
+	n.Start(cluster.Hooks{OnExit: func(err error) {
+		if err != nil {
+			c.t.Errorf("node %d stopped: %v", n.ID, err)
 		}
-	}
-	n.ready = false
-	e := n.machine.Boot()
-	n.machine.Do(func() { n.broker = core.Start(e, config) })
+		n.Crash()
+	}})
 }
 
 // Machine is the machine of a node, for faults.
-func (c *Cluster) Machine(id ids.Node) *world.Machine { return c.nodes[id-1].machine }
+func (c *Cluster) Machine(id ids.Node) *world.Machine { return c.cluster.Node(id).Machine }
 
 // Broker is the latest process of a node.
-func (c *Cluster) Broker(id ids.Node) *core.Broker { return c.nodes[id-1].broker }
+func (c *Cluster) Broker(id ids.Node) *core.Broker { return c.cluster.Node(id).Broker() }
 
 // Restart crashes those of the nodes that run, starts them all, and waits until they serve.
 func (c *Cluster) Restart(nodes ...ids.Node) {
@@ -109,10 +79,10 @@ func (c *Cluster) Restart(nodes ...ids.Node) {
 		if c.Machine(id).Up() {
 			c.Machine(id).Crash()
 		}
-		c.boot(id)
+		c.startNode(c.cluster.Node(id))
 	}
 	for _, id := range nodes {
-		c.Await(fmt.Sprintf("node %d to serve", id), func() bool { return c.nodes[id-1].ready })
+		c.Await(fmt.Sprintf("node %d to serve", id), c.cluster.Node(id).Ready)
 	}
 }
 

@@ -67,8 +67,8 @@ func (o *options) runCampaign(command *cobra.Command, out *printer) (held bool, 
 	return total.broken == 0, nil
 }
 
-// progress is a bar on a terminal, and a line now and then in a log. It is a
-// courtesy, so its errors are dropped.
+// progress is a bar on a terminal, and a line now and then in a log. Its errors
+// are dropped, since they are no reason to end a campaign.
 type progress struct {
 	bar  *progressbar.ProgressBar
 	log  *printer

@@ -16,6 +16,7 @@ import (
 	"quipu/core/base/guard"
 	"quipu/invariants"
 	"quipu/sim"
+	"quipu/sim/plan"
 )
 
 // printer writes lines, and keeps the first error.
@@ -39,9 +40,9 @@ func (p *printer) json(value any) {
 	}
 }
 
-func (p *printer) result(plan *sim.Plan, r sim.Result, replay string) {
-	p.line("Seed %d: %s (%d voting), %s, %s", r.Seed, count(plan.Nodes, "node"), plan.Voters,
-		count(len(plan.Workload.Topics), "topic"), count(len(plan.Workload.Clients), "client"))
+func (p *printer) result(chosenPlan *plan.Plan, r sim.Result, replay string) {
+	p.line("Seed %d: %s (%d voting), %s, %s", r.Seed, count(chosenPlan.Nodes, "node"), chosenPlan.Voters,
+		count(len(chosenPlan.Workload.Topics), "topic"), count(len(chosenPlan.Workload.Clients), "client"))
 	p.line("  ran        %.1f simulated seconds, %d events", r.SimulatedSeconds, r.Events)
 	p.counts(r)
 	p.line("  marks      %d of %d reached", len(r.Marks), len(guard.Marks()))
@@ -105,7 +106,7 @@ type summary struct {
 
 func newSummary(first uint64) *summary {
 	return &summary{
-		total: sim.Result{Faults: map[sim.Kind]int{}, Marks: map[string]int{}, Excuses: map[invariants.Excuse]int{}},
+		total: sim.Result{Faults: map[plan.Kind]int{}, Marks: map[string]int{}, Excuses: map[invariants.Excuse]int{}},
 		acked: hdrhistogram.New(1, math.MaxInt32, 4), took: hdrhistogram.New(1, math.MaxInt32, 3), first: first, began: time.Now(),
 	}
 }

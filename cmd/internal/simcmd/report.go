@@ -9,18 +9,19 @@ import (
 
 	"quipu/cmd/internal/exit"
 	"quipu/sim"
+	"quipu/sim/plan"
 )
 
 // runPlan runs a plan, and writes its page if one was asked for.
-func (o *options) runPlan(plan *sim.Plan, options sim.Options, chosen string, drawn bool) (sim.Result, error) {
+func (o *options) runPlan(chosenPlan *plan.Plan, options sim.Options, chosen string, drawn bool) (sim.Result, error) {
 	if !drawn {
-		result, err := sim.Run(plan, options)
+		result, err := sim.Run(chosenPlan, options)
 		if err != nil {
 			return result, exit.Usage(err)
 		}
 		return result, nil
 	}
-	result, timeline, err := sim.Record(plan, options)
+	result, timeline, err := sim.Record(chosenPlan, options)
 	if err != nil {
 		return result, err
 	}
@@ -30,12 +31,12 @@ func (o *options) runPlan(plan *sim.Plan, options sim.Options, chosen string, dr
 	}
 	timeline.Title, timeline.Replay = o.title(chosen), o.replayCommand(chosen)
 	timeline.Facts = []string{
-		fmt.Sprintf("%.1f simulated seconds", result.SimulatedSeconds), count(plan.Nodes, "node"), count(len(plan.Workload.Clients), "client"),
+		fmt.Sprintf("%.1f simulated seconds", result.SimulatedSeconds), count(chosenPlan.Nodes, "node"), count(len(chosenPlan.Workload.Clients), "client"),
 		count(faults, "fault"), count(result.Elections, "election"), count(result.RecordsAcked, "record") + " acknowledged",
 		"trace hash " + result.TraceHash,
 	}
 	var text, page bytes.Buffer
-	if err := (&sim.File{Plan: plan}).Write(&text); err != nil {
+	if err := (&plan.File{Plan: chosenPlan}).Write(&text); err != nil {
 		return result, err
 	}
 	timeline.Plan = text.String()

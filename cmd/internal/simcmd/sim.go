@@ -1,6 +1,3 @@
-// Package simcmd is the command "quipu sim".
-//
-// Like every package outside quipu/node, it is there to be read, not imported.
 package simcmd
 
 import (
@@ -20,6 +17,7 @@ import (
 	"quipu/cmd/internal/exit"
 	"quipu/core/base/guard"
 	"quipu/sim"
+	"quipu/sim/plan"
 	"quipu/sim/world"
 )
 
@@ -140,14 +138,14 @@ func (o *options) chooseSeed(given func(string) bool) (uint64, error) {
 }
 
 // choosePlan gives the plan to run, and the arguments that choose it again.
-func (o *options) choosePlan(given func(string) bool) (*sim.File, string, error) {
+func (o *options) choosePlan(given func(string) bool) (*plan.File, string, error) {
 	if given("plan") {
 		file, err := os.Open(o.plan)
 		if err != nil {
 			return nil, "", err
 		}
 		defer func() { _ = file.Close() }() // It was only read.
-		kept, err := sim.ReadFile(file)
+		kept, err := plan.ReadFile(file)
 		if err != nil {
 			return nil, "", fmt.Errorf("%s: %w", o.plan, err)
 		}
@@ -157,7 +155,7 @@ func (o *options) choosePlan(given func(string) bool) (*sim.File, string, error)
 	if err != nil {
 		return nil, "", err
 	}
-	return &sim.File{Plan: sim.Generate(seed)}, fmt.Sprintf("--seed %d", seed), nil
+	return &plan.File{Plan: plan.Generate(seed)}, fmt.Sprintf("--seed %d", seed), nil
 }
 
 func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err error) {
@@ -175,11 +173,11 @@ func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err e
 		}
 	}
 	options := sim.Options{Without: o.without}
-	if story := out; o.trace {
+	if trace := out; o.trace {
 		if o.json {
-			story = &printer{w: command.ErrOrStderr()}
+			trace = &printer{w: command.ErrOrStderr()}
 		}
-		options.Trace = func(e world.TraceEntry) { story.line("%v", e) }
+		options.Trace = func(e world.TraceEntry) { trace.line("%v", e) }
 	}
 	result, err := o.runPlan(kept.Plan, options, chosen, command.Flags().Changed("report"))
 	if err != nil {
@@ -198,7 +196,7 @@ func (o *options) runOne(command *cobra.Command, out *printer) (held bool, err e
 	return false, o.save(command, kept)
 }
 
-func (o *options) save(command *cobra.Command, kept *sim.File) error {
+func (o *options) save(command *cobra.Command, kept *plan.File) error {
 	if !command.Flags().Changed("save-plan") {
 		return nil
 	}
@@ -209,7 +207,7 @@ func (o *options) save(command *cobra.Command, kept *sim.File) error {
 	return os.WriteFile(o.savePlan, text.Bytes(), 0o666)
 }
 
-// replayCommand is the command that tells the story of the same run.
+// replayCommand is the command that prints the trace of the same run.
 func (o *options) replayCommand(chosen string) string {
 	for _, name := range o.without {
 		chosen += " --without " + name

@@ -1,0 +1,63 @@
+package cluster
+
+import (
+	"strconv"
+
+	"quipu/core"
+	"quipu/core/base/feature"
+	"quipu/core/base/ids"
+	"quipu/core/cluster/meta"
+	"quipu/invariants"
+)
+
+// Metadata copies a view's metadata image, which must not be nil, into the checkers' plain
+// data. Unless configOf is nil, it says what each topic's settings promise.
+func Metadata(view *core.View, configOf func(*meta.Image, *meta.Topic) invariants.TopicConfig) invariants.Metadata {
+	image := view.Image
+	m := invariants.Metadata{Applied: view.Applied, AvailableRacks: availableRacks(image), InitialFeatureLevel: image.Level() == feature.Initial}
+	for _, n := range image.Nodes() {
+		m.Nodes = append(m.Nodes, invariants.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.InControlledShutdown})
+	}
+	for _, topic := range image.Topics() {
+		var config invariants.TopicConfig
+		if configOf != nil {
+			config = configOf(image, topic)
+		}
+		for i, p := range topic.Partitions {
+			id := ids.Partition{Topic: topic.ID, Index: int32(i)}
+			config.MinISR = image.MinISR(id)
+			m.Partitions = append(m.Partitions, invariants.PartitionState{
+				ID: id, Name: topic.Name + "-" + strconv.Itoa(i), TopicConfig: config,
+				Replicas: p.Replicas, ISR: p.ISR, Eligible: p.ELR, LastKnown: p.LastKnownELR, Restarted: p.RestartedELR, Stale: p.Stale,
+				Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, LossEpoch: p.PossibleLossEpoch,
+			})
+		}
+	}
+	return m
+}
+
+// availableRacks gives the rack of each node that has one and may be given new replicas.
+func availableRacks(image *meta.Image) (racks map[ids.Node]string) {
+	for _, n := range image.Nodes() {
+		if n.Rack != "" && n.Available() && !image.Cordoned(n.ID) {
+			if racks == nil {
+				racks = map[ids.Node]string{}
+			}
+			racks[n.ID] = n.Rack
+		}
+	}
+	return racks
+}
+
+// AppendReplicaStates copies the roles and offsets of a view's replicas into the checkers' plain data.
+func AppendReplicaStates(states []invariants.ReplicaState, view *core.View) []invariants.ReplicaState {
+	for i := range view.Replicas {
+		v := &view.Replicas[i]
+		states = append(states, invariants.ReplicaState{
+			Partition: v.Partition, Ready: v.Ready, Failed: v.Failed, Closed: v.Closed, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch,
+			LogStartOffset: v.LogStartOffset, LastStableOffset: v.LastStableOffset, HighWatermark: v.HighWatermark, LogEndOffset: v.LogEndOffset,
+			EpochStartOffset: v.EpochStartOffset, WaitsFor: v.MaximalISR,
+		})
+	}
+	return states
+}
