@@ -6,7 +6,8 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/core/env"
-	"quipu/invariants"
+	"quipu/invariants/liveness"
+	"quipu/invariants/replicas"
 	"quipu/sim/cluster"
 	"quipu/sim/plan"
 )
@@ -19,7 +20,7 @@ func (r *run) checkPartialHealing() {
 	if r.failed() || firstNeglected < 0 {
 		return
 	}
-	healed := invariants.HealedNodes{Voters: r.plan.Voters}
+	healed := liveness.HealedNodes{Voters: r.plan.Voters}
 	for _, n := range r.cluster.Nodes {
 		if isNeglected(n) {
 			continue
@@ -32,13 +33,13 @@ func (r *run) checkPartialHealing() {
 	healed.Voting -= r.faults.LostVotes() // Each needs a majority of the others to become a voter again.
 	r.faults.HealAllButNeglected()
 	r.clients.StartProbe(r.cluster.Nodes[firstNeglected].Address(env.ClientPort))
-	stuck := func(p invariants.PartitionState) bool {
-		return r.clients.AwaitsProbe(p.Name) && healed.Excuse(&p) == invariants.NoExcuse
+	stuck := func(p replicas.PartitionState) bool {
+		return r.clients.AwaitsProbe(p.Name) && healed.Excuse(&p) == liveness.NoExcuse
 	}
 	r.awaitProgress(stuck)
 	for _, p := range r.checker.LatestMetadata().Partitions {
 		if stuck(p) {
-			r.violate(invariants.PromiseLive, "%s has taken none in the %v since nodes %v were healed (leader %d, ISR %v of %v, eligible %v, controller %d)",
+			r.violate(liveness.PromiseLive, "%s has taken none in the %v since nodes %v were healed (leader %d, ISR %v of %v, eligible %v, controller %d)",
 				p.Name, plan.ProgressTime, healed.Nodes, p.Leader, p.ISR, p.Replicas, p.Eligible, r.watcher.Controller())
 		} else if r.clients.AwaitsProbe(p.Name) {
 			r.world.Tracef("checker", "%s need take no writes: %s", p.Name, healed.Excuse(&p))
@@ -52,7 +53,7 @@ func (r *run) checkPartialHealing() {
 // can outrun a sound follower for ever, and acks=all must then fail. So a partition that is stuck
 // and overloaded has its producers paused. It must still acknowledge the probe, by the same deadline,
 // unless followers are then still steadily copying what was written before the pause.
-func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) {
+func (r *run) awaitProgress(stuck func(replicas.PartitionState) bool) {
 	const grace, window = 4 * time.Second, 4 * time.Second
 	noneStuck := func() bool {
 		r.faults.DiscardUnrecoverableLogs()
@@ -61,7 +62,7 @@ func (r *run) awaitProgress(stuck func(invariants.PartitionState) bool) {
 	if r.await(noneStuck, grace) {
 		return
 	}
-	detectors := map[ids.Partition]invariants.OverloadDetector{}
+	detectors := map[ids.Partition]liveness.OverloadDetector{}
 	observe := func() bool {
 		for _, p := range r.checker.LatestMetadata().Partitions {
 			detector := detectors[p.ID]

@@ -8,6 +8,8 @@ import (
 
 	"quipu/core/base/settings"
 	"quipu/invariants"
+	"quipu/invariants/liveness"
+	"quipu/invariants/replicas"
 	"quipu/sim/cluster"
 	"quipu/sim/fault"
 	"quipu/sim/plan"
@@ -69,8 +71,8 @@ type Result struct {
 	LossReported bool `json:"loss_reported"`
 	// Probed counts the partitions that took a write while some nodes were still
 	// faulty, and Excuses those that did not have to.
-	Probed  int                       `json:"probed"`
-	Excuses map[invariants.Excuse]int `json:"excuses"`
+	Probed  int                     `json:"probed"`
+	Excuses map[liveness.Excuse]int `json:"excuses"`
 	// Faults counts those that took effect, and Marks how often each was reached.
 	Faults map[plan.Kind]int `json:"faults"`
 	Marks  map[string]int    `json:"marks"`
@@ -89,7 +91,7 @@ type run struct {
 	cluster *cluster.Cluster
 	clients *workload.Run
 	watcher *watch.Watcher
-	checker *invariants.Replicas
+	checker *replicas.Checker
 	faults  *fault.Injector
 	result  Result
 }
@@ -117,7 +119,7 @@ func newRun(p *plan.Plan, options Options) (*run, error) {
 	}
 	r := &run{
 		plan: p, recorder: options.recorder, world: world.New(p.Seed),
-		result: Result{Seed: p.Seed, Nodes: p.Nodes, Excuses: map[invariants.Excuse]int{}},
+		result: Result{Seed: p.Seed, Nodes: p.Nodes, Excuses: map[liveness.Excuse]int{}},
 	}
 	r.settings, _ = settings.NewNode(p.Settings) // The plan has been checked.
 	r.world.OnTrace(options.Trace)
@@ -224,7 +226,7 @@ func (r *run) healAndConverge() {
 		return
 	}
 	if why := r.whyNotConverged(); why != "" {
-		r.violate(invariants.PromiseConvergence, "%v after healing, %s", SettleTime, why)
+		r.violate(replicas.PromiseConvergence, "%v after healing, %s", SettleTime, why)
 	} else {
 		r.violate(PromiseProgress, "%v after healing, %s", SettleTime, r.clients.Waiting())
 	}

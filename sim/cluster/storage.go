@@ -8,7 +8,7 @@ import (
 	"quipu/core/base/assert"
 	"quipu/core/base/ids"
 	"quipu/disk/simdisk"
-	"quipu/invariants"
+	"quipu/invariants/disklog"
 )
 
 // The layout of a data folder, as docs/storage.md gives it.
@@ -71,13 +71,13 @@ func (s *Storage) Folder(p ids.Partition) string { return s.folder(p).path }
 func (s *Storage) Changes(p ids.Partition) uint64 { return s.folder(p).version }
 
 // Segments lists the partition's segments in order, as recovery would find them.
-func (s *Storage) Segments(p ids.Partition) []invariants.Segment {
+func (s *Storage) Segments(p ids.Partition) []disklog.Segment {
 	folder := s.folder(p).path
 	if folder == "" {
 		return nil
 	}
 	s.files = s.disk.AppendFiles(s.files[:0], folder)
-	segments := make([]invariants.Segment, 0, len(s.files)/3+1)
+	segments := make([]disklog.Segment, 0, len(s.files)/3+1)
 	// The log cleaner's finished .swap file replaces the segments from its base offset
 	// to its end. Its name sorts before theirs.
 	var replacedBelow ids.Offset
@@ -86,7 +86,7 @@ func (s *Storage) Segments(p ids.Partition) []invariants.Segment {
 			continue
 		}
 		base, suffix := SplitFileName(file.Name)
-		segment := invariants.Segment{BaseOffset: base, Name: file.Name, Bytes: file.Bytes, Edition: file.Version}
+		segment := disklog.Segment{BaseOffset: base, Name: file.Name, Bytes: file.Bytes, Edition: file.Version}
 		switch {
 		case base < replacedBelow:
 		case suffix == ".log":
@@ -109,12 +109,12 @@ func (s *Storage) Segments(p ids.Partition) []invariants.Segment {
 }
 
 // SetAside lists the partition's segments that the node has set aside.
-func (s *Storage) SetAside(p ids.Partition) (segments []invariants.Segment) {
+func (s *Storage) SetAside(p ids.Partition) (segments []disklog.Segment) {
 	for _, when := range s.disk.Folders(setAsideFolder) {
 		for _, name := range s.disk.Folders(setAsideFolder + "/" + when) {
 			for _, file := range s.disk.Files(setAsideFolder + "/" + when + "/" + name) {
 				if base, suffix := SplitFileName(file.Name); suffix == ".log" && strings.HasSuffix(name, FolderSuffix(p)) {
-					segments = append(segments, invariants.Segment{BaseOffset: base, Name: file.Name, Bytes: file.Bytes})
+					segments = append(segments, disklog.Segment{BaseOffset: base, Name: file.Name, Bytes: file.Bytes})
 				}
 			}
 		}

@@ -10,7 +10,8 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/storage/log"
 	"quipu/disk/simdisk"
-	"quipu/invariants"
+	"quipu/invariants/disklog"
+	"quipu/invariants/replicas"
 	"quipu/sim/cluster"
 )
 
@@ -52,10 +53,10 @@ func (f injection) alterDataDir(change func(*simdisk.Disk)) bool {
 
 // destroyRecords is alterDataDir for a change that destroys records, of the given
 // partitions or of all. It does nothing unless a whole copy of each is left elsewhere.
-func (f injection) destroyRecords(damage invariants.Damage, change func(*simdisk.Disk), only ...ids.Partition) bool {
+func (f injection) destroyRecords(damage replicas.Damage, change func(*simdisk.Disk), only ...ids.Partition) bool {
 	return f.mayDamage(damage, only...) && f.alterDataDir(func(disk *simdisk.Disk) {
 		change(disk)
-		if damage == invariants.Wipe {
+		if damage == replicas.Wipe {
 			f.node.strayLogs = nil
 		}
 		f.checker.Damaged(f.node.ID, damage, only...)
@@ -63,7 +64,7 @@ func (f injection) destroyRecords(damage invariants.Damage, change func(*simdisk
 }
 
 // mayDamage reports whether the cluster promises to survive that damage to the target.
-func (f injection) mayDamage(damage invariants.Damage, only ...ids.Partition) bool {
+func (f injection) mayDamage(damage replicas.Damage, only ...ids.Partition) bool {
 	if f.node.Up() && f.node.DiskFailed {
 		f.checker.RecoveryPointsMayBeLost(f.node.ID)
 	}
@@ -71,11 +72,11 @@ func (f injection) mayDamage(damage invariants.Damage, only ...ids.Partition) bo
 }
 
 func (f injection) wipe() bool {
-	return f.mayDamage(invariants.Wipe) && f.tryLoseVote() && f.destroyRecords(invariants.Wipe, (*simdisk.Disk).Wipe)
+	return f.mayDamage(replicas.Wipe) && f.tryLoseVote() && f.destroyRecords(replicas.Wipe, (*simdisk.Disk).Wipe)
 }
 
 func (f injection) loseLogs() bool {
-	return f.destroyRecords(invariants.Wipe, func(disk *simdisk.Disk) { disk.Remove(cluster.LogsFolder) })
+	return f.destroyRecords(replicas.Wipe, func(disk *simdisk.Disk) { disk.Remove(cluster.LogsFolder) })
 }
 
 // segmentFiles lists the paths and sizes of the partition's segments that are not empty.
@@ -89,7 +90,7 @@ func (f injection) segmentFiles() (paths []string, sizes []int) {
 }
 
 // damageSegment picks one of the partition's segments, the last over half of the time, and changes it.
-func (f injection) damageSegment(damage invariants.Damage, change func(disk *simdisk.Disk, path string, size int)) bool {
+func (f injection) damageSegment(damage replicas.Damage, change func(disk *simdisk.Disk, path string, size int)) bool {
 	paths, sizes := f.segmentFiles()
 	if len(paths) == 0 {
 		return false
@@ -99,11 +100,11 @@ func (f injection) damageSegment(damage invariants.Damage, change func(disk *sim
 }
 
 func (f injection) losePartition() bool {
-	return f.damageSegment(invariants.LostFiles, func(disk *simdisk.Disk, _ string, _ int) { disk.Remove(f.partitionFolder()) })
+	return f.damageSegment(replicas.LostFiles, func(disk *simdisk.Disk, _ string, _ int) { disk.Remove(f.partitionFolder()) })
 }
 
 func (f injection) loseSegment() bool {
-	return f.damageSegment(invariants.LostFiles, func(disk *simdisk.Disk, path string, _ int) {
+	return f.damageSegment(replicas.LostFiles, func(disk *simdisk.Disk, path string, _ int) {
 		for _, suffix := range []string{".log", ".index", ".snapshot"}[:1+f.Pick%3] {
 			disk.Remove(strings.TrimSuffix(path, ".log") + suffix)
 		}
@@ -111,7 +112,7 @@ func (f injection) loseSegment() bool {
 }
 
 func (f injection) truncateSegment() bool {
-	return f.damageSegment(invariants.LostFiles, func(disk *simdisk.Disk, path string, size int) {
+	return f.damageSegment(replicas.LostFiles, func(disk *simdisk.Disk, path string, size int) {
 		// Half of the time it is so near the end that only the last fsync's bytes go.
 		disk.Truncate(path, size-1-f.Amount%min(size, 200+f.Pick%2*size))
 	})
@@ -120,7 +121,7 @@ func (f injection) truncateSegment() bool {
 // repairSegment flips a bit at the end of a segment, and runs the code of "quipu log repair" on its log.
 func (f injection) repairSegment() bool {
 	n := f.node
-	return !n.diskFull && f.mayDamage(invariants.LostFiles, f.partition) && f.damageSegment(invariants.Repair, func(disk *simdisk.Disk, path string, size int) {
+	return !n.diskFull && f.mayDamage(replicas.LostFiles, f.partition) && f.damageSegment(replicas.Repair, func(disk *simdisk.Disk, path string, size int) {
 		n.Storage.FlipBit(path, size-1)
 		disk.Fail(0, 0)
 		err := simdisk.ErrCrashed
@@ -150,8 +151,8 @@ func (f injection) takeBackup() bool {
 // the cluster must be able to survive both lost files and a wipe.
 func (f injection) restoreLogs() bool {
 	backup := f.node.backup
-	return backup != nil && f.mayDamage(invariants.LostFiles) && f.mayDamage(invariants.Wipe) &&
-		f.destroyRecords(invariants.LostFiles, func(disk *simdisk.Disk) {
+	return backup != nil && f.mayDamage(replicas.LostFiles) && f.mayDamage(replicas.Wipe) &&
+		f.destroyRecords(replicas.LostFiles, func(disk *simdisk.Disk) {
 			disk.Copy(cluster.LogsFolder, backup, cluster.LogsFolder)
 			f.node.strayLogs = nil
 		})
@@ -168,10 +169,10 @@ func (f injection) restoreDataFolder() bool {
 	if backup == nil || !n.backupIsClean || n.backupOutdatedAt == 0 || !allRemember {
 		return false
 	}
-	if f.LostVotes() > 0 || !f.mayDamage(invariants.Wipe) || !f.tryLoseVote() {
+	if f.LostVotes() > 0 || !f.mayDamage(replicas.Wipe) || !f.tryLoseVote() {
 		return false
 	}
-	return f.destroyRecords(invariants.Wipe, func(disk *simdisk.Disk) {
+	return f.destroyRecords(replicas.Wipe, func(disk *simdisk.Disk) {
 		disk.Restore(backup)
 		n.operatorFix, n.mustRefuse = func() { disk.Remove(metaFolder) }, n.IsVoter()
 	})
@@ -190,7 +191,7 @@ func (f injection) addStrayLog() bool {
 			n.strayLogs = map[ids.Partition][]byte{}
 		}
 		segments := n.Storage.Segments(stray)
-		first := slices.IndexFunc(segments, func(s invariants.Segment) bool { return strings.HasSuffix(s.Name, ".log") })
+		first := slices.IndexFunc(segments, func(s disklog.Segment) bool { return strings.HasSuffix(s.Name, ".log") })
 		n.strayLogs[stray] = bytes.Clone(segments[first].Bytes)
 	})
 }
@@ -199,7 +200,7 @@ func (f injection) addStrayLog() bool {
 func (in *Injector) CheckStrayLogs() {
 	for _, n := range in.nodes {
 		for _, stray := range slices.SortedFunc(maps.Keys(n.strayLogs), ids.Partition.Compare) {
-			same := func(s invariants.Segment) bool { return bytes.Equal(s.Bytes, n.strayLogs[stray]) }
+			same := func(s disklog.Segment) bool { return bytes.Equal(s.Bytes, n.strayLogs[stray]) }
 			if !slices.ContainsFunc(slices.Concat(n.Storage.SetAside(stray), n.Storage.Segments(stray)), same) {
 				in.violate(PromiseKeepsStray, "node %d has deleted %s", n.ID, stray)
 			}
@@ -239,6 +240,6 @@ func (in *Injector) DiscardUnrecoverableLogs() {
 			n.Disk().Remove(path)
 		}
 		n.strayLogs = nil
-		in.checker.Damaged(id, invariants.Wipe)
+		in.checker.Damaged(id, replicas.Wipe)
 	}, 0)
 }

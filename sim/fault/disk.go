@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"quipu/disk/simdisk"
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 	"quipu/sim/cluster"
 )
 
@@ -54,12 +54,12 @@ func (n *node) allowDiskFailure(isFsync bool, path string) bool {
 		return false
 	}
 	partitions := in.checker.LatestMetadata().Partitions
-	i := slices.IndexFunc(partitions, func(p invariants.PartitionState) bool { return strings.Contains(path, cluster.FolderSuffix(p.ID)) })
+	i := slices.IndexFunc(partitions, func(p replicas.PartitionState) bool { return strings.Contains(path, cluster.FolderSuffix(p.ID)) })
 	if isFsync && i >= 0 {
-		if !in.checker.MustSurvive(n.ID, invariants.FailedSync, partitions[i].ID) {
+		if !in.checker.MustSurvive(n.ID, replicas.FailedSync, partitions[i].ID) {
 			return false
 		}
-		in.checker.Damaged(n.ID, invariants.FailedSync, partitions[i].ID)
+		in.checker.Damaged(n.ID, replicas.FailedSync, partitions[i].ID)
 		in.clients.ExpectDamage()
 	}
 	n.DiskFailed = true
@@ -79,7 +79,7 @@ func (f injection) flipBatchBit() bool {
 // from its segments. A snapshot cannot be rebuilt once retention has deleted what lies before it.
 func (f injection) flipDerivedFileBit() bool {
 	all := f.checker.LatestMetadata().Partitions
-	i := slices.IndexFunc(all, func(p invariants.PartitionState) bool { return p.ID == f.partition })
+	i := slices.IndexFunc(all, func(p replicas.PartitionState) bool { return p.ID == f.partition })
 	segments := f.node.Storage.Segments(f.partition)
 	if i < 0 || len(segments) == 0 {
 		return false

@@ -9,6 +9,7 @@ import (
 	"quipu/core/base/ids"
 	"quipu/disk/simdisk"
 	"quipu/invariants"
+	"quipu/invariants/replicas"
 	"quipu/net/simnet"
 	"quipu/sim/cluster"
 	"quipu/sim/plan"
@@ -32,7 +33,7 @@ type Injector struct {
 	world     *world.World
 	network   *simnet.Network
 	watcher   *watch.Watcher
-	checker   *invariants.Replicas
+	checker   *replicas.Checker
 	clients   Clients
 	violation func(*invariants.Violation)
 	nodes     []*node
@@ -154,7 +155,7 @@ func (in *Injector) inject(fault plan.Fault, same string) {
 	}
 	apply, onLink := applier(fault.Kind), fault.Kind.OnLink()
 	f := injection{Injector: in, Fault: fault}
-	var partition invariants.PartitionState
+	var partition replicas.PartitionState
 	if all := in.checker.LatestMetadata().Partitions; len(all) > 0 {
 		partition = all[fault.Partition%len(all)]
 		f.partition = partition.ID
@@ -180,7 +181,7 @@ func (in *Injector) inject(fault plan.Fault, same string) {
 }
 
 // resolveRole names the hosts that a role stands for, leaving out except.
-func (in *Injector) resolveRole(role plan.Role, pick int, p *invariants.PartitionState, same, except string) []string {
+func (in *Injector) resolveRole(role plan.Role, pick int, p *replicas.PartitionState, same, except string) []string {
 	var hosts []string
 	switch role {
 	case plan.Client, plan.AllClients:
@@ -201,7 +202,7 @@ func (in *Injector) resolveRole(role plan.Role, pick int, p *invariants.Partitio
 	return hosts[pick%len(hosts):][:1]
 }
 
-func (in *Injector) hasRole(n *node, role plan.Role, p *invariants.PartitionState) bool {
+func (in *Injector) hasRole(n *node, role plan.Role, p *replicas.PartitionState) bool {
 	switch role {
 	case plan.AnyNode, plan.AllNodes:
 		return true

@@ -3,7 +3,7 @@ package fault
 import (
 	"time"
 
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 )
 
 // nowOrAtFileOperation calls apply now or, if the fault has an amount, that many file
@@ -38,11 +38,11 @@ func (f injection) cutPower() bool {
 		switch {
 		case n.StoppedCleanly:
 			n.endAndRestart(n.PowerOff, f.duration())
-		case f.plan.Reckless || f.checker.MustSurvive(n.ID, invariants.PowerCut):
+		case f.plan.Reckless || f.checker.MustSurvive(n.ID, replicas.PowerCut):
 			n.endAndRestart(func() {
 				n.PowerOff()
 				f.checker.RecoveryPointsMayBeLost(n.ID)
-				f.checker.Damaged(n.ID, invariants.PowerCut)
+				f.checker.Damaged(n.ID, replicas.PowerCut)
 			}, f.duration())
 		default:
 			return false

@@ -6,7 +6,7 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/disk/simdisk"
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 	"quipu/sim/plan"
 )
 
@@ -87,7 +87,7 @@ func (f injection) loseMetadata() bool {
 		return f.tryLoseVote() && f.alterDataDir(func(disk *simdisk.Disk) { disk.Remove(metaFolder) })
 	}
 	// Only a log that nothing will delete is sure to show that the node has had a cluster.
-	hasLogs := slices.ContainsFunc(f.checker.LatestMetadata().Partitions, func(p invariants.PartitionState) bool {
+	hasLogs := slices.ContainsFunc(f.checker.LatestMetadata().Partitions, func(p replicas.PartitionState) bool {
 		return p.Durable && slices.Equal(p.Replicas, []ids.Node{n.ID}) && f.plan.Nodes == 1 && f.checker.HighWatermark(p.ID) > 0 && !strings.Contains(p.Name, "churned")
 	})
 	return hasLogs && f.alterDataDir(func(disk *simdisk.Disk) {

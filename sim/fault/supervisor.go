@@ -9,7 +9,7 @@ import (
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 	"quipu/sim/cluster"
 	"quipu/sim/watch"
 )
@@ -174,7 +174,7 @@ func (n *node) wasUnregistered(err error) bool {
 // node's, and was free to because the node is not a member.
 func (n *node) isTooOldToJoin() bool {
 	latest := n.injector.checker.LatestMetadata()
-	member := slices.ContainsFunc(latest.Nodes, func(state invariants.NodeState) bool { return state.ID == n.ID })
+	member := slices.ContainsFunc(latest.Nodes, func(state replicas.NodeState) bool { return state.ID == n.ID })
 	return n.Settings.MaxFeatureLevel < int(feature.Highest) && !latest.InitialFeatureLevel && !member
 }
 

@@ -1,7 +1,7 @@
 package learn
 
 import (
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 	"quipu/sim/cluster"
 	"quipu/sim/report"
 )
@@ -24,7 +24,7 @@ func (p *player) startRecording() {
 // stopRecording ends the scene's partitions, or they would seem to be emptied by the next scene's new disks.
 func (p *player) stopRecording() {
 	if p.recorder != nil {
-		p.recorder.RecordMetadata(p.world.Now(), &invariants.Metadata{Applied: uint64(p.clusters+1)<<32 - 1})
+		p.recorder.RecordMetadata(p.world.Now(), &replicas.Metadata{Applied: uint64(p.clusters+1)<<32 - 1})
 	}
 }
 

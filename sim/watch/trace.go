@@ -7,7 +7,7 @@ import (
 
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
-	"quipu/invariants"
+	"quipu/invariants/replicas"
 	"quipu/sim/cluster"
 	"quipu/sim/report"
 )
@@ -16,7 +16,7 @@ import (
 // replica that is merely growing.
 const repeatInterval = 500 * time.Millisecond
 
-func describeRoles(p invariants.PartitionState) string {
+func describeRoles(p replicas.PartitionState) string {
 	text := fmt.Sprintf("%s: epoch %d, leader %d, ISR %v of %v", p.Name, p.LeaderEpoch, p.Leader, p.ISR, p.Replicas)
 	if len(p.Eligible)+len(p.LastKnown) > 0 {
 		text += fmt.Sprintf(", eligible %v, last known %v", p.Eligible, p.LastKnown)
@@ -40,7 +40,7 @@ func (w *Watcher) traceMark(n *cluster.Node, mark *guard.Mark) {
 
 // tracedReplica is what the trace last said of a replica, and when.
 type tracedReplica struct {
-	invariants.ReplicaState
+	replicas.ReplicaState
 	at time.Duration
 	// previousEnd is the log end offset after the previous turn, traced or not.
 	previousEnd ids.Offset
@@ -50,7 +50,7 @@ type tracedReplica struct {
 // truncated, and now and then one whose offsets have advanced.
 func (w *Watcher) traceOffsets(n *cluster.Node, seen *process) {
 	for _, p := range w.Checker.LatestMetadata().Partitions {
-		i := slices.IndexFunc(seen.replicas, func(s invariants.ReplicaState) bool { return s.Partition == p.ID && s.Ready })
+		i := slices.IndexFunc(seen.replicas, func(s replicas.ReplicaState) bool { return s.Partition == p.ID && s.Ready })
 		if i < 0 {
 			continue
 		}

@@ -10,6 +10,8 @@ import (
 	"quipu/core/base/settings"
 	"quipu/core/cluster/meta"
 	"quipu/invariants"
+	"quipu/invariants/disklog"
+	"quipu/invariants/replicas"
 	"quipu/sim/cluster"
 	"quipu/sim/report"
 	"quipu/sim/world"
@@ -18,7 +20,7 @@ import (
 // Watcher observes one cluster.
 type Watcher struct {
 	// Checker has been shown every turn so far.
-	Checker *invariants.Replicas
+	Checker *replicas.Checker
 	// OnRegistered is called when a node's process is first seen registered with the controller.
 	OnRegistered func(ids.Node)
 
@@ -28,7 +30,7 @@ type Watcher struct {
 	violation func(*invariants.Violation)
 
 	processes []process // by node id, from 1
-	topics    map[ids.Topic]invariants.TopicConfig
+	topics    map[ids.Topic]replicas.TopicConfig
 	// controller is the last node to have become the controller, in its own view.
 	controller ids.Node
 	counts     Counts
@@ -57,7 +59,7 @@ type process struct {
 	// view is kept so that the next turn can reuse its memory.
 	view       core.View
 	controller ids.Node
-	replicas   []invariants.ReplicaState
+	replicas   []replicas.ReplicaState
 	// What the trace last said, so that it does not repeat itself.
 	tracedReplicas map[ids.Partition]tracedReplica
 	tracedMarks    map[*guard.Mark]time.Duration
@@ -68,13 +70,13 @@ type process struct {
 func New(c *cluster.Cluster, s *settings.Node, recorder *report.Recorder, violation func(*invariants.Violation)) *Watcher {
 	w := &Watcher{
 		world: c.World, settings: s, recorder: recorder, violation: violation, processes: make([]process, len(c.Nodes)),
-		topics: map[ids.Topic]invariants.TopicConfig{}, controller: ids.NoNode, counts: Counts{Marks: map[string]int{}},
+		topics: map[ids.Topic]replicas.TopicConfig{}, controller: ids.NoNode, counts: Counts{Marks: map[string]int{}},
 	}
-	disks := map[ids.Node]invariants.Storage{}
+	disks := map[ids.Node]disklog.Storage{}
 	for _, n := range c.Nodes {
 		disks[n.ID], n.AfterTurn = n.Storage, func() { w.afterTurn(n) }
 	}
-	w.Checker = invariants.NewReplicas(disks)
+	w.Checker = replicas.NewChecker(disks)
 	return w
 }
 
@@ -136,10 +138,10 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 }
 
 // compareRoles counts elections, and traces each change of a partition's leader or ISR.
-func (w *Watcher) compareRoles(before, now []invariants.PartitionState) {
+func (w *Watcher) compareRoles(before, now []replicas.PartitionState) {
 	for _, p := range now {
-		var old invariants.PartitionState
-		if i := slices.IndexFunc(before, func(q invariants.PartitionState) bool { return q.ID == p.ID }); i >= 0 {
+		var old replicas.PartitionState
+		if i := slices.IndexFunc(before, func(q replicas.PartitionState) bool { return q.ID == p.ID }); i >= 0 {
 			old = before[i]
 		}
 		if old.Name != "" && p.Leader != ids.NoNode && p.Leader != old.Leader {
@@ -152,12 +154,12 @@ func (w *Watcher) compareRoles(before, now []invariants.PartitionState) {
 }
 
 // topicConfig resolves a topic's settings once. No plan changes those that matter here during a run.
-func (w *Watcher) topicConfig(image *meta.Image, topic *meta.Topic) invariants.TopicConfig {
+func (w *Watcher) topicConfig(image *meta.Image, topic *meta.Topic) replicas.TopicConfig {
 	config, ok := w.topics[topic.ID]
 	if !ok {
 		s := w.settings.Topic(image.Defaults, topic.Settings)
 		_, mayBeToggled := topic.Settings["write.caching"] // where a topic sets it, a client may change it
-		config = invariants.TopicConfig{
+		config = replicas.TopicConfig{
 			Durable: !s.WriteCaching && !mayBeToggled || s.FlushMessages == 1, Unclean: s.UncleanLeaderElection, Compacted: s.Compact,
 			RetentionMs: -1, RetentionBytes: -1, DeleteRetentionMs: s.DeleteRetentionMs,
 			Recreated: topic.InheritedProducersBelow > 0, ProducersExpire: w.ProducersExpire(),
