@@ -106,14 +106,14 @@ var retryFocus = focus{
 var transactionFocus = focus{
 	clients:      []weighted[string]{{"teller", 60}, {"processor", 45}, {"admin", 20}, {"producer", 50}, {"inspector", 20}, {"handler", 20}},
 	kinds:        []Kind{HoldTransactions, HoldReplication, Crash, Isolate},
-	markPrefixes: []string{"txn: ", markTxnDecided, "journal: "},
+	markPrefixes: []string{"txn: ", markTxnDecided, "coordinator: "},
 	episodes:     []episode{randomFaults, randomFaults, repeatedFailover, repeatedFailover, reorderedLinks, lateMessages, lateMessages, clusterPowerLoss},
 }
 
 var groupFocus = focus{
 	clients:      []weighted[string]{{"producer", 100}, {"member", 70}, {"keeper", 40}, {"admin", 25}, {"inspector", 30}},
 	kinds:        []Kind{Isolate, Stall, Break},
-	markPrefixes: []string{"group: ", "journal: "},
+	markPrefixes: []string{"group: ", "coordinator: "},
 	episodes:     []episode{randomFaults, randomFaults, repeatedFailover, reorderedLinks, lostReplies, lateMessages},
 }
 

@@ -12,7 +12,8 @@ type Checkpoint struct {
 	Offset int64
 	// Lease is the offset below which records may have been started.
 	Lease int64
-	// IsolateBelow is the offset below which an earlier worker's death is unexplained.
+	// IsolateBelow is the offset below which a record may have killed an earlier worker, and so runs
+	// in isolation.
 	IsolateBelow int64
 
 	// Attempts counts those that were started on the record at Offset, and Deaths
@@ -34,14 +35,14 @@ func (c Checkpoint) Metadata() string {
 	return fmt.Sprintf(metadataFormat, c.Offset, c.Lease, c.IsolateBelow, c.Attempts, c.Deaths, c.Running, c.Owner)
 }
 
-// IsClaim reports whether a commit with that metadata is one of AtMostOnce, whose
-// checkpoints have no owner. Its last records may not have run yet.
+// IsClaim reports whether an offset commit with that metadata was made in AtMostOnce, whose
+// checkpoints have no owner. The last records below its offset may not have run yet.
 func IsClaim(metadata string) bool {
 	return strings.HasPrefix(metadata, MetadataPrefix) && strings.HasSuffix(metadata, " owner=0")
 }
 
-// Restore reads a committed offset and its metadata. Text from another program,
-// or about another offset, counts as an orderly stop: someone has reset the group.
+// Restore decodes a committed offset and its metadata. Metadata from another program, or about
+// another offset, counts as a clean stop: someone has reset the group.
 func Restore(offset int64, metadata string) Checkpoint {
 	var c Checkpoint
 	_, err := fmt.Sscanf(metadata, metadataFormat, &c.Offset, &c.Lease, &c.IsolateBelow, &c.Attempts, &c.Deaths, &c.Running, &c.Owner)

@@ -3,6 +3,8 @@ package delivery
 import (
 	"slices"
 	"time"
+
+	"quipu/core/base/assert"
 )
 
 // Records is what a machine needs to know of the driver's records, which are of
@@ -19,7 +21,7 @@ type Run[R any] struct {
 	Records   []R
 	// Attempt is the number of this attempt at the first record. For the others it is 1.
 	Attempt int
-	// Isolated says that this is one record, and that nothing else is running.
+	// Isolated says that the run is one record, and that nothing else is running.
 	Isolated bool
 
 	started time.Duration
@@ -65,7 +67,8 @@ type Outcome struct {
 // Step is what the driver is to do now.
 type Step[R, O any] struct {
 	Runs []*Run[R]
-	// Commit is nil, or the only one out. Committed must follow it.
+	// Commit, unless nil, is to be carried out and reported with Committed. Only one is in flight at a
+	// time.
 	Commit *Commit[O]
 	// Interrupt asks for the runs in progress to stop after their current record.
 	Interrupt bool
@@ -75,7 +78,10 @@ type Step[R, O any] struct {
 	Wake time.Duration
 }
 
-// Machine decides for all the partitions of one process.
+// Machine is the state machine for all the partitions of one process.
+//
+// Invariant: a partition has at most one run, and an isolated run starts only when there is no
+// other.
 type Machine[R, O any] struct {
 	policy  Policy
 	owner   uint64
@@ -83,9 +89,9 @@ type Machine[R, O any] struct {
 
 	partitions  []*partitionState[R, O]
 	byPartition map[Partition]*partitionState[R, O]
-	// runs holds every run that is out, even if its partition has been lost.
+	// runs holds every run in progress, even if its partition has been lost.
 	runs map[*Run[R]]*partitionState[R, O]
-	// commit is the one that is out, and committing has a lane for each entry.
+	// commit is the one in flight, and committing has the partition of each of its entries.
 	commit                 *Commit[O]
 	committing             []*partitionState[R, O]
 	lastCommit, nextCommit time.Duration
@@ -116,18 +122,18 @@ func (m *Machine[R, O]) AssignReplays(p, source Partition, found Checkpoint) {
 // Fetched adds records that follow those before. Next is the offset after all
 // that was fetched with them, such as transaction markers, and end is the log's.
 func (m *Machine[R, O]) Fetched(p Partition, records []R, next, end int64) {
-	if l := m.byPartition[p]; l != nil {
-		l.enqueue(records, next, end)
+	if ps := m.byPartition[p]; ps != nil {
+		ps.enqueue(records, next, end)
 	}
 }
 
-// Release starts to give a partition up in order: see [Step.Released].
+// Release starts to give a partition up cleanly, as when it is revoked: see [Step.Released].
 func (m *Machine[R, O]) Release(p Partition) {
-	if l := m.byPartition[p]; l != nil {
-		l.releasing = true
-		l.commitUnconfirmed, l.lateCommitPossible = l.commitUnconfirmed || l.lateCommitPossible, false
-		if l.attemptAnnounced && l.run == nil {
-			l.attemptAnnounced, l.attempts = false, l.attempts-1
+	if ps := m.byPartition[p]; ps != nil {
+		ps.releasing = true
+		ps.commitUnconfirmed, ps.lateCommitPossible = ps.commitUnconfirmed || ps.lateCommitPossible, false
+		if ps.attemptAnnounced && ps.run == nil {
+			ps.attemptAnnounced, ps.attempts = false, ps.attempts-1
 		}
 	}
 }
@@ -135,24 +141,25 @@ func (m *Machine[R, O]) Release(p Partition) {
 // Halt releases every partition, and starts nothing more. What is claimed is given back.
 func (m *Machine[R, O]) Halt() {
 	m.halted = true
-	for _, l := range m.partitions {
-		m.Release(l.partition)
+	for _, ps := range m.partitions {
+		m.Release(ps.partition)
 	}
 }
 
-// Lose forgets a partition at once, and with it all that is not committed.
+// Lose forgets a partition at once, and with it all that is not committed, as when the member has
+// been fenced.
 func (m *Machine[R, O]) Lose(p Partition) {
-	if l := m.byPartition[p]; l != nil {
+	if ps := m.byPartition[p]; ps != nil {
 		delete(m.byPartition, p)
-		m.partitions = slices.DeleteFunc(m.partitions, func(other *partitionState[R, O]) bool { return other == l })
+		m.partitions = slices.DeleteFunc(m.partitions, func(other *partitionState[R, O]) bool { return other == ps })
 	}
 }
 
 // Partitions lists the machine's partitions, in the order in which they get their turns.
 func (m *Machine[R, O]) Partitions() []Partition {
 	partitions := make([]Partition, len(m.partitions))
-	for i, l := range m.partitions {
-		partitions[i] = l.partition
+	for i, ps := range m.partitions {
+		partitions[i] = ps.partition
 	}
 	return partitions
 }
@@ -160,13 +167,13 @@ func (m *Machine[R, O]) Partitions() []Partition {
 // Position is the offset of the first unfinished record of a partition that the machine has.
 func (m *Machine[R, O]) Position(p Partition) int64 { return m.byPartition[p].position() }
 
-// FinishedBelow is the offset below which no worker will need a partition's records again.
-// The committed offset alone may be a claim, which a halt gives back.
+// FinishedBelow is the offset below which no worker will need a partition's records again. The
+// committed offset alone may be a claim, which Halt gives back.
 func (m *Machine[R, O]) FinishedBelow(p Partition) int64 {
 	return min(m.byPartition[p].stored.Offset, m.Position(p))
 }
 
-// Finished reports the end of a run. It is due even if the partition was lost.
+// Finished reports the end of a run. It must be called even if the partition was lost.
 func (m *Machine[R, O]) Finished(run *Run[R], result Result[O], now time.Duration) {
 	m.runs[run].finishRun(result, now)
 	delete(m.runs, run)
@@ -174,14 +181,14 @@ func (m *Machine[R, O]) Finished(run *Run[R], result Result[O], now time.Duratio
 
 // Committed reports the end of a commit. What was not saved goes in the next.
 func (m *Machine[R, O]) Committed(outcome Outcome, now time.Duration) {
-	for i, l := range m.committing {
+	for i, ps := range m.committing {
 		entry := m.commit.Entries[i]
-		l.writing = false
-		l.lateCommitPossible = l.lateCommitPossible || !outcome.Stored && m.policy.Mode == AtLeastOnce
+		ps.writing = false
+		ps.lateCommitPossible = ps.lateCommitPossible || !outcome.Stored && m.policy.Mode == AtLeastOnce
 		if outcome.Stored {
-			l.stored, l.commitUnconfirmed = entry.Checkpoint, false
+			ps.stored, ps.commitUnconfirmed = entry.Checkpoint, false
 		} else if !outcome.Written {
-			l.outputs = append(entry.Outputs, l.outputs...)
+			ps.outputs = append(entry.Outputs, ps.outputs...)
 		}
 	}
 	if m.commit, m.committing = nil, nil; !outcome.Stored {
@@ -197,9 +204,9 @@ func (m *Machine[R, O]) Next(now time.Duration) Step[R, O] {
 		m.startRuns(&step, now)
 	}
 	m.planCommit(&step, now)
-	for _, l := range m.partitions {
-		if l.retryAt > now {
-			step.wakeBy(l.retryAt)
+	for _, ps := range m.partitions {
+		if ps.retryAt > now {
+			step.wakeBy(ps.retryAt)
 		}
 	}
 	return step
@@ -211,15 +218,17 @@ func (s *Step[R, O]) wakeBy(at time.Duration) {
 	}
 }
 
+// completeReleases reports and forgets the partitions whose release has nothing left to run or
+// commit.
 func (m *Machine[R, O]) completeReleases(step *Step[R, O]) {
-	for _, l := range m.partitions {
-		claimed := m.policy.Mode == AtMostOnce && !m.halted && len(l.startableRecords()) > 0
+	for _, ps := range m.partitions {
+		claimed := m.policy.Mode == AtMostOnce && !m.halted && len(ps.startableRecords()) > 0
 		switch {
-		case !l.releasing:
-		case l.run != nil:
+		case !ps.releasing:
+		case ps.run != nil:
 			step.Interrupt = step.Interrupt || !claimed
-		case !claimed && l.commitUrgency() == commitNever:
-			step.Released = append(step.Released, l.partition)
+		case !claimed && ps.commitUrgency() == commitNever:
+			step.Released = append(step.Released, ps.partition)
 		}
 	}
 	for _, p := range step.Released {
@@ -227,17 +236,18 @@ func (m *Machine[R, O]) completeReleases(step *Step[R, O]) {
 	}
 }
 
-// stepIsolated gives the whole process to one doubtful record, if there is one
-// to try. It reports whether other records must wait.
+// stepIsolated takes the next step with a record that may have killed a worker: stop all other
+// runs, announce the attempt in a commit, and run it alone. It reports whether other records must
+// wait.
 func (m *Machine[R, O]) stepIsolated(step *Step[R, O], now time.Duration) bool {
-	if i := slices.IndexFunc(m.partitions, func(l *partitionState[R, O]) bool { return l.attemptAnnounced }); i >= 0 {
-		// Its commit also took back every earlier announcement.
-		if l := m.partitions[i]; l.run == nil && !l.commitUnconfirmed && l.stored == l.checkpoint() {
-			m.startRun(step, l, &Run[R]{Records: l.queue[:1:1], Attempt: l.attempts, Isolated: true}, now)
+	if i := slices.IndexFunc(m.partitions, func(ps *partitionState[R, O]) bool { return ps.attemptAnnounced }); i >= 0 {
+		// The commit that announces this attempt also clears every earlier announcement.
+		if ps := m.partitions[i]; ps.run == nil && !ps.commitUnconfirmed && ps.stored == ps.checkpoint() {
+			m.startRun(step, ps, &Run[R]{Records: ps.queue[:1:1], Attempt: ps.attempts, Isolated: true}, now)
 		}
 		return true
 	}
-	i := slices.IndexFunc(m.partitions, func(l *partitionState[R, O]) bool { return l.needsIsolation() && l.isReady(now) })
+	i := slices.IndexFunc(m.partitions, func(ps *partitionState[R, O]) bool { return ps.needsIsolation() && ps.isReady(now) })
 	switch {
 	case i < 0:
 		// A death must not be blamed on a record that is no longer running.
@@ -251,52 +261,57 @@ func (m *Machine[R, O]) stepIsolated(step *Step[R, O], now time.Duration) bool {
 	return true
 }
 
-// announcementUnconfirmed reports whether an announcement may be stored without the machine knowing.
+// announcementUnconfirmed reports whether a commit with an unknown outcome may have stored an
+// announcement.
 func (m *Machine[R, O]) announcementUnconfirmed() bool {
-	return slices.ContainsFunc(m.partitions, func(l *partitionState[R, O]) bool { return l.commitUnconfirmed && l.needsIsolation() })
+	return slices.ContainsFunc(m.partitions, func(ps *partitionState[R, O]) bool { return ps.commitUnconfirmed && ps.needsIsolation() })
 }
 
 func (m *Machine[R, O]) startRuns(step *Step[R, O], now time.Duration) {
-	for _, l := range m.partitions {
-		if !l.isReady(now) || l.needsIsolation() {
+	for _, ps := range m.partitions {
+		if !ps.isReady(now) || ps.needsIsolation() {
 			continue
 		}
 		// A partition that comes back must wait for what was running when it was lost.
-		if records := l.startableRecords(); len(records) > 0 && !m.hasRunFrom(l.source) {
-			m.startRun(step, l, &Run[R]{Records: records, Attempt: l.attempts + 1}, now)
+		if records := ps.startableRecords(); len(records) > 0 && !m.hasRunFrom(ps.source) {
+			m.startRun(step, ps, &Run[R]{Records: records, Attempt: ps.attempts + 1}, now)
 		}
 	}
 }
 
+// hasRunFrom reports whether records of the source partition, or replays of them, are running.
 func (m *Machine[R, O]) hasRunFrom(source Partition) bool {
-	for _, l := range m.runs {
-		if l.source == source {
+	for _, ps := range m.runs {
+		if ps.source == source {
 			return true
 		}
 	}
 	return false
 }
 
-func (m *Machine[R, O]) startRun(step *Step[R, O], l *partitionState[R, O], run *Run[R], now time.Duration) {
-	run.Partition, run.started = l.partition, now
-	l.run, m.runs[run] = run, l
+func (m *Machine[R, O]) startRun(step *Step[R, O], ps *partitionState[R, O], run *Run[R], now time.Duration) {
+	if ps.run != nil || run.Isolated && len(m.runs) > 0 {
+		assert.Failf("a run starts in partition %v beside one that it must not overlap", ps.partition)
+	}
+	run.Partition, run.started = ps.partition, now
+	ps.run, m.runs[run] = run, ps
 	step.Runs = append(step.Runs, run)
 }
 
-// planCommit sends one commit for all the lanes that have something to save, as
-// soon as any of them cannot wait.
+// planCommit starts one commit for all the partitions that have something to save, as soon as any
+// of them cannot wait.
 func (m *Machine[R, O]) planCommit(step *Step[R, O], now time.Duration) {
 	if m.commit != nil {
 		return
 	}
-	var lanes []*partitionState[R, O]
+	var included []*partitionState[R, O]
 	pause := refreshInterval
-	for _, l := range m.partitions {
-		need := l.commitUrgency()
-		if need != commitNever || l.lateCommitPossible {
-			lanes = append(lanes, l)
+	for _, ps := range m.partitions {
+		wanted := ps.commitUrgency()
+		if wanted != commitNever || ps.lateCommitPossible {
+			included = append(included, ps)
 		}
-		switch need {
+		switch wanted {
 		case commitNever:
 		case commitEventually:
 			pause = min(pause, CommitInterval)
@@ -304,17 +319,17 @@ func (m *Machine[R, O]) planCommit(step *Step[R, O], now time.Duration) {
 			pause = 0
 		}
 	}
-	if len(lanes) == 0 {
+	if len(included) == 0 {
 		return
 	}
 	if due := max(m.nextCommit, m.lastCommit+pause); now < due {
 		step.wakeBy(due)
 		return
 	}
-	m.commit, m.committing, m.lastCommit = &Commit[O]{}, lanes, now
-	for _, l := range lanes {
-		m.commit.Entries = append(m.commit.Entries, Entry[O]{Partition: l.partition, Checkpoint: l.checkpoint(), Outputs: l.outputs})
-		l.commitUnconfirmed, l.writing, l.outputs = true, len(l.outputs) > 0, nil
+	m.commit, m.committing, m.lastCommit = &Commit[O]{}, included, now
+	for _, ps := range included {
+		m.commit.Entries = append(m.commit.Entries, Entry[O]{Partition: ps.partition, Checkpoint: ps.checkpoint(), Outputs: ps.outputs})
+		ps.commitUnconfirmed, ps.writing, ps.outputs = true, len(ps.outputs) > 0, nil
 	}
 	step.Commit = m.commit
 }

@@ -101,7 +101,7 @@ func (b *bench) step() {
 	step := b.machine.Next(b.now)
 	b.runs, b.released = append(b.runs, step.Runs...), b.released+len(step.Released)
 	if len(b.runs) > 1 && slices.ContainsFunc(b.runs, func(r *Run[input]) bool { return r.Isolated }) {
-		b.t.Fatal("a careful run has company")
+		b.t.Fatal("an isolated run is not alone")
 	}
 	if step.Commit != nil {
 		b.commit = step.Commit

@@ -11,10 +11,11 @@ type Partition struct {
 	Index int32
 }
 
-// partitionState is the work in one partition, for as long as this worker has it.
+// partitionState is the work in one partition, for as long as it is assigned to this worker.
 type partitionState[R, O any] struct {
 	*Machine[R, O]
-	// source is where its records first were. That is partition itself, unless they are replays.
+	// source is the partition that the records first came from. That is partition itself, unless they
+	// are replays.
 	partition, source Partition
 
 	// queue is the records not yet finished, and fetched the offset after all
@@ -24,157 +25,169 @@ type partitionState[R, O any] struct {
 	// These are about the first record of the queue.
 	attempts, deaths int
 	retryAt          time.Duration
-	// attemptAnnounced is set from when a careful attempt is announced until it has ended.
+	// attemptAnnounced is set from when an isolated attempt is put in the checkpoint until it has
+	// ended.
 	attemptAnnounced bool
 
-	// Records below careful go one at a time, and those below wary under short leases.
+	// Records below isolateBelow run in isolation, and those below shortLeaseBelow under short leases.
 	isolateBelow, shortLeaseBelow int64
 
+	// fetchedOnce says that a fetch has told the log's end, and window is the size of the next lease
+	// or claim.
 	fetchedOnce bool
 	window      int64
 	run         *Run[R]
 	outputs     []O
 
-	// stored is the last checkpoint known to be committed. commitUnconfirmed says that a
-	// later one may be: it is on its way, or its commit failed.
+	// stored is the last checkpoint known to be committed. commitUnconfirmed says that a later one may
+	// be too: its commit is in flight, or failed with an unknown outcome.
 	stored            Checkpoint
 	commitUnconfirmed bool
-	// lateCommitPossible says that a commit which failed may yet land, at any time, and take the
-	// checkpoint back. Only AtLeastOnce goes on committing after such a one.
+	// lateCommitPossible says that a failed commit may still arrive, at any time, and overwrite a
+	// newer checkpoint. Only AtLeastOnce goes on committing after such a failure.
 	lateCommitPossible bool
-	// writing says that outputs of this lane are in the commit that is out.
+	// writing says that outputs of this partition are in the commit that is in flight.
 	writing   bool
 	releasing bool
 }
 
+// newPartitionState starts from a committed checkpoint. Another process's lease means that it died
+// on one of those records, so they are isolated.
 func (m *Machine[R, O]) newPartitionState(partition, source Partition, found Checkpoint) *partitionState[R, O] {
-	l := &partitionState[R, O]{
+	ps := &partitionState[R, O]{
 		Machine: m, partition: partition, source: source, fetched: found.Offset, stored: found,
 		attempts: found.Attempts, deaths: found.Deaths, isolateBelow: found.IsolateBelow, window: m.policy.minWindow(),
 	}
 	// A process that finds its own lease has only been out of its group for a while.
 	if found.Owner != m.owner {
-		l.isolateBelow, l.shortLeaseBelow = max(l.isolateBelow, min(found.Lease, found.Offset+maxIsolated)), found.Lease
+		ps.isolateBelow, ps.shortLeaseBelow = max(ps.isolateBelow, min(found.Lease, found.Offset+maxIsolated)), found.Lease
 		if found.Running {
-			l.deaths++
+			ps.deaths++
 		}
-		l.stored.Lease = found.Offset // that lease was not ours
+		ps.stored.Lease = found.Offset // another process's lease does not let this one start records
 	}
 	if m.policy.Mode == AtMostOnce {
-		l.isolateBelow, l.shortLeaseBelow, l.attempts, l.deaths = 0, 0, 0, 0
+		ps.isolateBelow, ps.shortLeaseBelow, ps.attempts, ps.deaths = 0, 0, 0, 0
 	}
-	return l
+	return ps
 }
 
 // position is the offset of the first record that is not finished.
-func (l *partitionState[R, O]) position() int64 {
-	if len(l.queue) > 0 {
-		return l.records.Offset(l.queue[0])
+func (ps *partitionState[R, O]) position() int64 {
+	if len(ps.queue) > 0 {
+		return ps.records.Offset(ps.queue[0])
 	}
-	return l.fetched
+	return ps.fetched
 }
 
-func (l *partitionState[R, O]) enqueue(records []R, next, end int64) {
-	before := l.position()
-	l.queue, l.fetched = append(l.queue, records...), max(l.fetched, next)
-	if l.position() != before {
-		l.attempts, l.deaths = 0, 0 // they were about a record that is gone
+// enqueue adds fetched records. If the first has killed as many processes as it has attempts, it
+// becomes a dead letter without running again.
+func (ps *partitionState[R, O]) enqueue(records []R, next, end int64) {
+	before := ps.position()
+	ps.queue, ps.fetched = append(ps.queue, records...), max(ps.fetched, next)
+	if ps.position() != before {
+		ps.attempts, ps.deaths = 0, 0 // the record that they counted has been deleted
 	}
-	if !l.fetchedOnce {
-		// Nobody died of a record that did not exist yet.
-		l.fetchedOnce, l.isolateBelow = true, min(l.isolateBelow, end)
+	if !ps.fetchedOnce {
+		// A record that did not exist yet cannot have killed the last worker.
+		ps.fetchedOnce, ps.isolateBelow = true, min(ps.isolateBelow, end)
 	}
-	if len(l.queue) > 0 && l.deaths >= l.policy.Attempts && l.run == nil && !l.attemptAnnounced {
-		l.deadLetterFirst(killedReason)
+	if len(ps.queue) > 0 && ps.deaths >= ps.policy.Attempts && ps.run == nil && !ps.attemptAnnounced {
+		ps.deadLetterFirst(killedReason)
 	}
 }
 
 const killedReason = "the worker's process ended each time that it ran this record"
 
 // advance finishes the first n records.
-func (l *partitionState[R, O]) advance(n int) {
+func (ps *partitionState[R, O]) advance(n int) {
 	if n > 0 {
-		clear(l.queue[:n])
-		l.queue, l.attempts, l.deaths, l.retryAt = l.queue[n:], 0, 0, 0
+		clear(ps.queue[:n])
+		ps.queue, ps.attempts, ps.deaths, ps.retryAt = ps.queue[n:], 0, 0, 0
 	}
 }
 
-func (l *partitionState[R, O]) deadLetterFirst(reason string) {
-	l.outputs = append(l.outputs, l.records.DeadLetter(l.queue[0], l.attempts, reason))
-	l.advance(1)
+// deadLetterFirst makes the first record a dead letter, and moves past it.
+func (ps *partitionState[R, O]) deadLetterFirst(reason string) {
+	ps.outputs = append(ps.outputs, ps.records.DeadLetter(ps.queue[0], ps.attempts, reason))
+	ps.advance(1)
 }
 
-func (l *partitionState[R, O]) finishRun(result Result[O], now time.Duration) {
-	if l.attemptAnnounced {
-		l.attemptAnnounced = false
-		l.attempts-- // it was counted beforehand, and is counted below if it was made
+// finishRun applies a run's result. A failed record is retried after a backoff, or becomes a dead
+// letter if it has no attempts left.
+func (ps *partitionState[R, O]) finishRun(result Result[O], now time.Duration) {
+	if ps.attemptAnnounced {
+		ps.attemptAnnounced = false
+		ps.attempts-- // the announcement counted it, and a failure is counted again below
 	}
 	if result.Done > 0 {
-		l.window = l.policy.nextWindow(l.window, result.Done, now-l.run.started)
+		ps.window = ps.policy.nextWindow(ps.window, result.Done, now-ps.run.started)
 	}
-	if l.position() < l.shortLeaseBelow {
-		l.window = min(l.window, maxIsolated)
+	if ps.position() < ps.shortLeaseBelow {
+		ps.window = min(ps.window, maxIsolated)
 	}
-	l.run, l.outputs = nil, append(l.outputs, result.Outputs...)
-	l.advance(result.Done)
+	ps.run, ps.outputs = nil, append(ps.outputs, result.Outputs...)
+	ps.advance(result.Done)
 	if result.Failure == nil {
 		return
 	}
-	l.attempts, l.deaths = l.attempts+1, 0
-	if result.Failure.Permanent || l.attempts >= l.policy.Attempts || l.policy.Mode == AtMostOnce {
-		l.deadLetterFirst(result.Failure.Reason)
+	ps.attempts, ps.deaths = ps.attempts+1, 0
+	if result.Failure.Permanent || ps.attempts >= ps.policy.Attempts || ps.policy.Mode == AtMostOnce {
+		ps.deadLetterFirst(result.Failure.Reason)
 	} else {
-		l.retryAt = now + l.policy.backoffAfter(l.attempts)
+		ps.retryAt = now + ps.policy.backoffAfter(ps.attempts)
 	}
 }
 
-func (l *partitionState[R, O]) needsIsolation() bool { return l.position() < l.isolateBelow }
+func (ps *partitionState[R, O]) needsIsolation() bool { return ps.position() < ps.isolateBelow }
 
-// isReady reports whether the first record could be started, as far as the lane
-// itself is concerned.
-func (l *partitionState[R, O]) isReady(now time.Duration) bool {
+// isReady reports whether the first record could be started, leaving aside the lease and other
+// partitions.
+func (ps *partitionState[R, O]) isReady(now time.Duration) bool {
 	// Records that are claimed must be processed, since nobody else ever will.
-	wanted := !l.releasing || l.policy.Mode == AtMostOnce && !l.halted
-	// Outputs pile up no further than one commit's worth behind another's.
-	backedUp := l.writing && len(l.outputs) > 0
-	return wanted && !backedUp && l.run == nil && len(l.queue) > 0 && now >= l.retryAt
+	wanted := !ps.releasing || ps.policy.Mode == AtMostOnce && !ps.halted
+	// While one commit writes outputs, only one more run's outputs may wait behind it. That bounds
+	// their memory.
+	backedUp := ps.writing && len(ps.outputs) > 0
+	return wanted && !backedUp && ps.run == nil && len(ps.queue) > 0 && now >= ps.retryAt
 }
 
-// startableRecords is the records that what is stored lets this worker start.
-func (l *partitionState[R, O]) startableRecords() []R {
-	limit := l.stored.Lease
-	if l.policy.Mode == AtMostOnce {
-		limit = l.stored.Offset
+// startableRecords gives the queued records that the stored checkpoint lets this worker start:
+// those within its lease, or in AtMostOnce those below the committed offset.
+func (ps *partitionState[R, O]) startableRecords() []R {
+	limit := ps.stored.Lease
+	if ps.policy.Mode == AtMostOnce {
+		limit = ps.stored.Offset
 	}
-	n := sort.Search(len(l.queue), func(i int) bool { return l.records.Offset(l.queue[i]) >= limit })
-	return l.queue[:n:n]
+	n := sort.Search(len(ps.queue), func(i int) bool { return ps.records.Offset(ps.queue[i]) >= limit })
+	return ps.queue[:n:n]
 }
 
-// checkpoint is what the lane would have stored now.
-func (l *partitionState[R, O]) checkpoint() Checkpoint {
-	at := l.position()
-	if l.policy.Mode == AtMostOnce {
-		if !l.releasing {
-			at = min(at+l.window, l.fetched)
+// checkpoint is what a commit would store for the partition now.
+func (ps *partitionState[R, O]) checkpoint() Checkpoint {
+	at := ps.position()
+	if ps.policy.Mode == AtMostOnce {
+		if !ps.releasing {
+			at = min(at+ps.window, ps.fetched)
 		}
-		if !l.halted || l.run != nil { // a halted worker gives back what it claimed and never started
-			at = max(at, l.stored.Offset)
+		if !ps.halted || ps.run != nil { // a halted worker gives back what it claimed and never started
+			at = max(at, ps.stored.Offset)
 		}
 		return Checkpoint{Offset: at, Lease: at}
 	}
-	c := Checkpoint{Offset: at, Lease: at, Attempts: l.attempts, Deaths: l.deaths, Running: l.attemptAnnounced, Owner: l.owner}
+	c := Checkpoint{Offset: at, Lease: at, Attempts: ps.attempts, Deaths: ps.deaths, Running: ps.attemptAnnounced, Owner: ps.owner}
 	switch {
-	case l.needsIsolation():
-		c.IsolateBelow = l.isolateBelow
-	case l.run != nil && l.releasing:
-		c.Lease = l.stored.Lease
-	case !l.releasing:
-		c.Lease = max(l.stored.Lease, at+l.window)
+	case ps.needsIsolation():
+		c.IsolateBelow = ps.isolateBelow
+	case ps.run != nil && ps.releasing:
+		c.Lease = ps.stored.Lease
+	case !ps.releasing:
+		c.Lease = max(ps.stored.Lease, at+ps.window)
 	}
 	return c
 }
 
-// urgency is how much a lane wants a commit.
+// urgency says how soon a partition needs a commit.
 type urgency uint8
 
 const (
@@ -183,31 +196,34 @@ const (
 	commitNow
 )
 
-func (l *partitionState[R, O]) commitUrgency() urgency {
-	want, at := l.checkpoint(), l.position()
-	untouched := !l.fetchedOnce && !l.commitUnconfirmed // whatever was found still says it all
-	same := want.Offset == l.stored.Offset && want.Lease == l.stored.Lease && want.Attempts == l.stored.Attempts && want.Running == l.stored.Running
+// commitUrgency asks for a commit at once if outputs, a release or an isolated attempt wait for it,
+// or the lease or claim is half used. Plain progress can wait for CommitInterval.
+func (ps *partitionState[R, O]) commitUrgency() urgency {
+	want, at := ps.checkpoint(), ps.position()
+	untouched := !ps.fetchedOnce && !ps.commitUnconfirmed // nothing has happened since the checkpoint was loaded
+	same := want.Offset == ps.stored.Offset && want.Lease == ps.stored.Lease && want.Attempts == ps.stored.Attempts && want.Running == ps.stored.Running
 	switch {
-	case len(l.outputs) > 0, l.commitUnconfirmed:
+	case len(ps.outputs) > 0, ps.commitUnconfirmed:
 		return commitNow
-	case untouched, same && !l.attemptAnnounced, want == l.stored:
+	case untouched, same && !ps.attemptAnnounced, want == ps.stored:
 		return commitNever
-	case l.releasing, l.attemptAnnounced, l.storedAsRunning():
+	case ps.releasing, ps.attemptAnnounced, ps.storedAsRunning():
 		return commitNow
-	case l.policy.Mode == AtMostOnce:
-		if len(l.queue) > 0 && l.stored.Offset-at <= l.window/2 {
+	case ps.policy.Mode == AtMostOnce:
+		if len(ps.queue) > 0 && ps.stored.Offset-at <= ps.window/2 {
 			return commitNow
 		}
-		if len(l.queue) > 0 {
+		if len(ps.queue) > 0 {
 			return commitNever // claiming early would only put more at risk
 		}
-	case len(l.queue) > 0 && !l.needsIsolation() && l.stored.Lease-at <= l.window/2:
+	case len(ps.queue) > 0 && !ps.needsIsolation() && ps.stored.Lease-at <= ps.window/2:
 		return commitNow
 	}
 	return commitEventually
 }
 
-// storedAsRunning reports whether the stored checkpoint blames this process's death on a record.
-func (l *partitionState[R, O]) storedAsRunning() bool {
-	return l.stored.Running && l.stored.Owner == l.owner
+// storedAsRunning reports whether the stored checkpoint says that this process is running an
+// isolated record. A crash now would be counted against that record.
+func (ps *partitionState[R, O]) storedAsRunning() bool {
+	return ps.stored.Running && ps.stored.Owner == ps.owner
 }

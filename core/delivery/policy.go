@@ -26,14 +26,13 @@ const (
 	// maxBackoff ends the doubling of the pause between attempts.
 	maxBackoff = time.Minute
 
-	// A lease covers about leaseTime of work, within these bounds. A longer one
-	// would mean fewer commits, but more careful work after a crash.
+	// A lease covers about leaseTime of work, within these bounds. A longer one would mean fewer
+	// commits, but more records to isolate after a crash.
 	leaseTime          = 2 * CommitInterval
 	minLease, maxLease = 16, 8192
-	// maxIsolated is how much of a dead worker's lease is gone through one record at a
-	// time. Each costs a commit, so a quick handler's whole lease could take minutes.
-	// The rest is processed under leases of this size: a killer there dies once more,
-	// and is then within reach.
+	// maxIsolated bounds the part of a dead worker's lease that runs in isolation. Each record costs a
+	// commit, so a quick handler's whole lease could take minutes. The rest runs under leases of this
+	// size: a record there kills one more process, and is then isolated.
 	maxIsolated = 512
 	// A claim covers about claimTime of work, and at least one record. That is
 	// what a crash can lose in AtMostOnce.
@@ -64,8 +63,8 @@ func (p Policy) minWindow() int64 {
 	return minLease
 }
 
-// nextWindow sizes the next lease or claim from the pace of a run. It shrinks at
-// once but only doubles, since one quick record says little of the next.
+// nextWindow sizes the next lease or claim from the speed of a run. It shrinks at once but at most
+// doubles, since one quick record says little of the next.
 func (p Policy) nextWindow(window int64, done int, took time.Duration) int64 {
 	horizon := leaseTime
 	if p.Mode == AtMostOnce {

@@ -10,23 +10,23 @@ import (
 // Every other offset of the test's log is a marker.
 const letters, gap = 12, 2
 
-// settleSome goes once through the log, in chunks, and gives fates to some of the letters that wait.
-func settleSome(t *rapid.T, p *Progress, fates []LetterState) (stored []ProgressRecord) {
+// settleSome goes once through the log, in chunks, and settles some of the letters that wait.
+func settleSome(t *rapid.T, p *Progress, states []LetterState) (stored []ProgressRecord) {
 	for from := p.SettledBelow; from < letters*gap; {
 		next := rapid.Int64Range(from+1, letters*gap).Draw(t, "next")
-		var verdicts []Decision
+		var decisions []Decision
 		for i := (from + gap - 1) / gap; i*gap < next; i++ {
-			if got := p.StateOf(i * gap); got != fates[i] {
-				t.Fatalf("letter %d is %q, not %q", i, got, fates[i])
+			if got := p.StateOf(i * gap); got != states[i] {
+				t.Fatalf("letter %d is %q, not %q", i, got, states[i])
 			}
-			if fates[i] == Waiting {
-				fates[i] = rapid.SampledFrom([]LetterState{Waiting, Replayed, Discarded}).Draw(t, "fate")
+			if states[i] == Waiting {
+				states[i] = rapid.SampledFrom([]LetterState{Waiting, Replayed, Discarded}).Draw(t, "state")
 			}
-			verdicts = append(verdicts, Decision{i * gap, fates[i]})
+			decisions = append(decisions, Decision{i * gap, states[i]})
 		}
-		notes := p.Settle(from, next, verdicts)
-		p.Apply(notes...)
-		stored, from = append(stored, notes...), next
+		records := p.Settle(from, next, decisions)
+		p.Apply(records...)
+		stored, from = append(stored, records...), next
 	}
 	return stored
 }
@@ -34,22 +34,22 @@ func settleSome(t *rapid.T, p *Progress, fates []LetterState) (stored []Progress
 func TestProgressKnowsEachStateAndPassesNoWaitingLetter(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		inOrder := rapid.Int64Range(0, letters).Draw(t, "replayed by an earlier version")
-		fates, stored := make([]LetterState, letters), []ProgressRecord{{inOrderKey, fmt.Sprint(inOrder * gap)}}
+		states, stored := make([]LetterState, letters), []ProgressRecord{{inOrderKey, fmt.Sprint(inOrder * gap)}}
 		for i := range inOrder {
-			fates[i] = Replayed
+			states[i] = Replayed
 		}
 		for range 4 {
 			var p Progress
 			p.Apply(stored...)
-			stored = append(stored, settleSome(t, &p, fates)...)
+			stored = append(stored, settleSome(t, &p, states)...)
 			var passed, replayed int64
-			for ; passed < letters && fates[passed] != Waiting; passed++ {
-				if fates[passed] == Replayed {
+			for ; passed < letters && states[passed] != Waiting; passed++ {
+				if states[passed] == Replayed {
 					replayed++
 				}
 			}
 			if p.SettledBelow != passed*gap || p.Replayed != replayed || passed == letters && p.OutOfOrder() > 0 {
-				t.Fatalf("the fates %q leave %+v", fates, p)
+				t.Fatalf("the states %q leave %+v", states, p)
 			}
 		}
 	})

@@ -50,7 +50,7 @@ func describe(ctx context.Context, options *client.Options, connection *kgo.Clie
 	if d == nil {
 		return nil, cmp.Or(err, errNoGroup(name))
 	}
-	offsets, worked, err := fetchCommittedOffsets(ctx, connection, name)
+	offsets, workerTopics, err := fetchCommittedOffsets(ctx, connection, name)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func describe(ctx context.Context, options *client.Options, connection *kgo.Clie
 	// A partition without a leader must leave time for the others.
 	limited, cancel := context.WithTimeout(ctx, options.Timeout/2)
 	defer cancel()
-	err = errors.Join(all.addReplays(limited, connection, name, worked), all.fetchLag(limited, connection), all.fetchLagSeconds(ctx, options))
+	err = errors.Join(all.addReplays(limited, connection, name, workerTopics), all.fetchLag(limited, connection), all.fetchLagSeconds(ctx, options))
 	d.Partitions = all.sorted()
 	for _, p := range d.Partitions {
 		d.Lag += *cmp.Or(p.Lag, new(int64))

@@ -28,8 +28,8 @@ func errNoGroup(group string) error {
 	return fmt.Errorf("group %q does not exist: `quipu group list` shows those that do", group)
 }
 
-// retryRefusedDial makes a refused dial retriable. The client library gives up a
-// request about a group when the node that it happens to ask is down.
+// retryRefusedDial makes a refused dial retriable. The client library gives up a request about a
+// group when the node that it happens to ask is down.
 func retryRefusedDial(err error) error {
 	if shards, ok := errors.AsType[*kadm.ShardErrors](err); ok && len(shards.Errs) > 0 {
 		err = shards.Errs[0].Err

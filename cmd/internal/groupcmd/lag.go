@@ -26,7 +26,7 @@ const (
 	peekTimeout = 2 * time.Second
 )
 
-// A partition is a group's progress in one. What is not known is nil.
+// A partition is a group's progress in one partition. What is not known is nil.
 type partition struct {
 	Topic     string  `json:"topic"`
 	Partition int32   `json:"partition"`
@@ -47,6 +47,7 @@ type partition struct {
 	replays bool
 }
 
+// setLogOffsets fills in the partition's start and end, and from them its lag or backlog.
 func (p *partition) setLogOffsets(span client.Span) {
 	p.Start, p.End = &span.Start, &span.End
 	next := span.Start
@@ -119,7 +120,7 @@ func (all progress) sorted() []partition {
 	return rows
 }
 
-// fetchLag fills in the ends and the lag in records, of as many partitions as have a leader.
+// fetchLag fills in the start, the end and the lag in records, of each partition that has a leader.
 func (all progress) fetchLag(ctx context.Context, connection *kgo.Client) error {
 	var lookups errgroup.Group
 	lookups.SetLimit(parallelTopics)
@@ -154,8 +155,8 @@ func (all progress) fetchLagSeconds(ctx context.Context, options *client.Options
 	}
 	defer reader.Close()
 	for left > 0 {
-		patient, cancel := context.WithTimeout(ctx, peekTimeout)
-		fetches := reader.PollFetches(patient)
+		limited, cancel := context.WithTimeout(ctx, peekTimeout)
+		fetches := reader.PollFetches(limited)
 		cancel()
 		if errors.Is(fetches.Err0(), context.DeadlineExceeded) || ctx.Err() != nil {
 			break
@@ -172,8 +173,8 @@ func (all progress) fetchLagSeconds(ctx context.Context, options *client.Options
 	return nil
 }
 
-// setLagSeconds takes the next record, and reports whether it settles the lag in seconds.
-// A transaction's marker is no work: with only those left, the group is up to date.
+// setLagSeconds sets the lag in seconds from the next record, and reports whether it could. A
+// transaction marker is no work: with only those left, the group is up to date.
 func (p *partition) setLagSeconds(r *kgo.Record) bool {
 	switch {
 	case !r.Attrs.IsControl():

@@ -85,8 +85,8 @@ func describeMembers(ctx context.Context, connection *kgo.Client, name string) (
 	return d, nil
 }
 
-// describeConsumerGroup reports whether the group is of the consumer protocol. Any
-// trouble is left for the older request to meet, which every broker knows.
+// describeConsumerGroup sends ConsumerGroupDescribe, and reports whether it succeeded. After any
+// error the caller falls back on DescribeGroups, which every broker knows.
 func (d *description) describeConsumerGroup(ctx context.Context, coordinator *kgo.Broker) bool {
 	request := &kmsg.ConsumerGroupDescribeRequest{Groups: []string{d.Group}}
 	request.UnknownTags.Set(group.RebalanceTag, nil)
@@ -155,8 +155,9 @@ func (d *description) readRebalance(tags *kmsg.Tags) {
 	})
 }
 
-// fetchCommittedOffsets returns a group's offsets, by topic and partition, and the topics in which a worker has made one.
-func fetchCommittedOffsets(ctx context.Context, connection *kgo.Client, name string) (offsets map[string]map[int32]int64, worked []string, err error) {
+// fetchCommittedOffsets returns a group's offsets, by topic and partition, and the topics in which
+// a Quipu worker has committed.
+func fetchCommittedOffsets(ctx context.Context, connection *kgo.Client, name string) (offsets map[string]map[int32]int64, workerTopics []string, err error) {
 	var answers kadm.OffsetResponses
 	err = client.Retry(ctx, func() (err error) {
 		answers, err = kadm.NewClient(connection).FetchOffsets(ctx, name)
@@ -171,10 +172,10 @@ func fetchCommittedOffsets(ctx context.Context, connection *kgo.Client, name str
 			put(offsets, answer.Topic, answer.Partition, answer.At)
 		}
 		if strings.HasPrefix(answer.Metadata, delivery.MetadataPrefix) && !deadletter.IsReplayTopic(name, answer.Topic) {
-			worked = append(worked, answer.Topic)
+			workerTopics = append(workerTopics, answer.Topic)
 		}
 	})
-	return offsets, slices.Compact(slices.Sorted(slices.Values(worked))), nil
+	return offsets, slices.Compact(slices.Sorted(slices.Values(workerTopics))), nil
 }
 
 func put[V any](into map[string]map[int32]V, topic string, partition int32, value V) {

@@ -27,13 +27,13 @@ type reset struct {
 	dryRun     bool
 }
 
-// A move is what a reset does to one partition.
+// An offsetReset is what a reset does to one partition.
 type offsetReset struct {
 	Topic     string `json:"topic"`
 	Partition int32  `json:"partition"`
 	From      *int64 `json:"from"`
 	To        int64  `json:"to"`
-	// Lag is what the group then has before it.
+	// Lag is the group's lag after the reset.
 	Lag int64 `json:"lag"`
 }
 
@@ -65,9 +65,9 @@ func (r *reset) run(cmd *cobra.Command, args []string) error {
 	}
 	name := args[0]
 	return r.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
-		moves, err := r.plan(ctx, connection, name)
+		resets, err := r.plan(ctx, connection, name)
 		if err == nil && !r.dryRun {
-			err = commitResets(ctx, connection, name, moves)
+			err = commitResets(ctx, connection, name, resets)
 		}
 		if err != nil {
 			return err
@@ -78,7 +78,7 @@ func (r *reset) run(cmd *cobra.Command, args []string) error {
 		if r.dryRun {
 			defer cmd.PrintErrln("dry run: nothing was changed")
 		}
-		return client.PrintRows(cmd, r.Options, moves, []any{"TOPIC", "PARTITION", "FROM", "TO", "LAG"}, func(m offsetReset) []any {
+		return client.PrintRows(cmd, r.Options, resets, []any{"TOPIC", "PARTITION", "FROM", "TO", "LAG"}, func(m offsetReset) []any {
 			return []any{m.Topic, m.Partition, client.Optional(m.From), m.To, m.Lag}
 		})
 	})
@@ -88,7 +88,7 @@ func errHasMembers(name string) error {
 	return fmt.Errorf("group %q has members, whose next commits would undo a reset: stop them first", name)
 }
 
-func (r *reset) plan(ctx context.Context, connection *kgo.Client, name string) (moves []offsetReset, err error) {
+func (r *reset) plan(ctx context.Context, connection *kgo.Client, name string) (resets []offsetReset, err error) {
 	d, err := describeMembers(ctx, connection, name)
 	switch {
 	case err != nil:
@@ -104,7 +104,7 @@ func (r *reset) plan(ctx context.Context, connection *kgo.Client, name string) (
 	}
 	topics := slices.Compact(slices.Sorted(slices.Values(r.topics)))
 	if len(topics) == 0 {
-		// A group's place among its replays is all that keeps each from running twice, or never.
+		// Replay topics are left out: moving their offsets would run a replay twice, or never.
 		topics = slices.DeleteFunc(slices.Sorted(maps.Keys(offsets)), func(topic string) bool { return deadletter.IsReplayTopic(name, topic) })
 		if len(topics) == 0 {
 			return nil, fmt.Errorf("group %q has no offsets: name a topic with --topic", name)
@@ -115,12 +115,12 @@ func (r *reset) plan(ctx context.Context, connection *kgo.Client, name string) (
 		if err != nil {
 			return nil, err
 		}
-		moves = append(moves, some...)
+		resets = append(resets, some...)
 	}
-	return moves, nil
+	return resets, nil
 }
 
-func (r *reset) planTopic(ctx context.Context, connection *kgo.Client, topic string, from map[int32]int64) (moves []offsetReset, err error) {
+func (r *reset) planTopic(ctx context.Context, connection *kgo.Client, topic string, from map[int32]int64) (resets []offsetReset, err error) {
 	detail, err := client.Topic(ctx, r.Administer(connection), topic)
 	if err != nil {
 		return nil, err
@@ -151,9 +151,9 @@ func (r *reset) planTopic(ctx context.Context, connection *kgo.Client, topic str
 		if offset, known := from[index]; known {
 			m.From = &offset
 		}
-		moves = append(moves, m)
+		resets = append(resets, m)
 	}
-	return moves, err
+	return resets, err
 }
 
 func errOutOfRange(offset int64, topic string, partition int32, span client.Span) error {
@@ -162,10 +162,11 @@ func errOutOfRange(offset int64, topic string, partition int32, span client.Span
 	return fmt.Errorf("offset %d is outside partition %d of topic %q, which starts at %d and ends at %d: %s", offset, partition, topic, span.Start, span.End, advice)
 }
 
-// commitResets makes the moves. The coordinator refuses them if a member has joined meanwhile.
-func commitResets(ctx context.Context, connection *kgo.Client, name string, moves []offsetReset) error {
+// commitResets commits the new offsets. The coordinator rejects them if a member has joined
+// meanwhile.
+func commitResets(ctx context.Context, connection *kgo.Client, name string, resets []offsetReset) error {
 	offsets := kadm.Offsets{}
-	for _, m := range moves {
+	for _, m := range resets {
 		offsets.AddOffset(m.Topic, m.Partition, m.To, -1)
 	}
 	err := client.Retry(ctx, func() error {

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// memoryConsumers each leave something behind in a new group, and give the answer's code.
+// memoryConsumers each take memory in a new group, and give the response's error code.
 var memoryConsumers = map[string]func(r *rig, group string) int16{
 	"classic subscriptions": func(r *rig, group string) int16 {
 		m := r.classicMember()
@@ -58,13 +58,13 @@ func (r *rig) commitWide(group string, partitions int32, metadata string) *answe
 
 func TestAGreedyClientIsRefusedWithinTheBudgetAndLeavesRoomForOrdinaryGroups(t *testing.T) {
 	const limit = 8 << 20
-	for name, hoard := range memoryConsumers {
+	for name, consume := range memoryConsumers {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, "group.coordinator.max.bytes", fmt.Sprint(limit))
 			r.setTopic("wide", 2, 1000)
 			code := int16(0)
 			for i := 0; code == 0 && i < 100; i++ {
-				code = hoard(r, fmt.Sprint("hoard-", i))
+				code = consume(r, fmt.Sprint("greedy-", i))
 				r.wait(50 * time.Millisecond)
 			}
 			if code != kerr.PolicyViolation.Code && code != kerr.MessageTooLarge.Code {

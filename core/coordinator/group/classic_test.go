@@ -49,9 +49,9 @@ func (r *rig) sendJoin(version int16, req *kmsg.JoinGroupRequest) *answer[*kmsg.
 
 func (m *classicMember) beginJoin() *answer[*kmsg.JoinGroupResponse] {
 	if m.id == "" && m.instance == nil {
-		ticket := m.sendJoin(9, m.joinRequest()).get()
-		m.code("a first join", ticket.ErrorCode, kerr.MemberIDRequired)
-		m.id = ticket.MemberID
+		first := m.sendJoin(9, m.joinRequest()).get()
+		m.code("a first join", first.ErrorCode, kerr.MemberIDRequired)
+		m.id = first.MemberID
 	}
 	return m.sendJoin(9, m.joinRequest())
 }

@@ -215,7 +215,7 @@ func TestAStaticConsumerMemberComesBackWithoutARebalance(t *testing.T) {
 	r.settle([]*consumerMember{other}, 4)
 }
 
-func TestASettledConsumerGroupSurvivesItsCoordinator(t *testing.T) {
+func TestAStableConsumerGroupSurvivesItsCoordinator(t *testing.T) {
 	r := newRig(t)
 	a, b := r.consumerPair()
 	before, _ := r.describeConsumer()
@@ -239,7 +239,7 @@ func TestWithoutMigrationOnlyAnEmptyGroupChangesProtocolAndItKeepsItsOffsets(t *
 	r.compactAndFailOver()
 	r.classicGroup(1)
 	r.offsetIs("offset", 5)
-	r.equal("live records: header, member, assignment, offset", len(r.live()), 4)
+	r.equal("live records: group, member, assignment, offset", len(r.live()), 4)
 }
 
 func TestNoPartitionEverHasTwoOwnersAndEveryGroupSettles(t *testing.T) {

@@ -22,15 +22,16 @@ import (
 	"quipu/core/protocol/wire"
 )
 
-// Runtime is the partitions of the offsets topic that this node leads.
-// A journal.Set is one.
+// Runtime gives the shards of the partitions of __consumer_offsets that this node leads. It is the
+// coordinator runtime, or a fake in tests.
 type Runtime interface {
-	// ShardFor gives the shard of a group, or the refusal that sends a client elsewhere.
+	// ShardFor gives the shard of a group, or the API error that makes a client retry or find the
+	// coordinator again.
 	ShardFor(group string) (*Shard, error)
 	LoadedShards() ([]*Shard, error)
 }
 
-// Coordinator is a node's handler of group requests.
+// Coordinator handles the group requests of one node.
 type Coordinator struct {
 	env      env.Env
 	guard    *guard.Guard
@@ -49,8 +50,8 @@ type Coordinator struct {
 	visibility     *visibility.Rules
 }
 
-// New makes a coordinator. It calls open once, with the function that makes a
-// shard when this node comes to lead a partition.
+// New makes a coordinator. It calls open once, to make the runtime from the function that makes a
+// shard.
 func New(e env.Env, g *guard.Guard, node *settings.Node, current func() *image.Image, open func(NewShard) Runtime) *Coordinator {
 	c := &Coordinator{env: e, guard: g, settings: node, image: current, topics: catalog.New(), defaults: node.Group(nil)}
 	c.memory, c.throttle, c.pendingMembers = budget.NewMemory(e, node.GroupCoordinatorMaxBytes), budget.NewThrottle(e.Clock), classic.NewPendingMembers()
@@ -60,12 +61,13 @@ func New(e env.Env, g *guard.Guard, node *settings.Node, current func() *image.I
 	return c
 }
 
-// UsePolicy keeps from members' patterns the topics that their clients may not
-// describe. A node that authenticates calls it before any shard is loaded.
+// UsePolicy stops members' patterns from matching topics that their clients may not describe. A
+// node that authenticates calls it before any shard is loaded.
 func (c *Coordinator) UsePolicy(policy *auth.Policy) { c.visibility.Policy = policy }
 
-// OnMetadataUpdate takes in a change of the cluster's metadata. It must hear of each
-// before any shard is loaded because of it.
+// OnMetadataUpdate follows a change of the cluster's metadata. It must be called before a shard is
+// loaded because of that change, or the shard would delete the offsets of topics that it does not
+// know yet.
 func (c *Coordinator) OnMetadataUpdate(change image.Delta) {
 	current, lastSerial := c.image(), c.topics.LastSerial()
 	put := func(topic *image.Topic) {
@@ -93,7 +95,7 @@ func (c *Coordinator) OnMetadataUpdate(change image.Delta) {
 		c.patterns.OnTopicsCreated()
 	}
 	if change.All || len(change.Deleted) > 0 {
-		// A shard that is still loading will look for itself.
+		// A shard that is still loading checks for deleted topics when it is loaded.
 		shards, _ := c.runtime.LoadedShards()
 		for _, s := range shards {
 			s.onTopicsDeleted()
@@ -108,8 +110,8 @@ func (c *Coordinator) groupSettings(group string) *settings.Group {
 	return c.defaults
 }
 
-// shardOf routes a request for a group whose id may be empty. Old clients that
-// only keep offsets use that id.
+// shardOf routes a request to its group's shard. The id may be empty, which old clients that only
+// store offsets use.
 func (c *Coordinator) shardOf(group string) (*Shard, error) {
 	if len(group) > membership.MaxIDBytes {
 		return nil, apierr.New(kerr.InvalidGroupID, "the group id has %d bytes, and the limit is %d", len(group), membership.MaxIDBytes)
@@ -121,7 +123,7 @@ func (c *Coordinator) shardOf(group string) (*Shard, error) {
 	return s, s.writer.CheckBacklog()
 }
 
-// shardOfNamed routes a request for a group that must have a name.
+// shardOfNamed is shardOf for requests that do not allow an empty group id.
 func (c *Coordinator) shardOfNamed(group string) (*Shard, error) {
 	if group == "" {
 		return nil, apierr.New(kerr.InvalidGroupID, "the group id is empty")
@@ -129,14 +131,15 @@ func (c *Coordinator) shardOfNamed(group string) (*Shard, error) {
 	return c.shardOf(group)
 }
 
-// reply ends a call a moment later. Ending it starts the connection's next
+// reply sends a response later in this turn of the loop. Replying starts the connection's next
 // request, which must not find a group in the middle of a change.
 func (c *Coordinator) reply(call *wire.Call, response kmsg.Response) {
 	c.env.Clock.Soon(func() { call.Reply(response) })
 }
 
-// runOperation runs a step on the group's shard, and gives done the outcome once it is
-// durable. Even a refusal waits: its ground may be a change that is still on its way.
+// runOperation runs step on the group's shard, and calls done with its result once all that the
+// shard has written is committed in the log. An error waits too, since the state that caused it
+// could still be lost in a failover.
 func runOperation(route func(string) (*Shard, error), group string, step func(*Shard) error, done func(error)) {
 	s, err := route(group)
 	if err != nil {
@@ -155,11 +158,12 @@ func clientOf(call *wire.Call) membership.Client {
 	return client
 }
 
-// maxNamesPerRequest bounds the groups, or the members, that one request names. Each takes
-// far more work and room in the reply than in the request.
+// maxNamesPerRequest bounds the groups, or the members, that one request names. Each costs far more
+// to answer than to ask for.
 const maxNamesPerRequest = 100_000
 
-// closeIfTooManyNames closes the connection of a request that is past maxNamesPerRequest.
+// closeIfTooManyNames closes the connection of a request that is past maxNamesPerRequest, and
+// reports whether it did.
 func closeIfTooManyNames(call *wire.Call, count int) bool {
 	if count > maxNamesPerRequest {
 		call.CloseConnection()

@@ -40,7 +40,7 @@ func (s *Shard) validateDeletion(id string) error {
 	return s.writer.CheckWritable()
 }
 
-// OffsetDelete deletes offsets of topics that no member of the group reads.
+// OffsetDelete deletes offsets of topics that no member of the group subscribes to (KIP-496).
 func (c *Coordinator) OffsetDelete(call *wire.Call, req *kmsg.OffsetDeleteRequest) {
 	var topics []kmsg.OffsetDeleteResponseTopic
 	runOperation(c.shardOfNamed, req.Group, func(s *Shard) error {
@@ -79,8 +79,9 @@ func (c *Coordinator) OffsetDelete(call *wire.Call, req *kmsg.OffsetDeleteReques
 	})
 }
 
-// persistSimpleGroup makes a group that has only offsets outlast the last of them until the
-// next sweep, so that whoever deletes them can go on to delete the group.
+// persistSimpleGroup stores the metadata of a group that has only offsets. The group then outlasts
+// its last offset until the next expiration, so that a DeleteGroups after the OffsetDelete still
+// finds it.
 func (s *Shard) persistSimpleGroup(id string) {
 	if s.groups[id] == nil && len(s.groups) < maxGroups {
 		g := classic.New(s.host, id, 0)
@@ -89,8 +90,8 @@ func (s *Shard) persistSimpleGroup(id string) {
 	}
 }
 
-// hasOffset reports whether there is anything to delete. A commit that is still
-// queued has not been answered, so it counts as coming after the deletion.
+// hasOffset reports whether there is an offset to delete. A commit that is still queued has not
+// been answered, so it counts as coming after the deletion.
 func (s *Shard) hasOffset(id string, p ids.Partition) bool {
 	_, committed := s.offsets.Get(id, p)
 	return committed || s.offsets.Unstable(id, p)

@@ -20,16 +20,16 @@ import (
 	"quipu/core/protocol/wire"
 )
 
-// RebalanceTag is a tagged field of Quipu's own, far from the numbers that Kafka
-// uses. If a request to describe groups carries it, each described group carries
-// it too, with an encoded [membership.Rebalance]. So a client that does not ask
-// never sees it, and a broker that does not know it skips it.
+// RebalanceTag is a tagged field (KIP-482) of Quipu's own, far from the numbers that Kafka uses. If
+// a request to describe groups carries it, each described group carries it too, with an encoded
+// [membership.Rebalance]. So a client that does not ask never sees it, and a broker that does not
+// know it skips it.
 const RebalanceTag = 0x5170
 
 // describeWithNotFound is the first DescribeGroups that calls an unknown group an error.
 const describeWithNotFound = 6
 
-// authorizedOperations gives what a client may do to a group, if it has asked: anything.
+// authorizedOperations gives every operation on a group, if the client has asked (KIP-430).
 func authorizedOperations(asked bool, code int16) int32 {
 	if !asked || code != 0 {
 		return math.MinInt32
@@ -38,6 +38,7 @@ func authorizedOperations(asked bool, code int16) int32 {
 		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
 }
 
+// tagRebalance adds the group's last rebalance to a response, if the request has RebalanceTag.
 func tagRebalance(request, response *kmsg.Tags, g membership.Group) {
 	request.Each(func(tag uint32, _ []byte) {
 		if last := g.Metadata().Rebalance; tag == RebalanceTag && last.Reason != "" {
@@ -46,8 +47,8 @@ func tagRebalance(request, response *kmsg.Tags, g membership.Group) {
 	})
 }
 
-// runOnEachGroup runs step on the shard of each distinct group, for it to fill in an
-// answer. When that is durable, or has failed, finish may amend the answer.
+// runOnEachGroup is runOperation for each distinct group of a request. Step fills in the group's
+// answer, finish amends it once the result is known, and done gets all the answers.
 func runOnEachGroup[A any](c *Coordinator, call *wire.Call, groups []string, step func(*Shard, string, *A) error, finish func(string, *A, error), done func([]A)) {
 	if closeIfTooManyNames(call, len(groups)) {
 		return
@@ -65,7 +66,7 @@ func runOnEachGroup[A any](c *Coordinator, call *wire.Call, groups []string, ste
 // DescribeGroups describes classic groups.
 func (c *Coordinator) DescribeGroups(call *wire.Call, req *kmsg.DescribeGroupsRequest) {
 	type answer = kmsg.DescribeGroupsResponseGroup
-	reading := c.throttle.NewReadBudget()
+	readBudget := c.throttle.NewReadBudget()
 	runOnEachGroup(c, call, req.Groups, func(s *Shard, id string, a *answer) error {
 		if !s.exists(id) {
 			return errGroupNotFound(id)
@@ -74,7 +75,7 @@ func (c *Coordinator) DescribeGroups(call *wire.Call, req *kmsg.DescribeGroupsRe
 		if !ok {
 			return apierr.New(kerr.GroupIDNotFound, "Group %s is not a classic group.", id)
 		}
-		if err := reading.Charge(g.Bytes()); err != nil {
+		if err := readBudget.Charge(g.Bytes()); err != nil {
 			return err
 		}
 		a.State, a.ProtocolType = g.State(), g.Metadata().ProtocolType
@@ -100,7 +101,7 @@ func (c *Coordinator) DescribeGroups(call *wire.Call, req *kmsg.DescribeGroupsRe
 // ConsumerGroupDescribe describes groups of the consumer protocol.
 func (c *Coordinator) ConsumerGroupDescribe(call *wire.Call, req *kmsg.ConsumerGroupDescribeRequest) {
 	type answer = kmsg.ConsumerGroupDescribeResponseGroup
-	reading := c.throttle.NewReadBudget()
+	readBudget := c.throttle.NewReadBudget()
 	runOnEachGroup(c, call, req.Groups, func(s *Shard, id string, a *answer) error {
 		g, ok := s.groups[id].(*consumer.Group)
 		switch {
@@ -111,7 +112,7 @@ func (c *Coordinator) ConsumerGroupDescribe(call *wire.Call, req *kmsg.ConsumerG
 		case !ok:
 			return apierr.New(kerr.GroupIDNotFound, "Group %s is not a consumer group.", id)
 		}
-		if err := reading.Charge(g.DescribedBytes()); err != nil {
+		if err := readBudget.Charge(g.DescribedBytes()); err != nil {
 			return err
 		}
 		g.Describe(a)
@@ -162,7 +163,8 @@ func (c *Coordinator) ListGroups(call *wire.Call, req *kmsg.ListGroupsRequest) {
 	})
 }
 
-// listFilter is a set of words in lower case. An empty one passes all.
+// listFilter is the states or types that ListGroups asks for, in lower case. An empty one passes
+// all.
 type listFilter map[string]bool
 
 func newListFilter(words []string) listFilter {

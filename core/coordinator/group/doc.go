@@ -1,26 +1,33 @@
-// Package group is the group coordinator: it keeps each group's members and
-// committed offsets, and answers the requests about them.
+// Package group is the group coordinator: it keeps each group's members and committed offsets,
+// and handles the requests about them.
 //
-// A group's id picks one partition of the offsets topic, and that partition's
-// leader coordinates the group. For each partition that it leads, a node has a
-// [Shard], which is loaded from the log and dropped with the leadership. A shard
-// joins four parts:
+// A group's id picks one partition of __consumer_offsets, and that partition's leader
+// coordinates the group. For each partition that it leads, a node has a [Shard], which the
+// coordinator runtime loads from the log and unloads with the leadership.
 //
-//   - classic and consumer are the two protocols for membership. A consumer group
-//     can have classic members too, so a group changes protocol while it works;
-//   - offsets is the one store of committed offsets, under both;
-//   - ledger puts the writes of all three in one order.
+//	members.go       JoinGroup, SyncGroup, Heartbeat, LeaveGroup, ConsumerGroupHeartbeat
+//	offsetcommit.go  OffsetCommit, TxnOffsetCommit
+//	offsetfetch.go   OffsetFetch
+//	describe.go      DescribeGroups, ConsumerGroupDescribe, ListGroups
+//	delete.go        DeleteGroups, OffsetDelete
 //
-// That one order is what makes a handover safe. A commit is checked against the
-// membership and queued in one step. If its author is removed afterwards, the
-// removal is behind it in the log, and the next owner hears of its partitions
-// only once that is committed. So it finds every commit that will ever count.
+// Each handler routes its request to a shard, which is made of these packages:
 //
-// Every reply waits until what it shows is durable. A fetch of offsets also waits
-// for proof that this node still leads, since a deposed leader's offsets are old.
+//   - classic and consumer (KIP-848) are the two rebalance protocols. A consumer group can
+//     have classic members too, so a group can migrate while it works (migrate.go);
+//   - offsets stores the committed offsets, under both protocols;
+//   - grouprecord writes the records of all three, in one order.
 //
-// All of a node's shards share a budget of memory and of time on the loop, and the
-// matching of patterns, which is done off the loop.
+// That one order makes it safe to move a partition between members. An offset commit is
+// validated against the membership and queued in one step. If its member is fenced afterwards,
+// that is later in the log, and the next owner is given the partition only once the log is
+// committed up to there. So its OffsetFetch sees every commit that will ever count.
+//
+// Every reply waits until the state that it shows is committed in the log. OffsetFetch also
+// waits to confirm that this node still leads, since a deposed coordinator's offsets are stale.
+//
+// All of a node's shards share limits on memory and on the event loop's time (budget), a view
+// of the topics (catalog), and the matching of regular expressions (pattern, visibility).
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package group

@@ -18,9 +18,9 @@ var (
 	markTopicDeleted = guard.NewMark("group: the offsets of a deleted topic were dropped")
 )
 
-// startExpiration waits for the queue of writes, since the store shows only what is
-// committed. A tombstone chosen from it could land behind a fresh commit that is
-// still queued, and erase it. Whoever commits during the wait is spared.
+// startExpiration expires offsets, once the queued writes are committed in the log. The store does
+// not show queued commits, so a tombstone chosen earlier could land behind a fresh commit and erase
+// it. For the same reason, groups that commit during the wait are skipped.
 func (s *Shard) startExpiration() {
 	s.recentCommitters = map[string]bool{}
 	s.writer.WhenCommitted(func(err error) {
@@ -32,10 +32,11 @@ func (s *Shard) startExpiration() {
 	})
 }
 
-// onTopicsDeleted arranges for their offsets to go. No client can reach them meanwhile.
+// onTopicsDeleted schedules the deletion of those topics' offsets. No client can fetch them
+// meanwhile.
 func (s *Shard) onTopicsDeleted() { s.deletedTopicsTimer.Set(deletedTopicsDelay) }
 
-// expireOffsetsAndGroups deletes expired offsets, and the groups that are left with nothing.
+// expireOffsetsAndGroups deletes expired offsets, and the empty groups that have none left.
 func (s *Shard) expireOffsetsAndGroups() {
 	s.deleteOffsetsOfDeletedTopics()
 	now := s.host.Env.Clock.Wall()
@@ -52,9 +53,9 @@ func (s *Shard) expireOffsetsAndGroups() {
 	}
 }
 
-// expireOffsets deletes a group's offsets that nobody has had a use for in the time of
-// retention, and reports whether any are left. The time counts from the
-// commit, or from when the last member left if that is later.
+// expireOffsets deletes a group's offsets that are past their retention, unless a member subscribes
+// to their topic, and reports whether any are left. Retention counts from the commit, or from when
+// the group became empty if that is later (KIP-211).
 func (s *Shard) expireOffsets(id string, now int64) (kept bool) {
 	g := s.groupOrEmpty(id)
 	var idleSince int64
@@ -88,9 +89,9 @@ func (s *Shard) expireOffsets(id string, now int64) (kept bool) {
 
 // deleteOffsetsOfDeletedTopics deletes the offsets whose topic is not in the catalog.
 //
-// That cannot hit a topic that this node has yet to hear of. Whoever took the
-// commit knew the topic while it led this partition, and this node has applied
-// the metadata up to its own, later, election.
+// That cannot be a topic that this node has yet to hear of. The coordinator that accepted the
+// commit knew the topic, and this node has applied the metadata up to its own election, which came
+// later.
 func (s *Shard) deleteOffsetsOfDeletedTopics() {
 	deleted := func(p ids.Partition) bool { _, exists := s.host.Topics.ByID(p.Topic); return !exists }
 	for _, id := range s.offsets.Groups() {
@@ -105,7 +106,7 @@ func (s *Shard) deleteOffset(id string, p ids.Partition) {
 	s.writer.Write(offsets.Key(id, p).Tombstone())
 }
 
-// deleteGroupMetadata forgets an empty group's header.
+// deleteGroupMetadata deletes an empty group, apart from its offsets.
 func (s *Shard) deleteGroupMetadata(id string) {
 	if g := s.groups[id]; g != nil {
 		g.Close()

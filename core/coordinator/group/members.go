@@ -19,20 +19,20 @@ const (
 	syncWithProtocol     = 5
 )
 
-// JoinGroup answers when the group's next generation is complete.
+// JoinGroup handles a classic member's join. It answers when the group's next generation starts.
 func (c *Coordinator) JoinGroup(call *wire.Call, req *kmsg.JoinGroupRequest) {
 	reply := func(response *kmsg.JoinGroupResponse) { c.reply(call, classic.ForVersion(response, req.Version)) }
-	refuse := func(err error) { reply(classic.JoinError(req.MemberID, err)) }
+	fail := func(err error) { reply(classic.JoinError(req.MemberID, err)) }
 	s, err := c.shardOfNamed(req.Group)
 	if err == nil && req.MemberID == "" {
-		// Its id could not reach it, and each retry would leave another member behind.
+		// The new member id could not be sent, so each retry would leave another member behind.
 		err = s.writer.CheckWritable()
 	}
 	if err != nil {
-		refuse(err)
+		fail(err)
 		return
 	}
-	answer := replyWhenCommitted(s, reply, refuse)
+	answer := replyWhenCommitted(s, reply, fail)
 	if g, ok := s.groups[req.Group].(*consumer.Group); ok && !g.Empty() {
 		answer(g.ClassicJoin(clientOf(call), req, c.pendingMembers))
 	} else {
@@ -47,23 +47,25 @@ func (c *Coordinator) JoinGroup(call *wire.Call, req *kmsg.JoinGroupRequest) {
 	call.DoneReading()
 }
 
-// SyncGroup answers when the leader's assignment is durable.
+// SyncGroup gives a classic member its assignment, once the leader has sent that and it is
+// committed in the log.
 func (c *Coordinator) SyncGroup(call *wire.Call, req *kmsg.SyncGroupRequest) {
 	reply := func(response *kmsg.SyncGroupResponse) { c.reply(call, response) }
-	refuse := func(err error) { reply(classic.SyncError(err)) }
+	fail := func(err error) { reply(classic.SyncError(err)) }
 	s, err := c.shardOfNamed(req.Group)
 	if req.Version >= syncWithProtocol && (req.ProtocolType == nil || req.Protocol == nil) {
 		err = kerr.InconsistentGroupProtocol
 	}
 	if errors.Is(err, kerr.CoordinatorLoadInProgress) {
-		// That is fatal to the Java consumer here. It joins again, and JoinGroup may say so.
+		// The Java consumer treats that error as fatal in SyncGroup. This one makes it send JoinGroup,
+		// where it is retried.
 		err = kerr.RebalanceInProgress
 	}
 	if err != nil {
-		refuse(err)
+		fail(err)
 		return
 	}
-	answer := replyWhenCommitted(s, reply, refuse)
+	answer := replyWhenCommitted(s, reply, fail)
 	switch g := s.groups[req.Group].(type) {
 	case *classic.Group:
 		g.Sync(req, answer)
@@ -75,12 +77,13 @@ func (c *Coordinator) SyncGroup(call *wire.Call, req *kmsg.SyncGroupRequest) {
 	call.DoneReading()
 }
 
-// replyWhenCommitted gives a function that passes a response on once the state behind it is durable.
-func replyWhenCommitted[R any](s *Shard, reply func(R), refuse func(error)) func(R) {
+// replyWhenCommitted wraps reply so that a response waits until the state that it shows is
+// committed in the log.
+func replyWhenCommitted[R any](s *Shard, reply func(R), fail func(error)) func(R) {
 	return func(response R) {
 		s.writer.WhenCommitted(func(err error) {
 			if err != nil {
-				refuse(err)
+				fail(err)
 			} else {
 				reply(response)
 			}
@@ -100,7 +103,8 @@ func (c *Coordinator) Heartbeat(call *wire.Call, req *kmsg.HeartbeatRequest) {
 		return kerr.UnknownMemberID
 	}, func(err error) {
 		if errors.Is(err, kerr.CoordinatorLoadInProgress) {
-			// As in Kafka, since some clients leave the group on it. Sessions start anew after the load.
+			// Kafka answers with success too, since some clients leave the group on that error. No session
+			// can expire during the load.
 			err = nil
 		}
 		c.reply(call, &kmsg.HeartbeatResponse{ErrorCode: apierr.Code(err)})
@@ -135,7 +139,8 @@ func (c *Coordinator) LeaveGroup(call *wire.Call, req *kmsg.LeaveGroupRequest) {
 	})
 }
 
-// ConsumerGroupHeartbeat is all that a member of the consumer protocol sends.
+// ConsumerGroupHeartbeat handles the one request with which a member of a consumer group joins,
+// stays alive, reconciles and leaves (KIP-848).
 func (c *Coordinator) ConsumerGroupHeartbeat(call *wire.Call, req *kmsg.ConsumerGroupHeartbeatRequest) {
 	var response *kmsg.ConsumerGroupHeartbeatResponse
 	reply := func(err error) {
@@ -156,8 +161,9 @@ func (c *Coordinator) ConsumerGroupHeartbeat(call *wire.Call, req *kmsg.Consumer
 	})
 }
 
-// validateConsumerHeartbeat calls done with the refusal of a heartbeat that no group would
-// take, or with nil. That is later if it brings a new pattern, which a job compiles.
+// validateConsumerHeartbeat calls done with the API error for a heartbeat that is invalid in any
+// group, or with nil. If the heartbeat has a new regular expression, that waits for a job to
+// compile it.
 func (c *Coordinator) validateConsumerHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest, done func(error)) {
 	if err := consumer.ValidateHeartbeat(req); err != nil || req.MemberEpoch < 0 || req.SubscribedTopicRegex == nil || *req.SubscribedTopicRegex == "" {
 		done(err)
@@ -168,13 +174,15 @@ func (c *Coordinator) validateConsumerHeartbeat(req *kmsg.ConsumerGroupHeartbeat
 	}
 }
 
+// consumerHeartbeat passes a heartbeat to its group, which it creates or upgrades for a member that
+// joins.
 func (s *Shard) consumerHeartbeat(client membership.Client, req *kmsg.ConsumerGroupHeartbeatRequest) (response *kmsg.ConsumerGroupHeartbeatResponse, err error) {
 	joining := req.MemberEpoch == 0
 	if !joining && !s.exists(req.Group) {
 		return nil, errGroupNotFound(req.Group)
 	}
 	if old, ok := s.groups[req.Group].(*classic.Group); ok && !old.Empty() {
-		if !joining { // It was removed, and the group became classic. This code has it join again.
+		if !joining { // The member was removed, and the group downgraded. This error makes it rejoin.
 			return nil, kerr.UnknownMemberID
 		}
 		if err := s.upgradeToConsumer(old, client, req); err != nil {

@@ -17,11 +17,13 @@ var (
 	markDowngraded = guard.NewMark("group: a consumer group with members became a classic group")
 )
 
-// bytesPerName turns the size of a classic group into the work of reading its topics.
+// bytesPerName converts a classic group's bytes to the number of topic names that an upgrade reads,
+// for the throttle.
 const bytesPerName = 16
 
-// migrationPolicy says what groups with members may do now. A node of the first release
-// would take the classic members in a consumer group's records for ordinary ones.
+// migrationPolicy says how groups with members may change protocol now. They may not while the
+// cluster has a node of the first release, which would load a consumer group's classic members as
+// ordinary ones.
 func (c *Coordinator) migrationPolicy() membership.MigrationPolicy {
 	policy := c.settings.GroupMigrationPolicy
 	if c.image().Level() < feature.Durability {
@@ -35,7 +37,8 @@ func (c *Coordinator) migrationPolicy() membership.MigrationPolicy {
 	}
 }
 
-// upgradeToConsumer turns a classic group that has members into a consumer group, for a member that joins with req.
+// upgradeToConsumer converts a classic group that has members to a consumer group, for the member
+// that joins with req.
 func (s *Shard) upgradeToConsumer(old *classic.Group, client membership.Client, req *kmsg.ConsumerGroupHeartbeatRequest) error {
 	if allowed := s.host.MigrationPolicy(); !allowed.Upgrade {
 		return consumer.UpgradeError(allowed.Reason)
@@ -49,13 +52,13 @@ func (s *Shard) upgradeToConsumer(old *classic.Group, client membership.Client, 
 	}
 	s.host.Guard.Reach(markUpgraded)
 	s.host.Env.Log.Info("group changes to the consumer protocol", "group", req.Group)
-	s.groups[req.Group] = g
+	s.replaceGroup(req.Group, g)
 	old.CloseAfterUpgrade()
 	return nil
 }
 
-// maybeDowngradeToClassic turns a consumer group into a classic one if all its members are
-// classic. Where that is not possible, they go on as members of a consumer group.
+// maybeDowngradeToClassic converts a consumer group to a classic one if all its members are
+// classic. If the policy or its size forbids that, they stay members of a consumer group.
 func (s *Shard) maybeDowngradeToClassic(id string) {
 	old, ok := s.groups[id].(*consumer.Group)
 	if !ok || !old.OnlyClassic() || !s.host.MigrationPolicy().Downgrade {
@@ -64,7 +67,7 @@ func (s *Shard) maybeDowngradeToClassic(id string) {
 	if g := classic.Downgrade(s.host, id, old.Metadata().Epoch, old.MigratingMembers()); g != nil {
 		s.host.Guard.Reach(markDowngraded)
 		s.host.Env.Log.Info("group changes to the classic protocol", "group", id)
-		s.groups[id] = g
+		s.replaceGroup(id, g)
 		old.Close()
 	}
 }

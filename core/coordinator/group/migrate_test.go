@@ -27,9 +27,9 @@ func (m *cooperative) beginJoin() *answer[*kmsg.JoinGroupResponse] {
 	subscription := kmsg.ConsumerMemberMetadata{Version: 3, Topics: m.topics, OwnedPartitions: []kmsg.ConsumerMemberMetadataOwnedPartition{{Topic: "t", Partitions: m.owned}}}
 	req.Protocols[0].Metadata = subscription.AppendTo(nil)
 	if m.id == "" && m.instance == nil {
-		ticket := m.sendJoin(9, req).get()
-		m.code("a first join", ticket.ErrorCode, kerr.MemberIDRequired)
-		m.id, req.MemberID = ticket.MemberID, ticket.MemberID
+		first := m.sendJoin(9, req).get()
+		m.code("a first join", first.ErrorCode, kerr.MemberIDRequired)
+		m.id, req.MemberID = first.MemberID, first.MemberID
 	}
 	return m.sendJoin(9, req)
 }
@@ -163,7 +163,7 @@ func TestAStaticMemberRestartsUnderTheOtherProtocolAndKeepsItsPartitions(t *test
 	r.compactAndFailOver()
 	r.groupsAre("g classic PreparingRebalance")
 	back.lead(0, 1, 2, 3)
-	r.equal("live records: header, member, assignment", len(r.live()), 3)
+	r.equal("live records: group, member, assignment", len(r.live()), 3)
 }
 
 func TestAClassicMemberOfAConsumerGroupIsRemovedByItsOwnTimeouts(t *testing.T) {

@@ -23,48 +23,48 @@ import (
 
 // The versions that brought a change of behaviour.
 const (
-	commitWithMemberEpoch = 9
-	commitWithTopicIDs    = 10
-	txnCommitAbortable    = 4
-	txnCommitThatJoins    = 5
-	txnCommitWithTopicIDs = 6
+	commitWithMemberEpoch  = 9
+	commitWithTopicIDs     = 10
+	txnCommitAbortable     = 4
+	txnCommitAddsPartition = 5
+	txnCommitWithTopicIDs  = 6
 )
 
-// StableOffsets is the rule that a transactional commit is checked against the
-// group's membership, and that a reader can wait for one that is pending.
+// StableOffsets is the rule that a transactional offset commit is validated against the group's
+// membership, and that OffsetFetch can wait for one that is pending.
 //
-// Without the first, a worker that was thrown out of the group still commits
-// its output. Without the second, its successor starts from the old offset while
-// that transaction is open. Either way two workers process the same input.
+// Without the first, a member that was fenced still commits its transaction. Without the second,
+// its successor starts from the old offset while that transaction is open. Either way two members
+// process the same input.
 var StableOffsets = guard.NewRule(16, "stable-offsets", "KIP-447")
 
-// offsetCommit is the offsets of one request, of either kind.
+// offsetCommit is one OffsetCommit or TxnOffsetCommit request, ready to be written.
 type offsetCommit struct {
 	group     string
 	committer membership.Committer
-	// partitions and records hold the offsets that are fit to be written.
+	// partitions and records hold the offsets that are valid, and size is the bytes of those records.
 	partitions []ids.Partition
 	records    []record.Record
 	size       int
-	// metadataLengths has the length of each one's.
+	// metadataLengths has the length of each offset's metadata.
 	metadataLengths []int
-	// err is known before its offsets are looked at.
+	// err fails the whole request, and is known before its offsets are read.
 	err error
-	// reservation is the memory that it will take once it is applied.
+	// reservation holds the memory that the offsets will take, until they are replayed.
 	reservation budget.Account
-	// errorCodes are where the outcome for each of those goes in the response.
+	// errorCodes points at the error code of each valid offset in the response.
 	errorCodes []*int16
 }
 
-// newCommit begins a commit of so many offsets. Each record repeats the group's id,
-// so with a long one a small request is megabytes of work.
+// newCommit starts a commit of count offsets, and charges the throttle for it. Each record repeats
+// the group id, so a long id makes megabytes of work from a small request.
 func (c *Coordinator) newCommit(group string, count int, committer membership.Committer) *offsetCommit {
 	const bytesPerItem = 256
-	m := &offsetCommit{group: group, committer: committer, reservation: c.memory.NewAccount()}
-	if _, m.err = c.shardOf(group); m.err == nil && !c.throttle.Allow(min(count, grouprecord.MaxWriteBytes/(len(group)+1))*len(group)/bytesPerItem) {
-		m.err = budget.ErrBusy
+	commit := &offsetCommit{group: group, committer: committer, reservation: c.memory.NewAccount()}
+	if _, commit.err = c.shardOf(group); commit.err == nil && !c.throttle.Allow(min(count, grouprecord.MaxWriteBytes/(len(group)+1))*len(group)/bytesPerItem) {
+		commit.err = budget.ErrBusy
 	}
-	return m
+	return commit
 }
 
 // findTopic looks up a topic that a request names, by name or, in later versions, by id.
@@ -81,112 +81,114 @@ func (c *Coordinator) findTopic(byID bool, id ids.Topic, name string) (catalog.T
 	return catalog.Topic{}, kerr.UnknownTopicOrPartition
 }
 
-// addToCommit puts one offset in the commit, or else the reason why not in code.
-func (c *Coordinator) addToCommit(to *offsetCommit, topic catalog.Topic, unknown error, index int32, offset offsets.OffsetAndMetadata, code *int16) {
+// addToCommit adds one offset to the commit if it is valid, and otherwise sets its error code.
+func (c *Coordinator) addToCommit(commit *offsetCommit, topic catalog.Topic, topicErr error, index int32, offset offsets.OffsetAndMetadata, code *int16) {
 	switch {
-	case unknown != nil:
-		*code = apierr.Code(unknown)
+	case topicErr != nil:
+		*code = apierr.Code(topicErr)
 	case !topic.Has(index):
 		*code = kerr.UnknownTopicOrPartition.Code
 	case len(offset.Metadata) > c.settings.OffsetMetadataMaxBytes:
 		*code = kerr.OffsetMetadataTooLarge.Code
 	default:
-		to.errorCodes = append(to.errorCodes, code)
-		if to.size <= grouprecord.MaxWriteBytes && to.err == nil { // Do not build what will be refused.
+		commit.errorCodes = append(commit.errorCodes, code)
+		if commit.size <= grouprecord.MaxWriteBytes && commit.err == nil { // Do not build what will be refused.
 			p := ids.Partition{Topic: topic.ID, Index: index}
-			r := offsets.Key(to.group, p).Record(offset)
-			to.partitions, to.records, to.size = append(to.partitions, p), append(to.records, r), to.size+len(r.Key)+len(r.Value)
-			to.metadataLengths = append(to.metadataLengths, len(offset.Metadata))
+			r := offsets.Key(commit.group, p).Record(offset)
+			commit.partitions, commit.records, commit.size = append(commit.partitions, p), append(commit.records, r), commit.size+len(r.Key)+len(r.Value)
+			commit.metadataLengths = append(commit.metadataLengths, len(offset.Metadata))
 		}
 	}
 }
 
-func (c *Coordinator) newOffset(newOffset int64, epoch int32, metadata *string) offsets.OffsetAndMetadata {
-	return offsets.OffsetAndMetadata{Offset: ids.Offset(newOffset), LeaderEpoch: ids.LeaderEpoch(epoch), Metadata: *cmp.Or(metadata, new("")), Time: c.env.Clock.Wall()}
+func (c *Coordinator) newOffset(offset int64, epoch int32, metadata *string) offsets.OffsetAndMetadata {
+	return offsets.OffsetAndMetadata{Offset: ids.Offset(offset), LeaderEpoch: ids.LeaderEpoch(epoch), Metadata: *cmp.Or(metadata, new("")), Time: c.env.Clock.Wall()}
 }
 
-// setErrorCodes gives the commit's outcome to each of its partitions. A client that is
-// too old to know the codes of the consumer protocol gets the nearest classic one.
-func (m *offsetCommit) setErrorCodes(err error, modern bool) {
-	m.reservation.Set(0)
-	if !modern && (errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.StaleMemberEpoch)) {
+// setErrorCodes gives the commit's result to each of its partitions. A client from before KIP-848
+// gets ILLEGAL_GENERATION in the place of the errors that it does not know.
+func (commit *offsetCommit) setErrorCodes(err error, knowsMemberEpochs bool) {
+	commit.reservation.Set(0)
+	if !knowsMemberEpochs && (errors.Is(err, kerr.GroupIDNotFound) || errors.Is(err, kerr.StaleMemberEpoch)) {
 		err = kerr.IllegalGeneration
 	}
-	for _, code := range m.errorCodes {
+	for _, code := range commit.errorCodes {
 		*code = apierr.Code(err)
 	}
 }
 
-// admitCommit says whether the commit may be written, and if so reserves its memory.
-func (s *Shard) admitCommit(m *offsetCommit) error {
-	if err := cmp.Or(m.err, s.validateCommit(m), s.writer.CheckRoom(m.size)); err != nil {
+// admitCommit validates a commit, and reserves its memory.
+func (s *Shard) admitCommit(commit *offsetCommit) error {
+	if err := cmp.Or(commit.err, s.validateCommit(commit), s.writer.CheckRoom(commit.size)); err != nil {
 		return err
 	}
-	growth := s.offsets.Growth(m.group, m.partitions, m.metadataLengths, m.committer.Transactional)
+	growth := s.offsets.Growth(commit.group, commit.partitions, commit.metadataLengths, commit.committer.Transactional)
 	check := s.host.Memory.CheckNew
-	if s.groups[m.group] != nil && !m.committer.NonMember() { // A member that is let in must be able to commit.
+	if s.groups[commit.group] != nil && !commit.committer.NonMember() { // A member that has joined must be able to commit, even on a full node.
 		check = func(bytes int) error { return s.host.Memory.CheckGrowth(bytes, 1) }
 	}
 	err := check(growth)
 	if err == nil {
-		m.reservation.Set(growth)
+		commit.reservation.Set(growth)
 	}
 	return err
 }
 
-func (s *Shard) validateCommit(m *offsetCommit) error {
+// validateCommit checks a commit against the shard's limits and the group's membership.
+func (s *Shard) validateCommit(commit *offsetCommit) error {
 	switch {
 	case s.writer.CheckWritable() != nil:
 		return s.writer.CheckWritable()
-	case m.size > grouprecord.MaxWriteBytes:
+	case commit.size > grouprecord.MaxWriteBytes:
 		return kerr.InvalidCommitOffsetSize
-	case !s.offsets.Has(m.group) && s.offsets.Len() >= maxGroups:
+	case !s.offsets.Has(commit.group) && s.offsets.Len() >= maxGroups:
 		return errTooManyGroups
-	case m.committer.Transactional && !s.host.Guard.Holds(StableOffsets):
+	case commit.committer.Transactional && !s.host.Guard.Holds(StableOffsets):
 		return nil
-	case !s.exists(m.group) && m.committer.Epoch >= 0:
+	case !s.exists(commit.group) && commit.committer.Epoch >= 0:
 		return kerr.GroupIDNotFound
 	}
-	return s.groupOrEmpty(m.group).ValidateOffsetCommit(m.committer, m.partitions)
+	return s.groupOrEmpty(commit.group).ValidateOffsetCommit(commit.committer, commit.partitions)
 }
 
-// OffsetCommit answers once the offsets are replicated. They count all together or not at all.
+// OffsetCommit stores offsets atomically, and answers once they are replicated.
 func (c *Coordinator) OffsetCommit(call *wire.Call, req *kmsg.OffsetCommitRequest) {
 	count := 0
 	for _, t := range req.Topics {
 		count += len(t.Partitions)
 	}
-	m := c.newCommit(req.Group, count, membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation})
+	commit := c.newCommit(req.Group, count, membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation})
 	response := &kmsg.OffsetCommitResponse{Topics: make([]kmsg.OffsetCommitResponseTopic, len(req.Topics))}
 	for i, t := range req.Topics {
-		topic, unknown := c.findTopic(req.Version >= commitWithTopicIDs, t.TopicID, t.Topic)
-		outcomes := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
-		response.Topics[i] = kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: outcomes}
+		topic, topicErr := c.findTopic(req.Version >= commitWithTopicIDs, t.TopicID, t.Topic)
+		partitions := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
+		response.Topics[i] = kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions}
 		for j, p := range t.Partitions {
 			offset := c.newOffset(p.Offset, p.LeaderEpoch, p.Metadata)
 			offset.Retention = max(req.RetentionTimeMillis, 0)
-			outcomes[j].Partition = p.Partition
-			c.addToCommit(m, topic, unknown, p.Partition, offset, &outcomes[j].ErrorCode)
+			partitions[j].Partition = p.Partition
+			c.addToCommit(commit, topic, topicErr, p.Partition, offset, &partitions[j].ErrorCode)
 		}
 	}
-	modern := req.Version >= commitWithMemberEpoch
+	knowsMemberEpochs := req.Version >= commitWithMemberEpoch
 	runOperation(c.shardOf, req.Group, func(s *Shard) error {
-		if g, ok := s.groups[m.group].(*consumer.Group); ok && !modern && g.UsesMemberEpochs(req.MemberID) {
+		if g, ok := s.groups[commit.group].(*consumer.Group); ok && !knowsMemberEpochs && g.UsesMemberEpochs(req.MemberID) {
 			return kerr.UnsupportedVersion
 		}
-		if err := s.admitCommit(m); err != nil {
+		if err := s.admitCommit(commit); err != nil {
 			return err
 		}
 		if s.recentCommitters != nil {
-			s.recentCommitters[m.group] = true
+			s.recentCommitters[commit.group] = true
 		}
-		s.writer.Write(m.records...)
+		s.writer.Write(commit.records...)
 		return nil
 	}, func(err error) {
-		m.setErrorCodes(err, modern)
+		commit.setErrorCodes(err, knowsMemberEpochs)
 		c.reply(call, response)
 	})
-	// The commit has its place in the ledger, so the next need not wait for its replication.
+	// The writer keeps the order of commits, so the connection's next request need not wait for this
+	// one's replication.
 	call.LetNextStart()
 }
 
@@ -196,48 +198,48 @@ func (c *Coordinator) TxnOffsetCommit(call *wire.Call, req *kmsg.TxnOffsetCommit
 	for _, t := range req.Topics {
 		count += len(t.Partitions)
 	}
-	m := c.newCommit(req.Group, count, membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation, Transactional: true})
-	modern := req.Version >= txnCommitWithTopicIDs
+	commit := c.newCommit(req.Group, count, membership.Committer{Member: req.MemberID, Instance: req.InstanceID, Epoch: req.Generation, Transactional: true})
+	knowsMemberEpochs := req.Version >= txnCommitWithTopicIDs // the same version brought both
 	response := &kmsg.TxnOffsetCommitResponse{Topics: make([]kmsg.TxnOffsetCommitResponseTopic, len(req.Topics))}
 	for i, t := range req.Topics {
-		topic, unknown := c.findTopic(modern, t.TopicID, t.Topic)
-		outcomes := make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(t.Partitions))
-		response.Topics[i] = kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: outcomes}
+		topic, topicErr := c.findTopic(req.Version >= txnCommitWithTopicIDs, t.TopicID, t.Topic)
+		partitions := make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(t.Partitions))
+		response.Topics[i] = kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions}
 		for j, p := range t.Partitions {
-			outcomes[j].Partition = p.Partition
-			c.addToCommit(m, topic, unknown, p.Partition, c.newOffset(p.Offset, p.LeaderEpoch, p.Metadata), &outcomes[j].ErrorCode)
+			partitions[j].Partition = p.Partition
+			c.addToCommit(commit, topic, topicErr, p.Partition, c.newOffset(p.Offset, p.LeaderEpoch, p.Metadata), &partitions[j].ErrorCode)
 		}
 	}
 	done := func(err error) {
 		if req.Version >= txnCommitAbortable && errors.Is(err, kerr.InvalidTxnState) {
 			err = kerr.TransactionAbortable
 		}
-		m.setErrorCodes(err, modern)
+		commit.setErrorCodes(err, knowsMemberEpochs)
 		c.reply(call, response)
 	}
 	s, err := c.shardOf(req.Group)
-	if err != nil || len(m.records) == 0 {
-		done(cmp.Or(err, m.err))
+	if err != nil || len(commit.records) == 0 {
+		done(cmp.Or(err, commit.err))
 		return
 	}
 	s.commitTransactional(runtime.Transaction{
 		ID: req.TransactionalID, Producer: ids.Producer(req.ProducerID), Epoch: ids.ProducerEpoch(req.ProducerEpoch),
-		AddsPartition: req.Version >= txnCommitThatJoins,
-	}, m, done)
+		AddsPartition: req.Version >= txnCommitAddsPartition,
+	}, commit, done)
 }
 
-// commitTransactional writes a commit as part of a transaction.
+// commitTransactional writes offsets as part of a transaction.
 //
-// The write must first be checked with the transaction's coordinator, and the
-// ledger does not wait for that. A rebalance can finish meanwhile. So the
-// partitions are unstable from the moment that the member is admitted: the next
-// owner must not find them quiet just because the write is slow.
-func (s *Shard) commitTransactional(transaction runtime.Transaction, m *offsetCommit, done func(error)) {
-	if refused := s.admitCommit(m); refused != nil {
-		s.writer.WhenCommitted(func(err error) { done(cmp.Or(err, refused)) })
+// The write must first be verified with the transaction coordinator (KIP-890), and the shard's
+// other writes do not wait for that, so a rebalance can finish meanwhile. The offsets are therefore
+// unstable from the moment that the member is validated. Otherwise the next owner could fetch the
+// old offset just because this write is slow.
+func (s *Shard) commitTransactional(transaction runtime.Transaction, commit *offsetCommit, done func(error)) {
+	if rejected := s.admitCommit(commit); rejected != nil {
+		s.writer.WhenCommitted(func(err error) { done(cmp.Or(err, rejected)) })
 		return
 	}
-	release := s.offsets.TrackInFlight(m.group, m.partitions)
+	release := s.offsets.TrackInFlight(commit.group, commit.partitions)
 	finish := func(err error) {
 		release()
 		done(err)
@@ -247,6 +249,6 @@ func (s *Shard) commitTransactional(transaction runtime.Transaction, m *offsetCo
 			finish(err)
 			return
 		}
-		s.log.AppendTransactional(transaction, m.records, finish)
+		s.log.AppendTransactional(transaction, commit.records, finish)
 	})
 }

@@ -29,8 +29,8 @@ var markUnstable = guard.NewMark("group: a fetch of offsets met an open transact
 type offsetFetch struct {
 	*Coordinator
 	byID, requireStable bool
-	// seen holds what has been answered. A repeat is left out, or a small
-	// request could ask for the same long metadata a million times.
+	// seen holds the partitions that have been answered. A repeat is left out, or a small request
+	// could ask for the same long metadata a million times.
 	seen       map[groupPartition]bool
 	readBudget *budget.ReadBudget
 }
@@ -49,18 +49,18 @@ func (c *Coordinator) OffsetFetch(call *wire.Call, req *kmsg.OffsetFetchRequest)
 		Coordinator: c, byID: req.Version >= fetchWithTopicIDs, seen: map[groupPartition]bool{}, readBudget: c.throttle.NewReadBudget(),
 		requireStable: req.RequireStable && c.guard.Holds(StableOffsets),
 	}
-	asked := req.Groups
+	requested := req.Groups
 	if req.Version < fetchWithManyGroups {
-		asked = []kmsg.OffsetFetchRequestGroup{toBatchedRequest(req)}
+		requested = []kmsg.OffsetFetchRequestGroup{toBatchedRequest(req)}
 	}
-	asked = distinct(asked, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
-	response := &kmsg.OffsetFetchResponse{Groups: make([]kmsg.OffsetFetchResponseGroup, len(asked))}
-	countdown.Each(len(asked), func(i int, finished func()) {
-		f.fetchGroup(&asked[i], func(topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
+	requested = distinct(requested, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group })
+	response := &kmsg.OffsetFetchResponse{Groups: make([]kmsg.OffsetFetchResponseGroup, len(requested))}
+	countdown.Each(len(requested), func(i int, finished func()) {
+		f.fetchGroup(&requested[i], func(topics []kmsg.OffsetFetchResponseGroupTopic, err error) {
 			if errors.Is(err, kerr.CoordinatorNotAvailable) {
-				err = kerr.NotCoordinator // as in Kafka, since older Java consumers fail on the other
+				err = kerr.NotCoordinator // as in Kafka, since older Java consumers treat COORDINATOR_NOT_AVAILABLE as fatal
 			}
-			response.Groups[i] = kmsg.OffsetFetchResponseGroup{Group: asked[i].Group, Topics: topics, ErrorCode: apierr.Code(err)}
+			response.Groups[i] = kmsg.OffsetFetchResponseGroup{Group: requested[i].Group, Topics: topics, ErrorCode: apierr.Code(err)}
 			finished()
 		})
 	}, func() {
@@ -71,19 +71,21 @@ func (c *Coordinator) OffsetFetch(call *wire.Call, req *kmsg.OffsetFetchRequest)
 	})
 }
 
-func (f *offsetFetch) fetchGroup(asked *kmsg.OffsetFetchRequestGroup, done func([]kmsg.OffsetFetchResponseGroupTopic, error)) {
-	s, err := f.shardOf(asked.Group)
+// fetchGroup reads one group's offsets, after validating the member and confirming that this node
+// still leads.
+func (f *offsetFetch) fetchGroup(requested *kmsg.OffsetFetchRequestGroup, done func([]kmsg.OffsetFetchResponseGroupTopic, error)) {
+	s, err := f.shardOf(requested.Group)
 	if err == nil {
-		err = f.readBudget.Charge(f.bytesRead(s, asked))
+		err = f.readBudget.Charge(f.bytesRead(s, requested))
 	}
 	if err != nil {
 		done(nil, err)
 		return
 	}
-	if g, ok := s.groups[asked.Group].(*consumer.Group); ok && asked.MemberID != nil && (*asked.MemberID != "" || asked.MemberEpoch >= 0) {
-		if refused := g.ValidateOffsetFetch(*asked.MemberID, asked.MemberEpoch); refused != nil {
-			refuse := func(err error) { done(nil, err) }
-			replyWhenCommitted(s, refuse, refuse)(refused)
+	if g, ok := s.groups[requested.Group].(*consumer.Group); ok && requested.MemberID != nil && (*requested.MemberID != "" || requested.MemberEpoch >= 0) {
+		if refused := g.ValidateOffsetFetch(*requested.MemberID, requested.MemberEpoch); refused != nil {
+			fail := func(err error) { done(nil, err) }
+			replyWhenCommitted(s, fail, fail)(refused)
 			return
 		}
 	}
@@ -91,37 +93,37 @@ func (f *offsetFetch) fetchGroup(asked *kmsg.OffsetFetchRequestGroup, done func(
 		switch {
 		case err != nil:
 			done(nil, err)
-		case asked.Topics == nil:
-			done(f.readAll(s, asked.Group), nil)
+		case requested.Topics == nil:
+			done(f.readAll(s, requested.Group), nil)
 		default:
-			done(f.readRequested(s, asked), nil)
+			done(f.readRequested(s, requested), nil)
 		}
 	})
 }
 
-// bytesRead is at least the memory of the offsets that are asked for.
-func (f *offsetFetch) bytesRead(s *Shard, asked *kmsg.OffsetFetchRequestGroup) int {
+// bytesRead is an upper bound on the memory of the offsets that are requested.
+func (f *offsetFetch) bytesRead(s *Shard, requested *kmsg.OffsetFetchRequestGroup) int {
 	const answerBytes = 64
-	stored, count := s.offsets.GroupBytes(asked.Group), 0
-	if asked.Topics == nil {
+	stored, count := s.offsets.GroupBytes(requested.Group), 0
+	if requested.Topics == nil {
 		return stored
 	}
-	for _, t := range asked.Topics {
+	for _, t := range requested.Topics {
 		count += len(t.Partitions)
 	}
 	return count*answerBytes + int(min(int64(stored), int64(count)*int64(f.settings.OffsetMetadataMaxBytes)))
 }
 
-func (f *offsetFetch) readRequested(s *Shard, asked *kmsg.OffsetFetchRequestGroup) (topics []kmsg.OffsetFetchResponseGroupTopic) {
-	for _, t := range asked.Topics {
-		topic, unknown := f.findTopic(f.byID, t.TopicID, t.Topic)
+func (f *offsetFetch) readRequested(s *Shard, requested *kmsg.OffsetFetchRequestGroup) (topics []kmsg.OffsetFetchResponseGroupTopic) {
+	for _, t := range requested.Topics {
+		topic, topicErr := f.findTopic(f.byID, t.TopicID, t.Topic)
 		answer := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, index := range t.Partitions {
-			at := groupPartition{asked.Group, ids.Partition{Topic: topic.ID, Index: index}}
+			at := groupPartition{requested.Group, ids.Partition{Topic: topic.ID, Index: index}}
 			switch {
-			case unknown != nil && f.byID:
-				answer.Partitions = append(answer.Partitions, offsetResponse(index, offsets.None, unknown))
-			case unknown != nil:
+			case topicErr != nil && f.byID:
+				answer.Partitions = append(answer.Partitions, offsetResponse(index, offsets.None, topicErr))
+			case topicErr != nil:
 				answer.Partitions = append(answer.Partitions, offsetResponse(index, offsets.None, nil))
 			case !f.seen[at]:
 				f.seen[at] = true
@@ -148,6 +150,8 @@ func (f *offsetFetch) readAll(s *Shard, group string) (topics []kmsg.OffsetFetch
 	return topics
 }
 
+// readPartition gives one offset, or UNSTABLE_OFFSET_COMMIT if the client requires stable offsets
+// and a transaction may yet change it (KIP-447).
 func (f *offsetFetch) readPartition(s *Shard, group string, p ids.Partition) kmsg.OffsetFetchResponseGroupTopicPartition {
 	if f.requireStable && s.offsets.Unstable(group, p) {
 		f.guard.Reach(markUnstable)
@@ -164,7 +168,7 @@ func offsetResponse(index int32, commit offsets.OffsetAndMetadata, err error) km
 	}
 }
 
-// toBatchedRequest puts an older request in the form of the newer.
+// toBatchedRequest converts a request for one group to the form that names many (KIP-709).
 func toBatchedRequest(req *kmsg.OffsetFetchRequest) kmsg.OffsetFetchRequestGroup {
 	group := kmsg.OffsetFetchRequestGroup{Group: req.Group, MemberEpoch: -1}
 	if req.Topics != nil || req.Version < fetchWithGroupError {
@@ -176,8 +180,8 @@ func toBatchedRequest(req *kmsg.OffsetFetchRequest) kmsg.OffsetFetchRequestGroup
 	return group
 }
 
-// toSingleGroupResponse puts an answer in the older form. The oldest has no place for
-// the group's error, so there each partition carries it.
+// toSingleGroupResponse converts a response to the form before KIP-709. Versions 0 and 1 have no
+// field for the group's error, so there each partition carries it.
 func toSingleGroupResponse(req *kmsg.OffsetFetchRequest, group *kmsg.OffsetFetchResponseGroup) *kmsg.OffsetFetchResponse {
 	if group.ErrorCode != 0 && req.Version < fetchWithGroupError {
 		for _, t := range req.Topics {

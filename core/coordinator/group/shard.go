@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/assert"
 	"quipu/core/base/codec"
 	"quipu/core/base/guard"
 	"quipu/core/coordinator/group/budget"
@@ -31,22 +32,29 @@ var markOffsetRewound = guard.NewMark("group: a commit took an offset back")
 // NewShard makes the shard for a partition's log.
 type NewShard = func(runtime.Log) *Shard
 
-// Shard is the groups of one partition of the offsets topic. It is a journal.Machine.
+// Shard holds the groups and offsets of one partition of __consumer_offsets. It implements
+// [runtime.Shard].
+//
+// Offsets change only in Replay, so they show what is committed in the log. Membership is replayed
+// only during the load. After that it changes in memory first, and is ahead of the log.
 type Shard struct {
 	host    *membership.Host
 	log     runtime.Log
 	writer  *grouprecord.Writer
 	offsets *offsets.Store
-	// groups holds those that have had members. Others exist through their offsets alone.
+	// groups holds the groups that have had members. A simple group, as Kafka calls one that only
+	// stores offsets, exists through those alone.
+	//
+	// Invariant: a group's generation or epoch only rises, also when it changes protocol.
 	groups map[string]membership.Group
-	// offsetsAccount follows the store.
+	// offsetsAccount counts the memory of offsets.
 	offsetsAccount budget.Account
-	// loading collects the membership records during the load, and is nil after
-	// it: from then on memory is ahead of the log.
+	// loading collects the membership records during the load, and is nil after it.
 	loading map[string]*membership.LoadedGroup
 
 	expirationTimer, deletedTopicsTimer *membership.Deadline
-	// recentCommitters notes the groups that commit while a sweep waits to start. It is nil otherwise.
+	// recentCommitters holds the groups that commit offsets while startExpiration waits. It is nil
+	// otherwise.
 	recentCommitters map[string]bool
 }
 
@@ -66,7 +74,7 @@ func (c *Coordinator) newShard(log runtime.Log) *Shard {
 	return s
 }
 
-// Replay takes a committed batch.
+// Replay applies a committed batch: offsets, a transaction marker, or during the load membership.
 func (s *Shard) Replay(batch record.Batch) {
 	defer s.updateOffsetsAccount()
 	if batch.Control() {
@@ -121,8 +129,8 @@ func (s *Shard) replayOffset(batch *record.Header, key grouprecord.Key, value []
 	return nil
 }
 
-// replayMembership keeps the latest value of a membership key. After compaction a
-// member's records may come before its group's header.
+// replayMembership keeps the latest value of a membership key, for OnLoaded to decode. After
+// compaction a member's records may come before its group's metadata.
 func (s *Shard) replayMembership(key grouprecord.Key, value []byte) error {
 	group := s.loading[key.Group]
 	if group == nil {
@@ -151,7 +159,7 @@ func (s *Shard) replayMembership(key grouprecord.Key, value []byte) error {
 	return nil
 }
 
-// OnLoaded brings the groups to life.
+// OnLoaded builds the groups from their records, and starts their timers.
 func (s *Shard) OnLoaded() {
 	for _, id := range slices.Sorted(maps.Keys(s.loading)) {
 		if err := s.restoreGroup(id, s.loading[id]); err != nil {
@@ -178,7 +186,7 @@ func (s *Shard) restoreGroup(id string, stored *membership.LoadedGroup) (err err
 	return err
 }
 
-// OnUnloaded ends all that the shard has under way.
+// OnUnloaded fails the requests that wait, stops all timers and gives back the shard's memory.
 func (s *Shard) OnUnloaded() {
 	s.writer.Close()
 	s.offsetsAccount.Set(0)
@@ -198,7 +206,8 @@ func (s *Shard) groupIDs() []string {
 	return slices.Compact(all)
 }
 
-// groupOrEmpty gives a group for reading. One without a membership is an empty classic group.
+// groupOrEmpty gives a group for reading. A simple or unknown group appears as an empty classic
+// one.
 func (s *Shard) groupOrEmpty(id string) membership.Group {
 	if g := s.groups[id]; g != nil {
 		return g
@@ -206,22 +215,31 @@ func (s *Shard) groupOrEmpty(id string) membership.Group {
 	return classic.New(s.host, id, 0)
 }
 
-// joinOrCreate runs enter on a group of protocol G, or on one without members. If that is
-// new, or of the other protocol, enter gets a fresh one, which is kept only if it
-// gains a member.
-func joinOrCreate[G membership.Group](s *Shard, id string, create func(*membership.Host, string, int32) G, enter func(G) error) error {
+// replaceGroup stores a group, in the place of one of the other protocol if there is one.
+func (s *Shard) replaceGroup(id string, g membership.Group) {
+	// The difference stays right if an epoch overflows.
+	if old := s.groups[id]; old != nil && g.Metadata().Epoch-old.Metadata().Epoch < 0 {
+		assert.Failf("group %q changes protocol, and its epoch falls from %d to %d", id, old.Metadata().Epoch, g.Metadata().Epoch)
+	}
+	s.groups[id] = g
+}
+
+// joinOrCreate calls join with the group, if it is of protocol G. Otherwise the group must be
+// unknown or empty, and join gets a new one. That is kept only if it gains a member, so a rejected
+// join leaves nothing behind.
+func joinOrCreate[G membership.Group](s *Shard, id string, create func(*membership.Host, string, int32) G, join func(G) error) error {
 	if g, ok := s.groups[id].(G); ok {
-		return enter(g)
+		return join(g)
 	}
 	if s.groups[id] == nil && len(s.groups) >= maxGroups {
 		return errTooManyGroups
 	}
 	present := s.groupOrEmpty(id)
 	g := create(s.host, id, present.Metadata().Epoch)
-	err := enter(g)
+	err := join(g)
 	if !g.Empty() {
 		present.Close()
-		s.groups[id] = g
+		s.replaceGroup(id, g)
 	}
 	return err
 }

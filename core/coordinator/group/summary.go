@@ -13,14 +13,14 @@ import (
 	"quipu/core/coordinator/group/membership"
 )
 
-// Summary is a group as an operator wants to see it. It shows the coordinator's
-// memory, which may be a moment ahead of what is durable.
+// Summary describes a group for the console and the metrics. It shows the coordinator's memory,
+// which may be a moment ahead of the log.
 type Summary struct {
-	ID      string                   `cbor:"1,keyasint"`
-	State   string                   `cbor:"2,keyasint"`
-	Header  membership.GroupMetadata `cbor:"3,keyasint"`
-	Size    int                      `cbor:"4,keyasint,omitempty"`
-	Offsets []Offset                 `cbor:"5,keyasint,omitempty"`
+	ID       string                   `cbor:"1,keyasint"`
+	State    string                   `cbor:"2,keyasint"`
+	Metadata membership.GroupMetadata `cbor:"3,keyasint"`
+	Size     int                      `cbor:"4,keyasint,omitempty"`
+	Offsets  []Offset                 `cbor:"5,keyasint,omitempty"`
 	// Members is filled in only for a group that is asked for by name.
 	Members []Member `cbor:"6,keyasint,omitempty"`
 	// Uncommitted are the partitions that a member has been assigned, and that have no
@@ -28,7 +28,7 @@ type Summary struct {
 	Uncommitted []ids.Partition `cbor:"7,keyasint,omitempty"`
 }
 
-// Offset is where a group has got to in a partition.
+// Offset is a group's committed offset in one partition.
 type Offset struct {
 	Partition ids.Partition `cbor:"1,keyasint"`
 	Committed ids.Offset    `cbor:"2,keyasint"`
@@ -54,16 +54,16 @@ func (c *Coordinator) Summaries(limit int) (summaries []Summary, whole bool) {
 				return summaries, false
 			}
 			summary := s.summarize(id)
-			summary.Members, summary.Header.Protocol, summary.Header.Leader = nil, "", ""
+			summary.Members, summary.Metadata.Protocol, summary.Metadata.Leader = nil, "", ""
 			const bytesPerEntry = 64 // a long name counts as many entries
-			weight := 1 + (len(id)+len(summary.Header.ProtocolType))/bytesPerEntry + len(summary.Offsets) + len(summary.Uncommitted)
+			weight := 1 + (len(id)+len(summary.Metadata.ProtocolType))/bytesPerEntry + len(summary.Offsets) + len(summary.Uncommitted)
 			summaries, limit = append(summaries, summary), limit-weight
 		}
 	}
 	return summaries, err == nil
 }
 
-// Summary describes one group, with its members, if it exists. The error is a refusal.
+// Summary describes one group, with its members, if it exists. The error is an API error.
 func (c *Coordinator) Summary(id string) (summary Summary, exists bool, err error) {
 	s, err := c.runtime.ShardFor(id)
 	if err != nil || !s.exists(id) {
@@ -75,7 +75,7 @@ func (c *Coordinator) Summary(id string) (summary Summary, exists bool, err erro
 func (s *Shard) summarize(id string) Summary {
 	g := s.groupOrEmpty(id)
 	members := membersOf(g)
-	summary := Summary{ID: id, State: g.State(), Header: *g.Metadata(), Size: len(members), Members: members}
+	summary := Summary{ID: id, State: g.State(), Metadata: *g.Metadata(), Size: len(members), Members: members}
 	for _, p := range s.offsets.Partitions(id) {
 		if commit, ok := s.offsets.Get(id, p); ok && commit.Offset >= 0 {
 			summary.Offsets = append(summary.Offsets, Offset{p, commit.Offset, commit.Time})

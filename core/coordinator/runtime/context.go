@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/assert"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/env"
@@ -15,55 +16,17 @@ import (
 )
 
 const (
-	// MaxAppendBytes is the most keys and values in one append.
+	// MaxAppendBytes bounds the keys and values of one append.
 	MaxAppendBytes = 16 << 20
 	// fullBatchBytes is the size at which a batch takes no further appends.
 	fullBatchBytes = 256 << 10
-	// maxUncommittedBytes is how much may wait for followers before appends are refused.
+	// maxUncommittedBytes bounds the batches that wait for the high watermark. Past it, appends fail.
 	maxUncommittedBytes = 64 << 20
 )
 
-var markLostWrites = guard.NewMark("journal: a coordinator resigns with writes in flight")
+var markLostWrites = guard.NewMark("coordinator: a coordinator resigns with writes in flight")
 
-// Shard is the coordinator of one partition, for one leader epoch.
-type Shard interface {
-	// Replay takes the next committed batch, whose bytes last only for the call.
-	Replay(record.Batch)
-	// OnLoaded says that everything from earlier epochs has been applied.
-	OnLoaded()
-	// OnUnloaded is the last call, but for refusals of appends that wrote nothing.
-	OnUnloaded()
-}
-
-// Log is a machine's way to its partition.
-type Log interface {
-	// Append writes records, all or none. Done is called later: with nil once they
-	// have been applied, or with a refusal. There is no timeout. After
-	// NOT_COORDINATOR the next coordinator may still find them; after any other
-	// refusal nobody will.
-	Append(records []record.Record, done func(error))
-	// AppendTransactional writes records as part of a producer's transaction.
-	AppendTransactional(t Transaction, records []record.Record, done func(error))
-	// ConfirmLeadership calls done with nil if the machine's state is current: see
-	// [replica.Leader.Confirm].
-	ConfirmLeadership(done func(error))
-	// Epoch is the partition's leader epoch, which is the coordinator's epoch too.
-	Epoch() ids.LeaderEpoch
-}
-
-// Transaction names the transaction that a write belongs to.
-type Transaction struct {
-	ID       string
-	Producer ids.Producer
-	Epoch    ids.ProducerEpoch
-	// AddsPartition says that the write itself adds the partition to the transaction.
-	AddsPartition bool
-}
-
-// Verifier asks a transaction's coordinator whether a write may go to a partition.
-type Verifier func(leader *replica.Leader, t Transaction, done func(error))
-
-// coordinatorContext joins one machine to one leader.
+// coordinatorContext connects one shard to its partition's leader. It implements [Log].
 type coordinatorContext struct {
 	env    env.Env
 	guard  *guard.Guard
@@ -71,62 +34,70 @@ type coordinatorContext struct {
 	leader *replica.Leader
 	shard  Shard
 
+	// loading is set when the load starts, and loaded when it has ended.
 	loading, loaded bool
-	// The appends of this turn of the loop, which will share a batch.
-	records []record.Record
-	dones   []func(error)
-	bytes   int
-	// uncommitted are the batches of this epoch that have not been applied.
+	// The appends of this turn of the event loop. They share one batch, and so one fsync.
+	records   []record.Record
+	callbacks []func(error)
+	bytes     int
+	// uncommitted holds the batches of this epoch that have not been replayed, in order.
 	uncommitted      []uncommittedBatch
 	uncommittedBytes int
+
+	// lastWrittenOffset is the offset after the last batch appended in this epoch, and
+	// lastCommittedOffset the one after the last such batch replayed. Both start at the epoch's start
+	// offset.
+	//
+	// Invariant: lastCommittedOffset <= lastWrittenOffset, and neither falls.
+	lastWrittenOffset, lastCommittedOffset ids.Offset
 }
 
 type uncommittedBatch struct {
-	batch record.Batch
-	dones []func(error)
+	batch     record.Batch
+	callbacks []func(error)
 }
 
-func (j *coordinatorContext) Epoch() ids.LeaderEpoch { return j.leader.Epoch() }
+func (c *coordinatorContext) Epoch() ids.LeaderEpoch { return c.leader.Epoch() }
 
-func (j *coordinatorContext) ConfirmLeadership(done func(error)) {
-	j.leader.ConfirmLeadership(func(err error) { done(toCoordinatorError(err)) })
+func (c *coordinatorContext) ConfirmLeadership(done func(error)) {
+	c.leader.ConfirmLeadership(func(err error) { done(toCoordinatorError(err)) })
 }
 
-func (j *coordinatorContext) Append(records []record.Record, done func(error)) {
+func (c *coordinatorContext) Append(records []record.Record, done func(error)) {
 	size, err := appendSize(records)
 	if err != nil {
-		j.failAppends(err, done)
+		c.failAppends(err, done)
 		return
 	}
-	if j.bytes+size > fullBatchBytes {
-		j.flushBatch()
+	if c.bytes+size > fullBatchBytes {
+		c.flushBatch()
 	}
-	if len(j.dones) == 0 {
-		j.env.Clock.Soon(j.flushBatch)
+	if len(c.callbacks) == 0 {
+		c.env.Clock.Soon(c.flushBatch)
 	}
-	j.records, j.dones, j.bytes = append(j.records, records...), append(j.dones, done), j.bytes+size
+	c.records, c.callbacks, c.bytes = append(c.records, records...), append(c.callbacks, done), c.bytes+size
 }
 
-func (j *coordinatorContext) AppendTransactional(t Transaction, records []record.Record, done func(error)) {
-	if _, err := appendSize(records); err != nil || j.leader.Resigned() {
-		j.failAppends(err, done)
+func (c *coordinatorContext) AppendTransactional(t Transaction, records []record.Record, done func(error)) {
+	if _, err := appendSize(records); err != nil || c.leader.Resigned() {
+		c.failAppends(err, done)
 		return
 	}
-	j.verify(j.leader, t, func(err error) {
+	c.verify(c.leader, t, func(err error) {
 		if err != nil {
-			j.failAppends(err, done)
+			c.failAppends(err, done)
 			return
 		}
-		j.flushBatch()
+		c.flushBatch()
 		header := record.PlainHeader()
 		header.Attributes, header.Producer, header.ProducerEpoch = record.Transactional, t.Producer, t.Epoch
-		j.appendBatch(header, slices.Clone(records), done)
+		c.appendBatch(header, slices.Clone(records), done)
 	})
 }
 
 func appendSize(records []record.Record) (size int, err error) {
 	if len(records) == 0 {
-		panic("journal: an append has no records")
+		assert.Failf("a coordinator appends no records")
 	}
 	for _, r := range records {
 		size += len(r.Key) + len(r.Value)
@@ -137,43 +108,46 @@ func appendSize(records []record.Record) (size int, err error) {
 	return size, nil
 }
 
-func (j *coordinatorContext) flushBatch() {
-	if records, dones := j.records, j.dones; len(dones) > 0 {
-		j.records, j.dones, j.bytes = nil, nil, 0
-		j.appendBatch(record.PlainHeader(), records, dones...)
+// flushBatch appends the records that have gathered in this turn of the loop.
+func (c *coordinatorContext) flushBatch() {
+	if records, callbacks := c.records, c.callbacks; len(callbacks) > 0 {
+		c.records, c.callbacks, c.bytes = nil, nil, 0
+		c.appendBatch(record.PlainHeader(), records, callbacks...)
 	}
 }
 
-func (j *coordinatorContext) appendBatch(header record.Header, records []record.Record, dones ...func(error)) {
-	if j.uncommittedBytes > maxUncommittedBytes {
-		j.failAppends(kerr.CoordinatorNotAvailable, dones...)
+func (c *coordinatorContext) appendBatch(header record.Header, records []record.Record, callbacks ...func(error)) {
+	if c.uncommittedBytes > maxUncommittedBytes {
+		c.failAppends(kerr.CoordinatorNotAvailable, callbacks...)
 		return
 	}
-	now := j.env.Clock.Wall()
+	now := c.env.Clock.Wall()
 	for i := range records {
 		records[i].Offset, records[i].Timestamp = ids.Offset(i), now
 	}
 	batch := record.Build(header, records)
-	if _, err := j.leader.Append(&batch, replica.AcksAll, nil); err != nil {
-		j.failAppends(err, dones...)
+	if _, err := c.leader.Append(&batch, replica.AcksAll, nil); err != nil {
+		c.failAppends(err, callbacks...)
 		return
 	}
-	j.uncommitted[len(j.uncommitted)-1].dones = dones // appended has just seen the batch
+	c.uncommitted[len(c.uncommitted)-1].callbacks = callbacks // leader.Append has called onAppend
 }
 
-// failAppends answers appends that wrote nothing, once their callers have returned.
-func (j *coordinatorContext) failAppends(err error, dones ...func(error)) {
-	j.env.Clock.Soon(func() {
-		if j.leader.Resigned() {
+// failAppends answers appends that wrote nothing. It does so later, so that no callback runs inside
+// its own Append.
+func (c *coordinatorContext) failAppends(err error, callbacks ...func(error)) {
+	c.env.Clock.Soon(func() {
+		if c.leader.Resigned() {
 			err = kerr.NotCoordinator
 		}
-		for _, done := range dones {
+		for _, done := range callbacks {
 			done(toCoordinatorError(err))
 		}
 	})
 }
 
-// toCoordinatorError puts a partition's refusal in the words that a coordinator's clients know.
+// toCoordinatorError turns a partition's API error into one that a coordinator's clients know to
+// retry.
 func toCoordinatorError(err error) error {
 	switch {
 	case replica.IsLeaderChange(err):
@@ -184,43 +158,58 @@ func toCoordinatorError(err error) error {
 	return err
 }
 
-// onAppend sees every batch of the epoch: the machine's own, and markers.
-func (j *coordinatorContext) onAppend(batch record.Batch) {
-	j.uncommitted = append(j.uncommitted, uncommittedBatch{batch: batch})
-	j.uncommittedBytes += len(batch.Bytes)
+// onAppend queues every batch that the leader appends in this epoch: the shard's own, and
+// transaction markers.
+func (c *coordinatorContext) onAppend(batch record.Batch) {
+	if batch.BaseOffset < c.lastWrittenOffset {
+		assert.Failf("a coordinator's batch at offset %d is below its last written offset %d", batch.BaseOffset, c.lastWrittenOffset)
+	}
+	c.lastWrittenOffset = batch.NextOffset()
+	c.uncommitted = append(c.uncommitted, uncommittedBatch{batch: batch})
+	c.uncommittedBytes += len(batch.Bytes)
 }
 
-// replayCommitted applies what has been committed.
-func (j *coordinatorContext) replayCommitted() {
-	// Until the watermark reaches the epoch's start, the log may hold committed
-	// records that are above it, which an earlier coordinator has acted on.
-	if !j.loading && j.leader.HighWatermark() >= j.leader.EpochStartOffset() {
-		j.loading = true
-		j.env.Clock.Soon(func() { j.loadFrom(0) })
+// replayCommitted starts the load once that is safe, and after it replays the batches that the high
+// watermark has passed.
+func (c *coordinatorContext) replayCommitted() {
+	// A new leader's high watermark may lag. Until it reaches the epoch's start offset, the log may
+	// hold records above it that an earlier coordinator has acknowledged, and a load would miss them.
+	if !c.loading && c.leader.HighWatermark() >= c.leader.EpochStartOffset() {
+		c.loading = true
+		c.env.Clock.Soon(func() { c.loadFrom(0) })
 	}
-	for j.loaded && len(j.uncommitted) > 0 && j.uncommitted[0].batch.NextOffset() <= j.leader.HighWatermark() {
-		e := j.uncommitted[0]
-		j.uncommitted[0] = uncommittedBatch{}
-		j.uncommitted, j.uncommittedBytes = j.uncommitted[1:], j.uncommittedBytes-len(e.batch.Bytes)
-		j.shard.Replay(e.batch)
-		for _, done := range e.dones {
+	for c.loaded && len(c.uncommitted) > 0 && c.uncommitted[0].batch.NextOffset() <= c.leader.HighWatermark() {
+		head := c.uncommitted[0]
+		c.uncommitted[0] = uncommittedBatch{}
+		c.uncommitted, c.uncommittedBytes = c.uncommitted[1:], c.uncommittedBytes-len(head.batch.Bytes)
+		c.advanceCommittedOffset(head.batch.NextOffset())
+		c.shard.Replay(head.batch)
+		for _, done := range head.callbacks {
 			done(nil)
 		}
 	}
 }
 
-func (j *coordinatorContext) unload() {
-	var dones []func(error)
-	for _, e := range j.uncommitted {
-		dones = append(dones, e.dones...)
+func (c *coordinatorContext) advanceCommittedOffset(offset ids.Offset) {
+	if offset < c.lastCommittedOffset || offset > c.lastWrittenOffset {
+		assert.Failf("a coordinator's last committed offset goes from %d to %d, and its last written offset is %d", c.lastCommittedOffset, offset, c.lastWrittenOffset)
 	}
-	if len(dones) > 0 {
-		j.guard.Reach(markLostWrites)
+	c.lastCommittedOffset = offset
+}
+
+// unload fails the appends that are under way with NOT_COORDINATOR, and ends the shard.
+func (c *coordinatorContext) unload() {
+	var callbacks []func(error)
+	for _, head := range c.uncommitted {
+		callbacks = append(callbacks, head.callbacks...)
 	}
-	dones = append(dones, j.dones...)
-	j.uncommitted, j.records, j.dones = nil, nil, nil
-	for _, done := range dones {
+	if len(callbacks) > 0 {
+		c.guard.Reach(markLostWrites)
+	}
+	callbacks = append(callbacks, c.callbacks...)
+	c.uncommitted, c.records, c.callbacks = nil, nil, nil
+	for _, done := range callbacks {
 		done(kerr.NotCoordinator)
 	}
-	j.shard.OnUnloaded()
+	c.shard.OnUnloaded()
 }

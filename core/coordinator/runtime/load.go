@@ -11,62 +11,63 @@ import (
 )
 
 const (
-	// loadChunkBytes is how much of the log is applied in one turn of the loop.
+	// loadChunkBytes bounds how much of the log is replayed in one turn of the event loop.
 	loadChunkBytes = 512 << 10
 	loadRetryDelay = time.Second
 )
 
-var markLoads = guard.NewMark("journal: a coordinator loads the records of an earlier one")
+var markLoads = guard.NewMark("coordinator: a coordinator loads the records of an earlier one")
 
-// loadFrom applies the log from an offset up to the epoch's start, a chunk at a time.
-func (j *coordinatorContext) loadFrom(from ids.Offset) {
-	if j.leader.Resigned() {
+// loadFrom replays the log from an offset up to the epoch's start offset, a chunk at a time.
+func (c *coordinatorContext) loadFrom(from ids.Offset) {
+	if c.leader.Resigned() {
 		return
 	}
-	from = max(from, j.leader.Bounds().LogStartOffset)
-	if from >= j.leader.EpochStartOffset() {
-		j.loaded = true
-		j.shard.OnLoaded()
-		j.replayCommitted()
+	from = max(from, c.leader.Bounds().LogStartOffset)
+	if from >= c.leader.EpochStartOffset() {
+		c.loaded = true
+		c.shard.OnLoaded()
+		c.replayCommitted()
 		return
 	}
-	j.guard.Reach(markLoads)
-	j.leader.Read(from, j.leader.EpochStartOffset(), loadChunkBytes, true, func(slice log.Slice, err error) {
+	c.guard.Reach(markLoads)
+	c.leader.Read(from, c.leader.EpochStartOffset(), loadChunkBytes, true, func(slice log.Slice, err error) {
 		switch {
 		case err != nil:
-			j.handleLoadError(from, err)
+			c.handleLoadError(from, err)
 		case slice.Section.Length == 0: // compaction has left nothing more
-			j.loadFrom(j.leader.EpochStartOffset())
+			c.loadFrom(c.leader.EpochStartOffset())
 		default:
-			j.loadSlice(from, slice)
+			c.loadSlice(from, slice)
 		}
 	})
 }
 
-func (j *coordinatorContext) loadSlice(from ids.Offset, slice log.Slice) {
+// loadSlice reads one chunk in a job, replays it, and goes on with the next.
+func (c *coordinatorContext) loadSlice(from ids.Offset, slice log.Slice) {
 	var batches []record.Batch
 	var err error
-	j.env.Disk.Run(func(env.FS) { batches, err = readBatches(slice.Section) }, func() {
-		if err != nil || j.leader.Resigned() {
-			j.handleLoadError(from, err)
+	c.env.Disk.Run(func(env.FS) { batches, err = readBatches(slice.Section) }, func() {
+		if err != nil || c.leader.Resigned() {
+			c.handleLoadError(from, err)
 			return
 		}
 		for _, batch := range batches {
-			j.shard.Replay(batch)
+			c.shard.Replay(batch)
 		}
-		j.loadFrom(slice.NextOffset)
+		c.loadFrom(slice.NextOffset)
 	})
 }
 
-// handleLoadError has the log checked. If it is damaged the leader resigns, and
-// otherwise the load goes on.
-func (j *coordinatorContext) handleLoadError(from ids.Offset, err error) {
-	if j.leader.Resigned() {
+// handleLoadError has the segment checked for damage, and retries the load. If it is damaged, the
+// leader resigns.
+func (c *coordinatorContext) handleLoadError(from ids.Offset, err error) {
+	if c.leader.Resigned() {
 		return
 	}
-	j.env.Log.Warn("a coordinator could not read its state", "topic", j.leader.Topic(), "partition", j.leader.Partition().Index, "offset", from, "cause", err)
-	j.leader.Log().ScrubSegmentAt(from)
-	j.env.Clock.After(loadRetryDelay, func() { j.loadFrom(from) })
+	c.env.Log.Warn("a coordinator could not read its state", "topic", c.leader.Topic(), "partition", c.leader.Partition().Index, "offset", from, "cause", err)
+	c.leader.Log().ScrubSegmentAt(from)
+	c.env.Clock.After(loadRetryDelay, func() { c.loadFrom(from) })
 }
 
 func readBatches(section env.Section) ([]record.Batch, error) {

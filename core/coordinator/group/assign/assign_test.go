@@ -20,10 +20,10 @@ func alike(count int, topics ...catalog.Topic) []Member {
 	return slices.Repeat([]Member{{Subscription: &Subscription{Topics: topics}}}, count)
 }
 
-func after(members []Member, shares [][]ids.Partition) []Member {
+func after(members []Member, targets [][]ids.Partition) []Member {
 	members = slices.Clone(members)
-	for i := range min(len(members), len(shares)) {
-		members[i].Previous = shares[i]
+	for i := range min(len(members), len(targets)) {
+		members[i].Previous = targets[i]
 	}
 	return members
 }
@@ -60,7 +60,7 @@ func TestEveryPartitionGoesToOneSubscriberAndStaysThere(t *testing.T) {
 	for name, assignor := range map[string]Assignor{"uniform": Uniform, "range": Range} {
 		t.Run(name, rapid.MakeCheck(func(t *rapid.T) {
 			members := drawGroup(t)
-			shares := assignor(members)
+			targets := assignor(members)
 			want, got := map[ids.Partition]int{}, map[ids.Partition]int{}
 			for i, m := range members {
 				for _, topic := range m.Subscription.Topics {
@@ -68,7 +68,7 @@ func TestEveryPartitionGoesToOneSubscriberAndStaysThere(t *testing.T) {
 						want[ids.Partition{Topic: topic.ID, Index: index}] = 1
 					}
 				}
-				for _, p := range shares[i] {
+				for _, p := range targets[i] {
 					if got[p]++; !subscribes(m, p) {
 						t.Fatalf("member %d got %v without subscribing", i, p)
 					}
@@ -77,7 +77,7 @@ func TestEveryPartitionGoesToOneSubscriberAndStaysThere(t *testing.T) {
 			if diff := cmp.Diff(want, got); diff != "" {
 				t.Fatalf("owners of each partition (-want +got):\n%s", diff)
 			}
-			if diff := cmp.Diff(shares, assignor(after(members, shares))); diff != "" {
+			if diff := cmp.Diff(targets, assignor(after(members, targets))); diff != "" {
 				t.Fatalf("a second run moved partitions:\n%s", diff)
 			}
 		}))
@@ -87,12 +87,12 @@ func TestEveryPartitionGoesToOneSubscriberAndStaysThere(t *testing.T) {
 func TestUniformLeavesNoMoveThatWouldHelp(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		members := drawGroup(t)
-		shares := Uniform(members)
-		for rich := range members {
-			for poor, m := range members {
+		targets := Uniform(members)
+		for more := range members {
+			for fewer, m := range members {
 				takes := func(p ids.Partition) bool { return subscribes(m, p) }
-				if len(shares[rich]) >= len(shares[poor])+2 && slices.ContainsFunc(shares[rich], takes) {
-					t.Fatalf("member %d has %d partitions, and %d could add one to its %d", rich, len(shares[rich]), poor, len(shares[poor]))
+				if len(targets[more]) >= len(targets[fewer])+2 && slices.ContainsFunc(targets[more], takes) {
+					t.Fatalf("member %d has %d partitions, and %d could add one to its %d", more, len(targets[more]), fewer, len(targets[fewer]))
 				}
 			}
 		}

@@ -14,10 +14,10 @@ type Subscription struct {
 	Topics []catalog.Topic
 }
 
-// Member is one who wants partitions.
+// Member is the assignor's input for one member.
 type Member struct {
 	Subscription *Subscription
-	// Previous is what the last assignment gave it.
+	// Previous is the member's last target assignment.
 	Previous []ids.Partition
 }
 
@@ -28,11 +28,11 @@ type Assignor func(members []Member) [][]ids.Partition
 // pool is the topics that share one set of subscribers.
 type pool struct {
 	topics []catalog.Topic
-	// members are places in the assignor's input, in order.
+	// members are indexes into the assignor's input, in order.
 	members []int
 }
 
-// pools divides the subscribed topics. The result's order follows from the input's.
+// pools divides the subscribed topics into pools. The result's order follows from the input's.
 func pools(members []Member) []*pool {
 	var subscriptions []*Subscription
 	subscribers := map[*Subscription][]int{}
@@ -74,9 +74,9 @@ func pools(members []Member) []*pool {
 	return all
 }
 
-func sortEach(shares [][]ids.Partition) [][]ids.Partition {
-	for _, share := range shares {
-		slices.SortFunc(share, ids.Partition.Compare)
+func sortEach(targets [][]ids.Partition) [][]ids.Partition {
+	for _, target := range targets {
+		slices.SortFunc(target, ids.Partition.Compare)
 	}
-	return shares
+	return targets
 }

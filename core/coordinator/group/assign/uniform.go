@@ -8,12 +8,12 @@ import (
 	"quipu/core/base/ids"
 )
 
-// Uniform spreads partitions evenly and moves as few as it can. In its result
-// no member has a partition that a subscriber with two fewer could take.
+// Uniform is a sticky assignor: it spreads partitions evenly and moves as few as it can. In its
+// result no member has a partition that a subscriber with two fewer could take.
 //
-// Members first keep what they had. What is free goes to whoever has least.
-// Then partitions move from the richest to the poorest of each pool until no
-// move helps. Each move lowers the sum of the squared loads, so this ends.
+// Members first keep what they had. Each unassigned partition goes to the least loaded member. Then
+// partitions move from the most to the least loaded member of each pool until no move helps. Each
+// move lowers the sum of the squared loads, so this ends.
 func Uniform(members []Member) [][]ids.Partition {
 	all := pools(members)
 	// Pools with the least choice go first, which leaves less to even out.
@@ -26,105 +26,107 @@ func Uniform(members []Member) [][]ids.Partition {
 		}
 	}
 	loads := make([]int, len(members))
-	tables := make([]*poolAssignment, len(all))
+	assignments := make([]*poolAssignment, len(all))
 	for i, p := range all {
-		tables[i] = newPoolAssignment(p, loads, previous)
+		assignments[i] = newPoolAssignment(p, loads, previous)
 	}
-	for _, t := range tables {
-		t.assignUnassigned()
+	for _, pa := range assignments {
+		pa.assignUnassigned()
 	}
 	for moved := true; moved; {
 		moved = false
-		for _, t := range tables {
-			moved = t.balance() || moved
+		for _, pa := range assignments {
+			moved = pa.balance() || moved
 		}
 	}
 
-	shares := make([][]ids.Partition, len(members))
-	for _, t := range tables {
-		for seat, hand := range t.assigned {
-			shares[t.members[seat]] = append(shares[t.members[seat]], hand...)
+	targets := make([][]ids.Partition, len(members))
+	for _, pa := range assignments {
+		for slot, partitions := range pa.assigned {
+			targets[pa.members[slot]] = append(targets[pa.members[slot]], partitions...)
 		}
 	}
-	return sortEach(shares)
+	return sortEach(targets)
 }
 
-// poolAssignment is one pool being dealt. A seat is a place in the pool's members.
+// poolAssignment is the assignment of one pool while it is computed. A slot is an index into
+// members and assigned.
 type poolAssignment struct {
 	members    []int
 	assigned   [][]ids.Partition
 	unassigned []ids.Partition
-	// loads counts each member's partitions in all pools. The tables share it.
+	// loads counts each member's partitions in all pools. All pools share the slice.
 	loads []int
 }
 
 func newPoolAssignment(p *pool, loads []int, previous map[ids.Partition]int) *poolAssignment {
-	t := &poolAssignment{members: p.members, assigned: make([][]ids.Partition, len(p.members)), loads: loads}
+	pa := &poolAssignment{members: p.members, assigned: make([][]ids.Partition, len(p.members)), loads: loads}
 	for _, topic := range p.topics {
 		for index := range topic.Partitions {
 			partition := ids.Partition{Topic: topic.ID, Index: index}
 			owner, owned := previous[partition]
-			if seat, subscribed := slices.BinarySearch(p.members, owner); owned && subscribed {
-				t.add(seat, partition)
+			if slot, subscribed := slices.BinarySearch(p.members, owner); owned && subscribed {
+				pa.add(slot, partition)
 			} else {
-				t.unassigned = append(t.unassigned, partition)
+				pa.unassigned = append(pa.unassigned, partition)
 			}
 		}
 	}
-	// A hand is robbed from its end. In this order that takes a little of each
-	// topic, and not all of the last.
-	for _, hand := range t.assigned {
-		slices.SortStableFunc(hand, func(a, b ids.Partition) int { return cmp.Compare(a.Index, b.Index) })
+	// balance takes partitions from the end. In this order that takes a few of each topic, and not all
+	// of the last.
+	for _, partitions := range pa.assigned {
+		slices.SortStableFunc(partitions, func(a, b ids.Partition) int { return cmp.Compare(a.Index, b.Index) })
 	}
-	return t
+	return pa
 }
 
-func (t *poolAssignment) load(seat int) int { return t.loads[t.members[seat]] }
+func (pa *poolAssignment) load(slot int) int { return pa.loads[pa.members[slot]] }
 
-func (t *poolAssignment) add(seat int, p ids.Partition) {
-	t.assigned[seat] = append(t.assigned[seat], p)
-	t.loads[t.members[seat]]++
+func (pa *poolAssignment) add(slot int, p ids.Partition) {
+	pa.assigned[slot] = append(pa.assigned[slot], p)
+	pa.loads[pa.members[slot]]++
 }
 
-func (t *poolAssignment) removeLast(seat int) ids.Partition {
-	hand := t.assigned[seat]
-	t.assigned[seat] = hand[:len(hand)-1]
-	t.loads[t.members[seat]]--
-	return hand[len(hand)-1]
+func (pa *poolAssignment) removeLast(slot int) ids.Partition {
+	partitions := pa.assigned[slot]
+	pa.assigned[slot] = partitions[:len(partitions)-1]
+	pa.loads[pa.members[slot]]--
+	return partitions[len(partitions)-1]
 }
 
-// assignUnassigned gives each free partition to whoever then has least.
-func (t *poolAssignment) assignUnassigned() {
-	poorest := t.newLoadHeap(1)
-	for _, p := range t.unassigned {
-		t.add(poorest.top(), p)
-		poorest.fixTop()
+// assignUnassigned gives each unassigned partition to the member that is then least loaded.
+func (pa *poolAssignment) assignUnassigned() {
+	leastLoaded := pa.newLoadHeap(1)
+	for _, p := range pa.unassigned {
+		pa.add(leastLoaded.top(), p)
+		leastLoaded.fixTop()
 	}
 }
 
-// balance moves partitions from the richest to the poorest while they differ by
-// two or more, and reports whether it moved any.
-func (t *poolAssignment) balance() (moved bool) {
-	poorest, richest := t.newLoadHeap(1), t.newLoadHeap(-1)
-	for richest.Len() > 0 {
-		from, to := richest.top(), poorest.top()
+// balance moves partitions from the most to the least loaded member while they differ by two or
+// more, and reports whether it moved any.
+func (pa *poolAssignment) balance() (moved bool) {
+	leastLoaded, mostLoaded := pa.newLoadHeap(1), pa.newLoadHeap(-1)
+	for mostLoaded.Len() > 0 {
+		from, to := mostLoaded.top(), leastLoaded.top()
 		switch {
-		case t.load(from)-t.load(to) < 2:
+		case pa.load(from)-pa.load(to) < 2:
 			return moved
-		case len(t.assigned[from]) == 0: // Its wealth is in other pools.
-			heap.Pop(richest)
+		case len(pa.assigned[from]) == 0: // All its partitions are in other pools.
+			heap.Pop(mostLoaded)
 		default:
-			t.add(to, t.removeLast(from))
-			poorest.fixTop()
-			richest.fixTop()
+			pa.add(to, pa.removeLast(from))
+			leastLoaded.fixTop()
+			mostLoaded.fixTop()
 			moved = true
 		}
 	}
 	return moved
 }
 
-// loadHeap is a heap of seats. It holds each seat's load as last seen: a giver
-// never becomes the poorest, nor a taker the richest, while moves still help.
+// loadHeap orders a pool's slots by load. Only the top's key is ever updated. Other keys may go
+// stale, but while moves still help, a member that gave never becomes the least loaded, nor one
+// that took the most.
 type loadHeap struct {
 	pool    *poolAssignment
 	sign    int
@@ -134,34 +136,34 @@ type loadHeap struct {
 type heapEntry struct{ slot, key int }
 
 // newLoadHeap puts the lowest load first for sign 1, and the highest for -1.
-func (t *poolAssignment) newLoadHeap(sign int) *loadHeap {
-	r := &loadHeap{pool: t, sign: sign, entries: make([]heapEntry, len(t.members))}
-	for seat := range r.entries {
-		r.entries[seat] = heapEntry{seat, sign * t.load(seat)}
+func (pa *poolAssignment) newLoadHeap(sign int) *loadHeap {
+	h := &loadHeap{pool: pa, sign: sign, entries: make([]heapEntry, len(pa.members))}
+	for slot := range h.entries {
+		h.entries[slot] = heapEntry{slot, sign * pa.load(slot)}
 	}
-	heap.Init(r)
-	return r
+	heap.Init(h)
+	return h
 }
 
-func (r *loadHeap) top() int { return r.entries[0].slot }
+func (h *loadHeap) top() int { return h.entries[0].slot }
 
-// fixTop moves the first seat to its place after its load has changed.
-func (r *loadHeap) fixTop() {
-	r.entries[0].key = r.sign * r.pool.load(r.top())
-	heap.Fix(r, 0)
+// fixTop restores the heap after the top's load has changed.
+func (h *loadHeap) fixTop() {
+	h.entries[0].key = h.sign * h.pool.load(h.top())
+	heap.Fix(h, 0)
 }
 
-func (r *loadHeap) Len() int      { return len(r.entries) }
-func (r *loadHeap) Swap(i, j int) { r.entries[i], r.entries[j] = r.entries[j], r.entries[i] }
-func (r *loadHeap) Push(x any)    { r.entries = append(r.entries, x.(heapEntry)) }
+func (h *loadHeap) Len() int      { return len(h.entries) }
+func (h *loadHeap) Swap(i, j int) { h.entries[i], h.entries[j] = h.entries[j], h.entries[i] }
+func (h *loadHeap) Push(x any)    { h.entries = append(h.entries, x.(heapEntry)) }
 
-func (r *loadHeap) Less(i, j int) bool {
-	a, b := r.entries[i], r.entries[j]
+func (h *loadHeap) Less(i, j int) bool {
+	a, b := h.entries[i], h.entries[j]
 	return cmp.Or(cmp.Compare(a.key, b.key), cmp.Compare(a.slot, b.slot)) < 0
 }
 
-func (r *loadHeap) Pop() any {
-	last := r.entries[len(r.entries)-1]
-	r.entries = r.entries[:len(r.entries)-1]
+func (h *loadHeap) Pop() any {
+	last := h.entries[len(h.entries)-1]
+	h.entries = h.entries[:len(h.entries)-1]
 	return last
 }

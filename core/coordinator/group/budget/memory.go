@@ -6,15 +6,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/assert"
 	"quipu/core/env"
 )
 
 const (
-	// Most members and commits add less than largeBytes, and few add hugeBytes. The
-	// larger is refused the sooner, so that a client that brings such things leaves room for others.
+	// Most members and commits add less than largeBytes, and few add hugeBytes. The larger a request,
+	// the lower its threshold, so that a client with large ones leaves room for others.
 	largeBytes = 16 << 10
 	hugeBytes  = 256 << 10
-	// warningInterval keeps a flood of refusals out of the log.
+	// warningInterval keeps a flood of rejected requests out of the node's log.
 	warningInterval = time.Minute
 )
 
@@ -37,11 +38,11 @@ func (m *Memory) Used() int64 { return m.used }
 // Limit is the setting from which the thresholds follow.
 func (m *Memory) Limit() int64 { return m.limit }
 
-// CheckNew refuses a new group, member or offset that there is no room for.
+// CheckNew fails if there is no room for a new group, member or offset.
 func (m *Memory) CheckNew(bytes int) error { return m.check(bytes, bytes, m.limit) }
 
-// CheckGrowth is CheckNew for what some members that are there already add
-// together. They get further, or a full node would fail every rebalance.
+// CheckGrowth is CheckNew for the bytes that some existing members add together. They may go to
+// 150% of the limit, or a full node would fail every rebalance.
 func (m *Memory) CheckGrowth(bytes, members int) error {
 	return m.check(bytes, bytes/max(members, 1), m.limit+m.limit/2)
 }
@@ -64,7 +65,9 @@ func (m *Memory) check(bytes, each int, ceiling int64) error {
 		"this node's groups hold %d bytes, and group.coordinator.max.bytes leaves no room for %d more: delete unused groups, or raise it", m.used, bytes)
 }
 
-// Account is one holder's part of a Memory.
+// Account is the part of a Memory that one group, pattern or store holds.
+//
+// Invariant: 0 <= bytes <= memory.used.
 type Account struct {
 	memory *Memory
 	bytes  int
@@ -76,8 +79,12 @@ func (m *Memory) NewAccount() Account { return Account{memory: m} }
 // Bytes is what the account holds.
 func (a *Account) Bytes() int { return a.bytes }
 
-// Set records what the holder has now. It must end with 0.
+// Set records how much the holder has now. The holder must set 0 when it is closed, or the bytes
+// stay counted.
 func (a *Account) Set(bytes int) {
 	a.memory.used += int64(bytes - a.bytes)
 	a.bytes = bytes
+	if bytes < 0 || a.memory.used < int64(bytes) {
+		assert.Failf("a memory account of the groups holds %d bytes, and all together hold %d", bytes, a.memory.used)
+	}
 }

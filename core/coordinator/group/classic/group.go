@@ -17,7 +17,7 @@ import (
 	"quipu/core/coordinator/group/membership"
 )
 
-// The phases, by the names that clients see. They are stored.
+// The states of a group, by the names that clients see. They are stored.
 const (
 	stateEmpty               = "Empty"
 	statePreparingRebalance  = "PreparingRebalance"
@@ -36,17 +36,24 @@ var (
 	markOldGeneration    = guard.NewMark("group: a commit from an old generation was refused")
 )
 
-// Group is a group that speaks the classic protocol.
+// Group is a group of the classic protocol.
+//
+// Invariants, which checkTransition asserts:
+//   - A generation starts only from PreparingRebalance, and only in completeJoin, which raises it
+//     by one.
+//   - The group becomes Stable only after the join phase has ended.
+//   - It becomes Empty only without members, and CompletingRebalance or Stable only with a leader
+//     that is a member.
 type Group struct {
 	host     *membership.Host
 	id       string
 	metadata membership.GroupMetadata
 	members  memberSet
 	account  budget.Account
-	// rebalanceTimer ends the present step of a rebalance.
+	// rebalanceTimer ends the join phase or the sync phase, if members are late for it.
 	rebalanceTimer *membership.Deadline
-	// initialDelayEnd is the latest end of the wait for more members that a new
-	// group may be set to make. It is 0 outside that wait.
+	// initialDelayEnd is the latest time until which a new group waits for more members
+	// (group.initial.rebalance.delay.ms, KIP-134). It is 0 outside that wait.
 	initialDelayEnd time.Duration
 }
 
@@ -59,8 +66,8 @@ func New(host *membership.Host, id string, epoch int32) *Group {
 	return g
 }
 
-// Restore makes a group from its records. Every member gets a whole session in
-// which to find the new coordinator, and a rebalance goes on where it stood.
+// Restore makes a group from its records. Every member gets a whole session timeout in which to
+// find the new coordinator, and a rebalance resumes in the state that it was in.
 func Restore(host *membership.Host, id string, stored *membership.LoadedGroup) (*Group, error) {
 	g := New(host, id, 0)
 	g.metadata = stored.Metadata
@@ -91,14 +98,14 @@ func Restore(host *membership.Host, id string, stored *membership.LoadedGroup) (
 // Persist stores a group that has no members, so that it exists without offsets too.
 func (g *Group) Persist() { g.transitionTo(stateEmpty) }
 
-// updateAccount brings the group's account up to date.
+// updateAccount records the group's memory after a change.
 func (g *Group) updateAccount() { g.account.Set(g.metadata.Bytes(g.id) + g.members.bytes) }
 
 // Bytes implements [membership.Group].
 func (g *Group) Bytes() int { return g.account.Bytes() }
 
-func (g *Group) newMember(id string, p MemberMetadata) *member {
-	m := &member{id: id, MemberMetadata: p}
+func (g *Group) newMember(id string, md MemberMetadata) *member {
+	m := &member{id: id, MemberMetadata: md}
 	m.session = membership.NewDeadline(g.host.Env.Clock, func() {
 		g.host.Guard.Reach(markSessionExpired)
 		g.removeMembersAndRebalance(fmt.Sprintf("%s sent no heartbeat for %v", m.name(), m.SessionTimeout), m)
@@ -124,7 +131,7 @@ func (g *Group) Close() {
 	}
 }
 
-// validateMember finds the member that a request comes from, if it is of this generation.
+// validateMember finds the member that a request comes from, and checks the request's generation.
 func (g *Group) validateMember(id string, instance *string, generation int32) (*member, error) {
 	m, err := g.members.find(id, instance)
 	if err == nil && generation != g.generationOf(m) {
@@ -133,7 +140,7 @@ func (g *Group) validateMember(id string, instance *string, generation int32) (*
 	return m, err
 }
 
-// Heartbeat keeps a member's session alive, and tells it when to join again.
+// Heartbeat keeps a member's session alive. REBALANCE_IN_PROGRESS tells the member to rejoin.
 func (g *Group) Heartbeat(req *kmsg.HeartbeatRequest) error {
 	m, err := g.validateMember(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
@@ -146,10 +153,10 @@ func (g *Group) Heartbeat(req *kmsg.HeartbeatRequest) error {
 	return nil
 }
 
-// ValidateOffsetCommit implements [membership.Group]. Members may commit while a rebalance is
-// being prepared: that is when they hand over their partitions.
+// ValidateOffsetCommit implements [membership.Group]. Members may commit in PreparingRebalance,
+// since that is when they revoke their partitions.
 func (g *Group) ValidateOffsetCommit(c membership.Committer, _ []ids.Partition) error {
-	// Old transactional producers do not say whose offsets they commit.
+	// Transactional producers from before KIP-447 do not say which member's offsets they commit.
 	if c.Epoch < 0 && g.Empty() || c.NonMember() && c.Transactional {
 		return nil
 	}
@@ -200,8 +207,8 @@ func (g *Group) Subscribed() func(catalog.Topic) bool {
 	return func(topic catalog.Topic) bool { return names[topic.Name] }
 }
 
-// Describe fills in the protocol and the members. What they want and have is
-// shown only while it holds, in a stable group.
+// Describe fills in the members. The protocol, subscriptions and assignments are shown only in a
+// stable group, since a rebalance is about to replace them.
 func (g *Group) Describe(into *kmsg.DescribeGroupsResponseGroup) {
 	for _, m := range g.members.sorted() {
 		described := kmsg.DescribeGroupsResponseGroupMember{MemberID: m.id, InstanceID: m.Instance, ClientID: m.Client.ID, ClientHost: m.Client.Host}

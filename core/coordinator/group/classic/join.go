@@ -15,8 +15,8 @@ import (
 // maxProtocols bounds the protocols that a member offers. Real ones offer up to four.
 const maxProtocols = 64
 
-// leaderBytesPerItem turns a group's memory into the work of telling its leader of
-// all members, which the leader can ask for again and again with a small request.
+// leaderBytesPerItem converts a group's memory to the work of listing all members for its leader,
+// which the leader can ask for again and again with a small request.
 const leaderBytesPerItem = 1024
 
 // The versions of JoinGroup that brought a change of behaviour.
@@ -33,7 +33,7 @@ func JoinError(memberID string, err error) *kmsg.JoinGroupResponse {
 	return &kmsg.JoinGroupResponse{ErrorCode: apierr.Code(err), Generation: -1, MemberID: memberID}
 }
 
-// ForVersion gives a reply the form that the version allows: older ones have no null protocol.
+// ForVersion adapts a response to its version: older ones cannot have a null protocol.
 func ForVersion(response *kmsg.JoinGroupResponse, version int16) *kmsg.JoinGroupResponse {
 	if response.Protocol == nil && version < versionWithNullProtocol {
 		response.Protocol = new("")
@@ -41,38 +41,38 @@ func ForVersion(response *kmsg.JoinGroupResponse, version int16) *kmsg.JoinGroup
 	return response
 }
 
-// Join takes a JoinGroup, and calls reply exactly once: at once if the member
-// can stay in this generation or is refused, or else when the next is complete.
-func (g *Group) Join(client membership.Client, req *kmsg.JoinGroupRequest, tickets *PendingMembers, reply func(*kmsg.JoinGroupResponse)) {
+// Join handles a JoinGroup, and calls reply exactly once: at once if the join fails or the member
+// can stay in this generation, or else when the next generation starts.
+func (g *Group) Join(client membership.Client, req *kmsg.JoinGroupRequest, pending *PendingMembers, reply func(*kmsg.JoinGroupResponse)) {
 	if err := ValidateJoin(g.host, req); err != nil {
 		reply(JoinError(req.MemberID, err))
 		return
 	}
-	p := NewMemberMetadata(client, req)
-	known, err := g.findJoiningMember(req, tickets)
+	md := NewMemberMetadata(client, req)
+	known, err := g.findJoiningMember(req, pending)
 	if err == nil {
-		err = g.checkCanAccept(req, &p, known)
+		err = g.checkCanAccept(req, &md, known)
 	}
 	switch {
 	case err != nil:
 		reply(JoinError(req.MemberID, err))
 	case known != nil && req.MemberID == "":
-		g.replaceStaticMember(known, p, req, reply)
+		g.replaceStaticMember(known, md, req, reply)
 	case known != nil:
-		g.rejoinExistingMember(known, p, req, reply)
+		g.rejoinExistingMember(known, md, req, reply)
 	case req.MemberID != "":
-		tickets.Remove(req.MemberID)
-		g.addMemberAndRebalance(req.MemberID, p, req, reply)
+		pending.Remove(req.MemberID)
+		g.addMemberAndRebalance(req.MemberID, md, req, reply)
 	case req.InstanceID != nil:
-		g.addMemberAndRebalance(g.host.NewMemberID(*req.InstanceID), p, req, reply)
+		g.addMemberAndRebalance(g.host.NewMemberID(*req.InstanceID), md, req, reply)
 	case req.Version < VersionRequiringMemberID:
-		g.addMemberAndRebalance(g.host.NewMemberID(client.ID), p, req, reply)
+		g.addMemberAndRebalance(g.host.NewMemberID(client.ID), md, req, reply)
 	default:
-		reply(JoinError(tickets.Add(g.host, g.id, &p)))
+		reply(JoinError(pending.Add(g.host, g.id, &md)))
 	}
 }
 
-// ValidateJoin refuses a request that no group would take.
+// ValidateJoin fails for a request that is invalid in any group.
 func ValidateJoin(host *membership.Host, req *kmsg.JoinGroupRequest) error {
 	session, limits := int64(req.SessionTimeoutMillis), host.Settings
 	size := 0
@@ -95,45 +95,47 @@ func ValidateJoin(host *membership.Host, req *kmsg.JoinGroupRequest) error {
 	return nil
 }
 
-// findJoiningMember finds the member whose place the request is for. It is nil for a newcomer.
-func (g *Group) findJoiningMember(req *kmsg.JoinGroupRequest, tickets *PendingMembers) (*member, error) {
+// findJoiningMember finds the existing member that a JoinGroup is for, by member id or instance id.
+// It is nil for a new member.
+func (g *Group) findJoiningMember(req *kmsg.JoinGroupRequest, pending *PendingMembers) (*member, error) {
 	switch {
 	case req.MemberID == "" && req.InstanceID != nil:
 		return g.members.byInstance[*req.InstanceID], nil
-	case req.MemberID == "" || req.InstanceID == nil && tickets.Contains(g.host, g.id, req.MemberID):
+	case req.MemberID == "" || req.InstanceID == nil && pending.Contains(g.host, g.id, req.MemberID):
 		return nil, nil
 	default:
 		return g.members.find(req.MemberID, req.InstanceID)
 	}
 }
 
-// checkCanAccept refuses a member that this group cannot take, in the place of known or as a newcomer.
-func (g *Group) checkCanAccept(req *kmsg.JoinGroupRequest, p *MemberMetadata, known *member) error {
+// checkCanAccept fails if the member shares no protocol with the group, or there is no room or time
+// for it. Known is the member that it would replace, or nil.
+func (g *Group) checkCanAccept(req *kmsg.JoinGroupRequest, md *MemberMetadata, known *member) error {
 	var replaced *MemberMetadata
 	if known != nil {
 		replaced = &known.MemberMetadata
 	}
 	switch support := &g.members.support; {
-	case !g.Empty() && req.ProtocolType != g.metadata.ProtocolType || !support.HasCommonProtocol(p, replaced):
+	case !g.Empty() && req.ProtocolType != g.metadata.ProtocolType || !support.HasCommonProtocol(md, replaced):
 		return kerr.InconsistentGroupProtocol
-	case known == nil && len(g.members.byID) >= g.host.Settings.GroupMaxSize || support.BytesWith(p, replaced) > membership.MaxGroupBytes:
+	case known == nil && len(g.members.byID) >= g.host.Settings.GroupMaxSize || support.BytesWith(md, replaced) > membership.MaxGroupBytes:
 		return kerr.GroupMaxSizeReached
 	case known != nil && known.id == g.metadata.Leader && !g.host.Throttle.Allow(g.members.bytes/leaderBytesPerItem):
 		return budget.ErrBusy
 	case known != nil:
-		return g.host.Memory.CheckGrowth(p.Bytes(known.id)-known.Bytes(known.id), 1)
+		return g.host.Memory.CheckGrowth(md.Bytes(known.id)-known.Bytes(known.id), 1)
 	}
-	return g.host.Memory.CheckNew(g.metadata.Bytes(g.id) + g.members.bytes + p.Bytes(req.MemberID) - g.Bytes())
+	return g.host.Memory.CheckNew(g.metadata.Bytes(g.id) + g.members.bytes + md.Bytes(req.MemberID) - g.Bytes())
 }
 
-// addMemberAndRebalance takes in a newcomer.
-func (g *Group) addMemberAndRebalance(id string, p MemberMetadata, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
-	m, first := g.newMember(id, p), g.Empty()
+// addMemberAndRebalance adds a new member, and holds its JoinGroup.
+func (g *Group) addMemberAndRebalance(id string, md MemberMetadata, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
+	m, first := g.newMember(id, md), g.Empty()
 	g.metadata.ProtocolType = req.ProtocolType
 	g.members.add(m)
 	g.prepareRebalance(withReason(m.name()+" joined", req))
 	if first && g.host.Settings.GroupInitialRebalanceDelay > 0 {
-		g.initialDelayEnd = g.host.Env.Clock.Now() + p.RebalanceTimeout
+		g.initialDelayEnd = g.host.Env.Clock.Now() + md.RebalanceTimeout
 	}
 	if g.initialDelayEnd > 0 {
 		g.rebalanceTimer.Set(max(0, min(g.host.Settings.GroupInitialRebalanceDelay, g.initialDelayEnd-g.host.Env.Clock.Now())))
@@ -142,20 +144,20 @@ func (g *Group) addMemberAndRebalance(id string, p MemberMetadata, req *kmsg.Joi
 	g.awaitJoin(m, reply)
 }
 
-// rejoinExistingMember takes a member's JoinGroup under the id that it has. One that changes
-// nothing is a retry, unless the leader of a stable group sends it: that is how
-// the leader asks to assign anew, for instance when a topic has grown.
-func (g *Group) rejoinExistingMember(m *member, p MemberMetadata, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
-	p.Instance, p.MemberEpoch = m.Instance, m.MemberEpoch
-	phase := g.metadata.State
-	retry := m.sameProtocols(&p) && (phase == stateCompletingRebalance || phase == stateStable && m.id != g.metadata.Leader)
+// rejoinExistingMember handles a JoinGroup under an id that the group knows. One that changes
+// nothing is a retry, and gets the current generation. The exception is the leader of a stable
+// group: rejoining is how it asks for a rebalance, for instance when a topic has gained partitions.
+func (g *Group) rejoinExistingMember(m *member, md MemberMetadata, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
+	md.Instance, md.MemberEpoch = m.Instance, m.MemberEpoch
+	state := g.metadata.State
+	retry := m.sameProtocols(&md) && (state == stateCompletingRebalance || state == stateStable && m.id != g.metadata.Leader)
 	if retry {
 		m.resetSession()
 		reply(g.joinResponse(m))
 		return
 	}
-	changed := !m.equal(&p)
-	g.members.update(m, p)
+	changed := !m.equal(&md)
+	g.members.update(m, md)
 	g.prepareRebalance(withReason(m.name()+" asked to rebalance", req))
 	if changed {
 		g.writeMemberMetadata(m)
@@ -163,24 +165,26 @@ func (g *Group) rejoinExistingMember(m *member, p MemberMetadata, req *kmsg.Join
 	g.awaitJoin(m, reply)
 }
 
-// replaceStaticMember gives a static member's place to its next run.
-func (g *Group) replaceStaticMember(old *member, p MemberMetadata, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
-	m := g.newMember(g.host.NewMemberID(*p.Instance), p)
+// replaceStaticMember gives a restarted static member a new member id, and fences the old one. A
+// stable group does not rebalance if the old assignment still suits it (KIP-345).
+func (g *Group) replaceStaticMember(old *member, md MemberMetadata, req *kmsg.JoinGroupRequest, reply func(*kmsg.JoinGroupResponse)) {
+	m := g.newMember(g.host.NewMemberID(*md.Instance), md)
 	m.assignment, m.synced = old.assignment, true
 	g.members.remove(old, kerr.FencedInstanceID)
 	g.members.add(m)
 	if g.metadata.Leader == old.id {
 		g.metadata.Leader = m.id
 	}
-	// While a rebalance completes, the leader may be assigning to the old id.
-	seamless := g.metadata.State == stateStable && g.canKeepAssignment(old, m)
-	if !seamless {
+	// In CompletingRebalance the leader may be assigning to the old member id, so the rebalance must
+	// start again.
+	skipRebalance := g.metadata.State == stateStable && g.canKeepAssignment(old, m)
+	if !skipRebalance {
 		g.prepareRebalance(withReason(m.name()+" restarted", req))
 	}
-	profileKey, assignmentKey := membership.MemberKeys(g.id, m.id)
+	metadataKey, assignmentKey := membership.MemberKeys(g.id, m.id)
 	g.host.Writer.Write(append(membership.MemberTombstones(g.id, old.id),
-		profileKey.Record(m.MemberMetadata), assignmentKey.Record(m.assignment), g.metadata.Record(g.id))...)
-	if !seamless {
+		metadataKey.Record(m.MemberMetadata), assignmentKey.Record(m.assignment), g.metadata.Record(g.id))...)
+	if !skipRebalance {
 		g.awaitJoin(m, reply)
 		return
 	}
@@ -189,15 +193,16 @@ func (g *Group) replaceStaticMember(old *member, p MemberMetadata, req *kmsg.Joi
 	g.updateAccount()
 	m.resetSession()
 	response := g.joinResponse(m)
-	// A leader must not assign again in the same generation. One too old to be
-	// told so is left to believe that it does not lead.
+	// A leader must not compute a second assignment in the same generation (KIP-814). If its version
+	// has no SkipAssignment, it is told that another member leads.
 	if response.SkipAssignment = response.LeaderID == m.id; response.SkipAssignment && req.Version < versionWithSkipAssignment {
 		response.LeaderID, response.Members, response.SkipAssignment = old.id, nil, false
 	}
 	reply(response)
 }
 
-// canKeepAssignment reports whether what was assigned to old is right for m too.
+// canKeepAssignment reports whether the assignment of old is right for m too: the group's protocol
+// and the member's topics are unchanged.
 func (g *Group) canKeepAssignment(old, m *member) bool {
 	sameNames := slices.EqualFunc(old.Protocols, m.Protocols, func(a, b protocol) bool { return a.Name == b.Name })
 	if !sameNames && g.members.selectProtocol() != g.metadata.Protocol {
@@ -210,7 +215,8 @@ func (g *Group) canKeepAssignment(old, m *member) bool {
 	return g.metadata.ProtocolType != membership.ConsumerProtocol || slices.Equal(before, now)
 }
 
-// joinResponse tells a member of the present generation. The leader learns of all members.
+// joinResponse tells a member of the current generation. The leader also gets every member's
+// subscription.
 func (g *Group) joinResponse(m *member) *kmsg.JoinGroupResponse {
 	response := &kmsg.JoinGroupResponse{
 		Generation: g.metadata.Epoch, ProtocolType: new(g.metadata.ProtocolType), Protocol: new(g.metadata.Protocol),

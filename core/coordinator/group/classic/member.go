@@ -11,15 +11,17 @@ import (
 	"quipu/core/coordinator/group/membership"
 )
 
-// MemberMetadata is what a member says of itself. It is stored.
+// MemberMetadata is what a member sends in JoinGroup. It is stored.
 type MemberMetadata struct {
 	Instance         *string           `cbor:"1,keyasint,omitempty"`
 	Client           membership.Client `cbor:"2,keyasint"`
 	SessionTimeout   time.Duration     `cbor:"3,keyasint"`
 	RebalanceTimeout time.Duration     `cbor:"4,keyasint"`
-	// Protocols are the ways of assigning that it knows, its favourite first.
+	// Protocols are those that it supports, in order of preference. A consumer's are its assignors,
+	// each with its subscription.
 	Protocols []protocol `cbor:"5,keyasint"`
-	// MemberEpoch is what it had in a consumer group. It counts while the header says Downgraded.
+	// MemberEpoch is the epoch that it had in a consumer group. It stands for the generation while the
+	// group is Downgraded.
 	MemberEpoch int32 `cbor:"6,keyasint,omitempty"`
 }
 
@@ -30,30 +32,30 @@ type protocol struct {
 
 // NewMemberMetadata reads a request that has passed ValidateJoin.
 func NewMemberMetadata(client membership.Client, req *kmsg.JoinGroupRequest) MemberMetadata {
-	p := MemberMetadata{
+	md := MemberMetadata{
 		Instance:         req.InstanceID,
 		Client:           client,
 		SessionTimeout:   time.Duration(req.SessionTimeoutMillis) * time.Millisecond,
 		RebalanceTimeout: time.Duration(req.RebalanceTimeoutMillis) * time.Millisecond,
 	}
 	if req.RebalanceTimeoutMillis < 0 { // Version 0 has only the one timeout.
-		p.RebalanceTimeout = p.SessionTimeout
+		md.RebalanceTimeout = md.SessionTimeout
 	}
 	for _, offered := range req.Protocols {
-		if !p.Supports(offered.Name) {
-			p.Protocols = append(p.Protocols, protocol{offered.Name, bytes.Clone(offered.Metadata)})
+		if !md.Supports(offered.Name) {
+			md.Protocols = append(md.Protocols, protocol{offered.Name, bytes.Clone(offered.Metadata)})
 		}
 	}
-	return p
+	return md
 }
 
 // Supports reports whether the member offers a protocol.
-func (p *MemberMetadata) Supports(name string) bool {
-	return slices.ContainsFunc(p.Protocols, func(known protocol) bool { return known.Name == name })
+func (md *MemberMetadata) Supports(name string) bool {
+	return slices.ContainsFunc(md.Protocols, func(known protocol) bool { return known.Name == name })
 }
 
-func (p *MemberMetadata) protocolMetadata(name string) []byte {
-	for _, known := range p.Protocols {
+func (md *MemberMetadata) protocolMetadata(name string) []byte {
+	for _, known := range md.Protocols {
 		if known.Name == name {
 			return known.Metadata
 		}
@@ -61,34 +63,34 @@ func (p *MemberMetadata) protocolMetadata(name string) []byte {
 	return nil
 }
 
-// Bytes is about the memory of a member with this profile, its assignment apart.
-func (p *MemberMetadata) Bytes(id string) int {
+// Bytes is about the memory of a member with this metadata, its assignment apart.
+func (md *MemberMetadata) Bytes(id string) int {
 	const protocolBytes = 128
-	return membership.MemberBytes(id, p.Instance, p.Client) + len(p.Protocols)*protocolBytes + p.Size()
+	return membership.MemberBytes(id, md.Instance, md.Client) + len(md.Protocols)*protocolBytes + md.Size()
 }
 
-// Size is that of its protocols' names and subscriptions.
-func (p *MemberMetadata) Size() int {
+// Size is the bytes of its protocols' names and metadata.
+func (md *MemberMetadata) Size() int {
 	size := 0
-	for _, known := range p.Protocols {
+	for _, known := range md.Protocols {
 		size += len(known.Name) + len(known.Metadata)
 	}
 	return size
 }
 
-func (p *MemberMetadata) sameProtocols(other *MemberMetadata) bool {
-	return slices.EqualFunc(p.Protocols, other.Protocols, func(a, b protocol) bool {
+func (md *MemberMetadata) sameProtocols(other *MemberMetadata) bool {
+	return slices.EqualFunc(md.Protocols, other.Protocols, func(a, b protocol) bool {
 		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 	})
 }
 
-func (p *MemberMetadata) equal(other *MemberMetadata) bool {
-	return p.Client == other.Client && p.SessionTimeout == other.SessionTimeout &&
-		p.RebalanceTimeout == other.RebalanceTimeout && p.sameProtocols(other)
+func (md *MemberMetadata) equal(other *MemberMetadata) bool {
+	return md.Client == other.Client && md.SessionTimeout == other.SessionTimeout &&
+		md.RebalanceTimeout == other.RebalanceTimeout && md.sameProtocols(other)
 }
 
-// subscribedTopics reads a consumer's subscription. Every version of it starts as
-// the first did, so it is read as that.
+// subscribedTopics decodes the topics from a consumer's protocol metadata. Later versions only add
+// fields at the end, so any version is read as version 0.
 func subscribedTopics(metadata []byte) ([]string, bool) {
 	const versionBytes = 2
 	if len(metadata) < versionBytes {
@@ -105,10 +107,11 @@ type member struct {
 	id string
 	MemberMetadata
 	assignment []byte
-	// session runs only while no request of the member's is held: it cannot
-	// heartbeat while it waits for an answer.
+	// session runs only while no request of the member's is held, since it cannot heartbeat while it
+	// waits for an answer.
 	session *membership.Deadline
-	// awaitingJoin and syncing answer the requests that are held, or are nil.
+	// awaitingJoin and awaitingSync answer its JoinGroup and SyncGroup while those are held, and are
+	// nil otherwise.
 	awaitingJoin func(*kmsg.JoinGroupResponse)
 	awaitingSync func(*kmsg.SyncGroupResponse)
 	// synced says that it has sent SyncGroup in this generation.
@@ -117,7 +120,7 @@ type member struct {
 
 func (m *member) name() string { return membership.MemberName(m.id, m.Instance) }
 
-// resetSession notes a sign of life, or the start or end of a wait.
+// resetSession restarts the session timeout, or stops it while a request of the member's is held.
 func (m *member) resetSession() {
 	if m.awaitingJoin != nil || m.awaitingSync != nil {
 		m.session.Stop()

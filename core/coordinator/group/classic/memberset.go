@@ -10,11 +10,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// memberSet is a group's members, with the running counts that let one request
-// cost the same in a group of any size.
+// memberSet is a group's members, with running totals that let one request cost the same in a group
+// of any size.
 type memberSet struct {
 	byID map[string]*member
-	// byInstance finds a member by its instance id.
+	// byInstance holds the static members, by instance id.
 	byInstance map[string]*member
 	support    ProtocolSupport
 	// bytes is about the memory of all members.
@@ -27,73 +27,75 @@ func newMemberSet() memberSet {
 	return memberSet{byID: map[string]*member{}, byInstance: map[string]*member{}}
 }
 
-func (r *memberSet) add(m *member) {
-	r.byID[m.id] = m
+func (s *memberSet) add(m *member) {
+	s.byID[m.id] = m
 	if m.Instance != nil {
-		r.byInstance[*m.Instance] = m
+		s.byInstance[*m.Instance] = m
 	}
-	r.adjustTotals(m, 1)
+	s.adjustTotals(m, 1)
 }
 
-// remove takes a member out, and ends the requests held for it with code.
-func (r *memberSet) remove(m *member, code *kerr.Error) {
-	r.failJoin(m, code)
+// remove takes a member out, and fails the requests held for it with code.
+func (s *memberSet) remove(m *member, code *kerr.Error) {
+	s.failJoin(m, code)
 	m.failSync(code)
 	m.session.Stop()
-	delete(r.byID, m.id)
+	delete(s.byID, m.id)
 	if m.Instance != nil {
-		delete(r.byInstance, *m.Instance)
+		delete(s.byInstance, *m.Instance)
 	}
-	r.adjustTotals(m, -1)
-	if len(r.byID) == 0 { // Maps never shrink.
-		*r = newMemberSet()
+	s.adjustTotals(m, -1)
+	if len(s.byID) == 0 { // Maps never shrink.
+		*s = newMemberSet()
 	}
 }
 
-func (r *memberSet) update(m *member, p MemberMetadata) {
-	r.adjustTotals(m, -1)
-	m.MemberMetadata = p
-	r.adjustTotals(m, 1)
+func (s *memberSet) update(m *member, md MemberMetadata) {
+	s.adjustTotals(m, -1)
+	m.MemberMetadata = md
+	s.adjustTotals(m, 1)
 }
 
-func (r *memberSet) setAssignment(m *member, assignment []byte) {
-	r.bytes += len(assignment) - len(m.assignment)
+func (s *memberSet) setAssignment(m *member, assignment []byte) {
+	s.bytes += len(assignment) - len(m.assignment)
 	m.assignment = assignment
 }
 
-func (r *memberSet) adjustTotals(m *member, step int) {
-	r.bytes += step * (m.Bytes(m.id) + len(m.assignment))
-	r.support.Count(&m.MemberMetadata, step)
+// adjustTotals adds a member to the totals, or with a step of -1 subtracts it.
+func (s *memberSet) adjustTotals(m *member, step int) {
+	s.bytes += step * (m.Bytes(m.id) + len(m.assignment))
+	s.support.Count(&m.MemberMetadata, step)
 }
 
-// holdJoin keeps a member's JoinGroup until the generation is complete. If one is
-// held already, its sender has given up on it.
-func (r *memberSet) holdJoin(m *member, reply func(*kmsg.JoinGroupResponse)) {
-	r.failJoin(m, kerr.RebalanceInProgress)
+// holdJoin holds a member's JoinGroup until the join phase ends. An earlier one that is still held
+// is failed, since its sender has given up on it.
+func (s *memberSet) holdJoin(m *member, reply func(*kmsg.JoinGroupResponse)) {
+	s.failJoin(m, kerr.RebalanceInProgress)
 	m.awaitingJoin = reply
-	r.awaitingJoin++
+	s.awaitingJoin++
 	m.resetSession()
 }
 
-func (r *memberSet) failJoin(m *member, code *kerr.Error) {
+func (s *memberSet) failJoin(m *member, code *kerr.Error) {
 	if m.awaitingJoin != nil {
-		r.completeJoin(m, JoinError(m.id, code))
+		s.completeJoin(m, JoinError(m.id, code))
 	}
 }
 
-func (r *memberSet) completeJoin(m *member, response *kmsg.JoinGroupResponse) {
+func (s *memberSet) completeJoin(m *member, response *kmsg.JoinGroupResponse) {
 	reply := m.awaitingJoin
 	m.awaitingJoin = nil
-	r.awaitingJoin--
+	s.awaitingJoin--
 	m.resetSession()
 	reply(response)
 }
 
-// find gives the member that a request comes from.
-func (r *memberSet) find(id string, instance *string) (*member, error) {
-	m := r.byID[id]
+// find gives the member that a request comes from. A static member's old member id is fenced
+// (KIP-345).
+func (s *memberSet) find(id string, instance *string) (*member, error) {
+	m := s.byID[id]
 	if instance != nil {
-		if m = r.byInstance[*instance]; m != nil && m.id != id {
+		if m = s.byInstance[*instance]; m != nil && m.id != id {
 			return nil, kerr.FencedInstanceID
 		}
 	}
@@ -103,16 +105,17 @@ func (r *memberSet) find(id string, instance *string) (*member, error) {
 	return m, nil
 }
 
-func (r *memberSet) sorted() []*member {
-	return slices.SortedFunc(maps.Values(r.byID), func(a, b *member) int { return cmp.Compare(a.id, b.id) })
+func (s *memberSet) sorted() []*member {
+	return slices.SortedFunc(maps.Values(s.byID), func(a, b *member) int { return cmp.Compare(a.id, b.id) })
 }
 
-// selectProtocol picks the protocol: each member backs its favourite among those that all know.
-func (r *memberSet) selectProtocol() string {
+// selectProtocol holds a vote: each member backs the protocol that it prefers among those that all
+// support.
+func (s *memberSet) selectProtocol() string {
 	votes := map[string]int{}
-	for _, m := range r.byID {
+	for _, m := range s.byID {
 		for _, known := range m.Protocols {
-			if r.support.supporters[known.Name] == len(r.byID) {
+			if s.support.supporters[known.Name] == len(s.byID) {
 				votes[known.Name]++
 				break
 			}
@@ -122,8 +125,8 @@ func (r *memberSet) selectProtocol() string {
 }
 
 // rebalanceTimeout is the longest that any member asks for.
-func (r *memberSet) rebalanceTimeout() (longest time.Duration) {
-	for _, m := range r.byID {
+func (s *memberSet) rebalanceTimeout() (longest time.Duration) {
+	for _, m := range s.byID {
 		longest = max(longest, m.RebalanceTimeout)
 	}
 	return longest

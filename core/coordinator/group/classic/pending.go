@@ -9,20 +9,23 @@ import (
 	"quipu/core/coordinator/group/membership"
 )
 
-// maxPendingMembers is how many of the last ids that a node has given out it remembers.
-// A client comes back with its id within a round trip.
+// maxPendingMembers bounds a node's pending members. A client comes back with its id within a round
+// trip, so only the latest matter.
 const maxPendingMembers = 50_000
 
-// PendingMembers are member ids that have been given out but have not joined (KIP-394).
+// PendingMembers holds the member ids that a node has given out, and that have not joined yet
+// (KIP-394).
 //
-// A first JoinGroup gets only an id, and must be repeated with it. Otherwise a
-// client whose join timed out would come back as yet another member, and the
-// group would wait for each of its ghosts. A ticket is no part of any group, and
-// is not stored: a client whose ticket is lost asks for another. So the oldest
-// makes room for the newest, and a flood of first joins locks nobody out.
+// A first JoinGroup gets only an id, with MEMBER_ID_REQUIRED, and must be repeated with it.
+// Otherwise a client whose join timed out would come back as yet another member, and the group
+// would wait for each of those.
+//
+// Unlike Kafka's, a pending member is no part of its group, and no rebalance waits for it. It is
+// not stored, since a client whose id is forgotten asks for another. So the oldest makes room for
+// the newest, and a flood of first joins locks nobody out.
 type PendingMembers struct {
 	byID map[string]pendingMember
-	// order has the ids in order, redeemed ones too.
+	// order has the ids from oldest to newest, also those that have joined since.
 	order []string
 }
 
@@ -35,23 +38,23 @@ type pendingMember struct {
 // NewPendingMembers makes an empty set.
 func NewPendingMembers() *PendingMembers { return &PendingMembers{byID: map[string]pendingMember{}} }
 
-// Add gives a new id, and the code with which to send it.
-func (t *PendingMembers) Add(host *membership.Host, group string, p *MemberMetadata) (string, error) {
-	if len(t.order) == maxPendingMembers {
-		t.Remove(t.order[0])
-		t.order = t.order[1:]
+// Add makes a pending member, and gives its id with MEMBER_ID_REQUIRED.
+func (pm *PendingMembers) Add(host *membership.Host, group string, metadata *MemberMetadata) (string, error) {
+	if len(pm.order) == maxPendingMembers {
+		pm.Remove(pm.order[0])
+		pm.order = pm.order[1:]
 	}
-	id := host.NewMemberID(p.Client.ID)
-	t.byID[id] = pendingMember{crc32.ChecksumIEEE([]byte(group)), host.Env.Clock.Now() + p.SessionTimeout}
-	t.order = append(t.order, id)
+	id := host.NewMemberID(metadata.Client.ID)
+	pm.byID[id] = pendingMember{crc32.ChecksumIEEE([]byte(group)), host.Env.Clock.Now() + metadata.SessionTimeout}
+	pm.order = append(pm.order, id)
 	return id, kerr.MemberIDRequired
 }
 
-// Contains reports whether a newcomer may join the group with the id.
-func (t *PendingMembers) Contains(host *membership.Host, group, id string) bool {
-	held, ok := t.byID[id]
-	return ok && held.group == crc32.ChecksumIEEE([]byte(group)) && host.Env.Clock.Now() < held.expiry
+// Contains reports whether the id was given out for this group, and has not expired.
+func (pm *PendingMembers) Contains(host *membership.Host, group, id string) bool {
+	entry, ok := pm.byID[id]
+	return ok && entry.group == crc32.ChecksumIEEE([]byte(group)) && host.Env.Clock.Now() < entry.expiry
 }
 
-// Remove forgets the ticket of a member that has joined.
-func (t *PendingMembers) Remove(id string) { delete(t.byID, id) }
+// Remove forgets a pending member, once it has joined.
+func (pm *PendingMembers) Remove(id string) { delete(pm.byID, id) }

@@ -10,12 +10,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/assert"
 	"quipu/core/base/guard"
 	"quipu/core/coordinator/group/membership"
 )
 
-// minRebalanceRetry keeps absent static members with a tiny rebalance timeout
-// from making the coordinator spin.
+// minRebalanceRetry keeps absent static members with a tiny rebalance timeout from making the
+// coordinator spin.
 const minRebalanceRetry = time.Second
 
 var (
@@ -23,14 +24,29 @@ var (
 	markLateToSync = guard.NewMark("group: a classic member never asked for its assignment")
 )
 
-// transitionTo stores the header with a new phase.
-func (g *Group) transitionTo(phase string) {
-	g.metadata.State = phase
+// transitionTo changes the group's state, and writes its metadata.
+func (g *Group) transitionTo(state string) {
+	g.checkTransition(state)
+	g.metadata.State = state
 	g.updateAccount()
 	g.host.Writer.Write(g.metadata.Record(g.id))
 }
 
-// prepareRebalance begins a rebalance, unless one is being prepared.
+// checkTransition asserts the invariants of [Group] before a change of state. It assumes nothing
+// of the state that a group was loaded in.
+func (g *Group) checkTransition(to string) {
+	from := g.metadata.State
+	switch {
+	case to == stateCompletingRebalance && from != statePreparingRebalance, to == stateStable && from == statePreparingRebalance:
+		assert.Failf("classic group %q goes from %s to %s", g.id, from, to)
+	case to == stateEmpty && !g.Empty():
+		assert.Failf("classic group %q becomes Empty with %d members", g.id, len(g.members.byID))
+	case (to == stateCompletingRebalance || to == stateStable) && g.members.byID[g.metadata.Leader] == nil:
+		assert.Failf("classic group %q becomes %s, and its leader %q is no member", g.id, to, g.metadata.Leader)
+	}
+}
+
+// prepareRebalance starts the join phase, unless the group is in it already.
 func (g *Group) prepareRebalance(reason string) {
 	if g.metadata.State == statePreparingRebalance {
 		return
@@ -44,14 +60,14 @@ func (g *Group) prepareRebalance(reason string) {
 	g.rebalanceTimer.Set(g.members.rebalanceTimeout())
 }
 
-// awaitJoin holds a member's JoinGroup.
+// awaitJoin holds a member's JoinGroup until the join phase ends.
 func (g *Group) awaitJoin(m *member, reply func(*kmsg.JoinGroupResponse)) {
 	g.members.holdJoin(m, reply)
 	g.updateAccount()
 	g.maybeCompleteJoin()
 }
 
-// removeMembersAndRebalance removes members, and rebalances the rest.
+// removeMembersAndRebalance removes members, and starts a rebalance of the rest.
 func (g *Group) removeMembersAndRebalance(reason string, members ...*member) {
 	g.prepareRebalance(reason)
 	for _, m := range members {
@@ -62,13 +78,15 @@ func (g *Group) removeMembersAndRebalance(reason string, members ...*member) {
 	g.maybeCompleteJoin()
 }
 
+// maybeCompleteJoin ends the join phase if every member has joined, and the initial delay is over.
 func (g *Group) maybeCompleteJoin() {
 	if g.Empty() || g.members.awaitingJoin == len(g.members.byID) && g.initialDelayEnd == 0 {
 		g.completeJoin()
 	}
 }
 
-// completeJoin starts the next generation, and answers those who have joined it.
+// completeJoin ends the join phase: it starts the next generation, picks the leader and the
+// protocol, and answers the JoinGroups that are held.
 func (g *Group) completeJoin() {
 	g.metadata.Epoch++
 	g.initialDelayEnd, g.metadata.Downgraded = 0, false
@@ -86,14 +104,16 @@ func (g *Group) completeJoin() {
 	g.transitionTo(stateCompletingRebalance)
 	g.rebalanceTimer.Set(g.members.rebalanceTimeout())
 	for _, m := range members {
-		// An absent static member is not expected to sync. Its session decides.
+		// A static member that has not rejoined is not expected to send SyncGroup. Only its session
+		// timeout removes it.
 		if m.synced = m.awaitingJoin == nil; !m.synced {
 			g.members.completeJoin(m, g.joinResponse(m))
 		}
 	}
 }
 
-// onRebalanceTimeout goes on without the members that a step of the rebalance waits for.
+// onRebalanceTimeout removes the members that are late for the join phase or the sync phase, and
+// goes on without them. Static members that have not rejoined stay until their sessions expire.
 func (g *Group) onRebalanceTimeout() {
 	if g.metadata.State != statePreparingRebalance {
 		late := slices.DeleteFunc(g.members.sorted(), func(m *member) bool { return m.synced })
@@ -122,8 +142,8 @@ func SyncError(err error) *kmsg.SyncGroupResponse {
 	return &kmsg.SyncGroupResponse{ErrorCode: apierr.Code(err)}
 }
 
-// Sync takes a SyncGroup, and calls reply exactly once: with the member's
-// assignment when the leader has sent it, or with a refusal.
+// Sync handles a SyncGroup, and calls reply exactly once: with the member's assignment when the
+// leader has sent it, or with an error.
 func (g *Group) Sync(req *kmsg.SyncGroupRequest, reply func(*kmsg.SyncGroupResponse)) {
 	m, err := g.validateMember(req.MemberID, req.InstanceID, req.Generation)
 	if err == nil {
@@ -157,12 +177,13 @@ func (g *Group) validateSync(req *kmsg.SyncGroupRequest) error {
 	case slices.ContainsFunc(req.GroupAssignment, oversized):
 		return kerr.MessageTooLarge
 	case g.metadata.State == stateCompletingRebalance && req.MemberID == g.metadata.Leader && !g.hasRoomFor(req.GroupAssignment):
-		return kerr.MessageTooLarge // Clients know no closer code for SyncGroup.
+		return kerr.MessageTooLarge // Clients do not expect POLICY_VIOLATION from SyncGroup.
 	}
 	return nil
 }
 
-// hasRoomFor reports whether the node can keep these assignments in the place of the last.
+// hasRoomFor reports whether the node has memory for these assignments in the place of the current
+// ones.
 func (g *Group) hasRoomFor(assignments []kmsg.SyncGroupRequestGroupAssignment) bool {
 	growth := 0
 	for _, a := range assignments {
@@ -174,7 +195,8 @@ func (g *Group) hasRoomFor(assignments []kmsg.SyncGroupRequestGroupAssignment) b
 	return g.host.Memory.CheckGrowth(growth, len(g.members.byID)) == nil
 }
 
-// setAndPropagateAssignment takes the leader's decision. A member that it leaves out gets nothing.
+// setAndPropagateAssignment stores the leader's assignments, makes the group stable, and answers
+// the SyncGroups that are held. A member that the leader left out gets an empty assignment.
 func (g *Group) setAndPropagateAssignment(assignments []kmsg.SyncGroupRequestGroupAssignment) {
 	given := make(map[string][]byte, len(assignments))
 	for _, a := range assignments {

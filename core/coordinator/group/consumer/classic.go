@@ -13,27 +13,27 @@ import (
 	"quipu/core/coordinator/group/membership"
 )
 
-// A classic member of a consumer group takes the same steps as any other, with
-// three requests in the place of one. Heartbeat tells it when a step is due,
-// JoinGroup takes the step, and SyncGroup gives it the result. Its generation is
-// its member epoch, it is never the leader, and none of its requests waits.
+// A classic member of a consumer group is reconciled like any other, with three requests in the
+// place of one. Heartbeat tells it when to rejoin, JoinGroup reconciles it, and SyncGroup gives it
+// the assignment. Its generation is its member epoch, it is never the leader, and none of its
+// requests is held.
 
 var (
 	markClassicJoined = guard.NewMark("group: a classic member joined a consumer group")
 	markClassicLate   = guard.NewMark("group: a classic member of a consumer group did not join or sync in time")
 )
 
-// ClassicJoin takes a JoinGroup. A refusal leaves the group as it was.
-func (g *Group) ClassicJoin(client membership.Client, req *kmsg.JoinGroupRequest, tickets *classic.PendingMembers) *kmsg.JoinGroupResponse {
+// ClassicJoin handles a JoinGroup. An error leaves the group as it was.
+func (g *Group) ClassicJoin(client membership.Client, req *kmsg.JoinGroupRequest, pending *classic.PendingMembers) *kmsg.JoinGroupResponse {
 	if err := classic.ValidateJoin(g.host, req); err != nil {
 		return classic.JoinError(req.MemberID, err)
 	}
 	joined := classic.NewMemberMetadata(client, req)
-	p, owned, readable := g.parseClassicSubscription(&joined)
+	md, owned, readable := g.parseClassicSubscription(&joined)
 	if !readable || req.ProtocolType != membership.ConsumerProtocol {
 		return classic.JoinError(req.MemberID, kerr.InconsistentGroupProtocol)
 	}
-	m, err := g.findJoiningClassicMember(req, tickets)
+	m, err := g.findJoiningClassicMember(req, pending)
 	if err == nil {
 		err = g.checkCanAcceptClassic(m, &joined)
 	}
@@ -47,47 +47,47 @@ func (g *Group) ClassicJoin(client membership.Client, req *kmsg.JoinGroupRequest
 	case req.Version < classic.VersionRequiringMemberID:
 		id = g.host.NewMemberID(client.ID)
 	default:
-		return classic.JoinError(tickets.Add(g.host, g.id, &joined))
+		return classic.JoinError(pending.Add(g.host, g.id, &joined))
 	}
 	if m == nil {
 		m = g.newMember(id)
 	} else {
-		p.Instance, joined.Instance = m.Instance, m.Instance
+		md.Instance, joined.Instance = m.Instance, m.Instance
 	}
-	if err := g.updateMember(m, id, p); err != nil {
+	if err := g.updateMember(m, id, md); err != nil {
 		return classic.JoinError(req.MemberID, err)
 	}
 	g.host.Guard.Reach(markClassicJoined)
-	tickets.Remove(id)
+	pending.Remove(id)
 	g.reconcileClassic(m, owned)
 	return &kmsg.JoinGroupResponse{
 		Generation: m.epoch, MemberID: id, ProtocolType: new(membership.ConsumerProtocol), Protocol: new(joined.Protocols[0].Name),
 	}
 }
 
-// findJoiningClassicMember finds the member whose place a JoinGroup is for. It is nil for a
-// newcomer. A static member takes the place of its last run, whatever that spoke.
-func (g *Group) findJoiningClassicMember(req *kmsg.JoinGroupRequest, tickets *classic.PendingMembers) (*member, error) {
+// findJoiningClassicMember finds the existing member that a JoinGroup is for. It is nil for a new
+// member. A static member replaces the one with its instance id, whichever protocol that used.
+func (g *Group) findJoiningClassicMember(req *kmsg.JoinGroupRequest, pending *classic.PendingMembers) (*member, error) {
 	switch {
 	case req.MemberID == "" && req.InstanceID != nil:
 		return g.byInstance[*req.InstanceID], nil
-	case req.MemberID == "" || req.InstanceID == nil && g.members[req.MemberID] == nil && tickets.Contains(g.host, g.id, req.MemberID):
+	case req.MemberID == "" || req.InstanceID == nil && g.members[req.MemberID] == nil && pending.Contains(g.host, g.id, req.MemberID):
 		return nil, nil
 	}
 	return g.findClassic(req.MemberID, req.InstanceID)
 }
 
-// checkCanAcceptClassic refuses a profile for m, or for a newcomer if m is nil. Classic
-// members must have an assignor in common, for the group may become theirs again.
-func (g *Group) checkCanAcceptClassic(m *member, p *classic.MemberMetadata) error {
+// checkCanAcceptClassic fails if the group cannot take this metadata for m, or for a new member if
+// m is nil. Classic members must have an assignor in common, since the group may be downgraded.
+func (g *Group) checkCanAcceptClassic(m *member, md *classic.MemberMetadata) error {
 	var replaced *classic.MemberMetadata
 	if m != nil {
 		replaced = m.Classic
 	}
 	switch {
-	case replaced == nil && !g.host.MigrationPolicy().ClassicMayJoin, !g.classicProtocols.HasCommonProtocol(p, replaced):
+	case replaced == nil && !g.host.MigrationPolicy().ClassicMayJoin, !g.classicProtocols.HasCommonProtocol(md, replaced):
 		return kerr.InconsistentGroupProtocol
-	case m == nil && len(g.members) >= g.host.Settings.ConsumerMaxSize, g.classicProtocols.BytesWith(p, replaced) > membership.MaxGroupBytes:
+	case m == nil && len(g.members) >= g.host.Settings.ConsumerMaxSize, g.classicProtocols.BytesWith(md, replaced) > membership.MaxGroupBytes:
 		return kerr.GroupMaxSizeReached
 	case m != nil && !g.host.Throttle.Allow(m.partitionCount()):
 		m.session.Set(g.sessionTimeout(m))
@@ -96,12 +96,13 @@ func (g *Group) checkCanAcceptClassic(m *member, p *classic.MemberMetadata) erro
 	return nil
 }
 
-// reconcileClassic reconciles a member that has joined, and waits for its SyncGroup.
+// reconcileClassic reconciles a classic member that has joined, and starts the wait for its
+// SyncGroup.
 func (g *Group) reconcileClassic(m *member, owned ownedPartitions) {
 	g.refreshSubscribedTopics()
 	g.maybeUpdateTargetAssignment()
-	// All that it must give up is asked for together. A partition is then released
-	// only with a new generation, which fences a member that thinks it still has it.
+	// Everything that it must revoke is asked for at once. A partition is then released only with a
+	// new generation, which fences a member that thinks it still owns it.
 	before := len(m.pendingRevocation)
 	if m.epoch != g.metadata.AssignmentEpoch {
 		m.startRevocation()
@@ -125,7 +126,8 @@ func (g *Group) findClassic(id string, instance *string) (*member, error) {
 	return m, err
 }
 
-// validateClassicMember finds the classic member that a request comes from, if it names its epoch.
+// validateClassicMember finds the classic member that a request comes from, and checks that its
+// generation is the member epoch.
 func (g *Group) validateClassicMember(id string, instance *string, generation int32) (*member, error) {
 	m, err := g.findClassic(id, instance)
 	if err == nil && generation != m.epoch {
@@ -134,13 +136,13 @@ func (g *Group) validateClassicMember(id string, instance *string, generation in
 	return m, err
 }
 
-// ClassicSync takes a SyncGroup, and gives the member the partitions that it is to keep.
+// ClassicSync handles a SyncGroup, and gives the member its assigned partitions.
 func (g *Group) ClassicSync(req *kmsg.SyncGroupRequest) *kmsg.SyncGroupResponse {
 	m, err := g.validateClassicMember(req.MemberID, req.InstanceID, req.Generation)
 	if err != nil {
 		return classic.SyncError(err)
 	}
-	// One that joined before the upgrade names the protocol that the classic group chose.
+	// A member that joined before the upgrade names the protocol that the classic group chose.
 	protocol := m.Classic.Protocols[0].Name
 	if req.Protocol != nil {
 		protocol = *req.Protocol
@@ -176,8 +178,8 @@ func (g *Group) ClassicHeartbeat(req *kmsg.HeartbeatRequest) error {
 	return kerr.RebalanceInProgress
 }
 
-// mustRejoin reports whether a classic member has a step to take. An eager one
-// stops all its work to join, so it waits until all that it lacks is free.
+// mustRejoin reports whether a classic member has reconciling to do. An eager member revokes
+// everything to rejoin, so it is not asked to until all the partitions that it lacks are free.
 func (g *Group) mustRejoin(m *member) bool {
 	if m.epoch != g.metadata.AssignmentEpoch || len(m.pendingRevocation) > 0 {
 		return true

@@ -16,7 +16,7 @@ const (
 // subscription in memory each repeat it there, which could come to gigabytes.
 const maxDescribedBytes = 64 << 20
 
-// DescribedBytes is about how much Describe gives.
+// DescribedBytes is about the size of what Describe gives.
 func (g *Group) DescribedBytes() int {
 	repeated := 0
 	for _, s := range g.subscriptions.byKey {
@@ -49,7 +49,7 @@ func (g *Group) Describe(into *kmsg.ConsumerGroupDescribeResponseGroup) {
 	}
 }
 
-// withTopicNames lists the partitions of topics that still exist.
+// withTopicNames groups sorted partitions by topic, and leaves out topics that have been deleted.
 func (g *Group) withTopicNames(partitions []ids.Partition) (assignment kmsg.Assignment) {
 	for _, grouped := range byTopic(partitions) {
 		if topic, ok := g.host.Topics.ByID(grouped.Topic); ok {

@@ -27,12 +27,12 @@ func readEmbedded(encoded []byte, into interface{ ReadFrom([]byte) error }) bool
 	return into.ReadFrom(encoded) == nil
 }
 
-// parseClassicSubscription reads a classic member's subscription. It also gives the partitions
-// that the member had when it sent that: none, unless it rebalances cooperatively.
-func (g *Group) parseClassicSubscription(joined *classic.MemberMetadata) (p memberMetadata, owned ownedPartitions, ok bool) {
+// parseClassicSubscription converts a classic member's metadata. It also gives the partitions that
+// the member owned when it joined: none, unless it rebalances cooperatively (KIP-429).
+func (g *Group) parseClassicSubscription(joined *classic.MemberMetadata) (md memberMetadata, owned ownedPartitions, ok bool) {
 	var subscription kmsg.ConsumerMemberMetadata
 	if !readEmbedded(joined.Protocols[0].Metadata, &subscription) {
-		return p, nil, false
+		return md, nil, false
 	}
 	owned = ownedPartitions{}
 	for _, named := range subscription.OwnedPartitions {
@@ -47,7 +47,8 @@ func (g *Group) parseClassicSubscription(joined *classic.MemberMetadata) (p memb
 	}, owned, true
 }
 
-// encodeAssignment gives sorted partitions in the version of a classic member's subscription.
+// encodeAssignment encodes sorted partitions for a classic member, in the version that its
+// subscription has.
 func (g *Group) encodeAssignment(m *member, partitions []ids.Partition) []byte {
 	version := int16(binary.BigEndian.Uint16(m.Classic.Protocols[0].Metadata))
 	assignment := kmsg.ConsumerMemberAssignment{Version: min(version, lastEmbeddedVersion)}

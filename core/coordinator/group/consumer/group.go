@@ -20,46 +20,52 @@ import (
 )
 
 var (
-	markResumed           = guard.NewMark("group: a settled consumer group moved to a new coordinator")
+	markResumed           = guard.NewMark("group: a stable consumer group moved to a new coordinator")
 	markSessionExpired    = guard.NewMark("group: a consumer member's session expired")
 	markRevocationTimeout = guard.NewMark("group: a consumer member did not give up its partitions in time")
-	markStaleCommit       = guard.NewMark("group: a commit from an old member epoch was refused")
-	markTrailingCommit    = guard.NewMark("group: a commit from an old member epoch was for partitions held since then")
 )
 
-// Group is a group that speaks the consumer protocol.
+// Group is a group of the consumer protocol.
+//
+// Invariants, which invariants.go asserts:
+//   - member epoch <= assignment epoch <= group epoch. So each rises as it catches up with the
+//     next.
+//   - A partition has at most one owner, and is in owned exactly if it has one.
 type Group struct {
 	host     *membership.Host
 	id       string
 	metadata membership.GroupMetadata
 	members  map[string]*member
-	// byInstance finds a member by its instance id.
+	// byInstance holds the static members, by instance id.
 	byInstance    map[string]*member
 	subscriptions subscriptions
-	// owned is the partitions that some member has assigned or is revoking.
+	// owned is the partitions that some member has assigned or pending revocation.
 	owned map[ids.Partition]struct{}
-	// nextAssignmentAt is the earliest time for computing targets again.
+	// nextAssignmentAt is the earliest time for computing the next target assignment.
 	nextAssignmentAt time.Duration
-	// restored holds from a failover until the subscriptions have their topics again.
+	// restored is set from the load until verifyRestoredAssignment has run.
 	restored bool
-	// aclVersion is the version of the ACLs by which members were last sorted into subscriptions.
+	// aclVersion is the version of the ACLs by which members were last divided among subscriptions.
 	aclVersion uint64
 
-	// classicProtocols counts the members of the classic protocol.
+	// classicProtocols counts the classic members, and their protocols.
 	classicProtocols classic.ProtocolSupport
 	downgradeTimer   *membership.Deadline
 
 	account                     budget.Account
 	memberBytes, peakPartitions int
-	// topicsRefused says that its newest topics or partitions were refused.
+	// topicsRefused says that there was no room for the group's newest topics or partitions.
 	topicsRefused bool
+
+	// unchecked turns the assertions off: see skipChecksIfInconsistent.
+	unchecked bool
 }
 
 // New makes an empty group, whose epochs will follow epoch. Nothing is written
 // until a member joins.
 func New(host *membership.Host, id string, epoch int32) *Group {
 	return &Group{
-		host: host, id: id, account: host.Memory.NewAccount(), aclVersion: host.Visibility.Version(),
+		host: host, id: id, unchecked: epoch < 0, account: host.Memory.NewAccount(), aclVersion: host.Visibility.Version(),
 		downgradeTimer: membership.NewDeadline(host.Env.Clock, func() { host.MaybeDowngrade(id) }),
 		metadata:       membership.GroupMetadata{Type: membership.Consumer, ProtocolType: membership.ConsumerProtocol, Epoch: epoch, AssignmentEpoch: epoch},
 		members:        map[string]*member{}, byInstance: map[string]*member{}, owned: map[ids.Partition]struct{}{},
@@ -67,8 +73,8 @@ func New(host *membership.Host, id string, epoch int32) *Group {
 	}
 }
 
-// Restore makes a group from its records. Every member gets a whole session in
-// which to find the new coordinator.
+// Restore makes a group from its records. Every member gets a whole session timeout in which to
+// find the new coordinator.
 func Restore(host *membership.Host, id string, stored *membership.LoadedGroup) (*Group, error) {
 	g := New(host, id, 0)
 	g.metadata = stored.Metadata
@@ -78,6 +84,7 @@ func Restore(host *membership.Host, id string, stored *membership.LoadedGroup) (
 			return nil, fmt.Errorf("member %q: %w", memberID, err)
 		}
 	}
+	g.skipChecksIfInconsistent()
 	g.restored = !g.Empty()
 	g.updateAccount()
 	g.refreshSubscribedTopics()
@@ -116,11 +123,13 @@ func (g *Group) sessionTimeout(m *member) time.Duration {
 	return g.host.GroupSettings(g.id).SessionTimeout
 }
 
+// writeAssignment writes a member's epoch and current assignment.
 func (g *Group) writeAssignment(m *member) {
 	_, key := membership.MemberKeys(g.id, m.id)
 	g.host.Writer.Write(key.Record(m.currentAssignment()))
 }
 
+// newMember makes a member that is not yet in the group. Each of its timers fences it.
 func (g *Group) newMember(id string) *member {
 	m := &member{id: id, assigned: partitionEpochs{}, pendingRevocation: partitionEpochs{}}
 	m.session = membership.NewDeadline(g.host.Env.Clock, func() {
@@ -138,6 +147,7 @@ func (g *Group) newMember(id string) *member {
 	return m
 }
 
+// indexMember adds a member to the group's maps and totals.
 func (g *Group) indexMember(m *member) {
 	g.members[m.id] = m
 	if m.Instance != nil {
@@ -146,7 +156,7 @@ func (g *Group) indexMember(m *member) {
 	g.adjustTotals(m, 1)
 }
 
-// unindexMember undoes enroll, and gives up the member's subscription.
+// unindexMember undoes indexMember, and releases the member's subscription.
 func (g *Group) unindexMember(m *member) {
 	g.subscriptions.release(m.subscription)
 	delete(g.members, m.id)
@@ -163,7 +173,8 @@ func (g *Group) adjustTotals(m *member, step int) {
 	}
 }
 
-// fenceMember removes a member. Its partitions are free at once: its commits are refused from now on.
+// fenceMember removes a member that has left or timed out, and bumps the group epoch. Its
+// partitions are free at once, since its offset commits are rejected from now on.
 func (g *Group) fenceMember(m *member, why string) {
 	m.stopTimers()
 	g.releasePartitions(m, &m.assigned)
@@ -184,7 +195,8 @@ func (g *Group) Metadata() *membership.GroupMetadata { return &g.metadata }
 // Empty implements [membership.Group].
 func (g *Group) Empty() bool { return len(g.members) == 0 }
 
-// UsesMemberEpochs reports whether the group has a member of that id, which is not classic.
+// UsesMemberEpochs reports whether the id is that of a member of the consumer protocol, and not a
+// classic one.
 func (g *Group) UsesMemberEpochs(id string) bool {
 	return g.members[id] != nil && g.members[id].Classic == nil
 }
@@ -215,7 +227,8 @@ func (g *Group) Close() {
 	g.account.Set(0)
 }
 
-// find gives the member that a request comes from.
+// find gives the member that a request comes from. A static member's old member id is fenced
+// (KIP-345).
 func (g *Group) find(id string, instance *string) (*member, error) {
 	m := g.members[id]
 	if instance != nil {
@@ -227,48 +240,6 @@ func (g *Group) find(id string, instance *string) (*member, error) {
 		return nil, apierr.New(kerr.UnknownMemberID, "%s is not in the group", membership.MemberName(id, instance))
 	}
 	return m, nil
-}
-
-// ValidateOffsetCommit implements [membership.Group].
-//
-// A member's epoch can rise while its commit is on the way. So an older epoch
-// is good for the partitions that it has held ever since (KIP-1251): nobody else
-// can have worked on those.
-func (g *Group) ValidateOffsetCommit(c membership.Committer, partitions []ids.Partition) error {
-	if c.Epoch < 0 && g.Empty() || c.NonMember() && c.Transactional {
-		return nil
-	}
-	// UNKNOWN_MEMBER_ID would have a replaced classic member join again, and fence its successor.
-	if c.Instance != nil {
-		if successor := g.byInstance[*c.Instance]; successor != nil && successor.id != c.Member {
-			return kerr.FencedInstanceID
-		}
-	}
-	m, err := g.find(c.Member, nil)
-	if err != nil || c.Epoch == m.epoch && m.epoch != staticLeaveEpoch {
-		return err
-	}
-	notHeldSince := func(p ids.Partition) bool {
-		since := m.ownedSince(p)
-		return since == 0 || c.Epoch < since
-	}
-	if c.Epoch > m.epoch || slices.ContainsFunc(partitions, notHeldSince) {
-		if g.host.Guard.Reach(markStaleCommit); m.Classic != nil {
-			return kerr.IllegalGeneration
-		}
-		return kerr.StaleMemberEpoch
-	}
-	g.host.Guard.Reach(markTrailingCommit)
-	return nil
-}
-
-// ValidateOffsetFetch says whether a member may fetch offsets: only at its present epoch.
-func (g *Group) ValidateOffsetFetch(id string, epoch int32) error {
-	m, err := g.find(id, nil)
-	if err == nil && m.Classic == nil && epoch != m.epoch {
-		return kerr.StaleMemberEpoch
-	}
-	return err
 }
 
 // RemoveMember implements [membership.Group].

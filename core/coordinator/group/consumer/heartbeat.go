@@ -13,8 +13,8 @@ import (
 	"quipu/core/storage/record"
 )
 
-// fastHeartbeatInterval is how soon a member that waits for partitions is told to ask
-// again. A partition then lies idle for this long, not for a whole interval.
+// fastHeartbeatInterval is the heartbeat interval of a member that waits for partitions. A revoked
+// partition then lies idle for this long, not for a whole ordinary interval.
 const fastHeartbeatInterval = 250 * time.Millisecond
 
 var (
@@ -22,10 +22,10 @@ var (
 	markStaticReturn = guard.NewMark("group: a static consumer member came back without a rebalance")
 )
 
-// ValidateHeartbeat refuses a heartbeat that no group would take.
+// ValidateHeartbeat fails for a heartbeat that is invalid in any group.
 func ValidateHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest) error {
 	invalid := func(problem string) error { return apierr.New(kerr.InvalidRequest, "%s", problem) }
-	unfit := func(id *string) bool { return id != nil && (*id == "" || len(*id) > membership.MaxIDBytes) }
+	badID := func(id *string) bool { return id != nil && (*id == "" || len(*id) > membership.MaxIDBytes) }
 	joining, size := req.MemberEpoch == joinEpoch, 0
 	for _, name := range req.SubscribedTopicNames {
 		size += 1 + len(name)
@@ -33,11 +33,11 @@ func ValidateHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest) error {
 	switch {
 	case req.Group == "":
 		return invalid("the group id is empty")
-	case unfit(&req.MemberID) && (req.MemberID != "" || req.Version > 0 || !joining):
+	case badID(&req.MemberID) && (req.MemberID != "" || req.Version > 0 || !joining):
 		return invalid("the member id is empty or too long")
-	case unfit(req.InstanceID):
+	case badID(req.InstanceID):
 		return invalid("the instance id is empty or too long")
-	case unfit(req.RackID):
+	case badID(req.RackID):
 		return invalid("the rack id is empty or too long")
 	case size > membership.MaxMemberBytes:
 		return apierr.New(kerr.InvalidRequest, "the subscription has %d bytes, and the limit is %d", size, membership.MaxMemberBytes)
@@ -57,7 +57,9 @@ func ValidateHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest) error {
 	return nil
 }
 
-// Heartbeat takes a request that has passed Check. A refusal leaves the group as it was.
+// Heartbeat handles a request that has passed ValidateHeartbeat, in the three steps of KIP-848:
+// update the member and the group epoch, update the target assignment, and reconcile the member. An
+// error leaves the group as it was.
 func (g *Group) Heartbeat(client membership.Client, req *kmsg.ConsumerGroupHeartbeatRequest) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
 	if req.MemberEpoch < joinEpoch {
 		return g.handleLeave(req)
@@ -66,11 +68,11 @@ func (g *Group) Heartbeat(client membership.Client, req *kmsg.ConsumerGroupHeart
 	if err != nil {
 		return nil, err
 	}
-	timing, rights := g.host.GroupSettings(g.id), g.host.Visibility.Version()
-	// A client that may have missed a reply says everything again, and is told everything.
-	// So is one from whose last reply the ACLs may have taken a topic.
-	tellAll := req.Topics != nil || m.aclVersion != rights
-	if m.subscription != nil && (tellAll || !m.reconciledTo(g.metadata.AssignmentEpoch)) && !g.host.Throttle.Allow(m.partitionCount()) {
+	timing, aclVersion := g.host.GroupSettings(g.id), g.host.Visibility.Version()
+	// A client that may have missed a response sends a full request, and gets its whole assignment. So
+	// does one whose last response was under other ACLs, which may have hidden a topic from it.
+	sendAssignment := req.Topics != nil || m.aclVersion != aclVersion
+	if m.subscription != nil && (sendAssignment || !m.reconciledTo(g.metadata.AssignmentEpoch)) && !g.host.Throttle.Allow(m.partitionCount()) {
 		m.session.Set(g.sessionTimeout(m))
 		return nil, budget.ErrBusy
 	}
@@ -90,8 +92,8 @@ func (g *Group) Heartbeat(client membership.Client, req *kmsg.ConsumerGroupHeart
 		interval = min(interval, fastHeartbeatInterval)
 	}
 	response := &kmsg.ConsumerGroupHeartbeatResponse{MemberID: new(m.id), MemberEpoch: m.epoch, HeartbeatIntervalMillis: int32(interval.Milliseconds())}
-	if changed || tellAll {
-		m.aclVersion = rights
+	if changed || sendAssignment {
+		m.aclVersion = aclVersion
 		response.Assignment = &kmsg.ConsumerGroupHeartbeatResponseAssignment{}
 		for _, topic := range byTopic(m.assigned.sorted()) {
 			response.Assignment.Topics = append(response.Assignment.Topics,
@@ -101,7 +103,8 @@ func (g *Group) Heartbeat(client membership.Client, req *kmsg.ConsumerGroupHeart
 	return response, nil
 }
 
-// memberForHeartbeat finds the member whose place the request is for, or makes one that is not yet enrolled.
+// memberForHeartbeat finds the member that a heartbeat is for, and checks its epoch. The previous
+// epoch is accepted if the member owns nothing that it should not: it has only missed a response.
 func (g *Group) memberForHeartbeat(client membership.Client, req *kmsg.ConsumerGroupHeartbeatRequest) (*member, error) {
 	if req.MemberEpoch == joinEpoch {
 		if req.MemberID == "" {
@@ -122,7 +125,8 @@ func (g *Group) memberForHeartbeat(client membership.Client, req *kmsg.ConsumerG
 	return nil, apierr.New(kerr.FencedMemberEpoch, "the member's epoch is %d, not %d: it must give up its partitions and join again", m.epoch, req.MemberEpoch)
 }
 
-// memberForJoin finds the place for a member that joins.
+// memberForJoin finds the existing member that a join is for, by member id or instance id, or else
+// makes one that is not yet in the group.
 func (g *Group) memberForJoin(id string, instance *string) (*member, error) {
 	m := g.members[id]
 	switch {
@@ -142,15 +146,16 @@ func (g *Group) memberForJoin(id string, instance *string) (*member, error) {
 	return g.newMember(id), nil
 }
 
-// updateMember takes in what a member says of itself, as one write, which begins with
-// the records given. Under another id it is a static member's next run.
-func (g *Group) updateMember(m *member, id string, p memberMetadata, records ...record.Record) error {
+// updateMember stores a member's new metadata, and bumps the group epoch if the target assignment
+// may have to change. That is one atomic write, which begins with the records given. An id other
+// than the member's own means that a static member has restarted.
+func (g *Group) updateMember(m *member, id string, md memberMetadata, records ...record.Record) error {
 	newcomer := m.subscription == nil
-	nextRun := !newcomer && (m.epoch == staticLeaveEpoch || m.id != id)
-	if !newcomer && !nextRun && p.equal(&m.memberMetadata) {
+	restarted := !newcomer && (m.epoch == staticLeaveEpoch || m.id != id)
+	if !newcomer && !restarted && md.equal(&m.memberMetadata) {
 		return nil
 	}
-	s, err := g.acquireSubscription(m, &p)
+	s, err := g.acquireSubscription(m, &md)
 	if err != nil {
 		return err
 	}
@@ -160,7 +165,7 @@ func (g *Group) updateMember(m *member, id string, p memberMetadata, records ...
 		cause = "joined"
 	case s != m.subscription:
 		cause = "changed its subscription"
-	case p.Assignor != m.Assignor:
+	case md.Assignor != m.Assignor:
 		cause = "asked for another assignor"
 	case len(records) > 0:
 		cause = "changed to the consumer protocol"
@@ -169,16 +174,16 @@ func (g *Group) updateMember(m *member, id string, p memberMetadata, records ...
 	if !newcomer {
 		g.unindexMember(m)
 	}
-	if nextRun {
+	if restarted {
 		g.host.Guard.Reach(markStaticReturn)
 		records = append(records, membership.MemberTombstones(g.id, m.id)...)
 		m.id, m.epoch, m.previousEpoch = id, joinEpoch, joinEpoch
 	}
-	m.memberMetadata, m.subscription = p, s
+	m.memberMetadata, m.subscription = md, s
 	m.classicRebalanceTimer.Stop()
 	g.indexMember(m)
-	profileKey, holdingsKey := membership.MemberKeys(g.id, m.id)
-	records = append(records, profileKey.Record(m.memberMetadata), holdingsKey.Record(m.currentAssignment()))
+	metadataKey, assignmentKey := membership.MemberKeys(g.id, m.id)
+	records = append(records, metadataKey.Record(m.memberMetadata), assignmentKey.Record(m.currentAssignment()))
 	if cause != "" {
 		records = append(records, g.bumpGroupEpoch(m.name()+" "+cause))
 	}
@@ -190,15 +195,17 @@ func (g *Group) updateMember(m *member, id string, p memberMetadata, records ...
 	return nil
 }
 
-// acquireSubscription gives the subscription for a member's new profile, if there is room and time for it.
-func (g *Group) acquireSubscription(m *member, p *memberMetadata) (*subscription, error) {
+// acquireSubscription gives the subscription for a member's new metadata, if the node has memory
+// and time for it.
+func (g *Group) acquireSubscription(m *member, md *memberMetadata) (*subscription, error) {
 	g.refreshACLClasses()
-	s, err := g.subscriptions.acquireResolved(p)
+	s, err := g.subscriptions.acquireResolved(md)
 	if err != nil {
 		return nil, err
 	}
-	// The first target is computed whatever the pace, so it is asked here.
-	if err = g.checkRoom(m, p); err == nil && g.metadata.AssignmentEpoch == joinEpoch && !g.host.Throttle.Allow(g.assignorWork()) {
+	// The first target assignment cannot be put off, so the throttle is asked here, where the join can
+	// still fail.
+	if err = g.checkRoom(m, md); err == nil && g.metadata.AssignmentEpoch == joinEpoch && !g.host.Throttle.Allow(g.assignorWork()) {
 		err = budget.ErrBusy
 	}
 	if err != nil {
@@ -208,6 +215,8 @@ func (g *Group) acquireSubscription(m *member, p *memberMetadata) (*subscription
 	return s, nil
 }
 
+// handleLeave fences a member that leaves. A static member that leaves with epoch -2 keeps its
+// assignment until it comes back, or its session expires.
 func (g *Group) handleLeave(req *kmsg.ConsumerGroupHeartbeatRequest) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
 	m, err := g.find(req.MemberID, req.InstanceID)
 	if err != nil {

@@ -15,21 +15,20 @@ import (
 	"quipu/core/storage/record"
 )
 
-// UpgradeError is the refusal of a member that finds its group classic, and in use.
+// UpgradeError is the API error for a member that joins a classic group which cannot be upgraded.
 func UpgradeError(why string) error {
 	return apierr.New(kerr.GroupIDNotFound, "the group has members of the classic protocol, and can change protocol only once they have all left: %s", why)
 }
 
-// stockAssignors are those whose members can do without an assignment's user data.
-// Some clients, such as librdkafka, keep in it only what makes the next one sticky.
+// stockAssignors are the client-side assignors whose members can do without an assignment's user
+// data. Some clients, such as librdkafka, keep in it only what makes the next assignment sticky.
 var stockAssignors = []string{"range", "roundrobin", "sticky", "cooperative-sticky"}
 
 var errTooLargeToUpgrade = UpgradeError("its members and their assignments are too large to be stored at once")
 
-// Upgrade makes a consumer group of a classic group's members, and lets in the
-// first member of the consumer protocol. After a refusal nothing has been written.
-// Otherwise all members' records are replaced in one write, so that no prefix of
-// the log has records of both kinds.
+// Upgrade makes a consumer group of a classic group's members, and adds the first member of the
+// consumer protocol. After an error nothing has been written. Otherwise all members' records are
+// replaced atomically, so that no prefix of the log has records of both protocols.
 func Upgrade(host *membership.Host, old *classic.Group, client membership.Client, req *kmsg.ConsumerGroupHeartbeatRequest) (*Group, error) {
 	if old.Metadata().ProtocolType != membership.ConsumerProtocol {
 		return nil, UpgradeError("they are not consumers")
@@ -39,6 +38,7 @@ func Upgrade(host *membership.Host, old *classic.Group, client membership.Client
 	records, err := g.importClassicMembers(old.MigratingMembers(), old.Metadata().Protocol)
 	var m *member
 	if err == nil {
+		g.skipChecksIfInconsistent()
 		g.updateAccount()
 		g.subscriptions.refresh(g.checkNewTopics)
 		m, err = g.memberForHeartbeat(client, req)
@@ -53,28 +53,29 @@ func Upgrade(host *membership.Host, old *classic.Group, client membership.Client
 	return g, nil
 }
 
-// importClassicMembers enrolls classic members with the partitions that they may be working on, and gives their records.
-func (g *Group) importClassicMembers(migrants []classic.MigratingMember, assignor string) ([]record.Record, error) {
+// importClassicMembers adds classic members with the partitions that they may be working on, and
+// gives the records to write.
+func (g *Group) importClassicMembers(migrating []classic.MigratingMember, assignor string) ([]record.Record, error) {
 	size := 0
-	for _, migrant := range migrants {
-		size += migrant.Size() + len(migrant.Assignment)
+	for _, imported := range migrating {
+		size += imported.Size() + len(imported.Assignment)
 	}
 	if size > grouprecord.MaxWriteBytes {
 		return nil, errTooLargeToUpgrade
 	}
-	claims := make([]ownedPartitions, len(migrants))
-	for i, migrant := range migrants {
-		m := g.newMember(migrant.ID)
+	claims := make([]ownedPartitions, len(migrating))
+	for i, imported := range migrating {
+		m := g.newMember(imported.ID)
 		var assignment kmsg.ConsumerMemberAssignment
 		var readable bool
-		m.memberMetadata, claims[i], readable = g.parseClassicSubscription(&migrant.MemberMetadata)
+		m.memberMetadata, claims[i], readable = g.parseClassicSubscription(&imported.MemberMetadata)
 		switch {
-		case !readable || len(migrant.Assignment) > 0 && !readEmbedded(migrant.Assignment, &assignment):
+		case !readable || len(imported.Assignment) > 0 && !readEmbedded(imported.Assignment, &assignment):
 			return nil, UpgradeError("a subscription or an assignment is not in the consumers' format")
 		case len(assignment.UserData) > 0 && !slices.Contains(stockAssignors, assignor):
 			return nil, UpgradeError("their assignor sends them data of its own, which the coordinator could not")
 		}
-		m.epoch, m.previousEpoch, m.subscription = migrant.Epoch, migrant.Epoch, g.subscriptions.acquire(&m.memberMetadata)
+		m.epoch, m.previousEpoch, m.subscription = imported.Epoch, imported.Epoch, g.subscriptions.acquire(&m.memberMetadata)
 		g.indexMember(m)
 		for _, named := range assignment.Topics {
 			topic, _ := g.host.Topics.ByName(named.Topic)
@@ -82,17 +83,17 @@ func (g *Group) importClassicMembers(migrants []classic.MigratingMember, assigno
 		}
 	}
 	records := []record.Record{g.metadata.Record(g.id)}
-	for i, migrant := range migrants {
-		// A cooperative member still has the partitions that the last generation took
-		// from it, and gave to nobody, until it joins without them.
-		m := g.members[migrant.ID]
+	for i, imported := range migrating {
+		// A cooperative member still owns the partitions that the last generation took from it and gave
+		// to nobody, until it rejoins without them (KIP-429).
+		m := g.members[imported.ID]
 		for _, claim := range claims[i] {
 			g.claimUnowned(m, m.pendingRevocation, claim.TopicID, claim.Partitions)
 		}
 		m.target = m.assigned.sorted()
 		g.startTimers(m)
-		profileKey, holdingsKey := membership.MemberKeys(g.id, m.id)
-		records = append(records, profileKey.Record(m.memberMetadata), holdingsKey.Record(m.currentAssignment()))
+		metadataKey, assignmentKey := membership.MemberKeys(g.id, m.id)
+		records = append(records, metadataKey.Record(m.memberMetadata), assignmentKey.Record(m.currentAssignment()))
 	}
 	if grouprecord.Size(records) > grouprecord.MaxWriteBytes {
 		return nil, errTooLargeToUpgrade
@@ -100,7 +101,8 @@ func (g *Group) importClassicMembers(migrants []classic.MigratingMember, assigno
 	return records, nil
 }
 
-// claimUnowned passes over what a leader made up, or gave to two members.
+// claimUnowned makes m the owner of partitions. It skips those that do not exist or have an owner,
+// since a classic leader may assign anything.
 func (g *Group) claimUnowned(m *member, into partitionEpochs, id ids.Topic, indexes []int32) {
 	topic, _ := g.host.Topics.ByID(id)
 	for _, index := range indexes {
@@ -126,7 +128,8 @@ func (g *Group) MigratingMembers() (all []classic.MigratingMember) {
 	return all
 }
 
-// maybeScheduleDowngrade tells the shard, once the present change is over, that only classic members are left.
+// maybeScheduleDowngrade asks the shard to downgrade the group if only classic members are left.
+// That runs from a timer, so that the change in progress ends first.
 func (g *Group) maybeScheduleDowngrade() {
 	if g.OnlyClassic() {
 		g.downgradeTimer.Set(0)

@@ -11,11 +11,11 @@ const (
 	// maxLookups bounds the names and matches of a group's distinct subscriptions,
 	// which are all looked up in one turn of the loop.
 	maxLookups = 1_000_000
-	// maxPoolMembers bounds an assignor's work: see [load.seats].
+	// maxPoolMembers bounds an assignor's work: see [totals.poolMembers].
 	maxPoolMembers = 2_000_000
 )
 
-// What things take in memory, about, beside their text.
+// About what each of these takes in memory, beside its text.
 const (
 	subscriptionBytes = 384
 	nameBytes         = 24
@@ -23,66 +23,68 @@ const (
 	partitionBytes    = 128
 )
 
-// totals is the running totals of a group's distinct subscriptions.
+// totals sums the sizes of a group's distinct subscriptions, so that a limit is checked without
+// going through them.
 type totals struct {
 	subscriptions, unresolved int
 	// text is their size as stored, and bytes their memory.
 	text, bytes         int
 	lookups, partitions int
-	// members counts them all, and memberTopics the topics of each.
+	// members counts the members, and memberTopics sums the topics that each subscribes to.
 	members, memberTopics int
 }
 
-// add counts a subscription in, or with a sign of -1 out.
-func (l *totals) add(s *subscription, sign int) {
+// add adds a subscription to the totals, or with a sign of -1 subtracts it.
+func (t *totals) add(s *subscription, sign int) {
 	if s.members == 0 {
 		return
 	}
 	if !s.resolved {
-		l.unresolved += sign
+		t.unresolved += sign
 	}
-	l.subscriptions += sign
-	l.text += sign * len(s.key.text)
-	l.bytes += sign * (subscriptionBytes + 2*len(s.key.text) + len(s.names)*nameBytes + len(s.Topics)*topicBytes)
-	l.lookups += sign * s.lookups
-	l.partitions += sign * s.partitions
-	l.members += sign * s.members
-	l.memberTopics += sign * s.members * len(s.Topics)
+	t.subscriptions += sign
+	t.text += sign * len(s.key.text)
+	t.bytes += sign * (subscriptionBytes + 2*len(s.key.text) + len(s.names)*nameBytes + len(s.Topics)*topicBytes)
+	t.lookups += sign * s.lookups
+	t.partitions += sign * s.partitions
+	t.members += sign * s.members
+	t.memberTopics += sign * s.members * len(s.Topics)
 }
 
-// poolMembers is at least the number of members of all the assignor's pools together.
-// There is at most one pool for each set of subscriptions.
-func (l *totals) poolMembers() int {
+// poolMembers is an upper bound on the members of all the assignor's pools together. There is at
+// most one pool for each set of subscriptions.
+func (t *totals) poolMembers() int {
 	const manySubscriptions = 16
-	if l.subscriptions >= manySubscriptions {
-		return l.memberTopics
+	if t.subscriptions >= manySubscriptions {
+		return t.memberTopics
 	}
-	return min(l.memberTopics, l.members<<l.subscriptions)
+	return min(t.memberTopics, t.members<<t.subscriptions)
 }
 
-func (l *totals) checkLimits() error {
+func (t *totals) checkLimits() error {
 	switch {
-	case l.text > membership.MaxGroupBytes:
+	case t.text > membership.MaxGroupBytes:
 		return apierr.New(kerr.GroupMaxSizeReached, "the group's subscriptions would exceed %d bytes", membership.MaxGroupBytes)
-	case l.lookups > maxLookups:
+	case t.lookups > maxLookups:
 		return apierr.New(kerr.GroupMaxSizeReached, "the group's distinct subscriptions would name or match more than %d topics together", maxLookups)
-	case l.poolMembers() > maxPoolMembers:
+	case t.poolMembers() > maxPoolMembers:
 		return apierr.New(kerr.GroupMaxSizeReached, "the group's members subscribe in many ways, and to more than %d topics together", maxPoolMembers)
 	}
 	return nil
 }
 
-// partitionsWith is at least how many partitions the group has under a load. It
-// does not fall while there are members: they may still hold what they once had.
-func (g *Group) partitionsWith(l totals) int {
-	return max(g.peakPartitions, min(l.partitions, g.host.Topics.Partitions()))
+// partitionsWith is an upper bound on the group's partitions, given its totals. It does not fall
+// while there are members, since they may still own partitions of topics that they no longer
+// subscribe to.
+func (g *Group) partitionsWith(t totals) int {
+	return max(g.peakPartitions, min(t.partitions, g.host.Topics.Partitions()))
 }
 
-func (g *Group) bytesWith(l totals) int {
-	return g.metadata.Bytes(g.id) + g.memberBytes + l.bytes + g.partitionsWith(l)*partitionBytes
+func (g *Group) bytesWith(t totals) int {
+	return g.metadata.Bytes(g.id) + g.memberBytes + t.bytes + g.partitionsWith(t)*partitionBytes
 }
 
-// updateAccount brings the group's account up to date.
+// updateAccount records the group's memory after a change.
 func (g *Group) updateAccount() {
 	g.peakPartitions = max(g.partitionsWith(g.subscriptions.totals), len(g.owned))
 	g.account.Set(g.bytesWith(g.subscriptions.totals))
@@ -91,11 +93,11 @@ func (g *Group) updateAccount() {
 // Bytes implements [membership.Group].
 func (g *Group) Bytes() int { return g.account.Bytes() }
 
-// checkRoom refuses a member's new profile and subscription, which is acquired
-// already, if the group or the node has no room for them.
-func (g *Group) checkRoom(m *member, p *memberMetadata) error {
+// checkRoom fails if the group or the node has no room for a member's new metadata and
+// subscription. The subscription must be acquired already.
+func (g *Group) checkRoom(m *member, md *memberMetadata) error {
 	next, newcomer := g.subscriptions.totals, m.subscription == nil
-	growth := p.bytes(m.id) - g.Bytes()
+	growth := md.bytes(m.id) - g.Bytes()
 	if !newcomer {
 		left := *m.subscription
 		next.add(&left, -1)
@@ -112,7 +114,8 @@ func (g *Group) checkRoom(m *member, p *memberMetadata) error {
 	return g.host.Memory.CheckGrowth(growth, 1)
 }
 
-// checkNewTopics refuses the load that new topics or partitions would bring.
+// checkNewTopics fails if there is no room for the totals that new topics or partitions would
+// bring.
 func (g *Group) checkNewTopics(next totals) error {
 	err, growth := next.checkLimits(), g.bytesWith(next)-g.Bytes()
 	// A restored group must get its own topics back, however full the node is.
@@ -126,14 +129,14 @@ func (g *Group) checkNewTopics(next totals) error {
 	return err
 }
 
-// bytes is about the memory of a member with this profile, its subscription and partitions apart.
-func (p *memberMetadata) bytes(id string) int {
-	size := membership.MemberBytes(id, p.Instance, p.Client) + len(p.Regex)
-	if p.Rack != nil {
-		size += len(*p.Rack)
+// bytes is about the memory of a member with this metadata, its subscription and partitions apart.
+func (md *memberMetadata) bytes(id string) int {
+	size := membership.MemberBytes(id, md.Instance, md.Client) + len(md.Regex)
+	if md.Rack != nil {
+		size += len(*md.Rack)
 	}
-	if p.Classic != nil {
-		size += p.Classic.Bytes(id)
+	if md.Classic != nil {
+		size += md.Classic.Bytes(id)
 	}
 	return size
 }

@@ -17,21 +17,23 @@ import (
 	"quipu/core/coordinator/group/visibility"
 )
 
-// refreshBackoff is the wait before topics that were refused are looked up again.
+// refreshBackoff is the wait before topics for which there was no room are looked up again.
 const refreshBackoff = 5 * time.Second
 
-// subscription is topic names and a pattern, with the topics that they mean now.
+// subscription is topic names and a pattern, with the topics that they resolve to. Members that
+// subscribe alike share one.
 type subscription struct {
 	assign.Subscription
 	key     subscriptionKey
 	names   []string
 	members int
 
-	// pattern may be nil. It matches only the topics that viewer, one of the members, sees.
+	// pattern may be nil. It matches only the topics that viewer, one of the members, may describe.
 	pattern *pattern.Pattern
 	viewer  visibility.Viewer
-	// firstSerial is the catalog's when the subscription was made. Until the pattern
-	// has got that far, its matches would make members give up what they should keep.
+	// firstSerial is the catalog's last serial number when the subscription was made. Until the
+	// pattern has been matched that far, its matches are not used, or members would revoke partitions
+	// that they should keep.
 	firstSerial uint64
 
 	// resolved says that Topics has been looked up, at the versions in seen.
@@ -46,9 +48,11 @@ type subscriptionKey struct {
 	class visibility.Class
 }
 
-// versions are those of all that a subscription's topics follow from.
+// versions holds the version of each input that a subscription's topics follow from.
 type versions struct{ catalog, matches, acls uint64 }
 
+// matchPending reports whether the pattern has yet to be matched against the topics that existed at
+// the start.
 func (s *subscription) matchPending() bool {
 	return s.pattern != nil && !s.pattern.MatchedThrough(s.firstSerial)
 }
@@ -67,7 +71,8 @@ func (s *subscription) countLookups() int {
 	return len(s.names) + len(s.pattern.Matches())
 }
 
-// resolve gives the subscription with the topics that it means now.
+// resolve gives a copy of the subscription, with its names and pattern resolved to the current
+// topics.
 func (s subscription) resolve(host *membership.Host) subscription {
 	var found []catalog.Topic
 	for _, name := range s.names {
@@ -102,34 +107,35 @@ type subscriptions struct {
 	nextRetry time.Duration
 }
 
-func (all *subscriptions) keyOf(p *memberMetadata) subscriptionKey {
-	key := subscriptionKey{text: string(codec.Marshal(memberMetadata{Topics: p.Topics, Regex: p.Regex}))}
-	if p.Regex != "" {
-		key.class = all.host.Visibility.ClassOf(p.Client.Viewer())
+func (all *subscriptions) keyOf(md *memberMetadata) subscriptionKey {
+	key := subscriptionKey{text: string(codec.Marshal(memberMetadata{Topics: md.Topics, Regex: md.Regex}))}
+	if md.Regex != "" {
+		key.class = all.host.Visibility.ClassOf(md.Client.Viewer())
 	}
 	return key
 }
 
-// acquire finds or makes the profile's subscription, and lets the profile share
-// its names. A new one has no topics until the next refresh.
-func (all *subscriptions) acquire(p *memberMetadata) *subscription {
-	key := all.keyOf(p)
+// acquire finds or makes a member's subscription, and lets the metadata share its slice of names. A
+// new one has no topics until the next refresh.
+func (all *subscriptions) acquire(md *memberMetadata) *subscription {
+	key := all.keyOf(md)
 	s := all.byKey[key]
 	if s == nil {
-		s = &subscription{key: key, names: p.Topics, viewer: p.Client.Viewer(), firstSerial: all.host.Topics.LastSerial()}
-		if p.Regex != "" {
-			s.pattern = all.host.Patterns.Acquire(p.Regex)
+		s = &subscription{key: key, names: md.Topics, viewer: md.Client.Viewer(), firstSerial: all.host.Topics.LastSerial()}
+		if md.Regex != "" {
+			s.pattern = all.host.Patterns.Acquire(md.Regex)
 		}
 		all.byKey[key] = s
 	}
 	all.edit(s, func() { s.members++ })
-	p.Topics = s.names
+	md.Topics = s.names
 	return s
 }
 
-// acquireResolved is acquire for a client's request, which may be refused.
-func (all *subscriptions) acquireResolved(p *memberMetadata) (*subscription, error) {
-	s := all.acquire(p)
+// acquireResolved is acquire for a client's request: it resolves a new subscription at once, and
+// may fail.
+func (all *subscriptions) acquireResolved(md *memberMetadata) (*subscription, error) {
+	s := all.acquire(md)
 	var err error
 	switch {
 	case s.members > 1:
@@ -156,16 +162,16 @@ func (all *subscriptions) release(s *subscription) {
 	}
 }
 
-// edit changes a subscription, and keeps the load in step.
+// edit changes a subscription, and keeps the totals in step.
 func (all *subscriptions) edit(s *subscription, change func()) {
 	all.totals.add(s, -1)
 	change()
 	all.totals.add(s, 1)
 }
 
-// refresh follows the catalog, the patterns' matches and the ACLs, and reports
-// whether any subscription's topics have changed. If the node is busy, or check
-// refuses the new load, all keep the topics that they have until a later call.
+// refresh follows the catalog, the patterns' matches and the ACLs, and reports whether any
+// subscription's topics have changed. If the node is busy, or check fails for the new totals, all
+// keep the topics that they have until a later call.
 func (all *subscriptions) refresh(check func(totals) error) (changed bool) {
 	host := all.host
 	now := versions{host.Topics.Version(), host.Patterns.Version(), host.Visibility.Version()}
@@ -180,7 +186,7 @@ func (all *subscriptions) refresh(check func(totals) error) (changed bool) {
 		}
 	}
 	if lookups > maxLookups {
-		_ = check(totals{lookups: lookups}) // It refuses, and logs why.
+		_ = check(totals{lookups: lookups}) // It fails, and logs why.
 		all.nextRetry = host.Env.Clock.Now() + refreshBackoff
 		return false
 	}
@@ -205,7 +211,7 @@ func (all *subscriptions) refresh(check func(totals) error) (changed bool) {
 	return changed
 }
 
-// close lets go of the patterns.
+// close releases the patterns.
 func (all *subscriptions) close() {
 	for _, s := range all.byKey {
 		if s.pattern != nil {

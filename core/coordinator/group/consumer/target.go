@@ -13,12 +13,12 @@ import (
 )
 
 const (
-	// smallGroup is the number of members and partitions up to which targets
-	// are computed after every change.
+	// smallGroup is the number of members and partitions up to which the target assignment is computed
+	// after every change.
 	smallGroup = 256
-	// assignmentIntervalPerItem is how long a larger group goes without new targets, for each
-	// member and partition. Computing takes about a hundredth of that. Without
-	// the rest, n members that join one by one would cost n computations.
+	// assignmentIntervalPerItem is how long a larger group waits between target assignments, for each
+	// member and partition. Computing one takes about a hundredth of that. Without the wait, n members
+	// that join one by one would cost n computations.
 	assignmentIntervalPerItem = 50 * time.Microsecond
 )
 
@@ -28,11 +28,12 @@ var assignors = map[string]assign.Assignor{defaultAssignor: assign.Uniform, "ran
 
 var markTopicsChanged = guard.NewMark("group: a consumer group's topics changed")
 
-// bumpGroupEpoch makes the targets out of date, and gives the header for the caller
-// to write together with the cause.
+// bumpGroupEpoch makes the target assignment out of date. It gives the group's record, for the
+// caller to write atomically with the change that caused it.
 func (g *Group) bumpGroupEpoch(reason string) record.Record {
 	now := g.host.Env.Clock.Wall()
 	g.metadata.Epoch++
+	g.unchecked = g.unchecked || g.metadata.Epoch < 0 // it has overflowed
 	g.metadata.Rebalance = membership.Rebalance{Time: now, Reason: reason}
 	g.host.Env.Log.Info("group rebalances", "group", g.id, "epoch", g.metadata.Epoch, "reason", reason)
 	if g.Empty() {
@@ -41,7 +42,8 @@ func (g *Group) bumpGroupEpoch(reason string) record.Record {
 	return g.metadata.Record(g.id)
 }
 
-// refreshSubscribedTopics brings the subscriptions' topics up to date, as far as the node has time and room.
+// refreshSubscribedTopics resolves the subscriptions to topics again, as far as the node has time
+// and memory, and bumps the group epoch if those have changed.
 func (g *Group) refreshSubscribedTopics() {
 	g.refreshACLClasses()
 	changed := g.subscriptions.refresh(g.checkNewTopics)
@@ -57,7 +59,8 @@ func (g *Group) refreshSubscribedTopics() {
 	}
 }
 
-// refreshACLClasses moves the members that new ACLs have set apart from those with whom they shared a pattern.
+// refreshACLClasses follows a change of the ACLs. Members with one pattern share a subscription
+// only while they may describe the same topics, so some may have to move to another.
 func (g *Group) refreshACLClasses() {
 	all, version := &g.subscriptions, g.host.Visibility.Version()
 	if g.aclVersion == version {
@@ -82,7 +85,8 @@ func (g *Group) refreshACLClasses() {
 	}
 }
 
-// verifyRestoredAssignment starts a new epoch unless the members hold just what the assignor would give them.
+// verifyRestoredAssignment rebuilds the target assignment after a load, since that is not stored.
+// It bumps the group epoch unless the members already have just what the assignor gives them.
 func (g *Group) verifyRestoredAssignment() {
 	if g.subscriptions.totals.unresolved > 0 || !g.host.Throttle.Allow(g.assignorWork()) {
 		return
@@ -98,14 +102,17 @@ func (g *Group) verifyRestoredAssignment() {
 	}
 }
 
+// assignorWork estimates the items that computing a target assignment goes through, for the
+// throttle.
 func (g *Group) assignorWork() int {
-	l := &g.subscriptions.totals
-	return l.poolMembers() + l.lookups + g.partitionsWith(*l)
+	t := &g.subscriptions.totals
+	return t.poolMembers() + t.lookups + g.partitionsWith(*t)
 }
 
-// maybeUpdateTargetAssignment lets the assignment epoch catch up, unless the group is resting or
-// the node busy. While a pattern is being matched, targets would take partitions
-// from members that are to keep them. A first target cannot wait: epoch 0 means joining.
+// maybeUpdateTargetAssignment computes a new target assignment if the group epoch is ahead of the
+// assignment epoch. It waits for the group's interval and for the throttle. It also waits while a
+// pattern is being matched, or members would revoke partitions that they are to keep. The first
+// assignment never waits, since a member with epoch 0 would seem to be joining.
 func (g *Group) maybeUpdateTargetAssignment() {
 	due := g.metadata.Epoch > g.metadata.AssignmentEpoch && g.host.Env.Clock.Now() >= g.nextAssignmentAt
 	known := g.subscriptions.totals.unresolved == 0 || len(g.owned) == 0 || g.topicsRefused && !g.restored
@@ -115,12 +122,14 @@ func (g *Group) maybeUpdateTargetAssignment() {
 	}
 }
 
+// advanceAssignmentEpoch records that the target assignment is that of the current group epoch.
 func (g *Group) advanceAssignmentEpoch() {
+	g.checkGroupEpoch()
 	g.metadata.AssignmentEpoch = g.metadata.Epoch
 	g.host.Writer.Write(g.metadata.Record(g.id))
 }
 
-// computeTargetAssignment runs the assignor, and reports whether any target has changed.
+// computeTargetAssignment runs the assignor, and reports whether any member's target has changed.
 func (g *Group) computeTargetAssignment() (changed bool) {
 	members := g.sortedMembers()
 	input := make([]assign.Member, len(members))
@@ -139,8 +148,8 @@ func (g *Group) computeTargetAssignment() (changed bool) {
 	return changed
 }
 
-// sortedMembers lists the members: static ones first and by instance id, so that a
-// restart, which changes the member id, does not change a range.
+// sortedMembers lists the members: static ones first and by instance id, so that a restart, which
+// changes the member id, does not change what the range assignor gives them.
 func (g *Group) sortedMembers() []*member {
 	return slices.SortedFunc(maps.Values(g.members), func(a, b *member) int {
 		switch {
@@ -155,7 +164,7 @@ func (g *Group) sortedMembers() []*member {
 	})
 }
 
-// preferredAssignor is the one that most members ask for. The default wins a tie.
+// preferredAssignor is the assignor that most members ask for. The default wins a tie.
 func (g *Group) preferredAssignor() string {
 	votes := map[string]int{}
 	for _, m := range g.members {

@@ -1,20 +1,18 @@
-// Package grouprecord is how a group coordinator writes: what its records look like,
-// and the order in which they become durable.
+// Package grouprecord has the keys of the records in __consumer_offsets, and the [Writer] that
+// appends a shard's records in order.
 //
-// Groups change their membership in memory at once, write the change here, and
-// hold back the reply until the ledger has [Ledger.Settled]. So the next request
-// is judged against the newest state, nothing is ever rolled back, and no client
-// hears of a state that a failover could lose.
+// A group changes its membership in memory at once, writes the change here, and holds its
+// reply until [Writer.WhenCommitted]. So the next request is validated against the newest
+// state, nothing is ever rolled back, and no client sees a state that a failover could lose.
 //
-// Records reach the log strictly in the order written. One chunk is under way
-// at a time, and what is written meanwhile forms the next, so load makes the
-// batches and no timer does. A chunk that is refused is offered again. A new
-// coordinator therefore finds a prefix of what the old one wrote, cut between
-// two calls of [Ledger.Write]. Each protocol orders its writes so that any such
-// prefix is a sound group, which is why a group may be larger than any batch.
+// Records reach the log strictly in the order written. One chunk is in flight at a time, and
+// what is written meanwhile forms the next, so batches grow with load and need no timer. A
+// chunk whose append fails is retried. A new coordinator therefore loads a prefix of what the
+// old one wrote, cut between two calls of [Writer.Write]. Each protocol orders its writes so
+// that any such prefix is a valid group, which is why a group may be larger than any batch.
 //
-// Every fact has a [Key] of its own, and a tombstone when it ends: compaction
-// leaves exactly the live state.
+// Each offset, group and member has a [Key] of its own, and gets a tombstone when it is
+// deleted, so compaction leaves exactly the live state.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package grouprecord

@@ -6,38 +6,38 @@ import (
 	"quipu/core/storage/record"
 )
 
-// Kind says which fact a record holds. The numbers are stored.
+// Kind says what a record holds. The numbers are stored.
 type Kind uint8
 
 // The kinds of record. A coordinator skips those that it does not know.
 const (
 	// KindOffsetCommit is a group's committed offset for one partition.
 	KindOffsetCommit Kind = 1
-	// KindGroupMetadata is what a group's members have in common.
+	// KindGroupMetadata is a group's protocol, state and generation or epoch.
 	KindGroupMetadata Kind = 2
-	// KindMemberMetadata is what one member said of itself when it joined.
+	// KindMemberMetadata is one member's subscription, timeouts and client.
 	KindMemberMetadata Kind = 3
-	// KindMemberAssignment is what one member was given.
+	// KindMemberAssignment is one member's current assignment.
 	KindMemberAssignment Kind = 4
 )
 
-// Key names one fact about one group.
+// Key is the key of a record in __consumer_offsets.
 type Key struct {
 	Kind  Kind   `cbor:"1,keyasint"`
 	Group string `cbor:"2,keyasint"`
-	// Member is set for the kinds Member and Assignment.
+	// Member is set for KindMemberMetadata and KindMemberAssignment.
 	Member string `cbor:"3,keyasint,omitempty"`
-	// Partition is set for the kind Offset. It holds the topic's id and not its
-	// name, so an offset can never apply to a later topic of the same name.
+	// Partition is set for KindOffsetCommit. It holds the topic's id and not its name, so an offset
+	// can never apply to a later topic of the same name.
 	Partition *ids.Partition `cbor:"4,keyasint,omitempty"`
 }
 
-// Record is the record that gives the key a value.
+// Record makes the record that gives the key a value.
 func (k Key) Record(value any) record.Record {
 	return record.Record{Key: codec.Marshal(k), Value: codec.Marshal(value)}
 }
 
-// Tombstone is the record that takes the key's value away.
+// Tombstone makes the record that deletes the key.
 func (k Key) Tombstone() record.Record {
 	return record.Record{Key: codec.Marshal(k)}
 }

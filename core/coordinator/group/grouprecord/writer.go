@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/assert"
 	"quipu/core/base/guard"
 	"quipu/core/env"
 	"quipu/core/storage/record"
@@ -20,13 +21,13 @@ const (
 	chunkBytes = 256 << 10
 	// recordBytes is about the memory of a queued record, its key and value apart.
 	recordBytes = 128
-	// maxBacklogBytes bounds what waits in memory for all of a node's logs.
-	// It is above the largest rebalance of one group.
+	// maxBacklogBytes bounds the queues of all of a node's writers together. It is above the largest
+	// rebalance of one group.
 	maxBacklogBytes = 128 << 20
-	// commitTimeout is how long a reply waits for one chunk. Past it the client does
-	// better to look for the coordinator again: this one may have been deposed.
+	// commitTimeout is how long replies wait for one chunk. Past it a client does better to find the
+	// coordinator again, since this one may have been deposed.
 	commitTimeout = 5 * time.Second
-	// retryBackoff is the wait before a refused chunk is offered again.
+	// retryBackoff is the wait before a failed append is retried.
 	retryBackoff = 100 * time.Millisecond
 )
 
@@ -37,31 +38,34 @@ var (
 	markSlow    = guard.NewMark("group: replies gave up on a slow write")
 )
 
-// Log is the part of a journal that a ledger writes to.
+// Log is the part of the coordinator runtime's Log that a writer needs.
 type Log interface {
 	Append(records []record.Record, done func(error))
 }
 
-// Writer is the queue of one coordinator partition's writes.
+// Writer queues one shard's records, and appends them in order.
 type Writer struct {
 	log   Log
 	clock env.Clock
 	guard *guard.Guard
 
-	// queue[0] is under way, or about to be.
+	// queue holds the chunks that are not yet committed. Only the first is ever in flight.
 	queue []*chunk
-	// backlog is the memory of the queue, and its part of shared.
+	// backlog is the memory of the queue.
+	//
+	// Invariant: 0 <= backlog <= shared.bytes.
 	backlog int
 	shared  *Backlog
 	timer   env.Timer
-	// failure is why nobody should wait: the queue is stalled, or closed.
+	// failure, unless nil, is what WhenCommitted gives at once: the queue is stalled, or closed.
 	failure error
 	closed  bool
 }
 
-// Backlog is the memory of the queues of all of a node's ledgers.
+// Backlog is the memory of the queues of all of a node's writers.
 type Backlog struct{ bytes int }
 
+// chunk is the records of one append, and the replies that wait for it.
 type chunk struct {
 	records  []record.Record
 	size     int
@@ -69,108 +73,115 @@ type chunk struct {
 	waiters  []func(error)
 }
 
-// NewWriter makes a ledger that writes to log.
+// NewWriter makes a writer that appends to log.
 func NewWriter(log Log, clock env.Clock, g *guard.Guard, shared *Backlog) *Writer {
 	return &Writer{log: log, clock: clock, guard: g, shared: shared}
 }
 
-// Write queues records that become durable together, and after all that were
-// written before. They must be within MaxWriteBytes.
-func (l *Writer) Write(records ...record.Record) {
-	if l.closed || len(records) == 0 {
+// Write queues records that are committed atomically, and after all that were written before. They
+// must be within MaxWriteBytes.
+func (w *Writer) Write(records ...record.Record) {
+	if w.closed || len(records) == 0 {
 		return
 	}
 	size := Size(records)
-	if len(l.queue) == 0 {
-		l.clock.Soon(l.appendHead)
+	if len(w.queue) == 0 {
+		w.clock.Soon(w.appendHead)
 	}
-	if len(l.queue) == 0 || l.last().inFlight || l.last().size+size > chunkBytes {
-		l.queue = append(l.queue, &chunk{})
+	if len(w.queue) == 0 || w.last().inFlight || w.last().size+size > chunkBytes {
+		w.queue = append(w.queue, &chunk{})
 	}
-	last := l.last()
+	last := w.last()
 	last.records = append(last.records, records...)
 	last.size += size
-	l.addBacklog(size + len(records)*recordBytes)
+	w.addBacklog(size + len(records)*recordBytes)
 }
 
-func (l *Writer) addBacklog(bytes int) {
-	l.backlog += bytes
-	l.shared.bytes += bytes
+func (w *Writer) addBacklog(bytes int) {
+	w.backlog += bytes
+	w.shared.bytes += bytes
+	if w.backlog < 0 || w.backlog > w.shared.bytes {
+		assert.Failf("a group shard's backlog is %d bytes, and the node's is %d", w.backlog, w.shared.bytes)
+	}
 }
 
-func (l *Writer) last() *chunk { return l.queue[len(l.queue)-1] }
+func (w *Writer) last() *chunk { return w.queue[len(w.queue)-1] }
 
-// WhenCommitted calls done once all that has been written so far is committed and
-// applied: at once, if it is already. An error says only that the wait was given
-// up. The writes may still take effect, in their order.
-func (l *Writer) WhenCommitted(done func(error)) {
+// WhenCommitted calls done once all that has been written so far is committed in the log and
+// replayed: at once, if it is already. An error leaves the outcome unknown: the writes may still
+// take effect, in their order.
+func (w *Writer) WhenCommitted(done func(error)) {
 	switch {
-	case l.failure != nil || len(l.queue) == 0:
-		done(l.failure)
+	case w.failure != nil || len(w.queue) == 0:
+		done(w.failure)
 	default:
-		l.last().waiters = append(l.last().waiters, done)
+		w.last().waiters = append(w.last().waiters, done)
 	}
 }
 
-// CheckWritable is the refusal for a request that could only wait in vain, or nil.
-func (l *Writer) CheckWritable() error {
-	if l.failure != nil {
-		return l.failure
+// CheckWritable fails if the queue is stalled, closed or too long, so that a request does not add a
+// write that it cannot wait for.
+func (w *Writer) CheckWritable() error {
+	if w.failure != nil {
+		return w.failure
 	}
-	return l.CheckBacklog()
+	return w.CheckBacklog()
 }
 
-// CheckBacklog is the refusal for any request that might add to an overlong queue, or nil.
-func (l *Writer) CheckBacklog() error { return l.CheckRoom(0) }
+// CheckBacklog fails if the queue is too long to take more.
+func (w *Writer) CheckBacklog() error { return w.CheckRoom(0) }
 
-// CheckRoom is Full for a write of known size. A short queue takes small writes
-// whatever the others hold, or one stalled partition would stop all groups.
-func (l *Writer) CheckRoom(bytes int) error {
-	if l.shared.bytes > maxBacklogBytes && l.backlog+bytes > chunkBytes {
+// CheckRoom is CheckBacklog for a write of known size. A short queue takes small writes whatever
+// the other shards hold, or one stalled partition would stop all groups.
+func (w *Writer) CheckRoom(bytes int) error {
+	if w.shared.bytes > maxBacklogBytes && w.backlog+bytes > chunkBytes {
 		return errStalled
 	}
 	return nil
 }
 
-// Close drops what is queued, for a coordinator that has resigned.
-func (l *Writer) Close() {
-	l.closed = true
-	l.stopTimer()
-	l.failWaiters(kerr.NotCoordinator)
-	l.queue = nil
-	l.addBacklog(-l.backlog)
+// Close drops what is queued and fails all waiters, when the shard is unloaded.
+func (w *Writer) Close() {
+	w.closed = true
+	w.stopTimer()
+	w.failWaiters(kerr.NotCoordinator)
+	w.queue = nil
+	w.addBacklog(-w.backlog)
 }
 
-func (l *Writer) appendHead() {
-	if l.closed {
+// appendHead appends the first chunk of the queue.
+func (w *Writer) appendHead() {
+	if w.closed {
 		return
 	}
-	head := l.queue[0]
+	head := w.queue[0]
 	head.inFlight = true
-	l.timer = l.clock.After(commitTimeout, func() {
-		l.guard.Reach(markSlow)
-		l.failWaiters(errStalled)
+	w.timer = w.clock.After(commitTimeout, func() {
+		w.guard.Reach(markSlow)
+		w.failWaiters(errStalled)
 	})
-	l.log.Append(head.records, l.handleAppendResult)
+	w.log.Append(head.records, w.handleAppendResult)
 }
 
-func (l *Writer) handleAppendResult(err error) {
-	l.stopTimer()
+// handleAppendResult answers the first chunk's waiters and goes on to the next, or retries it.
+// Skipping it would leave a hole in the log that memory does not have.
+func (w *Writer) handleAppendResult(err error) {
+	w.stopTimer()
 	switch {
-	case l.closed:
+	case w.closed:
 	case errors.Is(err, kerr.NotCoordinator):
-		l.Close()
+		w.Close()
 	case err != nil:
-		l.guard.Reach(markRefused)
-		l.timer = l.clock.After(retryBackoff, l.appendHead)
-		l.failWaiters(errStalled)
+		w.guard.Reach(markRefused)
+		w.timer = w.clock.After(retryBackoff, w.appendHead)
+		w.failWaiters(errStalled)
 	default:
-		head := l.queue[0]
-		l.queue[0] = nil
-		l.queue, l.failure = l.queue[1:], nil
-		l.addBacklog(-head.size - len(head.records)*recordBytes)
-		if len(l.queue) > 0 {
-			l.clock.Soon(l.appendHead)
+		head := w.queue[0]
+		w.queue[0] = nil
+		w.queue, w.failure = w.queue[1:], nil
+		w.addBacklog(-head.size - len(head.records)*recordBytes)
+		if len(w.queue) > 0 {
+			w.clock.Soon(w.appendHead)
 		}
 		for _, done := range head.waiters {
 			done(nil)
@@ -178,11 +189,11 @@ func (l *Writer) handleAppendResult(err error) {
 	}
 }
 
-// failWaiters ends every wait, and refuses new ones until a chunk gets through.
-func (l *Writer) failWaiters(err error) {
-	l.failure = err
+// failWaiters fails all who wait, and all who come to wait until a chunk is committed.
+func (w *Writer) failWaiters(err error) {
+	w.failure = err
 	var waiters []func(error)
-	for _, c := range l.queue {
+	for _, c := range w.queue {
 		waiters, c.waiters = append(waiters, c.waiters...), nil
 	}
 	for _, done := range waiters {
@@ -190,9 +201,9 @@ func (l *Writer) failWaiters(err error) {
 	}
 }
 
-func (l *Writer) stopTimer() {
-	if l.timer != nil {
-		l.timer.Stop()
-		l.timer = nil
+func (w *Writer) stopTimer() {
+	if w.timer != nil {
+		w.timer.Stop()
+		w.timer = nil
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"quipu/core/env"
 )
 
-// Deadline runs a function unless it is put off in time. Putting it off, which
-// every heartbeat does, only stores a number: the timer looks at that when it fires.
+// Deadline is a timer that is cheap to postpone, as every heartbeat does. Postponing only stores
+// the new time, and the underlying timer starts again if it fires before that.
 type Deadline struct {
 	clock   env.Clock
 	expired func()
@@ -35,7 +35,7 @@ func (d *Deadline) Set(after time.Duration) {
 // Running reports whether the deadline is set.
 func (d *Deadline) Running() bool { return d.timer != nil }
 
-// Stop takes the deadline away until it is set again.
+// Stop cancels the deadline until it is set again.
 func (d *Deadline) Stop() {
 	if d.timer != nil {
 		d.timer.Stop()

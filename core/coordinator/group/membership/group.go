@@ -34,26 +34,27 @@ const (
 
 // Group is a group's membership under either protocol.
 type Group interface {
-	// Metadata is the group's stored summary.
+	// Metadata is the group's own stored record.
 	Metadata() *GroupMetadata
-	// State is its state, as Kafka names it.
+	// State is the group's state, as Kafka names it.
 	State() string
 	// Empty reports whether it has no members.
 	Empty() bool
-	// ValidateOffsetCommit says whether a client may commit offsets for the partitions.
+	// ValidateOffsetCommit fails if the client may not commit offsets for the partitions, because it
+	// has been fenced.
 	ValidateOffsetCommit(c Committer, partitions []ids.Partition) error
-	// Subscribed gives a test for whether a member reads a topic. The result is
-	// nil if the members' subscriptions are not in a form that can be read.
+	// Subscribed gives a test for whether any member subscribes to a topic. It is nil if the members'
+	// subscriptions cannot be decoded.
 	Subscribed() func(topic catalog.Topic) bool
-	// RemoveMember takes out a member, named by its id, its instance id or both.
+	// RemoveMember removes a member, named by its id, its instance id or both, and rebalances.
 	RemoveMember(member string, instance *string, why string) error
 	// Bytes is about how much memory it takes.
 	Bytes() int
-	// Close stops its timers and ends the requests that it holds.
+	// Close stops the group's timers, fails the requests that it holds and gives back its memory.
 	Close()
 }
 
-// Host is what a coordinator partition gives each of its groups.
+// Host is what a shard gives each of its groups.
 type Host struct {
 	Env      env.Env
 	Guard    *guard.Guard
@@ -70,7 +71,7 @@ type Host struct {
 	Visibility      *visibility.Rules
 	MigrationPolicy func() MigrationPolicy
 
-	// MaybeDowngrade hears of a consumer group whose members are now all classic.
+	// MaybeDowngrade is called with a consumer group whose members are now all classic.
 	MaybeDowngrade func(group string)
 }
 
@@ -79,7 +80,7 @@ type MigrationPolicy struct {
 	// Upgrade is from classic to consumer, and Downgrade back. ClassicMayJoin is
 	// whether a consumer group takes new classic members.
 	Upgrade, Downgrade, ClassicMayJoin bool
-	// Reason is why one of them is false.
+	// Reason says why one of them is false.
 	Reason string
 }
 
@@ -107,7 +108,7 @@ func MemberBytes(id string, instance *string, client Client) int {
 	return size
 }
 
-// Committer is how a client that commits offsets names itself.
+// Committer is the member that an offset commit claims to come from.
 type Committer struct {
 	Member   string
 	Instance *string
@@ -116,7 +117,8 @@ type Committer struct {
 	Transactional bool
 }
 
-// NonMember reports whether the client claims no place in the group.
+// NonMember reports whether the commit names no member, as those of admin tools and of consumers
+// that assign their own partitions do.
 func (c Committer) NonMember() bool { return c.Epoch < 0 && c.Member == "" && c.Instance == nil }
 
 // Type names a protocol as ListGroups does.
@@ -131,22 +133,22 @@ const (
 // ConsumerProtocol is the protocol type of groups whose members read topics.
 const ConsumerProtocol = "consumer"
 
-// GroupMetadata is a group's own record. It outlives a change of protocol, so that no
-// epoch is used twice.
+// GroupMetadata is a group's own record. Its epoch carries over a change of protocol, so that none
+// is used twice.
 type GroupMetadata struct {
 	Type Type `cbor:"1,keyasint"`
-	// Epoch is the generation or the group epoch.
+	// Epoch is a classic group's generation, or a consumer group's group epoch.
 	Epoch        int32  `cbor:"2,keyasint"`
 	ProtocolType string `cbor:"3,keyasint,omitempty"`
 	// EmptySince is when the last member went, in Unix milliseconds.
 	EmptySince int64     `cbor:"4,keyasint,omitempty"`
 	Rebalance  Rebalance `cbor:"5,keyasint"`
 
-	// Phase, Protocol and Leader belong to classic groups.
+	// State, Protocol and Leader belong to classic groups.
 	State    string `cbor:"6,keyasint,omitempty"`
 	Protocol string `cbor:"7,keyasint,omitempty"`
 	Leader   string `cbor:"8,keyasint,omitempty"`
-	// Downgraded holds from a consumer group's change to classic until its first generation.
+	// Downgraded is set from a consumer group's downgrade until its first classic generation.
 	Downgraded bool `cbor:"10,keyasint,omitempty"`
 
 	// AssignmentEpoch belongs to consumer groups. It is the epoch for which
@@ -154,15 +156,15 @@ type GroupMetadata struct {
 	AssignmentEpoch int32 `cbor:"9,keyasint,omitempty"`
 }
 
-// Record is the header as the named group's record.
-func (h *GroupMetadata) Record(group string) record.Record {
-	return grouprecord.Key{Kind: grouprecord.KindGroupMetadata, Group: group}.Record(h)
+// Record encodes the metadata as the named group's record.
+func (m *GroupMetadata) Record(group string) record.Record {
+	return grouprecord.Key{Kind: grouprecord.KindGroupMetadata, Group: group}.Record(m)
 }
 
 // Bytes is about the memory of the named group, its members apart.
-func (h *GroupMetadata) Bytes(group string) int {
+func (m *GroupMetadata) Bytes(group string) int {
 	const fixedBytes = 1536
-	return fixedBytes + len(group) + len(h.ProtocolType) + len(h.Protocol) + len(h.Rebalance.Reason)
+	return fixedBytes + len(group) + len(m.ProtocolType) + len(m.Protocol) + len(m.Rebalance.Reason)
 }
 
 // Rebalance says when and why a group last began to rebalance.
@@ -171,7 +173,8 @@ type Rebalance struct {
 	Reason string `cbor:"2,keyasint"`
 }
 
-// LoadedGroup is a group's records as a new coordinator finds them, by member id.
+// LoadedGroup is a group's records as a new coordinator finds them. The members' are by member id,
+// and still encoded.
 type LoadedGroup struct {
 	Metadata    GroupMetadata
 	Members     map[string][]byte
@@ -179,15 +182,15 @@ type LoadedGroup struct {
 }
 
 // MemberKeys gives the keys of a member's two records.
-func MemberKeys(group, member string) (profile, assignment grouprecord.Key) {
+func MemberKeys(group, member string) (metadata, assignment grouprecord.Key) {
 	return grouprecord.Key{Kind: grouprecord.KindMemberMetadata, Group: group, Member: member},
 		grouprecord.Key{Kind: grouprecord.KindMemberAssignment, Group: group, Member: member}
 }
 
-// MemberTombstones are the records that forget a member.
+// MemberTombstones makes the records that delete a member.
 func MemberTombstones(group, member string) []record.Record {
-	profile, assignment := MemberKeys(group, member)
-	return []record.Record{assignment.Tombstone(), profile.Tombstone()}
+	metadata, assignment := MemberKeys(group, member)
+	return []record.Record{assignment.Tombstone(), metadata.Tombstone()}
 }
 
 // NewMemberID makes a member id that starts with the given text.

@@ -14,25 +14,26 @@ const (
 	offsetBytes = 144
 )
 
-func (b *groupOffsets) bytes(group string) int {
-	return groupBytes + len(group) + b.offsets*(offsetBytes+len(group)) + b.metadata
+func (g *groupOffsets) bytes(group string) int {
+	return groupBytes + len(group) + g.offsets*(offsetBytes+len(group)) + g.metadata
 }
 
-// adjustTotals takes one partition's offsets into the book's totals, or with a step of -1 out.
-func (b *groupOffsets) adjustTotals(p ids.Partition, step int) {
-	if commit, ok := b.committed[p]; ok {
-		b.offsets, b.metadata = b.offsets+step, b.metadata+step*len(commit.Metadata)
+// adjustTotals adds one partition's offsets to the group's totals, or with a step of -1 subtracts
+// them.
+func (g *groupOffsets) adjustTotals(p ids.Partition, step int) {
+	if commit, ok := g.committed[p]; ok {
+		g.offsets, g.metadata = g.offsets+step, g.metadata+step*len(commit.Metadata)
 	}
-	for _, w := range b.pending[p] {
-		b.offsets, b.metadata = b.offsets+step, b.metadata+step*len(w.commit.Metadata)
+	for _, w := range g.pending[p] {
+		g.offsets, g.metadata = g.offsets+step, g.metadata+step*len(w.commit.Metadata)
 	}
 }
 
 // shrink makes the maps anew once most offsets are gone, since a map keeps its largest size.
-func (b *groupOffsets) shrink() {
+func (g *groupOffsets) shrink() {
 	const fewOffsets = 8
-	if b.peak = max(b.peak, b.offsets); b.peak > 3*b.offsets+fewOffsets {
-		b.committed, b.pending, b.peak = maps.Collect(maps.All(b.committed)), maps.Collect(maps.All(b.pending)), b.offsets
+	if g.peak = max(g.peak, g.offsets); g.peak > 3*g.offsets+fewOffsets {
+		g.committed, g.pending, g.peak = maps.Collect(maps.All(g.committed)), maps.Collect(maps.All(g.pending)), g.offsets
 	}
 }
 
@@ -41,15 +42,15 @@ func (s *Store) Bytes() int { return s.bytes }
 
 // GroupBytes is about the memory of one group's offsets.
 func (s *Store) GroupBytes(group string) int {
-	if b := s.groups[group]; b != nil {
-		return b.bytes(group)
+	if g := s.groups[group]; g != nil {
+		return g.bytes(group)
 	}
 	return 0
 }
 
-// Growth is about how much memory a commit adds for good. Metadata has the length
-// of each partition's. A transaction's offset will replace the committed one, so
-// it counts in full only beside that of another open transaction.
+// Growth is about how much lasting memory a commit adds. Metadata has the length of each
+// partition's. A transaction's offset will replace the committed one, so it counts in full only
+// beside that of another open transaction.
 func (s *Store) Growth(group string, partitions []ids.Partition, metadata []int, transactional bool) (bytes int) {
 	if !s.Has(group) {
 		bytes = groupBytes + len(group)

@@ -5,11 +5,12 @@ import (
 	"maps"
 	"slices"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/ids"
 	"quipu/core/coordinator/group/grouprecord"
 )
 
-// OffsetAndMetadata is one committed offset.
+// OffsetAndMetadata is one committed offset. It is stored.
 type OffsetAndMetadata struct {
 	Offset      ids.Offset      `cbor:"1,keyasint"`
 	LeaderEpoch ids.LeaderEpoch `cbor:"2,keyasint"`
@@ -31,9 +32,9 @@ func Key(group string, p ids.Partition) grouprecord.Key {
 // Store is the offsets of many groups.
 type Store struct {
 	groups map[string]*groupOffsets
-	// openTransactions lists what each producer's transaction has written.
+	// openTransactions lists the offsets that each producer's open transaction has written.
 	openTransactions map[ids.Producer]map[groupPartition]struct{}
-	// bytes is about the memory of all books.
+	// bytes is about the memory of all groups' offsets.
 	bytes int
 }
 
@@ -48,7 +49,9 @@ type groupOffsets struct {
 	// pending holds the transactional writes that are later in the log than
 	// the committed one, in the log's order.
 	pending map[ids.Partition][]pendingOffset
-	// inFlight counts transactional writes that are on their way to the log.
+	// inFlight counts the transactional commits that are accepted, and not yet replayed.
+	//
+	// Invariant: each count is above 0.
 	inFlight map[ids.Partition]int
 
 	// offsets counts the committed and the pending, and metadata their metadata's bytes.
@@ -67,57 +70,59 @@ func NewStore() *Store {
 	return &Store{groups: map[string]*groupOffsets{}, openTransactions: map[ids.Producer]map[groupPartition]struct{}{}}
 }
 
-// edit runs change on a group's book, which is made and dropped as needed.
+// edit runs change on a group's offsets, which are made and dropped as needed, and keeps bytes in
+// step.
 func (s *Store) edit(group string, change func(*groupOffsets)) {
-	b := s.groups[group]
-	if b == nil {
-		b = &groupOffsets{committed: map[ids.Partition]OffsetAndMetadata{}}
-		s.groups[group] = b
+	g := s.groups[group]
+	if g == nil {
+		g = &groupOffsets{committed: map[ids.Partition]OffsetAndMetadata{}}
+		s.groups[group] = g
 	} else {
-		s.bytes -= b.bytes(group)
+		s.bytes -= g.bytes(group)
 	}
-	change(b)
-	if len(b.committed)+len(b.pending)+len(b.inFlight) == 0 {
+	change(g)
+	if len(g.committed)+len(g.pending)+len(g.inFlight) == 0 {
 		delete(s.groups, group)
 		return
 	}
-	b.shrink()
-	s.bytes += b.bytes(group)
+	g.shrink()
+	s.bytes += g.bytes(group)
 }
 
 // editPartition is edit for a change to one partition's offsets.
 func (s *Store) editPartition(group string, p ids.Partition, change func(*groupOffsets)) {
-	s.edit(group, func(b *groupOffsets) {
-		b.adjustTotals(p, -1)
-		change(b)
-		b.adjustTotals(p, 1)
+	s.edit(group, func(g *groupOffsets) {
+		g.adjustTotals(p, -1)
+		change(g)
+		g.adjustTotals(p, 1)
 	})
 }
 
-// Put applies a commit from outside any transaction.
+// Put applies a commit from outside any transaction. It is later in the log than all that are
+// pending, so it replaces them.
 func (s *Store) Put(group string, p ids.Partition, commit OffsetAndMetadata) {
-	s.editPartition(group, p, func(b *groupOffsets) {
-		b.committed[p] = commit
-		delete(b.pending, p)
+	s.editPartition(group, p, func(g *groupOffsets) {
+		g.committed[p] = commit
+		delete(g.pending, p)
 	})
 }
 
 // Delete applies a tombstone.
 func (s *Store) Delete(group string, p ids.Partition) {
-	s.editPartition(group, p, func(b *groupOffsets) {
-		delete(b.committed, p)
-		delete(b.pending, p)
+	s.editPartition(group, p, func(g *groupOffsets) {
+		delete(g.committed, p)
+		delete(g.pending, p)
 	})
 }
 
 // PutPending applies a commit in a producer's open transaction.
 func (s *Store) PutPending(producer ids.Producer, group string, p ids.Partition, commit OffsetAndMetadata) {
-	s.editPartition(group, p, func(b *groupOffsets) {
-		if b.pending == nil {
-			b.pending = map[ids.Partition][]pendingOffset{}
+	s.editPartition(group, p, func(g *groupOffsets) {
+		if g.pending == nil {
+			g.pending = map[ids.Partition][]pendingOffset{}
 		}
-		others := slices.DeleteFunc(b.pending[p], func(w pendingOffset) bool { return w.producer == producer })
-		b.pending[p] = append(others, pendingOffset{producer, commit})
+		others := slices.DeleteFunc(g.pending[p], func(w pendingOffset) bool { return w.producer == producer })
+		g.pending[p] = append(others, pendingOffset{producer, commit})
 	})
 	if s.openTransactions[producer] == nil {
 		s.openTransactions[producer] = map[groupPartition]struct{}{}
@@ -125,41 +130,44 @@ func (s *Store) PutPending(producer ids.Producer, group string, p ids.Partition,
 	s.openTransactions[producer][groupPartition{group, p}] = struct{}{}
 }
 
-// CompleteTransaction applies the marker of a producer's transaction.
+// CompleteTransaction applies a producer's transaction marker: its pending offsets are committed,
+// or dropped.
 func (s *Store) CompleteTransaction(producer ids.Producer, commit bool) {
 	for at := range s.openTransactions[producer] {
-		s.editPartition(at.group, at.partition, func(b *groupOffsets) { b.completeTransaction(at.partition, producer, commit) })
+		s.editPartition(at.group, at.partition, func(g *groupOffsets) { g.completeTransaction(at.partition, producer, commit) })
 	}
 	delete(s.openTransactions, producer)
 }
 
-func (b *groupOffsets) completeTransaction(p ids.Partition, producer ids.Producer, commit bool) {
-	writes := b.pending[p]
+func (g *groupOffsets) completeTransaction(p ids.Partition, producer ids.Producer, commit bool) {
+	writes := g.pending[p]
 	i := slices.IndexFunc(writes, func(w pendingOffset) bool { return w.producer == producer })
 	switch {
-	case i < 0: // A later write has overtaken it.
+	case i < 0: // A later commit or tombstone has replaced it.
 		return
 	case commit:
-		b.committed[p], writes = writes[i].commit, writes[i+1:]
+		g.committed[p], writes = writes[i].commit, writes[i+1:]
 	default:
 		writes = slices.Delete(writes, i, i+1)
 	}
-	if b.pending[p] = writes; len(writes) == 0 {
-		delete(b.pending, p)
+	if g.pending[p] = writes; len(writes) == 0 {
+		delete(g.pending, p)
 	}
 }
 
-// TrackInFlight makes partitions unstable until release is called. It covers the time
-// between accepting a transactional commit and finding it in the log.
+// TrackInFlight makes partitions unstable until release is called. It covers the time between
+// accepting a transactional commit and replaying it.
 func (s *Store) TrackInFlight(group string, partitions []ids.Partition) (release func()) {
 	count := func(step int) {
-		s.edit(group, func(b *groupOffsets) {
-			if b.inFlight == nil {
-				b.inFlight = map[ids.Partition]int{}
+		s.edit(group, func(g *groupOffsets) {
+			if g.inFlight == nil {
+				g.inFlight = map[ids.Partition]int{}
 			}
 			for _, p := range partitions {
-				if b.inFlight[p] += step; b.inFlight[p] == 0 {
-					delete(b.inFlight, p)
+				if g.inFlight[p] += step; g.inFlight[p] == 0 {
+					delete(g.inFlight, p)
+				} else if g.inFlight[p] < 0 {
+					assert.Failf("group %q has %d transactional offset commits in flight for partition %v", group, g.inFlight[p], p)
 				}
 			}
 		})
@@ -170,8 +178,8 @@ func (s *Store) TrackInFlight(group string, partitions []ids.Partition) (release
 
 // Get gives a group's committed offset, or None.
 func (s *Store) Get(group string, p ids.Partition) (OffsetAndMetadata, bool) {
-	if b := s.groups[group]; b != nil {
-		if commit, ok := b.committed[p]; ok {
+	if g := s.groups[group]; g != nil {
+		if commit, ok := g.committed[p]; ok {
 			return commit, true
 		}
 	}
@@ -180,30 +188,30 @@ func (s *Store) Get(group string, p ids.Partition) (OffsetAndMetadata, bool) {
 
 // Unstable reports whether an open transaction may yet change the offset.
 func (s *Store) Unstable(group string, p ids.Partition) bool {
-	b := s.groups[group]
-	return b != nil && (len(b.pending[p]) > 0 || b.inFlight[p] > 0)
+	g := s.groups[group]
+	return g != nil && (len(g.pending[p]) > 0 || g.inFlight[p] > 0)
 }
 
 // Partitions lists, in order, those for which a group has an offset, committed or not.
 func (s *Store) Partitions(group string) []ids.Partition {
-	b := s.groups[group]
-	if b == nil {
+	g := s.groups[group]
+	if g == nil {
 		return nil
 	}
-	all := slices.Collect(maps.Keys(b.committed))
-	all = slices.AppendSeq(all, maps.Keys(b.pending))
-	all = slices.AppendSeq(all, maps.Keys(b.inFlight))
+	all := slices.Collect(maps.Keys(g.committed))
+	all = slices.AppendSeq(all, maps.Keys(g.pending))
+	all = slices.AppendSeq(all, maps.Keys(g.inFlight))
 	slices.SortFunc(all, ids.Partition.Compare)
 	return slices.Compact(all)
 }
 
 // Select lists, in order, the partitions of a group's committed or pending offsets that pass a test.
 func (s *Store) Select(group string, test func(ids.Partition) bool) (selected []ids.Partition) {
-	b := s.groups[group]
-	if b == nil {
+	g := s.groups[group]
+	if g == nil {
 		return nil
 	}
-	for _, partitions := range []iter.Seq[ids.Partition]{maps.Keys(b.committed), maps.Keys(b.pending)} {
+	for _, partitions := range []iter.Seq[ids.Partition]{maps.Keys(g.committed), maps.Keys(g.pending)} {
 		for p := range partitions {
 			if test(p) {
 				selected = append(selected, p)

@@ -18,7 +18,8 @@ const (
 	matchBytes   = 24
 	// compileTimeout is how long a request waits for its pattern to be compiled.
 	compileTimeout = 5 * time.Second
-	// retryBackoff is the wait of a pattern whose matches were refused memory.
+	// retryBackoff is the wait before a pattern is matched again, if there was no memory for its
+	// matches.
 	retryBackoff = 5 * time.Second
 )
 
@@ -56,7 +57,7 @@ type Pattern struct {
 	invalid  error
 	waiters  []func(error)
 
-	// matchedThrough is the serial number of the last topic that it has met.
+	// matchedThrough is the serial number of the last topic that it has been tried against.
 	matchedThrough uint64
 	matches        []ids.Topic
 	version        uint64
@@ -67,12 +68,12 @@ func NewMatcher(e env.Env, topics *catalog.Catalog, memory *budget.Memory) *Matc
 	return &Matcher{env: e, topics: topics, memory: memory, byText: map[string]*Pattern{}, idle: map[*Pattern]struct{}{}}
 }
 
-// Version rises whenever any pattern has met more topics.
+// Version rises whenever any pattern has been tried against more topics.
 func (m *Matcher) Version() uint64 { return m.version }
 
-// Validate calls done with the refusal of a client's pattern, or with nil: at once
-// if the pattern is in use, or else after its first job. That job gets an ordinary
-// pattern through all topics, and done can Acquire it with those matches.
+// Validate calls done with the API error for a client's pattern, or with nil: at once if the
+// pattern is compiled already, or else after its first job. That job tries an ordinary pattern
+// against all topics, and done can Acquire it with those matches.
 func (m *Matcher) Validate(text string, done func(error)) {
 	var err error
 	if len(text) > maxSteps {
@@ -134,7 +135,8 @@ func (p *Pattern) Release() {
 	p.account.Set(0)
 }
 
-// MatchedThrough reports whether the pattern has met all topics up to a [catalog.Catalog.LastSerial].
+// MatchedThrough reports whether the pattern has been tried against all topics up to a
+// [catalog.Catalog.LastSerial].
 func (p *Pattern) MatchedThrough(serial uint64) bool {
 	return p.invalid != nil || p.matchedThrough >= serial
 }
@@ -145,7 +147,7 @@ func (p *Pattern) Matches() []ids.Topic { return p.matches }
 // Version rises whenever a match is found.
 func (p *Pattern) Version() uint64 { return p.version }
 
-// OnTopicsCreated has all patterns meet the topics that are new in the catalog.
+// OnTopicsCreated queues all patterns to be tried against the topics that are new in the catalog.
 func (m *Matcher) OnTopicsCreated() {
 	for p := range m.idle {
 		heap.Push(&m.queue, p)
@@ -154,6 +156,7 @@ func (m *Matcher) OnTopicsCreated() {
 	m.runNext()
 }
 
+// runNext starts a job for the cheapest pattern in the queue, unless one is running.
 func (m *Matcher) runNext() {
 	if m.running || len(m.queue) == 0 {
 		return
@@ -194,7 +197,7 @@ func (m *Matcher) runNext() {
 	})
 }
 
-// addMatches takes a job's result, and decides when the pattern runs again.
+// addMatches stores a job's matches, and queues the pattern again if topics are left.
 func (m *Matcher) addMatches(p *Pattern, matches []ids.Topic, reached uint64) {
 	if m.memory.CheckGrowth(len(matches)*matchBytes, 1) != nil {
 		m.env.Clock.After(retryBackoff, func() {

@@ -1,8 +1,3 @@
-// Package visibility says which topics a member's pattern may match: those that
-// its client may describe. Any other would be assigned to a member that cannot
-// read it, and kept from one that can.
-//
-// Like every package outside quipu/node, it is there to be read, not imported.
 package visibility
 
 import (
@@ -30,7 +25,7 @@ type Viewer struct {
 type Class struct {
 	principal string
 	certified bool
-	// hosts lists those of the ACLs' hosts that reach the viewer's.
+	// hosts lists the hosts in ACLs that match the viewer's.
 	hosts string
 }
 
@@ -41,7 +36,7 @@ type Rules struct {
 
 	access  func() *image.Access
 	version uint64
-	// What the version stands for.
+	// The state of the ACLs and users when version last rose.
 	acls           auth.ACLs
 	initial, users int
 	// byHost has one ACL for each host that the ACLs of topics name.
@@ -101,7 +96,7 @@ func (r *Rules) ClassOf(v Viewer) Class {
 	return Class{v.Principal, v.Certified, hosts}
 }
 
-// CanDescribe gives the test of a topic's name for a viewer.
+// CanDescribe gives a test for whether the viewer may describe a topic.
 func (r *Rules) CanDescribe(v Viewer) func(topic string) bool {
 	var caller *auth.Caller
 	switch {
