@@ -13,11 +13,11 @@ sim-seeds: build
 	bin/quipu sim safeguards --refresh --save sim/safeguards.txt
 	$(MAKE) build
 
-# Reports how many of core's statements a campaign alone runs. The profile stays in bin/.
+# Reports how many statements of each package in core a campaign alone runs. The profile stays in bin/.
 sim-coverage:
 	rm -rf bin/coverage && mkdir -p bin/coverage
 	go build -cover -coverpkg=./core/...,./cmd/quipu -o bin/quipu-cover ./cmd/quipu
 	GOCOVERDIR=bin/coverage bin/quipu-cover sim --seeds $(or $(SEEDS),1-2000)
 	go tool covdata textfmt -i bin/coverage -o bin/sim.cover
-	@awk -F '[/ ]' '$$2 == "core" { area = $$3 ~ /\.go:/ ? "core" : "core/" $$3; all[area] += $$(NF-1); if ($$NF) ran[area] += $$(NF-1) } \
-		END { for (area in all) printf "%-16s %5.1f%% of %d statements\n", area, 100*ran[area]/all[area], all[area] }' bin/sim.cover | sort
+	@awk '$$1 ~ /^quipu\/core\// { pkg = $$1; sub(/^quipu\//, "", pkg); sub(/\/[^\/]*$$/, "", pkg); all[pkg] += $$2; if ($$3) ran[pkg] += $$2 } \
+		END { for (pkg in all) printf "%-40s %5.1f%% of %d statements\n", pkg, 100*ran[pkg]/all[pkg], all[pkg] }' bin/sim.cover | sort

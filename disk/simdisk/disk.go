@@ -42,7 +42,7 @@ type Disk struct {
 	root *inode
 	// pendingNames are the changes to names that are not yet durable, oldest first.
 	pendingNames []nameChange
-	// crashes counts crashes. A mount works only in the life in which it was made.
+	// crashes counts the ends of processes. A mount works only until the next.
 	crashes   int
 	openFiles int
 	capacity  int64
@@ -51,7 +51,7 @@ type Disk struct {
 	triggers   []trigger
 	failing    Operation
 	failures   int
-	// lastVersion is the last edition given to a file or folder.
+	// lastVersion is the last version given to a file or folder.
 	lastVersion uint64
 }
 
@@ -119,7 +119,7 @@ func (d *Disk) Used() (bytes int64) {
 	return bytes
 }
 
-// FlipBit inverts one bit of the byte at position, in the cache and on the platter.
+// FlipBit inverts one bit of the byte at position, both in the page cache and in the durable copy.
 func (d *Disk) FlipBit(path string, position int64) error {
 	n, err := d.find(path)
 	if err != nil {
@@ -165,7 +165,7 @@ func (d *Disk) countOperation() {
 	}
 }
 
-// shouldFail uses up one ordered failure, if there is one for this kind.
+// shouldFail uses up one of the failures that Fail has asked for, if there is one for this kind.
 func (d *Disk) shouldFail(kind Operation, path string) bool {
 	if d.failures == 0 || d.failing&kind == 0 || d.MayFail != nil && !d.MayFail(kind, path) {
 		return false

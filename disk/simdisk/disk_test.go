@@ -171,12 +171,12 @@ func TestFullDiskTakesAPrefixAndRecoversWithRoom(t *testing.T) {
 	}
 }
 
-func TestEditionChangesUnlessTheFileOnlyGrows(t *testing.T) {
+func TestVersionChangesUnlessTheFileOnlyGrows(t *testing.T) {
 	d, _, f := start(t, "1234")
 	first := d.Files(".")[0].Version
 	must(t, f.WriteAt(4, []byte("5")))
 	if d.Files(".")[0].Version != first {
-		t.Error("an append changed the edition")
+		t.Error("an append changed the version")
 	}
 	must(t, d.FlipBit("a", 2))
 	if view := d.Files(".")[0]; view.Version == first || bytes.Equal(view.Bytes, []byte("12345")) {

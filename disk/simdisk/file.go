@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"quipu/core/base/assert"
 	"quipu/core/env"
 )
 
@@ -20,7 +21,7 @@ type file struct {
 
 func (f *file) mustBeOpen() {
 	if f.references <= 0 && !f.mount.crashed() {
-		panic(fmt.Sprintf("simdisk: %s is used after its last reference was released", f.path))
+		assert.Failf("%s is used after its last reference was released", f.path)
 	}
 }
 

@@ -113,7 +113,7 @@ func (n *inode) sync() {
 	n.pending = nil
 }
 
-// failSync does what Linux does: it marks the pages clean without writing them.
+// failSync does what Linux does: it takes the pages for clean without writing them.
 // They can be read until the cache lets go of them, which may be at once.
 func (n *inode) failSync(d *Disk) {
 	n.pending = slices.DeleteFunc(n.pending, func(c byteChange) bool { return c.bytes != nil })

@@ -1,11 +1,11 @@
 package simnet
 
-// HealWhere is Heal for the links that sound reports true of. A host stops
-// refusing connections, and gets its name back, if that is so of the way from it to itself.
-func (n *Network) HealWhere(sound func(from, to string) bool) {
+// HealWhere is Heal for the links for which shouldHeal reports true. A host stops
+// refusing connections, and its name resolves to it again, if shouldHeal(host, host) is true.
+func (n *Network) HealWhere(shouldHeal func(from, to string) bool) {
 	chosen := map[*link]bool{}
 	for ends, l := range n.links {
-		chosen[l] = sound(ends[0], ends[1])
+		chosen[l] = shouldHeal(ends[0], ends[1])
 	}
 	for _, l := range n.linkList {
 		if chosen[l] {
@@ -14,7 +14,7 @@ func (n *Network) HealWhere(sound func(from, to string) bool) {
 		}
 	}
 	for name, h := range n.hosts {
-		if sound(name, name) {
+		if shouldHeal(name, name) {
 			h.refusing, h.resolvesTo = false, ""
 		}
 	}

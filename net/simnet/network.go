@@ -43,7 +43,7 @@ type link struct {
 	maxPacketSize int
 	// holdsDialed holds back what goes over the connections that this end dials.
 	holdsDialed bool
-	// held are the senders whose next packet waits for the link to be mended.
+	// held are the senders whose next packet waits for the link to let it through.
 	held []*endpoint
 }
 

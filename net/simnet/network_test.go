@@ -89,7 +89,7 @@ func TestFramesArriveWholeAndInOrder(t *testing.T) {
 	p.wantEvents(p.server, want...)
 }
 
-func TestOneWayCutHoldsBackOnlyThatWayUntilMended(t *testing.T) {
+func TestOneWayCutHoldsBackOnlyThatWayUntilHealed(t *testing.T) {
 	p := connect(t)
 	p.Network().Cut("a", "b")
 	p.dialer.conn.Write(framed("there"))
@@ -209,7 +209,7 @@ func TestSectionIsReadAtDeliveryAndThenReleased(t *testing.T) {
 	}
 }
 
-func TestReleasedFrameIsRuinedAndCannotBeReleasedAgain(t *testing.T) {
+func TestReleasedFrameIsOverwrittenAndCannotBeReleasedAgain(t *testing.T) {
 	p := connect(t)
 	p.dialer.conn.Write(framed("mine"))
 	p.wantEvents(p.server, "mine")

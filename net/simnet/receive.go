@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"time"
 
+	"quipu/core/base/assert"
 	"quipu/core/env"
 )
 
@@ -65,7 +66,7 @@ func (e *endpoint) scheduleRead() {
 	}
 }
 
-// read is the process's part. A pause takes hold between packets, since a real
+// read is the process's part in receiving packets. A pause takes hold between packets, since a real
 // reader has often got ahead of the loop.
 func (e *endpoint) read() {
 	e.readScheduled = false
@@ -145,10 +146,10 @@ var poison = bytes.Repeat([]byte{0xDB}, 1024)
 
 func (f *frame) Value() any { return f.value }
 
-// Release ruins the bytes, as the next user of a pooled buffer would.
+// Release overwrites the bytes, as the next user of a pooled buffer would, so that a use after release shows.
 func (f *frame) Release() {
 	if f.released {
-		panic("simnet: a frame is released twice")
+		assert.Failf("a frame is released twice")
 	}
 	f.released = true
 	f.stack.frames--

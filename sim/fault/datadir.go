@@ -89,7 +89,7 @@ func (f injection) segmentFiles() (paths []string, sizes []int) {
 	return paths, sizes
 }
 
-// damageSegment picks one of the partition's segments, the last over half of the time, and changes it.
+// damageSegment picks one of the partition's segments, the last at least half of the time, and changes it.
 func (f injection) damageSegment(damage replicas.Damage, change func(disk *simdisk.Disk, path string, size int)) bool {
 	paths, sizes := f.segmentFiles()
 	if len(paths) == 0 {

@@ -9,8 +9,8 @@ import (
 	"quipu/sim/cluster"
 )
 
-// narrateAllChanges looks at the cluster, and tells how it differs from the last look. Then
-// each client tells what it has heard.
+// narrateAllChanges takes a snapshot of every partition, and narrates how it differs from the
+// last. Then each client narrates what it has heard since.
 func (p *player) narrateAllChanges() {
 	before := p.snapshots
 	p.snapshots = p.takeSnapshots()
@@ -32,6 +32,7 @@ func (p *player) narrateAllChanges() {
 	}
 }
 
+// noteCommittedRecords remembers the records below the high watermark, so that their truncation can be told from that of others.
 func (p *player) noteCommittedRecords(state *partitionSnapshot) {
 	for _, log := range state.logs {
 		p.chargeEffort(len(log.entries))
@@ -90,7 +91,8 @@ func conjugate(nodes []ids.Node, verb string) string {
 	return joinList(nodeNames(nodes), "and") + " " + verb
 }
 
-// narrateRemovals tells of records that have gone from a disk. Where they were says why.
+// narrateRemovals narrates the records that have gone from each replica's disk. One that was below
+// the log start offset went by retention, one below the high watermark by compaction, and any other by truncation.
 func (p *player) narrateRemovals(name client.Partition, old, now *partitionSnapshot) {
 	for _, id := range now.Replicas {
 		was, is := old.logs[id], now.logs[id]
@@ -103,20 +105,20 @@ func (p *player) narrateRemovals(name client.Partition, old, now *partitionSnaps
 			case is.up && !taken && e.offset < is.HighWatermark:
 				gone[compacted] = append(gone[compacted], e.text)
 			default:
-				if gone[cut] = append(gone[cut], e.text); p.committedRecords[old.recordID(e)] {
+				if gone[truncated] = append(gone[truncated], e.text); p.committedRecords[old.recordID(e)] {
 					gone[rolledBack] = append(gone[rolledBack], e.text)
 				}
 			}
 		}
-		if len(gone[cut]) > 0 && is.up {
-			p.setFact(cut)
-			p.narrate("%s cuts %s from its copy of %v.", cluster.HostName(id), formatRecords(gone[cut]), name)
+		if len(gone[truncated]) > 0 && is.up {
+			p.setFact(truncated)
+			p.narrate("%s truncates %s from its copy of %v.", cluster.HostName(id), formatRecords(gone[truncated]), name)
 			if len(gone[rolledBack]) > 0 {
 				p.setFact(rolledBack)
 				p.narrate("That included committed records: %s.", formatRecords(gone[rolledBack]))
 			}
-		} else if len(gone[cut]) > 0 {
-			p.narrate("%s had not synced %s of %v, and has lost that.", cluster.HostName(id), formatRecords(gone[cut]), name)
+		} else if len(gone[truncated]) > 0 {
+			p.narrate("%s had not synced %s of %v, and has lost that.", cluster.HostName(id), formatRecords(gone[truncated]), name)
 		}
 		if is == now.bestLog() {
 			p.narrateCleaning(name, is, gone)
@@ -134,6 +136,6 @@ func (p *player) narrateCleaning(name client.Partition, log *replicaLog, gone ma
 		p.narrate("Compaction removes %s from %v.", formatRecords(gone[compacted]), name)
 	}
 	if slices.ContainsFunc(gone[compacted], func(text string) bool { return strings.HasSuffix(text, ":"+tombstone) }) {
-		p.setFact(untombed)
+		p.setFact(tombstoneRemoved)
 	}
 }

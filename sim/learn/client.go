@@ -27,7 +27,7 @@ type scriptedClient struct {
 
 func (p *player) newClient(name string) *scriptedClient {
 	a := &scriptedClient{player: p, name: name}
-	// Whatever a broker refuses comes back as an error too, and is told as that.
+	// Any error of a broker is also returned by the call, and the transcript reports it from there.
 	options := client.Options{Brokers: p.cluster.BootstrapServers(), Timeout: requestTimeout, OnBadResponse: func(error) {}}
 	if p.recorder != nil {
 		options.Observe = p.recorder.RecordRequest
@@ -51,7 +51,7 @@ func (s *sceneState) addClient(name string, role any) {
 	s.clientsByName[name], s.clients = role, append(s.clients, role)
 }
 
-// runOnTask runs a job on the actor's task, and the world until it is done.
+// runOnTask runs a job on the client's task, and the world until it is done.
 func (a *scriptedClient) runOnTask(job func()) {
 	a.pendingJob = job
 	a.wake.Notify()
@@ -60,13 +60,13 @@ func (a *scriptedClient) runOnTask(job func()) {
 	}
 }
 
-// runWithRetries is do for one request, which it retries as clients do.
+// runWithRetries is runOnTask for one request, which it retries as clients do.
 func (a *scriptedClient) runWithRetries(ask func(*client.Client) error) (err error) {
 	a.runOnTask(func() { err = a.retry(ask) })
 	return err
 }
 
-// retry asks until there is a final answer, or patience runs out. It runs on the actor's task.
+// retry asks until there is a final answer, or actionTimeout has passed. It runs on the client's task.
 func (a *scriptedClient) retry(ask func(*client.Client) error) error {
 	for until := a.client.Now() + actionTimeout; ; a.client.Backoff() {
 		if err := ask(a.client); err == nil || !client.Retriable(err) || a.client.Now() >= until {
@@ -87,7 +87,7 @@ func errorName(err error) string {
 	return "no answer"
 }
 
-// fetchCommittedOffsets asks for a group's offsets in a topic. It runs on the actor's task.
+// fetchCommittedOffsets asks for a group's offsets in a topic. It runs on the client's task.
 func (a *scriptedClient) fetchCommittedOffsets(group, topic string, stable bool) (offsets []client.CommittedOffset, err error) {
 	err = a.retry(func(c *client.Client) error {
 		offsets, err = c.Offsets.Fetch(group, a.partitions(topic), stable)
@@ -98,7 +98,7 @@ func (a *scriptedClient) fetchCommittedOffsets(group, topic string, stable bool)
 
 // fetchToEnd reads a partition from an offset to the end of what it is shown. It gives
 // the records that an application would get, and the offsets at which it began and
-// ended. It runs on the actor's task.
+// ended. It runs on the client's task.
 func (a *scriptedClient) fetchToEnd(p client.Partition, offset int64, readCommitted bool) (records []client.Record, from, next int64) {
 	const longPoll = 10 * time.Millisecond
 	_ = a.retry(func(c *client.Client) error { return c.Metadata.Refresh(p.Topic) }) // With no answer, it gets no records.

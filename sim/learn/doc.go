@@ -4,9 +4,9 @@
 // A script holds prose and actions, and no results. [Parse] checks all of it and
 // turns each line into a function (script.go; the verbs are in verbs.go).
 // [Script.Play] calls those in turn. After each action it lets the cluster come to
-// rest, reads every replica's files, and tells what has changed since the last look
-// (news.go). So a transcript says that a follower cut its log only because the
-// records have gone from that follower's disk.
+// rest, reads every replica's files, and tells what has changed since the last
+// snapshot (changes.go). So a transcript says that a follower truncated its log
+// only because the records have gone from that follower's disk.
 //
 // Telling changes between two moments of rest, rather than events as they come,
 // also keeps chance out of a transcript. The order in which two followers answer

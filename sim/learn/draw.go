@@ -31,12 +31,12 @@ type row struct {
 	isPointer bool
 }
 
-// pointerRow is a row that marks an offset.
+// pointerRow is a row that points at an offset.
 func pointerRow(label string, offset ids.Offset, text string) row {
 	return row{label: label, cells: map[ids.Offset]string{offset: strings.TrimSpace("^ " + text)}, isPointer: true}
 }
 
-// A bookmark is a client's place in a topic.
+// positionDrawer is a client whose position in a topic can be drawn under its log.
 type positionDrawer interface {
 	// positionRows gives a row for each partition of the topic in which it has one.
 	positionRows(topic string) map[client.Partition]row
@@ -50,21 +50,21 @@ func parseShow(w *lineArgs) action {
 	}
 	return func(p *player) {
 		p.narrateAllChanges()
-		marks := map[client.Partition][]row{}
+		positions := map[client.Partition][]row{}
 		for _, role := range p.clients {
 			if b, ok := role.(positionDrawer); ok {
 				for name, r := range b.positionRows(topic) {
-					marks[name] = append(marks[name], r)
+					positions[name] = append(positions[name], r)
 				}
 			}
 		}
 		for _, name := range p.partitions(topic) {
-			p.drawPartition(name, p.snapshots[name], details, marks[name])
+			p.drawPartition(name, p.snapshots[name], details, positions[name])
 		}
 	}
 }
 
-func (p *player) drawPartition(name client.Partition, state *partitionSnapshot, details []string, marks []row) {
+func (p *player) drawPartition(name client.Partition, state *partitionSnapshot, details []string, positions []row) {
 	best := state.bestLog()
 	rows, end := []row{{label: name.String(), cells: map[ids.Offset]string{}}}, best.LogEndOffset
 	for _, id := range slices.Sorted(slices.Values(state.Replicas)) {
@@ -89,7 +89,7 @@ func (p *player) drawPartition(name client.Partition, state *partitionSnapshot, 
 	for offset := first; offset <= end; offset++ {
 		rows[0].cells[offset] = fmt.Sprint(" ", offset)
 	}
-	for rows = append(rows, marks...); first <= end; {
+	for rows = append(rows, positions...); first <= end; {
 		first = p.drawBand(rows, first, end)
 	}
 	if len(state.Replicas) > 1 {
@@ -113,7 +113,7 @@ func (p *player) replicaLabel(state *partitionSnapshot, id ids.Node) string {
 	return cluster.HostName(id) + " follower"
 }
 
-// cells draws a record that the replica knows to be committed as [a], any other as
+// cells draws a record below the replica's high watermark as [a], any other as
 // (a), and an offset whose record has been removed as a dot.
 func (l *replicaLog) cells(details []string) map[ids.Offset]string {
 	cells := map[ids.Offset]string{}
@@ -186,7 +186,7 @@ func (p *transcript) drawBand(rows []row, first, end ids.Offset) (next ids.Offse
 			if r.label == "segments" && strings.HasSuffix(cell, "--") {
 				cell += strings.Repeat("-", max(columns-len(cell), 0))
 			}
-			// A pointer's text that would pass the page's edge goes before it.
+			// A pointer's text that would pass the transcript's edge goes before it.
 			if note, points := strings.CutPrefix(cell, "^ "); points && r.isPointer && len(indent)+labelWidth+len(text+cell) > width && len(note) < len(text) {
 				text, cell = text[len(note)+1:], note+" ^"
 			}
@@ -199,13 +199,13 @@ func (p *transcript) drawBand(rows []row, first, end ids.Offset) (next ids.Offse
 	return next
 }
 
-// lagPointer marks an offset, and says how far it is from the high watermark.
+// lagPointer points at an offset, and says how far it is from the high watermark.
 func (s *sceneState) lagPointer(label, note string, name client.Partition, offset int64) row {
 	log := s.snapshots[name].bestLog()
 	return pointerRow(label, min(ids.Offset(offset), log.LogEndOffset), fmt.Sprint(note, "lag ", max(int64(log.HighWatermark)-offset, 0)))
 }
 
-// committedOffsetRows asks where a group has committed, for a drawing.
+// committedOffsetRows fetches a group's committed offsets, for a drawing.
 func (p *player) committedOffsetRows(label, group, topic string) map[client.Partition]row {
 	var offsets []client.CommittedOffset
 	p.operator.runOnTask(func() { offsets, _ = p.operator.fetchCommittedOffsets(group, topic, false) }) // With no answer there is nothing to draw.

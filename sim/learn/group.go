@@ -10,12 +10,12 @@ import (
 	"quipu/sim/client"
 )
 
-// group is a consumer group of the protocol in which the coordinator assigns the partitions.
+// group is a consumer group of the protocol in which the coordinator assigns the partitions (KIP-848).
 type group struct {
 	*player
 	name, topic string
 	members     []*member
-	// narratedUnowned are the partitions of which it was last told that nobody reads them.
+	// narratedUnowned are the partitions that the transcript last reported as having no owner.
 	narratedUnowned []int32
 }
 
@@ -27,7 +27,7 @@ type member struct {
 	consumer   *client.Consumer
 	alive      bool
 	received   []readRecord
-	// What has been told of it.
+	// What the transcript has said of it so far.
 	narratedAssignment string
 	narratedCount      int
 }
@@ -148,24 +148,24 @@ func (g *group) owner(partition client.Partition) string {
 
 func (g *group) narrateChanges() {
 	for _, m := range g.members {
-		if share := namePartitions(m.assignment()); m.alive && share != m.narratedAssignment {
+		if assigned := namePartitions(m.assignment()); m.alive && assigned != m.narratedAssignment {
 			g.setFact(moved)
 			g.facts[idle] = g.facts[idle] || len(m.assignment()) == 0
-			g.narrate("%s now has %s.", m.name, share)
-			m.narratedAssignment = share
+			g.narrate("%s now has %s.", m.name, assigned)
+			m.narratedAssignment = assigned
 		}
 	}
-	var orphans []int32
+	var ownerless []int32
 	for _, partition := range g.partitions(g.topic) {
 		if len(g.members) > 0 && g.owner(partition) == "" {
 			g.setFact(unowned)
-			orphans = append(orphans, partition.Index)
+			ownerless = append(ownerless, partition.Index)
 		}
 	}
-	if len(orphans) > 0 && !slices.Equal(orphans, g.narratedUnowned) {
-		g.narrate("Nobody reads %s.", namePartitions(orphans))
+	if len(ownerless) > 0 && !slices.Equal(ownerless, g.narratedUnowned) {
+		g.narrate("Nobody reads %s.", namePartitions(ownerless))
 	}
-	g.narratedUnowned = orphans
+	g.narratedUnowned = ownerless
 }
 
 func (m *member) narrateChanges() {
@@ -190,10 +190,10 @@ func (g *group) positionRows(topic string) map[client.Partition]row {
 }
 
 func (g *group) outcome() string {
-	var shares, twice, unread []string
+	var sentences, twice, unread []string
 	seen := map[readRecord]bool{}
 	for _, m := range g.members {
-		shares = append(shares, m.name+" read "+formatRecords(texts(m.received))+".")
+		sentences = append(sentences, m.name+" read "+formatRecords(texts(m.received))+".")
 		for _, r := range m.received {
 			if seen[r] {
 				twice = append(twice, r.text)
@@ -208,5 +208,5 @@ func (g *group) outcome() string {
 			}
 		}
 	}
-	return cmp.Or(strings.Join(shares, " "), "Nobody has joined.") + " " + labelled("Unread", unread) + g.describeFinding(doubled, "Read twice", twice)
+	return cmp.Or(strings.Join(sentences, " "), "Nobody has joined.") + " " + labelled("Unread", unread) + g.describeFinding(doubled, "Read twice", twice)
 }

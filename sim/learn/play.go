@@ -43,7 +43,7 @@ type Measurement struct {
 // player is the state of one playing of a script.
 type player struct {
 	transcript
-	// stage is nil until the scene has a cluster.
+	// sceneState is nil until the scene has a cluster.
 	*sceneState
 	options  Options
 	recorder *report.Recorder
@@ -58,7 +58,7 @@ type player struct {
 	effort   int64
 }
 
-// failure is what [play.fail] panics with.
+// failure is what [player.fail] panics with.
 type failure struct{ error }
 
 // fail ends the play with an error about the present line. A client's task must not call it.
@@ -144,7 +144,7 @@ func (p *player) narrate(format string, args ...any) {
 
 func (p *player) setFact(f fact) { p.facts[f] = true }
 
-// describeFinding gives a sentence about some records, such as " Lost: c d.", and establishes its fact if there are any.
+// describeFinding gives a sentence about some records, such as " Lost: c d.", and sets its fact if there are any.
 func (p *player) describeFinding(f fact, label string, records []string) string {
 	p.facts[f] = p.facts[f] || len(records) > 0
 	return " " + labelled(label, records)

@@ -70,7 +70,7 @@ func parseProcess(w *lineArgs) action {
 	}
 }
 
-// process runs on the actor's task.
+// process runs on the client's task.
 func (pr *processor) process(count int) (inputs []string, err error) {
 	position := pr.position
 	if position == nil {

@@ -20,11 +20,11 @@ type producer struct {
 	*scriptedClient
 	sender *client.Producer
 	topic  string
-	// roundRobin deals out the records that have no key.
+	// roundRobin counts the records without a key, which go to the partitions in turn.
 	roundRobin int
 }
 
-// sentBatch is one batch, and what was last told of it.
+// sentBatch is one batch, and what the transcript last said of it.
 type sentBatch struct {
 	*client.Batch
 	producer *producer
@@ -173,17 +173,17 @@ func (s *sentBatch) state() (string, fact) {
 // outcome compares what the producer was told with what the leaders' logs hold.
 func (pr *producer) outcome() string {
 	var acked, missing, twice, open []string
-	// spare counts the copies in the logs that no write accounts for.
-	spare := map[string]int{}
+	// extra counts the copies in the logs that no write accounts for.
+	extra := map[string]int{}
 	for _, name := range pr.partitions(pr.topic) {
 		for _, e := range pr.snapshots[name].bestLog().entries {
-			spare[e.text]++
+			extra[e.text]++
 		}
 	}
 	for _, s := range pr.sent {
 		for _, text := range s.records {
 			if s.Partition.Topic == pr.topic {
-				spare[text]--
+				extra[text]--
 			}
 		}
 	}
@@ -200,8 +200,8 @@ func (pr *producer) outcome() string {
 			if s.succeeded() && !s.survives(i) {
 				missing = append(missing, text)
 			}
-			if spare[text] > 0 {
-				twice, spare[text] = append(twice, text), 0
+			if extra[text] > 0 {
+				twice, extra[text] = append(twice, text), 0
 			}
 		}
 	}

@@ -116,7 +116,7 @@ func (r *reader) read(partition client.Partition, count int) {
 	r.narrate("%s reads %s, from %s.", r.name, formatRecords(textsOf(records)), where)
 }
 
-// setReadFacts establishes why a read gave what it did.
+// setReadFacts sets the facts that explain why a read gave what it did.
 func (r *reader) setReadFacts(log *replicaLog, from, next int64, got []client.Record) {
 	if r.readCommitted && next == int64(log.LastStableOffset) && log.LastStableOffset < log.HighWatermark {
 		r.setFact(heldBack)
@@ -131,7 +131,7 @@ func (r *reader) setReadFacts(log *replicaLog, from, next int64, got []client.Re
 		r.setFact(hidden)
 	}
 	if slices.ContainsFunc(got, func(r client.Record) bool { return r.Value == nil }) {
-		r.setFact(tombKept)
+		r.setFact(tombstoneRead)
 	}
 }
 

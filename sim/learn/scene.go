@@ -31,19 +31,19 @@ type sceneState struct {
 	without  []string
 	nodes    []*node
 
-	// clientsByName has the clients by name, and order has them as they were made.
+	// clientsByName has the clients by name, and clients has them in the order of their making.
 	clientsByName map[string]any
 	clients       []any
 	// operator makes topics and asks about offsets.
 	operator *scriptedClient
 	topics   []string
-	// snapshots is what the last look at the disks found.
+	// snapshots has each partition as it was after the last action.
 	snapshots map[client.Partition]*partitionSnapshot
-	// committedRecords has every record that a look has found below a high watermark.
+	// committedRecords has every record that a snapshot has had below a high watermark.
 	committedRecords map[recordID]bool
 	// sent has every batch of the scene's producers, in order.
 	sent []*sentBatch
-	// undoFaults undo the faults that last.
+	// undoFaults end the faults that are still in force.
 	undoFaults []func()
 }
 
@@ -140,7 +140,7 @@ func (p *player) await(done func() bool, limit time.Duration) bool {
 	return held
 }
 
-// poll is await, with patience, for a condition that is too costly to try after every event.
+// poll is await, with actionTimeout, for a condition that is too costly to try after every event.
 func (p *player) poll(done func() bool) {
 	for until := p.world.Now() + actionTimeout; !done() && p.world.Now() < until; {
 		p.await(func() bool { return false }, settleTime/10)
@@ -156,7 +156,7 @@ func (p *player) chargeEffort(effort int) {
 	}
 }
 
-// passTime lets time pass, and tells what has changed in it.
+// passTime lets time pass, and narrates what has changed in it.
 func (p *player) passTime(d time.Duration) {
 	p.await(func() bool { return false }, d)
 	p.narrateAllChanges()

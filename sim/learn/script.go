@@ -54,7 +54,7 @@ type step struct {
 	act  action
 }
 
-// An action is given the play so far. It reports trouble with [play.fail].
+// An action is given the play so far. It reports trouble with [player.fail].
 type action func(*player)
 
 // LineError is something wrong with one line of a script.

@@ -44,7 +44,7 @@ func textsOf(records []client.Record) (texts []string) {
 	return texts
 }
 
-// partitionSnapshot is what one look found of a partition.
+// partitionSnapshot is a partition's metadata and its replicas' logs, at one moment.
 type partitionSnapshot struct {
 	id ids.Partition
 	meta.Partition
@@ -54,7 +54,7 @@ type partitionSnapshot struct {
 	logs        map[ids.Node]*replicaLog
 }
 
-// replicaLog is one node's files, and the bounds that it last had for them.
+// replicaLog is one node's files, and the offsets that it last had for them.
 type replicaLog struct {
 	replica.Bounds
 	up      bool
@@ -93,7 +93,7 @@ func (l *replicaLog) entryAt(offset ids.Offset) (logEntry, bool) {
 	return l.entries[i], true
 }
 
-// bestLog is the leader's log or, if there is no leader, the one that has committed most.
+// bestLog is the leader's log or, if there is no leader, the one with the highest high watermark.
 func (p *partitionSnapshot) bestLog() *replicaLog {
 	if p.Leader != ids.NoNode {
 		return p.logs[p.Leader]
@@ -101,7 +101,7 @@ func (p *partitionSnapshot) bestLog() *replicaLog {
 	return p.logs[slices.MaxFunc(p.Replicas, func(a, b ids.Node) int { return int(p.logs[a].HighWatermark - p.logs[b].HighWatermark) })]
 }
 
-// partitions lists a topic's partitions, as of the last look.
+// partitions lists a topic's partitions, as of the last snapshot.
 func (s *sceneState) partitions(topic string) (all []client.Partition) {
 	for p := (client.Partition{Topic: topic}); s.snapshots[p] != nil; p.Index++ {
 		all = append(all, p)

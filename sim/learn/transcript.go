@@ -20,7 +20,7 @@ const width = 80
 type transcript struct {
 	out io.Writer
 	err error
-	// lastBlockKind is the marker of the block before, or "" at the top.
+	// lastBlockKind is the prefix of the block before, or "" at the top.
 	lastBlockKind string
 }
 
@@ -31,11 +31,11 @@ func (p *transcript) line(text string) {
 }
 
 // block starts a block. It reports whether that is new, or goes on with a list.
-func (p *transcript) block(marker string, isList bool) (isNew bool) {
-	if isNew = !isList || p.lastBlockKind != marker; isNew && p.lastBlockKind != "" {
+func (p *transcript) block(prefix string, isList bool) (isNew bool) {
+	if isNew = !isList || p.lastBlockKind != prefix; isNew && p.lastBlockKind != "" {
 		p.line("")
 	}
-	p.lastBlockKind = marker
+	p.lastBlockKind = prefix
 	return isNew
 }
 
@@ -49,18 +49,18 @@ func (p *transcript) paragraph(text string) {
 	p.wrap("", text)
 }
 
-func (p *transcript) item(marker, text string) {
-	p.block(marker, true)
-	p.wrap(marker, text)
+func (p *transcript) item(prefix, text string) {
+	p.block(prefix, true)
+	p.wrap(prefix, text)
 }
 
-// wrap writes text after a marker, and indents further lines as far.
-func (p *transcript) wrap(marker, text string) {
-	line, empty := marker, true
+// wrap writes text after a prefix, and indents further lines as far.
+func (p *transcript) wrap(prefix, text string) {
+	line, empty := prefix, true
 	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return r == ' ' }) {
 		if !empty && uniseg.StringWidth(line+" "+word) > width {
 			p.line(line)
-			line, empty = strings.Repeat(" ", len(marker)), true
+			line, empty = strings.Repeat(" ", len(prefix)), true
 		}
 		if !empty {
 			line += " "

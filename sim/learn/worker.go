@@ -71,7 +71,7 @@ type workerProcess struct {
 	*worker
 	machine *delivery.Machine[readRecord, readRecord]
 	sender  *client.Producer
-	// clock counts only work and pauses, so that the machine's decisions do not hang
+	// clock counts only work and pauses, so that the state machine's decisions do not depend
 	// on how long a commit happened to take.
 	clock, limit            time.Duration
 	crashBefore, crashAfter string
@@ -101,7 +101,7 @@ func parseRun(w *lineArgs) action {
 	}
 }
 
-// start gives the machine what is committed, and all the records after that.
+// start gives the state machine the committed offsets, and all the records after that.
 func (l *workerProcess) start() error {
 	offsets, err := l.fetchCommittedOffsets(l.name, l.topic, true)
 	for _, o := range offsets {
@@ -231,7 +231,7 @@ func (l *workerProcess) commit(commit *delivery.Commit[readRecord]) error {
 }
 
 func (l *workerProcess) writeDeadLetter(dead readRecord) error {
-	if l.deadLetters == none { // At most once gives up even so.
+	if l.deadLetters == none { // In at-most-once mode, a worker gives up even with no topic for dead letters.
 		l.narrate("%s drops %s.", l.name, dead.text)
 		return nil
 	}

@@ -2,7 +2,7 @@
 //
 // There are three steps, and a caller may join at any of them:
 //
-//  1. A [Recorder] is shown a world as it runs: its story, its metadata, each node
+//  1. A [Recorder] is shown a world as it runs: its trace, its metadata, each node
 //     after a turn, the faults and the clients' requests. It only looks, and
 //     schedules no event, so the run is the same with it as without.
 //  2. What it has seen is a [Timeline], which is plain data and knows nothing of

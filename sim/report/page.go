@@ -39,11 +39,11 @@ func (t *Timeline) WriteHTML(w io.Writer) error {
 
 // downsampled is a copy within the limits, and how many entries it lacks.
 func (t *Timeline) downsampled() (*Timeline, int) {
-	c, th := *t, downsampler{focus: t.End}
+	c, d := *t, downsampler{focus: t.End}
 	if t.Violation != nil {
-		th.focus = t.Violation.At
+		d.focus = t.Violation.At
 	}
-	c.Events = downsample(&th, t.Events, maxEvents, func(i int) (time.Duration, bool) {
+	c.Events = downsample(&d, t.Events, maxEvents, func(i int) (time.Duration, bool) {
 		return t.Events[i].At, t.Events[i].Who == FaultSource || t.Events[i].Who == MetadataSource
 	})
 	var requests, states int
@@ -53,7 +53,7 @@ func (t *Timeline) downsampled() (*Timeline, int) {
 	c.Clients = nil
 	for _, lane := range t.Clients {
 		spans := lane.Spans
-		c.Clients = append(c.Clients, &Lane{lane.Name, downsample(&th, spans, proportionalLimit(maxRequests, len(spans), requests), func(i int) (time.Duration, bool) {
+		c.Clients = append(c.Clients, &Lane{lane.Name, downsample(&d, spans, proportionalLimit(maxRequests, len(spans), requests), func(i int) (time.Duration, bool) {
 			return spans[i].From, spans[i].Kind == Fault
 		})})
 	}
@@ -66,11 +66,11 @@ func (t *Timeline) downsampled() (*Timeline, int) {
 	for _, p := range t.Partitions {
 		shown := &Partition{Name: p.Name, Roles: p.Roles}
 		for _, r := range p.Replicas {
-			shown.Replicas = append(shown.Replicas, &Replica{r.Node, downsample(&th, r.States, proportionalLimit(maxStates, len(r.States), states), r.classifyState)})
+			shown.Replicas = append(shown.Replicas, &Replica{r.Node, downsample(&d, r.States, proportionalLimit(maxStates, len(r.States), states), r.classifyState)})
 		}
 		c.Partitions = append(c.Partitions, shown)
 	}
-	return &c, th.omitted
+	return &c, d.omitted
 }
 
 // proportionalLimit is one list's part of a limit on all.
@@ -78,13 +78,14 @@ func proportionalLimit(limit, length, total int) int {
 	return int(int64(limit) * int64(length) / int64(max(total, 1)))
 }
 
-// classifyState calls a state vital if it is on either side of more than growth.
+// classifyState gives a state's time, and whether it is essential: the first, the last, or next
+// to a change of role or a truncation. Mere growth of the log can be left out.
 func (r *Replica) classifyState(i int) (time.Duration, bool) {
-	turns := func(a, b State) bool {
+	differs := func(a, b State) bool {
 		return a.Ready != b.Ready || a.Leading != b.Leading || a.LeaderEpoch != b.LeaderEpoch || b.LogEndOffset < a.LogEndOffset
 	}
 	s := r.States
-	return s[i].At, i == 0 || i == len(s)-1 || turns(s[i-1], s[i]) || turns(s[i], s[i+1])
+	return s[i].At, i == 0 || i == len(s)-1 || differs(s[i-1], s[i]) || differs(s[i], s[i+1])
 }
 
 type downsampler struct {
@@ -93,15 +94,15 @@ type downsampler struct {
 	omitted int
 }
 
-// downsample keeps the vital entries and about limit others: half of them the last
+// downsample keeps the essential entries and about limit others: half of them the last
 // before the focus, and half spread evenly.
-func downsample[T any](th *downsampler, all []T, limit int, weigh func(int) (at time.Duration, vital bool)) []T {
+func downsample[T any](d *downsampler, all []T, limit int, classify func(int) (at time.Duration, essential bool)) []T {
 	if len(all) <= limit {
 		return all
 	}
 	past := 0
 	for i := range all {
-		if at, _ := weigh(i); at <= th.focus {
+		if at, _ := classify(i); at <= d.focus {
 			past = i + 1
 		}
 	}
@@ -109,10 +110,10 @@ func downsample[T any](th *downsampler, all []T, limit int, weigh func(int) (at 
 	stride := len(all)/half + 1
 	var kept []T
 	for i, entry := range all {
-		if _, vital := weigh(i); vital || i%stride == 0 || past-half <= i && i < past {
+		if _, essential := classify(i); essential || i%stride == 0 || past-half <= i && i < past {
 			kept = append(kept, entry)
 		}
 	}
-	th.omitted += len(all) - len(kept)
+	d.omitted += len(all) - len(kept)
 	return kept
 }

@@ -55,7 +55,7 @@ func NewRecorder() *Recorder {
 	}
 }
 
-// RecordTrace takes a line of the story. It suits [world.World.Observe].
+// RecordTrace takes a line of the trace. It suits [world.World.OnTrace].
 func (r *Recorder) RecordTrace(e world.TraceEntry) {
 	r.timeline.Events = append(r.timeline.Events, Event(e))
 }
@@ -68,10 +68,10 @@ func (r *Recorder) lane(name string, group *[]*Lane) *Lane {
 	return r.lanes[name]
 }
 
-// RecordFault takes a blow to a node, or else to a client. Show a node before any fault strikes it.
+// RecordFault adds a fault to a host's lane. A host that RecordNode has not seen yet is taken for a client.
 func (r *Recorder) RecordFault(host string, from, to time.Duration, text string) {
 	lane := r.lane(host, &r.timeline.Clients)
-	// A blow to several links at once is one span.
+	// A fault on several links at once is one span.
 	if kind, other, link := strings.Cut(text, " to "); link && len(lane.Spans) > 0 {
 		if last := &lane.Spans[len(lane.Spans)-1]; last.From == from && last.To == to && strings.HasPrefix(last.Text, kind+" to ") {
 			last.Text += ", " + other
@@ -85,7 +85,7 @@ func (r *Recorder) RecordFault(host string, from, to time.Duration, text string)
 type Node struct {
 	ID             ids.Node
 	Up, Controller bool
-	// Replicas is what its broker believes.
+	// Replicas is its broker's own view of them.
 	Replicas []replicas.ReplicaState
 	Storage  disklog.Storage
 }
@@ -105,21 +105,21 @@ func nodeNames(nodes []ids.Node) []string {
 	return names
 }
 
-// RecordNode takes a node's state. Call it after each turn, after [Recorder.Metadata],
+// RecordNode takes a node's state. Call it after each turn, after [Recorder.RecordMetadata],
 // and when the process has ended. Its lane is named n1, n2 and so on.
 func (r *Recorder) RecordNode(at time.Duration, n Node) {
 	lane := r.lane(nodeName(n.ID), &r.timeline.Nodes)
 	r.updateSpan(at, laneState{lane, Running}, n.Up)
 	r.updateSpan(at, laneState{lane, Controlling}, n.Up && n.Controller)
-	beliefs := map[ids.Partition]ReplicaView{}
+	views := map[ids.Partition]ReplicaView{}
 	for _, s := range n.Replicas {
 		if n.Up && s.Ready {
-			beliefs[s.Partition] = ReplicaView{Ready: true, Leading: s.Leading, LeaderEpoch: s.LeaderEpoch, LogStartOffset: s.LogStartOffset, HighWatermark: s.HighWatermark, LogEndOffset: s.LogEndOffset}
+			views[s.Partition] = ReplicaView{Ready: true, Leading: s.Leading, LeaderEpoch: s.LeaderEpoch, LogStartOffset: s.LogStartOffset, HighWatermark: s.HighWatermark, LogEndOffset: s.LogEndOffset}
 		}
 	}
 	for _, p := range r.present {
 		if replica := r.replicas[replicaID{p.ID, n.ID}]; replica != nil {
-			replica.appendIfChanged(State{At: at, ReplicaView: beliefs[p.ID], Log: replica.files.Outline(n.Storage, p.ID)})
+			replica.appendIfChanged(State{At: at, ReplicaView: views[p.ID], Log: replica.files.Outline(n.Storage, p.ID)})
 		}
 	}
 }

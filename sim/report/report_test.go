@@ -43,7 +43,7 @@ func TestAViolationIsPlacedAfterWhatLedToIt(t *testing.T) {
 	}
 }
 
-func TestALongStoryKeepsItsFaultsAndTheLinesBeforeTheViolation(t *testing.T) {
+func TestALongTraceKeepsItsFaultsAndTheLinesBeforeTheViolation(t *testing.T) {
 	long := &Timeline{End: 20 * maxEvents, Violation: &Violation{At: 10 * maxEvents}}
 	for at := range long.End {
 		long.Events = append(long.Events, Event{At: at, Who: "n1"})

@@ -11,7 +11,7 @@ import (
 	"quipu/sim/world"
 )
 
-// RecordRequest takes a request as it is sent, and gives what is to hear of its end.
+// RecordRequest records a request as it is sent, and gives the function to call with its response.
 // It suits the Observe option of a simulated client.
 func (r *Recorder) RecordRequest(from *world.Task, address string, request kmsg.Request) func(kmsg.Response, error) {
 	lane := r.lane(from.Name(), &r.timeline.Clients)

@@ -7,7 +7,7 @@ import (
 )
 
 // describeChange tells what has happened to a partition's roles, or is empty if nothing
-// has. The last ones are nil for a new partition.
+// has. For a new partition, last is nil.
 func describeChange(last *Roles, now Roles) string {
 	switch {
 	case now.Deleted:

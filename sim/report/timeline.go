@@ -27,7 +27,7 @@ type Timeline struct {
 	Unjudged bool `json:"-"`
 }
 
-// Lane is what one host did and suffered.
+// Lane is one host's row in the timeline: its processes or requests, and its faults.
 type Lane struct {
 	Name  string `json:"name"`
 	Spans []Span `json:"spans"`
@@ -90,7 +90,7 @@ type State struct {
 	Log []disklog.EpochRange `json:"log"`
 }
 
-// ReplicaView is what a node holds true of its replica. It is zero unless the replica is Ready.
+// ReplicaView is a broker's own view of its replica. It is zero unless the replica is Ready.
 type ReplicaView struct {
 	Ready          bool            `json:"ready"`
 	Leading        bool            `json:"leading"`
@@ -100,14 +100,14 @@ type ReplicaView struct {
 	LogEndOffset   ids.Offset      `json:"end"`
 }
 
-// Event is a line of the story.
+// Event is a line of the trace.
 type Event struct {
 	At   time.Duration `json:"at"`
 	Who  string        `json:"who"`
 	Text string        `json:"text"`
 }
 
-// The parts of a simulator whose lines a page treats as the plot of the story.
+// The sources of the trace lines that a page always keeps, however long the run.
 const (
 	FaultSource    = "fault"
 	MetadataSource = "metadata"

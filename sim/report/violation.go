@@ -12,7 +12,7 @@ import (
 	"quipu/invariants"
 )
 
-// maxCauses is how many events are listed under a violation. The story has the rest.
+// maxCauses is how many events are listed under a violation. The trace has the rest.
 const maxCauses = 10
 
 // placeViolation places a violation in the timeline. A checker gives its evidence as a
@@ -21,7 +21,7 @@ func (r *Recorder) placeViolation(broken *invariants.Violation) error {
 	t := &r.timeline
 	v := &Violation{Promise: broken.Promise, Detail: broken.Detail, At: lastTimeIn(broken.Detail, t.End)}
 	t.Violation = v
-	// The story knows a partition by its plain name, which a later one may share.
+	// The trace knows a partition by its plain name, which a later one may share.
 	var name string
 	concerned := t.Partitions
 	for _, p := range t.Partitions {

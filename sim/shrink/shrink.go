@@ -109,7 +109,7 @@ func (s *shrinker) exhausted() bool {
 	return s.best.Runs >= s.options.Runs || s.events >= maxEvents || s.ctx.Err() != nil
 }
 
-// run plays a plan at the search's expense. It reports false if that cannot be done.
+// run runs a plan, and counts that against the search's limits. It reports false if the plan is not valid.
 func (s *shrinker) run(p *plan.Plan, without []string) (sim.Result, bool) {
 	result, err := sim.Run(p, sim.Options{Without: without})
 	if err != nil {

@@ -14,16 +14,16 @@ type Panic struct {
 
 func (p *Panic) Error() string { return fmt.Sprintf("%v\n\n%s", p.Value, p.Stack) }
 
-// killed is the panic that unwinds a thread whose process or world has ended.
+// killed is the panic that unwinds a coroutine whose process or world has ended.
 type killed struct{}
 
-// coroutine is a coroutine that runs one body after another. Threads are reused,
+// coroutine runs one body after another. Coroutines are reused,
 // since a run has thousands of jobs and a new stack costs more than most of them.
 type coroutine struct {
 	next  func() (struct{}, bool)
 	stop  func()
 	yield func(struct{}) bool
-	// body is nil while the thread is idle.
+	// body is nil while the coroutine is idle.
 	body    func()
 	running bool
 	// task is the task whose body this is, unless it is a job.
@@ -32,25 +32,25 @@ type coroutine struct {
 
 type coroutinePool struct {
 	all, idle []*coroutine
-	// current is the thread that has control, or nil if the world itself has.
+	// current is the coroutine that has control, or nil if the world itself has.
 	current *coroutine
 }
 
-// acquire gives body a thread. It begins at the first resume.
-func (ts *coroutinePool) acquire(body func()) *coroutine {
-	var t *coroutine
-	if last := len(ts.idle) - 1; last >= 0 {
-		t, ts.idle = ts.idle[last], ts.idle[:last]
+// acquire gives body a coroutine. It begins at the first resume.
+func (pool *coroutinePool) acquire(body func()) *coroutine {
+	var c *coroutine
+	if last := len(pool.idle) - 1; last >= 0 {
+		c, pool.idle = pool.idle[last], pool.idle[:last]
 	} else {
-		t = &coroutine{}
-		t.next, t.stop = iter.Pull(t.serve)
-		ts.all = append(ts.all, t)
+		c = &coroutine{}
+		c.next, c.stop = iter.Pull(c.serve)
+		pool.all = append(pool.all, c)
 	}
-	t.body, t.task = body, nil
-	return t
+	c.body, c.task = body, nil
+	return c
 }
 
-func (t *coroutine) serve(yield func(struct{}) bool) {
+func (c *coroutine) serve(yield func(struct{}) bool) {
 	defer func() {
 		switch value := recover().(type) {
 		case nil, killed:
@@ -58,49 +58,49 @@ func (t *coroutine) serve(yield func(struct{}) bool) {
 			panic(&Panic{Value: value, Stack: string(debug.Stack())})
 		}
 	}()
-	t.yield = yield
+	c.yield = yield
 	for {
-		t.body()
-		t.body = nil
-		t.suspend()
+		c.body()
+		c.body = nil
+		c.suspend()
 	}
 }
 
-// resume runs the thread until it suspends itself, and reports whether its body has returned.
-func (ts *coroutinePool) resume(t *coroutine) (finished bool) {
-	outer := ts.current
-	ts.current, t.running = t, true
-	defer func() { ts.current, t.running = outer, false }()
-	t.next()
-	if t.body == nil {
-		ts.idle = append(ts.idle, t)
+// resume runs the coroutine until it suspends itself, and reports whether its body has returned.
+func (pool *coroutinePool) resume(c *coroutine) (finished bool) {
+	outer := pool.current
+	pool.current, c.running = c, true
+	defer func() { pool.current, c.running = outer, false }()
+	c.next()
+	if c.body == nil {
+		pool.idle = append(pool.idle, c)
 	}
-	return t.body == nil
+	return c.body == nil
 }
 
-// suspend hands control back to whoever resumed the thread.
-func (t *coroutine) suspend() {
-	if !t.yield(struct{}{}) {
+// suspend hands control back to whoever resumed the coroutine.
+func (c *coroutine) suspend() {
+	if !c.yield(struct{}{}) {
 		panic(killed{})
 	}
 }
 
-// kill unwinds a suspended thread. A running one is left to finish.
-func (ts *coroutinePool) kill(t *coroutine) {
-	if t.running {
+// kill unwinds a suspended coroutine. A running one is left to finish.
+func (pool *coroutinePool) kill(c *coroutine) {
+	if c.running {
 		return
 	}
-	outer := ts.current
-	ts.current = t
-	defer func() { ts.current = outer }()
-	t.stop()
+	outer := pool.current
+	pool.current = t
+	defer func() { pool.current = outer }()
+	c.stop()
 }
 
-func (ts *coroutinePool) close() {
+func (pool *coroutinePool) close() {
 	// A task that is unwound may start another in a deferred call.
-	for len(ts.all) > 0 {
-		t := ts.all[0]
-		ts.all, ts.idle = ts.all[1:], nil
-		ts.kill(t)
+	for len(pool.all) > 0 {
+		c := pool.all[0]
+		pool.all, pool.idle = pool.all[1:], nil
+		pool.kill(c)
 	}
 }

@@ -1,4 +1,4 @@
-// Package world is a small universe in which brokers run without knowing it:
+// Package world is the deterministic environment in which simulated brokers run:
 // one thread, one queue of events, and a clock that jumps from each event to
 // the next.
 //

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"quipu/core/base/assert"
 	"quipu/core/env"
 	"quipu/disk/simdisk"
 	"quipu/net/simnet"
@@ -14,7 +15,7 @@ import (
 type Machine struct {
 	// TurnTime is about how long a turn of the loop takes.
 	TurnTime time.Duration
-	// DiskTime is about how long a file operation takes. A sync takes ten times that.
+	// DiskTime is about how long a file operation takes. An fsync takes ten times that.
 	DiskTime time.Duration
 	// DiskFrozen makes whatever would change the disk wait for RestoreDisk. Reads still work.
 	DiskFrozen bool
@@ -55,7 +56,7 @@ func (m *Machine) Up() bool { return m.process != nil }
 // Boot starts a process, and gives it its surroundings.
 func (m *Machine) Boot() env.Env {
 	if m.Up() {
-		panic("world: " + m.name + " is booted while it is up")
+		assert.Failf("a machine runs one process at a time, and %s is booted while it is up", m.name)
 	}
 	p := newProcess(m)
 	m.process = p
@@ -118,7 +119,7 @@ func (m *Machine) ShiftWall(d time.Duration) { m.wallSkew += d }
 // Wall is the machine's time of day in Unix milliseconds.
 func (m *Machine) Wall() int64 { return m.world.Wall() + m.wallSkew.Milliseconds() }
 
-// RestoreDisk sets DiskTime, thaws the disk, and cuts short the operations that began while it was slower.
+// RestoreDisk sets DiskTime, clears DiskFrozen, and cuts short the operations that began while it was slower.
 func (m *Machine) RestoreDisk(usual time.Duration) {
 	slow := m.DiskTime > usual || m.DiskFrozen
 	if m.DiskTime, m.DiskFrozen = usual, false; !slow || !m.Up() {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"quipu/core/base/assert"
 	"quipu/core/env"
 	"quipu/disk/simdisk"
 	"quipu/net/simnet"
@@ -22,12 +23,12 @@ type process struct {
 	fs      env.FS
 	dead    bool
 
-	// These wait for a turn.
+	// These wait for a turn, which runs inbox and timers in either order, then soon, then afterTurn.
 	inbox, timers, soon, afterTurn []func()
 	// turnScheduled is set while a turn is scheduled or running.
 	turnScheduled          bool
 	busyUntil, pausedUntil time.Duration
-	// runTurnFunc is the method turn, bound once to spare an allocation each time.
+	// runTurnFunc is the method runTurn, bound once to spare an allocation each time.
 	runTurnFunc func()
 
 	jobs []*job
@@ -98,6 +99,7 @@ func (p *process) deferIfPaused(f func()) bool {
 	return p.pausedUntil > p.world.now
 }
 
+// runTurn is one turn of the event loop. The next can begin only after about TurnTime, and events pile up meanwhile.
 func (p *process) runTurn() {
 	if p.dead || p.deferIfPaused(p.runTurnFunc) {
 		return
@@ -111,7 +113,7 @@ func (p *process) runTurn() {
 	p.runWaiting(second)
 	for count := 0; len(p.soon) > 0 && !p.dead; {
 		if count += p.runWaiting(&p.soon); count > maxSoon {
-			panic("world: functions put off with Soon keep putting off more")
+			assert.Failf("a turn ends: over %d functions were put off with Soon in this one", maxSoon)
 		}
 	}
 	p.runWaiting(&p.afterTurn)
@@ -143,6 +145,7 @@ type job struct {
 	due time.Duration
 }
 
+// Run implements [env.Disk]. The work runs on a coroutine, which sleeps before each file operation.
 func (p *process) Run(work func(env.FS), done func()) {
 	if p.dead {
 		return

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// TraceEntry is one line of a run's story.
+// TraceEntry is one line of a run's trace.
 type TraceEntry struct {
 	At time.Duration
 	// Who is a machine, a client, or a part of the simulator.
@@ -20,21 +20,21 @@ func (e TraceEntry) String() string {
 	return fmt.Sprintf("%11.6f  %-10s %s", e.At.Seconds(), e.Who, e.Text)
 }
 
-// OnTrace has f called with every note and every line that a process logs.
-// Being observed does not change a run.
+// OnTrace has f called with every line from Tracef, and every line that a process logs.
+// Being traced does not change a run.
 func (w *World) OnTrace(f func(TraceEntry)) { w.onTrace = f }
 
-// Tracing reports whether anybody reads the story, so that costly notes can be skipped.
+// Tracing reports whether anybody reads the trace, so that costly lines can be skipped.
 func (w *World) Tracing() bool { return w.onTrace != nil }
 
-// Tracef adds a line to the story.
+// Tracef adds a line to the trace.
 func (w *World) Tracef(who, format string, args ...any) {
 	if w.Tracing() {
 		w.onTrace(TraceEntry{At: w.now, Who: who, Text: fmt.Sprintf(format, args...)})
 	}
 }
 
-// logHandler turns a process's log into notes.
+// logHandler turns a process's log into lines of the trace.
 type logHandler struct {
 	process *process
 	// attributes is the text of those added with With, and group the prefix of further keys.

@@ -204,7 +204,7 @@ func TestSignalWakesOnlyThoseStillWaitingAndCloseUnwindsTheRest(t *testing.T) {
 	d.want(t, "patient", "unwound")
 }
 
-func TestLogLinesJoinTheStory(t *testing.T) {
+func TestLogLinesJoinTheTrace(t *testing.T) {
 	w, _, e := boot(t, 1)
 	var d eventLog
 	w.OnTrace(func(entry world.TraceEntry) { d.recorder(entry.Who + ": " + entry.Text)() })

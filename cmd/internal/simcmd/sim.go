@@ -65,7 +65,7 @@ The exit status is 0 when all checks hold, 1 on a violation, and 2 on a wrong ca
 	flags.StringVar(&o.plan, "plan", "", "run the plan in `FILE`")
 	flags.StringArrayVar(&o.without, "without", nil, "switch off the safeguard `NAME` (may be repeated)")
 	flags.BoolVar(&o.json, "json", false, "print one JSON object for each seed, in order")
-	flags.BoolVar(&o.trace, "trace", false, "tell the story of the run (with --json, on standard error)")
+	flags.BoolVar(&o.trace, "trace", false, "print the run's trace, line by line (with --json, on standard error)")
 	flags.StringVar(&o.savePlan, "save-plan", "", "write the run's plan to `FILE`")
 	flags.BoolVar(&o.shrink, "shrink", false, "reduce a failing plan to what matters, and run that")
 	flags.StringVar(&o.report, "report", "", "draw the run as a web page in `FILE`")
