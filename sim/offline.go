@@ -43,10 +43,10 @@ func (r *run) checkOfflineTools() {
 	if err != nil || len(lost) > 0 {
 		r.violate(PromiseVerifies, "node %d, %s: %+v %v", n.ID, folder.Path, lost, err)
 	} else if len(before) > 0 {
-		victim := before[random.IntN(len(before))]
-		n.Storage.FlipBit(victim.file, int(victim.position)+victim.size-1)
-		if why := checkRepair(n, inventory, folder, before, victim.base); why != "" {
-			r.violate(fault.PromiseRepairs, "node %d, with a bit flipped at offset %d in %s: %s", n.ID, victim.base, victim.file, why)
+		damaged := before[random.IntN(len(before))]
+		n.Storage.FlipBit(damaged.file, int(damaged.position)+damaged.size-1)
+		if why := checkRepair(n, inventory, folder, before, damaged.base); why != "" {
+			r.violate(fault.PromiseRepairs, "node %d, with a bit flipped at offset %d in %s: %s", n.ID, damaged.base, damaged.file, why)
 		}
 	}
 }

@@ -66,7 +66,7 @@ func TestASeedGivesOneRunWhetherOrNotItIsWatched(t *testing.T) {
 		lines := 0
 		watched := run(t, plan.Generate(seed), sim.Options{Trace: func(world.TraceEntry) { lines++ }})
 		if diff := cmp.Diff(watched, run(t, plan.Generate(seed), sim.Options{})); diff != "" || lines == 0 {
-			t.Errorf("seed %d, with a story of %d lines:\n%s", seed, lines, diff)
+			t.Errorf("seed %d, with a trace of %d lines:\n%s", seed, lines, diff)
 		}
 	}
 }

@@ -159,8 +159,8 @@ func parseLose(w *lineArgs) action {
 
 func parseHeal(*lineArgs) action {
 	return func(p *player) {
-		for _, mend := range p.undoFaults {
-			mend()
+		for _, undo := range p.undoFaults {
+			undo()
 		}
 		p.undoFaults = nil
 		p.narrate("The network heals.")

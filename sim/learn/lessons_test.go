@@ -120,7 +120,7 @@ func TestChanceDoesNotShowInATranscript(t *testing.T) {
 		for seed := uint64(1); seed <= seeds; seed++ {
 			got, _ := mustPlay(t, source, Options{Seed: seed})
 			if diff := differences(want, got); diff != "" {
-				t.Fatalf("seed %d tells another story:\n%s", seed, diff)
+				t.Fatalf("seed %d gives another transcript:\n%s", seed, diff)
 			}
 		}
 	})

@@ -40,14 +40,14 @@ func (d *faultDrawer) damageDataDir(ended Fault, kinds ...Kind) Fault {
 // of one: most often the last to go, whose log may be the longest.
 func outageWithDamage(d *faultDrawer) []Fault {
 	faults := d.takeAllNodesDown(oneOf(d.rng, []Kind{Stop}, []Kind{Crash}, []Kind{PowerLoss}, []Kind{Stop, Crash, PowerLoss})...)
-	victim := oneOf(d.rng, faults[len(faults)-1], oneOf(d.rng, faults...))
+	damaged := oneOf(d.rng, faults[len(faults)-1], oneOf(d.rng, faults...))
 	if d.plan.Nodes == 1 { // any other damage would take the only copy
-		return append(faults, d.damageDataDir(victim, LoseMeta, LoseMeta, Stray))
+		return append(faults, d.damageDataDir(damaged, LoseMeta, LoseMeta, Stray))
 	}
-	faults = append(faults, d.damageDataDir(victim, Wipe, LoseLogs, LoseLogs, LoseMeta, LosePartition, LoseSegment, CutShort, CutShort, CutShort, CutRaft, Repair, OldLogs, Stray))
+	faults = append(faults, d.damageDataDir(damaged, Wipe, LoseLogs, LoseLogs, LoseMeta, LosePartition, LoseSegment, CutShort, CutShort, CutShort, CutRaft, Repair, OldLogs, Stray))
 	if faults[len(faults)-1].Kind == OldLogs {
 		faults[0].After = d.duration(100*time.Millisecond, time.Second)
-		return append([]Fault{{Kind: Backup, Target: victim.Target}}, faults...)
+		return append([]Fault{{Kind: Backup, Target: damaged.Target}}, faults...)
 	}
 	return faults
 }

@@ -82,15 +82,15 @@ func (t *Timeline) causes(at time.Duration, partitions []*Partition) []Event {
 	var past, lasting []Event
 	for _, lane := range slices.Concat(t.Nodes, t.Clients) {
 		for _, s := range lane.Spans {
-			struck := Event{At: s.From, Who: FaultSource, Text: lane.Name + ": " + s.Text}
+			fault := Event{At: s.From, Who: FaultSource, Text: lane.Name + ": " + s.Text}
 			switch {
 			case s.Kind == Running && s.From > 0:
 				past = append(past, Event{At: s.From, Who: lane.Name, Text: "starts"})
 			case s.Kind == Fault && s.From < at && at <= s.To:
-				struck.Text += ", still in force"
-				lasting = append(lasting, struck)
+				fault.Text += ", still in force"
+				lasting = append(lasting, fault)
 			case s.Kind == Fault:
-				past = append(past, struck)
+				past = append(past, fault)
 			}
 		}
 	}

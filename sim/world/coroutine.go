@@ -91,7 +91,7 @@ func (pool *coroutinePool) kill(c *coroutine) {
 		return
 	}
 	outer := pool.current
-	pool.current = t
+	pool.current = c
 	defer func() { pool.current = outer }()
 	c.stop()
 }
