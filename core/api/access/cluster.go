@@ -35,7 +35,7 @@ func configResource(kind kmsg.ConfigResourceType, name string) auth.Resource {
 	return auth.Cluster
 }
 
-// DescribeConfigs authorizes the API of that name.
+// DescribeConfigs denies each resource by itself.
 var DescribeConfigs = rule("DESCRIBE_CONFIGS on the topic, group or cluster", func(c check, req *kmsg.DescribeConfigsRequest) {
 	denyItems(c, &req.Resources, func(r kmsg.DescribeConfigsRequestResource) error {
 		return c.Require(auth.DescribeConfigs, configResource(r.ResourceType, r.ResourceName))
@@ -48,7 +48,7 @@ var DescribeConfigs = rule("DESCRIBE_CONFIGS on the topic, group or cluster", fu
 
 const needsAlterConfigs = "ALTER_CONFIGS on the topic, group or cluster"
 
-// AlterConfigs authorizes the API of that name.
+// AlterConfigs denies each resource by itself.
 var AlterConfigs = rule(needsAlterConfigs, func(c check, req *kmsg.AlterConfigsRequest) {
 	denyItems(c, &req.Resources, func(r kmsg.AlterConfigsRequestResource) error {
 		return c.Require(auth.AlterConfigs, configResource(r.ResourceType, r.ResourceName))
@@ -59,7 +59,7 @@ var AlterConfigs = rule(needsAlterConfigs, func(c check, req *kmsg.AlterConfigsR
 	})
 })
 
-// IncrementalAlterConfigs authorizes the API of that name.
+// IncrementalAlterConfigs denies each resource by itself.
 var IncrementalAlterConfigs = rule(needsAlterConfigs, func(c check, req *kmsg.IncrementalAlterConfigsRequest) {
 	denyItems(c, &req.Resources, func(r kmsg.IncrementalAlterConfigsRequestResource) error {
 		return c.Require(auth.AlterConfigs, configResource(r.ResourceType, r.ResourceName))
@@ -80,21 +80,21 @@ func alterClusterRule[R kmsg.Request](refuse func(req R, code int16, message *st
 	})
 }
 
-// CreateACLs authorizes the API of that name.
+// CreateACLs repeats a denial for each ACL.
 var CreateACLs = alterClusterRule(func(req *kmsg.CreateACLsRequest, code int16, message *string) kmsg.Response {
 	return &kmsg.CreateACLsResponse{Results: mapItems(req.Creations, func(kmsg.CreateACLsRequestCreation) kmsg.CreateACLsResponseResult {
 		return kmsg.CreateACLsResponseResult{ErrorCode: code, ErrorMessage: message}
 	})}
 })
 
-// DeleteACLs authorizes the API of that name.
+// DeleteACLs repeats a denial for each filter.
 var DeleteACLs = alterClusterRule(func(req *kmsg.DeleteACLsRequest, code int16, message *string) kmsg.Response {
 	return &kmsg.DeleteACLsResponse{Results: mapItems(req.Filters, func(kmsg.DeleteACLsRequestFilter) kmsg.DeleteACLsResponseResult {
 		return kmsg.DeleteACLsResponseResult{ErrorCode: code, ErrorMessage: message}
 	})}
 })
 
-// AlterUserSCRAMCredentials authorizes the API of that name.
+// AlterUserSCRAMCredentials repeats a denial once for each user that is named.
 var AlterUserSCRAMCredentials = alterClusterRule(func(req *kmsg.AlterUserSCRAMCredentialsRequest, code int16, message *string) kmsg.Response {
 	names := append(
 		mapItems(req.Deletions, func(d kmsg.AlterUserSCRAMCredentialsRequestDeletion) string { return d.Name }),
@@ -105,7 +105,7 @@ var AlterUserSCRAMCredentials = alterClusterRule(func(req *kmsg.AlterUserSCRAMCr
 	})}
 })
 
-// ElectLeaders authorizes the API of that name.
+// ElectLeaders repeats a denial for each partition, since version 0 has no error code at its top.
 var ElectLeaders = alterClusterRule(func(req *kmsg.ElectLeadersRequest, code int16, _ *string) kmsg.Response {
 	return &kmsg.ElectLeadersResponse{ErrorCode: code, Topics: mapItems(req.Topics, func(t kmsg.ElectLeadersRequestTopic) kmsg.ElectLeadersResponseTopic {
 		return kmsg.ElectLeadersResponseTopic{Topic: t.Topic, Partitions: mapItems(t.Partitions, func(index int32) kmsg.ElectLeadersResponseTopicPartition {

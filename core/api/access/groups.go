@@ -11,7 +11,7 @@ import (
 	"quipu/core/protocol/auth"
 )
 
-// FindCoordinator authorizes the API of that name.
+// FindCoordinator denies each key by itself, or before version 4 the request's only one.
 var FindCoordinator = rule("DESCRIBE on the group or transactional id", func(c check, req *kmsg.FindCoordinatorRequest) {
 	const ofTransactions, firstBatchedVersion = 1, 4
 	refuse := func(key string) error {
@@ -67,7 +67,7 @@ var ConsumerGroupHeartbeat = wholeRequestRule(needsGroup+", and DESCRIBE on its 
 	return nil
 })
 
-// OffsetCommit authorizes the API of that name.
+// OffsetCommit denies every partition without the group, and otherwise each topic by itself.
 var OffsetCommit = rule(needsGroup+" and the topic", func(c check, req *kmsg.OffsetCommitRequest) {
 	groupErr := c.Require(auth.Read, auth.Group(req.Group))
 	if denyItems(c, &req.Topics, func(t kmsg.OffsetCommitRequestTopic) error {
@@ -85,7 +85,7 @@ var OffsetCommit = rule(needsGroup+" and the topic", func(c check, req *kmsg.Off
 	}
 })
 
-// OffsetDelete authorizes the API of that name.
+// OffsetDelete denies the whole request without the group, and otherwise each topic by itself.
 var OffsetDelete = rule("DELETE on the group, and READ on the topic", func(c check, req *kmsg.OffsetDeleteRequest) {
 	if c.replyIfDenied(c.Require(auth.Delete, auth.Group(req.Group))) {
 		return
@@ -164,7 +164,7 @@ func (c check) requireOnGroup(operation auth.Operation) func(string) error {
 	return func(group string) error { return c.Require(operation, auth.Group(group)) }
 }
 
-// DescribeGroups authorizes the API of that name.
+// DescribeGroups denies each group by itself, and fills in the authorized operations (KIP-430).
 var DescribeGroups = rule("DESCRIBE on the group", func(c check, req *kmsg.DescribeGroupsRequest) {
 	amend(c, func(resp *kmsg.DescribeGroupsResponse) {
 		for i := range resp.Groups {
@@ -180,7 +180,7 @@ var DescribeGroups = rule("DESCRIBE on the group", func(c check, req *kmsg.Descr
 	})
 })
 
-// ConsumerGroupDescribe authorizes the API of that name.
+// ConsumerGroupDescribe also denies a group whose members name a topic that the caller may not describe.
 var ConsumerGroupDescribe = rule("DESCRIBE on the group and its topics", func(c check, req *kmsg.ConsumerGroupDescribeRequest) {
 	refused := func(group string, err error) kmsg.ConsumerGroupDescribeResponseGroup {
 		out := kmsg.NewConsumerGroupDescribeResponseGroup()
@@ -216,7 +216,7 @@ func (c check) hideDeniedAssignments(members []kmsg.ConsumerGroupDescribeRespons
 	return true
 }
 
-// ListGroups authorizes the API of that name.
+// ListGroups denies nothing, and leaves out the groups that the caller may not describe.
 var ListGroups = rule("DESCRIBE on the group or the cluster, to see it listed", func(c check, _ *kmsg.ListGroupsRequest) {
 	if !c.May(auth.Describe, auth.Cluster) {
 		amend(c, func(resp *kmsg.ListGroupsResponse) {
@@ -225,7 +225,7 @@ var ListGroups = rule("DESCRIBE on the group or the cluster, to see it listed", 
 	}
 })
 
-// DeleteGroups authorizes the API of that name.
+// DeleteGroups denies each group by itself.
 var DeleteGroups = rule("DELETE on the group", func(c check, req *kmsg.DeleteGroupsRequest) {
 	denyItems(c, &req.Groups, c.requireOnGroup(auth.Delete), func(resp *kmsg.DeleteGroupsResponse, group string, err error) {
 		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: group, ErrorCode: apierr.Code(err), ErrorMessage: apierr.Message(err)})

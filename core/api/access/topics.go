@@ -121,7 +121,7 @@ var DeleteTopics = rule("DELETE on the topic", func(c check, req *kmsg.DeleteTop
 	})
 })
 
-// CreatePartitions authorizes the API of that name.
+// CreatePartitions denies each topic by itself.
 var CreatePartitions = rule("ALTER on the topic", func(c check, req *kmsg.CreatePartitionsRequest) {
 	denyItems(c, &req.Topics, func(t kmsg.CreatePartitionsRequestTopic) error { return c.Require(auth.Alter, auth.Topic(t.Topic)) },
 		func(resp *kmsg.CreatePartitionsResponse, t kmsg.CreatePartitionsRequestTopic, err error) {
@@ -129,7 +129,7 @@ var CreatePartitions = rule("ALTER on the topic", func(c check, req *kmsg.Create
 		})
 })
 
-// ListOffsets authorizes the API of that name.
+// ListOffsets denies each topic by itself.
 var ListOffsets = rule("DESCRIBE on the topic", func(c check, req *kmsg.ListOffsetsRequest) {
 	denyItems(c, &req.Topics, func(t kmsg.ListOffsetsRequestTopic) error { return c.Require(auth.Describe, auth.Topic(t.Topic)) },
 		func(resp *kmsg.ListOffsetsResponse, t kmsg.ListOffsetsRequestTopic, err error) {
@@ -140,7 +140,7 @@ var ListOffsets = rule("DESCRIBE on the topic", func(c check, req *kmsg.ListOffs
 		})
 })
 
-// OffsetForLeaderEpoch authorizes the API of that name.
+// OffsetForLeaderEpoch denies each topic by itself, unless the caller has a broker's rights.
 var OffsetForLeaderEpoch = rule("DESCRIBE on the topic, or CLUSTER_ACTION on the cluster", func(c check, req *kmsg.OffsetForLeaderEpochRequest) {
 	if c.May(auth.ClusterAction, auth.Cluster) {
 		return
@@ -156,7 +156,7 @@ var OffsetForLeaderEpoch = rule("DESCRIBE on the topic, or CLUSTER_ACTION on the
 		})
 })
 
-// DeleteRecords authorizes the API of that name.
+// DeleteRecords denies each topic by itself.
 var DeleteRecords = rule("DELETE on the topic", func(c check, req *kmsg.DeleteRecordsRequest) {
 	denyItems(c, &req.Topics, func(t kmsg.DeleteRecordsRequestTopic) error { return c.Require(auth.Delete, auth.Topic(t.Topic)) },
 		func(resp *kmsg.DeleteRecordsResponse, t kmsg.DeleteRecordsRequestTopic, err error) {

@@ -17,7 +17,7 @@ func (c check) requireTransaction(id string) error {
 	return c.Require(auth.Write, auth.TransactionalID(id))
 }
 
-// InitProducerID authorizes the API of that name.
+// InitProducerID lets whoever may write to some topic be an idempotent producer (KIP-679).
 var InitProducerID = rule(needsTransaction+". Without one, WRITE on any topic or IDEMPOTENT_WRITE on the cluster", func(c check, req *kmsg.InitProducerIDRequest) {
 	var err error
 	if req.TransactionalID != nil {
@@ -53,12 +53,12 @@ var AddPartitionsToTxn = rule(needsTransaction+" and the topic", func(c check, r
 		})
 })
 
-// AddOffsetsToTxn authorizes the API of that name.
+// AddOffsetsToTxn denies the whole request, for the transactional id before the group.
 var AddOffsetsToTxn = wholeRequestRule(needsTransaction+", and READ on the group", func(c check, req *kmsg.AddOffsetsToTxnRequest) error {
 	return cmp.Or(c.requireTransaction(req.TransactionalID), c.Require(auth.Read, auth.Group(req.Group)))
 })
 
-// TxnOffsetCommit authorizes the API of that name.
+// TxnOffsetCommit denies every partition without the id or the group, and otherwise each topic by itself.
 var TxnOffsetCommit = rule(needsTransaction+", and READ on the group and the topic", func(c check, req *kmsg.TxnOffsetCommitRequest) {
 	denied := cmp.Or(c.requireTransaction(req.TransactionalID), c.Require(auth.Read, auth.Group(req.Group)))
 	denyItems(c, &req.Topics, func(t kmsg.TxnOffsetCommitRequestTopic) error {
@@ -71,7 +71,7 @@ var TxnOffsetCommit = rule(needsTransaction+", and READ on the group and the top
 	})
 })
 
-// EndTxn authorizes the API of that name.
+// EndTxn denies the whole request.
 var EndTxn = wholeRequestRule(needsTransaction, func(c check, req *kmsg.EndTxnRequest) error { return c.requireTransaction(req.TransactionalID) })
 
 // DescribeTransactions also hides the topics that the caller may not describe.
@@ -88,7 +88,7 @@ var DescribeTransactions = rule("DESCRIBE on the transactional id", func(c check
 		})
 })
 
-// ListTransactions authorizes the API of that name.
+// ListTransactions denies nothing, and leaves out the ids that the caller may not describe.
 var ListTransactions = rule("DESCRIBE on the transactional id, to see it listed", func(c check, _ *kmsg.ListTransactionsRequest) {
 	amend(c, func(resp *kmsg.ListTransactionsResponse) {
 		resp.TransactionStates = slices.DeleteFunc(resp.TransactionStates, func(s kmsg.ListTransactionsResponseTransactionState) bool {
@@ -97,7 +97,7 @@ var ListTransactions = rule("DESCRIBE on the transactional id, to see it listed"
 	})
 })
 
-// DescribeProducers authorizes the API of that name.
+// DescribeProducers denies each topic by itself.
 var DescribeProducers = rule("READ on the topic", func(c check, req *kmsg.DescribeProducersRequest) {
 	denyItems(c, &req.Topics, func(t kmsg.DescribeProducersRequestTopic) error { return c.Require(auth.Read, auth.Topic(t.Topic)) },
 		func(resp *kmsg.DescribeProducersResponse, t kmsg.DescribeProducersRequestTopic, err error) {
@@ -108,7 +108,7 @@ var DescribeProducers = rule("READ on the topic", func(c check, req *kmsg.Descri
 		})
 })
 
-// WriteTxnMarkers authorizes the API of that name.
+// WriteTxnMarkers repeats a denial for each partition of each marker.
 var WriteTxnMarkers = rule("ALTER or CLUSTER_ACTION on the cluster", func(c check, req *kmsg.WriteTxnMarkersRequest) {
 	if c.May(auth.ClusterAction, auth.Cluster) {
 		return

@@ -41,7 +41,7 @@ func (a *Admin) AlterConfigs(call *wire.Call, req *kmsg.AlterConfigsRequest) {
 	})
 }
 
-// IncrementalAlterConfigs sets, deletes, appends to and subtracts from single settings.
+// IncrementalAlterConfigs sets, deletes, appends to and subtracts from single settings (KIP-339).
 func (a *Admin) IncrementalAlterConfigs(call *wire.Call, req *kmsg.IncrementalAlterConfigsRequest) {
 	call.DoneReading()
 	alterations := make([]alteration, len(req.Resources))

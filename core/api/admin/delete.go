@@ -57,8 +57,8 @@ func refOf(t kmsg.DeleteTopicsRequestTopic) topicRef {
 	return topicRef{name: *t.Topic, id: t.TopicID}
 }
 
-// findTopicToDelete finds the topic that an item means. Named has every item of the
-// request, and tells which came more than once.
+// findTopicToDelete finds the topic that an item means. named has every item of the
+// request, and is true for those that came more than once.
 func (a *Admin) findTopicToDelete(t kmsg.DeleteTopicsRequestTopic, named map[topicRef]bool, version int16) (*meta.Topic, error) {
 	ref := refOf(t)
 	topic := ref.find(a.cluster.Image())

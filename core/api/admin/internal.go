@@ -23,13 +23,13 @@ const kafkaMetadataTopic = "__cluster_metadata"
 // of a quiet group, or a transaction's state.
 var pinnedSettings = map[string]string{"cleanup.policy": "compact", "compression.type": "producer", "message.timestamp.type": "CreateTime"}
 
-// AutoCreateSpec says how a topic is made when no client has said how.
+// AutoCreateSpec gives the partitions, replicas and settings of an auto-created or internal topic.
 func AutoCreateSpec(name string, node *settings.Node) meta.TopicSpec {
 	internal := func(partitions, factor, segmentBytes int) meta.TopicSpec {
 		values := maps.Clone(pinnedSettings)
 		values["segment.bytes"] = strconv.Itoa(segmentBytes)
-		// A cluster that prefers uptime to its records should not stake its
-		// transactions and offsets too, unless an operator says so of this topic.
+		// Even where unclean elections are the cluster's default, they could lose offsets and
+		// transactions here, so an operator must ask for them on this topic itself.
 		values["unclean.leader.election.enable"] = "false"
 		return meta.TopicSpec{Name: name, Partitions: int32(partitions), ReplicationFactor: int32(cmp.Or(factor, meta.Default)), Settings: values}
 	}

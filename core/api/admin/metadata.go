@@ -135,8 +135,8 @@ func (a *Admin) buildMetadataResponse(call *wire.Call, req *kmsg.MetadataRequest
 	return resp
 }
 
-// describeMissing says why there is no such topic. Failure is what came of
-// trying to make it, if that was tried.
+// describeMissing says why there is no such topic. failure is the error of
+// auto-creating it, if that was tried.
 func describeMissing(ref topicRef, failure error) kmsg.MetadataResponseTopic {
 	out := kmsg.NewMetadataResponseTopic()
 	if ref.byID() {

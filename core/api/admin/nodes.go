@@ -59,7 +59,7 @@ func (a *Admin) UnregisterBroker(call *wire.Call, req *kmsg.UnregisterBrokerRequ
 	})
 }
 
-// DescribeQuorum shows the Raft group as Kafka's tools know it: as the one partition
+// DescribeQuorum shows the Raft group as Kafka's tools know it (KIP-595): as the one partition
 // of a topic, in which an entry's index is its offset.
 func (a *Admin) DescribeQuorum(call *wire.Call, req *kmsg.DescribeQuorumRequest) {
 	call.DoneReading()

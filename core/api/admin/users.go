@@ -53,7 +53,7 @@ func userChanges(req *kmsg.AlterUserSCRAMCredentialsRequest) (changes []*userCha
 	return changes
 }
 
-// AlterUserSCRAMCredentials sets and removes credentials. Each user's changes
+// AlterUserSCRAMCredentials sets and removes credentials (KIP-554). Each user's changes
 // are made all together or not at all.
 func (s *Security) AlterUserSCRAMCredentials(call *wire.Call, req *kmsg.AlterUserSCRAMCredentialsRequest) {
 	changes := userChanges(req)

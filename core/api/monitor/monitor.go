@@ -91,8 +91,8 @@ type Status struct {
 	Failed   int `cbor:"7,keyasint,omitempty"`
 	// Bytes is what their logs take.
 	Bytes int64 `cbor:"8,keyasint,omitempty"`
-	// Ahead and Unstable are the most offsets, in any partition that is led here, that
-	// a follower lacks and that an open transaction hides from read_committed readers.
+	// Over the partitions that are led here, Ahead is the greatest lag of a follower, and Unstable
+	// the greatest distance from the last stable offset to the high watermark.
 	Ahead    ids.Offset `cbor:"9,keyasint,omitempty"`
 	Unstable ids.Offset `cbor:"10,keyasint,omitempty"`
 }

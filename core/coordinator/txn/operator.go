@@ -85,7 +85,7 @@ func describeProducers(state *producerstate.State) (all []describedProducer) {
 }
 
 // WriteTxnMarkers lets an operator abort, in one partition, a transaction that its
-// coordinator has lost. Coordinators' markers never come this way.
+// coordinator has lost: a hanging transaction (KIP-664). Coordinators' markers never come this way.
 func (p *Participant) WriteTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMarkersRequest) {
 	response := &kmsg.WriteTxnMarkersResponse{Markers: make([]kmsg.WriteTxnMarkersResponseMarker, len(request.Markers))}
 	all := countdown.NewLatch(func() { call.Reply(response) })

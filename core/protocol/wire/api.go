@@ -192,7 +192,7 @@ func (c *Call) decode(rest []byte) error {
 	return nil
 }
 
-// SkipTags reads past a list of tagged fields, and returns how many it held. It
+// SkipTags reads past a list of tagged fields (KIP-482), and returns how many it held. It
 // stops at the end of the input, whatever count the list claims.
 func SkipTags(reader *kbin.Reader) (count int) {
 	for left := reader.Uvarint(); left > 0 && reader.Ok(); left-- {

@@ -109,7 +109,8 @@ func (c *connection) startReadyCalls() {
 	}
 }
 
-// startPaced serves [API.Paced]. A large call keeps its frame while it waits, so the transport's limits hold it.
+// startPaced starts a call of an [API.Paced] when the pacer lets it, and a large one only when there is
+// room for its weight. It keeps its frame while it waits, so the transport's memory limit still counts it.
 func (c *connection) startPaced(call *Call) {
 	s := c.server
 	start := func() { s.pacer.Run(func() { c.dispatch(call) }) }
@@ -123,7 +124,8 @@ func (c *connection) startPaced(call *Call) {
 	})
 }
 
-// lookAhead serves [API.WithLookahead]. No login lies between these calls, so all have the same caller.
+// lookAhead passes the next waiting calls to their [API.WithLookahead] function. No login lies between
+// them and the running call, so all have the same caller.
 func (c *connection) lookAhead() {
 	if c.started == 0 {
 		return

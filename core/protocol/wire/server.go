@@ -12,7 +12,8 @@ import (
 	"quipu/core/env"
 )
 
-// Identity is what ApiVersions tells of a broker, and checks a client's idea against.
+// Identity is what the server knows of its own node: what ApiVersions reports, and whether
+// clients should be sent elsewhere (redirect.go).
 type Identity struct {
 	Cluster string
 	Node    ids.Node
@@ -23,7 +24,7 @@ type Identity struct {
 	Stale, Leads func() bool
 }
 
-// Feature is a cluster-wide protocol level that clients look for.
+// Feature is a cluster-wide protocol level that clients look for (KIP-584).
 type Feature struct {
 	Name string
 	// Level is the cluster's, and Min and Max are those that this node can run at.
@@ -39,8 +40,8 @@ type Server struct {
 	table         apiTable
 	replyBuffer   []byte
 	pacer         *limit.Pacer
-	// largeCalls bounds the total weight of the paced calls in progress. Their handlers keep what they decode to,
-	// also while they wait for the controller.
+	// largeCalls bounds the total weight of the paced calls in progress. Their handlers keep
+	// the decoded requests, also while they wait for the controller.
 	largeCalls limit.Semaphore
 
 	closeLog    closeLog

@@ -34,7 +34,7 @@ type closeLog struct {
 	logged    []unsupportedRequest
 }
 
-// malformed stands among the causes for every frame that could not be read.
+// malformed is the one cause under which all unreadable frames are logged.
 var malformed = unsupportedRequest{key: -1}
 
 func (c *closeLog) shouldLog(cause unsupportedRequest, now time.Duration) bool {
