@@ -43,8 +43,8 @@ type Failure struct {
 	Permanent bool
 }
 
-// Commit is checkpoints to store, and records that must be safe first or, in
-// ExactlyOnce, in the same transaction.
+// Commit is checkpoints to store, with output records. Those must be acknowledged before the
+// checkpoints are committed or, in ExactlyOnce, be in the same transaction.
 type Commit[O any] struct {
 	Entries []Entry[O]
 }
@@ -60,7 +60,8 @@ type Entry[O any] struct {
 // whether a transaction went through has no outcome to give. It loses every
 // partition, and starts again from what it then finds committed.
 type Outcome struct {
-	// Written says that the outputs are safe, and Stored that the checkpoints are too.
+	// Written says that the outputs are acknowledged, and Stored that the checkpoints are committed
+	// too.
 	Written, Stored bool
 }
 
@@ -119,8 +120,8 @@ func (m *Machine[R, O]) AssignReplays(p, source Partition, found Checkpoint) {
 	m.partitions = slices.Insert(m.partitions, 0, m.byPartition[p])
 }
 
-// Fetched adds records that follow those before. Next is the offset after all
-// that was fetched with them, such as transaction markers, and end is the log's.
+// Fetched queues records that follow those before. Next is the offset after all that was fetched
+// with them, such as transaction markers, and end is the partition's high watermark.
 func (m *Machine[R, O]) Fetched(p Partition, records []R, next, end int64) {
 	if ps := m.byPartition[p]; ps != nil {
 		ps.enqueue(records, next, end)

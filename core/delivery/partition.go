@@ -58,7 +58,7 @@ func (m *Machine[R, O]) newPartitionState(partition, source Partition, found Che
 		Machine: m, partition: partition, source: source, fetched: found.Offset, stored: found,
 		attempts: found.Attempts, deaths: found.Deaths, isolateBelow: found.IsolateBelow, window: m.policy.minWindow(),
 	}
-	// A process that finds its own lease has only been out of its group for a while.
+	// A process that finds its own lease did not die: it was only out of its group for a while.
 	if found.Owner != m.owner {
 		ps.isolateBelow, ps.shortLeaseBelow = max(ps.isolateBelow, min(found.Lease, found.Offset+maxIsolated)), found.Lease
 		if found.Running {
@@ -214,7 +214,7 @@ func (ps *partitionState[R, O]) commitUrgency() urgency {
 			return commitNow
 		}
 		if len(ps.queue) > 0 {
-			return commitNever // claiming early would only put more at risk
+			return commitNever // a crash loses what is claimed, so claim no earlier than needed
 		}
 	case len(ps.queue) > 0 && !ps.needsIsolation() && ps.stored.Lease-at <= ps.window/2:
 		return commitNow

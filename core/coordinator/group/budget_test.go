@@ -123,7 +123,7 @@ func TestCostlyReadsOfALargeGroupAreSpreadOutAndSmallGroupsDoNotWait(t *testing.
 	r.setTopic("wide", 2, 20_000)
 	r.code("commit", commitCode(r.commitWide("large", 20_000, "")), nil)
 	fetchAll := func() int16 {
-		return r.fetchOffsets(9, false, kmsg.OffsetFetchRequestGroup{Group: "large", MemberEpoch: -1}).ErrorCode
+		return r.fetchOffsets(false, kmsg.OffsetFetchRequestGroup{Group: "large", MemberEpoch: -1}).ErrorCode
 	}
 	code := int16(0)
 	for i := 0; code == 0 && i < 50; i++ {

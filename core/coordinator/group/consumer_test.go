@@ -145,7 +145,7 @@ func TestAnOldEpochCommitsOnlyWhatItHasHeldSince(t *testing.T) {
 	r.code("an epoch never given", old.commit(kept, 1), kerr.StaleMemberEpoch)
 	r.code("in a transaction", old.txnCommit(6, 1), kerr.StaleMemberEpoch)
 	r.code("in an older transaction", old.txnCommit(5, 1), kerr.IllegalGeneration)
-	r.code("fetching", r.fetchOffsets(9, false, kmsg.OffsetFetchRequestGroup{Group: "g", MemberID: &old.id, MemberEpoch: old.epoch}).ErrorCode, kerr.StaleMemberEpoch)
+	r.code("fetching", r.fetchOffsets(false, kmsg.OffsetFetchRequestGroup{Group: "g", MemberID: &old.id, MemberEpoch: old.epoch}).ErrorCode, kerr.StaleMemberEpoch)
 }
 
 func TestBadHeartbeatsLeaveAConsumerGroupUndisturbed(t *testing.T) {

@@ -45,7 +45,7 @@ func (s *Shard) expireOffsetsAndGroups() {
 			continue
 		}
 		g, kept := s.groupOrEmpty(id), s.offsets.Has(id) && s.expireOffsets(id, now)
-		// A group that has only just emptied may be between two runs of its program.
+		// A group that has only just become empty is kept, since its application may be restarting.
 		unused := g.Empty() && now-g.Metadata().EmptySince >= s.host.Settings.OffsetsRetentionCheckInterval.Milliseconds()
 		if unused && !kept {
 			s.deleteGroupMetadata(id)

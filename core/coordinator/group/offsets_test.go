@@ -22,7 +22,7 @@ func TestACommitKeepsItsEpochAndMetadataThroughAFailover(t *testing.T) {
 	req.Topics[0].Partitions[0].LeaderEpoch, req.Topics[0].Partitions[0].Metadata = 7, new("not UTF-8: \xff")
 	r.code("commit", commitCode(r.sendCommit(10, req)), nil)
 	r.failOver()
-	all := r.fetchOffsets(9, false, kmsg.OffsetFetchRequestGroup{Group: "g"})
+	all := r.fetchOffsets(false, kmsg.OffsetFetchRequestGroup{Group: "g"})
 	p := all.Topics[0].Partitions[0]
 	r.equal("all offsets", []any{len(all.Topics), all.Topics[0].Topic, p.Partition, p.Offset, p.LeaderEpoch, *p.Metadata},
 		[]any{1, "t", int32(2), int64(42), int32(7), "not UTF-8: \xff"})

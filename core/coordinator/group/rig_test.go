@@ -279,14 +279,14 @@ func (m *identity) commit(partition int32, offset int64) int16 {
 	return commitCode(m.sendCommit(9, m.commitRequest(partition, offset)))
 }
 
-func (r *rig) fetchOffsets(version int16, stable bool, group kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+func (r *rig) fetchOffsets(stable bool, group kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
 	req := &kmsg.OffsetFetchRequest{RequireStable: stable, Groups: []kmsg.OffsetFetchRequestGroup{group}}
-	return send[*kmsg.OffsetFetchResponse](r, r.OffsetFetch, version, req).get().Groups[0]
+	return send[*kmsg.OffsetFetchResponse](r, r.OffsetFetch, 9, req).get().Groups[0]
 }
 
 // offset is the group's offset for partition 0 of "t", or the negated error code less 1000.
 func (r *rig) offset(stable bool) int64 {
-	got := r.fetchOffsets(9, stable, kmsg.OffsetFetchRequestGroup{
+	got := r.fetchOffsets(stable, kmsg.OffsetFetchRequestGroup{
 		Group: "g", MemberEpoch: -1, Topics: []kmsg.OffsetFetchRequestGroupTopic{{Topic: "t", Partitions: []int32{0}}},
 	})
 	if got.ErrorCode != 0 {

@@ -78,7 +78,7 @@ func (c *Coordinator) newShard(log runtime.Log) *Shard {
 func (s *Shard) Replay(batch record.Batch) {
 	defer s.updateOffsetsAccount()
 	if batch.Control() {
-		if batch.Count > 0 { // Compaction leaves the header of a marker whose work is done.
+		if batch.Count > 0 { // Compaction can leave the empty batch of a marker that it has removed.
 			s.offsets.CompleteTransaction(batch.Producer, batch.Marker.Commit)
 		}
 		return

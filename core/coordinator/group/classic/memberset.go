@@ -45,7 +45,7 @@ func (s *memberSet) remove(m *member, code *kerr.Error) {
 		delete(s.byInstance, *m.Instance)
 	}
 	s.adjustTotals(m, -1)
-	if len(s.byID) == 0 { // Maps never shrink.
+	if len(s.byID) == 0 { // A Go map keeps its largest size, so make new ones.
 		*s = newMemberSet()
 	}
 }

@@ -179,7 +179,7 @@ func (g *Group) fenceMember(m *member, why string) {
 	m.stopTimers()
 	g.releasePartitions(m, &m.assigned)
 	g.releasePartitions(m, &m.pendingRevocation)
-	if g.unindexMember(m); g.Empty() { // Maps never shrink.
+	if g.unindexMember(m); g.Empty() { // A Go map keeps its largest size, so make new ones.
 		g.members, g.byInstance, g.owned = map[string]*member{}, map[string]*member{}, map[ids.Partition]struct{}{}
 		g.subscriptions.byKey, g.peakPartitions, g.restored = map[subscriptionKey]*subscription{}, 0, false
 	}

@@ -135,7 +135,7 @@ func (g *Group) memberForJoin(id string, instance *string) (*member, error) {
 	case m != nil:
 		return m, nil
 	case instance != nil && g.byInstance[*instance] != nil:
-		// A classic member cannot say that it is away.
+		// A classic member cannot leave with epoch -2, so its instance id is taken over without that.
 		if m = g.byInstance[*instance]; m.epoch != staticLeaveEpoch && m.Classic == nil {
 			return nil, apierr.New(kerr.UnreleasedInstanceID, "instance %q is in use by member %q, which has not left", *instance, m.id)
 		}

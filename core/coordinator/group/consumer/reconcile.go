@@ -64,7 +64,8 @@ func (m *member) startRevocation() {
 			delete(m.assigned, p)
 		}
 	}
-	// Maps never shrink, and each member in turn may once have had every partition.
+	// Copy the map, since a Go map keeps its largest size, and each member in turn may have had every
+	// partition.
 	if len(m.pendingRevocation) > 0 {
 		m.assigned = maps.Collect(maps.All(m.assigned))
 	}

@@ -118,7 +118,8 @@ func (g *Group) checkRoom(m *member, md *memberMetadata) error {
 // bring.
 func (g *Group) checkNewTopics(next totals) error {
 	err, growth := next.checkLimits(), g.bytesWith(next)-g.Bytes()
-	// A restored group must get its own topics back, however full the node is.
+	// A group that has just been loaded must get its topics back however full the node is, or a
+	// failover would take its partitions away.
 	if err == nil && (!g.restored || growth > g.Bytes()) {
 		err = g.host.Memory.CheckGrowth(growth, len(g.members))
 	}

@@ -6,9 +6,9 @@ import (
 	"quipu/core/base/ids"
 )
 
-// What a group and each of its offsets take in memory, about, beside their text.
-// An offset also counts its group's id, which is in the key of its tombstone:
-// deleting a group queues them all at once.
+// About what a group and each of its offsets take in memory, beside their text. An offset also
+// counts its group's id, which is in the key of its tombstone: deleting a group queues all of those
+// at once.
 const (
 	groupBytes  = 768
 	offsetBytes = 144

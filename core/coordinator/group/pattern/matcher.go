@@ -90,7 +90,7 @@ func (m *Matcher) Validate(text string, done func(error)) {
 		if !answered {
 			answered = true
 			done(err)
-			done = nil // The pattern may keep this function for long, but not the request.
+			done = nil // After a timeout this closure stays in p.waiters, and must not keep the request alive.
 			p.Release()
 		}
 	}

@@ -54,7 +54,7 @@ func (r *Rules) Version() uint64 {
 	if r.Policy == nil {
 		return 0
 	}
-	// Each change of the ACLs makes a new list.
+	// Each change of the ACLs makes a new slice, so comparing addresses is enough.
 	now := r.access()
 	sameACLs := len(now.ACLs) == len(r.acls) && (len(r.acls) == 0 || &now.ACLs[0] == &r.acls[0])
 	if !sameACLs || len(now.InitialACLs) != r.initial || len(now.Users) != r.users {
