@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Check holds every error code in a response, at whatever depth, to those
-// that clients know what to do with at its API and version: see table.go.
+// Check returns an error if the response has, at whatever depth, an error code that table.go
+// does not list for its API and version.
 func Check(response kmsg.Response) (err error) {
 	key, version := kmsg.Key(response.Key()), response.GetVersion()
 	api, listed := expectedCodes[key]
@@ -28,11 +28,11 @@ func Check(response kmsg.Response) (err error) {
 
 // codes is the errors that one API may give.
 type codes struct {
-	// handled are those on which clients go on by themselves: they retry, look for
-	// another node, join again or start a new epoch.
+	// handled are the codes on which clients go on by themselves: they retry, look for
+	// another node, rejoin their group or bump their epoch.
 	handled []*kerr.Error
-	// reported are those that reach the application, and often end it. They are for
-	// what a retry cannot mend, or else for an administrator's call.
+	// reported are the codes that reach the application, and often end it. They are for
+	// what a retry cannot fix, or else for an admin request.
 	reported []*kerr.Error
 	// since has the first version for each code that older clients do not know.
 	since map[*kerr.Error]int16
@@ -42,7 +42,7 @@ func (c codes) allows(code *kerr.Error, version int16) bool {
 	return (slices.Contains(c.handled, code) || slices.Contains(c.reported, code)) && version >= c.since[code]
 }
 
-// eachErrorCode goes by the name of the field, which is all that kmsg's types share.
+// eachErrorCode visits every field named ErrorCode. That name is all that kmsg's response types share.
 func eachErrorCode(v reflect.Value, visit func(int16)) {
 	for _, i := range fieldsWithCodes(v.Type()) {
 		switch field := v.Field(i); field.Kind() {
@@ -56,7 +56,7 @@ func eachErrorCode(v reflect.Value, visit func(int16)) {
 	}
 }
 
-// codeFields caches fieldsWithCodes, which would otherwise cost more than the simulator's broker.
+// codeFields caches fieldsWithCodes, which would otherwise take more time than the simulated brokers do.
 var codeFields sync.Map
 
 // fieldsWithCodes lists a struct's error codes, and its lists of structs that have some.

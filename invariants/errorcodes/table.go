@@ -7,9 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// A code that Kafka calls retriable is not therefore retried: each client has its own list for each API,
-// and takes the rest for fatal. This table comes from the handlers of responses in the Java client 4.4,
-// librdkafka 2.16 and franz-go 1.22. Before adding a code, read what all three do with it there.
+// This table comes from the handlers of responses in the Java client 4.4, librdkafka 2.16
+// and franz-go 1.22. Before adding a code, read what all three do with it there.
 
 type (
 	codeList = []*kerr.Error
@@ -17,15 +16,15 @@ type (
 )
 
 var (
-	noCoordinator = codeList{kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable, kerr.NotCoordinator}
-	noLeader      = codeList{kerr.NotLeaderForPartition, kerr.UnknownTopicOrPartition}
-	otherEpoch    = codeList{kerr.FencedLeaderEpoch, kerr.UnknownLeaderEpoch}
-	outOfGroup    = codeList{kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress}
+	noCoordinator    = codeList{kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable, kerr.NotCoordinator}
+	noLeader         = codeList{kerr.NotLeaderForPartition, kerr.UnknownTopicOrPartition}
+	wrongLeaderEpoch = codeList{kerr.FencedLeaderEpoch, kerr.UnknownLeaderEpoch}
+	outOfGroup       = codeList{kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress}
 
-	groupBarred       = codeList{kerr.InvalidGroupID, kerr.GroupAuthorizationFailed}
-	transactionBarred = codeList{kerr.InvalidRequest, kerr.TransactionalIDAuthorizationFailed}
+	groupDenied       = codeList{kerr.InvalidGroupID, kerr.GroupAuthorizationFailed}
+	transactionDenied = codeList{kerr.InvalidRequest, kerr.TransactionalIDAuthorizationFailed}
 	transactionLost   = codeList{kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.InvalidTxnState}
-	commitRefused     = codeList{kerr.TopicAuthorizationFailed, kerr.OffsetMetadataTooLarge, kerr.InvalidCommitOffsetSize, kerr.PolicyViolation, kerr.FencedInstanceID, kerr.GroupIDNotFound}
+	commitRejected    = codeList{kerr.TopicAuthorizationFailed, kerr.OffsetMetadataTooLarge, kerr.InvalidCommitOffsetSize, kerr.PolicyViolation, kerr.FencedInstanceID, kerr.GroupIDNotFound}
 	// changeFailed is what any change of the cluster's metadata can end in.
 	changeFailed = codeList{kerr.InvalidRequest, kerr.RequestTimedOut, kerr.PolicyViolation, kerr.ThrottlingQuotaExceeded, kerr.UnsupportedVersion}
 	badPlacement = codeList{kerr.InvalidPartitions, kerr.InvalidReplicationFactor, kerr.InvalidReplicaAssignment}
@@ -53,17 +52,17 @@ var expectedCodes = map[kmsg.Key]codes{
 	},
 	// Java's poll() throws on any other code, LEADER_NOT_AVAILABLE and REQUEST_TIMED_OUT among them.
 	kmsg.Fetch: {
-		handled: plus(slices.Concat(noLeader, otherEpoch), kerr.UnknownTopicID, kerr.KafkaStorageError, kerr.OffsetOutOfRange,
+		handled: plus(slices.Concat(noLeader, wrongLeaderEpoch), kerr.UnknownTopicID, kerr.KafkaStorageError, kerr.OffsetOutOfRange,
 			kerr.FetchSessionIDNotFound, kerr.InvalidFetchSessionEpoch, kerr.FetchSessionTopicIDError),
 		reported: codeList{kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed},
 		since:    versions{kerr.KafkaStorageError: 6, kerr.FencedLeaderEpoch: 9, kerr.UnknownLeaderEpoch: 9, kerr.UnknownTopicID: 13},
 	},
 	kmsg.ListOffsets: {
-		handled:  plus(slices.Concat(noLeader, otherEpoch), kerr.LeaderNotAvailable, kerr.OffsetNotAvailable, kerr.KafkaStorageError),
+		handled:  plus(slices.Concat(noLeader, wrongLeaderEpoch), kerr.LeaderNotAvailable, kerr.OffsetNotAvailable, kerr.KafkaStorageError),
 		reported: codeList{kerr.TopicAuthorizationFailed, kerr.InvalidRequest, kerr.UnsupportedVersion},
 		since:    versions{kerr.FencedLeaderEpoch: 4, kerr.UnknownLeaderEpoch: 4, kerr.OffsetNotAvailable: 5},
 	},
-	kmsg.OffsetForLeaderEpoch: {handled: slices.Concat(noLeader, otherEpoch), reported: codeList{kerr.TopicAuthorizationFailed}},
+	kmsg.OffsetForLeaderEpoch: {handled: slices.Concat(noLeader, wrongLeaderEpoch), reported: codeList{kerr.TopicAuthorizationFailed}},
 	kmsg.DeleteRecords: {
 		handled:  plus(noLeader, kerr.LeaderNotAvailable, kerr.KafkaStorageError, kerr.RequestTimedOut),
 		reported: codeList{kerr.OffsetOutOfRange, kerr.PolicyViolation, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed},
@@ -74,45 +73,45 @@ var expectedCodes = map[kmsg.Key]codes{
 	},
 
 	// Java's admin client gives up on NOT_COORDINATOR and REQUEST_TIMED_OUT.
-	kmsg.FindCoordinator: {handled: codeList{kerr.CoordinatorNotAvailable}, reported: plus(transactionBarred, kerr.GroupAuthorizationFailed)},
+	kmsg.FindCoordinator: {handled: codeList{kerr.CoordinatorNotAvailable}, reported: plus(transactionDenied, kerr.GroupAuthorizationFailed)},
 	kmsg.JoinGroup: {
 		// librdkafka shows REBALANCE_IN_PROGRESS to the application, so that is only for a request which a later one has replaced.
 		handled: plus(noCoordinator, kerr.UnknownMemberID, kerr.MemberIDRequired, kerr.RebalanceInProgress),
-		reported: plus(groupBarred, kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout, kerr.FencedInstanceID, kerr.GroupMaxSizeReached,
+		reported: plus(groupDenied, kerr.InconsistentGroupProtocol, kerr.InvalidSessionTimeout, kerr.FencedInstanceID, kerr.GroupMaxSizeReached,
 			kerr.InvalidRequest, kerr.MessageTooLarge, kerr.PolicyViolation),
 		since: versions{kerr.MemberIDRequired: 4, kerr.FencedInstanceID: 5},
 	},
 	// COORDINATOR_LOAD_IN_PROGRESS is fatal to Java in SyncGroup, and counts as a missed Heartbeat.
 	kmsg.SyncGroup: {
 		handled:  plus(outOfGroup, kerr.CoordinatorNotAvailable, kerr.NotCoordinator),
-		reported: plus(groupBarred, kerr.InconsistentGroupProtocol, kerr.FencedInstanceID, kerr.MessageTooLarge),
+		reported: plus(groupDenied, kerr.InconsistentGroupProtocol, kerr.FencedInstanceID, kerr.MessageTooLarge),
 	},
-	kmsg.Heartbeat:  {handled: plus(outOfGroup, kerr.CoordinatorNotAvailable, kerr.NotCoordinator), reported: plus(groupBarred, kerr.FencedInstanceID)},
-	kmsg.LeaveGroup: {handled: noCoordinator, reported: plus(groupBarred, kerr.UnknownMemberID, kerr.FencedInstanceID)},
+	kmsg.Heartbeat:  {handled: plus(outOfGroup, kerr.CoordinatorNotAvailable, kerr.NotCoordinator), reported: plus(groupDenied, kerr.FencedInstanceID)},
+	kmsg.LeaveGroup: {handled: noCoordinator, reported: plus(groupDenied, kerr.UnknownMemberID, kerr.FencedInstanceID)},
 	// Java's member dies of any code that it does not name, retriable or not.
 	kmsg.ConsumerGroupHeartbeat: {
 		handled: plus(noCoordinator, kerr.UnknownMemberID, kerr.FencedMemberEpoch),
-		reported: plus(groupBarred, kerr.TopicAuthorizationFailed, kerr.InvalidRequest, kerr.InvalidRegularExpression, kerr.UnsupportedAssignor,
+		reported: plus(groupDenied, kerr.TopicAuthorizationFailed, kerr.InvalidRequest, kerr.InvalidRegularExpression, kerr.UnsupportedAssignor,
 			kerr.GroupIDNotFound, kerr.GroupMaxSizeReached, kerr.PolicyViolation, kerr.UnreleasedInstanceID, kerr.FencedInstanceID),
 	},
 	kmsg.OffsetCommit: {
 		handled:  plus(slices.Concat(noCoordinator, outOfGroup), kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.StaleMemberEpoch),
-		reported: plus(slices.Concat(groupBarred, commitRefused), kerr.UnsupportedVersion),
+		reported: plus(slices.Concat(groupDenied, commitRejected), kerr.UnsupportedVersion),
 		since:    versions{kerr.GroupIDNotFound: 9, kerr.StaleMemberEpoch: 9, kerr.UnknownTopicID: 10},
 	},
 	// Older Java consumers fail on COORDINATOR_NOT_AVAILABLE, and the classic one on UNKNOWN_TOPIC_OR_PARTITION.
 	kmsg.OffsetFetch: {
 		handled:  codeList{kerr.CoordinatorLoadInProgress, kerr.NotCoordinator, kerr.UnstableOffsetCommit, kerr.UnknownTopicID, kerr.UnknownMemberID, kerr.StaleMemberEpoch},
-		reported: plus(groupBarred, kerr.TopicAuthorizationFailed),
+		reported: plus(groupDenied, kerr.TopicAuthorizationFailed),
 		since:    versions{kerr.UnstableOffsetCommit: 7, kerr.UnknownMemberID: 9, kerr.StaleMemberEpoch: 9, kerr.UnknownTopicID: 10},
 	},
 	kmsg.OffsetDelete: {
 		handled:  noCoordinator,
-		reported: plus(groupBarred, kerr.GroupIDNotFound, kerr.NonEmptyGroup, kerr.GroupSubscribedToTopic, kerr.UnknownTopicOrPartition, kerr.TopicAuthorizationFailed),
+		reported: plus(groupDenied, kerr.GroupIDNotFound, kerr.NonEmptyGroup, kerr.GroupSubscribedToTopic, kerr.UnknownTopicOrPartition, kerr.TopicAuthorizationFailed),
 	},
-	kmsg.DescribeGroups:        {handled: noCoordinator, reported: plus(groupBarred, kerr.GroupIDNotFound), since: versions{kerr.GroupIDNotFound: 6}},
-	kmsg.ConsumerGroupDescribe: {handled: plus(noCoordinator, kerr.GroupIDNotFound), reported: plus(groupBarred, kerr.TopicAuthorizationFailed)},
-	kmsg.DeleteGroups:          {handled: noCoordinator, reported: plus(groupBarred, kerr.GroupIDNotFound, kerr.NonEmptyGroup)},
+	kmsg.DescribeGroups:        {handled: noCoordinator, reported: plus(groupDenied, kerr.GroupIDNotFound), since: versions{kerr.GroupIDNotFound: 6}},
+	kmsg.ConsumerGroupDescribe: {handled: plus(noCoordinator, kerr.GroupIDNotFound), reported: plus(groupDenied, kerr.TopicAuthorizationFailed)},
+	kmsg.DeleteGroups:          {handled: noCoordinator, reported: plus(groupDenied, kerr.GroupIDNotFound, kerr.NonEmptyGroup)},
 	// These two go to every node, so there is no other coordinator to look for.
 	kmsg.ListGroups:       {handled: codeList{kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable}},
 	kmsg.ListTransactions: {handled: codeList{kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable}, reported: codeList{kerr.InvalidRegularExpression}},
@@ -120,32 +119,32 @@ var expectedCodes = map[kmsg.Key]codes{
 	// In these four librdkafka aborts on a partition's codes, such as NOT_ENOUGH_REPLICAS.
 	kmsg.InitProducerID: {
 		handled:  plus(noCoordinator, kerr.ConcurrentTransactions),
-		reported: plus(transactionBarred, kerr.ClusterAuthorizationFailed, kerr.InvalidTransactionTimeout, kerr.PolicyViolation, kerr.ProducerFenced, kerr.InvalidProducerEpoch),
+		reported: plus(transactionDenied, kerr.ClusterAuthorizationFailed, kerr.InvalidTransactionTimeout, kerr.PolicyViolation, kerr.ProducerFenced, kerr.InvalidProducerEpoch),
 		since:    versions{kerr.ProducerFenced: 4},
 	},
 	kmsg.AddPartitionsToTxn: {
 		handled:  plus(noCoordinator, kerr.ConcurrentTransactions, kerr.UnknownTopicOrPartition, kerr.OperationNotAttempted),
-		reported: plus(slices.Concat(transactionBarred, transactionLost), kerr.TopicAuthorizationFailed),
+		reported: plus(slices.Concat(transactionDenied, transactionLost), kerr.TopicAuthorizationFailed),
 		since:    versions{kerr.ProducerFenced: 2},
 	},
 	kmsg.AddOffsetsToTxn: {
 		handled:  plus(noCoordinator, kerr.ConcurrentTransactions),
-		reported: plus(slices.Concat(transactionBarred, transactionLost), kerr.GroupAuthorizationFailed),
+		reported: plus(slices.Concat(transactionDenied, transactionLost), kerr.GroupAuthorizationFailed),
 		since:    versions{kerr.ProducerFenced: 2},
 	},
 	kmsg.EndTxn: {
 		handled:  plus(noCoordinator, kerr.ConcurrentTransactions),
-		reported: slices.Concat(transactionBarred, transactionLost),
+		reported: slices.Concat(transactionDenied, transactionLost),
 		since:    versions{kerr.ProducerFenced: 2},
 	},
 	// REBALANCE_IN_PROGRESS is fatal to Java, and librdkafka does not know PRODUCER_FENCED here.
 	kmsg.TxnOffsetCommit: {
 		handled: plus(noCoordinator, kerr.ConcurrentTransactions, kerr.UnknownTopicOrPartition, kerr.UnknownTopicID),
-		reported: plus(slices.Concat(groupBarred, commitRefused), kerr.TransactionalIDAuthorizationFailed, kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.StaleMemberEpoch,
+		reported: plus(slices.Concat(groupDenied, commitRejected), kerr.TransactionalIDAuthorizationFailed, kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.StaleMemberEpoch,
 			kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.InvalidTxnState, kerr.TransactionAbortable),
 		since: versions{kerr.TransactionAbortable: 4, kerr.GroupIDNotFound: 6, kerr.StaleMemberEpoch: 6, kerr.UnknownTopicID: 6},
 	},
-	kmsg.DescribeTransactions: {handled: noCoordinator, reported: plus(transactionBarred, kerr.TransactionalIDNotFound)},
+	kmsg.DescribeTransactions: {handled: noCoordinator, reported: plus(transactionDenied, kerr.TransactionalIDNotFound)},
 	kmsg.DescribeProducers:    {handled: noLeader, reported: codeList{kerr.InvalidTopicException, kerr.TopicAuthorizationFailed}},
 	kmsg.WriteTxnMarkers: {handled: noLeader, reported: codeList{
 		kerr.ClusterAuthorizationFailed, kerr.InvalidTopicException, kerr.InvalidProducerEpoch, kerr.TransactionCoordinatorFenced,

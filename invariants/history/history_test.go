@@ -32,9 +32,9 @@ func readOf(at time.Duration, from int64, values string) *Read {
 	return r
 }
 
-// soundHistory has an acknowledged batch, one of unknown fate that landed, a
+// validHistory has an acknowledged batch, one of unknown outcome that was appended, a
 // refused one, and another acknowledged one.
-func soundHistory() *Partition {
+func validHistory() *Partition {
 	return &Partition{
 		Writes: []*Write{
 			{Span: Span{10, 20}, Producer: "p", Idempotent: true, Messages: messagesOf("a1", "b1"), PossibleAppends: 2, Acked: true, Offset: 0},
@@ -76,7 +76,7 @@ func TestEachWrongHistoryBreaksItsPromise(t *testing.T) {
 		changes changes
 		want    string
 	}{
-		{"sound", nil, ""},
+		{"valid", nil, ""},
 		{"an invented record", changes{final(0, "a1 b1 c1 a2 z9")}, PromiseOnlyWritesAreRead},
 		{"a refused record", changes{final(0, "a1 b1 c1 a2 x1")}, PromiseOnlyWritesAreRead},
 		{"a refused record, even with loss", changes{lossy, final(0, "x1")}, PromiseOnlyWritesAreRead},
@@ -94,17 +94,17 @@ func TestEachWrongHistoryBreaksItsPromise(t *testing.T) {
 		{"a key deleted by a tombstone that nobody saw", changes{compacted, final(0, "a1 - c1 a2 -"), func(h *Partition) {
 			h.Writes = append(h.Writes, &Write{Span: Span{95, 96}, PossibleAppends: 1, Messages: []Message{{Key: "b", Tombstone: true}}})
 		}}, ""},
-		{"a plain retry doubled", changes{final(0, "a1 b1 c1 a2 a2")}, ""},
-		{"more copies than tries", changes{final(0, "a1 b1 c1 a2 a2 a2")}, PromiseNoDuplicates},
-		{"an idempotent retry doubled", changes{final(0, "a1 b1 c1 a2 c1")}, PromiseNoDuplicates},
-		{"doubled by a leader that should have known", changes{renumbered(1), final(0, "a1 b1 c1 a2 c1")}, PromiseNoDuplicates},
-		{"doubled by a deposed leader", changes{renumbered(0), final(0, "a1 b1 c1 a2 c1")}, ""},
+		{"a plain retry duplicated", changes{final(0, "a1 b1 c1 a2 a2")}, ""},
+		{"more copies than attempts", changes{final(0, "a1 b1 c1 a2 a2 a2")}, PromiseNoDuplicates},
+		{"an idempotent retry duplicated", changes{final(0, "a1 b1 c1 a2 c1")}, PromiseNoDuplicates},
+		{"duplicated by a leader that should have known", changes{renumbered(1), final(0, "a1 b1 c1 a2 c1")}, PromiseNoDuplicates},
+		{"duplicated by a deposed leader", changes{renumbered(0), final(0, "a1 b1 c1 a2 c1")}, ""},
 		{"reordered", changes{unread, func(h *Partition) { h.Writes[0].Offset = 1 }, final(0, "c1 a1 b1 a2")}, PromiseNoReordering},
 		{"a reader skips", changes{read(readOf(75, 0, "a1 - c1"))}, PromiseNoSkipOrRewind},
 		{"a reader skips a record that lasts", changes{compacted, read(readOf(75, 0, "a1 -"))}, PromiseNoSkipOrRewind},
 		{"a reader skips what another replica has yet to compact", changes{compacted, read(readOf(75, 0, "- b1"))}, ""},
 		{"a reader goes back", changes{func(h *Partition) { h.Reads[0].From = 1 }}, PromiseNoSkipOrRewind},
-		{"a reader is denied", changes{read(&Read{From: 2, Next: 2, Diverged: true})}, PromiseNoSkipOrRewind},
+		{"a reader is told that the log diverged", changes{read(&Read{From: 2, Next: 2, Diverged: true})}, PromiseNoSkipOrRewind},
 		{"a stale fetch", changes{read(readOf(95, 0, "a1"))}, ""},
 		{"a stale latest offset", changes{end(LatestOffset{Span: Span{61, 62}, Offset: 3})}, PromiseLinearizable},
 		{"a slow latest offset", changes{end(LatestOffset{Span: Span{59, 95}, Offset: 3})}, ""},
@@ -114,7 +114,7 @@ func TestEachWrongHistoryBreaksItsPromise(t *testing.T) {
 		{"an append ahead of an earlier one", changes{unread, func(h *Partition) { h.Writes[3].Span = Span{1, 2} }}, PromiseLinearizable},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h := soundHistory()
+			h := validHistory()
 			for _, change := range c.changes {
 				change(h)
 			}
@@ -125,7 +125,7 @@ func TestEachWrongHistoryBreaksItsPromise(t *testing.T) {
 	}
 }
 
-// longHistory has writes that overlap, each followed by a question for the end.
+// longHistory has writes that overlap, each followed by a request for the latest offset.
 func longHistory(writes int) *Partition {
 	h := &Partition{}
 	for i := range writes {

@@ -14,9 +14,9 @@ func TestAStuckPartitionIsExcusedOnlyForAStatedReason(t *testing.T) {
 	type state = replicas.PartitionState
 	majority := liveness.HealedNodes{Nodes: nodes{2, 3}, Voting: 2, Voters: 3}
 	for name, c := range map[string]struct {
-		healing liveness.HealedNodes
-		state   state
-		want    liveness.Excuse
+		healed liveness.HealedNodes
+		state  state
+		want   liveness.Excuse
 	}{
 		"a faulty leader":             {majority, state{Leader: 1, ISR: nodes{1}, Eligible: nodes{3}}, liveness.NoExcuse},
 		"no leader, but logs to view": {majority, state{Leader: ids.NoNode, LastKnown: nodes{2, 3}, Stale: nodes{1}}, liveness.NoExcuse},
@@ -27,7 +27,7 @@ func TestAStuckPartitionIsExcusedOnlyForAStatedReason(t *testing.T) {
 		"one replica":                 {liveness.HealedNodes{Nodes: nodes{2, 4}, Voting: 2, Voters: 3}, state{Leader: 2}, liveness.TooFewHealed},
 	} {
 		c.state.Replicas, c.state.MinISR = nodes{1, 2, 3}, 2
-		if got := c.healing.Excuse(&c.state); got != c.want {
+		if got := c.healed.Excuse(&c.state); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
@@ -45,12 +45,12 @@ func TestOnlyAPartitionThatOutrunsItsFollowersIsOverloaded(t *testing.T) {
 		"they have dropped out": {2, []ids.Node{1}, true},
 		"nothing is committed":  {50, []ids.Node{1}, false},
 	} {
-		var strain liveness.OverloadDetector
+		var detector liveness.OverloadDetector
 		state := replicas.PartitionState{ISR: c.isr, TopicConfig: replicas.TopicConfig{MinISR: 2}}
 		for written := range ids.Offset(50) {
-			strain.Observe(time.Duration(written)*100*time.Millisecond, &state, max(written-c.behind, 0), written)
+			detector.Observe(time.Duration(written)*100*time.Millisecond, &state, max(written-c.behind, 0), written)
 		}
-		if strain.Overloaded() != c.overloaded {
+		if detector.Overloaded() != c.overloaded {
 			t.Errorf("%s: overloaded is %t", name, !c.overloaded)
 		}
 	}

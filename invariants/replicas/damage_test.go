@@ -9,7 +9,7 @@ import (
 )
 
 func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
-	playAll(t, plain, []scenario{
+	runScenarios(t, plain, []scenario{
 		{"the metadata cannot know before the registration", "", func(c *cluster) { c.losePower(3) }},
 		{"it must know after", replicas.PromiseElectable, func(c *cluster) {
 			c.losePower(3)
@@ -20,7 +20,7 @@ func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
 			c.losePower(3)
 			c.electAfterLoss(true)
 		}},
-		{"nor one that overlooks the only whole copy", replicas.PromiseElectable, func(c *cluster) {
+		{"nor one that overlooks the only complete copy", replicas.PromiseElectable, func(c *cluster) {
 			c.losePower(2)
 			c.losePower(3)
 			c.electAfterLoss(true)
@@ -40,9 +40,9 @@ func TestLossIsExcusedOnlyWhereItIsAllowedAndReported(t *testing.T) {
 	})
 	durable := plain
 	durable.Durable = true
-	playAll(t, durable, []scenario{
+	runScenarios(t, durable, []scenario{
 		{"a durable topic has no excuse", replicas.PromiseElectable, func(c *cluster) { c.losePower(3) }},
-		{"nor any reason for doubt", replicas.PromiseCrashCostsNothing, func(c *cluster) {
+		{"nor any reason for a doubtful election", replicas.PromiseCrashCostsNothing, func(c *cluster) {
 			c.state.Leader, c.state.LeaderEpoch, c.state.LossEpoch = 3, 1, 1
 			c.apply()
 		}},
@@ -57,7 +57,7 @@ func TestLostFilesAreExcusedOnlyUntilTheLogIsRecovered(t *testing.T) {
 		c.NodeRegistered(3)
 		c.apply()
 	}
-	playAll(t, plain, []scenario{
+	runScenarios(t, plain, []scenario{
 		{"while it recovers", "", cutShort},
 		{"it serves as if nothing had happened", replicas.PromiseElectable, func(c *cluster) {
 			cutShort(c)
@@ -67,19 +67,19 @@ func TestLostFilesAreExcusedOnlyUntilTheLogIsRecovered(t *testing.T) {
 }
 
 func TestWhatAnElectionGivesUpMustBeSetAside(t *testing.T) {
-	terms := plain
-	terms.Unclean = true
-	giveUp := func(keepers ...ids.Node) func(*cluster) {
+	config := plain
+	config.Unclean = true
+	giveUp := func(keptOn ...ids.Node) func(*cluster) {
 		return func(c *cluster) {
 			c.losePower(3)
 			c.electAfterLoss(true)
-			for _, node := range keepers {
+			for _, node := range keptOn {
 				c.disks[node].aside = []disklog.Segment{{Bytes: newer}}
 			}
-			c.note(c.CheckSetAside())
+			c.keepFirst(c.CheckSetAside())
 		}
 	}
-	playAll(t, terms, []scenario{{"by all that had it", "", giveUp(1, 2)}, {"by one of them", replicas.PromiseSetAside, giveUp(1)}})
+	runScenarios(t, config, []scenario{{"by all that had it", "", giveUp(1, 2)}, {"by one of them", replicas.PromiseSetAside, giveUp(1)}})
 }
 
 func TestAFailedSyncIsExcusedUntilTheReplicaIsOutInALaterEpoch(t *testing.T) {
@@ -93,20 +93,20 @@ func TestAFailedSyncIsExcusedUntilTheReplicaIsOutInALaterEpoch(t *testing.T) {
 			c.setISR(1, 2, 3)
 		}
 	}
-	playAll(t, plain, []scenario{
+	runScenarios(t, plain, []scenario{
 		{"a proposal overtakes the resignation", "", rejoinIn(0)},
 		{"a proposal outlives the resignation", replicas.PromiseElectable, rejoinIn(1)},
 		{"the replica reopens its log while it is electable", replicas.PromiseElectable, func(c *cluster) {
 			rejoinIn(0)(c)
-			c.note(c.ObserveReplicas(3, 0, []replicas.ReplicaState{{Failed: true}}))
+			c.keepFirst(c.ObserveReplicas(3, 0, []replicas.ReplicaState{{Failed: true}}))
 			c.follows(3, 1)
 		}},
 	})
 }
 
 func TestAfterALossCopiesMayDifferOnlyInWhatTheOldLeaderCompacted(t *testing.T) {
-	terms := plain
-	terms.Compacted, terms.Unclean = true, true
+	config := plain
+	config.Compacted, config.Unclean = true, true
 	// Node 3 is elected with offset 2 yet to be written, and never gets offset 1, which the others have.
 	electWith := func(epochStart ids.Offset) func(*cluster) {
 		return func(c *cluster) {
@@ -121,7 +121,7 @@ func TestAfterALossCopiesMayDifferOnlyInWhatTheOldLeaderCompacted(t *testing.T) 
 			c.leads(3, 3)
 		}
 	}
-	playAll(t, terms, []scenario{
+	runScenarios(t, config, []scenario{
 		{"the gap came from the old leader", "", electWith(3)},
 		{"the gap is the new leader's own", replicas.PromiseElectable, electWith(1)},
 		{"the new leader writes where it said that copies would go", replicas.PromiseElectable, func(c *cluster) {
@@ -146,9 +146,9 @@ func TestDamageIsAllowedRightUpToThePromise(t *testing.T) {
 	}
 	want("at first", true)
 	c.losePower(3)
-	want("while node 1 is whole", true)
+	want("while node 1 is complete", true)
 	c.losePower(1)
-	want("while it has the only whole copy", false)
+	want("while it has the only complete copy", false)
 	c.state.Leader, c.state.LeaderEpoch = 2, 1
 	c.setISR(2)
 	c.NodeRegistered(1)

@@ -7,7 +7,7 @@ import (
 	"quipu/invariants/replicas"
 )
 
-func TestAMoveThatDropsAGoodReplicaTooSoonIsCaught(t *testing.T) {
+func TestAReassignmentThatDropsAGoodReplicaTooSoonIsCaught(t *testing.T) {
 	for _, isr := range [][]ids.Node{{1, 2}, {1}} {
 		c := newCluster(plain)
 		c.state.Replicas = []ids.Node{1, 2}

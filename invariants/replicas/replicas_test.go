@@ -55,11 +55,11 @@ func entryOf(header record.Header, offset ids.Offset, epoch ids.LeaderEpoch, tex
 
 var older, newer = entry(0, 0, "k=old"), entry(1, 0, "k=new")
 
-func newCluster(terms replicas.TopicConfig) *cluster {
+func newCluster(config replicas.TopicConfig) *cluster {
 	c := &cluster{disks: map[ids.Node]*fakeDisk{1: {}, 2: {}, 3: {}}}
 	c.Checker = replicas.NewChecker(map[ids.Node]disklog.Storage{1: c.disks[1], 2: c.disks[2], 3: c.disks[3]})
 	c.state = replicas.PartitionState{
-		Name: "t-0", Replicas: []ids.Node{1, 2, 3}, ISR: []ids.Node{1, 2, 3}, Leader: 1, LossEpoch: ids.NoEpoch, TopicConfig: terms,
+		Name: "t-0", Replicas: []ids.Node{1, 2, 3}, ISR: []ids.Node{1, 2, 3}, Leader: 1, LossEpoch: ids.NoEpoch, TopicConfig: config,
 	}
 	c.apply()
 	c.storeOnAll(older, newer)
@@ -69,7 +69,7 @@ func newCluster(terms replicas.TopicConfig) *cluster {
 
 var plain = replicas.TopicConfig{MinISR: 2, RetentionMs: -1, RetentionBytes: -1}
 
-func (c *cluster) note(v *invariants.Violation) {
+func (c *cluster) keepFirst(v *invariants.Violation) {
 	if c.first == nil {
 		c.first = v
 	}
@@ -78,7 +78,7 @@ func (c *cluster) note(v *invariants.Violation) {
 func (c *cluster) apply() {
 	c.metadata.Applied++
 	c.metadata.Partitions = []replicas.PartitionState{c.state}
-	c.note(c.MetadataApplied(1, c.metadata))
+	c.keepFirst(c.MetadataApplied(1, c.metadata))
 }
 
 func (c *cluster) setISR(isr ...ids.Node) {
@@ -103,15 +103,15 @@ func (c *cluster) observe(node ids.Node, wall int64, s replicas.ReplicaState) {
 	if s.LastStableOffset == 0 {
 		s.LastStableOffset = s.HighWatermark
 	}
-	c.note(c.ObserveReplicas(node, wall, []replicas.ReplicaState{s}))
+	c.keepFirst(c.ObserveReplicas(node, wall, []replicas.ReplicaState{s}))
 }
 
-func (c *cluster) leads(node ids.Node, watermark ids.Offset) {
-	c.observe(node, 0, replicas.ReplicaState{Leading: true, HighWatermark: watermark, WaitsFor: c.state.ISR})
+func (c *cluster) leads(node ids.Node, highWatermark ids.Offset) {
+	c.observe(node, 0, replicas.ReplicaState{Leading: true, HighWatermark: highWatermark, WaitsFor: c.state.ISR})
 }
 
-func (c *cluster) follows(node ids.Node, watermark ids.Offset) {
-	c.observe(node, 0, replicas.ReplicaState{HighWatermark: watermark})
+func (c *cluster) follows(node ids.Node, highWatermark ids.Offset) {
+	c.observe(node, 0, replicas.ReplicaState{HighWatermark: highWatermark})
 }
 
 // losePower has a node lose its second batch, and register again.
@@ -139,14 +139,14 @@ func (c *cluster) electAfterLoss(reported bool) {
 type scenario struct {
 	name   string
 	breaks string
-	play   func(*cluster)
+	run    func(*cluster)
 }
 
-func playAll(t *testing.T, terms replicas.TopicConfig, scenarios []scenario) {
+func runScenarios(t *testing.T, config replicas.TopicConfig, scenarios []scenario) {
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
-			c := newCluster(terms)
-			s.play(c)
+			c := newCluster(config)
+			s.run(c)
 			if (c.first == nil) != (s.breaks == "") || c.first != nil && c.first.Promise != s.breaks {
 				t.Errorf("want %q broken, got %v", s.breaks, c.first)
 			}
@@ -155,7 +155,7 @@ func playAll(t *testing.T, terms replicas.TopicConfig, scenarios []scenario) {
 }
 
 func TestEachReplicaPromiseCanBeSeenBroken(t *testing.T) {
-	playAll(t, plain, []scenario{
+	runScenarios(t, plain, []scenario{
 		{"a follower outside the ISR may lag", "", func(c *cluster) {
 			c.setISR(1, 2)
 			c.store(3)
@@ -174,15 +174,15 @@ func TestEachReplicaPromiseCanBeSeenBroken(t *testing.T) {
 			c.store(1, older, newer, entry(2, 0, "k=more"))
 			c.leads(1, 3)
 		}},
-		{"a follower has another epoch below its watermark", replicas.PromiseAgreement, func(c *cluster) {
+		{"a follower has another epoch below its high watermark", replicas.PromiseAgreement, func(c *cluster) {
 			c.store(2, older, entry(1, 5, "k=new"))
 			c.follows(2, 2)
 		}},
-		{"a follower has other bytes below its watermark", replicas.PromiseAgreement, func(c *cluster) {
+		{"a follower has other bytes below its high watermark", replicas.PromiseAgreement, func(c *cluster) {
 			c.store(2, older, entry(1, 0, "k=odd"))
 			c.follows(2, 2)
 		}},
-		{"a torn batch is below a watermark", replicas.PromiseAgreement, func(c *cluster) {
+		{"a torn batch is below a high watermark", replicas.PromiseAgreement, func(c *cluster) {
 			c.store(2, older, newer[:len(newer)-1], []byte{0xff})
 			c.follows(2, 2)
 		}},
@@ -211,8 +211,8 @@ func TestEachReplicaPromiseCanBeSeenBroken(t *testing.T) {
 	})
 }
 
-func TestCleaningMayRemoveOnlyWhatNobodyNeeds(t *testing.T) {
-	terms := replicas.TopicConfig{MinISR: 2, Compacted: true, RetentionMs: 500, RetentionBytes: -1}
+func TestCompactionAndRetentionMayRemoveOnlyWhatNobodyNeeds(t *testing.T) {
+	config := replicas.TopicConfig{MinISR: 2, Compacted: true, RetentionMs: 500, RetentionBytes: -1}
 	commitThenClean := func(tail [][]byte, left ...[]byte) func(*cluster) {
 		return func(c *cluster) {
 			c.storeOnAll(slices.Concat([][]byte{older, newer}, tail)...)
@@ -228,14 +228,14 @@ func TestCleaningMayRemoveOnlyWhatNobodyNeeds(t *testing.T) {
 	marker := record.BuildMarker(7, 0, record.Marker{}, 1000)
 	marker.Assign(3, 0)
 	tombstone, aborted, last := entry(2, 0, "k"), entryOf(inTransaction, 2, 0, "k=aborted"), entry(4, 0, "z=1")
-	deletion, abortion := [][]byte{tombstone, entry(3, 0, "z=0"), last}, [][]byte{aborted, marker.Bytes, last}
-	playAll(t, terms, []scenario{
+	deletion, abort := [][]byte{tombstone, entry(3, 0, "z=0"), last}, [][]byte{aborted, marker.Bytes, last}
+	runScenarios(t, config, []scenario{
 		{"an old value goes", "", commitThenClean(nil, newer)},
 		{"a deleted key goes", "", commitThenClean(deletion, last)},
 		{"a deleted key returns", replicas.PromiseValuesSurvive, commitThenClean(deletion, newer, last)},
-		{"an aborted transaction goes", "", commitThenClean(abortion, newer, last)},
-		{"the latest value goes", replicas.PromiseValuesSurvive, commitThenClean(abortion, older, last)},
-		{"a marker goes before its records", replicas.PromiseValuesSurvive, commitThenClean(abortion, newer, aborted, last)},
+		{"an aborted transaction goes", "", commitThenClean(abort, newer, last)},
+		{"the latest value goes", replicas.PromiseValuesSurvive, commitThenClean(abort, older, last)},
+		{"a marker goes before its records", replicas.PromiseValuesSurvive, commitThenClean(abort, newer, aborted, last)},
 		{"a producer's last batch goes", replicas.PromiseLastBatch, commitThenClean([][]byte{numbered(2, 0, 0), entry(3, 0, "n=2")}, newer, entry(3, 0, "n=2"))},
 		{"a batch expires", "", expireAt(1500)},
 		{"a batch expires early", replicas.PromiseRetention, expireAt(1499)},
@@ -247,8 +247,8 @@ func TestCleaningMayRemoveOnlyWhatNobodyNeeds(t *testing.T) {
 			c.observe(2, wall, replicas.ReplicaState{HighWatermark: 5})
 		}
 	}
-	terms.DeleteRetentionMs = 100
-	playAll(t, terms, []scenario{
+	config.DeleteRetentionMs = 100
+	runScenarios(t, config, []scenario{
 		{"a tombstone goes", "", deleteAt(100)},
 		{"a tombstone goes early", replicas.PromiseTombstonesStay, deleteAt(99)},
 	})
@@ -266,7 +266,7 @@ func TestAProducersBatchesAreCommittedInSequence(t *testing.T) {
 			c.leads(1, 4)
 		}
 	}
-	playAll(t, plain, []scenario{
+	runScenarios(t, plain, []scenario{
 		{"one after another", "", commit(numbered(2, 0, 0), numbered(3, 0, 1))},
 		{"a new epoch starts over", "", commit(numbered(2, 0, 0), numbered(3, 1, 0))},
 		{"twice", replicas.PromiseSequence, commit(numbered(2, 0, 0), numbered(3, 0, 0))},
@@ -274,9 +274,9 @@ func TestAProducersBatchesAreCommittedInSequence(t *testing.T) {
 		{"without the first", replicas.PromiseSequence, commit(numbered(2, 0, 1), numbered(3, 0, 2))},
 		{"from an epoch that is over", replicas.PromiseSequence, commit(numbered(2, 1, 0), numbered(3, 0, 0))},
 	})
-	remade := plain
-	remade.Recreated = true
-	playAll(t, remade, []scenario{{"from a deleted topic", "", commit(numbered(2, 0, 8), numbered(3, 0, 9))}})
+	recreated := plain
+	recreated.Recreated = true
+	runScenarios(t, recreated, []scenario{{"from a deleted topic", "", commit(numbered(2, 0, 8), numbered(3, 0, 9))}})
 }
 
 func TestConvergenceNeedsAFullISRAndEqualReplicas(t *testing.T) {
@@ -285,16 +285,16 @@ func TestConvergenceNeedsAFullISRAndEqualReplicas(t *testing.T) {
 	c.follows(3, 1)
 	lagging := c.WhyNotConverged()
 	c.follows(3, 2)
-	settled := c.WhyNotConverged()
+	converged := c.WhyNotConverged()
 	c.setISR(1, 2)
-	if lagging == "" || settled != "" || c.WhyNotConverged() == "" {
-		t.Errorf("lagging: %q; settled: %q; short of a member: %q", lagging, settled, c.WhyNotConverged())
+	if lagging == "" || converged != "" || c.WhyNotConverged() == "" {
+		t.Errorf("lagging: %q; converged: %q; short of a member: %q", lagging, converged, c.WhyNotConverged())
 	}
 }
 
-func TestWhatALeaderCommitsAndDeletesUnseenIsStillJudged(t *testing.T) {
-	terms := plain
-	terms.RetentionMs = 500
+func TestWhatALeaderCommitsAndDeletesUnseenIsStillChecked(t *testing.T) {
+	config := plain
+	config.RetentionMs = 500
 	third, fourth := entry(2, 0, "a=1"), entry(3, 0, "b=1")
 	trimAt := func(wall int64, onNode3 ...[]byte) func(*cluster) {
 		return func(c *cluster) {
@@ -305,7 +305,7 @@ func TestWhatALeaderCommitsAndDeletesUnseenIsStillJudged(t *testing.T) {
 			c.observe(1, wall, replicas.ReplicaState{Leading: true, LogStartOffset: 3, HighWatermark: 4, WaitsFor: c.state.ISR})
 		}
 	}
-	playAll(t, terms, []scenario{
+	runScenarios(t, config, []scenario{
 		{"all is well", "", trimAt(1500, older, newer, third, fourth)},
 		{"it is deleted early", replicas.PromiseRetention, trimAt(1499, older, newer, third, fourth)},
 		{"a follower has another batch", replicas.PromiseElectable, trimAt(1500, older, newer, entry(2, 0, "a=2"), fourth)},
@@ -313,15 +313,15 @@ func TestWhatALeaderCommitsAndDeletesUnseenIsStillJudged(t *testing.T) {
 	})
 }
 
-func TestWhatAReplicaExpiresAsItIsClosedIsJudged(t *testing.T) {
-	terms := plain
-	terms.RetentionMs = 500
+func TestWhatAReplicaExpiresAsItIsClosedIsChecked(t *testing.T) {
+	config := plain
+	config.RetentionMs = 500
 	closeAt := func(wall int64) func(*cluster) {
 		return func(c *cluster) {
 			c.observe(1, wall, replicas.ReplicaState{Closed: true, LogStartOffset: 2, HighWatermark: 2})
 		}
 	}
-	playAll(t, terms, []scenario{
+	runScenarios(t, config, []scenario{
 		{"all is well", "", closeAt(1500)},
 		{"it is expired early", replicas.PromiseRetention, closeAt(1499)},
 	})

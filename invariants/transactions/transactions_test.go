@@ -40,9 +40,9 @@ func promiseOf(v *invariants.Violation) string {
 }
 
 // twoTransfers has one that committed and one that aborted, each with a record
-// in two partitions. They are also the two tries of a pipeline at its input 0.
+// in two partitions. They are also the two attempts of a pipeline at its input 0.
 func twoTransfers(left, right string) *History {
-	parts := func(n string) []Record {
+	records := func(n string) []Record {
 		input := history.Position{Partition: "in", Offset: 0}
 		return []Record{
 			{Partition: "left", Message: messageOf("l" + n), Amount: -5, Input: input},
@@ -50,7 +50,7 @@ func twoTransfers(left, right string) *History {
 		}
 	}
 	return &History{
-		Transactions: []*Transaction{{Name: "first", Records: parts("1"), Outcome: Committed, CommitRequested: 50}, {Name: "second", Records: parts("2")}},
+		Transactions: []*Transaction{{Name: "first", Records: records("1"), Outcome: Committed, CommitRequested: 50}, {Name: "second", Records: records("2")}},
 		Partitions:   []*history.Partition{{Name: "left", Final: transactionalRead(left)}, {Name: "right", Final: transactionalRead(right)}},
 	}
 }
@@ -73,17 +73,17 @@ func TestEachWrongTransactionBreaksItsPromise(t *testing.T) {
 		change            func(*History)
 		want              string
 	}{
-		{"sound", left, right, read(func(*history.Read) {}), ""},
+		{"valid", left, right, read(func(*history.Read) {}), ""},
 		{"an aborted record that never arrived", left, "r1 C", nil, ""},
 		{"left open", "l1 C l2", right, nil, PromiseNoHangingTransaction},
 		{"half a transfer", left, "r1 A r2 A", nil, PromiseBankTotal},
 		{"a late write joins the next transaction", left, "r2 r1 C", nil, PromiseBankTotal},
 		{"half of what is no transfer", "l1 C l2 C", right, second(func(tx *Transaction) { tx.Records[0].Amount, tx.Outcome = 0, Unknown }), PromiseAtomic},
-		{"half of a haunted one", "l1 C l2 C", right, second(func(tx *Transaction) { tx.LateEndTxnPossible = true }), ""},
+		{"half of one that a late EndTxn may have ended", "l1 C l2 C", right, second(func(tx *Transaction) { tx.LateEndTxnPossible = true }), ""},
 		{"the other half expired", "l1 C l2 C", "r1 C", second(func(tx *Transaction) { tx.Records[0].Amount, tx.Records[1].Removable, tx.Outcome = 0, true, Committed }), ""},
 		{"a commit undone", "l1 A l2 A", "r1 A r2 A", nil, PromiseEndsAsTold},
 		{"an abort committed", "l1 C l2 C", "r1 C r2 C", nil, PromiseEndsAsTold},
-		{"one in doubt committed", "l1 C l2 C", "r1 C r2 C", second(func(tx *Transaction) { tx.Outcome = Unknown }), ""},
+		{"one of unknown outcome committed", "l1 C l2 C", "r1 C r2 C", second(func(tx *Transaction) { tx.Outcome = Unknown }), ""},
 		{"an aborted record shown", left, right, read(func(r *history.Read) { r.Aborted = nil }), PromiseReadCommitted},
 		{"an aborted record shown, and then compacted", "l1 C - A", right, read(func(r *history.Read) { r.Aborted = nil }), PromiseReadCommitted},
 		{"an aborted record shown to read_uncommitted", left, right, read(func(r *history.Read) { r.Aborted, r.ReadCommitted = nil, false }), ""},

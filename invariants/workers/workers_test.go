@@ -21,18 +21,18 @@ func TestEachBrokenPromiseOfAWorkerIsNamed(t *testing.T) {
 		outputs []history.Entry
 		want    string
 	}{
-		"a skip under at-most-once":     {AtMostOnce, Job{}, nil, ""},
-		"a repeat under at-most-once":   {AtMostOnce, Job{Runs: 2}, []history.Entry{done}, PromiseNeverRunTwice},
-		"a repeat under at-least-once":  {AtLeastOnce, Job{Runs: 2}, []history.Entry{done, done}, ""},
-		"a skip under at-least-once":    {AtLeastOnce, Job{Runs: 1}, nil, PromiseEveryInputEnds},
-		"only an aborted output":        {ExactlyOnce, Job{Runs: 1}, inTransaction("1", history.AbortMarker), PromiseEveryInputEnds},
-		"an aborted and a committed":    {ExactlyOnce, Job{Runs: 2}, append(inTransaction("1", history.AbortMarker), inTransaction("2", history.CommitMarker)...), ""},
-		"two committed outputs":         {ExactlyOnce, Job{Runs: 2}, append(inTransaction("1", history.CommitMarker), inTransaction("2", history.CommitMarker)...), PromiseEndsOnce},
-		"a run beside another":          {AtLeastOnce, Job{Runs: 1, Overlapped: true}, []history.Entry{done}, PromiseOneAtATime},
-		"a dead letter in its time":     {AtLeastOnce, Job{Runs: 3, Failures: 3}, []history.Entry{dead}, ""},
-		"a dead letter too soon":        {AtLeastOnce, Job{Runs: 2, Failures: 2}, []history.Entry{dead}, PromiseAttemptsBeforeDeadLetter},
-		"a killer blamed in its time":   {AtLeastOnce, Job{Runs: 4, RunningCheckpoints: 3}, []history.Entry{dead}, ""},
-		"a bystander blamed for deaths": {AtLeastOnce, Job{Runs: 4, RunningCheckpoints: 2}, []history.Entry{dead}, PromiseAttemptsBeforeDeadLetter},
+		"a skip under at-most-once":                         {AtMostOnce, Job{}, nil, ""},
+		"a repeat under at-most-once":                       {AtMostOnce, Job{Runs: 2}, []history.Entry{done}, PromiseNeverRunTwice},
+		"a repeat under at-least-once":                      {AtLeastOnce, Job{Runs: 2}, []history.Entry{done, done}, ""},
+		"a skip under at-least-once":                        {AtLeastOnce, Job{Runs: 1}, nil, PromiseEveryInputEnds},
+		"only an aborted output":                            {ExactlyOnce, Job{Runs: 1}, inTransaction("1", history.AbortMarker), PromiseEveryInputEnds},
+		"an aborted and a committed":                        {ExactlyOnce, Job{Runs: 2}, append(inTransaction("1", history.AbortMarker), inTransaction("2", history.CommitMarker)...), ""},
+		"two committed outputs":                             {ExactlyOnce, Job{Runs: 2}, append(inTransaction("1", history.CommitMarker), inTransaction("2", history.CommitMarker)...), PromiseEndsOnce},
+		"a run beside another":                              {AtLeastOnce, Job{Runs: 1, Overlapped: true}, []history.Entry{done}, PromiseOneAtATime},
+		"a dead letter after its attempts":                  {AtLeastOnce, Job{Runs: 3, Failures: 3}, []history.Entry{dead}, ""},
+		"a dead letter too soon":                            {AtLeastOnce, Job{Runs: 2, Failures: 2}, []history.Entry{dead}, PromiseAttemptsBeforeDeadLetter},
+		"a record that crashes workers, after its attempts": {AtLeastOnce, Job{Runs: 4, RunningCheckpoints: 3}, []history.Entry{dead}, ""},
+		"a record blamed for other crashes":                 {AtLeastOnce, Job{Runs: 4, RunningCheckpoints: 2}, []history.Entry{dead}, PromiseAttemptsBeforeDeadLetter},
 	} {
 		c.job.OutputKey, c.job.DeadLetterKey = "done", "dead"
 		d := &History{Mode: c.mode, Attempts: 3, Jobs: []Job{c.job}, Outputs: []*history.Partition{{Final: &history.Read{Entries: c.outputs}}}}

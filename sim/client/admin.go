@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Admin changes and describes topics, replicas and nodes. Unless a method says
-// otherwise it asks any broker, once. After a timeout the change may yet be made.
+// Admin changes and describes topics, replicas and nodes. Unless a method says otherwise
+// it sends one request, to any broker. After a timeout the outcome of a change is unknown.
 type Admin struct{ client *Client }
 
 // CreateTopic asks for a new topic.
@@ -27,8 +27,7 @@ func (a *Admin) CreateTopic(name string, partitions, replicas int, settings map[
 	return onlyResult(answer.(*kmsg.CreateTopicsResponse).Topics, func(t kmsg.CreateTopicsResponseTopic) (int16, *string) { return t.ErrorCode, t.ErrorMessage })
 }
 
-// EnsureTopic tries until the topic exists. It waits out a cluster that has too
-// few nodes for the replicas.
+// EnsureTopic retries until the topic exists, also while too few nodes have registered for its replicas.
 func (a *Admin) EnsureTopic(name string, partitions, replicas int, settings map[string]string) {
 	for {
 		err := a.CreateTopic(name, partitions, replicas, settings)
@@ -76,13 +75,13 @@ func (a *Admin) SetTopicConfig(topic, setting, value string) error {
 	})
 }
 
-// brokerTimeout is the time to grant in a request, so that the broker's own
-// refusal usually comes before the client gives up.
+// brokerTimeout is the timeout to put in a request, in milliseconds. It is shorter than the
+// client's own, so that the broker's REQUEST_TIMED_OUT usually comes first.
 func (a *Admin) brokerTimeout() int32 { return int32(a.client.Timeout().Milliseconds() * 3 / 4) }
 
 func onlyResult[R any](results []R, outcome func(R) (code int16, message *string)) error {
 	if len(results) != 1 {
-		return fmt.Errorf("%w: %d results for one question", kerr.UnknownServerError, len(results))
+		return fmt.Errorf("%w: %d results where one was asked for", kerr.UnknownServerError, len(results))
 	}
 	return errorOf(outcome(results[0]))
 }

@@ -5,17 +5,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// PartitionInfo is where a partition is, and where it is going.
+// PartitionInfo is a partition's leader and replicas.
 type PartitionInfo struct {
 	Partition
 	Leader   int32
 	Replicas []int32
-	// Reassigning says that a move is under way, at whose end it has Factor replicas.
+	// Reassigning says that a reassignment is in progress. ReplicationFactor is then the one after it.
 	Reassigning       bool
 	ReplicationFactor int
 }
 
-// DescribePartitions asks one broker about every partition, a few at a time.
+// DescribePartitions asks one broker about every partition, in small pages so that the cursor is tested.
 func (a *Admin) DescribePartitions() ([]PartitionInfo, error) {
 	address := a.client.AnyBroker()
 	factors, err := a.listReassignments(address)
@@ -48,7 +48,7 @@ func (a *Admin) DescribePartitions() ([]PartitionInfo, error) {
 	}
 }
 
-// listReassignments gives the partitions that are moving, each with the factor that it will have.
+// listReassignments returns the partitions that are being reassigned, each with the replication factor that it will have.
 func (a *Admin) listReassignments(address string) (map[Partition]int, error) {
 	answer, err := a.client.Request(address, &kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: a.brokerTimeout()})
 	if err != nil {
@@ -63,7 +63,7 @@ func (a *Admin) listReassignments(address string) (map[Partition]int, error) {
 	return factors, errorOf(listed.ErrorCode, listed.ErrorMessage)
 }
 
-// Reassign starts a move, or with no replicas cancels one.
+// Reassign starts a reassignment, or with no replicas cancels one.
 func (a *Admin) Reassign(p Partition, replicas []int32, mayResize bool) error {
 	if !mayResize {
 		a.client.Versions.AtLeast(kmsg.AlterPartitionAssignments, 1)
@@ -98,8 +98,8 @@ func (a *Admin) ElectLeader(p Partition, unclean bool) error {
 	})
 }
 
-// SetBrokerConfig sets a setting of the node at an address, or with an empty id the
-// cluster's default. A nil value deletes it.
+// SetBrokerConfig sets a config of the node with that id, or with an empty id the cluster's
+// default, through the node at an address. A nil value deletes the config.
 func (a *Admin) SetBrokerConfig(address, id, setting string, value *string) error {
 	edit := kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: setting, Op: kmsg.IncrementalAlterConfigOpSet, Value: value}
 	if value == nil {
@@ -145,7 +145,7 @@ func (a *Admin) UnregisterBroker(node int32) error {
 	return errorOf(response.ErrorCode, response.ErrorMessage)
 }
 
-// DescribeQuorum asks how the metadata's Raft group is doing.
+// DescribeQuorum returns the status of the metadata's Raft quorum.
 func (a *Admin) DescribeQuorum() (kmsg.DescribeQuorumResponseTopicPartition, error) {
 	answer, err := a.client.RequestAny(&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{
 		Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}},

@@ -16,8 +16,8 @@ import (
 
 var partition = client.Partition{Topic: "t"}
 
-// play runs a client against three brokers that have the topic "t".
-func play(t *testing.T, host string, body func(*client.Client)) {
+// runClient runs a client against three brokers that have the topic "t".
+func runClient(t *testing.T, host string, body func(*client.Client)) {
 	cluster := rig.Start(t, 3)
 	options := client.Options{Brokers: []string{"n1:9092", "n2:9092", "n3:9092"}, Timeout: time.Second, OldVersions: true, OnBadResponse: func(err error) { t.Error(err) }}
 	task := cluster.World.Go(host, func(task *world.Task) {
@@ -31,7 +31,7 @@ func play(t *testing.T, host string, body func(*client.Client)) {
 // inManyVersions repeats a test on several hosts, each of which draws its own versions.
 func inManyVersions(t *testing.T, want []string, body func(*client.Client) []string) {
 	for i := range 12 {
-		play(t, fmt.Sprint("client-", i), func(c *client.Client) {
+		runClient(t, fmt.Sprint("client-", i), func(c *client.Client) {
 			if diff := cmp.Diff(want, body(c)); diff != "" {
 				t.Errorf("with Produce v%d and Fetch v%d (-want +got):\n%s", c.Versions.Version(kmsg.Produce), c.Versions.Version(kmsg.Fetch), diff)
 			}
@@ -62,7 +62,7 @@ func readAll(c *client.Client) (values []string) {
 	return values
 }
 
-func TestAMislaidWriteArrivesAfterItsRetry(t *testing.T) {
+func TestADelayedWriteArrivesAfterItsRetry(t *testing.T) {
 	for idempotent, want := range map[bool][]string{false: {"a", "b", "c", "b"}, true: {"a", "b", "c"}} {
 		inManyVersions(t, want, func(c *client.Client) []string {
 			p := newProducer(c, idempotent)
@@ -96,7 +96,7 @@ func TestABatchThatIsRefusedForGoodDoesNotStopThoseAfterIt(t *testing.T) {
 		write(p, "a")
 		huge := p.Add(partition, []record.Record{{Value: make([]byte, 1<<20+100)}})
 		if p.Flush(); huge.Err == nil || huge.PossibleAppends != 0 {
-			t.Errorf("the batch ended with %v, after %d tries that may have been appended", huge.Err, huge.PossibleAppends)
+			t.Errorf("the batch ended with %v, after %d attempts that may have been appended", huge.Err, huge.PossibleAppends)
 		}
 		write(p, "c")
 		return readAll(c)

@@ -12,8 +12,8 @@ import (
 	"quipu/sim/world"
 )
 
-// connection carries requests to one broker. Answers come in the order of the
-// requests, so one that is late fails the connection and all that are behind it.
+// connection carries requests to one broker. Responses come in the order of the
+// requests, so one that is late fails the connection and every request behind it.
 type connection struct {
 	client            *Client
 	address           string
@@ -25,10 +25,11 @@ type connection struct {
 	inFlight          []*call
 }
 
+// call is one request and the wait for its response.
 type call struct {
 	correlationID int32
 	frame         []byte
-	response      kmsg.Response // nil if none is due
+	response      kmsg.Response // nil under acks=0
 	wait          time.Duration
 	deadline      time.Duration
 	onResponse    func(kmsg.Response, error)
@@ -44,54 +45,55 @@ func (c *Client) connection(address string) *connection {
 	return conn
 }
 
-func (c *connection) send(request kmsg.Request, wait time.Duration, done func(kmsg.Response, error)) {
+func (c *connection) send(request kmsg.Request, wait time.Duration, onResponse func(kmsg.Response, error)) {
 	if observe := c.client.options.Observe; observe != nil {
-		ended, then := observe(c.client.Task, c.address, request), done
-		done = func(response kmsg.Response, err error) {
+		ended, then := observe(c.client.Task, c.address, request), onResponse
+		onResponse = func(response kmsg.Response, err error) {
 			ended(response, err)
 			then(response, err)
 		}
 	}
 	c.client.stickyBroker = c.address
 	c.lastCorrelationID++
-	e := &call{correlationID: c.lastCorrelationID, frame: c.formatter.AppendRequest(nil, request, c.lastCorrelationID), wait: wait, onResponse: done}
+	pending := &call{correlationID: c.lastCorrelationID, frame: c.formatter.AppendRequest(nil, request, c.lastCorrelationID), wait: wait, onResponse: onResponse}
 	if produce, ok := request.(*kmsg.ProduceRequest); !ok || produce.Acks != 0 {
-		e.response = request.ResponseKind()
-		e.response.SetVersion(request.GetVersion())
+		pending.response = request.ResponseKind()
+		pending.response.SetVersion(request.GetVersion())
 	}
 	if c.conn == nil {
-		c.unsent = append(c.unsent, e)
+		c.unsent = append(c.unsent, pending)
 		return
 	}
-	if d, mislaid := c.client.delays[request.Key()]; mislaid && e.response != nil {
-		c.writeLateAndDisconnect(e, d)
+	if d, delayed := c.client.delays[request.Key()]; delayed && pending.response != nil {
+		c.writeLateAndDisconnect(pending, d)
 		return
 	}
-	c.write(e)
+	c.write(pending)
 }
 
-func (c *connection) writeLateAndDisconnect(e *call, d time.Duration) {
+// writeLateAndDisconnect carries out [Client.DelayNextRequest].
+func (c *connection) writeLateAndDisconnect(pending *call, d time.Duration) {
 	conn, w := c.conn, c.client.World()
-	c.client.delays, c.conn, c.inFlight = nil, nil, append(c.inFlight, e)
+	c.client.delays, c.conn, c.inFlight = nil, nil, append(c.inFlight, pending)
 	c.fail(world.ErrTimeout)
 	w.After(d, func() {
-		conn.Write(e.frame)
+		conn.Write(pending.frame)
 		conn.Close()
 	})
 }
 
-func (c *connection) write(e *call) {
-	c.conn.Write(e.frame)
-	if e.response == nil {
-		c.client.World().After(0, func() { c.completeCall(e, nil, nil) })
+func (c *connection) write(pending *call) {
+	c.conn.Write(pending.frame)
+	if pending.response == nil {
+		c.client.World().After(0, func() { c.completeCall(pending, nil, nil) })
 		return
 	}
-	e.deadline = c.client.Now() + e.wait + c.client.Timeout()
-	c.inFlight = append(c.inFlight, e)
+	pending.deadline = c.client.Now() + pending.wait + c.client.Timeout()
+	c.inFlight = append(c.inFlight, pending)
 }
 
-func (c *connection) completeCall(e *call, response kmsg.Response, err error) {
-	e.onResponse(response, err)
+func (c *connection) completeCall(pending *call, response kmsg.Response, err error) {
+	pending.onResponse(response, err)
 	c.client.requestEnded.Notify()
 }
 
@@ -112,8 +114,8 @@ func (c *connection) dialAndRead(task *world.Task) {
 		return
 	}
 	c.conn = conn
-	for _, e := range c.unsent {
-		c.write(e)
+	for _, pending := range c.unsent {
+		c.write(pending)
 	}
 	c.unsent = nil
 	for !c.failed {
@@ -121,17 +123,19 @@ func (c *connection) dialAndRead(task *world.Task) {
 	}
 }
 
+// readResponse waits for one response, or until the oldest request's deadline.
 func (c *connection) readResponse() {
-	// A request sent during this wait has at least as long, so is not missed.
-	patience := c.client.Timeout()
+	// A request sent during this wait has a later deadline, so its timeout is not missed.
+	timeout := c.client.Timeout()
 	if len(c.inFlight) > 0 {
-		patience = max(c.inFlight[0].deadline-c.client.Now(), 0)
+		timeout = max(c.inFlight[0].deadline-c.client.Now(), 0)
 	}
-	until := c.client.Now() + patience
-	frame, err := c.conn.Read(patience)
+	until := c.client.Now() + timeout
+	frame, err := c.conn.Read(timeout)
 	switch {
 	case c.failed:
 	case errors.Is(err, world.ErrTimeout) && c.client.Now() >= until && (len(c.inFlight) == 0 || c.inFlight[0].deadline > until):
+		// The wait has ended, and no request is overdue.
 	case err != nil:
 		c.fail(err)
 	default:
@@ -148,21 +152,22 @@ func (c *connection) handleResponse(frame []byte) error {
 	if len(c.inFlight) == 0 || c.inFlight[0].correlationID != id {
 		return fmt.Errorf("an answer to request %d, which is not the one due", id)
 	}
-	e := c.inFlight[0]
-	if e.response.IsFlexible() && e.response.Key() != kmsg.ApiVersions.Int16() {
+	pending := c.inFlight[0]
+	if pending.response.IsFlexible() && pending.response.Key() != kmsg.ApiVersions.Int16() {
 		kmsg.SkipTags(&reader)
 	}
-	if err := errors.Join(reader.Complete(), e.response.ReadFrom(reader.Src)); err != nil {
-		return fmt.Errorf("a %s v%d answer that cannot be decoded: %w", kmsg.NameForKey(e.response.Key()), e.response.GetVersion(), err)
+	if err := errors.Join(reader.Complete(), pending.response.ReadFrom(reader.Src)); err != nil {
+		return fmt.Errorf("a %s v%d answer that cannot be decoded: %w", kmsg.NameForKey(pending.response.Key()), pending.response.GetVersion(), err)
 	}
-	if err := errorcodes.Check(e.response); err != nil {
+	if err := errorcodes.Check(pending.response); err != nil {
 		return err
 	}
 	c.inFlight = c.inFlight[1:]
-	c.completeCall(e, e.response, nil)
+	c.completeCall(pending, pending.response, nil)
 	return nil
 }
 
+// fail closes the connection, and ends all its calls with the error.
 func (c *connection) fail(err error) {
 	if c.failed {
 		return
@@ -175,11 +180,11 @@ func (c *connection) fail(err error) {
 	if c.conn != nil {
 		c.conn.Close()
 	}
-	for _, e := range c.inFlight {
-		c.completeCall(e, nil, err)
+	for _, pending := range c.inFlight {
+		c.completeCall(pending, nil, err)
 	}
-	for _, e := range c.unsent {
-		c.completeCall(e, nil, fmt.Errorf("%w: %w", ErrNotSent, err))
+	for _, pending := range c.unsent {
+		c.completeCall(pending, nil, fmt.Errorf("%w: %w", ErrNotSent, err))
 	}
 	c.inFlight, c.unsent = nil, nil
 }

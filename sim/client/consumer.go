@@ -13,31 +13,31 @@ import (
 
 // ConsumerOptions is how a consumer is set up.
 type ConsumerOptions struct {
-	// MaxWait and MinBytes shape the long poll.
+	// MaxWait and MinBytes are fetch.max.wait.ms and fetch.min.bytes.
 	MaxWait  time.Duration
 	MinBytes int32
-	// MaxBytes limits an answer, and each partition in it.
+	// MaxBytes limits a response, and each partition in it.
 	MaxBytes int32
-	// Sessions has it send only what has changed since its last fetch.
+	// Sessions turns on incremental fetch sessions (KIP-227).
 	Sessions      bool
 	ReadCommitted bool
 }
 
-// FromEarliest is a position that stands for the start of the log.
+// FromEarliest is a position that stands for the log start offset.
 const FromEarliest int64 = -2
 
-// FetchResult is what one answer gave for one partition.
+// FetchResult is what one Fetch response gave for one partition.
 type FetchResult struct {
 	Partition Partition
-	// TopicID is the id that the leader was known under.
+	// TopicID is the id that the consumer knew the topic by.
 	TopicID        TopicID
 	Sent, Received time.Duration
 	// From and Next are the consumer's position before and after.
 	From, Next int64
-	// Records includes markers and aborted records, which an application skips.
+	// Records includes transaction markers and aborted records, which an application skips.
 	Records []Record
-	// Diverged says that the leader, in the epoch that the consumer knew, does not
-	// have the log that led to From. The consumer goes back to the start.
+	// Diverged says that the leader, in the epoch that the consumer knew, does not have the
+	// log that the consumer read up to From (KIP-320). The consumer goes back to the start.
 	Diverged bool
 }
 
@@ -51,36 +51,36 @@ type Consumer struct {
 	ready     []pendingResult
 }
 
-// fetchPosition is a place in a partition. It is replaced when the place changes, which
-// is how an answer to an older question is known.
+// fetchPosition is where the consumer is in a partition. It is replaced whenever the offset
+// changes, so a response to a fetch from an older position is told by the pointer, and dropped.
 type fetchPosition struct {
 	topicID TopicID
 	offset  int64
-	// lastFetchedEpoch is that of the last batch read, or -1.
+	// lastFetchedEpoch is the leader epoch of the last batch read, or -1.
 	lastFetchedEpoch int32
-	// outOfRange is the leader that said so about next, if one did.
+	// outOfRange is the leader that answered OFFSET_OUT_OF_RANGE for this offset, if one did.
 	outOfRange   *Leader
 	resultQueued bool
 }
 
-// pendingResult is an answer that Poll has yet to hand over.
+// pendingResult is a result that Poll has yet to return.
 type pendingResult struct {
 	FetchResult
 	position         *fetchPosition
 	lastFetchedEpoch int32
 }
 
-// NewConsumer makes a consumer on a client.
+// NewConsumer returns a consumer that uses the client's connections.
 func NewConsumer(c *Client, options ConsumerOptions) *Consumer {
 	return &Consumer{client: c, options: options, positions: map[Partition]*fetchPosition{}, sessions: map[string]*fetchSession{}}
 }
 
-// Assign starts reading a partition at an offset, or moves there.
+// Assign starts reading a partition at an offset, or seeks to it.
 func (c *Consumer) Assign(p Partition, offset int64) {
 	c.positions[p] = &fetchPosition{offset: offset, lastFetchedEpoch: -1}
 }
 
-// Unassign stops reading a partition. Nothing more of it is handed over.
+// Unassign stops reading a partition. Poll returns nothing more of it.
 func (c *Consumer) Unassign(p Partition) { delete(c.positions, p) }
 
 // Assigned lists the partitions being read, in order.
@@ -88,10 +88,10 @@ func (c *Consumer) Assigned() []Partition {
 	return slices.SortedFunc(maps.Keys(c.positions), Partition.Compare)
 }
 
-// Position is the offset after all that Poll has handed over, or FromEarliest.
+// Position is the offset after all that Poll has returned, or FromEarliest.
 func (c *Consumer) Position(p Partition) (offset int64, assigned bool) {
-	if at := c.positions[p]; at != nil {
-		return at.offset, true
+	if position := c.positions[p]; position != nil {
+		return position.offset, true
 	}
 	return 0, false
 }
@@ -114,77 +114,79 @@ func (c *Consumer) Poll(d time.Duration) []FetchResult {
 	}
 }
 
+// collectResults returns the results that are still wanted, and advances the positions past them.
 func (c *Consumer) collectResults() (fetched []FetchResult) {
-	for _, a := range c.ready {
-		if c.positions[a.Partition] != a.position {
+	for _, pending := range c.ready {
+		if c.positions[pending.Partition] != pending.position {
 			continue
 		}
-		fetched = append(fetched, a.FetchResult)
-		c.positions[a.Partition] = &fetchPosition{topicID: a.TopicID, offset: a.Next, lastFetchedEpoch: a.lastFetchedEpoch}
-		if a.Diverged {
-			c.Assign(a.Partition, FromEarliest)
+		fetched = append(fetched, pending.FetchResult)
+		c.positions[pending.Partition] = &fetchPosition{topicID: pending.TopicID, offset: pending.Next, lastFetchedEpoch: pending.lastFetchedEpoch}
+		if pending.Diverged {
+			c.Assign(pending.Partition, FromEarliest)
 		}
 	}
 	c.ready = nil
 	return fetched
 }
 
-// maybeResetPosition asks for the start of the log, if a cursor needs that.
+// maybeResetPosition does what auto.offset.reset=earliest does, for a position that is FromEarliest or
+// out of range. If the position is out of range and not below the log start offset, the log has diverged.
 func (c *Consumer) maybeResetPosition(p Partition) {
-	at, leader := c.positions[p], c.client.Metadata.Leader(p)
-	if at == nil || leader.Address == "" {
+	position, leader := c.positions[p], c.client.Metadata.Leader(p)
+	if position == nil || leader.Address == "" {
 		return
 	}
-	if at.topicID != (TopicID{}) && at.topicID != leader.TopicID {
-		c.Assign(p, FromEarliest) // the topic was deleted and made again
-		at = c.positions[p]
+	if position.topicID != (TopicID{}) && position.topicID != leader.TopicID {
+		c.Assign(p, FromEarliest) // The topic was deleted and created again.
+		position = c.positions[p]
 	}
-	if at.resultQueued || at.offset != FromEarliest && at.outOfRange == nil {
+	if position.resultQueued || position.offset != FromEarliest && position.outOfRange == nil {
 		return
 	}
 	start, err := c.client.Offsets.ListAt(leader, p, Earliest)
 	switch {
-	case c.positions[p] != at:
+	case c.positions[p] != position:
 	case err != nil:
 		c.client.Metadata.invalidateLeader(p, leader)
 		c.client.Backoff()
-	case at.offset < start || at.outOfRange == nil:
+	case position.offset < start || position.outOfRange == nil:
 		c.positions[p] = &fetchPosition{topicID: leader.TopicID, offset: start, lastFetchedEpoch: -1}
-	case at.lastFetchedEpoch >= 0 && c.fetchIsFenced(leader) && *at.outOfRange == leader:
+	case position.lastFetchedEpoch >= 0 && c.fetchIsFenced(leader) && *position.outOfRange == leader:
 		now := c.client.Now()
-		c.queueResult(pendingResult{position: at, FetchResult: FetchResult{Partition: p, TopicID: leader.TopicID, Sent: now, Received: now, From: at.offset, Next: at.offset, Diverged: true}})
+		c.queueResult(pendingResult{position: position, FetchResult: FetchResult{Partition: p, TopicID: leader.TopicID, Sent: now, Received: now, From: position.offset, Next: position.offset, Diverged: true}})
 	default:
-		// It may have been a deposed leader, which a consumer without epochs
-		// cannot tell. Real ones start over.
+		// The error may have come from a deposed leader, which a consumer without leader
+		// epochs cannot tell. Real consumers start over.
 		c.client.Metadata.invalidateLeader(p, leader)
 		c.Assign(p, FromEarliest)
 	}
 }
 
-// fetchIsFenced reports whether only the leader of the known epoch answers a fetch.
+// fetchIsFenced reports whether fetches carry a leader epoch, so that no leader of another epoch answers them.
 func (c *Consumer) fetchIsFenced(leader Leader) bool {
 	return leader.Epoch >= 0 && c.client.Versions.Version(kmsg.Fetch) >= fetchWithEpoch
 }
 
-func (c *Consumer) queueResult(a pendingResult) {
-	a.position.resultQueued = true
-	c.ready = append(c.ready, a)
+func (c *Consumer) queueResult(pending pendingResult) {
+	pending.position.resultQueued = true
+	c.ready = append(c.ready, pending)
 }
 
-// sendFetches sends a fetch to each leader that has none, and gives the time by
-// which it wants to be called again.
+// sendFetches sends a fetch to each leader that has none in flight, and returns the time by
+// which it must be called again.
 func (c *Consumer) sendFetches(assigned []Partition) (wake time.Duration) {
 	now := c.client.Now()
 	wake = now + time.Hour
 	wanted := map[string][]partitionFetch{}
 	for _, p := range assigned {
-		at, leader := c.positions[p], c.client.Metadata.Leader(p)
+		position, leader := c.positions[p], c.client.Metadata.Leader(p)
 		switch {
-		case at == nil || at.resultQueued:
-		case leader.Address == "" || at.offset == FromEarliest || at.outOfRange != nil || at.topicID != (TopicID{}) && at.topicID != leader.TopicID:
+		case position == nil || position.resultQueued:
+		case leader.Address == "" || position.offset == FromEarliest || position.outOfRange != nil || position.topicID != (TopicID{}) && position.topicID != leader.TopicID:
 			wake = now
 		default:
-			wanted[leader.Address] = append(wanted[leader.Address], partitionFetch{partition: p, leader: leader, position: at})
+			wanted[leader.Address] = append(wanted[leader.Address], partitionFetch{partition: p, leader: leader, position: position})
 		}
 	}
 	for _, address := range slices.Sorted(maps.Keys(wanted)) {
@@ -199,12 +201,12 @@ func (c *Consumer) sendFetches(assigned []Partition) (wake time.Duration) {
 	return wake
 }
 
-func (c *Consumer) sendFetch(address string, s *fetchSession, questions []partitionFetch) {
-	// Turning the order lets every partition be first in line for MaxBytes.
-	turn := c.client.Rand().IntN(len(questions))
-	questions = slices.Concat(questions[turn:], questions[:turn])
-	request := s.buildRequest(questions, c.options, c.options.Sessions && c.client.Versions.Version(kmsg.Fetch) >= fetchWithSessions)
-	asked := c.client.Now()
+func (c *Consumer) sendFetch(address string, s *fetchSession, fetches []partitionFetch) {
+	// Rotate the partitions, or the first could use up MaxBytes every time.
+	turn := c.client.Rand().IntN(len(fetches))
+	fetches = slices.Concat(fetches[turn:], fetches[:turn])
+	request := s.buildRequest(fetches, c.options, c.options.Sessions && c.client.Versions.Version(kmsg.Fetch) >= fetchWithSessions)
+	sentAt := c.client.Now()
 	s.inFlight = true
 	c.client.Send(address, request, c.options.MaxWait, func(answer kmsg.Response, err error) {
 		s.inFlight = false
@@ -212,18 +214,18 @@ func (c *Consumer) sendFetch(address string, s *fetchSession, questions []partit
 		if err == nil {
 			err = kerr.ErrorForCode(response.ErrorCode)
 		}
-		troubled := err != nil
+		failed := err != nil
 		if s.handleResponse(response, err); !Retriable(err) {
 			c.client.ReportBadResponse("a fetch from %s failed: %w", address, err)
 		}
-		for _, q := range questions {
+		for _, f := range fetches {
 			if err != nil {
-				c.client.Metadata.invalidateLeader(q.partition, q.leader)
-			} else if result := q.resultIn(response); result != nil && !c.handlePartitionResponse(q, result, asked) {
-				troubled = true
+				c.client.Metadata.invalidateLeader(f.partition, f.leader)
+			} else if result := f.resultIn(response); result != nil && !c.handlePartitionResponse(f, result, sentAt) {
+				failed = true
 			}
 		}
-		if !troubled {
+		if !failed {
 			s.failures = 0
 			return
 		}
@@ -232,35 +234,35 @@ func (c *Consumer) sendFetch(address string, s *fetchSession, questions []partit
 	})
 }
 
-// handlePartitionResponse takes one partition's answer, and reports whether it was a success.
-func (c *Consumer) handlePartitionResponse(q partitionFetch, result *kmsg.FetchResponseTopicPartition, asked time.Duration) bool {
-	a := pendingResult{position: q.position, lastFetchedEpoch: q.position.lastFetchedEpoch, FetchResult: FetchResult{
-		Partition: q.partition, TopicID: q.leader.TopicID, Sent: asked, Received: c.client.Now(), From: q.position.offset, Next: q.position.offset,
+// handlePartitionResponse queues one partition's records for Poll, and reports whether the fetch succeeded.
+func (c *Consumer) handlePartitionResponse(f partitionFetch, result *kmsg.FetchResponseTopicPartition, sentAt time.Duration) bool {
+	pending := pendingResult{position: f.position, lastFetchedEpoch: f.position.lastFetchedEpoch, FetchResult: FetchResult{
+		Partition: f.partition, TopicID: f.leader.TopicID, Sent: sentAt, Received: c.client.Now(), From: f.position.offset, Next: f.position.offset,
 	}}
 	switch err := kerr.ErrorForCode(result.ErrorCode); {
 	case errors.Is(err, kerr.OffsetOutOfRange):
-		q.position.outOfRange = &q.leader
+		f.position.outOfRange = &f.leader
 		return false
 	case err != nil:
 		if !Retriable(err) {
-			c.client.ReportBadResponse("a fetch of %v failed: %w", q.partition, err)
+			c.client.ReportBadResponse("a fetch of %v failed: %w", f.partition, err)
 		}
-		c.client.Metadata.invalidateLeader(q.partition, q.leader)
+		c.client.Metadata.invalidateLeader(f.partition, f.leader)
 		return false
 	case result.DivergingEpoch.EndOffset >= 0:
-		a.Diverged = true
+		pending.Diverged = true
 	default:
-		err := a.decodeBatches(result, c.options.ReadCommitted)
+		err := pending.decodeBatches(result, c.options.ReadCommitted)
 		if expected := c.client.options.DamageExpected; err != nil && (!errors.Is(err, errDamaged) || expected == nil || !expected()) {
-			c.client.ReportBadResponse("a fetch of %v at offset %d gave %w", q.partition, a.From, err)
+			c.client.ReportBadResponse("a fetch of %v at offset %d gave %w", f.partition, pending.From, err)
 		}
-		if err != nil && a.Next == a.From {
-			c.client.Metadata.invalidateLeader(q.partition, q.leader)
+		if err != nil && pending.Next == pending.From {
+			c.client.Metadata.invalidateLeader(f.partition, f.leader)
 			return false
 		}
 	}
-	if a.Diverged || a.Next > a.From || len(a.Records) > 0 {
-		c.queueResult(a)
+	if pending.Diverged || pending.Next > pending.From || len(pending.Records) > 0 {
+		c.queueResult(pending)
 	}
 	return true
 }

@@ -16,24 +16,24 @@ var errDamaged = errors.New("a damaged batch")
 // Record is what a consumer found at one offset.
 type Record struct {
 	record.Record
-	// Batch is the batch that it came in.
+	// Batch is the batch that the record came in.
 	Batch *record.Batch
-	// Aborted says that the answer listed its transaction as aborted.
+	// Aborted says that the response listed the record's transaction as aborted.
 	Aborted bool
 }
 
 // Visible reports whether an application would be given the record.
 func (r Record) Visible() bool { return !r.Batch.Control() && !r.Aborted }
 
-// decodeBatches reads an answer's batches. As in every real client, a producer's records
-// are aborted from an offset that the answer lists until its next abort marker.
-func (a *pendingResult) decodeBatches(result *kmsg.FetchResponseTopicPartition, readCommitted bool) error {
+// decodeBatches reads the batches of a response. As in every real client, a producer's records count as
+// aborted from a first offset that the response lists, up to that producer's next abort marker.
+func (pending *pendingResult) decodeBatches(result *kmsg.FetchResponseTopicPartition, readCommitted bool) error {
 	limit := result.HighWatermark
 	if readCommitted {
 		limit = result.LastStableOffset
 	}
-	listed := slices.SortedFunc(slices.Values(result.AbortedTransactions), func(a, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
-		return cmp.Compare(a.FirstOffset, b.FirstOffset)
+	listed := slices.SortedFunc(slices.Values(result.AbortedTransactions), func(pending, b kmsg.FetchResponseTopicPartitionAbortedTransaction) int {
+		return cmp.Compare(pending.FirstOffset, b.FirstOffset)
 	})
 	aborting := map[int64]bool{}
 	for rest := result.RecordBatches; len(rest) > 0; {
@@ -54,25 +54,25 @@ func (a *pendingResult) decodeBatches(result *kmsg.FetchResponseTopicPartition, 
 		if batch.Control() && batch.Count > 0 && !batch.Marker.Commit {
 			delete(aborting, int64(batch.Producer))
 		}
-		if err := a.addBatch(&batch, batch.Transactional() && !batch.Control() && aborting[int64(batch.Producer)]); err != nil {
+		if err := pending.addBatch(&batch, batch.Transactional() && !batch.Control() && aborting[int64(batch.Producer)]); err != nil {
 			return fmt.Errorf("a bad batch: %w", err)
 		}
 	}
 	return nil
 }
 
-func (a *pendingResult) addBatch(batch *record.Batch, aborted bool) error {
+func (pending *pendingResult) addBatch(batch *record.Batch, aborted bool) error {
 	// Only a batch that holds the position may start before it. Anything else out
 	// of place is passed on, for the checkers to see.
-	holdsPosition := a.Next == a.From && int64(batch.LastOffset()) >= a.From
+	holdsPosition := pending.Next == pending.From && int64(batch.LastOffset()) >= pending.From
 	for r, err := range batch.Records() {
 		if err != nil {
 			return err
 		}
-		if !holdsPosition || int64(r.Offset) >= a.From {
-			a.Records = append(a.Records, Record{Record: r, Batch: batch, Aborted: aborted})
+		if !holdsPosition || int64(r.Offset) >= pending.From {
+			pending.Records = append(pending.Records, Record{Record: r, Batch: batch, Aborted: aborted})
 		}
 	}
-	a.Next, a.lastFetchedEpoch = max(a.Next, int64(batch.NextOffset())), int32(batch.LeaderEpoch)
+	pending.Next, pending.lastFetchedEpoch = max(pending.Next, int64(batch.NextOffset())), int32(batch.LeaderEpoch)
 	return nil
 }

@@ -7,18 +7,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// partitionFetch is one partition of a fetch.
+// partitionFetch is one partition of a Fetch request.
 type partitionFetch struct {
 	partition Partition
 	leader    Leader
 	position  *fetchPosition
 }
 
-func (q partitionFetch) resultIn(response *kmsg.FetchResponse) *kmsg.FetchResponseTopicPartition {
+func (f partitionFetch) resultIn(response *kmsg.FetchResponse) *kmsg.FetchResponseTopicPartition {
 	for _, t := range response.Topics {
-		if sameTopic(response.Version, t.Topic, t.TopicID, q.partition, q.leader.TopicID) {
+		if sameTopic(response.Version, t.Topic, t.TopicID, f.partition, f.leader.TopicID) {
 			for i := range t.Partitions {
-				if t.Partitions[i].Partition == q.partition.Index {
+				if t.Partitions[i].Partition == f.partition.Index {
 					return &t.Partitions[i]
 				}
 			}
@@ -27,8 +27,8 @@ func (q partitionFetch) resultIn(response *kmsg.FetchResponse) *kmsg.FetchRespon
 	return nil
 }
 
-// fetchSession is a consumer's fetches from one broker, one at a time. With an id, the
-// broker remembers the questions, and only changes to them are sent.
+// fetchSession is a consumer's fetches from one broker, one at a time. With a session id the
+// broker remembers the partitions, and only changes to them are sent (KIP-227).
 type fetchSession struct {
 	id, epoch  int32
 	partitions []partitionFetch
@@ -37,7 +37,7 @@ type fetchSession struct {
 	retryAt    time.Duration
 }
 
-func (s *fetchSession) buildRequest(questions []partitionFetch, options ConsumerOptions, incremental bool) *kmsg.FetchRequest {
+func (s *fetchSession) buildRequest(fetches []partitionFetch, options ConsumerOptions, incremental bool) *kmsg.FetchRequest {
 	request := kmsg.NewPtrFetchRequest()
 	request.ReplicaID = -1
 	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(options.MaxWait.Milliseconds()), options.MinBytes, options.MaxBytes
@@ -49,8 +49,8 @@ func (s *fetchSession) buildRequest(questions []partitionFetch, options Consumer
 		request.IsolationLevel = 1
 	}
 	for _, old := range s.partitions {
-		i := slices.IndexFunc(questions, func(q partitionFetch) bool { return q.partition == old.partition })
-		if i >= 0 && questions[i].leader.TopicID != old.leader.TopicID {
+		i := slices.IndexFunc(fetches, func(f partitionFetch) bool { return f.partition == old.partition })
+		if i >= 0 && fetches[i].leader.TopicID != old.leader.TopicID {
 			// A topic has changed its id. Epoch 0 replaces the session.
 			s.epoch, s.partitions, request.SessionEpoch, request.ForgottenTopics = 0, nil, 0, nil
 			break
@@ -60,27 +60,27 @@ func (s *fetchSession) buildRequest(questions []partitionFetch, options Consumer
 				kmsg.FetchRequestForgottenTopic{Topic: old.partition.Topic, TopicID: old.leader.TopicID, Partitions: []int32{old.partition.Index}})
 		}
 	}
-	for _, q := range questions {
-		if slices.Contains(s.partitions, q) {
+	for _, f := range fetches {
+		if slices.Contains(s.partitions, f) {
 			continue
 		}
 		p := kmsg.NewFetchRequestTopicPartition()
-		p.Partition, p.FetchOffset, p.PartitionMaxBytes, p.CurrentLeaderEpoch = q.partition.Index, q.position.offset, options.MaxBytes, q.leader.Epoch
-		if q.leader.Epoch >= 0 {
-			p.LastFetchedEpoch = q.position.lastFetchedEpoch
+		p.Partition, p.FetchOffset, p.PartitionMaxBytes, p.CurrentLeaderEpoch = f.partition.Index, f.position.offset, options.MaxBytes, f.leader.Epoch
+		if f.leader.Epoch >= 0 {
+			p.LastFetchedEpoch = f.position.lastFetchedEpoch
 		}
-		if n := len(request.Topics); n == 0 || request.Topics[n-1].Topic != q.partition.Topic {
-			request.Topics = append(request.Topics, kmsg.FetchRequestTopic{Topic: q.partition.Topic, TopicID: q.leader.TopicID})
+		if n := len(request.Topics); n == 0 || request.Topics[n-1].Topic != f.partition.Topic {
+			request.Topics = append(request.Topics, kmsg.FetchRequestTopic{Topic: f.partition.Topic, TopicID: f.leader.TopicID})
 		}
 		last := &request.Topics[len(request.Topics)-1]
 		last.Partitions = append(last.Partitions, p)
 	}
-	s.partitions = questions
+	s.partitions = fetches
 	return request
 }
 
-// handleResponse follows an answer. After a failure nobody knows what the broker
-// remembers, so the next fetch is whole.
+// handleResponse advances the session's epoch. After a failure the consumer cannot know what
+// the broker remembers, so the next fetch is a full one.
 func (s *fetchSession) handleResponse(response *kmsg.FetchResponse, err error) {
 	switch {
 	case err != nil:

@@ -20,14 +20,14 @@ const (
 	OffsetsByTopicID = 10
 )
 
-// CommittedOffset is a group's place in a partition. Its offset is -1 if there is none.
+// CommittedOffset is a group's committed offset in a partition. The offset is -1 if there is none.
 type CommittedOffset struct {
 	Partition Partition
 	Offset    int64
 	Metadata  string
 }
 
-// requestGroupCoordinator is RequestCoordinator for a request that a group's coordinator may hold for as long as wait.
+// requestGroupCoordinator is [Metadata.RequestCoordinator] for a request that a group's coordinator may hold for as long as wait.
 func (o *Offsets) requestGroupCoordinator(group string, request kmsg.Request, wait time.Duration) (kmsg.Response, error) {
 	address, err := o.client.Metadata.Coordinator(GroupCoordinator, group)
 	if err != nil {
@@ -40,7 +40,7 @@ func (o *Offsets) requestGroupCoordinator(group string, request kmsg.Request, wa
 	return response, err
 }
 
-// coordinatorError turns a coordinator's code into an error, and looks for another coordinator if need be.
+// coordinatorError turns an error code into an error, and forgets the coordinator if the code says that it has moved.
 func (o *Offsets) coordinatorError(group string, code int16) error {
 	err := kerr.ErrorForCode(code)
 	if OneOf(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable) {
@@ -49,7 +49,7 @@ func (o *Offsets) coordinatorError(group string, code int16) error {
 	return err
 }
 
-// ensureTopicsKnown makes sure that the client can name the partitions in requests about offsets.
+// ensureTopicsKnown fetches the metadata of topics that the client has not seen, since newer requests need their ids.
 func (o *Offsets) ensureTopicsKnown(partitions ...Partition) error {
 	if err := o.client.Versions.Handshake(); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotSent, err)
@@ -69,7 +69,7 @@ func (o *Offsets) ensureTopicsKnown(partitions ...Partition) error {
 	return nil
 }
 
-// Commit sends one commit, once, and gives the outcome for each offset.
+// Commit sends one OffsetCommit, and returns the result for each offset.
 func (o *Offsets) Commit(group string, as Membership, offsets []CommittedOffset) []error {
 	all := func(err error) []error { return slices.Repeat([]error{err}, len(offsets)) }
 	request := &kmsg.OffsetCommitRequest{Group: group, Generation: as.Epoch, MemberID: as.ID, InstanceID: as.InstanceID, RetentionTimeMillis: cmp.Or(as.Retention.Milliseconds(), -1)}
@@ -99,7 +99,7 @@ func (o *Offsets) Commit(group string, as Membership, offsets []CommittedOffset)
 	return outcomes
 }
 
-// DeleteGroup asks, once, to have a group deleted with all its offsets.
+// DeleteGroup sends one DeleteGroups, which deletes a group with all its offsets.
 func (o *Offsets) DeleteGroup(group string) error {
 	answer, err := o.requestGroupCoordinator(group, &kmsg.DeleteGroupsRequest{Groups: []string{group}}, 0)
 	if err != nil {
@@ -108,7 +108,7 @@ func (o *Offsets) DeleteGroup(group string) error {
 	return o.coordinatorError(group, answer.(*kmsg.DeleteGroupsResponse).Groups[0].ErrorCode)
 }
 
-// Delete asks, once, to have one offset deleted.
+// Delete sends one OffsetDelete.
 func (o *Offsets) Delete(group string, p Partition) error {
 	answer, err := o.requestGroupCoordinator(group, &kmsg.OffsetDeleteRequest{Group: group, Topics: []kmsg.OffsetDeleteRequestTopic{
 		{Topic: p.Topic, Partitions: []kmsg.OffsetDeleteRequestTopicPartition{{Partition: p.Index}}},
@@ -123,14 +123,14 @@ func (o *Offsets) Delete(group string, p Partition) error {
 	return kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode)
 }
 
-// MayHaveCommitted reports whether a commit or a deletion that failed so may still take effect.
+// MayHaveCommitted reports whether an offset commit or deletion that failed with err has an unknown outcome.
 func MayHaveCommitted(err error) bool {
 	_, answered := errors.AsType[*kerr.Error](err)
 	return !errors.Is(err, ErrNotSent) && (!answered || OneOf(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable, kerr.RequestTimedOut))
 }
 
-// Fetch asks a group's coordinator for its offsets, once. With stable, an
-// offset that an open transaction may change is an error.
+// Fetch sends one OffsetFetch to a group's coordinator. With stable, an offset that an
+// open transaction may change is an error (KIP-447).
 func (o *Offsets) Fetch(group string, partitions []Partition, stable bool) ([]CommittedOffset, error) {
 	address, err := o.client.Metadata.Coordinator(GroupCoordinator, group)
 	if err != nil {
@@ -143,7 +143,7 @@ func (o *Offsets) Fetch(group string, partitions []Partition, stable bool) ([]Co
 	return offsets, err
 }
 
-// FetchAt asks whoever the caller takes for the coordinator.
+// FetchAt is Fetch from a broker that the caller takes for the coordinator.
 func (o *Offsets) FetchAt(address, group string, partitions []Partition, stable bool) ([]CommittedOffset, error) {
 	if err := o.ensureTopicsKnown(partitions...); err != nil {
 		return nil, err
@@ -172,7 +172,7 @@ func (o *Offsets) FetchAt(address, group string, partitions []Partition, stable 
 	return found, err
 }
 
-// fetchedOffsets reads an answer in either of its forms. It leaves the partitions out.
+// fetchedOffsets reads a response of any version. It does not fill in the partitions.
 func fetchedOffsets(response *kmsg.OffsetFetchResponse) (found []CommittedOffset, err error) {
 	code := response.ErrorCode
 	var answers []kmsg.OffsetFetchResponseTopicPartition

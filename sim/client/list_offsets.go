@@ -7,48 +7,48 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Offsets asks about places in a log: its edges, and where groups stand.
+// Offsets sends the requests about offsets: ListOffsets, and those for a group's committed offsets.
 type Offsets struct{ client *Client }
 
-// OffsetSpec is an offset that a leader can be asked for.
+// OffsetSpec says which offset ListOffsets is to return.
 type OffsetSpec int8
 
-// The edges.
+// The log start offset, the high watermark and the last stable offset.
 const (
 	Earliest OffsetSpec = iota
 	Latest
 	LastStable
 )
 
-// ErrNoLeader says that the client found nobody to ask.
+// ErrNoLeader says that no request was sent, because the client found no leader.
 var ErrNoLeader = errors.New("no leader is known")
 
-// List asks a partition's leader for an edge of its log, once.
-func (o *Offsets) List(p Partition, edge OffsetSpec) (int64, error) {
+// List sends one ListOffsets to a partition's leader.
+func (o *Offsets) List(p Partition, spec OffsetSpec) (int64, error) {
 	o.client.Metadata.refreshMissingLeaders([]Partition{p})
 	leader := o.client.Metadata.Leader(p)
 	if leader.Address == "" {
 		return 0, ErrNoLeader
 	}
-	offset, err := o.ListAt(leader, p, edge)
+	offset, err := o.ListAt(leader, p, spec)
 	if err != nil {
 		o.client.Metadata.invalidateLeader(p, leader)
 	}
 	return offset, err
 }
 
-// ListAt asks whoever the caller takes for the leader.
-func (o *Offsets) ListAt(leader Leader, p Partition, edge OffsetSpec) (int64, error) {
-	request, question := kmsg.NewPtrListOffsetsRequest(), kmsg.NewListOffsetsRequestTopicPartition()
-	question.Partition, question.CurrentLeaderEpoch, question.Timestamp = p.Index, leader.Epoch, -1
-	switch edge {
+// ListAt is List to a broker that the caller takes for the leader.
+func (o *Offsets) ListAt(leader Leader, p Partition, spec OffsetSpec) (int64, error) {
+	request, asked := kmsg.NewPtrListOffsetsRequest(), kmsg.NewListOffsetsRequestTopicPartition()
+	asked.Partition, asked.CurrentLeaderEpoch, asked.Timestamp = p.Index, leader.Epoch, -1
+	switch spec {
 	case Earliest:
-		question.Timestamp = -2
+		asked.Timestamp = -2
 	case LastStable:
 		o.client.Versions.AtLeast(kmsg.ListOffsets, 2)
 		request.IsolationLevel = 1
 	}
-	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: p.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{question}}}
+	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: p.Topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{asked}}}
 	answer, err := o.client.Request(leader.Address, request)
 	if err != nil {
 		return 0, err

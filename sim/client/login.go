@@ -15,17 +15,17 @@ import (
 	"quipu/sim/world"
 )
 
-// Mechanism is how these clients log in.
+// Mechanism is the SASL mechanism of these clients.
 const Mechanism = "SCRAM-SHA-256"
 
-// loginWait is how long a broker may hold a login, to catch up or to slow a guesser.
+// loginWait is how long a broker may hold a login, to catch up with the metadata or to slow down password guessing.
 const loginWait = 2 * time.Second
 
 // Login is a user and its password. With the zero value a client does not log in.
 type Login struct{ User, Password string }
 
-// Salted stands in for the slow hash of the password, which a broker takes on
-// trust and which would cost more than the rest of a run.
+// Salted stands in for SCRAM's salted password. The real one, PBKDF2, would cost more than the
+// rest of a run, and a broker cannot tell the difference.
 func (l Login) Salted() []byte { return sign([]byte(l.User), l.Password) }
 
 func sign(key []byte, text string) []byte {
@@ -34,7 +34,7 @@ func sign(key []byte, text string) []byte {
 	return h.Sum(nil)
 }
 
-// WithLogin gives a client of the same task that logs in as another, over connections of its own.
+// WithLogin returns a client of the same task that authenticates as another user, over connections of its own.
 func (c *Client) WithLogin(login Login) *Client {
 	other := New(c.Task, c.options)
 	other.Versions.negotiated, other.options.Login = c.Versions.negotiated, login
@@ -76,7 +76,7 @@ func (c *connection) authenticate(conn *world.Conn, message string) (string, err
 	return string(response.SASLAuthBytes), kerr.ErrorForCode(response.ErrorCode)
 }
 
-// loginRoundTrip sends a request of a version without tagged fields, and waits for its answer.
+// loginRoundTrip sends a request of a version without tagged fields, and waits for its response.
 func (c *connection) loginRoundTrip(conn *world.Conn, request kmsg.Request) (kmsg.Response, error) {
 	const correlationBytes = 4
 	conn.Write(c.formatter.AppendRequest(nil, request, 0))

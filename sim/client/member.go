@@ -8,16 +8,16 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// GroupProtocol is the way in which a member gets its partitions.
+// GroupProtocol is the rebalance protocol of a member.
 type GroupProtocol int
 
 // The protocols. Eager and Cooperative members do not share a group.
 const (
-	// Eager is the classic protocol, with every partition given up at each rebalance.
+	// Eager is the classic protocol, with every partition revoked at each rebalance.
 	Eager GroupProtocol = iota
-	// Cooperative is the classic protocol, with only those given up that must move.
+	// Cooperative is the classic protocol, with only those revoked that change owner (KIP-429).
 	Cooperative
-	// ConsumerProtocol is the protocol of KIP-848.
+	// ConsumerProtocol is that of KIP-848, in which the coordinator computes the assignment.
 	ConsumerProtocol
 )
 
@@ -26,7 +26,7 @@ type MemberOptions struct {
 	Group    string
 	Topics   []string
 	Protocol GroupProtocol
-	// InstanceID makes it a static member.
+	// InstanceID, unless empty, makes the member static (KIP-345).
 	InstanceID string
 	// Assignor and ByPattern are for ConsumerProtocol. The assignor may be empty.
 	Assignor  string
@@ -35,10 +35,10 @@ type MemberOptions struct {
 	SessionTimeout   time.Duration
 	RebalanceTimeout time.Duration
 
-	// OnRevoked hears of partitions that the member is about to lose. If orderly,
-	// they are still its own, and it is the time to commit.
+	// OnRevoked is called with partitions that the member is about to give up. If orderly, it
+	// still owns them, and should commit now. Otherwise they are lost: another member may have them.
 	OnRevoked func(partitions []Partition, orderly bool)
-	// Granted, if set, hears of every assignment that the coordinator sends.
+	// OnAssigned, if set, is called with every assignment that the coordinator sends.
 	OnAssigned func(Membership, []Partition)
 }
 
@@ -48,32 +48,31 @@ type Membership struct {
 	InstanceID *string
 	// Epoch is the generation or the member epoch.
 	Epoch int32
-	// Retention, unless 0, is how long it asks to have its offsets kept. Only old versions can.
+	// Retention, unless 0, is how long the committed offsets are to be kept. Only old versions of OffsetCommit have it.
 	Retention time.Duration
 }
 
 // NoMembership is the membership of a client that is not in the group.
 var NoMembership = Membership{Epoch: -1}
 
-// Member is one place in a group. It acts only inside Poll, so an application
+// Member is one member of a group. It sends requests only inside Poll, so an application
 // that stalls misses its heartbeats, and wakes up as a zombie.
 type Member struct {
-	client     *Client
-	options    MemberOptions
-	membership Membership
-	owned      []Partition
-	// nextRequestAt is when it next has to speak.
+	client        *Client
+	options       MemberOptions
+	membership    Membership
+	owned         []Partition
 	nextRequestAt time.Duration
-	// stable says that it has the coordinator's last word, and has acted on it.
+	// stable says that the member has applied the coordinator's latest assignment, and need only heartbeat.
 	stable              bool
 	heartbeatUnanswered bool
-	// assignedInGroup is how many partitions the last classic assignment gave out in all.
+	// assignedInGroup is how many partitions the last classic rebalance gave to all members together.
 	assignedInGroup int
 	// joinUnanswered says that a JoinGroup under this id may yet arrive.
 	joinUnanswered bool
 }
 
-// NewMember makes a member that has yet to join. To restart one, make another.
+// NewMember returns a member that has yet to join. To restart a member, make another.
 func NewMember(c *Client, options MemberOptions) *Member {
 	m := &Member{client: c, options: options, membership: NoMembership}
 	if options.InstanceID != "" {
@@ -92,14 +91,14 @@ func NewMember(c *Client, options MemberOptions) *Member {
 	return m
 }
 
-// Membership is the member's present name and epoch.
+// Membership is the member's present id and epoch.
 func (m *Member) Membership() Membership { return m.membership }
 
-// Owned lists the partitions that it believes to be its own, in order.
+// Owned lists the partitions that the member believes to be its own, in order.
 func (m *Member) Owned() []Partition { return m.owned }
 
-// LateHeartbeatPossible reports whether a ConsumerProtocol heartbeat under this id has gone
-// unanswered. It may yet arrive, and disown a partition that was given later.
+// LateHeartbeatPossible reports whether a ConsumerGroupHeartbeat under this member id has had no response.
+// It may yet arrive, and give up a partition that was assigned after it was sent.
 func (m *Member) LateHeartbeatPossible() bool { return m.heartbeatUnanswered }
 
 // Poll takes the next step of the protocol, if one is due. It can take as long
@@ -126,7 +125,7 @@ func (m *Member) Poll() {
 	}
 }
 
-// HandleError tells the member of an error from the coordinator, to a commit for instance.
+// HandleError reacts to an error from the coordinator. Pass it those of offset commits too.
 func (m *Member) HandleError(err error) {
 	switch {
 	case OneOf(err, kerr.UnknownMemberID, kerr.FencedInstanceID):
@@ -138,14 +137,14 @@ func (m *Member) HandleError(err error) {
 	case OneOf(err, kerr.RebalanceInProgress, kerr.StaleMemberEpoch):
 		m.stable, m.nextRequestAt = false, 0
 	case OneOf(err, kerr.UnreleasedInstanceID, kerr.InconsistentGroupProtocol):
-		// The place, or the whole group, is somebody else's for now.
+		// Another member has the instance id, or the group uses another protocol, for now.
 		m.revoke(m.owned, false)
 	case !Retriable(err):
 		m.client.ReportBadResponse("member %q of group %q was refused: %w", m.membership.ID, m.options.Group, err)
 	}
 }
 
-// Leave gives up the partitions and says goodbye, once. A static member keeps its place.
+// Leave revokes the member's partitions and tells the coordinator, without retries. A static member keeps its assignment.
 func (m *Member) Leave() {
 	m.revoke(m.owned, true)
 	switch {
@@ -155,7 +154,7 @@ func (m *Member) Leave() {
 		if request.MemberEpoch = -1; m.membership.InstanceID != nil {
 			request.MemberEpoch = -2
 		}
-		_, _ = m.requestCoordinator(request, 0) // The session's end does the same.
+		_, _ = m.requestCoordinator(request, 0) // If this fails, the session timeout removes the member.
 	case m.membership.InstanceID == nil:
 		_, _ = m.requestCoordinator(&kmsg.LeaveGroupRequest{Group: m.options.Group, MemberID: m.membership.ID, Members: []kmsg.LeaveGroupRequestMember{{MemberID: m.membership.ID}}}, 0)
 	}
@@ -168,7 +167,7 @@ func (m *Member) revoke(partitions []Partition, orderly bool) {
 	}
 }
 
-// applyAssignment acts on an assignment, and reports whether that meant giving anything up.
+// applyAssignment makes the assigned partitions the member's own, and reports whether it had to revoke any.
 func (m *Member) applyAssignment(assigned []Partition) (revoked bool) {
 	slices.SortFunc(assigned, Partition.Compare)
 	if m.options.OnAssigned != nil {
@@ -176,7 +175,7 @@ func (m *Member) applyAssignment(assigned []Partition) (revoked bool) {
 	}
 	gone, before := without(m.owned, assigned), m.membership
 	m.stable = true
-	// The commit that goes with dropping may show that the membership has ended.
+	// A commit in OnRevoked may fail and end the membership, and the assignment with it.
 	if m.revoke(gone, true); m.membership == before {
 		m.owned = assigned
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// heartbeatsPerSession is how many go out in the time that one must arrive.
+// heartbeatsPerSession is how many heartbeats are sent within one session timeout.
 const heartbeatsPerSession = 5
 
 func (m *Member) classicHeartbeat() error {
@@ -22,7 +22,7 @@ func (m *Member) classicHeartbeat() error {
 		return err
 	}
 	m.nextRequestAt = m.client.Now() + m.options.SessionTimeout/heartbeatsPerSession
-	// Nobody else will notice that a topic has grown.
+	// Under the classic protocol only a member can notice new partitions, and start a rebalance.
 	if m.client.Rand().IntN(heartbeatsPerSession) == 0 {
 		_ = m.client.Metadata.Refresh(m.options.Topics...)
 	}
@@ -30,7 +30,7 @@ func (m *Member) classicHeartbeat() error {
 	return nil
 }
 
-// joinAndSync goes through one rebalance.
+// joinAndSync goes through one rebalance: JoinGroup, then SyncGroup.
 func (m *Member) joinAndSync() error {
 	if m.options.Protocol == Eager {
 		m.revoke(m.owned, true)
@@ -78,15 +78,15 @@ func (m *Member) joinAndSync() error {
 		m.assignedInGroup = int(extra[0])
 	}
 	if m.applyAssignment(assigned) {
-		m.stable = false // Another rebalance hands on what it has given up.
+		m.stable = false // It takes another rebalance to assign the revoked partitions.
 	}
 	return nil
 }
 
-// mayHaveLostPartitions reports whether a generation went by without the member,
-// which may have given its partitions away. In a consumer group, which has no leader,
-// generations skip. There only a static member, or one whose JoinGroup is still on
-// its way, can be taken to the next without knowing.
+// mayHaveLostPartitions reports whether a generation went by without the member, in which its
+// partitions may have been assigned to others. In a KIP-848 group, which has no leader, generations
+// skip anyway. There only a static member, or one with a JoinGroup still in flight, can be moved
+// to the next without knowing.
 func (m *Member) mayHaveLostPartitions(joined *kmsg.JoinGroupResponse) bool {
 	if joined.LeaderID != "" {
 		return joined.Generation > m.membership.Epoch+1
@@ -115,13 +115,13 @@ func (m *Member) joinGroup() (*kmsg.JoinGroupResponse, error) {
 	return joined, err
 }
 
-// assignRoundRobin deals the partitions round. One that somebody else still has goes to
-// nobody, until that member has given it up. A byte after each assignment says how
-// many were given out, so that any member can see when another rebalance is needed.
-// As user data it would keep the group from changing protocol.
+// assignRoundRobin is the group leader's assignor. A partition that another member still owns goes
+// to nobody, until that member has revoked it. A byte after each assignment says how many partitions
+// were assigned in all, so that any member can see when another rebalance is needed. It is not sent
+// as user data, since that would keep the group from being converted to KIP-848.
 func (m *Member) assignRoundRobin(members []kmsg.JoinGroupResponseMember) []kmsg.SyncGroupRequestGroupAssignment {
 	slices.SortFunc(members, func(a, b kmsg.JoinGroupResponseMember) int { return cmp.Compare(a.MemberID, b.MemberID) })
-	claims := map[Partition][]int{}
+	owners := map[Partition][]int{}
 	for i, member := range members {
 		var subscription kmsg.ConsumerMemberMetadata
 		if err := subscription.ReadFrom(member.ProtocolMetadata); err != nil {
@@ -129,20 +129,20 @@ func (m *Member) assignRoundRobin(members []kmsg.JoinGroupResponseMember) []kmsg
 		}
 		for _, owned := range subscription.OwnedPartitions {
 			p := Partition{owned.Topic, owned.Partitions[0]}
-			claims[p] = append(claims[p], i)
+			owners[p] = append(owners[p], i)
 		}
 	}
-	shares, covered := make([]kmsg.ConsumerMemberAssignment, len(members)), byte(0)
+	shares, assignedCount := make([]kmsg.ConsumerMemberAssignment, len(members)), byte(0)
 	for turn, p := range m.subscribed() {
 		i := turn % len(members)
-		if !slices.ContainsFunc(claims[p], func(claimant int) bool { return claimant != i }) {
+		if !slices.ContainsFunc(owners[p], func(owner int) bool { return owner != i }) {
 			shares[i].Topics = append(shares[i].Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: p.Topic, Partitions: []int32{p.Index}})
-			covered++
+			assignedCount++
 		}
 	}
 	assignments := make([]kmsg.SyncGroupRequestGroupAssignment, len(members))
 	for i, member := range members {
-		assignments[i] = kmsg.SyncGroupRequestGroupAssignment{MemberID: member.MemberID, MemberAssignment: append(shares[i].AppendTo(nil), covered)}
+		assignments[i] = kmsg.SyncGroupRequestGroupAssignment{MemberID: member.MemberID, MemberAssignment: append(shares[i].AppendTo(nil), assignedCount)}
 	}
 	return assignments
 }

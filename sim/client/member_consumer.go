@@ -11,14 +11,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// minimalHeartbeatRequest is a heartbeat that says nothing new.
+// minimalHeartbeatRequest leaves out every field that has not changed.
 func (m *Member) minimalHeartbeatRequest() *kmsg.ConsumerGroupHeartbeatRequest {
 	return &kmsg.ConsumerGroupHeartbeatRequest{
 		Group: m.options.Group, MemberID: m.membership.ID, InstanceID: m.membership.InstanceID, MemberEpoch: max(m.membership.Epoch, 0), RebalanceTimeoutMillis: -1,
 	}
 }
 
-// fullHeartbeatRequest says everything: after a change, and after any failure.
+// fullHeartbeatRequest has every field. It is sent after a change, and after any failure.
 func (m *Member) fullHeartbeatRequest() *kmsg.ConsumerGroupHeartbeatRequest {
 	if m.membership.ID == "" && m.client.Versions.Version(kmsg.ConsumerGroupHeartbeat) >= 1 {
 		m.membership.ID = fmt.Sprintf("%s-%08x", m.client.Name(), m.client.Rand().Uint32())
@@ -40,6 +40,7 @@ func (m *Member) fullHeartbeatRequest() *kmsg.ConsumerGroupHeartbeatRequest {
 	return request
 }
 
+// consumerGroupHeartbeat sends one heartbeat of KIP-848, and applies any assignment in the response.
 func (m *Member) consumerGroupHeartbeat() error {
 	request := m.minimalHeartbeatRequest()
 	if !m.stable {

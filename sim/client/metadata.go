@@ -28,16 +28,16 @@ func (p Partition) Compare(other Partition) int {
 // client whose versions are too old to know.
 type TopicID = [16]byte
 
-// Leader is where the client believes a partition to be.
+// Leader is the broker that the client believes to lead a partition.
 type Leader struct {
-	// Address is empty if it knows of no leader.
+	// Address is empty if the client knows of no leader.
 	Address string
-	// Epoch is -1 if it does not know that.
+	// Epoch is the leader epoch, or -1 if the client does not know it.
 	Epoch   int32
 	TopicID TopicID
 }
 
-// CoordinatorKind is what a coordinator's key names.
+// CoordinatorKind is the key type of FindCoordinator.
 type CoordinatorKind int8
 
 // The kinds, by their numbers in FindCoordinator.
@@ -51,7 +51,7 @@ type coordinatorKey struct {
 	key  string
 }
 
-// Metadata is what a client has heard of leaders and coordinators. Any of it may be out of date.
+// Metadata is a client's cache of leaders and coordinators. Any of it may be out of date.
 type Metadata struct {
 	client       *Client
 	topics       map[string]*topicMetadata
@@ -71,18 +71,18 @@ func joinAddress(host string, port int32) string {
 	return net.JoinHostPort(host, strconv.Itoa(int(port)))
 }
 
-// Leader gives what is known of a partition's leader, without asking.
-func (k *Metadata) Leader(p Partition) Leader {
-	if t := k.topics[p.Topic]; t != nil && int(p.Index) < len(t.leaders) {
+// Leader returns a partition's cached leader. It sends no request.
+func (m *Metadata) Leader(p Partition) Leader {
+	if t := m.topics[p.Topic]; t != nil && int(p.Index) < len(t.leaders) {
 		return t.leaders[p.Index]
 	}
 	return Leader{Epoch: -1}
 }
 
 // Partitions lists a topic's partitions, as far as they are known.
-func (k *Metadata) Partitions(name string) []Partition {
+func (m *Metadata) Partitions(name string) []Partition {
 	var all []Partition
-	if t := k.topics[name]; t != nil {
+	if t := m.topics[name]; t != nil {
 		for i := range t.leaders {
 			all = append(all, Partition{name, int32(i)})
 		}
@@ -90,35 +90,36 @@ func (k *Metadata) Partitions(name string) []Partition {
 	return all
 }
 
-// TopicID gives the id under which a topic was last seen.
-func (k *Metadata) TopicID(name string) TopicID { return k.Leader(Partition{Topic: name}).TopicID }
+// TopicID returns the id under which a topic was last seen.
+func (m *Metadata) TopicID(name string) TopicID { return m.Leader(Partition{Topic: name}).TopicID }
 
-// invalidateLeader forgets a leader that has failed the client, but not its epoch.
-func (k *Metadata) invalidateLeader(p Partition, failed Leader) {
-	if failed.Address != "" && k.Leader(p) == failed {
-		k.topics[p.Topic].leaders[p.Index].Address = ""
+// invalidateLeader forgets a leader after a request to it has failed, unless a newer one is already known.
+// It keeps the epoch, by which updateTopic tells stale metadata.
+func (m *Metadata) invalidateLeader(p Partition, failed Leader) {
+	if failed.Address != "" && m.Leader(p) == failed {
+		m.topics[p.Topic].leaders[p.Index].Address = ""
 	}
 }
 
-// Refresh asks any broker about some topics, once.
-func (k *Metadata) Refresh(topics ...string) error {
-	return k.RefreshFrom(k.client.AnyBroker(), topics...)
+// Refresh is RefreshFrom with any broker.
+func (m *Metadata) Refresh(topics ...string) error {
+	return m.RefreshFrom(m.client.AnyBroker(), topics...)
 }
 
-// RefreshFrom asks one broker about some topics, once. A topic that it does not
-// know is an error, after the others have been learned.
-func (k *Metadata) RefreshFrom(address string, topics ...string) error {
-	if err := k.client.Versions.Handshake(); err != nil {
+// RefreshFrom sends one Metadata request for some topics. A topic that the broker does not
+// know is an error, and the others are still cached.
+func (m *Metadata) RefreshFrom(address string, topics ...string) error {
+	if err := m.client.Versions.Handshake(); err != nil {
 		return err
 	}
 	request := kmsg.NewPtrMetadataRequest()
-	request.AllowAutoTopicCreation = k.client.options.AutoCreate
-	if k.client.options.AutoCreate || k.client.Versions.Version(kmsg.Metadata) >= metadataWithAutoCreateFlag {
+	request.AllowAutoTopicCreation = m.client.options.AutoCreate
+	if m.client.options.AutoCreate || m.client.Versions.Version(kmsg.Metadata) >= metadataWithAutoCreateFlag {
 		for _, name := range topics {
 			request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 		}
 	}
-	answer, err := k.client.Request(address, request)
+	answer, err := m.client.Request(address, request)
 	if err != nil {
 		return err
 	}
@@ -130,19 +131,19 @@ func (k *Metadata) RefreshFrom(address string, topics ...string) error {
 		} else if code := response.Topics[i].ErrorCode; code != 0 {
 			err = kerr.ErrorForCode(code)
 		} else {
-			k.updateTopic(name, &response.Topics[i], response)
+			m.updateTopic(name, &response.Topics[i], response)
 		}
 	}
 	return err
 }
 
-func (k *Metadata) updateTopic(name string, heard *kmsg.MetadataResponseTopic, response *kmsg.MetadataResponse) {
-	t := k.topics[name]
-	if t == nil || t.id != heard.TopicID {
-		t = &topicMetadata{id: heard.TopicID}
-		k.topics[name] = t
+func (m *Metadata) updateTopic(name string, topic *kmsg.MetadataResponseTopic, response *kmsg.MetadataResponse) {
+	t := m.topics[name]
+	if t == nil || t.id != topic.TopicID {
+		t = &topicMetadata{id: topic.TopicID}
+		m.topics[name] = t
 	}
-	for _, p := range heard.Partitions {
+	for _, p := range topic.Partitions {
 		for int(p.Partition) >= len(t.leaders) {
 			t.leaders = append(t.leaders, Leader{Epoch: -1, TopicID: t.id})
 		}
@@ -155,44 +156,44 @@ func (k *Metadata) updateTopic(name string, heard *kmsg.MetadataResponseTopic, r
 				leader.Address = joinAddress(broker.Host, broker.Port)
 			}
 		}
-		// A broker that is behind must not lead the client back to an old leader.
+		// A broker that is behind must not send the client back to an old leader (KIP-320).
 		if leader.Epoch >= t.leaders[p.Partition].Epoch {
 			t.leaders[p.Partition] = leader
 		}
 	}
 }
 
-// refreshMissingLeaders asks once about the topics of those partitions that lack a leader.
-// It backs off if some still do.
-func (k *Metadata) refreshMissingLeaders(partitions []Partition) {
+// refreshMissingLeaders sends one Metadata request if any of the partitions has no known leader.
+// It backs off if one still has none.
+func (m *Metadata) refreshMissingLeaders(partitions []Partition) {
 	lacking := func() (topics []string) {
 		for _, p := range partitions {
-			if k.Leader(p).Address == "" && !slices.Contains(topics, p.Topic) {
+			if m.Leader(p).Address == "" && !slices.Contains(topics, p.Topic) {
 				topics = append(topics, p.Topic)
 			}
 		}
 		return topics
 	}
 	if topics := lacking(); len(topics) > 0 {
-		if k.Refresh(topics...) != nil || len(lacking()) > 0 {
-			k.client.Backoff()
+		if m.Refresh(topics...) != nil || len(lacking()) > 0 {
+			m.client.Backoff()
 		} else {
-			k.client.ResetBackoff()
+			m.client.ResetBackoff()
 		}
 	}
 }
 
-// Coordinator gives the address of a key's coordinator. If it has none in mind, it asks once.
-func (k *Metadata) Coordinator(kind CoordinatorKind, key string) (string, error) {
-	if address, ok := k.coordinators[coordinatorKey{kind, key}]; ok {
+// Coordinator returns the address of a key's coordinator. If none is cached, it sends one FindCoordinator.
+func (m *Metadata) Coordinator(kind CoordinatorKind, key string) (string, error) {
+	if address, ok := m.coordinators[coordinatorKey{kind, key}]; ok {
 		return address, nil
 	}
 	if kind != GroupCoordinator {
-		k.client.Versions.AtLeast(kmsg.FindCoordinator, 1)
+		m.client.Versions.AtLeast(kmsg.FindCoordinator, 1)
 	}
 	request := kmsg.NewPtrFindCoordinatorRequest()
 	request.CoordinatorType, request.CoordinatorKey, request.CoordinatorKeys = int8(kind), key, []string{key}
-	answer, err := k.client.RequestAny(request)
+	answer, err := m.client.RequestAny(request)
 	if err != nil {
 		return "", err
 	}
@@ -203,28 +204,28 @@ func (k *Metadata) Coordinator(kind CoordinatorKind, key string) (string, error)
 	}
 	if err := kerr.ErrorForCode(code); err != nil {
 		if !Retriable(err) {
-			k.client.ReportBadResponse("FindCoordinator for %q failed: %w", key, err)
+			m.client.ReportBadResponse("FindCoordinator for %q failed: %w", key, err)
 		}
 		return "", err
 	}
-	k.coordinators[coordinatorKey{kind, key}] = address
+	m.coordinators[coordinatorKey{kind, key}] = address
 	return address, nil
 }
 
-// ForgetCoordinator is for when a coordinator says that it is none.
-func (k *Metadata) ForgetCoordinator(kind CoordinatorKind, key string) {
-	delete(k.coordinators, coordinatorKey{kind, key})
+// ForgetCoordinator drops a cached coordinator, as after NOT_COORDINATOR.
+func (m *Metadata) ForgetCoordinator(kind CoordinatorKind, key string) {
+	delete(m.coordinators, coordinatorKey{kind, key})
 }
 
-// RequestCoordinator asks a key's coordinator, once, and forgets it if no answer comes.
-func (k *Metadata) RequestCoordinator(kind CoordinatorKind, key string, request kmsg.Request) (kmsg.Response, error) {
-	address, err := k.Coordinator(kind, key)
+// RequestCoordinator sends one request to a key's coordinator, and forgets that coordinator if no response comes.
+func (m *Metadata) RequestCoordinator(kind CoordinatorKind, key string, request kmsg.Request) (kmsg.Response, error) {
+	address, err := m.Coordinator(kind, key)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	response, err := k.client.Request(address, request)
+	response, err := m.client.Request(address, request)
 	if err != nil {
-		k.ForgetCoordinator(kind, key)
+		m.ForgetCoordinator(kind, key)
 	}
 	return response, err
 }

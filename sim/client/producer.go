@@ -10,7 +10,8 @@ import (
 	"quipu/core/storage/record"
 )
 
-// MaxInFlight is how many of a producer's batches a partition remembers.
+// MaxInFlight is how many of a producer's batches a partition's producer state remembers.
+// With more in flight, a retry could not be told from a new batch.
 const MaxInFlight = 5
 
 // ProducerOptions is how a producer is set up.
@@ -20,33 +21,33 @@ type ProducerOptions struct {
 	Idempotent bool
 	// TransactionalID makes a producer whose identity is given by SetIdentity.
 	TransactionalID string
-	// InFlight is how many batches of a partition may be on their way.
+	// InFlight is how many batches of a partition may be in flight.
 	InFlight int
 	Codec    record.Codec
 	// DeliveryTimeout is how long a batch is retried.
 	DeliveryTimeout time.Duration
 }
 
-// Identity is what an idempotent producer's sequence numbers belong to.
+// Identity is a producer id and epoch, which sequence numbers belong to.
 type Identity struct {
 	ID    int64
 	Epoch int16
 }
 
-// NoIdentity is a producer's before it is given one.
+// NoIdentity is a producer's identity before InitProducerId.
 var NoIdentity = Identity{-1, -1}
 
-// Producer sends batches, and retries them until their fate is settled. It works
+// Producer sends batches, and retries each until it succeeds or is abandoned. It works
 // only while its task is in Run or Flush.
 type Producer struct {
 	client   *Client
 	options  ProducerOptions
 	identity Identity
-	// queues are in the order of their first use, which is the same on every run.
+	// queues are in the order of their first use. A map's order would differ between runs of a seed.
 	queues []*partitionQueue
 }
 
-// NewProducer makes a producer on a client.
+// NewProducer returns a producer that uses the client's connections.
 func NewProducer(c *Client, options ProducerOptions) *Producer {
 	if options.Codec == record.Zstd {
 		c.Versions.AtLeast(kmsg.Produce, produceWithZstd)
@@ -54,19 +55,19 @@ func NewProducer(c *Client, options ProducerOptions) *Producer {
 	return &Producer{client: c, options: options, identity: NoIdentity}
 }
 
-// SetIdentity numbers the batches from here on. If it is new, they start at 0.
+// SetIdentity sets the identity of the batches from here on. If it is new, sequence numbers start again at 0.
 func (p *Producer) SetIdentity(identity Identity) {
 	if identity != p.identity {
 		p.identity = identity
-		for _, s := range p.queues {
-			s.identity, s.nextSequence = identity, 0
+		for _, q := range p.queues {
+			q.identity, q.nextSequence = identity, 0
 		}
 	}
 }
 
-// Add queues a batch. Its fields follow its fate, until Settled.
+// Add queues a batch. The producer updates the result's fields until it is Completed.
 func (p *Producer) Add(partition Partition, records []record.Record) *Batch {
-	i := slices.IndexFunc(p.queues, func(s *partitionQueue) bool { return s.partition == partition })
+	i := slices.IndexFunc(p.queues, func(q *partitionQueue) bool { return q.partition == partition })
 	if i < 0 {
 		i = len(p.queues)
 		p.queues = append(p.queues, &partitionQueue{producer: p, partition: partition, identity: p.identity})
@@ -78,9 +79,9 @@ func (p *Producer) Add(partition Partition, records []record.Record) *Batch {
 
 // Queued counts the batches that the producer still holds for a partition.
 func (p *Producer) Queued(partition Partition) int {
-	for _, s := range p.queues {
-		if s.partition == partition {
-			return len(s.batches)
+	for _, q := range p.queues {
+		if q.partition == partition {
+			return len(q.batches)
 		}
 	}
 	return 0
@@ -94,7 +95,7 @@ func (p *Producer) Run(d time.Duration) {
 	}
 }
 
-// Flush runs until every batch is settled.
+// Flush runs until every batch is completed.
 func (p *Producer) Flush() {
 	for len(p.pendingPartitions()) > 0 {
 		p.sendAndWait(p.client.Now() + p.client.Timeout())
@@ -102,20 +103,20 @@ func (p *Producer) Flush() {
 }
 
 func (p *Producer) pendingPartitions() (partitions []Partition) {
-	for _, s := range p.queues {
-		if len(s.batches) > 0 {
-			partitions = append(partitions, s.partition)
+	for _, q := range p.queues {
+		if len(q.batches) > 0 {
+			partitions = append(partitions, q.partition)
 		}
 	}
 	return partitions
 }
 
-// sendAndWait sends what can be sent, and waits for an answer or a retry's time.
+// sendAndWait sends what can be sent, and waits for a response, a retry's time or until.
 func (p *Producer) sendAndWait(until time.Duration) {
 	c := p.client
 	busy := len(p.pendingPartitions()) > 0
-	for _, s := range p.queues {
-		s.expireOldestBatch()
+	for _, q := range p.queues {
+		q.expireOldestBatch()
 	}
 	if p.options.Idempotent && p.identity == NoIdentity && !p.initProducerID() {
 		c.Backoff()
@@ -127,13 +128,13 @@ func (p *Producer) sendAndWait(until time.Duration) {
 	if busy && len(p.pendingPartitions()) == 0 {
 		return
 	}
-	for _, s := range p.queues {
+	for _, q := range p.queues {
 		switch {
-		case len(s.batches) == 0:
-		case c.Metadata.Leader(s.partition).Address == "":
+		case len(q.batches) == 0:
+		case c.Metadata.Leader(q.partition).Address == "":
 			return
-		case s.retryAt > c.Now():
-			until = min(until, s.retryAt)
+		case q.retryAt > c.Now():
+			until = min(until, q.retryAt)
 		}
 	}
 	if until > c.Now() {
@@ -165,18 +166,18 @@ func (p *Producer) sendRequest() (sent bool) {
 		request.TransactionID = &p.options.TransactionalID
 	}
 	var attempts []attempt
-	for _, s := range p.queues {
-		b, leader := s.nextToSend(), p.client.Metadata.Leader(s.partition)
+	for _, q := range p.queues {
+		b, leader := q.nextToSend(), p.client.Metadata.Leader(q.partition)
 		if b == nil || leader.Address == "" || len(attempts) > 0 && leader.Address != attempts[0].leader.Address {
 			continue
 		}
-		attempts = append(attempts, s.startAttempt(b, leader))
-		i := slices.IndexFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return t.Topic == s.partition.Topic })
+		attempts = append(attempts, q.startAttempt(b, leader))
+		i := slices.IndexFunc(request.Topics, func(t kmsg.ProduceRequestTopic) bool { return t.Topic == q.partition.Topic })
 		if i < 0 {
 			i = len(request.Topics)
-			request.Topics = append(request.Topics, kmsg.ProduceRequestTopic{Topic: s.partition.Topic, TopicID: leader.TopicID})
+			request.Topics = append(request.Topics, kmsg.ProduceRequestTopic{Topic: q.partition.Topic, TopicID: leader.TopicID})
 		}
-		request.Topics[i].Partitions = append(request.Topics[i].Partitions, kmsg.ProduceRequestTopicPartition{Partition: s.partition.Index, Records: b.bytes})
+		request.Topics[i].Partitions = append(request.Topics[i].Partitions, kmsg.ProduceRequestTopicPartition{Partition: q.partition.Index, Records: b.bytes})
 	}
 	if len(attempts) == 0 {
 		return false
@@ -207,7 +208,7 @@ func (p *Producer) resultOf(a attempt, response *kmsg.ProduceResponse) (offset i
 	return -1, errorOf(kerr.UnknownServerError.Code, new("the answer leaves the partition out"))
 }
 
-// sameTopic matches a topic in an answer to Produce or Fetch.
+// sameTopic matches a topic in a response to Produce or Fetch.
 func sameTopic(version int16, name string, id TopicID, wanted Partition, wantedID TopicID) bool {
 	if version >= ByTopicID {
 		return id == wantedID

@@ -11,39 +11,39 @@ import (
 	"quipu/core/storage/record"
 )
 
-// ErrAbandoned ends a batch that ran out of time, or whose sequence number is in
-// doubt because an earlier one failed.
+// ErrAbandoned completes a batch whose delivery timeout has passed, or that cannot keep its
+// sequence number because an earlier batch failed. The batch may still have been appended.
 var ErrAbandoned = errors.New("given up")
 
-// Batch is some records on their way to a partition.
+// Batch is some records that a producer has been given for a partition, and what became of them.
 type Batch struct {
 	Partition Partition
-	// Added and Ended are when the producer took it, and when it was settled.
+	// Added and Ended are when the producer took the batch, and when it completed it.
 	Added, Ended time.Duration
 	Completed    bool
-	// Err is nil after a success, which was at Offset of the topic with that id.
+	// Err is nil after a success, which was at Offset of the topic with TopicID.
 	// With acks=0 the offset is -1, and with old versions the id is zero.
 	Err     error
 	Offset  int64
 	TopicID TopicID
 	// PossibleAppends counts the attempts that may have been appended.
 	PossibleAppends int
-	// LastError is why the latest attempt that failed did so.
+	// LastError is the error of the latest attempt that failed.
 	LastError error
-	// Resequenced says that one of those had another sequence number, which a
-	// leader of epoch RejectedInEpoch or later then refused.
+	// Resequenced says that an attempt which may have been appended had another sequence
+	// number, which a leader of epoch RejectedInEpoch or later then rejected.
 	Resequenced     bool
 	RejectedInEpoch int32
 
 	records  []record.Record
-	bytes    []byte // nil until it is numbered
+	bytes    []byte // nil until the batch has its sequence number
 	sequence int32
 	inFlight bool
 }
 
-// partitionQueue is a producer's batches for one partition, oldest first. A settled batch
-// stays in the queue until those before it are, since it still takes one of the
-// places that the partition remembers.
+// partitionQueue is a producer's batches for one partition, oldest first. A completed batch
+// stays in it until those before it are completed too, since it still counts among the
+// MaxInFlight that the partition remembers.
 type partitionQueue struct {
 	producer            *Producer
 	partition           Partition
@@ -55,7 +55,7 @@ type partitionQueue struct {
 	firstBatchRejection rejectedAttempt
 }
 
-// rejectedAttempt says when and where a batch at sequence 0 was last refused.
+// rejectedAttempt says when and where a batch with sequence number 0 was last rejected.
 type rejectedAttempt struct {
 	sentAs  Identity
 	address string
@@ -69,23 +69,23 @@ type attempt struct {
 	leader Leader
 	sentAs Identity
 	sentAt time.Duration
-	// oldest says that all batches before it had been acknowledged.
+	// oldest says that all batches before this one had been completed when it was sent.
 	oldest bool
 }
 
-func (s *partitionQueue) hasSequences() bool { return s.identity != NoIdentity }
+func (q *partitionQueue) hasSequences() bool { return q.identity != NoIdentity }
 
-// nextToSend is the batch to send now, if any. As in the Java client, a numbered batch
-// is only retried once it is the oldest, and nothing is sent past it meanwhile.
-func (s *partitionQueue) nextToSend() *Batch {
-	if s.producer.client.Now() < s.retryAt {
+// nextToSend returns the batch to send now, or nil. As in the Java client, a batch with a sequence
+// number is retried only once it is the oldest, and nothing is sent past it meanwhile.
+func (q *partitionQueue) nextToSend() *Batch {
+	if q.producer.client.Now() < q.retryAt {
 		return nil
 	}
-	for i, b := range s.batches[:min(len(s.batches), s.producer.options.InFlight)] {
+	for i, b := range q.batches[:min(len(q.batches), q.producer.options.InFlight)] {
 		if b.Completed || b.inFlight {
 			continue
 		}
-		if i > 0 && b.bytes != nil && s.hasSequences() {
+		if i > 0 && b.bytes != nil && q.hasSequences() {
 			return nil
 		}
 		return b
@@ -93,32 +93,33 @@ func (s *partitionQueue) nextToSend() *Batch {
 	return nil
 }
 
-func (s *partitionQueue) startAttempt(b *Batch, leader Leader) attempt {
+func (q *partitionQueue) startAttempt(b *Batch, leader Leader) attempt {
 	if b.bytes == nil {
 		h := record.PlainHeader()
-		h.Attributes = record.Attributes(s.producer.options.Codec)
-		if s.producer.options.TransactionalID != "" {
+		h.Attributes = record.Attributes(q.producer.options.Codec)
+		if q.producer.options.TransactionalID != "" {
 			h.Attributes |= record.Transactional
 		}
-		if s.hasSequences() {
-			h.Producer, h.ProducerEpoch, h.BaseSequence = ids.Producer(s.identity.ID), ids.ProducerEpoch(s.identity.Epoch), s.nextSequence
-			b.sequence = s.nextSequence
-			s.nextSequence += int32(len(b.records))
+		if q.hasSequences() {
+			h.Producer, h.ProducerEpoch, h.BaseSequence = ids.Producer(q.identity.ID), ids.ProducerEpoch(q.identity.Epoch), q.nextSequence
+			b.sequence = q.nextSequence
+			q.nextSequence += int32(len(b.records))
 		}
 		b.bytes = record.Build(h, b.records).Bytes
 	}
 	b.inFlight = true
 	b.PossibleAppends++
-	return attempt{partitionQueue: s, batch: b, leader: leader, sentAs: s.identity, sentAt: s.producer.client.Now(), oldest: b == s.batches[0]}
+	return attempt{partitionQueue: q, batch: b, leader: leader, sentAs: q.identity, sentAt: q.producer.client.Now(), oldest: b == q.batches[0]}
 }
 
-// rejectedBeforeAppend reports whether an attempt that ended so surely left no
-// trace. NOT_LEADER_OR_FOLLOWER does not say that: it also ends a wait for followers.
+// rejectedBeforeAppend reports whether an attempt that failed with err was definitely not appended.
+// NOT_LEADER_OR_FOLLOWER does not say that: it also ends a delayed produce.
 func rejectedBeforeAppend(err error) bool {
 	return OneOf(err, ErrNotSent, kerr.NotEnoughReplicas, kerr.MessageTooLarge, kerr.OutOfOrderSequenceNumber,
 		kerr.UnknownProducerID, kerr.InvalidProducerEpoch, kerr.InvalidTxnState, kerr.ConcurrentTransactions)
 }
 
+// handleResult completes the batch, or decides how to retry it.
 func (a attempt) handleResult(offset int64, err error) {
 	b, c := a.batch, a.producer.client
 	if rejectedBeforeAppend(err) {
@@ -132,7 +133,7 @@ func (a attempt) handleResult(offset int64, err error) {
 	}
 	transactional := a.producer.options.TransactionalID != ""
 	a.checkUnknownProducerID(err)
-	outOfStep := OneOf(err, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID)
+	outOfSequence := OneOf(err, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID)
 	switch {
 	case err == nil:
 		if c.Versions.Version(kmsg.Produce) >= ByTopicID {
@@ -140,9 +141,9 @@ func (a attempt) handleResult(offset int64, err error) {
 		}
 		b.Offset, a.failures = offset, 0
 		a.completeBatch(b, nil)
-	case outOfStep && !a.oldest:
+	case outOfSequence && !a.oldest:
 		// The gap is an earlier batch, whose retry will close it.
-	case outOfStep && !transactional:
+	case outOfSequence && !transactional:
 		a.bumpEpochAndResequence(a.leader.Epoch)
 		a.retryLater(a.leader)
 	case c.sticky && OneOf(err, kerr.RequestTimedOut, kerr.NotEnoughReplicas, kerr.NotEnoughReplicasAfterAppend):
@@ -157,8 +158,8 @@ func (a attempt) handleResult(offset int64, err error) {
 	}
 }
 
-// checkUnknownProducerID complains of UNKNOWN_PRODUCER_ID for a batch that was on its way behind a refused
-// first one. These clients would get over it, but librdkafka may not.
+// checkUnknownProducerID reports UNKNOWN_PRODUCER_ID for a batch that was in flight behind a rejected
+// first batch. These clients would recover from it, but librdkafka may not.
 func (a attempt) checkUnknownProducerID(err error) {
 	c := a.producer.client
 	if _, answered := errors.AsType[*kerr.Error](err); answered && a.batch.sequence == 0 {
@@ -169,63 +170,64 @@ func (a attempt) checkUnknownProducerID(err error) {
 	}
 }
 
+// endsTransaction reports whether a transactional producer must abort, or is fenced, after err.
 func endsTransaction(err error) bool {
 	return OneOf(err, kerr.InvalidProducerEpoch, kerr.ProducerFenced, kerr.InvalidTxnState, kerr.InvalidProducerIDMapping,
 		kerr.TransactionAbortable, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID)
 }
 
-func (s *partitionQueue) retryLater(failed Leader) {
-	c := s.producer.client
-	c.Metadata.invalidateLeader(s.partition, failed)
-	if s.retryAt <= c.Now() {
-		s.failures++
-		s.retryAt = c.Now() + c.backoffDuration(s.failures)
+func (q *partitionQueue) retryLater(failed Leader) {
+	c := q.producer.client
+	c.Metadata.invalidateLeader(q.partition, failed)
+	if q.retryAt <= c.Now() {
+		q.failures++
+		q.retryAt = c.Now() + c.backoffDuration(q.failures)
 	}
 }
 
-func (s *partitionQueue) completeBatch(b *Batch, err error) {
-	b.Completed, b.Err, b.Ended = true, err, s.producer.client.Now()
+func (q *partitionQueue) completeBatch(b *Batch, err error) {
+	b.Completed, b.Err, b.Ended = true, err, q.producer.client.Now()
 	b.records, b.bytes = nil, nil
-	for len(s.batches) > 0 && s.batches[0].Completed {
-		s.batches = s.batches[1:]
+	for len(q.batches) > 0 && q.batches[0].Completed {
+		q.batches = q.batches[1:]
 	}
 }
 
-// bumpEpochAndResequence starts the sequence over in a new epoch, which an idempotent producer
-// may take by itself. It is the way on when a leader has no memory of the batches
-// before, as after the topic was deleted and made again.
-func (s *partitionQueue) bumpEpochAndResequence(refusedIn int32) {
-	s.identity.Epoch++
-	s.nextSequence = 0
-	for _, b := range s.batches {
-		if b.PossibleAppends > 0 && !b.Completed && (!b.Resequenced || refusedIn < b.RejectedInEpoch) {
-			b.Resequenced, b.RejectedInEpoch = true, refusedIn
+// bumpEpochAndResequence starts the sequence numbers again in a new producer epoch, which an idempotent
+// producer may take by itself (KIP-360). That is the only way on when a leader has no state for the
+// earlier batches, as after the topic was deleted and created again.
+func (q *partitionQueue) bumpEpochAndResequence(rejectedInEpoch int32) {
+	q.identity.Epoch++
+	q.nextSequence = 0
+	for _, b := range q.batches {
+		if b.PossibleAppends > 0 && !b.Completed && (!b.Resequenced || rejectedInEpoch < b.RejectedInEpoch) {
+			b.Resequenced, b.RejectedInEpoch = true, rejectedInEpoch
 		}
 		b.bytes, b.inFlight = nil, false
 	}
 }
 
-func (s *partitionQueue) expireOldestBatch() {
-	if len(s.batches) > 0 && s.producer.client.Now()-s.batches[0].Added > s.producer.options.DeliveryTimeout {
-		s.abandonBatch(s.batches[0], ErrAbandoned)
+func (q *partitionQueue) expireOldestBatch() {
+	if len(q.batches) > 0 && q.producer.client.Now()-q.batches[0].Added > q.producer.options.DeliveryTimeout {
+		q.abandonBatch(q.batches[0], ErrAbandoned)
 	}
 }
 
-// abandonBatch ends a batch, and so leaves a hole in the sequence. Those after it can
-// have new numbers only if they surely have not been appended under the old.
-// A transactional producer's epoch is not its own to raise: it has to abort.
-func (s *partitionQueue) abandonBatch(failed *Batch, err error) {
-	s.completeBatch(failed, err)
-	if !s.hasSequences() {
+// abandonBatch fails a batch, which leaves a gap in the sequence numbers. Later batches can have new
+// numbers only if they were definitely not appended under the old, so the rest are abandoned too.
+// A transactional producer may not bump its own epoch: it has to abort.
+func (q *partitionQueue) abandonBatch(failed *Batch, err error) {
+	q.completeBatch(failed, err)
+	if !q.hasSequences() {
 		return
 	}
-	transactional := s.producer.options.TransactionalID != ""
-	for _, b := range s.batches {
+	transactional := q.producer.options.TransactionalID != ""
+	for _, b := range q.batches {
 		if !b.Completed && (b.PossibleAppends > 0 || transactional) {
-			s.completeBatch(b, ErrAbandoned)
+			q.completeBatch(b, ErrAbandoned)
 		}
 	}
 	if !transactional {
-		s.bumpEpochAndResequence(-1)
+		q.bumpEpochAndResequence(-1)
 	}
 }

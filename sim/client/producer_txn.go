@@ -13,7 +13,8 @@ import (
 	"quipu/core/storage/record"
 )
 
-// The first versions of transaction version 2, and of what came before it.
+// The versions at which the transactional APIs gained what this producer needs. Under transaction
+// version 2 (KIP-890) a write adds its partition implicitly, and every EndTxn bumps the epoch.
 const (
 	produceWithImplicitAdd         = 12
 	txnOffsetCommitWithImplicitAdd = 5
@@ -29,31 +30,32 @@ const (
 type TxnProducerOptions struct {
 	ID string
 	// Timeout is how long the coordinator lets a transaction stay open, and
-	// Patience how long the producer retries one step.
+	// RetryTimeout how long the producer retries one request.
 	Timeout, RetryTimeout time.Duration
-	// Version2 has it use transaction version 2.
+	// Version2 has the producer use transaction version 2.
 	Version2 bool
-	// BumpEpochIfUnanswered has it take a new epoch whenever a request has gone unanswered, which
-	// closes the older protocol's gap at the price of a round trip.
+	// BumpEpochIfUnanswered has the producer take a new epoch after a request without a response. That
+	// costs a round trip, and keeps a late request from ending the next transaction under version 1.
 	BumpEpochIfUnanswered bool
 }
 
-// TxnProducer is one life of a transactional producer.
+// TxnProducer is a transactional producer, from its start until it stops or is fenced. A transaction
+// is AddPartitions, Add and SendOffsets in any number, then AwaitWrites and Commit, and always Reset.
 type TxnProducer struct {
 	*Producer
 	options TxnProducerOptions
 	batches []*Batch
-	// addedPartitions holds the partitions and groups that the coordinator has been told of.
+	// addedPartitions and addedGroups are those that the coordinator has been told of.
 	addedPartitions []Partition
 	addedGroups     []string
 	inTransaction   bool
-	// needsNewEpoch says that the sequence numbers or the outcome are in doubt, and
-	// haunted that a request of this epoch may still be on its way.
+	// needsNewEpoch says that the next sequence numbers or the last outcome are unknown. requestUnanswered
+	// says that an EndTxn or a TxnOffsetCommit of this epoch may still be in flight.
 	needsNewEpoch, requestUnanswered bool
 }
 
-// NewTxnProducer makes a producer that has yet to Init. It settles which
-// versions the client speaks.
+// NewTxnProducer returns a producer on which Init or Reset must be called first. It limits
+// the versions that the client speaks to those of one transaction version.
 func NewTxnProducer(c *Client, options TxnProducerOptions) *TxnProducer {
 	c.Versions.AtLeast(kmsg.InitProducerID, initWithIdentity)
 	c.Versions.AtLeast(kmsg.TxnOffsetCommit, txnOffsetCommitWithMember)
@@ -69,23 +71,23 @@ func NewTxnProducer(c *Client, options TxnProducerOptions) *TxnProducer {
 	})}
 }
 
-// ErrUnknownOutcome marks a failed step that may have taken effect all the same.
-var ErrUnknownOutcome = errors.New("in doubt")
+// ErrUnknownOutcome is wrapped in the failure of a request that may have taken effect all the same.
+var ErrUnknownOutcome = errors.New("unknown outcome")
 
-// requestWithRetries repeats a request to a coordinator until it has a final answer, or
-// patience runs out. Outcome picks the error out of an answer.
-func (t *TxnProducer) requestWithRetries(kind CoordinatorKind, key string, request kmsg.Request, outcome func(kmsg.Response) int16) error {
-	c, doubt := t.client, false
+// requestWithRetries repeats a request to a coordinator until it succeeds, fails for good, or
+// RetryTimeout has passed. errorCode picks the error out of a response.
+func (t *TxnProducer) requestWithRetries(kind CoordinatorKind, key string, request kmsg.Request, errorCode func(kmsg.Response) int16) error {
+	c, mayHaveSucceeded := t.client, false
 	for until := c.Now() + t.options.RetryTimeout; ; c.Backoff() {
 		answer, err := c.Metadata.RequestCoordinator(kind, key, request)
 		if err == nil {
-			err = kerr.ErrorForCode(outcome(answer))
+			err = kerr.ErrorForCode(errorCode(answer))
 		} else if !errors.Is(err, ErrNotSent) {
-			doubt = true
+			mayHaveSucceeded = true
 			t.requestUnanswered = t.requestUnanswered || request.Key() == kmsg.EndTxn.Int16() || request.Key() == kmsg.TxnOffsetCommit.Int16()
 		}
 		if OneOf(err, kerr.NotCoordinator, kerr.CoordinatorNotAvailable) {
-			doubt = true
+			mayHaveSucceeded = true
 			c.Metadata.ForgetCoordinator(kind, key)
 		}
 		again := Retriable(err) || errors.Is(err, kerr.ConcurrentTransactions)
@@ -97,7 +99,7 @@ func (t *TxnProducer) requestWithRetries(kind CoordinatorKind, key string, reque
 			c.ResetBackoff()
 			return nil
 		case again && c.Now() < until:
-		case doubt:
+		case mayHaveSucceeded:
 			return fmt.Errorf("%w: %w", ErrUnknownOutcome, err)
 		default:
 			return err
@@ -105,13 +107,13 @@ func (t *TxnProducer) requestWithRetries(kind CoordinatorKind, key string, reque
 	}
 }
 
-// FencesMember reports whether offsets were refused because the membership is out of date.
+// FencesMember reports whether an offset commit failed because the membership is out of date.
 func FencesMember(err error) bool {
 	return OneOf(err, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.FencedInstanceID, kerr.GroupIDNotFound, kerr.StaleMemberEpoch, kerr.RebalanceInProgress)
 }
 
-func (t *TxnProducer) requestTxnCoordinator(request kmsg.Request, outcome func(kmsg.Response) int16) error {
-	return t.requestWithRetries(TransactionCoordinator, t.options.ID, request, outcome)
+func (t *TxnProducer) requestTxnCoordinator(request kmsg.Request, errorCode func(kmsg.Response) int16) error {
+	return t.requestWithRetries(TransactionCoordinator, t.options.ID, request, errorCode)
 }
 
 func (t *TxnProducer) adoptIdentity(identity Identity) {
@@ -121,7 +123,7 @@ func (t *TxnProducer) adoptIdentity(identity Identity) {
 	}
 }
 
-// Init takes over the transactional id or, from the second call, takes a new epoch.
+// Init sends InitProducerId. The first call fences earlier producers with the transactional id, and later ones bump the epoch.
 func (t *TxnProducer) Init() error {
 	request := &kmsg.InitProducerIDRequest{
 		TransactionalID: &t.options.ID, TransactionTimeoutMillis: int32(t.options.Timeout.Milliseconds()), ProducerID: t.identity.ID, ProducerEpoch: t.identity.Epoch,
@@ -212,7 +214,7 @@ func (t *TxnProducer) SendOffsets(group string, as Membership, offsets []Committ
 	})
 }
 
-// AwaitWrites waits for every batch, and gives the first failure.
+// AwaitWrites waits until every batch of the transaction is completed, and returns the first failure.
 func (t *TxnProducer) AwaitWrites() error {
 	t.Flush()
 	for _, b := range t.batches {
@@ -223,11 +225,11 @@ func (t *TxnProducer) AwaitWrites() error {
 	return nil
 }
 
-// Commit follows a Written that succeeded. Whatever its result, Reset comes next.
+// Commit commits the transaction. AwaitWrites must have succeeded. Whatever the result, Reset comes next.
 func (t *TxnProducer) Commit() error {
 	err := t.endTxn(true)
 	if errors.Is(err, ErrUnknownOutcome) {
-		t.clearTransaction() // An abort could not say which way it went, but a new epoch settles it.
+		t.clearTransaction() // Do not abort what may be committed. A new epoch ends the transaction either way.
 		t.needsNewEpoch = true
 	}
 	return err
@@ -250,9 +252,9 @@ func (t *TxnProducer) endTxn(commit bool) error {
 // ready for the next transaction. After an error it can be called again, unless
 // the producer is fenced.
 func (t *TxnProducer) Reset() error {
-	for _, s := range t.queues {
-		if len(s.batches) > 0 {
-			s.abandonBatch(s.batches[0], ErrAbandoned)
+	for _, q := range t.queues {
+		if len(q.batches) > 0 {
+			q.abandonBatch(q.batches[0], ErrAbandoned)
 		}
 	}
 	t.needsNewEpoch = t.needsNewEpoch || slices.ContainsFunc(t.batches, func(b *Batch) bool { return b.Err != nil })

@@ -1,11 +1,12 @@
 package client
 
 import (
-	"fmt"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/base/assert"
 )
 
 // The versions at which the protocol gained what these clients care about.
@@ -14,12 +15,12 @@ const (
 	produceWithZstd            = 7
 	fetchWithSessions          = 7
 	fetchWithEpoch             = 9
-	metadataWithAutoCreateFlag = 4 // before it, to ask about a topic is to create it
+	metadataWithAutoCreateFlag = 4 // before it, to name a topic is to create it
 	metadataWithEpochs         = 7
 
 	// MetadataWithIDs is the first version of Metadata that gives topic ids.
 	MetadataWithIDs = 10
-	// ByTopicID is the first version of Produce and of Fetch that uses them.
+	// ByTopicID is the first version of Produce and of Fetch that names topics by id (KIP-516).
 	ByTopicID = 13
 )
 
@@ -35,7 +36,7 @@ type Versions struct {
 	*negotiated
 }
 
-// negotiated is what the broker serves, and what a client and its forks have settled on.
+// negotiated is the versions that the cluster serves, and those that a client and its forks have chosen.
 type negotiated struct {
 	served   map[kmsg.Key]versionRange // nil before the handshake
 	features map[string]int16
@@ -69,8 +70,7 @@ func (v *Versions) limit(key kmsg.Key, allowed versionRange) {
 	}
 }
 
-// Handshake learns which versions the cluster serves, unless that is known.
-// Ask does it by itself.
+// Handshake sends ApiVersions, unless that has succeeded before. [Client.Request] calls it.
 func (v *Versions) Handshake() error {
 	if v.served != nil {
 		return nil
@@ -114,7 +114,7 @@ func (v *Versions) Version(key kmsg.Key) int16 {
 		allowed.newest = min(allowed.newest, ByTopicID-1)
 	}
 	if !served || allowed.oldest > allowed.newest {
-		panic(fmt.Sprintf("client: %s and the broker have no version of %s in common", v.client.Name(), key.Name()))
+		assert.Failf("client %s and the broker have no version of %s in common", v.client.Name(), key.Name())
 	}
 	v.chosen[key] = allowed.newest
 	if v.client.options.OldVersions {

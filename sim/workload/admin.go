@@ -12,11 +12,9 @@ import (
 // maxGrowth is how many partitions an admin adds to a topic at most.
 const maxGrowth = 2
 
-func init() { register(kind{name: "admin", generate: generateAdmins, run: runAdmin}) }
-
 func generateAdmins(r *rand.Rand, plan *Plan) {
 	if chance(r, 4) || slices.ContainsFunc(plan.Topics, func(t Topic) bool { return t.Recreated }) {
-		plan.addClient(r, Client{Kind: "admin", Topics: plan.sharedTopics(), PaceMs: oneOf(r, 1000, 3000)})
+		plan.addClient(r, Client{Kind: kindAdmin, Topics: plan.sharedTopics(), PaceMs: oneOf(r, 1000, 3000)})
 	}
 }
 
@@ -28,35 +26,35 @@ var harmlessSettings = [][2]string{
 	{"max.message.bytes", "1500"}, {"max.message.bytes", "1000000"},
 }
 
-// runAdmin changes topics under the clients that use them.
-func runAdmin(a *process) {
-	for a.pause(); a.working(); a.pause() {
-		topic := a.run.plan.topic(oneOf(a.Rand(), a.plan.Topics...))
+// runAdmin changes topics while other clients use them.
+func runAdmin(proc *process) {
+	for proc.pause(); proc.working(); proc.pause() {
+		topic := proc.run.plan.topic(oneOf(proc.Rand(), proc.plan.Topics...))
 		switch {
-		case topic.Recreated && !chance(a.Rand(), 4):
-			a.countOrReport("topics_deleted", a.Admin.DeleteTopic(topic.Name))
-			if chance(a.Rand(), 2) {
-				a.pause()
+		case topic.Recreated && !chance(proc.Rand(), 4):
+			proc.countOrReport("topics_deleted", proc.Admin.DeleteTopic(topic.Name))
+			if chance(proc.Rand(), 2) {
+				proc.pause()
 			}
-			a.activity = "creating " + topic.Name
-			a.Admin.EnsureTopic(topic.Name, topic.Partitions, topic.Replicas, topic.Settings)
-		case chance(a.Rand(), 4):
-			err := a.Admin.CreatePartitions(topic.Name, topic.Partitions+1+a.Rand().IntN(maxGrowth))
-			a.countOrReport("topics_grown", err, kerr.InvalidPartitions, kerr.InvalidReplicationFactor)
-		case topic.Settings["write.caching"] != "" && chance(a.Rand(), 2):
-			a.countOrReport("caching_changed", a.Admin.SetTopicConfig(topic.Name, "write.caching", oneOf(a.Rand(), "true", "false")))
+			proc.activity = "creating " + topic.Name
+			proc.Admin.EnsureTopic(topic.Name, topic.Partitions, topic.Replicas, topic.Settings)
+		case chance(proc.Rand(), 4):
+			err := proc.Admin.CreatePartitions(topic.Name, topic.Partitions+1+proc.Rand().IntN(maxGrowth))
+			proc.countOrReport("topics_grown", err, kerr.InvalidPartitions, kerr.InvalidReplicationFactor)
+		case topic.Settings["write.caching"] != "" && chance(proc.Rand(), 2):
+			proc.countOrReport("caching_changed", proc.Admin.SetTopicConfig(topic.Name, "write.caching", oneOf(proc.Rand(), "true", "false")))
 		default:
-			setting := oneOf(a.Rand(), harmlessSettings...)
-			a.countOrReport("settings_changed", a.Admin.SetTopicConfig(topic.Name, setting[0], setting[1]))
+			setting := oneOf(proc.Rand(), harmlessSettings...)
+			proc.countOrReport("settings_changed", proc.Admin.SetTopicConfig(topic.Name, setting[0], setting[1]))
 		}
 	}
 }
 
-// countOrReport counts a success, and complains of a failure that has no excuse.
-func (a *process) countOrReport(success string, err error, excuses ...error) {
+// countOrReport counts a success under that name. It reports a failure that is neither retriable nor expected.
+func (proc *process) countOrReport(success string, err error, expected ...error) {
 	if err == nil {
-		a.count(success)
-	} else if !client.Retriable(err) && !client.OneOf(err, excuses...) {
-		a.ReportBadResponse("in place of %s: %w", success, err)
+		proc.count(success)
+	} else if !client.Retriable(err) && !client.OneOf(err, expected...) {
+		proc.ReportBadResponse("in place of %s: %w", success, err)
 	}
 }

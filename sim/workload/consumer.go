@@ -16,11 +16,9 @@ const (
 	knobReadCommitted = "read_committed"
 )
 
-func init() { register(kind{name: "consumer", generate: generateConsumers, run: runConsumer}) }
-
 func generateConsumers(r *rand.Rand, plan *Plan) {
 	for range oneOf(r, 0, 1, 1, 1, 2) {
-		plan.addClient(r, Client{Kind: "consumer", Topics: plan.sharedTopics(), PaceMs: oneOf(r, 1, 50, 500), Knobs: map[string]int{
+		plan.addClient(r, Client{Kind: kindConsumer, Topics: plan.sharedTopics(), PaceMs: oneOf(r, 1, 50, 500), Knobs: map[string]int{
 			knobSessions: oneOf(r, 0, 1, 1), knobMinBytes: oneOf(r, 1, 1, 1, 1000), knobMaxBytes: oneOf(r, 1, 2000, 1<<20, 1<<20), knobReadCommitted: oneOf(r, 0, 0, 1),
 		}})
 	}
@@ -28,28 +26,28 @@ func generateConsumers(r *rand.Rand, plan *Plan) {
 
 // runConsumer follows every partition of its topics. Now and then it goes back to
 // an earlier offset, which may be inside a batch or in an old segment.
-func runConsumer(a *process) {
-	knobs := a.plan.Knobs
+func runConsumer(proc *process) {
+	knobs := proc.plan.Knobs
 	options := client.ConsumerOptions{
 		MaxWait: 500 * time.Millisecond, MinBytes: int32(max(knobs[knobMinBytes], 1)), MaxBytes: int32(max(knobs[knobMaxBytes], 1)),
 		Sessions: knobs[knobSessions] != 0, ReadCommitted: knobs[knobReadCommitted] != 0,
 	}
-	consumer := client.NewConsumer(a.Client, options)
-	for a.working() {
-		for _, p := range a.partitions() {
+	consumer := client.NewConsumer(proc.Client, options)
+	for proc.working() {
+		for _, p := range proc.partitions() {
 			position, assigned := consumer.Position(p)
 			switch {
 			case !assigned:
 				consumer.Assign(p, client.FromEarliest)
-			case position > 0 && chance(a.Rand(), 100):
-				consumer.Assign(p, position-1-a.Rand().Int64N(min(position, 50)))
-			case chance(a.Rand(), 300):
+			case position > 0 && chance(proc.Rand(), 100):
+				consumer.Assign(p, position-1-proc.Rand().Int64N(min(position, 50)))
+			case chance(proc.Rand(), 300):
 				consumer.Unassign(p)
 			}
 		}
 		for _, f := range consumer.Poll(time.Second) {
-			a.recordRead(f, options.ReadCommitted)
+			proc.recordRead(f, options.ReadCommitted)
 		}
-		a.pause()
+		proc.pause()
 	}
 }

@@ -14,13 +14,13 @@ import (
 	"quipu/sim/client"
 )
 
-// The knobs of a group's members and auditors.
+// The knobs of a group's consumers and lag monitors.
 const (
 	// knobGroup is the group's number.
 	knobGroup = "group"
 	// knobProtocol is a client.GroupProtocol.
 	knobProtocol = "protocol"
-	// knobRolling has a member of a classic protocol draw, at each restart, between that and the consumer protocol.
+	// knobRolling has a member of a classic protocol choose, at each restart, between that and the protocol of KIP-848.
 	knobRolling = "rolling"
 	knobStatic  = "static"
 	// knobCommitFirst has a member commit before it processes. It is the same in all of a group.
@@ -28,47 +28,42 @@ const (
 	knobSessionMs   = "session_ms"
 	knobRange       = "range"
 	knobPattern     = "pattern"
-	// knobFaultMs is the usual time between a member's mishaps. With 0 it has none.
+	// knobFaultMs is the mean time between two faults of the member itself. With 0 it has none.
 	knobFaultMs = "whim_ms"
 )
 
-func init() {
-	register(kind{name: "member", generate: generateGroups, run: runGroupConsumer})
-	register(kind{name: "auditor", generate: func(*rand.Rand, *Plan) {}, run: runLagMonitor})
-}
-
 func generateGroups(r *rand.Rand, plan *Plan) {
-	// Offsets in a topic that comes and goes could not be told apart by name.
+	// The history names partitions without topic ids, so it could not follow a recreated topic.
 	topics := plan.permanentTopics()
 	for group := range oneOf(r, 0, 0, 1, 1, 1, 2) {
 		protocols := oneOf(r, []client.GroupProtocol{client.Eager}, []client.GroupProtocol{client.Cooperative},
 			[]client.GroupProtocol{client.ConsumerProtocol}, []client.GroupProtocol{client.ConsumerProtocol},
 			[]client.GroupProtocol{client.Eager, client.ConsumerProtocol}, []client.GroupProtocol{client.Cooperative, client.ConsumerProtocol})
 		rolling := oneOf(r, 0, 1)
-		commitFirst, static, whim := oneOf(r, 0, 0, 1), oneOf(r, []int{0}, []int{0}, []int{1}, []int{0, 1}), oneOf(r, 0, 1000, 2000, 6000)
+		commitFirst, static, faultMs := oneOf(r, 0, 0, 1), oneOf(r, []int{0}, []int{0}, []int{1}, []int{0, 1}), oneOf(r, 0, 1000, 2000, 6000)
 		for range oneOf(r, 1, 2, 2, 3, 4) {
-			plan.addClient(r, Client{Kind: "member", Topics: topics, PaceMs: oneOf(r, 100, 300), Knobs: map[string]int{
+			plan.addClient(r, Client{Kind: kindGroupConsumer, Topics: topics, PaceMs: oneOf(r, 100, 300), Knobs: map[string]int{
 				knobGroup: group + 1, knobProtocol: int(oneOf(r, protocols...)), knobStatic: oneOf(r, static...), knobCommitFirst: commitFirst,
-				knobSessionMs: oneOf(r, 2000, 3000), knobRange: oneOf(r, 0, 0, 1), knobPattern: oneOf(r, 0, 0, 1), knobFaultMs: whim, knobRolling: rolling,
+				knobSessionMs: oneOf(r, 2000, 3000), knobRange: oneOf(r, 0, 0, 1), knobPattern: oneOf(r, 0, 0, 1), knobFaultMs: faultMs, knobRolling: rolling,
 			}})
 		}
 		if !chance(r, 3) {
-			plan.addClient(r, Client{Kind: "auditor", Topics: topics, PaceMs: oneOf(r, 200, 500), Knobs: map[string]int{knobGroup: group + 1}})
+			plan.addClient(r, Client{Kind: kindLagMonitor, Topics: topics, PaceMs: oneOf(r, 200, 500), Knobs: map[string]int{knobGroup: group + 1}})
 		}
 	}
 }
 
-// groupChecker is what the clients of one group keep together.
+// groupChecker holds the history of the clients of one group.
 type groupChecker struct {
 	groups.History
 	topics []string
 	// drained says that the group has caught up with the finished producers.
 	drained bool
-	// consumedRanges holds the stretches that members went through in topics that drop
-	// records. Replicas drop them at their own pace, so the last leader may
-	// still have one that a member was rightly not given.
+	// consumedRanges holds the offsets that members read through in topics with retention or
+	// compaction. Replicas remove records at their own pace, so the final read may still have
+	// one that a member was rightly not given.
 	consumedRanges []offsetRange
-	// finalOffsets is its offsets at the end of the run.
+	// finalOffsets are the group's committed offsets at the end of the run.
 	finalOffsets []client.CommittedOffset
 }
 
@@ -77,50 +72,50 @@ type offsetRange struct {
 	from, to  int64
 }
 
-func (b *groupChecker) inConsumedRange(p client.Partition, offset int64) bool {
-	return slices.ContainsFunc(b.consumedRanges, func(s offsetRange) bool { return s.partition == p && s.from <= offset && offset < s.to })
+func (c *groupChecker) inConsumedRange(p client.Partition, offset int64) bool {
+	return slices.ContainsFunc(c.consumedRanges, func(s offsetRange) bool { return s.partition == p && s.from <= offset && offset < s.to })
 }
 
-func (a *process) groupChecker() *groupChecker {
-	name := fmt.Sprint("group-", a.plan.Knobs[knobGroup])
-	return sharedChecker(a.run, name, func() *groupChecker {
-		return &groupChecker{History: groups.History{Name: name}, topics: a.plan.Topics}
+func (proc *process) groupChecker() *groupChecker {
+	name := fmt.Sprint("group-", proc.plan.Knobs[knobGroup])
+	return sharedChecker(proc.run, name, func() *groupChecker {
+		return &groupChecker{History: groups.History{Name: name}, topics: proc.plan.Topics}
 	})
 }
 
-// recordFetch enters a fetch of offsets in the book.
-func (b *groupChecker) recordFetch(a *process, ask func() ([]client.CommittedOffset, error)) ([]client.CommittedOffset, error) {
-	asked := a.Now()
-	offsets, err := ask()
+// recordFetch runs a fetch of committed offsets, and adds it to the history.
+func (c *groupChecker) recordFetch(proc *process, fetch func() ([]client.CommittedOffset, error)) ([]client.CommittedOffset, error) {
+	asked := proc.Now()
+	offsets, err := fetch()
 	for _, o := range offsets {
-		b.Fetches = append(b.Fetches, groups.OffsetFetch{
-			Span: history.Span{Call: asked, Return: a.Now()}, Position: a.position(o.Partition, o.Offset), Metadata: o.Metadata, Reader: a.Name(),
+		c.Fetches = append(c.Fetches, groups.OffsetFetch{
+			Span: history.Span{Call: asked, Return: proc.Now()}, Position: proc.position(o.Partition, o.Offset), Metadata: o.Metadata, Reader: proc.Name(),
 		})
 	}
 	return offsets, err
 }
 
-func (b *groupChecker) fetchFromCoordinator(a *process, partitions []client.Partition) ([]client.CommittedOffset, error) {
-	return b.recordFetch(a, func() ([]client.CommittedOffset, error) { return a.Offsets.Fetch(b.Name, partitions, false) })
+func (c *groupChecker) fetchFromCoordinator(proc *process, partitions []client.Partition) ([]client.CommittedOffset, error) {
+	return c.recordFetch(proc, func() ([]client.CommittedOffset, error) { return proc.Offsets.Fetch(c.Name, partitions, false) })
 }
 
-// commit sends a commit and enters it in the book. Since gives the epoch in which
-// each partition was granted, where fencing is promised.
-func (b *groupChecker) commit(a *process, as client.Membership, since map[client.Partition]int32, offsets []client.CommittedOffset) []error {
+// commit sends an offset commit, and adds it to the history. assignedInEpoch has the epoch in which
+// each partition was assigned, for those where the protocol promises fencing.
+func (c *groupChecker) commit(proc *process, as client.Membership, assignedInEpoch map[client.Partition]int32, offsets []client.CommittedOffset) []error {
 	entries := make([]*groups.OffsetCommit, len(offsets))
 	for i, o := range offsets {
-		offsets[i].Metadata = fmt.Sprintf("%s#%d", a.Name(), len(b.Commits))
-		entries[i] = &groups.OffsetCommit{Span: history.Span{Call: a.Now()}, Position: a.position(o.Partition, o.Offset), Metadata: offsets[i].Metadata}
-		if epoch, promised := since[o.Partition]; promised {
+		offsets[i].Metadata = fmt.Sprintf("%s#%d", proc.Name(), len(c.Commits))
+		entries[i] = &groups.OffsetCommit{Span: history.Span{Call: proc.Now()}, Position: proc.position(o.Partition, o.Offset), Metadata: offsets[i].Metadata}
+		if epoch, promised := assignedInEpoch[o.Partition]; promised {
 			entries[i].By = toMembership(as, epoch)
 		}
 		entries[i].Expires = as.Retention > 0
-		b.Commits = append(b.Commits, entries[i])
+		c.Commits = append(c.Commits, entries[i])
 	}
-	outcomes := a.Offsets.Commit(b.Name, as, offsets)
+	outcomes := proc.Offsets.Commit(c.Name, as, offsets)
 	for i, err := range outcomes {
-		if entries[i].Return, entries[i].Outcome = a.Now(), outcomeOf(err); err == nil {
-			a.count("offsets_committed")
+		if entries[i].Return, entries[i].Outcome = proc.Now(), outcomeOf(err); err == nil {
+			proc.count("offsets_committed")
 		}
 	}
 	return outcomes
@@ -136,8 +131,8 @@ func outcomeOf(err error) groups.Outcome {
 	return groups.OutcomeFailed
 }
 
-func (a *process) position(p client.Partition, offset int64) history.Position {
-	return history.Position{Partition: a.logName(p), Offset: offset}
+func (proc *process) position(p client.Partition, offset int64) history.Position {
+	return history.Position{Partition: proc.logName(p), Offset: offset}
 }
 
 func toMembership(m client.Membership, epoch int32) groups.Membership {
@@ -149,26 +144,26 @@ func toMembership(m client.Membership, epoch int32) groups.Membership {
 }
 
 // touchedPartitions lists the partitions of the group's topics that any client has touched.
-func (b *groupChecker) touchedPartitions(r *Run) []client.Partition {
+func (c *groupChecker) touchedPartitions(r *Run) []client.Partition {
 	return slices.DeleteFunc(r.history.sortedPartitions(), func(p client.Partition) bool {
-		return !slices.Contains(b.topics, p.Topic) || r.plan.topic(p.Topic).Recreated
+		return !slices.Contains(c.topics, p.Topic) || r.plan.topic(p.Topic).Recreated
 	})
 }
 
 var errProducing = errors.New("producers are at work")
 
-// checkDrained says why the group is not yet drained, or is nil if it is.
-func (b *groupChecker) checkDrained(a *process) error {
-	if slices.ContainsFunc(a.run.running, func(other *process) bool { return other.plan.Kind == "producer" }) {
+// checkDrained returns nil if the producers have stopped and the group has committed all their records, and otherwise the reason.
+func (c *groupChecker) checkDrained(proc *process) error {
+	if proc.run.isRunning(kindProducer) {
 		return errProducing
 	}
-	partitions := b.touchedPartitions(a.run)
+	partitions := c.touchedPartitions(proc.run)
 	if len(partitions) == 0 {
 		return nil
 	}
-	offsets, err := b.fetchFromCoordinator(a, partitions)
+	offsets, err := c.fetchFromCoordinator(proc, partitions)
 	for _, o := range offsets {
-		end, err := a.Offsets.List(o.Partition, client.Latest)
+		end, err := proc.Offsets.List(o.Partition, client.Latest)
 		if err != nil {
 			return err
 		}
@@ -180,56 +175,55 @@ func (b *groupChecker) checkDrained(a *process) error {
 }
 
 // finalRequests fetches the offsets once more: a commit that nobody looks for cannot be found lost.
-func (b *groupChecker) finalRequests(a *process) {
-	for partitions := b.touchedPartitions(a.run); len(partitions) > 0; a.Backoff() {
+func (c *groupChecker) finalRequests(proc *process) {
+	for partitions := c.touchedPartitions(proc.run); len(partitions) > 0; proc.Backoff() {
 		var err error
-		if b.finalOffsets, err = b.fetchFromCoordinator(a, partitions); err == nil {
-			a.ResetBackoff()
+		if c.finalOffsets, err = c.fetchFromCoordinator(proc, partitions); err == nil {
+			proc.ResetBackoff()
 			return
 		}
 	}
 }
 
-func (b *groupChecker) check(r *Run, result *Result, lossAllowed bool) *invariants.Violation {
-	b.MustBeProcessed, b.LossAllowed = nil, lossAllowed
-	for _, o := range b.finalOffsets {
-		if final := r.logHistory(o.Partition, client.TopicID{}).final; final != nil && len(b.Assignments) > 0 {
+func (c *groupChecker) check(r *Run, result *Result, lossAllowed bool) *invariants.Violation {
+	c.MustBeProcessed, c.LossAllowed = nil, lossAllowed
+	for _, o := range c.finalOffsets {
+		if final := r.logHistory(o.Partition, client.TopicID{}).final; final != nil && len(c.Assignments) > 0 {
 			for _, e := range final.Entries {
-				if e.Offset < o.Offset && !b.inConsumedRange(o.Partition, e.Offset) {
-					b.MustBeProcessed = append(b.MustBeProcessed, history.Position{Partition: o.Partition.String(), Offset: e.Offset})
+				if e.Offset < o.Offset && !c.inConsumedRange(o.Partition, e.Offset) {
+					c.MustBeProcessed = append(c.MustBeProcessed, history.Position{Partition: o.Partition.String(), Offset: e.Offset})
 				}
 			}
 		}
 	}
-	violation, undecided := b.Check()
+	violation, undecided := c.Check()
 	if result.Histories++; undecided {
 		result.Unknown++
 	}
 	return violation
 }
 
-// runLagMonitor reads a group's offsets, as a lag monitor does. Beside the coordinator
-// it asks the one before, until that says that it is none: a deposed coordinator
-// is the likeliest to answer with old values.
-func runLagMonitor(a *process) {
-	book, held := a.groupChecker(), ""
-	for ; a.working(); a.pause() {
-		partitions := a.partitions()
+// runLagMonitor fetches a group's committed offsets. Beside the present coordinator it keeps asking the
+// previous one, until that says NOT_COORDINATOR: a deposed coordinator is the likeliest to give stale offsets.
+func runLagMonitor(proc *process) {
+	shared, previous := proc.groupChecker(), ""
+	for ; proc.working(); proc.pause() {
+		partitions := proc.partitions()
 		if len(partitions) == 0 {
 			continue
 		}
 		askAt := func(address string) error {
-			_, err := book.recordFetch(a, func() ([]client.CommittedOffset, error) {
-				return a.Offsets.FetchAt(address, book.Name, partitions, false)
+			_, err := shared.recordFetch(proc, func() ([]client.CommittedOffset, error) {
+				return proc.Offsets.FetchAt(address, shared.Name, partitions, false)
 			})
 			return err
 		}
-		a.Metadata.ForgetCoordinator(client.GroupCoordinator, book.Name)
-		present, err := a.Metadata.Coordinator(client.GroupCoordinator, book.Name)
-		if err == nil && present != held && askAt(present) == nil && held == "" {
-			held = present
-		} else if held != "" && errors.Is(askAt(held), kerr.NotCoordinator) {
-			held = ""
+		proc.Metadata.ForgetCoordinator(client.GroupCoordinator, shared.Name)
+		present, err := proc.Metadata.Coordinator(client.GroupCoordinator, shared.Name)
+		if err == nil && present != previous && askAt(present) == nil && previous == "" {
+			previous = present
+		} else if previous != "" && errors.Is(askAt(previous), kerr.NotCoordinator) {
+			previous = ""
 		}
 	}
 }

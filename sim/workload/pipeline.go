@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -17,12 +16,10 @@ import (
 
 const (
 	pipelineGroup = "pipeline"
-	// knobNewIDs gives each life a transactional id of its own, as Kafka Streams
-	// does. Then only the group can fence a zombie.
+	// knobNewIDs gives each incarnation a transactional id of its own, as Kafka Streams
+	// does. Then only the group can fence a zombie (KIP-447).
 	knobNewIDs = "new_ids"
 )
-
-func init() { register(kind{name: "processor", generate: generatePipeline, run: runProcessor}) }
 
 func generatePipeline(r *rand.Rand, plan *Plan) {
 	count := oneOf(r, 0, 0, 0, 0, 2, 3)
@@ -33,57 +30,57 @@ func generatePipeline(r *rand.Rand, plan *Plan) {
 	for _, name := range topics {
 		plan.Topics = append(plan.Topics, Topic{Name: name, Partitions: oneOf(r, 1, 2), Replicas: plan.Topics[0].Replicas})
 	}
-	plan.addClient(r, Client{Kind: "producer", Topics: topics[:1], PaceMs: 500, Knobs: map[string]int{knobIdempotent: 1, knobInFlight: 5, knobDeliveryMs: 30000}})
+	plan.addClient(r, Client{Kind: kindProducer, Topics: topics[:1], PaceMs: 500, Knobs: map[string]int{knobIdempotent: 1, knobInFlight: 5, knobDeliveryMs: 30000}})
 	protocol := oneOf(r, client.Eager, client.Cooperative, client.ConsumerProtocol)
 	for range count {
 		knobs := generateTransactionKnobs(r)
 		knobs[knobProtocol], knobs[knobNewIDs] = int(protocol), oneOf(r, 0, 1, 1)
-		plan.addClient(r, Client{Kind: "processor", Topics: topics, PaceMs: oneOf(r, 20, 100), Knobs: knobs})
+		plan.addClient(r, Client{Kind: kindProcessor, Topics: topics, PaceMs: oneOf(r, 20, 100), Knobs: knobs})
 	}
 }
 
-// pipelineProgress is what the processors keep together.
+// pipelineProgress is how far a group has got through its input topic. Its members share it.
 type pipelineProgress struct {
 	group, input string
 	fanout       int
 	drained      bool
-	// lag says why it is not.
+	// lag says why the input is not yet drained.
 	lag     error
 	offsets []client.CommittedOffset
 	// furthest is the highest offset that any transaction has committed in each input.
 	furthest map[client.Partition]int64
 }
 
-// recordCommit notes a transaction's offsets. Only new input counts as an advance.
-func (b *pipelineProgress) recordCommit(a *process, offsets []client.CommittedOffset) {
+// recordCommit notes a committed transaction's offsets. Only new input extends the drain deadline.
+func (pp *pipelineProgress) recordCommit(proc *process, offsets []client.CommittedOffset) {
 	for _, o := range offsets {
-		if o.Offset > b.furthest[o.Partition] {
-			b.furthest[o.Partition], a.run.lastProgressAt = o.Offset, a.Now()
+		if o.Offset > pp.furthest[o.Partition] {
+			pp.furthest[o.Partition], proc.run.lastProgressAt = o.Offset, proc.Now()
 		}
 	}
 }
 
-func (b *pipelineProgress) inputs(r *Run) []client.Partition {
-	return slices.DeleteFunc(r.history.sortedPartitions(), func(p client.Partition) bool { return p.Topic != b.input })
+func (pp *pipelineProgress) inputs(r *Run) []client.Partition {
+	return slices.DeleteFunc(r.history.sortedPartitions(), func(p client.Partition) bool { return p.Topic != pp.input })
 }
 
-func (b *pipelineProgress) fetchOffsets(a *process) (err error) {
-	if inputs := b.inputs(a.run); len(inputs) > 0 {
-		b.offsets, err = a.Offsets.Fetch(b.group, inputs, true)
+func (pp *pipelineProgress) fetchOffsets(proc *process) (err error) {
+	if inputs := pp.inputs(proc.run); len(inputs) > 0 {
+		pp.offsets, err = proc.Offsets.Fetch(pp.group, inputs, true)
 	}
 	return err
 }
 
-// checkDrained finds out whether all input has been processed.
-func (b *pipelineProgress) checkDrained(a *process) error {
-	if slices.ContainsFunc(a.run.running, func(other *process) bool { return other.plan.Kind == "producer" }) {
-		return errors.New("producers are at work")
+// checkDrained returns nil if the producers have stopped and the group has committed all input, and otherwise the reason.
+func (pp *pipelineProgress) checkDrained(proc *process) error {
+	if proc.run.isRunning(kindProducer) {
+		return errProducing
 	}
-	if err := b.fetchOffsets(a); err != nil {
+	if err := pp.fetchOffsets(proc); err != nil {
 		return err
 	}
-	for _, o := range b.offsets {
-		end, err := a.Offsets.List(o.Partition, client.Latest)
+	for _, o := range pp.offsets {
+		end, err := proc.Offsets.List(o.Partition, client.Latest)
 		if err != nil {
 			return err
 		}
@@ -94,9 +91,9 @@ func (b *pipelineProgress) checkDrained(a *process) error {
 	return nil
 }
 
-func (b *pipelineProgress) toPipeline(r *Run) *transactions.Pipeline {
-	p := &transactions.Pipeline{CommittedOffsets: map[string]int64{}, Fanout: b.fanout}
-	for _, o := range b.offsets {
+func (pp *pipelineProgress) toPipeline(r *Run) *transactions.Pipeline {
+	p := &transactions.Pipeline{CommittedOffsets: map[string]int64{}, Fanout: pp.fanout}
+	for _, o := range pp.offsets {
 		p.CommittedOffsets[o.Partition.String()] = o.Offset
 		if final := r.logHistory(o.Partition, client.TopicID{}).final; final != nil {
 			for _, e := range final.Entries {
@@ -107,7 +104,7 @@ func (b *pipelineProgress) toPipeline(r *Run) *transactions.Pipeline {
 	return p
 }
 
-// processor is one life of a worker in the pipeline.
+// processor is one incarnation of a client in the pipeline.
 type processor struct {
 	*incarnation
 	member   *client.Member
@@ -116,47 +113,47 @@ type processor struct {
 	next map[client.Partition]int64
 }
 
-// runProcessor reads its first topic in a group, and writes to each of the others,
-// until all input has been processed.
-func runProcessor(a *process) {
-	book := a.transactionChecker()
-	if book.pipeline == nil {
-		book.pipeline = &pipelineProgress{
-			group: pipelineGroup, input: a.plan.Topics[0], fanout: len(a.plan.Topics) - 1, furthest: map[client.Partition]int64{},
+// runProcessor is a consume-transform-produce loop. It reads its first topic in a group, and writes
+// to each of the others, until all input has been processed.
+func runProcessor(proc *process) {
+	shared := proc.transactionChecker()
+	if shared.pipeline == nil {
+		shared.pipeline = &pipelineProgress{
+			group: pipelineGroup, input: proc.plan.Topics[0], fanout: len(proc.plan.Topics) - 1, furthest: map[client.Partition]int64{},
 		}
 	}
-	pipeline := book.pipeline
-	idOf := func(life int) string { return fmt.Sprint(a.Name(), "-", life*a.plan.Knobs[knobNewIDs]) }
-	// Under the older protocol only a wary producer is promised exactly once.
-	a.runIncarnations(true, idOf, func(l *incarnation) {
-		p := &processor{incarnation: l, consumer: client.NewConsumer(l.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1000, ReadCommitted: true})}
+	pipeline := shared.pipeline
+	idOf := func(number int) string { return fmt.Sprint(proc.Name(), "-", number*proc.plan.Knobs[knobNewIDs]) }
+	// Under transaction version 1, exactly-once holds only if the producer bumps its epoch after an unanswered request.
+	proc.runIncarnations(true, idOf, func(inc *incarnation) {
+		p := &processor{incarnation: inc, consumer: client.NewConsumer(inc.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1000, ReadCommitted: true})}
 		p.next = map[client.Partition]int64{}
-		p.member = client.NewMember(l.Client, client.MemberOptions{
-			Group: pipelineGroup, Topics: a.plan.Topics[:1], Protocol: client.GroupProtocol(a.plan.Knobs[knobProtocol]),
+		p.member = client.NewMember(inc.Client, client.MemberOptions{
+			Group: pipelineGroup, Topics: proc.plan.Topics[:1], Protocol: client.GroupProtocol(proc.plan.Knobs[knobProtocol]),
 			SessionTimeout: 2 * time.Second, RebalanceTimeout: 1500 * time.Millisecond,
 			OnRevoked: func(partitions []client.Partition, _ bool) { p.unassign(partitions) },
 		})
-		for !pipeline.drained && l.resetTransaction() {
-			if p.pollOnce(); !l.working() && chance(l.Rand(), 3) {
-				pipeline.lag = pipeline.checkDrained(l.process)
+		for !pipeline.drained && inc.resetTransaction() {
+			if p.pollOnce(); !inc.working() && chance(inc.Rand(), 3) {
+				pipeline.lag = pipeline.checkDrained(inc.process)
 				pipeline.drained = pipeline.drained || pipeline.lag == nil
 			}
 		}
-		l.ended = l.ended && !pipeline.drained
+		inc.ended = inc.ended && !pipeline.drained
 	})
 	if !pipeline.drained {
-		book.recordViolation(transactions.PromiseExactlyOnce, "%v after healing and the last advance, not all input is processed: %v", drainTime, pipeline.lag)
+		shared.recordViolation(transactions.PromiseExactlyOnce, "%v after healing and the last advance, not all input is processed: %v", drainTime, pipeline.lag)
 	}
 }
 
-// unassign has the place in these partitions looked up again before they are read.
+// unassign stops reading the partitions. Any that the member still owns start again from their committed offsets.
 func (p *processor) unassign(partitions []client.Partition) {
 	for _, partition := range partitions {
 		p.consumer.Unassign(partition)
 	}
 }
 
-// pollOnce keeps up the membership, and runs a transaction if there is input.
+// pollOnce keeps up the group membership, and runs a transaction if there is input.
 func (p *processor) pollOnce() {
 	p.partitions()
 	p.member.Poll()
@@ -174,7 +171,7 @@ func (p *processor) pollOnce() {
 	}
 }
 
-// startNewPartitions starts each new partition from its offset, once no transaction can change that.
+// startNewPartitions starts each newly assigned partition at its committed offset, once no open transaction can change that.
 func (p *processor) startNewPartitions() {
 	fresh := slices.DeleteFunc(slices.Clone(p.member.Owned()), func(partition client.Partition) bool {
 		_, assigned := p.consumer.Position(partition)
@@ -196,7 +193,7 @@ func (p *processor) processInTransaction(fetched []client.FetchResult) error {
 	reached := map[client.Partition]client.CommittedOffset{}
 	for _, f := range fetched {
 		// A consumer without leader epochs starts over when a deposed leader calls
-		// its place out of range. Exactly once needs auto.offset.reset=none.
+		// its position out of range. Exactly-once needs auto.offset.reset=none.
 		if f.Diverged || f.From != p.next[f.Partition] {
 			p.count("processors_lost_their_place")
 			return errAborted
@@ -213,7 +210,7 @@ func (p *processor) processInTransaction(fetched []client.FetchResult) error {
 	if err := p.maybeInjectFault(kmsg.AddOffsetsToTxn, kmsg.TxnOffsetCommit); err != nil {
 		return err
 	}
-	offsets := slices.SortedFunc(maps.Values(reached), func(a, b client.CommittedOffset) int { return a.Partition.Compare(b.Partition) })
+	offsets := slices.SortedFunc(maps.Values(reached), func(x, y client.CommittedOffset) int { return x.Partition.Compare(y.Partition) })
 	if err := p.txnProducer.SendOffsets(pipelineGroup, p.member.Membership(), offsets); err != nil {
 		if client.FencesMember(err) {
 			p.member.HandleError(err)
@@ -232,13 +229,13 @@ func (p *processor) writeOutputs(f client.FetchResult, topic string) error {
 	if len(targets) == 0 {
 		return client.ErrNoLeader
 	}
-	var parts []transactions.Record
+	var outputs []transactions.Record
 	for _, r := range f.Records {
 		input := history.Position{Partition: f.Partition.String(), Offset: int64(r.Offset)}
-		parts = append(parts, transactions.Record{Input: input, Message: history.Message{Key: topic, Value: fmt.Sprint("from ", input)}})
+		outputs = append(outputs, transactions.Record{Input: input, Message: history.Message{Key: topic, Value: fmt.Sprint("from ", input)}})
 	}
-	if len(parts) == 0 {
+	if len(outputs) == 0 {
 		return nil
 	}
-	return p.writeInTransaction(oneOf(p.Rand(), targets...), parts...)
+	return p.writeInTransaction(oneOf(p.Rand(), targets...), outputs...)
 }

@@ -25,7 +25,7 @@ type Topic struct {
 	Partitions int               `json:"partitions"`
 	Replicas   int               `json:"replicas"`
 	Settings   map[string]string `json:"settings,omitempty"`
-	// Recreated says that it may be deleted and made again.
+	// Recreated says that the topic may be deleted and created again.
 	Recreated bool `json:"churned,omitempty"`
 }
 
@@ -35,38 +35,23 @@ func (t Topic) hasRetention() bool {
 	return t.Settings["retention.ms"] != "" || t.Settings["retention.bytes"] != ""
 }
 
-// Client is one application. What its fields leave open, it draws as it goes.
+// Client is one application. What its fields leave open, it chooses at random as it runs.
 type Client struct {
-	// Name is its host's too.
+	// Name is also the name of the client's host.
 	Name   string   `json:"name"`
 	Kind   string   `json:"kind"`
 	Topics []string `json:"topics"`
-	// PaceMs is its usual pause between two pieces of work.
+	// PaceMs is the client's mean pause between two operations.
 	PaceMs int `json:"pace_ms"`
-	// TimeoutMs is how long it waits for an answer.
+	// TimeoutMs is how long the client waits for a response.
 	TimeoutMs int `json:"timeout_ms"`
-	// OldVersions has it speak any version that is served, not only the newest.
+	// OldVersions has the client speak any version that is served, not only the newest.
 	OldVersions bool `json:"old_versions,omitempty"`
-	// Knobs holds the choices that only its kind has. A missing one is 0.
+	// Knobs holds the options that only this kind has. A missing one is 0.
 	Knobs map[string]int `json:"knobs,omitempty"`
 }
 
-// kind is a sort of client.
-type kind struct {
-	name string
-	// generate adds some clients of the kind to a plan, or none, and any topics that
-	// only they use.
-	generate func(r *rand.Rand, plan *Plan)
-	// run returns soon after the run is finishing.
-	run func(*process)
-}
-
-// kinds is filled by each kind's own file while the package is initialized.
-var kinds []kind
-
-func register(k kind) { kinds = append(kinds, k) }
-
-// sharedTopic starts the names of the topics that the plain kinds all use.
+// sharedTopic is the prefix of the topics that clients of several kinds use together.
 const sharedTopic = "topic-"
 
 // generateTopics begins a plan with its shared topics.
@@ -83,7 +68,7 @@ func recreatedTopic(r *rand.Rand, nodes int) Topic {
 	return Topic{Name: sharedTopic + "churned", Partitions: oneOf(r, 1, 2), Replicas: min(nodes, 3), Recreated: true}
 }
 
-// Generate draws a plan for a cluster of that many nodes.
+// Generate returns a random plan for a cluster of that many nodes.
 func Generate(r *rand.Rand, nodes int) Plan {
 	plan := generateTopics(r, nodes)
 	if chance(r, 6) {
@@ -91,7 +76,7 @@ func Generate(r *rand.Rand, nodes int) Plan {
 	}
 	seed := r.Uint64()
 	for _, k := range kinds {
-		// Each kind has a stream of its own, so that a new kind changes no other.
+		// Each kind has a random stream of its own, so that adding a kind changes no other's clients.
 		k.generate(rand.New(rand.NewPCG(seed, uint64(crc32.ChecksumIEEE([]byte(k.name))))), &plan)
 	}
 	return plan
@@ -106,13 +91,13 @@ type Mix struct {
 	PaceMs int
 }
 
-// Generate draws such a plan for a cluster of that many nodes. Each kind must be
-// one that [Generate] can draw.
+// Generate returns a random plan of this mix for a cluster of that many nodes. Each kind must
+// be one that [Generate] can add, or it never returns.
 func (w Mix) Generate(r *rand.Rand, nodes int) Plan {
 	plan := generateTopics(r, nodes)
-	if churned := slices.Contains(w.Kinds, "admin"); w.Narrow || churned {
+	if recreated := slices.Contains(w.Kinds, kindAdmin); w.Narrow || recreated {
 		plan.Topics = plan.Topics[:1]
-		if churned {
+		if recreated {
 			plan.Topics = append(plan.Topics, recreatedTopic(r, nodes))
 		}
 	}
@@ -126,14 +111,14 @@ func (w Mix) Generate(r *rand.Rand, nodes int) Plan {
 		}
 	}
 	for i, c := range plan.Clients {
-		if c.Kind == "producer" && w.PaceMs > 0 {
+		if c.Kind == kindProducer && w.PaceMs > 0 {
 			plan.Clients[i].PaceMs = c.PaceMs * w.PaceMs / usualPaceMs
 		}
 	}
 	return plan
 }
 
-// addClient names a client, draws what all kinds have, and puts it in the plan.
+// addClient gives a client its name, timeout and versions, and adds it to the plan.
 func (p *Plan) addClient(r *rand.Rand, c Client) {
 	number := 1
 	for _, other := range p.Clients {
@@ -146,7 +131,6 @@ func (p *Plan) addClient(r *rand.Rand, c Client) {
 	p.Clients = append(p.Clients, c)
 }
 
-// sharedTopics names the topics that the plain kinds use.
 func (p *Plan) sharedTopics() (names []string) {
 	for _, t := range p.Topics {
 		if strings.HasPrefix(t.Name, sharedTopic) {
@@ -166,11 +150,6 @@ func (p *Plan) topic(name string) Topic {
 		return p.Topics[i]
 	}
 	return Topic{}
-}
-
-func kindNamed(name string) (kind, bool) {
-	i := slices.IndexFunc(kinds, func(k kind) bool { return k.name == name })
-	return kinds[max(i, 0)], i >= 0
 }
 
 // Validate finds what is wrong with a plan that a person has edited.
@@ -216,9 +195,9 @@ func oneOf[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choi
 // chance is true one time in n.
 func chance(r *rand.Rand, n int) bool { return r.IntN(n) == 0 }
 
-// randomDuration gives a time between none and twice d.
-func randomDuration(r *rand.Rand, d time.Duration) time.Duration {
-	return time.Duration(r.Int64N(2*int64(d)) + 1)
+// randomDuration returns a duration between 0 and twice the mean.
+func randomDuration(r *rand.Rand, mean time.Duration) time.Duration {
+	return time.Duration(r.Int64N(2*int64(mean)) + 1)
 }
 
 func milliseconds(n int) time.Duration { return time.Duration(n) * time.Millisecond }

@@ -9,20 +9,20 @@ import (
 	"quipu/sim/client"
 )
 
-// StartProbe starts a client that writes to each partition of the lasting shared
-// topics, with acks=all, until it has had one acknowledgement from each. It behaves
-// as librdkafka does, and asks the given broker first.
+// StartProbe starts the client by which liveness is checked. It writes to each partition of the permanent
+// shared topics, with acks=all, until it has had one acknowledgement from each. It behaves as librdkafka
+// does, and asks the given broker for metadata first.
 func (r *Run) StartProbe(first string) {
 	r.probed, r.paused = map[string]bool{}, map[string]bool{}
 	if topics := r.plan.permanentTopics(); len(topics) > 0 {
-		r.startClient(Client{Name: "probe", Kind: "producer", Topics: topics, PaceMs: 50, TimeoutMs: builtInTimeout}, func(a *process) {
-			a.StickTo(first)
-			runProbe(a)
+		r.startClient(Client{Name: "probe", Kind: kindProducer, Topics: topics, PaceMs: 50, TimeoutMs: builtInTimeout}, func(proc *process) {
+			proc.StickTo(first)
+			runProbe(proc)
 		})
 	}
 }
 
-// AwaitsProbe reports whether the probe has yet to get through to the partition of that name.
+// AwaitsProbe reports whether the partition of that name has yet to acknowledge the probe's write.
 func (r *Run) AwaitsProbe(partition string) bool {
 	return !r.probed[partition] && slices.Contains(r.plan.permanentTopics(), partition[:strings.LastIndex(partition, "-")])
 }
@@ -36,21 +36,21 @@ func (r *Run) PauseProducers(partition string) {
 // Probed counts the partitions that have acknowledged the probe's write.
 func (r *Run) Probed() int { return len(r.probed) }
 
-func runProbe(a *process) {
-	producer := client.NewProducer(a.Client, client.ProducerOptions{Acks: -1, InFlight: 1, DeliveryTimeout: time.Hour})
+func runProbe(proc *process) {
+	producer := client.NewProducer(proc.Client, client.ProducerOptions{Acks: -1, InFlight: 1, DeliveryTimeout: time.Hour})
 	sent, made := map[client.Partition]*client.Batch{}, 0
-	for a.working() {
-		for _, p := range a.partitions() {
+	for proc.working() {
+		for _, p := range proc.partitions() {
 			switch batch := sent[p]; {
 			case batch == nil || batch.Err != nil:
-				messages := a.generateMessages(p, &made)
-				sent[p] = producer.Add(p, a.toRecords(messages))
-				a.recordWrite(sent[p], history.Write{Producer: a.Name(), Messages: messages}, true)
+				messages := proc.generateMessages(p, &made)
+				sent[p] = producer.Add(p, proc.toRecords(messages))
+				proc.recordWrite(sent[p], history.Write{Producer: proc.Name(), Messages: messages}, true)
 			case batch.Completed:
-				a.run.probed[p.String()] = true
+				proc.run.probed[p.String()] = true
 			}
 		}
-		producer.Run(a.randomPause())
+		producer.Run(proc.randomPause())
 	}
 	producer.Flush()
 }

@@ -23,7 +23,7 @@ const (
 	// knobDeliveryMs is how long a batch is retried.
 	knobDeliveryMs = "delivery_ms"
 	// knobRestarts has the producer crash after one burst in that many, and start
-	// afresh as a stranger to every partition. With 0 it never does.
+	// again with a new producer id. With 0 it never does.
 	knobRestarts = "restarts"
 	// knobAgeMs is how old its records' timestamps are, as when old events are loaded.
 	knobAgeMs = "age_ms"
@@ -35,8 +35,6 @@ const usualPaceMs = 200
 // maxQueued stands for a real producer's buffer: when it is full, the application waits.
 const maxQueued = 8
 
-func init() { register(kind{name: "producer", generate: generateProducers, run: runProducer}) }
-
 func generateProducers(r *rand.Rand, plan *Plan) {
 	count := oneOf(r, 1, 2, 2, 3)
 	for i := range count {
@@ -47,7 +45,7 @@ func generateProducers(r *rand.Rand, plan *Plan) {
 		switch {
 		case r.IntN(3) > 0:
 			knobs[knobIdempotent], knobs[knobRestarts] = 1, oneOf(r, 0, 2, 8)
-		case i > 0: // the first always asks for promises
+		case i > 0: // The first always uses acks=all, or the checkers would have no promise to check.
 			knobs[knobAcks] = oneOf(r, -1, 1, 1, 0)
 		}
 		if chance(r, 5) {
@@ -56,71 +54,71 @@ func generateProducers(r *rand.Rand, plan *Plan) {
 		if chance(r, 8) {
 			knobs[knobCodec] = 1 + r.IntN(int(record.Zstd))
 		}
-		plan.addClient(r, Client{Kind: "producer", Topics: plan.sharedTopics(), PaceMs: count * usualPaceMs * oneOf(r, 2, 3, 4) / 3, Knobs: knobs})
+		plan.addClient(r, Client{Kind: kindProducer, Topics: plan.sharedTopics(), PaceMs: count * usualPaceMs * oneOf(r, 2, 3, 4) / 3, Knobs: knobs})
 	}
 }
 
 // runProducer writes in bursts, since a fault does most harm to batches in flight.
-func runProducer(a *process) {
-	knobs := a.plan.Knobs
+func runProducer(proc *process) {
+	knobs := proc.plan.Knobs
 	options := client.ProducerOptions{
 		Acks: int16(knobs[knobAcks]), Idempotent: knobs[knobIdempotent] != 0, InFlight: max(knobs[knobInFlight], 1),
-		Codec: record.Codec(knobs[knobCodec]), DeliveryTimeout: milliseconds(max(knobs[knobDeliveryMs], a.plan.TimeoutMs)),
+		Codec: record.Codec(knobs[knobCodec]), DeliveryTimeout: milliseconds(max(knobs[knobDeliveryMs], proc.plan.TimeoutMs)),
 	}
 	if options.Idempotent {
 		options.Acks = -1
 	}
-	producer, made := client.NewProducer(a.Client, options), 0
-	name := a.Name()
-	for a.working() {
-		if knobs[knobRestarts] > 0 && chance(a.Rand(), knobs[knobRestarts]) {
-			producer, name = client.NewProducer(a.Client, options), fmt.Sprintf("%s (restarted at %v)", a.Name(), a.Now())
+	producer, made := client.NewProducer(proc.Client, options), 0
+	name := proc.Name()
+	for proc.working() {
+		if knobs[knobRestarts] > 0 && chance(proc.Rand(), knobs[knobRestarts]) {
+			producer, name = client.NewProducer(proc.Client, options), fmt.Sprintf("%s (restarted at %v)", proc.Name(), proc.Now())
 		}
-		if chance(a.Rand(), 8) {
-			// Metadata grows old, so a new leader can be found while batches are on
-			// their way to the last. If nobody answers, the old metadata will do.
-			_ = a.Metadata.Refresh(a.plan.Topics...)
+		if chance(proc.Rand(), 8) {
+			// As with metadata.max.age.ms, the producer may find a new leader while batches are
+			// in flight to the old one. If the refresh fails, the old metadata will do.
+			_ = proc.Metadata.Refresh(proc.plan.Topics...)
 		}
-		partitions := a.partitions()
+		partitions := proc.partitions()
 		if len(partitions) == 0 {
 			continue
 		}
-		if len(a.run.paused) > 0 && slices.ContainsFunc(partitions, func(p client.Partition) bool { return a.run.paused[p.String()] }) {
-			a.pause()
+		if len(proc.run.paused) > 0 && slices.ContainsFunc(partitions, func(p client.Partition) bool { return proc.run.paused[p.String()] }) {
+			proc.pause()
 			continue
 		}
-		p := oneOf(a.Rand(), partitions...)
-		for range oneOf(a.Rand(), 1, 1, 2, 3, 7) {
-			if chance(a.Rand(), 3) {
-				p = oneOf(a.Rand(), partitions...)
+		p := oneOf(proc.Rand(), partitions...)
+		for range oneOf(proc.Rand(), 1, 1, 2, 3, 7) {
+			if chance(proc.Rand(), 3) {
+				p = oneOf(proc.Rand(), partitions...)
 			}
 			if producer.Queued(p) < maxQueued {
-				messages := a.generateMessages(p, &made)
-				a.recordWrite(producer.Add(p, a.toRecords(messages)), history.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent && !a.run.ProducersExpire}, options.Acks == -1)
+				messages := proc.generateMessages(p, &made)
+				proc.recordWrite(producer.Add(p, proc.toRecords(messages)), history.Write{Producer: name, Messages: messages, Idempotent: options.Idempotent && !proc.run.ProducersExpire}, options.Acks == -1)
 			}
-			if chance(a.Rand(), 2) {
-				producer.Run(randomDuration(a.Rand(), milliseconds(oneOf(a.Rand(), 1, 1, 10))))
+			if chance(proc.Rand(), 2) {
+				producer.Run(randomDuration(proc.Rand(), milliseconds(oneOf(proc.Rand(), 1, 1, 10))))
 			}
 		}
-		producer.Run(a.randomPause())
+		producer.Run(proc.randomPause())
 	}
-	a.activity = "flushing"
+	proc.activity = "flushing"
 	producer.Flush()
 }
 
-// generateMessages makes up a batch, counting its records in made.
-func (a *process) generateMessages(p client.Partition, made *int) []history.Message {
-	keys, compacted := a.plan.Knobs[knobKeys], a.run.plan.topic(p.Topic).compacted()
+// generateMessages returns the unique messages of one batch. made counts all that the client has generated.
+func (proc *process) generateMessages(p client.Partition, made *int) []history.Message {
+	keys, compacted := proc.plan.Knobs[knobKeys], proc.run.plan.topic(p.Topic).compacted()
 	if compacted {
 		keys = max(keys, 5)
 	}
-	messages := make([]history.Message, oneOf(a.Rand(), 1, 1, 2, 4, 9))
+	messages := make([]history.Message, oneOf(proc.Rand(), 1, 1, 2, 4, 9))
 	for i := range messages {
 		*made++
 		m := &messages[i]
-		m.Value = padded(fmt.Sprintf("%s:%d", a.Name(), *made), a.plan.Knobs[knobValueBytes])
+		m.Value = padded(fmt.Sprintf("%s:%d", proc.Name(), *made), proc.plan.Knobs[knobValueBytes])
 		if keys > 0 {
-			m.Key, m.Tombstone = fmt.Sprint("key-", a.Rand().IntN(keys)), chance(a.Rand(), 8)
+			m.Key, m.Tombstone = fmt.Sprint("key-", proc.Rand().IntN(keys)), chance(proc.Rand(), 8)
 		}
 	}
 	return messages

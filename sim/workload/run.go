@@ -13,11 +13,11 @@ import (
 	"quipu/sim/world"
 )
 
-// PromiseValidResponses is the promise that is broken by an answer which no client
-// could make sense of, or an error that its request gave no cause for.
+// PromiseValidResponses is broken by a response that breaks the protocol, or by an
+// error that its request gave no cause for.
 const PromiseValidResponses = "a client's sound request gets a sensible answer"
 
-// The clients that every run has, and how long they wait for an answer.
+// The clients that every run has, and how many milliseconds they wait for a response.
 const (
 	setupHost      = "setup"
 	finalHost      = "final-reader"
@@ -26,14 +26,14 @@ const (
 
 // Run is a plan being carried out.
 type Run struct {
-	// Observe, if set before the world runs, hears of every client's requests.
+	// Observe, if set before the world runs, is told of every client's requests.
 	Observe client.Observer
-	// Login, if set by then, is who every client logs in as.
+	// Login, if set before the world runs, is the user that every client authenticates as.
 	Login client.Login
 	// ProducersExpire, if set before the world runs, says that a partition may
 	// forget a producer that is still retrying, and so take its batch twice.
 	ProducersExpire bool
-	// Deleting, unless nil, hears that a client is about to ask for a partition's records below an offset to go.
+	// OnDeleteRecords, unless nil, is called just before a client sends DeleteRecords.
 	OnDeleteRecords func(partition string, below int64)
 
 	world   *world.World
@@ -43,29 +43,29 @@ type Run struct {
 	running        []*process
 	finishing      bool
 	finishedAt     time.Duration
-	lastProgressAt time.Duration // when a handler last began a new input, or a processor committed one
+	lastProgressAt time.Duration // when a worker last began a new input, or a processor committed one
 	finished       world.Signal  // wakes the clients that are pausing
 	done           bool
 	damageExpected bool
 	// probed holds the names of the partitions that have acknowledged the probe.
 	probed map[string]bool
-	// paused holds those whose producers have paused.
+	// paused holds the names of the partitions whose producers are paused.
 	paused map[string]bool
 
 	history     recorder
 	badResponse *invariants.Violation
-	// checkers are what kinds keep beside the partitions' histories, by name.
+	// checkers are those that kinds of client share, by name, beside the checker of each partition.
 	checkers map[string]checker
-	// checkerOrder lists those names in the order of their first use.
+	// checkerOrder lists their names in the order of first use, since a map's order would differ between runs.
 	checkerOrder []string
 }
 
-// checker is the record that the clients of one group, say, keep together.
+// checker holds a history that several clients record together, such as that of one group.
 type checker interface {
-	// finalRequests asks what else has to be asked, once all other clients have stopped.
-	// It comes before the final read.
+	// finalRequests sends what the history still needs, after all other clients have
+	// stopped and before the final read.
 	finalRequests(*process)
-	// check may add to the result's counts.
+	// check returns the first violation, or nil. It may add to the result's counts.
 	check(r *Run, result *Result, lossAllowed bool) *invariants.Violation
 }
 
@@ -77,27 +77,27 @@ type Result struct {
 	// Histories counts those that were checked, and Unknown those of them whose
 	// linearizability could not be decided.
 	Histories, Unknown int
-	// Counts holds what else happened, by name.
+	// Counts holds how often other things happened, by name.
 	Counts    map[string]int
 	Violation *invariants.Violation
 }
 
-// process is a client at work.
+// process is one running client of the plan. Jepsen uses the word in the same way.
 type process struct {
 	*client.Client
 	run  *Run
 	plan Client
-	// activity says what it is waiting for, should it never finish.
+	// activity says what the client is waiting for. It is reported if the client never finishes.
 	activity string
 }
 
-// Start creates the plan's topics and sets its clients to work. The plan must be valid.
+// Start creates the plan's topics and starts its clients. The plan must be valid.
 func Start(w *world.World, brokers []string, plan Plan) *Run {
 	r := &Run{world: w, brokers: brokers, plan: plan, history: newRecorder(), checkers: map[string]checker{}}
-	r.startClient(Client{Name: setupHost, TimeoutMs: builtInTimeout}, func(a *process) {
+	r.startClient(Client{Name: setupHost, TimeoutMs: builtInTimeout}, func(proc *process) {
 		for _, t := range plan.Topics {
-			a.activity = "creating " + t.Name
-			a.Admin.EnsureTopic(t.Name, t.Partitions, t.Replicas, t.Settings)
+			proc.activity = "creating " + t.Name
+			proc.Admin.EnsureTopic(t.Name, t.Partitions, t.Replicas, t.Settings)
 		}
 	})
 	for _, c := range plan.Clients {
@@ -108,24 +108,24 @@ func Start(w *world.World, brokers []string, plan Plan) *Run {
 }
 
 func (r *Run) startClient(plan Client, work func(*process)) {
-	a := &process{run: r, plan: plan, activity: "working"}
-	r.running = append(r.running, a)
+	proc := &process{run: r, plan: plan, activity: "working"}
+	r.running = append(r.running, proc)
 	r.world.Go(plan.Name, func(task *world.Task) {
-		a.Client = client.New(task, client.Options{
+		proc.Client = client.New(task, client.Options{
 			Brokers: r.brokers, Timeout: milliseconds(plan.TimeoutMs), OldVersions: plan.OldVersions, OnBadResponse: r.recordBadResponse,
 			DamageExpected: func() bool { return r.damageExpected }, Observe: r.Observe, Login: r.Login,
 		})
 		if slices.ContainsFunc(plan.Topics, func(name string) bool { return r.plan.topic(name).Recreated }) {
-			// Without ids nobody could say which of two topics of one name was read.
-			a.Versions.AtLeast(kmsg.Metadata, client.MetadataWithIDs)
-			a.Versions.AtLeast(kmsg.Fetch, client.ByTopicID)
+			// Without topic ids the history could not say which of two topics of one name was read.
+			proc.Versions.AtLeast(kmsg.Metadata, client.MetadataWithIDs)
+			proc.Versions.AtLeast(kmsg.Fetch, client.ByTopicID)
 		}
 		if task.Rand().IntN(2) == 0 {
-			a.StickTo(a.AnyBroker())
+			proc.StickTo(proc.AnyBroker())
 		}
-		work(a)
-		a.Close()
-		r.running = slices.DeleteFunc(r.running, func(other *process) bool { return other == a })
+		work(proc)
+		proc.Close()
+		r.running = slices.DeleteFunc(r.running, func(other *process) bool { return other == proc })
 		r.maybeStartFinalRead()
 	})
 }
@@ -149,7 +149,7 @@ func (r *Run) Hosts() []string {
 // ExpectDamage says that stored batches may fail their checksums from now on.
 func (r *Run) ExpectDamage() { r.damageExpected = true }
 
-// Finish tells the clients to wind up. Call it once, when the faults are over.
+// Finish tells the clients to complete their work and stop. Call it once, when the faults are over.
 func (r *Run) Finish() {
 	r.finishing, r.finishedAt = true, r.world.Now()
 	r.finished.Notify()
@@ -160,12 +160,12 @@ func (r *Run) maybeStartFinalRead() {
 	if !r.finishing || len(r.running) > 0 || r.done {
 		return
 	}
-	r.startClient(Client{Name: finalHost, TimeoutMs: builtInTimeout}, func(a *process) {
+	r.startClient(Client{Name: finalHost, TimeoutMs: builtInTimeout}, func(proc *process) {
 		for _, name := range r.checkerOrder {
-			a.activity = "concluding " + name
-			r.checkers[name].finalRequests(a)
+			proc.activity = "concluding " + name
+			r.checkers[name].finalRequests(proc)
 		}
-		a.readAllPartitions()
+		proc.readAllPartitions()
 		r.done = true
 	})
 }
@@ -176,8 +176,8 @@ func (r *Run) Done() bool { return r.done }
 // Waiting says which clients have not finished.
 func (r *Run) Waiting() string {
 	var lines []string
-	for _, a := range r.running {
-		lines = append(lines, fmt.Sprintf("%s is still %s", a.plan.Name, a.activity))
+	for _, proc := range r.running {
+		lines = append(lines, fmt.Sprintf("%s is still %s", proc.plan.Name, proc.activity))
 	}
 	if r.badResponse != nil {
 		lines = append(lines, "and earlier "+r.badResponse.Detail)
@@ -185,11 +185,11 @@ func (r *Run) Waiting() string {
 	return strings.Join(lines, "; ")
 }
 
-// Check judges what the clients were told so far. If lossAllowed, the faults went
+// Check runs all checkers on the history so far. lossAllowed says that the faults went
 // beyond what the cluster promises to survive.
 func (r *Run) Check(lossAllowed bool) Result {
 	result := Result{Violation: r.badResponse, Counts: r.history.counts}
-	note := func(v *invariants.Violation) {
+	keepFirst := func(v *invariants.Violation) {
 		if result.Violation == nil {
 			result.Violation = v
 		}
@@ -198,55 +198,59 @@ func (r *Run) Check(lossAllowed bool) Result {
 	for _, h := range r.history.histories(&r.plan) {
 		h.LossAllowed = lossAllowed
 		v, undecided := h.Check()
-		note(v)
+		keepFirst(v)
 		result.Histories++
 		if undecided {
 			result.Unknown++
 		}
 	}
 	for _, name := range r.checkerOrder {
-		note(r.checkers[name].check(r, &result, lossAllowed))
+		keepFirst(r.checkers[name].check(r, &result, lossAllowed))
 	}
 	return result
 }
 
-// sharedChecker gives the judge of that name, which the first to ask for it makes.
-func sharedChecker[J checker](r *Run, name string, create func() J) J {
+// sharedChecker returns the checker of that name, and creates it for the first client that asks.
+func sharedChecker[C checker](r *Run, name string, create func() C) C {
 	if _, ok := r.checkers[name]; !ok {
 		r.checkers[name], r.checkerOrder = create(), append(r.checkerOrder, name)
 	}
-	return r.checkers[name].(J)
+	return r.checkers[name].(C)
+}
+
+// isRunning reports whether any client of a kind has yet to stop.
+func (r *Run) isRunning(kind string) bool {
+	return slices.ContainsFunc(r.running, func(other *process) bool { return other.plan.Kind == kind })
 }
 
 // working reports whether the client should start more work.
-func (a *process) working() bool { return !a.run.finishing }
+func (proc *process) working() bool { return !proc.run.finishing }
 
-// randomPause draws the length of a pause.
-func (a *process) randomPause() time.Duration {
-	return randomDuration(a.Rand(), milliseconds(a.plan.PaceMs))
+func (proc *process) randomPause() time.Duration {
+	return randomDuration(proc.Rand(), milliseconds(proc.plan.PaceMs))
 }
 
-// pause pauses, but not past the call to finish.
-func (a *process) pause() {
-	if a.working() {
-		a.Wait(&a.run.finished, a.randomPause())
+// pause sleeps between two operations, but not past [Run.Finish].
+func (proc *process) pause() {
+	if proc.working() {
+		proc.Wait(&proc.run.finished, proc.randomPause())
 	}
 }
 
 // count adds to one of the result's counts.
-func (a *process) count(name string) { a.run.history.counts[name]++ }
+func (proc *process) count(name string) { proc.run.history.counts[name]++ }
 
-// partitions lists those of the client's topics. It asks about a topic that it
-// has not seen yet, and now and then about all, in case they have grown.
-func (a *process) partitions() (all []client.Partition) {
-	unseen := slices.ContainsFunc(a.plan.Topics, func(name string) bool { return len(a.Metadata.Partitions(name)) == 0 })
-	if unseen || chance(a.Rand(), 30) {
-		if err := a.Metadata.Refresh(a.plan.Topics...); err != nil && unseen {
-			a.Backoff()
+// partitions lists the partitions of the client's topics. It refreshes the metadata if a
+// topic is unknown, and now and then in case partitions have been added.
+func (proc *process) partitions() (all []client.Partition) {
+	unseen := slices.ContainsFunc(proc.plan.Topics, func(name string) bool { return len(proc.Metadata.Partitions(name)) == 0 })
+	if unseen || chance(proc.Rand(), 30) {
+		if err := proc.Metadata.Refresh(proc.plan.Topics...); err != nil && unseen {
+			proc.Backoff()
 		}
 	}
-	for _, name := range a.plan.Topics {
-		all = append(all, a.Metadata.Partitions(name)...)
+	for _, name := range proc.plan.Topics {
+		all = append(all, proc.Metadata.Partitions(name)...)
 	}
 	return all
 }

@@ -23,17 +23,17 @@ const (
 	knobTxnVersion2 = "modern"
 	// knobTxnTimeoutMs is the transaction timeout that it asks for.
 	knobTxnTimeoutMs = "txn_timeout_ms"
-	// knobFaultEvery is the usual number of steps between two mishaps. With 0 it has none.
+	// knobFaultEvery is the mean number of steps between two faults of the client itself. With 0 it has none.
 	knobFaultEvery = "mishap_every"
 )
 
 const (
 	// transactionRetryTimeout is how long one step of a transaction is retried.
 	transactionRetryTimeout = 4 * time.Second
-	// drainTime is how long after the call to finish transactions get to end,
-	// and pipelines to drain. After a loss they may never, and the run must still end.
+	// drainTime is how long after [Run.Finish] transactions get to end, and pipelines
+	// to drain. After a loss they may never, and the run must still end.
 	drainTime = 40 * time.Second
-	// maxRequestDelay is how late a request arrives that its client has given up.
+	// maxRequestDelay is how late a request may arrive after its client has timed out.
 	maxRequestDelay = time.Second
 )
 
@@ -41,63 +41,64 @@ func generateTransactionKnobs(r *rand.Rand) map[string]int {
 	return map[string]int{knobTxnVersion2: oneOf(r, 0, 1), knobTxnTimeoutMs: oneOf(r, 1000, 3000, 5000), knobFaultEvery: oneOf(r, 0, 8, 20, 50)}
 }
 
-// transactionChecker is what all transactional clients keep together.
+// transactionChecker holds the history of all transactional clients.
 type transactionChecker struct {
 	transactions []*transactions.Transaction
 	ids          []string
 	partitions   []client.Partition
-	// violation is the first thing that only a loss of data could excuse.
+	// violation is the first that a client found by itself. It does not count if loss was allowed.
 	violation *invariants.Violation
 	pipeline  *pipelineProgress
 }
 
-func (a *process) transactionChecker() *transactionChecker {
-	return sharedChecker(a.run, "transactions", func() *transactionChecker { return &transactionChecker{} })
+func (proc *process) transactionChecker() *transactionChecker {
+	return sharedChecker(proc.run, "transactions", func() *transactionChecker { return &transactionChecker{} })
 }
 
-func (b *transactionChecker) recordViolation(promise, format string, args ...any) {
-	if b.violation == nil {
-		b.violation = invariants.Broken(promise, format, args...)
+func (c *transactionChecker) recordViolation(promise, format string, args ...any) {
+	if c.violation == nil {
+		c.violation = invariants.Broken(promise, format, args...)
 	}
 }
 
-// retryUntilDeadline repeats a step until it succeeds, or the time to settle is over.
-func (b *transactionChecker) retryUntilDeadline(a *process, step func() error) {
+// retryUntilDeadline repeats a step until it succeeds. If the drain deadline comes first, a transaction is hanging.
+func (c *transactionChecker) retryUntilDeadline(proc *process, step func() error) {
 	for err := step(); err != nil; err = step() {
-		if a.Now() > a.run.drainDeadline() {
-			b.recordViolation(transactions.PromiseNoHangingTransaction, "%v after healing, %v", drainTime, err)
+		if proc.Now() > proc.run.drainDeadline() {
+			c.recordViolation(transactions.PromiseNoHangingTransaction, "%v after healing, %v", drainTime, err)
 			return
 		}
-		a.Backoff()
+		proc.Backoff()
 	}
-	a.ResetBackoff()
+	proc.ResetBackoff()
 }
 
-// finalRequests sees every transaction end by itself, if only by its timeout. Then it
-// takes over the ids, so that no request which is still on its way can begin another.
-func (b *transactionChecker) finalRequests(a *process) {
-	for _, id := range b.ids {
-		b.retryUntilDeadline(a, func() error { return a.requireTransactionEnded(id) })
-		b.retryUntilDeadline(a, client.NewTxnProducer(a.Client, client.TxnProducerOptions{ID: id, Timeout: time.Second, Version2: true}).Init)
+// finalRequests waits for every transaction to end by itself, if only by its timeout. Then it fences
+// the transactional ids, so that no request still in flight can begin another during the final read.
+func (c *transactionChecker) finalRequests(proc *process) {
+	for _, id := range c.ids {
+		c.retryUntilDeadline(proc, func() error { return proc.requireTransactionEnded(id) })
+		c.retryUntilDeadline(proc, client.NewTxnProducer(proc.Client, client.TxnProducerOptions{ID: id, Timeout: time.Second, Version2: true}).Init)
 	}
-	for _, p := range b.partitions {
-		if !a.run.plan.topic(p.Topic).Recreated {
-			b.retryUntilDeadline(a, func() error { return a.requireStable(p) })
+	for _, p := range c.partitions {
+		if !proc.run.plan.topic(p.Topic).Recreated {
+			c.retryUntilDeadline(proc, func() error { return proc.requireStable(p) })
 		}
 	}
-	if b.pipeline != nil {
-		b.retryUntilDeadline(a, func() error { return b.pipeline.fetchOffsets(a) })
+	if c.pipeline != nil {
+		c.retryUntilDeadline(proc, func() error { return c.pipeline.fetchOffsets(proc) })
 	}
 }
 
-func (a *process) requireTransactionEnded(id string) error {
-	answer, err := a.Metadata.RequestCoordinator(client.TransactionCoordinator, id, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}})
+// requireTransactionEnded returns an error unless the coordinator has no open transaction for the id.
+func (proc *process) requireTransactionEnded(id string) error {
+	answer, err := proc.Metadata.RequestCoordinator(client.TransactionCoordinator, id, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}})
 	if err != nil {
 		return err
 	}
 	described := answer.(*kmsg.DescribeTransactionsResponse).TransactionStates[0]
 	if err := kerr.ErrorForCode(described.ErrorCode); err != nil && !errors.Is(err, kerr.TransactionalIDNotFound) {
-		a.Metadata.ForgetCoordinator(client.TransactionCoordinator, id)
+		proc.Metadata.ForgetCoordinator(client.TransactionCoordinator, id)
 		return fmt.Errorf("%q cannot be described: %w", id, err)
 	}
 	if slices.Contains([]string{"Ongoing", "PrepareCommit", "PrepareAbort"}, described.State) {
@@ -106,34 +107,35 @@ func (a *process) requireTransactionEnded(id string) error {
 	return nil
 }
 
-func (a *process) requireStable(p client.Partition) error {
-	end, err := a.Offsets.List(p, client.Latest)
+// requireStable returns an error unless the partition's last stable offset has reached its high watermark.
+func (proc *process) requireStable(p client.Partition) error {
+	end, err := proc.Offsets.List(p, client.Latest)
 	if err != nil {
 		return err
 	}
-	stable, err := a.Offsets.List(p, client.LastStable)
+	stable, err := proc.Offsets.List(p, client.LastStable)
 	if err == nil && stable < end {
 		return fmt.Errorf("%v is stable up to offset %d of %d", p, stable, end)
 	}
 	return err
 }
 
-func (b *transactionChecker) check(r *Run, _ *Result, lossAllowed bool) *invariants.Violation {
+func (c *transactionChecker) check(r *Run, _ *Result, lossAllowed bool) *invariants.Violation {
 	if lossAllowed || !r.done {
 		return nil
 	}
-	if b.violation != nil {
-		return b.violation
+	if c.violation != nil {
+		return c.violation
 	}
-	all := &transactions.History{Transactions: b.transactions, Partitions: r.history.histories(&r.plan)}
-	if v := all.Check(); v != nil || b.pipeline == nil {
+	all := &transactions.History{Transactions: c.transactions, Partitions: r.history.histories(&r.plan)}
+	if v := all.Check(); v != nil || c.pipeline == nil {
 		return v
 	}
-	return all.CheckPipeline(b.pipeline.toPipeline(r))
+	return all.CheckPipeline(c.pipeline.toPipeline(r))
 }
 
-// incarnation is one process of a transactional client. A zombie is a life that goes
-// on after the next has begun.
+// incarnation is a transactional client from one start to its crash or stop. A zombie is an
+// incarnation that goes on after its successor has started.
 type incarnation struct {
 	*process
 	txnChecker  *transactionChecker
@@ -141,148 +143,148 @@ type incarnation struct {
 	name        string
 	current     *transactions.Transaction
 	recordCount int
-	// startSuccessor has the next life start.
+	// startSuccessor starts the next incarnation, unless that has been done.
 	startSuccessor  func()
 	ended, replaced bool
 }
 
-// errCrashed ends the steps of a life that has crashed.
-var errCrashed = errors.New("died")
+// errCrashed ends the transaction of an incarnation that has crashed.
+var errCrashed = errors.New("crashed")
 
-// runIncarnations runs one life after another, each in a task of its own, until the last
-// has returned by itself. Each gets the transactional id that idOf gives for its number.
-func (a *process) runIncarnations(wary bool, idOf func(life int) string, body func(*incarnation)) {
-	book, knobs, born, alive := a.transactionChecker(), a.plan.Knobs, 0, 0
-	var quiet world.Signal
-	var begin func()
-	begin = func() {
-		born, alive = born+1, alive+1
-		l := &incarnation{txnChecker: book, name: fmt.Sprintf("%s/%d", a.Name(), born)}
-		id := idOf(born)
-		if !slices.Contains(book.ids, id) {
-			book.ids = append(book.ids, id)
+// runIncarnations runs body in one incarnation after another, each in a task of its own, until one
+// returns without having ended. idOf gives the transactional id for each incarnation's number.
+func (proc *process) runIncarnations(bumpEpochIfUnanswered bool, idOf func(number int) string, body func(*incarnation)) {
+	shared, knobs, started, alive := proc.transactionChecker(), proc.plan.Knobs, 0, 0
+	var stopped world.Signal
+	var start func()
+	start = func() {
+		started, alive = started+1, alive+1
+		inc := &incarnation{txnChecker: shared, name: fmt.Sprintf("%s/%d", proc.Name(), started)}
+		id := idOf(started)
+		if !slices.Contains(shared.ids, id) {
+			shared.ids = append(shared.ids, id)
 		}
-		l.startSuccessor = func() {
-			if !l.replaced && !a.pastDrainDeadline() {
-				l.replaced = true
-				begin()
+		inc.startSuccessor = func() {
+			if !inc.replaced && !proc.pastDrainDeadline() {
+				inc.replaced = true
+				start()
 			}
 		}
-		a.Fork(func(c *client.Client) {
-			l.process = &process{Client: c, run: a.run, plan: a.plan}
-			l.txnProducer = client.NewTxnProducer(c, client.TxnProducerOptions{
-				ID: id, Timeout: milliseconds(max(knobs[knobTxnTimeoutMs], 100)), RetryTimeout: transactionRetryTimeout, Version2: knobs[knobTxnVersion2] != 0, BumpEpochIfUnanswered: wary,
+		proc.Fork(func(c *client.Client) {
+			inc.process = &process{Client: c, run: proc.run, plan: proc.plan}
+			inc.txnProducer = client.NewTxnProducer(c, client.TxnProducerOptions{
+				ID: id, Timeout: milliseconds(max(knobs[knobTxnTimeoutMs], 100)), RetryTimeout: transactionRetryTimeout, Version2: knobs[knobTxnVersion2] != 0, BumpEpochIfUnanswered: bumpEpochIfUnanswered,
 			})
-			if body(l); l.ended {
-				l.startSuccessor()
+			if body(inc); inc.ended {
+				inc.startSuccessor()
 			}
 			alive--
-			quiet.Notify()
+			stopped.Notify()
 		})
 	}
-	for begin(); alive > 0; {
-		a.Wait(&quiet, time.Hour)
+	for start(); alive > 0; {
+		proc.Wait(&stopped, time.Hour)
 	}
 }
 
-func (a *process) pastDrainDeadline() bool {
-	return a.run.finishing && a.Now() > a.run.drainDeadline()
+func (proc *process) pastDrainDeadline() bool {
+	return proc.run.finishing && proc.Now() > proc.run.drainDeadline()
 }
 
-// drainDeadline moves on while clients reach new inputs: a slow pipeline is
+// drainDeadline moves on while clients reach new inputs, since a slow pipeline is
 // not a stuck one. Inputs are finite, so it cannot move for ever.
 func (r *Run) drainDeadline() time.Duration {
 	return max(r.finishedAt, r.lastProgressAt) + drainTime
 }
 
-// resetTransaction ends whatever the last transaction has left, and reports whether the
-// life can go on to another. A zombie gets no further than the one that it is in.
-func (l *incarnation) resetTransaction() bool {
-	for !l.ended && !l.replaced && !l.pastDrainDeadline() {
-		if l.maybeInjectFault(kmsg.EndTxn, kmsg.InitProducerID) != nil {
+// resetTransaction aborts whatever the last transaction has left open, and reports whether the
+// incarnation can begin another. A zombie gets no further than the transaction that it is in.
+func (inc *incarnation) resetTransaction() bool {
+	for !inc.ended && !inc.replaced && !inc.pastDrainDeadline() {
+		if inc.maybeInjectFault(kmsg.EndTxn, kmsg.InitProducerID) != nil {
 			break
 		}
-		err := l.txnProducer.Reset()
+		err := inc.txnProducer.Reset()
 		if err == nil {
 			return true
 		}
 		if client.OneOf(err, kerr.ProducerFenced, kerr.InvalidProducerEpoch) {
-			l.count("producers_fenced")
-			l.ended = true
+			inc.count("producers_fenced")
+			inc.ended = true
 		}
-		l.Backoff()
+		inc.Backoff()
 	}
 	return false
 }
 
-// maybeInjectFault comes before each step, which is to send requests of these kinds. The
-// life may crash there, stall, turn zombie, or have a request go astray.
-func (l *incarnation) maybeInjectFault(next ...kmsg.Key) error {
-	every := l.plan.Knobs[knobFaultEvery]
-	if every <= 0 || !l.working() || !chance(l.Rand(), every) {
+// maybeInjectFault comes before each step, which is about to send requests of the given APIs. The
+// incarnation may crash there, become a zombie, stall, or have one of those requests delayed.
+func (inc *incarnation) maybeInjectFault(next ...kmsg.Key) error {
+	every := inc.plan.Knobs[knobFaultEvery]
+	if every <= 0 || !inc.working() || !chance(inc.Rand(), every) {
 		return nil
 	}
-	switch l.Rand().IntN(8) {
+	switch inc.Rand().IntN(8) {
 	case 0:
-		l.count("transactor_crashes")
-		l.ended = true
+		inc.count("transactor_crashes")
+		inc.ended = true
 		return errCrashed
 	case 1:
-		l.count("zombies")
-		l.startSuccessor()
-		l.Sleep(randomDuration(l.Rand(), oneOf(l.Rand(), 10*time.Millisecond, 2*time.Second)))
+		inc.count("zombies")
+		inc.startSuccessor()
+		inc.Sleep(randomDuration(inc.Rand(), oneOf(inc.Rand(), 10*time.Millisecond, 2*time.Second)))
 	case 2:
-		l.Sleep(randomDuration(l.Rand(), time.Second))
+		inc.Sleep(randomDuration(inc.Rand(), time.Second))
 	default:
-		l.DelayNextRequest(oneOf(l.Rand(), next...), randomDuration(l.Rand(), oneOf(l.Rand(), 10*time.Millisecond, maxRequestDelay/2)))
+		inc.DelayNextRequest(oneOf(inc.Rand(), next...), randomDuration(inc.Rand(), oneOf(inc.Rand(), 10*time.Millisecond, maxRequestDelay/2)))
 	}
 	return nil
 }
 
-func (l *incarnation) beginTransaction() {
-	l.current = &transactions.Transaction{Name: fmt.Sprintf("transaction %d of %s", len(l.txnChecker.transactions)+1, l.name), LateEndTxnPossible: l.txnProducer.LateEndTxnPossible()}
-	l.txnChecker.transactions = append(l.txnChecker.transactions, l.current)
+func (inc *incarnation) beginTransaction() {
+	inc.current = &transactions.Transaction{Name: fmt.Sprintf("transaction %d of %s", len(inc.txnChecker.transactions)+1, inc.name), LateEndTxnPossible: inc.txnProducer.LateEndTxnPossible()}
+	inc.txnChecker.transactions = append(inc.txnChecker.transactions, inc.current)
 }
 
-// writeInTransaction adds a batch to the transaction. It makes each part's value unique.
-func (l *incarnation) writeInTransaction(p client.Partition, parts ...transactions.Record) error {
-	if err := l.maybeInjectFault(kmsg.AddPartitionsToTxn, kmsg.Produce, kmsg.Produce); err != nil {
+// writeInTransaction adds a batch to the transaction and to the history. It makes each record's value unique.
+func (inc *incarnation) writeInTransaction(p client.Partition, records ...transactions.Record) error {
+	if err := inc.maybeInjectFault(kmsg.AddPartitionsToTxn, kmsg.Produce, kmsg.Produce); err != nil {
 		return err
 	}
-	if err := l.txnProducer.AddPartitions(p); err != nil {
+	if err := inc.txnProducer.AddPartitions(p); err != nil {
 		return err
 	}
-	if !slices.Contains(l.txnChecker.partitions, p) {
-		l.txnChecker.partitions = append(l.txnChecker.partitions, p)
+	if !slices.Contains(inc.txnChecker.partitions, p) {
+		inc.txnChecker.partitions = append(inc.txnChecker.partitions, p)
 	}
-	messages := make([]history.Message, len(parts))
-	for i, part := range parts {
-		l.recordCount++
-		part.Partition, part.Message.Value = p.String(), fmt.Sprintf("%s:%d %s", l.name, l.recordCount, part.Message.Value)
-		messages[i], l.current.Records = part.Message, append(l.current.Records, part)
+	messages := make([]history.Message, len(records))
+	for i, r := range records {
+		inc.recordCount++
+		r.Partition, r.Message.Value = p.String(), fmt.Sprintf("%s:%d %s", inc.name, inc.recordCount, r.Message.Value)
+		messages[i], inc.current.Records = r.Message, append(inc.current.Records, r)
 	}
-	l.recordWrite(l.txnProducer.Add(p, l.toRecords(messages)), history.Write{Producer: l.name, Messages: messages, Idempotent: true, Transactional: true}, true)
+	inc.recordWrite(inc.txnProducer.Add(p, inc.toRecords(messages)), history.Write{Producer: inc.name, Messages: messages, Idempotent: true, Transactional: true}, true)
 	return nil
 }
 
-func (l *incarnation) commitTransaction() error {
-	if err := l.txnProducer.AwaitWrites(); err != nil {
+func (inc *incarnation) commitTransaction() error {
+	if err := inc.txnProducer.AwaitWrites(); err != nil {
 		return err
 	}
-	if err := l.maybeInjectFault(kmsg.EndTxn); err != nil {
+	if err := inc.maybeInjectFault(kmsg.EndTxn); err != nil {
 		return err
 	}
-	l.current.Outcome, l.current.CommitRequested = transactions.Unknown, l.Now()
-	err := l.txnProducer.Commit()
+	inc.current.Outcome, inc.current.CommitRequested = transactions.Unknown, inc.Now()
+	err := inc.txnProducer.Commit()
 	switch {
 	case err == nil:
-		l.current.Outcome = transactions.Committed
-		l.count("transactions_committed")
+		inc.current.Outcome = transactions.Committed
+		inc.count("transactions_committed")
 	case !errors.Is(err, client.ErrUnknownOutcome):
-		l.current.Outcome = transactions.NotCommitted
+		inc.current.Outcome = transactions.NotCommitted
 	}
-	if client.OneOf(err, kerr.InvalidTxnState, kerr.InvalidProducerIDMapping) && !l.current.LateEndTxnPossible {
-		l.txnChecker.recordViolation(PromiseValidResponses, "at %v the commit of %s was refused: %v", l.Now(), l.current.Name, err)
+	if client.OneOf(err, kerr.InvalidTxnState, kerr.InvalidProducerIDMapping) && !inc.current.LateEndTxnPossible {
+		inc.txnChecker.recordViolation(PromiseValidResponses, "at %v the commit of %s was refused: %v", inc.Now(), inc.current.Name, err)
 	}
 	return err
 }

@@ -23,12 +23,12 @@ func smallPlan() workload.Plan {
 	}
 }
 
-// play runs the small plan on a lone node, which meddle may tamper with halfway.
-func play(t *testing.T, meddle func(*rig.Cluster)) workload.Result {
+// runSmallPlan runs the small plan on a lone node, which interfere is called with halfway.
+func runSmallPlan(t *testing.T, interfere func(*rig.Cluster)) workload.Result {
 	cluster := rig.Start(t, 1)
 	run := workload.Start(cluster.World, []string{"n1:9092"}, smallPlan())
 	cluster.World.RunFor(time.Second)
-	meddle(cluster)
+	interfere(cluster)
 	cluster.World.RunFor(time.Second)
 	run.Finish()
 	cluster.Await("the final read", run.Done)
@@ -36,14 +36,14 @@ func play(t *testing.T, meddle func(*rig.Cluster)) workload.Result {
 }
 
 func TestASoundRunPassesWithRealWorkChecked(t *testing.T) {
-	r := play(t, func(c *rig.Cluster) { c.Restart(1) })
+	r := runSmallPlan(t, func(c *rig.Cluster) { c.Restart(1) })
 	if r.Violation != nil || r.Unknown > 0 || r.Histories != 2 || r.Acked < 100 || r.Read < r.Acked || r.Counts["latest_offsets"] == 0 || r.Counts["transactions_committed"] == 0 {
 		t.Errorf("got %+v", r)
 	}
 }
 
-func TestRecordsTakenBehindTheClientsBacksAreMissed(t *testing.T) {
-	r := play(t, func(c *rig.Cluster) {
+func TestRecordsDeletedOutsideTheWorkloadAreReportedLost(t *testing.T) {
+	r := runSmallPlan(t, func(c *rig.Cluster) {
 		rig.Ask[*kmsg.DeleteRecordsResponse](c.Dial(1), 2, &kmsg.DeleteRecordsRequest{TimeoutMillis: 1000, Topics: []kmsg.DeleteRecordsRequestTopic{{
 			Topic: "t", Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: -1}},
 		}}})
@@ -53,7 +53,7 @@ func TestRecordsTakenBehindTheClientsBacksAreMissed(t *testing.T) {
 	}
 }
 
-func TestATuningSettingThatGoesBehindTheTunersBackIsMissed(t *testing.T) {
+func TestAConfigDeletedOutsideTheWorkloadIsReported(t *testing.T) {
 	for _, lost := range []bool{false, true} {
 		cluster, plan := rig.Start(t, 1), smallPlan()
 		plan.Clients[2].Kind = "tuner"
@@ -73,7 +73,7 @@ func TestATuningSettingThatGoesBehindTheTunersBackIsMissed(t *testing.T) {
 	}
 }
 
-func TestEveryDrawnPlanIsValid(t *testing.T) {
+func TestEveryGeneratedPlanIsValid(t *testing.T) {
 	for seed := range uint64(500) {
 		plan := workload.Generate(rand.New(rand.NewPCG(seed, 0)), 1+int(seed%5))
 		if err := plan.Validate(); err != nil {
@@ -101,7 +101,7 @@ func TestAWrongPlanIsRefusedWithItsCause(t *testing.T) {
 	}
 }
 
-func TestLettersAreReplayedOnceThroughKillsOfReplaysAndOfWorkers(t *testing.T) {
+func TestDeadLettersAreReplayedOnceThroughKillsOfReplaysAndOfWorkers(t *testing.T) {
 	counts := map[string]int{}
 	for seed := range uint64(8) {
 		plan := workload.Mix{Kinds: []string{"handler"}}.Generate(rand.New(rand.NewPCG(seed, 0)), 1)

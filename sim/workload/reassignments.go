@@ -13,10 +13,10 @@ import (
 	"quipu/sim/client"
 )
 
-// PromiseReassignmentCompletes is the promise that is broken by a partition which ends up elsewhere than it was sent.
+// PromiseReassignmentCompletes is broken by a partition that ends up on other replicas than its last reassignment named.
 const PromiseReassignmentCompletes = "a partition ends up on the replicas that it was last given"
 
-// A mover's knobs.
+// A reassigner's knobs.
 const (
 	knobResizes   = "resizes"
 	knobRetires   = "retires"
@@ -28,19 +28,14 @@ var (
 	throttleLists = []string{"leader.replication.throttled.replicas", "follower.replication.throttled.replicas"}
 )
 
-// A mover is not drawn with the others, since what it may do depends on the faults.
-func init() { register(kind{name: "mover", generate: func(*rand.Rand, *Plan) {}, run: runReassigner}) }
-
-// ReassignerOptions says what an operator who moves replicas about may do.
+// ReassignerOptions says what a client that reassigns partitions may do.
 type ReassignerOptions struct {
-	// ChangesReplicationFactor lets it change replication factors.
 	ChangesReplicationFactor bool
-	// RemovesNode has it drain the last node, and remove that from the cluster.
+	// RemovesNode has the client drain the last node, and remove that from the cluster.
 	RemovesNode bool
 }
 
-// AddReassigner adds such an operator to the plan. It moves the partitions of every
-// topic, the internal ones too.
+// AddReassigner adds a client that reassigns the partitions of every topic, the internal ones too.
 func (p *Plan) AddReassigner(r *rand.Rand, m ReassignerOptions) {
 	knobs := map[string]int{}
 	for name, on := range map[string]bool{knobResizes: m.ChangesReplicationFactor, knobRetires: m.RemovesNode, knobThrottles: chance(r, 2)} {
@@ -48,13 +43,13 @@ func (p *Plan) AddReassigner(r *rand.Rand, m ReassignerOptions) {
 			knobs[name] = 1
 		}
 	}
-	p.addClient(r, Client{Kind: "mover", Topics: p.sharedTopics(), PaceMs: oneOf(r, 100, 300, 600), Knobs: knobs})
+	p.addClient(r, Client{Kind: kindReassigner, Topics: p.sharedTopics(), PaceMs: oneOf(r, 100, 300, 600), Knobs: knobs})
 }
 
-// reassignmentChecker is where a mover has sent partitions.
+// reassignmentChecker holds where partitions have been reassigned to.
 type reassignmentChecker struct {
-	// targets has the last assignment that was acknowledged. A partition is in doubt
-	// for good once a request about it has had no answer, since that may come at any time.
+	// targets has each partition's last acknowledged assignment. A partition stays in unknownOutcome
+	// for good once a request for it has had no definite result, since that may take effect at any time.
 	targets        map[client.Partition][]int32
 	unknownOutcome map[client.Partition]bool
 	violation      *invariants.Violation
@@ -67,22 +62,22 @@ type reassigner struct {
 	nodeToRemove int32
 }
 
-func runReassigner(a *process) {
-	m := &reassigner{process: a, reassignmentChecker: sharedChecker(a.run, "moves", func() *reassignmentChecker {
+func runReassigner(proc *process) {
+	m := &reassigner{process: proc, reassignmentChecker: sharedChecker(proc.run, "moves", func() *reassignmentChecker {
 		return &reassignmentChecker{targets: map[client.Partition][]int32{}, unknownOutcome: map[client.Partition]bool{}}
 	})}
-	if a.plan.Knobs[knobRetires] > 0 {
-		m.nodeToRemove = int32(len(a.run.brokers))
+	if proc.plan.Knobs[knobRetires] > 0 {
+		m.nodeToRemove = int32(len(proc.run.brokers))
 	}
-	for a.pause(); a.working(); a.pause() {
-		if all, err := a.Admin.DescribePartitions(); err == nil && len(all) > 0 {
+	for proc.pause(); proc.working(); proc.pause() {
+		if all, err := proc.Admin.DescribePartitions(); err == nil && len(all) > 0 {
 			m.randomOperation(all)
 		}
 	}
-	a.activity = "lifting its throttles"
+	proc.activity = "lifting its throttles"
 	for _, rate := range throttleRates {
-		for a.plan.Knobs[knobThrottles] > 0 && a.Admin.SetBrokerConfig(a.AnyBroker(), "", rate, nil) != nil {
-			a.Backoff()
+		for proc.plan.Knobs[knobThrottles] > 0 && proc.Admin.SetBrokerConfig(proc.AnyBroker(), "", rate, nil) != nil {
+			proc.Backoff()
 		}
 	}
 }
@@ -125,13 +120,13 @@ func (m *reassigner) randomReplicas(factor int) (replicas []int32) {
 	return replicas[:min(factor, len(replicas))]
 }
 
-// reassign starts a move, or with no replicas cancels one.
+// reassign starts a reassignment, or with no replicas cancels one.
 func (m *reassigner) reassign(p client.Partition, replicas []int32) {
 	err := m.Admin.Reassign(p, replicas, m.plan.Knobs[knobResizes] > 0)
 	if replicas == nil {
 		m.countOrReport("moves_cancelled", err, kerr.NoReassignmentInProgress)
 	} else {
-		// A node may not have registered yet, and the factor may be from an old answer.
+		// A node may not have registered yet, and the factor may be from an old response.
 		m.countOrReport("moves_asked", err, kerr.InvalidReplicaAssignment, kerr.InvalidReplicationFactor)
 	}
 	if err == nil {
@@ -150,7 +145,7 @@ func (m *reassigner) setThrottle(topic string) {
 	}
 }
 
-// drainNode takes the next step towards a cluster without the last node.
+// drainNode takes a step towards a cluster without nodeToRemove. It sometimes asks for the removal too early, which must be rejected.
 func (m *reassigner) drainNode(all []client.PartitionInfo) {
 	held := slices.DeleteFunc(all, func(p client.PartitionInfo) bool { return !slices.Contains(p.Replicas, m.nodeToRemove) })
 	if len(held) == 0 || chance(m.Rand(), 4) {
@@ -179,44 +174,44 @@ func (m *reassigner) checkQuorum() {
 	}
 }
 
-// logDirsMatch reports whether each node says that it holds just what is placed on it.
-func logDirsMatch(a *process, all []client.PartitionInfo) bool {
-	for i, address := range a.run.brokers {
+// logDirsMatch reports whether each node's DescribeLogDirs lists just the partitions that are assigned to it.
+func logDirsMatch(proc *process, all []client.PartitionInfo) bool {
+	for i, address := range proc.run.brokers {
 		var placed []client.Partition
 		for _, p := range all {
 			if slices.Contains(p.Replicas, int32(i+1)) {
 				placed = append(placed, p.Partition)
 			}
 		}
-		if held, err := a.Admin.DescribeLogDirs(address); err != nil || !slices.Equal(held, placed) {
-			a.activity = fmt.Sprintf("waiting for node %d to hold %v: it has %v, with the error %v", i+1, placed, held, err)
+		if held, err := proc.Admin.DescribeLogDirs(address); err != nil || !slices.Equal(held, placed) {
+			proc.activity = fmt.Sprintf("waiting for node %d to hold %v: it has %v, with the error %v", i+1, placed, held, err)
 			return false
 		}
 	}
 	return true
 }
 
-// finalRequests waits until every move has ended, every partition has gone back to its
-// preferred leader unasked, and the disks show it.
-func (it *reassignmentChecker) finalRequests(a *process) {
-	for ; ; a.Backoff() {
-		all, err := a.Admin.DescribePartitions()
+// finalRequests waits until every reassignment has ended, every partition has gone back to its preferred
+// leader by itself, and the disks agree. Then it compares the replicas with the targets.
+func (c *reassignmentChecker) finalRequests(proc *process) {
+	for ; ; proc.Backoff() {
+		all, err := proc.Admin.DescribePartitions()
 		late := slices.IndexFunc(all, func(p client.PartitionInfo) bool { return p.Reassigning || p.Leader != p.Replicas[0] })
 		if late >= 0 {
-			a.activity = fmt.Sprintf("waiting for a move to end and the preferred leader to return: %v is on %v, led by %d", all[late].Partition, all[late].Replicas, all[late].Leader)
+			proc.activity = fmt.Sprintf("waiting for a reassignment to end and the preferred leader to return: %v is on %v, led by %d", all[late].Partition, all[late].Replicas, all[late].Leader)
 		}
-		if err != nil || late >= 0 || !logDirsMatch(a, all) {
+		if err != nil || late >= 0 || !logDirsMatch(proc, all) {
 			continue
 		}
 		for _, p := range all {
-			goal := it.targets[p.Partition]
-			if goal != nil && !it.unknownOutcome[p.Partition] && !a.run.plan.topic(p.Topic).Recreated && !slices.Equal(goal, p.Replicas) {
-				it.violation = invariants.Broken(PromiseReassignmentCompletes, "%v was sent to %v, and is on %v", p.Partition, goal, p.Replicas)
+			target := c.targets[p.Partition]
+			if target != nil && !c.unknownOutcome[p.Partition] && !proc.run.plan.topic(p.Topic).Recreated && !slices.Equal(target, p.Replicas) {
+				c.violation = invariants.Broken(PromiseReassignmentCompletes, "%v was sent to %v, and is on %v", p.Partition, target, p.Replicas)
 			}
 		}
-		a.ResetBackoff()
+		proc.ResetBackoff()
 		return
 	}
 }
 
-func (it *reassignmentChecker) check(*Run, *Result, bool) *invariants.Violation { return it.violation }
+func (c *reassignmentChecker) check(*Run, *Result, bool) *invariants.Violation { return c.violation }

@@ -3,7 +3,6 @@ package workload
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -14,7 +13,7 @@ import (
 	"quipu/sim/client"
 )
 
-// The places of the handlers' topics in their plan. The last two are there only with replays.
+// The indexes of a worker's topics in its plan. The last two are there only with replays.
 const (
 	jobsTopic = iota
 	resultsTopic
@@ -23,55 +22,52 @@ const (
 	progressTopic
 )
 
-// discardEvery is the share of dead letters that are discarded, and not replayed.
+// discardEvery says that one dead letter in so many is discarded, and not replayed.
 const discardEvery = 5
-
-// A replayer is drawn with the handlers whose letters it replays.
-func init() { register(kind{name: "replayer", generate: func(*rand.Rand, *Plan) {}, run: runReplayer}) }
 
 func isDiscarded(letter int64) bool { return letter%discardEvery == discardEvery-1 }
 
 func replayKey(letter int64) string { return fmt.Sprint("replay of ", letter) }
 
-// replayer is one life of whoever runs `quipu dlq replay` again and again. It keeps the same [delivery.Progress].
+// replayer is one incarnation of a client that does what `quipu dlq replay` does, again and again, with the same [delivery.Progress].
 type replayer struct {
 	*incarnation
 	checker *workerChecker
 }
 
-// runReplayer hands dead letters back to the handlers, until they have been through all their first input.
-func runReplayer(a *process) {
-	book, over := a.workerChecker(), false
-	if book == nil || len(a.plan.Topics) <= progressTopic {
+// runReplayer hands dead letters back to the workers, until those have drained their input topic.
+func runReplayer(proc *process) {
+	shared, over := proc.workerChecker(), false
+	if shared == nil || len(proc.plan.Topics) <= progressTopic {
 		return
 	}
-	a.runIncarnations(true, func(int) string { return "replayer" }, func(l *incarnation) {
-		for r := (&replayer{l, book}); !over && l.resetTransaction(); {
-			l.partitions()
-			last := !l.working() && book.checkDrained(l.process) == nil
+	proc.runIncarnations(true, func(int) string { return "replayer" }, func(inc *incarnation) {
+		for r := (&replayer{inc, shared}); !over && inc.resetTransaction(); {
+			inc.partitions()
+			last := !inc.working() && shared.checkDrained(inc.process) == nil
 			if r.replayOnce() == nil {
 				over = over || last
 			}
-			l.Sleep(l.randomPause())
+			inc.Sleep(inc.randomPause())
 		}
-		l.ended = l.ended && !over
+		inc.ended = inc.ended && !over
 	})
 }
 
-// replayOnce is one run of the command, whose transactional id has just fenced any other.
+// replayOnce is one run of the command. Its transactional id has just fenced any other run.
 func (r *replayer) replayOnce() error {
 	letters, notes := client.Partition{Topic: r.plan.Topics[deadLettersTopic]}, client.Partition{Topic: r.plan.Topics[progressTopic]}
 	var progress delivery.Progress
 	if _, err := r.scan(notes, 0, func(records []client.Record, _ int64) error {
 		for _, note := range records {
-			_, value, _ := strings.Cut(string(note.Value), " ") // after what makes it unique
+			_, value, _ := strings.Cut(string(note.Value), " ") // Skip the prefix that makes the value unique.
 			progress.Apply(delivery.ProgressRecord{Key: string(note.Key), Value: value})
 		}
 		return nil
 	}); err != nil {
 		return err
 	}
-	// What the command would have deleted, a later one cannot read.
+	// Do not read what an earlier run of the command would have deleted.
 	from, all := progress.SettledBelow, !r.working()
 	end, err := r.scan(letters, max(from, r.checker.deleted[letters]), func(records []client.Record, next int64) error {
 		err := r.replayOrDiscard(&progress, from, next, records, all)
@@ -109,7 +105,7 @@ func (r *replayer) scan(p client.Partition, from int64, visit func(records []cli
 	return end, err
 }
 
-// replayOrDiscard replays or discards letters in one transaction. Unless it is to take all, it leaves some waiting.
+// replayOrDiscard deals with some dead letters in one transaction. Unless it is to take all, it leaves some waiting.
 func (r *replayer) replayOrDiscard(progress *delivery.Progress, from, next int64, letters []client.Record, all bool) error {
 	var verdicts []delivery.Decision
 	var replays []client.Record
@@ -128,7 +124,7 @@ func (r *replayer) replayOrDiscard(progress *delivery.Progress, from, next int64
 	if len(notes) == 0 {
 		return nil
 	}
-	if r.txnProducer.LateEndTxnPossible() { // only a new epoch is safe from the request that is still on its way
+	if r.txnProducer.LateEndTxnPossible() { // Only a new epoch is safe from the request that is still in flight.
 		return errAborted
 	}
 	r.beginTransaction()
@@ -138,11 +134,11 @@ func (r *replayer) replayOrDiscard(progress *delivery.Progress, from, next int64
 			return err
 		}
 	}
-	parts := make([]transactions.Record, len(notes))
+	records := make([]transactions.Record, len(notes))
 	for i, note := range notes {
-		parts[i].Message = history.Message{Key: note.Key, Value: note.Value}
+		records[i].Message = history.Message{Key: note.Key, Value: note.Value}
 	}
-	err := r.writeInTransaction(client.Partition{Topic: r.plan.Topics[progressTopic]}, parts...)
+	err := r.writeInTransaction(client.Partition{Topic: r.plan.Topics[progressTopic]}, records...)
 	if err == nil {
 		err = r.commitTransaction()
 	}
@@ -154,17 +150,17 @@ func (r *replayer) replayOrDiscard(progress *delivery.Progress, from, next int64
 	return err
 }
 
-// replays is what the checker needs to know of them.
-func (b *workerChecker) replays(r *Run) *workers.Replays {
-	replays := &workers.Replays{ReplayedBefore: b.replayedBefore, Discarded: isDiscarded, CopyKey: replayKey}
-	replays.Job = func(input history.Position) workers.Job { return *b.jobAt(input) }
+// replays returns the history of the replays.
+func (c *workerChecker) replays(r *Run) *workers.Replays {
+	replays := &workers.Replays{ReplayedBefore: c.replayedBefore, Discarded: isDiscarded, CopyKey: replayKey}
+	replays.Job = func(input history.Position) workers.Job { return *c.jobAt(input) }
 	for _, p := range r.history.sortedPartitions() {
-		history := &history.Partition{Name: p.String(), Final: r.logHistory(p, client.TopicID{}).final}
+		partition := &history.Partition{Name: p.String(), Final: r.logHistory(p, client.TopicID{}).final}
 		switch p.Topic {
-		case b.topics[deadLettersTopic]:
-			replays.DeadLetters = history
-		case b.topics[replaysTopic]:
-			replays.Copies = append(replays.Copies, history)
+		case c.topics[deadLettersTopic]:
+			replays.DeadLetters = partition
+		case c.topics[replaysTopic]:
+			replays.Copies = append(replays.Copies, partition)
 		}
 	}
 	return replays

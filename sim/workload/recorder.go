@@ -11,26 +11,27 @@ import (
 	"quipu/sim/client"
 )
 
-// recorder is everything that the clients did to partitions.
+// recorder holds every operation of the clients on partitions.
 type recorder struct {
 	partitions map[client.Partition]*partitionHistory
 	counts     map[string]int
 }
 
-// partitionHistory is one partition's. That of a churned topic covers several logs, one for
-// each time that the topic was made.
+// partitionHistory is the operations on the partition of one name. Under a recreated topic
+// that name stands for several logs, one for each time that the topic was created.
 type partitionHistory struct {
 	writes []recordedWrite
 	logs   []*logHistory
 }
 
+// recordedWrite is a write whose result is read from its batch when the history is checked.
 type recordedWrite struct {
 	*history.Write
-	batch *client.Batch
-	// acksAll says that it asked for acks=all.
+	batch   *client.Batch
 	acksAll bool
 }
 
+// logHistory is the reads of one log.
 type logHistory struct {
 	topicID       client.TopicID
 	reads         []history.Read
@@ -42,18 +43,18 @@ func newRecorder() recorder {
 	return recorder{partitions: map[client.Partition]*partitionHistory{}, counts: map[string]int{}}
 }
 
-func (b *recorder) partition(p client.Partition) *partitionHistory {
-	if b.partitions[p] == nil {
-		b.partitions[p] = &partitionHistory{}
+func (rec *recorder) partition(p client.Partition) *partitionHistory {
+	if rec.partitions[p] == nil {
+		rec.partitions[p] = &partitionHistory{}
 	}
-	return b.partitions[p]
+	return rec.partitions[p]
 }
 
-func (b *recorder) sortedPartitions() []client.Partition {
-	return slices.SortedFunc(maps.Keys(b.partitions), client.Partition.Compare)
+func (rec *recorder) sortedPartitions() []client.Partition {
+	return slices.SortedFunc(maps.Keys(rec.partitions), client.Partition.Compare)
 }
 
-// logHistory gives the book of the log that a partition had under a topic id.
+// logHistory returns the history of the log that a partition had under a topic id.
 func (r *Run) logHistory(p client.Partition, topic client.TopicID) *logHistory {
 	if !r.plan.topic(p.Topic).Recreated {
 		topic = client.TopicID{}
@@ -61,22 +62,22 @@ func (r *Run) logHistory(p client.Partition, topic client.TopicID) *logHistory {
 	return r.history.partition(p).log(topic)
 }
 
-func (b *partitionHistory) log(topic client.TopicID) *logHistory {
-	i := slices.IndexFunc(b.logs, func(l *logHistory) bool { return l.topicID == topic })
+func (h *partitionHistory) log(topic client.TopicID) *logHistory {
+	i := slices.IndexFunc(h.logs, func(l *logHistory) bool { return l.topicID == topic })
 	if i < 0 {
-		i, b.logs = len(b.logs), append(b.logs, &logHistory{topicID: topic})
+		i, h.logs = len(h.logs), append(h.logs, &logHistory{topicID: topic})
 	}
-	return b.logs[i]
+	return h.logs[i]
 }
 
-func (b *recorder) totals() (acked, read int) {
-	for _, book := range b.partitions {
-		for _, w := range book.writes {
+func (rec *recorder) totals() (acked, read int) {
+	for _, partition := range rec.partitions {
+		for _, w := range partition.writes {
 			if w.acked() {
 				acked += len(w.Messages)
 			}
 		}
-		for _, log := range book.logs {
+		for _, log := range partition.logs {
 			for _, r := range log.reads {
 				read += len(r.Entries)
 			}
@@ -90,21 +91,21 @@ func (b *recorder) totals() (acked, read int) {
 
 func (w recordedWrite) acked() bool { return w.acksAll && w.batch.Completed && w.batch.Err == nil }
 
-// histories gives one history for each log.
-func (b *recorder) histories(plan *Plan) (all []*history.Partition) {
-	for _, p := range b.sortedPartitions() {
-		book, topic := b.partitions[p], plan.topic(p.Topic)
+// histories returns the checker's input: one history for each log.
+func (rec *recorder) histories(plan *Plan) (all []*history.Partition) {
+	for _, p := range rec.sortedPartitions() {
+		partition, topic := rec.partitions[p], plan.topic(p.Topic)
 		if !topic.Recreated {
-			book.log(client.TopicID{})
+			partition.log(client.TopicID{})
 		}
-		for _, log := range book.logs {
+		for _, log := range partition.logs {
 			h := &history.Partition{
 				Name: p.String(), Reads: log.reads, LatestOffsets: log.latestOffsets, Final: log.final, HasRetention: topic.hasRetention(), Compacted: topic.compacted(),
 			}
 			if topic.Recreated {
 				h.Name += fmt.Sprintf(" (id %x)", log.topicID)
 			}
-			for _, w := range book.writes {
+			for _, w := range partition.writes {
 				h.Writes = append(h.Writes, w.inHistoryOf(log, topic.Recreated))
 			}
 			all = append(all, h)
@@ -113,27 +114,26 @@ func (b *recorder) histories(plan *Plan) (all []*history.Partition) {
 	return all
 }
 
-// inHistoryOf gives a write as part of one log's history. Under a churned topic any
-// attempt may have gone to any of its logs, and a success counts only in the log
-// that it names by id.
-func (w recordedWrite) inHistoryOf(log *logHistory, churned bool) *history.Write {
+// inHistoryOf returns the write as an operation on one log. Under a recreated topic any attempt may
+// have gone to any of the logs, and a success counts only in the log that it names by topic id.
+func (w recordedWrite) inHistoryOf(log *logHistory, recreated bool) *history.Write {
 	seen, b := *w.Write, w.batch
 	seen.Span = history.Span{Call: b.Added, Return: b.Ended}
 	seen.PossibleAppends, seen.Resequenced, seen.RejectedInEpoch = b.PossibleAppends, b.Resequenced, b.RejectedInEpoch
 	seen.Acked, seen.Offset = w.acked(), b.Offset
-	if churned {
+	if recreated {
 		seen.Acked, seen.RejectedInEpoch = seen.Acked && b.TopicID == log.topicID, -1
 	}
 	return &seen
 }
 
-// A tombstone has no value to be known by, so it carries one in this header.
+// tombstoneHeader holds what makes a tombstone unique, since it has no value.
 const tombstoneHeader = "deletes"
 
-func (a *process) toRecords(messages []history.Message) []record.Record {
+func (proc *process) toRecords(messages []history.Message) []record.Record {
 	records := make([]record.Record, len(messages))
 	for i, m := range messages {
-		records[i] = record.Record{Timestamp: a.Wall() - int64(a.plan.Knobs[knobAgeMs]), Value: []byte(m.Value)}
+		records[i] = record.Record{Timestamp: proc.Wall() - int64(proc.plan.Knobs[knobAgeMs]), Value: []byte(m.Value)}
 		if m.Key != "" {
 			records[i].Key = []byte(m.Key)
 		}
@@ -144,16 +144,16 @@ func (a *process) toRecords(messages []history.Message) []record.Record {
 	return records
 }
 
-// recordWrite puts a batch that a producer has taken in the books.
-func (a *process) recordWrite(batch *client.Batch, w history.Write, durable bool) {
-	book := a.run.history.partition(batch.Partition)
-	book.writes = append(book.writes, recordedWrite{Write: &w, batch: batch, acksAll: durable})
+// recordWrite adds a batch that a producer has taken to the history.
+func (proc *process) recordWrite(batch *client.Batch, w history.Write, acksAll bool) {
+	partition := proc.run.history.partition(batch.Partition)
+	partition.writes = append(partition.writes, recordedWrite{Write: &w, batch: batch, acksAll: acksAll})
 }
 
-// toRead turns what a consumer was given into the checkers' terms.
-func (a *process) toRead(f client.FetchResult, committed bool) history.Read {
+// toRead turns a consumer's result into an operation of the history.
+func (proc *process) toRead(f client.FetchResult, readCommitted bool) history.Read {
 	read := history.Read{
-		Span: history.Span{Call: f.Sent, Return: f.Received}, Reader: a.Name(), From: f.From, Next: f.Next, Diverged: f.Diverged, ReadCommitted: committed,
+		Span: history.Span{Call: f.Sent, Return: f.Received}, Reader: proc.Name(), From: f.From, Next: f.Next, Diverged: f.Diverged, ReadCommitted: readCommitted,
 		Entries: make([]history.Entry, len(f.Records)),
 	}
 	for i, r := range f.Records {
@@ -175,11 +175,11 @@ func (a *process) toRead(f client.FetchResult, committed bool) history.Read {
 	return read
 }
 
-// recordRead enters what a consumer was given in the books.
-func (a *process) recordRead(f client.FetchResult, committed bool) {
-	read, log := a.toRead(f, committed), a.run.logHistory(f.Partition, f.TopicID)
-	if a.run.plan.topic(f.Partition.Topic).Recreated {
-		// The start of a log is asked for by name, so the position may be another log's.
+// recordRead adds a consumer's result to the history.
+func (proc *process) recordRead(f client.FetchResult, readCommitted bool) {
+	read, log := proc.toRead(f, readCommitted), proc.run.logHistory(f.Partition, f.TopicID)
+	if proc.run.plan.topic(f.Partition.Topic).Recreated {
+		// ListOffsets names no topic id, so the consumer's position may have come from another log.
 		read.Diverged = false
 	}
 	log.reads = append(log.reads, read)
