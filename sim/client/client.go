@@ -23,7 +23,7 @@ type Options struct {
 	// Timeout is how long a response may take, beyond any wait that the request
 	// asks for. Then the connection is closed.
 	Timeout time.Duration
-	// OldVersions has the client draw each API's version from all that the
+	// OldVersions has the client choose each API's version from all that the
 	// broker serves. Otherwise it speaks the newest.
 	OldVersions bool
 	// AutoCreate lets the client's Metadata requests create topics.

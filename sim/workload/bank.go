@@ -40,7 +40,7 @@ func generateBankClients(r *rand.Rand, plan *Plan) {
 	}})
 }
 
-// runBankClient is Jepsen's bank workload. Each transaction moves money between two partitions of the
+// runBankClient is Jepsen's bank workload. Each transaction moves money between the partitions of the
 // client's first topic, so the total stays zero only if transactions are atomic. It also writes a receipt
 // to one of the other topics, where transactional records then mix with other clients' and meet retention.
 func runBankClient(proc *process) {

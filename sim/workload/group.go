@@ -206,20 +206,20 @@ func (c *groupChecker) check(r *Run, result *Result, lossAllowed bool) *invarian
 // runLagMonitor fetches a group's committed offsets. Beside the present coordinator it keeps asking the
 // previous one, until that says NOT_COORDINATOR: a deposed coordinator is the likeliest to give stale offsets.
 func runLagMonitor(proc *process) {
-	shared, previous := proc.groupChecker(), ""
+	group, previous := proc.groupChecker(), ""
 	for ; proc.working(); proc.pause() {
 		partitions := proc.partitions()
 		if len(partitions) == 0 {
 			continue
 		}
 		askAt := func(address string) error {
-			_, err := shared.recordFetch(proc, func() ([]client.CommittedOffset, error) {
-				return proc.Offsets.FetchAt(address, shared.Name, partitions, false)
+			_, err := group.recordFetch(proc, func() ([]client.CommittedOffset, error) {
+				return proc.Offsets.FetchAt(address, group.Name, partitions, false)
 			})
 			return err
 		}
-		proc.Metadata.ForgetCoordinator(client.GroupCoordinator, shared.Name)
-		present, err := proc.Metadata.Coordinator(client.GroupCoordinator, shared.Name)
+		proc.Metadata.ForgetCoordinator(client.GroupCoordinator, group.Name)
+		present, err := proc.Metadata.Coordinator(client.GroupCoordinator, group.Name)
 		if err == nil && present != previous && askAt(present) == nil && previous == "" {
 			previous = present
 		} else if previous != "" && errors.Is(askAt(previous), kerr.NotCoordinator) {

@@ -42,7 +42,7 @@ func (p *Plan) HasMembers() bool {
 // runOffsetClient uses a group as a store, without joining it: it commits, fetches
 // and deletes offsets, also those of recreated topics.
 func runOffsetClient(proc *process) {
-	shared, retention := proc.groupChecker(), proc.plan.Knobs[knobRetentionMs]
+	group, retention := proc.groupChecker(), proc.plan.Knobs[knobRetentionMs]
 	if slices.ContainsFunc(proc.plan.Topics, func(name string) bool { return proc.run.plan.topic(name).Recreated }) {
 		proc.Versions.AtLeast(kmsg.OffsetCommit, client.OffsetsByTopicID)
 		proc.Versions.AtLeast(kmsg.OffsetFetch, client.OffsetsByTopicID)
@@ -61,13 +61,13 @@ func runOffsetClient(proc *process) {
 		p := oneOf(proc.Rand(), partitions...)
 		switch n := proc.Rand().IntN(20); {
 		case n == 0:
-			shared.recordDeletion(proc, groups.EveryPartition, func() error { return proc.Offsets.DeleteGroup(shared.Name) })
+			group.recordDeletion(proc, groups.EveryPartition, func() error { return proc.Offsets.DeleteGroup(group.Name) })
 		case n == 1 && !proc.run.plan.topic(p.Topic).Recreated:
-			shared.recordDeletion(proc, proc.logName(p), func() error { return proc.Offsets.Delete(shared.Name, p) })
+			group.recordDeletion(proc, proc.logName(p), func() error { return proc.Offsets.Delete(group.Name, p) })
 		case n < 10:
-			_, _ = shared.fetchFromCoordinator(proc, []client.Partition{p})
+			_, _ = group.fetchFromCoordinator(proc, []client.Partition{p})
 		default:
-			shared.commit(proc, as, nil, []client.CommittedOffset{{Partition: p, Offset: proc.Rand().Int64N(1000)}})
+			group.commit(proc, as, nil, []client.CommittedOffset{{Partition: p, Offset: proc.Rand().Int64N(1000)}})
 		}
 	}
 }

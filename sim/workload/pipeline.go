@@ -116,13 +116,13 @@ type processor struct {
 // runProcessor is a consume-transform-produce loop. It reads its first topic in a group, and writes
 // to each of the others, until all input has been processed.
 func runProcessor(proc *process) {
-	shared := proc.transactionChecker()
-	if shared.pipeline == nil {
-		shared.pipeline = &pipelineProgress{
+	txnChecker := proc.transactionChecker()
+	if txnChecker.pipeline == nil {
+		txnChecker.pipeline = &pipelineProgress{
 			group: pipelineGroup, input: proc.plan.Topics[0], fanout: len(proc.plan.Topics) - 1, furthest: map[client.Partition]int64{},
 		}
 	}
-	pipeline := shared.pipeline
+	pipeline := txnChecker.pipeline
 	idOf := func(number int) string { return fmt.Sprint(proc.Name(), "-", number*proc.plan.Knobs[knobNewIDs]) }
 	// Under transaction version 1, exactly-once holds only if the producer bumps its epoch after an unanswered request.
 	proc.runIncarnations(true, idOf, func(inc *incarnation) {
@@ -142,7 +142,7 @@ func runProcessor(proc *process) {
 		inc.ended = inc.ended && !pipeline.drained
 	})
 	if !pipeline.drained {
-		shared.recordViolation(transactions.PromiseExactlyOnce, "%v after healing and the last advance, not all input is processed: %v", drainTime, pipeline.lag)
+		txnChecker.recordViolation(transactions.PromiseExactlyOnce, "%v after healing and the last advance, not all input is processed: %v", drainTime, pipeline.lag)
 	}
 }
 

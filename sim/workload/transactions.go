@@ -144,7 +144,8 @@ type incarnation struct {
 	current     *transactions.Transaction
 	recordCount int
 	// startSuccessor starts the next incarnation, unless that has been done.
-	startSuccessor  func()
+	startSuccessor func()
+	// ended says that the incarnation has crashed or been fenced, and replaced that its successor has started.
 	ended, replaced bool
 }
 
@@ -154,15 +155,15 @@ var errCrashed = errors.New("crashed")
 // runIncarnations runs body in one incarnation after another, each in a task of its own, until one
 // returns without having ended. idOf gives the transactional id for each incarnation's number.
 func (proc *process) runIncarnations(bumpEpochIfUnanswered bool, idOf func(number int) string, body func(*incarnation)) {
-	shared, knobs, started, alive := proc.transactionChecker(), proc.plan.Knobs, 0, 0
+	txnChecker, knobs, started, alive := proc.transactionChecker(), proc.plan.Knobs, 0, 0
 	var stopped world.Signal
 	var start func()
 	start = func() {
 		started, alive = started+1, alive+1
-		inc := &incarnation{txnChecker: shared, name: fmt.Sprintf("%s/%d", proc.Name(), started)}
+		inc := &incarnation{txnChecker: txnChecker, name: fmt.Sprintf("%s/%d", proc.Name(), started)}
 		id := idOf(started)
-		if !slices.Contains(shared.ids, id) {
-			shared.ids = append(shared.ids, id)
+		if !slices.Contains(txnChecker.ids, id) {
+			txnChecker.ids = append(txnChecker.ids, id)
 		}
 		inc.startSuccessor = func() {
 			if !inc.replaced && !proc.pastDrainDeadline() {
@@ -173,7 +174,8 @@ func (proc *process) runIncarnations(bumpEpochIfUnanswered bool, idOf func(numbe
 		proc.Fork(func(c *client.Client) {
 			inc.process = &process{Client: c, run: proc.run, plan: proc.plan}
 			inc.txnProducer = client.NewTxnProducer(c, client.TxnProducerOptions{
-				ID: id, Timeout: milliseconds(max(knobs[knobTxnTimeoutMs], 100)), RetryTimeout: transactionRetryTimeout, Version2: knobs[knobTxnVersion2] != 0, BumpEpochIfUnanswered: bumpEpochIfUnanswered,
+				ID: id, Timeout: milliseconds(max(knobs[knobTxnTimeoutMs], 100)), RetryTimeout: transactionRetryTimeout,
+				Version2: knobs[knobTxnVersion2] != 0, BumpEpochIfUnanswered: bumpEpochIfUnanswered,
 			})
 			if body(inc); inc.ended {
 				inc.startSuccessor()
@@ -242,7 +244,10 @@ func (inc *incarnation) maybeInjectFault(next ...kmsg.Key) error {
 }
 
 func (inc *incarnation) beginTransaction() {
-	inc.current = &transactions.Transaction{Name: fmt.Sprintf("transaction %d of %s", len(inc.txnChecker.transactions)+1, inc.name), LateEndTxnPossible: inc.txnProducer.LateEndTxnPossible()}
+	inc.current = &transactions.Transaction{
+		Name:               fmt.Sprintf("transaction %d of %s", len(inc.txnChecker.transactions)+1, inc.name),
+		LateEndTxnPossible: inc.txnProducer.LateEndTxnPossible(),
+	}
 	inc.txnChecker.transactions = append(inc.txnChecker.transactions, inc.current)
 }
 

@@ -189,23 +189,23 @@ func (w *worker) DeadLetter(job *workers.Job, _ int, _ string) output {
 
 // runWorker processes the client's first topic in a group, until that is drained.
 func runWorker(proc *process) {
-	shared := proc.workerChecker()
+	checker := proc.workerChecker()
 	proc.runIncarnations(true, func(number int) string { return fmt.Sprint(proc.Name(), "-", number) }, func(inc *incarnation) {
-		w := newWorker(inc, shared)
-		for !shared.drained && !inc.ended && !inc.replaced && !inc.pastDrainDeadline() {
+		w := newWorker(inc, checker)
+		for !checker.drained && !inc.ended && !inc.replaced && !inc.pastDrainDeadline() {
 			if w.pollOnce(); !inc.working() && chance(inc.Rand(), 3) {
-				shared.lag = shared.checkAllDrained(inc.process)
-				shared.drained = shared.drained || shared.lag == nil
+				checker.lag = checker.checkAllDrained(inc.process)
+				checker.drained = checker.drained || checker.lag == nil
 			}
 		}
-		inc.ended = inc.ended && !shared.drained
+		inc.ended = inc.ended && !checker.drained
 	})
 }
 
-func newWorker(inc *incarnation, shared *workerChecker) *worker {
-	shared.incarnations++
-	w := &worker{incarnation: inc, checker: shared, next: map[client.Partition]int64{}}
-	w.machine = delivery.New[*workers.Job, output](shared.policy, shared.incarnations, w)
+func newWorker(inc *incarnation, checker *workerChecker) *worker {
+	checker.incarnations++
+	w := &worker{incarnation: inc, checker: checker, next: map[client.Partition]int64{}}
+	w.machine = delivery.New[*workers.Job, output](checker.policy, checker.incarnations, w)
 	w.consumer = client.NewConsumer(inc.Client, client.ConsumerOptions{MaxWait: 100 * time.Millisecond, MinBytes: 1, MaxBytes: 1000, ReadCommitted: true})
 	w.producer = client.NewProducer(inc.Client, client.ProducerOptions{Acks: -1, Idempotent: true, InFlight: 5, DeliveryTimeout: transactionRetryTimeout})
 	w.member = client.NewMember(inc.Client, client.MemberOptions{

@@ -37,14 +37,14 @@ type replayer struct {
 
 // runReplayer hands dead letters back to the workers, until those have drained their input topic.
 func runReplayer(proc *process) {
-	shared, over := proc.workerChecker(), false
-	if shared == nil || len(proc.plan.Topics) <= progressTopic {
+	checker, over := proc.workerChecker(), false
+	if checker == nil || len(proc.plan.Topics) <= progressTopic {
 		return
 	}
 	proc.runIncarnations(true, func(int) string { return "replayer" }, func(inc *incarnation) {
-		for r := (&replayer{inc, shared}); !over && inc.resetTransaction(); {
+		for r := (&replayer{inc, checker}); !over && inc.resetTransaction(); {
 			inc.partitions()
-			last := !inc.working() && shared.checkDrained(inc.process) == nil
+			last := !inc.working() && checker.checkDrained(inc.process) == nil
 			if r.replayOnce() == nil {
 				over = over || last
 			}
