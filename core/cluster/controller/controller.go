@@ -22,15 +22,16 @@ var (
 	markFencedDead   = guard.NewMark("meta: a dead node is fenced at once")
 )
 
-// Heartbeat is what a node sends the controller. Each is a heartbeat.
+// Heartbeat is the one message that a node sends the controller (BrokerHeartbeat, in KIP-631). It may carry a
+// request, and has no response.
 type Heartbeat struct {
-	// Epoch is the sender's, or ids.NoBrokerEpoch.
+	// Epoch is the sender's broker epoch, or ids.NoBrokerEpoch before it has registered.
 	Epoch ids.BrokerEpoch `cbor:"1,keyasint"`
 	// Record, unless empty, is an encoded image.Record for the log.
 	Record []byte `cbor:"2,keyasint,omitempty"`
-	// MaxLevel is the highest feature level that the sender knows.
+	// MaxLevel is the highest feature level that the sender supports.
 	MaxLevel feature.Level `cbor:"3,keyasint,omitempty"`
-	// Pausing says that the sender's process has of late been paused most of the time.
+	// Pausing says that the sender's process has recently been paused most of the time.
 	Pausing bool `cbor:"4,keyasint,omitempty"`
 }
 
@@ -42,7 +43,7 @@ type Quorum interface {
 	Watch([]quorum.Peer)
 }
 
-// Controller lasts for one term as Raft's leader.
+// Controller is the active controller. It lasts for one term as Raft's leader.
 type Controller struct {
 	env      env.Env
 	guard    *guard.Guard
@@ -52,21 +53,21 @@ type Controller struct {
 
 	// sessions is nil until the controller is active.
 	sessions map[ids.Node]*session
-	// sessionTicks is the session timeout. It is counted in ticks, so that a
-	// controller which itself stood still does not fence everyone on waking.
+	// sessionTicks is broker.session.timeout.ms. It is counted in ticks and not by the clock, so that a
+	// controller whose own process was paused does not fence every node when it resumes.
 	sessionTicks int
 	outOfSync    outOfSyncTimers
 	imbalance    leaderImbalance
 	levels       supportedLevels
 }
 
-// session is the watch on one run of a node that is not fenced.
+// session tracks the heartbeats of one unfenced node in one broker epoch.
 type session struct {
 	epoch       ids.BrokerEpoch
 	silentTicks int
-	// retryTicks is the ticks until the node's fencing may be proposed again.
+	// retryTicks counts down until the node's fencing may be proposed again.
 	retryTicks int
-	// pausing is what the node last said. It keeps leadership from returning there.
+	// pausing is from the node's last heartbeat. Such a node is given no preferred leader election.
 	pausing bool
 }
 
@@ -88,8 +89,8 @@ func (c *Controller) publishStaticSettings() {
 
 func (c *Controller) propose(record image.Record) { c.quorum.Propose(codec.Marshal(record)) }
 
-// Activate starts the clocks, once the image holds all that earlier controllers
-// did. Every node gets a whole session, except one that is known to be dead.
+// Activate starts the sessions, once the image holds all that earlier controllers committed. Every node gets a
+// whole session timeout, except one that is known to be dead.
 func (c *Controller) Activate() {
 	if c.sessions != nil || !c.quorum.IsActiveLeader() {
 		return
@@ -106,52 +107,52 @@ func (c *Controller) Activate() {
 	c.maybeRaiseFeatureLevel()
 }
 
-// Close ends the term.
+// Close ends this node's time as controller.
 func (c *Controller) Close() { c.quorum.Watch(nil) }
 
-// HandleHeartbeat takes a heartbeat, and proposes the record that it may carry. That needs
-// no judgement, and so need not wait for Activate.
+// HandleHeartbeat renews the sender's session, and proposes the record that it may carry. Records are validated
+// when they are applied, so proposing need not wait for Activate.
 func (c *Controller) HandleHeartbeat(from ids.Node, encoded []byte) {
-	var note Heartbeat
-	if codec.Unmarshal(encoded, &note) != nil {
+	var heartbeat Heartbeat
+	if codec.Unmarshal(encoded, &heartbeat) != nil {
 		return
 	}
-	if s := c.sessions[from]; s != nil && s.epoch == note.Epoch {
-		if note.Pausing && !s.pausing {
+	if s := c.sessions[from]; s != nil && s.epoch == heartbeat.Epoch {
+		if heartbeat.Pausing && !s.pausing {
 			c.env.Log.Warn("a node's process is paused most of the time: look at its machine's load, swap and CPU limit", "node", from)
 		}
-		s.silentTicks, s.pausing = 0, note.Pausing
+		s.silentTicks, s.pausing = 0, heartbeat.Pausing
 	}
-	c.recordMaxLevel(from, note)
-	if len(note.Record) == 0 {
+	c.recordMaxLevel(from, heartbeat)
+	if len(heartbeat.Record) == 0 {
 		return
 	}
-	record, err := image.Decode(note.Record)
+	record, err := image.Decode(heartbeat.Record)
 	if err != nil { // in the log, it would stop every node of this release
 		c.env.Log.Warn("dropped a request", "node", from, "why", err)
 	} else if record.Request == nil || c.sessions == nil || c.image.IsPending(*record.Request) {
-		c.quorum.Propose(note.Record)
+		c.quorum.Propose(heartbeat.Record)
 	}
 }
 
-// Applied follows a change to the image.
-func (c *Controller) Applied(change image.Delta) {
-	if change.Level {
+// Applied is called after each record is applied.
+func (c *Controller) Applied(delta image.Delta) {
+	if delta.Level {
 		c.env.Log.Info("all nodes are upgraded, so the cluster's feature level has risen", "level", c.image.Level())
 	}
 	if c.sessions == nil {
 		return
 	}
-	if change.Level {
+	if delta.Level {
 		c.publishStaticSettings()
 	}
-	if change.Nodes {
+	if delta.Nodes {
 		c.updateSessions()
 	}
-	c.outOfSync.stopForISRMembers(c.image, change.Partitions)
+	c.outOfSync.stopForISRMembers(c.image, delta.Partitions)
 }
 
-// updateSessions keeps a session for each node that is not fenced.
+// updateSessions keeps a session for each node that is not fenced, and a link on which to notice its death.
 func (c *Controller) updateSessions() {
 	var watched []quorum.Peer
 	for _, node := range c.image.Nodes() {
@@ -172,7 +173,7 @@ func (c *Controller) updateSessions() {
 // NodeDied fences a node without waiting out its session.
 func (c *Controller) NodeDied(node ids.Node) { c.maybeFence(node) }
 
-// Tick moves the clocks on.
+// Tick expires sessions, and proposes whatever else is due.
 func (c *Controller) Tick() {
 	if c.sessions == nil {
 		return
@@ -196,7 +197,7 @@ func (c *Controller) Tick() {
 	}
 }
 
-// maybeFence fences a node if it is dead or has been silent too long.
+// maybeFence proposes to fence a node if its process has gone or its session has expired.
 func (c *Controller) maybeFence(node ids.Node) {
 	s := c.sessions[node]
 	switch {

@@ -9,24 +9,25 @@ import (
 	"quipu/core/cluster/image"
 )
 
-// maxElectionsPerTick bounds the partitions that change leader in one tick, since each
-// sends its clients to look for the new one.
+// maxElectionsPerTick spreads preferred leader elections over time, since each sends clients to refresh their
+// metadata.
 const maxElectionsPerTick = 1000
 
 var markPreferredElection = guard.NewMark("meta: leadership returns to preferred replicas")
 
-// leaderImbalance finds the partitions whose first replica could lead, and does not.
+// leaderImbalance finds the partitions whose preferred replica is in the ISR, and does not lead
+// (auto.leader.rebalance.enable).
 type leaderImbalance struct {
 	interval, nextSearch time.Duration
-	// seen has the epoch that each of them had at the last search. A partition
-	// must keep it until the next, so a node that comes and goes is given nothing.
+	// seen has the partition epoch of each at the last search. It is due for an election only if it has the
+	// same at the next, so that a flapping node is given no leadership.
 	seen map[ids.Partition]ids.PartitionEpoch
 	due  []ids.Partition
 }
 
-func (h *leaderImbalance) search(im *image.Image, sessions map[ids.Node]*session) {
-	earlier := h.seen
-	h.seen, h.due = map[ids.Partition]ids.PartitionEpoch{}, nil
+func (l *leaderImbalance) search(im *image.Image, sessions map[ids.Node]*session) {
+	earlier := l.seen
+	l.seen, l.due = map[ids.Partition]ids.PartitionEpoch{}, nil
 	for id, p := range im.Partitions {
 		if p.Reassignment != nil || p.Leader == p.Replicas[0] || !slices.Contains(p.ISR, p.Replicas[0]) {
 			continue
@@ -35,24 +36,25 @@ func (h *leaderImbalance) search(im *image.Image, sessions map[ids.Node]*session
 			continue
 		}
 		if epoch, ok := earlier[id]; ok && epoch == p.PartitionEpoch {
-			h.due = append(h.due, id)
+			l.due = append(l.due, id)
 		}
-		h.seen[id] = p.PartitionEpoch
+		l.seen[id] = p.PartitionEpoch
 	}
 }
 
-// maybeElectPreferredLeaders proposes the next elections. One that is lost is found by the next search.
+// maybeElectPreferredLeaders proposes the next elections that are due. If a proposal is lost, the next search
+// finds its partitions again.
 func (c *Controller) maybeElectPreferredLeaders() {
-	h := &c.imbalance
-	if now := c.env.Clock.Now(); now >= h.nextSearch {
-		h.nextSearch = now + h.interval
-		if h.search(c.image, c.sessions); len(h.due) > 0 {
+	l := &c.imbalance
+	if now := c.env.Clock.Now(); now >= l.nextSearch {
+		l.nextSearch = now + l.interval
+		if l.search(c.image, c.sessions); len(l.due) > 0 {
 			c.guard.Reach(markPreferredElection)
-			c.env.Log.Info("returning partitions to their preferred leaders", "partitions", len(h.due))
+			c.env.Log.Info("returning partitions to their preferred leaders", "partitions", len(l.due))
 		}
 	}
-	if count := min(len(h.due), maxElectionsPerTick); count > 0 {
-		c.propose(image.Record{ElectLeaders: &image.ElectLeaders{Partitions: h.due[:count]}})
-		h.due = h.due[count:]
+	if count := min(len(l.due), maxElectionsPerTick); count > 0 {
+		c.propose(image.Record{ElectLeaders: &image.ElectLeaders{Partitions: l.due[:count]}})
+		l.due = l.due[count:]
 	}
 }

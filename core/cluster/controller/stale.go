@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// The image is searched for absent replicas this often within the limit, but
-	// at least once a minute. A replica may so be marked late, and never early.
+	// The image is searched for out-of-sync replicas this many times within replica.stale.time.ms, but at least
+	// once a minute. A replica may therefore become stale late, but never early.
 	searchesPerLimit  = 16
 	maxSearchInterval = time.Minute
 )
@@ -23,36 +23,37 @@ type replica struct {
 	node      ids.Node
 }
 
-// outOfSyncTimers times the replicas that are out of their ISRs.
+// outOfSyncTimers measures how long each replica has been out of its ISR.
 type outOfSyncTimers struct {
 	limit      time.Duration
 	since      map[replica]time.Duration
 	nextSearch time.Duration
 }
 
-// stopForISRMembers stops the clocks of replicas that are back, however briefly.
-func (a *outOfSyncTimers) stopForISRMembers(im *image.Image, changed []ids.Partition) {
-	if len(a.since) == 0 {
+// stopForISRMembers forgets the replicas that have rejoined. A search alone would miss one that rejoined and
+// left again since the last.
+func (t *outOfSyncTimers) stopForISRMembers(im *image.Image, changed []ids.Partition) {
+	if len(t.since) == 0 {
 		return
 	}
 	for _, id := range changed {
 		for _, node := range im.Partition(id).ISR {
-			delete(a.since, replica{id, node})
+			delete(t.since, replica{id, node})
 		}
 	}
 }
 
-// overdue lists the replicas to mark stale, if a search is due.
-func (a *outOfSyncTimers) overdue(im *image.Image, now time.Duration) []image.StaleReplicas {
-	if now < a.nextSearch {
+// overdue lists the replicas to make stale, if a search is due.
+func (t *outOfSyncTimers) overdue(im *image.Image, now time.Duration) []image.StaleReplicas {
+	if now < t.nextSearch {
 		return nil
 	}
-	a.nextSearch = now + min(a.limit/searchesPerLimit, maxSearchInterval)
+	t.nextSearch = now + min(t.limit/searchesPerLimit, maxSearchInterval)
 	var overdue []image.StaleReplicas
-	earlier := a.since
-	a.since = map[replica]time.Duration{}
+	earlier := t.since
+	t.since = map[replica]time.Duration{}
 	for id, p := range im.Partitions {
-		absence := image.StaleReplicas{Partition: id, PartitionEpoch: p.PartitionEpoch}
+		stale := image.StaleReplicas{Partition: id, PartitionEpoch: p.PartitionEpoch}
 		for _, node := range p.Replicas {
 			if slices.Contains(p.ISR, node) {
 				continue
@@ -61,13 +62,13 @@ func (a *outOfSyncTimers) overdue(im *image.Image, now time.Duration) []image.St
 			if !known {
 				since = now
 			}
-			a.since[replica{id, node}] = since
-			if now-since >= a.limit && slices.Contains(im.StaleCandidates(id), node) {
-				absence.Nodes = append(absence.Nodes, node)
+			t.since[replica{id, node}] = since
+			if now-since >= t.limit && slices.Contains(im.StaleCandidates(id), node) {
+				stale.Nodes = append(stale.Nodes, node)
 			}
 		}
-		if len(absence.Nodes) > 0 {
-			overdue = append(overdue, absence)
+		if len(stale.Nodes) > 0 {
+			overdue = append(overdue, stale)
 		}
 	}
 	return overdue

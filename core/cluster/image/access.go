@@ -22,8 +22,8 @@ type Access struct {
 	// Users is sorted by name. A user is replaced, never changed in place.
 	Users []*auth.User `cbor:"1,keyasint,omitempty"`
 	ACLs  auth.ACLs    `cbor:"2,keyasint,omitempty"`
-	// Secret is set with the cluster's first user, and stays when that user goes.
-	// The made-up salts of users who do not exist come from it.
+	// Secret is set with the cluster's first user, and outlives that user. The salts shown for users who do not
+	// exist are derived from it, so that a login does not reveal who exists.
 	Secret []byte `cbor:"3,keyasint,omitempty"`
 	// InitialACLs are those that came with the first user, until an operator removes them or
 	// asks for the same. A first user of feature.Initial has none, so an upgrade opens nothing.
@@ -45,13 +45,13 @@ func (a *Access) findUser(name string) (int, bool) {
 	return slices.BinarySearchFunc(a.Users, name, func(u *auth.User, name string) int { return strings.Compare(u.Name, name) })
 }
 
-// AlterUser sets and removes credentials. A user exists while it has one.
+// AlterUser sets and removes a user's SCRAM credentials (KIP-554). A user exists while it has one.
 type AlterUser struct {
 	Name   string            `cbor:"1,keyasint"`
 	Set    []auth.Credential `cbor:"2,keyasint,omitempty"`
 	Remove []auth.Mechanism  `cbor:"3,keyasint,omitempty"`
-	// Secret becomes the cluster's, if it has none. It is random: strangers see what is
-	// made of it, and could try guesses against anything that came from a password.
+	// Secret becomes the cluster's, if it has none. It is random, not derived from a password: unauthenticated
+	// clients see salts made from it, and could test guesses against them.
 	Secret []byte `cbor:"4,keyasint,omitempty"`
 }
 
@@ -94,7 +94,7 @@ func (r *AlterUser) apply(t *transition) error {
 	return nil
 }
 
-// AlterACLs adds and removes ACLs that have passed their check.
+// AlterACLs adds and removes ACLs. The sender has validated them.
 type AlterACLs struct {
 	Add    []auth.ACL `cbor:"1,keyasint,omitempty"`
 	Remove []auth.ACL `cbor:"2,keyasint,omitempty"`

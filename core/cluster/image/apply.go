@@ -14,27 +14,27 @@ import (
 	"quipu/core/base/ids"
 )
 
-// ProducerIDBlockSize is how many producer ids a node takes at a time. What it has
-// not handed out when it stops is never used.
+// ProducerIDBlockSize is how many producer ids a node allocates at a time (KIP-730). Those that it has not
+// handed out when it stops are never used.
 const ProducerIDBlockSize = 1000
 
 var markRepeatedRequest = guard.NewMark("meta: a repeated request is not applied again")
 
-// Record is one entry of the cluster's log. Of the fields after From, one is set.
+// Record is one entry of the metadata log. Exactly one of the fields after Request is set.
 type Record struct {
-	// Request is set on a node's request, whose result is then kept for it.
+	// Request is set on a node's request, whose result is then kept in the node's [ResultCache].
 	Request *RequestID `cbor:"1,keyasint,omitempty"`
 
-	// A starting node sends this.
+	// A starting node sends this one, before it has a broker epoch with which to make requests.
 	RegisterBroker *RegisterBroker `cbor:"2,keyasint,omitempty"`
 
-	// The controller decides these, and may also call for an Elect.
+	// The controller proposes these. It may also propose ElectLeaders.
 	FenceBroker           *FenceBroker           `cbor:"3,keyasint,omitempty"`
 	PublishStaticSettings *PublishStaticSettings `cbor:"4,keyasint,omitempty"`
 	MarkStale             *MarkStale             `cbor:"5,keyasint,omitempty"`
 	RaiseFeatureLevel     *RaiseFeatureLevel     `cbor:"17,keyasint,omitempty"`
 
-	// These are requests.
+	// Nodes send these as requests, for themselves or for a client.
 	UnfenceBroker         *UnfenceBroker         `cbor:"6,keyasint,omitempty"`
 	ControlledShutdown    *ControlledShutdown    `cbor:"7,keyasint,omitempty"`
 	CreateTopic           *CreateTopic           `cbor:"8,keyasint,omitempty"`
@@ -49,15 +49,17 @@ type Record struct {
 	ReassignPartition     *ReassignPartition     `cbor:"20,keyasint,omitempty"`
 	UnregisterBroker      *UnregisterBroker      `cbor:"21,keyasint,omitempty"`
 
-	// These requests change who gets in.
+	// These requests change users and ACLs.
 	AlterUser       *AlterUser       `cbor:"30,keyasint,omitempty"`
 	AlterACLs       *AlterACLs       `cbor:"31,keyasint,omitempty"`
 	CreateFirstUser *CreateFirstUser `cbor:"32,keyasint,omitempty"`
 }
 
-// command is what a record does. It changes nothing if it returns a refusal.
+// command is the body of a record. If apply returns an error, that is an API error for the sender, and the
+// image is unchanged.
 type command interface{ apply(*transition) error }
 
+// command gives the record's body, or nil if this release does not know its kind.
 func (r *Record) command() command {
 	switch {
 	case r.RegisterBroker != nil:
@@ -120,45 +122,48 @@ func Decode(encoded []byte) (*Record, error) {
 	return record, nil
 }
 
-// RequestID names a request, so that it counts once however often it is sent.
+// RequestID identifies a request, so that it is applied once however often it is sent.
 type RequestID struct {
 	Node  ids.Node        `cbor:"1,keyasint"`
 	Epoch ids.BrokerEpoch `cbor:"2,keyasint"`
-	// Sequence counts the requests of that run of the node.
+	// Sequence counts the node's requests within that broker epoch.
 	Sequence uint64 `cbor:"3,keyasint"`
 	// Floor is the lowest sequence for which the node still waits.
 	Floor uint64 `cbor:"4,keyasint"`
 }
 
-// ResultCache is the results of the requests of one run of a node. The node finds
-// its answers here, in its own image, so there is no reply that could be lost.
+// ResultCache holds the results of the requests that a node has made in its present broker epoch. It is a
+// client session, as in section 6.3 of the Raft dissertation. The node reads its results from its own image, so
+// there is no response that could be lost.
 type ResultCache struct {
 	// Requests below Floor are forgotten, and are ignored if they still come.
 	Floor   uint64            `cbor:"1,keyasint"`
 	Results map[uint64]Result `cbor:"2,keyasint"`
 }
 
-func (l *ResultCache) raiseFloor(floor uint64) {
-	if floor > l.Floor+uint64(len(l.Results)) {
-		l.Floor = floor
-		maps.DeleteFunc(l.Results, func(sequence uint64, _ Result) bool { return sequence < floor })
+// raiseFloor drops the results below floor. After a long jump it scans the map instead of counting up, so that
+// the cost is bounded by the number of results.
+func (c *ResultCache) raiseFloor(floor uint64) {
+	if floor > c.Floor+uint64(len(c.Results)) {
+		c.Floor = floor
+		maps.DeleteFunc(c.Results, func(sequence uint64, _ Result) bool { return sequence < floor })
 	}
-	for ; l.Floor < floor; l.Floor++ {
-		delete(l.Results, l.Floor)
+	for ; c.Floor < floor; c.Floor++ {
+		delete(c.Results, c.Floor)
 	}
 }
 
-// Result is the answer to a request.
+// Result is the outcome of a request.
 type Result struct {
 	// Code is one of Kafka's error codes, or 0.
 	Code    int16  `cbor:"1,keyasint,omitempty"`
 	Message string `cbor:"2,keyasint,omitempty"`
-	// Codes has one for each partition of a AlterPartition or an Elect.
+	// Codes has an error code for each partition of an AlterPartition or an ElectLeaders.
 	Codes           []int16      `cbor:"3,keyasint,omitempty"`
 	FirstProducerID ids.Producer `cbor:"4,keyasint,omitempty"`
 }
 
-// Err is the refusal that the result holds, if any.
+// Err is the API error that the result holds, or nil.
 func (r Result) Err() error {
 	if r.Code == 0 {
 		return nil
@@ -166,14 +171,14 @@ func (r Result) Err() error {
 	return apierr.New(kerr.TypedErrorForCode(r.Code), "%s", r.Message)
 }
 
-// Delta says what a record did.
+// Delta says what a record changed, as MetadataDelta does in KRaft.
 type Delta struct {
 	// Partitions were made or replaced.
 	Partitions []ids.Partition
 	Deleted    []*Topic
 	// Reconfigured topics have new settings of their own.
 	Reconfigured []ids.Topic
-	// Nodes says that a node was registered, fenced, unfenced or removed, or began to stop.
+	// Nodes says that a node was registered, fenced, unfenced or unregistered, or began a controlled shutdown.
 	Nodes bool
 	// Level says that the feature level was raised. All is set too.
 	Level bool
@@ -183,63 +188,67 @@ type Delta struct {
 }
 
 // Empty reports that there is nothing to act on.
-func (c Delta) Empty() bool {
-	return len(c.Partitions)+len(c.Deleted)+len(c.Reconfigured) == 0 && !c.Nodes && !c.All
+func (d Delta) Empty() bool {
+	return len(d.Partitions)+len(d.Deleted)+len(d.Reconfigured) == 0 && !d.Nodes && !d.All
 }
 
-// transition is one record being applied.
+// transition is the application of one record: the image that it changes, and what it has changed so far.
 type transition struct {
 	image *Image
 	guard *guard.Guard
-	// sender is the node that made the request.
+	// sender is the node that made the request, or ids.NoNode.
 	sender ids.Node
 	delta  Delta
 	result Result
 }
 
-// Apply changes the image by one record.
+// Apply changes the image by one record that Raft has committed. It must be deterministic: every node, and
+// every replay of the log, has to reach the same image.
 func (im *Image) Apply(g *guard.Guard, record *Record) Delta {
 	t := &transition{image: im, guard: g, sender: ids.NoNode}
-	origin := record.Request
-	if origin != nil {
-		if !im.IsPending(*origin) {
+	id := record.Request
+	if id != nil {
+		if !im.IsPending(*id) {
 			g.Reach(markRepeatedRequest)
 			return Delta{}
 		}
-		t.sender = origin.Node
+		t.sender = id.Node
 	}
+	level := im.Level()
 	if err := record.command().apply(t); err != nil {
 		t.result = Result{Code: apierr.Code(err), Message: *apierr.Message(err)}
 	}
-	if origin != nil {
-		ledger := im.ResultCaches[origin.Node]
-		ledger.raiseFloor(origin.Floor)
-		ledger.Results[origin.Sequence] = t.result
+	assertLevelRises(level, im.Level())
+	if id != nil {
+		cache := im.ResultCaches[id.Node]
+		cache.raiseFloor(id.Floor)
+		cache.Results[id.Sequence] = t.result
 	}
 	return t.delta
 }
 
-// IsPending reports whether a request has yet to be applied, and still can be.
-func (im *Image) IsPending(origin RequestID) bool {
-	node := im.Node(origin.Node)
-	if node == nil || node.Epoch != origin.Epoch {
+// IsPending reports whether a request has yet to be applied, and still can be. One from an earlier broker epoch
+// cannot.
+func (im *Image) IsPending(id RequestID) bool {
+	node := im.Node(id.Node)
+	if node == nil || node.Epoch != id.Epoch {
 		return false
 	}
-	ledger := im.ResultCaches[origin.Node]
-	_, answered := ledger.Results[origin.Sequence]
-	return !answered && origin.Sequence >= ledger.Floor
+	cache := im.ResultCaches[id.Node]
+	_, answered := cache.Results[id.Sequence]
+	return !answered && id.Sequence >= cache.Floor
 }
 
-// changePartitionsOn lets edit change each partition that has a replica on the node.
-func (t *transition) changePartitionsOn(node ids.Node, edit func(*partitionChange)) {
+// changePartitionsOn calls changePartition for each partition that has a replica on the node.
+func (t *transition) changePartitionsOn(node ids.Node, change func(*partitionChange)) {
 	for id, p := range t.image.Partitions {
 		if slices.Contains(p.Replicas, node) {
-			t.changePartition(id, edit)
+			t.changePartition(id, change)
 		}
 	}
 }
 
-// AllocateProducerIDs takes the next ProducerIDBlockSize producer ids.
+// AllocateProducerIDs gives the sender the next ProducerIDBlockSize producer ids.
 type AllocateProducerIDs struct{}
 
 func (*AllocateProducerIDs) apply(t *transition) error {

@@ -8,20 +8,20 @@ import (
 	"quipu/core/base/ids"
 )
 
-// hearEveryReplica: an election of last resort waits for the log of every replica that
-// is not stale. If it heard only those that left the ISR last, and they had all lost
-// data, one of them would lead, and a whole copy that left earlier would be cut to match.
+// hearEveryReplica: an election of last resort waits for a report from every replica that is not stale. If it
+// heard only LastKnownELR, and those had all lost data, one of them would lead, and an intact replica that left
+// the ISR earlier would truncate its log to match.
 var hearEveryReplica = guard.NewRule(32, "hear-every-replica", "KIP-966")
 
-// compareAfterRestart: an eligible replica that has restarted leads only if no running
-// replica has more. The last sync before a power cut has no recovery point, so if its
-// records are gone too, the replica cannot know. It would have the others cut them.
+// compareAfterRestart: a member of the ELR that has restarted leads only if no running replica has more. The
+// recovery point does not cover the last fsync before a power cut, so a replica that has lost those records
+// cannot tell. As leader it would make the others truncate them.
 var compareAfterRestart = guard.NewRule(33, "compare-after-restart", "Protocol-Aware Recovery (FAST 2018)")
 
-// laterEpochMayLack: where two logs have diverged, the one that was in the ISR later wins,
-// and none that lacks a reported high watermark does. The later epoch alone does not
-// decide, since a leader commits the records of earlier epochs without writing any of its
-// own. A deposed leader's tail, which nobody copied, would beat those committed records.
+// laterEpochMayLack: of two logs that have diverged, the one that was in the ISR later wins, and none wins that
+// ends below a reported high watermark. The later leader epoch alone does not decide, since a leader advances
+// the high watermark over earlier epochs' records without writing any of its own. A deposed leader's tail,
+// which nobody fetched, would otherwise beat those records.
 var laterEpochMayLack = guard.NewRule(34, "later-epoch-may-lack", "Figure 8 of the Raft paper")
 
 var (
@@ -31,85 +31,92 @@ var (
 	markLogsDiverge           = guard.NewMark("meta: an election compares logs that have diverged")
 )
 
-// electByComparingLogs is for a partition whose leader can only be found by comparing logs.
-func (d *partitionChange) electByComparingLogs() {
-	committed := d.committedPrefix()
-	for _, node := range d.ELR {
-		if r := d.logInfo(node); r != nil && r.State == LogSound && !r.contains(committed) {
-			d.guard.Reach(markELRMemberLacksRecords)
-			d.removeFromELR(node)
-			d.LogInfos = append(d.LogInfos, *r)
+// electByComparingLogs is for a partition with no ISR, and no available member of the ELR that is free to lead
+// at once. It is the counterpart of KIP-966's unclean recovery. It decides nothing until every running replica
+// has reported its log; each report brings it here again.
+func (pc *partitionChange) electByComparingLogs() {
+	committed := pc.committedPrefix()
+	for _, node := range pc.ELR {
+		if r := pc.logInfo(node); r != nil && r.State == LogSound && !r.contains(committed) {
+			pc.guard.Reach(markELRMemberLacksRecords)
+			pc.removeFromELR(node)
+			pc.LogInfos = append(pc.LogInfos, *r)
 		}
 	}
-	running := filter(d.Replicas, func(n ids.Node) bool { return d.image.Node(n).Available() })
-	if slices.ContainsFunc(running, func(n ids.Node) bool { return d.logInfo(n) == nil }) {
+	running := filter(pc.Replicas, func(n ids.Node) bool { return pc.image.Node(n).Available() })
+	if slices.ContainsFunc(running, func(n ids.Node) bool { return pc.logInfo(n) == nil }) {
 		return
 	}
-	if len(d.ELR) > 0 {
-		d.electAmongRestarted(committed)
+	if len(pc.ELR) > 0 {
+		pc.electAmongRestarted(committed)
 	} else {
-		d.electAsLastResort(committed)
+		pc.electAsLastResort(committed)
 	}
-	if d.Leader == ids.NoNode && d.uncleanAllowed {
-		d.electUncleanly()
+	if pc.Leader == ids.NoNode && pc.uncleanAllowed {
+		pc.electUncleanly()
 	}
 }
 
-// electAsLastResort elects the best log of all, once all are heard. No replica is known
-// to hold all that was committed, so any one may have the only copy of a record.
-func (d *partitionChange) electAsLastResort(committed LogInfo) {
-	heard := d.Replicas
-	if !d.guard.Holds(hearEveryReplica) {
-		heard, committed = d.LastKnownELR, LogInfo{}
+// electAsLastResort elects the best log of all, once all are reported. The ELR is empty, so any replica may
+// have the only copy of an acknowledged record, and even the best may lack some.
+func (pc *partitionChange) electAsLastResort(committed LogInfo) {
+	reporters := pc.Replicas
+	if !pc.guard.Holds(hearEveryReplica) {
+		reporters, committed = pc.LastKnownELR, LogInfo{}
 	}
-	if slices.ContainsFunc(d.awaitedByLastResort(d.image), func(n ids.Node) bool { return slices.Contains(heard, n) }) {
+	if slices.ContainsFunc(pc.awaitedByLastResort(pc.image), func(n ids.Node) bool { return slices.Contains(reporters, n) }) {
 		return
 	}
-	if node, ok := d.firstAvailable(d.bestLogs(heard, committed)); ok {
-		d.guard.Reach(markElectedAsLastResort)
-		d.possibleLoss = true
-		d.setLeaderAfterComparison(node)
+	if node, ok := pc.firstAvailable(pc.bestLogs(reporters, committed)); ok {
+		pc.guard.Reach(markElectedAsLastResort)
+		pc.possibleLoss = true
+		pc.setLeaderAfterComparison(node)
 	}
 }
 
-// electAmongRestarted elects an eligible replica that has restarted, or one whose log goes on from that one's.
-func (d *partitionChange) electAmongRestarted(committed LogInfo) {
-	heard := filter(d.ELR, func(n ids.Node) bool { r := d.logInfo(n); return r != nil && r.State == LogSound })
-	if _, ok := d.firstAvailable(heard); !ok {
+// electAmongRestarted elects a member of the ELR that has restarted, or a replica whose log extends that one's.
+func (pc *partitionChange) electAmongRestarted(committed LogInfo) {
+	reporters := filter(pc.ELR, func(n ids.Node) bool { r := pc.logInfo(n); return r != nil && r.State == LogSound })
+	if _, ok := pc.firstAvailable(reporters); !ok {
 		return
 	}
-	// An eligible replica that is away holds no more that is committed than one that runs.
-	// One that slept through a loss would bring back a high watermark that the eligible ones lack.
-	running := filter(without(d.Replicas, d.Stale...), func(n ids.Node) bool { return d.image.Node(n).Available() && d.isOfCurrentHistory(d.logInfo(n)) })
-	if best := d.bestLogs(running, committed); len(best) > 0 {
-		d.guard.Reach(markElectedAfterRestart)
-		d.partialElection = len(heard) < len(d.ELR)
-		d.setLeaderAfterComparison(best[0])
+	// A member of the ELR that is down has no more below the high watermark than one that runs, so it is not
+	// awaited. A replica that was down during an election with possible loss is left out: its log is of a
+	// history that was given up.
+	running := filter(without(pc.Replicas, pc.Stale...), func(n ids.Node) bool {
+		return pc.image.Node(n).Available() && pc.isOfCurrentHistory(pc.logInfo(n))
+	})
+	if best := pc.bestLogs(running, committed); len(best) > 0 {
+		pc.guard.Reach(markElectedAfterRestart)
+		pc.partialElection = len(reporters) < len(pc.ELR)
+		pc.setLeaderAfterComparison(best[0])
 	}
 }
 
-// electUncleanly holds an unclean election among the running replicas.
-func (d *partitionChange) electUncleanly() {
-	running := filter(d.replicasAddingLast(), func(n ids.Node) bool { return d.image.Node(n).Available() })
-	silent := filter(without(running, d.Stale...), func(n ids.Node) bool { return d.logInfo(n) == nil })
-	if best := append(d.bestLogs(running, LogInfo{}), silent...); len(best) > 0 {
-		d.LogStartOffset = 0
-		d.setUncleanLeader(best[0])
+// electUncleanly elects the best running replica without waiting for the others. One that has not reported its
+// log comes last.
+func (pc *partitionChange) electUncleanly() {
+	running := filter(pc.replicasAddingLast(), func(n ids.Node) bool { return pc.image.Node(n).Available() })
+	unreported := filter(without(running, pc.Stale...), func(n ids.Node) bool { return pc.logInfo(n) == nil })
+	if best := append(pc.bestLogs(running, LogInfo{}), unreported...); len(best) > 0 {
+		pc.LogStartOffset = 0
+		pc.setUncleanLeader(best[0])
 	}
 }
 
-// setLeaderAfterComparison elects the winner of a comparison, and tells it how far the log's start has moved.
-func (d *partitionChange) setLeaderAfterComparison(winner ids.Node) {
-	for _, r := range d.LogInfos {
-		if d.isOfCurrentHistory(&r) {
-			d.LogStartOffset = max(d.LogStartOffset, r.LogStartOffset)
+// setLeaderAfterComparison makes the winner the leader, and passes it the highest log start offset that was
+// reported.
+func (pc *partitionChange) setLeaderAfterComparison(winner ids.Node) {
+	for _, r := range pc.LogInfos {
+		if pc.isOfCurrentHistory(&r) {
+			pc.LogStartOffset = max(pc.LogStartOffset, r.LogStartOffset)
 		}
 	}
-	d.LogStartOffset = min(d.LogStartOffset, d.logInfo(winner).LogEndOffset)
-	d.setLeader(winner)
+	pc.LogStartOffset = min(pc.LogStartOffset, pc.logInfo(winner).LogEndOffset)
+	pc.setLeader(winner)
 }
 
-// awaitedByLastResort lists the replicas for whose logs an election of last resort waits.
+// awaitedByLastResort lists the replicas whose reports an election of last resort still needs.
 func (p *Partition) awaitedByLastResort(im *Image) []ids.Node {
 	return filter(p.Replicas, func(n ids.Node) bool {
 		awaited := !slices.Contains(p.Stale, n) || slices.Contains(p.LastKnownELR, n) || im.Node(n).Available()
@@ -118,10 +125,10 @@ func (p *Partition) awaitedByLastResort(im *Image) []ids.Node {
 	})
 }
 
-// lastCompleteEpoch is the last leader epoch in which a replica is known to have had all that was
-// committed before: because it was eligible then, or because it has a batch of that epoch.
-// place orders those of one epoch.
-func (p *Partition) lastCompleteEpoch(r *LogInfo) (epoch ids.LeaderEpoch, place int) {
+// lastCompleteEpoch ranks a log. It gives the last leader epoch at whose start the replica is known to have had
+// every record below the high watermark: it was then in the ISR or the ELR, or it has a batch of that epoch.
+// Within one epoch, a higher order means that it left later.
+func (p *Partition) lastCompleteEpoch(r *LogInfo) (epoch ids.LeaderEpoch, order int) {
 	if slices.Contains(p.ELR, r.Node) {
 		return p.LeaderEpoch + 1, 0
 	}
@@ -132,17 +139,18 @@ func (p *Partition) lastCompleteEpoch(r *LogInfo) (epoch ids.LeaderEpoch, place 
 	return p.Departures[i].LeaderEpoch, i
 }
 
-// isOfCurrentHistory reports whether a replica's high watermark and start are from the partition's
-// present history, and not from one that an election has since cut short.
+// isOfCurrentHistory reports whether a replica's high watermark and log start offset still count. They do not
+// if they date from before an election with possible loss.
 func (p *Partition) isOfCurrentHistory(r *LogInfo) bool {
 	epoch, _ := p.lastCompleteEpoch(r)
 	return epoch >= p.PossibleLossEpoch && r.State != LogFailed
 }
 
-// committedPrefix is the longest log that some replica has reported as committed.
-func (d *partitionChange) committedPrefix() (longest LogInfo) {
-	for _, r := range d.LogInfos {
-		if d.isOfCurrentHistory(&r) && r.HighWatermark > longest.LogEndOffset && d.guard.Holds(laterEpochMayLack) {
+// committedPrefix describes the log up to the highest reported high watermark, by its end offset and last
+// epoch. The winner of a clean election must contain it.
+func (pc *partitionChange) committedPrefix() (longest LogInfo) {
+	for _, r := range pc.LogInfos {
+		if pc.isOfCurrentHistory(&r) && r.HighWatermark > longest.LogEndOffset && pc.guard.Holds(laterEpochMayLack) {
 			longest = LogInfo{LogEndOffset: r.HighWatermark, LastEpoch: ids.NoEpoch}
 			if r.State == LogSound { // a repair has to guess the epochs of what it could not read
 				longest.LastEpoch = r.epochAt(r.HighWatermark - 1)
@@ -152,7 +160,7 @@ func (d *partitionChange) committedPrefix() (longest LogInfo) {
 	return longest
 }
 
-// contains reports whether a log has all the records of a committed one, as far as the reports show.
+// contains reports whether the log has all of a committedPrefix, as far as the reports show.
 func (r *LogInfo) contains(committed LogInfo) bool {
 	if r.LogEndOffset < committed.LogEndOffset || committed.LogEndOffset == 0 {
 		return r.LogEndOffset >= committed.LogEndOffset
@@ -161,23 +169,24 @@ func (r *LogInfo) contains(committed LogInfo) bool {
 	return own == committed.LastEpoch || own == ids.NoEpoch || committed.LastEpoch == ids.NoEpoch
 }
 
-// covers reports whether a log has all that is of worth in another. It does if it goes on from
-// it, and if the other ends among this one's committed records, unless an election has given
-// those up and the other has been written to since.
-func (d *partitionChange) covers(r, other *LogInfo) bool {
-	superseded := other.LogEndOffset <= r.HighWatermark && (d.isOfCurrentHistory(r) || other.LastEpoch <= r.epochAt(r.HighWatermark-1))
+// covers reports whether electing r loses nothing that is worth keeping in other. That is so if r extends
+// other. It is also so if other ends below r's high watermark, unless an election has given up r's history and
+// other has been written to since.
+func (pc *partitionChange) covers(r, other *LogInfo) bool {
+	superseded := other.LogEndOffset <= r.HighWatermark && (pc.isOfCurrentHistory(r) || other.LastEpoch <= r.epochAt(r.HighWatermark-1))
 	return r.LogEndOffset >= other.LogEndOffset && (other.LogEndOffset == 0 || r.epochAt(other.LogEndOffset-1) == other.LastEpoch || superseded)
 }
 
-// bestLogs compares the usable logs of these nodes that hold what is known to be committed.
-// It gives the nodes that share the best, eligible ones first.
+// bestLogs compares those usable logs of these nodes that contain the committed prefix. It gives the nodes that
+// tie for the best, members of the ELR first. A repaired log has gaps, so it counts only if every sound one is
+// empty.
 //
-// It takes the logs in order of their standing, and each time keeps only those that cover
-// that one, if any do. So the winner goes on from the most trusted log, and is the longest that does.
-func (d *partitionChange) bestLogs(nodes []ids.Node, committed LogInfo) (best []ids.Node) {
+// It goes through the logs from the highest lastCompleteEpoch down, and each time keeps only the candidates
+// that cover that log, if any do. So the winner is the longest log that extends the most recently complete one.
+func (pc *partitionChange) bestLogs(nodes []ids.Node, committed LogInfo) (best []ids.Node) {
 	usable := func(state LogState) (logs []*LogInfo) {
 		for _, node := range nodes {
-			if r := d.logInfo(node); r != nil && r.State == state && r.contains(committed) {
+			if r := pc.logInfo(node); r != nil && r.State == state && r.contains(committed) {
 				logs = append(logs, r)
 			}
 		}
@@ -188,19 +197,19 @@ func (d *partitionChange) bestLogs(nodes []ids.Node, committed LogInfo) (best []
 		logs = repaired
 	}
 	slices.SortStableFunc(logs, func(a, b *LogInfo) int {
-		if !d.guard.Holds(laterEpochMayLack) {
+		if !pc.guard.Holds(laterEpochMayLack) {
 			return compareLogs(*b, *a)
 		}
-		epochA, placeA := d.lastCompleteEpoch(a)
-		epochB, placeB := d.lastCompleteEpoch(b)
-		return cmp.Or(cmp.Compare(epochB, epochA), cmp.Compare(placeB, placeA))
+		epochA, orderA := pc.lastCompleteEpoch(a)
+		epochB, orderB := pc.lastCompleteEpoch(b)
+		return cmp.Or(cmp.Compare(epochB, epochA), cmp.Compare(orderB, orderA))
 	})
 	kept := logs
 	for _, log := range logs {
-		if covering := slices.DeleteFunc(slices.Clone(kept), func(r *LogInfo) bool { return !d.covers(r, log) }); len(covering) > 0 {
+		if covering := slices.DeleteFunc(slices.Clone(kept), func(r *LogInfo) bool { return !pc.covers(r, log) }); len(covering) > 0 {
 			kept = covering
 		} else {
-			d.guard.Reach(markLogsDiverge)
+			pc.guard.Reach(markLogsDiverge)
 		}
 	}
 	for _, r := range kept {

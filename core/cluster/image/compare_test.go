@@ -12,18 +12,18 @@ import (
 	"quipu/core/base/ids"
 )
 
-// durableScenario is a scenario at the level at which trust follows evidence.
+// durableScenario is a scenario at feature.Durability.
 func durableScenario(t failer, replicas int, settings map[string]string) *fixture {
-	b := newFixture(t, replicas)
-	b.FeatureLevel = feature.Durability
-	b.partitionID.Topic = b.create(CreateTopic{Name: "orders", Assignment: [][]ids.Node{assignableNodes(b.Image)}, Settings: settings}).ID
-	return b
+	f := newFixture(t, replicas)
+	f.FeatureLevel = feature.Durability
+	f.partitionID.Topic = f.create(CreateTopic{Name: "orders", Assignment: [][]ids.Node{assignableNodes(f.Image)}, Settings: settings}).ID
+	return f
 }
 
 // registerAfterCrash registers a node after a crash, with a folder that shows as much.
-func (b *fixture) registerAfterCrash(node ids.Node, shows RegisterBroker) {
-	shows.Node, shows.MaxLevel, shows.PreviousEpoch, shows.CleanShutdownEpoch = Node{ID: node}, feature.Durability, b.BrokerEpoch(node), ids.NoBrokerEpoch
-	b.apply(Record{RegisterBroker: &shows})
+func (f *fixture) registerAfterCrash(node ids.Node, shows RegisterBroker) {
+	shows.Node, shows.MaxLevel, shows.PreviousEpoch, shows.CleanShutdownEpoch = Node{ID: node}, feature.Durability, f.BrokerEpoch(node), ids.NoBrokerEpoch
+	f.apply(Record{RegisterBroker: &shows})
 }
 
 var (
@@ -33,84 +33,84 @@ var (
 )
 
 // reportLog reports a log, given as the leader epoch of each offset.
-func (b *fixture) reportLog(node ids.Node, state LogState, highWatermark ids.Offset, epochs ...ids.LeaderEpoch) {
-	report := LogReport{Partition: b.partitionID, LeaderEpoch: b.partition().LeaderEpoch, LastEpoch: ids.NoEpoch, LogEndOffset: ids.Offset(len(epochs))}
+func (f *fixture) reportLog(node ids.Node, state LogState, highWatermark ids.Offset, epochs ...ids.LeaderEpoch) {
+	report := LogReport{Partition: f.partitionID, LeaderEpoch: f.partition().LeaderEpoch, LastEpoch: ids.NoEpoch, LogEndOffset: ids.Offset(len(epochs))}
 	report.State, report.HighWatermark = state, highWatermark
 	for offset, epoch := range epochs {
 		if epoch != report.LastEpoch {
 			report.LastEpoch, report.Epochs = epoch, append(report.Epochs, EpochStart{epoch, ids.Offset(offset)})
 		}
 	}
-	b.ask(node, Record{ReportLogInfo: &ReportLogInfo{Reports: []LogReport{report}}})
+	f.submit(node, Record{ReportLogInfo: &ReportLogInfo{Reports: []LogReport{report}}})
 }
 
-func (b *fixture) expectLeader(leader ids.Node, doubtful bool) {
-	b.t.Helper()
-	if p := b.partition(); p.Leader != leader || (p.PossibleLossEpoch != ids.NoEpoch) != doubtful {
-		b.t.Fatalf("want leader %d, in doubt: %t; got %+v", leader, doubtful, *p)
+func (f *fixture) expectLeader(leader ids.Node, possibleLoss bool) {
+	f.t.Helper()
+	if p := f.partition(); p.Leader != leader || (p.PossibleLossEpoch != ids.NoEpoch) != possibleLoss {
+		f.t.Fatalf("want leader %d, possible loss: %t; got %+v", leader, possibleLoss, *p)
 	}
 }
 
-func (b *fixture) expectLeaderless(phrases ...string) {
-	b.t.Helper()
-	b.expectLeader(ids.NoNode, false)
+func (f *fixture) expectLeaderless(phrases ...string) {
+	f.t.Helper()
+	f.expectLeader(ids.NoNode, false)
 	for _, phrase := range phrases {
-		if said := b.WhyLeaderless(b.partition()).Explain("orders"); !strings.Contains(said, phrase) {
-			b.t.Fatalf("%q does not say %q", said, phrase)
+		if said := f.WhyLeaderless(f.partition()).Explain("orders"); !strings.Contains(said, phrase) {
+			f.t.Fatalf("%q does not say %q", said, phrase)
 		}
 	}
 }
 
 func TestACrashedReplicaLeadsOnceTheRunningOnesAreHeard(t *testing.T) {
 	for longest, epochs := range map[ids.Node][]ids.LeaderEpoch{2: {0, 0}, 3: {0, 0, 0}} {
-		b := durableScenario(t, 3, nil)
-		b.fence(3, 2, 1)
-		b.registerAfterCrash(3, sameFolder)
-		b.reportLog(3, LogSound, 0, epochs...)
-		b.expectLeaderless("on node 1 or 2", "quipu topic elect orders --unclean")
-		b.registerAfterCrash(2, sameFolder)
-		b.expectLeaderless("under way")
-		b.reportLog(2, LogSound, 0, 0, 0)
-		b.expectLeader(longest, false)
+		f := durableScenario(t, 3, nil)
+		f.fence(3, 2, 1)
+		f.registerAfterCrash(3, sameFolder)
+		f.reportLog(3, LogSound, 0, epochs...)
+		f.expectLeaderless("on node 1 or 2", "quipu topic elect orders --unclean")
+		f.registerAfterCrash(2, sameFolder)
+		f.expectLeaderless("under way")
+		f.reportLog(2, LogSound, 0, 0, 0)
+		f.expectLeader(longest, false)
 	}
 }
 
 func TestACrashEndsEligibilityOnlyUnderWriteCaching(t *testing.T) {
-	for doubtful, caching := range map[bool]ids.Topic{false: {0xff}, true: {1}} {
-		b := durableScenario(t, 1, nil)
-		b.registerAfterCrash(1, RegisterBroker{KnownIncarnations: []uint64{0}, WriteCachingTopics: []ids.Topic{caching}})
-		b.expectLeader(1, doubtful)
+	for possibleLoss, caching := range map[bool]ids.Topic{false: {0xff}, true: {1}} {
+		f := durableScenario(t, 1, nil)
+		f.registerAfterCrash(1, RegisterBroker{KnownIncarnations: []uint64{0}, WriteCachingTopics: []ids.Topic{caching}})
+		f.expectLeader(1, possibleLoss)
 	}
 }
 
 func TestAnElectionOfLastResortWaitsForTheReplicaThatLeftFirst(t *testing.T) {
-	b := durableScenario(t, 3, nil)
-	b.fence(3, 2, 1)
-	b.registerAfterCrash(1, emptyFolder)
-	b.registerAfterCrash(2, olderFolder)
-	b.reportLog(1, LogSound, 0)
-	b.reportLog(2, LogSound, 1, 0)
-	b.expectLeaderless("last resort", "node 3")
-	b.registerAfterCrash(3, sameFolder)
-	b.reportLog(3, LogFailed, 0)
-	b.expectLeaderless("damaged or cannot be opened on node 3")
-	b.reportLog(3, LogSound, 0, 0, 0)
-	b.expectLeader(3, true)
-	if stale := b.partition().Stale; !slices.Equal(stale, nodes{2}) {
+	f := durableScenario(t, 3, nil)
+	f.fence(3, 2, 1)
+	f.registerAfterCrash(1, emptyFolder)
+	f.registerAfterCrash(2, olderFolder)
+	f.reportLog(1, LogSound, 0)
+	f.reportLog(2, LogSound, 1, 0)
+	f.expectLeaderless("last resort", "node 3")
+	f.registerAfterCrash(3, sameFolder)
+	f.reportLog(3, LogFailed, 0)
+	f.expectLeaderless("damaged or cannot be opened on node 3")
+	f.reportLog(3, LogSound, 0, 0, 0)
+	f.expectLeader(3, true)
+	if stale := f.partition().Stale; !slices.Equal(stale, nodes{2}) {
 		t.Errorf("nodes %v must discard their logs", stale)
 	}
 }
 
 func TestNoWinnerIsShortOfWhatADamagedReplicaHadCommitted(t *testing.T) {
 	start := func() *fixture {
-		b := durableScenario(t, 2, map[string]string{minISRSetting: "1"})
-		b.fence(2)
-		b.failReplica(1, true)
-		b.unfence(2)
-		b.reportLog(1, LogDamaged, 2, 0, 0)
-		b.reportLog(2, LogSound, 1, 0)
-		b.expectLeaderless("opened on node 1", "quipu log repair", "--unclean")
-		return b
+		f := durableScenario(t, 2, map[string]string{minISRSetting: "1"})
+		f.fence(2)
+		f.failReplica(1, true)
+		f.unfence(2)
+		f.reportLog(1, LogDamaged, 2, 0, 0)
+		f.reportLog(2, LogSound, 1, 0)
+		f.expectLeaderless("opened on node 1", "quipu log repair", "--unclean")
+		return f
 	}
 	repaired := start()
 	repaired.registerAfterCrash(1, sameFolder)
@@ -118,26 +118,26 @@ func TestNoWinnerIsShortOfWhatADamagedReplicaHadCommitted(t *testing.T) {
 	repaired.expectLeader(1, true)
 
 	forced := start()
-	forced.expectError(kerr.ErrorForCode(forced.ask(2, Record{ElectLeaders: &ElectLeaders{Partitions: []ids.Partition{forced.partitionID}, Unclean: true}}).Codes[0]), nil)
+	forced.expectError(kerr.ErrorForCode(forced.submit(2, Record{ElectLeaders: &ElectLeaders{Partitions: []ids.Partition{forced.partitionID}, Unclean: true}}).Codes[0]), nil)
 	forced.expectLeader(2, true)
 }
 
 func TestAnUncleanElectionIsNotOfferedWhereNoReplicaCouldWinIt(t *testing.T) {
-	b := durableScenario(t, 1, nil)
-	b.failReplica(1, true)
-	b.reportLog(1, LogDamaged, 2, 0, 0)
-	if said := b.WhyLeaderless(b.partition()).Explain("orders"); !strings.Contains(said, "quipu log repair") || strings.Contains(said, "--unclean") {
+	f := durableScenario(t, 1, nil)
+	f.failReplica(1, true)
+	f.reportLog(1, LogDamaged, 2, 0, 0)
+	if said := f.WhyLeaderless(f.partition()).Explain("orders"); !strings.Contains(said, "quipu log repair") || strings.Contains(said, "--unclean") {
 		t.Error(said)
 	}
 }
 
 func TestOnlyADeletionOrAReassignmentReleasesALog(t *testing.T) {
-	b := durableScenario(t, 3, nil)
-	b.expectError(b.reassign(1, 2), nil)
+	f := durableScenario(t, 3, nil)
+	f.expectError(f.reassign(1, 2), nil)
 	stray := ids.Partition{Topic: ids.Topic{0xff}}
-	got := []bool{b.Released(3, b.partitionID, "orders"), b.Released(4, b.partitionID, "orders")}
-	b.ask(1, Record{DeleteTopic: &DeleteTopic{Topic: b.partitionID.Topic}})
-	got = append(got, b.Released(1, b.partitionID, "orders"), b.Released(1, stray, "orders"))
+	got := []bool{f.Released(3, f.partitionID, "orders"), f.Released(4, f.partitionID, "orders")}
+	f.submit(1, Record{DeleteTopic: &DeleteTopic{Topic: f.partitionID.Topic}})
+	got = append(got, f.Released(1, f.partitionID, "orders"), f.Released(1, stray, "orders"))
 	if want := []bool{true, false, true, false}; !slices.Equal(got, want) {
 		t.Errorf("moved off, never held, deleted, and of the same name: got %v, want %v", got, want)
 	}

@@ -24,7 +24,7 @@ type ResourceKind uint8
 // The kinds of resource.
 const (
 	TopicResource ResourceKind = iota + 1
-	// ClusterResource is the live defaults of all nodes. It has no name.
+	// ClusterResource is the dynamic defaults of all nodes. It has no name.
 	ClusterResource
 	// NodeResource is those of one node, whose name is its id in decimal.
 	NodeResource
@@ -55,7 +55,8 @@ type Edit struct {
 	Value string    `cbor:"3,keyasint,omitempty"`
 }
 
-// AlterConfigs makes all of its edits to a resource's settings, or none.
+// AlterConfigs makes all of its edits to a resource's settings, or none, as IncrementalAlterConfigs does
+// (KIP-339).
 type AlterConfigs struct {
 	Resource Resource `cbor:"1,keyasint"`
 	Edits    []Edit   `cbor:"2,keyasint,omitempty"`
@@ -126,13 +127,13 @@ func (r *AlterConfigs) Check(im *Image) error {
 }
 
 func (r *AlterConfigs) plan(im *Image) (resourceSettings, map[string]string, error) {
-	target, err := r.Resource.settingsIn(im)
+	rs, err := r.Resource.settingsIn(im)
 	if err != nil {
-		return target, nil, err
+		return rs, nil, err
 	}
 	values := map[string]string{}
 	if !r.Replace {
-		maps.Copy(values, target.current)
+		maps.Copy(values, rs.current)
 	}
 	for _, edit := range r.Edits {
 		if edit.Op == Delete {
@@ -144,24 +145,24 @@ func (r *AlterConfigs) plan(im *Image) (resourceSettings, map[string]string, err
 			old = r.Inherited[edit.Name]
 		}
 		if values[edit.Name], err = edit.applyTo(old); err != nil {
-			return target, nil, err
+			return rs, nil, err
 		}
-		if err := target.check(edit.Name, values[edit.Name]); err != nil {
-			return target, nil, apierr.New(kerr.InvalidConfig, "%v", err)
+		if err := rs.check(edit.Name, values[edit.Name]); err != nil {
+			return rs, nil, apierr.New(kerr.InvalidConfig, "%v", err)
 		}
-		if err := im.RequireLevel(target.level(edit.Name, values[edit.Name]), edit.Name); err != nil {
-			return target, nil, err
+		if err := im.RequireLevel(rs.level(edit.Name, values[edit.Name]), edit.Name); err != nil {
+			return rs, nil, err
 		}
 	}
 	if r.Resource.Kind == TopicResource {
 		if err := settings.CheckTopicSettings(values); err != nil {
-			return target, nil, apierr.New(kerr.InvalidConfig, "%v", err)
+			return rs, nil, apierr.New(kerr.InvalidConfig, "%v", err)
 		}
 	}
-	return target, values, nil
+	return rs, values, nil
 }
 
-// applyTo gives the value that the edit makes of an old one.
+// applyTo gives a setting's value after the edit.
 func (e Edit) applyTo(old string) (string, error) {
 	switch e.Op {
 	case Set:
@@ -177,9 +178,9 @@ func (e Edit) applyTo(old string) (string, error) {
 }
 
 func (r *AlterConfigs) apply(t *transition) error {
-	target, values, err := r.plan(t.image)
-	if err == nil && !maps.Equal(values, target.current) {
-		target.store(t, values)
+	rs, values, err := r.plan(t.image)
+	if err == nil && !maps.Equal(values, rs.current) {
+		rs.store(t, values)
 	}
 	return err
 }

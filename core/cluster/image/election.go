@@ -1,19 +1,20 @@
 package image
 
 import (
-	"reflect"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"quipu/core/base/apierr"
 	"quipu/core/base/feature"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 )
 
-// EligibleLeaders is the rule that the high watermark stops under the minimum
-// ISR, and that a replica which restarted uncleanly is not trusted. Without it,
-// the last member of an ISR stays there whatever happens to it. It loses power
-// and with that its unsynced tail, comes back, is elected, and the other
-// replicas cut their good copies to match.
+// EligibleLeaders is the rule of KIP-966: the high watermark does not advance while the ISR is under its
+// minimum, and a replica that may have lost records cannot be elected. Without it, the last member of an ISR
+// stays there whatever happens to it. It loses power and with that its unsynced tail, comes back, is elected,
+// and the other replicas truncate their good logs to match.
 var EligibleLeaders = guard.NewRule(9, "eligible-leaders", "KIP-966")
 
 var (
@@ -22,200 +23,174 @@ var (
 	markElectedUncleanly = guard.NewMark("meta: a leader is elected uncleanly")
 )
 
-// partitionChange is a partition's next state. Its lists are shared with the last state,
-// so they are replaced and never changed in place.
-type partitionChange struct {
-	Partition
-	*transition
-	topic          ids.Topic
-	minISR         int
-	uncleanAllowed bool
-
-	// These ask for a higher epoch even if all else ends up as it was.
-	bumpLeaderEpoch, bumpPartitionEpoch bool
-	// possibleLoss says that the new leader may lack committed records.
-	possibleLoss bool
-	// partialElection says that it was chosen without hearing every eligible replica.
-	partialElection bool
-}
-
-func (t *transition) newPartitionChange(topic *Topic, p Partition) *partitionChange {
-	return &partitionChange{Partition: p, transition: t, topic: topic.ID, minISR: topic.policy.minISR(p.ReplicationFactor()), uncleanAllowed: topic.policy.unclean}
-}
-
-// changePartition lets a function change a partition that exists. It then holds an
-// election if there is no leader, takes a move as far as it can go, and raises
-// the epochs as the changes require.
-func (t *transition) changePartition(id ids.Partition, changePartition func(*partitionChange)) {
-	topic := t.image.byID[id.Topic]
-	old := topic.Partitions[id.Index]
-	d := t.newPartitionChange(topic, *old)
-	changePartition(d)
-	if d.Leader == ids.NoNode {
-		d.electLeader()
-	}
-	if d.Reassignment != nil {
-		d.advanceReassignment(topic.policy)
-	}
-	if d.bumpLeaderEpoch || d.Leader != old.Leader {
-		d.LeaderEpoch++
-	}
-	if d.possibleLoss {
-		d.PossibleLossEpoch = d.LeaderEpoch
-		d.addUnaccounted(without(old.Replicas, d.ISR...)...)
-	}
-	if d.partialElection {
-		d.PartialElectionEpoch = d.LeaderEpoch
-	}
-	if d.bumpPartitionEpoch || d.LeaderEpoch != old.LeaderEpoch || !sameReplicaSets(&d.Partition, old) {
-		d.PartitionEpoch++
-		t.delta.Partitions = append(t.delta.Partitions, id)
-	} else if reflect.DeepEqual(d.LogInfos, old.LogInfos) && slices.Equal(d.Departures, old.Departures) {
-		return
-	}
-	topic.Partitions[id.Index] = new(d.Partition)
-	if !slices.Equal(old.TargetReplicas(), d.TargetReplicas()) {
-		t.image.load.add(old.TargetReplicas(), -1)
-		t.image.load.add(d.TargetReplicas(), 1)
-	}
-}
-
-func sameReplicaSets(a, b *Partition) bool {
-	return slices.Equal(a.ISR, b.ISR) && slices.Equal(a.ELR, b.ELR) &&
-		slices.Equal(a.LastKnownELR, b.LastKnownELR) && slices.Equal(a.Stale, b.Stale) && slices.Equal(a.Unaccounted, b.Unaccounted) &&
-		slices.Equal(a.RestartedELR, b.RestartedELR)
-}
-
-// setISR makes the ISR exactly these nodes. Under the minimum the high watermark
-// stands still, so those who leave miss nothing that is committed, and stay
-// eligible. At the minimum it moves again, and leaves all outsiders behind.
-func (d *partitionChange) setISR(isr []ids.Node) {
-	defer d.recordDepartures(d.isrAndELR())
-	if len(isr) >= d.minISR || !d.guard.Holds(EligibleLeaders) {
-		d.ELR, d.LastKnownELR = nil, nil
+// setISR shrinks or expands the ISR to exactly these nodes, and updates the ELR. Under the minimum ISR the high
+// watermark cannot advance, so replicas that leave have every record below it, and join the ELR. At the minimum
+// it advances again, so the ELR is emptied.
+func (pc *partitionChange) setISR(isr []ids.Node) {
+	defer pc.recordDepartures(pc.isrAndELR())
+	if len(isr) >= pc.minISR || !pc.guard.Holds(EligibleLeaders) {
+		pc.ELR, pc.LastKnownELR = nil, nil
 	} else {
-		d.ELR = without(d.inReplicaOrder(d.ELR, d.ISR...), isr...)
-		d.LastKnownELR = without(d.LastKnownELR, isr...)
+		pc.ELR = without(pc.inReplicaOrder(pc.ELR, pc.ISR...), isr...)
+		pc.LastKnownELR = without(pc.LastKnownELR, isr...)
 	}
-	d.ISR, d.Stale, d.Unaccounted = d.inReplicaOrder(isr), without(d.Stale, isr...), without(d.Unaccounted, isr...)
+	pc.ISR, pc.Stale, pc.Unaccounted = pc.inReplicaOrder(isr), without(pc.Stale, isr...), without(pc.Unaccounted, isr...)
 }
 
-// isrAndELR lists the replicas that are known to hold all that is committed.
+// isrAndELR lists the replicas that are known to have every record below the high watermark.
 func (p *Partition) isrAndELR() []ids.Node { return slices.Concat(p.ISR, p.ELR) }
 
-// recordDepartures compares the complete replicas with those that were so before.
-func (d *partitionChange) recordDepartures(before []ids.Node) {
-	if d.image.Level() < feature.Durability {
+// recordDepartures adds a Departure for each replica that was in the ISR or the ELR before, and is now in
+// neither.
+func (pc *partitionChange) recordDepartures(before []ids.Node) {
+	if pc.image.Level() < feature.Durability {
 		return
 	}
-	now := d.isrAndELR()
-	d.RestartedELR = filter(d.RestartedELR, func(n ids.Node) bool { return slices.Contains(d.ELR, n) })
-	d.forgetDepartures(slices.Concat(before, now)...)
+	now := pc.isrAndELR()
+	pc.RestartedELR = filter(pc.RestartedELR, func(n ids.Node) bool { return slices.Contains(pc.ELR, n) })
+	pc.forgetDepartures(slices.Concat(before, now)...)
 	for _, node := range without(before, now...) {
-		d.Departures = append(d.Departures, Departure{node, d.LeaderEpoch})
+		pc.Departures = append(pc.Departures, Departure{node, pc.LeaderEpoch})
 	}
 }
 
-func (d *partitionChange) forgetDepartures(nodes ...ids.Node) {
-	d.Departures = slices.DeleteFunc(slices.Clone(d.Departures), func(left Departure) bool { return slices.Contains(nodes, left.Node) })
+func (pc *partitionChange) forgetDepartures(nodes ...ids.Node) {
+	pc.Departures = slices.DeleteFunc(slices.Clone(pc.Departures), func(left Departure) bool { return slices.Contains(nodes, left.Node) })
 }
 
-// removeFromISR takes a node that has gone out of the leadership and the ISR.
-func (d *partitionChange) removeFromISR(node ids.Node) {
-	if d.Leader == node {
-		// What a restarted replica said while it followed is out of date.
-		d.Leader, d.LogInfos, d.bumpLeaderEpoch = ids.NoNode, nil, true
+// removeFromISR takes a fenced, stopping or failed replica out of the ISR, and out of the leadership if it has
+// it.
+func (pc *partitionChange) removeFromISR(node ids.Node) {
+	if pc.Leader == node {
+		// A log that was reported while there was a leader may have grown since.
+		pc.Leader, pc.LogInfos, pc.bumpLeaderEpoch = ids.NoNode, nil, true
 	}
-	if !slices.Contains(d.ISR, node) {
+	if !slices.Contains(pc.ISR, node) {
 		return
 	}
-	if len(d.ISR) == 1 {
-		if !d.guard.Holds(EligibleLeaders) {
+	if len(pc.ISR) == 1 {
+		if !pc.guard.Holds(EligibleLeaders) {
 			return
 		}
-		d.guard.Reach(markEmptyISR)
+		pc.guard.Reach(markEmptyISR)
 	}
-	d.setISR(without(d.ISR, node))
+	pc.setISR(without(pc.ISR, node))
 }
 
-// removeFromELR notes that a withdrawn node may have lost records.
-func (d *partitionChange) removeFromELR(node ids.Node) {
-	defer d.recordDepartures(d.isrAndELR())
-	if slices.Contains(d.ELR, node) {
-		d.ELR, d.LastKnownELR = without(d.ELR, node), d.inReplicaOrder(d.LastKnownELR, node)
+// removeFromELR is for a replica, already out of the ISR, that may have lost records. If it is in the ELR, it
+// goes to LastKnownELR.
+func (pc *partitionChange) removeFromELR(node ids.Node) {
+	defer pc.recordDepartures(pc.isrAndELR())
+	if slices.Contains(pc.ELR, node) {
+		pc.ELR, pc.LastKnownELR = without(pc.ELR, node), pc.inReplicaOrder(pc.LastKnownELR, node)
 	}
-	d.forgetLogInfo(node)
+	pc.forgetLogInfo(node)
 }
 
-// requireLogComparison notes that a withdrawn node has had to recover its log, but had synced all that it acknowledged.
-func (d *partitionChange) requireLogComparison(node ids.Node) {
-	if slices.Contains(d.ELR, node) && d.guard.Holds(compareAfterRestart) {
-		d.RestartedELR = d.inReplicaOrder(d.RestartedELR, node)
+// requireLogComparison is for a replica, already out of the ISR, whose log has been through recovery but which
+// had synced all that it acknowledged. It stays in the ELR, but leads only after logs have been compared.
+func (pc *partitionChange) requireLogComparison(node ids.Node) {
+	if slices.Contains(pc.ELR, node) && pc.guard.Holds(compareAfterRestart) {
+		pc.RestartedELR = pc.inReplicaOrder(pc.RestartedELR, node)
 	}
-	d.forgetLogInfo(node)
+	pc.forgetLogInfo(node)
 }
 
-func (d *partitionChange) forgetLogInfo(node ids.Node) {
-	d.LogInfos = slices.DeleteFunc(slices.Clone(d.LogInfos), func(r LogInfo) bool { return r.Node == node })
+func (pc *partitionChange) forgetLogInfo(node ids.Node) {
+	pc.LogInfos = slices.DeleteFunc(slices.Clone(pc.LogInfos), func(r LogInfo) bool { return r.Node == node })
 }
 
-// electLeader finds a leader if the rules allow one.
-func (d *partitionChange) electLeader() {
-	if len(d.ISR) > 0 && d.guard.Holds(EligibleLeaders) {
-		// Whoever is fenced leaves every ISR and cannot come back, so any member will do.
-		d.setLeader(d.ISR[0])
-	} else if node, ok := d.firstAvailable(d.ISR); ok {
-		d.setLeader(node)
-	} else if node, ok := d.firstAvailable(without(d.ELR, d.RestartedELR...)); ok {
-		d.guard.Reach(markElectedFromELR)
-		d.setLeader(node)
-	} else if d.image.Level() < feature.Durability {
-		d.electAtInitialLevel()
+// electLeader gives the partition a leader if one can be chosen safely. It tries the ISR in assignment order,
+// then the members of the ELR that have not restarted, and then a comparison of logs.
+func (pc *partitionChange) electLeader() {
+	if len(pc.ISR) > 0 && pc.guard.Holds(EligibleLeaders) {
+		// A node that is not available has left every ISR, so any member will do.
+		pc.setLeader(pc.ISR[0])
+	} else if node, ok := pc.firstAvailable(pc.ISR); ok {
+		pc.setLeader(node)
+	} else if node, ok := pc.firstAvailable(without(pc.ELR, pc.RestartedELR...)); ok {
+		pc.guard.Reach(markElectedFromELR)
+		pc.setLeader(node)
+	} else if pc.image.Level() < feature.Durability {
+		pc.electAtInitialLevel()
 	} else {
-		d.electByComparingLogs()
+		pc.electByComparingLogs()
 	}
 }
 
-// setUncleanLeader makes a replica's log the truth, so what the others hold no longer makes them electable.
-func (d *partitionChange) setUncleanLeader(node ids.Node) {
-	d.guard.Reach(markElectedUncleanly)
-	before := d.isrAndELR()
-	d.ISR, d.ELR, d.LastKnownELR, d.possibleLoss = nil, nil, nil, true
-	d.recordDepartures(before)
-	d.setLeader(node)
+// setUncleanLeader ends an unclean election. The winner's log is now the partition's history, so no other
+// replica is known to be complete.
+func (pc *partitionChange) setUncleanLeader(node ids.Node) {
+	pc.guard.Reach(markElectedUncleanly)
+	before := pc.isrAndELR()
+	pc.ISR, pc.ELR, pc.LastKnownELR, pc.possibleLoss = nil, nil, nil, true
+	pc.recordDepartures(before)
+	pc.setLeader(node)
 }
 
-func (d *partitionChange) setLeader(node ids.Node) {
-	d.Leader, d.LogInfos = node, nil
-	if !slices.Contains(d.ISR, node) {
-		d.setISR([]ids.Node{node})
+// setLeader ends an election. A leader from outside the ISR becomes its only member.
+func (pc *partitionChange) setLeader(node ids.Node) {
+	pc.Leader, pc.LogInfos = node, nil
+	if !slices.Contains(pc.ISR, node) {
+		pc.setISR([]ids.Node{node})
 	}
 }
 
-func (d *partitionChange) firstAvailable(nodes []ids.Node) (ids.Node, bool) {
+func (pc *partitionChange) firstAvailable(nodes []ids.Node) (ids.Node, bool) {
 	for _, node := range nodes {
-		if d.image.Node(node).Available() {
+		if pc.image.Node(node).Available() {
 			return node, true
 		}
 	}
 	return ids.NoNode, false
 }
 
-// inReplicaOrder gives the replicas that are in the list or among more, in assignment order.
-func (d *partitionChange) inReplicaOrder(list []ids.Node, more ...ids.Node) []ids.Node {
-	return filter(d.Replicas, func(n ids.Node) bool { return slices.Contains(list, n) || slices.Contains(more, n) })
+// ElectLeaders asks for preferred or unclean elections (KIP-460), for an operator or for the controller.
+type ElectLeaders struct {
+	Partitions []ids.Partition `cbor:"1,keyasint"`
+	// Unclean gives each partition that has no leader the best replica that runs now. Without it, each
+	// partition's preferred replica takes over if it is in the ISR.
+	Unclean bool `cbor:"2,keyasint,omitempty"`
 }
 
-func without(list []ids.Node, unwanted ...ids.Node) []ids.Node {
-	return filter(list, func(n ids.Node) bool { return !slices.Contains(unwanted, n) })
-}
-
-func filter(list []ids.Node, keep func(ids.Node) bool) []ids.Node {
-	var kept []ids.Node
-	for _, node := range list {
-		if keep(node) {
-			kept = append(kept, node)
-		}
+func (r *ElectLeaders) apply(t *transition) error {
+	elect := (*partitionChange).electPreferred
+	if r.Unclean {
+		elect = (*partitionChange).forceUncleanElection
 	}
-	return kept
+	for _, id := range r.Partitions {
+		var err error = kerr.UnknownTopicOrPartition
+		if t.image.Partition(id) != nil {
+			t.changePartition(id, func(pc *partitionChange) { err = elect(pc) })
+		}
+		t.result.Codes = append(t.result.Codes, apierr.Code(err))
+	}
+	return nil
+}
+
+func (pc *partitionChange) electPreferred() error {
+	preferred := pc.Replicas[0]
+	if pc.Leader == preferred {
+		return kerr.ElectionNotNeeded
+	}
+	if !slices.Contains(pc.ISR, preferred) || !pc.image.Node(preferred).Available() {
+		return kerr.PreferredLeaderNotAvailable
+	}
+	pc.setLeader(preferred)
+	return nil
+}
+
+func (pc *partitionChange) forceUncleanElection() error {
+	if pc.Leader != ids.NoNode {
+		return kerr.ElectionNotNeeded
+	}
+	if pc.image.Level() < feature.Durability {
+		pc.electUncleanlyAtInitialLevel(slices.Concat(pc.LastKnownELR, pc.replicasAddingLast()))
+	} else {
+		pc.electUncleanly()
+	}
+	if pc.Leader == ids.NoNode {
+		return kerr.EligibleLeadersNotAvailable
+	}
+	return nil
 }

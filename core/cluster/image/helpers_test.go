@@ -20,7 +20,7 @@ type failer interface {
 	Fatalf(format string, args ...any)
 }
 
-// fixture is an image, with the short words that a scenario needs.
+// fixture is an image, with helpers that apply each kind of record.
 type fixture struct {
 	*Image
 	t        failer
@@ -37,107 +37,107 @@ func newFixture(t failer, nodes int, without ...string) *fixture {
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	b := &fixture{Image: New("cluster", []ids.Node{1}, feature.Initial), t: t, guard: g}
+	f := &fixture{Image: New("cluster", []ids.Node{1}, feature.Initial), t: t, guard: g}
 	for id := range ids.Node(nodes) {
-		b.restart(id+1, false)
+		f.restart(id+1, false)
 	}
-	return b
+	return f
 }
 
-// scenario is a bench with one partition, on nodes 1 to replicas in that order.
+// scenario is a fixture with one partition, on nodes 1 to replicas in that order.
 func scenario(t *testing.T, replicas int, settings map[string]string, without ...string) *fixture {
-	b := newFixture(t, replicas, without...)
-	b.partitionID.Topic = b.create(CreateTopic{Name: "orders", Assignment: [][]ids.Node{assignableNodes(b.Image)}, Settings: settings}).ID
-	return b
+	f := newFixture(t, replicas, without...)
+	f.partitionID.Topic = f.create(CreateTopic{Name: "orders", Assignment: [][]ids.Node{assignableNodes(f.Image)}, Settings: settings}).ID
+	return f
 }
 
 // apply takes a record through its encoding, as the log does.
-func (b *fixture) apply(record Record) Delta {
+func (f *fixture) apply(record Record) Delta {
 	decoded, err := Decode(codec.Marshal(record))
 	if err != nil {
-		b.t.Fatalf("%v", err)
+		f.t.Fatalf("%v", err)
 	}
-	return b.Apply(b.guard, decoded)
+	return f.Apply(f.guard, decoded)
 }
 
-func (b *fixture) ask(node ids.Node, record Record) Result {
-	b.sequence++
-	record.Request = &RequestID{Node: node, Epoch: b.BrokerEpoch(node), Sequence: b.sequence, Floor: b.sequence}
-	b.apply(record)
-	return b.ResultCaches[node].Results[b.sequence]
+func (f *fixture) submit(node ids.Node, record Record) Result {
+	f.sequence++
+	record.Request = &RequestID{Node: node, Epoch: f.BrokerEpoch(node), Sequence: f.sequence, Floor: f.sequence}
+	f.apply(record)
+	return f.ResultCaches[node].Results[f.sequence]
 }
 
-func (b *fixture) tryCreate(record CreateTopic) error {
-	b.topics++
-	record.ID = ids.Topic{b.topics, byte(b.sequence >> 8)}
-	return b.ask(1, Record{CreateTopic: &record}).Err()
+func (f *fixture) tryCreate(record CreateTopic) error {
+	f.topics++
+	record.ID = ids.Topic{f.topics, byte(f.sequence >> 8)}
+	return f.submit(1, Record{CreateTopic: &record}).Err()
 }
 
-func (b *fixture) create(record CreateTopic) *Topic {
-	b.t.Helper()
-	if err := b.tryCreate(record); err != nil {
-		b.t.Fatalf("%v", err)
+func (f *fixture) create(record CreateTopic) *Topic {
+	f.t.Helper()
+	if err := f.tryCreate(record); err != nil {
+		f.t.Fatalf("%v", err)
 	}
-	return b.Topic(record.Name)
+	return f.Topic(record.Name)
 }
 
-func (b *fixture) restart(node ids.Node, clean bool) {
-	record := &RegisterBroker{Node: Node{ID: node}, PreviousEpoch: b.BrokerEpoch(node), CleanShutdownEpoch: ids.NoBrokerEpoch}
+func (f *fixture) restart(node ids.Node, clean bool) {
+	record := &RegisterBroker{Node: Node{ID: node}, PreviousEpoch: f.BrokerEpoch(node), CleanShutdownEpoch: ids.NoBrokerEpoch}
 	if clean {
 		record.CleanShutdownEpoch = record.PreviousEpoch
 	}
-	b.apply(Record{RegisterBroker: record})
+	f.apply(Record{RegisterBroker: record})
 }
 
-func (b *fixture) fence(nodes ...ids.Node) {
+func (f *fixture) fence(nodes ...ids.Node) {
 	for _, node := range nodes {
-		b.apply(Record{FenceBroker: &FenceBroker{Node: node, Epoch: b.BrokerEpoch(node)}})
+		f.apply(Record{FenceBroker: &FenceBroker{Node: node, Epoch: f.BrokerEpoch(node)}})
 	}
 }
 
-func (b *fixture) unfence(node ids.Node) { b.ask(node, Record{UnfenceBroker: &UnfenceBroker{}}) }
+func (f *fixture) unfence(node ids.Node) { f.submit(node, Record{UnfenceBroker: &UnfenceBroker{}}) }
 
-func (b *fixture) partition() *Partition { return b.Partition(b.partitionID) }
+func (f *fixture) partition() *Partition { return f.Partition(f.partitionID) }
 
-func (b *fixture) proposal(isr ...ids.Node) ISRProposal {
-	proposal := ISRProposal{Partition: b.partitionID, LeaderEpoch: b.partition().LeaderEpoch, PartitionEpoch: b.partition().PartitionEpoch}
+func (f *fixture) proposal(isr ...ids.Node) ISRProposal {
+	proposal := ISRProposal{Partition: f.partitionID, LeaderEpoch: f.partition().LeaderEpoch, PartitionEpoch: f.partition().PartitionEpoch}
 	for _, node := range isr {
-		proposal.ISR = append(proposal.ISR, ISRMember{Node: node, BrokerEpoch: b.BrokerEpoch(node)})
+		proposal.ISR = append(proposal.ISR, ISRMember{Node: node, BrokerEpoch: f.BrokerEpoch(node)})
 	}
 	return proposal
 }
 
-func (b *fixture) propose(leader ids.Node, proposal ISRProposal) error {
-	return kerr.ErrorForCode(b.ask(leader, Record{AlterPartition: &AlterPartition{Proposals: []ISRProposal{proposal}}}).Codes[0])
+func (f *fixture) propose(leader ids.Node, proposal ISRProposal) error {
+	return kerr.ErrorForCode(f.submit(leader, Record{AlterPartition: &AlterPartition{Proposals: []ISRProposal{proposal}}}).Codes[0])
 }
 
-func (b *fixture) report(node ids.Node, last ids.LeaderEpoch, end ids.Offset) {
-	report := LogReport{Partition: b.partitionID, LeaderEpoch: b.partition().LeaderEpoch, LastEpoch: last, LogEndOffset: end}
-	b.ask(node, Record{ReportLogInfo: &ReportLogInfo{Reports: []LogReport{report}}})
+func (f *fixture) report(node ids.Node, last ids.LeaderEpoch, end ids.Offset) {
+	report := LogReport{Partition: f.partitionID, LeaderEpoch: f.partition().LeaderEpoch, LastEpoch: last, LogEndOffset: end}
+	f.submit(node, Record{ReportLogInfo: &ReportLogInfo{Reports: []LogReport{report}}})
 }
 
-func (b *fixture) failReplica(node ids.Node, damaged bool) {
-	b.ask(node, Record{ReportReplicaFailures: &ReportReplicaFailures{Failures: []ReplicaFailure{{Partition: b.partitionID, Damaged: damaged}}}})
+func (f *fixture) failReplica(node ids.Node, damaged bool) {
+	f.submit(node, Record{ReportReplicaFailures: &ReportReplicaFailures{Failures: []ReplicaFailure{{Partition: f.partitionID, Damaged: damaged}}}})
 }
 
-func (b *fixture) configure(resource Resource, edits ...Edit) error {
-	return b.ask(1, Record{AlterConfigs: &AlterConfigs{Resource: resource, Edits: edits}}).Err()
+func (f *fixture) configure(resource Resource, edits ...Edit) error {
+	return f.submit(1, Record{AlterConfigs: &AlterConfigs{Resource: resource, Edits: edits}}).Err()
 }
 
 type nodes = []ids.Node
 
 // expect compares the leader and the lists of the scenario's partition.
-func (b *fixture) expect(want Partition) {
-	b.t.Helper()
+func (f *fixture) expect(want Partition) {
+	f.t.Helper()
 	ignored := cmpopts.IgnoreFields(want, "Replicas", "LeaderEpoch", "PartitionEpoch", "PossibleLossEpoch", "LogInfos")
-	if diff := cmp.Diff(want, *b.partition(), ignored); diff != "" {
-		b.t.Fatalf("%s", diff)
+	if diff := cmp.Diff(want, *f.partition(), ignored); diff != "" {
+		f.t.Fatalf("%s", diff)
 	}
 }
 
-func (b *fixture) expectError(got, want error) {
-	b.t.Helper()
+func (f *fixture) expectError(got, want error) {
+	f.t.Helper()
 	if !errors.Is(got, want) {
-		b.t.Fatalf("got %v, want %v", got, want)
+		f.t.Fatalf("got %v, want %v", got, want)
 	}
 }

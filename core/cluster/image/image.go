@@ -12,12 +12,15 @@ import (
 	"quipu/core/base/ids"
 )
 
-// Image is the cluster's state. Only Apply changes it. What its methods return
-// is shared: read it, and do not hold a list across a turn of the loop.
+// Image is the cluster's metadata at one index of the Raft log, as MetadataImage is in KRaft. Only Apply
+// changes it.
+//
+// What its methods return is shared with the image: do not change it, and do not keep a slice beyond the
+// present turn of the event loop.
 type Image struct {
 	State
 
-	// The rest follows from State.
+	// The rest are indexes, rebuilt from State.
 	byName         map[string]*Topic // by collisionKey
 	byID           map[ids.Topic]*Topic
 	load           load
@@ -25,60 +28,69 @@ type Image struct {
 }
 
 // State is the part of an image that a snapshot holds.
+//
+// Invariants, checked as each record is applied (invariants.go):
+//   - FeatureLevel never falls.
+//   - A node's broker epoch never falls, and is at most LastBrokerEpoch.
 type State struct {
 	ClusterID string `cbor:"1,keyasint"`
-	// Voters are the nodes that founded the cluster, in order.
+	// Voters are the nodes that bootstrapped the cluster, sorted by id.
 	Voters []ids.Node `cbor:"2,keyasint"`
 	// NodeList is sorted by id, and TopicList by name.
 	NodeList  []*Node  `cbor:"3,keyasint,omitempty"`
 	TopicList []*Topic `cbor:"4,keyasint,omitempty"`
 
-	// Defaults are the live settings for all nodes, NodeSettings those for one,
-	// and Groups those of consumer groups. A map of settings is replaced, never
-	// changed in place.
+	// Defaults are the dynamic settings of all nodes (KIP-226), NodeSettings those of one node, and
+	// GroupSettings those of consumer groups. A map of settings is replaced, never changed in place.
 	Defaults      map[string]string              `cbor:"5,keyasint,omitempty"`
 	NodeSettings  map[ids.Node]map[string]string `cbor:"6,keyasint"`
 	GroupSettings map[string]map[string]string   `cbor:"7,keyasint"`
-	// StaticSettings is what the controller was started with, of the settings on which
-	// all nodes must agree.
+	// StaticSettings are the controller's start-up values of the settings on which all nodes must agree. See
+	// [PublishStaticSettings].
 	StaticSettings map[string]string `cbor:"8,keyasint,omitempty"`
 
 	LastBrokerEpoch ids.BrokerEpoch `cbor:"9,keyasint"`
 	NextProducerID  ids.Producer    `cbor:"10,keyasint"`
 	// ResultCaches hold the results of each node's recent requests.
 	ResultCaches map[ids.Node]*ResultCache `cbor:"11,keyasint"`
-	// DeletedTopics are of the topics deleted last, by name. Deletions numbers them.
+	// DeletedTopics are the most recently deleted topics, by name. DeletionCount counts all deletions ever.
 	DeletedTopics map[string]DeletedTopic `cbor:"12,keyasint,omitempty"`
 	DeletionCount uint64                  `cbor:"13,keyasint,omitempty"`
-	// FeatureLevel is 0 at the initial level, whose snapshots are the first release's.
+	// FeatureLevel is Kafka's metadata.version. It is 0 at feature.Initial, so that snapshots are then the
+	// first release's byte for byte. Read it with [Image.Level].
 	FeatureLevel feature.Level `cbor:"14,keyasint,omitempty"`
 
-	// DeletedTopicIDs are the ids of the topics deleted last, from feature.Durability on. The latest comes last.
+	// DeletedTopicIDs are the ids of the most recently deleted topics, oldest first. They are kept from
+	// feature.Durability on.
 	DeletedTopicIDs []ids.Topic `cbor:"15,keyasint,omitempty"`
 
-	// UnregisteredEpochs has the last epoch of each node that was unregistered, so that a late
-	// copy of its first registration does not bring it back.
+	// UnregisteredEpochs has the last broker epoch of each unregistered node, so that a delayed copy of its
+	// first registration does not bring it back.
 	UnregisteredEpochs map[ids.Node]ids.BrokerEpoch `cbor:"20,keyasint,omitempty"`
 
 	Access Access `cbor:"30,keyasint,omitempty"`
 }
 
-// Node is a node's latest registration. It is replaced, never changed in place.
+// Node is a broker's latest registration (KIP-631). It is replaced, never changed in place.
 type Node struct {
-	ID    ids.Node        `cbor:"1,keyasint"`
+	ID ids.Node `cbor:"1,keyasint"`
+	// Epoch is the broker epoch. Each registration gets one that is higher than any before it in the cluster.
 	Epoch ids.BrokerEpoch `cbor:"2,keyasint"`
-	// IncarnationID is a random number that tells the registered process from any other.
+	// IncarnationID is a random number that identifies the process. An incarnation is one run of a node, from
+	// its start to its exit.
 	IncarnationID uint64 `cbor:"3,keyasint"`
-	// Fenced says that the controller has lost touch with the node.
+	// Fenced says that the node's session with the controller has expired, or that its process has gone.
 	Fenced bool `cbor:"4,keyasint,omitempty"`
-	// InControlledShutdown says that the node is shutting down, and has handed over its work.
+	// InControlledShutdown says that the node has given up its leaderships and left every ISR, in order to
+	// stop.
 	InControlledShutdown bool   `cbor:"5,keyasint,omitempty"`
 	ClientAddress        string `cbor:"6,keyasint,omitempty"`
 	PeerAddress          string `cbor:"7,keyasint,omitempty"`
 	Rack                 string `cbor:"8,keyasint,omitempty"`
 }
 
-// Available reports whether the node may lead and be in an ISR. A nil one may not.
+// Available reports whether the node may lead and be in an ISR: it is neither fenced nor in controlled shutdown
+// (KIP-841). A nil node is not available.
 func (n *Node) Available() bool { return n != nil && !n.Fenced && !n.InControlledShutdown }
 
 // Topic is a topic and its partitions.
@@ -87,71 +99,86 @@ type Topic struct {
 	ID         ids.Topic         `cbor:"2,keyasint"`
 	Partitions []*Partition      `cbor:"3,keyasint"`
 	Settings   map[string]string `cbor:"4,keyasint,omitempty"`
-	// InheritedProducersBelow says that a producer with a lower id may have written to a
-	// deleted topic of this name, and so may arrive in the middle of its sequence.
+	// InheritedProducersBelow is 0 unless a deleted topic had this name. A producer with a lower id may have
+	// written to that one, so its first batch here may have any sequence number.
 	InheritedProducersBelow ids.Producer `cbor:"5,keyasint,omitempty"`
 
 	policy electionPolicy
 }
 
-// Partition says who holds a partition and who may lead it. It is replaced,
-// never changed in place. Its lists of nodes are all in the order of Replicas.
+// Partition says which nodes hold a partition and which may lead it, as PartitionRegistration does in KRaft. It
+// is replaced, never changed in place. Lists of nodes are in the order of Replicas unless noted.
+//
+// Invariants, checked whenever one is made or replaced (invariants.go):
+//   - Leader is ids.NoNode or in the ISR.
+//   - ISR, ELR and LastKnownELR are disjoint subsets of Replicas.
+//   - LeaderEpoch and PartitionEpoch never fall.
+//   - A new leader has a higher LeaderEpoch, and a new LeaderEpoch, ISR or ELR a higher PartitionEpoch.
 type Partition struct {
+	// Replicas is the assignment. The first is the preferred leader.
 	Replicas []ids.Node `cbor:"1,keyasint"`
-	// ISR, Eligible and LastKnownELR share no node. The last two are empty unless
-	// the ISR is under its minimum.
-	ISR          []ids.Node `cbor:"2,keyasint,omitempty"`
-	ELR          []ids.Node `cbor:"3,keyasint,omitempty"`
+	// ISR is the in-sync replicas. The high watermark waits for all of them.
+	ISR []ids.Node `cbor:"2,keyasint,omitempty"`
+	// ELR is the eligible leader replicas (KIP-966): those that left the ISR while it was under its minimum.
+	// The high watermark has not advanced since, so they have every record below it.
+	ELR []ids.Node `cbor:"3,keyasint,omitempty"`
+	// LastKnownELR are the replicas that left the ELR because they may have lost data. Like the ELR, it is
+	// empty unless the ISR is under its minimum.
 	LastKnownELR []ids.Node `cbor:"4,keyasint,omitempty"`
-	// Stale replicas were away too long, are damaged, or are older copies. Only an election
-	// of last resort can choose one. Each must discard its log before it fetches, and stays
-	// stale until it is in the ISR again. One may be last known too, but is in no other list.
+	// Stale replicas were out of sync for too long, are damaged, or are older copies. Only an election of last
+	// resort can choose one. Each must discard its log before it fetches, and stays stale until it is in the
+	// ISR again. One may be in LastKnownELR too, but not in the ISR or the ELR.
 	Stale []ids.Node `cbor:"5,keyasint,omitempty"`
 
 	// Leader is in the ISR, or is ids.NoNode.
-	Leader         ids.Node           `cbor:"6,keyasint"`
-	LeaderEpoch    ids.LeaderEpoch    `cbor:"7,keyasint"`
+	Leader ids.Node `cbor:"6,keyasint"`
+	// LeaderEpoch rises with each new leader (KIP-101), and whenever the leader must forget its followers'
+	// progress.
+	LeaderEpoch ids.LeaderEpoch `cbor:"7,keyasint"`
+	// PartitionEpoch rises with each change that replicas must see. An ISR proposal is accepted only at the
+	// epoch for which it was made.
 	PartitionEpoch ids.PartitionEpoch `cbor:"8,keyasint"`
-	// PossibleLossEpoch is the leader epoch of the last election that may have lost
-	// committed records, or ids.NoEpoch.
+	// PossibleLossEpoch is the leader epoch of the last election that may have lost records below the high
+	// watermark, or ids.NoEpoch. The metrics count those as doubtful elections.
 	PossibleLossEpoch ids.LeaderEpoch `cbor:"9,keyasint"`
-	// LogInfos are what replicas have said of their logs since the last election.
-	// A new one does not raise Epoch.
+	// LogInfos are what replicas have reported of their logs since the last election. A new report does not
+	// raise PartitionEpoch.
 	LogInfos []LogInfo `cbor:"10,keyasint,omitempty"`
 
-	// Reassignment is nil unless the assignment is changing. Replicas then has the new
-	// assignment first, and after it the replicas that are to go.
+	// Reassignment is nil unless one is in progress. Replicas then has the target replicas first, followed by
+	// the removing ones.
 	Reassignment *Reassignment `cbor:"11,keyasint,omitempty"`
-	// FormerReplicas are the nodes that moves have taken the partition from, in no order.
+	// FormerReplicas are the nodes that reassignments have removed, in no order.
 	FormerReplicas []ids.Node `cbor:"12,keyasint,omitempty"`
 
 	// The rest is from feature.Durability on.
 
-	// RestartedELR are the eligible replicas whose logs have been recovered since they were
-	// in the ISR. Each must compare its log with the running replicas before it leads.
+	// RestartedELR are the members of the ELR whose logs have been through recovery since they left the ISR.
+	// Before one leads, its log is compared with those of the running replicas.
 	RestartedELR []ids.Node `cbor:"13,keyasint,omitempty"`
-	// Departures are of the replicas that were once known to hold all that was
-	// committed, and no longer are. The latest comes last.
+	// Departures record when each replica dropped out of both the ISR and the ELR, oldest first. Elections use
+	// them to rank logs that have diverged.
 	Departures []Departure `cbor:"14,keyasint,omitempty"`
-	// PartialElectionEpoch is the leader epoch of the last election that chose among restarted
-	// replicas without hearing every eligible one, or 0.
+	// PartialElectionEpoch is the leader epoch of the last election that chose among restarted replicas without
+	// a report from every member of the ELR, or 0.
 	PartialElectionEpoch ids.LeaderEpoch `cbor:"15,keyasint,omitempty"`
-	// LogStartOffset is the highest log start offset that the last comparison of logs heard
-	// of. Its winner may not have known that the records below were deleted.
+	// LogStartOffset is the highest one reported to the last election that compared logs. The winner may have
+	// missed a DeleteRecords, and would otherwise serve the deleted records again.
 	LogStartOffset ids.Offset `cbor:"16,keyasint,omitempty"`
-	// Unaccounted are the nodes, in no order, whose logs may have records that the leader never
-	// had: an election in doubt passed them over, or they are from a run that the cluster cannot
-	// place. Until its node is in the ISR again, such a log is not deleted, even after a move.
+	// Unaccounted are the nodes, in no order, whose logs may have records that the leader never had: an
+	// election with possible loss passed them over, or their data folder is from an incarnation that the
+	// cluster cannot place. Until its node is in the ISR again, such a log is not deleted, even after a
+	// reassignment.
 	Unaccounted []ids.Node `cbor:"17,keyasint,omitempty"`
 }
 
-// Departure says that a replica held all that was committed until some time in a leader epoch.
+// Departure says that a replica had every record below the high watermark until some time in a leader epoch.
 type Departure struct {
 	Node        ids.Node        `cbor:"1,keyasint"`
 	LeaderEpoch ids.LeaderEpoch `cbor:"2,keyasint"`
 }
 
-// New makes the image of a cluster that has just been founded.
+// New makes the image of a cluster that has just been bootstrapped.
 func New(clusterID string, voters []ids.Node, level feature.Level) *Image {
 	if level == feature.Initial {
 		level = 0
@@ -213,7 +240,7 @@ func (im *Image) indexTopic(topic *Topic) {
 	im.countPartitions(topic.Partitions, 1)
 }
 
-// countPartitions adds partitions to the totals, or with a step of -1 takes them off.
+// countPartitions adds partitions to the totals that placement uses, or with a step of -1 subtracts them.
 func (im *Image) countPartitions(partitions []*Partition, step int) {
 	for _, p := range partitions {
 		im.partitionCount += step
@@ -221,10 +248,10 @@ func (im *Image) countPartitions(partitions []*Partition, step int) {
 	}
 }
 
-// Nodes lists every node that has registered and not been removed, by id.
+// Nodes lists the registered nodes, sorted by id.
 func (im *Image) Nodes() []*Node { return im.NodeList }
 
-// Node returns a node, or nil if it is not among those.
+// Node returns a node's registration, or nil.
 func (im *Image) Node(id ids.Node) *Node {
 	if i, found := im.findNode(id); found {
 		return im.NodeList[i]
@@ -237,6 +264,7 @@ func (im *Image) findNode(id ids.Node) (int, bool) {
 }
 
 func (im *Image) putNode(node Node) {
+	im.assertBrokerEpoch(&node)
 	if i, found := im.findNode(node.ID); found {
 		im.NodeList[i] = &node
 	} else {
@@ -255,6 +283,7 @@ func (im *Image) Topic(name string) *Topic {
 	return nil
 }
 
+// findTopic gives the position in TopicList at which the name is, or would be inserted.
 func (im *Image) findTopic(name string) int {
 	i, _ := slices.BinarySearchFunc(im.TopicList, name, func(t *Topic, name string) int { return strings.Compare(t.Name, name) })
 	return i
@@ -283,9 +312,8 @@ func (im *Image) Partitions(yield func(ids.Partition, *Partition) bool) {
 	}
 }
 
-// MinISR is how many replicas a partition needs in sync to commit records, or 0
-// if there is no such partition. It is the same on every node, whatever each
-// was started with, so use it in place of the node's own setting.
+// MinISR is a partition's effective min.insync.replicas, or 0 if there is no such partition. It is the same on
+// every node, whatever each was started with, so use it in place of the node's own setting.
 func (im *Image) MinISR(id ids.Partition) int {
 	p := im.Partition(id)
 	if p == nil {
@@ -294,14 +322,13 @@ func (im *Image) MinISR(id ids.Partition) int {
 	return im.byID[id.Topic].policy.minISR(p.ReplicationFactor())
 }
 
-// AllowsUncleanElection reports whether a topic allows unclean elections.
+// AllowsUncleanElection reports whether unclean.leader.election.enable is in force for a topic.
 func (im *Image) AllowsUncleanElection(id ids.Topic) bool {
 	topic := im.byID[id]
 	return topic != nil && topic.policy.unclean
 }
 
-// DefaultsFor gives the live settings in force on a node: its own, laid over
-// the cluster's.
+// DefaultsFor gives the dynamic settings in force on a node: its own, laid over the cluster's.
 func (im *Image) DefaultsFor(node ids.Node) map[string]string {
 	if len(im.NodeSettings[node]) == 0 {
 		return im.Defaults

@@ -10,38 +10,38 @@ import (
 // The rules of election that hold only at feature.Initial. They are here because a
 // Raft log of the first release must give the same image for ever.
 
-// electAtInitialLevel is for a partition with no eligible replica at hand. It hears only the last-known ones.
-func (d *partitionChange) electAtInitialLevel() {
-	if node, ok := d.longestLastKnown(); ok {
-		d.possibleLoss = true
-		d.setLeader(node)
-	} else if d.uncleanAllowed {
+// electAtInitialLevel is for a partition with no available member of the ISR or the ELR. It compares only the
+// logs of LastKnownELR.
+func (pc *partitionChange) electAtInitialLevel() {
+	if node, ok := pc.longestLastKnown(); ok {
+		pc.possibleLoss = true
+		pc.setLeader(node)
+	} else if pc.uncleanAllowed {
 		// A last-known replica that has not reported may be unable to open its log.
-		d.electUncleanlyAtInitialLevel(without(d.replicasAddingLast(), d.LastKnownELR...))
+		pc.electUncleanlyAtInitialLevel(without(pc.replicasAddingLast(), pc.LastKnownELR...))
 	}
 }
 
-// longestLastKnown compares logs, once there is no better replica to wait for
-// and all have reported. Any one of them may hold the only copy of a record.
-func (d *partitionChange) longestLastKnown() (ids.Node, bool) {
-	if len(d.ELR) > 0 || len(d.LastKnownELR) == 0 || len(d.LogInfos) < len(d.LastKnownELR) {
+// longestLastKnown finds the best log in LastKnownELR, once the ELR is empty and all have reported. Any one of
+// them may have the only copy of a record.
+func (pc *partitionChange) longestLastKnown() (ids.Node, bool) {
+	if len(pc.ELR) > 0 || len(pc.LastKnownELR) == 0 || len(pc.LogInfos) < len(pc.LastKnownELR) {
 		return ids.NoNode, false
 	}
-	longest := slices.MaxFunc(d.LogInfos, compareLogs)
-	return d.firstAvailable(d.reporters(func(r LogInfo) bool { return compareLogs(r, longest) == 0 }))
+	longest := slices.MaxFunc(pc.LogInfos, compareLogs)
+	return pc.firstAvailable(pc.reporters(func(r LogInfo) bool { return compareLogs(r, longest) == 0 }))
 }
 
-// compareLogs orders logs as Raft does. A log that reaches into a later epoch
-// holds all that was committed before that epoch, even if it is the shorter.
+// compareLogs orders logs as Raft does: by last epoch, and then by log end offset.
 func compareLogs(a, b LogInfo) int {
 	return cmp.Or(cmp.Compare(a.LastEpoch, b.LastEpoch), cmp.Compare(a.LogEndOffset, b.LogEndOffset))
 }
 
-// reporters lists the nodes whose reports are wanted, longest log first.
-func (d *partitionChange) reporters(wanted func(LogInfo) bool) []ids.Node {
+// reporters lists the nodes whose reports satisfy wanted, best log first.
+func (pc *partitionChange) reporters(wanted func(LogInfo) bool) []ids.Node {
 	var nodes []ids.Node
-	for _, report := range slices.SortedStableFunc(slices.Values(d.LogInfos), func(a, b LogInfo) int {
-		return cmp.Or(compareLogs(b, a), slices.Index(d.Replicas, a.Node)-slices.Index(d.Replicas, b.Node))
+	for _, report := range slices.SortedStableFunc(slices.Values(pc.LogInfos), func(a, b LogInfo) int {
+		return cmp.Or(compareLogs(b, a), slices.Index(pc.Replicas, a.Node)-slices.Index(pc.Replicas, b.Node))
 	}) {
 		if wanted(report) {
 			nodes = append(nodes, report.Node)
@@ -50,19 +50,19 @@ func (d *partitionChange) reporters(wanted func(LogInfo) bool) []ids.Node {
 	return nodes
 }
 
-// electUncleanlyAtInitialLevel holds an unclean election among those that have reported, and
-// then the others given.
-func (d *partitionChange) electUncleanlyAtInitialLevel(others []ids.Node) {
-	reporters := d.reporters(func(LogInfo) bool { return true })
-	if node, ok := d.firstAvailable(append(reporters, without(others, d.Stale...)...)); ok {
-		d.setUncleanLeader(node)
+// electUncleanlyAtInitialLevel elects the first available node among those that have reported, and then among
+// the others.
+func (pc *partitionChange) electUncleanlyAtInitialLevel(others []ids.Node) {
+	reporters := pc.reporters(func(LogInfo) bool { return true })
+	if node, ok := pc.firstAvailable(append(reporters, without(others, pc.Stale...)...)); ok {
+		pc.setUncleanLeader(node)
 	}
 }
 
-// setStaleAtInitialLevel makes a withdrawn replica stale, unless no other could ever lead.
-func (d *partitionChange) setStaleAtInitialLevel(node ids.Node) {
-	others := without(d.LastKnownELR, node)
-	if len(d.ISR)+len(d.ELR)+len(others) > 0 && !slices.Contains(d.ISR, node) {
-		d.LastKnownELR, d.Stale = others, d.inReplicaOrder(d.Stale, node)
+// setStaleAtInitialLevel makes a damaged replica stale, unless no other could ever lead.
+func (pc *partitionChange) setStaleAtInitialLevel(node ids.Node) {
+	others := without(pc.LastKnownELR, node)
+	if len(pc.ISR)+len(pc.ELR)+len(others) > 0 && !slices.Contains(pc.ISR, node) {
+		pc.LastKnownELR, pc.Stale = others, pc.inReplicaOrder(pc.Stale, node)
 	}
 }

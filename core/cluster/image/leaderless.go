@@ -11,10 +11,10 @@ import (
 
 // Leaderless says why a partition has no leader.
 type Leaderless struct {
-	// LastResort says that no replica is known to hold all that was committed.
+	// LastResort says that the ISR and the ELR are both empty.
 	LastResort bool
-	// Absent are the nodes that are waited for and do not run. Any eligible one will do,
-	// while an election of last resort needs them all.
+	// Absent are the awaited nodes that do not run. Any one member of the ELR is enough, while an election of
+	// last resort needs them all.
 	Absent []ids.Node
 	// Unusable are the nodes whose logs are damaged, or cannot be opened.
 	Unusable []ids.Node
@@ -22,7 +22,7 @@ type Leaderless struct {
 	CanForce bool
 }
 
-// WhyLeaderless says why a partition has no leader. With no node in it, the election is under way.
+// WhyLeaderless says what a partition without a leader is waiting for.
 func (im *Image) WhyLeaderless(p *Partition) (w Leaderless) {
 	away := func(n ids.Node) bool { return !im.Node(n).Available() }
 	w.LastResort = len(p.ISR)+len(p.ELR) == 0
@@ -46,7 +46,7 @@ func (im *Image) WhyLeaderless(p *Partition) (w Leaderless) {
 	return w
 }
 
-// ElectionUnderWay reports that the election needs nothing but a moment's time.
+// ElectionUnderWay reports that no operator is needed: the election only awaits reports from running nodes.
 func (w Leaderless) ElectionUnderWay() bool { return len(w.Absent)+len(w.Unusable) == 0 }
 
 // Explain tells an operator what a partition of the topic waits for, and how to end the wait.

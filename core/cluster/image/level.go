@@ -17,7 +17,7 @@ var markLevelRaised = guard.NewMark("meta: the feature level is raised")
 // Level is the cluster's feature level.
 func (im *Image) Level() feature.Level { return im.FeatureLevel.OrInitial() }
 
-// RequireLevel refuses what needs a higher feature level than the cluster has.
+// RequireLevel returns UNSUPPORTED_VERSION if what needs a higher feature level than the cluster has.
 func (im *Image) RequireLevel(level feature.Level, what string) error {
 	if im.Level() >= level {
 		return nil
@@ -26,14 +26,14 @@ func (im *Image) RequireLevel(level feature.Level, what string) error {
 		what, level, im.Level())
 }
 
-// NeedsUpgrade reports whether a refusal is one of RequireLevel's.
+// NeedsUpgrade reports whether an error came from RequireLevel.
 func NeedsUpgrade(err error) bool { return errors.Is(err, kerr.UnsupportedVersion) }
 
-// RaiseFeatureLevel says that every node knows a higher feature level.
+// RaiseFeatureLevel raises the cluster's feature level, once every node supports it (KIP-778).
 type RaiseFeatureLevel struct {
 	Level feature.Level `cbor:"1,keyasint"`
-	// BrokerEpochs are the runs that said so, in the order of the image's nodes. The record
-	// counts only while these are all the nodes: a later run may be of an older release.
+	// BrokerEpochs are those of the nodes when they said so, in the order of [Image.Nodes]. The record is
+	// ignored if any node has registered since, because that one may run an older release.
 	BrokerEpochs []ids.BrokerEpoch `cbor:"2,keyasint"`
 }
 
@@ -47,10 +47,10 @@ func (r *RaiseFeatureLevel) apply(t *transition) error {
 	im.FeatureLevel, t.delta.Level, t.delta.All = r.Level, true, true
 	for id, p := range im.Partitions {
 		if p.Leader == ids.NoNode || len(p.LastKnownELR) > 0 {
-			t.changePartition(id, func(d *partitionChange) {
-				d.LogInfos = nil                      // its replicas are to report anew, and say more
-				for _, node := range d.LastKnownELR { // they left after all the others, which is all that the first level noted
-					d.Departures = append(d.Departures, Departure{node, d.LeaderEpoch})
+			t.changePartition(id, func(pc *partitionChange) {
+				pc.LogInfos = nil                      // the replicas must report again, now with LogDetails
+				for _, node := range pc.LastKnownELR { // the initial level knows only that these left last
+					pc.Departures = append(pc.Departures, Departure{node, pc.LeaderEpoch})
 				}
 			})
 		}

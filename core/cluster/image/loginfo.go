@@ -7,7 +7,7 @@ import (
 	"quipu/core/base/ids"
 )
 
-// MaxReportEpochs bounds the leader epochs in a report. Only uncommitted records span more than one.
+// MaxReportEpochs bounds LogDetails.Epochs. Only records above the high watermark add more than one.
 const MaxReportEpochs = 16
 
 // LogState says whether a replica can lead with its log.
@@ -24,7 +24,7 @@ const (
 	LogRepaired
 )
 
-// LogInfo is what a replica has said of its log.
+// LogInfo is what a replica has reported of its log, like a response to KIP-966's GetReplicaLogInfo.
 type LogInfo struct {
 	Node         ids.Node        `cbor:"1,keyasint"`
 	LastEpoch    ids.LeaderEpoch `cbor:"2,keyasint"`
@@ -32,12 +32,12 @@ type LogInfo struct {
 	LogDetails
 }
 
-// LogDetails is what reports say from feature.Durability on.
+// LogDetails is the part of a report that exists from feature.Durability on.
 type LogDetails struct {
 	State          LogState   `cbor:"5,keyasint,omitempty"`
 	LogStartOffset ids.Offset `cbor:"6,keyasint,omitempty"`
 	HighWatermark  ids.Offset `cbor:"7,keyasint,omitempty"`
-	// Epochs are the log's last leader epochs, back to that of its last committed batch.
+	// Epochs are the log's last leader epochs, back to that of the last batch below the high watermark.
 	Epochs []EpochStart `cbor:"8,keyasint,omitempty"`
 }
 
@@ -47,7 +47,8 @@ type EpochStart struct {
 	StartOffset ids.Offset      `cbor:"2,keyasint"`
 }
 
-// epochAt is the leader epoch of an offset below End, or ids.NoEpoch if the report does not say.
+// epochAt is the leader epoch of an offset below the log end offset, or ids.NoEpoch if the report does not go
+// back that far.
 func (r *LogInfo) epochAt(offset ids.Offset) ids.LeaderEpoch {
 	for _, e := range slices.Backward(r.Epochs) {
 		if e.StartOffset <= offset {
@@ -57,6 +58,7 @@ func (r *LogInfo) epochAt(offset ids.Offset) ids.LeaderEpoch {
 	return ids.NoEpoch
 }
 
+// logInfo gives a replica's report, or nil.
 func (p *Partition) logInfo(node ids.Node) *LogInfo {
 	if i := slices.IndexFunc(p.LogInfos, func(r LogInfo) bool { return r.Node == node }); i >= 0 {
 		return &p.LogInfos[i]
@@ -64,9 +66,9 @@ func (p *Partition) logInfo(node ids.Node) *LogInfo {
 	return nil
 }
 
-// NeedsLogInfo reports whether an election may need to know what the node's log holds,
-// and whether the node has said so far only that the log has failed.
-func (im *Image) NeedsLogInfo(id ids.Partition, node ids.Node) (awaits, failed bool) {
+// NeedsLogInfo reports whether an election may need a report of the node's log, and whether the node has so far
+// reported only LogFailed.
+func (im *Image) NeedsLogInfo(id ids.Partition, node ids.Node) (needed, failed bool) {
 	p := im.Partition(id)
 	if p == nil {
 		return false, false
@@ -75,18 +77,20 @@ func (im *Image) NeedsLogInfo(id ids.Partition, node ids.Node) (awaits, failed b
 	if im.Level() < feature.Durability {
 		return p.Leader == ids.NoNode && slices.Contains(p.LastKnownELR, node) && r == nil, false
 	}
-	// A leader may hand over to a restarted replica, which cannot be asked then.
+	// A restarted replica reports even while there is a leader, which may want to transfer its leadership to
+	// it.
 	asked := p.Leader == ids.NoNode && slices.Contains(p.Replicas, node) || slices.Contains(p.RestartedELR, node)
 	failed = r != nil && r.State == LogFailed
 	return asked && (r == nil || failed), failed
 }
 
-// ReportLogInfo tells what the sender's logs hold, for elections that compare them.
+// ReportLogInfo describes the sender's logs, for elections that compare them. The controller does not ask: each
+// node sees in its own image which reports are needed.
 type ReportLogInfo struct {
 	Reports []LogReport `cbor:"1,keyasint"`
 }
 
-// LogReport is about one partition. It counts only in that leader epoch.
+// LogReport is about one partition. It is ignored if the leader epoch has changed, since the log may have too.
 type LogReport struct {
 	Partition    ids.Partition   `cbor:"1,keyasint"`
 	LeaderEpoch  ids.LeaderEpoch `cbor:"2,keyasint"`
@@ -97,16 +101,16 @@ type LogReport struct {
 
 func (r *ReportLogInfo) apply(t *transition) error {
 	for _, report := range r.Reports {
-		if awaits, _ := t.image.NeedsLogInfo(report.Partition, t.sender); !awaits || t.image.Partition(report.Partition).LeaderEpoch != report.LeaderEpoch {
+		if needed, _ := t.image.NeedsLogInfo(report.Partition, t.sender); !needed || t.image.Partition(report.Partition).LeaderEpoch != report.LeaderEpoch {
 			continue
 		}
-		said := LogInfo{Node: t.sender, LastEpoch: report.LastEpoch, LogEndOffset: report.LogEndOffset}
+		info := LogInfo{Node: t.sender, LastEpoch: report.LastEpoch, LogEndOffset: report.LogEndOffset}
 		if t.image.Level() >= feature.Durability {
-			said.LogDetails = report.LogDetails
+			info.LogDetails = report.LogDetails
 		}
-		t.changePartition(report.Partition, func(d *partitionChange) {
-			d.forgetLogInfo(t.sender)
-			d.LogInfos = append(d.LogInfos, said)
+		t.changePartition(report.Partition, func(pc *partitionChange) {
+			pc.forgetLogInfo(t.sender)
+			pc.LogInfos = append(pc.LogInfos, info)
 		})
 	}
 	return nil

@@ -25,9 +25,11 @@ func (m *model) node(t *rapid.T) ids.Node {
 	return rapid.SampledFrom(m.partition().Replicas).Draw(t, "node")
 }
 
-func (m *model) Fence(t *rapid.T)        { m.fence(m.node(t)) }
-func (m *model) Unfence(t *rapid.T)      { m.unfence(m.node(t)) }
-func (m *model) Stop(t *rapid.T)         { m.ask(m.node(t), Record{ControlledShutdown: &ControlledShutdown{}}) }
+func (m *model) Fence(t *rapid.T)   { m.fence(m.node(t)) }
+func (m *model) Unfence(t *rapid.T) { m.unfence(m.node(t)) }
+func (m *model) Stop(t *rapid.T) {
+	m.submit(m.node(t), Record{ControlledShutdown: &ControlledShutdown{}})
+}
 func (m *model) RestartClean(t *rapid.T) { m.restart(m.node(t), true) }
 func (m *model) Report(t *rapid.T) {
 	m.report(m.node(t), 0, ids.Offset(rapid.IntRange(0, 2).Draw(t, "end")))
@@ -60,14 +62,14 @@ func (m *model) ChangeMinimum(t *rapid.T) {
 }
 
 func (m *model) Elect(t *rapid.T) {
-	m.ask(1, Record{ElectLeaders: &ElectLeaders{Partitions: []ids.Partition{m.partitionID}, Unclean: rapid.Bool().Draw(t, "unclean")}})
+	m.submit(1, Record{ElectLeaders: &ElectLeaders{Partitions: []ids.Partition{m.partitionID}, Unclean: rapid.Bool().Draw(t, "unclean")}})
 }
 
 func (m *model) MarkStale(t *rapid.T) {
 	m.apply(Record{MarkStale: &MarkStale{Partitions: []StaleReplicas{{Partition: m.partitionID, PartitionEpoch: m.partition().PartitionEpoch, Nodes: nodes{m.node(t)}}}}})
 }
 
-// Reassign starts, redirects or cancels a move.
+// Reassign starts, redirects or cancels a reassignment.
 func (m *model) Reassign(t *rapid.T) {
 	all := rapid.Permutation(assignableNodes(m.Image)).Draw(t, "order")
 	if factor := rapid.IntRange(0, len(all)).Draw(t, "factor"); factor > 0 {
@@ -136,7 +138,7 @@ func TestNoElectionOrReassignmentLosesARecordWithoutSayingSo(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"": m.check, "fence": m.Fence, "unfence": m.Unfence, "stop": m.Stop, "restart": m.RestartClean, "report": m.Report,
 			"lose data": m.LoseData, "change ISR": m.ChangeISR, "change minimum": m.ChangeMinimum, "elect": m.Elect,
-			"mark stale": m.MarkStale, "restore": m.Restore, "move": m.Reassign,
+			"mark stale": m.MarkStale, "restore": m.Restore, "reassign": m.Reassign,
 		})
 	})
 }

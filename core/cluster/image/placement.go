@@ -10,11 +10,11 @@ import (
 	"quipu/core/base/ids"
 )
 
-// load counts, for each node, its replicas and how many of them come first in
-// their assignment, and so lead when all is well.
+// load counts each node's replicas, and how many of them are preferred leaders.
 type load struct {
 	replicas, leaders map[ids.Node]int
-	// successors counts the assignments that begin with each pair of nodes.
+	// successors counts the assignments that begin with each pair of nodes: a preferred leader, and the replica
+	// that takes over if it fails.
 	successors map[[2]ids.Node]int
 }
 
@@ -32,8 +32,8 @@ func (l load) add(replicas []ids.Node, step int) {
 	}
 }
 
-// assignableNodes lists the nodes that can be given replicas. A voter counts before it has
-// registered, so that a cluster which lost one at its very start is still whole.
+// assignableNodes lists the nodes that can be given replicas. A voter counts before it has registered, so that
+// topics get their full replication factor even if one failed as the cluster was bootstrapped.
 func assignableNodes(im *Image) []ids.Node {
 	nodes := slices.Clone(im.Voters)
 	for _, node := range im.NodeList {
@@ -71,14 +71,14 @@ func checkReplicas(known, replicas []ids.Node) error {
 	return nil
 }
 
-// How far a host is from being wanted. Each kind is used only when those before it are too few.
+// A candidate's availability. Each kind is used only when those before it are too few.
 const (
 	available = iota
 	cordoned
 	unavailable
 )
 
-// candidate is a node's tally while partitions are placed.
+// candidate is a node and its counts while partitions are placed.
 type candidate struct {
 	node         ids.Node
 	position     int
@@ -88,34 +88,35 @@ type candidate struct {
 	// The counts in this topic come first, since its partitions carry like
 	// traffic. Those in the cluster break ties, which evens out small topics.
 	topicLeaders, leaders, topicReplicas, replicas int
-	// successorOf counts, for the host at each position, the partitions that this one would take over from it.
+	// successorOf counts, for the candidate at each position, the partitions that this one would take over from
+	// it.
 	successorOf []int
 }
 
-func (h *candidate) add(count int) {
-	h.topicReplicas, h.replicas = h.topicReplicas+count, h.replicas+count
+func (c *candidate) add(count int) {
+	c.topicReplicas, c.replicas = c.topicReplicas+count, c.replicas+count
 }
 
-// isHeavierThan reports whether the other host is a better place for one of this one's
-// followers. Where a move would only swap their counts, the odd replica belongs on
-// the host that leads more: the other is next to lead, and gains a replica by that.
-func (h *candidate) isHeavierThan(other *candidate) bool {
-	return cmp.Or(h.topicReplicas-1-other.topicReplicas, h.replicas-1-other.replicas, other.leaders-h.leaders) > 0
+// isHeavierThan reports whether one of this candidate's followers would be better placed on the other. Where
+// that would only swap their counts, the odd replica belongs on the node that leads more: the other will get
+// the next leader, and a replica with it.
+func (c *candidate) isHeavierThan(other *candidate) bool {
+	return cmp.Or(c.topicReplicas-1-other.topicReplicas, c.replicas-1-other.replicas, other.leaders-c.leaders) > 0
 }
 
-// replicasInRack counts the replicas that are in the host's rack, besides itself and one that is leaving.
-func (h *candidate) replicasInRack(replicas []ids.Node, leaving ids.Node) (count int) {
+// replicasInRack counts the replicas in the candidate's rack, other than itself and the one that is leaving.
+func (c *candidate) replicasInRack(replicas []ids.Node, leaving ids.Node) (count int) {
 	for _, node := range replicas {
-		if node != leaving && slices.Contains(h.sameRack, node) {
+		if node != leaving && slices.Contains(c.sameRack, node) {
 			count++
 		}
 	}
 	return count
 }
 
-// placeReplicas chooses the replicas of new partitions: first every leader, and then the
-// followers, each time in the rack that has least of that partition, and there on
-// the node that has least.
+// placeReplicas assigns the replicas of new partitions: first every leader, and then the followers. Each
+// follower goes to the rack with the fewest replicas of that partition (KIP-36), and there to the least loaded
+// node.
 func placeReplicas(im *Image, topic *Topic, count, factor int) ([][]ids.Node, error) {
 	all := placementCandidates(im, topic)
 	switch {
@@ -123,11 +124,11 @@ func placeReplicas(im *Image, topic *Topic, count, factor int) ([][]ids.Node, er
 		return nil, apierr.New(kerr.InvalidReplicationFactor, "the replication factor must be at least 1, not %d", factor)
 	case factor > len(all):
 		return nil, apierr.New(kerr.InvalidReplicationFactor, "a replication factor of %d needs as many nodes, and the cluster has %d", factor, len(all))
-	case !slices.ContainsFunc(all, func(h *candidate) bool { return h.availability != unavailable }):
+	case !slices.ContainsFunc(all, func(c *candidate) bool { return c.availability != unavailable }):
 		return nil, apierr.New(kerr.InvalidReplicationFactor, "no node is running")
 	}
-	// A small topic goes to the lightest hosts. One that reaches them all is led by the
-	// heaviest, so that the turns still to come fall on hosts that have room.
+	// A small topic goes to the least loaded nodes. One that reaches all nodes takes its leaders from the most
+	// loaded, so that later topics' leaders fall on nodes that have room.
 	byWeight := func(a, b *candidate) int { return a.replicas - b.replicas }
 	if count*factor >= len(all) {
 		byWeight = func(a, b *candidate) int { return b.replicas - a.replicas }
@@ -151,9 +152,9 @@ func placeReplicas(im *Image, topic *Topic, count, factor int) ([][]ids.Node, er
 	return assignment, nil
 }
 
-// rebalanceOneFollower moves one follower from a host that has too many to one that has too
-// few, and reports whether it did. Choosing greedily can leave the last
-// partitions with no good choice, since a leader cannot follow itself.
+// rebalanceOneFollower shifts one follower from a node that has too many to one that has too few, and reports
+// whether it did. Choosing greedily can leave the last partitions with no good choice, since a leader cannot
+// follow itself.
 func rebalanceOneFollower(all []*candidate, assignment [][]ids.Node) bool {
 	for _, from := range all {
 		for _, to := range all {
@@ -174,19 +175,18 @@ func rebalanceOneFollower(all []*candidate, assignment [][]ids.Node) bool {
 	return false
 }
 
-// chooseFollowers lists a leader and its followers. The first follower takes over
-// if the leader fails, so that place goes round: a failed node's work should
-// fall on all the others.
+// chooseFollowers gives a partition's assignment, leader first. The first follower takes over if the leader
+// fails, so that position rotates: a failed node's load should spread over all the others.
 func chooseFollowers(all []*candidate, leader *candidate, factor int) []ids.Node {
-	byTurn := func(a, b *candidate) int {
+	bySuccessions := func(a, b *candidate) int {
 		return cmp.Or(a.availability-b.availability, a.successorOf[leader.position]-b.successorOf[leader.position])
 	}
 	others := slices.Concat(all[leader.position+1:], all[:leader.position])
 	slices.SortStableFunc(others, func(a, b *candidate) int {
-		return cmp.Or(a.availability-b.availability, a.topicReplicas-b.topicReplicas, a.replicas-b.replicas, byTurn(a, b))
+		return cmp.Or(a.availability-b.availability, a.topicReplicas-b.topicReplicas, a.replicas-b.replicas, bySuccessions(a, b))
 	})
 	followers := chooseAcrossRacks(leader, others, factor-1)
-	slices.SortStableFunc(followers, byTurn)
+	slices.SortStableFunc(followers, bySuccessions)
 	replicas := append(make([]ids.Node, 0, factor), leader.node)
 	for i, follower := range followers {
 		if i == 0 {
@@ -198,27 +198,27 @@ func chooseFollowers(all []*candidate, leader *candidate, factor int) []ids.Node
 	return replicas
 }
 
-// chooseAcrossRacks takes the first candidates, but passes over one whose rack has more
-// of the partition than a later one's.
+// chooseAcrossRacks takes candidates in order, but skips one whose rack has more replicas of the partition than
+// a later one's.
 func chooseAcrossRacks(leader *candidate, candidates []*candidate, count int) (chosen []*candidate) {
 	for taken := []ids.Node{leader.node}; len(chosen) < count; {
 		next := slices.MinFunc(candidates, func(a, b *candidate) int {
 			return cmp.Or(a.availability-b.availability, a.replicasInRack(taken, ids.NoNode)-b.replicasInRack(taken, ids.NoNode))
 		})
 		chosen, taken = append(chosen, next), append(taken, next.node)
-		candidates = slices.DeleteFunc(candidates, func(h *candidate) bool { return h == next })
+		candidates = slices.DeleteFunc(candidates, func(c *candidate) bool { return c == next })
 	}
 	return chosen
 }
 
-func nodesInSameRack(im *Image, id ids.Node) (mates []ids.Node) {
+func nodesInSameRack(im *Image, id ids.Node) (nodes []ids.Node) {
 	node := im.Node(id)
 	for _, other := range im.NodeList {
 		if node != nil && other != node && other.Rack != "" && other.Rack == node.Rack {
-			mates = append(mates, other.ID)
+			nodes = append(nodes, other.ID)
 		}
 	}
-	return mates
+	return nodes
 }
 
 func placementCandidates(im *Image, topic *Topic) []*candidate {
@@ -229,20 +229,20 @@ func placementCandidates(im *Image, topic *Topic) []*candidate {
 	var all []*candidate
 	nodes := assignableNodes(im)
 	for position, node := range nodes {
-		h := &candidate{
+		c := &candidate{
 			node: node, position: position, availability: available, sameRack: nodesInSameRack(im, node),
 			topicLeaders: own.leaders[node], leaders: im.load.leaders[node],
 			topicReplicas: own.replicas[node], replicas: im.load.replicas[node],
 		}
 		if !im.Node(node).Available() {
-			h.availability = unavailable
+			c.availability = unavailable
 		} else if im.Cordoned(node) {
-			h.availability = cordoned
+			c.availability = cordoned
 		}
 		for _, leader := range nodes {
-			h.successorOf = append(h.successorOf, im.load.successors[[2]ids.Node{leader, node}])
+			c.successorOf = append(c.successorOf, im.load.successors[[2]ids.Node{leader, node}])
 		}
-		all = append(all, h)
+		all = append(all, c)
 	}
 	return all
 }

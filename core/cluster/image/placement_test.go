@@ -20,11 +20,11 @@ func spread(counts map[ids.Node]int, nodes int) int {
 }
 
 // unevenness makes topics of the given sizes, and describes the first that leaves too wide a spread.
-func unevenness(b *fixture, nodes int, factor int32, sizes []int32) error {
+func unevenness(f *fixture, nodes int, factor int32, sizes []int32) error {
 	all := newLoad()
 	for i, size := range sizes {
 		own := newLoad()
-		for _, p := range b.create(CreateTopic{Name: fmt.Sprint(i), Partitions: size, ReplicationFactor: factor}).Partitions {
+		for _, p := range f.create(CreateTopic{Name: fmt.Sprint(i), Partitions: size, ReplicationFactor: factor}).Partitions {
 			own.add(p.Replicas, 1)
 			all.add(p.Replicas, 1)
 		}
@@ -65,12 +65,12 @@ func TestTheNodeThatIsNextToLeadIsKeptLight(t *testing.T) {
 func TestAFailedNodesPartitionsFallOnAllTheOthers(t *testing.T) {
 	for _, topics := range []int32{1, 120} {
 		for count := 3; count <= 6; count++ {
-			b, leaders := newFixture(t, count), map[ids.Node]int{}
+			f, leaders := newFixture(t, count), map[ids.Node]int{}
 			for i := range topics {
-				b.create(CreateTopic{Name: fmt.Sprint(i), Partitions: 120 / topics, ReplicationFactor: 3})
+				f.create(CreateTopic{Name: fmt.Sprint(i), Partitions: 120 / topics, ReplicationFactor: 3})
 			}
-			b.fence(2)
-			for _, p := range b.Partitions {
+			f.fence(2)
+			for _, p := range f.Partitions {
 				leaders[p.Leader]++
 			}
 			if spread(leaders, count-1) > 4 {
@@ -81,10 +81,10 @@ func TestAFailedNodesPartitionsFallOnAllTheOthers(t *testing.T) {
 }
 
 func TestAFencedNodeIsPlacedOnlyIfNeeded(t *testing.T) {
-	b := newFixture(t, 3)
-	b.fence(2)
+	f := newFixture(t, 3)
+	f.fence(2)
 	for factor := range int32(3) {
-		for _, p := range b.create(CreateTopic{Name: fmt.Sprint(factor), Partitions: 6, ReplicationFactor: factor + 1}).Partitions {
+		for _, p := range f.create(CreateTopic{Name: fmt.Sprint(factor), Partitions: 6, ReplicationFactor: factor + 1}).Partitions {
 			if slices.Contains(p.Replicas, 2) != (factor == 2) || p.Replicas[0] == 2 || slices.Contains(p.ISR, 2) {
 				t.Errorf("%+v", p)
 			}

@@ -10,9 +10,9 @@ import (
 	"quipu/core/base/settings"
 )
 
-// The settings that elections depend on. A leader that took the minimum ISR to
-// be 1 where Apply takes it to be 2 would commit records past a replica that is
-// still called eligible. So both are resolved from the image alone.
+// The settings that elections depend on are resolved from the image alone, never from a node's own start-up
+// values. A leader that took the minimum ISR to be 1 where Apply takes it to be 2 would advance the high
+// watermark past a replica that is still in the ELR.
 const (
 	minISRSetting  = "min.insync.replicas"
 	uncleanSetting = "unclean.leader.election.enable"
@@ -20,7 +20,7 @@ const (
 	cachingSetting, cachingDefault = "write.caching", "log.write.caching"
 )
 
-// electionPolicy is those settings for one topic.
+// electionPolicy is the effective values of those settings for one topic.
 type electionPolicy struct {
 	configuredMinISR int // 0 for a majority
 	unclean          bool
@@ -46,17 +46,17 @@ func (im *Image) policyFor(own map[string]string) electionPolicy {
 	}
 }
 
-// WriteCaching reports whether the topic's records may be committed before they are synced.
+// WriteCaching reports whether the topic's high watermark may pass records that are not yet synced.
 func (t *Topic) WriteCaching() bool { return t.policy.caching }
 
-// refreshPolicy acts on a topic's settings. A lower minimum may set the high
-// watermark moving, and so must end eligibility in the same step. Allowing
-// unclean elections may give a partition a leader.
+// refreshPolicy follows a change of a topic's settings. Under a lower minimum ISR the high watermark may
+// advance again, so the ELR must be emptied by the same record. Allowing unclean elections may give a partition
+// a leader.
 func (t *transition) refreshPolicy(topic *Topic) {
 	if policy := t.image.policyFor(topic.Settings); policy != topic.policy {
 		topic.policy = policy
 		for i := range topic.Partitions {
-			t.changePartition(ids.Partition{Topic: topic.ID, Index: int32(i)}, func(d *partitionChange) { d.setISR(d.ISR) })
+			t.changePartition(ids.Partition{Topic: topic.ID, Index: int32(i)}, func(pc *partitionChange) { pc.setISR(pc.ISR) })
 		}
 	}
 }
@@ -68,13 +68,14 @@ func (t *transition) refreshAllPolicies() {
 	}
 }
 
-// PublishStaticSettings makes a controller's start-up values the cluster's, for the settings
-// on which all nodes must agree.
+// PublishStaticSettings makes the controller's start-up values the cluster's, for the settings on which all
+// nodes must agree. Each new controller proposes it.
 type PublishStaticSettings struct {
 	Settings map[string]string `cbor:"1,keyasint,omitempty"`
 }
 
-// StaticSettingsOf picks those settings from what a node was started with, as far as the cluster's level has them.
+// StaticSettingsOf picks those settings from a node's start-up values, leaving out any that needs a higher
+// feature level.
 func (im *Image) StaticSettingsOf(node *settings.Node) map[string]string {
 	shared := map[string]string{}
 	for _, name := range []string{minISRSetting, uncleanSetting, cachingDefault} {

@@ -19,20 +19,20 @@ var (
 	markFormerReplicaReturns   = guard.NewMark("meta: a node is given a replica that it once had")
 )
 
-// Reassignment is a change of assignment that is under way. It is replaced, never
+// Reassignment is a change of a partition's replicas that is in progress (KIP-455). It is replaced, never
 // changed in place.
 //
-// The partition first gains the new replicas, which copy the log and join the
-// ISR like any follower that has been away. It loses the old ones in the very
-// record that makes the new assignment safe. Cancelling is a move back to From,
-// under the same rule, since by then a newcomer may hold the best copy.
+// The partition first gains the adding replicas, which fetch the log and join the ISR like any lagging
+// follower. It loses the removing replicas in the same record that makes the target safe, so a controller has
+// no last step to remember. Cancelling is a reassignment back to From under the same rule, since by then an
+// adding replica may have the best copy.
 type Reassignment struct {
 	From []ids.Node `cbor:"1,keyasint"`
 	To   []ids.Node `cbor:"2,keyasint"`
 }
 
-// ReplicationFactor is the replication factor. A move changes it only when it ends: replicas
-// that are still empty must not raise the majority that a write needs.
+// ReplicationFactor changes only when a reassignment completes. Otherwise replicas that are still empty would
+// raise the default min.insync.replicas, and block writes.
 func (p *Partition) ReplicationFactor() int {
 	if p.Reassignment != nil {
 		return len(p.Reassignment.From)
@@ -40,7 +40,7 @@ func (p *Partition) ReplicationFactor() int {
 	return len(p.Replicas)
 }
 
-// TargetReplicas is the assignment that the partition has, or is moving to.
+// TargetReplicas is the assignment that the partition has, or will have when its reassignment completes.
 func (p *Partition) TargetReplicas() []ids.Node {
 	if p.Reassignment != nil {
 		return p.Reassignment.To
@@ -48,7 +48,7 @@ func (p *Partition) TargetReplicas() []ids.Node {
 	return p.Replicas
 }
 
-// AddingReplicas lists the replicas that a move brings.
+// AddingReplicas lists the target replicas that the partition did not have before its reassignment.
 func (p *Partition) AddingReplicas() []ids.Node {
 	if p.Reassignment == nil {
 		return nil
@@ -56,17 +56,16 @@ func (p *Partition) AddingReplicas() []ids.Node {
 	return without(p.Reassignment.To, p.Reassignment.From...)
 }
 
-// RemovingReplicas lists the replicas that will go when the move ends.
+// RemovingReplicas lists the replicas that will go when the reassignment completes.
 func (p *Partition) RemovingReplicas() []ids.Node { return without(p.Replicas, p.TargetReplicas()...) }
 
-// ReassignPartition starts a move, or gives one that is under way another goal.
+// ReassignPartition starts or cancels a reassignment, or changes the target of one in progress.
 type ReassignPartition struct {
 	Partition ids.Partition `cbor:"1,keyasint"`
-	// Replicas is the assignment to reach. It does not count with Cancel, which
-	// goes back to the one from before the move.
+	// Replicas is the target. It is ignored with Cancel, whose target is the original assignment.
 	Replicas []ids.Node `cbor:"2,keyasint,omitempty"`
 	Cancel   bool       `cbor:"3,keyasint,omitempty"`
-	// KeepReplicationFactor refuses an assignment with another number of replicas.
+	// KeepReplicationFactor refuses a target with another number of replicas (KIP-860).
 	KeepReplicationFactor bool `cbor:"4,keyasint,omitempty"`
 }
 
@@ -100,84 +99,87 @@ func (r *ReassignPartition) apply(t *transition) error {
 	if err := r.Check(t.image); err != nil {
 		return err
 	}
-	t.changePartition(r.Partition, func(d *partitionChange) {
-		from, to, mark := d.Replicas, r.Replicas, markReassignmentStarted
-		if d.Reassignment != nil {
-			from, mark = d.Reassignment.From, markReassignmentRedirected
+	t.changePartition(r.Partition, func(pc *partitionChange) {
+		from, to, mark := pc.Replicas, r.Replicas, markReassignmentStarted
+		if pc.Reassignment != nil {
+			from, mark = pc.Reassignment.From, markReassignmentRedirected
 		}
 		if r.Cancel {
 			to = from
 		}
-		if !slices.Equal(to, d.TargetReplicas()) {
+		if !slices.Equal(to, pc.TargetReplicas()) {
 			t.guard.Reach(mark)
-			d.Reassignment, d.bumpPartitionEpoch = &Reassignment{From: from, To: to}, true
-			// An unclean election may follow in this record, and must find the newcomers among the replicas.
-			d.advanceReassignment(t.image.byID[r.Partition.Topic].policy)
+			pc.Reassignment, pc.bumpPartitionEpoch = &Reassignment{From: from, To: to}, true
+			// An unclean election may follow in this record, and must find the adding replicas among the
+			// replicas.
+			pc.advanceReassignment(t.image.byID[r.Partition.Topic].policy)
 		}
 	})
 	return nil
 }
 
-// advanceReassignment gives a moving partition the replicas that it needs now.
-func (d *partitionChange) advanceReassignment(policy electionPolicy) {
-	from, to := d.Reassignment.From, d.Reassignment.To
-	// These may hold the only copy of a committed record. No other replica does.
-	needed := slices.Concat(d.ISR, d.ELR, d.LastKnownELR)
+// advanceReassignment completes the reassignment if that is safe. Otherwise it sets the replicas to the target,
+// the original ones, and any other that is still needed.
+func (pc *partitionChange) advanceReassignment(policy electionPolicy) {
+	from, to := pc.Reassignment.From, pc.Reassignment.To
+	// Only these replicas can have the sole copy of a record below the high watermark.
+	needed := slices.Concat(pc.ISR, pc.ELR, pc.LastKnownELR)
 	unchanged := len(to) == len(from) && len(without(slices.Concat(from, needed), to...)) == 0
-	if !unchanged && !d.canCompleteReassignment(policy.minISR(len(to))) {
-		d.setReplicas(slices.Concat(to, filter(without(d.Replicas, to...), func(n ids.Node) bool {
+	if !unchanged && !pc.canCompleteReassignment(policy.minISR(len(to))) {
+		pc.setReplicas(slices.Concat(to, filter(without(pc.Replicas, to...), func(n ids.Node) bool {
 			return slices.Contains(from, n) || slices.Contains(needed, n)
 		})))
 		return
 	}
-	d.guard.Reach(markReassignmentCompleted)
-	d.Reassignment, d.minISR, d.bumpPartitionEpoch = nil, policy.minISR(len(to)), true
-	d.setReplicas(to)
-	if len(d.ISR) >= d.minISR {
-		d.setISR(d.ISR) // a lower minimum sets the high watermark moving, and so ends eligibility
+	pc.guard.Reach(markReassignmentCompleted)
+	pc.Reassignment, pc.minISR, pc.bumpPartitionEpoch = nil, policy.minISR(len(to)), true
+	pc.setReplicas(to)
+	if len(pc.ISR) >= pc.minISR {
+		pc.setISR(pc.ISR) // under a lower minimum the high watermark advances again, so the ELR must be emptied
 	}
-	if d.Leader != ids.NoNode && !slices.Contains(to, d.Leader) {
-		d.guard.Reach(markLeaderReassignedAway)
-		d.Leader = ids.NoNode
-		d.electLeader()
+	if pc.Leader != ids.NoNode && !slices.Contains(to, pc.Leader) {
+		pc.guard.Reach(markLeaderReassignedAway)
+		pc.Leader = ids.NoNode
+		pc.electLeader()
 	}
 }
 
-// canCompleteReassignment reports whether the new assignment can stand alone. Every newcomer is
-// in sync, and so are enough others to commit, and no fewer than without the move.
-func (d *partitionChange) canCompleteReassignment(minISR int) bool {
-	inSync := func(nodes []ids.Node) int { return len(nodes) - len(without(nodes, d.ISR...)) }
-	from, to := d.Reassignment.From, d.Reassignment.To
-	return len(without(d.AddingReplicas(), d.ISR...)) == 0 && inSync(to) >= max(minISR, min(len(to), inSync(from)))
+// canCompleteReassignment reports whether the target replicas can stand alone. Every adding replica must be in
+// the ISR, and the ISR that remains must reach the minimum, and be no smaller than it would be without the
+// reassignment.
+func (pc *partitionChange) canCompleteReassignment(minISR int) bool {
+	inSync := func(nodes []ids.Node) int { return len(nodes) - len(without(nodes, pc.ISR...)) }
+	from, to := pc.Reassignment.From, pc.Reassignment.To
+	return len(without(pc.AddingReplicas(), pc.ISR...)) == 0 && inSync(to) >= max(minISR, min(len(to), inSync(from)))
 }
 
-// setReplicas changes who holds the partition, and in which order.
-func (d *partitionChange) setReplicas(replicas []ids.Node) {
-	added, removed := without(replicas, d.Replicas...), without(d.Replicas, replicas...)
-	d.Replicas = replicas
-	d.ISR, d.ELR, d.LastKnownELR, d.Stale = d.inReplicaOrder(d.ISR), d.inReplicaOrder(d.ELR), d.inReplicaOrder(d.LastKnownELR), d.inReplicaOrder(d.Stale)
-	if d.image.Level() >= feature.Durability {
-		d.RestartedELR = d.inReplicaOrder(d.RestartedELR)
-		d.forgetDepartures(removed...)
+// setReplicas changes the assignment, and drops the removed replicas from the other lists.
+func (pc *partitionChange) setReplicas(replicas []ids.Node) {
+	added, removed := without(replicas, pc.Replicas...), without(pc.Replicas, replicas...)
+	pc.Replicas = replicas
+	pc.ISR, pc.ELR, pc.LastKnownELR, pc.Stale = pc.inReplicaOrder(pc.ISR), pc.inReplicaOrder(pc.ELR), pc.inReplicaOrder(pc.LastKnownELR), pc.inReplicaOrder(pc.Stale)
+	if pc.image.Level() >= feature.Durability {
+		pc.RestartedELR = pc.inReplicaOrder(pc.RestartedELR)
+		pc.forgetDepartures(removed...)
 		for _, node := range removed {
-			d.forgetLogInfo(node)
+			pc.forgetLogInfo(node)
 		}
 	}
-	// A leader has one set of followers for a whole epoch. A new one voids its
-	// proposals, and has every replica's compaction wait for the newcomers.
-	d.bumpLeaderEpoch = d.bumpLeaderEpoch || len(added)+len(removed) > 0
+	// A leader has one set of followers for a whole leader epoch. The new epoch rejects its pending ISR
+	// proposals, and makes compaction keep tombstones for the added replicas.
+	pc.bumpLeaderEpoch = pc.bumpLeaderEpoch || len(added)+len(removed) > 0
 	for _, node := range added {
-		// It may have slept through its removal, and still have its old log. No
-		// tombstone has waited for that, so it could bring deleted keys back.
-		if slices.Contains(d.FormerReplicas, node) {
-			d.guard.Reach(markFormerReplicaReturns)
-			d.Stale = d.inReplicaOrder(d.Stale, node)
+		// The node may have been down since its removal, and still have its old log. That has missed tombstones
+		// which are gone by now, and would bring deleted keys back.
+		if slices.Contains(pc.FormerReplicas, node) {
+			pc.guard.Reach(markFormerReplicaReturns)
+			pc.Stale = pc.inReplicaOrder(pc.Stale, node)
 		}
 	}
-	d.FormerReplicas = append(without(d.FormerReplicas, added...), removed...)
+	pc.FormerReplicas = append(without(pc.FormerReplicas, added...), removed...)
 }
 
-// replicasAddingLast lists the replicas with a move's newcomers last, since those may be empty.
-func (d *partitionChange) replicasAddingLast() []ids.Node {
-	return slices.Concat(without(d.Replicas, d.AddingReplicas()...), d.AddingReplicas())
+// replicasAddingLast lists the replicas with the adding ones last, since those may be empty.
+func (pc *partitionChange) replicasAddingLast() []ids.Node {
+	return slices.Concat(without(pc.Replicas, pc.AddingReplicas()...), pc.AddingReplicas())
 }

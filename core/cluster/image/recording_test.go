@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"quipu/core/base/codec"
+	"quipu/core/base/feature"
 	"quipu/core/base/ids"
 )
 
@@ -38,13 +39,7 @@ func TestRecordALog(t *testing.T) {
 	if *recordTo == "" {
 		t.Skip("this test needs -record FILE")
 	}
-	r := &recorder{fixture: newFixture(t, 0), random: rand.New(rand.NewPCG(1, 1))}
-	for id := range ids.Node(5) {
-		r.add(Record{RegisterBroker: &RegisterBroker{Node: Node{ID: id + 1, Rack: fmt.Sprint(id % 3)}, PreviousEpoch: ids.NoBrokerEpoch, CleanShutdownEpoch: ids.NoBrokerEpoch}})
-	}
-	for i, factor := range []int32{1, 2, 3, 3, 5} {
-		r.request(1, Record{CreateTopic: &CreateTopic{Name: fmt.Sprint("topic", i), ID: ids.Topic{byte(i + 1)}, Partitions: 1, ReplicationFactor: factor}})
-	}
+	r := newRecorder(t)
 	for len(r.log) < 3000 {
 		r.step()
 	}
@@ -54,6 +49,18 @@ func TestRecordALog(t *testing.T) {
 	if err = errors.Join(err, zipper.Close(), os.WriteFile(*recordTo, packed.Bytes(), 0o644)); err != nil {
 		t.Fatal(err)
 	}
+}
+
+// newRecorder makes five nodes and five topics, with the named safeguards off.
+func newRecorder(t *testing.T, without ...string) *recorder {
+	r := &recorder{fixture: newFixture(t, 0, without...), random: rand.New(rand.NewPCG(1, 1))}
+	for id := range ids.Node(5) {
+		r.add(Record{RegisterBroker: &RegisterBroker{Node: Node{ID: id + 1, Rack: fmt.Sprint(id % 3)}, PreviousEpoch: ids.NoBrokerEpoch, CleanShutdownEpoch: ids.NoBrokerEpoch}})
+	}
+	for i, factor := range []int32{1, 2, 3, 3, 5} {
+		r.request(1, Record{CreateTopic: &CreateTopic{Name: fmt.Sprint("topic", i), ID: ids.Topic{byte(i + 1)}, Partitions: 1, ReplicationFactor: factor}})
+	}
+	return r
 }
 
 func (r *recorder) add(record Record) {
@@ -85,6 +92,10 @@ func (r *recorder) step() {
 		if oneIn(3) {
 			register.CleanShutdownEpoch = register.PreviousEpoch
 		}
+		if r.Level() > feature.Initial {
+			register.MaxLevel, register.HasLogs = r.Level(), oneIn(2)
+			register.KnownIncarnations = []uint64{uint64(pick(4) / 3)} // mostly the registered one, which is 0
+		}
 		r.add(Record{RegisterBroker: register})
 	case 8, 9, 10, 11:
 		report := LogReport{Partition: r.partitionID, LeaderEpoch: p.LeaderEpoch, LastEpoch: ids.LeaderEpoch(pick(2)), LogEndOffset: ids.Offset(pick(3))}
@@ -99,11 +110,11 @@ func (r *recorder) step() {
 		edits := []Edit{{Name: minISRSetting, Value: fmt.Sprint(1 + pick(3))}, {Name: uncleanSetting, Value: fmt.Sprint(oneIn(4))}}
 		r.request(node, Record{AlterConfigs: &AlterConfigs{Resource: Resource{Kind: TopicResource, Name: topic.Name}, Edits: edits}})
 	case 16:
-		move := &ReassignPartition{Partition: r.partitionID, Cancel: p.Reassignment != nil && oneIn(2)}
+		reassign := &ReassignPartition{Partition: r.partitionID, Cancel: p.Reassignment != nil && oneIn(2)}
 		for _, i := range r.random.Perm(5)[:1+pick(5)] {
-			move.Replicas = append(move.Replicas, ids.Node(i+1))
+			reassign.Replicas = append(reassign.Replicas, ids.Node(i+1))
 		}
-		r.request(node, Record{ReassignPartition: move})
+		r.request(node, Record{ReassignPartition: reassign})
 	default:
 		if p.Leader != ids.NoNode {
 			isr := filter(p.Replicas, func(n ids.Node) bool { return n == p.Leader || r.Node(n).Available() && !oneIn(5) })

@@ -8,9 +8,9 @@ import (
 	"quipu/core/base/ids"
 )
 
-// trustNeedsEvidence: a node that registers is trusted only if its folder remembers the
-// cluster's last run of it. Since a crash costs a replica nothing, an empty folder or an
-// old copy would otherwise stay eligible, and lead without the records that it once had.
+// trustNeedsEvidence: a node that registers stays electable only if its data folder knows the incarnation that
+// the cluster last registered. A crash alone does not end eligibility, so an empty folder or an older copy
+// would otherwise stay in the ELR, and lead without the records that the node once had.
 var trustNeedsEvidence = guard.NewRule(30, "trust-needs-evidence", "KIP-966")
 
 var (
@@ -20,30 +20,32 @@ var (
 	markUnfenced             = guard.NewMark("meta: a fenced node comes back without a restart")
 )
 
-// RegisterBroker starts a run of a node, and ends the run before it.
+// RegisterBroker registers a new incarnation of a node under a new broker epoch, which ends the incarnation
+// before it (KIP-631).
 type RegisterBroker struct {
-	// Node is the registration, but for its epoch.
+	// Node is the registration. Its Epoch is assigned when the record is applied.
 	Node Node `cbor:"1,keyasint"`
-	// PreviousEpoch is the node's epoch as the sender knows it, or ids.NoBrokerEpoch.
-	// The record counts only while that is still so. A repeat therefore does
-	// nothing, and a dead run's late record cannot oust the run that followed it.
+	// PreviousEpoch is the node's broker epoch as the sender knows it, or ids.NoBrokerEpoch. The record is
+	// ignored unless that is still current. So a retry does nothing, and a dead process's delayed record cannot
+	// replace the registration of its successor.
 	PreviousEpoch ids.BrokerEpoch `cbor:"2,keyasint"`
-	// CleanShutdownEpoch is the run that left a clean-shutdown marker, or ids.NoBrokerEpoch.
+	// CleanShutdownEpoch is the broker epoch in the clean-shutdown file (KIP-966), or ids.NoBrokerEpoch.
 	CleanShutdownEpoch ids.BrokerEpoch `cbor:"3,keyasint"`
-	// MaxLevel is the highest feature level that the run knows. Below the cluster's, it cannot register.
+	// MaxLevel is the highest feature level that the node supports. Below the cluster's level, it cannot
+	// register.
 	MaxLevel feature.Level `cbor:"4,keyasint,omitempty"`
 
 	// The rest is what the data folder shows, and counts from feature.Durability on.
 
-	// KnownIncarnations are the earlier runs of the node whose logs it has.
+	// KnownIncarnations are the earlier incarnations whose logs the data folder has.
 	KnownIncarnations []uint64 `cbor:"5,keyasint,omitempty"`
-	// WriteCachingTopics are the topics of which those may have acknowledged records without a sync.
+	// WriteCachingTopics are the topics in which those may have acknowledged records without an fsync.
 	WriteCachingTopics []ids.Topic `cbor:"6,keyasint,omitempty"`
-	// HasLogs says that it has any log at all.
+	// HasLogs says that the data folder has at least one partition's log.
 	HasLogs bool `cbor:"7,keyasint,omitempty"`
 }
 
-// BrokerEpoch is a node's latest broker epoch, or ids.NoBrokerEpoch.
+// BrokerEpoch is a node's latest broker epoch, even if it has been unregistered, or ids.NoBrokerEpoch.
 func (im *Image) BrokerEpoch(id ids.Node) ids.BrokerEpoch {
 	if node := im.Node(id); node != nil {
 		return node.Epoch
@@ -67,7 +69,7 @@ func (r *RegisterBroker) apply(t *transition) error {
 	if im.Node(id).Available() {
 		t.guard.Reach(markRestartBeforeFencing)
 	}
-	// Without its last run's logs, a node has either none or an older copy.
+	// A node without the logs of its last incarnation has either none or an older copy.
 	last := im.Node(id)
 	sameLogs := last == nil || slices.Contains(r.KnownIncarnations, last.IncarnationID) || !t.guard.Holds(trustNeedsEvidence)
 	caching := map[ids.Topic]bool{}
@@ -79,48 +81,50 @@ func (r *RegisterBroker) apply(t *transition) error {
 	node := r.Node
 	node.Epoch = im.LastBrokerEpoch
 	im.ResultCaches[id] = &ResultCache{Results: map[uint64]Result{}}
-	t.updateNode(node, func(d *partitionChange) {
-		d.removeFromISR(id)
-		d.forgetLogInfo(id)
+	t.updateNode(node, func(pc *partitionChange) {
+		pc.removeFromISR(id)
+		pc.forgetLogInfo(id)
 		switch {
 		case im.Level() < feature.Durability:
 			if !clean {
-				d.removeFromELR(id)
+				pc.removeFromELR(id)
 			}
 		case !sameLogs:
-			d.handleLostLogs(id, r.HasLogs)
-		case !clean && caching[d.topic]:
-			d.removeFromELR(id)
-		case len(d.Replicas) > 1:
-			d.requireLogComparison(id)
+			pc.handleLostLogs(id, r.HasLogs)
+		case !clean && caching[pc.topic]:
+			pc.removeFromELR(id)
+		case len(pc.Replicas) > 1:
+			pc.requireLogComparison(id)
 		}
-		if len(d.Replicas) == 1 && len(d.LastKnownELR) == 1 && !slices.Contains(d.Stale, id) { // there is no other log to compare with
-			d.possibleLoss, d.LogStartOffset = true, 0
-			d.setLeader(id)
+		if len(pc.Replicas) == 1 && len(pc.LastKnownELR) == 1 && !slices.Contains(pc.Stale, id) { // there is no other log to compare with
+			pc.possibleLoss, pc.LogStartOffset = true, 0
+			pc.setLeader(id)
 		}
 	})
 	return nil
 }
 
-// handleLostLogs is for a withdrawn node whose logs are not those that it last had.
-func (d *partitionChange) handleLostLogs(node ids.Node, hasLogs bool) {
-	d.guard.Reach(markLostLogs)
-	d.removeFromELR(node)
-	d.forgetDepartures(node)
-	if hasLogs { // no tombstone has waited for an older copy, so it could bring deleted keys back
-		d.setStale(node)
-		d.addUnaccounted(node)
+// handleLostLogs is for a node, already out of the ISR, whose data folder is empty or an older copy.
+func (pc *partitionChange) handleLostLogs(node ids.Node, hasLogs bool) {
+	pc.guard.Reach(markLostLogs)
+	pc.removeFromELR(node)
+	pc.forgetDepartures(node)
+	if hasLogs { // an older copy may have missed tombstones that are gone by now, and would bring deleted keys back
+		pc.setStale(node)
+		pc.addUnaccounted(node)
 	}
 }
 
-// updateNode stores a node's new state, and lets its partitions follow.
-func (t *transition) updateNode(node Node, edit func(*partitionChange)) {
+// updateNode stores a node's new registration, and applies change to each partition that it has a replica of.
+// Any of those that lacks a leader gets an election.
+func (t *transition) updateNode(node Node, change func(*partitionChange)) {
 	t.image.putNode(node)
 	t.delta.Nodes = true
-	t.changePartitionsOn(node.ID, edit)
+	t.changePartitionsOn(node.ID, change)
 }
 
-// FenceBroker says that the controller has lost touch with a run of a node.
+// FenceBroker says that the controller has lost touch with a node at that broker epoch. The node loses its
+// leaderships and leaves every ISR.
 type FenceBroker struct {
 	Node  ids.Node        `cbor:"1,keyasint"`
 	Epoch ids.BrokerEpoch `cbor:"2,keyasint"`
@@ -130,13 +134,13 @@ func (r *FenceBroker) apply(t *transition) error {
 	if old := t.image.Node(r.Node); old != nil && old.Epoch == r.Epoch && !old.Fenced {
 		node := *old
 		node.Fenced = true
-		t.updateNode(node, func(d *partitionChange) { d.removeFromISR(node.ID) })
+		t.updateNode(node, func(pc *partitionChange) { pc.removeFromISR(node.ID) })
 	}
 	return nil
 }
 
-// UnfenceBroker is a fenced node's answer that it is still there. It has kept its
-// data, so it stays eligible wherever it was.
+// UnfenceBroker is a fenced node's request to be available again. It has not restarted, so it stays in every
+// ELR that it is in, and may be elected at once.
 type UnfenceBroker struct{}
 
 func (*UnfenceBroker) apply(t *transition) error {
@@ -148,12 +152,13 @@ func (*UnfenceBroker) apply(t *transition) error {
 	return nil
 }
 
-// ControlledShutdown hands over the work of a node that is about to shut down.
+// ControlledShutdown takes the sender out of every leadership and ISR before it stops, so that clients need not
+// wait for its session to expire.
 type ControlledShutdown struct{}
 
 func (*ControlledShutdown) apply(t *transition) error {
 	node := *t.image.Node(t.sender)
 	node.InControlledShutdown = true
-	t.updateNode(node, func(d *partitionChange) { d.removeFromISR(node.ID) })
+	t.updateNode(node, func(pc *partitionChange) { pc.removeFromISR(node.ID) })
 	return nil
 }

@@ -20,7 +20,7 @@ const (
 	MaxTopicPartitions = 100_000
 	// MaxPartitions is for the whole cluster. At it, an image takes about 50 MB.
 	MaxPartitions = 200_000
-	// deletionsRemembered is how many deletions back a name is remembered, at the least.
+	// deletionsRemembered is for how many further deletions a deleted topic is remembered, at the least.
 	deletionsRemembered = 10_000
 )
 
@@ -106,7 +106,7 @@ func (r *CreateTopic) apply(t *transition) error {
 	return nil
 }
 
-// listNewPartitions lists a topic's partitions, from an index on, as changed.
+// listNewPartitions adds a topic's partitions, from an index on, to the delta.
 func (t *transition) listNewPartitions(topic *Topic, from int) {
 	for i := from; i < len(topic.Partitions); i++ {
 		t.delta.Partitions = append(t.delta.Partitions, ids.Partition{Topic: topic.ID, Index: int32(i)})
@@ -133,17 +133,18 @@ func (t *transition) newPartitions(topic *Topic, count, factor int, assignment [
 	}
 	partitions := make([]*Partition, count)
 	for i, replicas := range assignment {
-		// Every replica has all of an empty log, so each starts in the ISR,
-		// and those that are away leave it in the usual manner.
-		d := t.newPartitionChange(topic, Partition{Replicas: replicas, ISR: replicas, PossibleLossEpoch: ids.NoEpoch})
-		d.setISR(filter(replicas, func(n ids.Node) bool { return t.image.Node(n).Available() }))
-		d.Leader = d.ISR[0]
-		partitions[i] = new(d.Partition)
+		// Every replica has all of an empty log, so each starts in the ISR. Those that are not available leave
+		// it at once, by the usual rules.
+		pc := t.newPartitionChange(topic, Partition{Replicas: replicas, ISR: replicas, PossibleLossEpoch: ids.NoEpoch})
+		pc.setISR(filter(replicas, func(n ids.Node) bool { return t.image.Node(n).Available() }))
+		pc.Leader = pc.ISR[0]
+		pc.assertValid(ids.Partition{Topic: topic.ID, Index: int32(len(topic.Partitions) + i)})
+		partitions[i] = new(pc.Partition)
 	}
 	return partitions, nil
 }
 
-// CreatePartitions makes a topic larger.
+// CreatePartitions adds partitions to a topic (KIP-195).
 type CreatePartitions struct {
 	Topic ids.Topic `cbor:"1,keyasint"`
 	// Total is how many partitions the topic is to have.
@@ -207,23 +208,25 @@ func (r *DeleteTopic) apply(t *transition) error {
 	return nil
 }
 
-// DeletedTopic is what is remembered of a deleted topic, for one that takes its name.
+// DeletedTopic is what is remembered under the name of a deleted topic.
 type DeletedTopic struct {
+	// DeletionNumber is State.DeletionCount as of this deletion. It decides when the entry is dropped.
 	DeletionNumber uint64 `cbor:"1,keyasint"`
 	// NextProducerID is the first id that had not been allocated at the deletion.
 	NextProducerID ids.Producer `cbor:"2,keyasint"`
-	// IDsRecorded says that every deleted topic of this name had its id put in DeletedTopicIDs.
+	// IDsRecorded says that every deleted topic of this name had its id put in State.DeletedTopicIDs.
 	IDsRecorded bool `cbor:"3,keyasint,omitempty"`
 }
 
-// Released reports whether a recorded decision has taken a partition from a node: the topic's
-// deletion, or a move. The name counts only for deletions from before ids were kept.
+// Released reports whether a record has taken a partition from a node, by deleting the topic or by a
+// reassignment. Only then may the node delete its log. The name counts only for deletions from before ids were
+// kept.
 func (im *Image) Released(node ids.Node, id ids.Partition, name string) bool {
 	if p := im.Partition(id); p != nil {
 		return slices.Contains(p.FormerReplicas, node)
 	}
-	grave, buried := im.DeletedTopics[name]
-	return buried && !grave.IDsRecorded || slices.Contains(im.DeletedTopicIDs, id.Topic)
+	deleted, found := im.DeletedTopics[name]
+	return found && !deleted.IDsRecorded || slices.Contains(im.DeletedTopicIDs, id.Topic)
 }
 
 func (im *Image) rememberDeletion(topic *Topic) {
@@ -231,15 +234,15 @@ func (im *Image) rememberDeletion(topic *Topic) {
 		im.DeletedTopics = map[string]DeletedTopic{}
 	}
 	im.DeletionCount++
-	grave := DeletedTopic{DeletionNumber: im.DeletionCount, NextProducerID: im.NextProducerID}
-	if earlier, buried := im.DeletedTopics[topic.Name]; im.Level() >= feature.Durability {
-		grave.IDsRecorded = !buried || earlier.IDsRecorded
+	deleted := DeletedTopic{DeletionNumber: im.DeletionCount, NextProducerID: im.NextProducerID}
+	if earlier, found := im.DeletedTopics[topic.Name]; im.Level() >= feature.Durability {
+		deleted.IDsRecorded = !found || earlier.IDsRecorded
 		im.DeletedTopicIDs = append(im.DeletedTopicIDs[max(len(im.DeletedTopicIDs)+1-deletionsRemembered, 0):], topic.ID)
 	}
-	im.DeletedTopics[topic.Name] = grave
+	im.DeletedTopics[topic.Name] = deleted
 	if im.DeletionCount%deletionsRemembered == 0 {
-		maps.DeleteFunc(im.DeletedTopics, func(_ string, grave DeletedTopic) bool {
-			return grave.DeletionNumber+deletionsRemembered <= im.DeletionCount
+		maps.DeleteFunc(im.DeletedTopics, func(_ string, deleted DeletedTopic) bool {
+			return deleted.DeletionNumber+deletionsRemembered <= im.DeletionCount
 		})
 	}
 }

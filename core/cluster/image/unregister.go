@@ -13,8 +13,8 @@ import (
 
 var markNodeUnregistered = guard.NewMark("meta: a node is removed from the cluster")
 
-// Cordoned reports whether a node is being drained. It keeps what it has, and is
-// given a new partition only when there are too few other nodes.
+// Cordoned reports whether a node is being drained (KIP-1066). It keeps its replicas, and is given a new
+// partition only when there are too few other nodes.
 func (im *Image) Cordoned(node ids.Node) bool {
 	return len(settings.Items(im.NodeSettings[node][settings.Cordon])) > 0
 }

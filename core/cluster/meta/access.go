@@ -26,7 +26,7 @@ func (m *Member) CreateFirstUser(user *auth.User, acls []auth.ACL, done func(err
 	m.submit(&image.Record{CreateFirstUser: first}, noTimeout, done)
 }
 
-// drawSecret gives nil once the cluster has a secret.
+// drawSecret makes a value for image.Access.Secret, or nil if the cluster has one.
 func (m *Member) drawSecret() (secret []byte) {
 	for len(secret) < auth.SaltBytes && !m.image.Access.EverHadUser() {
 		secret = binary.BigEndian.AppendUint64(secret, m.env.Rand.Uint64())

@@ -207,29 +207,29 @@ func TestAFolderServesOnlyItsOwnNodeAndVoters(t *testing.T) {
 
 func TestANodeOfAnotherClusterStopsItselfAndNobodyElse(t *testing.T) {
 	c := running(t, 3, 0)
-	stranger, ours := c.node(1), c.node(2).Image().ClusterID
+	foreign, ours := c.node(1), c.node(2).Image().ClusterID
 	// Node 1's folder is replaced by one that was founded with two other machines.
-	stranger.wipe()
-	stranger.voters = []meta.Voter{c.voters[0], {Node: 2, Address: "x2:9093"}, {Node: 3, Address: "x3:9093"}}
-	others := []*node{c.add("x2", 2), c.add("x3", 3), stranger}
+	foreign.wipe()
+	foreign.voters = []meta.Voter{c.voters[0], {Node: 2, Address: "x2:9093"}, {Node: 3, Address: "x3:9093"}}
+	others := []*node{c.add("x2", 2), c.add("x3", 3), foreign}
 	for _, n := range others {
-		n.voters = stranger.voters
+		n.voters = foreign.voters
 		n.start()
 	}
-	c.await("the other cluster", stranger.registered)
+	c.await("the other cluster", foreign.registered)
 	for _, n := range others {
 		n.machine.Crash()
 	}
 
-	// A node that starts while it can see only the stranger does not believe it.
+	// A node that starts while it can see only the foreign one does not believe it.
 	c.node(2).machine.Crash()
 	c.node(3).machine.Crash()
-	stranger.voters = c.voters
-	stranger.start()
+	foreign.voters = c.voters
+	foreign.start()
 	c.node(2).start()
 	c.world.RunFor(10 * time.Second)
 	c.node(3).start()
-	stranger.expectFatal("it belongs to cluster " + ours)
+	foreign.expectFatal("it belongs to cluster " + ours)
 	c.settle()
 	if diff := cmp.Diff([]ids.Node{2, 3}, []ids.Node{c.up()[0].id, c.up()[1].id}); diff != "" {
 		t.Error(diff)

@@ -38,7 +38,7 @@ type cluster struct {
 	huge bool
 }
 
-// node is a machine, and the watcher of the member that runs on it.
+// node is a machine, and the listener of the member that runs on it.
 type node struct {
 	*meta.Member
 	cluster  *cluster
@@ -52,7 +52,7 @@ type node struct {
 	leaving           bool
 	// logEnd is what the node says of every log; below zero, none is ready.
 	logEnd ids.Offset
-	// incarnations are those that its folder remembers.
+	// incarnations are those that its data folder records.
 	incarnations []uint64
 	checked      uint64
 }

@@ -1,27 +1,26 @@
-// Package meta is a node's membership of its cluster: its copy of the cluster's
-// state, and its way of asking for changes. The rest of core imports only this
-// package. The work is done by four below it, best read in this order:
+// Package meta is a node's membership of its cluster: its copy of the cluster's metadata, and its way of asking
+// for changes. It is Quipu's counterpart of KRaft (KIP-500). The rest of core reaches the metadata through a
+// [Member]. The work is done by four packages beside this one, best read in this order:
 //
-//   - image: the state, the records that change it, and every rule of election.
-//   - controller: the clocks that the Raft leader keeps on the other nodes.
-//   - quorum: the Raft group, from its founding on.
-//   - raftlog: Raft's file.
+//   - image: the metadata, the records that change it, and every rule of leader election.
+//   - controller: what the Raft leader does by the clock, such as expiring broker sessions.
+//   - quorum: the Raft group, from its bootstrap on.
+//   - raftlog: Raft's storage.
 //
-// # A request's way
+// # The path of a request
 //
-// A [Member] numbers each request and sends it to the controller, which puts it
-// in the log unread. Every node applies it, and keeps the result under that
-// number. The sender finds the result in its own image. So an answer always
-// comes after its effect is visible on this node, there is no reply to lose, and
-// the sender can repeat itself freely: a number that has a result is skipped.
+// A [Member] gives each request a sequence number and sends it to the controller, which proposes it without
+// validating it (requests.go). Every node applies it, and keeps the result under that number. The sender finds the
+// result in its own image (statemachine.go). So a result always comes after its effect is visible on this node,
+// there is no response to lose, and the sender can retry freely: a number that has a result is skipped.
 //
-// # A node's life
+// # The lifecycle of a broker
 //
-// A starting node registers, which ends its last run at once and gives this one
-// a new broker epoch. Until it has applied that record, its image may be of any
-// age, and it shows it to nobody. It then sends heartbeats. If the controller
-// misses them it fences the node, and a node that finds itself fenced asks to
-// come back. A node that is told to stop first hands over what it leads.
+// A starting node registers (KIP-631), which ends its previous incarnation at once and gives this one a new broker
+// epoch. Until it has applied that record, its image may be of any age, and is not published. It then sends
+// heartbeats. If its session expires, the controller fences it, and a node that finds itself fenced asks to be
+// unfenced. A node that is told to stop first hands over what it leads, in a controlled shutdown. All of this is
+// in lifecycle.go.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package meta

@@ -24,7 +24,7 @@ type faultRun struct {
 	made   []string
 	names  int
 	blocks map[ids.Producer]bool
-	// lastWiped is the voter that last lost its memory.
+	// lastWiped is the voter whose disk was wiped last.
 	lastWiped *node
 }
 

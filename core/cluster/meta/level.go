@@ -11,26 +11,26 @@ import (
 	"quipu/core/cluster/image"
 )
 
-// MaxLevel is the highest feature level that this node agrees to.
+// MaxLevel is the highest feature level that this node supports.
 func (m *Member) MaxLevel() feature.Level { return m.config.maxLevel() }
 
-// ExplainLevelError passes on a request's outcome. To a refusal for want of a feature
-// level it adds the nodes that hold the level back, which only the controller knows.
+// ExplainLevelError passes a request's outcome on to done. If the request needed a higher feature level, it
+// first adds the nodes that hold the level back, which only the controller knows.
 func (m *Member) ExplainLevelError(outcome error, done func(error)) {
 	if !image.NeedsUpgrade(outcome) {
 		done(outcome)
 		return
 	}
-	m.DescribeQuorum(func(roll *QuorumStatus, err error) {
+	m.DescribeQuorum(func(status *QuorumStatus, err error) {
 		if err != nil {
 			done(outcome)
 			return
 		}
 		var older []ids.Node
-		for _, member := range roll.Replicas {
+		for _, replica := range status.Replicas {
 			// A controller of the first release knows nobody's level, and is itself the one to name.
-			if member.MaxLevel <= m.image.Level() && (roll.KnowsLevels() || member.Key.Node == roll.Leader) {
-				older = append(older, member.Key.Node)
+			if replica.MaxLevel <= m.image.Level() && (status.KnowsLevels() || replica.Key.Node == status.Leader) {
+				older = append(older, replica.Key.Node)
 			}
 		}
 		if len(older) > 0 {

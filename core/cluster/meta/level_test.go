@@ -52,7 +52,7 @@ func (n *node) expectCachingRefused(words string) {
 	for _, trial := range []bool{false, true} {
 		_, err := n.tryCreate(meta.TopicSpec{Name: "cached", Partitions: 1, ReplicationFactor: 1, Settings: map[string]string{"write.caching": "true"}, ValidateOnly: trial})
 		if !errors.Is(err, kerr.UnsupportedVersion) || !strings.HasSuffix(err.Error(), words) {
-			n.cluster.t.Errorf("got %v, want a refusal that ends in %q", err, words)
+			n.cluster.t.Errorf("got %v, want an error that ends in %q", err, words)
 		}
 	}
 }

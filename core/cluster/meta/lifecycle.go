@@ -1,6 +1,7 @@
 package meta
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,24 +12,25 @@ import (
 	"quipu/core/env"
 )
 
-// voterStartupTime is how long after its own start a node expects the other voters
-// to be starting too, and holds back new topics so that they get their share.
+// voterStartupTime is how long after its own registration a node expects the other voters to be starting too.
+// It holds back new topics meanwhile, so that those voters get their share of leaders.
 const voterStartupTime = 2 * time.Second
 
-// lifecycle is this run's standing with the cluster.
+// lifecycle takes this incarnation through registration, heartbeats, fencing and controlled shutdown, as
+// BrokerLifecycleManager does in Kafka.
 type lifecycle struct {
 	m     *Member
 	epoch ids.BrokerEpoch
-	// registeredAt is when the epoch was learnt.
+	// registeredAt is when the registration was applied here.
 	registeredAt time.Duration
-	// previousEpoch is the epoch named in the last registration sent, idle ticks ago.
+	// previousEpoch is the one named in the last registration, which was sent ticksSinceRegister ago.
 	previousEpoch      ids.BrokerEpoch
 	ticksSinceRegister int
 
 	unfencing bool
-	// voterWaiters has the calls that wait for the voters.
+	// voterWaiters are the pending calls of awaitVoters.
 	voterWaiters []*voterWaiter
-	// shutdownWaiters is the callers of Leave that are still waiting.
+	// shutdownWaiters are the callers of ControlledShutdown that are still waiting.
 	shutdownWaiters []func()
 }
 
@@ -37,139 +39,141 @@ type voterWaiter struct {
 	then  func()
 }
 
-func (s *lifecycle) registered() bool { return s.epoch != ids.NoBrokerEpoch }
+func (l *lifecycle) registered() bool { return l.epoch != ids.NoBrokerEpoch }
 
-// registerOrHeartbeat tells the controller that this run is here.
-func (s *lifecycle) registerOrHeartbeat() {
-	m, config := s.m, s.m.config
-	if s.registered() {
+// registerOrHeartbeat sends the registration, or a plain heartbeat once that is applied.
+func (l *lifecycle) registerOrHeartbeat() {
+	m, config := l.m, l.m.config
+	if l.registered() {
 		m.sendHeartbeat(nil)
 		return
 	}
-	s.previousEpoch, s.ticksSinceRegister = m.image.BrokerEpoch(config.Node), 0
+	l.previousEpoch, l.ticksSinceRegister = m.image.BrokerEpoch(config.Node), 0
 	m.sendHeartbeat(&image.Record{RegisterBroker: &image.RegisterBroker{
 		Node:          Node{ID: config.Node, IncarnationID: config.IncarnationID, ClientAddress: config.ClientAddress, PeerAddress: config.PeerAddress, Rack: config.Settings.Rack},
-		PreviousEpoch: s.previousEpoch, CleanShutdownEpoch: config.CleanShutdownEpoch, MaxLevel: config.maxLevel(),
+		PreviousEpoch: l.previousEpoch, CleanShutdownEpoch: config.CleanShutdownEpoch, MaxLevel: config.maxLevel(),
 		KnownIncarnations: config.DataDir.KnownIncarnations, WriteCachingTopics: config.WriteCachingTopics, HasLogs: config.DataDir.HasLogs,
 	}})
 }
 
-func (s *lifecycle) tick() {
-	if s.ticksSinceRegister++; !s.registered() && s.ticksSinceRegister >= firstRetryTicks {
-		s.registerOrHeartbeat()
+func (l *lifecycle) tick() {
+	if l.ticksSinceRegister++; !l.registered() && l.ticksSinceRegister >= firstRetryTicks {
+		l.registerOrHeartbeat()
 	}
-	s.advanceControlledShutdown()
+	l.advanceControlledShutdown()
 }
 
-func (s *lifecycle) heartbeatLoop() {
-	if !s.m.stopped {
-		s.m.sendHeartbeat(nil)
-		s.m.env.Clock.After(s.m.config.Settings.BrokerHeartbeatInterval, s.heartbeatLoop)
+func (l *lifecycle) heartbeatLoop() {
+	if !l.m.stopped {
+		l.m.sendHeartbeat(nil)
+		l.m.env.Clock.After(l.m.config.Settings.BrokerHeartbeatInterval, l.heartbeatLoop)
 	}
 }
 
-// handleNodesChanged acts on a change among the nodes.
-func (s *lifecycle) handleNodesChanged() error {
-	m := s.m
+// handleNodesChanged looks at this node's registration in the image. It may have been applied, fenced, removed,
+// or replaced by another process's. The last two are errors that stop the node.
+func (l *lifecycle) handleNodesChanged() error {
+	m := l.m
 	node := m.image.Node(m.config.Node)
-	if node == nil && s.registered() {
+	if node == nil && l.registered() {
 		return ErrUnregistered
 	}
 	if node == nil || node.IncarnationID != m.config.IncarnationID {
-		if s.registered() {
+		if l.registered() {
 			return fmt.Errorf("another process has registered as node %d, at %q: give each node its own --id and --data", node.ID, node.PeerAddress)
 		}
-		s.maybeRegisterAgain()
+		l.maybeRegisterAgain()
 		return nil
 	}
-	if !s.registered() {
-		s.epoch, s.registeredAt = node.Epoch, m.env.Clock.Now()
-		m.quorum.SetRegistered(s.epoch)
-		s.heartbeatLoop()
+	if !l.registered() {
+		l.epoch, l.registeredAt = node.Epoch, m.env.Clock.Now()
+		m.quorum.SetRegistered(l.epoch)
+		l.heartbeatLoop()
 		if own := m.image.StaticSettingsOf(m.config.Settings); !maps.Equal(own, m.image.StaticSettings) {
 			m.env.Log.Warn("the controller was started with other values than this node, and its values count", "controller", m.image.StaticSettings, "here", own)
 		}
 	}
-	if node.Fenced && !node.InControlledShutdown && !s.unfencing {
+	if node.Fenced && !node.InControlledShutdown && !l.unfencing {
 		m.env.Log.Warn("the controller lost touch with this node and fenced it; asking to come back")
-		s.unfence()
+		l.unfence()
 	}
-	if s.votersAreUp() {
-		for _, g := range s.voterWaiters {
-			m.env.Clock.Soon(g.release)
+	if l.votersAreUp() {
+		for _, waiter := range l.voterWaiters {
+			m.env.Clock.Soon(waiter.release)
 		}
-		s.voterWaiters = nil
+		l.voterWaiters = nil
 	}
-	s.advanceControlledShutdown()
+	l.advanceControlledShutdown()
 	return nil
 }
 
-// maybeRegisterAgain registers again if the last try named an epoch that is now known to
-// be old. It waits for the end of the turn, since more may be replayed in it.
-func (s *lifecycle) maybeRegisterAgain() {
-	s.m.env.Clock.Soon(func() {
-		if !s.registered() && s.previousEpoch != s.m.image.BrokerEpoch(s.m.config.Node) {
-			s.registerOrHeartbeat()
+// maybeRegisterAgain sends a new registration if the last one named a previous epoch that is now known to be
+// out of date. It waits for the end of the turn, since more of the log may be replayed in it.
+func (l *lifecycle) maybeRegisterAgain() {
+	l.m.env.Clock.Soon(func() {
+		if !l.registered() && l.previousEpoch != l.m.image.BrokerEpoch(l.m.config.Node) {
+			l.registerOrHeartbeat()
 		}
 	})
 }
 
-func (s *lifecycle) unfence() {
-	s.unfencing = true
-	s.m.requests.submit(&image.Record{UnfenceBroker: &image.UnfenceBroker{}}, noTimeout, func(_ image.Result, err error) {
-		s.unfencing = false
+func (l *lifecycle) unfence() {
+	l.unfencing = true
+	l.m.requests.submit(&image.Record{UnfenceBroker: &image.UnfenceBroker{}}, noTimeout, func(_ image.Result, err error) {
+		l.unfencing = false
 		// A snapshot can bring the answer and a second fencing together.
-		if node := s.m.image.Node(s.m.config.Node); err == nil && node.Fenced {
-			s.unfence()
+		if node := l.m.image.Node(l.m.config.Node); err == nil && node.Fenced {
+			l.unfence()
 		}
 	})
 }
 
-func (s *lifecycle) votersAreUp() bool {
-	return !slices.ContainsFunc(s.m.image.Voters, func(id ids.Node) bool { return !s.m.image.Node(id).Available() })
+func (l *lifecycle) votersAreUp() bool {
+	return !slices.ContainsFunc(l.m.image.Voters, func(id ids.Node) bool { return !l.m.image.Node(id).Available() })
 }
 
-// awaitVoters calls then when all voters are up, or can no longer be thought to be
-// starting, or at the latest after limit.
-func (s *lifecycle) awaitVoters(limit time.Duration, then func()) {
-	wait := min(limit, s.registeredAt+voterStartupTime-s.m.env.Clock.Now())
-	if wait <= 0 || s.votersAreUp() {
+// awaitVoters calls then when all voters are available, or voterStartupTime is over, or at the latest after
+// limit.
+func (l *lifecycle) awaitVoters(limit time.Duration, then func()) {
+	wait := min(limit, l.registeredAt+voterStartupTime-l.m.env.Clock.Now())
+	if wait <= 0 || l.votersAreUp() {
 		then()
 		return
 	}
-	g := &voterWaiter{then: then}
-	g.timer = s.m.env.Clock.After(wait, g.release)
-	s.voterWaiters = append(s.voterWaiters, g)
+	waiter := &voterWaiter{then: then}
+	waiter.timer = l.m.env.Clock.After(wait, waiter.release)
+	l.voterWaiters = append(l.voterWaiters, waiter)
 }
 
-func (g *voterWaiter) release() {
-	g.timer.Stop()
-	if then := g.then; then != nil {
-		g.then = nil
+func (waiter *voterWaiter) release() {
+	waiter.timer.Stop()
+	if then := waiter.then; then != nil {
+		waiter.then = nil
 		then()
 	}
 }
 
-func (s *lifecycle) beginControlledShutdown(done func()) {
-	m := s.m
+func (l *lifecycle) beginControlledShutdown(done func()) {
+	m := l.m
 	others := slices.ContainsFunc(m.image.Nodes(), func(n *Node) bool { return n.ID != m.config.Node && !n.Fenced })
-	if !s.registered() || !others || m.stopped {
+	if !l.registered() || !others || m.stopped {
 		m.env.Clock.Soon(done)
 		return
 	}
-	s.shutdownWaiters = append(s.shutdownWaiters, done)
-	m.requests.submit(&image.Record{ControlledShutdown: &image.ControlledShutdown{}}, noTimeout, func(image.Result, error) { s.advanceControlledShutdown() })
-	s.advanceControlledShutdown()
+	l.shutdownWaiters = append(l.shutdownWaiters, done)
+	m.requests.submit(&image.Record{ControlledShutdown: &image.ControlledShutdown{}}, noTimeout, func(image.Result, error) { l.advanceControlledShutdown() })
+	l.advanceControlledShutdown()
 }
 
-// advanceControlledShutdown takes the next step of leaving: first the partitions go, then Raft's lead.
-func (s *lifecycle) advanceControlledShutdown() {
-	m := s.m
-	if len(s.shutdownWaiters) == 0 {
+// advanceControlledShutdown takes the next step of a controlled shutdown: first the partitions are handed over,
+// and then Raft's leadership.
+func (l *lifecycle) advanceControlledShutdown() {
+	m := l.m
+	if len(l.shutdownWaiters) == 0 {
 		return
 	}
 	if !m.stopped && !m.quorum.CannotCommit() {
-		// Its vote may be needed until there is a new leader.
+		// Stay while there is no leader, since this node's vote may be needed to elect one.
 		if !m.image.Node(m.config.Node).InControlledShutdown || m.Controller() == ids.NoNode {
 			return
 		}
@@ -177,8 +181,11 @@ func (s *lifecycle) advanceControlledShutdown() {
 			return
 		}
 	}
-	for _, done := range s.shutdownWaiters {
+	for _, done := range l.shutdownWaiters {
 		m.env.Clock.Soon(done)
 	}
-	s.shutdownWaiters = nil
+	l.shutdownWaiters = nil
 }
+
+// ErrUnregistered stops a node that was presumed dead and unregistered while it still ran.
+var ErrUnregistered = errors.New("this node was removed from the cluster while it was out of touch; if it is started again, it joins as a new node")

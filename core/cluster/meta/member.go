@@ -1,7 +1,6 @@
 package meta
 
 import (
-	"slices"
 	"time"
 
 	"quipu/core/base/codec"
@@ -24,33 +23,34 @@ type Config struct {
 	// Voters is empty for a lone node.
 	Voters   []Voter
 	Settings *settings.Node
-	// CleanShutdownEpoch is from the clean-shutdown marker, or ids.NoBrokerEpoch.
+	// CleanShutdownEpoch is the broker epoch in the clean-shutdown file, or ids.NoBrokerEpoch.
 	CleanShutdownEpoch ids.BrokerEpoch
-	// IncarnationID is a random number that tells this process's registration from any other.
+	// IncarnationID is a random number that identifies this process.
 	IncarnationID uint64
-	// DataDir and Caching are what the rest of the data folder shows.
+	// DataDir and WriteCachingTopics describe the rest of the data folder, for the registration.
 	DataDir            DataDirInfo
 	WriteCachingTopics []ids.Topic
 }
 
-// Listener is the rest of the node. Its methods may call the member.
+// Listener is the rest of the node, to which changes of the image are published. Its methods may call the
+// member.
 type Listener interface {
-	// Registered says that this run's registration is applied: read the whole
-	// image now. Only Fatal can come before it.
+	// Registered says that this incarnation's registration is applied: read the whole image now. Only Fatal can
+	// come before it.
 	Registered(epoch ids.BrokerEpoch)
 	// Applied follows each change to the image.
 	Applied(Delta)
-	// CutOffChanged says that [Member.CutOff] has.
+	// CutOffChanged says that [Member.CutOff] has changed.
 	CutOffChanged()
-	// LogInfo tells what this node's log of a partition holds, for an election that
-	// compares logs. If it cannot say yet, ok is false, and the question comes again.
+	// LogInfo describes this node's log of a partition, for an election that compares logs. If the log is not
+	// ready, ok is false, and it is asked for again later.
 	LogInfo(p ids.Partition) (log LogInfo, ok bool)
 	// Fatal says why the node cannot go on. The member has stopped.
 	Fatal(error)
 }
 
-// Member is one node's membership. Everything about it happens on the loop. A
-// done function is called exactly once, and never before its call has returned.
+// Member is one node's membership of its cluster. It is used only on the event loop. A done function is called
+// exactly once, and never before the call that it was passed to has returned.
 type Member struct {
 	env      env.Env
 	guard    *guard.Guard
@@ -58,7 +58,7 @@ type Member struct {
 	listener Listener
 	quorum   *quorum.Quorum
 	image    *Image
-	// validations paces the changes that are only checked.
+	// validations paces the requests that are only validated.
 	validations *limit.Pacer
 	// controller is set while this node is Raft's leader, in controllerTerm.
 	controller     *controller.Controller
@@ -72,9 +72,9 @@ type Member struct {
 	stopped      bool
 }
 
-// Start opens the node's files under "meta/", and joins or founds its cluster.
-func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, watcher Listener) *Member {
-	m := &Member{env: e, guard: g, config: config, listener: watcher, image: image.New("", nil, feature.Initial)}
+// Start opens the node's files under "meta/", and joins or bootstraps its cluster.
+func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, listener Listener) *Member {
+	m := &Member{env: e, guard: g, config: config, listener: listener, image: image.New("", nil, feature.Initial)}
 	m.lifecycle = lifecycle{m: m, epoch: ids.NoBrokerEpoch}
 	m.requests, m.validations = requestQueue{m: m}, limit.NewPacer(e.Clock)
 	m.logReporter = logReporter{m: m, needed: map[ids.Partition]bool{}}
@@ -84,7 +84,7 @@ func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, watcher List
 	return m
 }
 
-// maxLevel is the highest feature level that the node agrees to.
+// maxLevel is the highest feature level that the node supports, which max.feature.level may lower.
 func (c Config) maxLevel() feature.Level { return feature.Level(c.Settings.MaxFeatureLevel) }
 
 func (c Config) quorum() quorum.Config {
@@ -111,8 +111,8 @@ func (m *Member) PausingFor() time.Duration { return m.quorum.PausingFor() }
 // ImageAge is how long ago the image was last known to be current.
 func (m *Member) ImageAge() time.Duration { return m.quorum.Staleness() }
 
-// DataDirIsNewer reports, once the node has registered, that its folder is from a later run
-// than any that the cluster knew of. The other voters must have been restored from older copies.
+// DataDirIsNewer reports, once the node has registered, that its data folder has a later broker epoch than any
+// that the cluster knew for it. The other voters must have been restored from older copies.
 func (m *Member) DataDirIsNewer() bool {
 	return m.config.DataDir.BrokerEpoch > max(m.lifecycle.previousEpoch, 0)
 }
@@ -120,46 +120,46 @@ func (m *Member) DataDirIsNewer() bool {
 // AppliedIndex is the Raft index of the image. Nodes at one index have equal images.
 func (m *Member) AppliedIndex() uint64 { return m.quorum.AppliedIndex() }
 
-// IsVoter reports whether this node's folder has a vote. A voter that was wiped
-// has none until it has caught up, and counts until then as one that is down.
+// IsVoter reports whether this node's data folder has a vote. A voter that was wiped has none until it has
+// caught up, and counts until then as one that is down.
 func (m *Member) IsVoter() bool { return m.quorum.IsVoter() }
 
-// ReadBarrier calls done once this node has applied all that the cluster had
-// committed before the call. After five seconds it refuses, retriably.
+// ReadBarrier calls done once this node has applied all that Raft had committed before the call. After five
+// seconds it fails with a retriable error.
 func (m *Member) ReadBarrier(done func(error)) { m.quorum.ReadBarrier(done) }
 
-// ControlledShutdown hands over the node's partitions, and Raft's leadership if it has it.
-// It gives up if there is plainly nobody to hand over to, but may otherwise wait
-// for ever: the caller bounds the wait.
+// ControlledShutdown hands over the node's partitions, and Raft's leadership if it has it. It gives up if there
+// is plainly nobody to hand over to, but may otherwise wait for ever: the caller bounds the wait.
 func (m *Member) ControlledShutdown(done func()) { m.lifecycle.beginControlledShutdown(done) }
 
-// Close refuses whatever is still waiting, and closes the member's files and
-// links. Nothing is left to write by then, so the error is always nil.
+// Close fails whatever is still waiting, and closes the member's files and links. Nothing is left to write by
+// then, so the error is always nil.
 func (m *Member) Close(done func(error)) {
 	m.stopped = true
 	m.quorum.Close(func() { done(nil) })
 	m.requests.failAll()
 }
 
-// sendHeartbeat sends the controller a heartbeat, with a record unless that is nil.
+// sendHeartbeat sends the controller a heartbeat, which carries the record unless that is nil.
 func (m *Member) sendHeartbeat(record *image.Record) {
-	note := controller.Heartbeat{Epoch: m.lifecycle.epoch, MaxLevel: m.config.maxLevel(), Pausing: m.PausingFor() >= m.config.Settings.StallTimeout()}
+	heartbeat := controller.Heartbeat{Epoch: m.lifecycle.epoch, MaxLevel: m.config.maxLevel(), Pausing: m.PausingFor() >= m.config.Settings.StallTimeout()}
 	if record != nil {
-		note.Record = codec.Marshal(record)
+		heartbeat.Record = codec.Marshal(record)
 	}
-	m.quorum.SendToLeader(codec.Marshal(note))
+	m.quorum.SendToLeader(codec.Marshal(heartbeat))
 }
 
-// publishDelta lets everyone follow a change to the image.
-func (m *Member) publishDelta(change Delta) error {
+// publishDelta passes a change of the image to the controller, the lifecycle and, once this node has
+// registered, the listener. An error stops the node.
+func (m *Member) publishDelta(delta Delta) error {
 	if err := quorum.CheckLevel(m.image.Level(), m.config.maxLevel()); err != nil {
 		return err
 	}
 	if m.controller != nil {
-		m.controller.Applied(change)
+		m.controller.Applied(delta)
 	}
 	wasRegistered := m.lifecycle.registered()
-	if change.Nodes {
+	if delta.Nodes {
 		if err := m.lifecycle.handleNodesChanged(); err != nil {
 			return err
 		}
@@ -170,138 +170,24 @@ func (m *Member) publishDelta(change Delta) error {
 	case !wasRegistered:
 		m.listener.Registered(m.lifecycle.epoch)
 		m.requests.sendAll()
-		change.All = true
-	case !change.Empty():
-		m.listener.Applied(change)
+		delta.All = true
+	case !delta.Empty():
+		m.listener.Applied(delta)
 	}
-	m.logReporter.handleDelta(change)
+	m.logReporter.handleDelta(delta)
 	return nil
 }
 
-// stateMachine is the member as the quorum sees it.
-type stateMachine struct{ *Member }
+// DescribeQuorum gets the quorum status from the controller. After five seconds it fails with a retriable
+// error.
+func (m *Member) DescribeQuorum(done func(*QuorumStatus, error)) { m.quorum.Describe(done) }
 
-func (m stateMachine) Init(cluster string, voters []ids.Node, level feature.Level) {
-	m.image = image.New(cluster, voters, level)
-}
-
-func (m stateMachine) Level() feature.Level { return m.image.Level() }
-
-func (m stateMachine) MaxLevelOf(node ids.Node) feature.Level {
-	if m.controller == nil {
-		return 0
-	}
-	return m.controller.MaxLevelOf(node)
-}
-
-func (m stateMachine) Snapshot() []byte { return m.image.Snapshot() }
-
-func (m stateMachine) Apply(encoded []byte) (steps int, err error) {
-	record, err := image.Decode(encoded)
-	if err != nil {
-		return 0, err
-	}
-	change := m.image.Apply(m.guard, record)
-	if err := m.publishDelta(change); err != nil {
-		return 0, err
-	}
-	if from := record.Request; from != nil && from.Node == m.config.Node && from.Epoch == m.lifecycle.epoch {
-		m.requests.tryComplete(from.Sequence)
-	}
-	return len(change.Partitions), nil
-}
-
-func (m stateMachine) Restore(snapshot []byte) error {
-	restored, err := image.Restore(snapshot)
-	if err != nil {
-		return err
-	}
-	change := Delta{All: true, Nodes: true, Level: restored.Level() > m.image.Level()}
-	for _, topic := range m.image.Topics() {
-		if restored.TopicByID(topic.ID) == nil {
-			change.Deleted = append(change.Deleted, topic)
+// UnregisterBroker makes the cluster forget a node that has stopped and holds nothing.
+func (m *Member) UnregisterBroker(node ids.Node, timeout time.Duration, done func(error)) {
+	m.submit(&image.Record{UnregisterBroker: &image.UnregisterBroker{Node: node}}, timeout, func(err error) {
+		if err == nil {
+			m.env.Log.Info("removed a node from the cluster", "node", node)
 		}
-	}
-	m.image = restored
-	m.closeController()
-	if err := m.publishDelta(change); err != nil {
-		return err
-	}
-	m.requests.tryCompleteAll()
-	return nil
-}
-
-func (m stateMachine) LeaderChanged() {
-	leads := m.quorum.Leader() == m.config.Node
-	if !leads || m.controllerTerm != m.quorum.Term() {
-		m.closeController()
-	}
-	fresh := !leads || m.controller == nil
-	if leads && fresh {
-		m.controller = controller.New(m.env, m.guard, m.config.Settings, m.quorum, m.image, m.config.quorum().TickInterval())
-		m.controllerTerm = m.quorum.Term()
-	}
-	if leads {
-		m.controller.Activate()
-	}
-	if fresh {
-		m.lifecycle.registerOrHeartbeat()
-		m.requests.sendAll()
-	}
-	m.lifecycle.advanceControlledShutdown()
-}
-
-func (m stateMachine) CutOffChanged() {
-	if m.CutOff() {
-		m.env.Log.Warn("this node is cut off: it has no controller, or cannot keep up with its metadata", "for", m.quorum.Staleness())
-	} else {
-		m.env.Log.Info("this node has the controller's metadata again")
-		m.lifecycle.registerOrHeartbeat()
-		m.requests.sendAll()
-	}
-	m.listener.CutOffChanged()
-}
-
-func (m stateMachine) closeController() {
-	if m.controller != nil {
-		m.controller.Close()
-		m.controller = nil
-	}
-}
-
-func (m stateMachine) HandleLeaderMessage(from ids.Node, note []byte) {
-	if m.controller != nil {
-		m.controller.HandleHeartbeat(from, note)
-	}
-}
-
-func (m stateMachine) KnowsLaterIncarnation(id ids.Node, epoch ids.BrokerEpoch, runs []uint64) bool {
-	node := m.image.Node(id)
-	return m.image.Level() >= feature.Durability && node != nil && node.Epoch >= epoch && !slices.Contains(runs, node.IncarnationID)
-}
-
-func (m stateMachine) IsUnregistered(node ids.Node) bool {
-	_, removed := m.image.UnregisteredEpochs[node]
-	return removed
-}
-
-func (m stateMachine) NodeDied(node ids.Node) {
-	if m.controller != nil {
-		m.controller.NodeDied(node)
-	}
-	m.lifecycle.advanceControlledShutdown()
-}
-
-func (m stateMachine) Tick() {
-	if m.controller != nil {
-		m.controller.Tick()
-	}
-	m.lifecycle.tick()
-	m.requests.tick()
-}
-
-func (m stateMachine) Fatal(err error) {
-	m.stopped = true
-	m.listener.Fatal(err)
-	m.requests.failAll()
+		done(err)
+	})
 }

@@ -150,7 +150,7 @@ func TestAStoppingControllerHandsOverBeforeItGoes(t *testing.T) {
 
 func TestAWholeClusterStopsPromptlyAndStartsWithNoPossibleLoss(t *testing.T) {
 	forSeeds(t, 9, func(t *testing.T, seed uint64) {
-		c := newCluster(t, seed+237, 3, 1) // in the first, the controller's heir goes during the handover
+		c := newCluster(t, seed+237, 3, 1) // in the first, the controller's successor stops during the leadership transfer
 		c.startAll()
 		c.node(1).create(4)
 		c.settle()

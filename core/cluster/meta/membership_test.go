@@ -13,16 +13,16 @@ import (
 	"quipu/core/cluster/meta"
 )
 
-// raftMembers lists the nodes that have a seat in Raft, each as often as it has one.
+// raftMembers lists the node id of each member of the Raft group.
 func (n *node) raftMembers() (nodes []ids.Node) {
 	n.cluster.t.Helper()
-	var roll *meta.QuorumStatus
+	var status *meta.QuorumStatus
 	if err := n.cluster.call(func(done func(error)) {
-		n.DescribeQuorum(func(r *meta.QuorumStatus, err error) { roll = r; done(err) })
+		n.DescribeQuorum(func(r *meta.QuorumStatus, err error) { status = r; done(err) })
 	}); err != nil {
 		n.cluster.t.Fatal(err)
 	}
-	for _, member := range roll.Replicas {
+	for _, member := range status.Replicas {
 		nodes = append(nodes, member.Key.Node)
 	}
 	return nodes

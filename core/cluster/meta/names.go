@@ -7,15 +7,15 @@ import (
 
 // The cluster's state. Package image describes each of these.
 type (
-	// Image is the whole of it.
+	// Image is all of it.
 	Image = image.Image
 	// Node is a node's latest registration.
 	Node = image.Node
 	// Topic is a topic and its partitions.
 	Topic = image.Topic
-	// Partition says who holds a partition and who may lead it.
+	// Partition says which nodes hold a partition and which may lead it.
 	Partition = image.Partition
-	// Delta says what a record did.
+	// Delta says what a record changed.
 	Delta = image.Delta
 )
 
@@ -23,19 +23,19 @@ type (
 type (
 	// Voter is a voter and its peer address.
 	Voter = quorum.Peer
-	// ISRProposal is a leader's wish for a new ISR.
+	// ISRProposal is a leader's request to shrink or expand an ISR.
 	ISRProposal = image.ISRProposal
-	// ReassignPartition starts, changes or cancels a partition's move.
+	// ReassignPartition starts, redirects or cancels a reassignment.
 	ReassignPartition = image.ReassignPartition
-	// DataDirInfo is what a data folder shows besides its metadata.
+	// DataDirInfo is what a data folder holds besides the metadata.
 	DataDirInfo = quorum.DataDirInfo
-	// LogInfo is what a replica says of its log.
+	// LogInfo is what a replica reports of its log for an election.
 	LogInfo = image.LogInfo
 	// ReplicaFailure is one failed replica.
 	ReplicaFailure = image.ReplicaFailure
 	// QuorumStatus is the controller's view of the Raft group.
 	QuorumStatus = quorum.Status
-	// ISRMember is a run of a node.
+	// ISRMember is a replica in a proposed ISR, with its broker epoch.
 	ISRMember = image.ISRMember
 	// Resource is a thing that has settings.
 	Resource = image.Resource
@@ -60,7 +60,7 @@ const (
 	Subtract = image.Subtract
 )
 
-// The safeguards of which a partition's leader keeps the other half.
+// The safeguards that a partition's leader enforces too.
 var (
 	FencedStayOut   = image.FencedStayOut
 	EligibleLeaders = image.EligibleLeaders

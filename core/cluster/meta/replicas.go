@@ -12,8 +12,8 @@ import (
 const (
 	// internalRequestTimeout bounds the requests that a node makes for itself and can make again.
 	internalRequestTimeout = 5 * time.Second
-	// A log that is not ready is asked for its end again after a pause that
-	// doubles from the first of these to the second.
+	// A log that is not ready to be reported is asked again after a pause that doubles from the first of these
+	// to the second.
 	firstReportPause, maxReportPause = 5 * time.Millisecond, 500 * time.Millisecond
 )
 
@@ -22,17 +22,17 @@ type ISROutcome uint8
 
 // The outcomes.
 const (
-	// Accepted: it was applied, and raised the partition's epoch. The watcher has heard.
+	// ISRAccepted: it was applied, and raised the partition epoch. The listener has been told.
 	ISRAccepted ISROutcome = iota
-	// Refused: it was not applied, and never will be.
+	// ISRRejected: it was not applied, and never will be.
 	ISRRejected
-	// Unknown: it may yet be applied, as long as the partition keeps its epoch.
+	// ISROutcomeUnknown: it may yet be applied, for as long as the partition epoch stays the same.
 	ISROutcomeUnknown
 )
 
 func (o ISROutcome) String() string { return [...]string{"accepted", "refused", "unknown"}[o] }
 
-// AlterPartition asks for a new ISR of a partition that this node leads.
+// AlterPartition asks to shrink or expand the ISR of a partition that this node leads.
 func (m *Member) AlterPartition(proposal ISRProposal, done func(ISROutcome)) {
 	m.isrProposals.add(proposal, done)
 }
@@ -52,10 +52,9 @@ func (m *Member) sendAlterPartition(proposals []ISRProposal, dones []func(ISROut
 	})
 }
 
-// ReportReplicaFailure says that this node's replica has failed. It leaves the leadership and the ISR,
-// and is trusted no more than after a crash. done comes when that is applied here,
-// however long it takes, and never if the member stops first. Until then the replica
-// must leave its log as it is.
+// ReportReplicaFailure says that this node's replica has failed, which takes it out of the leadership and the
+// ISR. done is called when that is applied here, however long it takes, and never if the member stops first.
+// Until then the replica must leave its log as it is.
 func (m *Member) ReportReplicaFailure(failure ReplicaFailure, done func()) {
 	m.failures.add(failure, func(struct{}) { done() })
 }
@@ -81,28 +80,28 @@ func (m *Member) AllocateProducerIDs(done func(first ids.Producer, count int, er
 	})
 }
 
-// logReporter tells the cluster where this node's logs end, wherever an election
-// waits to compare them. The image says where that is, so nobody has to ask.
+// logReporter reports this node's logs wherever an election waits to compare them. The image shows where that
+// is, so the controller does not have to ask.
 type logReporter struct {
 	m      *Member
 	needed map[ids.Partition]bool
-	// busy is set while a report is planned or on its way.
+	// busy is set while a report is scheduled or in flight.
 	busy  bool
 	pause time.Duration
 }
 
-func (r *logReporter) handleDelta(change Delta) {
-	owe := func(id ids.Partition, _ *Partition) bool {
-		if awaits, _ := r.m.image.NeedsLogInfo(id, r.m.config.Node); awaits {
+func (r *logReporter) handleDelta(delta Delta) {
+	add := func(id ids.Partition, _ *Partition) bool {
+		if needed, _ := r.m.image.NeedsLogInfo(id, r.m.config.Node); needed {
 			r.needed[id], r.pause = true, 0
 		}
 		return true
 	}
-	if change.All {
-		r.m.image.Partitions(owe)
+	if delta.All {
+		r.m.image.Partitions(add)
 	}
-	for _, id := range change.Partitions {
-		owe(id, nil)
+	for _, id := range delta.Partitions {
+		add(id, nil)
 	}
 	r.schedule()
 }
@@ -122,10 +121,10 @@ func (r *logReporter) send() {
 	}
 	var ready []image.LogReport
 	for _, id := range slices.SortedFunc(maps.Keys(r.needed), ids.Partition.Compare) {
-		awaits, saidFailed := m.image.NeedsLogInfo(id, m.config.Node)
-		if !awaits {
+		needed, reportedFailed := m.image.NeedsLogInfo(id, m.config.Node)
+		if !needed {
 			delete(r.needed, id)
-		} else if log, ok := m.listener.LogInfo(id); ok && len(ready) < maxBatch && (!saidFailed || log.State != image.LogFailed) {
+		} else if log, ok := m.listener.LogInfo(id); ok && len(ready) < maxBatch && (!reportedFailed || log.State != image.LogFailed) {
 			ready = append(ready, image.LogReport{
 				Partition: id, LeaderEpoch: m.image.Partition(id).LeaderEpoch, LastEpoch: log.LastEpoch, LogEndOffset: log.LogEndOffset, LogDetails: log.LogDetails,
 			})

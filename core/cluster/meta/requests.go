@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// noTimeout is the timeout of a request that the node cannot do without.
+	// noTimeout is for a request that the node cannot do without.
 	noTimeout = time.Duration(math.MaxInt64)
 	// maxRecordBytes holds a topic of the most partitions, each assigned by hand.
 	maxRecordBytes = 8 << 20
@@ -24,15 +24,16 @@ const (
 	maxRequests = 100_000
 	// maxBatch is how many partitions go in one record, at about 60 bytes each.
 	maxBatch = 10_000
-	// The ticks before a request is sent again double from the first of these
-	// to the second, so that a slow disk is not buried in repeats.
+	// The ticks before a request is sent again double from the first of these to the second, so that a slow
+	// disk is not swamped by retries.
 	firstRetryTicks, maxRetryTicks = 3, 12
 )
 
-// requestQueue is those that this node has made and not yet seen applied.
+// requestQueue has the requests that this node has made and not yet seen applied. Each is retried until it is
+// applied or times out.
 type requestQueue struct {
 	m *Member
-	// window has a place for each sequence number from floor on, which is nil once finished.
+	// window has a slot for each sequence number from floor on, which is nil once that request has completed.
 	window  []*request
 	floor   uint64
 	waiting int
@@ -42,13 +43,13 @@ type request struct {
 	sequence uint64
 	record   *image.Record
 	timer    env.Timer
-	// The request is sent again when idle reaches patience.
+	// The request is sent again when idleTicks reaches retryTicks.
 	idleTicks, retryTicks int
 	done                  func(image.Result, error)
 }
 
-// submit has a record applied, at most once. The error is its refusal, or else
-// says that the outcome is not known.
+// submit has a record applied, at most once. done gets the API error with which it was refused, or
+// REQUEST_TIMED_OUT if the outcome is unknown.
 func (r *requestQueue) submit(record *image.Record, timeout time.Duration, done func(image.Result, error)) {
 	if err := r.checkLimits(record, timeout); err != nil {
 		r.m.env.Clock.Soon(func() { done(image.Result{}, err) })
@@ -86,7 +87,7 @@ func (r *requestQueue) send(request *request) {
 	}
 }
 
-// pending lists the requests in order. The list is the caller's own.
+// pending lists the requests in order. It is a copy, since completing one may submit another.
 func (r *requestQueue) pending() []*request {
 	return slices.DeleteFunc(slices.Clone(r.window), func(request *request) bool { return request == nil })
 }
@@ -113,7 +114,7 @@ func (r *requestQueue) find(sequence uint64) *request {
 	return r.window[sequence-r.floor]
 }
 
-// tryComplete finishes a request if the image has its result.
+// tryComplete completes a request if the image has its result.
 func (r *requestQueue) tryComplete(sequence uint64) {
 	if request := r.find(sequence); request != nil && r.m.lifecycle.registered() {
 		if result, ok := r.m.image.ResultCaches[r.m.config.Node].Results[sequence]; ok {
@@ -149,10 +150,10 @@ func (r *requestQueue) complete(request *request, result image.Result, err error
 	request.done(result, err)
 }
 
-// batcher gathers the items of one turn of the loop into as few requests as it can.
+// batcher collects the items of one turn of the event loop into as few requests as it can.
 type batcher[Item, Outcome any] struct {
 	clock env.Clock
-	// send makes one request, and answers through the function of each item.
+	// send makes one request, and calls each item's done function with its outcome.
 	send  func(items []Item, dones []func(Outcome))
 	items []Item
 	dones []func(Outcome)
@@ -172,4 +173,9 @@ func (b *batcher[Item, Outcome]) flush() {
 		end := min(start+maxBatch, len(items))
 		b.send(items[start:end], dones[start:end])
 	}
+}
+
+// submit is requestQueue.submit for a request whose only result is an error.
+func (m *Member) submit(record *image.Record, timeout time.Duration, done func(error)) {
+	m.requests.submit(record, timeout, func(_ image.Result, err error) { m.ExplainLevelError(err, done) })
 }

@@ -9,7 +9,6 @@ import (
 
 	"quipu/core/base/apierr"
 	"quipu/core/base/ids"
-	"quipu/core/base/settings"
 	"quipu/core/cluster/image"
 )
 
@@ -75,8 +74,8 @@ func (m *Member) CreateTopic(spec TopicSpec, timeout time.Duration, done func(*T
 	})
 }
 
-// validate runs a check that makes no change, after this call has returned. To place the
-// partitions of a large topic takes long, and no Raft log holds back those who ask.
+// validate runs a validate-only request, after this call has returned. Such requests are paced: placing the
+// partitions of a large topic takes long, and no Raft log slows down the clients that ask.
 func (m *Member) validate(check func()) {
 	m.env.Clock.Soon(func() { m.validations.Run(check) })
 }
@@ -87,10 +86,6 @@ func (m *Member) newTopicID() (id ids.Topic) {
 	binary.BigEndian.PutUint64(id[:], m.env.Rand.Uint64()>>1|1)
 	binary.BigEndian.PutUint64(id[8:], m.env.Rand.Uint64())
 	return id
-}
-
-func (m *Member) submit(record *image.Record, timeout time.Duration, done func(error)) {
-	m.requests.submit(record, timeout, func(_ image.Result, err error) { m.ExplainLevelError(err, done) })
 }
 
 // DeleteTopic removes a topic.
@@ -114,72 +109,19 @@ type PartitionsSpec struct {
 	ValidateOnly bool
 }
 
-// CreatePartitions makes a topic larger.
-func (m *Member) CreatePartitions(growth PartitionsSpec, timeout time.Duration, done func(error)) {
-	record := &image.CreatePartitions{Topic: growth.Topic, Total: growth.Total, Assignment: growth.Assignment}
-	if growth.ValidateOnly {
+// CreatePartitions adds partitions to a topic.
+func (m *Member) CreatePartitions(spec PartitionsSpec, timeout time.Duration, done func(error)) {
+	record := &image.CreatePartitions{Topic: spec.Topic, Total: spec.Total, Assignment: spec.Assignment}
+	if spec.ValidateOnly {
 		m.validate(func() { done(record.Check(m.image)) })
 	} else {
 		m.submit(&image.Record{CreatePartitions: record}, timeout, done)
 	}
 }
 
-// ConfigChange describes changes to the settings of one resource.
-type ConfigChange struct {
-	Resource Resource
-	Edits    []Edit
-	// Replace first drops all that the resource has set.
-	Replace      bool
-	ValidateOnly bool
-}
-
-// AlterConfigs makes all of the edits, or none.
-func (m *Member) AlterConfigs(c ConfigChange, timeout time.Duration, done func(error)) {
-	inherited, err := m.inheritedLists(c)
-	record := &image.AlterConfigs{Resource: c.Resource, Edits: c.Edits, Replace: c.Replace, Inherited: inherited}
-	switch {
-	case err != nil:
-		m.validate(func() { done(err) })
-	case c.ValidateOnly:
-		m.validate(func() { m.ExplainLevelError(record.Check(m.image), done) })
-	default:
-		m.submit(&image.Record{AlterConfigs: record}, timeout, done)
-	}
-}
-
-// inheritedLists finds what the lists that are edited hold where the resource
-// does not set them. That may depend on how this node was started, so the
-// record has to carry it.
-func (m *Member) inheritedLists(c ConfigChange) (map[string]string, error) {
-	find, layers := settings.Nodes.Find, settings.Layers{m.config.Settings.Started()}
-	switch c.Resource.Kind {
-	case TopicResource:
-		find, layers = settings.Topics.Find, settings.Layers{{Source: settings.FromCluster, Values: m.image.DefaultsFor(m.config.Node)}, layers[0]}
-	case NodeResource:
-		layers = settings.Layers{{Source: settings.FromCluster, Values: m.image.Defaults}, layers[0]}
-	case GroupResource:
-		find = settings.Groups.Find
-	}
-	inherited := map[string]string{}
-	for _, edit := range c.Edits {
-		if edit.Op != Append && edit.Op != Subtract {
-			continue
-		}
-		setting, err := find(edit.Name)
-		if err != nil {
-			return nil, apierr.New(kerr.InvalidConfig, "%v", err)
-		}
-		if setting.Values.Type != settings.List {
-			return nil, apierr.New(kerr.InvalidConfig, "%s is not a list, so nothing can be appended to it or subtracted from it", edit.Name)
-		}
-		inherited[edit.Name] = layers.Value(setting)
-	}
-	return inherited, nil
-}
-
-// ElectLeaders gives each partition to its first replica. With unclean, it instead
-// gives each that has no leader to the best replica that is running now, which
-// may lose records. Unless err is set, outcomes has one for each partition.
+// ElectLeaders holds a preferred leader election for each partition. With unclean, it instead gives each that
+// has no leader the best replica that is running now, which may lose records. Unless err is set, outcomes has
+// one for each partition.
 func (m *Member) ElectLeaders(partitions []ids.Partition, unclean bool, timeout time.Duration, done func(outcomes []error, err error)) {
 	m.requests.submit(&image.Record{ElectLeaders: &image.ElectLeaders{Partitions: partitions, Unclean: unclean}}, timeout, func(result image.Result, err error) {
 		var outcomes []error
@@ -188,4 +130,10 @@ func (m *Member) ElectLeaders(partitions []ids.Partition, unclean bool, timeout 
 		}
 		done(outcomes, err)
 	})
+}
+
+// ReassignPartition starts, redirects or cancels a reassignment. It is done when that is recorded, which is
+// long before the reassignment completes.
+func (m *Member) ReassignPartition(r ReassignPartition, timeout time.Duration, done func(error)) {
+	m.submit(&image.Record{ReassignPartition: &r}, timeout, done)
 }

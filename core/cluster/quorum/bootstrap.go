@@ -15,121 +15,128 @@ import (
 	"quipu/core/cluster/peer"
 )
 
-// leaderlessWarnTicks is how long a node waits for a leader before it tells the operator.
-const leaderlessWarnTicks = 3 * electionTicks
+// leaderlessLimit is how many ticks a node waits for a leader before it does something about having none: logs
+// why, tells the other voters, or gives up.
+const leaderlessLimit = 3 * electionTicks
 
-// joinRequest goes to each voter when a link comes up, and on every tick while the
-// sender knows of no leader or has yet to register. It asks who is there, and asks
-// a leader for a seat.
+// joinRequest goes to each voter when a link comes up, and on every tick while the sender knows of no leader,
+// has yet to register, or is cut off. It asks which cluster the voter belongs to, and asks a leader to add the
+// sender as a learner.
 type joinRequest struct {
+	// Round is echoed in the response. See bootstrap.round.
 	Round  int    `cbor:"1,keyasint"`
 	RaftID uint64 `cbor:"2,keyasint"`
 	// ClusterID is empty if the sender belongs to none.
 	ClusterID string `cbor:"3,keyasint,omitempty"`
 	Address   string `cbor:"4,keyasint,omitempty"`
-	// MaxLevel is the highest feature level that the sender knows.
+	// MaxLevel is the highest feature level that the sender supports.
 	MaxLevel     feature.Level `cbor:"5,keyasint,omitempty"`
 	Incarnations incarnations  `cbor:"6,keyasint,omitzero"`
-	// LeaderUnreachable says that the sender has long been without a leader, though the receiver has just said that it has one.
+	// LeaderUnreachable says that the sender has long been without a leader, though the receiver has just said
+	// that it has one.
 	LeaderUnreachable bool `cbor:"7,keyasint,omitempty"`
 }
 
-// joinResponse answers a greeting.
+// joinResponse answers a joinRequest.
 type joinResponse struct {
-	Round    int              `cbor:"1,keyasint"`
-	RaftID   uint64           `cbor:"2,keyasint"`
-	Voters   []ids.Node       `cbor:"3,keyasint"`
+	Round  int        `cbor:"1,keyasint"`
+	RaftID uint64     `cbor:"2,keyasint"`
+	Voters []ids.Node `cbor:"3,keyasint"`
+	// Cluster is nil if the sender belongs to none.
 	Cluster  *clusterIdentity `cbor:"4,keyasint,omitempty"`
 	IsLeader bool             `cbor:"5,keyasint,omitempty"`
-	// DuplicateAddress is the address of another process that is running as the greeter's node.
+	// DuplicateAddress is that of another process which is running with the requester's node id.
 	DuplicateAddress string `cbor:"6,keyasint,omitempty"`
-	// MaxLevel is the highest feature level that the sender knows, and ClusterLevel its cluster's.
+	// MaxLevel is the highest feature level that the sender supports, and ClusterLevel its cluster's.
 	MaxLevel     feature.Level `cbor:"7,keyasint,omitempty"`
 	ClusterLevel feature.Level `cbor:"8,keyasint,omitempty"`
-	// HasLogs says that the sender's folder has logs.
+	// HasLogs says that the sender's data folder has partitions' logs.
 	HasLogs bool `cbor:"9,keyasint,omitempty"`
-	// Outdated says that the greeter's folder is an older copy than one that the sender has known.
+	// Outdated says that the requester's data folder is an older copy than one that the sender has known.
 	Outdated     bool         `cbor:"10,keyasint,omitempty"`
 	Incarnations incarnations `cbor:"11,keyasint,omitzero"`
 	// HasLeader says that the sender follows a leader.
 	HasLeader bool `cbor:"12,keyasint,omitempty"`
 }
 
-// bootstrap finds out which cluster a folder belongs to, and founds one if need be.
+// bootstrap finds out which cluster a data folder belongs to, and founds one if no voter belongs to any. It
+// takes the place of Kafka's format step.
 type bootstrap struct {
 	q *Quorum
-	// round rises to void the answers that are on their way.
+	// round is raised to ignore the responses that are in flight.
 	round int
-	// founderRaftID is the Raft id with which the lowest-numbered voter last greeted.
+	// founderRaftID is from the last request of the lowest-numbered voter, which alone may found a cluster.
 	founderRaftID uint64
 	// responses has the latest from each voter whose link is up.
 	responses map[ids.Node]*joinResponse
-	// lastLogged has what was last logged about each voter.
+	// lastLogged has what was last logged about each node, so that it is not repeated on every tick.
 	lastLogged map[ids.Node]string
-	// clusterless has the voters whose last answer was that they belong to no cluster.
+	// clusterless has the voters whose last response was that they belong to no cluster.
 	clusterless map[ids.Node]bool
 	// leaderlessTicks counts the ticks since a leader was known.
 	leaderlessTicks int
-	// noMetadataTicks counts those of them in which there was nobody to learn the metadata from.
+	// noMetadataTicks counts those of them in which metadataIsUnobtainable.
 	noMetadataTicks int
-	// cutOffTicks counts the ticks for which this node has been cut off, and so has greeted the leader.
+	// cutOffTicks counts the ticks for which this node has been cut off.
 	cutOffTicks int
-	// leaderRespondedAt is the tick at which a leader last answered.
+	// leaderRespondedAt is the tick at which a leader last responded.
 	leaderRespondedAt int
-	// joining is set once the folder has settled on a charter, which may not be on disk yet.
+	// joining is set once the folder has chosen its cluster, which may not be on disk yet.
 	joining bool
-	// registered is set once this run has a broker epoch, and so is listened to.
+	// registered is set once this incarnation has a broker epoch.
 	registered bool
-	// nextLeadershipRequest is the first tick at which this node may ask for the lead.
+	// nextLeadershipRequest is the first tick at which maybeRequestLeadership may act again.
 	nextLeadershipRequest int
 }
 
-// newClusterID makes an id in Kafka's form, which never looks like a flag.
+// newClusterID makes an id in Kafka's form. It never starts with a dash, which would look like a flag.
 func newClusterID(random *rand.Rand) string {
 	id := binary.BigEndian.AppendUint64(nil, random.Uint64()>>1)
 	return base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint64(id, random.Uint64()))
 }
 
-func (l *bootstrap) sendJoinRequest(voter *outbound) {
-	id, config := l.q.identity, l.q.config
+func (b *bootstrap) sendJoinRequest(voter *outbound) {
+	id, config := b.q.identity, b.q.config
+	longWithoutLeader := (b.leaderlessTicks >= leaderlessLimit || b.cutOffTicks > electionTicks) &&
+		b.q.ticks-b.leaderRespondedAt >= leaderlessLimit
 	voter.link.Send(&joinRequest{
-		Round: l.round, RaftID: id.RaftID, ClusterID: id.clusterID(), Address: config.Address, MaxLevel: config.MaxLevel,
-		Incarnations: l.q.incarnations(), LeaderUnreachable: voter.hasLeader && (l.leaderlessTicks >= leaderlessWarnTicks || l.cutOffTicks > electionTicks) && l.q.ticks-l.leaderRespondedAt >= leaderlessWarnTicks,
+		Round: b.round, RaftID: id.RaftID, ClusterID: id.clusterID(), Address: config.Address, MaxLevel: config.MaxLevel,
+		Incarnations: b.q.incarnations(), LeaderUnreachable: voter.hasLeader && longWithoutLeader,
 	})
 	voter.hasLeader = false
 }
 
-func (l *bootstrap) sendJoinRequests() {
-	for _, voter := range l.q.links.connectedVoters() {
-		l.sendJoinRequest(voter)
+func (b *bootstrap) sendJoinRequests() {
+	for _, voter := range b.q.links.connectedVoters() {
+		b.sendJoinRequest(voter)
 	}
 }
 
-// tick keeps greeting while there is no leader, and after a while says why not.
-func (l *bootstrap) tick() {
-	q := l.q
-	if q.ticks%leaderlessWarnTicks == 0 {
+// tick repeats the join requests while there is no leader, and after a while logs why there is none.
+func (b *bootstrap) tick() {
+	q := b.q
+	if q.ticks%leaderlessLimit == 0 {
 		q.links.redialForeign()
 	}
-	if l.cutOffTicks++; !q.CutOff() {
-		l.cutOffTicks = 0
+	if b.cutOffTicks++; !q.CutOff() {
+		b.cutOffTicks = 0
 	}
 	if q.state.leader != raft.None {
-		// The leader may have found the folder outdated since it last answered, or may not hear this node.
-		if l.leaderlessTicks, l.noMetadataTicks = 0, 0; !l.registered || q.CutOff() {
-			l.sendJoinRequests()
+		// The leader may have found the folder outdated since it last responded, or may not hear this node.
+		if b.leaderlessTicks, b.noMetadataTicks = 0, 0; !b.registered || q.CutOff() {
+			b.sendJoinRequests()
 		}
 		return
 	}
-	l.sendJoinRequests()
-	l.leaderlessTicks++
-	// A voter that has just come up may be about to lead, as the only voter of a restored cluster.
-	if l.noMetadataTicks++; !l.metadataIsUnobtainable() {
-		l.noMetadataTicks = 0
-	} else if l.noMetadataTicks >= leaderlessWarnTicks {
+	b.sendJoinRequests()
+	b.leaderlessTicks++
+	// Wait before giving up: a voter that has just started may be about to lead a restored cluster alone.
+	if b.noMetadataTicks++; !b.metadataIsUnobtainable() {
+		b.noMetadataTicks = 0
+	} else if b.noMetadataTicks >= leaderlessLimit {
 		q.fail(errNoMetadata)
 	}
-	if l.leaderlessTicks != leaderlessWarnTicks || q.stopped {
+	if b.leaderlessTicks != leaderlessLimit || q.stopped {
 		return
 	}
 	var unreachable []string
@@ -147,169 +154,179 @@ func (l *bootstrap) tick() {
 	}
 }
 
-// metadataIsUnobtainable reports that the folder has logs but no cluster, and that too
-// few voters have one to ever elect a leader.
-func (l *bootstrap) metadataIsUnobtainable() bool {
-	q := l.q
-	without := slices.DeleteFunc(slices.Clone(q.voters), func(node ids.Node) bool { return node != q.config.Node && !l.clusterless[node] })
-	return q.config.DataDir.HasLogs && !l.joining && len(without) > len(q.voters)/2
+// metadataIsUnobtainable reports that the data folder has logs but no cluster, and that too few voters have one
+// to ever elect a leader.
+func (b *bootstrap) metadataIsUnobtainable() bool {
+	q := b.q
+	without := slices.DeleteFunc(slices.Clone(q.voters), func(node ids.Node) bool { return node != q.config.Node && !b.clusterless[node] })
+	return q.config.DataDir.HasLogs && !b.joining && len(without) > len(q.voters)/2
 }
 
-func (l *bootstrap) forgetResponse(node ids.Node) { delete(l.responses, node) }
+func (b *bootstrap) forgetResponse(node ids.Node) { delete(b.responses, node) }
 
-func (l *bootstrap) handleJoinRequest(link *peer.Link, g *joinRequest) {
-	q, node := l.q, link.Remote().Node
-	reply := &joinResponse{Round: g.Round, RaftID: q.identity.RaftID, Voters: q.voters, Cluster: q.identity.Cluster, IsLeader: q.IsActiveLeader()}
-	reply.MaxLevel, reply.ClusterLevel, reply.HasLogs = q.config.MaxLevel, q.machine.Level(), q.config.DataDir.HasLogs
-	if g.ClusterID != "" && q.identity.Cluster != nil && g.ClusterID != q.identity.clusterID() {
-		link.Send(reply)
+// handleJoinRequest tells the requester which cluster this node belongs to. A leader also adds a new data
+// folder of its cluster as a learner.
+func (b *bootstrap) handleJoinRequest(link *peer.Link, request *joinRequest) {
+	q, node := b.q, link.Remote().Node
+	response := &joinResponse{
+		Round: request.Round, RaftID: q.identity.RaftID, Voters: q.voters, Cluster: q.identity.Cluster, IsLeader: q.IsActiveLeader(),
+		MaxLevel: q.config.MaxLevel, ClusterLevel: q.machine.Level(), HasLogs: q.config.DataDir.HasLogs,
+	}
+	if request.ClusterID != "" && q.identity.Cluster != nil && request.ClusterID != q.identity.clusterID() {
+		link.Send(response)
 		return
 	}
-	if g.MaxLevel.OrInitial() < reply.ClusterLevel {
-		l.logTooOld(node, g.MaxLevel.OrInitial())
-		reply.IsLeader = false // or it would make its folder this cluster's
-		link.Send(reply)
+	if request.MaxLevel.OrInitial() < response.ClusterLevel {
+		b.logTooOld(node, request.MaxLevel.OrInitial())
+		response.IsLeader = false // or the requester would join a cluster whose log it cannot apply
+		link.Send(response)
 		return
 	}
-	q.links.recordContact(link, g.RaftID).address = g.Address
-	reply.Outdated, reply.Incarnations = q.checkOutdated(link, g.RaftID, g.Incarnations), q.incarnations()
-	reply.HasLeader = q.state.leader != raft.None && q.state.role == raft.StateFollower
-	if g.LeaderUnreachable && reply.HasLeader && !reply.Outdated {
-		l.maybeRequestLeadership()
+	q.links.recordContact(link, request.RaftID).address = request.Address
+	response.Outdated, response.Incarnations = q.checkOutdated(link, request.RaftID, request.Incarnations), q.incarnations()
+	response.HasLeader = q.state.leader != raft.None && q.state.role == raft.StateFollower
+	if request.LeaderUnreachable && response.HasLeader && !response.Outdated {
+		b.maybeRequestLeadership()
 	}
-	switch seat := (ReplicaKey{RaftID: g.RaftID, Node: node}); {
-	case q.identity.Cluster == nil && l.joining:
-		return // "no cluster" would be a lie by the time it arrived
+	switch key := (ReplicaKey{RaftID: request.RaftID, Node: node}); {
+	case q.identity.Cluster == nil && b.joining:
+		return // "no cluster" would no longer be true when it arrived
 	case q.identity.Cluster == nil:
-		// Our answer may found a cluster. If the founder has been wiped, one
-		// that its last folder founded may still be on its way, and must not count.
-		if node == q.voters[0] && g.RaftID != l.founderRaftID {
-			l.founderRaftID = g.RaftID
-			l.round++
+		// This response may lead to a founding. If the founder has a new Raft id, it was wiped, and a response
+		// naming a cluster that its previous folder founded may still be in flight. That one must be ignored.
+		if node == q.voters[0] && request.RaftID != b.founderRaftID {
+			b.founderRaftID = request.RaftID
+			b.round++
 		}
-		if voter := q.links.outboundTo(node); voter != nil && g.ClusterID != "" {
-			l.sendJoinRequest(voter)
+		if voter := q.links.outboundTo(node); voter != nil && request.ClusterID != "" {
+			b.sendJoinRequest(voter)
 		}
 	case q.raft != nil:
-		reply.DuplicateAddress = q.membership.duplicateAddress(seat, g.Address)
-		if g.ClusterID != "" {
-			q.membership.maybeAddLearner(seat)
+		response.DuplicateAddress = q.membership.duplicateAddress(key, request.Address)
+		if request.ClusterID != "" {
+			q.membership.maybeAddLearner(key)
 		}
 	}
-	link.Send(reply)
+	link.Send(response)
 }
 
-// logTooOld tells the operator of a node that is too old for the cluster. One of the
-// first release cannot be told so itself, and only waits.
-func (l *bootstrap) logTooOld(node ids.Node, level feature.Level) {
-	const complaint = "a node cannot join, since its release is older than the cluster's feature level: upgrade it"
-	if l.lastLogged[node] != complaint {
-		l.lastLogged[node] = complaint
-		l.q.env.Log.Error(complaint, "node", node, "its_level", level, "cluster_level", l.q.machine.Level())
+// logTooOld tells the operator of a node that is too old for the cluster. A node of the first release does not
+// understand the response, and only waits.
+func (b *bootstrap) logTooOld(node ids.Node, level feature.Level) {
+	const reason = "a node cannot join, since its release is older than the cluster's feature level: upgrade it"
+	if b.lastLogged[node] != reason {
+		b.lastLogged[node] = reason
+		b.q.env.Log.Error(reason, "node", node, "its_level", level, "cluster_level", b.q.machine.Level())
 	}
 }
 
-func (l *bootstrap) handleJoinResponse(voter *outbound, a *joinResponse) {
-	q := l.q
-	if a.Cluster != nil && a.Cluster.ID == q.identity.clusterID() {
-		// Its Raft messages may follow on this link, before its own has come up with a greeting.
-		if q.checkOutdated(voter.link, a.RaftID, a.Incarnations) && q.isOutvotedByOlderCopies(a) {
+// handleJoinResponse decides, from what a voter says of its cluster, whether to join it, found one, keep
+// waiting or stop.
+func (b *bootstrap) handleJoinResponse(voter *outbound, response *joinResponse) {
+	q := b.q
+	if response.Cluster != nil && response.Cluster.ID == q.identity.clusterID() {
+		// Check the voter's folder now: its Raft messages may follow on this link before its own join request
+		// arrives.
+		if q.checkOutdated(voter.link, response.RaftID, response.Incarnations) && q.isOutvotedByOlderCopies(response) {
 			q.fail(errNewerThanTheCluster)
 			return
 		}
 	}
-	if a.Round != l.round {
+	if response.Round != b.round {
 		return
 	}
-	l.responses[voter.Node], l.clusterless[voter.Node] = a, a.Cluster == nil
-	if voter.hasLeader = a.HasLeader; a.IsLeader {
-		l.leaderRespondedAt = q.ticks
+	b.responses[voter.Node], b.clusterless[voter.Node] = response, response.Cluster == nil
+	if voter.hasLeader = response.HasLeader; response.IsLeader {
+		b.leaderRespondedAt = q.ticks
 	}
-	switch objection := l.mismatch(a); {
-	case objection != "":
-		l.logWaiting(voter, objection)
-		l.stopIfOutvoted(objection)
+	switch mismatch := b.mismatch(response); {
+	case mismatch != "":
+		b.logWaiting(voter, mismatch)
+		b.stopIfOutvoted(mismatch)
 		voter.foreign = true
-	case a.ClusterLevel > q.config.MaxLevel:
-		q.fail(CheckLevel(a.ClusterLevel, q.config.MaxLevel))
-	case a.Outdated && (a.IsLeader || !q.sawLeader):
-		q.fail(olderCopyError(voter.Node, a.IsLeader || a.HasLeader))
-	case a.DuplicateAddress != "":
-		q.fail(fmt.Errorf("node %d is already running at %q: give each node its own --id", q.config.Node, a.DuplicateAddress))
-	case l.joining:
-	case a.Cluster == nil && a.HasLogs:
-		l.logWaiting(voter, "it has logs but not their metadata, so no new cluster is founded with it")
-	case a.Cluster == nil:
-		l.maybeFoundCluster()
-	case a.IsLeader || slices.Contains(a.Cluster.Founders, q.identity.replicaKey()):
-		// Only a leader's word will do for a newcomer, since a leader has a majority
-		// behind it. Any other voter might be one stray folder from elsewhere.
-		l.joinCluster(a.Cluster)
-	case l.leaderlessTicks >= leaderlessWarnTicks:
-		l.logWaiting(voter, fmt.Sprintf("it belongs to cluster %s, and this empty folder can join that only through a leader", a.Cluster.ID))
+	case response.ClusterLevel > q.config.MaxLevel:
+		q.fail(CheckLevel(response.ClusterLevel, q.config.MaxLevel))
+	case response.Outdated && (response.IsLeader || !q.sawLeader):
+		q.fail(olderCopyError(voter.Node, response.IsLeader || response.HasLeader))
+	case response.DuplicateAddress != "":
+		q.fail(fmt.Errorf("node %d is already running at %q: give each node its own --id", q.config.Node, response.DuplicateAddress))
+	case b.joining:
+	case response.Cluster == nil && response.HasLogs:
+		b.logWaiting(voter, "it has logs but not their metadata, so no new cluster is founded with it")
+	case response.Cluster == nil:
+		b.maybeFoundCluster()
+	case response.IsLeader || slices.Contains(response.Cluster.Founders, q.identity.replicaKey()):
+		// A folder that is not a founder joins only on a leader's word, since a leader has a majority behind
+		// it. Any other voter might be one stray folder from another cluster.
+		b.joinCluster(response.Cluster)
+	case b.leaderlessTicks >= leaderlessLimit:
+		b.logWaiting(voter, fmt.Sprintf("it belongs to cluster %s, and this empty folder can join that only through a leader", response.Cluster.ID))
 	}
 }
 
-// mismatch says why the node that gave the answer is not one of ours, if it is not.
-func (l *bootstrap) mismatch(a *joinResponse) string {
-	if ours := l.q.identity.clusterID(); ours != "" && a.Cluster != nil && a.Cluster.ID != ours {
-		return fmt.Sprintf("it belongs to cluster %s, and this data folder to cluster %s", a.Cluster.ID, ours)
+// mismatch says how the responder's cluster id or voters differ from this node's, or is empty.
+func (b *bootstrap) mismatch(response *joinResponse) string {
+	if ours := b.q.identity.clusterID(); ours != "" && response.Cluster != nil && response.Cluster.ID != ours {
+		return fmt.Sprintf("it belongs to cluster %s, and this data folder to cluster %s", response.Cluster.ID, ours)
 	}
-	if !slices.Equal(a.Voters, l.q.voters) {
-		return fmt.Sprintf("its voters are %v, and this node's are %v", a.Voters, l.q.voters)
+	if !slices.Equal(response.Voters, b.q.voters) {
+		return fmt.Sprintf("its voters are %v, and this node's are %v", response.Voters, b.q.voters)
 	}
 	return ""
 }
 
-func (l *bootstrap) logWaiting(voter *outbound, complaint string) {
-	if l.lastLogged[voter.Node] != complaint {
-		l.lastLogged[voter.Node] = complaint
-		l.q.env.Log.Info("waiting for a voter", "node", voter.Node, "address", voter.Address, "why", complaint)
+func (b *bootstrap) logWaiting(voter *outbound, reason string) {
+	if b.lastLogged[voter.Node] != reason {
+		b.lastLogged[voter.Node] = reason
+		b.q.env.Log.Info("waiting for a voter", "node", voter.Node, "address", voter.Address, "why", reason)
 	}
 }
 
-// stopIfOutvoted decides which side of a mismatch is the stranger. It is this
-// node only if most of the other voters agree with each other, and this node has
-// never seen a leader. So one stray folder stops itself and nobody else.
-func (l *bootstrap) stopIfOutvoted(objection string) {
-	q, agreeing, others := l.q, 0, 0
+// stopIfOutvoted decides which side of a mismatch is misconfigured. It is this node only if most of the other
+// voters agree with each other, and this node has never seen a leader. So one stray folder stops itself and
+// nobody else.
+func (b *bootstrap) stopIfOutvoted(mismatch string) {
+	q, agreeing, others := b.q, 0, 0
 	for _, node := range q.voters {
 		if node != q.config.Node {
 			others++
 		}
-		if a := l.responses[node]; a != nil && a.Cluster != nil && l.mismatch(a) == objection {
+		if response := b.responses[node]; response != nil && response.Cluster != nil && b.mismatch(response) == mismatch {
 			agreeing++
 		}
 	}
 	if agreeing > others/2 && !q.sawLeader {
-		q.fail(fmt.Errorf("this node does not fit the cluster at --voters: %s; check --data and --voters", objection))
+		q.fail(fmt.Errorf("this node does not fit the cluster at --voters: %s; check --data and --voters", mismatch))
 	}
 }
 
-func (l *bootstrap) maybeFoundCluster() {
-	q := l.q
+// maybeFoundCluster founds a cluster if this is the lowest-numbered voter, and every voter has responded that
+// it has neither a cluster nor logs. A majority would not do: two wiped voters could found a second cluster
+// while the third, which has the data, is down.
+func (b *bootstrap) maybeFoundCluster() {
+	q := b.q
 	if q.config.Node != q.voters[0] || q.config.DataDir.HasLogs {
 		return
 	}
 	founders, level := []ReplicaKey{q.identity.replicaKey()}, q.config.MaxLevel
 	for _, node := range q.voters[1:] {
-		a := l.responses[node]
-		if a == nil || a.Cluster != nil || a.HasLogs || l.mismatch(a) != "" {
+		response := b.responses[node]
+		if response == nil || response.Cluster != nil || response.HasLogs || b.mismatch(response) != "" {
 			return
 		}
-		founders, level = append(founders, ReplicaKey{RaftID: a.RaftID, Node: node}), min(level, a.MaxLevel.OrInitial())
+		founders, level = append(founders, ReplicaKey{RaftID: response.RaftID, Node: node}), min(level, response.MaxLevel.OrInitial())
 	}
-	l.joinCluster(&clusterIdentity{ID: newClusterID(q.env.Rand), Founders: founders, Level: level})
+	b.joinCluster(&clusterIdentity{ID: newClusterID(q.env.Rand), Founders: founders, Level: level})
 }
 
-// joinCluster makes the folder the cluster's, for good.
-func (l *bootstrap) joinCluster(c *clusterIdentity) {
-	q, joined := l.q, l.q.identity
+// joinCluster stores the cluster's identity in the data folder, for good, and then starts Raft.
+func (b *bootstrap) joinCluster(c *clusterIdentity) {
+	q, joined := b.q, b.q.identity
 	if err := q.config.DataDir.checkClusterID(c.ID); err != nil {
 		q.fail(err)
 		return
 	}
-	l.joining, joined.Cluster = true, c
+	b.joining, joined.Cluster = true, c
 	q.runJob(joined.write, func() { q.identity = joined }, func() {
 		q.env.Log.Info("joined the cluster", "cluster", c.ID, "founder", slices.Contains(c.Founders, joined.replicaKey()))
 		q.bootstrapLog()

@@ -1,30 +1,28 @@
-// Package quorum drives etcd's Raft: it gives every node the same records in the
-// same order, and knows nothing of what they mean.
+// Package quorum drives etcd's Raft: it gives every node the same records in the same order, and knows nothing of
+// what they mean. It stands where KIP-595 does in Kafka. Raft's learners are KRaft's observers, and its terms
+// KRaft's epochs. Start with driver.go.
 //
 // # Who votes
 //
-// Raft is safe only while a voter remembers its votes and its entries. That
-// memory is in a data folder, so a Raft id belongs to a folder and not to a node:
-// an empty folder draws a new one. A [Seat] ties a Raft id to its node.
+// Raft is safe only while a voter keeps its votes and its entries. Those are in a data folder, so a Raft id belongs
+// to a folder and not to a node: an empty folder draws a new one. A [ReplicaKey] ties a Raft id to its node, as a
+// directory id does in KIP-853.
 //
-// There is no format step. Nodes greet the listed voters, and when every one of
-// them answers that it belongs to no cluster, the lowest-numbered founds one and
-// durably fixes the founders' seats. Any other folder is seated by the leader as
-// a learner. If its node is a voter, whose last folder was lost, it takes over
-// that vote once it has caught up.
+// There is no format step. Nodes send join requests to the listed voters. When every voter responds that it belongs
+// to no cluster, the lowest-numbered founds one, and stores their replica keys as the initial voters (bootstrap.go).
+// The leader adds any other folder as a learner. If its node is a voter whose previous folder was lost, it is promoted
+// in that one's place once it has caught up (membership.go).
 //
 // # Time
 //
-// The library draws election timeouts from a source that cannot be seeded. So
-// only a leader is given its ticks, and election.go keeps the time for the rest.
-// Ticks are counted and never made up for, so a machine that stood still does
-// not blame the others for the silence.
+// The library draws election timeouts from a source that cannot be seeded. So only a leader is given its ticks, and
+// election.go has the election timer of the others. Missed ticks are never made up for, so a process that was paused
+// does not conclude that the others have gone silent.
 //
 // # The disk
 //
-// Raft runs with asynchronous storage: it marks the messages that must wait for
-// a sync, and the others leave at once. Heartbeats are among the others, so a
-// disk that is busy with records causes no election.
+// Raft runs with asynchronous storage: it holds back only the messages that must wait for an fsync. Heartbeats need
+// not, so a disk that is busy with records causes no election.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package quorum

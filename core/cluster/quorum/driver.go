@@ -7,24 +7,26 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 )
 
-// stuckTicks is how long one write may take before the disk is thought to hang.
-// A disk that is merely busy with records stays far below it.
+// stuckTicks is how long one write may take before the disk is thought to hang. A disk that is merely busy
+// stays far below it.
 const stuckTicks = 10 * electionTicks
 
 var markSnapshotReceived = guard.NewMark("meta: a node catches up from a snapshot")
 
-// raftState is the part of Raft's state that others act on.
+// raftState is the part of Raft's state whose changes others act on.
 type raftState struct {
 	term, vote, leader uint64
 	role               raft.StateType
 	activeLeader       bool
 }
 
-// scheduleReady sees to it that Raft's output is handled in this turn of the loop.
+// scheduleReady has handleReady run once, later in this turn of the event loop, so that one Ready covers many
+// steps.
 func (q *Quorum) scheduleReady() {
 	if !q.readyScheduled {
 		q.readyScheduled = true
@@ -32,6 +34,7 @@ func (q *Quorum) scheduleReady() {
 	}
 }
 
+// handleReady is Raft's main loop. With asynchronous storage, all that a Ready asks for is among its messages.
 func (q *Quorum) handleReady() {
 	for !q.stopped && q.raft.HasReady() {
 		ready := q.raft.Ready()
@@ -49,10 +52,10 @@ func (q *Quorum) handleReady() {
 	}
 }
 
-// routeAll holds back requests for votes until all else is on disk. Raft would
-// send them at once, and the votes of the others can elect a node whose own
-// write never lands. After a power cut it could stand again in the same term,
-// be given the same votes, and write other entries under the same numbers.
+// routeAll routes a Ready's messages, but holds back vote requests until the new term is on disk. Raft would
+// send them at once, and the others' votes can elect a node whose own write never completes. After a power cut
+// it could campaign again in the same term, get the same votes, and write other entries with the same term and
+// index.
 func (q *Quorum) routeAll(messages []*pb.Message) {
 	held := new(pb.Message)
 	for _, m := range messages {
@@ -67,8 +70,7 @@ func (q *Quorum) routeAll(messages []*pb.Message) {
 	}
 }
 
-// route takes a message from Raft to where it is going: the disk, the machine,
-// Raft itself, or another node.
+// route delivers a message from Raft: to the disk, to the state machine, to Raft itself, or to another node.
 func (q *Quorum) route(m *pb.Message) {
 	if q.stopped {
 		return
@@ -81,16 +83,17 @@ func (q *Quorum) route(m *pb.Message) {
 		q.routeResponses(m)
 		q.updateState()
 		if q.IsActiveLeader() && !q.stopped {
-			q.membership.reconcile() // only now does Raft take another change of members
+			q.membership.reconcile() // only now does Raft accept another configuration change
 		}
 	case q.identity.RaftID:
-		_ = q.raft.Step(m) // refused only if this folder has lost its seat
+		_ = q.raft.Step(m) // fails only if this node has been removed from the group
 		q.scheduleReady()
 	default:
 		q.sendRaftMessage(m)
 	}
 }
 
+// handleStored follows a MsgStorageAppend that is on disk.
 func (q *Quorum) handleStored(m *pb.Message) {
 	if snapshot := m.GetSnapshot(); snapshot != nil && !q.stopped {
 		q.guard.Reach(markSnapshotReceived)
@@ -99,19 +102,21 @@ func (q *Quorum) handleStored(m *pb.Message) {
 	q.routeResponses(m)
 }
 
-// routeResponses releases the messages that were waiting for m to be done.
+// routeResponses releases the messages that had to wait until m was stored or applied.
 func (q *Quorum) routeResponses(m *pb.Message) {
 	for _, response := range m.GetResponses() {
 		q.route(response)
 	}
 }
 
+// applyEntries applies entries that Raft has committed. An empty one is a no-op, such as a new leader's first.
 func (q *Quorum) applyEntries(entries []*pb.Entry) {
 	log := q.log // the machine may close the quorum
 	for _, entry := range entries {
 		if q.stopped {
 			return
 		}
+		assertAppliesNext(entry, q.applied, q.appliedTerm, log.LastStoredIndex())
 		q.applied, q.appliedTerm = entry.GetIndex(), entry.GetTerm()
 		var err error
 		if entry.GetType() == pb.EntryConfChange {
@@ -127,24 +132,37 @@ func (q *Quorum) applyEntries(entries []*pb.Entry) {
 	}
 }
 
+// assertAppliesNext checks an entry before it is applied. After a gap or a repeat, this node's state would
+// silently differ from the others'. An entry that is not on disk could be missing after a restart.
+func assertAppliesNext(entry *pb.Entry, applied, appliedTerm, lastStored uint64) {
+	if entry.GetIndex() != applied+1 || entry.GetTerm() < appliedTerm {
+		assert.Failf("Raft entry %d of term %d does not follow applied entry %d of term %d", entry.GetIndex(), entry.GetTerm(), applied, appliedTerm)
+	}
+	if entry.GetIndex() > lastStored {
+		assert.Failf("Raft entry %d is to be applied, but the last stored is %d", entry.GetIndex(), lastStored)
+	}
+}
+
 func (q *Quorum) sendRaftMessage(m *pb.Message) {
 	encoded, err := proto.Marshal(m)
 	if err != nil {
-		panic(fmt.Sprintf("quorum: encoding a Raft message: %v", err))
+		assert.Failf("a Raft message cannot be encoded: %v", err)
 	}
 	message := &envelope{Raft: encoded}
-	if m.GetType() == pb.MsgHeartbeat { // Raft's own field says only as much as the receiver has
+	if m.GetType() == pb.MsgHeartbeat { // Raft caps its own commit index at what the receiver has
 		message.Commit = q.raft.BasicStatus().GetCommit()
 	}
 	if !q.links.send(m.GetTo(), message) {
 		q.raft.ReportUnreachable(m.GetTo())
 	}
 	if m.GetType() == pb.MsgSnap {
-		// Raft now probes, behind the snapshot, and sends another if that one was lost.
+		// Report success at once. Raft then probes the follower, and sends another snapshot if this one was
+		// lost.
 		q.raft.ReportSnapshot(m.GetTo(), raft.SnapshotFinish)
 	}
 }
 
+// handleEnvelope takes a message from another node of this cluster.
 func (q *Quorum) handleEnvelope(from ids.Node, e *envelope) {
 	if e.ToLeader != nil {
 		q.machine.HandleLeaderMessage(from, e.ToLeader)
@@ -157,14 +175,14 @@ func (q *Quorum) handleEnvelope(from ids.Node, e *envelope) {
 	case e.Status != nil:
 		q.completeStatusRequests(e.Status, nil)
 	case proto.Unmarshal(e.Raft, m) != nil:
-	case m.GetTo() != q.identity.RaftID: // for a folder that this node once had
+	case m.GetTo() != q.identity.RaftID: // meant for a data folder that this node once had
 	case m.GetType() == pb.MsgReadIndex && !q.mayServeReadIndex():
 	case m.GetType() == pb.MsgHeartbeat && m.GetCommit() > q.log.LastStoredIndex():
 		q.fail(fmt.Errorf("%s lacks entries that this node has acknowledged, as an old copy would: move the folder %q out of the data folder, and the node will fetch them anew",
 			logName, folderName))
 	default:
 		q.election.observeMessage(m)
-		_ = q.raft.Step(m) // refused only if the sender has lost its seat
+		_ = q.raft.Step(m) // fails only if the sender has been removed from the group
 		q.scheduleReady()
 		if m.GetType() == pb.MsgHeartbeat && m.GetFrom() == q.raft.BasicStatus().Lead {
 			q.staleness.observeCommitIndex(e.Commit)
@@ -172,15 +190,22 @@ func (q *Quorum) handleEnvelope(from ids.Node, e *envelope) {
 	}
 }
 
-// mayServeReadIndex holds back reads from a sole voter that has only just been elected.
-// Raft would answer with its stored commit index, which may trail.
+// mayServeReadIndex is false for the only voter until it is the active leader. Raft would answer at once with
+// its stored commit index, which may trail.
 func (q *Quorum) mayServeReadIndex() bool {
 	return len(q.voters) > 1 || q.voters[0] != q.config.Node || q.IsActiveLeader()
 }
 
+// updateState reads Raft's state, and tells the state machine if the leader or the term has changed.
 func (q *Quorum) updateState() {
 	basic, old := q.raft.BasicStatus(), q.state
 	now := raftState{term: basic.GetTerm(), vote: basic.GetVote(), leader: basic.Lead, role: basic.RaftState}
+	if now.term < old.term {
+		assert.Failf("the Raft term falls from %d to %d", old.term, now.term)
+	}
+	if q.applied > basic.GetCommit() {
+		assert.Failf("the applied Raft index %d is above the commit index %d", q.applied, basic.GetCommit())
+	}
 	now.activeLeader = now.role == raft.StateLeader && q.appliedTerm == now.term
 	if q.state = now; now.leader != raft.None {
 		q.election.lastTermWithLeader = now.term
@@ -197,7 +222,8 @@ func (q *Quorum) updateState() {
 	q.machine.LeaderChanged()
 }
 
-// handleVoterConnected is told of each link to a voter that comes up.
+// handleVoterConnected follows a link to a voter coming up. That may complete a majority, or replace a link on
+// which messages to the leader were lost.
 func (q *Quorum) handleVoterConnected(node ids.Node) {
 	switch {
 	case q.raft == nil:
@@ -209,6 +235,7 @@ func (q *Quorum) handleVoterConnected(node ids.Node) {
 	}
 }
 
+// tick drives every timeout in this package. Only a leader passes it on to Raft: see election.go.
 func (q *Quorum) tick() {
 	if q.stopped {
 		return
@@ -224,7 +251,7 @@ func (q *Quorum) tick() {
 		return
 	}
 	if q.raft.BasicStatus().RaftState == raft.StateLeader {
-		if q.log.Stuck(stuckTicks) { // it could commit through the others, but never apply
+		if q.log.Stuck(stuckTicks) { // it could commit on the others' disks, but never apply
 			q.TransferLeadership(func(ids.Node) bool { return true })
 		}
 		q.raft.Tick()

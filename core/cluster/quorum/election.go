@@ -15,23 +15,25 @@ const (
 	// electionTicks is the ticks in an election timeout. A leader sends a
 	// heartbeat on each, which is most of an idle cluster's traffic.
 	electionTicks = 5
-	// slotsPerTimeout sets how far apart voters stand for election when they
-	// hurry. A turn should cover a round trip, or they split the vote.
+	// slotsPerTimeout sets how far apart voters campaign in campaignEarly. A slot should cover a round trip, or
+	// they split the vote.
 	slotsPerTimeout = 25
 )
 
 var markLeaderDied = guard.NewMark("meta: the controller is known to be dead")
 
-// electionTimer keeps the time for a node that does not lead. A campaign begins with
-// a pre-vote, which a node that still hears its leader ignores. So standing too
-// early costs a few messages, and deposes nobody.
+// electionTimer is the randomized election timeout of a node that does not lead. The library's own cannot be
+// seeded, which would make simulations irreproducible.
+//
+// A campaign begins with a pre-vote (KIP-996), which a node that still hears its leader ignores. So campaigning
+// too early costs a few messages, and deposes nobody.
 type electionTimer struct {
 	q *Quorum
-	// elapsed counts ticks without word from a leader, up to timeout.
+	// elapsed counts the ticks since a leader was heard, up to timeout.
 	elapsed, timeout int
 	// lastTermWithLeader is the last term in which a leader was known.
 	lastTermWithLeader uint64
-	// earlyCampaign is the next early campaign, if one is planned.
+	// earlyCampaign is the timer of scheduleEarlyCampaign, if it has set one.
 	earlyCampaign env.Timer
 }
 
@@ -48,9 +50,9 @@ func (e *electionTimer) tick() {
 	}
 }
 
-// ticksForVotes is the time that an election under way is given beyond the timeout. The candidate
-// syncs its term, and then each voter its vote. On disks that need longer for that than the
-// timeout, every campaign would otherwise be cut short by the next.
+// ticksForVotes is the time that an election in progress is given beyond the timeout. The candidate syncs its
+// term, and then each voter its vote. On disks that need longer for that than the timeout, every campaign would
+// otherwise be cut short by the next.
 func (e *electionTimer) ticksForVotes() int {
 	if e.q.state.term == e.lastTermWithLeader {
 		return 0
@@ -58,7 +60,7 @@ func (e *electionTimer) ticksForVotes() int {
 	return min(4*e.q.log.WriteTicks(), 2*stuckTicks)
 }
 
-// forgetLeader frees this node to vote for another.
+// forgetLeader lets this node grant pre-votes again, which it refuses while it knows of a leader.
 func (e *electionTimer) forgetLeader() {
 	_ = e.q.raft.ForgetLeader() // never fails
 	e.q.scheduleReady()
@@ -70,7 +72,7 @@ func (e *electionTimer) campaign() {
 	e.q.scheduleReady()
 }
 
-// observeMessage looks at a message before Raft does.
+// observeMessage resets the timer on a message from the leader. It is called before Raft steps the message.
 func (e *electionTimer) observeMessage(m *pb.Message) {
 	status := e.q.raft.BasicStatus()
 	switch m.GetType() {
@@ -95,27 +97,27 @@ func (e *electionTimer) handleNodeDied(node ids.Node) {
 	}
 }
 
-// campaignEarly stands for election without waiting out a timeout, when there is reason
-// to think that nobody leads. The live voters take turns, in order of id.
+// campaignEarly campaigns without waiting out the timeout, when there is reason to think that nobody leads. The
+// live voters each get a slot, in order of node id.
 func (e *electionTimer) campaignEarly() {
 	q := e.q
 	if len(q.voters) == 1 {
 		e.campaign()
 		return
 	}
-	turn := q.config.ElectionTimeout / slotsPerTimeout
-	delay := time.Duration(q.env.Rand.Int64N(int64(turn/2) + 1))
+	slot := q.config.ElectionTimeout / slotsPerTimeout
+	delay := time.Duration(q.env.Rand.Int64N(int64(slot/2) + 1))
 	for _, node := range q.voters {
 		if node < q.config.Node && !q.links.isDead(node) {
-			delay += turn
+			delay += slot
 		}
 	}
-	e.scheduleEarlyCampaign(delay, turn*time.Duration(len(q.voters)), q.raft.BasicStatus().GetTerm())
+	e.scheduleEarlyCampaign(delay, slot*time.Duration(len(q.voters)), q.raft.BasicStatus().GetTerm())
 }
 
-// scheduleEarlyCampaign tries again at growing intervals, since the others may not have
-// noticed yet. It stops once a real election is under way, which may be slow on
-// a busy disk and must not be cut short.
+// scheduleEarlyCampaign campaigns after delay, and again at doubling intervals, since the others may not yet
+// have noticed that the leader is gone. It stops once a real election is in progress, which may be slow on a
+// busy disk and must not be cut short.
 func (e *electionTimer) scheduleEarlyCampaign(delay, interval time.Duration, term uint64) {
 	q := e.q
 	if e.earlyCampaign != nil {

@@ -19,8 +19,8 @@ var (
 	_ = peer.Register[joinResponse](12, maxJoinMessage)
 )
 
-// envelope passes between members of one cluster. It holds a Raft message, a note
-// for the leader's Machine, a call for the roll, or the roll.
+// envelope passes between members of one cluster. It holds one of: a Raft message, a message for the leader's
+// state machine, a request for the quorum status, or that status.
 type envelope struct {
 	ClusterID     string  `cbor:"1,keyasint"`
 	From          uint64  `cbor:"2,keyasint"`
@@ -32,40 +32,39 @@ type envelope struct {
 	Commit uint64 `cbor:"7,keyasint,omitempty"`
 }
 
-// links is a node's connections. Each node dials every voter. A learner is
-// reached over the link that it dialled or, if it knows the leader only by an old
-// address, over the one that watches it.
+// links is a node's connections. Each node dials every voter. A learner is reached over the link that it
+// dialled or, if it knows the leader only by an old address, over the one that the leader dialled to watch it.
 type links struct {
 	q        *Quorum
 	hub      *peer.Hub
 	outbound []*outbound
 	inbound  []*peer.Link
-	// contacts has the folders of this cluster that have been heard from, by Raft id.
+	// contacts has the members and would-be members that have been heard from, by Raft id.
 	contacts map[uint64]*contact
-	// outdated has the link on which each folder last showed itself to be an older copy.
+	// outdated has the link on which each Raft id last turned out to be an older copy of a data folder.
 	outdated map[uint64]*peer.Link
 }
 
 type contact struct {
 	node ids.Node
-	// link is where the folder was last heard, and heard the tick at which.
+	// link is where the member was last heard, and heardAt the tick at which.
 	link    *peer.Link
 	heardAt int
-	// address is the one in its greeting.
+	// address is from its last join request.
 	address string
 }
 
-// outbound is a link to a voter, or one to a learner that is only being watched.
+// outbound is a link that this node dialled: to a voter, or to a learner in order to notice its death.
 type outbound struct {
 	Peer
 	links *links
 	link  *peer.Link
 	voter bool
-	// refused holds from a refused redial until the node is heard anew.
+	// refused is set from a refused redial until the node is connected again.
 	refused bool
-	// foreign says that the node on the present connection is not of this cluster.
+	// foreign says that the node on the present connection belongs to another cluster, or lists other voters.
 	foreign bool
-	// hasLeader says that the node has answered, since the last greeting, that it follows a leader.
+	// hasLeader says that the node has responded, since the last join request, that it follows a leader.
 	hasLeader bool
 }
 
@@ -82,20 +81,20 @@ func (l *links) open() {
 }
 
 func (l *links) dial(to Peer, voter bool) {
-	d := &outbound{Peer: to, links: l, voter: voter}
-	d.link = l.hub.Connect(to, peer.Control, d)
+	out := &outbound{Peer: to, links: l, voter: voter}
+	out.link = l.hub.Connect(to, peer.Control, out)
 	if !voter { // it may have died together with the last controller, which alone was watching
-		d.link.ExpectListener()
+		out.link.ExpectListener()
 	}
-	l.outbound = append(l.outbound, d)
+	l.outbound = append(l.outbound, out)
 }
 
 // watch keeps links to exactly these learners.
 func (l *links) watch(learners []Peer) {
-	l.outbound = slices.DeleteFunc(l.outbound, func(d *outbound) bool {
-		unwanted := !d.voter && !slices.Contains(learners, d.Peer)
+	l.outbound = slices.DeleteFunc(l.outbound, func(out *outbound) bool {
+		unwanted := !out.voter && !slices.Contains(learners, out.Peer)
 		if unwanted {
-			d.link.Close()
+			out.link.Close()
 		}
 		return unwanted
 	})
@@ -106,19 +105,20 @@ func (l *links) watch(learners []Peer) {
 	}
 }
 
-// redialForeign has names resolved anew, which may have led to another cluster's nodes only for a while.
+// redialForeign resolves those links' names again, since a name may have pointed at another cluster only for a
+// while.
 func (l *links) redialForeign() {
-	for _, d := range l.outbound {
-		if d.foreign {
-			d.foreign = false
-			d.link.Redial()
+	for _, out := range l.outbound {
+		if out.foreign {
+			out.foreign = false
+			out.link.Redial()
 		}
 	}
 }
 
 func (l *links) close() {
-	for _, d := range l.outbound {
-		d.link.Close()
+	for _, out := range l.outbound {
+		out.link.Close()
 	}
 	for _, link := range l.inbound {
 		link.Close()
@@ -127,7 +127,7 @@ func (l *links) close() {
 }
 
 func (l *links) outboundTo(node ids.Node) *outbound {
-	if i := slices.IndexFunc(l.outbound, func(d *outbound) bool { return d.Node == node }); i >= 0 {
+	if i := slices.IndexFunc(l.outbound, func(out *outbound) bool { return out.Node == node }); i >= 0 {
 		return l.outbound[i]
 	}
 	return nil
@@ -135,23 +135,23 @@ func (l *links) outboundTo(node ids.Node) *outbound {
 
 // connectedVoters lists the links to voters that are up.
 func (l *links) connectedVoters() []*outbound {
-	return slices.DeleteFunc(slices.Clone(l.outbound), func(d *outbound) bool { return !d.voter || !d.link.IsUp() })
+	return slices.DeleteFunc(slices.Clone(l.outbound), func(out *outbound) bool { return !out.voter || !out.link.IsUp() })
 }
 
-// isDead reports that a node's port refuses us, and that it has no connection to us either.
+// isDead reports that a node's port refuses connections, and that it has no connection to this node either.
 func (l *links) isDead(node ids.Node) bool {
-	d := l.outboundTo(node)
-	return d != nil && d.refused && !slices.ContainsFunc(l.inbound, func(link *peer.Link) bool { return link.Remote().Node == node })
+	out := l.outboundTo(node)
+	return out != nil && out.refused && !slices.ContainsFunc(l.inbound, func(link *peer.Link) bool { return link.Remote().Node == node })
 }
 
 // send reports whether there was a link to send on.
 func (l *links) send(to uint64, message *envelope) bool {
 	message.ClusterID, message.From = l.q.identity.clusterID(), l.q.identity.RaftID
-	d, c := l.outboundTo(l.q.nodeOf(to)), l.contacts[to]
+	out, c := l.outboundTo(l.q.nodeOf(to)), l.contacts[to]
 	heard := c != nil && c.link.IsUp()
 	switch {
-	case d != nil && d.link.IsUp() && (d.voter || !heard):
-		d.link.Send(message)
+	case out != nil && out.link.IsUp() && (out.voter || !heard):
+		out.link.Send(message)
 	case heard:
 		c.link.Send(message)
 	default:
@@ -160,7 +160,7 @@ func (l *links) send(to uint64, message *envelope) bool {
 	return true
 }
 
-// recordContact notes a message from a folder of this cluster.
+// recordContact notes that a message has come from a Raft id.
 func (l *links) recordContact(link *peer.Link, raftID uint64) *contact {
 	c := l.contacts[raftID]
 	if c == nil {
@@ -171,15 +171,15 @@ func (l *links) recordContact(link *peer.Link, raftID uint64) *contact {
 	return c
 }
 
-// Up, Received and Down are for accepted links.
+// Up, Received and Down make links the peer.Receiver of inbound links.
 func (l *links) Up(link *peer.Link) {
 	if l.q.stopped {
 		link.Close()
 		return
 	}
 	l.inbound = append(l.inbound, link)
-	if d := l.outboundTo(link.Remote().Node); d != nil {
-		d.refused = false
+	if out := l.outboundTo(link.Remote().Node); out != nil {
+		out.refused = false
 	}
 }
 
@@ -206,26 +206,26 @@ func (l *links) checkDead(node ids.Node) {
 	}
 }
 
-func (d *outbound) Up(*peer.Link) {
-	d.refused = false
-	if q := d.links.q; d.voter {
-		q.bootstrap.sendJoinRequest(d)
-		q.handleVoterConnected(d.Node)
+func (out *outbound) Up(*peer.Link) {
+	out.refused = false
+	if q := out.links.q; out.voter {
+		q.bootstrap.sendJoinRequest(out)
+		q.handleVoterConnected(out.Node)
 	}
 }
 
-func (d *outbound) Received(link *peer.Link, message any) {
-	if answer, ok := message.(*joinResponse); ok {
-		d.links.q.bootstrap.handleJoinResponse(d, answer)
+func (out *outbound) Received(link *peer.Link, message any) {
+	if response, ok := message.(*joinResponse); ok {
+		out.links.q.bootstrap.handleJoinResponse(out, response)
 	} else {
-		d.links.Received(link, message)
+		out.links.Received(link, message)
 	}
 }
 
-func (d *outbound) Down(_ *peer.Link, dead bool) {
-	d.links.q.bootstrap.forgetResponse(d.Node)
+func (out *outbound) Down(_ *peer.Link, dead bool) {
+	out.links.q.bootstrap.forgetResponse(out.Node)
 	if dead {
-		d.refused = true
-		d.links.checkDead(d.Node)
+		out.refused = true
+		out.links.checkDead(out.Node)
 	}
 }

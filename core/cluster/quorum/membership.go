@@ -14,177 +14,180 @@ import (
 	"quipu/core/base/ids"
 )
 
-// duplicateNodeTicks is how long two processes must both be heard as one node before the
-// newcomer is turned away. Less might be the last words of one that has gone.
+// duplicateNodeTicks is how long two processes must both be heard with one node id before the newer is refused.
+// Anything less might be the last messages of a process that has exited.
 const duplicateNodeTicks = 3 * electionTicks
 
 var markLearnerPromoted = guard.NewMark("meta: a new folder takes over its node's vote")
 
-// ReplicaKey is a data folder's place in Raft.
+// ReplicaKey identifies a member of the Raft group. As in KIP-853, it is a node id together with an id of that
+// node's data folder, so a node whose disk is replaced is a new member.
 type ReplicaKey struct {
 	RaftID uint64   `cbor:"1,keyasint"`
 	Node   ids.Node `cbor:"2,keyasint"`
 }
 
-// membership is Raft's membership, and the leader's care of it. Each change is one
-// step, chosen afresh from the state, so a new leader carries on unprompted.
+// membership is the members of the Raft group, and the leader's changes to them. Each change adds, promotes or
+// removes one member, and is chosen afresh from the state, so a new leader carries on where the last one
+// stopped.
 type membership struct {
 	q *Quorum
-	// members and config are as of the last entry applied.
+	// members and confState are as of the last entry applied.
 	members   []ReplicaKey
 	confState *pb.ConfState
 
-	// changePending is set while a change of this leader's is in flight.
+	// changePending is set while a configuration change of this leader's is in flight.
 	changePending bool
 	// justProposed is set from a change's proposal until Raft's next Ready shows what became of it.
 	justProposed bool
 	// leaderSince is the tick at which the leader last changed.
 	leaderSince int
-	// catchUpIndex is what was applied at the last tick. A learner that has it has caught up.
+	// catchUpIndex is what the leader had applied at the last tick. A learner that has it has caught up.
 	catchUpIndex uint64
-	// firstRequested has the tick at which each folder without a seat first asked for one.
+	// firstRequested has the tick at which each Raft id that is not a member first asked to join.
 	firstRequested map[uint64]int
 }
 
-func (s *membership) isVoter(seat ReplicaKey) bool {
-	return slices.Contains(s.confState.GetVoters(), seat.RaftID)
+func (m *membership) isVoter(key ReplicaKey) bool {
+	return slices.Contains(m.confState.GetVoters(), key.RaftID)
 }
 
-// otherKeysOfNode lists the other seats of the same node: a vote, a learner's, or both.
-func (s *membership) otherKeysOfNode(seat ReplicaKey) []ReplicaKey {
-	return slices.DeleteFunc(slices.Clone(s.members), func(other ReplicaKey) bool { return other.Node != seat.Node || other == seat })
+// otherKeysOfNode lists the other members with the same node id: a voter, a learner, or both.
+func (m *membership) otherKeysOfNode(key ReplicaKey) []ReplicaKey {
+	return slices.DeleteFunc(slices.Clone(m.members), func(other ReplicaKey) bool { return other.Node != key.Node || other == key })
 }
 
-// isSilent reports that this leader has not heard from a folder for an election timeout.
-func (s *membership) isSilent(seat ReplicaKey) bool {
-	heard := s.leaderSince
-	if c := s.q.links.contacts[seat.RaftID]; c != nil {
+// isSilent reports that this leader has not heard from a member for an election timeout.
+func (m *membership) isSilent(key ReplicaKey) bool {
+	heard := m.leaderSince
+	if c := m.q.links.contacts[key.RaftID]; c != nil {
 		heard = max(heard, c.heardAt)
 	}
-	return seat != s.q.identity.replicaKey() && s.q.ticks-heard > electionTicks
+	return key != m.q.identity.replicaKey() && m.q.ticks-heard > electionTicks
 }
 
-// duplicateAddress gives the address at which the node of a folder with no seat is running
-// in another folder, if it is.
-func (s *membership) duplicateAddress(seat ReplicaKey, address string) string {
-	if slices.Contains(s.members, seat) {
+// duplicateAddress is for a data folder that asks to join. It gives the address at which a member with the same
+// node id is still running, if one is.
+func (m *membership) duplicateAddress(key ReplicaKey, address string) string {
+	if slices.Contains(m.members, key) {
 		return ""
 	}
-	if _, ok := s.firstRequested[seat.RaftID]; !ok {
-		s.firstRequested[seat.RaftID] = s.q.ticks
+	if _, ok := m.firstRequested[key.RaftID]; !ok {
+		m.firstRequested[key.RaftID] = m.q.ticks
 	}
-	for _, other := range s.otherKeysOfNode(seat) {
-		if c := s.q.links.contacts[other.RaftID]; c != nil && c.address != address && c.heardAt > s.firstRequested[seat.RaftID]+duplicateNodeTicks {
+	for _, other := range m.otherKeysOfNode(key) {
+		if c := m.q.links.contacts[other.RaftID]; c != nil && c.address != address && c.heardAt > m.firstRequested[key.RaftID]+duplicateNodeTicks {
 			return c.address
 		}
 	}
 	return ""
 }
 
-// maybeAddLearner seats a folder as a learner, once its node's other folders are silent.
-func (s *membership) maybeAddLearner(seat ReplicaKey) {
-	others := s.otherKeysOfNode(seat)
-	if slices.Contains(s.members, seat) || slices.ContainsFunc(others, func(other ReplicaKey) bool { return !s.isSilent(other) }) {
+// maybeAddLearner adds a data folder as a learner, once the other members with its node id are silent. If one
+// of those is a learner too, it is removed first.
+func (m *membership) maybeAddLearner(key ReplicaKey) {
+	others := m.otherKeysOfNode(key)
+	if slices.Contains(m.members, key) || slices.ContainsFunc(others, func(other ReplicaKey) bool { return !m.isSilent(other) }) {
 		return
 	}
-	if i := slices.IndexFunc(others, func(other ReplicaKey) bool { return !s.isVoter(other) }); i >= 0 {
-		s.proposeConfChange(pb.ConfChangeRemoveNode, others[i])
+	if i := slices.IndexFunc(others, func(other ReplicaKey) bool { return !m.isVoter(other) }); i >= 0 {
+		m.proposeConfChange(pb.ConfChangeRemoveNode, others[i])
 	} else {
-		s.proposeConfChange(pb.ConfChangeAddLearnerNode, seat)
+		m.proposeConfChange(pb.ConfChangeAddLearnerNode, key)
 	}
 }
 
-// reconcile moves the vote of a node that has a new folder. The lost folder's vote is
-// removed first: a majority of the rest is what the cluster has been living on.
-// It also frees the seat of a learner that has been put out of the cluster.
-func (s *membership) reconcile() {
-	for _, seat := range s.members {
-		if !s.isVoter(seat) && s.q.machine.IsUnregistered(seat.Node) && s.isSilent(seat) {
-			s.proposeConfChange(pb.ConfChangeRemoveNode, seat)
+// reconcile proposes the next configuration change, if one is needed. When a voter's node has a new data folder
+// that has caught up, it removes the old voter and then promotes the new one. In that order, the majority never
+// has to include a folder that is lost. It also removes the learner of an unregistered node.
+func (m *membership) reconcile() {
+	for _, key := range m.members {
+		if !m.isVoter(key) && m.q.machine.IsUnregistered(key.Node) && m.isSilent(key) {
+			m.proposeConfChange(pb.ConfChangeRemoveNode, key)
 		}
-		if s.isVoter(seat) || !slices.Contains(s.q.voters, seat.Node) {
+		if m.isVoter(key) || !slices.Contains(m.q.voters, key.Node) {
 			continue
 		}
-		others := s.otherKeysOfNode(seat)
+		others := m.otherKeysOfNode(key)
 		switch {
-		case len(others) > 0 && s.isSilent(seat) && !s.isSilent(others[0]):
-			s.proposeConfChange(pb.ConfChangeRemoveNode, seat)
-		case s.isSilent(seat) || s.matchIndex(seat) < s.catchUpIndex:
+		case len(others) > 0 && m.isSilent(key) && !m.isSilent(others[0]):
+			m.proposeConfChange(pb.ConfChangeRemoveNode, key)
+		case m.isSilent(key) || m.matchIndex(key) < m.catchUpIndex:
 		case len(others) == 0:
-			s.proposeConfChange(pb.ConfChangeAddNode, seat)
-		case s.isSilent(others[0]):
-			s.proposeConfChange(pb.ConfChangeRemoveNode, others[0])
+			m.proposeConfChange(pb.ConfChangeAddNode, key)
+		case m.isSilent(others[0]):
+			m.proposeConfChange(pb.ConfChangeRemoveNode, others[0])
 		}
 	}
 }
 
-// matchIndex is how much of the leader's log a folder is known to have.
-func (s *membership) matchIndex(seat ReplicaKey) (match uint64) {
-	s.q.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
-		if id == seat.RaftID {
+// matchIndex is the last entry of the leader's log that a member is known to have.
+func (m *membership) matchIndex(key ReplicaKey) (match uint64) {
+	m.q.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
+		if id == key.RaftID {
 			match = progress.Match
 		}
 	})
 	return match
 }
 
-func (s *membership) proposeConfChange(kind pb.ConfChangeType, seat ReplicaKey) {
-	if s.q.IsActiveLeader() && !s.changePending {
-		change := &pb.ConfChange{Type: kind.Enum(), NodeId: new(seat.RaftID), Context: codec.Marshal(seat)}
-		s.changePending = s.q.raft.ProposeConfChange(change) == nil
-		s.justProposed = s.changePending
-		s.q.scheduleReady()
+func (m *membership) proposeConfChange(kind pb.ConfChangeType, key ReplicaKey) {
+	if m.q.IsActiveLeader() && !m.changePending {
+		change := &pb.ConfChange{Type: kind.Enum(), NodeId: new(key.RaftID), Context: codec.Marshal(key)}
+		m.changePending = m.q.raft.ProposeConfChange(change) == nil
+		m.justProposed = m.changePending
+		m.q.scheduleReady()
 	}
 }
 
-// checkProposalAppended looks for the proposed change among the entries that Raft has appended.
-// If an earlier change may be unapplied, ProposeConfChange appends an empty entry in
-// its place, and still returns nil. No change would then be applied to end the wait.
-func (s *membership) checkProposalAppended(appended []*pb.Entry) {
-	if s.justProposed {
-		s.justProposed = false
-		s.changePending = slices.ContainsFunc(appended, func(entry *pb.Entry) bool { return entry.GetType() == pb.EntryConfChange })
+// checkProposalAppended looks for the proposed change among the entries that Raft has appended. If an earlier
+// change may be unapplied, ProposeConfChange appends an empty entry in its place, and still returns nil.
+// Nothing would then ever clear changePending.
+func (m *membership) checkProposalAppended(appended []*pb.Entry) {
+	if m.justProposed {
+		m.justProposed = false
+		m.changePending = slices.ContainsFunc(appended, func(entry *pb.Entry) bool { return entry.GetType() == pb.EntryConfChange })
 	}
 }
 
-func decodeConfChange(entry *pb.Entry) (change *pb.ConfChange, seat ReplicaKey, err error) {
+func decodeConfChange(entry *pb.Entry) (change *pb.ConfChange, key ReplicaKey, err error) {
 	change = new(pb.ConfChange)
 	if err = proto.Unmarshal(entry.GetData(), change); err == nil {
-		err = codec.Unmarshal(change.GetContext(), &seat)
+		err = codec.Unmarshal(change.GetContext(), &key)
 	}
 	if err != nil {
 		err = fmt.Errorf("decoding a change of Raft's members: %w", err)
 	}
-	return change, seat, err
+	return change, key, err
 }
 
-func membersAfter(seats []ReplicaKey, change *pb.ConfChange, seat ReplicaKey) []ReplicaKey {
+func membersAfter(members []ReplicaKey, change *pb.ConfChange, key ReplicaKey) []ReplicaKey {
 	switch change.GetType() {
 	case pb.ConfChangeAddLearnerNode:
-		return append(seats, seat)
+		return append(members, key)
 	case pb.ConfChangeRemoveNode:
-		return slices.DeleteFunc(seats, func(other ReplicaKey) bool { return other == seat })
+		return slices.DeleteFunc(members, func(other ReplicaKey) bool { return other == key })
 	}
-	return seats
+	return members
 }
 
-func (s *membership) applyConfChange(entry *pb.Entry) error {
-	change, seat, err := decodeConfChange(entry)
+func (m *membership) applyConfChange(entry *pb.Entry) error {
+	change, key, err := decodeConfChange(entry)
 	if err != nil {
 		return err
 	}
-	s.confState, s.changePending = s.q.raft.ApplyConfChange(change), false
-	delete(s.firstRequested, seat.RaftID)
-	if s.q.IsActiveLeader() {
-		// The others store that a change is committed only along with a later entry.
-		// Without one they would restart with the old members, and for ever want the
-		// vote of this node, whose disk may be the next to go.
-		s.q.Propose(nil)
+	m.confState, m.changePending = m.q.raft.ApplyConfChange(change), false
+	delete(m.firstRequested, key.RaftID)
+	if m.q.IsActiveLeader() {
+		// Followers store the commit index only along with a later entry, so append an empty one. Without it
+		// they would restart with the old members, and for ever need the vote of this node, whose disk may be
+		// the next to fail.
+		m.q.Propose(nil)
 	}
-	if s.members = membersAfter(s.members, change, seat); change.GetType() == pb.ConfChangeAddNode {
-		s.q.guard.Reach(markLearnerPromoted)
-		if s.q.IsActiveLeader() {
-			s.q.env.Log.Info("a voter has caught up in a new data folder, and votes again", "node", seat.Node)
+	if m.members = membersAfter(m.members, change, key); change.GetType() == pb.ConfChangeAddNode {
+		m.q.guard.Reach(markLearnerPromoted)
+		if m.q.IsActiveLeader() {
+			m.q.env.Log.Info("a voter has caught up in a new data folder, and votes again", "node", key.Node)
 		}
 	}
 	return nil

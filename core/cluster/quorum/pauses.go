@@ -2,11 +2,11 @@ package quorum
 
 import "time"
 
-// pauseTicks is how many tick intervals between two ticks make a pause of the process.
+// A gap of more than pauseTicks tick intervals between two ticks counts as a pause of the process.
 const pauseTicks = 3
 
-// pauseDetector finds that the process stands still most of the time, as on a starved or throttled
-// machine. It runs often enough not to be fenced, so no other node would notice.
+// pauseDetector finds that the process is paused most of the time, as on a starved or throttled machine. It
+// still runs often enough to send heartbeats, so no other node would notice.
 type pauseDetector struct {
 	lastTick time.Duration
 	// count is of the pauses since the process last ran for an election timeout without one.

@@ -17,7 +17,7 @@ import (
 	"quipu/core/env"
 )
 
-// ErrStopped is the refusal for whatever is still waiting when a node stops.
+// ErrStopped is the API error for whatever is still waiting when a node stops.
 var ErrStopped = apierr.New(kerr.RequestTimedOut, "the node is stopping")
 
 // Peer is a node and the address of its peer port.
@@ -31,20 +31,21 @@ type Config struct {
 	// Voters is empty for a lone node.
 	Voters          []Peer
 	ElectionTimeout time.Duration
-	// MaxStaleness is how old its metadata may get before a node takes itself to be cut off.
+	// MaxStaleness is how old its metadata may get before a node considers itself cut off.
 	MaxStaleness    time.Duration
 	SnapshotEntries int
-	// MaxLevel is the highest feature level that the node agrees to.
+	// MaxLevel is the highest feature level that the node supports.
 	MaxLevel feature.Level
 	DataDir  DataDirInfo
-	// IncarnationID is the number by which this process registers.
+	// IncarnationID is the random number that identifies this process.
 	IncarnationID uint64
 }
 
-// TickInterval is the time between two calls of Machine.Tick.
+// TickInterval is the time between two calls of StateMachine.Tick.
 func (c Config) TickInterval() time.Duration { return c.ElectionTimeout / electionTicks }
 
-// CheckLevel says why a node whose highest feature level is that cannot be part of a cluster, if it cannot.
+// CheckLevel returns an error if a node that supports feature levels up to highest cannot be part of the
+// cluster.
 func CheckLevel(cluster, highest feature.Level) error {
 	if cluster > highest {
 		return fmt.Errorf("the cluster has feature level %d, and this node only %d: run a later release, or raise max.feature.level", cluster, highest)
@@ -52,34 +53,34 @@ func CheckLevel(cluster, highest feature.Level) error {
 	return nil
 }
 
-// StateMachine is the state that the quorum replicates, and whatever acts on it.
-// Its methods may call the quorum.
+// StateMachine is the state that the quorum replicates, and whatever acts on it. Its methods may call the
+// quorum.
 type StateMachine interface {
-	// Init comes first, and gives what the cluster was founded with.
+	// Init is called before any record is applied, with what the cluster was bootstrapped with.
 	Init(cluster string, voters []ids.Node, level feature.Level)
-	// Level is the cluster's feature level, and MaxLevelOf the highest that a node is known to have, or 0.
+	// Level is the cluster's feature level, and MaxLevelOf the highest that a node is known to support, or 0.
 	Level() feature.Level
 	MaxLevelOf(ids.Node) feature.Level
-	// Apply takes the next committed record, and tells how many things that
-	// changed. An error stops the node.
+	// Apply applies the next record that Raft has committed, and tells how many things it changed, so that a
+	// costly log is compacted sooner. An error stops the node.
 	Apply(record []byte) (steps int, err error)
 	// Snapshot encodes the state, and Restore replaces it.
 	Snapshot() []byte
 	Restore(snapshot []byte) error
 
-	// LeaderChanged says that there is another leader, or none, or a new link to
-	// it, or that this node has begun Leading. Earlier notes may have been lost.
+	// LeaderChanged says that there is another leader, or none, or a new link to it, or that this node has
+	// become the active leader. Earlier messages to the leader may have been lost.
 	LeaderChanged()
-	// CutOffChanged says that [Quorum.CutOff] has.
+	// CutOffChanged says that [Quorum.CutOff] has changed.
 	CutOffChanged()
-	// HandleLeaderMessage hands the leader what a node has given to Tell.
-	HandleLeaderMessage(from ids.Node, note []byte)
+	// HandleLeaderMessage delivers what a node has given to [Quorum.SendToLeader].
+	HandleLeaderMessage(from ids.Node, message []byte)
 	// NodeDied says that a node's process has most likely gone.
 	NodeDied(ids.Node)
-	// KnowsLaterIncarnation reports whether the cluster has had a run of the node, at that epoch or
-	// later, which is none of these.
-	KnowsLaterIncarnation(node ids.Node, epoch ids.BrokerEpoch, runs []uint64) bool
-	// IsUnregistered reports whether a node has been put out of the cluster.
+	// KnowsLaterIncarnation reports whether the node is registered, at that broker epoch or a later one, as an
+	// incarnation that is not among these.
+	KnowsLaterIncarnation(node ids.Node, epoch ids.BrokerEpoch, incarnations []uint64) bool
+	// IsUnregistered reports whether a node has been removed from the cluster.
 	IsUnregistered(ids.Node) bool
 	// Tick comes several times in each election timeout.
 	Tick()
@@ -88,12 +89,17 @@ type StateMachine interface {
 }
 
 // Quorum is one node's part in the cluster's Raft group.
+//
+// Invariants, checked in driver.go and snapshot.go:
+//   - applied <= Raft's commit index, and applied <= the last index on disk.
+//   - Entries are applied without gaps, and their terms never fall. A snapshot never takes applied back.
+//   - The term never falls.
 type Quorum struct {
 	env     env.Env
 	guard   *guard.Guard
 	config  Config
 	machine StateMachine
-	// voters are the ids of the listed voters, in order.
+	// voters are the node ids in --voters, sorted.
 	voters []ids.Node
 
 	identity identity
@@ -110,20 +116,21 @@ type Quorum struct {
 	pauses         pauseDetector
 	statusRequests []statusRequest
 
-	// applied and appliedTerm are those of the last entry applied.
+	// applied and appliedTerm are the index and term of the last entry applied.
 	applied, appliedTerm uint64
-	// state is Raft's state as the machine last heard of it.
+	// state is Raft's state as of the last updateState.
 	state          raftState
 	sawLeader      bool
 	ticks          int
 	readyScheduled bool
 	stopped        bool
-	// jobRunning is set while a job other than the log's runs, and closed is what Close left for its end.
+	// jobRunning is set while a job other than the log's runs. If Close comes meanwhile, onClosed is its
+	// callback.
 	jobRunning bool
 	onClosed   func()
 }
 
-// Start opens the node's folder and joins the cluster.
+// Start opens the node's data folder, and joins or bootstraps its cluster.
 func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, machine StateMachine) *Quorum {
 	config.DataDir.HasLogs = config.DataDir.HasLogs && g.Holds(logsNeedTheirCluster)
 	q := &Quorum{env: e, guard: g, config: config, machine: machine, voters: []ids.Node{config.Node}}
@@ -140,20 +147,20 @@ func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, machine Stat
 	q.election, q.staleness = electionTimer{q: q}, staleness{q: q}
 	q.reads = readIndexQueue{q: q, nonce: e.Rand.Uint64()}
 
-	// Raft keeps 0 and the highest ids for itself.
-	f := &dirOpener{fresh: identity{Node: config.Node, RaftID: e.Rand.Uint64()>>1 | 1}, voters: q.voters, dataDir: config.DataDir, guard: g}
-	if slices.Equal(q.voters, []ids.Node{config.Node}) { // a sole voter has nobody to ask
-		f.fresh.Cluster = &clusterIdentity{ID: newClusterID(e.Rand), Founders: []ReplicaKey{f.fresh.replicaKey()}, Level: config.MaxLevel}
+	// The Raft id is drawn odd and below 2^63, since the library reserves 0 and the highest ids.
+	opener := &dirOpener{fresh: identity{Node: config.Node, RaftID: e.Rand.Uint64()>>1 | 1}, voters: q.voters, dataDir: config.DataDir, guard: g}
+	if slices.Equal(q.voters, []ids.Node{config.Node}) { // the only voter bootstraps alone
+		opener.fresh.Cluster = &clusterIdentity{ID: newClusterID(e.Rand), Founders: []ReplicaKey{opener.fresh.replicaKey()}, Level: config.MaxLevel}
 	}
-	q.openDataDir(f)
+	q.openDataDir(opener)
 	return q
 }
 
 // Leader is the node that is thought to lead, or ids.NoNode.
 func (q *Quorum) Leader() ids.Node { return q.nodeOf(q.state.leader) }
 
-// IsActiveLeader reports that this node leads and has applied an entry of its own
-// term, and so all that any earlier leader committed.
+// IsActiveLeader reports that this node leads and has applied an entry of its own term, and so every entry that
+// an earlier leader committed.
 func (q *Quorum) IsActiveLeader() bool { return q.state.activeLeader }
 
 // Term is the Raft term.
@@ -162,13 +169,14 @@ func (q *Quorum) Term() uint64 { return q.state.term }
 // AppliedIndex is the index of the last entry applied.
 func (q *Quorum) AppliedIndex() uint64 { return q.applied }
 
-// SetRegistered says that this run has a broker epoch. The folder is then the node's latest.
+// SetRegistered says that this incarnation has a broker epoch. From then on, join requests name it alone, and
+// the node can become cut off.
 func (q *Quorum) SetRegistered(epoch ids.BrokerEpoch) {
 	q.config.DataDir.KnownIncarnations, q.config.DataDir.BrokerEpoch = nil, epoch
 	q.bootstrap.registered, q.staleness.currentAt = true, q.now()
 }
 
-// IsVoter reports whether this folder has a vote.
+// IsVoter reports whether this data folder has a vote.
 func (q *Quorum) IsVoter() bool { return q.membership.isVoter(q.identity.replicaKey()) }
 
 // IsDead reports that a node's process has most likely gone.
@@ -181,8 +189,8 @@ func (q *Quorum) Watch(nodes []Peer) {
 	}
 }
 
-// CannotCommit reports that nothing can be committed through this node for now: it
-// has no other leader, and no links to a majority.
+// CannotCommit reports that nothing can be committed through this node for now: it knows of no other leader,
+// and has no links to a majority.
 func (q *Quorum) CannotCommit() bool {
 	reachable := len(q.links.connectedVoters())
 	if slices.Contains(q.voters, q.config.Node) {
@@ -191,8 +199,8 @@ func (q *Quorum) CannotCommit() bool {
 	return reachable <= len(q.voters)/2 && (q.Leader() == ids.NoNode || q.Leader() == q.config.Node)
 }
 
-// Propose offers a record for the log. It is dropped if this node does not
-// lead, and may be lost even if it does: only Apply tells.
+// Propose offers a record for the log. It is dropped if this node does not lead, and may be lost even if it
+// does. Only StateMachine.Apply shows that it was committed.
 func (q *Quorum) Propose(record []byte) {
 	if q.raft != nil && !q.stopped {
 		_ = q.raft.Propose(record)
@@ -200,21 +208,21 @@ func (q *Quorum) Propose(record []byte) {
 	}
 }
 
-// SendToLeader sends a note to the leader's machine, if there is a way to. A node that
-// cannot follow the log keeps silent, so as not to be given work that it would
-// never hear of.
-func (q *Quorum) SendToLeader(note []byte) {
+// SendToLeader sends a message to the leader's state machine, without any guarantee of delivery. A node that
+// cannot keep up with the log sends nothing, so that it is fenced instead of being given partitions that it
+// would never learn of.
+func (q *Quorum) SendToLeader(message []byte) {
 	switch leader := q.state.leader; {
 	case q.stopped || leader == raft.None:
 	case leader == q.identity.RaftID:
-		q.machine.HandleLeaderMessage(q.config.Node, note)
+		q.machine.HandleLeaderMessage(q.config.Node, message)
 	case !q.log.Stuck(stuckTicks) && !q.CutOff():
-		q.links.send(leader, &envelope{ToLeader: note})
+		q.links.send(leader, &envelope{ToLeader: message})
 	}
 }
 
-// ReadBarrier calls done once this node has applied all that was committed before
-// the call, or with a refusal if it cannot find out how much that is.
+// ReadBarrier calls done once this node has applied all that Raft had committed before the call, which makes a
+// read that follows linearizable. It fails if no majority confirms the commit index in time.
 func (q *Quorum) ReadBarrier(done func(error)) {
 	switch {
 	case q.stopped:
@@ -226,29 +234,30 @@ func (q *Quorum) ReadBarrier(done func(error)) {
 	}
 }
 
-// TransferLeadership asks the most up-to-date of the wanted voters to take the lead from
-// this node. It reports whether there was one to ask.
+// TransferLeadership asks the most up-to-date of the wanted voters to take over from this node. It reports
+// whether there was one to ask.
 func (q *Quorum) TransferLeadership(wanted func(ids.Node) bool) bool {
-	var heirs []ReplicaKey
-	for _, seat := range q.membership.members {
-		if seat != q.identity.replicaKey() && q.membership.isVoter(seat) && !q.membership.isSilent(seat) && !q.IsDead(seat.Node) && wanted(seat.Node) {
-			heirs = append(heirs, seat)
+	var candidates []ReplicaKey
+	for _, key := range q.membership.members {
+		if key != q.identity.replicaKey() && q.membership.isVoter(key) && !q.membership.isSilent(key) && !q.IsDead(key.Node) && wanted(key.Node) {
+			candidates = append(candidates, key)
 		}
 	}
-	if len(heirs) == 0 {
+	if len(candidates) == 0 {
 		return false
 	}
-	// Raft takes no proposals during a handover, so one to a node that has gone must not be waited out.
-	if asked := q.raft.BasicStatus().LeadTransferee; !slices.ContainsFunc(heirs, func(heir ReplicaKey) bool { return heir.RaftID == asked }) {
-		heir := slices.MaxFunc(heirs, func(a, b ReplicaKey) int { return int(q.membership.matchIndex(a) - q.membership.matchIndex(b)) })
-		q.raft.TransferLeader(heir.RaftID)
+	// Raft drops proposals during a transfer, so one to a node that has since gone is redirected, not waited
+	// out.
+	if asked := q.raft.BasicStatus().LeadTransferee; !slices.ContainsFunc(candidates, func(candidate ReplicaKey) bool { return candidate.RaftID == asked }) {
+		candidate := slices.MaxFunc(candidates, func(a, b ReplicaKey) int { return int(q.membership.matchIndex(a) - q.membership.matchIndex(b)) })
+		q.raft.TransferLeader(candidate.RaftID)
 		q.scheduleReady()
 	}
 	return true
 }
 
-// Close stops the quorum, and calls done when its files are closed. Nothing
-// needs saving: whatever anyone was told is on disk already.
+// Close stops the quorum, and calls done when its files are closed. Nothing needs saving, since no message
+// leaves before the state that it depends on is synced.
 func (q *Quorum) Close(done func()) {
 	q.stop()
 	switch log := q.log; {
@@ -278,7 +287,7 @@ func (q *Quorum) fail(err error) {
 
 // nodeOf finds the node that has a Raft id, or ids.NoNode.
 func (q *Quorum) nodeOf(raftID uint64) ids.Node {
-	if i := slices.IndexFunc(q.membership.members, func(seat ReplicaKey) bool { return seat.RaftID == raftID }); i >= 0 {
+	if i := slices.IndexFunc(q.membership.members, func(key ReplicaKey) bool { return key.RaftID == raftID }); i >= 0 {
 		return q.membership.members[i].Node
 	}
 	if c := q.links.contacts[raftID]; c != nil {

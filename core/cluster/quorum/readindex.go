@@ -11,29 +11,31 @@ import (
 	"quipu/core/base/guard"
 )
 
-// readTimeout is how long a reader is kept waiting while there is no quorum.
+// readTimeout is how long a read barrier or a status request waits for a leader.
 const readTimeout = 5 * time.Second
 
 var markReadIndexRetried = guard.NewMark("meta: a read of the commit index is tried again")
 
-// readIndexQueue batches Raft's ReadIndex. Reads are numbered, and one is out at a time.
-// An answer serves every waiter that came before that read was issued.
+// readIndexQueue batches read barriers into Raft's ReadIndex requests (section 6.4 of the Raft dissertation).
+// Requests are numbered, and one is in flight at a time. A response serves every waiter that arrived before its
+// request was issued.
 type readIndexQueue struct {
 	q *Quorum
-	// nonce tells this process's reads from those of an earlier one.
+	// nonce tells this process's requests from those of an earlier incarnation, whose responses would be too
+	// old.
 	nonce            uint64
 	issued, answered uint64
-	// overdue is set by a tick that finds a read out.
+	// overdue is set by a tick that finds a request in flight. The next tick repeats it.
 	overdue bool
-	// scheduled says that a read will be issued in this turn.
+	// scheduled says that a request will be issued in this turn of the event loop.
 	scheduled bool
-	// waiters are in order of arrival. The first few, known of them, have their index.
+	// waiters are in order of arrival. The first indexed of them know the index that they must wait for.
 	waiters []readWaiter
 	indexed int
 }
 
 type readWaiter struct {
-	// read is the first that is issued after the waiter came.
+	// read is the number of the first request that is issued after the waiter arrived.
 	read     uint64
 	index    uint64
 	deadline time.Duration
@@ -78,7 +80,7 @@ func (r *readIndexQueue) handleReadState(state raft.ReadState) {
 	}
 }
 
-// completeApplied lets go those whose index has been applied.
+// completeApplied answers the waiters whose read index has been applied.
 func (r *readIndexQueue) completeApplied() {
 	for r.indexed > 0 && r.waiters[0].index <= r.q.applied {
 		r.completeFirst(nil)

@@ -5,6 +5,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/codec"
 	"quipu/core/cluster/raftlog"
 )
@@ -12,11 +13,11 @@ import (
 // snapshotData is what a Raft snapshot carries.
 type snapshotData struct {
 	Members []ReplicaKey `cbor:"1,keyasint"`
-	// State is the machine's. It is empty at the founding.
+	// State is the state machine's. It is empty in the bootstrap snapshot.
 	State []byte `cbor:"2,keyasint,omitempty"`
 }
 
-// logOwner is the quorum as its log sees it.
+// logOwner is the quorum as a raftlog.Owner.
 type logOwner struct{ q *Quorum }
 
 func (o logOwner) Applied() uint64  { return o.q.applied }
@@ -30,8 +31,8 @@ func (o logOwner) Snapshot() *pb.Snapshot {
 	}
 }
 
-// storage is the log as Raft sees it. A follower is sent a snapshot made for the
-// occasion, since it would refuse one from before it was given its seat.
+// storage is the log as a raft.Storage. A follower is sent a fresh snapshot and not the stored one, since it
+// would refuse one from before it became a member.
 type storage struct {
 	*raftlog.Log
 	owner logOwner
@@ -45,6 +46,9 @@ func (q *Quorum) restoreSnapshot(snapshot *pb.Snapshot) bool {
 	err := codec.Unmarshal(snapshot.GetData(), &data)
 	if err == nil {
 		metadata := snapshot.GetMetadata()
+		if metadata.GetIndex() < q.applied {
+			assert.Failf("a Raft snapshot at index %d would undo entries up to %d", metadata.GetIndex(), q.applied)
+		}
 		q.applied, q.appliedTerm = metadata.GetIndex(), metadata.GetTerm()
 		q.membership.members, q.membership.confState = data.Members, metadata.GetConfState()
 		if len(data.State) > 0 {

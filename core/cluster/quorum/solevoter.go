@@ -14,16 +14,17 @@ import (
 	"quipu/core/env"
 )
 
-// soleVoterName is a file that an operator makes, to start a cluster from one voter's copy of the
-// metadata. Only they can know that no majority of the other voters will ever run again.
+// soleVoterName is a file that an operator creates to start a cluster from one voter's copy of the metadata,
+// like etcd's --force-new-cluster. Only an operator can know that no majority of the other voters will ever run
+// again.
 const soleVoterName = folderName + "/sole-voter"
 
-// becomeSoleVoter commits the whole Raft log, and after it the removal of every other folder.
-// The other voters then get their votes back as any wiped one does. A repeat after a crash changes nothing.
+// becomeSoleVoter commits the whole Raft log, followed by the removal of every other member. The other voters
+// then get their votes back as any wiped one does. Repeating it after a crash is harmless.
 func (q *Quorum) becomeSoleVoter() {
 	own := q.identity.replicaKey()
-	seats, err := q.storedMembers()
-	if err == nil && (!slices.Contains(seats, own) || !slices.Contains(q.voters, own.Node)) {
+	members, err := q.storedMembers()
+	if err == nil && (!slices.Contains(members, own) || !slices.Contains(q.voters, own.Node)) {
 		err = errors.New("this data folder is not a voter's")
 	}
 	if err != nil {
@@ -33,15 +34,15 @@ func (q *Quorum) becomeSoleVoter() {
 	hard, _, _ := q.log.InitialState() // never fails
 	term, last := hard.GetTerm()+1, q.log.LastStoredIndex()
 	var entries []*pb.Entry
-	change := func(kind pb.ConfChangeType, seat ReplicaKey) {
+	change := func(kind pb.ConfChangeType, key ReplicaKey) {
 		last++
-		data, _ := proto.Marshal(&pb.ConfChange{Type: kind.Enum(), NodeId: new(seat.RaftID), Context: codec.Marshal(seat)}) // never fails
+		data, _ := proto.Marshal(&pb.ConfChange{Type: kind.Enum(), NodeId: new(key.RaftID), Context: codec.Marshal(key)}) // never fails
 		entries = append(entries, &pb.Entry{Type: pb.EntryConfChange.Enum(), Term: &term, Index: new(last), Data: data})
 	}
-	change(pb.ConfChangeAddNode, own) // it may have been catching up
-	for _, seat := range seats {
-		if seat != own {
-			change(pb.ConfChangeRemoveNode, seat)
+	change(pb.ConfChangeAddNode, own) // it may still have been a learner
+	for _, key := range members {
+		if key != own {
+			change(pb.ConfChangeRemoveNode, key)
 		}
 	}
 	q.env.Log.Warn("this node is now the only voter, as told: changes to the metadata since its copy was made are lost", "file", soleVoterName)
@@ -63,15 +64,15 @@ func (q *Quorum) storedMembers() ([]ReplicaKey, error) {
 	if first := stored.GetMetadata().GetIndex() + 1; first <= q.log.LastStoredIndex() {
 		entries, _ = q.log.Entries(first, q.log.LastStoredIndex()+1, math.MaxUint64) // all are there
 	}
-	seats := data.Members
+	members := data.Members
 	for _, entry := range entries {
 		if entry.GetType() == pb.EntryConfChange {
-			change, seat, err := decodeConfChange(entry)
+			change, key, err := decodeConfChange(entry)
 			if err != nil {
 				return nil, err
 			}
-			seats = membersAfter(seats, change, seat)
+			members = membersAfter(members, change, key)
 		}
 	}
-	return seats, nil
+	return members, nil
 }

@@ -11,14 +11,14 @@ var (
 	markTakesLead = guard.NewMark("meta: a voter asks for the lead, since it hears a node that the controller does not")
 )
 
-// staleness tells how old this node's metadata may be. Hearing a leader is not enough for
-// it to be current: a node whose disk hangs, or whose link drops large packets, hears
-// heartbeats and applies nothing. So each heartbeat says how much has been committed.
+// staleness tells how old this node's metadata may be. Hearing a leader is not enough for it to be current: a
+// node whose disk hangs, or whose link drops large packets, hears heartbeats and applies nothing. So each Raft
+// heartbeat carries the leader's commit index.
 type staleness struct {
 	q *Quorum
 	// currentAt is when this node last had applied all that a leader had committed.
 	currentAt moment
-	// commit is what a leader had committed at heardAt, while waiting says that it is not applied.
+	// commit is the leader's commit index as of heardAt. waiting says that it is not yet applied here.
 	commit  uint64
 	heardAt moment
 	waiting bool
@@ -36,11 +36,12 @@ func (q *Quorum) now() moment { return moment{q.env.Clock.Now(), q.ticks} }
 // Staleness is how long ago this node's state was last known to be the cluster's.
 func (q *Quorum) Staleness() time.Duration { return q.env.Clock.Now() - q.staleness.currentAt.time }
 
-// CutOff reports that the Staleness is over the limit. The node cannot tell whether
-// the others have a leader, and go on without it.
+// CutOff reports that the Staleness is over Config.MaxStaleness. The node cannot tell whether the others have a
+// leader, and are going on without it.
 func (q *Quorum) CutOff() bool { return q.staleness.cutOff }
 
-// observeCommitIndex takes a leader's word of what is committed.
+// observeCommitIndex takes the commit index from a leader's heartbeat. A higher one does not replace one that
+// is still awaited, or a node that is always a little behind would never count as current.
 func (s *staleness) observeCommitIndex(commit uint64) {
 	if !s.waiting || commit <= s.commit {
 		s.commit, s.heardAt, s.waiting = commit, s.q.now(), true
@@ -48,7 +49,7 @@ func (s *staleness) observeCommitIndex(commit uint64) {
 	s.update()
 }
 
-// update follows whatever was applied, and the passing of a tick.
+// update recomputes cutOff, after entries are applied and on each tick.
 func (s *staleness) update() {
 	q := s.q
 	if s.waiting && q.applied >= s.commit {
@@ -66,15 +67,15 @@ func (s *staleness) update() {
 	q.machine.CutOffChanged()
 }
 
-// leadershipRequestTicks is the least time between two requests for the lead by one node.
+// leadershipRequestTicks is the least time between one node's requests for the leadership.
 const leadershipRequestTicks = 30 * electionTicks
 
-// maybeRequestLeadership is for when a node says that it reaches this one, but not the leader. Raft
-// would keep that leader, and the node would stay fenced for as long as one link is down.
-func (l *bootstrap) maybeRequestLeadership() {
-	q := l.q
-	if q.IsVoter() && l.registered && !q.CutOff() && q.ticks >= l.nextLeadershipRequest {
-		l.nextLeadershipRequest = q.ticks + leadershipRequestTicks
+// maybeRequestLeadership is for when a node says that it reaches this one, but not the leader. Raft would keep
+// that leader, and the node would stay fenced for as long as one link is down.
+func (b *bootstrap) maybeRequestLeadership() {
+	q := b.q
+	if q.IsVoter() && b.registered && !q.CutOff() && q.ticks >= b.nextLeadershipRequest {
+		b.nextLeadershipRequest = q.ticks + leadershipRequestTicks
 		q.guard.Reach(markTakesLead)
 		q.env.Log.Info("asking to become the controller, since a node reaches this one and not the controller", "controller", q.Leader())
 		q.raft.TransferLeader(q.identity.RaftID)

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// maxAppendBytes and maxAppends bound what is on its way to one follower.
+	// maxAppendBytes and maxAppends bound what is in flight to one follower.
 	maxAppendBytes = 1 << 20
 	maxAppends     = 64
 	// maxUncommittedBytes bounds what a leader without a majority takes on.
@@ -25,14 +25,14 @@ const (
 
 var markRaftLogLost = guard.NewMark("meta: a folder gives up a damaged Raft log")
 
-// runJob runs a job, and picks up what it made. It then carries on with next,
-// unless the job failed or the quorum has stopped.
-func (q *Quorum) runJob(job func(env.FS) error, pickUp, next func()) {
+// runJob runs a disk job, and then collect, even after an error, so that files which it opened can be closed.
+// It calls next only if the job succeeded and the quorum has not stopped.
+func (q *Quorum) runJob(job func(env.FS) error, collect, next func()) {
 	var err error
 	q.jobRunning = true
 	q.env.Disk.Run(func(fs env.FS) { err = job(fs) }, func() {
 		q.jobRunning = false
-		pickUp()
+		collect()
 		switch {
 		case q.onClosed != nil:
 			q.Close(q.onClosed)
@@ -44,19 +44,21 @@ func (q *Quorum) runJob(job func(env.FS) error, pickUp, next func()) {
 	})
 }
 
-func (q *Quorum) openDataDir(f *dirOpener) {
-	q.runJob(f.open, func() { q.log = f.log }, func() {
-		if f.logLost != nil {
+// openDataDir reads the identity and the Raft log, dials the voters, and starts Raft if the folder already
+// belongs to a cluster. If not, bootstrap.joinCluster does that later.
+func (q *Quorum) openDataDir(opener *dirOpener) {
+	q.runJob(opener.open, func() { q.log = opener.log }, func() {
+		if opener.logLost != nil {
 			q.guard.Reach(markRaftLogLost)
-			q.env.Log.Warn("this node will fetch the metadata anew, and not vote until it has", "why", f.logLost)
+			q.env.Log.Warn("this node will fetch the metadata anew, and not vote until it has", "why", opener.logLost)
 		}
-		q.identity = f.identity
+		q.identity = opener.identity
 		q.log.Start(q.env, logOwner{q}, q.config.SnapshotEntries)
 		q.links.open()
-		// Nodes that start together should not tick together.
+		// A random phase keeps nodes that start together from ticking together.
 		q.env.Clock.After(time.Duration(q.env.Rand.Int64N(int64(q.config.TickInterval()))), q.tick)
 		q.bootstrap.joining = q.identity.Cluster != nil
-		if f.soleVoter {
+		if opener.soleVoter {
 			q.becomeSoleVoter()
 		} else if q.bootstrap.joining {
 			q.bootstrapLog()
@@ -64,8 +66,9 @@ func (q *Quorum) openDataDir(f *dirOpener) {
 	})
 }
 
-// bootstrapLog starts Raft in a folder that belongs to a cluster. Every founder's log
-// starts with the same snapshot, which holds their seats.
+// bootstrapLog starts Raft in a data folder that belongs to a cluster. A founder whose log is empty first
+// writes the bootstrap snapshot, which lists the initial voters and is the same on all of them (KIP-853). Any
+// other node gets its first snapshot from the leader.
 func (q *Quorum) bootstrapLog() {
 	founders := q.identity.Cluster.Founders
 	if q.log.LastStoredIndex() > 0 || !slices.Contains(founders, q.identity.replicaKey()) {
@@ -73,8 +76,8 @@ func (q *Quorum) bootstrapLog() {
 		return
 	}
 	config, first := new(pb.ConfState), uint64(1)
-	for _, seat := range founders {
-		config.Voters = append(config.Voters, seat.RaftID)
+	for _, key := range founders {
+		config.Voters = append(config.Voters, key.RaftID)
 	}
 	q.log.Write(&pb.Message{Term: &first, Commit: &first, Snapshot: &pb.Snapshot{
 		Data:     codec.Marshal(snapshotData{Members: founders}),
@@ -118,7 +121,7 @@ func (q *Quorum) startRaft() {
 	}
 	q.raft = node
 	q.election.reset()
-	// Raft will not campaign before it has applied the changes of members that it knows of.
+	// Raft will not campaign before it has applied the configuration changes that it knows are committed.
 	q.scheduleReady()
 	q.env.Clock.Soon(func() {
 		if !q.stopped {

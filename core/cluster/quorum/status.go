@@ -11,16 +11,16 @@ import (
 	"quipu/core/base/ids"
 )
 
-// Status is the leader's view of the Raft group, for operators.
+// Status is the leader's view of the Raft group, from which DescribeQuorum (KIP-595) is answered.
 type Status struct {
 	Leader      ids.Node `cbor:"1,keyasint"`
 	Term        uint64   `cbor:"2,keyasint"`
 	CommitIndex uint64   `cbor:"3,keyasint"`
-	// Replicas are in order of node. One whose folder is being replaced has two.
+	// Replicas are sorted by node id. A node whose data folder is being replaced has two.
 	Replicas []ReplicaState `cbor:"4,keyasint"`
 }
 
-// ReplicaState is how one data folder is doing.
+// ReplicaState is the leader's view of one voter or learner.
 type ReplicaState struct {
 	Key     ReplicaKey `cbor:"1,keyasint"`
 	IsVoter bool       `cbor:"2,keyasint,omitempty"`
@@ -28,18 +28,18 @@ type ReplicaState struct {
 	MatchIndex uint64 `cbor:"3,keyasint,omitempty"`
 	// SinceLastHeard is how long ago the leader heard from it, or negative if it never has.
 	SinceLastHeard time.Duration `cbor:"4,keyasint,omitempty"`
-	// MaxLevel is the highest feature level that its node knows, or 0 if the leader cannot say.
+	// MaxLevel is the highest feature level that its node supports, or 0 if the leader cannot say.
 	MaxLevel feature.Level `cbor:"5,keyasint,omitempty"`
 }
 
-// KnowsLevels is false for the roll of a leader of the first release.
-func (r *Status) KnowsLevels() bool {
-	return slices.ContainsFunc(r.Replicas, func(member ReplicaState) bool { return member.MaxLevel > 0 })
+// KnowsLevels is false if the leader runs the first release.
+func (s *Status) KnowsLevels() bool {
+	return slices.ContainsFunc(s.Replicas, func(replica ReplicaState) bool { return replica.MaxLevel > 0 })
 }
 
 // HeardFrom reports whether the leader has heard from a node within that time.
-func (r *Status) HeardFrom(node ids.Node, within time.Duration) bool {
-	return slices.ContainsFunc(r.Replicas, func(m ReplicaState) bool {
+func (s *Status) HeardFrom(node ids.Node, within time.Duration) bool {
+	return slices.ContainsFunc(s.Replicas, func(m ReplicaState) bool {
 		return m.Key.Node == node && m.SinceLastHeard >= 0 && m.SinceLastHeard <= within
 	})
 }
@@ -49,7 +49,7 @@ type statusRequest struct {
 	done     func(*Status, error)
 }
 
-// Describe asks the leader how the group is doing, since only it knows.
+// Describe gets the quorum status from the leader. The request is repeated on every tick until readTimeout.
 func (q *Quorum) Describe(done func(*Status, error)) {
 	q.statusRequests = append(q.statusRequests, statusRequest{deadline: q.env.Clock.Now() + readTimeout, done: done})
 	q.env.Clock.Soon(q.sendStatusRequests)
@@ -75,25 +75,28 @@ func (q *Quorum) handleStatusRequest(caller uint64) {
 	}
 }
 
-func (q *Quorum) completeStatusRequests(roll *Status, err error) {
-	calls := q.statusRequests
+func (q *Quorum) completeStatusRequests(status *Status, err error) {
+	requests := q.statusRequests
 	q.statusRequests = nil
-	for _, call := range calls {
-		call.done(roll, err)
+	for _, request := range requests {
+		request.done(status, err)
 	}
 }
 
 func (q *Quorum) currentStatus() *Status {
-	roll := &Status{Leader: q.config.Node, Term: q.state.term, CommitIndex: q.raft.BasicStatus().GetCommit()}
-	for _, seat := range q.membership.members {
-		member := ReplicaState{Key: seat, IsVoter: q.membership.isVoter(seat), MatchIndex: q.membership.matchIndex(seat), SinceLastHeard: -1, MaxLevel: q.machine.MaxLevelOf(seat.Node)}
-		if seat == q.identity.replicaKey() {
-			member.SinceLastHeard = 0
-		} else if c := q.links.contacts[seat.RaftID]; c != nil {
-			member.SinceLastHeard = time.Duration(q.ticks-c.heardAt) * q.config.TickInterval()
+	status := &Status{Leader: q.config.Node, Term: q.state.term, CommitIndex: q.raft.BasicStatus().GetCommit()}
+	for _, key := range q.membership.members {
+		replica := ReplicaState{
+			Key: key, IsVoter: q.membership.isVoter(key), MatchIndex: q.membership.matchIndex(key),
+			SinceLastHeard: -1, MaxLevel: q.machine.MaxLevelOf(key.Node),
 		}
-		roll.Replicas = append(roll.Replicas, member)
+		if key == q.identity.replicaKey() {
+			replica.SinceLastHeard = 0
+		} else if c := q.links.contacts[key.RaftID]; c != nil {
+			replica.SinceLastHeard = time.Duration(q.ticks-c.heardAt) * q.config.TickInterval()
+		}
+		status.Replicas = append(status.Replicas, replica)
 	}
-	slices.SortStableFunc(roll.Replicas, func(a, b ReplicaState) int { return int(a.Key.Node) - int(b.Key.Node) })
-	return roll
+	slices.SortStableFunc(status.Replicas, func(a, b ReplicaState) int { return int(a.Key.Node) - int(b.Key.Node) })
+	return status
 }

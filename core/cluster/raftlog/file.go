@@ -10,16 +10,17 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/codec"
 	"quipu/core/env"
 )
 
-// ErrDamaged says that a part of the file which had been synced is wrong.
+// ErrDamaged says that a part of the log which had been synced is corrupt or missing.
 var ErrDamaged = errors.New("damaged")
 
-// A frame's header is the length of its body (4 bytes), the synced length of the
-// file (8), a checksum of the body (4), and a checksum of the header (4). The
-// last starts from the frame's position, so a frame is good only in its place.
+// A frame's header is the length of its body (4 bytes), the synced length of the file when it was written (8),
+// a checksum of the body (4), and a checksum of the header (4). The last is seeded with the frame's position,
+// so that a copy of a frame elsewhere, as inside an entry, is not taken for one.
 const headerSize = 20
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -38,7 +39,7 @@ func appendFrame(frames []byte, start, synced int64, body []byte) []byte {
 	return append(frames, body...)
 }
 
-// frameAt gives the frame at a position in a file's content, if a good one is there.
+// frameAt decodes the frame at a position in a file's content. ok is false if no valid frame is there.
 func frameAt(content []byte, position int) (body []byte, synced int64, ok bool) {
 	rest := content[position:]
 	if len(rest) < headerSize || binary.BigEndian.Uint32(rest[16:]) != headerChecksum(rest, int64(position)) {
@@ -52,7 +53,8 @@ func frameAt(content []byte, position int) (body []byte, synced int64, ok bool) 
 	return body, int64(binary.BigEndian.Uint64(rest[4:])), binary.BigEndian.Uint32(rest[12:]) == crc32.Checksum(body, castagnoli)
 }
 
-// parseFrames gives the writes that a file holds, up to any torn tail.
+// parseFrames gives the writes that a file holds. It drops a torn tail, and returns ErrDamaged if the first bad
+// frame is one that had been synced.
 func parseFrames(content []byte) ([]*pb.Message, error) {
 	var writes []*pb.Message
 	position := 0
@@ -68,12 +70,12 @@ func parseFrames(content []byte) ([]*pb.Message, error) {
 		writes = append(writes, write)
 		position += headerSize + len(body)
 	}
-	vouched := position == 0 // a file gets its name only after its first frame is synced
-	for later := position; later < len(content) && !vouched; later++ {
+	wasSynced := position == 0 // a file gets its name only after its first frame is synced
+	for later := position; later < len(content) && !wasSynced; later++ {
 		_, synced, ok := frameAt(content, later)
-		vouched = ok && synced > int64(position)
+		wasSynced = ok && synced > int64(position)
 	}
-	if vouched {
+	if wasSynced {
 		return nil, fmt.Errorf("%w at byte %d", ErrDamaged, position)
 	}
 	return writes, nil
@@ -82,19 +84,19 @@ func parseFrames(content []byte) ([]*pb.Message, error) {
 func encodeWrite(write *pb.Message) []byte {
 	body, err := proto.Marshal(write)
 	if err != nil {
-		panic(fmt.Sprintf("raftlog: encoding a write: %v", err))
+		assert.Failf("a write to the Raft log cannot be encoded: %v", err)
 	}
 	return body
 }
 
-// logFile is the open file. It belongs to the running job, if there is one.
+// logFile is the open file. Only the running job may touch it, if there is one.
 type logFile struct {
 	env.File
 	end, synced int64
 }
 
-// errDiskFull is a full disk, met at a step that can safely be tried again. A
-// failed sync never can: what it was to save may be gone.
+// errDiskFull is a full disk, met at a step that can safely be retried. A failed fsync never can be: the kernel
+// may have dropped the dirty pages.
 var errDiskFull = errors.New("make room and try again")
 
 func retriable(err error) error {
@@ -104,7 +106,7 @@ func retriable(err error) error {
 	return err
 }
 
-// createLogFile replaces the named file with one that holds a single write.
+// createLogFile atomically replaces the named file with one that holds a single write.
 func createLogFile(fs env.FS, name string, write *pb.Message) (*logFile, error) {
 	temporary := name + codec.TemporarySuffix
 	if err := fs.Remove(temporary); err != nil && !errors.Is(err, env.ErrNotExist) {
@@ -129,7 +131,7 @@ func createLogFile(fs env.FS, name string, write *pb.Message) (*logFile, error) 
 	return f, nil
 }
 
-// replace is create, for a file that is open.
+// replace is createLogFile for a file that is open. On an error, f stays the old file.
 func (f *logFile) replace(fs env.FS, name string, write *pb.Message) error {
 	created, err := createLogFile(fs, name, write)
 	if err == nil {
@@ -139,7 +141,7 @@ func (f *logFile) replace(fs env.FS, name string, write *pb.Message) error {
 	return err
 }
 
-// append makes the writes durable.
+// append writes a frame for each write, and syncs them.
 func (f *logFile) append(writes []*pb.Message) error {
 	var frames []byte
 	for _, write := range writes {
@@ -153,7 +155,8 @@ func (f *logFile) append(writes []*pb.Message) error {
 	}
 	f.end += int64(len(frames))
 	f.synced = f.end
-	// The writes are safe without this frame, and the next would vouch for them too.
+	// An empty frame records that fsync, so that later damage to these writes is not taken for a torn tail. It
+	// need not be synced, or even fit on the disk: the next append records the same.
 	err := f.WriteAt(f.end, appendFrame(nil, f.end, f.synced, nil))
 	if err == nil {
 		f.end += headerSize

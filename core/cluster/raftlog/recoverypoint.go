@@ -12,31 +12,31 @@ import (
 	"quipu/core/env"
 )
 
-// RecordEachSync is the rule that the number of the last synced write is also kept
-// outside the log. A file that was cut short looks like one with a torn tail, and an
-// older copy is sound in itself. Either would vote as if it still had what it once
-// acknowledged, and could elect a leader that lacks committed entries.
+// RecordEachSync is the rule that the sequence number of the last synced write is also kept outside the log. A
+// file that was cut short looks like one with a torn tail, and an older copy is valid in itself. With either,
+// the node would vote as if it still had what it once acknowledged, and could elect a leader that lacks
+// committed Raft entries.
 var RecordEachSync = guard.NewRule(36, "record-each-raft-sync", "etcd-io/etcd#15699")
 
-// slotBytes is a write's number and a checksum.
+// slotBytes is the size of a sequence number and its checksum.
 const slotBytes = 12
 
-// recoveryPointFile is the file that holds that number. It has two places, which are written in
-// turn, so that a torn write leaves the one before.
+// recoveryPointFile holds that sequence number. It has two slots, which are written in turn, so that a torn
+// write leaves the previous number.
 type recoveryPointFile struct {
 	env.File
 	slot int64
 }
 
-// readRecoveryPoint gives the number in the named file, or 0 if there is none.
+// readRecoveryPoint gives the highest valid sequence number in the named file, or 0 if there is none.
 func readRecoveryPoint(fs env.FS, name string) (synced uint64, err error) {
 	content, err := codec.ReadAll(fs, name)
 	if errors.Is(err, env.ErrNotExist) {
 		return 0, nil
 	}
-	for place := range slices.Chunk(content, slotBytes) {
-		if len(place) == slotBytes && slices.Equal(place, encodeSlot(binary.BigEndian.Uint64(place))) {
-			synced = max(synced, binary.BigEndian.Uint64(place))
+	for slot := range slices.Chunk(content, slotBytes) {
+		if len(slot) == slotBytes && slices.Equal(slot, encodeSlot(binary.BigEndian.Uint64(slot))) {
+			synced = max(synced, binary.BigEndian.Uint64(slot))
 		}
 	}
 	return synced, err
@@ -47,7 +47,7 @@ func encodeSlot(synced uint64) []byte {
 	return binary.BigEndian.AppendUint32(number, crc32.Checksum(number, castagnoli))
 }
 
-// openRecoveryPoint opens the file, which it makes if need be, and sets both places to the number.
+// openRecoveryPoint opens or creates the file, and sets both slots to the sequence number.
 func openRecoveryPoint(fs env.FS, name string, synced uint64) (*recoveryPointFile, error) {
 	file, err := fs.Open(name)
 	if errors.Is(err, env.ErrNotExist) {
@@ -72,7 +72,8 @@ func openRecoveryPoint(fs env.FS, name string, synced uint64) (*recoveryPointFil
 	return p, nil
 }
 
-// store notes that the log has a write. A full disk only leaves an earlier number.
+// store records that the log is synced up to a sequence number. A full disk is no error: an earlier number is
+// still true.
 func (p *recoveryPointFile) store(synced uint64) error {
 	p.slot = 1 - p.slot
 	err := p.WriteAt(p.slot*slotBytes, encodeSlot(synced))
