@@ -39,9 +39,10 @@
 // Where the protocol is an [env.PreAuthLimiter], a connection's frames are small and
 // read one at a time until it has authenticated.
 //
-// TLS, in tls.go, sits inside the socket and
-// changes nothing above it, except that sections are copied and not sent with
-// sendfile.
+// # TLS
+//
+// TLS, in tls.go, sits inside the socket and changes nothing above it, except that
+// sections are copied and not sent with sendfile.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package tcp

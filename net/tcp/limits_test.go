@@ -41,7 +41,7 @@ type expandingProtocol struct{ testProtocol }
 
 func (expandingProtocol) DecodedSize(frame []byte) int { return 100 * len(frame) }
 
-func TestAFloodPaysForWhatItDecodesToAndALoneSmallRequestDoesNotWait(t *testing.T) {
+func TestAFloodWaitsForDecodingMemoryAndALoneSmallRequestDoesNotWait(t *testing.T) {
 	const allowed = 5
 	frame := makeFrame(plainKind, 1000)
 	r := newRigOf(t, expandingProtocol{}, TLS{}, func(l *Limits) { l.DecodedBytes = allowed * 100 * 1000 })
@@ -60,7 +60,7 @@ func TestAFloodPaysForWhatItDecodesToAndALoneSmallRequestDoesNotWait(t *testing.
 	}
 }
 
-func TestWhenUnreadRepliesTakeTooMuchTheLongestLaggardIsClosed(t *testing.T) {
+func TestWhenUnreadRepliesTakeTooMuchTheSlowestClientIsClosed(t *testing.T) {
 	reply := noise(12 << 20) // more than the kernel holds for one socket
 	r := newRig(t, func(l *Limits) { l.ReplyBytes = 20 << 20 })
 	_, peer := r.connect(env.PeerPort)
@@ -78,7 +78,7 @@ func TestWhenUnreadRepliesTakeTooMuchTheLongestLaggardIsClosed(t *testing.T) {
 	r.await("the memory to be let go", func() bool { return r.ports[env.ClientPort].unsentBytes.Load() == 0 })
 }
 
-func TestOneHostCannotTakeEverySeat(t *testing.T) {
+func TestOneHostCannotTakeEveryConnection(t *testing.T) {
 	r := newRig(t, func(l *Limits) { l.ConnectionsPerHost = 1 })
 	r.connect(env.ClientPort)
 	if _, err := r.dialRaw(env.ClientPort).Read(make([]byte, 1)); !errors.Is(err, io.EOF) {

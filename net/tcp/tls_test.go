@@ -83,7 +83,7 @@ func TestCoreHearsOnlyOfThoseWhoFinishTheHandshake(t *testing.T) {
 	r.must(tls.Client(r.dialRaw(env.PeerPort), config).Handshake())
 }
 
-func TestASilentCallerLosesItsSeatWhenTheHandshakeIsOverdue(t *testing.T) {
+func TestASilentCallerIsClosedWhenTheHandshakeIsOverdue(t *testing.T) {
 	r, _ := newEncryptedRig(t, func(l *Limits) { l.Handshake = 50 * time.Millisecond })
 	r.expectAll(r.dialRaw(env.ClientPort), nil)
 	r.await("the connection to be uncounted", func() bool { return r.connectionCount() == 0 })

@@ -139,7 +139,7 @@ func TestADialedConnectionCanBeWrittenToAtOnce(t *testing.T) {
 	r.expectClosed(dialer, env.Reset)
 }
 
-func TestOnlyAClosedPortCountsAsARefusal(t *testing.T) {
+func TestOnlyAClosedPortCountsAsRefused(t *testing.T) {
 	r := newRig(t, nil)
 	section := r.sections(noise(copyBelow), true)
 	gone := listen(t)

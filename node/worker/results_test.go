@@ -153,7 +153,7 @@ func TestAnEmittedRecordGoesToThePartitionThatItNames(t *testing.T) {
 	}
 }
 
-func TestWhatCannotBeObeyedOrLooksMistakenIsRemarkedOnOnce(t *testing.T) {
+func TestWhatCannotBeObeyedOrLooksMistakenIsWarnedOfOnce(t *testing.T) {
 	t.Parallel()
 	b := newBench(t, "a", "b", "last")
 	b.config.Mode, b.config.Attempts, b.config.Dedupe = worker.AtMostOnce, 3, &worker.Dedupe{ID: worker.HeaderID("misspelt")}

@@ -114,7 +114,7 @@ func (t *topics) find(ctx context.Context, name string) (topicConfig, error) {
 	return config, err
 }
 
-// exists takes a topic that the worker may not see for one that is not there.
+// exists reports whether a topic exists. One that the worker may not describe counts as missing.
 func (t *topics) exists(ctx context.Context, name string) (bool, error) {
 	details, err := t.admin.ListTopics(ctx, name)
 	if err = cmp.Or(err, details[name].Err); errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.TopicAuthorizationFailed) {
@@ -274,7 +274,7 @@ func (t *topics) configChanged(ctx context.Context, name string) bool {
 	return err == nil && config != cached
 }
 
-// settingsChanged asks for a new session, since a client keeps a topic's first limit for good.
+// settingsChanged asks for a new session, since franz-go keeps the first batch limit that it is given for a topic.
 func settingsChanged(topic string) error {
 	return restartError{fmt.Errorf("the settings of topic %q have changed", topic)}
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -55,7 +54,7 @@ type step struct {
 	act  action
 }
 
-// An action is given the play so far. It reports trouble with [play.fail].
+// An action is given the play so far. It reports trouble with [player.fail].
 type action func(*player)
 
 // LineError is something wrong with one line of a script.
@@ -258,5 +257,3 @@ func (p *parser) parseLine(l line) error {
 	p.script.steps = append(p.script.steps, step{l.number, act})
 	return nil
 }
-
-func nodeName[N ~int | ~int32](id N) string { return "n" + strconv.Itoa(int(id)) }

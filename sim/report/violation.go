@@ -12,7 +12,7 @@ import (
 	"quipu/invariants"
 )
 
-// maxCauses is how many events are listed under a violation. The story has the rest.
+// maxCauses is how many events are listed under a violation. The trace has the rest.
 const maxCauses = 10
 
 // placeViolation places a violation in the timeline. A checker gives its evidence as a
@@ -21,7 +21,7 @@ func (r *Recorder) placeViolation(broken *invariants.Violation) error {
 	t := &r.timeline
 	v := &Violation{Promise: broken.Promise, Detail: broken.Detail, At: lastTimeIn(broken.Detail, t.End)}
 	t.Violation = v
-	// The story knows a partition by its plain name, which a later one may share.
+	// The trace knows a partition by its plain name, which a later one may share.
 	var name string
 	concerned := t.Partitions
 	for _, p := range t.Partitions {
@@ -82,15 +82,15 @@ func (t *Timeline) causes(at time.Duration, partitions []*Partition) []Event {
 	var past, lasting []Event
 	for _, lane := range slices.Concat(t.Nodes, t.Clients) {
 		for _, s := range lane.Spans {
-			struck := Event{At: s.From, Who: FaultSource, Text: lane.Name + ": " + s.Text}
+			fault := Event{At: s.From, Who: FaultSource, Text: lane.Name + ": " + s.Text}
 			switch {
 			case s.Kind == Running && s.From > 0:
 				past = append(past, Event{At: s.From, Who: lane.Name, Text: "starts"})
 			case s.Kind == Fault && s.From < at && at <= s.To:
-				struck.Text += ", still in force"
-				lasting = append(lasting, struck)
+				fault.Text += ", still in force"
+				lasting = append(lasting, fault)
 			case s.Kind == Fault:
-				past = append(past, struck)
+				past = append(past, fault)
 			}
 		}
 	}

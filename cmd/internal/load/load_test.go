@@ -111,7 +111,7 @@ func TestReadingBackNoticesWhatIsNotAsAcknowledged(t *testing.T) {
 	}
 }
 
-func TestReceiptsNoticeRecordsThatAreNotAsAcknowledged(t *testing.T) {
+func TestTheDigestsNoticeRecordsThatAreNotAsAcknowledged(t *testing.T) {
 	probe, err := NewProbe(t.Context(), startNode(t), 2)
 	if err != nil {
 		t.Fatal(err)

@@ -145,7 +145,7 @@ func TestAnOldEpochCommitsOnlyWhatItHasHeldSince(t *testing.T) {
 	r.code("an epoch never given", old.commit(kept, 1), kerr.StaleMemberEpoch)
 	r.code("in a transaction", old.txnCommit(6, 1), kerr.StaleMemberEpoch)
 	r.code("in an older transaction", old.txnCommit(5, 1), kerr.IllegalGeneration)
-	r.code("fetching", r.fetchOffsets(9, false, kmsg.OffsetFetchRequestGroup{Group: "g", MemberID: &old.id, MemberEpoch: old.epoch}).ErrorCode, kerr.StaleMemberEpoch)
+	r.code("fetching", r.fetchOffsets(false, kmsg.OffsetFetchRequestGroup{Group: "g", MemberID: &old.id, MemberEpoch: old.epoch}).ErrorCode, kerr.StaleMemberEpoch)
 }
 
 func TestBadHeartbeatsLeaveAConsumerGroupUndisturbed(t *testing.T) {
@@ -215,7 +215,7 @@ func TestAStaticConsumerMemberComesBackWithoutARebalance(t *testing.T) {
 	r.settle([]*consumerMember{other}, 4)
 }
 
-func TestASettledConsumerGroupSurvivesItsCoordinator(t *testing.T) {
+func TestAStableConsumerGroupSurvivesItsCoordinator(t *testing.T) {
 	r := newRig(t)
 	a, b := r.consumerPair()
 	before, _ := r.describeConsumer()
@@ -239,7 +239,7 @@ func TestWithoutMigrationOnlyAnEmptyGroupChangesProtocolAndItKeepsItsOffsets(t *
 	r.compactAndFailOver()
 	r.classicGroup(1)
 	r.offsetIs("offset", 5)
-	r.equal("live records: header, member, assignment, offset", len(r.live()), 4)
+	r.equal("live records: group, member, assignment, offset", len(r.live()), 4)
 }
 
 func TestNoPartitionEverHasTwoOwnersAndEveryGroupSettles(t *testing.T) {

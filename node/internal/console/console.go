@@ -22,7 +22,7 @@ import (
 const (
 	// pageRows is the length of a list's page.
 	pageRows = 100
-	// refreshSeconds is for a small cluster: see [survey.Survey.Cost].
+	// refreshSeconds is for a small cluster: see [survey.Survey.SlowdownFactor].
 	refreshSeconds = 2
 )
 

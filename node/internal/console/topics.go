@@ -15,7 +15,7 @@ type topicRow struct {
 	worst    worstProblem
 	Badge    badge
 	Internal bool
-	// Offsets and Bytes are of the leaders' logs, once weigh has added them up.
+	// Offsets and Bytes are of the leaders' logs, once addLogSizes has added them up.
 	Offsets, Bytes total
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// sampleInterval is for a small cluster: see [Survey.Cost].
+	// sampleInterval is for a small cluster: see [Survey.SlowdownFactor].
 	sampleInterval = 5 * time.Second
 	// A history keeps maxSamples of each series, for at most maxGroups groups: about 6 MB.
 	maxSamples, maxGroups = 360, 1000
