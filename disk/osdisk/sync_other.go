@@ -4,4 +4,4 @@ package osdisk
 
 // syncData leaves the choice to Go. On macOS that is F_FULLFSYNC, since a plain
 // fsync there stops at the drive's cache.
-func (f *file) syncData() error { return translate(f.handle.Sync()) }
+func (f *file) syncData() error { return toEnvError(f.handle.Sync()) }

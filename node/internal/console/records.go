@@ -67,7 +67,7 @@ func (r *partitionReader) full() bool { return len(r.rows) >= r.records }
 
 func (req *pageRequest) readRecords(r *partitionReader) error {
 	for reads := 0; reads < maxReads && !r.full() && r.next < r.bounds.HighWatermark; reads++ {
-		page, err := req.Survey.ReadPage(monitor.Position{Partition: r.topic.Partition(r.index), Offset: r.next, Peek: r.records == 1})
+		page, err := req.ReadPage(monitor.Position{Partition: r.topic.Partition(r.index), Offset: r.next, Peek: r.records == 1})
 		if err != nil {
 			return err
 		}
