@@ -4,31 +4,36 @@
 // The controller names one replica the [Leader], for one leader epoch, and lists
 // the in-sync replicas, the ISR. From there:
 //
-//  1. The leader appends a batch to its log, stamped with its epoch (leader.go).
-//  2. Each follower asks for what comes after its own last batch (follower.go).
-//     That fetch also tells the leader how much the follower has synced.
-//  3. The high watermark is the least of that in the ISR (watermark.go). Records
-//     below it are committed: producers are answered, and consumers may read.
-//  4. A follower that lags would hold everyone up, so the leader asks the
-//     controller to take it out of the ISR, and later to put it back (isr.go).
-//  5. After an election, a follower may have a tail that the new leader never
-//     got. Its fetch names its last epoch, the leader sees where the two logs
-//     part, and the follower cuts there (fetch.go).
+//  1. The leader appends a batch to its log, stamped with its epoch (append.go).
+//  2. Each follower fetches what comes after its own last batch (follower.go).
+//     That fetch also tells the leader how much the follower has synced (followerfetch.go).
+//  3. The high watermark advances to the least of that in the ISR (highwatermark.go).
+//     Records below it are committed: producers are answered, and consumers may read.
+//  4. A follower that lags would hold everyone up, so the leader asks the controller
+//     to shrink the ISR, and later to expand it again (alterpartition.go).
+//  5. After an election, a follower may have a tail that the new leader never got.
+//     Its fetch names its last epoch, the leader answers with the diverging epoch,
+//     and the follower truncates (follower.go).
 //
-// A fetch has no time limit. It stays with the leader until there is something
-// to say, so an idle partition sends nothing. Nor is a fetch ever refused: one
-// that names another epoch than the leader's just waits, since whichever node is
-// behind will soon apply the metadata that the other has. All fetches between
-// two nodes share a link, which is a source at the follower's end (source.go)
-// and a feed at the leader's (feed.go).
+// The rules of steps 3 to 5 are pure functions, in packages isr and divergence. This
+// package gathers their input and acts on their answers. Its state has these owners:
 //
-// Fetches and replies also carry what retention and compaction need: the log's
-// start, and how far every replica has been cleaned (cleaning.go).
+//	Manager            a node's replicas, by the metadata             manager.go
+//	  Replica          one log's health, and its role                 replica.go
+//	    Leader         one leader epoch, and the followers' progress  leader.go
+//	      isrProposer    the change of the ISR that is in flight      alterpartition.go
+//	      purgatory      delayed produces and deletions               purgatory.go
+//	      cleanup        how far replicas have deleted and compacted  cleanup.go
+//	      stallDetector  who holds up writes                          stall.go
+//	    follower       one leader epoch of copying                    follower.go
+//	  fetcher          the link to one leader's node                  fetcher.go
+//	  fetchSession     the link from one follower's node              fetchsession.go
 //
-// A replica that a move adds is a follower like any other, which happens to start
-// empty. It may be slowed, but only while no write waits for it (throttle.go).
+// A role lasts for one leader epoch and is then thrown away, so nothing that was
+// learned in one epoch can be believed in the next.
 //
-// The [Set] holds a node's replicas, and gives each its role from the metadata.
+// Handlers never get a Replica or its log. Those that only read get a [Reader], and
+// those that write get a [Leader], which adds appending and deleting to that.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package replica

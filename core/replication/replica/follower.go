@@ -2,187 +2,205 @@ package replica
 
 import (
 	"slices"
-	"time"
 
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/env"
+	"quipu/core/replication/divergence"
+	"quipu/core/replication/replicafetch"
 	"quipu/core/storage/log"
 )
 
-// A follower hears of a commit one round after it happens, so records above its
-// own watermark may well be committed. If it cut there whenever it met a new
+// A follower hears of a commit one fetch after it happens, so records above its own
+// high watermark may well be committed. If it truncated there whenever it met a new
 // leader, and were then elected before fetching them again, they would be lost.
-// It cuts only where the leader says that their epochs part.
+// It truncates only where the leader says that their logs diverge.
 var epochTruncation = guard.NewRule(1, "epoch-truncation", "KIP-101")
 
 var (
-	markTruncates      = guard.NewMark("replica: a follower cuts its tail")
-	markTruncatesAgain = guard.NewMark("replica: a follower needs a second cut to agree with its leader")
-	markDamagedReply   = guard.NewMark("replica: a follower refuses damaged records")
+	markTruncates       = guard.NewMark("replica: a follower cuts its tail")
+	markTruncatesAgain  = guard.NewMark("replica: a follower needs a second cut to agree with its leader")
+	markDamagedResponse = guard.NewMark("replica: a follower refuses damaged records")
 )
 
-// follower is a replica that copies one leader, for one leader epoch. It has one
-// request out at a time, and makes it when all that it got is synced: the
-// request is also its word that it holds that much.
+// follower is a replica's role while it copies one leader, for one leader epoch. It is the
+// loop of Kafka's replica fetcher, for one partition:
+//
+//  1. maybeFetch sends a fetch from the log end offset, once all before that is synced.
+//  2. handleFetchResponse appends the records, or truncates, or discards the log.
+//  3. When the log has done that, [Replica.reconcile] calls maybeFetch again.
 type follower struct {
 	replica *Replica
-	source  *source
+	manager *Manager
+	fetcher *fetcher
 	epoch   ids.LeaderEpoch
-	serial  uint64   // of the request that is out, or zero
-	sent    position // that request
+	// lastRequest is the latest fetch. The fetcher sets correlationID while that awaits its response.
+	lastRequest   replicafetch.Request
+	correlationID uint64
 
-	// The leader's bounds, from a reply that found no divergence. Before one, the
-	// records below them need not be the leader's.
-	leaderStart, leaderWatermark ids.Offset
-	trimmer                      *trimmer
+	// The leader's offsets, from a response that found no divergence. Before
+	// one, the records below them need not be the leader's.
+	leaderLogStartOffset, leaderHighWatermark ids.Offset
+	logStart                                  *logStartAdvancer
 
-	pace   pace
-	hasCut bool
-	// refusals counts the damaged replies in a row.
-	refusals int
-	// timer looks again after a damaged reply, or at a full disk.
-	timer env.Timer
+	throttling   followerThrottling
+	hasTruncated bool
+	// damagedResponses counts those in a row.
+	damagedResponses int
+	// retryTimer runs after a damaged response, and while the disk is full.
+	retryTimer env.Timer
 }
 
-func follow(r *Replica) {
-	f := &follower{replica: r, source: r.set.sourceFor(r.state.Leader), epoch: r.state.LeaderEpoch, trimmer: new(trimmer)}
-	r.follower, f.source.followers[r.id] = f, f
-	r.log.SetMinFirstDirtyOffset(0)
-	if !r.set.Guard.Holds(epochTruncation) && r.log.HighWatermark() < r.log.NextOffset() {
+func (r *Replica) becomeFollower() {
+	m := r.manager
+	f := &follower{replica: r, manager: m, fetcher: m.fetcherFor(r.state.Leader), epoch: r.state.LeaderEpoch, logStart: new(logStartAdvancer)}
+	r.follower = f
+	f.fetcher.add(f)
+	r.log.SetMinFirstDirtyOffset(0) // until this leader says how far all have compacted
+	if !m.Guard.Holds(epochTruncation) && r.log.HighWatermark() < r.log.NextOffset() {
 		r.log.TruncateTo(r.log.HighWatermark(), log.Delete)
 	}
-	f.proceed()
+	f.maybeFetch()
 }
 
 func (f *follower) stop() {
-	if f.timer != nil {
-		f.timer.Stop()
+	if f.retryTimer != nil {
+		f.retryTimer.Stop()
 	}
-	f.source.remove(f)
+	f.fetcher.remove(f)
 }
 
-// proceed tells the leader where the log is, if it is at rest and that is news.
-func (f *follower) proceed() {
+// maybeFetch applies the leader's offsets to the log, and sends a fetch unless the leader already
+// has the same one. A fetch also says that all below its offset is synced, so it waits for the fsync.
+func (f *follower) maybeFetch() {
 	r := f.replica
-	if !r.usable() {
+	if !r.online() {
 		return
 	}
-	if committed := min(f.leaderWatermark, r.log.DurableEndOffset()); committed > r.log.HighWatermark() {
-		r.log.AdvanceHighWatermark(committed)
+	if highWatermark := min(f.leaderHighWatermark, r.log.DurableEndOffset()); highWatermark > r.log.HighWatermark() {
+		r.log.AdvanceHighWatermark(highWatermark)
 		r.failures = 0
 	}
-	f.trimmer.trim(r, f.leaderStart)
-	if r.log.DurableEndOffset() < r.log.NextOffset() || f.refusals > 0 && f.timer != nil || f.heldBack() {
+	f.logStart.advance(r, f.leaderLogStartOffset)
+
+	syncing := r.log.DurableEndOffset() < r.log.NextOffset()
+	backingOff := f.damagedResponses > 0 && f.retryTimer != nil
+	if syncing || backingOff || f.mustWaitForThrottle() {
 		return
 	}
-	at := position{
-		Topic: r.id.Topic, Index: r.id.Index, LeaderEpoch: f.epoch, End: r.log.LogEndOffset(), LastEpoch: r.log.LatestEpoch(),
-		Start: f.trimmer.durable, Cleaned: r.log.FirstDirtyOffset(), Empty: r.log.OldestBaseOffset() == r.log.LogEndOffset(), StartedOver: r.startedOver,
-		Full: r.room() != nil, Suspect: f.refusals > 0,
+	request := replicafetch.Request{
+		Topic: r.id.Topic, Index: r.id.Index, CurrentLeaderEpoch: f.epoch,
+		FetchOffset: r.log.LogEndOffset(), LastFetchedEpoch: r.log.LatestEpoch(),
+		LogStartOffset: f.logStart.durable, FirstDirtyOffset: r.log.FirstDirtyOffset(),
+		Empty: r.log.OldestBaseOffset() == r.log.LogEndOffset(), WasReset: r.wasReset,
+		DiskFull: r.checkDiskSpace() != nil, GotDamage: f.damagedResponses > 0,
 	}
-	if f.serial == 0 || at != f.sent {
-		f.sent = at
-		f.source.request(f, at)
+	if f.correlationID == 0 || request != f.lastRequest {
+		f.lastRequest = request
+		f.fetcher.send(f, request)
 	}
-	if at.Full {
-		f.proceedAfter(retryDelay)
-	}
-}
-
-func (f *follower) proceedAfter(d time.Duration) {
-	if f.timer == nil {
-		f.timer = f.replica.set.Env.Clock.After(d, func() {
-			f.timer = nil
-			f.proceed()
-		})
+	if request.DiskFull {
+		f.retryLater()
 	}
 }
 
-func (f *follower) received(answer *reply, message *replyMessage) {
+// handleFetchResponse does what the leader says. A response with only offsets leaves the fetch open.
+func (f *follower) handleFetchResponse(response *replicafetch.Response, message *replicafetch.Responses) {
 	switch {
-	case !f.replica.usable(): // its log has just failed, and it is about to hear
-		f.source.settle(f)
-	case answer.Diverged != nil:
-		f.source.settle(f)
-		f.cut(*answer.Diverged)
-	case answer.StartOver != nil:
-		f.source.settle(f)
-		f.startOver(answer.StartOver)
+	case !f.replica.online(): // the log has just failed, and the replica is about to hear of it
+		f.fetcher.stopWaiting(f)
+	case response.DivergingEpoch != nil:
+		f.fetcher.stopWaiting(f)
+		f.truncate(divergence.EpochEnd(*response.DivergingEpoch))
+	case response.Reset != nil:
+		f.fetcher.stopWaiting(f)
+		f.truncateFully(response.Reset)
 	default:
-		f.leaderStart, f.leaderWatermark = answer.Start, answer.HighWatermark
-		f.replica.log.SetMinFirstDirtyOffset(answer.CleanedByAll)
-		if answer.RecordBytes > 0 {
-			f.source.settle(f)
-			f.charge(answer)
-			f.write(answer, message)
+		f.leaderLogStartOffset, f.leaderHighWatermark = response.LogStartOffset, response.HighWatermark
+		f.replica.log.SetMinFirstDirtyOffset(response.MinFirstDirtyOffset)
+		if response.RecordBytes > 0 {
+			f.fetcher.stopWaiting(f)
+			f.chargeThrottle(response)
+			f.appendRecords(response, message)
 		}
 	}
-	f.proceed()
+	f.maybeFetch()
 }
 
-// cut drops the tail that the leader does not have. The epoch that the leader
-// names may end sooner here than there.
-func (f *follower) cut(parted divergence) {
-	r, g := f.replica, f.replica.set.Guard
-	if f.hasCut {
-		g.Reach(markTruncatesAgain)
-	}
-	g.Reach(markTruncates)
-	_, ownEnd := r.log.EndOffsetForEpoch(parted.Epoch)
-	keep := min(parted.End, ownEnd)
-	f.hasCut = true
-	r.log.TruncateTo(keep, f.dispose(keep, keep < r.log.HighWatermark()))
-}
-
-// dispose decides what becomes of the records from an offset on, which the leader does not
-// have. They were never committed, unless an election since may have overlooked them.
-func (f *follower) dispose(from ids.Offset, committed bool) log.Disposal {
-	r := f.replica
-	epoch := r.log.EpochForOffset(from)
-	switch {
-	case from >= r.log.NextOffset():
-		return log.Delete
-	case committed || epoch < r.state.PossibleLossEpoch:
-		r.set.doubtfulCuts++
-		r.set.Env.Log.Warn("cutting records that the elected leader does not have: acknowledged records may have been lost",
-			"topic", r.topic, "partition", r.id.Index, "from", from, "to", r.log.NextOffset(), "known_committed_to", r.log.HighWatermark())
-		return log.SetAside
-	}
-	return log.Disposal(epoch < r.state.PartialElectionEpoch)
-}
-
-func (f *follower) startOver(at *origin) {
-	r := f.replica
-	// The leader has all that is of worth in this log, unless it was elected in doubt since, or the log is of another history.
-	overlooked := r.log.LatestEpoch() < max(r.state.PossibleLossEpoch, r.state.PartialElectionEpoch) || slices.Contains(r.state.Unaccounted, r.set.Self)
-	if err := r.log.TruncateFullyAndStartAt(at.Base, at.Snapshot, log.Disposal(overlooked)); err != nil {
-		f.refuse(err)
-		return
-	}
-	r.set.Env.Log.Info("a replica starts over from its leader's oldest record", "topic", r.topic, "partition", r.id.Index, "offset", at.Base)
-	r.startedOver, f.trimmer = true, new(trimmer)
-}
-
-func (f *follower) write(answer *reply, message *replyMessage) {
-	err := answer.check(f.replica.log.NextOffset())
+// appendRecords writes the leader's batches as they are, from the message's buffer.
+func (f *follower) appendRecords(response *replicafetch.Response, message *replicafetch.Responses) {
+	batches, err := response.Batches(f.replica.log.NextOffset())
 	if err == nil {
-		message.holds++
-		err = f.replica.log.AppendAsFollower(answer.batches, message.drop)
+		message.Retain()
+		err = f.replica.log.AppendAsFollower(batches, message.Release)
 	}
 	if err != nil {
-		f.refuse(err)
+		f.rejectDamagedResponse(err)
 	} else {
-		f.refusals = 0
+		f.damagedResponses = 0
 	}
 }
 
-// refuse takes nothing of a damaged reply. The next request has the leader check its log.
-func (f *follower) refuse(err error) {
-	r := f.replica
-	r.set.Guard.Reach(markDamagedReply)
-	if f.refusals++; f.refusals == 1 {
-		r.set.Env.Log.Warn("the leader sent damaged records", "topic", r.topic, "partition", r.id.Index, "leader", r.state.Leader, "cause", err)
+// truncate removes the tail that the leader does not have. A follower does so only when a
+// fetch is answered with a diverging epoch, and never merely because the leader has changed.
+func (f *follower) truncate(diverging divergence.EpochEnd) {
+	if f.hasTruncated {
+		f.manager.Guard.Reach(markTruncatesAgain)
 	}
-	f.proceedAfter(retryDelay)
+	f.manager.Guard.Reach(markTruncates)
+	f.hasTruncated = true
+	offset := divergence.TruncationOffset(f.replica.log, diverging)
+	f.replica.log.TruncateTo(offset, f.disposalOfTail(offset))
+}
+
+// disposalOfTail decides whether the records from an offset on are deleted or set aside. The leader
+// lacks them, so they were never committed, unless an election since may have overlooked them.
+func (f *follower) disposalOfTail(from ids.Offset) log.Disposal {
+	r := f.replica
+	switch epoch := r.log.EpochForOffset(from); {
+	case from >= r.log.NextOffset(): // there are none
+		return log.Delete
+	case from < r.log.HighWatermark() || epoch < r.state.PossibleLossEpoch:
+		f.manager.lossyTruncations++
+		f.manager.Env.Log.Warn("truncating records that the elected leader does not have: acknowledged records may have been lost",
+			"topic", r.topic, "partition", r.id.Index, "from", from, "to", r.log.NextOffset(), "known_committed_to", r.log.HighWatermark())
+		return log.SetAside
+	case epoch < r.state.PartialElectionEpoch:
+		return log.SetAside
+	}
+	return log.Delete
+}
+
+// truncateFully discards the log, and begins it again at the leader's oldest segment. The old one
+// is set aside if an election since may have overlooked it, or if it is of another history.
+func (f *follower) truncateFully(reset *replicafetch.Reset) {
+	r, disposal := f.replica, log.Delete
+	if r.log.LatestEpoch() < max(r.state.PossibleLossEpoch, r.state.PartialElectionEpoch) || slices.Contains(r.state.Unaccounted, f.manager.Self) {
+		disposal = log.SetAside
+	}
+	if err := r.log.TruncateFullyAndStartAt(reset.BaseOffset, reset.Snapshot, disposal); err != nil {
+		f.rejectDamagedResponse(err)
+		return
+	}
+	f.manager.Env.Log.Info("a replica starts over from its leader's oldest record", "topic", r.topic, "partition", r.id.Index, "offset", reset.BaseOffset)
+	r.wasReset, f.logStart = true, new(logStartAdvancer)
+}
+
+// rejectDamagedResponse takes nothing from a response. The next fetch has the leader check its own log.
+func (f *follower) rejectDamagedResponse(err error) {
+	r := f.replica
+	f.manager.Guard.Reach(markDamagedResponse)
+	if f.damagedResponses++; f.damagedResponses == 1 {
+		f.manager.Env.Log.Warn("the leader sent damaged records", "topic", r.topic, "partition", r.id.Index, "leader", r.state.Leader, "cause", err)
+	}
+	f.retryLater()
+}
+
+func (f *follower) retryLater() {
+	if f.retryTimer == nil {
+		f.retryTimer = f.manager.Env.Clock.After(retryDelay, func() {
+			f.retryTimer = nil
+			f.maybeFetch()
+		})
+	}
 }

@@ -51,7 +51,7 @@ func TestAWriteThatNeverCommitsIsEnoughToHandOver(t *testing.T) {
 	s.Await("another leader", func() bool { return s.state(2).Leader != 1 })
 }
 
-func TestALeaderWhoseStarvedFollowersTakeTurnsInTheISR(t *testing.T) {
+func TestALeaderWhoseUnreachableFollowersTakeTurnsInTheISR(t *testing.T) {
 	for acks, wantStays := range map[int16]bool{-1: false, 1: true} {
 		s := &testCluster{t: t, Cluster: rig.Start(t, 3, "replica.lag.time.max.ms=30000")}
 		s.create()

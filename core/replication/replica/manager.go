@@ -14,12 +14,13 @@ import (
 	"quipu/core/cluster/meta"
 	"quipu/core/cluster/peer"
 	"quipu/core/env"
+	"quipu/core/replication/throttle"
 	"quipu/core/storage/log"
 )
 
 var (
 	markStrayLog         = guard.NewMark("replica: the metadata does not account for a log")
-	markMovedWithoutCopy = guard.NewMark("replica: a log that was never copied is set aside after a move")
+	markReassignedWithoutCopy = guard.NewMark("replica: a log that was never copied is set aside after a move")
 )
 
 // Cluster is what replicas need of the metadata and the controller.
@@ -33,7 +34,7 @@ type Cluster interface {
 	PausingFor() time.Duration
 }
 
-// Config is what a Set is made from.
+// Config is what a Manager is made from.
 type Config struct {
 	Env         env.Env
 	Guard       *guard.Guard
@@ -49,27 +50,27 @@ type Config struct {
 	DataDirIsNewer bool
 }
 
-// Manager is all the replicas on one node.
+// Manager is Kafka's ReplicaManager: it holds a node's replicas, and gives each its role from the metadata.
 type Manager struct {
 	Config
 	replicas map[ids.Partition]*Replica
-	inOrder  []*Replica // of those, or nil until it is next needed
-	sources  map[ids.Node]*source
-	feeds    map[ids.Node]*feed
-	onLead   []func(*Leader)
-	// sending and receiving slow down the copying of replicas that are far behind.
-	sending, receiving throttle
-	// bookkeeping names the topics that may use some of the disk's reserve.
-	bookkeeping []string
+	sorted  []*Replica // by partition, or nil until it is next needed
+	fetchers  map[ids.Node]*fetcher // by the leader's node
+	sessions    map[ids.Node]*fetchSession // by the follower's node
+	onBecomeLeader   []func(*Leader)
+	// The throttles slow what this node sends to, and fetches for, replicas that are far behind.
+	leaderThrottle, followerThrottle throttle.Throttle
+	// reserveTopics names the topics that may use some of the disk's reserve.
+	reserveTopics []string
 	// steppedDown has the partitions that this node has given up in their present leader
 	// epochs, and tells whether it has asked for an election.
 	steppedDown map[ids.Partition]bool
-	// stalled is a replica whose log has stood at stalledAt for too long.
+	// stalled is a replica whose durable end offset has stood at stalledAt for too long.
 	stalled   *Replica
 	stalledAt ids.Offset
 
-	// doubtfulCuts counts the times that a replica gave up records which may have been committed.
-	doubtfulCuts int64
+	// lossyTruncations counts the times that a replica truncated records which may have been committed.
+	lossyTruncations int64
 
 	// opening counts the logs that are still in their first recovery.
 	opening int
@@ -77,208 +78,208 @@ type Manager struct {
 	stopped bool
 }
 
-// NewManager makes a set that holds nothing yet. The node's registration must have
+// NewManager makes a manager that holds nothing yet. The node's registration must have
 // been applied: before that, the metadata may trust it with what it has lost.
 func NewManager(config Config) *Manager {
 	return &Manager{
 		Config:   config,
 		replicas: map[ids.Partition]*Replica{},
-		sources:  map[ids.Node]*source{},
-		feeds:    map[ids.Node]*feed{},
+		fetchers:  map[ids.Node]*fetcher{},
+		sessions:    map[ids.Node]*fetchSession{},
 
 		steppedDown: map[ids.Partition]bool{},
 	}
 }
 
 // OnBecomeLeader calls f whenever a replica starts to lead, before its first append.
-func (s *Manager) OnBecomeLeader(f func(*Leader)) { s.onLead = append(s.onLead, f) }
+func (m *Manager) OnBecomeLeader(f func(*Leader)) { m.onBecomeLeader = append(m.onBecomeLeader, f) }
 
 // AllowDiskReserve lets a topic grow a little further than others on a full disk.
-func (s *Manager) AllowDiskReserve(topic string) { s.bookkeeping = append(s.bookkeeping, topic) }
+func (m *Manager) AllowDiskReserve(topic string) { m.reserveTopics = append(m.reserveTopics, topic) }
 
 // Start opens every replica that the metadata puts on this node. Of the other logs on
-// disk it deletes those that a deletion or a move has given up, and sets the rest aside.
+// disk it deletes those that a deletion or a reassignment has given up, and sets the rest aside.
 // It calls opened when every log has been recovered, or has failed to be.
-func (s *Manager) Start(found []log.StoredLog, opened func()) {
-	s.Logs.SetRegistered(s.BrokerEpoch)
-	if s.DataDirIsNewer {
-		s.doubtfulCuts++
-		s.Env.Log.Warn("the cluster was restored from older copies than this node's logs, which are set aside: acknowledged records may have been lost")
+func (m *Manager) Start(found []log.StoredLog, opened func()) {
+	m.Logs.SetRegistered(m.BrokerEpoch)
+	if m.DataDirIsNewer {
+		m.lossyTruncations++
+		m.Env.Log.Warn("the cluster was restored from older copies than this node's logs, which are set aside: acknowledged records may have been lost")
 	}
-	s.updateAll()
+	m.updateAll()
 	for _, stored := range found {
 		switch p := stored.Partition; {
-		case s.replicas[p] != nil:
-		case s.Cluster.Image().Released(s.Self, p, stored.Topic):
-			s.removeLog(p, stored.Topic)
+		case m.replicas[p] != nil:
+		case m.Cluster.Image().Released(m.Self, p, stored.Topic):
+			m.removeLog(p, stored.Topic)
 		default:
-			s.Guard.Reach(markStrayLog)
-			s.Env.Log.Warn("the cluster's metadata does not account for a log on this node", "topic", stored.Topic, "partition", p.Index, "id", p.Topic)
-			s.Logs.Remove(p, log.SetAside)
+			m.Guard.Reach(markStrayLog)
+			m.Env.Log.Warn("the cluster's metadata does not account for a log on this node", "topic", stored.Topic, "partition", p.Index, "id", p.Topic)
+			m.Logs.Remove(p, log.SetAside)
 		}
 	}
-	s.opened = opened
-	s.reportOpened()
+	m.opened = opened
+	m.maybeReportOpened()
 }
 
-func (s *Manager) reportOpened() {
-	if opened := s.opened; opened != nil && s.opening == 0 {
-		s.opened = nil
+func (m *Manager) maybeReportOpened() {
+	if opened := m.opened; opened != nil && m.opening == 0 {
+		m.opened = nil
 		opened()
 	}
 }
 
 // Apply brings the replicas in line with a change to the metadata.
-func (s *Manager) Apply(change meta.Delta) {
-	if s.stopped {
+func (m *Manager) Apply(delta meta.Delta) {
+	if m.stopped {
 		return
 	}
-	if change.Nodes || change.All {
-		s.redirectSources()
+	if delta.Nodes || delta.All {
+		m.updateFetchers()
 	}
-	if change.All {
-		s.updateAll()
+	if delta.All {
+		m.updateAll()
 		return
 	}
-	for _, topic := range change.Deleted {
+	for _, topic := range delta.Deleted {
 		for index := range topic.Partitions {
-			s.remove(ids.Partition{Topic: topic.ID, Index: int32(index)})
+			m.removeReplica(ids.Partition{Topic: topic.ID, Index: int32(index)})
 		}
 	}
-	for _, id := range change.Reconfigured {
-		if topic := s.Cluster.Image().TopicByID(id); topic != nil {
-			s.updateTopic(topic)
+	for _, id := range delta.Reconfigured {
+		if topic := m.Cluster.Image().TopicByID(id); topic != nil {
+			m.updateTopic(topic)
 		}
 	}
-	s.updatePartitions(change.Partitions)
-	if change.Nodes {
-		s.ReevaluateLeaders()
+	m.updatePartitions(delta.Partitions)
+	if delta.Nodes {
+		m.ReevaluateLeaders()
 	}
 }
 
 // ReevaluateLeaders lets the leaders act on a change among the nodes, or in this node's contact with the controller.
-func (s *Manager) ReevaluateLeaders() {
-	for _, r := range s.sorted() {
+func (m *Manager) ReevaluateLeaders() {
+	for _, r := range m.sortedReplicas() {
 		if r.leader != nil {
-			r.leader.review()
+			r.leader.reevaluate()
 		} else if r.steppedDown() {
-			r.askForElection()
+			r.maybeAskForElection()
 		}
 	}
 }
 
-func (s *Manager) updateAll() {
-	image := s.Cluster.Image()
-	live := s.Settings.Live(image.DefaultsFor(s.Self))
-	s.Logs.Configure(live)
-	s.sending.setRate(s.Env.Clock, live.LeaderThrottle)
-	s.receiving.setRate(s.Env.Clock, live.FollowerThrottle)
-	for _, r := range s.sorted() {
+func (m *Manager) updateAll() {
+	image := m.Cluster.Image()
+	live := m.Settings.Live(image.DefaultsFor(m.Self))
+	m.Logs.Configure(live)
+	m.leaderThrottle.SetRate(m.Env.Clock, live.LeaderThrottle)
+	m.followerThrottle.SetRate(m.Env.Clock, live.FollowerThrottle)
+	for _, r := range m.sortedReplicas() {
 		if image.Partition(r.id) == nil {
-			s.remove(r.id)
+			m.removeReplica(r.id)
 		}
 	}
 	for _, topic := range image.Topics() {
-		s.updateTopic(topic)
+		m.updateTopic(topic)
 	}
 }
 
-func (s *Manager) updateTopic(topic *meta.Topic) {
-	resolved := s.resolve(topic)
+func (m *Manager) updateTopic(topic *meta.Topic) {
+	resolved := m.topicSettings(topic)
 	for index := range topic.Partitions {
-		s.update(topic, int32(index), resolved)
+		m.updateReplica(topic, int32(index), resolved)
 	}
 }
 
-func (s *Manager) updatePartitions(partitions []ids.Partition) {
+func (m *Manager) updatePartitions(partitions []ids.Partition) {
 	resolved := map[ids.Topic]*settings.Topic{}
 	for _, p := range partitions {
-		topic := s.Cluster.Image().TopicByID(p.Topic)
+		topic := m.Cluster.Image().TopicByID(p.Topic)
 		if topic == nil {
 			continue
 		}
 		if resolved[p.Topic] == nil {
-			resolved[p.Topic] = s.resolve(topic)
+			resolved[p.Topic] = m.topicSettings(topic)
 		}
-		s.update(topic, p.Index, resolved[p.Topic])
+		m.updateReplica(topic, p.Index, resolved[p.Topic])
 	}
 }
 
-func (s *Manager) resolve(topic *meta.Topic) *settings.Topic {
-	resolved := s.Settings.Topic(s.Cluster.Image().DefaultsFor(s.Self), topic.Settings)
+func (m *Manager) topicSettings(topic *meta.Topic) *settings.Topic {
+	resolved := m.Settings.Topic(m.Cluster.Image().DefaultsFor(m.Self), topic.Settings)
 	resolved.WriteCaching = topic.WriteCaching()
 	return resolved
 }
 
-func (s *Manager) update(topic *meta.Topic, index int32, resolved *settings.Topic) {
+func (m *Manager) updateReplica(topic *meta.Topic, index int32, resolved *settings.Topic) {
 	p, state := ids.Partition{Topic: topic.ID, Index: index}, topic.Partitions[index]
-	if !slices.Contains(state.Replicas, s.Self) {
-		s.remove(p)
+	if !slices.Contains(state.Replicas, m.Self) {
+		m.removeReplica(p)
 		return
 	}
-	r := s.replicas[p]
+	r := m.replicas[p]
 	if r == nil {
-		r = openReplica(s, p, topic, resolved)
-		s.replicas[p], s.inOrder = r, nil
+		r = openReplica(m, p, topic, resolved)
+		m.replicas[p], m.sorted = r, nil
 	}
-	r.update(state, resolved, s.Cluster.Image().MinISR(p))
+	r.applyMetadata(state, resolved, m.Cluster.Image().MinISR(p))
 }
 
-func (s *Manager) remove(p ids.Partition) {
-	if r := s.replicas[p]; r != nil {
-		delete(s.replicas, p)
-		s.inOrder = nil
+func (m *Manager) removeReplica(p ids.Partition) {
+	if r := m.replicas[p]; r != nil {
+		delete(m.replicas, p)
+		m.sorted = nil
 		r.close()
-		s.removeLog(p, r.topic)
+		m.removeLog(p, r.topic)
 	}
 }
 
-// removeLog is for a log whose topic was deleted, or whose partition has moved away.
-func (s *Manager) removeLog(p ids.Partition, topic string) {
-	state := s.Cluster.Image().Partition(p)
-	unaccounted := state != nil && slices.Contains(state.Unaccounted, s.Self)
+// removeLog is for a log whose topic was deleted, or whose partition was reassigned to other nodes.
+func (m *Manager) removeLog(p ids.Partition, topic string) {
+	state := m.Cluster.Image().Partition(p)
+	unaccounted := state != nil && slices.Contains(state.Unaccounted, m.Self)
 	if unaccounted {
-		s.Guard.Reach(markMovedWithoutCopy)
-		s.Env.Log.Warn("a partition has moved away without this node's log being copied", "topic", topic, "partition", p.Index)
+		m.Guard.Reach(markReassignedWithoutCopy)
+		m.Env.Log.Warn("a partition has moved away without this node's log being copied", "topic", topic, "partition", p.Index)
 	}
-	s.Logs.Remove(p, log.Disposal(unaccounted))
+	m.Logs.Remove(p, log.Disposal(unaccounted))
 }
 
-func (s *Manager) sorted() []*Replica {
-	if s.inOrder == nil {
-		s.inOrder = slices.SortedFunc(maps.Values(s.replicas), func(a, b *Replica) int { return a.id.Compare(b.id) })
+func (m *Manager) sortedReplicas() []*Replica {
+	if m.sorted == nil {
+		m.sorted = slices.SortedFunc(maps.Values(m.replicas), func(a, b *Replica) int { return a.id.Compare(b.id) })
 	}
-	return s.inOrder
+	return m.sorted
 }
 
 // Stop ends all leading and following, and leaves the logs to be closed. It
-// reports whether the metadata knows of every loss that this run has seen.
-func (s *Manager) Stop() (whole bool) {
-	s.stopped, s.opened, whole = true, nil, true
-	for _, r := range s.sorted() {
-		whole = whole && r.health != resigning
+// reports whether the metadata knows of every loss that this process has seen.
+func (m *Manager) Stop() (allReported bool) {
+	m.stopped, m.opened, allReported = true, nil, true
+	for _, r := range m.sortedReplicas() {
+		allReported = allReported && r.health != reportingFailure
 		r.close()
 	}
-	for _, node := range slices.Sorted(maps.Keys(s.sources)) {
-		s.sources[node].link.Close()
+	for _, node := range slices.Sorted(maps.Keys(m.fetchers)) {
+		m.fetchers[node].link.Close()
 	}
-	for _, node := range slices.Sorted(maps.Keys(s.feeds)) {
-		s.feeds[node].close()
+	for _, node := range slices.Sorted(maps.Keys(m.sessions)) {
+		m.sessions[node].close()
 	}
-	return whole
+	return allReported
 }
 
-// Leader finds the leader that a client asks for. The epoch is the one that the
-// client believes in, or ids.NoEpoch. The error is a refusal.
-func (s *Manager) Leader(p ids.Partition, epoch ids.LeaderEpoch) (*Leader, error) {
-	r := s.replicas[p]
+// Leader finds the leader that a client wants to write to. The epoch is the one that the
+// client believes in (KIP-320), or ids.NoEpoch. The error is an API error.
+func (m *Manager) Leader(p ids.Partition, epoch ids.LeaderEpoch) (*Leader, error) {
+	r := m.replicas[p]
 	if r == nil {
-		if s.Cluster.Image().Partition(p) == nil {
+		if m.Cluster.Image().Partition(p) == nil {
 			return nil, kerr.UnknownTopicOrPartition
 		}
 		return nil, kerr.NotLeaderForPartition
 	}
-	if epoch != ids.NoEpoch && s.Guard.Holds(fetchFencing) {
+	if epoch != ids.NoEpoch && m.Guard.Holds(fetchFencing) {
 		if epoch < r.state.LeaderEpoch {
 			return nil, kerr.FencedLeaderEpoch
 		}
@@ -292,11 +293,31 @@ func (s *Manager) Leader(p ids.Partition, epoch ids.LeaderEpoch) (*Leader, error
 	return r.leader, nil
 }
 
-// IsLeaderChange reports whether a refusal means that the client should look for the
+// Reader is [Manager.Leader] for a caller that only reads. With an error it is nil.
+func (m *Manager) Reader(p ids.Partition, epoch ids.LeaderEpoch) (Reader, error) {
+	leader, err := m.Leader(p, epoch)
+	if err != nil {
+		return nil, err
+	}
+	return leader, nil
+}
+
+// LeaderHint gives the node and the leader epoch that a response may name to a client that asked
+// in the wrong place (KIP-951). The node is nil if there is no leader that is worth naming.
+func (m *Manager) LeaderHint(p ids.Partition) (*meta.Node, ids.LeaderEpoch) {
+	image := m.Cluster.Image()
+	state := image.Partition(p)
+	if state == nil || state.Leader == ids.NoNode || m.SteppedDown(p) {
+		return nil, ids.NoEpoch
+	}
+	return image.Node(state.Leader), state.LeaderEpoch
+}
+
+// IsLeaderChange reports whether an API error means that the client should look for the
 // partition's leader elsewhere.
 func IsLeaderChange(err error) bool {
 	return errors.Is(err, kerr.NotLeaderForPartition) || errors.Is(err, kerr.FencedLeaderEpoch)
 }
 
-// LossyTruncations counts the times that a replica here has given up records which may have been acknowledged.
-func (s *Manager) LossyTruncations() int64 { return s.doubtfulCuts }
+// LossyTruncations counts the times that a replica here has truncated records which may have been acknowledged.
+func (m *Manager) LossyTruncations() int64 { return m.lossyTruncations }

@@ -11,109 +11,106 @@ import (
 	"quipu/core/env"
 )
 
-// Acks is how safe a write must be before it is acknowledged.
-type Acks uint8
-
-// The levels. A client's acks=0 is AcksLeader with nobody waiting.
-const (
-	// AcksLeader: in the leader's log. The next election may undo it.
-	AcksLeader Acks = iota
-	// AcksAll: committed, which is to say synced on every in-sync replica.
-	AcksAll
-	// deleted is what a deletion waits for: every in-sync replica's start has moved.
-	deleted
-)
-
-// NoDeadline lets a waiter wait for as long as the epoch lasts.
+// NoDeadline lets a waiter wait for as long as the leader epoch lasts.
 const NoDeadline = time.Duration(math.MaxInt64)
 
-// expiryStep is the least time between two sweeps for overdue waiters, which
+// expiryStep is the least time between two scans for overdue operations, which
 // bounds their cost however many deadlines there are.
 const expiryStep = 10 * time.Millisecond
 
-// Waiter is a write that waits for its acknowledgement.
+// Waiter is a write or a deletion that waits for its acknowledgement.
 type Waiter interface {
-	// Complete is called once, with nil or with a refusal.
+	// Complete is called once, with nil or with an API error.
 	Complete(error)
 }
 
-type wait struct {
-	next     ids.Offset
+// condition is which offset of the partition has to reach that of a delayed operation.
+type condition uint8
+
+const (
+	untilWritten   condition = iota // the leader's log end offset, for acks=1
+	untilCommitted                  // the high watermark, for acks=all
+	untilDeleted                    // the least log start offset in the ISR, for DeleteRecords
+	conditions
+)
+
+type delayedOperation struct {
+	offset   ids.Offset
 	deadline time.Duration
 	waiter   Waiter
 }
 
-// waiters holds a leader's unacknowledged writes, with one timer for them all.
-// A waiter that is told may add another, so each is taken out before it is told.
-type waiters struct {
-	clock  env.Clock
-	queues [3][]wait // by Acks; each in order of offset
-	timer  env.Timer
-	due    time.Duration
+// purgatory, as Kafka calls it, holds a leader's delayed produces and deletions, with one timer
+// for them all. A waiter may add another as it completes, so each is taken out first.
+type purgatory struct {
+	clock    env.Clock
+	queues   [conditions][]delayedOperation // each in order of offset
+	timer    env.Timer
+	timerDue time.Duration
 }
 
-func (w *waiters) add(acks Acks, item wait) {
-	queue := w.queues[acks]
+func (p *purgatory) add(until condition, op delayedOperation) {
+	queue := p.queues[until]
 	at := len(queue)
-	for at > 0 && queue[at-1].next > item.next { // only a repeated batch comes out of order
+	for at > 0 && queue[at-1].offset > op.offset { // a retried batch comes out of order
 		at--
 	}
-	w.queues[acks] = slices.Insert(queue, at, item)
-	w.wakeBy(item.deadline)
+	p.queues[until] = slices.Insert(queue, at, op)
+	p.scheduleExpiry(op.deadline)
 }
 
-func (w *waiters) wakeBy(deadline time.Duration) {
-	if deadline == NoDeadline || w.timer != nil && w.due <= deadline {
-		return
-	}
-	if w.timer != nil {
-		w.timer.Stop()
-	}
-	w.due, w.timer = deadline, w.clock.After(max(deadline-w.clock.Now(), expiryStep), w.expire)
-}
-
-// release acknowledges the writes that end at or below an offset.
-func (w *waiters) release(acks Acks, reached ids.Offset) {
-	for queue := &w.queues[acks]; len(*queue) > 0 && (*queue)[0].next <= reached; {
+// completeUpTo acknowledges the operations that wait for an offset at or below the one reached.
+func (p *purgatory) completeUpTo(until condition, reached ids.Offset) {
+	for queue := &p.queues[until]; len(*queue) > 0 && (*queue)[0].offset <= reached; {
 		waiter := (*queue)[0].waiter
-		(*queue)[0] = wait{}
+		(*queue)[0] = delayedOperation{}
 		*queue = (*queue)[1:]
 		waiter.Complete(nil)
 	}
 }
 
-func (w *waiters) fail(acks Acks, err error) {
-	queue := w.queues[acks]
-	w.queues[acks] = nil
-	for _, item := range queue {
-		item.waiter.Complete(err)
+func (p *purgatory) fail(until condition, err error) {
+	queue := p.queues[until]
+	p.queues[until] = nil
+	for _, op := range queue {
+		op.waiter.Complete(err)
 	}
 }
 
-func (w *waiters) failAll(err error) {
-	if w.timer != nil {
-		w.timer.Stop()
+func (p *purgatory) failAll(err error) {
+	if p.timer != nil {
+		p.timer.Stop()
 	}
-	for acks := range w.queues {
-		w.fail(Acks(acks), err)
+	for until := range conditions {
+		p.fail(until, err)
 	}
 }
 
-func (w *waiters) expire() {
-	w.timer = nil
-	now, earliest := w.clock.Now(), NoDeadline
+func (p *purgatory) scheduleExpiry(deadline time.Duration) {
+	if deadline == NoDeadline || p.timer != nil && p.timerDue <= deadline {
+		return
+	}
+	if p.timer != nil {
+		p.timer.Stop()
+	}
+	p.timerDue, p.timer = deadline, p.clock.After(max(deadline-p.clock.Now(), expiryStep), p.expireOverdue)
+}
+
+func (p *purgatory) expireOverdue() {
+	p.timer = nil
+	now, earliest := p.clock.Now(), NoDeadline
 	var overdue []Waiter
-	for acks := range w.queues {
-		w.queues[acks] = slices.DeleteFunc(w.queues[acks], func(item wait) bool {
-			if item.deadline <= now {
-				overdue = append(overdue, item.waiter)
+	for until := range conditions {
+		p.queues[until] = slices.DeleteFunc(p.queues[until], func(op delayedOperation) bool {
+			if op.deadline <= now {
+				overdue = append(overdue, op.waiter)
 				return true
 			}
-			earliest = min(earliest, item.deadline)
+			earliest = min(earliest, op.deadline)
 			return false
 		})
 	}
-	w.wakeBy(earliest)
+	p.scheduleExpiry(earliest)
 	for _, waiter := range overdue {
 		waiter.Complete(kerr.RequestTimedOut)
 	}

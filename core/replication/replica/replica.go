@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
@@ -14,132 +15,154 @@ import (
 	"quipu/core/storage/log"
 )
 
-// repairedIsNotWhole: a log that was repaired counts as damaged, unless no replica has a
-// better one. It ends where it did before, so it would otherwise stay in the ISR, and as
+// A log that was repaired offline counts as damaged, unless no replica has a better
+// one. It ends where it did before, so it would otherwise stay in the ISR, and as
 // a leader hide the records that the other replicas still have.
 var repairedIsNotWhole = guard.NewRule(39, "repaired-is-not-whole", "Protocol-Aware Recovery (FAST 2018)")
 
 var (
-	markLogFailed = guard.NewMark("replica: a log failed and the replica resigned")
-	markMends     = guard.NewMark("replica: a damaged log is replaced by the leader's")
+	markLogFailed       = guard.NewMark("replica: a log failed and the replica resigned")
+	markDamagedReplaced = guard.NewMark("replica: a damaged log is replaced by the leader's")
 )
 
 // The wait before a failed log is opened again doubles from the first of these
-// to the second, so that a disk which stays bad is not hammered.
+// to the second, so that a disk which stays bad is not tried without pause.
 const firstReopenDelay, maxReopenDelay = 100 * time.Millisecond, 10 * time.Second
 
 // health is whether a replica may take the role that the metadata gives it.
 type health uint8
 
 const (
-	opening   health = iota // its log is in its first recovery
-	healthy                 // it may
-	resigning               // its log has failed, and the metadata may still trust it
-	resigned                // the metadata knows, and the log waits to be opened again
-	damaged                 // the metadata knows, and the log waits for a good copy to replace it
+	opening          health = iota // its log is in its first recovery
+	healthy                        // it may lead or follow
+	reportingFailure               // its log has failed, and the metadata may still trust it
+	awaitingReopen                 // the metadata knows, and the log will be opened again
+	damaged                        // the metadata knows, and the log will be replaced by a leader's
 	closed
 )
 
 // Replica is one partition's copy on this node. It leads, follows or waits.
+//
+// Invariants, checked in applyMetadata:
+//   - The leader epoch only rises.
+//   - If the metadata makes this node the leader, it has this node in the ISR.
 type Replica struct {
-	set      *Manager
-	id       ids.Partition
-	topic    string
-	log      *log.Log
-	settings *settings.Topic
-	state    *meta.Partition
-	minISR   int
-	// inheritedBelow bounds the producers that may have written to an earlier topic of this name.
-	inheritedBelow ids.Producer
+	manager *Manager
+	id      ids.Partition
+	topic   string
+	log     *log.Log
 
-	health   health
-	failures int
-	reopen   env.Timer
-	// examined is set once the log has been looked at after its first recovery.
-	examined bool
-	// startedOver is set from when the log is discarded until it is in the ISR again.
-	startedOver bool
-	// leftAt is where the log stood when it was closed, if it was in service then.
-	leftAt *Bounds
+	// These are from the metadata.
+	state    *meta.Partition
+	settings *settings.Topic
+	minISR   int
+	// Producer ids below inheritedProducersBelow may have written to a deleted topic of this name.
+	inheritedProducersBelow ids.Producer
+
+	health health
+	// failures counts the log's failures since the high watermark last advanced.
+	failures    int
+	reopenTimer env.Timer
+	// logChecked is set once the recovered log has passed checkRecoveredLog.
+	logChecked bool
+	// wasReset is set from when the log is discarded until the replica is in the ISR again.
+	wasReset bool
+	// boundsAtClose is where the log stood when it was closed, if it was in service then.
+	boundsAtClose *Bounds
 
 	// At most one of these is set, and it is for state.LeaderEpoch.
 	leader   *Leader
 	follower *follower
 }
 
-func openReplica(set *Manager, id ids.Partition, topic *meta.Topic, resolved *settings.Topic) *Replica {
-	r := &Replica{set: set, id: id, topic: topic.Name, inheritedBelow: topic.InheritedProducersBelow, settings: resolved}
-	r.log = set.Logs.Open(id, topic.Name, resolved, logWatcher{r})
-	set.opening++
+func openReplica(m *Manager, id ids.Partition, topic *meta.Topic, resolved *settings.Topic) *Replica {
+	r := &Replica{manager: m, id: id, topic: topic.Name, inheritedProducersBelow: topic.InheritedProducersBelow, settings: resolved}
+	r.log = m.Logs.Open(id, topic.Name, resolved, logWatcher{r})
+	m.opening++
 	return r
 }
 
-// update takes everything that the metadata says of the partition, in one step:
-// an old ISR must never be judged by a new minimum.
-func (r *Replica) update(state *meta.Partition, resolved *settings.Topic, minISR int) {
-	before := r.state
+// applyMetadata takes everything that the metadata says of the partition in one
+// step, since an old ISR must never be judged by a new min.insync.replicas.
+func (r *Replica) applyMetadata(state *meta.Partition, resolved *settings.Topic, minISR int) {
+	m, before := r.manager, r.state
+	if err := checkPartitionState(before, state, m.Self); err != nil && m.Guard.AllHold() {
+		assert.Failf("%s: %v", r.name(), err)
+	}
 	r.state, r.minISR = state, minISR
-	r.startedOver = r.startedOver && !slices.Contains(state.ISR, r.set.Self)
+	r.wasReset = r.wasReset && !r.inISR(m.Self)
 	if resolved != r.settings {
 		r.settings = resolved
 		r.log.Configure(resolved)
 	}
 	if before != nil && (before.LeaderEpoch != state.LeaderEpoch || before.Leader != state.Leader) {
 		r.dropRole()
-		delete(r.set.steppedDown, r.id)
+		delete(m.steppedDown, r.id)
 	}
 	if r.leader != nil && before.PartitionEpoch != state.PartitionEpoch {
-		r.leader.isr.committed()
+		r.leader.proposer.forgetProposals()
 	}
-	r.act()
+	r.reconcile()
 }
 
-// act takes up the replica's role if it can, and lets the role do what is due.
-func (r *Replica) act() {
+// checkPartitionState names the invariant of [Replica] that a new state breaks. Before is nil for the first.
+func checkPartitionState(before, state *meta.Partition, self ids.Node) error {
+	switch {
+	case before != nil && state.LeaderEpoch < before.LeaderEpoch:
+		return fmt.Errorf("the leader epoch falls from %d to %d", before.LeaderEpoch, state.LeaderEpoch)
+	case state.Leader == self && !slices.Contains(state.ISR, self):
+		return fmt.Errorf("leader %d is not in the ISR %v", self, state.ISR)
+	}
+	return nil
+}
+
+// reconcile runs after every change to the metadata or the log. It gives the replica the
+// role that the metadata asks for, if the log allows, or passes the change on to its role.
+func (r *Replica) reconcile() {
 	if r.health == opening && r.log.Ready() {
 		r.setHealth(healthy)
 	}
-	if r.usable() && !r.examined {
-		r.examine()
+	if r.online() && !r.logChecked {
+		r.checkRecoveredLog()
 	}
-	if flawed := r.health == damaged || r.usable() && r.log.Repaired(); flawed && r.state.Leader != ids.NoNode && r.state.Leader != r.set.Self {
-		r.mend()
-	}
-	if !r.usable() {
-		return
+	leadsHere := r.state.Leader == r.manager.Self
+	leadsElsewhere := !leadsHere && r.state.Leader != ids.NoNode
+	if leadsElsewhere && (r.health == damaged || r.online() && r.log.Repaired()) {
+		r.replaceDamagedLog()
 	}
 	switch {
+	case !r.online():
 	case r.leader != nil:
-		r.leader.logChanged()
+		r.leader.handleLogChange()
 	case r.follower != nil:
-		r.follower.proceed()
+		r.follower.maybeFetch()
 	case r.steppedDown():
-		r.askForElection()
-	case r.state.Leader == r.set.Self:
-		lead(r)
+		r.maybeAskForElection()
+	case r.state.Leader == r.manager.Self:
+		r.becomeLeader()
 	case r.state.Leader != ids.NoNode:
-		follow(r)
+		r.becomeFollower()
 	}
 }
 
-// examine looks once at a log that has been recovered, before it is given any role.
-func (r *Replica) examine() {
+// checkRecoveredLog keeps a log from any role if it does not fit the metadata, or has been repaired.
+func (r *Replica) checkRecoveredLog() {
 	switch {
 	case r.log.LatestEpoch() > r.state.LeaderEpoch:
-		r.fail(&log.Damage{File: r.log.Path(), Offset: r.log.NextOffset() - 1, Cause: fmt.Sprintf(
+		r.handleLogFailure(&log.Damage{File: r.log.Path(), Offset: r.log.NextOffset() - 1, Cause: fmt.Sprintf(
 			"it has leader epoch %d, and the metadata only %d: they are from different times or clusters", r.log.LatestEpoch(), r.state.LeaderEpoch)})
-	case r.log.Repaired() && r.set.Guard.Holds(repairedIsNotWhole):
-		r.examined, r.health = true, resigning
-		r.set.Cluster.ReportReplicaFailure(meta.ReplicaFailure{Partition: r.id, Damaged: true}, func() {
+	case r.log.Repaired() && r.manager.Guard.Holds(repairedIsNotWhole):
+		r.logChecked, r.health = true, reportingFailure
+		r.manager.Cluster.ReportReplicaFailure(meta.ReplicaFailure{Partition: r.id, Damaged: true}, func() {
 			if !r.log.Ready() { // it has failed meanwhile
-				r.reopenLater()
-			} else if r.health == resigning {
+				r.scheduleReopen()
+			} else if r.health == reportingFailure {
 				r.health = healthy
-				r.act()
+				r.reconcile()
 			}
 		})
 	default:
-		if r.examined = true; r.log.Repaired() {
+		if r.logChecked = true; r.log.Repaired() {
 			r.log.AcceptRepair()
 		}
 	}
@@ -147,22 +170,27 @@ func (r *Replica) examine() {
 
 func (r *Replica) name() string { return fmt.Sprintf("%s-%d", r.topic, r.id.Index) }
 
-func (r *Replica) usable() bool { return r.health == healthy && r.log.Ready() }
+// online reports whether the log can be read and written. While it is being truncated, it cannot.
+func (r *Replica) online() bool { return r.health == healthy && r.log.Ready() }
 
-// room refuses while the disk is too full for more of this topic's records.
-func (r *Replica) room() error {
-	if slices.Contains(r.set.bookkeeping, r.topic) {
-		return r.set.Logs.CheckSpaceForInternalTopics()
+func (r *Replica) inISR(node ids.Node) bool { return slices.Contains(r.state.ISR, node) }
+
+func (r *Replica) underMinISR() bool { return len(r.state.ISR) < r.minISR }
+
+// checkDiskSpace returns an API error while the disk is too full for more of this topic's records.
+func (r *Replica) checkDiskSpace() error {
+	if slices.Contains(r.manager.reserveTopics, r.topic) {
+		return r.manager.Logs.CheckSpaceForInternalTopics()
 	}
-	return r.set.Logs.CheckSpace()
+	return r.manager.Logs.CheckSpace()
 }
 
-func (r *Replica) setHealth(now health) {
-	if r.health == opening {
-		r.set.opening--
-		r.set.Env.Clock.Soon(r.set.reportOpened)
+func (r *Replica) setHealth(health health) {
+	if m := r.manager; r.health == opening {
+		m.opening--
+		m.Env.Clock.Soon(m.maybeReportOpened)
 	}
-	r.health = now
+	r.health = health
 }
 
 func (r *Replica) dropRole() {
@@ -176,76 +204,78 @@ func (r *Replica) dropRole() {
 	}
 }
 
-// fail takes the replica out of service. The log may have lost records that it
-// was counted as holding, so it does nothing, even if it is elected meanwhile,
-// until the metadata has stopped trusting it.
-func (r *Replica) fail(err error) {
-	r.set.Guard.Reach(markLogFailed)
-	r.set.Env.Log.Error("a replica is out of service", "topic", r.topic, "partition", r.id.Index, "cause", err)
-	r.setHealth(resigning)
+// handleLogFailure takes the replica out of service. The log may have lost records that
+// it was counted as holding, so the replica takes no role, even if it is elected
+// meanwhile, until the metadata has stopped trusting it.
+func (r *Replica) handleLogFailure(err error) {
+	m := r.manager
+	m.Guard.Reach(markLogFailed)
+	m.Env.Log.Error("a replica is out of service", "topic", r.topic, "partition", r.id.Index, "cause", err)
+	r.setHealth(reportingFailure)
 	r.dropRole()
 	if _, isDamage := errors.AsType[*log.Damage](err); isDamage {
-		r.set.Cluster.ReportReplicaFailure(meta.ReplicaFailure{Partition: r.id, Damaged: true}, r.awaitGoodCopy)
+		m.Cluster.ReportReplicaFailure(meta.ReplicaFailure{Partition: r.id, Damaged: true}, r.awaitLeaderToCopy)
 	} else {
-		r.set.Cluster.ReportReplicaFailure(meta.ReplicaFailure{Partition: r.id, Synced: !r.log.MayHaveUsedWriteCaching()}, r.reopenLater)
+		m.Cluster.ReportReplicaFailure(meta.ReplicaFailure{Partition: r.id, Synced: !r.log.MayHaveUsedWriteCaching()}, r.scheduleReopen)
 	}
 }
 
-func (r *Replica) reopenLater() {
-	if r.health == resigning {
-		r.health = resigned
-		r.reopen = r.set.Env.Clock.After(min(firstReopenDelay<<min(r.failures, 10), maxReopenDelay), r.recover)
-		r.failures++
+// scheduleReopen has a log recovered after an I/O error, which may have been a passing one.
+func (r *Replica) scheduleReopen() {
+	if r.health != reportingFailure {
+		return
 	}
+	r.health = awaitingReopen
+	r.reopenTimer = r.manager.Env.Clock.After(min(firstReopenDelay<<min(r.failures, 10), maxReopenDelay), func() {
+		r.health = healthy
+		r.log.Reopen()
+		r.reconcile()
+	})
+	r.failures++
 }
 
-func (r *Replica) awaitGoodCopy() {
-	if r.health != resigning {
+// awaitLeaderToCopy leaves a damaged log as it is until the partition has another leader.
+func (r *Replica) awaitLeaderToCopy() {
+	if r.health != reportingFailure {
 		return
 	}
 	r.health = damaged
-	if r.act(); r.health == damaged {
-		r.set.Env.Log.Error("a damaged replica has no leader to copy from: if no other replica returns, stop the node, and put its files back or run quipu log repair",
+	if r.reconcile(); r.health == damaged {
+		r.manager.Env.Log.Error("a damaged replica has no leader to copy from: if no other replica returns, stop the node, and put its files back or run quipu log repair",
 			"topic", r.topic, "partition", r.id.Index)
 	}
 }
 
-// mend sets a damaged log aside, now that there is a leader to copy from. Its sound
-// parts may still be the only copy, if the leader's log turns out to be damaged too.
-func (r *Replica) mend() {
-	r.set.Guard.Reach(markMends)
-	r.set.Env.Log.Warn("copying a damaged replica anew", "topic", r.topic, "partition", r.id.Index, "leader", r.state.Leader)
-	r.health, r.startedOver = healthy, true
+// replaceDamagedLog begins an empty log, to be filled from the leader. It sets the damaged one
+// aside, whose sound parts may be the only copy if the leader's log turns out to be damaged too.
+func (r *Replica) replaceDamagedLog() {
+	r.manager.Guard.Reach(markDamagedReplaced)
+	r.manager.Env.Log.Warn("copying a damaged replica anew", "topic", r.topic, "partition", r.id.Index, "leader", r.state.Leader)
+	r.health, r.wasReset = healthy, true
 	if err := r.log.TruncateFullyAndStartAt(0, nil, log.SetAside); err != nil {
-		r.fail(err)
+		r.handleLogFailure(err)
 	}
-}
-
-func (r *Replica) recover() {
-	r.health = healthy
-	r.log.Reopen()
-	r.act()
 }
 
 func (r *Replica) close() {
-	if r.usable() {
-		r.leftAt = new(r.bounds())
+	if r.online() {
+		r.boundsAtClose = new(r.bounds())
 	}
 	r.setHealth(closed)
-	delete(r.set.steppedDown, r.id)
+	delete(r.manager.steppedDown, r.id)
 	r.dropRole()
-	if r.reopen != nil {
-		r.reopen.Stop()
+	if r.reopenTimer != nil {
+		r.reopenTimer.Stop()
 	}
 }
 
-// logWatcher is a replica as its log sees it.
+// logWatcher passes a log's events to its replica.
 type logWatcher struct{ *Replica }
 
-func (w logWatcher) Changed() { w.act() }
+func (w logWatcher) Changed() { w.reconcile() }
 
 func (w logWatcher) Failed(err error) {
 	if w.health == opening || w.health == healthy {
-		w.fail(err)
+		w.handleLogFailure(err)
 	}
 }

@@ -18,7 +18,7 @@ func TestAnAcknowledgedRecordIsOnEveryReplica(t *testing.T) {
 	s.Await("the followers to hear of the commit", func() bool { return s.view(2).HighWatermark == 1 && s.view(3).HighWatermark == 1 })
 }
 
-func TestADeposedLeaderGivesNoLatestOffsetAndLaterCutsItsTail(t *testing.T) {
+func TestADeposedLeaderGivesNoLatestOffsetAndLaterTruncates(t *testing.T) {
 	s := newTestCluster(t)
 	s.commit(1, "a=1")
 	s.isolate(1)
@@ -34,7 +34,7 @@ func TestADeposedLeaderGivesNoLatestOffsetAndLaterCutsItsTail(t *testing.T) {
 	s.awaitStored("0:a=1 1:b=kept", 1, 2, 3)
 }
 
-func TestSlowFollowersLeaveTheISRAndTheWatermarkWaitsForTheMinimum(t *testing.T) {
+func TestSlowFollowersLeaveTheISRAndTheHighWatermarkWaitsForTheMinimum(t *testing.T) {
 	s := newTestCluster(t)
 	s.commit(1, "a=1")
 	// Their disks are slow, so they stay in touch with the controller.

@@ -8,36 +8,36 @@ import (
 )
 
 // ReportLogEnd tells the controller how much a replica holds, for an election that compares logs.
-func (s *Manager) ReportLogEnd(p ids.Partition) (said meta.LogInfo, ok bool) {
-	r := s.replicas[p]
+func (m *Manager) ReportLogEnd(p ids.Partition) (info meta.LogInfo, ok bool) {
+	r := m.replicas[p]
 	if r == nil {
-		return said, false
+		return info, false
 	}
-	if said.State, ok = r.logState(); !ok {
-		return said, false
+	if info.State, ok = r.logState(); !ok {
+		return info, false
 	}
 	contents := r.log.Contents()
-	said.LogStartOffset, said.HighWatermark, said.LogEndOffset, said.LastEpoch = contents.LogStartOffset, contents.HighWatermark, contents.LogEndOffset, ids.NoEpoch
+	info.LogStartOffset, info.HighWatermark, info.LogEndOffset, info.LastEpoch = contents.LogStartOffset, contents.HighWatermark, contents.LogEndOffset, ids.NoEpoch
 	for _, e := range contents.Epochs[max(len(contents.Epochs)-image.MaxReportEpochs, 0):] {
-		said.Epochs, said.LastEpoch = append(said.Epochs, image.EpochStart(e)), e.Epoch
+		info.Epochs, info.LastEpoch = append(info.Epochs, image.EpochStart(e)), e.Epoch
 	}
-	if s.Cluster.Image().Level() < feature.Durability {
+	if m.Cluster.Image().Level() < feature.Durability {
 		// At that level an election takes every report for a sound log, and hears only some
-		// replicas. An empty one could win and have the good copies cut, so it keeps silent.
-		return said, r.usable() && (said.LogEndOffset > 0 || !s.LogsMissing || len(r.state.Replicas) == 1)
+		// replicas. An empty one could win and have the good copies truncated, so it keeps silent.
+		return info, r.online() && (info.LogEndOffset > 0 || !m.LogsMissing || len(r.state.Replicas) == 1)
 	}
-	return said, true
+	return info, true
 }
 
-// logState says what the log is good for. Until the metadata has heard of a failure,
-// and until the log is at rest, there is no saying.
+// logState says whether the log is sound. That is not known until the metadata has
+// heard of any failure, and all that was appended is synced.
 func (r *Replica) logState() (state image.LogState, known bool) {
 	switch {
 	case r.health == damaged:
 		return image.LogDamaged, true
-	case r.health == resigned:
+	case r.health == awaitingReopen:
 		return image.LogFailed, true
-	case !r.usable() || r.log.DurableEndOffset() != r.log.NextOffset():
+	case !r.online() || r.log.DurableEndOffset() != r.log.NextOffset():
 		return 0, false
 	case r.log.Repaired():
 		return image.LogRepaired, true

@@ -2,147 +2,85 @@ package replica
 
 import (
 	"slices"
-	"time"
 
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
-	"quipu/core/env"
+	"quipu/core/replication/replicafetch"
+	"quipu/core/replication/throttle"
 )
-
-// throttleStep is the share of a throttle's rate that one fetch may take, and the
-// longest that a fetch waits before it looks again whether it still has to.
-const throttleStep = 250 * time.Millisecond
 
 var (
 	markThrottledSend  = guard.NewMark("replica: a leader holds records back for a throttle")
 	markThrottledFetch = guard.NewMark("replica: a follower holds a fetch back for a throttle")
 )
 
-// throttle limits the bytes a second that one node sends, or takes, for replicas
-// that are far behind. Bytes go on credit, and no more go until time has paid for them.
-type throttle struct {
-	clock env.Clock
-	rate  int64
-	// debt is in bytes, as of the time at.
-	debt    float64
-	at      time.Duration
-	waiting []func()
-	timer   env.Timer
-}
-
-func (t *throttle) limits() bool { return t.rate != settings.Never }
-
-func (t *throttle) setRate(clock env.Clock, rate int64) {
-	if rate != t.rate {
-		t.clock, t.rate, t.debt = clock, rate, 0
-	}
-}
-
-// spend adds to the debt, or with a negative number gives back what was not used.
-func (t *throttle) spend(bytes int) {
-	now := t.clock.Now()
-	t.debt, t.at = max(0, max(0, t.debt-(now-t.at).Seconds()*float64(t.rate))+float64(bytes)), now
-	if bytes < 0 {
-		t.plan()
-	}
-}
-
-// grant books the bytes of one fetch. If there is a debt it gives 0, and calls again later.
-func (t *throttle) grant(most int, again func()) int {
-	if t.spend(0); t.debt >= 1 {
-		if t.waiting = append(t.waiting, again); t.timer == nil {
-			t.plan()
-		}
-		return 0
-	}
-	bytes := int(min(int64(most), t.rate/int64(time.Second/throttleStep)+1))
-	t.spend(bytes)
-	return bytes
-}
-
-// plan wakes those who wait when the debt is paid. They ask again in order.
-func (t *throttle) plan() {
-	if len(t.waiting) == 0 {
-		return
-	}
-	if t.timer != nil {
-		t.timer.Stop()
-	}
-	wait := min(t.debt/float64(t.rate), throttleStep.Seconds())
-	t.timer = t.clock.After(time.Duration(wait*float64(time.Second))+time.Microsecond, func() {
-		waiting := t.waiting
-		t.waiting, t.timer = nil, nil
-		for _, again := range waiting {
-			again()
-		}
-	})
-}
-
-// throttled reports whether copying to a follower counts against a throttle whose
-// list of replicas this is. A move's always does.
-func (r *Replica) throttled(t *throttle, list settings.ReplicaList, follower ids.Node) bool {
-	return t.limits() && !slices.Contains(r.state.ISR, follower) &&
-		(slices.Contains(r.state.AddingReplicas(), follower) || list.Has(r.id.Index, int32(r.set.Self)))
+// throttleApplies reports whether copying to a follower counts against a throttle (KIP-73).
+// It does for a replica that a reassignment adds or that the topic lists, outside the ISR.
+func (r *Replica) throttleApplies(t *throttle.Throttle, listed settings.ReplicaList, follower ids.Node) bool {
+	return t.Enabled() && !r.inISR(follower) &&
+		(slices.Contains(r.state.AddingReplicas(), follower) || listed.Has(r.id.Index, int32(r.manager.Self)))
 }
 
 // farBehind reports that no write waits for the follower. Only then may it be
-// slowed: the watermark also waits for one that is about to join the ISR.
-func (f *fetch) farBehind() bool {
-	isr := &f.leader.isr
-	return !isr.mustWaitFor(f.progress.node) && isr.lags(f.progress)
+// throttled: the high watermark also waits for one that is about to join the ISR.
+func (f *followerFetch) farBehind() bool {
+	state, follower := f.leader.isrState(), &f.leader.followers[f.index]
+	return !state.InMaximalISR(follower.Node) && state.IsLagging(follower)
 }
 
-// allowance is how many bytes a fetch may be sent now. With 0, the fetch is queued
-// again later. Otherwise booked of them have been charged to the throttle.
-func (f *fetch) allowance() (bytes, booked int) {
-	r := f.leader.replica
-	t, most := &r.set.sending, r.set.Settings.ReplicaFetchMaxBytes
-	if !r.throttled(t, r.settings.ThrottledLeaders, f.progress.node) || !f.farBehind() {
-		return most, 0
+// reserveBytes is how many bytes a fetch may be sent now, and how many of them have
+// been charged to the leader's throttle. With 0, the fetch is queued again later.
+func (f *followerFetch) reserveBytes() (maxBytes, reserved int) {
+	r, m := f.leader.replica, f.leader.manager
+	if !r.throttleApplies(&m.leaderThrottle, r.settings.ThrottledLeaders, f.session.node) || !f.farBehind() {
+		return m.Settings.ReplicaFetchMaxBytes, 0
 	}
-	if booked = t.grant(most, func() { f.feed.queue(f) }); booked == 0 {
-		r.set.Guard.Reach(markThrottledSend)
+	if reserved = m.leaderThrottle.Reserve(m.Settings.ReplicaFetchMaxBytes, func() { f.session.queueRead(f) }); reserved == 0 {
+		m.Guard.Reach(markThrottledSend)
 	}
-	return booked, booked
+	return reserved, reserved
 }
 
-// pace is a follower's standing with its node's throttle.
-type pace struct {
-	// owing is set from a reply that was charged until the next fetch is granted.
-	owing, waiting bool
-	booked         int
+// followerThrottling is one follower's use of its node's throttle. Only the leader knows
+// whether the follower is far behind, so each response decides about the next fetch.
+type followerThrottling struct {
+	// mustReserve is set from a throttled response until bytes are reserved for the next fetch.
+	mustReserve bool
+	// waiting is set while the throttle has a retry for the follower.
+	waiting  bool
+	reserved int
 }
 
-func (f *follower) throttled() bool {
-	r := f.replica
-	return r.throttled(&r.set.receiving, r.settings.ThrottledFollowers, r.set.Self)
+func (f *follower) throttleApplies() bool {
+	return f.replica.throttleApplies(&f.manager.followerThrottle, f.replica.settings.ThrottledFollowers, f.manager.Self)
 }
 
-// charge counts a reply's records against the throttle.
-func (f *follower) charge(answer *reply) {
-	bytes := -f.pace.booked
-	if f.pace.booked, f.pace.owing = 0, answer.FarBehind && f.throttled(); f.pace.owing {
-		bytes += answer.RecordBytes
+// chargeThrottle replaces the follower's reservation with the bytes that really came.
+func (f *follower) chargeThrottle(response *replicafetch.Response) {
+	t := &f.throttling
+	bytes := -t.reserved
+	if t.reserved, t.mustReserve = 0, response.FarBehind && f.throttleApplies(); t.mustReserve {
+		bytes += response.RecordBytes
 	}
 	if bytes != 0 {
-		f.replica.set.receiving.spend(bytes)
+		f.manager.followerThrottle.Charge(bytes)
 	}
 }
 
-// heldBack reports that the next fetch has to wait. The follower then proceeds later.
-func (f *follower) heldBack() bool {
-	r, p := f.replica, &f.pace
-	if p.owing = p.owing && f.throttled(); !p.owing || p.waiting {
-		return p.owing
+// mustWaitForThrottle reports that the next fetch has to wait. The throttle then calls maybeFetch later.
+func (f *follower) mustWaitForThrottle() bool {
+	t, m := &f.throttling, f.manager
+	if t.mustReserve = t.mustReserve && f.throttleApplies(); !t.mustReserve || t.waiting {
+		return t.mustReserve
 	}
-	p.booked = r.set.receiving.grant(r.set.Settings.ReplicaFetchMaxBytes, func() {
-		if p.waiting = false; r.follower == f {
-			f.proceed()
+	t.reserved = m.followerThrottle.Reserve(m.Settings.ReplicaFetchMaxBytes, func() {
+		if t.waiting = false; f.replica.follower == f {
+			f.maybeFetch()
 		}
 	})
-	if p.owing, p.waiting = p.booked == 0, p.booked == 0; p.waiting {
-		r.set.Guard.Reach(markThrottledFetch)
+	if t.mustReserve, t.waiting = t.reserved == 0, t.reserved == 0; t.waiting {
+		m.Guard.Reach(markThrottledFetch)
 	}
-	return p.owing
+	return t.waiting
 }

@@ -13,7 +13,7 @@ import (
 
 func (s *testCluster) reassign(replicas ...int32) {
 	s.t.Helper()
-	s.want("the code for a move", rig.Ask[*kmsg.AlterPartitionAssignmentsResponse](s.Dial(1), 0, &kmsg.AlterPartitionAssignmentsRequest{
+	s.want("the code for a reassignment", rig.Ask[*kmsg.AlterPartitionAssignmentsResponse](s.Dial(1), 0, &kmsg.AlterPartitionAssignmentsRequest{
 		TimeoutMillis: 5000,
 		Topics: []kmsg.AlterPartitionAssignmentsRequestTopic{{
 			Topic: "knots", Partitions: []kmsg.AlterPartitionAssignmentsRequestTopicPartition{{Replicas: replicas}},
@@ -31,7 +31,7 @@ func (s *testCluster) throttle(side, rate string) {
 	}).Resources[0].ErrorCode, int16(0))
 }
 
-func TestAThrottleSetsThePaceOfAMoveAndHoldsUpNoWrite(t *testing.T) {
+func TestAThrottleSetsThePaceOfAReassignmentAndHoldsUpNoWrite(t *testing.T) {
 	for _, side := range []string{"leader", "follower"} {
 		s := newTestCluster(t)
 		s.reassign(1, 2)
@@ -41,10 +41,10 @@ func TestAThrottleSetsThePaceOfAMoveAndHoldsUpNoWrite(t *testing.T) {
 		s.reassign(1, 3)
 		s.World.RunFor(5 * time.Second)
 		s.commit(1, "during=the move")
-		s.Await("the move to end", func() bool { return s.state(1).Reassignment == nil })
+		s.Await("the reassignment to end", func() bool { return s.state(1).Reassignment == nil })
 		// A follower cannot know that it is far behind before its first megabyte has come, but pays for that too.
 		if took := s.World.Now() - start; took < 18*time.Second || took > 22*time.Second {
-			t.Errorf("with a throttle on the %s the move took %v of simulated time", side, took)
+			t.Errorf("with a throttle on the %s the reassignment took %v of simulated time", side, took)
 		}
 		s.awaitStored("", 2)
 	}

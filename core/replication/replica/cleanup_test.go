@@ -35,7 +35,7 @@ func TestATombstoneWaitsForAReplicaThatIsAway(t *testing.T) {
 func TestAReplicaThatStaysAwayGoesStaleAndCannotBringAKeyBack(t *testing.T) {
 	s := deleteWhileAway(t)
 	s.World.RunFor(time.Minute)
-	s.Await("node 3 to be marked stale", func() bool { return slices.Contains(s.state(1).Stale, 3) })
+	s.Await("node 3 to become stale", func() bool { return slices.Contains(s.state(1).Stale, 3) })
 	s.awaitStored("1:kept=1 3:last=1", 1, 2)
 	s.Restart(3)
 	s.awaitISR(1, 1, 2, 3)
@@ -71,7 +71,7 @@ func TestAFollowerBehindTheLeadersStartBeginsAgainThere(t *testing.T) {
 	s.awaitStored("3:d=4", 3)
 }
 
-func TestDamageOnTheLeaderIsMendedAndNeverCopied(t *testing.T) {
+func TestDamageOnTheLeaderIsRepairedAndNeverCopied(t *testing.T) {
 	for what, position := range map[string]int64{"the base offset": 7, "the leader epoch": 15, "a record": 66} {
 		t.Run(what, func(t *testing.T) {
 			s := newTestCluster(t, "segment.bytes=1")
