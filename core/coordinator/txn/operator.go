@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/countdown"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
 	"quipu/core/protocol/wire"
@@ -69,13 +70,13 @@ func (p *Participant) DescribeProducers(call *wire.Call, request *kmsg.DescribeP
 type describedProducer = kmsg.DescribeProducersResponseTopicPartitionActiveProducer
 
 func describeProducers(state *producerstate.State) (all []describedProducer) {
-	for _, known := range state.Snapshot().Producers {
+	for _, producer := range state.Snapshot().Producers {
 		described := describedProducer{
-			ProducerID: int64(known.ID), ProducerEpoch: int32(known.Epoch), LastSequence: record.NoSequence, LastTimestamp: known.LastSeen,
-			CoordinatorEpoch: known.CoordinatorEpoch, CurrentTxnStartOffset: int64(known.TxnFirstOffset),
+			ProducerID: int64(producer.ID), ProducerEpoch: int32(producer.Epoch), LastSequence: record.NoSequence, LastTimestamp: producer.LastSeen,
+			CoordinatorEpoch: producer.CoordinatorEpoch, CurrentTxnStartOffset: int64(producer.TxnFirstOffset),
 		}
-		if n := len(known.Batches); n > 0 {
-			described.LastSequence, described.LastTimestamp = known.Batches[n-1].LastSequence, known.Batches[n-1].MaxTimestamp
+		if n := len(producer.Batches); n > 0 {
+			described.LastSequence, described.LastTimestamp = producer.Batches[n-1].LastSequence, producer.Batches[n-1].MaxTimestamp
 		}
 		all = append(all, described)
 	}
@@ -87,7 +88,7 @@ func describeProducers(state *producerstate.State) (all []describedProducer) {
 // coordinator has lost. Coordinators' markers never come this way.
 func (p *Participant) WriteTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMarkersRequest) {
 	response := &kmsg.WriteTxnMarkersResponse{Markers: make([]kmsg.WriteTxnMarkersResponseMarker, len(request.Markers))}
-	all := newJoin(func() { call.Reply(response) })
+	all := countdown.NewLatch(func() { call.Reply(response) })
 	for i := range request.Markers {
 		m := &request.Markers[i]
 		topics := make([]kmsg.WriteTxnMarkersResponseMarkerTopic, len(m.Topics))
@@ -97,35 +98,35 @@ func (p *Participant) WriteTxnMarkers(call *wire.Call, request *kmsg.WriteTxnMar
 			topics[j] = kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: t.Topic, Partitions: results}
 			for k, index := range t.Partitions {
 				results[k].Partition = index
-				p.abortForOperator(m, t.Topic, index, all.add(&results[k].ErrorCode))
+				p.abortForOperator(m, t.Topic, index, awaitCode(all, &results[k].ErrorCode))
 			}
 		}
 	}
-	all.release()
+	all.Done()
 }
 
-func (p *Participant) abortForOperator(m *kmsg.WriteTxnMarkersRequestMarker, topic string, index int32, settled waiter) {
+func (p *Participant) abortForOperator(m *kmsg.WriteTxnMarkersRequestMarker, topic string, index int32, done waiter) {
 	if m.Committed {
-		settled(kerr.ClusterAuthorizationFailed) // what Kafka tells anybody who is not a broker
+		done(kerr.ClusterAuthorizationFailed) // what Kafka tells anybody who is not a broker
 		return
 	}
 	leader, err := p.lookUpLeader(topic, index)
 	if err != nil {
-		settled(err)
+		done(err)
 		return
 	}
-	who := producerOf(m.ProducerID, m.ProducerEpoch)
-	switch known, ok := leader.Log().ProducerState().Lookup(who.Producer); {
-	case ok && who.Epoch != known.Epoch:
-		settled(kerr.InvalidProducerEpoch)
-	case ok && m.CoordinatorEpoch < known.CoordinatorEpoch:
-		settled(kerr.TransactionCoordinatorFenced)
-	case !ok || known.TxnFirstOffset == ids.NoOffset:
-		p.awaitLogEndCommitted(leader, settled) // it may be a retry
+	asked := producerOf(m.ProducerID, m.ProducerEpoch)
+	switch producer, ok := leader.Log().ProducerState().Lookup(asked.Producer); {
+	case ok && asked.Epoch != producer.Epoch:
+		done(kerr.InvalidProducerEpoch)
+	case ok && m.CoordinatorEpoch < producer.CoordinatorEpoch:
+		done(kerr.TransactionCoordinatorFenced)
+	case !ok || producer.TxnFirstOffset == ids.NoOffset:
+		p.awaitLogEndCommitted(leader, done) // it may be a retry
 	default:
 		p.replicas.Env.Log.Warn("aborting a transaction at an operator's request",
-			"topic", topic, "partition", index, "producer", who.Producer, "from", known.TxnFirstOffset)
+			"topic", topic, "partition", index, "producer", asked.Producer, "from", producer.TxnFirstOffset)
 		// A higher coordinator epoch, taken on trust, would shut the real one out.
-		p.writeMarker(leader, marker{Producer: who, CoordinatorEpoch: ids.LeaderEpoch(known.CoordinatorEpoch)}, settled)
+		p.writeMarker(leader, marker{Producer: asked, CoordinatorEpoch: ids.LeaderEpoch(producer.CoordinatorEpoch)}, done)
 	}
 }
