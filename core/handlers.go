@@ -31,7 +31,7 @@ func newHandlers(cluster *meta.Member, replicas *replica.Manager) *handlers {
 	e, g, node := replicas.Env, replicas.Guard, replicas.Settings
 	h := &handlers{
 		admin:       admin.New(e, replicas.Self, node, cluster),
-		produce:     &produce.Handler{Env: e, Cluster: cluster, Replicas: replicas},
+		produce:     &produce.Handler{Env: e, Guard: g, Settings: node, Cluster: cluster, Replicas: replicas, Decompressors: replicas.Logs.Decompressors},
 		producerIDs: &produce.IDManager{Cluster: cluster},
 		fetch:       fetch.NewHandler(e, g, node, cluster, replicas),
 		listOffsets: &listoffsets.Handler{Clock: e.Clock, Cluster: cluster, Replicas: replicas},

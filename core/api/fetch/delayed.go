@@ -11,18 +11,24 @@ import (
 	"quipu/core/env"
 	"quipu/core/protocol/auth"
 	"quipu/core/protocol/wire"
+	"quipu/core/replication/divergence"
 	"quipu/core/replication/replica"
 	"quipu/core/storage/log"
 )
 
-// lastFilledVersion is the newest Fetch that is spared emptied batches. It is
-// the one that kafka-go sends, whose Reader panics on two of them in a row.
-const lastFilledVersion = 10
+// lastNonEmptyVersion is the newest Fetch that is spared the batches which compaction has
+// emptied. It is the one that kafka-go sends, whose Reader panics on two of them in a row.
+const lastNonEmptyVersion = 10
 
-var unknownBounds = replica.Bounds{LogStartOffset: ids.NoOffset, LastStableOffset: ids.NoOffset, HighWatermark: ids.NoOffset}
+// A fetch without a cached session keeps its partitions in memory while it waits. Past
+// maxWaitingPartitions in all, one with more than fewPartitions is answered at once.
+const maxWaitingPartitions, fewPartitions = 500_000, 32
 
-// delayedFetch is one request in progress. It alternates between rounds, in which it
-// looks at every partition that has news, and waiting.
+// delayedFetch is one request in progress. It goes through this file from the top:
+//
+//	start ─▶ tryComplete ─▶ readPartition, for each ─▶ completeOrWait ─▶ complete
+//	              ▲                                          │
+//	              └── wake: a partition changes, or time is up ◀┘
 type delayedFetch struct {
 	handler            *Handler
 	call               *wire.Call
@@ -32,186 +38,193 @@ type delayedFetch struct {
 	minBytes, maxBytes int
 	maxWait            time.Duration
 
-	// waiting is its share of the handler's.
-	waiting int
 	timer   env.Timer
 	expired bool
-	busy    bool // a round is in progress, or about to be
-	stirred bool // something has moved since that round began
+	// waitingPartitions is the fetch's share of the handler's.
+	waitingPartitions int
+	trying            bool // a try is in progress, or scheduled
+	wokenDuringTry    bool // so its results may be out of date
 
-	// The round so far: one finding for each of the first entries of session.news.
-	findings []finding
-	bytes    int
-	urgent   bool // something was found that is not worth waiting on
-	// reading is set while a read is out, and looping while the round is on the
-	// stack. Most reads finish at once, and the round then just goes on.
+	// The try so far: one result for each of the first partitions of session.changed.
+	results []partitionResult
+	bytes   int
+	// mustComplete says that some result is not worth waiting on.
+	mustComplete bool
+	// reading is set while a read is out, and looping while readPartitions is on the
+	// stack. Most reads finish at once, and the loop then goes on without recursion.
 	reading, looping bool
 }
 
-// finding is what a round has learned of one partition.
-type finding struct {
-	err      error
-	bounds   replica.Bounds
-	slice    log.Slice
-	diverged *divergence
+// partitionResult is what one try has found in one partition.
+type partitionResult struct {
+	err    error
+	bounds replica.Bounds
+	slice  log.Slice
+	// divergingEpoch is set if the client has read records that this leader does not have.
+	divergingEpoch *divergence.EpochEnd
 }
 
-// divergence says that the client has read records that this leader does not have.
-type divergence struct {
-	epoch ids.LeaderEpoch
-	end   ids.Offset
+// needsClientAction reports that the client cannot go on as it is.
+func (r *partitionResult) needsClientAction() bool { return r.err != nil || r.divergingEpoch != nil }
+
+func (f *delayedFetch) start() {
+	f.expired = f.maxWait <= 0 || len(f.session.partitions) == 0 || f.call.Abandoned()
+	f.call.OnAbandon(f.expire)
+	f.tryComplete()
 }
 
-func (p *delayedFetch) start() {
-	p.expired = p.maxWait <= 0 || len(p.session.entries) == 0 || p.call.Abandoned()
-	p.call.OnAbandon(p.expire)
-	p.tryComplete()
+// tryComplete reads every partition that has changed, and responds if that is enough.
+func (f *delayedFetch) tryComplete() {
+	f.trying, f.wokenDuringTry = true, false
+	f.results, f.bytes, f.mustComplete = slices.Grow(f.results[:0], len(f.session.changed)), 0, false
+	f.readPartitions()
 }
 
-func (p *delayedFetch) expire() {
-	p.expired = true
-	p.wake()
-}
-
-// wake starts a round, once the loop has taken in whatever else has happened.
-func (p *delayedFetch) wake() {
-	p.stirred = true
-	if !p.busy {
-		p.busy = true
-		p.handler.env.Clock.Soon(p.tryComplete)
+// readPartitions reads one partition after another, since what each may give depends on how
+// much the ones before it gave. A read that has to wait for the disk calls it again.
+func (f *delayedFetch) readPartitions() {
+	f.looping = true
+	for !f.reading && len(f.results) < len(f.session.changed) {
+		f.readPartition(f.session.changed[len(f.results)])
+	}
+	f.looping = false
+	if !f.reading {
+		f.completeOrWait()
 	}
 }
 
-func (p *delayedFetch) tryComplete() {
-	p.busy, p.stirred = true, false
-	p.findings, p.bytes, p.urgent = slices.Grow(p.findings[:0], len(p.session.news)), 0, false
-	p.lookOn()
-}
-
-// lookOn reads one partition after another, since what each may give depends on
-// how much the ones before it gave.
-func (p *delayedFetch) lookOn() {
-	p.looping = true
-	for !p.reading && len(p.findings) < len(p.session.news) {
-		p.look(p.session.news[len(p.findings)])
-	}
-	p.looping = false
-	if p.reading {
+// readPartition adds one partition's result, now or when its read ends. It reads from the fetch
+// offset up to the high watermark or, for read_committed, the last stable offset.
+func (f *delayedFetch) readPartition(p *sessionPartition) {
+	if p.removed {
+		f.addResult(partitionResult{})
 		return
 	}
-	if p.expired || p.urgent || p.bytes >= min(p.minBytes, p.maxBytes) || p.timer == nil && !p.reserveWait() {
-		p.finish()
-		return
-	}
-	for _, f := range p.findings {
-		f.slice.Discard()
-	}
-	if p.timer == nil {
-		p.timer = p.handler.env.Clock.After(p.maxWait, p.expire)
-	}
-	if p.busy = false; p.stirred {
-		p.wake()
-	}
-}
-
-// reserveWait reports whether there is memory for the fetch to wait in.
-func (p *delayedFetch) reserveWait() bool {
-	h, partitions := p.handler, len(p.session.entries)
-	if partitions <= fewPartitions || h.cache.holds(p.session) {
-		return true
-	}
-	if h.waiting+partitions > maxWaitingPartitions {
-		return false
-	}
-	h.waiting, p.waiting = h.waiting+partitions, partitions
-	return true
-}
-
-func (p *delayedFetch) look(e *entry) {
-	if e.dropped {
-		p.found(finding{})
-		return
-	}
-	leader, err := p.findLeader(e)
-	e.watchLeader(leader)
+	leader, err := f.findLeader(p)
+	p.watchLeader(leader)
 	if err != nil {
-		p.found(finding{err: err})
+		f.addResult(partitionResult{err: err})
 		return
 	}
-	f := locate(leader, ids.Offset(e.asked.FetchOffset), ids.LeaderEpoch(e.asked.LastFetchedEpoch))
-	from, limit := ids.Offset(e.asked.FetchOffset), f.bounds.ReadLimit(p.isolation)
-	// The reply's first batch may pass the limits, or a large one would block its reader for ever.
-	room, first := min(int(e.asked.PartitionMaxBytes), p.maxBytes-p.bytes), p.bytes == 0
-	if f.err != nil || f.diverged != nil || from >= limit || room <= 0 && !first {
-		p.found(f)
+	from := ids.Offset(p.request.FetchOffset)
+	result := checkFetchOffset(leader, from, ids.LeaderEpoch(p.request.LastFetchedEpoch))
+	limit := result.bounds.ReadLimit(f.isolation)
+	// The response's first batch may pass the limits, or a large one would block its consumer for ever (KIP-74).
+	maxBytes, isFirst := min(int(p.request.PartitionMaxBytes), f.maxBytes-f.bytes), f.bytes == 0
+	if result.needsClientAction() || from >= limit || maxBytes <= 0 && !isFirst {
+		f.addResult(result)
 		return
 	}
-	read := (*replica.Leader).Read
-	if p.version <= lastFilledVersion {
-		read = (*replica.Leader).ReadFilled
+	read := replica.Reader.Read
+	if f.version <= lastNonEmptyVersion {
+		read = replica.Reader.ReadNonEmpty
 	}
-	p.reading = true
-	read(leader, from, limit, max(room, 0), first, func(slice log.Slice, err error) {
-		f.slice, f.err, p.reading = slice, err, false
+	f.reading = true
+	read(leader, from, limit, max(maxBytes, 0), isFirst, func(slice log.Slice, err error) {
+		result.slice, result.err, f.reading = slice, err, false
 		// If there is more than this read could give, waiting will not help.
-		p.urgent = p.urgent || slice.Section.Length > 0 && slice.NextOffset < limit
-		if p.found(f); !p.looping {
-			p.lookOn()
+		f.mustComplete = f.mustComplete || slice.Section.Length > 0 && slice.NextOffset < limit
+		if f.addResult(result); !f.looping {
+			f.readPartitions()
 		}
 	})
 }
 
-func (p *delayedFetch) found(f finding) {
-	p.findings = append(p.findings, f)
-	p.bytes += f.slice.Section.Length
-	p.urgent = p.urgent || f.err != nil || f.diverged != nil
+func (f *delayedFetch) addResult(result partitionResult) {
+	f.results = append(f.results, result)
+	f.bytes += result.slice.Section.Length
+	f.mustComplete = f.mustComplete || result.needsClientAction()
 }
 
-func (p *delayedFetch) findTopic(e *entry) (*meta.Topic, error) {
-	image := p.handler.cluster.Image()
-	topic, missing := image.Topic(e.name), kerr.UnknownTopicOrPartition
-	if p.session.byID {
-		topic, missing = image.TopicByID(e.id), kerr.UnknownTopicID
+// completeOrWait ends a try. A fetch that waits keeps none of what it has read.
+func (f *delayedFetch) completeOrWait() {
+	enough := f.expired || f.mustComplete || f.bytes >= min(f.minBytes, f.maxBytes)
+	if firstWait := f.timer == nil; enough || firstWait && !f.reserveMemoryToWait() {
+		f.complete()
+		return
 	}
-	if caller := p.call.Caller; caller != nil && (topic != nil || !p.session.byID) {
-		name := e.name
-		if topic != nil {
-			name = topic.Name
+	for _, result := range f.results {
+		result.slice.Discard()
+	}
+	if f.timer == nil {
+		f.timer = f.handler.env.Clock.After(f.maxWait, f.expire)
+	}
+	if f.trying = false; f.wokenDuringTry {
+		f.wake()
+	}
+}
+
+func (f *delayedFetch) reserveMemoryToWait() bool {
+	h, partitions := f.handler, len(f.session.partitions)
+	if partitions <= fewPartitions || h.sessions.contains(f.session) {
+		return true
+	}
+	if h.waitingPartitions+partitions > maxWaitingPartitions {
+		return false
+	}
+	h.waitingPartitions, f.waitingPartitions = h.waitingPartitions+partitions, partitions
+	return true
+}
+
+// wake schedules a try for the end of the loop's turn, so that one try sees all the changes of that turn.
+func (f *delayedFetch) wake() {
+	f.wokenDuringTry = true
+	if !f.trying {
+		f.trying = true
+		f.handler.env.Clock.Soon(f.tryComplete)
+	}
+}
+
+func (f *delayedFetch) expire() {
+	f.expired = true
+	f.wake()
+}
+
+// checkFetchOffset checks that the client's position is in the leader's log, and has not been
+// truncated from it (KIP-320). An offset between the high watermark and the log end offset
+// is in range: a new leader's high watermark has yet to catch up.
+func checkFetchOffset(leader replica.Reader, offset ids.Offset, lastFetchedEpoch ids.LeaderEpoch) partitionResult {
+	bounds := leader.Bounds()
+	if lastFetchedEpoch >= 0 && offset >= bounds.LogStartOffset {
+		epoch, end := leader.EndOffsetForEpoch(lastFetchedEpoch)
+		if end == ids.NoOffset {
+			return partitionResult{err: kerr.OffsetOutOfRange}
 		}
+		if epoch < lastFetchedEpoch || end < offset {
+			return partitionResult{bounds: bounds, divergingEpoch: &divergence.EpochEnd{Epoch: epoch, EndOffset: end}}
+		}
+	}
+	if offset < bounds.LogStartOffset || offset > bounds.LogEndOffset {
+		return partitionResult{err: kerr.OffsetOutOfRange}
+	}
+	return partitionResult{bounds: bounds}
+}
+
+func (f *delayedFetch) findLeader(p *sessionPartition) (replica.Reader, error) {
+	topic, err := f.findTopic(p)
+	if err != nil {
+		return nil, err
+	}
+	return f.handler.replicas.Reader(ids.Partition{Topic: topic.ID, Index: p.index}, ids.LeaderEpoch(p.request.CurrentLeaderEpoch))
+}
+
+// findTopic authorizes a name even if there is no such topic, so that a client cannot learn which topics exist.
+func (f *delayedFetch) findTopic(p *sessionPartition) (*meta.Topic, error) {
+	image := f.handler.cluster.Image()
+	name, topic := p.topicName, image.Topic(p.topicName)
+	if f.session.usesTopicIDs {
+		if topic = image.TopicByID(p.topicID); topic == nil {
+			return nil, kerr.UnknownTopicID
+		}
+		name = topic.Name
+	}
+	if caller := f.call.Caller; caller != nil {
 		if err := caller.Require(auth.Read, auth.Topic(name)); err != nil {
 			return nil, err
 		}
 	}
 	if topic == nil {
-		return nil, missing
+		return nil, kerr.UnknownTopicOrPartition
 	}
 	return topic, nil
-}
-
-func (p *delayedFetch) findLeader(e *entry) (*replica.Leader, error) {
-	topic, err := p.findTopic(e)
-	if err != nil {
-		return nil, err
-	}
-	return p.handler.replicas.Leader(ids.Partition{Topic: topic.ID, Index: e.index}, ids.LeaderEpoch(e.asked.CurrentLeaderEpoch))
-}
-
-// locate checks that the client's position is in the leader's log. Between the
-// watermark and the end is in range: a new leader's watermark has yet to catch up.
-func locate(leader *replica.Leader, offset ids.Offset, lastEpoch ids.LeaderEpoch) finding {
-	f := finding{bounds: leader.Bounds()}
-	if lastEpoch >= 0 && offset >= f.bounds.LogStartOffset {
-		epoch, end := leader.EndOffsetForEpoch(lastEpoch)
-		if end == ids.NoOffset {
-			return finding{err: kerr.OffsetOutOfRange}
-		}
-		if epoch < lastEpoch || end < offset {
-			f.diverged = &divergence{epoch: epoch, end: end}
-			return f
-		}
-	}
-	if offset < f.bounds.LogStartOffset || offset > f.bounds.LogEndOffset {
-		return finding{err: kerr.OffsetOutOfRange}
-	}
-	return f
 }

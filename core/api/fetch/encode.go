@@ -8,10 +8,10 @@ import (
 	"quipu/core/protocol/wire"
 )
 
-// encode is kmsg's encoding of a fetch reply, from version 4 on, with a gap
+// encodeResponse is kmsg's encoding of a fetch response, from version 4 on, with a gap
 // where each partition's records go. kmsg itself would copy them. There is one
 // section for each partition, in order; an empty one gives empty records.
-func encode(response *kmsg.FetchResponse, sections []env.Section) ([]byte, []wire.Splice) {
+func encodeResponse(response *kmsg.FetchResponse, sections []env.Section) ([]byte, []wire.Splice) {
 	const usualPartitionBytes = 48
 	e := encoder{version: response.Version, flexible: response.IsFlexible(), out: make([]byte, 0, 64+usualPartitionBytes*len(sections))}
 	e.int32(response.ThrottleMillis)

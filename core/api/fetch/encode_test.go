@@ -24,7 +24,7 @@ func drawPartition(t *rapid.T) kmsg.FetchResponseTopicPartition {
 	if rapid.Bool().Draw(t, "diverged") {
 		p.DivergingEpoch.Epoch, p.DivergingEpoch.EndOffset = 3, 4
 	}
-	if rapid.Bool().Draw(t, "moved") {
+	if rapid.Bool().Draw(t, "leader hint") {
 		p.CurrentLeader.LeaderID, p.CurrentLeader.LeaderEpoch = 5, 6
 	}
 	return p
@@ -46,7 +46,7 @@ func TestASplicedReplyIsWhatKmsgWouldSendAtEveryVersion(t *testing.T) {
 			response.Brokers = append(response.Brokers, kmsg.FetchResponseBroker{NodeID: 1, Host: topic.Topic, Port: 2, Rack: rapid.Ptr(rapid.String(), true).Draw(t, "rack")})
 		}
 		for response.Version = 4; response.Version <= response.MaxVersion(); response.Version++ {
-			body, splices := encode(response, sections)
+			body, splices := encodeResponse(response, sections)
 			var got []byte
 			at := 0
 			for _, splice := range splices {

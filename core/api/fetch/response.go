@@ -13,101 +13,119 @@ import (
 	"quipu/core/replication/replica"
 )
 
-// finish turns the last round into the reply, and leaves the session with the
-// entries that the next request must look at.
-func (p *delayedFetch) finish() {
-	if p.timer != nil {
-		p.timer.Stop()
+const (
+	// firstStorageErrorVersion is the first Fetch whose clients know KAFKA_STORAGE_ERROR.
+	firstStorageErrorVersion = 6
+	firstLeaderHintVersion   = 16
+)
+
+var unknownBounds = replica.Bounds{LogStartOffset: ids.NoOffset, LastStableOffset: ids.NoOffset, HighWatermark: ids.NoOffset}
+
+// complete turns the last try's results into the response, and leaves in
+// session.changed the partitions that the next request has to read.
+func (f *delayedFetch) complete() {
+	if f.timer != nil {
+		f.timer.Stop()
 	}
-	p.handler.waiting -= p.waiting
-	s := p.session
-	response := &kmsg.FetchResponse{Version: p.version, SessionID: s.id}
+	f.handler.waitingPartitions -= f.waitingPartitions
+	s := f.session
+	response := &kmsg.FetchResponse{Version: f.version, SessionID: s.id}
 	var sections []env.Section
-	var unserved, served []*entry
-	for i, e := range s.news {
-		f := &p.findings[i]
-		if e.dropped {
+	var unserved, served []*sessionPartition
+	for i, p := range s.changed {
+		if p.removed {
 			continue
 		}
-		if f.err != nil {
-			f.bounds = unknownBounds
+		result := &f.results[i]
+		if result.err != nil {
+			result.bounds = unknownBounds
 		}
-		f.bounds.LogEndOffset = 0 // clients are not told of it
-		trouble := f.err != nil || f.diverged != nil
-		if trouble || f.slice.Section.Length > 0 || f.bounds != e.told {
-			p.answer(response, e, f)
-			sections, e.told = append(sections, f.slice.Section), f.bounds
+		result.bounds.LogEndOffset = 0 // clients are not told of it, so it is no change to them
+		bytes := result.slice.Section.Length
+		if result.needsClientAction() || bytes > 0 || result.bounds != p.lastSent {
+			f.addToResponse(response, p, result)
+			sections, p.lastSent = append(sections, result.slice.Section), result.bounds
 		}
 		switch {
-		case f.slice.Section.Length > 0:
-			served = append(served, e)
-			e.leader.CountBytesOut(f.slice.Section.Length)
-		case trouble || p.stirred || ids.Offset(e.asked.FetchOffset) < f.bounds.ReadLimit(p.isolation):
-			unserved = append(unserved, e)
+		case bytes > 0:
+			served = append(served, p)
+			p.leader.CountBytesOut(bytes)
+		case result.needsClientAction() || f.wokenDuringTry || ids.Offset(p.request.FetchOffset) < result.bounds.ReadLimit(f.isolation):
+			unserved = append(unserved, p)
 		default:
-			e.listed = false
+			p.inChanged = false
 		}
 	}
-	s.news, s.poll = append(unserved, served...), nil
-	if !p.handler.cache.holds(s) {
-		s.end()
+	s.changed, s.fetch = append(unserved, served...), nil
+	if !f.handler.sessions.contains(s) {
+		s.close()
 	}
-	p.call.ReplySpliced(encode(response, sections))
+	f.call.ReplySpliced(encodeResponse(response, sections))
 }
 
-func newAnswer(index int32, bounds replica.Bounds) kmsg.FetchResponseTopicPartition {
+// addToResponse adds all of one partition's result but its records.
+func (f *delayedFetch) addToResponse(response *kmsg.FetchResponse, p *sessionPartition, result *partitionResult) {
+	answer := newPartitionResponse(p.index, result.bounds)
+	answer.ErrorCode = apierr.Code(result.err)
+	if f.version < firstStorageErrorVersion && errors.Is(result.err, kerr.KafkaStorageError) {
+		answer.ErrorCode = kerr.NotLeaderForPartition.Code // the nearest code that such a client retries
+	}
+	if d := result.divergingEpoch; d != nil {
+		answer.DivergingEpoch.Epoch, answer.DivergingEpoch.EndOffset = int32(d.Epoch), int64(d.EndOffset)
+	}
+	if f.isolation == replica.ReadCommitted && result.err == nil {
+		// Aborted records are sent like any others; with this list the client skips them.
+		answer.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, len(result.slice.AbortedTxns))
+		for i, aborted := range result.slice.AbortedTxns {
+			answer.AbortedTransactions[i].ProducerID, answer.AbortedTransactions[i].FirstOffset = int64(aborted.Producer), int64(aborted.FirstOffset)
+		}
+	}
+	if replica.IsLeaderChange(result.err) {
+		f.addLeaderHint(response, p, &answer)
+	}
+	if n := len(response.Topics); n == 0 || response.Topics[n-1].Topic != p.topicName || response.Topics[n-1].TopicID != p.topicID {
+		response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: p.topicName, TopicID: p.topicID})
+	}
+	topic := &response.Topics[len(response.Topics)-1]
+	topic.Partitions = append(topic.Partitions, answer)
+}
+
+// addLeaderHint names the partition's leader, which saves the client a Metadata request (KIP-951).
+func (f *delayedFetch) addLeaderHint(response *kmsg.FetchResponse, p *sessionPartition, answer *kmsg.FetchResponseTopicPartition) {
+	topic, err := f.findTopic(p)
+	if err != nil || f.version < firstLeaderHintVersion {
+		return
+	}
+	leader, epoch := f.handler.replicas.LeaderHint(ids.Partition{Topic: topic.ID, Index: p.index})
+	if leader == nil {
+		return
+	}
+	id := int32(leader.ID)
+	answer.CurrentLeader.LeaderID, answer.CurrentLeader.LeaderEpoch = id, int32(epoch)
+	if !slices.ContainsFunc(response.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == id }) {
+		host, port := f.call.Endpoint(leader.ClientAddress)
+		response.Brokers = append(response.Brokers, kmsg.FetchResponseBroker{NodeID: id, Host: host, Port: port})
+	}
+}
+
+func newPartitionResponse(index int32, bounds replica.Bounds) kmsg.FetchResponseTopicPartition {
 	answer := kmsg.NewFetchResponseTopicPartition()
 	answer.Partition, answer.HighWatermark = index, int64(bounds.HighWatermark)
 	answer.LastStableOffset, answer.LogStartOffset = int64(bounds.LastStableOffset), int64(bounds.LogStartOffset)
 	return answer
 }
 
-// firstStorageErrorVersion is the first Fetch whose clients know KAFKA_STORAGE_ERROR.
-const firstStorageErrorVersion = 6
-
-// answer adds one partition to the reply, but for its records.
-func (p *delayedFetch) answer(response *kmsg.FetchResponse, e *entry, f *finding) {
-	answer := newAnswer(e.index, f.bounds)
-	answer.ErrorCode = apierr.Code(f.err)
-	if p.version < firstStorageErrorVersion && errors.Is(f.err, kerr.KafkaStorageError) {
-		answer.ErrorCode = kerr.NotLeaderForPartition.Code // the nearest code that such a client retries
-	}
-	if f.diverged != nil {
-		answer.DivergingEpoch.Epoch, answer.DivergingEpoch.EndOffset = int32(f.diverged.epoch), int64(f.diverged.end)
-	}
-	if p.isolation == replica.ReadCommitted && f.err == nil {
-		// Aborted records are sent like any others; with this list the client skips them.
-		answer.AbortedTransactions = make([]kmsg.FetchResponseTopicPartitionAbortedTransaction, len(f.slice.AbortedTxns))
-		for i, aborted := range f.slice.AbortedTxns {
-			answer.AbortedTransactions[i].ProducerID, answer.AbortedTransactions[i].FirstOffset = int64(aborted.Producer), int64(aborted.FirstOffset)
+// errorResponse gives the same error for the request and for each of its partitions.
+func errorResponse(request *kmsg.FetchRequest, err *kerr.Error) *kmsg.FetchResponse {
+	response := &kmsg.FetchResponse{ErrorCode: err.Code}
+	for _, asked := range request.Topics {
+		topic := kmsg.FetchResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID}
+		for _, partition := range asked.Partitions {
+			answer := newPartitionResponse(partition.Partition, unknownBounds)
+			answer.ErrorCode, answer.RecordBatches = err.Code, []byte{}
+			topic.Partitions = append(topic.Partitions, answer)
 		}
+		response.Topics = append(response.Topics, topic)
 	}
-	if replica.IsLeaderChange(f.err) {
-		p.hint(response, e, &answer)
-	}
-	if n := len(response.Topics); n == 0 || response.Topics[n-1].Topic != e.name || response.Topics[n-1].TopicID != e.id {
-		response.Topics = append(response.Topics, kmsg.FetchResponseTopic{Topic: e.name, TopicID: e.id})
-	}
-	topic := &response.Topics[len(response.Topics)-1]
-	topic.Partitions = append(topic.Partitions, answer)
-}
-
-// hint names the partition's leader, which saves the client a look-up.
-func (p *delayedFetch) hint(response *kmsg.FetchResponse, e *entry, answer *kmsg.FetchResponseTopicPartition) {
-	const firstHintVersion = 16
-	topic, err := p.findTopic(e)
-	if err != nil || p.version < firstHintVersion {
-		return
-	}
-	image := p.handler.cluster.Image()
-	id := ids.Partition{Topic: topic.ID, Index: e.index}
-	state := image.Partition(id)
-	if state == nil || state.Leader == ids.NoNode || p.handler.replicas.SteppedDown(id) {
-		return
-	}
-	answer.CurrentLeader.LeaderID, answer.CurrentLeader.LeaderEpoch = int32(state.Leader), int32(state.LeaderEpoch)
-	if !slices.ContainsFunc(response.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == int32(state.Leader) }) {
-		host, port := p.call.Endpoint(image.Node(state.Leader).ClientAddress)
-		response.Brokers = append(response.Brokers, kmsg.FetchResponseBroker{NodeID: int32(state.Leader), Host: host, Port: port})
-	}
+	return response
 }

@@ -10,110 +10,110 @@ import (
 	"quipu/core/replication/replica"
 )
 
-// key is a partition as the client names it: by the topic's name, or by its id.
-type key struct {
-	name  string
-	id    ids.Topic
-	index int32
-}
-
-// entry is one partition of a session.
-type entry struct {
-	key
-	session *session
-	asked   kmsg.FetchRequestTopicPartition
-	// told is what the client last heard.
-	told replica.Bounds
-
-	leader  *replica.Leader
-	watch   *list.Element
-	listed  bool // in session.news
-	dropped bool
-}
-
-// PartitionChanged puts the partition on its session's list of news.
-func (e *entry) PartitionChanged() {
-	e.session.list(e)
-	if e.session.poll != nil {
-		e.session.poll.wake()
-	}
-}
-
-// watchLeader makes sure that the entry hears from this leader, which may be
-// nil, and from no other.
-func (e *entry) watchLeader(leader *replica.Leader) {
-	if e.leader == leader {
-		return
-	}
-	if e.leader != nil {
-		e.leader.Unwatch(e.watch)
-	}
-	if e.leader = leader; leader != nil {
-		e.watch = leader.Watch(e)
-	}
-}
-
-func (e *entry) drop() {
-	e.dropped = true
-	e.watchLeader(nil)
-}
-
-// session is the partitions that a client is fetching, and where it is in each.
+// session is a fetch session: the partitions that a client is fetching, and where it is in each.
 type session struct {
-	id      int32  // zero if it ends with its request
-	epoch   int32  // that the next request must have
-	byID    bool   // topics go by id, not by name
-	owner   string // the only principal that can use it
-	entries map[key]*entry
-	// misnamed says that it has a name which is too long for any topic. The cache counts
-	// partitions and not bytes, so it keeps no such session.
-	misnamed bool
-	// news are the entries that the next reply may have to mention. One that has
-	// just had records goes last, so that none can starve the others.
-	news []*entry
-	poll *delayedFetch
+	id           int32  // zero if it ends with its request
+	epoch        int32  // that the next request must have
+	owner        string // the only principal that can use it
+	usesTopicIDs bool
+	partitions   map[partitionKey]*sessionPartition
+	// hasOverlongName says that it has a name which is too long for any topic. The cache
+	// counts partitions and not bytes, so it keeps no such session.
+	hasOverlongName bool
+	// changed are the partitions that the next response may have to mention. One that
+	// has just had records goes last, so that none can starve the others.
+	changed []*sessionPartition
+	// fetch is the request in progress, if any.
+	fetch *delayedFetch
 
-	lastUsed time.Duration
-	place    *list.Element // in the cache's order of use
+	lastUsed   time.Duration
+	lruElement *list.Element
 }
 
-func (s *session) list(e *entry) {
-	if !e.listed {
-		e.listed = true
-		s.news = append(s.news, e)
-	}
+// partitionKey is a partition as the client names it: by the topic's name, or by its id.
+type partitionKey struct {
+	topicName string
+	topicID   ids.Topic
+	index     int32
 }
 
-// update takes in the partitions that a request names, and those that it forgets.
-func (s *session) update(request *kmsg.FetchRequest) {
+// sessionPartition is one partition of a session.
+type sessionPartition struct {
+	partitionKey
+	session *session
+	// request is the client's latest word on the partition, and lastSent the offsets that it last heard.
+	request  kmsg.FetchRequestTopicPartition
+	lastSent replica.Bounds
+
+	leader    replica.Reader
+	watch     *list.Element
+	inChanged bool // it is in session.changed
+	removed   bool // it has left the session, though it may still be in session.changed
+}
+
+// applyRequest takes in the partitions that a request names, and removes those that it forgets.
+func (s *session) applyRequest(request *kmsg.FetchRequest) {
 	for _, topic := range request.Topics {
-		s.misnamed = s.misnamed || len(topic.Topic) > maxTopicBytes
+		s.hasOverlongName = s.hasOverlongName || len(topic.Topic) > maxTopicBytes
 		for _, asked := range topic.Partitions {
-			k := key{name: topic.Topic, id: topic.TopicID, index: asked.Partition}
-			e := s.entries[k]
-			if e == nil {
-				e = &entry{key: k, session: s, told: unknownBounds}
-				s.entries[k] = e
+			key := partitionKey{topicName: topic.Topic, topicID: topic.TopicID, index: asked.Partition}
+			p := s.partitions[key]
+			if p == nil {
+				p = &sessionPartition{partitionKey: key, session: s, lastSent: unknownBounds}
+				s.partitions[key] = p
 			}
 			asked.UnknownTags = kmsg.Tags{} // they point into the request's frame
-			e.asked = asked
-			s.list(e)
+			p.request = asked
+			s.addChanged(p)
 		}
 	}
 	for _, topic := range request.ForgottenTopics {
 		for _, index := range topic.Partitions {
-			k := key{name: topic.Topic, id: topic.TopicID, index: index}
-			if e := s.entries[k]; e != nil {
-				delete(s.entries, k)
-				e.drop()
+			key := partitionKey{topicName: topic.Topic, topicID: topic.TopicID, index: index}
+			if p := s.partitions[key]; p != nil {
+				delete(s.partitions, key)
+				p.remove()
 			}
 		}
 	}
 }
 
-// end stops all watching. The order in which it does so has no effect.
-func (s *session) end() {
-	for _, e := range s.entries {
-		e.drop()
+func (s *session) addChanged(p *sessionPartition) {
+	if !p.inChanged {
+		p.inChanged = true
+		s.changed = append(s.changed, p)
 	}
+}
+
+// close stops all watching. The order in which it does so has no effect.
+func (s *session) close() {
+	for _, p := range s.partitions {
+		p.remove()
+	}
+}
+
+// PartitionChanged is the leader's call that there may be more to read. It wakes the delayed fetch.
+func (p *sessionPartition) PartitionChanged() {
+	p.session.addChanged(p)
+	if p.session.fetch != nil {
+		p.session.fetch.wake()
+	}
+}
+
+// watchLeader makes sure that the partition hears from this leader, which may be nil, and from no other.
+func (p *sessionPartition) watchLeader(leader replica.Reader) {
+	if p.leader == leader {
+		return
+	}
+	if p.leader != nil {
+		p.leader.Unwatch(p.watch)
+	}
+	if p.leader = leader; leader != nil {
+		p.watch = leader.Watch(p)
+	}
+}
+
+func (p *sessionPartition) remove() {
+	p.removed = true
+	p.watchLeader(nil)
 }

@@ -29,19 +29,19 @@ const (
 
 var markSessionLost = guard.NewMark("fetch: a client's session is unknown or out of step")
 
-// cache holds the sessions that outlive a request.
-type cache struct {
+// sessionCache holds the fetch sessions that outlive a request (KIP-227).
+type sessionCache struct {
 	env        env.Env
 	guard      *guard.Guard
-	limit      int
+	maxSessions      int
 	sessions   map[int32]*session
-	byUse      list.List // of *session, least recently used first
+	lru      list.List // of *session, least recently used first
 	partitions int
-	sweeping   bool
+	evictionScheduled   bool
 }
 
 // open gives the session for a request, brought up to date with it.
-func (c *cache) open(request *kmsg.FetchRequest, owner string) (*session, *kerr.Error) {
+func (c *sessionCache) open(request *kmsg.FetchRequest, owner string) (*session, *kerr.Error) {
 	s := c.sessions[request.SessionID]
 	if s != nil && s.owner != owner {
 		s = nil
@@ -50,86 +50,88 @@ func (c *cache) open(request *kmsg.FetchRequest, owner string) (*session, *kerr.
 		c.remove(s)
 		return c.create(request, owner), nil
 	}
-	s, refused := c.resume(s, request)
-	if refused != nil {
+	s, err := c.resume(s, request)
+	if err != nil {
 		c.guard.Reach(markSessionLost)
 	}
-	return s, refused
+	return s, err
 }
 
-func (c *cache) create(request *kmsg.FetchRequest, owner string) *session {
-	s := &session{owner: owner, epoch: 1, byID: request.Version >= firstTopicIDVersion, entries: map[key]*entry{}}
-	s.update(request)
-	room := len(c.sessions) < c.limit && c.partitions+len(s.entries) <= maxCachedPartitions && !s.misnamed
-	if request.SessionEpoch == finalEpoch || len(s.entries) == 0 || !room {
+// create starts a session with a full fetch. If it is not wanted or does not fit, it keeps id 0 and ends with its request.
+func (c *sessionCache) create(request *kmsg.FetchRequest, owner string) *session {
+	s := &session{owner: owner, epoch: 1, usesTopicIDs: request.Version >= firstTopicIDVersion, partitions: map[partitionKey]*sessionPartition{}}
+	s.applyRequest(request)
+	fits := len(c.sessions) < c.maxSessions && c.partitions+len(s.partitions) <= maxCachedPartitions && !s.hasOverlongName
+	if request.SessionEpoch == finalEpoch || len(s.partitions) == 0 || !fits {
 		return s
 	}
 	for s.id == 0 || c.sessions[s.id] != nil {
 		s.id = c.env.Rand.Int32()
 	}
-	c.sessions[s.id], s.place, s.lastUsed = s, c.byUse.PushBack(s), c.env.Clock.Now()
-	c.partitions += len(s.entries)
-	c.sweepLater()
+	c.sessions[s.id], s.lruElement, s.lastUsed = s, c.lru.PushBack(s), c.env.Clock.Now()
+	c.partitions += len(s.partitions)
+	c.scheduleEviction()
 	return s
 }
 
-func (c *cache) resume(s *session, request *kmsg.FetchRequest) (*session, *kerr.Error) {
+// resume applies an incremental fetch to its session. After an error the client starts again with a full fetch.
+func (c *sessionCache) resume(s *session, request *kmsg.FetchRequest) (*session, *kerr.Error) {
 	switch {
 	case s == nil:
 		return nil, kerr.FetchSessionIDNotFound
 	case s.epoch != request.SessionEpoch:
 		return nil, kerr.InvalidFetchSessionEpoch
-	case s.byID != (request.Version >= firstTopicIDVersion):
+	case s.usesTopicIDs != (request.Version >= firstTopicIDVersion):
 		return nil, kerr.FetchSessionTopicIDError
-	case s.poll != nil: // the client has given up on a reply, so it may have missed news
+	case s.fetch != nil: // the client has given up on a reply, so it may have missed a change
 		c.remove(s)
 		return nil, kerr.FetchSessionIDNotFound
 	}
-	c.partitions -= len(s.entries)
-	s.update(request)
-	if c.partitions += len(s.entries); c.partitions > maxCachedPartitions || s.misnamed {
+	c.partitions -= len(s.partitions)
+	s.applyRequest(request)
+	if c.partitions += len(s.partitions); c.partitions > maxCachedPartitions || s.hasOverlongName {
 		c.remove(s)
 		return nil, kerr.FetchSessionIDNotFound
 	}
-	if len(s.entries) == 0 {
+	if len(s.partitions) == 0 {
 		c.remove(s)
 		s.id = 0
 		return s, nil
 	}
 	s.epoch, s.lastUsed = s.epoch%math.MaxInt32+1, c.env.Clock.Now()
-	c.byUse.MoveToBack(s.place)
+	c.lru.MoveToBack(s.lruElement)
 	return s, nil
 }
 
-// remove forgets a session, which may be nil. A poll in progress still ends it.
-func (c *cache) remove(s *session) {
+// remove forgets a session, which may be nil. If a fetch is using it, that closes it when it completes.
+func (c *sessionCache) remove(s *session) {
 	if s == nil {
 		return
 	}
 	delete(c.sessions, s.id)
-	c.byUse.Remove(s.place)
-	c.partitions -= len(s.entries)
-	if s.poll == nil {
-		s.end()
+	c.lru.Remove(s.lruElement)
+	c.partitions -= len(s.partitions)
+	if s.fetch == nil {
+		s.close()
 	}
 }
 
-func (c *cache) holds(s *session) bool { return c.sessions[s.id] == s }
+func (c *sessionCache) contains(s *session) bool { return c.sessions[s.id] == s }
 
-func (c *cache) sweepLater() {
-	if c.sweeping || len(c.sessions) == 0 {
+func (c *sessionCache) scheduleEviction() {
+	if c.evictionScheduled || len(c.sessions) == 0 {
 		return
 	}
-	c.sweeping = true
+	c.evictionScheduled = true
 	c.env.Clock.After(sessionIdleTime, func() {
-		for c.byUse.Len() > 0 {
-			oldest := c.byUse.Front().Value.(*session)
+		for c.lru.Len() > 0 {
+			oldest := c.lru.Front().Value.(*session)
 			if c.env.Clock.Now()-oldest.lastUsed < sessionIdleTime {
 				break
 			}
 			c.remove(oldest)
 		}
-		c.sweeping = false
-		c.sweepLater()
+		c.evictionScheduled = false
+		c.scheduleEviction()
 	})
 }

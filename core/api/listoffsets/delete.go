@@ -14,25 +14,25 @@ import (
 	"quipu/core/replication/replica"
 )
 
-// leastDeleteWait lets the new start be saved even for a request with no timeout,
+// minDeleteWait lets the new log start offset be saved even for a request with no timeout,
 // which a lone Kafka broker would answer with success.
-const leastDeleteWait = time.Second
+const minDeleteWait = time.Second
 
-// DeleteRecords moves each partition's start up to an offset, or with -1 to its
-// high watermark.
+// DeleteRecords advances each partition's log start offset to an offset, or with -1
+// to its high watermark.
 func (h *Handler) DeleteRecords(call *wire.Call, request *kmsg.DeleteRecordsRequest) {
 	call.DoneReading()
 	response := &kmsg.DeleteRecordsResponse{Topics: make([]kmsg.DeleteRecordsResponseTopic, len(request.Topics))}
-	all := countdown.NewLatch(func() { call.Reply(response) })
-	deadline := h.Clock.Now() + max(time.Duration(request.TimeoutMillis)*time.Millisecond, leastDeleteWait)
+	pending := countdown.NewLatch(func() { call.Reply(response) })
+	deadline := h.Clock.Now() + max(time.Duration(request.TimeoutMillis)*time.Millisecond, minDeleteWait)
 	for t, topic := range request.Topics {
 		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(topic.Partitions))
 		response.Topics[t].Topic, response.Topics[t].Partitions = topic.Topic, answers
 		for i, asked := range topic.Partitions {
-			all.Add(1)
+			pending.Add(1)
 			answers[i].Partition = asked.Partition
-			d := &deletion{answer: &answers[i], all: all}
-			leader, err := h.leader(topic.Topic, asked.Partition, int32(ids.NoEpoch))
+			d := &deletion{answer: &answers[i], pending: pending}
+			leader, err := h.findLeader(topic.Topic, asked.Partition)
 			if err == nil {
 				err = d.start(leader, ids.Offset(asked.Offset), deadline)
 			}
@@ -41,15 +41,16 @@ func (h *Handler) DeleteRecords(call *wire.Call, request *kmsg.DeleteRecordsRequ
 			}
 		}
 	}
-	all.Done()
+	pending.Done()
 }
 
 // deletion is the work on one partition.
 type deletion struct {
 	answer *kmsg.DeleteRecordsResponseTopicPartition
-	all    *countdown.Latch
+	pending    *countdown.Latch
 }
 
+// start checks the offset and begins the deletion. After an error, the caller has to call Complete.
 func (d *deletion) start(leader *replica.Leader, offset ids.Offset, deadline time.Duration) error {
 	bounds := leader.Bounds()
 	switch {
@@ -72,10 +73,10 @@ func (d *deletion) start(leader *replica.Leader, offset ids.Offset, deadline tim
 	return nil
 }
 
-// Complete records the outcome.
+// Complete puts the deletion's outcome in the response.
 func (d *deletion) Complete(err error) {
 	if err != nil {
 		d.answer.LowWatermark, d.answer.ErrorCode = int64(ids.NoOffset), apierr.Code(err)
 	}
-	d.all.Done()
+	d.pending.Done()
 }

@@ -8,14 +8,14 @@ import (
 	"quipu/core/protocol/wire"
 )
 
-// OffsetForLeaderEpoch tells where each epoch asked for ends.
+// OffsetForLeaderEpoch gives the end offset of each leader epoch that is asked for.
 func (h *Handler) OffsetForLeaderEpoch(call *wire.Call, request *kmsg.OffsetForLeaderEpochRequest) {
 	response := kmsg.NewPtrOffsetForLeaderEpochResponse()
 	for _, topic := range request.Topics {
 		answers := kmsg.OffsetForLeaderEpochResponseTopic{Topic: topic.Topic}
 		for _, asked := range topic.Partitions {
 			epoch, end := ids.NoEpoch, ids.NoOffset
-			leader, err := h.leader(topic.Topic, asked.Partition, asked.CurrentLeaderEpoch)
+			leader, err := h.findReader(topic.Topic, asked.Partition, asked.CurrentLeaderEpoch)
 			if err == nil {
 				epoch, end = leader.EndOffsetForEpoch(ids.LeaderEpoch(asked.LeaderEpoch))
 			}

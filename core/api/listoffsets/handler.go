@@ -9,17 +9,40 @@ import (
 	"quipu/core/replication/replica"
 )
 
+// Replicas is what the package needs of the [replica.Manager].
+type Replicas interface {
+	Reader(ids.Partition, ids.LeaderEpoch) (replica.Reader, error)
+	// Leader is only for DeleteRecords.
+	Leader(ids.Partition, ids.LeaderEpoch) (*replica.Leader, error)
+}
+
 // Handler serves the package's APIs.
 type Handler struct {
 	Clock    env.Clock
 	Cluster  *meta.Member
-	Replicas *replica.Manager
+	Replicas Replicas
 }
 
-func (h *Handler) leader(topicName string, index, epoch int32) (*replica.Leader, error) {
+func (h *Handler) findPartition(topicName string, index int32) (ids.Partition, error) {
 	topic := h.Cluster.Image().Topic(topicName)
 	if topic == nil {
-		return nil, kerr.UnknownTopicOrPartition
+		return ids.Partition{}, kerr.UnknownTopicOrPartition
 	}
-	return h.Replicas.Leader(ids.Partition{Topic: topic.ID, Index: index}, ids.LeaderEpoch(epoch))
+	return ids.Partition{Topic: topic.ID, Index: index}, nil
+}
+
+func (h *Handler) findReader(topicName string, index, currentLeaderEpoch int32) (replica.Reader, error) {
+	partition, err := h.findPartition(topicName, index)
+	if err != nil {
+		return nil, err
+	}
+	return h.Replicas.Reader(partition, ids.LeaderEpoch(currentLeaderEpoch))
+}
+
+func (h *Handler) findLeader(topicName string, index int32) (*replica.Leader, error) {
+	partition, err := h.findPartition(topicName, index)
+	if err != nil {
+		return nil, err
+	}
+	return h.Replicas.Leader(partition, ids.NoEpoch)
 }

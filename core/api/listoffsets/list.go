@@ -21,23 +21,23 @@ import (
 const (
 	latest = -1 - iota
 	earliest
-	highestTime
+	maxTimestamp
 	earliestLocal
 	latestTiered
 	earliestPendingUpload
 )
 
 // firstVersion is the first version of ListOffsets that may ask for each of them.
-var firstVersion = map[int64]int16{latest: 1, earliest: 1, highestTime: 7, earliestLocal: 8, latestTiered: 9, earliestPendingUpload: 11}
+var firstVersion = map[int64]int16{latest: 1, earliest: 1, maxTimestamp: 7, earliestLocal: 8, latestTiered: 9, earliestPendingUpload: 11}
 
-// maxSearches is how many of one request's look-ups by time run or wait for an inflater at
+// maxSearches is how many of one request's look-ups by time run or wait for a decompressor at
 // once. Other clients' look-ups would otherwise wait behind thousands.
 const maxSearches = limit.OrdinaryDecompressors
 
-var nothing = log.TimestampAndOffset{Offset: ids.NoOffset, Timestamp: record.NoTimestamp, LeaderEpoch: ids.NoEpoch}
+var notFound = log.TimestampAndOffset{Offset: ids.NoOffset, Timestamp: record.NoTimestamp, LeaderEpoch: ids.NoEpoch}
 
-// ListOffsets finds, in each partition, an end of the log or the first record at
-// or after a time.
+// ListOffsets finds, in each partition, the earliest or the latest offset, or the
+// first record at or after a timestamp.
 func (h *Handler) ListOffsets(call *wire.Call, request *kmsg.ListOffsetsRequest) {
 	isolation := replica.Isolation(request.IsolationLevel)
 	if isolation != replica.ReadUncommitted && isolation != replica.ReadCommitted {
@@ -46,134 +46,134 @@ func (h *Handler) ListOffsets(call *wire.Call, request *kmsg.ListOffsetsRequest)
 	}
 	call.DoneReading()
 	response := &kmsg.ListOffsetsResponse{Topics: make([]kmsg.ListOffsetsResponseTopic, len(request.Topics))}
-	all := countdown.NewLatch(func() { call.Reply(response) })
-	mentions, searches := countMentions(request), &limit.Semaphore{Capacity: maxSearches}
+	pending := countdown.NewLatch(func() { call.Reply(response) })
+	occurrences, searches := countOccurrences(request), &limit.Semaphore{Capacity: maxSearches}
 	for t, topic := range request.Topics {
 		answers := make([]kmsg.ListOffsetsResponseTopicPartition, len(topic.Partitions))
 		response.Topics[t].Topic, response.Topics[t].Partitions = topic.Topic, answers
 		for i, asked := range topic.Partitions {
-			all.Add(1)
+			pending.Add(1)
 			answers[i].Partition = asked.Partition
-			q := &query{call: call, searches: searches, version: request.Version, isolation: isolation, timestamp: asked.Timestamp, answer: &answers[i], all: all}
+			l := &lookup{call: call, searches: searches, version: request.Version, isolation: isolation, timestamp: asked.Timestamp, answer: &answers[i], pending: pending}
 			var err error
-			if mentions[mention{topic.Topic, asked.Partition}] > 1 {
-				q.finish(nothing, kerr.InvalidRequest)
-			} else if q.leader, err = h.leader(topic.Topic, asked.Partition, asked.CurrentLeaderEpoch); err != nil {
-				q.finish(nothing, err)
+			if occurrences[topicPartition{topic.Topic, asked.Partition}] > 1 {
+				l.complete(notFound, kerr.InvalidRequest)
+			} else if l.leader, err = h.findReader(topic.Topic, asked.Partition, asked.CurrentLeaderEpoch); err != nil {
+				l.complete(notFound, err)
 			} else {
-				q.start()
+				l.start()
 			}
 		}
 	}
-	all.Done()
+	pending.Done()
 }
 
-type mention struct {
+type topicPartition struct {
 	topic string
 	index int32
 }
 
-func countMentions(request *kmsg.ListOffsetsRequest) map[mention]int {
-	mentions := map[mention]int{}
+func countOccurrences(request *kmsg.ListOffsetsRequest) map[topicPartition]int {
+	occurrences := map[topicPartition]int{}
 	for _, topic := range request.Topics {
 		for _, asked := range topic.Partitions {
-			mentions[mention{topic.Topic, asked.Partition}]++
+			occurrences[topicPartition{topic.Topic, asked.Partition}]++
 		}
 	}
-	return mentions
+	return occurrences
 }
 
-// query is the look-up in one partition.
-type query struct {
+// lookup is the look-up in one partition.
+type lookup struct {
 	call      *wire.Call
 	searches  *limit.Semaphore
 	version   int16
 	isolation replica.Isolation
 	timestamp int64
-	leader    *replica.Leader
+	leader    replica.Reader
 	answer    *kmsg.ListOffsetsResponseTopicPartition
-	all       *countdown.Latch
+	pending       *countdown.Latch
 }
 
-func (q *query) start() {
-	if since, known := firstVersion[q.timestamp]; q.timestamp < 0 && (!known || q.version < since) {
-		q.finish(nothing, kerr.UnsupportedVersion)
+func (l *lookup) start() {
+	if since, known := firstVersion[l.timestamp]; l.timestamp < 0 && (!known || l.version < since) {
+		l.complete(notFound, kerr.UnsupportedVersion)
 		return
 	}
-	switch q.timestamp {
+	switch l.timestamp {
 	case earliest, earliestLocal:
-		q.finishAt(q.leader.Bounds().LogStartOffset)
+		l.completeAtOffset(l.leader.Bounds().LogStartOffset)
 	case latestTiered, earliestPendingUpload:
-		q.finish(nothing, nil)
-	case latest, highestTime:
-		q.leader.ConfirmLeadership(q.confirmed)
+		l.complete(notFound, nil)
+	case latest, maxTimestamp:
+		l.leader.ConfirmLeadership(l.handleConfirmation)
 	default:
-		q.search()
+		l.searchByTimestamp()
 	}
 }
 
-// confirmed goes on with a look-up whose answer depends on where the log ends.
-func (q *query) confirmed(err error) {
+// handleConfirmation goes on with a look-up whose answer a replaced leader would get wrong.
+func (l *lookup) handleConfirmation(err error) {
 	switch {
 	case err != nil:
-		q.finish(nothing, err)
-	case !q.leader.HighWatermarkIsCurrent():
-		q.finish(nothing, q.notYet())
-	case q.timestamp == latest:
-		q.finishAt(q.leader.Bounds().ReadLimit(q.isolation))
+		l.complete(notFound, err)
+	case !l.leader.HighWatermarkIsCurrent():
+		l.complete(notFound, l.offsetNotAvailable())
+	case l.timestamp == latest:
+		l.completeAtOffset(l.leader.Bounds().ReadLimit(l.isolation))
 	default:
-		q.search()
+		l.searchByTimestamp()
 	}
 }
 
-func (q *query) search() {
-	q.searches.Acquire(1, func() {
-		searched := func(found log.TimestampAndOffset, err error) {
-			q.searched(found, err)
-			q.searches.Release(1)
+func (l *lookup) searchByTimestamp() {
+	l.searches.Acquire(1, func() {
+		done := func(found log.TimestampAndOffset, err error) {
+			l.handleSearchResult(found, err)
+			l.searches.Release(1)
 		}
 		switch {
-		case q.leader.Resigned() || q.call.Abandoned():
-			searched(nothing, kerr.NotLeaderForPartition)
-		case q.timestamp == highestTime:
-			q.leader.Log().OffsetOfMaxTimestamp(q.leader.Bounds().ReadLimit(q.isolation), searched)
+		case l.leader.Resigned() || l.call.Abandoned():
+			done(notFound, kerr.NotLeaderForPartition)
+		case l.timestamp == maxTimestamp:
+			l.leader.Log().OffsetOfMaxTimestamp(l.leader.Bounds().ReadLimit(l.isolation), done)
 		default:
-			q.leader.Log().OffsetForTimestamp(q.timestamp, q.leader.Bounds().ReadLimit(q.isolation), searched)
+			l.leader.Log().OffsetForTimestamp(l.timestamp, l.leader.Bounds().ReadLimit(l.isolation), done)
 		}
 	})
 }
 
-func (q *query) searched(found log.TimestampAndOffset, err error) {
+func (l *lookup) handleSearchResult(found log.TimestampAndOffset, err error) {
 	switch {
-	case q.leader.Resigned():
-		q.finish(nothing, kerr.NotLeaderForPartition)
+	case l.leader.Resigned():
+		l.complete(notFound, kerr.NotLeaderForPartition)
 	case errors.Is(err, log.ErrStale):
-		q.search()
+		l.searchByTimestamp()
 	case err != nil:
-		q.finish(nothing, kerr.KafkaStorageError)
+		l.complete(notFound, kerr.KafkaStorageError)
 	case found.Offset != ids.NoOffset:
-		q.finish(found, nil)
-	case !q.leader.HighWatermarkIsCurrent(): // the record may be committed, and above the watermark
-		q.finish(nothing, q.notYet())
+		l.complete(found, nil)
+	case !l.leader.HighWatermarkIsCurrent(): // the record may be committed, and above the high watermark
+		l.complete(notFound, l.offsetNotAvailable())
 	default:
-		q.finish(nothing, nil)
+		l.complete(notFound, nil)
 	}
 }
 
-// notYet is the refusal of a new leader, in words that the client knows.
-func (q *query) notYet() error {
-	if q.version < 5 {
+// offsetNotAvailable is the error of a new leader whose high watermark may be behind (KIP-207), in a code that the client knows.
+func (l *lookup) offsetNotAvailable() error {
+	if l.version < 5 {
 		return kerr.LeaderNotAvailable
 	}
 	return kerr.OffsetNotAvailable
 }
 
-func (q *query) finishAt(offset ids.Offset) {
-	q.finish(log.TimestampAndOffset{Offset: offset, Timestamp: record.NoTimestamp, LeaderEpoch: q.leader.EpochAt(offset)}, nil)
+func (l *lookup) completeAtOffset(offset ids.Offset) {
+	l.complete(log.TimestampAndOffset{Offset: offset, Timestamp: record.NoTimestamp, LeaderEpoch: l.leader.EpochForOffset(offset)}, nil)
 }
 
-func (q *query) finish(found log.TimestampAndOffset, err error) {
-	q.answer.ErrorCode = apierr.Code(err)
-	q.answer.Offset, q.answer.Timestamp, q.answer.LeaderEpoch = int64(found.Offset), found.Timestamp, int32(found.LeaderEpoch)
-	q.all.Done()
+func (l *lookup) complete(found log.TimestampAndOffset, err error) {
+	l.answer.ErrorCode = apierr.Code(err)
+	l.answer.Offset, l.answer.Timestamp, l.answer.LeaderEpoch = int64(found.Offset), found.Timestamp, int32(found.LeaderEpoch)
+	l.pending.Done()
 }

@@ -21,123 +21,124 @@ const (
 	// MaxRecompressedBytes is the memory for batches that wait to be written in their topic's
 	// codec. One request may go beyond it, with up to MaxRequestBytes.
 	MaxRecompressedBytes = 64 << 20
-	// jobInflation ends a job, after the batch that reaches it, so that requests take turns.
-	jobInflation = 4 << 20
-	// abandonedTime is how long a request is worth the large inflater if its client has gone.
+	// maxJobBytes ends a job, after the batch that reaches it, so that requests take turns.
+	maxJobBytes = 4 << 20
+	// maxAbandonedWait is how long a request is worth the large decompressor if its client has gone.
 	// With acks=0 a client may leave as soon as it has sent.
-	abandonedTime = 5 * time.Second
+	maxAbandonedWait = 5 * time.Second
 )
 
 var (
-	errRequestInflatesTooFar = apierr.New(kerr.MessageTooLarge, "the request's batches inflate to more than %d MiB together; send smaller requests", MaxRequestDecompressedBytes>>20)
+	errRequestTooLargeDecompressed = apierr.New(kerr.MessageTooLarge, "the request's batches inflate to more than %d MiB together; send smaller requests", MaxRequestDecompressedBytes>>20)
 	errAbandoned             = apierr.New(kerr.RequestTimedOut, "the client left while its batch waited to be decompressed")
 )
 
-// step is work on one write's batch, for a job. The write belongs to the job meanwhile.
-type step struct {
+// task is work on one write's batch, for a job. The write belongs to the job meanwhile.
+type task struct {
 	write *write
 	run   func(*record.Decompressor) error
 }
 
 // ValidateAhead starts to validate the compressed batches of a request that waits behind another,
 // so that a connection's requests are not decompressed one after another.
-func (h *Handler) ValidateAhead(call *wire.Call) { h.operationOf(call).validateCompressed() }
+func (h *Handler) ValidateAhead(call *wire.Call) { h.operationOf(call).startValidatingCompressed() }
 
-// validateCompressed starts on the compressed batches that nothing else would refuse, and reports
-// whether there are any. So a client that may not write to a topic has nothing decompressed.
-func (op *operation) validateCompressed() bool {
-	var steps []step
+// startValidatingCompressed reports whether there are compressed batches to validate, and if so starts
+// a job that leads back to checkBatches. It skips those that would be rejected anyway, so a client that
+// may not write to a topic has nothing decompressed.
+func (op *operation) startValidatingCompressed() bool {
+	var tasks []task
 	for i := range op.writes {
-		if w := &op.writes[i]; w.unchecked && w.findLeader(true) == nil && checkSize(&w.batch, w.leader.Settings()) == nil {
-			steps = append(steps, step{w, w.validateRecords})
+		if w := &op.writes[i]; w.unvalidated && w.findLeader(quietDenials) == nil && checkBatchSize(&w.batch, w.leader.Settings()) == nil {
+			tasks = append(tasks, task{w, w.validateRecords})
 		}
 	}
-	if op.inflating = len(steps) > 0; op.inflating {
+	if op.validating = len(tasks) > 0; op.validating {
 		op.call.Retain() // a call that is still waiting may be dropped with its connection
-		op.runSteps(steps, func(w *write, err error) { w.unchecked, w.invalid = false, err }, func() {
-			op.inflating = false
-			if op.call.Release(); op.due {
-				op.admitAll()
+		op.runTasks(tasks, func(w *write, err error) { w.unvalidated, w.batchErr = false, err }, func() {
+			op.validating = false
+			if op.call.Release(); op.started {
+				op.checkBatches()
 			}
 		})
 	}
-	return op.inflating
+	return op.validating
 }
 
-func (w *write) validateRecords(in *record.Decompressor) error {
-	op, before := w.operation, in.DecompressedBytes()
-	if op.inflated >= MaxRequestDecompressedBytes {
-		return errRequestInflatesTooFar
+func (w *write) validateRecords(d *record.Decompressor) error {
+	op, before := w.operation, d.DecompressedBytes()
+	if op.decompressedBytes >= MaxRequestDecompressedBytes {
+		return errRequestTooLargeDecompressed
 	}
-	err := in.ValidateRecords(&w.batch)
-	op.inflated += in.DecompressedBytes() - before
+	err := d.ValidateRecords(&w.batch)
+	op.decompressedBytes += d.DecompressedBytes() - before
 	return err
 }
 
-// recompress has the batch put in the topic's codec.
-func (w *write) recompress(codec record.Codec, rules *settings.Topic) {
+// addRecompressTask has a job put the batch in the codec of the topic's compression.type.
+func (w *write) addRecompressTask(codec record.Codec, topic *settings.Topic) {
 	op := w.operation
-	op.reserved = min(op.reserved+int64(rules.MaxMessageBytes), MaxRequestBytes)
-	op.rework = append(op.rework, step{w, func(in *record.Decompressor) error {
-		batch, err := in.Recompress(w.batch, codec, rules.CompressionLevel, min(rules.MaxMessageBytes, int(op.reserved-op.recompressed)))
+	op.reservedBytes = min(op.reservedBytes+int64(topic.MaxMessageBytes), MaxRequestBytes)
+	op.slowTasks = append(op.slowTasks, task{w, func(d *record.Decompressor) error {
+		batch, err := d.Recompress(w.batch, codec, topic.CompressionLevel, min(topic.MaxMessageBytes, int(op.reservedBytes-op.recompressedBytes)))
 		if err == nil {
 			w.batch, w.recompressed = batch, true
-			op.recompressed += int64(batch.Size)
+			op.recompressedBytes += int64(batch.Size)
 		}
 		return err
 	}})
 }
 
-// runRework does the slow work that admission asked for, once there is memory for its results.
-func (op *operation) runRework() {
-	memory := &op.handler.recompressed
+// runSlowTasks runs the tasks that checkBatch added, once there is memory for their results, and then calls next.
+func (op *operation) runSlowTasks(next func()) {
+	memory := &op.handler.recompressionMemory
 	memory.Capacity = MaxRecompressedBytes
-	memory.Acquire(op.reserved, func() {
-		op.runSteps(op.rework, func(w *write, err error) { w.refused = cmp.Or(err, w.refused) }, func() {
-			memory.Release(op.reserved - op.recompressed)
-			op.joinTransaction()
+	memory.Acquire(op.reservedBytes, func() {
+		op.runTasks(op.slowTasks, func(w *write, err error) { w.err = cmp.Or(err, w.err) }, func() {
+			memory.Release(op.reservedBytes - op.recompressedBytes)
+			next()
 		})
 	})
 }
 
 func (w *write) releaseRecompressed() {
 	if w.recompressed {
-		w.operation.handler.recompressed.Release(int64(w.batch.Size))
-		w.batch.Bytes = []byte{} // or the write would keep them until it is committed
+		w.operation.handler.recompressionMemory.Release(int64(w.batch.Size))
+		w.batch.Bytes = []byte{} // or the write would keep them until the followers have it
 	}
 }
 
-// runSteps runs the steps in order, in as many jobs as it takes, and notes the outcome of each.
-func (op *operation) runSteps(steps []step, note func(*write, error), done func()) {
+// runTasks runs the tasks in order, in as many jobs as it takes, and reports the outcome of each.
+func (op *operation) runTasks(tasks []task, report func(*write, error), done func()) {
 	h := op.handler
-	h.Replicas.Logs.Decompressors.ForWrite(func(in *record.Decompressor, end func(error)) {
-		if in.Large() && op.call.Abandoned() && h.Env.Clock.Now()-op.began > abandonedTime {
-			for _, s := range steps {
-				note(s.write, errAbandoned)
+	h.Decompressors.ForWrite(func(d *record.Decompressor, end func(error)) {
+		if d.Large() && op.call.Abandoned() && h.Env.Clock.Now()-op.firstSeen > maxAbandonedWait {
+			for _, t := range tasks {
+				report(t.write, errAbandoned)
 			}
-			steps = nil
+			tasks = nil
 			end(nil)
 			return
 		}
 		var err error
-		h.Env.Disk.Run(func(env.FS) { steps, err = runSome(steps, in, note) }, func() { end(err) })
+		h.Env.Disk.Run(func(env.FS) { tasks, err = runJob(tasks, d, report) }, func() { end(err) })
 	}, func(error) {
-		if len(steps) > 0 {
-			op.runSteps(steps, note, done)
+		if len(tasks) > 0 {
+			op.runTasks(tasks, report, done)
 		} else {
 			done()
 		}
 	})
 }
 
-// runSome is one job. Its only error is [record.ErrNeedsLargeDecompressor], for the first of the steps that are left.
-func runSome(steps []step, in *record.Decompressor, note func(*write, error)) (left []step, _ error) {
-	for before := in.DecompressedBytes(); len(steps) > 0 && in.DecompressedBytes()-before < jobInflation; steps = steps[1:] {
-		err := steps[0].run(in)
+// runJob runs tasks up to maxJobBytes. Its only error is [record.ErrNeedsLargeDecompressor], for the first of the tasks that are left.
+func runJob(tasks []task, d *record.Decompressor, report func(*write, error)) (left []task, _ error) {
+	for before := d.DecompressedBytes(); len(tasks) > 0 && d.DecompressedBytes()-before < maxJobBytes; tasks = tasks[1:] {
+		err := tasks[0].run(d)
 		if errors.Is(err, record.ErrNeedsLargeDecompressor) {
-			return steps, err
+			return tasks, err
 		}
-		note(steps[0].write, err)
+		report(tasks[0].write, err)
 	}
-	return steps, nil
+	return tasks, nil
 }

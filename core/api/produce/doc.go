@@ -1,16 +1,19 @@
 // Package produce serves the Produce API, which is where a record enters Quipu.
 //
-// A request goes through four steps, each for all of its partitions:
+// Off the loop, [Prepare] checks every uncompressed batch down to its last record
+// (prepare.go). The rest of the path is produce.go, from top to bottom. Each step
+// is for all of the request's partitions:
 //
-//  1. Off the loop, every batch is checked down to its last record (prepare.go). For a compressed
-//     one that waits until its sender is known to be allowed to write, and is a job (inflate.go).
-//  2. On the loop, each is checked against its topic's settings. The few that need
-//     slow work first, such as another codec, wait for it (admit.go), and so does one
-//     whose invalid records are being listed (records.go). Those of a transaction
-//     are then checked with its coordinator (transaction.go).
-//  3. They are appended, in the buffer that they arrived in. Now the connection's
-//     next produce may start (produce.go).
-//  4. The reply leaves when each has been written or, for acks=all, committed.
+//  1. Compressed batches are checked in a job, once the sender is known to be allowed to write.
+//  2. Each batch finds its leader, and is checked against its topic's settings.
+//  3. Slow work that few requests need is done: recompressing, or listing invalid records.
+//  4. Transactional batches are verified with their coordinator.
+//  5. The batches are appended, in the buffer that they arrived in. Now the
+//     connection's next produce may start.
+//  6. The response leaves when each is written or, for acks=all, below the high watermark.
+//
+// The other files hold what those steps call. A retry is told from a new batch in
+// [replica.Leader.Append]. InitProducerId is here too (producerid.go).
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package produce

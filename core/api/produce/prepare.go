@@ -23,17 +23,19 @@ const (
 	firstZstdVersion         = 7
 	firstRecordErrorsVersion = 8
 	firstFlexibleVersion     = 9
-	firstHintVersion         = 10
+	firstLeaderHintVersion = 10
+firstAbortableVersion = 11
+firstTransactionV2Version = 12 // a write adds its partition to the transaction (KIP-890)
 	firstTopicIDVersion      = 13
 )
 
-// CheckElementCount refuses a large request that is made of countless empty parts, which
+// CheckElementCount rejects a large request that is made of countless empty parts, which
 // would take many times its size to decode.
 func CheckElementCount(version int16, body []byte) error {
 	if len(body) <= maxElements {
 		return nil
 	}
-	s := scan(version, body)
+	s := scanRequest(version, body)
 	if !s.Ok() {
 		return errors.New("the request is cut off")
 	}
@@ -43,23 +45,23 @@ func CheckElementCount(version int16, body []byte) error {
 	return nil
 }
 
-// EstimateMemory is about what a request takes once it is prepared, apart from its records.
+// EstimateMemory is about the bytes that a request takes once it is prepared, apart from its records.
 func EstimateMemory(version int16, body []byte) int {
 	const elementBytes = 400
-	return elementBytes * min(scan(version, body).elements, len(body), maxElements)
+	return elementBytes * min(scanRequest(version, body).elements, len(body), maxElements)
 }
 
-func scan(version int16, body []byte) scanner {
+func scanRequest(version int16, body []byte) scanner {
 	s := scanner{Reader: kbin.Reader{Src: body}, flexible: version >= firstFlexibleVersion}
 	s.skipString() // transactional id
 	s.Span(2 + 4)  // acks, timeout
-	for topics := s.count(); topics > 0 && s.Ok(); topics-- {
+	for topics := s.countElements(); topics > 0 && s.Ok(); topics-- {
 		if version >= firstTopicIDVersion {
 			s.Uuid()
 		} else {
 			s.skipString()
 		}
-		for partitions := s.count(); partitions > 0 && s.Ok(); partitions-- {
+		for partitions := s.countElements(); partitions > 0 && s.Ok(); partitions-- {
 			s.Int32()
 			s.Span(s.length()) // records
 			s.skipTags()
@@ -85,7 +87,7 @@ func (s *scanner) length() int {
 	return max(int(s.Int32()), 0)
 }
 
-func (s *scanner) count() int {
+func (s *scanner) countElements() int {
 	n := s.length()
 	s.elements += n
 	return n
@@ -106,7 +108,7 @@ func (s *scanner) skipTags() {
 }
 
 // Prepare does all the work on a request that needs no state: it validates each
-// batch as far as it can without decompressing it, and lays out the reply.
+// batch as far as it can without decompressing it, and lays out the response.
 func Prepare(r kmsg.Request) any {
 	request := r.(*kmsg.ProduceRequest)
 	op := &operation{request: request}
@@ -119,15 +121,15 @@ func Prepare(r kmsg.Request) any {
 			w := write{operation: op, topic: asked, result: &answer.Partitions[i]}
 			w.result.Default()
 			w.result.Partition, w.result.BaseOffset = asked.Partitions[i].Partition, -1
-			w.batch, w.invalid = validate(request.Version, asked.Partitions[i].Records)
-			w.unchecked = w.invalid == nil && w.batch.Codec() != record.None
+			w.batch, w.batchErr = validateBatch(request.Version, asked.Partitions[i].Records)
+			w.unvalidated = w.batchErr == nil && w.batch.Codec() != record.None
 			op.writes = append(op.writes, w)
 		}
 	}
 	return op
 }
 
-func validate(version int16, records []byte) (record.Batch, error) {
+func validateBatch(version int16, records []byte) (record.Batch, error) {
 	batch, err := record.ValidateUnlessCompressed(records)
 	if err == nil && batch.Codec() == record.Zstd && version < firstZstdVersion {
 		err = apierr.New(kerr.UnsupportedCompressionType, "zstd needs Produce version %d or later", firstZstdVersion)
