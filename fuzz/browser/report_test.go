@@ -18,6 +18,7 @@ import (
 	"quipu/invariants"
 	"quipu/invariants/history"
 	"quipu/sim"
+	"quipu/sim/plan"
 	"quipu/sim/report"
 )
 
@@ -46,7 +47,7 @@ func fileOf(t *testing.T, timeline *report.Timeline) string {
 }
 
 func recordedRun(t *testing.T) *report.Timeline {
-	kept, err := sim.ReadFile(strings.NewReader(reportedPlan))
+	kept, err := plan.ReadFile(strings.NewReader(reportedPlan))
 	if err != nil {
 		t.Fatal(err)
 	}
