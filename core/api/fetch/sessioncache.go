@@ -31,13 +31,13 @@ var markSessionLost = guard.NewMark("fetch: a client's session is unknown or out
 
 // sessionCache holds the fetch sessions that outlive a request (KIP-227).
 type sessionCache struct {
-	env        env.Env
-	guard      *guard.Guard
-	maxSessions      int
-	sessions   map[int32]*session
-	lru      list.List // of *session, least recently used first
-	partitions int
-	evictionScheduled   bool
+	env               env.Env
+	guard             *guard.Guard
+	maxSessions       int
+	sessions          map[int32]*session
+	lru               list.List // of *session, least recently used first
+	partitions        int
+	evictionScheduled bool
 }
 
 // open gives the session for a request, brought up to date with it.

@@ -46,8 +46,8 @@ func (h *Handler) DeleteRecords(call *wire.Call, request *kmsg.DeleteRecordsRequ
 
 // deletion is the work on one partition.
 type deletion struct {
-	answer *kmsg.DeleteRecordsResponseTopicPartition
-	pending    *countdown.Latch
+	answer  *kmsg.DeleteRecordsResponseTopicPartition
+	pending *countdown.Latch
 }
 
 // start checks the offset and begins the deletion. After an error, the caller has to call Complete.

@@ -92,7 +92,7 @@ type lookup struct {
 	timestamp int64
 	leader    replica.Reader
 	answer    *kmsg.ListOffsetsResponseTopicPartition
-	pending       *countdown.Latch
+	pending   *countdown.Latch
 }
 
 func (l *lookup) start() {

@@ -30,7 +30,7 @@ const (
 
 var (
 	errRequestTooLargeDecompressed = apierr.New(kerr.MessageTooLarge, "the request's batches inflate to more than %d MiB together; send smaller requests", MaxRequestDecompressedBytes>>20)
-	errAbandoned             = apierr.New(kerr.RequestTimedOut, "the client left while its batch waited to be decompressed")
+	errAbandoned                   = apierr.New(kerr.RequestTimedOut, "the client left while its batch waited to be decompressed")
 )
 
 // task is work on one write's batch, for a job. The write belongs to the job meanwhile.

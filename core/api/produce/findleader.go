@@ -1,16 +1,12 @@
 package produce
 
 import (
-	"cmp"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/base/apierr"
 	"quipu/core/base/ids"
-	"quipu/core/base/settings"
 	"quipu/core/cluster/meta"
 	"quipu/core/protocol/auth"
-	"quipu/core/storage/record"
 )
 
 // denials says whether a failed authorization is logged and counted. It is not
@@ -73,4 +69,3 @@ func (w *write) authorize(topic string, report denials) error {
 	}
 	return caller.Require(auth.Write, auth.Topic(topic))
 }
-

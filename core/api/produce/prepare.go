@@ -19,14 +19,14 @@ const (
 	// maxElements is the most topics, partitions and tagged fields in one request.
 	maxElements = 200_000
 
-	firstStorageErrorVersion = 4
-	firstZstdVersion         = 7
-	firstRecordErrorsVersion = 8
-	firstFlexibleVersion     = 9
-	firstLeaderHintVersion = 10
-firstAbortableVersion = 11
-firstTransactionV2Version = 12 // a write adds its partition to the transaction (KIP-890)
-	firstTopicIDVersion      = 13
+	firstStorageErrorVersion  = 4
+	firstZstdVersion          = 7
+	firstRecordErrorsVersion  = 8
+	firstFlexibleVersion      = 9
+	firstLeaderHintVersion    = 10
+	firstAbortableVersion     = 11
+	firstTransactionV2Version = 12 // a write adds its partition to the transaction (KIP-890)
+	firstTopicIDVersion       = 13
 )
 
 // CheckElementCount rejects a large request that is made of countless empty parts, which

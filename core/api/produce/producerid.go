@@ -17,9 +17,9 @@ type IDManager struct {
 	// Transactional serves the requests that name a transactional id.
 	Transactional func(*wire.Call, *kmsg.InitProducerIDRequest)
 
-	next    ids.Producer
-	remaining    int
-	waiting []func(ids.Producer, error)
+	next      ids.Producer
+	remaining int
+	waiting   []func(ids.Producer, error)
 }
 
 // Next gives a new id, now or later. An error is a retriable API error.

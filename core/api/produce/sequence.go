@@ -7,7 +7,7 @@ import (
 
 	"quipu/core/base/apierr"
 	"quipu/core/base/ids"
-"quipu/core/storage/record"
+	"quipu/core/storage/record"
 )
 
 // maxRejectedFirstBatches is how many producers are remembered at least. The memory has to last only

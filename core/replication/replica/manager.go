@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	markStrayLog         = guard.NewMark("replica: the metadata does not account for a log")
+	markStrayLog              = guard.NewMark("replica: the metadata does not account for a log")
 	markReassignedWithoutCopy = guard.NewMark("replica: a log that was never copied is set aside after a move")
 )
 
@@ -53,11 +53,11 @@ type Config struct {
 // Manager is Kafka's ReplicaManager: it holds a node's replicas, and gives each its role from the metadata.
 type Manager struct {
 	Config
-	replicas map[ids.Partition]*Replica
-	sorted  []*Replica // by partition, or nil until it is next needed
-	fetchers  map[ids.Node]*fetcher // by the leader's node
-	sessions    map[ids.Node]*fetchSession // by the follower's node
-	onBecomeLeader   []func(*Leader)
+	replicas       map[ids.Partition]*Replica
+	sorted         []*Replica                 // by partition, or nil until it is next needed
+	fetchers       map[ids.Node]*fetcher      // by the leader's node
+	sessions       map[ids.Node]*fetchSession // by the follower's node
+	onBecomeLeader []func(*Leader)
 	// The throttles slow what this node sends to, and fetches for, replicas that are far behind.
 	leaderThrottle, followerThrottle throttle.Throttle
 	// reserveTopics names the topics that may use some of the disk's reserve.
@@ -84,8 +84,8 @@ func NewManager(config Config) *Manager {
 	return &Manager{
 		Config:   config,
 		replicas: map[ids.Partition]*Replica{},
-		fetchers:  map[ids.Node]*fetcher{},
-		sessions:    map[ids.Node]*fetchSession{},
+		fetchers: map[ids.Node]*fetcher{},
+		sessions: map[ids.Node]*fetchSession{},
 
 		steppedDown: map[ids.Partition]bool{},
 	}

@@ -25,7 +25,7 @@ var confirmLeadership = guard.NewRule(26, "confirm-leadership", "Raft's read-onl
 
 var (
 	markHighWatermarkNotCurrent = guard.NewMark("replica: a new leader cannot give the latest offset yet")
-	markDeposed    = guard.NewMark("replica: a leader learns that it was deposed while confirming")
+	markDeposed                 = guard.NewMark("replica: a leader learns that it was deposed while confirming")
 )
 
 // Reader is the read-only view of a [Leader], which documents the methods. Nothing in it

@@ -65,8 +65,8 @@ func (r *Replica) status() Status {
 	}
 	if status.Ready && status.Leading {
 		for _, f := range r.leader.followers {
-if f.Fetching && f.LogEndOffset != ids.NoOffset {
-status.MaxFollowerLag = max(status.MaxFollowerLag, status.Bounds.LogEndOffset-f.LogEndOffset)
+			if f.Fetching && f.LogEndOffset != ids.NoOffset {
+				status.MaxFollowerLag = max(status.MaxFollowerLag, status.Bounds.LogEndOffset-f.LogEndOffset)
 			}
 		}
 	}
@@ -116,11 +116,11 @@ func (r *Replica) view(maximalISR []ids.Node) View {
 	}
 	if v.Leading {
 		v.EpochStartOffset = r.leader.EpochStartOffset()
-state := r.leader.isrState()
-for _, node := range r.state.Replicas {
-if state.InMaximalISR(node) {
-			v.MaximalISR = append(v.MaximalISR, node)
-}
+		state := r.leader.isrState()
+		for _, node := range r.state.Replicas {
+			if state.InMaximalISR(node) {
+				v.MaximalISR = append(v.MaximalISR, node)
+			}
 		}
 	}
 	return v
