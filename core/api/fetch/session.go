@@ -41,7 +41,7 @@ type partitionKey struct {
 type sessionPartition struct {
 	partitionKey
 	session *session
-	// request is the client's latest word on the partition, and lastSent the offsets that it last heard.
+	// request is what the client last asked of the partition, and lastSent the offsets that it last got.
 	request  kmsg.FetchRequestTopicPartition
 	lastSent replica.Bounds
 

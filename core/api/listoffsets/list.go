@@ -83,7 +83,7 @@ func countOccurrences(request *kmsg.ListOffsetsRequest) map[topicPartition]int {
 	return occurrences
 }
 
-// lookup is the look-up in one partition.
+// lookup answers for one partition. It may wait for the controller's confirmation, or for the disk.
 type lookup struct {
 	call      *wire.Call
 	searches  *limit.Semaphore

@@ -22,7 +22,7 @@ type IDManager struct {
 	waiting   []func(ids.Producer, error)
 }
 
-// Next gives a new id, now or later. An error is a retriable API error.
+// Next gives a new id, now or later. It fails with a retriable API error.
 func (m *IDManager) Next(done func(ids.Producer, error)) {
 	if m.remaining > 0 {
 		m.next, m.remaining = m.next+1, m.remaining-1

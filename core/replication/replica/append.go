@@ -40,7 +40,7 @@ type AppendInfo struct {
 // Append adds a batch to the log, unless it is a retry of one that is there already.
 // Either way it may have yet to be written and replicated: see Await. It calls written,
 // if that is not nil, exactly once, when the batch's bytes are no longer needed.
-// An error is an API error, and means that nothing was appended.
+// It fails with an API error, and has then appended nothing.
 func (l *Leader) Append(batch *record.Batch, acks Acks, written func()) (AppendInfo, error) {
 	r := l.replica
 	original, isRetry, err := l.checkAppend(batch.Header, acks)

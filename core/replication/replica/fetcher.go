@@ -74,7 +74,7 @@ func (f *fetcher) stopWaiting(follower *follower) {
 	follower.correlationID = 0
 }
 
-// enqueue adds a request to this turn's message. While the link is down it drops it: Up makes good.
+// enqueue adds a request to this turn's message. While the link is down it is dropped, since Up fetches again.
 func (f *fetcher) enqueue(request replicafetch.Request) {
 	if !f.link.IsUp() {
 		return

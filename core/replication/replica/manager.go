@@ -270,7 +270,7 @@ func (m *Manager) Stop() (allReported bool) {
 }
 
 // Leader finds the leader that a client wants to write to. The epoch is the one that the
-// client believes in (KIP-320), or ids.NoEpoch. The error is an API error.
+// client believes in (KIP-320), or ids.NoEpoch. It fails with an API error.
 func (m *Manager) Leader(p ids.Partition, epoch ids.LeaderEpoch) (*Leader, error) {
 	r := m.replicas[p]
 	if r == nil {

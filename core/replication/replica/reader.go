@@ -119,7 +119,7 @@ func (r *Replica) bounds() Bounds {
 // Log is the partition's log, for looking things up.
 func (l *Leader) Log() LogView { return l.replica.log }
 
-// Read is [log.Log.Read] for as long as the epoch lasts. Its error is an API error.
+// Read is [log.Log.Read] for as long as the leader epoch lasts. It fails with an API error.
 func (l *Leader) Read(from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(log.Slice, error)) {
 	l.read((*log.Log).Read, from, limit, maxBytes, atLeastOne, done)
 }
@@ -152,7 +152,7 @@ func (l *Leader) read(method readMethod, from, limit ids.Offset, maxBytes int, a
 }
 
 // ConfirmLeadership finds out whether this is still the leader. With nil, it was at some
-// moment after the call, so what it knows is current. An error is an API error.
+// moment after the call, so what it knows is current. Otherwise it gives an API error.
 func (l *Leader) ConfirmLeadership(done func(error)) {
 	m := l.manager
 	if !m.Guard.Holds(confirmLeadership) {

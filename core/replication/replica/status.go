@@ -140,7 +140,7 @@ func (m *Manager) LogSize(p ids.Partition) (bytes int64, held bool) {
 func (m *Manager) DiskSpace() (free, total int64) { return m.Logs.DiskSpace() }
 
 // ProducerState is what this node's replica of a partition knows of its producers, whether it
-// leads or follows. It is for reading, in this turn of the loop. The error is an API error.
+// leads or follows. It is for reading, in this turn of the loop. It fails with an API error.
 func (m *Manager) ProducerState(p ids.Partition) (*producerstate.State, error) {
 	if r := m.replicas[p]; r != nil && r.online() {
 		return r.log.ProducerState(), nil
