@@ -40,7 +40,7 @@ func FuzzBatch(f *testing.F) {
 			case err == nil:
 				compareWithClient(t, batch, decompressor)
 			case apierr.Code(err) == kerr.UnknownServerError.Code:
-				t.Fatalf("a refusal has no code: %v", err)
+				t.Fatalf("an API error has no code: %v", err)
 			}
 		}
 	})

@@ -3,6 +3,7 @@ package osdisk
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 
@@ -97,4 +98,13 @@ func TestRemovedFilesCannotTakeEveryDescriptor(t *testing.T) {
 	if _, err := second.ReadAt(make([]byte, 1), 0); !errors.Is(err, errUnlinked) {
 		t.Errorf("reading a removed file whose name another has taken gave %v", err)
 	}
+}
+
+func TestADescriptorCannotBeGivenBackUnlessItIsBorrowed(t *testing.T) {
+	defer func() {
+		if got := fmt.Sprint(recover()); !strings.HasPrefix(got, "broken invariant") {
+			t.Errorf("got %s, and not a broken invariant", got)
+		}
+	}()
+	new(descriptorCache).giveBack(&file{})
 }

@@ -128,12 +128,12 @@ func awaitHeldBackBy(t *testing.T, cluster *harness.Cluster, older string, upgra
 	for _, node := range upgraded {
 		// A new controller names every node that it has yet to hear from. One of the release names only itself.
 		harness.Eventually(t, "the refusal to name "+older, func() error {
-			refusal := cachingError(t, node)
-			if refusal == "" {
+			message := cachingError(t, node)
+			if message == "" {
 				t.Fatalf("node %d took write.caching", node.ID)
 			}
-			if _, named, found := strings.Cut(refusal, "upgrade, or start, node"); !found || !strings.Contains(older, strings.TrimLeft(named, "s ")) {
-				return fmt.Errorf("node %d says %q", node.ID, refusal)
+			if _, named, found := strings.Cut(message, "upgrade, or start, node"); !found || !strings.Contains(older, strings.TrimLeft(named, "s ")) {
+				return fmt.Errorf("node %d says %q", node.ID, message)
 			}
 			return nil
 		})

@@ -56,7 +56,7 @@ func (w *worker) newMessage(r *kgo.Record, attempt int) *Message {
 	return &state.message
 }
 
-// finish gives all that the handler has emitted, and takes no more.
+// finish gives all that the handler has emitted. Any later Emit is dropped.
 func (a *attemptState) finish() []*kgo.Record {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
@@ -98,7 +98,7 @@ type permanentError struct{ error }
 
 func (e permanentError) Unwrap() error { return e.error }
 
-// Permanent marks a handler's error as one that no retry can mend, so the record
+// Permanent wraps a handler's error as one that no retry can mend, so the record
 // becomes a dead letter at once. It gives nil for nil.
 func Permanent(err error) error {
 	if err == nil {
@@ -111,8 +111,8 @@ type haltError struct{ error }
 
 func (e haltError) Unwrap() error { return e.error }
 
-// Halt marks a handler's error as the worker's own fault, and not the record's.
-// [Run] stops in order and returns the error. The attempt does not count, even in
+// Halt wraps a handler's error as the worker's own fault, and not the record's.
+// [Run] stops gracefully and returns the error. The attempt does not count, even in
 // AtMostOnce, so the next worker gets the record. It gives nil for nil.
 func Halt(err error) error {
 	if err == nil {

@@ -42,25 +42,17 @@ type letter struct {
 	*kgo.Record
 	// failure is nil if the record is no dead letter.
 	failure *deadletter.Failure
-	fate    delivery.LetterState
+	state   delivery.LetterState
 	// handedOver says that it is in a replay topic, and that no worker has taken it yet.
 	handedOver bool
 }
 
 func (l letter) id() letterID { return letterID{l.Partition, l.Offset} }
 
-// failureOf is nil also for a replay, whose topic is no dead-letter topic.
-func failureOf(r *kgo.Record) *deadletter.Failure {
-	if replayed, _ := deadletter.FromReplay(r); replayed != nil {
-		return nil
-	}
-	return deadletter.FailureOf(r)
-}
-
 func (p *progress) letter(r *kgo.Record) letter {
-	l := letter{Record: r, failure: failureOf(r), fate: p.In(r.Partition).StateOf(r.Offset)}
-	if l.failure == nil && l.fate == delivery.Replayed { // it was only passed over, and must not be deleted
-		l.fate = delivery.Waiting
+	l := letter{Record: r, failure: deadletter.FailureUnlessReplay(r), state: p.In(r.Partition).StateOf(r.Offset)}
+	if l.failure == nil && l.state == delivery.Replayed { // it was only passed over, and must not be deleted
+		l.state = delivery.Waiting
 	}
 	return l
 }
@@ -81,7 +73,7 @@ func (c cluster) eachLetter(ctx context.Context, s snapshot, p *progress, visit 
 	}
 	return s.scan(ctx, from, func(records []*kgo.Record) (err error) {
 		for _, r := range records {
-			if l := p.letter(r); err == nil && l.fate != delivery.Discarded && !handedOver[l.id()] {
+			if l := p.letter(r); err == nil && l.state != delivery.Discarded && !handedOver[l.id()] {
 				err = visit(l)
 			}
 		}

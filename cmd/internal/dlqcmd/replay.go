@@ -15,10 +15,11 @@ import (
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
 	"quipu/core/delivery"
+	"quipu/net/deadletter"
 )
 
 func newReplay(options *client.Options) *cobra.Command {
-	s := &settlement{fate: delivery.Replayed}
+	s := &settlement{newState: delivery.Replayed}
 	cmd := s.register(options, &cobra.Command{
 		Use:   "replay DLQ_TOPIC [PARTITION/OFFSET]...",
 		Short: "Hand dead letters back to the group that gave them up, once each",
@@ -41,7 +42,7 @@ It is safe to interrupt the command, and to run it again.`,
 }
 
 func newDiscard(options *client.Options) *cobra.Command {
-	return (&settlement{fate: delivery.Discarded}).register(options, &cobra.Command{
+	return (&settlement{newState: delivery.Discarded}).register(options, &cobra.Command{
 		Use:   "discard DLQ_TOPIC [PARTITION/OFFSET]...",
 		Short: "Drop dead letters for good",
 		Long: `Drop dead letters for good: those that are named, or else all that are waiting when it starts.
@@ -84,7 +85,7 @@ func (s *settlement) register(options *client.Options, cmd *cobra.Command) *cobr
 func (s *settlement) open(ctx context.Context, topic string) (err error) {
 	s.letters, err = s.snapshotOfLetters(ctx, topic)
 	// A group's topic is made by its first letter. Any other missing topic may be misspelt.
-	if group, named := strings.CutPrefix(topic, defaultPrefix); named && s.selected == nil && errors.Is(err, client.ErrNoTopic) && s.groupExists(ctx, group) {
+	if group, named := strings.CutPrefix(topic, deadletter.DefaultTopicPrefix); named && s.selected == nil && errors.Is(err, client.ErrNoTopic) && s.groupExists(ctx, group) {
 		s.warn("group %q has had no dead letter", group)
 		return nil
 	} else if err != nil {
@@ -95,7 +96,7 @@ func (s *settlement) open(ctx context.Context, topic string) (err error) {
 			return fmt.Errorf("topic %q has no letter %v: `quipu dlq show %[1]s` lists them", topic, id)
 		}
 	}
-	if s.fate == delivery.Discarded && s.selected != nil && !strings.HasPrefix(topic, defaultPrefix) {
+	if s.newState == delivery.Discarded && s.selected != nil && !strings.HasPrefix(topic, deadletter.DefaultTopicPrefix) {
 		if err := s.checkHoldsLetters(ctx); err != nil {
 			return err
 		}
@@ -112,7 +113,7 @@ func (s *settlement) checkHoldsLetters(ctx context.Context) error {
 	}
 	found := errors.New("one letter is enough")
 	err := s.letters.scan(ctx, nil, func(records []*kgo.Record) error {
-		if slices.ContainsFunc(records, func(r *kgo.Record) bool { return failureOf(r) != nil }) {
+		if slices.ContainsFunc(records, func(r *kgo.Record) bool { return deadletter.FailureUnlessReplay(r) != nil }) {
 			return found
 		}
 		return nil
@@ -132,15 +133,15 @@ func (s *settlement) report(topic string, err error) error {
 	switch out := s.cmd.OutOrStdout(); {
 	case err != nil && s.settled == 0:
 	case s.JSON:
-		unwritten = client.PrintJSON(out, map[string]any{"topic": topic, string(s.fate): s.settled, "skipped": s.skipped, "refused": s.refused})
+		unwritten = client.PrintJSON(out, map[string]any{"topic": topic, string(s.newState): s.settled, "skipped": s.skipped, "refused": s.refused})
 	default:
-		_, unwritten = fmt.Fprintf(out, "%s %s of %s\n", s.fate, client.Count(s.settled, "dead letter"), client.Safe(topic))
+		_, unwritten = fmt.Fprintf(out, "%s %s of %s\n", s.newState, client.Count(s.settled, "dead letter"), client.Safe(topic))
 	}
 	if errors.Is(err, context.Canceled) {
 		return exit.Silent(client.StatusInterrupted)
 	}
 	if s.refused > 0 {
-		reasons := append([]string{fmt.Sprintf("%s could not be %s", client.Count(s.refused, "letter"), s.fate)}, slices.Sorted(maps.Keys(s.groupErrors))...)
+		reasons := append([]string{fmt.Sprintf("%s could not be %s", client.Count(s.refused, "letter"), s.newState)}, slices.Sorted(maps.Keys(s.groupErrors))...)
 		err = errors.Join(err, errors.New(strings.Join(reasons, ": ")))
 	}
 	return errors.Join(err, unwritten)
