@@ -79,7 +79,7 @@ func (s *firstRecordSearch) search(partition ids.Partition, from ids.Offset) {
 		s.done(s.found)
 		return
 	}
-	leader, err := replicas.Leader(partition, ids.NoEpoch)
+	leader, err := replicas.Reader(partition, ids.NoEpoch)
 	if err != nil {
 		s.finishPosition(FirstRecord{})
 		return

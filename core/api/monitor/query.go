@@ -117,7 +117,7 @@ func (m *Monitor) handleQuery(q *Query, done func(*Result)) {
 }
 
 func (m *Monitor) readPage(from Position, done func(Page, error)) {
-	leader, err := m.Replicas.Leader(from.Partition, ids.NoEpoch)
+	leader, err := m.Replicas.Reader(from.Partition, ids.NoEpoch)
 	if err != nil {
 		done(Page{}, err)
 		return
