@@ -131,7 +131,7 @@ func (e *endpoint) Congested() bool       { return e.congested }
 func (e *endpoint) LocalAddress() string  { return e.address }
 func (e *endpoint) RemoteAddress() string { return e.peer.address }
 
-// Subject implements [env.Vetted]. There is no TLS here: a process has only to say whose certificate it holds.
+// Subject implements [env.AuthConn]. There is no TLS here: a process has only to say whose certificate it holds.
 func (e *endpoint) Subject() string {
 	if e.peer.stack == nil {
 		return ""
@@ -139,10 +139,10 @@ func (e *endpoint) Subject() string {
 	return e.peer.stack.Subject
 }
 
-// SetAuthenticated implements [env.Vetted]. Strangers have no lower limits here.
+// SetAuthenticated implements [env.AuthConn]. Limits are no lower before authentication here.
 func (e *endpoint) SetAuthenticated() {}
 
-// SwitchProtocol implements [env.Switchable].
+// SwitchProtocol implements [env.ProtocolSwitcher].
 func (e *endpoint) SwitchProtocol(protocol env.Protocol) { e.switched = protocol }
 
 func (e *endpoint) Close() {

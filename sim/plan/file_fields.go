@@ -76,7 +76,7 @@ func formatMap[V any](m map[string]V) (words []string) {
 	return words
 }
 
-// parseFields reads what [pairs] wrote.
+// parseFields reads what [formatFields] wrote.
 func parseFields(fields []field, words []string) error {
 	given := map[string]string{}
 	if err := parseMap(&given, words); err != nil {

@@ -21,7 +21,7 @@ type fileReader struct {
 	openFaults []openFault
 	// lineNumber is that of the line being read.
 	lineNumber int
-	// lineChecks checks wait for the end, when the nodes and the topics are known.
+	// lineChecks wait for the end, when the nodes and the topics are known.
 	lineChecks []lineCheck
 	// faults and replicas count what there is so far.
 	faults, replicas int
@@ -224,7 +224,7 @@ func (r *fileReader) readFault(words []string, indent int) error {
 	return nil
 }
 
-// parseFault reads what [Fault.sentence] wrote.
+// parseFault reads what [Fault.formatLine] wrote.
 func parseFault(words []string) (f Fault, err error) {
 	// after takes a keyword and gives the word after it, if that keyword is next.
 	after := func(keyword string) (value string, ok bool) {

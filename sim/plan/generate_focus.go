@@ -17,7 +17,7 @@ type focus struct {
 	// narrow puts all of their work on one topic, and mostly on one partition, so
 	// that every fault is about that.
 	narrow bool
-	// pace, unless 0, is about how many milliseconds pass between two producers' bursts.
+	// paceMs, unless 0, is about how many milliseconds pass between two producers' bursts.
 	paceMs int
 	// cachingShare is the share of its replicated topics that set write.caching. On them a power cut takes records.
 	cachingShare float64
@@ -26,7 +26,7 @@ type focus struct {
 	// markPrefixes begin the names of the marks that faults wait for.
 	markPrefixes []string
 	episodes     []episode
-	// drawNodeSettings and topic draw settings, ahead of those that any seed may have.
+	// drawNodeSettings and drawTopicSettings draw the focus's own, ahead of those that any seed may have.
 	drawNodeSettings, drawTopicSettings func(settingsDrawer)
 }
 
