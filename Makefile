@@ -24,9 +24,10 @@ dist:
 run: build
 	bin/quipu serve --http 127.0.0.1:9644
 
+# Tests both modules. fuzz requires the root one, so from there one command can run all packages side by side.
 # The property tests draw the same cases each time. `make properties` draws new ones.
 test:
-	RAPID_SEED=1 go test ./...
+	RAPID_SEED=1 go test -C fuzz quipu/...
 
 # Compares Quipu with a warm Apache Kafka, which needs Linux, Java 17 and Maven.
 # Shorter runs: make bench ONLY=small NODES=1 BENCH='--rounds 3 --warm 20s'

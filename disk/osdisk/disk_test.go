@@ -48,7 +48,7 @@ func create(t *testing.T, d *Disk, name string) (f env.File) {
 	return f
 }
 
-// fill takes every place in a lane, as calls that the kernel holds up would.
+// fill takes every permit of a semaphore, as calls that block in the kernel would.
 func fill(l semaphore) (empty func()) {
 	for range cap(l) {
 		l.acquire()

@@ -37,7 +37,8 @@ func (b balancer) MemberBalancer(members []kmsg.JoinGroupResponseMember) (kgo.Gr
 	return assignor, topics, err
 }
 
-// ParseSyncAssignment drops the replay topics that a leader has assigned, which one of another kind will.
+// ParseSyncAssignment drops any replay topic from the assignment. A group leader that is not a worker
+// would assign them.
 func (b balancer) ParseSyncAssignment(assignment []byte) (map[string][]int32, error) {
 	assigned, err := b.GroupBalancer.ParseSyncAssignment(assignment)
 	maps.DeleteFunc(assigned, func(topic string, _ []int32) bool { return b.isReplayTopic(topic) })

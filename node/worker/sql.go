@@ -243,7 +243,8 @@ func (a *sqlAttempt) storeID(ctx context.Context, tx *sql.Tx) (fresh bool, err e
 	return rows > 0, err
 }
 
-// checkScopes says so, once, if the table has ids without a scope. Any trouble is left for the transaction to meet.
+// checkScopes warns once if the table has ids without a scope. It ignores errors, which the transaction
+// will report.
 func (a *sqlAttempt) checkScopes(ctx context.Context) {
 	if _, done := a.checked.Load(a.Table); done {
 		return

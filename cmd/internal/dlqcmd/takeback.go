@@ -28,7 +28,7 @@ func (s *settlement) settleHandedOver(ctx context.Context) error {
 		if err != nil || len(ids) == 0 {
 			return err
 		}
-		if s.fate == delivery.Replayed && !s.appends {
+		if s.newState == delivery.Replayed && !s.appends {
 			s.warn("%s had been handed to group %q already, and no worker has taken them yet", client.Count(len(ids), "letter"), replays.group)
 			return nil
 		}
@@ -58,13 +58,13 @@ func errWorkersRunning(group string) error {
 func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partition int32) error {
 	span := client.Span{Start: replays.taken()[partition], End: replays.spans[partition].End}
 	from := span.Start
-	account := func(c chunk) (notes []*kgo.Record, also func(context.Context) error) {
+	progressOf := func(c chunk) (notes []*kgo.Record, also func(context.Context) error) {
 		var staying []*kgo.Record
 		discarded := map[int32][]int64{}
 		for _, step := range c.steps {
 			if r := step.read; !step.settles {
 				staying = append(staying, &kgo.Record{Topic: r.Topic, Partition: r.Partition, Key: r.Key, Value: r.Value, Headers: r.Headers})
-			} else if s.fate == delivery.Discarded {
+			} else if s.newState == delivery.Discarded {
 				discarded[step.Partition] = append(discarded[step.Partition], step.Offset)
 			}
 		}
@@ -89,7 +89,7 @@ func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partitio
 		if from = c.next; err != nil {
 			return err
 		}
-		return s.commitChunk(ctx, c, account)
+		return s.commitChunk(ctx, c, progressOf)
 	})
 }
 

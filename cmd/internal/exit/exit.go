@@ -1,7 +1,3 @@
-// Package exit decides how a command ends: status 0 when it did its job, 1 with
-// one line on standard error when it could not, and 2 when it was called wrongly.
-//
-// Like every package outside quipu/node, it is there to be read, not imported.
 package exit
 
 import (
@@ -26,7 +22,7 @@ type silentError struct{ status int }
 
 func (e silentError) Error() string { return fmt.Sprintf("exit status %d", e.status) }
 
-// Usage marks err as a wrong call. It gives nil for nil.
+// Usage wraps err as a wrong call, which exits with status 2. It gives nil for nil.
 func Usage(err error) error {
 	if err == nil {
 		return nil

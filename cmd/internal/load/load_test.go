@@ -54,7 +54,7 @@ func TestEveryWorkloadGivesItsFiguresWithinItsDiskBound(t *testing.T) {
 	}
 }
 
-func TestAHoardIsFoundOnItsNodeAndMissedOnAnother(t *testing.T) {
+func TestAPopulationIsFoundOnItsNodeAndMissedOnAnother(t *testing.T) {
 	open := func() *Population {
 		h, err := NewPopulation(t.Context(), startNode(t))
 		if err != nil {
@@ -111,7 +111,7 @@ func TestReadingBackNoticesWhatIsNotAsAcknowledged(t *testing.T) {
 	}
 }
 
-func TestReceiptsNoticeRecordsThatAreNotAsAcknowledged(t *testing.T) {
+func TestTheDigestsNoticeRecordsThatAreNotAsAcknowledged(t *testing.T) {
 	probe, err := NewProbe(t.Context(), startNode(t), 2)
 	if err != nil {
 		t.Fatal(err)

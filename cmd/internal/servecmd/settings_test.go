@@ -98,7 +98,7 @@ func faultsOf(t *testing.T, content string, environment []string, pairs ...strin
 	return strings.Split(strings.ReplaceAll(err.Error(), sources.file, "F"), "\n")
 }
 
-func TestEveryFaultIsNamedWithItsLineHoweverTheFileWasSaved(t *testing.T) {
+func TestEveryErrorIsNamedWithItsLineHoweverTheFileWasSaved(t *testing.T) {
 	const clean = `# A comment does not go on \
 num.partitons=3
 
@@ -147,7 +147,7 @@ func TestOnlyTheLastLineForANameCounts(t *testing.T) {
 	}
 }
 
-func TestTheFaultsOfSomeOtherKindOfFileHaveAnEnd(t *testing.T) {
+func TestTheErrorsOfSomeOtherKindOfFileHaveAnEnd(t *testing.T) {
 	faults := faultsOf(t, strings.Repeat("not a setting\n", 10*maxErrors), nil)
 	if want := fmt.Sprintf("F:%d: more than %d faults, so the rest is not checked", maxErrors+1, maxErrors); len(faults) != maxErrors+1 || faults[maxErrors] != want {
 		t.Errorf("got %d faults, the last of them %q", len(faults), faults[len(faults)-1])
