@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"quipu/core/env"
-	"quipu/core/storage/record"
 	"quipu/sim/world"
 )
 
@@ -58,37 +57,6 @@ func TestABudgetRefusesTheLargeThenTheNewThenAll(t *testing.T) {
 	if warnings := strings.Count(logged.String(), "some.max.bytes"); warnings != 1 {
 		t.Errorf("there were %d warnings", warnings)
 	}
-}
-
-func TestWorkThatIsTooLargeWaitsForOneInflaterAndDelaysNoOther(t *testing.T) {
-	w := world.New(1)
-	defer w.Close()
-	f := NewDecompressors(w.AddMachine("n1").Boot().Clock)
-	var ordinary, large []func(error)
-	finished := 0
-	work := func(in *record.Decompressor, end func(error)) {
-		if in.Large() {
-			large = append(large, end)
-		} else {
-			ordinary = append(ordinary, end)
-		}
-	}
-	expect := func(want ...int) {
-		t.Helper()
-		if got := []int{len(ordinary), len(large), finished}; !slices.Equal(got, want) {
-			t.Fatalf("ordinary, large and finished work is %v, want %v", got, want)
-		}
-	}
-	for range OrdinaryDecompressors + 2 {
-		f.ForWrite(work, func(error) { finished++ })
-	}
-	expect(OrdinaryDecompressors, 0, 0)
-	ordinary[0](record.ErrNeedsLargeDecompressor)
-	ordinary[1](record.ErrNeedsLargeDecompressor)
-	expect(OrdinaryDecompressors+2, 1, 0)
-	f.ForRead(work, func(error) { finished++ })
-	large[0](nil)
-	expect(OrdinaryDecompressors+3, 2, 1)
 }
 
 // workClock is a simulated clock on which work takes time.

@@ -11,17 +11,18 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
 	"quipu/core/env"
+	"quipu/core/storage/offline"
 	"quipu/core/storage/record"
 	"quipu/disk/osdisk"
 )
 
-// bench is a store on real files, under a loop that has no timers and runs its
+// bench is a log manager on real files, under a loop that has no timers and runs its
 // jobs itself. What it measures is the log and the kernel.
 type bench struct {
 	testing.TB
-	fs    env.FS
-	queue []work
-	store *Manager
+	fs      env.FS
+	queue   []work
+	manager *Manager
 	// afterJob, unless nil, is called after each job.
 	afterJob func()
 }
@@ -61,8 +62,8 @@ func newBench(t testing.TB) *bench {
 }
 
 func (b *bench) load() {
-	b.store = NewManager(env.Env{Clock: b, Disk: b, Log: slog.New(slog.DiscardHandler)}, nil, settings.Default())
-	b.store.Load(1, func(_ []StoredLog, _ Evidence, err error) { b.check(err) })
+	b.manager = NewManager(env.Env{Clock: b, Disk: b, Log: slog.New(slog.DiscardHandler)}, nil, settings.Default())
+	b.manager.Load(1, func(_ []StoredLog, _ Evidence, err error) { b.check(err) })
 	b.drain()
 }
 
@@ -80,7 +81,7 @@ func (b *bench) drain() {
 }
 
 func (b *bench) open(index int, config *settings.Topic) *Log {
-	return b.store.Open(ids.Partition{Index: int32(index)}, "bench", config, watcher{b})
+	return b.manager.Open(ids.Partition{Index: int32(index)}, "bench", config, watcher{b})
 }
 
 var defaults = settings.Default().Topic(nil, nil)
@@ -133,7 +134,7 @@ func BenchmarkTenThousandLogs(b *testing.B) {
 				bench.drain()
 			}
 		})
-		timed("s-stop", func() { bench.store.Close(bench.check) })
+		timed("s-stop", func() { bench.manager.Close(bench.check) })
 		timed("s-reopen", func() {
 			bench.load()
 			for i := range 10_000 {
@@ -168,7 +169,7 @@ func BenchmarkCompactTenMillionKeys(b *testing.B) {
 			}
 		}
 		l.writer.roll()
-		l.syncer.startIfDue()
+		l.syncer.maybeSync()
 		l.AdvanceHighWatermark(l.LogEndOffset())
 		bench.drain()
 
@@ -177,10 +178,10 @@ func BenchmarkCompactTenMillionKeys(b *testing.B) {
 		peak := before
 		bench.afterJob = func() { peak = max(peak, memoryHeld()) }
 		b.StartTimer()
-		bench.store.chores.clean([]*Log{l}, false)
+		bench.manager.tasks.compactLogs([]*Log{l}, false)
 		bench.drain()
 
-		inventory, err := Inspect(bench.fs, ".")
+		inventory, err := offline.Inspect(bench.fs, ".")
 		bench.check(err)
 		left := 0
 		_, err = inventory.Logs[0].Walk(func(batch *record.Batch, _ string, _ int64) error {

@@ -6,9 +6,14 @@ import (
 
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
-	"quipu/core/storage/producerstate"
-	"quipu/core/storage/record"
+	"quipu/core/storage/compact"
+	"quipu/core/storage/segment"
 )
+
+// cleanWithAllReplicas: tombstones and markers go only below the offset that
+// every replica has cleaned past. Otherwise a replica that was away never gets
+// them: it keeps the deleted key, or the aborted records, and may lead.
+var cleanWithAllReplicas = guard.NewRule(21, "clean-with-all-replicas", "Redpanda's blog, June 2026")
 
 var (
 	markCompacted    = guard.NewMark("log: a compaction finished")
@@ -18,190 +23,184 @@ var (
 
 // FirstDirtyOffset is the offset below which the log is durably compacted: no record
 // there is aborted, or has a later one with its key there.
-func (l *Log) FirstDirtyOffset() ids.Offset { return l.cleaner.cleaned }
+func (l *Log) FirstDirtyOffset() ids.Offset { return l.cleaner.firstDirtyOffset }
 
-// SetMinFirstDirtyOffset tells the log the least Cleaned of all the partition's
-// replicas, or Everything if there is no other. Until then it is 0.
-func (l *Log) SetMinFirstDirtyOffset(offset ids.Offset) { l.cleaner.cleanedByAll = offset }
+// SetMinFirstDirtyOffset tells the log the least FirstDirtyOffset of all the partition's
+// replicas, or MaxOffset if there is no other replica. Until then it is 0.
+func (l *Log) SetMinFirstDirtyOffset(offset ids.Offset) { l.cleaner.minFirstDirtyOffset = offset }
 
-// cleaner decides when a log is compacted, and takes a pass through its steps.
-// Each step is a short job, so a truncation or a stop never waits long for one.
+// cleaner is the log cleaner's share of one log. It decides when the log is compacted,
+// runs each step of a [compact.Pass] as a job, and swaps the results in.
 type cleaner struct {
 	log *Log
-	// cleaned is the checkpoint's Cleaned, once that is on disk.
-	cleaned, cleanedByAll ids.Offset
+	// firstDirtyOffset is the checkpoint entry's, once that is on disk.
+	firstDirtyOffset, minFirstDirtyOffset ids.Offset
 
-	// These belong to the pass that is running.
-	pass       *pass
+	// These belong to the compaction that is running.
+	pass       *compact.Pass
+	offsetMap  *compact.OffsetMap
 	generation int
 	done       func(progressed bool)
 }
 
-// start begins to compact the log if it is due, and then calls done at the end.
-// That takes several passes if the keys do not all fit in the map.
-func (c *cleaner) start(done func(progressed bool)) bool {
+// maybeCompact begins to compact the log if it is due, and then calls done at the end.
+// That takes several passes if the keys do not all fit in the offset map.
+func (c *cleaner) maybeCompact(done func(progressed bool)) (started bool) {
 	l := c.log
-	if !l.serving || !l.config.Compact || l.retention.tidying {
+	if !l.serving || !l.config.Compact || l.changingSealed {
 		return false
 	}
 	now := l.now()
 	l.writer.rollIfOld(now)
-	segments, unknown := c.cleanable(now)
-	if unknown != nil {
-		l.reader.load(unknown, func(err error) { done(err == nil) })
+	segments, toLoad := c.cleanableSegments(now)
+	if toLoad != nil {
+		l.loadSegment(toLoad, func(err error) { done(err == nil) })
 		return true
 	}
-	if len(segments) == 0 || !c.due(segments, now) {
+	if len(segments) == 0 || !c.isDue(segments, now) {
 		return false
 	}
-	// The collector lets the heap grow past what is live, so the map leaves some
-	// of its allowance to that.
-	// No client knows to the nanosecond when a compaction will begin.
-	keys := newKeyMap(l.store.config.CleanerMapBytes/4*3, uint64(l.store.env.Clock.Now()))
-	c.pass, c.generation, c.done = c.prepare(segments, keys), l.generation, done
-	l.retention.tidying = true
-	// Recovery must expect the gaps before there are any.
-	l.progress.GapsBelow = max(l.progress.GapsBelow, c.pass.end())
-	l.await(&l.store.checkpoint.sharedJob, c.next)
+	// The garbage collector lets the heap grow past what is live, so the map leaves it a quarter.
+	// Seed the hash from the clock, so that a client cannot choose keys that collide.
+	c.offsetMap = compact.NewOffsetMap(l.manager.config.CleanerMapBytes/4*3, uint64(l.manager.env.Clock.Now()))
+	c.pass, c.generation, c.done = c.newPass(segments), l.generation, done
+	l.changingSealed = true
+	// The checkpoint must allow the gaps before there are any, or recovery would take them for damage.
+	l.entry.GapsBelow = max(l.entry.GapsBelow, c.pass.EndOffset())
+	l.awaitCheckpoint(c.runNextStep)
 	return true
 }
 
-// cleanable returns the first segments, as far as they may be compacted, or one
-// that has to be loaded before that can be said.
-func (c *cleaner) cleanable(now int64) (segments []*segment, unknown *segment) {
+// cleanableSegments returns the first segments, as far as they may be compacted, or one
+// whose index has to be loaded before that can be said.
+func (c *cleaner) cleanableSegments(now int64) (segments []*segment.Segment, toLoad *segment.Segment) {
 	l := c.log
-	limit := l.end
-	if l.store.guard.Holds(cleanCommittedOnly) {
-		limit = l.LastStableOffset()
+	uncleanable := l.LogEndOffset()
+	if l.manager.guard.Holds(cleanCommittedOnly) {
+		uncleanable = l.LastStableOffset()
 	}
 	for i, s := range l.segments {
 		switch lag := l.config.MinCompactionLagMs; {
-		case !s.sealed || s.End.Offset > limit:
+		case !s.Sealed() || s.End().Offset > uncleanable:
 			return l.segments[:i], nil
-		case !s.known:
+		case !s.HasSummary():
 			return nil, s
-		case lag > 0 && s.End.Offset > c.cleaned && now-s.newest() < lag:
+		case lag > 0 && s.End().Offset > c.firstDirtyOffset && now-s.Summary().LargestTimestamp() < lag:
 			return l.segments[:i], nil
 		}
 	}
 	return nil, nil
 }
 
-func (c *cleaner) due(segments []*segment, now int64) bool {
-	config, waits := c.log.config, c.log.progress.Pending
-	end := segments[len(segments)-1].End.Offset
-	if end < c.cleaned {
-		return false
-	}
-	if waits.Horizon != 0 && waits.Horizon <= now || waits.Held != 0 && waits.Held <= c.floor() {
-		return true
-	}
-	if end == c.cleaned {
-		return false
-	}
-	dirty := segments[max(0, c.log.find(c.cleaned)):]
-	return now-dirty[0].Began >= config.MaxCompactionLagMs ||
-		float64(sizeOf(dirty)) >= config.MinCleanableDirtyRatio*float64(sizeOf(segments))
-}
-
-// floor is the offset below which tombstones and markers may go.
-func (c *cleaner) floor() ids.Offset {
-	if !c.log.store.guard.Holds(cleanWithAllReplicas) {
-		return c.cleaned
-	}
-	return min(c.cleaned, c.cleanedByAll)
-}
-
-func (c *cleaner) prepare(segments []*segment, keys *keyMap) *pass {
-	l, now := c.log, c.log.now()
-	p := &pass{config: l.config, dirty: c.cleaned, liveSince: now - l.store.config.ProducerIDExpiration.Milliseconds()}
-	for _, s := range segments {
-		p.sources = append(p.sources, source{s.base, s.summary})
-	}
-	p.gapsBelow = l.progress.GapsBelow
-	p.transactions = l.producers.AbortedTxns(l.OldestBaseOffset(), p.end())
-	p.sieve = sieve{
-		guard: l.store.guard, inflater: record.NewLargeDecompressor(), keys: keys, upTo: p.end(),
-		aborted: map[ids.Producer][]producerstate.AbortedTxn{}, unfinished: map[ids.Producer]bool{},
-		cleanedByAll: c.floor(), now: now, deleteWithin: l.config.DeleteRetentionMs, epoch: ids.NoEpoch,
-	}
-	p.step = p.begin
-	return p
-}
-
-// next takes the pass one step further.
-func (c *cleaner) next(err error) {
-	l, p := c.log, c.pass
+// isDue reports whether a tombstone or marker can go, or the dirty part has reached
+// max.compaction.lag.ms or min.cleanable.dirty.ratio.
+func (c *cleaner) isDue(segments []*segment.Segment, now int64) bool {
+	l, end := c.log, segments[len(segments)-1].End().Offset
 	switch {
-	case err != nil || c.generation != l.generation:
-		c.abort(err)
-	case p.output.complete:
-		c.swap()
-	case p.step != nil:
-		l.run(p.step, c.next)
-	default:
-		c.finish()
+	case end < c.firstDirtyOffset:
+		return false
+	case l.entry.Pending.Due(now, c.removableBelow()):
+		return true
+	case end == c.firstDirtyOffset:
+		return false
+	}
+	dirty := segments[max(0, segment.Find(l.segments, c.firstDirtyOffset)):]
+	return now-dirty[0].Summary().FirstAppendTime >= l.config.MaxCompactionLagMs ||
+		float64(segment.TotalSize(dirty)) >= l.config.MinCleanableDirtyRatio*float64(segment.TotalSize(segments))
+}
+
+// removableBelow is the offset below which tombstones and markers may go.
+func (c *cleaner) removableBelow() ids.Offset {
+	if !c.log.manager.guard.Holds(cleanWithAllReplicas) {
+		return c.firstDirtyOffset
+	}
+	return min(c.firstDirtyOffset, c.minFirstDirtyOffset)
+}
+
+func (c *cleaner) newPass(segments []*segment.Segment) *compact.Pass {
+	l, now := c.log, c.log.now()
+	var sources []compact.Source
+	for _, s := range segments {
+		sources = append(sources, compact.Source{Base: s.Base(), Summary: s.Summary()})
+	}
+	return compact.NewPass(compact.Input{
+		Config: l.config, Guard: l.manager.guard, Sources: sources, OffsetMap: c.offsetMap,
+		FirstDirtyOffset: c.firstDirtyOffset, RemovableBelow: c.removableBelow(), GapsBelow: l.GapsBelow(),
+		AbortedTxns: l.ProducerState().AbortedTxns(l.OldestBaseOffset(), sources[len(sources)-1].End.Offset),
+		Now:         now, LiveSince: now - l.manager.config.ProducerIDExpiration.Milliseconds(),
+	})
+}
+
+// runNextStep takes the pass one step further. err is that of the step before.
+func (c *cleaner) runNextStep(err error) {
+	if err != nil || c.generation != c.log.generation {
+		c.abortPass(err)
+	} else if replacement := c.pass.TakeReplacement(); replacement != nil {
+		c.replaceSegments(replacement)
+	} else if c.pass.Finished() {
+		c.completePass()
+	} else {
+		c.log.runJob(c.pass.Step, c.runNextStep)
 	}
 }
 
-// swap puts the pass's output in the place of the segments that it was made from.
-func (c *cleaner) swap() {
-	l, out := c.log, c.pass.output
-	c.pass.output = output{}
-	first, last := l.find(out.base), l.find(out.End.Offset-1)
+// replaceSegments puts a compacted segment in the place of those that it was made from.
+func (c *cleaner) replaceSegments(replacement *segment.Replacement) {
+	l := c.log
+	first, last := segment.Find(l.segments, replacement.Base()), segment.Find(l.segments, replacement.EndOffset()-1)
 	old := slices.Clone(l.segments[first : last+1])
-	l.retention.retire(old)
-	l.run(out.install, func(err error) {
+	l.manager.cache.Retire(old)
+	l.runJob(replacement.Install, func(err error) {
 		if err != nil {
-			// The files are now partly old and partly new. Recovery knows what to do.
+			// The files are now partly old and partly new. Recovery finishes or undoes the swap.
 			l.fail(err)
 		} else {
-			s := segmentOf(out.index)
-			s.sealed, s.entries = true, nil
-			l.segments = slices.Replace(l.segments, first, last+1, s)
+			l.segments = slices.Replace(l.segments, first, last+1, replacement.Segment())
 		}
-		dismiss(old)
-		c.next(nil)
+		wakeRetiredReaders(old)
+		c.runNextStep(nil)
 	})
 }
 
-func (c *cleaner) finish() {
-	l, p := c.log, c.pass
-	l.store.guard.Reach(markCompacted)
-	l.progress.FirstDirtyOffset, l.progress.Pending = p.sieve.upTo, p.sieve.pending
-	l.await(&l.store.checkpoint.sharedJob, func(err error) {
-		progressed := err == nil && p.sieve.upTo > c.cleaned
+// completePass saves the new first dirty offset, and starts another pass if the offset map filled up.
+func (c *cleaner) completePass() {
+	l, end := c.log, c.pass.EndOffset()
+	l.manager.guard.Reach(markCompacted)
+	firstDirty, pending := c.pass.Result()
+	l.entry.FirstDirtyOffset, l.entry.Pending = firstDirty, pending
+	l.awaitCheckpoint(func(err error) {
+		progressed := err == nil && firstDirty > c.firstDirtyOffset
 		if progressed {
-			// A later pass may remove these transactions' markers. A reader who was
+			// A later pass may remove these transactions' markers. A consumer who was
 			// still told of them would then skip the producer's later records too.
-			c.cleaned = p.sieve.upTo
-			l.producers.RemoveAbortedTxnsBelow(c.cleaned)
-			l.changed()
+			c.firstDirtyOffset = firstDirty
+			l.ProducerState().RemoveAbortedTxnsBelow(firstDirty)
+			l.notifyChanged()
 		}
-		if !progressed || c.cleaned == p.end() || c.generation != l.generation || !l.config.Compact {
-			c.end(progressed)
+		if !progressed || c.firstDirtyOffset == end || c.generation != l.generation || !l.config.Compact {
+			c.endCompaction(progressed)
 			return
 		}
-		l.store.guard.Reach(markSeveralPass)
-		c.pass = c.prepare(l.segments[:l.find(p.end())], p.sieve.keys)
-		c.next(nil)
+		l.manager.guard.Reach(markSeveralPass)
+		c.pass = c.newPass(l.segments[:segment.Find(l.segments, end)])
+		c.runNextStep(nil)
 	})
 }
 
-func (c *cleaner) abort(err error) {
-	l, base := c.log, c.pass.output.base
-	l.store.guard.Reach(markCleanStopped)
-	if l.noticed(err); err != nil && l.serving && !errors.Is(err, errNoRoom) {
-		l.store.env.Log.Warn("could not compact a log, and will try again", "log", l.path, "error", err)
+func (c *cleaner) abortPass(err error) {
+	l := c.log
+	l.manager.guard.Reach(markCleanStopped)
+	if l.failIfDamaged(err); err != nil && l.serving && !errors.Is(err, segment.ErrNoRoom) {
+		l.manager.env.Log.Warn("could not compact a log, and will try again", "log", l.path, "error", err)
 	}
-	// If the output cannot be removed now, it is at the next recovery.
-	l.run(func(f folder) error { return f.remove(f.file(base, cleaningSuffix)) }, func(error) { c.end(false) })
+	// If the output cannot be removed now, the next recovery removes it.
+	l.runJob(c.pass.Abort, func(error) { c.endCompaction(false) })
 }
 
-func (c *cleaner) end(progressed bool) {
+func (c *cleaner) endCompaction(progressed bool) {
 	l, done := c.log, c.done
-	c.pass, c.done, l.retention.tidying = nil, nil, false
-	l.store.space.measure()
-	l.retention.advance()
+	c.pass, c.offsetMap, c.done, l.changingSealed = nil, nil, nil, false
+	l.manager.space.measure()
+	l.retention.persistAndDelete()
 	done(progressed)
 }

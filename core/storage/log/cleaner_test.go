@@ -13,6 +13,7 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/storage/producerstate"
 	"quipu/core/storage/record"
+	"quipu/core/storage/segment"
 )
 
 var compacting = []string{"cleanup.policy=compact", "segment.bytes=1", "min.cleanable.dirty.ratio=0"}
@@ -112,7 +113,7 @@ func TestCompactionKeepsWhatANewReplicaNeedsOfAProducer(t *testing.T) {
 	})
 }
 
-func TestAFilledReadGivesAnEmptiedBatchOnlyAtTheLimit(t *testing.T) {
+func TestANonEmptyReadGivesAnEmptiedBatchOnlyAtTheLimit(t *testing.T) {
 	for _, merged := range []bool{true, false} {
 		f := newCompacted(t)
 		for producer, pair := range []string{"a=1", "a=2", "b=1", "a=3", "a=4", "a=5", "c=1", "a=6", "z=1"} {
@@ -142,7 +143,7 @@ func TestAFilledReadGivesAnEmptiedBatchOnlyAtTheLimit(t *testing.T) {
 	}
 }
 
-func TestAFilledReadDoesNotRepeatABatchWhoseLastRecordsAreGone(t *testing.T) {
+func TestANonEmptyReadDoesNotRepeatABatchWhoseLastRecordsAreGone(t *testing.T) {
 	f := newCompacted(t)
 	f.write(f.batch(record.PlainHeader(), "a=1", "b=1", "a=2", "c=1", "d=1"), f.batch(record.Header{Producer: 7}, "c=2"))
 	f.put("c=3", "d=2", "z=1")
@@ -246,7 +247,7 @@ func TestCleanerFindsDamageAndCopiesNone(t *testing.T) {
 			f.flip(1, position)
 			f.until("the failure", func() bool { return f.failed != nil })
 			damage, _ := errors.AsType[*Damage](f.failed)
-			f.equal("file", damage.File, f.path+"/"+fileName(1, logSuffix))
+			f.equal("file", damage.File, f.path+"/"+segment.FileName(1, segment.LogSuffix))
 			f.equal("the older value is still there", slices.Contains(f.files(), "00.log") && f.FirstDirtyOffset() == 0, true)
 		})
 	}
@@ -306,8 +307,8 @@ func (c *changelog) check() {
 	// A reader can be overtaken by the removal of a tombstone, which is allowed
 	// once delete.retention.ms has passed. So this one reads until it was not.
 	var seen []string
-	for passes := -1; passes != c.marks[markTombstoneGone.Name]; {
-		passes, seen = c.marks[markTombstoneGone.Name], c.visible()
+	for passes := -1; passes != c.marks["log: a tombstone was removed"]; {
+		passes, seen = c.marks["log: a tombstone was removed"], c.visible()
 	}
 	c.equal("each key's value", latest(seen), latest(stable))
 	c.equal("records that were never committed", slices.DeleteFunc(seen, func(r string) bool { return slices.Contains(stable, r) }), []string(nil))
@@ -351,41 +352,5 @@ func TestCompactionNeverChangesAKeysCommittedValue(t *testing.T) {
 		c.equal("records left", len(c.visible()), len(latest(c.history)))
 		_, open := c.rebuilt().FirstUnstableOffset()
 		c.equal("a new replica finds a transaction open", open, false)
-	})
-}
-
-func TestKeyMapTellsApartKeysWhoseHashesCollide(t *testing.T) {
-	// Among this many keys, some thirty pairs share their 32-bit hash.
-	const count = 500_000
-	keys := newKeyMap(1<<30, 1)
-	key := func(i int) []byte { return fmt.Append(nil, i) }
-	for i := range count {
-		if !keys.put(key(i), ids.Offset(i)) {
-			t.Fatalf("key %d did not fit", i)
-		}
-	}
-	for i := range count {
-		if got, absent := keys.latest(key(i)), keys.latest(key(count+i)); got != ids.Offset(i) || absent != ids.NoOffset {
-			t.Fatalf("key %d has offset %d, and key %d, which was never put, has %d", i, got, count+i, absent)
-		}
-	}
-}
-
-func TestKeyMapStaysWithinItsBudget(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		budget, length := rapid.IntRange(1, 1<<20).Draw(t, "budget"), rapid.IntRange(0, 3*chunkSize).Draw(t, "length")
-		keys := newKeyMap(int64(budget), 1)
-		key := func(i int) []byte { return fmt.Append(make([]byte, length), i) }
-		n := 0
-		for keys.put(key(n), ids.Offset(n)) {
-			n++
-		}
-		held := len(keys.slots) * slotBytes
-		for _, chunk := range keys.chunks {
-			held += cap(chunk)
-		}
-		if n == 0 || n > 1 && held > budget+chunkSize || keys.latest(key(n-1)) != ids.Offset(n-1) {
-			t.Fatalf("%d keys take %d bytes, and the last has offset %d", n, held, keys.latest(key(n-1)))
-		}
 	})
 }

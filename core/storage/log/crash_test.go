@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"quipu/core/base/ids"
+	"quipu/core/storage/offline"
 	"quipu/core/storage/record"
 )
 
@@ -46,7 +47,7 @@ func crashEverywhere(t *testing.T, options []string, prepare func(*fixture) (act
 				f.put("after=all")
 				seen := f.visible()
 				f.equal("the last record", seen[len(seen)-1], fmt.Sprint(f.LogEndOffset()-1, ":after=all"))
-				f.equal("findings", f.verify(), []Finding(nil))
+				f.equal("findings", f.verify(), []offline.Finding(nil))
 			})
 			if t.Failed() {
 				return
@@ -55,8 +56,8 @@ func crashEverywhere(t *testing.T, options []string, prepare func(*fixture) (act
 	}
 }
 
-// filled writes ten records in segments of three, and makes them durable.
-func filled(f *fixture) []string {
+// fillAndRestart writes ten records in segments of three, and makes them durable.
+func fillAndRestart(f *fixture) []string {
 	f.put(numbered(10)...)
 	f.restart()
 	return f.visible()
@@ -95,7 +96,7 @@ func TestRollSurvivesACrashAtEveryOperation(t *testing.T) {
 
 func TestTruncationSurvivesACrashAtEveryOperation(t *testing.T) {
 	crashEverywhere(t, threeToASegment, func(f *fixture) (action, check func()) {
-		all, finished := filled(f), false
+		all, finished := fillAndRestart(f), false
 		return func() {
 				f.TruncateTo(4, Delete)
 				f.awaitReady()
@@ -112,7 +113,7 @@ func TestDeletionSurvivesACrashAtEveryOperation(t *testing.T) {
 	for _, start := range []ids.Offset{7, 10} {
 		t.Run(fmt.Sprint("before ", start), func(t *testing.T) {
 			crashEverywhere(t, threeToASegment, func(f *fixture) (action, check func()) {
-				all, starts := filled(f), []ids.Offset{0, start}
+				all, starts := fillAndRestart(f), []ids.Offset{0, start}
 				return func() {
 						f.AdvanceLogStartOffset(start, func(err error) {
 							if err == nil && f.machine.Up() {
@@ -129,7 +130,7 @@ func TestDeletionSurvivesACrashAtEveryOperation(t *testing.T) {
 
 func TestStartingOverSurvivesACrashAtEveryOperation(t *testing.T) {
 	crashEverywhere(t, threeToASegment, func(f *fixture) (action, check func()) {
-		all := filled(f)
+		all := fillAndRestart(f)
 		return func() { f.must(f.TruncateFullyAndStartAt(50, nil, Delete)) }, func() {
 			if f.LogStartOffset() != f.LogEndOffset() {
 				f.between(all, []ids.Offset{0}, 10)
@@ -142,8 +143,8 @@ func TestStartingOverSurvivesACrashAtEveryOperation(t *testing.T) {
 
 func TestRemovalSurvivesACrashAtEveryOperation(t *testing.T) {
 	crashEverywhere(t, threeToASegment, func(f *fixture) (action, check func()) {
-		all := filled(f)
-		return func() { f.store.Remove(partition, Delete) }, func() {
+		all := fillAndRestart(f)
+		return func() { f.manager.Remove(partition, Delete) }, func() {
 			if f.LogEndOffset() == 0 {
 				f.equal("files", f.files(), []string(nil))
 			} else {
@@ -168,7 +169,7 @@ func TestCompactionSurvivesACrashAtEveryOperation(t *testing.T) {
 				f.SetMinFirstDirtyOffset(MaxOffset)
 				f.world.RunFor(2500 * time.Millisecond)
 				if f.machine.Up() {
-					f.equal("tombstones removed", f.marks[markTombstoneGone.Name], 1)
+					f.equal("tombstones removed", f.marks["log: a tombstone was removed"], 1)
 				}
 			}, func() {
 				f.equal("values", latest(f.visible()), map[string]string{"a": "0:a=1", "c": "5:c=2", "d": "9:d=2", "e": "10:e=1"})

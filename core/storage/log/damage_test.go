@@ -8,20 +8,25 @@ import (
 	"testing"
 	"time"
 
+	"quipu/core/base/codec"
 	"quipu/core/base/ids"
+	"quipu/core/storage/checkpoint"
+	"quipu/core/storage/datadir"
+	"quipu/core/storage/offline"
 	"quipu/core/storage/record"
+	"quipu/core/storage/segment"
 	"quipu/disk/simdisk"
 )
 
-func (f *fixture) inspect() *Inventory {
+func (f *fixture) inspect() *offline.Inventory {
 	f.t.Helper()
-	inventory, err := Inspect(f.offline().fs, ".")
+	inventory, err := offline.Inspect(f.offline().FS, ".")
 	f.must(err)
 	return inventory
 }
 
 // verify stops the node, and walks its log as the tool does.
-func (f *fixture) verify() []Finding {
+func (f *fixture) verify() []offline.Finding {
 	f.t.Helper()
 	if f.machine.Up() {
 		f.must(f.stop())
@@ -65,11 +70,11 @@ func TestEveryFlippedByteIsFoundAndCostsAtMostOneBatch(t *testing.T) {
 				f.flip(base, position)
 				f.equal("verify finds it", len(f.verify()), 1)
 				f.boot()
-				f.equal("file", f.awaitDamage().File, f.path+"/"+fileName(base, logSuffix))
+				f.equal("file", f.awaitDamage().File, f.path+"/"+segment.FileName(base, segment.LogSuffix))
 				f.must(f.stop())
 
-				f.equal("kept aside", f.repair(), []string{f.path + "/" + fileName(base, ".log.damaged.1")})
-				f.equal("findings after repair", f.verify(), []Finding(nil))
+				f.equal("kept aside", f.repair(), []string{f.path + "/" + segment.FileName(base, ".log.damaged.1")})
+				f.equal("findings after repair", f.verify(), []offline.Finding(nil))
 				f.boot()
 				f.world.RunFor(5 * time.Second)
 				f.must(f.failed)
@@ -86,7 +91,7 @@ func TestEveryFlippedByteIsFoundAndCostsAtMostOneBatch(t *testing.T) {
 
 func TestDamageToSyncedDataIsNotCutLikeATail(t *testing.T) {
 	underRule(t, "damage-is-not-a-tail", nil, func(f *fixture) bool {
-		filled(f)
+		fillAndRestart(f)
 		f.machine.Crash()
 		f.flip(0, 4*batchBytes+65)
 		if f.boot(); f.failed == nil {
@@ -101,7 +106,7 @@ func TestDamageToSyncedDataIsNotCutLikeATail(t *testing.T) {
 
 func TestDamageIsRememberedUntilTheLogStartsOver(t *testing.T) {
 	f := newFixture(t, 1, threeToASegment...)
-	filled(f)
+	fillAndRestart(f)
 	f.flip(3, 65)
 	f.ScrubSegmentAt(1)
 	f.rest()
@@ -124,7 +129,7 @@ func TestDamageIsRememberedUntilTheLogStartsOver(t *testing.T) {
 func TestAStopMakesTheSoundPartsOfADamagedLogDurable(t *testing.T) {
 	for seed := range uint64(10) {
 		f := newFixture(t, seed)
-		filled(f)
+		fillAndRestart(f)
 		f.put("a=1", "b=2")
 		f.flip(0, 4*batchBytes+65)
 		f.ScrubSegmentAt(4)
@@ -139,18 +144,18 @@ func TestAStopMakesTheSoundPartsOfADamagedLogDurable(t *testing.T) {
 
 func TestMissingFilesAreDamageThatRepairGetsPast(t *testing.T) {
 	for name, c := range map[string]struct {
-		remove func(folder) error
+		remove func(segment.Dir) error
 		left   int
 	}{
-		"a segment in the middle":  {func(f folder) error { return f.remove(f.file(3, logSuffix)) }, 7},
-		"all of a segment's files": {func(f folder) error { return f.remove(f.filesOf(3)...) }, 7},
-		"the first segment":        {func(f folder) error { return f.remove(f.filesOf(0)...) }, 7},
-		"the last segment":         {func(f folder) error { return f.remove(f.file(9, logSuffix)) }, 9},
-		"the folder":               {folder.destroy, 0},
+		"a segment in the middle":  {func(f segment.Dir) error { return f.Remove(f.File(3, segment.LogSuffix)) }, 7},
+		"all of a segment's files": {func(f segment.Dir) error { return f.Remove(f.FilesOf(3)...) }, 7},
+		"the first segment":        {func(f segment.Dir) error { return f.Remove(f.FilesOf(0)...) }, 7},
+		"the last segment":         {func(f segment.Dir) error { return f.Remove(f.File(9, segment.LogSuffix)) }, 9},
+		"the folder":               {segment.Dir.Destroy, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, 1, "segment.bytes=220", "log.scrub.interval.ms=2000")
-			filled(f)
+			fillAndRestart(f)
 			f.must(f.stop())
 			f.must(c.remove(f.offline()))
 			f.boot()
@@ -166,13 +171,13 @@ func TestMissingFilesAreDamageThatRepairGetsPast(t *testing.T) {
 }
 
 func TestDamageToWhatCanBeMadeAgainCostsNothing(t *testing.T) {
-	for _, name := range []string{fileName(3, indexSuffix), fileName(9, snapshotSuffix), "../checkpoint", "../checkpoint.copy"} {
+	for _, name := range []string{segment.FileName(3, segment.IndexSuffix), segment.FileName(9, segment.SnapshotSuffix), "../checkpoint", "../checkpoint.copy"} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, 1, threeToASegment...)
-			all := filled(f)
+			all := fillAndRestart(f)
 			f.must(f.stop())
 			if file, isShared := strings.CutPrefix(name, ".."); isShared {
-				f.must(f.machine.Disk().FlipBit(Root+file, 9))
+				f.must(f.machine.Disk().FlipBit(datadir.LogsFolder+file, 9))
 			} else {
 				f.must(f.machine.Disk().FlipBit(f.path+"/"+name, 9))
 			}
@@ -181,10 +186,10 @@ func TestDamageToWhatCanBeMadeAgainCostsNothing(t *testing.T) {
 				f.equal("records", f.visible(), all)
 				f.must(f.stop())
 			}
-			f.equal("mended once and for all", f.marks[markIndexRebuilt.Name]+f.marks[markOlderState.Name] <= 1, true)
-			for _, name := range checkpointFiles {
-				stored, err := f.offline().parent().readCheckpoint(name)
-				f.equal(name+" is sound", stored != nil && err == nil, true)
+			f.equal("mended once and for all", f.marks["log: an index was rebuilt"]+f.marks["log: recovery fell back on an older snapshot"] <= 1, true)
+			for _, name := range []string{checkpoint.MainFile, checkpoint.CopyFile} {
+				err := codec.ReadFile(f.offline().FS, f.offline().Parent().Join(name), new(checkpoint.File))
+				f.equal(name+" is sound", err == nil, true)
 			}
 		})
 	}
@@ -195,10 +200,10 @@ func TestLostCheckpointIsRefusedUntilRepaired(t *testing.T) {
 	f.put("a=1", "b=1", "b=2", "z=1")
 	f.clean()
 	f.must(f.stop())
-	for _, name := range checkpointFiles {
-		f.must(f.machine.Disk().FlipBit(Root+"/"+name, 9))
+	for _, name := range []string{checkpoint.MainFile, checkpoint.CopyFile} {
+		f.must(f.machine.Disk().FlipBit(datadir.LogsFolder+"/"+name, 9))
 	}
-	f.must(f.machine.Disk().FlipBit(OuterCheckpoint, 9))
+	f.must(f.machine.Disk().FlipBit(checkpoint.OuterFile, 9))
 	if _, err := f.load(); err == nil || !strings.Contains(err.Error(), "quipu log repair") {
 		t.Fatalf("Load gave %v", err)
 	}
@@ -211,7 +216,7 @@ func TestLostCheckpointIsRefusedUntilRepaired(t *testing.T) {
 
 func TestScrubKeepsToItsRate(t *testing.T) {
 	f := newFixture(t, 1, "segment.bytes=220", "log.scrub.interval.ms=4000", "log.scrub.max.bytes.per.second=20")
-	filled(f)
+	fillAndRestart(f)
 	f.flip(9, 65)
 	_ = f.awaitDamage()
 	if least := 9 * batchBytes / 20 * time.Second; f.world.Now() < least {

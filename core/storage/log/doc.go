@@ -1,37 +1,30 @@
-// Package log keeps partitions on disk: it appends batches, finds them again,
-// recovers them after a crash, and deletes or compacts them when they are old.
-// It knows nothing of replicas. Its owner tells it what is committed.
+// Package log is the live log of each partition, and the log manager that holds all of
+// a node's logs. It appends batches, finds them again, syncs them, and deletes or
+// compacts them when they are old. It knows nothing of replicas: its owner tells it the
+// high watermark.
 //
-// A [Log] is a folder of segments, each a file of batches exactly as they were
-// on the wire. Only the last one grows. A log has three ends:
+// This package owns what is in memory, and decides when things happen. What happens to
+// the files is in its siblings, none of which imports it:
 //
-//	start      committed    synced      written     assigned
-//	  ├────────────┼───────────┼───────────┼───────────┤
-//	                 safe from   safe from    has its
-//	                 power loss  a crash      offsets
+//	segment      segments, indexes and snapshots
+//	logstate     leader epochs and producer state, as they follow from the batches
+//	checkpoint   the offsets that do not follow from the batches
+//	recovery     rebuilding a log from its folder, and truncating it
+//	compact      one pass of compaction
+//	offline      dump, verify and repair
 //
-// (Under write.caching, committed may lie past synced.) An append moves only the last,
-// on the loop, in constant time. One job then writes all that a turn appended,
-// and another syncs all that has been written: at once, or under write.caching later.
-// Each takes whatever piled up while the one before it ran, so load turns into
+// Read offsets.go first, for a log's offsets and their order. Then follow a batch:
+//
+//	writer.go   AppendAsLeader gives it offsets, on the loop and in constant time.
+//	            One job then writes all that a turn of the loop appended.
+//	syncer.go   Another job fsyncs all that has been written, and raises the recovery point.
+//	reader.go   Read finds it again, as a section of a file that goes to a socket unread.
+//
+// Each job takes whatever piled up while the one before it ran, so load turns into
 // batching without any timer.
 //
-// The batches are the truth, and most other files can be made again from them.
-// An index says where in a segment an offset or a time lies. A snapshot holds
-// what the batches before a segment add up to: producers, transactions and
-// leader epochs. It is written only when those batches are synced, so it is also
-// proof that they were. What does not follow from the batches, such as the log's
-// start and how far it is synced, is in one checkpoint for the whole [Store]. Each
-// sync is also noted at once, as the log's recovery point (points.go). Both are kept
-// outside the folder of all logs too, as evidence of what that must hold (evidence.go).
-//
-// Recovery starts at the newest snapshot and reads on until something is wrong.
-// Past the recovery point that is a torn tail, and is set aside (aside.go). Before it,
-// it is [Damage], and the log refuses to open. A truncation is a recovery that
-// stops early, so there is one way to rebuild a log, and every failover exercises it.
-//
-// Writes, syncs, reads and cleaning run side by side. Whatever rebuilds or
-// removes a log waits until they have all finished, and has the folder to itself.
+// Writes, fsyncs, reads, retention and compaction run side by side. Recovery, truncation
+// and deletion wait until those have finished, and have the folder to themselves (lifecycle.go).
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package log

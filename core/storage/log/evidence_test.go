@@ -7,21 +7,27 @@ import (
 	"time"
 
 	"quipu/core/base/ids"
+	"quipu/core/storage/checkpoint"
+	"quipu/core/storage/datadir"
+	"quipu/core/storage/offline"
 	"quipu/core/storage/record"
+	"quipu/core/storage/segment"
 	"quipu/disk/simdisk"
 )
 
-func (f *fixture) segmentPath(base ids.Offset) string { return f.offline().file(base, logSuffix) }
+func (f *fixture) segmentPath(base ids.Offset) string {
+	return f.offline().File(base, segment.LogSuffix)
+}
 
 // asideRecords gives the keys in all that was set aside, as the tools read them.
 func (f *fixture) asideRecords() (keys []string) {
 	f.t.Helper()
 	disk := f.machine.Disk()
-	for _, stamp := range disk.Folders(Root + "/" + AsideFolder) {
-		if len(disk.Folders(Root+"/"+AsideFolder+"/"+stamp)) == 0 {
+	for _, stamp := range disk.Folders(datadir.LogsFolder + "/" + segment.SetAsideFolder) {
+		if len(disk.Folders(datadir.LogsFolder+"/"+segment.SetAsideFolder+"/"+stamp)) == 0 {
 			continue
 		}
-		inventory, err := Inspect(disk.Mount(nil), Root+"/"+AsideFolder+"/"+stamp)
+		inventory, err := offline.Inspect(disk.Mount(nil), datadir.LogsFolder+"/"+segment.SetAsideFolder+"/"+stamp)
 		f.must(err)
 		for _, folder := range inventory.Logs {
 			_, err := folder.Walk(func(b *record.Batch, _ string, _ int64) error {
@@ -43,11 +49,11 @@ func TestEveryLossOfFilesIsDamageFromTheMomentOfTheSync(t *testing.T) {
 		"an old segment cut":   func(f *fixture, disk, _ *simdisk.Disk) { disk.Truncate(f.segmentPath(3), 2*batchBytes) },
 		"the last segment":     func(f *fixture, disk, _ *simdisk.Disk) { disk.Remove(f.segmentPath(9)) },
 		"the partition":        func(f *fixture, disk, _ *simdisk.Disk) { disk.Remove(f.path) },
-		"all logs":             func(_ *fixture, disk, _ *simdisk.Disk) { disk.Remove(Root) },
+		"all logs":             func(_ *fixture, disk, _ *simdisk.Disk) { disk.Remove(datadir.LogsFolder) },
 		"an older partition":   func(f *fixture, disk, older *simdisk.Disk) { disk.Copy(f.path, older, f.path) },
-		"an older copy of all": func(_ *fixture, disk, older *simdisk.Disk) { disk.Copy(Root, older, Root) },
+		"an older copy of all": func(_ *fixture, disk, older *simdisk.Disk) { disk.Copy(datadir.LogsFolder, older, datadir.LogsFolder) },
 		"all files of a segment": func(f *fixture, disk, _ *simdisk.Disk) {
-			for _, name := range f.offline().filesOf(3) {
+			for _, name := range f.offline().FilesOf(3) {
 				disk.Remove(name)
 			}
 		},
@@ -56,7 +62,7 @@ func TestEveryLossOfFilesIsDamageFromTheMomentOfTheSync(t *testing.T) {
 		"a crash":      func(f *fixture) { f.machine.Crash() },
 		"a clean stop": func(f *fixture) { f.must(f.stop()) },
 		"a power cut": func(f *fixture) {
-			f.world.RunFor(2 * pointsRest)
+			f.world.RunFor(2 * pointsSyncInterval)
 			f.machine.PowerOff()
 		},
 	}
@@ -72,7 +78,7 @@ func TestEveryLossOfFilesIsDamageFromTheMomentOfTheSync(t *testing.T) {
 				whole := f.machine.Disk().Clone(nil)
 				harm(f, f.machine.Disk(), older)
 				for range 2 {
-					if f.boot(); !isDamage(f.failed) {
+					if f.boot(); !segment.IsDamage(f.failed) {
 						t.Fatalf("the log opens with %v, and ends at %d", f.failed, f.LogEndOffset())
 					}
 					f.must(f.stop())
@@ -99,7 +105,7 @@ func TestAnOlderCopyWithATailThatWasReplacedIsDamage(t *testing.T) {
 	f.put("b=kept")
 	f.machine.Crash()
 	f.machine.Disk().Copy(f.path, older, f.path)
-	if f.boot(); !isDamage(f.failed) {
+	if f.boot(); !segment.IsDamage(f.failed) {
 		t.Fatalf("the log opens with %v", f.failed)
 	}
 }
@@ -120,7 +126,7 @@ func TestAFolderRemembersItsRunsUnlessItsLogsWereReplaced(t *testing.T) {
 	f.equal("evidence after a registration", f.evidence, Evidence{Runs: []uint64{4}, Epoch: 4, HasLogs: true})
 
 	f.must(f.stop())
-	f.machine.Disk().Copy(Root, older, Root)
+	f.machine.Disk().Copy(datadir.LogsFolder, older, datadir.LogsFolder)
 	f.boot()
 	f.equal("evidence of an older copy", f.evidence, Evidence{Missing: true, HasLogs: true})
 	f.sees("0:a=1")
@@ -128,23 +134,23 @@ func TestAFolderRemembersItsRunsUnlessItsLogsWereReplaced(t *testing.T) {
 
 func TestATopicIsNotedAsCachingUntilAllThatItAcknowledgedIsSynced(t *testing.T) {
 	noted := func(f *fixture) bool {
-		s, err := readSaved(folder{fs: f.machine.Disk().Mount(nil), path: Root})
+		s, err := checkpoint.Load(segment.Dir{FS: f.machine.Disk().Mount(nil), Path: datadir.LogsFolder})
 		f.must(err)
 		return slices.Contains(s.Caching, partition.Topic)
 	}
 	f := newFixture(t, 1)
 	f.machine.AfterTurn = func() {
-		if f.Ready() && f.DurableEndOffset() > f.progress.RecoveryPoint && !noted(f) {
-			t.Fatalf("offsets up to %d count as held, and only %d are synced", f.DurableEndOffset(), f.progress.RecoveryPoint)
+		if f.Ready() && f.DurableEndOffset() > f.entry.RecoveryPoint && !noted(f) {
+			t.Fatalf("offsets up to %d count as held, and only %d are synced", f.DurableEndOffset(), f.entry.RecoveryPoint)
 		}
 	}
 	cached := false
 	for i := range 40 {
 		f.set("write.caching", []string{"true", "false"}[i/5%2])
 		f.burst(1)
-		f.store.checkpoint.request(func(error) {})
+		f.manager.checkpointer.request(func(error) {})
 		f.world.RunFor(time.Duration(i%4) * 10 * time.Millisecond)
-		cached = cached || f.DurableEndOffset() > f.progress.RecoveryPoint
+		cached = cached || f.DurableEndOffset() > f.entry.RecoveryPoint
 	}
 	f.world.RunFor(2 * checkpointDelay)
 	f.equal("it has cached, and is still noted", []bool{cached, noted(f)}, []bool{true, false})
@@ -153,8 +159,8 @@ func TestATopicIsNotedAsCachingUntilAllThatItAcknowledgedIsSynced(t *testing.T) 
 func TestACachingLogIsSyncedWithinSeconds(t *testing.T) {
 	f := newCaching(t, 1)
 	f.put("a=1")
-	f.equal("synced at once", f.progress.RecoveryPoint, ids.Offset(0))
-	f.world.RunFor(cachingTime + 100*time.Millisecond)
+	f.equal("synced at once", f.entry.RecoveryPoint, ids.Offset(0))
+	f.world.RunFor(maxCachingTime + 100*time.Millisecond)
 	f.machine.PowerOff()
 	f.boot()
 	f.spans(0, 1)
@@ -169,7 +175,7 @@ func TestWhatIsKeptSurvivesACrashAtEveryOperation(t *testing.T) {
 			t.Parallel()
 			for operation, reached := 1, true; reached; operation++ {
 				f, armed := newFixture(t, uint64(operation), threeToASegment...), true
-				filled(f)
+				fillAndRestart(f)
 				f.machine.Disk().AtOperation(operation, func() {
 					if armed {
 						f.machine.PowerOff()
@@ -202,17 +208,17 @@ func TestATornTailIsSetAside(t *testing.T) {
 	f.boot()
 	f.must(f.failed)
 	f.spans(0, 1)
-	stamps := f.machine.Disk().Folders(Root + "/" + AsideFolder)
+	stamps := f.machine.Disk().Folders(datadir.LogsFolder + "/" + segment.SetAsideFolder)
 	f.equal("times that something was set aside", len(stamps), 1)
-	kept := f.machine.Disk().Files(strings.Replace(f.path, Root, Root+"/"+AsideFolder+"/"+stamps[0], 1))[0]
-	f.equal("the file that was kept", []any{kept.Name, int64(len(kept.Bytes))}, []any{fileName(1, logSuffix), 2 * f.Size()})
+	kept := f.machine.Disk().Files(strings.Replace(f.path, datadir.LogsFolder, datadir.LogsFolder+"/"+segment.SetAsideFolder+"/"+stamps[0], 1))[0]
+	f.equal("the file that was kept", []any{kept.Name, int64(len(kept.Bytes))}, []any{segment.FileName(1, segment.LogSuffix), 2 * f.Size()})
 }
 
 func TestARepairedLogSaysSoUntilItIsAccepted(t *testing.T) {
 	f := newFixture(t, 1, threeToASegment...)
-	filled(f)
+	fillAndRestart(f)
 	f.must(f.stop())
-	f.machine.Disk().Remove(Root)
+	f.machine.Disk().Remove(datadir.LogsFolder)
 	f.repair()
 	for _, want := range []bool{true, false} {
 		f.boot()

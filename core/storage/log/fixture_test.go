@@ -14,7 +14,9 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
 	"quipu/core/env"
+	"quipu/core/storage/checkpoint"
 	"quipu/core/storage/record"
+	"quipu/core/storage/segment"
 	"quipu/disk/simdisk"
 	"quipu/sim/world"
 )
@@ -35,7 +37,7 @@ type fixture struct {
 	world   *world.World
 	machine *world.Machine
 	env     env.Env
-	store   *Manager
+	manager *Manager
 	guard   *guard.Guard
 	node    *settings.Node
 	topic   map[string]string
@@ -72,7 +74,7 @@ func newFixture(t tester, seed uint64, options ...string) *fixture {
 	f.must(err)
 	f.machine = f.world.AddMachine("n1")
 	// Nobody waits for a sync of the recovery points, so it must not use up a failure that a test has ordered.
-	f.machine.Disk().MayFail = func(_ simdisk.Operation, path string) bool { return path != pointsFile }
+	f.machine.Disk().MayFail = func(_ simdisk.Operation, path string) bool { return path != checkpoint.PointsFile }
 	f.boot()
 	return f
 }
@@ -80,7 +82,7 @@ func newFixture(t tester, seed uint64, options ...string) *fixture {
 // newCaching is a fixture under write.caching, whose records are not synced for two seconds.
 func newCaching(t tester, seed uint64, options ...string) *fixture {
 	f := newFixture(t, seed, append(options, "write.caching=true")...)
-	f.until("the topic to be noted as caching", f.caches)
+	f.until("the topic to be noted as caching", f.usesWriteCaching)
 	return f
 }
 
@@ -120,10 +122,10 @@ func (f *fixture) call(what string, start func(done func(error))) (err error) {
 
 func (f *fixture) load() (found []ids.Partition, err error) {
 	f.env, f.failed = f.machine.Boot(), nil
-	f.store = NewManager(f.env, f.guard, f.node)
-	err = f.call("the store", func(done func(error)) {
+	f.manager = NewManager(f.env, f.guard, f.node)
+	err = f.call("the manager", func(done func(error)) {
 		f.runs++
-		f.store.Load(f.runs, func(stored []StoredLog, evidence Evidence, err error) {
+		f.manager.Load(f.runs, func(stored []StoredLog, evidence Evidence, err error) {
 			for _, s := range stored {
 				found = append(found, s.Partition)
 			}
@@ -144,8 +146,8 @@ func (f *fixture) boot() {
 
 func (f *fixture) open() {
 	f.t.Helper()
-	f.store.SetRegistered(ids.BrokerEpoch(f.runs))
-	f.Log = f.store.Open(partition, "orders", f.node.Topic(nil, maps.Clone(f.topic)), f)
+	f.manager.SetRegistered(ids.BrokerEpoch(f.runs))
+	f.Log = f.manager.Open(partition, "orders", f.node.Topic(nil, maps.Clone(f.topic)), f)
 	f.awaitReady()
 }
 
@@ -161,7 +163,7 @@ func (f *fixture) set(name, value string) {
 
 func (f *fixture) stop() error {
 	f.t.Helper()
-	err := f.call("the store to close", f.store.Close)
+	err := f.call("the manager to close", f.manager.Close)
 	f.equal("open files after Close", f.machine.Disk().OpenFiles(), 0)
 	f.machine.Crash()
 	return err
@@ -178,7 +180,7 @@ func (f *fixture) restart() {
 // rest waits until the log has no work under way.
 func (f *fixture) rest() {
 	f.t.Helper()
-	f.until("the log to rest", func() bool { return f.busy == 0 })
+	f.until("the log to rest", func() bool { return f.inFlight == 0 })
 }
 
 // batch builds a batch of records given as key=value. One with no value is a tombstone.
@@ -323,15 +325,15 @@ func (f *fixture) sees(want string) {
 
 func (f *fixture) files() (names []string) {
 	for _, file := range f.machine.Disk().Files(f.path) {
-		names = append(names, strings.TrimPrefix(file.Name, strings.Repeat("0", offsetDigits-2)))
+		names = append(names, strings.TrimPrefix(file.Name, strings.Repeat("0", 18)))
 	}
 	return names
 }
 
 func (f *fixture) flip(base ids.Offset, position int64) {
 	f.t.Helper()
-	f.must(f.machine.Disk().FlipBit(f.path+"/"+fileName(base, logSuffix), position))
+	f.must(f.machine.Disk().FlipBit(f.path+"/"+segment.FileName(base, segment.LogSuffix), position))
 }
 
 // offline is the log's folder while no process runs.
-func (f *fixture) offline() folder { return f.folder(f.machine.Disk().Mount(nil)) }
+func (f *fixture) offline() segment.Dir { return f.dir(f.machine.Disk().Mount(nil)) }

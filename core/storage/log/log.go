@@ -2,159 +2,172 @@ package log
 
 import (
 	"errors"
-	"sort"
 
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
 	"quipu/core/env"
+	"quipu/core/storage/checkpoint"
+	"quipu/core/storage/logstate"
+	"quipu/core/storage/producerstate"
+	"quipu/core/storage/segment"
 )
 
-// Watcher hears what happens to a log. It is never called from inside one of
-// the log's methods.
-type Watcher interface {
-	// Changed says that Ready, Start, End, DurableEndOffset or Cleaned may have changed.
-	Changed()
-	// Failed says that a write, a sync or recovery went wrong, or that [Damage]
-	// was found. The log is then out of service until Reopen or TruncateFullyAndStartAt.
-	Failed(err error)
-}
+// These types appear in the log's own API, so that its callers need no other package.
+type (
+	// Damage is the error of a log whose files no longer hold what was stored in them.
+	Damage = segment.Damage
+	// EpochEntry says where a leader epoch's first batch begins.
+	EpochEntry = logstate.EpochEntry
+	// TimestampAndOffset is the record that a look-up by time arrived at.
+	TimestampAndOffset = segment.TimestampAndOffset
+	// Evidence is what a node tells the controller of its data folder.
+	Evidence = checkpoint.Evidence
+)
+
+// MaxOffset is past the end of any log.
+const MaxOffset = segment.MaxOffset
 
 // ErrStale says that the log changed under a reader, who should look again.
 var ErrStale = errors.New("the log changed during the read")
 
-// Log is one partition's records. All its methods belong on the loop, and all
-// but Ready, Configure, Reopen and TruncateFullyAndStartAt need it to be ready.
+// Watcher hears what happens to a log. It is never called from inside one of
+// the log's methods.
+type Watcher interface {
+	// Changed says that Ready, LogStartOffset, LogEndOffset, DurableEndOffset or
+	// FirstDirtyOffset may have changed.
+	Changed()
+	// Failed says that a write, an fsync or recovery went wrong, or that [Damage] was
+	// found. The log is then out of service until Reopen or TruncateFullyAndStartAt.
+	Failed(err error)
+}
+
+// Log is one partition's records. All its methods belong on the loop, and all but
+// Ready, Configure, Reopen and TruncateFullyAndStartAt need it to be ready.
+// The invariant on its offsets is at [offsets].
 type Log struct {
-	store     *Manager
+	manager   *Manager
 	partition ids.Partition
 	topic     string
 	path      string
 	config    *settings.Topic
 	watcher   Watcher
 
-	state
 	// segments is in order, and each begins where the one before ends. The last
 	// is the active one. It may be empty, and then has no file.
-	segments []*segment
-	// start is the first offset that consumers may read. written follows the last
-	// batch that has reached a file. end and durableEnd are End and DurableEndOffset.
-	start, written, end, durableEnd ids.Offset
-	// progress is this log's entry in the store's checkpoint.
-	progress *progress
-	// slot is its place among the recovery points, once it has one.
-	slot *int
-	// caching is its topic's entry in the store's list, while its settings ask for that.
+	segments []*segment.Segment
+	// state covers every batch that was appended, written or not.
+	state   logstate.State
+	offsets offsets
+	// entry is the log's part of the next checkpoint.
+	entry *checkpoint.Entry
+	// pointSlot is its place in the recovery-points file, once it has one.
+	pointSlot *int
+	// caching is its topic's place in the manager's list, while write.caching is set.
 	caching *cachingTopic
-	// suspected says that a scrub begun by Suspect is running.
-	suspected bool
+	// changingSealed says that retention, the cleaner or an index's rewrite is changing
+	// sealed segments' files. Only one of them may at a time.
+	changingSealed bool
+	// scrubRequested says that a scrub begun by ScrubSegmentAt is running.
+	scrubRequested bool
 
-	scheduler
+	lifecycle
 	writer    writer
 	syncer    syncer
-	reader    reader
 	retention retention
 	cleaner   cleaner
 }
 
-// Ready reports whether the log is in service: not recovering, truncating,
-// failed or closed.
-func (l *Log) Ready() bool { return l.serving }
-
 // Configure changes the topic's settings.
 func (l *Log) Configure(config *settings.Topic) {
 	l.config = config
-	l.store.caching.follow(l)
+	l.manager.caching.register(l)
 	if l.serving {
-		stop(&l.syncer.timer)
-		l.syncer.armTimer()
-		l.soon(l.moveEnd)
+		l.syncer.restartFlushTimer()
+		l.runSoon(l.maybeAdvanceLogEndOffset)
 	}
 }
 
 // Path is the log's folder within the data folder.
 func (l *Log) Path() string { return l.path }
 
-// LogStartOffset is the first offset that consumers may read.
-func (l *Log) LogStartOffset() ids.Offset { return l.start }
+// Size is the number of bytes in all the segments' files.
+func (l *Log) Size() int64 { return segment.TotalSize(l.segments) }
 
-// OldestBaseOffset is where the oldest segment begins, at or before Start. A follower that
-// starts over copies from here, because the oldest snapshot is here.
-func (l *Log) OldestBaseOffset() ids.Offset { return l.segments[0].base }
+// ProducerState is the state of producers and transactions, up to NextOffset.
+func (l *Log) ProducerState() *producerstate.State { return l.state.Producers() }
 
-// LogEndOffset follows the last batch that is written, or with flush.messages=1, synced.
-// Only what lies below it may be copied by followers, or acknowledged with acks=1.
-func (l *Log) LogEndOffset() ids.Offset { return l.end }
+// LatestEpoch is the leader epoch of the last batch, or NoEpoch.
+func (l *Log) LatestEpoch() ids.LeaderEpoch { return l.state.LatestEpoch() }
 
-// DurableEndOffset follows the last batch that is synced, or under write.caching, written.
-// Only what lies below it counts as held by this replica, and so may be committed.
-func (l *Log) DurableEndOffset() ids.Offset { return l.durableEnd }
-
-// Size is the number of bytes that all segments' files hold.
-func (l *Log) Size() int64 { return sizeOf(l.segments) }
-
-// HighWatermark is the high watermark. After a restart it may be a few seconds old.
-func (l *Log) HighWatermark() ids.Offset { return l.progress.HighWatermark }
-
-// AdvanceHighWatermark raises the high watermark, though not past End.
-func (l *Log) AdvanceHighWatermark(highWatermark ids.Offset) {
-	if highWatermark = min(highWatermark, l.end); highWatermark > l.progress.HighWatermark {
-		l.progress.HighWatermark = highWatermark
-		l.producers.OnHighWatermarkAdvanced(highWatermark)
-		l.store.checkpoint.touch()
-	}
+// EndOffsetForEpoch returns the largest epoch at or below the given one that has a batch
+// here, or NoEpoch, and the offset at which the next epoch begins or the log ends (KIP-101).
+func (l *Log) EndOffsetForEpoch(epoch ids.LeaderEpoch) (ids.LeaderEpoch, ids.Offset) {
+	return l.state.EndOffsetForEpoch(epoch)
 }
 
-// LastStableOffset is the offset below which all is committed, and every transaction
-// is decided by a committed marker. It is never below Start.
-func (l *Log) LastStableOffset() ids.Offset {
-	stable := l.progress.HighWatermark
-	if first, open := l.producers.FirstUnstableOffset(); open {
-		stable = min(stable, first)
-	}
-	return max(stable, l.start)
+// EpochForOffset is the epoch of the last batch that begins at or before the offset, or NoEpoch.
+func (l *Log) EpochForOffset(offset ids.Offset) ids.LeaderEpoch {
+	return l.state.EpochForOffset(offset)
 }
 
-// GapsBelow is the offset past which no batch follows a gap. Compaction leaves
-// gaps; any other is a damaged base offset, which a follower must not copy.
-func (l *Log) GapsBelow() ids.Offset { return l.progress.GapsBelow }
-
-func (l *Log) active() *segment { return l.segments[len(l.segments)-1] }
-
-// find returns the place of the segment that covers an offset, or -1.
-func (l *Log) find(offset ids.Offset) int {
-	return sort.Search(len(l.segments), func(i int) bool { return l.segments[i].base > offset }) - 1
+// Contents is how much a log holds, or held before it was damaged. Elections compare replicas by it.
+type Contents struct {
+	LogStartOffset, HighWatermark, LogEndOffset ids.Offset
+	// Epochs are the leader epochs from that of the last batch below the high watermark on.
+	Epochs []EpochEntry
 }
 
-func (l *Log) folder(fs env.FS) folder { return folder{fs, l.store.guard, l.path} }
-
-func (l *Log) now() int64 { return l.store.env.Clock.Wall() }
-
-// moveEnd lets others see what has been written or synced.
-func (l *Log) moveEnd() {
-	end, durableEnd := l.written, l.progress.RecoveryPoint
-	if l.caches() {
-		durableEnd = l.written
-	} else if l.config.FlushMessages == 1 {
-		end = l.progress.RecoveryPoint
+// Contents describes the log. Of one that is out of service it gives what it was known to hold.
+func (l *Log) Contents() Contents {
+	e := l.entry
+	if !l.serving {
+		return Contents{e.LogStartOffset, e.HighWatermark, e.RecoveryPoint, []EpochEntry{{Epoch: e.NextEpoch - 1, StartOffset: e.RecoveryPoint - 1}}}
 	}
-	if l.serving && (end > l.end || durableEnd > l.durableEnd) {
-		l.end, l.durableEnd = max(end, l.end), max(durableEnd, l.durableEnd)
-		l.changed()
-	}
+	return Contents{l.offsets.logStart, e.HighWatermark, l.offsets.logEnd, l.state.EpochsFrom(e.HighWatermark)}
 }
 
-// measureSealed notes the size of the sealed segments for the checkpoint.
-func (l *Log) measureSealed() {
+// Repaired reports that quipu log repair has given up some of the log's records. That
+// holds until the log starts over, or AcceptRepair is called.
+func (l *Log) Repaired() bool { return l.entry.Repaired }
+
+// AcceptRepair says that no replica has a better log than this repaired one.
+func (l *Log) AcceptRepair() {
+	l.entry.Repaired = false
+	l.manager.checkpointer.saveLater()
+}
+
+func (l *Log) activeSegment() *segment.Segment { return l.segments[len(l.segments)-1] }
+
+func (l *Log) segmentFor(offset ids.Offset) *segment.Segment {
+	return l.segments[segment.Find(l.segments, offset)]
+}
+
+func (l *Log) dir(fs env.FS) segment.Dir {
+	return segment.Dir{FS: fs, Guard: l.manager.guard, Path: l.path}
+}
+
+func (l *Log) now() int64 { return l.manager.env.Clock.Wall() }
+
+// updateSealedSize notes the size of the sealed segments for the checkpoint.
+func (l *Log) updateSealedSize() {
 	n := 0
-	for l.segments[n].sealed {
+	for l.segments[n].Sealed() {
 		n++
 	}
-	l.progress.SealedEnd, l.progress.SealedBytes = l.segments[n].base, sizeOf(l.segments[:n])
+	l.entry.SealedEnd, l.entry.SealedBytes = l.segments[n].Base(), segment.TotalSize(l.segments[:n])
 }
 
-func sizeOf(segments []*segment) (size int64) {
-	for _, s := range segments {
-		size += s.written.End.Position
+// closeFiles closes the segments' files.
+func (l *Log) closeFiles() {
+	for _, s := range l.segments {
+		l.manager.cache.Evict(s)
 	}
-	return size
+}
+
+// stopTimer stops a timer that may not be running.
+func stopTimer(timer *env.Timer) {
+	if *timer != nil {
+		(*timer).Stop()
+		*timer = nil
+	}
 }

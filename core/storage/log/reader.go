@@ -1,20 +1,24 @@
 package log
 
 import (
+	"errors"
+	"math"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"quipu/core/base/apierr"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
-	"quipu/core/base/limit"
 	"quipu/core/env"
+	"quipu/core/storage/decompress"
 	"quipu/core/storage/producerstate"
 	"quipu/core/storage/record"
+	"quipu/core/storage/segment"
 )
 
 var (
-	markStaleRead    = guard.NewMark("log: the log changed under a reader")
-	markIndexRebuilt = guard.NewMark("log: an index was rebuilt")
+	markStaleRead      = guard.NewMark("log: the log changed under a reader")
+	markEmptiedSkipped = guard.NewMark("log: a read passed over emptied batches")
 )
 
 // Slice is a run of whole batches in one segment.
@@ -42,259 +46,283 @@ func (s Slice) Discard() {
 // Near the log's end, and wherever the index has the answer, done is called
 // before Read returns.
 func (l *Log) Read(from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(Slice, error)) {
-	l.reader.begin(request{from: from, limit: limit, maxBytes: int64(maxBytes), atLeastOne: atLeastOne}, done)
+	l.read(readRequest{Query: segment.Query{From: from, Limit: limit, MaxBytes: int64(maxBytes), AtLeastOne: atLeastOne}}, done)
 }
 
-// reader finds places in a log's segments, loading and scanning them if need be.
-type reader struct{ log *Log }
-
-type request struct {
-	from, limit ids.Offset
-	maxBytes    int64
-	atLeastOne  bool
-	// filled leaves emptied batches out. See [Log.ReadNonEmpty].
-	filled bool
-	// inflater is nil until such a read has to look at a batch's records.
-	inflater *record.Decompressor
+// ReadNonEmpty is [Log.Read] for clients that cannot take the batches which
+// compaction has emptied. It begins after any, and stops before the next. Only
+// an emptied batch that ends at the limit is given, alone, since nothing else can
+// bring a reader there. It costs a look at every header in the compacted part.
+func (l *Log) ReadNonEmpty(from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(Slice, error)) {
+	l.read(readRequest{Query: segment.Query{From: from, Limit: limit, MaxBytes: int64(maxBytes), AtLeastOne: atLeastOne}, nonEmpty: true}, done)
 }
 
-// allows reports whether a slice may run from one boundary to another.
-func (q request) allows(first, last boundary) bool {
-	return last.Offset <= q.limit && last.Position-first.Position <= q.maxBytes
+type readRequest struct {
+	segment.Query
+	nonEmpty bool
+	// decompressor is nil until a nonEmpty read has to look at a batch's records.
+	decompressor *record.Decompressor
 }
 
-func (r reader) begin(q request, done func(Slice, error)) {
-	const longest = 1<<31 - 1 // a frame's length is an int32
-	l := r.log
-	q.limit, q.maxBytes = min(q.limit, l.end), min(max(q.maxBytes, 0), longest)
+func (l *Log) read(q readRequest, done func(Slice, error)) {
+	q.Limit, q.MaxBytes = min(q.Limit, l.offsets.logEnd), min(max(q.MaxBytes, 0), math.MaxInt32) // a frame's length is an int32
 	switch {
 	case !l.serving:
 		done(Slice{}, ErrStale)
-	case q.from < l.OldestBaseOffset():
-		done(Slice{}, apierr.New(kerr.OffsetOutOfRange, "offset %d has been deleted; the log starts at %d", q.from, l.start))
-	case q.from >= q.limit || q.maxBytes < record.HeaderSize && !q.atLeastOne:
-		done(Slice{NextOffset: q.from}, nil)
+	case q.From < l.OldestBaseOffset():
+		done(Slice{}, apierr.New(kerr.OffsetOutOfRange, "offset %d has been deleted; the log starts at %d", q.From, l.offsets.logStart))
+	case q.From >= q.Limit || q.MaxBytes < record.HeaderSize && !q.AtLeastOne:
+		done(Slice{NextOffset: q.From}, nil)
 	default:
-		r.read(q, done)
+		l.readSegment(l.segmentFor(q.From), q, done)
 	}
 }
 
-func (r reader) read(q request, done func(Slice, error)) {
-	s := r.log.segments[r.log.find(q.from)]
-	if !s.loaded() {
-		r.readAfterLoad(s, q, done)
+// readSegment answers from memory if it can. The slower ways are functions of their
+// own, so that their closures cost the fast way no allocation.
+func (l *Log) readSegment(s *segment.Segment, q readRequest, done func(Slice, error)) {
+	if !s.Loaded() {
+		l.readAfterLoad(s, q, done)
 		return
 	}
-	r.log.store.cache.use(s, nil)
-	if q.filled && q.from < r.log.GapsBelow() {
-		r.readFilled(s, q, done)
+	l.manager.cache.Use(s, nil)
+	if q.nonEmpty && q.From < l.GapsBelow() {
+		l.readNonEmptyByScan(s, q, done)
 		return
 	}
-	if first, last, ok := q.locate(s); ok {
-		done(r.slice(s.file, q, first, last), nil)
+	if first, last, ok := s.Locate(q.Query); ok {
+		file := s.RetainFile()
+		slice := l.newSlice(file, q.From, first, last)
+		file.Release()
+		done(slice, nil)
 		return
 	}
-	r.readByScan(s, q, done)
+	l.readByScan(s, q, done)
 }
 
-func (r reader) readAfterLoad(s *segment, q request, done func(Slice, error)) {
-	r.load(s, func(err error) {
+func (l *Log) readAfterLoad(s *segment.Segment, q readRequest, done func(Slice, error)) {
+	l.loadSegment(s, func(err error) {
 		if err != nil {
 			done(Slice{}, err)
 		} else {
-			r.begin(q, done)
+			l.read(q, done)
 		}
 	})
 }
 
-func (r reader) readByScan(s *segment, q request, done func(Slice, error)) {
-	var first, last boundary
-	x, file := s.index, s.file
-	file.Retain()
-	r.scan(s, x.floor(q.from), shortRead, func(scan *scanner) (err error) {
-		first, last, err = q.walk(scan, &x)
+func (l *Log) readByScan(s *segment.Segment, q readRequest, done func(Slice, error)) {
+	var first, last segment.IndexEntry
+	index, file := s.Index(), s.RetainFile()
+	l.scanSegment(s, index.Floor(q.From), segment.ShortRead, func(scanner *segment.Scanner) (err error) {
+		first, last, err = scanner.Locate(q.Query, &index)
 		return err
 	}, func(err error) {
 		defer file.Release()
 		if err != nil {
 			done(Slice{}, err)
 		} else {
-			done(r.slice(file, q, first, last), nil)
+			done(l.newSlice(file, q.From, first, last), nil)
 		}
 	})
 }
 
-// locate finds a slice's ends from what is in memory, if that is enough.
-func (q request) locate(s *segment) (first, last boundary, ok bool) {
-	if i := lastWhere(s.recent, func(b boundary) bool { return b.Offset <= q.from }); i >= 0 {
-		rest := s.recent[i:]
-		j := lastWhere(rest, func(b boundary) bool { return q.allows(rest[0], b) })
-		if j == 0 && q.atLeastOne && rest[1].Offset <= q.limit {
-			j = 1
+func (l *Log) readNonEmptyByScan(s *segment.Segment, q readRequest, done func(Slice, error)) {
+	var first, last segment.IndexEntry
+	file := s.RetainFile()
+	l.scanSegment(s, s.Floor(q.From), segment.ShortRead, func(scanner *segment.Scanner) (err error) {
+		first, last, err = scanner.LocateNonEmpty(q.Query, q.decompressor)
+		return err
+	}, func(err error) {
+		defer file.Release()
+		skipped := first.Offset > q.From
+		if skipped {
+			l.manager.guard.Reach(markEmptiedSkipped)
 		}
-		return rest[0], rest[j], true
-	}
-	// A slice that ends at an index entry makes the next begin at one. So a reader
-	// that is far behind soon needs no job either.
-	first = s.floor(q.from)
-	last = s.last(func(b boundary) bool { return q.allows(first, b) })
-	enough := last.Offset == min(q.limit, s.End.Offset) || last.Position-first.Position > q.maxBytes/2
-	return first, last, first.Offset == q.from && enough
-}
-
-// walk finds a slice's ends by reading the headers around them.
-func (q request) walk(s *scanner, x *index) (first, last boundary, err error) {
-	if err := s.passWhile(func(h record.Header) bool { return h.NextOffset() <= q.from }); err != nil {
-		return first, last, err
-	}
-	first = s.at
-	if near := x.last(func(b boundary) bool { return q.allows(first, b) }); near.Position > first.Position {
-		s.at = near
-		if near.Position-first.Position > q.maxBytes/2 {
-			return first, near, nil
+		switch {
+		case errors.Is(err, segment.ErrNeedsDecompressor):
+			l.readWithDecompressor(q, done)
+		case err != nil:
+			done(Slice{}, err)
+		case skipped && first == last:
+			q.From = first.Offset // most often the next segment's base
+			l.read(q, done)
+		default:
+			done(l.newSlice(file, q.From, first, last), nil)
 		}
-	}
-	err = s.passWhile(func(h record.Header) bool { return q.takes(first, s.at, &h) })
-	return first, s.at, err
+	})
 }
 
-// takes reports whether a slice that runs from first to at may have the next batch too.
-func (q request) takes(first, at boundary, h *record.Header) bool {
-	return q.allows(first, at.after(h)) || q.atLeastOne && at == first && h.NextOffset() <= q.limit
+func (l *Log) readWithDecompressor(q readRequest, done func(Slice, error)) {
+	var slice Slice
+	l.withDecompressor(func(d *record.Decompressor, end func(error)) {
+		q.decompressor = d
+		l.read(q, func(found Slice, err error) {
+			slice = found
+			end(err)
+		})
+	}, func(err error) { done(slice, err) })
 }
 
-func (r reader) slice(file env.File, q request, first, last boundary) Slice {
+func (l *Log) newSlice(file env.File, from ids.Offset, first, last segment.IndexEntry) Slice {
 	if last.Position == first.Position {
-		return Slice{NextOffset: q.from}
+		return Slice{NextOffset: from}
 	}
 	file.Retain()
 	return Slice{
 		Section:     env.Section{File: file, Position: first.Position, Length: int(last.Position - first.Position)},
 		NextOffset:  last.Offset,
-		AbortedTxns: r.log.producers.AbortedTxns(first.Offset, last.Offset),
+		AbortedTxns: l.ProducerState().AbortedTxns(first.Offset, last.Offset),
 	}
 }
 
-// scan runs a job over a loaded segment's written batches, from a boundary on.
-func (r reader) scan(s *segment, from boundary, readAhead int, job func(*scanner) error, done func(error)) {
-	l := r.log
-	file, base, size, gapsBelow, generation := s.file, s.base, s.written.End.Position, l.progress.GapsBelow, l.generation
-	file.Retain()
-	l.run(func(f folder) error {
+var notFound = TimestampAndOffset{Offset: ids.NoOffset, Timestamp: record.NoTimestamp, LeaderEpoch: ids.NoEpoch}
+
+// OffsetForTimestamp finds the first record from the log start offset up to limit whose
+// timestamp is at least the given one (KIP-79). done may be called before it returns.
+func (l *Log) OffsetForTimestamp(ms int64, limit ids.Offset, done func(TimestampAndOffset, error)) {
+	l.searchByTimestamp(&segment.TimestampSearch{From: l.offsets.logStart, Limit: min(limit, l.offsets.logEnd), MinTimestamp: ms, Found: notFound}, nil, done)
+}
+
+// OffsetOfMaxTimestamp finds the first of the records from the log start offset up to limit
+// that have the largest timestamp (KIP-734). done may be called before it returns.
+func (l *Log) OffsetOfMaxTimestamp(limit ids.Offset, done func(TimestampAndOffset, error)) {
+	l.searchByTimestamp(&segment.TimestampSearch{From: l.offsets.logStart, Limit: min(limit, l.offsets.logEnd), WantMax: true, Found: notFound}, nil, done)
+}
+
+// searchByTimestamp takes a search through the segments. d is nil until one has to be read.
+func (l *Log) searchByTimestamp(t *segment.TimestampSearch, d *record.Decompressor, done func(TimestampAndOffset, error)) {
+	finish := func(err error) {
+		if err != nil {
+			done(notFound, err)
+		} else {
+			done(t.Found, nil)
+		}
+	}
+	for ; l.serving && t.From >= l.OldestBaseOffset(); t.From = l.segmentFor(t.From).End().Offset {
+		if t.Finished() {
+			finish(nil)
+			return
+		}
+		s := l.segmentFor(t.From)
+		if s.HasSummary() && s.End().MaxTimestamp < t.MinTimestamp {
+			continue
+		}
+		if d == nil {
+			l.withDecompressor(func(d *record.Decompressor, end func(error)) {
+				l.searchByTimestamp(t, d, func(_ TimestampAndOffset, err error) { end(err) })
+			}, finish)
+			return
+		}
+		l.withLoadedSegment(s, finish, func() {
+			index := s.Index()
+			l.scanSegment(s, index.Floor(t.From), segment.ShortRead, func(scanner *segment.Scanner) error { return t.SearchSegment(scanner, &index, d) }, func(err error) {
+				if err != nil {
+					finish(err)
+					return
+				}
+				t.From = index.End.Offset
+				l.searchByTimestamp(t, d, done)
+			})
+		})
+		return
+	}
+	finish(ErrStale)
+}
+
+// scanSegment runs a job over a loaded segment's written batches, from an index entry on.
+func (l *Log) scanSegment(s *segment.Segment, from segment.IndexEntry, readAhead int, job func(*segment.Scanner) error, done func(error)) {
+	file, base, size, gapsBelow, generation := s.RetainFile(), s.Base(), s.Written().End.Position, l.GapsBelow(), l.generation
+	l.runJob(func(d segment.Dir) error {
 		defer file.Release()
-		scan := f.scan(file, base, from, size, gapsBelow)
-		scan.readAhead = readAhead
-		return job(scan)
+		scanner := d.NewScanner(file, base, from, size, gapsBelow)
+		scanner.ReadAhead = readAhead
+		return job(scanner)
 	}, func(err error) {
-		if s.retired || generation != l.generation {
-			l.store.guard.Reach(markStaleRead)
+		if s.Retired() || generation != l.generation {
+			l.manager.guard.Reach(markStaleRead)
 			err = ErrStale
 		}
-		l.noticed(err)
+		l.failIfDamaged(err)
 		done(err)
 	})
 }
 
-// load opens a segment and reads its index. Readers of a retired segment wait
-// until it is gone, and are then sent to look again.
-func (r reader) load(s *segment, done func(error)) {
-	l := r.log
-	if s.waiting = append(s.waiting, done); len(s.waiting) > 1 || s.retired {
+// loadSegment opens a segment, and reads its index if it is sealed. Readers of a retired
+// segment wait until it is gone, and are then sent to look again.
+func (l *Log) loadSegment(s *segment.Segment, done func(error)) {
+	if first := s.AddWaiter(done); !first || s.Retired() {
 		return
 	}
-	job := &loading{base: s.base, end: s.End, needsIndex: s.sealed, gapsBelow: l.progress.GapsBelow, interval: l.config.IndexIntervalBytes, now: l.now()}
-	generation := l.generation
-	l.run(job.perform, func(err error) {
+	base, end, sealed := s.Base(), s.End(), s.Sealed()
+	gapsBelow, interval, now, generation := l.GapsBelow(), l.config.IndexIntervalBytes, l.now(), l.generation
+	var file env.File
+	var index segment.Index
+	var rebuilt bool
+	l.runJob(func(d segment.Dir) (err error) {
+		if file, err = d.OpenSegment(base); err == nil && sealed {
+			index, rebuilt, err = d.LoadIndex(file, base, end, gapsBelow, interval, now)
+		}
+		return err
+	}, func(err error) {
 		stale := generation != l.generation
-		if job.file != nil && (err != nil || stale || s.retired) {
-			job.file.Release()
+		if file != nil && (err != nil || stale || s.Retired()) {
+			file.Release()
 		}
 		switch {
-		case s.retired:
+		case s.Retired():
 			return
 		case stale:
 			err = ErrStale
 		case err == nil:
-			r.adopt(s, job)
+			if sealed {
+				s.SetIndex(index)
+			}
+			l.manager.cache.Use(s, file)
+			if rebuilt && !l.changingSealed {
+				// If this fails, the index is only rebuilt once more.
+				l.changeSealedFiles(func(d segment.Dir) error { return d.WriteIndex(index, nil) }, func(error) {})
+			}
 		}
-		l.noticed(err)
-		s.wake(err)
+		l.failIfDamaged(err)
+		s.WakeWaiters(err)
 	})
 }
 
-func (r reader) adopt(s *segment, job *loading) {
-	l := r.log
-	if job.needsIndex {
-		s.index, s.written, s.known = job.index, job.index.summary, true
-	}
-	l.store.cache.use(s, job.file)
-	if job.rebuilt && !l.retention.tidying {
-		// If this fails, the index is only rebuilt once more.
-		l.retention.tidy(func(f folder) error { return f.writeIndex(bookmark{index: job.index}) }, func(error) {})
-	}
-}
-
-// loading is the input and the result of the job that loads a segment.
-type loading struct {
-	base       ids.Offset
-	end        boundary
-	needsIndex bool
-	gapsBelow  ids.Offset
-	interval   int
-	now        int64
-
-	file    env.File
-	index   index
-	rebuilt bool
-}
-
-func (job *loading) perform(f folder) (err error) {
-	if job.file, err = f.open(job.base); err != nil || !job.needsIndex {
-		return err
-	}
-	stored, err := f.readIndex(job.base)
-	if err != nil {
-		return err
-	}
-	if stored != nil && stored.End.Offset == job.end.Offset && stored.End.Position == job.end.Position {
-		job.index = stored.index
-		return nil
-	}
-	f.guard.Reach(markIndexRebuilt)
-	scan := f.scan(job.file, job.base, firstBoundary(job.base), job.end.Position, job.gapsBelow)
-	job.index, err = rebuildIndex(scan, job.end.Offset, job.interval, job.now)
-	job.rebuilt = true
-	return err
-}
-
-// withLoaded calls use once the segment is loaded, or else failed.
-func (r reader) withLoaded(s *segment, failed func(error), use func()) {
+// withLoadedSegment calls use once the segment is loaded, or else failed.
+func (l *Log) withLoadedSegment(s *segment.Segment, failed func(error), use func()) {
 	switch {
-	case !r.log.serving:
+	case !l.serving:
 		failed(ErrStale)
-	case s.loaded():
-		r.log.store.cache.use(s, nil)
+	case s.Loaded():
+		l.manager.cache.Use(s, nil)
 		use()
 	default:
-		r.load(s, func(err error) {
+		l.loadSegment(s, func(err error) {
 			if err != nil {
 				failed(err)
 			} else {
-				r.withLoaded(s, failed, use)
+				l.withLoadedSegment(s, failed, use)
 			}
 		})
 	}
 }
 
-// withInflater does work when one of the node's inflaters is free, unless the log has changed
-// by then. The log is not busy meanwhile, so a truncation does not wait for other logs' readers.
-func (r reader) withInflater(work limit.Work, done func(error)) {
-	l, generation := r.log, r.log.generation
-	l.store.Decompressors.ForRead(func(in *record.Decompressor, end func(error)) {
+// withDecompressor does work when one of the node's decompressors is free, unless the log has
+// changed by then. The wait is not in flight, so a truncation does not wait for other logs' readers.
+func (l *Log) withDecompressor(work decompress.Work, done func(error)) {
+	generation := l.generation
+	l.manager.Decompressors.ForRead(func(d *record.Decompressor, end func(error)) {
 		if generation != l.generation {
 			end(ErrStale)
 		} else {
-			work(in, end)
+			work(d, end)
 		}
 	}, done)
+}
+
+// wakeRetiredReaders sends the readers who wait for retired segments to look again.
+func wakeRetiredReaders(segments []*segment.Segment) {
+	for _, s := range segments {
+		s.WakeWaiters(ErrStale)
+	}
 }

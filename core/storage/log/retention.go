@@ -5,12 +5,13 @@ import (
 
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
+	"quipu/core/storage/segment"
 )
 
-// cleanCommittedOnly: retention and compaction stay below the high watermark,
-// and compaction below the first undecided transaction too. Otherwise a value
-// that is never committed can displace the one that was, and then be truncated
-// or aborted: the key is left with neither.
+// cleanCommittedOnly: retention and compaction stay below the high watermark, and
+// compaction below the last stable offset too. Otherwise a value that is never
+// committed can displace the one that was, and then be truncated or aborted: the
+// key is left with neither.
 var cleanCommittedOnly = guard.NewRule(20, "clean-committed-only", "KAFKA-13194, KAFKA-5634")
 
 var (
@@ -19,164 +20,158 @@ var (
 	markExpiryWaited = guard.NewMark("log: retention waits for the cleaner's swap")
 )
 
-// AdvanceLogStartOffset moves the log's start up to the offset, though not past
-// Committed. Start changes at once. done, which may be nil, is called when the
-// change is durable, perhaps before AdvanceLogStartOffset returns. Segments that then lie
-// wholly before the start are deleted.
+// AdvanceLogStartOffset raises the log start offset, though not past the high watermark
+// (DeleteRecords, KIP-107). It changes at once. done, which may be nil, is called when the
+// change is durable, perhaps before this returns. Segments wholly below it are then deleted.
 func (l *Log) AdvanceLogStartOffset(offset ids.Offset, done func(error)) {
 	r := &l.retention
-	offset = min(offset, r.limit())
-	r.moveStart(offset)
+	offset = min(offset, r.deletableBelow())
+	r.raiseLogStartOffset(offset)
 	switch {
 	case done == nil:
-	case offset <= max(r.durable, l.OldestBaseOffset()):
+	case offset <= max(r.savedLogStart, l.OldestBaseOffset()):
 		done(nil)
 	default:
-		r.waiting = append(r.waiting, startWaiter{offset, done})
-		r.advance()
+		r.waiting = append(r.waiting, logStartWaiter{offset, done})
+		r.persistAndDelete()
 	}
 }
 
-// retention moves a log's start, and deletes what lies before it. The order is
-// fixed: sync the log up to the new start, save the start, then delete. A crash
+// retention raises a log's start offset, and deletes what lies below it. The order is
+// fixed: fsync the log up to the new start, save the start, then delete. A crash
 // between any two leaves a log that is whole from its saved start on.
 type retention struct {
 	log *Log
-	// durable is the start that the checkpoint on disk is known to hold.
-	durable ids.Offset
-	saving  bool
-	waiting []startWaiter
-	// tidying says that sealed segments' files are being changed, by this or by
-	// the cleaner.
-	tidying bool
+	// savedLogStart is the log start offset that the checkpoint on disk is known to hold.
+	savedLogStart ids.Offset
+	saving        bool
+	waiting       []logStartWaiter
 }
 
-type startWaiter struct {
+type logStartWaiter struct {
 	offset ids.Offset
 	done   func(error)
 }
 
-// limit is the offset below which records may be deleted or compacted.
-func (r *retention) limit() ids.Offset {
-	if !r.log.store.guard.Holds(cleanCommittedOnly) {
-		return r.log.end
-	}
-	return r.log.progress.HighWatermark
-}
-
-// check does the work that comes with time: it expires producers, closes an old
-// active segment, and applies the topic's retention.
-func (r *retention) check() {
-	l := r.log
+// runPeriodicCheck does the work that comes with time: it expires producers, rolls an
+// old active segment, and applies the topic's retention.
+func (l *Log) runPeriodicCheck() {
 	if !l.serving {
 		return
 	}
 	now := l.now()
-	l.producers.RemoveExpired(now - l.store.config.ProducerIDExpiration.Milliseconds())
-	l.syncer.stalled = false
-	l.store.caching.follow(l) // again, if the checkpoint could not be saved
+	l.ProducerState().RemoveExpired(now - l.manager.config.ProducerIDExpiration.Milliseconds())
+	l.syncer.retrySealing()
+	l.manager.caching.register(l) // again, if the checkpoint could not be saved
 	l.writer.rollIfOld(now)
 	if l.config.Delete {
-		r.expire(now)
+		l.retention.expireSegments(now)
 	}
-	r.advance()
+	l.retention.persistAndDelete()
 }
 
-func (r *retention) expire(now int64) {
+func (r *retention) deletableBelow() ids.Offset {
+	if !r.log.manager.guard.Holds(cleanCommittedOnly) {
+		return r.log.LogEndOffset()
+	}
+	return r.log.HighWatermark()
+}
+
+// expireSegments raises the log start offset past the oldest segments that breach
+// retention.bytes or retention.ms.
+func (r *retention) expireSegments(now int64) {
 	l := r.log
-	if slices.ContainsFunc(l.segments, func(s *segment) bool { return s.retired }) {
+	if slices.ContainsFunc(l.segments, (*segment.Segment).Retired) {
 		// The cleaner may have put a smaller file in place already. By the old sizes,
 		// the log would seem to be over its limit when it is not.
-		l.store.guard.Reach(markExpiryWaited)
+		l.manager.guard.Reach(markExpiryWaited)
 		return
 	}
-	// A tail that may yet be cut must not push committed records out.
-	config, size, start := l.config, int64(0), l.start
+	// Only committed bytes count. A tail that may yet be truncated must not push committed records out.
+	config, size, logStart := l.config, int64(0), l.LogStartOffset()
 	for _, s := range l.segments {
-		size += s.bytesBelow(r.limit())
+		size += s.BytesBelow(r.deletableBelow())
 	}
 	for _, s := range l.segments {
-		if s.End.Position == 0 || s.End.Offset > r.limit() {
+		end := s.End()
+		if end.Position == 0 || end.Offset > r.deletableBelow() {
 			break
 		}
-		size -= s.End.Position
-		if s.End.Offset > start && (config.RetentionBytes < 0 || size < config.RetentionBytes) {
-			if config.RetentionMs >= 0 && !s.known {
-				l.reader.withLoaded(s, func(error) {}, r.check)
+		size -= end.Position
+		overSize := config.RetentionBytes >= 0 && size >= config.RetentionBytes
+		if end.Offset > logStart && !overSize {
+			if config.RetentionMs >= 0 && !s.HasSummary() {
+				l.withLoadedSegment(s, func(error) {}, l.runPeriodicCheck) // its age is in its index
 			}
-			if config.RetentionMs < 0 || !s.known || now-s.newest() <= config.RetentionMs {
+			if config.RetentionMs < 0 || !s.HasSummary() || now-s.Summary().LargestTimestamp() <= config.RetentionMs {
 				break
 			}
 		}
-		start = max(start, s.End.Offset)
+		logStart = max(logStart, end.Offset)
 	}
-	r.moveStart(start)
+	r.raiseLogStartOffset(logStart)
 }
 
-// newest is the time by which a segment's age is judged.
-func (s *summary) newest() int64 {
-	if s.End.MaxTimestamp < 0 {
-		return s.Began
-	}
-	return s.End.MaxTimestamp
-}
-
-func (r *retention) moveStart(offset ids.Offset) {
+func (r *retention) raiseLogStartOffset(offset ids.Offset) {
 	l := r.log
-	if offset <= l.start {
+	if offset <= l.offsets.logStart {
 		return
 	}
-	l.start = offset
-	l.producers.OnLogStartOffsetAdvanced(offset, l.store.guard)
-	if offset == l.assigned && l.active().End.Position > 0 {
-		l.store.guard.Reach(markAllExpired)
+	l.offsets.logStart = offset
+	if l.serving {
+		l.checkOffsets()
+	}
+	l.ProducerState().OnLogStartOffsetAdvanced(offset, l.manager.guard)
+	if offset == l.NextOffset() && l.activeSegment().End().Position > 0 {
+		// Only a sealed segment can be deleted, so even the active one has to roll.
+		l.manager.guard.Reach(markAllExpired)
 		l.writer.roll()
 	}
-	l.soon(l.changed)
-	r.advance()
+	l.runSoon(l.notifyChanged)
+	r.persistAndDelete()
 }
 
-// advance takes whichever of the three steps can be taken now.
-func (r *retention) advance() {
+// persistAndDelete takes whichever of the three steps can be taken now.
+func (r *retention) persistAndDelete() {
 	l := r.log
 	if !l.serving {
 		return
 	}
-	l.syncer.want(l.start)
+	l.syncer.syncUpTo(l.LogStartOffset())
 	if !r.saving {
-		r.save()
+		r.saveLogStartOffset()
 	}
-	if !r.tidying {
+	if !l.changingSealed {
 		r.deleteSegments()
 	}
 }
 
-// save saves as much of the start as is synced.
-func (r *retention) save() {
+// saveLogStartOffset saves the log start offset, as far as the log is synced.
+func (r *retention) saveLogStartOffset() {
 	l := r.log
-	start := min(l.start, l.progress.RecoveryPoint)
-	if start <= max(r.durable, l.OldestBaseOffset()) {
+	logStart := min(l.LogStartOffset(), l.RecoveryPoint())
+	if logStart <= max(r.savedLogStart, l.OldestBaseOffset()) {
 		return
 	}
-	before := l.progress.LogStartOffset
-	l.progress.LogStartOffset, r.saving = max(before, start), true
-	l.await(&l.store.checkpoint.sharedJob, func(err error) {
+	before := l.entry.LogStartOffset
+	l.entry.LogStartOffset, r.saving = max(before, logStart), true
+	l.awaitCheckpoint(func(err error) {
 		r.saving = false
 		if err != nil {
 			// The next check tries again.
-			l.progress.LogStartOffset = before
-			l.store.env.Log.Warn("could not save a log's start", "log", l.path, "error", err)
-			r.abandon(err)
+			l.entry.LogStartOffset = before
+			l.manager.env.Log.Warn("could not save a log's start", "log", l.path, "error", err)
+			r.failWaiters(err)
 			return
 		}
-		r.durable = start
-		r.answer(start, nil)
-		r.advance()
+		r.savedLogStart = logStart
+		r.completeWaiters(logStart, nil)
+		r.persistAndDelete()
 	})
 }
 
-// answer calls those who wait for a start up to the offset.
-func (r *retention) answer(upTo ids.Offset, err error) {
+// completeWaiters calls those who wait for a log start offset up to the given one.
+func (r *retention) completeWaiters(upTo ids.Offset, err error) {
 	waiting := r.waiting
 	r.waiting = nil
 	for _, w := range waiting {
@@ -188,63 +183,39 @@ func (r *retention) answer(upTo ids.Offset, err error) {
 	}
 }
 
-func (r *retention) abandon(err error) { r.answer(MaxOffset, err) }
+func (r *retention) failWaiters(err error) { r.completeWaiters(MaxOffset, err) }
 
 func (r *retention) deleteSegments() {
 	l := r.log
 	var bases []ids.Offset
 	for _, s := range l.segments {
-		if !s.sealed || s.End.Offset > r.durable {
+		if !s.Sealed() || s.End().Offset > r.savedLogStart {
 			break
 		}
-		bases = append(bases, s.base)
+		bases = append(bases, s.Base())
 	}
 	if len(bases) == 0 {
 		return
 	}
-	l.store.guard.Reach(markDeleted)
-	gone := l.segments[:len(bases)]
-	r.retire(gone)
+	l.manager.guard.Reach(markDeleted)
+	deleted := l.segments[:len(bases)]
+	l.manager.cache.Retire(deleted)
 	l.segments = slices.Clone(l.segments[len(bases):])
-	l.producers.RemoveAbortedTxnsBelow(l.OldestBaseOffset())
-	r.tidy(func(f folder) error {
-		// The next segment's snapshot is about to be the only trace of these. A run
-		// that died may have written it without syncing its name.
-		if err := f.sync(); err != nil {
-			return err
-		}
-		var files []string
-		for _, base := range bases {
-			files = append(files, f.filesOf(base)...)
-		}
-		return f.removeDurably(files)
-	}, func(err error) {
-		l.orFail(l.store.space.measure)(err)
-		dismiss(gone)
+	l.checkOffsets()
+	l.ProducerState().RemoveAbortedTxnsBelow(l.OldestBaseOffset())
+	l.changeSealedFiles(func(d segment.Dir) error { return d.DeleteOldest(bases) }, func(err error) {
+		l.failOr(l.manager.space.measure)(err)
+		wakeRetiredReaders(deleted)
 	})
 }
 
-// tidy runs a job that changes sealed segments' files.
-func (r *retention) tidy(job func(folder) error, done func(error)) {
-	r.tidying = true
-	r.log.run(job, func(err error) {
-		r.tidying = false
+// changeSealedFiles runs a job that changes sealed segments' files, and keeps retention
+// and the cleaner off them meanwhile.
+func (l *Log) changeSealedFiles(job func(segment.Dir) error, done func(error)) {
+	l.changingSealed = true
+	l.runJob(job, func(err error) {
+		l.changingSealed = false
 		done(err)
-		r.advance()
+		l.retention.persistAndDelete()
 	})
-}
-
-// retire keeps new readers off segments whose files are about to change.
-func (r *retention) retire(segments []*segment) {
-	for _, s := range segments {
-		s.retired = true
-		r.log.store.cache.drop(s)
-	}
-}
-
-// dismiss sends the readers who wait for retired segments to look again.
-func dismiss(segments []*segment) {
-	for _, s := range segments {
-		s.wake(ErrStale)
-	}
 }

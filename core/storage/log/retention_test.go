@@ -52,7 +52,7 @@ func TestRetentionBySizeCountsOnlyWhatIsCommitted(t *testing.T) {
 
 func TestRetentionBySizeLeavesAtLeastThatMuch(t *testing.T) {
 	f := newFixture(t, 1, threeToASegment...)
-	filled(f)
+	fillAndRestart(f)
 	f.set("retention.bytes", "289")
 	f.world.RunFor(2 * time.Second)
 	f.spans(3, 10)
@@ -66,7 +66,7 @@ func TestRetentionBySizeCountsOnlyWhatIsWritten(t *testing.T) {
 	f.put("a=1")
 	f.set("segment.bytes", "1")
 	f.burst(1)
-	f.retention.check()
+	f.runPeriodicCheck()
 	f.spans(0, 1)
 }
 
@@ -128,28 +128,28 @@ func TestFollowerStartsOverWithTheLeadersState(t *testing.T) {
 	follower.AdvanceHighWatermark(4)
 	follower.sees("3:c=1")
 	follower.equal("aborted", follower.ProducerState().AbortedTxns(0, 4), leader.ProducerState().AbortedTxns(0, 4))
-	follower.equal("epochs", follower.epochs, leader.epochs)
+	follower.equal("epochs", follower.state.EpochsFrom(0), leader.state.EpochsFrom(0))
 }
 
 func TestFullDiskRefusesInTimeAndRecoversByItself(t *testing.T) {
 	f := newFixture(t, 1, "segment.bytes=100000")
 	f.machine.Disk().SetCapacity(1 << 20)
 	f.restart()
-	for f.store.CheckSpace() == nil {
+	for f.manager.CheckSpace() == nil {
 		f.put("a=" + strings.Repeat("x", 5000))
 		f.must(f.failed)
 	}
-	if err := f.store.CheckSpace(); !errors.Is(err, kerr.KafkaStorageError) || f.Size() < 900_000 || f.store.CheckSpaceForInternalTopics() != nil {
-		t.Fatalf("at %d bytes Room gives %v, and RoomForBookkeeping %v", f.Size(), err, f.store.CheckSpaceForInternalTopics())
+	if err := f.manager.CheckSpace(); !errors.Is(err, kerr.KafkaStorageError) || f.Size() < 900_000 || f.manager.CheckSpaceForInternalTopics() != nil {
+		t.Fatalf("at %d bytes CheckSpace gives %v, and CheckSpaceForInternalTopics %v", f.Size(), err, f.manager.CheckSpaceForInternalTopics())
 	}
 	f.equal("records that can be read", len(f.visible()), int(f.LogEndOffset()))
 	f.set("retention.bytes", "500000")
-	f.until("room", func() bool { return f.store.CheckSpace() == nil })
+	f.until("room", func() bool { return f.manager.CheckSpace() == nil })
 }
 
 func TestRetentionFreesADiskThatSomethingElseHasFilled(t *testing.T) {
 	f := newFixture(t, 1, "segment.ms=5000", "segment.bytes=220")
-	all := filled(f)
+	all := fillAndRestart(f)
 	f.machine.Disk().SetCapacity(f.machine.Disk().Used() + 20)
 	f.world.RunFor(10 * time.Second)
 	f.must(f.failed)

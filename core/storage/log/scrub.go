@@ -4,20 +4,21 @@ import (
 	"errors"
 
 	"quipu/core/base/ids"
+	"quipu/core/storage/segment"
 )
 
-// scrubStep is how much one job of a scrub reads.
-const scrubStep = 1 << 20
+// scrubStepBytes is how much one job of a scrub reads.
+const scrubStepBytes = 1 << 20
 
 // ScrubSegmentAt has the segment that holds an offset checked now, because what was
-// read from it did not pass elsewhere. If it is damaged, the log fails.
+// read from it failed a follower's check. If it is damaged, the log fails.
 func (l *Log) ScrubSegmentAt(offset ids.Offset) {
-	if !l.serving || l.suspected || offset < l.OldestBaseOffset() || offset >= l.end {
+	if !l.serving || l.scrubRequested || offset < l.OldestBaseOffset() || offset >= l.LogEndOffset() {
 		return
 	}
-	l.suspected = true
-	s := &scrub{log: l, next: offset, end: offset + 1, pause: func(_ int64, next func()) { next() }, done: func(bool) { l.suspected = false }}
-	s.nextSegment()
+	l.scrubRequested = true
+	c := &scrub{log: l, next: offset, end: offset + 1, throttle: func(_ int64, next func()) { next() }, done: func(bool) { l.scrubRequested = false }}
+	c.checkNextSegment()
 }
 
 // scrub reads segments through, to find damage while other replicas still have
@@ -26,68 +27,69 @@ type scrub struct {
 	log *Log
 	// The segments that hold the offsets from next up to end remain.
 	next, end ids.Offset
-	pause     func(bytes int64, next func())
-	done      func(complete bool)
+	// throttle calls next when the scrub may go on, after it has read that many bytes.
+	throttle func(bytes int64, next func())
+	done     func(complete bool)
 	// generation is the log's when the current segment was begun.
 	generation int
 }
 
-func (c *scrub) nextSegment() {
+func (c *scrub) checkNextSegment() {
 	l := c.log
 	if !l.serving {
 		c.done(false)
 		return
 	}
-	if c.next = max(c.next, l.OldestBaseOffset()); c.next >= min(c.end, l.end) {
+	if c.next = max(c.next, l.OldestBaseOffset()); c.next >= min(c.end, l.LogEndOffset()) {
 		c.done(true)
 		return
 	}
-	s := l.segments[l.find(c.next)]
+	s := l.segmentFor(c.next)
 	c.generation = l.generation
-	l.reader.withLoaded(s, c.failed, func() { c.step(s, summary{End: firstBoundary(s.base)}, s.written) })
+	l.withLoadedSegment(s, c.handleError, func() { c.checkBatches(s, segment.Summary{End: segment.FirstEntry(s.Base())}, s.Written()) })
 }
 
-// failed goes on if a segment was only replaced, and gives up otherwise.
-func (c *scrub) failed(err error) {
+// handleError goes on if a segment was only replaced, and gives up otherwise.
+func (c *scrub) handleError(err error) {
 	if errors.Is(err, ErrStale) {
-		c.nextSegment()
+		c.checkNextSegment()
 		return
 	}
-	if c.log.serving && !isDamage(err) {
-		c.log.store.env.Log.Warn("could not check a log for damage", "error", err)
+	if c.log.serving && !segment.IsDamage(err) {
+		c.log.manager.env.Log.Warn("could not check a log for damage", "error", err)
 	}
 	c.done(false)
 }
 
-// step reads on from what has been seen of a segment towards what it should hold.
-func (c *scrub) step(s *segment, seen, want summary) {
-	l, from := c.log, seen.End
-	l.reader.scan(s, from, longRead, func(scan *scanner) error {
-		scan.size = want.End.Position
-		for b, err := range scan.batches() {
-			if err != nil || scan.at.Position-from.Position >= scrubStep {
+// checkBatches reads one step on, from what has been seen of a segment towards what it should hold.
+func (c *scrub) checkBatches(s *segment.Segment, seen, want segment.Summary) {
+	l, base, from := c.log, s.Base(), seen.End
+	l.scanSegment(s, from, segment.LongRead, func(scanner *segment.Scanner) error {
+		scanner.Size = want.End.Position
+		for b, err := range scanner.Batches() {
+			if err != nil || scanner.At.Position-from.Position >= scrubStepBytes {
 				return err
 			}
-			seen.End, seen.Chain = seen.End.after(&b.Header), hash(seen.Chain, &b.Header)
+			seen.Extend(&b.Header)
 		}
-		if seen.Chain != want.Chain {
-			return &Damage{File: scan.name, Offset: s.base, Cause: chainBroken}
+		if seen.HeaderHash != want.HeaderHash {
+			return segment.HeaderHashMismatch(scanner.Name, base)
 		}
 		return nil
 	}, func(err error) {
 		if err != nil {
-			c.failed(err)
+			c.handleError(err)
 			return
 		}
-		c.pause(seen.End.Position-from.Position, func() {
+		c.throttle(seen.End.Position-from.Position, func() {
 			switch {
 			case seen.End.Position == want.End.Position:
 				c.next = want.End.Offset
-				c.nextSegment()
-			case s.retired || c.generation != l.generation:
-				c.nextSegment()
+				c.checkNextSegment()
+			case s.Retired() || c.generation != l.generation:
+				c.checkNextSegment()
 			default:
-				l.reader.withLoaded(s, c.failed, func() { c.step(s, seen, want) })
+				l.withLoadedSegment(s, c.handleError, func() { c.checkBatches(s, seen, want) })
 			}
 		})
 	})

@@ -2,82 +2,70 @@ package log
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
-	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/env"
+	"quipu/core/storage/checkpoint"
+	"quipu/core/storage/recovery"
+	"quipu/core/storage/segment"
 )
 
-// fsyncErrorIsFinal: a sync that has failed is not tried again. The kernel has
-// by then given up on the pages and marked them clean, so a second try succeeds
-// with nothing written, and the log believes in data that the disk never got.
-var fsyncErrorIsFinal = guard.NewRule(24, "fsync-error-is-final", `PostgreSQL's "fsyncgate"`)
-
-var markSyncFailed = guard.NewMark("log: a sync failed")
-
-// errSyncFailed is in the error of a segment's failed sync.
-var errSyncFailed = errors.New("the disk may have lost recent writes")
-
-// replayBytes is how much of a segment is quicker to read at the next start
-// than to write a bookmark for.
-const replayBytes = 64 << 10
-
-// A running log gets a bookmark on disk once this many bytes have followed the
-// last for this long. Without one, a start after a crash would read every log's
-// last segment: for many logs, all that they hold. Linux writes pages out after
-// the same time, so the sync adds little.
 const (
-	unmarkedBytes = 1 << 20
-	unmarkedTime  = 30 * time.Second
+	// A running log saves a mid-segment snapshot once saveSnapshotBytes have followed the
+	// last for saveSnapshotDelay. Without one, recovery after a crash would read every log's
+	// last segment: for many logs, all that they hold. Linux writes pages out after the
+	// same time, so the fsync adds little.
+	saveSnapshotBytes = 1 << 20
+	saveSnapshotDelay = 30 * time.Second
+	// shutdownSnapshotBytes is how much of a segment is quicker to replay at the next
+	// startup than to save a mid-segment snapshot for.
+	shutdownSnapshotBytes = 64 << 10
+	// maxRewriting is how many logs rewrite their unconfirmed bytes at a time. It bounds
+	// their buffers, and leaves the disk to appends.
+	maxRewriting = 4
 )
-
-// closed is a segment that takes no more batches, with the state at its end.
-type closed struct {
-	segment *segment
-	state   *snapshot
-}
 
 // syncer makes a log's written batches durable, one job at a time, beside the
 // writer. A job takes all that is written when it starts: that is group commit.
+// It also seals closed segments, since their index and snapshot must follow their fsync.
 type syncer struct {
 	log     *Log
 	running bool
-	// wanted is an offset below which all is to be synced.
+	// wanted is an offset below which all is to be synced, even under write.caching.
 	wanted ids.Offset
-	// timer is for the background sync under write.caching. It runs only while something is unsynced.
-	timer env.Timer
-	// unsealed are the closed segments that still need their sync, their index
-	// and the snapshot after them.
-	unsealed []closed
-	// newNames says that a segment's name may not be durable, and rooted that
+	// flushTimer is for the background fsync under write.caching. It runs only while something is unsynced.
+	flushTimer env.Timer
+	// unsealed are the closed segments that still need their fsync, their index and
+	// the snapshot after them.
+	unsealed []segment.Closed
+	// sealBlocked says that the disk had no room for those. The next retention check tries again.
+	sealBlocked bool
+	// hasNewFiles says that a segment's name may not be durable, and dirIsDurable that
 	// the folder's own name is.
-	newNames, rooted bool
-	// saved is the last bookmark that was written to disk.
-	saved *bookmark
-	// markTimer runs while much follows that one. markDue says that it has run out.
-	markTimer env.Timer
-	markDue   bool
-	// stalled says that there was no room for a seal. The next check tries again.
-	stalled bool
-	// doubts are what recovery has left to be written again.
-	doubts []doubt
-	// failed says that a sync has failed since the last recovery.
+	hasNewFiles, dirIsDurable bool
+	// savedSnapshot is the last mid-segment snapshot that was written to disk. snapshotTimer
+	// runs while much follows it, and snapshotDue says that the timer has run out.
+	savedSnapshot *segment.MidSnapshot
+	snapshotTimer env.Timer
+	snapshotDue   bool
+	// unconfirmed is what recovery has left to be written again before any fsync.
+	unconfirmed []recovery.Unconfirmed
+	// failed says that an fsync has failed since the last recovery.
 	failed bool
-	// job is the running one. It is used again, so that a steady stream of syncs allocates nothing.
-	job *flush
+	// job is used again, so that a steady stream of fsyncs allocates nothing.
+	job *syncJob
 }
 
-// flush is the input and the result of one job.
-type flush struct {
-	segments []unsynced
-	names    bool
-	// seals are closed segments' indexes, each with the snapshot that follows.
-	seals    []bookmark
-	bookmark *bookmark
-	// point is where the log is synced afterwards, if there are any segments.
-	point pointWrite
+// syncJob is the input and the result of one job.
+type syncJob struct {
+	segments []unsyncedSegment
+	syncDir  bool
+	// seals are closed segments' indexes, each with the snapshot that follows it.
+	seals       []segment.MidSnapshot
+	midSnapshot *segment.MidSnapshot
+	// point is the new recovery point, if there are any segments.
+	point checkpoint.PointWriter
 	// sealed is the result: how many of the seals there was room for.
 	sealed int
 	err    error
@@ -87,215 +75,150 @@ type flush struct {
 	doneFunc func()
 }
 
-type unsynced struct {
+type unsyncedSegment struct {
 	base ids.Offset
 	file env.File // nil if it is not open
 }
 
-func (y *syncer) armTimer() {
-	l := y.log
-	if y.timer == nil && l.serving && l.caches() && l.written > max(l.progress.RecoveryPoint, y.wanted) {
-		y.timer = l.store.env.Clock.After(time.Duration(min(l.config.FlushMs, cachingTime.Milliseconds()))*time.Millisecond, func() {
-			y.timer = nil
-			y.want(l.written)
-		})
-	}
-	if y.markTimer == nil && l.serving && y.worthMarking() {
-		y.markTimer = l.store.env.Clock.After(unmarkedTime, y.mark)
-	}
-}
-
-// worthMarking reports that a start would read much of the active segment.
-func (y *syncer) worthMarking() bool {
-	s := y.log.active()
-	unmarked := s.End.Position
-	if y.saved != nil && y.saved.base() == s.base {
-		unmarked -= y.saved.End.Position
-	}
-	return unmarked >= max(unmarkedBytes, int64(y.log.producers.Len())*bookmarkBytesPerProducer)
-}
-
-func (y *syncer) mark() {
-	if y.markTimer = nil; y.worthMarking() {
-		y.log.writer.placeBookmark()
-		y.markDue = true
-		y.startIfDue()
-	}
-}
-
-// savable is the latest bookmark, if all before it is written and it is not on disk.
-func (y *syncer) savable() *bookmark {
-	if b := y.log.writer.bookmarks[1]; b != nil && b != y.saved && !y.stalled && b.End.Offset <= y.log.written {
-		return b
-	}
-	return nil
-}
-
-// want has all below an offset synced.
-func (y *syncer) want(offset ids.Offset) {
-	y.wanted = max(y.wanted, offset)
-	y.startIfDue()
-}
-
-func (y *syncer) startIfDue() {
+// maybeSync starts a job if there is reason to. It is called whenever any of the log's work ends.
+func (y *syncer) maybeSync() {
 	l := y.log
 	if y.running {
 		return
 	}
-	if len(y.doubts) > 0 {
-		y.dispelDoubts()
+	if len(y.unconfirmed) > 0 {
+		y.rewriteUnconfirmed()
 		return
 	}
-	behind := int64(l.written - l.progress.RecoveryPoint)
-	all := behind >= l.config.FlushMessages || behind > 0 && (!l.caches() || y.wanted > l.progress.RecoveryPoint) || y.markDue && y.savable() != nil
-	if all || y.sealable() > 0 {
-		y.start(all)
+	unsynced := int64(l.offsets.written - l.RecoveryPoint())
+	all := unsynced >= l.config.FlushMessages ||
+		unsynced > 0 && (!l.usesWriteCaching() || y.wanted > l.RecoveryPoint()) ||
+		y.snapshotDue && y.snapshotToSave() != nil
+	if all || y.countSealable() > 0 {
+		y.startSync(all)
 	}
 }
 
-// sealable counts the closed segments that are written to their end.
-func (y *syncer) sealable() (n int) {
-	for !y.stalled && n < len(y.unsealed) && y.unsealed[n].segment.End.Offset <= y.log.written {
-		n++
-	}
-	return n
+// syncUpTo has all below an offset synced.
+func (y *syncer) syncUpTo(offset ids.Offset) {
+	y.wanted = max(y.wanted, offset)
+	y.maybeSync()
 }
 
-// finish syncs everything, and leaves a bookmark for the next start.
-func (y *syncer) finish() {
+// syncForShutdown syncs everything, and leaves a mid-segment snapshot for the next startup.
+func (y *syncer) syncForShutdown() {
 	l := y.log
-	if l.active().End.Position-l.writer.bookmarked() > replayBytes {
-		l.writer.placeBookmark()
+	if l.writer.bytesSinceMidSnapshot() > shutdownSnapshotBytes {
+		l.writer.takeMidSnapshot()
 	}
-	if l.written > l.progress.RecoveryPoint || len(y.unsealed) > 0 || l.writer.bookmarks[1] != y.saved && l.writer.bookmarks[1] != nil {
-		y.start(true)
+	if mid := l.writer.latestMidSnapshot(); l.offsets.written > l.RecoveryPoint() || len(y.unsealed) > 0 || mid != nil && mid != y.savedSnapshot {
+		y.startSync(true)
 	}
 }
 
-// start syncs the closed segments, or all.
-func (y *syncer) start(all bool) {
+// startSync syncs all that is written, or only the closed segments.
+func (y *syncer) startSync(all bool) {
 	l := y.log
 	y.running = true
-	if !y.rooted {
-		l.await(&l.store.rootSync, func(err error) {
-			if y.rooted = err == nil; y.rooted && l.failure == nil {
-				y.start(all)
+	if !y.dirIsDurable {
+		l.awaitShared(&l.manager.rootSync, func(err error) {
+			if y.dirIsDurable = err == nil; y.dirIsDurable && l.failure == nil {
+				y.startSync(all)
 			} else {
-				y.done(nil, err)
+				y.completeSync(nil, err)
 			}
 		})
 		return
 	}
-	y.prepare(all)
-	l.busy++
-	l.store.env.Disk.Run(y.job.jobFunc, y.job.doneFunc)
+	y.prepareJob(all)
+	l.inFlight++
+	l.manager.env.Disk.Run(y.job.jobFunc, y.job.doneFunc)
 }
 
-// freshJob empties the log's job for its next use.
-func (y *syncer) freshJob() *flush {
+func (y *syncer) resetJob() *syncJob {
 	if l := y.log; y.job == nil {
-		job := new(flush)
-		job.jobFunc = func(fs env.FS) { job.err = job.perform(l.folder(fs)) }
+		job := new(syncJob)
+		job.jobFunc = func(fs env.FS) { job.err = job.run(l.dir(fs)) }
 		job.doneFunc = func() {
-			l.syncer.done(job, job.err)
-			l.finished()
+			l.syncer.completeSync(job, job.err)
+			l.endWait()
 		}
 		y.job = job
 	}
-	*y.job = flush{segments: emptied(y.job.segments), jobFunc: y.job.jobFunc, doneFunc: y.job.doneFunc}
+	*y.job = syncJob{segments: emptied(y.job.segments), jobFunc: y.job.jobFunc, doneFunc: y.job.doneFunc}
 	return y.job
 }
 
-func (y *syncer) prepare(all bool) {
-	l, job := y.log, y.freshJob()
-	job.names, y.newNames = y.newNames, false
+func (y *syncer) prepareJob(all bool) {
+	l, job := y.log, y.resetJob()
+	job.syncDir, y.hasNewFiles = y.hasNewFiles, false
 	var upTo ids.Offset
-	for _, c := range y.unsealed[:y.sealable()] {
-		job.seals = append(job.seals, bookmark{c.segment.index, c.state})
-		upTo = c.state.Offset
+	for _, c := range y.unsealed[:y.countSealable()] {
+		job.seals = append(job.seals, segment.MidSnapshot{Index: c.Segment.Index(), State: c.State})
+		upTo = c.State.Offset
 	}
 	if all {
-		upTo = l.written
-		if b := y.savable(); b != nil {
-			job.bookmark, y.saved, y.markDue = b, b, false
+		upTo = l.offsets.written
+		if mid := y.snapshotToSave(); mid != nil {
+			job.midSnapshot, y.savedSnapshot, y.snapshotDue = mid, mid, false
 		}
 	}
-	var last summary
-	for _, s := range l.segments[l.find(l.progress.RecoveryPoint):] {
-		if s.base >= upTo || l.progress.RecoveryPoint >= upTo {
+	var last segment.Summary
+	for _, s := range l.segments[segment.Find(l.segments, l.RecoveryPoint()):] {
+		if s.Base() >= upTo || l.RecoveryPoint() >= upTo {
 			break
 		}
-		if s.file != nil {
-			s.file.Retain()
-		}
-		job.segments, last = append(job.segments, unsynced{s.base, s.file}), s.written
+		job.segments, last = append(job.segments, unsyncedSegment{s.Base(), s.RetainFile()}), s.Written()
 	}
 	if len(job.segments) > 0 {
-		job.point = l.store.points.prepare(l)
-		job.point.Synced, job.point.Chain, job.point.NextEpoch = last.End.Offset, last.Chain, l.EpochForOffset(last.End.Offset-1)+1
+		job.point = l.manager.points.newWriter(l)
+		job.point.RecoveryPoint, job.point.HeaderHash, job.point.NextEpoch = last.End.Offset, last.HeaderHash, l.EpochForOffset(last.End.Offset-1)+1
 	}
 }
 
-func (job *flush) perform(f folder) (err error) {
+func (job *syncJob) run(d segment.Dir) (err error) {
 	for _, s := range job.segments {
 		if err == nil {
-			err = f.syncSegment(s.base, s.file)
+			err = d.SyncSegment(s.base, s.file)
 		}
 		if s.file != nil {
 			s.file.Release()
 		}
 	}
-	if err == nil && job.names {
-		err = f.sync()
+	if err == nil && job.syncDir {
+		err = d.Sync()
 	}
 	if err != nil {
 		return err
 	}
-	// The batches are safe now. The rest can wait if the disk is full.
-	if err := job.seal(f); err != nil && !errors.Is(err, env.ErrNoSpace) {
+	// The batches are safe now. Indexes and snapshots can wait if the disk is full.
+	if err := job.writeIndexesAndSnapshots(d); err != nil && !errors.Is(err, env.ErrNoSpace) {
 		return err
 	}
-	// This comes last. After an error the loop does not raise its own recovery point,
+	// The recovery point comes last. After an error the loop does not raise its own,
 	// and so would not know to void this one before a truncation.
-	job.point.perform()
+	job.point.Write()
 	return nil
 }
 
-func (job *flush) seal(f folder) error {
+func (job *syncJob) writeIndexesAndSnapshots(d segment.Dir) error {
 	for _, seal := range job.seals {
-		if err := f.writeIndex(bookmark{index: seal.index}); err != nil {
+		if err := d.WriteIndex(seal.Index, nil); err != nil {
 			return err
 		}
-		if err := f.writeSnapshot(seal.state); err != nil {
+		if err := d.WriteSnapshot(seal.State); err != nil {
 			return err
 		}
 		job.sealed++
 	}
-	if job.bookmark == nil {
+	if job.midSnapshot == nil {
 		return nil
 	}
-	return f.writeIndex(*job.bookmark)
+	return d.WriteIndex(job.midSnapshot.Index, job.midSnapshot.State)
 }
 
-// syncSegment syncs a segment, which it opens if file is nil.
-func (f folder) syncSegment(base ids.Offset, file env.File) error {
-	if file == nil {
-		return f.with(base, func(file env.File) error { return f.syncSegment(base, file) })
-	}
-	err := file.Sync()
-	if err != nil && !f.guard.Holds(fsyncErrorIsFinal) {
-		err = file.Sync()
-	}
-	if err == nil {
-		return nil
-	}
-	f.guard.Reach(markSyncFailed)
-	// The mark has the next process mend this before it serves. This one remembers without it.
-	_ = f.markUnsettled()
-	return fmt.Errorf("syncing %s: %w: %w", f.file(base, logSuffix), err, errSyncFailed)
-}
-
-func (y *syncer) done(job *flush, err error) {
+// completeSync raises the recovery point, or fails the log. job is nil if none was run.
+func (y *syncer) completeSync(job *syncJob, err error) {
 	l := y.log
 	y.running = false
 	if err != nil {
@@ -306,26 +229,105 @@ func (y *syncer) done(job *flush, err error) {
 		return
 	}
 	for _, c := range y.unsealed[:job.sealed] {
-		c.segment.sealed = true
-		l.store.cache.use(c.segment, nil)
+		c.Segment.Seal()
+		l.manager.cache.Use(c.Segment, nil)
 	}
 	clear(y.unsealed[:job.sealed])
 	y.unsealed = y.unsealed[job.sealed:]
-	y.stalled = y.stalled || job.sealed < len(job.seals)
-	job.seals, job.bookmark = nil, nil // they hold indexes and producers
+	y.sealBlocked = y.sealBlocked || job.sealed < len(job.seals)
+	job.seals, job.midSnapshot = nil, nil // they hold indexes and producer state
 	if len(job.segments) > 0 {
-		l.progress.RecoveryPoint, l.progress.Chain, l.progress.NextEpoch = job.point.Synced, job.point.Chain, job.point.NextEpoch
-		l.store.points.written()
-		l.store.checkpoint.touch()
+		l.entry.RaiseRecoveryPoint(&job.point.Point)
+		l.manager.points.syncLater()
+		l.manager.checkpointer.saveLater()
 	}
-	l.retention.advance()
-	l.moveEnd()
+	l.retention.persistAndDelete()
+	l.maybeAdvanceLogEndOffset()
 }
 
-// noteFailure remembers a failed sync: for this log's next recovery, and so that
-// the node's stop does not count as clean.
+// noteFailure remembers a failed fsync: for this log's next recovery, and so that
+// the node's shutdown does not count as clean.
 func (y *syncer) noteFailure(err error) {
-	if errors.Is(err, errSyncFailed) {
-		y.failed, y.log.store.unclean = true, err
+	if errors.Is(err, segment.ErrSyncFailed) {
+		y.failed, y.log.manager.unclean = true, err
 	}
+}
+
+// rewriteUnconfirmed writes those bytes again, ahead of any fsync and while the log
+// serves: startup need not wait for gigabytes to be copied.
+func (y *syncer) rewriteUnconfirmed() {
+	l, unconfirmed := y.log, y.unconfirmed
+	y.running = true
+	l.inFlight++
+	l.manager.rewriting.Acquire(1, func() {
+		l.runJob(func(d segment.Dir) error { return recovery.Rewrite(d, unconfirmed, false) }, func(err error) {
+			l.manager.rewriting.Release(1)
+			y.running = false
+			l.failOr(func() { y.unconfirmed = nil })(err)
+		})
+		l.endWait()
+	})
+}
+
+func (y *syncer) noteNewFile() { y.hasNewFiles = true }
+
+func (y *syncer) sealLater(c segment.Closed) { y.unsealed = append(y.unsealed, c) }
+
+func (y *syncer) retrySealing() { y.sealBlocked = false }
+
+// countSealable counts the closed segments that are written to their end.
+func (y *syncer) countSealable() (n int) {
+	for !y.sealBlocked && n < len(y.unsealed) && y.unsealed[n].Segment.End().Offset <= y.log.offsets.written {
+		n++
+	}
+	return n
+}
+
+func (y *syncer) startTimers() {
+	l, clock := y.log, y.log.manager.env.Clock
+	if y.flushTimer == nil && l.serving && l.usesWriteCaching() && l.offsets.written > max(l.RecoveryPoint(), y.wanted) {
+		y.flushTimer = clock.After(time.Duration(min(l.config.FlushMs, maxCachingTime.Milliseconds()))*time.Millisecond, func() {
+			y.flushTimer = nil
+			y.syncUpTo(l.offsets.written)
+		})
+	}
+	if y.snapshotTimer == nil && l.serving && y.recoveryWouldBeSlow() {
+		y.snapshotTimer = clock.After(saveSnapshotDelay, y.saveMidSnapshot)
+	}
+}
+
+func (y *syncer) stopTimers() {
+	stopTimer(&y.flushTimer)
+	stopTimer(&y.snapshotTimer)
+}
+
+func (y *syncer) restartFlushTimer() {
+	stopTimer(&y.flushTimer)
+	y.startTimers()
+}
+
+// recoveryWouldBeSlow reports that recovery would replay much of the active segment.
+func (y *syncer) recoveryWouldBeSlow() bool {
+	s := y.log.activeSegment()
+	toReplay := s.End().Position
+	if y.savedSnapshot != nil && y.savedSnapshot.Base() == s.Base() {
+		toReplay -= y.savedSnapshot.End.Position
+	}
+	return toReplay >= max(saveSnapshotBytes, int64(y.log.ProducerState().Len())*midSnapshotBytesPerProducer)
+}
+
+func (y *syncer) saveMidSnapshot() {
+	if y.snapshotTimer = nil; y.recoveryWouldBeSlow() {
+		y.log.writer.takeMidSnapshot()
+		y.snapshotDue = true
+		y.maybeSync()
+	}
+}
+
+// snapshotToSave is the latest mid-segment snapshot, if all before it is written and it is not on disk.
+func (y *syncer) snapshotToSave() *segment.MidSnapshot {
+	if mid := y.log.writer.latestMidSnapshot(); mid != nil && mid != y.savedSnapshot && !y.sealBlocked && mid.End.Offset <= y.log.offsets.written {
+		return mid
+	}
+	return nil
 }

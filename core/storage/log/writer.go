@@ -2,20 +2,21 @@ package log
 
 import (
 	"fmt"
-	"slices"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/env"
 	"quipu/core/storage/record"
+	"quipu/core/storage/segment"
 )
 
 const (
-	// bookmarkBytes is how far apart a segment's bookmarks are, and so about how
-	// much a truncation has to read again.
-	bookmarkBytes = 32 << 20
-	// bookmarkBytesPerProducer spreads them out when the state is large to copy.
-	bookmarkBytesPerProducer = 4 << 10
+	// midSnapshotBytes is how far apart the active segment's mid-segment snapshots are
+	// in memory, and so about how much a truncation has to read again.
+	midSnapshotBytes = 32 << 20
+	// midSnapshotBytesPerProducer spreads them out when the producer state is large to copy.
+	midSnapshotBytesPerProducer = 4 << 10
 )
 
 var (
@@ -23,55 +24,51 @@ var (
 	markCopiedGap = guard.NewMark("log: a follower copied a gap")
 )
 
-// AppendAsLeader gives a leader's batch its offsets, and has it written. The log keeps
-// b.Bytes, but not b, until it calls written, which may be nil. It does so
-// exactly once, also if the write fails. Success shows as End passing the batch.
-func (l *Log) AppendAsLeader(b *record.Batch, epoch ids.LeaderEpoch, written func()) {
-	if !l.serving || epoch < l.LatestEpoch() {
-		panic(fmt.Sprintf("log: append to %s in epoch %d, after epoch %d, with Ready %v", l.path, epoch, l.LatestEpoch(), l.serving))
+// AppendAsLeader gives a batch its offsets and leader epoch, and has it written. The log
+// keeps b.Bytes, but not b, until it calls release, which may be nil. It does so exactly
+// once, also if the write fails. Success shows as LogEndOffset passing the batch.
+func (l *Log) AppendAsLeader(b *record.Batch, epoch ids.LeaderEpoch, release func()) {
+	if !l.serving {
+		assert.Failf("%s: a leader appends to a log that is not ready", l.path)
 	}
-	b.Assign(l.assigned, epoch)
+	b.Assign(l.NextOffset(), epoch)
 	w := &l.writer
-	w.add(b, l.now())
+	w.append(b, l.now())
 	if b.LogAppendTime() {
-		w.queued.reseal = append(w.queued.reseal, *b)
+		w.queued.needCRC = append(w.queued.needCRC, *b)
 	}
-	w.submit(written)
+	w.submit(release)
 }
 
 // AppendAsFollower appends a leader's batches as they are. If their offsets or epochs
-// go back it appends none. Either way written is called as for Append.
-func (l *Log) AppendAsFollower(batches []record.Batch, written func()) error {
+// go back it appends none. Either way release is called as for AppendAsLeader.
+func (l *Log) AppendAsFollower(batches []record.Batch, release func()) error {
 	w := &l.writer
-	lastGap, err := l.checkOrder(batches)
+	lastGap, err := l.checkFollowerBatches(batches)
 	if err != nil || len(batches) == 0 {
-		if written != nil {
-			l.store.env.Clock.Soon(written)
+		if release != nil {
+			l.manager.env.Clock.Soon(release)
 		}
 		return err
 	}
 	if lastGap > w.gapsBelow {
-		// Recovery would take the gap for damage, unless it is told first.
-		l.store.guard.Reach(markCopiedGap)
-		w.gapsBelow, l.progress.GapsBelow = lastGap, max(lastGap, l.progress.GapsBelow)
-		w.holds++
-		l.await(&l.store.checkpoint.sharedJob, w.release)
+		w.allowGapsBelow(lastGap)
 	}
 	now := l.now()
 	for i := range batches {
-		w.add(&batches[i], now)
+		w.append(&batches[i], now)
 	}
-	w.submit(written)
+	w.submit(release)
 	return nil
 }
 
-// checkOrder makes sure that batches can follow the log's last, and returns
+// checkFollowerBatches makes sure that batches can follow the log's last, and returns
 // where the last gap among them ends.
-func (l *Log) checkOrder(batches []record.Batch) (lastGap ids.Offset, err error) {
+func (l *Log) checkFollowerBatches(batches []record.Batch) (lastGap ids.Offset, err error) {
 	if !l.serving {
 		return 0, ErrStale
 	}
-	next, epoch := l.assigned, l.LatestEpoch()
+	next, epoch := l.NextOffset(), l.LatestEpoch()
 	for i := range batches {
 		b := &batches[i]
 		if b.BaseOffset < next || b.NextOffset() <= b.BaseOffset || b.LeaderEpoch < epoch {
@@ -85,179 +82,146 @@ func (l *Log) checkOrder(batches []record.Batch) (lastGap ids.Offset, err error)
 	return lastGap, nil
 }
 
-// writer gets a log's batches into its files, one job at a time. Appends fill
-// one write while the job holds the other. The two then change places, so a
-// steady stream of appends allocates nothing.
+// writer gets a log's batches into its files, one job at a time. Appends fill one
+// writeJob while the disk has the other. The two then change places, so a steady
+// stream of appends allocates nothing.
 type writer struct {
 	log             *Log
-	queued, running write
+	queued, running writeJob
 	// active says that a write is running, or will start in this turn.
 	active bool
-	// holds counts the checkpoints that the queued write has to wait for.
-	holds int
-	// gapsBelow is what the last of those checkpoints allows.
-	gapsBelow ids.Offset
-	// hasFolder says that the log's folder has been made.
-	hasFolder bool
-	// bookmarks are the active segment's last two, so that one of them is never
-	// in the part that a truncation is likely to take.
-	bookmarks [2]*bookmark
+	// awaitedCheckpoints counts those that the queued write has to wait for, and
+	// gapsBelow is what the last of them allows.
+	awaitedCheckpoints int
+	gapsBelow          ids.Offset
+	hasDir             bool
+	// midSnapshots are the active segment's last two, oldest first, so that one of them
+	// is never in the part that a truncation is likely to take.
+	midSnapshots [2]*segment.MidSnapshot
 
 	// Method values, made once.
 	startFunc, doneFunc func()
 	jobFunc             func(env.FS)
 }
 
-// write is the input and the result of one job.
-type write struct {
-	parts   []part
+// writeJob is the input and the result of one write.
+type writeJob struct {
+	parts   []segmentWrite
 	buffers [][]byte
-	// reseal are the batches whose checksums are still to be computed.
-	reseal     []record.Batch
-	written    []func()
-	makeFolder bool
-	err        error
+	// needCRC are the batches that the leader has stamped with its time. Their CRCs
+	// are computed in the job, since that reads every byte.
+	needCRC  []record.Batch
+	releases []func()
+	makeDir  bool
+	err      error
 }
 
-// part is the share of a write that goes to one segment.
-type part struct {
-	segment  *segment // for the loop only
+// segmentWrite is the share of a writeJob that goes to one segment.
+type segmentWrite struct {
+	segment  *segment.Segment // for the loop only
 	base     ids.Offset
 	position int64
 	buffers  int
-	after    summary
-	create   bool
-	// file is a reference of the part's own. The job opens it if it is nil.
+	// after is what the file holds once this is written.
+	after segment.Summary
+	// file is a reference of its own. The job opens the file if it is nil.
 	file env.File
 }
 
+// createsFile reports whether this is the segment's first write.
+func (p *segmentWrite) createsFile() bool { return p.position == 0 }
+
 func (w *writer) init(l *Log) {
-	w.log, w.startFunc, w.doneFunc, w.jobFunc = l, w.start, w.done, w.job
+	w.log, w.startFunc, w.doneFunc = l, w.startWrite, w.completeWrite
+	w.jobFunc = func(fs env.FS) { w.running.err = w.running.run(l.dir(fs)) }
 }
 
-// add gives a batch its place in a segment and in the queued write.
-func (w *writer) add(b *record.Batch, now int64) {
-	l := w.log
-	s := l.active()
-	if s.End.Position > 0 && (s.End.Position+int64(b.Size) > l.config.SegmentBytes || w.tooOld(now)) {
+// append gives a batch its place in the log's state, in a segment and in the queued write.
+func (w *writer) append(b *record.Batch, now int64) {
+	l, q := w.log, &w.queued
+	s := l.activeSegment()
+	if size := s.End().Position; size > 0 && (size+int64(b.Size) > l.config.SegmentBytes || w.activeSegmentIsOld(now)) {
 		s = w.roll()
 	}
-	q := &w.queued
 	if len(q.parts) == 0 || q.parts[len(q.parts)-1].segment != s {
-		q.parts = append(q.parts, part{segment: s, base: s.base, position: s.End.Position, create: !s.exists})
-		s.exists = true
+		q.parts = append(q.parts, segmentWrite{segment: s, base: s.Base(), position: s.End().Position})
 	}
-	l.apply(b, now)
-	s.append(&b.Header, l.config.IndexIntervalBytes, now)
+	l.state.Append(b, now)
+	s.Append(&b.Header, l.config.IndexIntervalBytes, now)
 	p := &q.parts[len(q.parts)-1]
-	p.buffers, p.after = p.buffers+1, s.summary
+	p.buffers, p.after = p.buffers+1, s.Summary()
 	q.buffers = append(q.buffers, b.Bytes)
-	l.store.space.spend(int64(b.Size))
+	l.manager.space.spend(int64(b.Size))
 
-	if s.End.Position-w.bookmarked() >= max(bookmarkBytes, int64(l.producers.Len())*bookmarkBytesPerProducer) {
-		w.placeBookmark()
+	if w.bytesSinceMidSnapshot() >= max(midSnapshotBytes, int64(l.ProducerState().Len())*midSnapshotBytesPerProducer) {
+		w.takeMidSnapshot()
 	}
 }
 
-// bookmarked is the position of the active segment's last bookmark.
-func (w *writer) bookmarked() int64 {
-	if w.bookmarks[1] == nil {
-		return 0
-	}
-	return w.bookmarks[1].End.Position
-}
-
-func (w *writer) placeBookmark() {
-	s := w.log.active()
-	w.bookmarks = [2]*bookmark{w.bookmarks[1], {index{s.summary, slices.Clip(s.entries)}, w.log.snapshot()}}
-}
-
-// tooOld reports whether the active segment has been open long enough. The
-// cleaner leaves it alone, so a limit on compaction's lag limits its age too.
-func (w *writer) tooOld(now int64) bool {
-	s, config := w.log.active(), w.log.config
-	age := now - s.Began
-	return s.End.Position > 0 && (age >= config.SegmentMs || config.Compact && age >= config.MaxCompactionLagMs)
-}
-
-// rollIfOld closes a quiet log's segment, which no append would.
-func (w *writer) rollIfOld(now int64) {
-	if w.tooOld(now) {
-		w.roll()
-		w.log.syncer.startIfDue()
-	}
-}
-
-// roll closes the active segment. The next begins exactly where it ends, even if
-// its first batch comes after a gap: so recovery can tell when a tail is missing.
-func (w *writer) roll() *segment {
+// allowGapsBelow holds the queued write back until the checkpoint allows a gap that the
+// leader's compaction has left. Recovery would otherwise take the gap for damage.
+func (w *writer) allowGapsBelow(offset ids.Offset) {
 	l := w.log
-	l.store.guard.Reach(markRolled)
-	l.syncer.unsealed = append(l.syncer.unsealed, closed{l.active(), l.snapshot()})
-	l.segments = append(l.segments, newSegment(l.assigned))
-	w.bookmarks = [2]*bookmark{}
-	return l.active()
+	l.manager.guard.Reach(markCopiedGap)
+	w.gapsBelow, l.entry.GapsBelow = offset, max(offset, l.entry.GapsBelow)
+	w.awaitedCheckpoints++
+	l.awaitCheckpoint(func(err error) {
+		w.awaitedCheckpoints--
+		if err != nil {
+			l.fail(err)
+		}
+		w.scheduleWrite()
+	})
 }
 
-func (w *writer) submit(written func()) {
-	if written != nil {
-		w.queued.written = append(w.queued.written, written)
+func (w *writer) submit(release func()) {
+	if release != nil {
+		w.queued.releases = append(w.queued.releases, release)
 	}
-	w.schedule()
+	w.scheduleWrite()
 }
 
-func (w *writer) release(err error) {
-	w.holds--
-	if err != nil {
-		w.log.fail(err)
-	}
-	w.schedule()
-}
-
-func (w *writer) schedule() {
+// scheduleWrite starts a write at the end of this turn, so that the turn's appends share it.
+func (w *writer) scheduleWrite() {
 	if !w.active && len(w.queued.parts) > 0 {
 		w.active = true
-		w.log.busy++
-		w.log.store.env.Clock.Soon(w.startFunc)
+		w.log.inFlight++
+		w.log.manager.env.Clock.Soon(w.startFunc)
 	}
 }
 
-func (w *writer) start() {
-	if w.holds > 0 || len(w.queued.parts) == 0 {
+func (w *writer) startWrite() {
+	if w.awaitedCheckpoints > 0 || len(w.queued.parts) == 0 {
 		w.active = false
-		w.log.finished()
+		w.log.endWait()
 		return
 	}
 	w.queued, w.running = w.running, w.queued
-	w.running.makeFolder = !w.hasFolder
+	w.running.makeDir = !w.hasDir
 	for i := range w.running.parts {
 		p := &w.running.parts[i]
-		if p.file = p.segment.file; p.file != nil {
-			p.file.Retain()
-		}
+		p.file = p.segment.RetainFile()
 	}
-	w.log.store.env.Disk.Run(w.jobFunc, w.doneFunc)
+	w.log.manager.env.Disk.Run(w.jobFunc, w.doneFunc)
 }
 
-func (w *writer) job(fs env.FS) { w.running.err = w.running.perform(w.log.folder(fs)) }
-
-func (w *write) perform(f folder) error {
-	for i := range w.reseal {
-		w.reseal[i].UpdateCRC()
+func (job *writeJob) run(d segment.Dir) error {
+	for i := range job.needCRC {
+		job.needCRC[i].UpdateCRC()
 	}
-	if w.makeFolder {
-		if err := f.fs.MakeFolder(f.path); err != nil {
-			return describe("making", f.path, err)
+	if job.makeDir {
+		if err := d.FS.MakeFolder(d.Path); err != nil {
+			return segment.WrapError("making", d.Path, err)
 		}
 	}
-	buffers := w.buffers
-	for i := range w.parts {
-		p := &w.parts[i]
-		if err := p.write(f, buffers[:p.buffers]); err != nil {
-			return describe("writing", f.file(p.base, logSuffix), err)
+	buffers := job.buffers
+	for i := range job.parts {
+		p := &job.parts[i]
+		if err := p.write(d, buffers[:p.buffers]); err != nil {
+			return segment.WrapError("writing", d.File(p.base, segment.LogSuffix), err)
 		}
 		buffers = buffers[p.buffers:]
-		if i < len(w.parts)-1 {
+		if i < len(job.parts)-1 {
 			// With tiny segments a write has many parts. They must not all stay open.
 			p.file.Release()
 			p.file = nil
@@ -266,13 +230,13 @@ func (w *write) perform(f folder) error {
 	return nil
 }
 
-func (p *part) write(f folder, buffers [][]byte) error {
+func (p *segmentWrite) write(d segment.Dir, buffers [][]byte) error {
 	if p.file == nil {
-		open := f.fs.Open
-		if p.create {
-			open = f.fs.Create
+		open := d.FS.Open
+		if p.createsFile() {
+			open = d.FS.Create
 		}
-		file, err := open(f.file(p.base, logSuffix))
+		file, err := open(d.File(p.base, segment.LogSuffix))
 		if err != nil {
 			return err
 		}
@@ -281,43 +245,93 @@ func (p *part) write(f folder, buffers [][]byte) error {
 	return p.file.WriteAt(p.position, buffers...)
 }
 
-func (w *writer) done() {
-	l, r := w.log, &w.running
-	if r.makeFolder {
-		l.store.folders[l.partition] = l.path
+// completeWrite advances the log end offset past a write, or fails the log. Its endWait starts the fsync.
+func (w *writer) completeWrite() {
+	l, job := w.log, &w.running
+	if job.makeDir {
+		l.manager.dirs[l.partition] = l.path
 	}
-	for i := range r.parts {
-		p := &r.parts[i]
-		l.store.cache.use(p.segment, p.file)
-		if r.err == nil {
-			p.segment.written, l.written, w.hasFolder = p.after, p.after.End.Offset, true
-			l.syncer.newNames = l.syncer.newNames || p.create
+	for i := range job.parts {
+		p := &job.parts[i]
+		l.manager.cache.Use(p.segment, p.file)
+		if job.err == nil {
+			p.segment.SetWritten(p.after)
+			l.offsets.written, w.hasDir = p.after.End.Offset, true
+			if p.createsFile() {
+				l.syncer.noteNewFile()
+			}
 		}
 	}
-	if r.err != nil {
-		l.store.space.measure()
-		l.fail(r.err)
+	if job.err != nil {
+		l.manager.space.measure()
+		l.fail(job.err)
 	}
-	r.finish()
-	l.syncer.armTimer()
-	l.moveEnd()
+	job.releaseBuffers()
+	l.syncer.startTimers()
+	l.maybeAdvanceLogEndOffset()
 	w.active = false
-	w.schedule()
-	l.finished()
+	w.scheduleWrite()
+	l.endWait()
 }
 
-// abandon gives back the buffers that will now never be written.
-func (w *writer) abandon() { w.queued.finish() }
+// dropQueued gives back the buffers that a failed log will never write.
+func (w *writer) dropQueued() { w.queued.releaseBuffers() }
 
-// finish tells the owners of the buffers, and empties the write for its next use.
-func (w *write) finish() {
-	for _, written := range w.written {
-		written()
+// releaseBuffers tells the owners of the buffers, and empties the job for its next use.
+func (job *writeJob) releaseBuffers() {
+	for _, release := range job.releases {
+		release()
 	}
-	*w = write{parts: emptied(w.parts), buffers: emptied(w.buffers), reseal: emptied(w.reseal), written: emptied(w.written)}
+	*job = writeJob{parts: emptied(job.parts), buffers: emptied(job.buffers), needCRC: emptied(job.needCRC), releases: emptied(job.releases)}
 }
 
 func emptied[T any](items []T) []T {
 	clear(items)
 	return items[:0]
+}
+
+// activeSegmentIsOld applies segment.ms. The cleaner leaves the active segment alone,
+// so max.compaction.lag.ms limits its age too (KIP-354).
+func (w *writer) activeSegmentIsOld(now int64) bool {
+	s, config := w.log.activeSegment().Summary(), w.log.config
+	age := now - s.FirstAppendTime
+	return s.End.Position > 0 && (age >= config.SegmentMs || config.Compact && age >= config.MaxCompactionLagMs)
+}
+
+// rollIfOld closes a quiet log's active segment, which no append would.
+func (w *writer) rollIfOld(now int64) {
+	if w.activeSegmentIsOld(now) {
+		w.roll()
+		w.log.syncer.maybeSync()
+	}
+}
+
+// roll closes the active segment. The next begins exactly where it ends, even if
+// its first batch comes after a gap: so recovery can tell when a tail is missing.
+func (w *writer) roll() *segment.Segment {
+	l := w.log
+	l.manager.guard.Reach(markRolled)
+	l.syncer.sealLater(segment.Closed{Segment: l.activeSegment(), State: l.state.Snapshot()})
+	l.segments = append(l.segments, segment.New(l.NextOffset()))
+	w.midSnapshots = [2]*segment.MidSnapshot{}
+	return l.activeSegment()
+}
+
+func (w *writer) latestMidSnapshot() *segment.MidSnapshot { return w.midSnapshots[1] }
+
+func (w *writer) bytesSinceMidSnapshot() int64 {
+	size := w.log.activeSegment().End().Position
+	if mid := w.latestMidSnapshot(); mid != nil {
+		size -= mid.End.Position
+	}
+	return size
+}
+
+func (w *writer) takeMidSnapshot() {
+	w.midSnapshots = [2]*segment.MidSnapshot{w.midSnapshots[1], {Index: w.log.activeSegment().Index(), State: w.log.state.Snapshot()}}
+}
+
+// resetAfterRecovery starts the writer on a recovered log. mid may be nil.
+func (w *writer) resetAfterRecovery(mid *segment.MidSnapshot) {
+	w.midSnapshots, w.gapsBelow = [2]*segment.MidSnapshot{nil, mid}, 0
 }

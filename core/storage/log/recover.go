@@ -1,0 +1,277 @@
+package log
+
+import (
+	"fmt"
+
+	"quipu/core/base/codec"
+	"quipu/core/base/guard"
+	"quipu/core/base/ids"
+	"quipu/core/env"
+	"quipu/core/storage/checkpoint"
+	"quipu/core/storage/logstate"
+	"quipu/core/storage/record"
+	"quipu/core/storage/recovery"
+	"quipu/core/storage/segment"
+)
+
+// setAsideRule: a node destroys records only on a recorded decision, and sets aside
+// what it merely cannot account for. Otherwise one wrong election, or one folder put
+// back in the wrong place, has every good copy deleted to match.
+var setAsideRule = guard.NewRule(35, "set-aside", "KAFKA-15605")
+
+var (
+	markTruncated   = guard.NewMark("log: the log was truncated")
+	markStartedOver = guard.NewMark("log: the log started over")
+	markSetAside    = guard.NewMark("log: records were set aside")
+)
+
+// Disposal says what becomes of the batches that a log gives up.
+type Disposal bool
+
+// The disposals. What is set aside goes to logs/set-aside, for an operator to read or delete.
+const (
+	Delete   Disposal = false
+	SetAside Disposal = true
+)
+
+// TruncateTo removes every batch that holds an offset at or past the given one.
+// The log is not ready until the cut is synced and its state rebuilt. Changed
+// follows, even if there was nothing to remove.
+func (l *Log) TruncateTo(offset ids.Offset, disposal Disposal) {
+	l.runExclusive(func() {
+		switch {
+		case l.failure != nil || l.closed || offset >= l.NextOffset():
+		case offset < l.OldestBaseOffset():
+			l.startOver(logstate.EmptySnapshot(max(offset, 0)), disposal)
+		default:
+			l.truncate(offset, disposal)
+		}
+	})
+}
+
+// TruncateFullyAndStartAt gives up all that the log holds, and starts it over at base,
+// with the state in another log's OldestSnapshot, or with none if that is nil. It
+// works on a log that has failed too. Changed follows when the log is ready.
+func (l *Log) TruncateFullyAndStartAt(base ids.Offset, snapshot []byte, disposal Disposal) error {
+	state := logstate.EmptySnapshot(base)
+	if snapshot != nil {
+		if err := codec.Unseal(snapshot, state); err != nil {
+			return fmt.Errorf("reading the snapshot for %s: %w", l.path, err)
+		}
+	}
+	if base < 0 || state.Offset != base {
+		return fmt.Errorf("%s cannot start at offset %d with the snapshot of offset %d", l.path, base, state.Offset)
+	}
+	l.runExclusive(func() {
+		if !l.closed {
+			l.failure = nil
+			l.startOver(state, disposal)
+		}
+	})
+	return nil
+}
+
+// OldestSnapshot reads the state at OldestBaseOffset, for another replica's TruncateFullyAndStartAt.
+func (l *Log) OldestSnapshot(done func(base ids.Offset, snapshot []byte, err error)) {
+	if !l.serving {
+		done(0, nil, ErrStale)
+		return
+	}
+	base, generation := l.OldestBaseOffset(), l.generation
+	var encoded []byte
+	l.runJob(func(d segment.Dir) error {
+		state, err := d.ReadSnapshot(base)
+		encoded = codec.Seal(state)
+		return err
+	}, func(err error) {
+		if generation != l.generation || base != l.OldestBaseOffset() {
+			err = ErrStale
+		}
+		if l.failIfDamaged(err); err != nil {
+			encoded = nil
+		}
+		done(base, encoded, err)
+	})
+}
+
+// Reopen recovers a log that has failed. It may come back shorter than it was.
+func (l *Log) Reopen() {
+	l.runExclusive(func() {
+		if !l.closed {
+			l.failure = nil
+			l.open()
+		}
+	})
+}
+
+// The rest of this file is exclusive work, which has the log's folder to itself.
+
+// open recovers the log, unless the checkpoint says that it is discarded or damaged.
+func (l *Log) open() {
+	switch damage := l.entry.Damage; {
+	case l.entry.Discarded:
+		l.discard(Delete, l.open)
+	case l.entry.Damaged() && !l.entry.Recheck:
+		l.fail(&damage)
+	default:
+		// The last fsync before a power cut may have left no recovery point, so what looks
+		// torn at startup may have been acknowledged. What this run's own failed write left never was.
+		atStartup := l.segments == nil
+		in := l.recoveryInput(MaxOffset, Disposal(atStartup))
+		l.entry.Damage, l.entry.Recheck = Damage{}, false
+		l.runRecovery(in)
+	}
+}
+
+func (l *Log) recoveryInput(truncateTo ids.Offset, disposal Disposal) recovery.Input {
+	wasOpen := l.segments != nil
+	return recovery.Input{
+		Checkpoint: *l.entry, TruncateTo: truncateTo, SetAsideTail: l.setsAside(disposal),
+		SyncAll: !l.usesWriteCaching(), WasOpen: wasOpen,
+		SyncMayHaveFailed: !wasOpen || len(l.syncer.unconfirmed) > 0, SyncFailed: l.syncer.failed,
+		IndexInterval: l.config.IndexIntervalBytes, Now: l.now(),
+	}
+}
+
+// truncate lowers the recovery point on disk, and then has recovery make the cut. In the
+// other order, a crash between the two would leave a log that looks damaged.
+func (l *Log) truncate(offset ids.Offset, disposal Disposal) {
+	l.manager.guard.Reach(markTruncated)
+	in := l.recoveryInput(offset, disposal)
+	in.MidSnapshots = l.writer.midSnapshots
+	s := l.segmentFor(offset)
+	if l.RecoveryPoint() <= s.Base() {
+		l.runRecovery(in)
+		return
+	}
+	// Find exactly where the cut will be. With the recovery point any lower, damage to
+	// the batches that stay would pass for a torn tail after a crash.
+	cut, base, size, gapsBelow := s.Floor(offset), s.Base(), s.Written().End.Position, l.GapsBelow()
+	l.runJob(func(d segment.Dir) error {
+		return d.WithSegment(base, func(file env.File) error {
+			scanner := d.NewScanner(file, base, cut, size, gapsBelow)
+			defer func() { cut = scanner.At }()
+			return scanner.SkipWhile(func(h record.Header) bool { return h.NextOffset() <= offset })
+		})
+	}, func(error) { // recovery meets any error again
+		if l.RecoveryPoint() <= cut.Offset {
+			l.runRecovery(in)
+			return
+		}
+		l.entry.ResetRecoveryPoint(cut.Offset)
+		l.saveLoweredOffsets(func() { l.runRecovery(in) })
+	})
+}
+
+func (l *Log) runRecovery(in recovery.Input) {
+	l.closeFiles()
+	l.retention.failWaiters(ErrStale)
+	in.Point = l.manager.points.newWriter(l)
+	var result *recovery.Result
+	l.runJob(func(d segment.Dir) (err error) {
+		result, err = recovery.Run(d, in)
+		return err
+	}, func(err error) {
+		l.reportSetAside(result.SetAsideIn)
+		if err != nil {
+			l.syncer.noteFailure(err)
+			l.entry.Recheck = segment.IsDamage(err) && !in.WasOpen
+			l.fail(err)
+			return
+		}
+		if torn := result.BadBatch; torn != nil {
+			l.manager.env.Log.Warn("cut the unsynced end of a log, which a crash or a failed write had torn",
+				"file", torn.File, "offset", result.State.NextOffset(), "cause", torn.Cause)
+		}
+		l.installRecovered(result)
+	})
+}
+
+// installRecovered replaces all that is in memory with what recovery found.
+func (l *Log) installRecovered(r *recovery.Result) {
+	e, before := l.entry, *l.entry
+	l.state, l.segments = r.State, r.Segments
+	mid := r.StartedFrom
+	if mid != nil && mid.Base() != l.activeSegment().Base() {
+		mid = nil
+	}
+	l.writer.resetAfterRecovery(mid)
+	l.syncer = syncer{log: l, unsealed: r.Unsealed, unconfirmed: r.Unconfirmed, savedSnapshot: mid, hasNewFiles: true, dirIsDurable: l.syncer.dirIsDurable}
+	if e.RecoveryPoint != r.RecoveryPoint {
+		e.RecoveryPoint, e.HeaderHash, e.NextEpoch = r.RecoveryPoint, 0, r.NextEpoch
+		l.manager.points.syncLater()
+	}
+	l.resetOffsets(r.RecoveryPoint)
+	l.ProducerState().OnHighWatermarkAdvanced(e.HighWatermark)
+	l.ProducerState().RemoveAbortedTxnsBelow(max(l.OldestBaseOffset(), e.FirstDirtyOffset))
+	l.cleaner.firstDirtyOffset, l.retention.savedLogStart = e.FirstDirtyOffset, 0
+	if *e != before {
+		l.manager.checkpointer.saveLater()
+	}
+	// Lowered offsets are about to be used again for other records, so they are saved before
+	// the log serves. So is the higher log start offset of a log that has started over: with
+	// the old one, the next recovery would report the segments before it as missing.
+	lowered := e.RecoveryPoint < before.RecoveryPoint || e.HighWatermark < before.HighWatermark || e.FirstDirtyOffset < before.FirstDirtyOffset
+	if lowered || e.LogStartOffset != before.LogStartOffset || l.checkpointAhead {
+		l.saveLoweredOffsets(func() {})
+	}
+}
+
+func (l *Log) startOver(state *logstate.Snapshot, disposal Disposal) {
+	l.manager.guard.Reach(markStartedOver)
+	l.discard(disposal, func() {
+		if state.Offset == 0 {
+			l.installRecovered(recovery.Empty())
+			return
+		}
+		l.manager.dirs[l.partition] = l.path
+		l.runJob(func(d segment.Dir) error { return d.MakeWithSnapshot(state) }, l.failOr(l.open))
+	})
+}
+
+// discard deletes the log's folder, or moves it aside. Saving Discarded in the checkpoint
+// first makes deletion atomic: whatever a crash leaves of the folder is deleted at the next startup.
+func (l *Log) discard(disposal Disposal, next func()) {
+	m := l.manager
+	l.closeFiles()
+	l.retention.failWaiters(ErrStale)
+	if l.setsAside(disposal) {
+		target, now := "", l.now()
+		l.runJob(func(d segment.Dir) (err error) {
+			target, err = d.MoveAside(now)
+			return err
+		}, func(err error) {
+			l.reportSetAside(target)
+			l.failOr(func() { l.discard(Delete, next) })(err)
+		})
+		return
+	}
+	*l.entry = checkpoint.Entry{Partition: l.partition, Discarded: true}
+	l.offsets.logStart, l.writer.hasDir, l.syncer = 0, false, syncer{log: l}
+	deleted := func() {
+		delete(m.dirs, l.partition)
+		*l.entry = m.checkpointer.newEntry(l.partition, l.topic)
+		m.space.measure()
+		l.saveLoweredOffsets(next)
+	}
+	l.awaitCheckpoint(func(err error) {
+		if err != nil && l.closed {
+			// Perhaps the disk is too full for the checkpoint. Only deleting can mend that,
+			// and no one will ask for this topic's records again.
+			err = nil
+		}
+		l.failOr(func() { l.runJob(segment.Dir.Destroy, l.failOr(deleted)) })(err)
+	})
+}
+
+func (l *Log) setsAside(disposal Disposal) bool {
+	return disposal == SetAside && l.manager.guard.Holds(setAsideRule)
+}
+
+// reportSetAside names the folder of what was set aside, if anything was.
+func (l *Log) reportSetAside(folder string) {
+	if folder != "" {
+		l.manager.guard.Reach(markSetAside)
+		l.manager.env.Log.Warn("set records aside: read them with quipu log dump, and delete the folder when they are not needed", "folder", folder)
+	}
+}

@@ -1,0 +1,122 @@
+package offline
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"quipu/core/base/ids"
+	"quipu/core/env"
+	"quipu/core/storage/checkpoint"
+	"quipu/core/storage/datadir"
+	"quipu/core/storage/segment"
+)
+
+// Log is one partition's files.
+type Log struct {
+	Path      string
+	Topic     string
+	Partition ids.Partition
+
+	dir   segment.Dir
+	saved checkpoint.Entry
+}
+
+// Inventory is the logs that a tool has been pointed at.
+type Inventory struct {
+	// Logs is in order of topic and partition.
+	Logs []*Log
+	// CheckpointErr says why the checkpoint cannot be used, if it cannot.
+	CheckpointErr error
+
+	root   segment.Dir
+	loaded checkpoint.Loaded
+}
+
+// Inspect finds the logs in a data folder or in one that was set aside, or the one
+// log whose folder this is. It changes nothing.
+func Inspect(fs env.FS, name string) (*Inventory, error) {
+	root, onlyLog := findRoot(fs, name)
+	v := &Inventory{root: root}
+	if path.Base(root.Path) == datadir.LogsFolder {
+		if v.loaded, v.CheckpointErr = checkpoint.Load(root); v.CheckpointErr != nil && !segment.IsMissingOrDamaged(v.CheckpointErr) {
+			return nil, v.CheckpointErr
+		}
+	}
+	if onlyLog != "" {
+		return v, v.addOnlyLog(onlyLog)
+	}
+	paths, err := root.ListPartitions()
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range v.loaded.Logs {
+		if paths[e.Partition] == "" && e.RecoveryPoint > 0 { // its folder is missing, which a walk reports
+			paths[e.Partition] = root.Join(segment.DirName(e.Partition, e.Topic))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Values(paths)) {
+		v.addLog(name)
+	}
+	slices.SortStableFunc(v.Logs, func(a, b *Log) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), a.Partition.Compare(b.Partition))
+	})
+	return v, nil
+}
+
+// findRoot finds the folder of logs that a tool's argument means, and the one log if it names one.
+func findRoot(fs env.FS, name string) (root segment.Dir, onlyLog string) {
+	entries, _ := fs.List(name) // an error comes again when the folder is read
+	has := func(wanted func(name string) bool) bool {
+		return slices.ContainsFunc(entries, func(e env.Entry) bool { return wanted(e.Name) })
+	}
+	switch {
+	case has(func(name string) bool { return name == datadir.LogsFolder || name == checkpoint.OuterFile }):
+		return segment.Dir{FS: fs, Path: path.Join(name, datadir.LogsFolder)}, ""
+	case path.Base(name) == datadir.LogsFolder || has(isPartitionDir):
+		return segment.Dir{FS: fs, Path: name}, ""
+	}
+	return segment.Dir{FS: fs, Path: path.Dir(name)}, name
+}
+
+func isPartitionDir(name string) bool {
+	_, _, ok := segment.ParseDirName(name)
+	return ok
+}
+
+func (v *Inventory) addOnlyLog(name string) error {
+	if path.Base(name) == segment.SetAsideFolder {
+		return fmt.Errorf("%s has a folder for each time that something was set aside: give one of those", name)
+	}
+	found, err := segment.Dir{FS: v.root.FS, Path: name}.List()
+	if err == nil && !isPartitionDir(path.Base(name)) && len(found.Segments) == 0 {
+		return fmt.Errorf("%s is neither a data folder nor a partition's folder", name)
+	}
+	v.addLog(name)
+	return err
+}
+
+func (v *Inventory) addLog(name string) {
+	p, topic, named := segment.ParseDirName(path.Base(name))
+	if !named {
+		p, topic = ids.Partition{Index: -1}, path.Base(name)
+	}
+	// If no checkpoint says where gaps may be, all gaps are believed.
+	saved := *cmp.Or(v.loaded.Logs[p], &checkpoint.Entry{Partition: p, GapsBelow: segment.MaxOffset})
+	if v.CheckpointErr != nil {
+		saved.GapsBelow = segment.MaxOffset
+	}
+	if !saved.Discarded {
+		v.Logs = append(v.Logs, &Log{name, cmp.Or(saved.Topic, topic), p, segment.Dir{FS: v.root.FS, Path: name}, saved})
+	}
+}
+
+// RecordedDamage is the damage for which a node keeps the log out of service, or nil.
+func (l *Log) RecordedDamage() *segment.Damage {
+	if !l.saved.Damaged() || l.saved.Recheck {
+		return nil
+	}
+	return &l.saved.Damage
+}
