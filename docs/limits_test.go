@@ -8,16 +8,16 @@ import (
 	"testing"
 
 	"quipu/core/api/produce"
-	"quipu/core/base/limit"
 	"quipu/core/base/settings"
 	"quipu/core/cluster/image"
 	"quipu/core/coordinator/group/grouprecord"
 	"quipu/core/coordinator/group/membership"
 	"quipu/core/protocol/auth"
 	"quipu/core/protocol/wire"
-	"quipu/core/storage/log"
+	"quipu/core/storage/decompress"
 	"quipu/core/storage/producerstate"
 	"quipu/core/storage/record"
+	"quipu/core/storage/segment"
 	"quipu/net/tcp"
 )
 
@@ -41,7 +41,7 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Items in a request's lists":          wire.MaxParts,
 		"A request's names":                   mebibytes(wire.MaxNamedBytes),
 		"The batches of one Produce":          mebibytes(produce.MaxRequestDecompressedBytes),
-		"Batches being":                       limit.OrdinaryDecompressors,
+		"Batches being":                       decompress.Concurrency,
 		"Batches put in":                      mebibytes(produce.MaxRecompressedBytes),
 		"Memory for a node's ids":             mebibytes(int(node.TransactionCoordinatorBytes)),
 		"Fetch sessions":                      node.MaxFetchSessions,
@@ -57,7 +57,7 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Users in a cluster; ACLs":            image.MaxACLs,
 		"A user's name":                       auth.MaxUserBytes,
 		"An ACL's principal, or its resource": auth.MaxNameBytes,
-		"Open segments":                       log.MaxOpenFiles,
+		"Open segments":                       segment.MaxOpenFiles,
 	} {
 		_, rest, _ := strings.Cut(string(page), "\n| "+what)
 		cells := append(strings.SplitN(rest, "|", 3), "")

@@ -9,7 +9,9 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
 	"quipu/core/env"
+	"quipu/core/storage/datadir"
 	"quipu/core/storage/log"
+	"quipu/core/storage/offline"
 	"quipu/core/storage/record"
 	"quipu/sim/world"
 )
@@ -41,7 +43,7 @@ func FuzzSegmentRecovery(f *testing.F) {
 		}
 		node.stop()
 		fs := node.machine.Disk().Mount(nil)
-		folder := log.Root + "/" + node.machine.Disk().Folders(log.Root)[0]
+		folder := datadir.LogsFolder + "/" + node.machine.Disk().Folders(datadir.LogsFolder)[0]
 		file, err := fs.Open(folder + "/00000000000000000000.log")
 		if err == nil {
 			err = file.WriteAt(int64(int(position)%(len(synced)+1)), garbage)
@@ -69,7 +71,7 @@ func FuzzSegmentRecovery(f *testing.F) {
 
 // walkLog gives the bytes of a data folder's only log, which must be sound.
 func walkLog(t *testing.T, fs env.FS) (kept []byte) {
-	inventory, err := log.Inspect(fs, ".")
+	inventory, err := offline.Inspect(fs, ".")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quipu/core/storage/log"
+	"quipu/core/storage/segment"
 	"quipu/net/tcp"
 	"quipu/node/internal/web"
 )
@@ -19,10 +19,11 @@ const (
 	reservedDescriptors = 24
 )
 
-// fileLimits divides the process's limit on open files, so that no use can take another's.
+// fileLimits divides the process's limit on open files among its uses, so that a flood of connections
+// cannot leave the logs without descriptors.
 type fileLimits struct {
 	limit int
-	// Connections to each port. As many as peers are kept for those that this node dials.
+	// Connections to each port. As many again as peers are reserved for those that this node dials.
 	clients, peers, http int
 	// files are the data folder's.
 	files int
@@ -41,7 +42,7 @@ func divideOpenFileLimit(limit, maxConnections int) fileLimits {
 	return s
 }
 
-// fileLimitsOfProcess shares out the limit that the process has. Go has raised that to the hard limit.
+// fileLimitsOfProcess divides the process's RLIMIT_NOFILE, which Go has raised to the hard limit.
 func fileLimitsOfProcess(maxConnections int) (fileLimits, error) {
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
@@ -56,12 +57,12 @@ func fileLimitsOfProcess(maxConnections int) (fileLimits, error) {
 
 // logIfLow tells the operator when the limit, and not a setting, is what bounds the node.
 func (s fileLimits) logIfLow(maxConnections int, logger *slog.Logger) {
-	if s.clients < maxConnections || s.files < log.MaxOpenFiles {
+	if s.clients < maxConnections || s.files < segment.MaxOpenFiles {
 		logger.Info("the limit on open files bounds clients and open segments; ulimit -n or LimitNOFILE raises it", "limit", s.limit, "clients", s.clients, "files", s.files)
 	}
 }
 
-// connectionsRemedy names what bounds the clients.
+// connectionsRemedy tells an operator how to allow more clients.
 func (s fileLimits) connectionsRemedy(maxConnections int) string {
 	if s.clients < maxConnections {
 		return "raise ulimit -n, or LimitNOFILE"

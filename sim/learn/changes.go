@@ -6,11 +6,12 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/sim/client"
+	"quipu/sim/cluster"
 )
 
-// tellNews looks at the cluster, and tells how it differs from the last look. Then
-// each client tells what it has heard.
-func (p *player) tellNews() {
+// narrateAllChanges takes a snapshot of every partition, and narrates how it differs from the
+// last. Then each client narrates what it has heard since.
+func (p *player) narrateAllChanges() {
 	before := p.snapshots
 	p.snapshots = p.takeSnapshots()
 	for _, topic := range p.topics {
@@ -25,12 +26,13 @@ func (p *player) tellNews() {
 		}
 	}
 	for _, role := range p.clients {
-		if teller, ok := role.(interface{ narrateChanges() }); ok {
-			teller.narrateChanges()
+		if narrator, ok := role.(interface{ narrateChanges() }); ok {
+			narrator.narrateChanges()
 		}
 	}
 }
 
+// noteCommittedRecords remembers the records below the high watermark, so that their truncation can be told from that of others.
 func (p *player) noteCommittedRecords(state *partitionSnapshot) {
 	for _, log := range state.logs {
 		p.chargeEffort(len(log.entries))
@@ -50,9 +52,9 @@ func (p *player) narrateElection(name client.Partition, old, now *partitionSnaps
 		p.narrate("%v has no leader: no running replica can be trusted to hold all that is committed.", name)
 	default:
 		p.setFact(elected)
-		p.narrate("%s is elected leader of %v, in epoch %d.", nodeName(now.Leader), name, now.LeaderEpoch)
+		p.narrate("%s is elected leader of %v, in epoch %d.", cluster.HostName(now.Leader), name, now.LeaderEpoch)
 		if now.PossibleLossEpoch == now.LeaderEpoch {
-			p.narrate("The controller warns that %s may lack committed records.", nodeName(now.Leader))
+			p.narrate("The controller warns that %s may lack committed records.", cluster.HostName(now.Leader))
 		}
 	}
 }
@@ -89,7 +91,8 @@ func conjugate(nodes []ids.Node, verb string) string {
 	return joinList(nodeNames(nodes), "and") + " " + verb
 }
 
-// narrateRemovals tells of records that have gone from a disk. Where they were says why.
+// narrateRemovals narrates the records that have gone from each replica's disk. One that was below
+// the log start offset went by retention, one below the high watermark by compaction, and any other by truncation.
 func (p *player) narrateRemovals(name client.Partition, old, now *partitionSnapshot) {
 	for _, id := range now.Replicas {
 		was, is := old.logs[id], now.logs[id]
@@ -102,20 +105,20 @@ func (p *player) narrateRemovals(name client.Partition, old, now *partitionSnaps
 			case is.up && !taken && e.offset < is.HighWatermark:
 				gone[compacted] = append(gone[compacted], e.text)
 			default:
-				if gone[cut] = append(gone[cut], e.text); p.committedRecords[old.recordID(e)] {
+				if gone[truncated] = append(gone[truncated], e.text); p.committedRecords[old.recordID(e)] {
 					gone[rolledBack] = append(gone[rolledBack], e.text)
 				}
 			}
 		}
-		if len(gone[cut]) > 0 && is.up {
-			p.setFact(cut)
-			p.narrate("%s cuts %s from its copy of %v.", nodeName(id), formatRecords(gone[cut]), name)
+		if len(gone[truncated]) > 0 && is.up {
+			p.setFact(truncated)
+			p.narrate("%s truncates %s from its copy of %v.", cluster.HostName(id), formatRecords(gone[truncated]), name)
 			if len(gone[rolledBack]) > 0 {
 				p.setFact(rolledBack)
 				p.narrate("That included committed records: %s.", formatRecords(gone[rolledBack]))
 			}
-		} else if len(gone[cut]) > 0 {
-			p.narrate("%s had not synced %s of %v, and has lost that.", nodeName(id), formatRecords(gone[cut]), name)
+		} else if len(gone[truncated]) > 0 {
+			p.narrate("%s had not synced %s of %v, and has lost that.", cluster.HostName(id), formatRecords(gone[truncated]), name)
 		}
 		if is == now.bestLog() {
 			p.narrateCleaning(name, is, gone)
@@ -133,6 +136,6 @@ func (p *player) narrateCleaning(name client.Partition, log *replicaLog, gone ma
 		p.narrate("Compaction removes %s from %v.", formatRecords(gone[compacted]), name)
 	}
 	if slices.ContainsFunc(gone[compacted], func(text string) bool { return strings.HasSuffix(text, ":"+tombstone) }) {
-		p.setFact(untombed)
+		p.setFact(tombstoneRemoved)
 	}
 }

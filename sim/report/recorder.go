@@ -9,6 +9,8 @@ import (
 
 	"quipu/core/base/ids"
 	"quipu/invariants"
+	"quipu/invariants/disklog"
+	"quipu/invariants/replicas"
 	"quipu/sim/world"
 )
 
@@ -24,7 +26,7 @@ type Recorder struct {
 	applied    uint64
 	partitions map[ids.Partition]*Partition
 	// present are the partitions in the newest metadata.
-	present  []invariants.PartitionState
+	present  []replicas.PartitionState
 	replicas map[replicaID]*watchedReplica
 	// nameCounts counts the partitions that have had each name.
 	nameCounts map[string]int
@@ -42,7 +44,7 @@ type replicaID struct {
 
 type watchedReplica struct {
 	*Replica
-	files invariants.Outliner
+	files disklog.Outliner
 }
 
 // NewRecorder makes a recorder that has seen nothing.
@@ -53,7 +55,7 @@ func NewRecorder() *Recorder {
 	}
 }
 
-// RecordTrace takes a line of the story. It suits [world.World.Observe].
+// RecordTrace takes a line of the trace. It suits [world.World.OnTrace].
 func (r *Recorder) RecordTrace(e world.TraceEntry) {
 	r.timeline.Events = append(r.timeline.Events, Event(e))
 }
@@ -66,10 +68,10 @@ func (r *Recorder) lane(name string, group *[]*Lane) *Lane {
 	return r.lanes[name]
 }
 
-// RecordFault takes a blow to a node, or else to a client. Show a node before any fault strikes it.
+// RecordFault adds a fault to a host's lane. A host that RecordNode has not seen yet is taken for a client.
 func (r *Recorder) RecordFault(host string, from, to time.Duration, text string) {
 	lane := r.lane(host, &r.timeline.Clients)
-	// A blow to several links at once is one span.
+	// A fault on several links at once is one span.
 	if kind, other, link := strings.Cut(text, " to "); link && len(lane.Spans) > 0 {
 		if last := &lane.Spans[len(lane.Spans)-1]; last.From == from && last.To == to && strings.HasPrefix(last.Text, kind+" to ") {
 			last.Text += ", " + other
@@ -83,9 +85,9 @@ func (r *Recorder) RecordFault(host string, from, to time.Duration, text string)
 type Node struct {
 	ID             ids.Node
 	Up, Controller bool
-	// Replicas is what its broker believes.
-	Replicas []invariants.ReplicaState
-	Storage  invariants.Storage
+	// Replicas is its broker's own view of them.
+	Replicas []replicas.ReplicaState
+	Storage  disklog.Storage
 }
 
 func nodeName(id ids.Node) string {
@@ -103,21 +105,21 @@ func nodeNames(nodes []ids.Node) []string {
 	return names
 }
 
-// RecordNode takes a node's state. Call it after each turn, after [Recorder.Metadata],
+// RecordNode takes a node's state. Call it after each turn, after [Recorder.RecordMetadata],
 // and when the process has ended. Its lane is named n1, n2 and so on.
 func (r *Recorder) RecordNode(at time.Duration, n Node) {
 	lane := r.lane(nodeName(n.ID), &r.timeline.Nodes)
 	r.updateSpan(at, laneState{lane, Running}, n.Up)
 	r.updateSpan(at, laneState{lane, Controlling}, n.Up && n.Controller)
-	beliefs := map[ids.Partition]ReplicaView{}
+	views := map[ids.Partition]ReplicaView{}
 	for _, s := range n.Replicas {
 		if n.Up && s.Ready {
-			beliefs[s.Partition] = ReplicaView{Ready: true, Leading: s.Leading, LeaderEpoch: s.LeaderEpoch, LogStartOffset: s.LogStartOffset, HighWatermark: s.HighWatermark, LogEndOffset: s.LogEndOffset}
+			views[s.Partition] = ReplicaView{Ready: true, Leading: s.Leading, LeaderEpoch: s.LeaderEpoch, LogStartOffset: s.LogStartOffset, HighWatermark: s.HighWatermark, LogEndOffset: s.LogEndOffset}
 		}
 	}
 	for _, p := range r.present {
 		if replica := r.replicas[replicaID{p.ID, n.ID}]; replica != nil {
-			replica.appendIfChanged(State{At: at, ReplicaView: beliefs[p.ID], Log: replica.files.Outline(n.Storage, p.ID)})
+			replica.appendIfChanged(State{At: at, ReplicaView: views[p.ID], Log: replica.files.Outline(n.Storage, p.ID)})
 		}
 	}
 }
@@ -141,7 +143,7 @@ func (r *Recorder) updateSpan(at time.Duration, s laneState, holds bool) {
 }
 
 // RecordMetadata takes a node's metadata, and ignores it unless it is the newest so far.
-func (r *Recorder) RecordMetadata(at time.Duration, m *invariants.Metadata) {
+func (r *Recorder) RecordMetadata(at time.Duration, m *replicas.Metadata) {
 	if m.Applied <= r.applied {
 		return
 	}
@@ -170,7 +172,7 @@ func (p *Partition) appendIfChanged(now Roles) {
 	}
 }
 
-func (r *Recorder) partition(state invariants.PartitionState) *Partition {
+func (r *Recorder) partition(state replicas.PartitionState) *Partition {
 	p := r.partitions[state.ID]
 	if p == nil {
 		p = &Partition{Name: state.Name}

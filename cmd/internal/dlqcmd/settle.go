@@ -20,13 +20,13 @@ import (
 // maxOutOfOrder bounds the letters of a partition that are settled behind one that waits. Each takes a note.
 const maxOutOfOrder = 1_000_000
 
-// A settlement is one replay or discard.
+// A settlement is one run of `dlq replay` or `dlq discard`. To settle a letter is to do either.
 type settlement struct {
 	*transactor
 	cmd *cobra.Command
-	// fate is what the letters get. A replay goes to their groups' workers, unless it appends them to their source.
-	fate    delivery.LetterState
-	appends bool
+	// newState is Replayed or Discarded. A replay goes to the letters' groups, unless it appends them to their source.
+	newState delivery.LetterState
+	appends  bool
 	// selected is nil if all letters are meant. Otherwise it says of each whether it has been met.
 	selected map[letterID]bool
 
@@ -48,7 +48,7 @@ type step struct {
 	// read is the record itself: the letter, or its copy in a replay topic.
 	read *kgo.Record
 	letter
-	// settles says that the letter gets the settlement's fate, and write is what that takes, if anything.
+	// settles says that the letter gets the settlement's newState, and write is what that takes, if anything.
 	settles bool
 	write   *write
 }
@@ -60,7 +60,7 @@ type chunk struct {
 	steps      []step
 }
 
-// A bookkeeping gives the records of progress that go with a chunk, and anything else that its transaction must do.
+// A progressFunc gives the progress records that go with a chunk, and anything else that its transaction must do.
 type progressFunc func(chunk) (notes []*kgo.Record, also func(context.Context) error)
 
 func (s *settlement) warn(format string, args ...any) {
@@ -135,20 +135,20 @@ func (s *settlement) isSelected(l letter) bool {
 	return named || s.selected == nil
 }
 
-// planStep decides about one letter. A refusal is told, and is no error.
+// planStep decides what becomes of one letter. It reports a letterError itself, and does not return it.
 func (s *settlement) planStep(ctx context.Context, read *kgo.Record, l letter) (step, error) {
 	next := step{read: read, letter: l}
 	met := s.selected[l.id()]
 	var err error
 	switch {
 	case !s.isSelected(l):
-	case l.fate != delivery.Waiting:
+	case l.state != delivery.Waiting:
 		if s.selected != nil && !met {
-			s.warn("letter %v is not waiting any more: it was %s", l.id(), l.fate)
+			s.warn("letter %v is not waiting any more: it was %s", l.id(), l.state)
 		}
 	case l.failure == nil && s.selected == nil: // only its name can have it discarded, in case the topic was mistaken
 		s.skipped++
-	case s.fate == delivery.Discarded:
+	case s.newState == delivery.Discarded:
 		next.settles = true
 	case l.failure == nil:
 		err = letterError{errors.New("it lacks the headers of a dead letter")}
@@ -170,29 +170,29 @@ func (s *settlement) planStep(ctx context.Context, read *kgo.Record, l letter) (
 
 func (s *settlement) reportLetterError(id letterID, reason error) {
 	s.refused++
-	s.warn("letter %v cannot be %s: %v", id, s.fate, reason)
+	s.warn("letter %v cannot be %s: %v", id, s.newState, reason)
 }
 
-// progressRecords is the bookkeeping for a chunk of the dead-letter topic.
+// progressRecords is the progressFunc for a chunk of the dead-letter topic.
 func (s *settlement) progressRecords(c chunk) (notes []*kgo.Record, _ func(context.Context) error) {
-	var verdicts []delivery.Decision
+	var decisions []delivery.Decision
 	named := maps.Clone(s.progress.ReplayTopics)
 	for _, step := range c.steps {
 		if step.settles {
-			step.fate = s.fate
+			step.state = s.newState
 		}
-		verdicts = append(verdicts, delivery.Decision{Offset: step.Offset, State: step.fate})
+		decisions = append(decisions, delivery.Decision{Offset: step.Offset, State: step.state})
 		if step.write != nil && !s.appends && named[step.write.Topic] == "" {
 			named[step.write.Topic] = step.failure.Group
 			notes = append(notes, s.progress.record(step.write.Topic, step.failure.Group))
 		}
 	}
-	return append(notes, s.progress.notes(c.partition, s.progress.In(c.partition).Settle(c.from, c.next, verdicts))...), nil
+	return append(notes, s.progress.notes(c.partition, s.progress.In(c.partition).Settle(c.from, c.next, decisions))...), nil
 }
 
 // commitChunk carries out a chunk in one transaction. If a broker refuses some letter, it halves the chunk until that one is alone.
-func (s *settlement) commitChunk(ctx context.Context, c chunk, account progressFunc) error {
-	notes, also := account(c)
+func (s *settlement) commitChunk(ctx context.Context, c chunk, progressOf progressFunc) error {
+	notes, also := progressOf(c)
 	if ctx.Err() != nil || len(notes) == 0 && also == nil {
 		return ctx.Err()
 	}
@@ -225,14 +225,14 @@ func (s *settlement) commitChunk(ctx context.Context, c chunk, account progressF
 	case len(c.steps) == 1:
 		s.reportLetterError(c.steps[0].id(), err)
 		c.steps[0].settles, c.steps[0].write = false, nil
-		return s.commitChunk(ctx, c, account)
+		return s.commitChunk(ctx, c, progressOf)
 	}
 	half := len(c.steps) / 2
 	middle := c.steps[half].read.Offset
-	if err := s.commitChunk(ctx, chunk{c.partition, c.from, middle, c.steps[:half]}, account); err != nil {
+	if err := s.commitChunk(ctx, chunk{c.partition, c.from, middle, c.steps[:half]}, progressOf); err != nil {
 		return err
 	}
-	return s.commitChunk(ctx, chunk{c.partition, middle, c.next, c.steps[half:]}, account)
+	return s.commitChunk(ctx, chunk{c.partition, middle, c.next, c.steps[half:]}, progressOf)
 }
 
 // deleteSettled gives back the room of the letters that are settled, and of the replays that workers have taken.

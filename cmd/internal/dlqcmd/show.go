@@ -60,7 +60,7 @@ func (c cluster) show(ctx context.Context, cmd *cobra.Command, topic string, onl
 	}
 	out, shown := bufio.NewWriter(cmd.OutOrStdout()), 0
 	err = c.eachLetter(ctx, s, all.of(s), func(l letter) error {
-		replayed := l.fate == delivery.Replayed
+		replayed := l.state == delivery.Replayed
 		if onlyWaiting && replayed {
 			return nil
 		}
@@ -81,7 +81,7 @@ func (c cluster) show(ctx context.Context, cmd *cobra.Command, topic string, onl
 func (l letter) print(out io.Writer) error {
 	state, details := "not a dead letter", ""
 	if f := l.failure; f != nil {
-		if state = cmp.Or(string(l.fate), "waiting"); l.handedOver {
+		if state = cmp.Or(string(l.state), "waiting"); l.handedOver {
 			state = "waiting for a worker"
 		}
 		if details = placeLine("from", f.Place); f.Previous != nil {

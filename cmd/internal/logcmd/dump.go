@@ -15,7 +15,7 @@ import (
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
 	"quipu/core/base/ids"
-	"quipu/core/storage/log"
+	"quipu/core/storage/offline"
 	"quipu/core/storage/record"
 )
 
@@ -46,7 +46,7 @@ func (d *dump) run(command *cobra.Command, dir string) error {
 	if err != nil {
 		return err
 	}
-	logs := slices.DeleteFunc(inventory.Logs, func(f *log.Folder) bool { return d.topic != "" && f.Topic != d.topic })
+	logs := slices.DeleteFunc(inventory.Logs, func(f *offline.Log) bool { return d.topic != "" && f.Topic != d.topic })
 	if d.topic != "" && len(logs) == 0 {
 		return fmt.Errorf("%s holds no records of topic %q", client.Safe(dir), d.topic)
 	}
@@ -95,7 +95,7 @@ type batch struct {
 	name string
 }
 
-func describe(f *log.Folder, b *record.Batch, file string, position int64) *batch {
+func describe(f *offline.Log, b *record.Batch, file string, position int64) *batch {
 	line := &batch{
 		Topic: f.Topic, TopicID: client.TopicID(f.Partition.Topic), Partition: f.Partition.Index, name: name(f),
 		BaseOffset: b.BaseOffset, LastOffset: b.LastOffset(), Count: b.Count, LeaderEpoch: b.LeaderEpoch,

@@ -17,7 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"quipu/cmd/internal/client"
-	"quipu/core/storage/log"
+	"quipu/core/storage/offline"
 )
 
 // New returns the command.
@@ -41,15 +41,15 @@ func locate(dir string) (string, error) {
 	return filepath.Abs(dir)
 }
 
-func inspect(dir string) (*log.Inventory, error) {
+func inspect(dir string) (*offline.Inventory, error) {
 	path, err := locate(dir)
 	if err != nil {
 		return nil, err
 	}
-	return log.Inspect(readOnly{}, filepath.ToSlash(path))
+	return offline.Inspect(readOnly{}, filepath.ToSlash(path))
 }
 
-func name(f *log.Folder) string {
+func name(f *offline.Log) string {
 	if f.Partition.Index < 0 {
 		return client.Safe(f.Topic)
 	}
@@ -57,7 +57,7 @@ func name(f *log.Folder) string {
 }
 
 // explain puts a finding into one line.
-func explain(found log.Finding) string {
+func explain(found offline.Finding) string {
 	text := found.Error()
 	switch {
 	case found.TornTail:
@@ -70,4 +70,4 @@ func explain(found log.Finding) string {
 	return client.Safe(text)
 }
 
-func isDamage(found log.Finding) bool { return !found.TornTail }
+func isDamage(found offline.Finding) bool { return !found.TornTail }

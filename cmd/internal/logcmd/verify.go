@@ -16,7 +16,9 @@ import (
 	"quipu/cmd/internal/exit"
 	"quipu/core/base/ids"
 	"quipu/core/env"
-	"quipu/core/storage/log"
+	"quipu/core/storage/checkpoint"
+	"quipu/core/storage/datadir"
+	"quipu/core/storage/offline"
 	"quipu/core/storage/record"
 	"quipu/disk/osdisk"
 )
@@ -60,9 +62,9 @@ func (r *reporter) say(format string, args ...any) error {
 	return err
 }
 
-func (r *reporter) report(f *log.Folder, findings []log.Finding, kept []string) error {
+func (r *reporter) report(f *offline.Log, findings []offline.Finding, kept []string) error {
 	if refused := f.RecordedDamage(); refused != nil && !slices.ContainsFunc(findings, isDamage) {
-		earlier := log.Finding{Damage: *refused}
+		earlier := offline.Finding{Damage: *refused}
 		earlier.Cause = "a node found that " + earlier.Cause + ", though the file is sound now"
 		findings = append(findings, earlier)
 	}
@@ -158,9 +160,9 @@ func dataFolder(path string) (data, within string, found bool) {
 	data = path
 	for range 3 { // the data folder, that of all logs, or that of one
 		within, _ = filepath.Rel(data, path)
-		_, noLogs := os.Stat(filepath.Join(data, log.Root))
-		_, noCheckpoint := os.Stat(filepath.Join(data, log.OuterCheckpoint))
-		if first, _, _ := strings.Cut(filepath.ToSlash(within), "/"); (noLogs == nil || noCheckpoint == nil) && (first == "." || first == log.Root) {
+		_, noLogs := os.Stat(filepath.Join(data, datadir.LogsFolder))
+		_, noCheckpoint := os.Stat(filepath.Join(data, checkpoint.OuterFile))
+		if first, _, _ := strings.Cut(filepath.ToSlash(within), "/"); (noLogs == nil || noCheckpoint == nil) && (first == "." || first == datadir.LogsFolder) {
 			return data, filepath.ToSlash(within), true
 		}
 		data = filepath.Dir(data)
@@ -190,7 +192,7 @@ func (r *reporter) lockAndRepair(dir string) error {
 }
 
 func (r *reporter) repair(fs env.FS, within string) error {
-	inventory, err := log.Inspect(fs, within)
+	inventory, err := offline.Inspect(fs, within)
 	if err != nil {
 		return err
 	}

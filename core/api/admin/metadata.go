@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/countdown"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
 	"quipu/core/protocol/wire"
@@ -37,7 +38,7 @@ func (r topicRef) find(image *meta.Image) *meta.Topic {
 }
 
 // Metadata tells a client the nodes, and who leads the partitions that it asks
-// about. A topic that it causes to be made is in the same reply, so the client
+// about. A topic that it auto-creates is in the same reply, so the client
 // need not back off and ask again.
 func (a *Admin) Metadata(call *wire.Call, req *kmsg.MetadataRequest) {
 	asked := askedTopics(req)
@@ -60,15 +61,12 @@ func (a *Admin) Metadata(call *wire.Call, req *kmsg.MetadataRequest) {
 	reply := func() { call.Reply(a.buildMetadataResponse(call, req, asked, failures)) }
 	switch {
 	case len(toCreate) > 0:
-		waiting := len(toCreate)
-		for _, name := range toCreate {
-			a.EnsureTopic(name, func(err error) {
-				failures[name] = err
-				if waiting--; waiting == 0 {
-					reply()
-				}
+		countdown.Each(len(toCreate), func(i int, done func()) {
+			a.EnsureTopic(toCreate[i], func(err error) {
+				failures[toCreate[i]] = err
+				done()
 			})
-		}
+		}, reply)
 	case missing:
 		a.tryCatchUp(reply) // it may have just been made through another node
 	default:
@@ -137,8 +135,8 @@ func (a *Admin) buildMetadataResponse(call *wire.Call, req *kmsg.MetadataRequest
 	return resp
 }
 
-// describeMissing says why there is no such topic. Failure is what came of
-// trying to make it, if that was tried.
+// describeMissing says why there is no such topic. failure is the error of
+// auto-creating it, if that was tried.
 func describeMissing(ref topicRef, failure error) kmsg.MetadataResponseTopic {
 	out := kmsg.NewMetadataResponseTopic()
 	if ref.byID() {

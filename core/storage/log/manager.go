@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"quipu/core/base/assert"
+	"quipu/core/base/countdown"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/base/limit"
@@ -270,10 +271,11 @@ func (m *Manager) Close(done func(err error)) {
 	stopTimer(&m.checkpointer.timer)
 	stopTimer(&m.space.timer)
 
-	remaining := len(m.logs) + 1
+	var open countdown.Counter
+	open.Add(len(m.logs))
 	closed := func(err error) {
 		m.noteUnclean(err)
-		if remaining--; remaining == 0 {
+		if open.Done() {
 			m.cache.Stop()
 			m.checkpointer.request(func(err error) { m.points.close(func() { done(cmp.Or(m.unclean, err)) }) })
 		}
