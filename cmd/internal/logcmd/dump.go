@@ -42,7 +42,7 @@ Damage is reported on standard error and skipped, and the status is then 1.`,
 }
 
 func (d *dump) run(command *cobra.Command, dir string) error {
-	inventory, err := inspect(dir)
+	inventory, err := inspectReadOnly(dir)
 	if err != nil {
 		return err
 	}
@@ -53,13 +53,13 @@ func (d *dump) run(command *cobra.Command, dir string) error {
 	out, damaged := bufio.NewWriter(command.OutOrStdout()), false
 	for _, f := range logs {
 		findings, err := f.Walk(func(b *record.Batch, file string, position int64) error {
-			return d.print(out, describe(f, b, file, position), b)
+			return d.print(out, describeBatch(f, b, file, position), b)
 		})
 		if err = errors.Join(err, out.Flush()); err != nil {
 			return err
 		}
 		for _, found := range findings {
-			command.PrintErrln(explain(found))
+			command.PrintErrln(describeFinding(found))
 			damaged = damaged || isDamage(found)
 		}
 	}
@@ -95,9 +95,9 @@ type batch struct {
 	name string
 }
 
-func describe(f *offline.Log, b *record.Batch, file string, position int64) *batch {
+func describeBatch(f *offline.Log, b *record.Batch, file string, position int64) *batch {
 	line := &batch{
-		Topic: f.Topic, TopicID: client.TopicID(f.Partition.Topic), Partition: f.Partition.Index, name: name(f),
+		Topic: f.Topic, TopicID: client.TopicID(f.Partition.Topic), Partition: f.Partition.Index, name: partitionName(f),
 		BaseOffset: b.BaseOffset, LastOffset: b.LastOffset(), Count: b.Count, LeaderEpoch: b.LeaderEpoch,
 		Producer: b.Producer, ProducerEpoch: b.ProducerEpoch, BaseSequence: b.BaseSequence, Transactional: b.Transactional(),
 		MaxTimestamp: b.MaxTimestamp, Codec: b.Codec().String(), CRC: b.CRC, Size: b.Size, File: path.Base(file), Position: position,
@@ -142,11 +142,11 @@ func (b *batch) text() []byte {
 	} else if b.Transactional {
 		text = append(text, " transactional"...)
 	}
-	return fmt.Appendf(text, " time=%s codec=%s bytes=%d crc=%08x\n", when(b.MaxTimestamp), b.Codec, b.Size, b.CRC)
+	return fmt.Appendf(text, " time=%s codec=%s bytes=%d crc=%08x\n", formatTime(b.MaxTimestamp), b.Codec, b.Size, b.CRC)
 }
 
 func appendRecord(text []byte, r record.Record) []byte {
-	text = fmt.Appendf(text, "  offset=%d time=%s key=%s value=%s", r.Offset, when(r.Timestamp), quote(r.Key), quote(r.Value))
+	text = fmt.Appendf(text, "  offset=%d time=%s key=%s value=%s", r.Offset, formatTime(r.Timestamp), quote(r.Key), quote(r.Value))
 	for _, h := range r.Headers {
 		text = fmt.Appendf(text, " header=%q:%s", h.Key, quote(h.Value))
 	}
@@ -168,7 +168,7 @@ func quote(bytes []byte) string {
 	return fmt.Sprintf("%q", bytes)
 }
 
-func when(ms int64) string {
+func formatTime(ms int64) string {
 	if ms < 0 {
 		return "none"
 	}

@@ -1,11 +1,3 @@
-// Package logcmd is `quipu log`: the commands that work on a data folder's files
-// directly, with no node in between.
-//
-// They read through core/storage/log, so a tool and a node cannot disagree on what the
-// bytes mean. Dump and verify open nothing for writing and take no lock, so they
-// work on a backup, or beside a running node. Repair takes the folder's lock.
-//
-// Like every package outside quipu/node, it is there to be read, not imported.
 package logcmd
 
 import (
@@ -27,8 +19,8 @@ func New() *cobra.Command {
 	return command
 }
 
-// locate gives the full path of a folder that exists.
-func locate(dir string) (string, error) {
+// absoluteDir gives the full path of a folder that exists.
+func absoluteDir(dir string) (string, error) {
 	info, err := os.Stat(dir)
 	switch {
 	case errors.Is(err, os.ErrNotExist):
@@ -41,23 +33,23 @@ func locate(dir string) (string, error) {
 	return filepath.Abs(dir)
 }
 
-func inspect(dir string) (*offline.Inventory, error) {
-	path, err := locate(dir)
+func inspectReadOnly(dir string) (*offline.Inventory, error) {
+	path, err := absoluteDir(dir)
 	if err != nil {
 		return nil, err
 	}
 	return offline.Inspect(readOnly{}, filepath.ToSlash(path))
 }
 
-func name(f *offline.Log) string {
+func partitionName(f *offline.Log) string {
 	if f.Partition.Index < 0 {
 		return client.Safe(f.Topic)
 	}
 	return client.Safe(fmt.Sprintf("%s-%d", f.Topic, f.Partition.Index))
 }
 
-// explain puts a finding into one line.
-func explain(found offline.Finding) string {
+// describeFinding puts a finding into one line.
+func describeFinding(found offline.Finding) string {
 	text := found.Error()
 	switch {
 	case found.TornTail:

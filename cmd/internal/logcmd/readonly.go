@@ -7,12 +7,12 @@ import (
 	"quipu/core/env"
 )
 
-// readOnly is the machine's file system, for looking at.
+// readOnly is the machine's file system, behind an env.FS that refuses every change.
 type readOnly struct{}
 
 var errReadOnly = errors.New("this command changes no file")
 
-func translate(err error) error {
+func translateError(err error) error {
 	if errors.Is(err, os.ErrNotExist) {
 		return env.ErrNotExist
 	}
@@ -22,7 +22,7 @@ func translate(err error) error {
 func (readOnly) Open(path string) (env.File, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, translate(err)
+		return nil, translateError(err)
 	}
 	return &readOnlyFile{File: file, references: 1}, nil
 }
@@ -35,7 +35,7 @@ func (readOnly) List(path string) (entries []env.Entry, err error) {
 			entries = append(entries, env.Entry{Name: name.Name(), Folder: info.IsDir(), Size: info.Size()})
 		}
 	}
-	return entries, translate(err)
+	return entries, translateError(err)
 }
 
 func (readOnly) Create(string) (env.File, error) { return nil, errReadOnly }

@@ -54,7 +54,7 @@ func (r *reporter) register(command *cobra.Command) *cobra.Command {
 	return command
 }
 
-func (r *reporter) say(format string, args ...any) error {
+func (r *reporter) printText(format string, args ...any) error {
 	if r.json {
 		return nil
 	}
@@ -63,8 +63,8 @@ func (r *reporter) say(format string, args ...any) error {
 }
 
 func (r *reporter) report(f *offline.Log, findings []offline.Finding, kept []string) error {
-	if refused := f.RecordedDamage(); refused != nil && !slices.ContainsFunc(findings, isDamage) {
-		earlier := offline.Finding{Damage: *refused}
+	if recorded := f.RecordedDamage(); recorded != nil && !slices.ContainsFunc(findings, isDamage) {
+		earlier := offline.Finding{Damage: *recorded}
 		earlier.Cause = "a node found that " + earlier.Cause + ", though the file is sound now"
 		findings = append(findings, earlier)
 	}
@@ -75,10 +75,10 @@ func (r *reporter) report(f *offline.Log, findings []offline.Finding, kept []str
 	var errs []error
 	for _, found := range findings {
 		line.Findings = append(line.Findings, finding{found.File, found.Position, found.Offset, max(0, found.NextOffset-found.Offset), found.Cause, found.TornTail})
-		errs = append(errs, r.say("%s: %s", name(f), explain(found)))
+		errs = append(errs, r.printText("%s: %s", partitionName(f), describeFinding(found)))
 	}
 	for _, file := range kept {
-		errs = append(errs, r.say("%s: the damaged file is kept as %s", name(f), client.Safe(file)))
+		errs = append(errs, r.printText("%s: the damaged file is kept as %s", partitionName(f), client.Safe(file)))
 	}
 	if r.json {
 		return client.PrintJSON(r.out, line)
@@ -104,7 +104,7 @@ for a damaged one.`,
 }
 
 func (r *reporter) verify(dir string) error {
-	inventory, err := inspect(dir)
+	inventory, err := inspectReadOnly(dir)
 	if err != nil {
 		return err
 	}
@@ -118,9 +118,9 @@ func (r *reporter) verify(dir string) error {
 			return err
 		}
 	}
-	if data, within, found := dataFolder(dir); found && within == "." {
+	if data, within, found := findDataFolder(dir); found && within == "." {
 		if _, err := os.Stat(filepath.Join(data, "meta")); errors.Is(err, os.ErrNotExist) {
-			if err := r.say("the data folder has no meta/: a node can start from it only in a cluster whose other voters have theirs"); err != nil {
+			if err := r.printText("the data folder has no meta/: a node can start from it only in a cluster whose other voters have theirs"); err != nil {
 				return err
 			}
 		}
@@ -130,9 +130,9 @@ func (r *reporter) verify(dir string) error {
 	case inventory.CheckpointErr != nil:
 		return inventory.CheckpointErr
 	case r.damaged == 0:
-		return r.say("%s: no damage", checked)
+		return r.printText("%s: no damage", checked)
 	}
-	if err := r.say("%s: %d damaged. A node mends such a partition from another replica; if there is none, see `quipu log repair`", checked, r.damaged); err != nil {
+	if err := r.printText("%s: %d damaged. A node mends such a partition from another replica; if there is none, see `quipu log repair`", checked, r.damaged); err != nil {
 		return err
 	}
 	return exit.Silent(1)
@@ -155,8 +155,8 @@ as it is: it will fetch the partition again, and lose nothing.`,
 	})
 }
 
-// dataFolder finds the data folder that a path is in, and the path within it.
-func dataFolder(path string) (data, within string, found bool) {
+// findDataFolder finds the data folder that a path is in, and the path within it.
+func findDataFolder(path string) (data, within string, found bool) {
 	data = path
 	for range 3 { // the data folder, that of all logs, or that of one
 		within, _ = filepath.Rel(data, path)
@@ -171,11 +171,11 @@ func dataFolder(path string) (data, within string, found bool) {
 }
 
 func (r *reporter) lockAndRepair(dir string) error {
-	path, err := locate(dir)
+	path, err := absoluteDir(dir)
 	if err != nil {
 		return err
 	}
-	data, within, found := dataFolder(path)
+	data, within, found := findDataFolder(path)
 	if !found {
 		return fmt.Errorf("%s is not a data folder, nor a partition's folder in one", client.Safe(dir))
 	}
@@ -209,9 +209,9 @@ func (r *reporter) repair(fs env.FS, within string) error {
 		if err := inventory.Save(); err != nil {
 			return err
 		}
-		if err := r.say("made a new checkpoint; each log now starts at its oldest segment"); err != nil {
+		if err := r.printText("made a new checkpoint; each log now starts at its oldest segment"); err != nil {
 			return err
 		}
 	}
-	return r.say("repaired %d of %s", r.damaged, client.Count(len(inventory.Logs), "partition"))
+	return r.printText("repaired %d of %s", r.damaged, client.Count(len(inventory.Logs), "partition"))
 }

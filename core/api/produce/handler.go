@@ -15,6 +15,7 @@ import (
 	"quipu/core/env"
 	"quipu/core/protocol/wire"
 	"quipu/core/replication/replica"
+	"quipu/core/storage/decompress"
 	"quipu/core/storage/record"
 )
 
@@ -38,7 +39,7 @@ type Handler struct {
 	Cluster       *meta.Member
 	Replicas      Replicas
 	Transactions  Transactions
-	Decompressors *limit.Decompressors
+	Decompressors *decompress.Pool
 
 	errorCounts          map[int16]int64
 	rejectedFirstBatches rejectedFirstBatches

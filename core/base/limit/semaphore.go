@@ -1,7 +1,11 @@
 package limit
 
+import "quipu/core/base/assert"
+
 // Semaphore lets work start, in order of arrival, while the work under way weighs less than
 // its capacity. So the last to start may go beyond it, and no work is too heavy to start.
+//
+// Invariant: no more is released than was acquired.
 type Semaphore struct {
 	Capacity int64
 
@@ -36,7 +40,7 @@ func (s *Semaphore) Add(weight int64) { s.held += weight }
 // Release ends work of that weight.
 func (s *Semaphore) Release(weight int64) {
 	if s.held -= weight; s.held < 0 {
-		panic("limit: more was released than had been acquired")
+		assert.Failf("a semaphore has released more than was acquired")
 	}
 	s.startWaiting()
 }

@@ -73,8 +73,8 @@ func initialize(fs env.FS, g *guard.Guard, format Format) error {
 	return format.Write(fs, g)
 }
 
-// consumeCleanShutdown reads the marker and removes it for good. If it could come back
-// after a power cut, it would vouch for logs that this run has left unsynced.
+// consumeCleanShutdown reads the clean-shutdown file and removes it durably. If it came back
+// after a power cut, logs that this run has left unsynced would pass for whole.
 func consumeCleanShutdown(fs env.FS) (ids.BrokerEpoch, error) {
 	var found cleanShutdown
 	if err := codec.ReadFile(fs, cleanShutdownFile, &found); err != nil {

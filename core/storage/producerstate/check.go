@@ -25,9 +25,20 @@ var (
 	markExpiredProducer = guard.NewMark("producers: an expired producer came back")
 )
 
-// CheckBatch says what a leader is to do with a batch: append it (nil, nil), answer
-// that it was appended before, or refuse it. Markers and a coordinator's own
-// batches have no sequence numbers, and are checked for their epoch only.
+// CheckBatch tells a leader whether a batch is new (nil, nil), is a retry, or must be
+// refused. For a retry it gives the original, whose offsets the leader answers with.
+// The first row that fits decides:
+//
+//	The batch                                                   Is
+//	has no producer id                                          new
+//	is from a producer that is not known here                   as checkUnknownProducer says
+//	has an older producer epoch                                 fenced: INVALID_PRODUCER_EPOCH
+//	has no sequence number: a marker, or a coordinator's        new
+//	has the epoch and sequences of one of the last five         a retry
+//	is not transactional, while a transaction is open           INVALID_TXN_STATE
+//	is from a producer that is known only by a marker           as checkUnknownProducer says
+//	begins at the next sequence number, or at 0 in a new epoch  new
+//	begins anywhere else                                        OUT_OF_ORDER_SEQUENCE_NUMBER
 func (s *State) CheckBatch(h record.Header, g *guard.Guard) (duplicate *BatchMetadata, err error) {
 	if h.Producer < 0 {
 		return nil, nil
@@ -71,6 +82,8 @@ func (s *State) CheckBatch(h record.Header, g *guard.Guard) (duplicate *BatchMet
 // UNKNOWN_PRODUCER_ID clients start again from 0, in a new epoch, though
 // librdkafka does so only if the batch has not failed before. So the handler of
 // Produce changes the code where it knows that an earlier batch is waiting.
+//
+// A producer whose state may have expired here can go on at any sequence number (KIP-360).
 func (s *State) checkUnknownProducer(h record.Header, g *guard.Guard) error {
 	switch {
 	case h.Transactional() && s.open.Len() >= MaxProducers:
@@ -85,7 +98,8 @@ func (s *State) checkUnknownProducer(h record.Header, g *guard.Guard) error {
 	return apierr.New(kerr.UnknownProducerID, "producer %d is new to this partition, and must begin at sequence 0, not %d", h.Producer, h.BaseSequence)
 }
 
-// findDuplicateBatch returns the remembered batch that h repeats, if any.
+// findDuplicateBatch returns the remembered batch of which h is a retry, if any: one with
+// the same producer epoch, and the same first and last sequence numbers.
 func (p *Entry) findDuplicateBatch(h record.Header) *BatchMetadata {
 	if h.ProducerEpoch != p.Epoch {
 		return nil
@@ -99,6 +113,7 @@ func (p *Entry) findDuplicateBatch(h record.Header) *BatchMetadata {
 	return nil
 }
 
+// nextSequence is where a new batch must begin. After the largest int32 comes 0.
 func (p *Entry) nextSequence(epoch ids.ProducerEpoch) int32 {
 	if epoch != p.Epoch || len(p.Batches) == 0 {
 		return 0

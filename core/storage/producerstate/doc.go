@@ -1,19 +1,20 @@
-// Package producerstate is what one partition remembers about those who write to it.
+// Package producerstate is what one partition remembers of its idempotent and
+// transactional producers (KIP-98), as Kafka's ProducerStateManager does.
 //
-// A producer that hears no answer sends its batch again. To tell such a retry
-// from a new batch, it numbers its records, and the partition remembers where
-// its last five batches went: five, because a producer has at most that many in
-// flight. An epoch fences an earlier life of the same producer.
+// A producer that gets no response sends its batch again. So that a retry can be told from
+// a new batch, it gives its records sequence numbers, and the partition remembers the
+// sequence numbers and offsets of its last five batches: five, because a producer has at
+// most that many in flight. [State.CheckBatch] has the table of cases.
 //
-// A transaction is a run of a producer's batches that a marker ends. Until the
-// marker is committed, readers who want only committed records must stop at the
-// run's first offset. If it says abort, the batches stay in the log, and readers
-// are told which ones to skip.
+// A transaction is a run of a producer's batches that a marker ends. Until the marker is
+// below the high watermark, read_committed consumers must stop at the run's first offset:
+// that is the last stable offset. If the marker says abort, the batches stay in the log,
+// and consumers are told which ones to skip.
 //
-// All of this follows from the batches' headers. A leader calls [State.Check]
-// before it appends; leader, follower and recovery alike call [State.Apply]
-// after. So a new leader knows what the old one knew, with no message between
-// them. The package does no I/O and reads no clock.
+// All of this follows from the batches' headers. A leader calls [State.CheckBatch]
+// before it appends; leader, follower and recovery alike call [State.Apply] after. So a
+// new leader knows what the old one knew, with no message between them. The package
+// does no I/O and reads no clock.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package producerstate

@@ -20,8 +20,8 @@ func (s *State) Snapshot() Snapshot {
 	// Transactions are only ever added at the end, so those lists can be shared.
 	snapshot := Snapshot{HighestExpired: s.highestExpired, Unreplicated: slices.Clip(s.unreplicated), Aborted: slices.Clip(s.aborted)}
 	snapshot.Producers = slices.Grow(snapshot.Producers, s.Len())
-	for _, home := range []*list.List{&s.open, &s.idle} {
-		for e := home.Front(); e != nil; e = e.Next() {
+	for _, entries := range []*list.List{&s.open, &s.idle} {
+		for e := entries.Front(); e != nil; e = e.Next() {
 			snapshot.Producers = append(snapshot.Producers, entryAt(e).clone())
 		}
 	}

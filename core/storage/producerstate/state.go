@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"slices"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/storage/record"
@@ -44,17 +45,21 @@ type Entry struct {
 	SequenceKnown bool `cbor:"8,keyasint"`
 }
 
-// BatchMetadata says where a batch went.
+// BatchMetadata is what is remembered of a batch, to recognize a retry and answer it.
 type BatchMetadata struct {
 	BaseOffset ids.Offset `cbor:"1,keyasint"`
 	NextOffset ids.Offset `cbor:"2,keyasint"`
-	// MaxTimestamp is the batch's latest.
+	// MaxTimestamp is the batch's largest.
 	MaxTimestamp  int64 `cbor:"3,keyasint"`
 	FirstSequence int32 `cbor:"4,keyasint"`
 	LastSequence  int32 `cbor:"5,keyasint"`
 }
 
 // State is one partition's producers and transactions. It must not be copied.
+//
+// Invariant: a producer is in the open list if it has a TxnFirstOffset, and otherwise in
+// the idle list. Only an idle producer is ever forgotten, or the last stable offset
+// would pass its undecided transaction.
 type State struct {
 	byID map[ids.Producer]*list.Element
 	// Every producer is in one of two lists: open, by where its transaction
@@ -63,8 +68,8 @@ type State struct {
 	open, idle list.List
 	// highestExpired is the highest id that has been forgotten.
 	highestExpired ids.Producer
-	// unreplicated are the transactions whose markers may not be committed yet, and
-	// aborted those that readers must skip. Both are in their markers' order.
+	// unreplicated are the transactions whose markers may be above the high watermark,
+	// and aborted those that readers must skip. Both are in their markers' order.
 	unreplicated, aborted []CompletedTxn
 }
 
@@ -138,17 +143,20 @@ func (s *State) insert(p *Entry) *list.Element {
 	if s.byID == nil {
 		s.byID = map[ids.Producer]*list.Element{}
 	}
-	home := &s.idle
+	target := &s.idle
 	if p.TxnFirstOffset != ids.NoOffset {
-		home = &s.open
+		target = &s.open
 	}
-	e := home.PushBack(p)
+	e := target.PushBack(p)
 	s.byID[p.ID] = e
 	return e
 }
 
 func (s *State) removeIdle(e *list.Element) {
 	id := entryAt(e).ID
+	if first := entryAt(e).TxnFirstOffset; first != ids.NoOffset {
+		assert.Failf("producer %d is forgotten with a transaction open at offset %d", id, first)
+	}
 	s.idle.Remove(e)
 	delete(s.byID, id)
 	s.highestExpired = max(s.highestExpired, id)
@@ -162,8 +170,8 @@ func (s *State) RemoveExpired(before int64) {
 	}
 }
 
-// OnLogStartOffsetAdvanced hears that the log now starts at the offset, which is no
-// reason to forget anybody.
+// OnLogStartOffsetAdvanced does nothing unless producerOutlivesData is switched off.
+// Then it forgets the producers whose batches are all deleted, as Kafka did before KIP-360.
 func (s *State) OnLogStartOffsetAdvanced(start ids.Offset, g *guard.Guard) {
 	if g.Holds(producerOutlivesData) {
 		return

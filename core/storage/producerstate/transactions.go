@@ -12,7 +12,7 @@ import (
 // CompletedTxn is a run of one producer's batches that a marker has ended.
 type CompletedTxn struct {
 	Producer ids.Producer `cbor:"1,keyasint"`
-	// FirstOffset is the offset of its first record, and Marker that of its marker.
+	// FirstOffset is the offset of its first record, and MarkerOffset that of its marker.
 	FirstOffset  ids.Offset `cbor:"2,keyasint"`
 	MarkerOffset ids.Offset `cbor:"3,keyasint"`
 	// LastStableOffset is where the oldest transaction began that was open just before the
@@ -43,8 +43,8 @@ func (s *State) applyMarker(e *list.Element, b *record.Batch) {
 }
 
 // FirstUnstableOffset is where the oldest undecided transaction begins, if there is one.
-// A transaction is undecided until [State.Settle] has passed its marker, since
-// a marker that is not committed may yet be truncated.
+// A transaction is undecided until the high watermark has passed its marker, since
+// a marker above it may yet be truncated.
 func (s *State) FirstUnstableOffset() (ids.Offset, bool) {
 	switch {
 	case len(s.unreplicated) > 0:
@@ -55,7 +55,7 @@ func (s *State) FirstUnstableOffset() (ids.Offset, bool) {
 	return ids.NoOffset, false
 }
 
-// OnHighWatermarkAdvanced hears that all below the high watermark is committed.
+// OnHighWatermarkAdvanced decides the transactions whose markers are now below the high watermark.
 func (s *State) OnHighWatermarkAdvanced(highWatermark ids.Offset) {
 	s.unreplicated = endingFrom(s.unreplicated, highWatermark)
 }

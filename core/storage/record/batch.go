@@ -71,7 +71,7 @@ func Parse(b []byte) (Batch, error) {
 
 func (b *Batch) checksum() uint32 { return crc32.Checksum(b.Bytes[atAttributes:], castagnoli) }
 
-// Assign gives the batch its place in a log. The CRC stays right.
+// Assign sets the base offset and leader epoch. Both lie outside the CRC, which stays right.
 func (b *Batch) Assign(base ids.Offset, epoch ids.LeaderEpoch) {
 	b.BaseOffset, b.LeaderEpoch = base, epoch
 	binary.BigEndian.PutUint64(b.Bytes[atBaseOffset:], uint64(base))
@@ -79,7 +79,7 @@ func (b *Batch) Assign(base ids.Offset, epoch ids.LeaderEpoch) {
 }
 
 // SetAppendTime gives every record the leader's time. It touches only the
-// header, so the CRC is wrong until [Batch.Reseal].
+// header, so the CRC is wrong until [Batch.UpdateCRC].
 func (b *Batch) SetAppendTime(ms int64) {
 	b.Attributes |= LogAppendTime
 	b.MinTimestamp, b.MaxTimestamp = ms, ms
@@ -96,7 +96,7 @@ func (b *Batch) UpdateCRC() {
 // Keys and values point into Bytes, or into a new buffer if those are compressed.
 func (b Batch) Records() iter.Seq2[Record, error] { return b.RecordsWithin(MaxDecompressedBytes) }
 
-// RecordsWithin is Records for a reader that would rather have a refusal than
+// RecordsWithin is Records for a reader that would rather have an error than
 // decompress more than limit bytes, or give one record's headers more memory than that.
 func (b Batch) RecordsWithin(limit int) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
@@ -129,7 +129,7 @@ func (in *Decompressor) ScanRecords(b *Batch, visit func(*Record) bool) error {
 	return s.visitRecords(b, visit)
 }
 
-// ScanKeys is Skim with keys that are equal if and only if the records' keys are. Each is good until visit returns.
+// ScanKeys is ScanRecords with keys that are equal if and only if the records' keys are. Each is good until visit returns.
 func (in *Decompressor) ScanKeys(b *Batch, visit func(*Record) bool) error {
 	s := in.newScanner(b)
 	s.key = []byte{}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 
+	"quipu/core/base/assert"
 	"quipu/core/base/ids"
 )
 
@@ -12,7 +13,7 @@ import (
 // The records get consecutive offsets, whatever theirs say.
 func Build(h Header, records []Record) Batch {
 	if len(records) == 0 {
-		panic("record: a new batch needs at least one record")
+		assert.Failf("a new batch needs at least one record")
 	}
 	h.FirstTimestamp, h.LastOffsetDelta = records[0].Timestamp, int32(len(records)-1)
 	size := 0
@@ -27,7 +28,8 @@ func Build(h Header, records []Record) Batch {
 	return w.batch()
 }
 
-// setBytes makes bytes, which are room for a header and then the records, the batch's own.
+// setBytes gives the batch its bytes, which are room for a header and then the records.
+// It writes the header and the CRC into them.
 func (b *Batch) setBytes(bytes []byte) {
 	b.Bytes, b.Size = bytes, int32(len(bytes))
 	b.put(bytes)

@@ -11,6 +11,8 @@ import (
 	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
+
+	"quipu/core/base/assert"
 )
 
 // Codec is a way of compressing a batch's records.
@@ -176,6 +178,6 @@ func newCompressor(codec Codec, effort int) compressor {
 // must is for errors that only a wrong option or a failing writer could cause.
 func must(err error) {
 	if err != nil {
-		panic(fmt.Sprintf("record: a codec failed on fixed options and memory: %v", err))
+		assert.Failf("a codec failed on fixed options and memory: %v", err)
 	}
 }

@@ -23,7 +23,7 @@ const (
 	// few kilobytes of zstd could otherwise ask for gigabytes. Clients close a
 	// batch at about a megabyte, before compression.
 	MaxDecompressedBytes = 256 << 20
-	// MaxOrdinaryBytes is the same for an ordinary [Inflater], and bounds the time that it takes.
+	// MaxOrdinaryBytes is the same for an ordinary [Decompressor], and bounds the time that it takes.
 	MaxOrdinaryBytes = 16 << 20
 	// ordinaryHistory bounds its memory: it is the largest zstd window or snappy block that
 	// it holds. No lz4 block is larger, and gzip's window is 32 KiB.
@@ -32,13 +32,13 @@ const (
 	// and the most that its own library grants.
 	maxZstdWindow = 128 << 20
 	// maxSnappyRatio: snappy's best element turns 3 bytes into 64. A block that
-	// claims more is lying, and is refused before memory is set aside for it.
+	// claims more is corrupt, and is refused before memory is set aside for it.
 	maxSnappyRatio = 22
-	// windowSize is how much of the inflated records a scanner sees at a time.
+	// windowSize is how much of the decompressed records a scanner sees at a time.
 	windowSize = 64 << 10
 )
 
-// ErrNeedsLargeDecompressor says that a batch is too much for an ordinary [Inflater]. It says nothing of whether the batch is valid.
+// ErrNeedsLargeDecompressor says that a batch is too much for an ordinary [Decompressor]. It says nothing of whether the batch is valid.
 var ErrNeedsLargeDecompressor = errors.New("the batch needs more memory or time to decompress than an ordinary one")
 
 var errDecompressedTooLarge = decompressedSizeError(MaxDecompressedBytes)
@@ -68,14 +68,14 @@ type Decompressor struct {
 
 var ordinaryDecompressors = sync.Pool{New: func() any { return new(Decompressor) }}
 
-// GetDecompressor gives an ordinary inflater. The caller owes a Release.
+// GetDecompressor gives an ordinary decompressor. The caller owes a Release.
 func GetDecompressor() *Decompressor { return ordinaryDecompressors.Get().(*Decompressor) }
 
-// NewLargeDecompressor makes an inflater that grows to what its batches need: 128 MiB for zstd's
+// NewLargeDecompressor makes a decompressor that grows to what its batches need: 128 MiB for zstd's
 // widest window, or one snappy block. It is never pooled, since a pool may keep one for each processor.
 func NewLargeDecompressor() *Decompressor { return &Decompressor{large: true} }
 
-// Release lets go of the last batch, and gives an ordinary inflater back.
+// Release lets go of the last batch, and gives an ordinary decompressor back.
 func (in *Decompressor) Release() {
 	in.payload.Reset(nil)
 	in.source, in.snappy.rest, in.snappy.unread = nil, nil, nil
@@ -133,7 +133,7 @@ func (in *Decompressor) newScanner(b *Batch) scanner {
 	return scanner{data: in.window[:0], source: (*decompressedReader)(in)}
 }
 
-// decompressedReader is an open inflater as a reader. Its errors are io.EOF, ErrNeedsLargeDecompressor and refusals.
+// decompressedReader is an open decompressor as a reader. Its errors are io.EOF, ErrNeedsLargeDecompressor and API errors.
 type decompressedReader Decompressor
 
 func (r *decompressedReader) Read(p []byte) (int, error) {
@@ -200,9 +200,9 @@ func (in *Decompressor) open(codec Codec, payload []byte) (err error) {
 	return nil
 }
 
-// narrowZstdWindow gives an ordinary inflater the payload with a window that it can afford.
+// narrowZstdWindow gives an ordinary decompressor the payload with a window that it can afford.
 // At zstd's high levels a producer asks for up to 128 MiB, however small its batch. A frame
-// that does reach further back fails to decode, and is then left to a large inflater.
+// that does reach further back fails to decode, and is then left to a large decompressor.
 func (in *Decompressor) narrowZstdWindow(payload []byte) io.Reader {
 	const (
 		frameMagic, singleSegment = 0xfd2fb528, 1 << 5

@@ -27,7 +27,7 @@ func allocatedBy(work func()) uint64 {
 	return after.TotalAlloc - before.TotalAlloc
 }
 
-func TestAnOrdinaryInflaterLeavesOnlyCostlyBatchesToALargeOne(t *testing.T) {
+func TestAnOrdinaryDecompressorLeavesOnlyCostlyBatchesToALargeOne(t *testing.T) {
 	withPayload := func(codec Codec, value []byte, compress func(plain []byte) []byte) []byte {
 		b := theirBatch(Record{Value: value})
 		b.Attributes, b.Records = int16(codec), compress(b.Records)
@@ -64,10 +64,10 @@ func TestAnOrdinaryInflaterLeavesOnlyCostlyBatchesToALargeOne(t *testing.T) {
 			t.Errorf("%s took %d MiB", name, allocated>>20)
 		}
 		if in.Release(); c.large && !errors.Is(err, ErrNeedsLargeDecompressor) || !c.large && err != nil {
-			t.Errorf("%s: an ordinary inflater gave %v", name, err)
+			t.Errorf("%s: an ordinary decompressor gave %v", name, err)
 		}
 		if _, err := Validate(c.batch); err != nil {
-			t.Errorf("%s: a large inflater gave %v", name, err)
+			t.Errorf("%s: a large decompressor gave %v", name, err)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package record reads, checks and writes Kafka's record batches (format 2).
+// Package record reads, checks and writes Kafka's record batches (magic 2, KIP-98).
 //
 // A batch is the unit of everything: a producer sends one, the log stores it,
 // a follower copies it and a consumer fetches it, all as the same bytes.
@@ -28,7 +28,8 @@
 // records than offsets, or none.
 //
 // A batch of a few kilobytes can decompress to hundreds of megabytes. So a broker reads
-// compressed records as a stream, through an [Inflater], and bounds how many of those it has.
+// compressed records as a stream, through a [Decompressor], and package decompress bounds
+// how many of those it has.
 //
 // Every function here is pure, and safe on any goroutine. Codecs keep their
 // tables in pools, on which no result depends.

@@ -37,7 +37,7 @@ const (
 	atCount           = 57
 )
 
-// The two ways in which stored bytes fail to be a batch, for errors.Is.
+// The two ways in which stored bytes can be a bad batch, for errors.Is.
 var (
 	ErrTruncated = errors.New("the batch is cut off")
 	ErrCorrupt   = errors.New("the batch is corrupt")
@@ -55,7 +55,7 @@ const (
 	Transactional
 	// Control: the batch is a marker, written by a broker.
 	Control
-	// HasDeleteHorizon: the header's FirstTimestamp is a delete horizon.
+	// HasDeleteHorizon: the header's FirstTimestamp is a delete horizon (KIP-534).
 	HasDeleteHorizon
 
 	codecBits Attributes = 0b111

@@ -10,13 +10,13 @@ import (
 	"quipu/core/base/apierr"
 )
 
-// Filter is [Inflater.Filter] for a caller that has no inflater.
+// Filter is [Decompressor.Filter] for a caller that has no decompressor.
 func (b Batch) Filter(keep func(Record) bool, horizon int64) (Batch, error) {
 	return NewLargeDecompressor().Filter(&b, keep, horizon)
 }
 
 // Filter gives the batch with only the records that keep wants, for compaction. It shows
-// them as [Inflater.ScanKeys] does. What remains has its old offsets and times, and the batch
+// them as [Decompressor.ScanKeys] does. What remains has its old offsets and times, and the batch
 // its old range of offsets, producer and codec. If nothing remains the result is a bare header.
 //
 // Unless horizon is NoTimestamp it becomes the delete horizon of a batch that

@@ -13,7 +13,7 @@ import (
 )
 
 // scanner walks encoded records. Either data holds them all, or it is a window
-// that slides over source. A sliding window checks a batch of any inflated size
+// that slides over source. A sliding window checks a batch of any decompressed size
 // in fixed memory, but then the keys and values that it gives are good only for
 // telling null from not.
 //

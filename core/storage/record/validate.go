@@ -8,7 +8,7 @@ import (
 )
 
 // Validate checks that b is exactly one batch such as a client may send, down to
-// the last byte of its last record. Its errors are refusals, with Kafka's codes.
+// the last byte of its last record. Its errors are API errors, with Kafka's codes.
 //
 // Some clients leave MaxTimestamp unset, and look-ups by time depend on it, so a
 // wrong one is mended in b. Nothing else is changed. An uncompressed batch is
@@ -25,7 +25,7 @@ func Validate(b []byte) (Batch, error) {
 }
 
 // ValidateUnlessCompressed is all of [Validate] that needs no decompression. A
-// compressed batch is not valid until it has passed [Inflater.ValidateRecords] too.
+// compressed batch is not valid until it has passed [Decompressor.ValidateRecords] too.
 func ValidateUnlessCompressed(b []byte) (Batch, error) {
 	h, err := parseSingleBatchHeader(b)
 	if err != nil {

@@ -37,7 +37,7 @@ func wantRefusal(t *testing.T, b []byte, want error) {
 	}
 }
 
-func TestEveryLieGetsKafkasCodeUnderEveryCodec(t *testing.T) {
+func TestEveryInvalidFieldGetsKafkasCodeUnderEveryCodec(t *testing.T) {
 	type batch = kmsg.RecordBatch
 	for _, c := range []struct {
 		name string
