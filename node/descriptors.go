@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"quipu/core/storage/log"
+	"quipu/core/storage/segment"
 	"quipu/net/tcp"
 	"quipu/node/internal/web"
 )
@@ -57,7 +57,7 @@ func fileLimitsOfProcess(maxConnections int) (fileLimits, error) {
 
 // logIfLow tells the operator when the limit, and not a setting, is what bounds the node.
 func (s fileLimits) logIfLow(maxConnections int, logger *slog.Logger) {
-	if s.clients < maxConnections || s.files < log.MaxOpenFiles {
+	if s.clients < maxConnections || s.files < segment.MaxOpenFiles {
 		logger.Info("the limit on open files bounds clients and open segments; ulimit -n or LimitNOFILE raises it", "limit", s.limit, "clients", s.clients, "files", s.files)
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"quipu/core/base/ids"
-	"quipu/core/storage/log"
+	"quipu/core/storage/offline"
 	"quipu/core/storage/record"
 	"quipu/sim/cluster"
 	"quipu/sim/fault"
@@ -30,7 +30,7 @@ func (r *run) checkOfflineTools() {
 	if r.failed() || !r.faults.Status(n.ID).StoppedCleanly {
 		return
 	}
-	inventory, err := log.Inspect(n.Disk().Mount(nil), ".")
+	inventory, err := offline.Inspect(n.Disk().Mount(nil), ".")
 	if err != nil {
 		r.violate(PromiseVerifies, "node %d: %v", n.ID, err)
 		return
@@ -52,26 +52,26 @@ func (r *run) checkOfflineTools() {
 }
 
 // listBatches gives a log's batches, and the findings that cost records.
-func listBatches(folder *log.Folder) (batches []placedBatch, lost []log.Finding, err error) {
+func listBatches(folder *offline.Log) (batches []placedBatch, lost []offline.Finding, err error) {
 	findings, err := folder.Walk(func(b *record.Batch, file string, position int64) error {
 		if b.Count > 0 {
 			batches = append(batches, placedBatch{b.BaseOffset, file, position, len(b.Bytes)})
 		}
 		return nil
 	})
-	return batches, slices.DeleteFunc(findings, func(f log.Finding) bool { return f.NextOffset == f.Offset }), err
+	return batches, slices.DeleteFunc(findings, func(f offline.Finding) bool { return f.NextOffset == f.Offset }), err
 }
 
 // checkRepair repairs a log with one damaged batch, and says what went wrong, or gives "".
-func checkRepair(n *cluster.Node, inventory *log.Inventory, folder *log.Folder, before []placedBatch, damaged ids.Offset) string {
+func checkRepair(n *cluster.Node, inventory *offline.Inventory, folder *offline.Log, before []placedBatch, damaged ids.Offset) string {
 	findings, _, err := inventory.Repair(folder, n.Wall())
 	reported := func(offset ids.Offset) bool {
-		return slices.ContainsFunc(findings, func(f log.Finding) bool { return f.Offset <= offset && offset < f.NextOffset })
+		return slices.ContainsFunc(findings, func(f offline.Finding) bool { return f.Offset <= offset && offset < f.NextOffset })
 	}
 	if err != nil || !reported(damaged) {
 		return fmt.Sprintf("the repair reports %+v %v", findings, err)
 	}
-	if inventory, err = log.Inspect(n.Disk().Mount(nil), folder.Path); err != nil {
+	if inventory, err = offline.Inspect(n.Disk().Mount(nil), folder.Path); err != nil {
 		return err.Error()
 	}
 	after, lost, err := listBatches(inventory.Logs[0])

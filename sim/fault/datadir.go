@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"quipu/core/base/ids"
-	"quipu/core/storage/log"
+	"quipu/core/storage/offline"
 	"quipu/disk/simdisk"
 	"quipu/invariants/disklog"
 	"quipu/invariants/replicas"
@@ -126,8 +126,8 @@ func (f injection) repairSegment() bool {
 		disk.Fail(0, 0)
 		err := simdisk.ErrCrashed
 		for errors.Is(err, simdisk.ErrCrashed) { // the operator runs it again after a power cut
-			var inventory *log.Inventory
-			if inventory, err = log.Inspect(disk.Mount(nil), f.partitionFolder()); err == nil && len(inventory.Logs) > 0 {
+			var inventory *offline.Inventory
+			if inventory, err = offline.Inspect(disk.Mount(nil), f.partitionFolder()); err == nil && len(inventory.Logs) > 0 {
 				_, _, err = inventory.Repair(inventory.Logs[0], n.Wall())
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	"quipu/core/base/limit"
 	"quipu/core/protocol/wire"
 	"quipu/core/replication/replica"
+	"quipu/core/storage/decompress"
 	"quipu/core/storage/log"
 	"quipu/core/storage/record"
 )
@@ -32,7 +33,7 @@ var firstVersion = map[int64]int16{latest: 1, earliest: 1, maxTimestamp: 7, earl
 
 // maxSearches is how many of one request's look-ups by time run or wait for a decompressor at
 // once. Other clients' look-ups would otherwise wait behind thousands.
-const maxSearches = limit.OrdinaryDecompressors
+const maxSearches = decompress.Concurrency
 
 var notFound = log.TimestampAndOffset{Offset: ids.NoOffset, Timestamp: record.NoTimestamp, LeaderEpoch: ids.NoEpoch}
 

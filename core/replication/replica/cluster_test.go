@@ -13,7 +13,7 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
 	"quipu/core/replication/replica"
-	"quipu/core/storage/log"
+	"quipu/core/storage/datadir"
 	"quipu/core/storage/record"
 	"quipu/sim/rig"
 )
@@ -117,7 +117,7 @@ func outcome(code int16, offset int64) string {
 }
 
 func (s *testCluster) logDir() string {
-	return fmt.Sprintf("%s/knots-0-%s", log.Root, s.partition.Topic)
+	return fmt.Sprintf("%s/knots-0-%s", datadir.LogsFolder, s.partition.Topic)
 }
 
 // stored is the records in a node's segment files.
