@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"quipu/core/base/ids"
-	"quipu/core/storage/segment/segmenttest"
+	"quipu/sim/segmenttest"
 )
 
 func TestOnlyAPointFromAfterTheLastTruncationRaisesTheRecoveryPoint(t *testing.T) {

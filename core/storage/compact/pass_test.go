@@ -7,7 +7,7 @@ import (
 	"quipu/core/base/settings"
 	"quipu/core/env"
 	"quipu/core/storage/segment"
-	"quipu/core/storage/segment/segmenttest"
+	"quipu/sim/segmenttest"
 )
 
 func TestATombstoneGoesOnlyAfterItsHorizonAndEveryReplicasCleaning(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"quipu/core/storage/logstate"
-	"quipu/core/storage/segment/segmenttest"
+	"quipu/sim/segmenttest"
 )
 
 func TestRepairKeepsEverySoundBatchAtItsOffset(t *testing.T) {

@@ -124,14 +124,14 @@ func (b Batch) RecordsWithin(limit int) iter.Seq2[Record, error] {
 
 // ScanRecords shows visit each record of a stored or validated batch, until it returns false. A record
 // has its offset and timestamp, but its key and value are good only for telling null from not.
-func (in *Decompressor) ScanRecords(b *Batch, visit func(*Record) bool) error {
-	s := in.newScanner(b)
+func (d *Decompressor) ScanRecords(b *Batch, visit func(*Record) bool) error {
+	s := d.newScanner(b)
 	return s.visitRecords(b, visit)
 }
 
 // ScanKeys is ScanRecords with keys that are equal if and only if the records' keys are. Each is good until visit returns.
-func (in *Decompressor) ScanKeys(b *Batch, visit func(*Record) bool) error {
-	s := in.newScanner(b)
+func (d *Decompressor) ScanKeys(b *Batch, visit func(*Record) bool) error {
+	s := d.newScanner(b)
 	s.key = []byte{}
 	return s.visitRecords(b, visit)
 }

@@ -69,44 +69,44 @@ type compressingWriter struct {
 }
 
 func newCompressingWriter(codec Codec, level, expectedBytes int) *compressingWriter {
-	d := &compressingWriter{bytes: bytes.NewBuffer(make([]byte, HeaderSize, max(HeaderSize, expectedBytes)))}
+	c := &compressingWriter{bytes: bytes.NewBuffer(make([]byte, HeaderSize, max(HeaderSize, expectedBytes)))}
 	switch codec {
 	case None:
 	case Snappy:
-		d.bytes.Write(xerial.Encode(nil, nil))
-		d.compressor = &snappyWriter{out: d.bytes}
+		c.bytes.Write(xerial.Encode(nil, nil))
+		c.compressor = &snappyWriter{out: c.bytes}
 	default:
 		effort := effortOf(codec, level)
-		d.pool = &compressors[codec][effort]
-		w, ok := d.pool.Get().(compressor)
+		c.pool = &compressors[codec][effort]
+		w, ok := c.pool.Get().(compressor)
 		if !ok {
 			w = newCompressor(codec, effort)
 		}
-		w.Reset(d.bytes)
-		d.compressor = w
+		w.Reset(c.bytes)
+		c.compressor = w
 	}
-	return d
+	return c
 }
 
-func (d *compressingWriter) write(plain []byte) {
-	if d.compressor == nil {
-		d.bytes.Write(plain)
+func (c *compressingWriter) write(plain []byte) {
+	if c.compressor == nil {
+		c.bytes.Write(plain)
 		return
 	}
-	_, err := d.compressor.Write(plain)
+	_, err := c.compressor.Write(plain)
 	must(err)
 }
 
 // finish gives the room for the header, and the compressed records.
-func (d *compressingWriter) finish() []byte {
-	if d.compressor != nil {
-		must(d.compressor.Close())
+func (c *compressingWriter) finish() []byte {
+	if c.compressor != nil {
+		must(c.compressor.Close())
 	}
-	if d.pool != nil {
-		d.compressor.(compressor).Reset(io.Discard)
-		d.pool.Put(d.compressor)
+	if c.pool != nil {
+		c.compressor.(compressor).Reset(io.Discard)
+		c.pool.Put(c.compressor)
 	}
-	return d.bytes.Bytes()
+	return c.bytes.Bytes()
 }
 
 // snappyWriter writes the blocks that follow a xerial header.

@@ -76,28 +76,28 @@ func GetDecompressor() *Decompressor { return ordinaryDecompressors.Get().(*Deco
 func NewLargeDecompressor() *Decompressor { return &Decompressor{large: true} }
 
 // Release lets go of the last batch, and gives an ordinary decompressor back.
-func (in *Decompressor) Release() {
-	in.payload.Reset(nil)
-	in.source, in.snappy.rest, in.snappy.unread = nil, nil, nil
-	if cap(in.snappy.block) > ordinaryHistory {
-		in.snappy.block = nil
+func (d *Decompressor) Release() {
+	d.payload.Reset(nil)
+	d.source, d.snappy.rest, d.snappy.unread = nil, nil, nil
+	if cap(d.snappy.block) > ordinaryHistory {
+		d.snappy.block = nil
 	}
-	if !in.large {
-		ordinaryDecompressors.Put(in)
+	if !d.large {
+		ordinaryDecompressors.Put(d)
 	}
 }
 
 // Large reports whether it takes every valid batch.
-func (in *Decompressor) Large() bool { return in.large }
+func (d *Decompressor) Large() bool { return d.large }
 
 // DecompressedBytes counts the bytes that it has decompressed. The difference of two counts measures the work between them.
-func (in *Decompressor) DecompressedBytes() int64 { return in.decompressed }
+func (d *Decompressor) DecompressedBytes() int64 { return d.decompressed }
 
 // withDecompressor is for callers that need no bound on how many batches are decompressed at once.
 func withDecompressor(use func(*Decompressor) error) error {
-	in := GetDecompressor()
-	defer in.Release()
-	if err := use(in); !errors.Is(err, ErrNeedsLargeDecompressor) {
+	d := GetDecompressor()
+	defer d.Release()
+	if err := use(d); !errors.Is(err, ErrNeedsLargeDecompressor) {
 		return err
 	}
 	return use(NewLargeDecompressor())
@@ -108,12 +108,12 @@ func decompressAll(codec Codec, payload []byte, limit int) (plain []byte, err er
 	if codec == None {
 		return payload, nil
 	}
-	err = withDecompressor(func(in *Decompressor) error {
-		if err := in.open(codec, payload); err != nil {
+	err = withDecompressor(func(d *Decompressor) error {
+		if err := d.open(codec, payload); err != nil {
 			return err
 		}
-		in.snappy.maxBlock = min(in.snappy.maxBlock, limit)
-		plain, err = io.ReadAll(io.LimitReader((*decompressedReader)(in), int64(limit)+1))
+		d.snappy.maxBlock = min(d.snappy.maxBlock, limit)
+		plain, err = io.ReadAll(io.LimitReader((*decompressedReader)(d), int64(limit)+1))
 		return err
 	})
 	if len(plain) > limit || errors.Is(err, errDecompressedTooLarge) {
@@ -123,37 +123,37 @@ func decompressAll(codec Codec, payload []byte, limit int) (plain []byte, err er
 }
 
 // newScanner starts on a batch's records.
-func (in *Decompressor) newScanner(b *Batch) scanner {
+func (d *Decompressor) newScanner(b *Batch) scanner {
 	if b.Codec() == None {
 		return scanner{data: b.Bytes[HeaderSize:]}
 	}
-	if err := in.open(b.Codec(), b.Bytes[HeaderSize:]); err != nil {
+	if err := d.open(b.Codec(), b.Bytes[HeaderSize:]); err != nil {
 		return scanner{err: err}
 	}
-	return scanner{data: in.window[:0], source: (*decompressedReader)(in)}
+	return scanner{data: d.window[:0], source: (*decompressedReader)(d)}
 }
 
 // decompressedReader is an open decompressor as a reader. Its errors are io.EOF, ErrNeedsLargeDecompressor and API errors.
 type decompressedReader Decompressor
 
 func (r *decompressedReader) Read(p []byte) (int, error) {
-	in := (*Decompressor)(r)
-	n, err := in.source.Read(p)
-	in.decompressed += int64(n)
-	if size := in.decompressed - in.batchStart; size > MaxDecompressedBytes || size > MaxOrdinaryBytes && !in.large {
+	d := (*Decompressor)(r)
+	n, err := d.source.Read(p)
+	d.decompressed += int64(n)
+	if size := d.decompressed - d.batchStart; size > MaxDecompressedBytes || size > MaxOrdinaryBytes && !d.large {
 		err = errDecompressedTooLarge
 	}
-	return n, in.translateError(err)
+	return n, d.translateError(err)
 }
 
 // translateError turns a codec's error into one of this package's.
-func (in *Decompressor) translateError(err error) error {
+func (d *Decompressor) translateError(err error) error {
 	if err == nil || err == io.EOF { //nolint:errorlint // a reader's end is never wrapped
 		return err
 	}
 	tooFar := errors.Is(err, errDecompressedTooLarge)
 	switch {
-	case !in.large && (tooFar || in.narrowed || errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded)):
+	case !d.large && (tooFar || d.narrowed || errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded)):
 		return ErrNeedsLargeDecompressor
 	case tooFar:
 		return err
@@ -165,32 +165,32 @@ func undecodable(err error) error {
 	return apierr.New(kerr.CorruptMessage, "the batch's records cannot be decompressed: %v", err)
 }
 
-func (in *Decompressor) open(codec Codec, payload []byte) (err error) {
-	in.payload.Reset(payload)
-	in.batchStart, in.narrowed = in.decompressed, false
+func (d *Decompressor) open(codec Codec, payload []byte) (err error) {
+	d.payload.Reset(payload)
+	d.batchStart, d.narrowed = d.decompressed, false
 	maxWindow, maxBlock := ordinaryHistory, ordinaryHistory
-	if in.large {
+	if d.large {
 		maxWindow, maxBlock = maxZstdWindow, MaxDecompressedBytes
 	}
 	switch codec {
 	case Gzip:
-		in.source, err = &in.gzip, in.gzip.Reset(&in.payload)
+		d.source, err = &d.gzip, d.gzip.Reset(&d.payload)
 	case Snappy:
-		in.snappy.reset(payload)
-		in.source, in.snappy.maxBlock = &in.snappy, maxBlock
+		d.snappy.reset(payload)
+		d.source, d.snappy.maxBlock = &d.snappy, maxBlock
 	case LZ4:
-		if in.lz4 == nil {
-			in.lz4 = lz4.NewReader(nil)
+		if d.lz4 == nil {
+			d.lz4 = lz4.NewReader(nil)
 		}
-		in.lz4.Reset(&in.payload)
-		in.source, err = in.lz4, checkLZ4Frame(payload)
+		d.lz4.Reset(&d.payload)
+		d.source, err = d.lz4, checkLZ4Frame(payload)
 	case Zstd:
-		if in.zstd == nil {
+		if d.zstd == nil {
 			// With a concurrency of one it starts no goroutine.
-			in.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(uint64(maxWindow)))
+			d.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(uint64(maxWindow)))
 			must(err)
 		}
-		in.source, err = in.zstd, in.zstd.Reset(in.narrowZstdWindow(payload))
+		d.source, err = d.zstd, d.zstd.Reset(d.narrowZstdWindow(payload))
 	default:
 		err = fmt.Errorf("%v is unknown", codec)
 	}
@@ -203,20 +203,20 @@ func (in *Decompressor) open(codec Codec, payload []byte) (err error) {
 // narrowZstdWindow gives an ordinary decompressor the payload with a window that it can afford.
 // At zstd's high levels a producer asks for up to 128 MiB, however small its batch. A frame
 // that does reach further back fails to decode, and is then left to a large decompressor.
-func (in *Decompressor) narrowZstdWindow(payload []byte) io.Reader {
+func (d *Decompressor) narrowZstdWindow(payload []byte) io.Reader {
 	const (
 		frameMagic, singleSegment = 0xfd2fb528, 1 << 5
 		atFlags, atWindow         = 4, 5
 		// A window's byte has its binary logarithm, less 10, above three bits of mantissa.
 		ordinary, widest = (22 - 10) << 3, (27 - 10) << 3
 	)
-	in.narrowed = !in.large && len(payload) > atWindow && binary.LittleEndian.Uint32(payload) == frameMagic &&
+	d.narrowed = !d.large && len(payload) > atWindow && binary.LittleEndian.Uint32(payload) == frameMagic &&
 		payload[atFlags]&singleSegment == 0 && payload[atWindow] > ordinary && payload[atWindow] <= widest
-	if !in.narrowed {
-		return &in.payload
+	if !d.narrowed {
+		return &d.payload
 	}
-	in.payload.Reset(payload[atWindow+1:])
-	return io.MultiReader(bytes.NewReader(append(payload[:atWindow:atWindow], ordinary)), &in.payload)
+	d.payload.Reset(payload[atWindow+1:])
+	return io.MultiReader(bytes.NewReader(append(payload[:atWindow:atWindow], ordinary)), &d.payload)
 }
 
 // checkLZ4Frame holds a payload to what Java consumers can read, which is less

@@ -21,7 +21,7 @@ func (b Batch) Filter(keep func(Record) bool, horizon int64) (Batch, error) {
 //
 // Unless horizon is NoTimestamp it becomes the delete horizon of a batch that
 // has none yet. If nothing changes, the result shares b's bytes.
-func (in *Decompressor) Filter(b *Batch, keep func(Record) bool, horizon int64) (Batch, error) {
+func (d *Decompressor) Filter(b *Batch, keep func(Record) bool, horizon int64) (Batch, error) {
 	filtered := Batch{Header: b.Header}
 	if _, has := b.DeleteHorizon(); !has && horizon != NoTimestamp {
 		filtered.Attributes |= HasDeleteHorizon
@@ -30,7 +30,7 @@ func (in *Decompressor) Filter(b *Batch, keep func(Record) bool, horizon int64) 
 	var kept []bool
 	latest := NoTimestamp
 	filtered.Count = 0
-	err := in.ScanKeys(b, func(r *Record) bool {
+	err := d.ScanKeys(b, func(r *Record) bool {
 		stays := keep(*r)
 		if kept = append(kept, stays); stays {
 			filtered.Count, latest = filtered.Count+1, max(latest, r.Timestamp)
@@ -49,7 +49,7 @@ func (in *Decompressor) Filter(b *Batch, keep func(Record) bool, horizon int64) 
 		filtered.setBytes(make([]byte, HeaderSize))
 		return filtered, nil
 	}
-	bytes, err := in.copyRecords(b, kept, filtered.FirstTimestamp)
+	bytes, err := d.copyRecords(b, kept, filtered.FirstTimestamp)
 	if err != nil {
 		return Batch{}, err
 	}
@@ -60,8 +60,8 @@ func (in *Decompressor) Filter(b *Batch, keep func(Record) bool, horizon int64) 
 
 // copyRecords encodes the kept records behind room for a header, with their times counted from
 // another first timestamp. All that follows a record's timestamp is copied as a stream.
-func (in *Decompressor) copyRecords(b *Batch, kept []bool, firstTimestamp int64) ([]byte, error) {
-	s, out := in.newScanner(b), newCompressingWriter(b.Codec(), DefaultLevel, len(b.Bytes))
+func (d *Decompressor) copyRecords(b *Batch, kept []bool, firstTimestamp int64) ([]byte, error) {
+	s, out := d.newScanner(b), newCompressingWriter(b.Codec(), DefaultLevel, len(b.Bytes))
 	var head []byte
 	for _, stays := range kept {
 		length := s.varint()
@@ -89,20 +89,20 @@ func (in *Decompressor) copyRecords(b *Batch, kept []bool, firstTimestamp int64)
 
 // Recompress gives the same batch under another codec, in new bytes, unless those would be more
 // than maxBytes. The level is on Kafka's scale for that codec, or [DefaultLevel].
-func (in *Decompressor) Recompress(b Batch, codec Codec, level, maxBytes int) (Batch, error) {
+func (d *Decompressor) Recompress(b Batch, codec Codec, level, maxBytes int) (Batch, error) {
 	out := newCompressingWriter(codec, level, len(b.Bytes))
 	var err error
 	if b.Codec() == None {
-		in.decompressed += int64(len(b.Bytes)) // the work is no less
+		d.decompressed += int64(len(b.Bytes)) // the work is no less
 		out.write(b.Bytes[HeaderSize:])
 		err = io.EOF
 	} else {
-		err = in.open(b.Codec(), b.Bytes[HeaderSize:])
+		err = d.open(b.Codec(), b.Bytes[HeaderSize:])
 	}
 	for err == nil && out.bytes.Len() <= maxBytes {
 		var n int
-		n, err = (*decompressedReader)(in).Read(in.window[:])
-		out.write(in.window[:n])
+		n, err = (*decompressedReader)(d).Read(d.window[:])
+		out.write(d.window[:n])
 	}
 	bytes := out.finish()
 	if len(bytes) > maxBytes {

@@ -16,7 +16,7 @@ import (
 func Validate(b []byte) (Batch, error) {
 	batch, err := ValidateUnlessCompressed(b)
 	if err == nil && batch.Codec() != None {
-		err = withDecompressor(func(in *Decompressor) error { return in.ValidateRecords(&batch) })
+		err = withDecompressor(func(d *Decompressor) error { return d.ValidateRecords(&batch) })
 	}
 	if err != nil {
 		return Batch{}, err
@@ -47,8 +47,8 @@ func ValidateUnlessCompressed(b []byte) (Batch, error) {
 }
 
 // ValidateRecords is the rest of [Validate] for a compressed batch.
-func (in *Decompressor) ValidateRecords(b *Batch) error {
-	s := in.newScanner(b)
+func (d *Decompressor) ValidateRecords(b *Batch) error {
+	s := d.newScanner(b)
 	return validateRecords(b, &s)
 }
 

@@ -30,7 +30,7 @@ func oneRecordOf(numbers ...int64) func(*kmsg.RecordBatch) {
 	}
 }
 
-func wantRefusal(t *testing.T, b []byte, want error) {
+func wantAPIError(t *testing.T, b []byte, want error) {
 	t.Helper()
 	if _, err := Validate(b); !errors.Is(err, want) {
 		t.Errorf("got %v, want %v", err, want)
@@ -80,7 +80,7 @@ func TestEveryInvalidFieldGetsKafkasCodeUnderEveryCodec(t *testing.T) {
 			t.Run(fmt.Sprintf("%s/%v", c.name, codec), func(t *testing.T) {
 				b := twoRecords()
 				c.lie(&b)
-				wantRefusal(t, sealed(compressed(b, codec)), c.want)
+				wantAPIError(t, sealed(compressed(b, codec)), c.want)
 			})
 		}
 	}
@@ -89,11 +89,11 @@ func TestEveryInvalidFieldGetsKafkasCodeUnderEveryCodec(t *testing.T) {
 func TestOnlyOneWholeUndamagedBatchIsTaken(t *testing.T) {
 	whole := sealed(twoRecords())
 	for size := range whole {
-		wantRefusal(t, whole[:size], kerr.InvalidRecord)
+		wantAPIError(t, whole[:size], kerr.InvalidRecord)
 	}
-	wantRefusal(t, slices.Concat(whole, whole), kerr.InvalidRecord)
+	wantAPIError(t, slices.Concat(whole, whole), kerr.InvalidRecord)
 	whole[len(whole)-2]++
-	wantRefusal(t, whole, kerr.CorruptMessage)
+	wantAPIError(t, whole, kerr.CorruptMessage)
 }
 
 func TestABrokenCompressedStreamIsRefused(t *testing.T) {
@@ -113,7 +113,7 @@ func TestABrokenCompressedStreamIsRefused(t *testing.T) {
 				}
 			}
 			b.Records = whole
-			wantRefusal(t, sealed(b), nil)
+			wantAPIError(t, sealed(b), nil)
 		}
 	}
 }
@@ -123,10 +123,10 @@ func TestSnappyIsRawOrFramedButNeverS2(t *testing.T) {
 	plain := b.Records
 	b.Attributes = int16(Snappy)
 	for _, b.Records = range [][]byte{s2.EncodeSnappy(nil, plain), xerial.Encode(nil, plain)} {
-		wantRefusal(t, sealed(b), nil)
+		wantAPIError(t, sealed(b), nil)
 	}
 	b.Records = s2.Encode(nil, plain) //nolint:staticcheck // the point is that S2 is refused
-	wantRefusal(t, sealed(b), kerr.CorruptMessage)
+	wantAPIError(t, sealed(b), kerr.CorruptMessage)
 }
 
 func TestAWrongMaxTimestampIsMended(t *testing.T) {
@@ -154,13 +154,13 @@ func TestABombIsRefusedInLittleMemory(t *testing.T) {
 	}
 	must(w.Close())
 	zeros.Attributes, zeros.Records = int16(Zstd), payload.Bytes()
-	boast := twoRecords()
-	boast.Attributes, boast.Records = int16(Snappy), binary.AppendUvarint(nil, 200<<20)
+	overstated := twoRecords()
+	overstated.Attributes, overstated.Records = int16(Snappy), binary.AppendUvarint(nil, 200<<20)
 
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	wantRefusal(t, sealed(zeros), kerr.MessageTooLarge)
-	wantRefusal(t, sealed(boast), kerr.CorruptMessage)
+	wantAPIError(t, sealed(zeros), kerr.MessageTooLarge)
+	wantAPIError(t, sealed(overstated), kerr.CorruptMessage)
 	runtime.ReadMemStats(&after)
 	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 16<<20 {
 		t.Errorf("refusing them took %d MiB", allocated>>20)
@@ -206,5 +206,5 @@ func BenchmarkValidate(b *testing.B) {
 func TestAnLZ4BlockOfTheLargestLengthIsRefused(t *testing.T) {
 	b := compressed(twoRecords(), LZ4)
 	b.Records = slices.Concat(b.Records[:7], []byte{0xff, 0xff, 0xff, 0x7f}, make([]byte, 20))
-	wantRefusal(t, sealed(b), kerr.CorruptMessage)
+	wantAPIError(t, sealed(b), kerr.CorruptMessage)
 }

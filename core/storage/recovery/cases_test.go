@@ -9,7 +9,7 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/storage/checkpoint"
 	"quipu/core/storage/segment"
-	"quipu/core/storage/segment/segmenttest"
+	"quipu/sim/segmenttest"
 )
 
 func TestExactlyOneCaseFitsWhateverIsObserved(t *testing.T) {

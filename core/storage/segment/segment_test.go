@@ -9,7 +9,7 @@ import (
 	"quipu/core/env"
 	"quipu/core/storage/record"
 	"quipu/core/storage/segment"
-	"quipu/core/storage/segment/segmenttest"
+	"quipu/sim/segmenttest"
 )
 
 func TestTheScannerChecksWhatNoCRCCovers(t *testing.T) {
