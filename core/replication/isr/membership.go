@@ -10,7 +10,7 @@ import (
 // then be elected. Everything committed before this epoch lies below its start.
 var joinAtEpochStart = guard.NewRule(4, "join-at-epoch-start", "KAFKA-7128")
 
-var markJoinHeldBack = guard.NewMark("replica: a follower is at the watermark but short of the epoch's start")
+var markJoinHeldBack = guard.NewMark("replica: a follower is at the high watermark but short of the epoch's start")
 
 // BelongsInISR is the leader's opinion of a follower. Where that differs from the
 // metadata, the leader asks the controller to shrink or expand the ISR.

@@ -19,7 +19,7 @@ var epochTruncation = guard.NewRule(1, "epoch-truncation", "KIP-101")
 
 var (
 	markTruncates       = guard.NewMark("replica: a follower cuts its tail")
-	markTruncatesAgain  = guard.NewMark("replica: a follower needs a second cut to agree with its leader")
+	markTruncatesAgain  = guard.NewMark("replica: a follower needs a second truncation to agree with its leader")
 	markDamagedResponse = guard.NewMark("replica: a follower refuses damaged records")
 )
 

@@ -17,7 +17,7 @@ import (
 
 var (
 	markLeads         = guard.NewMark("replica: a replica starts to lead")
-	markLeadsWithTail = guard.NewMark("replica: a new leader has records above its watermark")
+	markLeadsWithTail = guard.NewMark("replica: a new leader has records above its high watermark")
 )
 
 // Leader is a replica's role for the length of one leader epoch. When the epoch

@@ -20,7 +20,7 @@ import (
 
 var (
 	markStrayLog              = guard.NewMark("replica: the metadata does not account for a log")
-	markReassignedWithoutCopy = guard.NewMark("replica: a log that was never copied is set aside after a move")
+	markReassignedWithoutCopy = guard.NewMark("replica: a log that was never copied is set aside after a reassignment")
 )
 
 // Cluster is what replicas need of the metadata and the controller.

@@ -9,7 +9,7 @@ import (
 	"quipu/core/storage/segment"
 )
 
-var markRewritten = guard.NewMark("log: a doubtful tail was written again")
+var markRewritten = guard.NewMark("log: a failed sync's tail was written again")
 
 // Unconfirmed is a run of a segment's bytes that may be in the page cache only, though
 // the kernel takes them for written. That is what a failed fsync leaves, and the kernel
