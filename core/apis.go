@@ -30,8 +30,8 @@ func (b *Broker) features() []wire.Feature {
 // APIs lists what a broker serves, for reading: the rows' handlers cannot be used.
 func APIs() []wire.API { return new(handlers).apis() }
 
-// apis is the one table of what is served. ApiVersions, routing, the limits on
-// frames, authorization and docs/compatibility.md all follow from it.
+// apis is the one table of what is served, in place of Kafka's KafkaApis. ApiVersions, routing,
+// the limits on frames, authorization and docs/compatibility.md all follow from it.
 //
 // To add an API:
 //
@@ -43,7 +43,7 @@ func APIs() []wire.API { return new(handlers).apis() }
 //     one operation on the cluster. Where clients log in, a row without a rule is open to nobody.
 //  3. Add its row here: the lowest and highest version, the largest request, the handler and
 //     the rule. The handler's request type gives the API key.
-//  4. Add its ACLs to needed in fuzz/access_test.go, and run go test ./docs -update for
+//  4. Add its ACLs to the table "needed" in fuzz/access_test.go, and run go test ./docs -update for
 //     docs/compatibility.md. Tests fail until both agree with this table.
 //
 // admin.DescribeCluster is a short example. A row can also be Paced, if one call can be

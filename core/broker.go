@@ -62,7 +62,7 @@ type Broker struct {
 	// format is what the data folder's format file says, and writingFormat is set while it is written.
 	format        datadir.Format
 	writingFormat bool
-	cluster       *meta.Member
+	cluster       *meta.Manager
 	// These exist once this run's registration has been applied.
 	replicas *replica.Manager
 	handlers *handlers

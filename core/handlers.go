@@ -27,7 +27,7 @@ type handlers struct {
 	monitor      *monitor.Monitor
 }
 
-func newHandlers(cluster *meta.Member, replicas *replica.Manager) *handlers {
+func newHandlers(cluster *meta.Manager, replicas *replica.Manager) *handlers {
 	e, g, node := replicas.Env, replicas.Guard, replicas.Settings
 	h := &handlers{
 		admin:       admin.New(e, replicas.Self, node, cluster),

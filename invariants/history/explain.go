@@ -28,8 +28,8 @@ func notLinearizable(operations []*operation) *invariants.Violation {
 // findContradiction looks for an operation that returned before another was called,
 // although by its offset it must take effect after that one. It returns nil if there is none.
 func findContradiction(operations []*operation) (returnedFirst, calledLater *operation) {
-	// The operation that was called last: of all so far, and of those that must precede the present one.
-	var lastCalled, lastPreceding *operation
+	var lastCalled *operation    // the latest call among all operations so far
+	var lastPreceding *operation // the latest call among those that must take effect before the present one
 	for _, o := range operations {
 		if o.kind == opAppend {
 			lastPreceding = lastCalled

@@ -10,8 +10,8 @@ import (
 	"quipu/invariants/disklog"
 )
 
-// The promises about producer state (KIP-98). A client's history shows the first broken only if the
-// client reads the batch before retention takes it, and the second only if it writes to a replica
+// The promises about producer state (KIP-98). A client's history shows PromiseSequence broken only if the
+// client reads the batch before retention takes it, and PromiseLastBatch only if it writes to a replica
 // that rebuilt its producer state from a compacted log.
 const (
 	PromiseSequence   = "a producer's batches are committed once each, in order and with no gap"
@@ -50,16 +50,16 @@ func (l *lastBatches) apply(b disklog.Batch, anyFirstSequence bool) string {
 	return ""
 }
 
-// sameProducersAsReplicas reports whether the committed log and the replicas must know the
+// producerStateIsComparable reports whether the committed log and the replicas must know the
 // same producers. After a loss the model may have missed some, and expiry makes replicas forget some.
-func (p *partition) sameProducersAsReplicas() bool {
+func (p *partition) producerStateIsComparable() bool {
 	return p.allowedLossEpoch == ids.NoEpoch && !p.ProducersExpire
 }
 
 // checkSequences checks batches that have just been added to the committed log.
 func (p *partition) checkSequences(leader ids.Node, batches []disklog.Batch) *invariants.Violation {
 	for _, b := range batches {
-		if wrong := p.committed.lastBatches.apply(b, p.Recreated); wrong != "" && p.sameProducersAsReplicas() {
+		if wrong := p.committed.lastBatches.apply(b, p.Recreated); wrong != "" && p.producerStateIsComparable() {
 			return p.broken(PromiseSequence, leader, "%s", wrong)
 		}
 	}
@@ -72,7 +72,7 @@ func (p *partition) checkLastBatches(r *replica, logStartOffset ids.Offset) *inv
 		last := p.committed.lastBatches[producer]
 		rest := disklog.From(r.log.Batches, last.BaseOffset)
 		kept := len(rest) > 0 && rest[0].BaseOffset == last.BaseOffset
-		if !kept && last.BaseOffset >= logStartOffset && p.sameProducersAsReplicas() {
+		if !kept && last.BaseOffset >= logStartOffset && p.producerStateIsComparable() {
 			return p.broken(PromiseLastBatch, r.node, "nothing is left of %v, the last of producer %d", last, producer)
 		}
 	}

@@ -33,21 +33,21 @@ func (s *session) watchTopics() {
 	if s.dedupe != nil {
 		names = append(names, s.dedupe.followed...)
 	}
-	for silent, asked := 0, time.Now(); ; {
+	for failures, replaysCheckedAt := 0, time.Now(); ; {
 		ctx, cancel := context.WithTimeout(s.ctx, metadataTimeout)
 		metadata, err := s.topics.admin.Metadata(ctx, names...)
 		cancel()
 		if err == nil {
-			if silent >= missesBeforeReport {
+			if failures >= missesBeforeReport {
 				s.config.Logger.Info("the cluster answers again")
 			}
-			silent = 0
+			failures = 0
 			s.post(func() { s.handleMetadata(metadata.Topics) })
-			if !s.replaysDenied.Load() || time.Since(asked) > deniedInterval {
-				asked = time.Now()
+			if !s.replaysDenied.Load() || time.Since(replaysCheckedAt) > deniedInterval {
+				replaysCheckedAt = time.Now()
 				s.watchReplays()
 			}
-		} else if silent++; silent == missesBeforeReport && s.ctx.Err() == nil {
+		} else if failures++; failures == missesBeforeReport && s.ctx.Err() == nil {
 			s.config.Logger.Warn("the cluster does not answer; still trying", "error", err)
 		}
 		if !sleep(s.ctx, watchInterval) {
@@ -84,7 +84,7 @@ func (s *session) handleTopicMetadata(topic kadm.TopicDetail) {
 	case s.countMiss(topic.Topic) != missesBeforeReport:
 	case known:
 		s.onTopicDeleted(topic.Topic)
-	case !s.isReplayTopic(topic.Topic): // which the first replay makes
+	case !s.isReplayTopic(topic.Topic): // that does not exist until the first quipu dlq replay
 		s.config.Logger.Warn("waiting for a topic that does not exist", "topic", topic.Topic)
 	}
 }

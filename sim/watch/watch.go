@@ -19,7 +19,7 @@ import (
 
 // Watcher observes one cluster.
 type Watcher struct {
-	// Checker has been shown every turn so far.
+	// Checker has seen each broker's state after every turn of its event loop.
 	Checker *replicas.Checker
 	// OnRegistered is called when a node's process is first seen registered with the controller.
 	OnRegistered func(ids.Node)

@@ -83,7 +83,7 @@ func (c cluster) eachLetter(ctx context.Context, s snapshot, p *progress, visit 
 
 func (c cluster) eachHandedOver(ctx context.Context, s snapshot, p *progress, visit func(letter) error) error {
 	return c.eachReplayTopic(ctx, p, func(replays replayTopic) error {
-		return replays.scan(ctx, replays.taken(), func(records []*kgo.Record) (err error) {
+		return replays.scan(ctx, replays.consumedOffsets(), func(records []*kgo.Record) (err error) {
 			for _, r := range records {
 				if l, ours := s.handedOver(r); err == nil && ours {
 					err = visit(l)
@@ -110,8 +110,8 @@ type replayTopic struct {
 	commits map[int32]kadm.OffsetResponse
 }
 
-// taken gives the offset in each partition before which workers have taken the replays.
-func (r replayTopic) taken() map[int32]int64 {
+// consumedOffsets gives the offset in each partition before which workers have taken the replays.
+func (r replayTopic) consumedOffsets() map[int32]int64 {
 	offsets := map[int32]int64{}
 	for partition, span := range r.spans {
 		offsets[partition] = max(r.commits[partition].At, span.Start)

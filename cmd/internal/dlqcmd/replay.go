@@ -37,7 +37,7 @@ A letter that cannot go back is named, with the reason. It stays, the others go,
 It is safe to interrupt the command, and to run it again.`,
 		Example: "  quipu dlq replay dlq.billing\n  quipu dlq replay dlq.billing 0/12 0/15\n  quipu dlq replay dlq.billing --to-source",
 	})
-	cmd.Flags().BoolVar(&s.appends, "to-source", false, "append the records to their topics, for every group that reads those")
+	cmd.Flags().BoolVar(&s.toSourceTopics, "to-source", false, "append the records to their topics, for every group that reads those")
 	return cmd
 }
 
@@ -75,14 +75,14 @@ func (s *settlement) register(options *client.Options, cmd *cobra.Command) *cobr
 			s.cluster = c
 			interrupt, stop := client.Interruptible(ctx)
 			defer stop()
-			return s.report(args[0], s.open(interrupt, args[0]))
+			return s.report(args[0], s.validateAndRun(interrupt, args[0]))
 		}, s.options()...)
 	}
 	return cmd
 }
 
-// open checks the call against the topic, before anything is changed, and then runs it.
-func (s *settlement) open(ctx context.Context, topic string) (err error) {
+// validateAndRun checks the call against the topic, before anything is changed, and then runs it.
+func (s *settlement) validateAndRun(ctx context.Context, topic string) (err error) {
 	s.letters, err = s.snapshotOfLetters(ctx, topic)
 	// A group's topic is made by its first letter. Any other missing topic may be misspelt.
 	if group, named := strings.CutPrefix(topic, deadletter.DefaultTopicPrefix); named && s.selected == nil && errors.Is(err, client.ErrNoTopic) && s.groupExists(ctx, group) {

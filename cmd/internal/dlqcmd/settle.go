@@ -25,8 +25,8 @@ type settlement struct {
 	*transactor
 	cmd *cobra.Command
 	// newState is Replayed or Discarded. A replay goes to the letters' groups, unless it appends them to their source.
-	newState delivery.LetterState
-	appends  bool
+	newState       delivery.LetterState
+	toSourceTopics bool
 	// selected is nil if all letters are meant. Otherwise it says of each whether it has been met.
 	selected map[letterID]bool
 
@@ -152,7 +152,7 @@ func (s *settlement) planStep(ctx context.Context, read *kgo.Record, l letter) (
 		next.settles = true
 	case l.failure == nil:
 		err = letterError{errors.New("it lacks the headers of a dead letter")}
-	case s.appends:
+	case s.toSourceTopics:
 		next.write, err = s.toSource(ctx, l)
 	default:
 		next.write, err = s.toWorkers(ctx, l)
@@ -182,7 +182,7 @@ func (s *settlement) progressRecords(c chunk) (notes []*kgo.Record, _ func(conte
 			step.state = s.newState
 		}
 		decisions = append(decisions, delivery.Decision{Offset: step.Offset, State: step.state})
-		if step.write != nil && !s.appends && named[step.write.Topic] == "" {
+		if step.write != nil && !s.toSourceTopics && named[step.write.Topic] == "" {
 			named[step.write.Topic] = step.failure.Group
 			notes = append(notes, s.progress.record(step.write.Topic, step.failure.Group))
 		}
@@ -244,7 +244,7 @@ func (s *settlement) deleteSettled(ctx context.Context) {
 		}
 	}
 	err := s.eachReplayTopic(ctx, s.progress, func(replays replayTopic) error {
-		for partition, taken := range replays.taken() {
+		for partition, taken := range replays.consumedOffsets() {
 			if commit := replays.commits[partition]; taken > replays.spans[partition].Start && !delivery.IsClaim(commit.Metadata) {
 				before.AddOffset(replays.Topic.Topic, partition, taken, -1)
 			}

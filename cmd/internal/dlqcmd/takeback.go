@@ -12,11 +12,11 @@ import (
 	"quipu/core/delivery"
 )
 
-// settleHandedOver deals with the letters that an earlier replay has handed to workers, and none has taken.
+// settleHandedOver handles the dead letters that are already in a replay topic, and that no worker has consumed.
 func (s *settlement) settleHandedOver(ctx context.Context) error {
 	return s.eachReplayTopic(ctx, s.progress, func(replays replayTopic) error {
 		picked := map[int32][]letterID{}
-		err := replays.scan(ctx, replays.taken(), func(records []*kgo.Record) error {
+		err := replays.scan(ctx, replays.consumedOffsets(), func(records []*kgo.Record) error {
 			for _, r := range records {
 				if l, ours := s.letters.handedOver(r); ours && s.isSelected(l) {
 					picked[r.Partition] = append(picked[r.Partition], l.id())
@@ -28,7 +28,7 @@ func (s *settlement) settleHandedOver(ctx context.Context) error {
 		if err != nil || len(ids) == 0 {
 			return err
 		}
-		if s.newState == delivery.Replayed && !s.appends {
+		if s.newState == delivery.Replayed && !s.toSourceTopics {
 			s.warn("%s had been handed to group %q already, and no worker has taken them yet", client.Count(len(ids), "letter"), replays.group)
 			return nil
 		}
@@ -53,12 +53,12 @@ func errWorkersRunning(group string) error {
 	return fmt.Errorf("it has been handed to the workers of group %q, which may be running it: stop them first", group)
 }
 
-// takeBack moves the group's offset past all that waits in a partition of replays, and
-// appends again, in their order, the replays that are to stay.
+// takeBack withdraws replays from one partition of a replay topic. It commits the group's offset past
+// all that are pending, and produces again, in their order, those that are to stay.
 func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partition int32) error {
-	span := client.Span{Start: replays.taken()[partition], End: replays.spans[partition].End}
+	span := client.Span{Start: replays.consumedOffsets()[partition], End: replays.spans[partition].End}
 	from := span.Start
-	progressOf := func(c chunk) (notes []*kgo.Record, also func(context.Context) error) {
+	progressOf := func(c chunk) (progressRecords []*kgo.Record, finish func(context.Context) error) {
 		var staying []*kgo.Record
 		discarded := map[int32][]int64{}
 		for _, step := range c.steps {
@@ -69,9 +69,9 @@ func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partitio
 			}
 		}
 		for partition, offsets := range discarded {
-			notes = append(notes, s.progress.notes(partition, s.progress.In(partition).DiscardReplayed(offsets...))...)
+			progressRecords = append(progressRecords, s.progress.notes(partition, s.progress.In(partition).DiscardReplayed(offsets...))...)
 		}
-		return notes, func(ctx context.Context) error {
+		return progressRecords, func(ctx context.Context) error {
 			if err := s.writeAll(ctx, ownWrites(staying)); err != nil {
 				return err
 			}
@@ -94,7 +94,7 @@ func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partitio
 }
 
 // advanceGroupOffset adds the group's new offset to the transaction, and only then makes sure that no worker
-// has the replays. One that joins after that look has to wait for the transaction's end.
+// has the replays. One that joins after that check has to wait for the transaction's end.
 func (s *settlement) advanceGroupOffset(ctx context.Context, replays replayTopic, c chunk) error {
 	if err := s.commitOffset(ctx, replays, c.partition, c.next); err != nil {
 		return fmt.Errorf("moving the offset of group %q: %w", replays.group, client.APIError(err, ""))

@@ -21,7 +21,7 @@ type Workload struct {
 	settings map[string]string
 }
 
-// The figures.
+// The names of the results that rounds give. Most workloads have one, and are named after it.
 const (
 	bulkProduce  = "bulk-produce"
 	bulkFetch    = "bulk-fetch"

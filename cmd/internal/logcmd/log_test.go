@@ -44,7 +44,7 @@ func newData(t *testing.T) (data, partition string) {
 		segment = append(segment, b.Bytes...)
 	}
 	must(t, os.WriteFile(filepath.Join(partition, firstSegment), segment, 0o600))
-	must(t, os.WriteFile(filepath.Join(partition, "00000000000000000003.snapshot"), codec.Seal(map[int]any{1: 3}), 0o600))
+	must(t, os.WriteFile(filepath.Join(partition, "00000000000000000003.snapshot"), codec.EncodeWithCRC(map[int]any{1: 3}), 0o600))
 	return data, partition
 }
 

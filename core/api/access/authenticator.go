@@ -26,7 +26,7 @@ const (
 type Authenticator struct {
 	env      env.Env
 	settings *settings.Node
-	cluster  *meta.Member
+	cluster  *meta.Manager
 	catchUp  func(func())
 	policy   *auth.Policy
 
@@ -38,7 +38,7 @@ type Authenticator struct {
 
 // New makes an authenticator. catchUp runs a function once the node's metadata is up to
 // date, so that a new password counts at once on every node.
-func New(e env.Env, node *settings.Node, cluster *meta.Member, catchUp func(func())) *Authenticator {
+func New(e env.Env, node *settings.Node, cluster *meta.Manager, catchUp func(func())) *Authenticator {
 	a := &Authenticator{env: e, settings: node, cluster: cluster, catchUp: catchUp}
 	a.policy = &auth.Policy{
 		SuperUsers: node.SuperUsers, OpenWithoutACLs: node.OpenWithoutACLs,

@@ -37,7 +37,7 @@ type Admin struct {
 	env      env.Env
 	node     ids.Node
 	settings *settings.Node
-	cluster  *meta.Member
+	cluster  *meta.Manager
 	// pacer spreads out the requests that have caught up together, and the items of a long one.
 	pacer *limit.Pacer
 
@@ -48,7 +48,7 @@ type Admin struct {
 }
 
 // New makes the handlers of one node.
-func New(e env.Env, node ids.Node, nodeSettings *settings.Node, cluster *meta.Member) *Admin {
+func New(e env.Env, node ids.Node, nodeSettings *settings.Node, cluster *meta.Manager) *Admin {
 	return &Admin{env: e, node: node, settings: nodeSettings, cluster: cluster, pacer: limit.NewPacer(e.Clock), creating: map[string][]func(error){}}
 }
 

@@ -24,7 +24,7 @@ type Replicas interface {
 // Handler serves Fetch.
 type Handler struct {
 	env      env.Env
-	cluster  *meta.Member
+	cluster  *meta.Manager
 	replicas Replicas
 	maxBytes int
 	sessions sessionCache
@@ -33,7 +33,7 @@ type Handler struct {
 }
 
 // NewHandler makes a handler with no sessions.
-func NewHandler(e env.Env, g *guard.Guard, node *settings.Node, cluster *meta.Member, replicas Replicas) *Handler {
+func NewHandler(e env.Env, g *guard.Guard, node *settings.Node, cluster *meta.Manager, replicas Replicas) *Handler {
 	return &Handler{
 		env: e, cluster: cluster, replicas: replicas, maxBytes: node.FetchMaxBytes,
 		sessions: sessionCache{env: e, guard: g, maxSessions: node.MaxFetchSessions, sessions: map[int32]*session{}},

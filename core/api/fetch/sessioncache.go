@@ -52,7 +52,7 @@ func (c *sessionCache) open(request *kmsg.FetchRequest, owner string) (*session,
 	}
 	s, err := c.resume(s, request)
 	if err != nil {
-		c.guard.Reach(markSessionLost)
+		c.guard.Cover(markSessionLost)
 	}
 	return s, err
 }

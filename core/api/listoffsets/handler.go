@@ -19,7 +19,7 @@ type Replicas interface {
 // Handler serves the package's APIs.
 type Handler struct {
 	Clock    env.Clock
-	Cluster  *meta.Member
+	Cluster  *meta.Manager
 	Replicas Replicas
 }
 

@@ -148,7 +148,7 @@ func (l *lookup) handleSearchResult(found log.TimestampAndOffset, err error) {
 	switch {
 	case l.leader.Resigned():
 		l.complete(notFound, kerr.NotLeaderForPartition)
-	case errors.Is(err, log.ErrStale):
+	case errors.Is(err, log.ErrChanged):
 		l.searchByTimestamp()
 	case err != nil:
 		l.complete(notFound, kerr.KafkaStorageError)

@@ -17,7 +17,7 @@ type Changes struct {
 	ISRShrinks, ISRExpands int64
 }
 
-// metadata is what an eventLog needs of a meta.Member.
+// metadata is what an eventLog needs of a meta.Manager.
 type metadata interface {
 	Image() *meta.Image
 	Controller() ids.Node

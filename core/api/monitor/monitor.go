@@ -18,7 +18,7 @@ import (
 
 // Config is the parts of a broker that are monitored.
 type Config struct {
-	Cluster      *meta.Member
+	Cluster      *meta.Manager
 	Replicas     *replica.Manager
 	Produce      *produce.Handler
 	Groups       *group.Coordinator

@@ -36,7 +36,7 @@ type Handler struct {
 	Env           env.Env
 	Guard         *guard.Guard
 	Settings      *settings.Node
-	Cluster       *meta.Member
+	Cluster       *meta.Manager
 	Replicas      Replicas
 	Transactions  Transactions
 	Decompressors *decompress.Pool

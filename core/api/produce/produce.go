@@ -130,7 +130,7 @@ func (op *operation) appendBatches() {
 	switch {
 	case op.recordErrors > 0: // such responses are large, so a connection holds one at a time
 	case op.unreplicatedBytes > 0 && h.unreplicatedBytes > pipelinedFetches*h.Settings.ReplicaFetchMaxBytes:
-		h.Guard.Reach(markBackpressure)
+		h.Guard.Cover(markBackpressure)
 	default:
 		op.call.LetNextStart()
 	}

@@ -13,7 +13,7 @@ import (
 // IDManager hands out producer ids that no node has handed out before. It gets them from
 // the controller a block at a time (KIP-730); what is left of one at a stop is lost.
 type IDManager struct {
-	Cluster *meta.Member
+	Cluster *meta.Manager
 	// Transactional serves the requests that name a transactional id.
 	Transactional func(*wire.Call, *kmsg.InitProducerIDRequest)
 

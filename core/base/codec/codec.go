@@ -21,7 +21,7 @@ import (
 	"quipu/core/base/assert"
 )
 
-// ErrDamaged says that sealed bytes are not the ones that were written.
+// ErrDamaged says that checksummed bytes are not the ones that were written.
 var ErrDamaged = errors.New("checksum does not match")
 
 var (
@@ -74,14 +74,14 @@ func UnmarshalFirst(b []byte, v any) (rest []byte, err error) {
 	return row.bytes, nil
 }
 
-// Seal encodes v, followed by a CRC-32C of the encoding.
-func Seal(v any) []byte {
+// EncodeWithCRC encodes v, followed by a CRC-32C of the encoding.
+func EncodeWithCRC(v any) []byte {
 	b := Marshal(v)
 	return binary.BigEndian.AppendUint32(b, crc32.Checksum(b, castagnoli))
 }
 
-// Unseal checks and decodes what Seal made.
-func Unseal(b []byte, v any) error {
+// DecodeWithCRC checks and decodes what EncodeWithCRC made.
+func DecodeWithCRC(b []byte, v any) error {
 	n := len(b) - crc32.Size
 	if n <= 0 || binary.BigEndian.Uint32(b[n:]) != crc32.Checksum(b[:n], castagnoli) {
 		return ErrDamaged

@@ -19,7 +19,7 @@ type newer struct {
 
 func TestAnOlderReaderSkipsNewFields(t *testing.T) {
 	var got older
-	if err := Unseal(Seal(newer{Name: "not UTF-8: \xff", Counts: map[string]int{"a": 1}}), &got); err != nil {
+	if err := DecodeWithCRC(EncodeWithCRC(newer{Name: "not UTF-8: \xff", Counts: map[string]int{"a": 1}}), &got); err != nil {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff(older{Name: "not UTF-8: \xff"}, got); diff != "" {
@@ -36,11 +36,11 @@ func TestMapOrderNeverReachesTheBytes(t *testing.T) {
 	})
 }
 
-func TestAnyFlippedBitBreaksTheSeal(t *testing.T) {
+func TestAnyFlippedBitFailsTheCRC(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		sealed := Seal(older{Name: rapid.String().Draw(t, "name")})
-		sealed[rapid.IntRange(0, len(sealed)-1).Draw(t, "byte")] ^= 1 << rapid.IntRange(0, 7).Draw(t, "bit")
-		if err := Unseal(sealed, new(older)); !errors.Is(err, ErrDamaged) {
+		encoded := EncodeWithCRC(older{Name: rapid.String().Draw(t, "name")})
+		encoded[rapid.IntRange(0, len(encoded)-1).Draw(t, "byte")] ^= 1 << rapid.IntRange(0, 7).Draw(t, "bit")
+		if err := DecodeWithCRC(encoded, new(older)); !errors.Is(err, ErrDamaged) {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -17,21 +17,21 @@ var SyncFolder = guard.NewRule(23, "sync-folder", "KAFKA-3968")
 // TemporarySuffix ends the name of a file that WriteFile has not finished.
 const TemporarySuffix = ".tmp"
 
-// WriteFile replaces a file with the sealed v, in one step and durably: a power
+// WriteFile replaces a file with v and its checksum, in one step and durably: a power
 // cut leaves the old file or the new. It belongs in a job, one at a time for
 // each name.
 func WriteFile(fs env.FS, g *guard.Guard, name string, v any) error {
-	return WriteSealed(fs, g, name, Seal(v))
+	return WriteEncoded(fs, g, name, EncodeWithCRC(v))
 }
 
-// WriteSealed is WriteFile for what [Seal] has encoded already.
-func WriteSealed(fs env.FS, g *guard.Guard, name string, sealed []byte) error {
+// WriteEncoded is WriteFile for what [EncodeWithCRC] has encoded already.
+func WriteEncoded(fs env.FS, g *guard.Guard, name string, encoded []byte) error {
 	temporary := name + TemporarySuffix
-	err := writeSynced(fs, temporary, sealed)
+	err := writeSynced(fs, temporary, encoded)
 	if err == nil {
 		err = fs.Rename(temporary, name)
 	}
-	if err == nil && g.Holds(SyncFolder) {
+	if err == nil && g.Enabled(SyncFolder) {
 		err = fs.SyncFolder(path.Dir(name))
 	}
 	if errors.Is(err, env.ErrNoSpace) {
@@ -65,7 +65,7 @@ func writeSynced(fs env.FS, name string, content []byte) error {
 func ReadFile(fs env.FS, name string, v any) error {
 	content, err := ReadAll(fs, name)
 	if err == nil {
-		err = Unseal(content, v)
+		err = DecodeWithCRC(content, v)
 	}
 	if err != nil {
 		return fmt.Errorf("reading %s: %w", name, err)

@@ -76,13 +76,17 @@ func New(without []string, reached func(*Mark)) (*Guard, error) {
 	return g, nil
 }
 
-// Holds reports whether the rule is in force.
-func (g *Guard) Holds(rule *Rule) bool {
+// DisabledBySimulator is never true on a serving node. A branch that it guards is the
+// bug which the rule prevents, kept so that the simulator can show its checkers finding it.
+func (g *Guard) DisabledBySimulator(rule *Rule) bool { return !g.Enabled(rule) }
+
+// Enabled reports whether the rule is in force, as it always is on a serving node.
+func (g *Guard) Enabled(rule *Rule) bool {
 	return g == nil || !slices.Contains(g.off, rule)
 }
 
-// Reach notes that the situation has come about.
-func (g *Guard) Reach(mark *Mark) {
+// Cover notes that the situation has come about.
+func (g *Guard) Cover(mark *Mark) {
 	if g != nil && g.reached != nil {
 		g.reached(mark)
 	}

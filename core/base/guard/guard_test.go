@@ -18,17 +18,17 @@ func TestOnlyTheNamedRulesAreOff(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	g.Reach(rare)
-	if diff := cmp.Diff([]any{true, false, []string{"rare"}}, []any{g.Holds(first), g.Holds(second), reached}); diff != "" {
+	g.Cover(rare)
+	if diff := cmp.Diff([]any{true, false, []string{"rare"}}, []any{g.Enabled(first), g.Enabled(second), reached}); diff != "" {
 		t.Error(diff)
 	}
 }
 
 func TestEveryRuleHoldsOnAServingNode(t *testing.T) {
 	var serving *Guard
-	serving.Reach(rare)
+	serving.Cover(rare)
 	for _, rule := range Rules() {
-		if !serving.Holds(rule) {
+		if !serving.Enabled(rule) {
 			t.Errorf("%s is off", rule.Name)
 		}
 	}

@@ -1,5 +1,5 @@
 package guard
 
-// AllHold reports that no rule is switched off, as on every serving node. An invariant that
+// AllEnabled reports that no rule is switched off, as on every serving node. An invariant that
 // rests on several rules is asserted only then, so that a checker and not a panic finds the harm.
-func (g *Guard) AllHold() bool { return g == nil || len(g.off) == 0 }
+func (g *Guard) AllEnabled() bool { return g == nil || len(g.off) == 0 }

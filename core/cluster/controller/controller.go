@@ -185,7 +185,7 @@ func (c *Controller) Tick() {
 		}
 	}
 	if overdue := c.outOfSync.overdue(c.image, c.env.Clock.Now()); len(overdue) > 0 {
-		c.guard.Reach(markReplicaStale)
+		c.guard.Cover(markReplicaStale)
 		c.env.Log.Warn("marking replicas stale: they have been out of sync for too long, and must be copied anew",
 			"partitions", len(overdue), "limit", c.outOfSync.limit)
 		c.propose(image.Record{MarkStale: &image.MarkStale{Partitions: overdue}})
@@ -204,10 +204,10 @@ func (c *Controller) maybeFence(node ids.Node) {
 	case s == nil || s.retryTicks > 0:
 		return
 	case c.quorum.IsDead(node):
-		c.guard.Reach(markFencedDead)
+		c.guard.Cover(markFencedDead)
 		c.env.Log.Info("fencing a node whose process has gone", "node", node)
 	case s.silentTicks > c.sessionTicks:
-		c.guard.Reach(markFencedSilent)
+		c.guard.Cover(markFencedSilent)
 		c.env.Log.Warn("fencing a node that has fallen silent", "node", node, "timeout", c.settings.BrokerSessionTimeout)
 	default:
 		return

@@ -51,7 +51,7 @@ func (c *Controller) maybeRaiseFeatureLevel() {
 	}
 	raise := &image.RaiseFeatureLevel{Level: feature.Highest}
 	for _, node := range c.image.Nodes() {
-		if raise.BrokerEpochs = append(raise.BrokerEpochs, node.Epoch); !node.Fenced || c.guard.Holds(levelWaitsForAll) {
+		if raise.BrokerEpochs = append(raise.BrokerEpochs, node.Epoch); !node.Fenced || c.guard.Enabled(levelWaitsForAll) {
 			raise.Level = min(raise.Level, c.MaxLevelOf(node.ID))
 		}
 	}

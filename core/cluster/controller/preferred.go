@@ -49,7 +49,7 @@ func (c *Controller) maybeElectPreferredLeaders() {
 	if now := c.env.Clock.Now(); now >= l.nextSearch {
 		l.nextSearch = now + l.interval
 		if l.search(c.image, c.sessions); len(l.due) > 0 {
-			c.guard.Reach(markPreferredElection)
+			c.guard.Cover(markPreferredElection)
 			c.env.Log.Info("returning partitions to their preferred leaders", "partitions", len(l.due))
 		}
 	}

@@ -209,7 +209,7 @@ func (im *Image) Apply(g *guard.Guard, record *Record) Delta {
 	id := record.Request
 	if id != nil {
 		if !im.IsPending(*id) {
-			g.Reach(markRepeatedRequest)
+			g.Cover(markRepeatedRequest)
 			return Delta{}
 		}
 		t.sender = id.Node

@@ -38,7 +38,7 @@ func (pc *partitionChange) electByComparingLogs() {
 	committed := pc.committedPrefix()
 	for _, node := range pc.ELR {
 		if r := pc.logInfo(node); r != nil && r.State == LogSound && !r.contains(committed) {
-			pc.guard.Reach(markELRMemberLacksRecords)
+			pc.guard.Cover(markELRMemberLacksRecords)
 			pc.removeFromELR(node)
 			pc.LogInfos = append(pc.LogInfos, *r)
 		}
@@ -61,14 +61,14 @@ func (pc *partitionChange) electByComparingLogs() {
 // have the only copy of an acknowledged record, and even the best may lack some.
 func (pc *partitionChange) electAsLastResort(committed LogInfo) {
 	reporters := pc.Replicas
-	if !pc.guard.Holds(hearEveryReplica) {
+	if pc.guard.DisabledBySimulator(hearEveryReplica) {
 		reporters, committed = pc.LastKnownELR, LogInfo{}
 	}
 	if slices.ContainsFunc(pc.awaitedByLastResort(pc.image), func(n ids.Node) bool { return slices.Contains(reporters, n) }) {
 		return
 	}
 	if node, ok := pc.firstAvailable(pc.bestLogs(reporters, committed)); ok {
-		pc.guard.Reach(markElectedAsLastResort)
+		pc.guard.Cover(markElectedAsLastResort)
 		pc.possibleLoss = true
 		pc.setLeaderAfterComparison(node)
 	}
@@ -87,7 +87,7 @@ func (pc *partitionChange) electAmongRestarted(committed LogInfo) {
 		return pc.image.Node(n).Available() && pc.isOfCurrentHistory(pc.logInfo(n))
 	})
 	if best := pc.bestLogs(running, committed); len(best) > 0 {
-		pc.guard.Reach(markElectedAfterRestart)
+		pc.guard.Cover(markElectedAfterRestart)
 		pc.partialElection = len(reporters) < len(pc.ELR)
 		pc.setLeaderAfterComparison(best[0])
 	}
@@ -150,7 +150,7 @@ func (p *Partition) isOfCurrentHistory(r *LogInfo) bool {
 // epoch. The winner of a clean election must contain it.
 func (pc *partitionChange) committedPrefix() (longest LogInfo) {
 	for _, r := range pc.LogInfos {
-		if pc.isOfCurrentHistory(&r) && r.HighWatermark > longest.LogEndOffset && pc.guard.Holds(laterEpochMayLack) {
+		if pc.isOfCurrentHistory(&r) && r.HighWatermark > longest.LogEndOffset && pc.guard.Enabled(laterEpochMayLack) {
 			longest = LogInfo{LogEndOffset: r.HighWatermark, LastEpoch: ids.NoEpoch}
 			if r.State == LogSound { // a repair has to guess the epochs of what it could not read
 				longest.LastEpoch = r.epochAt(r.HighWatermark - 1)
@@ -197,7 +197,7 @@ func (pc *partitionChange) bestLogs(nodes []ids.Node, committed LogInfo) (best [
 		logs = repaired
 	}
 	slices.SortStableFunc(logs, func(a, b *LogInfo) int {
-		if !pc.guard.Holds(laterEpochMayLack) {
+		if pc.guard.DisabledBySimulator(laterEpochMayLack) {
 			return compareLogs(*b, *a)
 		}
 		epochA, orderA := pc.lastCompleteEpoch(a)
@@ -209,7 +209,7 @@ func (pc *partitionChange) bestLogs(nodes []ids.Node, committed LogInfo) (best [
 		if covering := slices.DeleteFunc(slices.Clone(kept), func(r *LogInfo) bool { return !pc.covers(r, log) }); len(covering) > 0 {
 			kept = covering
 		} else {
-			pc.guard.Reach(markLogsDiverge)
+			pc.guard.Cover(markLogsDiverge)
 		}
 	}
 	for _, r := range kept {

@@ -28,7 +28,7 @@ var (
 // it advances again, so the ELR is emptied.
 func (pc *partitionChange) setISR(isr []ids.Node) {
 	defer pc.recordDepartures(pc.isrAndELR())
-	if len(isr) >= pc.minISR || !pc.guard.Holds(EligibleLeaders) {
+	if len(isr) >= pc.minISR || pc.guard.DisabledBySimulator(EligibleLeaders) {
 		pc.ELR, pc.LastKnownELR = nil, nil
 	} else {
 		pc.ELR = without(pc.inReplicaOrder(pc.ELR, pc.ISR...), isr...)
@@ -69,10 +69,10 @@ func (pc *partitionChange) removeFromISR(node ids.Node) {
 		return
 	}
 	if len(pc.ISR) == 1 {
-		if !pc.guard.Holds(EligibleLeaders) {
+		if pc.guard.DisabledBySimulator(EligibleLeaders) {
 			return
 		}
-		pc.guard.Reach(markEmptyISR)
+		pc.guard.Cover(markEmptyISR)
 	}
 	pc.setISR(without(pc.ISR, node))
 }
@@ -90,7 +90,7 @@ func (pc *partitionChange) removeFromELR(node ids.Node) {
 // requireLogComparison is for a replica, already out of the ISR, whose log has been through recovery but which
 // had synced all that it acknowledged. It stays in the ELR, but leads only after logs have been compared.
 func (pc *partitionChange) requireLogComparison(node ids.Node) {
-	if slices.Contains(pc.ELR, node) && pc.guard.Holds(compareAfterRestart) {
+	if slices.Contains(pc.ELR, node) && pc.guard.Enabled(compareAfterRestart) {
 		pc.RestartedELR = pc.inReplicaOrder(pc.RestartedELR, node)
 	}
 	pc.forgetLogInfo(node)
@@ -103,13 +103,13 @@ func (pc *partitionChange) forgetLogInfo(node ids.Node) {
 // electLeader gives the partition a leader if one can be chosen safely. It tries the ISR in assignment order,
 // then the members of the ELR that have not restarted, and then a comparison of logs.
 func (pc *partitionChange) electLeader() {
-	if len(pc.ISR) > 0 && pc.guard.Holds(EligibleLeaders) {
+	if len(pc.ISR) > 0 && pc.guard.Enabled(EligibleLeaders) {
 		// A node that is not available has left every ISR, so any member will do.
 		pc.setLeader(pc.ISR[0])
 	} else if node, ok := pc.firstAvailable(pc.ISR); ok {
 		pc.setLeader(node)
 	} else if node, ok := pc.firstAvailable(without(pc.ELR, pc.RestartedELR...)); ok {
-		pc.guard.Reach(markElectedFromELR)
+		pc.guard.Cover(markElectedFromELR)
 		pc.setLeader(node)
 	} else if pc.image.Level() < feature.Durability {
 		pc.electAtInitialLevel()
@@ -121,7 +121,7 @@ func (pc *partitionChange) electLeader() {
 // setUncleanLeader ends an unclean election. The winner's log is now the partition's history, so no other
 // replica is known to be complete.
 func (pc *partitionChange) setUncleanLeader(node ids.Node) {
-	pc.guard.Reach(markElectedUncleanly)
+	pc.guard.Cover(markElectedUncleanly)
 	before := pc.isrAndELR()
 	pc.ISR, pc.ELR, pc.LastKnownELR, pc.possibleLoss = nil, nil, nil, true
 	pc.recordDepartures(before)

@@ -87,7 +87,7 @@ func (r *ISRProposal) validate(t *transition) ([]ids.Node, error) {
 		return nil, kerr.UnknownTopicID
 	}
 	if p.Leader != t.sender || p.LeaderEpoch != r.LeaderEpoch || p.PartitionEpoch != r.PartitionEpoch {
-		t.guard.Reach(markStaleProposal)
+		t.guard.Cover(markStaleProposal)
 		return nil, kerr.InvalidUpdateVersion
 	}
 	var isr []ids.Node
@@ -107,12 +107,12 @@ func (r *ISRProposal) validate(t *transition) ([]ids.Node, error) {
 }
 
 func (m ISRMember) mayJoinISR(t *transition) bool {
-	if t.guard.Holds(FencedStayOut) && !t.image.Node(m.Node).Available() {
-		t.guard.Reach(markFencedProposed)
+	if t.guard.Enabled(FencedStayOut) && !t.image.Node(m.Node).Available() {
+		t.guard.Cover(markFencedProposed)
 		return false
 	}
-	if t.guard.Holds(brokerEpochs) && t.image.BrokerEpoch(m.Node) != m.BrokerEpoch {
-		t.guard.Reach(markOldBrokerEpochProposed)
+	if t.guard.Enabled(brokerEpochs) && t.image.BrokerEpoch(m.Node) != m.BrokerEpoch {
+		t.guard.Cover(markOldBrokerEpochProposed)
 		return false
 	}
 	return true

@@ -43,7 +43,7 @@ func (r *RaiseFeatureLevel) apply(t *transition) error {
 	if !same || r.Level <= im.Level() {
 		return nil
 	}
-	t.guard.Reach(markLevelRaised)
+	t.guard.Cover(markLevelRaised)
 	im.FeatureLevel, t.delta.Level, t.delta.All = r.Level, true, true
 	for id, p := range im.Partitions {
 		if p.Leader == ids.NoNode || len(p.LastKnownELR) > 0 {

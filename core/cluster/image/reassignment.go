@@ -108,7 +108,7 @@ func (r *ReassignPartition) apply(t *transition) error {
 			to = from
 		}
 		if !slices.Equal(to, pc.TargetReplicas()) {
-			t.guard.Reach(mark)
+			t.guard.Cover(mark)
 			pc.Reassignment, pc.bumpPartitionEpoch = &Reassignment{From: from, To: to}, true
 			// An unclean election may follow in this record, and must find the adding replicas among the
 			// replicas.
@@ -131,14 +131,14 @@ func (pc *partitionChange) advanceReassignment(policy electionPolicy) {
 		})))
 		return
 	}
-	pc.guard.Reach(markReassignmentCompleted)
+	pc.guard.Cover(markReassignmentCompleted)
 	pc.Reassignment, pc.minISR, pc.bumpPartitionEpoch = nil, policy.minISR(len(to)), true
 	pc.setReplicas(to)
 	if len(pc.ISR) >= pc.minISR {
 		pc.setISR(pc.ISR) // under a lower minimum the high watermark advances again, so the ELR must be emptied
 	}
 	if pc.Leader != ids.NoNode && !slices.Contains(to, pc.Leader) {
-		pc.guard.Reach(markLeaderReassignedAway)
+		pc.guard.Cover(markLeaderReassignedAway)
 		pc.Leader = ids.NoNode
 		pc.electLeader()
 	}
@@ -172,7 +172,7 @@ func (pc *partitionChange) setReplicas(replicas []ids.Node) {
 		// The node may have been down since its removal, and still have its old log. That has missed tombstones
 		// which are gone by now, and would bring deleted keys back.
 		if slices.Contains(pc.FormerReplicas, node) {
-			pc.guard.Reach(markFormerReplicaReturns)
+			pc.guard.Cover(markFormerReplicaReturns)
 			pc.Stale = pc.inReplicaOrder(pc.Stale, node)
 		}
 	}

@@ -64,14 +64,14 @@ func (r *RegisterBroker) apply(t *transition) error {
 	// A node that never ran had nothing to lose.
 	clean := r.CleanShutdownEpoch == r.PreviousEpoch || r.PreviousEpoch == ids.NoBrokerEpoch
 	if !clean {
-		t.guard.Reach(markUncleanRestart)
+		t.guard.Cover(markUncleanRestart)
 	}
 	if im.Node(id).Available() {
-		t.guard.Reach(markRestartBeforeFencing)
+		t.guard.Cover(markRestartBeforeFencing)
 	}
 	// A node without the logs of its last incarnation has either none or an older copy.
 	last := im.Node(id)
-	sameLogs := last == nil || slices.Contains(r.KnownIncarnations, last.IncarnationID) || !t.guard.Holds(trustNeedsEvidence)
+	sameLogs := last == nil || slices.Contains(r.KnownIncarnations, last.IncarnationID) || t.guard.DisabledBySimulator(trustNeedsEvidence)
 	caching := map[ids.Topic]bool{}
 	for _, topic := range r.WriteCachingTopics {
 		caching[topic] = true
@@ -106,7 +106,7 @@ func (r *RegisterBroker) apply(t *transition) error {
 
 // handleLostLogs is for a node, already out of the ISR, whose data folder is empty or an older copy.
 func (pc *partitionChange) handleLostLogs(node ids.Node, hasLogs bool) {
-	pc.guard.Reach(markLostLogs)
+	pc.guard.Cover(markLostLogs)
 	pc.removeFromELR(node)
 	pc.forgetDepartures(node)
 	if hasLogs { // an older copy may have missed tombstones that are gone by now, and would bring deleted keys back
@@ -145,7 +145,7 @@ type UnfenceBroker struct{}
 
 func (*UnfenceBroker) apply(t *transition) error {
 	if node := *t.image.Node(t.sender); node.Fenced {
-		t.guard.Reach(markUnfenced)
+		t.guard.Cover(markUnfenced)
 		node.Fenced = false
 		t.updateNode(node, func(*partitionChange) {})
 	}

@@ -45,7 +45,7 @@ func (r *UnregisterBroker) apply(t *transition) error {
 	case !node.Fenced || r.Node == t.sender:
 		return apierr.New(kerr.InvalidRequest, "node %d is still running: stop it first", r.Node)
 	}
-	t.guard.Reach(markNodeUnregistered)
+	t.guard.Cover(markNodeUnregistered)
 	if im.UnregisteredEpochs == nil {
 		im.UnregisteredEpochs = map[ids.Node]ids.BrokerEpoch{}
 	}

@@ -40,7 +40,7 @@ type cluster struct {
 
 // node is a machine, and the listener of the member that runs on it.
 type node struct {
-	*meta.Member
+	*meta.Manager
 	cluster  *cluster
 	id       ids.Node
 	machine  *world.Machine
@@ -125,7 +125,7 @@ func (n *node) start() {
 	}
 	n.incarnations = append(n.incarnations, config.IncarnationID)
 	n.epoch, n.cleanEpoch, n.fatal, n.checked, n.leaving = ids.NoBrokerEpoch, ids.NoBrokerEpoch, nil, 0, false
-	n.Member = meta.Start(e, g, peer.NewHub(e, n.id), config, listener{n})
+	n.Manager = meta.Start(e, g, peer.NewHub(e, n.id), config, listener{n})
 }
 
 // stop is a clean shutdown.

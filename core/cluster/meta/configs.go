@@ -20,7 +20,7 @@ type ConfigChange struct {
 }
 
 // AlterConfigs makes all of the edits, or none.
-func (m *Member) AlterConfigs(c ConfigChange, timeout time.Duration, done func(error)) {
+func (m *Manager) AlterConfigs(c ConfigChange, timeout time.Duration, done func(error)) {
 	inherited, err := m.inheritedLists(c)
 	record := &image.AlterConfigs{Resource: c.Resource, Edits: c.Edits, Replace: c.Replace, Inherited: inherited}
 	switch {
@@ -33,10 +33,10 @@ func (m *Member) AlterConfigs(c ConfigChange, timeout time.Duration, done func(e
 	}
 }
 
-// inheritedLists finds what the lists that are edited hold where the resource
-// does not set them. That may depend on how this node was started, so the
+// inheritedLists gives the inherited value of each list setting that an
+// APPEND or a SUBTRACT edits. That may depend on how this node was started, so the
 // record has to carry it.
-func (m *Member) inheritedLists(c ConfigChange) (map[string]string, error) {
+func (m *Manager) inheritedLists(c ConfigChange) (map[string]string, error) {
 	find, layers := settings.Nodes.Find, settings.Layers{m.config.Settings.Started()}
 	switch c.Resource.Kind {
 	case TopicResource:

@@ -1,6 +1,6 @@
 // Package meta is a node's membership of its cluster: its copy of the cluster's metadata, and its way of asking
 // for changes. It is Quipu's counterpart of KRaft (KIP-500). The rest of core reaches the metadata through a
-// [Member]. The work is done by four packages beside this one, best read in this order:
+// [Manager]. The work is done by four packages beside this one, best read in this order:
 //
 //   - image: the metadata, the records that change it, and every rule of leader election.
 //   - controller: what the Raft leader does by the clock, such as expiring broker sessions.
@@ -9,7 +9,7 @@
 //
 // # The path of a request
 //
-// A [Member] gives each request a sequence number and sends it to the controller, which proposes it without
+// A [Manager] gives each request a sequence number and sends it to the controller, which proposes it without
 // validating it (requests.go). Every node applies it, and keeps the result under that number. The sender finds the
 // result in its own image (statemachine.go). So a result always comes after its effect is visible on this node,
 // there is no response to lose, and the sender can retry freely: a number that has a result is skipped.

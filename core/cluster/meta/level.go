@@ -12,11 +12,11 @@ import (
 )
 
 // MaxLevel is the highest feature level that this node supports.
-func (m *Member) MaxLevel() feature.Level { return m.config.maxLevel() }
+func (m *Manager) MaxLevel() feature.Level { return m.config.maxLevel() }
 
 // ExplainLevelError passes a request's outcome on to done. If the request needed a higher feature level, it
 // first adds the nodes that hold the level back, which only the controller knows.
-func (m *Member) ExplainLevelError(outcome error, done func(error)) {
+func (m *Manager) ExplainLevelError(outcome error, done func(error)) {
 	if !image.NeedsUpgrade(outcome) {
 		done(outcome)
 		return

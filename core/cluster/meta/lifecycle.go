@@ -19,7 +19,7 @@ const voterStartupTime = 2 * time.Second
 // lifecycle takes this incarnation through registration, heartbeats, fencing and controlled shutdown, as
 // BrokerLifecycleManager does in Kafka.
 type lifecycle struct {
-	m     *Member
+	m     *Manager
 	epoch ids.BrokerEpoch
 	// registeredAt is when the registration was applied here.
 	registeredAt time.Duration

@@ -33,11 +33,11 @@ const (
 func (o ISROutcome) String() string { return [...]string{"accepted", "refused", "unknown"}[o] }
 
 // AlterPartition asks to shrink or expand the ISR of a partition that this node leads.
-func (m *Member) AlterPartition(proposal ISRProposal, done func(ISROutcome)) {
+func (m *Manager) AlterPartition(proposal ISRProposal, done func(ISROutcome)) {
 	m.isrProposals.add(proposal, done)
 }
 
-func (m *Member) sendAlterPartition(proposals []ISRProposal, dones []func(ISROutcome)) {
+func (m *Manager) sendAlterPartition(proposals []ISRProposal, dones []func(ISROutcome)) {
 	m.requests.submit(&image.Record{AlterPartition: &image.AlterPartition{Proposals: proposals}}, internalRequestTimeout, func(result image.Result, err error) {
 		for i, done := range dones {
 			switch {
@@ -55,11 +55,11 @@ func (m *Member) sendAlterPartition(proposals []ISRProposal, dones []func(ISROut
 // ReportReplicaFailure says that this node's replica has failed, which takes it out of the leadership and the
 // ISR. done is called when that is applied here, however long it takes, and never if the member stops first.
 // Until then the replica must leave its log as it is.
-func (m *Member) ReportReplicaFailure(failure ReplicaFailure, done func()) {
+func (m *Manager) ReportReplicaFailure(failure ReplicaFailure, done func()) {
 	m.failures.add(failure, func(struct{}) { done() })
 }
 
-func (m *Member) sendReplicaFailures(failures []image.ReplicaFailure, dones []func(struct{})) {
+func (m *Manager) sendReplicaFailures(failures []image.ReplicaFailure, dones []func(struct{})) {
 	m.requests.submit(&image.Record{ReportReplicaFailures: &image.ReportReplicaFailures{Failures: failures}}, noTimeout, func(_ image.Result, err error) {
 		for _, done := range dones {
 			if err == nil {
@@ -70,7 +70,7 @@ func (m *Member) sendReplicaFailures(failures []image.ReplicaFailure, dones []fu
 }
 
 // AllocateProducerIDs takes a block of producer ids that nobody else has had or will have.
-func (m *Member) AllocateProducerIDs(done func(first ids.Producer, count int, err error)) {
+func (m *Manager) AllocateProducerIDs(done func(first ids.Producer, count int, err error)) {
 	m.requests.submit(&image.Record{AllocateProducerIDs: &image.AllocateProducerIDs{}}, internalRequestTimeout, func(result image.Result, err error) {
 		if err != nil {
 			done(ids.NoProducer, 0, err)
@@ -83,7 +83,7 @@ func (m *Member) AllocateProducerIDs(done func(first ids.Producer, count int, er
 // logReporter reports this node's logs wherever an election waits to compare them. The image shows where that
 // is, so the controller does not have to ask.
 type logReporter struct {
-	m      *Member
+	m      *Manager
 	needed map[ids.Partition]bool
 	// busy is set while a report is scheduled or in flight.
 	busy  bool

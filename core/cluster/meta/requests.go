@@ -32,7 +32,7 @@ const (
 // requestQueue has the requests that this node has made and not yet seen applied. Each is retried until it is
 // applied or times out.
 type requestQueue struct {
-	m *Member
+	m *Manager
 	// window has a slot for each sequence number from floor on, which is nil once that request has completed.
 	window  []*request
 	floor   uint64
@@ -176,6 +176,6 @@ func (b *batcher[Item, Outcome]) flush() {
 }
 
 // submit is requestQueue.submit for a request whose only result is an error.
-func (m *Member) submit(record *image.Record, timeout time.Duration, done func(error)) {
+func (m *Manager) submit(record *image.Record, timeout time.Duration, done func(error)) {
 	m.requests.submit(record, timeout, func(_ image.Result, err error) { m.ExplainLevelError(err, done) })
 }

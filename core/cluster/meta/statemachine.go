@@ -10,7 +10,7 @@ import (
 )
 
 // stateMachine is the member as a quorum.StateMachine. A separate type keeps those methods out of Member's API.
-type stateMachine struct{ *Member }
+type stateMachine struct{ *Manager }
 
 func (m stateMachine) Init(cluster string, voters []ids.Node, level feature.Level) {
 	m.image = image.New(cluster, voters, level)

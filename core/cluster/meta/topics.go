@@ -40,7 +40,7 @@ type TopicSpec struct {
 }
 
 // CreateTopic makes a topic.
-func (m *Member) CreateTopic(spec TopicSpec, timeout time.Duration, done func(*Topic, error)) {
+func (m *Manager) CreateTopic(spec TopicSpec, timeout time.Duration, done func(*Topic, error)) {
 	record := &image.CreateTopic{
 		Name: spec.Name, ID: m.newTopicID(), Assignment: spec.Assignment, Settings: spec.Settings,
 		Partitions: spec.Partitions, ReplicationFactor: spec.ReplicationFactor,
@@ -76,20 +76,20 @@ func (m *Member) CreateTopic(spec TopicSpec, timeout time.Duration, done func(*T
 
 // validate runs a validate-only request, after this call has returned. Such requests are paced: placing the
 // partitions of a large topic takes long, and no Raft log slows down the clients that ask.
-func (m *Member) validate(check func()) {
+func (m *Manager) validate(check func()) {
 	m.env.Clock.Soon(func() { m.validations.Run(check) })
 }
 
 // newTopicID draws an id that is none of Kafka's reserved ones, and whose
 // spelling in base 64 does not start with a dash.
-func (m *Member) newTopicID() (id ids.Topic) {
+func (m *Manager) newTopicID() (id ids.Topic) {
 	binary.BigEndian.PutUint64(id[:], m.env.Rand.Uint64()>>1|1)
 	binary.BigEndian.PutUint64(id[8:], m.env.Rand.Uint64())
 	return id
 }
 
 // DeleteTopic removes a topic.
-func (m *Member) DeleteTopic(id ids.Topic, timeout time.Duration, done func(error)) {
+func (m *Manager) DeleteTopic(id ids.Topic, timeout time.Duration, done func(error)) {
 	topic := m.image.TopicByID(id)
 	m.submit(&image.Record{DeleteTopic: &image.DeleteTopic{Topic: id}}, timeout, func(err error) {
 		if err == nil && topic != nil {
@@ -110,7 +110,7 @@ type PartitionsSpec struct {
 }
 
 // CreatePartitions adds partitions to a topic.
-func (m *Member) CreatePartitions(spec PartitionsSpec, timeout time.Duration, done func(error)) {
+func (m *Manager) CreatePartitions(spec PartitionsSpec, timeout time.Duration, done func(error)) {
 	record := &image.CreatePartitions{Topic: spec.Topic, Total: spec.Total, Assignment: spec.Assignment}
 	if spec.ValidateOnly {
 		m.validate(func() { done(record.Check(m.image)) })
@@ -122,7 +122,7 @@ func (m *Member) CreatePartitions(spec PartitionsSpec, timeout time.Duration, do
 // ElectLeaders holds a preferred leader election for each partition. With unclean, it instead gives each that
 // has no leader the best replica that is running now, which may lose records. Unless err is set, outcomes has
 // one for each partition.
-func (m *Member) ElectLeaders(partitions []ids.Partition, unclean bool, timeout time.Duration, done func(outcomes []error, err error)) {
+func (m *Manager) ElectLeaders(partitions []ids.Partition, unclean bool, timeout time.Duration, done func(outcomes []error, err error)) {
 	m.requests.submit(&image.Record{ElectLeaders: &image.ElectLeaders{Partitions: partitions, Unclean: unclean}}, timeout, func(result image.Result, err error) {
 		var outcomes []error
 		for _, code := range result.Codes {
@@ -134,6 +134,6 @@ func (m *Member) ElectLeaders(partitions []ids.Partition, unclean bool, timeout 
 
 // ReassignPartition starts, redirects or cancels a reassignment. It is done when that is recorded, which is
 // long before the reassignment completes.
-func (m *Member) ReassignPartition(r ReassignPartition, timeout time.Duration, done func(error)) {
+func (m *Manager) ReassignPartition(r ReassignPartition, timeout time.Duration, done func(error)) {
 	m.submit(&image.Record{ReassignPartition: &r}, timeout, done)
 }

@@ -96,7 +96,7 @@ func (q *Quorum) route(m *pb.Message) {
 // handleStored follows a MsgStorageAppend that is on disk.
 func (q *Quorum) handleStored(m *pb.Message) {
 	if snapshot := m.GetSnapshot(); snapshot != nil && !q.stopped {
-		q.guard.Reach(markSnapshotReceived)
+		q.guard.Cover(markSnapshotReceived)
 		q.restoreSnapshot(snapshot)
 	}
 	q.routeResponses(m)

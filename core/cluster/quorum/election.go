@@ -91,7 +91,7 @@ func (e *electionTimer) observeMessage(m *pb.Message) {
 
 func (e *electionTimer) handleNodeDied(node ids.Node) {
 	if node == e.q.Leader() {
-		e.q.guard.Reach(markLeaderDied)
+		e.q.guard.Cover(markLeaderDied)
 		e.forgetLeader()
 		e.campaignEarly()
 	}

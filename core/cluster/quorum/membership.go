@@ -185,7 +185,7 @@ func (m *membership) applyConfChange(entry *pb.Entry) error {
 		m.q.Propose(nil)
 	}
 	if m.members = membersAfter(m.members, change, key); change.GetType() == pb.ConfChangeAddNode {
-		m.q.guard.Reach(markLearnerPromoted)
+		m.q.guard.Cover(markLearnerPromoted)
 		if m.q.IsActiveLeader() {
 			m.q.env.Log.Info("a voter has caught up in a new data folder, and votes again", "node", key.Node)
 		}

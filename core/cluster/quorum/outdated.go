@@ -32,9 +32,9 @@ func (q *Quorum) incarnations() incarnations {
 func (q *Quorum) checkOutdated(link *peer.Link, raftID uint64, known incarnations) (outdated bool) {
 	node := link.Remote().Node
 	outdated = known.BrokerEpoch > 0 && q.membership.isVoter(ReplicaKey{RaftID: raftID, Node: node}) &&
-		q.machine.KnowsLaterIncarnation(node, known.BrokerEpoch, known.IDs) && q.guard.Holds(oldCopiesDoNotVote)
+		q.machine.KnowsLaterIncarnation(node, known.BrokerEpoch, known.IDs) && q.guard.Enabled(oldCopiesDoNotVote)
 	if delete(q.links.outdated, raftID); outdated {
-		q.guard.Reach(markOutdated)
+		q.guard.Cover(markOutdated)
 		q.links.outdated[raftID] = link
 	}
 	return outdated

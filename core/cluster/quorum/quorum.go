@@ -132,7 +132,7 @@ type Quorum struct {
 
 // Start opens the node's data folder, and joins or bootstraps its cluster.
 func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, machine StateMachine) *Quorum {
-	config.DataDir.HasLogs = config.DataDir.HasLogs && g.Holds(logsNeedTheirCluster)
+	config.DataDir.HasLogs = config.DataDir.HasLogs && g.Enabled(logsNeedTheirCluster)
 	q := &Quorum{env: e, guard: g, config: config, machine: machine, voters: []ids.Node{config.Node}}
 	if len(config.Voters) > 0 {
 		q.voters = nil

@@ -99,7 +99,7 @@ func (r *readIndexQueue) tick() {
 		r.completeFirst(apierr.New(kerr.RequestTimedOut, "this node could not reach a majority of the voters for %v", readTimeout))
 	}
 	if r.overdue && r.indexed < len(r.waiters) {
-		r.q.guard.Reach(markReadIndexRetried)
+		r.q.guard.Cover(markReadIndexRetried)
 		r.scheduleReadIndex()
 	}
 	r.overdue = r.indexed < len(r.waiters)

@@ -62,7 +62,7 @@ func (s *staleness) update() {
 		return
 	}
 	if s.cutOff = cutOff; cutOff {
-		q.guard.Reach(markCutOff)
+		q.guard.Cover(markCutOff)
 	}
 	q.machine.CutOffChanged()
 }
@@ -76,7 +76,7 @@ func (b *bootstrap) maybeRequestLeadership() {
 	q := b.q
 	if q.IsVoter() && b.registered && !q.CutOff() && q.ticks >= b.nextLeadershipRequest {
 		b.nextLeadershipRequest = q.ticks + leadershipRequestTicks
-		q.guard.Reach(markTakesLead)
+		q.guard.Cover(markTakesLead)
 		q.env.Log.Info("asking to become the controller, since a node reaches this one and not the controller", "controller", q.Leader())
 		q.raft.TransferLeader(q.identity.RaftID)
 		q.scheduleReady()

@@ -49,7 +49,7 @@ func (q *Quorum) runJob(job func(env.FS) error, collect, next func()) {
 func (q *Quorum) openDataDir(opener *dirOpener) {
 	q.runJob(opener.open, func() { q.log = opener.log }, func() {
 		if opener.logLost != nil {
-			q.guard.Reach(markRaftLogLost)
+			q.guard.Cover(markRaftLogLost)
 			q.env.Log.Warn("this node will fetch the metadata anew, and not vote until it has", "why", opener.logLost)
 		}
 		q.identity = opener.identity

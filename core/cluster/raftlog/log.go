@@ -121,7 +121,7 @@ func Open(fs env.FS, g *guard.Guard, files Files) (*Log, error) {
 		last = max(last, write.GetIndex())
 	}
 	// The first release wrote no sequence numbers, so a log that it has rewritten is not short.
-	if last < synced && (last > 0 || !datadir.FirstReleaseOpens(fs, ".")) && g.Holds(RecordEachSync) {
+	if last < synced && (last > 0 || !datadir.FirstReleaseOpens(fs, ".")) && g.Enabled(RecordEachSync) {
 		return nil, fmt.Errorf("%s is %w: it was cut short, or replaced by an older copy", files.Log, ErrDamaged)
 	}
 	return replay(fs, files, writes)
@@ -213,8 +213,7 @@ func (l *Log) Write(request *pb.Message, done func()) {
 	mustSync := len(request.GetEntries()) > 0 || request.GetSnapshot() != nil
 	if request.GetTerm() != 0 {
 		assertHardStateFollows(l.hardState, request)
-		// | | A new commit index alone needs no fsync, since it can be learnt again. It is stored with the next
-		// frame.
+		// A new commit index alone needs no fsync, since it can be learnt again. It goes with the next frame.
 		mustSync = mustSync || request.GetTerm() != l.hardState.GetTerm() || request.GetVote() != l.hardState.GetVote()
 		l.hardState = &pb.HardState{Term: request.Term, Vote: request.Vote, Commit: request.Commit}
 	}

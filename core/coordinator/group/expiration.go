@@ -80,7 +80,7 @@ func (s *Shard) expireOffsets(id string, now int64) (kept bool) {
 		if topic, _ := s.host.Topics.ByID(p.Topic); subscribed == nil || subscribed(topic) {
 			kept = true
 		} else {
-			s.host.Guard.Reach(markExpired)
+			s.host.Guard.Cover(markExpired)
 			s.deleteOffset(id, p)
 		}
 	}
@@ -96,7 +96,7 @@ func (s *Shard) deleteOffsetsOfDeletedTopics() {
 	deleted := func(p ids.Partition) bool { _, exists := s.host.Topics.ByID(p.Topic); return !exists }
 	for _, id := range s.offsets.Groups() {
 		for _, p := range s.offsets.Select(id, deleted) {
-			s.host.Guard.Reach(markTopicDeleted)
+			s.host.Guard.Cover(markTopicDeleted)
 			s.deleteOffset(id, p)
 		}
 	}

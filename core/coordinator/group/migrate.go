@@ -50,7 +50,7 @@ func (s *Shard) upgradeToConsumer(old *classic.Group, client membership.Client, 
 	if err != nil {
 		return err
 	}
-	s.host.Guard.Reach(markUpgraded)
+	s.host.Guard.Cover(markUpgraded)
 	s.host.Env.Log.Info("group changes to the consumer protocol", "group", req.Group)
 	s.replaceGroup(req.Group, g)
 	old.CloseAfterUpgrade()
@@ -65,7 +65,7 @@ func (s *Shard) maybeDowngradeToClassic(id string) {
 		return
 	}
 	if g := classic.Downgrade(s.host, id, old.Metadata().Epoch, old.MigratingMembers()); g != nil {
-		s.host.Guard.Reach(markDowngraded)
+		s.host.Guard.Cover(markDowngraded)
 		s.host.Env.Log.Info("group changes to the classic protocol", "group", id)
 		s.replaceGroup(id, g)
 		old.Close()

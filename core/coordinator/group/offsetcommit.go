@@ -143,7 +143,7 @@ func (s *Shard) validateCommit(commit *offsetCommit) error {
 		return kerr.InvalidCommitOffsetSize
 	case !s.offsets.Has(commit.group) && s.offsets.Len() >= maxGroups:
 		return errTooManyGroups
-	case commit.committer.Transactional && !s.host.Guard.Holds(StableOffsets):
+	case commit.committer.Transactional && s.host.Guard.DisabledBySimulator(StableOffsets):
 		return nil
 	case !s.exists(commit.group) && commit.committer.Epoch >= 0:
 		return kerr.GroupIDNotFound

@@ -47,7 +47,7 @@ func (c *Coordinator) OffsetFetch(call *wire.Call, req *kmsg.OffsetFetchRequest)
 	}
 	f := &offsetFetch{
 		Coordinator: c, byID: req.Version >= fetchWithTopicIDs, seen: map[groupPartition]bool{}, readBudget: c.throttle.NewReadBudget(),
-		requireStable: req.RequireStable && c.guard.Holds(StableOffsets),
+		requireStable: req.RequireStable && c.guard.Enabled(StableOffsets),
 	}
 	requested := req.Groups
 	if req.Version < fetchWithManyGroups {
@@ -154,7 +154,7 @@ func (f *offsetFetch) readAll(s *Shard, group string) (topics []kmsg.OffsetFetch
 // and a transaction may yet change it (KIP-447).
 func (f *offsetFetch) readPartition(s *Shard, group string, p ids.Partition) kmsg.OffsetFetchResponseGroupTopicPartition {
 	if f.requireStable && s.offsets.Unstable(group, p) {
-		f.guard.Reach(markUnstable)
+		f.guard.Cover(markUnstable)
 		return offsetResponse(p.Index, offsets.None, kerr.UnstableOffsetCommit)
 	}
 	commit, _ := s.offsets.Get(group, p)

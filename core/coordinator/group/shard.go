@@ -123,7 +123,7 @@ func (s *Shard) replayOffset(batch *record.Header, key grouprecord.Key, value []
 		return nil
 	}
 	if before, _ := s.offsets.Get(key.Group, *key.Partition); commit.Offset < before.Offset {
-		s.host.Guard.Reach(markOffsetRewound)
+		s.host.Guard.Cover(markOffsetRewound)
 	}
 	s.offsets.Put(key.Group, *key.Partition, commit)
 	return nil

@@ -204,7 +204,7 @@ func (c *coordinatorContext) unload() {
 		callbacks = append(callbacks, head.callbacks...)
 	}
 	if len(callbacks) > 0 {
-		c.guard.Reach(markLostWrites)
+		c.guard.Cover(markLostWrites)
 	}
 	callbacks = append(callbacks, c.callbacks...)
 	c.uncommitted, c.records, c.callbacks = nil, nil, nil

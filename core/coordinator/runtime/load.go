@@ -30,7 +30,7 @@ func (c *coordinatorContext) loadFrom(from ids.Offset) {
 		c.replayCommitted()
 		return
 	}
-	c.guard.Reach(markLoads)
+	c.guard.Cover(markLoads)
 	c.leader.Read(from, c.leader.EpochStartOffset(), loadChunkBytes, true, func(slice log.Slice, err error) {
 		switch {
 		case err != nil:

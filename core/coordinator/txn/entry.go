@@ -93,7 +93,7 @@ func (e *entry) processQueue() {
 	e.queue = nil
 	for _, op := range queue {
 		if err := op.apply(next); errors.Is(err, errNotYet) {
-			e.guard.Reach(markQueued)
+			e.guard.Cover(markQueued)
 			e.queue = append(e.queue, op)
 		} else {
 			results = append(results, result{op, next.Current, err})
@@ -150,7 +150,7 @@ func (e *entry) appendTransition(after txnMetadata, results []result) {
 	}
 	e.writing = true
 	records := transitionRecords(e.id, &e.committed, &after)
-	if e.guard.Holds(durableTxnState) {
+	if e.guard.Enabled(durableTxnState) {
 		e.log.Append(records, written)
 	} else {
 		e.log.Append(records, func(error) {})

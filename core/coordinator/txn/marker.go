@@ -56,7 +56,7 @@ func (p *Participant) writeMarkers(m *markerRequest, done func(*peerResponse)) {
 func (p *Participant) writeMarker(leader *replica.Leader, m marker, done waiter) {
 	producer, ok := leader.Log().ProducerState().Lookup(m.Producer.Producer)
 	if ok && int32(m.CoordinatorEpoch) < producer.CoordinatorEpoch {
-		p.replicas.Guard.Reach(markCoordinatorFenced)
+		p.replicas.Guard.Cover(markCoordinatorFenced)
 		done(kerr.TransactionCoordinatorFenced)
 		return
 	}

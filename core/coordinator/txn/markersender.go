@@ -83,13 +83,13 @@ func (pm *pendingMarkers) leadersChanged() bool {
 func (pm *pendingMarkers) startAttempt() {
 	stopTimer(&pm.timer)
 	if pm.attempt++; pm.attempt > 1 {
-		pm.guard.Reach(markMarkerRetried)
+		pm.guard.Cover(markMarkerRetried)
 	}
 	image, byLeader := pm.image(), map[ids.Node][]markerTarget{}
 	for _, partition := range slices.SortedFunc(maps.Keys(pm.remaining), ids.Partition.Compare) {
 		switch state := image.Partition(partition); {
 		case state == nil:
-			pm.guard.Reach(markTopicGone)
+			pm.guard.Cover(markTopicGone)
 			delete(pm.remaining, partition)
 		case state.Leader != ids.NoNode:
 			pm.remaining[partition] = state.LeaderEpoch

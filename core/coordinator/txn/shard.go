@@ -79,7 +79,7 @@ func (s *shard) OnLoaded() {
 	s.loading = nil
 	for _, id := range slices.Sorted(maps.Keys(loaded)) {
 		if loaded[id].State.isPrepared() {
-			s.guard.Reach(markResumed)
+			s.guard.Cover(markResumed)
 		}
 		s.getOrCreate(id).completeTransition(loaded[id])
 	}

@@ -186,7 +186,7 @@ func (t *transition) bumpEpoch(previous producerEpoch) error {
 
 // prepare fixes the outcome of the open transaction.
 func (t *transition) prepare(commit bool) {
-	t.guard.Reach(markDecided)
+	t.guard.Cover(markDecided)
 	t.MarkerProducer = t.Current
 	if commit {
 		t.transitionTo(prepareCommit)
@@ -221,7 +221,7 @@ func (t *transition) complete() {
 // may take the new epoch with InitProducerId, since no other has replaced it.
 func (t *transition) abortOnTimeout() {
 	if t.prepareAndBumpEpoch(false, t.Current) == nil {
-		t.guard.Reach(markTimedOut)
+		t.guard.Cover(markTimedOut)
 	}
 }
 
@@ -251,11 +251,11 @@ func (t *transition) initProducerID(producer producerEpoch, timeoutMs int32) err
 		return errNotYet
 	case t.State == ongoing:
 		if t.prepareAndBumpEpoch(false, producer) == nil && producer == noProducer {
-			t.guard.Reach(markFenced)
+			t.guard.Cover(markFenced)
 		}
 		return errNotYet
 	case missed:
-		t.guard.Reach(markRecovered)
+		t.guard.Cover(markRecovered)
 	default:
 		if err := t.bumpEpoch(producer); err != nil {
 			return err
@@ -306,7 +306,7 @@ func (t *transition) endTxn(producer producerEpoch, commit bool) error {
 	case t.State == ongoing:
 		t.prepare(commit)
 	case t.State.hasOutcome(commit):
-		t.guard.Reach(markRepeated)
+		t.guard.Cover(markRepeated)
 	default:
 		return kerr.InvalidTxnState
 	}
@@ -317,7 +317,7 @@ func (t *transition) endTxn(producer producerEpoch, commit bool) error {
 // cannot know whether a write that failed has begun a transaction, so an abort is valid with none open.
 func (t *transition) endTxnV2(producer producerEpoch, commit bool) error {
 	if t.isPrevious(producer) && t.State.hasOutcome(commit) {
-		t.guard.Reach(markRepeated)
+		t.guard.Cover(markRepeated)
 		return nil
 	}
 	if t.isPrevious(producer) && t.State.hasOutcome(true) {
@@ -326,7 +326,7 @@ func (t *transition) endTxnV2(producer producerEpoch, commit bool) error {
 	switch err := t.checkProducer(producer); {
 	case err != nil:
 		return err
-	case !t.guard.Holds(epochPerTxn) && (commit || t.State == ongoing):
+	case t.guard.DisabledBySimulator(epochPerTxn) && (commit || t.State == ongoing):
 		return t.endTxn(producer, commit)
 	case t.State == ongoing:
 		return t.prepareAndBumpEpoch(commit, producer)

@@ -123,12 +123,12 @@ func (v *verification) needsCoordinator(partition *partitionVerification) bool {
 		return false // the log will refuse it
 	case ok && v.transaction.Epoch == producer.Epoch && producer.TxnFirstOffset != ids.NoOffset:
 		return false // whatever ends that transaction ends this write too
-	case !g.Holds(verifyTxnWrite) && (partition.verified || !v.transaction.AddsPartition):
+	case g.DisabledBySimulator(verifyTxnWrite) && (partition.verified || !v.transaction.AddsPartition):
 		return false
 	case partition.verified && partition.lastMarker == producer.LastMarkerOffset:
 		return false
 	case partition.verified:
-		g.Reach(markVerificationOvertaken)
+		g.Cover(markVerificationOvertaken)
 	}
 	partition.verified, partition.lastMarker = false, producer.LastMarkerOffset
 	return true
@@ -166,7 +166,7 @@ func (v *verification) errorForWriter(partition *partitionVerification, r *peerR
 	case errors.Is(err, kerr.InvalidProducerIDMapping):
 		return apierr.New(kerr.InvalidProducerIDMapping, "producer %d does not have the transactional id that it gave", transaction.Producer)
 	case errors.Is(err, kerr.InvalidTxnState):
-		g.Reach(markWriteRefused)
+		g.Cover(markWriteRefused)
 		return apierr.New(kerr.InvalidTxnState, "the partition is not part of an open transaction of producer %d", transaction.Producer)
 	case err != nil:
 		return apierr.New(kerr.NotEnoughReplicas, "the write could not be checked with its transaction's coordinator: %v", err)
@@ -174,7 +174,7 @@ func (v *verification) errorForWriter(partition *partitionVerification, r *peerR
 	// A deposed coordinator may still take the transaction for open. That does harm only if
 	// its successor's marker is in this log already, and then the log has the higher epoch.
 	if producer, ok := partition.leader.Log().ProducerState().Lookup(transaction.Producer); ok && int32(r.CoordinatorEpoch) < producer.CoordinatorEpoch {
-		g.Reach(markStaleVerification)
+		g.Cover(markStaleVerification)
 		return apierr.New(kerr.NotEnoughReplicas, "the transaction's coordinator has moved")
 	}
 	return nil

@@ -71,7 +71,7 @@ func (a API) WithPrepare(precheck func(version int16, body []byte) error, prepar
 	return a
 }
 
-// WithLookahead passes begin the next few calls that wait behind one of the same API, with their
+// WithLookahead has begin called for each of the next few calls that wait behind one of the same API, with their
 // Caller set, so that slow work on them can start before their turn. It must not end them.
 func (a API) WithLookahead(begin func(*Call)) API {
 	a.lookahead = begin

@@ -13,7 +13,7 @@ var epochLookup = guard.NewRule(2, "epoch-lookup", "KIP-279")
 
 var markUnseenEpoch = guard.NewMark("replica: a follower has an epoch that the leader never saw")
 
-// Log is a log's leader epochs.
+// Log is a log's leader epochs, which Kafka keeps in its LeaderEpochFileCache.
 type Log interface {
 	// EndOffsetForEpoch gives the log's largest epoch at or below the one asked for, or
 	// ids.NoEpoch, and the offset at which the next epoch begins or the log ends.
@@ -34,8 +34,8 @@ func Find(leader Log, follower EpochEnd, g *guard.Guard) (diverging EpochEnd, di
 	}
 	epoch, end := leader.EndOffsetForEpoch(follower.Epoch)
 	if epoch != follower.Epoch {
-		g.Reach(markUnseenEpoch)
-		if !g.Holds(epochLookup) {
+		g.Cover(markUnseenEpoch)
+		if g.DisabledBySimulator(epochLookup) {
 			epoch = follower.Epoch
 		}
 	}

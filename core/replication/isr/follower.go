@@ -16,8 +16,8 @@ const maxExclusionDoublings = 3
 // Follower is what a leader knows of one follower's progress in the current leader epoch.
 type Follower struct {
 	Node ids.Node
-	// LogEndOffset is how far the follower has synced, by its latest fetch, or ids.NoOffset before its first.
-	LogEndOffset ids.Offset
+	// DurableEndOffset is how far the follower has synced (under write.caching, written), by its latest fetch, or ids.NoOffset before its first.
+	DurableEndOffset ids.Offset
 	// LogStartOffset is how far the follower has durably deleted.
 	LogStartOffset ids.Offset
 
@@ -49,7 +49,7 @@ type Follower struct {
 // NewFollower describes a follower at the start of a leader epoch. A member of
 // the ISR gets the whole of replica.lag.time.max.ms to find the new leader.
 func NewFollower(node ids.Node, inISR bool, now time.Duration) Follower {
-	f := Follower{Node: node, LogEndOffset: ids.NoOffset, lastCaughtUp: longAgo, excludedUntil: longAgo, lastReadLeaderEnd: math.MaxInt64}
+	f := Follower{Node: node, DurableEndOffset: ids.NoOffset, lastCaughtUp: longAgo, excludedUntil: longAgo, lastReadLeaderEnd: math.MaxInt64}
 	if inISR {
 		f.lastCaughtUp = now
 	}
@@ -59,7 +59,7 @@ func NewFollower(node ids.Node, inISR bool, now time.Duration) Follower {
 // RecordFetch notes the offset that the follower fetches from. Under steady load that is never
 // the leader's log end offset, so reaching the end as of the last read counts as caught up then.
 func (f *Follower) RecordFetch(offset ids.Offset) {
-	f.LogEndOffset, f.removed = offset, false
+	f.DurableEndOffset, f.removed = offset, false
 	if offset >= f.lastReadLeaderEnd {
 		f.lastCaughtUp = max(f.lastCaughtUp, f.lastReadTime)
 	}
@@ -73,7 +73,7 @@ func (f *Follower) RecordRead(leaderEnd ids.Offset, at time.Duration) {
 // RecordLeaderAppend notes that the leader's log has grown past previousEnd. A follower
 // of an idle partition does not fetch again, yet it was caught up until now.
 func (f *Follower) RecordLeaderAppend(previousEnd ids.Offset, now time.Duration) {
-	if f.LogEndOffset >= previousEnd {
+	if f.DurableEndOffset >= previousEnd {
 		f.lastCaughtUp = now
 	}
 }

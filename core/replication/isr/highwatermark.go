@@ -23,7 +23,7 @@ func (s *State) NextHighWatermark() ids.Offset {
 	synced := min(s.LogEndOffset, s.DurableEndOffset)
 	for i := range s.Followers {
 		if f := &s.Followers[i]; s.WaitsFor(f) {
-			synced = min(synced, f.LogEndOffset)
+			synced = min(synced, f.DurableEndOffset)
 		}
 	}
 	if synced <= s.HighWatermark {
@@ -31,8 +31,8 @@ func (s *State) NextHighWatermark() ids.Offset {
 	}
 	// The replicas whose leaving put the ISR under its minimum are eligible leader
 	// replicas (KIP-966). Electing one is safe only if nothing is committed without it.
-	if s.UnderMinISR() && s.Guard.Holds(image.EligibleLeaders) {
-		s.Guard.Reach(markHighWatermarkHeld)
+	if s.UnderMinISR() && s.Guard.Enabled(image.EligibleLeaders) {
+		s.Guard.Cover(markHighWatermarkHeld)
 		return s.HighWatermark
 	}
 	return synced
@@ -47,5 +47,5 @@ func (s *State) WaitsFor(f *Follower) bool {
 
 // InMaximalISR reports whether a node is in the ISR, or may be by now (KIP-497).
 func (s *State) InMaximalISR(node ids.Node) bool {
-	return s.InISR(node) || slices.Contains(s.PendingAdds, node) && s.Guard.Holds(maximalISR)
+	return s.InISR(node) || slices.Contains(s.PendingAdds, node) && s.Guard.Enabled(maximalISR)
 }

@@ -26,7 +26,7 @@ func newState(t *testing.T, withoutRule string) (s *State, third *Follower) {
 	}
 	for _, node := range []ids.Node{2, 3} {
 		f := NewFollower(node, true, s.Now)
-		f.LogEndOffset, f.Fetching, f.BrokerEpoch = 10, true, 7
+		f.DurableEndOffset, f.Fetching, f.BrokerEpoch = 10, true, 7
 		s.Followers = append(s.Followers, f)
 	}
 	if withoutRule != "" {
@@ -41,7 +41,7 @@ func newState(t *testing.T, withoutRule string) (s *State, third *Follower) {
 func TestNextHighWatermark(t *testing.T) {
 	two := []ids.Node{1, 2}
 	pendingAdd := func(s *State, f *Follower) {
-		s.ISR, s.PendingAdds, f.LogEndOffset, f.Fetching = two, []ids.Node{3}, 7, false
+		s.ISR, s.PendingAdds, f.DurableEndOffset, f.Fetching = two, []ids.Node{3}, 7, false
 	}
 	underMinimum := func(s *State, _ *Follower) { s.ISR = []ids.Node{1} }
 	for _, c := range []struct {
@@ -50,13 +50,13 @@ func TestNextHighWatermark(t *testing.T) {
 		want          ids.Offset
 	}{
 		{"all have all", "", func(*State, *Follower) {}, 10},
-		{"the slowest member decides", "", func(_ *State, f *Follower) { f.LogEndOffset = 7 }, 7},
+		{"the slowest member decides", "", func(_ *State, f *Follower) { f.DurableEndOffset = 7 }, 7},
 		{"the leader has not synced", "", func(s *State, _ *Follower) { s.DurableEndOffset = 8 }, 8},
-		{"a member has yet to fetch", "", func(_ *State, f *Follower) { f.LogEndOffset = ids.NoOffset }, 5},
-		{"a lagging member counts until it is removed", "", func(s *State, f *Follower) { f.LogEndOffset, s.Now = 7, s.Now+2*maxLag }, 7},
-		{"an outsider that does not fetch", "", func(s *State, f *Follower) { s.ISR, f.LogEndOffset, f.Fetching = two, 7, false }, 10},
-		{"an outsider that lags", "", func(s *State, f *Follower) { s.ISR, f.LogEndOffset, s.Now = two, 7, s.Now+2*maxLag }, 10},
-		{"an outsider that is about to join", "", func(s *State, f *Follower) { s.ISR, f.LogEndOffset = two, 7 }, 7},
+		{"a member has yet to fetch", "", func(_ *State, f *Follower) { f.DurableEndOffset = ids.NoOffset }, 5},
+		{"a lagging member counts until it is removed", "", func(s *State, f *Follower) { f.DurableEndOffset, s.Now = 7, s.Now+2*maxLag }, 7},
+		{"an outsider that does not fetch", "", func(s *State, f *Follower) { s.ISR, f.DurableEndOffset, f.Fetching = two, 7, false }, 10},
+		{"an outsider that lags", "", func(s *State, f *Follower) { s.ISR, f.DurableEndOffset, s.Now = two, 7, s.Now+2*maxLag }, 10},
+		{"an outsider that is about to join", "", func(s *State, f *Follower) { s.ISR, f.DurableEndOffset = two, 7 }, 7},
 		{"a pending addition", "", pendingAdd, 7},
 		{"a pending addition, unsafely", "maximal-isr", pendingAdd, 10},
 		{"under the minimum", "", underMinimum, 5},
@@ -101,15 +101,15 @@ func TestWhoStaysInTheISR(t *testing.T) {
 }
 
 func TestWhoJoinsTheISR(t *testing.T) {
-	shortOfEpoch := func(s *State, f *Follower) { f.LogEndOffset, s.EpochStartOffset = 7, 8 }
+	shortOfEpoch := func(s *State, f *Follower) { f.DurableEndOffset, s.EpochStartOffset = 7, 8 }
 	fenced := func(s *State, _ *Follower) { s.Nodes.Node(3).Fenced = true }
 	for _, c := range []struct {
 		name, without string
 		change        func(*State, *Follower)
 		want          bool
 	}{
-		{"at the high watermark", "", func(_ *State, f *Follower) { f.LogEndOffset = 5 }, true},
-		{"below it", "", func(_ *State, f *Follower) { f.LogEndOffset = 4 }, false},
+		{"at the high watermark", "", func(_ *State, f *Follower) { f.DurableEndOffset = 5 }, true},
+		{"below it", "", func(_ *State, f *Follower) { f.DurableEndOffset = 4 }, false},
 		{"short of the epoch's start", "", shortOfEpoch, false},
 		{"short of the epoch's start, unsafely", "join-at-epoch-start", shortOfEpoch, true},
 		{"with records that were deleted", "", func(s *State, _ *Follower) { s.PromisedLogStartOffset = 3 }, false},

@@ -24,19 +24,19 @@ func (s *State) BelongsInISR(f *Follower) bool {
 // shouldLeave is the rule for a shrink. A member that lags always leaves. One that is only
 // excluded for being slow leaves if it lacks something, and min.insync.replicas can spare it.
 func (s *State) shouldLeave(f *Follower) bool {
-	return s.IsLagging(f) || s.IsExcluded(f) && f.LogEndOffset < s.LogEndOffset && len(s.ISR) > s.MinISR
+	return s.IsLagging(f) || s.IsExcluded(f) && f.DurableEndOffset < s.LogEndOffset && len(s.ISR) > s.MinISR
 }
 
 // mayJoin is the rule for an expansion.
 func (s *State) mayJoin(f *Follower) bool {
 	switch {
-	case !s.isCandidate(f), f.LogEndOffset < s.HighWatermark:
+	case !s.isCandidate(f), f.DurableEndOffset < s.HighWatermark:
 		return false
 	case f.LogStartOffset < s.PromisedLogStartOffset: // if it were elected, deleted records would come back
 		return false
-	case f.LogEndOffset < s.EpochStartOffset:
-		s.Guard.Reach(markJoinHeldBack)
-		return !s.Guard.Holds(joinAtEpochStart)
+	case f.DurableEndOffset < s.EpochStartOffset:
+		s.Guard.Cover(markJoinHeldBack)
+		return s.Guard.DisabledBySimulator(joinAtEpochStart)
 	}
 	return true
 }
@@ -51,13 +51,13 @@ func (s *State) isCandidate(f *Follower) bool {
 	if node == nil || node.Epoch != f.BrokerEpoch { // the fetch may be from before a restart that lost records (KIP-903)
 		return false
 	}
-	return !node.Fenced && !node.InControlledShutdown || !s.Guard.Holds(image.FencedStayOut)
+	return !node.Fenced && !node.InControlledShutdown || s.Guard.DisabledBySimulator(image.FencedStayOut)
 }
 
 // IsLagging reports whether a follower has lacked a record for longer than
 // replica.lag.time.max.ms, or lacks one that its disk has no room for.
 func (s *State) IsLagging(f *Follower) bool {
-	if f.LogEndOffset >= s.LogEndOffset {
+	if f.DurableEndOffset >= s.LogEndOffset {
 		return false
 	}
 	return f.Fetching && f.DiskFull || s.Now-f.lastCaughtUp > s.MaxLag
@@ -81,7 +81,7 @@ func (s *State) NeedsChange() bool {
 // MayStartLagging reports whether time alone could make a follower lag. Only then does the leader need a timer.
 func (s *State) MayStartLagging() bool {
 	for i := range s.Followers {
-		if f := &s.Followers[i]; f.LogEndOffset < s.LogEndOffset && !s.IsLagging(f) {
+		if f := &s.Followers[i]; f.DurableEndOffset < s.LogEndOffset && !s.IsLagging(f) {
 			return true
 		}
 	}

@@ -72,10 +72,10 @@ func (p *isrProposer) propose() {
 		}
 		switch {
 		case isMember && !belongs:
-			m.Guard.Reach(markProposesShrink)
+			m.Guard.Cover(markProposesShrink)
 			f.RecordShrink()
 		case belongs && !isMember && !slices.Contains(p.pendingAdds, f.Node):
-			m.Guard.Reach(markProposesExpand)
+			m.Guard.Cover(markProposesExpand)
 			f.RecordExpand(state.Now)
 			p.pendingAdds = append(p.pendingAdds, f.Node)
 		}
@@ -92,10 +92,10 @@ func (p *isrProposer) handleOutcome(epoch ids.PartitionEpoch, outcome meta.ISROu
 		return
 	}
 	if outcome == meta.ISROutcomeUnknown {
-		m.Guard.Reach(markProposalTimeout)
+		m.Guard.Cover(markProposalTimeout)
 		p.unknownOutcome = true
 	} else {
-		m.Guard.Reach(markProposalRefused)
+		m.Guard.Cover(markProposalRefused)
 		if !p.unknownOutcome {
 			p.pendingAdds = nil
 		}

@@ -72,15 +72,15 @@ func (l *Leader) checkAppend(header record.Header, acks Acks) (original AppendIn
 		return AppendInfo{}, false, kerr.NotLeaderForPartition
 	}
 	if acks == AcksAll && r.underMinISR() {
-		g.Reach(markWriteRefused)
+		g.Cover(markWriteRefused)
 		l.stall.noteRejectedWrite()
 		return AppendInfo{}, false, apierr.New(kerr.NotEnoughReplicas, "%d replicas are in sync, and min.insync.replicas is %d", len(r.state.ISR), r.minISR)
 	}
 	duplicate, err := r.log.ProducerState().CheckBatch(header, g)
 	if errors.Is(err, kerr.UnknownProducerID) && header.Producer < r.inheritedProducersBelow {
 		// The producer's earlier batches went with a deleted topic of this name, so it counts as
-		// expired. No error would do: to librdkafka, any that follows a retry is fatal.
-		g.Reach(markOutlivedTopic)
+		// expired. The batch is accepted, since librdkafka takes any error on a retried batch as fatal.
+		g.Cover(markOutlivedTopic)
 		err = nil
 	}
 	switch {
@@ -92,7 +92,7 @@ func (l *Leader) checkAppend(header record.Header, acks Acks) (original AppendIn
 		return AppendInfo{}, false, err
 	case duplicate != nil:
 		if duplicate.BaseOffset < l.epochStartOffset {
-			g.Reach(markDuplicateOfPast)
+			g.Cover(markDuplicateOfPast)
 		}
 		original = AppendInfo{BaseOffset: duplicate.BaseOffset, NextOffset: duplicate.NextOffset, LogAppendTime: record.NoTimestamp}
 		if r.settings.LogAppendTime {

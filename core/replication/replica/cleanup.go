@@ -82,7 +82,8 @@ func (c *cleanup) recordDisconnect(follower int) {
 	}
 }
 
-func (c *cleanup) ignores(follower int) bool { return c.followers[follower].ignored }
+// isStale reports that tombstones are removed without waiting for a follower, so that it may hold deleted keys.
+func (c *cleanup) isStale(follower int) bool { return c.followers[follower].ignored }
 
 // logStartAdvancer advances a log's start offset, for a leader or a follower, and knows
 // how much of that would survive a crash. Only so much may be promised to anyone.

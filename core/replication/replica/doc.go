@@ -27,7 +27,7 @@
 //	      stallDetector  who holds up writes                          stall.go
 //	    follower       one leader epoch of copying                    follower.go
 //	  fetcher          the link to one leader's node                  fetcher.go
-//	  fetchSession     the link from one follower's node              fetchsession.go
+//	  followerLink     the link from one follower's node              followerlink.go
 //
 // A role lasts for one leader epoch and is then thrown away, so nothing that was
 // learned in one epoch can be believed in the next.

@@ -24,7 +24,7 @@ var (
 )
 
 // follower is a replica's role while it copies one leader, for one leader epoch. It is the
-// loop of Kafka's replica fetcher, for one partition:
+// loop of Kafka's ReplicaFetcherThread, for one partition:
 //
 //  1. maybeFetch sends a fetch from the log end offset, once all before that is synced.
 //  2. handleFetchResponse appends the records, or truncates, or discards the log.
@@ -57,7 +57,7 @@ func (r *Replica) becomeFollower() {
 	r.follower = f
 	f.fetcher.add(f)
 	r.log.SetMinFirstDirtyOffset(0) // until this leader says how far all have compacted
-	if !m.Guard.Holds(epochTruncation) && r.log.HighWatermark() < r.log.NextOffset() {
+	if m.Guard.DisabledBySimulator(epochTruncation) && r.log.HighWatermark() < r.log.NextOffset() {
 		r.log.TruncateTo(r.log.HighWatermark(), log.Delete)
 	}
 	f.maybeFetch()
@@ -143,18 +143,22 @@ func (f *follower) appendRecords(response *replicafetch.Response, message *repli
 
 // truncate removes the tail that the leader does not have. A follower does so only when a
 // fetch is answered with a diverging epoch, and never merely because the leader has changed.
+// The whole log is dropped in two other places: truncateFully, for the reasons in
+// [Leader.followerNeedsReset], and [Replica.replaceDamagedLog].
 func (f *follower) truncate(diverging divergence.EpochEnd) {
 	if f.hasTruncated {
-		f.manager.Guard.Reach(markTruncatesAgain)
+		f.manager.Guard.Cover(markTruncatesAgain)
 	}
-	f.manager.Guard.Reach(markTruncates)
+	f.manager.Guard.Cover(markTruncates)
 	f.hasTruncated = true
 	offset := divergence.TruncationOffset(f.replica.log, diverging)
 	f.replica.log.TruncateTo(offset, f.disposalOfTail(offset))
 }
 
-// disposalOfTail decides whether the records from an offset on are deleted or set aside. The leader
-// lacks them, so they were never committed, unless an election since may have overlooked them.
+// disposalOfTail decides whether the records from an offset on are deleted or set aside. Records
+// that the leader lacks are normally uncommitted, and are deleted. They are set aside if they are below
+// this replica's high watermark, or older than an election that may have lost records (PossibleLossEpoch)
+// or that did not hear from every eligible replica (PartialElectionEpoch).
 func (f *follower) disposalOfTail(from ids.Offset) log.Disposal {
 	r := f.replica
 	switch epoch := r.log.EpochForOffset(from); {
@@ -172,7 +176,8 @@ func (f *follower) disposalOfTail(from ids.Offset) log.Disposal {
 }
 
 // truncateFully discards the log, and begins it again at the leader's oldest segment. The old one
-// is set aside if an election since may have overlooked it, or if it is of another history.
+// is set aside if it may hold committed records that the leader lacks: it is older than one of the
+// elections that disposalOfTail names, or the metadata lists this node as Unaccounted.
 func (f *follower) truncateFully(reset *replicafetch.Reset) {
 	r, disposal := f.replica, log.Delete
 	if r.log.LatestEpoch() < max(r.state.PossibleLossEpoch, r.state.PartialElectionEpoch) || slices.Contains(r.state.Unaccounted, f.manager.Self) {
@@ -189,7 +194,7 @@ func (f *follower) truncateFully(reset *replicafetch.Reset) {
 // rejectDamagedResponse takes nothing from a response. The next fetch has the leader check its own log.
 func (f *follower) rejectDamagedResponse(err error) {
 	r := f.replica
-	f.manager.Guard.Reach(markDamagedResponse)
+	f.manager.Guard.Cover(markDamagedResponse)
 	if f.damagedResponses++; f.damagedResponses == 1 {
 		f.manager.Env.Log.Warn("the leader sent damaged records", "topic", r.topic, "partition", r.id.Index, "leader", r.state.Leader, "cause", err)
 	}

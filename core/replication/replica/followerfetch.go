@@ -28,14 +28,14 @@ var (
 // It waits there until it is answered or replaced.
 type followerFetch struct {
 	replicafetch.Request
-	session *fetchSession
+	link *followerLink
 	// leader is set while a leader has accepted the fetch, and holds it in fetches[index].
 	leader *Leader
 	index  int
 
 	// answering is set from when the fetch is due records, a diverging epoch or a reset. It gets only one of them.
 	answering bool
-	// offsetUpdateDue is set while the fetch is in its session's offsetUpdates.
+	// offsetUpdateDue is set while the fetch is in its link's offsetUpdates.
 	offsetUpdateDue bool
 }
 
@@ -43,14 +43,14 @@ type followerFetch struct {
 // leader's, the fetch offset counts as its progress, and it is sent whatever follows.
 // Otherwise it is told to truncate, or to discard its log.
 func (l *Leader) handleFetch(fetch *followerFetch) {
-	g, index := l.manager.Guard, l.followerIndex(fetch.session.node)
+	g, index := l.manager.Guard, l.followerIndex(fetch.link.node)
 	if index < 0 || fetch.answering {
 		return
 	}
 	follower, sameEpoch := &l.followers[index], fetch.CurrentLeaderEpoch == l.epoch
 	if !sameEpoch {
-		g.Reach(markFetchOfOtherEpoch)
-		if g.Holds(fetchFencing) {
+		g.Cover(markFetchOfOtherEpoch)
+		if g.Enabled(fetchFencing) {
 			return // it waits until the node that is behind has applied the metadata
 		}
 	}
@@ -62,10 +62,10 @@ func (l *Leader) handleFetch(fetch *followerFetch) {
 	// for one from a follower that has already truncated its log to fit.
 	followerEnd := divergence.EpochEnd{Epoch: fetch.LastFetchedEpoch, EndOffset: fetch.FetchOffset}
 	if diverging, diverged := divergence.Find(l.replica.log, followerEnd, g); diverged && sameEpoch {
-		g.Reach(markDiverged)
+		g.Cover(markDiverged)
 		fetch.answering = true
-		fetch.session.respond(replicafetch.Response{CorrelationID: fetch.CorrelationID, DivergingEpoch: new(replicafetch.DivergingEpoch(diverging))})
-		if !g.Holds(divergedFetch) {
+		fetch.link.respond(replicafetch.Response{CorrelationID: fetch.CorrelationID, DivergingEpoch: new(replicafetch.DivergingEpoch(diverging))})
+		if g.DisabledBySimulator(divergedFetch) {
 			follower.RecordFetch(fetch.FetchOffset)
 			l.reevaluate()
 		}
@@ -74,7 +74,7 @@ func (l *Leader) handleFetch(fetch *followerFetch) {
 
 	l.fetches[index].detach()
 	l.fetches[index], fetch.leader, fetch.index = fetch, l, index
-	follower.Fetching, follower.DiskFull, follower.BrokerEpoch = true, fetch.DiskFull, fetch.session.brokerEpoch
+	follower.Fetching, follower.DiskFull, follower.BrokerEpoch = true, fetch.DiskFull, fetch.link.brokerEpoch
 	follower.LogStartOffset = fetch.LogStartOffset
 	follower.RecordFetch(fetch.FetchOffset)
 	l.cleanup.recordFetch(index, fetch.FirstDirtyOffset)
@@ -86,18 +86,18 @@ func (l *Leader) handleFetch(fetch *followerFetch) {
 	l.reevaluate()
 }
 
-// maybeQueueRead has the session call readAndRespond, if the leader has records for the follower.
+// maybeQueueRead has the link call readAndRespond, if the leader has records for the follower.
 func (f *followerFetch) maybeQueueRead() {
 	if !f.answering && !f.DiskFull && f.FetchOffset < f.leader.logEndOffset {
 		f.answering = true
-		f.session.queueRead(f)
+		f.link.queueRead(f)
 	}
 }
 
 // readAndRespond sends the follower records up to the log end offset. They
 // need not be synced here yet, so the follower's fsync overlaps the leader's.
 func (f *followerFetch) readAndRespond() {
-	l, m, session := f.leader, f.leader.manager, f.session
+	l, m, link := f.leader, f.leader.manager, f.link
 	leaderEnd, now := l.logEndOffset, m.Env.Clock.Now()
 	if f.FetchOffset < l.replica.log.OldestBaseOffset() { // retention has overtaken the fetch in the queue
 		f.detach()
@@ -108,20 +108,20 @@ func (f *followerFetch) readAndRespond() {
 	if maxBytes == 0 {
 		return
 	}
-	session.beginRead()
+	link.beginRead()
 	l.Read(f.FetchOffset, leaderEnd, maxBytes, true, func(slice log.Slice, err error) {
 		if reserved > 0 {
 			m.leaderThrottle.Charge(slice.Section.Length - reserved)
 		}
-		session.endRead()
+		link.endRead()
 		switch {
 		case f.leader != l:
 			slice.Discard()
 		case err != nil || slice.Section.Length == 0:
-			m.Env.Clock.After(retryDelay, func() { session.queueRead(f) })
+			m.Env.Clock.After(retryDelay, func() { link.queueRead(f) })
 		default:
 			l.followers[f.index].RecordRead(leaderEnd, now)
-			session.respond(f.recordsResponse(slice), slice.Section)
+			link.respond(f.recordsResponse(slice), slice.Section)
 		}
 	})
 }
@@ -154,7 +154,7 @@ func (f *followerFetch) offsetsResponse() replicafetch.Response {
 func (f *followerFetch) scheduleOffsetUpdate() {
 	if !f.answering && !f.offsetUpdateDue {
 		f.offsetUpdateDue = true
-		f.session.queueOffsetUpdate(f)
+		f.link.queueOffsetUpdate(f)
 	}
 }
 
@@ -171,14 +171,14 @@ func (l *Leader) followerNeedsReset(index int, fetch *followerFetch) bool {
 	r := l.replica
 	oldest := r.log.OldestBaseOffset()
 	if fetch.FetchOffset < oldest || fetch.LastFetchedEpoch == ids.NoEpoch && fetch.FetchOffset != oldest {
-		l.manager.Guard.Reach(markBehindLogStart)
+		l.manager.Guard.Cover(markBehindLogStart)
 		return true
 	}
 	// Tombstones did not wait for a stale replica, so it may hold values that nothing
 	// will ever delete. In a log that was never compacted, one reset is enough.
 	compacted := r.settings.Compact || r.log.FirstDirtyOffset() > 0 || r.log.GapsBelow() > 0
-	if l.cleanup.ignores(index) && !fetch.Empty && (compacted || !fetch.WasReset) {
-		l.manager.Guard.Reach(markStaleReturn)
+	if l.cleanup.isStale(index) && !fetch.Empty && (compacted || !fetch.WasReset) {
+		l.manager.Guard.Cover(markStaleReturn)
 		return true
 	}
 	return false
@@ -187,12 +187,12 @@ func (l *Leader) followerNeedsReset(index int, fetch *followerFetch) bool {
 // respondWithReset tells a follower to begin again at the leader's oldest segment.
 func (l *Leader) respondWithReset(fetch *followerFetch) {
 	fetch.answering = true
-	stillWanted := func() bool { return !l.resigned && fetch.session.fetches[l.replica.id] == fetch }
+	stillWanted := func() bool { return !l.resigned && fetch.link.fetches[l.replica.id] == fetch }
 	l.replica.log.OldestSnapshot(func(base ids.Offset, snapshot []byte, err error) {
 		switch {
 		case !stillWanted():
 		case err == nil:
-			fetch.session.respond(replicafetch.Response{CorrelationID: fetch.CorrelationID, Reset: &replicafetch.Reset{BaseOffset: base, Snapshot: snapshot}})
+			fetch.link.respond(replicafetch.Response{CorrelationID: fetch.CorrelationID, Reset: &replicafetch.Reset{BaseOffset: base, Snapshot: snapshot}})
 		default:
 			l.manager.Env.Clock.After(retryDelay, func() {
 				if stillWanted() {

@@ -37,7 +37,7 @@ func (d *stallDetector) handOver(why string) {
 		if successor == nil {
 			return
 		}
-		m.Guard.Reach(markHandsOver)
+		m.Guard.Cover(markHandsOver)
 		m.Env.Log.Warn("handing over a partition that can take no writes here", "topic", r.topic, "partition", r.id.Index, "to", *successor, "why", why)
 		proposal := meta.ISRProposal{Partition: r.id, LeaderEpoch: l.epoch, PartitionEpoch: r.state.PartitionEpoch, Successor: successor, HighWatermark: l.HighWatermark()}
 		for _, node := range r.state.ISR {
@@ -96,7 +96,7 @@ func (r *Replica) stepDown(why string) {
 	if len(r.state.ISR)+len(r.state.ELR) == 1 || m.Cluster.Image().Level() < feature.Durability {
 		return
 	}
-	m.Guard.Reach(markStepsDown)
+	m.Guard.Cover(markStepsDown)
 	if len(m.steppedDown) == 0 {
 		m.Env.Log.Warn("stepping down as the leader of partitions, and sending their clients elsewhere", "first", r.name(), "why", why)
 	}
@@ -110,7 +110,7 @@ func (r *Replica) stepDown(why string) {
 func (r *Replica) maybeAskForElection() {
 	m := r.manager
 	if asked := m.steppedDown[r.id]; !asked && !m.Cluster.CutOff() {
-		m.Guard.Reach(markNotReplaced)
+		m.Guard.Cover(markNotReplaced)
 		m.steppedDown[r.id] = true
 		m.Cluster.ReportReplicaFailure(meta.ReplicaFailure{Partition: r.id, Synced: true}, func() {})
 	}

@@ -77,9 +77,9 @@ func (r *Replica) becomeLeader() {
 	l.fetches = make([]*followerFetch, len(l.followers))
 	l.proposer, l.purgatory, l.cleanup, l.stall = isrProposer{leader: l}, purgatory{clock: m.Env.Clock}, newCleanup(l), newStallDetector(l)
 	r.leader = l
-	m.Guard.Reach(markLeads)
+	m.Guard.Cover(markLeads)
 	if l.HighWatermark() < l.epochStartOffset {
-		m.Guard.Reach(markLeadsWithTail)
+		m.Guard.Cover(markLeadsWithTail)
 	}
 
 	for _, listener := range m.onBecomeLeader {
@@ -87,8 +87,8 @@ func (r *Replica) becomeLeader() {
 	}
 	// Followers that applied the election before this node did are already waiting.
 	for i := range l.followers {
-		if session := m.sessions[l.followers[i].Node]; session != nil && session.fetches[r.id] != nil {
-			l.handleFetch(session.fetches[r.id])
+		if link := m.followerLinks[l.followers[i].Node]; link != nil && link.fetches[r.id] != nil {
+			l.handleFetch(link.fetches[r.id])
 		}
 	}
 	if l.HighWatermark() < l.epochStartOffset {
@@ -156,7 +156,7 @@ func (l *Leader) followerIndex(node ids.Node) int {
 
 func (l *Leader) checkInvariants() {
 	bounds := l.Bounds()
-	if err := checkBounds(bounds, l.checkedHighWatermark); err != nil && l.manager.Guard.AllHold() {
+	if err := checkBounds(bounds, l.checkedHighWatermark); err != nil && l.manager.Guard.AllEnabled() {
 		assert.Failf("%s in leader epoch %d: %v", l.replica.name(), l.epoch, err)
 	}
 	l.checkedHighWatermark = bounds.HighWatermark

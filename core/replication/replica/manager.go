@@ -56,7 +56,7 @@ type Manager struct {
 	replicas       map[ids.Partition]*Replica
 	sorted         []*Replica                 // by partition, or nil until it is next needed
 	fetchers       map[ids.Node]*fetcher      // by the leader's node
-	sessions       map[ids.Node]*fetchSession // by the follower's node
+	followerLinks  map[ids.Node]*followerLink // by the follower's node
 	onBecomeLeader []func(*Leader)
 	// The throttles slow what this node sends to, and fetches for, replicas that are far behind.
 	leaderThrottle, followerThrottle throttle.Throttle
@@ -82,10 +82,10 @@ type Manager struct {
 // been applied: before that, the metadata may trust it with what it has lost.
 func NewManager(config Config) *Manager {
 	return &Manager{
-		Config:   config,
-		replicas: map[ids.Partition]*Replica{},
-		fetchers: map[ids.Node]*fetcher{},
-		sessions: map[ids.Node]*fetchSession{},
+		Config:        config,
+		replicas:      map[ids.Partition]*Replica{},
+		fetchers:      map[ids.Node]*fetcher{},
+		followerLinks: map[ids.Node]*followerLink{},
 
 		steppedDown: map[ids.Partition]bool{},
 	}
@@ -113,7 +113,7 @@ func (m *Manager) Start(found []log.StoredLog, opened func()) {
 		case m.Cluster.Image().Released(m.Self, p, stored.Topic):
 			m.removeLog(p, stored.Topic)
 		default:
-			m.Guard.Reach(markStrayLog)
+			m.Guard.Cover(markStrayLog)
 			m.Env.Log.Warn("the cluster's metadata does not account for a log on this node", "topic", stored.Topic, "partition", p.Index, "id", p.Topic)
 			m.Logs.Remove(p, log.SetAside)
 		}
@@ -239,7 +239,7 @@ func (m *Manager) removeLog(p ids.Partition, topic string) {
 	state := m.Cluster.Image().Partition(p)
 	unaccounted := state != nil && slices.Contains(state.Unaccounted, m.Self)
 	if unaccounted {
-		m.Guard.Reach(markReassignedWithoutCopy)
+		m.Guard.Cover(markReassignedWithoutCopy)
 		m.Env.Log.Warn("a partition has moved away without this node's log being copied", "topic", topic, "partition", p.Index)
 	}
 	m.Logs.Remove(p, log.Disposal(unaccounted))
@@ -263,8 +263,8 @@ func (m *Manager) Stop() (allReported bool) {
 	for _, node := range slices.Sorted(maps.Keys(m.fetchers)) {
 		m.fetchers[node].link.Close()
 	}
-	for _, node := range slices.Sorted(maps.Keys(m.sessions)) {
-		m.sessions[node].close()
+	for _, node := range slices.Sorted(maps.Keys(m.followerLinks)) {
+		m.followerLinks[node].close()
 	}
 	return allReported
 }
@@ -279,7 +279,7 @@ func (m *Manager) Leader(p ids.Partition, epoch ids.LeaderEpoch) (*Leader, error
 		}
 		return nil, kerr.NotLeaderForPartition
 	}
-	if epoch != ids.NoEpoch && m.Guard.Holds(fetchFencing) {
+	if epoch != ids.NoEpoch && m.Guard.Enabled(fetchFencing) {
 		if epoch < r.state.LeaderEpoch {
 			return nil, kerr.FencedLeaderEpoch
 		}

@@ -141,7 +141,7 @@ func (l *Leader) read(method readMethod, from, limit ids.Offset, maxBytes int, a
 		case l.resigned:
 			slice.Discard()
 			done(log.Slice{}, kerr.NotLeaderForPartition)
-		case errors.Is(err, log.ErrStale):
+		case errors.Is(err, log.ErrChanged):
 			l.read(method, from, limit, maxBytes, atLeastOne, done)
 		case err != nil:
 			done(log.Slice{}, kerr.KafkaStorageError)
@@ -155,13 +155,13 @@ func (l *Leader) read(method readMethod, from, limit ids.Offset, maxBytes int, a
 // moment after the call, so what it knows is current. Otherwise it gives an API error.
 func (l *Leader) ConfirmLeadership(done func(error)) {
 	m := l.manager
-	if !m.Guard.Holds(confirmLeadership) {
+	if m.Guard.DisabledBySimulator(confirmLeadership) {
 		done(nil)
 		return
 	}
 	m.Cluster.ReadBarrier(func(err error) {
 		if l.resigned {
-			m.Guard.Reach(markDeposed)
+			m.Guard.Cover(markDeposed)
 		}
 		if l.resigned || err != nil {
 			err = kerr.NotLeaderForPartition
@@ -177,8 +177,8 @@ func (l *Leader) HighWatermarkIsCurrent() bool {
 		return true
 	}
 	g := l.manager.Guard
-	g.Reach(markHighWatermarkNotCurrent)
-	return !g.Holds(monotonicEndOffset)
+	g.Cover(markHighWatermarkNotCurrent)
+	return g.DisabledBySimulator(monotonicEndOffset)
 }
 
 // EndOffsetForEpoch names the largest epoch at or below the one asked for, and where it

@@ -86,7 +86,7 @@ func openReplica(m *Manager, id ids.Partition, topic *meta.Topic, resolved *sett
 // step, since an old ISR must never be judged by a new min.insync.replicas.
 func (r *Replica) applyMetadata(state *meta.Partition, resolved *settings.Topic, minISR int) {
 	m, before := r.manager, r.state
-	if err := checkPartitionState(before, state, m.Self); err != nil && m.Guard.AllHold() {
+	if err := checkPartitionState(before, state, m.Self); err != nil && m.Guard.AllEnabled() {
 		assert.Failf("%s: %v", r.name(), err)
 	}
 	r.state, r.minISR = state, minISR
@@ -151,7 +151,7 @@ func (r *Replica) checkRecoveredLog() {
 	case r.log.LatestEpoch() > r.state.LeaderEpoch:
 		r.handleLogFailure(&log.Damage{File: r.log.Path(), Offset: r.log.NextOffset() - 1, Cause: fmt.Sprintf(
 			"it has leader epoch %d, and the metadata only %d: they are from different times or clusters", r.log.LatestEpoch(), r.state.LeaderEpoch)})
-	case r.log.Repaired() && r.manager.Guard.Holds(repairedIsNotWhole):
+	case r.log.Repaired() && r.manager.Guard.Enabled(repairedIsNotWhole):
 		r.logChecked, r.health = true, reportingFailure
 		r.manager.Cluster.ReportReplicaFailure(meta.ReplicaFailure{Partition: r.id, Damaged: true}, func() {
 			if !r.log.Ready() { // it has failed meanwhile
@@ -209,7 +209,7 @@ func (r *Replica) dropRole() {
 // meanwhile, until the metadata has stopped trusting it.
 func (r *Replica) handleLogFailure(err error) {
 	m := r.manager
-	m.Guard.Reach(markLogFailed)
+	m.Guard.Cover(markLogFailed)
 	m.Env.Log.Error("a replica is out of service", "topic", r.topic, "partition", r.id.Index, "cause", err)
 	r.setHealth(reportingFailure)
 	r.dropRole()
@@ -249,7 +249,7 @@ func (r *Replica) awaitLeaderToCopy() {
 // replaceDamagedLog begins an empty log, to be filled from the leader. It sets the damaged one
 // aside, whose sound parts may be the only copy if the leader's log turns out to be damaged too.
 func (r *Replica) replaceDamagedLog() {
-	r.manager.Guard.Reach(markDamagedReplaced)
+	r.manager.Guard.Cover(markDamagedReplaced)
 	r.manager.Env.Log.Warn("copying a damaged replica anew", "topic", r.topic, "partition", r.id.Index, "leader", r.state.Leader)
 	r.health, r.wasReset = healthy, true
 	if err := r.log.TruncateFullyAndStartAt(0, nil, log.SetAside); err != nil {

@@ -105,7 +105,7 @@ func (d *stallDetector) start() {
 	d.checks, d.checksWithEnoughCopies, d.checksSinceRejection = 0, 0, stallChecks
 	d.disk = idleCounter{offset: l.replica.log.DurableEndOffset()}
 	for i := range d.followers {
-		d.followers[i] = idleCounter{offset: l.followers[i].LogEndOffset}
+		d.followers[i] = idleCounter{offset: l.followers[i].DurableEndOffset}
 	}
 	d.scheduleCheck()
 }
@@ -125,7 +125,7 @@ func (d *stallDetector) stop() {
 func (d *stallDetector) checkProgress() {
 	l, r := d.leader, d.leader.replica
 	if d.acksAllEnd > l.epochStartOffset && d.leaderKeepsPausing() {
-		l.manager.Guard.Reach(markPausing)
+		l.manager.Guard.Cover(markPausing)
 		d.handOver("its process is paused most of the time")
 	}
 	rejecting := d.checksSinceRejection < stallChecks && (r.underMinISR() || r.checkDiskSpace() != nil)
@@ -144,7 +144,7 @@ func (d *stallDetector) checkProgress() {
 	copies := 1
 	for i := range l.followers {
 		f := &l.followers[i]
-		if d.followers[i].observe(f.LogEndOffset); r.inISR(f.Node) && f.LogEndOffset >= d.waitAcksAllEnd {
+		if d.followers[i].observe(f.DurableEndOffset); r.inISR(f.Node) && f.DurableEndOffset >= d.waitAcksAllEnd {
 			copies++
 		}
 	}
@@ -168,7 +168,7 @@ func (d *stallDetector) endStall(rejecting bool) {
 	switch {
 	case d.disk.stalled() && d.disk.offset < d.waitEnd:
 		if d.disk.checks >= diskStallChecks {
-			m.Guard.Reach(markDiskStalls)
+			m.Guard.Cover(markDiskStalls)
 			m.noteStalledDisk(r)
 			r.stepDown("its disk takes no writes")
 		}
@@ -193,8 +193,8 @@ func (d *stallDetector) excludeSlowFollowers() bool {
 	remaining := len(state.ISR)
 	for i := range l.followers {
 		f := &l.followers[i]
-		slowerThanOthers := f.LogEndOffset < d.waitAcksAllEnd && d.checksWithEnoughCopies >= stallChecks
-		stuck := f.LogEndOffset < d.waitEnd && d.followers[i].stalled()
+		slowerThanOthers := f.DurableEndOffset < d.waitAcksAllEnd && d.checksWithEnoughCopies >= stallChecks
+		stuck := f.DurableEndOffset < d.waitEnd && d.followers[i].stalled()
 		if (slowerThanOthers || stuck) && state.WaitsFor(f) {
 			if slow = append(slow, f); state.InISR(f.Node) {
 				remaining--
@@ -207,7 +207,7 @@ func (d *stallDetector) excludeSlowFollowers() bool {
 	for _, f := range slow {
 		if !state.IsExcluded(f) {
 			duration := f.Exclude(state.Nodes.BrokerEpoch(f.Node), state.Now, m.Settings.StallTimeout())
-			m.Guard.Reach(markExcludesSlow)
+			m.Guard.Cover(markExcludesSlow)
 			m.Env.Clock.After(duration, l.reevaluate)
 		}
 	}

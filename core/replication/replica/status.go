@@ -65,8 +65,8 @@ func (r *Replica) status() Status {
 	}
 	if status.Ready && status.Leading {
 		for _, f := range r.leader.followers {
-			if f.Fetching && f.LogEndOffset != ids.NoOffset {
-				status.MaxFollowerLag = max(status.MaxFollowerLag, status.Bounds.LogEndOffset-f.LogEndOffset)
+			if f.Fetching && f.DurableEndOffset != ids.NoOffset {
+				status.MaxFollowerLag = max(status.MaxFollowerLag, status.Bounds.LogEndOffset-f.DurableEndOffset)
 			}
 		}
 	}

@@ -33,11 +33,11 @@ func (f *followerFetch) farBehind() bool {
 // been charged to the leader's throttle. With 0, the fetch is queued again later.
 func (f *followerFetch) reserveBytes() (maxBytes, reserved int) {
 	r, m := f.leader.replica, f.leader.manager
-	if !r.throttleApplies(&m.leaderThrottle, r.settings.ThrottledLeaders, f.session.node) || !f.farBehind() {
+	if !r.throttleApplies(&m.leaderThrottle, r.settings.ThrottledLeaders, f.link.node) || !f.farBehind() {
 		return m.Settings.ReplicaFetchMaxBytes, 0
 	}
-	if reserved = m.leaderThrottle.Reserve(m.Settings.ReplicaFetchMaxBytes, func() { f.session.queueRead(f) }); reserved == 0 {
-		m.Guard.Reach(markThrottledSend)
+	if reserved = m.leaderThrottle.Reserve(m.Settings.ReplicaFetchMaxBytes, func() { f.link.queueRead(f) }); reserved == 0 {
+		m.Guard.Cover(markThrottledSend)
 	}
 	return reserved, reserved
 }
@@ -80,7 +80,7 @@ func (f *follower) mustWaitForThrottle() bool {
 		}
 	})
 	if t.mustReserve, t.waiting = t.reserved == 0, t.reserved == 0; t.waiting {
-		m.Guard.Reach(markThrottledFetch)
+		m.Guard.Cover(markThrottledFetch)
 	}
 	return t.waiting
 }

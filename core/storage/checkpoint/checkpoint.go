@@ -51,8 +51,8 @@ type Entry struct {
 	Recheck bool `cbor:"13,keyasint,omitempty"`
 	// Repaired says that quipu log repair gave up records, which another replica may still have.
 	Repaired bool `cbor:"14,keyasint,omitempty"`
-	// NextEpoch is one above the leader epoch of the batch before RecoveryPoint, or 0 if that is not known.
-	NextEpoch ids.LeaderEpoch `cbor:"15,keyasint,omitempty"`
+	// SyncedEpochPlusOne is the leader epoch of the batch before RecoveryPoint, plus one so that 0 can mean unknown.
+	SyncedEpochPlusOne ids.LeaderEpoch `cbor:"15,keyasint,omitempty"`
 	// PointsFrom is the sequence number of the checkpoint that last lowered RecoveryPoint
 	// or HighWatermark. A [Point] from before it is about batches that are gone.
 	PointsFrom uint64 `cbor:"16,keyasint,omitempty"`
@@ -67,12 +67,12 @@ func (e *Entry) Damaged() bool { return e.Damage != segment.Damage{} }
 
 // ResetRecoveryPoint sets the recovery point to an offset whose hash and epoch are not known.
 func (e *Entry) ResetRecoveryPoint(offset ids.Offset) {
-	e.RecoveryPoint, e.HeaderHash, e.NextEpoch = offset, 0, 0
+	e.RecoveryPoint, e.HeaderHash, e.SyncedEpochPlusOne = offset, 0, 0
 }
 
 // RaiseRecoveryPoint takes over what an fsync has made durable.
 func (e *Entry) RaiseRecoveryPoint(p *Point) {
-	e.RecoveryPoint, e.HeaderHash, e.NextEpoch = p.RecoveryPoint, p.HeaderHash, p.NextEpoch
+	e.RecoveryPoint, e.HeaderHash, e.SyncedEpochPlusOne = p.RecoveryPoint, p.HeaderHash, p.SyncedEpochPlusOne
 }
 
 // File is the content of each copy.
@@ -107,8 +107,8 @@ func readFirstSound(d segment.Dir, names ...string) (*File, error) {
 // Write durably saves all three copies. root is the folder of all logs.
 func (f File) Write(root segment.Dir) error {
 	slices.SortFunc(f.Logs, func(a, b Entry) int { return a.Partition.Compare(b.Partition) })
-	encoded := codec.Seal(f)
-	write := func(name string) error { return codec.WriteSealed(root.FS, root.Guard, name, encoded) }
+	encoded := codec.EncodeWithCRC(f)
+	write := func(name string) error { return codec.WriteEncoded(root.FS, root.Guard, name, encoded) }
 	first, second, outer := root.Join(MainFile), root.Join(CopyFile), root.Parent().Join(OuterFile)
 	// Retention cannot free a byte before the checkpoint is saved. So on a disk that
 	// something else has filled, the other copies are deleted to make room for the first.

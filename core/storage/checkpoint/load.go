@@ -81,7 +81,7 @@ func Load(root segment.Dir) (l Loaded, err error) {
 	}
 	outerIsNewer := outer != nil && (inner == nil || inner.Sequence < outer.Sequence)
 	switch {
-	case !root.Guard.Holds(evidenceOutsideLogs) && (inner == nil || outerIsNewer):
+	case root.Guard.DisabledBySimulator(evidenceOutsideLogs) && (inner == nil || outerIsNewer):
 		l.Runs = cmp.Or(outer, new(File)).Runs
 		l.merge(cmp.Or(inner, new(File)), nil)
 		return l, innerErr

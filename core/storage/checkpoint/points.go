@@ -29,7 +29,7 @@ type Point struct {
 	Sequence                     uint64
 	RecoveryPoint, HighWatermark ids.Offset
 	HeaderHash                   uint64
-	NextEpoch                    ids.LeaderEpoch
+	SyncedEpochPlusOne           ids.LeaderEpoch
 }
 
 // encode is binary.Append without its reflection, which would cost each fsync several allocations.
@@ -38,7 +38,7 @@ func (p *Point) encode(slot []byte) []byte {
 	for _, field := range [...]uint64{p.Sequence, uint64(p.RecoveryPoint), uint64(p.HighWatermark), p.HeaderHash} {
 		slot = binary.BigEndian.AppendUint64(slot, field)
 	}
-	slot = binary.BigEndian.AppendUint32(slot, uint32(p.NextEpoch))
+	slot = binary.BigEndian.AppendUint32(slot, uint32(p.SyncedEpochPlusOne))
 	slot = binary.BigEndian.AppendUint32(slot, crc32.Checksum(slot, castagnoli))
 	return append(slot, make([]byte, slotBytes-len(slot))...)
 }

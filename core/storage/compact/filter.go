@@ -81,7 +81,7 @@ func (f *recordFilter) filterBatch(b *record.Batch, lastInSegment bool) (record.
 		return *b, true, nil
 	}
 	mustStay := lastInSegment || b.LeaderEpoch != f.epoch ||
-		b.Producer >= 0 && f.guard.Holds(keepLastBatch) && (f.lastBatches == nil || f.lastBatches[b.BaseOffset])
+		b.Producer >= 0 && f.guard.Enabled(keepLastBatch) && (f.lastBatches == nil || f.lastBatches[b.BaseOffset])
 	f.epoch = b.LeaderEpoch
 	if b.Control() {
 		return f.filterMarker(b, mustStay)
@@ -91,7 +91,7 @@ func (f *recordFilter) filterBatch(b *record.Batch, lastInSegment bool) (record.
 		return kept, false, err
 	}
 	if kept.Count == 0 {
-		f.guard.Reach(markHeaderKept)
+		f.guard.Cover(markHeaderKept)
 	}
 	if b.Transactional() {
 		f.txnHasData[b.Producer] = true
@@ -102,7 +102,7 @@ func (f *recordFilter) filterBatch(b *record.Batch, lastInSegment bool) (record.
 // filterRecords drops the records that are aborted or superseded, and expired tombstones.
 func (f *recordFilter) filterRecords(b *record.Batch) (record.Batch, error) {
 	if f.isAborted(b) {
-		f.guard.Reach(markAbortedGone)
+		f.guard.Cover(markAbortedGone)
 		return f.decompressor.Filter(b, func(record.Record) bool { return false }, record.NoTimestamp)
 	}
 	hasTombstones := false
@@ -118,7 +118,7 @@ func (f *recordFilter) filterRecords(b *record.Batch) (record.Batch, error) {
 		case r.Value != nil:
 			return true
 		case f.isRemovable(b):
-			f.guard.Reach(markTombstoneGone)
+			f.guard.Cover(markTombstoneGone)
 			return false
 		}
 		hasTombstones = true
@@ -135,10 +135,10 @@ func (f *recordFilter) filterMarker(b *record.Batch, mustStay bool) (record.Batc
 	hasData := f.txnHasData[b.Producer]
 	delete(f.txnHasData, b.Producer)
 	switch {
-	case mustStay || hasData && f.guard.Holds(markerOutlivesData):
+	case mustStay || hasData && f.guard.Enabled(markerOutlivesData):
 		return *b, true, nil
 	case f.isRemovable(b):
-		f.guard.Reach(markMarkerGone)
+		f.guard.Cover(markMarkerGone)
 		return *b, false, nil
 	}
 	kept, err := f.setDeleteHorizon(*b)
@@ -156,7 +156,7 @@ func (f *recordFilter) isAborted(b *record.Batch) bool {
 
 // deleteHorizon is the time after which a batch's tombstones, or a marker, may go.
 func (f *recordFilter) deleteHorizon(h *record.Header) (int64, bool) {
-	if !f.guard.Holds(tombstoneHorizon) {
+	if f.guard.DisabledBySimulator(tombstoneHorizon) {
 		return addDelay(h.MaxTimestamp, f.deleteRetentionMs), true
 	}
 	return h.DeleteHorizon()
@@ -181,7 +181,7 @@ func (f *recordFilter) setDeleteHorizon(b record.Batch) (_ record.Batch, err err
 			p.DeleteHorizon = horizon
 		}
 	case p.HeldBack == 0:
-		f.guard.Reach(markHeldBack)
+		f.guard.Cover(markHeldBack)
 		p.HeldBack = b.NextOffset()
 	}
 	return b, err

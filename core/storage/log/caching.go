@@ -65,7 +65,7 @@ func (c *cachingTopics) pruneAndList() []ids.Topic {
 		}
 		maps.DeleteFunc(c.topics, func(topic ids.Topic, _ *cachingTopic) bool { return !needed[topic] })
 	}
-	if !c.manager.guard.Holds(recordCaching) {
+	if c.manager.guard.DisabledBySimulator(recordCaching) {
 		return nil
 	}
 	return slices.SortedFunc(maps.Keys(c.topics), func(a, b ids.Topic) int { return bytes.Compare(a[:], b[:]) })
@@ -75,7 +75,7 @@ func (l *Log) wantsWriteCaching() bool { return l.config.WriteCaching && l.confi
 
 // usesWriteCaching reports whether a batch counts as held as soon as it is written.
 func (l *Log) usesWriteCaching() bool {
-	return l.wantsWriteCaching() && l.caching.saved || !l.manager.guard.Holds(syncBeforeCommit)
+	return l.wantsWriteCaching() && l.caching.saved || l.manager.guard.DisabledBySimulator(syncBeforeCommit)
 }
 
 // MayHaveUsedWriteCaching reports whether a failure of the log may have cost batches that counted as held.

@@ -121,7 +121,7 @@ type recoveryPoints struct {
 
 // newWriter prepares a log's next recovery point. The job fills in how far it has synced.
 func (p *recoveryPoints) newWriter(l *Log) checkpoint.PointWriter {
-	if p.file == nil || !p.manager.guard.Holds(recordEachSync) {
+	if p.file == nil || p.manager.guard.DisabledBySimulator(recordEachSync) {
 		return checkpoint.PointWriter{}
 	}
 	if n := len(p.freeSlots); l.pointSlot == nil && n > 0 {
@@ -141,7 +141,7 @@ func (p *recoveryPoints) freeSlot(l *Log) {
 // syncLater has the file synced within about pointsSyncInterval.
 func (p *recoveryPoints) syncLater() {
 	if p.dirty = true; p.throttled || p.manager.closing {
-		p.manager.guard.Reach(markPointWaits)
+		p.manager.guard.Cover(markPointWaits)
 		return
 	}
 	p.dirty, p.throttled = false, true

@@ -76,7 +76,7 @@ func (c *cleaner) maybeCompact(done func(progressed bool)) (started bool) {
 func (c *cleaner) cleanableSegments(now int64) (segments []*segment.Segment, toLoad *segment.Segment) {
 	l := c.log
 	uncleanable := l.LogEndOffset()
-	if l.manager.guard.Holds(cleanCommittedOnly) {
+	if l.manager.guard.Enabled(cleanCommittedOnly) {
 		uncleanable = l.LastStableOffset()
 	}
 	for i, s := range l.segments {
@@ -111,7 +111,7 @@ func (c *cleaner) isDue(segments []*segment.Segment, now int64) bool {
 
 // removableBelow is the offset below which tombstones and markers may go.
 func (c *cleaner) removableBelow() ids.Offset {
-	if !c.log.manager.guard.Holds(cleanWithAllReplicas) {
+	if c.log.manager.guard.DisabledBySimulator(cleanWithAllReplicas) {
 		return c.firstDirtyOffset
 	}
 	return min(c.firstDirtyOffset, c.minFirstDirtyOffset)
@@ -165,7 +165,7 @@ func (c *cleaner) replaceSegments(replacement *segment.Replacement) {
 // completePass saves the new first dirty offset, and starts another pass if the offset map filled up.
 func (c *cleaner) completePass() {
 	l, end := c.log, c.pass.EndOffset()
-	l.manager.guard.Reach(markCompacted)
+	l.manager.guard.Cover(markCompacted)
 	firstDirty, pending := c.pass.Result()
 	l.entry.FirstDirtyOffset, l.entry.Pending = firstDirty, pending
 	l.awaitCheckpoint(func(err error) {
@@ -181,7 +181,7 @@ func (c *cleaner) completePass() {
 			c.endCompaction(progressed)
 			return
 		}
-		l.manager.guard.Reach(markSeveralPass)
+		l.manager.guard.Cover(markSeveralPass)
 		c.pass = c.newPass(l.segments[:segment.Find(l.segments, end)])
 		c.runNextStep(nil)
 	})
@@ -189,7 +189,7 @@ func (c *cleaner) completePass() {
 
 func (c *cleaner) abortPass(err error) {
 	l := c.log
-	l.manager.guard.Reach(markCleanStopped)
+	l.manager.guard.Cover(markCleanStopped)
 	if l.failIfDamaged(err); err != nil && l.serving && !errors.Is(err, segment.ErrNoRoom) {
 		l.manager.env.Log.Warn("could not compact a log, and will try again", "log", l.path, "error", err)
 	}

@@ -272,7 +272,7 @@ func (f *fixture) each(from ids.Offset, see func(Slice, []record.Batch)) {
 	f.t.Helper()
 	for from < f.LogEndOffset() {
 		slice, batches, err := f.fetch(max(from, f.OldestBaseOffset()), f.LogEndOffset(), 1<<20, true)
-		if errors.Is(err, ErrStale) && f.Ready() {
+		if errors.Is(err, ErrChanged) && f.Ready() {
 			continue
 		}
 		if f.must(err); len(batches) == 0 && slice.NextOffset < f.LogEndOffset() {

@@ -163,7 +163,7 @@ func (l *Log) failIfDamaged(err error) {
 	damage, is := errors.AsType[*Damage](err)
 	// An fsync that is just failing may have taken unsynced bytes with it. That is
 	// no damage, and the fsync's own error is on its way.
-	if is && l.manager.guard.Holds(recovery.DamageIsNotATail) && (!l.syncer.running || damage.Offset < l.RecoveryPoint()) {
+	if is && l.manager.guard.Enabled(recovery.DamageIsNotATail) && (!l.syncer.running || damage.Offset < l.RecoveryPoint()) {
 		l.fail(err)
 	}
 }
@@ -171,8 +171,8 @@ func (l *Log) failIfDamaged(err error) {
 // recordDamage puts damage into the checkpoint. Recovery reads only the log's end,
 // so after a restart the log would otherwise look sound again.
 func (l *Log) recordDamage(damage *Damage) {
-	if l.manager.guard.Holds(recovery.DamageIsNotATail) && !l.entry.Damaged() {
-		l.manager.guard.Reach(markDamage)
+	if l.manager.guard.Enabled(recovery.DamageIsNotATail) && !l.entry.Damaged() {
+		l.manager.guard.Cover(markDamage)
 		l.entry.Damage = *damage
 		l.awaitCheckpoint(func(error) { l.manager.checkpointer.saveLater() })
 	}
@@ -204,7 +204,7 @@ func (l *Log) close(done func(error)) {
 			l.updateSealedSize()
 		}
 		l.closeFiles()
-		l.retention.failWaiters(ErrStale)
+		l.retention.failWaiters(ErrChanged)
 		if l.entry.Damaged() {
 			// The damage is in the checkpoint. It must not make the shutdown unclean for the other logs.
 			l.failure = nil

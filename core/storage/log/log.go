@@ -27,8 +27,8 @@ type (
 // MaxOffset is past the end of any log.
 const MaxOffset = segment.MaxOffset
 
-// ErrStale says that the log changed under a reader, who should look again.
-var ErrStale = errors.New("the log changed during the read")
+// ErrChanged says that the log changed under a reader, who should look again.
+var ErrChanged = errors.New("the log changed during the read")
 
 // Watcher hears what happens to a log. It is never called from inside one of
 // the log's methods.
@@ -121,7 +121,7 @@ type Contents struct {
 func (l *Log) Contents() Contents {
 	e := l.entry
 	if !l.serving {
-		return Contents{e.LogStartOffset, e.HighWatermark, e.RecoveryPoint, []EpochEntry{{Epoch: e.NextEpoch - 1, StartOffset: e.RecoveryPoint - 1}}}
+		return Contents{e.LogStartOffset, e.HighWatermark, e.RecoveryPoint, []EpochEntry{{Epoch: e.SyncedEpochPlusOne - 1, StartOffset: e.RecoveryPoint - 1}}}
 	}
 	return Contents{l.offsets.logStart, e.HighWatermark, l.offsets.logEnd, l.state.EpochsFrom(e.HighWatermark)}
 }

@@ -106,7 +106,7 @@ func (m *Manager) Load(run uint64, done func(found []StoredLog, evidence Evidenc
 			m.caching.topics[topic] = &cachingTopic{saved: true}
 		}
 		if job.Replaced {
-			m.guard.Reach(markReplaced)
+			m.guard.Cover(markReplaced)
 			m.env.Log.Error("the logs are not those that this node last had: they, or their checkpoint, were removed or replaced by an older copy. "+
 				"None is trusted until it is in sync again", "folder", datadir.LogsFolder)
 		}
@@ -243,7 +243,7 @@ func (m *Manager) Remove(p ids.Partition, disposal Disposal) {
 	l.closed = true
 	l.runExclusive(func() {
 		l.failure = nil
-		l.retention.failWaiters(ErrStale)
+		l.retention.failWaiters(ErrChanged)
 		if m.isOnDisk(l) {
 			l.discard(disposal, func() {})
 		}

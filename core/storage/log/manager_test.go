@@ -131,7 +131,7 @@ func TestReadOvertakenByATruncationIsStale(t *testing.T) {
 		f.Read(5, 10, 1000, true, func(_ Slice, err error) { done(err) })
 		f.TruncateTo(2, Delete)
 	})
-	f.equal("stale", errors.Is(err, ErrStale), true)
+	f.equal("stale", errors.Is(err, ErrChanged), true)
 }
 
 func TestLargeSegmentIsNotReadAgainFromItsStart(t *testing.T) {

@@ -30,7 +30,7 @@ func (l *Log) checkOffsets() {
 	switch {
 	case l.OldestBaseOffset() > o.logStart:
 		assert.Failf("%s: the oldest segment begins at %d, above the log start offset %d", l.path, l.OldestBaseOffset(), o.logStart)
-	case o.logStart > highWatermark && l.manager.guard.Holds(cleanCommittedOnly):
+	case o.logStart > highWatermark && l.manager.guard.Enabled(cleanCommittedOnly):
 		assert.Failf("%s: log start offset %d is above the high watermark %d", l.path, o.logStart, highWatermark)
 	case highWatermark > o.logEnd:
 		assert.Failf("%s: high watermark %d is above the log end offset %d", l.path, highWatermark, o.logEnd)

@@ -68,7 +68,7 @@ func (l *Log) read(q readRequest, done func(Slice, error)) {
 	q.Limit, q.MaxBytes = min(q.Limit, l.offsets.logEnd), min(max(q.MaxBytes, 0), math.MaxInt32) // a frame's length is an int32
 	switch {
 	case !l.serving:
-		done(Slice{}, ErrStale)
+		done(Slice{}, ErrChanged)
 	case q.From < l.OldestBaseOffset():
 		done(Slice{}, apierr.New(kerr.OffsetOutOfRange, "offset %d has been deleted; the log starts at %d", q.From, l.offsets.logStart))
 	case q.From >= q.Limit || q.MaxBytes < record.HeaderSize && !q.AtLeastOne:
@@ -136,7 +136,7 @@ func (l *Log) readNonEmptyByScan(s *segment.Segment, q readRequest, done func(Sl
 		defer file.Release()
 		skipped := first.Offset > q.From
 		if skipped {
-			l.manager.guard.Reach(markEmptiedSkipped)
+			l.manager.guard.Cover(markEmptiedSkipped)
 		}
 		switch {
 		case errors.Is(err, segment.ErrNeedsDecompressor):
@@ -226,7 +226,7 @@ func (l *Log) searchByTimestamp(t *segment.TimestampSearch, d *record.Decompress
 		})
 		return
 	}
-	finish(ErrStale)
+	finish(ErrChanged)
 }
 
 // scanSegment runs a job over a loaded segment's written batches, from an index entry on.
@@ -239,8 +239,8 @@ func (l *Log) scanSegment(s *segment.Segment, from segment.IndexEntry, readAhead
 		return job(scanner)
 	}, func(err error) {
 		if s.Retired() || generation != l.generation {
-			l.manager.guard.Reach(markStaleRead)
-			err = ErrStale
+			l.manager.guard.Cover(markStaleRead)
+			err = ErrChanged
 		}
 		l.failIfDamaged(err)
 		done(err)
@@ -272,7 +272,7 @@ func (l *Log) loadSegment(s *segment.Segment, done func(error)) {
 		case s.Retired():
 			return
 		case stale:
-			err = ErrStale
+			err = ErrChanged
 		case err == nil:
 			if sealed {
 				s.SetIndex(index)
@@ -292,7 +292,7 @@ func (l *Log) loadSegment(s *segment.Segment, done func(error)) {
 func (l *Log) withLoadedSegment(s *segment.Segment, failed func(error), use func()) {
 	switch {
 	case !l.serving:
-		failed(ErrStale)
+		failed(ErrChanged)
 	case s.Loaded():
 		l.manager.cache.Use(s, nil)
 		use()
@@ -313,7 +313,7 @@ func (l *Log) withDecompressor(work decompress.Work, done func(error)) {
 	generation := l.generation
 	l.manager.Decompressors.ForRead(func(d *record.Decompressor, end func(error)) {
 		if generation != l.generation {
-			end(ErrStale)
+			end(ErrChanged)
 		} else {
 			work(d, end)
 		}
@@ -323,6 +323,6 @@ func (l *Log) withDecompressor(work decompress.Work, done func(error)) {
 // wakeRetiredReaders sends the readers who wait for retired segments to look again.
 func wakeRetiredReaders(segments []*segment.Segment) {
 	for _, s := range segments {
-		s.WakeWaiters(ErrStale)
+		s.WakeWaiters(ErrChanged)
 	}
 }

@@ -35,8 +35,8 @@ const (
 )
 
 // TruncateTo removes every batch that holds an offset at or past the given one.
-// The log is not ready until the cut is synced and its state rebuilt. Changed
-// follows, even if there was nothing to remove.
+// The log is not ready until the cut is synced and its state rebuilt. The watcher
+// is then told, even if there was nothing to remove.
 func (l *Log) TruncateTo(offset ids.Offset, disposal Disposal) {
 	l.runExclusive(func() {
 		switch {
@@ -51,11 +51,11 @@ func (l *Log) TruncateTo(offset ids.Offset, disposal Disposal) {
 
 // TruncateFullyAndStartAt gives up all that the log holds, and starts it over at base,
 // with the state in another log's OldestSnapshot, or with none if that is nil. It
-// works on a log that has failed too. Changed follows when the log is ready.
+// works on a log that has failed too. The watcher is told when the log is ready.
 func (l *Log) TruncateFullyAndStartAt(base ids.Offset, snapshot []byte, disposal Disposal) error {
 	state := logstate.EmptySnapshot(base)
 	if snapshot != nil {
-		if err := codec.Unseal(snapshot, state); err != nil {
+		if err := codec.DecodeWithCRC(snapshot, state); err != nil {
 			return fmt.Errorf("reading the snapshot for %s: %w", l.path, err)
 		}
 	}
@@ -74,18 +74,18 @@ func (l *Log) TruncateFullyAndStartAt(base ids.Offset, snapshot []byte, disposal
 // OldestSnapshot reads the state at OldestBaseOffset, for another replica's TruncateFullyAndStartAt.
 func (l *Log) OldestSnapshot(done func(base ids.Offset, snapshot []byte, err error)) {
 	if !l.serving {
-		done(0, nil, ErrStale)
+		done(0, nil, ErrChanged)
 		return
 	}
 	base, generation := l.OldestBaseOffset(), l.generation
 	var encoded []byte
 	l.runJob(func(d segment.Dir) error {
 		state, err := d.ReadSnapshot(base)
-		encoded = codec.Seal(state)
+		encoded = codec.EncodeWithCRC(state)
 		return err
 	}, func(err error) {
 		if generation != l.generation || base != l.OldestBaseOffset() {
-			err = ErrStale
+			err = ErrChanged
 		}
 		if l.failIfDamaged(err); err != nil {
 			encoded = nil
@@ -116,8 +116,11 @@ func (l *Log) open() {
 	default:
 		// The last fsync before a power cut may have left no recovery point, so what looks
 		// torn at startup may have been acknowledged. What this run's own failed write left never was.
-		atStartup := l.segments == nil
-		in := l.recoveryInput(MaxOffset, Disposal(atStartup))
+		tornTail := Delete
+		if atStartup := l.segments == nil; atStartup {
+			tornTail = SetAside
+		}
+		in := l.recoveryInput(MaxOffset, tornTail)
 		l.entry.Damage, l.entry.Recheck = Damage{}, false
 		l.runRecovery(in)
 	}
@@ -136,7 +139,7 @@ func (l *Log) recoveryInput(truncateTo ids.Offset, disposal Disposal) recovery.I
 // truncate lowers the recovery point on disk, and then has recovery make the cut. In the
 // other order, a crash between the two would leave a log that looks damaged.
 func (l *Log) truncate(offset ids.Offset, disposal Disposal) {
-	l.manager.guard.Reach(markTruncated)
+	l.manager.guard.Cover(markTruncated)
 	in := l.recoveryInput(offset, disposal)
 	in.MidSnapshots = l.writer.midSnapshots
 	s := l.segmentFor(offset)
@@ -165,7 +168,7 @@ func (l *Log) truncate(offset ids.Offset, disposal Disposal) {
 
 func (l *Log) runRecovery(in recovery.Input) {
 	l.closeFiles()
-	l.retention.failWaiters(ErrStale)
+	l.retention.failWaiters(ErrChanged)
 	in.Point = l.manager.points.newWriter(l)
 	var result *recovery.Result
 	l.runJob(func(d segment.Dir) (err error) {
@@ -198,7 +201,7 @@ func (l *Log) installRecovered(r *recovery.Result) {
 	l.writer.resetAfterRecovery(mid)
 	l.syncer = syncer{log: l, unsealed: r.Unsealed, unconfirmed: r.Unconfirmed, savedSnapshot: mid, hasNewFiles: true, dirIsDurable: l.syncer.dirIsDurable}
 	if e.RecoveryPoint != r.RecoveryPoint {
-		e.RecoveryPoint, e.HeaderHash, e.NextEpoch = r.RecoveryPoint, 0, r.NextEpoch
+		e.RecoveryPoint, e.HeaderHash, e.SyncedEpochPlusOne = r.RecoveryPoint, 0, r.SyncedEpochPlusOne
 		l.manager.points.syncLater()
 	}
 	l.resetOffsets(r.RecoveryPoint)
@@ -218,7 +221,7 @@ func (l *Log) installRecovered(r *recovery.Result) {
 }
 
 func (l *Log) startOver(state *logstate.Snapshot, disposal Disposal) {
-	l.manager.guard.Reach(markStartedOver)
+	l.manager.guard.Cover(markStartedOver)
 	l.discard(disposal, func() {
 		if state.Offset == 0 {
 			l.installRecovered(recovery.Empty())
@@ -234,7 +237,7 @@ func (l *Log) startOver(state *logstate.Snapshot, disposal Disposal) {
 func (l *Log) discard(disposal Disposal, next func()) {
 	m := l.manager
 	l.closeFiles()
-	l.retention.failWaiters(ErrStale)
+	l.retention.failWaiters(ErrChanged)
 	if l.setsAside(disposal) {
 		target, now := "", l.now()
 		l.runJob(func(d segment.Dir) (err error) {
@@ -265,13 +268,13 @@ func (l *Log) discard(disposal Disposal, next func()) {
 }
 
 func (l *Log) setsAside(disposal Disposal) bool {
-	return disposal == SetAside && l.manager.guard.Holds(setAsideRule)
+	return disposal == SetAside && l.manager.guard.Enabled(setAsideRule)
 }
 
 // reportSetAside names the folder of what was set aside, if anything was.
 func (l *Log) reportSetAside(folder string) {
 	if folder != "" {
-		l.manager.guard.Reach(markSetAside)
+		l.manager.guard.Cover(markSetAside)
 		l.manager.env.Log.Warn("set records aside: read them with quipu log dump, and delete the folder when they are not needed", "folder", folder)
 	}
 }

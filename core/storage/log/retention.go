@@ -71,7 +71,7 @@ func (l *Log) runPeriodicCheck() {
 }
 
 func (r *retention) deletableBelow() ids.Offset {
-	if !r.log.manager.guard.Holds(cleanCommittedOnly) {
+	if r.log.manager.guard.DisabledBySimulator(cleanCommittedOnly) {
 		return r.log.LogEndOffset()
 	}
 	return r.log.HighWatermark()
@@ -84,7 +84,7 @@ func (r *retention) expireSegments(now int64) {
 	if slices.ContainsFunc(l.segments, (*segment.Segment).Retired) {
 		// The cleaner may have put a smaller file in place already. By the old sizes,
 		// the log would seem to be over its limit when it is not.
-		l.manager.guard.Reach(markExpiryWaited)
+		l.manager.guard.Cover(markExpiryWaited)
 		return
 	}
 	// Only committed bytes count. A tail that may yet be truncated must not push committed records out.
@@ -124,7 +124,7 @@ func (r *retention) raiseLogStartOffset(offset ids.Offset) {
 	l.ProducerState().OnLogStartOffsetAdvanced(offset, l.manager.guard)
 	if offset == l.NextOffset() && l.activeSegment().End().Position > 0 {
 		// Only a sealed segment can be deleted, so even the active one has to roll.
-		l.manager.guard.Reach(markAllExpired)
+		l.manager.guard.Cover(markAllExpired)
 		l.writer.roll()
 	}
 	l.runSoon(l.notifyChanged)
@@ -197,7 +197,7 @@ func (r *retention) deleteSegments() {
 	if len(bases) == 0 {
 		return
 	}
-	l.manager.guard.Reach(markDeleted)
+	l.manager.guard.Cover(markDeleted)
 	deleted := l.segments[:len(bases)]
 	l.manager.cache.Retire(deleted)
 	l.segments = slices.Clone(l.segments[len(bases):])

@@ -51,7 +51,7 @@ func (c *scrub) checkNextSegment() {
 
 // handleError goes on if a segment was only replaced, and gives up otherwise.
 func (c *scrub) handleError(err error) {
-	if errors.Is(err, ErrStale) {
+	if errors.Is(err, ErrChanged) {
 		c.checkNextSegment()
 		return
 	}

@@ -65,7 +65,7 @@ func (s *diskSpace) check(reserve int64) error {
 	if s.estimateFree() >= reserve {
 		return nil
 	}
-	s.manager.guard.Reach(markDiskFull)
+	s.manager.guard.Cover(markDiskFull)
 	s.measureSoon()
 	return apierr.New(kerr.KafkaStorageError, "the node's disk is nearly full; delete topics or records, shorten retention, or add space")
 }

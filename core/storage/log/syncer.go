@@ -172,7 +172,7 @@ func (y *syncer) prepareJob(all bool) {
 	}
 	if len(job.segments) > 0 {
 		job.point = l.manager.points.newWriter(l)
-		job.point.RecoveryPoint, job.point.HeaderHash, job.point.NextEpoch = last.End.Offset, last.HeaderHash, l.EpochForOffset(last.End.Offset-1)+1
+		job.point.RecoveryPoint, job.point.HeaderHash, job.point.SyncedEpochPlusOne = last.End.Offset, last.HeaderHash, l.EpochForOffset(last.End.Offset-1)+1
 	}
 }
 

@@ -66,7 +66,7 @@ func (l *Log) AppendAsFollower(batches []record.Batch, release func()) error {
 // where the last gap among them ends.
 func (l *Log) checkFollowerBatches(batches []record.Batch) (lastGap ids.Offset, err error) {
 	if !l.serving {
-		return 0, ErrStale
+		return 0, ErrChanged
 	}
 	next, epoch := l.NextOffset(), l.LatestEpoch()
 	for i := range batches {
@@ -162,7 +162,7 @@ func (w *writer) append(b *record.Batch, now int64) {
 // leader's compaction has left. Recovery would otherwise take the gap for damage.
 func (w *writer) allowGapsBelow(offset ids.Offset) {
 	l := w.log
-	l.manager.guard.Reach(markCopiedGap)
+	l.manager.guard.Cover(markCopiedGap)
 	w.gapsBelow, l.entry.GapsBelow = offset, max(offset, l.entry.GapsBelow)
 	w.awaitedCheckpoints++
 	l.awaitCheckpoint(func(err error) {
@@ -310,7 +310,7 @@ func (w *writer) rollIfOld(now int64) {
 // its first batch comes after a gap: so recovery can tell when a tail is missing.
 func (w *writer) roll() *segment.Segment {
 	l := w.log
-	l.manager.guard.Reach(markRolled)
+	l.manager.guard.Cover(markRolled)
 	l.syncer.sealLater(segment.Closed{Segment: l.activeSegment(), State: l.state.Snapshot()})
 	l.segments = append(l.segments, segment.New(l.NextOffset()))
 	w.midSnapshots = [2]*segment.MidSnapshot{}

@@ -55,10 +55,10 @@ func (s *State) CheckBatch(h record.Header, g *guard.Guard) (duplicate *BatchMet
 		return nil, nil
 	}
 	if original := p.findDuplicateBatch(h); original != nil {
-		if !g.Holds(retryDedupe) {
+		if g.DisabledBySimulator(retryDedupe) {
 			return nil, nil
 		}
-		g.Reach(markDuplicate)
+		g.Cover(markDuplicate)
 		return original, nil
 	}
 	if p.TxnFirstOffset != ids.NoOffset && !h.Transactional() {
@@ -80,21 +80,24 @@ func (s *State) CheckBatch(h record.Header, g *guard.Guard) (duplicate *BatchMet
 // error must serve both. OUT_OF_ORDER_SEQUENCE_NUMBER does not: librdkafka takes
 // it for the end of the producer when no earlier batch is waiting. On
 // UNKNOWN_PRODUCER_ID clients start again from 0, in a new epoch, though
-// librdkafka does so only if the batch has not failed before. So the handler of
-// Produce changes the code where it knows that an earlier batch is waiting.
+// librdkafka does so only if the batch has not failed before. So
+// api/produce/sequence.go changes the code where it knows that an earlier batch is waiting, and
+// the leader's checkAppend accepts the batch where it knows that the topic was made again.
+//
+// An unknown producer's transaction would be a new one, so their limit is checked here too.
 //
 // A producer whose state may have expired here can go on at any sequence number (KIP-360).
 func (s *State) checkUnknownProducer(h record.Header, g *guard.Guard) error {
 	switch {
 	case h.Transactional() && s.open.Len() >= MaxProducers:
 		return apierr.New(kerr.ConcurrentTransactions, "the partition has %d open transactions, which is the limit", MaxProducers)
-	case h.BaseSequence <= 0 || !g.Holds(firstSequence):
+	case h.BaseSequence <= 0 || g.DisabledBySimulator(firstSequence):
 		return nil
 	case h.Producer <= s.highestExpired:
-		g.Reach(markExpiredProducer)
+		g.Cover(markExpiredProducer)
 		return nil
 	}
-	g.Reach(markUnknownProducer)
+	g.Cover(markUnknownProducer)
 	return apierr.New(kerr.UnknownProducerID, "producer %d is new to this partition, and must begin at sequence 0, not %d", h.Producer, h.BaseSequence)
 }
 

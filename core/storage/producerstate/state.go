@@ -173,7 +173,7 @@ func (s *State) RemoveExpired(before int64) {
 // OnLogStartOffsetAdvanced does nothing unless producerOutlivesData is switched off.
 // Then it forgets the producers whose batches are all deleted, as Kafka did before KIP-360.
 func (s *State) OnLogStartOffsetAdvanced(start ids.Offset, g *guard.Guard) {
-	if g.Holds(producerOutlivesData) {
+	if g.Enabled(producerOutlivesData) {
 		return
 	}
 	for e := s.idle.Front(); e != nil; e = s.idle.Front() {

@@ -16,7 +16,7 @@ type CompletedTxn struct {
 	FirstOffset  ids.Offset `cbor:"2,keyasint"`
 	MarkerOffset ids.Offset `cbor:"3,keyasint"`
 	// LastStableOffset is where the oldest transaction began that was open just before the
-	// marker. No transaction that ends later begins below it.
+	// marker, this one included. No transaction that ends later begins below it.
 	LastStableOffset ids.Offset `cbor:"4,keyasint"`
 }
 

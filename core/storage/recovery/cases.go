@@ -20,8 +20,8 @@ type observed struct {
 	// badBatch: replay stopped at bytes that are not the next batch, or at a segment
 	// that does not begin where the one before it ends.
 	badBatch bool
-	// short: replay stopped below the recovery point.
-	short bool
+	// endsEarly: replay stopped below the recovery point.
+	endsEarly bool
 	// truncating: the log was asked to truncate. No crash came first, so nothing can be torn.
 	truncating bool
 	// wrongEpoch: the batch before the recovery point has another leader epoch than was synced there.
@@ -34,7 +34,7 @@ type decision uint8
 
 const (
 	keepReplayed   decision = iota // open the log with all that was replayed
-	cutTornTail                    // the same, after setting aside and truncating the rest
+	cutTornTail                    // the same, after truncating the rest; at startup that is first set aside
 	failBadBatch                   // report the bad batch as damage
 	failShortLog                   // report the missing end as damage
 	failWrongEpoch                 // report the folder as damage
@@ -57,10 +57,10 @@ func (m match) accepts(value bool) bool { return m == either || value == (m == y
 // checkSealedSegments. A bad index or a bad snapshot is no case here: recovery starts
 // from an earlier snapshot (findStart).
 var cases = [...]struct {
-	badBatch, short, truncating, wrongEpoch match
-	decision                                decision
+	badBatch, endsEarly, truncating, wrongEpoch match
+	decision                                    decision
 }{
-	// badBatch, short, truncating, wrongEpoch
+	// badBatch, endsEarly, truncating, wrongEpoch
 
 	// The log is whole.
 	{no, no, no, no, keepReplayed},
@@ -70,7 +70,7 @@ var cases = [...]struct {
 	{yes, yes, no, either, failBadBatch},
 	// Synced batches are missing: a file was cut short or removed, or is an older copy.
 	{no, yes, no, either, failShortLog},
-	// An older copy of the folder is long enough, but its tail has since been replaced.
+	// The folder was restored from an old copy: it reaches the recovery point, but with batches of another leader epoch.
 	{either, no, no, yes, failWrongEpoch},
 	// A truncation. It stops short if its offset lies inside a batch or a gap.
 	{no, either, yes, either, keepReplayed},
@@ -80,7 +80,7 @@ var cases = [...]struct {
 
 func decide(o observed) decision {
 	for _, c := range cases {
-		if c.badBatch.accepts(o.badBatch) && c.short.accepts(o.short) && c.truncating.accepts(o.truncating) && c.wrongEpoch.accepts(o.wrongEpoch) {
+		if c.badBatch.accepts(o.badBatch) && c.endsEarly.accepts(o.endsEarly) && c.truncating.accepts(o.truncating) && c.wrongEpoch.accepts(o.wrongEpoch) {
 			return c.decision
 		}
 	}
@@ -94,16 +94,16 @@ func (r *recovery) judgeReplay() error {
 	name, end := r.dir.File(last.Base(), segment.LogSuffix), last.End()
 	switch decide(observed{
 		badBatch:   r.BadBatch != nil,
-		short:      end.Offset < r.RecoveryPoint,
+		endsEarly:  end.Offset < r.RecoveryPoint,
 		truncating: r.in.TruncateTo != segment.MaxOffset,
-		wrongEpoch: saved.NextEpoch > 0 && saved.RecoveryPoint >= r.newestSnapshot && r.State.EpochForOffset(saved.RecoveryPoint-1) != saved.NextEpoch-1,
+		wrongEpoch: saved.SyncedEpochPlusOne > 0 && saved.RecoveryPoint >= r.newestSnapshot && r.State.EpochForOffset(saved.RecoveryPoint-1) != saved.SyncedEpochPlusOne-1,
 	}) {
 	case failBadBatch:
 		return r.BadBatch
 	case failShortLog:
 		return &segment.Damage{File: name, Offset: end.Offset, Position: end.Position, Cause: fmt.Sprintf("the log ends here, but was synced up to offset %d", r.RecoveryPoint)}
 	case failWrongEpoch:
-		return &segment.Damage{File: r.dir.Path, Offset: saved.RecoveryPoint - 1, Cause: fmt.Sprintf("a batch of leader epoch %d was synced here", saved.NextEpoch-1)}
+		return &segment.Damage{File: r.dir.Path, Offset: saved.RecoveryPoint - 1, Cause: fmt.Sprintf("a batch of leader epoch %d was synced here", saved.SyncedEpochPlusOne-1)}
 	default:
 		return nil // dropUnreplayed truncates whatever follows the last replayed batch
 	}

@@ -16,7 +16,7 @@ func TestExactlyOneCaseFitsWhateverIsObserved(t *testing.T) {
 	for i := range 16 {
 		o, fitting := observed{i&1 != 0, i&2 != 0, i&4 != 0, i&8 != 0}, 0
 		for _, c := range cases {
-			if c.badBatch.accepts(o.badBatch) && c.short.accepts(o.short) && c.truncating.accepts(o.truncating) && c.wrongEpoch.accepts(o.wrongEpoch) {
+			if c.badBatch.accepts(o.badBatch) && c.endsEarly.accepts(o.endsEarly) && c.truncating.accepts(o.truncating) && c.wrongEpoch.accepts(o.wrongEpoch) {
 				fitting++
 			}
 		}
@@ -49,7 +49,7 @@ func TestEachCaseOnRealFiles(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			d := segmenttest.NewDir(t)
 			segmenttest.WriteSegment(t, d, 0, c.content)
-			r, err := Run(d, Input{Checkpoint: checkpoint.Entry{RecoveryPoint: c.recoveryPoint, NextEpoch: c.syncedEpoch + 1}, TruncateTo: c.truncateTo, SetAsideTail: true})
+			r, err := Run(d, Input{Checkpoint: checkpoint.Entry{RecoveryPoint: c.recoveryPoint, SyncedEpochPlusOne: c.syncedEpoch + 1}, TruncateTo: c.truncateTo, SetAsideTail: true})
 			if c.cause != "" {
 				after, _ := codec.ReadAll(d.FS, d.File(0, segment.LogSuffix))
 				if !segment.IsDamage(err) || !strings.Contains(err.Error(), c.cause) || !bytes.Equal(after, c.content) {

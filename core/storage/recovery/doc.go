@@ -9,8 +9,11 @@
 //	snapshot              recovery point
 //	   ├───── synced ───────────┼───── perhaps not synced ─────
 //	     a bad batch here         a bad batch here is a torn tail:
-//	     is damage: the log       it is set aside with all that follows,
+//	     is damage: the log       it is truncated with all that follows,
 //	     refuses to open          and the log opens
+//
+// At startup the tail is first copied to logs/set-aside, since the last fsync before a power cut
+// may have left no recovery point. What this process's own failed write left is only truncated.
 //
 // Kafka truncates in both cases. But a batch before the recovery point may have been
 // acknowledged, and a replica that dropped it would look healthy and could be elected.

@@ -46,9 +46,9 @@ type Result struct {
 	Segments []*segment.Segment
 	// Unsealed are the closed segments that still need their index and snapshot.
 	Unsealed []segment.Closed
-	// RecoveryPoint is how far the log is known to be synced, and NextEpoch as in [checkpoint.Entry].
-	RecoveryPoint ids.Offset
-	NextEpoch     ids.LeaderEpoch
+	// RecoveryPoint is how far the log is known to be synced, and SyncedEpochPlusOne as in [checkpoint.Entry].
+	RecoveryPoint      ids.Offset
+	SyncedEpochPlusOne ids.LeaderEpoch
 	// Unconfirmed must be written again before the log's next fsync.
 	Unconfirmed []Unconfirmed
 	// StartedFrom is the mid-segment snapshot on disk at which replay began, if any.
@@ -84,7 +84,7 @@ func Run(dir segment.Dir, in Input) (*Result, error) {
 }
 
 func (r *recovery) run() error {
-	detectDamage := r.dir.Guard.Holds(DamageIsNotATail)
+	detectDamage := r.dir.Guard.Enabled(DamageIsNotATail)
 
 	// 1. Finish what a crash interrupted, and see which files there are.
 	if err := r.listSegments(); err != nil {
@@ -162,7 +162,7 @@ func (r *recovery) findStart() (int, *segment.MidSnapshot, error) {
 		if !segment.IsDamage(err) {
 			return i, &segment.MidSnapshot{Index: segment.NewIndex(s.Base), State: state}, err
 		}
-		r.dir.Guard.Reach(markOlderState)
+		r.dir.Guard.Cover(markOlderState)
 		damage = err
 	}
 	if damage == nil {
@@ -249,7 +249,7 @@ func (r *recovery) replaySegment(file env.File, s segment.Files, index *segment.
 
 // writeRecoveryPoint records the recovery point, if more has turned out to be synced than was known.
 func (r *recovery) writeRecoveryPoint() error {
-	r.NextEpoch = r.State.EpochForOffset(r.RecoveryPoint-1) + 1
+	r.SyncedEpochPlusOne = r.State.EpochForOffset(r.RecoveryPoint-1) + 1
 	if r.RecoveryPoint <= r.in.Checkpoint.RecoveryPoint {
 		return nil
 	}
@@ -260,7 +260,7 @@ func (r *recovery) writeRecoveryPoint() error {
 	// If the log now starts later than the checkpoint says, a recovery point alone would make
 	// the next recovery miss segments. The log then saves a whole checkpoint instead.
 	if point := &r.in.Point; r.Segments[0].Base() <= r.in.Checkpoint.LogStartOffset {
-		point.RecoveryPoint, point.NextEpoch, point.HighWatermark = r.RecoveryPoint, r.NextEpoch, min(point.HighWatermark, r.RecoveryPoint)
+		point.RecoveryPoint, point.SyncedEpochPlusOne, point.HighWatermark = r.RecoveryPoint, r.SyncedEpochPlusOne, min(point.HighWatermark, r.RecoveryPoint)
 		point.Write()
 	}
 	return nil

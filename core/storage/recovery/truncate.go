@@ -46,7 +46,7 @@ func (r *recovery) dropUnreplayed() error {
 func (r *recovery) truncateFiles(segments []segment.Files, end segment.IndexEntry) error {
 	d, kept, torn := r.dir, segments[0], r.BadBatch != nil
 	if torn {
-		d.Guard.Reach(markTornTail)
+		d.Guard.Cover(markTornTail)
 	}
 	if r.in.SetAsideTail {
 		var err error
@@ -56,13 +56,14 @@ func (r *recovery) truncateFiles(segments []segment.Files, end segment.IndexEntr
 			return err
 		}
 	}
-	// Nor must the unsettled file.
+	// The unsettled file tells the next recovery that a truncation was under way, and that the folder
+	// must be synced. On a full disk it is left out, since truncating is what frees space.
 	if err := d.CreateUnsettledFile(); err != nil && !errors.Is(err, env.ErrNoSpace) {
 		return err
 	}
 	var indexes, logs []string
 	for _, s := range slices.Backward(segments[1:]) {
-		d.Guard.Reach(markCutAcross)
+		d.Guard.Cover(markCutAcross)
 		// Newest first, one at a time: after a crash, a snapshot left beyond a removed one would look like damage.
 		if s.HasSnapshot {
 			if err := d.RemoveDurably([]string{d.File(s.Base, segment.SnapshotSuffix)}); err != nil {

@@ -36,7 +36,7 @@ func unconfirmedFrom(offset ids.Offset, segments []*segment.Segment) (runs []Unc
 // that the log can still free some, unless an fsync is known to have failed.
 func Rewrite(d segment.Dir, runs []Unconfirmed, syncFailed bool) error {
 	for _, u := range runs {
-		d.Guard.Reach(markRewritten)
+		d.Guard.Cover(markRewritten)
 		err := d.WithSegment(u.base, func(file env.File) error {
 			return segment.WrapError("rewriting", d.File(u.base, segment.LogSuffix), segment.CopyRange(file, u.from, file, u.from, u.to-u.from))
 		})

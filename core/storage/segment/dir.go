@@ -59,7 +59,7 @@ func (d Dir) child(name string) Dir { return Dir{d.FS, d.Guard, d.Join(name)} }
 
 // Sync makes the names in the folder durable.
 func (d Dir) Sync() error {
-	if !d.Guard.Holds(codec.SyncFolder) {
+	if d.Guard.DisabledBySimulator(codec.SyncFolder) {
 		return nil
 	}
 	return WrapError("syncing", d.Path, d.FS.SyncFolder(d.Path))
@@ -173,13 +173,13 @@ func (d Dir) SyncSegment(base ids.Offset, file env.File) error {
 		return d.WithSegment(base, func(file env.File) error { return d.SyncSegment(base, file) })
 	}
 	err := file.Sync()
-	if err != nil && !d.Guard.Holds(fsyncErrorIsFinal) {
+	if err != nil && d.Guard.DisabledBySimulator(fsyncErrorIsFinal) {
 		err = file.Sync()
 	}
 	if err == nil {
 		return nil
 	}
-	d.Guard.Reach(markSyncFailed)
+	d.Guard.Cover(markSyncFailed)
 	// Record the failed fsync on disk, so that after a restart the log's tail is written
 	// again before it serves. If that fails too, this process still has the error.
 	_ = d.CreateUnsettledFile()

@@ -193,7 +193,7 @@ func (d Dir) LoadIndex(file env.File, base ids.Offset, end IndexEntry, gapsBelow
 	if stored != nil && stored.End.Offset == end.Offset && stored.End.Position == end.Position {
 		return stored.Index, false, nil
 	}
-	d.Guard.Reach(markIndexRebuilt)
+	d.Guard.Cover(markIndexRebuilt)
 	x = NewIndex(base)
 	scanner := d.NewScanner(file, base, x.End, end.Position, gapsBelow)
 	for b, err := range scanner.Batches() {

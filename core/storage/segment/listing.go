@@ -100,7 +100,7 @@ func (d Dir) FinishInterruptedWork(logStart ids.Offset) (Listing, error) {
 		return found, err
 	}
 	if len(found.Swaps) > 0 {
-		d.Guard.Reach(markSwapResumed)
+		d.Guard.Cover(markSwapResumed)
 		if err := found.Swaps[0].finish(d); err != nil {
 			return found, err
 		}

@@ -78,7 +78,7 @@ func (r *ReadBudget) Charge(bytes int) error {
 	if r.busy && total > smallWork*bytesPerItem || r.bytes > 0 && total > maxReadBytes {
 		return ErrBusy
 	}
-	// Throttle.Charge ignores small work, so it is given whole multiples of twice that.
+	// Charge in steps that are too large for Throttle.Charge to ignore as small work.
 	const step = 2 * smallWork * bytesPerItem
 	r.throttle.Charge((total/step - r.bytes/step) * step / bytesPerItem)
 	r.bytes = total

@@ -86,9 +86,9 @@ func Restore(host *membership.Host, id string, stored *membership.LoadedGroup) (
 	}
 	switch g.metadata.State {
 	case stateStable:
-		host.Guard.Reach(markResumedStable)
+		host.Guard.Cover(markResumedStable)
 	case statePreparingRebalance, stateCompletingRebalance:
-		host.Guard.Reach(markResumedRebalance)
+		host.Guard.Cover(markResumedRebalance)
 		g.rebalanceTimer.Set(g.members.rebalanceTimeout())
 	}
 	g.updateAccount()
@@ -107,7 +107,7 @@ func (g *Group) Bytes() int { return g.account.Bytes() }
 func (g *Group) newMember(id string, md MemberMetadata) *member {
 	m := &member{id: id, MemberMetadata: md}
 	m.session = membership.NewDeadline(g.host.Env.Clock, func() {
-		g.host.Guard.Reach(markSessionExpired)
+		g.host.Guard.Cover(markSessionExpired)
 		g.removeMembersAndRebalance(fmt.Sprintf("%s sent no heartbeat for %v", m.name(), m.SessionTimeout), m)
 	})
 	return m
@@ -162,7 +162,7 @@ func (g *Group) ValidateOffsetCommit(c membership.Committer, _ []ids.Partition) 
 	}
 	m, err := g.validateMember(c.Member, c.Instance, c.Epoch)
 	if err != nil {
-		g.host.Guard.Reach(markOldGeneration)
+		g.host.Guard.Cover(markOldGeneration)
 		return err
 	}
 	if c.Transactional {

@@ -189,7 +189,7 @@ func (g *Group) replaceStaticMember(old *member, md MemberMetadata, req *kmsg.Jo
 		return
 	}
 
-	g.host.Guard.Reach(markStaticReturn)
+	g.host.Guard.Cover(markStaticReturn)
 	g.updateAccount()
 	m.resetSession()
 	response := g.joinResponse(m)

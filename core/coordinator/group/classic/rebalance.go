@@ -118,7 +118,7 @@ func (g *Group) onRebalanceTimeout() {
 	if g.metadata.State != statePreparingRebalance {
 		late := slices.DeleteFunc(g.members.sorted(), func(m *member) bool { return m.synced })
 		if len(late) > 0 {
-			g.host.Guard.Reach(markLateToSync)
+			g.host.Guard.Cover(markLateToSync)
 			g.removeMembersAndRebalance(fmt.Sprintf("%s did not sync within %v", late[0].name(), g.members.rebalanceTimeout()), late...)
 		}
 		return
@@ -126,7 +126,7 @@ func (g *Group) onRebalanceTimeout() {
 	g.initialDelayEnd = 0
 	late := slices.DeleteFunc(g.members.sorted(), func(m *member) bool { return m.awaitingJoin != nil || m.Instance != nil })
 	if len(late) > 0 {
-		g.host.Guard.Reach(markLateToJoin)
+		g.host.Guard.Cover(markLateToJoin)
 	}
 	switch g.removeMembersAndRebalance("", late...); {
 	case g.metadata.State != statePreparingRebalance:

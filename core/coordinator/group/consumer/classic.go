@@ -57,7 +57,7 @@ func (g *Group) ClassicJoin(client membership.Client, req *kmsg.JoinGroupRequest
 	if err := g.updateMember(m, id, md); err != nil {
 		return classic.JoinError(req.MemberID, err)
 	}
-	g.host.Guard.Reach(markClassicJoined)
+	g.host.Guard.Cover(markClassicJoined)
 	pending.Remove(id)
 	g.reconcileClassic(m, owned)
 	return &kmsg.JoinGroupResponse{

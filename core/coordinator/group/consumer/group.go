@@ -133,15 +133,15 @@ func (g *Group) writeAssignment(m *member) {
 func (g *Group) newMember(id string) *member {
 	m := &member{id: id, assigned: partitionEpochs{}, pendingRevocation: partitionEpochs{}}
 	m.session = membership.NewDeadline(g.host.Env.Clock, func() {
-		g.host.Guard.Reach(markSessionExpired)
+		g.host.Guard.Cover(markSessionExpired)
 		g.fenceMember(m, fmt.Sprintf("sent no heartbeat for %v", g.sessionTimeout(m)))
 	})
 	m.revocationTimer = membership.NewDeadline(g.host.Env.Clock, func() {
-		g.host.Guard.Reach(markRevocationTimeout)
+		g.host.Guard.Cover(markRevocationTimeout)
 		g.fenceMember(m, fmt.Sprintf("did not give up partitions within %v", m.RebalanceTimeout))
 	})
 	m.classicRebalanceTimer = membership.NewDeadline(g.host.Env.Clock, func() {
-		g.host.Guard.Reach(markClassicLate)
+		g.host.Guard.Cover(markClassicLate)
 		g.fenceMember(m, fmt.Sprintf("did not join and sync within %v", m.RebalanceTimeout))
 	})
 	return m

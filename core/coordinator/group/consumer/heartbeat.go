@@ -119,7 +119,7 @@ func (g *Group) memberForHeartbeat(client membership.Client, req *kmsg.ConsumerG
 	case err != nil || req.MemberEpoch == m.epoch:
 		return m, err
 	case req.MemberEpoch == m.previousEpoch && m.epoch != staticLeaveEpoch && ownedPartitions(req.Topics).subsetOf(m):
-		g.host.Guard.Reach(markLostReply)
+		g.host.Guard.Cover(markLostReply)
 		return m, nil
 	}
 	return nil, apierr.New(kerr.FencedMemberEpoch, "the member's epoch is %d, not %d: it must give up its partitions and join again", m.epoch, req.MemberEpoch)
@@ -175,7 +175,7 @@ func (g *Group) updateMember(m *member, id string, md memberMetadata, records ..
 		g.unindexMember(m)
 	}
 	if restarted {
-		g.host.Guard.Reach(markStaticReturn)
+		g.host.Guard.Cover(markStaticReturn)
 		records = append(records, membership.MemberTombstones(g.id, m.id)...)
 		m.id, m.epoch, m.previousEpoch = id, joinEpoch, joinEpoch
 	}

@@ -38,12 +38,12 @@ func (g *Group) ValidateOffsetCommit(c membership.Committer, partitions []ids.Pa
 		return since == 0 || c.Epoch < since
 	}
 	if c.Epoch > m.epoch || slices.ContainsFunc(partitions, notOwnedSince) {
-		if g.host.Guard.Reach(markStaleCommit); m.Classic != nil {
+		if g.host.Guard.Cover(markStaleCommit); m.Classic != nil {
 			return kerr.IllegalGeneration
 		}
 		return kerr.StaleMemberEpoch
 	}
-	g.host.Guard.Reach(markTrailingCommit)
+	g.host.Guard.Cover(markTrailingCommit)
 	return nil
 }
 

@@ -50,7 +50,7 @@ func (g *Group) reconcile(m *member, knownEpoch int32, owned ownedPartitions) (c
 		}
 	}
 	if !m.reconciledTo(epoch) {
-		g.host.Guard.Reach(markUnreleasedPartition)
+		g.host.Guard.Cover(markUnreleasedPartition)
 	}
 	return changed
 }

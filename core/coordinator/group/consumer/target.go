@@ -51,7 +51,7 @@ func (g *Group) refreshSubscribedTopics() {
 	case g.restored:
 		g.verifyRestoredAssignment()
 	case changed:
-		g.host.Guard.Reach(markTopicsChanged)
+		g.host.Guard.Cover(markTopicsChanged)
 		g.host.Writer.Write(g.bumpGroupEpoch("a subscribed topic was created, grew or was deleted, or its ACLs changed"))
 	}
 	if !g.Empty() {
@@ -98,7 +98,7 @@ func (g *Group) verifyRestoredAssignment() {
 		g.host.Writer.Write(g.bumpGroupEpoch("the coordinator moved before the group had settled"))
 		g.advanceAssignmentEpoch()
 	default:
-		g.host.Guard.Reach(markResumed)
+		g.host.Guard.Cover(markResumed)
 	}
 }
 

@@ -157,7 +157,7 @@ func (w *Writer) appendHead() {
 	head := w.queue[0]
 	head.inFlight = true
 	w.timer = w.clock.After(commitTimeout, func() {
-		w.guard.Reach(markSlow)
+		w.guard.Cover(markSlow)
 		w.failWaiters(errStalled)
 	})
 	w.log.Append(head.records, w.handleAppendResult)
@@ -172,7 +172,7 @@ func (w *Writer) handleAppendResult(err error) {
 	case errors.Is(err, kerr.NotCoordinator):
 		w.Close()
 	case err != nil:
-		w.guard.Reach(markRefused)
+		w.guard.Cover(markRefused)
 		w.timer = w.clock.After(retryBackoff, w.appendHead)
 		w.failWaiters(errStalled)
 	default:

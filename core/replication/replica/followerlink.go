@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// maxSessionReads bounds the disk reads in progress for one follower's node.
-	maxSessionReads = 16
+	// maxReadsPerLink bounds the disk reads in progress for one follower's node.
+	maxReadsPerLink = 16
 	// offsetUpdateDelay is how long a new high watermark waits for records to travel with.
 	// Followers serve no consumers, so they are in no hurry for it.
 	offsetUpdateDelay = 50 * time.Millisecond
@@ -21,9 +21,9 @@ const (
 	retryDelay = 200 * time.Millisecond
 )
 
-// fetchSession is the leader's end of the link from one follower's node. It keeps that node's latest
+// followerLink is the leader's end of the link from one follower's node. It keeps that node's latest
 // fetch of each partition, and bundles the responses. What to respond is in followerfetch.go.
-type fetchSession struct {
+type followerLink struct {
 	manager     *Manager
 	link        *peer.Link
 	node        ids.Node
@@ -49,19 +49,19 @@ func (m *Manager) Accept(link *peer.Link) peer.Receiver {
 		return nil
 	}
 	node := link.Remote().Node
-	if old := m.sessions[node]; old != nil {
+	if old := m.followerLinks[node]; old != nil {
 		old.close()
 	}
-	m.sessions[node] = &fetchSession{manager: m, link: link, node: node, fetches: map[ids.Partition]*followerFetch{}}
-	return m.sessions[node]
+	m.followerLinks[node] = &followerLink{manager: m, link: link, node: node, fetches: map[ids.Partition]*followerFetch{}}
+	return m.followerLinks[node]
 }
 
-func (s *fetchSession) Up(*peer.Link)         {}
-func (s *fetchSession) Down(*peer.Link, bool) { s.close() }
-func (s *fetchSession) Drained(*peer.Link)    { s.scheduleFlush() }
+func (s *followerLink) Up(*peer.Link)         {}
+func (s *followerLink) Down(*peer.Link, bool) { s.close() }
+func (s *followerLink) Drained(*peer.Link)    { s.scheduleFlush() }
 
 // Received passes each fetch to its partition's leader, in place of the one before.
-func (s *fetchSession) Received(_ *peer.Link, message any) {
+func (s *followerLink) Received(_ *peer.Link, message any) {
 	requests, ok := message.(*replicafetch.Requests)
 	if !ok {
 		return
@@ -78,16 +78,16 @@ func (s *fetchSession) Received(_ *peer.Link, message any) {
 			}
 			continue
 		}
-		fetch := &followerFetch{Request: request, session: s}
+		fetch := &followerFetch{Request: request, link: s}
 		if s.fetches[p] = fetch; leadsHere {
 			r.leader.handleFetch(fetch)
 		}
 	}
 }
 
-func (s *fetchSession) close() {
+func (s *followerLink) close() {
 	s.link.Close()
-	delete(s.manager.sessions, s.node)
+	delete(s.manager.followerLinks, s.node)
 	for _, p := range slices.SortedFunc(maps.Keys(s.fetches), ids.Partition.Compare) {
 		fetch := s.fetches[p]
 		if leader := fetch.leader; leader != nil {
@@ -99,25 +99,25 @@ func (s *fetchSession) close() {
 	clear(s.fetches)
 }
 
-func (s *fetchSession) queueRead(fetch *followerFetch) {
+func (s *followerLink) queueRead(fetch *followerFetch) {
 	s.readQueue = append(s.readQueue, fetch)
 	s.scheduleFlush()
 }
 
-func (s *fetchSession) beginRead() { s.readsInProgress++ }
+func (s *followerLink) beginRead() { s.readsInProgress++ }
 
-func (s *fetchSession) endRead() {
+func (s *followerLink) endRead() {
 	s.readsInProgress--
 	s.scheduleFlush()
 }
 
-func (s *fetchSession) queueOffsetUpdate(fetch *followerFetch) {
+func (s *followerLink) queueOffsetUpdate(fetch *followerFetch) {
 	if s.offsetUpdates = append(s.offsetUpdates, fetch); len(s.offsetUpdates) == 1 {
 		s.manager.Env.Clock.After(offsetUpdateDelay, s.sendOffsetUpdates)
 	}
 }
 
-func (s *fetchSession) sendOffsetUpdates() {
+func (s *followerLink) sendOffsetUpdates() {
 	for _, fetch := range s.offsetUpdates {
 		fetch.offsetUpdateDue = false
 		if fetch.leader != nil && !fetch.answering {
@@ -128,7 +128,7 @@ func (s *fetchSession) sendOffsetUpdates() {
 }
 
 // respond adds a response, and its records if it has any, to the next message.
-func (s *fetchSession) respond(response replicafetch.Response, records ...env.Section) {
+func (s *followerLink) respond(response replicafetch.Response, records ...env.Section) {
 	s.responses, s.sections = append(s.responses, response), append(s.sections, records...)
 	s.bytes += response.RecordBytes
 	if response.Reset != nil {
@@ -140,7 +140,7 @@ func (s *fetchSession) respond(response replicafetch.Response, records ...env.Se
 	s.scheduleFlush()
 }
 
-func (s *fetchSession) scheduleFlush() {
+func (s *followerLink) scheduleFlush() {
 	if !s.flushScheduled {
 		s.flushScheduled = true
 		s.manager.Env.Clock.Soon(s.flush)
@@ -148,8 +148,8 @@ func (s *fetchSession) scheduleFlush() {
 }
 
 // flush answers the fetches that have records, as fast as the disk and the link allow.
-func (s *fetchSession) flush() {
-	for len(s.readQueue) > 0 && s.readsInProgress < maxSessionReads && !s.link.Congested() {
+func (s *followerLink) flush() {
+	for len(s.readQueue) > 0 && s.readsInProgress < maxReadsPerLink && !s.link.Congested() {
 		fetch := s.readQueue[0]
 		s.readQueue[0] = nil
 		s.readQueue = s.readQueue[1:]
@@ -161,7 +161,7 @@ func (s *fetchSession) flush() {
 	s.flushScheduled = false
 }
 
-func (s *fetchSession) sendMessage() {
+func (s *followerLink) sendMessage() {
 	if len(s.responses) > 0 {
 		s.link.Send(&replicafetch.Responses{Partitions: s.responses}, s.sections...)
 		clear(s.sections)

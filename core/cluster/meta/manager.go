@@ -40,7 +40,7 @@ type Listener interface {
 	Registered(epoch ids.BrokerEpoch)
 	// Applied follows each change to the image.
 	Applied(Delta)
-	// CutOffChanged says that [Member.CutOff] has changed.
+	// CutOffChanged says that [Manager.CutOff] has changed.
 	CutOffChanged()
 	// LogInfo describes this node's log of a partition, for an election that compares logs. If the log is not
 	// ready, ok is false, and it is asked for again later.
@@ -49,9 +49,10 @@ type Listener interface {
 	Fatal(error)
 }
 
-// Member is one node's membership of its cluster. It is used only on the event loop. A done function is called
+// Manager is one node's part in its cluster: its image, and its way to the controller.
+// It is used only on the event loop. A done function is called
 // exactly once, and never before the call that it was passed to has returned.
-type Member struct {
+type Manager struct {
 	env      env.Env
 	guard    *guard.Guard
 	config   Config
@@ -73,8 +74,8 @@ type Member struct {
 }
 
 // Start opens the node's files under "meta/", and joins or bootstraps its cluster.
-func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, listener Listener) *Member {
-	m := &Member{env: e, guard: g, config: config, listener: listener, image: image.New("", nil, feature.Initial)}
+func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, listener Listener) *Manager {
+	m := &Manager{env: e, guard: g, config: config, listener: listener, image: image.New("", nil, feature.Initial)}
 	m.lifecycle = lifecycle{m: m, epoch: ids.NoBrokerEpoch}
 	m.requests, m.validations = requestQueue{m: m}, limit.NewPacer(e.Clock)
 	m.logReporter = logReporter{m: m, needed: map[ids.Partition]bool{}}
@@ -96,52 +97,52 @@ func (c Config) quorum() quorum.Config {
 
 // Image is the cluster's state as this node knows it. Ask again in each turn of
 // the loop: a snapshot replaces the image and everything in it.
-func (m *Member) Image() *Image { return m.image }
+func (m *Manager) Image() *Image { return m.image }
 
 // Controller is the node that is thought to be the controller, or ids.NoNode.
-func (m *Member) Controller() ids.Node { return m.quorum.Leader() }
+func (m *Manager) Controller() ids.Node { return m.quorum.Leader() }
 
 // CutOff reports that the image has for some seconds not been known to be current. There
 // may be no controller at all, or one that has given this node's partitions to others.
-func (m *Member) CutOff() bool { return m.quorum.CutOff() }
+func (m *Manager) CutOff() bool { return m.quorum.CutOff() }
 
 // PausingFor is how long this process has been paused again and again, or 0.
-func (m *Member) PausingFor() time.Duration { return m.quorum.PausingFor() }
+func (m *Manager) PausingFor() time.Duration { return m.quorum.PausingFor() }
 
 // ImageAge is how long ago the image was last known to be current.
-func (m *Member) ImageAge() time.Duration { return m.quorum.Staleness() }
+func (m *Manager) ImageAge() time.Duration { return m.quorum.Staleness() }
 
 // DataDirIsNewer reports, once the node has registered, that its data folder has a later broker epoch than any
 // that the cluster knew for it. The other voters must have been restored from older copies.
-func (m *Member) DataDirIsNewer() bool {
+func (m *Manager) DataDirIsNewer() bool {
 	return m.config.DataDir.BrokerEpoch > max(m.lifecycle.previousEpoch, 0)
 }
 
 // AppliedIndex is the Raft index of the image. Nodes at one index have equal images.
-func (m *Member) AppliedIndex() uint64 { return m.quorum.AppliedIndex() }
+func (m *Manager) AppliedIndex() uint64 { return m.quorum.AppliedIndex() }
 
 // IsVoter reports whether this node's data folder has a vote. A voter that was wiped has none until it has
 // caught up, and counts until then as one that is down.
-func (m *Member) IsVoter() bool { return m.quorum.IsVoter() }
+func (m *Manager) IsVoter() bool { return m.quorum.IsVoter() }
 
 // ReadBarrier calls done once this node has applied all that Raft had committed before the call. After five
 // seconds it fails with a retriable error.
-func (m *Member) ReadBarrier(done func(error)) { m.quorum.ReadBarrier(done) }
+func (m *Manager) ReadBarrier(done func(error)) { m.quorum.ReadBarrier(done) }
 
 // ControlledShutdown hands over the node's partitions, and Raft's leadership if it has it. It gives up if there
 // is plainly nobody to hand over to, but may otherwise wait for ever: the caller bounds the wait.
-func (m *Member) ControlledShutdown(done func()) { m.lifecycle.beginControlledShutdown(done) }
+func (m *Manager) ControlledShutdown(done func()) { m.lifecycle.beginControlledShutdown(done) }
 
 // Close fails whatever is still waiting, and closes the member's files and links. Nothing is left to write by
 // then, so the error is always nil.
-func (m *Member) Close(done func(error)) {
+func (m *Manager) Close(done func(error)) {
 	m.stopped = true
 	m.quorum.Close(func() { done(nil) })
 	m.requests.failAll()
 }
 
 // sendHeartbeat sends the controller a heartbeat, which carries the record unless that is nil.
-func (m *Member) sendHeartbeat(record *image.Record) {
+func (m *Manager) sendHeartbeat(record *image.Record) {
 	heartbeat := controller.Heartbeat{Epoch: m.lifecycle.epoch, MaxLevel: m.config.maxLevel(), Pausing: m.PausingFor() >= m.config.Settings.StallTimeout()}
 	if record != nil {
 		heartbeat.Record = codec.Marshal(record)
@@ -151,7 +152,7 @@ func (m *Member) sendHeartbeat(record *image.Record) {
 
 // publishDelta passes a change of the image to the controller, the lifecycle and, once this node has
 // registered, the listener. An error stops the node.
-func (m *Member) publishDelta(delta Delta) error {
+func (m *Manager) publishDelta(delta Delta) error {
 	if err := quorum.CheckLevel(m.image.Level(), m.config.maxLevel()); err != nil {
 		return err
 	}
@@ -180,10 +181,10 @@ func (m *Member) publishDelta(delta Delta) error {
 
 // DescribeQuorum gets the quorum status from the controller. After five seconds it fails with a retriable
 // error.
-func (m *Member) DescribeQuorum(done func(*QuorumStatus, error)) { m.quorum.Describe(done) }
+func (m *Manager) DescribeQuorum(done func(*QuorumStatus, error)) { m.quorum.Describe(done) }
 
 // UnregisterBroker makes the cluster forget a node that has stopped and holds nothing.
-func (m *Member) UnregisterBroker(node ids.Node, timeout time.Duration, done func(error)) {
+func (m *Manager) UnregisterBroker(node ids.Node, timeout time.Duration, done func(error)) {
 	m.submit(&image.Record{UnregisterBroker: &image.UnregisterBroker{Node: node}}, timeout, func(err error) {
 		if err == nil {
 			m.env.Log.Info("removed a node from the cluster", "node", node)
