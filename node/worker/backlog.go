@@ -38,16 +38,16 @@ func splitByPartition(fetches kgo.Fetches) (results []fetchedRecords) {
 }
 
 func newFetchedRecords(topic kgo.FetchTopic, fetched kgo.FetchPartition) fetchedRecords {
-	a := fetchedRecords{
+	result := fetchedRecords{
 		partition: delivery.Partition{Topic: topic.Topic, Index: fetched.Partition}, topicID: topic.TopicID, start: fetched.LogStartOffset,
 		first: fetched.Records[0].Offset, next: fetched.Records[len(fetched.Records)-1].Offset + 1,
 	}
-	a.end = max(a.next, fetched.HighWatermark)
-	a.records = slices.DeleteFunc(fetched.Records, func(r *kgo.Record) bool {
-		a.bytes += sizeOf(r)
+	result.end = max(result.next, fetched.HighWatermark)
+	result.records = slices.DeleteFunc(fetched.Records, func(r *kgo.Record) bool {
+		result.bytes += sizeOf(r)
 		return r.Attrs.IsControl()
 	})
-	return a
+	return result
 }
 
 // backlog measures the records of a partition that wait for their handler.
@@ -58,39 +58,39 @@ type backlog struct {
 }
 
 // handleFetched gives fetched records to the delivery machine.
-func (s *session) handleFetched(a fetchedRecords) {
-	h := s.partitions[a.partition]
-	if h == nil {
+func (s *session) handleFetched(fetched fetchedRecords) {
+	assigned := s.partitions[fetched.partition]
+	if assigned == nil {
 		return
 	}
-	if a.first < h.fetchedTo {
-		h = s.rewindPartition(a.partition, h, a.first)
+	if fetched.first < assigned.fetchedTo {
+		assigned = s.rewindPartition(fetched.partition, assigned, fetched.first)
 	}
-	s.logLostRecords(a.partition, h, min(a.start, a.first))
-	if a.topicID != [16]byte{} {
-		s.topicIDs[a.partition.Topic] = a.topicID
+	s.logLostRecords(fetched.partition, assigned, min(fetched.start, fetched.first))
+	if fetched.topicID != [16]byte{} {
+		s.topicIDs[fetched.partition.Topic] = fetched.topicID
 	}
-	s.machine.Fetched(a.partition, a.records, a.next, a.end)
-	h.fetchedTo, h.bytes, h.peekAt, h.peekInterval = a.next, h.bytes+a.bytes, s.now()+minPeekInterval, 0
-	h.fetches = append(h.fetches, fetchedRecords{next: a.next, bytes: a.bytes})
-	s.applyBackpressure(a.partition, h)
+	s.machine.Fetched(fetched.partition, fetched.records, fetched.next, fetched.end)
+	assigned.fetchedTo, assigned.bytes, assigned.peekAt, assigned.peekInterval = fetched.next, assigned.bytes+fetched.bytes, s.now()+minPeekInterval, 0
+	assigned.fetches = append(assigned.fetches, fetchedRecords{next: fetched.next, bytes: fetched.bytes})
+	s.applyBackpressure(fetched.partition, assigned)
 }
 
 // rewindPartition restarts a partition at an earlier offset. That is needed if its log was truncated,
 // or if the group's committed offset came from an earlier topic of the same name.
 func (s *session) rewindPartition(p delivery.Partition, old *assignedPartition, to int64) *assignedPartition {
 	s.config.Logger.Warn("the partition does not reach the group's offset; going back", "topic", p.Topic, "partition", p.Index, "from", old.fetchedTo, "to", to)
-	h := s.addPartition(p, delivery.Restore(to, ""))
-	if h.releasing = old.releasing; h.releasing {
+	assigned := s.addPartition(p, delivery.Restore(to, ""))
+	if assigned.releasing = old.releasing; assigned.releasing {
 		s.machine.Release(p)
 	}
-	return h
+	return assigned
 }
 
 // logLostRecords logs an error if retention has deleted records before they were fetched. A group that
 // has no committed offset has lost nothing.
-func (s *session) logLostRecords(p delivery.Partition, h *assignedPartition, start int64) {
-	if from := max(h.fetchedTo, h.emptyTo); start > from && (h.fetchedTo >= 0 || h.emptyTo > 0) {
+func (s *session) logLostRecords(p delivery.Partition, assigned *assignedPartition, start int64) {
+	if from := max(assigned.fetchedTo, assigned.emptyTo); start > from && (assigned.fetchedTo >= 0 || assigned.emptyTo > 0) {
 		s.config.Logger.Error(fmt.Sprintf("lost %d records, which were deleted before they could be read: see the topic's retention", start-from),
 			"topic", p.Topic, "partition", p.Index, "first_offset", from, "last_offset", start-1)
 	}
@@ -98,19 +98,19 @@ func (s *session) logLostRecords(p delivery.Partition, h *assignedPartition, sta
 
 // applyBackpressure pauses a partition's fetches while its backlog is over its share of backlogBytes,
 // and resumes them at half of that.
-func (s *session) applyBackpressure(p delivery.Partition, h *assignedPartition) {
-	for position := s.machine.Position(p); len(h.fetches) > 0 && h.fetches[0].next <= position; {
-		h.fetches, h.bytes = h.fetches[1:], h.bytes-h.fetches[0].bytes
+func (s *session) applyBackpressure(p delivery.Partition, assigned *assignedPartition) {
+	for position := s.machine.Position(p); len(assigned.fetches) > 0 && assigned.fetches[0].next <= position; {
+		assigned.fetches, assigned.bytes = assigned.fetches[1:], assigned.bytes-assigned.fetches[0].bytes
 	}
 	share := max(backlogBytes/len(s.partitions), minBacklogBytes)
-	s.setPaused(p, h, h.bytes > share || h.paused && h.bytes > share/2)
+	s.setPaused(p, assigned, assigned.bytes > share || assigned.paused && assigned.bytes > share/2)
 }
 
-func (s *session) setPaused(p delivery.Partition, h *assignedPartition, paused bool) {
-	if h.paused == paused {
+func (s *session) setPaused(p delivery.Partition, assigned *assignedPartition, paused bool) {
+	if assigned.paused == paused {
 		return
 	}
-	if h.paused = paused; s.isReplayTopic(p.Topic) {
+	if assigned.paused = paused; s.isReplayTopic(p.Topic) {
 		return
 	}
 	if only := map[string][]int32{p.Topic: {p.Index}}; paused {

@@ -21,8 +21,8 @@ const (
 	// requestTimeout is the default of Kafka's clients.
 	requestTimeout = 30 * time.Second
 	clientID       = "quipu-bench"
-	// maxReply is far above the largest reply asked for. It stops what is not a
-	// broker from being taken at its word.
+	// maxReply is far above the largest reply asked for. It keeps the bytes of a server
+	// that is not a broker from being taken for a huge length.
 	maxReply = 64 << 20
 )
 

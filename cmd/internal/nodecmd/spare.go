@@ -89,9 +89,9 @@ func count(nodes []int32, counts func(int32) bool) (n int) {
 	return n
 }
 
-// summarizePartitions names the first of the partitions, and counts the rest.
+// summarizePartitions names one of the partitions, and counts the rest.
 func summarizePartitions(partitions []mover.Name) string {
-	// A user's topic tells an operator more than an internal one, and those sort first.
+	// A user's topic tells an operator more than an internal one, but internal ones sort first.
 	first := partitions[max(0, slices.IndexFunc(partitions, func(p mover.Name) bool { return !strings.HasPrefix(p.Topic, "__") }))]
 	text := fmt.Sprintf("%s-%d", client.Safe(first.Topic), first.Index)
 	if len(partitions) > 1 {

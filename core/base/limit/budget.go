@@ -20,7 +20,7 @@ const (
 //	up to the limit          only small additions are
 //	up to 5/4 of the limit   only small additions to what exists are
 //
-// Counting and admitting are apart. What a coordinator loads from its log is counted, but
+// Counting is separate from admitting. What a coordinator loads from its log is counted, but
 // never refused.
 type Budget struct {
 	clock env.Clock

@@ -98,8 +98,8 @@ func (c *candidate) add(count int) {
 }
 
 // isHeavierThan reports whether one of this candidate's followers would be better placed on the other. Where
-// that would only swap their counts, the odd replica belongs on the node that leads more: the other will get
-// the next leader, and a replica with it.
+// that would only swap their counts, the odd replica belongs on the node that leads more: the one that leads
+// less will get the next leader, and a replica with it.
 func (c *candidate) isHeavierThan(other *candidate) bool {
 	return cmp.Or(c.topicReplicas-1-other.topicReplicas, c.replicas-1-other.replicas, other.leaders-c.leaders) > 0
 }

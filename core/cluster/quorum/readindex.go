@@ -29,8 +29,9 @@ type readIndexQueue struct {
 	overdue bool
 	// scheduled says that a request will be issued in this turn of the event loop.
 	scheduled bool
-	// waiters are in order of arrival. The first indexed of them know the index that they must wait for.
+	// waiters are in order of arrival.
 	waiters []readWaiter
+	// indexed counts the waiters, from the first, that know the index that they must wait for.
 	indexed int
 }
 

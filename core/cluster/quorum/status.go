@@ -32,7 +32,7 @@ type ReplicaState struct {
 	MaxLevel feature.Level `cbor:"5,keyasint,omitempty"`
 }
 
-// KnowsLevels is false if the leader runs the first release.
+// KnowsLevels reports whether the status has feature levels. It has none if the leader runs the first release.
 func (s *Status) KnowsLevels() bool {
 	return slices.ContainsFunc(s.Replicas, func(replica ReplicaState) bool { return replica.MaxLevel > 0 })
 }

@@ -21,7 +21,7 @@ type Latency struct {
 	Key kmsg.Key
 	// Counts has a place for each of the LatencyBuckets, and one for longer calls.
 	Counts [len(LatencyBuckets) + 1]int64
-	// Micros is their sum. Long polls would overflow one in nanoseconds within days.
+	// Micros is the calls' total time. In nanoseconds, long polls would overflow it within days.
 	Micros int64
 }
 

@@ -5,7 +5,8 @@ import "github.com/twmb/franz-go/pkg/kerr"
 // maybeAdvanceHighWatermark is where records become committed, like Kafka's maybeIncrementLeaderHW.
 // [Leader.reevaluate] calls it when the leader has synced, when a follower has fetched, and when the
 // ISR has changed. The rule is [isr.State.NextHighWatermark]. Followers only copy the result, in
-// [follower.maybeFetch], and a new leader raises it to the log start offset in the metadata.
+// [follower.maybeFetch]. The only other place where replication raises it is [Replica.becomeLeader],
+// to the log start offset in the metadata.
 func (l *Leader) maybeAdvanceHighWatermark() {
 	r := l.replica
 	if r.underMinISR() { // the high watermark stands still, so these would only time out

@@ -65,7 +65,7 @@ type Isolation int8
 
 // The levels, numbered as on the wire.
 const (
-	// ReadUncommitted sees all that is replicated, open transactions included.
+	// ReadUncommitted sees all below the high watermark, open transactions included.
 	ReadUncommitted Isolation = iota
 	// ReadCommitted stops before the first transaction that is still open.
 	ReadCommitted
@@ -151,8 +151,8 @@ func (l *Leader) read(method readMethod, from, limit ids.Offset, maxBytes int, a
 	})
 }
 
-// ConfirmLeadership finds out whether this is still the leader. With nil, it was at some
-// moment after the call, so what it knows is current. Otherwise it gives an API error.
+// ConfirmLeadership finds out whether this is still the leader. If done gets nil, it was the leader
+// at some moment after the call, so what it knows is current. Otherwise done gets an API error.
 func (l *Leader) ConfirmLeadership(done func(error)) {
 	m := l.manager
 	if m.Guard.DisabledBySimulator(confirmLeadership) {

@@ -41,8 +41,8 @@ type Watcher interface {
 	Failed(err error)
 }
 
-// Log is one partition's records. All its methods belong on the loop, and all but
-// Ready, Configure, Reopen and TruncateFullyAndStartAt need it to be ready.
+// Log is one partition's records, like Kafka's UnifiedLog. All its methods belong on the loop,
+// and all but Ready, Configure, Reopen and TruncateFullyAndStartAt need it to be ready.
 // The invariant on its offsets is at [offsets].
 type Log struct {
 	manager   *Manager

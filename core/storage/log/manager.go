@@ -87,7 +87,7 @@ type StoredLog struct {
 }
 
 // Load lists the logs that the disk holds, in order, and saves a first checkpoint that
-// names this run. The run is a random number, by which the node will register.
+// names this run. The run is the node's incarnation id: a random number, by which it will register.
 func (m *Manager) Load(run uint64, done func(found []StoredLog, evidence Evidence, err error)) {
 	job := loadJob{runID: run}
 	m.runJob(job.run, func(err error) {

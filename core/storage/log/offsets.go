@@ -77,8 +77,8 @@ func (l *Log) LogEndOffset() ids.Offset { return l.offsets.logEnd }
 // NextOffset is the offset that the next record will get.
 func (l *Log) NextOffset() ids.Offset { return l.state.NextOffset() }
 
-// GapsBelow is the offset past which no batch follows a gap. Compaction leaves
-// gaps; any other is a damaged base offset, which a follower must not copy.
+// GapsBelow bounds the part of the log in which offsets may be missing, as compaction
+// leaves it. A gap past it is a damaged base offset, which a follower must not copy.
 func (l *Log) GapsBelow() ids.Offset { return l.entry.GapsBelow }
 
 // AdvanceHighWatermark raises the high watermark, though not past the log end offset.

@@ -38,7 +38,7 @@ func (s Slice) Discard() {
 	}
 }
 
-// Read finds the batches that hold offsets from from on and end by limit, as
+// Read finds the batches that hold offsets in [from, limit) and do not pass limit, as
 // many as fit in maxBytes, or with atLeastOne, the first even if it does not fit.
 // It may stop short, at a segment's end or an index entry. It reads no records:
 // those go from the file to the socket.

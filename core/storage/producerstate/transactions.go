@@ -60,8 +60,7 @@ func (s *State) OnHighWatermarkAdvanced(highWatermark ids.Offset) {
 	s.unreplicated = endingFrom(s.unreplicated, highWatermark)
 }
 
-// AbortedTxns lists the aborted transactions that overlap the offsets from from up
-// to, but not including, to.
+// AbortedTxns lists the aborted transactions that overlap the offsets [from, to).
 func (s *State) AbortedTxns(from, to ids.Offset) []AbortedTxn {
 	var overlapping []AbortedTxn
 	for _, t := range endingFrom(s.aborted, from) {

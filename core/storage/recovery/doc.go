@@ -1,6 +1,7 @@
 // Package recovery rebuilds a log from its folder: at startup, after a failed write or
 // fsync, and to truncate it. A truncation is a recovery that stops early, so there is
-// one way to rebuild a log, and every failover exercises it.
+// one way to rebuild a log, and every failover exercises it. At startup it does the
+// work of Kafka's LogLoader.
 //
 // Recovery starts at the newest snapshot, and replays batches until one is bad or the
 // files end. What that means depends on the recovery point, up to which the log is
