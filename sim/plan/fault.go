@@ -143,7 +143,7 @@ func Kinds() []KindInfo {
 		{CutShort, "Kills the process and cuts one segment short.", false},
 		{CutRaft, "Kills the process and cuts its Raft log short.", false},
 		{Repair, "Kills the process, inverts one bit in a segment, and runs `quipu log repair`.", false},
-		{Backup, "Takes a copy of the node's data folder, for the next two.", false},
+		{Backup, "Takes a copy of the node's data folder, for old_logs and old_folder to put back.", false},
 		{OldLogs, "Kills the process and puts back the copy's folder of logs.", false},
 		{OldFolder, "Kills the process and puts back the whole copy. A voter must refuse to start, and then has its metadata removed.", false},
 		{SoleVoter, "Kills every process, removes the others' metadata, and tells this node to be the only voter.", false},
