@@ -181,7 +181,10 @@ func checkCannotJoin(t *testing.T, cluster *harness.Cluster, node *harness.Node,
 	t.Helper()
 	empty := filepath.Join(t.TempDir(), "empty")
 	check(t, os.Mkdir(empty, 0o755))
-	serve := harness.Run(t, "", harness.CommandOf(t, binary, append([]string{"serve", "--data", empty}, node.Flags...)...))
+	// It will take connections and never answer, so it must not have the address that clients know the node by.
+	flags := slices.Clone(node.Flags)
+	flags[slices.Index(flags, "--listen")+1] = harness.Address(harness.Ports(t, 1))
+	serve := harness.Run(t, "", harness.CommandOf(t, binary, append([]string{"serve", "--data", empty}, flags...)...))
 	defer serve.Kill()
 	others := slices.DeleteFunc(slices.Clone(cluster.Nodes), func(other *harness.Node) bool { return other == node })
 	for _, other := range others {

@@ -73,6 +73,8 @@ type replica struct {
 	maxLogStartOffset ids.Offset
 	// outOfISRSinceLoss is set from that election until the replica is in the ISR again.
 	outOfISRSinceLoss bool
+	// lastElectableEpoch is the last leader epoch in which it was in the ISR or eligible.
+	lastElectableEpoch ids.LeaderEpoch
 }
 
 type checkInputs struct {

@@ -28,13 +28,34 @@ func (c *Checker) checkElection(p *partition, next PartitionState, m *Metadata) 
 	if p.Durable && !next.Unclean && !everDamaged && !c.hadInitialLevel {
 		return p.broken(PromiseCrashCostsNothing, next.Leader, "the election of epoch %d is reported as one that may have lost records", next.LossEpoch)
 	}
-	if reassigned := c.reassignedToDamagedReplicas(p, next); reassigned || p.noCompleteCopy || next.Unclean {
+	if reassigned := c.reassignedToDamagedReplicas(p, next); reassigned || p.noCompleteCopy || next.Unclean || c.completeCopiesLookDeposed(p, next.Leader) {
 		if !reassigned {
 			c.recordBatchesToKeep(p)
 		}
 		p.allowedLossEpoch, p.committed, c.lossReported = next.LossEpoch, committedLog{inheritedEnd: ids.NoOffset}, true
 	}
 	return nil
+}
+
+// completeCopiesLookDeposed reports that every complete copy left the ISR before the winner's last
+// epoch, and does not know that its tail was committed. Those that committed the tail have lost it.
+// Had they truncated it instead, and committed the winner's, every disk would look the same.
+func (c *Checker) completeCopiesLookDeposed(p *partition, leader ids.Node) bool {
+	winner := p.replicas[leader]
+	if winner == nil {
+		return false
+	}
+	c.readDisk(p, winner)
+	copies := c.completeCopies(p, ids.NoNode)
+	return len(copies) > 0 && !slices.ContainsFunc(copies, func(node ids.Node) bool {
+		r := p.replicas[node]
+		epoch := r.lastElectableEpoch
+		if n := len(r.log.Batches); n > 0 {
+			epoch = max(epoch, r.log.Batches[n-1].LeaderEpoch)
+		}
+		later := slices.IndexFunc(winner.log.Batches, func(b disklog.Batch) bool { return b.LeaderEpoch > epoch })
+		return later < 0 || r.state.HighWatermark > winner.log.Batches[later].BaseOffset
+	})
 }
 
 // reassignedToDamagedReplicas reports whether a reassignment has just ended, and all the replicas that it

@@ -43,6 +43,9 @@ func (c *Checker) MetadataApplied(node ids.Node, m Metadata) *invariants.Violati
 		}
 		c.setPartitionState(p, next)
 		for _, r := range p.replicas {
+			if p.Electable(r.node) {
+				r.lastElectableEpoch = p.LeaderEpoch
+			}
 			// The replica will discard its log when it finds the flipped bit, even if it has rejoined the ISR since.
 			r.damaged = r.damaged || c.hasBitFlip(p, r)
 		}

@@ -99,6 +99,8 @@ func (b *bootstrap) sendJoinRequest(voter *outbound) {
 	id, config := b.q.identity, b.q.config
 	longWithoutLeader := (b.leaderlessTicks >= leaderlessLimit || b.cutOffTicks > electionTicks) &&
 		b.q.ticks-b.leaderRespondedAt >= leaderlessLimit
+	// A leader may answer these small requests, while a large entry or snapshot blocks its Raft messages.
+	longWithoutLeader = longWithoutLeader || b.leaderlessTicks >= 2*leaderlessLimit && b.q.IsVoter()
 	voter.link.Send(&joinRequest{
 		Round: b.round, RaftID: id.RaftID, ClusterID: id.clusterID(), Address: config.Address, MaxLevel: config.MaxLevel,
 		Incarnations: b.q.incarnations(), LeaderUnreachable: voter.hasLeader && longWithoutLeader,
