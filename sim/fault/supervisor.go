@@ -9,6 +9,7 @@ import (
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
+	"quipu/core/cluster/quorum"
 	"quipu/invariants/replicas"
 	"quipu/sim/cluster"
 	"quipu/sim/watch"
@@ -134,7 +135,7 @@ func (n *node) shutDown(downTime time.Duration, cutPower bool) bool {
 func (n *node) handleExit(err error) {
 	tracef := func(format string, args ...any) { n.injector.world.Tracef(n.Name(), format, args...) }
 	switch {
-	case err != nil && n.DiskFailed, n.wasUnregistered(err):
+	case err != nil && n.DiskFailed, n.wasUnregistered(err), n.hadNobodyToLearnFrom(err):
 		tracef("exits: %v", err)
 		n.endAndRestart(n.Crash, restartDelay)
 	case err != nil && n.isTooOldToJoin():
@@ -168,6 +169,12 @@ func (n *node) wasUnregistered(err error) bool {
 	}
 	_, unregistered := n.Broker().View().Image.UnregisteredEpochs[n.ID]
 	return unregistered
+}
+
+// hadNobodyToLearnFrom excuses the exit of a node without metadata while most voters have indeed
+// lost theirs. It cannot know that one which is down has been made the only voter.
+func (n *node) hadNobodyToLearnFrom(err error) bool {
+	return errors.Is(err, quorum.ErrNoMetadata) && n.injector.LostVotes() > n.injector.plan.Voters/2
 }
 
 // isTooOldToJoin reports that the cluster has raised its feature level above this

@@ -136,7 +136,7 @@ func (b *bootstrap) tick() {
 	if b.noMetadataTicks++; !b.metadataIsUnobtainable() {
 		b.noMetadataTicks = 0
 	} else if b.noMetadataTicks >= leaderlessLimit {
-		q.fail(errNoMetadata)
+		q.fail(ErrNoMetadata)
 	}
 	if b.leaderlessTicks != leaderlessLimit || q.stopped {
 		return

@@ -40,8 +40,8 @@ type DataDirInfo struct {
 	BrokerEpoch       ids.BrokerEpoch
 }
 
-// errNoMetadata is why a folder with logs founds no cluster.
-var errNoMetadata = fmt.Errorf("the data folder has logs but not their metadata, and there is no cluster to learn that from: "+
+// ErrNoMetadata is why a folder with logs founds no cluster.
+var ErrNoMetadata = fmt.Errorf("the data folder has logs but not their metadata, and there is no cluster to learn that from: "+
 	"put its folder %q back. To start a new cluster instead, move the folder \"logs\" away; quipu log dump can still read it", folderName)
 
 // checkClusterID returns an error if the folder's logs belong to another cluster.
@@ -154,7 +154,7 @@ func (o *dirOpener) checkIdentity() error {
 // log was lost.
 func (o *dirOpener) initialize(fs env.FS) error {
 	if o.dataDir.HasLogs && o.fresh.Cluster != nil {
-		return errNoMetadata
+		return ErrNoMetadata
 	}
 	err := fs.MakeFolder(folderName)
 	if err == nil {
