@@ -26,6 +26,16 @@ func Check(response kmsg.Response) (err error) {
 	return err
 }
 
+// All lists a response's error codes other than 0, at whatever depth.
+func All(response kmsg.Response) (all []int16) {
+	eachErrorCode(reflect.ValueOf(response).Elem(), func(code int16) {
+		if code != 0 {
+			all = append(all, code)
+		}
+	})
+	return all
+}
+
 // codes is the errors that one API may give.
 type codes struct {
 	// handled are the codes on which clients go on by themselves: they retry, look for
