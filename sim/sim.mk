@@ -1,4 +1,4 @@
-.PHONY: sim sim-safeguards sim-seeds sim-coverage
+.PHONY: sim sim-safeguards sim-seeds sim-coverage mutants
 
 # Runs one seed of the simulator. With no SEED, it picks one and prints it.
 sim: build
@@ -21,3 +21,9 @@ sim-coverage:
 	go tool covdata textfmt -i bin/coverage -o bin/sim.cover
 	@awk '$$1 ~ /^quipu\/core\// { pkg = $$1; sub(/^quipu\//, "", pkg); sub(/\/[^\/]*$$/, "", pkg); all[pkg] += $$2; if ($$3) ran[pkg] += $$2 } \
 		END { for (pkg in all) printf "%-40s %5.1f%% of %d statements\n", pkg, 100*ran[pkg]/all[pkg], all[pkg] }' bin/sim.cover | sort
+
+# Measures the simulator: how many mechanical changes to core do its seeds notice? The same command resumes.
+# make mutants [SEED=N] [PACKAGE=core/storage] [BUDGET=10m] [COUNT=200] [SEEDS=300]
+mutants:
+	@go run -C fuzz ./mutants $(if $(SEED),--seed $(SEED)) $(if $(PACKAGE),--package $(PACKAGE)) $(if $(BUDGET),--budget $(BUDGET)) \
+		$(if $(COUNT),--count $(COUNT)) $(if $(SEEDS),--seeds $(SEEDS))
