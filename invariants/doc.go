@@ -18,7 +18,8 @@
 //	replicas      what each node believes, against the bytes on every disk
 //	liveness      when a partition must take writes although faults go on
 //
-// Package linearize runs porcupine for them, and package disklog parses segment files.
+// Package terms gives them the settings that the promises depend on, from the plan and the
+// documented defaults. Package linearize runs porcupine for them, and package disklog parses segment files.
 //
 // The checkers import nothing from the broker but its types for numbers. A checker
 // that shared the broker's arithmetic would share its mistakes. For the same

@@ -6,10 +6,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"quipu/core/base/settings"
 	"quipu/invariants"
 	"quipu/invariants/liveness"
 	"quipu/invariants/replicas"
+	"quipu/invariants/terms"
 	"quipu/sim/cluster"
 	"quipu/sim/fault"
 	"quipu/sim/plan"
@@ -138,7 +141,7 @@ func newRun(p *plan.Plan, options Options) (*run, error) {
 			n.Settings.Rack = fmt.Sprint("rack-", 1+i%p.Racks)
 		}
 	}
-	r.watcher = watch.New(r.cluster, r.settings, r.recorder, r.report)
+	r.watcher = watch.New(r.cluster, terms.New(p.Settings, p.Voters), r.recorder, r.report)
 	r.checker, r.faults = r.watcher.Checker, fault.New(p, r.cluster, r.watcher, r.report)
 	return r, nil
 }
@@ -161,12 +164,21 @@ func (r *run) startClients() {
 	r.clients = workload.Start(r.world, r.cluster.BootstrapServers(), r.plan.Workload)
 	r.clients.Login = loginFor(r.settings)
 	r.clients.ProducersExpire, r.clients.OnDeleteRecords = r.watcher.ProducersExpire(), r.checker.DeleteRecordsRequested
+	r.clients.Terms, r.clients.Observe = r.watcher.Terms, r.observeRequest
 	if r.recorder != nil {
-		r.clients.Observe = r.recorder.RecordRequest
 		for _, n := range r.cluster.Nodes {
 			r.watcher.RecordNode(n) // A node must have its lane before a fault is drawn in it.
 		}
 	}
+}
+
+// observeRequest is the [client.Observer] of every client.
+func (r *run) observeRequest(from *world.Task, address string, request kmsg.Request) func(kmsg.Response, error) {
+	r.watcher.Terms.Requested(request)
+	if r.recorder != nil {
+		return r.recorder.RecordRequest(from, address, request)
+	}
+	return func(kmsg.Response, error) {}
 }
 
 func (r *run) catchPanic() {

@@ -35,7 +35,7 @@ func (h HealedNodes) Excuse(p *replicas.PartitionState) Excuse {
 	switch {
 	case 2*h.Voting <= h.Voters:
 		return NoMajority
-	case len(healed) < p.MinISR:
+	case len(healed) < max(p.MinISR, p.GreatestMinISR):
 		return TooFewHealed
 	case !canElect(p, healed):
 		return NoneElectable

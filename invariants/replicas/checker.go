@@ -47,6 +47,8 @@ type partition struct {
 	noCompleteCopy bool
 	// undetectableLoss is set after a loss that no broker could see. The logs are not checked from then on.
 	undetectableLoss bool
+	// compactedLate says that cleanup.policy came to include compact during the run. The earlier records' keys are not known.
+	compactedLate bool
 	// allowedLossEpoch is the epoch of the last election that was allowed to lose records, or ids.NoEpoch.
 	allowedLossEpoch ids.LeaderEpoch
 }

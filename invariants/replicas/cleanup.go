@@ -1,6 +1,7 @@
 package replicas
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,13 +15,14 @@ import (
 const (
 	PromiseValuesSurvive  = "compaction keeps the committed value of each key"
 	PromiseTombstonesStay = "a tombstone stays for delete.retention.ms"
+	PromiseCompactionLag  = "compaction takes no record that is younger than min.compaction.lag.ms"
 	PromiseRetention      = "retention takes nothing early"
 )
 
 // checkCompaction checks a replica that has been compacted since its last check. A consumer must
 // build the same table from it as from the committed log. The replica must reach the end of that log.
 func (c *Checker) checkCompaction(p *partition, r *replica) *invariants.Violation {
-	if !r.log.compactionUnchecked || p.committed.inheritedEnd > 0 {
+	if !r.log.compactionUnchecked || p.committed.inheritedEnd > 0 || p.compactedLate {
 		return nil
 	}
 	r.log.compactionUnchecked = false
@@ -44,7 +46,24 @@ func (c *Checker) checkCompaction(p *partition, r *replica) *invariants.Violatio
 				youngest.Key, youngest.Offset, age, p.DeleteRetentionMs)
 		}
 	}
-	return p.checkLastBatches(r, start)
+	return cmp.Or(p.checkCompactionLag(r, start, c.wallMs), p.checkLastBatches(r, start))
+}
+
+// checkCompactionLag requires the replica to have, whole, each committed batch from start on that is too young for compaction.
+func (p *partition) checkCompactionLag(r *replica, start ids.Offset, wallMs int64) *invariants.Violation {
+	if p.MinCompactionLagMs <= 0 {
+		return nil
+	}
+	for _, b := range disklog.From(p.committed.batches, start) {
+		age := wallMs - b.MaxTimestamp
+		if age >= p.MinCompactionLagMs || b.BaseOffset < start {
+			continue
+		}
+		if rest := disklog.From(r.log.Batches, b.BaseOffset); len(rest) == 0 || rest[0].BaseOffset != b.BaseOffset || len(rest[0].Contents.Records) < len(b.Contents.Records) {
+			return p.broken(PromiseCompactionLag, r.node, "records of %v are gone at an age of %d ms, under min.compaction.lag.ms=%d", b, age, p.MinCompactionLagMs)
+		}
+	}
+	return nil
 }
 
 // commitMarkerKey is the key of a transaction marker that commits: version 0, type 1.
@@ -173,7 +192,7 @@ func (p *partition) describeEarlyDeletion(r *replica, start ids.Offset, wallMs i
 			break
 		}
 		bytesAfter -= int64(b.Size)
-		if p.Compacted && len(b.Contents.Records) == 0 {
+		if p.Compacted && b.Contents != nil && len(b.Contents.Records) == 0 {
 			continue
 		}
 		age := wallMs - b.MaxTimestamp

@@ -73,10 +73,10 @@ func digestOf(m Metadata) string {
 	}
 	for _, p := range m.Partitions {
 		digest = append(append(digest, p.ID.Topic[:]...), p.Name...)
-		for _, n := range []int64{int64(p.Leader), int64(p.LeaderEpoch), int64(p.LossEpoch), int64(p.MinISR)} {
+		for _, n := range []int64{int64(p.Leader), int64(p.LeaderEpoch), int64(p.LossEpoch), int64(p.PartitionEpoch), int64(p.AppliedMinISR)} {
 			add(n)
 		}
-		for _, list := range [][]ids.Node{p.Replicas, p.ISR, p.Eligible, p.LastKnown, p.Restarted, p.Stale} {
+		for _, list := range [][]ids.Node{p.Replicas, p.ISR, p.Eligible, p.LastKnown, p.Restarted, p.Stale, p.From, p.To} {
 			add(int64(len(list)))
 			for _, node := range list {
 				add(int64(node))
@@ -148,6 +148,7 @@ func (c *Checker) setPartitionState(p *partition, next PartitionState) {
 			r.mustKeep = nil // A finished reassignment is a decision to delete a log that had caught up with the leader.
 		}
 	}
+	p.compactedLate = p.compactedLate || next.Compacted && !p.Compacted
 	p.PartitionState = next
 	for _, node := range next.Replicas {
 		r := p.replicas[node]

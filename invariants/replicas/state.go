@@ -42,7 +42,12 @@ type PartitionState struct {
 	Leader           ids.Node
 	LeaderEpoch      ids.LeaderEpoch
 	// LossEpoch is the epoch of the last election that reported possible loss, or ids.NoEpoch.
-	LossEpoch ids.LeaderEpoch
+	LossEpoch      ids.LeaderEpoch
+	PartitionEpoch ids.PartitionEpoch
+	// From and To are the replicas before and after a reassignment that is in progress, or nil.
+	From, To []ids.Node
+	// AppliedMinISR is the minimum that the broker goes by. It is to be checked, and is no term of any promise.
+	AppliedMinISR int
 	TopicConfig
 }
 
@@ -51,15 +56,17 @@ func (p *PartitionState) Electable(node ids.Node) bool {
 	return p.Leader == node || slices.Contains(p.ISR, node) || slices.Contains(p.Eligible, node)
 }
 
-// TopicConfig is the settings that decide what a partition has been promised.
+// TopicConfig is the settings that decide what a partition has been promised. They come from
+// package terms, never from a broker. Where one may have had several values, it has the weakest.
 type TopicConfig struct {
-	MinISR int
-	// Durable is false if write.caching may ever be in force. Unclean is unclean.leader.election.enable.
+	// MinISR is the least that min.insync.replicas may have been, and GreatestMinISR the most.
+	MinISR, GreatestMinISR int
+	// Durable is false if write.caching may have been in force. Unclean is unclean.leader.election.enable.
 	Durable, Unclean bool
 	Compacted        bool
 	// RetentionMs and RetentionBytes are negative where they delete nothing.
-	RetentionMs, RetentionBytes int64
-	DeleteRetentionMs           int64
+	RetentionMs, RetentionBytes           int64
+	DeleteRetentionMs, MinCompactionLagMs int64
 	// Recreated says that an earlier topic of this name was deleted, so a producer's first sequence number need not be 0.
 	Recreated bool
 	// ProducersExpire says that a replica may forget a producer during the run.

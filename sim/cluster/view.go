@@ -11,25 +11,29 @@ import (
 )
 
 // Metadata copies a view's metadata image, which must not be nil, into the checkers' plain
-// data. Unless configOf is nil, it says what each topic's settings promise.
-func Metadata(view *core.View, configOf func(*meta.Image, *meta.Topic) replicas.TopicConfig) replicas.Metadata {
+// data. Unless configOf is nil, it says what a topic's settings promise at a replication factor.
+func Metadata(view *core.View, configOf func(*meta.Topic, int) replicas.TopicConfig) replicas.Metadata {
 	image := view.Image
 	m := replicas.Metadata{Applied: view.Applied, AvailableRacks: availableRacks(image), InitialFeatureLevel: image.Level() == feature.Initial}
 	for _, n := range image.Nodes() {
 		m.Nodes = append(m.Nodes, replicas.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.InControlledShutdown})
 	}
 	for _, topic := range image.Topics() {
-		var config replicas.TopicConfig
-		if configOf != nil {
-			config = configOf(image, topic)
-		}
 		for i, p := range topic.Partitions {
 			id := ids.Partition{Topic: topic.ID, Index: int32(i)}
-			config.MinISR = image.MinISR(id)
+			factor, config := len(p.Replicas), replicas.TopicConfig{}
+			var from, to []ids.Node
+			if p.Reassignment != nil {
+				factor, from, to = len(p.Reassignment.From), p.Reassignment.From, p.Reassignment.To
+			}
+			if configOf != nil {
+				config = configOf(topic, factor)
+			}
 			m.Partitions = append(m.Partitions, replicas.PartitionState{
 				ID: id, Name: topic.Name + "-" + strconv.Itoa(i), TopicConfig: config,
 				Replicas: p.Replicas, ISR: p.ISR, Eligible: p.ELR, LastKnown: p.LastKnownELR, Restarted: p.RestartedELR, Stale: p.Stale,
 				Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, LossEpoch: p.PossibleLossEpoch,
+				PartitionEpoch: p.PartitionEpoch, From: from, To: to, AppliedMinISR: image.MinISR(id),
 			})
 		}
 	}

@@ -73,6 +73,7 @@ var compactionFocus = focus{
 		d.set("segment.bytes", "300", "1000", "2000")
 		d.set("min.cleanable.dirty.ratio", "0.01")
 		d.set("delete.retention.ms", "0", "0", "300", "60000")
+		d.set("min.compaction.lag.ms", "", "", "", "700")
 	},
 }
 

@@ -7,11 +7,10 @@ import (
 	"quipu/core"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
-	"quipu/core/base/settings"
-	"quipu/core/cluster/meta"
 	"quipu/invariants"
 	"quipu/invariants/disklog"
 	"quipu/invariants/replicas"
+	"quipu/invariants/terms"
 	"quipu/sim/cluster"
 	"quipu/sim/report"
 	"quipu/sim/world"
@@ -21,16 +20,17 @@ import (
 type Watcher struct {
 	// Checker has seen each broker's state after every turn of its event loop.
 	Checker *replicas.Checker
+	// Terms is what the cluster has promised. It must be told of the clients' requests.
+	Terms *terms.Terms
 	// OnRegistered is called when a node's process is first seen registered with the controller.
 	OnRegistered func(ids.Node)
 
 	world     *world.World
-	settings  *settings.Node
 	recorder  *report.Recorder
 	violation func(*invariants.Violation)
 
 	processes []process // by node id, from 1
-	topics    map[ids.Topic]replicas.TopicConfig
+	topics    map[ids.Topic]*topicTerms
 	// controller is the last node to have become the controller, in its own view.
 	controller ids.Node
 	counts     Counts
@@ -65,12 +65,12 @@ type process struct {
 	tracedMarks    map[*guard.Mark]time.Duration
 }
 
-// New watches a cluster whose nodes have those settings. It passes each result of
+// New watches a cluster under those terms. It passes each result of
 // the checker to violation, nil included. The recorder may be nil.
-func New(c *cluster.Cluster, s *settings.Node, recorder *report.Recorder, violation func(*invariants.Violation)) *Watcher {
+func New(c *cluster.Cluster, t *terms.Terms, recorder *report.Recorder, violation func(*invariants.Violation)) *Watcher {
 	w := &Watcher{
-		world: c.World, settings: s, recorder: recorder, violation: violation, processes: make([]process, len(c.Nodes)),
-		topics: map[ids.Topic]replicas.TopicConfig{}, controller: ids.NoNode, counts: Counts{Marks: map[string]int{}},
+		Terms: t, world: c.World, recorder: recorder, violation: violation, processes: make([]process, len(c.Nodes)),
+		topics: map[ids.Topic]*topicTerms{}, controller: ids.NoNode, counts: Counts{Marks: map[string]int{}},
 	}
 	disks := map[ids.Node]disklog.Storage{}
 	for _, n := range c.Nodes {
@@ -152,25 +152,3 @@ func (w *Watcher) compareRoles(before, now []replicas.PartitionState) {
 		}
 	}
 }
-
-// topicConfig resolves a topic's settings once. No plan changes those that matter here during a run.
-func (w *Watcher) topicConfig(image *meta.Image, topic *meta.Topic) replicas.TopicConfig {
-	config, ok := w.topics[topic.ID]
-	if !ok {
-		s := w.settings.Topic(image.Defaults, topic.Settings)
-		_, mayBeToggled := topic.Settings["write.caching"] // where a topic sets it, a client may change it
-		config = replicas.TopicConfig{
-			Durable: !s.WriteCaching && !mayBeToggled || s.FlushMessages == 1, Unclean: s.UncleanLeaderElection, Compacted: s.Compact,
-			RetentionMs: -1, RetentionBytes: -1, DeleteRetentionMs: s.DeleteRetentionMs,
-			Recreated: topic.InheritedProducersBelow > 0, ProducersExpire: w.ProducersExpire(),
-		}
-		if s.Delete {
-			config.RetentionMs, config.RetentionBytes = s.RetentionMs, s.RetentionBytes
-		}
-		w.topics[topic.ID] = config
-	}
-	return config
-}
-
-// ProducersExpire reports whether a run, with its clock jumps, can outlast producer.id.expiration.ms.
-func (w *Watcher) ProducersExpire() bool { return w.settings.ProducerIDExpiration < 24*time.Hour }

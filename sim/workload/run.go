@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/invariants"
+	"quipu/invariants/terms"
 	"quipu/sim/client"
 	"quipu/sim/world"
 )
@@ -28,6 +29,8 @@ const (
 type Run struct {
 	// Observe, if set before the world runs, is told of every client's requests.
 	Observe client.Observer
+	// Terms, if set before the world runs, has the settings that the cluster is held to.
+	Terms *terms.Terms
 	// Login, if set before the world runs, is the user that every client authenticates as.
 	Login client.Login
 	// ProducersExpire, if set before the world runs, says that a partition may
