@@ -89,8 +89,9 @@ func Start(e env.Env, config Config) *Broker {
 			return
 		}
 		incarnation := e.Rand.Uint64()
+		b.useFormat(format)
 		b.logManager.Load(incarnation, func(found []log.StoredLog, evidence log.Evidence, err error) {
-			b.format, b.storedLogs, b.evidence = format, found, evidence
+			b.storedLogs, b.evidence = found, evidence
 			b.joinCluster(incarnation, cleanShutdownEpoch, err)
 		})
 	})
@@ -158,13 +159,20 @@ func (b *Broker) maybeRaiseFormat() {
 			b.env.Log.Warn("could not write the data folder's format, and will try again", "error", err)
 			b.env.Clock.After(formatRetryDelay, b.maybeRaiseFormat)
 		} else {
-			b.format = format
+			b.useFormat(format)
 			b.maybeRaiseFormat()
 		}
 		if b.closing && !b.stopped {
 			b.closeStorage()
 		}
 	})
+}
+
+// useFormat notes the format that the data folder durably has, and lets the logs store what that allows.
+func (b *Broker) useFormat(format datadir.Format) {
+	if b.format = format; format.Version >= feature.WriteAheadLog {
+		b.logManager.EnableWriteAheadLog()
+	}
 }
 
 // relayNodes lists the nodes that can pass on a link between two others. The first release cannot.

@@ -53,6 +53,7 @@ type Disk struct {
 	failures   int
 	// lastVersion is the last version given to a file or folder.
 	lastVersion uint64
+	losses      int
 }
 
 type trigger struct {
@@ -77,6 +78,7 @@ func (d *Disk) PowerOff() {
 	d.Crash()
 	// Most bugs need everything lost, some need one thing lost and the next kept.
 	keep := []float64{0, 0, 0.5, 0.5, 0.9}[d.rand.IntN(5)]
+	d.losses++
 	d.loseUnsyncedNames(keep)
 	d.root.walk(func(n *inode) { n.loseUnsyncedBytes(d, keep) })
 }

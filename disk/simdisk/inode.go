@@ -123,6 +123,7 @@ func (n *inode) failSync(d *Disk) {
 			evicted = truncation.applyTo(evicted)
 		}
 		n.data = resize(evicted, len(n.data))
+		d.losses++
 		d.bumpVersion(n)
 	}
 }

@@ -31,18 +31,22 @@ func (d *Disk) Copy(path string, from *Disk, fromPath string) bool {
 }
 
 // Restore makes the whole disk a copy of another.
-func (d *Disk) Restore(from *Disk) { d.root, d.pendingNames = d.copyOf(from.root), nil }
+func (d *Disk) Restore(from *Disk) {
+	d.root, d.pendingNames, d.losses = d.copyOf(from.root), nil, d.losses+1
+}
 
 // Truncate shortens a file to size bytes.
 func (d *Disk) Truncate(path string, size int) {
 	if n, err := d.find(path); err == nil && size < len(n.data) {
 		n.data, n.durable = n.data[:size], n.durable[:min(size, len(n.durable))]
 		n.pending = append(n.pending, byteChange{position: size}) // after what was not synced, which still is not
+		d.losses++
 		d.bumpVersion(n)
 	}
 }
 
 func (d *Disk) putDurably(at slot, n *inode) {
+	d.losses++
 	d.applyNameChange(nameChange{to: at, node: n})
 	d.syncNames(at.folder)
 	if n == nil {

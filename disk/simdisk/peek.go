@@ -22,6 +22,9 @@ func (d *Disk) FolderVersion(folder string) uint64 {
 // Version rises whenever anything on the disk changes.
 func (d *Disk) Version() uint64 { return d.lastVersion }
 
+// Losses rises whenever files may have lost bytes other than by a process's doing: by a power cut, a failed sync or a person.
+func (d *Disk) Losses() int { return d.losses }
+
 // Files shows the files in a folder, sorted by name. It is no file operation.
 func (d *Disk) Files(folder string) []FileView { return d.AppendFiles(nil, folder) }
 

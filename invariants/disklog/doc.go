@@ -1,4 +1,4 @@
-// Package disklog reads a replica's segment files for the checkers.
+// Package disklog reads a replica's segment files, and its node's write-ahead log, for the checkers.
 //
 // It is a second parser of Kafka's record batch format, written from Kafka's description
 // of it, and it decodes records with franz-go. With the broker's own parser a checker would

@@ -116,7 +116,7 @@ func (r *Reader) AddBitFlip(original, damaged []byte) {
 // HasBitFlip reports whether the files still hold a batch that was given to AddBitFlip.
 func (r *Reader) HasBitFlip(storage Storage, id ids.Partition) bool {
 	return slices.ContainsFunc(r.flips, func(f bitFlip) bool {
-		return slices.ContainsFunc(storage.Segments(id), func(s Segment) bool { return bytes.Contains(s.Bytes, f.damaged) })
+		return slices.ContainsFunc(storage.Segments(id), func(s Segment) bool { return bytes.Contains(s.Stored(), f.damaged) })
 	})
 }
 

@@ -6,7 +6,7 @@ import "quipu/core/base/ids"
 type Storage interface {
 	// Changes is a counter that has a new value whenever Segments may return something new.
 	Changes(ids.Partition) uint64
-	// Segments returns a partition's segment files, in order of their names.
+	// Segments returns a partition's segment files, in order of their names, as replay of the write-ahead log would leave them.
 	Segments(ids.Partition) []Segment
 	// SetAside returns the segment files of a partition that the node has set aside.
 	SetAside(ids.Partition) []Segment
@@ -20,6 +20,18 @@ type Segment struct {
 	Bytes      []byte
 	// Edition stays the same for as long as the file only grows.
 	Edition uint64
+
+	// replayed says that Bytes has what only the write-ahead log holds, and stored is then the file's own content.
+	replayed bool
+	stored   []byte
+}
+
+// Stored is the bytes of the file itself, without the write-ahead log's.
+func (s Segment) Stored() []byte {
+	if s.replayed {
+		return s.stored
+	}
+	return s.Bytes
 }
 
 // HasHole reports whether some segment ends before the next one begins. A broker's recovery

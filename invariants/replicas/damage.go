@@ -240,11 +240,11 @@ func (c *Checker) FlipBit(node ids.Node, id ids.Partition, pick int, invert func
 	}
 	var candidates []candidate
 	for _, s := range c.disks[node].Segments(id) {
-		for position, b := range disklog.Batches(s.Bytes) {
+		for position, b := range disklog.Batches(s.Stored()) {
 			if b.NextOffset > p.committed.end {
 				break
 			}
-			candidates = append(candidates, candidate{s.Name, position, s.Bytes[position:][:b.Size]})
+			candidates = append(candidates, candidate{s.Name, position, s.Stored()[position:][:b.Size]})
 		}
 	}
 	if len(candidates) == 0 {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -14,6 +15,7 @@ import (
 // The layout of a data folder, as docs/storage.md gives it.
 const (
 	LogsFolder     = "logs"
+	WriteAheadFile = LogsFolder + "/write-ahead-log"
 	setAsideFolder = LogsFolder + "/set-aside"
 	offsetDigits   = 20
 )
@@ -25,6 +27,9 @@ type Storage struct {
 	folders map[ids.Partition]*partitionFolder
 	// files is a buffer that each call of Segments reuses.
 	files []simdisk.FileView
+	// writeAhead is as of that version of the folder of logs.
+	writeAhead        disklog.WriteAhead
+	writeAheadVersion uint64
 }
 
 // partitionFolder is where a partition is on a disk. It is looked up again only once the disk's version has changed.
@@ -32,6 +37,10 @@ type partitionFolder struct {
 	// path is empty until the partition has had a folder, whose name ends in suffix.
 	path, suffix         string
 	diskVersion, version uint64
+	// replayed is nil unless the write-ahead log holds something that the segments lack. A node writes to
+	// the segment first, so that can only begin when the disk's count of losses has risen past this one.
+	replayed []disklog.Segment
+	losses   int
 }
 
 // NewStorage looks at a disk that holds a node's data folder.
@@ -45,7 +54,7 @@ func FolderSuffix(p ids.Partition) string { return fmt.Sprintf("-%d-%s", p.Index
 func (s *Storage) folder(p ids.Partition) *partitionFolder {
 	f := s.folders[p]
 	if f == nil {
-		f = &partitionFolder{suffix: FolderSuffix(p)}
+		f = &partitionFolder{suffix: FolderSuffix(p), losses: -1}
 		s.folders[p] = f
 	}
 	if f.diskVersion == s.disk.Version() {
@@ -55,13 +64,39 @@ func (s *Storage) folder(p ids.Partition) *partitionFolder {
 	if f.path == "" {
 		names := s.disk.Folders(LogsFolder)
 		i := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, f.suffix) })
-		if i < 0 {
-			return f
+		if i >= 0 {
+			f.path = LogsFolder + "/" + names[i]
 		}
-		f.path = LogsFolder + "/" + names[i]
 	}
-	f.version = s.disk.FolderVersion(f.path)
+	if f.version = 0; f.path != "" {
+		f.version = s.disk.FolderVersion(f.path)
+	}
+	if f.replayed != nil || f.losses != s.disk.Losses() {
+		version := max(f.version, s.disk.FolderVersion(LogsFolder)) | 1<<63 // no file or folder has it
+		if f.losses, f.replayed = s.disk.Losses(), disklog.Replay(s.listSegments(f.path), s.WriteAhead().Writes[p], version); f.replayed != nil {
+			f.version = version
+		}
+	}
 	return f
+}
+
+// File gives the bytes of a file, or nil.
+func (s *Storage) File(name string) []byte {
+	for _, file := range s.disk.Files(path.Dir(name)) {
+		if file.Name == path.Base(name) {
+			return file.Bytes
+		}
+	}
+	return nil
+}
+
+// WriteAhead is what a start of the node would replay now.
+func (s *Storage) WriteAhead() disklog.WriteAhead {
+	if version := s.disk.FolderVersion(LogsFolder); version != s.writeAheadVersion {
+		s.writeAheadVersion = version
+		s.writeAhead = disklog.ReadWriteAhead(s.File(WriteAheadFile), s.File(LogsFolder+"/checkpoint"), s.File(LogsFolder+"/checkpoint.copy"))
+	}
+	return s.writeAhead
 }
 
 // Folder is the path of the partition's folder, or "" if it has never had one.
@@ -70,9 +105,21 @@ func (s *Storage) Folder(p ids.Partition) string { return s.folder(p).path }
 // Changes differs from its last value whenever the partition's files may have changed.
 func (s *Storage) Changes(p ids.Partition) uint64 { return s.folder(p).version }
 
-// Segments lists the partition's segments in order, as recovery would find them.
+// Segments lists the partition's segments in order, as recovery would find them once the write-ahead log is replayed.
 func (s *Storage) Segments(p ids.Partition) []disklog.Segment {
-	folder := s.folder(p).path
+	f := s.folder(p)
+	if f.replayed != nil {
+		return f.replayed
+	}
+	return s.listSegments(f.path)
+}
+
+// StoredSegments is Segments without the write-ahead log: the files as they are.
+func (s *Storage) StoredSegments(p ids.Partition) []disklog.Segment {
+	return s.listSegments(s.folder(p).path)
+}
+
+func (s *Storage) listSegments(folder string) []disklog.Segment {
 	if folder == "" {
 		return nil
 	}

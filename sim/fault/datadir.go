@@ -81,7 +81,7 @@ func (f injection) loseLogs() bool {
 
 // segmentFiles lists the paths and sizes of the partition's segments that are not empty.
 func (f injection) segmentFiles() (paths []string, sizes []int) {
-	for _, s := range f.node.Storage.Segments(f.partition) {
+	for _, s := range f.node.Storage.StoredSegments(f.partition) {
 		if strings.HasSuffix(s.Name, ".log") && len(s.Bytes) > 0 {
 			paths, sizes = append(paths, f.partitionFolder()+"/"+s.Name), append(sizes, len(s.Bytes))
 		}
@@ -190,7 +190,7 @@ func (f injection) addStrayLog() bool {
 		if n.strayLogs == nil {
 			n.strayLogs = map[ids.Partition][]byte{}
 		}
-		segments := n.Storage.Segments(stray)
+		segments := n.Storage.StoredSegments(stray)
 		first := slices.IndexFunc(segments, func(s disklog.Segment) bool { return strings.HasSuffix(s.Name, ".log") })
 		n.strayLogs[stray] = bytes.Clone(segments[first].Bytes)
 	})
@@ -201,7 +201,7 @@ func (in *Injector) CheckStrayLogs() {
 	for _, n := range in.nodes {
 		for _, stray := range slices.SortedFunc(maps.Keys(n.strayLogs), ids.Partition.Compare) {
 			same := func(s disklog.Segment) bool { return bytes.Equal(s.Bytes, n.strayLogs[stray]) }
-			if !slices.ContainsFunc(slices.Concat(n.Storage.SetAside(stray), n.Storage.Segments(stray)), same) {
+			if !slices.ContainsFunc(slices.Concat(n.Storage.SetAside(stray), n.Storage.StoredSegments(stray)), same) {
 				in.violate(PromiseKeepsStray, "node %d has deleted %s", n.ID, stray)
 			}
 		}

@@ -80,7 +80,7 @@ func (f injection) flipBatchBit() bool {
 func (f injection) flipDerivedFileBit() bool {
 	all := f.checker.LatestMetadata().Partitions
 	i := slices.IndexFunc(all, func(p replicas.PartitionState) bool { return p.ID == f.partition })
-	segments := f.node.Storage.Segments(f.partition)
+	segments := f.node.Storage.StoredSegments(f.partition)
 	if i < 0 || len(segments) == 0 {
 		return false
 	}

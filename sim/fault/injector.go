@@ -144,6 +144,7 @@ func applier(kind plan.Kind) func(injection) bool {
 		plan.Wipe: injection.wipe, plan.LoseLogs: injection.loseLogs, plan.LoseMeta: injection.loseMetadata, plan.LosePartition: injection.losePartition,
 		plan.LoseSegment: injection.loseSegment, plan.CutShort: injection.truncateSegment, plan.Repair: injection.repairSegment,
 		plan.FlipRaft: injection.flipRaftLogBit, plan.CutRaft: injection.truncateRaftLog, plan.SoleVoter: injection.makeSoleVoter,
+		plan.LoseWAL: injection.loseWriteAhead, plan.CutWAL: injection.truncateWriteAhead, plan.FlipWAL: injection.flipWriteAheadBit, plan.OldWAL: injection.restoreWriteAhead,
 		plan.Backup: injection.takeBackup, plan.OldLogs: injection.restoreLogs, plan.OldFolder: injection.restoreDataFolder, plan.Stray: injection.addStrayLog,
 	}[kind]
 }

@@ -44,8 +44,8 @@ func outageWithDamage(d *faultDrawer) []Fault {
 	if d.plan.Nodes == 1 { // any other damage would take the only copy
 		return append(faults, d.damageDataDir(damaged, LoseMeta, LoseMeta, Stray))
 	}
-	faults = append(faults, d.damageDataDir(damaged, Wipe, LoseLogs, LoseLogs, LoseMeta, LosePartition, LoseSegment, CutShort, CutShort, CutShort, CutRaft, Repair, OldLogs, Stray))
-	if faults[len(faults)-1].Kind == OldLogs {
+	faults = append(faults, d.damageDataDir(damaged, Wipe, LoseLogs, LoseLogs, LoseMeta, LosePartition, LoseSegment, CutShort, CutShort, CutShort, CutRaft, Repair, OldLogs, Stray, LoseWAL, CutWAL, FlipWAL, OldWAL))
+	if kind := faults[len(faults)-1].Kind; kind == OldLogs || kind == OldWAL {
 		faults[0].After = d.duration(100*time.Millisecond, time.Second)
 		return append([]Fault{{Kind: Backup, Target: damaged.Target}}, faults...)
 	}
@@ -53,13 +53,33 @@ func outageWithDamage(d *faultDrawer) []Fault {
 }
 
 // lostLastFsync cuts the power everywhere just after the high watermark has advanced, and
-// then truncates those records from one node too.
+// then takes those records from one node too.
 func lostLastFsync(d *faultDrawer) []Fault {
 	cut := d.baseFault(PowerLoss, AllNodes, "")
 	cut.Mark, cut.Delay, cut.For = markRecoveryPointUnsynced, d.roundTrips()+d.roundTrips(), d.duration(0, 100*time.Millisecond)
-	short := d.baseFault(CutShort, oneOf(d.rng, Leader, Follower), "")
+	short := d.drawFault(oneOf(d.rng, CutShort, LoseWAL, LoseWAL, CutWAL, CutWAL, FlipWAL), oneOf(d.rng, Leader, Follower))
 	short.For = d.duration(100*time.Millisecond, 500*time.Millisecond) // the last to return stays eligible
 	return []Fault{cut, short}
+}
+
+// writeAheadSteps strikes a few file operations into the writing of a block, or into the syncs that make
+// room for reuse. It strikes again during the replay that follows, and cuts the power once more after that.
+func writeAheadSteps(d *faultDrawer) []Fault {
+	atStep := func(mark string, operations int, kinds ...Kind) Fault {
+		f := d.baseFault(oneOf(d.rng, kinds...), Same, "")
+		f.Mark, f.Amount, f.For = mark, 1+d.IntN(operations), d.duration(0, 200*time.Millisecond)
+		return f
+	}
+	first := oneOf(d.rng, atStep(markBlockBegins, 4, PowerLoss, PowerLoss, Crash), atStep(markFlushRound, 30, PowerLoss, Crash),
+		Fault{Kind: SyncError, Target: Same, Mark: oneOf(d.rng, markBlockBegins, markFlushRound)})
+	faults := []Fault{first}
+	if first.Kind == SyncError {
+		faults = append(faults, Fault{Kind: oneOf(d.rng, Crash, PowerLoss), Target: Same, Amount: 1 + d.IntN(20)})
+	}
+	if d.chance(0.5) {
+		faults = append(faults, atStep(markReplayed, 12, PowerLoss, Crash))
+	}
+	return append(faults, Fault{Kind: PowerLoss, Target: oneOf(d.rng, Same, AllNodes), After: d.duration(200*time.Millisecond, time.Second), For: d.duration(0, 200*time.Millisecond)})
 }
 
 // restoredCluster stops all nodes, and starts a minority of them empty: those that stopped last, or any.

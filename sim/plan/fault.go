@@ -89,6 +89,10 @@ const (
 	LoseSegment      Kind = "lose_segment"
 	CutShort         Kind = "cut_short"
 	CutRaft          Kind = "cut_raft"
+	LoseWAL          Kind = "lose_wal"
+	CutWAL           Kind = "cut_wal"
+	FlipWAL          Kind = "flip_wal"
+	OldWAL           Kind = "old_wal"
 	OldLogs          Kind = "old_logs"
 	OldFolder        Kind = "old_folder"
 	Stray            Kind = "stray"
@@ -142,6 +146,10 @@ func Kinds() []KindInfo {
 		{LoseSegment, "Kills the process and removes one segment, with or without its index and snapshot.", false},
 		{CutShort, "Kills the process and cuts one segment short.", false},
 		{CutRaft, "Kills the process and cuts its Raft log short.", false},
+		{LoseWAL, "Kills the process and removes or empties its write-ahead log.", false},
+		{CutWAL, "Kills the process and cuts its write-ahead log short.", false},
+		{FlipWAL, "Kills the process and inverts one bit in its write-ahead log.", false},
+		{OldWAL, "Kills the process and puts back the write-ahead log of the copy that `backup` took.", false},
 		{Repair, "Kills the process, inverts one bit in a segment, and runs `quipu log repair`.", false},
 		{Backup, "Takes a copy of the node's data folder, for old_logs and old_folder to put back.", false},
 		{OldLogs, "Kills the process and puts back the copy's folder of logs.", false},
@@ -170,7 +178,7 @@ func (k Kind) OnLink() bool {
 }
 
 // dataDirFaults are the kinds that change a node's data folder while it is down.
-var dataDirFaults = []Kind{Wipe, LoseLogs, LoseMeta, LosePartition, LoseSegment, CutShort, CutRaft, Repair, OldLogs, OldFolder, Stray}
+var dataDirFaults = []Kind{Wipe, LoseLogs, LoseMeta, LosePartition, LoseSegment, CutShort, CutRaft, Repair, OldLogs, OldFolder, Stray, LoseWAL, CutWAL, FlipWAL, OldWAL}
 
 // AltersDataDir reports whether a fault of this kind changes a node's data folder while it is down.
 func (k Kind) AltersDataDir() bool { return slices.Contains(dataDirFaults, k) }

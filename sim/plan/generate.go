@@ -86,6 +86,7 @@ func drawNodeSettings(random rng, plan *Plan, f *focus, t timeouts) map[string]s
 	d.set("log.cleaner.backoff.ms", "300", "1000")
 	d.set("log.cleaner.dedupe.buffer.size", "200", "2000", "2000", "100000")
 	d.set("log.scrub.interval.ms", "5000", "20000")
+	d.set("log.write.ahead.bytes", "", "4096", "4096", "8192", "32768")
 	d.set("group.min.session.timeout.ms", "1000")
 	d.set("group.consumer.min.session.timeout.ms", "1000")
 	d.set("group.consumer.session.timeout.ms", "2000", "4000")

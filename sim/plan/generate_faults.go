@@ -17,6 +17,9 @@ const (
 	markTruncates             = "replica: a follower cuts its tail"
 	markTxnDecided            = "txn: a transaction is decided"
 	markRecoveryPointUnsynced = "log: a recovery point waits for its sync"
+	markBlockBegins           = "log: a block of the write-ahead log is about to be written"
+	markFlushRound            = "log: segments are synced to make room in the write-ahead log"
+	markReplayed              = "log: frames of the write-ahead log are replayed"
 	markSegmentRolled         = "log: a segment was closed"
 )
 
@@ -44,6 +47,7 @@ var kindChances = []weighted[Kind]{
 	{HoldLarge, 6}, {HoldDials, 6}, {Misdirect, 5}, {Stutter, 4}, {FreezeDisk, 8},
 	{SlowDisk, 15}, {FullDisk, 8}, {DiskError, 8}, {SyncError, 8}, {Flip, 8}, {Spoil, 5}, {FlipRaft, 4}, {Wipe, 8}, {ClockJump, 8},
 	{LoseLogs, 3}, {LoseMeta, 3}, {LosePartition, 3}, {LoseSegment, 3}, {CutShort, 3}, {CutRaft, 3}, {Repair, 2}, {Stray, 2},
+	{LoseWAL, 2}, {CutWAL, 2}, {FlipWAL, 2},
 }
 
 func drawFaults(random *rand.Rand, plan *Plan, f *focus, t timeouts) []Fault {
@@ -72,7 +76,7 @@ func drawFaults(random *rand.Rand, plan *Plan, f *focus, t timeouts) []Fault {
 	d.markShare = oneOf(d.rng, 0, 0.3, 0.6)
 	episodes := []episode{randomFaults}
 	if f == &recoveryFocus {
-		episodes = append(episodes, clusterPowerLoss, outageWithDamage)
+		episodes = append(episodes, clusterPowerLoss, outageWithDamage, writeAheadSteps)
 	}
 	if plan.Nodes > 1 {
 		episodes = oneOf(d.rng, f.episodes, []episode{oneOf(d.rng, f.episodes...)})
@@ -176,7 +180,7 @@ func (d *faultDrawer) drawFault(kind Kind, target Role) Fault {
 		f.Amount, f.For = d.IntN(1<<20), 0
 	case ClockJump:
 		f.Amount, f.For = oneOf(d.rng, -1, 1)*oneOf(d.rng, 100, 5000, 600_000), 0
-	case LoseSegment, LosePartition, CutShort, CutRaft, Repair:
+	case LoseSegment, LosePartition, CutShort, CutRaft, Repair, CutWAL, FlipWAL:
 		f.Amount = d.IntN(1 << 20)
 	case SyncError:
 		f.Amount, f.For = d.IntN(2), 0

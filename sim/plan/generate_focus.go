@@ -53,7 +53,7 @@ var recoveryFocus = focus{
 	narrow:  true, paceMs: 120, cachingShare: 0.35,
 	kinds:        append([]Kind{PowerLoss, Crash}, dataDirFaults...),
 	markPrefixes: []string{"meta: ", "log: "},
-	episodes:     []episode{clusterPowerLoss, clusterPowerLoss, outageWithDamage, outageWithDamage, outageWithDamage, restoredCluster, oldBackup, oldBackup, lostLastFsync, lostLastFsync, divergedTail, randomFaults},
+	episodes:     []episode{clusterPowerLoss, clusterPowerLoss, outageWithDamage, outageWithDamage, outageWithDamage, restoredCluster, oldBackup, oldBackup, lostLastFsync, lostLastFsync, writeAheadSteps, divergedTail, randomFaults},
 	drawTopicSettings: func(d settingsDrawer) {
 		d.set("min.insync.replicas", "", "", "", "1")
 	},
@@ -64,7 +64,7 @@ var compactionFocus = focus{
 	narrow:  true, paceMs: 150, cachingShare: 0.2,
 	kinds:        []Kind{Crash, PowerLoss},
 	markPrefixes: []string{"log: "},
-	episodes:     []episode{absentReplica, absentReplica, absentReplica, randomFaults, randomFaults, repeatedFailover, fileCorruption},
+	episodes:     []episode{absentReplica, absentReplica, absentReplica, randomFaults, randomFaults, repeatedFailover, fileCorruption, writeAheadSteps},
 	drawNodeSettings: func(d settingsDrawer) {
 		d.set("log.cleaner.backoff.ms", "100", "300")
 	},
@@ -82,7 +82,7 @@ var storageFocus = focus{
 	narrow:  true, paceMs: 120, cachingShare: 0.3,
 	kinds:        []Kind{PowerLoss, Crash, SyncError, Flip, Spoil, Wipe, DiskError, FullDisk},
 	markPrefixes: []string{"log: "},
-	episodes:     []episode{randomFaults, randomFaults, fileCorruption, fileCorruption, lostLastFsync},
+	episodes:     []episode{randomFaults, randomFaults, fileCorruption, fileCorruption, lostLastFsync, writeAheadSteps, writeAheadSteps},
 	drawNodeSettings: func(d settingsDrawer) {
 		d.set("log.scrub.interval.ms", "1000", "5000")
 	},

@@ -63,10 +63,10 @@ func (d *dump) run(command *cobra.Command, dir string) error {
 			damaged = damaged || isDamage(found)
 		}
 	}
-	if damaged {
+	if damaged && inventory.WriteAheadErr == nil {
 		return exit.Silent(1)
 	}
-	return nil
+	return inventory.WriteAheadErr
 }
 
 // batch is a line of the dump.

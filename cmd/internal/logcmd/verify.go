@@ -129,6 +129,8 @@ func (r *reporter) verify(dir string) error {
 	switch {
 	case inventory.CheckpointErr != nil:
 		return inventory.CheckpointErr
+	case inventory.WriteAheadErr != nil:
+		return inventory.WriteAheadErr
 	case r.damaged == 0:
 		return r.printText("%s: no damage", checked)
 	}
@@ -198,6 +200,14 @@ func (r *reporter) repair(fs env.FS, within string) error {
 	}
 	if inventory.CheckpointErr != nil && strings.Contains(within, "/") {
 		return fmt.Errorf("%w, if it is given the whole data folder", inventory.CheckpointErr)
+	}
+	if err := inventory.ReplayWriteAheadLog(time.Now().UnixMilli()); err != nil {
+		return err
+	}
+	if lost := inventory.WriteAheadErr; lost != nil {
+		if err := r.printText("%v; what was left of it is now in the segments", lost); err != nil {
+			return err
+		}
 	}
 	for _, f := range inventory.Logs {
 		findings, kept, err := inventory.Repair(f, time.Now().UnixMilli())

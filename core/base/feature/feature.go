@@ -27,9 +27,11 @@ const (
 	// Durability trusts a replica by what its node can show, and not by a clean stop
 	// alone. It brings write.caching, and more settings.
 	Durability Level = 2
+	// WriteAheadLog lets a node keep acknowledged records in a write-ahead log, which an older release would not replay.
+	WriteAheadLog Level = 3
 
 	// Highest is the last level that this release knows.
-	Highest = Durability
+	Highest = WriteAheadLog
 )
 
 // OrInitial gives the level that a stored or received number stands for.

@@ -54,6 +54,9 @@ type ProducerEpoch int16
 // has the same name and another id.
 type Topic [16]byte
 
+// AllTopics stands for every topic in a list of them. No topic has this id.
+var AllTopics Topic
+
 func (t Topic) String() string { return hex.EncodeToString(t[:]) }
 
 // Partition identifies one log of a topic.

@@ -38,7 +38,7 @@ type Node struct {
 
 	RetentionCheckInterval, CleanerBackoff, ScrubInterval time.Duration
 	InitialTaskDelay                                      time.Duration
-	CleanerMapBytes, ScrubBytesPerSecond                  int64
+	CleanerMapBytes, ScrubBytesPerSecond, WriteAheadBytes int64
 
 	OffsetsTopicPartitions, OffsetsTopicReplicationFactor, OffsetsTopicSegmentBytes int
 	OffsetsRetention, OffsetsRetentionCheckInterval                                 time.Duration

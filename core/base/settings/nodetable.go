@@ -88,6 +88,8 @@ var nodeRows = []row[Node]{
 		"How often all stored batches are read and checked for damage."),
 	honoured("log.scrub.max.bytes.per.second", longs(1), "16777216", func(n *Node) any { return &n.ScrubBytesPerSecond },
 		"How fast that check may read."),
+	honoured("log.write.ahead.bytes", longs(4096), "67108864", func(n *Node) any { return &n.WriteAheadBytes },
+		"The most that the node's write-ahead log grows to. It takes no more than 1/32 of the disk. A change counts from the start after a clean stop."),
 
 	honoured("offsets.topic.num.partitions", ints(1), "50", func(n *Node) any { return &n.OffsetsTopicPartitions },
 		"The partitions that __consumer_offsets is made with."),

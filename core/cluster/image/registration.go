@@ -39,7 +39,8 @@ type RegisterBroker struct {
 
 	// KnownIncarnations are the earlier incarnations whose logs the data folder has.
 	KnownIncarnations []uint64 `cbor:"5,keyasint,omitempty"`
-	// WriteCachingTopics are the topics in which those may have acknowledged records without an fsync.
+	// WriteCachingTopics are the topics in which those may have acknowledged records without an fsync. A node that
+	// has lost its write-ahead log names ids.AllTopics.
 	WriteCachingTopics []ids.Topic `cbor:"6,keyasint,omitempty"`
 	// HasLogs says that the data folder has at least one partition's log.
 	HasLogs bool `cbor:"7,keyasint,omitempty"`
@@ -91,7 +92,7 @@ func (r *RegisterBroker) apply(t *transition) error {
 			}
 		case !sameLogs:
 			pc.handleLostLogs(id, r.HasLogs)
-		case !clean && caching[pc.topic]:
+		case !clean && (caching[pc.topic] || caching[ids.AllTopics]):
 			pc.removeFromELR(id)
 		case len(pc.Replicas) > 1:
 			pc.requireLogComparison(id)

@@ -10,6 +10,7 @@ import (
 	"quipu/core/env"
 	"quipu/core/storage/compact"
 	"quipu/core/storage/segment"
+	"quipu/core/storage/wal"
 )
 
 // The checkpoint's copies, in the order in which they are written. Nothing else holds
@@ -32,8 +33,8 @@ type Entry struct {
 	// LogStartOffset is raised only over synced batches.
 	LogStartOffset ids.Offset `cbor:"4,keyasint,omitempty"`
 	HighWatermark  ids.Offset `cbor:"5,keyasint,omitempty"`
-	// RecoveryPoint follows the last batch that is known to be synced. HeaderHash is
-	// that of the batch's segment up to there, or 0 if it is not known.
+	// RecoveryPoint follows the last batch that is known to be synced, in its segment or in the
+	// write-ahead log. HeaderHash is that of the batch's segment up to there, or 0 if it is not known.
 	RecoveryPoint ids.Offset `cbor:"6,keyasint,omitempty"`
 	HeaderHash    uint64     `cbor:"7,keyasint,omitempty"`
 	// GapsBelow is the offset past which no batch follows a gap. It is saved before a
@@ -84,6 +85,8 @@ type File struct {
 	Epoch   ids.BrokerEpoch `cbor:"5,keyasint,omitempty"`
 	Runs    []uint64        `cbor:"3,keyasint,omitempty"`
 	Caching []ids.Topic     `cbor:"4,keyasint,omitempty"`
+	// WriteAhead says which frames of the write-ahead log are to be replayed.
+	WriteAhead wal.State `cbor:"6,keyasint,omitzero"`
 }
 
 // readFirstSound gives the first sound copy among the files, or nil. With nil, its

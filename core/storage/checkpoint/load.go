@@ -12,6 +12,7 @@ import (
 	"quipu/core/storage/compact"
 	"quipu/core/storage/datadir"
 	"quipu/core/storage/segment"
+	"quipu/core/storage/wal"
 )
 
 // evidenceOutsideLogs: what the logs must hold is also kept outside their folder.
@@ -33,6 +34,7 @@ type Evidence struct {
 	// Epoch is the broker epoch of the first of them, or 0.
 	Epoch ids.BrokerEpoch
 	// Caching are the topics of which records may have been acknowledged without an fsync.
+	// ids.AllTopics is among them if the write-ahead log was lost, which comes to the same.
 	Caching []ids.Topic
 	// Missing says that there was no checkpoint among the logs, or an older one than was
 	// saved. A clean-shutdown file then speaks of other logs than these.
@@ -58,6 +60,8 @@ type Loaded struct {
 	Sequence uint64
 	// Replaced says that the outer copy is of later logs than these.
 	Replaced bool
+	// WriteAhead is the checkpoint's, and is synced as far as the recovery points say.
+	WriteAhead wal.State
 }
 
 // Load reads the checkpoint's copies and the recovery points, and takes for each log
@@ -116,11 +120,17 @@ func highestSequence(points []Point, copies ...*File) (highest uint64) {
 
 // merge starts from a checkpoint, and raises each log's recovery point by the later fsyncs.
 func (l *Loaded) merge(f *File, points []Point) {
-	l.Caching = f.Caching
+	l.Caching, l.WriteAhead = f.Caching, f.WriteAhead
 	for i := range f.Logs {
 		l.Logs[f.Logs[i].Partition] = &f.Logs[i]
 	}
 	for _, p := range points {
+		if p.Partition == writeAheadSlot {
+			if p.HeaderHash == l.WriteAhead.ID {
+				l.WriteAhead.Synced = max(l.WriteAhead.Synced, wal.LSN(p.RecoveryPoint))
+			}
+			continue
+		}
 		e := l.Logs[p.Partition]
 		if e == nil && p.Sequence >= f.Sequence { // the log began after the checkpoint
 			e = &Entry{Partition: p.Partition}
@@ -137,7 +147,7 @@ func (l *Loaded) merge(f *File, points []Point) {
 // read are void from then on, so their slots can be used again.
 func (l *Loaded) Save(root segment.Dir, runs []uint64) error {
 	l.Sequence++
-	f := File{Sequence: l.Sequence, Runs: runs, Epoch: l.Epoch, Caching: l.Caching}
+	f := File{Sequence: l.Sequence, Runs: runs, Epoch: l.Epoch, Caching: l.Caching, WriteAhead: l.WriteAhead}
 	for _, p := range slices.SortedFunc(maps.Keys(l.Logs), ids.Partition.Compare) {
 		l.Logs[p].PointsFrom = l.Sequence
 		f.Logs = append(f.Logs, *l.Logs[p])

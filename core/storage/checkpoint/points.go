@@ -10,10 +10,11 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/env"
 	"quipu/core/storage/segment"
+	"quipu/core/storage/wal"
 )
 
 const (
-	// PointsFile is beside the folder of all logs. It has a slot for each log that this run has synced.
+	// PointsFile is beside the folder of all logs. It has slots for the write-ahead log, and for each log that this run has synced.
 	PointsFile = "recovery-points"
 	// slotBytes divides a sector, so that a power cut keeps a slot whole or not at all.
 	slotBytes = 64
@@ -30,6 +31,33 @@ type Point struct {
 	RecoveryPoint, HighWatermark ids.Offset
 	HeaderHash                   uint64
 	SyncedEpochPlusOne           ids.LeaderEpoch
+}
+
+// PointAfter is a log's recovery point once a frame of the write-ahead log is synced, and all before it.
+func PointAfter(f *wal.Frame) Point {
+	return Point{Partition: f.Partition, RecoveryPoint: f.Next, HighWatermark: f.HighWatermark, HeaderHash: f.HeaderHash, SyncedEpochPlusOne: f.LeaderEpoch + 1}
+}
+
+// writeAheadSlot stands in place of the partition in the write-ahead log's own slot. That has
+// the file's id as its header hash, and the LSN up to which it is synced as its recovery point.
+var writeAheadSlot = ids.Partition{Index: -1}
+
+// WriteSynced is Write for the write-ahead log's own slot.
+func (w *PointWriter) WriteSynced(id uint64, synced wal.LSN) {
+	w.Point = Point{Partition: writeAheadSlot, RecoveryPoint: ids.Offset(synced), HeaderHash: id}
+	w.Write()
+}
+
+// decodePoint undoes encode, if the CRC is right.
+func decodePoint(slot []byte) (p Point, ok bool) {
+	if len(slot) < slotBytes || crc32.Checksum(slot[:56], castagnoli) != binary.BigEndian.Uint32(slot[56:]) {
+		return p, false
+	}
+	u32, u64 := binary.BigEndian.Uint32, binary.BigEndian.Uint64
+	return Point{
+		Partition: ids.Partition{Topic: ids.Topic(slot[:16]), Index: int32(u32(slot[16:]))}, Sequence: u64(slot[20:]),
+		RecoveryPoint: ids.Offset(u64(slot[28:])), HighWatermark: ids.Offset(u64(slot[36:])), HeaderHash: u64(slot[44:]), SyncedEpochPlusOne: ids.LeaderEpoch(u32(slot[52:])),
+	}, true
 }
 
 // encode is binary.Append without its reflection, which would cost each fsync several allocations.
@@ -87,8 +115,7 @@ func readPoints(data segment.Dir) (points []Point, err error) {
 		return nil, segment.WrapError("reading", data.Join(PointsFile), err)
 	}
 	for slot := range slices.Chunk(content, slotBytes) {
-		var p Point
-		if _, err := binary.Decode(slot, binary.BigEndian, &p); err == nil && slices.Equal(slot, p.encode(nil)) {
+		if p, ok := decodePoint(slot); ok {
 			points = append(points, p)
 		}
 	}

@@ -3,28 +3,15 @@ package log
 import (
 	"time"
 
-	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/env"
 	"quipu/core/storage/checkpoint"
 	"quipu/core/storage/segment"
+	"quipu/core/storage/wal"
 )
 
-// recordEachSync: a log's recovery point is written down after every fsync, before
-// anyone is told of it. The checkpoint alone is seconds late. Damage to what was
-// acknowledged in those seconds would look like a torn tail, and be truncated by a
-// replica that is still trusted to hold it.
-var recordEachSync = guard.NewRule(28, "record-each-sync", "Protocol-Aware Recovery (FAST 2018)")
-
-var markPointWaits = guard.NewMark("log: a recovery point waits for its sync")
-
-const (
-	// checkpointDelay is how long a change that nobody waits for stays unsaved.
-	checkpointDelay = 5 * time.Second
-	// pointsSyncInterval is the least time between two fsyncs of the recovery points. Nobody
-	// waits for them: a point survives a crash at once, and a power cut after about this long.
-	pointsSyncInterval = 100 * time.Millisecond
-)
+// checkpointDelay is how long a change that nobody waits for stays unsaved.
+const checkpointDelay = 5 * time.Second
 
 // sharedJob is a job on the folder of all logs, which many logs may ask for at once.
 // One run serves all who asked before it began.
@@ -32,8 +19,10 @@ type sharedJob struct {
 	manager *Manager
 	// prepare runs on the loop, and copies what the job needs.
 	prepare func() func(segment.Dir) error
-	waiting []func(error)
-	active  bool
+	// succeeded, unless nil, is called after a run that went well, before those who asked for it.
+	succeeded func()
+	waiting   []func(error)
+	active    bool
 }
 
 func (j *sharedJob) request(done func(error)) {
@@ -52,6 +41,9 @@ func (j *sharedJob) start() {
 	served := j.waiting
 	j.waiting = nil
 	j.manager.runJob(j.prepare(), func(err error) {
+		if err == nil && j.succeeded != nil {
+			j.succeeded()
+		}
 		for _, done := range served {
 			done(err)
 		}
@@ -67,6 +59,8 @@ type checkpointer struct {
 	timer   env.Timer
 	// sequence is that of the last save begun.
 	sequence uint64
+	// saving is the write-ahead log's part of that save.
+	saving wal.State
 	// runs and epoch are as in [Evidence]. runs ends with this run.
 	runs  []uint64
 	epoch ids.BrokerEpoch
@@ -94,6 +88,8 @@ func (c *checkpointer) prepareSave() func(segment.Dir) error {
 	stopTimer(&c.timer)
 	c.sequence++
 	file := checkpoint.File{Logs: make([]checkpoint.Entry, 0, len(c.entries)), Sequence: c.sequence, Runs: c.runs, Epoch: c.epoch, Caching: c.manager.caching.pruneAndList()}
+	c.saving = c.manager.writeAhead.State()
+	file.WriteAhead = c.saving
 	for _, e := range c.entries {
 		if l := c.manager.logs[e.Partition]; l != nil && l.serving {
 			l.updateSealedSize()
@@ -106,71 +102,7 @@ func (c *checkpointer) prepareSave() func(segment.Dir) error {
 	return file.Write
 }
 
-// recoveryPoints hands out the slots of the recovery-points file, and fsyncs it in the background.
-// A run begins again at the first slot, since its first checkpoint holds all that the slots said.
-type recoveryPoints struct {
-	sharedJob
-	file env.File
-	// usedSlots counts the slots that were ever handed out, and freeSlots has those given back.
-	usedSlots int
-	freeSlots []int
-	// dirty says that a slot was written since the last fsync began. throttled holds from
-	// then until pointsSyncInterval after its end.
-	dirty, throttled bool
-}
-
-// newWriter prepares a log's next recovery point. The job fills in how far it has synced.
-func (p *recoveryPoints) newWriter(l *Log) checkpoint.PointWriter {
-	if p.file == nil || p.manager.guard.DisabledBySimulator(recordEachSync) {
-		return checkpoint.PointWriter{}
-	}
-	if n := len(p.freeSlots); l.pointSlot == nil && n > 0 {
-		l.pointSlot, p.freeSlots = new(p.freeSlots[n-1]), p.freeSlots[:n-1]
-	} else if l.pointSlot == nil {
-		l.pointSlot, p.usedSlots = new(p.usedSlots), p.usedSlots+1
-	}
-	return checkpoint.NewPointWriter(p.file, *l.pointSlot, checkpoint.Point{Partition: l.partition, Sequence: p.manager.checkpointer.sequence, HighWatermark: l.HighWatermark()})
-}
-
-func (p *recoveryPoints) freeSlot(l *Log) {
-	if l.pointSlot != nil {
-		p.freeSlots, l.pointSlot = append(p.freeSlots, *l.pointSlot), nil
-	}
-}
-
-// syncLater has the file synced within about pointsSyncInterval.
-func (p *recoveryPoints) syncLater() {
-	if p.dirty = true; p.throttled || p.manager.closing {
-		p.manager.guard.Cover(markPointWaits)
-		return
-	}
-	p.dirty, p.throttled = false, true
-	p.request(func(error) {
-		p.manager.env.Clock.After(pointsSyncInterval, func() {
-			if p.throttled = false; p.dirty {
-				p.syncLater()
-			}
-		})
-	})
-}
-
-func (p *recoveryPoints) prepareSync() func(segment.Dir) error {
-	file := p.file
-	return func(segment.Dir) error {
-		if file == nil {
-			return nil
-		}
-		return file.Sync()
-	}
-}
-
-// close calls done when no job uses the file any more.
-func (p *recoveryPoints) close(done func()) {
-	p.request(func(error) {
-		if p.file != nil {
-			p.file.Release()
-			p.file = nil
-		}
-		done()
-	})
+func (c *checkpointer) completeSave() {
+	c.manager.writeAhead.Saved(c.saving)
+	c.saving = wal.State{}
 }

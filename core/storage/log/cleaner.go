@@ -81,7 +81,7 @@ func (c *cleaner) cleanableSegments(now int64) (segments []*segment.Segment, toL
 	}
 	for i, s := range l.segments {
 		switch lag := l.config.MinCompactionLagMs; {
-		case !s.Sealed() || s.End().Offset > uncleanable:
+		case !s.Sealed() || s.End().Offset > min(uncleanable, l.syncer.flushed): // a live frame would be replayed over the compacted file
 			return l.segments[:i], nil
 		case !s.HasSummary():
 			return nil, s

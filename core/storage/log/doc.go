@@ -9,6 +9,7 @@
 //	segment      segments, indexes and snapshots
 //	logstate     leader epochs and producer state, as they follow from the batches
 //	checkpoint   the offsets that do not follow from the batches
+//	wal          the write-ahead log, by which one fsync serves all logs
 //	recovery     rebuilding a log from its folder, and truncating it
 //	compact      one pass of compaction
 //	offline      dump, verify and repair
@@ -17,7 +18,8 @@
 //
 //	writer.go   AppendAsLeader gives it offsets, on the loop and in constant time.
 //	            One job then writes all that a turn of the loop appended.
-//	syncer.go   Another job fsyncs all that has been written, and raises the recovery point.
+//	frames.go   A small write is copied to the node's write-ahead log, whose fsync raises the recovery point.
+//	syncer.go   For a large one, a job fsyncs the segment. Later it does so for the small ones too.
 //	reader.go   Read finds it again, as a section of a file that goes to a socket unread.
 //
 // Each job takes whatever piled up while the one before it ran, so load turns into

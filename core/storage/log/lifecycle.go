@@ -93,6 +93,7 @@ func (l *Log) stopServing() {
 	l.serving = false
 	l.generation++
 	l.syncer.stopTimers()
+	l.syncer.endFlush()
 }
 
 // endWait ends one job or wait, and starts whatever can run now.
@@ -163,7 +164,7 @@ func (l *Log) failIfDamaged(err error) {
 	damage, is := errors.AsType[*Damage](err)
 	// An fsync that is just failing may have taken unsynced bytes with it. That is
 	// no damage, and the fsync's own error is on its way.
-	if is && l.manager.guard.Enabled(recovery.DamageIsNotATail) && (!l.syncer.running || damage.Offset < l.RecoveryPoint()) {
+	if is && l.manager.guard.Enabled(recovery.DamageIsNotATail) && (!l.syncer.running || damage.Offset < l.syncer.flushed) {
 		l.fail(err)
 	}
 }
@@ -184,19 +185,13 @@ func (l *Log) close(done func(error)) {
 	removed := l.closed
 	l.closed = true
 	healthy := func() bool { return l.failure == nil && !removed }
-	l.runExclusive(func() {
-		if healthy() && len(l.syncer.unconfirmed) > 0 {
-			l.syncer.rewriteUnconfirmed()
-		}
-	})
-	l.runExclusive(func() {
-		if healthy() {
-			l.syncer.syncForShutdown()
-		}
-	})
+	l.syncer.flushExclusively(healthy, l.syncer.syncForShutdown)
 	l.runExclusive(func() {
 		if l.entry.Damaged() && !removed {
-			l.syncDamagedLog()
+			l.frames.salvage(func(err error) {
+				l.manager.noteUnclean(err)
+				l.syncDamagedLog()
+			})
 		}
 	})
 	l.runExclusive(func() {

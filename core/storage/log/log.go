@@ -60,8 +60,10 @@ type Log struct {
 	offsets offsets
 	// entry is the log's part of the next checkpoint.
 	entry *checkpoint.Entry
-	// pointSlot is its place in the recovery-points file, once it has one.
-	pointSlot *int
+	// pointSlot is the first of its two slots in the recovery-points file, or 0 until it has them.
+	// pointDue says that its recovery point is waiting to be written to the second.
+	pointSlot int
+	pointDue  bool
 	// caching is its topic's place in the manager's list, while write.caching is set.
 	caching *cachingTopic
 	// changingSealed says that retention, the cleaner or an index's rewrite is changing
@@ -73,6 +75,7 @@ type Log struct {
 	lifecycle
 	writer    writer
 	syncer    syncer
+	frames    frames
 	retention retention
 	cleaner   cleaner
 }

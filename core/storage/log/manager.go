@@ -2,10 +2,8 @@ package log
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 
 	"quipu/core/base/assert"
@@ -20,9 +18,8 @@ import (
 	"quipu/core/storage/decompress"
 	"quipu/core/storage/recovery"
 	"quipu/core/storage/segment"
+	"quipu/core/storage/wal"
 )
-
-var markReplaced = guard.NewMark("log: the folder of all logs is not the one that the last run left")
 
 // Manager is Kafka's LogManager: all of a node's logs, and what they share, which is the
 // checkpoint, the open files, the disk's free space and the timers for background work.
@@ -44,6 +41,7 @@ type Manager struct {
 	checkpointer checkpointer
 	points       recoveryPoints
 	caching      cachingTopics
+	writeAhead   writeAhead
 	// rewriting bounds the logs that rewrite their unconfirmed bytes at a time.
 	rewriting limit.Semaphore
 	// rootSync makes the names of new logs' folders durable.
@@ -52,7 +50,7 @@ type Manager struct {
 	space    diskSpace
 	tasks    backgroundTasks
 
-	closing bool
+	loaded, closing bool
 	// unclean is why this run's shutdown cannot count as clean.
 	unclean error
 }
@@ -60,7 +58,8 @@ type Manager struct {
 // NewManager returns a manager on which Load is to be called first.
 func NewManager(e env.Env, g *guard.Guard, config *settings.Node) *Manager {
 	m := &Manager{env: e, guard: g, config: config, logs: map[ids.Partition]*Log{}, dirs: map[ids.Partition]string{}}
-	m.checkpointer.sharedJob = sharedJob{manager: m, prepare: m.checkpointer.prepareSave}
+	m.checkpointer.sharedJob = sharedJob{manager: m, prepare: m.checkpointer.prepareSave, succeeded: m.checkpointer.completeSave}
+	m.writeAhead = writeAhead{Log: wal.NewLog(e, g, &m.writeAhead), manager: m}
 	m.checkpointer.entries = map[ids.Partition]*checkpoint.Entry{}
 	m.points.sharedJob = sharedJob{manager: m, prepare: m.points.prepareSync}
 	m.caching = cachingTopics{manager: m, topics: map[ids.Topic]*cachingTopic{}}
@@ -79,108 +78,13 @@ func (m *Manager) Configure(config *settings.Node) {
 	}
 }
 
-// StoredLog is a log that the disk holds, or is known to have held.
-type StoredLog struct {
-	Partition ids.Partition
-	// Topic is the topic's name, if that is known.
-	Topic string
-}
-
-// Load lists the logs that the disk holds, in order, and saves a first checkpoint that
-// names this run. The run is the node's incarnation id: a random number, by which it will register.
-func (m *Manager) Load(run uint64, done func(found []StoredLog, evidence Evidence, err error)) {
-	job := loadJob{runID: run}
-	m.runJob(job.run, func(err error) {
-		if err != nil {
-			done(nil, Evidence{}, err)
-			return
-		}
-		m.dirs, m.points.file = job.dirs, job.pointsFile
-		m.space.free, m.space.total = job.free, job.total
-		m.checkpointer.entries, m.checkpointer.sequence = job.Logs, job.Sequence
-		m.checkpointer.runs, m.checkpointer.epoch = job.RunsWith(run), job.Epoch
-		for _, e := range job.Logs {
-			e.LastScrub = cmp.Or(e.LastScrub, m.env.Clock.Wall()) // a log that began after the last checkpoint
-		}
-		for _, topic := range job.Caching {
-			m.caching.topics[topic] = &cachingTopic{saved: true}
-		}
-		if job.Replaced {
-			m.guard.Cover(markReplaced)
-			m.env.Log.Error("the logs are not those that this node last had: they, or their checkpoint, were removed or replaced by an older copy. "+
-				"None is trusted until it is in sync again", "folder", datadir.LogsFolder)
-		}
-		if job.timesSetAside > 0 {
-			m.env.Log.Warn("records were set aside earlier, and take up room until their folders are deleted",
-				"folder", datadir.LogsFolder+"/"+segment.SetAsideFolder, "times", job.timesSetAside)
-		}
-		m.tasks.start()
-		done(m.listStoredLogs(), job.Evidence, nil)
-	})
-}
-
-// loadJob is the input and the result of the job that Load runs.
-type loadJob struct {
-	runID uint64
-
-	checkpoint.Loaded
-	dirs          map[ids.Partition]string
-	pointsFile    env.File
-	timesSetAside int
-	free, total   int64
-}
-
-func (job *loadJob) run(root segment.Dir) (err error) {
-	// An earlier run may have died before it synced what this one now sees.
-	if err := errors.Join(root.Make(), root.Sync()); err != nil {
-		return err
-	}
-	if job.dirs, err = root.ListPartitions(); err != nil {
-		return err
-	}
-	if job.Loaded, err = checkpoint.Load(root); err != nil {
-		return err
-	}
-	job.HasLogs = len(job.dirs) > 0
-	setAside, _ := root.FS.List(root.Join(segment.SetAsideFolder)) // only to remind the operator
-	job.timesSetAside = len(setAside)
-	if job.free, job.total, err = root.FS.Space(); err != nil {
-		return segment.WrapError("measuring", "the disk", err)
-	}
-	if job.pointsFile, err = checkpoint.OpenPoints(root.Parent()); err != nil {
-		return err
-	}
-	// If this run registered before the checkpoint named it, the folder would later look like an older copy.
-	if err = job.Save(root, job.RunsWith(job.runID)); err != nil && job.pointsFile != nil {
-		job.pointsFile.Release()
-	}
-	return err
-}
-
-// listStoredLogs lists the logs that were found, and finishes the deletions that a crash interrupted.
-func (m *Manager) listStoredLogs() (found []StoredLog) {
-	known := slices.AppendSeq(slices.Collect(maps.Keys(m.dirs)), maps.Keys(m.checkpointer.entries))
-	slices.SortFunc(known, ids.Partition.Compare)
-	for _, p := range slices.Compact(known) {
-		_, topic, _ := segment.ParseDirName(path.Base(m.dirs[p]))
-		switch e := m.checkpointer.entries[p]; {
-		case e == nil:
-			found = append(found, StoredLog{p, topic})
-		case e.Discarded:
-			m.Remove(p, Delete)
-		default:
-			found = append(found, StoredLog{p, cmp.Or(e.Topic, topic)})
-		}
-	}
-	return found
-}
-
 // SetRegistered says that the cluster has applied this run's registration, and with it
 // the Evidence. Every log that the node is to hold must be opened in the same turn.
 func (m *Manager) SetRegistered(epoch ids.BrokerEpoch) {
 	c := &m.checkpointer
 	c.runs, c.epoch = c.runs[len(c.runs)-1:], epoch
 	m.caching.reported = true
+	m.env.Clock.Soon(m.writeAhead.maybeBeginRound)
 	c.saveLater()
 }
 
@@ -219,7 +123,9 @@ func (m *Manager) isOnDisk(l *Log) bool {
 func (m *Manager) newLog(p ids.Partition, topic string) *Log {
 	dir, hasDir := m.dirs[p]
 	l := &Log{manager: m, partition: p, topic: topic, path: cmp.Or(dir, datadir.LogsFolder+"/"+segment.DirName(p, topic))}
-	l.syncer, l.retention, l.cleaner = syncer{log: l, dirIsDurable: hasDir && m.logs[p] == nil}, retention{log: l}, cleaner{log: l}
+	l.frames, l.retention, l.cleaner = frames{log: l}, retention{log: l}, cleaner{log: l}
+	// Load has synced the names that it found, but replay may make a folder.
+	l.syncer = syncer{log: l, dirIsDurable: hasDir && m.logs[p] == nil && len(l.frames.live()) == 0}
 	l.writer.init(l)
 	if l.entry = m.checkpointer.entries[p]; l.entry == nil {
 		l.entry = new(m.checkpointer.newEntry(p, topic))
@@ -256,7 +162,7 @@ func (m *Manager) Remove(p ids.Partition, disposal Disposal) {
 		if m.logs[p] == l {
 			delete(m.logs, p)
 			m.sorted = nil
-			if !l.entry.Discarded {
+			if !l.entry.Discarded && len(l.frames.live()) == 0 {
 				delete(m.checkpointer.entries, p)
 			}
 		}
@@ -277,7 +183,7 @@ func (m *Manager) Close(done func(err error)) {
 		m.noteUnclean(err)
 		if open.Done() {
 			m.cache.Stop()
-			m.checkpointer.request(func(err error) { m.points.close(func() { done(cmp.Or(m.unclean, err)) }) })
+			m.writeAhead.close(func(err error) { m.points.close(func() { done(cmp.Or(m.unclean, err)) }) })
 		}
 	}
 	for _, l := range m.sortedLogs() {
@@ -305,6 +211,9 @@ func (m *Manager) syncUnopenedLogs(done func(error)) {
 			}
 			if found.Unsettled {
 				return fmt.Errorf("%s has not been recovered since a sync failed or a cut was interrupted", d.Path)
+			}
+			if len(found.Segments) == 0 { // its records may be in the write-ahead log alone, which then stays in use
+				continue
 			}
 			if err := d.SyncUnsealed(found); err != nil {
 				return err

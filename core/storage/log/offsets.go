@@ -63,7 +63,7 @@ func (l *Log) LastStableOffset() ids.Offset {
 // HighWatermark follows the last committed record. After a restart it may be a few seconds old.
 func (l *Log) HighWatermark() ids.Offset { return l.entry.HighWatermark }
 
-// RecoveryPoint follows the last batch that is known to be synced.
+// RecoveryPoint follows the last batch that is known to be synced, in its segment or in the write-ahead log.
 func (l *Log) RecoveryPoint() ids.Offset { return l.entry.RecoveryPoint }
 
 // DurableEndOffset follows the last batch that is synced, or under write.caching, written.

@@ -12,6 +12,7 @@ import (
 	"quipu/core/storage/record"
 	"quipu/core/storage/recovery"
 	"quipu/core/storage/segment"
+	"quipu/core/storage/wal"
 )
 
 // setAsideRule: a node destroys records only on a recorded decision, and sets aside
@@ -38,6 +39,10 @@ const (
 // The log is not ready until the cut is synced and its state rebuilt. The watcher
 // is then told, even if there was nothing to remove.
 func (l *Log) TruncateTo(offset ids.Offset, disposal Disposal) {
+	// The frames are released first, so that the checkpoint which lowers the recovery point voids them too.
+	l.syncer.flushExclusively(func() bool {
+		return l.failure == nil && !l.closed && offset < l.NextOffset() && len(l.frames.live()) > 0
+	}, func() { l.syncer.startSync(true) })
 	l.runExclusive(func() {
 		switch {
 		case l.failure != nil || l.closed || offset >= l.NextOffset():
@@ -170,9 +175,13 @@ func (l *Log) runRecovery(in recovery.Input) {
 	l.closeFiles()
 	l.retention.failWaiters(ErrChanged)
 	in.Point = l.manager.points.newWriter(l)
-	var result *recovery.Result
+	result, file, refs := new(recovery.Result), l.manager.writeAhead.File, l.frames.live()
+	// After a failure, the log may come back shorter than its frames.
+	in.MustSync = in.WasOpen && len(refs) > 0
 	l.runJob(func(d segment.Dir) (err error) {
-		result, err = recovery.Run(d, in)
+		if in.ReplayedFrom, err = file.Replay(d, refs); err == nil {
+			result, err = recovery.Run(d, in)
+		}
 		return err
 	}, func(err error) {
 		l.reportSetAside(result.SetAsideIn)
@@ -186,7 +195,15 @@ func (l *Log) runRecovery(in recovery.Input) {
 			l.manager.env.Log.Warn("cut the unsynced end of a log, which a crash or a failed write had torn",
 				"file", torn.File, "offset", result.State.NextOffset(), "cause", torn.Cause)
 		}
+		if n := len(refs); n > 0 && refs[n-1].Next > result.State.NextOffset() {
+			l.checkpointAhead = true // or the frames of what was cut would be replayed over the next batches
+		}
+		if result.Synced || l.manager.guard.DisabledBySimulator(wal.SyncWhatWasReplayed) {
+			l.frames.release(MaxOffset)
+			in.ReplayedFrom = MaxOffset
+		}
 		l.installRecovered(result)
+		l.syncer.flushed = min(l.syncer.flushed, in.ReplayedFrom)
 	})
 }
 
@@ -200,6 +217,7 @@ func (l *Log) installRecovered(r *recovery.Result) {
 	}
 	l.writer.resetAfterRecovery(mid)
 	l.syncer = syncer{log: l, unsealed: r.Unsealed, unconfirmed: r.Unconfirmed, savedSnapshot: mid, hasNewFiles: true, dirIsDurable: l.syncer.dirIsDurable}
+	l.syncer.flushed, l.syncer.unframed, l.frames.pending = r.RecoveryPoint, r.State.NextOffset(), nil
 	if e.RecoveryPoint != r.RecoveryPoint {
 		e.RecoveryPoint, e.HeaderHash, e.SyncedEpochPlusOne = r.RecoveryPoint, 0, r.SyncedEpochPlusOne
 		l.manager.points.syncLater()
@@ -239,9 +257,11 @@ func (l *Log) discard(disposal Disposal, next func()) {
 	l.closeFiles()
 	l.retention.failWaiters(ErrChanged)
 	if l.setsAside(disposal) {
-		target, now := "", l.now()
+		target, now, file, refs := "", l.now(), m.writeAhead.File, l.frames.live()
 		l.runJob(func(d segment.Dir) (err error) {
-			target, err = d.MoveAside(now)
+			if err = file.ReplayAndSync(d, refs); err == nil {
+				target, err = d.MoveAside(now)
+			}
 			return err
 		}, func(err error) {
 			l.reportSetAside(target)
@@ -250,7 +270,8 @@ func (l *Log) discard(disposal Disposal, next func()) {
 		return
 	}
 	*l.entry = checkpoint.Entry{Partition: l.partition, Discarded: true}
-	l.offsets.logStart, l.writer.hasDir, l.syncer = 0, false, syncer{log: l}
+	l.offsets.logStart, l.writer.hasDir, l.syncer, l.frames.pending = 0, false, syncer{log: l}, nil
+	l.frames.release(MaxOffset)
 	deleted := func() {
 		delete(m.dirs, l.partition)
 		*l.entry = m.checkpointer.newEntry(l.partition, l.topic)

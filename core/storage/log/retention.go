@@ -146,10 +146,11 @@ func (r *retention) persistAndDelete() {
 	}
 }
 
-// saveLogStartOffset saves the log start offset, as far as the log is synced.
+// saveLogStartOffset saves the log start offset, as far as the segments are synced. So the same
+// checkpoint releases the frames below it, whose replay would bring deleted segments back.
 func (r *retention) saveLogStartOffset() {
 	l := r.log
-	logStart := min(l.LogStartOffset(), l.RecoveryPoint())
+	logStart := min(l.LogStartOffset(), l.syncer.flushed)
 	if logStart <= max(r.savedLogStart, l.OldestBaseOffset()) {
 		return
 	}

@@ -26,14 +26,21 @@ const (
 	maxRewriting = 4
 )
 
-// syncer makes a log's written batches durable, one job at a time, beside the
-// writer. A job takes all that is written when it starts: that is group commit.
+// syncer syncs a log's own segments, one job at a time, beside the writer: at once for what
+// the write-ahead log has not taken, and later for the rest, so that its frames can be released.
+// A job takes all that is written when it starts: that is group commit.
 // It also seals closed segments, since their index and snapshot must follow their fsync.
 type syncer struct {
 	log     *Log
 	running bool
-	// wanted is an offset below which all is to be synced, even under write.caching.
-	wanted ids.Offset
+	// flushed is how far the segments are synced. From there up to the recovery point, only frames are.
+	flushed ids.Offset
+	// unframed follows the last write that is not in the write-ahead log.
+	unframed ids.Offset
+	// wanted is an offset below which the segments are to be synced in any case. afterFlush,
+	// unless nil, is called once they are synced up to flushTarget, or the log has stopped serving.
+	wanted, flushTarget ids.Offset
+	afterFlush          func()
 	// flushTimer is for the background fsync under write.caching. It runs only while something is unsynced.
 	flushTimer env.Timer
 	// unsealed are the closed segments that still need their fsync, their index and
@@ -91,8 +98,8 @@ func (y *syncer) maybeSync() {
 		return
 	}
 	unsynced := int64(l.offsets.written - l.RecoveryPoint())
-	all := unsynced >= l.config.FlushMessages ||
-		unsynced > 0 && (!l.usesWriteCaching() || y.wanted > l.RecoveryPoint()) ||
+	all := y.unframed > l.RecoveryPoint() && (!l.usesWriteCaching() || unsynced >= l.config.FlushMessages) ||
+		min(y.wanted, l.offsets.written) > y.flushed ||
 		y.snapshotDue && y.snapshotToSave() != nil
 	if all || y.countSealable() > 0 {
 		y.startSync(all)
@@ -105,13 +112,46 @@ func (y *syncer) syncUpTo(offset ids.Offset) {
 	y.maybeSync()
 }
 
+func (y *syncer) noteUnframed(end ids.Offset) { y.unframed = max(y.unframed, end) }
+
+// flush has the segments synced as far as they are written, and then calls done.
+func (y *syncer) flush(done func()) {
+	y.flushTarget, y.afterFlush = y.log.offsets.written, done
+	if y.syncUpTo(y.flushTarget); y.flushed >= y.flushTarget {
+		y.log.frames.release(y.flushed)
+		y.endFlush()
+	}
+}
+
+func (y *syncer) endFlush() {
+	if done := y.afterFlush; done != nil {
+		y.afterFlush = nil
+		done()
+	}
+}
+
+// flushExclusively queues the exclusive work that syncs the segments, if wanted says so by then.
+// Unless the log fails in it, no frame is live afterwards.
+func (y *syncer) flushExclusively(wanted func() bool, startSync func()) {
+	y.log.runExclusive(func() {
+		if wanted() && len(y.unconfirmed) > 0 {
+			y.rewriteUnconfirmed()
+		}
+	})
+	y.log.runExclusive(func() {
+		if wanted() {
+			startSync()
+		}
+	})
+}
+
 // syncForShutdown syncs everything, and leaves a mid-segment snapshot for the next startup.
 func (y *syncer) syncForShutdown() {
 	l := y.log
 	if l.writer.bytesSinceMidSnapshot() > shutdownSnapshotBytes {
 		l.writer.takeMidSnapshot()
 	}
-	if mid := l.writer.latestMidSnapshot(); l.offsets.written > l.RecoveryPoint() || len(y.unsealed) > 0 || mid != nil && mid != y.savedSnapshot {
+	if mid := l.writer.latestMidSnapshot(); l.offsets.written > y.flushed || len(y.unsealed) > 0 || mid != nil && mid != y.savedSnapshot {
 		y.startSync(true)
 	}
 }
@@ -164,8 +204,8 @@ func (y *syncer) prepareJob(all bool) {
 		}
 	}
 	var last segment.Summary
-	for _, s := range l.segments[segment.Find(l.segments, l.RecoveryPoint()):] {
-		if s.Base() >= upTo || l.RecoveryPoint() >= upTo {
+	for _, s := range l.segments[max(segment.Find(l.segments, y.flushed), 0):] {
+		if s.Base() >= upTo || y.flushed >= upTo {
 			break
 		}
 		job.segments, last = append(job.segments, unsyncedSegment{s.Base(), s.RetainFile()}), s.Written()
@@ -237,9 +277,16 @@ func (y *syncer) completeSync(job *syncJob, err error) {
 	y.sealBlocked = y.sealBlocked || job.sealed < len(job.seals)
 	job.seals, job.midSnapshot = nil, nil // they hold indexes and producer state
 	if len(job.segments) > 0 {
-		l.entry.RaiseRecoveryPoint(&job.point.Point)
+		if y.flushed = job.point.RecoveryPoint; y.flushed > l.RecoveryPoint() {
+			l.entry.RaiseRecoveryPoint(&job.point.Point)
+		}
+		l.frames.release(y.flushed)
+		l.frames.raiseRecoveryPoint()
 		l.manager.points.syncLater()
 		l.manager.checkpointer.saveLater()
+	}
+	if y.flushed >= y.flushTarget {
+		y.endFlush()
 	}
 	l.retention.persistAndDelete()
 	l.maybeAdvanceLogEndOffset()

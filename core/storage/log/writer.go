@@ -108,6 +108,7 @@ type writer struct {
 type writeJob struct {
 	parts   []segmentWrite
 	buffers [][]byte
+	bytes   int
 	// needCRC are the batches that the leader has stamped with its time. Their CRCs
 	// are computed in the job, since that reads every byte.
 	needCRC  []record.Batch
@@ -150,7 +151,7 @@ func (w *writer) append(b *record.Batch, now int64) {
 	s.Append(&b.Header, l.config.IndexIntervalBytes, now)
 	p := &q.parts[len(q.parts)-1]
 	p.buffers, p.after = p.buffers+1, s.Summary()
-	q.buffers = append(q.buffers, b.Bytes)
+	q.buffers, q.bytes = append(q.buffers, b.Bytes), q.bytes+len(b.Bytes)
 	l.manager.space.spend(int64(b.Size))
 
 	if w.bytesSinceMidSnapshot() >= max(midSnapshotBytes, int64(l.ProducerState().Len())*midSnapshotBytesPerProducer) {
@@ -245,9 +246,10 @@ func (p *segmentWrite) write(d segment.Dir, buffers [][]byte) error {
 	return p.file.WriteAt(p.position, buffers...)
 }
 
-// completeWrite advances the log end offset past a write, or fails the log. Its endWait starts the fsync.
+// completeWrite advances the log end offset past a write, or fails the log. A small write then
+// goes to the write-ahead log. For any other, endWait starts the segment's fsync.
 func (w *writer) completeWrite() {
-	l, job := w.log, &w.running
+	l, job, from := w.log, &w.running, w.log.offsets.written
 	if job.makeDir {
 		l.manager.dirs[l.partition] = l.path
 	}
@@ -265,6 +267,8 @@ func (w *writer) completeWrite() {
 	if job.err != nil {
 		l.manager.space.measure()
 		l.fail(job.err)
+	} else if !l.frames.append(job, from) {
+		l.syncer.noteUnframed(l.offsets.written)
 	}
 	job.releaseBuffers()
 	l.syncer.startTimers()

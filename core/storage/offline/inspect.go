@@ -11,7 +11,9 @@ import (
 	"quipu/core/env"
 	"quipu/core/storage/checkpoint"
 	"quipu/core/storage/datadir"
+	"quipu/core/storage/recovery"
 	"quipu/core/storage/segment"
+	"quipu/core/storage/wal"
 )
 
 // Log is one partition's files.
@@ -20,6 +22,7 @@ type Log struct {
 	Topic     string
 	Partition ids.Partition
 
+	// dir shows the folder with the write-ahead log's frames in it.
 	dir   segment.Dir
 	saved checkpoint.Entry
 }
@@ -30,9 +33,14 @@ type Inventory struct {
 	Logs []*Log
 	// CheckpointErr says why the checkpoint cannot be used, if it cannot.
 	CheckpointErr error
+	// WriteAheadErr says how the write-ahead log has lost data, if it has. Any log may then lack its end.
+	WriteAheadErr error
 
 	root   segment.Dir
 	loaded checkpoint.Loaded
+	// paths are the partitions' folders, and frames what the write-ahead log holds for them.
+	paths  map[ids.Partition]string
+	frames map[ids.Partition][]wal.Frame
 }
 
 // Inspect finds the logs in a data folder or in one that was set aside, or the one
@@ -40,18 +48,17 @@ type Inventory struct {
 func Inspect(fs env.FS, name string) (*Inventory, error) {
 	root, onlyLog := findRoot(fs, name)
 	v := &Inventory{root: root}
-	if path.Base(root.Path) == datadir.LogsFolder {
-		if v.loaded, v.CheckpointErr = checkpoint.Load(root); v.CheckpointErr != nil && !segment.IsMissingOrDamaged(v.CheckpointErr) {
-			return nil, v.CheckpointErr
+	// A running node may write over the frames between the checkpoint's reading and theirs, which looks like a loss.
+	const tries = 3
+	for try := 0; try == 0 || try < tries && v.WriteAheadErr != nil; try++ {
+		if err := v.load(onlyLog == ""); err != nil {
+			return nil, err
 		}
 	}
 	if onlyLog != "" {
 		return v, v.addOnlyLog(onlyLog)
 	}
-	paths, err := root.ListPartitions()
-	if err != nil {
-		return nil, err
-	}
+	paths := maps.Clone(v.paths)
 	for _, e := range v.loaded.Logs {
 		if paths[e.Partition] == "" && e.RecoveryPoint > 0 { // its folder is missing, which a walk reports
 			paths[e.Partition] = root.Join(segment.DirName(e.Partition, e.Topic))
@@ -64,6 +71,25 @@ func Inspect(fs env.FS, name string) (*Inventory, error) {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), a.Partition.Compare(b.Partition))
 	})
 	return v, nil
+}
+
+// load lists the partitions, and reads the checkpoint and the write-ahead log if they are in a data folder.
+func (v *Inventory) load(allLogs bool) (err error) {
+	inDataFolder := path.Base(v.root.Path) == datadir.LogsFolder
+	if allLogs || inDataFolder {
+		if v.paths, err = v.root.ListPartitions(); err != nil || !inDataFolder {
+			return err
+		}
+		if v.loaded, v.CheckpointErr = checkpoint.Load(v.root); v.CheckpointErr != nil && !segment.IsMissingOrDamaged(v.CheckpointErr) {
+			return v.CheckpointErr
+		}
+	}
+	v.frames, v.WriteAheadErr = map[ids.Partition][]wal.Frame{}, nil
+	w, err := recovery.ReadWriteAhead(v.root, &v.loaded, v.paths, func(f *wal.Frame) { v.frames[f.Partition] = append(v.frames[f.Partition], f.Keep()) })
+	if w.Close(); w.Lost != "" {
+		v.WriteAheadErr = fmt.Errorf("%s has lost data, so any log may lack its last records: %s", v.root.Join(wal.FileName), w.Lost)
+	}
+	return err
 }
 
 // findRoot finds the folder of logs that a tool's argument means, and the one log if it names one.
@@ -109,7 +135,7 @@ func (v *Inventory) addLog(name string) {
 		saved.GapsBelow = segment.MaxOffset
 	}
 	if !saved.Discarded {
-		v.Logs = append(v.Logs, &Log{name, cmp.Or(saved.Topic, topic), p, segment.Dir{FS: v.root.FS, Path: name}, saved})
+		v.Logs = append(v.Logs, &Log{name, cmp.Or(saved.Topic, topic), p, segment.Dir{FS: wal.Overlay{FS: v.root.FS, Folder: name, Frames: v.frames[p]}, Path: name}, saved})
 	}
 }
 

@@ -11,7 +11,9 @@ import (
 	"quipu/core/storage/checkpoint"
 	"quipu/core/storage/logstate"
 	"quipu/core/storage/record"
+	"quipu/core/storage/recovery"
 	"quipu/core/storage/segment"
+	"quipu/core/storage/wal"
 )
 
 // damagedSuffix and a number end the name of Repair's copy of a damaged file.
@@ -23,6 +25,10 @@ const damagedSuffix = ".damaged."
 //
 // No node may be running. If it is interrupted it can be run again.
 func (v *Inventory) Repair(l *Log, now int64) (findings []Finding, copies []string, err error) {
+	if err := v.ReplayWriteAheadLog(now); err != nil {
+		return nil, nil, err
+	}
+	l.dir.FS = v.root.FS
 	if _, err := l.dir.FinishInterruptedWork(l.saved.LogStartOffset); err != nil {
 		return nil, nil, err
 	}
@@ -60,6 +66,30 @@ func (v *Inventory) Repair(l *Log, now int64) (findings []Finding, copies []stri
 		err = v.updateCheckpoint(saved)
 	}
 	return findings, r.copies, err
+}
+
+// ReplayWriteAheadLog moves all records from the write-ahead log to their segments, and takes it out of use.
+// Repair does so first, since it moves batches, and a frame names a position. One that has lost data is set aside.
+func (v *Inventory) ReplayWriteAheadLog(now int64) error {
+	if v.loaded.WriteAhead.Capacity == 0 && v.CheckpointErr == nil {
+		return nil
+	}
+	w, err := recovery.ReadWriteAhead(v.root, &v.loaded, v.paths, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { w.Close() }()
+	err = w.Settle(now)
+	for _, p := range w.Partitions() {
+		if err == nil {
+			err = w.ReplayAndSync(segment.Dir{FS: v.root.FS, Path: v.paths[p]}, w.Refs(p))
+		}
+	}
+	if err != nil || v.CheckpointErr != nil {
+		return err
+	}
+	v.loaded.WriteAhead = wal.State{}
+	return v.Save()
 }
 
 func (v *Inventory) updateCheckpoint(e checkpoint.Entry) error {

@@ -23,8 +23,10 @@ type Input struct {
 	TruncateTo ids.Offset
 	// SetAsideTail asks for a copy of whatever is truncated.
 	SetAsideTail bool
-	// SyncAll asks for all that is kept to be synced.
-	SyncAll bool
+	// SyncAll asks for all that is kept to be durable, and MustSync for the segments themselves to be synced.
+	SyncAll, MustSync bool
+	// ReplayedFrom is where the batches begin that only the write-ahead log holds durably, or segment.MaxOffset.
+	ReplayedFrom ids.Offset
 	// WasOpen says that this process has served the log before, and so may have
 	// handed bytes to a socket that are no longer in the log.
 	WasOpen bool
@@ -49,6 +51,8 @@ type Result struct {
 	// RecoveryPoint is how far the log is known to be synced, and SyncedEpochPlusOne as in [checkpoint.Entry].
 	RecoveryPoint      ids.Offset
 	SyncedEpochPlusOne ids.LeaderEpoch
+	// Synced says that the segments themselves were synced to the log's end, so that no frame is needed any more.
+	Synced bool
 	// Unconfirmed must be written again before the log's next fsync.
 	Unconfirmed []Unconfirmed
 	// StartedFrom is the mid-segment snapshot on disk at which replay began, if any.

@@ -32,7 +32,7 @@ func (r *recovery) dropUnreplayed() error {
 		r.Unsealed = append(r.Unsealed, segment.Closed{Segment: last, State: r.State.Snapshot()})
 		r.Segments = append(r.Segments, segment.New(end.Offset))
 	}
-	if !hasTail && !r.in.SyncFailed && (!r.in.SyncAll || r.RecoveryPoint == end.Offset) {
+	if !hasTail && !r.in.SyncFailed && !r.in.MustSync && (!r.in.SyncAll || r.RecoveryPoint == end.Offset) {
 		return nil
 	}
 	if err := r.syncAll(); err != nil {
@@ -97,7 +97,7 @@ func (r *recovery) syncAll() error {
 	}
 	r.Unconfirmed = nil
 	for _, s := range r.Segments {
-		if s.Sealed() || s.End().Position == 0 {
+		if s.Sealed() && s.End().Offset <= r.in.ReplayedFrom || s.End().Position == 0 {
 			continue
 		}
 		if err := r.dir.SyncSegment(s.Base(), nil); err != nil {
@@ -107,6 +107,6 @@ func (r *recovery) syncAll() error {
 	if err := r.dir.Sync(); err != nil && !errors.Is(err, env.ErrNotExist) {
 		return err
 	}
-	r.RecoveryPoint = r.State.NextOffset()
+	r.RecoveryPoint, r.Synced = r.State.NextOffset(), true
 	return r.dir.Parent().Sync()
 }

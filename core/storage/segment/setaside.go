@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"quipu/core/base/codec"
 	"quipu/core/env"
 	"quipu/core/storage/logstate"
 )
@@ -35,6 +36,37 @@ func (d Dir) setAsideDir(now int64) (Dir, error) {
 		target = all.child(stamp(now)).child(path.Base(d.Path))
 	}
 	return target, target.Parent().Make()
+}
+
+// MoveFileAside moves a file of the folder of all logs, if there is one, and returns the folder that it is then in.
+func (d Dir) MoveFileAside(name string, now int64) (string, error) {
+	file, err := d.FS.Open(d.Join(name))
+	if errors.Is(err, env.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", WrapError("opening", d.Join(name), err)
+	}
+	file.Release()
+	target, err := d.child(name).setAsideDir(now)
+	if err == nil {
+		err = WrapError("moving", d.Join(name), d.FS.Rename(d.Join(name), target.Path))
+	}
+	if err != nil {
+		return "", err
+	}
+	return target.Parent().Path, errors.Join(target.Parent().Sync(), d.Sync())
+}
+
+// WriteFileAside keeps bytes that belong to no one partition, and returns the folder that they are in. d is the folder of all logs.
+func (d Dir) WriteFileAside(name string, content []byte, now int64) (string, error) {
+	target, err := d.child(name).setAsideDir(now)
+	if err == nil {
+		err = codec.WriteEncoded(d.FS, d.Guard, target.Path, content)
+	}
+	if err != nil {
+		return "", err
+	}
+	return target.Parent().Path, nil
 }
 
 func hasBytes(segments []Files) bool {
