@@ -13,9 +13,11 @@
 //	access        passwords and ACLs
 //	errorcodes    each response carries only error codes that real clients expect
 //
-// Two look at it from the inside, which only the simulator can:
+// Others look at it from the inside, which only the simulator can:
 //
 //	replicas      what each node believes, against the bytes on every disk
+//	consensus     Raft's messages, against what each Raft log has synced
+//	elections     each change of the metadata, against the documented rules
 //	liveness      when a partition must take writes although faults go on
 //
 // Package terms gives them the settings that the promises depend on, from the plan and the

@@ -22,6 +22,7 @@
 //	report    draws a run as a web page
 //	watch     shows the checkers each broker after every turn
 //	fault     injects faults, and restarts nodes
+//	timing    times a quiet cluster's answer to one fault
 //
 // Three more build on those: shrink reduces a failing plan, learn plays the
 // lessons, and rig is for scripted tests.

@@ -20,6 +20,7 @@ func (r *run) checkPartialHealing() {
 	if r.failed() || firstNeglected < 0 {
 		return
 	}
+	defer r.checked(CheckProgress, liveness.PromiseLive)
 	healed := liveness.HealedNodes{Voters: r.plan.Voters}
 	for _, n := range r.cluster.Nodes {
 		if isNeglected(n) {

@@ -38,6 +38,7 @@ func (r *run) checkOfflineTools() {
 	if len(inventory.Logs) == 0 {
 		return
 	}
+	r.checked(CheckOfflineTools)
 	folder := inventory.Logs[random.IntN(len(inventory.Logs))]
 	before, lost, err := listBatches(folder)
 	if err != nil || len(lost) > 0 {

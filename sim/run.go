@@ -70,8 +70,13 @@ type Result struct {
 	// Histories were checked for linearizability. For HistoriesUnknown of them the search gave up.
 	Histories        int `json:"histories"`
 	HistoriesUnknown int `json:"histories_unknown"`
-	// LossReported is set if an election reported a loss that the plan allowed.
+	// LossReported is set if there are Losses.
 	LossReported bool `json:"loss_reported"`
+	// Losses lists the elections that the plan allowed to lose records, with how many each did.
+	Losses []replicas.Loss `json:"losses"`
+	// Checked lists the checks that the run came to. RaftMessages counts those that were checked.
+	Checked      []Check `json:"checked"`
+	RaftMessages int     `json:"raft_messages"`
 	// Probed counts the partitions that took a write while some nodes were still
 	// faulty, and Excuses those that did not have to.
 	Probed  int                     `json:"probed"`
@@ -112,7 +117,7 @@ func Run(p *plan.Plan, options Options) (Result, error) {
 	result.SimulatedSeconds = r.world.Now().Round(time.Millisecond).Seconds()
 	result.BatchesCommitted, result.LossReported = r.checker.CommittedBatches(), r.checker.LossReported()
 	result.Elections, result.ControllerElections, result.Marks = counts.Elections, counts.ControllerElections, counts.Marks
-	result.Faults = r.faults.Injected()
+	result.Faults, result.Losses, result.RaftMessages = r.faults.Injected(), append([]replicas.Loss{}, r.checker.Losses()...), r.watcher.Raft.Messages()
 	return result, nil
 }
 
@@ -122,7 +127,7 @@ func newRun(p *plan.Plan, options Options) (*run, error) {
 	}
 	r := &run{
 		plan: p, recorder: options.recorder, world: world.New(p.Seed),
-		result: Result{Seed: p.Seed, Nodes: p.Nodes, Excuses: map[liveness.Excuse]int{}},
+		result: Result{Seed: p.Seed, Nodes: p.Nodes, Checked: []Check{CheckReplicas, CheckRaft}, Excuses: map[liveness.Excuse]int{}},
 	}
 	r.settings, _ = settings.NewNode(p.Settings) // The plan has been checked.
 	r.world.OnTrace(options.Trace)
@@ -157,14 +162,16 @@ func (r *run) runPhases() {
 	r.healAndConverge()
 	r.checkHistories()
 	r.stopNodes()
+	r.checkTiming()
 	r.checkOfflineTools()
+	r.report(r.watcher.BrokenRule())
 }
 
 func (r *run) startClients() {
 	r.clients = workload.Start(r.world, r.cluster.BootstrapServers(), r.plan.Workload)
 	r.clients.Login = loginFor(r.settings)
 	r.clients.ProducersExpire, r.clients.OnDeleteRecords = r.watcher.ProducersExpire(), r.checker.DeleteRecordsRequested
-	r.clients.Terms, r.clients.Observe = r.watcher.Terms, r.observeRequest
+	r.clients.Terms, r.clients.Observe, r.clients.MayHaveLost = r.watcher.Terms, r.observeRequest, r.checker.MayHaveLost
 	if r.recorder != nil {
 		for _, n := range r.cluster.Nodes {
 			r.watcher.RecordNode(n) // A node must have its lane before a fault is drawn in it.
@@ -227,6 +234,7 @@ func (r *run) healAndConverge() {
 	if r.failed() {
 		return
 	}
+	defer r.checked(CheckConvergence, replicas.PromiseConvergence, PromiseProgress, replicas.PromiseSetAside, fault.PromiseKeepsStray)
 	r.faults.Heal()
 	r.clients.Finish()
 	if r.await(func() bool {
@@ -275,7 +283,10 @@ func (r *run) whyNotConverged() string {
 func (r *run) checkHistories() {
 	history := r.clients.Check(r.checker.LossReported())
 	r.result.RecordsAcked, r.result.RecordsRead = history.Acked, history.Read
-	r.result.Histories, r.result.HistoriesUnknown = history.Histories, history.Unknown
+	if !r.failed() { // Otherwise the histories lack their final reads, and their verdict is not given.
+		r.result.Histories, r.result.HistoriesUnknown = history.Histories, history.Unknown
+		r.checked(CheckHistories)
+	}
 	r.result.Counts = history.Counts
 	r.report(history.Violation)
 }
@@ -285,6 +296,7 @@ func (r *run) stopNodes() {
 	if r.failed() {
 		return
 	}
+	defer r.checked(CheckStop, PromiseStops)
 	r.faults.StopNodes()
 	for _, n := range r.cluster.Nodes {
 		if !r.await(func() bool { return !n.Up() }, StopTime) {

@@ -1,5 +1,7 @@
 package simdisk
 
+import "strings"
+
 // FileView is a file as a checker sees it, without a process in between.
 type FileView struct {
 	Name string
@@ -50,4 +52,16 @@ func (d *Disk) peek(folder string) []entry {
 		return n.sorted
 	}
 	return nil
+}
+
+// Durable gives the bytes that a power cut is sure to leave under a name, unless it lets a later change of that
+// name through, and the version of their file. They are valid until the disk is next used.
+func (d *Disk) Durable(name string) (bytes []byte, version uint64) {
+	n := d.root
+	for part := range strings.SplitSeq(name, "/") {
+		if n = n.durableEntries[part]; n == nil {
+			return nil, 0
+		}
+	}
+	return n.durable, n.version
 }

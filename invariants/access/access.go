@@ -60,7 +60,7 @@ func (c *Checker) Attempted(permission, node string, worked bool, at time.Durati
 	}
 	if c.violation == nil {
 		outcome := map[bool]string{true: "works", false: "is refused"}[worked]
-		c.violation = invariants.Broken(PromiseAccess, "at %v, %s %s at %s, which must know it as %s", at, permission, outcome, node, bounds[permission])
+		c.violation = invariants.Broken(PromiseAccess, "at %v, %s %s at %s, though that node must know it as %s", at, permission, outcome, node, bounds[permission])
 	}
 }
 

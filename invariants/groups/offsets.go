@@ -29,7 +29,7 @@ func (h *History) checkOnlyCommitsAreFetched() *invariants.Violation {
 			continue
 		}
 		if c := commits[commitID{f.Partition, f.Metadata}]; c == nil || c.Offset != f.Offset || c.Outcome == OutcomeFailed || c.Call > f.Return {
-			return invariants.Broken(PromiseOnlyCommitsAreFetched, "%s was shown offset %d of %s, with the metadata %q, %v", f.Reader, f.Offset, f.Partition, f.Metadata, f.Span)
+			return invariants.Broken(PromiseOnlyCommitsAreFetched, "%s was shown offset %d of %s, with the metadata %q, %v, but no commit of that can have succeeded by then", f.Reader, f.Offset, f.Partition, f.Metadata, f.Span)
 		}
 	}
 	return nil

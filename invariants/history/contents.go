@@ -136,7 +136,7 @@ func (l *observedLog) checkOneValuePerOffset() *invariants.Violation {
 // offset in the final read, unless retention or compaction was allowed to remove it.
 func (l *observedLog) checkNoLostWrites() *invariants.Violation {
 	notInFinalRead := func() string {
-		return fmt.Sprintf("the final log, from %d to %d, lacks it", l.Final.From, l.Final.Next)
+		return fmt.Sprintf("the final log lacks it, having started at offset %d and ended before offset %d", l.Final.From, l.Final.Next)
 	}
 	acked := map[int64]Message{}
 	for _, w := range l.Writes {
@@ -238,7 +238,7 @@ func (l *observedLog) checkNoReordering() *invariants.Violation {
 func (l *observedLog) checkNoSkipOrRewind() *invariants.Violation {
 	for _, r := range l.reads {
 		if r.Diverged {
-			return invariants.Broken(PromiseNoSkipOrRewind, "%s had come to offset %d, and at %v was told that the log does not", r.Reader, r.From, r.Return)
+			return invariants.Broken(PromiseNoSkipOrRewind, "%s had come to offset %d, and at %v was told that the log which it had read up to there has diverged", r.Reader, r.From, r.Return)
 		}
 		next := r.From
 		for _, e := range r.Entries {

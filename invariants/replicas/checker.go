@@ -24,7 +24,7 @@ type Checker struct {
 	stops map[ids.Node]int
 	// wallMs is the furthest that any node's clock has been. No clock has been more than skewMs behind that.
 	wallMs, skewMs int64
-	lossReported   bool
+	losses         []Loss
 	// wiped are the nodes that have lost their logs, and have yet to register.
 	wiped map[ids.Node]bool
 	// hadInitialLevel says that the cluster is, or once was, at the first feature level.
@@ -153,7 +153,8 @@ func (c *Checker) WhyNotConverged() string {
 			}
 			s := r.state
 			if !s.Ready || s.LeaderEpoch != p.LeaderEpoch || s.Leading != (node == p.Leader) || s.LogEndOffset != end || s.HighWatermark != end {
-				return fmt.Sprintf("%s is committed up to %d in epoch %d under leader %d, and node %d has %+v", p.Name, p.committed.end, p.LeaderEpoch, p.Leader, node, s)
+				return fmt.Sprintf("each replica of %s should be ready in epoch %d under leader %d, with its high watermark and its log's end at %d, but node %d has %+v",
+					p.Name, p.LeaderEpoch, p.Leader, end, node, s)
 			}
 		}
 	}

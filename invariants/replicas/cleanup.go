@@ -168,7 +168,7 @@ func (p *partition) describeEarlyDeletion(r *replica, start ids.Offset, wallMs i
 		return "" // The batches may have been deleted below a high watermark from before the loss.
 	}
 	if start > p.committed.end {
-		return fmt.Sprintf("it starts at offset %d, and only those below %d are committed", start, p.committed.end)
+		return fmt.Sprintf("it has deleted offset %d, but nothing from offset %d on is committed yet", start-1, p.committed.end)
 	}
 	allowedStart := max(p.logStartOffset, p.deleteRecordsOffset)
 	if start <= allowedStart {
@@ -198,7 +198,7 @@ func (p *partition) describeEarlyDeletion(r *replica, start ids.Offset, wallMs i
 		age := wallMs - b.MaxTimestamp
 		tooBig, tooOld := retentionBytes >= 0 && bytesAfter >= retentionBytes, p.RetentionMs >= 0 && age >= p.RetentionMs
 		if !tooBig && !tooOld {
-			return fmt.Sprintf("it has dropped %v at an age of %d ms with %d bytes after it, under retention.ms=%d and retention.bytes=%d",
+			return fmt.Sprintf("it has deleted %v at an age of %d ms with %d bytes after it, which neither retention.ms=%d nor retention.bytes=%d allows",
 				b, age, bytesAfter, p.RetentionMs, retentionBytes)
 		}
 	}

@@ -69,7 +69,7 @@ func (c *committedLog) limitInherited(added []disklog.Batch, lossEpoch ids.Leade
 // the first difference, or returns "". In a compacted log, missing records are left to checkCompaction.
 func (c *committedLog) compare(log *replicaLog, limit ids.Offset, compacted bool) string {
 	if log.EndOffset < limit {
-		return fmt.Sprintf("its files end at offset %d, and offsets up to %d are committed", log.EndOffset, limit-1)
+		return fmt.Sprintf("offset %d is committed, but its files have nothing from offset %d on", limit-1, log.EndOffset)
 	}
 	for ; log.matched < len(log.Batches) && log.Batches[log.matched].BaseOffset < limit; log.matched++ {
 		have := log.Batches[log.matched]
@@ -82,7 +82,7 @@ func (c *committedLog) compare(log *replicaLog, limit ids.Offset, compacted bool
 		}
 		want := rest[0]
 		if have.BaseOffset != want.BaseOffset || have.NextOffset != want.NextOffset || have.LeaderEpoch != want.LeaderEpoch || have.CRC != want.CRC && !compacted {
-			return fmt.Sprintf("it has %v, and the committed batch is %v", have, want)
+			return fmt.Sprintf("it has %v, but the committed batch is %v", have, want)
 		}
 		previousEnd := log.StartOffset
 		if log.matched > 0 {

@@ -34,7 +34,8 @@ func (p *partition) losesAckedData(d Damage) bool { return d.takesSyncedData() |
 
 // damageState is what faults have done to one replica, and how much of it the cluster can know.
 type damageState struct {
-	everDamaged bool
+	// damagedSinceWhole lasts from the damage until all replicas of the partition are undamaged and in the ISR.
+	damagedSinceWhole bool
 
 	// These four last from the damage until the replica has rejoined the ISR.
 	damaged bool
@@ -66,7 +67,7 @@ func (d *damageState) excused() bool {
 func (d *damageState) mayHaveHoles() bool { return d.awaitsResignation }
 
 func (d *damageState) onDamage(damage Damage, epoch ids.LeaderEpoch) {
-	d.damaged, d.everDamaged = true, true
+	d.damaged, d.damagedSinceWhole = true, true
 	if damage == FailedSync {
 		d.awaitsResignation, d.syncFailed, d.syncFailedInEpoch, d.failureSeen = true, true, epoch, false
 		return
@@ -254,11 +255,24 @@ func (c *Checker) FlipBit(node ids.Node, id ids.Partition, pick int, invert func
 	original := slices.Clone(target.bytes)
 	invert(target.segment, target.position+disklog.AtMagic+pick%(len(original)-disklog.AtMagic))
 	r.log.AddBitFlip(original, slices.Clone(target.bytes))
-	r.damaged, r.everDamaged, r.mustKeep = true, true, nil
+	r.damaged, r.damagedSinceWhole, r.mustKeep = true, true, nil
 	r.undetectable = r.undetectable || r.recoveryPointMayBeStale
 	return true
 }
 
 func (c *Checker) hasBitFlip(p *partition, r *replica) bool {
 	return r.log.HasBitFlip(c.disks[r.node], p.ID)
+}
+
+// forgetRepairedDamage ends the last excuses of a partition that is whole again. From then on it is
+// promised as much as one that was never damaged.
+func (c *Checker) forgetRepairedDamage(p *partition) {
+	unsound := func(node ids.Node) bool {
+		return p.replicas[node].damaged || p.replicas[node].excused() || c.wiped[node]
+	}
+	if len(p.ISR) == len(p.Replicas) && !p.undetectableLoss && !slices.ContainsFunc(p.Replicas, unsound) {
+		for _, node := range p.Replicas {
+			p.replicas[node].damagedSinceWhole = false
+		}
+	}
 }

@@ -20,19 +20,21 @@ const (
 func (c *Checker) checkElection(p *partition, next PartitionState, m *Metadata) *invariants.Violation {
 	if next.LossEpoch == p.LossEpoch { // The controller reports no possible loss.
 		if next.LeaderEpoch != p.LeaderEpoch && next.Leader != ids.NoNode && c.isUndetectableLoss(p, next, m) {
-			p.undetectableLoss, c.lossReported = true, true
+			c.recordLoss(p, next.Leader, false)
+			p.undetectableLoss = true
 		}
 		return nil
 	}
-	everDamaged := slices.ContainsFunc(p.Replicas, func(node ids.Node) bool { return p.replicas[node].everDamaged })
-	if p.Durable && !next.Unclean && !everDamaged && !c.hadInitialLevel {
-		return p.broken(PromiseCrashCostsNothing, next.Leader, "the election of epoch %d is reported as one that may have lost records", next.LossEpoch)
+	anyDamaged := slices.ContainsFunc(p.Replicas, func(node ids.Node) bool { return p.replicas[node].damagedSinceWhole })
+	if p.Durable && !next.Unclean && !anyDamaged && !c.hadInitialLevel {
+		return p.broken(PromiseCrashCostsNothing, next.Leader, "no replica has lost a byte that it had synced, but the election of epoch %d is reported as one that may have lost records", next.LossEpoch)
 	}
 	if reassigned := c.reassignedToDamagedReplicas(p, next); reassigned || p.noCompleteCopy || next.Unclean || c.completeCopiesLookDeposed(p, next.Leader) {
 		if !reassigned {
 			c.recordBatchesToKeep(p)
 		}
-		p.allowedLossEpoch, p.committed, c.lossReported = next.LossEpoch, committedLog{inheritedEnd: ids.NoOffset}, true
+		c.recordLoss(p, next.Leader, true)
+		p.allowedLossEpoch, p.committed = next.LossEpoch, committedLog{inheritedEnd: ids.NoOffset}
 	}
 	return nil
 }
@@ -77,7 +79,7 @@ func (c *Checker) isUndetectableLoss(p *partition, next PartitionState, m *Metad
 		return r.undetectable && p.Electable(node) && r.log.EndOffset < p.committed.end
 	})
 	return shortWithoutKnowing && !slices.ContainsFunc(c.completeCopies(p, ids.NoNode), func(node ids.Node) bool {
-		return node == next.Leader || c.latest.isAvailable(node) && m.isAvailable(node)
+		return node == next.Leader || c.latest.IsAvailable(node) && m.IsAvailable(node)
 	})
 }
 
@@ -131,7 +133,7 @@ func (c *Checker) AwaitsOperator() (ids.Node, bool) {
 		p := c.partitions[state.ID]
 		for _, node := range p.Replicas {
 			r := p.replicas[node]
-			noCopyLeft := p.noCompleteCopy || len(p.Replicas) == 1 && r.everDamaged
+			noCopyLeft := p.noCompleteCopy || len(p.Replicas) == 1 && r.damagedSinceWhole
 			if noCopyLeft && p.Leader == ids.NoNode && r.state.Failed && slices.Contains(p.Stale, node) {
 				return node, true
 			}
@@ -142,4 +144,42 @@ func (c *Checker) AwaitsOperator() (ids.Node, bool) {
 
 // LossReported reports whether records may have been lost where that was allowed.
 // Clients' histories then need not be linearizable.
-func (c *Checker) LossReported() bool { return c.lossReported }
+func (c *Checker) LossReported() bool { return len(c.losses) > 0 }
+
+// Loss is an election that was allowed to lose committed records.
+type Loss struct {
+	Partition string `json:"partition"`
+	// Records counts the committed offsets that the winner lacked. A deposed leader may yet have committed more.
+	Records int64 `json:"records"`
+	// Reported is false for the loss that no broker can see.
+	Reported bool `json:"reported"`
+}
+
+// Losses lists the elections that were allowed to lose records.
+func (c *Checker) Losses() []Loss { return c.losses }
+
+// MayHaveLost reports whether the partition of that name has had such an election.
+func (c *Checker) MayHaveLost(partition string) bool {
+	return slices.ContainsFunc(c.losses, func(l Loss) bool { return l.Partition == partition })
+}
+
+func (c *Checker) recordLoss(p *partition, leader ids.Node, reported bool) {
+	if p.undetectableLoss && !reported {
+		return // The committed log has not been followed since the first.
+	}
+	loss := Loss{Partition: p.Name, Reported: reported}
+	if winner := p.replicas[leader]; winner != nil {
+		c.readDisk(p, winner)
+		for _, b := range disklog.From(p.committed.batches, max(p.logStartOffset, winner.log.StartOffset)) {
+			rest := disklog.From(winner.log.Batches, b.BaseOffset)
+			replaced := len(rest) > 0 && rest[0].BaseOffset <= b.BaseOffset && rest[0].LeaderEpoch != b.LeaderEpoch
+			if replaced || b.BaseOffset >= winner.log.EndOffset {
+				loss.Records += int64(b.NextOffset - b.BaseOffset)
+			}
+		}
+	}
+	c.losses = append(c.losses, loss)
+}
+
+// HadInitialLevel reports whether the cluster is, or once was, at the first feature level.
+func (c *Checker) HadInitialLevel() bool { return c.hadInitialLevel }

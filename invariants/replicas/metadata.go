@@ -49,6 +49,7 @@ func (c *Checker) MetadataApplied(node ids.Node, m Metadata) *invariants.Violati
 			// The replica will discard its log when it finds the flipped bit, even if it has rejoined the ISR since.
 			r.damaged = r.damaged || c.hasBitFlip(p, r)
 		}
+		c.forgetRepairedDamage(p)
 		partitions[next.ID] = p
 	}
 	c.latest, c.partitions = m, partitions
@@ -91,7 +92,7 @@ func digestOf(m Metadata) string {
 func (p *partition) checkISRExpansion(next PartitionState, before, after []NodeState) *invariants.Violation {
 	for _, n := range after {
 		if (n.Fenced || n.Stopping) && slices.Contains(before, n) && slices.Contains(next.ISR, n.ID) && !slices.Contains(p.ISR, n.ID) {
-			return p.broken(PromiseFencedStayOut, n.ID, "it is %+v, and the ISR becomes %v", n, next.ISR)
+			return p.broken(PromiseFencedStayOut, n.ID, "it is %+v, but joins the ISR, which becomes %v", n, next.ISR)
 		}
 	}
 	return nil
@@ -105,7 +106,7 @@ func (p *partition) checkRemovedReplicas(next PartitionState, before, after *Met
 		return nil
 	}
 	for _, node := range p.Replicas {
-		if !slices.Contains(next.Replicas, node) && p.Electable(node) && !p.replicas[node].everDamaged {
+		if !slices.Contains(next.Replicas, node) && p.Electable(node) && !p.replicas[node].damagedSinceWhole {
 			return p.broken(PromiseReassignmentKeepsCopies, node, "it is dropped, which leaves %v in sync of %v, and the minimum is %d", next.ISR, next.Replicas, next.MinISR)
 		}
 	}
@@ -128,7 +129,8 @@ func checkRacks(p PartitionState, before, after *Metadata) *invariants.Violation
 		}
 	}
 	if len(used) < min(len(all), len(p.Replicas)) {
-		return invariants.Broken(PromiseRacks, "%s is put on %v, and the racks are %v", p.Name, p.Replicas, after.AvailableRacks)
+		return invariants.Broken(PromiseRacks, "%s could use %d racks, but is put on %v, which use %d: the racks are %v",
+			p.Name, min(len(all), len(p.Replicas)), p.Replicas, len(used), after.AvailableRacks)
 	}
 	return nil
 }
@@ -154,7 +156,7 @@ func (c *Checker) setPartitionState(p *partition, next PartitionState) {
 		r := p.replicas[node]
 		if r == nil {
 			r = &replica{node: node}
-			r.everDamaged = c.wiped[node] // The cluster cannot know that the node had nothing of this partition yet.
+			r.damagedSinceWhole = c.wiped[node] // The cluster cannot know that the node had nothing of this partition yet.
 			p.replicas[node] = r
 		}
 		if p.allowedLossEpoch == next.LeaderEpoch {

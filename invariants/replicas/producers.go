@@ -108,7 +108,7 @@ func (p *partition) checkLastStableOffset(r *replica) *invariants.Violation {
 		want = min(want, first)
 	}
 	if want = max(want, state.LogStartOffset); state.LastStableOffset != want {
-		return p.broken(PromiseLastStable, r.node, "it has %d, and the log up to its high watermark of %d makes it %d", state.LastStableOffset, state.HighWatermark, want)
+		return p.broken(PromiseLastStable, r.node, "it has %d, but the log up to its high watermark of %d makes it %d", state.LastStableOffset, state.HighWatermark, want)
 	}
 	return nil
 }

@@ -72,11 +72,11 @@ func (c *Checker) checkLeader(p *partition, r *replica) *invariants.Violation {
 	if first, ok := p.leaders[state.LeaderEpoch]; !ok {
 		p.leaders[state.LeaderEpoch] = self
 	} else if first != self {
-		return p.broken(PromiseOneLeader, r.node, "it leads epoch %d, which a process on node %d has led", state.LeaderEpoch, first.node)
+		return p.broken(PromiseOneLeader, r.node, "it leads epoch %d, which another process, on node %d, has led", state.LeaderEpoch, first.node)
 	}
 	for _, member := range p.ISR {
 		if state.LeaderEpoch == p.LeaderEpoch && member != r.node && !slices.Contains(state.WaitsFor, member) {
-			return p.broken(PromiseLeaderWaits, r.node, "it waits only for %v", state.WaitsFor)
+			return p.broken(PromiseLeaderWaits, r.node, "node %d is in the ISR, but the leader waits only for %v", member, state.WaitsFor)
 		}
 	}
 	return nil
@@ -196,12 +196,12 @@ func (c *Checker) checkEnoughCopies(p *partition, leader ids.Node) *invariants.V
 		r := p.replicas[node]
 		c.readDisk(p, r)
 		// A damaged replica may have told the leader that it had the records, just before it lost them.
-		if r.everDamaged || r.log.EndOffset >= p.committed.end {
+		if r.damagedSinceWhole || r.log.EndOffset >= p.committed.end {
 			copies++
 		}
 	}
 	if copies < p.MinISR {
-		return p.broken(PromiseEnoughCopies, leader, "it commits offset %d with %d copies, and the minimum is %d", p.committed.end-1, copies, p.MinISR)
+		return p.broken(PromiseEnoughCopies, leader, "min.insync.replicas is %d, but it commits offset %d, which is on only %d", p.MinISR, p.committed.end-1, copies)
 	}
 	return nil
 }

@@ -18,15 +18,24 @@ type Metadata struct {
 	AvailableRacks map[ids.Node]string
 }
 
-func (m *Metadata) isAvailable(node ids.Node) bool {
+// Node gives what the metadata says of a node, and whether that is registered.
+func (m *Metadata) Node(id ids.Node) (NodeState, bool) {
+	if i := slices.IndexFunc(m.Nodes, func(n NodeState) bool { return n.ID == id }); i >= 0 {
+		return m.Nodes[i], true
+	}
+	return NodeState{}, false
+}
+
+// IsAvailable reports whether a node is registered, and neither fenced nor stopping.
+func (m *Metadata) IsAvailable(node ids.Node) bool {
 	return slices.ContainsFunc(m.Nodes, func(n NodeState) bool { return n.ID == node && !n.Fenced && !n.Stopping })
 }
 
 // NodeState is what the metadata says of a node.
 type NodeState struct {
-	ID               ids.Node
-	Epoch            ids.BrokerEpoch
-	Fenced, Stopping bool
+	ID                         ids.Node
+	Epoch                      ids.BrokerEpoch
+	Fenced, Stopping, Cordoned bool
 }
 
 // PartitionState is what the metadata says of a partition.

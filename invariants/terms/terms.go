@@ -38,6 +38,12 @@ func New(started map[string]string, voters int) *Terms {
 	return &Terms{started: started, voters: voters, topics: map[string]*topic{}, defaults: map[string][]string{}}
 }
 
+// Restart says that all nodes have stopped, and start again with these settings.
+func (t *Terms) Restart(started map[string]string) {
+	t.started = started
+	t.version++
+}
+
 // Version rises whenever the terms of a topic may have changed.
 func (t *Terms) Version() int { return t.version }
 

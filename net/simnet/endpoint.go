@@ -87,6 +87,9 @@ func discard(packets []packet) {
 func (e *endpoint) Write(p []byte) {
 	if e.reserve(len(p)) {
 		e.unsent.bytes = append(e.unsent.bytes, p...)
+		if hear := e.host.network.OnWrite; hear != nil {
+			hear(e.host.name, e.peer.host.name, p)
+		}
 	}
 }
 

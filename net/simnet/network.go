@@ -25,6 +25,8 @@ type Network struct {
 	Window int
 	// OnFrame, unless it is nil, hears of each frame that a process is given.
 	OnFrame func(from, to string, message any)
+	// OnWrite, unless it is nil, hears of the bytes that a process writes to an open connection, as it does so.
+	OnWrite func(from, to string, p []byte)
 
 	scheduler Scheduler
 	hosts     map[string]*Host

@@ -16,7 +16,7 @@ func Metadata(view *core.View, configOf func(*meta.Topic, int) replicas.TopicCon
 	image := view.Image
 	m := replicas.Metadata{Applied: view.Applied, AvailableRacks: availableRacks(image), InitialFeatureLevel: image.Level() == feature.Initial}
 	for _, n := range image.Nodes() {
-		m.Nodes = append(m.Nodes, replicas.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.InControlledShutdown})
+		m.Nodes = append(m.Nodes, replicas.NodeState{ID: n.ID, Epoch: n.Epoch, Fenced: n.Fenced, Stopping: n.InControlledShutdown, Cordoned: image.Cordoned(n.ID)})
 	}
 	for _, topic := range image.Topics() {
 		for i, p := range topic.Partitions {

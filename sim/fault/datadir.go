@@ -174,6 +174,7 @@ func (f injection) restoreDataFolder() bool {
 	}
 	return f.destroyRecords(replicas.Wipe, func(disk *simdisk.Disk) {
 		disk.Restore(backup)
+		f.watcher.Raft.FolderRestored(n.ID)
 		n.operatorFix, n.mustRefuse = func() { disk.Remove(metaFolder) }, n.IsVoter()
 	})
 }

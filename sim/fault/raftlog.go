@@ -108,6 +108,7 @@ func (f injection) makeSoleVoter() bool {
 		return false
 	}
 	f.lostVotes += f.plan.Voters - 1
+	f.watcher.Raft.SoleVoterForced()
 	for _, f.node = range f.nodes {
 		f.node.backup = nil
 		f.alterDataDir(func(disk *simdisk.Disk) {

@@ -3,6 +3,7 @@ package fault
 import (
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"quipu/core/base/feature"
@@ -10,6 +11,8 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
 	"quipu/core/cluster/quorum"
+	"quipu/core/env"
+	"quipu/disk/simdisk"
 	"quipu/invariants/replicas"
 	"quipu/sim/cluster"
 	"quipu/sim/watch"
@@ -135,7 +138,7 @@ func (n *node) shutDown(downTime time.Duration, cutPower bool) bool {
 func (n *node) handleExit(err error) {
 	tracef := func(format string, args ...any) { n.injector.world.Tracef(n.Name(), format, args...) }
 	switch {
-	case err != nil && n.DiskFailed, n.wasUnregistered(err), n.hadNobodyToLearnFrom(err):
+	case n.DiskFailed && namesDiskFailure(err), n.wasUnregistered(err), n.hadNobodyToLearnFrom(err):
 		tracef("exits: %v", err)
 		n.endAndRestart(n.Crash, restartDelay)
 	case err != nil && n.isTooOldToJoin():
@@ -145,12 +148,12 @@ func (n *node) handleExit(err error) {
 	case err != nil && n.operatorFix != nil && !n.observed().Registered:
 		tracef("refuses to start: %v", err)
 		n.endAndRestart(n.crashAndApplyOperatorFix, restartDelay)
-	case n.Stopping && !n.Ready():
+	case err == nil && n.Stopping && !n.Ready():
 		// It never finished recovery, so it does not answer for what an earlier process left unsynced.
-		tracef("has stopped before it served, with the error %v", err)
+		tracef("has stopped before it served")
 		n.endAndRestart(n.Crash, n.downTime)
 	case err != nil || !n.Stopping:
-		n.injector.violate(PromiseStaysUp, "node %d exits, though its disk is sound: %v", n.ID, err)
+		n.injector.violate(PromiseStaysUp, "node %d exits, though it was not told to or its disk has not failed in that way: %v", n.ID, err)
 	default:
 		tracef("has stopped")
 		n.StoppedCleanly = true
@@ -160,6 +163,11 @@ func (n *node) handleExit(err error) {
 			n.endAndRestart(n.Crash, n.downTime)
 		}
 	}
+}
+
+// namesDiskFailure reports whether an error gives a failed or full disk as its cause. A failure of the disk excuses no other.
+func namesDiskFailure(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), simdisk.ErrIO.Error()) || strings.Contains(err.Error(), env.ErrNoSpace.Error()))
 }
 
 // wasUnregistered excuses the exit of a node that the metadata has indeed removed from the cluster.
@@ -174,7 +182,7 @@ func (n *node) wasUnregistered(err error) bool {
 // hadNobodyToLearnFrom excuses the exit of a node without metadata while most voters have indeed
 // lost theirs. It cannot know that one which is down has been made the only voter.
 func (n *node) hadNobodyToLearnFrom(err error) bool {
-	return errors.Is(err, quorum.ErrNoMetadata) && n.injector.LostVotes() > n.injector.plan.Voters/2
+	return errors.Is(err, quorum.ErrNoMetadata) && n.altered && n.injector.LostVotes() > n.injector.plan.Voters/2
 }
 
 // isTooOldToJoin reports that the cluster has raised its feature level above this

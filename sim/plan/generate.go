@@ -46,6 +46,7 @@ func Generate(seed uint64) *Plan {
 		drawNeglect(rng{world.Stream(seed, "plan: neglect")}, plan, t)
 	}
 	drawUpgrade(rng{world.Stream(seed, "plan: upgrade")}, plan, t)
+	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
 	drawAccess(rng{world.Stream(seed, "plan: access")}, plan)
 	return plan
 }
@@ -100,6 +101,9 @@ func drawNodeSettings(random rng, plan *Plan, f *focus, t timeouts) map[string]s
 	// With one voter the internal topics have one copy, which must be synced if the power is ever to be cut.
 	if plan.Voters > 1 && d.chance(0.2) || d.chance(0.05) {
 		d.set("log.write.caching", "true")
+	}
+	if d.chance(0.06) {
+		d.set("min.insync.replicas", "1", "2", "3")
 	}
 	return d.values
 }

@@ -39,7 +39,9 @@ type Plan struct {
 	Duration Duration `json:"duration"`
 	// Reckless lets the power fail on the last whole copy of a topic with write.caching.
 	// Records may then be lost, but never without a report.
-	Reckless bool          `json:"reckless,omitempty"`
+	Reckless bool `json:"reckless,omitempty"`
+	// Timed, unless empty, is a fault that strikes alone at the end of the run.
+	Timed    Timed         `json:"timed,omitempty"`
 	Workload workload.Plan `json:"workload"`
 	Faults   []Fault       `json:"faults"`
 }
@@ -85,7 +87,7 @@ func (p *Plan) Check() error {
 	if _, err := settings.NewNode(p.Settings); err != nil {
 		return err
 	}
-	if err := p.Workload.Validate(); err != nil {
+	if err := errors.Join(p.checkTimed(), p.Workload.Validate()); err != nil {
 		return err
 	}
 	for _, topic := range p.Workload.Topics {

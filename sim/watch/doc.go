@@ -3,6 +3,9 @@
 // compares those with the bytes on all disks, so a run ends at the event that
 // breaks a promise, and not at the later read that would have shown it.
 //
+// It also shows package consensus each Raft message, and package elections each change of the
+// metadata (rules.go). What a topic is promised it takes from package terms (terms.go).
+//
 // The same observations give the trace its lines about leaders, ISRs and high
 // watermarks, and the report its timeline (trace.go). A watcher schedules no
 // event and draws no random number, so a run is the same whether or not it is traced.

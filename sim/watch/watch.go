@@ -8,7 +8,9 @@ import (
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/invariants"
+	"quipu/invariants/consensus"
 	"quipu/invariants/disklog"
+	"quipu/invariants/elections"
 	"quipu/invariants/replicas"
 	"quipu/invariants/terms"
 	"quipu/sim/cluster"
@@ -22,6 +24,8 @@ type Watcher struct {
 	Checker *replicas.Checker
 	// Terms is what the cluster has promised. It must be told of the clients' requests.
 	Terms *terms.Terms
+	// Raft has seen each Raft message, and each entry that a node has applied.
+	Raft *consensus.Checker
 	// OnRegistered is called when a node's process is first seen registered with the controller.
 	OnRegistered func(ids.Node)
 
@@ -34,6 +38,11 @@ type Watcher struct {
 	// controller is the last node to have become the controller, in its own view.
 	controller ids.Node
 	counts     Counts
+	// fencings counts how often each node was seen to become fenced.
+	fencings map[ids.Node]int
+
+	rules      *elections.Checker
+	brokenRule *invariants.Violation
 }
 
 // Counts is how often things have happened.
@@ -76,7 +85,9 @@ func New(c *cluster.Cluster, t *terms.Terms, recorder *report.Recorder, violatio
 	for _, n := range c.Nodes {
 		disks[n.ID], n.AfterTurn = n.Storage, func() { w.afterTurn(n) }
 	}
-	w.Checker = replicas.NewChecker(disks)
+	w.Checker, w.rules, w.fencings = replicas.NewChecker(disks), elections.NewChecker(t), map[ids.Node]int{}
+	w.watchRaft(c)
+	w.checkTimeouts(&c.Nodes[0].Settings)
 	return w
 }
 
@@ -92,6 +103,7 @@ func (w *Watcher) Counts() Counts { return w.counts }
 // ProcessStarted forgets what was seen of the node's previous process.
 func (w *Watcher) ProcessStarted(n *cluster.Node) {
 	w.processes[n.ID-1] = process{tracedReplicas: map[ids.Partition]tracedReplica{}, tracedMarks: map[*guard.Mark]time.Duration{}}
+	w.Raft.NodeStarted(n.ID)
 	w.world.Tracef(n.Name(), "starts")
 }
 
@@ -115,9 +127,17 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 	p.controller = view.Controller
 	if view.Image != nil && view.Applied != p.Applied {
 		p.Applied = view.Applied
+		w.noteBrokenRule(w.Raft.Applied(n.ID, view.Applied))
+		for _, topic := range view.Image.Topics() {
+			if w.topics[topic.ID] == nil {
+				w.checkTopicSettings(&n.Settings, view.Image, topic)
+			}
+		}
 		metadata := cluster.Metadata(view, w.topicConfig)
 		if latest := w.Checker.LatestMetadata(); metadata.Applied > latest.Applied {
 			w.compareRoles(latest.Partitions, metadata.Partitions)
+			w.countFencings(latest, &metadata)
+			w.checkRules(latest, &metadata)
 		}
 		w.violation(w.Checker.MetadataApplied(n.ID, metadata))
 	}
@@ -135,6 +155,17 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 		w.RecordNode(n)
 	}
 	w.violation(w.Checker.ObserveReplicas(n.ID, n.Wall(), p.replicas))
+}
+
+// Fencings counts how often a node has been fenced.
+func (w *Watcher) Fencings(id ids.Node) int { return w.fencings[id] }
+
+func (w *Watcher) countFencings(before, now *replicas.Metadata) {
+	for _, n := range now.Nodes {
+		if old, _ := before.Node(n.ID); n.Fenced && !old.Fenced {
+			w.fencings[n.ID]++
+		}
+	}
 }
 
 // compareRoles counts elections, and traces each change of a partition's leader or ISR.

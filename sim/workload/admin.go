@@ -3,6 +3,7 @@ package workload
 import (
 	"math/rand/v2"
 	"slices"
+	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -43,6 +44,10 @@ func runAdmin(proc *process) {
 			proc.countOrReport("topics_grown", err, kerr.InvalidPartitions, kerr.InvalidReplicationFactor)
 		case topic.Settings["write.caching"] != "" && chance(proc.Rand(), 2):
 			proc.countOrReport("caching_changed", proc.Admin.SetTopicConfig(topic.Name, "write.caching", oneOf(proc.Rand(), "true", "false")))
+		case topic.Settings["min.insync.replicas"] != "" && chance(proc.Rand(), 2):
+			// It never goes under the plan's, by which faults have been allowed to damage replicas.
+			least, _ := strconv.Atoi(topic.Settings["min.insync.replicas"])
+			proc.countOrReport("min_isr_changed", proc.Admin.SetTopicConfig(topic.Name, "min.insync.replicas", strconv.Itoa(least+proc.Rand().IntN(3))))
 		default:
 			setting := oneOf(proc.Rand(), harmlessSettings...)
 			proc.countOrReport("settings_changed", proc.Admin.SetTopicConfig(topic.Name, setting[0], setting[1]))

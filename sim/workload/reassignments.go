@@ -48,10 +48,10 @@ func (p *Plan) AddReassigner(r *rand.Rand, m ReassignerOptions) {
 
 // reassignmentChecker holds where partitions have been reassigned to.
 type reassignmentChecker struct {
-	// targets has each partition's last acknowledged assignment. A partition stays in unknownOutcome
-	// for good once a request for it has had no definite result, since that may take effect at any time.
+	// targets has each partition's last acknowledged assignment. unknownOutcome has those of the requests
+	// that had no definite result, and may take effect at any time. A cancellation is nil in both.
 	targets        map[client.Partition][]int32
-	unknownOutcome map[client.Partition]bool
+	unknownOutcome map[client.Partition][][]int32
 	violation      *invariants.Violation
 }
 
@@ -64,7 +64,7 @@ type reassigner struct {
 
 func runReassigner(proc *process) {
 	m := &reassigner{process: proc, reassignmentChecker: sharedChecker(proc.run, "moves", func() *reassignmentChecker {
-		return &reassignmentChecker{targets: map[client.Partition][]int32{}, unknownOutcome: map[client.Partition]bool{}}
+		return &reassignmentChecker{targets: map[client.Partition][]int32{}, unknownOutcome: map[client.Partition][][]int32{}}
 	})}
 	if proc.plan.Knobs[knobRetires] > 0 {
 		m.nodeToRemove = int32(len(proc.run.brokers))
@@ -132,7 +132,7 @@ func (m *reassigner) reassign(p client.Partition, replicas []int32) {
 	if err == nil {
 		m.targets[p] = replicas
 	} else if client.Retriable(err) {
-		m.unknownOutcome[p] = true
+		m.unknownOutcome[p] = append(m.unknownOutcome[p], replicas)
 	}
 }
 
@@ -205,8 +205,9 @@ func (c *reassignmentChecker) finalRequests(proc *process) {
 		}
 		for _, p := range all {
 			target := c.targets[p.Partition]
-			if target != nil && !c.unknownOutcome[p.Partition] && !proc.run.plan.topic(p.Topic).Recreated && !slices.Equal(target, p.Replicas) {
-				c.violation = invariants.Broken(PromiseReassignmentCompletes, "%v was sent to %v, and is on %v", p.Partition, target, p.Replicas)
+			explains := func(replicas []int32) bool { return replicas == nil || slices.Equal(replicas, p.Replicas) }
+			if !explains(target) && !slices.ContainsFunc(c.unknownOutcome[p.Partition], explains) && !proc.run.plan.topic(p.Topic).Recreated {
+				c.violation = invariants.Broken(PromiseReassignmentCompletes, "%v was last sent to %v, but is on %v", p.Partition, target, p.Replicas)
 			}
 		}
 		proc.ResetBackoff()

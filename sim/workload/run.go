@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/invariants"
+	"quipu/invariants/history"
 	"quipu/invariants/terms"
 	"quipu/sim/client"
 	"quipu/sim/world"
@@ -36,6 +37,8 @@ type Run struct {
 	// ProducersExpire, if set before the world runs, says that a partition may
 	// forget a producer that is still retrying, and so take its batch twice.
 	ProducersExpire bool
+	// MayHaveLost, unless nil, says which partitions an allowed loss has struck. The others' histories are still checked in full.
+	MayHaveLost func(partition string) bool
 	// OnDeleteRecords, unless nil, is called just before a client sends DeleteRecords.
 	OnDeleteRecords func(partition string, below int64)
 
@@ -199,10 +202,11 @@ func (r *Run) Check(lossAllowed bool) Result {
 	}
 	result.Acked, result.Read = r.history.totals()
 	for _, h := range r.history.histories(&r.plan) {
-		h.LossAllowed = lossAllowed
+		h.LossAllowed = lossAllowed && r.lossAffects(h)
 		v, undecided := h.Check()
-		keepFirst(v)
-		result.Histories++
+		if keepFirst(v); !h.LossAllowed {
+			result.Histories++
+		}
 		if undecided {
 			result.Unknown++
 		}
@@ -211,6 +215,13 @@ func (r *Run) Check(lossAllowed bool) Result {
 		keepFirst(r.checkers[name].check(r, &result, lossAllowed))
 	}
 	return result
+}
+
+// lossAffects reports whether an allowed loss may show in a partition's history. One in the state of
+// transactions may show wherever they write, since a producer's epoch can then be given out twice.
+func (r *Run) lossAffects(h *history.Partition) bool {
+	name, _, _ := strings.Cut(h.Name, " ") // That of a recreated topic goes on with its id.
+	return r.MayHaveLost == nil || r.MayHaveLost(name) || slices.ContainsFunc(h.Writes, func(w *history.Write) bool { return w.Transactional })
 }
 
 // sharedChecker returns the checker of that name, and creates it for the first client that asks.

@@ -47,13 +47,44 @@ func (p *printer) result(chosenPlan *plan.Plan, r sim.Result, replay string) {
 	p.counts(r)
 	p.line("  marks      %d of %d reached", len(r.Marks), len(guard.Marks()))
 	p.line("  trace hash %s", r.TraceHash)
-	if r.LossReported {
-		p.line("  The plan went beyond the promise, and an election reported that records may be lost.")
+	for _, loss := range r.Losses {
+		how := "an election that reported possible loss"
+		if !loss.Reported {
+			how = "an election after damage that leaves no trace"
+		}
+		p.line("  LOST       %s of %s, in %s", count(int(loss.Records), "committed record"), loss.Partition, how)
 	}
-	if r.OK {
-		p.line("All checks hold.")
-	} else {
+	switch {
+	case !r.OK:
 		p.violation(r, replay)
+	case r.LossReported:
+		p.line("All checks hold, but this plan goes beyond the promise, and allows that loss. The histories that it")
+		p.line("may touch were checked only for invented records and offsets.")
+	default:
+		p.line("All checks hold.")
+	}
+}
+
+// checks prints those that were made, and no others.
+func (p *printer) checks(r sim.Result) {
+	label := "checked"
+	for _, check := range []struct {
+		name sim.Check
+		text string
+	}{
+		{sim.CheckReplicas, fmt.Sprintf("%d committed batches against every disk, after each turn", r.BatchesCommitted)},
+		{sim.CheckRaft, fmt.Sprintf("%d Raft messages against their senders' disks, and each change of the metadata", r.RaftMessages)},
+		{sim.CheckProgress, "progress while faults last"},
+		{sim.CheckConvergence, "convergence after healing"},
+		{sim.CheckHistories, fmt.Sprintf("linearizability of %d histories (%d left undecided)", r.Histories, r.HistoriesUnknown)},
+		{sim.CheckStop, "that every node stops"},
+		{sim.CheckTiming, "the times of the answer to a single fault"},
+		{sim.CheckOfflineTools, "log verify and log repair, on one log"},
+	} {
+		if slices.Contains(r.Checked, check.name) {
+			p.line("  %-10s %s", label, check.text)
+			label = ""
+		}
 	}
 }
 
@@ -69,8 +100,7 @@ func (p *printer) counts(r sim.Result) {
 	p.line("  faults     %s", strings.Join(faults, ", "))
 	p.line("  elections  %d of a partition's leader, %d of the controller", r.Elections, r.ControllerElections)
 	p.line("  records    %d acknowledged, %d read", r.RecordsAcked, r.RecordsRead)
-	p.line("  checked    %d committed batches against every disk, after each turn; convergence after healing;", r.BatchesCommitted)
-	p.line("             linearizability of %d histories (%d left undecided)", r.Histories, r.HistoriesUnknown)
+	p.checks(r)
 	if r.Probed+len(r.Excuses) > 0 {
 		p.line("  progress   %s took a write while some nodes were still faulty", count(r.Probed, "partition"))
 	}
@@ -123,6 +153,12 @@ func (s *summary) add(r sim.Outcome) {
 	t.Histories += r.Histories
 	t.HistoriesUnknown += r.HistoriesUnknown
 	t.Probed += r.Probed
+	t.RaftMessages += r.RaftMessages
+	for _, check := range r.Checked {
+		if !slices.Contains(t.Checked, check) {
+			t.Checked = append(t.Checked, check)
+		}
+	}
 	for excuse, n := range r.Excuses {
 		t.Excuses[excuse] += n
 	}
@@ -162,7 +198,7 @@ func (p *printer) summary(s *summary) {
 		p.line("Never reached:\n%s", strings.Join(missed, "\n"))
 	}
 	took := time.Since(s.began).Seconds()
-	p.line("%s in %.1f s: %d with faults, %d with a reported loss, %d records acknowledged at the median",
+	p.line("%s in %.1f s: %d with faults, %d with a loss that their plans allow, %d records acknowledged at the median",
 		count(s.seeds, "seed"), took, s.faulty, s.lossy, s.acked.ValueAtQuantile(50))
 	p.line("  seeds      %d-%d, of which %d ran twice to compare the hashes; %.3f s each at the median",
 		s.first, s.first+uint64(s.seeds)-1, s.rerun, float64(s.took.ValueAtQuantile(50))/1e6)
