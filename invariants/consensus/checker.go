@@ -122,6 +122,9 @@ func (c *Checker) SoleVoterForced() {
 
 // Sent checks a message that a node is sending now.
 func (c *Checker) Sent(id ids.Node, m *pb.Message) *invariants.Violation {
+	if kind := m.GetType(); kind == pb.MsgTransferLeader || kind == pb.MsgReadIndex || kind == pb.MsgProp {
+		return nil // A follower passes these on in the name of the member that they came from.
+	}
 	c.messages++
 	sender := c.members[m.GetFrom()]
 	if sender == nil {

@@ -57,6 +57,11 @@ func (c *Checker) Check(now time.Duration, before, after *replicas.Metadata, rec
 			v = cmp.Or(v, c.checkNewTopic(after, record))
 		}
 	}
+	for _, n := range after.Nodes {
+		if n.Cordoned && !c.terms.MayBeCordoned() {
+			v = cmp.Or(v, invariants.Broken(PromiseSettings, "nobody has set cordoned.log.dirs, but node %d is cordoned", n.ID))
+		}
+	}
 	earlier := make(map[ids.Partition]*replicas.PartitionState, len(before.Partitions))
 	for i := range before.Partitions {
 		earlier[before.Partitions[i].ID] = &before.Partitions[i]

@@ -86,6 +86,9 @@ func (t *Terms) deleteRequested(r *kmsg.DeleteTopicsRequest) {
 
 // replace is for AlterConfigs, which unsets whatever it does not name.
 func (t *Terms) replace(kind kmsg.ConfigResourceType, resource string, given map[string]*string) {
+	for name, value := range given {
+		t.set(kind, resource, name, valueOf(value))
+	}
 	for name, setting := range topicSettings {
 		if kind != kmsg.ConfigResourceTypeTopic {
 			name = setting.nodeName
@@ -100,8 +103,8 @@ func (t *Terms) edit(kind kmsg.ConfigResourceType, resource string, config kmsg.
 		t.set(kind, resource, config.Name, valueOf(config.Value))
 	case kmsg.IncrementalAlterConfigOpDelete:
 		t.set(kind, resource, config.Name, "")
-	default: // Of the settings here only cleanup.policy is a list, and any list may come of this.
-		if strings.HasSuffix(config.Name, "cleanup.policy") {
+	default: // Any list may come of appending or subtracting. Of a cordon, it matters only that there may be one.
+		if strings.HasSuffix(config.Name, "cleanup.policy") || config.Name == "cordoned.log.dirs" {
 			for _, list := range []string{emptyList, "compact", "delete", "compact,delete"} {
 				t.set(kind, resource, config.Name, list)
 			}

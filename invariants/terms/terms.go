@@ -153,6 +153,11 @@ func (t *Terms) ReplicationFactors(topicName string) (factors []int) {
 	return factors
 }
 
+// MayBeCordoned reports whether a client has asked to cordon any node.
+func (t *Terms) MayBeCordoned() bool {
+	return len(t.defaults["cordoned.log.dirs"]) > 0 || t.started["cordoned.log.dirs"] != ""
+}
+
 // MayHaveBeenDeleted reports whether a client has asked to delete a topic that may have had this name.
 func (t *Terms) MayHaveBeenDeleted(topicName string) bool {
 	return t.deletedByID || t.topic(topicName).deleted

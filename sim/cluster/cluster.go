@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
@@ -87,6 +88,17 @@ var (
 	ReplicationMessages = MessageKinds{50, 69} // replica fetches and their replies
 	TransactionMessages = MessageKinds{70, 89} // verification and markers
 )
+
+// PeerMessageHeaderSize is the size of a peer message's length and kind, which its CBOR follows.
+const PeerMessageHeaderSize = 6
+
+// PeerMessageKind gives the kind of the message that a node has written to another, if it is long enough to be one.
+func PeerMessageKind(frame []byte) (uint16, bool) {
+	if len(frame) <= PeerMessageHeaderSize {
+		return 0, false
+	}
+	return binary.BigEndian.Uint16(frame[PeerMessageHeaderSize-2:]), true
+}
 
 // HoldMessages holds back those messages from one host to another, until release is called.
 func (c *Cluster) HoldMessages(from, to string, kinds MessageKinds) (release func()) {

@@ -28,7 +28,7 @@ const (
 
 // timedFaults has each with its weight.
 var timedFaults = []weighted[Timed]{
-	{TimedNothing, 2}, {TimedPausedLeader, 3}, {TimedCrashedLeader, 3}, {TimedStoppedLeader, 2}, {TimedFrozenDisk, 2},
+	{TimedNothing, 3}, {TimedPausedLeader, 3}, {TimedCrashedLeader, 3}, {TimedStoppedLeader, 2}, {TimedFrozenDisk, 2},
 	{TimedPausedController, 2}, {TimedCrashedController, 2}, {TimedStoppedController, 2},
 	{TimedLaggingFollower, 5}, {TimedUnansweredExpand, 4}, {TimedLostExpand, 2}, {TimedLeaderThrottle, 2}, {TimedFollowerThrottle, 2},
 }
@@ -39,6 +39,9 @@ const timedShare = 0.4
 func drawTimed(d rng, plan *Plan) {
 	if plan.Voters >= 3 && d.chance(timedShare) {
 		plan.Timed = byWeight(d, timedFaults)
+		if plan.Nodes > plan.Voters && d.chance(0.2) { // The controller notices a learner's death in another way than a voter's.
+			plan.Timed = TimedCrashedLeader
+		}
 	}
 }
 

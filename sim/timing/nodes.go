@@ -19,12 +19,38 @@ func (s *stage) leaveAlone() {
 		acknowledged := s.write(3, 100)
 		s.timeFrom("a client writes")
 		s.expect("the write is acknowledged", acknowledged, 0, slack)
-		s.sleep(max(s.session, s.stall, min(s.lag, s.session)) / 2)
+		s.sleep(max(s.session, s.stall, min(s.lag, s.session)) / 3)
 	}
 	s.expectNobodyFenced(ids.NoNode)
+	s.expectOnlyHeartbeats()
 	if s.controllerReplaced() || s.state().PartitionEpoch != epoch {
 		s.violate("there is no fault, but the controller goes from node %d to node %d, and the partition epoch from %d to %d",
 			s.controller.ID, s.Watcher.Controller(), epoch, s.state().PartitionEpoch)
+	}
+}
+
+// The kinds of peer message that begin a link, carry Raft and heartbeats, and ask to join the cluster.
+const helloKind, envelopeKind, joinKind = 1, 10, 11
+
+// expectOnlyHeartbeats requires that idle nodes keep their links, and write next to nothing to the Raft log.
+func (s *stage) expectOnlyHeartbeats() {
+	// Other topics' partitions may still go back to their preferred leaders, or have a read barrier.
+	const spareEntries, spareRounds, ticks = 3, 4, 15
+	network, sent, applied := s.world.Network(), map[uint16]int{}, s.metadata().Applied
+	watching := network.OnWrite
+	network.OnWrite = func(from, to string, frame []byte) {
+		watching(from, to, frame)
+		if kind, ok := cluster.PeerMessageKind(frame); ok && to != clientHost && from != clientHost {
+			sent[kind]++
+		}
+	}
+	s.sleep(ticks * s.tick)
+	network.OnWrite = watching
+	entries, others := int(s.metadata().Applied-applied), len(s.Cluster.Nodes)-1
+	most := others * (2*(ticks+spareRounds) + int(ticks*s.tick/s.heartbeat) + 1 + 6*entries)
+	if entries > spareEntries || sent[helloKind]+sent[joinKind] > 0 || sent[envelopeKind] > most {
+		s.violate("idle nodes need at most %d messages for heartbeats in %v, but send %d, with %d to begin links and %d to join, and commit %d Raft entries",
+			most, ticks*s.tick, sent[envelopeKind], sent[helloKind], sent[joinKind], entries)
 	}
 }
 

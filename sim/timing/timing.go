@@ -25,7 +25,7 @@ import (
 const PromiseOnTime = "a quiet cluster answers a fault neither early nor late"
 
 const (
-	topic = "timed"
+	topic, clientHost = "timed", "timer"
 	// slack is more than a few messages and fsyncs take on the hardware here, at their slowest.
 	slack = 50 * time.Millisecond
 	// patience bounds the steps for which no time is documented.
@@ -86,7 +86,7 @@ type stage struct {
 	// The times are from the terms. tick is how often a node looks at its timeouts, and stall is how long it lets one hold up the others.
 	election, session, heartbeat, lag, tick, stall time.Duration
 
-	// partition is one of the topic's. Neither its leader nor follower is the controller.
+	// partition is one of the topic's. Neither its leader nor follower is the controller, and its leader is a learner if one leads.
 	partition                    client.Partition
 	id                           ids.Partition
 	controller, leader, follower *cluster.Node
@@ -106,7 +106,7 @@ func (r Run) Play() {
 	s.startNodes(scenario.settings)
 	s.converge()
 	s.finish("a topic is created", s.start(func(c *client.Client) {
-		c.Admin.EnsureTopic(topic, 3, 3, map[string]string{"min.insync.replicas": "2"})
+		c.Admin.EnsureTopic(topic, s.Plan.Nodes, 3, map[string]string{"min.insync.replicas": "2"})
 	}))
 	s.converge()
 	if s.sleep(max(settleTime, 2*s.election)); s.Failed() {
@@ -146,7 +146,7 @@ func (s *stage) castRoles() {
 		s.fencings[n.ID] = s.Watcher.Fencings(n.ID)
 	}
 	for _, p := range s.metadata().Partitions {
-		if strings.HasPrefix(p.Name, topic+"-") && p.Leader != s.controller.ID {
+		if strings.HasPrefix(p.Name, topic+"-") && p.Leader != s.controller.ID && (s.leader == nil || s.leader.IsVoter()) {
 			follower := slices.IndexFunc(p.Replicas, func(n ids.Node) bool { return n != p.Leader && n != s.controller.ID })
 			s.partition, s.id = client.Partition{Topic: topic, Index: p.ID.Index}, p.ID
 			s.leader, s.follower = s.Cluster.Node(p.Leader), s.Cluster.Node(p.Replicas[follower])
@@ -227,7 +227,7 @@ func (s *stage) converge() {
 func (s *stage) start(work func(*client.Client)) func() bool {
 	done, options := false, s.Client
 	options.Timeout, options.OnBadResponse = patience, func(err error) { s.violate("%v", err) }
-	s.world.Go("timer", func(task *world.Task) {
+	s.world.Go(clientHost, func(task *world.Task) {
 		c := client.New(task, options)
 		work(c)
 		c.Close()

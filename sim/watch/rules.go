@@ -1,8 +1,6 @@
 package watch
 
 import (
-	"encoding/binary"
-
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
@@ -18,9 +16,8 @@ import (
 
 const (
 	raftLogPath = "meta/raft"
-	// envelopeKind is the kind of the peer message that carries Raft's. A frame has its length, its kind, and then CBOR.
-	envelopeKind      = 10
-	atKind, atMessage = 4, 6
+	// envelopeKind is the kind of the peer message that carries Raft's.
+	envelopeKind = 10
 )
 
 // BrokenRule is the first violation that packages consensus and elections have found, or nil. It does not
@@ -45,11 +42,11 @@ func (w *Watcher) watchRaft(c *cluster.Cluster) {
 		Raft []byte `cbor:"3,keyasint"`
 	}
 	c.World.Network().OnWrite = func(from, to string, frame []byte) {
-		if len(frame) <= atMessage || binary.BigEndian.Uint16(frame[atKind:]) != envelopeKind || hosts[from] == 0 || hosts[to] == 0 {
+		if kind, _ := cluster.PeerMessageKind(frame); kind != envelopeKind || hosts[from] == 0 || hosts[to] == 0 {
 			return
 		}
 		var message pb.Message
-		if envelope.Raft = nil; codec.Unmarshal(frame[atMessage:], &envelope) == nil && envelope.Raft != nil && proto.Unmarshal(envelope.Raft, &message) == nil {
+		if envelope.Raft = nil; codec.Unmarshal(frame[cluster.PeerMessageHeaderSize:], &envelope) == nil && envelope.Raft != nil && proto.Unmarshal(envelope.Raft, &message) == nil {
 			w.noteBrokenRule(w.Raft.Sent(hosts[from], &message))
 		}
 	}
