@@ -87,6 +87,7 @@ type Result struct {
 type run struct {
 	plan     *plan.Plan
 	settings *settings.Node
+	without  []string
 	// recorder is nil unless the run is being recorded.
 	recorder *report.Recorder
 
@@ -121,7 +122,7 @@ func newRun(p *plan.Plan, options Options) (*run, error) {
 		return nil, err
 	}
 	r := &run{
-		plan: p, recorder: options.recorder, world: world.New(p.Seed),
+		plan: p, without: options.Without, recorder: options.recorder, world: world.New(p.Seed),
 		result: Result{Seed: p.Seed, Nodes: p.Nodes, Excuses: map[liveness.Excuse]int{}},
 	}
 	r.settings, _ = settings.NewNode(p.Settings) // The plan has been checked.
@@ -156,8 +157,10 @@ func (r *run) runPhases() {
 	r.checkPartialHealing()
 	r.healAndConverge()
 	r.checkHistories()
+	r.age()
 	r.stopNodes()
 	r.checkOfflineTools()
+	r.upgradeReleasedFolder()
 }
 
 func (r *run) startClients() {

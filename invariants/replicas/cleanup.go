@@ -46,7 +46,9 @@ func (c *Checker) checkCompaction(p *partition, r *replica) *invariants.Violatio
 				youngest.Key, youngest.Offset, age, p.DeleteRetentionMs)
 		}
 	}
-	return cmp.Or(p.checkCompactionLag(r, start, c.wallMs), p.checkLastBatches(r, start))
+	// Unless the plan has producers expire sooner, they last a day from their append, which is less than an hour before its commit.
+	const earliestExpiryMs = 23 * 60 * 60 * 1000
+	return cmp.Or(p.checkCompactionLag(r, start, c.wallMs), p.checkLastBatches(r, start, c.wallMs-earliestExpiryMs))
 }
 
 // checkCompactionLag requires the replica to have, whole, each committed batch from start on that is too young for compaction.

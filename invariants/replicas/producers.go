@@ -42,7 +42,7 @@ func (l *lastBatches) apply(b disklog.Batch, anyFirstSequence bool) string {
 	}
 	var want int32
 	if known && b.ProducerEpoch == last.ProducerEpoch {
-		want = last.BaseSequence + int32(last.NextOffset-last.BaseOffset)
+		want = int32((int64(last.BaseSequence) + int64(last.NextOffset-last.BaseOffset)) % (1 << 31)) // After the largest comes 0.
 	}
 	if b.BaseSequence != want && (known || !anyFirstSequence) {
 		return fmt.Sprintf("%v has sequence %d of producer %d, where %d comes next", b, b.BaseSequence, b.ProducerID, want)
@@ -66,13 +66,14 @@ func (p *partition) checkSequences(leader ids.Node, batches []disklog.Batch) *in
 	return nil
 }
 
-// checkLastBatches requires a compacted log to keep at least the header of each producer's last batch.
-func (p *partition) checkLastBatches(r *replica, logStartOffset ids.Offset) *invariants.Violation {
+// checkLastBatches requires a compacted log to keep at least the header of each producer's last batch,
+// unless that was committed before liveSinceMs, so that the producer may have expired.
+func (p *partition) checkLastBatches(r *replica, logStartOffset ids.Offset, liveSinceMs int64) *invariants.Violation {
 	for _, producer := range slices.Sorted(maps.Keys(p.committed.lastBatches)) {
 		last := p.committed.lastBatches[producer]
 		rest := disklog.From(r.log.Batches, last.BaseOffset)
 		kept := len(rest) > 0 && rest[0].BaseOffset == last.BaseOffset
-		if !kept && last.BaseOffset >= logStartOffset && p.producerStateIsComparable() {
+		if !kept && last.BaseOffset >= logStartOffset && p.producerStateIsComparable() && p.committed.commitTimeMs(last.BaseOffset) > liveSinceMs {
 			return p.broken(PromiseLastBatch, r.node, "nothing is left of %v, the last of producer %d", last, producer)
 		}
 	}

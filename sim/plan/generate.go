@@ -47,6 +47,7 @@ func Generate(seed uint64) *Plan {
 	}
 	drawUpgrade(rng{world.Stream(seed, "plan: upgrade")}, plan, t)
 	drawAccess(rng{world.Stream(seed, "plan: access")}, plan)
+	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
 	return plan
 }
 

@@ -39,7 +39,14 @@ type Plan struct {
 	Duration Duration `json:"duration"`
 	// Reckless lets the power fail on the last whole copy of a topic with write.caching.
 	// Records may then be lost, but never without a report.
-	Reckless bool          `json:"reckless,omitempty"`
+	Reckless bool `json:"reckless,omitempty"`
+	// After the faults, the cluster may be brought near the ends of its Counters, grow Old by days, and get a topic with
+	// Large partitions. Released names a folder of the first release for one more node to start on. See package aging.
+	Counters bool   `json:"counters,omitempty"`
+	Old      bool   `json:"old,omitempty"`
+	Large    int    `json:"large,omitempty"`
+	Released string `json:"released,omitempty"`
+
 	Workload workload.Plan `json:"workload"`
 	Faults   []Fault       `json:"faults"`
 }
@@ -83,6 +90,9 @@ func (p *Plan) Check() error {
 		return errors.New("the hardware's latency, disk, turn and window must all be above zero")
 	}
 	if _, err := settings.NewNode(p.Settings); err != nil {
+		return err
+	}
+	if err := p.checkAging(); err != nil {
 		return err
 	}
 	if err := p.Workload.Validate(); err != nil {

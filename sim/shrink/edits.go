@@ -25,7 +25,7 @@ type simplification struct {
 // Simplifications are tried in this order, which soon makes the runs cheap.
 var (
 	majorSimplifications = []simplification{
-		{edits: endAtViolation}, {edits: dropFaults}, {edits: closeGaps}, {edits: dropClients},
+		{edits: endAtViolation}, {edits: dropAging}, {edits: dropFaults}, {edits: closeGaps}, {edits: dropClients},
 		{edits: dropTopics}, {edits: endSooner}, {edits: shrinkCluster},
 	}
 	reseededSimplifications = []simplification{{edits: closeGaps}, {edits: dropFaults}, {edits: dropClients}}
@@ -174,6 +174,16 @@ func shrinkCluster(p *plan.Plan, _ sim.Result) []func() {
 		l.add(topic.Recreated, func() { topic.Recreated = false })
 	}
 	l.add(p.Reckless, func() { p.Reckless = false })
+	return l
+}
+
+// dropAging leaves out the phases that follow the faults.
+func dropAging(p *plan.Plan, _ sim.Result) []func() {
+	var l editList
+	l.add(p.Counters, func() { p.Counters = false })
+	l.add(p.Old, func() { p.Old = false })
+	l.add(p.Large > 0, func() { p.Large = 0 })
+	l.add(p.Released != "", func() { p.Released = "" })
 	return l
 }
 
