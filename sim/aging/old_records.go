@@ -28,18 +28,26 @@ func (s *stage) storedBatch(node ids.Node, p ids.Partition, offset int64) *kmsg.
 	return nil
 }
 
-// watchBatch watches a batch of one record in the files of the replicas that run, for as long as it is as wanted.
+// watchBatch watches a batch of one record in the replicas' files, for as long as it is as wanted.
+// A replica that is absent keeps its copy, and holds back tombstones, until it is stale.
 func (o *oldAge) watchBatch(p client.Partition, offset int64, count string, item expiry.Item, wanted func(*kmsg.RecordBatch) bool) *watchedItem {
 	item.Name = fmt.Sprintf("%s at offset %d of %v", item.Name, offset, p)
+	due := item.Due
+	item.Due = func() time.Duration {
+		if state := o.state(p); o.absent != nil && slices.Contains(state.Replicas, o.absent.ID) && !slices.Contains(state.Stale, o.absent.ID) {
+			return expiry.Never
+		}
+		return max(due(), o.rebuiltAt)
+	}
 	return o.watch(&watchedItem{Item: item, count: count, mayReturn: true, look: func() (seen expiry.Sighting) {
 		state := o.state(p)
 		for _, node := range state.Replicas {
-			if b := o.storedBatch(node, state.ID, offset); b != nil && wanted(b) {
-				seen.Present = seen.Present || o.Cluster.Node(node).Up()
-			} else if slices.Contains(state.ISR, node) {
-				seen.Missing = true
-			} else { // It is being copied, and may yet get the batch.
-				seen.Present = seen.Present || o.Cluster.Node(node).Up()
+			b := o.storedBatch(node, state.ID, offset)
+			switch has, up := b != nil && wanted(b), o.Cluster.Node(node).Up(); {
+			case slices.Contains(state.ISR, node):
+				seen.Present, seen.Missing = seen.Present || has, seen.Missing || !has
+			case up || has && !slices.Contains(state.Stale, node): // One that is catching up may yet get the batch.
+				seen.Present = true
 			}
 		}
 		return seen
@@ -70,7 +78,7 @@ func (o *oldAge) leaveRecords(kept client.Partition) {
 			KeptUntil: func() time.Duration { return wrote.sent + retention },
 			Due: func() time.Duration {
 				if o.rebuiltAt > wrote.answered+skew {
-					return max(newest.answered+retention, o.rebuiltAt)
+					return newest.answered + retention
 				}
 				return wrote.answered + retention
 			},
@@ -138,7 +146,7 @@ func (o *oldAge) writeForCompaction(c *compaction, round string) {
 		unmet := watch("the uncompacted "+name, "delete_horizons", offset, mayBeCompacted, isCompacted,
 			func(b *kmsg.RecordBatch) bool { return b.Attributes&deleteHorizonBit == 0 })
 		watch("the "+name, count, offset, func() time.Duration { return mayBeCompacted() + c.deleteRetention },
-			func() time.Duration { return o.whenAllAreUp(max(unmet.GoneAt()+c.deleteRetention, isCompacted())) }, anyBatch)
+			func() time.Duration { return max(unmet.GoneAt()+c.deleteRetention, isCompacted()) }, anyBatch)
 	}
 	watchDeletion("tombstone", "expired_tombstones", tombstone)
 	// The first batch of a leader epoch stays, and so does a marker while any batch of its transaction does.
