@@ -206,7 +206,7 @@ func (c *counters) exhaustEpochs(id string) {
 			retried := before
 			c.endTransaction(&retried, commit)
 			c.require(retried.Identity == w.Identity, "the end of a transaction of %v gives %v, and its retry %v", before.Identity, w.Identity, retried.Identity)
-			if commit {
+			if c.awaitMarkers(id); commit { // Until its marker is there, a partition cannot know of the next epoch.
 				c.values = append(c.values, value)
 			}
 		}
