@@ -90,14 +90,14 @@ func (s *stage) growOld() {
 		o.checkInterval = max(o.checkInterval, s.duration(name, 0))
 	}
 	o.span = o.offsetsRetention() * 5 / 4
-	if o.lone() {
+	if o.runsThroughout() {
 		o.lengthenIntervals()
 	}
 	kept := o.createTopic("kept", 2, map[string]string{"retention.ms": "-1"})
 	for _, leave := range []func(){
 		func() { o.leaveGroups(kept) }, func() { o.leaveTransactions(kept) }, func() { o.leaveRecords(kept) }, o.leaveCompactedRecords,
 	} {
-		if o.lone() || !o.chance(3) {
+		if o.runsThroughout() || !o.chance(3) {
 			leave()
 		}
 	}
@@ -116,7 +116,11 @@ func (s *stage) growOld() {
 	}
 }
 
-func (o *oldAge) lone() bool { return o.Plan.Nodes == 1 }
+// runsThroughout reports whether idle time is cheap without a pause. A node looks for
+// producers and transactional ids to expire the more often, the shorter their lives are.
+func (o *oldAge) runsThroughout() bool {
+	return o.Plan.Nodes == 1 && min(o.producerExpiration(), o.duration("transactional.id.expiration.ms", 7*day)) >= time.Hour
+}
 
 // lengthenIntervals restarts a lone node with settings under which an idle hour takes few events.
 func (o *oldAge) lengthenIntervals() {
@@ -169,7 +173,7 @@ func (o *oldAge) idle(d time.Duration) {
 	o.settle()
 	o.Close()
 	o.tracef("nothing happens for %v", d.Round(time.Second))
-	if !o.lone() {
+	if !o.runsThroughout() {
 		for _, n := range o.Cluster.Nodes {
 			n.Pause(d)
 		}
@@ -220,7 +224,7 @@ func (o *oldAge) awaitOverdue() {
 	overdue := slices.DeleteFunc(slices.Clone(o.items), func(item *watchedItem) bool { return !item.Overdue(o.Now(), o.grace()) })
 	for round := 0; len(overdue) > 0; round++ {
 		switch {
-		case round < extraChecks && round%2 == 0 && !o.lone():
+		case round < extraChecks && round%2 == 0 && !o.runsThroughout():
 			o.Sleep(cleanerRounds) // The cleaner closes a segment in one round, and compacts it in the next.
 		case round < extraChecks:
 			o.idle(o.grace())

@@ -15,7 +15,7 @@ const sessionIdleTime = 2 * time.Minute
 
 // leaveFetchSessions opens two fetch sessions at a lone node, and goes on using one. Only the other may go.
 func (o *oldAge) leaveFetchSessions(p client.Partition) {
-	if !o.lone() {
+	if !o.runsThroughout() {
 		return
 	}
 	fetch := func(id, epoch int32) *kmsg.FetchResponse {
