@@ -152,10 +152,12 @@ func (r *run) runPhases() {
 	r.faults.StartNodes()
 	r.startClients()
 	r.faults.Begin(r.clients)
+	r.watchFigures(0)
 	r.await(func() bool { return false }, time.Duration(r.plan.Duration))
 	r.checkPartialHealing()
 	r.healAndConverge()
 	r.checkHistories()
+	r.checkOperatorsView()
 	r.stopNodes()
 	r.checkOfflineTools()
 }

@@ -44,7 +44,7 @@ type Disk struct {
 	pendingNames []nameChange
 	// crashes counts the ends of processes. A mount works only until the next.
 	crashes   int
-	openFiles int
+	openFiles []*file
 	capacity  int64
 
 	operations int
@@ -69,7 +69,7 @@ func New(random *rand.Rand) *Disk {
 // an existing mount or file fails from now on with [ErrCrashed].
 func (d *Disk) Crash() {
 	d.crashes++
-	d.openFiles = 0
+	d.openFiles = nil
 }
 
 // PowerOff is a crash that keeps what was synced and a random part of the rest.
@@ -98,7 +98,15 @@ func (d *Disk) AtOperation(n int, f func()) {
 func (d *Disk) Operations() int { return d.operations }
 
 // OpenFiles counts the files that the running process has not released.
-func (d *Disk) OpenFiles() int { return d.openFiles }
+func (d *Disk) OpenFiles() int { return len(d.openFiles) }
+
+// OpenPaths lists those files by the names under which they were opened.
+func (d *Disk) OpenPaths() (paths []string) {
+	for _, f := range d.openFiles {
+		paths = append(paths, f.path)
+	}
+	return paths
+}
 
 // Fail makes the next count operations of these kinds fail with [ErrIO], in
 // place of any failures ordered earlier. A failed write leaves a prefix. A

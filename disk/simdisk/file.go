@@ -101,6 +101,7 @@ func (f *file) Retain() {
 func (f *file) Release() {
 	f.mustBeOpen()
 	if f.references--; f.references == 0 && !f.mount.crashed() {
-		f.mount.disk.openFiles--
+		disk := f.mount.disk
+		disk.openFiles = slices.DeleteFunc(disk.openFiles, func(open *file) bool { return open == f })
 	}
 }

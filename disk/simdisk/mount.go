@@ -55,8 +55,9 @@ func (m *mount) beginIn(kind Operation, path string) (*inode, error) {
 }
 
 func (m *mount) open(path string, n *inode) env.File {
-	m.disk.openFiles++
-	return &file{mount: m, node: n, path: path, references: 1}
+	f := &file{mount: m, node: n, path: path, references: 1}
+	m.disk.openFiles = append(m.disk.openFiles, f)
+	return f
 }
 
 func (m *mount) Create(path string) (env.File, error) {

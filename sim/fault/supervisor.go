@@ -18,6 +18,9 @@ import (
 // PromiseStaysUp is broken by an exit that nothing excuses.
 const PromiseStaysUp = "a node exits only when it is told to, or its disk fails"
 
+// PromiseClosesFiles is broken by a leak, which on a real node uses up its descriptors and keeps deleted files on its disk.
+const PromiseClosesFiles = "a node releases every file that it opens"
+
 // restartDelay is how long a supervisor takes to restart a process that has exited with an error.
 const restartDelay = 500 * time.Millisecond
 
@@ -153,6 +156,10 @@ func (n *node) handleExit(err error) {
 		n.injector.violate(PromiseStaysUp, "node %d exits, though its disk is sound: %v", n.ID, err)
 	default:
 		tracef("has stopped")
+		// Under faults, a connection may still hold sections of files.
+		if open := n.Disk().OpenPaths(); len(open) > 0 && n.injector.shuttingDown && n.Jobs() == 0 {
+			n.injector.violate(PromiseClosesFiles, "node %d has stopped with no job running, but has not released %v", n.ID, open)
+		}
 		n.StoppedCleanly = true
 		if n.cutPowerAfterStop {
 			n.endAndRestart(n.PowerOff, n.downTime)

@@ -53,6 +53,9 @@ func (m *Machine) Disk() *simdisk.Disk { return m.disk }
 // Up reports whether a process is running, paused or not.
 func (m *Machine) Up() bool { return m.process != nil }
 
+// Jobs counts those that the running process has started, and not yet heard the end of.
+func (m *Machine) Jobs() int { return m.process.unfinishedJobs }
+
 // Boot starts a process, and gives it its surroundings.
 func (m *Machine) Boot() env.Env {
 	if m.Up() {

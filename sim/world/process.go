@@ -32,6 +32,8 @@ type process struct {
 	runTurnFunc func()
 
 	jobs []*job
+	// unfinishedJobs also counts those whose result has yet to reach the loop.
+	unfinishedJobs int
 	// runningJob is the job that has control, if any.
 	runningJob *job
 }
@@ -161,10 +163,11 @@ func (p *process) Run(work func(env.FS), done func()) {
 		if finished {
 			j.due = math.MaxInt64
 			p.jobs = slices.DeleteFunc(p.jobs, func(other *job) bool { return other == j })
-			p.world.After(jitter(p.machine.rand, p.machine.TurnTime), func() { p.Post(done) })
+			p.world.After(jitter(p.machine.rand, p.machine.TurnTime), func() { p.Post(func() { p.unfinishedJobs--; done() }) })
 		}
 	}
 	p.jobs = append(p.jobs, j)
+	p.unfinishedJobs++
 	p.world.After(jitter(p.machine.rand, p.machine.TurnTime), j.step)
 }
 
