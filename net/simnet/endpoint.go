@@ -57,7 +57,8 @@ type packet struct {
 
 type placedSection struct {
 	env.Section
-	at int
+	at     int
+	sender *Host
 }
 
 // readSections reads the packet's sections, and reports whether they were all there.
@@ -74,6 +75,7 @@ func (p *packet) readSections() bool {
 func (p *packet) release() {
 	for _, s := range p.sections {
 		s.File.Release()
+		s.sender.sections--
 	}
 	p.sections = nil
 }
@@ -97,7 +99,8 @@ func (e *endpoint) WriteSection(s env.Section) {
 		}
 		return
 	}
-	e.unsent.sections = append(e.unsent.sections, placedSection{s, len(e.unsent.bytes)})
+	e.unsent.sections = append(e.unsent.sections, placedSection{s, len(e.unsent.bytes), e.host})
+	e.host.sections++
 	e.unsent.bytes = append(e.unsent.bytes, make([]byte, s.Length)...)
 }
 

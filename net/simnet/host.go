@@ -39,9 +39,13 @@ type Host struct {
 	// stack belongs to the running process, and is nil when there is none.
 	stack *Stack
 	// held are the senders whose next packet waits for the power to return.
-	held  []*endpoint
-	dials int
+	held     []*endpoint
+	dials    int
+	sections int
 }
+
+// SectionsInFlight counts the sections of files that the host has sent, and that the network has yet to release.
+func (h *Host) SectionsInFlight() int { return h.sections }
 
 // Address is where a port of this host is dialed.
 func (h *Host) Address(port env.Port) string { return h.name + ":" + strconv.Itoa(firstPort+int(port)) }

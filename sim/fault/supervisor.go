@@ -156,8 +156,7 @@ func (n *node) handleExit(err error) {
 		n.injector.violate(PromiseStaysUp, "node %d exits, though its disk is sound: %v", n.ID, err)
 	default:
 		tracef("has stopped")
-		// Under faults, a connection may still hold sections of files.
-		if open := n.Disk().OpenPaths(); len(open) > 0 && n.injector.shuttingDown && n.Jobs() == 0 {
+		if open := n.Disk().OpenPaths(); len(open) > 0 && !n.LendsFiles() {
 			n.injector.violate(PromiseClosesFiles, "node %d has stopped with no job running, but has not released %v", n.ID, open)
 		}
 		n.StoppedCleanly = true

@@ -53,8 +53,10 @@ func (m *Machine) Disk() *simdisk.Disk { return m.disk }
 // Up reports whether a process is running, paused or not.
 func (m *Machine) Up() bool { return m.process != nil }
 
-// Jobs counts those that the running process has started, and not yet heard the end of.
-func (m *Machine) Jobs() int { return m.process.unfinishedJobs }
+// LendsFiles reports whether a job of the running process, or a packet on its way, may hold one of its files.
+func (m *Machine) LendsFiles() bool {
+	return m.process.unfinishedJobs > 0 || m.host.SectionsInFlight() > 0
+}
 
 // Boot starts a process, and gives it its surroundings.
 func (m *Machine) Boot() env.Env {
