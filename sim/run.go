@@ -92,6 +92,7 @@ type Result struct {
 type run struct {
 	plan     *plan.Plan
 	settings *settings.Node
+	without  []string
 	// recorder is nil unless the run is being recorded.
 	recorder *report.Recorder
 
@@ -126,7 +127,7 @@ func newRun(p *plan.Plan, options Options) (*run, error) {
 		return nil, err
 	}
 	r := &run{
-		plan: p, recorder: options.recorder, world: world.New(p.Seed),
+		plan: p, without: options.Without, recorder: options.recorder, world: world.New(p.Seed),
 		result: Result{Seed: p.Seed, Nodes: p.Nodes, Checked: []Check{CheckReplicas, CheckRaft}, Excuses: map[liveness.Excuse]int{}},
 	}
 	r.settings, _ = settings.NewNode(p.Settings) // The plan has been checked.
@@ -157,13 +158,17 @@ func (r *run) runPhases() {
 	r.faults.StartNodes()
 	r.startClients()
 	r.faults.Begin(r.clients)
+	r.watchFigures(0)
 	r.await(func() bool { return false }, time.Duration(r.plan.Duration))
 	r.checkPartialHealing()
 	r.healAndConverge()
 	r.checkHistories()
+	r.checkOperatorsView()
+	r.age()
 	r.stopNodes()
 	r.checkTiming()
 	r.checkOfflineTools()
+	r.upgradeReleasedFolder()
 	r.report(r.watcher.BrokenRule())
 }
 

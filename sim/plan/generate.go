@@ -46,8 +46,9 @@ func Generate(seed uint64) *Plan {
 		drawNeglect(rng{world.Stream(seed, "plan: neglect")}, plan, t)
 	}
 	drawUpgrade(rng{world.Stream(seed, "plan: upgrade")}, plan, t)
-	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
 	drawAccess(rng{world.Stream(seed, "plan: access")}, plan)
+	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
+	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
 	return plan
 }
 

@@ -41,7 +41,14 @@ type Plan struct {
 	// Records may then be lost, but never without a report.
 	Reckless bool `json:"reckless,omitempty"`
 	// Timed, unless empty, is a fault that strikes alone at the end of the run.
-	Timed    Timed         `json:"timed,omitempty"`
+	Timed Timed `json:"timed,omitempty"`
+	// After the faults, the cluster may be brought near the ends of its Counters, grow Old by days, and get a topic with
+	// Large partitions. Released names a folder of the first release for one more node to start on. See package aging.
+	Counters bool   `json:"counters,omitempty"`
+	Old      bool   `json:"old,omitempty"`
+	Large    int    `json:"large,omitempty"`
+	Released string `json:"released,omitempty"`
+
 	Workload workload.Plan `json:"workload"`
 	Faults   []Fault       `json:"faults"`
 }
@@ -85,6 +92,9 @@ func (p *Plan) Check() error {
 		return errors.New("the hardware's latency, disk, turn and window must all be above zero")
 	}
 	if _, err := settings.NewNode(p.Settings); err != nil {
+		return err
+	}
+	if err := p.checkAging(); err != nil {
 		return err
 	}
 	if err := errors.Join(p.checkTimed(), p.Workload.Validate()); err != nil {

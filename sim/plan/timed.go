@@ -33,11 +33,11 @@ var timedFaults = []weighted[Timed]{
 	{TimedLaggingFollower, 5}, {TimedUnansweredExpand, 4}, {TimedLostExpand, 2}, {TimedLeaderThrottle, 2}, {TimedFollowerThrottle, 2},
 }
 
-// timedShare is the share of the clusters with three voters or more that have a timed fault.
-const timedShare = 0.4
+// timedShare is the share of the clusters with three voters or more, and neither old nor large, that have a timed fault.
+const timedShare = 0.5
 
 func drawTimed(d rng, plan *Plan) {
-	if plan.Voters >= 3 && d.chance(timedShare) {
+	if plan.Voters >= 3 && !plan.Old && !plan.Counters && plan.Large == 0 && d.chance(timedShare) {
 		plan.Timed = byWeight(d, timedFaults)
 		if plan.Nodes > plan.Voters && d.chance(0.2) { // The controller notices a learner's death in another way than a voter's.
 			plan.Timed = TimedCrashedLeader
