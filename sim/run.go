@@ -70,8 +70,13 @@ type Result struct {
 	// Histories were checked for linearizability. For HistoriesUnknown of them the search gave up.
 	Histories        int `json:"histories"`
 	HistoriesUnknown int `json:"histories_unknown"`
-	// LossReported is set if an election reported a loss that the plan allowed.
+	// LossReported is set if there are Losses.
 	LossReported bool `json:"loss_reported"`
+	// Losses lists the elections that the plan allowed to lose records, with how many each did.
+	Losses []replicas.Loss `json:"losses"`
+	// Checked lists the checks that the run came to. RaftMessages counts those that were checked.
+	Checked      []Check `json:"checked"`
+	RaftMessages int     `json:"raft_messages"`
 	// Probed counts the partitions that took a write while some nodes were still
 	// faulty, and Excuses those that did not have to.
 	Probed  int                     `json:"probed"`
@@ -87,6 +92,7 @@ type Result struct {
 type run struct {
 	plan     *plan.Plan
 	settings *settings.Node
+	without  []string
 	// recorder is nil unless the run is being recorded.
 	recorder *report.Recorder
 
@@ -112,7 +118,7 @@ func Run(p *plan.Plan, options Options) (Result, error) {
 	result.SimulatedSeconds = r.world.Now().Round(time.Millisecond).Seconds()
 	result.BatchesCommitted, result.LossReported = r.checker.CommittedBatches(), r.checker.LossReported()
 	result.Elections, result.ControllerElections, result.Marks = counts.Elections, counts.ControllerElections, counts.Marks
-	result.Faults = r.faults.Injected()
+	result.Faults, result.Losses, result.RaftMessages = r.faults.Injected(), append([]replicas.Loss{}, r.checker.Losses()...), r.watcher.Raft.Messages()
 	return result, nil
 }
 
@@ -121,8 +127,8 @@ func newRun(p *plan.Plan, options Options) (*run, error) {
 		return nil, err
 	}
 	r := &run{
-		plan: p, recorder: options.recorder, world: world.New(p.Seed),
-		result: Result{Seed: p.Seed, Nodes: p.Nodes, Excuses: map[liveness.Excuse]int{}},
+		plan: p, without: options.Without, recorder: options.recorder, world: world.New(p.Seed),
+		result: Result{Seed: p.Seed, Nodes: p.Nodes, Checked: []Check{CheckReplicas, CheckRaft}, Excuses: map[liveness.Excuse]int{}},
 	}
 	r.settings, _ = settings.NewNode(p.Settings) // The plan has been checked.
 	r.world.OnTrace(options.Trace)
@@ -152,19 +158,25 @@ func (r *run) runPhases() {
 	r.faults.StartNodes()
 	r.startClients()
 	r.faults.Begin(r.clients)
+	r.watchFigures(0)
 	r.await(func() bool { return false }, time.Duration(r.plan.Duration))
 	r.checkPartialHealing()
 	r.healAndConverge()
 	r.checkHistories()
+	r.checkOperatorsView()
+	r.age()
 	r.stopNodes()
+	r.checkTiming()
 	r.checkOfflineTools()
+	r.upgradeReleasedFolder()
+	r.report(r.watcher.BrokenRule())
 }
 
 func (r *run) startClients() {
 	r.clients = workload.Start(r.world, r.cluster.BootstrapServers(), r.plan.Workload)
 	r.clients.Login = loginFor(r.settings)
 	r.clients.ProducersExpire, r.clients.OnDeleteRecords = r.watcher.ProducersExpire(), r.checker.DeleteRecordsRequested
-	r.clients.Terms, r.clients.Observe = r.watcher.Terms, r.observeRequest
+	r.clients.Terms, r.clients.Observe, r.clients.MayHaveLost = r.watcher.Terms, r.observeRequest, r.checker.MayHaveLost
 	if r.recorder != nil {
 		for _, n := range r.cluster.Nodes {
 			r.watcher.RecordNode(n) // A node must have its lane before a fault is drawn in it.
@@ -227,6 +239,7 @@ func (r *run) healAndConverge() {
 	if r.failed() {
 		return
 	}
+	defer r.checked(CheckConvergence, replicas.PromiseConvergence, PromiseProgress, replicas.PromiseSetAside, fault.PromiseKeepsStray)
 	r.faults.Heal()
 	r.clients.Finish()
 	if r.await(func() bool {
@@ -275,7 +288,10 @@ func (r *run) whyNotConverged() string {
 func (r *run) checkHistories() {
 	history := r.clients.Check(r.checker.LossReported())
 	r.result.RecordsAcked, r.result.RecordsRead = history.Acked, history.Read
-	r.result.Histories, r.result.HistoriesUnknown = history.Histories, history.Unknown
+	if !r.failed() { // Otherwise the histories lack their final reads, and their verdict is not given.
+		r.result.Histories, r.result.HistoriesUnknown = history.Histories, history.Unknown
+		r.checked(CheckHistories)
+	}
 	r.result.Counts = history.Counts
 	r.report(history.Violation)
 }
@@ -285,6 +301,7 @@ func (r *run) stopNodes() {
 	if r.failed() {
 		return
 	}
+	defer r.checked(CheckStop, PromiseStops)
 	r.faults.StopNodes()
 	for _, n := range r.cluster.Nodes {
 		if !r.await(func() bool { return !n.Up() }, StopTime) {
