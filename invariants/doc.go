@@ -13,12 +13,15 @@
 //	access        passwords and ACLs
 //	errorcodes    each response carries only error codes that real clients expect
 //
-// Two look at it from the inside, which only the simulator can:
+// Others look at it from the inside, which only the simulator can:
 //
 //	replicas      what each node believes, against the bytes on every disk
+//	consensus     Raft's messages, against what each Raft log has synced
+//	elections     each change of the metadata, against the documented rules
 //	liveness      when a partition must take writes although faults go on
 //
-// Package linearize runs porcupine for them, and package disklog parses segment files.
+// Package terms gives them the settings that the promises depend on, from the plan and the
+// documented defaults. Package linearize runs porcupine for them, and package disklog parses segment files.
 //
 // The checkers import nothing from the broker but its types for numbers. A checker
 // that shared the broker's arithmetic would share its mistakes. For the same

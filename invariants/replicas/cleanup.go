@@ -1,6 +1,7 @@
 package replicas
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,13 +15,14 @@ import (
 const (
 	PromiseValuesSurvive  = "compaction keeps the committed value of each key"
 	PromiseTombstonesStay = "a tombstone stays for delete.retention.ms"
+	PromiseCompactionLag  = "compaction takes no record that is younger than min.compaction.lag.ms"
 	PromiseRetention      = "retention takes nothing early"
 )
 
 // checkCompaction checks a replica that has been compacted since its last check. A consumer must
 // build the same table from it as from the committed log. The replica must reach the end of that log.
 func (c *Checker) checkCompaction(p *partition, r *replica) *invariants.Violation {
-	if !r.log.compactionUnchecked || p.committed.inheritedEnd > 0 {
+	if !r.log.compactionUnchecked || p.committed.inheritedEnd > 0 || p.compactedLate {
 		return nil
 	}
 	r.log.compactionUnchecked = false
@@ -44,7 +46,26 @@ func (c *Checker) checkCompaction(p *partition, r *replica) *invariants.Violatio
 				youngest.Key, youngest.Offset, age, p.DeleteRetentionMs)
 		}
 	}
-	return p.checkLastBatches(r, start)
+	// Unless the plan has producers expire sooner, they last a day from their append, which is less than an hour before its commit.
+	const earliestExpiryMs = 23 * 60 * 60 * 1000
+	return cmp.Or(p.checkCompactionLag(r, start, c.wallMs), p.checkLastBatches(r, start, c.wallMs-earliestExpiryMs))
+}
+
+// checkCompactionLag requires the replica to have, whole, each committed batch from start on that is too young for compaction.
+func (p *partition) checkCompactionLag(r *replica, start ids.Offset, wallMs int64) *invariants.Violation {
+	if p.MinCompactionLagMs <= 0 {
+		return nil
+	}
+	for _, b := range disklog.From(p.committed.batches, start) {
+		age := wallMs - b.MaxTimestamp
+		if age >= p.MinCompactionLagMs || b.BaseOffset < start {
+			continue
+		}
+		if rest := disklog.From(r.log.Batches, b.BaseOffset); len(rest) == 0 || rest[0].BaseOffset != b.BaseOffset || len(rest[0].Contents.Records) < len(b.Contents.Records) {
+			return p.broken(PromiseCompactionLag, r.node, "records of %v are gone at an age of %d ms, under min.compaction.lag.ms=%d", b, age, p.MinCompactionLagMs)
+		}
+	}
+	return nil
 }
 
 // commitMarkerKey is the key of a transaction marker that commits: version 0, type 1.
@@ -149,7 +170,7 @@ func (p *partition) describeEarlyDeletion(r *replica, start ids.Offset, wallMs i
 		return "" // The batches may have been deleted below a high watermark from before the loss.
 	}
 	if start > p.committed.end {
-		return fmt.Sprintf("it starts at offset %d, and only those below %d are committed", start, p.committed.end)
+		return fmt.Sprintf("it has deleted offset %d, but nothing from offset %d on is committed yet", start-1, p.committed.end)
 	}
 	allowedStart := max(p.logStartOffset, p.deleteRecordsOffset)
 	if start <= allowedStart {
@@ -173,13 +194,13 @@ func (p *partition) describeEarlyDeletion(r *replica, start ids.Offset, wallMs i
 			break
 		}
 		bytesAfter -= int64(b.Size)
-		if p.Compacted && len(b.Contents.Records) == 0 {
+		if p.Compacted && b.Contents != nil && len(b.Contents.Records) == 0 {
 			continue
 		}
 		age := wallMs - b.MaxTimestamp
 		tooBig, tooOld := retentionBytes >= 0 && bytesAfter >= retentionBytes, p.RetentionMs >= 0 && age >= p.RetentionMs
 		if !tooBig && !tooOld {
-			return fmt.Sprintf("it has dropped %v at an age of %d ms with %d bytes after it, under retention.ms=%d and retention.bytes=%d",
+			return fmt.Sprintf("it has deleted %v at an age of %d ms with %d bytes after it, which neither retention.ms=%d nor retention.bytes=%d allows",
 				b, age, bytesAfter, p.RetentionMs, retentionBytes)
 		}
 	}

@@ -7,11 +7,12 @@ import (
 	"quipu/core"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
-	"quipu/core/base/settings"
-	"quipu/core/cluster/meta"
 	"quipu/invariants"
+	"quipu/invariants/consensus"
 	"quipu/invariants/disklog"
+	"quipu/invariants/elections"
 	"quipu/invariants/replicas"
+	"quipu/invariants/terms"
 	"quipu/sim/cluster"
 	"quipu/sim/report"
 	"quipu/sim/world"
@@ -21,19 +22,27 @@ import (
 type Watcher struct {
 	// Checker has seen each broker's state after every turn of its event loop.
 	Checker *replicas.Checker
+	// Terms is what the cluster has promised. It must be told of the clients' requests.
+	Terms *terms.Terms
+	// Raft has seen each Raft message, and each entry that a node has applied.
+	Raft *consensus.Checker
 	// OnRegistered is called when a node's process is first seen registered with the controller.
 	OnRegistered func(ids.Node)
 
 	world     *world.World
-	settings  *settings.Node
 	recorder  *report.Recorder
 	violation func(*invariants.Violation)
 
 	processes []process // by node id, from 1
-	topics    map[ids.Topic]replicas.TopicConfig
+	topics    map[ids.Topic]*topicTerms
 	// controller is the last node to have become the controller, in its own view.
 	controller ids.Node
 	counts     Counts
+	// fencings counts how often each node was seen to become fenced.
+	fencings map[ids.Node]int
+
+	rules      *elections.Checker
+	brokenRule *invariants.Violation
 }
 
 // Counts is how often things have happened.
@@ -65,18 +74,20 @@ type process struct {
 	tracedMarks    map[*guard.Mark]time.Duration
 }
 
-// New watches a cluster whose nodes have those settings. It passes each result of
+// New watches a cluster under those terms. It passes each result of
 // the checker to violation, nil included. The recorder may be nil.
-func New(c *cluster.Cluster, s *settings.Node, recorder *report.Recorder, violation func(*invariants.Violation)) *Watcher {
+func New(c *cluster.Cluster, t *terms.Terms, recorder *report.Recorder, violation func(*invariants.Violation)) *Watcher {
 	w := &Watcher{
-		world: c.World, settings: s, recorder: recorder, violation: violation, processes: make([]process, len(c.Nodes)),
-		topics: map[ids.Topic]replicas.TopicConfig{}, controller: ids.NoNode, counts: Counts{Marks: map[string]int{}},
+		Terms: t, world: c.World, recorder: recorder, violation: violation, processes: make([]process, len(c.Nodes)),
+		topics: map[ids.Topic]*topicTerms{}, controller: ids.NoNode, counts: Counts{Marks: map[string]int{}},
 	}
 	disks := map[ids.Node]disklog.Storage{}
 	for _, n := range c.Nodes {
 		disks[n.ID], n.AfterTurn = n.Storage, func() { w.afterTurn(n) }
 	}
-	w.Checker = replicas.NewChecker(disks)
+	w.Checker, w.rules, w.fencings = replicas.NewChecker(disks), elections.NewChecker(t), map[ids.Node]int{}
+	w.watchRaft(c)
+	w.checkTimeouts(&c.Nodes[0].Settings)
 	return w
 }
 
@@ -92,6 +103,7 @@ func (w *Watcher) Counts() Counts { return w.counts }
 // ProcessStarted forgets what was seen of the node's previous process.
 func (w *Watcher) ProcessStarted(n *cluster.Node) {
 	w.processes[n.ID-1] = process{tracedReplicas: map[ids.Partition]tracedReplica{}, tracedMarks: map[*guard.Mark]time.Duration{}}
+	w.Raft.NodeStarted(n.ID)
 	w.world.Tracef(n.Name(), "starts")
 }
 
@@ -115,9 +127,17 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 	p.controller = view.Controller
 	if view.Image != nil && view.Applied != p.Applied {
 		p.Applied = view.Applied
+		w.noteBrokenRule(w.Raft.Applied(n.ID, view.Applied))
+		for _, topic := range view.Image.Topics() {
+			if w.topics[topic.ID] == nil {
+				w.checkTopicSettings(&n.Settings, view.Image, topic)
+			}
+		}
 		metadata := cluster.Metadata(view, w.topicConfig)
 		if latest := w.Checker.LatestMetadata(); metadata.Applied > latest.Applied {
 			w.compareRoles(latest.Partitions, metadata.Partitions)
+			w.countFencings(latest, &metadata)
+			w.checkRules(latest, &metadata)
 		}
 		w.violation(w.Checker.MetadataApplied(n.ID, metadata))
 	}
@@ -137,6 +157,17 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 	w.violation(w.Checker.ObserveReplicas(n.ID, n.Wall(), p.replicas))
 }
 
+// Fencings counts how often a node has been fenced.
+func (w *Watcher) Fencings(id ids.Node) int { return w.fencings[id] }
+
+func (w *Watcher) countFencings(before, now *replicas.Metadata) {
+	for _, n := range now.Nodes {
+		if old, _ := before.Node(n.ID); n.Fenced && !old.Fenced {
+			w.fencings[n.ID]++
+		}
+	}
+}
+
 // compareRoles counts elections, and traces each change of a partition's leader or ISR.
 func (w *Watcher) compareRoles(before, now []replicas.PartitionState) {
 	for _, p := range now {
@@ -152,25 +183,3 @@ func (w *Watcher) compareRoles(before, now []replicas.PartitionState) {
 		}
 	}
 }
-
-// topicConfig resolves a topic's settings once. No plan changes those that matter here during a run.
-func (w *Watcher) topicConfig(image *meta.Image, topic *meta.Topic) replicas.TopicConfig {
-	config, ok := w.topics[topic.ID]
-	if !ok {
-		s := w.settings.Topic(image.Defaults, topic.Settings)
-		_, mayBeToggled := topic.Settings["write.caching"] // where a topic sets it, a client may change it
-		config = replicas.TopicConfig{
-			Durable: !s.WriteCaching && !mayBeToggled || s.FlushMessages == 1, Unclean: s.UncleanLeaderElection, Compacted: s.Compact,
-			RetentionMs: -1, RetentionBytes: -1, DeleteRetentionMs: s.DeleteRetentionMs,
-			Recreated: topic.InheritedProducersBelow > 0, ProducersExpire: w.ProducersExpire(),
-		}
-		if s.Delete {
-			config.RetentionMs, config.RetentionBytes = s.RetentionMs, s.RetentionBytes
-		}
-		w.topics[topic.ID] = config
-	}
-	return config
-}
-
-// ProducersExpire reports whether a run, with its clock jumps, can outlast producer.id.expiration.ms.
-func (w *Watcher) ProducersExpire() bool { return w.settings.ProducerIDExpiration < 24*time.Hour }
