@@ -81,7 +81,7 @@ func testACLs(t *tester) {
 		for _, try := range shuffled(t, m.attempts())[:30] {
 			try()
 		}
-		oneOf(t, m.listTopics, m.listTopics, m.listGroups, m.listTransactions)()
+		oneOf(t, m.listTopics, m.listTopics, m.listGroups, m.listTransactions, m.describeConsumerGroup, m.validateTopic, m.takeOverSession)()
 		m.delete()
 	}
 }
@@ -203,78 +203,4 @@ func (m *aclTest) delete() {
 	}
 	m.acls = slices.DeleteFunc(m.acls, func(a acl) bool { return slices.Contains(gone, a) })
 	m.anyConn().expect(request, want)
-}
-
-// listTopics requires that the guest sees just the topics that it may describe, and is told rightly what it may do (KIP-430).
-func (m *aclTest) listTopics() {
-	request := &kmsg.MetadataRequest{Version: m.version(kmsg.Metadata), IncludeTopicAuthorizedOperations: true, IncludeClusterAuthorizedOperations: true}
-	want := m.anyConn().ask(request).(*kmsg.MetadataResponse)
-	want.Topics = slices.DeleteFunc(want.Topics, func(t kmsg.MetadataResponseTopic) bool { return !m.may(opDescribe, onTopic, *t.Topic) })
-	for i, t := range want.Topics {
-		want.Topics[i].AuthorizedOperations = m.operations(onTopic, *t.Topic)
-	}
-	if want.AuthorizedOperations = m.operations(onCluster, clusterName); !m.may(opDescribe, onCluster, clusterName) {
-		want.AuthorizedOperations = 0
-	}
-	m.guest.expect(request, want)
-
-	cluster := &kmsg.DescribeClusterRequest{IncludeClusterAuthorizedOperations: true}
-	wantCluster := m.anyConn().ask(cluster).(*kmsg.DescribeClusterResponse)
-	wantCluster.ClusterAuthorizedOperations = want.AuthorizedOperations
-	m.guest.expect(cluster, wantCluster)
-
-	paged := &kmsg.DescribeTopicPartitionsRequest{ResponsePartitionLimit: 100}
-	wantPage := m.anyConn().ask(paged).(*kmsg.DescribeTopicPartitionsResponse)
-	wantPage.Topics = slices.DeleteFunc(wantPage.Topics, func(t kmsg.DescribeTopicPartitionsResponseTopic) bool { return !m.may(opDescribe, onTopic, *t.Topic) })
-	for i, t := range wantPage.Topics {
-		wantPage.Topics[i].AuthorizedOperations = m.operations(onTopic, *t.Topic)
-	}
-	m.guest.expect(paged, wantPage)
-}
-
-func (m *aclTest) operations(kind kmsg.ACLResourceType, name string) int32 {
-	return operationBits(kind, func(operation kmsg.ACLOperation) bool { return m.may(operation, kind, name) })
-}
-
-// listGroups gives both groups offsets in both topics, and requires that the guest sees only what it may describe.
-func (m *aclTest) listGroups() {
-	for _, group := range resourceNames {
-		m.anyConn().mustSucceed(m.offsetCommit(8, group, -1))
-	}
-	request := &kmsg.ListGroupsRequest{Version: m.version(kmsg.ListGroups)}
-	want := m.anyConn().mustSucceed(request).(*kmsg.ListGroupsResponse)
-	want.Groups = slices.DeleteFunc(want.Groups, func(g kmsg.ListGroupsResponseGroup) bool {
-		return !m.may(opDescribe, onCluster, clusterName) && !m.may(opDescribe, onGroup, g.Group)
-	})
-	m.guest.expect(request, want)
-
-	for _, group := range resourceNames {
-		if !m.may(opDescribe, onGroup, group) {
-			continue
-		}
-		offsets := &kmsg.OffsetFetchRequest{Version: int16(m.between(6, 9)), Group: group, Groups: []kmsg.OffsetFetchRequestGroup{{Group: group, MemberEpoch: -1}}}
-		wantOffsets := m.anyConn().mustSucceed(offsets).(*kmsg.OffsetFetchResponse)
-		wantOffsets.Topics = slices.DeleteFunc(wantOffsets.Topics, func(t kmsg.OffsetFetchResponseTopic) bool { return !m.may(opDescribe, onTopic, t.Topic) })
-		for i, g := range wantOffsets.Groups {
-			wantOffsets.Groups[i].Topics = slices.DeleteFunc(g.Topics, func(t kmsg.OffsetFetchResponseGroupTopic) bool { return !m.may(opDescribe, onTopic, t.Topic) })
-		}
-		m.guest.expect(offsets, wantOffsets)
-
-		describe := &kmsg.DescribeGroupsRequest{Version: m.versionFrom(kmsg.DescribeGroups, 3), Groups: []string{group}, IncludeAuthorizedOperations: true}
-		wantGroup := m.anyConn().mustSucceed(describe).(*kmsg.DescribeGroupsResponse)
-		wantGroup.Groups[0].AuthorizedOperations = m.operations(onGroup, group)
-		m.guest.expect(describe, wantGroup)
-	}
-}
-
-func (m *aclTest) listTransactions() {
-	for _, id := range resourceNames {
-		m.anyConn().mustSucceed(&kmsg.InitProducerIDRequest{Version: 2, TransactionalID: &id, TransactionTimeoutMillis: 60_000})
-	}
-	request := &kmsg.ListTransactionsRequest{Version: m.version(kmsg.ListTransactions), DurationFilterMillis: -1}
-	want := m.anyConn().mustSucceed(request).(*kmsg.ListTransactionsResponse)
-	want.TransactionStates = slices.DeleteFunc(want.TransactionStates, func(s kmsg.ListTransactionsResponseTransactionState) bool {
-		return !m.may(opDescribe, onTransaction, s.TransactionalID)
-	})
-	m.guest.expect(request, want)
 }

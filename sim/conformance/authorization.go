@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
@@ -40,7 +41,16 @@ func (m *aclTest) expectDenials(request kmsg.Request, want ...int16) {
 	if request.GetVersion() == 0 {
 		request.SetVersion(m.version(kmsg.Key(request.Key())))
 	}
-	got := slices.DeleteFunc(errorcodes.All(m.guest.ask(request)), func(code int16) bool {
+	response := m.guest.ask(request)
+	if encoded := response.AppendTo(nil); len(want) == len(resourceNames) && !slices.Contains(errorcodes.All(response), kerr.GroupIDNotFound.Code) {
+		// The request is about both, so the answer must name both.
+		for _, name := range resourceNames {
+			if id := m.topicIDs[name]; !bytes.Contains(encoded, []byte(name)) && !bytes.Contains(encoded, id[:]) {
+				m.guest.wrong(request, "the answer to the guest leaves out %s", name)
+			}
+		}
+	}
+	got := slices.DeleteFunc(errorcodes.All(response), func(code int16) bool {
 		return code != denialOf[onTopic] && code != denialOf[onGroup] && code != denialOf[onCluster] && code != denialOf[onTransaction]
 	})
 	want = slices.DeleteFunc(slices.Clone(want), func(code int16) bool { return code == 0 })
@@ -153,7 +163,7 @@ func (m *aclTest) addClusterAttempts(add addAttempt) {
 	add(&kmsg.DescribeACLsRequest{}, describe)
 	add(&kmsg.AlterPartitionAssignmentsRequest{}, alter)
 	add(&kmsg.UnregisterBrokerRequest{BrokerID: 99}, alter)
-	add(&kmsg.ElectLeadersRequest{Version: m.versionFrom(kmsg.ElectLeaders, 1), Topics: []kmsg.ElectLeadersRequestTopic{{Topic: "t-a", Partitions: []int32{0}}}}, alter, alter)
+	add(&kmsg.ElectLeadersRequest{Version: m.versionFrom(kmsg.ElectLeaders, 1), Topics: []kmsg.ElectLeadersRequestTopic{{Topic: "t-a", Partitions: []int32{0, 1}}}}, alter, alter, alter)
 	add(&kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "nobody", Mechanism: 1}}}, alter)
 	add(&kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{{}}}, alter)
 	add(&kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{{}}}, alter)

@@ -22,6 +22,12 @@ import (
 // settleTime is how long a cluster has to settle after a start or a change of roles.
 const settleTime = 20 * time.Second
 
+// retransmissionTime is how long the simulated network may take to deliver what was held back.
+const retransmissionTime = 500 * time.Millisecond
+
+// followerDelay is how long a follower may take to hear of a new log start offset, if no records carry it.
+const followerDelay = 50 * time.Millisecond
+
 // commonSettings make elections short, and leave leaders where they are.
 var commonSettings = map[string]string{
 	"controller.quorum.election.timeout.ms": "500", "broker.session.timeout.ms": "4000", "broker.heartbeat.interval.ms": "1000",
@@ -168,21 +174,21 @@ func (t *tester) endpoint(node int32, kind env.Port) (host string, port int32) {
 }
 
 // whileOneLags has change made through one node, and returns the node that is to be asked about it next.
-// If there are several, that is another, which gets its Raft messages late and so has to catch up.
+// If there are several, that is another, which gets its messages late and so has to catch up.
 func (t *tester) whileOneLags(change func(through *conn)) (lagging int32) {
 	nodes := shuffled(t, t.running())
 	if lagging = nodes[len(nodes)-1]; len(nodes) == 1 || t.node(lagging).View().Controller == ids.Node(lagging) {
 		change(t.conn(lagging))
 		return lagging
 	}
-	var releases []func()
-	for _, other := range nodes[:len(nodes)-1] {
-		releases = append(releases, t.cluster.HoldMessages(cluster.HostName(other), cluster.HostName(lagging), cluster.ControlMessages))
+	delay := func(d time.Duration) {
+		for _, other := range nodes[:len(nodes)-1] {
+			t.World().Network().Delay(cluster.HostName(other), cluster.HostName(lagging), d)
+		}
 	}
+	delay(Prompt / 8)
 	change(t.conn(nodes[0]))
-	for _, release := range releases {
-		t.World().After(Prompt/10, release)
-	}
+	delay(0)
 	return lagging
 }
 
@@ -216,4 +222,19 @@ func (t *tester) coordinator(kind int8) *conn {
 	t.settle()
 	t.Sleep(Prompt) // for the coordinator to load
 	return t.conn(t.anyConn().mustSucceed(request).(*kmsg.FindCoordinatorResponse).NodeID)
+}
+
+// whileHolding holds back one kind of message between a node and all others, both ways, and lets the cluster settle afterwards.
+func (t *tester) whileHolding(node int32, kinds cluster.MessageKinds, do func()) {
+	var releases []func()
+	for _, other := range t.running() {
+		a, b := cluster.HostName(node), cluster.HostName(other)
+		releases = append(releases, t.cluster.HoldMessages(a, b, kinds), t.cluster.HoldMessages(b, a, kinds))
+	}
+	do()
+	for _, release := range releases {
+		release()
+	}
+	t.Sleep(retransmissionTime)
+	t.settle()
 }

@@ -25,7 +25,24 @@ func testCompaction(t *tester) {
 		l.compact()
 		t.takeSteps(10, append(l.readSteps(), step{3, l.produceIdempotent}, step{1, l.deleteRecords})...)
 	}
-	l.checkFiles()
+	if l.checkFiles(); t.chance(3) {
+		l.compactByAge()
+	}
+}
+
+// compactByAge sets max.compaction.lag.ms, which ends the active segment and overrides min.cleanable.dirty.ratio (KIP-354).
+func (l *logTest) compactByAge() {
+	for _, p := range l.partitions {
+		for _, s := range sealedBelow(append(l.segments(p.leader, p), segment{}), p.limit(1)) {
+			p.firstDirty = s.next
+		}
+	}
+	l.setTopicConfig(logTopic, "min.compaction.lag.ms", 0)
+	l.setTopicConfig(logTopic, "max.compaction.lag.ms", checkInterval)
+	l.Sleep(6 * dueTime)
+	for _, p := range l.partitions {
+		l.readCompacted(p)
+	}
 }
 
 // compact lowers min.compaction.lag.ms until the cleaner has done all that it may.
@@ -102,7 +119,15 @@ func (l *logTest) readCompacted(p *partition) {
 		}
 	}
 	if want := l.survivors(p); !slices.Equal(records, want) {
-		l.fail(PromiseDue, "partition %d should be compacted below offset %d, which leaves the records %v, and it has %v (%v)", p.index, p.firstDirty, want, records, l.configs)
+		l.fail(PromiseDue, "partition %d should be compacted below offset %d, which leaves the records at %v, and it has others, at %v. Its segments are %+v, under %v",
+			p.index, p.firstDirty, offsetsOf(want), offsetsOf(records), l.segments(p.leader, p), l.configs)
 	}
 	p.batches = batches
+}
+
+func offsetsOf(records []record) (offsets []int64) {
+	for _, r := range records {
+		offsets = append(offsets, r.offset)
+	}
+	return offsets
 }

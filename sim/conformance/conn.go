@@ -110,6 +110,15 @@ func (c *conn) expect(request kmsg.Request, want kmsg.Response) {
 	c.compare(request, c.ask(request), want)
 }
 
+// expectTimeout requires that answer once the request's timeout has passed, and no sooner.
+func (c *conn) expectTimeout(request kmsg.Request, timeout time.Duration, want kmsg.Response) {
+	sent := c.Now()
+	c.send(request)
+	if c.compare(request, c.receive(request, timeout), want); c.Now()-sent < timeout {
+		c.wrong(request, "the answer came after %v, and was not due before %v", c.Now()-sent, timeout)
+	}
+}
+
 // mustSucceed asks, and requires an answer without errors.
 func (c *conn) mustSucceed(request kmsg.Request) kmsg.Response {
 	response := c.ask(request)

@@ -13,9 +13,10 @@ import (
 // testConnections is about all that comes before a handler: versions, frames, the order of answers, and logging in.
 func testConnections(t *tester) {
 	steps := []step{{5, t.apiVersions}, {5, t.sendUnreadable}, {2, t.pipeline}, {1, t.describeClientQuotas}, {1, t.fetchAsReplica}}
-	if t.chance(4) {
-		t.startCluster(1, false, nil)
+	if t.chance(3) {
+		t.startCluster(1, false, map[string]string{"controller.quorum.election.timeout.ms": "5000", "broker.session.timeout.ms": "20000", "broker.heartbeat.interval.ms": "5000"})
 		t.takeSteps(20, append(steps, step{3, t.useSecurityThatIsOff})...)
+		oneOf(t, t.leaveSessionIdle, t.produceLargeRequest)()
 		return
 	}
 	t.user = credential{name: "admin", password: "first", mechanism: 1, iterations: minIterations}
@@ -150,4 +151,23 @@ func (t *tester) useSecurityThatIsOff() {
 	c.expect(&kmsg.DescribeACLsRequest{Version: 1}, &kmsg.DescribeACLsResponse{ErrorCode: disabled})
 	c.expect(&kmsg.CreateACLsRequest{Version: 1, Creations: []kmsg.CreateACLsRequestCreation{{}}}, &kmsg.CreateACLsResponse{Results: []kmsg.CreateACLsResponseResult{{ErrorCode: disabled}}})
 	c.expect(&kmsg.DeleteACLsRequest{Version: 1, Filters: []kmsg.DeleteACLsRequestFilter{{}}}, &kmsg.DeleteACLsResponse{Results: []kmsg.DeleteACLsResponseResult{{ErrorCode: disabled}}})
+}
+
+// produceLargeRequest sends one that is large for its records, which is answered, and one with more parts than the limit.
+func (t *tester) produceLargeRequest() {
+	const maxParts = 200_000
+	w := write{target: target{topic: "absent", id: [16]byte{1}}, encoded: make([]byte, maxParts)}
+	for _, version := range []int16{3, 9, 13} {
+		request := produceRequest(version, 1, []write{w, w})
+		request.TransactionID = oneOf(t, nil, new("id"))
+		t.anyConn().ask(request)
+	}
+	// The topic's list of partitions, which ends this version's request, becomes maxParts without records.
+	c, request := t.anyConn(), produceRequest(8, 1, []write{w})
+	request.Topics[0].Partitions = nil
+	frame := formatter.AppendRequest(nil, request, 1)
+	frame = append(binary.BigEndian.AppendUint32(frame[:len(frame)-4], maxParts), make([]byte, 8*maxParts)...)
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
+	c.socket.Write(frame)
+	c.expectClosed("a Produce with more than 200,000 parts")
 }

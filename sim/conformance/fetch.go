@@ -123,7 +123,7 @@ func (l *logTest) fetchWhileWaiting() {
 	f := l.newFetch(p.leader)
 	oldest := slices.IndexFunc(l.transactions, func(from *producer) bool { return from.isOpenIn(p) && p.open[from.id] == p.limit(1) })
 	switch {
-	case oldest >= 0:
+	case oldest >= 0 && (len(p.open) == 1 || p.limit(1) > p.start): // Otherwise another may have begun below the log's start.
 		f.request.IsolationLevel = 1
 		f.add(l.targetOf(p), p.limit(1), maxFetchBytes)
 		f.whileWaiting(func() { l.endTransaction(l.transactions[oldest]) })

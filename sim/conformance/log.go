@@ -59,7 +59,7 @@ func testLog(t *tester) {
 	t.takeSteps(8, step{1, l.produce})
 	t.takeSteps(36, slices.Concat(l.readSteps(), []step{
 		{10, l.produce}, {3, l.producePipelined}, {8, l.produceInvalid}, {8, l.produceIdempotent}, {8, l.transact},
-		{4, l.fetchWhileWaiting}, {4, l.fetchInSession}, {3, l.deleteRecords}, {2, l.expire}, {1, l.rollByAge}, {2, l.checkFiles}, {2, l.moveLeaders},
+		{4, l.fetchWhileWaiting}, {4, l.fetchInSession}, {3, l.deleteRecords}, {2, l.expire}, {1, l.rollByAge}, {2, l.checkFiles}, {3, l.moveLeaders}, {2, l.produceWhileFollowerStalls},
 	})...)
 	if len(l.replicas) == 1 || t.chance(3) {
 		// What was acknowledged last is likeliest not to be durable, and indexes and producers must now be read from disk.
@@ -83,6 +83,7 @@ func newLogTest(t *tester, nodes int, configs map[string]string) *logTest {
 		"max.incremental.fetch.session.cache.slots": strconv.Itoa(maxSessions),
 	})
 	configs["max.message.bytes"], configs["message.timestamp.before.max.ms"] = strconv.Itoa(maxMessageBytes), strconv.Itoa(24*hour)
+	configs["max.decompressed.message.bytes"] = strconv.Itoa(2 * maxMessageBytes)
 	configs["index.interval.bytes"], configs["compression.type"] = oneOf(t, "0", "150", "400", "4096"), "producer"
 	if t.chance(5) {
 		configs["compression.type"] = oneOf(t, codecs...)

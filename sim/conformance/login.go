@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -92,11 +93,21 @@ func (t *tester) enabledMechanisms() []string {
 // logIn goes through SCRAM (RFC 5802). Unless the credential is right, that must fail at the last step.
 func (c *conn) logIn(user credential, right bool) {
 	encode := base64.StdEncoding.EncodeToString
-	c.handshake(mechanisms[user.mechanism])
+	bare := right && c.chance(4)
+	if bare {
+		c.expect(&kmsg.SASLHandshakeRequest{Mechanism: mechanisms[user.mechanism]}, &kmsg.SASLHandshakeResponse{SupportedMechanisms: c.enabledMechanisms()})
+	} else {
+		c.handshake(mechanisms[user.mechanism])
+	}
 	nonce := fmt.Sprintf("r=%x", c.Rand().Uint64())
 	first := "n=" + strings.NewReplacer("=", "=3D", ",", "=2C").Replace(user.name) + "," + nonce
 	request := &kmsg.SASLAuthenticateRequest{Version: c.version(kmsg.SASLAuthenticate), SASLAuthBytes: []byte("n,," + first)}
-	challenge := string(c.mustSucceed(request).(*kmsg.SASLAuthenticateResponse).SASLAuthBytes)
+	var challenge string
+	if bare {
+		challenge = c.exchangeTokens("n,," + first)
+	} else {
+		challenge = string(c.mustSucceed(request).(*kmsg.SASLAuthenticateResponse).SASLAuthBytes)
+	}
 	longer, parameters, _ := strings.Cut(challenge, ",")
 	if !strings.HasPrefix(longer, nonce) || longer == nonce || right && parameters != fmt.Sprintf("s=%s,i=%d", encode([]byte(salt)), user.iterations) {
 		c.wrong(request, "the challenge %q does not extend the nonce %s, or lacks the salt and the %d iterations of %s", challenge, nonce, user.iterations, user.name)
@@ -108,7 +119,22 @@ func (c *conn) logIn(user credential, right bool) {
 	transcript, proof, h := first+","+challenge+","+last, user.sign(user.salted(), "Client Key"), user.hash()
 	h.Write(proof)
 	subtle.XORBytes(proof, proof, user.sign(h.Sum(nil), transcript))
-	c.finishLogin(last+",p="+encode(proof), "v="+encode(user.sign(user.sign(user.salted(), "Server Key"), transcript)), right)
+	message, verifier := last+",p="+encode(proof), "v="+encode(user.sign(user.sign(user.salted(), "Server Key"), transcript))
+	if !bare {
+		c.finishLogin(message, verifier, right)
+	} else if got := c.exchangeTokens(message); got != verifier {
+		c.wrong(request, "the last token of a login is %q, and should be %q", got, verifier)
+	}
+}
+
+// exchangeTokens sends a message as it goes after SaslHandshake v0, in a frame with no header.
+func (c *conn) exchangeTokens(message string) string {
+	c.socket.Write(kbin.AppendBytes(nil, []byte(message)))
+	token, err := c.socket.Read(Prompt)
+	if err != nil {
+		c.fail(PromiseExact, "node %d does not answer the SASL token %q of a valid login: %v", c.to, message, err)
+	}
+	return string(token)
 }
 
 // finishLogin sends a mechanism's last message. A failure must come late, to slow down guessing, and end the connection.
@@ -122,10 +148,6 @@ func (c *conn) finishLogin(message, answer string, right bool) {
 }
 
 func (c *conn) expectRefusal(request kmsg.Request, want kmsg.Response) {
-	sent := c.Now()
-	c.send(request)
-	if c.compare(request, c.receive(request, failedLoginDelay), want); c.Now()-sent < failedLoginDelay {
-		c.wrong(request, "a login is refused after %v, and connection.failed.authentication.delay.ms is %v", c.Now()-sent, failedLoginDelay)
-	}
+	c.expectTimeout(request, failedLoginDelay, want)
 	c.expectClosed("a failed login")
 }

@@ -1,6 +1,8 @@
 package conformance
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -155,10 +157,11 @@ func (l *logTest) deleteBelow(to target, offset int64) {
 	default:
 		want.LowWatermark = p.advanceStart(offset)
 	}
-	l.conn(to.node).expect(
-		&kmsg.DeleteRecordsRequest{Version: l.version(kmsg.DeleteRecords), TimeoutMillis: oneOf[int32](l.tester, 0, 10_000), Topics: []kmsg.DeleteRecordsRequestTopic{{
-			Topic: to.topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: to.index, Offset: offset}},
-		}}},
+	c, request := l.conn(to.node), &kmsg.DeleteRecordsRequest{Version: l.version(kmsg.DeleteRecords), TimeoutMillis: oneOf[int32](l.tester, 0, 10_000), Topics: []kmsg.DeleteRecordsRequestTopic{{
+		Topic: to.topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: to.index, Offset: offset}},
+	}}}
+	c.send(request)
+	c.compare(request, c.receive(request, time.Duration(len(l.replicas)-1)*followerDelay),
 		&kmsg.DeleteRecordsResponse{Topics: []kmsg.DeleteRecordsResponseTopic{{Topic: to.topic, Partitions: []kmsg.DeleteRecordsResponseTopicPartition{want}}}})
 }
 

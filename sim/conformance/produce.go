@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/env"
+	"quipu/sim/cluster"
 )
 
 // timeStep is the distance between the timestamps that records are given, in milliseconds.
@@ -186,7 +187,7 @@ func (l *logTest) produceInvalid() {
 	version, acks := l.version(kmsg.Produce), oneOf[int16](l.tester, -1, -1, -1, -1, -1, 1, 0)
 	p, b := l.anyPartition(), l.newBatch()
 	w := l.newWrite(p, b)
-	switch l.Rand().IntN(12) {
+	switch l.Rand().IntN(14) {
 	case 0, 1:
 		w.target = l.wrongTarget(false, version >= 13)
 	case 2:
@@ -203,6 +204,10 @@ func (l *logTest) produceInvalid() {
 		b.attributes, version = zstd, int16(l.between(3, 6))
 		w = l.newWrite(p, b)
 		w.refusal = kerr.UnsupportedCompressionType
+	case 7:
+		b.attributes, b.records[0].value = 2, strings.Repeat(".", 2*maxMessageBytes) // past max.decompressed.message.bytes
+		w = l.newWrite(p, b)
+		w.refusal = kerr.InvalidRecord
 	default:
 		b.attributes = oneOf[int16](l.tester, 0, 0, 2)
 		w.encoded, w.refusal = l.malformed(b)
@@ -294,4 +299,28 @@ func (l *logTest) malformed(b *batch) ([]byte, *kerr.Error) {
 		encoded[atRecords+3] = 2 // an offset delta of 1, after the length, the attributes and the timestamp
 	}
 	return withLengthAndCRC(encoded), kerr.InvalidRecord
+}
+
+// produceWhileFollowerStalls writes a batch that cannot be committed. Nobody may see it or be told that it is safe, until it is.
+func (l *logTest) produceWhileFollowerStalls() {
+	if len(l.replicas) == 1 {
+		return
+	}
+	p, since := l.anyPartition(), l.Wall()
+	w := l.newWrite(p, l.newBatch())
+	l.whileHolding(p.leader, cluster.ReplicationMessages, func() {
+		request, timedOut := produceRequest(l.version(kmsg.Produce), -1, []write{w}), kmsg.NewProduceResponseTopicPartition()
+		request.TimeoutMillis = int32(shortWait.Milliseconds())
+		timedOut.Partition, timedOut.ErrorCode, timedOut.BaseOffset, timedOut.LogStartOffset = p.index, kerr.RequestTimedOut.Code, -1, p.start
+		l.conn(p.leader).expectTimeout(request, shortWait, &kmsg.ProduceResponse{Topics: []kmsg.ProduceResponseTopic{{
+			Topic: logTopic, TopicID: l.id, Partitions: []kmsg.ProduceResponseTopicPartition{timedOut},
+		}}})
+		f := l.newFetch(p.leader)
+		f.name([]*fetchedPartition{f.add(l.targetOf(p), max(p.start, p.end-1), maxFetchBytes)})
+		f.judge(f.ask(f.request).(*kmsg.FetchResponse), 0, false)
+		l.takeSteps(3, step{1, l.listOffsets})
+		l.deleteBelow(l.targetOf(p), p.end+1)
+	})
+	l.appendToModel(w, unknownTime)
+	l.readUnknown(p, since)
 }

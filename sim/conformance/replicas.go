@@ -2,6 +2,9 @@ package conformance
 
 import (
 	"slices"
+	"time"
+
+	"quipu/sim/cluster"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -143,4 +146,28 @@ func (m *topicsTest) unregister() {
 	m.anyConn().expect(&kmsg.UnregisterBrokerRequest{BrokerID: node}, &kmsg.UnregisterBrokerResponse{ErrorCode: code(err)})
 	m.settle()
 	m.describeCluster()
+}
+
+// askNodeThatIsCutOff requires a node that cannot reach the controller to describe what it knows, and to give up on the rest in time.
+func (m *topicsTest) askNodeThatIsCutOff() {
+	const catchUpWait = 250 * time.Millisecond
+	if !m.isRunning(learner) {
+		return
+	}
+	c, timeout, timedOut := m.conn(learner), int32(shortWait.Milliseconds()), kerr.RequestTimedOut.Code
+	m.whileHolding(learner, cluster.ControlMessages, func() {
+		switch m.Rand().IntN(4) {
+		case 0:
+			c.expectTimeout(&kmsg.CreatePartitionsRequest{TimeoutMillis: timeout, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "a", Count: 9}}}, shortWait,
+				&kmsg.CreatePartitionsResponse{Topics: []kmsg.CreatePartitionsResponseTopic{{Topic: "a", ErrorCode: timedOut}}})
+		case 1:
+			c.expectTimeout(&kmsg.ListPartitionReassignmentsRequest{TimeoutMillis: timeout}, shortWait, &kmsg.ListPartitionReassignmentsResponse{ErrorCode: timedOut})
+		case 2:
+			c.expectTimeout(&kmsg.ElectLeadersRequest{Version: 2, TimeoutMillis: timeout}, shortWait, &kmsg.ElectLeadersResponse{ErrorCode: timedOut})
+		case 3:
+			c.expectTimeout(&kmsg.DescribeTopicPartitionsRequest{Topics: []kmsg.DescribeTopicPartitionsRequestTopic{{Topic: "never"}}}, catchUpWait,
+				&kmsg.DescribeTopicPartitionsResponse{Topics: []kmsg.DescribeTopicPartitionsResponseTopic{pagedTopic("never", kerr.UnknownTopicOrPartition.Code)}})
+		}
+	})
+	m.settleAndCheck()
 }

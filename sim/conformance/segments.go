@@ -37,7 +37,7 @@ func (l *logTest) segments(node int32, p *partition) (all []segment) {
 
 // checkFiles holds every replica's segments to segment.bytes and the log start offset, and DescribeLogDirs to their sizes.
 func (l *logTest) checkFiles() {
-	l.Sleep(Prompt)
+	l.Sleep(followerDelay + Prompt)
 	p, node := l.anyPartition(), oneOf(l.tester, l.replicas...)
 	limit, _ := strconv.ParseInt(l.configs["segment.bytes"], 10, 64)
 	segments, size := l.segments(node, p), int64(0)

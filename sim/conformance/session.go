@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -115,4 +116,23 @@ func (f *fetch) closeSession() {
 	if f.chance(3) {
 		f.expectSessionError(f.request.SessionID, next, f.request.Version, kerr.FetchSessionIDNotFound)
 	}
+}
+
+// sessionRequest is a fetch in a session, of a topic that need not exist.
+func sessionRequest(id, epoch int32) *kmsg.FetchRequest {
+	request := kmsg.NewPtrFetchRequest()
+	request.Version, request.ReplicaID, request.SessionID, request.SessionEpoch = 12, -1, id, epoch
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: "absent", Partitions: []kmsg.FetchRequestTopicPartition{kmsg.NewFetchRequestTopicPartition()}}}
+	return request
+}
+
+// leaveSessionIdle requires that a session is kept while it is used every two minutes, and one that is not is dropped within four.
+func (t *tester) leaveSessionIdle() {
+	c := t.anyConn()
+	used, idle := c.ask(sessionRequest(0, 0)).(*kmsg.FetchResponse), c.ask(sessionRequest(0, 0)).(*kmsg.FetchResponse)
+	for epoch := range int32(3) {
+		t.Sleep(85 * time.Second)
+		c.expect(sessionRequest(used.SessionID, epoch+1), used)
+	}
+	c.expect(sessionRequest(idle.SessionID, 1), &kmsg.FetchResponse{ErrorCode: kerr.FetchSessionIDNotFound.Code})
 }

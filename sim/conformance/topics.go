@@ -44,7 +44,7 @@ func testTopics(t *tester) {
 	m.nodes = t.running()
 	steps := []step{
 		{4, m.create}, {6, m.createInvalid}, {3, m.delete}, {4, m.createPartitions}, {8, m.metadata}, {4, m.describeTopicPartitions},
-		{3, m.describeCluster}, {2, m.describeQuorum}, {2, m.describeLogDirs}, {4, m.reassign}, {3, m.electLeaders}, {2, m.unregister},
+		{3, m.describeCluster}, {2, m.describeQuorum}, {2, m.describeLogDirs}, {4, m.reassign}, {3, m.electLeaders}, {2, m.unregister}, {1, m.askNodeThatIsCutOff},
 	}
 	t.takeSteps(2, step{1, m.create})
 	t.takeSteps(22, steps...)
@@ -169,7 +169,10 @@ func (m *topicsTest) create() {
 			m.addPartitions(c.to, asked.Topic, count, factor, chosen)
 			want.TopicID = m.topics[asked.Topic].id
 		}
-		for i := range got.Topics { // The subject "configs" judges the inherited ones.
+		for i := range got.Topics { // The subject "configs" judges the inherited configs.
+			if request.ValidateOnly {
+				want.TopicID = got.Topics[i].TopicID
+			}
 			got.Topics[i].Configs = slices.DeleteFunc(got.Topics[i].Configs, func(c kmsg.CreateTopicsResponseTopicConfig) bool { return c.Name != retention.Name })
 		}
 		c.compare(request, got, &kmsg.CreateTopicsResponse{Topics: []kmsg.CreateTopicsResponseTopic{want}})

@@ -145,8 +145,29 @@ func (m *usersTest) logInByPlain() {
 		return
 	}
 	actingAs, password := oneOf(m.tester, "", m.user.name, "ann"), oneOf(m.tester, m.user.password, m.user.password, "wrong")
+	if m.chance(3) {
+		m.logInAtOnce(visitor.to)
+		return
+	}
 	visitor.handshake(mechanisms[0])
 	visitor.finishLogin(actingAs+"\x00"+m.user.name+"\x00"+password, "", actingAs != "ann" && password == m.user.password)
+}
+
+// logInAtOnce has more clients log in than a node hashes passwords for at a time.
+func (m *usersTest) logInAtOnce(node int32) {
+	visitors := []*conn{m.dial(node), m.dial(node), m.dial(node)}
+	for _, visitor := range visitors {
+		visitor.handshake(mechanisms[0])
+	}
+	request := &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00" + m.user.name + "\x00" + m.user.password)}
+	m.node(node).Pause(Prompt / 10) // so that it gets the requests in one turn
+	for _, visitor := range visitors {
+		visitor.send(request)
+	}
+	for _, visitor := range visitors {
+		visitor.compare(request, visitor.receive(request, 0), &kmsg.SASLAuthenticateResponse{})
+		visitor.socket.Close()
+	}
 }
 
 // misuseSASL leaves out steps of a login, or gets them wrong.
