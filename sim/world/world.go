@@ -10,12 +10,13 @@ import (
 	"quipu/net/simnet"
 )
 
-// Epoch is the wall time at which every world begins, in Unix milliseconds.
+// Epoch is the wall time at which a world begins unless [World.SetWall] says otherwise, in Unix milliseconds.
 const Epoch int64 = 1_700_000_000_000
 
 // World is one simulation. It must be used from one goroutine, and closed.
 type World struct {
 	seed       uint64
+	epoch      int64
 	now        time.Duration
 	queue      eventQueue
 	events     int64
@@ -29,7 +30,7 @@ type World struct {
 
 // New makes an empty world.
 func New(seed uint64) *World {
-	w := &World{seed: seed, streams: map[string]*rand.Rand{}, clients: map[string]*clientHost{}}
+	w := &World{seed: seed, epoch: Epoch, streams: map[string]*rand.Rand{}, clients: map[string]*clientHost{}}
 	w.network = simnet.New(w)
 	return w
 }
@@ -44,7 +45,18 @@ func (w *World) Network() *simnet.Network { return w.network }
 func (w *World) Now() time.Duration { return w.now }
 
 // Wall is the true time of day in Unix milliseconds. A machine's may differ.
-func (w *World) Wall() int64 { return Epoch + w.now.Milliseconds() }
+func (w *World) Wall() int64 { return w.epoch + w.now.Milliseconds() }
+
+// SetWall sets the true time of day, for a world that must agree with a clock outside it.
+func (w *World) SetWall(unixMilli int64) { w.epoch = unixMilli - w.now.Milliseconds() }
+
+// NextEvent is when the next event is due, as a time since the world began. With none, that is a century from now.
+func (w *World) NextEvent() time.Duration {
+	if len(w.queue.events) == 0 {
+		return w.timeAfter(forever)
+	}
+	return w.queue.events[0].at
+}
 
 // After runs f once d has passed, outside any process.
 func (w *World) After(d time.Duration, f func()) { w.queue.push(w.timeAfter(d), f) }
