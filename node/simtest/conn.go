@@ -210,7 +210,7 @@ func (c *conn) fail(err error) {
 	c.err = err
 	c.link.Close()
 	c.traffic.forget(c)
-	c.changed.Broadcast()
+	c.loop.afterStep(c.changed.Broadcast)
 }
 
 func (c *conn) reset() { c.fail(syscall.ECONNRESET) }
@@ -227,7 +227,7 @@ func (r receiver) Received(frame env.Frame) {
 	if reply := frame.Value().([]byte); r.traffic.receive(r.conn, reply) {
 		r.unread.Write(binary.BigEndian.AppendUint32(nil, uint32(len(reply))))
 		r.unread.Write(reply)
-		r.changed.Broadcast()
+		r.loop.afterStep(r.changed.Broadcast)
 	}
 }
 

@@ -15,7 +15,7 @@
 // # Design
 //
 // Each seed runs in a [testing/synctest] bubble, whose clock advances only while all
-// its goroutines wait. One of them owns the simulated world, with the real brokers in
+// its goroutines wait. One of them drives the simulated world, with the real brokers in
 // it, and sleeps in the bubble's time until the world's next event (loop.go). The
 // program's connections are queues into and out of that world (conn.go).
 //

@@ -57,7 +57,7 @@ func runSeeds(t *testing.T, first, last uint64, body func(*testing.T, *Cluster),
 	for seed := first; ; seed++ {
 		r := &seedRun{
 			options: o, seed: seed, parent: t, addresses: addresses, reportPath: os.Getenv(reportVariable), alone: first == last,
-			problems: make(chan string, 1), never: make(chan struct{}),
+			problems: make(chan string, 1), never: make(chan struct{}), work: make(chan func()), worked: make(chan struct{}),
 		}
 		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { r.run(t, body) })
 		if !passed || seed == last {
@@ -90,13 +90,32 @@ type seedRun struct {
 	// so a wait for never stops the bubble's clock.
 	problems chan string
 	never    chan struct{}
+	// work takes a function out of the bubble, and worked says that it has returned. working is set in between.
+	work    chan func()
+	worked  chan struct{}
+	working atomic.Bool
+}
+
+// runOutside runs f on a goroutine outside the bubble. The bubble's clock stands still meanwhile.
+func (r *seedRun) runOutside(f func()) {
+	r.working.Store(true)
+	r.work <- f
+	<-r.worked
+	r.working.Store(false)
 }
 
 // run runs the seed, and explains a failure.
 func (r *seedRun) run(t *testing.T, body func(*testing.T, *Cluster)) {
 	finished := make(chan struct{})
 	go func() {
+		for f := range r.work {
+			f()
+			r.worked <- struct{}{}
+		}
+	}()
+	go func() {
 		defer close(finished)
+		defer close(r.work)
 		defer r.recoverLeak()
 		synctest.Test(t, func(t *testing.T) { r.runBody(t, body) })
 	}()

@@ -27,7 +27,9 @@ var (
 	errOutside = errors.New("simtest: this goroutine is outside the seed's bubble: start it inside the function that Explore runs")
 )
 
-// loop runs the world in step with the bubble's clock. Only its goroutine touches the world.
+// loop runs the world in step with the bubble's clock. One goroutine in the bubble keeps the time, and waits
+// while another, outside it, runs each step. The brokers keep zstd decoders in pools, and a decoder that was
+// made inside one bubble would end the process when the next used its channel.
 type loop struct {
 	run   *seedRun
 	world *world.World
@@ -39,9 +41,11 @@ type loop struct {
 	mutex sync.Mutex
 	// posted waits for the next step.
 	posted []func()
-	timer  *time.Timer
-	wakeAt time.Duration
-	ended  bool
+	// wakeUps wait for the end of this step, since only a goroutine of the bubble may wake another.
+	wakeUps []func()
+	timer   *time.Timer
+	wakeAt  time.Duration
+	ended   bool
 }
 
 func newLoop(r *seedRun) *loop {
@@ -74,25 +78,37 @@ func (l *loop) isEnding() bool {
 func (l *loop) step() bool {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
+	now := time.Since(l.began)
+	l.run.runOutside(func() { l.advanceWorld(now) })
+	for _, wake := range l.wakeUps {
+		wake()
+	}
+	l.posted, l.wakeUps = nil, nil
+	if !l.ended {
+		l.wakeAfter(min(l.world.NextEvent(), now+time.Minute))
+	}
+	return !l.ended
+}
+
+func (l *loop) advanceWorld(now time.Duration) {
 	defer func() {
 		if value := recover(); value != nil {
 			l.run.abandon(fmt.Sprintf("the simulated cluster panicked, which is a bug in Quipu: %v\n\n%s", value, debug.Stack()))
 		}
 	}()
-	l.world.RunFor(time.Since(l.began) - l.world.Now())
+	l.world.RunFor(now - l.world.Now())
 	for _, f := range l.posted {
 		f()
 	}
-	clear(l.posted)
-	l.posted = l.posted[:0]
 	if l.ended {
 		l.world.Close()
-		return false
+	} else {
+		l.world.RunFor(0)
 	}
-	l.world.RunFor(0)
-	l.wakeAfter(min(l.world.NextEvent(), l.world.Now()+time.Minute))
-	return true
 }
+
+// afterStep has f called inside the bubble, for a caller inside the world.
+func (l *loop) afterStep(f func()) { l.wakeUps = append(l.wakeUps, f) }
 
 // wakeAfter has the next step be the first that comes after a time.
 func (l *loop) wakeAfter(at time.Duration) {
@@ -120,7 +136,12 @@ func (l *loop) post(f func()) error {
 func (l *loop) call(body func(*world.Task) error) error {
 	result := make(chan error, 1)
 	l.mutex.Lock()
-	err := l.post(func() { l.spawn(func(task *world.Task) { result <- body(task) }) })
+	err := l.post(func() {
+		l.spawn(func(task *world.Task) {
+			err := body(task)
+			l.afterStep(func() { result <- err })
+		})
+	})
 	l.mutex.Unlock()
 	if err != nil {
 		return err

@@ -48,7 +48,12 @@ func (r *seedRun) watch(finished <-chan struct{}) (problem string) {
 			steps, stalled, blocked = now, 0, 0
 			continue
 		}
-		stalled++
+		if stalled++; r.working.Load() {
+			if blocked = 0; stalled >= busyLooks {
+				return "the simulated cluster is spinning, which is a bug in Quipu"
+			}
+			continue
+		}
 		all := r.goroutines()
 		if busy := all.filter(goroutine.isBusy); len(busy) > 0 {
 			if blocked = 0; stalled >= busyLooks {

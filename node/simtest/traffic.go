@@ -55,7 +55,7 @@ func (t *traffic) connect(c *conn) {
 	t.open = append(t.open, c)
 	c.link = t.stack.Connect(c.node.Address(env.ClientPort), receiver{c}, receiver{c}, func() {
 		c.established = true
-		c.changed.Broadcast()
+		c.loop.afterStep(c.changed.Broadcast)
 	})
 }
 
