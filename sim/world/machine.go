@@ -53,6 +53,11 @@ func (m *Machine) Disk() *simdisk.Disk { return m.disk }
 // Up reports whether a process is running, paused or not.
 func (m *Machine) Up() bool { return m.process != nil }
 
+// LendsFiles reports whether a job of the running process, or a packet on its way, may hold one of its files.
+func (m *Machine) LendsFiles() bool {
+	return m.process.unfinishedJobs > 0 || m.host.SectionsInFlight() > 0
+}
+
 // Boot starts a process, and gives it its surroundings.
 func (m *Machine) Boot() env.Env {
 	if m.Up() {
