@@ -26,8 +26,10 @@ run: build
 
 # Tests both modules. fuzz requires the root one, so from there one command can run all packages side by side.
 # The property tests draw the same cases each time. `make properties` draws new ones.
+# The tag synctests changes franz-go's mutexes, so only simtest gets it, and only what lies between the two is compiled again.
 test:
 	RAPID_SEED=1 go test -C fuzz quipu/...
+	go test -C fuzz -tags synctests quipu/node/simtest/...
 
 # Compares Quipu with a warm Apache Kafka, which needs Linux, Java 17 and Maven.
 # Shorter runs: make bench ONLY=small NODES=1 BENCH='--rounds 3 --warm 20s'

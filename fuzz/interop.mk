@@ -1,6 +1,6 @@
 # Real Kafka clients and tools against real Quipu processes. See docs/clients.md.
 
-INTEROP = go test -C fuzz -tags interop -count=1 -parallel 3 ./interop $(if $(RUN),-v -run '$(RUN)')
+INTEROP = go test -C fuzz -tags interop -count=1 -parallel 3 ./interop ./simclients $(if $(RUN),-v -run '$(RUN)')
 
 .PHONY: interop interop-short interop-install interop-worker
 

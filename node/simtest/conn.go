@@ -51,17 +51,6 @@ func (c *Cluster) Dial(ctx context.Context, network, address string) (net.Conn, 
 	return nil, conn.opError("dial", err)
 }
 
-// A ProxyDialer has the Dial method of golang.org/x/net/proxy.Dialer, which sarama asks for.
-type ProxyDialer struct{ cluster *Cluster }
-
-// ProxyDialer gives [Cluster.Dial] in the form that takes no context.
-func (c *Cluster) ProxyDialer() ProxyDialer { return ProxyDialer{c} }
-
-// Dial connects to a node through the simulated network.
-func (d ProxyDialer) Dial(network, address string) (net.Conn, error) {
-	return d.cluster.Dial(context.Background(), network, address)
-}
-
 // conn is a program's connection to a node. The loop's mutex guards it. Its errors are those of a real
 // socket, since clients decide by them whether to retry.
 type conn struct {

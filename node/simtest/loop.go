@@ -15,6 +15,9 @@ const (
 	// Waking for every event would cost more than the events do. It is not a round number, so that a
 	// program's timers seldom fall on a step, where Go would choose which comes first.
 	stepTime = 997 * time.Microsecond
+	// While the program sends and hears nothing, steps grow to a sixteenth of that silence, up to maxIdleStep.
+	// So the brokers' heartbeats among themselves wake no goroutine, and a long sleep stays cheap.
+	maxIdleStep = 200 * time.Millisecond
 	// pollInterval is how often a task looks whether what it waits for has happened.
 	pollInterval = 20 * time.Millisecond
 	// awaitTimeout turns a wait for the cluster into a failure that says what was awaited.
@@ -44,8 +47,9 @@ type loop struct {
 	// wakeUps wait for the end of this step, since only a goroutine of the bubble may wake another.
 	wakeUps []func()
 	timer   *time.Timer
-	wakeAt  time.Duration
-	ended   bool
+	// wakeAt is the time of the next step, and activeAt that of the last in which the program had a part.
+	wakeAt, activeAt time.Duration
+	ended            bool
 }
 
 func newLoop(r *seedRun) *loop {
@@ -83,9 +87,12 @@ func (l *loop) step() bool {
 	for _, wake := range l.wakeUps {
 		wake()
 	}
-	l.posted, l.wakeUps = nil, nil
+	if len(l.posted)+len(l.wakeUps) > 0 {
+		l.posted, l.wakeUps, l.activeAt = nil, nil, now
+	}
 	if !l.ended {
-		l.wakeAfter(min(l.world.NextEvent(), now+time.Minute))
+		idleStep := min((now-l.activeAt)/16, maxIdleStep)
+		l.wakeAfter(min(max(l.world.NextEvent(), now+idleStep), now+time.Minute))
 	}
 	return !l.ended
 }

@@ -48,9 +48,9 @@ func Faults(kinds ...Fault) Option { return func(o *options) { o.faults = kinds 
 func TimeLimit(limit time.Duration) Option { return func(o *options) { o.timeLimit = limit } }
 
 func newOptions(with []Option) (o options, err error) {
-	// Fifty partitions of each internal topic would be most of a seed's work.
+	// Fifty partitions of each internal topic would be most of a short seed's work, and Raft's heartbeats most of a long one's.
 	o = options{nodes: 3, faults: allFaults, timeLimit: defaultTimeLimit, values: map[string]string{
-		"offsets.topic.num.partitions": "3", "transaction.state.log.num.partitions": "3",
+		"offsets.topic.num.partitions": "3", "transaction.state.log.num.partitions": "3", "controller.quorum.election.timeout.ms": "2000",
 	}}
 	for _, option := range with {
 		option(&o)

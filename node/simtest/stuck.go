@@ -74,7 +74,12 @@ func diagnose(all goroutines) string {
 	}
 	if locks := all.filter(goroutine.waitsForMutex); len(locks) > 0 {
 		advice := "Do not hold one across a request or a sleep: a channel with room for one value can take its place."
-		if !slices.Contains(strings.Split(buildSetting("-tags"), ","), "synctests") {
+		switch stack := locks[0].stack; {
+		case strings.Contains(stack, "/sarama."):
+			advice = "sarama holds one while it waits for a broker, so it cannot run in virtual time: test it with nodetest."
+		case strings.Contains(stack, "/kafka-go."):
+			advice = "kafka-go holds one while it waits for a group's coordinator: test a Reader that has a GroupID with nodetest."
+		case !slices.Contains(strings.Split(buildSetting("-tags"), ","), "synctests"):
 			advice = "Run `go test -tags synctests`, which franz-go needs. If the mutex is your own, do not hold it across a request or a sleep."
 		}
 		return fmt.Sprint(stuck, "for a sync.Mutex. ", advice, locks)

@@ -5,7 +5,6 @@ package simtest_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -75,7 +74,7 @@ func startWorkers(t *testing.T, config worker.Config) (stop func()) {
 				m.Emit(&kgo.Record{Topic: "invoices", Value: m.Value})
 				return nil
 			}); err != nil {
-				t.Error(fmt.Sprint("worker ", i, ": ", err))
+				t.Errorf("worker %d: %v", i, err)
 			}
 		})
 	}
