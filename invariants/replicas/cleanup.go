@@ -46,7 +46,9 @@ func (c *Checker) checkCompaction(p *partition, r *replica) *invariants.Violatio
 				youngest.Key, youngest.Offset, age, p.DeleteRetentionMs)
 		}
 	}
-	return cmp.Or(p.checkCompactionLag(r, start, c.wallMs), p.checkLastBatches(r, start))
+	// Unless the plan has producers expire sooner, they last a day from their append, which is less than an hour before its commit.
+	const earliestExpiryMs = 23 * 60 * 60 * 1000
+	return cmp.Or(p.checkCompactionLag(r, start, c.wallMs), p.checkLastBatches(r, start, c.wallMs-earliestExpiryMs))
 }
 
 // checkCompactionLag requires the replica to have, whole, each committed batch from start on that is too young for compaction.
@@ -168,7 +170,7 @@ func (p *partition) describeEarlyDeletion(r *replica, start ids.Offset, wallMs i
 		return "" // The batches may have been deleted below a high watermark from before the loss.
 	}
 	if start > p.committed.end {
-		return fmt.Sprintf("it starts at offset %d, and only those below %d are committed", start, p.committed.end)
+		return fmt.Sprintf("it has deleted offset %d, but nothing from offset %d on is committed yet", start-1, p.committed.end)
 	}
 	allowedStart := max(p.logStartOffset, p.deleteRecordsOffset)
 	if start <= allowedStart {
@@ -198,7 +200,7 @@ func (p *partition) describeEarlyDeletion(r *replica, start ids.Offset, wallMs i
 		age := wallMs - b.MaxTimestamp
 		tooBig, tooOld := retentionBytes >= 0 && bytesAfter >= retentionBytes, p.RetentionMs >= 0 && age >= p.RetentionMs
 		if !tooBig && !tooOld {
-			return fmt.Sprintf("it has dropped %v at an age of %d ms with %d bytes after it, under retention.ms=%d and retention.bytes=%d",
+			return fmt.Sprintf("it has deleted %v at an age of %d ms with %d bytes after it, which neither retention.ms=%d nor retention.bytes=%d allows",
 				b, age, bytesAfter, p.RetentionMs, retentionBytes)
 		}
 	}

@@ -26,7 +26,23 @@ function firstView() {
   const busiest = [...(own.length > 0 ? own : run.partitions)].sort((a, b) => b.roles.length - a.roles.length).at(0);
   const partition = run.partitions.find((p) => p.name === run.violation?.partition) ?? busiest;
   const election = partition?.roles.find((roles) => roles.leader && roles.leader !== partition.roles[0].leader);
-  return { from: 0, to: whole, now: run.violation?.at ?? election?.at ?? Math.round(run.end / 2), partition };
+  const [from, to] = busyStretch(run.violation?.at ?? 0);
+  const now = run.violation?.at ?? election?.at ?? Infinity;
+  return { from, to, now: now <= to ? now : Math.round(Math.min(to, run.end) / 2), partition };
+}
+
+/** The time around a moment in which no minute is idle. In a run of days, all else would be a thin line. @param {number} moment */
+function busyStretch(moment) {
+  const minute = 60e9;
+  let [from, last] = [0, 0];
+  for (const { at } of run.events) {
+    if (at - last > minute && run.end > 60 * minute) {
+      if (at > moment) return [from, last + 1e6];
+      from = at;
+    }
+    last = at;
+  }
+  return [from, whole];
 }
 
 function drawChart() {
