@@ -169,6 +169,7 @@ func (r *run) runPhases() {
 	r.checkTiming()
 	r.checkOfflineTools()
 	r.upgradeReleasedFolder()
+	r.checkConformance()
 	r.report(r.watcher.BrokenRule())
 }
 

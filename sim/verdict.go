@@ -20,6 +20,7 @@ const (
 	CheckStop         Check = "stop"
 	CheckTiming       Check = "timing"
 	CheckOfflineTools Check = "offline_tools"
+	CheckConformance  Check = "conformance"
 )
 
 // checked lists a check as made, unless a violation other than of its own promises has ended the run first.

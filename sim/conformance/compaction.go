@@ -47,7 +47,7 @@ func (l *logTest) compactByAge() {
 
 // compact lowers min.compaction.lag.ms until the cleaner has done all that it may.
 func (l *logTest) compact() {
-	l.Sleep(Prompt) // for the segments to be sealed
+	l.Sleep(dueTime) // for the segments to be sealed and synced
 	var lag int64
 	if records := l.partitions[0].records(0, l.partitions[0].end); len(records) > 0 && l.chance(3) {
 		// No record comes of age during the wait, since timestamps are a timeStep apart or very recent.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"quipu/sim/conformance"
 	"quipu/sim/workload"
 	"quipu/sim/world"
 )
@@ -49,6 +50,7 @@ func Generate(seed uint64) *Plan {
 	drawAccess(rng{world.Stream(seed, "plan: access")}, plan)
 	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
+	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))
 	return plan
 }
 

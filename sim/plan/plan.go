@@ -11,6 +11,7 @@ import (
 
 	"quipu/core/base/guard"
 	"quipu/core/base/settings"
+	"quipu/sim/conformance"
 	"quipu/sim/workload"
 
 	"quipu/sim/cluster"
@@ -42,6 +43,8 @@ type Plan struct {
 	Reckless bool `json:"reckless,omitempty"`
 	// Timed, unless empty, is a fault that strikes alone at the end of the run.
 	Timed Timed `json:"timed,omitempty"`
+	// Conformance, unless empty, is the subject on which a second cluster, without faults, is held to an exact model.
+	Conformance string `json:"conformance,omitempty"`
 	// After the faults, the cluster may be brought near the ends of its Counters, grow Old by days, and get a topic with
 	// Large partitions. Released names a folder of the first release for one more node to start on. See package aging.
 	Counters bool   `json:"counters,omitempty"`
@@ -86,6 +89,8 @@ func (p *Plan) Check() error {
 		return fmt.Errorf("a plan has from 1 to %d nodes, not %d", MaxNodes, p.Nodes)
 	case !slices.Contains([]int{1, 3, 5}, p.Voters) || p.Voters > p.Nodes:
 		return fmt.Errorf("1, 3 or 5 of a plan's %d nodes are voters, not %d", p.Nodes, p.Voters)
+	case p.Conformance != "" && !slices.Contains(conformance.Subjects(), p.Conformance):
+		return fmt.Errorf("the subject of conformance is one of %v, not %q", conformance.Subjects(), p.Conformance)
 	case p.Racks < 0:
 		return fmt.Errorf("a plan cannot have %d racks", p.Racks)
 	case h.Latency <= 0 || h.Disk <= 0 || h.Turn <= 0 || h.Window <= 0:

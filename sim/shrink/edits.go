@@ -173,6 +173,7 @@ func shrinkCluster(p *plan.Plan, _ sim.Result) []func() {
 		l.add(topic.Partitions > 1, func() { topic.Partitions-- })
 		l.add(topic.Recreated, func() { topic.Recreated = false })
 	}
+	l.add(p.Conformance != "", func() { p.Conformance = "" })
 	l.add(p.Timed != "", func() { p.Timed = "" })
 	l.add(p.Reckless, func() { p.Reckless = false })
 	return l

@@ -80,6 +80,7 @@ func (p *printer) checks(r sim.Result) {
 		{sim.CheckStop, "that every node stops"},
 		{sim.CheckTiming, "the times of the answer to a single fault"},
 		{sim.CheckOfflineTools, "log verify and log repair, on one log"},
+		{sim.CheckConformance, "every field and the time of each answer, in a cluster without faults"},
 	} {
 		if slices.Contains(r.Checked, check.name) {
 			p.line("  %-10s %s", label, check.text)

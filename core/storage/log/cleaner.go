@@ -52,6 +52,8 @@ func (c *cleaner) maybeCompact(done func(progressed bool)) (started bool) {
 	}
 	now := l.now()
 	l.writer.rollIfOld(now)
+	// Recovery may leave sealed segments that are not synced, and nothing else would sync a quiet log.
+	l.syncer.syncUpTo(l.activeSegment().Base())
 	segments, toLoad := c.cleanableSegments(now)
 	if toLoad != nil {
 		l.loadSegment(toLoad, func(err error) { done(err == nil) })
