@@ -76,7 +76,17 @@ func (d *Disk) Crash() {
 func (d *Disk) PowerOff() {
 	d.Crash()
 	// Most bugs need everything lost, some need one thing lost and the next kept.
-	keep := []float64{0, 0, 0.5, 0.5, 0.9}[d.rand.IntN(5)]
+	d.loseUnsynced([]float64{0, 0, 0.5, 0.5, 0.9}[d.rand.IntN(5)])
+}
+
+// PowerOffKeepingOnlySynced is PowerOff with nothing left to chance.
+func (d *Disk) PowerOffKeepingOnlySynced() {
+	d.Crash()
+	d.loseUnsynced(0)
+}
+
+// loseUnsynced keeps each change that is not durable with the probability keep.
+func (d *Disk) loseUnsynced(keep float64) {
 	d.loseUnsyncedNames(keep)
 	d.root.walk(func(n *inode) { n.loseUnsyncedBytes(d, keep) })
 }

@@ -12,22 +12,54 @@ import (
 // narrateAllChanges takes a snapshot of every partition, and narrates how it differs from the
 // last. Then each client narrates what it has heard since.
 func (p *player) narrateAllChanges() {
+	p.narrateController()
 	before := p.snapshots
 	p.snapshots = p.takeSnapshots()
 	for _, topic := range p.topics {
 		for _, name := range p.partitions(topic) {
 			old, now := before[name], p.snapshots[name]
-			if old != nil {
+			if old != nil && old.id == now.id {
 				p.narrateElection(name, old, now)
 				p.narrateRemovals(name, old, now)
 				p.narrateISRChange(name, old, now)
 			}
 			p.noteCommittedRecords(now)
+			p.noteLeadership(now)
+			p.recordDrawing(name)
 		}
 	}
 	for _, role := range p.clients {
 		if narrator, ok := role.(interface{ narrateChanges() }); ok {
 			narrator.narrateChanges()
+		}
+	}
+}
+
+// narrateController speaks only in a scene that is about the controller, and does not name
+// a new one: which voter wins is chance, and teaches nothing.
+func (p *player) narrateController() {
+	before, now := p.lastController, p.controller()
+	p.lastController = now
+	switch {
+	case !p.declared.mentionsController:
+	case now == ids.NoNode:
+		if p.setFact(noController); before != now {
+			p.narrate("The cluster has no controller.")
+		}
+	case now != before:
+		p.setFact(newController)
+		p.narrate("The voters elect a new controller.")
+	}
+}
+
+// noteLeadership sets the facts about who leads a partition, and who only believes so.
+func (p *player) noteLeadership(state *partitionSnapshot) {
+	if state.Leader == ids.NoNode {
+		p.setFact(leaderless)
+	}
+	for id, log := range state.logs {
+		if log.leading && id != state.Leader {
+			p.setFact(deposed)
 		}
 	}
 }
@@ -54,6 +86,7 @@ func (p *player) narrateElection(name client.Partition, old, now *partitionSnaps
 		p.setFact(elected)
 		p.narrate("%s is elected leader of %v, in epoch %d.", cluster.HostName(now.Leader), name, now.LeaderEpoch)
 		if now.PossibleLossEpoch == now.LeaderEpoch {
+			p.setFact(doubtful)
 			p.narrate("The controller warns that %s may lack committed records.", cluster.HostName(now.Leader))
 		}
 	}
@@ -118,6 +151,7 @@ func (p *player) narrateRemovals(name client.Partition, old, now *partitionSnaps
 				p.narrate("That included committed records: %s.", formatRecords(gone[rolledBack]))
 			}
 		} else if len(gone[truncated]) > 0 {
+			p.setFact(unsynced)
 			p.narrate("%s had not synced %s of %v, and has lost that.", cluster.HostName(id), formatRecords(gone[truncated]), name)
 		}
 		if is == now.bestLog() {

@@ -14,7 +14,15 @@
 // to hold it to that.
 //
 // Prose that interprets a result stands under a condition, such as "if lost:", and
-// is left out when a changed script gives another result (facts.go).
+// is left out when a changed script gives another result. An "expect" asks about the
+// same facts, and fails the play (facts.go).
+//
+// A play can also end in a [Picture] of the scene, with the lines that could come
+// next. Package playground makes a web page of that.
+//
+// To teach scripts a new kind of client, add its verbs to the table in verbs.go and its
+// facts with newFact, and hand it to addClient. It then takes part in whatever it has
+// a method for: narrateChanges, outcome, positionRows, picture and coordinatorKey.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package learn

@@ -59,21 +59,26 @@ func parseShow(w *lineArgs) action {
 			}
 		}
 		for _, name := range p.partitions(topic) {
-			p.drawPartition(name, p.snapshots[name], details, positions[name])
+			p.drawPartition(&p.transcript, name, details, positions[name])
+			state := p.snapshots[name]
+			if entries := state.bestLog().entries; len(entries) > 0 && state.retentionMs >= 0 && p.world.Wall()-entries[0].batch.MaxTimestamp > state.retentionMs {
+				p.setFact(overdue)
+			}
 		}
 	}
 }
 
-func (p *player) drawPartition(name client.Partition, state *partitionSnapshot, details []string, positions []row) {
+func (s *sceneState) drawPartition(out *transcript, name client.Partition, details []string, positions []row) {
+	state, kind := s.snapshots[name], Drawing
 	best := state.bestLog()
 	rows, end := []row{{label: name.String(), cells: map[ids.Offset]string{}}}, best.LogEndOffset
 	for _, id := range slices.Sorted(slices.Values(state.Replicas)) {
 		log := state.logs[id]
-		rows, end = append(rows, row{label: p.replicaLabel(state, id), cells: log.cells(details)}), max(end, log.LogEndOffset)
+		rows, end = append(rows, row{label: s.replicaLabel(state, id), cells: log.cells(details)}), max(end, log.LogEndOffset)
 	}
 	for _, detail := range details {
 		if cells := best.detailCells(detail); len(cells) > 0 {
-			rows = append(rows, row{label: detail, cells: cells})
+			rows, kind = append(rows, row{label: detail, cells: cells}), Table
 		}
 	}
 	if best.LogStartOffset > 0 {
@@ -90,25 +95,24 @@ func (p *player) drawPartition(name client.Partition, state *partitionSnapshot, 
 		rows[0].cells[offset] = fmt.Sprint(" ", offset)
 	}
 	for rows = append(rows, positions...); first <= end; {
-		first = p.drawBand(rows, first, end)
+		first = out.drawBand(kind, rows, first, end)
 	}
 	if len(state.Replicas) > 1 {
 		isr := nodeNames(slices.Sorted(slices.Values(state.ISR)))
-		p.line(fmt.Sprintf("%s%s%s (minimum %d)", indent, pad("ISR", labelWidth), cmp.Or(strings.Join(isr, " "), "empty"), state.minISR))
-	}
-	if len(best.entries) > 0 && state.retentionMs >= 0 && p.world.Wall()-best.entries[0].batch.MaxTimestamp > state.retentionMs {
-		p.setFact(overdue)
+		out.row(kind, fmt.Sprintf("%s%s%s (minimum %d)", indent, pad("ISR", labelWidth), cmp.Or(strings.Join(isr, " "), "empty"), state.minISR))
 	}
 }
 
-func (p *player) replicaLabel(state *partitionSnapshot, id ids.Node) string {
+func (s *sceneState) replicaLabel(state *partitionSnapshot, id ids.Node) string {
 	switch {
 	case !state.logs[id].up:
 		return cluster.HostName(id) + " down"
-	case len(p.nodes) == 1:
+	case len(s.nodes) == 1:
 		return "log"
 	case id == state.Leader:
 		return cluster.HostName(id) + " leader"
+	case state.logs[id].leading:
+		return cluster.HostName(id) + " old leader"
 	}
 	return cluster.HostName(id) + " follower"
 }
@@ -162,7 +166,7 @@ func (l *replicaLog) detailCells(name string) map[ids.Offset]string {
 }
 
 // drawBand draws as many offsets from first on as fit, and gives the one after them.
-func (p *transcript) drawBand(rows []row, first, end ids.Offset) (next ids.Offset) {
+func (p *transcript) drawBand(kind PassageKind, rows []row, first, end ids.Offset) (next ids.Offset) {
 	var widths []int
 	next = first
 	for total := 0; next <= end; next++ {
@@ -193,7 +197,7 @@ func (p *transcript) drawBand(rows []row, first, end ids.Offset) (next ids.Offse
 			text += pad(cell, columns)
 		}
 		if !r.isPointer || strings.TrimSpace(text) != "" {
-			p.line(indent + pad(r.label+" ", labelWidth) + text)
+			p.row(kind, indent+pad(r.label+" ", labelWidth)+text)
 		}
 	}
 	return next

@@ -1,8 +1,12 @@
 package learn
 
-import "strings"
+import (
+	"errors"
+	"slices"
+	"strings"
+)
 
-// fact is something that a run can bring about, and an "if" can ask about.
+// fact is something that a run can bring about, and an "if" or an "expect" can ask about.
 type fact string
 
 // factMeanings has every fact, for the parser and for docs/lessons.md.
@@ -45,6 +49,14 @@ var (
 	recognized       = newFact("recognized", "A worker knew a record for a repeat, and skipped it.")
 	blamed           = newFact("blamed", "A worker gave up on a record that had killed its predecessors.")
 	deadLettered     = newFact("dead-lettered", "A worker wrote a dead letter.")
+	leaderless       = newFact("leaderless", "A partition was left with no leader.")
+	deposed          = newFact("deposed", "A replica took itself for the leader after it had been replaced.")
+	doubtful         = newFact("doubtful", "The controller warned that a new leader may lack committed records.")
+	newController    = newFact("new-controller", "The voters elected a controller.")
+	noController     = newFact("no-controller", "The cluster was left with no controller.")
+	unsynced         = newFact("unsynced", "A power cut took records that a node had not synced.")
+	exited           = newFact("exited", "A broker stopped by itself.")
+	interrupted      = newFact("interrupted", "A member gave up a partition, only to get it back.")
 	lost             = newFact("lost", "An outcome found a record lost.")
 	doubled          = newFact("doubled", "An outcome found a record stored, read or handled twice.")
 	alike            = newFact("alike", "An outcome found two workers that had committed the same, and handled different records.")
@@ -52,26 +64,78 @@ var (
 	reordered        = newFact("reordered", "An outcome found that for the records of one key.")
 )
 
-func parseIf(w *lineArgs) action {
-	conditions, text, found := strings.Cut(w.text, ":")
-	if !found || strings.TrimSpace(text) == "" {
-		w.failWithUsage("the colon or the text is missing")
-	}
-	wanted := map[fact]bool{}
-	for condition := range strings.SplitSeq(conditions, ",") {
-		name, negated := strings.CutPrefix(strings.TrimSpace(condition), "not ")
+// outcomeFacts are found only by summing a client up.
+var outcomeFacts = []fact{lost, doubled, alike, shuffled, reordered}
+
+// condition is a fact, or with holds unset its absence.
+type condition struct {
+	fact  fact
+	holds bool
+}
+
+// conditions parses "[not] FACT, ...".
+func (w *lineArgs) conditions(text string) (all []condition) {
+	for part := range strings.SplitSeq(text, ",") {
+		name, negated := strings.CutPrefix(strings.TrimSpace(part), "not ")
 		if factMeanings[fact(name)] == "" {
 			w.failf("%.40q is no fact; there are %s", name, joinList(sortedKeys(factMeanings), "and"))
 		}
-		wanted[fact(name)] = !negated
+		w.mentionsController = w.mentionsController || fact(name) == newController || fact(name) == noController
+		all = append(all, condition{fact(name), !negated})
 	}
+	return all
+}
+
+func (p *player) unmet(c condition) bool { return p.facts[c.fact] != c.holds }
+
+func parseIf(w *lineArgs) action {
+	before, text, found := strings.Cut(w.text, ":")
+	if text = strings.TrimSpace(text); !found || text == "" {
+		w.failWithUsage("the colon or the text is missing")
+	}
+	wanted := w.conditions(before)
 	return func(p *player) {
-		for f, holds := range wanted {
-			if p.facts[f] != holds {
-				return
+		if !slices.ContainsFunc(wanted, p.unmet) {
+			p.result.remarks = append(p.result.remarks, text)
+			p.paragraph(text)
+			p.recordText(text)
+		}
+	}
+}
+
+// ErrUnmet is in the error of a play that an "expect" has ended.
+var ErrUnmet = errors.New("expected")
+
+func parseExpect(w *lineArgs) action {
+	if w.text == "" {
+		w.failWithUsage("a fact is missing")
+	}
+	wanted := w.conditions(w.text)
+	w.plain = nil
+	return func(p *player) {
+		p.narrateAllChanges()
+		if slices.ContainsFunc(wanted, func(c condition) bool { return slices.Contains(outcomeFacts, c.fact) }) {
+			p.sumUpQuietly()
+		}
+		for _, c := range wanted {
+			if p.unmet(c) && c.holds {
+				p.fail("%w %s, but this has not happened: %s", ErrUnmet, c.fact, factMeanings[c.fact])
+			} else if p.unmet(c) {
+				p.fail("%w not %s, but this has happened: %s", ErrUnmet, c.fact, factMeanings[c.fact])
 			}
 		}
-		p.result.remarks = append(p.result.remarks, strings.TrimSpace(text))
-		p.paragraph(text)
+	}
+}
+
+// summarizer is a client that can be summed up. That sets the outcomeFacts.
+type summarizer interface{ outcome() string }
+
+// sumUpQuietly sums up again the clients whose outcomes the step has asked for, or else all of them.
+// Without that, "expect not lost" would hold in any script that never looks.
+func (p *player) sumUpQuietly() {
+	for _, role := range p.clients {
+		if s, ok := role.(summarizer); ok && (len(p.summedUp) == 0 || slices.Contains(p.summedUp, s)) {
+			s.outcome()
+		}
 	}
 }

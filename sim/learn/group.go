@@ -10,11 +10,19 @@ import (
 	"quipu/sim/client"
 )
 
-// group is a consumer group of the protocol in which the coordinator assigns the partitions (KIP-848).
+// classicSession is the session timeout of a member under the classic protocol. Its heartbeats are then 3 s apart, as Kafka's are.
+const classicSession = 15 * time.Second
+
+// nobody labels the committed offset of a partition that has no owner.
+const nobody = "(nobody)"
+
+var protocols = map[string]client.GroupProtocol{"consumer": client.ConsumerProtocol, "classic": client.Eager, "cooperative": client.Cooperative}
+
+// group is a consumer group. All its members use one of the protocols.
 type group struct {
 	*player
-	name, topic string
-	members     []*member
+	name, topic, protocol string
+	members               []*member
 	// narratedUnowned are the partitions that the transcript last reported as having no owner.
 	narratedUnowned []int32
 }
@@ -27,14 +35,16 @@ type member struct {
 	consumer   *client.Consumer
 	alive      bool
 	received   []readRecord
+	// revoked are the partitions that it has given up or lost since the last narration.
+	revoked []int32
 	// What the transcript has said of it so far.
 	narratedAssignment string
 	narratedCount      int
 }
 
 func parseGroup(w *lineArgs) action {
-	name, topic := w.declare(aGroup), w.name(aTopic)
-	return func(p *player) { p.addClient(name, &group{player: p, name: name, topic: topic}) }
+	name, topic, protocol := w.declare(aGroup), w.name(aTopic), w.choice("protocol", "consumer", "classic", "cooperative")
+	return func(p *player) { p.addClient(name, &group{player: p, name: name, topic: topic, protocol: protocol}) }
 }
 
 func parseJoin(w *lineArgs) action {
@@ -44,10 +54,11 @@ func parseJoin(w *lineArgs) action {
 		m := &member{scriptedClient: p.newClient(name), group: g, alive: true}
 		m.consumer = client.NewConsumer(m.client, client.ConsumerOptions{MaxWait: settleTime / 5, MinBytes: 1, MaxBytes: 1 << 20})
 		m.membership = client.NewMember(m.client, client.MemberOptions{
-			Group: g.name, Topics: []string{g.topic}, Protocol: client.ConsumerProtocol, RebalanceTimeout: time.Minute,
+			Group: g.name, Topics: []string{g.topic}, Protocol: protocols[g.protocol], SessionTimeout: classicSession, RebalanceTimeout: time.Minute,
 			OnRevoked: func(partitions []client.Partition, _ bool) {
 				for _, partition := range partitions {
 					m.consumer.Unassign(partition)
+					m.revoked = append(m.revoked, partition.Index)
 				}
 			},
 		})
@@ -61,7 +72,11 @@ func parseJoin(w *lineArgs) action {
 
 // awaitRebalance lets enough heartbeats pass for one member to give a partition up, and another to get it.
 func (g *group) awaitRebalance() {
-	g.passTime(2*g.settings.Group(nil).HeartbeatInterval + 4*settleTime)
+	if g.protocol == "consumer" {
+		g.passTime(2*g.settings.Group(nil).HeartbeatInterval + 4*settleTime)
+	} else {
+		g.passTime(classicSession)
+	}
 }
 
 func (m *member) pollOnce() bool {
@@ -148,6 +163,11 @@ func (g *group) owner(partition client.Partition) string {
 
 func (g *group) narrateChanges() {
 	for _, m := range g.members {
+		if regained := slices.DeleteFunc(m.assignment(), func(index int32) bool { return !slices.Contains(m.revoked, index) }); len(regained) > 0 {
+			g.setFact(interrupted)
+			g.narrate("%s had to stop reading %s, only to get the same back.", m.name, namePartitions(regained))
+		}
+		m.revoked = nil
 		if assigned := namePartitions(m.assignment()); m.alive && assigned != m.narratedAssignment {
 			g.setFact(moved)
 			g.facts[idle] = g.facts[idle] || len(m.assignment()) == 0
@@ -183,7 +203,7 @@ func (g *group) positionRows(topic string) map[client.Partition]row {
 	}
 	places := g.committedOffsetRows("", g.name, topic)
 	for partition, r := range places {
-		r.label = cmp.Or(g.owner(partition), "(nobody)")
+		r.label = cmp.Or(g.owner(partition), nobody)
 		places[partition] = r
 	}
 	return places

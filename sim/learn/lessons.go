@@ -13,8 +13,8 @@ var lessons embed.FS
 // Names lists the lessons, in the order in which they build on each other.
 func Names() []string {
 	return []string{
-		"offsets", "ordering", "batching", "acks", "isr", "failover", "retention", "compaction",
-		"idempotence", "delivery", "transactions", "groups", "lag", "dead-letters",
+		"offsets", "ordering", "batching", "acks", "fsync", "isr", "failover", "split-brain", "controller", "unclean-election",
+		"retention", "compaction", "idempotence", "delivery", "transactions", "groups", "rebalance", "lag", "dead-letters",
 	}
 }
 

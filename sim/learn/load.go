@@ -41,13 +41,13 @@ func parseLoad(w *lineArgs) action {
 		slices.Sort(waits)
 		const format = indent + "%9s %6s %7s | %9s %12s %15s"
 		if p.block("load", true) {
-			p.line(fmt.Sprintf(format, "records/s", "batch", "linger", "requests", "median wait", "all done after"))
+			p.row(Table, fmt.Sprintf(format, "records/s", "batch", "linger", "requests", "median wait", "all done after"))
 		}
 		cells := []any{
 			strconv.Itoa(l.rate), strconv.Itoa(l.batch), formatDuration(l.linger),
 			formatApproximate(float64(requests)), formatApproximate(waits[len(waits)/2].Seconds()*1000) + "ms", formatApproximate(took.Seconds()) + "s",
 		}
-		p.line(fmt.Sprintf(format, cells...))
+		p.row(Table, fmt.Sprintf(format, cells...))
 		p.result.Measurements = append(p.result.Measurements, Measurement{requests, took, waits[len(waits)/2]})
 		p.passTime(settleTime)
 	}

@@ -1,7 +1,6 @@
 package learn
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -16,6 +15,8 @@ type Options struct {
 	Seed uint64
 	// Timeline asks for the result to have one.
 	Timeline bool
+	// Picture asks for the result to have one.
+	Picture bool
 }
 
 // Result is what came of a play.
@@ -24,8 +25,12 @@ type Result struct {
 	Outcomes []Outcome
 	// Measurements has one for each load.
 	Measurements []Measurement
-	// Timeline has the scenes one after another.
+	// Timeline is that of the first scene, and holds the later ones.
 	Timeline *report.Timeline
+	// Picture is of the last scene as the play ended, or nil if that had no cluster.
+	Picture *Picture
+	// Passages are the transcript, for a reader that lays it out itself.
+	Passages []Passage
 
 	// remarks are the paragraphs whose conditions held.
 	remarks []string
@@ -45,17 +50,16 @@ type player struct {
 	transcript
 	// sceneState is nil until the scene has a cluster.
 	*sceneState
-	options  Options
-	recorder *report.Recorder
-	result   Result
+	options Options
+	result  Result
 
 	sceneTitle string
 	steps      int
 	facts      map[fact]bool
-	// What the earlier scenes took.
-	clusters int
-	elapsed  time.Duration
-	effort   int64
+	// summedUp are the clients whose outcomes this step has asked for.
+	summedUp []summarizer
+	// effort is what the earlier scenes took, and the work outside this one's world.
+	effort int64
 }
 
 // failure is what [player.fail] panics with.
@@ -64,38 +68,37 @@ type failure struct{ error }
 // fail ends the play with an error about the present line. A client's task must not call it.
 func (p *player) fail(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
 
-// Play writes the script's transcript as it goes. A line that cannot be carried out
-// ends it with a [*LineError].
+// Play writes the script's transcript as it goes. A line that cannot be carried out, or an
+// expectation that is not met, ends it with a [*LineError]. The result then has all up to there.
 func (s *Script) Play(out io.Writer, options Options) (Result, error) {
 	p := &player{transcript: transcript{out: out}, options: options, facts: map[fact]bool{}}
-	if options.Timeline {
-		p.recorder = report.NewRecorder()
-	}
 	defer p.endScene()
-	for _, step := range s.steps {
+	err := p.playSteps(s.steps)
+	p.result.Passages = p.passages
+	if options.Picture && p.sceneState != nil {
+		_ = p.runAction((*player).takePicture) // A play that is out of effort gets one without the groups' offsets.
+	}
+	if p.endScene(); options.Timeline {
+		p.result.titleTimeline(s.Question, err)
+	}
+	return p.result, err
+}
+
+func (p *player) playSteps(steps []step) error {
+	for i, step := range steps {
+		p.position = i
 		if err := p.runAction(step.act); err != nil {
-			return p.result, &LineError{Line: step.line, Err: err}
+			return &LineError{Line: step.number, Err: err}
 		}
 		if p.err != nil {
-			return p.result, p.err
+			return p.err
 		}
 	}
-	if p.endScene(); p.recorder == nil {
-		return p.result, nil
-	}
-	timeline, err := p.recorder.Finish(p.elapsed, nil)
-	if err != nil {
-		return p.result, err
-	}
-	timeline.Title, timeline.Unjudged, p.result.Timeline = cmp.Or(s.Question, "A lesson"), true, timeline
-	for _, o := range p.result.Outcomes {
-		timeline.Facts = append(timeline.Facts, o.String())
-	}
-	return p.result, nil
+	return nil
 }
 
 func (o Outcome) String() string {
-	text := strings.ReplaceAll(o.Text, noBreakSpace, " ")
+	text := breakable(o.Text)
 	if o.Scene == "" {
 		return text
 	}
@@ -109,11 +112,11 @@ func (p *player) runAction(act action) (err error) {
 		case failure:
 			err = value.error
 		default:
-			if p.sceneState == nil || len(p.without) == 0 {
+			if p.sceneState == nil || len(p.declared.without) == 0 {
 				panic(value)
 			}
 			cause, _, _ := strings.Cut(fmt.Sprint(value), "\n")
-			err = fmt.Errorf("without %s, a broker panics: %s", p.without[0], cause)
+			err = fmt.Errorf("without %s, a broker panics: %s", joinList(p.declared.without, "and"), cause)
 		}
 	}()
 	act(p)
@@ -122,24 +125,26 @@ func (p *player) runAction(act action) (err error) {
 
 func (p *player) beginScene(title string) {
 	p.endScene()
-	p.sceneTitle, p.steps = title, 0
+	p.sceneTitle, p.steps, p.summedUp = title, 0, nil
 	clear(p.facts)
 	p.heading(title, "-")
 }
 
 func (p *player) beginStep(title string) {
-	p.steps++
+	p.steps, p.summedUp = p.steps+1, nil
 	clear(p.facts)
-	p.facts[unguarded] = p.sceneState != nil && len(p.without) > 0
+	p.facts[unguarded] = p.sceneState != nil && len(p.declared.without) > 0
 	p.block("step", false)
-	p.wrap(fmt.Sprintf("%d. ", p.steps), title)
+	number := fmt.Sprintf("%d. ", p.steps)
+	p.wrap(Step, number, title)
+	p.recordText(number + title)
 }
 
 // narrate adds a line to the account of what happens, and to the timeline.
 func (p *player) narrate(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
-	p.item("   * ", text)
-	p.world.Tracef("lesson", "%s", text)
+	p.item(Event, "   * ", text)
+	p.recordText(text)
 }
 
 func (p *player) setFact(f fact) { p.facts[f] = true }
@@ -161,7 +166,8 @@ func labelled(label string, records []string) string {
 
 func (p *player) printOutcome(text string) {
 	p.result.Outcomes = append(p.result.Outcomes, Outcome{p.sceneTitle, text})
-	p.item("  => ", text)
+	p.item(Conclusion, "  => ", text)
+	p.recordText("=> " + text)
 }
 
 func (p *player) printRule(rule string) {
@@ -171,7 +177,7 @@ func (p *player) printRule(rule string) {
 			if i == 0 || o.Scene != outcomes[i-1].Scene {
 				p.paragraph(strings.TrimSpace(o.Scene))
 			}
-			p.wrap("  => ", o.Text)
+			p.wrap(Conclusion, "  => ", o.Text)
 		}
 	}
 	p.heading("The rule", "-")

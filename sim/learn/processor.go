@@ -15,8 +15,8 @@ import (
 // only its transactional id stands between it and another that does the same work.
 type processor struct {
 	*scriptedClient
-	input, output string
-	transactor    *client.TxnProducer
+	input, output, id string
+	transactor        *client.TxnProducer
 	// position is nil unless a transaction is open, and is then how far that has read.
 	position []client.CommittedOffset
 	// first says that it is the scene's first processor of its input.
@@ -32,7 +32,7 @@ func parseProcessor(w *lineArgs) action {
 		w.failf("an id can have at most %d bytes", maxNameLength)
 	}
 	return func(p *player) {
-		pr := &processor{scriptedClient: p.newClient(name), input: input, output: output, first: true}
+		pr := &processor{scriptedClient: p.newClient(name), input: input, output: output, id: options.ID, first: true}
 		for _, role := range p.clients {
 			if other, ok := role.(*processor); ok && other.input == input {
 				pr.first = false

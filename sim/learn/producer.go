@@ -18,8 +18,8 @@ import (
 // producer sends what the script has it write, and retries while the script goes on.
 type producer struct {
 	*scriptedClient
-	sender *client.Producer
-	topic  string
+	sender      *client.Producer
+	topic, acks string
 	// roundRobin counts the records without a key, which go to the partitions in turn.
 	roundRobin int
 }
@@ -59,7 +59,7 @@ func parseProducer(w *lineArgs) action {
 		w.failf("an idempotent producer needs acks=all")
 	}
 	return func(p *player) {
-		pr := &producer{scriptedClient: p.newClient(name), topic: topic}
+		pr := &producer{scriptedClient: p.newClient(name), topic: topic, acks: acks}
 		pr.sender = client.NewProducer(pr.client, options)
 		pr.runOnTask(pr.connect)
 		pr.background = pr.send
@@ -71,7 +71,7 @@ func parseProducer(w *lineArgs) action {
 func (pr *producer) connect() {
 	_ = pr.retry(func(c *client.Client) error { return c.Metadata.Refresh(pr.topic) }) // A write tries again.
 	for _, n := range pr.nodes {
-		if n.Up() {
+		if n.Up() && !pr.suffers(n.ID, paused) {
 			_, _ = pr.client.Request(n.Address(env.ClientPort), kmsg.NewPtrMetadataRequest())
 		}
 	}
@@ -206,16 +206,26 @@ func (pr *producer) outcome() string {
 		}
 	}
 	text := labelled("Acknowledged", acked)
+	if slices.ContainsFunc(pr.sent, func(s *sentBatch) bool { return s.producer != pr }) {
+		text = labelled("Acknowledged to "+pr.name, acked)
+	}
 	if len(open) > 0 {
 		text += " " + labelled("Not acknowledged", open)
 	}
 	return text + pr.describeFinding(lost, "Lost", missing) + pr.describeFinding(doubled, "Stored twice", twice)
 }
 
-// survives reports whether a record is where it was acknowledged, or has gone the
-// way that its topic's settings ask for.
+// survives reports whether a record is where it was acknowledged, or has gone the way that its
+// topic's settings ask for. While nobody leads, any replica that has it may yet be elected.
 func (s *sentBatch) survives(i int) bool {
-	log := s.producer.snapshots[s.Partition].bestLog()
+	state := s.producer.snapshots[s.Partition]
+	if best := state.bestLog(); best.leading {
+		return s.survivesIn(best, i)
+	}
+	return slices.ContainsFunc(state.Replicas, func(id ids.Node) bool { return s.survivesIn(state.logs[id], i) })
+}
+
+func (s *sentBatch) survivesIn(log *replicaLog, i int) bool {
 	if s.Offset < 0 {
 		return log.LogStartOffset > 0 || slices.ContainsFunc(log.entries, func(e logEntry) bool { return e.text == s.records[i] })
 	}

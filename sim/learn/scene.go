@@ -9,10 +9,12 @@ import (
 	"time"
 
 	"quipu/core/base/guard"
+	"quipu/core/base/ids"
 	"quipu/core/base/settings"
 	"quipu/core/cluster/meta"
 	"quipu/sim/client"
 	"quipu/sim/cluster"
+	"quipu/sim/report"
 	"quipu/sim/world"
 )
 
@@ -21,6 +23,8 @@ const (
 	settleTime = 500 * time.Millisecond
 	// actionTimeout is how long an action waits for a cluster that may never answer.
 	actionTimeout = 20 * time.Second
+	// maxWorlds is how many startCluster tries.
+	maxWorlds = 20
 )
 
 // sceneState is one scene's world.
@@ -28,8 +32,13 @@ type sceneState struct {
 	world    *world.World
 	cluster  *cluster.Cluster
 	settings *settings.Node
-	without  []string
+	// declared is what the parser has found in all the scene's lines.
+	declared *scope
 	nodes    []*node
+	// recorder is nil unless a timeline is wanted.
+	recorder *report.Recorder
+	// lastController is the controller as of the last snapshot.
+	lastController ids.Node
 
 	// clientsByName has the clients by name, and clients has them in the order of their making.
 	clientsByName map[string]any
@@ -43,14 +52,14 @@ type sceneState struct {
 	committedRecords map[recordID]bool
 	// sent has every batch of the scene's producers, in order.
 	sent []*sentBatch
-	// undoFaults end the faults that are still in force.
-	undoFaults []func()
+	// faults are those in force, and cuts counts them for each link.
+	faults []*fault
+	cuts   map[link]int
 }
 
 // node is a node of the scene's cluster, with what the script has done to it.
 type node struct {
 	*cluster.Node
-	stalled bool
 	// exitErr is why the broker has stopped by itself, or nil.
 	exitErr error
 }
@@ -64,12 +73,10 @@ func parseCluster(w *lineArgs) action {
 	}
 	nodes, latency := w.number("nodes", 1, 1, maxNodes), w.time("latency", time.Millisecond, 10*time.Microsecond, 10*time.Millisecond)
 	w.nodes = nodes
-	var without []string
+	scene := w.scope
 	if name := w.option("without", ""); name != "" {
-		without = []string{name}
+		w.switchOff(name)
 	}
-	_, err := guard.New(without, nil)
-	w.check(err)
 	given, values := w.settings(), maps.Clone(smallCluster)
 	maps.Copy(values, given)
 	for _, name := range sortedKeys(values) {
@@ -80,23 +87,50 @@ func parseCluster(w *lineArgs) action {
 	resolved, err := settings.NewNode(values)
 	w.check(err)
 	return func(p *player) {
-		if p.startCluster(nodes, latency, resolved, without); len(given) > 0 {
+		if p.startCluster(nodes, latency, resolved, scene); len(given) > 0 {
 			p.narrate("The cluster has %s. It sets %s.", plural(nodes, "node"), listSettings(given))
 		}
-		if len(without) > 0 {
+		for _, name := range scene.without {
 			p.setFact(unguarded)
-			p.narrate("The safeguard %s is switched off.", without[0])
+			p.narrate("The safeguard %s is switched off.", name)
 		}
 	}
 }
 
-func (p *player) startCluster(nodes int, latency time.Duration, resolved *settings.Node, without []string) {
-	p.clusters++
-	p.sceneState = &sceneState{world: world.New(p.options.Seed*maxLines + uint64(p.clusters)), settings: resolved, without: without, clientsByName: map[string]any{}, committedRecords: map[recordID]bool{}}
-	p.world.RunFor(p.elapsed) // A timeline has this scene after the last.
-	p.world.Network().Latency = latency
+func (w *lineArgs) switchOff(safeguard string) {
+	_, err := guard.New([]string{safeguard}, nil)
+	if w.check(err); !slices.Contains(w.without, safeguard) {
+		w.without = append(w.without, safeguard)
+	}
+}
+
+func parseWithout(w *lineArgs) action {
+	w.switchOff(w.next("a safeguard"))
+	return func(*player) {}
+}
+
+// startCluster owes nothing to earlier scenes, so a scene plays the same when it is copied out of its script.
+//
+// Which voter wins the first election is chance, though mostly n1 does. It tries one world after another
+// until that is so, or "crash controller" would mean another node after any change to the broker's timing.
+func (p *player) startCluster(nodes int, latency time.Duration, resolved *settings.Node, declared *scope) {
 	// An even count of voters is no safer than one fewer, so the last of those is a learner.
-	config := cluster.Config{Nodes: nodes, Voters: nodes - 1 + nodes%2, Settings: resolved, Without: without}
+	config := cluster.Config{Nodes: nodes, Voters: nodes - 1 + nodes%2, Settings: resolved, Without: declared.without}
+	for attempt := range uint64(maxWorlds) {
+		p.closeWorld()
+		if p.formCluster(world.New(p.options.Seed*maxWorlds+attempt), latency, config, declared); p.controller() == 1 {
+			break
+		}
+	}
+	p.operator, p.lastController = p.newClient("(operator)"), p.controller()
+}
+
+func (p *player) formCluster(w *world.World, latency time.Duration, config cluster.Config, declared *scope) {
+	p.sceneState = &sceneState{
+		world: w, settings: config.Settings, declared: declared,
+		clientsByName: map[string]any{}, committedRecords: map[recordID]bool{}, cuts: map[link]int{},
+	}
+	p.world.Network().Latency = latency
 	p.cluster, _ = cluster.New(p.world, config) // The parser has checked the safeguard's name.
 	for _, n := range p.cluster.Nodes {
 		p.nodes = append(p.nodes, &node{Node: n})
@@ -108,14 +142,19 @@ func (p *player) startCluster(nodes int, latency time.Duration, resolved *settin
 	if !p.await(p.cluster.Formed, 3*actionTimeout) {
 		p.fail("with these settings the cluster does not start")
 	}
-	p.operator = p.newClient("(operator)")
 }
 
 // endScene ends the scene's world, if there is one.
 func (p *player) endScene() {
 	if p.sceneState != nil {
-		p.elapsed, p.effort = p.world.Now(), p.effort+p.world.Events()
 		p.stopRecording()
+		p.closeWorld()
+	}
+}
+
+func (p *player) closeWorld() {
+	if p.sceneState != nil {
+		p.effort += p.world.Events()
 		p.world.Close()
 		p.sceneState = nil
 	}
@@ -130,14 +169,28 @@ func (s *sceneState) image() *meta.Image {
 
 // await runs the world until done reports true, and reports false if the limit comes first.
 func (p *player) await(done func() bool, limit time.Duration) bool {
-	held := p.world.RunUntil(func() bool { return done() || p.overBudget() }, limit)
-	p.chargeEffort(0)
-	for _, n := range p.nodes {
-		if n.exitErr != nil {
-			p.fail("%s has stopped: %w", n.Name(), n.exitErr)
+	hasExited := func(n *node) bool { return n.exitErr != nil }
+	for until := p.world.Now() + limit; ; {
+		p.world.RunUntil(func() bool { return done() || p.overBudget() || slices.ContainsFunc(p.nodes, hasExited) }, until-p.world.Now())
+		p.chargeEffort(0)
+		i := slices.IndexFunc(p.nodes, hasExited)
+		if i < 0 {
+			return done()
 		}
+		p.handleExit(p.nodes[i])
 	}
-	return held
+}
+
+// handleExit ends the process of a broker that has stopped by itself, as one does that refuses its data folder.
+func (p *player) handleExit(n *node) {
+	err := n.exitErr
+	if n.exitErr = nil; p.operator == nil {
+		p.fail("%s has stopped: %w", n.Name(), err)
+	}
+	n.Crash()
+	p.setFact(exited)
+	p.recordFault(n.Name(), "stops")
+	p.narrate("%s stops by itself: %v.", n.Name(), err)
 }
 
 // poll is await, with actionTimeout, for a condition that is too costly to try after every event.

@@ -50,8 +50,8 @@ type Script struct {
 
 // step is what one line does.
 type step struct {
-	line int
-	act  action
+	line
+	act action
 }
 
 // An action is given the play so far. It reports trouble with [player.fail].
@@ -85,11 +85,11 @@ func Parse(source []byte) (*Script, error) {
 	if len(source) > MaxScriptBytes {
 		return nil, fmt.Errorf("a script can have at most %d bytes", MaxScriptBytes)
 	}
-	text, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), source)
+	text, err := Decode(source)
 	if err != nil {
 		return nil, err
 	}
-	lines, err := splitLines(string(text))
+	lines, err := splitLines(text)
 	if err != nil {
 		return nil, err
 	}
@@ -109,11 +109,17 @@ func Parse(source []byte) (*Script, error) {
 	return p.script, nil
 }
 
-var lineEnd = regexp.MustCompile(`\r\n?|\n`)
+// Decode gives a script's file as text, without a byte order mark, and with \n for every line end.
+func Decode(source []byte) (string, error) {
+	text, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), source)
+	return lineEnd.ReplaceAllString(string(text), "\n"), err
+}
+
+var lineEnd = regexp.MustCompile(`\r\n?`)
 
 // splitLines drops what is only for the eye, and joins each continuation to its line.
 func splitLines(source string) (lines []line, err error) {
-	for i, text := range lineEnd.Split(source, -1) {
+	for i, text := range strings.Split(source, "\n") {
 		l := line{number: i + 1}
 		if !utf8.ValidString(text) {
 			return nil, l.errorf("this is not UTF-8; save the script in that encoding")
@@ -237,6 +243,10 @@ type scope struct {
 	nodes   int
 	names   map[string]nameKind
 	records int
+	// without names the safeguards that are off. The cluster starts only when all lines have been read.
+	without []string
+	// mentionsController says that some line names that role, or asks about it.
+	mentionsController bool
 }
 
 func newScope() *scope { return &scope{names: map[string]nameKind{}} }
@@ -254,6 +264,6 @@ func (p *parser) parseLine(l line) error {
 	if err := w.finish(); err != nil {
 		return &LineError{Line: l.number, Err: err}
 	}
-	p.script.steps = append(p.script.steps, step{l.number, act})
+	p.script.steps = append(p.script.steps, step{l, act})
 	return nil
 }

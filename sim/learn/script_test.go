@@ -59,7 +59,14 @@ func TestAWrongScriptIsRefusedBeforeItPlays(t *testing.T) {
 		{shop + "producer p orders acks=2", 4, "acks takes all, 1 or 0"},
 		{shop + "producer p orders acks=1 idempotent=yes", 4, "needs acks=all"},
 		{shop + "producer p orders ack=1", 4, `no option "ack"`},
-		{shop + "heal now", 4, "one word too many"},
+		{shop + "wait 1s now", 4, "one word too many"},
+		{shop + "heal now", 4, `no node "now"`},
+		{shop + "cut n1", 4, "a node is missing"},
+		{shop + "crash coordinator:shop", 4, "shop is a producer"},
+		{shop + "group g orders protocol=new", 4, "consumer, classic or cooperative"},
+		{shop + "without luck", 4, "luck"},
+		{shop + "expect", 4, "a fact is missing"},
+		{shop + "expect lost, not lots", 4, `"lots" is no fact`},
 		{shop + "crash n4", 4, "from n1 to n3"},
 		{shop + "scene Again\ncluster\nwrite shop a", 6, "no producer named"},
 		{shop + "for n in n1 n9\ncrash $n\nend", 5, `no node "n9"`},
@@ -98,6 +105,16 @@ func TestALineThatCannotBeCarriedOutIsNamed(t *testing.T) {
 		phrase string
 	}{
 		{shop + "crash n1\ncrash n1", 5, "n1 is down already"},
+		{shop + "isolate all", 4, "no other node"},
+		{shop + "cut n1 leader", 4, "both ends are n1"},
+		{shop + "pause n2\npause n2", 5, "paused already"},
+		{shop + "resume n2", 4, "no pause to end"},
+		{shop + "heal n2", 4, "nothing to heal"},
+		{shop + "crash coordinator", 4, `no node is "coordinator"`},
+		{shop + "crash n1 n2\ncrash controller", 5, `no node is "controller"`},
+		{shop + "write shop a\nexpect acknowledged, lost", 5, "expected lost, but this has not happened"},
+		{shop + "write shop a\nstep Next\nexpect acknowledged", 6, "expected acknowledged"},
+		{shop + "producer p orders acks=1\nstall n1\nwrite p a\ncrash n1\nexpect not lost", 8, "expected not lost, but this has happened"},
 		{shop + "restart n2", 4, "n2 is running"},
 		{"cluster\ntopic t\nstall followers", 3, `no node is "followers"`},
 		{shop + "crash n1 n2\ntopic more", 5, "cannot make more"},
@@ -193,7 +210,7 @@ func TestALearnerCanBringAboutWhatNoLessonShows(t *testing.T) {
 }
 
 // TestAnyScriptEndsInOrder plays actions in any order. A line may be impossible,
-// but nothing may panic or hang, and only a power cut can lose a write with acks=all.
+// but nothing may panic or hang, and none of these faults can lose a write with acks=all.
 func TestAnyScriptEndsInOrder(t *testing.T) {
 	const cast = `cluster nodes=3
 		topic t partitions=2
@@ -207,7 +224,8 @@ func TestAnyScriptEndsInOrder(t *testing.T) {
 	actions := []string{
 		"write p r#", "write p r#", "write p k:r#", "read r", "read r 1", "seek r 3", "show t epochs sequences batches segments", "show out",
 		"crash leader", "crash follower", "crash n3", "restart down", "stall follower", "stall leader", "lose replies p", "lose requests p", "heal",
-		"wait 15s", "alter t partitions=3", "join g m#", "process x 2", "commit x", "abort x", "run w for=5s", "outcome r", "outcome g", "outcome w",
+		"isolate leader", "isolate n2 n3", "cut n1 n2", "cut controller n3 one-way=yes", "pause leader", "pause n3", "fill leader", "fill n2", "unplug all", "heal n1",
+		"crash coordinator", "wait 15s", "alter t partitions=3", "join g m#", "process x 2", "commit x", "abort x", "run w for=5s", "outcome r", "outcome g", "outcome w",
 	}
 	property := func(t *rapid.T) {
 		source := cast
@@ -219,7 +237,7 @@ func TestAnyScriptEndsInOrder(t *testing.T) {
 			t.Fatal(err)
 		}
 		var out strings.Builder
-		if _, err = script.Play(&out, Options{}); err != nil && !errors.As(err, new(*LineError)) {
+		if _, err = script.Play(&out, Options{Picture: true}); err != nil && !errors.As(err, new(*LineError)) {
 			t.Fatal(err)
 		}
 		if text := out.String(); strings.Contains(text, "LOST") {

@@ -57,7 +57,9 @@ type partitionSnapshot struct {
 // replicaLog is one node's files, and the offsets that it last had for them.
 type replicaLog struct {
 	replica.Bounds
-	up      bool
+	up bool
+	// leading says that the node takes itself for the leader.
+	leading bool
 	entries []logEntry
 	// segments has the base offset of each file.
 	segments []ids.Offset
@@ -145,7 +147,7 @@ func (n *node) readLog(id ids.Partition, last replica.Bounds) *replicaLog {
 	l := &replicaLog{Bounds: last, up: n.Up()}
 	for _, v := range n.View().Replicas {
 		if v.Partition == id && v.Ready {
-			l.Bounds = v.Bounds
+			l.Bounds, l.leading = v.Bounds, v.Leading
 		}
 	}
 	for _, segment := range n.Storage.Segments(id) {

@@ -1,52 +1,89 @@
 package learn
 
 import (
-	"quipu/invariants/replicas"
+	"cmp"
+	"strings"
+
+	"quipu/sim/client"
 	"quipu/sim/cluster"
 	"quipu/sim/report"
 )
 
-// startRecording shows the recorder, if there is one, each node after each turn.
+// lessonSource is the source of the transcript's own lines in a timeline.
+const lessonSource = "lesson"
+
+// startRecording gives the scene a recorder if a timeline is wanted, and shows it each node after each turn.
+// Scenes share no recorder: it would take the next scene's empty cluster for a deletion of all topics.
 func (p *player) startRecording() {
-	if p.recorder == nil {
+	if !p.options.Timeline {
 		return
 	}
+	p.recorder = report.NewRecorder()
 	p.world.OnTrace(p.recorder.RecordTrace)
-	if p.sceneTitle != "" {
-		p.world.Tracef("lesson", "Scene: %s", p.sceneTitle)
-	}
 	for _, n := range p.nodes {
 		n.AfterTurn = func() { p.recordNode(n) }
 		p.recordNode(n)
 	}
 }
 
-// stopRecording ends the scene's partitions, or they would seem to be emptied by the next scene's new disks.
+// stopRecording adds the scene to the result's timeline.
 func (p *player) stopRecording() {
-	if p.recorder != nil {
-		p.recorder.RecordMetadata(p.world.Now(), &replicas.Metadata{Applied: uint64(p.clusters+1)<<32 - 1})
+	if p.recorder == nil {
+		return
+	}
+	timeline, _ := p.recorder.Finish(p.world.Now(), nil) // Only the drawing of a violation can fail.
+	if timeline.Scene = p.sceneTitle; p.result.Timeline == nil {
+		p.result.Timeline = timeline
+	} else {
+		p.result.Timeline.LaterScenes = append(p.result.Timeline.LaterScenes, timeline)
 	}
 }
 
-func (p *player) recordNode(n *node) {
+// titleTimeline gives the timeline what stands above all its scenes. The failure may be nil.
+func (r *Result) titleTimeline(question string, failure error) {
+	r.Timeline = cmp.Or(r.Timeline, &report.Timeline{})
+	r.Timeline.Title, r.Timeline.Unjudged = cmp.Or(question, "A lesson"), true
+	for _, o := range r.Outcomes {
+		r.Timeline.Facts = append(r.Timeline.Facts, o.String())
+	}
+	if failure != nil {
+		r.Timeline.Facts = append(r.Timeline.Facts, "The play failed at "+failure.Error())
+	}
+}
+
+func (s *sceneState) recordNode(n *node) {
 	view := n.View()
 	if view.Image != nil {
 		metadata := cluster.Metadata(&view, nil)
-		// The recorder keeps only the newest metadata, and each scene's cluster counts from zero.
-		metadata.Applied += uint64(p.clusters) << 32
-		p.recorder.RecordMetadata(p.world.Now(), &metadata)
+		s.recorder.RecordMetadata(s.world.Now(), &metadata)
 	}
-	p.recorder.RecordNode(p.world.Now(), report.Node{
+	s.recorder.RecordNode(s.world.Now(), report.Node{
 		ID: n.ID, Up: n.Up(), Controller: view.Controller == n.ID, Replicas: cluster.AppendReplicaStates(nil, &view), Storage: n.Storage,
 	})
 }
 
-func (p *player) recordFault(host, text string) {
-	if p.recorder == nil {
+// recordFault records a fault that takes no time.
+func (s *sceneState) recordFault(host, text string) {
+	if s.recorder == nil {
 		return
 	}
-	p.recorder.RecordFault(host, p.world.Now(), p.world.Now(), text)
-	for _, n := range p.nodes {
-		p.recordNode(n)
+	s.recorder.RecordFault(host, s.world.Now(), s.world.Now(), text)
+	for _, n := range s.nodes {
+		s.recordNode(n)
+	}
+}
+
+// recordText adds a line of the transcript to the scene's timeline, if there is a scene.
+func (p *player) recordText(text string) {
+	if p.sceneState != nil {
+		p.world.Tracef(lessonSource, "%s", breakable(text))
+	}
+}
+
+func (s *sceneState) recordDrawing(name client.Partition) {
+	if s.recorder != nil {
+		var text strings.Builder
+		s.drawPartition(&transcript{out: &text}, name, nil, nil)
+		s.recorder.RecordDrawing(s.world.Now(), name.String(), strings.ReplaceAll("\n"+text.String(), "\n"+indent, "\n")[1:])
 	}
 }

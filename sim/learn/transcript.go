@@ -15,6 +15,30 @@ import (
 // width is the most columns that a line takes, unless one word is wider.
 const width = 80
 
+// Passage is a part of a transcript, without its layout.
+type Passage struct {
+	// Position is the index of the line that brought it about, in [Script.Lines].
+	Position int
+	Kind     PassageKind
+	Text     string
+}
+
+// PassageKind says how a passage is to be laid out.
+type PassageKind string
+
+// The kinds of passage. The text of a Drawing or a Table is in lines and columns.
+const (
+	Heading    PassageKind = "heading"
+	Step       PassageKind = "step"
+	Prose      PassageKind = "prose"
+	Event      PassageKind = "event"
+	Conclusion PassageKind = "conclusion"
+	Path       PassageKind = "path"
+	// A Drawing has nothing that a [Picture] lacks, and a Table does.
+	Drawing PassageKind = "drawing"
+	Table   PassageKind = "table"
+)
+
 // transcript lays a transcript out. A blank line parts each block from the one before,
 // unless both are items of one list.
 type transcript struct {
@@ -22,11 +46,22 @@ type transcript struct {
 	err error
 	// lastBlockKind is the prefix of the block before, or "" at the top.
 	lastBlockKind string
+	passages      []Passage
+	// position is that of the line which is being played.
+	position int
+}
+
+// row writes a line of a drawing or a table.
+func (p *transcript) row(kind PassageKind, text string) {
+	if p.line(text); len(p.passages) == 0 || p.passages[len(p.passages)-1].Kind != kind {
+		p.passages = append(p.passages, Passage{Position: p.position, Kind: kind})
+	}
+	p.passages[len(p.passages)-1].Text += strings.TrimRight(strings.TrimPrefix(text, indent), " ") + "\n"
 }
 
 func (p *transcript) line(text string) {
 	if p.err == nil {
-		_, p.err = fmt.Fprintln(p.out, strings.ReplaceAll(strings.TrimRight(text, " "), noBreakSpace, " "))
+		_, p.err = fmt.Fprintln(p.out, breakable(strings.TrimRight(text, " ")))
 	}
 }
 
@@ -40,22 +75,24 @@ func (p *transcript) block(prefix string, isList bool) (isNew bool) {
 }
 
 func (p *transcript) heading(text, underline string) {
-	p.paragraph(text)
+	p.block("prose", false)
+	p.wrap(Heading, "", text)
 	p.line(strings.Repeat(underline, min(uniseg.StringWidth(text), width)))
 }
 
 func (p *transcript) paragraph(text string) {
 	p.block("prose", false)
-	p.wrap("", text)
+	p.wrap(Prose, "", text)
 }
 
-func (p *transcript) item(prefix, text string) {
+func (p *transcript) item(kind PassageKind, prefix, text string) {
 	p.block(prefix, true)
-	p.wrap(prefix, text)
+	p.wrap(kind, prefix, text)
 }
 
 // wrap writes text after a prefix, and indents further lines as far.
-func (p *transcript) wrap(prefix, text string) {
+func (p *transcript) wrap(kind PassageKind, prefix, text string) {
+	p.passages = append(p.passages, Passage{p.position, kind, strings.TrimSpace(breakable(text))})
 	line, empty := prefix, true
 	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return r == ' ' }) {
 		if !empty && uniseg.StringWidth(line+" "+word) > width {
@@ -74,6 +111,8 @@ func (p *transcript) wrap(prefix, text string) {
 const noBreakSpace = "\u00A0"
 
 func unbroken(text string) string { return strings.ReplaceAll(text, " ", noBreakSpace) }
+
+func breakable(text string) string { return strings.ReplaceAll(text, noBreakSpace, " ") }
 
 func pad(text string, columns int) string {
 	return text + strings.Repeat(" ", max(columns-uniseg.StringWidth(text), 0))

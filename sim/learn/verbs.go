@@ -29,18 +29,26 @@ func init() {
 		{"try", "OLD -> NEW: TEXT", "Suggests a change, for as long as some action has the words OLD.", true, parseTry},
 
 		{"cluster", "[nodes=1] [latency=1ms] [without=SAFEGUARD] [SETTING=VALUE]...", "Starts the nodes n1, n2... with node settings. Latency is one way.", false, parseCluster},
+		{"without", "SAFEGUARD", "Switches a safeguard off for the whole scene, wherever in it the line stands.", false, parseWithout},
 		{"topic", "NAME [partitions=1] [replicas=N] [SETTING=VALUE]...", "Makes a topic, by default with a replica on each node up to three.", false, parseTopic},
 		{"alter", "TOPIC [partitions=N] [SETTING=VALUE]...", "Adds partitions to a topic, or changes its settings.", false, parseAlter},
 		{"wait", "TIME", "Lets time pass, such as 500ms, 30s or 1h.", false, parseWait},
 		{"show", "TOPIC [epochs] [sequences] [batches] [segments]", "Draws each replica's log from its files, with the details asked for.", false, parseShow},
 		{"outcome", "NAME", "Sums up a producer, reader, group or worker.", false, parseOutcome},
+		{"expect", "[not] FACT, ...", "Fails the play, unless all the conditions hold.", false, parseExpect},
 
 		{"crash", "NODE...", "Kills the process. What it wrote survives.", false, parseCrash},
-		{"unplug", "NODE...", "Cuts the power. What was not synced may be lost.", false, parseUnplug},
+		{"unplug", "NODE...", "Cuts the power. What was not synced is lost.", false, parseUnplug},
+		{"wipe", "NODE...", "Kills the process, if it runs, and empties the disk.", false, parseWipe},
 		{"restart", "NODE...", "Starts a node that is down.", false, parseRestart},
+		{"pause", "NODE...", "Freezes the process. Its connections stay open.", false, parsePause},
+		{"resume", "NODE...", "Ends a pause.", false, parseResume},
+		{"fill", "NODE...", "Leaves no room on the disk.", false, parseFill},
+		{"isolate", "NODE...", "Cuts these nodes off from the other nodes. They reach each other, and clients reach them.", false, parseIsolate},
+		{"cut", "NODE NODE [one-way=no|yes]", "Cuts the link between two nodes, or only the way from the first to the second.", false, parseCut},
 		{"stall", "NODE...", "Holds up replication to and from a node, which stays alive.", false, parseStall},
 		{"lose", "requests|replies PRODUCER", "Drops all that a producer sends, or all that is sent to it.", false, parseLose},
-		{"heal", "", "Ends every stall and loss.", false, parseHeal},
+		{"heal", "[NODE...]", "Ends every pause, full disk, isolation, cut, stall and loss, or those of some nodes.", false, parseHeal},
 
 		{"producer", "NAME TOPIC [acks=all|1|0] [idempotent=yes|no] [retry-for=2m]", "Makes a producer. It is idempotent by default only with acks=all.", false, parseProducer},
 		{"write", "PRODUCER RECORD...", "Sends one batch to each partition concerned, and retries in the background.", false, parseWrite},
@@ -49,7 +57,7 @@ func init() {
 		{"read", "READER [COUNT] [partition=N]", "Reads so many records, or all, one partition after another.", false, parseRead},
 		{"seek", "READER OFFSET", "Moves a reader, in each partition.", false, parseSeek},
 
-		{"group", "NAME TOPIC", "Names a consumer group.", false, parseGroup},
+		{"group", "NAME TOPIC [protocol=consumer|classic|cooperative]", "Names a consumer group. The last two are the classic protocol, with eager or cooperative rebalances, and a session of 15 s.", false, parseGroup},
 		{"join", "GROUP NAME", "Adds a member, which reads and commits in the background.", false, parseJoin},
 		{"leave", "MEMBER", "Has a member say goodbye.", false, parseLeave},
 		{"kill", "MEMBER", "Ends a member without a word.", false, parseKill},
@@ -125,8 +133,8 @@ func parseCode(w *lineArgs) action {
 	}
 	w.script.References = append(w.script.References, Reference{path, name})
 	return func(p *player) {
-		p.item("  ", path)
-		p.wrap("      ", text)
+		p.item(Path, "  ", path)
+		p.wrap(Prose, "      ", text)
 	}
 }
 
@@ -154,7 +162,7 @@ func parseTry(w *lineArgs) action {
 		if first {
 			p.heading("Things to try", "-")
 		}
-		p.item("  - ", fmt.Sprintf("Change \"%s\" to \"%s\". %s", unbroken(s.old), unbroken(s.new), text))
+		p.item(Prose, "  - ", fmt.Sprintf("Change \"%s\" to \"%s\". %s", unbroken(s.old), unbroken(s.new), text))
 	}
 }
 
@@ -162,6 +170,8 @@ func parseOutcome(w *lineArgs) action {
 	name := w.name(aProducer, aReader, aGroup, aWorker)
 	return func(p *player) {
 		p.narrateAllChanges()
-		p.printOutcome(p.clientsByName[name].(interface{ outcome() string }).outcome())
+		s := p.clientsByName[name].(summarizer)
+		p.summedUp = append(p.summedUp, s)
+		p.printOutcome(s.outcome())
 	}
 }

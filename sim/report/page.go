@@ -70,6 +70,11 @@ func (t *Timeline) downsampled() (*Timeline, int) {
 		}
 		c.Partitions = append(c.Partitions, shown)
 	}
+	c.LaterScenes = nil
+	for _, scene := range t.LaterScenes {
+		shown, omitted := scene.downsampled()
+		c.LaterScenes, d.omitted = append(c.LaterScenes, shown), d.omitted+omitted
+	}
 	return &c, d.omitted
 }
 

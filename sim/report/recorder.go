@@ -30,6 +30,8 @@ type Recorder struct {
 	replicas map[replicaID]*watchedReplica
 	// nameCounts counts the partitions that have had each name.
 	nameCounts map[string]int
+	// drawings has the last of each partition.
+	drawings map[string]string
 }
 
 type laneState struct {
@@ -51,7 +53,7 @@ type watchedReplica struct {
 func NewRecorder() *Recorder {
 	return &Recorder{
 		lanes: map[string]*Lane{}, openSpans: map[laneState]int{}, partitions: map[ids.Partition]*Partition{},
-		replicas: map[replicaID]*watchedReplica{}, nameCounts: map[string]int{},
+		replicas: map[replicaID]*watchedReplica{}, nameCounts: map[string]int{}, drawings: map[string]string{},
 	}
 }
 
@@ -79,6 +81,22 @@ func (r *Recorder) RecordFault(host string, from, to time.Duration, text string)
 		}
 	}
 	lane.Spans = append(lane.Spans, Span{Kind: Fault, From: from, To: to, Text: text})
+}
+
+// BeginFault is RecordFault for a fault whose end is not known yet. It lasts until end is called, or the run is over.
+func (r *Recorder) BeginFault(host string, at time.Duration, text string) (end func(at time.Duration)) {
+	lane := r.lane(host, &r.timeline.Clients)
+	i := len(lane.Spans)
+	lane.Spans = append(lane.Spans, Span{Kind: Fault, From: at, To: stillOpen, Text: text})
+	return func(at time.Duration) { lane.Spans[i].To = at }
+}
+
+// RecordDrawing takes a drawing of a partition's records, and keeps it if it differs from the last.
+func (r *Recorder) RecordDrawing(at time.Duration, partition, text string) {
+	if r.drawings[partition] != text {
+		r.drawings[partition] = text
+		r.timeline.Drawings = append(r.timeline.Drawings, Event{At: at, Who: partition, Text: text})
+	}
 }
 
 // Node is a machine with a broker on it, at one moment.

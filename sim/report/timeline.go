@@ -25,6 +25,12 @@ type Timeline struct {
 	Violation *Violation `json:"violation"`
 	// Unjudged says that no checker saw the run, so the page gives no verdict.
 	Unjudged bool `json:"-"`
+	// Drawings show single records, as text. Each is of the partition named in its Who.
+	Drawings []Event `json:"drawings"`
+	// LaterScenes are further runs on the same page, each of another cluster and with a clock
+	// of its own. The page shows one at a time, and offers the others by their Scene.
+	LaterScenes []*Timeline `json:"later"`
+	Scene       string      `json:"scene"`
 }
 
 // Lane is one host's row in the timeline: its processes or requests, and its faults.

@@ -16,8 +16,9 @@ import (
 )
 
 type options struct {
-	script, report string
-	printScript    bool
+	script, report   string
+	printScript, web bool
+	port             uint16
 }
 
 // New makes the command.
@@ -31,8 +32,12 @@ simulator, and draws their logs step by step. Every number and outcome comes fro
 the run. With no name, it lists the lessons.
 
 To see what a setting does, save a lesson's script, change it and play your copy.
-All that a script can say is in docs/lessons.md.`,
+All that a script can say is in docs/lessons.md.
+
+With --web it serves a playground on this machine. There you write records, break
+nodes and step through the lessons by clicking, and each click is a line of a script.`,
 		Example: `  quipu learn acks
+  quipu learn --web
   quipu learn isr --print-script > mine.lesson
   quipu learn --script mine.lesson --report mine.html`,
 		Args:      cobra.MaximumNArgs(1),
@@ -43,6 +48,8 @@ All that a script can say is in docs/lessons.md.`,
 	flags.StringVar(&o.script, "script", "", "play the script in `FILE`, or with - the one on standard input")
 	flags.BoolVar(&o.printScript, "print-script", false, "print the lesson's script instead of playing it")
 	flags.StringVar(&o.report, "report", "", "also write the run's timeline to `FILE.html`")
+	flags.BoolVar(&o.web, "web", false, "serve the playground on loopback, and print a link to it, or to the lesson or script")
+	flags.Uint16Var(&o.port, "port", defaultPort, "the playground's `PORT`, or 0 for any that is free")
 	return command
 }
 
@@ -55,6 +62,12 @@ func (o *options) run(command *cobra.Command, args []string) error {
 		return exit.Usage(errors.New("--print-script goes with a lesson's name, and nothing else"))
 	case given("report") && o.report == "", given("script") && o.script == "":
 		return exit.Usage(errors.New("the name of a file is empty"))
+	case o.web && (o.printScript || given("report")):
+		return exit.Usage(errors.New("--web goes with neither --print-script nor --report"))
+	case given("port") && !o.web:
+		return exit.Usage(errors.New("--port goes with --web"))
+	case o.web:
+		return o.serve(command, args)
 	case given("report") && !named && !given("script"):
 		return exit.Usage(errors.New("--report needs a lesson's name or --script"))
 	case given("script"):
@@ -100,9 +113,9 @@ func listLessons(out io.Writer) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		fmt.Fprintf(&text, "%-14s%s\n", name, script.Question)
+		fmt.Fprintf(&text, "%-18s%s\n", name, script.Question)
 	}
-	_, err := fmt.Fprintf(out, "%s\nPlay one with: quipu learn NAME\n", &text)
+	_, err := fmt.Fprintf(out, "%s\nPlay one with: quipu learn NAME\nOr in a browser: quipu learn --web\n", &text)
 	return err
 }
 
@@ -135,11 +148,16 @@ func (o *options) play(command *cobra.Command, name string, source []byte) error
 	}
 	result, err := script.Play(command.OutOrStdout(), learn.Options{Timeline: o.report != ""})
 	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		err = fmt.Errorf("%s: %w", name, err)
 	}
 	if o.report == "" {
-		return nil
+		return err
 	}
+	// A play that has failed has a timeline too, which shows how it came to that.
+	return errors.Join(err, o.writeReport(command, name, result))
+}
+
+func (o *options) writeReport(command *cobra.Command, name string, result learn.Result) error {
 	if o.script == "" {
 		result.Timeline.Replay = "quipu learn " + name
 	}
@@ -150,6 +168,6 @@ func (o *options) play(command *cobra.Command, name string, source []byte) error
 	if err := os.WriteFile(o.report, page.Bytes(), 0o666); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(command.ErrOrStderr(), "\nThe timeline is in %q.\n", o.report)
+	_, err := fmt.Fprintf(command.ErrOrStderr(), "\nThe timeline is in %q.\n", o.report)
 	return err
 }

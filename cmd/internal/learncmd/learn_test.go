@@ -82,6 +82,11 @@ func TestWhatCannotBePlayedIsRefused(t *testing.T) {
 		{"", []string{"--script", mine + "s"}, 2, "no such file"},
 		{"", []string{"--script", folder}, 2, "is a directory"},
 		{strings.Repeat("say more\n", 1<<20), []string{"--script", "-"}, 2, "at most 65536 bytes"},
+		{"", []string{"--web", "--report", "x.html"}, 2, "--web goes with neither"},
+		{"", []string{"--port", "1"}, 2, "goes with --web"},
+		{"", []string{"--web", "ack"}, 2, "there are offsets"},
+		{"", []string{"--web", "--script", mine}, 2, "mine.lesson: line 3:"},
+		{"cluster\nexpect lost", []string{"--script", "-", "--report", filepath.Join(folder, "x.html")}, 1, "line 2: expected lost"},
 		{"cluster\nrestart n1", []string{"--script", "-"}, 1, "line 2: n1 is running"},
 		{"say Nothing runs.", []string{"--script", "-", "--report", filepath.Join(mine, "x.html")}, 1, "x.html"},
 	} {

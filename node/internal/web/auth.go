@@ -3,10 +3,6 @@ package web
 import (
 	"errors"
 	"net/http"
-	"net/netip"
-	"net/url"
-	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -17,16 +13,6 @@ import (
 	"quipu/net/tcp"
 	"quipu/node/internal/handle"
 )
-
-// isKnownHost checks the Host header against DNS rebinding. Another site's page can point its own name
-// at this port, and the browser then lets it read the replies, but the request still carries that name.
-func (s *server) isKnownHost(header string) bool {
-	host := strings.TrimSuffix((&url.URL{Host: header}).Hostname(), ".")
-	if _, err := netip.ParseAddr(host); err == nil || strings.EqualFold(host, "localhost") {
-		return true
-	}
-	return host != "" && slices.ContainsFunc(s.hosts, func(known string) bool { return strings.EqualFold(strings.TrimSuffix(known, "."), host) })
-}
 
 // authenticate finds out who is calling, or else answers the request. It asks the broker
 // every time, so a changed password or ACL counts from the next request.

@@ -15,19 +15,21 @@ import (
 
 	"quipu/core"
 	"quipu/core/protocol/auth"
+	"quipu/net/httpport"
 	"quipu/node/internal/console"
 	"quipu/node/internal/handle"
 	"quipu/node/internal/metrics"
 	"quipu/node/internal/survey"
 )
 
+// MaxConnections is room for a few scrapers and a dozen browsers.
+const MaxConnections = 128
+
 const (
 	// maxHeaderBytes has room for a group's name, and the cookies of other things on the same host.
 	maxHeaderBytes = 64 << 10
-	// A request must arrive within readTimeout, be worked out within workTimeout, and be
-	// taken within writeTimeout of its arrival.
-	readTimeout, workTimeout, writeTimeout = 10 * time.Second, 15 * time.Second, 30 * time.Second
-	idleTimeout                            = 2 * time.Minute
+	// workTimeout is how long a reply may take to work out.
+	workTimeout = 15 * time.Second
 	// Scrapes and pages each have a semaphore of this size, so that neither can starve the other.
 	maxConcurrentReplies = 2
 )
@@ -48,7 +50,6 @@ type Config struct {
 
 type server struct {
 	broker      *handle.Broker
-	hosts       []string
 	routes      *http.ServeMux
 	surveyor    *survey.Surveyor
 	history     survey.History
@@ -58,12 +59,7 @@ type server struct {
 // Start serves the port until stop is called, which leaves no goroutine behind.
 func Start(config Config, broker *handle.Broker) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	s, connections := newServer(config, broker), &connections{limit: cmp.Or(config.Connections, MaxConnections)}
-	port := &http.Server{
-		Handler: s, MaxHeaderBytes: maxHeaderBytes, ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
-		BaseContext: func(net.Listener) context.Context { return ctx }, ConnState: connections.trackState,
-		ErrorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug), DisableGeneralOptionsHandler: true,
-	}
+	s := newServer(config, broker)
 	listener, scheme := config.Listener, "http"
 	if config.TLS != nil {
 		scheme = "https"
@@ -72,21 +68,19 @@ func Start(config Config, broker *handle.Broker) (stop func()) {
 	config.Log.Info("serving metrics and the console", "url", fmt.Sprintf("%s://%s", scheme, listener.Addr()))
 	var running sync.WaitGroup
 	running.Go(func() { s.history.Run(ctx, s.surveyor) })
-	running.Go(func() {
-		if err := port.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			config.Log.Error("the HTTP port has failed", "cause", err)
-		}
+	stopPort := httpport.Start(httpport.Config{
+		Listener: listener, Handler: s, MaxConnections: cmp.Or(config.Connections, MaxConnections), MaxHeaderBytes: maxHeaderBytes, Log: config.Log,
+		Hosts: config.Hosts, UnknownHost: "this node is not known by that name; if it should be, start it with --http-host NAME",
 	})
 	return func() {
 		cancel()
-		_ = port.Close() // nothing can be done for a socket that will not close
+		stopPort()
 		running.Wait()
-		connections.open.Wait()
 	}
 }
 
 func newServer(config Config, broker *handle.Broker) *server {
-	s := &server{broker: broker, hosts: config.Hosts, routes: http.NewServeMux(), surveyor: survey.NewSurveyor(broker), clientLimit: config.ClientLimit}
+	s := &server{broker: broker, routes: http.NewServeMux(), surveyor: survey.NewSurveyor(broker), clientLimit: config.ClientLimit}
 	s.routes.Handle("/healthz", s.probe(func(*core.Broker) error { return nil }))
 	s.routes.Handle("/readyz", s.probe((*core.Broker).Readiness))
 	s.route("/metrics", make(chan struct{}, maxConcurrentReplies), s.metrics)
@@ -102,24 +96,9 @@ type responder func(out *bytes.Buffer, r *http.Request, caller *auth.Caller) (st
 const plainText = "text/plain; charset=utf-8"
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	header := w.Header()
-	header.Set("Content-Security-Policy", "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "+
-		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'")
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Cross-Origin-Resource-Policy", "same-origin")
-	header.Set("Referrer-Policy", "no-referrer")
-	header.Set("Cache-Control", "no-store")
-	switch {
-	case !s.isKnownHost(r.Host):
-		http.Error(w, "this node is not known by that name; if it should be, start it with --http-host NAME", http.StatusForbidden)
-	case r.Method != http.MethodGet && r.Method != http.MethodHead:
-		header.Set("Allow", "GET, HEAD")
-		http.Error(w, "this port is read-only", http.StatusMethodNotAllowed)
-	default:
-		ctx, cancel := context.WithTimeoutCause(r.Context(), workTimeout, fmt.Errorf("the node did not answer within %v", workTimeout))
-		defer cancel()
-		s.routes.ServeHTTP(w, r.WithContext(ctx))
-	}
+	ctx, cancel := context.WithTimeoutCause(r.Context(), workTimeout, fmt.Errorf("the node did not answer within %v", workTimeout))
+	defer cancel()
+	s.routes.ServeHTTP(w, r.WithContext(ctx))
 }
 
 // route serves a pattern to callers who have logged in. The semaphore, unless it is nil, limits the

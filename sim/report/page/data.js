@@ -11,12 +11,15 @@
  * @typedef {{name: string, roles: Roles[], replicas: Replica[]}} Partition
  * @typedef {{at: number, who: string, text: string}} Line
  * @typedef {{promise: string, at: number, partition: string, causes: Line[]}} Violation
- * @typedef {{end: number, nodes: Lane[], clients: Lane[], partitions: Partition[], events: Line[], violation: Violation | null}} Timeline
+ * @typedef {{end: number, nodes: Lane[], clients: Lane[], partitions: Partition[], events: Line[], violation: Violation | null,
+ *   drawings: Line[], scene: string, later: Timeline[]}} Timeline
  * @typedef {{from: number, to: number, now: number, partition: Partition | undefined}} View
  */
 
 /** @type {Timeline} */
-const run = JSON.parse(byId("data").textContent ?? "", (key, value) => (value === null && key !== "violation" ? [] : value));
+const firstScene = JSON.parse(byId("data").textContent ?? "", (key, value) => (value === null && key !== "violation" ? [] : value));
+const scenes = [firstScene, ...firstScene.later];
+const run = scenes.find((_, i) => location.hash === `#scene-${i + 1}`) ?? firstScene;
 
 /** @param {string} id */
 function byId(id) {

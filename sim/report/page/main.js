@@ -20,11 +20,13 @@ let chart = new Chart(chartElement, view);
 /** @type {number | undefined} Where the pointer went down. */
 let pressed;
 
-/** Opens on the violation, or else on an election in the partition with the most changes. @returns {View} */
+/** Opens on the violation, or the end of a lesson, or else on an election in the partition with the most changes. @returns {View} */
 function firstView() {
   const own = run.partitions.filter((p) => !p.name.startsWith("__"));
-  const busiest = [...(own.length > 0 ? own : run.partitions)].sort((a, b) => b.roles.length - a.roles.length).at(0);
+  const states = (/** @type {Partition} */ p) => p.replicas.reduce((sum, replica) => sum + replica.states.length, 0);
+  const busiest = [...(own.length > 0 ? own : run.partitions)].sort((a, b) => b.roles.length - a.roles.length || states(b) - states(a)).at(0);
   const partition = run.partitions.find((p) => p.name === run.violation?.partition) ?? busiest;
+  if (run.drawings.length > 0) return { from: 0, to: whole, now: run.end, partition };
   const election = partition?.roles.find((roles) => roles.leader && roles.leader !== partition.roles[0].leader);
   return { from: 0, to: whole, now: run.violation?.at ?? election?.at ?? Math.round(run.end / 2), partition };
 }
@@ -46,6 +48,7 @@ function drawMoment() {
     byId("roles").textContent = "The run has no partition.";
     byId("logs").setAttribute("height", "0");
   }
+  drawRecords(byId("drawings"), view.now);
   const wanted = search.value.trim().toLowerCase();
   const lines = wanted ? run.events.filter((line) => `${line.who} ${line.text}`.toLowerCase().includes(wanted)) : everything.checked ? run.events : plot;
   drawStory(byId("lines"), lines, view.now, goTo);
@@ -155,6 +158,16 @@ addEventListener("resize", () => choose(view.partition));
 partitionChoice.addEventListener("change", () => choose(run.partitions[partitionChoice.selectedIndex]));
 for (const input of [search, everything]) input.addEventListener("input", drawMoment);
 for (const partition of run.partitions) html(partitionChoice, "option", partition.name);
+
+byId("records").hidden = run.drawings.length === 0;
+if (scenes.length > 1) {
+  scenes.forEach((scene, i) => {
+    const link = html(byId("scenes"), "a", `Scene ${i + 1}${scene.scene && ": "}${scene.scene}`);
+    link.setAttribute("href", `#scene-${i + 1}`);
+    if (scene === run) link.setAttribute("aria-current", "page");
+  });
+  addEventListener("hashchange", () => location.reload());
+}
 
 if (run.violation) {
   const { at, causes, partition } = run.violation;

@@ -82,6 +82,13 @@ function drawLogs(svg, partition, now) {
   svg.setAttribute("height", String(bottom + 16));
 }
 
+/** Shows the last drawing of each partition. @param {Element} box @param {number} now */
+function drawRecords(box, now) {
+  box.replaceChildren();
+  const latest = new Map(run.drawings.filter((drawing) => drawing.at <= now).map((drawing) => [drawing.who, drawing.text]));
+  for (const text of latest.values()) html(box, "pre", text);
+}
+
 /** The story without the hosts' routine, and with one partition's changes in words. @param {Partition | undefined} partition */
 function plotOf(partition) {
   const routine = new Set(["metadata", ...[...run.nodes, ...run.clients].map((lane) => lane.name)]);

@@ -1,4 +1,4 @@
-package web
+package httpport
 
 import (
 	"crypto/tls"
@@ -7,9 +7,6 @@ import (
 	"slices"
 	"sync"
 )
-
-// MaxConnections is room for a few scrapers and a dozen browsers.
-const MaxConnections = 128
 
 // connections bounds the open connections. At the limit, a new one evicts the one that has waited
 // longest for a request, so silent connections cannot lock a health check out.
