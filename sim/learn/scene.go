@@ -105,8 +105,9 @@ func (w *lineArgs) switchOff(safeguard string) {
 }
 
 func parseWithout(w *lineArgs) action {
-	w.switchOff(w.next("a safeguard"))
-	return func(*player) {}
+	name := w.next("a safeguard")
+	w.switchOff(name)
+	return func(p *player) { p.narrate("The whole scene is played without %s.", name) }
 }
 
 // startCluster owes nothing to earlier scenes, so a scene plays the same when it is copied out of its script.

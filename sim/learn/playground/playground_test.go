@@ -4,9 +4,12 @@ import (
 	"html"
 	"io"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"net/http"
+	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -125,4 +128,38 @@ func TestUndoTakesBackExactlyOneClick(t *testing.T) {
 			t.Fatalf("%q comes back as %q", script, undone)
 		}
 	})
+}
+
+// TestEveryButtonThatIsOfferedWorks presses buttons at random. Only a wiped disk may lose a write with acks=all.
+func TestEveryButtonThatIsOfferedWorks(t *testing.T) {
+	walks := uint64(3)
+	if os.Getenv("SOAK") != "" {
+		walks = 60
+	}
+	for seed := range walks {
+		random, script := rand.New(rand.NewPCG(seed, 0)), firstScene
+		for range 14 {
+			v := newView(request{script: script, hasScript: true}, nil)
+			if v.Error != "" {
+				t.Errorf("%s, in:\n%s", v.Error, script)
+				break
+			}
+			lines := []string{"wait 10s", "heal"}
+			offer := func(choices []learn.Choice) {
+				for _, c := range choices {
+					lines = append(lines, c.Line)
+				}
+			}
+			for _, n := range v.Picture.Nodes {
+				offer(n.Choices)
+			}
+			for _, c := range v.Picture.Clients {
+				offer(slices.Repeat(c.Choices, 2))
+				if c.Name == "careful" && !strings.Contains(script, "wipe") && slices.ContainsFunc(c.Records, func(r learn.RecordPicture) bool { return r.State == "lost" }) {
+					t.Errorf("acks=all has lost a record, in:\n%s", script)
+				}
+			}
+			script = withLine(script, lines[random.IntN(len(lines))])
+		}
+	}
 }
