@@ -53,6 +53,7 @@ type Disk struct {
 	failures   int
 	// lastVersion is the last version given to a file or folder.
 	lastVersion uint64
+	losses      int
 }
 
 type trigger struct {
@@ -87,6 +88,7 @@ func (d *Disk) PowerOffKeepingOnlySynced() {
 
 // loseUnsynced keeps each change that is not durable with the probability keep.
 func (d *Disk) loseUnsynced(keep float64) {
+	d.losses++
 	d.loseUnsyncedNames(keep)
 	d.root.walk(func(n *inode) { n.loseUnsyncedBytes(d, keep) })
 }
