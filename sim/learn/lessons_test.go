@@ -46,11 +46,11 @@ func mustPlay(t *testing.T, source string, options Options) (string, Result) {
 // measured finds a load's figures, which any change of timing moves. They have a test of their own.
 var measured = regexp.MustCompile(` *~[0-9.]+`)
 
-// After a cluster has had no majority, it is chance in which order its nodes register, and so who leads
-// and in which epoch. The lessons about that are held to all the rest.
+// After a cluster has had no majority, it is chance in which order its nodes register, and so who leads,
+// in which epoch and how soon. The lessons about that are held to all the rest.
 var (
 	withoutMajority = regexp.MustCompile(`(?s)loses power.*loses power|has no controller`)
-	election        = regexp.MustCompile(`(?m)^.* is elected leader of .*\n|warns that n\d|(leader  |follower) +\[`)
+	election        = regexp.MustCompile(`(?m)^.* (is elected leader of|Time passes:) .*\n|warns that n\d|(leader  |follower) +\[`)
 )
 
 func differences(want, got string) string {

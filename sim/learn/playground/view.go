@@ -135,7 +135,7 @@ func (v *view) play(script *learn.Script) ([]learn.Passage, error) {
 	}
 	v.Picture, v.Lines = result.Picture, []playedLine{}
 	for i, line := range script.Lines() {
-		if firstWord(line.Text) == "scene" && !(failed && line.Number > wrong.Line) {
+		if firstWord(line.Text) == "scene" && (!failed || line.Number < wrong.Line) {
 			v.Lines = v.Lines[:0]
 		} else if !line.Prose {
 			v.Lines = append(v.Lines, playedLine{line, events[i], failed && line.Number == wrong.Line})
