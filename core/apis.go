@@ -21,10 +21,15 @@ const (
 
 // features are the finalized features that ApiVersions lists (KIP-584).
 func (b *Broker) features() []wire.Feature {
-	return []wire.Feature{
+	features := []wire.Feature{
 		{Name: "transaction.version", Level: txn.Version, Min: txn.Version, Max: txn.Version},
 		{Name: feature.Name, Level: int16(b.cluster.Image().Level()), Min: int16(feature.Initial), Max: int16(b.cluster.MaxLevel())},
 	}
+	if b.cluster.Image().Level() >= feature.Queues {
+		const withDeadLetters = 2
+		features = append(features, wire.Feature{Name: "share.version", Level: withDeadLetters, Min: withDeadLetters, Max: withDeadLetters})
+	}
+	return features
 }
 
 // APIs lists what a broker serves, for reading: the rows' handlers cannot be used.
@@ -100,6 +105,15 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(0, 6, largeRequest, h.groups.DescribeGroups).Needs(access.DescribeGroups).Paced(),
 		wire.Serve(0, 5, smallRequest, h.groups.ListGroups).Needs(access.ListGroups).Paced(),
 		wire.Serve(0, 3, largeRequest, h.groups.DeleteGroups).Needs(access.DeleteGroups),
+
+		// Share groups. Version 0 of the first four was for Kafka 4.0's early access, and Kafka has dropped it too.
+		wire.Serve(1, 1, largeRequest, h.groups.ShareGroupHeartbeat).Needs(access.ShareGroupHeartbeat),
+		wire.Serve(1, 1, largeRequest, h.groups.ShareGroupDescribe).Needs(access.ShareGroupDescribe).Paced(),
+		wire.Serve(1, 2, largeRequest, h.shareFetch.ShareFetch).Needs(access.ShareFetch),
+		wire.Serve(1, 2, largeRequest, h.shareFetch.ShareAcknowledge).Needs(access.ShareAcknowledge),
+		wire.Serve(0, 1, largeRequest, h.groups.DescribeShareGroupOffsets).Needs(access.DescribeShareGroupOffsets).Paced(),
+		wire.Serve(0, 0, largeRequest, h.groups.AlterShareGroupOffsets).Needs(access.AlterShareGroupOffsets).Paced(),
+		wire.Serve(0, 0, largeRequest, h.groups.DeleteShareGroupOffsets).Needs(access.DeleteShareGroupOffsets).Paced(),
 
 		// Transactions. Versions 4 and 5 of AddPartitionsToTxn are for Kafka's brokers. Ours use the peer port.
 		wire.Serve(0, 3, largeRequest, h.transactions.AddPartitionsToTxn).Needs(access.AddPartitionsToTxn),

@@ -134,6 +134,8 @@ func (b *Broker) onRegistered(epoch ids.BrokerEpoch) {
 		b.hub.Serve(peer.Replication, b.replicas.Accept)
 		b.hub.Serve(peer.Transactions, b.handlers.transactions.Accept)
 		b.hub.EnableRelay(peer.Transactions, b.relayNodes)
+		b.hub.Serve(peer.Shares, b.handlers.sharePeers.Accept)
+		b.hub.EnableRelay(peer.Shares, b.relayNodes)
 	}
 	authenticator := b.newAuthenticator()
 	b.replicas.Start(b.storedLogs, func() {
@@ -214,6 +216,7 @@ func (b *Broker) stopReplicas() {
 	b.lossesReported = b.replicas != nil && b.replicas.Stop()
 	if b.handlers != nil {
 		b.handlers.transactions.Stop()
+		b.handlers.sharePeers.Close()
 	}
 	if !b.writingFormat {
 		b.closeStorage()

@@ -19,6 +19,7 @@ func (b *Broker) newAuthenticator() *access.Authenticator {
 	}
 	authenticator := access.New(b.env, b.config.Settings, b.cluster, b.handlers.security.TryCatchUp)
 	b.handlers.groups.UsePolicy(authenticator.Policy())
+	b.handlers.sharePartitions.Letters.Policy = authenticator.Policy()
 	return authenticator
 }
 

@@ -6,11 +6,14 @@ import (
 	"quipu/core/api/listoffsets"
 	"quipu/core/api/monitor"
 	"quipu/core/api/produce"
+	"quipu/core/api/sharefetch"
 	"quipu/core/cluster/meta"
 	"quipu/core/coordinator/group"
 	"quipu/core/coordinator/runtime"
+	"quipu/core/coordinator/share"
 	"quipu/core/coordinator/txn"
 	"quipu/core/replication/replica"
+	"quipu/core/share/sharepartition"
 )
 
 // handlers are the parts of a broker that answer clients.
@@ -25,6 +28,10 @@ type handlers struct {
 	transactions *txn.Coordinator
 	participant  *txn.Participant
 	monitor      *monitor.Monitor
+
+	shareFetch      *sharefetch.Handler
+	sharePartitions *sharepartition.Manager
+	sharePeers      *share.Peers
 }
 
 func newHandlers(cluster *meta.Manager, replicas *replica.Manager) *handlers {
@@ -46,6 +53,11 @@ func newHandlers(cluster *meta.Manager, replicas *replica.Manager) *handlers {
 		return shards
 	})
 	h.groups.OnMetadataUpdate(meta.Delta{All: true})
+
+	h.sharePeers = share.NewPeers(e.Clock, replicas.Hub, replicas.Self, cluster.Image)
+	h.groups.UseShares(cluster, h.sharePeers)
+	h.sharePartitions = sharepartition.NewManager(cluster, replicas, h.sharePeers)
+	h.shareFetch = sharefetch.NewHandler(cluster, replicas, h.sharePartitions)
 	return h
 }
 
@@ -58,4 +70,5 @@ func (h *handlers) applyMetadata(change meta.Delta, replicas *replica.Manager) {
 	h.producerIDs.ApplyMetadata(change)
 	replicas.Apply(change)
 	h.transactions.ApplyMetadata(change)
+	h.sharePeers.ApplyMetadata(change)
 }

@@ -8,7 +8,10 @@ import (
 
 func (b *Broker) newMonitor() *monitor.Monitor {
 	h := b.handlers
-	return monitor.New(monitor.Config{Cluster: b.cluster, Replicas: b.replicas, Produce: h.produce, Groups: h.groups, Transactions: h.transactions})
+	return monitor.New(monitor.Config{
+		Cluster: b.cluster, Replicas: b.replicas, Produce: h.produce, Groups: h.groups, Transactions: h.transactions,
+		SharePartitions: h.sharePartitions, ShareFetch: h.shareFetch,
+	})
 }
 
 // Monitor is what the broker has to tell an operator. It is nil until this run has

@@ -19,6 +19,7 @@ var (
 	noCoordinator    = codeList{kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable, kerr.NotCoordinator}
 	noLeader         = codeList{kerr.NotLeaderForPartition, kerr.UnknownTopicOrPartition}
 	wrongLeaderEpoch = codeList{kerr.FencedLeaderEpoch, kerr.UnknownLeaderEpoch}
+	noShareSession   = codeList{kerr.ShareSessionNotFound, kerr.InvalidShareSessionEpoch, kerr.ShareSessionLimitReached}
 	outOfGroup       = codeList{kerr.UnknownMemberID, kerr.IllegalGeneration, kerr.RebalanceInProgress}
 
 	groupDenied       = codeList{kerr.InvalidGroupID, kerr.GroupAuthorizationFailed}
@@ -34,6 +35,9 @@ func plus(shared codeList, more ...*kerr.Error) codeList { return slices.Concat(
 
 var configChange = codes{reported: plus(changeFailed, kerr.InvalidConfig, kerr.UnknownTopicOrPartition, kerr.InvalidTopicException,
 	kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed)}
+
+var shareOffsetsChange = codes{handled: noCoordinator, reported: plus(groupDenied, kerr.TopicAuthorizationFailed, kerr.GroupIDNotFound, kerr.NonEmptyGroup,
+	kerr.UnknownTopicOrPartition, kerr.InvalidRequest, kerr.PolicyViolation, kerr.UnsupportedVersion)}
 
 var expectedCodes = map[kmsg.Key]codes{
 	kmsg.ApiVersions:      {handled: codeList{kerr.UnsupportedVersion, kerr.RebootstrapRequired}, reported: codeList{kerr.InvalidRequest}, since: versions{kerr.RebootstrapRequired: 5}},
@@ -112,6 +116,23 @@ var expectedCodes = map[kmsg.Key]codes{
 	kmsg.DescribeGroups:        {handled: noCoordinator, reported: plus(groupDenied, kerr.GroupIDNotFound), since: versions{kerr.GroupIDNotFound: 6}},
 	kmsg.ConsumerGroupDescribe: {handled: plus(noCoordinator, kerr.GroupIDNotFound), reported: plus(groupDenied, kerr.TopicAuthorizationFailed)},
 	kmsg.DeleteGroups:          {handled: noCoordinator, reported: plus(groupDenied, kerr.GroupIDNotFound, kerr.NonEmptyGroup)},
+	kmsg.ShareGroupHeartbeat: {
+		handled:  plus(noCoordinator, kerr.UnknownMemberID, kerr.FencedMemberEpoch),
+		reported: plus(groupDenied, kerr.TopicAuthorizationFailed, kerr.InvalidRequest, kerr.GroupIDNotFound, kerr.GroupMaxSizeReached, kerr.PolicyViolation, kerr.UnsupportedVersion),
+	},
+	kmsg.ShareGroupDescribe: {handled: plus(noCoordinator, kerr.GroupIDNotFound), reported: plus(groupDenied, kerr.TopicAuthorizationFailed)},
+	// Java's poll() throws on any other code for a partition.
+	kmsg.ShareFetch: {
+		handled:  plus(slices.Concat(noLeader, noShareSession), kerr.UnknownTopicID, kerr.KafkaStorageError),
+		reported: codeList{kerr.GroupAuthorizationFailed, kerr.TopicAuthorizationFailed, kerr.InvalidRequest},
+	},
+	kmsg.ShareAcknowledge: {
+		handled:  plus(slices.Concat(noLeader, noShareSession), kerr.UnknownTopicID, kerr.RequestTimedOut),
+		reported: codeList{kerr.GroupAuthorizationFailed, kerr.TopicAuthorizationFailed, kerr.InvalidRequest, kerr.InvalidRecordState},
+	},
+	kmsg.DescribeShareGroupOffsets: {handled: noCoordinator, reported: plus(groupDenied, kerr.TopicAuthorizationFailed)},
+	kmsg.AlterShareGroupOffsets:    shareOffsetsChange,
+	kmsg.DeleteShareGroupOffsets:   shareOffsetsChange,
 	// These two go to every node, so there is no other coordinator to look for.
 	kmsg.ListGroups:       {handled: codeList{kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable}},
 	kmsg.ListTransactions: {handled: codeList{kerr.CoordinatorLoadInProgress, kerr.CoordinatorNotAvailable}, reported: codeList{kerr.InvalidRegularExpression}},

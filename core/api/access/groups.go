@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/ids"
 	"quipu/core/protocol/auth"
 )
 
@@ -51,21 +52,29 @@ var ConsumerGroupHeartbeat = wholeRequestRule(needsGroup+", and DESCRIBE on its 
 	amend(c, func(resp *kmsg.ConsumerGroupHeartbeatResponse) {
 		if resp.Assignment != nil {
 			resp.Assignment.Topics = slices.DeleteFunc(resp.Assignment.Topics, func(t kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic) bool {
-				topic := c.authenticator.cluster.Image().TopicByID(t.TopicID)
-				return topic != nil && !c.mayDescribe(topic.Name)
+				return c.hidesTopicID(t.TopicID)
 			})
 		}
 	})
-	if err := c.Require(auth.Read, auth.Group(req.Group)); err != nil {
+	return c.requireSubscription(req.Group, req.SubscribedTopicNames)
+})
+
+func (c check) hidesTopicID(id ids.Topic) bool {
+	topic := c.authenticator.cluster.Image().TopicByID(id)
+	return topic != nil && !c.mayDescribe(topic.Name)
+}
+
+func (c check) requireSubscription(group string, topics []string) error {
+	if err := c.Require(auth.Read, auth.Group(group)); err != nil {
 		return err
 	}
-	for _, name := range req.SubscribedTopicNames {
+	for _, name := range topics {
 		if err := c.Require(auth.Describe, auth.Topic(name)); err != nil {
 			return err
 		}
 	}
 	return nil
-})
+}
 
 // OffsetCommit denies every partition without the group, and otherwise each topic by itself.
 var OffsetCommit = rule(needsGroup+" and the topic", func(c check, req *kmsg.OffsetCommitRequest) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"quipu/core/api/produce"
+	"quipu/core/api/sharefetch"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
 	"quipu/core/cluster/rpc"
@@ -13,6 +14,7 @@ import (
 	"quipu/core/coordinator/txn"
 	"quipu/core/protocol/wire"
 	"quipu/core/replication/replica"
+	"quipu/core/share/sharepartition"
 	"quipu/core/storage/log"
 )
 
@@ -23,6 +25,9 @@ type Config struct {
 	Produce      *produce.Handler
 	Groups       *group.Coordinator
 	Transactions *txn.Coordinator
+
+	SharePartitions *sharepartition.Manager
+	ShareFetch      *sharefetch.Handler
 }
 
 // Monitor watches one run of a node. Its methods belong on the loop, and what they
@@ -131,6 +136,9 @@ type Report struct {
 	OldestTransaction time.Duration
 	// GroupBytes is how much of GroupBytesLimit the groups take.
 	GroupBytes, GroupBytesLimit int64
+
+	Shares        sharepartition.Usage
+	ShareSessions int
 }
 
 // TopicReport is one node's share of a topic.
@@ -153,6 +161,7 @@ func (m *Monitor) Report() Report {
 	})
 	r.OpenTransactions, r.OldestTransaction = m.Transactions.OpenTransactions()
 	r.GroupBytes, r.GroupBytesLimit = m.Groups.Memory()
+	r.Shares, r.ShareSessions = m.SharePartitions.Usage(), m.ShareFetch.Sessions()
 	return r
 }
 

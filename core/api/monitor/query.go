@@ -2,9 +2,11 @@ package monitor
 
 import (
 	"fmt"
+	"slices"
 
 	"quipu/core/base/ids"
 	"quipu/core/coordinator/group"
+	"quipu/core/coordinator/share"
 	"quipu/core/env"
 	"quipu/core/replication/replica"
 	"quipu/core/storage/log"
@@ -32,6 +34,8 @@ type Query struct {
 	Page *Position `cbor:"5,keyasint,omitempty"`
 	// FirstRecords is for the partitions' leader, and is not asked together with Page.
 	FirstRecords []Position `cbor:"6,keyasint,omitempty"`
+	// Shares goes with Group alone. It has the leaders of a share group's partitions asked for their part of each status.
+	Shares bool `cbor:"7,keyasint,omitempty"`
 }
 
 // Position is an offset in a partition.
@@ -96,6 +100,10 @@ func (m *Monitor) handleQuery(q *Query, done func(*Result)) {
 		} else if exists {
 			result.Groups = []group.Summary{summary}
 		}
+		if q.Shares && len(summary.Shares) > 0 {
+			m.addShareStatuses(result, done)
+			return
+		}
 	} else if q.Groups {
 		var whole bool
 		result.Groups, whole = m.Groups.Summaries(maxGroupEntries)
@@ -111,6 +119,16 @@ func (m *Monitor) handleQuery(q *Query, done func(*Result)) {
 	m.readPage(*q.Page, func(page Page, err error) {
 		if result.Page = page; err != nil {
 			result = failure("node %d cannot read the partition: %v", m.Replicas.Self, err)
+		}
+		done(result)
+	})
+}
+
+// addShareStatuses leaves the summary with what is stored, if no more can be learnt.
+func (m *Monitor) addShareStatuses(result *Result, done func(*Result)) {
+	m.Groups.ShareStatuses(result.Groups[0].ID, func(statuses []share.Status, err error) {
+		if err == nil {
+			result.Groups[0].Shares = slices.DeleteFunc(statuses, func(s share.Status) bool { return s.Stored.End < 0 })
 		}
 		done(result)
 	})

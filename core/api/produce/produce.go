@@ -63,7 +63,7 @@ func (w *write) checkBatch() error {
 	if w.unvalidated {
 		assert.Failf("a compressed batch for %s is about to be appended, and its records were not validated", w.leader.Topic())
 	}
-	if err := checkRecords(&w.batch, topic, now); err != nil {
+	if err := w.checkRecords(topic, now); err != nil {
 		w.addRecordErrorsTask(topic, now)
 		return err
 	}

@@ -35,8 +35,32 @@ func checkBatchSize(batch *record.Batch, topic *settings.Topic) error {
 }
 
 // checkRecords holds a batch's records to the topic's settings, by what validation found among them.
-func checkRecords(batch *record.Batch, topic *settings.Topic, now int64) error {
-	return cmp.Or(checkKey(!batch.MissingKey, topic), checkTimestamp(batch.MaxTimestamp, topic, now), checkTimestamp(batch.MinTimestamp, topic, now))
+func (w *write) checkRecords(topic *settings.Topic, now int64) error {
+	batch := &w.batch
+	return cmp.Or(checkKey(!batch.MissingKey, topic), checkTimestamp(batch.MaxTimestamp, topic, now), checkTimestamp(batch.MinTimestamp, topic, now),
+		w.checkDeliverAt(batch.LatestDeliverAt, topic, now))
+}
+
+// ImportClientID is the client id of a producer that copies records in from elsewhere. It must not lose any over their headers.
+const ImportClientID = "quipu-import"
+
+// checkDeliverAt refuses a time by which retention may have removed the record, so that it would never be delivered.
+func (w *write) checkDeliverAt(at int64, topic *settings.Topic, now int64) error {
+	if at == 0 || w.operation.call.ClientID == ImportClientID {
+		return nil
+	}
+	written := w.batch.MaxTimestamp // a segment goes by its newest record
+	if topic.LogAppendTime || written < 0 {
+		written = now
+	}
+	switch {
+	case at == record.BadDeliverAt:
+		return apierr.New(kerr.InvalidRecord, "the header %s must be milliseconds since 1970, in decimal", record.DeliverAtHeader)
+	case at > now && topic.Delete && topic.RetentionMs >= 0 && at-written > topic.RetentionMs:
+		return apierr.New(kerr.InvalidRecord, "the header %s is %d ms after the record's timestamp, and the topic's retention.ms of %d would remove the record before then",
+			record.DeliverAtHeader, at-written, topic.RetentionMs)
+	}
+	return nil
 }
 
 func checkKey(hasKey bool, topic *settings.Topic) error {
@@ -74,13 +98,13 @@ func (w *write) addRecordErrorsTask(topic *settings.Topic, now int64) {
 		}
 		var listed []kmsg.ProduceResponseTopicPartitionErrorRecord
 		var badTimestamp error
-		err := d.ScanRecords(&w.batch, func(r *record.Record) bool {
+		err := d.ScanProduced(&w.batch, func(r *record.Record, deliverAt int64) bool {
 			err := checkKey(r.Key != nil, topic)
 			if err == nil {
 				err = checkTimestamp(r.Timestamp, topic, now)
 				badTimestamp = cmp.Or(badTimestamp, err)
 			}
-			if err != nil {
+			if err = cmp.Or(err, w.checkDeliverAt(deliverAt, topic, now)); err != nil {
 				listed = append(listed, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: int32(r.Offset), ErrorMessage: apierr.Message(err)})
 			}
 			return len(listed) < room

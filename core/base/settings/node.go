@@ -11,6 +11,7 @@ import (
 type Node struct {
 	Rack string
 	Security
+	Shares
 
 	NumPartitions int
 	// DefaultReplicationFactor, like the internal topics' factors, is 0 for the

@@ -133,8 +133,11 @@ func (r row[T]) since(level feature.Level) row[T] {
 }
 
 // onceDefaultOnly says that the first release took the row, but only at its default.
-func (r row[T]) onceDefaultOnly() row[T] {
-	r.Since, r.AnyValueSince = 0, feature.Durability
+func (r row[T]) onceDefaultOnly() row[T] { return r.defaultOnlyBelow(feature.Durability) }
+
+// defaultOnlyBelow says that every release takes the row, but those before a level only at its default.
+func (r row[T]) defaultOnlyBelow(level feature.Level) row[T] {
+	r.Since, r.AnyValueSince = 0, level
 	return r
 }
 

@@ -41,6 +41,8 @@ type Topic struct {
 	RetentionMs, RetentionBytes                               int64
 	DeleteRetentionMs, MinCompactionLagMs, MaxCompactionLagMs int64
 	MinCleanableDirtyRatio                                    float64
+
+	TakesDeadLetters bool
 }
 
 // Never is the value of a count or a time in [Topic] that is never reached. Take
@@ -48,11 +50,10 @@ type Topic struct {
 const Never = math.MaxInt64
 
 const (
-	never    = "9223372036854775807"
-	day      = "86400000"
-	week     = "604800000"
-	noTiers  = "Quipu has no tiered storage."
-	noShares = "Quipu has no share groups."
+	never   = "9223372036854775807"
+	day     = "86400000"
+	week    = "604800000"
+	noTiers = "Quipu has no tiered storage."
 	// largestRecord is Kafka's default for max.decompressed.message.bytes, and its most.
 	largestRecord = math.MaxInt32 - 8
 )
@@ -116,6 +117,8 @@ var Topics = newTable("topic", []row[Topic]{
 	honoured("min.cleanable.dirty.ratio", ratios, "0.5", func(t *Topic) any { return &t.MinCleanableDirtyRatio },
 		"A log is due for compaction when this share of it has not been compacted yet.").from("log.cleaner.min.cleanable.ratio"),
 
+	honoured("errors.deadletterqueue.group.enable", booleans, "false", func(t *Topic) any { return &t.TakesDeadLetters },
+		"Lets share groups name the topic in their errors.deadletterqueue.topic.name.").defaultOnlyBelow(feature.Queues),
 	noEffect[Topic]("segment.index.bytes", ints(4), "10485760", "An index takes the room that it needs, and never ends a segment.").from("log.index.size.max.bytes").onceDefaultOnly(),
 	noEffect[Topic]("segment.jitter.ms", longs(0), "0", "Segments end at their age, with no random part.").from("log.roll.jitter.ms", "log.roll.jitter.hours").onceDefaultOnly(),
 	noEffect[Topic]("file.delete.delay.ms", longs(0), "60000", "Deleting a segment needs no delay, since its readers keep it open.").from("log.segment.delete.delay.ms").onceDefaultOnly(),
@@ -129,7 +132,6 @@ var Topics = newTable("topic", []row[Topic]{
 	noEffect[Topic]("local.retention.ms", longs(-2), "-2", noTiers).from("log.local.retention.ms").onceDefaultOnly(),
 
 	defaultOnly[Topic]("remote.storage.enable", booleans, "false", noTiers),
-	defaultOnly[Topic]("errors.deadletterqueue.group.enable", booleans, "false", noShares),
 })
 
 func compressionLevel(codec string, levels Values, byDefault string) row[Topic] {

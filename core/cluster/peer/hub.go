@@ -22,6 +22,8 @@ const (
 	Transactions
 	// Monitoring carries what one node asks another for its metrics and its console.
 	Monitoring
+	// Shares carries the state of share-partitions, and their dead letters.
+	Shares
 )
 
 // Receiver is told what happens on a link.

@@ -17,6 +17,7 @@ import (
 	"quipu/core/coordinator/group/membership"
 	"quipu/core/coordinator/group/pattern"
 	"quipu/core/coordinator/group/visibility"
+	"quipu/core/coordinator/share"
 	"quipu/core/env"
 	"quipu/core/protocol/auth"
 	"quipu/core/protocol/wire"
@@ -40,6 +41,9 @@ type Coordinator struct {
 	topics   *catalog.Catalog
 	image    func() *image.Image
 	defaults *settings.Group
+	// cluster and peers are for share groups.
+	cluster Cluster
+	peers   *share.Peers
 
 	// All shards share these.
 	memory         *budget.Memory
@@ -173,4 +177,8 @@ func closeIfTooManyNames(call *wire.Call, count int) bool {
 
 func errGroupNotFound(group string) error {
 	return apierr.New(kerr.GroupIDNotFound, "Group %s not found.", group)
+}
+
+func errNotConsumerGroup(group string) error {
+	return apierr.New(kerr.GroupIDNotFound, "Group %s is not a consumer group.", group)
 }

@@ -24,6 +24,9 @@ func (c *Coordinator) DeleteGroups(call *wire.Call, req *kmsg.DeleteGroupsReques
 		for _, p := range s.offsets.Partitions(id) {
 			s.deleteOffset(id, p)
 		}
+		if deleted := s.deleteShareStates(id, func(ids.Partition) bool { return true }); len(deleted) > 0 {
+			c.tellLeaders(id, deleted, false)
+		}
 		s.deleteGroupMetadata(id)
 		return nil
 	}, func(id string, a *answer, err error) {
@@ -46,6 +49,9 @@ func (c *Coordinator) OffsetDelete(call *wire.Call, req *kmsg.OffsetDeleteReques
 	runOperation(c.shardOfNamed, req.Group, func(s *Shard) error {
 		if err := s.validateDeletion(req.Group); err != nil {
 			return err
+		}
+		if s.isShareGroup(req.Group) {
+			return errNotConsumerGroup(req.Group)
 		}
 		g := s.groupOrEmpty(req.Group)
 		if err := c.throttle.NewReadBudget().Charge(g.Bytes()); err != nil {

@@ -110,7 +110,7 @@ func (c *Coordinator) ConsumerGroupDescribe(call *wire.Call, req *kmsg.ConsumerG
 		case !s.exists(id):
 			return errGroupNotFound(id)
 		case !ok:
-			return apierr.New(kerr.GroupIDNotFound, "Group %s is not a consumer group.", id)
+			return errNotConsumerGroup(id)
 		}
 		if err := readBudget.Charge(g.DescribedBytes()); err != nil {
 			return err

@@ -10,13 +10,16 @@
 //	offsetfetch.go   OffsetFetch
 //	describe.go      DescribeGroups, ConsumerGroupDescribe, ListGroups
 //	delete.go        DeleteGroups, OffsetDelete
+//	shares.go        ShareGroupHeartbeat, ShareGroupDescribe, and the calls of share-partitions
+//	shareoffsets.go  DescribeShareGroupOffsets, AlterShareGroupOffsets, DeleteShareGroupOffsets
 //
 // Each handler routes its request to a shard, which is made of these packages:
 //
 //   - classic and consumer (KIP-848) are the two rebalance protocols. A consumer group can
 //     have classic members too, so a group can migrate while it works (migrate.go);
 //   - offsets stores the committed offsets, under both protocols;
-//   - grouprecord writes the records of all three, in one order.
+//   - sharegroup is a share group, with its progress in place of offsets;
+//   - grouprecord writes the records of all these, in one order.
 //
 // That one order makes it safe to move a partition between members. An offset commit is
 // validated against the membership and queued in one step. If its member is fenced afterwards,

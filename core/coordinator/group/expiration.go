@@ -2,12 +2,15 @@ package group
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/coordinator/group/grouprecord"
 	"quipu/core/coordinator/group/offsets"
+	"quipu/core/coordinator/group/sharegroup"
 )
 
 // deletedTopicsDelay lets the deletion of many topics cost one pass over the offsets.
@@ -45,6 +48,9 @@ func (s *Shard) expireOffsetsAndGroups() {
 			continue
 		}
 		g, kept := s.groupOrEmpty(id), s.offsets.Has(id) && s.expireOffsets(id, now)
+		if queue, is := g.(*sharegroup.Group); is { // As in Kafka, its progress never expires.
+			kept = len(queue.Partitions()) > 0
+		}
 		// A group that has only just become empty is kept, since its application may be restarting.
 		unused := g.Empty() && now-g.Metadata().EmptySince >= s.host.Settings.OffsetsRetentionCheckInterval.Milliseconds()
 		if unused && !kept {
@@ -99,6 +105,9 @@ func (s *Shard) deleteOffsetsOfDeletedTopics() {
 			s.host.Guard.Cover(markTopicDeleted)
 			s.deleteOffset(id, p)
 		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.groups)) {
+		s.deleteShareStates(id, deleted)
 	}
 }
 

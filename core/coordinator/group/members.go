@@ -35,6 +35,8 @@ func (c *Coordinator) JoinGroup(call *wire.Call, req *kmsg.JoinGroupRequest) {
 	answer := replyWhenCommitted(s, reply, fail)
 	if g, ok := s.groups[req.Group].(*consumer.Group); ok && !g.Empty() {
 		answer(g.ClassicJoin(clientOf(call), req, c.pendingMembers))
+	} else if s.isShareGroup(req.Group) {
+		err = kerr.InconsistentGroupProtocol
 	} else {
 		err = joinOrCreate(s, req.Group, classic.New, func(g *classic.Group) error {
 			g.Join(clientOf(call), req, c.pendingMembers, answer)
@@ -180,6 +182,9 @@ func (s *Shard) consumerHeartbeat(client membership.Client, req *kmsg.ConsumerGr
 	joining := req.MemberEpoch == 0
 	if !joining && !s.exists(req.Group) {
 		return nil, errGroupNotFound(req.Group)
+	}
+	if s.isShareGroup(req.Group) {
+		return nil, errNotConsumerGroup(req.Group)
 	}
 	if old, ok := s.groups[req.Group].(*classic.Group); ok && !old.Empty() {
 		if !joining { // The member was removed, and the group downgraded. This error makes it rejoin.

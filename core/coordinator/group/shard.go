@@ -10,12 +10,14 @@ import (
 	"quipu/core/base/assert"
 	"quipu/core/base/codec"
 	"quipu/core/base/guard"
+	"quipu/core/base/ids"
 	"quipu/core/coordinator/group/budget"
 	"quipu/core/coordinator/group/classic"
 	"quipu/core/coordinator/group/consumer"
 	"quipu/core/coordinator/group/grouprecord"
 	"quipu/core/coordinator/group/membership"
 	"quipu/core/coordinator/group/offsets"
+	"quipu/core/coordinator/group/sharegroup"
 	"quipu/core/coordinator/runtime"
 	"quipu/core/storage/record"
 )
@@ -69,6 +71,7 @@ func (c *Coordinator) newShard(log runtime.Log) *Shard {
 		groups: map[string]membership.Group{}, loading: map[string]*membership.LoadedGroup{},
 	}
 	host.MaybeDowngrade = s.maybeDowngradeToClassic
+	host.StartSharePartitions = func(group string, partitions []ids.Partition) { c.tellLeaders(group, partitions, true) }
 	s.expirationTimer = membership.NewDeadline(c.env.Clock, s.startExpiration)
 	s.deletedTopicsTimer = membership.NewDeadline(c.env.Clock, s.deleteOffsetsOfDeletedTopics)
 	return s
@@ -104,7 +107,7 @@ func (s *Shard) replayRecord(batch *record.Header, r record.Record) error {
 	case key.Kind == grouprecord.KindOffsetCommit && key.Partition != nil:
 		return s.replayOffset(batch, key, r.Value)
 	case s.loading != nil:
-		return s.replayMembership(key, r.Value)
+		return s.replayMembership(key, r.Key, r.Value)
 	}
 	return nil
 }
@@ -131,15 +134,15 @@ func (s *Shard) replayOffset(batch *record.Header, key grouprecord.Key, value []
 
 // replayMembership keeps the latest value of a membership key, for OnLoaded to decode. After
 // compaction a member's records may come before its group's metadata.
-func (s *Shard) replayMembership(key grouprecord.Key, value []byte) error {
+func (s *Shard) replayMembership(key grouprecord.Key, encodedKey, value []byte) error {
 	group := s.loading[key.Group]
 	if group == nil {
-		group = &membership.LoadedGroup{Members: map[string][]byte{}, Assignments: map[string][]byte{}}
+		group = &membership.LoadedGroup{Members: map[string][]byte{}, Assignments: map[string][]byte{}, Shares: map[string][]byte{}}
 		s.loading[key.Group] = group
 	}
-	keep := func(values map[string][]byte) {
-		if values[key.Member] = slices.Clone(value); value == nil {
-			delete(values, key.Member)
+	keep := func(values map[string][]byte, name string) {
+		if values[name] = slices.Clone(value); value == nil {
+			delete(values, name)
 		}
 	}
 	switch key.Kind {
@@ -149,11 +152,15 @@ func (s *Shard) replayMembership(key grouprecord.Key, value []byte) error {
 			return codec.Unmarshal(value, &group.Metadata)
 		}
 	case grouprecord.KindMemberMetadata:
-		keep(group.Members)
+		keep(group.Members, key.Member)
 	case grouprecord.KindMemberAssignment:
-		keep(group.Assignments)
+		keep(group.Assignments, key.Member)
+	case grouprecord.KindShareHead, grouprecord.KindSharePage:
+		if key.Partition != nil {
+			keep(group.Shares, string(encodedKey))
+		}
 	}
-	if group.Metadata.Type == "" && len(group.Members)+len(group.Assignments) == 0 {
+	if group.Metadata.Type == "" && len(group.Members)+len(group.Assignments)+len(group.Shares) == 0 {
 		delete(s.loading, key.Group)
 	}
 	return nil
@@ -179,6 +186,8 @@ func (s *Shard) restoreGroup(id string, stored *membership.LoadedGroup) (err err
 		g, err = classic.Restore(s.host, id, stored)
 	case membership.Consumer:
 		g, err = consumer.Restore(s.host, id, stored)
+	case membership.Share:
+		g = sharegroup.Restore(s.host, id, stored)
 	}
 	if g != nil && err == nil {
 		s.groups[id] = g
@@ -196,6 +205,8 @@ func (s *Shard) OnUnloaded() {
 	s.expirationTimer.Stop()
 	s.deletedTopicsTimer.Stop()
 }
+
+func (s *Shard) isShareGroup(id string) bool { _, is := s.groups[id].(*sharegroup.Group); return is }
 
 func (s *Shard) exists(id string) bool { return s.groups[id] != nil || s.offsets.Has(id) }
 

@@ -11,6 +11,8 @@ import (
 	"quipu/core/coordinator/group/classic"
 	"quipu/core/coordinator/group/consumer"
 	"quipu/core/coordinator/group/membership"
+	"quipu/core/coordinator/group/sharegroup"
+	"quipu/core/coordinator/share"
 )
 
 // Summary describes a group for the console and the metrics. It shows the coordinator's memory,
@@ -26,6 +28,8 @@ type Summary struct {
 	// Uncommitted are the partitions that a member has been assigned, and that have no
 	// commit, in order. A node of the first release leaves it empty.
 	Uncommitted []ids.Partition `cbor:"7,keyasint,omitempty"`
+	// Shares has the stored part of a share group's status, in each partition where it has started. Such a group has no Offsets.
+	Shares []share.Status `cbor:"8,keyasint,omitempty"`
 }
 
 // Offset is a group's committed offset in one partition.
@@ -56,7 +60,7 @@ func (c *Coordinator) Summaries(limit int) (summaries []Summary, whole bool) {
 			summary := s.summarize(id)
 			summary.Members, summary.Metadata.Protocol, summary.Metadata.Leader = nil, "", ""
 			const bytesPerEntry = 64 // a long name counts as many entries
-			weight := 1 + (len(id)+len(summary.Metadata.ProtocolType))/bytesPerEntry + len(summary.Offsets) + len(summary.Uncommitted)
+			weight := 1 + (len(id)+len(summary.Metadata.ProtocolType))/bytesPerEntry + len(summary.Offsets) + len(summary.Uncommitted) + len(summary.Shares)
 			summaries, limit = append(summaries, summary), limit-weight
 		}
 	}
@@ -81,6 +85,10 @@ func (s *Shard) summarize(id string) Summary {
 			summary.Offsets = append(summary.Offsets, Offset{p, commit.Offset, commit.Time})
 		}
 	}
+	if queue, is := g.(*sharegroup.Group); is {
+		summary.Shares, _ = storedStatuses(queue, queue.Partitions())
+		summary.Shares = slices.DeleteFunc(summary.Shares, func(status share.Status) bool { return !hasStarted(&status) })
+	}
 	summary.FindUncommitted(s.host.Topics.ByName)
 	return summary
 }
@@ -88,6 +96,9 @@ func (s *Shard) summarize(id string) Summary {
 // FindUncommitted fills in Uncommitted from Members and Offsets. A classic group's leader
 // may assign anything, so it passes over partitions that do not exist, and repeats.
 func (s *Summary) FindUncommitted(topicNamed func(string) (catalog.Topic, bool)) {
+	if s.Metadata.Type == membership.Share {
+		return
+	}
 	uncommitted := map[ids.Partition]bool{}
 	for _, member := range s.Members {
 		for name, indexes := range member.Assigned {
@@ -121,6 +132,15 @@ func membersOf(g membership.Group) (members []Member) {
 				for _, topic := range assignment.Topics {
 					assigned[topic.Topic] = topic.Partitions
 				}
+			}
+		}
+	case *sharegroup.Group:
+		var described kmsg.ShareGroupDescribeResponseGroup
+		g.Describe(&described)
+		for _, m := range described.Members {
+			assigned := add(m.MemberID, m.ClientID, m.ClientHost)
+			for _, topic := range m.Assignment.TopicPartitions {
+				assigned[topic.Topic] = topic.Partitions
 			}
 		}
 	case *consumer.Group:

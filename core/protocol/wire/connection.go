@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"container/list"
 	"encoding/binary"
 	"slices"
 
@@ -35,6 +36,8 @@ type connection struct {
 	startScheduled bool
 
 	redirection redirection
+	// onDisconnect has the functions of [Call.OnDisconnect].
+	onDisconnect list.List
 }
 
 func (c *connection) Received(frame env.Frame) {
@@ -82,6 +85,7 @@ func (c *connection) abandonCalls() {
 			call.onAbandon()
 		}
 	}
+	c.maybeRunDisconnectHooks()
 }
 
 // startReadyCalls sends the replies that are due, and starts each call whose turn has come.
@@ -162,6 +166,7 @@ func (c *connection) sendReplies() {
 	for c.started > 0 && c.calls[0].ended {
 		c.finishCall(c.popOldest())
 	}
+	c.maybeRunDisconnectHooks()
 }
 
 func (c *connection) popOldest() *Call {

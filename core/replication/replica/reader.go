@@ -54,6 +54,7 @@ type Reader interface {
 type LogView interface {
 	LogStartOffset() ids.Offset
 	NextOffset() ids.Offset
+	FirstDirtyOffset() ids.Offset
 	ProducerState() *producerstate.State
 	OffsetForTimestamp(timestamp int64, limit ids.Offset, done func(log.TimestampAndOffset, error))
 	OffsetOfMaxTimestamp(limit ids.Offset, done func(log.TimestampAndOffset, error))

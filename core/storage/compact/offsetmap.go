@@ -3,9 +3,9 @@ package compact
 import (
 	"bytes"
 	"encoding/binary"
-	"math/bits"
 
 	"quipu/core/base/ids"
+	"quipu/core/base/keyhash"
 )
 
 const (
@@ -16,8 +16,6 @@ const (
 	maxOffsetMapBytes = 1 << 31
 	slotBytes         = 8
 	offsetBytes       = 8
-	// golden is 2^64 over the golden ratio: an odd number whose bits have no pattern.
-	golden = 0x9e3779b97f4a7c15
 )
 
 // OffsetMap gives the latest offset of each key, within a budget of memory.
@@ -41,7 +39,7 @@ type OffsetMap struct {
 
 // NewOffsetMap makes a map of at most budget bytes. A client must not be able to guess the seed.
 func NewOffsetMap(budget int64, seed uint64) *OffsetMap {
-	return &OffsetMap{budget: min(budget, maxOffsetMapBytes), seed: fold(seed^golden, golden), slots: make([]uint64, 4)}
+	return &OffsetMap{budget: min(budget, maxOffsetMapBytes), seed: seed, slots: make([]uint64, 4)}
 }
 
 // reset empties the map, and keeps its memory for the next pass.
@@ -62,22 +60,7 @@ func (m *OffsetMap) newChunk(size int) []byte {
 	return make([]byte, 0, max(size, int(min(chunkSize, m.budget))))
 }
 
-// hash is keyed by the seed. Go's own keyed hash takes its key from a global
-// random source, which core may not use.
-func (m *OffsetMap) hash(key []byte) uint32 {
-	state := m.seed + uint64(len(key))
-	for len(key) > 0 {
-		var word [8]byte
-		key = key[copy(word[:], key):]
-		state = fold(state^binary.LittleEndian.Uint64(word[:]), m.seed|1)
-	}
-	return uint32(fold(state, golden))
-}
-
-func fold(a, b uint64) uint64 {
-	high, low := bits.Mul64(a, b)
-	return high ^ low
-}
+func (m *OffsetMap) hash(key []byte) uint32 { return uint32(keyhash.Sum(m.seed, key)) }
 
 // find returns the key's hash and its entry, or nil if it has none.
 func (m *OffsetMap) find(key []byte) (hash uint32, entry []byte) {

@@ -26,6 +26,9 @@ type Batch struct {
 	MissingKey bool
 	// LargestRecord is the greatest length that a record gives for itself. Parse leaves it unset.
 	LargestRecord int32
+	// LatestDeliverAt is the latest time in a [DeliverAtHeader], or 0, or [BadDeliverAt] if one does not
+	// parse. Dead letters do not count. Only validation sets it.
+	LatestDeliverAt int64
 }
 
 // Record is one message. A nil Key or Value is null, which is not the same as empty.

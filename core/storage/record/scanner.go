@@ -30,6 +30,8 @@ type scanner struct {
 	key []byte
 	// maxHeaders is how many headers of one record may be kept.
 	maxHeaders int
+	// delivery is from the headers of the last record.
+	delivery deliveryHeaders
 }
 
 // maxWholeKey is the longest key that a scanner copies in full.
@@ -59,13 +61,13 @@ func (s *scanner) readRecord(h *Header, r *Record, withHeaders bool) int {
 	}
 	r.Value = s.bytes()
 	count := s.varint()
-	if count < 0 {
+	if s.delivery = (deliveryHeaders{}); count < 0 {
 		s.failInvalid("a record counts %d headers", count)
 	} else if withHeaders && count > s.maxHeaders {
 		s.fail(errTooManyHeaders)
 	}
 	for ; count > 0 && s.err == nil; count-- {
-		key, value := s.bytes(), s.bytes()
+		key, value := s.header()
 		if key == nil {
 			s.failInvalid("a record's header has a null key")
 		}
@@ -128,11 +130,26 @@ func (s *scanner) varlong() int64 {
 	}
 }
 
+// bytes reads a field with its length. It is field(length()) written out, since it is most of a record's cost.
 func (s *scanner) bytes() []byte {
 	length := s.varint()
+	if length >= 0 {
+		return s.next(length)
+	}
+	s.checkLength(length)
+	return nil
+}
+
+func (s *scanner) length() int { return s.checkLength(s.varint()) }
+
+func (s *scanner) checkLength(length int) int {
 	if length < -1 {
 		s.failInvalid("a length in a record is given as %d", length)
 	}
+	return length
+}
+
+func (s *scanner) field(length int) []byte {
 	if length < 0 {
 		return nil
 	}

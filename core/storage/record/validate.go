@@ -110,6 +110,9 @@ func validateRecords(b *Batch, s *scanner) error {
 			s.failInvalid("record %d of the batch has offset delta %d", int64(want), int64(r.Offset))
 		}
 		found.add(&r, length)
+		if at := s.delivery.checked(); at != 0 && b.LatestDeliverAt != BadDeliverAt && (at == BadDeliverAt || at > b.LatestDeliverAt) {
+			b.LatestDeliverAt = at
+		}
 	}
 	if s.expectEnd(); s.err != nil {
 		return s.err

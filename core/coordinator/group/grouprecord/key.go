@@ -19,6 +19,9 @@ const (
 	KindMemberMetadata Kind = 3
 	// KindMemberAssignment is one member's current assignment.
 	KindMemberAssignment Kind = 4
+	// KindShareHead is how far a share group has got in one partition, and KindSharePage a page of its records' states there.
+	KindShareHead Kind = 5
+	KindSharePage Kind = 6
 )
 
 // Key is the key of a record in __consumer_offsets.
@@ -27,9 +30,12 @@ type Key struct {
 	Group string `cbor:"2,keyasint"`
 	// Member is set for KindMemberMetadata and KindMemberAssignment.
 	Member string `cbor:"3,keyasint,omitempty"`
-	// Partition is set for KindOffsetCommit. It holds the topic's id and not its name, so an offset
+	// Partition is set for the kinds that are about one. It holds the topic's id and not its name, so an offset
 	// can never apply to a later topic of the same name.
 	Partition *ids.Partition `cbor:"4,keyasint,omitempty"`
+	// Generation and Page are set for KindSharePage.
+	Generation uint64 `cbor:"5,keyasint,omitempty"`
+	Page       int64  `cbor:"6,keyasint,omitempty"`
 }
 
 // Record makes the record that gives the key a value.

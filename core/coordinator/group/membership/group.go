@@ -73,6 +73,8 @@ type Host struct {
 
 	// MaybeDowngrade is called with a consumer group whose members are now all classic.
 	MaybeDowngrade func(group string)
+	// StartSharePartitions asks the leaders of a share group's partitions to run them.
+	StartSharePartitions func(group string, partitions []ids.Partition)
 }
 
 // MigrationPolicy says how a group that has members may change protocol.
@@ -124,10 +126,11 @@ func (c Committer) NonMember() bool { return c.Epoch < 0 && c.Member == "" && c.
 // Type names a protocol as ListGroups does.
 type Type string
 
-// The two protocols.
+// The two protocols of consumer groups, and that of share groups.
 const (
 	Classic  Type = "classic"
 	Consumer Type = "consumer"
+	Share    Type = "share"
 )
 
 // ConsumerProtocol is the protocol type of groups whose members read topics.
@@ -179,6 +182,8 @@ type LoadedGroup struct {
 	Metadata    GroupMetadata
 	Members     map[string][]byte
 	Assignments map[string][]byte
+	// Shares has a share group's heads and pages, by their encoded keys.
+	Shares map[string][]byte
 }
 
 // MemberKeys gives the keys of a member's two records.
