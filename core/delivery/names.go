@@ -6,6 +6,9 @@ import (
 	"regexp"
 )
 
+// ImportClientID is the client id of a producer that copies records in from elsewhere. It must not lose any over their headers.
+const ImportClientID = "quipu-import"
+
 // MaxTopicName is the length of the longest name that a topic can have.
 const MaxTopicName = 249
 

@@ -13,7 +13,7 @@ import (
 )
 
 // franzTests selects those of franz-go's own tests that use a real cluster, but
-// for share groups and the two long pipelines.
+// for the two long pipelines. Those of share groups run apart.
 const franzTests = `GroupSimple|848Regex|AddRemove|Client_|Consume[MRT]|Direct|HookPollStart$|Issue(1034|[0-9]{3}$|[FP])|P(ause|ing|ooling)|UnknownGroup`
 
 // needsOldBroker is the one test that skips itself, on Apache Kafka too.
@@ -22,7 +22,7 @@ const needsOldBroker = "TestIssueProduceBrokerTooOldFailsRecords"
 // This one runs alone: some of those tests race one fetch against another, and
 // lose on a crowded machine.
 func TestFranzGosOwnTestsPass(t *testing.T) {
-	if tests, _ := runFranzTests(t, franzTests); tests != 28 {
+	if tests, _ := runFranzTests(t, franzTests, "Share"); tests != 28 {
 		t.Errorf("%d tests passed, want 28", tests)
 	}
 }
@@ -33,18 +33,25 @@ func TestFranzGosOwnPipelinesPass(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			// Counting matters: a variant that misses an API skips itself, and its test still passes.
-			if tests, variants := runFranzTests(t, name); tests != 1 || variants < 6 {
+			if tests, variants := runFranzTests(t, name, "Share"); tests != 1 || variants < 6 {
 				t.Errorf("%d tests passed with %d variants, want 1 with 6", tests, variants)
 			}
 		})
 	}
 }
 
+func TestFranzGosOwnShareTestsPass(t *testing.T) {
+	t.Parallel()
+	if tests, _ := runFranzTests(t, "ShareGroup(ETL|AckOnClose|OffsetsAdmin)$|ConsumeRegexShareSkipsInternal$", ""); tests != 4 {
+		t.Errorf("%d tests passed, want 4", tests)
+	}
+}
+
 // runFranzTests returns how many tests and subtests passed.
-func runFranzTests(t *testing.T, pattern string) (tests, variants int) {
+func runFranzTests(t *testing.T, pattern, skip string) (tests, variants int) {
 	cluster := harness.Start(t, 3, quickHeartbeats)
 	cmd := exec.Command("go", "test", "-C", source(t, "go"), "github.com/twmb/franz-go/pkg/kgo",
-		"-count=1", "-json", "-vet=off", "-timeout", harness.Patience.String(), "-skip", "Share", "-run", "^Test("+pattern+")")
+		"-count=1", "-json", "-vet=off", "-timeout", harness.Patience.String(), "-skip", skip, "-run", "^Test("+pattern+")")
 	cmd.Env = append(os.Environ(), "KGO_SEEDS="+cluster.Brokers(), "KGO_TEST_RF=3", "KGO_LOG_LEVEL=none",
 		"KGO_TEST_RECORDS="+harness.Size("2000", "20000"))
 	var problems strings.Builder

@@ -15,6 +15,7 @@ import (
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/duration"
 	"quipu/cmd/internal/exit"
+	"quipu/core/delivery"
 )
 
 const (
@@ -188,6 +189,9 @@ func (p *produce) producerOptions(to *destination) []kgo.Opt {
 		kgo.ProducerBatchMaxBytes(int32(max(to.maxBytes, smallestBatchLimit))),
 		kgo.MaxBufferedBytes(max(to.maxBytes, bufferedBytes)),
 		kgo.MaxBufferedRecords(bufferedRecords),
+	}
+	if p.format.json { // an import keeps its headers, also a time of delivery that the topic would refuse
+		options = append(options, kgo.ClientID(delivery.ImportClientID))
 	}
 	if to.maxBytes < smallestBatchLimit {
 		options = append(options, kgo.MaxBufferedRecords(1)) // one record a batch

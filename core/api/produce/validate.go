@@ -8,6 +8,7 @@ import (
 
 	"quipu/core/base/apierr"
 	"quipu/core/base/settings"
+	"quipu/core/delivery"
 	"quipu/core/storage/record"
 )
 
@@ -41,12 +42,9 @@ func (w *write) checkRecords(topic *settings.Topic, now int64) error {
 		w.checkDeliverAt(batch.LatestDeliverAt, topic, now))
 }
 
-// ImportClientID is the client id of a producer that copies records in from elsewhere. It must not lose any over their headers.
-const ImportClientID = "quipu-import"
-
 // checkDeliverAt refuses a time by which retention may have removed the record, so that it would never be delivered.
 func (w *write) checkDeliverAt(at int64, topic *settings.Topic, now int64) error {
-	if at == 0 || w.operation.call.ClientID == ImportClientID {
+	if at == 0 || w.operation.call.ClientID == delivery.ImportClientID {
 		return nil
 	}
 	written := w.batch.MaxTimestamp // a segment goes by its newest record

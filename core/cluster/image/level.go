@@ -44,7 +44,11 @@ func (r *RaiseFeatureLevel) apply(t *transition) error {
 		return nil
 	}
 	t.guard.Cover(markLevelRaised)
+	from := im.Level()
 	im.FeatureLevel, t.delta.Level, t.delta.All = r.Level, true, true
+	if from >= feature.Durability {
+		return nil
+	}
 	for id, p := range im.Partitions {
 		if p.Leader == ids.NoNode || len(p.LastKnownELR) > 0 {
 			t.changePartition(id, func(pc *partitionChange) {

@@ -105,12 +105,14 @@ func (c *Coordinator) describeShares(group string, reads *budget.ReadBudget, det
 	})
 }
 
-// allPartitions lists a share group's partitions, but not those of topics that have just been deleted.
+// allPartitions lists those in which a share group has a state or a member, but not those of topics that have just been deleted.
 func (c *Coordinator) allPartitions(g *sharegroup.Group) []ids.Partition {
 	if g == nil {
 		return nil
 	}
-	return slices.DeleteFunc(g.Partitions(), func(p ids.Partition) bool { _, exists := c.topics.ByID(p.Topic); return !exists })
+	all := append(g.Partitions(), g.Assigned()...)
+	slices.SortFunc(all, ids.Partition.Compare)
+	return slices.DeleteFunc(slices.Compact(all), func(p ids.Partition) bool { _, exists := c.topics.ByID(p.Topic); return !exists })
 }
 
 // ShareStatuses describes all of a share group's partitions, for the console. It calls done now or later. The error is an API error.

@@ -11,6 +11,7 @@ import (
 
 	"quipu/core/base/apierr"
 	"quipu/core/base/guard"
+	"quipu/core/base/ids"
 	"quipu/core/coordinator/group/budget"
 	"quipu/core/coordinator/group/catalog"
 	"quipu/core/coordinator/group/membership"
@@ -211,6 +212,22 @@ func (g *Group) assignment(topics []catalog.Topic) (*kmsg.ShareGroupHeartbeatRes
 		assignment.TopicPartitions = append(assignment.TopicPartitions, kmsg.ShareGroupHeartbeatResponseAssignmentTopicPartition{TopicID: topic.ID, Partitions: partitionsOf(topic)})
 	}
 	return assignment, nil
+}
+
+// Assigned lists the partitions that some member is assigned.
+func (g *Group) Assigned() (partitions []ids.Partition) {
+	names := map[string]bool{}
+	for _, m := range g.members {
+		for _, name := range m.Topics {
+			names[name] = true
+		}
+	}
+	for _, topic := range g.topicsNamed(slices.Sorted(maps.Keys(names))) {
+		for index := range topic.Partitions {
+			partitions = append(partitions, ids.Partition{Topic: topic.ID, Index: index})
+		}
+	}
+	return partitions
 }
 
 // DescribedBytes is about the size of what Describe gives.
