@@ -75,8 +75,8 @@ func checkNodes(before, after *replicas.Metadata, record *Record) *invariants.Vi
 			want.Epoch, want.Fenced, want.Stopping = max(now.Epoch, old.Epoch+1), false, false
 		}
 		if now != want {
-			return invariants.Broken(PromiseFencing, "Raft entry %d is %s, for node %d in broker epoch %d, and should leave %+v as %+v, but makes it %+v",
-				after.Applied, record.Kind, record.Node, record.Epoch, old, want, now)
+			return invariants.Broken(PromiseFencing, "Raft entry %d is %s, for node %d in broker epoch %d. After it node %d should be %+v, but is %+v",
+				after.Applied, record.Kind, record.Node, record.Epoch, old.ID, want, now)
 		}
 	}
 	return nil

@@ -95,6 +95,9 @@ func checkState(p *replicas.PartitionState, m *replicas.Metadata) *invariants.Vi
 	broken := func(promise, format string, args ...any) *invariants.Violation {
 		return invariants.Broken(promise, "%s at Raft index %d: %s (%s)", p.Name, m.Applied, fmt.Sprintf(format, args...), describe(p))
 	}
+	if p.MinISR == p.GreatestMinISR && p.AppliedMinISR != p.MinISR {
+		return broken(PromiseSettings, "its settings make min.insync.replicas %d, but the metadata has %d", p.MinISR, p.AppliedMinISR)
+	}
 	if p.AppliedMinISR < p.MinISR || p.AppliedMinISR > p.GreatestMinISR {
 		return broken(PromiseSettings, "its settings make min.insync.replicas at least %d and at most %d, but the metadata has %d", p.MinISR, p.GreatestMinISR, p.AppliedMinISR)
 	}

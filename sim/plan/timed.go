@@ -19,6 +19,9 @@ const (
 	TimedPausedController  Timed = "paused_controller"
 	TimedCrashedController Timed = "crashed_controller"
 	TimedStoppedController Timed = "stopped_controller"
+	TimedLateVoteRequest   Timed = "late_vote_request"
+	TimedIsolatedLeader    Timed = "isolated_leader"
+	TimedLoweredMinimum    Timed = "lowered_minimum"
 	TimedLaggingFollower   Timed = "lagging_follower"
 	TimedUnansweredExpand  Timed = "unanswered_expand"
 	TimedLostExpand        Timed = "lost_expand"
@@ -29,8 +32,9 @@ const (
 // timedFaults has each with its weight.
 var timedFaults = []weighted[Timed]{
 	{TimedNothing, 3}, {TimedPausedLeader, 3}, {TimedCrashedLeader, 3}, {TimedStoppedLeader, 2}, {TimedFrozenDisk, 2},
-	{TimedPausedController, 2}, {TimedCrashedController, 2}, {TimedStoppedController, 2},
-	{TimedLaggingFollower, 5}, {TimedUnansweredExpand, 4}, {TimedLostExpand, 2}, {TimedLeaderThrottle, 2}, {TimedFollowerThrottle, 2},
+	{TimedPausedController, 2}, {TimedCrashedController, 2}, {TimedStoppedController, 2}, {TimedLateVoteRequest, 3},
+	{TimedIsolatedLeader, 2}, {TimedLoweredMinimum, 2},
+	{TimedLaggingFollower, 5}, {TimedUnansweredExpand, 3}, {TimedLostExpand, 2}, {TimedLeaderThrottle, 2}, {TimedFollowerThrottle, 2},
 }
 
 // timedShare is the share of the clusters with three voters or more, and neither old nor large, that have a timed fault.

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"quipu/core/env"
 	"quipu/core/replication/replica"
 	"quipu/sim/client"
 	"quipu/sim/cluster"
@@ -115,6 +116,45 @@ func (s *stage) freezeLeadersDisk() {
 	s.expect("the leader steps down", func() bool { return !s.leadersView().Leading }, s.stall, s.stall*7/4)
 	s.leader.RestoreDisk(s.leader.DiskTime)
 	s.finish("the write is acknowledged", acknowledged)
+}
+
+// isolateLeader times how long a leader that hears no other node keeps its clients waiting.
+func (s *stage) isolateLeader() {
+	network := s.world.Network()
+	for _, n := range s.Cluster.Nodes {
+		if n != s.leader {
+			network.Cut(n.Name(), s.leader.Name())
+			network.Cut(s.leader.Name(), n.Name())
+		}
+	}
+	acknowledged := s.write(1, 1)
+	s.timeFrom("a record is written to a leader that is cut off")
+	s.expect("the leader steps down", func() bool { return !s.leadersView().Leading }, s.stall-s.tick, s.stall*3/2)
+	network.Heal()
+	s.finish("the write is acknowledged", acknowledged)
+}
+
+// lowerMinimum has an operator lower min.insync.replicas while the ISR is under it. Records are then
+// committed without the eligible replica, which must cease to be one.
+func (s *stage) lowerMinimum() {
+	set := func(minimum string) {
+		s.finish("min.insync.replicas is set", s.start(func(c *client.Client) {
+			for c.StickTo(s.controller.Address(env.ClientPort)); c.Admin.SetTopicConfig(topic, "min.insync.replicas", minimum) != nil; {
+				c.Backoff()
+			}
+		}))
+		s.sleep(slack)
+	}
+	set("3")
+	s.Faults.CrashNode(s.follower.ID)
+	s.finish("a dead follower is fenced", s.fenced(s.follower))
+	acknowledged := s.write(1, 1)
+	if s.await(acknowledged, 2*slack) {
+		s.violate("min.insync.replicas is 3 and the ISR is %v, but a write is acknowledged", s.state().ISR)
+	}
+	set("2")
+	s.timeFrom("min.insync.replicas is lowered to the size of the ISR")
+	s.expect("the write is acknowledged", acknowledged, 0, rejoinTime)
 }
 
 // throttle times a follower that copies a backlog under the throttle of one side, "leader" or "follower".

@@ -49,8 +49,8 @@ func (s *stage) expectOnlyHeartbeats() {
 	entries, others := int(s.metadata().Applied-applied), len(s.Cluster.Nodes)-1
 	most := others * (2*(ticks+spareRounds) + int(ticks*s.tick/s.heartbeat) + 1 + 6*entries)
 	if entries > spareEntries || sent[helloKind]+sent[joinKind] > 0 || sent[envelopeKind] > most {
-		s.violate("idle nodes need at most %d messages for heartbeats in %v, but send %d, with %d to begin links and %d to join, and commit %d Raft entries",
-			most, ticks*s.tick, sent[envelopeKind], sent[helloKind], sent[joinKind], entries)
+		s.violate("idle nodes need at most %d Raft entries and %d heartbeats in %v, and no new link or request to join, but have %d, %d, %d and %d",
+			spareEntries, most, ticks*s.tick, entries, sent[envelopeKind], sent[helloKind], sent[joinKind])
 	}
 }
 
@@ -139,6 +139,18 @@ func (s *stage) crashController() {
 	s.expect("another node is the controller", s.controllerReplaced, 0, latest)
 	s.expect("the old controller is fenced", s.fenced(s.controller), 0, slack+s.tick)
 	s.expectNobodyFenced(s.controller.ID)
+}
+
+// delayVoteRequest has a voter learn of a term from another voter, and only then get the winner's request
+// for its vote. That vote is a write of its own to the Raft log, where any other comes with a new term.
+func (s *stage) delayVoteRequest() {
+	release := s.Cluster.HoldMessages(s.Cluster.Node(1).Name(), s.Cluster.Node(3).Name(), cluster.ControlMessages) // Node 1 campaigns first.
+	for _, n := range s.Cluster.Nodes {
+		s.Faults.CrashNode(n.ID)
+	}
+	s.Faults.StartNodes()
+	s.sleep(s.election / 4)
+	release()
 }
 
 // splitsTheVote waits for an election, and reports whether that has had several candidates.
