@@ -141,16 +141,23 @@ func (s *stage) crashController() {
 	s.expectNobodyFenced(s.controller.ID)
 }
 
-// delayVoteRequest has a voter learn of a term from another voter, and only then get the winner's request
+// delayVoteRequest has a voter learn of a term from another voter, and only then get the candidate's request
 // for its vote. That vote is a write of its own to the Raft log, where any other comes with a new term.
 func (s *stage) delayVoteRequest() {
-	release := s.Cluster.HoldMessages(s.Cluster.Node(1).Name(), s.Cluster.Node(3).Name(), cluster.ControlMessages) // Node 1 campaigns first.
+	hold := func(from, to ids.Node) (release func()) {
+		return s.Cluster.HoldMessages(cluster.HostName(from), cluster.HostName(to), cluster.ControlMessages)
+	}
+	const candidate, other, voter = 1, 2, 3 // The lowest id campaigns first.
+	term, releaseRequest := s.Watcher.Raft.Term(), hold(candidate, voter)
 	for _, n := range s.Cluster.Nodes {
 		s.Faults.CrashNode(n.ID)
 	}
 	s.Faults.StartNodes()
-	s.sleep(s.election / 4)
-	release()
+	s.world.RunUntil(func() bool { return s.Failed() || s.Watcher.Raft.CandidatesAfter(term) > 0 }, s.election)
+	defer hold(other, candidate)() // A winner's first entry would follow its request, and be stored with the vote.
+	s.sleep(s.election / 2)
+	releaseRequest()
+	s.sleep(s.election/2 + 2*slack)
 }
 
 // splitsTheVote waits for an election, and reports whether that has had several candidates.
