@@ -85,6 +85,9 @@ func (c *Checker) Messages() int { return c.messages }
 // Term is the last in which a leader has sent a message.
 func (c *Checker) Term() uint64 { return c.term }
 
+// StoredTerm is the term that a node had on disk when it last sent a message or applied an entry.
+func (c *Checker) StoredTerm(id ids.Node) uint64 { return c.nodes[id].log.term }
+
 // CandidatesAfter counts the campaigns in the terms after that one.
 func (c *Checker) CandidatesAfter(term uint64) (count int) {
 	for id, m := range c.members {

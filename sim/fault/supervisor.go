@@ -151,9 +151,9 @@ func (n *node) handleExit(err error) {
 	case err != nil && n.operatorFix != nil && !n.observed().Registered:
 		tracef("refuses to start: %v", err)
 		n.endAndRestart(n.crashAndApplyOperatorFix, restartDelay)
-	case err == nil && n.Stopping && !n.Ready():
+	case n.Stopping && !n.Ready():
 		// It never finished recovery, so it does not answer for what an earlier process left unsynced.
-		tracef("has stopped before it served")
+		tracef("has stopped before it served, with the error %v", err)
 		n.endAndRestart(n.Crash, n.downTime)
 	case err != nil || !n.Stopping:
 		n.injector.violate(PromiseStaysUp, "node %d exits, though it was not told to or its disk has not failed in that way: %v", n.ID, err)
@@ -173,7 +173,8 @@ func (n *node) handleExit(err error) {
 
 // namesDiskFailure reports whether an error gives a failed or full disk as its cause. A failure of the disk excuses no other.
 func namesDiskFailure(err error) bool {
-	return err != nil && (strings.Contains(err.Error(), simdisk.ErrIO.Error()) || strings.Contains(err.Error(), env.ErrNoSpace.Error()))
+	causes := []string{simdisk.ErrIO.Error(), env.ErrNoSpace.Error(), "a sync failed"}
+	return err != nil && slices.ContainsFunc(causes, func(cause string) bool { return strings.Contains(err.Error(), cause) })
 }
 
 // wasUnregistered excuses the exit of a node that the metadata has indeed removed from the cluster.

@@ -155,9 +155,10 @@ func (s *stage) delayVoteRequest() {
 	s.Faults.StartNodes()
 	s.world.RunUntil(func() bool { return s.Failed() || s.Watcher.Raft.CandidatesAfter(term) > 0 }, s.election)
 	defer hold(other, candidate)() // A winner's first entry would follow its request, and be stored with the vote.
-	s.sleep(s.election / 2)
+	s.world.RunUntil(func() bool { return s.Failed() || s.Watcher.Raft.StoredTerm(voter) > term }, s.election)
+	defer hold(voter, other)() // The voter would win the next term first.
 	releaseRequest()
-	s.sleep(s.election/2 + 2*slack)
+	s.sleep(4 * slack)
 }
 
 // splitsTheVote waits for an election, and reports whether that has had several candidates.
