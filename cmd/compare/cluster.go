@@ -33,8 +33,8 @@ const (
 	cachingGap = 210
 
 	startLimit = 3 * time.Minute
-	// stopLimit is how long a node has to write its profile and go.
-	stopLimit = 30 * time.Second
+	// stopLimit is how long a node has to stop cleanly, with 10,000 partitions to sync.
+	stopLimit = 2 * time.Minute
 	// shownBytes is how much of each node's log a failed run shows.
 	shownBytes = 2000
 	removers   = 64
@@ -143,16 +143,18 @@ func (n *node) running() bool {
 	}
 }
 
-// signalAndWait returns when the process has gone. One that outstays the signal is killed.
-func (n *node) signalAndWait(signal syscall.Signal) {
+// signalAndWait returns when the process has gone. One that outstays the signal is killed, and it then reports false.
+func (n *node) signalAndWait(signal syscall.Signal) (inTime bool) {
 	if !n.running() {
-		return
+		return true
 	}
 	_ = n.cmd.Process.Signal(signal) // it may just have ended
 	select {
 	case <-n.exited:
+		return true
 	case <-time.After(stopLimit):
 		n.signalAndWait(syscall.SIGKILL)
+		return false
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 const maxFailures = 3
 
 // roundLimit is several times what Kafka needs for its slowest round.
-const roundLimit = 5 * time.Minute
+const roundLimit = 8 * time.Minute
 
 // comparison is one run of this program.
 type comparison struct {

@@ -31,6 +31,8 @@ var rows = []row{
 	{"small", "small cost", 1, "small: processor µs a request", lower, 0, 0},
 	{"small", "small cost", 3, "small: processor µs a request", lower, 0, 0},
 	{"synced", "synced", 1, "small, Kafka syncing too: requests a second", higher, 9, 0},
+	{"wide", "wide", 1, "wide: requests a second", higher, 1, 0},
+	{"wide", "wide", 3, "wide: requests a second", higher, 3, 0},
 	{"bulk", "bulk-produce", 1, "bulk produce: MB a second", higher, 0.95, 0},
 	{"bulk", "bulk-produce", 3, "bulk produce: MB a second", higher, 1.5, 0},
 	{"bulk", "bulk-fetch", 1, "bulk fetch: MB a second", higher, 0.95, 0},
@@ -46,6 +48,7 @@ var rows = []row{
 	{"start", "start", 1, "start: ms to the first record", lower, 100, 0},
 	{"start", "start memory", 1, "start: resident MB", lower, 15, 0},
 	{"partitions", "partitions", 1, "partitions: seconds to make them", lower, 10, 0},
-	{"partitions", "partitions restart", 1, "partitions: seconds to restart", lower, 50, 0},
+	{"partitions", "partitions restart", 1, "partitions: seconds to restart after SIGKILL", lower, 50, 0},
+	{"partitions", "partitions clean restart", 1, "partitions: seconds to start after a clean stop", lower, 50, 0},
 	{"partitions", "partitions memory", 1, "partitions: resident MB", lower, 7, 0},
 }

@@ -51,10 +51,10 @@ func allSeries() []series {
 		return found, errors.Join(err, c.wipe())
 	}
 	return []series{
-		{1, []stage{loadStage("small", 45, 120), loadStage("synced", 0, 60), loadStage("bulk", 0, 60), {name: "start", round: startRound}}},
+		{1, []stage{loadStage("small", 45, 120), loadStage("synced", 0, 60), loadStage("wide", 0, 45), loadStage("bulk", 0, 60), {name: "start", round: startRound}}},
 		{3, []stage{
 			loadStage("small", 180, 420), loadStage("client", 0, 120), loadStage("latency", 0, 90), loadStage("offsets", 0, 150),
-			loadStage("transactions", 0, 180), loadStage("bulk", 0, 60), {name: "failover", round: failover, share: 0.6},
+			loadStage("transactions", 0, 180), loadStage("wide", 0, 60), loadStage("bulk", 0, 60), {name: "failover", round: failover, share: 0.4},
 		}},
 		{1, []stage{{name: "partitions", round: partitions, share: 1}}},
 	}
@@ -156,7 +156,7 @@ func failoverRound(ctx context.Context, m *comparison, c *cluster, partitions in
 }
 
 // partitionsRound makes many partitions on a new node and writes a record to each.
-// Then it kills the node, and times it until each has taken another.
+// Then it kills the node, and times it until each has taken another. It does the same after a clean stop.
 func partitionsRound(ctx context.Context, m *comparison, c *cluster, partitions int) (sample, error) {
 	m.awaitQuiet()
 	began, before := time.Now(), c.usage()
@@ -169,18 +169,25 @@ func partitionsRound(ctx context.Context, m *comparison, c *cluster, partitions 
 	figures := map[string]float64{
 		"partitions": took.Seconds(), "partitions" + costSuffix: (used.Time - before.Time).Seconds(), "partitions" + memorySuffix: megabytes(used.Resident),
 	}
-	c.nodes[0].signalAndWait(syscall.SIGKILL)
-	m.awaitQuiet()
-	began = time.Now()
-	if err := c.nodes[0].launch(); err != nil {
-		return sample{}, err
+	for _, stop := range []struct {
+		figure string
+		signal syscall.Signal
+	}{{"partitions restart", syscall.SIGKILL}, {"partitions clean restart", syscall.SIGTERM}} {
+		if !c.nodes[0].signalAndWait(stop.signal) {
+			return sample{}, fmt.Errorf("the node did not stop within %v", stopLimit)
+		}
+		m.awaitQuiet()
+		began = time.Now()
+		if err := c.nodes[0].launch(); err != nil {
+			return sample{}, err
+		}
+		if err := probe.WriteOne(ctx, c.brokers[0]); err != nil {
+			return sample{}, err
+		}
+		if err := probe.WriteEach(ctx); err != nil {
+			return sample{}, err
+		}
+		figures[stop.figure], figures[stop.figure+costSuffix] = time.Since(began).Seconds(), c.usage().Time.Seconds()
 	}
-	if err := probe.WriteOne(ctx, c.brokers[0]); err != nil {
-		return sample{}, err
-	}
-	if err := probe.WriteEach(ctx); err != nil {
-		return sample{}, err
-	}
-	figures["partitions restart"], figures["partitions restart"+costSuffix] = time.Since(began).Seconds(), c.usage().Time.Seconds()
 	return sample{figures: figures}, probe.ReadBack(ctx)
 }

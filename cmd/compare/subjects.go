@@ -22,7 +22,7 @@ func subjects() []subject {
 		{"partitions", "Partitions", []int{1000, 10_000}, 1, 3, partitionsRound, []figure{
 			{"partitions", "Seconds to make them and write to each"}, {"partitions cost", "Processor seconds for that"},
 			{"partitions memory", "Resident MB"}, {"partitions restart", "Restart after SIGKILL, seconds"},
-			{"partitions restart cost", "Processor seconds for the restart"},
+			{"partitions restart cost", "Processor seconds for the restart"}, {"partitions clean restart", "Start after a clean stop, seconds"},
 		}},
 		{"failover", "Partitions on three nodes", []int{500, 5000}, 3, 1, failoverRound, []figure{{"failover", "Longest wait after a SIGKILL, ms"}}},
 		{"connections", "Connections", []int{1000, 10_000}, 1, 3, populationRound((*load.Population).AddConnections), held[:2]},

@@ -44,7 +44,7 @@ func New() *cobra.Command {
 		Long: `Run the named workloads, or all, on any cluster that speaks Kafka's protocol:
 ` + list.String() + `
 
-Each makes a topic of six partitions with up to three replicas, writes with acks=all,
+Each makes a topic of six partitions (wide, of 600) with up to three replicas, writes with acks=all,
 checks that what was acknowledged can be read, and deletes the topic. All but latency
 go as fast as the cluster can, so they slow its other users.
 

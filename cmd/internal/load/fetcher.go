@@ -98,36 +98,35 @@ func (f *fetcher) fetchRepeatedly(entries []ackedBatch, deadline time.Time, took
 }
 
 // ackedBatches is what was acknowledged in each partition, by offset.
-type ackedBatches [partitions][]ackedBatch
+type ackedBatches map[int32][]ackedBatch
 
 type ackedBatch struct {
 	offset ids.Offset
 	batch  []byte
 }
 
-func newAckedBatches(producers []*producer) *ackedBatches {
-	var l ackedBatches
+func newAckedBatches(producers []*producer) ackedBatches {
+	l := ackedBatches{}
 	for _, p := range producers {
 		for i, offset := range p.offsets {
-			l[p.partition] = append(l[p.partition], ackedBatch{offset, p.batches[i%len(p.batches)]})
+			l[p.partitionOf(i)] = append(l[p.partitionOf(i)], ackedBatch{offset, p.batches[i%len(p.batches)]})
 		}
 	}
 	for _, entries := range l {
 		slices.SortFunc(entries, func(a, b ackedBatch) int { return cmp.Compare(a.offset, b.offset) })
 	}
-	return &l
+	return l
 }
 
 // readBack checks that every partition holds the acknowledged batches and nothing between them.
-func (l *ackedBatches) readBack(ctx context.Context, t *topic) error {
-	_, err := sumInParallel(partitions, func(i int) (int, error) {
-		f, err := newFetcher(ctx, t, int32(i))
+func (l ackedBatches) readBack(ctx context.Context, t *topic) error {
+	return t.eachPartition(ctx, func(ctx context.Context, partition int32) error {
+		f, err := newFetcher(ctx, t, partition)
 		if err != nil {
-			return 0, err
+			return err
 		}
-		return 0, f.compare(l[i])
+		return f.compare(l[partition])
 	})
-	return err
 }
 
 func (f *fetcher) compare(entries []ackedBatch) (err error) {

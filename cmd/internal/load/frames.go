@@ -32,6 +32,11 @@ func runSynced(ctx context.Context, r *round) error {
 	return err
 }
 
+func runWide(ctx context.Context, r *round) error {
+	_, err := r.produce(ctx, wide, Requests, smallShape)
+	return err
+}
+
 func runBulk(ctx context.Context, r *round) error {
 	written, err := r.produce(ctx, bulkProduce, Megabytes, bulkShape)
 	if err != nil {
@@ -41,15 +46,16 @@ func runBulk(ctx context.Context, r *round) error {
 }
 
 // produce measures requests of one shape, and checks that they were all stored.
-func (r *round) produce(ctx context.Context, figure string, unit Unit, s shape) (*ackedBatches, error) {
+func (r *round) produce(ctx context.Context, figure string, unit Unit, s shape) (ackedBatches, error) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	producers := make([]*producer, s.connections)
-	for i := range producers {
-		var err error
-		if producers[i], err = r.topic.newProducer(ctx, int32(i%partitions), s); err != nil {
+	var producers []*producer
+	for _, share := range r.topic.shareOut(s.connections) {
+		p, err := r.topic.newProducer(ctx, s, share...)
+		if err != nil {
 			return nil, err
 		}
+		producers = append(producers, p)
 	}
 	batchBytes := len(producers[0].batches[0])
 	var allowance atomic.Int64 // in requests
@@ -72,7 +78,7 @@ func (r *round) produce(ctx context.Context, figure string, unit Unit, s shape) 
 }
 
 // fetch measures the reading of what was written, over and over until time is up.
-func (r *round) fetch(ctx context.Context, written *ackedBatches) error {
+func (r *round) fetch(ctx context.Context, written ackedBatches) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	fetchers := make([]*fetcher, partitions)
@@ -83,7 +89,7 @@ func (r *round) fetch(ctx context.Context, written *ackedBatches) error {
 		}
 	}
 	return r.measure(bulkFetch, Megabytes, func(deadline time.Time, took *Histogram) (float64, error) {
-		bytes, err := sumInParallel(partitions, func(i int) (int, error) { return fetchers[i].fetchRepeatedly(written[i], deadline, took) })
+		bytes, err := sumInParallel(partitions, func(i int) (int, error) { return fetchers[i].fetchRepeatedly(written[int32(i)], deadline, took) })
 		return bytes / megabyte, err
 	})
 }

@@ -21,12 +21,21 @@ type Workload struct {
 	settings map[string]string
 }
 
+// width is the number of partitions in the workload's topic.
+func (w Workload) width() int {
+	if w.Name == wide {
+		return widePartitions
+	}
+	return partitions
+}
+
 // The names of the results that rounds give. Most workloads have one, and are named after it.
 const (
 	bulkProduce  = "bulk-produce"
 	bulkFetch    = "bulk-fetch"
 	small        = "small"
 	synced       = "synced"
+	wide         = "wide"
 	client       = "client"
 	latency      = "latency"
 	offsets      = "offsets"
@@ -37,6 +46,7 @@ const (
 var Workloads = []Workload{
 	{small, "60 connections, each with one request of one 100-byte record in flight", []string{small}, runSmall, nil},
 	{synced, "small, with flush.messages=1", []string{synced}, runSynced, map[string]string{"flush.messages": "1"}},
+	{wide, "small, over 600 partitions: each connection takes ten in turn", []string{wide}, runWide, nil},
 	{client, "an idempotent producer: 100-byte records, 16 KB batches, 5 ms of linger", []string{client}, runClient, nil},
 	{latency, "1,000-byte records at a steady rate, each timed until a consumer has it", []string{latency}, runLatency, nil},
 	{offsets, "16 groups, each committing one offset after another", []string{offsets}, runOffsets, nil},
@@ -130,7 +140,7 @@ type round struct {
 
 // Round runs the workload once, on a topic that it makes and deletes.
 func (w Workload) Round(ctx context.Context, options Options) (Outcome, error) {
-	t, err := newTopic(ctx, options.Client, w.settings)
+	t, err := newTopic(ctx, options.Client, w.width(), w.settings)
 	if err != nil {
 		return Outcome{}, fmt.Errorf("preparing a topic: %w", err)
 	}

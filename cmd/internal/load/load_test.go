@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -84,7 +85,7 @@ func TestAPopulationIsFoundOnItsNodeAndMissedOnAnother(t *testing.T) {
 func TestReadingBackNoticesWhatIsNotAsAcknowledged(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	made, err := newTopic(ctx, startNode(t), nil)
+	made, err := newTopic(ctx, startNode(t), partitions, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -94,7 +95,7 @@ func TestReadingBackNoticesWhatIsNotAsAcknowledged(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	partition := 0
+	partition := int32(0)
 	for len(written[partition]) < 3 {
 		partition++
 	}
@@ -103,7 +104,7 @@ func TestReadingBackNoticesWhatIsNotAsAcknowledged(t *testing.T) {
 		"was not acknowledged":    func(e []ackedBatch) []ackedBatch { return slices.Delete(e, 1, 2) },
 		"acknowledged there":      func(e []ackedBatch) []ackedBatch { return slices.Insert(e, 1, e[0]) }, // one offset given twice
 	} {
-		spoiled := *written
+		spoiled := maps.Clone(written)
 		spoiled[partition] = spoil(slices.Clone(written[partition]))
 		if err := spoiled.readBack(ctx, made); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %s", err, want)

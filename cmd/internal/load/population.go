@@ -30,14 +30,14 @@ type Population struct {
 	// check asks the node for some of the things.
 	check func(context.Context) error
 	// What AddMegabytes wrote, and between which times.
-	written     *ackedBatches
+	written     ackedBatches
 	first, last time.Time
 }
 
 // NewPopulation makes a topic, which stays.
 func NewPopulation(ctx context.Context, client []kgo.Opt) (*Population, error) {
 	// The bulk workload's frames all bear one time, so the node has to give them theirs.
-	t, err := newTopic(ctx, client, map[string]string{"message.timestamp.type": "LogAppendTime"})
+	t, err := newTopic(ctx, client, partitions, map[string]string{"message.timestamp.type": "LogAppendTime"})
 	return &Population{topic: t, check: func(context.Context) error { return nil }}, err
 }
 
@@ -72,7 +72,7 @@ func (pop *Population) forEachInParallel(ctx context.Context, count int, do func
 func (pop *Population) AddConnections(ctx context.Context, count int) error {
 	_, err := sumInParallel(min(populationConnections, count), func(first int) (int, error) {
 		for i := first; i < count; i += populationConnections {
-			p, err := pop.newProducer(ctx, int32(i%partitions), smallShape)
+			p, err := pop.newProducer(ctx, smallShape, int32(i%partitions))
 			if err == nil {
 				err = p.produceOne()
 			}
@@ -113,7 +113,7 @@ func (pop *Population) AddProducers(ctx context.Context, count int) error {
 	producers, offsets := make([]ids.Producer, count), make([]ids.Offset, count)
 	records := []record.Record{{Timestamp: time.Now().UnixMilli(), Value: randomBytes(smallValue)}}
 	write := func(connection *conn, i int) (ids.Offset, error) {
-		p := producerOf(connection, pop.name, 0, [][]byte{record.Build(record.Header{Producer: producers[i]}, records).Bytes})
+		p := producerOf(connection, pop.name, [][]byte{record.Build(record.Header{Producer: producers[i]}, records).Bytes}, 0)
 		if err := p.produceOne(); err != nil {
 			return 0, err
 		}
@@ -158,14 +158,14 @@ func (pop *Population) LookUp(ctx context.Context) (byOffset, byTime *Histogram,
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	// In a short run, a partition may have had no turn.
-	fullest := 0
+	fullest := int32(0)
 	for i := range pop.written {
 		if len(pop.written[i]) > len(pop.written[fullest]) {
 			fullest = i
 		}
 	}
 	entries := pop.written[fullest]
-	f, err := newFetcher(ctx, pop.topic, int32(fullest))
+	f, err := newFetcher(ctx, pop.topic, fullest)
 	if err != nil {
 		return nil, nil, err
 	}

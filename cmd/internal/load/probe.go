@@ -82,7 +82,7 @@ func (p *Probe) WriteOne(ctx context.Context, node string) error {
 		if err != nil {
 			return err
 		}
-		bare := producerOf(connection, sent.Topic, 0, [][]byte{batch})
+		bare := producerOf(connection, sent.Topic, [][]byte{batch}, 0)
 		if err := bare.produceOne(); err != nil {
 			return err
 		}

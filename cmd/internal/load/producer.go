@@ -16,43 +16,48 @@ import (
 // produceVersion is the first flexible one, which every broker since Kafka 2.8 serves.
 const produceVersion = 9
 
-// producer sends one partition the same few requests in turn, with acks=all.
+// producer sends the same few requests in turn, with acks=all.
 type producer struct {
-	conn      *conn
-	partition int32
-	// There is a frame, with a batch of its own, for each request in flight.
+	conn *conn
+	// partitions have one leader, and take turns.
+	partitions []int32
+	inFlight   int
+	// There is a frame, with a batch of its own, for each partition and each request in flight.
 	frames, batches [][]byte
 	response        kmsg.ProduceResponse
 	// offsets is where each request was stored, by the broker's word.
 	offsets []ids.Offset
 }
 
-func (t *topic) newProducer(ctx context.Context, partition int32, s shape) (*producer, error) {
-	connection, err := t.dial(ctx, t.leaders[partition])
+func (t *topic) newProducer(ctx context.Context, s shape, partitions ...int32) (*producer, error) {
+	connection, err := t.dial(ctx, t.leaders[partitions[0]])
 	if err != nil {
 		return nil, err
 	}
-	batches := make([][]byte, s.inFlight)
+	batches := make([][]byte, s.inFlight*len(partitions))
 	for i := range batches {
 		batches[i] = randomBatch(s)
 	}
-	return producerOf(connection, t.name, partition, batches), nil
+	return producerOf(connection, t.name, batches, partitions...), nil
 }
 
-func producerOf(connection *conn, topic string, partition int32, batches [][]byte) *producer {
-	p := &producer{conn: connection, partition: partition, batches: batches, response: kmsg.ProduceResponse{Version: produceVersion}}
+func producerOf(connection *conn, topic string, batches [][]byte, partitions ...int32) *producer {
+	p := &producer{conn: connection, partitions: partitions, inFlight: len(batches) / len(partitions), batches: batches, response: kmsg.ProduceResponse{Version: produceVersion}}
 	for i, batch := range batches {
 		request := &kmsg.ProduceRequest{
 			Version: produceVersion, Acks: -1, TimeoutMillis: int32(requestTimeout.Milliseconds()),
 			Topics: []kmsg.ProduceRequestTopic{{
 				Topic:      topic,
-				Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch}},
+				Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: p.partitionOf(i), Records: batch}},
 			}},
 		}
 		p.frames = append(p.frames, formatter.AppendRequest(nil, request, int32(i)))
 	}
 	return p
 }
+
+// partitionOf tells where the nth request goes.
+func (p *producer) partitionOf(request int) int32 { return p.partitions[request%len(p.partitions)] }
 
 func randomBatch(s shape) []byte {
 	records := make([]record.Record, s.records)
@@ -74,11 +79,11 @@ func (p *producer) produceOne() error {
 // run sends a request whenever there is room and more allows it, and then waits
 // for the last replies. It gives the number acknowledged.
 func (p *producer) run(took *Histogram, more func(now time.Time) bool) (int, error) {
-	due := make([]time.Time, len(p.frames))
+	due := make([]time.Time, p.inFlight)
 	for sent := 0; ; {
 		var err error
 		switch now, unanswered := time.Now(), sent-len(p.offsets); {
-		case unanswered < len(p.frames) && more(now):
+		case unanswered < p.inFlight && more(now):
 			due[sent%len(due)] = now
 			err = p.conn.send(p.frames[sent%len(p.frames)])
 			sent++
@@ -89,7 +94,7 @@ func (p *producer) run(took *Histogram, more func(now time.Time) bool) (int, err
 			return sent, nil
 		}
 		if err != nil {
-			return len(p.offsets), fmt.Errorf("producing to partition %d: %w", p.partition, err)
+			return len(p.offsets), fmt.Errorf("producing to partition %d: %w", p.partitionOf(len(p.offsets)), err)
 		}
 	}
 }
