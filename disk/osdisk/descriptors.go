@@ -54,10 +54,9 @@ type descriptorCache struct {
 // fileState is the part of a file that descriptorCache.mu guards.
 type fileState struct {
 	path string
-	// handle and lruElement are nil while the file has no descriptor.
-	handle     *os.File
+	// lruElement is nil while the file has no descriptor.
 	lruElement *list.Element
-	// users counts the borrowers. While there are any, descriptor and handle do not change.
+	// users counts the borrowers. While there are any, descriptor does not change.
 	descriptor, users int
 	opening           bool
 	// A pinned file is never closed to make room. An unlinked one has lost its name, and cannot be reopened.
@@ -100,11 +99,11 @@ func (d *descriptorCache) closeLeastRecentlyUsed() bool {
 
 // closeDescriptor releases the lock during the system call, since closing a removed file can take a second.
 func (d *descriptorCache) closeDescriptor(f *file) {
-	handle := f.handle
+	descriptor := f.descriptor
 	d.lru.Remove(f.lruElement)
-	f.handle, f.lruElement = nil, nil
+	f.lruElement = nil
 	d.mu.Unlock()
-	_ = handle.Close() // durability comes from Sync, not from Close
+	_ = unix.Close(descriptor) // durability comes from Sync, not from Close
 	d.mu.Lock()
 	d.inUse--
 	d.changed.Broadcast()
@@ -154,17 +153,10 @@ func (d *descriptorCache) openDescriptor(f *file, flags int) error {
 	d.mu.Unlock()
 	d.reserve()
 	var descriptor int
-	// os.OpenFile would spend five more system calls on finding that a file cannot be polled.
 	err := d.retryOnEMFILE(func() (err error) {
-		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-			descriptor, err = unix.Open(f.path, flags|unix.O_CLOEXEC, filePermissions)
-		}
+		descriptor, err = open(f.path, flags)
 		return err
 	})
-	var handle *os.File
-	if err == nil {
-		handle = os.NewFile(uintptr(descriptor), f.path)
-	}
 	d.mu.Lock()
 	f.opening = false
 	d.changed.Broadcast()
@@ -172,8 +164,25 @@ func (d *descriptorCache) openDescriptor(f *file, flags int) error {
 		d.inUse--
 		return toEnvError(&fs.PathError{Op: "open", Path: f.path, Err: err})
 	}
-	f.handle, f.descriptor, f.lruElement = handle, descriptor, d.lru.PushBack(f)
+	f.descriptor, f.lruElement = descriptor, d.lru.PushBack(f)
 	return nil
+}
+
+// open gives a bare descriptor. os.OpenFile would spend five more system calls on finding that a file cannot be polled.
+func open(path string, flags int) (descriptor int, err error) {
+	err = ignoringEINTR(func() (err error) {
+		descriptor, err = unix.Open(path, flags|unix.O_CLOEXEC, filePermissions)
+		return err
+	})
+	return descriptor, err
+}
+
+func ignoringEINTR(call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
 }
 
 // borrow keeps the file's descriptor open until giveBack. If the file has none, borrow reopens it, or
@@ -181,7 +190,7 @@ func (d *descriptorCache) openDescriptor(f *file, flags int) error {
 func (d *descriptorCache) borrow(f *file, wait bool) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for f.handle == nil {
+	for f.lruElement == nil {
 		switch {
 		case !wait:
 			return unix.EWOULDBLOCK
@@ -221,7 +230,7 @@ func (d *descriptorCache) removeFile(f *file) {
 	if f.pinned {
 		f.pinned, d.pinned = false, d.pinned-1
 	}
-	if d.forgetPath(f); f.handle != nil {
+	if d.forgetPath(f); f.lruElement != nil {
 		d.closeDescriptor(f)
 	}
 }

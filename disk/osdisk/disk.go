@@ -76,7 +76,7 @@ func Open(path string, post func(func())) (*Disk, error) {
 		return nil, fmt.Errorf("data folder %s: %w", path, err)
 	}
 	d := &Disk{
-		root: path, lock: lock, post: post, tasks: make(chan task),
+		root: filepath.Clean(path), lock: lock, post: post, tasks: make(chan task),
 		writes: make(semaphore, maxConcurrentWrites), reads: make(semaphore, maxConcurrentReads), syncs: make(semaphore, maxConcurrentSyncs),
 		metadataOps: make(semaphore, maxConcurrentMetadataOps), scans: make(semaphore, maxConcurrentScans),
 	}

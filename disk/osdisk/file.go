@@ -59,7 +59,19 @@ func (f *file) ReadAt(p []byte, position int64) (int, error) {
 		return 0, err
 	}
 	defer f.endCall(f.disk.reads)
-	return f.handle.ReadAt(p, position)
+	read := 0
+	for read < len(p) {
+		switch n, err := unix.Pread(f.descriptor, p[read:], position+int64(read)); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return read, f.pathError("read", err)
+		case n == 0:
+			return read, io.EOF
+		default:
+			read += n
+		}
+	}
+	return read, nil
 }
 
 func (f *file) WriteAt(position int64, buffers ...[]byte) error {
@@ -91,7 +103,8 @@ func (f *file) Size() (int64, error) {
 	}
 	defer f.GiveBack()
 	// Nothing else uses the file's position, and this is cheaper than fstat.
-	return f.handle.Seek(0, io.SeekEnd)
+	size, err := unix.Seek(f.descriptor, 0, io.SeekEnd)
+	return size, f.pathError("seek", err)
 }
 
 func (f *file) Truncate(size int64) error {
@@ -99,7 +112,7 @@ func (f *file) Truncate(size int64) error {
 		return err
 	}
 	defer f.endCall(f.disk.metadataOps)
-	return toEnvError(f.handle.Truncate(size))
+	return f.pathError("truncate", ignoringEINTR(func() error { return unix.Ftruncate(f.descriptor, size) }))
 }
 
 func (f *file) Sync() error {
@@ -107,10 +120,13 @@ func (f *file) Sync() error {
 		return err
 	}
 	defer f.endCall(f.disk.syncs)
-	return f.syncData()
+	return f.pathError("sync", ignoringEINTR(func() error { return syncData(f.descriptor) }))
 }
 
 func (f *file) pathError(operation string, err error) error {
+	if err == nil {
+		return nil
+	}
 	return toEnvError(&fs.PathError{Op: operation, Path: f.name, Err: err})
 }
 

@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -29,7 +31,10 @@ func (f *jobFS) resolve(path string) string {
 	if !filepath.IsLocal(path) {
 		assert.Failf("the path %s leads out of the data folder", path)
 	}
-	return filepath.Join(f.disk.root, path)
+	if path = filepath.Clean(path); path == "." {
+		return f.disk.root
+	}
+	return f.disk.root + string(filepath.Separator) + path
 }
 
 func (f *jobFS) Create(path string) (env.File, error) {
@@ -67,33 +72,47 @@ func (f *jobFS) List(path string) ([]env.Entry, error) {
 		f.disk.scans.acquire()
 		f.scanning = true
 	}
-	var found []os.DirEntry
+	var entries []env.Entry
 	err := f.disk.descriptors.withTemporaryDescriptor(func() (err error) {
-		found, err = os.ReadDir(f.resolve(path))
+		entries, err = listFolder(f.resolve(path))
 		return err
 	})
 	if err != nil {
-		return nil, toEnvError(err)
+		return nil, toEnvError(&fs.PathError{Op: "list", Path: f.resolve(path), Err: err})
 	}
+	return slices.DeleteFunc(entries, func(e env.Entry) bool { return e.Name == lockName && path == "." }), nil
+}
+
+// listFolder asks for each size by the folder's descriptor. A startup lists every partition's folder, and
+// os.ReadDir with os.Stat would walk each path from the root again.
+func listFolder(path string) ([]env.Entry, error) {
+	folder, err := open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	handle := os.NewFile(uintptr(folder), path)
+	defer func() { _ = handle.Close() }()
+	found, err := handle.ReadDir(-1)
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(found, func(a, b os.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	entries := make([]env.Entry, 0, len(found))
 	for _, item := range found {
 		name := item.Name()
-		if name == lockName && path == "." {
-			continue
-		}
 		if item.IsDir() {
 			entries = append(entries, env.Entry{Name: name, Folder: true})
 			continue
 		}
-		info, err := os.Stat(f.resolve(filepath.Join(path, name))) // follows a symbolic link
-		switch {
-		case errors.Is(err, fs.ErrNotExist): // another job has just removed it
+		var stat unix.Stat_t
+		switch err := ignoringEINTR(func() error { return unix.Fstatat(folder, name, &stat, 0) }); { // follows a symbolic link
+		case errors.Is(err, unix.ENOENT): // another job has just removed it
 		case err != nil:
-			return nil, toEnvError(err)
-		case info.IsDir():
+			return nil, err
+		case stat.Mode&unix.S_IFMT == unix.S_IFDIR:
 			entries = append(entries, env.Entry{Name: name, Folder: true})
 		default:
-			entries = append(entries, env.Entry{Name: name, Size: info.Size()})
+			entries = append(entries, env.Entry{Name: name, Size: stat.Size})
 		}
 	}
 	return entries, nil

@@ -1,7 +1,7 @@
-//go:build !linux
+//go:build !linux && !darwin
 
 package osdisk
 
-// syncData leaves the choice to Go. On macOS that is F_FULLFSYNC, since a plain
-// fsync there stops at the drive's cache.
-func (f *file) syncData() error { return toEnvError(f.handle.Sync()) }
+import "golang.org/x/sys/unix"
+
+func syncData(descriptor int) error { return unix.Fsync(descriptor) }

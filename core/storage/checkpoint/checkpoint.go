@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -89,13 +90,29 @@ type File struct {
 	WriteAhead wal.State `cbor:"6,keyasint,omitzero"`
 }
 
+// copyReader reads the checkpoint's copies. Most often they are equal, and are then decoded only once.
+type copyReader struct {
+	content []byte
+	decoded *File
+}
+
+func (r *copyReader) read(d segment.Dir, name string) (*File, error) {
+	content, err := codec.ReadAll(d.FS, d.Join(name))
+	if err == nil && (r.decoded == nil || !bytes.Equal(content, r.content)) {
+		decoded := new(File)
+		if err = codec.DecodeWithCRC(content, decoded); err == nil {
+			r.content, r.decoded = content, decoded
+		}
+	}
+	return r.decoded, segment.WrapError("reading", d.Join(name), err)
+}
+
 // readFirstSound gives the first sound copy among the files, or nil. With nil, its
 // error is codec.ErrDamaged if there is a copy at all.
-func readFirstSound(d segment.Dir, names ...string) (*File, error) {
+func (r *copyReader) readFirstSound(d segment.Dir, names ...string) (*File, error) {
 	var damage error
 	for _, name := range names {
-		stored := new(File)
-		switch err := codec.ReadFile(d.FS, d.Join(name), stored); {
+		switch stored, err := r.read(d, name); {
 		case err == nil:
 			return stored, nil
 		case errors.Is(err, codec.ErrDamaged):

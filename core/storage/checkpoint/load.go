@@ -68,8 +68,9 @@ type Loaded struct {
 // the most that any of them says it must hold. root is the folder of all logs.
 func Load(root segment.Dir) (l Loaded, err error) {
 	l.Logs = map[ids.Partition]*Entry{}
-	inner, innerErr := readFirstSound(root, MainFile, CopyFile)
-	outer, outerErr := readFirstSound(root.Parent(), OuterFile)
+	var copies copyReader
+	inner, innerErr := copies.readFirstSound(root, MainFile, CopyFile)
+	outer, outerErr := copies.readFirstSound(root.Parent(), OuterFile)
 	for _, err := range []error{innerErr, outerErr} {
 		if err != nil && !errors.Is(err, codec.ErrDamaged) {
 			return l, err

@@ -5,6 +5,7 @@ import (
 
 	"quipu/core/base/assert"
 	"quipu/core/base/guard"
+	"quipu/core/base/limit"
 	"quipu/core/env"
 	"quipu/core/storage/recovery"
 	"quipu/core/storage/segment"
@@ -43,6 +44,18 @@ func (l *Log) runJob(job func(segment.Dir) error, done func(error)) {
 	l.inFlight++
 	l.manager.env.Disk.Run(func(fs env.FS) { err = job(l.dir(fs)) }, func() {
 		done(err)
+		l.endWait()
+	})
+}
+
+// runLimitedJob is runJob once the semaphore allows it.
+func (l *Log) runLimitedJob(permits *limit.Semaphore, job func(segment.Dir) error, done func(error)) {
+	l.inFlight++
+	permits.Acquire(1, func() {
+		l.runJob(job, func(err error) {
+			permits.Release(1)
+			done(err)
+		})
 		l.endWait()
 	})
 }

@@ -21,6 +21,10 @@ import (
 	"quipu/core/storage/wal"
 )
 
+// maxOpening is how many jobs of one kind open files at a time. Each job has a stack,
+// and one request or one startup may have work for ten thousand logs.
+const maxOpening = 64
+
 // Manager is Kafka's LogManager: all of a node's logs, and what they share, which is the
 // checkpoint, the open files, the disk's free space and the timers for background work.
 type Manager struct {
@@ -44,6 +48,8 @@ type Manager struct {
 	writeAhead   writeAhead
 	// rewriting bounds the logs that rewrite their unconfirmed bytes at a time.
 	rewriting limit.Semaphore
+	// opening bounds the writes that have to open their file, and recovering the recoveries.
+	opening, recovering limit.Semaphore
 	// rootSync makes the names of new logs' folders durable.
 	rootSync sharedJob
 	cache    *segment.Cache
@@ -65,6 +71,7 @@ func NewManager(e env.Env, g *guard.Guard, config *settings.Node) *Manager {
 	m.caching = cachingTopics{manager: m, topics: map[ids.Topic]*cachingTopic{}}
 	m.rootSync = sharedJob{manager: m, prepare: func() func(segment.Dir) error { return segment.Dir.Sync }}
 	m.rewriting.Capacity, m.Decompressors = maxRewriting, decompress.NewPool(e.Clock)
+	m.opening.Capacity, m.recovering.Capacity = maxOpening, maxOpening
 	m.cache, m.space.manager, m.tasks.manager = segment.NewCache(e.Clock), m, m
 	return m
 }

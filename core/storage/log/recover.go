@@ -178,7 +178,7 @@ func (l *Log) runRecovery(in recovery.Input) {
 	result, file, refs := new(recovery.Result), l.manager.writeAhead.File, l.frames.live()
 	// After a failure, the log may come back shorter than its frames.
 	in.MustSync = in.WasOpen && len(refs) > 0
-	l.runJob(func(d segment.Dir) (err error) {
+	l.runLimitedJob(&l.manager.recovering, func(d segment.Dir) (err error) {
 		if in.ReplayedFrom, err = file.Replay(d, refs); err == nil {
 			result, err = recovery.Run(d, in)
 		}

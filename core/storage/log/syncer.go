@@ -305,14 +305,9 @@ func (y *syncer) noteFailure(err error) {
 func (y *syncer) rewriteUnconfirmed() {
 	l, unconfirmed := y.log, y.unconfirmed
 	y.running = true
-	l.inFlight++
-	l.manager.rewriting.Acquire(1, func() {
-		l.runJob(func(d segment.Dir) error { return recovery.Rewrite(d, unconfirmed, false) }, func(err error) {
-			l.manager.rewriting.Release(1)
-			y.running = false
-			l.failOr(func() { y.unconfirmed = nil })(err)
-		})
-		l.endWait()
+	l.runLimitedJob(&l.manager.rewriting, func(d segment.Dir) error { return recovery.Rewrite(d, unconfirmed, false) }, func(err error) {
+		y.running = false
+		l.failOr(func() { y.unconfirmed = nil })(err)
 	})
 }
 

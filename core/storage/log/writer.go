@@ -203,7 +203,16 @@ func (w *writer) startWrite() {
 		p := &w.running.parts[i]
 		p.file = p.segment.RetainFile()
 	}
-	w.log.manager.env.Disk.Run(w.jobFunc, w.doneFunc)
+	if m := w.log.manager; w.running.parts[0].file != nil {
+		m.env.Disk.Run(w.jobFunc, w.doneFunc)
+	} else {
+		m.opening.Acquire(1, func() {
+			m.env.Disk.Run(w.jobFunc, func() {
+				m.opening.Release(1)
+				w.completeWrite()
+			})
+		})
+	}
 }
 
 func (job *writeJob) run(d segment.Dir) error {

@@ -48,7 +48,8 @@ func ParseDirName(name string) (p ids.Partition, topic string, ok bool) {
 
 // FileName names one of a segment's files.
 func FileName(base ids.Offset, suffix string) string {
-	return fmt.Sprintf("%0*d%s", offsetDigits, base, suffix)
+	digits := strconv.FormatInt(int64(base), 10)
+	return "00000000000000000000"[:offsetDigits-len(digits)] + digits + suffix
 }
 
 // parseFileName splits a name into the offset that begins it and the rest.
