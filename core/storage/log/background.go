@@ -57,7 +57,7 @@ func (t *backgroundTasks) retentionInterval() time.Duration {
 func (t *backgroundTasks) scheduleRetention(delay time.Duration) {
 	t.setTimer(&t.retentionTimer, max(delay, minTaskDelay), func() {
 		for _, l := range t.manager.sortedLogs() {
-			l.runPeriodicCheck()
+			l.retention.runPeriodicCheck()
 		}
 		t.scheduleRetention(t.retentionInterval())
 	})
@@ -89,7 +89,7 @@ func (t *backgroundTasks) scheduleScrub() {
 // scrubLogs scrubs each of the logs that is due, one after another.
 func (t *backgroundTasks) scrubLogs(logs []*Log) {
 	for i, l := range logs {
-		if !l.serving || l.LogEndOffset() == l.OldestBaseOffset() {
+		if !l.Ready() || l.LogEndOffset() == l.OldestBaseOffset() {
 			continue
 		}
 		// A clock that was set back must not put the scrub off.

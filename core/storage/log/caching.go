@@ -59,7 +59,7 @@ func (c *cachingTopics) pruneAndList() []ids.Topic {
 	if c.reported && len(c.topics) > 0 {
 		needed := map[ids.Topic]bool{}
 		for p, l := range c.manager.logs {
-			if l.config != nil && (l.wantsWriteCaching() || !l.serving || l.DurableEndOffset() > l.RecoveryPoint()) {
+			if l.config != nil && (l.wantsWriteCaching() || !l.Ready() || l.DurableEndOffset() > l.RecoveryPoint()) {
 				needed[p.Topic] = true
 			}
 		}

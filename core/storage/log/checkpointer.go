@@ -91,7 +91,7 @@ func (c *checkpointer) prepareSave() func(segment.Dir) error {
 	c.saving = c.manager.writeAhead.State()
 	file.WriteAhead = c.saving
 	for _, e := range c.entries {
-		if l := c.manager.logs[e.Partition]; l != nil && l.serving {
+		if l := c.manager.logs[e.Partition]; l != nil && l.Ready() {
 			l.updateSealedSize()
 		}
 		// A log that has never held anything needs no entry.

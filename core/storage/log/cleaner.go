@@ -47,7 +47,7 @@ type cleaner struct {
 // That takes several passes if the keys do not all fit in the offset map.
 func (c *cleaner) maybeCompact(done func(progressed bool)) (started bool) {
 	l := c.log
-	if !l.serving || !l.config.Compact || l.changingSealed {
+	if !l.Ready() || !l.config.Compact || l.changingSealed {
 		return false
 	}
 	now := l.now()
@@ -56,7 +56,7 @@ func (c *cleaner) maybeCompact(done func(progressed bool)) (started bool) {
 	l.syncer.syncUpTo(l.activeSegment().Base())
 	segments, toLoad := c.cleanableSegments(now)
 	if toLoad != nil {
-		l.loadSegment(toLoad, func(err error) { done(err == nil) })
+		l.reader.loadSegment(toLoad, func(err error) { done(err == nil) })
 		return true
 	}
 	if len(segments) == 0 || !c.isDue(segments, now) {
@@ -65,11 +65,11 @@ func (c *cleaner) maybeCompact(done func(progressed bool)) (started bool) {
 	// The garbage collector lets the heap grow past what is live, so the map leaves it a quarter.
 	// Seed the hash from the clock, so that a client cannot choose keys that collide.
 	c.offsetMap = compact.NewOffsetMap(l.manager.config.CleanerMapBytes/4*3, uint64(l.manager.env.Clock.Now()))
-	c.pass, c.generation, c.done = c.newPass(segments), l.generation, done
+	c.pass, c.generation, c.done = c.newPass(segments), l.lifecycle.generation, done
 	l.changingSealed = true
 	// The checkpoint must allow the gaps before there are any, or recovery would take them for damage.
 	l.entry.GapsBelow = max(l.entry.GapsBelow, c.pass.EndOffset())
-	l.awaitCheckpoint(c.runNextStep)
+	l.lifecycle.awaitCheckpoint(c.runNextStep)
 	return true
 }
 
@@ -135,14 +135,14 @@ func (c *cleaner) newPass(segments []*segment.Segment) *compact.Pass {
 
 // runNextStep takes the pass one step further. err is that of the step before.
 func (c *cleaner) runNextStep(err error) {
-	if err != nil || c.generation != c.log.generation {
+	if err != nil || c.generation != c.log.lifecycle.generation {
 		c.abortPass(err)
 	} else if replacement := c.pass.TakeReplacement(); replacement != nil {
 		c.replaceSegments(replacement)
 	} else if c.pass.Finished() {
 		c.completePass()
 	} else {
-		c.log.runJob(c.pass.Step, c.runNextStep)
+		c.log.lifecycle.runJob(c.pass.Step, c.runNextStep)
 	}
 }
 
@@ -152,10 +152,10 @@ func (c *cleaner) replaceSegments(replacement *segment.Replacement) {
 	first, last := segment.Find(l.segments, replacement.Base()), segment.Find(l.segments, replacement.EndOffset()-1)
 	old := slices.Clone(l.segments[first : last+1])
 	l.manager.cache.Retire(old)
-	l.runJob(replacement.Install, func(err error) {
+	l.lifecycle.runJob(replacement.Install, func(err error) {
 		if err != nil {
 			// The files are now partly old and partly new. Recovery finishes or undoes the swap.
-			l.fail(err)
+			l.lifecycle.fail(err)
 		} else {
 			l.segments = slices.Replace(l.segments, first, last+1, replacement.Segment())
 		}
@@ -170,16 +170,16 @@ func (c *cleaner) completePass() {
 	l.manager.guard.Cover(markCompacted)
 	firstDirty, pending := c.pass.Result()
 	l.entry.FirstDirtyOffset, l.entry.Pending = firstDirty, pending
-	l.awaitCheckpoint(func(err error) {
+	l.lifecycle.awaitCheckpoint(func(err error) {
 		progressed := err == nil && firstDirty > c.firstDirtyOffset
 		if progressed {
 			// A later pass may remove these transactions' markers. A consumer who was
 			// still told of them would then skip the producer's later records too.
 			c.firstDirtyOffset = firstDirty
 			l.ProducerState().RemoveAbortedTxnsBelow(firstDirty)
-			l.notifyChanged()
+			l.lifecycle.notifyChanged()
 		}
-		if !progressed || c.firstDirtyOffset == end || c.generation != l.generation || !l.config.Compact {
+		if !progressed || c.firstDirtyOffset == end || c.generation != l.lifecycle.generation || !l.config.Compact {
 			c.endCompaction(progressed)
 			return
 		}
@@ -192,11 +192,11 @@ func (c *cleaner) completePass() {
 func (c *cleaner) abortPass(err error) {
 	l := c.log
 	l.manager.guard.Cover(markCleanStopped)
-	if l.failIfDamaged(err); err != nil && l.serving && !errors.Is(err, segment.ErrNoRoom) {
+	if l.lifecycle.failIfDamaged(err); err != nil && l.Ready() && !errors.Is(err, segment.ErrNoRoom) {
 		l.manager.env.Log.Warn("could not compact a log, and will try again", "log", l.path, "error", err)
 	}
 	// If the output cannot be removed now, the next recovery removes it.
-	l.runJob(c.pass.Abort, func(error) { c.endCompaction(false) })
+	l.lifecycle.runJob(c.pass.Abort, func(error) { c.endCompaction(false) })
 }
 
 func (c *cleaner) endCompaction(progressed bool) {

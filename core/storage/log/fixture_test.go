@@ -180,7 +180,7 @@ func (f *fixture) restart() {
 // rest waits until the log has no work under way.
 func (f *fixture) rest() {
 	f.t.Helper()
-	f.until("the log to rest", func() bool { return f.inFlight == 0 })
+	f.until("the log to rest", func() bool { return f.lifecycle.inFlight == 0 })
 }
 
 // batch builds a batch of records given as key=value. One with no value is a tombstone.

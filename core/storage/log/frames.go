@@ -36,7 +36,7 @@ type pendingFrame struct {
 // from is where the log ended before.
 func (f *frames) append(job *writeJob, from ids.Offset) bool {
 	l, w := f.log, &f.log.manager.writeAhead
-	if l.failure != nil || l.usesWriteCaching() || !w.HasRoom(len(job.parts), job.bytes) {
+	if l.lifecycle.failure != nil || l.usesWriteCaching() || !w.HasRoom(len(job.parts), job.bytes) {
 		return false
 	}
 	frame, buffers := wal.Frame{Partition: l.partition, Next: from}, job.buffers
@@ -47,7 +47,7 @@ func (f *frames) append(job *writeJob, from ids.Offset) bool {
 		p := &job.parts[i]
 		frame.Base, frame.Position, frame.From, frame.Next = p.base, p.position, frame.Next, p.after.End.Offset
 		frame.HighWatermark, frame.HeaderHash, frame.LeaderEpoch = l.HighWatermark(), p.after.HeaderHash, l.EpochForOffset(frame.Next-1)
-		l.inFlight++
+		l.lifecycle.inFlight++
 		f.pending = append(f.pending, pendingFrame{w.Append(&frame, buffers[:p.buffers], f), frame.From, checkpoint.PointAfter(&frame)})
 		buffers = buffers[p.buffers:]
 	}
@@ -64,7 +64,7 @@ func (f *frames) Complete(err error) {
 		l.syncer.noteUnframed(f.pending[n-1].point.RecoveryPoint)
 		f.pending = nil
 	}
-	l.endWait()
+	l.lifecycle.endWait()
 }
 
 // raiseRecoveryPoint takes the recovery point over the synced frames that follow it. A frame
@@ -99,12 +99,12 @@ func (f *frames) release(upTo ids.Offset) { f.log.manager.writeAhead.Release(f.l
 // and does nothing, if there is no need, or the log is on its way to a recovery, which will see to it.
 func (f *frames) flush(done func()) (started bool) {
 	switch l := f.log; {
-	case len(f.live()) == 0 || l.closed:
+	case len(f.live()) == 0 || l.lifecycle.closed:
 		return false
-	case l.serving:
+	case l.Ready():
 		l.syncer.flush(done)
-	case l.failure != nil && l.entry.Damaged():
-		l.runExclusive(func() { f.salvage(func(error) { done() }) })
+	case l.lifecycle.failure != nil && l.entry.Damaged():
+		l.lifecycle.runExclusive(func() { f.salvage(func(error) { done() }) })
 	default:
 		return false
 	}
@@ -120,10 +120,10 @@ func (f *frames) salvage(done func(error)) {
 		return
 	}
 	l.manager.guard.Cover(markSalvaged)
-	l.runJob(func(d segment.Dir) error { return file.ReplayAndSync(d, refs) }, func(err error) {
+	l.lifecycle.runJob(func(d segment.Dir) error { return file.ReplayAndSync(d, refs) }, func(err error) {
 		if err == nil {
 			// The next recovery may end below these frames, and must not serve before they are void on disk.
-			l.checkpointAhead = true
+			l.loader.checkpointAhead = true
 			f.release(MaxOffset)
 		}
 		done(err)

@@ -21,6 +21,7 @@ var markDamage = guard.NewMark("log: damage was found")
 //	any     ── fail ──────────▶ failed, until Reopen or TruncateFullyAndStartAt
 //	any     ── Remove, Close ─▶ closed
 type lifecycle struct {
+	log     *Log
 	serving bool
 	// generation rises whenever service stops. The result of a job from an earlier
 	// generation may be about batches that are gone, and must not be used.
@@ -31,130 +32,121 @@ type lifecycle struct {
 	failure   error
 	// closed says that the log will never serve again.
 	closed bool
-	// checkpointAhead says that the checkpoint on disk may claim more than the log holds.
-	checkpointAhead bool
 }
 
 // Ready reports whether the log is in service: not recovering, truncating, failed or closed.
-func (l *Log) Ready() bool { return l.serving }
+func (l *Log) Ready() bool { return l.lifecycle.serving }
 
 // runJob runs a job on the log's folder, and then done on the loop.
-func (l *Log) runJob(job func(segment.Dir) error, done func(error)) {
+func (c *lifecycle) runJob(job func(segment.Dir) error, done func(error)) {
+	l := c.log
 	var err error
-	l.inFlight++
+	c.inFlight++
 	l.manager.env.Disk.Run(func(fs env.FS) { err = job(l.dir(fs)) }, func() {
 		done(err)
-		l.endWait()
+		c.endWait()
 	})
 }
 
 // runLimitedJob is runJob once the semaphore allows it.
-func (l *Log) runLimitedJob(permits *limit.Semaphore, job func(segment.Dir) error, done func(error)) {
-	l.inFlight++
+func (c *lifecycle) runLimitedJob(permits *limit.Semaphore, job func(segment.Dir) error, done func(error)) {
+	c.inFlight++
 	permits.Acquire(1, func() {
-		l.runJob(job, func(err error) {
+		c.runJob(job, func(err error) {
 			permits.Release(1)
 			done(err)
 		})
-		l.endWait()
+		c.endWait()
 	})
 }
 
 // awaitShared has one of the manager's jobs run, and then done.
-func (l *Log) awaitShared(job *sharedJob, done func(error)) {
-	l.inFlight++
+func (c *lifecycle) awaitShared(job *sharedJob, done func(error)) {
+	c.inFlight++
 	job.request(func(err error) {
 		done(err)
-		l.endWait()
+		c.endWait()
 	})
 }
 
 // awaitCheckpoint has the checkpoint saved with the log's entry as it is now, and then calls done.
-func (l *Log) awaitCheckpoint(done func(error)) {
-	l.awaitShared(&l.manager.checkpointer.sharedJob, done)
-}
-
-// saveLoweredOffsets saves the checkpoint after a truncation, and then goes on. That
-// voids the recovery points written until now, which may be about batches that are gone.
-func (l *Log) saveLoweredOffsets(next func()) {
-	l.checkpointAhead = true
-	l.entry.PointsFrom = l.manager.checkpointer.sequence + 1
-	l.awaitCheckpoint(l.failOr(func() {
-		l.checkpointAhead = false
-		next()
-	}))
+func (c *lifecycle) awaitCheckpoint(done func(error)) {
+	c.awaitShared(&c.log.manager.checkpointer.sharedJob, done)
 }
 
 // runSoon runs f later in this turn of the loop.
-func (l *Log) runSoon(f func()) {
-	l.inFlight++
-	l.manager.env.Clock.Soon(func() {
+func (c *lifecycle) runSoon(f func()) {
+	c.inFlight++
+	c.log.manager.env.Clock.Soon(func() {
 		f()
-		l.endWait()
+		c.endWait()
 	})
 }
 
 // runExclusive takes the log out of service, and has f run once nothing else does.
 // When f and all that it starts have ended, the log serves again.
-func (l *Log) runExclusive(f func()) {
-	l.stopServing()
-	l.exclusive = append(l.exclusive, f)
-	l.runSoon(func() {})
+func (c *lifecycle) runExclusive(f func()) {
+	c.stopServing()
+	c.exclusive = append(c.exclusive, f)
+	c.runSoon(func() {})
 }
 
-func (l *Log) stopServing() {
-	l.serving = false
-	l.generation++
+func (c *lifecycle) stopServing() {
+	l := c.log
+	c.serving = false
+	c.generation++
 	l.syncer.stopTimers()
 	l.syncer.endFlush()
 }
 
 // endWait ends one job or wait, and starts whatever can run now.
-func (l *Log) endWait() {
-	if l.inFlight--; l.inFlight < 0 {
+func (c *lifecycle) endWait() {
+	l := c.log
+	if c.inFlight--; c.inFlight < 0 {
 		assert.Failf("%s: more jobs have ended than began", l.path)
 	}
-	for !l.serving && l.inFlight == 0 {
-		if len(l.exclusive) > 0 {
-			next := l.exclusive[0]
-			l.exclusive = l.exclusive[1:]
-			l.inFlight++
+	for !c.serving && c.inFlight == 0 {
+		if len(c.exclusive) > 0 {
+			next := c.exclusive[0]
+			c.exclusive = c.exclusive[1:]
+			c.inFlight++
 			next()
-			l.inFlight--
+			c.inFlight--
 			continue
 		}
-		if l.failure != nil || l.closed {
+		if c.failure != nil || c.closed {
 			return
 		}
-		l.serving = true
+		c.serving = true
 		l.syncer.startTimers()
 		l.retention.persistAndDelete()
 		l.maybeAdvanceLogEndOffset()
-		l.notifyChanged()
+		c.notifyChanged()
 	}
-	if l.serving {
+	if c.serving {
 		l.syncer.maybeSync()
 	}
 }
 
-func (l *Log) notifyChanged() {
-	if l.serving {
-		l.watcher.Changed()
+func (c *lifecycle) notifyChanged() {
+	if c.serving {
+		c.log.watcher.Changed()
 	}
 }
 
 // fail takes the log out of service. What is in memory may now be ahead of what
 // is on disk, so the only way back is to read the disk again.
-func (l *Log) fail(err error) {
+func (c *lifecycle) fail(err error) {
+	l := c.log
 	if damage, is := errors.AsType[*Damage](err); is {
-		l.recordDamage(damage)
+		c.recordDamage(damage)
 	}
-	if l.failure != nil {
+	if c.failure != nil {
 		return
 	}
-	l.failure = err
-	l.stopServing()
-	if !l.closed {
+	c.failure = err
+	c.stopServing()
+	if !c.closed {
 		l.watcher.Failed(err)
 	}
 	l.writer.dropQueued()
@@ -162,10 +154,10 @@ func (l *Log) fail(err error) {
 }
 
 // failOr makes a callback that fails the log on an error, and otherwise goes on.
-func (l *Log) failOr(next func()) func(error) {
+func (c *lifecycle) failOr(next func()) func(error) {
 	return func(err error) {
 		if err != nil {
-			l.fail(err)
+			c.fail(err)
 		} else {
 			next()
 		}
@@ -173,41 +165,44 @@ func (l *Log) failOr(next func()) func(error) {
 }
 
 // failIfDamaged takes the log out of service if a reader's error is damage.
-func (l *Log) failIfDamaged(err error) {
+func (c *lifecycle) failIfDamaged(err error) {
+	l := c.log
 	damage, is := errors.AsType[*Damage](err)
 	// An fsync that is just failing may have taken unsynced bytes with it. That is
 	// no damage, and the fsync's own error is on its way.
 	if is && l.manager.guard.Enabled(recovery.DamageIsNotATail) && (!l.syncer.running || damage.Offset < l.syncer.flushed) {
-		l.fail(err)
+		c.fail(err)
 	}
 }
 
 // recordDamage puts damage into the checkpoint. Recovery reads only the log's end,
 // so after a restart the log would otherwise look sound again.
-func (l *Log) recordDamage(damage *Damage) {
+func (c *lifecycle) recordDamage(damage *Damage) {
+	l := c.log
 	if l.manager.guard.Enabled(recovery.DamageIsNotATail) && !l.entry.Damaged() {
 		l.manager.guard.Cover(markDamage)
 		l.entry.Damage = *damage
-		l.awaitCheckpoint(func(error) { l.manager.checkpointer.saveLater() })
+		c.awaitCheckpoint(func(error) { l.manager.checkpointer.saveLater() })
 	}
 }
 
 // close syncs and closes the log at a shutdown, each step after all that the one before
 // it started. done's error is nil unless the log may have lost writes.
-func (l *Log) close(done func(error)) {
-	removed := l.closed
-	l.closed = true
-	healthy := func() bool { return l.failure == nil && !removed }
+func (c *lifecycle) close(done func(error)) {
+	l := c.log
+	removed := c.closed
+	c.closed = true
+	healthy := func() bool { return c.failure == nil && !removed }
 	l.syncer.flushExclusively(healthy, l.syncer.syncForShutdown)
-	l.runExclusive(func() {
+	c.runExclusive(func() {
 		if l.entry.Damaged() && !removed {
 			l.frames.salvage(func(err error) {
 				l.manager.noteUnclean(err)
-				l.syncDamagedLog()
+				c.syncDamagedLog()
 			})
 		}
 	})
-	l.runExclusive(func() {
+	c.runExclusive(func() {
 		if healthy() {
 			l.updateSealedSize()
 		}
@@ -215,16 +210,17 @@ func (l *Log) close(done func(error)) {
 		l.retention.failWaiters(ErrChanged)
 		if l.entry.Damaged() {
 			// The damage is in the checkpoint. It must not make the shutdown unclean for the other logs.
-			l.failure = nil
+			c.failure = nil
 		}
-		done(l.failure)
+		done(c.failure)
 	})
 }
 
 // syncDamagedLog makes a damaged log's files durable, since its sound parts may be the only copy.
-func (l *Log) syncDamagedLog() {
-	l.awaitShared(&l.manager.rootSync, l.manager.noteUnclean)
-	l.runJob(func(d segment.Dir) error {
+func (c *lifecycle) syncDamagedLog() {
+	l := c.log
+	c.awaitShared(&l.manager.rootSync, l.manager.noteUnclean)
+	c.runJob(func(d segment.Dir) error {
 		found, err := d.List()
 		if err != nil || len(found.Segments) == 0 {
 			return err

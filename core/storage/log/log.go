@@ -72,7 +72,10 @@ type Log struct {
 	// scrubRequested says that a scrub begun by ScrubSegmentAt is running.
 	scrubRequested bool
 
-	lifecycle
+	// Each of these owns one part of the log's work, and the state for it.
+	lifecycle lifecycle
+	loader    loader
+	reader    reader
 	writer    writer
 	syncer    syncer
 	frames    frames
@@ -84,9 +87,9 @@ type Log struct {
 func (l *Log) Configure(config *settings.Topic) {
 	l.config = config
 	l.manager.caching.register(l)
-	if l.serving {
+	if l.Ready() {
 		l.syncer.restartFlushTimer()
-		l.runSoon(l.maybeAdvanceLogEndOffset)
+		l.lifecycle.runSoon(l.maybeAdvanceLogEndOffset)
 	}
 }
 
@@ -123,7 +126,7 @@ type Contents struct {
 // Contents describes the log. Of one that is out of service it gives what it was known to hold.
 func (l *Log) Contents() Contents {
 	e := l.entry
-	if !l.serving {
+	if !l.Ready() {
 		return Contents{e.LogStartOffset, e.HighWatermark, e.RecoveryPoint, []EpochEntry{{Epoch: e.SyncedEpochPlusOne - 1, StartOffset: e.RecoveryPoint - 1}}}
 	}
 	return Contents{l.offsets.logStart, e.HighWatermark, l.offsets.logEnd, l.state.EpochsFrom(e.HighWatermark)}

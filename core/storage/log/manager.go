@@ -100,7 +100,7 @@ func (m *Manager) SetRegistered(epoch ids.BrokerEpoch) {
 // recovered in a job, after which the watcher hears Changed or Failed.
 func (m *Manager) Open(p ids.Partition, topic string, config *settings.Topic, w Watcher) *Log {
 	removing := m.logs[p]
-	if m.closing || removing != nil && !removing.closed {
+	if m.closing || removing != nil && !removing.lifecycle.closed {
 		assert.Failf("the log of %s is opened twice, or after the log manager was closed", p)
 	}
 	l := m.newLog(p, topic)
@@ -109,14 +109,14 @@ func (m *Manager) Open(p ids.Partition, topic string, config *settings.Topic, w 
 	switch {
 	case removing != nil:
 		// The folder belongs to the old log until its removal has ended.
-		l.inFlight++
-		removing.runExclusive(l.endWait)
-		l.runExclusive(l.open)
+		l.lifecycle.inFlight++
+		removing.lifecycle.runExclusive(l.lifecycle.endWait)
+		l.lifecycle.runExclusive(l.loader.open)
 	case m.isOnDisk(l):
-		l.runExclusive(l.open)
+		l.lifecycle.runExclusive(l.loader.open)
 	default:
-		l.installRecovered(recovery.Empty())
-		l.serving = true
+		l.loader.installRecovered(recovery.Empty())
+		l.lifecycle.serving = true
 	}
 	return l
 }
@@ -130,6 +130,7 @@ func (m *Manager) isOnDisk(l *Log) bool {
 func (m *Manager) newLog(p ids.Partition, topic string) *Log {
 	dir, hasDir := m.dirs[p]
 	l := &Log{manager: m, partition: p, topic: topic, path: cmp.Or(dir, datadir.LogsFolder+"/"+segment.DirName(p, topic))}
+	l.lifecycle, l.loader, l.reader = lifecycle{log: l}, loader{log: l}, reader{log: l}
 	l.frames, l.retention, l.cleaner = frames{log: l}, retention{log: l}, cleaner{log: l}
 	// Load has synced the names that it found, but replay may make a folder.
 	l.syncer = syncer{log: l, dirIsDurable: hasDir && m.logs[p] == nil && len(l.frames.live()) == 0}
@@ -147,24 +148,24 @@ func (m *Manager) newLog(p ids.Partition, topic string) *Log {
 // watcher hears no more. It may be opened again at once, and is then empty.
 func (m *Manager) Remove(p ids.Partition, disposal Disposal) {
 	l := m.logs[p]
-	if m.closing || l != nil && l.closed {
+	if m.closing || l != nil && l.lifecycle.closed {
 		return
 	}
 	if l == nil {
 		l = m.newLog(p, "")
 	}
-	l.closed = true
-	l.runExclusive(func() {
-		l.failure = nil
+	l.lifecycle.closed = true
+	l.lifecycle.runExclusive(func() {
+		l.lifecycle.failure = nil
 		l.retention.failWaiters(ErrChanged)
 		if m.isOnDisk(l) {
-			l.discard(disposal, func() {})
+			l.loader.discard(disposal, func() {})
 		}
 	})
-	l.runExclusive(func() {
+	l.lifecycle.runExclusive(func() {
 		m.points.freeSlot(l)
-		if l.failure != nil {
-			m.env.Log.Warn("could not remove a log, and will try again at the next start", "error", l.failure)
+		if l.lifecycle.failure != nil {
+			m.env.Log.Warn("could not remove a log, and will try again at the next start", "error", l.lifecycle.failure)
 		}
 		if m.logs[p] == l {
 			delete(m.logs, p)
@@ -194,7 +195,7 @@ func (m *Manager) Close(done func(err error)) {
 		}
 	}
 	for _, l := range m.sortedLogs() {
-		l.close(closed)
+		l.lifecycle.close(closed)
 	}
 	m.syncUnopenedLogs(closed)
 }

@@ -88,7 +88,7 @@ func (l *Log) AdvanceHighWatermark(offset ids.Offset) {
 		return
 	}
 	l.entry.HighWatermark = offset
-	if l.serving {
+	if l.Ready() {
 		l.checkOffsets()
 	}
 	l.ProducerState().OnHighWatermarkAdvanced(offset)
@@ -104,10 +104,10 @@ func (l *Log) maybeAdvanceLogEndOffset() {
 	} else if l.config.FlushMessages == 1 {
 		logEnd = l.RecoveryPoint()
 	}
-	if l.serving && (logEnd > o.logEnd || durableEnd > o.durableEnd) {
+	if l.Ready() && (logEnd > o.logEnd || durableEnd > o.durableEnd) {
 		o.logEnd, o.durableEnd = max(logEnd, o.logEnd), max(durableEnd, o.durableEnd)
 		l.checkOffsets()
-		l.notifyChanged()
+		l.lifecycle.notifyChanged()
 	}
 }
 

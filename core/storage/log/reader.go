@@ -46,7 +46,7 @@ func (s Slice) Discard() {
 // Near the log's end, and wherever the index has the answer, done is called
 // before Read returns.
 func (l *Log) Read(from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(Slice, error)) {
-	l.read(readRequest{Query: segment.Query{From: from, Limit: limit, MaxBytes: int64(maxBytes), AtLeastOne: atLeastOne}}, done)
+	l.reader.read(readRequest{Query: segment.Query{From: from, Limit: limit, MaxBytes: int64(maxBytes), AtLeastOne: atLeastOne}}, done)
 }
 
 // ReadNonEmpty is [Log.Read] for clients that cannot take the batches which
@@ -54,8 +54,11 @@ func (l *Log) Read(from, limit ids.Offset, maxBytes int, atLeastOne bool, done f
 // an emptied batch that ends at the limit is given, alone, since nothing else can
 // bring a reader there. It costs a look at every header in the compacted part.
 func (l *Log) ReadNonEmpty(from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(Slice, error)) {
-	l.read(readRequest{Query: segment.Query{From: from, Limit: limit, MaxBytes: int64(maxBytes), AtLeastOne: atLeastOne}, nonEmpty: true}, done)
+	l.reader.read(readRequest{Query: segment.Query{From: from, Limit: limit, MaxBytes: int64(maxBytes), AtLeastOne: atLeastOne}, nonEmpty: true}, done)
 }
+
+// reader finds batches in a log's segments, and loads the segments' files and indexes for that.
+type reader struct{ log *Log }
 
 type readRequest struct {
 	segment.Query
@@ -64,56 +67,58 @@ type readRequest struct {
 	decompressor *record.Decompressor
 }
 
-func (l *Log) read(q readRequest, done func(Slice, error)) {
+func (r *reader) read(q readRequest, done func(Slice, error)) {
+	l := r.log
 	q.Limit, q.MaxBytes = min(q.Limit, l.offsets.logEnd), min(max(q.MaxBytes, 0), math.MaxInt32) // a frame's length is an int32
 	switch {
-	case !l.serving:
+	case !l.Ready():
 		done(Slice{}, ErrChanged)
 	case q.From < l.OldestBaseOffset():
 		done(Slice{}, apierr.New(kerr.OffsetOutOfRange, "offset %d has been deleted; the log starts at %d", q.From, l.offsets.logStart))
 	case q.From >= q.Limit || q.MaxBytes < record.HeaderSize && !q.AtLeastOne:
 		done(Slice{NextOffset: q.From}, nil)
 	default:
-		l.readSegment(l.segmentFor(q.From), q, done)
+		r.readSegment(l.segmentFor(q.From), q, done)
 	}
 }
 
 // readSegment answers from memory if it can. The slower ways are functions of their
 // own, so that their closures cost the fast way no allocation.
-func (l *Log) readSegment(s *segment.Segment, q readRequest, done func(Slice, error)) {
+func (r *reader) readSegment(s *segment.Segment, q readRequest, done func(Slice, error)) {
+	l := r.log
 	if !s.Loaded() {
-		l.readAfterLoad(s, q, done)
+		r.readAfterLoad(s, q, done)
 		return
 	}
 	l.manager.cache.Use(s, nil)
 	if q.nonEmpty && q.From < l.GapsBelow() {
-		l.readNonEmptyByScan(s, q, done)
+		r.readNonEmptyByScan(s, q, done)
 		return
 	}
 	if first, last, ok := s.Locate(q.Query); ok {
 		file := s.RetainFile()
-		slice := l.newSlice(file, q.From, first, last)
+		slice := r.newSlice(file, q.From, first, last)
 		file.Release()
 		done(slice, nil)
 		return
 	}
-	l.readByScan(s, q, done)
+	r.readByScan(s, q, done)
 }
 
-func (l *Log) readAfterLoad(s *segment.Segment, q readRequest, done func(Slice, error)) {
-	l.loadSegment(s, func(err error) {
+func (r *reader) readAfterLoad(s *segment.Segment, q readRequest, done func(Slice, error)) {
+	r.loadSegment(s, func(err error) {
 		if err != nil {
 			done(Slice{}, err)
 		} else {
-			l.read(q, done)
+			r.read(q, done)
 		}
 	})
 }
 
-func (l *Log) readByScan(s *segment.Segment, q readRequest, done func(Slice, error)) {
+func (r *reader) readByScan(s *segment.Segment, q readRequest, done func(Slice, error)) {
 	var first, last segment.IndexEntry
 	index, file := s.Index(), s.RetainFile()
-	l.scanSegment(s, index.Floor(q.From), segment.ShortRead, func(scanner *segment.Scanner) (err error) {
+	r.scanSegment(s, index.Floor(q.From), segment.ShortRead, func(scanner *segment.Scanner) (err error) {
 		first, last, err = scanner.Locate(q.Query, &index)
 		return err
 	}, func(err error) {
@@ -121,49 +126,49 @@ func (l *Log) readByScan(s *segment.Segment, q readRequest, done func(Slice, err
 		if err != nil {
 			done(Slice{}, err)
 		} else {
-			done(l.newSlice(file, q.From, first, last), nil)
+			done(r.newSlice(file, q.From, first, last), nil)
 		}
 	})
 }
 
-func (l *Log) readNonEmptyByScan(s *segment.Segment, q readRequest, done func(Slice, error)) {
+func (r *reader) readNonEmptyByScan(s *segment.Segment, q readRequest, done func(Slice, error)) {
 	var first, last segment.IndexEntry
 	file := s.RetainFile()
-	l.scanSegment(s, s.Floor(q.From), segment.ShortRead, func(scanner *segment.Scanner) (err error) {
+	r.scanSegment(s, s.Floor(q.From), segment.ShortRead, func(scanner *segment.Scanner) (err error) {
 		first, last, err = scanner.LocateNonEmpty(q.Query, q.decompressor)
 		return err
 	}, func(err error) {
 		defer file.Release()
 		skipped := first.Offset > q.From
 		if skipped {
-			l.manager.guard.Cover(markEmptiedSkipped)
+			r.log.manager.guard.Cover(markEmptiedSkipped)
 		}
 		switch {
 		case errors.Is(err, segment.ErrNeedsDecompressor):
-			l.readWithDecompressor(q, done)
+			r.readWithDecompressor(q, done)
 		case err != nil:
 			done(Slice{}, err)
 		case skipped && first == last:
 			q.From = first.Offset // most often the next segment's base
-			l.read(q, done)
+			r.read(q, done)
 		default:
-			done(l.newSlice(file, q.From, first, last), nil)
+			done(r.newSlice(file, q.From, first, last), nil)
 		}
 	})
 }
 
-func (l *Log) readWithDecompressor(q readRequest, done func(Slice, error)) {
+func (r *reader) readWithDecompressor(q readRequest, done func(Slice, error)) {
 	var slice Slice
-	l.withDecompressor(func(d *record.Decompressor, end func(error)) {
+	r.withDecompressor(func(d *record.Decompressor, end func(error)) {
 		q.decompressor = d
-		l.read(q, func(found Slice, err error) {
+		r.read(q, func(found Slice, err error) {
 			slice = found
 			end(err)
 		})
 	}, func(err error) { done(slice, err) })
 }
 
-func (l *Log) newSlice(file env.File, from ids.Offset, first, last segment.IndexEntry) Slice {
+func (r *reader) newSlice(file env.File, from ids.Offset, first, last segment.IndexEntry) Slice {
 	if last.Position == first.Position {
 		return Slice{NextOffset: from}
 	}
@@ -171,7 +176,7 @@ func (l *Log) newSlice(file env.File, from ids.Offset, first, last segment.Index
 	return Slice{
 		Section:     env.Section{File: file, Position: first.Position, Length: int(last.Position - first.Position)},
 		NextOffset:  last.Offset,
-		AbortedTxns: l.ProducerState().AbortedTxns(first.Offset, last.Offset),
+		AbortedTxns: r.log.ProducerState().AbortedTxns(first.Offset, last.Offset),
 	}
 }
 
@@ -180,17 +185,18 @@ var notFound = TimestampAndOffset{Offset: ids.NoOffset, Timestamp: record.NoTime
 // OffsetForTimestamp finds the first record from the log start offset up to limit whose
 // timestamp is at least the given one (KIP-79). done may be called before it returns.
 func (l *Log) OffsetForTimestamp(ms int64, limit ids.Offset, done func(TimestampAndOffset, error)) {
-	l.searchByTimestamp(&segment.TimestampSearch{From: l.offsets.logStart, Limit: min(limit, l.offsets.logEnd), MinTimestamp: ms, Found: notFound}, nil, done)
+	l.reader.searchByTimestamp(&segment.TimestampSearch{From: l.offsets.logStart, Limit: min(limit, l.offsets.logEnd), MinTimestamp: ms, Found: notFound}, nil, done)
 }
 
 // OffsetOfMaxTimestamp finds the first of the records from the log start offset up to limit
 // that have the largest timestamp (KIP-734). done may be called before it returns.
 func (l *Log) OffsetOfMaxTimestamp(limit ids.Offset, done func(TimestampAndOffset, error)) {
-	l.searchByTimestamp(&segment.TimestampSearch{From: l.offsets.logStart, Limit: min(limit, l.offsets.logEnd), WantMax: true, Found: notFound}, nil, done)
+	l.reader.searchByTimestamp(&segment.TimestampSearch{From: l.offsets.logStart, Limit: min(limit, l.offsets.logEnd), WantMax: true, Found: notFound}, nil, done)
 }
 
 // searchByTimestamp takes a search through the segments. d is nil until one has to be read.
-func (l *Log) searchByTimestamp(t *segment.TimestampSearch, d *record.Decompressor, done func(TimestampAndOffset, error)) {
+func (r *reader) searchByTimestamp(t *segment.TimestampSearch, d *record.Decompressor, done func(TimestampAndOffset, error)) {
+	l := r.log
 	finish := func(err error) {
 		if err != nil {
 			done(notFound, err)
@@ -198,7 +204,7 @@ func (l *Log) searchByTimestamp(t *segment.TimestampSearch, d *record.Decompress
 			done(t.Found, nil)
 		}
 	}
-	for ; l.serving && t.From >= l.OldestBaseOffset(); t.From = l.segmentFor(t.From).End().Offset {
+	for ; l.Ready() && t.From >= l.OldestBaseOffset(); t.From = l.segmentFor(t.From).End().Offset {
 		if t.Finished() {
 			finish(nil)
 			return
@@ -208,20 +214,20 @@ func (l *Log) searchByTimestamp(t *segment.TimestampSearch, d *record.Decompress
 			continue
 		}
 		if d == nil {
-			l.withDecompressor(func(d *record.Decompressor, end func(error)) {
-				l.searchByTimestamp(t, d, func(_ TimestampAndOffset, err error) { end(err) })
+			r.withDecompressor(func(d *record.Decompressor, end func(error)) {
+				r.searchByTimestamp(t, d, func(_ TimestampAndOffset, err error) { end(err) })
 			}, finish)
 			return
 		}
-		l.withLoadedSegment(s, finish, func() {
+		r.withLoadedSegment(s, finish, func() {
 			index := s.Index()
-			l.scanSegment(s, index.Floor(t.From), segment.ShortRead, func(scanner *segment.Scanner) error { return t.SearchSegment(scanner, &index, d) }, func(err error) {
+			r.scanSegment(s, index.Floor(t.From), segment.ShortRead, func(scanner *segment.Scanner) error { return t.SearchSegment(scanner, &index, d) }, func(err error) {
 				if err != nil {
 					finish(err)
 					return
 				}
 				t.From = index.End.Offset
-				l.searchByTimestamp(t, d, done)
+				r.searchByTimestamp(t, d, done)
 			})
 		})
 		return
@@ -230,41 +236,43 @@ func (l *Log) searchByTimestamp(t *segment.TimestampSearch, d *record.Decompress
 }
 
 // scanSegment runs a job over a loaded segment's written batches, from an index entry on.
-func (l *Log) scanSegment(s *segment.Segment, from segment.IndexEntry, readAhead int, job func(*segment.Scanner) error, done func(error)) {
-	file, base, size, gapsBelow, generation := s.RetainFile(), s.Base(), s.Written().End.Position, l.GapsBelow(), l.generation
-	l.runJob(func(d segment.Dir) error {
+func (r *reader) scanSegment(s *segment.Segment, from segment.IndexEntry, readAhead int, job func(*segment.Scanner) error, done func(error)) {
+	l := r.log
+	file, base, size, gapsBelow, generation := s.RetainFile(), s.Base(), s.Written().End.Position, l.GapsBelow(), l.lifecycle.generation
+	l.lifecycle.runJob(func(d segment.Dir) error {
 		defer file.Release()
 		scanner := d.NewScanner(file, base, from, size, gapsBelow)
 		scanner.ReadAhead = readAhead
 		return job(scanner)
 	}, func(err error) {
-		if s.Retired() || generation != l.generation {
+		if s.Retired() || generation != l.lifecycle.generation {
 			l.manager.guard.Cover(markStaleRead)
 			err = ErrChanged
 		}
-		l.failIfDamaged(err)
+		l.lifecycle.failIfDamaged(err)
 		done(err)
 	})
 }
 
 // loadSegment opens a segment, and reads its index if it is sealed. Readers of a retired
 // segment wait until it is gone, and are then sent to look again.
-func (l *Log) loadSegment(s *segment.Segment, done func(error)) {
+func (r *reader) loadSegment(s *segment.Segment, done func(error)) {
+	l := r.log
 	if first := s.AddWaiter(done); !first || s.Retired() {
 		return
 	}
 	base, end, sealed := s.Base(), s.End(), s.Sealed()
-	gapsBelow, interval, now, generation := l.GapsBelow(), l.config.IndexIntervalBytes, l.now(), l.generation
+	gapsBelow, interval, now, generation := l.GapsBelow(), l.config.IndexIntervalBytes, l.now(), l.lifecycle.generation
 	var file env.File
 	var index segment.Index
 	var rebuilt bool
-	l.runJob(func(d segment.Dir) (err error) {
+	l.lifecycle.runJob(func(d segment.Dir) (err error) {
 		if file, err = d.OpenSegment(base); err == nil && sealed {
 			index, rebuilt, err = d.LoadIndex(file, base, end, gapsBelow, interval, now)
 		}
 		return err
 	}, func(err error) {
-		stale := generation != l.generation
+		stale := generation != l.lifecycle.generation
 		if file != nil && (err != nil || stale || s.Retired()) {
 			file.Release()
 		}
@@ -283,25 +291,26 @@ func (l *Log) loadSegment(s *segment.Segment, done func(error)) {
 				l.changeSealedFiles(func(d segment.Dir) error { return d.WriteIndex(index, nil) }, func(error) {})
 			}
 		}
-		l.failIfDamaged(err)
+		l.lifecycle.failIfDamaged(err)
 		s.WakeWaiters(err)
 	})
 }
 
 // withLoadedSegment calls use once the segment is loaded, or else failed.
-func (l *Log) withLoadedSegment(s *segment.Segment, failed func(error), use func()) {
+func (r *reader) withLoadedSegment(s *segment.Segment, failed func(error), use func()) {
+	l := r.log
 	switch {
-	case !l.serving:
+	case !l.Ready():
 		failed(ErrChanged)
 	case s.Loaded():
 		l.manager.cache.Use(s, nil)
 		use()
 	default:
-		l.loadSegment(s, func(err error) {
+		r.loadSegment(s, func(err error) {
 			if err != nil {
 				failed(err)
 			} else {
-				l.withLoadedSegment(s, failed, use)
+				r.withLoadedSegment(s, failed, use)
 			}
 		})
 	}
@@ -309,10 +318,11 @@ func (l *Log) withLoadedSegment(s *segment.Segment, failed func(error), use func
 
 // withDecompressor does work when one of the node's decompressors is free, unless the log has
 // changed by then. The wait is not in flight, so a truncation does not wait for other logs' readers.
-func (l *Log) withDecompressor(work decompress.Work, done func(error)) {
-	generation := l.generation
+func (r *reader) withDecompressor(work decompress.Work, done func(error)) {
+	l := r.log
+	generation := l.lifecycle.generation
 	l.manager.Decompressors.ForRead(func(d *record.Decompressor, end func(error)) {
-		if generation != l.generation {
+		if generation != l.lifecycle.generation {
 			end(ErrChanged)
 		} else {
 			work(d, end)

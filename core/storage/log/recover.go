@@ -41,15 +41,15 @@ const (
 func (l *Log) TruncateTo(offset ids.Offset, disposal Disposal) {
 	// The frames are released first, so that the checkpoint which lowers the recovery point voids them too.
 	l.syncer.flushExclusively(func() bool {
-		return l.failure == nil && !l.closed && offset < l.NextOffset() && len(l.frames.live()) > 0
+		return l.lifecycle.failure == nil && !l.lifecycle.closed && offset < l.NextOffset() && len(l.frames.live()) > 0
 	}, func() { l.syncer.startSync(true) })
-	l.runExclusive(func() {
+	l.lifecycle.runExclusive(func() {
 		switch {
-		case l.failure != nil || l.closed || offset >= l.NextOffset():
+		case l.lifecycle.failure != nil || l.lifecycle.closed || offset >= l.NextOffset():
 		case offset < l.OldestBaseOffset():
-			l.startOver(logstate.EmptySnapshot(max(offset, 0)), disposal)
+			l.loader.startOver(logstate.EmptySnapshot(max(offset, 0)), disposal)
 		default:
-			l.truncate(offset, disposal)
+			l.loader.truncate(offset, disposal)
 		}
 	})
 }
@@ -67,10 +67,10 @@ func (l *Log) TruncateFullyAndStartAt(base ids.Offset, snapshot []byte, disposal
 	if base < 0 || state.Offset != base {
 		return fmt.Errorf("%s cannot start at offset %d with the snapshot of offset %d", l.path, base, state.Offset)
 	}
-	l.runExclusive(func() {
-		if !l.closed {
-			l.failure = nil
-			l.startOver(state, disposal)
+	l.lifecycle.runExclusive(func() {
+		if !l.lifecycle.closed {
+			l.lifecycle.failure = nil
+			l.loader.startOver(state, disposal)
 		}
 	})
 	return nil
@@ -78,21 +78,21 @@ func (l *Log) TruncateFullyAndStartAt(base ids.Offset, snapshot []byte, disposal
 
 // OldestSnapshot reads the state at OldestBaseOffset, for another replica's TruncateFullyAndStartAt.
 func (l *Log) OldestSnapshot(done func(base ids.Offset, snapshot []byte, err error)) {
-	if !l.serving {
+	if !l.Ready() {
 		done(0, nil, ErrChanged)
 		return
 	}
-	base, generation := l.OldestBaseOffset(), l.generation
+	base, generation := l.OldestBaseOffset(), l.lifecycle.generation
 	var encoded []byte
-	l.runJob(func(d segment.Dir) error {
+	l.lifecycle.runJob(func(d segment.Dir) error {
 		state, err := d.ReadSnapshot(base)
 		encoded = codec.EncodeWithCRC(state)
 		return err
 	}, func(err error) {
-		if generation != l.generation || base != l.OldestBaseOffset() {
+		if generation != l.lifecycle.generation || base != l.OldestBaseOffset() {
 			err = ErrChanged
 		}
-		if l.failIfDamaged(err); err != nil {
+		if l.lifecycle.failIfDamaged(err); err != nil {
 			encoded = nil
 		}
 		done(base, encoded, err)
@@ -101,23 +101,30 @@ func (l *Log) OldestSnapshot(done func(base ids.Offset, snapshot []byte, err err
 
 // Reopen recovers a log that has failed. It may come back shorter than it was.
 func (l *Log) Reopen() {
-	l.runExclusive(func() {
-		if !l.closed {
-			l.failure = nil
-			l.open()
+	l.lifecycle.runExclusive(func() {
+		if !l.lifecycle.closed {
+			l.lifecycle.failure = nil
+			l.loader.open()
 		}
 	})
 }
 
-// The rest of this file is exclusive work, which has the log's folder to itself.
+// loader replaces what a log has in memory, as Kafka's LogLoader does at startup: it recovers,
+// truncates or discards the log. All of that is exclusive work, which has the folder to itself.
+type loader struct {
+	log *Log
+	// checkpointAhead says that the checkpoint on disk may claim more than the log holds.
+	checkpointAhead bool
+}
 
 // open recovers the log, unless the checkpoint says that it is discarded or damaged.
-func (l *Log) open() {
+func (o *loader) open() {
+	l := o.log
 	switch damage := l.entry.Damage; {
 	case l.entry.Discarded:
-		l.discard(Delete, l.open)
+		o.discard(Delete, o.open)
 	case l.entry.Damaged() && !l.entry.Recheck:
-		l.fail(&damage)
+		l.lifecycle.fail(&damage)
 	default:
 		// The last fsync before a power cut may have left no recovery point, so what looks
 		// torn at startup may have been acknowledged. What this run's own failed write left never was.
@@ -125,16 +132,17 @@ func (l *Log) open() {
 		if atStartup := l.segments == nil; atStartup {
 			tornTail = SetAside
 		}
-		in := l.recoveryInput(MaxOffset, tornTail)
+		in := o.recoveryInput(MaxOffset, tornTail)
 		l.entry.Damage, l.entry.Recheck = Damage{}, false
-		l.runRecovery(in)
+		o.runRecovery(in)
 	}
 }
 
-func (l *Log) recoveryInput(truncateTo ids.Offset, disposal Disposal) recovery.Input {
+func (o *loader) recoveryInput(truncateTo ids.Offset, disposal Disposal) recovery.Input {
+	l := o.log
 	wasOpen := l.segments != nil
 	return recovery.Input{
-		Checkpoint: *l.entry, TruncateTo: truncateTo, SetAsideTail: l.setsAside(disposal),
+		Checkpoint: *l.entry, TruncateTo: truncateTo, SetAsideTail: o.setsAside(disposal),
 		SyncAll: !l.usesWriteCaching(), WasOpen: wasOpen,
 		SyncMayHaveFailed: !wasOpen || len(l.syncer.unconfirmed) > 0, SyncFailed: l.syncer.failed,
 		IndexInterval: l.config.IndexIntervalBytes, Now: l.now(),
@@ -143,19 +151,20 @@ func (l *Log) recoveryInput(truncateTo ids.Offset, disposal Disposal) recovery.I
 
 // truncate lowers the recovery point on disk, and then has recovery make the cut. In the
 // other order, a crash between the two would leave a log that looks damaged.
-func (l *Log) truncate(offset ids.Offset, disposal Disposal) {
+func (o *loader) truncate(offset ids.Offset, disposal Disposal) {
+	l := o.log
 	l.manager.guard.Cover(markTruncated)
-	in := l.recoveryInput(offset, disposal)
+	in := o.recoveryInput(offset, disposal)
 	in.MidSnapshots = l.writer.midSnapshots
 	s := l.segmentFor(offset)
 	if l.RecoveryPoint() <= s.Base() {
-		l.runRecovery(in)
+		o.runRecovery(in)
 		return
 	}
 	// Find exactly where the cut will be. With the recovery point any lower, damage to
 	// the batches that stay would pass for a torn tail after a crash.
 	cut, base, size, gapsBelow := s.Floor(offset), s.Base(), s.Written().End.Position, l.GapsBelow()
-	l.runJob(func(d segment.Dir) error {
+	l.lifecycle.runJob(func(d segment.Dir) error {
 		return d.WithSegment(base, func(file env.File) error {
 			scanner := d.NewScanner(file, base, cut, size, gapsBelow)
 			defer func() { cut = scanner.At }()
@@ -163,32 +172,33 @@ func (l *Log) truncate(offset ids.Offset, disposal Disposal) {
 		})
 	}, func(error) { // recovery meets any error again
 		if l.RecoveryPoint() <= cut.Offset {
-			l.runRecovery(in)
+			o.runRecovery(in)
 			return
 		}
 		l.entry.ResetRecoveryPoint(cut.Offset)
-		l.saveLoweredOffsets(func() { l.runRecovery(in) })
+		o.saveLoweredOffsets(func() { o.runRecovery(in) })
 	})
 }
 
-func (l *Log) runRecovery(in recovery.Input) {
+func (o *loader) runRecovery(in recovery.Input) {
+	l := o.log
 	l.closeFiles()
 	l.retention.failWaiters(ErrChanged)
 	in.Point = l.manager.points.newWriter(l)
 	result, file, refs := new(recovery.Result), l.manager.writeAhead.File, l.frames.live()
 	// After a failure, the log may come back shorter than its frames.
 	in.MustSync = in.WasOpen && len(refs) > 0
-	l.runLimitedJob(&l.manager.recovering, func(d segment.Dir) (err error) {
+	l.lifecycle.runLimitedJob(&l.manager.recovering, func(d segment.Dir) (err error) {
 		if in.ReplayedFrom, err = file.Replay(d, refs); err == nil {
 			result, err = recovery.Run(d, in)
 		}
 		return err
 	}, func(err error) {
-		l.reportSetAside(result.SetAsideIn)
+		o.reportSetAside(result.SetAsideIn)
 		if err != nil {
 			l.syncer.noteFailure(err)
 			l.entry.Recheck = segment.IsDamage(err) && !in.WasOpen
-			l.fail(err)
+			l.lifecycle.fail(err)
 			return
 		}
 		if torn := result.BadBatch; torn != nil {
@@ -196,19 +206,20 @@ func (l *Log) runRecovery(in recovery.Input) {
 				"file", torn.File, "offset", result.State.NextOffset(), "cause", torn.Cause)
 		}
 		if n := len(refs); n > 0 && refs[n-1].Next > result.State.NextOffset() {
-			l.checkpointAhead = true // or the frames of what was cut would be replayed over the next batches
+			o.checkpointAhead = true // or the frames of what was cut would be replayed over the next batches
 		}
 		if result.Synced || l.manager.guard.DisabledBySimulator(wal.SyncWhatWasReplayed) {
 			l.frames.release(MaxOffset)
 			in.ReplayedFrom = MaxOffset
 		}
-		l.installRecovered(result)
+		o.installRecovered(result)
 		l.syncer.flushed = min(l.syncer.flushed, in.ReplayedFrom)
 	})
 }
 
 // installRecovered replaces all that is in memory with what recovery found.
-func (l *Log) installRecovered(r *recovery.Result) {
+func (o *loader) installRecovered(r *recovery.Result) {
+	l := o.log
 	e, before := l.entry, *l.entry
 	l.state, l.segments = r.State, r.Segments
 	mid := r.StartedFrom
@@ -233,39 +244,53 @@ func (l *Log) installRecovered(r *recovery.Result) {
 	// the log serves. So is the higher log start offset of a log that has started over: with
 	// the old one, the next recovery would report the segments before it as missing.
 	lowered := e.RecoveryPoint < before.RecoveryPoint || e.HighWatermark < before.HighWatermark || e.FirstDirtyOffset < before.FirstDirtyOffset
-	if lowered || e.LogStartOffset != before.LogStartOffset || l.checkpointAhead {
-		l.saveLoweredOffsets(func() {})
+	if lowered || e.LogStartOffset != before.LogStartOffset || o.checkpointAhead {
+		o.saveLoweredOffsets(func() {})
 	}
 }
 
-func (l *Log) startOver(state *logstate.Snapshot, disposal Disposal) {
+// saveLoweredOffsets saves the checkpoint after a truncation, and then goes on. That
+// voids the recovery points written until now, which may be about batches that are gone.
+func (o *loader) saveLoweredOffsets(next func()) {
+	l := o.log
+	o.checkpointAhead = true
+	l.entry.PointsFrom = l.manager.checkpointer.sequence + 1
+	l.lifecycle.awaitCheckpoint(l.lifecycle.failOr(func() {
+		o.checkpointAhead = false
+		next()
+	}))
+}
+
+func (o *loader) startOver(state *logstate.Snapshot, disposal Disposal) {
+	l := o.log
 	l.manager.guard.Cover(markStartedOver)
-	l.discard(disposal, func() {
+	o.discard(disposal, func() {
 		if state.Offset == 0 {
-			l.installRecovered(recovery.Empty())
+			o.installRecovered(recovery.Empty())
 			return
 		}
 		l.manager.dirs[l.partition] = l.path
-		l.runJob(func(d segment.Dir) error { return d.MakeWithSnapshot(state) }, l.failOr(l.open))
+		l.lifecycle.runJob(func(d segment.Dir) error { return d.MakeWithSnapshot(state) }, l.lifecycle.failOr(o.open))
 	})
 }
 
 // discard deletes the log's folder, or moves it aside. Saving Discarded in the checkpoint
 // first makes deletion atomic: whatever a crash leaves of the folder is deleted at the next startup.
-func (l *Log) discard(disposal Disposal, next func()) {
+func (o *loader) discard(disposal Disposal, next func()) {
+	l := o.log
 	m := l.manager
 	l.closeFiles()
 	l.retention.failWaiters(ErrChanged)
-	if l.setsAside(disposal) {
+	if o.setsAside(disposal) {
 		target, now, file, refs := "", l.now(), m.writeAhead.File, l.frames.live()
-		l.runJob(func(d segment.Dir) (err error) {
+		l.lifecycle.runJob(func(d segment.Dir) (err error) {
 			if err = file.ReplayAndSync(d, refs); err == nil {
 				target, err = d.MoveAside(now)
 			}
 			return err
 		}, func(err error) {
-			l.reportSetAside(target)
-			l.failOr(func() { l.discard(Delete, next) })(err)
+			o.reportSetAside(target)
+			l.lifecycle.failOr(func() { o.discard(Delete, next) })(err)
 		})
 		return
 	}
@@ -276,24 +301,25 @@ func (l *Log) discard(disposal Disposal, next func()) {
 		delete(m.dirs, l.partition)
 		*l.entry = m.checkpointer.newEntry(l.partition, l.topic)
 		m.space.measure()
-		l.saveLoweredOffsets(next)
+		o.saveLoweredOffsets(next)
 	}
-	l.awaitCheckpoint(func(err error) {
-		if err != nil && l.closed {
+	l.lifecycle.awaitCheckpoint(func(err error) {
+		if err != nil && l.lifecycle.closed {
 			// Perhaps the disk is too full for the checkpoint. Only deleting can mend that,
 			// and no one will ask for this topic's records again.
 			err = nil
 		}
-		l.failOr(func() { l.runJob(segment.Dir.Destroy, l.failOr(deleted)) })(err)
+		l.lifecycle.failOr(func() { l.lifecycle.runJob(segment.Dir.Destroy, l.lifecycle.failOr(deleted)) })(err)
 	})
 }
 
-func (l *Log) setsAside(disposal Disposal) bool {
-	return disposal == SetAside && l.manager.guard.Enabled(setAsideRule)
+func (o *loader) setsAside(disposal Disposal) bool {
+	return disposal == SetAside && o.log.manager.guard.Enabled(setAsideRule)
 }
 
 // reportSetAside names the folder of what was set aside, if anything was.
-func (l *Log) reportSetAside(folder string) {
+func (o *loader) reportSetAside(folder string) {
+	l := o.log
 	if folder != "" {
 		l.manager.guard.Cover(markSetAside)
 		l.manager.env.Log.Warn("set records aside: read them with quipu log dump, and delete the folder when they are not needed", "folder", folder)

@@ -55,8 +55,9 @@ type logStartWaiter struct {
 
 // runPeriodicCheck does the work that comes with time: it expires producers, rolls an
 // old active segment, and applies the topic's retention.
-func (l *Log) runPeriodicCheck() {
-	if !l.serving {
+func (r *retention) runPeriodicCheck() {
+	l := r.log
+	if !l.Ready() {
 		return
 	}
 	now := l.now()
@@ -65,9 +66,9 @@ func (l *Log) runPeriodicCheck() {
 	l.manager.caching.register(l) // again, if the checkpoint could not be saved
 	l.writer.rollIfOld(now)
 	if l.config.Delete {
-		l.retention.expireSegments(now)
+		r.expireSegments(now)
 	}
-	l.retention.persistAndDelete()
+	r.persistAndDelete()
 }
 
 func (r *retention) deletableBelow() ids.Offset {
@@ -101,7 +102,7 @@ func (r *retention) expireSegments(now int64) {
 		overSize := config.RetentionBytes >= 0 && size >= config.RetentionBytes
 		if end.Offset > logStart && !overSize {
 			if config.RetentionMs >= 0 && !s.HasSummary() {
-				l.withLoadedSegment(s, func(error) {}, l.runPeriodicCheck) // its age is in its index
+				l.reader.withLoadedSegment(s, func(error) {}, r.runPeriodicCheck) // its age is in its index
 			}
 			if config.RetentionMs < 0 || !s.HasSummary() || now-s.Summary().LargestTimestamp() <= config.RetentionMs {
 				break
@@ -118,7 +119,7 @@ func (r *retention) raiseLogStartOffset(offset ids.Offset) {
 		return
 	}
 	l.offsets.logStart = offset
-	if l.serving {
+	if l.Ready() {
 		l.checkOffsets()
 	}
 	l.ProducerState().OnLogStartOffsetAdvanced(offset, l.manager.guard)
@@ -127,14 +128,14 @@ func (r *retention) raiseLogStartOffset(offset ids.Offset) {
 		l.manager.guard.Cover(markAllExpired)
 		l.writer.roll()
 	}
-	l.runSoon(l.notifyChanged)
+	l.lifecycle.runSoon(l.lifecycle.notifyChanged)
 	r.persistAndDelete()
 }
 
 // persistAndDelete takes whichever of the three steps can be taken now.
 func (r *retention) persistAndDelete() {
 	l := r.log
-	if !l.serving {
+	if !l.Ready() {
 		return
 	}
 	l.syncer.syncUpTo(l.LogStartOffset())
@@ -156,7 +157,7 @@ func (r *retention) saveLogStartOffset() {
 	}
 	before := l.entry.LogStartOffset
 	l.entry.LogStartOffset, r.saving = max(before, logStart), true
-	l.awaitCheckpoint(func(err error) {
+	l.lifecycle.awaitCheckpoint(func(err error) {
 		r.saving = false
 		if err != nil {
 			// The next check tries again.
@@ -205,7 +206,7 @@ func (r *retention) deleteSegments() {
 	l.checkOffsets()
 	l.ProducerState().RemoveAbortedTxnsBelow(l.OldestBaseOffset())
 	l.changeSealedFiles(func(d segment.Dir) error { return d.DeleteOldest(bases) }, func(err error) {
-		l.failOr(l.manager.space.measure)(err)
+		l.lifecycle.failOr(l.manager.space.measure)(err)
 		wakeRetiredReaders(deleted)
 	})
 }
@@ -214,7 +215,7 @@ func (r *retention) deleteSegments() {
 // and the cleaner off them meanwhile.
 func (l *Log) changeSealedFiles(job func(segment.Dir) error, done func(error)) {
 	l.changingSealed = true
-	l.runJob(job, func(err error) {
+	l.lifecycle.runJob(job, func(err error) {
 		l.changingSealed = false
 		done(err)
 		l.retention.persistAndDelete()

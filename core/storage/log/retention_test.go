@@ -66,7 +66,7 @@ func TestRetentionBySizeCountsOnlyWhatIsWritten(t *testing.T) {
 	f.put("a=1")
 	f.set("segment.bytes", "1")
 	f.burst(1)
-	f.runPeriodicCheck()
+	f.retention.runPeriodicCheck()
 	f.spans(0, 1)
 }
 

@@ -13,7 +13,7 @@ const scrubStepBytes = 1 << 20
 // ScrubSegmentAt has the segment that holds an offset checked now, because what was
 // read from it failed a follower's check. If it is damaged, the log fails.
 func (l *Log) ScrubSegmentAt(offset ids.Offset) {
-	if !l.serving || l.scrubRequested || offset < l.OldestBaseOffset() || offset >= l.LogEndOffset() {
+	if !l.Ready() || l.scrubRequested || offset < l.OldestBaseOffset() || offset >= l.LogEndOffset() {
 		return
 	}
 	l.scrubRequested = true
@@ -36,7 +36,7 @@ type scrub struct {
 
 func (c *scrub) checkNextSegment() {
 	l := c.log
-	if !l.serving {
+	if !l.Ready() {
 		c.done(false)
 		return
 	}
@@ -45,8 +45,8 @@ func (c *scrub) checkNextSegment() {
 		return
 	}
 	s := l.segmentFor(c.next)
-	c.generation = l.generation
-	l.withLoadedSegment(s, c.handleError, func() { c.checkBatches(s, segment.Summary{End: segment.FirstEntry(s.Base())}, s.Written()) })
+	c.generation = l.lifecycle.generation
+	l.reader.withLoadedSegment(s, c.handleError, func() { c.checkBatches(s, segment.Summary{End: segment.FirstEntry(s.Base())}, s.Written()) })
 }
 
 // handleError goes on if a segment was only replaced, and gives up otherwise.
@@ -55,7 +55,7 @@ func (c *scrub) handleError(err error) {
 		c.checkNextSegment()
 		return
 	}
-	if c.log.serving && !segment.IsDamage(err) {
+	if c.log.Ready() && !segment.IsDamage(err) {
 		c.log.manager.env.Log.Warn("could not check a log for damage", "error", err)
 	}
 	c.done(false)
@@ -64,7 +64,7 @@ func (c *scrub) handleError(err error) {
 // checkBatches reads one step on, from what has been seen of a segment towards what it should hold.
 func (c *scrub) checkBatches(s *segment.Segment, seen, want segment.Summary) {
 	l, base, from := c.log, s.Base(), seen.End
-	l.scanSegment(s, from, segment.LongRead, func(scanner *segment.Scanner) error {
+	l.reader.scanSegment(s, from, segment.LongRead, func(scanner *segment.Scanner) error {
 		scanner.Size = want.End.Position
 		for b, err := range scanner.Batches() {
 			if err != nil || scanner.At.Position-from.Position >= scrubStepBytes {
@@ -86,10 +86,10 @@ func (c *scrub) checkBatches(s *segment.Segment, seen, want segment.Summary) {
 			case seen.End.Position == want.End.Position:
 				c.next = want.End.Offset
 				c.checkNextSegment()
-			case s.Retired() || c.generation != l.generation:
+			case s.Retired() || c.generation != l.lifecycle.generation:
 				c.checkNextSegment()
 			default:
-				l.withLoadedSegment(s, c.handleError, func() { c.checkBatches(s, seen, want) })
+				l.reader.withLoadedSegment(s, c.handleError, func() { c.checkBatches(s, seen, want) })
 			}
 		})
 	})

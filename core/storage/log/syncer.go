@@ -133,12 +133,12 @@ func (y *syncer) endFlush() {
 // flushExclusively queues the exclusive work that syncs the segments, if wanted says so by then.
 // Unless the log fails in it, no frame is live afterwards.
 func (y *syncer) flushExclusively(wanted func() bool, startSync func()) {
-	y.log.runExclusive(func() {
+	y.log.lifecycle.runExclusive(func() {
 		if wanted() && len(y.unconfirmed) > 0 {
 			y.rewriteUnconfirmed()
 		}
 	})
-	y.log.runExclusive(func() {
+	y.log.lifecycle.runExclusive(func() {
 		if wanted() {
 			startSync()
 		}
@@ -161,8 +161,8 @@ func (y *syncer) startSync(all bool) {
 	l := y.log
 	y.running = true
 	if !y.dirIsDurable {
-		l.awaitShared(&l.manager.rootSync, func(err error) {
-			if y.dirIsDurable = err == nil; y.dirIsDurable && l.failure == nil {
+		l.lifecycle.awaitShared(&l.manager.rootSync, func(err error) {
+			if y.dirIsDurable = err == nil; y.dirIsDurable && l.lifecycle.failure == nil {
 				y.startSync(all)
 			} else {
 				y.completeSync(nil, err)
@@ -171,7 +171,7 @@ func (y *syncer) startSync(all bool) {
 		return
 	}
 	y.prepareJob(all)
-	l.inFlight++
+	l.lifecycle.inFlight++
 	l.manager.env.Disk.Run(y.job.jobFunc, y.job.doneFunc)
 }
 
@@ -181,7 +181,7 @@ func (y *syncer) resetJob() *syncJob {
 		job.jobFunc = func(fs env.FS) { job.err = job.run(l.dir(fs)) }
 		job.doneFunc = func() {
 			l.syncer.completeSync(job, job.err)
-			l.endWait()
+			l.lifecycle.endWait()
 		}
 		y.job = job
 	}
@@ -263,7 +263,7 @@ func (y *syncer) completeSync(job *syncJob, err error) {
 	y.running = false
 	if err != nil {
 		y.noteFailure(err)
-		l.fail(err)
+		l.lifecycle.fail(err)
 	}
 	if err != nil || job == nil {
 		return
@@ -305,9 +305,9 @@ func (y *syncer) noteFailure(err error) {
 func (y *syncer) rewriteUnconfirmed() {
 	l, unconfirmed := y.log, y.unconfirmed
 	y.running = true
-	l.runLimitedJob(&l.manager.rewriting, func(d segment.Dir) error { return recovery.Rewrite(d, unconfirmed, false) }, func(err error) {
+	l.lifecycle.runLimitedJob(&l.manager.rewriting, func(d segment.Dir) error { return recovery.Rewrite(d, unconfirmed, false) }, func(err error) {
 		y.running = false
-		l.failOr(func() { y.unconfirmed = nil })(err)
+		l.lifecycle.failOr(func() { y.unconfirmed = nil })(err)
 	})
 }
 
@@ -327,13 +327,13 @@ func (y *syncer) countSealable() (n int) {
 
 func (y *syncer) startTimers() {
 	l, clock := y.log, y.log.manager.env.Clock
-	if y.flushTimer == nil && l.serving && l.usesWriteCaching() && l.offsets.written > max(l.RecoveryPoint(), y.wanted) {
+	if y.flushTimer == nil && l.Ready() && l.usesWriteCaching() && l.offsets.written > max(l.RecoveryPoint(), y.wanted) {
 		y.flushTimer = clock.After(time.Duration(min(l.config.FlushMs, maxCachingTime.Milliseconds()))*time.Millisecond, func() {
 			y.flushTimer = nil
 			y.syncUpTo(l.offsets.written)
 		})
 	}
-	if y.snapshotTimer == nil && l.serving && y.recoveryWouldBeSlow() {
+	if y.snapshotTimer == nil && l.Ready() && y.recoveryWouldBeSlow() {
 		y.snapshotTimer = clock.After(saveSnapshotDelay, y.saveMidSnapshot)
 	}
 }

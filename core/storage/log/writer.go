@@ -28,7 +28,7 @@ var (
 // keeps b.Bytes, but not b, until it calls release, which may be nil. It does so exactly
 // once, also if the write fails. Success shows as LogEndOffset passing the batch.
 func (l *Log) AppendAsLeader(b *record.Batch, epoch ids.LeaderEpoch, release func()) {
-	if !l.serving {
+	if !l.Ready() {
 		assert.Failf("%s: a leader appends to a log that is not ready", l.path)
 	}
 	b.Assign(l.NextOffset(), epoch)
@@ -65,7 +65,7 @@ func (l *Log) AppendAsFollower(batches []record.Batch, release func()) error {
 // checkFollowerBatches makes sure that batches can follow the log's last, and returns
 // where the last gap among them ends.
 func (l *Log) checkFollowerBatches(batches []record.Batch) (lastGap ids.Offset, err error) {
-	if !l.serving {
+	if !l.Ready() {
 		return 0, ErrChanged
 	}
 	next, epoch := l.NextOffset(), l.LatestEpoch()
@@ -166,10 +166,10 @@ func (w *writer) allowGapsBelow(offset ids.Offset) {
 	l.manager.guard.Cover(markCopiedGap)
 	w.gapsBelow, l.entry.GapsBelow = offset, max(offset, l.entry.GapsBelow)
 	w.awaitedCheckpoints++
-	l.awaitCheckpoint(func(err error) {
+	l.lifecycle.awaitCheckpoint(func(err error) {
 		w.awaitedCheckpoints--
 		if err != nil {
-			l.fail(err)
+			l.lifecycle.fail(err)
 		}
 		w.scheduleWrite()
 	})
@@ -186,7 +186,7 @@ func (w *writer) submit(release func()) {
 func (w *writer) scheduleWrite() {
 	if !w.active && len(w.queued.parts) > 0 {
 		w.active = true
-		w.log.inFlight++
+		w.log.lifecycle.inFlight++
 		w.log.manager.env.Clock.Soon(w.startFunc)
 	}
 }
@@ -194,7 +194,7 @@ func (w *writer) scheduleWrite() {
 func (w *writer) startWrite() {
 	if w.awaitedCheckpoints > 0 || len(w.queued.parts) == 0 {
 		w.active = false
-		w.log.endWait()
+		w.log.lifecycle.endWait()
 		return
 	}
 	w.queued, w.running = w.running, w.queued
@@ -275,7 +275,7 @@ func (w *writer) completeWrite() {
 	}
 	if job.err != nil {
 		l.manager.space.measure()
-		l.fail(job.err)
+		l.lifecycle.fail(job.err)
 	} else if !l.frames.append(job, from) {
 		l.syncer.noteUnframed(l.offsets.written)
 	}
@@ -284,7 +284,7 @@ func (w *writer) completeWrite() {
 	l.maybeAdvanceLogEndOffset()
 	w.active = false
 	w.scheduleWrite()
-	l.endWait()
+	l.lifecycle.endWait()
 }
 
 // dropQueued gives back the buffers that a failed log will never write.
