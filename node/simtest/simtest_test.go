@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -116,6 +117,30 @@ func TestAGroupFeelsItsFaults(t *testing.T) {
 			}
 		}))
 	}
+}
+
+func TestAGroupOnTheConsumerProtocolSurvivesEverySeed(t *testing.T) {
+	simtest.Explore(t, 6, func(t *testing.T, c *simtest.Cluster) {
+		c.CreateTopic("orders", 3)
+		var seen sync.Map
+		for range 2 {
+			client := connect(t, c, kgo.ServerSideBalancer(), kgo.ConsumerGroup("g"), kgo.ConsumeTopics("orders"), kgo.DisableAutoCommit())
+			go func() {
+				for t.Context().Err() == nil {
+					client.PollFetches(t.Context()).EachRecord(func(r *kgo.Record) { seen.Store(string(r.Value), true) })
+					_ = client.CommitUncommittedOffsets(t.Context()) // One that fails only repeats records.
+				}
+			}()
+		}
+		producer, orders := connect(t, c), strings.Split("abcdefghij", "")
+		for _, order := range orders {
+			produce(t, producer, "orders", order)
+			time.Sleep(5 * time.Second)
+		}
+		c.Heal()
+		time.Sleep(90 * time.Second)
+		expect(t, slices.DeleteFunc(orders, func(order string) bool { _, ok := seen.Load(order); return ok }))
+	})
 }
 
 func TestTheClusterKeepsTheBubblesTime(t *testing.T) {
