@@ -24,8 +24,7 @@ func connect(t *testing.T, c *simtest.Cluster, options ...kgo.Opt) *kgo.Client {
 }
 
 // failing runs a body that must fail in a process of its own, and expects phrases in what that prints.
-// It gives the output.
-func failing(t *testing.T, body func(*testing.T), phrases ...string) string {
+func failing(t *testing.T, body func(*testing.T), phrases ...string) {
 	t.Helper()
 	if os.Getenv("SIMTEST_CHILD") == t.Name() {
 		body(t)
@@ -47,10 +46,6 @@ func failing(t *testing.T, body func(*testing.T), phrases ...string) string {
 			t.Errorf("the output lacks %q:\n%s", phrase, output)
 		}
 	}
-	if testing.Verbose() {
-		t.Logf("%s", output)
-	}
-	return string(output)
 }
 
 // seed makes a test of one seed with no faults.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -64,7 +65,9 @@ func (h *history) add(node *cluster.Node, format string, args ...any) {
 		h.recordNode(node)
 	}
 	h.world.Tracef(report.FaultSource, "%s", text)
-	h.recorder.RecordFault(host, now, now, text)
+	label, _, _ := strings.Cut(text, ";")
+	label, _, _ = strings.Cut(label, ", after ")
+	h.recorder.RecordFault(host, now, now, label)
 }
 
 // close leaves out what happens after the test has ended.

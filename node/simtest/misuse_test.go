@@ -82,7 +82,7 @@ func TestAFailureTellsItsFaultsItsCommandAndItsPage(t *testing.T) {
 	failing(t, seed(func(t *testing.T, c *simtest.Cluster) {
 		c.CreateTopic("orders", 1)
 		c.LoseReply("Produce")
-		produce(t, connect(t, c), "orders", "tea")
+		produce(t, connect(t, c), "tea")
 		c.MoveLeader("orders", 0)
 		t.Error("out of tea")
 	}), "out of tea", "the reply to Produce is lost, after node", "has written orders-0 at offset 0", "the leader of orders-0, crashes",

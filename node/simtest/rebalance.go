@@ -50,7 +50,9 @@ func (gs *groups) joinAndLeave(task *world.Task, g *group, random *rand.Rand, he
 		}
 	case *kmsg.ShareGroupHeartbeatRequest:
 		m.id, heartbeat = id, func() bool { return m.shareHeartbeat(join) }
-		leave = func() kmsg.Request { return &kmsg.ShareGroupHeartbeatRequest{GroupID: g.name, MemberID: id, MemberEpoch: -1} }
+		leave = func() kmsg.Request {
+			return &kmsg.ShareGroupHeartbeatRequest{GroupID: g.name, MemberID: id, MemberEpoch: -1}
+		}
 	}
 	for heartbeat() {
 		if waitUntil(task, heartbeatInterval, m.mustLeave) {

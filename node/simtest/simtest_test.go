@@ -21,10 +21,10 @@ import (
 	"quipu/node/simtest"
 )
 
-func produce(t *testing.T, client *kgo.Client, topic string, values ...string) {
+func produce(t *testing.T, client *kgo.Client, values ...string) {
 	t.Helper()
 	for _, value := range values {
-		if err := client.ProduceSync(t.Context(), &kgo.Record{Topic: topic, Key: []byte(value), Value: []byte(value)}).FirstErr(); err != nil {
+		if err := client.ProduceSync(t.Context(), &kgo.Record{Topic: "orders", Key: []byte(value), Value: []byte(value)}).FirstErr(); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -53,9 +53,9 @@ func TestALostReplyHasCountedAndALostRequestHasNot(t *testing.T) {
 		c.CreateTopic("orders", 1)
 		client := connect(t, c, kgo.DisableIdempotentWrite())
 		c.LoseRequest("Produce")
-		produce(t, client, "orders", "tea")
+		produce(t, client, "tea")
 		c.LoseReply("Produce")
-		produce(t, client, "orders", "cake")
+		produce(t, client, "cake")
 		expect(t, read(t, c, "orders"), "tea", "cake", "cake")
 		if len(c.History()) != 2 {
 			t.Errorf("the faults are %q", c.History())
@@ -134,7 +134,7 @@ func TestAGroupOnTheConsumerProtocolSurvivesEverySeed(t *testing.T) {
 		}
 		producer, orders := connect(t, c), strings.Split("abcdefghij", "")
 		for _, order := range orders {
-			produce(t, producer, "orders", order)
+			produce(t, producer, order)
 			time.Sleep(5 * time.Second)
 		}
 		c.Heal()
@@ -147,7 +147,7 @@ func TestTheClusterKeepsTheBubblesTime(t *testing.T) {
 	seed(func(t *testing.T, c *simtest.Cluster) {
 		c.CreateTopic("orders", 1, "retention.ms=1800000", "segment.ms=1000")
 		client := connect(t, c)
-		produce(t, client, "orders", "tea")
+		produce(t, client, "tea")
 		time.Sleep(10 * time.Minute)
 		expect(t, read(t, c, "orders"), "tea")
 		time.Sleep(30 * time.Minute)
@@ -160,7 +160,7 @@ func TestCompressionWorksInOneBubbleAfterAnother(t *testing.T) {
 	simtest.Explore(t, 3, func(t *testing.T, c *simtest.Cluster) {
 		value := strings.Repeat("tea", 1000)
 		c.CreateTopic("orders", 1)
-		produce(t, connect(t, c, kgo.ProducerBatchCompression(kgo.ZstdCompression())), "orders", value)
+		produce(t, connect(t, c, kgo.ProducerBatchCompression(kgo.ZstdCompression())), value)
 		c.Heal()
 		expect(t, read(t, c, "orders"), value)
 	})

@@ -43,7 +43,7 @@ func TestWorkersKeepTheirPromises(t *testing.T) {
 				stop := startWorkers(t, config)
 				client, orders := connect(t, c), []string{"a", "b", "c", "d", "e", "f", "g", "h"}
 				for _, order := range append(orders, "poison") {
-					produce(t, client, "orders", order)
+					produce(t, client, order)
 					time.Sleep(2 * time.Second)
 				}
 				c.Heal()
