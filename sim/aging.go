@@ -7,8 +7,9 @@ import (
 )
 
 // age takes the cluster through whichever of old age, growth and the ends of its counters the plan has.
+// One that authenticates also outlasts the time for a login.
 func (r *run) age() {
-	if p := r.plan; r.failed() || !p.Old && !p.Counters && p.Large == 0 {
+	if p := r.plan; r.failed() || !p.Old && !p.Counters && p.Large == 0 && loginFor(r.settings).User == "" {
 		return
 	}
 	task := aging.Start(aging.Run{

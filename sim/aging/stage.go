@@ -48,6 +48,9 @@ func Start(r Run) *world.Task {
 		s := &stage{Run: r, session: newSession(task, r.Cluster, client.Options{Login: r.Login, Observe: r.Observe}, r.Report)}
 		defer s.Close()
 		s.uncordon()
+		if r.Login.User != "" {
+			s.outlastLogin()
+		}
 		if r.Plan.Counters {
 			s.passEndsOfCounters()
 		}
