@@ -182,6 +182,8 @@ func (c *counters) wrapSequence(w *producer) {
 			}
 		}
 		next += int64(len(records))
+		known, last := c.describeProducer(c.p, w.ID), (w.sequence-1)&math.MaxInt32
+		c.require(known != nil && known.LastSequence == last, "producer %d has written up to sequence %d in %v, and is described as %+v", w.ID, last, c.p, known)
 	}
 	c.Counts["sequences_wrapped"]++
 }

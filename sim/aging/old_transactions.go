@@ -39,7 +39,7 @@ func (o *oldAge) watchProducer(p client.Partition, id int64, wrote func() interv
 			KeptUntil: func() time.Duration { return wrote().sent + expiration }, Due: func() time.Duration { return max(wrote().answered, o.rebuiltAt) + expiration },
 		},
 		count: "expired_producers", mayReturn: true,
-		look: func() expiry.Sighting { return expiry.Found(o.remembers(p, id)) },
+		look: func() expiry.Sighting { return expiry.Found(o.describeProducer(p, id) != nil) },
 	})
 }
 

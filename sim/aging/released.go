@@ -2,6 +2,7 @@ package aging
 
 import (
 	"embed"
+	"errors"
 	"io/fs"
 	"path"
 	"strconv"
@@ -14,6 +15,7 @@ import (
 	"quipu/core/base/assert"
 	"quipu/core/base/feature"
 	"quipu/core/base/settings"
+	"quipu/core/env"
 	"quipu/invariants"
 	"quipu/invariants/disklog"
 	"quipu/sim/client"
@@ -61,18 +63,30 @@ func StartUpgrade(w *world.World, folder string, without []string, report func(*
 		u.clockAheadMs = releasedAt.UnixMilli() - w.Wall()
 		u.node.ShiftWall(time.Duration(u.clockAheadMs) * time.Millisecond)
 		u.copyFolder()
-		if u.chance(3) {
+		end := u.node.Crash
+		if u.chance(2) {
 			u.node.Settings.MaxFeatureLevel = int(feature.Initial)
-			u.restart()
+			u.restart(end)
 			u.find()
 			u.requireLevel(feature.Initial)
 			u.node.Settings.MaxFeatureLevel = int(feature.Highest)
+			end = oneOf(u.session, u.node.Crash, u.goBackToRelease)
 		}
-		u.restart()
+		u.restart(end)
 		u.find()
 		u.requireLevel(feature.Highest)
 		u.use()
 	})
+}
+
+// goBackToRelease leaves the folder as if the first release had run in it once more, which it may until the
+// level rises. All the files that it knows are then its own again, and those that it does not are out of date.
+func (u *upgrade) goBackToRelease() {
+	u.node.Crash()
+	for _, folder := range u.node.Disk().Folders(cluster.LogsFolder) {
+		u.node.Disk().Remove(path.Join(cluster.LogsFolder, folder))
+	}
+	u.copyFolder()
 }
 
 func (u *upgrade) copyFolder() {
@@ -82,12 +96,13 @@ func (u *upgrade) copyFolder() {
 			return err
 		}
 		if entry.IsDir() {
-			if err := disk.MakeFolder(name); err != nil {
+			if err := disk.MakeFolder(name); err != nil && !errors.Is(err, env.ErrExist) {
 				return err
 			}
 			return disk.SyncFolder(path.Dir(name))
 		}
 		content, err := fs.ReadFile(u.folder, name)
+		u.node.Disk().Remove(name)
 		writeFile(u.node, path.Dir(name), entry.Name(), 0, content)
 		return err
 	})
@@ -96,10 +111,10 @@ func (u *upgrade) copyFolder() {
 	}
 }
 
-// restart starts the node anew, with up to three faults to come.
-func (u *upgrade) restart() {
+// restart ends the process and starts another, with up to three faults to come.
+func (u *upgrade) restart(end func()) {
 	u.faults = u.Rand().IntN(4)
-	u.World().After(0, func() { u.strike(u.node.Crash) })
+	u.World().After(0, func() { u.strike(end) })
 	u.Sleep(pollInterval)
 }
 
@@ -209,7 +224,7 @@ func (u *upgrade) use() {
 	id := u.newProducer().ID
 	u.require(id > releasedOpen.ID, "the first release had come to producer id %d, and a new producer gets %d", releasedOpen.ID, id)
 	u.endTransaction(&producer{Identity: releasedOpen, transactionalID: new("open")}, true)
-	u.restart()
+	u.restart(u.node.Crash)
 	u.awaitMarkers("open")
 	u.requireCommitted(p, 2, []string{"sequence 2", "sequence 3"})
 	payments := u.partition("payments", 0)

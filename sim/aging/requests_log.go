@@ -104,13 +104,16 @@ func (s *session) requireCommitted(p client.Partition, from int64, want []string
 	s.require(slices.Equal(got, want), "%v shows %q from offset %d on, and %q were committed", p, got, from, want)
 }
 
-// remembers reports whether a partition's leader has the state of a producer.
-func (s *session) remembers(p client.Partition, id int64) bool {
+// describeProducer gives what a partition's leader knows of a producer, or nil.
+func (s *session) describeProducer(p client.Partition, id int64) *kmsg.DescribeProducersResponseTopicPartitionActiveProducer {
 	request := &kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: p.Topic, Partitions: []int32{p.Index}}}}
 	response := askLeader(s, p, request, func(r *kmsg.DescribeProducersResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode })
-	return slices.ContainsFunc(response.Topics[0].Partitions[0].ActiveProducers, func(active kmsg.DescribeProducersResponseTopicPartitionActiveProducer) bool {
-		return active.ProducerID == id
-	})
+	for _, active := range response.Topics[0].Partitions[0].ActiveProducers {
+		if active.ProducerID == id {
+			return &active
+		}
+	}
+	return nil
 }
 
 func (s *stage) deleteTopic(name string) {
