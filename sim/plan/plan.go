@@ -40,6 +40,8 @@ type Plan struct {
 	// Reckless lets the power fail on the last whole copy of a topic with write.caching.
 	// Records may then be lost, but never without a report.
 	Reckless bool `json:"reckless,omitempty"`
+	// Timed, unless empty, is a fault that strikes alone at the end of the run.
+	Timed Timed `json:"timed,omitempty"`
 	// After the faults, the cluster may be brought near the ends of its Counters, grow Old by days, and get a topic with
 	// Large partitions. Released names a folder of the first release for one more node to start on. See package aging.
 	Counters bool   `json:"counters,omitempty"`
@@ -95,7 +97,7 @@ func (p *Plan) Check() error {
 	if err := p.checkAging(); err != nil {
 		return err
 	}
-	if err := p.Workload.Validate(); err != nil {
+	if err := errors.Join(p.checkTimed(), p.Workload.Validate()); err != nil {
 		return err
 	}
 	for _, topic := range p.Workload.Topics {
