@@ -1,10 +1,11 @@
-package sim
+package sim_test
 
 import (
 	"maps"
 	"slices"
 	"testing"
 
+	"quipu/sim"
 	"quipu/sim/plan"
 )
 
@@ -42,7 +43,7 @@ func TestEverythingThatExpiresIsSeenToGo(t *testing.T) {
 			continue
 		}
 		p.Faults, p.Workload.Clients, p.Duration = nil, nil, 0
-		result, err := Run(p, Options{})
+		result, err := sim.Run(p, sim.Options{})
 		if err != nil || !result.OK {
 			t.Fatalf("seed %d: %v %v", seed, err, result.Violation)
 		}

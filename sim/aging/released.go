@@ -73,6 +73,8 @@ func StartUpgrade(w *world.World, folder string, without []string, report func(*
 			end = oneOf(u.session, u.node.Crash, u.goBackToRelease)
 		}
 		u.restart(end)
+		u.Close()
+		u.Client = newSession(task, c, client.Options{}, report).Client // The release's files have its leader epochs, which may be lower.
 		u.find()
 		u.requireLevel(feature.Highest)
 		u.use()
