@@ -17,6 +17,7 @@ func (r *run) age() {
 		WhyNotConverged: r.whyNotConverged, Report: r.report, Counts: r.result.Counts,
 	})
 	r.world.RunUntil(func() bool { return r.failed() || task.Done() }, expiry.Never)
+	r.checked(CheckAging, aging.PromiseAnswers, expiry.PromiseNotEarly, expiry.PromiseInTime, expiry.PromiseStaysGone)
 }
 
 // upgradeReleasedFolder starts one more node, on a folder that the first release wrote. That belongs
@@ -35,4 +36,5 @@ func (r *run) upgradeReleasedFolder() {
 	w.RunUntil(func() bool { return r.failed() || task.Done() }, expiry.Never)
 	r.world.Digest([]byte(w.Hash()))
 	r.result.Counts["released_folders_upgraded"]++
+	r.checked(CheckReleased, aging.PromiseAnswers)
 }

@@ -17,9 +17,11 @@ const (
 	CheckProgress     Check = "progress"
 	CheckConvergence  Check = "convergence"
 	CheckHistories    Check = "histories"
+	CheckAging        Check = "aging"
 	CheckStop         Check = "stop"
 	CheckTiming       Check = "timing"
 	CheckOfflineTools Check = "offline_tools"
+	CheckReleased     Check = "released"
 )
 
 // checked lists a check as made, unless a violation other than of its own promises has ended the run first.

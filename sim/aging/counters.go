@@ -119,7 +119,7 @@ func (c *counters) appendBeside(topic, key string, r record.Record) bool {
 }
 
 // appendToFiles appends a batch to every replica of a partition, while their nodes are stopped. It
-// does nothing if they differ, as they do if a coordinator wrote while they were stopping.
+// does nothing if one did not stop cleanly, or if they differ, as they do if a coordinator wrote meanwhile.
 func (c *counters) appendToFiles(state replicas.PartitionState, r record.Record, edit func(*record.Batch)) bool {
 	var last disklog.Batch
 	for i, node := range state.Replicas {
@@ -129,7 +129,7 @@ func (c *counters) appendToFiles(state replicas.PartitionState, r record.Record,
 				own = b
 			}
 		}
-		if own.Size == 0 || i > 0 && (own.NextOffset != last.NextOffset || own.LeaderEpoch != last.LeaderEpoch) {
+		if !c.Faults.Status(node).StoppedCleanly || own.Size == 0 || i > 0 && (own.NextOffset != last.NextOffset || own.LeaderEpoch != last.LeaderEpoch) {
 			return false
 		}
 		last = own

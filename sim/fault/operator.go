@@ -1,20 +1,22 @@
 package fault
 
-import (
-	"quipu/core/base/ids"
-	"quipu/invariants/expiry"
-)
+import "quipu/core/base/ids"
 
 // KeepDown stops or kills a node after the plan's faults are over. It stays down until [Injector.Start].
 func (in *Injector) KeepDown(id ids.Node, graceful bool) {
-	if n := in.nodes[id-1]; graceful {
+	n := in.nodes[id-1]
+	if n.keptDown = true; graceful {
 		in.tracef("%s is told to stop", n.Name())
-		n.shutDown(expiry.Never, false)
+		n.shutDown(0, false)
 	} else {
 		in.tracef("%s is killed", n.Name())
-		n.endAndRestart(n.Crash, expiry.Never)
+		n.endAndRestart(n.Crash, 0)
 	}
 }
 
-// Start starts a node, unless it is running.
-func (in *Injector) Start(id ids.Node) { in.nodes[id-1].start() }
+// Start starts a node that has been kept down.
+func (in *Injector) Start(id ids.Node) {
+	n := in.nodes[id-1]
+	n.keptDown = false
+	n.start()
+}

@@ -50,6 +50,8 @@ type node struct {
 	// After a graceful shutdown it stays down for downTime, and loses power if cutPowerAfterStop is set.
 	downTime          time.Duration
 	cutPowerAfterStop bool
+	// keptDown is set from [Injector.KeepDown] to [Injector.Start].
+	keptDown bool
 
 	diskFull bool
 	// failOnlySegmentFsync spares other files an fsync failure that is due.
@@ -121,7 +123,7 @@ func (n *node) endAndRestart(end func(), downTime time.Duration) {
 	n.generation++
 	generation := n.generation
 	in.world.After(downTime, func() {
-		if n.generation == generation && !in.shuttingDown {
+		if n.generation == generation && !in.shuttingDown && !n.keptDown {
 			n.start()
 		}
 	})

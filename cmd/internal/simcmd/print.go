@@ -77,9 +77,11 @@ func (p *printer) checks(r sim.Result) {
 		{sim.CheckProgress, "progress while faults last"},
 		{sim.CheckConvergence, "convergence after healing"},
 		{sim.CheckHistories, fmt.Sprintf("linearizability of %d histories (%d left undecided)", r.Histories, r.HistoriesUnknown)},
+		{sim.CheckAging, "what only time or growth shows: expiry, pages, the ends of counters"},
 		{sim.CheckStop, "that every node stops"},
 		{sim.CheckTiming, "the times of the answer to a single fault"},
 		{sim.CheckOfflineTools, "log verify and log repair, on one log"},
+		{sim.CheckReleased, "the upgrade of a data folder that the first release wrote"},
 	} {
 		if slices.Contains(r.Checked, check.name) {
 			p.line("  %-10s %s", label, check.text)

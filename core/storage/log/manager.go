@@ -86,6 +86,11 @@ func (m *Manager) SetRegistered(epoch ids.BrokerEpoch) {
 	m.caching.reported = true
 	m.env.Clock.Soon(m.writeAhead.maybeBeginRound)
 	c.saveLater()
+	if m.caching.topics[ids.AllTopics] != nil {
+		// The loss of the write-ahead log has been reported. While the checkpoint still lists it, a mere
+		// crash would report it again, and cost every replica its place among the eligible ones.
+		m.env.Clock.Soon(func() { c.request(func(error) {}) })
+	}
 }
 
 // Open opens a partition's log, which must not be open. One that has no folder
