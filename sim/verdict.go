@@ -22,6 +22,7 @@ const (
 	CheckTiming       Check = "timing"
 	CheckOfflineTools Check = "offline_tools"
 	CheckReleased     Check = "released"
+	CheckConformance  Check = "conformance"
 )
 
 // checked lists a check as made, unless a violation other than of its own promises has ended the run first.
