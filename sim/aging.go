@@ -7,8 +7,9 @@ import (
 )
 
 // age takes the cluster through whichever of old age, growth and the ends of its counters the plan has.
+// One that authenticates also outlasts the time for a login.
 func (r *run) age() {
-	if p := r.plan; r.failed() || !p.Old && !p.Counters && p.Large == 0 {
+	if p := r.plan; r.failed() || !p.Old && !p.Counters && p.Large == 0 && loginFor(r.settings).User == "" {
 		return
 	}
 	task := aging.Start(aging.Run{
@@ -16,6 +17,7 @@ func (r *run) age() {
 		WhyNotConverged: r.whyNotConverged, Report: r.report, Counts: r.result.Counts,
 	})
 	r.world.RunUntil(func() bool { return r.failed() || task.Done() }, expiry.Never)
+	r.checked(CheckAging, aging.PromiseAnswers, expiry.PromiseNotEarly, expiry.PromiseInTime, expiry.PromiseStaysGone)
 }
 
 // upgradeReleasedFolder starts one more node, on a folder that the first release wrote. That belongs
@@ -34,4 +36,5 @@ func (r *run) upgradeReleasedFolder() {
 	w.RunUntil(func() bool { return r.failed() || task.Done() }, expiry.Never)
 	r.world.Digest([]byte(w.Hash()))
 	r.result.Counts["released_folders_upgraded"]++
+	r.checked(CheckReleased, aging.PromiseAnswers)
 }
