@@ -11,6 +11,9 @@ func (r *run) age() {
 	if p := r.plan; r.failed() || !p.Old && !p.Counters && p.Large == 0 {
 		return
 	}
+	if r.plan.Counters || r.plan.Large > 0 { // These put records in the files, or have too many groups to follow each.
+		r.watcher.Coordinators.Stop()
+	}
 	task := aging.Start(aging.Run{
 		Plan: r.plan, Cluster: r.cluster, Faults: r.faults, Watcher: r.watcher, Login: loginFor(r.settings), Observe: r.observeRequest,
 		WhyNotConverged: r.whyNotConverged, Report: r.report, Counts: r.result.Counts,

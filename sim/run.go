@@ -148,6 +148,7 @@ func newRun(p *plan.Plan, options Options) (*run, error) {
 		}
 	}
 	r.watcher = watch.New(r.cluster, terms.New(p.Settings, p.Voters), r.recorder, r.report)
+	r.watcher.Administrator = loginFor(r.settings).User
 	r.checker, r.faults = r.watcher.Checker, fault.New(p, r.cluster, r.watcher, r.report)
 	return r, nil
 }
@@ -293,6 +294,9 @@ func (r *run) checkHistories() {
 		r.checked(CheckHistories)
 	}
 	r.result.Counts = history.Counts
+	for api, count := range r.watcher.Coordinators.Judged {
+		r.result.Counts[workload.JudgedCount(api)] += count
+	}
 	r.report(history.Violation)
 }
 

@@ -47,8 +47,25 @@ type Batch struct {
 	ProducerEpoch int16
 	BaseSequence  int32
 	attributes    uint16
+	// Marker is zero unless the batch is a transaction marker.
+	Marker Marker
 	// Contents is nil unless the partition is compacted.
 	Contents *Contents
+}
+
+// Marker is what the control record of a transaction marker says.
+type Marker struct {
+	Commit           bool
+	CoordinatorEpoch int32
+}
+
+// parseMarker reads a control record, whose key and value each begin with a version of two bytes.
+func parseMarker(record []byte) Marker {
+	var r kmsg.Record
+	if r.ReadFrom(record) != nil || len(r.Key) < 4 || len(r.Value) < 6 {
+		return Marker{} // Compaction can leave a marker's batch empty.
+	}
+	return Marker{Commit: binary.BigEndian.Uint16(r.Key[2:]) == 1, CoordinatorEpoch: int32(binary.BigEndian.Uint32(r.Value[2:]))}
 }
 
 // Transactional reports whether the batch belongs to a transaction.
@@ -81,6 +98,9 @@ func parseBatch(bytes []byte) (b Batch, ok bool) {
 	b.LeaderEpoch, b.MaxTimestamp = ids.LeaderEpoch(u32(bytes[atLeaderEpoch:])), int64(u64(bytes[atMaxTimestamp:]))
 	b.ProducerID, b.attributes = int64(u64(bytes[atProducerID:])), u16(bytes[atAttributes:])
 	b.ProducerEpoch, b.BaseSequence = int16(u16(bytes[atProducerEpoch:])), int32(u32(bytes[atSequence:]))
+	if b.Control() {
+		b.Marker = parseMarker(bytes[atRecords:b.Size])
+	}
 	return b, true
 }
 
@@ -108,10 +128,10 @@ type Contents struct{ Records []Record }
 
 // Record is what matters of a record to compaction.
 type Record struct {
-	Key       string
-	Offset    ids.Offset
-	ValueCRC  uint32
-	Tombstone bool
+	Key, Value string
+	Offset     ids.Offset
+	ValueCRC   uint32
+	Tombstone  bool
 }
 
 // ContentsCache has each batch of a partition decoded only once, however many replicas and compactions copy it.
@@ -134,7 +154,7 @@ func (cache ContentsCache) decode(b Batch, bytes []byte) *Contents {
 		}
 		rest = rest[prefix+int(length):]
 		c.Records = append(c.Records, Record{
-			Key: string(r.Key), Offset: b.BaseOffset + ids.Offset(r.OffsetDelta), ValueCRC: crc32.ChecksumIEEE(r.Value), Tombstone: r.Value == nil,
+			Key: string(r.Key), Value: string(r.Value), Offset: b.BaseOffset + ids.Offset(r.OffsetDelta), ValueCRC: crc32.ChecksumIEEE(r.Value), Tombstone: r.Value == nil,
 		})
 	}
 	return c

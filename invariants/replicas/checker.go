@@ -167,6 +167,14 @@ func (c *Checker) LatestMetadata() *Metadata { return &c.latest }
 // HighWatermark returns the highest high watermark of any replica of a partition.
 func (c *Checker) HighWatermark(id ids.Partition) ids.Offset { return c.partitions[id].committed.end }
 
+// CommittedLog returns every batch that has been below a partition's high watermark, or nil if the partition is deleted.
+func (c *Checker) CommittedLog(id ids.Partition) []disklog.Batch {
+	if p := c.partitions[id]; p != nil {
+		return p.committed.batches
+	}
+	return nil
+}
+
 // LeaderLogEndOffset returns the log end offset of a partition's leader, or 0 if that is not known.
 func (c *Checker) LeaderLogEndOffset(id ids.Partition) ids.Offset {
 	if p := c.partitions[id]; p.replicas[p.Leader] != nil {

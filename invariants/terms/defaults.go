@@ -24,6 +24,22 @@ var topicSettings = map[string]topicSetting{
 }
 
 var nodeDefaults = map[string]string{
+	"group.consumer.heartbeat.interval.ms": "5000",
+	"group.consumer.max.size":              "10000",
+	"group.consumer.migration.policy":      "bidirectional",
+	"group.consumer.session.timeout.ms":    "45000",
+	"group.coordinator.max.bytes":          "268435456",
+	"group.initial.rebalance.delay.ms":     "0",
+	"group.max.session.timeout.ms":         "1800000",
+	"group.max.size":                       "10000",
+	"group.min.session.timeout.ms":         "6000",
+	"offset.metadata.max.bytes":            "4096",
+	"offsets.retention.check.interval.ms":  "600000",
+	"sasl.enabled.mechanisms":              "",
+	"transaction.coordinator.max.bytes":    "536870912",
+	"transaction.max.timeout.ms":           "900000",
+	"transactional.id.expiration.ms":       "604800000",
+
 	"broker.heartbeat.interval.ms":             "2000",
 	"broker.session.timeout.ms":                "9000",
 	"controller.quorum.election.timeout.ms":    "1000",

@@ -14,6 +14,7 @@ type endpoint struct {
 	peer    *endpoint
 	link    *link
 	address string
+	tap     Tap // may be nil
 
 	// isDialer says that this end made the connection, and dialing that it has yet to be answered.
 	isDialer, dialing bool
@@ -87,6 +88,9 @@ func discard(packets []packet) {
 }
 
 func (e *endpoint) Write(p []byte) {
+	if e.tap != nil {
+		e.tap.Wrote(p)
+	}
 	if e.reserve(len(p)) {
 		e.unsent.bytes = append(e.unsent.bytes, p...)
 		if hear := e.host.network.OnWrite; hear != nil {

@@ -162,6 +162,9 @@ func (h *Host) handleSyn(e *endpoint) {
 		open := !h.refusing || h.admitsClients && port == env.ClientPort
 		if h.stack != nil && open && e.address == h.Address(port) {
 			h.stack.addEndpoint(e)
+			if tap := h.network.TapClientPort; tap != nil && port == env.ClientPort {
+				e.tap = tap(e.peer.host.name, h.name)
+			}
 			e.send(packet{kind: synAckPacket})
 			l := &h.stack.listeners[port]
 			l.backlog = append(l.backlog, e)

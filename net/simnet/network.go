@@ -17,12 +17,22 @@ type Scheduler interface {
 	Digest(p []byte)
 }
 
+// Tap sees one end of a connection as its process does. It must not keep the bytes.
+type Tap interface {
+	// Read is given each frame without its length, and whether the connection is congested.
+	Read(frame []byte, congested bool)
+	// Wrote is given what the process writes, even after the connection has closed.
+	Wrote(p []byte)
+}
+
 // Network joins hosts. Its fields may be set before the first connection.
 type Network struct {
 	// Latency is the usual one-way delay of a packet.
 	Latency time.Duration
 	// Window is how many bytes may be on their way before a connection is congested.
 	Window int
+	// TapClientPort, unless it is nil, gives a tap for each connection that a host accepts on its client port.
+	TapClientPort func(client, server string) Tap
 	// OnFrame, unless it is nil, hears of each frame that a process is given.
 	OnFrame func(from, to string, message any)
 	// OnWrite, unless it is nil, hears of the bytes that a process writes to an open connection, as it does so.

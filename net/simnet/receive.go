@@ -112,6 +112,9 @@ func (e *endpoint) deliverFrames() {
 		if hear := e.host.network.OnFrame; hear != nil {
 			hear(e.peer.host.name, e.host.name, f.value)
 		}
+		if e.tap != nil && e.switched == nil {
+			e.tap.Read(f.bytes, e.congested)
+		}
 		e.receiver.Received(f)
 	}
 	if len(e.stream) > 0 {

@@ -45,6 +45,7 @@ func Generate(seed uint64) *Plan {
 	if !slices.ContainsFunc(plan.Workload.Clients, func(c workload.Client) bool { return c.Kind == "mover" }) {
 		drawNeglect(rng{world.Stream(seed, "plan: neglect")}, plan, t)
 	}
+	drawFuzzers(rng{world.Stream(seed, "plan: fuzzers")}, plan, f)
 	drawUpgrade(rng{world.Stream(seed, "plan: upgrade")}, plan, t)
 	drawAccess(rng{world.Stream(seed, "plan: access")}, plan)
 	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)

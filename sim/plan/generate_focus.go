@@ -32,7 +32,7 @@ type focus struct {
 
 var focuses = []weighted[*focus]{
 	{&focus{cachingShare: 0.2, episodes: []episode{randomFaults, randomFaults, randomFaults, repeatedFailover, faultsDuringISRChange, reorderedLinks, absentReplica, fileCorruption, staleFollower, lateMessages, clusterPowerLoss, outageWithDamage}}, 18},
-	{&replicationFocus, 30}, {&recoveryFocus, 16}, {&compactionFocus, 9}, {&storageFocus, 8}, {&retryFocus, 6}, {&transactionFocus, 9}, {&groupFocus, 4},
+	{&replicationFocus, 30}, {&recoveryFocus, 16}, {&compactionFocus, 9}, {&storageFocus, 8}, {&retryFocus, 6}, {&transactionFocus, 9}, {&groupFocus, 8},
 }
 
 var replicationFocus = focus{

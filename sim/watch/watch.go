@@ -9,6 +9,7 @@ import (
 	"quipu/core/base/ids"
 	"quipu/invariants"
 	"quipu/invariants/consensus"
+	"quipu/invariants/coordinators"
 	"quipu/invariants/disklog"
 	"quipu/invariants/elections"
 	"quipu/invariants/replicas"
@@ -26,6 +27,10 @@ type Watcher struct {
 	Terms *terms.Terms
 	// Raft has seen each Raft message, and each entry that a node has applied.
 	Raft *consensus.Checker
+	// Coordinators has seen each request to a coordinator, and each answer.
+	Coordinators *coordinators.Checker
+	// Administrator is the user that ACLs deny nothing, if the nodes authenticate.
+	Administrator string
 	// OnRegistered is called when a node's process is first seen registered with the controller.
 	OnRegistered func(ids.Node)
 
@@ -87,6 +92,7 @@ func New(c *cluster.Cluster, t *terms.Terms, recorder *report.Recorder, violatio
 	}
 	w.Checker, w.rules, w.fencings = replicas.NewChecker(disks), elections.NewChecker(t), map[ids.Node]int{}
 	w.watchRaft(c)
+	w.watchCoordinators(c)
 	w.checkTimeouts(&c.Nodes[0].Settings)
 	return w
 }
@@ -104,6 +110,7 @@ func (w *Watcher) Counts() Counts { return w.counts }
 func (w *Watcher) ProcessStarted(n *cluster.Node) {
 	w.processes[n.ID-1] = process{tracedReplicas: map[ids.Partition]tracedReplica{}, tracedMarks: map[*guard.Mark]time.Duration{}}
 	w.Raft.NodeStarted(n.ID)
+	w.Coordinators.ProcessStarted(n.ID)
 	w.world.Tracef(n.Name(), "starts")
 }
 
@@ -140,6 +147,7 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 			w.checkRules(latest, &metadata)
 		}
 		w.violation(w.Checker.MetadataApplied(n.ID, metadata))
+		w.Coordinators.MetadataApplied(n.ID, metadata)
 	}
 	if view.Voting && p.VotingSince == 0 {
 		p.VotingSince = view.Applied
@@ -155,6 +163,7 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 		w.RecordNode(n)
 	}
 	w.violation(w.Checker.ObserveReplicas(n.ID, n.Wall(), p.replicas))
+	w.violation(w.Coordinators.TurnEnded(n.ID, w.world.Now(), n.Wall(), p.replicas))
 }
 
 // Fencings counts how often a node has been fenced.

@@ -21,6 +21,10 @@ const (
 	// kindOffsetClient commits, fetches and deletes offsets in a group without members.
 	kindOffsetClient = "keeper"
 
+	// kindGroupFuzzer and kindTransactionFuzzer send a coordinator any request, valid or not.
+	kindGroupFuzzer       = "group-fuzzer"
+	kindTransactionFuzzer = "txn-fuzzer"
+
 	// kindBank runs Jepsen's bank workload: transactions that move money between accounts.
 	kindBank = "teller"
 	// kindProcessor consumes, transforms and produces, exactly once.
@@ -65,7 +69,9 @@ var kinds = []kind{
 	{kindProducer, generateProducers, runProducer},
 	{kindBank, generateBankClients, runBankClient},
 	{kindConfig, generateConfigClient, runConfigClient},
-	{kindACL, addedElsewhere, runACLClient}, // by AddACLClient, since it needs nodes that authenticate
+	{kindACL, addedElsewhere, runACLClient},           // by AddACLClient, since it needs nodes that authenticate
+	{kindGroupFuzzer, addedElsewhere, runGroupFuzzer}, // by AddFuzzers
+	{kindTransactionFuzzer, addedElsewhere, runTransactionFuzzer},
 	{kindOffsetPoller, generateOffsetPollers, runOffsetPoller},
 }
 

@@ -58,6 +58,9 @@ type Run struct {
 	// paused holds the names of the partitions whose producers are paused.
 	paused map[string]bool
 
+	// fuzzedMembers are what a group fuzzer last committed as, for a transaction fuzzer to do so too.
+	fuzzedMembers []committer
+
 	history     recorder
 	badResponse *invariants.Violation
 	// checkers are those that kinds of client share, by name, beside the checker of each partition.
