@@ -19,6 +19,7 @@ import (
 // The promises of the coordinators.
 const (
 	PromiseAnswerFromLog = "a coordinator's answer follows from what its log has committed"
+	PromiseAnswered      = "a coordinator answers a request once it has nothing to wait for"
 	PromiseGroupRecords  = "a group changes only as its protocol, a request or a timeout calls for"
 	PromiseOwnership     = "a partition is assigned only once its last owner has revoked it or is fenced"
 	PromiseTimeouts      = "a session, rebalance or transaction timeout fires neither early nor late"
@@ -171,6 +172,7 @@ func (c *Checker) TurnEnded(id ids.Node, now time.Duration, wallMs int64, states
 	for _, call := range n.answered {
 		c.closeCall(call)
 	}
+	c.checkNoneForgotten(n)
 	n.answered, n.lastTurn = n.answered[:0], now
 	return c.violation
 }

@@ -79,7 +79,7 @@ func (a *groupAnswer) judgeJoin(r *kmsg.JoinGroupRequest, answer *kmsg.JoinGroup
 	asksForID := r.MemberID == "" && r.InstanceID == nil && r.Version >= joinWithMemberID
 	// The errors for a JoinGroup that was held: a later one has replaced it, or its member is gone.
 	displaced := code == kerr.RebalanceInProgress.Code && a.call.overlapped ||
-		is(code, kerr.UnknownMemberID, kerr.FencedInstanceID) && a.call.overlapped && a.lostMember()
+		is(code, kerr.UnknownMemberID, kerr.FencedInstanceID) && a.call.overlapped && a.lostMember() || a.isBeingReplaced(code, r.MemberID, r.InstanceID)
 	due := a.states.some(func(g *group) string {
 		refusal := a.joinRefusal(g, a.call, r, mayBePending, a.classicMayJoin(a.call.topics))
 		if mayBePending && !mustBePending && code != codeOf(refusal) {
@@ -125,6 +125,16 @@ func (c *Checker) noteJoin(call *Call, r *kmsg.JoinGroupRequest, answer *kmsg.Jo
 	session, used := milliseconds(r.SessionTimeoutMillis), c.pendingMembers[answer.MemberID] != nil
 	c.pendingMembers[answer.MemberID] = &pendingMember{group: r.Group, node: call.node, goodUntilAtLeast: call.arrived + session, goodUntilAtMost: c.now + session}
 	return unless(answer.MemberID != "" && !used, "the member id %q is not new", answer.MemberID)
+}
+
+// isBeingReplaced reports whether a held request is fenced by a static member's restart. That answer does not wait for the restart's record.
+func (a *groupAnswer) isBeingReplaced(code int16, id string, instance *string) bool {
+	if m := a.last().members[id]; m != nil {
+		instance = m.Instance
+	}
+	return code == kerr.FencedInstanceID.Code && instance != nil && wasAsked(&a.log.subject, a.by, func(r *kmsg.JoinGroupRequest) bool {
+		return r != a.call.Request && r.MemberID == "" && sameText(r.InstanceID, instance)
+	})
 }
 
 // lostMember reports whether any member was removed while the call was open.
@@ -191,6 +201,9 @@ func (a *groupAnswer) judgeSync(r *kmsg.SyncGroupRequest, answer *kmsg.SyncGroup
 	// One that was held is failed by a later one, and by whatever starts a rebalance or an upgrade.
 	interrupted := a.call.overlapped || a.states.any(func(g *group) bool { return g.State == statePreparing })
 	if code == kerr.RebalanceInProgress.Code && (interrupted && a.states.any(func(g *group) bool { return g.State == stateCompleting }) || a.mayHaveBeenLoading() || !a.isSmall(first)) {
+		return ""
+	}
+	if a.isBeingReplaced(code, r.MemberID, r.InstanceID) {
 		return ""
 	}
 	return a.states.some(func(g *group) string {

@@ -50,7 +50,7 @@ func (w *groupWrite) checkReconciliation(before, after *member) string {
 
 // checkFirstAssignment requires that a new member owns nothing, unless it takes over from a static member or from a classic group.
 func (w *groupWrite) checkFirstAssignment(m *member) string {
-	if w.migrated && w.first.members[m.id] != nil {
+	if w.converted == m.id {
 		return ""
 	}
 	if n := len(w.removed); n > 0 && w.removed[n-1].identity() == m.identity() && m.Instance != nil {

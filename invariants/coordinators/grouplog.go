@@ -58,6 +58,8 @@ type groupWrite struct {
 	mayHaveLeft bool
 	// endedPhase is the classic group's phase before the one that the batch has begun, or nil.
 	endedPhase *phase
+	// converted is the member whose last record changed it to the other type of group.
+	converted string
 	// resubscribed says that a member of a consumer group has changed its subscription or its assignor.
 	resubscribed bool
 	// unexplainedRebalance says that a classic group has begun a rebalance that no JoinGroup calls for.
@@ -232,6 +234,7 @@ func (w *groupWrite) checkGroupDeletion() string {
 
 func (w *groupWrite) checkMemberRecord(id string) {
 	before, after := w.before.members[id], w.after.members[id]
+	w.converted = ""
 	switch {
 	case before == nil && after == nil:
 		w.report(PromiseGroupRecords, fmt.Sprintf("%q is removed, and is no member", id))
@@ -239,6 +242,7 @@ func (w *groupWrite) checkMemberRecord(id string) {
 		w.removed = append(w.removed, before)
 		w.report(PromiseTimeouts, w.checkRemoval(before))
 	case before != nil && before.inConsumerGroup != after.inConsumerGroup:
+		w.converted = id
 		w.report(PromiseGroupRecords, unless(w.migrated && after.Classic != nil && sameJoin(before.Classic, after.Classic),
 			"member %q changes from %s to %s, which is no migration of it", id, show(before.storedMember), show(after.storedMember)))
 	case after.Classic != nil:

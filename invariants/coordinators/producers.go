@@ -85,7 +85,7 @@ func (c *Checker) applyTransactionalBatch(log *partitionLog, b disklog.Batch) {
 	case !b.Control():
 		contradiction = unless(states.any(func(t *transaction) bool { return t.isOpen() && slices.Contains(t.partitions, log.id) }),
 			"the partition is in no open transaction: the id is %v", states.latest())
-	case b.Marker.CoordinatorEpoch < before.coordinatorEpoch && !c.terms.ProducersExpire():
+	case b.Marker.CoordinatorEpoch < before.coordinatorEpoch && !c.producersMayExpire():
 		contradiction = fmt.Sprintf("it is a marker of coordinator epoch %d, after one of %d", b.Marker.CoordinatorEpoch, before.coordinatorEpoch)
 	default:
 		contradiction = unless(p.mayMark(log.id, b), "it is a marker, with commit %t, that neither the coordinator nor an operator has decided on: the id is %v", b.Marker.Commit, states.latest())
@@ -93,6 +93,11 @@ func (c *Checker) applyTransactionalBatch(log *partitionLog, b disklog.Batch) {
 	if contradiction != "" {
 		c.broken(PromiseMarkers, "%s has committed %v from producer %d in epoch %d, of transactional id %q; %s", log.name, b, b.ProducerID, b.ProducerEpoch, p.log.name, contradiction)
 	}
+}
+
+// producersMayExpire reports whether a partition may have forgotten a producer by now. Half the time leaves room for clock jumps.
+func (c *Checker) producersMayExpire() bool {
+	return c.terms.ProducersExpire() || c.now > c.terms.Duration("producer.id.expiration.ms")/2
 }
 
 func (p *producer) mayMark(id partition, marker disklog.Batch) bool {
@@ -151,7 +156,7 @@ func (c *Checker) producersAt(id partition, end ids.Offset) (described map[int64
 func (c *Checker) steadyReplica(call *Call, id partition) *replicas.ReplicaState {
 	was, is := replicaOf(call.replicas, id), replicaOf(call.node.replicas, id)
 	if was == nil || is == nil || !was.Ready || !is.Ready || !is.Leading || !was.Leading || was.LeaderEpoch != is.LeaderEpoch || call.metadata != call.node.metadata ||
-		was.LogEndOffset != is.LogEndOffset || is.HighWatermark != is.LogEndOffset || is.EpochStartOffset > is.LogEndOffset || partitionState(c.logs.LatestMetadata(), id) == nil {
+		was.NextOffset != is.NextOffset || is.HighWatermark != is.NextOffset || partitionState(c.logs.LatestMetadata(), id) == nil {
 		return nil
 	}
 	// The committed log lacks the batches that were removed before it saw them.
@@ -200,7 +205,7 @@ func (c *Checker) checkProducersShown(state *replicas.ReplicaState, shown []desc
 	due, last := c.producersAt(state.Partition, state.LogEndOffset)
 	// A replica that has copied a log after retention or compaction has not seen all of a producer's batches.
 	config := partitionState(c.logs.LatestMetadata(), state.Partition).TopicConfig
-	whole := !config.Compacted && !config.ProducersExpire && state.LogStartOffset == 0
+	whole := !config.Compacted && !c.producersMayExpire() && state.LogStartOffset == 0
 	for _, p := range shown {
 		want := due[p.ProducerID]
 		if delete(due, p.ProducerID); want == nil {

@@ -66,6 +66,8 @@ type leadership struct {
 	// It was first seen after turn first, at the time began. It was gone after turn last.
 	first, last int
 	began       time.Duration
+	// beganRanFor and endedRanFor are the node's ranFor at those turns.
+	beganRanFor, endedRanFor time.Duration
 	// replayed has each high watermark, with the turn after which it was seen. They begin at the epoch's start offset.
 	replayed []turnAndOffset
 	// loaded is set once the coordinator is known to have read its log, by the turn, time and ranFor given.
@@ -96,7 +98,7 @@ func (c *Checker) noteLoaded(l *leadership) {
 
 func (s *shard) resign(id ids.Node, turn int) {
 	if l := s.latest[id]; l != nil && !l.ended() {
-		l.last = turn
+		l.last, l.endedRanFor = turn, l.node.ranFor
 	}
 }
 
@@ -135,7 +137,7 @@ func (c *Checker) followShard(n *node, s *shard, state *replicas.ReplicaState) {
 		s.resign(n.id, c.turn)
 	}
 	if leads && (l == nil || l.ended()) {
-		l = &leadership{node: n, epoch: state.LeaderEpoch, first: c.turn, last: math.MaxInt, began: c.now, replayed: []turnAndOffset{{c.turn, state.EpochStartOffset}}}
+		l = &leadership{node: n, epoch: state.LeaderEpoch, first: c.turn, last: math.MaxInt, began: c.now, beganRanFor: n.ranFor, replayed: []turnAndOffset{{c.turn, state.EpochStartOffset}}}
 		s.latest[n.id], s.byEpoch[l.epoch] = l, l
 	}
 	if leads && state.HighWatermark > l.replayed[len(l.replayed)-1].offset {

@@ -290,6 +290,9 @@ func (c *Checker) noteAllCommitted(s *shard, l *leadership, call *Call) {
 	if c.noteLoaded(l); s.next != l.replayedAfter(c.turn) || l.loadedTurn > call.turn {
 		return
 	}
+	if forgotten := s.whatIsHeldInVain(l, call.previousTurnAt); forgotten != "" {
+		c.broken(PromiseAnswered, "node %d has committed all that it had decided by %v, and %s", l.node.id, call.previousTurnAt, forgotten)
+	}
 	for _, log := range s.withMembers {
 		log.calls = slices.DeleteFunc(log.calls, func(old *Call) bool {
 			_, transactional := old.Request.(*kmsg.TxnOffsetCommitRequest)

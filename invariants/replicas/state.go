@@ -91,6 +91,8 @@ type ReplicaState struct {
 	Ready, Failed, Closed, Leading                                bool
 	LeaderEpoch                                                   ids.LeaderEpoch
 	LogStartOffset, LastStableOffset, HighWatermark, LogEndOffset ids.Offset
+	// NextOffset is past LogEndOffset while batches that have been appended are still being written.
+	NextOffset ids.Offset
 	// EpochStartOffset is where a leader's own records begin. It is past LogEndOffset
 	// while batches that the leader fetched as a follower are still being written.
 	EpochStartOffset ids.Offset

@@ -60,7 +60,7 @@ func AppendReplicaStates(states []replicas.ReplicaState, view *core.View) []repl
 		states = append(states, replicas.ReplicaState{
 			Partition: v.Partition, Ready: v.Ready, Failed: v.Failed, Closed: v.Closed, Leading: v.Leading, LeaderEpoch: v.LeaderEpoch,
 			LogStartOffset: v.LogStartOffset, LastStableOffset: v.LastStableOffset, HighWatermark: v.HighWatermark, LogEndOffset: v.LogEndOffset,
-			EpochStartOffset: v.EpochStartOffset, WaitsFor: v.MaximalISR,
+			NextOffset: v.NextOffset, EpochStartOffset: v.EpochStartOffset, WaitsFor: v.MaximalISR,
 		})
 	}
 	return states

@@ -14,6 +14,7 @@ func drawFuzzers(random rng, plan *Plan, f *focus) {
 		groups, transactions = random.chance(0.3), random.chance(0.8)
 	}
 	plan.Workload.AddFuzzers(random.Rand, groups, transactions)
+	plan.Workload.AddWorkerFuzzer(random.Rand)
 	if !groups {
 		return
 	}

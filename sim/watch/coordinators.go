@@ -8,8 +8,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core"
 	"quipu/core/base/ids"
 	"quipu/core/env"
+	"quipu/core/protocol/wire"
 	"quipu/invariants/coordinators"
 	"quipu/net/simnet"
 	"quipu/sim/cluster"
@@ -56,7 +58,7 @@ func (t *clientTap) Read(frame []byte, congested bool) {
 	if key == kmsg.SASLAuthenticate && bytes.Contains(frame, []byte(",,n=")) { // the first message of SCRAM
 		t.restricted = w.Administrator == "" || !bytes.Contains(frame, []byte(",,n="+w.Administrator+","))
 	}
-	if !coordinators.Watches(key) || w.Coordinators.Stopped() {
+	if !coordinators.Watches(key) || w.Coordinators.Stopped() || !isServed(key, version) {
 		return
 	}
 	call := &coordinators.Call{Request: key.Request(), Host: t.host, Restricted: t.restricted, Immediate: immediate}
@@ -70,6 +72,13 @@ func (t *clientTap) Read(frame []byte, congested bool) {
 		t.open = append(t.open, openCall{correlationID, call})
 		w.Coordinators.Received(t.node, w.world.Now(), call)
 	}
+}
+
+var served = core.APIs()
+
+// isServed reports whether a node answers such a request. It closes the connection of any other.
+func isServed(key kmsg.Key, version int16) bool {
+	return slices.ContainsFunc(served, func(api wire.API) bool { return api.Key == key && api.Min <= version && version <= api.Max })
 }
 
 // Wrote implements [simnet.Tap]. A node writes each answer at once, except that to a Fetch.

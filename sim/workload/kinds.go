@@ -24,6 +24,8 @@ const (
 	// kindGroupFuzzer and kindTransactionFuzzer send a coordinator any request, valid or not.
 	kindGroupFuzzer       = "group-fuzzer"
 	kindTransactionFuzzer = "txn-fuzzer"
+	// kindWorkerFuzzer drives a worker's state machine without a cluster.
+	kindWorkerFuzzer = "worker-fuzzer"
 
 	// kindBank runs Jepsen's bank workload: transactions that move money between accounts.
 	kindBank = "teller"
@@ -72,6 +74,7 @@ var kinds = []kind{
 	{kindACL, addedElsewhere, runACLClient},           // by AddACLClient, since it needs nodes that authenticate
 	{kindGroupFuzzer, addedElsewhere, runGroupFuzzer}, // by AddFuzzers
 	{kindTransactionFuzzer, addedElsewhere, runTransactionFuzzer},
+	{kindWorkerFuzzer, addedElsewhere, runWorkerFuzzer}, // by AddWorkerFuzzer
 	{kindOffsetPoller, generateOffsetPollers, runOffsetPoller},
 }
 

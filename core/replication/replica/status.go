@@ -88,6 +88,8 @@ type View struct {
 	LeaderEpoch    ids.LeaderEpoch
 	PartitionEpoch ids.PartitionEpoch
 	Bounds
+	// NextOffset is past LogEndOffset while batches that have been appended are being written.
+	NextOffset ids.Offset
 	// EpochStartOffset is where a leader's own records begin. It is past LogEndOffset while
 	// the last copies from the leader before are being written.
 	EpochStartOffset ids.Offset
@@ -110,7 +112,7 @@ func (r *Replica) view(maximalISR []ids.Node) View {
 		Leading: r.leader != nil, LeaderEpoch: r.state.LeaderEpoch, PartitionEpoch: r.state.PartitionEpoch, MaximalISR: maximalISR,
 	}
 	if v.Ready {
-		v.Bounds = r.bounds()
+		v.Bounds, v.NextOffset = r.bounds(), r.log.NextOffset()
 	} else if r.boundsAtClose != nil {
 		v.Closed, v.Bounds = true, *r.boundsAtClose
 	}
