@@ -200,7 +200,9 @@ const (
 // or the lease or claim is half used. Plain progress can wait for CommitInterval.
 func (ps *partitionState[R, O]) commitUrgency() urgency {
 	want, at := ps.checkpoint(), ps.position()
-	untouched := !ps.fetchedOnce && !ps.commitUnconfirmed // nothing has happened since the checkpoint was loaded
+	// Nothing has happened since the checkpoint was loaded. But one that this process left as running must be
+	// replaced, or the next owner would count a death against a record that was not running.
+	untouched := !ps.fetchedOnce && !ps.commitUnconfirmed && !ps.storedAsRunning()
 	same := want.Offset == ps.stored.Offset && want.Lease == ps.stored.Lease && want.Attempts == ps.stored.Attempts && want.Running == ps.stored.Running
 	switch {
 	case len(ps.outputs) > 0, ps.commitUnconfirmed:

@@ -317,7 +317,7 @@ func (c *Checker) whatIsOverdue(log *groupLog, l *leadership, by time.Duration) 
 				r, joins := call.Request.(*kmsg.JoinGroupRequest)
 				// Had it been refused, or answered at once, that answer would have left by now.
 				call.held = call.held || joins && r.MemberID == m.id && call.Immediate && call.Response == nil && call.turn >= l.loadedTurn && call.arrived < by && g.State == statePreparing
-				calling, joined = true, joined || call.held
+				calling, joined = true, joined || call.held && call.Response == nil
 			}
 		}
 		allJoined = allJoined && joined

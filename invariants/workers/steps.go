@@ -280,7 +280,8 @@ func (w *Process) Committed(written, stored bool, now time.Duration) {
 
 func (p *Partition) isSaved() bool {
 	due := p.due()
-	return len(p.outputs) == 0 && !p.inDoubt && p.sent == nil && (!p.hasFetched || due.Offset == p.stored.Offset && due.Lease == p.stored.Lease && due.Attempts == p.stored.Attempts && !p.announced())
+	return len(p.outputs) == 0 && !p.inDoubt && p.sent == nil && !p.announced() &&
+		(!p.hasFetched || due.Offset == p.stored.Offset && due.Lease == p.stored.Lease && due.Attempts == p.stored.Attempts)
 }
 
 // Released checks that the process has nothing left to run or to commit in a partition that it has given up.

@@ -66,7 +66,14 @@ func (*workerFuzzer) DeadLetter(record int64, attempts int, _ string) workers.Ou
 }
 
 func runWorkerFuzzer(proc *process) {
-	r, jobs := proc.Rand(), delivery.Partition{Topic: "jobs"}
+	proc.count("worker_machines_fuzzed")
+	if found := fuzzWorker(proc.Rand()); found != nil {
+		sharedChecker(proc.run, proc.Name(), func() *firstViolation { return &firstViolation{found.About(proc.Name())} })
+	}
+}
+
+func fuzzWorker(r *rand.Rand) *invariants.Violation {
+	jobs := delivery.Partition{Topic: "jobs"}
 	f := &workerFuzzer{r: r, now: time.Second, fast: chance(r, 6), process: &workers.Process{}, policy: delivery.Policy{
 		Mode: oneOf(r, delivery.AtLeastOnce, delivery.AtMostOnce, delivery.ExactlyOnce), Attempts: oneOf(r, 1, 2, 3, 5), Backoff: oneOf(r, 0, 30*time.Millisecond, 20*time.Second),
 	}}
@@ -78,11 +85,10 @@ func runWorkerFuzzer(proc *process) {
 		f.drawEvent()
 		f.takeStep()
 	}
-	proc.count("worker_machines_fuzzed")
 	if contradiction := cmp.Or(f.contradiction, fuzzReplayProgress(r)); contradiction != "" {
-		found := invariants.Broken(workers.PromiseSteps, "%s with %+v, at %v of its own time: %s", proc.Name(), f.policy, f.now, contradiction)
-		sharedChecker(proc.run, proc.Name(), func() *firstViolation { return &firstViolation{found} })
+		return invariants.Broken(workers.PromiseSteps, "with %+v, at %v of its own time: %s", f.policy, f.now, contradiction)
 	}
+	return nil
 }
 
 func (f *workerFuzzer) expect(contradiction string) {
@@ -194,7 +200,7 @@ func (f *workerFuzzer) finishRun() {
 	for _, record := range run.Records[:result.Done] {
 		result.Outputs = append(result.Outputs, workers.Output{Input: record})
 	}
-	if result.Done < len(run.Records) && !chance(f.r, 4) {
+	if result.Done == 0 || result.Done < len(run.Records) && !chance(f.r, 4) { // A driver stops only after a record.
 		result.Failure = &delivery.Failure{Permanent: chance(f.r, 8)}
 	}
 	f.machine.Finished(run.Run, result, f.now)

@@ -128,6 +128,9 @@ func (proc *process) describeGroups(client.Partition) {
 			proc.countOrReport("groups_described", kerr.ErrorForCode(g.ErrorCode), kerr.GroupIDNotFound)
 			proc.checkMembers(g.Group, g.State, len(g.Members))
 		}
+		if group.Group == "" { // Such a group can only store offsets.
+			continue
+		}
 		if answer, ok := tryRequest[*kmsg.ConsumerGroupDescribeResponse](proc, address, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{group.Group}}); ok {
 			g := answer.Groups[0]
 			proc.countOrReport("groups_described", kerr.ErrorForCode(g.ErrorCode), kerr.GroupIDNotFound)
