@@ -7,8 +7,9 @@ import (
 )
 
 // age takes the cluster through whichever of old age, growth and the ends of its counters the plan has.
+// One that authenticates also outlasts the time for a login.
 func (r *run) age() {
-	if p := r.plan; r.failed() || !p.Old && !p.Counters && p.Large == 0 {
+	if p := r.plan; r.failed() || !p.Old && !p.Counters && p.Large == 0 && loginFor(r.settings).User == "" {
 		return
 	}
 	if r.plan.Counters || r.plan.Large > 0 { // These put records in the files, or have too many groups to follow each.
@@ -19,6 +20,7 @@ func (r *run) age() {
 		WhyNotConverged: r.whyNotConverged, Report: r.report, Counts: r.result.Counts,
 	})
 	r.world.RunUntil(func() bool { return r.failed() || task.Done() }, expiry.Never)
+	r.checked(CheckAging, aging.PromiseAnswers, expiry.PromiseNotEarly, expiry.PromiseInTime, expiry.PromiseStaysGone)
 }
 
 // upgradeReleasedFolder starts one more node, on a folder that the first release wrote. That belongs
@@ -37,4 +39,5 @@ func (r *run) upgradeReleasedFolder() {
 	w.RunUntil(func() bool { return r.failed() || task.Done() }, expiry.Never)
 	r.world.Digest([]byte(w.Hash()))
 	r.result.Counts["released_folders_upgraded"]++
+	r.checked(CheckReleased, aging.PromiseAnswers)
 }

@@ -21,6 +21,10 @@ import (
 	"quipu/core/storage/wal"
 )
 
+// maxOpening is how many jobs of one kind open files at a time. Each job has a stack,
+// and one request or one startup may have work for ten thousand logs.
+const maxOpening = 64
+
 // Manager is Kafka's LogManager: all of a node's logs, and what they share, which is the
 // checkpoint, the open files, the disk's free space and the timers for background work.
 type Manager struct {
@@ -44,6 +48,8 @@ type Manager struct {
 	writeAhead   writeAhead
 	// rewriting bounds the logs that rewrite their unconfirmed bytes at a time.
 	rewriting limit.Semaphore
+	// opening bounds the writes that have to open their file, and recovering the recoveries.
+	opening, recovering limit.Semaphore
 	// rootSync makes the names of new logs' folders durable.
 	rootSync sharedJob
 	cache    *segment.Cache
@@ -65,6 +71,7 @@ func NewManager(e env.Env, g *guard.Guard, config *settings.Node) *Manager {
 	m.caching = cachingTopics{manager: m, topics: map[ids.Topic]*cachingTopic{}}
 	m.rootSync = sharedJob{manager: m, prepare: func() func(segment.Dir) error { return segment.Dir.Sync }}
 	m.rewriting.Capacity, m.Decompressors = maxRewriting, decompress.NewPool(e.Clock)
+	m.opening.Capacity, m.recovering.Capacity = maxOpening, maxOpening
 	m.cache, m.space.manager, m.tasks.manager = segment.NewCache(e.Clock), m, m
 	return m
 }
@@ -86,6 +93,11 @@ func (m *Manager) SetRegistered(epoch ids.BrokerEpoch) {
 	m.caching.reported = true
 	m.env.Clock.Soon(m.writeAhead.maybeBeginRound)
 	c.saveLater()
+	if m.caching.topics[ids.AllTopics] != nil {
+		// The loss of the write-ahead log has been reported. While the checkpoint still lists it, a mere
+		// crash would report it again, and cost every replica its place among the eligible ones.
+		m.env.Clock.Soon(func() { c.request(func(error) {}) })
+	}
 }
 
 // Open opens a partition's log, which must not be open. One that has no folder
@@ -93,7 +105,7 @@ func (m *Manager) SetRegistered(epoch ids.BrokerEpoch) {
 // recovered in a job, after which the watcher hears Changed or Failed.
 func (m *Manager) Open(p ids.Partition, topic string, config *settings.Topic, w Watcher) *Log {
 	removing := m.logs[p]
-	if m.closing || removing != nil && !removing.closed {
+	if m.closing || removing != nil && !removing.lifecycle.closed {
 		assert.Failf("the log of %s is opened twice, or after the log manager was closed", p)
 	}
 	l := m.newLog(p, topic)
@@ -102,14 +114,14 @@ func (m *Manager) Open(p ids.Partition, topic string, config *settings.Topic, w 
 	switch {
 	case removing != nil:
 		// The folder belongs to the old log until its removal has ended.
-		l.inFlight++
-		removing.runExclusive(l.endWait)
-		l.runExclusive(l.open)
+		l.lifecycle.inFlight++
+		removing.lifecycle.runExclusive(l.lifecycle.endWait)
+		l.lifecycle.runExclusive(l.loader.open)
 	case m.isOnDisk(l):
-		l.runExclusive(l.open)
+		l.lifecycle.runExclusive(l.loader.open)
 	default:
-		l.installRecovered(recovery.Empty())
-		l.serving = true
+		l.loader.installRecovered(recovery.Empty())
+		l.lifecycle.serving = true
 	}
 	return l
 }
@@ -123,6 +135,7 @@ func (m *Manager) isOnDisk(l *Log) bool {
 func (m *Manager) newLog(p ids.Partition, topic string) *Log {
 	dir, hasDir := m.dirs[p]
 	l := &Log{manager: m, partition: p, topic: topic, path: cmp.Or(dir, datadir.LogsFolder+"/"+segment.DirName(p, topic))}
+	l.lifecycle, l.loader, l.reader = lifecycle{log: l}, loader{log: l}, reader{log: l}
 	l.frames, l.retention, l.cleaner = frames{log: l}, retention{log: l}, cleaner{log: l}
 	// Load has synced the names that it found, but replay may make a folder.
 	l.syncer = syncer{log: l, dirIsDurable: hasDir && m.logs[p] == nil && len(l.frames.live()) == 0}
@@ -140,24 +153,24 @@ func (m *Manager) newLog(p ids.Partition, topic string) *Log {
 // watcher hears no more. It may be opened again at once, and is then empty.
 func (m *Manager) Remove(p ids.Partition, disposal Disposal) {
 	l := m.logs[p]
-	if m.closing || l != nil && l.closed {
+	if m.closing || l != nil && l.lifecycle.closed {
 		return
 	}
 	if l == nil {
 		l = m.newLog(p, "")
 	}
-	l.closed = true
-	l.runExclusive(func() {
-		l.failure = nil
+	l.lifecycle.closed = true
+	l.lifecycle.runExclusive(func() {
+		l.lifecycle.failure = nil
 		l.retention.failWaiters(ErrChanged)
 		if m.isOnDisk(l) {
-			l.discard(disposal, func() {})
+			l.loader.discard(disposal, func() {})
 		}
 	})
-	l.runExclusive(func() {
+	l.lifecycle.runExclusive(func() {
 		m.points.freeSlot(l)
-		if l.failure != nil {
-			m.env.Log.Warn("could not remove a log, and will try again at the next start", "error", l.failure)
+		if l.lifecycle.failure != nil {
+			m.env.Log.Warn("could not remove a log, and will try again at the next start", "error", l.lifecycle.failure)
 		}
 		if m.logs[p] == l {
 			delete(m.logs, p)
@@ -187,7 +200,7 @@ func (m *Manager) Close(done func(err error)) {
 		}
 	}
 	for _, l := range m.sortedLogs() {
-		l.close(closed)
+		l.lifecycle.close(closed)
 	}
 	m.syncUnopenedLogs(closed)
 }
