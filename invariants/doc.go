@@ -17,6 +17,7 @@
 //
 //	replicas      what each node believes, against the bytes on every disk
 //	consensus     Raft's messages, against what each Raft log has synced
+//	coordinators  each group and transaction answer, against what the coordinator's log has committed
 //	elections     each change of the metadata, against the documented rules
 //	liveness      when a partition must take writes although faults go on
 //

@@ -296,6 +296,7 @@ func (r *run) checkHistories() {
 	}
 	r.result.Counts = history.Counts
 	for api, count := range r.watcher.Coordinators.Judged {
+		r.checked(CheckCoordinators)
 		r.result.Counts[workload.JudgedCount(api)] += count
 	}
 	r.report(history.Violation)

@@ -14,6 +14,7 @@ type Check string
 const (
 	CheckReplicas     Check = "replicas"
 	CheckRaft         Check = "raft"
+	CheckCoordinators Check = "coordinators"
 	CheckProgress     Check = "progress"
 	CheckConvergence  Check = "convergence"
 	CheckHistories    Check = "histories"

@@ -74,6 +74,7 @@ func (p *printer) checks(r sim.Result) {
 	}{
 		{sim.CheckReplicas, fmt.Sprintf("%d committed batches against every disk, after each turn", r.BatchesCommitted)},
 		{sim.CheckRaft, fmt.Sprintf("%d Raft messages against their senders' disks, and each change of the metadata", r.RaftMessages)},
+		{sim.CheckCoordinators, "the answers of group and transaction coordinators against their logs"},
 		{sim.CheckProgress, "progress while faults last"},
 		{sim.CheckConvergence, "convergence after healing"},
 		{sim.CheckHistories, fmt.Sprintf("linearizability of %d histories (%d left undecided)", r.Histories, r.HistoriesUnknown)},
