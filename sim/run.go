@@ -177,6 +177,7 @@ func (r *run) runPhases() {
 func (r *run) startClients() {
 	r.clients = workload.Start(r.world, r.cluster.BootstrapServers(), r.plan.Workload)
 	r.clients.Login = loginFor(r.settings)
+	r.clients.ClockSkew = r.plan.ClockSkew()
 	r.clients.ProducersExpire, r.clients.OnDeleteRecords = r.watcher.ProducersExpire(), r.checker.DeleteRecordsRequested
 	r.clients.Terms, r.clients.Observe, r.clients.MayHaveLost = r.watcher.Terms, r.observeRequest, r.checker.MayHaveLost
 	if r.recorder != nil {

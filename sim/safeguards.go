@@ -63,6 +63,16 @@ var statements = map[string]string{
 	"old-copies-do-not-vote":  "A voter's folder from before a run that another node remembers is not listened to.",
 	"repaired-is-not-whole":   "A log that was repaired counts as damaged, unless no replica has a better one.",
 	"level-waits-for-all":     "The feature level rises only when every node knows the next, also those that are down.",
+
+	"no-lock-while-storing":         "A share group's record, and the next of its key, cannot be acquired while its new state is being stored.",
+	"skipped-record-blocks-its-key": "Under order by key, a record that waits for its time or its backoff holds back the later ones of its key.",
+	"delays-in-any-order":           "A delayed record is delivered when it is due, whatever the order of the due times.",
+	"poison-goes-alone":             "A record's last delivery comes without other records, so that one which kills its member takes none along.",
+	"only-the-holder-acknowledges":  "An acknowledgement counts only from the member that holds the record's lock.",
+	"store-every-accept":            "An acknowledgement is answered only once it is committed.",
+	"vanished-records-settle":       "A waiting record that has left the log is settled and counted, and frees its key.",
+	"dead-letter-is-a-stored-state": "A record that is given up waits until its dead letter is committed.",
+	"fence-share-state-on-load":     "A leader that loads a share group's state fences the writes and the deliveries of all before it.",
 }
 
 // storedSeeds is what [WriteSeeds] last wrote.

@@ -69,6 +69,7 @@ func (m *aclTest) attempts() (all []func()) {
 	m.addTopicAttempts(add)
 	m.addClusterAttempts(add)
 	m.addGroupAttempts(add)
+	m.addShareAttempts(add)
 	m.addTransactionAttempts(add)
 	return all
 }

@@ -49,6 +49,7 @@ func Generate(seed uint64) *Plan {
 	drawFuzzers(rng{world.Stream(seed, "plan: fuzzers")}, plan, f)
 	drawUpgrade(rng{world.Stream(seed, "plan: upgrade")}, plan, t)
 	drawAccess(rng{world.Stream(seed, "plan: access")}, plan)
+	drawQueue(rng{world.Stream(seed, "plan: queue")}, plan, t)
 	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
 	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))

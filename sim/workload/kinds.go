@@ -35,6 +35,9 @@ const (
 	kindWorker   = "handler"
 	kindReplayer = "replayer"
 
+	// kindShareConsumer is a member of a share group, and kindScheduler writes delayed records for it.
+	kindShareConsumer = "sharer"
+	kindScheduler     = "scheduler"
 	// kindAdmin grows, configures, deletes and creates topics.
 	kindAdmin = "admin"
 	// kindInspector sends the requests of Kafka's command-line tools.
@@ -76,6 +79,8 @@ var kinds = []kind{
 	{kindTransactionFuzzer, addedElsewhere, runTransactionFuzzer},
 	{kindWorkerFuzzer, addedElsewhere, runWorkerFuzzer}, // by AddWorkerFuzzer
 	{kindOffsetPoller, generateOffsetPollers, runOffsetPoller},
+	{kindScheduler, addedElsewhere, runScheduler}, // both by AddQueue, since they need a feature level
+	{kindShareConsumer, addedElsewhere, runShareConsumer},
 }
 
 func addedElsewhere(*rand.Rand, *Plan) {}

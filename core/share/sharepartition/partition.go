@@ -246,7 +246,7 @@ func (p *Partition) Holding(member string) inflight.Holding {
 
 // Acquirable is how many records could be acquired now, and about how many bytes they have.
 func (p *Partition) Acquirable() (records, bytes int) {
-	if p.records == nil || p.outdated() {
+	if p.records == nil || p.outdated() || p.store.stored < p.scanner.awaited {
 		return 0, 0
 	}
 	records = p.records.Acquirable()
@@ -254,7 +254,9 @@ func (p *Partition) Acquirable() (records, bytes int) {
 }
 
 // Busy reports that the share-partition has yet to find out what there is to deliver.
-func (p *Partition) Busy() bool { return p.records == nil || p.scanner.scanning || p.scheduled }
+func (p *Partition) Busy() bool {
+	return p.records == nil || p.scanner.scanning || p.scheduled || p.store.stored < p.scanner.awaited
+}
 
 // Congested reports that some records wait for others to be acknowledged.
 func (p *Partition) Congested() bool {

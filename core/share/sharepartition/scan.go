@@ -48,6 +48,8 @@ type scanner struct {
 	paused     string
 	pauseLogAt time.Duration
 
+	// awaited is the ticket of a flush that deliveries wait for.
+	awaited Ticket
 	// logStart is the log start offset that was last acted on.
 	logStart ids.Offset
 	// compacted is the first dirty offset at the last look for compacted records. That look has got to
@@ -178,8 +180,16 @@ func (s *scanner) addFound(found []inflight.Record, _, next ids.Offset) {
 		} else {
 			s.records.Add(r, state, now)
 		}
-	}, s.progress.Remove)
+	}, s.removeUnread)
 	s.next = max(s.next, next) // retention may have passed it during the job
+}
+
+// removeUnread settles offsets whose records had left the log before they were read, so that their keys are unknown. Under
+// order by key nothing is delivered until that is stored: the next leader may still have them, and deliver them out of order.
+func (s *scanner) removeUnread(from, to ids.Offset) {
+	if s.progress.Remove(from, to); s.readWith.OrderByKey {
+		s.awaited = s.Ticket()
+	}
 }
 
 // removeBelow settles what retention has removed, whether or not it had been read.
@@ -189,7 +199,7 @@ func (s *scanner) removeBelow(logStart ids.Offset) {
 		if s.manager.guard.Enabled(vanishedRecordsSettle) {
 			s.records.RemoveBelow(logStart)
 		}
-		s.compare(nil, s.next, logStart, nil, s.progress.Remove)
+		s.compare(nil, s.next, logStart, nil, s.removeUnread)
 	}
 	s.next = max(s.next, logStart)
 }

@@ -53,7 +53,8 @@ type store struct {
 	flushed []func(error)
 	// waiters wait for the next flush.
 	waiters []func(error)
-	// storedAt is when a flush was last committed.
+	// stored is the ticket of the last flush that was committed, at storedAt.
+	stored   Ticket
 	storedAt time.Duration
 	// full says that the coordinator is short of memory.
 	full bool
@@ -210,7 +211,7 @@ func (s *store) write(updates []progress.Update, done func()) {
 	var next func()
 	next = func() {
 		if len(s.updates) == 0 {
-			s.updates, s.storedAt = nil, s.manager.env.Clock.Now()
+			s.updates, s.stored, s.storedAt = nil, ticket, s.manager.env.Clock.Now()
 			s.confirm(ticket)
 			done()
 			return
