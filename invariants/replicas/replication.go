@@ -115,7 +115,7 @@ func (c *Checker) checkOffsets(p *partition, r *replica) *invariants.Violation {
 	// A log that has started over at its high watermark may have no file yet.
 	if !r.mayHaveHoles() && state.HighWatermark > state.LogStartOffset {
 		if difference := p.committed.compare(&r.log, state.HighWatermark, p.Compacted); difference != "" {
-			return p.broken(PromiseAgreement, r.node, "its high watermark is %d, but %s", state.HighWatermark, difference)
+			return p.broken(PromiseAgreement, r.node, "below its high watermark of %d, %s", state.HighWatermark, difference)
 		}
 	}
 	if v := c.checkLogStartOffset(p, r); v != nil || !advanced {
