@@ -60,7 +60,11 @@ func writeToSegment(d segment.Dir, f *Frame) error {
 	}
 	if err == nil {
 		defer file.Release()
-		err = file.WriteAt(f.Position, f.Batches)
+		// A write past the end would leave a hole, and give a segment that was cut short the size that recovery expects of it.
+		var size int64
+		if size, err = file.Size(); err == nil && size >= f.Position {
+			err = file.WriteAt(f.Position, f.Batches)
+		}
 	}
 	return segment.WrapError("replaying the write-ahead log into", name, err)
 }
