@@ -11,6 +11,7 @@
 //	transactions  atomicity, read_committed, the bank workload, exactly-once processing
 //	workers       retries, dead letters and their replay
 //	access        passwords and ACLs
+//	expiry        what has a lifetime goes neither early nor late
 //	errorcodes    each response carries only error codes that real clients expect
 //
 // Others look at it from the inside, which only the simulator can:

@@ -8,8 +8,8 @@
 //     writes (liveness.go).
 //  3. Everything is healed. The clients must finish, and the replicas converge,
 //     within [SettleTime].
-//  4. The clients' histories are checked, every node must shut down cleanly, and
-//     the offline tools are tried on what it leaves (offline.go).
+//  4. The clients' histories are checked, and some clusters grow old or large (aging.go).
+//  5. Every node must shut down cleanly, and the offline tools are tried on what it leaves (offline.go).
 //
 // [Campaign] runs many seeds, and [Safeguards] lists the seeds that show why each
 // of core's rules is needed. The parts are packages of their own, from the bottom up:
@@ -22,6 +22,7 @@
 //	report    draws a run as a web page
 //	watch     shows the checkers each broker after every turn
 //	fault     injects faults, and restarts nodes
+//	aging     takes a cluster through days, to many partitions and to the ends of its counters
 //	timing    times a quiet cluster's answer to one fault
 //
 // Three more build on those: shrink reduces a failing plan, learn plays the
