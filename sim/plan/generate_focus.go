@@ -36,7 +36,7 @@ var focuses = []weighted[*focus]{
 }
 
 var replicationFocus = focus{
-	clients: []weighted[string]{{"producer", 100}, {"watcher", 60}, {"consumer", 25}},
+	clients: []weighted[string]{{"producer", 100}, {"watcher", 60}, {"consumer", 25}, {"inspector", 20}},
 	narrow:  true, paceMs: 70, cachingShare: 0.5,
 	markPrefixes: []string{"replica: ", "meta: "},
 	episodes:     []episode{repeatedFailover, repeatedFailover, repeatedFailover, faultsDuringISRChange, faultsDuringISRChange, faultsDuringISRChange, faultsDuringISRChange, staleFollower, staleFollower, randomFaults, reorderedLinks},
@@ -49,7 +49,7 @@ var replicationFocus = focus{
 }
 
 var recoveryFocus = focus{
-	clients: []weighted[string]{{"producer", 100}, {"watcher", 30}, {"consumer", 25}, {"teller", 15}, {"keeper", 15}, {"admin", 10}},
+	clients: []weighted[string]{{"producer", 100}, {"watcher", 30}, {"consumer", 25}, {"teller", 15}, {"keeper", 15}, {"admin", 10}, {"inspector", 20}},
 	narrow:  true, paceMs: 120, cachingShare: 0.35,
 	kinds:        append([]Kind{PowerLoss, Crash}, dataDirFaults...),
 	markPrefixes: []string{"meta: ", "log: "},

@@ -67,6 +67,7 @@ type process struct {
 	Status
 	// view is kept so that the next turn can reuse its memory.
 	view       core.View
+	metadata   *replicas.Metadata
 	controller ids.Node
 	replicas   []replicas.ReplicaState
 	// What the trace last said, so that it does not repeat itself.
@@ -93,6 +94,9 @@ func New(c *cluster.Cluster, t *terms.Terms, recorder *report.Recorder, violatio
 
 // Status gives what was last seen of a node.
 func (w *Watcher) Status(id ids.Node) Status { return w.processes[id-1].Status }
+
+// Metadata is what the node's latest process has applied, or nil. Each change gives a new pointer.
+func (w *Watcher) Metadata(id ids.Node) *replicas.Metadata { return w.processes[id-1].metadata }
 
 // Controller is the last node to have become the controller in its own view, or ids.NoNode.
 func (w *Watcher) Controller() ids.Node { return w.controller }
@@ -139,6 +143,7 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 			w.countFencings(latest, &metadata)
 			w.checkRules(latest, &metadata)
 		}
+		p.metadata = &metadata
 		w.violation(w.Checker.MetadataApplied(n.ID, metadata))
 	}
 	if view.Voting && p.VotingSince == 0 {

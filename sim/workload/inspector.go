@@ -12,7 +12,10 @@ import (
 
 func generateInspectors(r *rand.Rand, plan *Plan) {
 	if chance(r, 5) {
-		plan.addClient(r, Client{Kind: kindInspector, Topics: plan.permanentTopics(), PaceMs: oneOf(r, 100, 300)})
+		plan.addClient(r, Client{Kind: kindInspector, Topics: plan.permanentTopics(), PaceMs: oneOf(r, 50, 100, 300)})
+		if topic := &plan.Topics[0]; topic.Settings == nil && chance(r, 2) {
+			topic.Settings = map[string]string{"retention.bytes": "1000000000"} // It is never reached, and lets the inspector delete records.
+		}
 	}
 }
 
@@ -28,7 +31,7 @@ func runInspector(proc *process) {
 		if proc.Metadata.Refresh(p.Topic) != nil || proc.Metadata.Leader(p).Address == "" {
 			continue
 		}
-		oneOf(proc.Rand(), proc.searchByTime, proc.searchByTime, proc.describeProducers, proc.deleteRecords, proc.describeGroups, proc.describeTransactions)(p)
+		oneOf(proc.Rand(), proc.searchByTime, proc.searchByTime, proc.describeProducers, proc.deleteRecords, proc.deleteRecords, proc.describeCluster, proc.describeGroups, proc.describeTransactions)(p)
 	}
 }
 

@@ -1,0 +1,30 @@
+package replicas
+
+import (
+	"quipu/core/base/ids"
+	"quipu/invariants/disklog"
+)
+
+// Log is what the checker knows of a partition, and of one node's replica of it.
+type Log struct {
+	*PartitionState
+	// Committed has the batches that have been below a high watermark, and End is the highest of those.
+	Committed []disklog.Batch
+	End       ids.Offset
+	// HighestStart is the highest log start offset that any replica has had.
+	HighestStart ids.Offset
+	// Replica is what the node last believed. It is zero while the node is down, and has no WaitsFor.
+	Replica ReplicaState
+}
+
+// IntactLog returns a partition's log, unless that is deleted or has been allowed to lose records,
+// or the node has no replica of it or has a damaged one.
+func (c *Checker) IntactLog(node ids.Node, id ids.Partition) (log Log, ok bool) {
+	p := c.partitions[id]
+	if p == nil || p.undetectableLoss || p.allowedLossEpoch != ids.NoEpoch || p.replicas[node] == nil || p.replicas[node].damagedSinceWhole {
+		return log, false
+	}
+	log = Log{PartitionState: &p.PartitionState, Committed: p.committed.batches, End: p.committed.end, HighestStart: p.logStartOffset, Replica: p.replicas[node].state}
+	log.Replica.WaitsFor = nil
+	return log, true
+}
