@@ -66,6 +66,8 @@ func testLog(t *tester) {
 		oneOf(t, l.produce, l.deleteRecords, l.produceIdempotent)()
 		t.restart()
 		l.learnLeaders()
+	} else if t.chance(2) {
+		l.changeUnderMinISR()
 	}
 	t.takeSteps(14, append(l.readSteps(), step{10, l.produceIdempotent}, step{3, l.transact}, step{2, l.expire})...)
 	l.checkFiles()

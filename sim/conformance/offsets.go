@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -171,4 +172,29 @@ func (p *partition) advanceStart(offset int64) int64 {
 		p.rolledBySize = p.end
 	}
 	return p.start
+}
+
+// changeUnderMinISR stops the follower, which stays eligible to lead (KIP-966). Since it would undo them, the leader
+// must not report a write or a deletion as done. Once the follower is back, the deletion holds.
+func (l *logTest) changeUnderMinISR() {
+	p := l.anyPartition()
+	if len(l.replicas) == 1 || p.start == p.end {
+		return
+	}
+	follower := l.node(l.replicas[1-slices.Index(l.replicas, p.leader)])
+	l.stopNode(follower)
+	l.settle()
+	l.learnLeaders()
+	w := l.newWrite(p, l.newBatch())
+	w.refusal = kerr.NotEnoughReplicas
+	l.sendWrites(produceRequest(l.version(kmsg.Produce), -1, []write{w}), []write{w})
+	l.conn(p.leader).expectTimeout(&kmsg.DeleteRecordsRequest{TimeoutMillis: 1000, Topics: []kmsg.DeleteRecordsRequestTopic{{
+		Topic: logTopic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Partition: p.index, Offset: p.start + 1}},
+	}}}, time.Second, &kmsg.DeleteRecordsResponse{Topics: []kmsg.DeleteRecordsResponseTopic{{
+		Topic: logTopic, Partitions: []kmsg.DeleteRecordsResponseTopicPartition{{Partition: p.index, LowWatermark: -1, ErrorCode: kerr.RequestTimedOut.Code}},
+	}}})
+	l.startNode(follower)
+	l.settle()
+	l.learnLeaders()
+	l.deleteBelow(l.targetOf(p), p.start+1)
 }

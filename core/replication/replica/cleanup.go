@@ -41,7 +41,7 @@ func newCleanup(l *Leader) cleanup {
 }
 
 // DeleteRecords advances the log start offset to an offset at or below the high watermark
-// (KIP-107). It completes the waiter when no in-sync replica can show the records again.
+// (KIP-107). It completes the waiter when no electable replica can show the records again.
 func (l *Leader) DeleteRecords(offset ids.Offset, deadline time.Duration, waiter Waiter) {
 	l.cleanup.promisedLogStart = max(l.cleanup.promisedLogStart, offset)
 	l.purgatory.add(untilDeleted, delayedOperation{offset: offset, deadline: deadline, waiter: waiter})
@@ -67,7 +67,10 @@ func (c *cleanup) update() {
 		r.log.SetMinFirstDirtyOffset(minFirstDirty)
 		l.publishOffsets()
 	}
-	l.purgatory.completeUpTo(untilDeleted, lowWatermark)
+	// Under the minimum ISR, a replica outside it may be elected (KIP-966), and would show the records again.
+	if !r.underMinISR() {
+		l.purgatory.completeUpTo(untilDeleted, lowWatermark)
+	}
 }
 
 func (c *cleanup) recordFetch(follower int, firstDirtyOffset ids.Offset) {
