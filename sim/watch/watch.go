@@ -9,6 +9,7 @@ import (
 	"quipu/core/base/ids"
 	"quipu/invariants"
 	"quipu/invariants/consensus"
+	"quipu/invariants/coordinators"
 	"quipu/invariants/disklog"
 	"quipu/invariants/elections"
 	"quipu/invariants/replicas"
@@ -26,6 +27,10 @@ type Watcher struct {
 	Terms *terms.Terms
 	// Raft has seen each Raft message, and each entry that a node has applied.
 	Raft *consensus.Checker
+	// Coordinators has seen each request to a coordinator, and each answer.
+	Coordinators *coordinators.Checker
+	// Administrator is the user that ACLs deny nothing, if the nodes authenticate.
+	Administrator string
 	// OnRegistered is called when a node's process is first seen registered with the controller.
 	OnRegistered func(ids.Node)
 
@@ -67,6 +72,7 @@ type process struct {
 	Status
 	// view is kept so that the next turn can reuse its memory.
 	view       core.View
+	metadata   *replicas.Metadata
 	controller ids.Node
 	replicas   []replicas.ReplicaState
 	// What the trace last said, so that it does not repeat itself.
@@ -87,12 +93,16 @@ func New(c *cluster.Cluster, t *terms.Terms, recorder *report.Recorder, violatio
 	}
 	w.Checker, w.rules, w.fencings = replicas.NewChecker(disks), elections.NewChecker(t), map[ids.Node]int{}
 	w.watchRaft(c)
+	w.watchCoordinators(c)
 	w.checkTimeouts(&c.Nodes[0].Settings)
 	return w
 }
 
 // Status gives what was last seen of a node.
 func (w *Watcher) Status(id ids.Node) Status { return w.processes[id-1].Status }
+
+// Metadata is what the node's latest process has applied, or nil. Each change gives a new pointer.
+func (w *Watcher) Metadata(id ids.Node) *replicas.Metadata { return w.processes[id-1].metadata }
 
 // Controller is the last node to have become the controller in its own view, or ids.NoNode.
 func (w *Watcher) Controller() ids.Node { return w.controller }
@@ -104,6 +114,7 @@ func (w *Watcher) Counts() Counts { return w.counts }
 func (w *Watcher) ProcessStarted(n *cluster.Node) {
 	w.processes[n.ID-1] = process{tracedReplicas: map[ids.Partition]tracedReplica{}, tracedMarks: map[*guard.Mark]time.Duration{}}
 	w.Raft.NodeStarted(n.ID)
+	w.Coordinators.ProcessStarted(n.ID)
 	w.world.Tracef(n.Name(), "starts")
 }
 
@@ -139,7 +150,9 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 			w.countFencings(latest, &metadata)
 			w.checkRules(latest, &metadata)
 		}
+		p.metadata = &metadata
 		w.violation(w.Checker.MetadataApplied(n.ID, metadata))
+		w.Coordinators.MetadataApplied(n.ID, metadata)
 	}
 	if view.Voting && p.VotingSince == 0 {
 		p.VotingSince = view.Applied
@@ -155,6 +168,7 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 		w.RecordNode(n)
 	}
 	w.violation(w.Checker.ObserveReplicas(n.ID, n.Wall(), p.replicas))
+	w.violation(w.Coordinators.TurnEnded(n.ID, w.world.Now(), n.Wall(), p.replicas))
 }
 
 // Fencings counts how often a node has been fenced.
