@@ -8,12 +8,15 @@ import (
 	"testing"
 
 	"quipu/core/api/produce"
+	"quipu/core/api/sharefetch"
 	"quipu/core/base/settings"
 	"quipu/core/cluster/image"
 	"quipu/core/coordinator/group/grouprecord"
 	"quipu/core/coordinator/group/membership"
 	"quipu/core/protocol/auth"
 	"quipu/core/protocol/wire"
+	"quipu/core/share/inflight"
+	"quipu/core/share/sharepartition"
 	"quipu/core/storage/decompress"
 	"quipu/core/storage/producerstate"
 	"quipu/core/storage/record"
@@ -57,6 +60,13 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Users in a cluster; ACLs":            image.MaxACLs,
 		"A user's name":                       auth.MaxUserBytes,
 		"An ACL's principal, or its resource": auth.MaxNameBytes,
+		"Members of a share group":            node.ShareMaxSize,
+		"Share sessions":                      sharefetch.MaxSessionPartitions,
+		"Pairs of a share group":              sharepartition.MaxPartitions,
+		"Records that wait in one":            node.SharePartitionMaxWaiting,
+		"Records that wait on a node":         node.ShareMaxWaiting,
+		"Stretches of":                        sharepartition.MaxPages,
+		"Dead letters that wait":              inflight.MaxLetters,
 		"Open segments":                       segment.MaxOpenFiles,
 	} {
 		_, rest, _ := strings.Cut(string(page), "\n| "+what)

@@ -53,6 +53,11 @@ func (l locked) plausible(key kmsg.Key, version int16) kmsg.Request {
 	switch r := request.(type) {
 	case *kmsg.FetchRequest:
 		r.SessionEpoch, r.ForgottenTopics = -1, nil
+	case *kmsg.ShareFetchRequest:
+		r.GroupID, r.MemberID, r.ShareSessionEpoch, r.ShareAcquireMode, r.IsRenewAck = new("t"), new("t"), 0, 0, false
+		r.MaxRecords, r.MaxBytes, r.ForgottenTopicsData, r.Topics[0].Partitions[0].AcknowledgementBatches = 1, 1, nil, nil
+	case *kmsg.ShareAcknowledgeRequest:
+		r.GroupID = new("t")
 	case *kmsg.WriteTxnMarkersRequest:
 		r.Markers[0].Committed = false
 	case *kmsg.MetadataRequest:
@@ -169,6 +174,11 @@ func needed() map[kmsg.Key][]auth.ACL {
 		kmsg.AddOffsetsToTxn, kmsg.TxnOffsetCommit)
 	add(auth.Describe, group, kmsg.FindCoordinator, kmsg.OffsetFetch, kmsg.DescribeGroups, kmsg.ConsumerGroupDescribe, kmsg.ListGroups)
 	add(auth.Delete, group, kmsg.OffsetDelete, kmsg.DeleteGroups)
+	add(auth.Read, group, kmsg.ShareGroupHeartbeat, kmsg.ShareFetch, kmsg.ShareAcknowledge, kmsg.AlterShareGroupOffsets)
+	add(auth.Describe, group, kmsg.ShareGroupDescribe, kmsg.DescribeShareGroupOffsets)
+	add(auth.Delete, group, kmsg.DeleteShareGroupOffsets)
+	add(auth.Read, topic, kmsg.ShareFetch, kmsg.AlterShareGroupOffsets, kmsg.DeleteShareGroupOffsets)
+	add(auth.Describe, topic, kmsg.ShareGroupHeartbeat, kmsg.DescribeShareGroupOffsets)
 	add(auth.Write, transaction, kmsg.Produce, kmsg.InitProducerID, kmsg.AddPartitionsToTxn, kmsg.AddOffsetsToTxn, kmsg.TxnOffsetCommit, kmsg.EndTxn)
 	add(auth.Describe, transaction, kmsg.DescribeTransactions, kmsg.ListTransactions)
 	add(auth.Describe, auth.Cluster, kmsg.DescribeCluster, kmsg.DescribeACLs, kmsg.DescribeUserSCRAMCredentials, kmsg.ListPartitionReassignments,

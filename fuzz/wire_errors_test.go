@@ -139,10 +139,10 @@ func TestARequestThatIsNotServedIsLoggedAtABoundedRate(t *testing.T) {
 	}
 	for range 5 {
 		send("telegraf", 3, &kmsg.FetchRequest{})
-		send("sharer", 1, &kmsg.ShareFetchRequest{})
+		send("streams", 0, &kmsg.StreamsGroupHeartbeatRequest{})
 		send("future", 99, &kmsg.MetadataRequest{})
 	}
-	for _, want := range []string{"api=Fetch version=3 served=4 to 18", "client=telegraf remote=", "api=ShareFetch version=1 served=none", "api=Metadata version=99"} {
+	for _, want := range []string{"api=Fetch version=3 served=4 to 18", "client=telegraf remote=", "api=StreamsGroupHeartbeat version=0 served=none", "api=Metadata version=99"} {
 		if len(*lines) != 3 || !slices.ContainsFunc(*lines, func(line string) bool { return strings.Contains(line, want) }) {
 			t.Errorf("want three lines, and %q in one: %q", want, *lines)
 		}
