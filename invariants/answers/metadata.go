@@ -102,7 +102,8 @@ func (x *Exchange) judgeReassignments(response *kmsg.ListPartitionReassignmentsR
 	x.judged = true
 	for _, p := range x.metadata.Partitions {
 		told, isListed := listed[p.Name]
-		if isListed != (p.To != nil) || isListed && !(same(told.Replicas, p.Replicas) && same(told.AddingReplicas, without(p.To, p.From)) && same(told.RemovingReplicas, without(p.Replicas, p.To))) {
+		agrees := same(told.Replicas, p.Replicas) && same(told.AddingReplicas, without(p.To, p.From)) && same(told.RemovingReplicas, without(p.Replicas, p.To))
+		if isListed != (p.To != nil) || isListed && !agrees {
 			return x.misdescribes("lists %s (%t) as adding %v and removing %v of %v, and it has the replicas %v on the way from %v to %v",
 				p.Name, isListed, told.AddingReplicas, told.RemovingReplicas, told.Replicas, p.Replicas, p.From, p.To)
 		}

@@ -206,10 +206,10 @@ func (t *tester) createTopic(name string, partitions int, replicas []int32, conf
 	return t.image().Topic(name).ID
 }
 
-// setTopicConfig sets one config, on every node by the time it returns.
-func (t *tester) setTopicConfig(topic, name string, value int64) {
+// setLogConfig sets one config of [logTopic], on every node by the time it returns.
+func (t *tester) setLogConfig(name string, value int64) {
 	t.anyConn().mustSucceed(&kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
-		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic,
+		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: logTopic,
 		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Value: new(strconv.FormatInt(value, 10))}},
 	}}})
 	t.settle()

@@ -37,8 +37,8 @@ func (l *logTest) compactByAge() {
 			p.firstDirty = s.next
 		}
 	}
-	l.setTopicConfig(logTopic, "min.compaction.lag.ms", 0)
-	l.setTopicConfig(logTopic, "max.compaction.lag.ms", checkInterval)
+	l.setLogConfig("min.compaction.lag.ms", 0)
+	l.setLogConfig("max.compaction.lag.ms", checkInterval)
 	l.Sleep(6 * dueTime)
 	for _, p := range l.partitions {
 		l.readCompacted(p)
@@ -56,9 +56,9 @@ func (l *logTest) compact() {
 	for _, p := range l.partitions {
 		p.firstDirty = l.compactedBelow(p, lag)
 	}
-	l.setTopicConfig(logTopic, "min.compaction.lag.ms", lag)
+	l.setLogConfig("min.compaction.lag.ms", lag)
 	l.Sleep(5 * dueTime) // A tombstone goes in a later pass than the one that meets it, and a marker later still.
-	l.setTopicConfig(logTopic, "min.compaction.lag.ms", neverCompact)
+	l.setLogConfig("min.compaction.lag.ms", neverCompact)
 	for _, p := range l.partitions {
 		l.readCompacted(p)
 	}

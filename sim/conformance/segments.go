@@ -61,7 +61,7 @@ func (l *logTest) checkFiles() {
 func (l *logTest) rollByAge() {
 	const age = 300
 	p := l.anyPartition()
-	l.setTopicConfig(logTopic, "segment.ms", age)
+	l.setLogConfig("segment.ms", age)
 	l.Sleep(age*time.Millisecond + dueTime)
 	base := p.end
 	l.produceOne(p)
@@ -70,7 +70,7 @@ func (l *logTest) rollByAge() {
 		l.fail(PromiseDue, "under segment.ms=%d, the active segment of partition %d should begin with the one recent batch, at offset %d, and the segments are %+v", age, p.index, base, segments)
 	}
 	l.Sleep(age * time.Millisecond)
-	l.setTopicConfig(logTopic, "segment.ms", 24*hour)
+	l.setLogConfig("segment.ms", 24*hour)
 	for _, q := range l.partitions {
 		q.rolledBySize = q.end
 	}
@@ -93,9 +93,9 @@ func (l *logTest) expire() {
 		name, value = "retention.ms", max(l.Wall()-kept[0].greatestTimestamp+oneOf[int64](l.tester, -1, 1)*timeStep/2, timeStep)
 	}
 	since := l.Wall()
-	l.setTopicConfig(logTopic, name, value)
+	l.setLogConfig(name, value)
 	l.Sleep(dueTime)
-	l.setTopicConfig(logTopic, name, -1)
+	l.setLogConfig(name, -1)
 	for _, q := range l.partitions {
 		least, most := q.start, q.start
 		if l.configs["cleanup.policy"] == "delete" {
