@@ -10,6 +10,7 @@
 //	groups        consumer groups: one owner for a partition, fencing, committed offsets
 //	transactions  atomicity, read_committed, the bank workload, exactly-once processing
 //	workers       retries, dead letters and their replay
+//	queues        share groups: locks, order by key, delays and dead letters
 //	access        passwords and ACLs
 //	expiry        what has a lifetime goes neither early nor late
 //	errorcodes    each response carries only error codes that real clients expect

@@ -111,7 +111,7 @@ func TestProduceRefusesATimeThatDoesNotParseOrIsPastRetention(t *testing.T) {
 }
 
 func TestADeadLetterWaitsForItsHoldersRightsAndTheNextLeaderFinishesIt(t *testing.T) {
-	q := startQueue(t, []string{"sasl.enabled.mechanisms=SCRAM-SHA-256"})
+	q := startQueue(t, []string{"sasl.enabled.mechanisms=PLAIN"})
 	logged := q.Logged("User:bob, who last held the record, lacks the")
 	q.set("share.ordering=key")
 	q.produce("aab", []byte("value"))

@@ -44,8 +44,8 @@ type Shares struct {
 	DeadLetterPrefix                          string
 	AutoCreateDeadLetterTopics                bool
 
-	// shareMin and shareMax bound each group's own settings.
-	shareMin, shareMax Share
+	// ShareMin and ShareMax bound each group's own settings.
+	ShareMin, ShareMax Share
 }
 
 const (
@@ -127,9 +127,9 @@ func parseOffsetReset(text string) (reset OffsetReset, ok bool) {
 
 // shareBound makes the row of one of the bounds on a group's setting.
 func shareBound(end, name string, values Values, byDefault string, field func(*Share) any) row[Node] {
-	bounds, word := func(n *Node) *Share { return &n.shareMin }, "least"
+	bounds, word := func(n *Node) *Share { return &n.ShareMin }, "least"
 	if end == "max" {
-		bounds, word = func(n *Node) *Share { return &n.shareMax }, "most"
+		bounds, word = func(n *Node) *Share { return &n.ShareMax }, "most"
 	}
 	return honoured("group.share."+end+"."+name, values, byDefault, func(n *Node) any { return field(bounds(n)) }, "The "+word+" that a group's share."+name+" can be.")
 }
@@ -164,10 +164,10 @@ var shareNodeRows = []row[Node]{
 func (n *Node) shareConflicts(s *Share, prefix string) (problems Problems) {
 	within := func(name string, value func(*Share) int64) {
 		own, least, most := prefix+"share."+name, "group.share.min."+name, "group.share.max."+name
-		if value(s) < value(&n.shareMin) {
-			problems.Add(fmt.Errorf("%s (%d) must not be below %s (%d)", own, value(s), least, value(&n.shareMin)), own, least)
-		} else if value(s) > value(&n.shareMax) {
-			problems.Add(fmt.Errorf("%s (%d) must not be above %s (%d)", own, value(s), most, value(&n.shareMax)), own, most)
+		if value(s) < value(&n.ShareMin) {
+			problems.Add(fmt.Errorf("%s (%d) must not be below %s (%d)", own, value(s), least, value(&n.ShareMin)), own, least)
+		} else if value(s) > value(&n.ShareMax) {
+			problems.Add(fmt.Errorf("%s (%d) must not be above %s (%d)", own, value(s), most, value(&n.ShareMax)), own, most)
 		}
 	}
 	within("session.timeout.ms", func(s *Share) int64 { return s.SessionTimeout.Milliseconds() })

@@ -54,6 +54,14 @@ func (w *letterWriter) advance(now inflight.Time) {
 	w.writeNext()
 }
 
+// nextAdvance is how long advance can be put off.
+func (w *letterWriter) nextAdvance(now time.Duration) time.Duration {
+	if w.failed == 0 || w.trying {
+		return tick
+	}
+	return max(w.retryAt-now, 0)
+}
+
 // writeNext tries the first letters of the round, as far as the same member held them.
 func (w *letterWriter) writeNext() {
 	if w.trying = len(w.taken) > 0; !w.trying || w.Err() != nil {

@@ -125,7 +125,7 @@ func (p *Partition) advance() {
 		size := p.records.Census().All
 		p.manager.records, p.counted = p.manager.records+size-p.counted, size
 		if size > 0 || p.scanner.needsTick() {
-			next = p.records.NextAdvance(now, tick)
+			next = min(p.records.NextAdvance(now, tick), p.letters.nextAdvance(now.Now))
 		}
 	}
 	if next < idleTime || p.watchers.Len() == 0 {
