@@ -243,7 +243,10 @@ func (m *Machine[R, O]) completeReleases(step *Step[R, O]) {
 func (m *Machine[R, O]) stepIsolated(step *Step[R, O], now time.Duration) bool {
 	if i := slices.IndexFunc(m.partitions, func(ps *partitionState[R, O]) bool { return ps.attemptAnnounced }); i >= 0 {
 		// The commit that announces this attempt also clears every earlier announcement.
-		if ps := m.partitions[i]; ps.run == nil && !ps.commitUnconfirmed && ps.stored == ps.checkpoint() {
+		// A partition that has been assigned again since may have brought one of its own, and needs another commit.
+		ps := m.partitions[i]
+		alone := !slices.ContainsFunc(m.partitions, func(other *partitionState[R, O]) bool { return other != ps && other.storedAsRunning() })
+		if alone && ps.run == nil && !ps.commitUnconfirmed && ps.stored == ps.checkpoint() {
 			m.startRun(step, ps, &Run[R]{Records: ps.queue[:1:1], Attempt: ps.attempts, Isolated: true}, now)
 		}
 		return true

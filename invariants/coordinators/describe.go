@@ -261,8 +261,8 @@ func (c *Checker) judgeFindCoordinator(call *Call, r *kmsg.FindCoordinatorReques
 		if call.topics.named(topic).partitions > 0 {
 			leader = partitionState(call.metadata, shardFor(shards, keys[i]).id).Leader
 		}
-		// A node that has stepped down knows that before its metadata does.
-		if unknown := leader == ids.NoNode || leader == call.node.id && !isLeading(call, shardFor(shards, keys[i])); unknown && f.ErrorCode == kerr.CoordinatorNotAvailable.Code && f.Key == keys[i] {
+		// A node that is cut off, or has stepped down, does not name itself.
+		if unknown := leader == ids.NoNode || leader == call.node.id; unknown && f.ErrorCode == kerr.CoordinatorNotAvailable.Code && f.Key == keys[i] {
 			continue
 		}
 		if leader == ids.NoNode || f.ErrorCode != 0 || f.Key != keys[i] || f.NodeID != int32(leader) || net.JoinHostPort(f.Host, strconv.Itoa(int(f.Port))) != c.nodes[leader].address {
@@ -270,10 +270,4 @@ func (c *Checker) judgeFindCoordinator(call *Call, r *kmsg.FindCoordinatorReques
 		}
 	}
 	return ""
-}
-
-// isLeading reports whether a node has led a shard for all the time that a call was open.
-func isLeading(call *Call, s *shard) bool {
-	l := s.latest[call.node.id]
-	return l != nil && !l.ended() && l.first <= call.turn
 }

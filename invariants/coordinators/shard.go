@@ -17,6 +17,8 @@ type partitionLog struct {
 	id   ids.Partition
 	name string
 	next ids.Offset
+	// lastEpoch is the leader epoch of the last batch.
+	lastEpoch ids.LeaderEpoch
 	// gap says that the committed log lacks batches, which a fault took before they were seen. Nothing is concluded from it then.
 	gap bool
 	// shard is nil unless the partition is a coordinator's.
@@ -156,7 +158,7 @@ func (c *Checker) followShard(n *node, s *shard, state *replicas.ReplicaState) {
 // readCommitted goes through the batches that a partition has committed since the last call.
 func (c *Checker) readCommitted(log *partitionLog) {
 	for _, b := range disklog.From(c.logs.CommittedLog(log.id), log.next) {
-		log.gap, log.next = log.gap || b.BaseOffset > log.next, b.NextOffset
+		log.gap, log.next, log.lastEpoch = log.gap || b.BaseOffset > log.next, b.NextOffset, b.LeaderEpoch
 		if b.Transactional() {
 			c.applyTransactionalBatch(log, b)
 		}

@@ -8,8 +8,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"quipu/core/base/ids"
 )
 
 // A timer is started inside the broker, at a moment that cannot be seen. So each has two bounds. It began no sooner
@@ -53,8 +51,9 @@ type memberTimes struct {
 	renewedBy       *leadership
 	// revocation runs while it has partitions to revoke.
 	revocation span
-	// mayHaveSynced is the last generation in which it may have sent SyncGroup, and synced the last in which it got an assignment.
+	// mayHaveSynced is the last generation in which it may have sent SyncGroup, and synced the last in which it got an assignment, from syncedBy.
 	mayHaveSynced, synced int32
+	syncedBy              *leadership
 	// A classic member of a consumer group owes a JoinGroup or a SyncGroup. mayOwe says that it may, since a time after
 	// owesAfter. If owesBefore is not 0, it certainly does, since a time before that.
 	mayOwe                bool
@@ -85,7 +84,7 @@ func (w *groupWrite) noteTimes(key groupKey) {
 		return
 	}
 	if old == nil {
-		log.times[m.id] = &memberTimes{committed: w.now, renewed: earliest, renewedBy: w.by, mayHaveSynced: g.Epoch, synced: -1, mayOwe: true, owesAfter: earliest}
+		log.times[m.id] = &memberTimes{committed: w.now, renewed: earliest, renewedBy: w.by, mayHaveSynced: g.Epoch}
 		if w.first.isEmpty() && len(before.members) == 0 && len(w.removed) == 0 && !m.inConsumerGroup {
 			log.phase.firstTimeout = m.RebalanceTimeout
 		}
@@ -176,13 +175,17 @@ func (w *groupWrite) whyNotTimedOut(m *member) string {
 		renewed = t.renewed
 	}
 	session, known := w.sessionTimeout(w.log, m)
+	synced, mayOwe, owesAfter := t.synced == w.before.Epoch, t.mayOwe, t.owesAfter
+	if t.syncedBy != w.by { // What another coordinator has heard says nothing of this one's timers.
+		synced, mayOwe, owesAfter = false, true, 0
+	}
 	joining, syncing := &w.log.phase, w.endedPhase
 	switch {
 	case !known || passed(renewed, session) && !w.isHeld(m):
 	case m.inConsumerGroup && len(m.revoking) > 0 && passed(t.revocation.after, t.revocation.shortest):
-	case m.inConsumerGroup && m.Classic != nil && (t.mayOwe || w.hasCallFrom(m)) && passed(t.owesAfter, m.RebalanceTimeout):
+	case m.inConsumerGroup && m.Classic != nil && (mayOwe || w.hasCallFrom(m)) && passed(owesAfter, m.RebalanceTimeout):
 	case !m.inConsumerGroup && m.Instance == nil && passed(joining.after, joining.leastTimeout(w.before)) && !w.isHeld(m):
-	case !m.inConsumerGroup && syncing != nil && t.synced != w.before.Epoch && passed(syncing.after, syncing.leastTimeout(w.before)):
+	case !m.inConsumerGroup && syncing != nil && !synced && passed(syncing.after, syncing.leastTimeout(w.before)):
 	default:
 		return fmt.Sprintf("its session of %v was renewed at %v or later, and its rebalance timeout is %v", session, renewed, m.RebalanceTimeout)
 	}
@@ -255,8 +258,11 @@ func (c *Checker) noteActivity(log *groupLog, call *Call) {
 			answer, _ := call.Response.(*kmsg.SyncGroupResponse)
 			synced := answer != nil && answer.ErrorCode == 0
 			renews(synced)
-			if t.mayHaveSynced, t.owesBefore = max(t.mayHaveSynced, r.Generation), 0; synced && !l.ended() && l.epoch == log.shard.highestEpoch() {
-				t.synced = r.Generation
+			if t.mayHaveSynced, t.owesBefore = max(t.mayHaveSynced, r.Generation), 0; synced && !l.ended() {
+				if t.syncedBy != l {
+					t.mayOwe, t.owesAfter = true, 0
+				}
+				t.synced, t.syncedBy = r.Generation, l
 				if !call.overlapped && m.inConsumerGroup {
 					t.mayOwe, t.owesAfter = len(log.calls) > 1, call.arrived
 				}
@@ -277,13 +283,6 @@ func (c *Checker) noteActivity(log *groupLog, call *Call) {
 	}
 }
 
-func (s *shard) highestEpoch() (highest ids.LeaderEpoch) {
-	for _, l := range s.latest {
-		highest = max(highest, l.epoch)
-	}
-	return highest
-}
-
 // noteAllCommitted follows an answer which shows that a coordinator has committed all that it had
 // decided when the call arrived. Every timer that was due at its last turn before that has had its effect.
 func (c *Checker) noteAllCommitted(s *shard, l *leadership, call *Call) {
@@ -296,7 +295,9 @@ func (c *Checker) noteAllCommitted(s *shard, l *leadership, call *Call) {
 	for _, log := range s.withMembers {
 		log.calls = slices.DeleteFunc(log.calls, func(old *Call) bool {
 			_, transactional := old.Request.(*kmsg.TxnOffsetCommitRequest)
-			return old.closed && old.closedTurn <= call.turn && old.closedEpoch <= l.epoch && !transactional
+			// An earlier leader can be elected again, and commit its tail, until a later one has committed a batch.
+			over := old.closedEpoch == l.epoch || old.closedEpoch < s.lastEpoch
+			return old.closed && old.closedTurn <= call.turn && over && !transactional
 		})
 		if late := c.whatIsOverdue(log, l, call.previousTurnAt); late != "" {
 			c.broken(PromiseTimeouts, "group %q on node %d, which has led %s since %v and has committed all that it had decided by %v: %s",
