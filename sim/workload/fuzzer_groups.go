@@ -84,7 +84,10 @@ func (m *fuzzedMember) subscribe() {
 	m.protocols = sometimes(m.fuzzer, 3, []string{"range", "own"}, []string{"own", "range"}, []string{"own", "range"}, []string{"range"}, []string{"own"}, []string{"other", "range", "range"})
 	if !m.shared.alike {
 		m.topics = append(some(m.fuzzer, m.topics...), some(m.fuzzer, "absent")...)
-		m.regex = sometimes(m.fuzzer, 3, nil, new("topic-.*"), new("topic"), new("opic-1|__c.*s"), new("topic|topic-1"), new(""))
+		m.regex = sometimes(m.fuzzer, 2, nil, new("topic-.*"), new("opic-.*|__cons"), new("opic-.*|__cons"), new("topic|topic-1"), new(""))
+	}
+	if m.regex != nil && !m.classic && chance(m.r, 2) {
+		m.topics = []string{} // The pattern alone then decides.
 	}
 }
 
