@@ -72,7 +72,6 @@ var statements = map[string]string{
 	"store-every-accept":            "An acknowledgement is answered only once it is committed.",
 	"vanished-records-settle":       "A waiting record that has left the log is settled and counted, and frees its key.",
 	"dead-letter-is-a-stored-state": "A record that is given up waits until its dead letter is committed.",
-	"fence-share-state-on-load":     "A leader that loads a share group's state fences the writes and the deliveries of all before it.",
 }
 
 // storedSeeds is what [WriteSeeds] last wrote.

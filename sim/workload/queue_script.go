@@ -32,6 +32,7 @@ func runQueueScript(proc *process) {
 		if !slices.Contains(s.allowed, d.Offset) {
 			proc.ReportBadResponse("%s got %v, while only %v were due and first of their keys", name, d, s.allowed)
 		}
+		s.acceptAsStranger(d.Offset)
 		return queues.Accept, false
 	})
 	proc.Admin.EnsureTopic(name, 1, 1, map[string]string{"write.caching": "false"})
@@ -67,6 +68,22 @@ func (s *queueScript) produce() bool {
 	batch := producer.Add(s.partition, records)
 	producer.Flush()
 	return batch.Err == nil && batch.PossibleAppends == 1
+}
+
+// acceptAsStranger does what a member does whose lock has passed to another, and must be refused.
+func (s *queueScript) acceptAsStranger(offset int64) {
+	address := s.Metadata.Leader(s.partition).Address
+	if address == "" {
+		return
+	}
+	stranger := client.NewShareSession(s.Client, s.queue.Group, address)
+	if _, err := stranger.Fetch(nil, nil, client.ShareFetchOptions{MaxRecords: 1, MaxBytes: 1}); err != nil {
+		return
+	}
+	ack := &client.ShareAck{Partition: s.partition, Offset: offset, Type: int8(queues.Accept)}
+	if stranger.Acknowledge([]*client.ShareAck{ack}, true); ack.Err == nil {
+		s.ReportBadResponse("%s has accepted offset %d of %v, which was delivered to another member", s.Name(), offset, s.partition)
+	}
 }
 
 // figures are what a description must say of the script's partition.

@@ -25,10 +25,6 @@ const (
 	lettersInterval = 2 * time.Second
 )
 
-// A leader that has been deposed goes on taking acknowledgements until it hears so. If its writes
-// counted after its successor has loaded the state, the successor would deliver accepted records again.
-var fenceOnLoad = guard.NewRule(68, "fence-share-state-on-load", "apache/kafka#17580")
-
 var markRepeatedWrite = guard.NewMark("group: a share-partition's write is repeated")
 
 // storedHead is a partition's own record.
@@ -160,9 +156,9 @@ func (g *Group) Load(p ids.Partition, epoch ids.LeaderEpoch) (*share.Response, e
 		}
 	}
 	s := g.states[p]
-	if s.LeaderEpoch = epoch; g.host.Guard.Enabled(fenceOnLoad) {
-		s.Token, s.Sequence = g.host.Env.Rand.Uint64(), 0
-	}
+	// A leader that has been deposed goes on taking acknowledgements until it hears so. If its writes counted
+	// after this load, its successor would deliver accepted records again (apache/kafka#17580).
+	s.LeaderEpoch, s.Token, s.Sequence = epoch, g.host.Env.Rand.Uint64(), 0
 	g.host.Writer.Write(g.headKey(p).Record(s.storedHead))
 	state := &progress.Update{Head: s.Head}
 	for _, number := range slices.Sorted(maps.Keys(s.pages)) {
@@ -187,7 +183,6 @@ func (g *Group) Write(request *share.Request) error {
 	}
 	s := g.states[p]
 	switch {
-	case g.host.Guard.DisabledBySimulator(fenceOnLoad):
 	case request.Sequence <= s.Sequence:
 		g.host.Guard.Cover(markRepeatedWrite)
 		return nil
