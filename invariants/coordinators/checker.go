@@ -60,6 +60,8 @@ type Checker struct {
 	// ownSettings has the groups that a client has tried to configure, whose timeouts are then unknown.
 	ownSettings map[string]bool
 	producers   map[int64]*producer
+	// filledDisks has the nodes whose disks have ever been full.
+	filledDisks map[ids.Node]bool
 	// deferred are the checks that must wait until all of a turn's batches have been read.
 	deferred  []func()
 	violation *invariants.Violation
@@ -87,7 +89,7 @@ const longestIdle = 20 * time.Millisecond
 func New(t *terms.Terms, logs Logs, addresses map[ids.Node]string) *Checker {
 	c := &Checker{
 		Judged: map[kmsg.Key]int{}, terms: t, logs: logs, nodes: map[ids.Node]*node{}, followed: map[ids.Partition]*partitionLog{},
-		pendingMembers: map[string]*pendingMember{}, ownSettings: map[string]bool{}, producers: map[int64]*producer{},
+		pendingMembers: map[string]*pendingMember{}, ownSettings: map[string]bool{}, producers: map[int64]*producer{}, filledDisks: map[ids.Node]bool{},
 	}
 	for id, address := range addresses {
 		c.nodes[id] = &node{id: id, address: address, metadata: &replicas.Metadata{}, topics: &topics{}}
@@ -118,6 +120,9 @@ func (c *Checker) ProcessStarted(id ids.Node) {
 	}
 	c.nodes[id] = &node{id: id, address: old.address, metadata: &replicas.Metadata{}, topics: &topics{}}
 }
+
+// DiskFilled says that a node's disk has been made full. The node may refuse appends from then on, since it notices new room only later.
+func (c *Checker) DiskFilled(id ids.Node) { c.filledDisks[id] = true }
 
 // Stop ends all checks.
 func (c *Checker) Stop() { c.stopped = true }

@@ -103,7 +103,7 @@ func (s *scene) commitOffset(epoch int32, code int16, stored bool) {
 	}
 	s.serve(
 		&kmsg.OffsetCommitRequest{Version: 9, Group: "g", MemberID: "a", Generation: epoch, Topics: []kmsg.OffsetCommitRequestTopic{{Topic: "data", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 9}}}}},
-		&kmsg.OffsetCommitResponse{Topics: []kmsg.OffsetCommitResponseTopic{{Partitions: []kmsg.OffsetCommitResponseTopicPartition{{ErrorCode: code}}}}}, entries...)
+		&kmsg.OffsetCommitResponse{Topics: []kmsg.OffsetCommitResponseTopic{{Topic: "data", Partitions: []kmsg.OffsetCommitResponseTopicPartition{{ErrorCode: code}}}}}, entries...)
 }
 
 func (s *scene) expireAfter(d time.Duration) {

@@ -12,10 +12,17 @@ import (
 // The versions of OffsetFetch that brought a change.
 const fetchWithGroupError, fetchWithLeaderEpoch, fetchManyGroups, fetchWithTopicIDs = 2, 5, 8, 10
 
+// namedPartition is a partition as a message names it: by its topic's name or, in later versions, id.
+type namedPartition struct {
+	topic string
+	id    [16]byte
+	index int32
+}
+
 // commitOutcome is the part of a commit's answer for one partition.
 type commitOutcome struct {
-	index int32
-	code  int16
+	namedPartition
+	code int16
 }
 
 func commitOutcomes(response kmsg.Response) (outcomes []commitOutcome) {
@@ -23,13 +30,13 @@ func commitOutcomes(response kmsg.Response) (outcomes []commitOutcome) {
 	case *kmsg.OffsetCommitResponse:
 		for _, t := range answer.Topics {
 			for _, p := range t.Partitions {
-				outcomes = append(outcomes, commitOutcome{p.Partition, p.ErrorCode})
+				outcomes = append(outcomes, commitOutcome{namedPartition{t.Topic, t.TopicID, p.Partition}, p.ErrorCode})
 			}
 		}
 	case *kmsg.TxnOffsetCommitResponse:
 		for _, t := range answer.Topics {
 			for _, p := range t.Partitions {
-				outcomes = append(outcomes, commitOutcome{p.Partition, p.ErrorCode})
+				outcomes = append(outcomes, commitOutcome{namedPartition{t.Topic, t.TopicID, p.Partition}, p.ErrorCode})
 			}
 		}
 	}
@@ -46,12 +53,14 @@ func (c *Checker) judgeCommit(call *Call) string {
 	}
 	var codes []int16
 	for i, e := range m.entries {
-		if outcomes[i].index != e.partition.Index || e.invalid != nil && outcomes[i].code != e.invalid.Code {
-			return fmt.Sprintf("offset number %d is for partition %d, and is due %s", i+1, e.partition.Index, codeName(codeOf(e.invalid)))
+		at := slices.IndexFunc(outcomes, func(o commitOutcome) bool { return o.namedPartition == e.named }) // The topics may come in any order.
+		if at < 0 || e.invalid != nil && outcomes[at].code != e.invalid.Code {
+			return fmt.Sprintf("offset number %d has no outcome, or is due %s", i+1, codeName(codeOf(e.invalid)))
 		}
 		if e.invalid == nil {
-			codes = append(codes, outcomes[i].code)
+			codes = append(codes, outcomes[at].code)
 		}
+		outcomes = slices.Delete(outcomes, at, at+1)
 	}
 	if codes = slices.Compact(codes); len(codes) != 1 {
 		return unless(len(codes) == 0, "a commit is atomic, and its offsets have different outcomes")

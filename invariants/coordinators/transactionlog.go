@@ -172,7 +172,7 @@ const appendRetryTime = 300 * time.Millisecond
 func (c *Checker) checkTransactionTimeouts(s *shard, l *leadership, state *replicas.ReplicaState) {
 	latest := c.logs.LatestMetadata()
 	p := partitionState(latest, s.id)
-	if !l.loaded || !state.Ready || state.NextOffset != s.next || state.HighWatermark != s.next ||
+	if !l.loaded || c.filledDisks[l.node.id] || !state.Ready || state.NextOffset != s.next || state.HighWatermark != s.next ||
 		l.node.metadata.Applied != latest.Applied || p.LeaderEpoch != l.epoch || len(p.ISR) < len(p.Replicas) {
 		l.idleSince = 0
 		return

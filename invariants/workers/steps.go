@@ -14,6 +14,7 @@ const PromiseSteps = "a worker runs, retries and commits records just as its mod
 const (
 	commitInterval, commitRetryBackoff, maxBackoff = 250 * time.Millisecond, 50 * time.Millisecond, time.Minute
 	leaseTime, claimTime                           = 500 * time.Millisecond, 10 * time.Millisecond
+	refreshInterval                                = 5 * time.Second
 	minLease, maxLease, maxIsolated                = 16, 8192, 512
 )
 
@@ -62,6 +63,8 @@ type Partition struct {
 	outputs, inUse []Output
 	// inDoubt says that a commit has failed, and none has succeeded since.
 	inDoubt, releasing, hasFetched, isolated bool
+	// mayBeUndone says that a failed commit may yet arrive, and replace a later one. The checkpoint must then be stored again now and then, and last of all.
+	mayBeUndone bool
 	// Records below isolateBelow may have killed a worker. Those below deadLease were in a dead one's lease.
 	isolateBelow, deadLease int64
 	// window is how many offsets the next lease or claim covers.
@@ -102,7 +105,9 @@ func (p *Partition) Lose() {
 }
 
 // Release asks the process to give the partition up.
-func (p *Partition) Release() { p.releasing = true }
+func (p *Partition) Release() {
+	p.releasing, p.inDoubt, p.mayBeUndone = true, p.inDoubt || p.mayBeUndone, false
+}
 
 // Halt asks the process to give up all its partitions, and what it has claimed.
 func (w *Process) Halt() {
@@ -269,6 +274,7 @@ func (w *Process) Committed(written, stored bool, now time.Duration) {
 		if p.sent == nil {
 			continue
 		}
+		p.mayBeUndone = p.mayBeUndone || !stored && w.Mode == AtLeastOnce
 		if p.inDoubt = !stored; stored {
 			p.stored = *p.sent
 		} else if !written {
@@ -312,6 +318,8 @@ func (w *Process) Waits(interrupts bool, wake, now time.Duration) (contradiction
 			return fmt.Sprintf("%s has nothing left to do, and is not given up", p.Name)
 		case !p.isSaved() && !p.isolated && (w.Mode != AtMostOnce || len(p.queue) == 0):
 			by, what = max(w.commitAllowed, w.lastCommit+commitInterval), "a commit of its progress"
+		case p.mayBeUndone:
+			by, what = max(w.commitAllowed, w.lastCommit+refreshInterval), "a commit that repeats the last"
 		}
 		if what != "" && (wake <= now || wake > by) {
 			contradiction = cmp.Or(contradiction, fmt.Sprintf("%s is due %s at %v, and the worker is to wake at %v", p.Name, what, by, wake))

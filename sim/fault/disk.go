@@ -26,6 +26,7 @@ func (n *node) restoreDiskSpeed() { n.RestoreDisk(time.Duration(n.injector.plan.
 
 func (f injection) fillDisk() bool {
 	disk := f.node.Disk()
+	f.watcher.Coordinators.DiskFilled(f.node.ID)
 	disk.SetCapacity(disk.Used() + int64(f.Amount) + 1)
 	f.node.diskFull, f.node.DiskFailed = true, true
 	f.undoAtEnd(func() {

@@ -73,7 +73,7 @@ func (m *fuzzedMember) restart() {
 	if instance == nil || group != m.group || chance(m.r, 3) {
 		instance = sometimes(m.fuzzer, 3, nil, new("a"), new("b"), new("c"))
 		m.classic = oneOf(m.r, protocolMixes[max(m.plan.Knobs[knobProtocol], 0)%len(protocolMixes)]...)
-		m.protocolType, m.sessionMs, m.timeoutMs = sometimes(m.fuzzer, 20, "consumer", "connect"), oneOf[int32](m.r, 1000, 1500, 6000), oneOf[int32](m.r, 200, 400, 700)
+		m.protocolType, m.sessionMs, m.timeoutMs = sometimes(m.fuzzer, 12, "consumer", "connect"), oneOf[int32](m.r, 1000, 1500, 6000), oneOf[int32](m.r, 200, 400, 700)
 		m.subscribe()
 	}
 	m.committer, m.synced, m.owned = committer{group, client.Membership{InstanceID: instance, Epoch: -1}}, false, nil
@@ -303,11 +303,11 @@ func (m *fuzzedMember) describe() {
 // inspect does what an operator does, to this group or to the one that the members have left.
 func (m *fuzzedMember) inspect() {
 	f, group := m.fuzzer, oneOf(m.r, m.group, m.groupNumbered(m.shared.number-1), m.groupNumbered(-1))
-	switch m.r.IntN(9) {
+	switch m.r.IntN(10) {
 	case 0:
 		ask[*kmsg.DeleteGroupsResponse](f, route{key: group}, &kmsg.DeleteGroupsRequest{Groups: append([]string{group}, some(f, group, m.groupNumbered(-1))...)}, nil)
-	case 1:
-		m.deleteOffsets(group)
+	case 1, 6:
+		m.deleteOffsets(oneOf(m.r, m.group, group))
 	case 2:
 		m.commitOffsets(committer{group, client.NoMembership}, []client.Partition{m.anyPartition(), m.anyPartition()})
 	case 3, 4:
