@@ -63,6 +63,13 @@ var statements = map[string]string{
 	"old-copies-do-not-vote":  "A voter's folder from before a run that another node remembers is not listened to.",
 	"repaired-is-not-whole":   "A log that was repaired counts as damaged, unless no replica has a better one.",
 	"level-waits-for-all":     "The feature level rises only when every node knows the next, also those that are down.",
+
+	"reuse-after-all-synced":   "A stretch of the write-ahead log is given up only when every partition with a frame in it has synced its segment.",
+	"frames-carry-their-lap":   "Each block of the write-ahead log names the lap that wrote it, so that what an earlier lap left is never read.",
+	"replay-knows-the-replica": "Replay skips the frames from before a truncation, a compaction or a deletion.",
+	"one-sync-tears-anywhere":  "Only a later block proves that a bad block of the write-ahead log had been synced.",
+	"sync-what-was-replayed":   "What recovery replays or finds in the write-ahead log is synced before its frames are given up.",
+	"missing-wal-is-loss":      "A write-ahead log that is missing, short or damaged counts as lost data on every replica of its node.",
 }
 
 // storedSeeds is what [WriteSeeds] last wrote.

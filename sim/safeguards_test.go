@@ -9,7 +9,7 @@ import (
 
 func TestEachSafeguardsSeedBreaksAPromiseOnlyWithoutIt(t *testing.T) {
 	all := sim.Safeguards()
-	if len(all) != 40 {
+	if len(all) != 46 {
 		t.Errorf("there are %d safeguards", len(all))
 	}
 	for _, s := range all {

@@ -47,10 +47,10 @@ type Disk struct {
 	openFiles []*file
 	capacity  int64
 
-	operations int
-	triggers   []trigger
-	failing    Operation
-	failures   int
+	operations, syncs int
+	triggers          []trigger
+	failing           Operation
+	failures          int
 	// lastVersion is the last version given to a file or folder.
 	lastVersion uint64
 	losses      int
@@ -108,6 +108,9 @@ func (d *Disk) AtOperation(n int, f func()) {
 
 // Operations counts the file operations begun so far.
 func (d *Disk) Operations() int { return d.operations }
+
+// Syncs counts those of them that were syncs, of a file or of a folder.
+func (d *Disk) Syncs() int { return d.syncs }
 
 // OpenFiles counts the files that the running process has not released.
 func (d *Disk) OpenFiles() int { return len(d.openFiles) }

@@ -27,7 +27,9 @@ func (m *mount) begin(kind Operation, path string) error {
 		m.wait(kind)
 	}
 	if !m.crashed() {
-		m.disk.countOperation()
+		if m.disk.countOperation(); kind == Sync {
+			m.disk.syncs++
+		}
 	}
 	if m.crashed() {
 		return ErrCrashed

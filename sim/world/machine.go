@@ -17,6 +17,8 @@ type Machine struct {
 	TurnTime time.Duration
 	// DiskTime is about how long a file operation takes. An fsync takes ten times that.
 	DiskTime time.Duration
+	// SyncTime, unless it is zero, is exactly how long an fsync takes.
+	SyncTime time.Duration
 	// DiskFrozen makes whatever would change the disk wait for RestoreDisk. Reads still work.
 	DiskFrozen bool
 	// AfterTurn, unless nil, is called after each turn, when the process is at rest.

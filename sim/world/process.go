@@ -185,7 +185,11 @@ func (p *process) awaitDisk(kind simdisk.Operation) {
 		usual = time.Hour
 	}
 	j := p.runningJob
-	p.resumeJobAfter(j, jitter(p.machine.rand, usual))
+	if kind == simdisk.Sync && p.machine.SyncTime > 0 && !p.machine.DiskFrozen {
+		p.resumeJobAfter(j, p.machine.SyncTime)
+	} else {
+		p.resumeJobAfter(j, jitter(p.machine.rand, usual))
+	}
 	j.coroutine.suspend()
 }
 

@@ -90,7 +90,7 @@ func TestSafeguardsAreListedWithSeedsThatShowThem(t *testing.T) {
 		}
 	}
 	replay := regexp.MustCompile(`quipu sim (--seed \d+ --without epoch-truncation)`).FindStringSubmatch(sim(t, 0, "safeguards"))
-	if len(all) != 40 || replay == nil {
+	if len(all) != 46 || replay == nil {
 		t.Fatalf("%d are listed, and the first with %q", len(all), replay)
 	}
 	mentions(t, sim(t, 1, strings.Fields(replay[1])...), "VIOLATION")

@@ -17,8 +17,13 @@ import (
 // prepare returns the action, and the check for the log that comes back.
 func crashEverywhere(t *testing.T, options []string, prepare func(*fixture) (action, check func())) {
 	t.Parallel()
+	crashEverywhereWith(t, options, 3, prepare)
+	t.Run("write-ahead", func(t *testing.T) { crashEverywhereWith(t, append([]string{smallRing}, options...), 2, prepare) })
+}
+
+func crashEverywhereWith(t *testing.T, options []string, seeds uint64, prepare func(*fixture) (action, check func())) {
 	for operation, reached := 1, true; reached; operation++ {
-		for seed := range uint64(3) {
+		for seed := range seeds {
 			t.Run(fmt.Sprintf("operation %d, seed %d", operation, seed), func(t *testing.T) {
 				f := newFixture(t, uint64(operation)<<8|seed, options...)
 				action, check := prepare(f)
@@ -57,9 +62,13 @@ func crashEverywhere(t *testing.T, options []string, prepare func(*fixture) (act
 }
 
 // fillAndRestart writes ten records in segments of three, and makes them durable.
+// With a write-ahead log they are so already, and it leaves the last one's frame live.
 func fillAndRestart(f *fixture) []string {
-	f.put(numbered(10)...)
-	f.restart()
+	if f.put(numbered(10)...); f.writeAhead {
+		f.world.RunFor(pointsSyncInterval / 2)
+	} else {
+		f.restart()
+	}
 	return f.visible()
 }
 
@@ -114,10 +123,13 @@ func TestDeletionSurvivesACrashAtEveryOperation(t *testing.T) {
 		t.Run(fmt.Sprint("before ", start), func(t *testing.T) {
 			crashEverywhere(t, threeToASegment, func(f *fixture) (action, check func()) {
 				all, starts := fillAndRestart(f), []ids.Offset{0, start}
+				if f.writeAhead { // the start is saved as far as the segments are synced, so it may rise in steps
+					starts = []ids.Offset{0, 3, 6, min(9, start), start}
+				}
 				return func() {
 						f.AdvanceLogStartOffset(start, func(err error) {
 							if err == nil && f.machine.Up() {
-								starts = starts[1:]
+								starts = []ids.Offset{start}
 							}
 						})
 					}, func() {

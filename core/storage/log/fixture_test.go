@@ -44,6 +44,8 @@ type fixture struct {
 	marks   map[string]int
 	epoch   ids.LeaderEpoch
 	failed  error
+	// writeAhead is set by giving log.write.ahead.bytes. Without it, each log syncs its own segments.
+	writeAhead bool
 	// runs counts the starts, and evidence is what the last one found.
 	runs     uint64
 	evidence Evidence
@@ -68,6 +70,7 @@ func newFixture(t tester, seed uint64, options ...string) *fixture {
 		}
 	}
 	var err error
+	f.writeAhead = node["log.write.ahead.bytes"] != ""
 	f.node, err = settings.NewNode(node)
 	f.must(err)
 	f.guard, err = guard.New(without, func(m *guard.Mark) { f.marks[m.Name]++ })
@@ -122,7 +125,9 @@ func (f *fixture) call(what string, start func(done func(error))) (err error) {
 
 func (f *fixture) load() (found []ids.Partition, err error) {
 	f.env, f.failed = f.machine.Boot(), nil
-	f.manager = NewManager(f.env, f.guard, f.node)
+	if f.manager = NewManager(f.env, f.guard, f.node); f.writeAhead {
+		f.manager.EnableWriteAheadLog()
+	}
 	err = f.call("the manager", func(done func(error)) {
 		f.runs++
 		f.manager.Load(f.runs, func(stored []StoredLog, evidence Evidence, err error) {

@@ -244,7 +244,8 @@ func TestLogHoldsWhatItWasGivenThroughCrashesAndPowerCuts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		flush := rapid.SampledFrom([]string{"1", "5", "1000000"}).Draw(t, "flush")
 		caching := rapid.Bool().Draw(t, "caching")
-		m := &model{fixture: newFixture(t, rapid.Uint64().Draw(t, "seed"), "retention.ms=-1", "flush.messages="+flush,
+		ring := rapid.SampledFrom([]string{"retention.ms=-1", smallRing, smallRing, largeRing}).Draw(t, "write-ahead log")
+		m := &model{fixture: newFixture(t, rapid.Uint64().Draw(t, "seed"), ring, "retention.ms=-1", "flush.messages="+flush,
 			fmt.Sprint("write.caching=", caching),
 			"segment.bytes="+rapid.SampledFrom([]string{"1", "1500", "1000000"}).Draw(t, "segment"),
 			"index.interval.bytes="+rapid.SampledFrom([]string{"0", "500", "4096"}).Draw(t, "interval"))}

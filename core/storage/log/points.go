@@ -95,7 +95,8 @@ func (p *recoveryPoints) syncLater() {
 func (p *recoveryPoints) prepareSync() func(segment.Dir) error {
 	file, writers := p.file, make([]checkpoint.PointWriter, 0, len(p.due))
 	for _, l := range p.due {
-		if l.pointDue = false; !l.lifecycle.closed && l.RecoveryPoint() > 0 {
+		// A log that is starting over has a recovery point which is true only together with its next checkpoint.
+		if l.pointDue = false; l.Ready() {
 			w := p.writerFor(l, 1)
 			w.RecoveryPoint, w.HeaderHash, w.SyncedEpochPlusOne = l.entry.RecoveryPoint, l.entry.HeaderHash, l.entry.SyncedEpochPlusOne
 			writers = append(writers, w)

@@ -25,11 +25,12 @@
 // The write-ahead log is never needed for progress. When it is full, or after an error,
 // [Log.HasRoom] says no, and each log syncs its own segment.
 //
-//	format.go   the bytes
-//	log.go      appending, group commit and reuse, on the loop
-//	scan.go     reading it at startup, and telling a torn end from a loss
-//	replay.go   writing frames to their segments
-//	overlay.go  showing the offline tools the segments as replay would leave them
+//	format.go       the bytes
+//	log.go          appending, group commit and reuse, on the loop
+//	commitdelay.go  when a block waits for more frames
+//	scan.go         reading it at startup, and telling a torn end from a loss
+//	replay.go       writing frames to their segments
+//	overlay.go      showing the offline tools the segments as replay would leave them
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package wal

@@ -127,6 +127,10 @@ func (f File) finishBlock(block []byte, at LSN) {
 		bigEndian.PutUint32(frame, frameCRC(frame, at+LSN(i)))
 		i += aligned(len(frame))
 	}
+	f.finishHeader(block, at)
+}
+
+func (f File) finishHeader(block []byte, at LSN) {
 	bigEndian.PutUint64(block, uint64(at))
 	bigEndian.PutUint32(block[8:], uint32(len(block)))
 	bigEndian.PutUint32(block[12:], crc32.Checksum(block[blockHeaderBytes:], castagnoli))

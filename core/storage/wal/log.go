@@ -175,13 +175,14 @@ type Log struct {
 	queued, running block
 	// active says that a block is being written, or will be in this turn.
 	active bool
+	delay  commitDelay
 	// savedStart is the Start that the checkpoint on disk is known to hold. Nothing is appended
 	// while it is below resumeAt: a scan from there would not get as far as the new blocks.
 	savedStart, resumeAt LSN
 
 	// Method values, made once.
-	startFunc, doneFunc func()
-	jobFunc             func(env.FS)
+	scheduleFunc, startFunc, doneFunc func()
+	jobFunc                           func(env.FS)
 }
 
 type block struct {
@@ -193,8 +194,8 @@ type block struct {
 
 // NewLog returns a log that has no room until Use and Saved have been called.
 func NewLog(e env.Env, g *guard.Guard, owner Owner) *Log {
-	l := &Log{env: e, guard: g, owner: owner}
-	l.startFunc, l.doneFunc = l.startBlock, l.completeBlock
+	l := &Log{env: e, guard: g, owner: owner, delay: commitDelay{clock: e.Clock}}
+	l.scheduleFunc, l.startFunc, l.doneFunc = l.scheduleBlock, l.startBlock, l.completeBlock
 	l.jobFunc = func(env.FS) { l.running.err = l.writeBlock(&l.running) }
 	return l
 }
@@ -263,7 +264,7 @@ func (l *Log) Append(f *Frame, batches [][]byte, w Waiter) LSN {
 
 // scheduleBlock starts a block at the end of this turn, so that the turn's frames share it.
 func (l *Log) scheduleBlock() {
-	if !l.active && len(l.queued.bytes) > 0 {
+	if !l.active && len(l.queued.bytes) > 0 && !l.delay.holds(len(l.queued.waiters), l.scheduleFunc) {
 		l.active = true
 		l.env.Clock.Soon(l.startFunc)
 	}
@@ -271,6 +272,7 @@ func (l *Log) scheduleBlock() {
 
 func (l *Log) startBlock() {
 	l.queued, l.running = l.running, l.queued
+	l.delay.blockBegins()
 	l.guard.Cover(markBlockBegins)
 	if int64(l.running.at)/l.capacity < int64(l.end)/l.capacity {
 		l.guard.Cover(markWrapped)
@@ -312,6 +314,7 @@ func (l *Log) completeBlock() {
 		l.end += LSN(l.capacity - int64(l.end)%l.capacity)
 		l.settled, l.resumeAt = l.end, l.end
 	}
+	l.delay.blockEnded(len(b.waiters) + len(l.queued.waiters))
 	for _, w := range b.waiters {
 		w.Complete(err)
 	}
