@@ -8,9 +8,9 @@ import (
 
 const (
 	// A block waits for at most one part in delayShare of the time that the last two took, and never over maxDelay.
-	delayShare, maxDelay = 6, 3 * time.Millisecond
-	// minDelay is the least that is worth a timer. A disk that syncs in under about 2 ms never has a block wait.
-	minDelay = 300 * time.Microsecond
+	delayShare, maxDelay = 4, 3 * time.Millisecond
+	// minDelay is the least that is worth a timer. A disk that syncs in under 2 ms never has a block wait.
+	minDelay = 500 * time.Microsecond
 )
 
 // commitDelay holds the next block back for a moment on a slow disk, like PostgreSQL's commit_delay.

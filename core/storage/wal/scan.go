@@ -2,6 +2,7 @@ package wal
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -22,7 +23,7 @@ var framesCarryTheirLap = guard.NewRule(42, "frames-carry-their-lap", "cockroach
 var replayKnowsTheReplica = guard.NewRule(43, "replay-knows-the-replica", "scylladb/scylladb#16752")
 
 // oneSyncTearsAnywhere: only a later block proves that a bad one had been synced. A power cut keeps any
-// of the last block's sectors, so sound bytes in it prove nothing, and a node must not report a loss for them.
+// of the last block's sectors, so sound bytes in it prove nothing. A node that took them for proof of damage would refuse to start.
 var oneSyncTearsAnywhere = guard.NewRule(44, "one-sync-tears-anywhere", "etcd-io/etcd#5230")
 
 // SyncWhatWasReplayed is the rule that a frame stays live after its replay, until the segment is synced, and that a
@@ -103,8 +104,7 @@ func (s *scanner) run() (err error) {
 		bad := bytes.Clone(block)
 		next, err := s.findLaterBlock()
 		if err != nil || next == 0 {
-			s.judgeEnd(bad)
-			return err
+			return cmp.Or(err, s.judgeEnd(bad))
 		}
 		s.guard.Cover(markVouchedFor)
 		s.Lost, s.end = "it is damaged at "+s.describe(s.end), next
@@ -112,16 +112,17 @@ func (s *scanner) run() (err error) {
 }
 
 // judgeEnd decides what it means that no sound block follows. bad is nil unless a block's header is there.
-func (s *scanner) judgeEnd(bad []byte) {
+func (s *scanner) judgeEnd(bad []byte) error {
 	switch {
 	case s.end < s.saved.Synced:
 		s.Lost = fmt.Sprintf("it is damaged, cut short or an older copy: it ends at %s, but %d more bytes were synced", s.describe(s.end), s.saved.Synced-s.end)
 	case bad != nil && s.guard.DisabledBySimulator(oneSyncTearsAnywhere):
-		s.Lost = "it is damaged at " + s.describe(s.end)
+		return fmt.Errorf("%s is damaged at %s", Path, s.describe(s.end))
 	case bad != nil:
 		s.guard.Cover(markTornBlock)
 		s.Torn = bad
 	}
+	return nil
 }
 
 func (s *scanner) describe(at LSN) string {
