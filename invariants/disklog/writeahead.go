@@ -11,7 +11,7 @@ import (
 	"quipu/core/base/ids"
 )
 
-// This file reads a node's write-ahead log, by the description of its bytes in docs/storage.md.
+// This file reads a node's write-ahead log, by the description of its bytes in core/storage/wal/format.go.
 
 // Write is bytes that belong at a position of a segment.
 type Write struct {

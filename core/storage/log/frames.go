@@ -39,7 +39,7 @@ func (f *frames) append(job *writeJob, from ids.Offset) bool {
 	if l.lifecycle.failure != nil || l.usesWriteCaching() || !w.HasRoom(len(job.parts), job.bytes) {
 		return false
 	}
-	frame, buffers := wal.Frame{Partition: l.partition, Next: from}, job.buffers
+	frame, buffers := wal.Frame{Partition: l.partition, Next: from, BusyFollower: job.busyFollower}, job.buffers
 	if !l.syncer.dirIsDurable {
 		frame.Topic = l.topic
 	}

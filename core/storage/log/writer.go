@@ -58,6 +58,7 @@ func (l *Log) AppendAsFollower(batches []record.Batch, release func()) error {
 	for i := range batches {
 		w.append(&batches[i], now)
 	}
+	w.queued.busyFollower = len(batches) > 1
 	w.submit(release)
 	return nil
 }
@@ -114,7 +115,9 @@ type writeJob struct {
 	needCRC  []record.Batch
 	releases []func()
 	makeDir  bool
-	err      error
+	// busyFollower is as in [wal.Frame].
+	busyFollower bool
+	err          error
 }
 
 // segmentWrite is the share of a writeJob that goes to one segment.

@@ -9,20 +9,20 @@ import (
 const (
 	// A block waits for at most one part in delayShare of the time that the last two took, and never over maxDelay.
 	delayShare, maxDelay = 4, 3 * time.Millisecond
-	// minDelay is the least that is worth a timer. A disk that syncs in under 2 ms never has a block wait.
+	// minDelay is the least that is worth a timer. So a disk that syncs in under 2 ms never has a block wait.
 	minDelay = 500 * time.Microsecond
 )
 
 // commitDelay holds the next block back for a moment on a slow disk, like PostgreSQL's commit_delay.
 //
-// Whoever has just been told of an fsync is often back one round trip later: a producer with its next request,
-// or a follower with its next records. Had the next fsync begun at once, each would just miss it, and wait for two.
-// The wait ends as soon as that many frames have come, so a lone writer never waits.
+// A follower fetches again only once it has synced, so a busy partition's next records come one round trip after
+// each fsync. Had the next begun at once for other partitions, they would just miss it every time, and wait for
+// two. So a block waits for as many busy followers as the last one had. Nothing else is ever waited for.
 type commitDelay struct {
 	clock env.Clock
 	// began is when the running block did, and lastTook how long the one before it took.
 	began, lastTook time.Duration
-	// The next block waits until then, or until it has so many frames.
+	// The next block waits until then, or until no frame is expected any more.
 	until    time.Duration
 	expected int
 	timer    env.Timer
@@ -30,18 +30,18 @@ type commitDelay struct {
 
 func (d *commitDelay) blockBegins() { d.began = d.clock.Now() }
 
-// blockEnded is told how many frames that block and the queued one have together.
-func (d *commitDelay) blockEnded(frames int) {
+// blockEnded is told how many of that block's frames were from busy followers.
+func (d *commitDelay) blockEnded(busy int) {
 	now := d.clock.Now()
 	delay := min(min(now-d.began, d.lastTook)/delayShare, maxDelay) // one slow fsync does not make a slow disk
-	if d.lastTook, d.until, d.expected = now-d.began, now+delay, frames; delay < minDelay {
+	if d.lastTook, d.until, d.expected = now-d.began, now+delay, busy; delay < minDelay {
 		d.expected = 0
 	}
 }
 
-// holds reports whether a block of so many frames is to wait. If so, retry is called when the time is up.
-func (d *commitDelay) holds(frames int, retry func()) bool {
-	if frames >= d.expected || d.clock.Now() >= d.until {
+// holds reports whether the next block is to wait. If so, retry is called when the time is up.
+func (d *commitDelay) holds(retry func()) bool {
+	if d.expected <= 0 || d.clock.Now() >= d.until {
 		if d.timer != nil {
 			d.timer.Stop()
 			d.timer = nil

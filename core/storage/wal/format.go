@@ -55,6 +55,8 @@ type Frame struct {
 	HighWatermark ids.Offset
 	HeaderHash    uint64
 	LeaderEpoch   ids.LeaderEpoch
+	// BusyFollower says that a follower has fetched several batches at once, and so will likely be back with more. It is not stored.
+	BusyFollower bool
 	// Batches is set in a frame that was read.
 	Batches []byte
 }

@@ -189,7 +189,9 @@ type block struct {
 	at      LSN
 	bytes   []byte
 	waiters []Waiter
-	err     error
+	// busy counts the frames from busy followers.
+	busy int
+	err  error
 }
 
 // NewLog returns a log that has no room until Use and Saved have been called.
@@ -258,13 +260,17 @@ func (l *Log) Append(f *Frame, batches [][]byte, w Waiter) LSN {
 	if int64(l.end-l.savedStart) > l.capacity {
 		assert.Failf("the write-ahead log reaches %d, over frames from %d on that may be replayed", l.end, l.savedStart)
 	}
+	if f.BusyFollower {
+		q.busy++
+		l.delay.expected--
+	}
 	l.scheduleBlock()
 	return ref.at
 }
 
 // scheduleBlock starts a block at the end of this turn, so that the turn's frames share it.
 func (l *Log) scheduleBlock() {
-	if !l.active && len(l.queued.bytes) > 0 && !l.delay.holds(len(l.queued.waiters), l.scheduleFunc) {
+	if !l.active && len(l.queued.bytes) > 0 && !l.delay.holds(l.scheduleFunc) {
 		l.active = true
 		l.env.Clock.Soon(l.startFunc)
 	}
@@ -314,7 +320,7 @@ func (l *Log) completeBlock() {
 		l.end += LSN(l.capacity - int64(l.end)%l.capacity)
 		l.settled, l.resumeAt = l.end, l.end
 	}
-	l.delay.blockEnded(len(b.waiters) + len(l.queued.waiters))
+	l.delay.blockEnded(b.busy)
 	for _, w := range b.waiters {
 		w.Complete(err)
 	}
