@@ -103,7 +103,7 @@ func TestSyncsDoNotGrowWithPartitionsOrProducers(t *testing.T) {
 	const most = int(time.Second/slowSync) + 15
 	for _, c := range []struct{ producers, partitions int }{{6, 6}, {60, 6}, {6, 300}, {60, 300}} {
 		// A write may now find an fsync under way, and on a follower one of its own partition before that.
-		if median, syncs := newSlowDisks(t, c.partitions).load(c.producers); syncs > most || median > 3*slowSync {
+		if median, syncs := newSlowDisks(t, c.partitions).load(c.producers); syncs > most || median > slowSync*7/2 {
 			t.Errorf("%+v: a node makes %d fsyncs in a second, and a write takes %v", c, syncs, median)
 		}
 	}

@@ -17,7 +17,7 @@ const (
 //
 // A follower fetches again only once it has synced, so a busy partition's next records come one round trip after
 // each fsync. Had the next begun at once for other partitions, they would just miss it every time, and wait for
-// two. So a block waits for as many busy followers as the last one had. Nothing else is ever waited for.
+// two. So after a block with a busy follower in it, the next waits until as many new frames have come. No other block waits.
 type commitDelay struct {
 	clock env.Clock
 	// began is when the running block did, and lastTook how long the one before it took.
@@ -30,14 +30,16 @@ type commitDelay struct {
 
 func (d *commitDelay) blockBegins() { d.began = d.clock.Now() }
 
-// blockEnded is told how many of that block's frames were from busy followers.
-func (d *commitDelay) blockEnded(busy int) {
+// blockEnded is told how many frames that block had, and whether one was from a busy follower.
+func (d *commitDelay) blockEnded(frames int, busyFollower bool) {
 	now := d.clock.Now()
 	delay := min(min(now-d.began, d.lastTook)/delayShare, maxDelay) // one slow fsync does not make a slow disk
-	if d.lastTook, d.until, d.expected = now-d.began, now+delay, busy; delay < minDelay {
+	if d.lastTook, d.until, d.expected = now-d.began, now+delay, frames; delay < minDelay || !busyFollower {
 		d.expected = 0
 	}
 }
+
+func (d *commitDelay) frameCame() { d.expected-- }
 
 // holds reports whether the next block is to wait. If so, retry is called when the time is up.
 func (d *commitDelay) holds(retry func()) bool {

@@ -189,9 +189,9 @@ type block struct {
 	at      LSN
 	bytes   []byte
 	waiters []Waiter
-	// busy counts the frames from busy followers.
-	busy int
-	err  error
+	// busyFollower says that one of the frames is from such a one.
+	busyFollower bool
+	err          error
 }
 
 // NewLog returns a log that has no room until Use and Saved have been called.
@@ -260,10 +260,8 @@ func (l *Log) Append(f *Frame, batches [][]byte, w Waiter) LSN {
 	if int64(l.end-l.savedStart) > l.capacity {
 		assert.Failf("the write-ahead log reaches %d, over frames from %d on that may be replayed", l.end, l.savedStart)
 	}
-	if f.BusyFollower {
-		q.busy++
-		l.delay.expected--
-	}
+	q.busyFollower = q.busyFollower || f.BusyFollower
+	l.delay.frameCame()
 	l.scheduleBlock()
 	return ref.at
 }
@@ -320,7 +318,7 @@ func (l *Log) completeBlock() {
 		l.end += LSN(l.capacity - int64(l.end)%l.capacity)
 		l.settled, l.resumeAt = l.end, l.end
 	}
-	l.delay.blockEnded(b.busy)
+	l.delay.blockEnded(len(b.waiters), b.busyFollower)
 	for _, w := range b.waiters {
 		w.Complete(err)
 	}
