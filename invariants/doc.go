@@ -11,12 +11,14 @@
 //	transactions  atomicity, read_committed, the bank workload, exactly-once processing
 //	workers       retries, dead letters and their replay
 //	access        passwords and ACLs
+//	expiry        what has a lifetime goes neither early nor late
 //	errorcodes    each response carries only error codes that real clients expect
 //
 // Others look at it from the inside, which only the simulator can:
 //
 //	replicas      what each node believes, against the bytes on every disk
 //	consensus     Raft's messages, against what each Raft log has synced
+//	coordinators  each group and transaction answer, against what the coordinator's log has committed
 //	elections     each change of the metadata, against the documented rules
 //	liveness      when a partition must take writes although faults go on
 //

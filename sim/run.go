@@ -148,6 +148,7 @@ func newRun(p *plan.Plan, options Options) (*run, error) {
 		}
 	}
 	r.watcher = watch.New(r.cluster, terms.New(p.Settings, p.Voters), r.recorder, r.report)
+	r.watcher.Administrator = loginFor(r.settings).User
 	r.checker, r.faults = r.watcher.Checker, fault.New(p, r.cluster, r.watcher, r.report)
 	return r, nil
 }
@@ -157,12 +158,14 @@ func (r *run) runPhases() {
 	defer r.catchPanic()
 	r.faults.StartNodes()
 	r.startClients()
+	concludeAnswers := r.judgeAnswers()
 	r.faults.Begin(r.clients)
 	r.watchFigures(0)
 	r.await(func() bool { return false }, time.Duration(r.plan.Duration))
 	r.checkPartialHealing()
 	r.healAndConverge()
 	r.checkHistories()
+	r.report(concludeAnswers())
 	r.checkOperatorsView()
 	r.age()
 	r.stopNodes()
@@ -294,6 +297,10 @@ func (r *run) checkHistories() {
 		r.checked(CheckHistories)
 	}
 	r.result.Counts = history.Counts
+	for api, count := range r.watcher.Coordinators.Judged {
+		r.checked(CheckCoordinators)
+		r.result.Counts[workload.JudgedCount(api)] += count
+	}
 	r.report(history.Violation)
 }
 
