@@ -55,6 +55,8 @@ type Frame struct {
 	HighWatermark ids.Offset
 	HeaderHash    uint64
 	LeaderEpoch   ids.LeaderEpoch
+	// BusyFollower says that a follower has fetched several batches at once, and so will likely be back with more. It is not stored.
+	BusyFollower bool
 	// Batches is set in a frame that was read.
 	Batches []byte
 }
@@ -127,6 +129,10 @@ func (f File) finishBlock(block []byte, at LSN) {
 		bigEndian.PutUint32(frame, frameCRC(frame, at+LSN(i)))
 		i += aligned(len(frame))
 	}
+	f.finishHeader(block, at)
+}
+
+func (f File) finishHeader(block []byte, at LSN) {
 	bigEndian.PutUint64(block, uint64(at))
 	bigEndian.PutUint32(block[8:], uint32(len(block)))
 	bigEndian.PutUint32(block[12:], crc32.Checksum(block[blockHeaderBytes:], castagnoli))
