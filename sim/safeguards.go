@@ -72,6 +72,13 @@ var statements = map[string]string{
 	"store-every-accept":            "An acknowledgement is answered only once it is committed.",
 	"vanished-records-settle":       "A waiting record that has left the log is settled and counted, and frees its key.",
 	"dead-letter-is-a-stored-state": "A record that is given up waits until its dead letter is committed.",
+
+	"reuse-after-all-synced":   "A stretch of the write-ahead log is given up only when every partition with a frame in it has synced its segment.",
+	"frames-carry-their-lap":   "Each block of the write-ahead log names the lap that wrote it, so that what an earlier lap left is never read.",
+	"replay-knows-the-replica": "Replay skips the frames from before a truncation, a compaction or a deletion.",
+	"one-sync-tears-anywhere":  "Only a later block proves that a bad block of the write-ahead log had been synced.",
+	"sync-what-was-replayed":   "What recovery replays or finds in the write-ahead log is synced before its frames are given up.",
+	"missing-wal-is-loss":      "A write-ahead log that is missing, short or damaged counts as lost data on every replica of its node.",
 }
 
 // storedSeeds is what [WriteSeeds] last wrote.

@@ -77,7 +77,8 @@ func (s *queueScript) acceptAsStranger(offset int64) {
 		return
 	}
 	stranger := client.NewShareSession(s.Client, s.queue.Group, address)
-	if _, err := stranger.Fetch(nil, nil, client.ShareFetchOptions{MaxRecords: 1, MaxBytes: 1}); err != nil {
+	if acquired, err := stranger.Fetch([]client.Partition{s.partition}, nil, client.ShareFetchOptions{MaxRecords: 1, MaxBytes: 1}); err != nil || len(acquired) > 0 {
+		stranger.Acknowledge(nil, true)
 		return
 	}
 	ack := &client.ShareAck{Partition: s.partition, Offset: offset, Type: int8(queues.Accept)}
