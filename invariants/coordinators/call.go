@@ -24,6 +24,8 @@ type Call struct {
 	Restricted bool
 	// Immediate says that nothing before it on its connection can have made it wait.
 	Immediate bool
+	// Abandoned says that its connection was closed before the answer, which no client will read.
+	Abandoned bool
 
 	node *node
 	// It arrived at that time, when that turn was the last to have ended. The node's own last had been at previousTurnAt.
@@ -241,13 +243,15 @@ func (c *Checker) countJudged(call *Call) {
 func (c *Checker) coordinatorFor(call *Call, s *shard, code int16) (_ *leadership, contradiction string) {
 	unavailable := is(code, kerr.NotCoordinator, kerr.CoordinatorNotAvailable)
 	call.inDoubt = call.inDoubt || unavailable || call.Restricted
+	// A node can be elected and deposed within one turn, and answer in between as one that is loading.
+	mayHaveLed := call.metadata != call.node.metadata
 	if s == nil {
 		return nil, unless(unavailable, "it says %s, and the coordinators' topic does not exist", codeName(code))
 	}
 	l := s.latest[call.node.id]
 	switch {
 	case l == nil || l.last <= call.turn:
-		return nil, unless(unavailable, "it says %s, and does not lead %s", codeName(code), s.name)
+		return nil, unless(unavailable || mayHaveLed, "it says %s, and does not lead %s", codeName(code), s.name)
 	case l.ended() || l.first > call.turn || s.gap || call.Restricted || !isReady(call.node, s):
 		return nil, ""
 	case code == kerr.NotCoordinator.Code && !confirmsLeadership(call.Request):

@@ -177,7 +177,7 @@ func ledShards(call *Call, shards []*shard) (led map[*shard]*leadership, steady 
 			led[s] = l
 		}
 	}
-	return led, !call.Restricted
+	return led, !call.Restricted && call.metadata == call.node.metadata
 }
 
 func (c *Checker) judgeListGroups(call *Call, r *kmsg.ListGroupsRequest) string {

@@ -333,7 +333,7 @@ func (c *Checker) whatIsOverdue(log *groupLog, l *leadership, by time.Duration) 
 		case m.inConsumerGroup || m.Instance != nil:
 		case g.State == statePreparing && passed(max(p.before, t.committed), max(p.longest, p.retry)):
 			return fmt.Sprintf("it has been waiting for its members since %v, and their longest rebalance timeout is %v", p.before, p.longest)
-		case (g.State == stateCompleting || g.State == stateStable) && p.by == l && t.mayHaveSynced != g.Epoch && !calling && passed(p.before, p.longest):
+		case (g.State == stateCompleting || g.State == stateStable) && p.by == l && t.mayHaveSynced < g.Epoch && !calling && passed(p.before, p.longest):
 			return fmt.Sprintf("member %q has sent no SyncGroup since %v, the rebalance timeout is %v, and it is still there", m.id, p.before, p.longest)
 		}
 	}

@@ -231,7 +231,7 @@ func (c *Checker) judgeListTransactions(call *Call, r *kmsg.ListTransactionsRequ
 		return name == "PrepareEpochFence" || slices.Contains(transactionStateNames, name)
 	})
 	switch {
-	case !steady || len(led) > 0 && answer.ErrorCode == kerr.CoordinatorLoadInProgress.Code:
+	case !steady || call.Abandoned || len(led) > 0 && answer.ErrorCode == kerr.CoordinatorLoadInProgress.Code:
 		return ""
 	case pattern == nil:
 		return wantCode(answer.ErrorCode, kerr.InvalidRegularExpression)

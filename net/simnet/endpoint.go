@@ -89,7 +89,7 @@ func discard(packets []packet) {
 
 func (e *endpoint) Write(p []byte) {
 	if e.tap != nil {
-		e.tap.Wrote(p)
+		e.tap.Wrote(p, e.closed)
 	}
 	if e.reserve(len(p)) {
 		e.unsent.bytes = append(e.unsent.bytes, p...)

@@ -22,7 +22,7 @@ type Tap interface {
 	// Read is given each frame without its length, and whether the connection is congested.
 	Read(frame []byte, congested bool)
 	// Wrote is given what the process writes, even after the connection has closed.
-	Wrote(p []byte)
+	Wrote(p []byte, closed bool)
 }
 
 // Network joins hosts. Its fields may be set before the first connection.

@@ -82,7 +82,7 @@ func isServed(key kmsg.Key, version int16) bool {
 }
 
 // Wrote implements [simnet.Tap]. A node writes each answer at once, except that to a Fetch.
-func (t *clientTap) Wrote(p []byte) {
+func (t *clientTap) Wrote(p []byte, closed bool) {
 	const headerBytes = 8
 	if len(p) < headerBytes {
 		return
@@ -99,7 +99,7 @@ func (t *clientTap) Wrote(p []byte) {
 		kmsg.SkipTags(&reader)
 	}
 	if response.ReadFrom(reader.Src) == nil { // Otherwise the client reports it.
-		call.Response = response
+		call.Response, call.Abandoned = response, closed
 		t.watcher.Coordinators.Answered(call)
 	}
 }
