@@ -353,7 +353,7 @@ func TestMetadataOfAnotherProgramOrOffsetCountsAsAnOrderlyStop(t *testing.T) {
 
 func TestThePauseDoublesUpToAMinute(t *testing.T) {
 	p := Policy{Backoff: 20 * time.Second}
-	got := []time.Duration{p.backoffAfter(1), p.backoffAfter(2), p.backoffAfter(3), p.backoffAfter(1 << 30), Policy{Backoff: time.Hour}.backoffAfter(2)}
+	got := []time.Duration{p.BackoffAfter(1), p.BackoffAfter(2), p.BackoffAfter(3), p.BackoffAfter(1 << 30), Policy{Backoff: time.Hour}.BackoffAfter(2)}
 	if diff := cmp.Diff([]time.Duration{20 * time.Second, 40 * time.Second, time.Minute, time.Minute, time.Hour}, got); diff != "" {
 		t.Error(diff)
 	}

@@ -93,11 +93,12 @@ func (ps *partitionState[R, O]) enqueue(records []R, next, end int64) {
 		ps.fetchedOnce, ps.isolateBelow = true, min(ps.isolateBelow, end)
 	}
 	if len(ps.queue) > 0 && ps.deaths >= ps.policy.Attempts && ps.run == nil && !ps.attemptAnnounced {
-		ps.deadLetterFirst(killedReason)
+		ps.deadLetterFirst(KilledReason)
 	}
 }
 
-const killedReason = "the worker's process ended each time that it ran this record"
+// KilledReason is the reason in the dead letter of a record that kills its workers.
+const KilledReason = "the worker's process ended each time that it ran this record"
 
 // advance finishes the first n records.
 func (ps *partitionState[R, O]) advance(n int) {
@@ -132,10 +133,10 @@ func (ps *partitionState[R, O]) finishRun(result Result[O], now time.Duration) {
 		return
 	}
 	ps.attempts, ps.deaths = ps.attempts+1, 0
-	if result.Failure.Permanent || ps.attempts >= ps.policy.Attempts || ps.policy.Mode == AtMostOnce {
+	if ps.policy.GivesUp(ps.attempts, result.Failure.Permanent) {
 		ps.deadLetterFirst(result.Failure.Reason)
 	} else {
-		ps.retryAt = now + ps.policy.backoffAfter(ps.attempts)
+		ps.retryAt = now + ps.policy.BackoffAfter(ps.attempts)
 	}
 }
 

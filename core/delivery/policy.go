@@ -48,7 +48,13 @@ type Policy struct {
 	Backoff time.Duration
 }
 
-func (p Policy) backoffAfter(failures int) time.Duration {
+// GivesUp reports whether a record becomes a dead letter when that attempt at it has failed.
+func (p Policy) GivesUp(attempt int, permanent bool) bool {
+	return permanent || attempt >= p.Attempts || p.Mode == AtMostOnce
+}
+
+// BackoffAfter is the pause before a record's next attempt.
+func (p Policy) BackoffAfter(failures int) time.Duration {
 	pause := p.Backoff
 	for ; failures > 1 && pause > 0 && pause < maxBackoff; failures-- {
 		pause = min(2*pause, maxBackoff)

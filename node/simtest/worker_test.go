@@ -24,6 +24,7 @@ var workerKinds = map[string]struct {
 }{
 	"at-least-once": {configure: func(*worker.Config) {}},
 	"exactly-once":  {configure: func(c *worker.Config) { c.Mode = worker.ExactlyOnce }, once: true},
+	"queue":         {configure: func(c *worker.Config) { c.Queue = true }},
 	"dedupe": {configure: func(c *worker.Config) {
 		c.Dedupe = &worker.Dedupe{ID: func(r *kgo.Record) string { return string(r.Value) }}
 	}},

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"quipu/net/sharemember"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -55,7 +57,7 @@ func (c *Config) newClient(role ...kgo.Opt) (*kgo.Client, error) {
 // fixedOptions are those on which the worker's promises rest, with what to do instead.
 var fixedOptions = []struct{ names, instead string }{
 	{"SeedBrokers", "use Brokers"},
-	{"ConsumerGroup ShareGroup", "use Group"},
+	{"ConsumerGroup ShareGroup", "use Group, and Queue for a share group"},
 	{"ConsumeTopics ConsumePartitions ConsumeRegex", "use Topics"},
 	{"TransactionalID", "the worker makes up a transactional id if its Mode needs one"},
 	{"SessionTimeout", "use SessionTimeout"},
@@ -120,7 +122,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 // isPermanent reports whether err is an API error that no retry, rebalance or new transaction can mend.
 func isPermanent(err error) bool {
 	apiErr, ok := errors.AsType[*kerr.Error](err)
-	return ok && !apiErr.Retriable && !slices.Contains(recoverableErrors, apiErr)
+	return ok && !apiErr.Retriable && !slices.Contains(recoverableErrors, apiErr) || is[sharemember.UnusableGroupError](err)
 }
 
 // recoverableErrors are not retriable as they are, but go away after a rebalance or in a new transaction.

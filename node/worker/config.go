@@ -41,12 +41,18 @@ func (m Mode) String() string { return cmp.Or(modeNames[m], fmt.Sprintf("mode %d
 type Config struct {
 	// Brokers are any of the cluster's nodes, as HOST:PORT.
 	Brokers []string
-	// Group is the consumer group. A new one starts at the earliest record.
+	// Group is the consumer group, or with Queue the share group. A new one starts at the earliest record.
 	Group string
 	// Topics are read together. Records of open and aborted transactions are left out.
 	Topics []string
 	// Mode is AtLeastOnce by default.
 	Mode Mode
+	// Queue makes Group a share group, so any number of workers take records from one partition, and a slow or
+	// failing record holds up only its own key. A new group keeps each key's records in order. Records without
+	// a key have no order. It needs Quipu, and gives only AtLeastOnce.
+	Queue bool
+	// Concurrency is how many records of a queue this worker runs at once, up to MaxConcurrency. The default is 8.
+	Concurrency int
 
 	// Attempts is the most times that a record is tried. The default is 5.
 	// AtMostOnce makes one attempt whatever it says.
@@ -68,7 +74,8 @@ type Config struct {
 	Dedupe *Dedupe
 
 	// SessionTimeout is how long a dead worker keeps its partitions. The default
-	// is ten seconds; brokers take no less than six unless they are set to.
+	// is ten seconds; brokers take no less than six unless they are set to. In a new queue
+	// it is how long a worker that is cut off keeps its records' locks, from a second to a minute.
 	SessionTimeout time.Duration
 	// ClientOptions are for reaching the cluster and writing to it: TLS, SASL, a client
 	// id, hooks, a partitioner, compression. The worker has several clients, and sets
@@ -76,6 +83,8 @@ type Config struct {
 	ClientOptions []kgo.Opt
 	// Logger hears of failures and dead letters. The default is slog's.
 	Logger *slog.Logger
+	// Hooks hear how each attempt ends.
+	Hooks Hooks
 }
 
 func (c Config) withDefaults() (Config, error) {
@@ -85,6 +94,9 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	c.Attempts, c.Backoff, c.StopTimeout = cmp.Or(c.Attempts, 5), cmp.Or(c.Backoff, time.Second), cmp.Or(c.StopTimeout, 5*time.Minute)
 	c.DeadLetterTopic = cmp.Or(c.DeadLetterTopic, deadletter.Name("dlq", c.Group))
+	if c.Queue {
+		c.Concurrency = cmp.Or(c.Concurrency, DefaultConcurrency)
+	}
 	if c.Dedupe != nil {
 		c.Dedupe = new(*c.Dedupe)
 		c.Dedupe.Window = cmp.Or(c.Dedupe.Window, defaultWindow)
@@ -95,6 +107,12 @@ func (c Config) withDefaults() (Config, error) {
 		return c, errors.New("a worker needs brokers, a group and at least one topic")
 	case modeNames[c.Mode] == "":
 		return c, fmt.Errorf("there is no %v", c.Mode)
+	case c.Queue && c.Mode != AtLeastOnce:
+		return c, fmt.Errorf("a queue cannot give %v, only %v: use a consumer group for that mode", c.Mode, AtLeastOnce)
+	case !c.Queue && c.Concurrency != 0:
+		return c, errors.New("a worker's Concurrency needs Queue: a consumer group runs one record of each partition at a time")
+	case c.Concurrency < 0 || c.Concurrency > MaxConcurrency:
+		return c, fmt.Errorf("a worker's Concurrency is %d: it must be from 1 to %d", c.Concurrency, MaxConcurrency)
 	case c.Attempts < 0 || c.Backoff < 0 || c.Timeout < 0 || c.StopTimeout < 0 || c.SessionTimeout < 0:
 		return c, errors.New("a worker's attempts, backoff and timeouts cannot be negative")
 	case slices.Contains(c.Topics, c.DeadLetterTopic):

@@ -1,10 +1,13 @@
 package worker
 
 import (
+	"context"
+	"errors"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"quipu/core/delivery"
 	"quipu/net/deadletter"
 )
 
@@ -29,16 +32,28 @@ func clip(reason string) string {
 }
 
 // records is a group's records as the delivery machine sees them.
-type records struct{ *worker }
+type records struct {
+	*worker
+	ctx context.Context
+}
 
 func (records) Offset(r *kgo.Record) int64 { return r.Offset }
 
-// DeadLetter keeps the record's key, value and headers.
+// DeadLetter also reports a record that has killed its workers, which has no attempt to do so.
 func (rs records) DeadLetter(r *kgo.Record, attempts int, reason string) *kgo.Record {
-	r, reason = rs.originalRecord(r), clip(reason)
-	rs.config.Logger.Error("giving up on a record", "topic", r.Topic, "partition", r.Partition, "offset", r.Offset,
-		"attempts", attempts, "dead_letter_topic", rs.topics.actualName(rs.config.DeadLetterTopic), "error", reason)
-	letter := deadletter.New(r, rs.config.Group, attempts, reason)
-	letter.Topic = rs.config.DeadLetterTopic
+	r = rs.originalRecord(r)
+	if dead := rs.config.Hooks.Dead; dead != nil && reason == delivery.KilledReason {
+		rs.callHook(rs.ctx, dead, Outcome{Record: r, Attempt: attempts, Err: errors.New(reason)})
+	}
+	return rs.newDeadLetter(r, attempts, reason)
+}
+
+// newDeadLetter keeps the record's key, value and headers.
+func (w *worker) newDeadLetter(r *kgo.Record, attempts int, reason string) *kgo.Record {
+	reason = clip(reason)
+	w.config.Logger.Error("giving up on a record", "topic", r.Topic, "partition", r.Partition, "offset", r.Offset,
+		"attempts", attempts, "dead_letter_topic", w.topics.actualName(w.config.DeadLetterTopic), "error", reason)
+	letter := deadletter.New(r, w.config.Group, attempts, reason)
+	letter.Topic = w.config.DeadLetterTopic
 	return letter
 }

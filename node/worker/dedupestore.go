@@ -27,7 +27,7 @@ const scopedValue = "scoped"
 // for a processed id: its key is the digest of the id and its scope, and its timestamp is when the id
 // was processed.
 type dedupeStore struct {
-	*session
+	*runner
 	topic string
 	// followed is topic, and any other in which the group has kept ids.
 	followed []string
@@ -49,17 +49,17 @@ type claim struct {
 	processed bool
 }
 
-func (s *session) openDedupeStore(caller context.Context) (*dedupeStore, error) {
-	dedupe := s.config.Dedupe
-	config, err := s.topics.ensure(caller, dedupe.Topic)
+func (r *runner) openDedupeStore(caller context.Context) (*dedupeStore, error) {
+	dedupe := r.config.Dedupe
+	config, err := r.topics.ensure(caller, dedupe.Topic)
 	if err != nil {
 		return nil, err
 	}
 	topic, length, followed := config.name, dedupe.Window, []string{config.name}
 	// A group that takes a scope moves to that scope's topic, and its unscoped ids must still count.
-	if own := deadletter.Name("dedupe", s.config.Group); own != dedupe.Topic && dedupe.Topic == deadletter.Name("dedupe", dedupe.Scope) {
+	if own := deadletter.Name("dedupe", r.config.Group); own != dedupe.Topic && dedupe.Topic == deadletter.Name("dedupe", dedupe.Scope) {
 		if err := retry(caller, func() error {
-			exists, err := s.topics.exists(caller, own)
+			exists, err := r.topics.exists(caller, own)
 			if exists {
 				followed = append(followed, own)
 			}
@@ -72,16 +72,16 @@ func (s *session) openDedupeStore(caller context.Context) (*dedupeStore, error) 
 		return nil, fmt.Errorf("topic %q forgets ids sooner than the window of %v: raise its retention.ms from %d to %d",
 			topic, length, config.retentionMs, length.Milliseconds())
 	}
-	reader, err := s.config.newClient(kgo.ConsumeTopics(followed...), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	reader, err := r.config.newClient(kgo.ConsumeTopics(followed...), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	if err != nil {
 		return nil, err
 	}
 	d := &dedupeStore{
-		session: s, topic: topic, followed: followed, reader: reader,
+		runner: r, topic: topic, followed: followed, reader: reader,
 		stored: window{length: length, latest: map[digest]int64{}}, claims: map[digest]claim{}, read: map[delivery.Partition]int64{},
 	}
 	d.changed = sync.NewCond(&d.mutex)
-	s.tasks.Go(d.followTopics)
+	r.tasks.Go(d.followTopics)
 	return d, nil
 }
 
@@ -96,7 +96,7 @@ func (d *dedupeStore) followTopics() {
 		if d.ctx.Err() != nil {
 			return
 		}
-		fetches.EachError(d.handlePollError)
+		fetches.EachError(d.readFailed)
 		written := fetches.Records()
 		d.addWritten(written)
 		d.mutex.Lock()
@@ -181,7 +181,15 @@ func (d *dedupeStore) attempt(ctx context.Context, m *Message) ([]*kgo.Record, e
 		return d.callHandler(ctx, m)
 	}
 	key := digestOf(scoped(id, d.config.Dedupe.Scope, d.config.Group, m.Topic))
+	if d.config.Queue { // any other member may have processed this id a moment ago
+		limited, cancel := context.WithTimeout(ctx, connectTimeout)
+		defer cancel()
+		if err := d.catchUp(limited); err != nil {
+			return nil, workerError{restartUnlessPermanent(fmt.Errorf("reading topic %q to its end: %w", d.topic, err))}
+		}
+	}
 	if repeat, err := d.claimID(ctx, key, digestOf(id)); repeat || err != nil {
+		m.state.duplicate = repeat
 		return nil, err
 	}
 	awaitsCommit := false

@@ -130,6 +130,9 @@ func (s *session) handlePollError(topic string, partition int32, err error) {
 	if errors.Is(err, kerr.InvalidSessionTimeout) {
 		err = fmt.Errorf("the brokers do not take a session timeout of %v: %w", s.config.SessionTimeout, err)
 	}
+	if errors.Is(err, kerr.InconsistentGroupProtocol) {
+		err = fmt.Errorf("it is a queue (a share group), or its members are of another kind: %w", err)
+	}
 	if isPermanent(err) {
 		s.post(func() { s.abandon(fmt.Errorf("reading as group %q: %w", s.config.Group, err)) })
 	} else {

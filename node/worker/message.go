@@ -14,7 +14,8 @@ import (
 
 // Handler processes one record. An error or a panic is a failed attempt. It is
 // called for several partitions at once, and for one record of each at a time. Its
-// context ends if the partition is taken away.
+// context ends if the partition is taken away. In a queue it is called for up to
+// [Config.Concurrency] records at once, one of each key, and its context ends if the record's lock is lost.
 //
 // Each attempt has its own copy of the record's fields. The bytes of the key, the value
 // and the headers are shared with retries and the dead letter, and must not be changed.
@@ -41,6 +42,8 @@ type attemptState struct {
 	own     kgo.Record
 	message Message
 	timer   *attemptTimer
+	// duplicate says that the dedupe store has skipped the record.
+	duplicate bool
 
 	mutex   sync.Mutex
 	outputs []*kgo.Record

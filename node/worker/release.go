@@ -33,11 +33,14 @@ func (s *session) stop(cause error) {
 	s.startRelease(&pendingRelease{partitions: s.machine.Partitions(), attemptTimeout: s.config.StopTimeout, done: make(chan struct{})})
 }
 
-// setFailure keeps the first cause as the session's error, except that a fatal error replaces a restartError.
-func (s *session) setFailure(cause error) {
-	if cause != nil && (s.failure == nil || is[restartError](s.failure) && !is[restartError](cause)) {
-		s.failure = cause
+func (s *session) setFailure(cause error) { s.failure = graver(s.failure, cause) }
+
+// graver keeps the first cause of a stop, except that a fatal error replaces a restartError.
+func graver(first, next error) error {
+	if next != nil && (first == nil || is[restartError](first) && !is[restartError](next)) {
+		return next
 	}
+	return first
 }
 
 // abandon ends the session with no further commit.

@@ -29,17 +29,13 @@ type (
 // One goroutine, the session's loop, owns the delivery machine, which makes every decision. Polling,
 // runs of the handler and commits have goroutines of their own, and report to the loop through post.
 type session struct {
-	*worker
-	// ctx ends with the session. That is after the caller's context, so that the last commit can be made.
-	ctx      context.Context
+	runner
 	consumer *kgo.Client
 	// disconnect ends all that the consumer is doing.
 	disconnect context.CancelFunc
-	writer     *writer
-	dedupe     *dedupeStore // nil without deduplication
 	events     chan func()
-	// tasks are the session's own goroutines, which end with ctx. runs are those of the handler, which may ignore it.
-	tasks, runs sync.WaitGroup
+	// runs are the goroutines of the handler, which may ignore ctx.
+	runs sync.WaitGroup
 	// interrupts is incremented to make every run stop after its current record.
 	interrupts atomic.Int64
 
@@ -86,12 +82,12 @@ type assignedPartition struct {
 // runSession runs one session to its end. The channel is closed once all of its handlers have returned.
 func (w *worker) runSession(caller context.Context) (<-chan struct{}, error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(caller))
-	policy := delivery.Policy{Mode: delivery.Mode(w.config.Mode), Attempts: w.config.Attempts, Backoff: w.config.Backoff}
 	s := &session{
-		worker: w, ctx: ctx, events: make(chan func()), began: time.Now(), partitions: map[delivery.Partition]*assignedPartition{},
+		events: make(chan func()), began: time.Now(), partitions: map[delivery.Partition]*assignedPartition{},
 		topicIDs: map[string][16]byte{}, misses: map[string]int{}, details: map[string]kadm.TopicDetail{}, deletableReplays: map[delivery.Partition]int64{},
-		machine: delivery.New[*kgo.Record, *kgo.Record](policy, w.owner, records{w}),
+		machine: delivery.New[*kgo.Record, *kgo.Record](w.policy, w.owner, records{w, ctx}),
 	}
+	s.worker, s.ctx, s.readFailed = w, ctx, s.handlePollError
 	if err := s.open(caller); err == nil {
 		s.tasks.Go(s.pollLoop)
 		s.tasks.Go(s.watchTopics)
@@ -103,13 +99,8 @@ func (w *worker) runSession(caller context.Context) (<-chan struct{}, error) {
 }
 
 func (s *session) open(caller context.Context) (err error) {
-	if s.writer, err = newWriter(s.worker); err != nil {
+	if err := s.openStores(caller); err != nil {
 		return err
-	}
-	if s.config.Dedupe != nil {
-		if s.dedupe, err = s.openDedupeStore(caller); err != nil {
-			return err
-		}
 	}
 	var connected context.Context
 	connected, s.disconnect = context.WithCancel(context.Background())
@@ -132,8 +123,7 @@ func (s *session) close(cancel context.CancelFunc) <-chan struct{} {
 	}
 	s.tasks.Wait()
 	s.deleteReplays(context.Background(), s.deletableReplays)
-	returned := make(chan struct{})
-	go func() { s.runs.Wait(); close(returned) }()
+	returned := closedAfter(&s.runs)
 	select {
 	case <-returned:
 	case <-time.After(lingerTime):

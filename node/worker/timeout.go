@@ -28,11 +28,11 @@ type attemptTimer struct {
 
 // callWithTimeout waits for the handler, however late it is: the partition's next record
 // would otherwise run beside it. A late success is a success.
-func (s *session) callWithTimeout(ctx context.Context, m *Message) error {
-	record, t := m.state.read, &attemptTimer{timeout: s.config.Timeout, untimed: ctx}
+func (w *worker) callWithTimeout(ctx context.Context, m *Message) error {
+	record, t := m.state.read, &attemptTimer{timeout: w.config.Timeout, untimed: ctx}
 	t.overdue = time.AfterFunc(t.timeout+overdueTime, func() {
 		select {
-		case s.overdue <- record:
+		case w.overdue <- record:
 		default: // the worker is stopping already
 		}
 	})
@@ -40,7 +40,7 @@ func (s *session) callWithTimeout(ctx context.Context, m *Message) error {
 	ctx, cancel := t.start(ctx)
 	defer cancel()
 	m.state.timer = t
-	err := s.handler.call(ctx, m)
+	err := w.handler.call(ctx, m)
 	switch {
 	case err == nil || !errors.Is(context.Cause(*t.timed.Load()), errTimedOut):
 		return err

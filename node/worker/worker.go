@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"quipu/core/delivery"
 	"quipu/net/deadletter"
 )
 
@@ -27,6 +28,7 @@ const (
 type worker struct {
 	config  *Config
 	handler Handler
+	policy  delivery.Policy
 	// client is for all but consuming in the group and writing.
 	client *kgo.Client
 	topics *topics
@@ -74,11 +76,19 @@ func Run(ctx context.Context, config Config, handler Handler) error {
 	if err := awaitCluster(ctx, client.Ping); err != nil || ctx.Err() != nil {
 		return err
 	}
+	runMembership := w.runSession
+	if config.Queue {
+		runMembership = w.runQueue
+		create := func(ctx context.Context) error { return config.shareGroup().Create(ctx, client) }
+		if err := awaitCluster(ctx, create); err != nil || ctx.Err() != nil {
+			return err
+		}
+	}
 	defer w.warnIfNoIDs(0)
 	w.findReplays(context.WithoutCancel(ctx))
 	w.topics.disableDeadLetterRetention(context.WithoutCancel(ctx))
 	for ctx.Err() == nil {
-		returned, err := w.runSession(context.WithValue(ctx, workerKey{}, w))
+		returned, err := runMembership(context.WithValue(ctx, workerKey{}, w))
 		if !is[restartError](err) {
 			return err
 		}
@@ -97,6 +107,7 @@ func newWorker(config *Config, handler Handler, client *kgo.Client) *worker {
 		config: config, handler: handler, client: client, owner: rand.Uint64() | 1,
 		replayTopics: map[string]string{}, replaySources: map[string]string{}, overdue: make(chan *kgo.Record, 1),
 	}
+	w.policy = delivery.Policy{Mode: delivery.Mode(config.Mode), Attempts: config.Attempts, Backoff: config.Backoff}
 	w.topics = &topics{config: config, admin: kadm.NewClient(client), warnOnce: w.warnOnce, known: map[string]topicConfig{}}
 	for _, topic := range config.Topics {
 		replays := deadletter.ReplayTopic(config.Group, topic)

@@ -8,6 +8,10 @@
 // idle process, the sweeper, knows which are running and kills them when the
 // worker is gone.
 //
+// With --stream one process serves every attempt, several at a time. If it ends with more than one
+// record unanswered, any of them may be the cause. So none is blamed, and each is sent again with
+// nothing beside it. stream.go has that rule, coprocess.go the process, and lines.go the JSON.
+//
 // The worker knows nothing of ends. --exit-at-end watches the group's committed
 // offsets from outside, in the topic and among its replays, and then stops it.
 //

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/cmd/internal/client"
 	"quipu/net/deadletter"
@@ -34,6 +35,7 @@ type endWatcher struct {
 	*client.Options
 	client       *kgo.Client
 	topic, group string
+	queue        bool
 
 	topicIDs map[string]kadm.TopicID
 	// goals has the partitions that the group has yet to finish.
@@ -115,11 +117,37 @@ func (w *endWatcher) addGoals(ctx context.Context, topic kadm.TopicDetail, commi
 }
 
 func (w *endWatcher) commits(ctx context.Context) (kadm.OffsetResponses, error) {
-	found, err := w.Administer(w.client).FetchOffsets(ctx, w.group)
+	fetch := w.Administer(w.client).FetchOffsets
+	if w.queue {
+		fetch = w.startOffsets
+	}
+	found, err := fetch(ctx, w.group)
 	if err = errors.Join(err, found.Error()); err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, fmt.Errorf("asking for the offsets of group %q: %w", w.group, client.APIError(err, ""))
 	}
 	return found, nil
+}
+
+// startOffsets gives a share group's start offsets as commits: every record below one is settled.
+func (w *endWatcher) startOffsets(ctx context.Context, group string) (kadm.OffsetResponses, error) {
+	request := kmsg.NewPtrDescribeShareGroupOffsetsRequest()
+	request.Groups = []kmsg.DescribeShareGroupOffsetsRequestGroup{{GroupID: group}}
+	response, err := request.RequestWith(ctx, w.client)
+	if err != nil {
+		return nil, err
+	}
+	found := kadm.OffsetResponses{}
+	for _, described := range response.Groups {
+		err = kerr.ErrorForCode(described.ErrorCode)
+		for _, topic := range described.Topics {
+			for _, p := range topic.Partitions {
+				if p.ErrorCode == 0 {
+					found.Add(kadm.OffsetResponse{Offset: kadm.Offset{Topic: topic.Topic, Partition: p.Partition, At: p.StartOffset}})
+				}
+			}
+		}
+	}
+	return found, err
 }
 
 // await returns when the group has reached every goal, or ctx has ended.

@@ -35,6 +35,8 @@ type process struct {
 	dedupeWindow time.Duration
 	dedupeScope  string
 	exitAtEnd    bool
+	stream       bool
+	concurrency  int
 	sweep        bool
 }
 
@@ -59,10 +61,23 @@ Exit status 0 is success. With --output, standard output, unless it is empty, th
 record with the input's key and headers. A tombstone stays one, unless the command prints more
 than white space for it. Any other status is a failure, and the end of standard error is its reason.
 After the last attempt, or at once after status 65, the record goes to the dead-letter topic: see
-quipu dlq. A command that cannot be started, or exits with 126 or 127, stops the worker.`,
+quipu dlq. A command that cannot be started, or exits with 126 or 127, stops the worker.
+
+With --queue the group is a share group. Any number of workers then take records from one
+partition, each --concurrency at once, and only records of the same key wait for each other.
+
+With --stream the command is started once. It reads a line of JSON for each record, with id, attempt,
+topic, partition, offset, timestamp, key, value and headers, and prints and flushes a line for each:
+  {"id": 1}                                       success
+  {"id": 1, "value": "text"}                      success, with an output
+  {"id": 1, "error": "why"}                       a failed attempt
+  {"id": 1, "error": "why", "permanent": true}    a dead letter at once
+If it exits, passes --timeout or prints any other line, it is started again.`,
 		Example: `  quipu process orders --group billing -- ./charge.py
   quipu process words --group upper --mode exactly-once --output shouted --exit-at-end -- tr a-z A-Z
-  quipu process mail --group sender --dedupe-header id --timeout 30s -- sh -c 'sendmail "$QUIPU_KEY"'`,
+  quipu process mail --group sender --dedupe-header id --timeout 30s -- sh -c 'sendmail "$QUIPU_KEY"'
+  quipu process jobs --group resize --queue --concurrency 16 -- ./resize.sh
+  quipu process words --group upper --stream --output shouted -- python3 upper.py`,
 		Args: p.checkArgs,
 		RunE: p.run,
 	}
@@ -74,13 +89,16 @@ quipu dlq. A command that cannot be started, or exits with 126 or 127, stops the
 			flags.AddFlag(flag)
 		}
 	})
-	flags.StringVarP(&p.config.Group, "group", "g", "", "the consumer `GROUP`, whose workers share the partitions")
+	flags.StringVarP(&p.config.Group, "group", "g", "", "the consumer `GROUP`, whose workers share the partitions; with --queue, the share group")
+	flags.BoolVar(&p.config.Queue, "queue", false, "read as a share group: workers share each partition's records, in order by key; at-least-once only")
+	flags.IntVar(&p.concurrency, "concurrency", worker.DefaultConcurrency, "with --queue, run up to `N` records at once")
+	flags.BoolVar(&p.stream, "stream", false, "keep one command running, and exchange a line of JSON with it for each record")
 	flags.Var(&p.mode, "mode", "at-most-once, at-least-once or exactly-once")
 	flags.IntVar(&p.config.Attempts, "attempts", 5, "how often a record is tried in all; at-most-once makes one attempt")
 	duration.Var(flags, &p.config.Backoff, "backoff", time.Second, "the pause after a record's first failure; it doubles after each, up to a minute; at-most-once has none")
 	duration.Var(flags, &p.attemptTime, "timeout", 0, "kill an attempt that takes longer, and count it as a failure")
 	duration.Var(flags, &p.config.StopTimeout, "stop-timeout", 5*time.Minute, "how long running attempts get to finish after Ctrl-C or SIGTERM; then they are killed, and the status is 1")
-	duration.Var(flags, &p.config.SessionTimeout, "session-timeout", 10*time.Second, "how long a dead worker keeps its partitions")
+	duration.Var(flags, &p.config.SessionTimeout, "session-timeout", 10*time.Second, "how long a dead worker keeps its partitions, or in a new queue its records")
 	flags.StringVar(&p.config.DeadLetterTopic, "dlq", "", "the dead-letter `TOPIC` (default dlq.GROUP)")
 	flags.StringVarP(&p.output, "output", "o", "", "write standard output to this `TOPIC`, instead of printing it")
 	flags.StringVar(&p.dedupeHeader, "dedupe-header", "", "skip a record if one with the same value in the header `NAME` has been processed")
@@ -118,6 +136,12 @@ func (p *process) checkFlags(cmd *cobra.Command, topic string) error {
 	switch {
 	case p.config.Group == "":
 		return errors.New("name a group with --group: it keeps the worker's progress")
+	case p.config.Queue && p.mode.Value() != worker.AtLeastOnce:
+		return fmt.Errorf("--queue cannot give --mode %v, only %v: leave out one of the two", p.mode.Value(), worker.AtLeastOnce)
+	case given("concurrency") && !p.config.Queue:
+		return errors.New("--concurrency needs --queue: a consumer group runs one record of each partition at a time")
+	case p.concurrency < 1 || p.concurrency > worker.MaxConcurrency:
+		return fmt.Errorf("--concurrency is %d: it must be from 1 to %d", p.concurrency, worker.MaxConcurrency)
 	case p.config.Attempts < 1:
 		return fmt.Errorf("--attempts is %d: it must be at least 1", p.config.Attempts)
 	case p.config.Backoff < 0 || p.attemptTime < 0:
@@ -156,7 +180,7 @@ func (p *process) run(cmd *cobra.Command, args []string) error {
 	defer connection.Close()
 	var end *endWatcher
 	if p.exitAtEnd {
-		end = &endWatcher{Options: &p.Options, client: connection, topic: topic, group: p.config.Group}
+		end = &endWatcher{Options: &p.Options, client: connection, topic: topic, group: p.config.Group, queue: p.config.Queue}
 		if err := p.WithinTimeout(cmd.Context(), end.findEnds); err != nil {
 			return err
 		}
@@ -168,6 +192,9 @@ func (p *process) workerConfig(cmd *cobra.Command, connection *kgo.Client, topic
 	config := p.config
 	config.Brokers, config.Topics, config.Mode = connection.OptValue(kgo.SeedBrokers).([]string), []string{topic}, p.mode.Value()
 	config.ClientOptions = connection.Opts()
+	if config.Queue {
+		config.Concurrency = p.concurrency
+	}
 	config.Backoff = max(config.Backoff, time.Nanosecond) // zero would ask for the default
 	config.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	if given := cmd.Flags().Changed; config.Mode == worker.AtMostOnce {
@@ -197,7 +224,7 @@ func (p *process) work(cmd *cobra.Command, config worker.Config, words []string,
 	running, stop := context.WithCancel(interrupt)
 	defer stop()
 
-	program := newProgram(words, sweeper)
+	program := newProgram(words, sweeper, max(maxRunning, config.Concurrency))
 	defer context.AfterFunc(interrupt, func() {
 		if len(program.slots) > 0 {
 			cmd.PrintErrln("quipu: stopping when the running commands have finished; a second Ctrl-C kills them")
@@ -207,6 +234,14 @@ func (p *process) work(cmd *cobra.Command, config worker.Config, words []string,
 	program.stopping = interrupt.Done()
 	program.stdout, program.stderr = &relay{to: cmd.OutOrStdout(), broken: stop}, cmd.ErrOrStderr()
 	handler, reached := worker.Handler(program.handle), false
+	if p.stream {
+		stream, err := startStream(program)
+		if err != nil {
+			return err
+		}
+		defer stream.close()
+		handler = stream.handle
+	}
 	var group errgroup.Group
 	if end != nil {
 		handler = end.countRunning(handler)

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// maxRunning bounds the attempts that run at once, however many partitions there are.
+	// maxRunning bounds the attempts that run at once, however many partitions there are, unless --concurrency is higher.
 	maxRunning = 128
 	// maxKeyBytes keeps a key in base64 within the 128 KiB that Linux allows a variable.
 	maxKeyBytes = 64 << 10
@@ -58,14 +58,14 @@ type program struct {
 	tombstoneWarning sync.Once
 }
 
-func newProgram(words []string, sweeper *sweeper) *program {
+func newProgram(words []string, sweeper *sweeper, slots int) *program {
 	// A record must not show what it lacks because the worker inherited it. And a command
 	// that prints its environment as it fails would put the password in a dead letter.
 	environment := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		return slices.Contains([]string{"QUIPU_KEY", "QUIPU_KEY_BASE64", "QUIPU_TOMBSTONE", client.PasswordVariable}, name)
 	})
-	return &program{words: words, environment: environment, sweeper: sweeper, slots: make(chan struct{}, maxRunning)}
+	return &program{words: words, environment: environment, sweeper: sweeper, slots: make(chan struct{}, slots)}
 }
 
 func cannotStart(name string, err error) error {
@@ -142,20 +142,26 @@ func (p *program) run(ctx context.Context, m *worker.Message, stdout io.Writer) 
 	} else if cmd.ProcessState.Success() {
 		return nil
 	}
+	_, err = p.failure(err, reason, cmd.ProcessState)
+	return err
+}
+
+// failure adds the end of standard error to an error, and wraps it as the way that the program ended calls for.
+func (p *program) failure(err error, reason *tail, state *os.ProcessState) (halts bool, _ error) {
 	if text := reason.String(); text != "" {
 		err = fmt.Errorf("%w: %s", err, text)
 	}
-	switch cmd.ProcessState.ExitCode() {
+	switch state.ExitCode() {
 	case statusPermanent:
-		return worker.Permanent(err)
+		return false, worker.Permanent(err)
 	case statusCannotRun, statusNotFound:
-		return worker.Halt(fmt.Errorf("cannot run %q, or a command that it calls (a script with CRLF line ends does this): %w", p.words[0], err))
+		return true, worker.Halt(fmt.Errorf("cannot run %q, or a command that it calls (a script with CRLF line ends does this): %w", p.words[0], err))
 	}
-	if p.rerunnable && p.killedByStopSignal(cmd.ProcessState) {
-		return worker.Halt(fmt.Errorf("the signal that stops the worker has also ended its command, whose record is left for the next worker: "+
+	if p.rerunnable && p.killedByStopSignal(state) {
+		return true, worker.Halt(fmt.Errorf("the signal that stops the worker has also ended its command, whose record is left for the next worker: "+
 			"signal only the worker, as with systemd's KillMode=mixed: %w", err))
 	}
-	return err
+	return false, err
 }
 
 // killedByStopSignal reports whether a supervisor has signalled the program along with the worker. That is not the record's fault.
