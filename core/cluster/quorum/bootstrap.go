@@ -85,8 +85,8 @@ type bootstrap struct {
 	joining bool
 	// registered is set once this incarnation has a broker epoch.
 	registered bool
-	// nextLeadershipRequest is the first tick at which maybeRequestLeadership may act again.
-	nextLeadershipRequest int
+	// leadershipRequest says when maybeRequestLeadership may act again.
+	leadershipRequest leadershipRequest
 }
 
 // newClusterID makes an id in Kafka's form. It never starts with a dash, which would look like a flag.

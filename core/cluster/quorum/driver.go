@@ -177,6 +177,9 @@ func (q *Quorum) handleEnvelope(from ids.Node, e *envelope) {
 	case proto.Unmarshal(e.Raft, m) != nil:
 	case m.GetTo() != q.identity.RaftID: // meant for a data folder that this node once had
 	case m.GetType() == pb.MsgReadIndex && !q.mayServeReadIndex():
+	case m.GetType() == pb.MsgTransferLeader && q.raft.BasicStatus().LeadTransferee != raft.None:
+		// Raft would tell this voter to campaign too. Those that ask together would split the vote.
+		q.guard.Cover(markAsksSecond)
 	case m.GetType() == pb.MsgHeartbeat && m.GetCommit() > q.log.LastStoredIndex():
 		q.fail(fmt.Errorf("%s lacks entries that this node has acknowledged, as an old copy would: move the folder %q out of the data folder, and the node will fetch them anew",
 			logName, folderName))
@@ -216,6 +219,7 @@ func (q *Quorum) updateState() {
 	if q.stopped || now.term == old.term && now.leader == old.leader && now.activeLeader == old.activeLeader {
 		return
 	}
+	q.bootstrap.leadershipRequest.observeLeader(q.Leader())
 	q.sawLeader = q.sawLeader || now.leader != raft.None
 	q.membership.changePending, q.membership.leaderSince, q.membership.catchUpIndex = false, q.ticks, q.applied
 	q.reads.scheduleReadIndex()

@@ -4,11 +4,13 @@ import (
 	"time"
 
 	"quipu/core/base/guard"
+	"quipu/core/base/ids"
 )
 
 var (
-	markCutOff    = guard.NewMark("meta: a node finds that it is cut off from the controller")
-	markTakesLead = guard.NewMark("meta: a voter asks for the lead, since it hears a node that the controller does not")
+	markCutOff     = guard.NewMark("meta: a node finds that it is cut off from the controller")
+	markTakesLead  = guard.NewMark("meta: a voter asks for the lead, since it hears a node that the controller does not")
+	markAsksSecond = guard.NewMark("meta: a voter asks for the lead while it is being given to another")
 )
 
 // staleness tells how old this node's metadata may be. Hearing a leader is not enough for it to be current: a
@@ -67,18 +69,44 @@ func (s *staleness) update() {
 	q.machine.CutOffChanged()
 }
 
-// leadershipRequestTicks is the least time between one node's requests for the leadership.
-const leadershipRequestTicks = 30 * electionTicks
+const (
+	// leadershipRequestTicks is the least time between one node's requests for the leadership, if the first has moved
+	// it. Otherwise two broken links could have it go back and forth all the time.
+	leadershipRequestTicks = 30 * electionTicks
+	// firstLeadershipRetryTicks is the time after which a request that has not moved it is repeated. It doubles.
+	firstLeadershipRetryTicks = 3 * electionTicks
+)
+
+// leadershipRequest is this node's last request for the leadership.
+type leadershipRequest struct {
+	// leader was asked at tick. The next request waits for waitTicks.
+	leader          ids.Node
+	tick, waitTicks int
+	// failed holds until another leader is seen.
+	failed bool
+}
+
+// observeLeader notes that the leadership has moved since the request, if it has.
+func (r *leadershipRequest) observeLeader(leader ids.Node) {
+	if r.failed && leader != ids.NoNode && leader != r.leader {
+		r.failed, r.waitTicks = false, leadershipRequestTicks
+	}
+}
 
 // maybeRequestLeadership is for when a node says that it reaches this one, but not the leader. Raft would keep
 // that leader, and the node would stay fenced for as long as one link is down.
 func (b *bootstrap) maybeRequestLeadership() {
-	q := b.q
-	if q.IsVoter() && b.registered && !q.CutOff() && q.ticks >= b.nextLeadershipRequest {
-		b.nextLeadershipRequest = q.ticks + leadershipRequestTicks
-		q.guard.Cover(markTakesLead)
-		q.env.Log.Info("asking to become the controller, since a node reaches this one and not the controller", "controller", q.Leader())
-		q.raft.TransferLeader(q.identity.RaftID)
-		q.scheduleReady()
+	q, last := b.q, b.leadershipRequest
+	if !q.IsVoter() || !b.registered || q.CutOff() || q.ticks < last.tick+last.waitTicks {
+		return
 	}
+	wait := firstLeadershipRetryTicks + q.env.Rand.IntN(electionTicks) // or a voter that cannot win could always ask first
+	if last.failed {
+		wait = min(2*last.waitTicks, leadershipRequestTicks)
+	}
+	b.leadershipRequest = leadershipRequest{leader: q.Leader(), tick: q.ticks, waitTicks: wait, failed: true}
+	q.guard.Cover(markTakesLead)
+	q.env.Log.Info("asking to become the controller, since a node reaches this one and not the controller", "controller", q.Leader())
+	q.raft.TransferLeader(q.identity.RaftID)
+	q.scheduleReady()
 }
