@@ -165,7 +165,8 @@ func (w *groupWrite) checkMigration() string {
 func (w *groupWrite) checkMigratedPartitions() string {
 	for i := len(w.log.states) - 1; w.log.states[i].offset >= w.batch.BaseOffset; i-- {
 		old, g := w.log.states[i-1].state, w.log.states[i].state
-		if old.Type == g.Type || old.isEmpty() || i+2*len(old.members) >= len(w.log.states) {
+		migrates := old.Type != g.Type && old.anyMember(func(m *member) bool { return m.inConsumerGroup != g.isConsumerGroup() })
+		if !migrates || i+2*len(old.members) >= len(w.log.states) {
 			continue
 		}
 		converted := w.log.states[i+2*len(old.members)].state // Each member has two records.

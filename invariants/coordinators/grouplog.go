@@ -218,7 +218,7 @@ func (w *groupWrite) checkGroupRecord() {
 	default:
 		w.report(PromiseGroupRecords, w.checkClassicTransition())
 	}
-	if after.Type != "" && after.isEmpty() && after.Epoch != before.Epoch {
+	if after.Type != "" && after.isEmpty() && after.Epoch != before.Epoch && !w.clockJumped {
 		w.report(PromiseGroupRecords, unless(after.EmptySince >= after.Rebalance.Time, "it has lost its last member at %d, and is empty since %d", after.Rebalance.Time, after.EmptySince))
 	}
 }

@@ -126,7 +126,7 @@ func (c *Checker) checkTransactionRecord(log *transactionLog, by *leadership, b 
 		started = after.Started == after.Updated
 	}
 	return PromiseTxnRecords, cmp.Or(
-		unless(after.State == dead || after.Updated == b.MaxTimestamp, "it is stored with the time %d, in a batch of %d", after.Updated, b.MaxTimestamp),
+		unless(after.State == dead || c.clockJumped || after.Updated == b.MaxTimestamp, "it is stored with the time %d, in a batch of %d", after.Updated, b.MaxTimestamp),
 		unless(after.State == dead || started, "its start time goes from %d to %d", before.Started, after.Started),
 	)
 }
