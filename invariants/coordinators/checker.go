@@ -127,8 +127,8 @@ func (c *Checker) DiskFilled(id ids.Node) { c.filledDisks[id] = true }
 // Stop ends all checks.
 func (c *Checker) Stop() { c.stopped = true }
 
-// Stopped reports whether the checks have ended, by Stop or by a reported loss.
-func (c *Checker) Stopped() bool { return c.stopped || c.logs.LossReported() }
+// Stopped reports whether the checks have ended, by Stop, a violation or a reported loss.
+func (c *Checker) Stopped() bool { return c.stopped || c.violation != nil || c.logs.LossReported() }
 
 // MetadataApplied records the metadata that a node now has.
 func (c *Checker) MetadataApplied(id ids.Node, m replicas.Metadata) {

@@ -168,7 +168,7 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 		w.RecordNode(n)
 	}
 	w.violation(w.Checker.ObserveReplicas(n.ID, n.Wall(), p.replicas))
-	w.violation(w.Coordinators.TurnEnded(n.ID, w.world.Now(), n.Wall(), p.replicas))
+	w.noteBrokenRule(w.Coordinators.TurnEnded(n.ID, w.world.Now(), n.Wall(), p.replicas))
 }
 
 // Fencings counts how often a node has been fenced.
