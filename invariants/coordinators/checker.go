@@ -232,6 +232,13 @@ func (t *topics) withID(id ids.Topic) topic {
 	return t.find(func(each topic) bool { return each.id == id })
 }
 
+func (t *topics) byIDOrName(byID bool, id ids.Topic, name string) topic {
+	if byID {
+		return t.withID(id)
+	}
+	return t.named(name)
+}
+
 func (t *topics) find(match func(topic) bool) topic {
 	if i := slices.IndexFunc(t.all, match); i >= 0 {
 		return t.all[i]

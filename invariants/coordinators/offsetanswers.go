@@ -196,19 +196,12 @@ func (g *group) fetchRefusal(asked *kmsg.OffsetFetchRequestGroup) *kerr.Error {
 	return err
 }
 
-func (a *groupAnswer) checkOffsetsShown(g *group, r *kmsg.OffsetFetchRequest, asked *kmsg.OffsetFetchRequestGroup, shown []kmsg.OffsetFetchResponseGroupTopic) string {
-	known, byID := a.call.topics, r.Version >= fetchWithTopicIDs
-	find := func(id [16]byte, name string) topic {
-		if byID {
-			return known.withID(id)
-		}
-		return known.named(name)
-	}
-	// due has the partitions that must be shown, once each.
-	due, unknown := map[partition]bool{}, 0
+// offsetsAskedFor gives the partitions that a fetch must show, once each, and counts those that it names in unknown topics.
+func (g *group) offsetsAskedFor(r *kmsg.OffsetFetchRequest, asked *kmsg.OffsetFetchRequestGroup, known *topics) (due map[partition]bool, unknown int) {
+	due = map[partition]bool{}
 	for _, named := range asked.Topics {
 		for _, index := range named.Partitions {
-			if t := find(named.TopicID, named.Topic); t.partitions > 0 {
+			if t := known.byIDOrName(r.Version >= fetchWithTopicIDs, named.TopicID, named.Topic); t.partitions > 0 {
 				due[partition{Topic: t.id, Index: index}] = true
 			} else {
 				unknown++
@@ -220,8 +213,14 @@ func (a *groupAnswer) checkOffsetsShown(g *group, r *kmsg.OffsetFetchRequest, as
 			due[p] = true
 		}
 	}
+	return due, unknown
+}
+
+func (a *groupAnswer) checkOffsetsShown(g *group, r *kmsg.OffsetFetchRequest, asked *kmsg.OffsetFetchRequestGroup, shown []kmsg.OffsetFetchResponseGroupTopic) string {
+	known, byID := a.call.topics, r.Version >= fetchWithTopicIDs
+	due, unknown := g.offsetsAskedFor(r, asked, known)
 	for _, named := range shown {
-		t := find(named.TopicID, named.Topic)
+		t := known.byIDOrName(byID, named.TopicID, named.Topic)
 		for _, given := range named.Partitions {
 			p := partition{Topic: t.id, Index: given.Partition}
 			state, code := g.offsets[p], (*kerr.Error)(nil)

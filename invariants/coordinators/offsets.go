@@ -103,10 +103,7 @@ type commitEntry struct {
 // commitOf reads a call's request, with the topics that its node had. It gives nil for any other API.
 func (c *Checker) commitOf(call *Call, known *topics) (m *commit) {
 	add := func(byID bool, id [16]byte, name string, index int32, offset storedOffset) {
-		e, t := commitEntry{named: namedPartition{name, id, index}, storedOffset: offset}, known.named(name)
-		if byID {
-			t = known.withID(id)
-		}
+		e, t := commitEntry{named: namedPartition{name, id, index}, storedOffset: offset}, known.byIDOrName(byID, id, name)
 		switch e.partition = (partition{Topic: t.id, Index: index}); {
 		case byID && t.partitions == 0:
 			e.invalid = kerr.UnknownTopicID

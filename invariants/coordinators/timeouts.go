@@ -240,45 +240,54 @@ func (c *Checker) noteActivity(log *groupLog, call *Call) {
 		if t == nil || !mayBeFrom(call, m) {
 			continue
 		}
-		renews := func(certainly bool) {
-			if certainly && l.first <= call.turn && !l.ended() && (t.renewedBy != l || call.arrived > t.renewed) {
-				t.renewed, t.renewedBy = call.arrived, l
-			}
-		}
 		t.active = c.now
-		switch r := call.Request.(type) {
-		case *kmsg.JoinGroupRequest:
-			answer, _ := call.Response.(*kmsg.JoinGroupResponse)
-			joined := answer != nil && answer.ErrorCode == 0 && answer.MemberID == m.id
-			renews(joined)
-			if t.mayOwe, t.owesBefore = true, 0; joined && m.inConsumerGroup && !call.overlapped {
-				t.owesBefore, t.owesTo = c.now, l
-			}
-		case *kmsg.SyncGroupRequest:
-			answer, _ := call.Response.(*kmsg.SyncGroupResponse)
-			synced := answer != nil && answer.ErrorCode == 0
-			renews(synced)
-			if t.mayHaveSynced, t.owesBefore = max(t.mayHaveSynced, r.Generation), 0; synced && !l.ended() {
-				if t.syncedBy != l {
-					t.mayOwe, t.owesAfter = true, 0
-				}
-				t.synced, t.syncedBy = r.Generation, l
-				if !call.overlapped && m.inConsumerGroup {
-					t.mayOwe, t.owesAfter = len(log.calls) > 1, call.arrived
-				}
-			}
-		case *kmsg.HeartbeatRequest:
-			answer, _ := call.Response.(*kmsg.HeartbeatResponse)
-			renews(answer != nil && is(answer.ErrorCode, nil, kerr.RebalanceInProgress))
-			t.mayOwe = t.mayOwe || answer == nil || answer.ErrorCode != 0
-			if answer != nil && answer.ErrorCode == kerr.RebalanceInProgress.Code && m.inConsumerGroup && !call.overlapped && t.owesBefore == 0 {
-				t.owesBefore, t.owesTo = c.now, l
-			}
-		case *kmsg.ConsumerGroupHeartbeatRequest:
-			answer, _ := call.Response.(*kmsg.ConsumerGroupHeartbeatResponse)
-			renews(answer != nil && answer.ErrorCode == 0 && textOf(answer.MemberID) == m.id && r.MemberEpoch >= joinEpoch)
-		case *kmsg.OffsetCommitRequest:
-			renews(len(call.written) > 0 && r.Generation >= 0 && !call.overlapped && call.Response != nil && !call.inDoubt)
+		if renewsSession(call, m) && l.first <= call.turn && !l.ended() && (t.renewedBy != l || call.arrived > t.renewed) {
+			t.renewed, t.renewedBy = call.arrived, l
+		}
+		t.noteClassicCall(call, m, l, len(log.calls) == 1)
+	}
+}
+
+// renewsSession reports whether a closed call's answer shows that it has renewed a member's session.
+func renewsSession(call *Call, m *member) bool {
+	switch answer := call.Response.(type) {
+	case *kmsg.JoinGroupResponse:
+		return answer.ErrorCode == 0 && answer.MemberID == m.id
+	case *kmsg.SyncGroupResponse:
+		return answer.ErrorCode == 0
+	case *kmsg.HeartbeatResponse:
+		return is(answer.ErrorCode, nil, kerr.RebalanceInProgress)
+	case *kmsg.ConsumerGroupHeartbeatResponse:
+		return answer.ErrorCode == 0 && textOf(answer.MemberID) == m.id && answer.MemberEpoch > joinEpoch
+	case *kmsg.OffsetCommitResponse:
+		return len(call.written) > 0 && call.Request.(*kmsg.OffsetCommitRequest).Generation >= 0 && !call.overlapped && !call.inDoubt
+	}
+	return false
+}
+
+// noteClassicCall follows what a classic member owes its group. With alone, no other call for the group is open or in doubt.
+func (t *memberTimes) noteClassicCall(call *Call, m *member, l *leadership, alone bool) {
+	certain := m.inConsumerGroup && !call.overlapped
+	switch r := call.Request.(type) {
+	case *kmsg.JoinGroupRequest:
+		if t.mayOwe, t.owesBefore = true, 0; certain && renewsSession(call, m) {
+			t.owesBefore, t.owesTo = t.active, l
+		}
+	case *kmsg.SyncGroupRequest:
+		if t.mayHaveSynced, t.owesBefore = max(t.mayHaveSynced, r.Generation), 0; !renewsSession(call, m) || l.ended() {
+			return
+		}
+		if certain {
+			t.mayOwe, t.owesAfter = !alone, call.arrived
+		} else if t.syncedBy != l {
+			t.mayOwe, t.owesAfter = true, 0
+		}
+		t.synced, t.syncedBy = r.Generation, l
+	case *kmsg.HeartbeatRequest:
+		answer, answered := call.Response.(*kmsg.HeartbeatResponse)
+		t.mayOwe = t.mayOwe || !answered || answer.ErrorCode != 0
+		if answered && answer.ErrorCode == kerr.RebalanceInProgress.Code && certain && t.owesBefore == 0 {
+			t.owesBefore, t.owesTo = t.active, l
 		}
 	}
 }

@@ -253,23 +253,30 @@ func (c *Checker) judgeListTransactions(call *Call, r *kmsg.ListTransactionsRequ
 		}
 		c.noteLoaded(led[s])
 		for _, id := range slices.Sorted(maps.Keys(s.transactions)) {
-			if contradiction := s.transactions[id].states.during(call, led[s], false).some(func(t *transaction) string {
-				passes := t.State != dead && pattern.MatchString(id) && (len(r.StateFilters) == 0 || slices.Contains(r.StateFilters, t.State.String())) &&
-					(len(r.ProducerIDFilters) == 0 || slices.Contains(r.ProducerIDFilters, t.Current.ID))
-				// Its age is taken at some moment while the call was open.
-				olderAt := func(at time.Duration) bool {
-					return r.DurationFilterMillis < 0 || c.wallAtZero+at.Milliseconds()-t.Started > r.DurationFilterMillis
-				}
-				timeUnknown := c.clockJumped && r.DurationFilterMillis >= 0
-				if shown := listed[id]; shown == nil && (!passes || !olderAt(call.arrived) || timeUnknown) ||
-					shown != nil && passes && (olderAt(c.now) || timeUnknown) && shown.ProducerID == t.Current.ID && shown.TransactionState == t.State.String() {
-					return ""
-				}
-				return fmt.Sprintf("%q is listed as %s, and is %v since %d", id, show(listed[id]), t, t.Started)
+			states := s.transactions[id].states.during(call, led[s], false)
+			if contradiction := states.some(func(t *transaction) string {
+				return c.checkTransactionListed(call, t, pattern.MatchString(id), listed[id])
 			}); contradiction != "" {
-				return contradiction
+				return fmt.Sprintf("%q %s", id, contradiction)
 			}
 		}
 	}
 	return ""
+}
+
+// checkTransactionListed checks an id's entry in a listing, or with nil that it has none.
+func (c *Checker) checkTransactionListed(call *Call, t *transaction, matchesPattern bool, shown *kmsg.ListTransactionsResponseTransactionState) string {
+	r := call.Request.(*kmsg.ListTransactionsRequest)
+	passes := t.State != dead && matchesPattern && (len(r.StateFilters) == 0 || slices.Contains(r.StateFilters, t.State.String())) &&
+		(len(r.ProducerIDFilters) == 0 || slices.Contains(r.ProducerIDFilters, t.Current.ID))
+	// Its age is taken at some moment while the call was open.
+	olderAt := func(at time.Duration) bool {
+		return r.DurationFilterMillis < 0 || c.wallAtZero+at.Milliseconds()-t.Started > r.DurationFilterMillis
+	}
+	timeUnknown := c.clockJumped && r.DurationFilterMillis >= 0
+	if shown == nil && (!passes || !olderAt(call.arrived) || timeUnknown) ||
+		shown != nil && passes && (olderAt(c.now) || timeUnknown) && shown.ProducerID == t.Current.ID && shown.TransactionState == t.State.String() {
+		return ""
+	}
+	return fmt.Sprintf("is listed as %s, and is %v since %d", show(shown), t, t.Started)
 }
