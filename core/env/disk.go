@@ -72,6 +72,12 @@ type File interface {
 	Release()
 }
 
+// Writebacker is a [File] that can begin to write bytes out before they are synced. That promises
+// nothing, but the disk then works while the sync before is still being waited for.
+type Writebacker interface {
+	StartWriteback(position, length int64)
+}
+
 // Section is a run of bytes in a file. It owns one reference to the file.
 type Section struct {
 	File     File

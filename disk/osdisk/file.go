@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"sync/atomic"
 
 	"quipu/core/base/assert"
@@ -95,6 +96,14 @@ func (f *file) WriteAt(position int64, buffers ...[]byte) error {
 		}
 	}
 	return nil
+}
+
+// StartWriteback implements [env.Writebacker]. It leaves out the last page, to which the next write may add.
+func (f *file) StartWriteback(position, length int64) {
+	if end := (position + length) &^ int64(os.Getpagesize()-1); end > position && f.beginCall(f.disk.writes) == nil {
+		defer f.endCall(f.disk.writes)
+		startWriteback(f.descriptor, position, end-position)
+	}
 }
 
 func (f *file) Size() (int64, error) {

@@ -14,3 +14,5 @@ func syncData(descriptor int) error {
 	}
 	return err
 }
+
+func startWriteback(int, int64, int64) {}

@@ -274,6 +274,22 @@ func TestTheToolsSeeRecordsThatAreOnlyInTheWriteAheadLog(t *testing.T) {
 	f.equal("keys after a repair", keys(), []string{"orders:a", "orders:b"})
 }
 
+func TestARepairKeepsTheFramesThatFollowALostPartOfTheSegment(t *testing.T) {
+	f := newFixture(t, 1, largeRing)
+	f.put("a=1")
+	f.restart()
+	f.put("b=1")
+	f.cutPowerLosingSegments()
+	f.boot()
+	f.awaitDamage()
+	f.must(f.stop())
+	f.repair()
+	f.boot()
+	f.must(f.failed)
+	f.AdvanceHighWatermark(MaxOffset)
+	f.sees("1:b=1")
+}
+
 func TestWhatIsSetAsideIncludesTheFrames(t *testing.T) {
 	f := newFixture(t, 1, largeRing)
 	f.put("a=1", "b=1")

@@ -9,6 +9,7 @@ import (
 	"quipu/core/env"
 	"quipu/core/storage/record"
 	"quipu/core/storage/segment"
+	"quipu/core/storage/wal"
 )
 
 const (
@@ -115,6 +116,8 @@ type writeJob struct {
 	needCRC  []record.Batch
 	releases []func()
 	makeDir  bool
+	// writeBack says that the segment is about to be synced, and that an earlier fsync keeps that from beginning.
+	writeBack bool
 	// busyFollower is as in [wal.Frame].
 	busyFollower bool
 	err          error
@@ -202,6 +205,7 @@ func (w *writer) startWrite() {
 	}
 	w.queued, w.running = w.running, w.queued
 	w.running.makeDir = !w.hasDir
+	w.running.writeBack = w.running.bytes > wal.MaxAppendBytes && w.log.syncer.running && !w.log.usesWriteCaching()
 	for i := range w.running.parts {
 		p := &w.running.parts[i]
 		p.file = p.segment.RetainFile()
@@ -232,6 +236,9 @@ func (job *writeJob) run(d segment.Dir) error {
 		p := &job.parts[i]
 		if err := p.write(d, buffers[:p.buffers]); err != nil {
 			return segment.WrapError("writing", d.File(p.base, segment.LogSuffix), err)
+		}
+		if file, can := p.file.(env.Writebacker); can && job.writeBack {
+			file.StartWriteback(p.position, p.after.End.Position-p.position)
 		}
 		buffers = buffers[p.buffers:]
 		if i < len(job.parts)-1 {

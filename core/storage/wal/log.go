@@ -30,9 +30,9 @@ const (
 	MinCapacity = 4096
 	// diskShare is the part of the disk that the ring may take: one in so many.
 	diskShare = 32
-	// maxAppendBytes is the largest append that is written twice. For a larger
+	// MaxAppendBytes is the largest append that is written twice. For a larger
 	// one, an fsync of its own costs less than the second copy.
-	maxAppendBytes = 64 << 10
+	MaxAppendBytes = 64 << 10
 	// maxGrowthBytes is how many zeros at most are written ahead of the first lap.
 	maxGrowthBytes = 256 << 10
 )
@@ -234,7 +234,7 @@ func (l *Log) NeedsRoom() bool {
 
 // HasRoom reports whether an append of so many bytes, in so many frames, is small enough and fits.
 func (l *Log) HasRoom(frames, bytes int) bool {
-	if !l.InUse() || int64(bytes) > min(maxAppendBytes, l.capacity/8) {
+	if !l.InUse() || int64(bytes) > min(MaxAppendBytes, l.capacity/8) {
 		return false
 	}
 	const longestName = 255

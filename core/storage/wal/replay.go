@@ -2,6 +2,7 @@ package wal
 
 import (
 	"errors"
+	"slices"
 
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
@@ -60,13 +61,25 @@ func writeToSegment(d segment.Dir, f *Frame) error {
 	}
 	if err == nil {
 		defer file.Release()
-		// A write past the end would leave a hole, and give a segment that was cut short the size that recovery expects of it.
-		var size int64
-		if size, err = file.Size(); err == nil && size >= f.Position {
+		var skip bool
+		if skip, err = wouldHideAHole(d, file, f); err == nil && !skip {
 			err = file.WriteAt(f.Position, f.Batches)
 		}
 	}
 	return segment.WrapError("replaying the write-ahead log into", name, err)
+}
+
+// wouldHideAHole reports that a frame lies past the end of a segment which recovery may not read through,
+// since it has an index or a later snapshot. Its write would give a file that was cut short the size that
+// recovery expects. In any other segment recovery finds the hole, and a repair keeps the batches after it.
+func wouldHideAHole(d segment.Dir, file env.File, f *Frame) (bool, error) {
+	if size, err := file.Size(); err != nil || size >= f.Position {
+		return false, err
+	}
+	found, err := d.List()
+	return slices.ContainsFunc(found.Segments, func(s segment.Files) bool {
+		return s.Base == f.Base && s.HasIndex || s.Base > f.Base && s.HasSnapshot
+	}), err
 }
 
 // ReplayAndSync is Replay for a log that will not be recovered now. The frames can then be released.

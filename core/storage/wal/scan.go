@@ -32,6 +32,7 @@ var SyncWhatWasReplayed = guard.NewRule(45, "sync-what-was-replayed", "apache/ka
 
 var (
 	markTornBlock  = guard.NewMark("log: the write-ahead log ends in a torn block")
+	markConfirmed  = guard.NewMark("log: the last block of the write-ahead log is written again")
 	markVouchedFor = guard.NewMark("log: a later block shows that the write-ahead log is damaged")
 )
 
@@ -226,6 +227,7 @@ func (f *Found) Confirm(g *guard.Guard) error {
 		f.synced = f.end
 		return nil
 	}
+	g.Cover(markConfirmed)
 	unconfirmed := make([]byte, max(f.end-f.synced, 0))
 	if err := f.read(f.synced, unconfirmed); err != nil {
 		return err
