@@ -356,5 +356,5 @@ func (w *writer) takeMidSnapshot() {
 
 // resetAfterRecovery starts the writer on a recovered log. mid may be nil.
 func (w *writer) resetAfterRecovery(mid *segment.MidSnapshot) {
-	w.midSnapshots, w.gapsBelow = [2]*segment.MidSnapshot{nil, mid}, 0
+	w.midSnapshots, w.gapsBelow, w.hasDir = [2]*segment.MidSnapshot{nil, mid}, 0, w.log.Size() > 0
 }
