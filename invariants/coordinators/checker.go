@@ -60,6 +60,8 @@ type Checker struct {
 	// ownSettings has the groups that a client has tried to configure, whose timeouts are then unknown.
 	ownSettings map[string]bool
 	producers   map[int64]*producer
+	// filledDisks has the nodes whose disks have ever been full.
+	filledDisks map[ids.Node]bool
 	// deferred are the checks that must wait until all of a turn's batches have been read.
 	deferred  []func()
 	violation *invariants.Violation
@@ -87,7 +89,7 @@ const longestIdle = 20 * time.Millisecond
 func New(t *terms.Terms, logs Logs, addresses map[ids.Node]string) *Checker {
 	c := &Checker{
 		Judged: map[kmsg.Key]int{}, terms: t, logs: logs, nodes: map[ids.Node]*node{}, followed: map[ids.Partition]*partitionLog{},
-		pendingMembers: map[string]*pendingMember{}, ownSettings: map[string]bool{}, producers: map[int64]*producer{},
+		pendingMembers: map[string]*pendingMember{}, ownSettings: map[string]bool{}, producers: map[int64]*producer{}, filledDisks: map[ids.Node]bool{},
 	}
 	for id, address := range addresses {
 		c.nodes[id] = &node{id: id, address: address, metadata: &replicas.Metadata{}, topics: &topics{}}
@@ -119,11 +121,14 @@ func (c *Checker) ProcessStarted(id ids.Node) {
 	c.nodes[id] = &node{id: id, address: old.address, metadata: &replicas.Metadata{}, topics: &topics{}}
 }
 
+// DiskFilled says that a node's disk has been made full. The node may refuse appends from then on, since it notices new room only later.
+func (c *Checker) DiskFilled(id ids.Node) { c.filledDisks[id] = true }
+
 // Stop ends all checks.
 func (c *Checker) Stop() { c.stopped = true }
 
-// Stopped reports whether the checks have ended, by Stop or by a reported loss.
-func (c *Checker) Stopped() bool { return c.stopped || c.logs.LossReported() }
+// Stopped reports whether the checks have ended, by Stop, a violation or a reported loss.
+func (c *Checker) Stopped() bool { return c.stopped || c.violation != nil || c.logs.LossReported() }
 
 // MetadataApplied records the metadata that a node now has.
 func (c *Checker) MetadataApplied(id ids.Node, m replicas.Metadata) {

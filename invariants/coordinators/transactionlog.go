@@ -126,7 +126,7 @@ func (c *Checker) checkTransactionRecord(log *transactionLog, by *leadership, b 
 		started = after.Started == after.Updated
 	}
 	return PromiseTxnRecords, cmp.Or(
-		unless(after.State == dead || after.Updated == b.MaxTimestamp, "it is stored with the time %d, in a batch of %d", after.Updated, b.MaxTimestamp),
+		unless(after.State == dead || c.clockJumped || after.Updated == b.MaxTimestamp, "it is stored with the time %d, in a batch of %d", after.Updated, b.MaxTimestamp),
 		unless(after.State == dead || started, "its start time goes from %d to %d", before.Started, after.Started),
 	)
 }
@@ -172,7 +172,7 @@ const appendRetryTime = 300 * time.Millisecond
 func (c *Checker) checkTransactionTimeouts(s *shard, l *leadership, state *replicas.ReplicaState) {
 	latest := c.logs.LatestMetadata()
 	p := partitionState(latest, s.id)
-	if !l.loaded || !state.Ready || state.NextOffset != s.next || state.HighWatermark != s.next ||
+	if !l.loaded || c.filledDisks[l.node.id] || !state.Ready || state.NextOffset != s.next || state.HighWatermark != s.next ||
 		l.node.metadata.Applied != latest.Applied || p.LeaderEpoch != l.epoch || len(p.ISR) < len(p.Replicas) {
 		l.idleSince = 0
 		return
