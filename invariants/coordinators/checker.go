@@ -127,8 +127,8 @@ func (c *Checker) DiskFilled(id ids.Node) { c.filledDisks[id] = true }
 // Stop ends all checks.
 func (c *Checker) Stop() { c.stopped = true }
 
-// Stopped reports whether the checks have ended, by Stop or by a reported loss.
-func (c *Checker) Stopped() bool { return c.stopped || c.logs.LossReported() }
+// Stopped reports whether the checks have ended, by Stop, a violation or a reported loss.
+func (c *Checker) Stopped() bool { return c.stopped || c.violation != nil || c.logs.LossReported() }
 
 // MetadataApplied records the metadata that a node now has.
 func (c *Checker) MetadataApplied(id ids.Node, m replicas.Metadata) {
@@ -230,6 +230,13 @@ func (t *topics) named(name string) topic {
 
 func (t *topics) withID(id ids.Topic) topic {
 	return t.find(func(each topic) bool { return each.id == id })
+}
+
+func (t *topics) byIDOrName(byID bool, id ids.Topic, name string) topic {
+	if byID {
+		return t.withID(id)
+	}
+	return t.named(name)
 }
 
 func (t *topics) find(match func(topic) bool) topic {
