@@ -1,6 +1,8 @@
 package answers
 
 import (
+	"math"
+	"slices"
 	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -46,12 +48,14 @@ type Exchange struct {
 	// metadata and leading are what the node had when the request was sent.
 	metadata *replicas.Metadata
 	leading  []replicas.ReplicaState
-	judged   bool
+	// outages is how many there had been of replicas by then.
+	outages int
+	judged  bool
 }
 
 // Sent records a request to a node. The request must not change until it is answered.
 func (c *Checker) Sent(node ids.Node, request kmsg.Request) (*Exchange, *invariants.Violation) {
-	x := &Exchange{Checker: c, node: node, request: request, metadata: c.metadataOf(node)}
+	x := &Exchange{Checker: c, node: node, request: request, metadata: c.metadataOf(node), outages: c.logs.Outages()}
 	switch request.(type) {
 	case *kmsg.ProduceRequest, *kmsg.FetchRequest, *kmsg.ListOffsetsRequest, *kmsg.OffsetForLeaderEpochRequest:
 	default:
@@ -114,6 +118,9 @@ func (x *Exchange) find(topic string, id ids.Topic, index int32) (p partition, o
 		if state.ID == (ids.Partition{Topic: id, Index: index}) || id == (ids.Topic{}) && state.Name == name && !state.Recreated {
 			p.Log, ok = x.logs.IntactLog(x.node, state.ID)
 		}
+	}
+	if ok && (p.LastOutage > x.outages || !slices.Contains(p.Replicas, x.node)) {
+		p.End, p.HighestStart = math.MaxInt64, math.MaxInt64 // The replica's last offsets were never seen.
 	}
 	for _, before := range x.leading {
 		if ok && before.Partition == p.ID && p.Replica.Leading && p.Replica.Ready && p.Replica.LeaderEpoch == before.LeaderEpoch {

@@ -22,6 +22,8 @@ type Checker struct {
 	partitions map[ids.Partition]*partition
 	// stops counts each node's ended processes.
 	stops map[ids.Node]int
+	// outages counts the times that a replica has gone out of service.
+	outages int
 	// wallMs is the furthest that any node's clock has been. No clock has been more than skewMs behind that.
 	wallMs, skewMs int64
 	losses         []Loss
@@ -68,6 +70,8 @@ type replica struct {
 	damageState
 	// checkedWith is what, besides state, the last check depended on.
 	checkedWith checkInputs
+	// lastOutage is the checker's count of outages as of this replica's last.
+	lastOutage int
 
 	// mustKeep are the committed batches that the replica had when an election gave them up.
 	// Retention may still take those below maxLogStartOffset, the highest that it has had.
@@ -124,6 +128,7 @@ func (c *Checker) eachReplicaOn(node ids.Node, visit func(*partition, *replica))
 func (c *Checker) NodeStopped(node ids.Node) {
 	c.stops[node]++
 	c.eachReplicaOn(node, func(_ *partition, r *replica) {
+		c.countOutage(r)
 		r.state = ReplicaState{}
 		r.onProcessEnded()
 	})

@@ -15,6 +15,19 @@ type Log struct {
 	HighestStart ids.Offset
 	// Replica is what the node last believed. It is zero while the node is down, and has no WaitsFor.
 	Replica ReplicaState
+	// LastOutage is what [Checker.Outages] became when the replica last went out of service. In that turn it may have
+	// advanced its offsets and told a client so, and End and HighestStart then lag until another replica does the same.
+	LastOutage int
+}
+
+// Outages counts the times that any replica has gone out of service.
+func (c *Checker) Outages() int { return c.outages }
+
+func (c *Checker) countOutage(r *replica) {
+	if r.state.Ready {
+		c.outages++
+		r.lastOutage = c.outages
+	}
 }
 
 // IntactLog returns a partition's log, unless that is deleted or has been allowed to lose records,
@@ -25,6 +38,6 @@ func (c *Checker) IntactLog(node ids.Node, id ids.Partition) (log Log, ok bool) 
 		return log, false
 	}
 	log = Log{PartitionState: &p.PartitionState, Committed: p.committed.batches, End: p.committed.end, HighestStart: p.logStartOffset, Replica: p.replicas[node].state}
-	log.Replica.WaitsFor = nil
+	log.Replica.WaitsFor, log.LastOutage = nil, p.replicas[node].lastOutage
 	return log, true
 }

@@ -39,6 +39,9 @@ func (c *Checker) ObserveReplicas(node ids.Node, wallMs int64, states []ReplicaS
 		// A replica may advance its high watermark and expire records in the very turn in
 		// which it is closed. After that turn, its offsets say nothing of its files.
 		offsetsKnown := state.Ready || state.Closed && !r.state.Closed && !r.mayHaveHoles()
+		if !state.Ready {
+			c.countOutage(r)
+		}
 		waitsFor := append(r.state.WaitsFor[:0], state.WaitsFor...) // The caller reuses its slice.
 		r.state, r.checkedWith = *state, inputs
 		r.state.WaitsFor = waitsFor
