@@ -142,7 +142,8 @@ func (m *shareMember) poll() (got int) {
 	partitions := slices.DeleteFunc(slices.Clone(m.assigned), func(p client.Partition) bool { return m.Metadata.Leader(p).Address != address })
 	var held []heldRecord
 	for {
-		member, err := session.Member, error(nil)
+		var err error
+		member := session.Member
 		if held, err = m.fetch(session, partitions, held); err != nil {
 			defer m.refresh()
 		}
