@@ -281,7 +281,7 @@ func TestARepairKeepsTheFramesThatFollowALostPartOfTheSegment(t *testing.T) {
 	f.put("b=1")
 	f.cutPowerLosingSegments()
 	f.boot()
-	f.awaitDamage()
+	_ = f.awaitDamage()
 	f.must(f.stop())
 	f.repair()
 	f.boot()
@@ -306,7 +306,7 @@ func TestADamagedLogDoesNotKeepTheRingFromBeingReused(t *testing.T) {
 	f := newFixture(t, 1, smallRing, "log.scrub.interval.ms=1000")
 	f.put("a=1")
 	f.flip(0, 65)
-	f.awaitDamage()
+	_ = f.awaitDamage()
 	busy := f.neighbour()
 	busy.failed = nil
 	busy.put(numbered(100)...)
