@@ -28,6 +28,9 @@ func TopicName(kind, group string, limit int) string {
 // that only in dots and underscores, which a broker treats as the same character.
 func FallbackTopicName(kind, group string) string { return withChecksum(kind, group, MaxTopicName) }
 
+// ReplayPrefix starts the names of the topics in which a group's replayed dead letters wait.
+func ReplayPrefix(group string) string { return TopicName("replay", group, MaxTopicName/2) + "." }
+
 func withChecksum(kind, group string, limit int) string {
 	checksum := fmt.Sprintf("-%08x", crc32.ChecksumIEEE([]byte(group)))
 	return FitTopicName(kind+"."+group, limit-len(checksum)) + checksum

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -60,7 +61,7 @@ func AStreamThatFailsBlamesOnlyTheRecordThatCausedIt(_ *testing.T, s *stage) {
 		await(t, "a first good answer", func() bool { return len(s.committed(s.out)) > 0 })
 		s.feed(1, 14, 3)
 		await(t, "every record", func() bool { return len(s.committed(s.out))+len(s.committed(s.dlq)) >= 14 })
-		running.Signal(os.Interrupt)
+		running.Signal(syscall.SIGINT)
 		running.OK()
 		same(t, "the output", sorted(numbers(14, 2, 4, 6, 8)), slices.Compact(sorted(values(s.committed(s.out)))))
 		reasons := map[string]string{"2": "(exit status 3): out of memory", "4": "timed out after 2s", "6": `bad line, "debugging"`, "8": `unknown field "eror"`}

@@ -28,9 +28,7 @@ func Name(kind, group string) string { return delivery.TopicName(kind, group, Ma
 func FallbackName(kind, group string) string { return delivery.FallbackTopicName(kind, group) }
 
 // ReplayPrefix starts the names of all of a group's replay topics, so that one ACL covers them.
-func ReplayPrefix(group string) string {
-	return delivery.TopicName("replay", group, MaxTopicName/2) + "."
-}
+func ReplayPrefix(group string) string { return delivery.ReplayPrefix(group) }
 
 // ReplayTopic names the topic in which a group's replays of one topic's records wait. It
 // ends in a hash, or group a.b with topic c would share it with group a and topic b.c.

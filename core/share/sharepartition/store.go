@@ -2,6 +2,7 @@ package sharepartition
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -11,6 +12,7 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/coordinator/share"
 	"quipu/core/coordinator/share/progress"
+	"quipu/core/delivery"
 	"quipu/core/share/inflight"
 	"quipu/core/storage/log"
 )
@@ -175,7 +177,8 @@ func (s *store) initialize() {
 		}
 		s.refreshSettings()
 		switch bounds, reset := s.leader.Bounds(), s.settings.OffsetReset; {
-		case reset.Earliest:
+		// A replay topic is written before the group first fetches from it, so any later start would lose replays.
+		case reset.Earliest, strings.HasPrefix(s.leader.Topic(), delivery.ReplayPrefix(s.group)):
 			s.startAt(bounds.LogStartOffset)
 		case !reset.ByDuration:
 			s.startAt(bounds.HighWatermark)
