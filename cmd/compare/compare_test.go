@@ -68,6 +68,15 @@ func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
 	}
 }
 
+func TestAFigureThatKafkaLacksIsComparedWithQuipusOwn(t *testing.T) {
+	r := newRecord()
+	r.add(quipuName, "queue", 3, map[string]float64{"queue": 1000, "queue-by-key": 400})
+	r.add(kafkaName, "queue", 3, map[string]float64{"queue": 100})
+	if table, want := (results{key("queue", 3): r}).table(), "| 3 |  | 400 | 0.4× of Quipu's queue (misses 0.5×) |"; !strings.Contains(table, want) {
+		t.Errorf("no %q in:\n%s", want, table)
+	}
+}
+
 func TestEveryRowHasAStageAndEveryStageARow(t *testing.T) {
 	covered := 0
 	for _, b := range allSeries() {

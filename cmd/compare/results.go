@@ -56,7 +56,9 @@ func rowsOf(workload string, nodes int) []row {
 
 func (r *record) add(system, workload string, nodes int, figures map[string]float64) {
 	for _, row := range rowsOf(workload, nodes) {
-		r.addValue(system, row.figure, figures[row.figure])
+		if value, given := figures[row.figure]; given {
+			r.addValue(system, row.figure, value)
+		}
 	}
 }
 
@@ -78,12 +80,17 @@ func (r *record) rounds(system string) (count int) {
 type line struct {
 	row
 	quipu, caching, kafka []float64
+	// own has the rounds of the row's figure in ownBaselines, if it has one.
+	own []float64
 }
 
 func (all results) lines() (lines []line) {
 	for _, row := range rows {
 		if r := all[key(row.workload, row.nodes)]; r != nil {
-			lines = append(lines, line{row, r.Rounds[quipuName][row.figure], r.Rounds[cachingName][row.figure], r.Rounds[kafkaName][row.figure]})
+			lines = append(lines, line{
+				row, r.Rounds[quipuName][row.figure], r.Rounds[cachingName][row.figure], r.Rounds[kafkaName][row.figure],
+				r.Rounds[quipuName][ownBaselines[row.figure]],
+			})
 		}
 	}
 	return lines
@@ -106,15 +113,20 @@ func (l line) overKafka(rounds []float64) (float64, bool) {
 // verdict gives an advantage, with its target if there is one.
 func (l line) verdict(rounds []float64, target float64) string {
 	advantage, known := l.overKafka(rounds)
+	text := times(advantage)
+	if len(l.own) > 0 && len(rounds) > 0 {
+		advantage, known = median(rounds)/median(l.own), true
+		text = times(advantage) + " of Quipu's " + ownBaselines[l.figure]
+	}
 	switch {
 	case !known:
 		return ""
 	case advantage < target:
-		return fmt.Sprintf("%s (misses %s)", times(advantage), times(target))
+		return fmt.Sprintf("%s (misses %s)", text, times(target))
 	case target > 0:
-		return fmt.Sprintf("%s (target %s)", times(advantage), times(target))
+		return fmt.Sprintf("%s (target %s)", text, times(target))
 	}
-	return times(advantage)
+	return text
 }
 
 func median(values []float64) float64 {

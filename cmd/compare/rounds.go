@@ -134,7 +134,9 @@ func (m *comparison) runRound(ctx context.Context, s stage, c *cluster, r *recor
 	}
 	var shown []string
 	for _, row := range rowsOf(s.name, len(c.nodes)) {
-		shown = append(shown, row.figure+" "+load.Digits(found.figures[row.figure]))
+		if value, given := found.figures[row.figure]; given {
+			shown = append(shown, row.figure+" "+load.Digits(value))
+		}
 	}
 	m.logf(c, s.name, "%-8s  %s", step, strings.Join(shown, "; "))
 	return found.figures

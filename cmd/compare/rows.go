@@ -44,6 +44,10 @@ var rows = []row{
 	{"latency", "latency p99", 3, "latency: p99 in ms", lower, 3, 0},
 	{"offsets", "offsets", 3, "offsets: commits a second", higher, 2.5, 0},
 	{"transactions", "transactions", 3, "transactions: commits a second", higher, 5, 0},
+	{"queue", "queue", 3, "queue: records accepted a second", higher, 2, 0},
+	{"queue", "queue-by-key", 3, "queue, in order by key: records a second", higher, 0.5, 0},
+	{"queue", "queue", 1, "queue: records accepted a second", higher, 2, 0},
+	{"queue", "queue-by-key", 1, "queue, in order by key: records a second", higher, 0.5, 0},
 	{"failover", "failover", 3, "failover: longest wait in ms", lower, 50, 0},
 	{"start", "start", 1, "start: ms to the first record", lower, 100, 0},
 	{"start", "start memory", 1, "start: resident MB", lower, 15, 0},
@@ -52,3 +56,6 @@ var rows = []row{
 	{"partitions", "partitions clean restart", 1, "partitions: seconds to start after a clean stop", lower, 50, 0},
 	{"partitions", "partitions memory", 1, "partitions: resident MB", lower, 7, 0},
 }
+
+// ownBaselines has the figures that Kafka cannot give. Each is compared with another of Quipu's own.
+var ownBaselines = map[string]string{"queue-by-key": "queue"}

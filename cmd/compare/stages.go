@@ -37,8 +37,8 @@ type sample struct {
 
 func (s stage) warms() bool { return s.mostWarming > 0 }
 
-// caches reports whether write caching is measured too: under each load whose topic does not demand syncs.
-func (s stage) caches() bool { return s.warms() && s.name != "synced" }
+// caches reports whether write caching is measured too. It is not where the topic demands syncs, nor for the queue, whose rounds are long.
+func (s stage) caches() bool { return s.warms() && s.name != "synced" && s.name != "queue" }
 
 // A cluster's first workload warms most of what the later ones use. Bulk comes
 // late, so that its gigabytes do not disturb the others.
@@ -51,10 +51,11 @@ func allSeries() []series {
 		return found, errors.Join(err, c.wipe())
 	}
 	return []series{
-		{1, []stage{loadStage("small", 45, 120), loadStage("synced", 0, 60), loadStage("wide", 0, 45), loadStage("bulk", 0, 60), {name: "start", round: startRound}}},
+		{1, []stage{loadStage("small", 45, 120), loadStage("synced", 0, 60), loadStage("wide", 0, 45), loadStage("queue", 0, 30), loadStage("bulk", 0, 60), {name: "start", round: startRound}}},
 		{3, []stage{
 			loadStage("small", 180, 420), loadStage("client", 0, 120), loadStage("latency", 0, 90), loadStage("offsets", 0, 150),
-			loadStage("transactions", 0, 180), loadStage("wide", 0, 60), loadStage("bulk", 0, 60), {name: "failover", round: failover, share: 0.4},
+			loadStage("transactions", 0, 180), loadStage("queue", 0, 80), loadStage("wide", 0, 60), loadStage("bulk", 0, 60),
+			{name: "failover", round: failover, share: 0.4},
 		}},
 		{1, []stage{{name: "partitions", round: partitions, share: 1}}},
 	}

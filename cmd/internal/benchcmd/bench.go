@@ -44,7 +44,7 @@ func New() *cobra.Command {
 		Long: `Run the named workloads, or all, on any cluster that speaks Kafka's protocol:
 ` + list.String() + `
 
-Each makes a topic of six partitions (wide, of 600) with up to three replicas, writes with acks=all,
+Each makes a topic of six partitions (wide of 600, queue of 1) with up to three replicas, writes with acks=all,
 checks that what was acknowledged can be read, and deletes the topic. All but latency
 go as fast as the cluster can, so they slow its other users.
 
@@ -115,6 +115,9 @@ func (o *options) run(command *cobra.Command, names []string) error {
 		switch {
 		case ctx.Err() != nil:
 			return exit.Silent(client.StatusInterrupted)
+		case errors.Is(err, load.ErrUnsupported) && len(names) == 0:
+			command.PrintErrln("quipu: skipped the", err)
+			continue
 		case err != nil && outcome.LeaderChanges > 0:
 			return fmt.Errorf("%w (%s meanwhile)", err, client.Count(outcome.LeaderChanges, "leader change"))
 		case err != nil:

@@ -23,8 +23,11 @@ type Workload struct {
 
 // width is the number of partitions in the workload's topic.
 func (w Workload) width() int {
-	if w.Name == wide {
+	switch w.Name {
+	case wide:
 		return widePartitions
+	case queue:
+		return 1
 	}
 	return partitions
 }
@@ -40,6 +43,8 @@ const (
 	latency      = "latency"
 	offsets      = "offsets"
 	transactions = "transactions"
+	queue        = "queue"
+	queueByKey   = "queue-by-key"
 )
 
 // Workloads lists every workload.
@@ -51,6 +56,7 @@ var Workloads = []Workload{
 	{latency, "1,000-byte records at a steady rate, each timed until a consumer has it", []string{latency}, runLatency, nil},
 	{offsets, "16 groups, each committing one offset after another", []string{offsets}, runOffsets, nil},
 	{transactions, "8 producers, each committing a record in two partitions at a time", []string{transactions}, runTransactions, nil},
+	{queue, "8 members of a share group accepting one partition's backlog; then in order by key", []string{queue, queueByKey}, runQueue, nil},
 	{"bulk", "batches of 128 records of 1,000 bytes, written and then read", []string{bulkProduce, bulkFetch}, runBulk, nil},
 }
 
