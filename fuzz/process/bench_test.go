@@ -28,7 +28,7 @@ func TestBenchMeasuresEveryWorkloadAndLeavesNothingBehind(t *testing.T) {
 			t.Errorf("not a measurement: %+v", f)
 		}
 	}
-	same(t, "figures", []string{"small", "synced", "client", "latency", "offsets", "transactions", "bulk-produce", "bulk-fetch"}, names)
+	same(t, "figures", []string{"small", "synced", "wide", "client", "latency", "offsets", "transactions", "queue", "queue-by-key", "bulk-produce", "bulk-fetch"}, names)
 	harness.Eventually(t, "the topics and groups to be gone", func() error {
 		topics, topicsErr := cluster.Admin().ListTopics(harness.Context(t))
 		groups, groupsErr := cluster.Admin().ListGroups(harness.Context(t))

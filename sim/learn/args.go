@@ -23,6 +23,9 @@ const (
 	aMember    nameKind = "member"
 	aProcessor nameKind = "processor"
 	aWorker    nameKind = "worker"
+
+	aShareGroup  nameKind = "share group"
+	aShareMember nameKind = "share member"
 )
 
 // lineArgs is the rest of a line, from which a verb takes what it needs. It keeps the

@@ -48,7 +48,7 @@ var (
 	stuck            = newFact("stuck", "A worker ran out of time.")
 	recognized       = newFact("recognized", "A worker knew a record for a repeat, and skipped it.")
 	blamed           = newFact("blamed", "A worker gave up on a record that had killed its predecessors.")
-	deadLettered     = newFact("dead-lettered", "A worker wrote a dead letter.")
+	deadLettered     = newFact("dead-lettered", "A worker wrote a dead letter, or an outcome found one of a share group.")
 	leaderless       = newFact("leaderless", "A partition was left with no leader.")
 	deposed          = newFact("deposed", "A replica took itself for the leader after it had been replaced.")
 	doubtful         = newFact("doubtful", "The controller warned that a new leader may lack committed records.")

@@ -14,7 +14,7 @@ var lessons embed.FS
 func Names() []string {
 	return []string{
 		"offsets", "ordering", "batching", "acks", "fsync", "isr", "failover", "split-brain", "controller", "unclean-election",
-		"retention", "compaction", "idempotence", "delivery", "transactions", "groups", "rebalance", "lag", "dead-letters",
+		"retention", "compaction", "idempotence", "delivery", "transactions", "groups", "rebalance", "lag", "dead-letters", "queues",
 	}
 }
 

@@ -268,13 +268,20 @@ func (r *reader) picture() ClientPicture {
 
 func (g *group) picture() ClientPicture {
 	picture := ClientPicture{Name: g.name, Kind: "group", Notes: []string{"reads " + g.topic}}
-	for _, name := range []string{"ann", "bob", "cat", "dan", "eve", "fay"} {
-		if g.clientsByName[name] == nil && !slices.Contains(g.topics, name) {
-			picture.Choices = []Choice{{"Add a member", "join " + g.name + " " + name}}
-			break
-		}
+	if name := g.unusedMemberName(); name != "" {
+		picture.Choices = []Choice{{"Add a member", "join " + g.name + " " + name}}
 	}
 	return picture
+}
+
+// unusedMemberName gives "" once a scene has used them all.
+func (s *sceneState) unusedMemberName() string {
+	for _, name := range []string{"ann", "bob", "cat", "dan", "eve", "fay"} {
+		if s.clientsByName[name] == nil && !slices.Contains(s.topics, name) {
+			return name
+		}
+	}
+	return ""
 }
 
 func (m *member) picture() ClientPicture {

@@ -2,6 +2,7 @@ package learn
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -101,13 +102,16 @@ func (pr *producer) partitionFor(r record.Record, partitions int) int {
 
 func parseWrite(w *lineArgs) action {
 	name, first := w.name(aProducer), w.records
-	texts := w.recordList()
+	texts, delay := w.recordList(), w.time("delay", 0, 0, 24*time.Hour)
 	return func(p *player) {
 		pr := p.clientsByName[name].(*producer)
 		partitions := p.partitions(pr.topic)
 		batches, records := make([]sentBatch, len(partitions)), make([][]record.Record, len(partitions))
 		for place, text := range texts {
 			r := newRecord(text, p.world.Wall())
+			if delay > 0 {
+				r.Headers = []record.RecordHeader{{Key: record.DeliverAtHeader, Value: fmt.Append(nil, r.Timestamp+delay.Milliseconds())}}
+			}
 			i := pr.partitionFor(r, len(partitions))
 			records[i], batches[i].records, batches[i].writeOrder = append(records[i], r), append(batches[i].records, text), append(batches[i].writeOrder, first+place)
 		}
@@ -116,6 +120,9 @@ func parseWrite(w *lineArgs) action {
 				b.Batch, b.producer = pr.sender.Add(partitions[i], records[i]), pr
 				p.sent = append(p.sent, b)
 			}
+		}
+		if delay > 0 {
+			p.narrate("%s asks for a delay of %s, in the header %s.", name, formatDuration(delay), record.DeliverAtHeader)
 		}
 		pr.wake.Notify()
 		p.await(func() bool { return !pr.busy() }, 6*settleTime) // long enough to find a new leader

@@ -34,7 +34,7 @@ func init() {
 		{"alter", "TOPIC [partitions=N] [SETTING=VALUE]...", "Adds partitions to a topic, or changes its settings.", false, parseAlter},
 		{"wait", "TIME", "Lets time pass, such as 500ms, 30s or 1h.", false, parseWait},
 		{"show", "TOPIC [epochs] [sequences] [batches] [segments]", "Draws each replica's log from its files, with the details asked for.", false, parseShow},
-		{"outcome", "NAME", "Sums up a producer, reader, group or worker.", false, parseOutcome},
+		{"outcome", "NAME", "Sums up a producer, reader, group, worker or share group.", false, parseOutcome},
 		{"expect", "[not] FACT, ...", "Fails the play, unless all the conditions hold.", false, parseExpect},
 
 		{"crash", "NODE...", "Kills the process. What it wrote survives.", false, parseCrash},
@@ -51,7 +51,7 @@ func init() {
 		{"heal", "[NODE...]", "Ends every pause, full disk, isolation, cut, stall and loss, or those of some nodes.", false, parseHeal},
 
 		{"producer", "NAME TOPIC [acks=all|1|0] [idempotent=yes|no] [retry-for=2m]", "Makes a producer. It is idempotent by default only with acks=all.", false, parseProducer},
-		{"write", "PRODUCER RECORD...", "Sends one batch to each partition concerned, and retries in the background.", false, parseWrite},
+		{"write", "PRODUCER RECORD... [delay=0s]", "Sends one batch to each partition concerned, and retries in the background. A delay keeps the records from share groups.", false, parseWrite},
 		{"load", "TOPIC [rate=1000] [batch=500] [linger=0s]", "Offers that many records in one second, and measures their way.", false, parseLoad},
 		{"reader", "NAME TOPIC [from=earliest|latest] [isolation=read_uncommitted|read_committed]", "Makes a consumer that keeps its own position.", false, parseReader},
 		{"read", "READER [COUNT] [partition=N]", "Reads so many records, or all, one partition after another.", false, parseRead},
@@ -70,6 +70,13 @@ func init() {
 		{"worker", "NAME TOPIC [mode=at-least-once|at-most-once|deduplicated] [work=150ms] [attempts=3] [backoff=1s] [dead-letters=none|TOPIC] [fails-on=RECORD] [dies-on=RECORD]",
 			"Makes a consumer that core/delivery steers. Without dead letters it never gives up.", false, parseWorker},
 		{"run", "WORKER [for=1m] [crash-before=RECORD] [crash-after=RECORD]", "Starts a worker's process, and runs it until it is done, dies or is out of time.", false, parseRun},
+
+		{"share-group", "NAME TOPIC [SETTING=VALUE]...", "Makes a share group with share.* settings. By default it starts at the earliest record.", false, parseShareGroup},
+		{"share-member", "NAME SHARE-GROUP", "Adds a member, which acts only when it is told to.", false, parseShareMember},
+		{"acquire", "SHARE-MEMBER [COUNT]", "Fetches and locks so many records, or all that are available.", false, parseAcquire},
+		{"accept", "SHARE-MEMBER [RECORD...]", "Settles some of the records that a member holds, or all.", false, parseAcknowledge(accept)},
+		{"release", "SHARE-MEMBER [RECORD...]", "Gives them back, to be delivered again.", false, parseAcknowledge(release)},
+		{"reject", "SHARE-MEMBER [RECORD...]", "Has the broker make dead letters of them.", false, parseAcknowledge(reject)},
 	}
 }
 
@@ -167,7 +174,7 @@ func parseTry(w *lineArgs) action {
 }
 
 func parseOutcome(w *lineArgs) action {
-	name := w.name(aProducer, aReader, aGroup, aWorker)
+	name := w.name(aProducer, aReader, aGroup, aWorker, aShareGroup)
 	return func(p *player) {
 		p.narrateAllChanges()
 		s := p.clientsByName[name].(summarizer)

@@ -29,6 +29,9 @@ type consumers struct {
 	rebalancing bool
 	// foreign says that its members, or else the last that committed, cannot read replays.
 	foreign bool
+	// share says that it is a share group, whose offsets cannot be moved while it has any members.
+	share        bool
+	shareMembers int
 }
 
 // mayRead reports whether some member could be taking replays from the topic now.
@@ -37,6 +40,11 @@ func (c consumers) mayRead(topic string) bool {
 }
 
 func (c cluster) consumersOf(ctx context.Context, group string) (found consumers, err error) {
+	if g, err := c.shareGroup(ctx, group); err != nil {
+		return found, err
+	} else if g != nil {
+		return c.shareConsumers(ctx, g)
+	}
 	var described kadm.DescribedGroup
 	began := time.Now()
 	err = c.retry(ctx, func(ctx context.Context) error {
@@ -89,7 +97,8 @@ func (c cluster) lastCommitsAreForeign(ctx context.Context, group string) (bool,
 }
 
 func (c cluster) groupExists(ctx context.Context, group string) bool {
-	return c.retry(ctx, func(ctx context.Context) error {
+	g, _ := c.shareGroup(ctx, group)
+	return g != nil || c.retry(ctx, func(ctx context.Context) error {
 		groups, err := c.admin.DescribeGroups(ctx, group)
 		if groups[group].State == "Dead" {
 			return kerr.GroupIDNotFound

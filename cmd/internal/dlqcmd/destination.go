@@ -88,6 +88,9 @@ func (s *settlement) toWorkers(ctx context.Context, l letter) (*write, error) {
 	readers, err := s.consumers.get(group, func() (consumers, error) { return s.consumersOf(ctx, group) })
 	if err != nil {
 		return nil, err
+	} else if readers.foreign && readers.share {
+		return nil, groupError{fmt.Errorf("share group %q has no sign of a worker that can read replays: start one, with the Read right on the topics that start with %s; "+
+			"for other share consumers, --to-source appends the letters to their topic, for every group that reads it", group, deadletter.ReplayPrefix(group))}
 	} else if readers.foreign {
 		return nil, groupError{fmt.Errorf("the consumers of group %q are not workers that can read replays, which takes this version of Quipu and the Read right on the topics that start with %s; "+
 			"--to-source appends the letters to their topic instead, for every group that reads it", group, deadletter.ReplayPrefix(group))}
@@ -104,7 +107,11 @@ func (s *settlement) toWorkers(ctx context.Context, l letter) (*write, error) {
 		if !readers.mayRead(replay.Topic) {
 			s.warn("no worker of group %q is reading topic %q: the letters wait for the next", group, input.Topic)
 		}
-		return s.prepareReplayTopic(ctx, replay.Topic, len(source.Partitions))
+		to, err := s.prepareReplayTopic(ctx, replay.Topic, len(source.Partitions))
+		if err == nil && readers.share {
+			err = s.startShareGroup(ctx, group, replay.Topic)
+		}
+		return to, err
 	})
 	if err != nil {
 		return nil, err

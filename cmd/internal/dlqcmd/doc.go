@@ -12,6 +12,7 @@
 //
 // A letter that is handed to its group still counts as waiting until a worker has taken it.
 // By then only its copy in the replay topic may be left, so every command looks there too.
+// A share group has taken the replays below its start offset there (share.go).
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package dlqcmd

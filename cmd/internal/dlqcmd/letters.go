@@ -141,8 +141,13 @@ func (c cluster) eachReplayTopic(ctx context.Context, p *progress, visit func(re
 	return nil
 }
 
-// committedOffsets gives a group's offsets, or none if there is no such group.
+// committedOffsets gives a group's offsets, or none if there is no such group. Those of a share group are its start offsets.
 func (c cluster) committedOffsets(ctx context.Context, group string) (found kadm.OffsetResponses, err error) {
+	if g, err := c.shareGroup(ctx, group); err != nil {
+		return nil, err
+	} else if g != nil {
+		return c.startOffsets(ctx, group)
+	}
 	err = c.retry(ctx, func(ctx context.Context) error {
 		found, err = c.admin.FetchOffsets(ctx, group)
 		return cmp.Or(err, found.Error())

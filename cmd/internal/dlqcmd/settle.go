@@ -152,6 +152,8 @@ func (s *settlement) planStep(ctx context.Context, read *kgo.Record, l letter) (
 		next.settles = true
 	case l.failure == nil:
 		err = letterError{errors.New("it lacks the headers of a dead letter")}
+	case l.lacksContents():
+		err = letterError{errNoContents}
 	case s.toSourceTopics:
 		next.write, err = s.toSource(ctx, l)
 	default:

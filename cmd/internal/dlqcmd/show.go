@@ -88,6 +88,9 @@ func (l letter) print(out io.Writer) error {
 			details += placeLine("through", *f.Previous)
 		}
 		details += fmt.Sprintf("  group   %s, after %s\n  reason  %s\n", client.Safe(f.Group), client.Count(f.Attempts, "attempt"), client.Safe(f.Message))
+		if l.lacksContents() {
+			details += "  note    the record's key and value were not copied\n"
+		}
 	}
 	_, err := fmt.Fprintf(out, "%v  %s  %s\n%s  key     %s\n  value   %s\n\n",
 		l.id(), l.Timestamp.Format(time.RFC3339), state, details, excerpt(l.Key), excerpt(l.Value))

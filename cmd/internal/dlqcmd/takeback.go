@@ -32,16 +32,17 @@ func (s *settlement) settleHandedOver(ctx context.Context) error {
 			s.warn("%s had been handed to group %q already, and no worker has taken them yet", client.Count(len(ids), "letter"), replays.group)
 			return nil
 		}
-		if readers, err := s.consumersOf(ctx, replays.group); err != nil {
+		readers, err := s.consumersOf(ctx, replays.group)
+		if err != nil {
 			return err
-		} else if readers.mayRead(replays.Topic.Topic) {
+		} else if readers.mayRead(replays.Topic.Topic) || readers.shareMembers > 0 {
 			for _, id := range ids {
 				s.reportLetterError(id, errWorkersRunning(replays.group))
 			}
 			return nil
 		}
 		for _, partition := range slices.Sorted(maps.Keys(picked)) {
-			if err := s.takeBack(ctx, replays, partition); err != nil {
+			if err := s.takeBack(ctx, replays, partition, readers.share); err != nil {
 				return err
 			}
 		}
@@ -55,7 +56,7 @@ func errWorkersRunning(group string) error {
 
 // takeBack withdraws replays from one partition of a replay topic. It commits the group's offset past
 // all that are pending, and produces again, in their order, those that are to stay.
-func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partition int32) error {
+func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partition int32, share bool) error {
 	span := client.Span{Start: replays.consumedOffsets()[partition], End: replays.spans[partition].End}
 	from := span.Start
 	progressOf := func(c chunk) (progressRecords []*kgo.Record, finish func(context.Context) error) {
@@ -75,7 +76,7 @@ func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partitio
 			if err := s.writeAll(ctx, ownWrites(staying)); err != nil {
 				return err
 			}
-			return s.advanceGroupOffset(ctx, replays, c)
+			return s.advanceGroupOffset(ctx, replays, c, share)
 		}
 	}
 	return replays.Scan(ctx, partition, span, func(records []*kgo.Record) (err error) {
@@ -89,22 +90,27 @@ func (s *settlement) takeBack(ctx context.Context, replays replayTopic, partitio
 		if from = c.next; err != nil {
 			return err
 		}
-		return s.commitChunk(ctx, c, progressOf)
+		if err := s.commitChunk(ctx, c, progressOf); err != nil || !share {
+			return err
+		}
+		return s.advanceStartOffset(ctx, replays, partition, c.next)
 	})
 }
 
 // advanceGroupOffset adds the group's new offset to the transaction, and only then makes sure that no worker
-// has the replays. One that joins after that check has to wait for the transaction's end.
-func (s *settlement) advanceGroupOffset(ctx context.Context, replays replayTopic, c chunk) error {
-	if err := s.commitOffset(ctx, replays, c.partition, c.next); err != nil {
-		return fmt.Errorf("moving the offset of group %q: %w", replays.group, client.APIError(err, ""))
+// has the replays. One that joins after that check has to wait for the transaction's end. A share group gets only the check.
+func (s *settlement) advanceGroupOffset(ctx context.Context, replays replayTopic, c chunk, share bool) error {
+	if !share {
+		if err := s.commitOffset(ctx, replays, c.partition, c.next); err != nil {
+			return fmt.Errorf("moving the offset of group %q: %w", replays.group, client.APIError(err, ""))
+		}
 	}
 	readers, err := s.consumersOf(ctx, replays.group)
 	if err != nil {
 		return err
 	}
 	commits, err := s.committedOffsets(ctx, replays.group)
-	if topic := replays.Topic.Topic; err == nil && (readers.mayRead(topic) || commits[topic][c.partition].At > c.from) {
+	if topic := replays.Topic.Topic; err == nil && (readers.mayRead(topic) || readers.shareMembers > 0 || commits[topic][c.partition].At > c.from) {
 		return fmt.Errorf("a worker of group %q has started on its replays meanwhile: stop it, and try again", replays.group)
 	}
 	return err

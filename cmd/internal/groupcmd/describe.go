@@ -26,7 +26,13 @@ without those that have been deleted. SECONDS is the age of the first record
 among them. A partition without a commit has neither, and all that it holds is
 reported as its backlog. Replays of dead letters count from their start.
 A commit past the end has a lag of 0, and gets a remark. While a group of the
-consumer protocol has classic members, PROTOCOL says which they are.`,
+consumer protocol has classic members, PROTOCOL says which they are.
+
+A share group shows its own settings, and why a dead letter waits. Its BACKLOG
+counts the offsets that are not settled, and OLDEST is the age of the first, at
+START. Members hold those IN-FLIGHT. Those WAITING are delayed, in a backoff,
+behind their key, or not yet written as dead letters. A leader reads ahead only
+as far as members need, so more of the backlog may turn out to wait.`,
 		Example: "  quipu group describe billing\n  quipu group describe billing --json | jq .lag",
 		Args:    client.One("group"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -50,7 +56,10 @@ func describe(ctx context.Context, options *client.Options, connection *kgo.Clie
 	if d == nil {
 		return nil, cmp.Or(err, errNoGroup(name))
 	}
-	offsets, workerTopics, err := fetchCommittedOffsets(ctx, connection, name)
+	if d.isShare() {
+		return d, d.addShareProgress(ctx, options, connection)
+	}
+	offsets, workerTopics, err := fetchCommittedOffsets(ctx, connection, name, false)
 	if err != nil {
 		return nil, err
 	}
@@ -68,13 +77,17 @@ func describe(ctx context.Context, options *client.Options, connection *kgo.Clie
 
 func (d *description) print(cmd *cobra.Command, options *client.Options) error {
 	out := cmd.OutOrStdout()
-	for _, line := range d.headlines() {
+	headlines, printPartitions := d.headlines, d.printPartitions
+	if d.isShare() {
+		headlines, printPartitions = d.shareHeadlines, d.printSharePartitions
+	}
+	for _, line := range headlines() {
 		if _, err := fmt.Fprintln(out, client.Safe(line)); err != nil {
 			return err
 		}
 	}
 	if len(d.Partitions) > 0 {
-		if err := d.printPartitions(cmd, options); err != nil {
+		if err := printPartitions(cmd, options); err != nil {
 			return err
 		}
 	}

@@ -18,9 +18,9 @@ import (
 // New returns the command.
 func New() *cobra.Command {
 	options := new(client.Options)
-	cmd := &cobra.Command{Use: "group", Aliases: []string{"groups"}, Short: "List, describe, reset and delete consumer groups"}
+	cmd := &cobra.Command{Use: "group", Aliases: []string{"groups"}, Short: "List, describe, alter, reset and delete consumer groups and share groups"}
 	options.Register(cmd)
-	cmd.AddCommand(newList(options), newDescribe(options), newReset(options), newDelete(options))
+	cmd.AddCommand(newList(options), newDescribe(options), newAlter(options), newReset(options), newDelete(options))
 	return cmd
 }
 

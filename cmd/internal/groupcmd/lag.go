@@ -1,6 +1,7 @@
 package groupcmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -42,7 +43,11 @@ type partition struct {
 	Missed int64 `json:"missed"`
 	// Backlog stands in for Lag in a partition without a commit: it counts all the offsets that exist.
 	Backlog *int64 `json:"backlog"`
+	// In a share group, Committed is the start offset, and both Lag and Backlog count the offsets that are not settled.
+	*Unsettled
 
+	// removed counts the offsets that a share group has given up because they were gone.
+	removed int64
 	// replays says that it holds replays, and that no worker has committed in it yet.
 	replays bool
 }
@@ -141,7 +146,7 @@ func (all progress) fetchLagSeconds(ctx context.Context, options *client.Options
 	next, left := map[string]map[int32]kgo.Offset{}, 0
 	for _, p := range all.sorted() {
 		if p.Lag != nil && p.LagSeconds == nil {
-			put(next, p.Topic, p.Partition, kgo.NewOffset().At(*p.End-*p.Lag))
+			put(next, p.Topic, p.Partition, kgo.NewOffset().At(max(*cmp.Or(p.Committed, p.Start), *p.Start)))
 			left++
 		}
 	}

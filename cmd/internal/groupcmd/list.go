@@ -20,7 +20,7 @@ import (
 type summary struct {
 	Group string `json:"group"`
 	State string `json:"state"`
-	// Protocol is classic or consumer.
+	// Protocol is classic, consumer or share.
 	Protocol string `json:"protocol"`
 	// Kind is what the members are: consumer, connect. A group of offsets alone has none.
 	Kind string `json:"kind"`

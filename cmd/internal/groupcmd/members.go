@@ -35,6 +35,9 @@ type description struct {
 	Partitions  []partition `json:"partitions"`
 	// Lag sums the partitions whose lag is known.
 	Lag int64 `json:"lag"`
+	// Only a share group has these: the sums of its partitions, and the settings that were made for it.
+	*Unsettled
+	Settings map[string]string `json:"settings,omitempty"`
 }
 
 type rebalance struct {
@@ -69,7 +72,10 @@ func describeMembers(ctx context.Context, connection *kgo.Client, name string) (
 		if d.describeConsumerGroup(ctx, coordinator) {
 			return nil
 		}
-		return d.describeClassicGroup(ctx, coordinator)
+		if err := d.describeClassicGroup(ctx, coordinator); !errors.Is(err, kerr.GroupIDNotFound) {
+			return err
+		}
+		return d.describeShareGroup(ctx, connection)
 	})
 	switch {
 	case errors.Is(err, kerr.GroupIDNotFound):
@@ -156,11 +162,15 @@ func (d *description) readRebalance(tags *kmsg.Tags) {
 }
 
 // fetchCommittedOffsets returns a group's offsets, by topic and partition, and the topics in which
-// a Quipu worker has committed.
-func fetchCommittedOffsets(ctx context.Context, connection *kgo.Client, name string) (offsets map[string]map[int32]int64, workerTopics []string, err error) {
+// a Quipu worker has committed. Those of a share group are its start offsets.
+func fetchCommittedOffsets(ctx context.Context, connection *kgo.Client, name string, share bool) (offsets map[string]map[int32]int64, workerTopics []string, err error) {
 	var answers kadm.OffsetResponses
 	err = client.Retry(ctx, func() (err error) {
-		answers, err = kadm.NewClient(connection).FetchOffsets(ctx, name)
+		if share {
+			answers, err = client.StartOffsets(ctx, connection, name)
+		} else {
+			answers, err = kadm.NewClient(connection).FetchOffsets(ctx, name)
+		}
 		return cmp.Or(retryRefusedDial(err), answers.Error())
 	})
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {

@@ -25,6 +25,8 @@ type reset struct {
 	topics     []string
 	partitions []int32
 	dryRun     bool
+	// share says that the group has turned out to be a share group.
+	share bool
 }
 
 // An offsetReset is what a reset does to one partition.
@@ -46,7 +48,8 @@ func newReset(options *client.Options) *cobra.Command {
 
 Without --topic, every topic in which the group has an offset is moved, in all
 its partitions, but for those that hold its workers' replays. An offset that lies
-outside any of the partitions is refused, and nothing is moved.`,
+outside any of the partitions is refused, and nothing is moved. A share group
+forgets what it has accepted beyond its new start offsets.`,
 		Example: "  quipu group reset billing --to earliest\n  quipu group reset billing --to 2h --topic orders --dry-run",
 		Args:    client.One("group"),
 		RunE:    r.run,
@@ -67,7 +70,7 @@ func (r *reset) run(cmd *cobra.Command, args []string) error {
 	return r.Run(cmd, func(ctx context.Context, connection *kgo.Client) error {
 		resets, err := r.plan(ctx, connection, name)
 		if err == nil && !r.dryRun {
-			err = commitResets(ctx, connection, name, resets)
+			err = r.commit(ctx, connection, name, resets)
 		}
 		if err != nil {
 			return err
@@ -98,7 +101,8 @@ func (r *reset) plan(ctx context.Context, connection *kgo.Client, name string) (
 	case d != nil && len(d.Members) > 0:
 		return nil, errHasMembers(name)
 	}
-	offsets, _, err := fetchCommittedOffsets(ctx, connection, name)
+	r.share = d.isShare()
+	offsets, _, err := fetchCommittedOffsets(ctx, connection, name, r.share)
 	if err != nil {
 		return nil, err
 	}
@@ -162,19 +166,22 @@ func errOutOfRange(offset int64, topic string, partition int32, span client.Span
 	return fmt.Errorf("offset %d is outside partition %d of topic %q, which starts at %d and ends at %d: %s", offset, partition, topic, span.Start, span.End, advice)
 }
 
-// commitResets commits the new offsets. The coordinator rejects them if a member has joined
+// commit stores the new offsets. The coordinator rejects them if a member has joined
 // meanwhile.
-func commitResets(ctx context.Context, connection *kgo.Client, name string, resets []offsetReset) error {
+func (r *reset) commit(ctx context.Context, connection *kgo.Client, name string, resets []offsetReset) error {
 	offsets := kadm.Offsets{}
 	for _, m := range resets {
 		offsets.AddOffset(m.Topic, m.Partition, m.To, -1)
 	}
 	err := client.Retry(ctx, func() error {
+		if r.share {
+			return retryRefusedDial(client.AlterStartOffsets(ctx, connection, name, offsets))
+		}
 		answers, err := kadm.NewClient(connection).CommitOffsets(ctx, name, offsets)
 		return cmp.Or(retryRefusedDial(err), answers.Error())
 	})
 	switch {
-	case errors.Is(err, kerr.UnknownMemberID):
+	case errors.Is(err, kerr.UnknownMemberID), errors.Is(err, kerr.NonEmptyGroup):
 		return errHasMembers(name)
 	case err != nil:
 		return fmt.Errorf("committing the offsets of group %q: %w", name, client.GroupAPIError(err))

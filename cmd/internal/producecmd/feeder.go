@@ -1,8 +1,11 @@
 package producecmd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -71,7 +74,7 @@ func (f *feeder) feedLine() error {
 	if err != nil || r == nil {
 		return err
 	}
-	if err := f.to.check(r); err != nil {
+	if err := cmp.Or(f.to.check(r), f.addDelay(r)); err != nil {
 		return err
 	}
 	if !f.to.known && !r.Timestamp.IsZero() && time.Since(r.Timestamp) > defaultRetention {
@@ -93,6 +96,23 @@ func (f *feeder) feedLine() error {
 		f.warnOnce("fits the topic's max.message.bytes only when compressed: such records are written with " + codec.Name)
 	}
 	return f.sender.sendAlone(f.lines.number, r, codec)
+}
+
+// addDelay sets the time of delivery, counted from now, in place of any that the line has.
+func (f *feeder) addDelay(r *kgo.Record) error {
+	if f.delay == 0 {
+		return nil
+	}
+	now := time.Now()
+	at := now.Add(f.delay).UnixMilli()
+	if f.to.retentionMs >= 0 && at-cmp.Or(r.Timestamp, now).UnixMilli() > f.to.retentionMs {
+		return fmt.Errorf("with --delay %v the topic's retention.ms of %d would delete it before it is due: raise that with `quipu topic alter %s --set retention.ms=N`",
+			f.delay, f.to.retentionMs, f.to.topic)
+	}
+	// Lines share the headers of the flags.
+	r.Headers = slices.DeleteFunc(slices.Clone(r.Headers), func(h kgo.RecordHeader) bool { return h.Key == record.DeliverAtHeader })
+	r.Headers = append(r.Headers, kgo.RecordHeader{Key: record.DeliverAtHeader, Value: strconv.AppendInt(nil, at, 10)})
+	return nil
 }
 
 // choosePartition keeps a record's own partition if the topic has it, unless --partition names one.

@@ -16,6 +16,7 @@ import (
 	"quipu/cmd/internal/duration"
 	"quipu/cmd/internal/exit"
 	"quipu/core/delivery"
+	"quipu/core/storage/record"
 )
 
 const (
@@ -31,16 +32,16 @@ const (
 
 type produce struct {
 	client.Options
-	format      format
-	separator   string
-	key         string
-	headers     []string
-	input       client.Choice[bool]
-	acks        client.Choice[kgo.Acks]
-	compression client.Choice[kgo.CompressionCodec]
-	linger      time.Duration
-	partition   int32
-	raw, quiet  bool
+	format        format
+	separator     string
+	key           string
+	headers       []string
+	input         client.Choice[bool]
+	acks          client.Choice[kgo.Acks]
+	compression   client.Choice[kgo.CompressionCodec]
+	linger, delay time.Duration
+	partition     int32
+	raw, quiet    bool
 }
 
 // New returns the command.
@@ -75,6 +76,7 @@ else zstd. A line can have up to 512 MiB, and a record 256 MiB before compressio
 		Example: `  echo hello | quipu produce greetings
   quipu produce logs --compression zstd < app.log
   printf 'ada:42\ngrace:\n' | quipu produce scores --key-separator : --tombstones
+  echo 'remind ada' | quipu produce jobs --delay 10m
   quipu consume old --exit-at-end --json | quipu produce new --input json`,
 		Args: client.One("topic"),
 		RunE: p.run,
@@ -92,6 +94,7 @@ else zstd. A line can have up to 512 MiB, and a record 256 MiB before compressio
 	flags.Int32VarP(&p.partition, "partition", "p", 0, "write everything to partition `N`")
 	flags.Var(&p.acks, "acks", "whose acknowledgement to wait for: all (the in-sync replicas), 1 (the leader) or 0 (nobody)")
 	duration.Var(flags, &p.linger, "linger", 5*time.Millisecond, "how long a record may wait for others to share its batch")
+	duration.Var(flags, &p.delay, "delay", 0, "keep each record from share groups for this long, by the header "+record.DeliverAtHeader)
 	flags.VarP(&p.compression, "compression", "z", "none, gzip, snappy, lz4 or zstd")
 	flags.BoolVarP(&p.quiet, "quiet", "q", false, "say nothing unless something fails")
 	return cmd
@@ -117,6 +120,8 @@ func (p *produce) readFlags(cmd *cobra.Command) error {
 		return errors.New("--no-timestamps needs --input json: other lines have none")
 	case p.linger < 0 || p.linger > longestLinger:
 		return fmt.Errorf("--linger is %v: it must be from 0 to %v", p.linger, longestLinger)
+	case p.delay < 0:
+		return fmt.Errorf("--delay is %v: it cannot be negative", p.delay)
 	case p.partition < 0:
 		return fmt.Errorf("--partition is %d: partitions are numbered from 0", p.partition)
 	case !given("partition"):
@@ -126,6 +131,8 @@ func (p *produce) readFlags(cmd *cobra.Command) error {
 		key, value, found := strings.Cut(header, "=")
 		if !found {
 			return fmt.Errorf("--header %q is not key=value", header)
+		} else if key == record.DeliverAtHeader && given("delay") {
+			return fmt.Errorf("--delay sets the header %s: drop one of the two", key)
 		}
 		p.format.headers = append(p.format.headers, kgo.RecordHeader{Key: key, Value: []byte(value)})
 	}
@@ -190,7 +197,7 @@ func (p *produce) producerOptions(to *destination) []kgo.Opt {
 		kgo.MaxBufferedBytes(max(to.maxBytes, bufferedBytes)),
 		kgo.MaxBufferedRecords(bufferedRecords),
 	}
-	if p.format.json { // an import keeps its headers, also a time of delivery that the topic would refuse
+	if p.format.json && p.delay == 0 { // an import keeps its headers, also a time of delivery that the topic would refuse
 		options = append(options, kgo.ClientID(delivery.ImportClientID))
 	}
 	if to.maxBytes < smallestBatchLimit {

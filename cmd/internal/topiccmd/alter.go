@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -44,7 +42,7 @@ With more partitions most keys hash to another one, so a key's new records may b
 }
 
 func (a *alter) run(cmd *cobra.Command, args []string) error {
-	edits, changes, err := a.edits()
+	edits, changes, err := client.SettingEdits(a.set, a.unset)
 	if err = cmp.Or(err, checkPositive(cmd, "partitions", a.partitions)); err != nil {
 		return err
 	}
@@ -83,26 +81,6 @@ func (a *alter) run(cmd *cobra.Command, args []string) error {
 		sentence := fmt.Sprintf("altered topic %s: %s", topic, strings.Join(changes, ", "))
 		return outcome{Topic: topic, Result: "altered", Partitions: total, sentence: sentence}.print(cmd, a.Options)
 	})
-}
-
-// edits returns the changes of settings, for the broker and in words.
-func (a *alter) edits() (edits []kadm.AlterConfig, words []string, err error) {
-	settings, err := parseSettings(a.set)
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		edits = append(edits, kadm.AlterConfig{Op: kadm.SetConfig, Name: name, Value: settings[name]})
-		words = append(words, name+"="+*settings[name])
-	}
-	for _, name := range distinct(a.unset) {
-		if name = strings.TrimSpace(name); settings[name] != nil {
-			return nil, nil, exit.Usage(fmt.Errorf("%s is in both --set and --unset", name))
-		}
-		edits = append(edits, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: name})
-		words = append(words, name+" back to its default")
-	}
-	return edits, words, nil
 }
 
 func configure(ctx context.Context, admin *kadm.Client, topic string, edits []kadm.AlterConfig) error {

@@ -44,7 +44,7 @@ func newCreate(options *client.Options) *cobra.Command {
 }
 
 func (c *create) run(cmd *cobra.Command, topics []string) error {
-	settings, err := parseSettings(c.set)
+	settings, err := client.ParseSettings(c.set)
 	err = cmp.Or(err, checkPositive(cmd, "partitions", c.partitions), checkPositive(cmd, "replication-factor", int32(c.replicas)))
 	if err != nil {
 		return err

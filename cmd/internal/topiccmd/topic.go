@@ -3,7 +3,6 @@ package topiccmd
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -36,23 +35,6 @@ func (o outcome) print(cmd *cobra.Command, options *client.Options) error {
 	}
 	_, err := fmt.Fprintln(cmd.OutOrStdout(), client.Safe(o.sentence))
 	return err
-}
-
-// parseSettings reads the values of --set.
-func parseSettings(pairs []string) (map[string]*string, error) {
-	settings := make(map[string]*string)
-	for _, pair := range pairs {
-		name, value, found := strings.Cut(pair, "=")
-		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
-		if !found || name == "" {
-			return nil, exit.Usage(fmt.Errorf("--set %q is not key=value, such as retention.ms=86400000", pair))
-		}
-		if _, repeated := settings[name]; repeated {
-			return nil, exit.Usage(fmt.Errorf("--set names %s twice", name))
-		}
-		settings[name] = &value
-	}
-	return settings, nil
 }
 
 // checkPositive refuses a count that was given and is not above zero.

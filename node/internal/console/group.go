@@ -6,18 +6,22 @@ import (
 	"slices"
 
 	"quipu/core/coordinator/group"
+	"quipu/core/coordinator/share"
 	"quipu/core/protocol/auth"
 	"quipu/node/internal/survey"
 )
 
-// maxMembers is how many a group's page lists.
-const maxMembers = 200
+// These are how many a group's page lists.
+const maxMembers, maxNotices = 200, 10
 
 type groupPage struct {
 	groupRow
 	Rows   []progressRow
 	Pager  pager
 	Listed []group.Member
+	// Only a share group has these. Notices say why a dead letter waits, or why a partition is read no further.
+	InFlight, Waiting total
+	Notices           []string
 }
 
 type progressRow struct {
@@ -59,6 +63,9 @@ func (req *pageRequest) buildGroupPage(id string) error {
 	var greatest int64
 	for _, p := range page.Progress {
 		greatest = max(greatest, p.Lag)
+		if p.Status != nil {
+			page.addStatus(p.Status)
+		}
 	}
 	sortProgress(page.Progress)
 	var shown []survey.Progress
@@ -67,6 +74,16 @@ func (req *pageRequest) buildGroupPage(id string) error {
 		page.Rows = append(page.Rows, progressRow{p, owners[place{p.Topic, p.Partition.Index}], percent(p.Lag, greatest), req.mayReadTopic(p.Topic)})
 	}
 	return err
+}
+
+func (page *groupPage) addStatus(s *share.Status) {
+	page.InFlight.add(int64(s.InFlight), s.HighWatermark >= 0)
+	page.Waiting.add(int64(s.Waiting()), s.HighWatermark >= 0)
+	for _, notice := range []string{s.LetterProblem, s.Paused} {
+		if notice != "" && len(page.Notices) < maxNotices && !slices.Contains(page.Notices, notice) {
+			page.Notices = append(page.Notices, notice)
+		}
+	}
 }
 
 // Waited is the partition's lag in seconds.

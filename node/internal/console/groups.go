@@ -29,6 +29,8 @@ type groupRow struct {
 	Unknown int
 	// TimeLag is the greatest among the partitions, in seconds.
 	TimeLag total
+	// Of a share group's records, Letters counts those that are becoming dead letters, and Removed those that were gone before they were settled.
+	Letters, Removed int64
 
 	// The rest is filled in by finishGroupRow.
 	Named  []string
@@ -59,6 +61,9 @@ func addUpGroup(g survey.Group) groupRow {
 		} else {
 			row.Backlog.add(p.Lag, p.Known)
 			row.NoCommit++
+		}
+		if p.Status != nil {
+			row.Letters, row.Removed = row.Letters+p.Status.Stored.Letters, row.Removed+p.Status.Stored.Removed+p.Missed
 		}
 		if p.PastEnd {
 			row.PastEnd++
@@ -105,6 +110,9 @@ func (r groupRow) Problems() (problems []badge) {
 	if r.PastEnd > 0 {
 		problems = append(problems, badge{"bad", plural(r.PastEnd, "commit") + " past the end"})
 	}
+	if r.Letters > 0 {
+		problems = append(problems, badge{"warn", plural(int(r.Letters), "dead letter") + " not written"})
+	}
 	if r.Unknown > 0 {
 		problems = append(problems, badge{"warn", "lag unknown in " + plural(r.Unknown, "partition")})
 	}
@@ -122,7 +130,7 @@ func (r groupRow) Late() bool { return r.TimeLag.N >= int64(lateAfter/time.Secon
 func compareGroups(a, b groupRow) int {
 	return cmp.Or(
 		cmp.Compare(b.Missed.N, a.Missed.N), trueFirst(a.PastEnd > 0, b.PastEnd > 0), trueFirst(a.Unknown > 0, b.Unknown > 0),
-		trueFirst(a.Late(), b.Late()), cmp.Compare(b.Behind.N, a.Behind.N), trueFirst(a.Badge().Level == "busy", b.Badge().Level == "busy"),
+		trueFirst(a.Letters > 0, b.Letters > 0), trueFirst(a.Late(), b.Late()), cmp.Compare(b.Behind.N, a.Behind.N), trueFirst(a.Badge().Level == "busy", b.Badge().Level == "busy"),
 	)
 }
 

@@ -13,10 +13,12 @@ import (
 	"quipu/core/cluster/meta"
 	"quipu/core/coordinator/group"
 	"quipu/core/coordinator/group/catalog"
+	"quipu/core/coordinator/group/membership"
 	"quipu/core/coordinator/runtime"
+	"quipu/core/coordinator/share"
 )
 
-// Group is a consumer group, and how far behind it is.
+// Group is a consumer group or a share group, and how far behind it is.
 type Group struct {
 	group.Summary
 	Coordinator ids.Node
@@ -42,7 +44,15 @@ type Progress struct {
 	// TimeLag is the age of the first record in Lag, if Timed: see [Survey.MeasureTimeLags].
 	TimeLag time.Duration
 	Timed   bool
+	// Status is nil unless it is a share group's. Committed is then the start offset, and Lag counts the offsets that
+	// are not settled. Only [Survey.Group] has the leader's part of it.
+	Status *share.Status
+	// next is the first offset in Lag.
+	next ids.Offset
 }
+
+// IsShare reports whether it is a share group.
+func (g Group) IsShare() bool { return g.Metadata.Type == membership.Share }
 
 // HasCommit is false for a partition that is only assigned.
 func (p Progress) HasCommit() bool { return p.Committed != ids.NoOffset }
@@ -82,7 +92,9 @@ func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 				continue // a former coordinator, which may not know yet that it has been replaced
 			}
 			g := Group{Summary: summary, Coordinator: node}
-			if len(summary.Members) > 0 { // a coordinator of the first release sends assignments, but not Uncommitted
+			if g.IsShare() {
+				g.Uncommitted = nil
+			} else if len(summary.Members) > 0 { // a coordinator of the first release sends assignments, but not Uncommitted
 				g.FindUncommitted(s.catalogEntry)
 			}
 			offsets := slices.Clip(g.Offsets)
@@ -92,6 +104,12 @@ func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 			for _, offset := range offsets {
 				if topic := s.byID[offset.Partition.Topic]; topic != nil {
 					topics[topic], g.Progress = true, append(g.Progress, Progress{Offset: offset, Topic: topic.Name})
+				}
+			}
+			for _, status := range g.Shares {
+				if topic := s.byID[status.Partition.Topic]; topic != nil {
+					start := group.Offset{Partition: status.Partition, Committed: status.Stored.Start}
+					topics[topic], g.Progress = true, append(g.Progress, Progress{Offset: start, Topic: topic.Name, Status: &status})
 				}
 			}
 			groups = append(groups, g)
@@ -117,9 +135,14 @@ func (g *Group) computeLag(states ReplicaStates) {
 		p := &g.Progress[i]
 		if leader := states.Leader(p.Partition); leader.Ready {
 			p.Known, p.End = true, leader.Bounds.HighWatermark
-			p.Lag = int64(max(p.End-max(p.Committed, leader.Bounds.LogStartOffset), 0))
+			p.next = max(p.Committed, leader.Bounds.LogStartOffset)
+			p.Lag = int64(max(p.End-p.next, 0))
 			if p.PastEnd = p.Committed > leader.Bounds.LogEndOffset; p.HasCommit() {
 				p.Missed = int64(max(leader.Bounds.LogStartOffset-p.Committed, 0))
+			}
+			if p.Status != nil { // records past the start offset may have been settled
+				backlog := p.Status.Stored.Backlog(p.End)
+				p.Lag, p.Missed = min(p.Lag, backlog), max(backlog-p.Lag, 0)
 			}
 		}
 	}
@@ -130,7 +153,7 @@ func (g *Group) computeLag(states ReplicaStates) {
 
 // Group measures one group, and lists its members. It gives nil if there is no such group.
 func (s *Survey) Group(id string) (*Group, error) {
-	answer, err := s.askCoordinator(id)
+	answer, err := s.askCoordinator(id, true)
 	if err != nil {
 		return nil, err
 	}
@@ -140,9 +163,9 @@ func (s *Survey) Group(id string) (*Group, error) {
 	return nil, nil
 }
 
-// CommittedOffsets gives a group's committed offsets, or none if there is no such group.
+// CommittedOffsets gives a group's committed offsets or start offsets, or none if there is no such group.
 func (s *Survey) CommittedOffsets(id string) (map[ids.Partition]ids.Offset, error) {
-	answer, err := s.askCoordinator(id)
+	answer, err := s.askCoordinator(id, false)
 	if err != nil {
 		return nil, err
 	}
@@ -151,11 +174,14 @@ func (s *Survey) CommittedOffsets(id string) (map[ids.Partition]ids.Offset, erro
 		for _, offset := range summary.Offsets {
 			commits[offset.Partition] = offset.Committed
 		}
+		for _, status := range summary.Shares {
+			commits[status.Partition] = status.Stored.Start
+		}
 	}
 	return commits, nil
 }
 
-func (s *Survey) askCoordinator(id string) (*monitor.Result, error) {
+func (s *Survey) askCoordinator(id string, withLeaders bool) (*monitor.Result, error) {
 	if s.Topic(meta.OffsetsTopic) == nil {
 		return &monitor.Result{}, nil
 	}
@@ -163,7 +189,7 @@ func (s *Survey) askCoordinator(id string) (*monitor.Result, error) {
 	if node == ids.NoNode {
 		return nil, errors.New("the group has no coordinator just now")
 	}
-	answer := s.Ask(node, monitor.Query{Group: &id})
+	answer := s.Ask(node, monitor.Query{Group: &id, Shares: withLeaders})
 	if answer.Failure != "" {
 		return nil, errors.New("the group's coordinator cannot be asked: " + answer.Failure)
 	}

@@ -75,7 +75,7 @@ func (s *Survey) MeasureTimeLags(groups ...Group) {
 
 // nextPlace is the offset that the group would read next.
 func (p *Progress) nextPlace() monitor.Position {
-	return monitor.Position{Partition: p.Partition, Offset: p.End - ids.Offset(p.Lag)}
+	return monitor.Position{Partition: p.Partition, Offset: p.next}
 }
 
 func (s *Survey) nextInEpoch(p *Progress) placeInEpoch {
