@@ -39,7 +39,7 @@ func acknowledgeNow(t *testing.T, member *kgo.Client, r *kgo.Record, status kgo.
 	}
 }
 
-func awaitPrinted(t *testing.T, cluster *harness.Cluster, command string, phrases ...string) {
+func awaitCommand(t *testing.T, cluster *harness.Cluster, command string, phrases ...string) {
 	t.Helper()
 	harness.Eventually(t, command, func() error {
 		printed := strings.Join(strings.Fields(cluster.Quipu("", strings.Fields(command)...).OK()), " ")
@@ -67,9 +67,9 @@ func TestTheCommandsAndTheConsoleShowAShareGroup(t *testing.T) {
 	member := shareMemberOf(cluster, "mail")
 	acknowledgeNow(t, member, acquireValue(t, member, "done"), kgo.AckAccept)
 	acquireValue(t, member, "held")
-	awaitPrinted(t, cluster, "group list", "jobs Stable share")
-	awaitPrinted(t, cluster, "group describe jobs", "1 member, backlog 3, 1 in flight, 2 waiting", "share.ordering=key", "1 delayed, 1 behind", "mail 0 0 4 3 1 2 ")
-	awaitPrinted(t, cluster, "group describe jobs --json", `"backlog":3`, `"in_flight":1`, `"lag_seconds":`)
+	awaitCommand(t, cluster, "group list", "jobs Stable share")
+	awaitCommand(t, cluster, "group describe jobs", "1 member, backlog 3, 1 in flight, 2 waiting", "share.ordering=key", "1 delayed, 1 behind", "mail 0 0 4 3 1 2 ")
+	awaitCommand(t, cluster, "group describe jobs --json", `"backlog":3`, `"in_flight":1`, `"lag_seconds":`)
 	site := cluster.Sites()[0]
 	site.Await("/groups?id=jobs", http.StatusOK, "Backlog</dt><dd>3<", "In flight</dt><dd>1<", "Waiting</dt><dd>2<", "</html>")
 	site.Await("/groups", http.StatusOK, "share group")
@@ -77,8 +77,8 @@ func TestTheCommandsAndTheConsoleShowAShareGroup(t *testing.T) {
 
 	cluster.Quipu("", "group", "reset", "jobs", "--to", "latest").Fails(1, "has members")
 	member.Close()
-	awaitPrinted(t, cluster, "group reset jobs --to 3", "mail 0 0 3 1")
-	awaitPrinted(t, cluster, "group describe jobs", "0 members, backlog 1")
+	awaitCommand(t, cluster, "group reset jobs --to 3", "mail 0 0 3 1")
+	awaitCommand(t, cluster, "group describe jobs", "0 members, backlog 1")
 	cluster.Quipu("", "group", "delete", "jobs").OK()
 	cluster.Quipu("", "group", "describe", "jobs").Fails(1, "does not exist")
 }
@@ -96,10 +96,10 @@ func TestTheBrokersDeadLettersAreReplayedAndDiscarded(t *testing.T) {
 	for _, value := range []string{"a", "b", "c", "d"} {
 		reject(value)
 	}
-	awaitPrinted(t, cluster, "dlq list", "dlq.jobs 4 0 jobs mail")
+	awaitCommand(t, cluster, "dlq list", "dlq.jobs 4 0 jobs mail")
 	cluster.Quipu("", "group", "alter", "jobs", "--set", "errors.deadletterqueue.copy.record.enable=false").OK()
 	reject("e")
-	awaitPrinted(t, cluster, "dlq show dlq.jobs", "Offset rejected by client", "were not copied")
+	awaitCommand(t, cluster, "dlq show dlq.jobs", "Offset rejected by client", "were not copied")
 	cluster.Quipu("", "dlq", "replay", "dlq.jobs", "0/4", "--to-source").Fails(1, "lacks its record's key and value")
 	cluster.Quipu("", "dlq", "discard", "dlq.jobs", "0/4").OK()
 
@@ -114,12 +114,12 @@ func TestTheBrokersDeadLettersAreReplayedAndDiscarded(t *testing.T) {
 	cluster.Quipu("", "group", "alter", "jobs", "--set", "share.isolation.level=read_committed", "--unset", "share.auto.offset.reset").OK()
 	cluster.Quipu("", "dlq", "replay", "dlq.jobs", "0/1", "0/2").OK()
 	cluster.Quipu("", "dlq", "discard", "dlq.jobs", "0/1").OK()
-	awaitPrinted(t, cluster, "dlq list", "dlq.jobs 2 ")
+	awaitCommand(t, cluster, "dlq list", "dlq.jobs 2 ")
 	member = shareMemberOf(cluster, "mail", deadletter.ReplayTopic("jobs", "mail"))
 	acknowledgeNow(t, member, acquireValue(t, member, "c"), kgo.AckAccept)
 	cluster.Quipu("", "dlq", "replay", "dlq.jobs").OK()
 	acknowledgeNow(t, member, acquireValue(t, member, "d"), kgo.AckAccept)
-	awaitPrinted(t, cluster, "dlq list", "dlq.jobs 0 ")
+	awaitCommand(t, cluster, "dlq list", "dlq.jobs 0 ")
 }
 
 func TestAShareGroupNamesTheRightThatItsDeadLetterLacks(t *testing.T) {
@@ -132,5 +132,5 @@ func TestAShareGroupNamesTheRightThatItsDeadLetterLacks(t *testing.T) {
 	cluster.Quipu("", "acl", "allow", "ann", "read", "--topic", "mail", "--group", "jobs").OK()
 	member := cluster.ClientAs(scram.Auth{User: "ann", Pass: "ann's password"}.AsSha512Mechanism(), kgo.ShareGroup("jobs"), kgo.ConsumeTopics("mail"))
 	acknowledgeNow(t, member, acquireValue(t, member, "a"), kgo.AckReject)
-	awaitPrinted(t, cluster, "group describe jobs", "1 for a dead letter to be written", "User:ann", "dlq.jobs")
+	awaitCommand(t, cluster, "group describe jobs", "1 for a dead letter to be written", "User:ann", "dlq.jobs")
 }
