@@ -54,7 +54,9 @@ func awaitCommand(t *testing.T, cluster *harness.Cluster, command string, phrase
 
 func TestTheCommandsAndTheConsoleShowAShareGroup(t *testing.T) {
 	t.Parallel()
-	cluster := harness.Start(t, 1)
+	cluster := harness.New(t, 1)
+	site := cluster.Sites()[0]
+	cluster.StartAll()
 	cluster.CreateTopic("mail", 1)
 	cluster.Quipu("", "group", "alter", "jobs", "--set", "share.ordering=sideways").Fails(1, "share.ordering")
 	cluster.Quipu("", "group", "alter", "jobs", "--unset", "share.order").Fails(1, `no setting "share.order"`)
@@ -70,7 +72,6 @@ func TestTheCommandsAndTheConsoleShowAShareGroup(t *testing.T) {
 	awaitCommand(t, cluster, "group list", "jobs Stable share")
 	awaitCommand(t, cluster, "group describe jobs", "1 member, backlog 3, 1 in flight, 2 waiting", "share.ordering=key", "1 delayed, 1 behind", "mail 0 0 4 3 1 2 ")
 	awaitCommand(t, cluster, "group describe jobs --json", `"backlog":3`, `"in_flight":1`, `"lag_seconds":`)
-	site := cluster.Sites()[0]
 	site.Await("/groups?id=jobs", http.StatusOK, "Backlog</dt><dd>3<", "In flight</dt><dd>1<", "Waiting</dt><dd>2<", "</html>")
 	site.Await("/groups", http.StatusOK, "share group")
 	site.Await("/metrics", http.StatusOK, `group="jobs"`)
@@ -128,7 +129,7 @@ func TestAShareGroupNamesTheRightThatItsDeadLetterLacks(t *testing.T) {
 	cluster.CreateTopic("mail", 1)
 	cluster.Quipu("", "group", "alter", "jobs", "--set", "share.auto.offset.reset=earliest").OK()
 	cluster.Quipu("a", "produce", "mail").OK()
-	cluster.Quipu("ann's password\n", "user", "set", "ann").OK()
+	cluster.Quipu("ann's password\n", "user", "create", "ann").OK()
 	cluster.Quipu("", "acl", "allow", "ann", "read", "--topic", "mail", "--group", "jobs").OK()
 	member := cluster.ClientAs(scram.Auth{User: "ann", Pass: "ann's password"}.AsSha512Mechanism(), kgo.ShareGroup("jobs"), kgo.ConsumeTopics("mail"))
 	acknowledgeNow(t, member, acquireValue(t, member, "a"), kgo.AckReject)
