@@ -46,8 +46,6 @@ var rows = []row{
 	{"transactions", "transactions", 3, "transactions: commits a second", higher, 5, 0},
 	{"queue", "queue", 3, "queue: records accepted a second", higher, 2, 0},
 	{"queue", "queue-by-key", 3, "queue, in order by key: records a second", higher, 0.5, 0},
-	{"queue", "queue", 1, "queue: records accepted a second", higher, 2, 0},
-	{"queue", "queue-by-key", 1, "queue, in order by key: records a second", higher, 0.5, 0},
 	{"failover", "failover", 3, "failover: longest wait in ms", lower, 50, 0},
 	{"start", "start", 1, "start: ms to the first record", lower, 100, 0},
 	{"start", "start memory", 1, "start: resident MB", lower, 15, 0},

@@ -51,7 +51,7 @@ func allSeries() []series {
 		return found, errors.Join(err, c.wipe())
 	}
 	return []series{
-		{1, []stage{loadStage("small", 45, 120), loadStage("synced", 0, 60), loadStage("wide", 0, 45), loadStage("queue", 0, 30), loadStage("bulk", 0, 60), {name: "start", round: startRound}}},
+		{1, []stage{loadStage("small", 45, 120), loadStage("synced", 0, 60), loadStage("wide", 0, 45), loadStage("bulk", 0, 60), {name: "start", round: startRound}}},
 		{3, []stage{
 			loadStage("small", 180, 420), loadStage("client", 0, 120), loadStage("latency", 0, 90), loadStage("offsets", 0, 150),
 			loadStage("transactions", 0, 180), loadStage("queue", 0, 80), loadStage("wide", 0, 60), loadStage("bulk", 0, 60),
