@@ -32,6 +32,7 @@ const (
 type Logs interface {
 	CommittedLog(ids.Partition) []disklog.Batch
 	HighWatermark(ids.Partition) ids.Offset
+	UnseenEnd(ids.Partition) ids.Offset
 	LatestMetadata() *replicas.Metadata
 	LossReported() bool
 }

@@ -23,14 +23,17 @@ type scene struct {
 	metadata replicas.Metadata
 	batches  []disklog.Batch
 	end      ids.Offset
-	time     time.Duration
-	found    *invariants.Violation
+	// unseenEnd is set by a test whose leader fails.
+	unseenEnd ids.Offset
+	time      time.Duration
+	found     *invariants.Violation
 }
 
 func (s *scene) CommittedLog(partition) []disklog.Batch { return s.batches }
 func (s *scene) HighWatermark(partition) ids.Offset     { return s.end }
 func (s *scene) LatestMetadata() *replicas.Metadata     { return &s.metadata }
 func (s *scene) LossReported() bool                     { return false }
+func (s *scene) UnseenEnd(partition) ids.Offset         { return s.unseenEnd }
 
 func newScene() *scene {
 	s := &scene{metadata: replicas.Metadata{Partitions: []replicas.PartitionState{{ID: offsetsPartition, Name: terms.OffsetsTopic + "-0"}, {ID: dataPartition, Name: "data-0"}}}}
@@ -112,6 +115,18 @@ func (s *scene) expireAfter(d time.Duration) {
 	s.pass(time.Millisecond)
 }
 
+// commitAndFail has the leader answer a commit in the turn in which it fails. The record is seen only under the next leader.
+func (s *scene) commitAndFail() {
+	call := &Call{Request: &kmsg.OffsetCommitRequest{Version: 9, Group: "g", MemberID: "a", Generation: 1, Topics: []kmsg.OffsetCommitRequestTopic{{Topic: "data", Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: 9}}}}}}
+	s.Received(1, s.time, call)
+	call.Response = &kmsg.OffsetCommitResponse{Topics: []kmsg.OffsetCommitResponseTopic{{Topic: "data", Partitions: []kmsg.OffsetCommitResponseTopicPartition{{}}}}}
+	s.Answered(call)
+	s.unseenEnd = s.end + 1
+	s.TurnEnded(1, s.time, 1+s.time.Milliseconds(), []replicas.ReplicaState{{Partition: offsetsPartition, Failed: true}})
+	s.commit(entry{groupKey{Kind: kindOffset, Partition: dataPartition}, storedOffset{Offset: 9, Time: 1 + s.time.Milliseconds()}})
+	s.found = s.TurnEnded(1, s.time, 1+s.time.Milliseconds(), []replicas.ReplicaState{{Partition: offsetsPartition, Ready: true, HighWatermark: s.end}})
+}
+
 func (s *scene) initProducerID(id int64) {
 	s.serve(&kmsg.InitProducerIDRequest{ProducerID: -1, ProducerEpoch: -1}, &kmsg.InitProducerIDResponse{ProducerID: id})
 }
@@ -121,19 +136,20 @@ func TestAWrongRunBreaksItsPromise(t *testing.T) {
 		run     func(*scene)
 		promise string
 	}{
-		"a second member waits":            {func(s *scene) { s.join("b", 2, false) }, ""},
-		"a partition gets a second owner":  {func(s *scene) { s.join("b", 2, true) }, PromiseOwnership},
-		"a partition is taken unrevoked":   {func(s *scene) { s.join("b", 2, true, assignmentOf("a", 2, false)) }, PromiseOwnership},
-		"a commit is stored":               {func(s *scene) { s.commitOffset(1, 0, true) }, ""},
-		"a commit is answered, not stored": {func(s *scene) { s.commitOffset(1, 0, false) }, PromiseAnswerFromLog},
-		"a fenced commit is stored":        {func(s *scene) { s.commitOffset(0, 0, true) }, PromiseGroupRecords},
-		"a fenced commit is refused":       {func(s *scene) { s.commitOffset(0, kerr.StaleMemberEpoch.Code, false) }, ""},
-		"with the wrong code":              {func(s *scene) { s.commitOffset(0, kerr.UnknownMemberID.Code, false) }, PromiseAnswerFromLog},
-		"a session ends on time":           {func(s *scene) { s.expireAfter(45 * time.Second) }, ""},
-		"a session ends early":             {func(s *scene) { s.expireAfter(44 * time.Second) }, PromiseTimeouts},
-		"a session does not end":           {func(s *scene) { s.pass(46 * time.Second); s.commitOffset(0, kerr.StaleMemberEpoch.Code, false) }, PromiseTimeouts},
-		"producer ids differ":              {func(s *scene) { s.initProducerID(1); s.initProducerID(2) }, ""},
-		"a producer id is given twice":     {func(s *scene) { s.initProducerID(1); s.initProducerID(1) }, PromiseProducerIDs},
+		"a second member waits":                       {func(s *scene) { s.join("b", 2, false) }, ""},
+		"a partition gets a second owner":             {func(s *scene) { s.join("b", 2, true) }, PromiseOwnership},
+		"a partition is taken unrevoked":              {func(s *scene) { s.join("b", 2, true, assignmentOf("a", 2, false)) }, PromiseOwnership},
+		"a commit is stored":                          {func(s *scene) { s.commitOffset(1, 0, true) }, ""},
+		"a commit is answered by a leader that fails": {(*scene).commitAndFail, ""},
+		"a commit is answered, not stored":            {func(s *scene) { s.commitOffset(1, 0, false) }, PromiseAnswerFromLog},
+		"a fenced commit is stored":                   {func(s *scene) { s.commitOffset(0, 0, true) }, PromiseGroupRecords},
+		"a fenced commit is refused":                  {func(s *scene) { s.commitOffset(0, kerr.StaleMemberEpoch.Code, false) }, ""},
+		"with the wrong code":                         {func(s *scene) { s.commitOffset(0, kerr.UnknownMemberID.Code, false) }, PromiseAnswerFromLog},
+		"a session ends on time":                      {func(s *scene) { s.expireAfter(45 * time.Second) }, ""},
+		"a session ends early":                        {func(s *scene) { s.expireAfter(44 * time.Second) }, PromiseTimeouts},
+		"a session does not end":                      {func(s *scene) { s.pass(46 * time.Second); s.commitOffset(0, kerr.StaleMemberEpoch.Code, false) }, PromiseTimeouts},
+		"producer ids differ":                         {func(s *scene) { s.initProducerID(1); s.initProducerID(2) }, ""},
+		"a producer id is given twice":                {func(s *scene) { s.initProducerID(1); s.initProducerID(1) }, PromiseProducerIDs},
 	} {
 		s := newScene()
 		if s.join("a", 1, true); s.found != nil {

@@ -76,12 +76,13 @@ func (c *Checker) applyTransactionalBatch(log *partitionLog, b disklog.Batch) {
 	if here.epoch = b.ProducerEpoch; b.Control() {
 		here.markers, here.coordinatorEpoch = here.markers+1, b.Marker.CoordinatorEpoch
 	}
-	if p.log == nil || p.log.shard.gap {
+	if p.log == nil || p.log.shard.gap || c.mayLag(p.log.shard.partitionLog) {
 		return
 	}
 	var contradiction string
 	// The transaction may have ended in this very turn, so the states since the last one count.
 	switch states := p.log.states[p.log.states.indexAfter(c.turn-1):]; {
+	case !b.Control() && b.BaseOffset < c.logs.UnseenEnd(log.id): // It may have been committed some time ago.
 	case !b.Control():
 		contradiction = unless(states.any(func(t *transaction) bool { return t.isOpen() && slices.Contains(t.partitions, log.id) }),
 			"the partition is in no open transaction: the id is %v", states.latest())
@@ -118,7 +119,7 @@ func (c *Checker) checkMarkersWritten(log *transactionLog, prepared *transaction
 		if followed == nil || partitionState(c.logs.LatestMetadata(), id) == nil {
 			continue
 		}
-		if c.readCommitted(followed); !followed.gap && here.markers == before[id] && here.epoch <= prepared.Marker.Epoch {
+		if c.readCommitted(followed); !followed.gap && !c.mayLag(followed) && here.markers == before[id] && here.epoch <= prepared.Marker.Epoch {
 			c.broken(PromiseMarkers, "transactional id %q was %v, and is complete although %s has committed no marker since", log.name, prepared, followed.name)
 		}
 	}

@@ -25,6 +25,9 @@ type partitionLog struct {
 	shard *shard
 }
 
+// mayLag reports whether a partition may have committed batches that have not been seen, since its leader failed in the same turn.
+func (c *Checker) mayLag(log *partitionLog) bool { return c.logs.UnseenEnd(log.id) > log.next }
+
 // shard is one partition of a coordinator's topic.
 type shard struct {
 	*partitionLog

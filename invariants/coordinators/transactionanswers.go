@@ -160,7 +160,7 @@ func checkOutcomeCommitted(o transactionOutcome, next transaction, states histor
 // checkTxnCommitRefused requires a cause, in the transaction log, for a TxnOffsetCommit that is refused for its transaction's sake.
 func (a *groupAnswer) checkTxnCommitRefused(r *kmsg.TxnOffsetCommitRequest, offsets partition, code int16) string {
 	s := shardFor(a.txnShards, r.TransactionalID)
-	if s == nil || s.gap {
+	if s == nil || s.gap || a.mayLag(s.partitionLog) {
 		return ""
 	}
 	states := s.transaction(r.TransactionalID).states

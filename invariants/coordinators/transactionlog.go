@@ -80,7 +80,8 @@ func (c *Checker) followTransaction(log *transactionLog, by *leadership, before,
 	if after.State != dead && (before.State == dead || after.Current.ID != before.Current.ID) {
 		c.claimProducerID(after.Current.ID, fmt.Sprintf("transactional id %q", log.name), log)
 	}
-	if before.isPrepared() && by != nil {
+	// A decision that was seen late may have had its markers before they were counted.
+	if before.isPrepared() && by != nil && log.states[len(log.states)-2].offset >= c.logs.UnseenEnd(log.shard.id) {
 		counts := log.markersBefore
 		c.deferred = append(c.deferred, func() { c.checkMarkersWritten(log, before, counts) })
 	}

@@ -41,6 +41,8 @@ type partition struct {
 	replicas map[ids.Node]*replica
 	leaders  map[ids.LeaderEpoch]process
 	contents disklog.ContentsCache
+	// unseenEnd is the furthest that a leader may have advanced the high watermark in the turn in which it failed.
+	unseenEnd ids.Offset
 	// logStartOffset is the highest that any replica has had, and that retention was found to allow.
 	logStartOffset ids.Offset
 	// deleteRecordsOffset is the highest offset that a client has given to DeleteRecords.

@@ -1,6 +1,8 @@
 package replicas
 
 import (
+	"slices"
+
 	"quipu/core/base/ids"
 	"quipu/invariants/disklog"
 )
@@ -18,6 +20,21 @@ type Log struct {
 	// LastOutage is what [Checker.Outages] became when the replica last went out of service. In that turn it may have
 	// advanced its offsets and told a client so, and End and HighestStart then lag until another replica does the same.
 	LastOutage int
+}
+
+// UnseenEnd is an offset below which batches may have been committed before [Checker.CommittedLog] had them. A leader
+// that fails, or is removed, shows no offsets after its last turn, and may have acted on a new high watermark in that.
+func (c *Checker) UnseenEnd(id ids.Partition) (end ids.Offset) {
+	p := c.partitions[id]
+	if p == nil {
+		return 0
+	}
+	for node, r := range p.replicas {
+		if r.state.Leading && !slices.Contains(p.Replicas, node) {
+			end = max(end, r.state.NextOffset)
+		}
+	}
+	return max(end, p.unseenEnd)
 }
 
 // Outages counts the times that any replica has gone out of service.

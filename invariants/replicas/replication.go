@@ -42,6 +42,9 @@ func (c *Checker) ObserveReplicas(node ids.Node, wallMs int64, states []ReplicaS
 		if !state.Ready {
 			c.countOutage(r)
 		}
+		if !offsetsKnown && r.state.Ready && r.state.Leading {
+			p.unseenEnd = max(p.unseenEnd, r.state.NextOffset)
+		}
 		waitsFor := append(r.state.WaitsFor[:0], state.WaitsFor...) // The caller reuses its slice.
 		r.state, r.checkedWith = *state, inputs
 		r.state.WaitsFor = waitsFor
