@@ -121,7 +121,10 @@ func (s *stage) inEachMode(among []worker.Mode, test func(*testing.T, *stage, wo
 // process starts `quipu process` on the input.
 func (s *stage) process(args ...string) *harness.Process {
 	s.t.Helper()
-	common := []string{"process", s.in, "--group", s.group, "--brokers", s.Brokers(), "--session-timeout", s.session.String(), "--backoff", "1ms"}
+	common := []string{"process", s.in, "--group", s.group, "--brokers", s.Brokers(), "--session-timeout", s.session.String()}
+	if !slices.Contains(args, "--backoff") {
+		common = append(common, "--backoff", "1ms")
+	}
 	return harness.Run(s.t, "", harness.Command(s.t, append(common, args...)...))
 }
 

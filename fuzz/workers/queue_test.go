@@ -16,13 +16,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/fuzz/harness"
+	"quipu/net/sharemember"
 	"quipu/node/worker"
 )
 
 // queueStories need Quipu's share groups, or run both kinds of group.
 var queueStories = []story{
 	AQueueKeepsEachKeyInOrderAcrossWorkers, ASlowRecordKeepsItsLockAndHoldsUpOnlyItsKey, AQueueRetriesAsItsFlagsSayAndGivesTheReason,
-	AQueueRefusesWhatItCannotGive, AQueueReadsOnlyCommittedRecordsToTheEnd, AStoppedQueueFinishesWhatRunsAndStartsNoMore,
+	AQueueRefusesWhatItCannotGive, AQueueReadsOnlyCommittedRecordsToTheEnd, AStoppedQueueFinishesWhatRunsAndStartsNoMore, AQueueThatStartsAtTheLatestStillGetsItsReplays,
 	ARecordThatKillsAQueuesWorkerIsTheOnlyLetter, HooksHearOfEachOutcome,
 	ThePythonExampleStreams, AStreamThatFailsBlamesOnlyTheRecordThatCausedIt, AStreamThatNeverAnswersWellStopsTheWorker,
 }
@@ -109,6 +110,23 @@ func AQueueRetriesAsItsFlagsSayAndGivesTheReason(t *testing.T, s *stage) {
 		letters = append(letters, header(letter, worker.HeaderDeliveryCount)+" "+header(letter, worker.HeaderMessage))
 	}
 	same(t, "the letters", []string{"1 exit status 65: no 2", "2 exit status 1: no 0"}, letters)
+
+	s.Quipu("", "dlq", "replay", s.dlq).OK()
+	replayed := s.script(`echo "$QUIPU_TOPIC/$QUIPU_OFFSET/$QUIPU_ATTEMPT"`, "--queue", "--exit-at-end").OK()
+	same(t, "the replays", []string{s.in + "/0/1", s.in + "/2/1"}, sorted(strings.Fields(replayed)))
+	same(t, "the list after", [2]int{0, 2}, s.listed())
+}
+
+func AQueueThatStartsAtTheLatestStillGetsItsReplays(t *testing.T, s *stage) {
+	s.CreateTopic(s.in, 1)
+	latest := sharemember.Group{ID: s.group, Required: map[string]string{"share.auto.offset.reset": "latest"}}
+	harness.Eventually(t, "the group to be made", func() error { return latest.Create(t.Context(), s.Client()) })
+	s.script(`[ -e "$0.fixed" ] || exit 65; echo "$QUIPU_OFFSET" >>"$0"`, "--queue")
+	await(t, "a dead letter", func() bool { s.feed(0, 1, 1); return len(s.committed(s.dlq)) > 0 })
+	first := header(s.committed(s.dlq)[0], worker.HeaderOffset)
+	must(t, os.WriteFile(s.runLog+".fixed", nil, 0o600))
+	s.Quipu("", "dlq", "replay", s.dlq).OK()
+	await(t, "the replay", func() bool { return slices.Contains(s.loggedRuns(), first) })
 }
 
 func AQueueRefusesWhatItCannotGive(t *testing.T, s *stage) {
