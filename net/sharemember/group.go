@@ -68,7 +68,7 @@ func (g Group) createWith(ctx context.Context, client *kgo.Client, settings map[
 
 func apiError(code int16, message *string) error {
 	err := kerr.ErrorForCode(code)
-	if err != nil && message != nil && *message != "" {
+	if err != nil && message != nil && *message != "" && *message != err.Error() {
 		return fmt.Errorf("%s: %w", *message, err)
 	}
 	return err

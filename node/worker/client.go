@@ -125,9 +125,10 @@ func isPermanent(err error) bool {
 	return ok && !apiErr.Retriable && !slices.Contains(recoverableErrors, apiErr) || is[sharemember.UnusableGroupError](err)
 }
 
-// recoverableErrors are not retriable as they are, but go away after a rebalance or in a new transaction.
+// recoverableErrors are not retriable as they are, but go away after a rebalance, or in a new transaction or share session.
 var recoverableErrors = []*kerr.Error{
 	kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.StaleMemberEpoch, kerr.FencedMemberEpoch, kerr.GroupIDNotFound,
 	kerr.ProducerFenced, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.InvalidTxnState, kerr.TransactionAbortable,
 	kerr.ConcurrentTransactions, kerr.OutOfOrderSequenceNumber, kerr.UnknownProducerID, kerr.OperationNotAttempted, kerr.UnknownServerError,
+	kerr.ShareSessionNotFound, kerr.InvalidShareSessionEpoch, kerr.ShareSessionLimitReached, kerr.InvalidRecordState, kerr.FencedStateEpoch,
 }
