@@ -10,6 +10,13 @@ type Disk interface {
 	Run(job func(FS), done func())
 }
 
+// ShortJobRunner is a [Disk] that can group short jobs, such as a small write to an open file.
+type ShortJobRunner interface {
+	// RunShort is Run for a job that may run after the other short jobs of this turn, and
+	// end with them. So it must not sync, or wait for another job.
+	RunShort(job func(FS), done func())
+}
+
 // Errors that callers tell apart, with errors.Is. Any other is an I/O error.
 var (
 	ErrNotExist = errors.New("no such file or folder")

@@ -97,10 +97,11 @@ func (s *Share) applyUnsetDefaults(overrides map[string]string) {
 	}
 }
 
-var legalTopicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{0,249}$`)
+// topicCharacters leaves out the length: a pattern that counts to 249 takes 300 KB to compile, at every start.
+var topicCharacters = regexp.MustCompile(`^[a-zA-Z0-9._-]*$`)
 
 var deadLetterTopics = Values{String, "a topic's name that does not begin with __", func(text string) (string, bool) {
-	return text, legalTopicName.MatchString(text) && !strings.HasPrefix(text, "__") && text != "." && text != ".."
+	return text, len(text) <= 249 && topicCharacters.MatchString(text) && !strings.HasPrefix(text, "__") && text != "." && text != ".."
 }}
 
 var offsetResets = Values{String, "earliest, latest, or by_duration: and an ISO 8601 duration such as PT1H", func(text string) (string, bool) {

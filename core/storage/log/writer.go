@@ -210,9 +210,13 @@ func (w *writer) startWrite() {
 		p := &w.running.parts[i]
 		p.file = p.segment.RetainFile()
 	}
-	if m := w.log.manager; w.running.parts[0].file != nil {
+	m := w.log.manager
+	switch disk, groups := m.env.Disk.(env.ShortJobRunner); {
+	case groups && w.running.isShort():
+		disk.RunShort(w.jobFunc, w.doneFunc)
+	case w.running.parts[0].file != nil:
 		m.env.Disk.Run(w.jobFunc, w.doneFunc)
-	} else {
+	default:
 		m.opening.Acquire(1, func() {
 			m.env.Disk.Run(w.jobFunc, func() {
 				m.opening.Release(1)
@@ -220,6 +224,11 @@ func (w *writer) startWrite() {
 			})
 		})
 	}
+}
+
+// isShort reports that the job is one small write to a file that is open.
+func (job *writeJob) isShort() bool {
+	return len(job.parts) == 1 && job.parts[0].file != nil && job.bytes <= wal.MaxAppendBytes
 }
 
 func (job *writeJob) run(d segment.Dir) error {
