@@ -149,7 +149,10 @@ func TestRecordsThatAreReallyLostAreCaught(t *testing.T) {
 	for _, node := range r.Nodes {
 		files = append(files, node.Segments(logTopic, 0)...)
 	}
-	r.injectFault(fault{kind: killAll})
+	// After a kill, the write-ahead log would put the records back. A clean stop leaves them in the segments alone.
+	for _, node := range r.Nodes {
+		node.Stop()
+	}
 	for _, file := range files {
 		if err := os.Truncate(file, 0); err != nil {
 			t.Fatal(err)
@@ -159,7 +162,6 @@ func TestRecordsThatAreReallyLostAreCaught(t *testing.T) {
 	for _, node := range r.Nodes {
 		harness.Run(t, "", harness.Command(t, "log", "repair", node.Data)).OK()
 	}
-	r.heal()
 	r.StartAll()
 	// The repair leaves a gap at the log's end, which a reader passes only with a later record.
 	client, written := r.Client(append(slices.Clone(producing), kgo.RecordDeliveryTimeout(harness.Patience))...), make(chan error, 1)
