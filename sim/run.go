@@ -182,6 +182,7 @@ func (r *run) startClients() {
 	r.clients.ClockSkew = r.plan.ClockSkew()
 	r.clients.ProducersExpire, r.clients.OnDeleteRecords = r.watcher.ProducersExpire(), r.checker.DeleteRecordsRequested
 	r.clients.Terms, r.clients.Observe, r.clients.MayHaveLost = r.watcher.Terms, r.observeRequest, r.checker.MayHaveLost
+	r.clients.LossReported = r.checker.LossReported
 	if r.recorder != nil {
 		for _, n := range r.cluster.Nodes {
 			r.watcher.RecordNode(n) // A node must have its lane before a fault is drawn in it.

@@ -158,11 +158,15 @@ func (q *queueChecker) checkDrained(proc *process) error {
 	if err != nil {
 		return err
 	}
+	limit := client.Latest
+	if q.ReadCommitted && proc.run.LossReported != nil && proc.run.LossReported() {
+		limit = client.LastStable // A lost marker, or a lost record of the transaction log, leaves a transaction hanging.
+	}
 	for _, p := range proc.run.history.sortedPartitions() {
 		if !slices.Contains(q.topics, p.Topic) {
 			continue
 		}
-		end, err := proc.Offsets.List(p, client.Latest)
+		end, err := proc.Offsets.List(p, limit)
 		if status, started := statuses[p]; err != nil || !started || int64(status.Stored.Start) < end {
 			return cmp.Or(err, fmt.Errorf("%v ends at %d, and the group has %+v", p, end, status))
 		}

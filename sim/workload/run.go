@@ -39,6 +39,8 @@ type Run struct {
 	ProducersExpire bool
 	// MayHaveLost, unless nil, says which partitions an allowed loss has struck. The others' histories are still checked in full.
 	MayHaveLost func(partition string) bool
+	// LossReported, unless nil, says whether one has struck any partition so far.
+	LossReported func() bool
 	// ClockSkew, if set before the world runs, is how far a node's clock may be from the true time of day.
 	ClockSkew time.Duration
 	// OnDeleteRecords, unless nil, is called just before a client sends DeleteRecords.
