@@ -62,6 +62,9 @@ type Entry struct {
 	// to that, recovery need not look into them to know that none was cut short.
 	SealedEnd   ids.Offset `cbor:"17,keyasint,omitempty"`
 	SealedBytes int64      `cbor:"18,keyasint,omitempty"`
+	// AwaitsFrames says that the log has not been opened or repaired since a write-ahead log was lost. Its
+	// segments are then as that file's frames expect them, so those can be replayed if the file is put back.
+	AwaitsFrames bool `cbor:"19,keyasint,omitempty"`
 }
 
 // Damaged reports whether damage to the log is on record.
@@ -88,6 +91,8 @@ type File struct {
 	Caching []ids.Topic     `cbor:"4,keyasint,omitempty"`
 	// WriteAhead says which frames of the write-ahead log are to be replayed.
 	WriteAhead wal.State `cbor:"6,keyasint,omitzero"`
+	// LostWriteAhead is the same for the last one that was lost. It is saved while any log awaits its frames.
+	LostWriteAhead wal.State `cbor:"7,keyasint,omitzero"`
 }
 
 // copyReader reads the checkpoint's copies. Most often they are equal, and are then decoded only once.
@@ -127,6 +132,9 @@ func (r *copyReader) readFirstSound(d segment.Dir, names ...string) (*File, erro
 // Write durably saves all three copies. root is the folder of all logs.
 func (f File) Write(root segment.Dir) error {
 	slices.SortFunc(f.Logs, func(a, b Entry) int { return a.Partition.Compare(b.Partition) })
+	if !slices.ContainsFunc(f.Logs, func(e Entry) bool { return e.AwaitsFrames }) {
+		f.LostWriteAhead = wal.State{}
+	}
 	encoded := codec.EncodeWithCRC(f)
 	write := func(name string) error { return codec.WriteEncoded(root.FS, root.Guard, name, encoded) }
 	first, second, outer := root.Join(MainFile), root.Join(CopyFile), root.Parent().Join(OuterFile)

@@ -62,6 +62,8 @@ type Loaded struct {
 	Replaced bool
 	// WriteAhead is the checkpoint's, and is synced as far as the recovery points say.
 	WriteAhead wal.State
+	// LostWriteAhead is as in [File].
+	LostWriteAhead wal.State
 }
 
 // Load reads the checkpoint's copies and the recovery points, and takes for each log
@@ -121,7 +123,7 @@ func highestSequence(points []Point, copies ...*File) (highest uint64) {
 
 // merge starts from a checkpoint, and raises each log's recovery point by the later fsyncs.
 func (l *Loaded) merge(f *File, points []Point) {
-	l.Caching, l.WriteAhead = f.Caching, f.WriteAhead
+	l.Caching, l.WriteAhead, l.LostWriteAhead = f.Caching, f.WriteAhead, f.LostWriteAhead
 	for i := range f.Logs {
 		l.Logs[f.Logs[i].Partition] = &f.Logs[i]
 	}
@@ -148,7 +150,7 @@ func (l *Loaded) merge(f *File, points []Point) {
 // read are void from then on, so their slots can be used again.
 func (l *Loaded) Save(root segment.Dir, runs []uint64) error {
 	l.Sequence++
-	f := File{Sequence: l.Sequence, Runs: runs, Epoch: l.Epoch, Caching: l.Caching, WriteAhead: l.WriteAhead}
+	f := File{Sequence: l.Sequence, Runs: runs, Epoch: l.Epoch, Caching: l.Caching, WriteAhead: l.WriteAhead, LostWriteAhead: l.LostWriteAhead}
 	for _, p := range slices.SortedFunc(maps.Keys(l.Logs), ids.Partition.Compare) {
 		l.Logs[p].PointsFrom = l.Sequence
 		f.Logs = append(f.Logs, *l.Logs[p])

@@ -61,6 +61,10 @@ type checkpointer struct {
 	sequence uint64
 	// saving is the write-ahead log's part of that save.
 	saving wal.State
+	// fileIsGone is that save's finding: the write-ahead log's name no longer leads to the open file.
+	fileIsGone bool
+	// lostWriteAhead is as in [checkpoint.File].
+	lostWriteAhead wal.State
 	// runs and epoch are as in [Evidence]. runs ends with this run.
 	runs  []uint64
 	epoch ids.BrokerEpoch
@@ -89,7 +93,7 @@ func (c *checkpointer) prepareSave() func(segment.Dir) error {
 	c.sequence++
 	file := checkpoint.File{Logs: make([]checkpoint.Entry, 0, len(c.entries)), Sequence: c.sequence, Runs: c.runs, Epoch: c.epoch, Caching: c.manager.caching.pruneAndList()}
 	c.saving = c.manager.writeAhead.State()
-	file.WriteAhead = c.saving
+	file.WriteAhead, file.LostWriteAhead, c.fileIsGone = c.saving, c.lostWriteAhead, false
 	for _, e := range c.entries {
 		if l := c.manager.logs[e.Partition]; l != nil && l.Ready() {
 			l.updateSealedSize()
@@ -99,10 +103,19 @@ func (c *checkpointer) prepareSave() func(segment.Dir) error {
 			file.Logs = append(file.Logs, *e)
 		}
 	}
-	return file.Write
+	return func(root segment.Dir) error {
+		if file.WriteAhead.Capacity > 0 {
+			header, err := wal.ReadHeader(root)
+			c.fileIsGone = err == nil && header.ID != file.WriteAhead.ID
+		}
+		return file.Write(root)
+	}
 }
 
 func (c *checkpointer) completeSave() {
 	c.manager.writeAhead.Saved(c.saving)
 	c.saving = wal.State{}
+	if c.fileIsGone {
+		c.manager.writeAhead.abandon()
+	}
 }

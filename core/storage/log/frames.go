@@ -36,7 +36,7 @@ type pendingFrame struct {
 // from is where the log ended before.
 func (f *frames) append(job *writeJob, from ids.Offset) bool {
 	l, w := f.log, &f.log.manager.writeAhead
-	if l.lifecycle.failure != nil || l.usesWriteCaching() || !w.HasRoom(len(job.parts), job.bytes) {
+	if l.lifecycle.failure != nil || l.usesWriteCaching() || w.abandoned || !w.HasRoom(len(job.parts), job.bytes) {
 		return false
 	}
 	frame, buffers := wal.Frame{Partition: l.partition, Next: from, BusyFollower: job.busyFollower}, job.buffers

@@ -46,6 +46,7 @@ func (m *Manager) Load(run uint64, done func(found []StoredLog, evidence Evidenc
 		m.reportWriteAhead(job.writeAhead)
 		m.space.free, m.space.total = job.free, job.total
 		m.checkpointer.entries, m.checkpointer.sequence = job.Logs, job.Sequence
+		m.checkpointer.lostWriteAhead = job.LostWriteAhead
 		m.checkpointer.runs, m.checkpointer.epoch = job.RunsWith(run), job.Epoch
 		for _, e := range job.Logs {
 			e.LastScrub = cmp.Or(e.LastScrub, m.env.Clock.Wall()) // a log that began after the last checkpoint
@@ -68,13 +69,16 @@ func (m *Manager) Load(run uint64, done func(found []StoredLog, evidence Evidenc
 }
 
 func (m *Manager) reportWriteAhead(w *recovery.WriteAhead) {
+	if w.PutBack {
+		m.env.Log.Info("replayed the write-ahead log that was put back into the logs that awaited it, and set it aside", "folder", w.SetAsideIn)
+	}
 	switch {
 	case w.Lost != "":
 		m.env.Log.Error("the write-ahead log has lost data, so any of this node's logs may lack acknowledged records. None is trusted until it is in sync again",
 			"file", wal.Path, "cause", w.Lost, "set_aside_in", w.SetAsideIn)
 	case w.Torn != nil:
 		m.env.Log.Warn("cut the unsynced end of the write-ahead log, which a crash or a failed write had torn", "file", wal.Path, "set_aside_in", w.SetAsideIn)
-	case w.SetAsideIn != "":
+	case w.SetAsideIn != "" && !w.PutBack:
 		m.env.Log.Warn("set the write-ahead log aside, since no checkpoint says what to replay of it", "folder", w.SetAsideIn)
 	}
 }
@@ -130,8 +134,9 @@ func (job *loadJob) beginRun(root segment.Dir) (err error) {
 	}
 	if !w.InUse() && job.writeAheadBytes > 0 {
 		// If this fails, the node starts without one, and tries again.
-		w.Contents, _ = wal.Create(root, job.runID, wal.Capacity(job.writeAheadBytes, job.total))
-		job.WriteAhead = w.State()
+		var setAsideIn string
+		w.Contents, setAsideIn, _ = recovery.CreateWriteAhead(root, job.runID, wal.Capacity(job.writeAheadBytes, job.total), job.now)
+		job.WriteAhead, w.SetAsideIn = w.State(), cmp.Or(w.SetAsideIn, setAsideIn)
 	}
 	if job.pointsFile, err = checkpoint.OpenPoints(root.Parent()); err != nil {
 		return err

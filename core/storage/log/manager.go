@@ -207,17 +207,22 @@ func (m *Manager) Close(done func(err error)) {
 
 func (m *Manager) noteUnclean(err error) { m.unclean = cmp.Or(m.unclean, err) }
 
-// syncUnopenedLogs syncs what an earlier run may have left in logs that this one never opened.
+// syncUnopenedLogs syncs what an earlier run may have left in logs that this one never opened. That
+// includes their frames, since an operator may take the folder for whole without them after any clean stop.
 func (m *Manager) syncUnopenedLogs(done func(error)) {
+	var unopened []ids.Partition
 	var dirs []string
-	for p, dir := range m.dirs {
-		if m.logs[p] == nil {
-			dirs = append(dirs, dir)
+	file, refs := m.writeAhead.File, map[string][]wal.Ref{}
+	for _, p := range slices.SortedFunc(maps.Keys(m.dirs), ids.Partition.Compare) {
+		if dir := m.dirs[p]; m.logs[p] == nil {
+			unopened, dirs, refs[dir] = append(unopened, p), append(dirs, dir), m.writeAhead.Refs(p)
 		}
 	}
-	slices.Sort(dirs)
 	m.runJob(func(d segment.Dir) error {
 		for _, d.Path = range dirs {
+			if err := file.ReplayAndSync(d, refs[d.Path]); err != nil {
+				return err
+			}
 			found, err := d.List()
 			if err != nil {
 				return err
@@ -225,7 +230,7 @@ func (m *Manager) syncUnopenedLogs(done func(error)) {
 			if found.Unsettled {
 				return fmt.Errorf("%s has not been recovered since a sync failed or a cut was interrupted", d.Path)
 			}
-			if len(found.Segments) == 0 { // its records may be in the write-ahead log alone, which then stays in use
+			if len(found.Segments) == 0 {
 				continue
 			}
 			if err := d.SyncUnsealed(found); err != nil {
@@ -233,7 +238,14 @@ func (m *Manager) syncUnopenedLogs(done func(error)) {
 			}
 		}
 		return nil
-	}, done)
+	}, func(err error) {
+		if err == nil {
+			for _, p := range unopened {
+				m.writeAhead.Release(p, MaxOffset)
+			}
+		}
+		done(err)
+	})
 }
 
 // sortedLogs lists the logs in a fixed order, so that map order reaches no effect.

@@ -186,8 +186,9 @@ func (o *loader) runRecovery(in recovery.Input) {
 	l.retention.failWaiters(ErrChanged)
 	in.Point = l.manager.points.newWriter(l)
 	result, file, refs := new(recovery.Result), l.manager.writeAhead.File, l.frames.live()
-	// After a failure, the log may come back shorter than its frames.
-	in.MustSync = in.WasOpen && len(refs) > 0
+	// The log may come back shorter than its frames: after a failure, or if they follow a large append that was never
+	// synced. Those frames would be replayed over the next batches, and only an fsync lets them be released.
+	in.MustSync = len(refs) > 0 && (in.WasOpen || refs[len(refs)-1].Next > l.entry.RecoveryPoint)
 	l.lifecycle.runLimitedJob(&l.manager.recovering, func(d segment.Dir) (err error) {
 		if in.ReplayedFrom, err = file.Replay(d, refs); err == nil {
 			result, err = recovery.Run(d, in)
@@ -221,7 +222,7 @@ func (o *loader) runRecovery(in recovery.Input) {
 func (o *loader) installRecovered(r *recovery.Result) {
 	l := o.log
 	e, before := l.entry, *l.entry
-	l.state, l.segments = r.State, r.Segments
+	l.state, l.segments, e.AwaitsFrames = r.State, r.Segments, false
 	mid := r.StartedFrom
 	if mid != nil && mid.Base() != l.activeSegment().Base() {
 		mid = nil
@@ -243,8 +244,9 @@ func (o *loader) installRecovered(r *recovery.Result) {
 	// Lowered offsets are about to be used again for other records, so they are saved before
 	// the log serves. So is the higher log start offset of a log that has started over: with
 	// the old one, the next recovery would report the segments before it as missing.
+	// So is that it awaits no frames any more, since they may not fit what it does next.
 	lowered := e.RecoveryPoint < before.RecoveryPoint || e.HighWatermark < before.HighWatermark || e.FirstDirtyOffset < before.FirstDirtyOffset
-	if lowered || e.LogStartOffset != before.LogStartOffset || o.checkpointAhead {
+	if lowered || e.LogStartOffset != before.LogStartOffset || before.AwaitsFrames || o.checkpointAhead {
 		o.saveLoweredOffsets(func() {})
 	}
 }

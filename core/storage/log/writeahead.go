@@ -6,6 +6,7 @@ import (
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/env"
+	"quipu/core/storage/recovery"
 	"quipu/core/storage/segment"
 	"quipu/core/storage/wal"
 )
@@ -29,6 +30,8 @@ type writeAhead struct {
 	manager *Manager
 	// enabled says that the data folder's format allows a write-ahead log.
 	enabled, creating bool
+	// abandoned says that the file was removed or emptied under the running node. It takes no more frames.
+	abandoned bool
 	// afterCreating, unless nil, goes on with a shutdown.
 	afterCreating func()
 
@@ -60,12 +63,14 @@ func (w *writeAhead) create() {
 	w.creating = true
 	id, capacity := m.env.Rand.Uint64(), wal.Capacity(m.config.WriteAheadBytes, m.space.total)
 	var created wal.Contents
+	setAsideIn, now := "", m.env.Clock.Wall()
 	m.runJob(func(root segment.Dir) (err error) {
-		created, err = wal.Create(root, id, capacity)
+		created, setAsideIn, err = recovery.CreateWriteAhead(root, id, capacity, now)
 		return err
 	}, func(err error) {
 		w.creating = false
 		w.Use(created)
+		m.reportWriteAhead(&recovery.WriteAhead{SetAsideIn: setAsideIn})
 		switch {
 		case w.afterCreating != nil:
 			w.afterCreating()
@@ -75,6 +80,31 @@ func (w *writeAhead) create() {
 		default:
 			w.maybeBeginRound() // for its checkpoint, which must name the file before any frame counts
 		}
+	})
+}
+
+// abandon has the segments synced at once, and a new file made. Writes to a file that was removed
+// go on succeeding, so a power cut at any later time would take the records that were only there.
+func (w *writeAhead) abandon() {
+	if !w.abandoned {
+		w.abandoned = true
+		w.manager.env.Log.Warn("the write-ahead log was removed or emptied while the node ran, so all partitions are synced now, and a new one is made. "+
+			"Never remove it: after a power cut it has the only copy of recent records", "file", wal.Path)
+		w.maybeBeginRound()
+	}
+}
+
+// replace follows the last round of an abandoned file.
+func (w *writeAhead) replace() {
+	m := w.manager
+	stopTimer(&w.timer)
+	w.Close()
+	w.Use(wal.Contents{})
+	w.inRound = true
+	// If this save fails, a crash before the next reports the file as lost, which is on the safe side.
+	m.checkpointer.request(func(error) {
+		w.Log, w.abandoned, w.inRound = wal.NewLog(m.env, m.guard, w), false, false
+		w.create()
 	})
 }
 
@@ -99,7 +129,9 @@ func (w *writeAhead) BlockEnded(err error) {
 func (w *writeAhead) maybeBeginRound() {
 	switch {
 	case w.inRound || w.retrying || w.manager.closing:
-	case w.NeedsRoom():
+	case w.abandoned && w.Empty() && !w.Busy():
+		w.replace()
+	case w.abandoned || w.NeedsRoom():
 		w.beginRound()
 	case w.timer == nil && !w.Empty():
 		w.manager.tasks.setTimer(&w.timer, flushInterval, w.beginRound)
@@ -158,9 +190,15 @@ func (w *writeAhead) close(done func(error)) {
 		w.afterCreating = func() { w.close(done) }
 		return
 	}
-	w.Close()
+	file, idle := w.File, w.Empty() && !w.abandoned
 	if w.Empty() {
 		w.Use(wal.Contents{})
 	}
-	w.manager.checkpointer.request(done)
+	w.manager.runJob(func(segment.Dir) error {
+		if idle {
+			file.MarkIdle()
+		}
+		file.Close()
+		return nil
+	}, func(error) { w.manager.checkpointer.request(done) })
 }

@@ -41,6 +41,8 @@ type Inventory struct {
 	// paths are the partitions' folders, and frames what the write-ahead log holds for them.
 	paths  map[ids.Partition]string
 	frames map[ids.Partition][]wal.Frame
+	// replayed says that a repair has moved those to the segments.
+	replayed bool
 }
 
 // Inspect finds the logs in a data folder or in one that was set aside, or the one

@@ -47,6 +47,7 @@ func (v *Inventory) Repair(l *Log, now int64) (findings []Finding, copies []stri
 	}
 	// The checkpoint must allow the gaps before there are any, or they would count as damage.
 	saved := l.saved
+	saved.AwaitsFrames = false
 	saved.ResetRecoveryPoint(saved.RecoveryPoint)
 	saved.GapsBelow, saved.LogStartOffset = max(end, w.recoveryPoint), saved.RecoveryPoint
 	saved.Repaired = saved.Repaired || slices.ContainsFunc(findings, func(f Finding) bool { return f.NextOffset > f.Offset })
@@ -71,7 +72,7 @@ func (v *Inventory) Repair(l *Log, now int64) (findings []Finding, copies []stri
 // ReplayWriteAheadLog moves all records from the write-ahead log to their segments, and takes it out of use.
 // Repair does so first, since it moves batches, and a frame names a position. One that has lost data is set aside.
 func (v *Inventory) ReplayWriteAheadLog(now int64) error {
-	if v.loaded.WriteAhead.Capacity == 0 && v.CheckpointErr == nil {
+	if v.replayed || v.loaded.WriteAhead.Capacity == 0 && v.loaded.LostWriteAhead.Capacity == 0 && v.CheckpointErr == nil {
 		return nil
 	}
 	w, err := recovery.ReadWriteAhead(v.root, &v.loaded, v.paths, nil)
@@ -85,9 +86,10 @@ func (v *Inventory) ReplayWriteAheadLog(now int64) error {
 			err = w.ReplayAndSync(segment.Dir{FS: v.root.FS, Path: v.paths[p]}, w.Refs(p))
 		}
 	}
-	if err != nil || v.CheckpointErr != nil {
+	if v.replayed = err == nil; err != nil || v.CheckpointErr != nil {
 		return err
 	}
+	w.MarkIdle()
 	v.loaded.WriteAhead = wal.State{}
 	return v.Save()
 }

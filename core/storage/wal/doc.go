@@ -26,6 +26,7 @@
 // [Log.HasRoom] says no, and each log syncs its own segment.
 //
 //	format.go       the bytes
+//	header.go       which file this is, and whether it may be started anew
 //	log.go          appending, group commit and reuse, on the loop
 //	commitdelay.go  when a block waits for more frames
 //	scan.go         reading it at startup, and telling a torn end from a loss

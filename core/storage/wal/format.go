@@ -20,13 +20,14 @@ import (
 //	        high watermark:8, header hash:8, length of the name:1, topic name, batches, zeros up to a multiple of 8
 //
 // A frame's CRC covers what follows it, and starts from the low half of the frame's LSN.
+// The header begins with "QUIPUwal" instead until the first block, and once every segment is synced for good.
 const (
 	// FileName is in the folder of all logs.
 	FileName = "write-ahead-log"
 	// Path is within the data folder.
 	Path = datadir.LogsFolder + "/" + FileName
 
-	magic                                               = "QUIPUWAL"
+	magic, idleMagic                                    = "QUIPUWAL", "QUIPUwal"
 	fileHeaderBytes, blockHeaderBytes, frameHeaderBytes = 16, 24, 81
 	alignment                                           = 8
 	// maxBlockBytes bounds the memory for appends, and how far a scan looks for the block after a bad one.
@@ -113,8 +114,6 @@ func (f File) Close() {
 		f.file.Release()
 	}
 }
-
-func (f File) header() []byte { return bigEndian.AppendUint64([]byte(magic), f.id) }
 
 func (f File) headerCRC(block []byte) uint32 {
 	var id [8]byte

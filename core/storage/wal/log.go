@@ -83,10 +83,12 @@ type Contents struct {
 	// was synced or given up. fileSize is how far the file has grown.
 	end, synced, settled LSN
 	fileSize             int64
+	// mayHoldRecords is as in the file's [Header].
+	mayHoldRecords bool
 }
 
 // Create starts an empty write-ahead log, in the old file if there is one. It belongs in a job.
-// The checkpoint on disk must not be one that needs the old file.
+// The checkpoint on disk must not be one that needs the old file, and that must not hold records.
 func Create(root segment.Dir, id uint64, capacity int64) (Contents, error) {
 	name := root.Join(FileName)
 	file, err := root.FS.Open(name)
@@ -104,7 +106,7 @@ func Create(root segment.Dir, id uint64, capacity int64) (Contents, error) {
 		err = file.Truncate(c.fileSize)
 	}
 	if err == nil {
-		err = file.WriteAt(0, c.header())
+		err = c.writeHeader(idleMagic)
 	}
 	if err == nil {
 		err = cmp.Or(c.sync(), root.Sync())
@@ -224,6 +226,9 @@ func (l *Log) Release(p ids.Partition, upTo ids.Offset) {
 // Synced is the LSN below which frames are durable, unless their waiter was told of an error.
 func (l *Log) Synced() LSN { return l.synced }
 
+// Busy reports that a block is being written, or is waiting to be.
+func (l *Log) Busy() bool { return l.active || len(l.queued.bytes) > 0 }
+
 // SavedStart is the start that the checkpoint on disk is known to hold.
 func (l *Log) SavedStart() LSN { return l.savedStart }
 
@@ -284,8 +289,13 @@ func (l *Log) startBlock() {
 	l.env.Disk.Run(l.jobFunc, l.doneFunc)
 }
 
-// writeBlock is the job. It alone uses fileSize.
+// writeBlock is the job. It alone uses fileSize and mayHoldRecords.
 func (l *Log) writeBlock(b *block) error {
+	if !l.mayHoldRecords {
+		if err := l.writeHeader(magic); err != nil {
+			return err
+		}
+	}
 	l.finishBlock(b.bytes, b.at)
 	if err := l.write(b.at, b.bytes); err != nil {
 		return err
@@ -300,6 +310,7 @@ func (l *Log) writeBlock(b *block) error {
 	if err := l.sync(); err != nil {
 		return err
 	}
+	l.mayHoldRecords = true
 	l.owner.RecordSynced(l.id, b.at+LSN(len(b.bytes)))
 	return nil
 }

@@ -82,14 +82,14 @@ type scanner struct {
 }
 
 func (s *scanner) run() (err error) {
-	header := make([]byte, fileHeaderBytes)
-	if s.fileSize, err = s.file.Size(); err == nil && s.fileSize >= fileHeaderBytes {
-		_, err = s.file.ReadAt(header, 0)
-	}
-	if err != nil {
+	if s.fileSize, err = s.file.Size(); err != nil {
 		return segment.WrapError("reading", Path, err)
 	}
-	if !bytes.Equal(header, s.header()) {
+	header, err := readHeader(s.file)
+	if err != nil {
+		return err
+	}
+	if header.ID != s.id {
 		s.Lost = "it is empty, or is not the one that the checkpoint names"
 	}
 	for {
