@@ -15,8 +15,10 @@ import (
 )
 
 const (
-	// DefaultConcurrency and MaxConcurrency are those of [Config.Concurrency].
-	DefaultConcurrency, MaxConcurrency = 8, 1024
+	// DefaultConcurrency is [Config.Concurrency] unless that is set.
+	DefaultConcurrency = 8
+	// MaxConcurrency is the most that [Config.Concurrency] can be.
+	MaxConcurrency = 1024
 	// These are the most that a cluster allows a share group by default.
 	maxDeliveries, maxLockDuration = 10, time.Minute
 	// Trouble is logged once it has lasted for troubleDelay, and then every troubleInterval.
