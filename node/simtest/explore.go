@@ -175,7 +175,7 @@ func (r *seedRun) explain(c *Cluster) string {
 		fmt.Fprintf(&text, "simtest: seed %d failed, after these faults:\n%s\n", r.seed, strings.Join(faults, "\n"))
 	}
 	if !c.dialed.Load() {
-		text.WriteString("No client connected to the cluster. " + dialAdvice + "\n")
+		text.WriteString("No client had connected. If one should have, it may lack kgo.Dialer(c.Dial).\n")
 	}
 	fmt.Fprintf(&text, "To repeat it:\n    %s\n", r.command())
 	text.WriteString("A seed fixes the faults, but not the order of your goroutines: if it passes, try -count=10.\n")

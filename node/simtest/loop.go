@@ -62,7 +62,7 @@ func (l *loop) serve() {
 	for more := true; more; {
 		<-l.timer.C
 		l.run.steps.Add(1)
-		if time.Since(l.began) > l.run.timeLimit && !l.isEnding() {
+		if !l.isEnding() && l.run.isOutOfTime(time.Since(l.began)) {
 			l.run.abandon(l.run.describeTimeLimit())
 		}
 		more = l.step()

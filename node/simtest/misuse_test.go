@@ -39,8 +39,14 @@ func TestMisuseFailsWithASentence(t *testing.T) {
 			time.AfterFunc(time.Second, mutex.Unlock)
 			mutex.Lock()
 		}), "Do not hold one across a request or a sleep"},
-		"channel from outside": {seed(func(*testing.T, cluster) { <-outside }), "from outside the seed's bubble"},
-		"endless wait":         {seed(func(*testing.T, cluster) { select {} }, simtest.TimeLimit(time.Minute)), "has not ended after 1m0s"},
+		"channel from outside":      {seed(func(*testing.T, cluster) { <-outside }), "from outside the seed's bubble"},
+		"endless wait":              {seed(func(*testing.T, cluster) { select {} }, simtest.TimeLimit(time.Minute)), "has not ended after 1m0s"},
+		"sleep past a chosen limit": {seed(func(*testing.T, cluster) { time.Sleep(time.Hour) }, simtest.TimeLimit(time.Minute)), "simtest.TimeLimit(1*time.Hour)"},
+		"endless polling": {seed(func(*testing.T, cluster) {
+			for {
+				time.Sleep(time.Minute)
+			}
+		}, simtest.Nodes(1)), "has not ended after 3h0m0s"},
 		"call after the end": {func(t *testing.T) {
 			var kept cluster
 			seed(func(_ *testing.T, c cluster) { kept = c })(t)
@@ -72,6 +78,14 @@ func TestMisuseFailsWithASentence(t *testing.T) {
 			failing(t, use.test, use.want)
 		})
 	}
+}
+
+func TestALongSleepExtendsTheDefaultTimeLimit(t *testing.T) {
+	seed(func(t *testing.T, c *simtest.Cluster) {
+		time.Sleep(4 * time.Hour)
+		c.CreateTopic("orders", 1)
+		produce(t, connect(t, c), "tea")
+	}, simtest.Nodes(1))(t)
 }
 
 func TestAFailureTellsItsFaultsItsCommandAndItsPage(t *testing.T) {

@@ -31,6 +31,8 @@ type options struct {
 	settings  *settings.Node
 	faults    []Fault
 	timeLimit time.Duration
+	// fixedLimit is set if the test chose timeLimit. No sleep extends it then.
+	fixedLimit bool
 }
 
 // Nodes sets the number of nodes, which is otherwise 3. With three or more, a topic has three replicas.
@@ -43,9 +45,12 @@ func Set(name, value string) Option { return func(o *options) { o.values[name] =
 // faults are those that the test causes itself.
 func Faults(kinds ...Fault) Option { return func(o *options) { o.faults = kinds } }
 
-// TimeLimit sets how much virtual time a seed may take, which is otherwise three hours.
-// A seed that takes longer fails, so that a program which waits for ever does not hang.
-func TimeLimit(limit time.Duration) Option { return func(o *options) { o.timeLimit = limit } }
+// TimeLimit sets how much virtual time a seed may take. A seed that takes longer fails, so that a program
+// which waits for ever does not hang. Without this option the limit is three hours, and each time that it
+// finds a goroutine in a time.Sleep of ten minutes or more, it grows by that sleep and three hours, up to eight days.
+func TimeLimit(limit time.Duration) Option {
+	return func(o *options) { o.timeLimit, o.fixedLimit = limit, true }
+}
 
 func newOptions(with []Option) (o options, err error) {
 	// Fifty partitions of each internal topic would be most of a short seed's work, and Raft's heartbeats most of a long one's.

@@ -99,13 +99,6 @@ func (r *seedRun) recoverLeak() {
 	}
 }
 
-// describeTimeLimit says where the program waits when its virtual time has run out.
-func (r *seedRun) describeTimeLimit() string {
-	return fmt.Sprintf("the seed has not ended after %v of virtual time. If it waits for something that never comes, give the wait a deadline. "+
-		"If it needs longer, pass simtest.TimeLimit.%s", r.timeLimit,
-		r.goroutines().filter(func(g goroutine) bool { return strings.Contains(g.stack, "\ntesting.tRunner(") }))
-}
-
 // goroutine is one entry of a goroutine dump.
 type goroutine struct{ state, stack string }
 
