@@ -1,6 +1,7 @@
 package learn
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -77,7 +78,9 @@ type condition struct {
 func (w *lineArgs) conditions(text string) (all []condition) {
 	for part := range strings.SplitSeq(text, ",") {
 		name, negated := strings.CutPrefix(strings.TrimSpace(part), "not ")
-		if factMeanings[fact(name)] == "" {
+		if first, _, more := strings.Cut(name, " "); more && factMeanings[fact(first)] != "" {
+			w.failf("%.40q is more than one word: put a comma between facts", name)
+		} else if factMeanings[fact(name)] == "" {
 			w.failf("%.40q is no fact; there are %s", name, joinList(sortedKeys(factMeanings), "and"))
 		}
 		w.mentionsController = w.mentionsController || fact(name) == newController || fact(name) == noController
@@ -114,14 +117,15 @@ func parseExpect(w *lineArgs) action {
 	w.plain = nil
 	return func(p *player) {
 		p.narrateAllChanges()
+		var evidence map[fact]string
 		if slices.ContainsFunc(wanted, func(c condition) bool { return slices.Contains(outcomeFacts, c.fact) }) {
-			p.sumUpQuietly()
+			evidence = p.sumUpQuietly()
 		}
 		for _, c := range wanted {
 			if p.unmet(c) && c.holds {
 				p.fail("%w %s, but this has not happened: %s", ErrUnmet, c.fact, factMeanings[c.fact])
 			} else if p.unmet(c) {
-				p.fail("%w not %s, but this has happened: %s", ErrUnmet, c.fact, factMeanings[c.fact])
+				p.fail("%w not %s, but this has happened: %s", ErrUnmet, c.fact, cmp.Or(evidence[c.fact], factMeanings[c.fact]))
 			}
 		}
 	}
@@ -132,10 +136,19 @@ type summarizer interface{ outcome() string }
 
 // sumUpQuietly sums up again the clients whose outcomes the step has asked for, or else all of them.
 // Without that, "expect not lost" would hold in any script that never looks.
-func (p *player) sumUpQuietly() {
+// It gives the outcome that brought each new fact about, which names the records.
+func (p *player) sumUpQuietly() map[fact]string {
+	evidence := map[fact]string{}
 	for _, role := range p.clients {
 		if s, ok := role.(summarizer); ok && (len(p.summedUp) == 0 || slices.Contains(p.summedUp, s)) {
-			s.outcome()
+			absent := slices.DeleteFunc(slices.Clone(outcomeFacts), func(f fact) bool { return p.facts[f] })
+			text := s.outcome()
+			for _, f := range absent {
+				if p.facts[f] {
+					evidence[f] = breakable(text)
+				}
+			}
 		}
 	}
+	return evidence
 }

@@ -149,6 +149,8 @@ func (o *options) play(command *cobra.Command, name string, source []byte) error
 	result, err := script.Play(command.OutOrStdout(), learn.Options{Timeline: o.report != ""})
 	if err != nil {
 		err = fmt.Errorf("%s: %w", name, err)
+	} else if o.script != "" && slices.ContainsFunc(script.Lines(), isExpectation) {
+		_, err = io.WriteString(command.ErrOrStderr(), "\nEvery expectation holds.\n")
 	}
 	if o.report == "" {
 		return err
@@ -156,6 +158,8 @@ func (o *options) play(command *cobra.Command, name string, source []byte) error
 	// A play that has failed has a timeline too, which shows how it came to that.
 	return errors.Join(err, o.writeReport(command, name, result))
 }
+
+func isExpectation(line learn.Line) bool { return strings.HasPrefix(line.Text, "expect ") }
 
 func (o *options) writeReport(command *cobra.Command, name string, result learn.Result) error {
 	if o.script == "" {

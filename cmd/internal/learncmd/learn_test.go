@@ -44,6 +44,14 @@ func TestACopyPlaysAsTheLessonDoesUntilItIsChanged(t *testing.T) {
 	}
 }
 
+func TestAScriptIsToldThatItsExpectationsHold(t *testing.T) {
+	for script, want := range map[string]bool{"cluster": false, "cluster\nexpect lost": false, "cluster\nexpect not lost": true} {
+		if _, stderr, _ := run(script, "--script", "-"); strings.Contains(stderr, "Every expectation holds.") != want {
+			t.Errorf("%q is told %q", script, stderr)
+		}
+	}
+}
+
 func TestAReportIsAPageInWhichTextStaysText(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "mine.html")
 	if _, stderr, status := run("question Why <blink>?\ncluster\ntopic t\nproducer p t\nwrite p </script><blink>", "--script", "-", "--report", path); status != 0 {
