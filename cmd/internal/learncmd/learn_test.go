@@ -1,7 +1,6 @@
 package learncmd
 
 import (
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,7 +16,7 @@ func run(input string, args ...string) (stdout, stderr string, status int) {
 	command.SilenceErrors, command.SilenceUsage = true, true
 	command.SetIn(strings.NewReader(input))
 	command.SetOut(&out)
-	command.SetErr(io.Discard)
+	command.SetErr(&remarks)
 	command.SetArgs(append([]string{}, args...))
 	status = exit.Report(&remarks, "quipu learn", command.Execute())
 	return out.String(), remarks.String(), status
