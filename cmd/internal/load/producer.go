@@ -16,7 +16,7 @@ import (
 // produceVersion is the first flexible one, which every broker since Kafka 2.8 serves.
 const produceVersion = 9
 
-// producer sends the same few requests in turn, with acks=all.
+// producer sends the same few requests in turn. Those that are timed have acks=all.
 type producer struct {
 	conn *conn
 	// partitions have one leader, and take turns.
@@ -42,10 +42,14 @@ func (t *topic) newProducer(ctx context.Context, s shape, partitions ...int32) (
 }
 
 func producerOf(connection *conn, topic string, batches [][]byte, partitions ...int32) *producer {
+	return producerWithAcks(connection, topic, -1, batches, partitions...)
+}
+
+func producerWithAcks(connection *conn, topic string, acks int16, batches [][]byte, partitions ...int32) *producer {
 	p := &producer{conn: connection, partitions: partitions, inFlight: len(batches) / len(partitions), batches: batches, response: kmsg.ProduceResponse{Version: produceVersion}}
 	for i, batch := range batches {
 		request := &kmsg.ProduceRequest{
-			Version: produceVersion, Acks: -1, TimeoutMillis: int32(requestTimeout.Milliseconds()),
+			Version: produceVersion, Acks: acks, TimeoutMillis: int32(requestTimeout.Milliseconds()),
 			Topics: []kmsg.ProduceRequestTopic{{
 				Topic:      topic,
 				Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: p.partitionOf(i), Records: batch}},

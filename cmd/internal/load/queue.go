@@ -80,13 +80,18 @@ func (r *round) writeBacklog(ctx context.Context) (backlog, error) {
 	}
 	wanted := min(int64(maxBacklog*min(r.Duration.Seconds(), 1)), r.allowance(len(batches[0])/queueBatchRecords))
 	left := max(wanted, 2*spareRecords) / queueBatchRecords
-	p := producerOf(connection, r.topic.name, batches, 0)
+	// The writing is not timed, so only the last batch waits for the replicas, and thereby for all before it.
+	p := producerWithAcks(connection, r.topic.name, 1, batches, 0)
 	p.inFlight = bulkShape.inFlight
-	count, err := p.run(newHistogram(), func(time.Time) bool { left--; return left >= 0 })
+	count, err := p.run(newHistogram(), func(time.Time) bool { left--; return left > 0 })
 	if err != nil {
 		return backlog{}, err
 	}
-	return backlog{batches, int64(p.offsets[0]), int64(p.offsets[count-1]) + queueBatchRecords}, nil
+	last := producerOf(connection, r.topic.name, [][]byte{batches[count%queueBatches]}, 0)
+	if err := last.produceOne(); err != nil {
+		return backlog{}, fmt.Errorf("writing the backlog's last batch: %w", err)
+	}
+	return backlog{batches, int64(p.offsets[0]), int64(last.offsets[0]) + queueBatchRecords}, nil
 }
 
 // drain measures how fast a group's members accept records, and checks that the cluster has stored as much.
