@@ -88,7 +88,7 @@ func TestTheBrokersDeadLettersAreReplayedAndDiscarded(t *testing.T) {
 	t.Parallel()
 	cluster := harness.Start(t, 1)
 	cluster.CreateTopic("mail", 1)
-	cluster.Quipu("", "group", "alter", "jobs", "--set", "share.auto.offset.reset=earliest").OK()
+	cluster.Quipu("", "group", "alter", "jobs", "--set", "share.auto.offset.reset=earliest", "--set", "share.heartbeat.interval.ms=100").OK()
 	member := shareMemberOf(cluster, "mail")
 	reject := func(value string) {
 		cluster.Quipu(value, "produce", "mail").OK()

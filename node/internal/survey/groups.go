@@ -92,24 +92,10 @@ func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 				continue // a former coordinator, which may not know yet that it has been replaced
 			}
 			g := Group{Summary: summary, Coordinator: node}
-			if g.IsShare() {
-				g.Uncommitted = nil
-			} else if len(summary.Members) > 0 { // a coordinator of the first release sends assignments, but not Uncommitted
-				g.FindUncommitted(s.catalogEntry)
-			}
-			offsets := slices.Clip(g.Offsets)
-			for _, partition := range g.Uncommitted {
-				offsets = append(offsets, group.Offset{Partition: partition, Committed: ids.NoOffset})
-			}
-			for _, offset := range offsets {
-				if topic := s.byID[offset.Partition.Topic]; topic != nil {
-					topics[topic], g.Progress = true, append(g.Progress, Progress{Offset: offset, Topic: topic.Name})
-				}
-			}
-			for _, status := range g.Shares {
-				if topic := s.byID[status.Partition.Topic]; topic != nil {
-					start := group.Offset{Partition: status.Partition, Committed: status.Stored.Start}
-					topics[topic], g.Progress = true, append(g.Progress, Progress{Offset: start, Topic: topic.Name, Status: &status})
+			for _, p := range s.progressOf(&g) {
+				if topic := s.byID[p.Partition.Topic]; topic != nil {
+					p.Topic = topic.Name
+					topics[topic], g.Progress = true, append(g.Progress, p)
 				}
 			}
 			groups = append(groups, g)
@@ -121,6 +107,26 @@ func (s *Survey) Groups(answers Answers) (groups []Group, whole bool) {
 	}
 	slices.SortFunc(groups, func(a, b Group) int { return strings.Compare(a.ID, b.ID) })
 	return groups, whole
+}
+
+// progressOf lists a group's partitions, with what its coordinator knows of each.
+func (s *Survey) progressOf(g *Group) (all []Progress) {
+	if g.IsShare() {
+		for _, status := range g.Shares {
+			all = append(all, Progress{Offset: group.Offset{Partition: status.Partition, Committed: status.Stored.Start}, Status: &status})
+		}
+		return all
+	}
+	if len(g.Members) > 0 { // a coordinator of the first release sends assignments, but not Uncommitted
+		g.FindUncommitted(s.catalogEntry)
+	}
+	for _, offset := range g.Offsets {
+		all = append(all, Progress{Offset: offset})
+	}
+	for _, partition := range g.Uncommitted {
+		all = append(all, Progress{Offset: group.Offset{Partition: partition, Committed: ids.NoOffset}})
+	}
+	return all
 }
 
 func (s *Survey) catalogEntry(name string) (_ catalog.Topic, exists bool) {
