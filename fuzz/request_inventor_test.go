@@ -146,6 +146,8 @@ func (in *inventor) number(field string, odd bool) int64 {
 	switch {
 	case odd:
 		return pick[int64](in, 0, 1, 2, -1, -2, -3, math.MaxInt16, math.MaxInt32, math.MinInt32, math.MaxInt64, math.MinInt64)
+	case field == "AcknowledgeTypes":
+		return in.rand.Int64N(5)
 	case field == "ResourceType":
 		return pick[int64](in, 2, 2, 4, 32)
 	case field == "ReplicaID" || field == "ID" || field == "CurrentLeaderEpoch" || field == "LastFetchedEpoch":

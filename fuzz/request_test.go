@@ -5,6 +5,7 @@ import (
 	"errors"
 	"reflect"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -74,6 +75,66 @@ func FuzzRequests(f *testing.F) {
 		}
 		c.Close()
 		cluster.World.RunFor(rig.Timeout) // for sessions and transactions to time out
+		checkUndisturbed(t, cluster, witness)
+	})
+}
+
+// FuzzShareRequests is FuzzRequests for a member of a share group, whose requests get anywhere only in a session and with offsets that it holds.
+func FuzzShareRequests(f *testing.F) {
+	for seed := range uint64(4) {
+		f.Add(seed)
+	}
+	keys := []kmsg.Key{
+		kmsg.ShareFetch, kmsg.ShareFetch, kmsg.ShareFetch, kmsg.ShareAcknowledge, kmsg.ShareAcknowledge, kmsg.ShareGroupHeartbeat, kmsg.ShareGroupDescribe,
+		kmsg.DescribeShareGroupOffsets, kmsg.AlterShareGroupOffsets, kmsg.DeleteShareGroupOffsets, kmsg.DeleteGroups, kmsg.DeleteRecords, kmsg.Produce,
+	}
+	f.Fuzz(func(t *testing.T, seed uint64) {
+		cluster, target := startWithTopics(t)
+		witness, c := cluster.Dial(1), cluster.Dial(1)
+		in := newInventor(target, seed, 0.02+float64(seed%4)/40)
+		in.learned["MemberID"] = reflect.ValueOf("m")
+		rig.Ask[kmsg.Response](c.Conn, 1, &kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{{
+			ResourceType: kmsg.ConfigResourceTypeGroupConfig, ResourceName: "t", Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{
+				{Name: "share.auto.offset.reset", Value: new("earliest")}, {Name: "share.record.lock.duration.ms", Value: new("1000")},
+				{Name: "share.ordering", Value: new(pick(in, "none", "key"))},
+			},
+		}}})
+		apis, epoch := core.APIs(), int32(0)
+		for range 400 {
+			key := pick(in, keys...)
+			api := apis[slices.IndexFunc(apis, func(api wire.API) bool { return api.Key == key })]
+			in.learned["ShareSessionEpoch"], in.learned["MemberEpoch"] = reflect.ValueOf(epoch), reflect.ValueOf(pick[int32](in, 0, 0, -1))
+			in.learned["IsRenewAck"] = reflect.ValueOf(key == kmsg.ShareAcknowledge)
+			request := in.request(key, api.Min+int16(in.rand.IntN(int(api.Max-api.Min+1))))
+			if fetch, ok := request.(*kmsg.ShareFetchRequest); ok && in.rand.IntN(4) > 0 {
+				if fetch.ForgottenTopicsData, fetch.MaxBytes, fetch.MaxRecords = nil, 1<<20, 2; epoch == 0 {
+					fetch.Topics = []kmsg.ShareFetchRequestTopic{{TopicID: target.id, Partitions: []kmsg.ShareFetchRequestTopicPartition{{}}}}
+				}
+			}
+			c.Send(request.GetVersion(), request)
+			frame, err := c.Read(300 * time.Millisecond)
+			if err != nil {
+				c.Close()
+				c, epoch = cluster.Dial(1), 0
+				continue
+			}
+			_, response, err := rig.Decode(request, frame)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if key == kmsg.ShareFetch || key == kmsg.ShareAcknowledge {
+				if epoch++; reflect.ValueOf(response).Elem().FieldByName("ErrorCode").Int() != 0 {
+					epoch = 0
+				}
+			}
+			if fetched, ok := response.(*kmsg.ShareFetchResponse); ok && len(fetched.Topics) > 0 {
+				for _, acquired := range fetched.Topics[0].Partitions[0].AcquiredRecords {
+					in.learned["FirstOffset"], in.learned["LastOffset"] = reflect.ValueOf(acquired.FirstOffset), reflect.ValueOf(acquired.LastOffset)
+				}
+			}
+		}
+		c.Close()
+		cluster.World.RunFor(rig.Timeout)
 		checkUndisturbed(t, cluster, witness)
 	})
 }

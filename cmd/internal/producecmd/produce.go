@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -186,6 +187,11 @@ func (p *produce) run(cmd *cobra.Command, args []string) error {
 	return p.report(cmd, written)
 }
 
+// keepsDeliverAt reports that the lines are an import, whose times of delivery the topic takes unchecked. One that a flag gives is new, and is checked.
+func (p *produce) keepsDeliverAt() bool {
+	return p.format.json && p.delay == 0 && !slices.ContainsFunc(p.format.headers, isDeliverAt)
+}
+
 func (p *produce) producerOptions(to *destination) []kgo.Opt {
 	options := []kgo.Opt{
 		kgo.DefaultProduceTopic(to.topic),
@@ -197,7 +203,7 @@ func (p *produce) producerOptions(to *destination) []kgo.Opt {
 		kgo.MaxBufferedBytes(max(to.maxBytes, bufferedBytes)),
 		kgo.MaxBufferedRecords(bufferedRecords),
 	}
-	if p.format.json && p.delay == 0 { // an import keeps its headers, also a time of delivery that the topic would refuse
+	if p.keepsDeliverAt() {
 		options = append(options, kgo.ClientID(delivery.ImportClientID))
 	}
 	if to.maxBytes < smallestBatchLimit {

@@ -57,6 +57,8 @@ type survey struct {
 	// holding sums up what the member holds, and congested says that records wait for some of that.
 	holding   inflight.Holding
 	congested bool
+	// isolating says that one partition's next record must be the member's only one, so the others are left out.
+	isolating bool
 }
 
 // ShareFetch takes a member's acknowledgements, and then acquires records for it.
@@ -182,24 +184,26 @@ func (f *fetch) try() {
 	now, found := f.clock.Now(), &f.found
 	// A partition that is confirmed a moment after another would otherwise be passed over by every fetch.
 	waitsForOthers := found.unconfirmed && now < f.start+gracePeriod
-	tooLittle := found.bytes < min(f.minBytes, f.maxBytes) && found.records < f.request.MaxRecords && now < f.deadline() && !f.mustComplete
+	tooLittle := found.bytes < min(f.minBytes, f.maxBytes) && found.records < f.request.MaxRecords && now < f.deadline() && !f.mustComplete && !found.isolating
 	if waitsForOthers || tooLittle || found.holding.Isolated {
 		found.candidates = nil
 	}
-	f.request.HoldsOthers = found.holding.Records > 0
+	// Records that have been renewed past a lock's time have not killed the member, and it may never be rid of them.
+	f.request.HoldsOthers = found.holding.Records > 0 && now < found.holding.Since+f.lockDuration()
 	f.deliverNext()
 }
 
 // survey looks at every partition, and has those confirmed that the fetch would take its records from.
 func (f *fetch) survey() {
 	s, found := f.session, survey{}
+	var isolating *entry
 	for i := range s.entries {
 		e := s.entries[(s.rotation+i)%len(s.entries)]
 		if r := f.byID[e.id]; e.fetching && (r == nil || r.err == nil) {
 			if err := e.open(); err != nil {
 				f.fail(e, err)
-			} else {
-				found.add(e, f.request.MaxRecords)
+			} else if found.add(e, f.request.MaxRecords); isolating == nil && e.partition.NextIsIsolated() {
+				isolating = e
 			}
 		}
 		if e.partition == nil {
@@ -209,6 +213,11 @@ func (f *fetch) survey() {
 			found.holding = inflight.Holding{Records: found.holding.Records + h.Records, Since: max(found.holding.Since, h.Since), Isolated: found.holding.Isolated || h.Isolated}
 		}
 		found.congested = found.congested || e.partition.Congested()
+	}
+	// A member that fetches ahead always holds something while other partitions feed it, and this one would wait for ever.
+	if isolating != nil {
+		found = survey{holding: found.holding, congested: true, isolating: true}
+		found.add(isolating, f.request.MaxRecords)
 	}
 	f.found = found
 }

@@ -23,6 +23,8 @@ type queue struct {
 	t      *testing.T
 	topic  ids.Topic
 	secure bool
+	// partition is the one that produce and ack act on. A fetch is of all up to last.
+	partition, last int32
 }
 
 func startQueue(t *testing.T, nodeSettings []string, topicSettings ...string) *queue {
@@ -83,9 +85,16 @@ func (q *queue) produce(keys string, value []byte, headers ...record.RecordHeade
 		records = append(records, r)
 	}
 	request := &kmsg.ProduceRequest{Acks: -1, TimeoutMillis: 1000, Topics: []kmsg.ProduceRequestTopic{{
-		Topic: "t", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: record.Build(record.PlainHeader(), records).Bytes}},
+		Topic: "t", Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: q.partition, Records: record.Build(record.PlainHeader(), records).Bytes}},
 	}}}
 	return nameOf(rig.Ask[*kmsg.ProduceResponse](q.admin(), 9, request).Topics[0].Partitions[0].ErrorCode)
+}
+
+// addPartition gives the topic its second partition.
+func (q *queue) addPartition() {
+	request := &kmsg.CreatePartitionsRequest{TimeoutMillis: 1000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "t", Count: 2}}}
+	q.same("adding a partition", nameOf(rig.Ask[*kmsg.CreatePartitionsResponse](q.admin(), 3, request).Topics[0].ErrorCode), "ok")
+	q.wait(time.Second)
 }
 
 func (q *queue) in(d time.Duration) record.RecordHeader {
@@ -139,18 +148,24 @@ func (q *queue) joinOn(conn *rig.Conn, id string) *member {
 	return &member{queue: q, conn: conn, id: id}
 }
 
-// fetch gives the acquired ranges, as FIRST-LASTxCOUNT, or an error's name.
+// fetch gives the acquired ranges, as FIRST-LASTxCOUNT after a + for partition 1, or an error's name.
 func (m *member) fetch(most int32, wait time.Duration) string {
+	var partitions []kmsg.ShareFetchRequestTopicPartition
+	for index := range m.last + 1 {
+		partitions = append(partitions, kmsg.ShareFetchRequestTopicPartition{Partition: index})
+	}
 	response := rig.Ask[*kmsg.ShareFetchResponse](m.conn, 2, &kmsg.ShareFetchRequest{
 		GroupID: new("g"), MemberID: &m.id, ShareSessionEpoch: m.epoch, MaxWaitMillis: int32(wait.Milliseconds()), MaxBytes: 1 << 20, MaxRecords: most, ShareAcquireMode: 1,
-		Topics: []kmsg.ShareFetchRequestTopic{{TopicID: m.topic, Partitions: []kmsg.ShareFetchRequestTopicPartition{{}}}},
+		Topics: []kmsg.ShareFetchRequestTopic{{TopicID: m.topic, Partitions: partitions}},
 	})
 	m.epoch++
 	code, ranges := response.ErrorCode, []string{}
 	for _, topic := range response.Topics {
-		code = cmp.Or(code, topic.Partitions[0].ErrorCode)
-		for _, r := range topic.Partitions[0].AcquiredRecords {
-			ranges = append(ranges, fmt.Sprintf("%d-%dx%d", r.FirstOffset, r.LastOffset, r.DeliveryCount))
+		for _, p := range topic.Partitions {
+			code = cmp.Or(code, p.ErrorCode)
+			for _, r := range p.AcquiredRecords {
+				ranges = append(ranges, fmt.Sprintf("%s%d-%dx%d", strings.Repeat("+", int(p.Partition)), r.FirstOffset, r.LastOffset, r.DeliveryCount))
+			}
 		}
 	}
 	if code != 0 {
@@ -163,6 +178,7 @@ func (m *member) ack(first, last int64, types ...int8) string {
 	response := rig.Ask[*kmsg.ShareAcknowledgeResponse](m.conn, 2, &kmsg.ShareAcknowledgeRequest{
 		GroupID: new("g"), MemberID: &m.id, ShareSessionEpoch: m.epoch, IsRenewAck: true,
 		Topics: []kmsg.ShareAcknowledgeRequestTopic{{TopicID: m.topic, Partitions: []kmsg.ShareAcknowledgeRequestTopicPartition{{
+			Partition:              m.partition,
 			AcknowledgementBatches: []kmsg.ShareAcknowledgeRequestTopicPartitionAcknowledgementBatch{{FirstOffset: first, LastOffset: last, AcknowledgeTypes: types}},
 		}}}},
 	})

@@ -16,7 +16,7 @@
 //
 // Kafka limits the distance from the first unsettled record to the last acquired, so one slow record
 // soon stops its partition. Here only the locks count, and a record that waits costs 13 bytes, 8 more
-// with a due time and 15 more with a key (table.go, keys.go).
+// with a due time and 17 more with a key (table.go, keys.go).
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package inflight

@@ -1,6 +1,9 @@
 package inflight
 
-import "math/bits"
+import (
+	"math/bits"
+	"slices"
+)
 
 // keyIndex finds the last unsettled record of each key. It is a hash table with linear probing whose
 // slots hold only a record's place, since the record has the hash. A Go map would take five times the memory.
@@ -10,7 +13,9 @@ type keyIndex struct {
 	table *table
 	// slots has a record's place plus one, or 0.
 	slots []ref
-	size  int
+	// tags has a byte of each slot's hash. Without it, every probe would be a look at a record somewhere else in memory.
+	tags []uint8
+	size int
 }
 
 const minKeySlots = 16
@@ -19,6 +24,9 @@ func (k *keyIndex) home(hash uint64) int {
 	slot, _ := bits.Mul64(hash, uint64(len(k.slots)))
 	return int(slot)
 }
+
+// tagOf leaves out the hash's lowest bit, which is always set, and its highest, which choose the slot.
+func tagOf(hash uint64) uint8 { return uint8(hash >> 1) }
 
 func (k *keyIndex) after(slot int) int {
 	if slot+1 == len(k.slots) {
@@ -29,8 +37,8 @@ func (k *keyIndex) after(slot int) int {
 
 // find gives the slot of a key, or the empty one where it belongs.
 func (k *keyIndex) find(hash uint64) int {
-	slot := k.home(hash)
-	for k.slots[slot] != 0 && *k.table.link(k.slots[slot] - 1) != hash {
+	slot, tag := k.home(hash), tagOf(hash)
+	for k.slots[slot] != 0 && (k.tags[slot] != tag || *k.table.link(k.slots[slot] - 1) != hash) {
 		slot = k.after(slot)
 	}
 	return slot
@@ -41,8 +49,9 @@ func (k *keyIndex) put(r ref) (previous ref, found bool) {
 	if 4*(k.size+1) > 3*len(k.slots) {
 		k.resize()
 	}
-	slot := k.find(*k.table.link(r))
-	previous, k.slots[slot] = k.slots[slot]-1, r+1
+	hash := *k.table.link(r)
+	slot := k.find(hash)
+	previous, k.slots[slot], k.tags[slot] = k.slots[slot]-1, r+1, tagOf(hash)
 	if previous < 0 {
 		k.size++
 	}
@@ -55,7 +64,7 @@ func (k *keyIndex) remove(hash uint64) {
 	distance := func(from, to int) int { return (to - from + len(k.slots)) % len(k.slots) }
 	for slot := k.after(gap); k.slots[slot] != 0; slot = k.after(slot) {
 		if home := k.home(*k.table.link(k.slots[slot] - 1)); distance(home, slot) >= distance(gap, slot) {
-			k.slots[gap], gap = k.slots[slot], slot
+			k.slots[gap], k.tags[gap], gap = k.slots[slot], k.tags[slot], slot
 		}
 	}
 	k.slots[gap] = 0
@@ -68,9 +77,15 @@ func (k *keyIndex) remove(hash uint64) {
 func (k *keyIndex) resize() {
 	old := k.slots
 	k.slots = make([]ref, max(2*k.size, minKeySlots))
-	for _, entry := range old {
-		if entry != 0 {
-			k.slots[k.find(*k.table.link(entry - 1))] = entry
+	k.tags = make([]uint8, len(k.slots))
+	var hashes [256]uint64
+	for entries := range slices.Chunk(slices.DeleteFunc(old, func(entry ref) bool { return entry == 0 }), len(hashes)) {
+		for i, entry := range entries { // a loop of its own lets the processor wait for many of these at once
+			hashes[i] = *k.table.link(entry - 1)
+		}
+		for i, entry := range entries {
+			slot := k.find(hashes[i])
+			k.slots[slot], k.tags[slot] = entry, tagOf(hashes[i])
 		}
 	}
 }

@@ -34,8 +34,9 @@ type member struct {
 	holds int
 	// acquiredAt is when it last got any.
 	acquiredAt time.Duration
-	// isolated says that it holds a suspect record on its last delivery.
-	isolated bool
+	// isolated says that it holds a suspect record on its last delivery, the one at isolatedAt.
+	isolated   bool
+	isolatedAt ids.Offset
 }
 
 // Lock is the acquisition lock on the records of one delivery, or of one renewal.
@@ -67,7 +68,8 @@ type Request struct {
 	MaxRecords int
 	// Exact forbids going past MaxRecords to the end of a batch (KIP-1206).
 	Exact bool
-	// ReplyHasRecords and HoldsOthers are about all of the member's partitions.
+	// ReplyHasRecords and HoldsOthers are about all of the member's partitions. The second leaves out records
+	// that it has lived with for a whole lock's time.
 	ReplyHasRecords, HoldsOthers bool
 }
 
@@ -102,6 +104,20 @@ func (r *Records) Holding(id string) Holding {
 	return Holding{}
 }
 
+func (r *Records) isLastDelivery(at ref) (last, isolated bool) {
+	p, i := r.table.at(at)
+	last = int(p.deliveries[i])+1 >= r.Settings.DeliveryCountLimit && r.guard.Enabled(poisonGoesAlone)
+	return last, last && p.flags[i]&suspect != 0
+}
+
+// NextIsIsolated reports that the next record to be acquired goes only to a member that holds no others.
+func (r *Records) NextIsIsolated() (isolated bool) {
+	if r.Acquirable() > 0 {
+		_, isolated = r.isLastDelivery(r.ready.first())
+	}
+	return isolated
+}
+
 // Acquire locks the lowest ready records for a member, or gives nil. [Records.Deliver] must follow.
 //
 // A record's last delivery comes in a reply of its own. If the one before may have killed its member, it goes only
@@ -113,8 +129,7 @@ func (r *Records) Acquire(request Request, now Time) (lock *Lock) {
 		at := r.ready.first()
 		p, i := r.table.at(at)
 		offset := p.offsets[i]
-		alone := int(p.deliveries[i])+1 >= r.Settings.DeliveryCountLimit && r.guard.Enabled(poisonGoesAlone)
-		isolated := alone && p.flags[i]&suspect != 0
+		alone, isolated := r.isLastDelivery(at)
 		if alone && (taken > 0 || request.ReplyHasRecords) || isolated && request.HoldsOthers || taken >= request.MaxRecords && (request.Exact || offset >= batchEnd) {
 			break
 		}
@@ -135,7 +150,7 @@ func (r *Records) Acquire(request Request, now Time) (lock *Lock) {
 		lock.member.acquiredAt, r.acquiredEnd = now.Now, max(r.acquiredEnd, batchEnd)
 		if alone {
 			r.guard.Cover(markAlone)
-			lock.Alone, lock.member.isolated = true, isolated
+			lock.Alone, lock.member.isolated, lock.member.isolatedAt = true, isolated, offset
 			break
 		}
 	}
@@ -192,7 +207,9 @@ func (r *Records) loosen(lock *Lock) {
 }
 
 func (r *Records) unlock(offset ids.Offset, lock *Lock) {
-	delete(r.held, offset)
+	if delete(r.held, offset); offset == lock.member.isolatedAt {
+		lock.member.isolated = false
+	}
 	r.loosen(lock)
 }
 

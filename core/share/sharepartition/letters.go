@@ -73,15 +73,17 @@ func (w *letterWriter) writeNext() {
 	}
 	source := letter.Source{Group: w.group, Topic: w.leader.Topic(), Partition: w.partition.Index}
 	w.manager.Letters.FindTarget(source, w.settings, holder, func(target *letter.Target, err error) {
-		switch {
-		case w.Err() != nil:
-		case err != nil:
-			w.finish(len(run), nil, err)
-		case target == nil:
+		if w.Err() != nil {
+			return
+		}
+		switch gone, _ := slices.BinarySearch(offsetsOf(run), w.leader.Bounds().LogStartOffset); {
+		case err == nil && target == nil:
 			w.manager.usage.Dropped += int64(len(run))
 			w.finish(len(run), offsetsOf(run), nil)
-		case run[0].Offset < w.leader.Bounds().LogStartOffset:
-			w.finish(1, nil, nil)
+		case gone > 0: // whether or not the topic takes letters, or their keys would wait for it
+			w.finish(gone, nil, nil)
+		case err != nil:
+			w.finish(len(run), nil, err)
 		default:
 			w.write(run, source, target)
 		}

@@ -253,6 +253,12 @@ func (p *Partition) Acquirable() (records, bytes int) {
 	return records, records * max(p.scanner.recordBytes, 1)
 }
 
+// NextIsIsolated is [inflight.Records.NextIsIsolated].
+func (p *Partition) NextIsIsolated() bool {
+	records, _ := p.Acquirable()
+	return records > 0 && p.records.NextIsIsolated()
+}
+
 // Busy reports that the share-partition has yet to find out what there is to deliver.
 func (p *Partition) Busy() bool {
 	return p.records == nil || p.scanner.scanning || p.scheduled || p.store.stored < p.scanner.awaited

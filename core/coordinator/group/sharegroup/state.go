@@ -38,6 +38,8 @@ type storedHead struct {
 	LeaderEpoch ids.LeaderEpoch `cbor:"5,keyasint"`
 	// WrittenEpoch is the leader epoch of the last write, or ids.NoEpoch.
 	WrittenEpoch ids.LeaderEpoch `cbor:"6,keyasint"`
+	// TopicPartitions is how many the topic had when the group started here.
+	TopicPartitions int32 `cbor:"7,keyasint,omitempty"`
 }
 
 // partitionState is what is stored for one partition. Its end offset is ids.NoOffset until the group has started there.
@@ -114,6 +116,8 @@ func (g *Group) Reset(p ids.Partition, offset ids.Offset) error {
 	}
 	s := &partitionState{pages: map[int64][]byte{}}
 	s.storedHead = storedHead{Head: progress.StartingAt(offset), Generation: random.Uint64(), Token: random.Uint64(), LeaderEpoch: ids.NoEpoch, WrittenEpoch: ids.NoEpoch}
+	topic, _ := g.host.Topics.ByID(p.Topic)
+	s.TopicPartitions = topic.Partitions
 	if g.host.Writer.Write(g.headKey(p).Record(s.storedHead)); old != nil {
 		g.dropState(p, old)
 	}
@@ -151,7 +155,7 @@ func (g *Group) Load(p ids.Partition, epoch ids.LeaderEpoch) (*share.Response, e
 		if topic, exists := g.host.Topics.ByID(p.Topic); !exists || !g.Subscribed()(topic) {
 			return nil, apierr.New(kerr.GroupIDNotFound, "no member of share group %s subscribes to the topic", g.id)
 		}
-		if err := g.Reset(p, ids.NoOffset); err != nil {
+		if err := g.Reset(p, g.firstOffset(p)); err != nil {
 			return nil, err
 		}
 	}
@@ -165,6 +169,20 @@ func (g *Group) Load(p ids.Partition, epoch ids.LeaderEpoch) (*share.Response, e
 		state.Pages = append(state.Pages, progress.Page{Number: number, Bytes: s.pages[number]})
 	}
 	return &share.Response{Token: s.Token, State: state, WrittenEpoch: s.WrittenEpoch}, nil
+}
+
+// firstOffset is 0 for a partition that was added after the group had started in its topic, and otherwise ids.NoOffset.
+// Producers find a new partition before members do, and starting at its latest record would skip what they have written.
+func (g *Group) firstOffset(p ids.Partition) ids.Offset {
+	for index := range p.Index {
+		if s := g.states[ids.Partition{Topic: p.Topic, Index: index}]; s != nil {
+			if s.TopicPartitions > 0 && p.Index >= s.TopicPartitions {
+				return 0
+			}
+			break
+		}
+	}
+	return ids.NoOffset
 }
 
 // CheckToken fails if a partition's state has been loaded again, reset or deleted since the token was given out.
