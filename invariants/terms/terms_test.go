@@ -22,6 +22,8 @@ func TestTheDefaultsAreThoseOfTheManual(t *testing.T) {
 		row := "(?m)^\\| `" + regexp.QuoteMeta(name) + "`[^|]*"
 		if nodeName != name {
 			row += "`" + regexp.QuoteMeta(nodeName) + "`[^|]*"
+		} else { // A node's setting shares the row of the group setting whose default it is.
+			row = "(?m)^\\| (?:[^|]*node: )?`" + regexp.QuoteMeta(name) + "`[^|]*"
 		}
 		if !regexp.MustCompile(row + `\| ` + value + ` \|`).Match(manual) {
 			t.Errorf("docs/settings.md has no row for %s (on a node, %s) with the default %s", name, nodeName, value)

@@ -106,6 +106,12 @@ type File struct {
 	// CRC, so neither an older file's blocks nor a record's value can pass for a block.
 	id       uint64
 	capacity int64
+	// idCRC is the CRC of the id alone, from which each block header's goes on.
+	idCRC uint32
+}
+
+func newFile(file env.File, id uint64, capacity int64) File {
+	return File{file, id, capacity, crc32.Checksum(bigEndian.AppendUint64(nil, id), castagnoli)}
 }
 
 // Close releases the file, if there is one.
@@ -116,9 +122,7 @@ func (f File) Close() {
 }
 
 func (f File) headerCRC(block []byte) uint32 {
-	var id [8]byte
-	bigEndian.PutUint64(id[:], f.id)
-	return crc32.Update(crc32.Checksum(id[:], castagnoli), castagnoli, block[:blockHeaderBytes-4])
+	return crc32.Update(f.idCRC, castagnoli, block[:blockHeaderBytes-4])
 }
 
 // finishBlock fills in the header of a block, and all its CRCs.
@@ -144,11 +148,13 @@ func (f File) place(at LSN, size int) (position int64, fits int) {
 	return fileHeaderBytes + position, int(min(int64(size), f.capacity-position))
 }
 
-func (f File) write(at LSN, bytes []byte) error {
-	position, fits := f.place(at, len(bytes))
-	err := f.file.WriteAt(position, bytes[:fits])
+func (c *Contents) write(at LSN, bytes []byte) error {
+	position, fits := c.place(at, len(bytes))
+	c.buffers[0] = bytes[:fits]
+	err := c.file.WriteAt(position, c.buffers[:]...)
+	c.buffers[0] = nil
 	if err == nil && fits < len(bytes) {
-		err = f.file.WriteAt(fileHeaderBytes, bytes[fits:])
+		err = c.file.WriteAt(fileHeaderBytes, bytes[fits:])
 	}
 	return segment.WrapError("writing", Path, err)
 }
