@@ -1,7 +1,6 @@
 package learncmd
 
 import (
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,7 +16,7 @@ func run(input string, args ...string) (stdout, stderr string, status int) {
 	command.SilenceErrors, command.SilenceUsage = true, true
 	command.SetIn(strings.NewReader(input))
 	command.SetOut(&out)
-	command.SetErr(io.Discard)
+	command.SetErr(&remarks)
 	command.SetArgs(append([]string{}, args...))
 	status = exit.Report(&remarks, "quipu learn", command.Execute())
 	return out.String(), remarks.String(), status
@@ -41,6 +40,14 @@ func TestACopyPlaysAsTheLessonDoesUntilItIsChanged(t *testing.T) {
 	changed, _, _ := run(strings.Replace(script, "read mailer 1", "read mailer 2", 1), "--script", "-")
 	if want := "mailer has read a b."; !strings.Contains(changed, want) || strings.Contains(original, want) {
 		t.Errorf("only the changed copy should say %q:\n%s", want, changed)
+	}
+}
+
+func TestAScriptIsToldThatItsExpectationsHold(t *testing.T) {
+	for script, want := range map[string]bool{"cluster": false, "cluster\nexpect lost": false, "cluster\nexpect not lost": true} {
+		if _, stderr, _ := run(script, "--script", "-"); strings.Contains(stderr, "Every expectation holds.") != want {
+			t.Errorf("%q is told %q", script, stderr)
+		}
 	}
 }
 
