@@ -104,7 +104,7 @@ var (
 	shellBlock   = regexp.MustCompile("(?ms)^```sh\r?\n(.*?)^```")
 	shellComment = regexp.MustCompile(`(^|\s)#.*`)
 	// serverCommand finds those that run until they are stopped.
-	serverCommand = regexp.MustCompile(`^(make run|bin/quipu (serve|cluster))\b`)
+	serverCommand = regexp.MustCompile(`^(make run|bin/quipu (serve|cluster|learn --web))\b`)
 	// A target that takes minutes, as `make test` does, only has to exist.
 	quickTarget     = regexp.MustCompile(`^make (run|sim|build)\b`)
 	describeCommand = regexp.MustCompile(`topic describe (\S+)`)
@@ -197,6 +197,8 @@ func (r *newcomer) serve(command string) {
 	}
 	if r.server = r.start(command); strings.Contains(command, "quipu cluster") {
 		r.server.AwaitOutput("The cluster is up")
+	} else if strings.Contains(command, "learn --web") {
+		harness.NewSite(r.t, "http://127.0.0.1:9640").Await("/", 200)
 	} else {
 		r.server.Await("the node to answer", func() error { return exec.Command(harness.Binary(r.t), "topic", "list").Run() })
 	}
