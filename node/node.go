@@ -99,7 +99,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	// The network goes first: it may still be sending from the disk's files.
 	defer func() { err = errors.Join(err, network.Close(), disk.Close()) }()
 
-	world := env.Env{Clock: events, Network: network, Disk: events.GroupShortJobs(disk), Rand: newRand(), Log: log}
+	world := env.Env{Clock: events, Network: network, Disk: events.GroupShortJobs(events.RunJobsWhenIdle(disk)), Rand: newRand(), Log: log}
 	broker := core.Config{
 		Node: ids.Node(cmp.Or(config.ID, standaloneID)), Settings: resolved, FirstAdmin: security.firstAdmin,
 		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),

@@ -135,15 +135,15 @@ func (d *Disk) Run(job func(env.FS), done func()) {
 	}
 }
 
+// Worker returns a function that runs a job on the calling goroutine. It is for one goroutine,
+// whose last call must have returned before Close.
+func (d *Disk) Worker() func(job func(env.FS)) { return (&jobFS{disk: d}).run }
+
 // runWorker runs one task, and then waits for more unless enough workers are idle already.
 func (d *Disk) runWorker(t task) {
 	jobFiles := &jobFS{disk: d}
 	for more := true; more; {
-		t.job(jobFiles)
-		if jobFiles.scanning {
-			jobFiles.scanning = false
-			d.scans.release()
-		}
+		jobFiles.run(t.job)
 		d.post(t.done)
 		d.running.Done()
 		if more = d.idle.Add(1) <= maxIdleWorkers; more {

@@ -26,6 +26,14 @@ type jobFS struct {
 	scanning bool // the job holds a permit of Disk.scans
 }
 
+func (f *jobFS) run(job func(env.FS)) {
+	job(f)
+	if f.scanning {
+		f.scanning = false
+		f.disk.scans.release()
+	}
+}
+
 // resolve turns a path inside the data folder into one for the operating system.
 func (f *jobFS) resolve(path string) string {
 	if !filepath.IsLocal(path) {
