@@ -106,6 +106,13 @@ type File struct {
 	// CRC, so neither an older file's blocks nor a record's value can pass for a block.
 	id       uint64
 	capacity int64
+	// idCRC and buffers spare each block two allocations. So only one job may write at a time.
+	idCRC   uint32
+	buffers *[1][]byte
+}
+
+func newFile(file env.File, id uint64, capacity int64) File {
+	return File{file, id, capacity, crc32.Checksum(bigEndian.AppendUint64(nil, id), castagnoli), new([1][]byte)}
 }
 
 // Close releases the file, if there is one.
@@ -116,9 +123,7 @@ func (f File) Close() {
 }
 
 func (f File) headerCRC(block []byte) uint32 {
-	var id [8]byte
-	bigEndian.PutUint64(id[:], f.id)
-	return crc32.Update(crc32.Checksum(id[:], castagnoli), castagnoli, block[:blockHeaderBytes-4])
+	return crc32.Update(f.idCRC, castagnoli, block[:blockHeaderBytes-4])
 }
 
 // finishBlock fills in the header of a block, and all its CRCs.
@@ -146,7 +151,9 @@ func (f File) place(at LSN, size int) (position int64, fits int) {
 
 func (f File) write(at LSN, bytes []byte) error {
 	position, fits := f.place(at, len(bytes))
-	err := f.file.WriteAt(position, bytes[:fits])
+	f.buffers[0] = bytes[:fits]
+	err := f.file.WriteAt(position, f.buffers[:]...)
+	f.buffers[0] = nil
 	if err == nil && fits < len(bytes) {
 		err = f.file.WriteAt(fileHeaderBytes, bytes[fits:])
 	}

@@ -100,7 +100,7 @@ func Create(root segment.Dir, id uint64, capacity int64) (Contents, error) {
 	}
 	// The first lap is not number 0, so that zeros never name the expected LSN.
 	first := LSN(capacity)
-	c := Contents{File: File{file, id, capacity}, live: map[ids.Partition][]Ref{}, end: first, synced: first, settled: first}
+	c := Contents{File: newFile(file, id, capacity), live: map[ids.Partition][]Ref{}, end: first, synced: first, settled: first}
 	if c.fileSize, err = file.Size(); err == nil && c.fileSize > fileHeaderBytes+capacity {
 		c.fileSize = fileHeaderBytes + capacity
 		err = file.Truncate(c.fileSize)

@@ -58,7 +58,7 @@ func Scan(root segment.Dir, saved State, visit func(*Frame)) (Found, error) {
 		return Found{}, segment.WrapError("opening", root.Join(FileName), err)
 	}
 	s := scanner{guard: root.Guard, saved: saved, visit: visit, liveFrom: make(map[ids.Partition]LSN, len(saved.Live))}
-	s.Contents = Contents{File: File{file, saved.ID, saved.Capacity}, live: map[ids.Partition][]Ref{}, end: saved.Start, synced: max(saved.Start, saved.Synced)}
+	s.Contents = Contents{File: newFile(file, saved.ID, saved.Capacity), live: map[ids.Partition][]Ref{}, end: saved.Start, synced: max(saved.Start, saved.Synced)}
 	for _, live := range saved.Live {
 		s.liveFrom[live.Partition] = live.From
 	}
