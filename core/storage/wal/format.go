@@ -106,13 +106,12 @@ type File struct {
 	// CRC, so neither an older file's blocks nor a record's value can pass for a block.
 	id       uint64
 	capacity int64
-	// idCRC and buffers spare each block two allocations. So only one job may write at a time.
-	idCRC   uint32
-	buffers *[1][]byte
+	// idCRC is the CRC of the id alone, from which each block header's goes on.
+	idCRC uint32
 }
 
 func newFile(file env.File, id uint64, capacity int64) File {
-	return File{file, id, capacity, crc32.Checksum(bigEndian.AppendUint64(nil, id), castagnoli), new([1][]byte)}
+	return File{file, id, capacity, crc32.Checksum(bigEndian.AppendUint64(nil, id), castagnoli)}
 }
 
 // Close releases the file, if there is one.
@@ -149,13 +148,13 @@ func (f File) place(at LSN, size int) (position int64, fits int) {
 	return fileHeaderBytes + position, int(min(int64(size), f.capacity-position))
 }
 
-func (f File) write(at LSN, bytes []byte) error {
-	position, fits := f.place(at, len(bytes))
-	f.buffers[0] = bytes[:fits]
-	err := f.file.WriteAt(position, f.buffers[:]...)
-	f.buffers[0] = nil
+func (c *Contents) write(at LSN, bytes []byte) error {
+	position, fits := c.place(at, len(bytes))
+	c.buffers[0] = bytes[:fits]
+	err := c.file.WriteAt(position, c.buffers[:]...)
+	c.buffers[0] = nil
 	if err == nil && fits < len(bytes) {
-		err = f.file.WriteAt(fileHeaderBytes, bytes[fits:])
+		err = c.file.WriteAt(fileHeaderBytes, bytes[fits:])
 	}
 	return segment.WrapError("writing", Path, err)
 }

@@ -85,6 +85,8 @@ type Contents struct {
 	fileSize             int64
 	// mayHoldRecords is as in the file's [Header].
 	mayHoldRecords bool
+	// buffers is the argument list of a write, which would otherwise be allocated for each block.
+	buffers [1][]byte
 }
 
 // Create starts an empty write-ahead log, in the old file if there is one. It belongs in a job.
