@@ -16,6 +16,12 @@ func (m *Manager) ReportLogEnd(p ids.Partition) (info meta.LogInfo, ok bool) {
 	if info.State, ok = r.logState(); !ok {
 		return info, false
 	}
+	if info.State == image.LogDamaged && m.DataDirIsNewer {
+		// Its high watermark is of a history that the restore gave up. No other replica
+		// reaches that, so an election which heard of it would never end.
+		info.LastEpoch = ids.NoEpoch
+		return info, m.Cluster.Image().Level() >= feature.Durability
+	}
 	contents := r.log.Contents()
 	info.LogStartOffset, info.HighWatermark, info.LogEndOffset, info.LastEpoch = contents.LogStartOffset, contents.HighWatermark, contents.LogEndOffset, ids.NoEpoch
 	for _, e := range contents.Epochs[max(len(contents.Epochs)-image.MaxReportEpochs, 0):] {
