@@ -65,6 +65,8 @@ type Replica struct {
 	reopenTimer env.Timer
 	// logChecked is set once the recovered log has passed checkRecoveredLog.
 	logChecked bool
+	// afterBackup says that the log was written after the copies that the cluster was restored from, and has yet to be replaced.
+	afterBackup bool
 	// wasReset is set from when the log is discarded until the replica is in the ISR again.
 	wasReset bool
 	// boundsAtClose is where the log stood when it was closed, if it was in service then.
@@ -149,6 +151,7 @@ func (r *Replica) reconcile() {
 func (r *Replica) checkRecoveredLog() {
 	switch {
 	case r.log.LatestEpoch() > r.state.LeaderEpoch:
+		r.afterBackup = r.manager.DataDirIsNewer
 		r.handleLogFailure(&log.Damage{File: r.log.Path(), Offset: r.log.NextOffset() - 1, Cause: fmt.Sprintf(
 			"it has leader epoch %d, and the metadata only %d: they are from different times or clusters", r.log.LatestEpoch(), r.state.LeaderEpoch)})
 	case r.log.Repaired() && r.manager.Guard.Enabled(repairedIsNotWhole):
@@ -251,7 +254,7 @@ func (r *Replica) awaitLeaderToCopy() {
 func (r *Replica) replaceDamagedLog() {
 	r.manager.Guard.Cover(markDamagedReplaced)
 	r.manager.Env.Log.Warn("copying a damaged replica anew", "topic", r.topic, "partition", r.id.Index, "leader", r.state.Leader)
-	r.health, r.wasReset = healthy, true
+	r.health, r.wasReset, r.afterBackup = healthy, true, false
 	if err := r.log.TruncateFullyAndStartAt(0, nil, log.SetAside); err != nil {
 		r.handleLogFailure(err)
 	}

@@ -16,6 +16,11 @@ func (m *Manager) ReportLogEnd(p ids.Partition) (info meta.LogInfo, ok bool) {
 	if info.State, ok = r.logState(); !ok {
 		return info, false
 	}
+	if r.afterBackup && m.Cluster.Image().Level() >= feature.Durability {
+		// The restore has given up this log's history. No other replica reaches its high watermark, so none could be elected.
+		info.LastEpoch = ids.NoEpoch
+		return info, true
+	}
 	contents := r.log.Contents()
 	info.LogStartOffset, info.HighWatermark, info.LogEndOffset, info.LastEpoch = contents.LogStartOffset, contents.HighWatermark, contents.LogEndOffset, ids.NoEpoch
 	for _, e := range contents.Epochs[max(len(contents.Epochs)-image.MaxReportEpochs, 0):] {
