@@ -16,11 +16,10 @@ func (m *Manager) ReportLogEnd(p ids.Partition) (info meta.LogInfo, ok bool) {
 	if info.State, ok = r.logState(); !ok {
 		return info, false
 	}
-	if info.State == image.LogDamaged && m.DataDirIsNewer {
-		// Its high watermark is of a history that the restore gave up. No other replica
-		// reaches that, so an election which heard of it would never end.
+	if r.afterBackup && m.Cluster.Image().Level() >= feature.Durability {
+		// The restore has given up this log's history. No other replica reaches its high watermark, so none could be elected.
 		info.LastEpoch = ids.NoEpoch
-		return info, m.Cluster.Image().Level() >= feature.Durability
+		return info, true
 	}
 	contents := r.log.Contents()
 	info.LogStartOffset, info.HighWatermark, info.LogEndOffset, info.LastEpoch = contents.LogStartOffset, contents.HighWatermark, contents.LogEndOffset, ids.NoEpoch
