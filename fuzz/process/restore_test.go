@@ -153,10 +153,20 @@ func TestAnOlderCopyOfOneVoterIsRefusedUntilItGivesUpItsMetadata(t *testing.T) {
 }
 
 func TestANewerCopyDoesNotStopAMajorityOfOlderOnesAndIsSetAside(t *testing.T) {
+	// With a minimum of 1 only node 3, which stops last, is eligible. So the election waits for the newer copy's report.
+	for _, minISR := range []string{"min.insync.replicas=2", "min.insync.replicas=1"} {
+		t.Run(minISR, func(t *testing.T) { restoreWithANewerCopy(t, minISR) })
+	}
+}
+
+func restoreWithANewerCopy(t *testing.T, minISR string) {
 	t.Parallel()
 	cluster := harness.Start(t, 3)
-	topic := newEvents(t, cluster)
+	topic := newEvents(t, cluster, minISR)
 	older, atBackup := stopAndCopy(t, cluster), topic.written
+	cluster.StartAll()
+	cluster.AwaitWhole()
+	stopAndCopy(t, cluster) // This takes the leader epochs past any that the restored cluster reaches.
 	cluster.StartAll()
 	cluster.AwaitWhole()
 	topic.grow()
