@@ -127,16 +127,21 @@ func FuzzShareRequests(f *testing.F) {
 					epoch = 0
 				}
 			}
-			if fetched, ok := response.(*kmsg.ShareFetchResponse); ok && len(fetched.Topics) > 0 {
-				for _, acquired := range fetched.Topics[0].Partitions[0].AcquiredRecords {
-					in.learned["FirstOffset"], in.learned["LastOffset"] = reflect.ValueOf(acquired.FirstOffset), reflect.ValueOf(acquired.LastOffset)
-				}
-			}
+			learnAcquired(in.learned, response)
 		}
 		c.Close()
 		cluster.World.RunFor(rig.Timeout)
 		checkUndisturbed(t, cluster, witness)
 	})
+}
+
+// learnAcquired has later acknowledgements name the offsets that a ShareFetch was given.
+func learnAcquired(learned map[string]reflect.Value, response kmsg.Response) {
+	if fetched, ok := response.(*kmsg.ShareFetchResponse); ok && len(fetched.Topics) > 0 {
+		for _, acquired := range fetched.Topics[0].Partitions[0].AcquiredRecords {
+			learned["FirstOffset"], learned["LastOffset"] = reflect.ValueOf(acquired.FirstOffset), reflect.ValueOf(acquired.LastOffset)
+		}
+	}
 }
 
 func checkUndisturbed(t *testing.T, cluster wireCluster, witness wireConn) {

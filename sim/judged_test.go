@@ -18,7 +18,7 @@ func TestEveryServedAPIIsJudged(t *testing.T) {
 	const seeds = 300
 	var unjudged []kmsg.Key
 	for _, api := range core.APIs() {
-		unjudged = append(unjudged, kmsg.Key(api.Key))
+		unjudged = append(unjudged, api.Key)
 	}
 	for seed := uint64(1); seed <= seeds && len(unjudged) > 0; seed++ {
 		result, err := sim.Run(plan.Generate(seed), sim.Options{})

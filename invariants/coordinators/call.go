@@ -177,7 +177,7 @@ func (c *Checker) closeCall(call *Call) {
 		if g := s.shard.groups[s.name]; g != nil && met {
 			c.noteActivity(g, call)
 		}
-		if !met || call.Response != nil && !call.inDoubt && !(l.ended() && c.mayLag(s.shard.partitionLog)) {
+		if !met || call.Response != nil && !call.inDoubt && (!l.ended() || !c.mayLag(s.shard.partitionLog)) {
 			s.calls = listIf(s.calls, call, false)
 		}
 	}

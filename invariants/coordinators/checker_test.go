@@ -122,7 +122,7 @@ func (s *scene) commitAndFail() {
 	call.Response = &kmsg.OffsetCommitResponse{Topics: []kmsg.OffsetCommitResponseTopic{{Topic: "data", Partitions: []kmsg.OffsetCommitResponseTopicPartition{{}}}}}
 	s.Answered(call)
 	s.unseenEnd = s.end + 1
-	s.TurnEnded(1, s.time, 1+s.time.Milliseconds(), []replicas.ReplicaState{{Partition: offsetsPartition, Failed: true}})
+	_ = s.TurnEnded(1, s.time, 1+s.time.Milliseconds(), []replicas.ReplicaState{{Partition: offsetsPartition, Failed: true}})
 	s.commit(entry{groupKey{Kind: kindOffset, Partition: dataPartition}, storedOffset{Offset: 9, Time: 1 + s.time.Milliseconds()}})
 	s.found = s.TurnEnded(1, s.time, 1+s.time.Milliseconds(), []replicas.ReplicaState{{Partition: offsetsPartition, Ready: true, HighWatermark: s.end}})
 }

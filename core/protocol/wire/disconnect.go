@@ -3,8 +3,8 @@ package wire
 // OnDisconnect runs f once the call's connection has closed and all of its calls have ended, unless
 // cancel is called first. It is for state that lasts as long as a connection, and so outlives the call.
 func (c *Call) OnDisconnect(f func()) (cancel func()) {
-	conn, real := c.connection.(*connection)
-	if !real {
+	conn, ok := c.connection.(*connection)
+	if !ok {
 		return func() {}
 	}
 	hook := conn.onDisconnect.PushBack(f)

@@ -75,7 +75,7 @@ func TestAWriteAheadLogThatIsPutBackMendsTheLogsThatAwaitIt(t *testing.T) {
 				disk.Remove(f.path)
 				disk.Remove(wal.Path)
 				f.boot()
-				f.awaitDamage()
+				_ = f.awaitDamage()
 				// The neighbour is whole, and goes on. Its old frame must not come back.
 				other := f.neighbour()
 				other.until("the neighbour", other.Ready)
