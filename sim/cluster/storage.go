@@ -61,7 +61,7 @@ func (s *Storage) folder(p ids.Partition) *partitionFolder {
 		return f
 	}
 	f.diskVersion = s.disk.Version()
-	if f.path == "" {
+	if f.path == "" || s.disk.FolderVersion(f.path) == 0 { // One that is made again may have another name before its suffix.
 		names := s.disk.Folders(LogsFolder)
 		i := slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, f.suffix) })
 		if i >= 0 {
