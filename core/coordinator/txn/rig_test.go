@@ -92,10 +92,11 @@ func (b *testCluster) describe() kmsg.DescribeTransactionsResponseTransactionSta
 func (b *testCluster) awaitState(want string) {
 	b.t.Helper()
 	b.eventually("the state", func() string {
-		if described := b.describe(); described.ErrorCode == 0 {
+		described := b.describe()
+		if described.ErrorCode == 0 {
 			return described.State
 		}
-		return kerr.TypedErrorForCode(b.describe().ErrorCode).Message
+		return kerr.TypedErrorForCode(described.ErrorCode).Message
 	}, want)
 }
 
