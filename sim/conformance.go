@@ -8,9 +8,15 @@ import (
 	"quipu/sim/world"
 )
 
-// checkConformance tests the plan's subject in a cluster without faults. That gets a world of its own, whose hash is added to the run's.
 func (r *run) checkConformance() {
-	if r.failed() || r.plan.Conformance == "" {
+	for _, subject := range r.plan.Subjects() {
+		r.checkSubject(subject)
+	}
+}
+
+// checkSubject tests one in a cluster without faults. That gets a world of its own, whose hash is added to the run's.
+func (r *run) checkSubject(subject string) {
+	if r.failed() {
 		return
 	}
 	w := world.New(r.plan.Seed)
@@ -20,11 +26,12 @@ func (r *run) checkConformance() {
 			r.world.Tracef("no-faults", "%v %s: %s", e.At.Round(time.Microsecond), e.Who, e.Text)
 		})
 	}
-	result := conformance.Run(w, r.plan.Conformance, r.without)
+	result := conformance.Run(w, subject, r.without)
 	r.world.Digest([]byte(w.Hash()))
 	for api, count := range result.Judged {
 		r.result.Counts[workload.JudgedCount(api)] += count
 	}
 	r.report(result.Violation)
-	r.checked(CheckConformance, conformance.PromiseExact, conformance.PromisePrompt, conformance.PromiseDue)
+	r.checked(CheckConformance, conformance.PromiseExact, conformance.PromisePrompt, conformance.PromiseDue,
+		conformance.PromiseTold, conformance.PromiseForgets, conformance.PromiseDisk)
 }

@@ -3,6 +3,7 @@ package sim
 import (
 	"time"
 
+	"quipu/sim/cluster"
 	"quipu/sim/operator"
 )
 
@@ -17,10 +18,15 @@ const (
 func (r *run) watchFigures(turn int) {
 	if r.world.Now() < time.Duration(r.plan.Duration) {
 		r.world.After(figuresInterval, func() {
-			r.report(operator.CheckFigures(r.cluster.Nodes[turn%len(r.cluster.Nodes)]))
+			r.checkFigures(r.cluster.Nodes[turn%len(r.cluster.Nodes)])
 			r.watchFigures(turn + 1)
 		})
 	}
+}
+
+func (r *run) checkFigures(n *cluster.Node) {
+	r.report(operator.CheckFigures(n))
+	r.report(r.events.Check(n))
 }
 
 // checkOperatorsView judges a healed cluster whose clients have finished.
@@ -40,7 +46,7 @@ func (r *run) checkOperatorsView() {
 		if !r.await(func() bool { return n.Up() && n.Ready() && n.Broker().Readiness() == nil }, SettleTime) {
 			r.violate(operator.PromiseFigures, "node %d is healed and in sync, but not ready: %v", n.ID, n.Broker().Readiness())
 		}
-		r.report(operator.CheckFigures(n))
+		r.checkFigures(n)
 		for _, s := range operator.Semaphores(n) {
 			if !r.await(func() bool { return s.Held() == 0 || !n.Up() }, StopTime) {
 				r.violate(PromiseStops, "node %d has had no client for %v, but its semaphore %s still has %d acquired", n.ID, StopTime, s.Name, s.Held())

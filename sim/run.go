@@ -15,6 +15,7 @@ import (
 	"quipu/invariants/terms"
 	"quipu/sim/cluster"
 	"quipu/sim/fault"
+	"quipu/sim/operator"
 	"quipu/sim/plan"
 	"quipu/sim/report"
 	"quipu/sim/watch"
@@ -102,6 +103,7 @@ type run struct {
 	watcher *watch.Watcher
 	checker *replicas.Checker
 	faults  *fault.Injector
+	events  *operator.Events
 	result  Result
 }
 
@@ -148,6 +150,7 @@ func newRun(p *plan.Plan, options Options) (*run, error) {
 		}
 	}
 	r.watcher = watch.New(r.cluster, terms.New(p.Settings, p.Voters), r.recorder, r.report)
+	r.events = operator.WatchEvents(r.cluster)
 	r.watcher.Administrator = loginFor(r.settings).User
 	r.checker, r.faults = r.watcher.Checker, fault.New(p, r.cluster, r.watcher, r.report)
 	return r, nil

@@ -23,7 +23,7 @@ sim-coverage:
 		END { for (pkg in all) printf "%-40s %5.1f%% of %d statements\n", pkg, 100*ran[pkg]/all[pkg], all[pkg] }' bin/sim.cover | sort
 
 # Measures the simulator: how many mechanical changes to core do its seeds notice? The same command resumes.
-# make mutants [SEED=N] [PACKAGE=core/storage] [BUDGET=10m] [COUNT=200] [SEEDS=300]
+# make mutants [SEED=N] [PACKAGE=core/storage] [BUDGET=10m] [COUNT=200] [SEEDS=300] [QUICK=1]
 mutants:
 	@go run -C fuzz ./mutants $(if $(SEED),--seed $(SEED)) $(if $(PACKAGE),--package $(PACKAGE)) $(if $(BUDGET),--budget $(BUDGET)) \
-		$(if $(COUNT),--count $(COUNT)) $(if $(SEEDS),--seeds $(SEEDS))
+		$(if $(COUNT),--count $(COUNT)) $(if $(QUICK),--quick) $(if $(SEEDS),--seeds $(SEEDS))

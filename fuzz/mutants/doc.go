@@ -8,4 +8,7 @@
 //
 // The same calls tell, with none switched on, which seeds reach each mutant. A seed always gives the same
 // run, so the others cannot notice it and are not run.
+//
+// Nearly all the time would go to survivors, each of which meets every seed. Most of them change no
+// trace, so those are switched on together, and a seed that then has its usual trace is run only once for all.
 package main

@@ -11,14 +11,14 @@ import (
 	"os/signal"
 	"path"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/sync/errgroup"
+
+	"quipu/fuzz/mutants/mutant"
 )
 
 type options struct {
@@ -26,6 +26,7 @@ type options struct {
 	pkg             string
 	count, lastSeed int
 	budget          time.Duration
+	quick           bool
 }
 
 func main() {
@@ -35,6 +36,7 @@ func main() {
 	pflag.IntVar(&o.count, "count", 200, "how many mutants to draw")
 	pflag.IntVar(&o.lastSeed, "seeds", 300, "each mutant meets the simulator's seeds from 1 to this")
 	pflag.DurationVar(&o.budget, "budget", time.Hour, "stop after this long; the same command resumes")
+	pflag.BoolVar(&o.quick, "quick", false, "also try together the mutants that change traces, which finds a few less")
 	pflag.Parse()
 	if !pflag.CommandLine.Changed("seed") {
 		o.seed = rand.Uint64N(1_000_000)
@@ -73,7 +75,7 @@ func (o *options) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	done, err := openProgress(saved, runner, o.lastSeed)
+	done, err := openProgress(saved, runner, o.lastSeed, o.quick)
 	if err != nil {
 		return err
 	}
@@ -120,7 +122,7 @@ func (o *options) tryAll(ctx context.Context, runner string, mutations []*mutati
 	var left []int
 	for i, m := range mutations {
 		if _, tried := done.verdicts[m.key()]; !tried {
-			left = append(left, i)
+			left = append(left, i+1)
 		}
 	}
 	if len(left) == 0 {
@@ -130,21 +132,17 @@ func (o *options) tryAll(ctx context.Context, runner string, mutations []*mutati
 	if err != nil {
 		return err
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for _, i := range left {
-		group.Go(func() error {
-			v, err := try(ctx, runner, i+1, unmutated)
-			if err != nil {
-				return err
-			}
-			m, outcome := mutations[i], "not found"
-			if v.Mutant = m.key(); v.Seed != 0 {
-				outcome = fmt.Sprintf("found by seed %d: %s", v.Seed, v.Broken)
-			}
-			fmt.Fprintf(os.Stderr, "%d/%d %s:%d %s\n", i+1, len(mutations), m.file, m.line, outcome)
-			return done.add(v)
-		})
+	s := search{unmutated: unmutated, quick: o.quick}
+	s.run = func(ctx context.Context, numbers []int, seeds []uint64) ([]mutant.Run, error) {
+		return runSeeds(ctx, runner, numbers, seeds)
 	}
-	return group.Wait()
+	s.conclude = func(number int, v verdict) error {
+		m, outcome := mutations[number-1], "not found"
+		if v.Mutant = m.key(); v.Seed != 0 {
+			outcome = fmt.Sprintf("found by seed %d: %s", v.Seed, v.Broken)
+		}
+		fmt.Fprintf(os.Stderr, "%d/%d %s:%d %s\n", number, len(mutations), m.file, m.line, outcome)
+		return done.add(v)
+	}
+	return s.tryAll(ctx, left)
 }

@@ -18,12 +18,12 @@ type progress struct {
 }
 
 // openProgress names its file after the runner's bytes, which change with any code and with the mutants drawn.
-func openProgress(folder, runner string, lastSeed int) (*progress, error) {
+func openProgress(folder, runner string, lastSeed int, quick bool) (*progress, error) {
 	binary, err := os.ReadFile(runner)
 	if err != nil {
 		return nil, err
 	}
-	path := filepath.Join(folder, fmt.Sprintf("%.8x-%d.json", sha256.Sum256(binary), lastSeed))
+	path := filepath.Join(folder, fmt.Sprintf("%.8x-%d-%t.json", sha256.Sum256(binary), lastSeed, quick))
 	p := &progress{verdicts: map[string]verdict{}}
 	if p.file, err = os.OpenFile(path, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644); err != nil {
 		return nil, err

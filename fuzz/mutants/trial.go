@@ -21,18 +21,18 @@ import (
 // verdict is what the seeds made of one mutant.
 type verdict struct {
 	Mutant string
-	// Seed failed first, and broke the promise Broken. It is 0 for a survivor.
+	// Seed failed with it alone, and broke the promise Broken. It is 0 for a survivor.
 	Seed   uint64
 	Broken string
 	// Reached counts the seeds that reach the mutant, and Changed those of them whose trace it changed.
 	Reached, Changed int
 }
 
-// runSeeds has the runner run seeds with one mutant on, or with none for 0, until one fails.
+// runSeeds has the runner run seeds with those mutants on, until one fails.
 // A process that dies has failed its seed.
-func runSeeds(ctx context.Context, runner string, number int, seeds []uint64) ([]mutant.Run, error) {
+func runSeeds(ctx context.Context, runner string, numbers []int, seeds []uint64) ([]mutant.Run, error) {
 	command := exec.CommandContext(ctx, runner, strings.Fields(strings.Trim(fmt.Sprint(seeds), "[]"))...)
-	command.Env = append(os.Environ(), fmt.Sprint(mutant.Variable, "=", number), "GOMAXPROCS=1")
+	command.Env = append(os.Environ(), mutant.Variable+"="+strings.Trim(fmt.Sprint(numbers), "[]"), "GOMAXPROCS=1")
 	out, err := command.Output()
 	var died *exec.ExitError
 	if ctx.Err() != nil || err != nil && (!errors.As(err, &died) || !died.Exited()) {
@@ -66,7 +66,7 @@ func runUnmutated(ctx context.Context, runner string, last int) ([]mutant.Run, e
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for some := range slices.Chunk(seeds, seedsPerProcess) {
 		group.Go(func() error {
-			part, err := runSeeds(ctx, runner, 0, some)
+			part, err := runSeeds(ctx, runner, nil, some)
 			for _, run := range part {
 				if runs[run.Seed-1] = run; run.Broken != "" {
 					return fmt.Errorf("seed %d fails with no mutant on: %s", run.Seed, run.Broken)
@@ -76,27 +76,4 @@ func runUnmutated(ctx context.Context, runner string, last int) ([]mutant.Run, e
 		})
 	}
 	return runs, group.Wait()
-}
-
-// try runs the seeds that reach a mutant.
-func try(ctx context.Context, runner string, number int, unmutated []mutant.Run) (verdict, error) {
-	var seeds []uint64
-	for _, run := range unmutated {
-		if slices.Contains(run.Reached, number) {
-			seeds = append(seeds, run.Seed)
-		}
-	}
-	v := verdict{Reached: len(seeds)}
-	if len(seeds) == 0 {
-		return v, nil
-	}
-	runs, err := runSeeds(ctx, runner, number, seeds)
-	for _, run := range runs {
-		if run.Broken != "" {
-			v.Seed, v.Broken = run.Seed, run.Broken
-		} else if run.Hash != unmutated[run.Seed-1].Hash {
-			v.Changed++
-		}
-	}
-	return v, err
 }

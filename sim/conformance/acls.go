@@ -81,7 +81,7 @@ func testACLs(t *tester) {
 		for _, try := range shuffled(t, m.attempts())[:30] {
 			try()
 		}
-		oneOf(t, m.listTopics, m.listTopics, m.listGroups, m.listTransactions, m.describeConsumerGroup, m.validateTopic, m.takeOverSession)()
+		oneOf(t, m.listTopics, m.listTopics, m.listGroups, m.listTransactions, m.describeConsumerGroup, m.describeShareGroup, m.validateTopic, m.takeOverSession)()
 		m.delete()
 	}
 }

@@ -35,3 +35,35 @@ func (m *aclTest) addShareAttempts(add addAttempt) {
 		add(&kmsg.DescribeShareGroupOffsetsRequest{Groups: []kmsg.DescribeShareGroupOffsetsRequestGroup{{GroupID: group}}}, describe)
 	}
 }
+
+// describeShareGroup has a member subscribe to both topics. A guest is shown neither a group nor offsets that name a topic which it may not describe.
+func (m *aclTest) describeShareGroup() {
+	const group = "t-sharers"
+	heartbeat := &kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: group, MemberID: "member", SubscribedTopicNames: resourceNames}
+	m.anyConn().mustSucceed(heartbeat)
+	denial := m.needs(opDescribe, onGroup, group)
+	request := &kmsg.ShareGroupDescribeRequest{Version: 1, GroupIDs: []string{group}, IncludeAuthorizedOperations: true}
+	want := m.anyConn().mustSucceed(request).(*kmsg.ShareGroupDescribeResponse)
+	want.Groups[0].AuthorizedOperations = m.operations(onGroup, group)
+	if denial := cmp.Or(m.needsOnEach(denial, opDescribe, onTopic)...); denial != 0 {
+		want.Groups[0] = kmsg.ShareGroupDescribeResponseGroup{GroupID: group, ErrorCode: denial, AuthorizedOperations: notAsked}
+	}
+	m.guest.expect(request, want)
+
+	for _, named := range [][]kmsg.DescribeShareGroupOffsetsRequestGroupTopic{nil, each(func(name string) kmsg.DescribeShareGroupOffsetsRequestGroupTopic {
+		return kmsg.DescribeShareGroupOffsetsRequestGroupTopic{Topic: name, Partitions: []int32{0}}
+	})} {
+		offsets := &kmsg.DescribeShareGroupOffsetsRequest{Version: 1, Groups: []kmsg.DescribeShareGroupOffsetsRequestGroup{{GroupID: group, Topics: named}}}
+		shown := kmsg.DescribeShareGroupOffsetsResponseGroup{GroupID: group, ErrorCode: denial}
+		for _, topic := range m.anyConn().mustSucceed(offsets).(*kmsg.DescribeShareGroupOffsetsResponse).Groups[0].Topics {
+			hidden := m.needs(opDescribe, onTopic, topic.Topic)
+			if topic.Partitions[0].ErrorCode = hidden; hidden != 0 {
+				topic.TopicID = [16]byte{}
+			}
+			if denial == 0 && (hidden == 0 || named != nil) {
+				shown.Topics = append(shown.Topics, topic)
+			}
+		}
+		m.guest.expect(offsets, &kmsg.DescribeShareGroupOffsetsResponse{Groups: []kmsg.DescribeShareGroupOffsetsResponseGroup{shown}})
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"strings"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -38,10 +39,16 @@ var (
 	})
 )
 
-// record is one record. An empty key or value is null, and an empty header is none.
+// record is one record. An empty key or value is null, and header has a line for each, as NAME=VALUE or, with a null value, NAME.
 type record struct {
 	offset, timestamp  int64
 	key, value, header string
+}
+
+func (r *record) headerValue(name string) string {
+	_, rest, _ := strings.Cut("\n"+r.header, "\n"+name+"=")
+	value, _, _ := strings.Cut(rest, "\n")
+	return value
 }
 
 // batchHeader is what a batch says besides its records. It covers the offsets [base, next).
@@ -86,10 +93,11 @@ func (b *batch) encode() []byte {
 	for i, r := range b.records {
 		body := kbin.AppendVarint(kbin.AppendVarlong([]byte{0}, r.timestamp-b.records[0].timestamp), int32(i))
 		body = kbin.AppendVarintBytes(kbin.AppendVarintBytes(body, nullable(r.key)), nullable(r.value))
-		if r.header == "" {
-			body = kbin.AppendVarint(body, 0)
-		} else {
-			body = kbin.AppendVarintBytes(kbin.AppendVarintString(kbin.AppendVarint(body, 1), r.header), nil)
+		headers := strings.FieldsFunc(r.header, func(c rune) bool { return c == '\n' })
+		body = kbin.AppendVarint(body, int32(len(headers)))
+		for _, header := range headers {
+			name, value, _ := strings.Cut(header, "=")
+			body = kbin.AppendVarintBytes(kbin.AppendVarintString(body, name), nullable(value))
 		}
 		records = kbin.AppendVarintBytes(records, body)
 	}
@@ -139,8 +147,9 @@ func decodeBatch(encoded []byte) (*batch, error) {
 			decoded.timestamp = h.MaxTimestamp
 		}
 		for _, header := range r.Headers {
-			decoded.header += header.Key
+			decoded.header += "\n" + strings.TrimSuffix(header.Key+"="+string(header.Value), "=")
 		}
+		decoded.header = strings.TrimPrefix(decoded.header, "\n")
 		b.records = append(b.records, decoded)
 	}
 	if len(b.records) != int(h.NumRecords) || len(b.records) > 0 && b.maxTimestamp() != h.MaxTimestamp {

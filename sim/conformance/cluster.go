@@ -38,6 +38,7 @@ var commonSettings = map[string]string{
 func (t *tester) startCluster(nodes int, racks bool, own map[string]string) {
 	t.settings = maps.Clone(commonSettings)
 	maps.Copy(t.settings, own)
+	maps.Copy(t.settings, t.extraSettings)
 	resolved, err := settings.NewNode(t.settings)
 	if err == nil {
 		t.cluster, err = cluster.New(t.World(), cluster.Config{Nodes: nodes, Voters: min(nodes, 3), Settings: resolved, FirstAdmin: t.user.asFirstAdmin(), Without: t.without})
@@ -54,10 +55,13 @@ func (t *tester) startCluster(nodes int, racks bool, own map[string]string) {
 		}
 		t.startNode(n)
 	}
-	t.settle()
+	if t.settle(); t.guest.name != "" {
+		t.anyConn().mustSucceed(&kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{t.guest.upsertion()}})
+	}
 }
 
 func (t *tester) startNode(n *cluster.Node) {
+	t.audit.nodeStarts(int32(n.ID))
 	n.Start(cluster.Hooks{OnExit: func(err error) {
 		if err != nil {
 			t.report(PromiseExact, "node %d exits: %v", n.ID, err)
@@ -69,6 +73,7 @@ func (t *tester) startNode(n *cluster.Node) {
 // stopNode shuts a node down gracefully.
 func (t *tester) stopNode(n *cluster.Node) {
 	t.World().Tracef("checker", "node %d is told to stop", n.ID)
+	t.audit.causes[downtime] = true
 	n.Do(func() { n.Broker().Shutdown() })
 	t.await("node "+n.Name()+" has not stopped", settleTime, func() bool { return !n.Up() })
 	t.closeConns()
@@ -227,6 +232,7 @@ func (t *tester) coordinator(kind int8) *conn {
 // whileHolding holds back one kind of message between a node and all others, both ways, and lets the cluster settle afterwards.
 func (t *tester) whileHolding(node int32, kinds cluster.MessageKinds, do func()) {
 	var releases []func()
+	t.audit.causes[downtime] = true
 	for _, other := range t.running() {
 		a, b := cluster.HostName(node), cluster.HostName(other)
 		releases = append(releases, t.cluster.HoldMessages(a, b, kinds), t.cluster.HoldMessages(b, a, kinds))

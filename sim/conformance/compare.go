@@ -62,8 +62,8 @@ func fieldDifference(got, want reflect.Value) string {
 		}
 		name := got.Type().Field(i).Name
 		switch name {
-		case "ErrorMessage", "UnknownTags":
-		case "ErrorCode":
+		case "ErrorMessage", "AcknowledgeErrorMessage", "UnknownTags":
+		case "ErrorCode", "AcknowledgeErrorCode":
 			text = fmt.Sprintf(" is %s, and should be %s", codeName(got.Field(i).Int()), codeName(want.Field(i).Int()))
 		default:
 			text = difference(got.Field(i), want.Field(i))

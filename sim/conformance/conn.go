@@ -34,6 +34,7 @@ func (t *tester) dial(node int32) *conn {
 	if err != nil {
 		t.fail(PromisePrompt, "node %d takes no connection: %v", node, err)
 	}
+	t.audit.sockets = append(t.audit.sockets, socket)
 	return &conn{tester: t, to: node, socket: socket}
 }
 
@@ -73,6 +74,7 @@ func (c *conn) send(request kmsg.Request) {
 		c.World().Tracef("client", "%s", c.describe(request))
 	}
 	c.sent++
+	c.audit.requested(c.to, request)
 	c.socket.Write(formatter.AppendRequest(nil, request, c.sent))
 }
 
@@ -97,6 +99,8 @@ func (c *conn) receive(request kmsg.Request, wait time.Duration) kmsg.Response {
 	if err := errorcodes.Check(response); err != nil {
 		c.wrong(request, "the node sent %v", err)
 	}
+	c.checkMessages(request, response)
+	c.audit.answered(c.to, request, response)
 	return response
 }
 

@@ -12,7 +12,7 @@ import (
 
 // testConnections is about all that comes before a handler: versions, frames, the order of answers, and logging in.
 func testConnections(t *tester) {
-	steps := []step{{5, t.apiVersions}, {5, t.sendUnreadable}, {2, t.pipeline}, {1, t.describeClientQuotas}, {1, t.fetchAsReplica}}
+	steps := []step{{5, t.apiVersions}, {5, t.sendUnreadable}, {2, t.pipeline}, {1, t.readSlowly}, {1, t.describeClientQuotas}, {1, t.fetchAsReplica}}
 	if t.chance(3) {
 		t.startCluster(1, false, map[string]string{"controller.quorum.election.timeout.ms": "5000", "broker.session.timeout.ms": "20000", "broker.heartbeat.interval.ms": "5000"})
 		t.takeSteps(20, append(steps, step{3, t.useSecurityThatIsOff})...)
@@ -113,6 +113,8 @@ func (t *tester) sendUnreadable() {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-atKey))
 	c.socket.Write(frame)
 	c.expectClosed(cause)
+	t.audit.causes[unreadable] = true
+	t.expectLogged(c.to, "closed a connection")
 }
 
 // pipeline sends a request that has to wait, with others behind it. The answers must come in order.
@@ -170,4 +172,29 @@ func (t *tester) produceLargeRequest() {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
 	c.socket.Write(frame)
 	c.expectClosed("a Produce with more than 200,000 parts")
+	t.audit.causes[unreadable] = true
+}
+
+// readSlowly sends many requests before it reads an answer, on a narrow network. One of them is large. All must be answered, in order.
+func (t *tester) readSlowly() {
+	network := t.World().Network()
+	window := network.Window
+	defer func() { network.Window = window }()
+	network.Window = 500
+	c := t.dial(oneOf(t, t.running()...))
+	defer c.socket.Close()
+	if t.user.name != "" {
+		c.logIn(t.user, true)
+	}
+	requests := slices.Repeat([]kmsg.Request{&kmsg.DescribeClusterRequest{}}, 30)
+	requests[t.Rand().IntN(len(requests))] = &kmsg.ListPartitionReassignmentsRequest{Topics: []kmsg.ListPartitionReassignmentsRequestTopic{{Topic: "absent", Partitions: make([]int32, 2100)}}}
+	c.socket.Pause(true)
+	for _, request := range requests {
+		c.send(request)
+	}
+	t.Sleep(Prompt)
+	c.socket.Pause(false)
+	for _, request := range requests {
+		c.receive(request, 0)
+	}
 }

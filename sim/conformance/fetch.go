@@ -309,3 +309,51 @@ func (f *fetch) judgeAborted(asked *fetchedPartition, listed []kmsg.FetchRespons
 	}
 	return listed
 }
+
+// writeDuringFetch commits a batch at about the time at which a fetch, which lacks just that one, is reading a slow disk.
+// Whichever comes first, the fetch must not go on waiting.
+func (l *logTest) writeDuringFetch() {
+	const slowDisk = Prompt / 50
+	p := l.anyPartition()
+	n := l.node(p.leader)
+	usual := n.DiskTime
+	defer func() { n.DiskTime = usual }()
+	for range 4 {
+		if p.start == p.end || l.logAppendTime() || l.configs["compression.type"] != "producer" {
+			return
+		}
+		// A read that begins inside the segment, and ends before an index entry, has to scan the file.
+		f, rest := l.newFetch(p.leader), p.from(p.start)
+		rest = rest[max(len(rest)-int(l.between(1, 3)), 0):]
+		f.request.IsolationLevel, f.request.MinBytes, f.request.MaxWaitMillis = 0, 1, int32(longWait.Milliseconds())
+		for _, b := range rest {
+			f.request.MinBytes += int32(len(b.stored))
+		}
+		f.name([]*fetchedPartition{f.add(l.targetOf(p), max(rest[0].base, p.start), maxFetchBytes)})
+		f.conn, n.DiskTime = l.dial(p.leader), slowDisk
+		writes, since := []write{l.newWrite(p, l.newBatch())}, l.Wall()
+		c, request := l.conn(p.leader), produceRequest(l.version(kmsg.Produce), -1, writes)
+		c.send(request)
+		l.Sleep(time.Duration(l.between(0, int64(4*slowDisk))))
+		f.send(f.request)
+		l.judgeProduce(c, request, c.receive(request, Prompt).(*kmsg.ProduceResponse), writes, since)
+		f.receive(f.request, 0) // It may have been answered before the write, if it could not read to the end.
+		f.socket.Close()
+		l.readUnknown(p, since)
+	}
+}
+
+// hangUp closes a connection on a fetch that waits, with a write under acks=0 behind it. The write must not wait for the fetch's time.
+func (l *logTest) hangUp() {
+	p, since := l.anyPartition(), l.Wall()
+	f, w := l.newFetch(p.leader), l.newWrite(p, l.newBatch())
+	f.conn, f.request.MaxWaitMillis = l.dial(p.leader), int32(longWait.Milliseconds())
+	f.name([]*fetchedPartition{f.add(l.targetOf(p), p.end, maxFetchBytes)})
+	f.send(f.request)
+	f.send(produceRequest(l.version(kmsg.Produce), 0, []write{w}))
+	l.Sleep(Prompt / 10)
+	f.socket.Close()
+	l.appendToModel(w, unknownTime)
+	w.batch.stored = nil
+	l.readUnknown(p, since)
+}

@@ -59,7 +59,7 @@ func testLog(t *tester) {
 	t.takeSteps(8, step{1, l.produce})
 	t.takeSteps(36, slices.Concat(l.readSteps(), []step{
 		{10, l.produce}, {3, l.producePipelined}, {8, l.produceInvalid}, {8, l.produceIdempotent}, {8, l.transact},
-		{4, l.fetchWhileWaiting}, {4, l.fetchInSession}, {3, l.deleteRecords}, {2, l.expire}, {1, l.rollByAge}, {2, l.checkFiles}, {3, l.moveLeaders}, {2, l.produceWhileFollowerStalls},
+		{4, l.fetchWhileWaiting}, {3, l.writeDuringFetch}, {1, l.hangUp}, {4, l.fetchInSession}, {3, l.deleteRecords}, {2, l.expire}, {1, l.rollByAge}, {2, l.checkFiles}, {3, l.moveLeaders}, {2, l.produceWhileFollowerStalls},
 	})...)
 	if len(l.replicas) == 1 || t.chance(3) {
 		// What was acknowledged last is likeliest not to be durable, and indexes and producers must now be read from disk.

@@ -166,6 +166,7 @@ const unknownTime = -1
 func (l *logTest) appendToModel(w write, appendTime int64) {
 	b, sent := w.batch, w.batch.attributes
 	w.p.append(b)
+	l.audit.nodes[w.p.leader].appended = append(l.audit.nodes[w.p.leader].appended, b)
 	if codec := slices.Index(codecs, l.configs["compression.type"]); codec >= 0 {
 		b.attributes = b.attributes&^codecBits | int16(codec)
 	}

@@ -171,3 +171,30 @@ func (m *topicsTest) askNodeThatIsCutOff() {
 	})
 	m.settleAndCheck()
 }
+
+// cutOffUntilFenced keeps the controller from the learner for over a session. Both must say so. The learner must not
+// pass for ready, and must send away a client that keeps asking it for metadata.
+func (m *topicsTest) cutOffUntilFenced() {
+	const stallTimeout, session, patience = 2667 * time.Millisecond, 4 * time.Second, 500 * time.Millisecond
+	broker, c, request := m.node(learner).Broker(), m.dial(learner), &kmsg.MetadataRequest{Version: 4, Topics: []kmsg.MetadataRequestTopic{}}
+	expectReady := func(want bool) {
+		if layout := broker.Monitor().Layout(); (broker.Readiness() == nil) != want || layout.LostController() == want || layout.Age < stallTimeout != want {
+			m.fail(PromiseTold, "node %d has the controller: %t. Its readiness is %v, and its console shows controller %d with metadata %v old", learner, want, broker.Readiness(), layout.Controller, layout.Age)
+		}
+	}
+	expectReady(true)
+	m.whileHolding(learner, cluster.ControlMessages, func() {
+		m.Sleep(session + patience)
+		expectReady(false)
+		for _, pause := range []time.Duration{0, patience / 2, patience/2 + Prompt} {
+			m.Sleep(pause)
+			c.send(request)
+			c.receive(request, patience)
+		}
+		c.expectClosed("half a second of Metadata requests to a node that is cut off")
+	})
+	expectReady(true)
+	for _, phrase := range []string{"this node is cut off", "fallen silent", "asking to come back", "a fenced node is back", "has the controller's metadata again"} {
+		m.expectLogged(0, phrase)
+	}
+}

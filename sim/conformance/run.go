@@ -16,9 +16,12 @@ import (
 
 // The promises that a cluster without faults is held to.
 const (
-	PromiseExact  = "without faults, every answer is the one that Kafka's protocol prescribes"
-	PromisePrompt = "without faults, every answer is prompt"
-	PromiseDue    = "without faults, segments roll, expire and are compacted when their settings say so"
+	PromiseExact   = "without faults, every answer is the one that Kafka's protocol prescribes"
+	PromisePrompt  = "without faults, every answer is prompt"
+	PromiseTold    = "without faults, a node's metrics, console and log tell what has happened"
+	PromiseForgets = "without faults, a node keeps nothing of what is gone"
+	PromiseDisk    = "without faults, a node uses its disk as the manual says"
+	PromiseDue     = "without faults, segments roll, expire and are compacted when their settings say so"
 )
 
 const (
@@ -44,18 +47,28 @@ var subjects = []subject{
 	{"configs", 3, testConfigs}, {"acls", 4, testACLs}, {"connections", 3, testConnections},
 }
 
+// moreSubjects are drawn apart from those, so that a run has one of each.
+var moreSubjects = []subject{
+	{"queues", 8, testQueues}, {"share-members", 2, testShareMembers}, {"groups", 3, testGroups}, {"disk", 3, testDisk}, {"repair", 3, testRepair},
+	{"settings", 2, testSettings}, {"certificates", 1, testCertificates},
+}
+
 // Subjects lists the names that [Run] takes.
 func Subjects() (names []string) {
-	for _, s := range subjects {
+	for _, s := range slices.Concat(subjects, moreSubjects) {
 		names = append(names, s.name)
 	}
 	return names
 }
 
-// DrawSubject picks one of [Subjects].
-func DrawSubject(r *rand.Rand) string {
+// DrawSubjects picks two of [Subjects], with a comma between them.
+func DrawSubjects(r *rand.Rand) string {
+	return drawSubject(r, subjects) + "," + drawSubject(r, moreSubjects)
+}
+
+func drawSubject(r *rand.Rand, from []subject) string {
 	var names []string
-	for _, s := range subjects {
+	for _, s := range from {
 		names = append(names, slices.Repeat([]string{s.name}, s.weight)...)
 	}
 	return names[r.IntN(len(names))]
@@ -78,7 +91,10 @@ func Run(w *world.World, name string, without []string) Result {
 			}
 		}()
 		t.Task = task
-		subjects[slices.Index(Subjects(), name)].run(t)
+		t.startAudit()
+		if slices.Concat(subjects, moreSubjects)[slices.Index(Subjects(), name)].run(t); slices.Contains(auditedSubjects, name) {
+			t.concludeAudit()
+		}
 	})
 	w.RunUntil(func() bool { return task.Done() || t.result.Violation != nil || w.Events() > maxEvents }, time.Hour)
 	if !task.Done() {
@@ -94,6 +110,10 @@ type tester struct {
 	cluster *cluster.Cluster
 	// settings are those that the nodes were started with.
 	settings map[string]string
+	// extraSettings are for a subject that builds on another's cluster. guest, unless it has no name, is made once that has started.
+	extraSettings map[string]string
+	guest         credential
+	audit         audit
 	// conns are the usual connections, by node. They log in as user, unless that has no name.
 	conns map[int32]*conn
 	user  credential

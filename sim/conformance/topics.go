@@ -49,8 +49,13 @@ func testTopics(t *tester) {
 	t.takeSteps(2, step{1, m.create})
 	t.takeSteps(22, steps...)
 	if len(m.nodes) > 1 {
+		if t.chance(3) {
+			m.cutOffUntilFenced()
+		}
 		t.stopNode(t.node(learner))
 		m.settleAndCheck()
+		t.expectLogged(0, "a node is stopping")
+		t.expectLogged(0, "a node has started")
 	} else {
 		oneOf(t, m.create, m.delete, m.createPartitions)()
 		t.restart()

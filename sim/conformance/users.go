@@ -173,6 +173,7 @@ func (m *usersTest) logInAtOnce(node int32) {
 // misuseSASL leaves out steps of a login, or gets them wrong.
 func (m *usersTest) misuseSASL() {
 	visitor := m.dial(oneOf(m.tester, m.running()...))
+	m.audit.causes[unreadable] = true
 	switch m.Rand().IntN(5) {
 	case 0:
 		visitor.expectRefusal(&kmsg.SASLAuthenticateRequest{}, &kmsg.SASLAuthenticateResponse{ErrorCode: kerr.IllegalSaslState.Code})

@@ -52,7 +52,7 @@ func Generate(seed uint64) *Plan {
 	drawQueue(rng{world.Stream(seed, "plan: queue")}, plan, t)
 	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
-	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))
+	plan.Conformance = conformance.DrawSubjects(world.Stream(seed, "plan: conformance"))
 	return plan
 }
 

@@ -43,7 +43,7 @@ type Plan struct {
 	Reckless bool `json:"reckless,omitempty"`
 	// Timed, unless empty, is a fault that strikes alone at the end of the run.
 	Timed Timed `json:"timed,omitempty"`
-	// Conformance, unless empty, is the subject on which a second cluster, without faults, is held to an exact model.
+	// Conformance, unless empty, has the subjects on which further clusters, without faults, are held to exact models. Commas part them.
 	Conformance string `json:"conformance,omitempty"`
 	// After the faults, the cluster may be brought near the ends of its Counters, grow Old by days, and get a topic with
 	// Large partitions. Released names a folder of the first release for one more node to start on. See package aging.
@@ -89,8 +89,8 @@ func (p *Plan) Check() error {
 		return fmt.Errorf("a plan has from 1 to %d nodes, not %d", MaxNodes, p.Nodes)
 	case !slices.Contains([]int{1, 3, 5}, p.Voters) || p.Voters > p.Nodes:
 		return fmt.Errorf("1, 3 or 5 of a plan's %d nodes are voters, not %d", p.Nodes, p.Voters)
-	case p.Conformance != "" && !slices.Contains(conformance.Subjects(), p.Conformance):
-		return fmt.Errorf("the subject of conformance is one of %v, not %q", conformance.Subjects(), p.Conformance)
+	case slices.ContainsFunc(p.Subjects(), func(name string) bool { return !slices.Contains(conformance.Subjects(), name) }):
+		return fmt.Errorf("each subject of conformance is one of %v, not %q", conformance.Subjects(), p.Conformance)
 	case p.Racks < 0:
 		return fmt.Errorf("a plan cannot have %d racks", p.Racks)
 	case h.Latency <= 0 || h.Disk <= 0 || h.Turn <= 0 || h.Window <= 0:
@@ -201,4 +201,9 @@ func cloneFaults(faults []Fault) []Fault {
 		faults[i].Then = cloneFaults(faults[i].Then)
 	}
 	return faults
+}
+
+// Subjects lists those of Conformance.
+func (p *Plan) Subjects() []string {
+	return strings.FieldsFunc(p.Conformance, func(c rune) bool { return c == ',' })
 }

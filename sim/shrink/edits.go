@@ -174,6 +174,9 @@ func shrinkCluster(p *plan.Plan, _ sim.Result) []func() {
 		l.add(topic.Recreated, func() { topic.Recreated = false })
 	}
 	l.add(p.Conformance != "", func() { p.Conformance = "" })
+	for _, subject := range p.Subjects() {
+		l.add(p.Conformance != subject, func() { p.Conformance = subject })
+	}
 	l.add(p.Timed != "", func() { p.Timed = "" })
 	l.add(p.Reckless, func() { p.Reckless = false })
 	return l

@@ -69,6 +69,7 @@ type Status struct {
 
 // process is all that was last seen of one process.
 type process struct {
+	counters elections.Counters
 	Status
 	// view is kept so that the next turn can reuse its memory.
 	view       core.View
@@ -139,6 +140,7 @@ func (w *Watcher) afterTurn(n *cluster.Node) {
 	if view.Image != nil && view.Applied != p.Applied {
 		p.Applied = view.Applied
 		w.noteBrokenRule(w.Raft.Applied(n.ID, view.Applied))
+		w.checkCounters(&p.counters, view)
 		for _, topic := range view.Image.Topics() {
 			if w.topics[topic.ID] == nil {
 				w.checkTopicSettings(&n.Settings, view.Image, topic)

@@ -24,6 +24,9 @@ func (e TraceEntry) String() string {
 // Being traced does not change a run.
 func (w *World) OnTrace(f func(TraceEntry)) { w.onTrace = f }
 
+// OnLog has f called with every line that a process logs, but for the attributes that its logger adds to all.
+func (w *World) OnLog(f func(machine *Machine, line slog.Record)) { w.onLog = f }
+
 // Tracing reports whether anybody reads the trace, so that costly lines can be skipped.
 func (w *World) Tracing() bool { return w.onTrace != nil }
 
@@ -42,10 +45,15 @@ type logHandler struct {
 }
 
 func (h *logHandler) Enabled(context.Context, slog.Level) bool {
-	return h.process.world.Tracing() && !h.process.dead
+	return (h.process.world.Tracing() || h.process.world.onLog != nil) && !h.process.dead
 }
 
 func (h *logHandler) Handle(_ context.Context, r slog.Record) error {
+	if w := h.process.world; w.onLog != nil {
+		if w.onLog(h.process.machine, r); !w.Tracing() {
+			return nil
+		}
+	}
 	var text strings.Builder
 	r.Attrs(func(a slog.Attr) bool {
 		text.WriteString(h.format(a))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"hash/fnv"
+	"log/slog"
 	"math/rand/v2"
 	"time"
 
@@ -24,6 +25,7 @@ type World struct {
 	streams    map[string]*rand.Rand
 	network    *simnet.Network
 	onTrace    func(TraceEntry)
+	onLog      func(*Machine, slog.Record)
 	coroutines coroutinePool
 	clients    map[string]*clientHost
 }

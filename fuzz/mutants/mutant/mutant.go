@@ -1,22 +1,32 @@
 // Package mutant is what mutated code calls. Each function does as the original code did, unless its
-// mutant is the one that is switched on. Only an overlay makes core import it.
+// mutant is switched on. Only an overlay makes core import it.
 package mutant
 
 import (
 	"cmp"
 	"os"
 	"strconv"
+	"strings"
 )
 
-// Variable is the environment variable that holds the number of the mutant to switch on.
+// Variable is the environment variable that holds the numbers of the mutants to switch on, with spaces between them.
 const Variable = "QUIPU_MUTANT"
 
 var (
-	// active is 0 if none is on. It is read before core's own variables are initialized.
-	active, _ = strconv.Atoi(os.Getenv(Variable))
+	// active is read before core's own variables are initialized.
+	active = readActive()
 	// reached has an element for each number up to the highest that was reached.
 	reached []bool
 )
+
+func readActive() (on []bool) {
+	for text := range strings.FieldsSeq(os.Getenv(Variable)) {
+		number, _ := strconv.Atoi(text) // The command mutants has written it.
+		on = append(on, make([]bool, max(number+1-len(on), 0))...)
+		on[number] = true
+	}
+	return on
+}
 
 // TakeReached lists the mutants that would have made a difference since the last call.
 func TakeReached() (numbers []int) {
@@ -35,7 +45,7 @@ func On(number int) bool {
 		reached = append(reached, false)
 	}
 	reached[number] = true
-	return number == active
+	return number < len(active) && active[number]
 }
 
 // Negate stands for a condition.
