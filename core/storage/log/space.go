@@ -103,7 +103,8 @@ func (s *diskSpace) measure() {
 			s.free, s.total, s.spent = free, total, s.spent-spent
 		}
 		s.reportChange()
-		if s.isFull() || s.spent > 0 {
+		// What had been appended as the measurement began may not have reached its file by then.
+		if s.isFull() || s.spent > 0 || spent > 0 {
 			s.measureSoon()
 		}
 	})
