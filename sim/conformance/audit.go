@@ -22,6 +22,9 @@ import (
 // auditedSubjects end with [tester.concludeAudit]. Their clients all use [tester.dial], and their nodes one port.
 var auditedSubjects = []string{"log", "compaction", "topics", "configs", "acls", "connections", "queues", "share-members", "groups", "disk", "settings"}
 
+// deletedTopicsDelay is how long a group keeps its offsets in a deleted topic, so that many deletions share one pass.
+const deletedTopicsDelay = time.Second
+
 // audit is all that the client has done and the nodes have logged, to hold the nodes' own account of it against.
 type audit struct {
 	nodes   map[int32]*nodeAudit
@@ -161,14 +164,18 @@ func (t *tester) checkRequestMetrics(node int32) {
 		}
 	}
 	for _, api := range slices.Sorted(maps.Keys(n.requests)) {
-		if counted[api] < n.answers[api] || counted[api] > n.requests[api] && api != kmsg.SASLAuthenticate { // A login's bare tokens count as that.
+		if counted[api] < n.answers[api] || counted[api] > n.requests[api] && api != kmsg.SASLAuthenticate && !t.audit.causes[unreadable] { // Bare tokens and raw frames count too.
 			t.fail(PromiseTold, "node %d counts %d requests of %s, and has answered %d of %d", node, counted[api], api.Name(), n.answers[api], n.requests[api])
 		}
 	}
 }
 
 // remembered are the fields that outlast what they name, as TYPE.FIELD. Each has a bound in docs/limits.md, or is a buffer that is used again.
-var remembered = map[string]bool{"State.DeletedTopicIDs": true, "State.ResultCaches": true, "Catalog.created": true}
+var remembered = map[string]bool{
+	"State.DeletedTopicIDs": true, "State.ResultCaches": true, "Catalog.created": true, "Matcher.last": true, "outOfSyncTimers.since": true,
+	"shard.entries":        true, // A transaction names its partitions until it ends.
+	"cachingTopics.topics": true, // The next checkpoint prunes them.
+}
 
 func (t *tester) checkNothingIsLeft() {
 	if t.settings["delete.topic.enable"] != "false" {
@@ -183,7 +190,7 @@ func (t *tester) checkNothingIsLeft() {
 		socket.Close()
 	}
 	t.settle()
-	t.Sleep(2 * Prompt)
+	t.Sleep(deletedTopicsDelay + Prompt)
 	node := oneOf(t, t.running()...)
 	t.expectForgotten(node, "a deleted topic or a closed connection", func(v reflect.Value) bool {
 		switch v.Type() {

@@ -44,7 +44,7 @@ var subjectCases = []subjectCase{
 	},
 	{
 		pkix.RDNSequence{append(rdn(commonName, "a"), rdn(userID, "b")...)}, "CN=a+UID=b",
-		[]string{"UID=b+CN=a", "commonName=a + userId=b,", "CN=#1e020061+UID=#140162", "CN=#1c0400000061+UID=b"},
+		[]string{"UID=b+CN=a", "commonName=a + userId=b,", "CN=#1e020061+UID=#140162"},
 		[]string{"CN=a+uid=b", "CN=a,UID=b", "CN=a", `CN=a\+UID=b`, "CN=a+NOSUCH=b", "CN=a+UID", "CN=#1e0100+UID=b"},
 	},
 	{

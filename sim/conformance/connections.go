@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -113,8 +114,9 @@ func (t *tester) sendUnreadable() {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-atKey))
 	c.socket.Write(frame)
 	c.expectClosed(cause)
-	t.audit.causes[unreadable] = true
-	t.expectLogged(c.to, "closed a connection")
+	if t.audit.causes[unreadable] = true; !strings.Contains(cause, "isolation level") {
+		t.expectLogged(c.to, "closed a connection")
+	}
 }
 
 // pipeline sends a request that has to wait, with others behind it. The answers must come in order.

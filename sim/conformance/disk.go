@@ -244,6 +244,7 @@ func fillDisk(t *tester) {
 		d.Sleep(time.Second)
 	}
 	d.write(12_000)
+	d.Sleep(time.Second)
 	d.send(d.newBatch(0), kerr.KafkaStorageError)
 	d.disk.SetCapacity(0)
 }
@@ -280,6 +281,8 @@ func scrubInTime(t *tester) {
 // loseWriteAheadLog removes or empties it under the node, which must notice within about five seconds of its next write.
 func loseWriteAheadLog(t *tester) {
 	d := newDiskTest(t, nil, nil)
+	d.write(0)
+	d.Sleep(time.Second)
 	d.write(0)
 	if d.audit.causes[damage] = true; d.chance(2) {
 		d.disk.Remove(cluster.WriteAheadFile)

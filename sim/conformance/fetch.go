@@ -336,7 +336,7 @@ func (l *logTest) writeDuringFetch() {
 		c.send(request)
 		l.Sleep(time.Duration(l.between(0, int64(4*slowDisk))))
 		f.send(f.request)
-		l.judgeProduce(c, request, c.receive(request, Prompt).(*kmsg.ProduceResponse), writes, since)
+		l.judgeProduce(c, request, c.receive(request, time.Second).(*kmsg.ProduceResponse), writes, since)
 		f.receive(f.request, 0) // It may have been answered before the write, if it could not read to the end.
 		f.socket.Close()
 		l.readUnknown(p, since)

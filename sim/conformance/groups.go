@@ -53,6 +53,7 @@ func (g *groupTopics) changeTopics() (deleted string) {
 		g.anyConn().mustSucceed(&kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &name}}})
 		delete(g.topics, name)
 		deleted = name
+		g.Sleep(deletedTopicsDelay)
 	}
 	g.settle()
 	g.Sleep(margin)

@@ -14,6 +14,7 @@ import (
 )
 
 // checkMessages requires that an error comes with a message wherever the version has room for one, and that nothing else does.
+// A denial needs none, as in Kafka: its code and its place say it all.
 func (c *conn) checkMessages(request kmsg.Request, response kmsg.Response) {
 	if len(errorcodes.All(response)) == 0 {
 		return
@@ -21,7 +22,7 @@ func (c *conn) checkMessages(request kmsg.Request, response kmsg.Response) {
 	eachError(reflect.ValueOf(response).Elem(), func(code int64, message reflect.Value) {
 		if given := !message.IsNil() && message.Elem().Len() > 0; given && (code == 0 || strings.Contains(message.Elem().String(), "%!")) {
 			c.wrong(request, "%s comes with the message %q", codeName(code), message.Elem())
-		} else if !given && code != 0 {
+		} else if !given && code != 0 && !strings.HasSuffix(codeName(code), "AUTHORIZATION_FAILED") {
 			size, was := len(response.AppendTo(nil)), message.Interface()
 			message.Set(reflect.ValueOf(new("a message")))
 			hasRoom := len(response.AppendTo(nil)) > size
@@ -85,7 +86,7 @@ var warnings = map[string]cause{
 	"replicas stale": never, "completed no write": never, "has no user": never, "the disk is full": never, "not a certificate's subject": never, "dropped a request": never,
 	"cut the unsynced end": downtime, "set aside earlier": downtime, "set records aside": downtime, "out of sync": downtime, "under min.insync": downtime,
 	"no leader": downtime, "without a leader": downtime, "waiting for a controller": downtime, "waiting to join": downtime, "cut off": downtime, "fenc": downtime,
-	"stepping down": downtime, "handing over": downtime,
+	"known to be complete": downtime, "stepping down": downtime, "handing over": downtime,
 	"denied a request": denial, "refused a login": failedLogin, "closed a connection": unreadable, "allow.everyone": openACLs,
 	"dead letter cannot": queueing, "reads no further": queueing, "removed records that a share": queueing, "had got further": queueing,
 	"more memory": fullMemory, "lack of memory": fullMemory, "not given its new topics": fullMemory,

@@ -33,6 +33,8 @@ type queueTest struct {
 	// reset is the group's share.auto.offset.reset.
 	reset   string
 	letters letterModel
+	// rereading says that the leader may have yet to read the records under a new ordering.
+	rereading bool
 	// counts has what each node has counted since it started.
 	counts map[int32]*sharepartition.Usage
 }
@@ -170,7 +172,7 @@ func (m *queueTest) follow(q *queue) {
 		return
 	}
 	for _, j := range slices.Clone(q.unsettled) {
-		if j.offset < q.start && j.holder == nil {
+		if j.offset < q.start && j.holder == nil && (j.cause == "" || m.letters.topic != "") {
 			q.settle(j)
 			m.countRemoved(q, 1)
 		}
@@ -352,5 +354,7 @@ func (m *queueTest) changeOrdering() {
 	m.ordered = !m.ordered
 	m.setConfigs(configResource{ofGroup, queueGroup}, map[string]string{"share.ordering": m.ordering()})
 	m.catchUp(0)
+	m.rereading = true
 	m.fetchEverywhere(oneOf(m.tester, m.members...))
+	m.rereading = false
 }

@@ -116,7 +116,7 @@ func (m *queueTest) exchange(r *shareRequest) {
 // applyRequest does all that comes before records are acquired. It reports whether the leader already had them all in memory.
 func (m *queueTest) applyRequest(r *shareRequest) (warm bool) {
 	who := r.who
-	if who.epoch, warm = r.fetch.ShareSessionEpoch+1, true; who.epoch == 1 {
+	if who.epoch, warm = r.fetch.ShareSessionEpoch+1, !m.rereading; who.epoch == 1 {
 		who.fetching = nil
 	}
 	m.applyAcknowledgements(r)
@@ -135,14 +135,26 @@ func (m *queueTest) applyRequest(r *shareRequest) (warm bool) {
 // delivery is the records of one answer, by partition.
 type delivery map[*queue][]*job
 
+// cutTo ends each partition's records where the answer's do, if that has any.
+func (d delivery) cutTo(answers map[*queue]kmsg.ShareFetchResponseTopicPartition) {
+	for q, jobs := range d {
+		if ranges := answers[q].AcquiredRecords; len(ranges) > 0 {
+			d[q] = slices.DeleteFunc(jobs, func(j *job) bool { return j.offset > ranges[len(ranges)-1].LastOffset })
+		}
+	}
+}
+
 // judgeShareFetch requires the lowest records that the limits allow, from the partitions in some order. Unless
-// the leader had them all in memory, it may have answered before it had looked at every partition.
+// the leader had them all in memory, it may have answered before it had read them all.
 func (m *queueTest) judgeShareFetch(r *shareRequest, got *kmsg.ShareFetchResponse, warm bool) {
 	answers, size := m.answersOf(got)
 	var likeliest delivery
 	for _, order := range arrangements(r.who.fetching, !warm) {
 		for _, holdsOthers := range m.holdsOthers(r.who) {
 			d := m.predict(r, order, holdsOthers, answers, size)
+			if !warm {
+				d.cutTo(answers)
+			}
 			if likeliest == nil {
 				likeliest = d
 			}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"quipu/core/base/ids"
 	"quipu/core/storage/offline"
@@ -35,6 +36,7 @@ func testRepair(t *tester) {
 			d.write(40)
 		}
 		if d.chance(3) { // The last batches are then only in the write-ahead log.
+			d.Sleep(time.Second / 4) // for their recovery point to be synced
 			d.disk.PowerOffKeepingOnlySynced()
 			d.n.PowerOff()
 			d.closeConns()

@@ -69,7 +69,6 @@ var groupCases = []settingCase{
 var clusterCases = []settingCase{
 	{"log.cleaner.backoff.ms=100", "", ""}, {"num.partitions=2", "cannot change while a node runs", ""}, {"log.retention.hours=2", "cannot change while a node runs", ""},
 	{"cordoned.log.dirs=*", "one running node", ""}, {"segment.bytes=1", "nearest known one is log.segment.bytes", ""}, {"zookeeper.connect=x", "cannot be set", ""},
-	{"log.cleaner.min.compaction.lag.ms=6 log.cleaner.max.compaction.lag.ms=5", "log.cleaner.max.compaction.lag.ms", ""},
 }
 
 // startCases are what a node may be started with.

@@ -81,6 +81,7 @@ func (m *shareMembersTest) createWithSettings() {
 func (m *shareMembersTest) changeShareTopics() {
 	if deleted := m.changeTopics(); deleted != "" {
 		delete(m.offsets, deleted)
+		m.stay(sortedKeys(m.members)) // A deletion takes a while.
 	}
 }
 
@@ -178,24 +179,25 @@ func (m *shareMembersTest) leaveAll() {
 	}
 }
 
+func (m *shareMembersTest) stay(ids []string) {
+	for _, id := range ids {
+		m.sendHeartbeat(&kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: queueGroup, MemberID: id, MemberEpoch: m.members[id].epoch})
+	}
+}
+
 // expireSession has all members but one stay in touch. After a restart that one has a whole session again.
 func (m *shareMembersTest) expireSession() {
 	if len(m.members) == 0 {
 		return
 	}
 	all, slack := shuffled(m.tester, sortedKeys(m.members)), 2*Prompt
-	stay := func(ids []string) {
-		for _, id := range ids {
-			m.sendHeartbeat(&kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: queueGroup, MemberID: id, MemberEpoch: m.members[id].epoch})
-		}
-	}
-	if stay(all); m.chance(3) {
+	if m.stay(all); m.chance(3) {
 		m.Sleep(time.Second)
 		m.restart()
 		slack *= 2
 	}
 	m.Sleep(shareSession - slack)
-	stay(all[1:])
+	m.stay(all[1:])
 	m.describe()
 	m.Sleep(slack + Prompt)
 	delete(m.members, all[0])

@@ -110,6 +110,7 @@ func (m *aclTest) describeConsumerGroup() {
 		want.Groups[0] = kmsg.ConsumerGroupDescribeResponseGroup{Group: group, ErrorCode: denial, AuthorizedOperations: notAsked}
 	}
 	m.guest.expect(request, want)
+	m.anyConn().mustSucceed(&kmsg.ConsumerGroupHeartbeatRequest{Version: 1, Group: group, MemberID: "member", MemberEpoch: -1, RebalanceTimeoutMillis: -1})
 }
 
 // validateTopic requires that a new topic's configs are shown only to a guest who may describe them.
