@@ -41,8 +41,8 @@ func (m *queueTest) acknowledgeAll(r *shareRequest, kind int8) {
 	}
 }
 
-// drawAcknowledgements acknowledges some of what a member holds. A fetch that acquires makes no dead letter,
-// since that would free its key at a time that the model does not know.
+// drawAcknowledgements acknowledges some of what a member holds. A fetch that acquires neither makes a dead letter
+// nor releases a removed record, since that would free its key at a time that the model does not know.
 func (m *queueTest) drawAcknowledgements(r *shareRequest, acquiresNothing bool) {
 	kinds := oneOf(m.tester, []int8{accept}, []int8{release}, []int8{accept, accept, accept, accept, release, release, release, reject, gap})
 	if r.fetch.IsRenewAck {
@@ -52,7 +52,7 @@ func (m *queueTest) drawAcknowledgements(r *shareRequest, acquiresNothing bool) 
 	for _, q := range m.queues {
 		for _, j := range q.heldBy(r.who) {
 			kind := oneOf(m.tester, kinds...)
-			if makesLetter := kind == reject || kind == release && j.deliveries >= m.deliveryLimit; !m.chance(skipped) && (acquiresNothing || !makesLetter) {
+			if makesLetter := kind == reject || kind == release && (j.deliveries >= m.deliveryLimit || j.offset < q.start); !m.chance(skipped) && (acquiresNothing || !makesLetter) {
 				r.acknowledge(q, j.offset, kind)
 			}
 			if kind == renew && r.acks[q] != nil && r.acks[q][len(r.acks[q])-1].LastOffset == j.offset && !m.renewable {

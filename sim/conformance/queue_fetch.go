@@ -149,7 +149,7 @@ func (d delivery) cutTo(answers map[*queue]kmsg.ShareFetchResponseTopicPartition
 func (m *queueTest) judgeShareFetch(r *shareRequest, got *kmsg.ShareFetchResponse, warm bool) {
 	answers, size := m.answersOf(got)
 	var likeliest delivery
-	for _, order := range arrangements(r.who.fetching, !warm) {
+	for _, order := range arrangements(r.who.fetching, !warm || m.mayStopShort(r)) {
 		for _, holdsOthers := range m.holdsOthers(r.who) {
 			d := m.predict(r, order, holdsOthers, answers, size)
 			if !warm {
@@ -169,6 +169,21 @@ func (m *queueTest) judgeShareFetch(r *shareRequest, got *kmsg.ShareFetchRespons
 		}
 	}
 	m.deliver(r, got, likeliest)
+}
+
+// mayStopShort reports that a partition may seem to have all that a fetch asks for, and then give less. The leader need not turn to another.
+func (m *queueTest) mayStopShort(r *shareRequest) bool {
+	short := r.fetch.MaxBytes < 1<<20
+	for _, q := range r.who.fetching {
+		for i, j := range m.acquirable(q) {
+			if isLast := j.deliveries+1 >= m.deliveryLimit; isLast && i == 0 && j.suspect {
+				return false
+			} else if isLast {
+				short = true
+			}
+		}
+	}
+	return short
 }
 
 func (m *queueTest) answersOf(got *kmsg.ShareFetchResponse) (answers map[*queue]kmsg.ShareFetchResponseTopicPartition, size int) {
