@@ -32,6 +32,8 @@ const (
 
 	// Queues brings share groups and their settings.
 	Queues Level = 3
+	// Imports brings topics that take batches at the offsets which those name.
+	Imports Level = 3
 	// Highest is the last level that this release knows.
 	Highest = WriteAheadLog
 )

@@ -239,6 +239,16 @@ func (t *Table[T]) Check(name, value string) error {
 	return err
 }
 
+// Same reports whether two values of the named setting are spellings of one.
+func (t *Table[T]) Same(name, a, b string) bool {
+	if setting := t.byName[name]; setting != nil && a != b {
+		a, errA := setting.canonical(a)
+		b, errB := setting.canonical(b)
+		return errA == nil && errB == nil && a == b
+	}
+	return a == b
+}
+
 // Level is the feature level that a cluster needs to store a value that has passed
 // Check. A release that does not know that level refuses the value, and all nodes
 // must give a metadata record the same verdict.

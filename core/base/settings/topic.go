@@ -43,6 +43,8 @@ type Topic struct {
 	MinCleanableDirtyRatio                                    float64
 
 	TakesDeadLetters bool
+	// ImportState is empty unless the topic is [Topic.Importing].
+	ImportState string
 }
 
 // Never is the value of a count or a time in [Topic] that is never reached. Take
@@ -59,7 +61,7 @@ const (
 )
 
 // Topics has every topic setting of Apache Kafka 4.4. Rows are resolved in this order.
-var Topics = newTable("topic", []row[Topic]{
+var Topics = newTable("topic", append([]row[Topic]{
 	honoured("max.message.bytes", ints(0), "1048588", func(t *Topic) any { return &t.MaxMessageBytes },
 		"The largest record batch that is taken, in bytes after compression.").from("message.max.bytes"),
 	honoured("max.decompressed.message.bytes", integers(Int, 1, largestRecord), strconv.Itoa(largestRecord), func(t *Topic) any { return &t.MaxDecompressedBytes },
@@ -132,7 +134,7 @@ var Topics = newTable("topic", []row[Topic]{
 	noEffect[Topic]("local.retention.ms", longs(-2), "-2", noTiers).from("log.local.retention.ms").onceDefaultOnly(),
 
 	defaultOnly[Topic]("remote.storage.enable", booleans, "false", noTiers),
-})
+}, importRows...))
 
 func compressionLevel(codec string, levels Values, byDefault string) row[Topic] {
 	name := "compression." + codec + ".level"

@@ -104,11 +104,14 @@ func validateHeader(h *Header) error {
 func validateRecords(b *Batch, s *scanner) error {
 	found := newRecordStats()
 	var r Record
-	for want := ids.Offset(0); want < ids.Offset(b.Count) && s.err == nil; want++ {
+	// Offsets rise, and leave room for the records that follow. In a producer's batch, that leaves each record one choice.
+	least, most := b.BaseOffset, b.NextOffset()-ids.Offset(b.Count)
+	for i := int32(0); i < b.Count && s.err == nil; i++ {
 		length := s.readRecord(&b.Header, &r, false)
-		if r.Offset != want {
-			s.failInvalid("record %d of the batch has offset delta %d", int64(want), int64(r.Offset))
+		if r.Offset < least || r.Offset > most {
+			s.failInvalid("record %d of the batch has offset delta %d", i, int64(r.Offset-b.BaseOffset))
 		}
+		least, most = r.Offset+1, most+1
 		found.add(&r, length)
 		if at := s.delivery.checked(); at != 0 && b.LatestDeliverAt != BadDeliverAt && (at == BadDeliverAt || at > b.LatestDeliverAt) {
 			b.LatestDeliverAt = at

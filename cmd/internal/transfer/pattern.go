@@ -1,0 +1,57 @@
+package transfer
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// Pattern is the value of a flag that selects topics: a regular expression for the whole name. A
+// comma, which no name has, separates several. The zero Pattern was not given, and selects every topic.
+type Pattern struct {
+	text     string
+	compiled *regexp.Regexp
+}
+
+// separator finds a comma, and the counts in braces whose commas do not separate.
+var separator = regexp.MustCompile(`\{\d+,\d*\}|\s*,\s*`)
+
+// Set adds to the pattern.
+func (p *Pattern) Set(text string) error {
+	if text = strings.TrimSpace(text); text == "" {
+		return fmt.Errorf("the pattern is empty: %s", patternHint)
+	}
+	if p.text != "" {
+		text = p.text + "," + text
+	}
+	expression := separator.ReplaceAllStringFunc(text, func(found string) string {
+		if found[0] == '{' {
+			return found
+		}
+		return "|"
+	})
+	if _, err := regexp.Compile(expression); err != nil {
+		return fmt.Errorf("%w: %s", err, patternHint)
+	}
+	compiled, err := regexp.Compile("^(?:" + expression + ")$")
+	p.text, p.compiled = text, compiled
+	return err
+}
+
+const patternHint = "give a regular expression for the whole name, such as 'orders.*', or several with commas between"
+
+func (p *Pattern) String() string { return p.text }
+
+// Type names the flag's value in the help.
+func (*Pattern) Type() string { return "PATTERN" }
+
+// Given reports whether the flag was set.
+func (p *Pattern) Given() bool { return p.compiled != nil }
+
+// Matches reports whether the pattern selects the topic.
+func (p *Pattern) Matches(topic string) bool { return !p.Given() || p.compiled.MatchString(topic) }
+
+// NoMatch is the error for a pattern that selects nothing.
+func (p *Pattern) NoMatch() error {
+	return fmt.Errorf("no topic matches %q: %s", p.text, patternHint)
+}
