@@ -93,7 +93,7 @@ func (h *handlers) apis() []wire.API {
 
 		// Consumer groups.
 		wire.Serve(0, 6, largeRequest, h.admin.FindCoordinator).AnyNode().Needs(access.FindCoordinator),
-		wire.Serve(2, 10, largeRequest, h.groups.OffsetCommit).Needs(access.OffsetCommit).Pipelined(),
+		wire.Serve(2, 10, largeRequest, h.offsetCommit).Needs(access.OffsetCommit).Pipelined(),
 		wire.Serve(1, 10, largeRequest, h.groups.OffsetFetch).Needs(access.OffsetFetch).Paced(),
 		wire.Serve(0, 0, largeRequest, h.groups.OffsetDelete).Needs(access.OffsetDelete),
 		wire.Serve(0, 9, largeRequest, h.groups.JoinGroup).Needs(access.JoinGroup),
@@ -112,7 +112,7 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(1, 2, largeRequest, h.shareFetch.ShareFetch).Needs(access.ShareFetch),
 		wire.Serve(1, 2, largeRequest, h.shareFetch.ShareAcknowledge).Needs(access.ShareAcknowledge),
 		wire.Serve(0, 1, largeRequest, h.groups.DescribeShareGroupOffsets).Needs(access.DescribeShareGroupOffsets).Paced(),
-		wire.Serve(0, 0, largeRequest, h.groups.AlterShareGroupOffsets).Needs(access.AlterShareGroupOffsets).Paced(),
+		wire.Serve(0, 0, largeRequest, h.alterShareGroupOffsets).Needs(access.AlterShareGroupOffsets).Paced(),
 		wire.Serve(0, 0, largeRequest, h.groups.DeleteShareGroupOffsets).Needs(access.DeleteShareGroupOffsets).Paced(),
 
 		// Transactions. Versions 4 and 5 of AddPartitionsToTxn are for Kafka's brokers. Ours use the peer port.

@@ -1,8 +1,11 @@
 package core
 
 import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"quipu/core/api/admin"
 	"quipu/core/api/fetch"
+	"quipu/core/api/importer"
 	"quipu/core/api/listoffsets"
 	"quipu/core/api/monitor"
 	"quipu/core/api/produce"
@@ -12,6 +15,7 @@ import (
 	"quipu/core/coordinator/runtime"
 	"quipu/core/coordinator/share"
 	"quipu/core/coordinator/txn"
+	"quipu/core/protocol/wire"
 	"quipu/core/replication/replica"
 	"quipu/core/share/sharepartition"
 )
@@ -44,6 +48,7 @@ func newHandlers(cluster *meta.Manager, replicas *replica.Manager) *handlers {
 		listOffsets: &listoffsets.Handler{Clock: e.Clock, Cluster: cluster, Replicas: replicas},
 	}
 	h.admin.Replicas = replicas
+	h.produce.Importer = &importer.Handler{Env: e, Guard: g, Cluster: cluster, Replicas: replicas, Decompressors: replicas.Logs.Decompressors}
 	h.security = admin.NewSecurity(h.admin)
 	h.transactions, h.participant = txn.New(txn.Config{Replicas: replicas, NewProducerID: h.producerIDs.Next, EnsureTopic: h.admin.EnsureTopic})
 	h.produce.Transactions, h.producerIDs.Transactional = h.participant, h.transactions.InitProducerID
@@ -59,6 +64,18 @@ func newHandlers(cluster *meta.Manager, replicas *replica.Manager) *handlers {
 	h.sharePartitions = sharepartition.NewManager(cluster, replicas, h.sharePeers)
 	h.shareFetch = sharefetch.NewHandler(cluster, replicas, h.sharePartitions)
 	return h
+}
+
+func (h *handlers) offsetCommit(call *wire.Call, request *kmsg.OffsetCommitRequest) {
+	if !h.produce.Importer.FenceCommit(call, request) {
+		h.groups.OffsetCommit(call, request)
+	}
+}
+
+func (h *handlers) alterShareGroupOffsets(call *wire.Call, request *kmsg.AlterShareGroupOffsetsRequest) {
+	if !h.produce.Importer.FenceShareOffsets(call, request) {
+		h.groups.AlterShareGroupOffsets(call, request)
+	}
 }
 
 // applyMetadata passes a change of the metadata to all that keep state. The order matters.

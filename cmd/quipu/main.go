@@ -16,6 +16,7 @@ import (
 	"quipu/cmd/internal/groupcmd"
 	"quipu/cmd/internal/learncmd"
 	"quipu/cmd/internal/logcmd"
+	"quipu/cmd/internal/mirrorcmd"
 	"quipu/cmd/internal/nodecmd"
 	"quipu/cmd/internal/processcmd"
 	"quipu/cmd/internal/producecmd"
@@ -41,6 +42,7 @@ func commands() []*cobra.Command {
 		txncmd.New(),
 		nodecmd.New(),
 		rebalancecmd.New(),
+		mirrorcmd.New(),
 		usercmd.New(),
 		aclcmd.New(),
 		benchcmd.New(),

@@ -6,11 +6,6 @@ import (
 	"regexp"
 )
 
-// ImportClientID is the client id of a producer that copies records: an import, or a replay of dead letters. It must not
-// lose any over their times of delivery. Any client can claim it, and gains nothing: the check that it skips only guards a producer
-// against its own mistake, and retention removes a record, and frees its key, whatever its header says.
-const ImportClientID = "quipu-import"
-
 // MaxTopicName is the length of the longest name that a topic can have.
 const MaxTopicName = 249
 

@@ -35,6 +35,8 @@ type Security struct {
 	TLS                           bool
 	Authorities, Certificate, Key string
 
+	// prefix is set for the flags of [SourceOptions].
+	prefix   string
 	flags    *pflag.FlagSet
 	password string // kept, so that a person is asked once
 	// taken is the name of the mechanism that a node has agreed to, if one has.
@@ -63,6 +65,7 @@ func variableOf(flag *pflag.Flag) string {
 
 // IsVariable reports whether client commands read an environment variable of that name.
 func IsVariable(name string) bool {
+	name = strings.Replace(name, "QUIPU_FROM_", "QUIPU_", 1)
 	known := name == PasswordVariable || name == brokersVariable
 	new(Security).Flags().VisitAll(func(flag *pflag.Flag) { known = known || name == variableOf(flag) })
 	return known
@@ -70,7 +73,7 @@ func IsVariable(name string) bool {
 
 func (s *Security) readVariables() (err error) {
 	s.Flags().VisitAll(func(flag *pflag.Flag) {
-		if value := os.Getenv(variableOf(flag)); value != "" && !flag.Changed && flag.Value.Set(value) != nil {
+		if value := os.Getenv(s.variable(variableOf(flag))); value != "" && !flag.Changed && flag.Value.Set(value) != nil {
 			err = fmt.Errorf("%s must be true or false, not %s", variableOf(flag), strconv.Quote(value))
 		}
 	})
@@ -177,10 +180,14 @@ func (s *Security) readPassword() (string, error) {
 		}
 		return password, nil
 	}
-	if password := os.Getenv(PasswordVariable); password != "" {
+	if password := os.Getenv(s.variable(PasswordVariable)); password != "" {
 		return password, nil
 	}
-	password, err := AskPassword(fmt.Sprintf("Password of %s: ", Safe(s.User)))
+	whose := Safe(s.User)
+	if s.prefix != "" {
+		whose += " at the source"
+	}
+	password, err := AskPassword(fmt.Sprintf("Password of %s: ", whose))
 	if errors.Is(err, ErrNoTerminal) {
 		err = exit.Usage(fmt.Errorf("--user needs a password: give --password-file or %s", PasswordVariable))
 	}

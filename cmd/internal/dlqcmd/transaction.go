@@ -12,7 +12,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/cmd/internal/client"
-	"quipu/core/delivery"
 )
 
 // transactionTimeout is how long a killed command holds up readers, unless it is run again.
@@ -34,7 +33,6 @@ func (t *transactor) options() []kgo.Opt {
 	return []kgo.Opt{
 		kgo.TransactionalID(t.id), kgo.TransactionTimeout(transactionTimeout), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchMaxBytes(client.MaxBatchBytes), kgo.WithCompressor(t.codec),
-		kgo.ClientID(delivery.ImportClientID), // a letter that goes back to its topic keeps its time of delivery, whatever that is
 	}
 }
 

@@ -80,9 +80,6 @@ func (f *feeder) feedLine() error {
 	if !f.to.known && !r.Timestamp.IsZero() && time.Since(r.Timestamp) > defaultRetention {
 		f.warnOnce("is over 7 days old, and no ACL allows reading the topic's retention.ms: if that is shorter, such records are deleted at once (see --no-timestamps)")
 	}
-	if f.keepsDeliverAt() {
-		f.warnOfDeliverAt(r)
-	}
 	f.choosePartition(r)
 	size := client.SizeBound(r)
 	if size <= f.to.maxBytes {
@@ -102,21 +99,6 @@ func (f *feeder) feedLine() error {
 }
 
 func isDeliverAt(h kgo.RecordHeader) bool { return h.Key == record.DeliverAtHeader }
-
-// warnOfDeliverAt tells of a header for which the broker would refuse the record, were it not imported.
-func (f *feeder) warnOfDeliverAt(r *kgo.Record) {
-	for _, h := range r.Headers {
-		if !isDeliverAt(h) {
-			continue
-		}
-		now := time.Now()
-		if at, err := strconv.ParseUint(string(h.Value), 10, 63); err != nil {
-			f.warnOnce("has a header " + h.Key + " that is not milliseconds since 1970: share groups get such records at once")
-		} else if due := int64(at); f.to.retentionMs >= 0 && due > now.UnixMilli() && due-cmp.Or(r.Timestamp, now).UnixMilli() > f.to.retentionMs {
-			f.warnOnce("has a header " + h.Key + " past the topic's retention.ms: unless that is raised, such records are deleted before a share group gets them")
-		}
-	}
-}
 
 // addDelay sets the time of delivery, counted from now, in place of any that the line has.
 func (f *feeder) addDelay(r *kgo.Record) error {

@@ -16,7 +16,6 @@ import (
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/duration"
 	"quipu/cmd/internal/exit"
-	"quipu/core/delivery"
 	"quipu/core/storage/record"
 )
 
@@ -187,11 +186,6 @@ func (p *produce) run(cmd *cobra.Command, args []string) error {
 	return p.report(cmd, written)
 }
 
-// keepsDeliverAt reports that the lines are an import, whose times of delivery the topic takes unchecked. One that a flag gives is new, and is checked.
-func (p *produce) keepsDeliverAt() bool {
-	return p.format.json && p.delay == 0 && !slices.ContainsFunc(p.format.headers, isDeliverAt)
-}
-
 func (p *produce) producerOptions(to *destination) []kgo.Opt {
 	options := []kgo.Opt{
 		kgo.DefaultProduceTopic(to.topic),
@@ -202,9 +196,6 @@ func (p *produce) producerOptions(to *destination) []kgo.Opt {
 		kgo.ProducerBatchMaxBytes(int32(max(to.maxBytes, smallestBatchLimit))),
 		kgo.MaxBufferedBytes(max(to.maxBytes, bufferedBytes)),
 		kgo.MaxBufferedRecords(bufferedRecords),
-	}
-	if p.keepsDeliverAt() {
-		options = append(options, kgo.ClientID(delivery.ImportClientID))
 	}
 	if to.maxBytes < smallestBatchLimit {
 		options = append(options, kgo.MaxBufferedRecords(1)) // one record a batch

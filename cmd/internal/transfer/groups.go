@@ -15,7 +15,7 @@ import (
 	"quipu/cmd/internal/client"
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
-	"quipu/core/protocol/imports"
+	"quipu/core/replication/imports"
 )
 
 // commitsAtOnce is how many groups' offsets are on their way at a time.

@@ -15,7 +15,7 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/core/base/ids"
-	"quipu/core/protocol/imports"
+	"quipu/core/replication/imports"
 )
 
 const (

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -33,6 +34,12 @@ func (c *Copy) State() string { return c.Settings[settings.ImportState] }
 
 // Origin is the [Topic.Origin] that it was filled from, if any.
 func (c *Copy) Origin() string { return c.Settings[settings.ImportSource] }
+
+// CaughtUp is a time by which the copy had all that its source then had. It is in 1970 if none was noted.
+func (c *Copy) CaughtUp() time.Time {
+	ms, _ := strconv.ParseInt(c.Settings[settings.ImportCaughtUp], 10, 64)
+	return time.UnixMilli(ms)
+}
 
 // Finished reports that the topic, which may be nil, was filled by an import and then opened.
 func (c *Copy) Finished() bool { return c != nil && c.Origin() != "" && c.State() == "" }
@@ -87,7 +94,8 @@ func (t *Target) Copies(ctx context.Context, names []string) (map[string]*Copy, 
 	return copies, err
 }
 
-func namesOf(topics []Topic) []string {
+// NamesOf lists the topics' names.
+func NamesOf(topics []Topic) []string {
 	names := make([]string, len(topics))
 	for i := range topics {
 		names[i] = topics[i].Name
@@ -117,7 +125,7 @@ func (e *RefusalError) Error() string {
 // Check changes nothing, and gives those of the topics that the target has. Each must be a copy of the same origin, or
 // have never held a record. Otherwise the error is a [*RefusalError], and the topics are still given.
 func (t *Target) Check(ctx context.Context, topics []Topic) (map[string]*Copy, error) {
-	copies, err := t.Copies(ctx, namesOf(topics))
+	copies, err := t.Copies(ctx, NamesOf(topics))
 	if err != nil {
 		return nil, err
 	}
@@ -328,25 +336,36 @@ func (t *Target) alterConfigs(ctx context.Context, kind kmsg.ConfigResourceType,
 	return refused
 }
 
-// Set gives the topics one value of a setting, or with "" unsets it, and waits until the nodes have heard.
-func (t *Target) Set(ctx context.Context, topics []string, name, value string) error {
-	edits, edit := map[string]map[string]*string{}, map[string]*string{name: &value}
-	if value == "" {
-		edit[name] = nil
-	}
+// SetState gives importing topics another quipu.import.state.
+func (t *Target) SetState(ctx context.Context, topics []string, state string) error {
+	return t.editState(ctx, topics, map[string]*string{settings.ImportState: &state}, state)
+}
+
+// Open ends the topics' import, for good. They then take producers' records, and retention and compaction begin.
+func (t *Target) Open(ctx context.Context, topics []string) error {
+	return t.editState(ctx, topics, map[string]*string{settings.ImportState: nil, settings.ImportCaughtUp: nil}, "")
+}
+
+// editState makes the same edit to each topic, and waits until the nodes show the state that it gives.
+func (t *Target) editState(ctx context.Context, topics []string, edit map[string]*string, state string) error {
+	edits := map[string]map[string]*string{}
 	for _, topic := range topics {
 		edits[topic] = edit
 	}
 	if err := t.alterConfigs(ctx, kmsg.ConfigResourceTypeTopic, edits); err != nil {
 		return err
 	}
-	t.awaitSettings(ctx, topics, func(own map[string]string) bool { return own[name] == value })
+	t.awaitSettings(ctx, topics, func(own map[string]string) bool { return own[settings.ImportState] == state })
 	return nil
 }
 
-// Open ends the topics' import, for good. They then take producers' records, and retention and compaction begin.
-func (t *Target) Open(ctx context.Context, topics []string) error {
-	return t.Set(ctx, topics, settings.ImportState, "")
+// NoteCaughtUp stores each topic's time as its [Copy.CaughtUp].
+func (t *Target) NoteCaughtUp(ctx context.Context, times map[string]time.Time) error {
+	edits := map[string]map[string]*string{}
+	for topic, at := range times {
+		edits[topic] = map[string]*string{settings.ImportCaughtUp: new(strconv.FormatInt(at.UnixMilli(), 10))}
+	}
+	return t.alterConfigs(ctx, kmsg.ConfigResourceTypeTopic, edits)
 }
 
 // propagationTimeout bounds the wait for a change to reach every node. That takes milliseconds, unless a node is in trouble.

@@ -14,7 +14,7 @@ import (
 
 	"quipu/cmd/internal/client"
 	"quipu/core/base/ids"
-	"quipu/core/protocol/imports"
+	"quipu/core/replication/imports"
 )
 
 // importTimeout is how long a leader may wait for its followers, before the import is sent again.

@@ -56,7 +56,7 @@ func (d *deletion) start(leader *replica.Leader, offset ids.Offset, deadline tim
 	switch {
 	case meta.IsInternal(leader.Topic()):
 		return kerr.InvalidTopicException
-	case leader.Settings().Compact && !leader.Settings().Delete:
+	case leader.Settings().Compact && !leader.Settings().Delete, leader.Settings().Importing(): // a copy's start is its source's
 		return kerr.PolicyViolation
 	case offset < ids.NoOffset || offset > bounds.LogEndOffset:
 		return kerr.OffsetOutOfRange

@@ -41,7 +41,11 @@ type task struct {
 
 // ValidateAhead starts to validate the compressed batches of a request that waits behind another,
 // so that a connection's requests are not decompressed one after another.
-func (h *Handler) ValidateAhead(call *wire.Call) { h.operationOf(call).startValidatingCompressed() }
+func (h *Handler) ValidateAhead(call *wire.Call) {
+	if _, isProduce := call.Prepared.(*operation); isProduce { // and not an import
+		h.operationOf(call).startValidatingCompressed()
+	}
+}
 
 // startValidatingCompressed reports whether there are compressed batches to validate, and if so starts
 // a job that leads back to checkBatches. It skips those that would be rejected anyway, so a client that

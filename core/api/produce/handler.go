@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/api/importer"
 	"quipu/core/base/countdown"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
@@ -40,6 +41,7 @@ type Handler struct {
 	Replicas      Replicas
 	Transactions  Transactions
 	Decompressors *decompress.Pool
+	Importer      *importer.Handler
 
 	errorCounts          map[int16]int64
 	rejectedFirstBatches rejectedFirstBatches

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/api/importer"
 	"quipu/core/base/apierr"
 	"quipu/core/protocol/wire"
 	"quipu/core/storage/record"
@@ -111,6 +112,9 @@ func (s *scanner) skipTags() {
 // batch as far as it can without decompressing it, and lays out the response.
 func Prepare(r kmsg.Request) any {
 	request := r.(*kmsg.ProduceRequest)
+	if op := importer.Prepare(request); op != nil {
+		return op
+	}
 	op := &operation{request: request}
 	op.response.Topics = make([]kmsg.ProduceResponseTopic, len(request.Topics))
 	for t := range request.Topics {

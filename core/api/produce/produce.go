@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/api/importer"
 	"quipu/core/base/apierr"
 	"quipu/core/base/assert"
 	"quipu/core/base/guard"
@@ -27,6 +28,10 @@ var markBackpressure = guard.NewMark("produce: a request holds up its connection
 // Produce appends each of the request's batches to its partition. The steps follow
 // in the order of this file, and a step that has to wait calls the next when it is done.
 func (h *Handler) Produce(call *wire.Call, _ *kmsg.ProduceRequest) {
+	if op, isImport := call.Prepared.(*importer.Operation); isImport {
+		h.Importer.Import(call, op)
+		return
+	}
 	op := h.operationOf(call)
 	if op.started = true; !op.validating { // else the job that ValidateAhead started goes on from here
 		op.checkBatches()

@@ -8,7 +8,6 @@ import (
 
 	"quipu/core/base/apierr"
 	"quipu/core/base/settings"
-	"quipu/core/delivery"
 	"quipu/core/storage/record"
 )
 
@@ -44,7 +43,7 @@ func (w *write) checkRecords(topic *settings.Topic, now int64) error {
 
 // checkDeliverAt refuses a time by which retention may have removed the record, so that it would never be delivered.
 func (w *write) checkDeliverAt(at int64, topic *settings.Topic, now int64) error {
-	if at == 0 || w.operation.call.ClientID == delivery.ImportClientID {
+	if at == 0 {
 		return nil
 	}
 	written := w.batch.MaxTimestamp // a segment goes by its newest record

@@ -43,8 +43,8 @@ type Topic struct {
 	MinCleanableDirtyRatio                                    float64
 
 	TakesDeadLetters bool
-	// ImportState is empty unless the topic is [Topic.Importing].
-	ImportState string
+	// ImportState is empty unless the topic is [Topic.Importing], and ImportSource unless it ever was.
+	ImportState, ImportSource string
 }
 
 // Never is the value of a count or a time in [Topic] that is never reached. Take

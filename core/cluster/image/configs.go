@@ -155,6 +155,9 @@ func (r *AlterConfigs) plan(im *Image) (resourceSettings, map[string]string, err
 		}
 	}
 	if r.Resource.Kind == TopicResource {
+		if err := checkImportSettings(r.Resource.Name, rs.current, values, r.Replace); err != nil {
+			return rs, nil, err
+		}
 		if err := settings.CheckTopicSettings(values); err != nil {
 			return rs, nil, apierr.New(kerr.InvalidConfig, "%v", err)
 		}

@@ -54,6 +54,10 @@ func (p *Participant) writeMarkers(m *markerRequest, done func(*peerResponse)) {
 // writeMarker appends a marker even where the producer has no open transaction. Its epochs
 // fence a write that is still on its way, and an earlier coordinator.
 func (p *Participant) writeMarker(leader *replica.Leader, m marker, done waiter) {
+	if leader.DropsMarker(m.Producer.Producer) {
+		done(nil)
+		return
+	}
 	producer, ok := leader.Log().ProducerState().Lookup(m.Producer.Producer)
 	if ok && int32(m.CoordinatorEpoch) < producer.CoordinatorEpoch {
 		p.replicas.Guard.Cover(markCoordinatorFenced)

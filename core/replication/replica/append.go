@@ -68,13 +68,8 @@ func (l *Leader) Append(batch *record.Batch, acks Acks, written func()) (AppendI
 // it gives the place of the original, which the producer state remembers (KIP-98).
 func (l *Leader) checkAppend(header record.Header, acks Acks) (original AppendInfo, isRetry bool, err error) {
 	r, g := l.replica, l.manager.Guard
-	if l.resigned {
-		return AppendInfo{}, false, kerr.NotLeaderForPartition
-	}
-	if acks == AcksAll && r.underMinISR() {
-		g.Cover(markWriteRefused)
-		l.stall.noteRejectedWrite()
-		return AppendInfo{}, false, apierr.New(kerr.NotEnoughReplicas, "%d replicas are in sync, and min.insync.replicas is %d", len(r.state.ISR), r.minISR)
+	if err := cmp.Or(l.checkLeads(acks), l.checkNotImporting(&header)); err != nil {
+		return AppendInfo{}, false, err
 	}
 	duplicate, err := r.log.ProducerState().CheckBatch(header, g)
 	if errors.Is(err, kerr.UnknownProducerID) && header.Producer < r.inheritedProducersBelow {
@@ -106,6 +101,20 @@ func (l *Leader) checkAppend(header record.Header, acks Acks) (original AppendIn
 		l.stall.noteRejectedWrite()
 	}
 	return AppendInfo{}, false, err
+}
+
+// checkLeads makes sure that this is still the leader, of enough replicas for the acks.
+func (l *Leader) checkLeads(acks Acks) error {
+	r := l.replica
+	if l.resigned {
+		return kerr.NotLeaderForPartition
+	}
+	if acks == AcksAll && r.underMinISR() {
+		l.manager.Guard.Cover(markWriteRefused)
+		l.stall.noteRejectedWrite()
+		return apierr.New(kerr.NotEnoughReplicas, "%d replicas are in sync, and min.insync.replicas is %d", len(r.state.ISR), r.minISR)
+	}
+	return nil
 }
 
 // Await completes the waiter, now or later, when everything below next is written here

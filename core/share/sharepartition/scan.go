@@ -180,8 +180,18 @@ func (s *scanner) addFound(found []inflight.Record, _, next ids.Offset) {
 		} else {
 			s.records.Add(r, state, now)
 		}
-	}, s.removeUnread)
+	}, s.settleAbsent)
 	s.next = max(s.next, next) // retention may have passed it during the job
+}
+
+// settleAbsent settles offsets for which a scan has found no records. Where no compaction has been, an
+// import has left them out, as the places of its source's markers and aborted records: nothing was removed.
+func (s *scanner) settleAbsent(from, to ids.Offset) {
+	if topic := s.leader.Settings(); topic.ImportSource != "" && !topic.Compact && from >= s.leader.Log().FirstDirtyOffset() {
+		s.progress.Set(from, to, progress.Settled)
+	} else {
+		s.removeUnread(from, to)
+	}
 }
 
 // removeUnread settles offsets whose records had left the log before they were read, so that their keys are unknown. Under

@@ -107,6 +107,9 @@ func (c *cleaner) isDue(segments []*segment.Segment, now int64) bool {
 		return false
 	}
 	dirty := segments[max(0, segment.Find(l.segments, c.firstDirtyOffset)):]
+	if l.config.Importing() && segment.TotalSize(dirty) < importDirtyBytes {
+		return false
+	}
 	return now-dirty[0].Summary().FirstAppendTime >= l.config.MaxCompactionLagMs ||
 		float64(segment.TotalSize(dirty)) >= l.config.MinCleanableDirtyRatio*float64(segment.TotalSize(segments))
 }

@@ -77,7 +77,7 @@ func (l *Log) LogEndOffset() ids.Offset { return l.offsets.logEnd }
 // NextOffset is the offset that the next record will get.
 func (l *Log) NextOffset() ids.Offset { return l.state.NextOffset() }
 
-// GapsBelow bounds the part of the log in which offsets may be missing, as compaction
+// GapsBelow bounds the part of the log in which offsets may be missing, as compaction or an import
 // leaves it. A gap past it is a damaged base offset, which a follower must not copy.
 func (l *Log) GapsBelow() ids.Offset { return l.entry.GapsBelow }
 

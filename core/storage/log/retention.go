@@ -65,7 +65,7 @@ func (r *retention) runPeriodicCheck() {
 	l.syncer.retrySealing()
 	l.manager.caching.register(l) // again, if the checkpoint could not be saved
 	l.writer.rollIfOld(now)
-	if l.config.Delete {
+	if l.appliesRetention() {
 		r.expireSegments(now)
 	}
 	r.persistAndDelete()

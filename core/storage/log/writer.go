@@ -52,16 +52,21 @@ func (l *Log) AppendAsFollower(batches []record.Batch, release func()) error {
 		}
 		return err
 	}
-	if lastGap > w.gapsBelow {
-		w.allowGapsBelow(lastGap)
-	}
-	now := l.now()
-	for i := range batches {
-		w.append(&batches[i], now)
-	}
+	w.appendAtOffsets(batches, lastGap)
 	w.queued.busyFollower = len(batches) > 1
 	w.submit(release)
 	return nil
+}
+
+// appendAtOffsets appends batches that have passed checkFollowerBatches.
+func (w *writer) appendAtOffsets(batches []record.Batch, lastGap ids.Offset) {
+	if lastGap > w.gapsBelow {
+		w.allowGapsBelow(lastGap)
+	}
+	now := w.log.now()
+	for i := range batches {
+		w.append(&batches[i], now)
+	}
 }
 
 // checkFollowerBatches makes sure that batches can follow the log's last, and returns
@@ -78,6 +83,9 @@ func (l *Log) checkFollowerBatches(batches []record.Batch) (lastGap ids.Offset, 
 		}
 		if b.BaseOffset > next {
 			lastGap = b.BaseOffset
+		}
+		if _, imported := b.SourceEpoch(); imported && b.Sparse() { // no compaction will tell ReadNonEmpty of this one
+			lastGap = b.NextOffset()
 		}
 		next, epoch = b.NextOffset(), b.LeaderEpoch
 	}
@@ -165,8 +173,8 @@ func (w *writer) append(b *record.Batch, now int64) {
 	}
 }
 
-// allowGapsBelow holds the queued write back until the checkpoint allows a gap that the
-// leader's compaction has left. Recovery would otherwise take the gap for damage.
+// allowGapsBelow holds the queued write back until the checkpoint allows a gap that an import or
+// the leader's compaction has left. Recovery would otherwise take the gap for damage.
 func (w *writer) allowGapsBelow(offset ids.Offset) {
 	l := w.log
 	l.manager.guard.Cover(markCopiedGap)

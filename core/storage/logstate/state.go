@@ -25,6 +25,8 @@ type State struct {
 	nextOffset ids.Offset
 	epochs     []EpochEntry
 	producers  *producerstate.State
+	// importedSequence is the last batch's base sequence if it was imported, and otherwise 0.
+	importedSequence int32
 }
 
 // Append takes note of a batch that is about to be written to a live log.
@@ -45,7 +47,15 @@ func (s *State) Replay(b *record.Batch, now int64) {
 		s.epochs = append(s.epochs, EpochEntry{b.LeaderEpoch, b.BaseOffset})
 	}
 	s.producers.Apply(b, now)
-	s.nextOffset = b.NextOffset()
+	s.nextOffset, s.importedSequence = b.NextOffset(), 0
+	if _, imported := b.SourceEpoch(); imported {
+		s.importedSequence = b.BaseSequence
+	}
+}
+
+// SourceEpoch is [record.Header.SourceEpoch] of the last batch.
+func (s *State) SourceEpoch() (_ ids.LeaderEpoch, imported bool) {
+	return record.Header{BaseSequence: s.importedSequence}.SourceEpoch()
 }
 
 // NextOffset is the offset that follows the last batch.
@@ -99,6 +109,8 @@ type Snapshot struct {
 	Offset    ids.Offset             `cbor:"1,keyasint"`
 	Epochs    []EpochEntry           `cbor:"2,keyasint"`
 	Producers producerstate.Snapshot `cbor:"3,keyasint"`
+	// ImportedSequence is as in [State].
+	ImportedSequence int32 `cbor:"4,keyasint,omitempty"`
 }
 
 // EmptySnapshot is the state of a log that begins at the offset, with no history.
@@ -108,10 +120,10 @@ func EmptySnapshot(offset ids.Offset) *Snapshot {
 
 // Snapshot returns the state as it is now.
 func (s *State) Snapshot() *Snapshot {
-	return &Snapshot{s.nextOffset, slices.Clip(s.epochs), s.producers.Snapshot()}
+	return &Snapshot{s.nextOffset, slices.Clip(s.epochs), s.producers.Snapshot(), s.importedSequence}
 }
 
 // Restore returns the state of which the snapshot was taken.
 func (s *Snapshot) Restore() State {
-	return State{s.Offset, slices.Clip(s.Epochs), producerstate.Restore(s.Producers)}
+	return State{s.Offset, slices.Clip(s.Epochs), producerstate.Restore(s.Producers), s.ImportedSequence}
 }
