@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"quipu/core/api/importer"
 	"quipu/core/api/produce"
 	"quipu/core/api/sharefetch"
 	"quipu/core/base/settings"
@@ -44,6 +45,7 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Items in a request's lists":          wire.MaxParts,
 		"A request's names":                   mebibytes(wire.MaxNamedBytes),
 		"The batches of one Produce":          mebibytes(produce.MaxRequestDecompressedBytes),
+		"Batches in one request of an":        importer.MaxBatches,
 		"Batches being":                       decompress.Concurrency,
 		"Batches put in":                      mebibytes(produce.MaxRecompressedBytes),
 		"Memory for a node's ids":             mebibytes(int(node.TransactionCoordinatorBytes)),

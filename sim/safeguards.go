@@ -73,6 +73,13 @@ var statements = map[string]string{
 	"vanished-records-settle":       "A waiting record that has left the log is settled and counted, and frees its key.",
 	"dead-letter-is-a-stored-state": "A record that is given up waits until its dead letter is committed.",
 
+	"import-at-the-end":        "An import's records count only if they follow where the log ends.",
+	"no-foreign-producer-ids":  "No imported batch has a producer id.",
+	"cutover-fences-offsets":   "An importer's group offsets count only for the state that it takes the topic to be in.",
+	"import-refuses-producers": "A topic that is being imported takes no producer's records.",
+	"import-drops-markers":     "A topic that is being imported gets no marker of a transaction without records in it.",
+	"import-holds-retention":   "Retention deletes nothing from a topic that is being imported.",
+
 	"reuse-after-all-synced":   "A stretch of the write-ahead log is given up only when every partition with a frame in it has synced its segment.",
 	"frames-carry-their-lap":   "Each block of the write-ahead log names the lap that wrote it, so that what an earlier lap left is never read.",
 	"replay-knows-the-replica": "Replay skips the frames from before a truncation, a compaction or a deletion.",

@@ -22,5 +22,9 @@
 // copies records from one topic to another in transactions that also commit the
 // group's offsets. It prints "open" before each commit and "committed" after it.
 //
+//	dump BROKERS TOPIC,... GROUP,...
+//
+// is librdkafka's alone. It prints each partition's watermarks, the groups' commits and the committed records.
+//
 // Like every package outside quipu/node, it is there to be read, not imported.
 package interop

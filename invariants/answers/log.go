@@ -32,6 +32,12 @@ func (x *Exchange) judgeProduce(response *kmsg.ProduceResponse) *invariants.Viol
 				return p.broken("gives the log start offset %d, and no replica's has been past %d", start, p.HighestStart)
 			}
 			base := ids.Offset(answer.BaseOffset)
+			if isImport := request.UnknownTags.Len() > 0; isImport { // Its answer has the log's end, and package copies judges the records.
+				if base > p.End {
+					return p.broken("tells an importer that the log ends at offset %d, and only those below %d are committed", base, p.End)
+				}
+				continue
+			}
 			for _, sent := range disklog.Batches(request.Topics[t].Partitions[i].Records) {
 				if base < 0 || base+sent.NextOffset > p.End {
 					return p.broken("acknowledges offsets %d-%d, and only those below %d are committed", base, base+sent.NextOffset-1, p.End)
@@ -85,7 +91,7 @@ func (p partition) judgeFetched(answer *kmsg.FetchResponseTopicPartition, reques
 		switch {
 		case b.NextOffset > limit:
 			return p.broken("gives %v, and may read only below offset %d", b, limit)
-		case b.BaseOffset < next || b.BaseOffset > next && next != ids.NoOffset && !p.Compacted:
+		case b.BaseOffset < next || b.BaseOffset > next && next != ids.NoOffset && !p.Compacted && !p.Imported:
 			return p.broken("gives %v after a batch that ends at offset %d", b, next-1)
 		case known && (b.BaseOffset != committed.BaseOffset || b.LeaderEpoch != committed.LeaderEpoch || b.CRC != committed.CRC && !p.Compacted):
 			return p.broken("gives %v, and the committed batch is %v", b, committed)

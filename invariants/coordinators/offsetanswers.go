@@ -65,6 +65,9 @@ func (c *Checker) judgeCommit(call *Call) string {
 	if codes = slices.Compact(codes); len(codes) != 1 {
 		return unless(len(codes) == 0, "a commit is atomic, and its offsets have different outcomes")
 	}
+	if r, plain := call.Request.(*kmsg.OffsetCommitRequest); plain && r.UnknownTags.Len() > 0 && is(codes[0], kerr.FencedStateEpoch) {
+		return "" // An importer is refused before the coordinator hears of it. Package copies judges that.
+	}
 	return c.judgeGroup(call, m.group, codes[0], func(a *groupAnswer) string { return a.judgeCommitCode(m, codes[0]) })
 }
 

@@ -116,7 +116,8 @@ func (p *producer) mayMark(id partition, marker disklog.Batch) bool {
 func (c *Checker) checkMarkersWritten(log *transactionLog, prepared *transaction, before map[partition]int) {
 	for _, id := range prepared.partitions {
 		followed, here := c.followed[id], c.producer(prepared.Marker.ID).in(id)
-		if followed == nil || partitionState(c.logs.LatestMetadata(), id) == nil {
+		state := partitionState(c.logs.LatestMetadata(), id)
+		if followed == nil || state == nil || state.Imported { // An import leaves no room for a marker. No transaction of these clients has records there.
 			continue
 		}
 		if c.readCommitted(followed); !followed.gap && !c.mayLag(followed) && here.markers == before[id] && here.epoch <= prepared.Marker.Epoch {

@@ -14,7 +14,9 @@ type Partition struct {
 	LogStartOffset ids.Offset
 	// Compacted allows gaps between batches, and has their records decoded into Cache.
 	Compacted bool
-	Cache     ContentsCache
+	// Imported allows gaps between the batches of a file.
+	Imported bool
+	Cache    ContentsCache
 }
 
 // Reader follows one replica's files. It holds their batches up to the first damage or
@@ -95,7 +97,7 @@ func (r *Reader) readNewBatches(f *fileProgress, file []byte, p Partition) bool 
 			rest = r.undoBitFlip(rest)
 			b, ok = parseBatch(rest)
 		}
-		if !ok || b.BaseOffset < r.EndOffset || b.BaseOffset > r.EndOffset && !p.Compacted {
+		if !ok || b.BaseOffset < r.EndOffset || b.BaseOffset > r.EndOffset && !p.Compacted && !p.Imported {
 			return false
 		}
 		if p.Compacted {

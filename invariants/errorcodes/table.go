@@ -51,6 +51,7 @@ var expectedCodes = map[kmsg.Key]codes{
 		reported: codeList{
 			kerr.MessageTooLarge, kerr.CorruptMessage, kerr.InvalidRecord, kerr.InvalidTimestamp, kerr.InvalidRequiredAcks, kerr.InvalidTopicException, kerr.UnsupportedCompressionType,
 			kerr.TopicAuthorizationFailed, kerr.TransactionalIDAuthorizationFailed, kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.InvalidTxnState, kerr.TransactionAbortable,
+			kerr.PolicyViolation, kerr.FencedStateEpoch, // from a topic that is being imported, and to an importer alone
 		},
 		since: versions{kerr.KafkaStorageError: 4, kerr.TransactionAbortable: 11, kerr.ConcurrentTransactions: 12, kerr.UnknownTopicID: 13},
 	},
@@ -100,7 +101,7 @@ var expectedCodes = map[kmsg.Key]codes{
 	},
 	kmsg.OffsetCommit: {
 		handled:  plus(slices.Concat(noCoordinator, outOfGroup), kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.StaleMemberEpoch),
-		reported: plus(slices.Concat(groupDenied, commitRejected), kerr.UnsupportedVersion),
+		reported: plus(slices.Concat(groupDenied, commitRejected), kerr.UnsupportedVersion, kerr.FencedStateEpoch), // the last to an importer alone
 		since:    versions{kerr.GroupIDNotFound: 9, kerr.StaleMemberEpoch: 9, kerr.UnknownTopicID: 10},
 	},
 	// Older Java consumers fail on COORDINATOR_NOT_AVAILABLE, and the classic one on UNKNOWN_TOPIC_OR_PARTITION.

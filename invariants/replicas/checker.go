@@ -112,7 +112,7 @@ func (p *partition) broken(promise string, node ids.Node, format string, args ..
 
 // readDisk brings r.log up to date with the replica's files.
 func (c *Checker) readDisk(p *partition, r *replica) {
-	if r.log.Refresh(c.disks[r.node], disklog.Partition{ID: p.ID, LogStartOffset: p.logStartOffset, Compacted: p.Compacted, Cache: p.contents}) {
+	if r.log.Refresh(c.disks[r.node], disklog.Partition{ID: p.ID, LogStartOffset: p.logStartOffset, Compacted: p.Compacted, Imported: p.Imported, Cache: p.contents}) {
 		r.log.matched, r.log.compactionUnchecked = 0, false
 	}
 }

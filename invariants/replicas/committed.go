@@ -88,7 +88,11 @@ func (c *committedLog) compare(log *replicaLog, limit ids.Offset, compacted bool
 		if log.matched > 0 {
 			previousEnd = log.Batches[log.matched-1].NextOffset
 		}
-		log.compactionUnchecked = log.compactionUnchecked || have.CRC != want.CRC || previousEnd < have.BaseOffset
+		// An import leaves gaps too, but the same on every replica.
+		if next := disklog.From(c.batches, max(previousEnd, c.inheritedEnd)); !compacted && len(next) > 0 && next[0].NextOffset <= have.BaseOffset {
+			return fmt.Sprintf("it lacks %v", next[0])
+		}
+		log.compactionUnchecked = log.compactionUnchecked || compacted && (have.CRC != want.CRC || previousEnd < have.BaseOffset)
 	}
 	// Compaction may have removed whole batches from the end too.
 	if n := len(log.Batches); compacted && log.EndOffset > log.StartOffset && (n == 0 || log.Batches[n-1].NextOffset < log.EndOffset) {

@@ -72,7 +72,8 @@ type TopicConfig struct {
 	MinISR, GreatestMinISR int
 	// Durable is false if write.caching may have been in force. Unclean is unclean.leader.election.enable.
 	Durable, Unclean bool
-	Compacted        bool
+	// Compacted and Imported each allow gaps between batches.
+	Compacted, Imported bool
 	// RetentionMs and RetentionBytes are negative where they delete nothing.
 	RetentionMs, RetentionBytes           int64
 	DeleteRetentionMs, MinCompactionLagMs int64

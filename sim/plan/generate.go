@@ -50,6 +50,7 @@ func Generate(seed uint64) *Plan {
 	drawUpgrade(rng{world.Stream(seed, "plan: upgrade")}, plan, t)
 	drawAccess(rng{world.Stream(seed, "plan: access")}, plan)
 	drawQueue(rng{world.Stream(seed, "plan: queue")}, plan, t)
+	drawMirror(rng{world.Stream(seed, "plan: mirror")}, plan, t)
 	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
 	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))

@@ -50,6 +50,7 @@ func (w *Watcher) weakestPromises(topic string, recreated bool) replicas.TopicCo
 		Durable: !t.MayBe(topic, "write.caching", "true") || slices.Equal(t.Numbers(topic, "flush.messages"), []int64{1}),
 		Unclean: t.MayBe(topic, "unclean.leader.election.enable", "true"), Compacted: t.MayBe(topic, "cleanup.policy", "compact"),
 		RetentionMs: -1, RetentionBytes: -1, DeleteRetentionMs: least("delete.retention.ms"), MinCompactionLagMs: least("min.compaction.lag.ms"),
+		Imported:  !slices.Equal(t.Topic(topic, "quipu.import.source"), []string{""}),
 		Recreated: recreated, ProducersExpire: w.ProducersExpire(),
 	}
 	if t.MayBe(topic, "cleanup.policy", "delete") {

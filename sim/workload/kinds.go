@@ -38,6 +38,9 @@ const (
 	// kindShareConsumer is a member of a share group, and kindScheduler writes delayed records for it.
 	kindShareConsumer = "sharer"
 	kindScheduler     = "scheduler"
+	// kindImporter copies a topic with its offsets, and kindEarlyProducer writes to the copy before its cutover.
+	kindImporter      = "importer"
+	kindEarlyProducer = "early-producer"
 	// kindAdmin grows, configures, deletes and creates topics.
 	kindAdmin = "admin"
 	// kindInspector sends the requests of Kafka's command-line tools.
@@ -81,6 +84,8 @@ var kinds = []kind{
 	{kindOffsetPoller, generateOffsetPollers, runOffsetPoller},
 	{kindScheduler, addedElsewhere, runScheduler}, // both by AddQueue, since they need a feature level
 	{kindShareConsumer, addedElsewhere, runShareConsumer},
+	{kindImporter, addedElsewhere, runImporter}, // both by AddMirror
+	{kindEarlyProducer, addedElsewhere, runEarlyProducer},
 }
 
 func addedElsewhere(*rand.Rand, *Plan) {}

@@ -176,5 +176,5 @@ func (m *mirror) copyAccounts(ctx context.Context) error {
 }
 
 func userWithoutPassword(name string) string {
-	return fmt.Sprintf("user %s: the source gives out no passwords, so make it with `quipu user set`", name)
+	return fmt.Sprintf("user %s: the source gives out no passwords, so make it with `quipu user create`", name)
 }

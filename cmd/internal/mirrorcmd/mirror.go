@@ -68,7 +68,7 @@ producers until --cutover has opened them. Stop the source's clients before that
 	set.BoolVar(&f.force, "force", false, "cut over even if the source has not stopped; what it takes from then on is not copied")
 	duration.Var(set, &f.quietPeriod, "quiet-period", 3*time.Second, "how long the source must stand still before a cutover")
 	set.BoolVar(&f.dryRun, "dry-run", false, "list what would be copied and what would not, and change nothing")
-	set.Int16Var(&f.replicas, "replicas", 0, "the replication factor of the topics that are made (default: the source's if that is 3 or more, else the cluster's)")
+	set.Int16Var(&f.replicas, "replication-factor", 0, "keep `N` copies of each partition in the topics that are made (default: the source's if that is 3 or more, else the cluster's)")
 	f.from.Register(set)
 	_ = cmd.MarkFlagRequired("from") // it fails only for a flag that does not exist
 	return cmd
@@ -78,8 +78,8 @@ func (f *flags) run(cmd *cobra.Command) error {
 	switch given := cmd.Flags().Changed; {
 	case !f.cutover && (f.force || given("quiet-period")):
 		return exit.Usage(errors.New("--force and --quiet-period go with --cutover"))
-	case given("replicas") && f.replicas < 1:
-		return exit.Usage(fmt.Errorf("--replicas is %d: it must be at least 1", f.replicas))
+	case given("replication-factor") && f.replicas < 1:
+		return exit.Usage(fmt.Errorf("--replication-factor is %d: it must be at least 1", f.replicas))
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(memoryLimit)

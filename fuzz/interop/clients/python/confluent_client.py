@@ -95,10 +95,43 @@ def pipeline(brokers: str, source: str, sink: str, group: str, worker: str) -> N
         print("committed", flush=True)
 
 
+def dump(brokers: str, topics: str, groups: str) -> None:
+    """Print each partition's watermarks, the groups' commits in it, and its committed records."""
+    settings: dict[str, Any] = {"bootstrap.servers": brokers, "enable.auto.commit": False, "enable.partition.eof": True}
+    reader = Consumer({**settings, "group.id": "dump", "check.crcs": True, "fetch.wait.max.ms": 10})
+    members = {group: Consumer({**settings, "group.id": group}) for group in groups.split(",")}
+    for topic in topics.split(","):
+        for index in sorted(reader.list_topics(topic).topics[topic].partitions):
+            low, high = reader.get_watermark_offsets(TopicPartition(topic, index))
+            print(topic, index, "watermarks", low, high)
+            for group, member in members.items():
+                commit = member.committed([TopicPartition(topic, index)])[0]
+                print(topic, index, "commit", group, commit.offset, commit.metadata or "")
+            reader.assign([TopicPartition(topic, index, low)])
+            print_to_end(reader)
+
+
+def print_to_end(reader: Consumer) -> None:
+    """Print the records of the one partition that is assigned."""
+    while True:
+        message = reader.poll(POLL_SECONDS)
+        if message is None:
+            continue
+        error = message.error()
+        if error and error.name() == "_PARTITION_EOF":
+            return
+        if error:
+            raise KafkaException(error)
+        place = (message.topic(), message.partition(), message.offset())
+        print(*place, message.timestamp(), message.key(), message.value(), message.headers())
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "produce":
         produce(*sys.argv[2:])
     elif sys.argv[1] == "consume":
         consume(*sys.argv[2:])
+    elif sys.argv[1] == "dump":
+        dump(*sys.argv[2:])
     else:
         pipeline(*sys.argv[2:])
