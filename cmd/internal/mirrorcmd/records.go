@@ -20,6 +20,8 @@ type copies struct {
 	mutex          sync.Mutex
 	topics         map[string]*topicCopy
 	records, bytes int64
+	// stale says that the topics are good only for showing progress.
+	stale bool
 }
 
 // topicCopy is a topic that is being copied.
@@ -45,7 +47,7 @@ func (m *mirror) track(ctx context.Context, s *sample, targets map[string]*trans
 	kept := map[string]*topicCopy{}
 	for _, topic := range s.Topics {
 		t := m.copies.topics[topic.Name]
-		if t == nil || t.target.ID != targets[topic.Name].ID {
+		if t == nil || m.copies.stale || t.target.ID != targets[topic.Name].ID {
 			t = &topicCopy{tombstones: tombstoneWatch{caughtUp: targets[topic.Name].CaughtUp()}}
 		}
 		kept[topic.Name] = t
@@ -59,7 +61,7 @@ func (m *mirror) track(ctx context.Context, s *sample, targets map[string]*trans
 	}
 	m.copies.mutex.Lock()
 	defer m.copies.mutex.Unlock()
-	m.copies.topics = kept
+	m.copies.topics, m.copies.stale = kept, false
 	for _, topic := range s.Topics {
 		t := kept[topic.Name]
 		isNew := len(t.partitions) == 0
@@ -84,7 +86,7 @@ func (m *mirror) track(ctx context.Context, s *sample, targets map[string]*trans
 func (c *copies) forget() {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	c.topics = nil
+	c.stale = true
 }
 
 func (c *copies) cursors() (cursors []*transfer.Cursor) {
@@ -135,7 +137,7 @@ func (c *copies) ends(targets map[string]*transfer.Copy, state string) map[trans
 	defer c.mutex.Unlock()
 	ends := map[transfer.Partition]ids.Offset{}
 	for name, t := range c.topics {
-		if now := targets[name]; now != nil && now.ID == t.target.ID && now.State() == state {
+		if now := targets[name]; now != nil && !c.stale && now.ID == t.target.ID && now.State() == state {
 			for index, p := range t.partitions {
 				ends[transfer.Partition{Topic: name, Index: int32(index)}] = p.end
 			}

@@ -50,7 +50,7 @@ func (c *Cluster) retry(ctx context.Context, attempt func(context.Context) error
 }
 
 // requestError turns what a request failed with into an API error, which is retriable unless the broker has refused.
-func requestError(err error) error { return client.APIError(client.RetriableIfUnanswered(err), "") }
+func requestError(err error) error { return client.RetriableIfUnanswered(client.APIError(err, "")) }
 
 // metadata describes the topics, or with nil all of them. It never makes one.
 func (c *Cluster) metadata(ctx context.Context, topics []string) (*kmsg.MetadataResponse, error) {

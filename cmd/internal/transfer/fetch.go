@@ -26,12 +26,13 @@ type fetchResult struct {
 
 func (r *fetchResult) add(c *Cursor, chunk Chunk) {
 	c.Position, c.logStart, c.fetched = chunk.To, min(chunk.LogStart, chunk.To.Offset), true
+	c.servedAt = time.Now()
 	r.chunks, r.served = append(r.chunks, chunk), append(r.served, c)
 }
 
 var errNoRecords = client.APIError(kerr.OffsetNotAvailable, "the leader gives no records there")
 
-// fetch makes one request, and moves the cursors past what it gets. Afterwards each has a Trouble only if this request had one.
+// fetch makes one request, and moves the cursors past what it gets. One that is postponed is neither served nor unserved.
 func (p *pass) fetch(ctx context.Context, broker kmsg.Requestor, cursors []*Cursor, wait time.Duration) (result fetchResult, _ error) {
 	response, err := newFetch(cursors, wait).RequestWith(ctx, broker)
 	if err = requestError(err); err == nil {

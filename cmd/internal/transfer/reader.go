@@ -79,6 +79,7 @@ type Cursor struct {
 	// logStart is that of the last chunk, if fetched is set.
 	logStart ids.Offset
 	fetched  bool
+	servedAt time.Time
 	// handled is closed when the handler is done with the last chunk.
 	handled chan struct{}
 }
@@ -208,6 +209,7 @@ func (p *pass) readBroker(ctx context.Context, broker kmsg.Requestor, cursors []
 	if cursors, err = p.checkPositions(ctx, broker, cursors); err != nil {
 		return err
 	}
+	slices.SortStableFunc(cursors, func(a, b *Cursor) int { return a.servedAt.Compare(b.servedAt) }) // or a backlog in the first would starve the last
 	for first := true; len(cursors) > 0 && (first || !p.over()); first = false {
 		select {
 		case p.responses <- struct{}{}:
@@ -225,7 +227,7 @@ func (p *pass) readBroker(ctx context.Context, broker kmsg.Requestor, cursors []
 		}
 		p.handOver(ctx, result)
 		// A response fills up in the order of the request, so those that were served go last.
-		cursors = slices.DeleteFunc(slices.Concat(cursors[asked:], result.unserved, result.served), func(c *Cursor) bool { return c.Done() || c.Trouble != nil })
+		cursors = slices.DeleteFunc(slices.Concat(cursors[asked:], result.unserved, result.served), (*Cursor).Done)
 	}
 	return nil
 }
