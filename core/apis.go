@@ -126,7 +126,7 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(1, 2, smallRequest, h.participant.WriteTxnMarkers).Needs(access.WriteTxnMarkers),
 
 		// Users, ACLs and quotas.
-		wire.Serve(0, 0, largeRequest, h.security.DescribeUserSCRAMCredentials).Needs(access.Cluster(auth.Describe)).Paced(),
+		wire.Serve(0, 0, largeRequest, h.security.DescribeUserSCRAMCredentials).Needs(access.DescribeUserSCRAMCredentials).Paced(),
 		wire.Serve(0, 0, largeRequest, h.security.AlterUserSCRAMCredentials).Needs(access.AlterUserSCRAMCredentials).Paced(),
 		wire.Serve(1, 3, smallRequest, h.security.DescribeACLs).Needs(access.Cluster(auth.Describe)).Paced(),
 		wire.Serve(1, 3, largeRequest, h.security.CreateACLs).Needs(access.CreateACLs).Paced(),

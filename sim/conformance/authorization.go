@@ -161,6 +161,7 @@ func (m *aclTest) addClusterAttempts(add addAttempt) {
 	add(&kmsg.DescribeLogDirsRequest{Version: m.versionFrom(kmsg.DescribeLogDirs, 3)}, describe)
 	add(&kmsg.DescribeQuorumRequest{}, describe)
 	add(&kmsg.DescribeUserSCRAMCredentialsRequest{}, describe)
+	add(exportRequest(), cmp.Or(describe, m.needs(opClusterAction, onCluster, clusterName)))
 	add(&kmsg.DescribeACLsRequest{}, describe)
 	add(&kmsg.AlterPartitionAssignmentsRequest{}, alter)
 	add(&kmsg.UnregisterBrokerRequest{BrokerID: 99}, alter)

@@ -18,7 +18,7 @@ type usersTest struct {
 }
 
 func (m *usersTest) steps() []step {
-	return []step{{6, m.alter}, {4, m.alterInvalid}, {3, m.describe}, {5, m.logInBySCRAM}, {1, m.logInByPlain}, {3, m.misuseSASL}}
+	return []step{{6, m.alter}, {4, m.alterInvalid}, {3, m.describe}, {2, m.export}, {5, m.logInBySCRAM}, {1, m.logInByPlain}, {3, m.misuseSASL}}
 }
 
 func (m *usersTest) draw() credential {
@@ -44,8 +44,9 @@ func (m *usersTest) alter() {
 	c := m.draw()
 	i := m.find(c)
 	if !m.chance(3) {
+		upsertion := oneOf(m.tester, c.upsertion(), c.upsertion(), c.imported(c.exported()))
 		lagging := m.whileOneLags(func(through *conn) {
-			expectAltered(through, &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{c.upsertion()}}, c.name, nil)
+			expectAltered(through, &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{upsertion}}, c.name, nil)
 		})
 		m.credentials = append(slices.DeleteFunc(m.credentials, func(old credential) bool { return old.name == c.name && old.mechanism == c.mechanism }), c)
 		visitor := m.dial(lagging)
@@ -75,7 +76,7 @@ func (m *usersTest) alter() {
 func (m *usersTest) alterInvalid() {
 	request := &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{m.draw().upsertion()}}
 	u, err := &request.Upsertions[0], kerr.UnacceptableCredential
-	switch m.Rand().IntN(6) {
+	switch m.Rand().IntN(7) {
 	case 0:
 		u.Iterations = oneOf[int32](m.tester, minIterations-1, maxIterations+1)
 	case 1:
@@ -88,6 +89,8 @@ func (m *usersTest) alterInvalid() {
 		u.Mechanism, err = oneOf[int8](m.tester, 0, 3), kerr.UnsupportedSaslMechanism
 	case 5:
 		request.Deletions, err = []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: u.Name, Mechanism: u.Mechanism}}, kerr.DuplicateResource
+	case 6:
+		*u = m.invalidImport()
 	}
 	expectAltered(m.anyConn(), request, u.Name, err)
 }
@@ -118,7 +121,7 @@ func (m *usersTest) describe() {
 			want.Results = append(want.Results, result)
 		}
 	}
-	m.anyConn().expect(request, want)
+	m.expectKeys(request, want, false)
 }
 
 func (m *usersTest) logInBySCRAM() {

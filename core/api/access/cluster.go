@@ -94,6 +94,15 @@ var DeleteACLs = alterClusterRule(func(req *kmsg.DeleteACLsRequest, code int16, 
 	})}
 })
 
+// DescribeUserSCRAMCredentials gives out keys only to those who may act as a broker. In Kafka too, that right reads them, in the metadata log.
+var DescribeUserSCRAMCredentials = wholeRequestRule("DESCRIBE on the cluster, and CLUSTER_ACTION to export keys", func(c check, req *kmsg.DescribeUserSCRAMCredentialsRequest) error {
+	err := c.Require(auth.Describe, auth.Cluster)
+	if _, withKeys := auth.FindKeys(&req.UnknownTags); withKeys && err == nil {
+		err = c.Require(auth.ClusterAction, auth.Cluster)
+	}
+	return err
+})
+
 // AlterUserSCRAMCredentials repeats a denial once for each user that is named.
 var AlterUserSCRAMCredentials = alterClusterRule(func(req *kmsg.AlterUserSCRAMCredentialsRequest, code int16, message *string) kmsg.Response {
 	names := append(

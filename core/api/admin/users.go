@@ -46,11 +46,22 @@ func userChanges(req *kmsg.AlterUserSCRAMCredentialsRequest) (changes []*userCha
 	}
 	for _, u := range req.Upsertions {
 		c, m := of(u.Name), auth.Mechanism(u.Mechanism)
-		credential, err := auth.NewCredential(m, u.Iterations, u.Salt, u.SaltedPassword)
+		credential, err := upsertedCredential(&u)
 		c.Set = append(c.Set, credential)
 		c.addMechanism(m, err)
 	}
 	return changes
+}
+
+// upsertedCredential derives a credential from a salted password, or takes one that another cluster has exported.
+func upsertedCredential(u *kmsg.AlterUserSCRAMCredentialsRequestUpsertion) (auth.Credential, error) {
+	keys, imported := auth.FindKeys(&u.UnknownTags)
+	if !imported {
+		return auth.NewCredential(auth.Mechanism(u.Mechanism), u.Iterations, u.Salt, u.SaltedPassword)
+	} else if len(u.Salt)+len(u.SaltedPassword) > 0 {
+		return auth.Credential{}, apierr.New(kerr.UnacceptableCredential, "a credential has either exported keys, or a salt and a salted password")
+	}
+	return auth.ImportCredential(auth.Mechanism(u.Mechanism), u.Iterations, keys)
 }
 
 // AlterUserSCRAMCredentials sets and removes credentials (KIP-554). Each user's changes
@@ -79,14 +90,19 @@ func (s *Security) AlterUserSCRAMCredentials(call *wire.Call, req *kmsg.AlterUse
 	})
 }
 
-// DescribeUserSCRAMCredentials tells which mechanisms users have, and nothing secret.
+// DescribeUserSCRAMCredentials tells which mechanisms users have. It gives their keys only under [auth.KeysTag].
 func (s *Security) DescribeUserSCRAMCredentials(call *wire.Call, req *kmsg.DescribeUserSCRAMCredentialsRequest) {
 	asked, repeated := distinct(req.Users, func(u kmsg.DescribeUserSCRAMCredentialsRequestUser) string { return u.Name })
+	withKeys := AsksForKeys(req)
 	s.TryCatchUp(func() {
 		resp := kmsg.NewPtrDescribeUserSCRAMCredentialsResponse()
+		if withKeys {
+			resp.UnknownTags.Set(auth.KeysTag, []byte{})
+			s.admin.env.Log.Info("exported users' credentials", "by", call.Caller.Principal())
+		}
 		if len(asked) == 0 {
 			for _, user := range s.access().Users {
-				resp.Results = append(resp.Results, describeUser(user))
+				resp.Results = append(resp.Results, describeUser(user, withKeys))
 			}
 		}
 		for _, u := range asked {
@@ -94,7 +110,7 @@ func (s *Security) DescribeUserSCRAMCredentials(call *wire.Call, req *kmsg.Descr
 			if repeated[u.Name] {
 				err = apierr.New(kerr.DuplicateResource, "the request names this user more than once")
 			} else if user := s.access().User(u.Name); user != nil {
-				resp.Results = append(resp.Results, describeUser(user))
+				resp.Results = append(resp.Results, describeUser(user, withKeys))
 				continue
 			}
 			resp.Results = append(resp.Results, kmsg.DescribeUserSCRAMCredentialsResponseResult{User: u.Name, ErrorCode: apierr.Code(err), ErrorMessage: apierr.Message(err)})
@@ -103,11 +119,20 @@ func (s *Security) DescribeUserSCRAMCredentials(call *wire.Call, req *kmsg.Descr
 	})
 }
 
-func describeUser(user *auth.User) kmsg.DescribeUserSCRAMCredentialsResponseResult {
+// AsksForKeys reports whether a request is for an export of credentials.
+func AsksForKeys(req *kmsg.DescribeUserSCRAMCredentialsRequest) bool {
+	_, asks := auth.FindKeys(&req.UnknownTags)
+	return asks
+}
+
+func describeUser(user *auth.User, withKeys bool) kmsg.DescribeUserSCRAMCredentialsResponseResult {
 	result := kmsg.DescribeUserSCRAMCredentialsResponseResult{User: user.Name}
 	for _, c := range user.Credentials {
-		result.CredentialInfos = append(result.CredentialInfos,
-			kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo{Mechanism: int8(c.Mechanism), Iterations: c.Iterations})
+		info := kmsg.DescribeUserSCRAMCredentialsResponseResultCredentialInfo{Mechanism: int8(c.Mechanism), Iterations: c.Iterations}
+		if withKeys {
+			info.UnknownTags.Set(auth.KeysTag, c.Export())
+		}
+		result.CredentialInfos = append(result.CredentialInfos, info)
 	}
 	return result
 }

@@ -96,20 +96,27 @@ type Credential struct {
 
 // NewCredential derives what is stored from a salted password.
 func NewCredential(m Mechanism, iterations int32, salt, salted []byte) (Credential, error) {
-	switch err := m.Check(); {
-	case err != nil:
+	if err := m.checkParameters(iterations, salt); err != nil {
 		return Credential{}, err
-	case iterations < MinIterations || iterations > MaxIterations:
-		return Credential{}, apierr.New(kerr.UnacceptableCredential, "a credential needs %d to %d iterations, not %d", MinIterations, MaxIterations, iterations)
-	case len(salt) == 0 || len(salt) > maxSaltBytes:
-		return Credential{}, apierr.New(kerr.UnacceptableCredential, "a salt needs 1 to %d bytes", maxSaltBytes)
-	case len(salted) != m.newHash().Size():
+	} else if len(salted) != m.newHash().Size() {
 		return Credential{}, apierr.New(kerr.UnacceptableCredential, "a salted password for %s has %d bytes", m, m.newHash().Size())
 	}
 	return Credential{
 		Mechanism: m, Iterations: iterations, Salt: append([]byte(nil), salt...),
 		StoredKey: m.sum(m.sign(salted, "Client Key")), ServerKey: m.sign(salted, "Server Key"),
 	}, nil
+}
+
+func (m Mechanism) checkParameters(iterations int32, salt []byte) error {
+	switch err := m.Check(); {
+	case err != nil:
+		return err
+	case iterations < MinIterations || iterations > MaxIterations:
+		return apierr.New(kerr.UnacceptableCredential, "a credential needs %d to %d iterations, not %d", MinIterations, MaxIterations, iterations)
+	case len(salt) == 0 || len(salt) > maxSaltBytes:
+		return apierr.New(kerr.UnacceptableCredential, "a salt needs 1 to %d bytes", maxSaltBytes)
+	}
+	return nil
 }
 
 // FakeCredential is a credential that no password fits, for a user who does not exist.
