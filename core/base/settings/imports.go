@@ -25,7 +25,7 @@ var importRows = []row[Topic]{
 		since(feature.Imports).internal(),
 	honoured(ImportSource, texts, "", func(t *Topic) any { return &t.ImportSource },
 		"The cluster and topic that quipu mirror or quipu restore has filled the topic from.").since(feature.Imports).internal(),
-	honoured(ImportCaughtUp, longs(0), "", nil,
+	honoured[Topic](ImportCaughtUp, longs(0), "", nil,
 		"The time at which quipu mirror last had all the records of this compacted topic. After more than delete.retention.ms it looks for missed tombstones.").since(feature.Imports).internal(),
 }
 
