@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/fuzz/harness"
-	"quipu/invariants/copies"
+	imported "quipu/invariants/copies"
 )
 
 // What [FillSource] makes.
@@ -158,7 +158,7 @@ func contents(t *testing.T, client *kgo.Client, topics []string) (lines []string
 					return nil, err
 				}
 				answer := &response.Topics[0].Partitions[0]
-				records, next, err := copies.Decode(answer, from)
+				records, next, err := imported.Decode(answer, from)
 				if err != nil {
 					return nil, err
 				}
