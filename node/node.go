@@ -42,8 +42,10 @@ type Config struct {
 	// HTTPHosts are further names that a request there may have in its Host header.
 	HTTPHosts []string
 
-	// ID is the node's number in its cluster. A lone node is 1, and may leave it 0.
+	// ID is the node's number in its cluster, from 0. A lone node is 1, and may leave it 0.
 	ID int32
+	// ExplicitID says that an ID of 0 is meant, and was not left out. A node that Voters lists as 0 does not need it.
+	ExplicitID bool
 	// PeerListen is the HOST:PORT at which the other nodes connect.
 	PeerListen string
 	// Voters gives the peer address of each of the cluster's one, three or five
@@ -57,6 +59,17 @@ type Config struct {
 	// Ready, unless it is nil, is called once the node serves clients, with the
 	// address that it listens at.
 	Ready func(address string)
+}
+
+// id is the node's id, or [ids.NoNode] for a member of a cluster that has left it out.
+func (c Config) id() ids.Node {
+	switch _, listed := c.Voters[c.ID]; {
+	case c.ID != 0 || c.ExplicitID || listed:
+		return ids.Node(c.ID)
+	case len(c.Voters) == 0:
+		return standaloneID
+	}
+	return ids.NoNode
 }
 
 // Run serves until the context ends. It then hands over what the node leads,
@@ -101,7 +114,7 @@ func Run(ctx context.Context, config Config) (err error) {
 
 	world := env.Env{Clock: events, Network: network, Disk: events.GroupShortJobs(events.RunJobsWhenIdle(disk)), Rand: newRand(), Log: log}
 	broker := core.Config{
-		Node: ids.Node(cmp.Or(config.ID, standaloneID)), Settings: resolved, FirstAdmin: security.firstAdmin,
+		Node: config.id(), Settings: resolved, FirstAdmin: security.firstAdmin,
 		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
 	}
 	port := web.Config{Listener: ports.http, TLS: security.tls.Clients, Hosts: ports.httpHosts, Connections: fileLimits.http, ClientLimit: fileLimits.clients, Log: log}

@@ -188,11 +188,11 @@ func checkMembership(config Config) error {
 	case count == 0 && config.PeerListen != "":
 		return errors.New("--peer-listen is for a member of a cluster, which also needs --id and --voters")
 	case count == 0 && config.ID != 0 && config.ID != standaloneID:
-		return fmt.Errorf("a lone node has id %d; --id %d also needs --peer-listen and --voters", standaloneID, config.ID)
+		return fmt.Errorf("a lone node has id %d, or 0; --id %d also needs --peer-listen and --voters", standaloneID, config.ID)
 	case count == 0:
 		return nil
-	case config.ID < 1:
-		return errors.New("a member of a cluster needs an --id of 1 or more")
+	case config.id() < 0:
+		return errors.New("a member of a cluster needs an --id of 0 or more")
 	case config.PeerListen == "":
 		return errors.New("a member of a cluster needs --peer-listen as well as --voters")
 	case count != 1 && count != 3 && count != 5:
@@ -200,8 +200,8 @@ func checkMembership(config Config) error {
 	}
 	owners := map[string]ids.Node{}
 	for _, voter := range sortedVoters(config.Voters) {
-		if voter.Node < 1 {
-			return fmt.Errorf("--voters lists node %d, but ids start at 1", voter.Node)
+		if voter.Node < 0 {
+			return fmt.Errorf("--voters lists node %d, but ids start at 0", voter.Node)
 		}
 		if _, err := parseDialAddress(fmt.Sprintf("node %d in --voters", voter.Node), voter.Address); err != nil {
 			return err

@@ -1,8 +1,6 @@
 package sim
 
 import (
-	"slices"
-
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/ids"
@@ -15,7 +13,11 @@ import (
 // judgeAnswers has each answer to the plan's clients judged as it arrives. The function that it returns gives the first
 // violation, and adds to the counts. A wrong answer is often the first sign of a worse fault, so the run goes on to find that.
 func (r *run) judgeAnswers() (conclude func() *invariants.Violation) {
-	checker, addresses, next := answers.NewChecker(r.checker, r.watcher.Metadata), r.cluster.BootstrapServers(), r.clients.Observe
+	checker, next := answers.NewChecker(r.checker, r.watcher.Metadata), r.clients.Observe
+	nodeAt := map[string]ids.Node{}
+	for i, address := range r.cluster.BootstrapServers() {
+		nodeAt[address] = r.cluster.Nodes[i].ID
+	}
 	var first *invariants.Violation
 	keep := func(v *invariants.Violation) {
 		if v != nil && first == nil {
@@ -25,7 +27,7 @@ func (r *run) judgeAnswers() (conclude func() *invariants.Violation) {
 	}
 	r.clients.Observe = func(from *world.Task, address string, request kmsg.Request) func(kmsg.Response, error) {
 		ended := next(from, address, request)
-		exchange, v := checker.Sent(ids.Node(1+slices.Index(addresses, address)), request)
+		exchange, v := checker.Sent(nodeAt[address], request)
 		keep(v)
 		return func(response kmsg.Response, err error) {
 			if ended(response, err); response != nil {

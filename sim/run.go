@@ -137,7 +137,7 @@ func newRun(p *plan.Plan, options Options) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.cluster, err = cluster.New(r.world, cluster.Config{Nodes: p.Nodes, Voters: p.Voters, Settings: r.settings, FirstAdmin: admin, Without: options.Without})
+	r.cluster, err = cluster.New(r.world, cluster.Config{Nodes: p.Nodes, Voters: p.Voters, NodeZero: p.NodeZero, Settings: r.settings, FirstAdmin: admin, Without: options.Without})
 	if err != nil {
 		return nil, err
 	}
@@ -179,6 +179,7 @@ func (r *run) runPhases() {
 func (r *run) startClients() {
 	r.clients = workload.Start(r.world, r.cluster.BootstrapServers(), r.plan.Workload)
 	r.clients.Login = loginFor(r.settings)
+	r.clients.NodeZero = r.plan.NodeZero
 	r.clients.ClockSkew = r.plan.ClockSkew()
 	r.clients.ProducersExpire, r.clients.OnDeleteRecords = r.watcher.ProducersExpire(), r.checker.DeleteRecordsRequested
 	r.clients.Terms, r.clients.Observe, r.clients.MayHaveLost = r.watcher.Terms, r.observeRequest, r.checker.MayHaveLost

@@ -56,7 +56,16 @@ func TestLagAndLettersShowOnlyWhatAUserMayKnow(t *testing.T) {
 	}
 	c.awaitRows("/dead-letters", "#topics td:nth-child(-n+3)", "dlq.billing", "?", "?")
 
+	// A search needs READ, and does not tell a hidden topic from one that is not there.
+	for _, topic := range []string{"open", "private", "absent"} {
+		c.site.Expect("/topics/"+topic+"/search?from=1h", http.StatusForbidden)
+	}
+	site.Expect("/topics/open/search", http.StatusUnauthorized)
+	c.open("/topics/open")
+	c.expectRows("#find")
+
 	allow(kadm.NewACLs().Topics("dlq.billing"), kadm.OpRead)
+	c.site.Await("/topics/dlq.billing/search?text=failed", http.StatusOK, "2 found")
 	c.open("/dead-letters")
 	c.Await("#topics", "needs READ on "+deadletter.ProgressTopic)
 	c.expectRows("#letters .data:not(.key .data, .value > .data)", "it failed", "it failed")

@@ -22,7 +22,7 @@ func (s *stage) moveManyLeaders(partitions int) {
 	for _, n := range s.Cluster.Nodes {
 		n.AfterTurn = nil
 	}
-	replicas := []int32{1, 2}[:min(s.Plan.Nodes, 2)]
+	replicas := []int32{int32(s.Cluster.Nodes[0].ID), 2}[:min(s.Plan.Nodes, 2)]
 	wanted := kmsg.CreateTopicsRequestTopic{
 		Topic: topic, NumPartitions: -1, ReplicationFactor: -1, Configs: []kmsg.CreateTopicsRequestTopicConfig{{Name: "min.insync.replicas", Value: new("1")}},
 	}

@@ -20,6 +20,8 @@ import (
 type Config struct {
 	// Nodes are numbered from 1. The first Voters of them are Raft voters, and the rest are learners.
 	Nodes, Voters int
+	// NodeZero gives the first node the id 0. Its host is still n1, and the other nodes keep their ids.
+	NodeZero bool
 	// Settings is what each node's own settings begin as.
 	Settings *settings.Node
 	// FirstAdmin is the first user of a cluster that authenticates, or nil.
@@ -51,19 +53,30 @@ func New(w *world.World, config Config) (*Cluster, error) {
 	for id := ids.Node(1); int(id) <= config.Nodes; id++ {
 		machine := w.AddMachine(HostName(id))
 		n := &Node{Machine: machine, ID: id, Settings: *config.Settings, Storage: NewStorage(machine.Disk()), cluster: c, process: &process{}}
+		if id == 1 && config.NodeZero {
+			n.ID = 0
+		}
 		c.Nodes = append(c.Nodes, n)
 		if config.Nodes > 1 && n.IsVoter() {
-			c.voters = append(c.voters, meta.Voter{Node: id, Address: machine.Address(env.PeerPort)})
+			c.voters = append(c.voters, meta.Voter{Node: n.ID, Address: machine.Address(env.PeerPort)})
 		}
 	}
 	return c, nil
 }
 
+// Index is a node's place in [Cluster.Nodes]. The first is node 1, or with [Config.NodeZero] node 0.
+func Index[N ~int | ~int32](id N) int {
+	if id == 0 {
+		return 0
+	}
+	return int(id) - 1
+}
+
 // HostName gives "n2" for node 2.
-func HostName[N ~int | ~int32](id N) string { return fmt.Sprintf("n%d", id) }
+func HostName[N ~int | ~int32](id N) string { return fmt.Sprintf("n%d", Index(id)+1) }
 
 // Node gives the node with that id.
-func (c *Cluster) Node(id ids.Node) *Node { return c.Nodes[id-1] }
+func (c *Cluster) Node(id ids.Node) *Node { return c.Nodes[Index(id)] }
 
 // BootstrapServers lists every node's client address.
 func (c *Cluster) BootstrapServers() []string {

@@ -230,10 +230,10 @@ func (n *node) crashAndApplyOperatorFix() {
 // whose election waits for a damaged one. That node's logs and their checkpoints are removed.
 func (in *Injector) DiscardUnrecoverableLogs() {
 	id, waits := in.checker.AwaitsOperator()
-	if !waits || in.nodes[id-1].Neglected && !in.healed {
+	if !waits || in.node(id).Neglected && !in.healed {
 		return
 	}
-	n := in.nodes[id-1]
+	n := in.node(id)
 	in.tracef("no whole copy is left, and the operator gives up on the logs of %s", n.Name())
 	n.endAndRestart(func() {
 		n.Crash()

@@ -20,14 +20,14 @@ func (in *Injector) StartAgain() {
 
 // CrashNode kills a node's process. It stays down until [Injector.StartNodes].
 func (in *Injector) CrashNode(id ids.Node) {
-	n := in.nodes[id-1]
+	n := in.node(id)
 	in.tracef("%s of %s", plan.Crash, n.Name())
 	n.endAndRestart(n.Crash, time.Duration(untilStarted))
 }
 
 // StopNode tells a node to shut down. It stays down until [Injector.StartNodes].
 func (in *Injector) StopNode(id ids.Node) {
-	n := in.nodes[id-1]
+	n := in.node(id)
 	in.tracef("%s of %s", plan.Stop, n.Name())
 	n.shutDown(time.Duration(untilStarted), false)
 }

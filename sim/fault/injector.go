@@ -62,7 +62,7 @@ func New(p *plan.Plan, c *cluster.Cluster, watcher *watch.Watcher, violation fun
 		n.Disk().MayFail = func(kind simdisk.Operation, path string) bool { return n.allowDiskFailure(kind == simdisk.Sync, path) }
 		in.nodes = append(in.nodes, n)
 	}
-	watcher.OnRegistered = func(id ids.Node) { in.nodes[id-1].onRegistered() }
+	watcher.OnRegistered = func(id ids.Node) { in.node(id).onRegistered() }
 	return in
 }
 
@@ -219,6 +219,8 @@ func (in *Injector) hasRole(n *node, role plan.Role, p *replicas.PartitionState)
 		return string(role) == n.Name()
 	}
 }
+
+func (in *Injector) node(id ids.Node) *node { return in.nodes[cluster.Index(id)] }
 
 // nodeNamed gives nil for a client's host.
 func (in *Injector) nodeNamed(name string) *node {

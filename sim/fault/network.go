@@ -7,7 +7,7 @@ func (f injection) split() bool   { return f.separate(f.Amount) }
 
 // separate cuts the target, and the nodes whose bits are in the mask, off from the other nodes.
 func (f injection) separate(mask int) (cutAny bool) {
-	mask |= 1 << (f.node.ID - 1)
+	mask |= 1 << cluster.Index(f.node.ID)
 	for i, inside := range f.nodes {
 		for j, outside := range f.nodes {
 			if mask>>i&1 == 1 && mask>>j&1 == 0 {

@@ -62,7 +62,7 @@ type node struct {
 }
 
 // Status gives what faults have done to a node.
-func (in *Injector) Status(id ids.Node) NodeStatus { return in.nodes[id-1].NodeStatus }
+func (in *Injector) Status(id ids.Node) NodeStatus { return in.node(id).NodeStatus }
 
 // StartNodes starts every node for the first time.
 func (in *Injector) StartNodes() {

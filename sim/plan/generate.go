@@ -11,6 +11,9 @@ import (
 	"quipu/sim/world"
 )
 
+// nodeZeroShare is the share of the clusters whose first node has the id 0.
+const nodeZeroShare = 0.1
+
 // timeouts are the cluster's. Faults are drawn to last just under or over them, where behaviour changes.
 type timeouts struct{ election, session, lag time.Duration }
 
@@ -52,6 +55,7 @@ func Generate(seed uint64) *Plan {
 	drawQueue(rng{world.Stream(seed, "plan: queue")}, plan, t)
 	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
+	plan.NodeZero = rng{world.Stream(seed, "plan: node zero")}.chance(nodeZeroShare)
 	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))
 	return plan
 }

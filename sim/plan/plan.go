@@ -32,6 +32,8 @@ type Plan struct {
 	// Nodes are numbered from 1. The first Voters of them vote, and the rest are learners.
 	Nodes  int `json:"nodes"`
 	Voters int `json:"voters"`
+	// NodeZero gives the first node the id 0, which is also what a field holds that nobody has set. Its host is still n1.
+	NodeZero bool `json:"node_zero,omitempty"`
 	// Racks, unless 0, is how many racks the nodes are spread over.
 	Racks    int               `json:"racks,omitempty"`
 	Settings map[string]string `json:"settings"`

@@ -11,6 +11,7 @@ import (
 	"quipu/invariants"
 	"quipu/invariants/disklog"
 	"quipu/invariants/replicas"
+	"quipu/sim/cluster"
 	"quipu/sim/world"
 )
 
@@ -112,7 +113,7 @@ func nodeName(id ids.Node) string {
 	if id == ids.NoNode {
 		return ""
 	}
-	return fmt.Sprint("n", id)
+	return cluster.HostName(id)
 }
 
 func nodeNames(nodes []ids.Node) []string {

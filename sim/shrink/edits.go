@@ -175,6 +175,7 @@ func shrinkCluster(p *plan.Plan, _ sim.Result) []func() {
 	}
 	l.add(p.Conformance != "", func() { p.Conformance = "" })
 	l.add(p.Timed != "", func() { p.Timed = "" })
+	l.add(p.NodeZero, func() { p.NodeZero = false })
 	l.add(p.Reckless, func() { p.Reckless = false })
 	return l
 }

@@ -42,12 +42,14 @@ func (w *Watcher) watchRaft(c *cluster.Cluster) {
 		Raft []byte `cbor:"3,keyasint"`
 	}
 	c.World.Network().OnWrite = func(from, to string, frame []byte) {
-		if kind, _ := cluster.PeerMessageKind(frame); kind != envelopeKind || hosts[from] == 0 || hosts[to] == 0 {
+		sender, fromNode := hosts[from]
+		_, toNode := hosts[to]
+		if kind, _ := cluster.PeerMessageKind(frame); kind != envelopeKind || !fromNode || !toNode {
 			return
 		}
 		var message pb.Message
 		if envelope.Raft = nil; codec.Unmarshal(frame[cluster.PeerMessageHeaderSize:], &envelope) == nil && envelope.Raft != nil && proto.Unmarshal(envelope.Raft, &message) == nil {
-			w.noteBrokenRule(w.Raft.Sent(hosts[from], &message))
+			w.noteBrokenRule(w.Raft.Sent(sender, &message))
 		}
 	}
 }

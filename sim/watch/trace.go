@@ -31,7 +31,7 @@ func describeRoles(p replicas.PartitionState) string {
 }
 
 func (w *Watcher) traceMark(n *cluster.Node, mark *guard.Mark) {
-	traced := w.processes[n.ID-1].tracedMarks
+	traced := w.processes[cluster.Index(n.ID)].tracedMarks
 	if last, ok := traced[mark]; !ok || w.world.Now() >= last+repeatInterval {
 		traced[mark] = w.world.Now()
 		w.world.Tracef(n.Name(), "mark: %s", mark.Name)
@@ -77,7 +77,7 @@ func (w *Watcher) RecordNode(n *cluster.Node) {
 	if w.recorder == nil {
 		return
 	}
-	seen := &w.processes[n.ID-1]
+	seen := &w.processes[cluster.Index(n.ID)]
 	w.recorder.RecordMetadata(w.world.Now(), w.Checker.LatestMetadata())
 	w.recorder.RecordNode(w.world.Now(), report.Node{
 		ID: n.ID, Up: n.Up(), Controller: seen.controller == n.ID, Replicas: seen.replicas, Storage: n.Storage,

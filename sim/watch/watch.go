@@ -99,10 +99,12 @@ func New(c *cluster.Cluster, t *terms.Terms, recorder *report.Recorder, violatio
 }
 
 // Status gives what was last seen of a node.
-func (w *Watcher) Status(id ids.Node) Status { return w.processes[id-1].Status }
+func (w *Watcher) Status(id ids.Node) Status { return w.processes[cluster.Index(id)].Status }
 
 // Metadata is what the node's latest process has applied, or nil. Each change gives a new pointer.
-func (w *Watcher) Metadata(id ids.Node) *replicas.Metadata { return w.processes[id-1].metadata }
+func (w *Watcher) Metadata(id ids.Node) *replicas.Metadata {
+	return w.processes[cluster.Index(id)].metadata
+}
 
 // Controller is the last node to have become the controller in its own view, or ids.NoNode.
 func (w *Watcher) Controller() ids.Node { return w.controller }
@@ -112,7 +114,7 @@ func (w *Watcher) Counts() Counts { return w.counts }
 
 // ProcessStarted forgets what was seen of the node's previous process.
 func (w *Watcher) ProcessStarted(n *cluster.Node) {
-	w.processes[n.ID-1] = process{tracedReplicas: map[ids.Partition]tracedReplica{}, tracedMarks: map[*guard.Mark]time.Duration{}}
+	w.processes[cluster.Index(n.ID)] = process{tracedReplicas: map[ids.Partition]tracedReplica{}, tracedMarks: map[*guard.Mark]time.Duration{}}
 	w.Raft.NodeStarted(n.ID)
 	w.Coordinators.ProcessStarted(n.ID)
 	w.world.Tracef(n.Name(), "starts")
@@ -128,7 +130,7 @@ func (w *Watcher) MarkReached(n *cluster.Node, mark *guard.Mark) {
 
 // afterTurn shows the checker what has changed in a broker's metadata, and then its replicas.
 func (w *Watcher) afterTurn(n *cluster.Node) {
-	p := &w.processes[n.ID-1]
+	p := &w.processes[cluster.Index(n.ID)]
 	p.view = n.Broker().ViewReusing(p.view)
 	view := &p.view
 	if view.Controller == n.ID && p.controller != n.ID {

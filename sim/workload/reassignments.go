@@ -58,16 +58,16 @@ type reassignmentChecker struct {
 type reassigner struct {
 	*process
 	*reassignmentChecker
-	// nodeToRemove is the node that is being drained, or 0.
+	// nodeToRemove is the node that is being drained, or -1.
 	nodeToRemove int32
 }
 
 func runReassigner(proc *process) {
-	m := &reassigner{process: proc, reassignmentChecker: sharedChecker(proc.run, "moves", func() *reassignmentChecker {
+	m := &reassigner{process: proc, nodeToRemove: -1, reassignmentChecker: sharedChecker(proc.run, "moves", func() *reassignmentChecker {
 		return &reassignmentChecker{targets: map[client.Partition][]int32{}, unknownOutcome: map[client.Partition][][]int32{}}
 	})}
 	if proc.plan.Knobs[knobRetires] > 0 {
-		m.nodeToRemove = int32(len(proc.run.brokers))
+		m.nodeToRemove = proc.run.nodeID(len(proc.run.brokers) - 1)
 	}
 	for proc.pause(); proc.working(); proc.pause() {
 		if all, err := proc.Admin.DescribePartitions(); err == nil && len(all) > 0 {
@@ -93,7 +93,7 @@ func (m *reassigner) randomOperation(all []client.PartitionInfo) {
 		m.countOrReport("elections_forced", m.Admin.ElectLeader(p.Partition, true), kerr.ElectionNotNeeded, kerr.EligibleLeadersNotAvailable)
 	case m.plan.Knobs[knobThrottles] > 0 && chance(r, 4):
 		m.setThrottle(p.Topic)
-	case m.nodeToRemove != 0 && chance(r, 2):
+	case m.nodeToRemove >= 0 && chance(r, 2):
 		m.drainNode(all)
 	case p.Reassigning && chance(r, 2):
 		m.reassign(p.Partition, nil)
@@ -110,7 +110,7 @@ func (m *reassigner) randomOperation(all []client.PartitionInfo) {
 
 func (m *reassigner) randomReplicas(factor int) (replicas []int32) {
 	for _, i := range m.Rand().Perm(len(m.run.brokers)) {
-		if node := int32(i + 1); node != m.nodeToRemove {
+		if node := m.run.nodeID(i); node != m.nodeToRemove {
 			replicas = append(replicas, node)
 		}
 	}
@@ -139,7 +139,8 @@ func (m *reassigner) reassign(p client.Partition, replicas []int32) {
 func (m *reassigner) setThrottle(topic string) {
 	side := m.Rand().IntN(2)
 	if chance(m.Rand(), 4) {
-		m.countOrReport("throttles_set", m.Admin.SetTopicConfig(topic, throttleLists[side], oneOf(m.Rand(), "*", "0:1,0:2,1:3", "")))
+		listed := fmt.Sprintf("0:%d,0:2,1:3", m.run.nodeID(0))
+		m.countOrReport("throttles_set", m.Admin.SetTopicConfig(topic, throttleLists[side], oneOf(m.Rand(), "*", listed, "")))
 	} else {
 		m.countOrReport("throttles_set", m.Admin.SetBrokerConfig(m.AnyBroker(), "", throttleRates[side], new(oneOf(m.Rand(), "4000", "20000", "100000"))))
 	}
@@ -153,7 +154,7 @@ func (m *reassigner) drainNode(all []client.PartitionInfo) {
 		return
 	}
 	if chance(m.Rand(), 4) {
-		err := m.Admin.SetBrokerConfig(m.run.brokers[m.nodeToRemove-1], strconv.Itoa(int(m.nodeToRemove)), "cordoned.log.dirs", new("*"))
+		err := m.Admin.SetBrokerConfig(m.run.brokers[len(m.run.brokers)-1], strconv.Itoa(int(m.nodeToRemove)), "cordoned.log.dirs", new("*"))
 		m.countOrReport("nodes_cordoned", err, kerr.InvalidRequest)
 	}
 	for _, p := range held {
@@ -179,12 +180,12 @@ func logDirsMatch(proc *process, all []client.PartitionInfo) bool {
 	for i, address := range proc.run.brokers {
 		var placed []client.Partition
 		for _, p := range all {
-			if slices.Contains(p.Replicas, int32(i+1)) {
+			if slices.Contains(p.Replicas, proc.run.nodeID(i)) {
 				placed = append(placed, p.Partition)
 			}
 		}
 		if held, err := proc.Admin.DescribeLogDirs(address); err != nil || !slices.Equal(held, placed) {
-			proc.activity = fmt.Sprintf("waiting for node %d to hold %v: it has %v, with the error %v", i+1, placed, held, err)
+			proc.activity = fmt.Sprintf("waiting for node %d to hold %v: it has %v, with the error %v", proc.run.nodeID(i), placed, held, err)
 			return false
 		}
 	}

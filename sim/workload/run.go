@@ -43,6 +43,8 @@ type Run struct {
 	LossReported func() bool
 	// ClockSkew, if set before the world runs, is how far a node's clock may be from the true time of day.
 	ClockSkew time.Duration
+	// NodeZero, if set before the world runs, says that the first broker is node 0, and not node 1.
+	NodeZero bool
 	// OnDeleteRecords, unless nil, is called just before a client sends DeleteRecords.
 	OnDeleteRecords func(partition string, below int64)
 
@@ -102,6 +104,14 @@ type process struct {
 	plan Client
 	// activity says what the client is waiting for. It is reported if the client never finishes.
 	activity string
+}
+
+// nodeID is the id of the broker at that index.
+func (r *Run) nodeID(index int) int32 {
+	if index == 0 && r.NodeZero {
+		return 0
+	}
+	return int32(index + 1)
 }
 
 // Start creates the plan's topics and starts its clients. The plan must be valid.

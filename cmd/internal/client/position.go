@@ -12,7 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"quipu/cmd/internal/duration"
+	"quipu/net/timetext"
 )
 
 // A Position is a place in each partition of a topic: the earliest offset (the
@@ -33,18 +33,13 @@ const (
 	atTime
 )
 
-// timeLayouts are the ways to write a time. One without a zone is local.
-var timeLayouts = []string{
-	time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly,
-}
-
 // Set reads earliest, latest, an offset, a time, or how long ago (15m, 2h, 7d).
 func (p *Position) Set(text string) error {
 	text = strings.TrimSpace(text)
 	*p = Position{text: text}
 	if offset, err := strconv.ParseInt(text, 10, 64); err == nil && offset >= 0 {
 		p.kind, p.offset = atOffset, offset
-	} else if at, ok := parseTime(text); ok {
+	} else if at, ok := timetext.ParseTime(text, time.Now()); ok {
 		p.kind, p.time = atTime, at
 	} else if strings.EqualFold(text, "latest") {
 		p.kind = atLatest
@@ -52,16 +47,6 @@ func (p *Position) Set(text string) error {
 		return errors.New("want earliest, latest, an offset (42), a time (2026-01-31T09:30:00Z, 2026-01-31) or how long ago (15m, 2h, 7d)")
 	}
 	return nil
-}
-
-func parseTime(text string) (time.Time, bool) {
-	for _, layout := range timeLayouts {
-		if at, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), time.Local); err == nil {
-			return at, true
-		}
-	}
-	ago, err := duration.Parse(strings.TrimPrefix(text, "-"))
-	return time.Now().Add(-ago), err == nil && ago >= 0
 }
 
 // String returns the position as it was written.

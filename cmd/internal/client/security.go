@@ -95,6 +95,14 @@ func (s *Security) Opts() (opts []kgo.Opt, err error) {
 	return opts, err
 }
 
+// TLSConfig is for a command that speaks HTTP. It is nil if neither flags nor variables ask for TLS.
+func (s *Security) TLSConfig() (*tls.Config, error) {
+	if err := s.readVariables(); err != nil {
+		return nil, exit.Usage(err)
+	}
+	return s.tlsConfig()
+}
+
 func (s *Security) encrypted() bool { return s.TLS || s.Authorities != "" || s.Certificate != "" }
 
 // tlsConfig gives nil if the flags do not ask for TLS.

@@ -45,7 +45,7 @@ func (r *reader) findRange(ctx context.Context) error {
 	scanner := &client.Scanner{Options: &r.Options, Client: connection, Topic: detail, Stable: r.readCommitted.Value()}
 	for partition, span := range r.spans {
 		span.End = min(span.End, r.end(partition))
-		if r.starts[partition], err = startOfLast(ctx, scanner, partition, span, r.last); err != nil {
+		if r.starts[partition], err = startOfLast(ctx, scanner, partition, span, r.last, &r.search); err != nil {
 			return err
 		}
 	}
@@ -177,15 +177,17 @@ func (r *reader) end(partition int32) int64 {
 	return r.ends[partition]
 }
 
-// startOfLast returns the offset of the nth record from a span's end. It has to read
+// startOfLast returns the offset of the nth wanted record from a span's end. It has to read
 // them, since markers, aborted records and compaction leave offsets that yield none.
-func startOfLast(ctx context.Context, scanner *client.Scanner, partition int32, span client.Span, n int64) (int64, error) {
+func startOfLast(ctx context.Context, scanner *client.Scanner, partition int32, span client.Span, n int64, wanted *search) (int64, error) {
 	for width := n; span.End-span.Start > n; width *= 4 {
 		window := client.Span{Start: max(span.End-width, span.Start), End: span.End}
 		var offsets []int64
 		err := scanner.Scan(ctx, partition, window, func(records []*kgo.Record) error {
 			for _, record := range records {
-				offsets = append(offsets, record.Offset)
+				if wanted.takes(record) {
+					offsets = append(offsets, record.Offset)
+				}
 			}
 			offsets = offsets[max(int64(len(offsets))-n, 0):]
 			return nil

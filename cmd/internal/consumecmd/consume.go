@@ -24,6 +24,7 @@ type consume struct {
 	readCommitted client.Choice[bool]
 	separator     string
 	partitions    []int32
+	search        search
 }
 
 // New returns the command.
@@ -46,12 +47,18 @@ timestamp is not before it. --until stops just before that record, or before its
 for a time that is still to come, but not for an offset. An offset past the end of every partition is
 refused if it looks like a Unix time, or if a group would start there.
 
+--key and --text search: only the records that match are printed, and only they count for --count
+and --last. Either may spell bytes as escapes, such as \x00. Where timestamps do not rise with the
+offsets, --by-timestamp finds exactly the records between two times, as the console's search does.
+It reads up to the end that the topic had, if there is an --until.
+
 With --group, the command shares the partitions with the group's other members, starts at the
 group's committed offsets, and commits what it has printed. --from then applies only to
 partitions without a commit. A program that closes the pipe early, as head does, drops what it
 had not read; to take an exact number of records, use --count.`,
 		Example: `  quipu consume greetings
-  quipu consume logs --from 15m --exit-at-end | grep ERROR
+  quipu consume logs --from 15m --text timeout --exit-at-end
+  quipu consume orders --key order-1042 --last 1 --exit-at-end
   quipu consume orders --group billing --count 100 --json
   quipu consume logs --from 2026-01-31 --until 2026-02-01
   quipu consume payments --last 10 --exit-at-end --key-separator '\t'`,
@@ -69,6 +76,7 @@ had not read; to take an exact number of records, use --count.`,
 	flags.Var(&c.readCommitted, "isolation", "read-committed hides open and aborted transactions; read-uncommitted shows them")
 	flags.StringVarP(&c.separator, "key-separator", "s", "", "print each key, then this `TEXT`, then the value; \\t is a tab")
 	flags.Int32SliceVarP(&c.partitions, "partition", "p", nil, "read only these partitions, as `N`,...")
+	c.search.register(flags)
 	return cmd
 }
 
@@ -105,6 +113,9 @@ func (c *consume) endsBeforeItStarts() bool {
 
 func (c *consume) run(cmd *cobra.Command, args []string) error {
 	if err := c.checkFlags(cmd); err != nil {
+		return exit.Usage(err)
+	}
+	if err := c.makeFilter(cmd.Flags()); err != nil {
 		return exit.Usage(err)
 	}
 	r := &reader{

@@ -182,7 +182,7 @@ func (r *reader) deliver(ctx context.Context, fetched kgo.FetchPartition) error 
 			position.Offset = max(position.Offset, end)
 			break
 		}
-		if !record.Attrs.IsControl() {
+		if !record.Attrs.IsControl() && r.search.takes(record) {
 			if int64(len(shown)) == r.remaining {
 				break
 			}

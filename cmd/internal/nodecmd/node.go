@@ -21,7 +21,7 @@ func New() *cobra.Command {
 	options := new(client.Options)
 	cmd := &cobra.Command{Use: "node", Aliases: []string{"nodes"}, Short: "List, drain and remove nodes"}
 	options.Register(cmd)
-	cmd.AddCommand(newList(options), newDrain(options), newRemove(options))
+	cmd.AddCommand(newList(options), newDrain(options), newRemove(options), newReady(options))
 	return cmd
 }
 

@@ -65,6 +65,7 @@ func (o *clusterOptions) run(command *cobra.Command) error {
 	if last := lastPort - o.nodes + 1; o.port < 1 || o.port > last {
 		return exit.Usage(fmt.Errorf("--port must be from 1 to %d, not %d", last, o.port))
 	}
+	warnOfFlagVariables(os.Environ(), newLog(command.ErrOrStderr(), false))
 	// Whatever would stop every node is found here, and so is said only once.
 	values, err := o.settings.read(os.Environ(), newLog(command.ErrOrStderr(), false))
 	if err != nil {

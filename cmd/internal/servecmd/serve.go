@@ -1,7 +1,6 @@
 package servecmd
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +21,9 @@ import (
 
 // childFlag is how `quipu cluster` tells a node that it is one of its own.
 const childFlag = "exit-with-stdin"
+
+// loneID is the id of a node that is given none.
+const loneID = 1
 
 // ballastBytes spaces out the collections of a small heap. Go collects whenever the
 // heap has doubled, and a busy node holds so little that this is many times a second.
@@ -49,7 +51,7 @@ files and exits with 0. A second signal ends it at once, which is as safe as a c
 With no flags it is a lone node. A member of a cluster adds --id, --peer-listen and
 --voters. A node whose id is not among the voters joins without a vote.
 
-` + settingsHelp,
+` + flagVariablesHelp + "\n\n" + settingsHelp,
 		Example: `  quipu serve --http 127.0.0.1:9644
   quipu serve --listen 0.0.0.0:9092 --set ssl.keystore.location=node.pem \
     --set sasl.enabled.mechanisms=SCRAM-SHA-512 --set first.admin.password.file=admin.password
@@ -68,7 +70,7 @@ With no flags it is a lone node. A member of a cluster adds --id, --peer-listen 
 	flags.StringSliceVar(&o.config.HTTPHosts, "http-host", nil, "also answer HTTP requests that call this node `NAME`; may be repeated")
 	flags.BoolVar(&o.config.AllowAnonymous, "allow-anonymous", false, "allow a port beyond loopback, open to anyone who reaches it")
 	o.settings.register(command)
-	flags.Int32Var(&o.config.ID, "id", 0, "be node `N` of a cluster")
+	flags.Int32Var(&o.config.ID, "id", 0, "be node `N`, from 0 (default: 1 for a lone node)")
 	flags.StringVar(&o.config.PeerListen, "peer-listen", "", "serve the other nodes at `HOST:PORT`")
 	flags.StringVar(&o.voters, "voters", "", "the peer addresses of the 1, 3 or 5 voters, as `ID@HOST:PORT,...`")
 	flags.BoolVar(&o.verbose, "verbose", false, "also log details, such as why a connection was closed")
@@ -82,9 +84,21 @@ func (o *serveOptions) run(command *cobra.Command) (err error) {
 	ctx, stop := untilSignal(command.Context())
 	defer stop()
 	defer runtime.KeepAlive(make([]byte, ballastBytes))
+	if !o.child { // `quipu cluster` has given it every flag that it should have
+		var fromVariables variableFlags
+		if fromVariables, err = readFlagVariables(command.Flags(), os.Getenv); err != nil {
+			return err
+		}
+		defer func() { err = fromVariables.explain(err) }()
+	}
 	config := o.config
 	if config.Voters, err = parseVoters(o.voters); err != nil {
 		return err
+	}
+	if config.ExplicitID = command.Flags().Changed("id"); !config.ExplicitID && len(config.Voters) > 0 {
+		return errors.New("a member of a cluster needs an --id of 0 or more")
+	} else if !config.ExplicitID {
+		config.ID = loneID
 	}
 	config.Log = newLog(command.ErrOrStderr(), o.verbose)
 	warnings := config.Log
@@ -97,7 +111,7 @@ func (o *serveOptions) run(command *cobra.Command) (err error) {
 		return reportEach(command, err)
 	}
 	config.Ready = func(address string) {
-		_, _ = fmt.Fprintf(command.OutOrStdout(), "Node %d is serving at %s\n", cmp.Or(config.ID, 1), address)
+		_, _ = fmt.Fprintf(command.OutOrStdout(), "Node %d is serving at %s\n", config.ID, address)
 	}
 	if o.cpuProfile != "" {
 		return profiled(o.cpuProfile, func() error { return node.Run(ctx, config) })

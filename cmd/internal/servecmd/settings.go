@@ -120,12 +120,12 @@ func withoutReplaced(entries []entry) []entry {
 }
 
 // variables gives the settings in the environment. A name that is no setting's only gets
-// a warning: Kubernetes sets QUIPU_PORT and the like for a service named quipu.
+// a warning, since other programs may use the prefix too.
 func variables(environment []string, log *slog.Logger) (entries []entry) {
 	for _, pair := range environment {
 		variable, value, _ := strings.Cut(pair, "=")
 		words, ours := strings.CutPrefix(variable, variablePrefix)
-		if !ours || client.IsVariable(variable) {
+		if !ours || client.IsVariable(variable) || isFlagVariable(variable) || isServiceLink(variable, value) {
 			continue
 		}
 		e := newEntry(variable, strings.ToLower(strings.ReplaceAll(words, "_", ".")), value)

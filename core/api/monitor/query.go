@@ -44,6 +44,9 @@ type Position struct {
 	Offset    ids.Offset    `cbor:"2,keyasint"`
 	// Peek asks for only the batch that holds it.
 	Peek bool `cbor:"3,keyasint,omitempty"`
+	// NotBefore, unless it is 0, lets a Page start later than Offset: at the first record whose timestamp is not before it.
+	// An older release ignores it, so the caller must still look at each record's timestamp.
+	NotBefore int64 `cbor:"4,keyasint,omitempty"`
 }
 
 // Result has what a [Query] asked for, unless it has a Failure. Replicas are in order of partition.
@@ -141,6 +144,18 @@ func (m *Monitor) readPage(from Position, done func(Page, error)) {
 		return
 	}
 	bounds, size := leader.Bounds(), pageBytes
+	if from.NotBefore > 0 {
+		leader.Log().OffsetForTimestamp(from.NotBefore, bounds.HighWatermark, func(found log.TimestampAndOffset, err error) {
+			if from.NotBefore = 0; err == nil && found.Offset == ids.NoOffset {
+				done(Page{Next: bounds.HighWatermark}, nil)
+				return
+			} else if err == nil { // an error costs only the short cut
+				from.Offset = max(from.Offset, found.Offset)
+			}
+			m.readPage(from, done)
+		})
+		return
+	}
 	if from.Peek {
 		size = 1
 	}

@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// Node is the number that an operator gives a node.
+// Node is the number that an operator gives a node. 0 is one like any other: see [NoNode].
 type Node int32
 
 // NoNode stands where a partition has no leader, or a cluster no controller.

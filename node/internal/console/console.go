@@ -53,6 +53,8 @@ type pageRequest struct {
 	query   url.Values
 	// statuses has the nodes' answers, once askNodeStatuses has been called.
 	statuses survey.Answers
+	// status is the reply's, unless building the page fails.
+	status int
 
 	Title, Section string
 	// User is empty if the node does not authenticate.
@@ -86,11 +88,11 @@ func statusOf(err error) int {
 
 // Page writes the page that the request names, or one that says why it cannot.
 func (c *Console) Page(out *bytes.Buffer, r *http.Request, caller *auth.Caller) (status int, contentType string) {
-	req := &pageRequest{history: c.history, caller: caller, query: r.URL.Query()}
+	req := &pageRequest{history: c.history, caller: caller, query: r.URL.Query(), status: http.StatusOK}
 	if caller != nil {
 		req.User = caller.Principal()
 	}
-	name, status := "", http.StatusOK
+	var name string
 	var err error
 	req.Survey, err = survey.Begin(r.Context(), c.surveyor)
 	if req.Refresh = refreshSeconds * req.SlowdownFactor(); err == nil {
@@ -100,15 +102,15 @@ func (c *Console) Page(out *bytes.Buffer, r *http.Request, caller *auth.Caller) 
 		name, err = req.route(r.URL.Path)
 	}
 	if err != nil {
-		name, status, req.Page = "error", statusOf(err), err.Error()
-		req.Title = http.StatusText(status)
+		name, req.status, req.Page = "error", statusOf(err), err.Error()
+		req.Title = http.StatusText(req.status)
 	}
 	if err := templates().ExecuteTemplate(out, name+".html", req); err != nil {
 		out.Reset()
 		fmt.Fprintln(out, err)
 		return http.StatusInternalServerError, "text/plain; charset=utf-8"
 	}
-	return status, "text/html; charset=utf-8"
+	return req.status, "text/html; charset=utf-8"
 }
 
 // route fills in the page at a path, and names its template.
@@ -116,14 +118,15 @@ func (req *pageRequest) route(path string) (name string, err error) {
 	words := strings.Split(strings.Trim(path, "/"), "/")
 	switch req.Section = words[0]; {
 	case path == "/":
-		req.buildOverviewPage()
-		return "overview", nil
+		return "overview", req.buildOverviewPage()
 	case req.Section == "topics" && len(words) == 1:
 		return "topics", req.buildTopicsPage()
 	case req.Section == "topics" && len(words) == 2:
 		return "topic", req.buildTopicPage(words[1])
 	case req.Section == "topics" && len(words) == 3 && words[2] == "records":
 		return "records", req.buildRecordsPage(words[1])
+	case req.Section == "topics" && len(words) == 3 && words[2] == "search":
+		return "search", req.buildSearchPage(words[1])
 	case req.Section == "groups" && len(words) == 1 && req.query.Has("id"): // an id can be any bytes, so it is no part of the path
 		return "group", req.buildGroupPage(req.query.Get("id"))
 	case req.Section == "groups" && len(words) == 1:
@@ -174,9 +177,6 @@ func (req *pageRequest) numberParameter(name string, otherwise int64) (int64, er
 // Search is what the list is filtered by.
 func (req *pageRequest) Search() string { return strings.TrimSpace(req.query.Get("q")) }
 
-// SortsByName reports that the request wants a list without trouble first.
-func (req *pageRequest) SortsByName() bool { return req.query.Get("sort") == "name" }
-
 func (req *pageRequest) matchesSearch(name string) bool {
 	search := req.Search()
 	return search == "" || strings.Contains(strings.ToLower(name), strings.ToLower(search))
@@ -195,20 +195,11 @@ func paginate[T any](req *pageRequest, list []T) ([]T, pager, error) {
 	pages := max((len(list)+pageRows-1)/pageRows, 1)
 	page := int(min(max(asked, 1), int64(pages)))
 	p := pager{First: (page-1)*pageRows + 1, Last: min(page*pageRows, len(list)), Total: len(list)}
-	link := func(page int) string {
-		query := url.Values{"page": {strconv.Itoa(page)}}
-		for _, kept := range []string{"q", "id", "sort"} {
-			if req.query.Has(kept) {
-				query.Set(kept, req.query.Get(kept))
-			}
-		}
-		return "?" + query.Encode()
-	}
 	if page > 1 {
-		p.Previous = link(page - 1)
+		p.Previous = req.link("page", strconv.Itoa(page-1))
 	}
 	if page < pages {
-		p.Next = link(page + 1)
+		p.Next = req.link("page", strconv.Itoa(page+1))
 	}
 	return list[p.First-1 : p.Last], p, err
 }

@@ -19,6 +19,8 @@ type groupPage struct {
 	Rows   []progressRow
 	Pager  pager
 	Listed []group.Member
+	// Head is that of Rows, and MembersHead that of Listed.
+	Head, MembersHead []heading
 	// Only a share group has these. Notices say why a dead letter waits, or why a partition is read no further.
 	InFlight, Waiting total
 	Notices           []string
@@ -59,7 +61,11 @@ func (req *pageRequest) buildGroupPage(id string) error {
 			}
 		}
 	}
-	page.Listed = g.Members[:min(len(g.Members), maxMembers)]
+	page.Listed = slices.Clone(g.Members)
+	if page.MembersHead, err = sortRows(req, "members", page.Listed, memberColumns()); err != nil {
+		return err
+	}
+	page.Listed = page.Listed[:min(len(page.Listed), maxMembers)]
 	var greatest int64
 	for _, p := range page.Progress {
 		greatest = max(greatest, p.Lag)
@@ -67,12 +73,16 @@ func (req *pageRequest) buildGroupPage(id string) error {
 			page.addStatus(p.Status)
 		}
 	}
-	sortProgress(page.Progress)
-	var shown []survey.Progress
-	shown, page.Pager, err = paginate(req, page.Progress)
-	for _, p := range shown {
+	if req.Sort() == "" {
+		sortProgress(page.Progress)
+	}
+	for _, p := range page.Progress {
 		page.Rows = append(page.Rows, progressRow{p, owners[place{p.Topic, p.Partition.Index}], percent(p.Lag, greatest), req.mayReadTopic(p.Topic)})
 	}
+	if page.Head, err = sortRows(req, "sort", page.Rows, progressColumns(g.IsShare())); err != nil {
+		return err
+	}
+	page.Rows, page.Pager, err = paginate(req, page.Rows)
 	return err
 }
 

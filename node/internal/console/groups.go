@@ -2,7 +2,6 @@ package console
 
 import (
 	"cmp"
-	"net/url"
 	"slices"
 	"time"
 
@@ -135,11 +134,10 @@ func compareGroups(a, b groupRow) int {
 }
 
 type groupsPage struct {
+	Head  []heading
 	Rows  []groupRow
 	Whole bool
 	Pager pager
-	// Resort links to the list in its other order.
-	Resort string
 }
 
 func (req *pageRequest) buildGroupsPage() (err error) {
@@ -151,15 +149,12 @@ func (req *pageRequest) buildGroupsPage() (err error) {
 		return !req.matchesSearch(g.ID) || !req.caller.May(auth.Describe, auth.Group(g.ID))
 	})
 	page.Rows = req.newGroupRows(groups...)
-	resort := url.Values{}
-	if req.Search() != "" {
-		resort.Set("q", req.Search())
-	}
-	if !req.SortsByName() {
+	if req.Sort() == "" { // otherwise equal rows stay in the order of their names, and so in place
 		slices.SortStableFunc(page.Rows, compareGroups)
-		resort.Set("sort", "name")
 	}
-	page.Resort = "/groups?" + resort.Encode()
+	if page.Head, err = sortRows(req, "sort", page.Rows, groupColumns()); err != nil {
+		return err
+	}
 	if page.Rows, page.Pager, err = paginate(req, page.Rows); err != nil {
 		return err
 	}

@@ -21,6 +21,8 @@ type lettersPage struct {
 	Topics []*letterCount
 	Pager  pager
 	Latest []recordRow
+	// Head is that of Topics.
+	Head, LatestHead []heading
 	// Unexamined counts the topics of other names that may yet turn out to hold dead letters.
 	Unexamined int
 	// Partial says that some topic's counts are not exact.
@@ -44,9 +46,13 @@ func (req *pageRequest) buildLettersPage() (err error) {
 		page.Topics = append(page.Topics, reader.newLetterCount(topic, states))
 	}
 	slices.SortStableFunc(page.Topics, compareLetterCounts)
+	if _, err = sortRows(req, "sort", page.Topics, letterTopicColumns()); err != nil {
+		return err
+	}
 	if page.Topics, page.Pager, err = paginate(req, page.Topics); err != nil {
 		return err
 	}
+	slices.SortStableFunc(page.Topics, compareLetterCounts)
 	// Every topic's end is read first, and then the shortest topic first, so that a long one keeps no other from being counted.
 	budget := req.newLetterBudget()
 	for _, offsets := range []int64{tailOffsets, math.MaxInt64} {
@@ -55,13 +61,15 @@ func (req *pageRequest) buildLettersPage() (err error) {
 		}
 	}
 	slices.SortStableFunc(page.Topics, compareLetterCounts)
+	page.Head, _ = sortRows(req, "sort", page.Topics, letterTopicColumns()) // again, now that they are counted
 	var newest latestCandidates
 	for _, c := range page.Topics {
 		newest, page.Partial = append(newest, c.latest...), page.Partial || c.Unknown != "" || c.Unread > 0
 	}
 	page.Latest = newest.rows()
 	req.checkLetterSources(page.Latest)
-	return nil
+	page.LatestHead, err = sortRows(req, "letters", page.Latest, letterColumns())
+	return err
 }
 
 // findLetterTopics picks those that `quipu dlq list` would, and counts the others of which it cannot tell yet.

@@ -20,6 +20,7 @@ type overviewPage struct {
 	Unhealthy     []topicRow
 	MoreUnhealthy int
 	Nodes         []nodeRow
+	Head          []heading
 	// Charts is empty, and so are the nodes' statuses, unless the caller may describe the cluster.
 	Charts []chart
 }
@@ -31,7 +32,7 @@ type nodeRow struct {
 	Status *monitor.Status
 }
 
-func (req *pageRequest) buildOverviewPage() {
+func (req *pageRequest) buildOverviewPage() (err error) {
 	page := &overviewPage{}
 	req.Title, req.Page = "Cluster", page
 	req.askNodeStatuses()
@@ -63,6 +64,8 @@ func (req *pageRequest) buildOverviewPage() {
 	if req.SeesCluster() {
 		page.Charts = req.trafficCharts()
 	}
+	page.Head, err = sortRows(req, "sort", page.Nodes, req.nodeColumns())
+	return err
 }
 
 func (req *pageRequest) trafficCharts() []chart {

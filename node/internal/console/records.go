@@ -47,7 +47,9 @@ type recordRow struct {
 	State badge
 	// Name stands in place of the offset, in a list of several partitions' records.
 	Name string
-	Note string
+	// Searched gives the partition a cell of its own.
+	Searched bool
+	Note     string
 }
 
 type headerCell struct{ Key, Value text }
@@ -145,6 +147,7 @@ type recordsPage struct {
 	Topic     *monitor.Topic
 	Partition int64
 	Bounds    replica.Bounds
+	Head      []heading
 	Rows      []recordRow
 	// Alone says that one record is shown, at length.
 	Alone bool
@@ -199,8 +202,12 @@ func (req *pageRequest) buildRecordsPage(name string) error {
 		req.Refresh *= letterRefreshFactor
 	}
 	req.Page = page
-	return nil
+	page.Head, err = sortRows(req, "sort", page.Rows, recordColumns(false))
+	return err
 }
+
+// Form is the search form, still empty.
+func (p *recordsPage) Form() searchForm { return searchForm{Topic: p.Topic.Name} }
 
 // whyAbsent is empty if the rows start with the record at the offset, which has the timestamp unless that is -1.
 func (p *recordsPage) whyAbsent(offset ids.Offset, timestamp int64) string {

@@ -57,6 +57,18 @@ func newText(data []byte, limit int) text {
 	return t
 }
 
+// shown is the text as it reads on a page.
+func (t text) shown() string {
+	if len(t.Spans) == 1 {
+		return t.Spans[0].Text
+	}
+	var whole strings.Builder
+	for _, s := range t.Spans {
+		whole.WriteString(s.Text)
+	}
+	return whole.String()
+}
+
 // escapeOf is empty for a character that stands for itself.
 func escapeOf(r rune, encoded []byte) string {
 	const joiner, nonJoiner = '\u200d', '\u200c' // emoji and some scripts need them

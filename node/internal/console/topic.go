@@ -15,6 +15,7 @@ import (
 type topicPage struct {
 	topicRow
 	Readable, SeesSettings bool
+	Head                   []heading
 	Rows                   []partitionRow
 	Pager                  pager
 }
@@ -36,6 +37,9 @@ type replicaCell struct {
 	Share float64
 }
 
+// Form is the search form, still empty.
+func (p *topicPage) Form() searchForm { return searchForm{Topic: p.Name} }
+
 func (req *pageRequest) buildTopicPage(name string) error {
 	topic, err := req.findTopic(name, auth.Describe)
 	if err != nil {
@@ -43,19 +47,21 @@ func (req *pageRequest) buildTopicPage(name string) error {
 	}
 	req.askNodeStatuses()
 	page := &topicPage{topicRow: req.newTopicRow(topic), Readable: req.mayReadTopic(name), SeesSettings: req.caller.May(auth.DescribeConfigs, auth.Topic(name))}
+	states := req.ReplicaStates(topic)
+	page.addLogSizes(states)
 	for i, partition := range topic.Partitions {
-		page.Rows = append(page.Rows, partitionRow{Index: i, Partition: partition, problem: req.problemOf(partition)})
+		page.Rows = append(page.Rows, partitionRow{Index: i, Partition: partition, problem: req.problemOf(partition), LeaderStatus: states.Leader(topic.Partition(i))})
 	}
 	slices.SortStableFunc(page.Rows, func(a, b partitionRow) int { return cmp.Compare(b.problem, a.problem) })
+	if page.Head, err = sortRows(req, "sort", page.Rows, partitionColumns()); err != nil {
+		return err
+	}
 	if page.Rows, page.Pager, err = paginate(req, page.Rows); err != nil {
 		return err
 	}
-	states := req.ReplicaStates(topic)
-	page.addLogSizes(states)
 	for i := range page.Rows {
 		row := &page.Rows[i]
 		id := topic.Partition(row.Index)
-		row.LeaderStatus = states.Leader(id)
 		for _, node := range slices.Sorted(slices.Values(row.Replicas)) {
 			row.Copies = append(row.Copies, req.newReplicaCell(row, node, states.Replica(id, node)))
 		}

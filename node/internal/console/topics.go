@@ -42,6 +42,7 @@ func (r *topicRow) addLogSizes(states survey.ReplicaStates) {
 }
 
 type topicsPage struct {
+	Head []heading
 	Rows []topicRow
 	// Unhealthy counts those on all pages.
 	Unhealthy int
@@ -61,18 +62,28 @@ func (req *pageRequest) buildTopicsPage() (err error) {
 		}
 	}
 	slices.SortStableFunc(page.Rows, compareTopics)
-	if page.Rows, page.Pager, err = paginate(req, page.Rows); err != nil {
+	bySize := req.sortsBy("offsets", "size") // otherwise only one page's topics need measuring
+	if bySize {
+		req.measureTopics(page.Rows)
+	}
+	if page.Head, err = sortRows(req, "sort", page.Rows, req.topicColumns()); err != nil {
 		return err
 	}
+	if page.Rows, page.Pager, err = paginate(req, page.Rows); err == nil && !bySize {
+		req.measureTopics(page.Rows)
+	}
+	return err
+}
+
+func (req *pageRequest) measureTopics(rows []topicRow) {
 	var listed []*monitor.Topic
-	for _, row := range page.Rows {
+	for _, row := range rows {
 		listed = append(listed, row.Topic)
 	}
 	states := req.ReplicaStates(listed...)
-	for i := range page.Rows {
-		page.Rows[i].addLogSizes(states)
+	for i := range rows {
+		rows[i].addLogSizes(states)
 	}
-	return nil
 }
 
 // findTopic checks the ACLs first, so that a denied request does not learn whether the topic exists.
