@@ -347,7 +347,7 @@ func (m *queueTest) removeRecords() {
 
 // changeOrdering takes effect within a second where no records are held. The backoffs would begin again at some time in that second.
 func (m *queueTest) changeOrdering() {
-	if m.backoff > 0 {
+	if m.backoff > 0 || m.awaitsOrdering() {
 		return
 	}
 	m.catchUp(oneOf(m.tester, 3*Prompt, m.lock))
@@ -357,4 +357,8 @@ func (m *queueTest) changeOrdering() {
 	m.rereading = true
 	m.fetchEverywhere(oneOf(m.tester, m.members...))
 	m.rereading = false
+}
+
+func (m *queueTest) awaitsOrdering() bool {
+	return slices.ContainsFunc(m.queues, func(q *queue) bool { return q.running && q.ordered != m.ordered })
 }

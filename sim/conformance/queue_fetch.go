@@ -345,7 +345,7 @@ func (m *queueTest) fetchAndWait() {
 		}
 	}
 	m.prepare(who, 0)
-	if held, _, _ := m.holding(who); held > 0 || slices.ContainsFunc(m.queues, func(q *queue) bool { return q.ordered != m.ordered }) {
+	if held, _, _ := m.holding(who); held > 0 || m.awaitsOrdering() {
 		return
 	}
 	oneOf(m.tester, m.waitForDeadline, m.waitForDeadline, m.waitForWrite, m.waitForMinBytes, m.replaceWaitingFetch)(who)
@@ -372,7 +372,7 @@ func (m *queueTest) waitWhileHolding(who *queueMember) {
 	m.Sleep(2 * Prompt)
 	m.prepare(who, m.lock/4+Prompt)
 	held, since, _ := m.holding(who)
-	if held == 0 || m.anyAcquirable() || m.Now() > since+m.lock/2 || slices.ContainsFunc(m.queues, func(q *queue) bool { return q.ordered != m.ordered }) {
+	if held == 0 || m.anyAcquirable() || m.Now() > since+m.lock/2 || m.awaitsOrdering() {
 		return
 	}
 	r, due := m.newShareRequest(who), m.lock/4

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"bytes"
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -158,7 +159,7 @@ func (m *repairTest) replay() {
 }
 
 func (m *repairTest) verify() {
-	_, log := m.inspect(oneOf(m.tester, ".", cluster.LogsFolder, m.n.Storage.Folder(m.id)))
+	_, log := m.inspect(oneOf(m.tester, ".", cluster.LogsFolder, cmp.Or(m.n.Storage.Folder(m.id), ".")))
 	before, sound := m.disk.Version(), map[int64]bool{}
 	findings, err := log.Walk(func(b *batchformat.Batch, _ string, _ int64) error {
 		sound[int64(b.BaseOffset)] = b.Count > 0
