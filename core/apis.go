@@ -2,7 +2,6 @@ package core
 
 import (
 	"quipu/core/api/access"
-	"quipu/core/api/admin"
 	"quipu/core/api/produce"
 	"quipu/core/base/feature"
 	"quipu/core/coordinator/runtime"
@@ -131,6 +130,7 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(1, 3, smallRequest, h.security.DescribeACLs).Needs(access.Cluster(auth.Describe)).Paced(),
 		wire.Serve(1, 3, largeRequest, h.security.CreateACLs).Needs(access.CreateACLs).Paced(),
 		wire.Serve(1, 3, largeRequest, h.security.DeleteACLs).Needs(access.DeleteACLs).Paced(),
-		wire.Serve(0, 1, smallRequest, admin.DescribeClientQuotas).Needs(access.Cluster(auth.DescribeConfigs)),
+		wire.Serve(0, 1, smallRequest, h.admin.DescribeClientQuotas).Needs(access.Cluster(auth.DescribeConfigs)).Paced(),
+		wire.Serve(0, 1, largeRequest, h.admin.AlterClientQuotas).Needs(access.AlterClientQuotas).Paced(),
 	}
 }

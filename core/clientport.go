@@ -28,6 +28,7 @@ func (b *Broker) openClientPort(authenticator *access.Authenticator) {
 	listen := func(authenticator wire.Authenticator) {
 		identity := wire.Identity{Cluster: b.cluster.Image().ClusterID, Node: b.config.Node, Features: b.features, Stale: b.replicas.MayBeReplaced, Leads: b.replicas.LeadsAny}
 		b.handlers.monitor.Clients = wire.Listen(b.env, identity, authenticator, b.handlers.apis())
+		b.handlers.monitor.Clients.UseQuotas(b.handlers.quotas, b.config.Guard, b.config.Settings.QueuedRequestBytes)
 		b.config.Ready()
 	}
 	if authenticator == nil {

@@ -2,6 +2,7 @@ package core
 
 import (
 	"quipu/core/api/admin"
+	"quipu/core/api/clientquota"
 	"quipu/core/api/fetch"
 	"quipu/core/api/listoffsets"
 	"quipu/core/api/monitor"
@@ -12,6 +13,7 @@ import (
 	"quipu/core/coordinator/runtime"
 	"quipu/core/coordinator/share"
 	"quipu/core/coordinator/txn"
+	"quipu/core/protocol/quota"
 	"quipu/core/replication/replica"
 	"quipu/core/share/sharepartition"
 )
@@ -28,6 +30,7 @@ type handlers struct {
 	transactions *txn.Coordinator
 	participant  *txn.Participant
 	monitor      *monitor.Monitor
+	quotas       *clientquota.Manager
 
 	shareFetch      *sharefetch.Handler
 	sharePartitions *sharepartition.Manager
@@ -40,10 +43,11 @@ func newHandlers(cluster *meta.Manager, replicas *replica.Manager) *handlers {
 		admin:       admin.New(e, replicas.Self, node, cluster),
 		produce:     &produce.Handler{Env: e, Guard: g, Settings: node, Cluster: cluster, Replicas: replicas, Decompressors: replicas.Logs.Decompressors},
 		producerIDs: &produce.IDManager{Cluster: cluster},
-		fetch:       fetch.NewHandler(e, g, node, cluster, replicas),
+		fetch:       fetch.NewHandler(e, g, replicas.Self, node, cluster, replicas),
 		listOffsets: &listoffsets.Handler{Clock: e.Clock, Cluster: cluster, Replicas: replicas},
 	}
 	h.admin.Replicas = replicas
+	h.quotas = clientquota.New(e, node, func() *quota.Table { return &cluster.Image().Quotas })
 	h.security = admin.NewSecurity(h.admin)
 	h.transactions, h.participant = txn.New(txn.Config{Replicas: replicas, NewProducerID: h.producerIDs.Next, EnsureTopic: h.admin.EnsureTopic})
 	h.produce.Transactions, h.producerIDs.Transactional = h.participant, h.transactions.InitProducerID

@@ -10,7 +10,7 @@ func (b *Broker) newMonitor() *monitor.Monitor {
 	h := b.handlers
 	return monitor.New(monitor.Config{
 		Cluster: b.cluster, Replicas: b.replicas, Produce: h.produce, Groups: h.groups, Transactions: h.transactions,
-		SharePartitions: h.sharePartitions, ShareFetch: h.shareFetch,
+		SharePartitions: h.sharePartitions, ShareFetch: h.shareFetch, Fetch: h.fetch, Quotas: h.quotas,
 	})
 }
 

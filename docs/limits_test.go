@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"quipu/core/api/clientquota"
+	"quipu/core/api/fetch"
 	"quipu/core/api/produce"
 	"quipu/core/api/sharefetch"
 	"quipu/core/base/settings"
@@ -14,6 +16,7 @@ import (
 	"quipu/core/coordinator/group/grouprecord"
 	"quipu/core/coordinator/group/membership"
 	"quipu/core/protocol/auth"
+	"quipu/core/protocol/quota"
 	"quipu/core/protocol/wire"
 	"quipu/core/share/inflight"
 	"quipu/core/share/sharepartition"
@@ -67,6 +70,10 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Records that wait on a node":         node.ShareMaxWaiting,
 		"Stretches of":                        sharepartition.MaxPages,
 		"Dead letters that wait":              inflight.MaxLetters,
+		"Entities with quotas":                quota.MaxEntities,
+		"A name in a quota":                   quota.MaxNameBytes,
+		"Users and client ids that":           clientquota.MaxBuckets,
+		"Redirects to followers":              fetch.MaxRedirects,
 		"Open segments":                       segment.MaxOpenFiles,
 	} {
 		_, rest, _ := strings.Cut(string(page), "\n| "+what)

@@ -186,6 +186,7 @@ func needed() map[kmsg.Key][]auth.ACL {
 	add(auth.Alter, auth.Cluster, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials, kmsg.AlterPartitionAssignments, kmsg.ElectLeaders,
 		kmsg.UnregisterBroker, kmsg.WriteTxnMarkers)
 	add(auth.DescribeConfigs, auth.Cluster, kmsg.ListConfigResources, kmsg.DescribeClientQuotas)
+	add(auth.AlterConfigs, auth.Cluster, kmsg.AlterClientQuotas)
 	return needs
 }
 

@@ -11,6 +11,7 @@
 //	transactions  atomicity, read_committed, the bank workload, exactly-once processing
 //	workers       retries, dead letters and their replay
 //	queues        share groups: locks, order by key, delays and dead letters
+//	quotas        byte rates and throttle times
 //	access        passwords and ACLs
 //	expiry        what has a lifetime goes neither early nor late
 //	errorcodes    each response carries only error codes that real clients expect

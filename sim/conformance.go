@@ -26,5 +26,5 @@ func (r *run) checkConformance() {
 		r.result.Counts[workload.JudgedCount(api)] += count
 	}
 	r.report(result.Violation)
-	r.checked(CheckConformance, conformance.PromiseExact, conformance.PromisePrompt, conformance.PromiseDue)
+	r.checked(CheckConformance, conformance.PromiseExact, conformance.PromisePrompt, conformance.PromiseDue, conformance.PromiseQuota)
 }

@@ -159,6 +159,7 @@ func (r *run) runPhases() {
 	r.faults.StartNodes()
 	r.startClients()
 	concludeAnswers := r.judgeAnswers()
+	r.judgeQuotas()
 	r.faults.Begin(r.clients)
 	r.watchFigures(0)
 	r.await(func() bool { return false }, time.Duration(r.plan.Duration))

@@ -73,6 +73,11 @@ var statements = map[string]string{
 	"vanished-records-settle":       "A waiting record that has left the log is settled and counted, and frees its key.",
 	"dead-letter-is-a-stored-state": "A record that is given up waits until its dead letter is committed.",
 
+	"quota-allows-progress":            "A fetch under a quota is cut down to what that allows, but to no less than one batch.",
+	"mute-throttled":                   "A throttled client's next request waits, whether or not the client does.",
+	"follower-lag-is-not-out-of-range": "A follower that is asked for an offset which it has not reached waits, or sends the consumer back to the leader.",
+	"follower-shows-committed":         "A follower shows consumers only what lies below its high watermark.",
+
 	"reuse-after-all-synced":   "A stretch of the write-ahead log is given up only when every partition with a frame in it has synced its segment.",
 	"frames-carry-their-lap":   "Each block of the write-ahead log names the lap that wrote it, so that what an earlier lap left is never read.",
 	"replay-knows-the-replica": "Replay skips the frames from before a truncation, a compaction or a deletion.",

@@ -19,6 +19,7 @@ import (
 	"quipu/cmd/internal/nodecmd"
 	"quipu/cmd/internal/processcmd"
 	"quipu/cmd/internal/producecmd"
+	"quipu/cmd/internal/quotacmd"
 	"quipu/cmd/internal/rebalancecmd"
 	"quipu/cmd/internal/servecmd"
 	"quipu/cmd/internal/simcmd"
@@ -43,6 +44,7 @@ func commands() []*cobra.Command {
 		rebalancecmd.New(),
 		usercmd.New(),
 		aclcmd.New(),
+		quotacmd.New(),
 		benchcmd.New(),
 		simcmd.New(),
 		learncmd.New(),

@@ -52,6 +52,9 @@ func (x *Exchange) judgeFetch(response *kmsg.FetchResponse) *invariants.Violatio
 	for _, topic := range response.Topics {
 		for i := range topic.Partitions {
 			answer := &topic.Partitions[i]
+			if v := x.judgeDirections(&topic, answer); v != nil {
+				return v
+			}
 			if answer.ErrorCode != 0 {
 				continue
 			}

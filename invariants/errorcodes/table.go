@@ -202,5 +202,6 @@ var expectedCodes = map[kmsg.Key]codes{
 	kmsg.DescribeACLs:         {reported: codeList{kerr.InvalidRequest, kerr.SecurityDisabled, kerr.ClusterAuthorizationFailed}},
 	kmsg.CreateACLs:           {reported: plus(changeFailed, kerr.SecurityDisabled, kerr.ClusterAuthorizationFailed)},
 	kmsg.DeleteACLs:           {reported: plus(changeFailed, kerr.SecurityDisabled, kerr.ClusterAuthorizationFailed)},
-	kmsg.DescribeClientQuotas: {reported: codeList{kerr.ClusterAuthorizationFailed}},
+	kmsg.DescribeClientQuotas: {reported: codeList{kerr.InvalidRequest, kerr.UnsupportedVersion, kerr.ClusterAuthorizationFailed}},
+	kmsg.AlterClientQuotas:    {reported: plus(changeFailed, kerr.ClusterAuthorizationFailed)},
 }

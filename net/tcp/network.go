@@ -188,7 +188,7 @@ func (n *Network) sweepConnections() {
 	}
 }
 
-// closeIdle enforces connections.max.idle.ms. A client that waits for a reply is not idle.
+// closeIdle enforces connections.max.idle.ms. A client that waits for a reply, or to be read, is not idle.
 func (n *Network) closeIdle(now time.Time) {
 	if n.limits.Idle <= 0 {
 		return
@@ -196,7 +196,7 @@ func (n *Network) closeIdle(now time.Time) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for c := range n.conns {
-		awaitsAnswer := c.heldBytes.Load() > 0 && c.out.weight.Load() == 0
+		awaitsAnswer := (c.heldBytes.Load() > 0 || c.paused.Load()) && c.out.weight.Load() == 0
 		if c.active.Swap(false) || awaitsAnswer {
 			c.lastActive = now
 		} else if n.isClientPort(c.port) && now.Sub(c.lastActive) > n.limits.Idle {

@@ -21,6 +21,8 @@ type ConsumerOptions struct {
 	// Sessions turns on incremental fetch sessions (KIP-227).
 	Sessions      bool
 	ReadCommitted bool
+	// Rack is client.rack (KIP-392).
+	Rack string
 }
 
 // FromEarliest is a position that stands for the log start offset.
@@ -49,6 +51,8 @@ type Consumer struct {
 	positions map[Partition]*fetchPosition
 	sessions  map[string]*fetchSession
 	ready     []pendingResult
+	// preferred has the address to fetch a partition from, where that is not its leader's. Any failure ends that.
+	preferred map[Partition]string
 }
 
 // fetchPosition is where the consumer is in a partition. It is replaced whenever the offset
@@ -72,7 +76,7 @@ type pendingResult struct {
 
 // NewConsumer returns a consumer that uses the client's connections.
 func NewConsumer(c *Client, options ConsumerOptions) *Consumer {
-	return &Consumer{client: c, options: options, positions: map[Partition]*fetchPosition{}, sessions: map[string]*fetchSession{}}
+	return &Consumer{client: c, options: options, positions: map[Partition]*fetchPosition{}, sessions: map[string]*fetchSession{}, preferred: map[Partition]string{}}
 }
 
 // Assign starts reading a partition at an offset, or seeks to it.
@@ -82,6 +86,9 @@ func (c *Consumer) Assign(p Partition, offset int64) {
 
 // Unassign stops reading a partition. Poll returns nothing more of it.
 func (c *Consumer) Unassign(p Partition) { delete(c.positions, p) }
+
+// Prefer has a partition fetched from a node, as if its leader had named that one.
+func (c *Consumer) Prefer(p Partition, address string) { c.preferred[p] = address }
 
 // Assigned lists the partitions being read, in order.
 func (c *Consumer) Assigned() []Partition {
@@ -186,7 +193,8 @@ func (c *Consumer) sendFetches(assigned []Partition) (wake time.Duration) {
 		case leader.Address == "" || position.offset == FromEarliest || position.outOfRange != nil || position.topicID != (TopicID{}) && position.topicID != leader.TopicID:
 			wake = now
 		default:
-			wanted[leader.Address] = append(wanted[leader.Address], partitionFetch{partition: p, leader: leader, position: position})
+			address := cmp.Or(c.preferred[p], leader.Address)
+			wanted[address] = append(wanted[address], partitionFetch{partition: p, leader: leader, position: position})
 		}
 	}
 	for _, address := range slices.Sorted(maps.Keys(wanted)) {
@@ -220,8 +228,10 @@ func (c *Consumer) sendFetch(address string, s *fetchSession, fetches []partitio
 		}
 		for _, f := range fetches {
 			if err != nil {
+				delete(c.preferred, f.partition)
 				c.client.Metadata.invalidateLeader(f.partition, f.leader)
 			} else if result := f.resultIn(response); result != nil && !c.handlePartitionResponse(f, result, sentAt) {
+				delete(c.preferred, f.partition)
 				failed = true
 			}
 		}
@@ -249,6 +259,12 @@ func (c *Consumer) handlePartitionResponse(f partitionFetch, result *kmsg.FetchR
 		}
 		c.client.Metadata.invalidateLeader(f.partition, f.leader)
 		return false
+	case result.PreferredReadReplica >= 0:
+		address, known := c.client.Metadata.brokers[result.PreferredReadReplica]
+		if c.preferred[f.partition] = address; !known {
+			c.client.Metadata.invalidateLeader(f.partition, f.leader)
+		}
+		return known
 	case result.DivergingEpoch.EndOffset >= 0:
 		pending.Diverged = true
 	default:

@@ -39,7 +39,7 @@ type fetchSession struct {
 
 func (s *fetchSession) buildRequest(fetches []partitionFetch, options ConsumerOptions, incremental bool) *kmsg.FetchRequest {
 	request := kmsg.NewPtrFetchRequest()
-	request.ReplicaID = -1
+	request.ReplicaID, request.Rack = -1, options.Rack
 	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(options.MaxWait.Milliseconds()), options.MinBytes, options.MaxBytes
 	request.SessionID, request.SessionEpoch = s.id, s.epoch
 	if !incremental {

@@ -56,6 +56,8 @@ type Metadata struct {
 	client       *Client
 	topics       map[string]*topicMetadata
 	coordinators map[coordinatorKey]string
+	// brokers has the address of each node that any answer has listed.
+	brokers map[int32]string
 }
 
 type topicMetadata struct {
@@ -64,7 +66,7 @@ type topicMetadata struct {
 }
 
 func newMetadata(c *Client) Metadata {
-	return Metadata{client: c, topics: map[string]*topicMetadata{}, coordinators: map[coordinatorKey]string{}}
+	return Metadata{client: c, topics: map[string]*topicMetadata{}, coordinators: map[coordinatorKey]string{}, brokers: map[int32]string{}}
 }
 
 func joinAddress(host string, port int32) string {
@@ -124,6 +126,9 @@ func (m *Metadata) RefreshFrom(address string, topics ...string) error {
 		return err
 	}
 	response := answer.(*kmsg.MetadataResponse)
+	for _, broker := range response.Brokers {
+		m.brokers[broker.NodeID] = joinAddress(broker.Host, broker.Port)
+	}
 	for _, name := range topics {
 		i := slices.IndexFunc(response.Topics, func(t kmsg.MetadataResponseTopic) bool { return t.Topic != nil && *t.Topic == name })
 		if i < 0 {

@@ -157,6 +157,7 @@ func (m *aclTest) addClusterAttempts(add addAttempt) {
 	describe, alter, describeConfigs := m.needs(opDescribe, onCluster, clusterName), m.needs(opAlter, onCluster, clusterName), m.needs(opDescribeConfigs, onCluster, clusterName)
 	add(&kmsg.ListConfigResourcesRequest{}, describeConfigs)
 	add(&kmsg.DescribeClientQuotasRequest{}, describeConfigs)
+	add(&kmsg.AlterClientQuotasRequest{Entries: make([]kmsg.AlterClientQuotasRequestEntry, 1)}, m.needs(opAlterConfigs, onCluster, clusterName))
 	add(&kmsg.ListPartitionReassignmentsRequest{}, describe)
 	add(&kmsg.DescribeLogDirsRequest{Version: m.versionFrom(kmsg.DescribeLogDirs, 3)}, describe)
 	add(&kmsg.DescribeQuorumRequest{}, describe)

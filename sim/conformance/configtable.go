@@ -62,6 +62,7 @@ var nodeDefaults = map[string]string{
 	"log.cleaner.dedupe.buffer.size": "134217728", "log.retention.check.interval.ms": "300000", "log.scrub.interval.ms": "604800000",
 	"max.incremental.fetch.session.cache.slots": "1000", "num.partitions": "1", "offset.metadata.max.bytes": "4096", "offsets.retention.check.interval.ms": "600000",
 	"offsets.retention.minutes": "10080", "offsets.topic.segment.bytes": "104857600", "producer.id.expiration.ms": "86400000", "replica.fetch.max.bytes": "1048576",
+	"quota.window.num": "11", "quota.window.size.seconds": "1", "replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector",
 	"replica.lag.time.max.ms": "30000", "replica.stale.time.ms": "86400000", "sasl.login.timeout.ms": "10000", "transaction.max.timeout.ms": "900000",
 	"transaction.state.log.segment.bytes": "104857600", "transactional.id.expiration.ms": "604800000",
 }

@@ -26,6 +26,7 @@ type conn struct {
 	to             int32
 	socket         *world.Conn
 	sent, received int32
+	formatter      *kmsg.RequestFormatter
 }
 
 // dial makes a connection that has not logged in.
@@ -34,7 +35,7 @@ func (t *tester) dial(node int32) *conn {
 	if err != nil {
 		t.fail(PromisePrompt, "node %d takes no connection: %v", node, err)
 	}
-	return &conn{tester: t, to: node, socket: socket}
+	return &conn{tester: t, to: node, socket: socket, formatter: formatter}
 }
 
 // conn returns the usual connection to a node.
@@ -73,7 +74,7 @@ func (c *conn) send(request kmsg.Request) {
 		c.World().Tracef("client", "%s", c.describe(request))
 	}
 	c.sent++
-	c.socket.Write(formatter.AppendRequest(nil, request, c.sent))
+	c.socket.Write(c.formatter.AppendRequest(nil, request, c.sent))
 }
 
 // receive reads the next answer, which is due within wait and [Prompt]. This is where every API is held to be prompt.

@@ -19,6 +19,7 @@ const (
 	PromiseExact  = "without faults, every answer is the one that Kafka's protocol prescribes"
 	PromisePrompt = "without faults, every answer is prompt"
 	PromiseDue    = "without faults, segments roll, expire and are compacted when their settings say so"
+	PromiseQuota  = "without faults, a client gets its quota, no more and no less"
 )
 
 const (
@@ -42,6 +43,7 @@ type subject struct {
 var subjects = []subject{
 	{"log", 7, testLog}, {"compaction", 3, testCompaction}, {"topics", 4, testTopics},
 	{"configs", 3, testConfigs}, {"acls", 4, testACLs}, {"connections", 3, testConnections},
+	{"quotas", 0, testQuotas}, {"followers", 0, testFollowers}, // Package plan draws these by themselves.
 }
 
 // Subjects lists the names that [Run] takes.

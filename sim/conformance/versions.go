@@ -18,7 +18,7 @@ var served = map[kmsg.Key][2]int16{
 	kmsg.InitProducerID: {0, 5}, kmsg.AddPartitionsToTxn: {0, 3}, kmsg.AddOffsetsToTxn: {0, 4}, kmsg.TxnOffsetCommit: {0, 6}, kmsg.EndTxn: {0, 5},
 	kmsg.DescribeTransactions: {0, 0}, kmsg.ListTransactions: {0, 2}, kmsg.DescribeProducers: {0, 0}, kmsg.WriteTxnMarkers: {1, 2},
 	kmsg.DescribeUserSCRAMCredentials: {0, 0}, kmsg.AlterUserSCRAMCredentials: {0, 0},
-	kmsg.DescribeACLs: {1, 3}, kmsg.CreateACLs: {1, 3}, kmsg.DeleteACLs: {1, 3}, kmsg.DescribeClientQuotas: {0, 1},
+	kmsg.DescribeACLs: {1, 3}, kmsg.CreateACLs: {1, 3}, kmsg.DeleteACLs: {1, 3}, kmsg.DescribeClientQuotas: {0, 1}, kmsg.AlterClientQuotas: {0, 1},
 }
 
 // version draws one of an API's versions.

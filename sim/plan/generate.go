@@ -53,6 +53,8 @@ func Generate(seed uint64) *Plan {
 	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
 	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))
+	drawQuotas(rng{world.Stream(seed, "plan: quotas")}, plan)
+	drawRacks(rng{world.Stream(seed, "plan: racks")}, plan, t)
 	return plan
 }
 

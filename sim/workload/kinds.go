@@ -46,6 +46,8 @@ const (
 	kindReassigner = "mover"
 	// kindConfig sets the configs that Quipu accepts and ignores.
 	kindConfig = "tuner"
+	// kindQuota sets the quotas of other clients.
+	kindQuota = "quota-setter"
 	// kindACL grants, revokes and tries passwords and ACLs.
 	kindACL = "warden"
 )
@@ -81,6 +83,7 @@ var kinds = []kind{
 	{kindOffsetPoller, generateOffsetPollers, runOffsetPoller},
 	{kindScheduler, addedElsewhere, runScheduler}, // both by AddQueue, since they need a feature level
 	{kindShareConsumer, addedElsewhere, runShareConsumer},
+	{kindQuota, addedElsewhere, runQuotaClient}, // by AddQuotas
 }
 
 func addedElsewhere(*rand.Rand, *Plan) {}

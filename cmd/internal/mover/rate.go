@@ -3,16 +3,13 @@ package mover
 import (
 	"errors"
 	"fmt"
-	"math"
-	"strconv"
 	"strings"
-	"unicode"
+
+	"quipu/cmd/internal/client"
 )
 
 // off is the --throttle that lifts the throttle.
 const off = "off"
-
-var units = map[string]float64{"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 
 // rate is the value of --throttle.
 type rate struct {
@@ -29,14 +26,11 @@ func (r *rate) Set(text string) error {
 		*r = rate{given: true}
 		return nil
 	}
-	text = strings.TrimSuffix(strings.TrimSuffix(text, "/s"), "b")
-	digits := strings.TrimRightFunc(text, unicode.IsLetter)
-	number, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
-	bytes := number * units[text[len(digits):]]
-	if err != nil || bytes < 1 || bytes >= math.MaxInt64 {
+	bytes, ok := client.ParseRate(text)
+	if !ok {
 		return errors.New("want bytes a second, such as 50MB or 512KiB, or off")
 	}
-	*r = rate{given: true, bytes: int64(bytes)}
+	*r = rate{given: true, bytes: bytes}
 	return nil
 }
 

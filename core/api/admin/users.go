@@ -111,9 +111,3 @@ func describeUser(user *auth.User) kmsg.DescribeUserSCRAMCredentialsResponseResu
 	}
 	return result
 }
-
-// DescribeClientQuotas says that there are none. Kafka's configs tool asks
-// whenever it describes or alters a user.
-func DescribeClientQuotas(call *wire.Call, _ *kmsg.DescribeClientQuotasRequest) {
-	call.Reply(&kmsg.DescribeClientQuotasResponse{Entries: []kmsg.DescribeClientQuotasResponseEntry{}})
-}

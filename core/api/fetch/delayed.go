@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/cluster/meta"
 	"quipu/core/env"
@@ -15,6 +16,10 @@ import (
 	"quipu/core/replication/replica"
 	"quipu/core/storage/log"
 )
+
+// A batch can be larger than all that a quota lets its consumer save up. If it were sent
+// only when it fits, that consumer would be answered without records for ever.
+var quotaAllowsProgress = guard.NewRule(76, "quota-allows-progress", "apache/kafka#8290")
 
 // lastNonEmptyVersion is the newest Fetch that is spared the batches which compaction has
 // emptied. It is the one that kafka-go sends, whose Reader panics on two of them in a row.
@@ -37,6 +42,9 @@ type delayedFetch struct {
 	isolation          replica.Isolation
 	minBytes, maxBytes int
 	maxWait            time.Duration
+	rack               string
+	// strictLimit says that not even the first batch may pass maxBytes.
+	strictLimit bool
 
 	timer   env.Timer
 	expired bool
@@ -62,10 +70,20 @@ type partitionResult struct {
 	slice  log.Slice
 	// divergingEpoch is set if the client has read records that this leader does not have.
 	divergingEpoch *divergence.EpochEnd
+	// preferredReplica is set if the client should read from that follower.
+	preferredReplica *ids.Node
 }
 
 // needsClientAction reports that the client cannot go on as it is.
-func (r *partitionResult) needsClientAction() bool { return r.err != nil || r.divergingEpoch != nil }
+func (r *partitionResult) needsClientAction() bool {
+	return r.err != nil || r.divergingEpoch != nil || r.preferredReplica != nil
+}
+
+// applyQuota cuts the fetch down to what its client's quota allows: see [wire.Call.LimitRecords].
+func (f *delayedFetch) applyQuota(allowed int) {
+	f.maxBytes = min(f.maxBytes, allowed)
+	f.strictLimit = allowed == 0 || f.handler.guard.DisabledBySimulator(quotaAllowsProgress)
+}
 
 func (f *delayedFetch) start() {
 	f.expired = f.maxWait <= 0 || len(f.session.partitions) == 0 || f.call.Abandoned()
@@ -100,27 +118,30 @@ func (f *delayedFetch) readPartition(p *sessionPartition) {
 		f.addResult(partitionResult{})
 		return
 	}
-	leader, err := f.findLeader(p)
-	p.watchLeader(leader)
+	source, err := f.findReplica(p)
+	p.watchReplica(source)
 	if err != nil {
 		f.addResult(partitionResult{err: err})
 		return
 	}
 	from := ids.Offset(p.request.FetchOffset)
-	result := checkFetchOffset(leader, from, ids.LeaderEpoch(p.request.LastFetchedEpoch))
+	result := f.checkReplica(p, source)
 	limit := result.bounds.ReadLimit(f.isolation)
 	// The response's first batch may pass the limits, or a large one would block its consumer for ever (KIP-74).
-	maxBytes, isFirst := min(int(p.request.PartitionMaxBytes), f.maxBytes-f.bytes), f.bytes == 0
+	maxBytes, isFirst := min(int(p.request.PartitionMaxBytes), f.maxBytes-f.bytes), f.bytes == 0 && !f.strictLimit
 	if result.needsClientAction() || from >= limit || maxBytes <= 0 && !isFirst {
 		f.addResult(result)
 		return
 	}
-	read := replica.Reader.Read
+	read := replica.ConsumerReader.Read
 	if f.version <= lastNonEmptyVersion {
-		read = replica.Reader.ReadNonEmpty
+		read = replica.ConsumerReader.ReadNonEmpty
 	}
 	f.reading = true
-	read(leader, from, limit, max(maxBytes, 0), isFirst, func(slice log.Slice, err error) {
+	read(source, from, limit, max(maxBytes, 0), isFirst, func(slice log.Slice, err error) {
+		if _, leads := source.(*replica.Leader); err != nil && !leads {
+			err = kerr.NotLeaderForPartition
+		}
 		result.slice, result.err, f.reading = slice, err, false
 		// If there is more than this read could give, waiting will not help.
 		f.mustComplete = f.mustComplete || slice.Section.Length > 0 && slice.NextOffset < limit
@@ -180,13 +201,13 @@ func (f *delayedFetch) expire() {
 	f.wake()
 }
 
-// checkFetchOffset checks that the client's position is in the leader's log, and has not been
+// checkFetchOffset checks that the client's position is in a replica's log, and has not been
 // truncated from it (KIP-320). An offset between the high watermark and the log end offset
 // is in range: a new leader's high watermark has yet to catch up.
-func checkFetchOffset(leader replica.Reader, offset ids.Offset, lastFetchedEpoch ids.LeaderEpoch) partitionResult {
-	bounds := leader.Bounds()
+func checkFetchOffset(source replica.ConsumerReader, offset ids.Offset, lastFetchedEpoch ids.LeaderEpoch) partitionResult {
+	bounds := source.Bounds()
 	if lastFetchedEpoch >= 0 && offset >= bounds.LogStartOffset {
-		epoch, end := leader.EndOffsetForEpoch(lastFetchedEpoch)
+		epoch, end := source.EndOffsetForEpoch(lastFetchedEpoch)
 		if end == ids.NoOffset {
 			return partitionResult{err: kerr.OffsetOutOfRange}
 		}
@@ -200,12 +221,16 @@ func checkFetchOffset(leader replica.Reader, offset ids.Offset, lastFetchedEpoch
 	return partitionResult{bounds: bounds}
 }
 
-func (f *delayedFetch) findLeader(p *sessionPartition) (replica.Reader, error) {
+func (f *delayedFetch) findReplica(p *sessionPartition) (replica.ConsumerReader, error) {
 	topic, err := f.findTopic(p)
 	if err != nil {
 		return nil, err
 	}
-	return f.handler.replicas.Reader(ids.Partition{Topic: topic.ID, Index: p.index}, ids.LeaderEpoch(p.request.CurrentLeaderEpoch))
+	partition, epoch := ids.Partition{Topic: topic.ID, Index: p.index}, ids.LeaderEpoch(p.request.CurrentLeaderEpoch)
+	if f.version < firstRackVersion {
+		return f.handler.replicas.Reader(partition, epoch)
+	}
+	return f.handler.replicas.ConsumerReader(partition, epoch)
 }
 
 // findTopic authorizes a name even if there is no such topic, so that a client cannot learn which topics exist.

@@ -49,7 +49,7 @@ func (f *delayedFetch) complete() {
 		switch {
 		case bytes > 0:
 			served = append(served, p)
-			p.leader.CountBytesOut(bytes)
+			p.source.CountBytesOut(bytes)
 		case result.needsClientAction() || f.wokenDuringTry || ids.Offset(p.request.FetchOffset) < result.bounds.ReadLimit(f.isolation):
 			unserved = append(unserved, p)
 		default:
@@ -80,7 +80,11 @@ func (f *delayedFetch) addToResponse(response *kmsg.FetchResponse, p *sessionPar
 			answer.AbortedTransactions[i].ProducerID, answer.AbortedTransactions[i].FirstOffset = int64(aborted.Producer), int64(aborted.FirstOffset)
 		}
 	}
+	if node := result.preferredReplica; node != nil {
+		answer.PreferredReadReplica = int32(*node)
+	}
 	if replica.IsLeaderChange(result.err) {
+		f.sendBackToLeader(p, result.err, &answer)
 		f.addLeaderHint(response, p, &answer)
 	}
 	if n := len(response.Topics); n == 0 || response.Topics[n-1].Topic != p.topicName || response.Topics[n-1].TopicID != p.topicID {

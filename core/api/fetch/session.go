@@ -45,7 +45,7 @@ type sessionPartition struct {
 	request  kmsg.FetchRequestTopicPartition
 	lastSent replica.Bounds
 
-	leader    replica.Reader
+	source    replica.ConsumerReader
 	watch     *list.Element
 	inChanged bool // it is in session.changed
 	removed   bool // it has left the session, though it may still be in session.changed
@@ -92,7 +92,7 @@ func (s *session) close() {
 	}
 }
 
-// PartitionChanged is the leader's call that there may be more to read. It wakes the delayed fetch.
+// PartitionChanged is the replica's call that there may be more to read. It wakes the delayed fetch.
 func (p *sessionPartition) PartitionChanged() {
 	p.session.addChanged(p)
 	if p.session.fetch != nil {
@@ -100,20 +100,20 @@ func (p *sessionPartition) PartitionChanged() {
 	}
 }
 
-// watchLeader makes sure that the partition hears from this leader, which may be nil, and from no other.
-func (p *sessionPartition) watchLeader(leader replica.Reader) {
-	if p.leader == leader {
+// watchReplica makes sure that the partition hears from this replica, which may be nil, and from no other.
+func (p *sessionPartition) watchReplica(source replica.ConsumerReader) {
+	if p.source == source {
 		return
 	}
-	if p.leader != nil {
-		p.leader.Unwatch(p.watch)
+	if p.source != nil {
+		p.source.Unwatch(p.watch)
 	}
-	if p.leader = leader; leader != nil {
-		p.watch = leader.Watch(p)
+	if p.source = source; source != nil {
+		p.watch = source.Watch(p)
 	}
 }
 
 func (p *sessionPartition) remove() {
 	p.removed = true
-	p.watchLeader(nil)
+	p.watchReplica(nil)
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"quipu/core/api/clientquota"
+	"quipu/core/api/fetch"
 	"quipu/core/api/produce"
 	"quipu/core/api/sharefetch"
 	"quipu/core/base/ids"
@@ -25,6 +27,8 @@ type Config struct {
 	Produce      *produce.Handler
 	Groups       *group.Coordinator
 	Transactions *txn.Coordinator
+	Fetch        *fetch.Handler
+	Quotas       *clientquota.Manager
 
 	SharePartitions *sharepartition.Manager
 	ShareFetch      *sharefetch.Handler
@@ -56,14 +60,16 @@ func New(config Config) *Monitor {
 	m.peers = m.newEndpoint()
 	m.offline.Config = config
 	m.offline.applyMetadata(meta.Delta{All: true})
-	replicas.OnBecomeLeader(func(leader *replica.Leader) {
-		topic := leader.Partition().Topic
-		if m.traffic[topic] == nil {
-			m.traffic[topic] = &replica.Traffic{}
-		}
-		leader.CountTrafficIn(m.traffic[topic])
-	})
+	replicas.OnBecomeLeader(func(leader *replica.Leader) { leader.CountTrafficIn(m.trafficOf(leader.Partition().Topic)) })
+	replicas.TrafficOf = m.trafficOf
 	return m
+}
+
+func (m *Monitor) trafficOf(topic ids.Topic) *replica.Traffic {
+	if m.traffic[topic] == nil {
+		m.traffic[topic] = &replica.Traffic{}
+	}
+	return m.traffic[topic]
 }
 
 // ApplyMetadata counts and logs what a change to the metadata means for an operator.
@@ -139,6 +145,10 @@ type Report struct {
 
 	Shares        sharepartition.Usage
 	ShareSessions int
+
+	Quotas clientquota.Usage
+	// Redirects counts the consumers that were sent to followers, and FollowerBytesOut what was read from those here.
+	Redirects, FollowerBytesOut int64
 }
 
 // TopicReport is one node's share of a topic.
@@ -162,6 +172,7 @@ func (m *Monitor) Report() Report {
 	r.OpenTransactions, r.OldestTransaction = m.Transactions.OpenTransactions()
 	r.GroupBytes, r.GroupBytesLimit = m.Groups.Memory()
 	r.Shares, r.ShareSessions = m.SharePartitions.Usage(), m.ShareFetch.Sessions()
+	r.Quotas, r.Redirects, r.FollowerBytesOut = m.Quotas.Usage(), m.Fetch.Redirects(), m.Replicas.FollowerBytesOut()
 	return r
 }
 

@@ -76,7 +76,10 @@ func (h *Handler) ShareFetch(call *wire.Call, request *kmsg.ShareFetchRequest) {
 	if call.Caller != nil {
 		f.request.Holder = progress.Holder{Principal: call.Caller.Principal(), Certified: call.Caller.HasCertificate(), Host: call.Caller.Host()}
 	}
-	f.abandoned = closing || request.MaxRecords <= 0 || request.MaxBytes <= 0
+	if allowed, limited := call.RecordLimit(); limited {
+		f.maxBytes = min(f.maxBytes, allowed)
+	}
+	f.abandoned = closing || request.MaxRecords <= 0 || f.maxBytes <= 0
 	*request = kmsg.ShareFetchRequest{Version: request.Version} // a wait must not keep megabytes that nothing counts
 	if !f.abandoned {
 		s.fetch = f

@@ -57,6 +57,9 @@ func (r *Row) consume(n int64) (taken []byte) {
 	return taken
 }
 
+// Omits reports that a row which is being written can end here, given that all its remaining fields are zero.
+func (r *Row) Omits(restIsZero bool) bool { return restIsZero && !r.reading }
+
 // Int visits an integer.
 func Int[T ~int | ~int16 | ~int32 | ~int64 | ~uint8 | ~uint64](r *Row, v *T) {
 	switch {

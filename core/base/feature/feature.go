@@ -32,6 +32,8 @@ const (
 
 	// Queues brings share groups and their settings.
 	Queues Level = 3
+	// Quotas brings client quotas.
+	Quotas Level = 3
 	// Highest is the last level that this release knows.
 	Highest = WriteAheadLog
 )

@@ -9,9 +9,10 @@ import (
 
 // Node is a node's settings, resolved. The table in nodetable.go says what each does.
 type Node struct {
-	Rack string
+	Rack, ReplicaSelector string
 	Security
 	Shares
+	Quotas
 
 	NumPartitions int
 	// DefaultReplicationFactor, like the internal topics' factors, is 0 for the

@@ -15,14 +15,22 @@ const (
 	initialTaskDelay   = "log.initial.task.delay.ms"
 )
 
+// The values of replica.selector.class (KIP-392). They name Java classes, of which Quipu loads none.
+const (
+	RackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
+	LeaderSelector    = "org.apache.kafka.common.replica.LeaderSelector"
+)
+
 var replicationFactors = shorts(1)
 
 // Nodes has every node setting: the node's own, and the defaults for topics and groups.
-var Nodes = newTable("node", slices.Concat(nodeRows, securityRows, shareNodeRows, tuningRows, refusedRows, defaultsFor(Topics, PerNode), defaultsFor(Groups, AtStart)))
+var Nodes = newTable("node", slices.Concat(nodeRows, securityRows, shareNodeRows, quotaRows, tuningRows, refusedRows, defaultsFor(Topics, PerNode), defaultsFor(Groups, AtStart)))
 
 var nodeRows = []row[Node]{
 	honoured("broker.rack", texts, "", func(n *Node) any { return &n.Rack },
 		"The node's rack or zone. A partition's replicas are spread over as many as there are."),
+	honoured("replica.selector.class", oneOf(RackAwareSelector, LeaderSelector), RackAwareSelector, func(n *Node) any { return &n.ReplicaSelector },
+		"With the first, a consumer that sets client.rack reads from an in-sync replica in that rack. With the second, all read from leaders."),
 	honoured("num.partitions", ints(1), "1", func(n *Node) any { return &n.NumPartitions },
 		"The partitions of a topic that is made without a count."),
 	honoured("default.replication.factor", integers(Int, 1, math.MaxInt16), "", func(n *Node) any { return &n.DefaultReplicationFactor },

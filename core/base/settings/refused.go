@@ -50,7 +50,6 @@ var refusedRows = []row[Node]{
 	refused[Node]("listener.security.protocol.map", "The client port speaks TLS with ssl.keystore.location, and SASL with sasl.enabled.mechanisms."),
 	refused[Node]("listener.name.*", "A node has one port for clients. Give the setting without the listener's prefix."),
 
-	refused[Node]("replica.selector.class", "Consumers always read from the leader."),
 	refused[Node]("metric.reporters", useMetrics),
 	refused[Node]("kafka.metrics.reporters", useMetrics),
 	refused[Node]("alter.config.policy.class.name", noPlugins),

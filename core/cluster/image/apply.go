@@ -53,6 +53,8 @@ type Record struct {
 	AlterUser       *AlterUser       `cbor:"30,keyasint,omitempty"`
 	AlterACLs       *AlterACLs       `cbor:"31,keyasint,omitempty"`
 	CreateFirstUser *CreateFirstUser `cbor:"32,keyasint,omitempty"`
+
+	AlterClientQuota *AlterClientQuota `cbor:"55,keyasint,omitempty"`
 }
 
 // command is the body of a record. If apply returns an error, that is an API error for the sender, and the
@@ -92,6 +94,8 @@ func (r *Record) command() command {
 		return r.AlterACLs
 	case r.CreateFirstUser != nil:
 		return r.CreateFirstUser
+	case r.AlterClientQuota != nil:
+		return r.AlterClientQuota
 	case r.AlterConfigs != nil:
 		return r.AlterConfigs
 	case r.AllocateProducerIDs != nil:

@@ -10,6 +10,7 @@ import (
 	"quipu/core/base/codec"
 	"quipu/core/base/feature"
 	"quipu/core/base/ids"
+	"quipu/core/protocol/quota"
 )
 
 // Image is the cluster's metadata at one index of the Raft log, as MetadataImage is in KRaft. Only Apply
@@ -69,6 +70,8 @@ type State struct {
 	UnregisteredEpochs map[ids.Node]ids.BrokerEpoch `cbor:"20,keyasint,omitempty"`
 
 	Access Access `cbor:"30,keyasint,omitempty"`
+
+	Quotas quota.Table `cbor:"55,keyasint,omitempty"`
 }
 
 // Node is a broker's latest registration (KIP-631). It is replaced, never changed in place.

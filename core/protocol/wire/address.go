@@ -21,6 +21,9 @@ func (c *Call) Endpoint(address string) (host string, port int32) {
 // RemoteHost is the client's address, without its port.
 func (c *Call) RemoteHost() string { return Host(c.connection.remoteAddress()) }
 
+// RemoteAddress is the client's host and port, which tell its connection from any other.
+func (c *Call) RemoteAddress() string { return c.connection.remoteAddress() }
+
 // SplitAddress takes HOST:PORT apart.
 func SplitAddress(address string) (host string, port int32) {
 	colon := strings.LastIndexByte(address, ':')

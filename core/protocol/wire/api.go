@@ -112,12 +112,14 @@ func (t apiTable) Limit(key uint16) int {
 	return 0
 }
 
+// typicalDecodedBytes is what each byte of a list of the shortest names decodes to.
+const typicalDecodedBytes = 32
+
 // DecodedSize implements [env.DecodedSizer].
 func (t apiTable) DecodedSize(frame []byte) int {
-	const typical = 32 // for each byte of a list of the shortest names
 	api := t.find(binary.BigEndian.Uint16(frame))
 	if api == nil || api.decodedSize == nil || len(frame) < fixedHeaderBytes {
-		return typical * len(frame)
+		return typicalDecodedBytes * len(frame)
 	}
 	version := int16(binary.BigEndian.Uint16(frame[2:]))
 	_, body, _ := splitHeader(frame[fixedHeaderBytes:], version >= api.firstFlexible)
@@ -152,7 +154,7 @@ func (t apiTable) Decode(frame []byte) (any, error) {
 		clientID, _, _ := splitHeader(frame[fixedHeaderBytes:], false)
 		return unsupportedRequest{key: kmsg.Key(key), version: version, clientID: string(clientID[:min(len(clientID), maxLoggedBytes)])}, nil
 	}
-	call := &Call{api: api, request: api.Key.Request(), correlationID: int32(binary.BigEndian.Uint32(frame[4:]))}
+	call := &Call{api: api, size: len(frame), request: api.Key.Request(), correlationID: int32(binary.BigEndian.Uint32(frame[4:]))}
 	if !api.serves(version) {
 		call.unsupportedVersion = true
 		return call, nil

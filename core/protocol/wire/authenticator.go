@@ -52,13 +52,24 @@ func (t preAuthTable) LimitBeforeAuth(key uint16) int {
 	return 0
 }
 
-// dispatch gives a call to its handler, once it has passed authentication and its API's rule.
+// dispatch has a call served, once it has passed authentication and its client's quotas.
 func (c *connection) dispatch(call *Call) {
 	if c.session != nil {
-		if c.session.Identify(call); !call.ended && call.api.Access.Check != nil {
-			call.api.Access.Check(call, c.server.authenticator)
-		}
-		if call.ended {
+		c.session.Identify(call)
+	}
+	switch {
+	case call.ended:
+	case c.isMetered(call):
+		c.admit(call)
+	default:
+		c.serve(call)
+	}
+}
+
+// serve gives a call to its handler, once it has passed its API's rule.
+func (c *connection) serve(call *Call) {
+	if c.session != nil && call.api.Access.Check != nil {
+		if call.api.Access.Check(call, c.server.authenticator); call.ended {
 			return
 		}
 	}

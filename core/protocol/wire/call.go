@@ -30,6 +30,11 @@ type Call struct {
 	bareToken          bool // a SASL message without a header, which is answered likewise
 	// weight is what a large request counts for in Server.largeCalls, and 0 for any other.
 	weight int64
+	size   int
+
+	// metered says that a quota counts the call. For the other two, see [Call.LimitRecords].
+	metered, recordsLimited bool
+	recordLimit             int
 
 	connection callSource
 	// weightHeldIn is where that weight is counted now, or nil.
@@ -76,7 +81,7 @@ func (c *Call) Reply(response kmsg.Response) {
 }
 
 // ReplySpliced answers with an encoded body, into which the sections go without
-// being copied. It takes over their references.
+// being copied. It takes over their references. The body must begin with its throttle time.
 func (c *Call) ReplySpliced(body []byte, splices []Splice) {
 	c.body, c.splices = body, splices
 	c.end()

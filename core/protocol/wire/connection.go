@@ -35,6 +35,9 @@ type connection struct {
 	starting       bool
 	startScheduled bool
 
+	// throttle is nil until the cluster has a quota.
+	throttle *throttle
+
 	redirection redirection
 	// onDisconnect has the functions of [Call.OnDisconnect].
 	onDisconnect list.List
@@ -107,6 +110,9 @@ func (c *connection) startReadyCalls() {
 	c.starting, c.startScheduled = false, false
 	// The requests of a client that reads no replies would hold memory that others need.
 	full := len(c.calls) >= maxInFlight || c.started < len(c.calls) && c.conn.Congested()
+	if c.throttle != nil && c.updateThrottle() {
+		full = true
+	}
 	if full != c.paused && !c.closed {
 		c.paused = full
 		c.conn.Pause(full)
@@ -156,7 +162,13 @@ func (c *connection) callProgressed() {
 		return
 	}
 	c.sendReplies()
-	if !c.startScheduled && (c.paused || c.nextCanStart()) {
+	if c.paused || c.isThrottled() || c.nextCanStart() {
+		c.scheduleStart()
+	}
+}
+
+func (c *connection) scheduleStart() {
+	if !c.startScheduled && !c.starting {
 		c.startScheduled = true
 		c.server.clock.Soon(c.startReadyCalls)
 	}
@@ -191,7 +203,7 @@ func (c *connection) nextCanStart() bool {
 		return false
 	default:
 		// A client that reads no replies is given no more of them to hold.
-		return c.closed || !c.conn.Congested()
+		return (c.closed || !c.conn.Congested()) && !c.isMuted()
 	}
 }
 
@@ -201,7 +213,10 @@ func (c *connection) finishCall(call *Call) {
 	switch {
 	case call.bareToken && call.response != nil:
 		c.writeToken(call.response.(*kmsg.SASLAuthenticateResponse))
-	case call.response != nil || call.body != nil:
+	case call.response == nil && call.body == nil:
+	case call.metered:
+		c.writeMeteredReply(call)
+	default:
 		c.writeReply(call)
 	}
 	if c.redirection.shouldClose(call, c.server) {
@@ -216,7 +231,8 @@ func (c *connection) finishCall(call *Call) {
 	}
 }
 
-func (c *connection) writeReply(call *Call) {
+// writeReply returns how many bytes the reply has, apart from its sections.
+func (c *connection) writeReply(call *Call) int {
 	head := append(c.server.replyBuffer[:0], 0, 0, 0, 0)
 	head = binary.BigEndian.AppendUint32(head, uint32(call.correlationID))
 	// A client must be able to read an ApiVersions reply of a version that it
@@ -246,6 +262,7 @@ func (c *connection) writeReply(call *Call) {
 	if written < len(call.body) {
 		c.conn.Write(call.body[written:])
 	}
+	return len(head) + len(call.body)
 }
 
 func (c *connection) close() {

@@ -9,8 +9,9 @@
 // [Call.LetNextStart], and a pipelined call behind it may start. Replies still leave in order.
 //
 // A request is decoded off the loop (api.go), queued on its connection (connection.go),
-// checked if the node has an [Authenticator] (authenticator.go), and given to its
-// handler as a [Call] (call.go). The table of APIs itself is in core/apis.go.
+// checked if the node has an [Authenticator] (authenticator.go), slowed if its client is over
+// a quota (throttle.go), and given to its handler as a [Call] (call.go). The table of APIs itself
+// is in core/apis.go.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package wire

@@ -44,6 +44,8 @@ type Server struct {
 	// the decoded requests, also while they wait for the controller.
 	largeCalls limit.Semaphore
 
+	throttling throttling
+
 	closeLog    closeLog
 	connections int
 	latencies   []Latency // by key, like the table

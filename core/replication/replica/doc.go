@@ -26,6 +26,7 @@
 //	      cleanup        how far replicas have deleted and compacted  cleanup.go
 //	      stallDetector  who holds up writes                          stall.go
 //	    follower       one leader epoch of copying                    follower.go
+//	      followerReader what consumers in its rack read            followerreader.go
 //	  fetcher          the link to one leader's node                  fetcher.go
 //	  followerLink     the link from one follower's node              followerlink.go
 //
@@ -33,7 +34,8 @@
 // learned in one epoch can be believed in the next.
 //
 // Handlers never get a Replica or its log. Those that only read get a [Reader], and
-// those that write get a [Leader], which adds appending and deleting to that.
+// those that write get a [Leader], which adds appending and deleting to that. A consumer's fetch gets a
+// [ConsumerReader], which may be a follower that the leader has named (readreplica.go).
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package replica

@@ -42,6 +42,7 @@ func (m *Manager) updateFetchers() {
 		} else if node.PeerAddress != fetcher.address {
 			fetcher.link.Close()
 			fetcher.connect(node)
+			fetcher.sendReadersBack()
 		}
 	}
 }
@@ -114,4 +115,4 @@ func (f *fetcher) Up(*peer.Link) {
 	}
 }
 
-func (f *fetcher) Down(*peer.Link, bool) {}
+func (f *fetcher) Down(*peer.Link, bool) { f.sendReadersBack() }

@@ -43,6 +43,11 @@ type follower struct {
 	leaderLogStartOffset, leaderHighWatermark ids.Offset
 	logStart                                  *logStartAdvancer
 
+	// matchesLeader says that there has been such a response, and no truncation since.
+	matchesLeader bool
+	// reader is nil until a consumer comes.
+	reader *followerReader
+
 	throttling   followerThrottling
 	hasTruncated bool
 	// damagedResponses counts those in a row.
@@ -68,6 +73,7 @@ func (f *follower) stop() {
 		f.retryTimer.Stop()
 	}
 	f.fetcher.remove(f)
+	f.publishOffsets()
 }
 
 // maybeFetch applies the leader's offsets to the log, and sends a fetch unless the leader already
@@ -75,6 +81,7 @@ func (f *follower) stop() {
 func (f *follower) maybeFetch() {
 	r := f.replica
 	if !r.online() {
+		f.publishOffsets()
 		return
 	}
 	if highWatermark := min(f.leaderHighWatermark, r.log.DurableEndOffset()); highWatermark > r.log.HighWatermark() {
@@ -82,6 +89,7 @@ func (f *follower) maybeFetch() {
 		r.failures = 0
 	}
 	f.logStart.advance(r, f.leaderLogStartOffset)
+	f.publishOffsets()
 
 	syncing := r.log.DurableEndOffset() < r.log.NextOffset()
 	backingOff := f.damagedResponses > 0 && f.retryTimer != nil
@@ -94,6 +102,7 @@ func (f *follower) maybeFetch() {
 		LogStartOffset: f.logStart.durable, FirstDirtyOffset: r.log.FirstDirtyOffset(),
 		Empty: r.log.OldestBaseOffset() == r.log.LogEndOffset(), WasReset: r.wasReset,
 		DiskFull: r.checkDiskSpace() != nil, GotDamage: f.damagedResponses > 0,
+		ReadableFrom: f.readableFrom(), HasReaders: f.reader != nil,
 	}
 	if f.correlationID == 0 || request != f.lastRequest {
 		f.lastRequest = request
@@ -106,6 +115,7 @@ func (f *follower) maybeFetch() {
 
 // handleFetchResponse does what the leader says. A response with only offsets leaves the fetch open.
 func (f *follower) handleFetchResponse(response *replicafetch.Response, message *replicafetch.Responses) {
+	f.matchesLeader = response.DivergingEpoch == nil && response.Reset == nil
 	switch {
 	case !f.replica.online(): // the log has just failed, and the replica is about to hear of it
 		f.fetcher.stopWaiting(f)

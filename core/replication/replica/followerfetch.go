@@ -143,6 +143,7 @@ func (f *followerFetch) recordsResponse(slice log.Slice) replicafetch.Response {
 // offsetsResponse has nothing in it but the leader's offsets.
 func (f *followerFetch) offsetsResponse() replicafetch.Response {
 	l := f.leader
+	l.sentHighWatermarks[f.index] = l.HighWatermark()
 	return replicafetch.Response{
 		CorrelationID: f.CorrelationID, HighWatermark: l.HighWatermark(),
 		LogStartOffset: l.cleanup.publishedLogStart, MinFirstDirtyOffset: l.cleanup.minFirstDirty,
@@ -152,6 +153,9 @@ func (f *followerFetch) offsetsResponse() replicafetch.Response {
 // scheduleOffsetUpdate sees that the follower hears of the leader's offsets before long,
 // even if no records come to carry them.
 func (f *followerFetch) scheduleOffsetUpdate() {
+	if f.HasReaders {
+		f.sendHighWatermarkSoon()
+	}
 	if !f.answering && !f.offsetUpdateDue {
 		f.offsetUpdateDue = true
 		f.link.queueOffsetUpdate(f)

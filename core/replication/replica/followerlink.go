@@ -15,7 +15,7 @@ const (
 	// maxReadsPerLink bounds the disk reads in progress for one follower's node.
 	maxReadsPerLink = 16
 	// offsetUpdateDelay is how long a new high watermark waits for records to travel with.
-	// Followers serve no consumers, so they are in no hurry for it.
+	// A follower that has no consumers is in no hurry for it.
 	offsetUpdateDelay = 50 * time.Millisecond
 	// retryDelay is the pause before work that met a bad or full disk is tried again.
 	retryDelay = 200 * time.Millisecond
@@ -34,6 +34,7 @@ type followerLink struct {
 	readQueue       []*followerFetch // have records waiting, in order of arrival
 	readsInProgress int
 	offsetUpdates   []*followerFetch // are due the leader's offsets
+	promptUpdates   []*followerFetch // are due them in this turn
 	flushScheduled  bool
 
 	// The message being filled.
@@ -157,6 +158,7 @@ func (s *followerLink) flush() {
 			fetch.readAndRespond()
 		}
 	}
+	s.sendPromptUpdates()
 	s.sendMessage()
 	s.flushScheduled = false
 }

@@ -32,5 +32,5 @@ func (l *Leader) publishOffsets() {
 			fetch.scheduleOffsetUpdate()
 		}
 	}
-	l.notifyWatchers()
+	notifyWatchers(&l.watchers)
 }

@@ -46,6 +46,8 @@ type Leader struct {
 	followers []isr.Follower
 	// fetches holds each follower's latest fetch, or nil if it is not Fetching.
 	fetches []*followerFetch
+	// sentHighWatermarks holds the last that each follower was sent, or ids.NoOffset.
+	sentHighWatermarks []ids.Offset
 
 	proposer  isrProposer
 	purgatory purgatory
@@ -75,6 +77,7 @@ func (r *Replica) becomeLeader() {
 		}
 	}
 	l.fetches = make([]*followerFetch, len(l.followers))
+	l.sentHighWatermarks = slices.Repeat([]ids.Offset{ids.NoOffset}, len(l.followers))
 	l.proposer, l.purgatory, l.cleanup, l.stall = isrProposer{leader: l}, purgatory{clock: m.Env.Clock}, newCleanup(l), newStallDetector(l)
 	r.leader = l
 	m.Guard.Cover(markLeads)
@@ -106,7 +109,7 @@ func (l *Leader) resign() {
 		fetch.detach()
 	}
 	l.purgatory.failAll(kerr.NotLeaderForPartition)
-	l.notifyWatchers()
+	notifyWatchers(&l.watchers)
 }
 
 // handleLogChange runs when the log has written or synced more, or the metadata has

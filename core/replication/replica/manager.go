@@ -53,6 +53,9 @@ type Config struct {
 // Manager is Kafka's ReplicaManager: it holds a node's replicas, and gives each its role from the metadata.
 type Manager struct {
 	Config
+	// TrafficOf, unless it is nil, gives the counters to which followers add what consumers read.
+	TrafficOf func(ids.Topic) *Traffic
+
 	replicas       map[ids.Partition]*Replica
 	sorted         []*Replica                 // by partition, or nil until it is next needed
 	fetchers       map[ids.Node]*fetcher      // by the leader's node
@@ -71,6 +74,7 @@ type Manager struct {
 
 	// lossyTruncations counts the times that a replica truncated records which may have been committed.
 	lossyTruncations int64
+	followerBytesOut int64
 
 	// opening counts the logs that are still in their first recovery.
 	opening int
@@ -157,13 +161,16 @@ func (m *Manager) Apply(delta meta.Delta) {
 	}
 }
 
-// ReevaluateLeaders lets the leaders act on a change among the nodes, or in this node's contact with the controller.
+// ReevaluateLeaders lets the leaders, and the followers that consumers may read from, act on a change
+// among the nodes, or in this node's contact with the controller.
 func (m *Manager) ReevaluateLeaders() {
 	for _, r := range m.sortedReplicas() {
 		if r.leader != nil {
 			r.leader.reevaluate()
 		} else if r.steppedDown() {
 			r.maybeAskForElection()
+		} else if r.follower != nil && m.servesFromFollowers() {
+			r.follower.maybeFetch()
 		}
 	}
 }

@@ -122,28 +122,29 @@ func (l *Leader) Log() LogView { return l.replica.log }
 
 // Read is [log.Log.Read] for as long as the leader epoch lasts. It fails with an API error.
 func (l *Leader) Read(from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(log.Slice, error)) {
-	l.read((*log.Log).Read, from, limit, maxBytes, atLeastOne, done)
+	l.replica.read(l, (*log.Log).Read, from, limit, maxBytes, atLeastOne, done)
 }
 
 // ReadNonEmpty is [log.Log.ReadNonEmpty], on the terms of [Leader.Read].
 func (l *Leader) ReadNonEmpty(from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(log.Slice, error)) {
-	l.read((*log.Log).ReadNonEmpty, from, limit, maxBytes, atLeastOne, done)
+	l.replica.read(l, (*log.Log).ReadNonEmpty, from, limit, maxBytes, atLeastOne, done)
 }
 
 type readMethod func(l *log.Log, from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(log.Slice, error))
 
-func (l *Leader) read(method readMethod, from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(log.Slice, error)) {
-	if from < l.replica.log.OldestBaseOffset() {
+// read reads for a leader or a follower, unless that has resigned by the time the disk answers.
+func (r *Replica) read(role interface{ Resigned() bool }, method readMethod, from, limit ids.Offset, maxBytes int, atLeastOne bool, done func(log.Slice, error)) {
+	if from < r.log.OldestBaseOffset() {
 		done(log.Slice{}, kerr.OffsetOutOfRange)
 		return
 	}
-	method(l.replica.log, from, limit, maxBytes, atLeastOne, func(slice log.Slice, err error) {
+	method(r.log, from, limit, maxBytes, atLeastOne, func(slice log.Slice, err error) {
 		switch {
-		case l.resigned:
+		case role.Resigned():
 			slice.Discard()
 			done(log.Slice{}, kerr.NotLeaderForPartition)
 		case errors.Is(err, log.ErrChanged):
-			l.read(method, from, limit, maxBytes, atLeastOne, done)
+			r.read(role, method, from, limit, maxBytes, atLeastOne, done)
 		case err != nil:
 			done(log.Slice{}, kerr.KafkaStorageError)
 		default:
@@ -185,13 +186,17 @@ func (l *Leader) HighWatermarkIsCurrent() bool {
 // EndOffsetForEpoch names the largest epoch at or below the one asked for, and where it
 // ends. A client that has read past that point has read records that are gone.
 func (l *Leader) EndOffsetForEpoch(asked ids.LeaderEpoch) (ids.LeaderEpoch, ids.Offset) {
+	return l.replica.endOffsetForEpoch(l.epoch, asked)
+}
+
+func (r *Replica) endOffsetForEpoch(current, asked ids.LeaderEpoch) (ids.LeaderEpoch, ids.Offset) {
 	switch {
-	case asked < 0 || asked > l.epoch:
+	case asked < 0 || asked > current:
 		return ids.NoEpoch, ids.NoOffset
-	case asked == l.epoch:
-		return l.epoch, l.replica.log.NextOffset()
+	case asked == current:
+		return current, r.log.NextOffset()
 	}
-	found, end := l.replica.log.EndOffsetForEpoch(asked)
+	found, end := r.log.EndOffsetForEpoch(asked)
 	if found == ids.NoEpoch {
 		found = asked
 	}
@@ -220,8 +225,8 @@ func (l *Leader) Watch(w Watcher) *list.Element { return l.watchers.PushBack(w) 
 // Unwatch removes a watcher.
 func (l *Leader) Unwatch(watch *list.Element) { l.watchers.Remove(watch) }
 
-func (l *Leader) notifyWatchers() {
-	for watch := l.watchers.Front(); watch != nil; {
+func notifyWatchers(watchers *list.List) {
+	for watch := watchers.Front(); watch != nil; {
 		next := watch.Next()
 		watch.Value.(Watcher).PartitionChanged()
 		watch = next

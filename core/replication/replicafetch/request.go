@@ -47,6 +47,10 @@ type Request struct {
 	DiskFull bool
 	// GotDamage says that the records which were last sent from FetchOffset were damaged.
 	GotDamage bool
+	// ReadableFrom is one more than the first offset that consumers can read at the follower, or 0 if it serves none.
+	ReadableFrom ids.Offset
+	// HasReaders says that consumers have come to the follower, and wait there for each new high watermark.
+	HasReaders bool
 }
 
 // Fields lists the encoded fields.
@@ -63,6 +67,10 @@ func (r *Request) Fields(row *codec.Row) {
 	codec.Bool(row, &r.WasReset)
 	codec.Bool(row, &r.DiskFull)
 	codec.Bool(row, &r.GotDamage)
+	if !row.Omits(r.ReadableFrom == 0 && !r.HasReaders) {
+		codec.Int(row, &r.ReadableFrom)
+		codec.Bool(row, &r.HasReaders)
+	}
 }
 
 // Partition is the partition that is fetched.

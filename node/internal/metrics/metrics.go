@@ -39,6 +39,8 @@ func Write(ctx context.Context, out *bytes.Buffer, surveyor *survey.Surveyor, ca
 	p.writeReplicas(&report)
 	p.writeTraffic(&report)
 	p.writeShares(&report)
+	p.writeQuotas(&report, caller)
+	p.writeFollowerReads(&report)
 	p.gauge("connections_limit", "Most connections that the client port takes, by max.connections and the limit on open files.", float64(clientLimit))
 	p.writeRequests(&report.Clients)
 	allTopics, allGroups := p.writeTopics(s, &report, caller), p.writeGroups(s, caller)
