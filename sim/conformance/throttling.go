@@ -54,7 +54,7 @@ func throttleTime(response kmsg.Response) time.Duration {
 // expectThrottle sends a client's first request, which must be answered at once, with the time that it takes at the rate.
 func (c *conn) expectThrottle(request kmsg.Request, rate float64) time.Duration {
 	got, want := throttleTime(c.mustSucceed(request)), max(timeAt(rate, c.sizeOf(request))-firstCredit, 0)
-	if got > want || got < want-Prompt {
+	if got > want+time.Millisecond || got < want-Prompt {
 		c.wrong(request, "at %v bytes a second the throttle time is %v, and should be %v", rate, got, want)
 	}
 	return got

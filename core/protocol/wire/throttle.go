@@ -185,7 +185,7 @@ func (c *connection) writeMeteredReply(call *Call) {
 		bytes += splice.Section.Length
 	}
 	meter.End(call, bytes)
-	millis := int32(meter.ThrottleTime().Milliseconds())
+	millis := int32((meter.ThrottleTime() + time.Millisecond - 1).Milliseconds())
 	if response, ok := call.response.(kmsg.SetThrottleResponse); ok {
 		response.SetThrottle(millis)
 	} else if call.body != nil {
