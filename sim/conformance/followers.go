@@ -160,7 +160,7 @@ func (f *followerTest) cutOff() {
 	}
 	c, request := f.park(f.follower)
 	f.whileHolding(f.follower, kinds, func() {
-		if kinds == cluster.ReplicationMessages && f.chance(2) { // It falls behind, too.
+		if kinds == cluster.ReplicationMessages { // The link is blocked from its first message on.
 			f.conn(f.leader).mustSucceed(f.newProduce(10, 1))
 			f.end++
 		}
