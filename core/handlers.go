@@ -1,9 +1,12 @@
 package core
 
 import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"quipu/core/api/admin"
 	"quipu/core/api/clientquota"
 	"quipu/core/api/fetch"
+	"quipu/core/api/importer"
 	"quipu/core/api/listoffsets"
 	"quipu/core/api/monitor"
 	"quipu/core/api/produce"
@@ -14,6 +17,7 @@ import (
 	"quipu/core/coordinator/share"
 	"quipu/core/coordinator/txn"
 	"quipu/core/protocol/quota"
+	"quipu/core/protocol/wire"
 	"quipu/core/replication/replica"
 	"quipu/core/share/sharepartition"
 )
@@ -48,6 +52,7 @@ func newHandlers(cluster *meta.Manager, replicas *replica.Manager) *handlers {
 	}
 	h.admin.Replicas = replicas
 	h.quotas = clientquota.New(e, node, func() *quota.Table { return &cluster.Image().Quotas })
+	h.produce.Importer = &importer.Handler{Env: e, Guard: g, Cluster: cluster, Replicas: replicas, Decompressors: replicas.Logs.Decompressors}
 	h.security = admin.NewSecurity(h.admin)
 	h.transactions, h.participant = txn.New(txn.Config{Replicas: replicas, NewProducerID: h.producerIDs.Next, EnsureTopic: h.admin.EnsureTopic})
 	h.produce.Transactions, h.producerIDs.Transactional = h.participant, h.transactions.InitProducerID
@@ -63,6 +68,18 @@ func newHandlers(cluster *meta.Manager, replicas *replica.Manager) *handlers {
 	h.sharePartitions = sharepartition.NewManager(cluster, replicas, h.sharePeers)
 	h.shareFetch = sharefetch.NewHandler(cluster, replicas, h.sharePartitions)
 	return h
+}
+
+func (h *handlers) offsetCommit(call *wire.Call, request *kmsg.OffsetCommitRequest) {
+	if !h.produce.Importer.FenceCommit(call, request) {
+		h.groups.OffsetCommit(call, request)
+	}
+}
+
+func (h *handlers) alterShareGroupOffsets(call *wire.Call, request *kmsg.AlterShareGroupOffsetsRequest) {
+	if !h.produce.Importer.FenceShareOffsets(call, request) {
+		h.groups.AlterShareGroupOffsets(call, request)
+	}
 }
 
 // applyMetadata passes a change of the metadata to all that keep state. The order matters.

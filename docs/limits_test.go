@@ -9,6 +9,7 @@ import (
 
 	"quipu/core/api/clientquota"
 	"quipu/core/api/fetch"
+	"quipu/core/api/importer"
 	"quipu/core/api/produce"
 	"quipu/core/api/sharefetch"
 	"quipu/core/base/settings"
@@ -47,6 +48,7 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Items in a request's lists":          wire.MaxParts,
 		"A request's names":                   mebibytes(wire.MaxNamedBytes),
 		"The batches of one Produce":          mebibytes(produce.MaxRequestDecompressedBytes),
+		"Batches in one request of an":        importer.MaxBatches,
 		"Batches being":                       decompress.Concurrency,
 		"Batches put in":                      mebibytes(produce.MaxRecompressedBytes),
 		"Memory for a node's ids":             mebibytes(int(node.TransactionCoordinatorBytes)),
