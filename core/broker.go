@@ -33,6 +33,8 @@ type Config struct {
 	// ClientAddress is where clients are told to find this node. With no host,
 	// each is told the address at which it reached the node.
 	ClientAddress string
+	// Endpoints has the same for each of Settings.Listeners, if they are named. ClientAddress is then the first's.
+	Endpoints []meta.Endpoint
 	// PeerAddress and Voters are empty for a node that is a cluster by itself.
 	PeerAddress string
 	Voters      []meta.Voter
@@ -112,7 +114,7 @@ func (b *Broker) joinCluster(incarnation uint64, cleanShutdownEpoch ids.BrokerEp
 		cleanShutdownEpoch = ids.NoBrokerEpoch
 	}
 	b.cluster = meta.Start(b.env, b.config.Guard, b.hub, meta.Config{
-		Node: b.config.Node, ClientAddress: b.config.ClientAddress, PeerAddress: b.config.PeerAddress,
+		Node: b.config.Node, ClientAddress: b.config.ClientAddress, Endpoints: b.config.Endpoints, PeerAddress: b.config.PeerAddress,
 		Voters: b.config.Voters, Settings: b.config.Settings, CleanShutdownEpoch: cleanShutdownEpoch, IncarnationID: incarnation, WriteCachingTopics: b.evidence.Caching,
 		DataDir: meta.DataDirInfo{HasLogs: b.evidence.HasLogs, ClusterID: b.format.Cluster, KnownIncarnations: b.evidence.Runs, BrokerEpoch: b.evidence.Epoch},
 	}, metadataListener{b})

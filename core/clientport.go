@@ -27,7 +27,7 @@ func (b *Broker) newAuthenticator() *access.Authenticator {
 func (b *Broker) openClientPort(authenticator *access.Authenticator) {
 	listen := func(authenticator wire.Authenticator) {
 		identity := wire.Identity{Cluster: b.cluster.Image().ClusterID, Node: b.config.Node, Features: b.features, Stale: b.replicas.MayBeReplaced, Leads: b.replicas.LeadsAny}
-		b.handlers.monitor.Clients = wire.Listen(b.env, identity, authenticator, b.handlers.apis())
+		b.handlers.monitor.Clients = wire.Listen(b.env, identity, b.listeners(), authenticator, b.handlers.apis())
 		b.config.Ready()
 	}
 	if authenticator == nil {
@@ -38,6 +38,16 @@ func (b *Broker) openClientPort(authenticator *access.Authenticator) {
 		b.authenticator = authenticator
 		listen(authenticator)
 	})
+}
+
+// listeners lists the node's listeners, and marks the one whose address it has registered as its default.
+func (b *Broker) listeners() []wire.Listener {
+	registered := b.cluster.Image().Node(b.config.Node)
+	listeners := make([]wire.Listener, len(b.config.Settings.Listeners))
+	for i, l := range b.config.Settings.Listeners {
+		listeners[i] = wire.Listener{Listener: l, IsDefault: l.Name == "" || registered != nil && b.config.Endpoints[i].Address == registered.ClientAddress}
+	}
+	return listeners
 }
 
 // Login checks who is calling at something other than the client port, such as a

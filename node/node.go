@@ -16,7 +16,6 @@ import (
 	"quipu/core/base/settings"
 	"quipu/core/env"
 	"quipu/disk/osdisk"
-	"quipu/net/tcp"
 	"quipu/node/internal/handle"
 	"quipu/node/internal/loop"
 	"quipu/node/internal/web"
@@ -27,7 +26,8 @@ import (
 type Config struct {
 	// Data is the node's folder. It is made if it is missing.
 	Data string
-	// Listen is the HOST:PORT at which clients connect. Port 0 takes a free one.
+	// Listen is the HOST:PORT at which clients connect. Port 0 takes a free one. It and
+	// Advertise stay empty if Settings has "listeners".
 	Listen string
 	// Advertise is the HOST:PORT that clients are told to use. If it is empty they
 	// are told Listen. If that stands for every interface, a lone node tells each
@@ -37,7 +37,7 @@ type Config struct {
 	// anyone who can reach them can read, write and delete everything.
 	AllowAnonymous bool
 	// HTTP, unless it is empty, is the HOST:PORT of /metrics, /healthz, /readyz and
-	// the console. It has the client port's TLS, users and ACLs.
+	// the console. It has the TLS, users and ACLs of the listener that asks most of its clients.
 	HTTP string
 	// HTTPHosts are further names that a request there may have in its Host header.
 	HTTPHosts []string
@@ -46,6 +46,9 @@ type Config struct {
 	ID int32
 	// PeerListen is the HOST:PORT at which the other nodes connect.
 	PeerListen string
+	// PeerAdvertise is the HOST:PORT that they are told to use. If it is empty they are told
+	// this node's entry in Voters, or else PeerListen.
+	PeerAdvertise string
 	// Voters gives the peer address of each of the cluster's one, three or five
 	// voters, by id. It is the same on every node, and empty on a lone one.
 	Voters map[int32]string
@@ -55,7 +58,7 @@ type Config struct {
 	// Log takes a line for each change that an operator cares about. It may be nil.
 	Log *slog.Logger
 	// Ready, unless it is nil, is called once the node serves clients, with the
-	// address that it listens at.
+	// address that it listens at, or that of its first listener.
 	Ready func(address string)
 }
 
@@ -78,11 +81,11 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
-	security, err := loadSecurity(config, &resolved.Security, log)
+	security, err := loadSecurity(config, resolved, log)
 	if err != nil {
 		return err
 	}
-	ports, err := openPorts(config, &resolved.Security, log)
+	ports, err := openPorts(config, resolved, log)
 	if err != nil {
 		return err
 	}
@@ -94,21 +97,21 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	disk.LimitDescriptors(fileLimits.files)
-	network := tcp.New(events, log, networkLimits(resolved, fileLimits), ports.clients, ports.peers)
-	network.Encrypt(security.tls)
+	network := newNetwork(events, resolved, fileLimits, ports, security, log)
 	// The network goes first: it may still be sending from the disk's files.
 	defer func() { err = errors.Join(err, network.Close(), disk.Close()) }()
 
 	world := env.Env{Clock: events, Network: network, Disk: events.GroupShortJobs(events.RunJobsWhenIdle(disk)), Rand: newRand(), Log: log}
 	broker := core.Config{
 		Node: ids.Node(cmp.Or(config.ID, standaloneID)), Settings: resolved, FirstAdmin: security.firstAdmin,
-		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
+		ClientAddress: ports.clients[0].advertised.String(), Endpoints: ports.endpoints(),
+		PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
 	}
-	port := web.Config{Listener: ports.http, TLS: security.tls.Clients, Hosts: ports.httpHosts, Connections: fileLimits.http, ClientLimit: fileLimits.clients, Log: log}
+	port := web.Config{Listener: ports.http, TLS: security.listeners[resolved.HTTPListener()], Hosts: ports.httpHosts, Connections: fileLimits.http, ClientLimit: fileLimits.clients, Log: log}
 	return runBroker(ctx, events, world, broker, port, func() {
 		fileLimits.logIfLow(resolved.MaxConnections, log)
 		if config.Ready != nil {
-			config.Ready(ports.listening)
+			config.Ready(ports.clients[0].listening.String())
 		}
 	})
 }

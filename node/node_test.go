@@ -105,26 +105,43 @@ func TestAConfigThatCannotWorkIsRefusedWithItsCause(t *testing.T) {
 		}
 		return byID
 	}
+	listeners := func(changes string) map[string]string {
+		values := map[string]string{"listeners": "A://" + free + ",B://" + free, "listener.security.protocol.map": "A:PLAINTEXT,B:PLAINTEXT"}
+		for _, pair := range strings.Fields(changes) {
+			name, value, _ := strings.Cut(pair, "=")
+			values[name] = value
+		}
+		return values
+	}
 	three := voters("127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3")
 	for want, config := range map[string]Config{
-		"--listen must be HOST:PORT":        {Listen: "9092"},
-		"port up to 65535":                  {Listen: "127.0.0.1:70000"},
-		"--listen 0.0.0.0:0 is beyond":      {Listen: "0.0.0.0:0"},
-		"--peer-listen :0 is beyond":        {Listen: free, ID: 1, PeerListen: ":0", Voters: three},
-		"--advertise must be an address":    {Listen: free, Advertise: "0.0.0.0:9092"},
-		"--advertise must be HOST:PORT":     {Listen: free, Advertise: "PLAINTEXT://host:9092"},
-		"a lone node has id 1":              {Listen: free, ID: 2},
-		"also needs --id and --voters":      {Listen: free, PeerListen: free},
-		"needs an --id":                     {Listen: free, PeerListen: free, Voters: three},
-		"needs --peer-listen":               {Listen: free, ID: 1, Voters: three},
-		"must list 1, 3 or 5":               {Listen: free, ID: 1, PeerListen: free, Voters: voters("a:1", "b:1")},
-		"ids start at 1":                    {Listen: free, ID: 1, PeerListen: free, Voters: map[int32]string{0: "a:1"}},
-		"node 3 in --voters must be":        {Listen: free, ID: 1, PeerListen: free, Voters: voters("a:1", "b:1", "c")},
-		"both node 1 and node 3":            {Listen: free, ID: 1, PeerListen: free, Voters: voters("a:1", "b:1", "a:1")},
-		"the --peer-listen of this node, 1": {Listen: free, ID: 1, PeerListen: three[2], Voters: three},
-		"this node's port for clients":      {Listen: three[1], ID: 1, PeerListen: free, Voters: three},
-		"its peers need a host":             {Listen: free, ID: 4, PeerListen: ":0", Voters: three, AllowAnonymous: true},
-		"nearest known one":                 {Listen: free, Settings: map[string]string{"num.partition": "1"}},
+		"--listen must be HOST:PORT":                            {Listen: "9092"},
+		"port up to 65535":                                      {Listen: "127.0.0.1:70000"},
+		"--listen 0.0.0.0:0 is beyond":                          {Listen: "0.0.0.0:0"},
+		"--peer-listen :0 is beyond":                            {Listen: free, ID: 1, PeerListen: ":0", Voters: three},
+		"--advertise must be an address":                        {Listen: free, Advertise: "0.0.0.0:9092"},
+		"--advertise must be HOST:PORT":                         {Listen: free, Advertise: "PLAINTEXT://host:9092"},
+		"a lone node has id 1":                                  {Listen: free, ID: 2},
+		"also needs --id and --voters":                          {Listen: free, PeerListen: free},
+		"needs an --id":                                         {Listen: free, PeerListen: free, Voters: three},
+		"needs --peer-listen":                                   {Listen: free, ID: 1, Voters: three},
+		"must list 1, 3 or 5":                                   {Listen: free, ID: 1, PeerListen: free, Voters: voters("a:1", "b:1")},
+		"ids start at 1":                                        {Listen: free, ID: 1, PeerListen: free, Voters: map[int32]string{0: "a:1"}},
+		"node 3 in --voters must be":                            {Listen: free, ID: 1, PeerListen: free, Voters: voters("a:1", "b:1", "c")},
+		"both node 1 and node 3":                                {Listen: free, ID: 1, PeerListen: free, Voters: voters("a:1", "b:1", "a:1")},
+		"the --peer-listen of this node, 1":                     {Listen: free, ID: 1, PeerListen: three[2], Voters: three},
+		"this node's port for clients":                          {Listen: three[1], ID: 1, PeerListen: free, Voters: three},
+		"its peers need a host":                                 {Listen: free, ID: 4, PeerListen: ":0", Voters: three, AllowAnonymous: true},
+		"--peer-advertise is for a member":                      {Listen: free, PeerAdvertise: "a:1"},
+		"--peer-advertise must be an address":                   {Listen: free, ID: 4, PeerListen: free, PeerAdvertise: "0.0.0.0:1", Voters: three},
+		"not both":                                              {Listen: free, Settings: listeners("")},
+		"listener B at :0 is beyond":                            {Settings: listeners("listeners=A://" + free + ",B://:0 listener.security.protocol.map=A:SASL_PLAINTEXT,B:PLAINTEXT sasl.enabled.mechanisms=PLAIN")},
+		"listener B in advertised.listeners must be an address": {Settings: listeners("advertised.listeners=B://0.0.0.0:1")},
+		"A and B both advertise a:1":                            {Settings: listeners("advertised.listeners=A://a:1,B://a:1")},
+		"listener B: ssl.keystore.location":                     {Settings: listeners("listener.security.protocol.map=A:PLAINTEXT,B:SSL listener.name.b.ssl.keystore.location=none.pem")},
+		"give it --peer-advertise":                              {ID: 4, PeerListen: ":0", Voters: three, AllowAnonymous: true, Settings: listeners("advertised.listeners=A://a:1")},
+		"until the mode is require":                             {ID: 1, PeerListen: free, Voters: three, Listen: free, Settings: map[string]string{"sasl.enabled.mechanisms": "PLAIN", "peer.secret.file": "s", "peer.ssl.mode": "prefer"}},
+		"nearest known one":                                     {Listen: free, Settings: map[string]string{"num.partition": "1"}},
 	} {
 		config.Data = t.TempDir()
 		ended, end := context.WithCancel(t.Context())

@@ -50,20 +50,21 @@ func (a address) isWildcard() bool { return a.host == "" || net.ParseIP(a.host).
 
 // ports is a node's listening sockets, and what others are told of them.
 type ports struct {
-	clients, peers, http net.Listener
+	clients     []*clientListener
+	peers, http net.Listener
+	// opened names each socket so far, by its port.
+	opened map[int]string
 	// httpHosts are the names by which the HTTP port may be called.
 	httpHosts []string
-	// listening is the client port's address, with the port that it really got.
-	listening string
-	// The addresses to advertise. If clientAddress has no host, each client is told the one that it connected to.
-	clientAddress, peerAddress string
+	// peerAddress is the one to advertise.
+	peerAddress string
 }
 
-func openPorts(config Config, s *settings.Security, log *slog.Logger) (*ports, error) {
+func openPorts(config Config, s *settings.Node, log *slog.Logger) (*ports, error) {
 	if err := checkMembership(config); err != nil {
 		return nil, err
 	}
-	p := &ports{}
+	p := &ports{opened: map[int]string{}}
 	if err := p.open(config, s, log); err != nil {
 		p.close()
 		return nil, err
@@ -71,40 +72,29 @@ func openPorts(config Config, s *settings.Security, log *slog.Logger) (*ports, e
 	return p, nil
 }
 
-func (p *ports) open(config Config, s *settings.Security, log *slog.Logger) (err error) {
-	var advertised, client, peer address
-	if config.Advertise != "" {
-		if advertised, err = parseDialAddress("--advertise", config.Advertise); err != nil {
-			return err
-		}
-	}
-	if p.clients, client, err = listen("--listen", config.Listen, config.AllowAnonymous || s.Authenticates()); err != nil {
+func (p *ports) open(config Config, s *settings.Node, log *slog.Logger) (err error) {
+	if err := p.openListeners(config, s, log); err != nil {
 		return err
 	}
-	p.listening = client.String()
-	warnOfPlainText(s, p.clients, log)
-
+	var peer address
 	if len(config.Voters) > 0 {
-		if p.peers, peer, err = listen("--peer-listen", config.PeerListen, config.AllowAnonymous || s.AuthenticatesPeers()); err != nil {
+		if p.peers, peer, err = p.listen("--peer-listen", config.PeerListen, config.AllowAnonymous || s.AuthenticatesPeers()); err != nil {
 			return err
 		}
-		if peer, err = advertisedPeerAddress(config, peer, advertised, log); err != nil {
+		if peer, err = advertisedPeerAddress(config, peer, log); err != nil {
 			return err
 		}
 		p.peerAddress = peer.String()
+	} else if config.PeerAdvertise != "" {
+		return errors.New("--peer-advertise is for a member of a cluster, which also needs --id, --peer-listen and --voters")
 	}
-
-	switch {
-	case config.Advertise != "":
-		client = advertised
-	case client.isWildcard():
-		client.host = peer.host
+	if err := p.completeAdvertised(peer.host, log); err != nil {
+		return err
 	}
-	p.clientAddress = client.String()
 	return p.openHTTP(config, s, log)
 }
 
-func (p *ports) openHTTP(config Config, s *settings.Security, log *slog.Logger) (err error) {
+func (p *ports) openHTTP(config Config, s *settings.Node, log *slog.Logger) (err error) {
 	for _, name := range config.HTTPHosts {
 		if name = strings.TrimSpace(name); config.HTTP == "" {
 			return errors.New("--http-host also needs --http")
@@ -116,23 +106,30 @@ func (p *ports) openHTTP(config Config, s *settings.Security, log *slog.Logger) 
 	if config.HTTP == "" {
 		return nil
 	}
-	if p.http, _, err = listen("--http", config.HTTP, config.AllowAnonymous || s.Authenticates()); err != nil {
+	if p.http, _, err = p.listen("--http", config.HTTP, config.AllowAnonymous || s.Authenticates()); err != nil {
 		return err
 	}
-	for _, own := range []string{config.HTTP, config.Listen, p.clientAddress, p.peerAddress} {
+	for _, own := range []string{config.HTTP, p.peerAddress} {
 		host, _, _ := net.SplitHostPort(own) // one that is not set gives no name
 		p.httpHosts = append(p.httpHosts, host)
 	}
+	for _, l := range p.clients {
+		p.httpHosts = append(p.httpHosts, l.listening.host, l.advertised.host)
+	}
 	machine, _ := os.Hostname() // on failure it is empty, and matches no request
 	p.httpHosts = append(p.httpHosts, machine)
-	if len(s.Mechanisms) > 0 && s.ClientTLS.Keystore == "" && !p.http.Addr().(*net.TCPAddr).IP.IsLoopback() {
+	if l := s.HTTPListener(); len(l.Mechanisms) > 0 && !l.Encrypts() && !isLoopback(p.http) {
 		log.Warn("the HTTP port takes passwords without TLS, so whoever sees the network can learn them: set ssl.keystore.location")
 	}
 	return nil
 }
 
 func (p *ports) close() {
-	for _, listener := range []net.Listener{p.clients, p.peers, p.http} {
+	sockets := []net.Listener{p.peers, p.http}
+	for _, l := range p.clients {
+		sockets = append(sockets, l.socket)
+	}
+	for _, listener := range sockets {
 		if listener != nil {
 			_ = listener.Close() // nothing was ever accepted from it
 		}
@@ -140,7 +137,7 @@ func (p *ports) close() {
 }
 
 // listen opens a port, and gives its address with the number that it got.
-func listen(flag, text string, allowAnonymous bool) (net.Listener, address, error) {
+func (p *ports) listen(flag, text string, allowAnonymous bool) (net.Listener, address, error) {
 	a, err := parseAddress(flag, text)
 	if err != nil {
 		return nil, a, err
@@ -154,18 +151,28 @@ func listen(flag, text string, allowAnonymous bool) (net.Listener, address, erro
 			"reaches it can read and delete everything; turn authentication on (docs/security.md), or add --allow-anonymous if that is what you want", flag, text)
 	}
 	listener, err := net.ListenTCP("tcp", resolved)
-	if errors.Is(err, syscall.EADDRINUSE) {
+	if own := p.opened[a.port]; own != "" && errors.Is(err, syscall.EADDRINUSE) {
+		return nil, a, fmt.Errorf("%s %s: %w, by %s; give each a port of its own", flag, text, syscall.EADDRINUSE, own)
+	} else if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, a, fmt.Errorf("%s %s: %w; stop what is there or choose another port", flag, text, syscall.EADDRINUSE)
 	} else if err != nil {
 		return nil, a, fmt.Errorf("%s %s: %w", flag, text, err)
 	}
 	a.port = listener.Addr().(*net.TCPAddr).Port
+	p.opened[a.port] = flag + " " + text
 	return listener, a, nil
 }
 
 // advertisedPeerAddress works out the address at which other nodes find this one.
-func advertisedPeerAddress(config Config, listening, advertised address, log *slog.Logger) (address, error) {
-	if text, ok := config.Voters[config.ID]; ok {
+func advertisedPeerAddress(config Config, listening address, log *slog.Logger) (address, error) {
+	text, isVoter := config.Voters[config.ID]
+	if config.PeerAdvertise != "" {
+		if isVoter && text != config.PeerAdvertise {
+			log.Warn("--voters lists this node at another address than --peer-advertise, so its peers must be able to reach both", "listed", text, "advertised", config.PeerAdvertise)
+		}
+		return parseDialAddress("--peer-advertise", config.PeerAdvertise)
+	}
+	if isVoter {
 		listed, err := parseDialAddress("--voters", text)
 		if listed.port != listening.port {
 			// That is correct behind a proxy or a container's port mapping, and a mistake otherwise.
@@ -174,10 +181,11 @@ func advertisedPeerAddress(config Config, listening, advertised address, log *sl
 		return listed, err
 	}
 	if listening.isWildcard() {
-		if listening.host = advertised.host; listening.host == "" {
+		if listening.host, _, _ = net.SplitHostPort(config.Advertise); listening.host == "" {
 			return listening, fmt.Errorf("node %d is not in --voters, so its peers need a host to reach it at: "+
-				"name one in --peer-listen or --advertise", config.ID)
+				"give it --peer-advertise HOST:PORT", config.ID)
 		}
+		log.Warn("this node's peers are told the host of --advertise: if only clients can reach that, give it --peer-advertise", "address", listening.String())
 	}
 	return listening, nil
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"slices"
 
 	"quipu/core/base/settings"
@@ -19,27 +18,35 @@ import (
 
 // security is the certificates and credentials that a node has loaded from the files that its settings name.
 type security struct {
-	tls        tcp.TLS
+	// listeners has the TLS of those that speak it, and peers is nil if they do not.
+	listeners  map[*settings.Listener]func() *tls.Config
+	peers      func() *tls.Config
 	firstAdmin *auth.User
 }
 
-func loadSecurity(config Config, s *settings.Security, log *slog.Logger) (loaded security, err error) {
-	if len(config.Voters) > 0 && s.Authenticates() && !s.AuthenticatesPeers() && !config.AllowAnonymous {
+func loadSecurity(config Config, node *settings.Node, log *slog.Logger) (loaded security, err error) {
+	s := &node.Security
+	if len(config.Voters) > 0 && s.PeerTLSMode != "require" {
+		if !config.AllowAnonymous && node.Authenticates() {
+			return loaded, fmt.Errorf("clients must authenticate, but with peer.ssl.mode=%s anyone who reaches the peer port could join the cluster and read everything: "+
+				"keep --allow-anonymous until the mode is require", s.PeerTLSMode)
+		}
+		log.Warn("the peer port still takes nodes that prove nothing: go on to peer.ssl.mode=require", "mode", s.PeerTLSMode)
+	}
+	if len(config.Voters) > 0 && node.Authenticates() && !s.AuthenticatesPeers() && !config.AllowAnonymous {
 		return loaded, errors.New("clients must authenticate, but anyone who reaches the peer port could join the cluster and read everything: " +
 			"set peer.secret.file or peer.ssl.truststore.location, or add --allow-anonymous")
 	}
-	if loaded.tls.Clients, err = clientTLS(s, log); err != nil {
-		return loaded, err
-	}
-	if loaded.tls.Peers, err = peerTLS(s, log); err != nil {
-		return loaded, err
-	}
-	if peers := loaded.tls.Peers; peers != nil {
-		loaded.tls.Dial = func(host string) *tls.Config {
-			config := peers().Clone()
-			config.ServerName = host
-			return config
+	loaded.listeners = map[*settings.Listener]func() *tls.Config{}
+	for _, l := range node.Listeners {
+		if loaded.listeners[l], err = clientTLS(&l.Security, log); err != nil && l.Name != "" {
+			return loaded, fmt.Errorf("listener %s: %w", l.Name, err)
+		} else if err != nil {
+			return loaded, err
 		}
+	}
+	if loaded.peers, err = peerTLS(node, log); err != nil {
+		return loaded, err
 	}
 	if s.FirstAdminPasswordFile != "" {
 		if loaded.firstAdmin, err = loadFirstAdmin(s); err != nil {
@@ -47,6 +54,26 @@ func loadSecurity(config Config, s *settings.Security, log *slog.Logger) (loaded
 		}
 	}
 	return loaded, nil
+}
+
+// newNetwork hands the sockets to a network, each with its TLS.
+func newNetwork(events tcp.Loop, s *settings.Node, files fileLimits, ports *ports, loaded security, log *slog.Logger) *tcp.Network {
+	var clients, peers []tcp.Listener
+	for _, l := range ports.clients {
+		clients = append(clients, tcp.Listener{Listener: l.socket, TLS: loaded.listeners[l.Listener], MaxConnections: l.MaxConnections})
+	}
+	if ports.peers != nil {
+		peers = append(peers, tcp.Listener{Listener: ports.peers, TLS: loaded.peers, AlsoPlain: !s.AuthenticatesPeers()})
+	}
+	network := tcp.New(events, log, networkLimits(s, files), clients, peers)
+	if loaded.peers != nil && s.PeerTLSMode != "allow" {
+		network.EncryptDials(func(host string) *tls.Config {
+			config := loaded.peers().Clone()
+			config.ServerName = host
+			return config
+		})
+	}
+	return network
 }
 
 func networkLimits(s *settings.Node, files fileLimits) tcp.Limits {
@@ -84,7 +111,7 @@ func clientTLS(s *settings.Security, log *slog.Logger) (func() *tls.Config, erro
 	}, files.Keystore, files.Key, files.Truststore)
 }
 
-func peerTLS(s *settings.Security, log *slog.Logger) (func() *tls.Config, error) {
+func peerTLS(s *settings.Node, log *slog.Logger) (func() *tls.Config, error) {
 	switch files := s.PeerTLS; {
 	case s.PeerSecretFile != "":
 		return keys.Reloading(log, func() (*tls.Config, error) {
@@ -100,7 +127,12 @@ func peerTLS(s *settings.Security, log *slog.Logger) (func() *tls.Config, error)
 			if err != nil {
 				return nil, err
 			}
-			return config, checkAuthoritiesDiffer(s)
+			for _, l := range s.Listeners {
+				if err := checkAuthoritiesDiffer(&l.Security); err != nil {
+					return nil, err
+				}
+			}
+			return config, nil
 		}, files.Keystore, files.Key, files.Truststore)
 	}
 	return nil, nil
@@ -145,12 +177,4 @@ func checkAuthoritiesDiffer(s *settings.Security) error {
 		}
 	}
 	return errors.Join(clientErr, peerErr)
-}
-
-// warnOfPlainText warns if clients log in beyond loopback without TLS.
-func warnOfPlainText(s *settings.Security, clients net.Listener, log *slog.Logger) {
-	address, _ := clients.Addr().(*net.TCPAddr)
-	if len(s.Mechanisms) > 0 && s.ClientTLS.Keystore == "" && address != nil && !address.IP.IsLoopback() {
-		log.Warn("clients log in without TLS, so whoever sees the network can read records, take over connections and learn PLAIN passwords: set ssl.keystore.location")
-	}
 }

@@ -1,6 +1,7 @@
 package env
 
-// Port is one of a node's two listening sockets.
+// Port is one of the two kinds of place at which a node is called. The client port has a socket for each
+// listener: see [ListenerConn].
 type Port uint8
 
 // The ports. A lone node has no peer port.

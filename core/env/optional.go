@@ -22,6 +22,12 @@ type AuthConn interface {
 	SetAuthenticated()
 }
 
+// ListenerConn is an accepted [Conn] of a port that can have several listeners. Any other came by the first.
+type ListenerConn interface {
+	// Listener is the place, among the node's listeners, of the one that accepted it.
+	Listener() int
+}
+
 // ProtocolSwitcher is an accepted [Conn] whose frames can change their form for a while.
 type ProtocolSwitcher interface {
 	// SwitchProtocol has the next frames read by another protocol, whose limits hold before authentication

@@ -62,6 +62,14 @@ func StartSecured(t testing.TB, size int, settings ...string) *Cluster {
 	return c
 }
 
+// MoveTo has the cluster's later clients, commands and checks use another listener of each node, as [Admin].
+func (c *Cluster) MoveTo(keys *Keys, addresses []string) {
+	c.Keys = keys
+	for i, node := range c.Nodes {
+		node.keys, node.Address = keys, addresses[i]
+	}
+}
+
 // ClientAs returns a franz-go client of a secured cluster that logs in by the mechanism. It closes with the test.
 func (c *Cluster) ClientAs(mechanism sasl.Mechanism, options ...kgo.Opt) *kgo.Client {
 	c.t.Helper()

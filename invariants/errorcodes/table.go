@@ -72,8 +72,9 @@ var expectedCodes = map[kmsg.Key]codes{
 		reported: codeList{kerr.OffsetOutOfRange, kerr.PolicyViolation, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed},
 	},
 	kmsg.Metadata: {
-		handled:  codeList{kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.LeaderNotAvailable, kerr.ReplicaNotAvailable},
+		handled:  codeList{kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.LeaderNotAvailable, kerr.ReplicaNotAvailable, kerr.ListenerNotFound},
 		reported: codeList{kerr.InvalidTopicException, kerr.InvalidRequest, kerr.TopicAuthorizationFailed},
+		since:    versions{kerr.ListenerNotFound: 6},
 	},
 
 	// Java's admin client gives up on NOT_COORDINATOR and REQUEST_TIMED_OUT.

@@ -15,6 +15,8 @@ type endpoint struct {
 	link    *link
 	address string
 	tap     Tap // may be nil
+	// listener is the index of the one that accepted it.
+	listener int
 
 	// isDialer says that this end made the connection, and dialing that it has yet to be answered.
 	isDialer, dialing bool

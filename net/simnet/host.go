@@ -83,6 +83,8 @@ func (h *Host) PowerOff() {
 type Stack struct {
 	// Subject is that of the certificate which the process shows on its connections, or empty.
 	Subject string
+	// ClientPorts, unless it is nil, has the number of each listener's port, in place of the usual client port.
+	ClientPorts []int
 
 	host      *Host
 	loop      Loop
@@ -156,11 +158,26 @@ func (s *Stack) addEndpoint(e *endpoint) {
 	s.endpoints = append(s.endpoints, e)
 }
 
+// listenerAt gives the index of the port's listener that has the address, or -1.
+func (s *Stack) listenerAt(port env.Port, address string) int {
+	if port == env.ClientPort && s.ClientPorts != nil {
+		return slices.IndexFunc(s.ClientPorts, func(number int) bool { return address == s.host.name+":"+strconv.Itoa(number) })
+	} else if address == s.host.Address(port) {
+		return 0
+	}
+	return -1
+}
+
+// Listener implements [env.ListenerConn].
+func (e *endpoint) Listener() int { return e.listener }
+
 // handleSyn is the kernel's reply to a dial that has reached the endpoint e.
 func (h *Host) handleSyn(e *endpoint) {
 	for _, port := range []env.Port{env.ClientPort, env.PeerPort} {
-		open := !h.refusing || h.admitsClients && port == env.ClientPort
-		if h.stack != nil && open && e.address == h.Address(port) {
+		if open := !h.refusing || h.admitsClients && port == env.ClientPort; h.stack == nil || !open {
+			continue
+		}
+		if e.listener = h.stack.listenerAt(port, e.address); e.listener >= 0 {
 			h.stack.addEndpoint(e)
 			if tap := h.network.TapClientPort; tap != nil && port == env.ClientPort {
 				e.tap = tap(e.peer.host.name, h.name)

@@ -1,7 +1,6 @@
 package tcp
 
 import (
-	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -16,30 +15,31 @@ import (
 // Accept implements [env.Network]. Until it is called, callers wait in the
 // kernel's backlog.
 func (n *Network) Accept(which env.Port, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
-	if p := &n.ports[which]; p.listener != nil {
-		n.spawn(func() { n.acceptLoop(p, protocol, accept) })
+	p := &n.ports[which]
+	for _, l := range p.listeners {
+		n.spawn(func() { n.acceptLoop(p, l, protocol, accept) })
 	}
 }
 
-// acceptLoop accepts a port's connections until the network is closed.
-func (n *Network) acceptLoop(p *port, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
+// acceptLoop accepts a listener's connections until the network is closed.
+func (n *Network) acceptLoop(p *port, l *listener, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
 	for {
-		stream, err := p.listener.Accept()
+		stream, err := l.Accept()
 		if err != nil && n.ctx.Err() != nil {
 			return
 		} else if err != nil {
-			n.warnRateLimited("cannot accept connections", "error", err, "port", p.listener.Addr().String())
+			n.warnRateLimited("cannot accept connections", "error", err, "port", l.Addr().String())
 			time.Sleep(acceptPause)
 			continue
 		}
 		from, _ := netip.ParseAddrPort(stream.RemoteAddr().String())
-		if !n.admitConnection(p, from.Addr()) {
+		if !n.admitConnection(p, l, from.Addr()) {
 			_ = stream.Close()
 			continue
 		}
 		n.spawn(func() {
-			defer p.connections.remove(from.Addr())
-			n.serveAccepted(p, stream, protocol, accept)
+			defer p.connections.remove(l, from.Addr())
+			n.serveAccepted(p, l, stream, protocol, accept)
 		})
 	}
 }
@@ -51,8 +51,8 @@ type connectionCounts struct {
 	byHost map[netip.Addr]int
 }
 
-// admitConnection counts a new connection, or reports false if the port or the host has reached its limit.
-func (n *Network) admitConnection(p *port, host netip.Addr) bool {
+// admitConnection counts a new connection, or reports false if the port, the listener or the host has reached its limit.
+func (n *Network) admitConnection(p *port, l *listener, host netip.Addr) bool {
 	maxTotal, maxPerHost, remedy := n.limits.Connections, n.limits.ConnectionsPerHost, n.limits.ConnectionsRemedy
 	if !n.isClientPort(p) {
 		maxTotal, maxPerHost, remedy = n.limits.PeerConnections, peerConnectionsPerHost, "find what else connects to the peer port, or raise ulimit -n"
@@ -62,21 +62,25 @@ func (n *Network) admitConnection(p *port, host netip.Addr) bool {
 	defer s.mu.Unlock()
 	switch {
 	case s.total >= maxTotal:
-		n.warnRateLimited("turning connections away: too many are open", "limit", maxTotal, "port", p.listener.Addr().String(), "remedy", remedy)
+		n.warnRateLimited("turning connections away: too many are open", "limit", maxTotal, "port", l.Addr().String(), "remedy", remedy)
+	case l.MaxConnections > 0 && l.open >= l.MaxConnections:
+		n.warnRateLimited("turning a listener's connections away: it has too many open", "limit", l.MaxConnections, "port", l.Addr().String(), "remedy", "raise its listener.name.NAME.max.connections")
 	case maxPerHost > 0 && s.byHost[host] >= maxPerHost:
 		n.warnRateLimited("turning a host's connections away: it has too many open", "host", host.String(), "limit", maxPerHost)
 	default:
 		s.total++
+		l.open++
 		s.byHost[host]++
 		return true
 	}
 	return false
 }
 
-func (s *connectionCounts) remove(host netip.Addr) {
+func (s *connectionCounts) remove(l *listener, host netip.Addr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.total--
+	l.open--
 	if s.byHost[host]--; s.byHost[host] == 0 {
 		delete(s.byHost, host)
 	}
@@ -84,19 +88,18 @@ func (s *connectionCounts) remove(host netip.Addr) {
 
 // serveAccepted does an accepted connection's TLS handshake, hands it to core, and reads it until it
 // closes. Core never sees a connection whose handshake fails.
-func (n *Network) serveAccepted(p *port, stream net.Conn, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
+func (n *Network) serveAccepted(p *port, l *listener, stream net.Conn, protocol env.Protocol, accept func(env.Conn) env.Receiver) {
 	c := n.newConn(p, stream.RemoteAddr().String())
 	s := newSocket(stream, n.fileSenders, &c.active)
-	if p.tls != nil {
-		if err := s.handshake(c.ctx, n.limits.Handshake, tls.Server, p.tls()); err != nil {
-			// A health check that connects and leaves is not worth a warning.
-			if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && n.ctx.Err() == nil {
-				n.warnRateLimited("refused a connection in its TLS handshake", "remote", c.remote, "port", p.listener.Addr().String(), "error", err)
-			}
-			s.close()
-			c.unregister()
-			return
+	c.listener = l.index
+	if err := l.secure(c.ctx, s, n.limits.Handshake); err != nil {
+		// A health check that connects and leaves is not worth a warning.
+		if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && n.ctx.Err() == nil {
+			n.warnRateLimited("refused a connection in its TLS handshake", "remote", c.remote, "port", l.Addr().String(), "error", err)
 		}
+		s.close()
+		c.unregister()
+		return
 	}
 	c.socket.Store(s)
 	// Core may authenticate the connection as it accepts it, as by its certificate. So reading

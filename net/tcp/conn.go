@@ -20,6 +20,9 @@ type conn struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
+	// listener is the index of the one that accepted it.
+	listener int
+
 	// These belong to the loop.
 	receiver      env.Receiver
 	closed        bool    // the receiver hears nothing more
@@ -183,5 +186,6 @@ func (c *conn) RemoteAddress() string { return c.remote }
 // The broker finds these by type assertion, so only this makes the compiler check them.
 var (
 	_ env.AuthConn         = (*conn)(nil)
+	_ env.ListenerConn     = (*conn)(nil)
 	_ env.ProtocolSwitcher = (*conn)(nil)
 )

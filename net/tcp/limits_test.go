@@ -17,7 +17,7 @@ type preAuthProtocol struct{ testProtocol }
 func (preAuthProtocol) LimitBeforeAuth(uint16) int { return 100 }
 
 func TestFramesAreSmallAndReadOneAtATimeBeforeAuthentication(t *testing.T) {
-	r := newRigOf(t, preAuthProtocol{}, TLS{}, nil)
+	r := newRigOf(t, preAuthProtocol{}, nil, nil)
 	small, large := makeFrame(plainKind, 100), makeFrame(plainKind, 1<<20)
 	client, e := r.connect(env.ClientPort)
 	r.send(client, large[:lengthSize+kindSize])
@@ -44,7 +44,7 @@ func (expandingProtocol) DecodedSize(frame []byte) int { return 100 * len(frame)
 func TestAFloodWaitsForDecodingMemoryAndALoneSmallRequestDoesNotWait(t *testing.T) {
 	const allowed = 5
 	frame := makeFrame(plainKind, 1000)
-	r := newRigOf(t, expandingProtocol{}, TLS{}, func(l *Limits) { l.DecodedBytes = allowed * 100 * 1000 })
+	r := newRigOf(t, expandingProtocol{}, nil, func(l *Limits) { l.DecodedBytes = allowed * 100 * 1000 })
 	flooder, flooded := r.connect(env.ClientPort)
 	r.send(flooder, bytes.Repeat(frame, 100))
 	const inFlight = 1 + allowed + 1 // its first, those paid for, and the overdraft

@@ -48,10 +48,9 @@ type Network struct {
 	conns map[*conn]struct{}
 }
 
-// port is a listening socket, and the limits that its connections share.
+// port is the sockets that listen for clients, or for peers, and the limits that their connections share.
 type port struct {
-	listener    net.Listener
-	tls         func() *tls.Config
+	listeners   []*listener
 	connections connectionCounts
 	// frameBudget is for frames as they arrive, and decodedBudget for their decoded form.
 	frameBudget, decodedBudget memoryBudget
@@ -61,15 +60,17 @@ type port struct {
 func (n *Network) isClientPort(p *port) bool { return p == &n.ports[env.ClientPort] }
 
 // New makes a network that takes connections from the listeners, and closes
-// them in the end. A lone node's peers listener is nil.
-func New(loop Loop, log *slog.Logger, limits Limits, clients, peers net.Listener) *Network {
+// them in the end. A lone node has none for peers.
+func New(loop Loop, log *slog.Logger, limits Limits, clients, peers []Listener) *Network {
 	n := &Network{
 		loop: loop, log: log, limits: limits,
 		fileSenders: make(chan struct{}, fileSenders), conns: map[*conn]struct{}{},
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
-	n.ports[env.ClientPort].listener, n.ports[env.PeerPort].listener = clients, peers
-	for i := range n.ports {
+	for i, listeners := range [...][]Listener{env.ClientPort: clients, env.PeerPort: peers} {
+		for index, l := range listeners {
+			n.ports[i].listeners = append(n.ports[i].listeners, &listener{Listener: l, index: index})
+		}
 		n.ports[i].frameBudget.init(limits.PortBytes)
 		n.ports[i].decodedBudget.init(limits.DecodedBytes)
 		n.ports[i].connections.byHost = map[netip.Addr]int{}
@@ -90,7 +91,7 @@ func (n *Network) Close() error {
 	n.cancel()
 	var err error
 	for i := range n.ports {
-		if listener := n.ports[i].listener; listener != nil {
+		for _, listener := range n.ports[i].listeners {
 			err = errors.Join(err, listener.Close())
 		}
 	}

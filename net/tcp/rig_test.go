@@ -2,6 +2,7 @@ package tcp
 
 import (
 	"bytes"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -80,7 +81,7 @@ func (e *end) Received(f env.Frame)   { e.frames <- f }
 func (e *end) Drained()               { e.drained <- struct{}{} }
 func (e *end) Closed(cause env.Cause) { e.closed <- cause }
 
-// rig is a network with both ports open.
+// rig is a network with both ports open. The client port has a second listener, for two connections with or without TLS.
 type rig struct {
 	*testing.T
 	*Network
@@ -89,18 +90,25 @@ type rig struct {
 }
 
 func newRig(t *testing.T, adjust func(*Limits)) *rig {
-	return newRigOf(t, testProtocol{}, TLS{}, adjust)
+	return newRigOf(t, testProtocol{}, nil, adjust)
 }
 
-func newRigOf(t *testing.T, protocol env.Protocol, encryption TLS, adjust func(*Limits)) *rig {
+func newRigOf(t *testing.T, protocol env.Protocol, encryption *tls.Config, adjust func(*Limits)) *rig {
 	limits := DefaultLimits()
 	limits.MemoryWait, limits.HalfRead = time.Hour, time.Hour
 	if adjust != nil {
 		adjust(&limits)
 	}
 	r := &rig{T: t, accepted: make(chan *end, 16)}
-	r.Network = New(&r.turnLoop, slog.New(slog.DiscardHandler), limits, listen(t), listen(t))
-	r.Encrypt(encryption)
+	var config func() *tls.Config
+	if encryption != nil {
+		config = func() *tls.Config { return encryption }
+	}
+	clients := []Listener{{Listener: listen(t), TLS: config}, {Listener: listen(t), TLS: config, AlsoPlain: true, MaxConnections: 2}}
+	r.Network = New(&r.turnLoop, slog.New(slog.DiscardHandler), limits, clients, []Listener{{Listener: listen(t), TLS: config}})
+	if encryption != nil {
+		r.EncryptDials(func(string) *tls.Config { return encryption })
+	}
 	t.Cleanup(func() { r.must(r.Close()) })
 	for _, port := range []env.Port{env.ClientPort, env.PeerPort} {
 		r.Accept(port, protocol, func(c env.Conn) env.Receiver {
@@ -128,7 +136,7 @@ func (r *rig) must(err error) {
 	}
 }
 
-func (r *rig) address(port env.Port) string { return r.ports[port].listener.Addr().String() }
+func (r *rig) address(port env.Port) string { return r.ports[port].listeners[0].Addr().String() }
 
 func (r *rig) dialRaw(port env.Port) net.Conn {
 	r.Helper()

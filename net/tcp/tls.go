@@ -8,23 +8,11 @@ import (
 	"sync"
 	"time"
 
-	"quipu/core/env"
 	"quipu/core/protocol/auth/dn"
 )
 
-// TLS says which ports are encrypted. A nil function leaves its side plain. Each
-// is called for every connection, so that a renewed certificate needs no restart.
-type TLS struct {
-	// Clients and Peers configure the two ports.
-	Clients, Peers func() *tls.Config
-	// Dial configures a connection to the peer port of a host.
-	Dial func(host string) *tls.Config
-}
-
-// Encrypt turns TLS on. Call it before Accept and Dial.
-func (n *Network) Encrypt(config TLS) {
-	n.ports[env.ClientPort].tls, n.ports[env.PeerPort].tls, n.dialTLS = config.Clients, config.Peers, config.Dial
-}
+// EncryptDials has connections to peers use TLS, with the configuration for each one's host. Call it before Dial.
+func (n *Network) EncryptDials(config func(host string) *tls.Config) { n.dialTLS = config }
 
 var errHandshakeTooLarge = errors.New("the other side sent more than a TLS handshake needs")
 

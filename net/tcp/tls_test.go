@@ -27,8 +27,7 @@ func sharing(t *testing.T, secret string) *tls.Config {
 
 func newEncryptedRig(t *testing.T, adjust func(*Limits)) (*rig, *tls.Config) {
 	config := sharing(t, "the secret of these tests")
-	same := func() *tls.Config { return config }
-	return newRigOf(t, testProtocol{}, TLS{Clients: same, Peers: same, Dial: func(string) *tls.Config { return config }}, adjust), config
+	return newRigOf(t, testProtocol{}, config, adjust), config
 }
 
 func TestTLSCarriesFramesAndSectionsToAReaderThatFallsBehind(t *testing.T) {

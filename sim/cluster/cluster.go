@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -13,6 +14,8 @@ import (
 	"quipu/core/cluster/meta"
 	"quipu/core/env"
 	"quipu/core/protocol/auth"
+	"quipu/core/protocol/wire"
+	"quipu/net/simnet"
 	"quipu/sim/world"
 )
 
@@ -150,7 +153,20 @@ func (n *Node) Start(hooks Hooks) {
 	config.Guard, _ = guard.New(c.config.Without, hooks.OnMark) // New has checked the names.
 	n.process = p
 	environment := n.Boot()
+	n.openListeners(&config, environment.Network.(*simnet.Stack))
 	n.Do(func() { p.broker = core.Start(environment, config) })
+}
+
+// openListeners gives a node that has the setting listeners their ports, on its own machine whatever hosts they name.
+func (n *Node) openListeners(config *core.Config, stack *simnet.Stack) {
+	for _, l := range config.Settings.Listeners {
+		if l.Name != "" {
+			_, port := wire.SplitAddress(l.Address)
+			stack.ClientPorts = append(stack.ClientPorts, int(port))
+			config.Endpoints = append(config.Endpoints, meta.Endpoint{Listener: l.Name, Protocol: l.Protocol, Address: cmp.Or(l.Advertised, fmt.Sprintf("%s:%d", n.Name(), port))})
+			config.ClientAddress = config.Endpoints[0].Address
+		}
+	}
 }
 
 // Broker is that of the latest process, or nil before its first turn.

@@ -29,8 +29,10 @@ type conn struct {
 }
 
 // dial makes a connection that has not logged in.
-func (t *tester) dial(node int32) *conn {
-	socket, err := t.DialWithin(t.node(node).Address(env.ClientPort), Prompt)
+func (t *tester) dial(node int32) *conn { return t.dialAt(node, t.node(node).Address(env.ClientPort)) }
+
+func (t *tester) dialAt(node int32, address string) *conn {
+	socket, err := t.DialWithin(address, Prompt)
 	if err != nil {
 		t.fail(PromisePrompt, "node %d takes no connection: %v", node, err)
 	}

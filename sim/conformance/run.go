@@ -42,6 +42,7 @@ type subject struct {
 var subjects = []subject{
 	{"log", 7, testLog}, {"compaction", 3, testCompaction}, {"topics", 4, testTopics},
 	{"configs", 3, testConfigs}, {"acls", 4, testACLs}, {"connections", 3, testConnections},
+	{Listeners, 0, testListeners},
 }
 
 // Subjects lists the names that [Run] takes.

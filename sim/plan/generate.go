@@ -53,6 +53,9 @@ func Generate(seed uint64) *Plan {
 	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
 	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))
+	if (rng{world.Stream(seed, "plan: listeners")}).chance(0.04) {
+		plan.Conformance = conformance.Listeners
+	}
 	return plan
 }
 

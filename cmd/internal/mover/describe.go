@@ -16,7 +16,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/cmd/internal/client"
+	"quipu/core/api/admin"
+	"quipu/core/base/codec"
 	"quipu/core/base/ids"
+	"quipu/core/cluster/meta"
 )
 
 // nodeTimeout is how long one node has to answer before it counts as down.
@@ -32,11 +35,16 @@ type Cluster struct {
 
 // Node is a node that the cluster knows.
 type Node struct {
-	ID            int32
+	ID int32
+	// Address is empty if the node lacks the listener by which the cluster was asked.
 	Address, Rack string
+	// Endpoints are its named listeners, if it has any and the user may describe the cluster.
+	Endpoints []meta.Endpoint
 	// Up says that it has answered. Only then is the rest known.
 	Up, Draining bool
-	Sizes        map[Name]int64
+	// LacksListener says that it runs, as far as the cluster knows, but could not be asked for want of an Address.
+	LacksListener bool
+	Sizes         map[Name]int64
 }
 
 // Name names a partition.
@@ -140,6 +148,7 @@ func (c *Cluster) nodeToAsk() int32 {
 func findNodes(ctx context.Context, kafka *kgo.Client) (*Cluster, error) {
 	request := kmsg.NewPtrDescribeClusterRequest()
 	request.IncludeFencedBrokers = true
+	request.UnknownTags.Set(admin.ListenersTag, nil)
 	described, err := request.RequestWith(ctx, kafka)
 	if err == nil {
 		err = client.ErrorForCode(described.ErrorCode, described.ErrorMessage)
@@ -151,14 +160,27 @@ func findNodes(ctx context.Context, kafka *kgo.Client) (*Cluster, error) {
 	var asked sync.WaitGroup
 	errs := make([]error, len(described.Brokers))
 	for i, broker := range described.Brokers {
-		node := &Node{ID: broker.NodeID, Address: net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port))), Rack: *cmp.Or(broker.Rack, new(""))}
-		if c.Nodes = append(c.Nodes, node); !broker.IsFenced {
+		node := newNode(broker)
+		if c.Nodes = append(c.Nodes, node); !broker.IsFenced && node.Address != "" {
 			asked.Go(func() { errs[i] = node.describeLogDirs(ctx, kafka) })
 		}
 	}
 	asked.Wait()
 	slices.SortFunc(c.Nodes, func(a, b *Node) int { return cmp.Compare(a.ID, b.ID) })
 	return c, cmp.Or(errs...)
+}
+
+func newNode(broker kmsg.DescribeClusterResponseBroker) *Node {
+	node := &Node{ID: broker.NodeID, Rack: *cmp.Or(broker.Rack, new("")), LacksListener: broker.Port < 0 && !broker.IsFenced}
+	if broker.Port >= 0 {
+		node.Address = net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port)))
+	}
+	broker.UnknownTags.Each(func(tag uint32, value []byte) {
+		if tag == admin.ListenersTag && codec.Unmarshal(value, &node.Endpoints) != nil {
+			node.Endpoints = nil // another kind of broker may mean something else by the tag
+		}
+	})
+	return node
 }
 
 // describeLogDirs asks the node for its replicas' sizes. A node that does not answer is no error: it

@@ -36,6 +36,23 @@ type row struct {
 	NeededFor       []string `json:"needed_for"`
 	WipeMayLoseData bool     `json:"wipe_may_lose_data"`
 	HoldsLevelBack  bool     `json:"holds_feature_level_back"`
+	// Listeners is left out for a node that was started with --listen.
+	Listeners []listener `json:"listeners,omitempty"`
+}
+
+type listener struct {
+	Name     string `json:"name"`
+	Protocol string `json:"protocol"`
+	Address  string `json:"address"`
+}
+
+// cellsWithListeners is for a cluster in which some node has named ones.
+func (r row) cellsWithListeners() []any {
+	var all []string
+	for _, l := range r.Listeners {
+		all = append(all, l.Name+"://"+l.Address)
+	}
+	return append(r.cells(), strings.Join(all, ","))
 }
 
 func (r row) cells() []any {
@@ -92,7 +109,10 @@ the voters keep their majority, and each partition keeps min.insync.replicas in 
 Of any other node, a remark says why it is needed, and whether wiping it may lose data.
 Another remark names the nodes that hold the feature level back.
 
-A voter whose data folder is new is "joining" until it has its vote back.`,
+A voter whose data folder is new is "joining" until it has its vote back.
+
+ADDRESS is that of the listener by which the command came, and a node without that listener
+is "unreachable". If nodes have named listeners, a last column lists them all.`,
 		Example: "  quipu node list\n  quipu node list --wait --timeout 30m",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -135,7 +155,11 @@ func awaitWhole(ctx context.Context, kafka *kgo.Client) (last listing) {
 func (l listing) print(cmd *cobra.Command, options *client.Options, mustBeWhole bool) error {
 	if len(l.rows) > 0 {
 		headings := []any{"NODE", "ADDRESS", "RACK", "ROLE", "STATE", "REPLICAS", "LEADS", "OUT OF SYNC", "SIZE", "SPARE"}
-		if err := client.PrintRows(cmd, options, l.rows, headings, row.cells); err != nil {
+		cells := row.cells
+		if slices.ContainsFunc(l.rows, func(r row) bool { return len(r.Listeners) > 0 }) {
+			headings, cells = append(headings, "LISTENERS"), row.cellsWithListeners
+		}
+		if err := client.PrintRows(cmd, options, l.rows, headings, cells); err != nil {
 			return err
 		}
 	}
@@ -216,6 +240,8 @@ func problemOf(r row, quorum quorumStatus) string {
 	switch {
 	case r.State == "down" && (r.Replicas > 0 || slices.Contains(quorum.voters, r.ID)):
 		return "is down"
+	case r.State == "unreachable":
+		return "lacks the listener that --brokers leads to, so ask by one that all nodes have"
 	case r.OutOfSync > 0:
 		return fmt.Sprintf("has %s out of sync", client.Count(r.OutOfSync, "replica"))
 	}
@@ -224,6 +250,12 @@ func problemOf(r row, quorum quorumStatus) string {
 
 func describe(cluster *mover.Cluster, node *mover.Node, role string) row {
 	r := row{ID: node.ID, Address: node.Address, Rack: node.Rack, Role: role, State: "down"}
+	if node.LacksListener {
+		r.State = "unreachable"
+	}
+	for _, e := range node.Endpoints {
+		r.Listeners = append(r.Listeners, listener{e.Listener, e.Protocol, e.Address})
+	}
 	for _, p := range cluster.Partitions {
 		if slices.Contains(p.Replicas, node.ID) {
 			if r.Replicas++; p.Leader == node.ID {

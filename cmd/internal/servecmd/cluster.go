@@ -74,6 +74,9 @@ func (o *clusterOptions) run(command *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	if resolved.Listeners[0].Name != "" {
+		return errors.New("each node needs ports of its own, so the setting listeners is only for `quipu serve`: use --port")
+	}
 	for i := range o.nodes {
 		if err := tryPort(o.port + i); err != nil {
 			return fmt.Errorf("%w; choose other ports with --port", err)

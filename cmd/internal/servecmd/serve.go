@@ -20,6 +20,9 @@ import (
 	"quipu/node"
 )
 
+// defaultListen is where the client commands look for a node unless they are told otherwise.
+const defaultListen = "127.0.0.1:9092"
+
 // childFlag is how `quipu cluster` tells a node that it is one of its own.
 const childFlag = "exit-with-stdin"
 
@@ -47,13 +50,17 @@ func New() *cobra.Command {
 files and exits with 0. A second signal ends it at once, which is as safe as a crash.
 
 With no flags it is a lone node. A member of a cluster adds --id, --peer-listen and
---voters. A node whose id is not among the voters joins without a vote.
+--voters. A node whose id is not among the voters joins without a vote. For clients that
+reach it in different ways, the setting listeners takes the place of --listen.
 
 ` + settingsHelp,
 		Example: `  quipu serve --http 127.0.0.1:9644
   quipu serve --listen 0.0.0.0:9092 --set ssl.keystore.location=node.pem \
     --set sasl.enabled.mechanisms=SCRAM-SHA-512 --set first.admin.password.file=admin.password
   quipu serve --listen 0.0.0.0:9092 --allow-anonymous --set num.partitions=6
+  quipu serve --set listeners=INSIDE://:9092,OUTSIDE://:9094 --allow-anonymous \
+    --set advertised.listeners=INSIDE://quipu:9092,OUTSIDE://localhost:9094 \
+    --set listener.security.protocol.map=INSIDE:PLAINTEXT,OUTSIDE:PLAINTEXT
   quipu serve --id 1 --listen 10.0.0.1:9092 --peer-listen 10.0.0.1:9093 --allow-anonymous \
     --voters 1@10.0.0.1:9093,2@10.0.0.2:9093,3@10.0.0.3:9093`,
 		Args: cobra.NoArgs,
@@ -62,7 +69,7 @@ With no flags it is a lone node. A member of a cluster adds --id, --peer-listen 
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&o.config.Data, "data", "quipu-data", "keep the data in `DIR`")
-	flags.StringVar(&o.config.Listen, "listen", "127.0.0.1:9092", "serve clients at `HOST:PORT`")
+	flags.StringVar(&o.config.Listen, "listen", "", "serve clients at `HOST:PORT` (default: "+defaultListen+", unless the setting listeners is given)")
 	flags.StringVar(&o.config.Advertise, "advertise", "", "tell clients to connect to `HOST:PORT` (default: where they can reach --listen)")
 	flags.StringVar(&o.config.HTTP, "http", "", "serve /metrics, /healthz, /readyz and the console at `HOST:PORT`")
 	flags.StringSliceVar(&o.config.HTTPHosts, "http-host", nil, "also answer HTTP requests that call this node `NAME`; may be repeated")
@@ -70,6 +77,7 @@ With no flags it is a lone node. A member of a cluster adds --id, --peer-listen 
 	o.settings.register(command)
 	flags.Int32Var(&o.config.ID, "id", 0, "be node `N` of a cluster")
 	flags.StringVar(&o.config.PeerListen, "peer-listen", "", "serve the other nodes at `HOST:PORT`")
+	flags.StringVar(&o.config.PeerAdvertise, "peer-advertise", "", "tell the other nodes to connect to `HOST:PORT` (default: as in --voters, or --peer-listen)")
 	flags.StringVar(&o.voters, "voters", "", "the peer addresses of the 1, 3 or 5 voters, as `ID@HOST:PORT,...`")
 	flags.BoolVar(&o.verbose, "verbose", false, "also log details, such as why a connection was closed")
 	flags.StringVar(&o.cpuProfile, "cpu-profile", "", "write a processor profile of the whole run to `FILE`")
@@ -95,6 +103,9 @@ func (o *serveOptions) run(command *cobra.Command) (err error) {
 	}
 	if config.Settings, err = o.settings.read(os.Environ(), warnings); err != nil {
 		return reportEach(command, err)
+	}
+	if config.Listen == "" && config.Settings["listeners"] == "" {
+		config.Listen = defaultListen
 	}
 	config.Ready = func(address string) {
 		_, _ = fmt.Fprintf(command.OutOrStdout(), "Node %d is serving at %s\n", cmp.Or(config.ID, 1), address)

@@ -118,7 +118,7 @@ cordoned.log.dirs=*`
 		`F:2: unknown node setting "num.partitons"; the nearest known one is num.partitions`,
 		`F:6: num.io.threads must be a whole number from 1 to 2147483647, not "none"`,
 		"F:7: " + errNoEntry.Error(),
-		"F:8: listener.name.inside.ssl.keystore.password cannot be set: A node has one port for clients. Give the setting without the listener's prefix.",
+		"F:8: listener.name.inside.ssl.keystore.password cannot be set: A key is read from a PEM file without a password. Let only the node's user read that file.",
 		"F:11: " + errNoEntry.Error(),
 		`F:13: ssl.client.auth must be one of none, requested, required, not "requird"`,
 		"F:15: cordoned.log.dirs can only be set on one running node, as `quipu node drain` does",

@@ -52,8 +52,9 @@ func New(e env.Env, node *settings.Node, cluster *meta.Manager, catchUp func(fun
 			}
 		},
 	}
+	certified := slices.ContainsFunc(node.Listeners, func(l *settings.Listener) bool { return l.ClientAuth != "none" })
 	for _, super := range node.SuperUsers {
-		if err := auth.CheckSubject(super); err != nil && node.ClientAuth != "none" {
+		if err := auth.CheckSubject(super); err != nil && certified && super != auth.Anonymous {
 			e.Log.Warn("a super user is not a certificate's subject, so it can only be a user's name", "principal", super, "cause", err)
 		}
 	}
@@ -82,7 +83,7 @@ func (t *logThrottle) shouldLog(clock env.Clock) bool {
 func (a *Authenticator) Start(first *auth.User, ready func()) {
 	used := a.cluster.Image().Access.EverHadUser()
 	if used || first == nil {
-		if !used && len(a.settings.Mechanisms) > 0 {
+		if !used && a.settings.UsesSASL() {
 			a.env.Log.Warn("the cluster has no user, so nobody can log in with a password: start a node with first.admin.password.file")
 		}
 		a.warnAboutAllowEveryone()
@@ -172,11 +173,11 @@ type Credentials struct {
 
 var errNoCredentials = apierr.New(kerr.SaslAuthenticationFailed, "this node wants a user name and a password")
 
-// Login authenticates by the rules of the client port. The caller is a snapshot, so it may
+// Login authenticates by the rules of [settings.Node.HTTPListener]. The caller is a snapshot, so it may
 // be used off the loop.
 func (a *Authenticator) Login(credentials Credentials, done func(*auth.Caller, error)) {
-	if credentials.User == "" || len(a.settings.Mechanisms) == 0 {
-		if caller := a.callerWithoutPassword(credentials.Subject, credentials.Host); caller != nil {
+	if listener := a.settings.HTTPListener(); credentials.User == "" || len(listener.Mechanisms) == 0 {
+		if caller := a.callerWithoutPassword(listener, credentials.Subject, credentials.Host); caller != nil {
 			done(caller.Snapshot(), nil)
 		} else {
 			done(nil, errNoCredentials)
@@ -194,9 +195,9 @@ func (a *Authenticator) Login(credentials Credentials, done func(*auth.Caller, e
 }
 
 // callerWithoutPassword gives the caller for a client that has shown only a certificate
-// of this subject, or nothing. It is nil if that is not enough.
-func (a *Authenticator) callerWithoutPassword(subject, host string) *auth.Caller {
-	switch sasl, required := len(a.settings.Mechanisms) > 0, a.settings.ClientAuth == "required"; {
+// of this subject, or nothing. It is nil if that is not enough for the listener.
+func (a *Authenticator) callerWithoutPassword(listener *settings.Listener, subject, host string) *auth.Caller {
+	switch sasl, required := len(listener.Mechanisms) > 0, listener.ClientAuth == "required"; {
 	case subject != "" && (!sasl || !required):
 		return a.policy.CertificateCaller(subject, host)
 	case !sasl && !required:

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/base/apierr"
+	"quipu/core/base/settings"
 	"quipu/core/env"
 	"quipu/core/protocol/auth"
 	"quipu/core/protocol/wire"
@@ -15,13 +16,14 @@ import (
 
 var (
 	errOutOfOrder = apierr.New(kerr.IllegalSaslState, "a connection logs in once, with SaslHandshake and then SaslAuthenticate")
-	errNoSASL     = apierr.New(kerr.IllegalSaslState, "this node does not use SASL")
+	errNoSASL     = apierr.New(kerr.IllegalSaslState, "this listener does not use SASL")
 	errNotOffered = apierr.New(kerr.UnsupportedSaslMechanism, "the mechanism is not in sasl.enabled.mechanisms")
 )
 
 // session is one connection's state of authentication. It implements [wire.Session].
 type session struct {
 	authenticator *Authenticator
+	listener      *settings.Listener
 	conn          env.AuthConn // nil if the transport has no part in authentication
 	host          string
 	loginTimer    env.Timer
@@ -38,17 +40,17 @@ type session struct {
 
 // NewSession implements [wire.Authenticator].
 //
-// A certificate alone is an identity, unless the node requires both that and
+// A certificate alone is an identity, unless the listener requires both that and
 // SASL. A client with a certificate that goes on to log in becomes that user.
-func (a *Authenticator) NewSession(conn env.Conn, closeConn func()) wire.Session {
-	sasl := len(a.settings.Mechanisms) > 0
-	s := &session{authenticator: a, host: wire.Host(conn.RemoteAddress()), mayLogIn: sasl}
+func (a *Authenticator) NewSession(conn env.Conn, listener *settings.Listener, closeConn func()) wire.Session {
+	sasl := len(listener.Mechanisms) > 0
+	s := &session{authenticator: a, listener: listener, host: wire.Host(conn.RemoteAddress()), mayLogIn: sasl}
 	s.loginTimer = a.env.Clock.After(a.settings.LoginTimeout, closeConn)
 	subject := ""
 	if s.conn, _ = conn.(env.AuthConn); s.conn != nil {
 		subject = s.conn.Subject()
 	}
-	if caller := a.callerWithoutPassword(subject, s.host); caller != nil {
+	if caller := a.callerWithoutPassword(listener, subject, s.host); caller != nil {
 		s.setCaller(caller)
 	}
 	return s
@@ -87,7 +89,7 @@ func SASLHandshake(call *wire.Call, req *kmsg.SASLHandshakeRequest) {
 		call.Reply(&kmsg.SASLHandshakeResponse{ErrorCode: kerr.IllegalSaslState.Code})
 		return
 	}
-	resp := &kmsg.SASLHandshakeResponse{SupportedMechanisms: s.authenticator.settings.Mechanisms}
+	resp := &kmsg.SASLHandshakeResponse{SupportedMechanisms: s.listener.Mechanisms}
 	s.mayLogIn, s.caller = false, nil
 	if !slices.Contains(resp.SupportedMechanisms, req.Mechanism) {
 		resp.ErrorCode = apierr.Code(errNotOffered)

@@ -31,15 +31,15 @@ func isListed(node *meta.Node) bool { return node != nil && !node.Fenced }
 
 // controllerID is the node to which clients should send changes. Any node takes
 // them, but a client that is told of none, or of one that is not listed, waits.
-func (a *Admin) controllerID() int32 {
+func (a *Admin) controllerID(call *wire.Call) int32 {
 	image := a.cluster.Image()
 	for _, id := range []ids.Node{a.cluster.Controller(), a.node} {
-		if isListed(image.Node(id)) {
+		if isListedFor(call, image.Node(id)) {
 			return int32(id)
 		}
 	}
 	for _, node := range image.Nodes() {
-		if isListed(node) {
+		if isListedFor(call, node) {
 			return int32(node.ID)
 		}
 	}
@@ -55,16 +55,18 @@ func (a *Admin) DescribeCluster(call *wire.Call, req *kmsg.DescribeClusterReques
 		return
 	}
 	image := a.cluster.Image()
-	resp.ClusterID, resp.ControllerID = image.ClusterID, a.controllerID()
+	resp.ClusterID, resp.ControllerID = image.ClusterID, a.controllerID(call)
 	if req.IncludeClusterAuthorizedOperations {
 		resp.ClusterAuthorizedOperations = clusterOperations
 	}
+	withListeners := wantsListeners(call, req)
 	for _, node := range image.Nodes() {
-		if isListed(node) || req.IncludeFencedBrokers {
-			host, port := call.Endpoint(node.ClientAddress)
-			resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{
-				NodeID: int32(node.ID), Host: host, Port: port, Rack: textOrNil(node.Rack), IsFenced: node.Fenced,
-			})
+		if host, port, reachable := call.Endpoint(node); (isListed(node) || req.IncludeFencedBrokers) && (reachable || withListeners) {
+			broker := kmsg.DescribeClusterResponseBroker{NodeID: int32(node.ID), Host: host, Port: port, Rack: textOrNil(node.Rack), IsFenced: node.Fenced}
+			if withListeners {
+				addListeners(&broker, node)
+			}
+			resp.Brokers = append(resp.Brokers, broker)
 		}
 	}
 	call.Reply(resp)

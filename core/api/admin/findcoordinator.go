@@ -49,11 +49,11 @@ func (a *Admin) findCoordinator(call *wire.Call, kind int8, key string) kmsg.Fin
 	if topic, known := topicOfKind[kind]; !known {
 		err := apierr.New(kerr.InvalidRequest, "there are no coordinators of kind %d", kind)
 		answer.ErrorCode, answer.ErrorMessage = apierr.Code(err), apierr.Message(err)
-	} else if node := runtime.FindCoordinator(a.cluster.Image(), topic, key); node == nil || a.steppedDownFor(topic, key) {
+	} else if node := runtime.FindCoordinator(a.cluster.Image(), topic, key); node == nil || !call.CanReach(node) || a.steppedDownFor(topic, key) {
 		answer.ErrorCode = kerr.CoordinatorNotAvailable.Code
 	} else {
 		answer.NodeID = int32(node.ID)
-		answer.Host, answer.Port = call.Endpoint(node.ClientAddress)
+		answer.Host, answer.Port, _ = call.Endpoint(node)
 	}
 	return answer
 }

@@ -100,10 +100,9 @@ func refuseIDs(req *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 func (a *Admin) buildMetadataResponse(call *wire.Call, req *kmsg.MetadataRequest, asked []topicRef, failures map[string]error) *kmsg.MetadataResponse {
 	image := a.cluster.Image()
 	resp := kmsg.NewPtrMetadataResponse()
-	resp.ClusterID, resp.ControllerID = new(image.ClusterID), a.controllerID()
+	resp.ClusterID, resp.ControllerID = new(image.ClusterID), a.controllerID(call)
 	for _, node := range image.Nodes() {
-		if isListed(node) {
-			host, port := call.Endpoint(node.ClientAddress)
+		if host, port, reachable := call.Endpoint(node); reachable && isListed(node) {
 			resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: int32(node.ID), Host: host, Port: port, Rack: textOrNil(node.Rack)})
 		}
 	}
@@ -111,7 +110,7 @@ func (a *Admin) buildMetadataResponse(call *wire.Call, req *kmsg.MetadataRequest
 	if req.Topics == nil || (len(req.Topics) == 0 && req.Version < firstWithNullForAll) {
 		resp.Topics = make([]kmsg.MetadataResponseTopic, len(image.Topics()))
 		for i, topic := range image.Topics() {
-			resp.Topics[i] = a.describeTopic(image, topic, req.Version)
+			resp.Topics[i] = a.describeTopic(call, image, topic, req.Version)
 		}
 	}
 	described := map[*meta.Topic]bool{} // one may be asked for by name and by id
@@ -120,7 +119,7 @@ func (a *Admin) buildMetadataResponse(call *wire.Call, req *kmsg.MetadataRequest
 			resp.Topics = append(resp.Topics, describeMissing(ref, failures[ref.name]))
 		} else if !described[topic] {
 			described[topic] = true
-			resp.Topics = append(resp.Topics, a.describeTopic(image, topic, req.Version))
+			resp.Topics = append(resp.Topics, a.describeTopic(call, image, topic, req.Version))
 		}
 	}
 
@@ -155,7 +154,7 @@ func describeMissing(ref topicRef, failure error) kmsg.MetadataResponseTopic {
 	return out
 }
 
-func (a *Admin) describeTopic(image *meta.Image, topic *meta.Topic, version int16) kmsg.MetadataResponseTopic {
+func (a *Admin) describeTopic(call *wire.Call, image *meta.Image, topic *meta.Topic, version int16) kmsg.MetadataResponseTopic {
 	out := kmsg.NewMetadataResponseTopic()
 	out.Topic, out.TopicID, out.IsInternal = &topic.Name, topic.ID, meta.IsInternal(topic.Name)
 	out.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(topic.Partitions))
@@ -169,7 +168,7 @@ func (a *Admin) describeTopic(image *meta.Image, topic *meta.Topic, version int1
 		}
 		return slices.Clip(numbers[start:])
 	}
-	offline := func(node int32) bool { return !isListed(image.Node(ids.Node(node))) }
+	offline := func(node int32) bool { return !isListedFor(call, image.Node(ids.Node(node))) }
 
 	for i, partition := range topic.Partitions {
 		p := &out.Partitions[i]
@@ -186,6 +185,8 @@ func (a *Admin) describeTopic(image *meta.Image, topic *meta.Topic, version int1
 		}
 		if partition.Leader == ids.NoNode || partition.Leader == a.node && a.Replicas.SteppedDown(ids.Partition{Topic: topic.ID, Index: int32(i)}) {
 			p.Leader, p.ErrorCode = int32(ids.NoNode), kerr.LeaderNotAvailable.Code
+		} else if !call.CanReach(image.Node(partition.Leader)) {
+			p.Leader, p.ErrorCode = int32(ids.NoNode), missingListenerCode(version)
 		}
 	}
 	return out

@@ -17,10 +17,10 @@ const maxPage = 2000
 // DescribeTopicPartitions is Metadata in pages, with the eligible leader replicas (KIP-966).
 func (a *Admin) DescribeTopicPartitions(call *wire.Call, req *kmsg.DescribeTopicPartitionsRequest) {
 	call.DoneReading()
-	a.tryCatchUp(func() { call.Reply(describePage(a.cluster.Image(), req)) })
+	a.tryCatchUp(func() { call.Reply(describePage(call, a.cluster.Image(), req)) })
 }
 
-func describePage(image *meta.Image, req *kmsg.DescribeTopicPartitionsRequest) *kmsg.DescribeTopicPartitionsResponse {
+func describePage(call *wire.Call, image *meta.Image, req *kmsg.DescribeTopicPartitionsRequest) *kmsg.DescribeTopicPartitionsResponse {
 	resp := kmsg.NewPtrDescribeTopicPartitionsResponse()
 	names := pagedNames(image, req)
 	var cursor kmsg.DescribeTopicPartitionsRequestCursor
@@ -46,7 +46,7 @@ func describePage(image *meta.Image, req *kmsg.DescribeTopicPartitionsRequest) *
 		}
 		to := min(from+room, len(topic.Partitions))
 		if room > 0 {
-			resp.Topics = append(resp.Topics, describePartitions(image, topic, from, to))
+			resp.Topics = append(resp.Topics, describePartitions(call, image, topic, from, to))
 		}
 		if room -= to - from; to < len(topic.Partitions) {
 			resp.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: int32(to)}
@@ -78,17 +78,20 @@ func pagedTopic(name string, code int16) kmsg.DescribeTopicPartitionsResponseTop
 	return kmsg.DescribeTopicPartitionsResponseTopic{Topic: &name, ErrorCode: code, IsInternal: meta.IsInternal(name), AuthorizedOperations: topicOperations}
 }
 
-func describePartitions(image *meta.Image, topic *meta.Topic, from, to int) kmsg.DescribeTopicPartitionsResponseTopic {
+func describePartitions(call *wire.Call, image *meta.Image, topic *meta.Topic, from, to int) kmsg.DescribeTopicPartitionsResponseTopic {
 	out := pagedTopic(topic.Name, 0)
 	out.TopicID = topic.ID
 	for i, p := range topic.Partitions[from:to] {
 		out.Partitions = append(out.Partitions, kmsg.DescribeTopicPartitionsResponseTopicPartition{
 			Partition: int32(from + i), LeaderID: int32(p.Leader), LeaderEpoch: int32(p.LeaderEpoch),
 			Replicas: nodeIDs(p.Replicas), ISR: nodeIDs(p.ISR), EligibleLeaderReplicas: nodeIDs(p.ELR), LastKnownELR: nodeIDs(p.LastKnownELR),
-			OfflineReplicas: slices.DeleteFunc(nodeIDs(p.Replicas), func(node int32) bool { return isListed(image.Node(ids.Node(node))) }),
+			OfflineReplicas: slices.DeleteFunc(nodeIDs(p.Replicas), func(node int32) bool { return isListedFor(call, image.Node(ids.Node(node))) }),
 		})
 		if p.Leader == ids.NoNode {
 			out.Partitions[i].UnknownTags.Set(WaitTag, []byte(image.WhyLeaderless(p).Explain(topic.Name)))
+		} else if leader := image.Node(p.Leader); !call.CanReach(leader) {
+			out.Partitions[i].LeaderID = int32(ids.NoNode)
+			out.Partitions[i].UnknownTags.Set(WaitTag, explainMissingListener(call, leader))
 		}
 	}
 	return out

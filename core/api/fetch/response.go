@@ -97,13 +97,13 @@ func (f *delayedFetch) addLeaderHint(response *kmsg.FetchResponse, p *sessionPar
 		return
 	}
 	leader, epoch := f.handler.replicas.LeaderHint(ids.Partition{Topic: topic.ID, Index: p.index})
-	if leader == nil {
+	if leader == nil || !f.call.CanReach(leader) {
 		return
 	}
 	id := int32(leader.ID)
 	answer.CurrentLeader.LeaderID, answer.CurrentLeader.LeaderEpoch = id, int32(epoch)
 	if !slices.ContainsFunc(response.Brokers, func(b kmsg.FetchResponseBroker) bool { return b.NodeID == id }) {
-		host, port := f.call.Endpoint(leader.ClientAddress)
+		host, port, _ := f.call.Endpoint(leader)
 		response.Brokers = append(response.Brokers, kmsg.FetchResponseBroker{NodeID: id, Host: host, Port: port})
 	}
 }

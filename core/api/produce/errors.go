@@ -44,13 +44,13 @@ func errorForVersion(err error, version int16) error {
 func (w *write) addLeaderHint() {
 	op := w.operation
 	leader, epoch := op.handler.Replicas.LeaderHint(w.partition)
-	if leader == nil {
+	if leader == nil || !op.call.CanReach(leader) {
 		return
 	}
 	id := int32(leader.ID)
 	w.result.CurrentLeader.LeaderID, w.result.CurrentLeader.LeaderEpoch = id, int32(epoch)
 	if !slices.ContainsFunc(op.response.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == id }) {
-		host, port := op.call.Endpoint(leader.ClientAddress)
+		host, port, _ := op.call.Endpoint(leader)
 		op.response.Brokers = append(op.response.Brokers, kmsg.ProduceResponseBroker{NodeID: id, Host: host, Port: port})
 	}
 }

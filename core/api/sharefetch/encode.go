@@ -32,12 +32,12 @@ type leaderHints []kmsg.ShareFetchResponseNodeEndpoint
 // find gives the leader to name in a result, and its epoch, or -1 for both.
 func (hints *leaderHints) find(op *operation, r *result) (int32, int32) {
 	leader, epoch := op.replicas.LeaderHint(r.id)
-	if leader == nil || !replica.IsLeaderChange(r.err) && !replica.IsLeaderChange(r.ackErr) {
+	if leader == nil || !replica.IsLeaderChange(r.err) && !replica.IsLeaderChange(r.ackErr) || !op.call.CanReach(leader) {
 		return -1, -1
 	}
 	id := int32(leader.ID)
 	if !slices.ContainsFunc(*hints, func(node kmsg.ShareFetchResponseNodeEndpoint) bool { return node.NodeID == id }) {
-		host, port := op.call.Endpoint(leader.ClientAddress)
+		host, port, _ := op.call.Endpoint(leader)
 		*hints = append(*hints, kmsg.ShareFetchResponseNodeEndpoint{NodeID: id, Host: host, Port: port})
 	}
 	return id, int32(epoch)

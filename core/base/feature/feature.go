@@ -30,6 +30,9 @@ const (
 	// WriteAheadLog lets a node keep acknowledged records in a write-ahead log, which an older release would not replay.
 	WriteAheadLog Level = 3
 
+	// Listeners lets a node register an address for each of its named listeners.
+	Listeners Level = 3
+
 	// Queues brings share groups and their settings.
 	Queues Level = 3
 	// Highest is the last level that this release knows.

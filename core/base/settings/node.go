@@ -10,7 +10,10 @@ import (
 // Node is a node's settings, resolved. The table in nodetable.go says what each does.
 type Node struct {
 	Rack string
+	// Security has the values without a listener's prefix. For what holds at a listener, see its own.
 	Security
+	// Listeners has at least one, in the order of the setting listeners.
+	Listeners []*Listener
 	Shares
 
 	NumPartitions int
@@ -68,7 +71,15 @@ func NewNode(values map[string]string) (*Node, error) {
 	if problems := append(checkEach(values, CheckAtStart), ConflictsAtStart(values)...); len(problems) > 0 {
 		return nil, problems
 	}
-	return (&Node{started: maps.Clone(values)}).Live(nil), nil
+	n, _ := resolveAtStart(maps.Clone(values))
+	return n, nil
+}
+
+// resolveAtStart gives a node with its listeners, and what is wrong with those.
+func resolveAtStart(values map[string]string) (n *Node, problems Problems) {
+	n = (&Node{started: values}).Live(nil)
+	n.Listeners, problems = n.resolveListeners()
+	return n, problems
 }
 
 // CheckAtStart says why a node cannot be started with the value, if it cannot.
@@ -81,8 +92,8 @@ func CheckAtStart(name, value string) error {
 
 // ConflictsAtStart finds the settings of a node that are each valid but do not go together.
 func ConflictsAtStart(values map[string]string) Problems {
-	n := (&Node{started: values}).Live(nil)
-	problems := slices.Concat(n.groupConflicts(n.Group(nil), "group."), n.securityConflicts(), n.Topic(nil, nil).conflicts("log.cleaner."))
+	n, ofListeners := resolveAtStart(values)
+	problems := slices.Concat(n.groupConflicts(n.Group(nil), "group."), ofListeners, n.nodeSecurityConflicts(), n.Topic(nil, nil).conflicts("log.cleaner."))
 	problems.requireBelow(namedDuration{"broker.heartbeat.interval.ms", n.BrokerHeartbeatInterval}, namedDuration{"broker.session.timeout.ms", n.BrokerSessionTimeout})
 	problems.requireAtMost(namedDuration{"group.min.session.timeout.ms", n.GroupMinSessionTimeout}, namedDuration{"group.max.session.timeout.ms", n.GroupMaxSessionTimeout})
 	return Nodes.keepRealConflicts(values, problems)
@@ -90,7 +101,7 @@ func ConflictsAtStart(values map[string]string) Problems {
 
 // WithoutEffect names the [NoEffect] settings that the node was started with, in order.
 func (n *Node) WithoutEffect() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(n.started)), func(name string) bool { return Nodes.byName[name].Support != NoEffect })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(n.started)), func(name string) bool { return nodeSetting(name).Support != NoEffect })
 }
 
 // FirstRetentionCheck is the wait before the first check, where later ones come at the interval.
@@ -102,12 +113,21 @@ func (n *Node) FirstRetentionCheck(interval time.Duration) time.Duration {
 }
 
 // Default returns the settings of a node that is started with none.
-func Default() *Node { return Nodes.resolve(nil) }
+func Default() *Node {
+	n, _ := resolveAtStart(nil)
+	return n
+}
+
+// nodeSetting finds a node setting whose name has been checked.
+func nodeSetting(name string) *Setting {
+	s, _ := Nodes.Find(name)
+	return s
+}
 
 // Live returns the node's settings with the cluster's live defaults laid over them.
 func (n *Node) Live(clusterDefaults map[string]string) *Node {
 	live := Nodes.resolve(Layers{{FromCluster, clusterDefaults}, n.Started()})
-	live.started = n.started
+	live.started, live.Listeners = n.started, n.Listeners
 	return live
 }
 
@@ -119,7 +139,7 @@ func (n *Node) Started() Layer { return Layer{FromStart, n.started} }
 func (n *Node) StartedIn(controllerStarted map[string]string) Layer {
 	values := map[string]string{}
 	for name, value := range n.started {
-		if Nodes.byName[name].Scope != ClusterWide {
+		if nodeSetting(name).Scope != ClusterWide {
 			values[name] = value
 		}
 	}
@@ -140,7 +160,7 @@ func checkLive(name, value string) error {
 	if err := Nodes.Check(name, value); err != nil {
 		return err
 	}
-	if Nodes.byName[name].Scope == AtStart {
+	if nodeSetting(name).Scope == AtStart {
 		return fmt.Errorf("%s cannot change while a node runs: start the nodes with it", name)
 	}
 	return nil

@@ -5,7 +5,7 @@ const (
 	noPasswords   = "A key is read from a PEM file without a password. Let only the node's user read that file."
 	noPlugins     = "Quipu loads no Java classes."
 	noJavaTLS     = "TLS is Go's, in version 1.2 or later, with Go's cipher suites."
-	noListeners   = "A node has one port for clients and one for peers. Use --listen and --peer-listen."
+	noListeners   = "The setting listeners is for clients alone. Nodes reach each other at --peer-listen."
 	noOtherLogins = "Clients log in with PLAIN, SCRAM or a certificate."
 	noStreams     = "Quipu has no Streams groups."
 	peerSecurity  = "Use peer.secret.file or peer.ssl.truststore.location."
@@ -42,13 +42,9 @@ var refusedRows = []row[Node]{
 	refused[Node]("controller.quorum.voters", useVoters),
 	refused[Node]("controller.quorum.bootstrap.servers", useVoters),
 	refused[Node]("zookeeper.*", "The nodes keep the metadata themselves. "+useVoters),
-	refused[Node]("listeners", "Use --listen and --peer-listen."),
-	refused[Node]("advertised.listeners", "Use --advertise."),
 	refused[Node]("controller.listener.names", noListeners),
 	refused[Node]("inter.broker.listener.name", noListeners),
 	refused[Node]("early.start.listeners", noListeners),
-	refused[Node]("listener.security.protocol.map", "The client port speaks TLS with ssl.keystore.location, and SASL with sasl.enabled.mechanisms."),
-	refused[Node]("listener.name.*", "A node has one port for clients. Give the setting without the listener's prefix."),
 
 	refused[Node]("replica.selector.class", "Consumers always read from the leader."),
 	refused[Node]("metric.reporters", useMetrics),

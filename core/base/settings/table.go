@@ -93,7 +93,7 @@ func (s *Setting) isDefault(usual string) bool {
 type row[T any] struct {
 	Setting
 	// field returns a pointer to the field, or a func(string) that fills it. It
-	// is nil for a setting that is not honoured, or is read from the metadata alone.
+	// is nil for a setting that is not honoured, is read from the metadata alone, or makes up the listeners.
 	field func(*T) any
 }
 
@@ -203,7 +203,7 @@ func newTable[T any](kind string, rows []row[T]) *Table[T] {
 			assert.Failf("settings: %s is listed twice", rows[i].Name)
 		}
 		t.byName[rows[i].Name] = &rows[i].Setting
-		if strings.HasSuffix(rows[i].Name, ".*") {
+		if strings.HasSuffix(rows[i].Name, ".*") && rows[i].Support == Refused {
 			t.families = append(t.families, &rows[i].Setting)
 		}
 	}
@@ -219,15 +219,26 @@ func (t *Table[T]) Has(name string) bool { return t.byName[name] != nil }
 
 // Find returns the named setting, or an [*UnknownError].
 func (t *Table[T]) Find(name string) (*Setting, error) {
-	if setting := t.byName[name]; setting != nil {
+	if strings.HasPrefix(name, listenerPrefix) && t.Has(listenerPrefix+"*") {
+		return t.findPrefixed(name)
+	}
+	if setting := t.lookUp(name); setting != nil {
 		return setting, nil
+	}
+	return nil, &UnknownError{Kind: t.kind, Name: name, Nearest: nearest(name, t.All())}
+}
+
+// lookUp gives the setting of that name, or nil.
+func (t *Table[T]) lookUp(name string) *Setting {
+	if setting := t.byName[name]; setting != nil {
+		return setting
 	}
 	for _, family := range t.families {
 		if strings.HasPrefix(name, strings.TrimSuffix(family.Name, "*")) {
-			return &Setting{Name: fmt.Sprintf("%.200s", name), Support: Refused, Doc: family.Doc}, nil
+			return &Setting{Name: fmt.Sprintf("%.200s", name), Support: Refused, Doc: family.Doc}
 		}
 	}
-	return nil, &UnknownError{Kind: t.kind, Name: name, Nearest: nearest(name, t.All())}
+	return nil
 }
 
 // Check says why the named setting cannot have the value, if it cannot.

@@ -48,6 +48,7 @@ type Record struct {
 	ElectLeaders          *ElectLeaders          `cbor:"16,keyasint,omitempty"`
 	ReassignPartition     *ReassignPartition     `cbor:"20,keyasint,omitempty"`
 	UnregisterBroker      *UnregisterBroker      `cbor:"21,keyasint,omitempty"`
+	AdvertiseEndpoints    *AdvertiseEndpoints    `cbor:"60,keyasint,omitempty"`
 
 	// These requests change users and ACLs.
 	AlterUser       *AlterUser       `cbor:"30,keyasint,omitempty"`
@@ -80,6 +81,8 @@ func (r *Record) command() command {
 		return r.UnfenceBroker
 	case r.ControlledShutdown != nil:
 		return r.ControlledShutdown
+	case r.AdvertiseEndpoints != nil:
+		return r.AdvertiseEndpoints
 	case r.CreateTopic != nil:
 		return r.CreateTopic
 	case r.DeleteTopic != nil:

@@ -87,6 +87,8 @@ type Node struct {
 	ClientAddress        string `cbor:"6,keyasint,omitempty"`
 	PeerAddress          string `cbor:"7,keyasint,omitempty"`
 	Rack                 string `cbor:"8,keyasint,omitempty"`
+	// Endpoints has the node's named listeners, from feature.Listeners on. See [Node.AddressFor].
+	Endpoints []Endpoint `cbor:"9,keyasint,omitempty"`
 }
 
 // Available reports whether the node may lead and be in an ISR: it is neither fenced nor in controlled shutdown

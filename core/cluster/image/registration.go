@@ -81,6 +81,9 @@ func (r *RegisterBroker) apply(t *transition) error {
 	im.LastBrokerEpoch++
 	node := r.Node
 	node.Epoch = im.LastBrokerEpoch
+	if im.Level() < feature.Listeners {
+		node.Endpoints = nil // as an older release drops them
+	}
 	im.ResultCaches[id] = &ResultCache{Results: map[uint64]Result{}}
 	t.updateNode(node, func(pc *partitionChange) {
 		pc.removeFromISR(id)

@@ -28,6 +28,8 @@ type lifecycle struct {
 	ticksSinceRegister int
 
 	unfencing bool
+	// advertised and warnedOfLevel say that maybeAdvertiseEndpoints has done so.
+	advertised, warnedOfLevel bool
 	// voterWaiters are the pending calls of awaitVoters.
 	voterWaiters []*voterWaiter
 	// shutdownWaiters are the callers of ControlledShutdown that are still waiting.
@@ -50,7 +52,7 @@ func (l *lifecycle) registerOrHeartbeat() {
 	}
 	l.previousEpoch, l.ticksSinceRegister = m.image.BrokerEpoch(config.Node), 0
 	m.sendHeartbeat(&image.Record{RegisterBroker: &image.RegisterBroker{
-		Node:          Node{ID: config.Node, IncarnationID: config.IncarnationID, ClientAddress: config.ClientAddress, PeerAddress: config.PeerAddress, Rack: config.Settings.Rack},
+		Node:          Node{ID: config.Node, IncarnationID: config.IncarnationID, ClientAddress: m.clientAddress(), Endpoints: config.Endpoints, PeerAddress: config.PeerAddress, Rack: config.Settings.Rack},
 		PreviousEpoch: l.previousEpoch, CleanShutdownEpoch: config.CleanShutdownEpoch, MaxLevel: config.maxLevel(),
 		KnownIncarnations: config.DataDir.KnownIncarnations, WriteCachingTopics: config.WriteCachingTopics, HasLogs: config.DataDir.HasLogs,
 	}})

@@ -20,6 +20,8 @@ import (
 type Config struct {
 	Node                       ids.Node
 	ClientAddress, PeerAddress string
+	// Endpoints has the named listeners, if there are any. ClientAddress is then that of the first.
+	Endpoints []Endpoint
 	// Voters is empty for a lone node.
 	Voters   []Voter
 	Settings *settings.Node
@@ -175,6 +177,7 @@ func (m *Manager) publishDelta(delta Delta) error {
 	case !delta.Empty():
 		m.listener.Applied(delta)
 	}
+	m.lifecycle.maybeAdvertiseEndpoints()
 	m.logReporter.handleDelta(delta)
 	return nil
 }

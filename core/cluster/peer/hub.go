@@ -54,11 +54,13 @@ type Hub struct {
 	relays       map[Channel]func() []Peer
 	outbound     []*Link
 	encodeBuffer bytes.Buffer
+	// unreachable has the peers that have been logged as such, until a link to them is up.
+	unreachable map[Peer]bool
 }
 
 // NewHub makes a hub that takes no connections yet.
 func NewHub(e env.Env, self ids.Node) *Hub {
-	return &Hub{env: e, self: self, services: map[Channel]func(*Link) Receiver{}, relays: map[Channel]func() []Peer{}}
+	return &Hub{env: e, self: self, services: map[Channel]func(*Link) Receiver{}, relays: map[Channel]func() []Peer{}, unreachable: map[Peer]bool{}}
 }
 
 // SetCluster names the cluster in every later Hello.
@@ -86,6 +88,7 @@ func (h *Hub) Connect(to Peer, channel Channel, receiver Receiver) *Link {
 
 func (h *Hub) startLink(link *Link) *Link {
 	h.outbound = append(h.outbound, link)
+	link.downSince = h.env.Clock.Now()
 	link.dial()
 	return link
 }

@@ -17,6 +17,8 @@ const (
 	maxSilentIntervals = 6
 	// The wait before a redial doubles from the first of these to the second.
 	firstBackoff, maxBackoff = 5 * time.Millisecond, 500 * time.Millisecond
+	// unreachableAfter is how long dials may fail before that is logged. It outlasts a restart.
+	unreachableAfter = 10 * time.Second
 )
 
 // Link is a connection to one other node. The side that dialled keeps it up, by dialling again.
@@ -39,6 +41,8 @@ type Link struct {
 	sentSincePing   bool // since the last ping interval
 	silentIntervals int  // ping intervals since the last frame
 	failures        int  // connections lost since one lasted
+	// downSince is when the link was started, or was last up.
+	downSince time.Duration
 	// route counts the ways that have been tried since the direct one failed.
 	route int
 	// misdirected is set from when another node answers until the link is next up.
@@ -191,6 +195,7 @@ func (l *Link) acceptInbound(hello *Hello) {
 
 func (l *Link) setUp() {
 	l.up, l.wasReset, l.misdirected, l.failures = true, false, false, min(l.failures, 1)
+	delete(l.hub.unreachable, l.to)
 	l.receiver.Up(l)
 }
 
@@ -212,12 +217,29 @@ func (l *Link) handleDisconnect(cause env.Cause) {
 	if !l.isOutbound() {
 		l.closed = true
 	} else {
+		l.maybeLogUnreachable(wasUp, cause)
 		l.chooseRoute(wasUp, cause)
 		l.timer = l.hub.env.Clock.After(l.backoff(), l.dial)
 		l.failures++
 	}
 	if wasUp || dead {
 		l.receiver.Down(l, dead)
+	}
+}
+
+// maybeLogUnreachable names, once for all its links, an address at which a node cannot be reached. A learner
+// dials the voters, so it joins and leads even if nobody can dial it, and nothing else would say why it has no followers.
+func (l *Link) maybeLogUnreachable(wasUp bool, cause env.Cause) {
+	h := l.hub
+	if wasUp {
+		l.downSince = h.env.Clock.Now()
+	}
+	// A node that is starting takes connections, and resets those of the channels that it does not serve yet.
+	failed := cause == env.Refused || cause == env.TimedOut
+	if failed && h.env.Clock.Now()-l.downSince >= unreachableAfter && !h.unreachable[l.to] {
+		h.unreachable[l.to] = true
+		h.env.Log.Warn("cannot reach a node at its peer address: if it is running, check that this machine can resolve and connect to that, or give the node another with --peer-advertise or in --voters",
+			"node", l.to.Node, "address", l.to.Address)
 	}
 }
 

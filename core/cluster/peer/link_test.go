@@ -2,6 +2,7 @@ package peer_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -101,4 +102,22 @@ func TestALinkThatFindsAnotherNodeAtItsPeersNameResolvesItAgain(t *testing.T) {
 	p.expect(t, time.Minute, "down, dead false")
 	p.Network().Misdirect("two", "")
 	p.expect(t, 2*time.Second, "up with 2", "hello")
+}
+
+func TestAnAddressThatStaysOutOfReachIsLoggedOnceForEachOutage(t *testing.T) {
+	p := connect(t, peer.Replication, "ours")
+	logged := 0
+	p.OnTrace(func(e world.TraceEntry) {
+		if strings.Contains(e.Text, "cannot reach a node") && strings.Contains(e.Text, "address="+p.server.Address(env.PeerPort)) {
+			logged++
+		}
+	})
+	for i, outage := range []time.Duration{5 * time.Second, time.Minute, time.Minute} {
+		p.server.Crash()
+		p.RunFor(outage)
+		p.boot(peer.Replication, "ours")
+		if p.RunFor(time.Minute); logged != i {
+			t.Fatalf("after an outage of %v, the address has been logged %d times, want %d", outage, logged, i)
+		}
+	}
 }

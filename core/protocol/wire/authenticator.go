@@ -3,6 +3,7 @@ package wire
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/base/settings"
 	"quipu/core/env"
 )
 
@@ -26,8 +27,8 @@ func (a API) Needs(access Access) API {
 
 // Authenticator identifies the clients of a node that requires it, before any handler runs.
 type Authenticator interface {
-	// NewSession starts to follow a new connection, which closeConn closes.
-	NewSession(conn env.Conn, closeConn func()) Session
+	// NewSession starts to follow a new connection to a listener, which closeConn closes.
+	NewSession(conn env.Conn, listener *settings.Listener, closeConn func()) Session
 }
 
 // Session is one connection's state of authentication.

@@ -55,6 +55,7 @@ type Call struct {
 type callSource interface {
 	callProgressed()
 	isClosed() bool
+	acceptedBy() *Listener
 	localAddress() string
 	remoteAddress() string
 }

@@ -22,9 +22,10 @@ const maxReplyBuffer = 16 << 20
 
 // connection runs one client's calls in order.
 type connection struct {
-	server  *Server
-	conn    env.Conn
-	session Session // nil if the node does not authenticate
+	server   *Server
+	conn     env.Conn
+	listener *Listener
+	session  Session // nil if the node does not authenticate
 	// calls are the unanswered ones, oldest first. calls[:started] have been given to their handlers.
 	calls   []*Call
 	started int
@@ -56,6 +57,7 @@ func (c *connection) Received(frame env.Frame) {
 }
 
 func (c *connection) isClosed() bool        { return c.closed }
+func (c *connection) acceptedBy() *Listener { return c.listener }
 func (c *connection) localAddress() string  { return c.conn.LocalAddress() }
 func (c *connection) remoteAddress() string { return c.conn.RemoteAddress() }
 
@@ -74,7 +76,7 @@ func (c *connection) Closed(cause env.Cause) {
 // abandonCalls notes that the connection is closed, and tells the handlers that asked: see [Call.OnAbandon].
 func (c *connection) abandonCalls() {
 	if !c.closed {
-		c.server.connections--
+		c.listener.connections--
 	}
 	c.closed = true
 	if c.session != nil {

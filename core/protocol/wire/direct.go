@@ -1,6 +1,10 @@
 package wire
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/core/base/settings"
+)
 
 // NewCall makes a call that comes over no connection, so that a handler can be
 // tried without a broker. Its reply goes to the function given.
@@ -22,6 +26,10 @@ func (d *direct) callProgressed() {
 	if d.call.ended {
 		d.reply(d.call.response)
 	}
+}
+
+func (d *direct) acceptedBy() *Listener {
+	return &Listener{Listener: &settings.Listener{Protocol: settings.Plaintext}, IsDefault: true}
 }
 
 func (d *direct) isClosed() bool        { return false }

@@ -44,14 +44,14 @@ type Server struct {
 	// the decoded requests, also while they wait for the controller.
 	largeCalls limit.Semaphore
 
-	closeLog    closeLog
-	connections int
-	latencies   []Latency // by key, like the table
+	closeLog  closeLog
+	listeners []Listener
+	latencies []Latency // by key, like the table
 }
 
-// Listen starts serving the APIs at the client port. With a nil authenticator, anyone may do anything.
-func Listen(e env.Env, identity Identity, authenticator Authenticator, apis []API) *Server {
-	s := &Server{identity: identity, clock: e.Clock, log: e.Log, authenticator: authenticator, pacer: limit.NewPacer(e.Clock)}
+// Listen starts serving the APIs at the client port, which has those listeners. With a nil authenticator, anyone may do anything.
+func Listen(e env.Env, identity Identity, listeners []Listener, authenticator Authenticator, apis []API) *Server {
+	s := &Server{identity: identity, clock: e.Clock, log: e.Log, listeners: listeners, authenticator: authenticator, pacer: limit.NewPacer(e.Clock)}
 	s.largeCalls.Capacity = MaxParts
 	for i := range apis {
 		api := &apis[i]
@@ -66,10 +66,13 @@ func Listen(e env.Env, identity Identity, authenticator Authenticator, apis []AP
 		protocol = preAuthTable{s.table}
 	}
 	e.Network.Accept(env.ClientPort, protocol, func(conn env.Conn) env.Receiver {
-		c := &connection{server: s, conn: conn}
-		s.connections++
+		c := &connection{server: s, conn: conn, listener: &listeners[0]}
+		if accepted, ok := conn.(env.ListenerConn); ok {
+			c.listener = &listeners[accepted.Listener()]
+		}
+		c.listener.connections++
 		if authenticator != nil {
-			c.session = authenticator.NewSession(conn, func() {
+			c.session = authenticator.NewSession(conn, c.listener.Listener, func() {
 				c.close()
 				c.startReadyCalls()
 			})

@@ -37,8 +37,16 @@ func (t *Latency) add(took time.Duration) {
 // Usage is what clients have asked of a server.
 type Usage struct {
 	Connections int
+	// Listeners has those with names.
+	Listeners []ListenerUsage
 	// APIs has those that have been called.
 	APIs []Latency
+}
+
+// ListenerUsage is one listener's share.
+type ListenerUsage struct {
+	Name        string
+	Connections int
 }
 
 // Usage copies the counters. The server may be nil.
@@ -46,7 +54,11 @@ func (s *Server) Usage() (u Usage) {
 	if s == nil {
 		return u
 	}
-	u.Connections = s.connections
+	for _, l := range s.listeners {
+		if u.Connections += l.connections; l.Name != "" {
+			u.Listeners = append(u.Listeners, ListenerUsage{l.Name, l.connections})
+		}
+	}
 	for key, latency := range s.latencies {
 		if latency != (Latency{}) {
 			latency.Key = kmsg.Key(key)

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"quipu/core/base/settings"
 	"quipu/core/env"
 	"quipu/core/protocol/wire"
 	"quipu/sim/world"
@@ -36,7 +37,7 @@ func serve(t *testing.T) *fixture {
 		})
 	}
 	f.machine.Do(func() {
-		wire.Listen(e, wire.Identity{}, nil, []wire.API{
+		wire.Listen(e, wire.Identity{}, []wire.Listener{{Listener: &settings.Listener{}}}, nil, []wire.API{
 			wire.Serve(3, 9, 100, func(call *wire.Call, request *kmsg.ProduceRequest) {
 				slow(call, fmt.Sprint("produce ", request.TimeoutMillis), time.Duration(request.TimeoutMillis)*time.Second, request.ResponseKind())
 				call.LetNextStart()

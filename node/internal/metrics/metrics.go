@@ -115,6 +115,10 @@ func (p *exposition) writeTraffic(r *monitor.Report) {
 
 func (p *exposition) writeRequests(clients *wire.Usage) {
 	p.gauge("connections", "Open connections at the client port.", float64(clients.Connections))
+	p.beginFamily("gauge", "listener_connections", "Open connections at each named listener.")
+	for _, l := range clients.Listeners {
+		p.sample("", float64(l.Connections), "listener", l.Name)
+	}
 	p.beginFamily("histogram", "request_duration_seconds", "Time from taking up a request to queueing its reply, waits included.")
 	for _, api := range clients.APIs {
 		name, count := api.Key.Name(), 0.0
