@@ -45,7 +45,7 @@ func TestEachListenerHasItsOwnCertificateAndLoginAndAllHaveACLs(t *testing.T) {
 	admin("", "acl allow ANONYMOUS write --topic orders").OK()
 	admin("", "acl allow CN=shop,O=tests read --topic orders").OK()
 	anonymous("hello\n", "produce orders").OK()
-	same(t, "reading by certificate", "hello\n", shop("", "consume orders --from earliest --until end").OK())
+	same(t, "reading by certificate", "hello\n", shop("", "consume orders --exit-at-end").OK())
 
 	by(login, append(asAdmin, "--tls-ca", inner.File)...)("", "topic list").Fails(1, "certificate")
 	by(limited, append(asAdmin, "--mechanism", "PLAIN")...)("", "topic list").OK()

@@ -1,6 +1,8 @@
 package rebalancecmd
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"quipu/cmd/internal/client"
