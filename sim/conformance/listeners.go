@@ -114,13 +114,13 @@ func (m *listenersTest) restartWithOthers(id int32) {
 	m.World().Tracef("checker", "node %d starts with the listeners %q", id, next.names)
 	n.Settings = *resolved
 	m.startNode(n)
-	if !slices.ContainsFunc(m.cluster.Nodes, func(n *cluster.Node) bool { return n.Settings.MaxFeatureLevel < listenersLevel }) {
+	if m.settle(); m.heldBack && !slices.ContainsFunc(m.cluster.Nodes, func(n *cluster.Node) bool { return n.Settings.MaxFeatureLevel < listenersLevel }) {
 		m.heldBack = false
 		m.await("the feature level has not risen", settleTime, func() bool { return m.image().Level() >= listenersLevel })
 		m.settle()
 		m.Sleep(Prompt) // for the nodes to act on it
+		m.settle()
 	}
-	m.settle()
 }
 
 // visit is a connection by one listener.
