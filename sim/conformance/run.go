@@ -44,6 +44,7 @@ var subjects = []subject{
 	{"log", 7, testLog}, {"compaction", 3, testCompaction}, {"topics", 4, testTopics},
 	{"configs", 3, testConfigs}, {"acls", 4, testACLs}, {"connections", 3, testConnections},
 	{"quotas", 0, testQuotas}, {"followers", 0, testFollowers}, // Package plan draws these by themselves.
+	{Listeners, 0, testListeners},
 }
 
 // Subjects lists the names that [Run] takes.

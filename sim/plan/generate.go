@@ -60,6 +60,9 @@ func Generate(seed uint64) *Plan {
 	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))
 	drawQuotas(rng{world.Stream(seed, "plan: quotas")}, plan)
 	drawRacks(rng{world.Stream(seed, "plan: racks")}, plan, t)
+	if (rng{world.Stream(seed, "plan: listeners")}).chance(0.04) {
+		plan.Conformance = conformance.Listeners
+	}
 	return plan
 }
 

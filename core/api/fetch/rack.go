@@ -57,7 +57,8 @@ func (f *delayedFetch) checkReplica(p *sessionPartition, source replica.Consumer
 	return result
 }
 
-func (f *delayedFetch) canReach(*meta.Node) bool { return true }
+// canReach reports whether a node has the listener that the client came by.
+func (f *delayedFetch) canReach(node *meta.Node) bool { return f.call.CanReach(node) }
 
 // sendBackToLeader adds the leader as the preferred replica to a follower's error. Most clients go back to the
 // leader on the error, but franz-go only refreshes its metadata, and stays if the leader is the one that it knew.
