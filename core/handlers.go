@@ -4,6 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/core/api/admin"
+	"quipu/core/api/clientquota"
 	"quipu/core/api/fetch"
 	"quipu/core/api/importer"
 	"quipu/core/api/listoffsets"
@@ -15,6 +16,7 @@ import (
 	"quipu/core/coordinator/runtime"
 	"quipu/core/coordinator/share"
 	"quipu/core/coordinator/txn"
+	"quipu/core/protocol/quota"
 	"quipu/core/protocol/wire"
 	"quipu/core/replication/replica"
 	"quipu/core/share/sharepartition"
@@ -32,6 +34,7 @@ type handlers struct {
 	transactions *txn.Coordinator
 	participant  *txn.Participant
 	monitor      *monitor.Monitor
+	quotas       *clientquota.Manager
 
 	shareFetch      *sharefetch.Handler
 	sharePartitions *sharepartition.Manager
@@ -44,10 +47,11 @@ func newHandlers(cluster *meta.Manager, replicas *replica.Manager) *handlers {
 		admin:       admin.New(e, replicas.Self, node, cluster),
 		produce:     &produce.Handler{Env: e, Guard: g, Settings: node, Cluster: cluster, Replicas: replicas, Decompressors: replicas.Logs.Decompressors},
 		producerIDs: &produce.IDManager{Cluster: cluster},
-		fetch:       fetch.NewHandler(e, g, node, cluster, replicas),
+		fetch:       fetch.NewHandler(e, g, replicas.Self, node, cluster, replicas),
 		listOffsets: &listoffsets.Handler{Clock: e.Clock, Cluster: cluster, Replicas: replicas},
 	}
 	h.admin.Replicas = replicas
+	h.quotas = clientquota.New(e, node, func() *quota.Table { return &cluster.Image().Quotas })
 	h.produce.Importer = &importer.Handler{Env: e, Guard: g, Cluster: cluster, Replicas: replicas, Decompressors: replicas.Logs.Decompressors}
 	h.security = admin.NewSecurity(h.admin)
 	h.transactions, h.participant = txn.New(txn.Config{Replicas: replicas, NewProducerID: h.producerIDs.Next, EnsureTopic: h.admin.EnsureTopic})

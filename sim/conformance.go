@@ -32,6 +32,6 @@ func (r *run) checkSubject(subject string) {
 		r.result.Counts[workload.JudgedCount(api)] += count
 	}
 	r.report(result.Violation)
-	r.checked(CheckConformance, conformance.PromiseExact, conformance.PromisePrompt, conformance.PromiseDue,
+	r.checked(CheckConformance, conformance.PromiseExact, conformance.PromisePrompt, conformance.PromiseDue, conformance.PromiseQuota,
 		conformance.PromiseTold, conformance.PromiseForgets, conformance.PromiseDisk)
 }

@@ -20,6 +20,7 @@ import (
 	"quipu/cmd/internal/nodecmd"
 	"quipu/cmd/internal/processcmd"
 	"quipu/cmd/internal/producecmd"
+	"quipu/cmd/internal/quotacmd"
 	"quipu/cmd/internal/rebalancecmd"
 	"quipu/cmd/internal/servecmd"
 	"quipu/cmd/internal/simcmd"
@@ -45,6 +46,7 @@ func commands() []*cobra.Command {
 		mirrorcmd.New(),
 		usercmd.New(),
 		aclcmd.New(),
+		quotacmd.New(),
 		benchcmd.New(),
 		simcmd.New(),
 		learncmd.New(),

@@ -26,16 +26,19 @@ type conn struct {
 	to             int32
 	socket         *world.Conn
 	sent, received int32
+	formatter      *kmsg.RequestFormatter
 }
 
 // dial makes a connection that has not logged in.
-func (t *tester) dial(node int32) *conn {
-	socket, err := t.DialWithin(t.node(node).Address(env.ClientPort), Prompt)
+func (t *tester) dial(node int32) *conn { return t.dialAt(node, t.node(node).Address(env.ClientPort)) }
+
+func (t *tester) dialAt(node int32, address string) *conn {
+	socket, err := t.DialWithin(address, Prompt)
 	if err != nil {
 		t.fail(PromisePrompt, "node %d takes no connection: %v", node, err)
 	}
 	t.audit.sockets = append(t.audit.sockets, socket)
-	return &conn{tester: t, to: node, socket: socket}
+	return &conn{tester: t, to: node, socket: socket, formatter: formatter}
 }
 
 // conn returns the usual connection to a node.
@@ -75,7 +78,7 @@ func (c *conn) send(request kmsg.Request) {
 	}
 	c.sent++
 	c.audit.requested(c.to, request)
-	c.socket.Write(formatter.AppendRequest(nil, request, c.sent))
+	c.socket.Write(c.formatter.AppendRequest(nil, request, c.sent))
 }
 
 // receive reads the next answer, which is due within wait and [Prompt]. This is where every API is held to be prompt.

@@ -18,10 +18,11 @@ import (
 const (
 	PromiseExact   = "without faults, every answer is the one that Kafka's protocol prescribes"
 	PromisePrompt  = "without faults, every answer is prompt"
+	PromiseDue     = "without faults, segments roll, expire and are compacted when their settings say so"
+	PromiseQuota   = "without faults, a client gets its quota, no more and no less"
 	PromiseTold    = "without faults, a node's metrics, console and log tell what has happened"
 	PromiseForgets = "without faults, a node keeps nothing of what is gone"
 	PromiseDisk    = "without faults, a node uses its disk as the manual says"
-	PromiseDue     = "without faults, segments roll, expire and are compacted when their settings say so"
 )
 
 const (
@@ -45,25 +46,34 @@ type subject struct {
 var subjects = []subject{
 	{"log", 7, testLog}, {"compaction", 3, testCompaction}, {"topics", 4, testTopics},
 	{"configs", 3, testConfigs}, {"acls", 4, testACLs}, {"connections", 3, testConnections},
+	{"quotas", 0, testQuotas}, {"followers", 0, testFollowers}, // Package plan draws these by themselves.
+	{Listeners, 0, testListeners},
 }
 
-// moreSubjects are drawn apart from those, so that a run has one of each.
-var moreSubjects = []subject{
-	{"queues", 8, testQueues}, {"share-members", 2, testShareMembers}, {"groups", 3, testGroups}, {"disk", 3, testDisk}, {"repair", 3, testRepair},
-	{"settings", 2, testSettings}, {"certificates", 1, testCertificates},
-}
+// These are drawn apart from those, so that each is met often. Those of a lone node are the cheapest.
+var (
+	groupSubjects = []subject{{"queues", 4, testQueues}, {"share-members", 1, testShareMembers}, {"groups", 2, testGroups}}
+	nodeSubjects  = []subject{{"disk", 6, testDisk}, {"repair", 3, testRepair}, {"settings", 2, testSettings}, {"certificates", 1, testCertificates}}
+)
 
 // Subjects lists the names that [Run] takes.
 func Subjects() (names []string) {
-	for _, s := range slices.Concat(subjects, moreSubjects) {
+	for _, s := range slices.Concat(subjects, groupSubjects, nodeSubjects) {
 		names = append(names, s.name)
 	}
 	return names
 }
 
-// DrawSubjects picks two of [Subjects], with a comma between them.
-func DrawSubjects(r *rand.Rand) string {
-	return drawSubject(r, subjects) + "," + drawSubject(r, moreSubjects)
+// DrawSubject picks one of [Subjects].
+func DrawSubject(r *rand.Rand) string { return drawSubject(r, subjects) }
+
+// DrawMoreSubjects picks one or two others, each with a comma before it.
+func DrawMoreSubjects(r *rand.Rand) string {
+	more := "," + drawSubject(r, nodeSubjects)
+	if r.IntN(3) > 0 {
+		more += "," + drawSubject(r, groupSubjects)
+	}
+	return more
 }
 
 func drawSubject(r *rand.Rand, from []subject) string {
@@ -92,7 +102,7 @@ func Run(w *world.World, name string, without []string) Result {
 		}()
 		t.Task = task
 		t.startAudit()
-		if slices.Concat(subjects, moreSubjects)[slices.Index(Subjects(), name)].run(t); slices.Contains(auditedSubjects, name) {
+		if slices.Concat(subjects, groupSubjects, nodeSubjects)[slices.Index(Subjects(), name)].run(t); slices.Contains(auditedSubjects, name) {
 			t.concludeAudit()
 		}
 	})

@@ -48,11 +48,14 @@ type Record struct {
 	ElectLeaders          *ElectLeaders          `cbor:"16,keyasint,omitempty"`
 	ReassignPartition     *ReassignPartition     `cbor:"20,keyasint,omitempty"`
 	UnregisterBroker      *UnregisterBroker      `cbor:"21,keyasint,omitempty"`
+	AdvertiseEndpoints    *AdvertiseEndpoints    `cbor:"60,keyasint,omitempty"`
 
 	// These requests change users and ACLs.
 	AlterUser       *AlterUser       `cbor:"30,keyasint,omitempty"`
 	AlterACLs       *AlterACLs       `cbor:"31,keyasint,omitempty"`
 	CreateFirstUser *CreateFirstUser `cbor:"32,keyasint,omitempty"`
+
+	AlterClientQuota *AlterClientQuota `cbor:"55,keyasint,omitempty"`
 }
 
 // command is the body of a record. If apply returns an error, that is an API error for the sender, and the
@@ -80,6 +83,8 @@ func (r *Record) command() command {
 		return r.UnfenceBroker
 	case r.ControlledShutdown != nil:
 		return r.ControlledShutdown
+	case r.AdvertiseEndpoints != nil:
+		return r.AdvertiseEndpoints
 	case r.CreateTopic != nil:
 		return r.CreateTopic
 	case r.DeleteTopic != nil:
@@ -92,6 +97,8 @@ func (r *Record) command() command {
 		return r.AlterACLs
 	case r.CreateFirstUser != nil:
 		return r.CreateFirstUser
+	case r.AlterClientQuota != nil:
+		return r.AlterClientQuota
 	case r.AlterConfigs != nil:
 		return r.AlterConfigs
 	case r.AllocateProducerIDs != nil:
