@@ -172,9 +172,10 @@ func (t *tester) checkRequestMetrics(node int32) {
 
 // remembered are the fields that outlast what they name, as TYPE.FIELD. Each has a bound in docs/limits.md, or is a buffer that is used again.
 var remembered = map[string]bool{
-	"State.DeletedTopicIDs": true, "State.ResultCaches": true, "Catalog.created": true, "Matcher.last": true, "Evidence.Caching": true, "outOfSyncTimers.since": true,
-	"shard.entries":        true, // A transaction names its partitions until it ends.
-	"cachingTopics.topics": true, // The next checkpoint prunes them.
+	"State.DeletedTopicIDs": true, "State.ResultCaches": true, "Catalog.created": true, "Matcher.last": true, "Evidence.Caching": true, "Config.WriteCachingTopics": true,
+	"outOfSyncTimers.since": true,
+	"shard.entries":         true, // A transaction names its partitions until it ends.
+	"cachingTopics.topics":  true, // The next checkpoint prunes them.
 }
 
 func (t *tester) checkNothingIsLeft() {

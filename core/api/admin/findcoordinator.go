@@ -50,7 +50,8 @@ func (a *Admin) findCoordinator(call *wire.Call, kind int8, key string) kmsg.Fin
 		err := apierr.New(kerr.InvalidRequest, "there are no coordinators of kind %d", kind)
 		answer.ErrorCode, answer.ErrorMessage = apierr.Code(err), apierr.Message(err)
 	} else if node := runtime.FindCoordinator(a.cluster.Image(), topic, key); node == nil || !call.CanReach(node) || a.steppedDownFor(topic, key) {
-		answer.ErrorCode = kerr.CoordinatorNotAvailable.Code
+		err := apierr.New(kerr.CoordinatorNotAvailable, "the key's partition of %s has no leader that this client can reach just now", topic)
+		answer.ErrorCode, answer.ErrorMessage = apierr.Code(err), apierr.Message(err)
 	} else {
 		answer.NodeID = int32(node.ID)
 		answer.Host, answer.Port, _ = call.Endpoint(node)
