@@ -148,6 +148,18 @@ func TestAnOldEpochCommitsOnlyWhatItHasHeldSince(t *testing.T) {
 	r.code("fetching", r.fetchOffsets(false, kmsg.OffsetFetchRequestGroup{Group: "g", MemberID: &old.id, MemberEpoch: old.epoch}).ErrorCode, kerr.StaleMemberEpoch)
 }
 
+func TestAMembersFetchWaitsForTheStateThatAcceptsIt(t *testing.T) {
+	r := newRig(t)
+	a, b := r.consumerPair()
+	r.log.held = true
+	b.beginBeat(epoch(-1))
+	asked := &kmsg.OffsetFetchRequest{Groups: []kmsg.OffsetFetchRequestGroup{{Group: "g", MemberID: &a.id, MemberEpoch: a.epoch}}}
+	fetching := send[*kmsg.OffsetFetchResponse](r, r.OffsetFetch, 9, asked)
+	fetching.mustWait("a change of the group is not replicated")
+	r.release()
+	r.code("fetching", fetching.get().Groups[0].ErrorCode, nil)
+}
+
 func TestBadHeartbeatsLeaveAConsumerGroupUndisturbed(t *testing.T) {
 	r := newRig(t, "group.consumer.max.size", "2")
 	a, b := r.consumerPair()

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -82,14 +83,7 @@ func (f *offsetFetch) fetchGroup(requested *kmsg.OffsetFetchRequestGroup, done f
 		done(nil, err)
 		return
 	}
-	if g, ok := s.groups[requested.Group].(*consumer.Group); ok && requested.MemberID != nil && (*requested.MemberID != "" || requested.MemberEpoch >= 0) {
-		if refused := g.ValidateOffsetFetch(*requested.MemberID, requested.MemberEpoch); refused != nil {
-			fail := func(err error) { done(nil, err) }
-			replyWhenCommitted(s, fail, fail)(refused)
-			return
-		}
-	}
-	s.log.ConfirmLeadership(func(err error) {
+	read := func(err error) {
 		switch {
 		case err != nil:
 			done(nil, err)
@@ -98,6 +92,22 @@ func (f *offsetFetch) fetchGroup(requested *kmsg.OffsetFetchRequestGroup, done f
 		default:
 			done(f.readRequested(s, requested), nil)
 		}
+	}
+	if requested.MemberID == nil || *requested.MemberID == "" && requested.MemberEpoch < 0 {
+		s.log.ConfirmLeadership(read)
+		return
+	}
+	var refused error
+	if g, ok := s.groups[requested.Group].(*consumer.Group); ok {
+		refused = g.ValidateOffsetFetch(*requested.MemberID, requested.MemberEpoch)
+	}
+	// A member is accepted or refused by state that may not be committed yet.
+	s.writer.WhenCommitted(func(err error) {
+		if err = cmp.Or(err, refused); err != nil {
+			done(nil, err)
+			return
+		}
+		s.log.ConfirmLeadership(read)
 	})
 }
 
