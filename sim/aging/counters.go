@@ -174,8 +174,12 @@ func (c *counters) wrapSequence(w *producer) {
 			records = append(records, keyed("key", c.values[len(c.values)-1]))
 		}
 		sequence, request := w.sequence, c.produceRequest(w, c.p, records...)
+		expires := c.Wall() + c.producerExpiration().Milliseconds()
 		for attempt := range 2 {
 			offset, _ := c.send(c.p, request)
+			for ; next < offset && c.Wall() >= expires; next += int64(len(records)) {
+				c.values = append(c.values, c.values[len(c.values)-len(records):]...) // A forgotten producer's retry is a new batch.
+			}
 			c.require(offset == next, "%v ended at offset %d, and attempt %d of the batch with sequence %d gets offset %d", c.p, next, attempt+1, sequence, offset)
 			if i == restartAt && attempt == 0 {
 				c.restartAny()
@@ -183,7 +187,7 @@ func (c *counters) wrapSequence(w *producer) {
 		}
 		next += int64(len(records))
 		known, last := c.describeProducer(c.p, w.ID), (w.sequence-1)&math.MaxInt32
-		c.require(known != nil && known.LastSequence == last, "producer %d has written up to sequence %d in %v, and is described as %+v", w.ID, last, c.p, known)
+		c.require(known != nil && known.LastSequence == last || known == nil && c.Wall() >= expires, "producer %d has written up to sequence %d in %v, and is described as %+v", w.ID, last, c.p, known)
 	}
 	c.Counts["sequences_wrapped"]++
 }

@@ -8,8 +8,8 @@ import (
 	"quipu/sim/client"
 )
 
-func (o *oldAge) producerExpiration() time.Duration {
-	return o.duration("producer.id.expiration.ms", day)
+func (s *stage) producerExpiration() time.Duration {
+	return s.duration("producer.id.expiration.ms", day)
 }
 
 // shortTimeout is that of a transaction which ends at once.
