@@ -90,6 +90,8 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(1, 5, largeRequest, h.admin.DescribeLogDirs).Needs(access.Cluster(auth.Describe)).Paced(),
 		wire.Serve(0, 2, smallRequest, h.admin.DescribeQuorum).Needs(access.Cluster(auth.Describe)),
 		wire.Serve(0, 0, smallRequest, h.admin.UnregisterBroker).Needs(access.Cluster(auth.Alter)),
+		wire.Serve(0, 1, smallRequest, h.admin.AddRaftVoter).Needs(access.Cluster(auth.Alter)),
+		wire.Serve(0, 0, smallRequest, h.admin.RemoveRaftVoter).Needs(access.Cluster(auth.Alter)),
 
 		// Consumer groups.
 		wire.Serve(0, 6, largeRequest, h.admin.FindCoordinator).AnyNode().Needs(access.FindCoordinator),

@@ -36,7 +36,9 @@ type Config struct {
 	// PeerAddress and Voters are empty for a node that is a cluster by itself.
 	PeerAddress string
 	Voters      []meta.Voter
-	Settings    *settings.Node
+	// FoundingDelay is how long a node that Voters lists alone listens for its cluster before it founds a new one.
+	FoundingDelay time.Duration
+	Settings      *settings.Node
 	// FirstAdmin, unless it is nil, is made if the cluster has never had a user.
 	FirstAdmin *auth.User
 	// Guard is nil outside the simulator.
@@ -113,7 +115,7 @@ func (b *Broker) joinCluster(incarnation uint64, cleanShutdownEpoch ids.BrokerEp
 	}
 	b.cluster = meta.Start(b.env, b.config.Guard, b.hub, meta.Config{
 		Node: b.config.Node, ClientAddress: b.config.ClientAddress, PeerAddress: b.config.PeerAddress,
-		Voters: b.config.Voters, Settings: b.config.Settings, CleanShutdownEpoch: cleanShutdownEpoch, IncarnationID: incarnation, WriteCachingTopics: b.evidence.Caching,
+		Voters: b.config.Voters, FoundingDelay: b.config.FoundingDelay, Settings: b.config.Settings, CleanShutdownEpoch: cleanShutdownEpoch, IncarnationID: incarnation, WriteCachingTopics: b.evidence.Caching,
 		DataDir: meta.DataDirInfo{HasLogs: b.evidence.HasLogs, ClusterID: b.format.Cluster, KnownIncarnations: b.evidence.Runs, BrokerEpoch: b.evidence.Epoch},
 	}, metadataListener{b})
 }

@@ -49,6 +49,7 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Memory for a node's ids":             mebibytes(int(node.TransactionCoordinatorBytes)),
 		"Fetch sessions":                      node.MaxFetchSessions,
 		"Producer ids in a partition":         producerstate.MaxProducers,
+		"Voters":                              image.MaxVoters,
 		"Partitions in a cluster":             image.MaxPartitions,
 		"Partitions in a topic":               image.MaxTopicPartitions,
 		"Faults named in the settings":        settings.MaxProblems,

@@ -184,7 +184,7 @@ func needed() map[kmsg.Key][]auth.ACL {
 	add(auth.Describe, auth.Cluster, kmsg.DescribeCluster, kmsg.DescribeACLs, kmsg.DescribeUserSCRAMCredentials, kmsg.ListPartitionReassignments,
 		kmsg.DescribeLogDirs, kmsg.DescribeQuorum)
 	add(auth.Alter, auth.Cluster, kmsg.CreateACLs, kmsg.DeleteACLs, kmsg.AlterUserSCRAMCredentials, kmsg.AlterPartitionAssignments, kmsg.ElectLeaders,
-		kmsg.UnregisterBroker, kmsg.WriteTxnMarkers)
+		kmsg.UnregisterBroker, kmsg.AddRaftVoter, kmsg.RemoveRaftVoter, kmsg.WriteTxnMarkers)
 	add(auth.DescribeConfigs, auth.Cluster, kmsg.ListConfigResources, kmsg.DescribeClientQuotas)
 	return needs
 }

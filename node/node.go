@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,6 +22,9 @@ import (
 	"quipu/node/internal/loop"
 	"quipu/node/internal/web"
 )
+
+// foundingDelay is three times the longest pause between a peer's dials. See core.Config.
+const foundingDelay = 1500 * time.Millisecond
 
 // Config describes a node. Data and Listen are enough for a lone one. The fields
 // are the flags of `quipu serve`, and errors call them by those names.
@@ -46,8 +50,9 @@ type Config struct {
 	ID int32
 	// PeerListen is the HOST:PORT at which the other nodes connect.
 	PeerListen string
-	// Voters gives the peer address of each of the cluster's one, three or five
-	// voters, by id. It is the same on every node, and empty on a lone one.
+	// Voters gives the peer address of each of the one, three or five voters that found
+	// the cluster, by id. It is the same on every node, and empty on a lone one. Once
+	// nodes have been promoted or demoted, it is only where to look for the cluster.
 	Voters map[int32]string
 
 	// Settings holds node settings by name, such as "num.partitions".
@@ -102,7 +107,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	world := env.Env{Clock: events, Network: network, Disk: events.GroupShortJobs(events.RunJobsWhenIdle(disk)), Rand: newRand(), Log: log}
 	broker := core.Config{
 		Node: ids.Node(cmp.Or(config.ID, standaloneID)), Settings: resolved, FirstAdmin: security.firstAdmin,
-		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
+		ClientAddress: ports.clientAddress, PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters), FoundingDelay: foundingDelay,
 	}
 	port := web.Config{Listener: ports.http, TLS: security.tls.Clients, Hosts: ports.httpHosts, Connections: fileLimits.http, ClientLimit: fileLimits.clients, Log: log}
 	return runBroker(ctx, events, world, broker, port, func() {

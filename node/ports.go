@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
 	"quipu/core/cluster/meta"
+	"quipu/core/storage/datadir"
 )
 
 const standaloneID = 1
@@ -195,8 +197,8 @@ func checkMembership(config Config) error {
 		return errors.New("a member of a cluster needs an --id of 1 or more")
 	case config.PeerListen == "":
 		return errors.New("a member of a cluster needs --peer-listen as well as --voters")
-	case count != 1 && count != 3 && count != 5:
-		return fmt.Errorf("--voters lists %d nodes and must list 1, 3 or 5; further nodes join without being listed", count)
+	case count != 1 && count != 3 && count != 5 && !hasRun(config.Data): // promotions pass through any number
+		return fmt.Errorf("--voters lists %d nodes and must list 1, 3 or 5 on a new node; further nodes join without being listed", count)
 	}
 	owners := map[string]ids.Node{}
 	for _, voter := range sortedVoters(config.Voters) {
@@ -218,6 +220,11 @@ func checkMembership(config Config) error {
 		return fmt.Errorf("--voters lists node %d at %s, which is this node's port for clients; list the --peer-listen addresses", owner, config.Listen)
 	}
 	return nil
+}
+
+func hasRun(data string) bool {
+	_, err := os.Stat(filepath.Join(data, datadir.FormatFile))
+	return err == nil
 }
 
 func sortedVoters(voters map[int32]string) []meta.Voter {

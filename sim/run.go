@@ -172,6 +172,7 @@ func (r *run) runPhases() {
 	r.checkTiming()
 	r.checkOfflineTools()
 	r.upgradeReleasedFolder()
+	r.playRunbook()
 	r.checkConformance()
 	r.report(r.watcher.BrokenRule())
 }

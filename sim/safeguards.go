@@ -64,6 +64,13 @@ var statements = map[string]string{
 	"repaired-is-not-whole":   "A log that was repaired counts as damaged, unless no replica has a better one.",
 	"level-waits-for-all":     "The feature level rises only when every node knows the next, also those that are down.",
 
+	"change-keeps-majority":        "A node is promoted or demoted only while the controller hears a majority of the new voters.",
+	"promoted-learner-votes":       "A node answers requests for its vote even while it believes that it is a learner.",
+	"recover-rewrites-all-members": "After a recovery no message passes between the new Raft group and the old, whose members stop for good.",
+	"recover-skips-used-numbers":   "A recovery moves producer ids and epochs past all that the lost metadata may have given out.",
+	"recover-compares-logs":        "A recovery trusts no ISR: each partition waits for the logs of all its surviving replicas.",
+	"listen-before-founding":       "A node that `--voters` lists alone listens for its cluster before it founds a new one.",
+
 	"no-lock-while-storing":         "A share group's record, and the next of its key, cannot be acquired while its new state is being stored.",
 	"skipped-record-blocks-its-key": "Under order by key, a record that waits for its time or its backoff holds back the later ones of its key.",
 	"delays-in-any-order":           "A delayed record is delivered when it is due, whatever the order of the due times.",

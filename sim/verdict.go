@@ -23,6 +23,7 @@ const (
 	CheckTiming       Check = "timing"
 	CheckOfflineTools Check = "offline_tools"
 	CheckReleased     Check = "released"
+	CheckRunbook      Check = "runbook"
 	CheckConformance  Check = "conformance"
 )
 

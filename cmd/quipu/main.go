@@ -20,6 +20,7 @@ import (
 	"quipu/cmd/internal/processcmd"
 	"quipu/cmd/internal/producecmd"
 	"quipu/cmd/internal/rebalancecmd"
+	"quipu/cmd/internal/recovercmd"
 	"quipu/cmd/internal/servecmd"
 	"quipu/cmd/internal/simcmd"
 	"quipu/cmd/internal/topiccmd"
@@ -41,6 +42,7 @@ func commands() []*cobra.Command {
 		txncmd.New(),
 		nodecmd.New(),
 		rebalancecmd.New(),
+		recovercmd.New(),
 		usercmd.New(),
 		aclcmd.New(),
 		benchcmd.New(),

@@ -195,6 +195,8 @@ var expectedCodes = map[kmsg.Key]codes{
 	kmsg.DescribeLogDirs:  {reported: codeList{kerr.ClusterAuthorizationFailed}},
 	kmsg.DescribeQuorum:   {reported: codeList{kerr.RequestTimedOut, kerr.UnknownTopicOrPartition, kerr.ClusterAuthorizationFailed}},
 	kmsg.UnregisterBroker: {reported: plus(changeFailed, kerr.BrokerIDNotRegistered, kerr.BrokerNotAvailable, kerr.ClusterAuthorizationFailed)},
+	kmsg.AddRaftVoter:     {reported: plus(changeFailed, kerr.DuplicateVoter, kerr.InconsistentClusterID, kerr.ClusterAuthorizationFailed)},
+	kmsg.RemoveRaftVoter:  {reported: plus(changeFailed, kerr.VoterNotFound, kerr.InconsistentClusterID, kerr.ClusterAuthorizationFailed)},
 
 	kmsg.DescribeUserSCRAMCredentials: {reported: codeList{kerr.ResourceNotFound, kerr.DuplicateResource, kerr.ClusterAuthorizationFailed}},
 	kmsg.AlterUserSCRAMCredentials: {reported: plus(changeFailed, kerr.ResourceNotFound, kerr.DuplicateResource, kerr.UnsupportedSaslMechanism,

@@ -18,6 +18,8 @@ func (t *Terms) Requested(request kmsg.Request) {
 		}
 	case *kmsg.MetadataRequest:
 		t.autoCreateRequested(r)
+	case *kmsg.AddRaftVoterRequest, *kmsg.RemoveRaftVoterRequest:
+		t.votersMayChange = true
 	case *kmsg.DeleteTopicsRequest:
 		t.deleteRequested(r)
 	case *kmsg.AlterConfigsRequest:

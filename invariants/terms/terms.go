@@ -15,7 +15,9 @@ type Terms struct {
 	// started is what every node was started with.
 	started map[string]string
 	voters  int
-	topics  map[string]*topic
+	// votersMayChange is set once a client has asked to promote or demote a node.
+	votersMayChange bool
+	topics          map[string]*topic
 	// defaults has the values that clients have given to the nodes' dynamic settings.
 	defaults map[string][]string
 	// deletedByID is set once a client has asked to delete a topic without naming it.
@@ -146,7 +148,9 @@ func (t *Terms) ReplicationFactors(topicName string) (factors []int) {
 	for _, factor := range asked {
 		if factor < 0 {
 			configured, _ := strconv.Atoi(t.Node(setting)) // 0 if it is unset
-			factor = cmp.Or(configured, min(3, t.voters))
+			if factor = cmp.Or(configured, min(3, t.voters)); configured == 0 && t.votersMayChange {
+				factors = append(factors, 1, 2, 3)
+			}
 		}
 		factors = append(factors, factor)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"quipu/core"
 	"quipu/core/base/guard"
@@ -28,6 +29,8 @@ type Config struct {
 	Without []string
 	// AdvertiseNoHost has the nodes advertise only a port, like one that listens on every address.
 	AdvertiseNoHost bool
+	// FoundingDelay is as in [core.Config].
+	FoundingDelay time.Duration
 }
 
 // Cluster is some nodes in one world.
@@ -112,6 +115,8 @@ type Node struct {
 	// Settings may be changed, and take effect at the next Start.
 	Settings settings.Node
 	Storage  *Storage
+	// Voters, unless nil, is its own --voters in place of the first voters, from the next Start.
+	Voters []meta.Voter
 
 	cluster *Cluster
 	// process is the latest one, even after it has ended.
@@ -145,7 +150,10 @@ func (n *Node) Start(hooks Hooks) {
 		config.ClientAddress = strings.TrimPrefix(config.ClientAddress, n.Name())
 	}
 	if len(c.voters) > 0 {
-		config.PeerAddress, config.Voters = n.Address(env.PeerPort), c.voters
+		config.PeerAddress, config.Voters, config.FoundingDelay = n.Address(env.PeerPort), c.voters, c.config.FoundingDelay
+	}
+	if n.Voters != nil {
+		config.Voters = n.Voters
 	}
 	config.Guard, _ = guard.New(c.config.Without, hooks.OnMark) // New has checked the names.
 	n.process = p
@@ -159,7 +167,7 @@ func (n *Node) Broker() *core.Broker { return n.process.broker }
 // Ready reports whether the latest process has recovered its logs and begun to serve clients.
 func (n *Node) Ready() bool { return n.process.ready }
 
-// IsVoter reports whether the node is one of the configured Raft voters.
+// IsVoter reports whether the node is one of the voters that founded the cluster.
 func (n *Node) IsVoter() bool { return int(n.ID) <= n.cluster.config.Voters }
 
 // View is the broker's own picture of its state. It is empty while no broker runs.

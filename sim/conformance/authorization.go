@@ -164,6 +164,8 @@ func (m *aclTest) addClusterAttempts(add addAttempt) {
 	add(&kmsg.DescribeACLsRequest{}, describe)
 	add(&kmsg.AlterPartitionAssignmentsRequest{}, alter)
 	add(&kmsg.UnregisterBrokerRequest{BrokerID: 99}, alter)
+	add(&kmsg.AddRaftVoterRequest{VoterID: 99}, alter)
+	add(&kmsg.RemoveRaftVoterRequest{VoterID: 99}, alter)
 	add(&kmsg.ElectLeadersRequest{Version: m.versionFrom(kmsg.ElectLeaders, 1), Topics: []kmsg.ElectLeadersRequestTopic{{Topic: "t-a", Partitions: []int32{0, 1}}}}, alter, alter, alter)
 	add(&kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "nobody", Mechanism: 1}}}, alter)
 	add(&kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{{}}}, alter)

@@ -10,6 +10,7 @@ var served = map[kmsg.Key][2]int16{
 	kmsg.DescribeConfigs: {1, 4}, kmsg.AlterConfigs: {0, 2}, kmsg.IncrementalAlterConfigs: {0, 1}, kmsg.ListConfigResources: {0, 1},
 	kmsg.DescribeTopicPartitions: {0, 0}, kmsg.AlterPartitionAssignments: {0, 1}, kmsg.ListPartitionReassignments: {0, 0},
 	kmsg.ElectLeaders: {0, 2}, kmsg.DescribeLogDirs: {1, 5}, kmsg.DescribeQuorum: {0, 2}, kmsg.UnregisterBroker: {0, 0},
+	kmsg.AddRaftVoter: {0, 1}, kmsg.RemoveRaftVoter: {0, 0},
 	kmsg.FindCoordinator: {0, 6}, kmsg.OffsetCommit: {2, 10}, kmsg.OffsetFetch: {1, 10}, kmsg.OffsetDelete: {0, 0},
 	kmsg.JoinGroup: {0, 9}, kmsg.SyncGroup: {0, 5}, kmsg.Heartbeat: {0, 4}, kmsg.LeaveGroup: {0, 5},
 	kmsg.ConsumerGroupHeartbeat: {0, 1}, kmsg.ConsumerGroupDescribe: {0, 1}, kmsg.DescribeGroups: {0, 6}, kmsg.ListGroups: {0, 5}, kmsg.DeleteGroups: {0, 3},

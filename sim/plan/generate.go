@@ -52,6 +52,7 @@ func Generate(seed uint64) *Plan {
 	drawQueue(rng{world.Stream(seed, "plan: queue")}, plan, t)
 	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
+	drawVoterChanges(rng{world.Stream(seed, "plan: voters")}, plan, t)
 	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))
 	return plan
 }

@@ -51,6 +51,8 @@ type Plan struct {
 	Old      bool   `json:"old,omitempty"`
 	Large    int    `json:"large,omitempty"`
 	Released string `json:"released,omitempty"`
+	// Runbook, unless empty, is what an operator does to the voters of another cluster. See package voters.
+	Runbook string `json:"runbook,omitempty"`
 
 	Workload workload.Plan `json:"workload"`
 	Faults   []Fault       `json:"faults"`
@@ -91,6 +93,8 @@ func (p *Plan) Check() error {
 		return fmt.Errorf("1, 3 or 5 of a plan's %d nodes are voters, not %d", p.Nodes, p.Voters)
 	case p.Conformance != "" && !slices.Contains(conformance.Subjects(), p.Conformance):
 		return fmt.Errorf("the subject of conformance is one of %v, not %q", conformance.Subjects(), p.Conformance)
+	case p.Runbook != "" && !slices.Contains(runbooks, p.Runbook):
+		return fmt.Errorf("the runbook is one of %v, not %q", runbooks, p.Runbook)
 	case p.Racks < 0:
 		return fmt.Errorf("a plan cannot have %d racks", p.Racks)
 	case h.Latency <= 0 || h.Disk <= 0 || h.Turn <= 0 || h.Window <= 0:

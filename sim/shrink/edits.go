@@ -186,6 +186,7 @@ func dropAging(p *plan.Plan, _ sim.Result) []func() {
 	l.add(p.Old, func() { p.Old = false })
 	l.add(p.Large > 0, func() { p.Large = 0 })
 	l.add(p.Released != "", func() { p.Released = "" })
+	l.add(p.Runbook != "", func() { p.Runbook = "" })
 	return l
 }
 

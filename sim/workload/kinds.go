@@ -44,6 +44,8 @@ const (
 	kindInspector = "inspector"
 	// kindReassigner reassigns partitions, and calls elections.
 	kindReassigner = "mover"
+	// kindPromoter promotes and demotes nodes.
+	kindPromoter = "promoter"
 	// kindConfig sets the configs that Quipu accepts and ignores.
 	kindConfig = "tuner"
 	// kindACL grants, revokes and tries passwords and ACLs.
@@ -70,6 +72,7 @@ var kinds = []kind{
 	{kindOffsetClient, generateOffsetClients, runOffsetClient},
 	{kindInspector, generateInspectors, runInspector},
 	{kindReassigner, addedElsewhere, runReassigner}, // by AddReassigner, since what it may do depends on the faults
+	{kindPromoter, addedElsewhere, runPromoter},     // by AddPromoter, likewise
 	{kindProcessor, generatePipeline, runProcessor},
 	{kindProducer, generateProducers, runProducer},
 	{kindBank, generateBankClients, runBankClient},

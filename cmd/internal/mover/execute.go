@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -36,6 +37,11 @@ type Flags struct {
 // Register adds --dry-run and --throttle.
 func (f *Flags) Register(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.DryRun, "dry-run", false, "print the moves, and make none")
+	f.RegisterThrottle(cmd)
+}
+
+// RegisterThrottle adds only --throttle.
+func (f *Flags) RegisterThrottle(cmd *cobra.Command) {
 	cmd.Flags().Var(&f.throttle, "throttle", "limit what each node copies for moves to `RATE` bytes a second, such as 50MB, until it is set to off")
 }
 
@@ -85,16 +91,46 @@ func (s *Session) Execute(reassignments []Reassignment) error {
 	if err := s.print(reassignments); err != nil || s.flags.DryRun {
 		return err
 	}
-	if err := s.Step(s.throttle); err != nil {
-		return fmt.Errorf("throttling the moves: %w", err)
-	}
-	if err := s.reassign(reassignments); err != nil {
-		return err
-	}
-	if err := s.awaitReassignments(len(reassignments)); err != nil {
+	if err := s.carryOut(reassignments, false, func(*Cluster, *Partition) bool { return true }); err != nil {
 		return err
 	}
 	return s.Step(s.electPreferred)
+}
+
+// Resize gives a topic a replication factor, and returns when each of its partitions has it.
+func (s *Session) Resize(topic string, factor int) error {
+	c, err := s.Describe()
+	if err != nil {
+		return err
+	}
+	reassignments, err := Resize(c, topic, factor)
+	if err != nil {
+		return err
+	}
+	return s.carryOut(reassignments, true, func(_ *Cluster, p *Partition) bool { return p.Topic == topic })
+}
+
+// AwaitInternalTopics returns when no internal topic is being reassigned, other than to a node that is down.
+func (s *Session) AwaitInternalTopics() error {
+	return s.awaitReassignments(0, func(c *Cluster, p *Partition) bool {
+		return strings.HasPrefix(p.Topic, "__") && p.Leader >= 0 && !slices.ContainsFunc(without(p.Target, p.ISR), func(id int32) bool {
+			node, err := c.Node(id)
+			return err != nil || !node.Up
+		})
+	})
+}
+
+// selection picks the partitions whose reassignments a command waits for.
+type selection func(*Cluster, *Partition) bool
+
+func (s *Session) carryOut(reassignments []Reassignment, resizes bool, awaited selection) error {
+	if err := s.Step(s.throttle); err != nil {
+		return fmt.Errorf("throttling the moves: %w", err)
+	}
+	if err := s.reassign(reassignments, resizes); err != nil {
+		return err
+	}
+	return s.awaitReassignments(len(reassignments), awaited)
 }
 
 // Cancel cancels every reassignment that is in progress, and returns how many there were.
@@ -109,7 +145,7 @@ func (s *Session) Cancel() (int, error) {
 			reassignments = append(reassignments, Reassignment{Topic: p.Topic, Partition: p.Index})
 		}
 	}
-	return len(reassignments), s.reassign(reassignments)
+	return len(reassignments), s.reassign(reassignments, false)
 }
 
 func (s *Session) print(reassignments []Reassignment) error {
@@ -164,10 +200,10 @@ func AlterConfigsError(responses kadm.AlterConfigsResponses, err error) error {
 }
 
 // reassign sends AlterPartitionReassignments. A reassignment with no target is a cancellation.
-func (s *Session) reassign(reassignments []Reassignment) error {
+func (s *Session) reassign(reassignments []Reassignment, resizes bool) error {
 	for batch := range slices.Chunk(reassignments, reassignmentsPerRequest) {
-		// No plan changes a replication factor, so a request that would was planned from outdated metadata.
-		request := &kmsg.AlterPartitionAssignmentsRequest{TimeoutMillis: int32(nodeTimeout.Milliseconds()), AllowReplicationFactorChange: false}
+		// Unless the plan resizes, a request that would change a replication factor was planned from outdated metadata.
+		request := &kmsg.AlterPartitionAssignmentsRequest{TimeoutMillis: int32(nodeTimeout.Milliseconds()), AllowReplicationFactorChange: resizes}
 		for i, m := range batch {
 			if i == 0 || m.Topic != batch[i-1].Topic {
 				request.Topics = append(request.Topics, kmsg.AlterPartitionAssignmentsRequestTopic{Topic: m.Topic})
@@ -201,8 +237,8 @@ func reassignmentError(response *kmsg.AlterPartitionAssignmentsResponse, err err
 	return nil
 }
 
-// awaitReassignments shows the progress of all reassignments, at least total of them, until they have ended.
-func (s *Session) awaitReassignments(total int) error {
+// awaitReassignments shows the progress of those reassignments, at least total of them, until they have ended.
+func (s *Session) awaitReassignments(total int, awaited selection) error {
 	display := newProgress(s.cmd.ErrOrStderr())
 	defer display.end()
 	for pause := pollInterval; ; pause = min(2*pause, maxPollInterval) {
@@ -210,7 +246,7 @@ func (s *Session) awaitReassignments(total int) error {
 		if err != nil {
 			return fmt.Errorf("watching the moves, which go on: %w", err)
 		}
-		left := c.remaining()
+		left := c.remaining(awaited)
 		if total = max(total, left.partitions); total > 0 {
 			display.show(total, left)
 		}

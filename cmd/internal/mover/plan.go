@@ -19,7 +19,7 @@ type Reassignment struct {
 }
 
 // Balance plans to empty the nodes that are draining, to spread each partition over
-// the racks, and then to even out replicas and leaders. Nodes that are down keep
+// the racks, and then to even out replicas, bytes and leaders. Nodes that are down keep
 // what they have, and get nothing.
 func Balance(c *Cluster) ([]Reassignment, error) {
 	p := newPlan(c, func(n *Node) bool { return n.Draining })
@@ -28,7 +28,7 @@ func Balance(c *Cluster) ([]Reassignment, error) {
 	}
 	p.spreadOverRacks()
 	for changed := true; changed; {
-		changed = p.evenOut(&p.replicas, p.moveReplica) || p.evenOut(&p.leaders, p.promote)
+		changed = p.evenOut(&p.replicas, p.moveReplica) || p.evenOutBytes() || p.evenOut(&p.leaders, p.promote)
 	}
 	return p.reassignments(), nil
 }
@@ -47,18 +47,21 @@ func Drain(c *Cluster, id int32) ([]Reassignment, error) {
 
 // plan is an assignment that is being improved.
 type plan struct {
-	cluster *Cluster
 	// open nodes may be given replicas, and leaving ones are to lose all of theirs.
 	open, leaving     []int32
 	racks             map[int32]string
 	topics            [][]*plannedPartition
 	replicas, leaders tally
+	// held has each node's partitions, and bytes the sum of their sizes.
+	held  map[int32]map[*plannedPartition]bool
+	bytes map[int32]int64
 }
 
 // plannedPartition is one partition, and the nodes that it is to have.
 type plannedPartition struct {
 	*Partition
 	nodes []int32
+	bytes int64
 }
 
 // tally counts something for each node: in the whole cluster, and in each topic.
@@ -91,7 +94,7 @@ func (t *tally) uneven(topic string, from, to int32) bool {
 }
 
 func newPlan(c *Cluster, leaves func(*Node) bool) *plan {
-	p := &plan{cluster: c, racks: map[int32]string{}}
+	p := &plan{racks: map[int32]string{}, held: map[int32]map[*plannedPartition]bool{}, bytes: map[int32]int64{}}
 	for _, node := range c.Nodes {
 		if p.racks[node.ID] = node.Rack; leaves(node) {
 			p.leaving = append(p.leaving, node.ID)
@@ -103,7 +106,7 @@ func newPlan(c *Cluster, leaves func(*Node) bool) *plan {
 		if i == 0 || partition.Topic != c.Partitions[i-1].Topic {
 			p.topics = append(p.topics, nil)
 		}
-		s := &plannedPartition{Partition: partition, nodes: slices.Clone(partition.Target)}
+		s := &plannedPartition{Partition: partition, nodes: slices.Clone(partition.Target), bytes: c.size(partition.Name)}
 		p.topics[len(p.topics)-1] = append(p.topics[len(p.topics)-1], s)
 		p.count(s, 1)
 	}
@@ -114,6 +117,11 @@ func (p *plan) count(s *plannedPartition, step int) {
 	p.leaders.add(s.Topic, s.nodes[0], step)
 	for _, node := range s.nodes {
 		p.replicas.add(s.Topic, node, step)
+		p.bytes[node] += int64(step) * s.bytes
+		if p.held[node] == nil {
+			p.held[node] = map[*plannedPartition]bool{}
+		}
+		p.held[node][s] = step > 0
 	}
 }
 
@@ -141,7 +149,7 @@ func (p *plan) successor(s *plannedPartition, from int32) (int32, bool) {
 		return 0, false
 	}
 	return slices.MinFunc(candidates, func(a, b int32) int {
-		return cmp.Or(p.replicasInRack(s, from, a)-p.replicasInRack(s, from, b), p.replicas.compare(s.Topic, a, b))
+		return cmp.Or(p.replicasInRack(s, from, a)-p.replicasInRack(s, from, b), p.replicas.compare(s.Topic, a, b), cmp.Compare(p.bytes[a], p.bytes[b]))
 	}), true
 }
 
@@ -191,10 +199,13 @@ func (p *plan) evenOut(t *tally, pass func(s *plannedPartition, from, to int32) 
 	return changed
 }
 
-// moveReplica gives a replica to a node that has none of the partition, unless that puts more replicas
-// in one rack.
+// canMove reports whether a replica can go to a node: that has none of the partition, and no more replicas end up in one rack.
+func (p *plan) canMove(s *plannedPartition, from, to int32) bool {
+	return !slices.Contains(s.nodes, to) && p.replicasInRack(s, from, to) <= p.replicasInRack(s, from, from)
+}
+
 func (p *plan) moveReplica(s *plannedPartition, from, to int32) bool {
-	if slices.Contains(s.nodes, to) || p.replicasInRack(s, from, to) > p.replicasInRack(s, from, from) {
+	if !p.canMove(s, from, to) {
 		return false
 	}
 	p.replace(s, from, to)
@@ -217,7 +228,7 @@ func (p *plan) reassignments() (reassignments []Reassignment) {
 	for _, s := range slices.Concat(p.topics...) {
 		if !slices.Equal(s.nodes, s.Target) {
 			copies := int64(len(without(s.nodes, s.Replicas)))
-			reassignments = append(reassignments, Reassignment{Topic: s.Topic, Partition: s.Index, From: s.Target, To: s.nodes, Bytes: copies * p.cluster.size(s.Name)})
+			reassignments = append(reassignments, Reassignment{Topic: s.Topic, Partition: s.Index, From: s.Target, To: s.nodes, Bytes: copies * s.bytes})
 		}
 	}
 	return reassignments

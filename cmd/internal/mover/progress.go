@@ -17,9 +17,9 @@ type remainingWork struct {
 	obstacle string
 }
 
-func (c *Cluster) remaining() (left remainingWork) {
+func (c *Cluster) remaining(awaited selection) (left remainingWork) {
 	for _, p := range c.Partitions {
-		if !p.Reassigning {
+		if !p.Reassigning || !awaited(c, p) {
 			continue
 		}
 		left.partitions++

@@ -19,9 +19,9 @@ import (
 // New returns the command.
 func New() *cobra.Command {
 	options := new(client.Options)
-	cmd := &cobra.Command{Use: "node", Aliases: []string{"nodes"}, Short: "List, drain and remove nodes"}
+	cmd := &cobra.Command{Use: "node", Aliases: []string{"nodes"}, Short: "List, promote, demote, drain and remove nodes"}
 	options.Register(cmd)
-	cmd.AddCommand(newList(options), newDrain(options), newRemove(options))
+	cmd.AddCommand(newList(options), newPromote(options), newDemote(options), newDrain(options), newRemove(options))
 	return cmd
 }
 
@@ -38,7 +38,7 @@ func newRemove(options *client.Options) *cobra.Command {
 		Use:   "remove ID",
 		Short: "Make the cluster forget a node that has been drained and stopped",
 		Long: `Make the cluster forget a node that has been drained and stopped. If it is started
-again, it joins as a new node. A voter cannot be removed, only replaced under its id.`,
+again, it joins as a new node. A voter must be demoted first.`,
 		Example: "  quipu node remove 4",
 		Args:    client.One("node"),
 		RunE: func(cmd *cobra.Command, args []string) error {

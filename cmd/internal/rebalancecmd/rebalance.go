@@ -12,9 +12,10 @@ func New() *cobra.Command {
 	options, flags, cancel := new(client.Options), new(mover.Flags), false
 	cmd := &cobra.Command{
 		Use:   "rebalance",
-		Short: "Spread replicas and leaders evenly over the nodes and racks",
+		Short: "Spread replicas, bytes and leaders evenly over the nodes and racks",
 		Long: `Spread replicas and leaders evenly over the running nodes, and each partition over
-the racks. Run it after adding a node. Clients keep working meanwhile.
+the racks. Where one node holds over a tenth more bytes than another, they trade large
+replicas for small. Run it after adding a node. Clients keep working meanwhile.
 
 It prints the moves, and shows their progress until they have ended. Ctrl-C stops the
 watching, not the moves.`,

@@ -47,7 +47,9 @@ func New() *cobra.Command {
 files and exits with 0. A second signal ends it at once, which is as safe as a crash.
 
 With no flags it is a lone node. A member of a cluster adds --id, --peer-listen and
---voters. A node whose id is not among the voters joins without a vote.
+--voters. A node whose id is not among the voters joins without a vote. Once
+"quipu node promote" or "demote" has changed them, --voters is only where to look for
+the cluster, and may be left as it was or brought up to date.
 
 ` + settingsHelp,
 		Example: `  quipu serve --http 127.0.0.1:9644

@@ -83,6 +83,7 @@ func (p *printer) checks(r sim.Result) {
 		{sim.CheckTiming, "the times of the answer to a single fault"},
 		{sim.CheckOfflineTools, "log verify and log repair, on one log"},
 		{sim.CheckReleased, "the upgrade of a data folder that the first release wrote"},
+		{sim.CheckRunbook, "the growth of one voter to three, or a recovery from a minority"},
 		{sim.CheckConformance, "every field and the time of each answer, in a cluster without faults"},
 	} {
 		if slices.Contains(r.Checked, check.name) {

@@ -176,7 +176,7 @@ func (a *Admin) settingsOf(r resourceName) (configView, error) {
 		own := settings.Layers{{Source: settings.FromGroup, Values: image.GroupSettings[r.name]}}
 		return configView{all: settings.Groups.All(), layers: append(own, a.nodeLayers(1)...), level: image.Level()}, nil
 	case meta.NodeResource:
-		return configView{all: settings.Nodes.All(), layers: a.nodeLayers(min(len(image.Voters), 3)), ofNode: true}, nil
+		return configView{all: settings.Nodes.All(), layers: a.nodeLayers(image.DefaultReplicationFactor()), ofNode: true}, nil
 	}
 	// The cluster shows only what has been set on it.
 	v := configView{layers: settings.Layers{{Source: settings.FromCluster, Values: image.Defaults}}, ofNode: true}

@@ -30,6 +30,9 @@ const (
 	// WriteAheadLog lets a node keep acknowledged records in a write-ahead log, which an older release would not replay.
 	WriteAheadLog Level = 3
 
+	// VoterChanges lets nodes be promoted and demoted, and a cluster be recovered from a minority.
+	VoterChanges Level = 3
+
 	// Queues brings share groups and their settings.
 	Queues Level = 3
 	// Highest is the last level that this release knows.

@@ -26,7 +26,7 @@ var refusedRows = []row[Node]{
 	defaultOnly[Node]("transaction.two.phase.commit.enable", booleans, "false", "A transaction cannot be prepared for an outside coordinator."),
 	defaultOnly[Node]("max.connection.creation.rate", ints(0), "2147483647", "Connections are limited by number, not by rate."),
 	defaultOnly[Node]("max.connections.per.ip.overrides", texts, "", "max.connections.per.ip is the same for every address."),
-	defaultOnly[Node]("controller.quorum.auto.join.enable", booleans, "false", "The voters are those of --voters."),
+	defaultOnly[Node]("controller.quorum.auto.join.enable", booleans, "false", "Use quipu node promote."),
 	defaultOnly[Node]("group.coordinator.rebalance.protocols", protocolLists, "classic,consumer", "These two protocols and share groups are always served, and no other."),
 	defaultOnly[Node]("group.consumer.assignors", orderedLists, "uniform,range", "These two assignors are always offered, and uniform is the default."),
 	defaultOnly[Node]("remote.log.storage.system.enable", booleans, "false", noTiers),

@@ -41,6 +41,7 @@ type Quorum interface {
 	IsActiveLeader() bool
 	IsDead(ids.Node) bool
 	Watch([]quorum.Peer)
+	HasSettledOn(ids.Node) bool
 }
 
 // Controller is the active controller. It lasts for one term as Raft's leader.
@@ -59,6 +60,8 @@ type Controller struct {
 	outOfSync    outOfSyncTimers
 	imbalance    leaderImbalance
 	levels       supportedLevels
+	// voterRetryTicks counts down until followVoters may propose again.
+	voterRetryTicks int
 }
 
 // session tracks the heartbeats of one unfenced node in one broker epoch.
@@ -153,17 +156,16 @@ func (c *Controller) Applied(delta image.Delta) {
 }
 
 // updateSessions keeps a session for each node that is not fenced, and a link on which to notice its death.
+// Once the voters have changed, fenced nodes get a link too: one that returns may know none of the present voters.
 func (c *Controller) updateSessions() {
 	var watched []quorum.Peer
 	for _, node := range c.image.Nodes() {
 		if node.Fenced {
 			delete(c.sessions, node.ID)
-			continue
-		}
-		if s := c.sessions[node.ID]; s == nil || s.epoch != node.Epoch {
+		} else if s := c.sessions[node.ID]; s == nil || s.epoch != node.Epoch {
 			c.sessions[node.ID] = &session{epoch: node.Epoch}
 		}
-		if node.PeerAddress != "" {
+		if node.PeerAddress != "" && (!node.Fenced || c.image.VotersEpoch > 0) {
 			watched = append(watched, quorum.Peer{Node: node.ID, Address: node.PeerAddress})
 		}
 	}
@@ -192,6 +194,9 @@ func (c *Controller) Tick() {
 	}
 	c.levels.retryTicks--
 	c.maybeRaiseFeatureLevel()
+	if c.image.VotersEpoch > 0 {
+		c.followVoters()
+	}
 	if c.settings.AutoLeaderRebalance {
 		c.maybeElectPreferredLeaders()
 	}

@@ -49,6 +49,13 @@ type Record struct {
 	ReassignPartition     *ReassignPartition     `cbor:"20,keyasint,omitempty"`
 	UnregisterBroker      *UnregisterBroker      `cbor:"21,keyasint,omitempty"`
 
+	// A change of the voters is a request, and the controller proposes what follows from it.
+	ChangeVoter         *ChangeVoter         `cbor:"40,keyasint,omitempty"`
+	CompleteVoterChange *CompleteVoterChange `cbor:"41,keyasint,omitempty"`
+	AddReplicas         *AddReplicas         `cbor:"42,keyasint,omitempty"`
+	// A node appends this one to its own log, as it starts after `quipu recover`.
+	Recover *Recover `cbor:"43,keyasint,omitempty"`
+
 	// These requests change users and ACLs.
 	AlterUser       *AlterUser       `cbor:"30,keyasint,omitempty"`
 	AlterACLs       *AlterACLs       `cbor:"31,keyasint,omitempty"`
@@ -74,8 +81,16 @@ func (r *Record) command() command {
 		return r.RaiseFeatureLevel
 	case r.ElectLeaders != nil:
 		return r.ElectLeaders
+	case r.CompleteVoterChange != nil:
+		return r.CompleteVoterChange
+	case r.AddReplicas != nil:
+		return r.AddReplicas
+	case r.Recover != nil:
+		return r.Recover
 	case r.Request == nil:
 		return nil
+	case r.ChangeVoter != nil:
+		return r.ChangeVoter
 	case r.UnfenceBroker != nil:
 		return r.UnfenceBroker
 	case r.ControlledShutdown != nil:
@@ -178,7 +193,8 @@ type Delta struct {
 	Deleted    []*Topic
 	// Reconfigured topics have new settings of their own.
 	Reconfigured []ids.Topic
-	// Nodes says that a node was registered, fenced, unfenced or unregistered, or began a controlled shutdown.
+	// Nodes says that a node was registered, fenced, unfenced or unregistered, or began a controlled shutdown, or
+	// that the voters have changed.
 	Nodes bool
 	// Level says that the feature level was raised. All is set too.
 	Level bool

@@ -31,6 +31,7 @@
 //     those of the first feature level.
 //   - registration.go, isr.go and failure.go: what registering, fencing, AlterPartition and a disk error do.
 //   - topics.go, placement.go and reassignment.go: where replicas go.
+//   - voters.go, internal.go and recover.go: who votes, the replicas that follow from that, and the loss of a majority.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package image

@@ -34,7 +34,7 @@ type Image struct {
 //   - A node's broker epoch never falls, and is at most LastBrokerEpoch.
 type State struct {
 	ClusterID string `cbor:"1,keyasint"`
-	// Voters are the nodes that bootstrapped the cluster, sorted by id.
+	// Voters are the nodes that are meant to vote, sorted by id. The list is replaced, never changed in place.
 	Voters []ids.Node `cbor:"2,keyasint"`
 	// NodeList is sorted by id, and TopicList by name.
 	NodeList  []*Node  `cbor:"3,keyasint,omitempty"`
@@ -67,6 +67,15 @@ type State struct {
 	// UnregisteredEpochs has the last broker epoch of each unregistered node, so that a delayed copy of its
 	// first registration does not bring it back.
 	UnregisteredEpochs map[ids.Node]ids.BrokerEpoch `cbor:"20,keyasint,omitempty"`
+
+	// VotersEpoch is 0 while the voters are those that founded the cluster, and rises with each change.
+	// VoterChange is the last of those, until Raft's members have followed it.
+	VotersEpoch int64        `cbor:"40,keyasint,omitempty"`
+	VoterChange *ChangeVoter `cbor:"41,keyasint,omitempty"`
+	// FirstLeaderEpoch is where a new partition starts, and FirstProducerID the first id since the last [Recover].
+	// Both are 0 in a cluster that has had none.
+	FirstLeaderEpoch ids.LeaderEpoch `cbor:"42,keyasint,omitempty"`
+	FirstProducerID  ids.Producer    `cbor:"43,keyasint,omitempty"`
 
 	Access Access `cbor:"30,keyasint,omitempty"`
 }

@@ -135,7 +135,7 @@ func (t *transition) newPartitions(topic *Topic, count, factor int, assignment [
 	for i, replicas := range assignment {
 		// Every replica has all of an empty log, so each starts in the ISR. Those that are not available leave
 		// it at once, by the usual rules.
-		pc := t.newPartitionChange(topic, Partition{Replicas: replicas, ISR: replicas, PossibleLossEpoch: ids.NoEpoch})
+		pc := t.newPartitionChange(topic, Partition{Replicas: replicas, ISR: replicas, LeaderEpoch: t.image.FirstLeaderEpoch, PossibleLossEpoch: ids.NoEpoch})
 		pc.setISR(filter(replicas, func(n ids.Node) bool { return t.image.Node(n).Available() }))
 		pc.Leader = pc.ISR[0]
 		pc.assertValid(ids.Partition{Topic: topic.ID, Index: int32(len(topic.Partitions) + i)})

@@ -34,8 +34,8 @@ func (r *UnregisterBroker) apply(t *transition) error {
 	}
 	node := im.Node(r.Node)
 	switch {
-	case slices.Contains(im.Voters, r.Node):
-		return apierr.New(kerr.InvalidRequest, "node %d is a voter, and stays one: to replace it, start a node with its id and an empty data folder", r.Node)
+	case im.MayVote(r.Node):
+		return apierr.New(kerr.InvalidRequest, "node %d is a voter: demote it first, or to replace it, start a node with its id and an empty data folder", r.Node)
 	case node == nil:
 		return apierr.New(kerr.BrokerIDNotRegistered, "the cluster has no node %d", r.Node)
 	case held > 0:

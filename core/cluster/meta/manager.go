@@ -21,8 +21,10 @@ type Config struct {
 	Node                       ids.Node
 	ClientAddress, PeerAddress string
 	// Voters is empty for a lone node.
-	Voters   []Voter
-	Settings *settings.Node
+	Voters []Voter
+	// FoundingDelay is as in [quorum.Config].
+	FoundingDelay time.Duration
+	Settings      *settings.Node
 	// CleanShutdownEpoch is the broker epoch in the clean-shutdown file, or ids.NoBrokerEpoch.
 	CleanShutdownEpoch ids.BrokerEpoch
 	// IncarnationID is a random number that identifies this process.
@@ -91,7 +93,7 @@ func (c Config) maxLevel() feature.Level { return feature.Level(c.Settings.MaxFe
 func (c Config) quorum() quorum.Config {
 	return quorum.Config{
 		Node: c.Node, Address: c.PeerAddress, Voters: c.Voters, MaxLevel: c.maxLevel(), DataDir: c.DataDir, IncarnationID: c.IncarnationID,
-		ElectionTimeout: c.Settings.ElectionTimeout, MaxStaleness: c.Settings.StallTimeout(), SnapshotEntries: c.Settings.SnapshotEntries,
+		ElectionTimeout: c.Settings.ElectionTimeout, MaxStaleness: c.Settings.StallTimeout(), SnapshotEntries: c.Settings.SnapshotEntries, FoundingDelay: c.FoundingDelay,
 	}
 }
 
@@ -155,6 +157,9 @@ func (m *Manager) sendHeartbeat(record *image.Record) {
 func (m *Manager) publishDelta(delta Delta) error {
 	if err := quorum.CheckLevel(m.image.Level(), m.config.maxLevel()); err != nil {
 		return err
+	}
+	if delta.Nodes {
+		m.publishVoters()
 	}
 	if m.controller != nil {
 		m.controller.Applied(delta)

@@ -14,6 +14,7 @@ type stateMachine struct{ *Manager }
 
 func (m stateMachine) Init(cluster string, voters []ids.Node, level feature.Level) {
 	m.image = image.New(cluster, voters, level)
+	m.publishVoters()
 }
 
 func (m stateMachine) Level() feature.Level { return m.image.Level() }
@@ -116,6 +117,17 @@ func (m stateMachine) KnowsLaterIncarnation(id ids.Node, epoch ids.BrokerEpoch, 
 func (m stateMachine) IsUnregistered(node ids.Node) bool {
 	_, removed := m.image.UnregisteredEpochs[node]
 	return removed
+}
+
+func (m stateMachine) HasEverRegistered(node ids.Node) bool {
+	return m.image.BrokerEpoch(node) != ids.NoBrokerEpoch
+}
+
+func (m stateMachine) PeerAddressOf(id ids.Node) string {
+	if node := m.image.Node(id); node != nil {
+		return node.PeerAddress
+	}
+	return ""
 }
 
 func (m stateMachine) NodeDied(node ids.Node) {

@@ -14,8 +14,8 @@ import (
 
 // The topics in which the coordinators keep their state.
 const (
-	OffsetsTopic      = "__consumer_offsets"
-	TransactionsTopic = "__transaction_state"
+	OffsetsTopic      = image.OffsetsTopic
+	TransactionsTopic = image.TransactionsTopic
 )
 
 // IsInternal reports whether a coordinator owns the topic.
@@ -23,9 +23,6 @@ func IsInternal(name string) bool { return name == OffsetsTopic || name == Trans
 
 // Default stands for the node's default number of partitions or of replicas.
 const Default = -1
-
-// defaultReplicas is the replication factor unless there are fewer voters.
-const defaultReplicas = 3
 
 // TopicSpec describes a topic to be made.
 type TopicSpec struct {
@@ -49,7 +46,7 @@ func (m *Manager) CreateTopic(spec TopicSpec, timeout time.Duration, done func(*
 		record.Partitions = int32(m.config.Settings.NumPartitions)
 	}
 	if spec.ReplicationFactor == Default {
-		record.ReplicationFactor = int32(cmp.Or(m.config.Settings.DefaultReplicationFactor, min(defaultReplicas, max(len(m.config.Voters), 1))))
+		record.ReplicationFactor = int32(cmp.Or(m.config.Settings.DefaultReplicationFactor, m.image.DefaultReplicationFactor()))
 	}
 	if spec.ValidateOnly {
 		m.validate(func() {

@@ -41,8 +41,8 @@ type Receiver interface {
 
 // Peer is a node and the address of its peer port.
 type Peer struct {
-	Node    ids.Node
-	Address string
+	Node    ids.Node `cbor:"1,keyasint"`
+	Address string   `cbor:"2,keyasint"`
 }
 
 // Hub is one node's end of all its links.

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"time"
 
 	"go.etcd.io/raft/v3"
 
@@ -35,6 +36,12 @@ type joinRequest struct {
 	// LeaderUnreachable says that the sender has long been without a leader, though the receiver has just said
 	// that it has one.
 	LeaderUnreachable bool `cbor:"7,keyasint,omitempty"`
+	// Voters is empty unless they have changed, and Recovery unless the sender's cluster has had one.
+	Voters   VoterSet `cbor:"20,keyasint,omitzero"`
+	Recovery Recovery `cbor:"21,keyasint,omitzero"`
+	// LeadsReceiver says that the sender leads a cluster whose voters have changed, and in which the receiver has
+	// registered at this address.
+	LeadsReceiver bool `cbor:"22,keyasint,omitempty"`
 }
 
 // joinResponse answers a joinRequest.
@@ -57,6 +64,10 @@ type joinResponse struct {
 	Incarnations incarnations `cbor:"11,keyasint,omitzero"`
 	// HasLeader says that the sender follows a leader.
 	HasLeader bool `cbor:"12,keyasint,omitempty"`
+	// ChangedVoters is empty while the voters are the founders.
+	ChangedVoters VoterSet `cbor:"20,keyasint,omitzero"`
+	// Uptime is how long the sender has run. It is given to a node of another recovery.
+	Uptime time.Duration `cbor:"21,keyasint,omitempty"`
 }
 
 // bootstrap finds out which cluster a data folder belongs to, and founds one if no voter belongs to any. It
@@ -104,6 +115,8 @@ func (b *bootstrap) sendJoinRequest(voter *outbound) {
 	voter.link.Send(&joinRequest{
 		Round: b.round, RaftID: id.RaftID, ClusterID: id.clusterID(), Address: config.Address, MaxLevel: config.MaxLevel,
 		Incarnations: b.q.incarnations(), LeaderUnreachable: voter.hasLeader && longWithoutLeader,
+		Voters: b.q.changedVoters(), Recovery: id.recovery(),
+		LeadsReceiver: b.q.votersEpoch > 0 && b.q.IsActiveLeader() && b.q.machine.PeerAddressOf(voter.Node) == voter.Address,
 	})
 	voter.hasLeader = false
 }
@@ -129,6 +142,9 @@ func (b *bootstrap) tick() {
 			b.sendJoinRequests()
 		}
 		return
+	}
+	if q.votesAlone() && !b.joining && q.uptime() > q.config.FoundingDelay {
+		b.maybeFoundCluster()
 	}
 	b.sendJoinRequests()
 	b.leaderlessTicks++
@@ -161,7 +177,7 @@ func (b *bootstrap) tick() {
 func (b *bootstrap) metadataIsUnobtainable() bool {
 	q := b.q
 	without := slices.DeleteFunc(slices.Clone(q.voters), func(node ids.Node) bool { return node != q.config.Node && !b.clusterless[node] })
-	return q.config.DataDir.HasLogs && !b.joining && len(without) > len(q.voters)/2
+	return q.config.DataDir.HasLogs && !b.joining && q.links.reported.Epoch == 0 && len(without) > len(q.voters)/2
 }
 
 func (b *bootstrap) forgetResponse(node ids.Node) { delete(b.responses, node) }
@@ -172,12 +188,22 @@ func (b *bootstrap) handleJoinRequest(link *peer.Link, request *joinRequest) {
 	q, node := b.q, link.Remote().Node
 	response := &joinResponse{
 		Round: request.Round, RaftID: q.identity.RaftID, Voters: q.voters, Cluster: q.identity.Cluster, IsLeader: q.IsActiveLeader(),
-		MaxLevel: q.config.MaxLevel, ClusterLevel: q.machine.Level(), HasLogs: q.config.DataDir.HasLogs,
+		MaxLevel: q.config.MaxLevel, ClusterLevel: q.machine.Level(), HasLogs: q.config.DataDir.HasLogs, ChangedVoters: q.changedVoters(),
 	}
 	if request.ClusterID != "" && q.identity.Cluster != nil && request.ClusterID != q.identity.clusterID() {
-		link.Send(response)
+		if link.Send(response); request.LeadsReceiver && q.votesAlone() && q.votersEpoch == 0 {
+			q.fail(errFoundedBesideItsCluster(node, request))
+		}
 		return
 	}
+	if q.differsInRecovery(request.ClusterID, request.Recovery) {
+		// A release that knows of no recoveries stops for being outdated.
+		response.Outdated, response.HasLeader, response.Uptime = true, q.state.leader != raft.None, q.uptime()
+		link.Send(response)
+		b.handleRequestOfOtherRecovery(link, request.Recovery)
+		return
+	}
+	q.learnVoters(request.Voters)
 	if request.MaxLevel.OrInitial() < response.ClusterLevel {
 		b.logTooOld(node, request.MaxLevel.OrInitial())
 		response.IsLeader = false // or the requester would join a cluster whose log it cannot apply
@@ -212,20 +238,31 @@ func (b *bootstrap) handleJoinRequest(link *peer.Link, request *joinRequest) {
 	link.Send(response)
 }
 
+// logOnce logs an error about another node, unless that is the last thing that was logged about it.
+func (b *bootstrap) logOnce(node ids.Node, problem string, details ...any) {
+	if b.lastLogged[node] != problem {
+		b.lastLogged[node] = problem
+		b.q.env.Log.Error(problem, append([]any{"node", node}, details...)...)
+	}
+}
+
 // logTooOld tells the operator of a node that is too old for the cluster. A node of the first release does not
 // understand the response, and only waits.
 func (b *bootstrap) logTooOld(node ids.Node, level feature.Level) {
-	const reason = "a node cannot join, since its release is older than the cluster's feature level: upgrade it"
-	if b.lastLogged[node] != reason {
-		b.lastLogged[node] = reason
-		b.q.env.Log.Error(reason, "node", node, "its_level", level, "cluster_level", b.q.machine.Level())
-	}
+	b.logOnce(node, "a node cannot join, since its release is older than the cluster's feature level: upgrade it", "its_level", level, "cluster_level", b.q.machine.Level())
 }
 
 // handleJoinResponse decides, from what a voter says of its cluster, whether to join it, found one, keep
 // waiting or stop.
 func (b *bootstrap) handleJoinResponse(voter *outbound, response *joinResponse) {
 	q := b.q
+	if response.Cluster != nil && q.differsInRecovery(response.Cluster.ID, response.Cluster.Recovery) {
+		b.handleResponseOfOtherRecovery(voter, response)
+		return
+	}
+	if response.Cluster != nil && (q.identity.Cluster == nil || response.Cluster.ID == q.identity.clusterID()) {
+		q.learnVoters(response.ChangedVoters)
+	}
 	if response.Cluster != nil && response.Cluster.ID == q.identity.clusterID() {
 		// Check the voter's folder now: its Raft messages may follow on this link before its own join request
 		// arrives.
@@ -271,7 +308,9 @@ func (b *bootstrap) mismatch(response *joinResponse) string {
 	if ours := b.q.identity.clusterID(); ours != "" && response.Cluster != nil && response.Cluster.ID != ours {
 		return fmt.Sprintf("it belongs to cluster %s, and this data folder to cluster %s", response.Cluster.ID, ours)
 	}
-	if !slices.Equal(response.Voters, b.q.voters) {
+	// Once a folder has its cluster, or the voters have changed, --voters no longer says who votes.
+	unchanged := b.q.links.reported.Epoch == 0 && (response.Cluster == nil || response.Cluster.Recovery == Recovery{})
+	if b.q.identity.Cluster == nil && unchanged && !slices.Equal(response.Voters, b.q.voters) {
 		return fmt.Sprintf("its voters are %v, and this node's are %v", response.Voters, b.q.voters)
 	}
 	return ""
@@ -307,7 +346,7 @@ func (b *bootstrap) stopIfOutvoted(mismatch string) {
 // while the third, which has the data, is down.
 func (b *bootstrap) maybeFoundCluster() {
 	q := b.q
-	if q.config.Node != q.voters[0] || q.config.DataDir.HasLogs {
+	if q.config.Node != q.voters[0] || q.config.DataDir.HasLogs || q.links.reported.Epoch > 0 {
 		return
 	}
 	founders, level := []ReplicaKey{q.identity.replicaKey()}, q.config.MaxLevel

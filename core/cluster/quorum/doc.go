@@ -13,6 +13,16 @@
 // The leader adds any other folder as a learner. If its node is a voter whose previous folder was lost, it is promoted
 // in that one's place once it has caught up (membership.go).
 //
+// From then on the state machine says which nodes are meant to vote, and the leader changes Raft's members to match,
+// one at a time. --voters is then only where to look: nodes tell each other of later voters in their join
+// requests, and the leader dials every node, so one finds its cluster even if all that it lists are gone (voters.go).
+//
+// # Without a majority
+//
+// An operator can make one copy of the log the only voter (solevoter.go). After `quipu recover` that is a new Raft
+// group, with the old cluster id. It exchanges no message with the old group, whose members stop for good when they
+// meet it (recovery.go).
+//
 // # Time
 //
 // The library draws election timeouts from a source that cannot be seeded. So only a leader is given its ticks, and

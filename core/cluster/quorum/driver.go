@@ -176,6 +176,7 @@ func (q *Quorum) handleEnvelope(from ids.Node, e *envelope) {
 		q.completeStatusRequests(e.Status, nil)
 	case proto.Unmarshal(e.Raft, m) != nil:
 	case m.GetTo() != q.identity.RaftID: // meant for a data folder that this node once had
+	case (m.GetType() == pb.MsgPreVote || m.GetType() == pb.MsgVote) && q.guard.DisabledBySimulator(learnersVote) && !q.IsVoter():
 	case m.GetType() == pb.MsgReadIndex && !q.mayServeReadIndex():
 	case m.GetType() == pb.MsgTransferLeader && q.raft.BasicStatus().LeadTransferee != raft.None:
 		// Raft would tell this voter to campaign too. Those that ask together would split the vote.
@@ -196,7 +197,7 @@ func (q *Quorum) handleEnvelope(from ids.Node, e *envelope) {
 // mayServeReadIndex is false for the only voter until it is the active leader. Raft would answer at once with
 // its stored commit index, which may trail.
 func (q *Quorum) mayServeReadIndex() bool {
-	return len(q.voters) > 1 || q.voters[0] != q.config.Node || q.IsActiveLeader()
+	return !q.isSoleVoter() || q.IsActiveLeader()
 }
 
 // updateState reads Raft's state, and tells the state machine if the leader or the term has changed.

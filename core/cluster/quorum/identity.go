@@ -61,15 +61,18 @@ type identity struct {
 	RaftID uint64        `cbor:"3,keyasint"`
 	// Cluster is nil until the folder belongs to a cluster.
 	Cluster *clusterIdentity `cbor:"4,keyasint,omitempty"`
+	// RecoveryRecord is set from `quipu recover` until the node has appended it to its log.
+	RecoveryRecord []byte `cbor:"5,keyasint,omitempty"`
 }
 
-// clusterIdentity is what is fixed when a cluster is founded.
+// clusterIdentity is what is fixed when a cluster is founded, or recovered.
 type clusterIdentity struct {
 	ID string `cbor:"1,keyasint"`
 	// Founders are the initial voters, sorted by node id.
 	Founders []ReplicaKey `cbor:"2,keyasint"`
 	// Level is the highest feature level that all of them supported.
-	Level feature.Level `cbor:"3,keyasint,omitempty"`
+	Level    feature.Level `cbor:"3,keyasint,omitempty"`
+	Recovery Recovery      `cbor:"4,keyasint,omitzero"`
 }
 
 func (c *clusterIdentity) voters() []ids.Node {
@@ -96,6 +99,9 @@ func (i identity) write(fs env.FS) error {
 	if i.Format = feature.Initial; i.Cluster != nil {
 		i.Format = i.Cluster.Level.OrInitial()
 	}
+	if i.recovery() != (Recovery{}) { // an older release would take this Raft group for the old one
+		i.Format = max(i.Format, feature.VoterChanges)
+	}
 	return codec.WriteFile(fs, nil, identityName, i)
 }
 
@@ -117,13 +123,19 @@ type dirOpener struct {
 
 func (o *dirOpener) open(fs env.FS) error {
 	entries, _ := fs.List(folderName) // an error comes again below
-	o.soleVoter = slices.ContainsFunc(entries, func(e env.Entry) bool { return folderName+"/"+e.Name == soleVoterName })
+	has := func(name string) bool {
+		return slices.ContainsFunc(entries, func(e env.Entry) bool { return folderName+"/"+e.Name == name })
+	}
+	o.soleVoter = has(soleVoterName)
 	err := codec.ReadFile(fs, identityName, &o.identity)
 	if errors.Is(err, env.ErrNotExist) {
 		return o.initialize(fs)
 	}
 	if err == nil {
 		err = o.checkIdentity()
+	}
+	if err == nil && has(supersededName) {
+		err = o.checkNotSuperseded(fs)
 	}
 	if err != nil {
 		return err
@@ -141,13 +153,18 @@ func (o *dirOpener) checkIdentity() error {
 		return fmt.Errorf("the data folder has format %d, and this release of Quipu reads up to %d: run a later one", id.Format, feature.Highest)
 	case id.Node != o.fresh.Node:
 		return fmt.Errorf("the data folder belongs to node %d, not to node %d: check --id and --data", id.Node, o.fresh.Node)
-	case id.Cluster != nil && !slices.Equal(id.Cluster.voters(), o.voters):
-		return fmt.Errorf("the data folder belongs to cluster %s, whose voters are %v and not %v: check --voters and --data",
-			id.clusterID(), id.Cluster.voters(), o.voters)
 	case id.Cluster != nil:
 		return o.dataDir.checkClusterID(id.clusterID())
 	}
 	return nil
+}
+
+func (o *dirOpener) checkNotSuperseded(fs env.FS) error {
+	by, err := readSuperseded(fs)
+	if err == nil && by.Count > o.identity.recovery().Count {
+		return errSuperseded(by)
+	}
+	return err
 }
 
 // initialize sets up an empty folder. The identity is written last, so an identity without a log means that the
@@ -180,8 +197,9 @@ func (o *dirOpener) initialize(fs env.FS) error {
 // id it could vote twice in a term, or elect a leader that lacks entries which it had acknowledged. With fewer
 // than three voters, the others are no majority and could never add it back.
 func (o *dirOpener) replaceLostLog(fs env.FS, cause error) error {
-	if len(o.voters) < 3 && slices.Contains(o.voters, o.identity.Node) && o.identity.Cluster != nil {
-		return fmt.Errorf("%w, and the cluster has too few other voters to mend it: put the file back, or restore the whole data folder from a backup", cause)
+	if len(o.voters) < 3 && slices.Contains(o.voters, o.identity.Node) && o.identity.Cluster != nil || o.identity.RecoveryRecord != nil {
+		return fmt.Errorf("%w, and the cluster has too few other voters to mend it: put the file back, or restore the whole data folder from a backup. "+
+			"If it has three or more by now, list them in --voters", cause)
 	}
 	o.logLost, o.identity.RaftID = cause, o.fresh.RaftID
 	err := o.identity.write(fs)

@@ -32,13 +32,17 @@ type envelope struct {
 	Commit uint64 `cbor:"7,keyasint,omitempty"`
 }
 
-// links is a node's connections. Each node dials every voter. A learner is reached over the link that it
+// links is a node's connections. Each node dials every voter, and all that --voters lists. A learner is reached over the link that it
 // dialled or, if it knows the leader only by an old address, over the one that the leader dialled to watch it.
 type links struct {
 	q        *Quorum
 	hub      *peer.Hub
 	outbound []*outbound
 	inbound  []*peer.Link
+	// voters are those that the state machine knows, and reported any later ones that another node has told of.
+	// recovered is a node that says that the cluster was recovered without this one. watched is from [Quorum.Watch].
+	voters, recovered, watched []Peer
+	reported                   VoterSet
 	// contacts has the members and would-be members that have been heard from, by Raft id.
 	contacts map[uint64]*contact
 	// outdated has the link on which each Raft id last turned out to be an older copy of a data folder.
@@ -59,6 +63,7 @@ type outbound struct {
 	Peer
 	links *links
 	link  *peer.Link
+	// voter says that the node is taken for one, and so is sent join requests.
 	voter bool
 	// refused is set from a refused redial until the node is connected again.
 	refused bool
@@ -73,9 +78,36 @@ func (l *links) open() {
 		return
 	}
 	l.hub.Serve(peer.Control, func(*peer.Link) peer.Receiver { return l })
-	for _, voter := range l.q.config.Voters {
-		if voter.Node != l.q.config.Node {
-			l.dial(voter, true)
+	l.update()
+}
+
+// update keeps one link to each node that is wanted, at the first address that is given for it.
+func (l *links) update() {
+	if len(l.q.config.Voters) == 0 || l.q.stopped {
+		return
+	}
+	voters := slices.Concat(l.q.config.Voters, l.reported.Peers, l.voters, l.recovered)
+	wanted := slices.Concat(voters, l.watched)
+	first := func(node ids.Node) int { return slices.IndexFunc(wanted, func(p Peer) bool { return p.Node == node }) }
+	l.outbound = slices.DeleteFunc(slices.Clone(l.outbound), func(out *outbound) bool {
+		i := first(out.Node)
+		unwanted := i < 0 || wanted[i] != out.Peer
+		if unwanted {
+			out.link.Close()
+		}
+		return unwanted
+	})
+	for i, to := range wanted {
+		if to.Node == l.q.config.Node || first(to.Node) != i {
+			continue
+		}
+		out, voter := l.outboundTo(to.Node), i < len(voters)
+		if out == nil {
+			l.dial(to, voter)
+		} else if voter != out.voter {
+			if out.voter = voter; voter {
+				l.q.bootstrap.sendJoinRequest(out)
+			}
 		}
 	}
 }
@@ -87,22 +119,6 @@ func (l *links) dial(to Peer, voter bool) {
 		out.link.ExpectListener()
 	}
 	l.outbound = append(l.outbound, out)
-}
-
-// watch keeps links to exactly these learners.
-func (l *links) watch(learners []Peer) {
-	l.outbound = slices.DeleteFunc(l.outbound, func(out *outbound) bool {
-		unwanted := !out.voter && !slices.Contains(learners, out.Peer)
-		if unwanted {
-			out.link.Close()
-		}
-		return unwanted
-	})
-	for _, learner := range learners {
-		if learner.Node != l.q.config.Node && l.outboundTo(learner.Node) == nil {
-			l.dial(learner, false)
-		}
-	}
 }
 
 // redialForeign resolves those links' names again, since a name may have pointed at another cluster only for a
@@ -146,7 +162,7 @@ func (l *links) isDead(node ids.Node) bool {
 
 // send reports whether there was a link to send on.
 func (l *links) send(to uint64, message *envelope) bool {
-	message.ClusterID, message.From = l.q.identity.clusterID(), l.q.identity.RaftID
+	message.ClusterID, message.From = l.q.groupID(), l.q.identity.RaftID
 	out, c := l.outboundTo(l.q.nodeOf(to)), l.contacts[to]
 	heard := c != nil && c.link.IsUp()
 	switch {
@@ -188,7 +204,7 @@ func (l *links) Received(link *peer.Link, message any) {
 	case *joinRequest:
 		l.q.bootstrap.handleJoinRequest(link, message)
 	case *envelope:
-		if l.q.raft != nil && message.ClusterID == l.q.identity.clusterID() && !l.isOutdated(message.From) {
+		if l.q.raft != nil && !l.q.superseded && message.ClusterID == l.q.groupID() && !l.isOutdated(message.From) {
 			l.q.handleEnvelope(l.recordContact(link, message.From).node, message)
 		}
 	}
@@ -211,6 +227,8 @@ func (out *outbound) Up(*peer.Link) {
 	if q := out.links.q; out.voter {
 		q.bootstrap.sendJoinRequest(out)
 		q.handleVoterConnected(out.Node)
+	} else if q.votersEpoch > 0 { // which tells it who votes now
+		q.bootstrap.sendJoinRequest(out)
 	}
 }
 

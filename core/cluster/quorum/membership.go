@@ -18,7 +18,10 @@ import (
 // Anything less might be the last messages of a process that has exited.
 const duplicateNodeTicks = 3 * electionTicks
 
-var markLearnerPromoted = guard.NewMark("meta: a new folder takes over its node's vote")
+var (
+	markLearnerPromoted = guard.NewMark("meta: a new folder takes over its node's vote")
+	markVoterDemoted    = guard.NewMark("meta: a voter becomes a learner")
+)
 
 // ReplicaKey identifies a member of the Raft group. As in KIP-853, it is a node id together with an id of that
 // node's data folder, so a node whose disk is replaced is a new member.
@@ -99,11 +102,15 @@ func (m *membership) maybeAddLearner(key ReplicaKey) {
 
 // reconcile proposes the next configuration change, if one is needed. When a voter's node has a new data folder
 // that has caught up, it removes the old voter and then promotes the new one. In that order, the majority never
-// has to include a folder that is lost. It also removes the learner of an unregistered node.
+// has to include a folder that is lost. It promotes any other learner that is meant to vote in the same way, demotes
+// a voter that is not, and removes the learner of an unregistered node.
 func (m *membership) reconcile() {
 	for _, key := range m.members {
 		if !m.isVoter(key) && m.q.machine.IsUnregistered(key.Node) && m.isSilent(key) {
 			m.proposeConfChange(pb.ConfChangeRemoveNode, key)
+		}
+		if m.isVoter(key) && !slices.Contains(m.q.voters, key.Node) {
+			m.maybeDemote(key)
 		}
 		if m.isVoter(key) || !slices.Contains(m.q.voters, key.Node) {
 			continue
@@ -112,12 +119,38 @@ func (m *membership) reconcile() {
 		switch {
 		case len(others) > 0 && m.isSilent(key) && !m.isSilent(others[0]):
 			m.proposeConfChange(pb.ConfChangeRemoveNode, key)
-		case m.isSilent(key) || m.matchIndex(key) < m.catchUpIndex:
+		case !m.isCaughtUp(key):
 		case len(others) == 0:
 			m.proposeConfChange(pb.ConfChangeAddNode, key)
 		case m.isSilent(others[0]):
 			m.proposeConfChange(pb.ConfChangeRemoveNode, others[0])
 		}
+	}
+}
+
+func (m *membership) isCaughtUp(key ReplicaKey) bool {
+	return !m.isSilent(key) && m.matchIndex(key) >= m.catchUpIndex
+}
+
+// maybeDemote takes a member's vote, once a majority of the other voters has caught up. A leader first hands over,
+// and leaves its own demotion to the next.
+func (m *membership) maybeDemote(key ReplicaKey) {
+	others, ready := 0, 0
+	for _, other := range m.members {
+		if other != key && m.isVoter(other) {
+			if others++; m.isCaughtUp(other) {
+				ready++
+			}
+		}
+	}
+	switch {
+	case others == 0 || 2*ready <= others:
+	case key == m.q.identity.replicaKey():
+		m.q.TransferLeadership(func(node ids.Node) bool { return slices.Contains(m.q.voters, node) })
+	case len(m.otherKeysOfNode(key)) > 0: // the node has another folder by now
+		m.proposeConfChange(pb.ConfChangeRemoveNode, key)
+	default:
+		m.proposeConfChange(pb.ConfChangeAddLearnerNode, key)
 	}
 }
 
@@ -162,11 +195,11 @@ func decodeConfChange(entry *pb.Entry) (change *pb.ConfChange, key ReplicaKey, e
 }
 
 func membersAfter(members []ReplicaKey, change *pb.ConfChange, key ReplicaKey) []ReplicaKey {
-	switch change.GetType() {
-	case pb.ConfChangeAddLearnerNode:
-		return append(members, key)
-	case pb.ConfChangeRemoveNode:
+	switch {
+	case change.GetType() == pb.ConfChangeRemoveNode:
 		return slices.DeleteFunc(members, func(other ReplicaKey) bool { return other == key })
+	case !slices.Contains(members, key):
+		return append(members, key)
 	}
 	return members
 }
@@ -175,6 +208,9 @@ func (m *membership) applyConfChange(entry *pb.Entry) error {
 	change, key, err := decodeConfChange(entry)
 	if err != nil {
 		return err
+	}
+	if m.isVoter(key) && change.GetType() == pb.ConfChangeAddLearnerNode {
+		m.q.guard.Cover(markVoterDemoted)
 	}
 	m.confState, m.changePending = m.q.raft.ApplyConfChange(change), false
 	delete(m.firstRequested, key.RaftID)
@@ -187,7 +223,7 @@ func (m *membership) applyConfChange(entry *pb.Entry) error {
 	if m.members = membersAfter(m.members, change, key); change.GetType() == pb.ConfChangeAddNode {
 		m.q.guard.Cover(markLearnerPromoted)
 		if m.q.IsActiveLeader() {
-			m.q.env.Log.Info("a voter has caught up in a new data folder, and votes again", "node", key.Node)
+			m.q.env.Log.Info("a node has caught up with the metadata, and votes", "node", key.Node)
 		}
 	}
 	return nil

@@ -28,8 +28,11 @@ type Config struct {
 	Node ids.Node
 	// Address is this node's own peer address.
 	Address string
-	// Voters is empty for a lone node.
-	Voters          []Peer
+	// Voters found a new cluster. In one that exists they are only addresses to dial, since the state machine says
+	// who votes. The list is empty for a lone node.
+	Voters []Peer
+	// FoundingDelay is how long a node that Voters lists alone listens for its cluster before it founds a new one.
+	FoundingDelay   time.Duration
 	ElectionTimeout time.Duration
 	// MaxStaleness is how old its metadata may get before a node considers itself cut off.
 	MaxStaleness    time.Duration
@@ -82,6 +85,9 @@ type StateMachine interface {
 	KnowsLaterIncarnation(node ids.Node, epoch ids.BrokerEpoch, incarnations []uint64) bool
 	// IsUnregistered reports whether a node has been removed from the cluster.
 	IsUnregistered(ids.Node) bool
+	// HasEverRegistered is true of those too. PeerAddressOf gives the address in a node's registration, or nothing.
+	HasEverRegistered(ids.Node) bool
+	PeerAddressOf(ids.Node) string
 	// Tick comes several times in each election timeout.
 	Tick()
 	// Fatal says that the quorum has stopped.
@@ -99,8 +105,9 @@ type Quorum struct {
 	guard   *guard.Guard
 	config  Config
 	machine StateMachine
-	// voters are the node ids in --voters, sorted.
-	voters []ids.Node
+	// voters are the nodes that are meant to vote, sorted, as of votersEpoch. Until Raft starts they are those of --voters.
+	voters      []ids.Node
+	votersEpoch int64
 
 	identity identity
 	log      *raftlog.Log
@@ -124,6 +131,8 @@ type Quorum struct {
 	ticks          int
 	readyScheduled bool
 	stopped        bool
+	// superseded is set from when the node learns of a later recovery until it has stored that, and stops.
+	superseded bool
 	// jobRunning is set while a job other than the log's runs. If Close comes meanwhile, onClosed is its
 	// callback.
 	jobRunning bool
@@ -133,13 +142,9 @@ type Quorum struct {
 // Start opens the node's data folder, and joins or bootstraps its cluster.
 func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, machine StateMachine) *Quorum {
 	config.DataDir.HasLogs = config.DataDir.HasLogs && g.Enabled(logsNeedTheirCluster)
-	q := &Quorum{env: e, guard: g, config: config, machine: machine, voters: []ids.Node{config.Node}}
-	if len(config.Voters) > 0 {
-		q.voters = nil
-		for _, voter := range config.Voters {
-			q.voters = append(q.voters, voter.Node)
-		}
-		slices.Sort(q.voters)
+	q := &Quorum{env: e, guard: g, config: config, machine: machine, voters: config.listedVoters()}
+	if len(config.Voters) == 0 || g.DisabledBySimulator(listenBeforeFounding) {
+		q.config.FoundingDelay = 0
 	}
 	q.links = links{q: q, hub: hub, contacts: map[uint64]*contact{}, outdated: map[uint64]*peer.Link{}}
 	q.bootstrap = bootstrap{q: q, responses: map[ids.Node]*joinResponse{}, lastLogged: map[ids.Node]string{}, clusterless: map[ids.Node]bool{}}
@@ -149,7 +154,7 @@ func Start(e env.Env, g *guard.Guard, hub *peer.Hub, config Config, machine Stat
 
 	// The Raft id is drawn odd and below 2^63, since the library reserves 0 and the highest ids.
 	opener := &dirOpener{fresh: identity{Node: config.Node, RaftID: e.Rand.Uint64()>>1 | 1}, voters: q.voters, dataDir: config.DataDir, guard: g}
-	if slices.Equal(q.voters, []ids.Node{config.Node}) { // the only voter bootstraps alone
+	if q.votesAlone() && q.config.FoundingDelay == 0 { // the only voter bootstraps alone
 		opener.fresh.Cluster = &clusterIdentity{ID: newClusterID(e.Rand), Founders: []ReplicaKey{opener.fresh.replicaKey()}, Level: config.MaxLevel}
 	}
 	q.openDataDir(opener)
@@ -184,17 +189,18 @@ func (q *Quorum) IsDead(node ids.Node) bool { return q.links.isDead(node) }
 
 // Watch keeps links to these nodes besides the voters, so as to notice if one dies.
 func (q *Quorum) Watch(nodes []Peer) {
-	if len(q.config.Voters) > 0 && !q.stopped {
-		q.links.watch(nodes)
-	}
+	q.links.watched = nodes
+	q.links.update()
 }
 
 // CannotCommit reports that nothing can be committed through this node for now: it knows of no other leader,
 // and has no links to a majority.
 func (q *Quorum) CannotCommit() bool {
-	reachable := len(q.links.connectedVoters())
-	if slices.Contains(q.voters, q.config.Node) {
-		reachable++
+	reachable := 0
+	for _, node := range q.voters {
+		if out := q.links.outboundTo(node); node == q.config.Node || out != nil && out.link.IsUp() {
+			reachable++
+		}
 	}
 	return reachable <= len(q.voters)/2 && (q.Leader() == ids.NoNode || q.Leader() == q.config.Node)
 }
@@ -227,7 +233,7 @@ func (q *Quorum) ReadBarrier(done func(error)) {
 	switch {
 	case q.stopped:
 		q.env.Clock.Soon(func() { done(ErrStopped) })
-	case len(q.voters) == 1 && q.IsActiveLeader(): // nobody else can commit anything
+	case q.isSoleVoter() && q.IsActiveLeader(): // nobody else can commit anything
 		q.env.Clock.Soon(func() { done(nil) })
 	default:
 		q.reads.add(done)

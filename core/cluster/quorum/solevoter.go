@@ -3,7 +3,6 @@ package quorum
 import (
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"go.etcd.io/raft/v3"
@@ -15,64 +14,59 @@ import (
 )
 
 // soleVoterName is a file that an operator creates to start a cluster from one voter's copy of the metadata,
-// like etcd's --force-new-cluster. Only an operator can know that no majority of the other voters will ever run
-// again.
+// like etcd's --force-new-cluster. It is for a copy that has every record, and changes nothing but Raft's members.
+// `quipu recover` does the same to any copy, and adds a record that makes up for what that may lack.
 const soleVoterName = folderName + "/sole-voter"
 
-// becomeSoleVoter commits the whole Raft log, followed by the removal of every other member. The other voters
-// then get their votes back as any wiped one does. Repeating it after a crash is harmless.
+// recoveryTermStep takes the term past any that the lost members may have reached. Clients see it in DescribeQuorum.
+const recoveryTermStep = 1_000_000
+
+// becomeSoleVoter commits the whole Raft log, followed by the record of a recovery if there is one, and by the
+// removal of every other member. Those that are still meant to vote then get their votes back as any wiped voter does.
+// Repeating it after a crash is harmless.
 func (q *Quorum) becomeSoleVoter() {
-	own := q.identity.replicaKey()
-	members, err := q.storedMembers()
-	if err == nil && (!slices.Contains(members, own) || !slices.Contains(q.voters, own.Node)) {
-		err = errors.New("this data folder is not a voter's")
+	own, record := q.identity.replicaKey(), q.identity.RecoveryRecord
+	stored, err := readStoredLog(q.log.MemoryStorage)
+	if err == nil && record == nil && (!slices.Contains(stored.Members, own) || !slices.Contains(q.voters, own.Node)) {
+		err = fmt.Errorf("this data folder is not a voter's: remove %s, and see quipu recover", soleVoterName)
 	}
 	if err != nil {
-		q.fail(fmt.Errorf("acting on %s: %w", soleVoterName, err))
+		q.fail(fmt.Errorf("making this node the only voter: %w", err))
 		return
 	}
 	hard, _, _ := q.log.InitialState() // never fails
 	term, last := hard.GetTerm()+1, q.log.LastStoredIndex()
 	var entries []*pb.Entry
-	change := func(kind pb.ConfChangeType, key ReplicaKey) {
+	add := func(kind pb.EntryType, data []byte) {
 		last++
-		data, _ := proto.Marshal(&pb.ConfChange{Type: kind.Enum(), NodeId: new(key.RaftID), Context: codec.Marshal(key)}) // never fails
-		entries = append(entries, &pb.Entry{Type: pb.EntryConfChange.Enum(), Term: &term, Index: new(last), Data: data})
+		entries = append(entries, &pb.Entry{Type: kind.Enum(), Term: &term, Index: new(last), Data: data})
 	}
-	change(pb.ConfChangeAddNode, own) // it may still have been a learner
-	for _, key := range members {
+	change := func(kind pb.ConfChangeType, key ReplicaKey) {
+		data, _ := proto.Marshal(&pb.ConfChange{Type: kind.Enum(), NodeId: new(key.RaftID), Context: codec.Marshal(key)}) // never fails
+		add(pb.EntryConfChange, data)
+	}
+	if record != nil {
+		term += recoveryTermStep
+		add(pb.EntryNormal, record)
+	}
+	change(pb.ConfChangeAddNode, own) // it may have been a learner
+	for _, key := range stored.Members {
 		if key != own {
 			change(pb.ConfChangeRemoveNode, key)
 		}
 	}
-	q.env.Log.Warn("this node is now the only voter, as told: changes to the metadata since its copy was made are lost", "file", soleVoterName)
+	q.env.Log.Warn("this node is now the only voter, as told: changes to the metadata since its copy was made are lost")
+	done := q.identity
+	done.RecoveryRecord = nil
 	q.log.Write(&pb.Message{Term: &term, Vote: new(raft.None), Commit: &last, Entries: entries}, func() {
-		q.runJob(func(fs env.FS) error { return errors.Join(fs.Remove(soleVoterName), fs.SyncFolder(folderName)) }, func() {}, q.startRaft)
-	})
-}
-
-// storedMembers lists Raft's members as of the end of the log.
-func (q *Quorum) storedMembers() ([]ReplicaKey, error) {
-	stored, _ := q.log.Snapshot() // never fails
-	var data snapshotData
-	if !raft.IsEmptySnap(stored) {
-		if err := codec.Unmarshal(stored.GetData(), &data); err != nil {
-			return nil, err
-		}
-	}
-	var entries []*pb.Entry
-	if first := stored.GetMetadata().GetIndex() + 1; first <= q.log.LastStoredIndex() {
-		entries, _ = q.log.Entries(first, q.log.LastStoredIndex()+1, math.MaxUint64) // all are there
-	}
-	members := data.Members
-	for _, entry := range entries {
-		if entry.GetType() == pb.EntryConfChange {
-			change, key, err := decodeConfChange(entry)
-			if err != nil {
-				return nil, err
+		q.runJob(func(fs env.FS) error {
+			if err := fs.Remove(soleVoterName); err != nil && !errors.Is(err, env.ErrNotExist) {
+				return err
 			}
-			members = membersAfter(members, change, key)
-		}
-	}
-	return members, nil
+			if record != nil {
+				return done.write(fs)
+			}
+			return fs.SyncFolder(folderName)
+		}, func() { q.identity = done }, q.startRaft)
+	})
 }

@@ -58,7 +58,7 @@ func (q *Quorum) openDataDir(opener *dirOpener) {
 		// A random phase keeps nodes that start together from ticking together.
 		q.env.Clock.After(time.Duration(q.env.Rand.Int64N(int64(q.config.TickInterval()))), q.tick)
 		q.bootstrap.joining = q.identity.Cluster != nil
-		if opener.soleVoter {
+		if opener.soleVoter || q.identity.RecoveryRecord != nil {
 			q.becomeSoleVoter()
 		} else if q.bootstrap.joining {
 			q.bootstrapLog()
@@ -89,13 +89,13 @@ func (q *Quorum) startRaft() {
 	if q.stopped {
 		return
 	}
-	q.links.hub.SetCluster(q.identity.clusterID())
+	q.links.hub.SetCluster(q.groupID())
 	level := q.identity.Cluster.Level.OrInitial()
 	if err := CheckLevel(level, q.config.MaxLevel); err != nil {
 		q.fail(err)
 		return
 	}
-	q.machine.Init(q.identity.clusterID(), q.voters, level)
+	q.machine.Init(q.identity.clusterID(), q.identity.Cluster.voters(), level)
 	if stored, _ := q.log.Snapshot(); !raft.IsEmptySnap(stored) && !q.restoreSnapshot(stored) {
 		return
 	}
@@ -124,9 +124,14 @@ func (q *Quorum) startRaft() {
 	// Raft will not campaign before it has applied the configuration changes that it knows are committed.
 	q.scheduleReady()
 	q.env.Clock.Soon(func() {
-		if !q.stopped {
-			q.bootstrap.sendJoinRequests()
-			q.election.campaignEarly()
+		if q.stopped {
+			return
 		}
+		if err := q.checkListedVoters(); err != nil {
+			q.fail(err)
+			return
+		}
+		q.bootstrap.sendJoinRequests()
+		q.election.campaignEarly()
 	})
 }

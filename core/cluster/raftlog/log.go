@@ -104,6 +104,24 @@ func New(fs env.FS, files Files) (*Log, error) {
 
 // Open reads a log. Its error may be env.ErrNotExist or ErrDamaged. It blocks, so call it in a job.
 func Open(fs env.FS, g *guard.Guard, files Files) (*Log, error) {
+	writes, err := readWrites(fs, g, files)
+	if err != nil {
+		return nil, err
+	}
+	return replay(fs, files, writes)
+}
+
+// Read is Open for a tool: it gives what the log holds, and changes no file.
+func Read(fs env.FS, files Files) (*raft.MemoryStorage, error) {
+	writes, err := readWrites(fs, nil, files)
+	l := &Log{MemoryStorage: raft.NewMemoryStorage()}
+	for _, write := range writes {
+		l.applyToMemory(write)
+	}
+	return l.MemoryStorage, err
+}
+
+func readWrites(fs env.FS, g *guard.Guard, files Files) ([]*pb.Message, error) {
 	content, err := codec.ReadAll(fs, files.Log)
 	if err != nil {
 		return nil, fmt.Errorf("reading %s: %w", files.Log, err)
@@ -124,7 +142,7 @@ func Open(fs env.FS, g *guard.Guard, files Files) (*Log, error) {
 	if last < synced && (last > 0 || !datadir.FirstReleaseOpens(fs, ".")) && g.Enabled(RecordEachSync) {
 		return nil, fmt.Errorf("%s is %w: it was cut short, or replaced by an older copy", files.Log, ErrDamaged)
 	}
-	return replay(fs, files, writes)
+	return writes, nil
 }
 
 // replay rebuilds the log in memory from its writes, and always rewrites the file. After a crash or a failed

@@ -67,7 +67,7 @@ func New(config Config) (*Coordinator, *Participant) {
 	shared := &shardConfig{
 		env: e, guard: replicas.Guard, expiration: replicas.Settings.TransactionalIDExpiration,
 		memory:        limit.NewBudget(e, "transaction.coordinator.max.bytes", replicas.Settings.TransactionCoordinatorBytes),
-		newProducerID: config.NewProducerID, sendMarkers: c.markerSender.sendMarkers,
+		newProducerID: config.NewProducerID, sendMarkers: c.markerSender.sendMarkers, firstProducerID: replicas.Cluster.Image().FirstProducerID,
 	}
 	c.shards = runtime.New(replicas, meta.TransactionsTopic, func(log runtime.Log) *shard { return newShard(shared, log) })
 	return c, c.participant

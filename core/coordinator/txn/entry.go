@@ -119,7 +119,7 @@ func (e *entry) processQueue() {
 
 // newTransition starts from the committed metadata, with any change that no client asks for.
 func (e *entry) newTransition() *transition {
-	next := &transition{txnMetadata: e.committed, guard: e.guard, now: e.env.Clock.Wall(), spareID: e.spareID}
+	next := &transition{txnMetadata: e.committed, guard: e.guard, now: e.env.Clock.Wall(), spareID: e.spareID, firstProducerID: e.firstProducerID}
 	switch {
 	case e.markersWritten:
 		next.complete()

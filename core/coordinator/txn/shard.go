@@ -37,6 +37,8 @@ type shardConfig struct {
 	memory *limit.Budget
 	// newProducerID gives an unused producer id, now or later.
 	newProducerID func(done func(ids.Producer, error))
+	// firstProducerID is the first since the cluster was last recovered, or 0.
+	firstProducerID ids.Producer
 	// sendMarkers has a marker replicated in every partition, and then calls done,
 	// never before it has returned. After cancel it does neither.
 	sendMarkers func(m marker, partitions []ids.Partition, done func()) (cancel func())

@@ -136,6 +136,8 @@ type transition struct {
 	// spareID is an unused producer id, or NoProducer. needsSpareID asks for one.
 	spareID      ids.Producer
 	needsSpareID bool
+	// firstProducerID is the first since the cluster was last recovered, or 0.
+	firstProducerID ids.Producer
 	// newProducerID says that the spare id was taken, so the epochs have started again.
 	newProducerID bool
 }
@@ -169,10 +171,11 @@ func (t *transition) expire() {
 }
 
 // bumpEpoch moves to the next epoch, or to a new producer id when the epochs have run out.
+// So it does after a recovery, which may have lost the record of later epochs of the old one.
 // A retry from previous is told the new epoch. With noProducer, every older epoch is fenced.
 func (t *transition) bumpEpoch(previous producerEpoch) error {
 	switch {
-	case t.State != dead && t.Current.Epoch < maxProducerEpoch:
+	case t.State != dead && t.Current.Epoch < maxProducerEpoch && t.Current.Producer >= t.firstProducerID:
 		t.Current.Epoch++
 	case t.spareID != ids.NoProducer:
 		t.Current, t.spareID, t.newProducerID = producerEpoch{Producer: t.spareID}, ids.NoProducer, true

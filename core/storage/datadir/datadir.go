@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	formatFile        = "format"
+	// FormatFile is in every data folder.
+	FormatFile        = "format"
 	cleanShutdownFile = "clean-shutdown"
 )
 
@@ -28,13 +29,19 @@ type Format struct {
 }
 
 // Write stores the format. It belongs in a job.
-func (f Format) Write(fs env.FS, g *guard.Guard) error { return codec.WriteFile(fs, g, formatFile, f) }
+func (f Format) Write(fs env.FS, g *guard.Guard) error { return codec.WriteFile(fs, g, FormatFile, f) }
+
+// ReadFormat reads the format, and changes nothing. It belongs in a job.
+func ReadFormat(fs env.FS) (f Format, err error) {
+	err = codec.ReadFile(fs, FormatFile, &f)
+	return f, err
+}
 
 // FirstReleaseOpens reports whether the first release could have run in the data folder
 // since a later one did. It keeps up none of the files that later ones have added.
 func FirstReleaseOpens(fs env.FS, data string) bool {
 	var found Format
-	return codec.ReadFile(fs, path.Join(data, formatFile), &found) != nil || found.Version == feature.Initial
+	return codec.ReadFile(fs, path.Join(data, FormatFile), &found) != nil || found.Version == feature.Initial
 }
 
 type cleanShutdown struct {
@@ -45,7 +52,7 @@ type cleanShutdown struct {
 // returns the epoch of the last run if that stopped cleanly, and otherwise
 // ids.NoBrokerEpoch. It belongs in a job, before anything else touches the folder.
 func Open(fs env.FS, g *guard.Guard, node ids.Node) (found Format, clean ids.BrokerEpoch, err error) {
-	switch err = codec.ReadFile(fs, formatFile, &found); {
+	switch err = codec.ReadFile(fs, FormatFile, &found); {
 	case errors.Is(err, env.ErrNotExist):
 		found = Format{Version: feature.Initial, Node: node}
 		err = initialize(fs, g, found)

@@ -141,6 +141,9 @@ func (v *Inventory) addLog(name string) {
 	}
 }
 
+// SyncedEndOffset follows the last record that the log is known to have synced.
+func (l *Log) SyncedEndOffset() ids.Offset { return l.saved.RecoveryPoint }
+
 // RecordedDamage is the damage for which a node keeps the log out of service, or nil.
 func (l *Log) RecordedDamage() *segment.Damage {
 	if !l.saved.Damaged() || l.saved.Recheck {
