@@ -113,11 +113,11 @@ func (s *stage) controller() (controller *cluster.Node) {
 // loseControllerAsItPromotes kills the controller when another voter knows of a learner's promotion, and the learner does
 // not. The two voters that are left then need its vote.
 func (s *stage) loseControllerAsItPromotes(learner *cluster.Node) (lost *cluster.Node) {
-	var leader ids.Node
+	leader := ids.NoNode
 	s.onMark = func(n *cluster.Node, mark *guard.Mark) {
 		switch {
 		case mark.Name != markPromoted:
-		case leader == 0: // The leader is the first to apply it.
+		case leader == ids.NoNode: // The leader is the first to apply it.
 			leader = n.ID
 			s.World().Network().Cut(n.Name(), learner.Name())
 		default:
