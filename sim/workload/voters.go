@@ -33,7 +33,7 @@ type voterChecker struct {
 func runPromoter(proc *process) {
 	c := sharedChecker(proc.run, "voters", func() *voterChecker { return &voterChecker{votes: map[int32]bool{}, unknown: map[int32]bool{}} })
 	for proc.pause(); proc.working(); proc.pause() {
-		node := int32(1 + proc.Rand().IntN(len(proc.run.brokers)))
+		node := proc.run.nodeID(proc.Rand().IntN(len(proc.run.brokers)))
 		promote := !c.votes[node] != chance(proc.Rand(), 5)
 		c.change(proc, node, promote)
 	}
@@ -85,7 +85,7 @@ func (c *voterChecker) whyNotSettled(proc *process) string {
 		return fmt.Sprint("describing the quorum: ", err)
 	}
 	for i := range proc.run.brokers {
-		node := int32(i + 1)
+		node := proc.run.nodeID(i)
 		if votes, known := c.votes[node]; known && !c.unknown[node] && hasVoter(quorum, node) != votes {
 			return fmt.Sprintf("waiting for node %d to have a vote: %t; the quorum is %+v", node, votes, quorum)
 		}

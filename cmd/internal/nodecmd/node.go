@@ -21,7 +21,7 @@ func New() *cobra.Command {
 	options := new(client.Options)
 	cmd := &cobra.Command{Use: "node", Aliases: []string{"nodes"}, Short: "List, promote, demote, drain and remove nodes"}
 	options.Register(cmd)
-	cmd.AddCommand(newList(options), newPromote(options), newDemote(options), newDrain(options), newRemove(options))
+	cmd.AddCommand(newList(options), newPromote(options), newDemote(options), newDrain(options), newRemove(options), newReady(options))
 	return cmd
 }
 
