@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -68,8 +67,7 @@ func (s *stage) tryToLoseMajority() {
 	// A request that got no answer lives on in the node that has it.
 	s.kill(absent, s.cluster.Nodes[order[2]])
 	s.start(s.cluster.Nodes[:3]...)
-	s.Close()
-	s.Client = s.newClient(s.Task)
+	s.reconnect()
 	s.settle()
 }
 
@@ -83,7 +81,7 @@ func (s *stage) loseAndReplace() {
 		s.start(learner)
 	}
 	s.settle()
-	s.retry("writing without node "+lost.Name(), func() error { return s.write(newProducer(s.Client, time.Second)) })
+	s.requireWrite("writing without node "+lost.Name())
 	if s.chance(2) {
 		s.demote(lost.ID)
 	}

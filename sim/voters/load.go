@@ -67,6 +67,11 @@ func (s *stage) write(producer *client.Producer) (err error) {
 	return err
 }
 
+func (s *stage) requireWrite(what string) {
+	err := s.write(newProducer(s.Client, patience))
+	s.require(err == nil, PromiseGoesOn, "%s: %v", what, err)
+}
+
 // commit raises the group's offset.
 func (s *stage) commit(c *client.Client) error {
 	next := int64(s.written)
@@ -81,7 +86,7 @@ func (s *stage) commit(c *client.Client) error {
 func (s *stage) underLoad(work func()) {
 	working := true
 	application := s.World().Go("application", func(task *world.Task) {
-		c := s.newClient(task)
+		c := s.newClient(task, s.cluster.BootstrapServers())
 		defer c.Close()
 		for producer := newProducer(c, 2*patience); working; task.Sleep(s.upTo(300 * time.Millisecond)) {
 			if err := s.write(producer); err != nil {

@@ -47,13 +47,13 @@ func (s *stage) recoverFromMinority() {
 	voter := d.runRecover()
 	d.startSurvivors(voter)
 	d.requireNewNumbers()
-	s.retry("writing on the survivors", func() error { return s.write(newProducer(s.Client, time.Second)) })
+	s.requireWrite("writing on the survivors")
 	if s.chance(2) {
 		d.oldMembersReturn(voter)
 	}
 	d.replaceLostNodes(voter)
 	s.kill(voter)
-	s.retry("writing without the recovered node", func() error { return s.write(newProducer(s.Client, time.Second)) })
+	s.requireWrite("writing without the recovered node")
 	s.requireRecords(func(a acknowledged) bool {
 		return slices.Index(s.acknowledged, a) >= before || a.offset < d.held[a.partition.Index]
 	})
@@ -100,8 +100,6 @@ func (d *disaster) strike() {
 	}
 	d.noteNumbers()
 	d.kill(d.lost...)
-	d.Close()
-	d.Client = d.newClient(d.Task)
 }
 
 func (d *disaster) noteNumbers() {
@@ -208,6 +206,7 @@ func (d *disaster) startSurvivors(voter *cluster.Node) {
 	d.start(voter)
 	d.Sleep(d.upTo(2 * time.Second))
 	d.start(d.survivors...)
+	d.reconnect()
 	d.settle()
 }
 
@@ -261,6 +260,7 @@ func (d *disaster) replaceLostNodes(voter *cluster.Node) {
 		d.list(n, voter.ID)
 	}
 	d.start(d.lost...)
+	d.reconnect()
 	d.underLoad(func() {
 		d.underFaults(func() {
 			for _, n := range slices.DeleteFunc(slices.Clone(d.cluster.Nodes), func(n *cluster.Node) bool { return n == voter })[:2] {

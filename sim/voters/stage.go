@@ -79,7 +79,7 @@ func Start(w *world.World, runbook string, without []string, countMark func(*gua
 	c, _ := cluster.New(w, config) // The run has checked the names.
 	return w.Go(host, func(task *world.Task) {
 		s := &stage{cluster: c, report: report, refusals: map[ids.Node]error{}, seen: map[ids.Node]*core.Broker{}, countMark: countMark}
-		s.Client = s.newClient(task)
+		s.Client = s.newClient(task, c.BootstrapServers())
 		for _, n := range c.Nodes {
 			n.AfterTurn = func() { s.afterTurn(n) }
 		}
@@ -88,10 +88,20 @@ func Start(w *world.World, runbook string, without []string, countMark func(*gua
 	})
 }
 
-func (s *stage) newClient(task *world.Task) *client.Client {
-	return client.New(task, client.Options{Brokers: s.cluster.BootstrapServers(), Timeout: 3 * time.Second, OnBadResponse: func(err error) {
+func (s *stage) newClient(task *world.Task, brokers []string) *client.Client {
+	return client.New(task, client.Options{Brokers: brokers, Timeout: 3 * time.Second, OnBadResponse: func(err error) {
 		s.report(invariants.Broken(PromiseGoesOn, "%v", err))
 	}})
+}
+
+// reconnect gives the operator a new client, of the nodes that run.
+func (s *stage) reconnect() {
+	var brokers []string
+	for _, n := range s.running() {
+		brokers = append(brokers, n.Address(env.ClientPort))
+	}
+	s.Close()
+	s.Client = s.newClient(s.Task, brokers)
 }
 
 // require reports a violation unless the condition holds, and then never returns.
@@ -190,7 +200,7 @@ func (s *stage) running() []*cluster.Node {
 func (s *stage) underFaults(work func()) {
 	working := true
 	faults := s.Go(func(task *world.Task) {
-		for task.Sleep(s.upTo(time.Second)); working; task.Sleep(s.upTo(2 * time.Second)) {
+		for task.Sleep(s.upTo(300 * time.Millisecond)); working; task.Sleep(s.upTo(time.Second)) {
 			nodes, network, lasts := s.running(), s.World().Network(), s.upTo(1500*time.Millisecond)
 			n, other := nodes[s.Rand().IntN(len(nodes))], nodes[s.Rand().IntN(len(nodes))]
 			switch s.Rand().IntN(4) {
