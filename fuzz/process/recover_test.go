@@ -48,11 +48,9 @@ func TestOneSurvivorBringsTheClusterBackAndKeepsTheOldMembersOut(t *testing.T) {
 	topic.expect(held)
 	topic.written = held
 	topic.grow()
-	committed, err := cluster.Admin().FetchOffsets(harness.Context(t), "billing")
-	must(t, err)
-	same(t, "the committed offset", int64(7), committed["events"][0].At)
+	same(t, "the committed offset", int64(7), committedOffset(t, cluster, "billing", "events"))
 	fresh := &kgo.Record{Topic: "fresh"}
-	cluster.CreateTopic(fresh.Topic, 1)
+	cluster.Quipu("", "topic", "create", fresh.Topic).OK()
 	cluster.Write(fresh.Topic, fresh)
 	if fresh = cluster.Read(fresh.Topic)[0]; fresh.ProducerID < last.ProducerID+1e12 || fresh.LeaderEpoch < 1e6 {
 		t.Errorf("a new record has producer id %d and leader epoch %d", fresh.ProducerID, fresh.LeaderEpoch)

@@ -35,6 +35,17 @@ func awaitVoters(cluster *harness.Cluster, voters ...int32) {
 	})
 }
 
+// committedOffset asks again if the client picks a node that is gone.
+func committedOffset(t *testing.T, cluster *harness.Cluster, group, topic string) (offset int64) {
+	admin := cluster.Admin()
+	harness.Eventually(t, "the offsets of "+group, func() error {
+		committed, err := admin.FetchOffsets(harness.Context(t), group)
+		offset = committed[topic][0].At
+		return err
+	})
+	return offset
+}
+
 func TestALoneNodeGrowsToThreeVotersUnderLoadAndIsThenLostForGood(t *testing.T) {
 	t.Parallel()
 	const partitions = 3
@@ -61,6 +72,7 @@ func TestALoneNodeGrowsToThreeVotersUnderLoadAndIsThenLostForGood(t *testing.T) 
 	promotion := cluster.Quipu("", "node", "promote", "3")
 	hasPhrases(t, promotion.OK()+promotion.Stderr(), "node 3 is now a voter", "without any 1 of them", "topic alter orders --replication-factor 3")
 	hasPhrases(t, cluster.Quipu("", "topic", "alter", "orders", "--replication-factor", "3").OK(), "replication factor 3")
+	traffic.AwaitProgress(partitions)
 	first.Kill()
 	traffic.AwaitProgress(partitions)
 
@@ -77,9 +89,7 @@ func TestALoneNodeGrowsToThreeVotersUnderLoadAndIsThenLostForGood(t *testing.T) 
 	})
 	reader.Signal(syscall.SIGTERM)
 	reader.OK()
-	committed, err := cluster.Admin().FetchOffsets(harness.Context(t), "idle")
-	must(t, err)
-	same(t, "the offset from before the growth", int64(7), committed["orders"][0].At)
+	same(t, "the offset from before the growth", int64(7), committedOffset(t, cluster, "idle", "orders"))
 	t.Logf("%d records", len(outcomes))
 
 	// Its replacement has the first flags, which list it alone. It must join, and found nothing.

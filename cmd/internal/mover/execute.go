@@ -94,10 +94,10 @@ func (s *Session) Execute(reassignments []Reassignment) error {
 	if err := s.carryOut(reassignments, false, func(*Cluster, *Partition) bool { return true }); err != nil {
 		return err
 	}
-	return s.Step(s.electPreferred)
+	return s.Step(func(ctx context.Context) error { return s.electPreferred(ctx, nil) })
 }
 
-// Resize gives a topic a replication factor, and returns when each of its partitions has it.
+// Resize gives a topic a replication factor, and returns when each of its partitions has it, and its preferred leader.
 func (s *Session) Resize(topic string, factor int) error {
 	c, err := s.Describe()
 	if err != nil {
@@ -107,7 +107,16 @@ func (s *Session) Resize(topic string, factor int) error {
 	if err != nil {
 		return err
 	}
-	return s.carryOut(reassignments, true, func(_ *Cluster, p *Partition) bool { return p.Topic == topic })
+	if err := s.carryOut(reassignments, true, func(_ *Cluster, p *Partition) bool { return p.Topic == topic }); err != nil {
+		return err
+	}
+	all := kmsg.ElectLeadersRequestTopic{Topic: topic}
+	for _, p := range c.Partitions {
+		if p.Topic == topic {
+			all.Partitions = append(all.Partitions, p.Index)
+		}
+	}
+	return s.Step(func(ctx context.Context) error { return s.electPreferred(ctx, []kmsg.ElectLeadersRequestTopic{all}) })
 }
 
 // AwaitInternalTopics returns when no internal topic is being reassigned, other than to a node that is down.
@@ -261,10 +270,10 @@ func (s *Session) awaitReassignments(total int, awaited selection) error {
 	}
 }
 
-// electPreferred asks for a preferred leader election, rather than wait for the controller's own. A
-// replica that cannot lead yet is left to that.
-func (s *Session) electPreferred(ctx context.Context) error {
-	response, err := (&kmsg.ElectLeadersRequest{TimeoutMillis: int32(nodeTimeout.Milliseconds())}).RequestWith(ctx, s.Kafka)
+// electPreferred asks for a preferred leader election in those topics, or with nil in all, rather than wait
+// for the controller's own. A replica that cannot lead yet is left to that.
+func (s *Session) electPreferred(ctx context.Context, topics []kmsg.ElectLeadersRequestTopic) error {
+	response, err := (&kmsg.ElectLeadersRequest{Topics: topics, TimeoutMillis: int32(nodeTimeout.Milliseconds())}).RequestWith(ctx, s.Kafka)
 	if err == nil {
 		err = client.ErrorForCode(response.ErrorCode, nil)
 	}

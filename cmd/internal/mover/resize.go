@@ -16,10 +16,15 @@ import (
 const noNode = -1
 
 // Resize plans to give each partition of a topic that many replicas. It keeps all the replicas that it can.
+//
+// New replicas get their share of the leaders. That also tells producers of the new nodes: one that knew only a
+// topic's first node would otherwise not ask for metadata for minutes, and have nobody to ask if that node died.
 func Resize(c *Cluster, topic string, factor int) ([]Reassignment, error) {
 	p := newPlan(c, func(*Node) bool { return false })
+	p.topics = slices.DeleteFunc(p.topics, func(partitions []*plannedPartition) bool { return partitions[0].Topic != topic })
+	grows := false
 	for _, s := range slices.Concat(p.topics...) {
-		for s.Topic == topic && len(s.nodes) != factor {
+		for grows = grows || len(s.nodes) < factor; len(s.nodes) != factor; {
 			nodes := slices.Clone(s.nodes)
 			if len(nodes) > factor {
 				nodes = without(nodes, []int32{p.leastNeeded(s)})
@@ -33,6 +38,9 @@ func Resize(c *Cluster, topic string, factor int) ([]Reassignment, error) {
 			s.nodes = nodes
 			p.count(s, 1)
 		}
+	}
+	for changed := grows; changed; {
+		changed = p.evenOut(&p.leaders, p.promote)
 	}
 	return p.reassignments(), nil
 }

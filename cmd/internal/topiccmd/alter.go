@@ -32,7 +32,7 @@ func newAlter(options *client.Options) *cobra.Command {
 		Long: `Change a topic's settings or replication factor, or give it more partitions. If the broker refuses any part, nothing changes.
 
 For a new replication factor it shows the progress of the copying, and returns when the replicas are in sync.
-Clients keep working meanwhile. Ctrl-C stops the watching, not the copying.
+New replicas take their share of the leaders. Clients keep working meanwhile. Ctrl-C stops the watching, not the copying.
 
 With more partitions most keys hash to another one, so a key's new records may be read before its old ones.`,
 		Example: `  quipu topic alter orders --partitions 12

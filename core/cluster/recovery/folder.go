@@ -44,12 +44,14 @@ func Read(fs env.FS, name string) (*Folder, error) {
 	} else if err := f.useMetadata(stored); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
+	if _, err := fs.List(datadir.LogsFolder); errors.Is(err, env.ErrNotExist) {
+		return f, nil
+	}
 	inventory, err := offline.Inspect(fs, ".")
-	if err == nil {
-		f.logs = inventory.Logs
-	} else if !errors.Is(err, env.ErrNotExist) {
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
+	f.logs = inventory.Logs
 	return f, nil
 }
 
