@@ -16,9 +16,11 @@ import (
 	"quipu/cmd/internal/groupcmd"
 	"quipu/cmd/internal/learncmd"
 	"quipu/cmd/internal/logcmd"
+	"quipu/cmd/internal/mirrorcmd"
 	"quipu/cmd/internal/nodecmd"
 	"quipu/cmd/internal/processcmd"
 	"quipu/cmd/internal/producecmd"
+	"quipu/cmd/internal/quotacmd"
 	"quipu/cmd/internal/rebalancecmd"
 	"quipu/cmd/internal/recovercmd"
 	"quipu/cmd/internal/servecmd"
@@ -43,8 +45,10 @@ func commands() []*cobra.Command {
 		nodecmd.New(),
 		rebalancecmd.New(),
 		recovercmd.New(),
+		mirrorcmd.New(),
 		usercmd.New(),
 		aclcmd.New(),
+		quotacmd.New(),
 		benchcmd.New(),
 		simcmd.New(),
 		learncmd.New(),

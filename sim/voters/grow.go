@@ -81,7 +81,7 @@ func (s *stage) loseAndReplace() {
 		s.start(learner)
 	}
 	s.settle()
-	s.requireWrite("writing without node "+lost.Name())
+	s.requireWrite("writing without node " + lost.Name())
 	if s.chance(2) {
 		s.demote(lost.ID)
 	}

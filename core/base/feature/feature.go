@@ -33,8 +33,15 @@ const (
 	// VoterChanges lets nodes be promoted and demoted, and a cluster be recovered from a minority.
 	VoterChanges Level = 3
 
+	// Listeners lets a node register an address for each of its named listeners.
+	Listeners Level = 3
+
 	// Queues brings share groups and their settings.
 	Queues Level = 3
+	// Quotas brings client quotas.
+	Quotas Level = 3
+	// Imports brings topics that take batches at the offsets which those name.
+	Imports Level = 3
 	// Highest is the last level that this release knows.
 	Highest = WriteAheadLog
 )

@@ -48,6 +48,7 @@ type Record struct {
 	ElectLeaders          *ElectLeaders          `cbor:"16,keyasint,omitempty"`
 	ReassignPartition     *ReassignPartition     `cbor:"20,keyasint,omitempty"`
 	UnregisterBroker      *UnregisterBroker      `cbor:"21,keyasint,omitempty"`
+	AdvertiseEndpoints    *AdvertiseEndpoints    `cbor:"60,keyasint,omitempty"`
 
 	// A change of the voters is a request, and the controller proposes what follows from it.
 	ChangeVoter         *ChangeVoter         `cbor:"40,keyasint,omitempty"`
@@ -60,6 +61,8 @@ type Record struct {
 	AlterUser       *AlterUser       `cbor:"30,keyasint,omitempty"`
 	AlterACLs       *AlterACLs       `cbor:"31,keyasint,omitempty"`
 	CreateFirstUser *CreateFirstUser `cbor:"32,keyasint,omitempty"`
+
+	AlterClientQuota *AlterClientQuota `cbor:"55,keyasint,omitempty"`
 }
 
 // command is the body of a record. If apply returns an error, that is an API error for the sender, and the
@@ -95,6 +98,8 @@ func (r *Record) command() command {
 		return r.UnfenceBroker
 	case r.ControlledShutdown != nil:
 		return r.ControlledShutdown
+	case r.AdvertiseEndpoints != nil:
+		return r.AdvertiseEndpoints
 	case r.CreateTopic != nil:
 		return r.CreateTopic
 	case r.DeleteTopic != nil:
@@ -107,6 +112,8 @@ func (r *Record) command() command {
 		return r.AlterACLs
 	case r.CreateFirstUser != nil:
 		return r.CreateFirstUser
+	case r.AlterClientQuota != nil:
+		return r.AlterClientQuota
 	case r.AlterConfigs != nil:
 		return r.AlterConfigs
 	case r.AllocateProducerIDs != nil:

@@ -10,6 +10,7 @@ import (
 	"quipu/core/base/codec"
 	"quipu/core/base/feature"
 	"quipu/core/base/ids"
+	"quipu/core/protocol/quota"
 )
 
 // Image is the cluster's metadata at one index of the Raft log, as MetadataImage is in KRaft. Only Apply
@@ -78,6 +79,8 @@ type State struct {
 	FirstProducerID  ids.Producer    `cbor:"43,keyasint,omitempty"`
 
 	Access Access `cbor:"30,keyasint,omitempty"`
+
+	Quotas quota.Table `cbor:"55,keyasint,omitempty"`
 }
 
 // Node is a broker's latest registration (KIP-631). It is replaced, never changed in place.
@@ -96,6 +99,8 @@ type Node struct {
 	ClientAddress        string `cbor:"6,keyasint,omitempty"`
 	PeerAddress          string `cbor:"7,keyasint,omitempty"`
 	Rack                 string `cbor:"8,keyasint,omitempty"`
+	// Endpoints has the node's named listeners, from feature.Listeners on. See [Node.AddressFor].
+	Endpoints []Endpoint `cbor:"9,keyasint,omitempty"`
 }
 
 // Available reports whether the node may lead and be in an ISR: it is neither fenced nor in controlled shutdown

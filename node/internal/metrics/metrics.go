@@ -39,6 +39,8 @@ func Write(ctx context.Context, out *bytes.Buffer, surveyor *survey.Surveyor, ca
 	p.writeReplicas(&report)
 	p.writeTraffic(&report)
 	p.writeShares(&report)
+	p.writeQuotas(&report, caller)
+	p.writeFollowerReads(&report)
 	p.gauge("connections_limit", "Most connections that the client port takes, by max.connections and the limit on open files.", float64(clientLimit))
 	p.writeRequests(&report.Clients)
 	allTopics, allGroups := p.writeTopics(s, &report, caller), p.writeGroups(s, caller)
@@ -115,6 +117,10 @@ func (p *exposition) writeTraffic(r *monitor.Report) {
 
 func (p *exposition) writeRequests(clients *wire.Usage) {
 	p.gauge("connections", "Open connections at the client port.", float64(clients.Connections))
+	p.beginFamily("gauge", "listener_connections", "Open connections at each named listener.")
+	for _, l := range clients.Listeners {
+		p.sample("", float64(l.Connections), "listener", l.Name)
+	}
 	p.beginFamily("histogram", "request_duration_seconds", "Time from taking up a request to queueing its reply, waits included.")
 	for _, api := range clients.APIs {
 		name, count := api.Key.Name(), 0.0
