@@ -64,6 +64,7 @@ func Generate(seed uint64) *Plan {
 	if (rng{world.Stream(seed, "plan: listeners")}).chance(0.04) {
 		plan.Conformance = conformance.Listeners
 	}
+	plan.Conformance += conformance.DrawMoreSubjects(world.Stream(seed, "plan: more conformance"))
 	return plan
 }
 
