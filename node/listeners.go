@@ -31,6 +31,9 @@ func (p *ports) openListeners(config Config, s *settings.Node, log *slog.Logger)
 		l, what := &clientListener{Listener: own}, "--listen"
 		if own.Name != "" {
 			what = "listener " + own.Name + " at"
+			if _, err := parseAddress("the address of listener "+own.Name, own.Address); err != nil {
+				return err
+			}
 		}
 		var err error
 		if l.advertised, err = parseAdvertised(config, own); err != nil {

@@ -78,19 +78,27 @@ func TestWhatClientsAndPeersAreTold(t *testing.T) {
 		{Config{Listen: "127.0.0.1:0", ID: 1, PeerListen: "127.0.0.1:0", Voters: voters}, "127.0.0.1:$C", "one.test:9093"},
 		{Config{Listen: "0.0.0.0:0", ID: 2, PeerListen: "127.0.0.1:0", Voters: voters}, "127.0.0.1:$C", "127.0.0.1:$P"},
 		{Config{Listen: ":0", Advertise: "two.test:1", ID: 2, PeerListen: ":0", Voters: voters}, "two.test:1", "two.test:$P"},
+		{Config{Listen: ":0", Advertise: "two.test:1", ID: 2, PeerListen: ":0", PeerAdvertise: "inside.test:2", Voters: voters}, "two.test:1", "inside.test:2"},
+		{Config{ID: 2, PeerListen: ":0", PeerAdvertise: "inside.test:2", Voters: voters, Settings: map[string]string{"listeners": "PLAINTEXT://:0"}}, "inside.test:$C", "inside.test:2"},
+		{Config{Settings: map[string]string{"listeners": "PLAINTEXT://[::]:0", "advertised.listeners": "PLAINTEXT://:7"}}, ":7", ""},
+		{Config{Settings: map[string]string{"listeners": "PLAINTEXT://:0", "advertised.listeners": "PLAINTEXT://[2001:db8::1]:7"}}, "[2001:db8::1]:7", ""},
 	} {
 		c.config.AllowAnonymous = true
-		p, err := openPorts(c.config, &settings.Default().Security, slog.New(slog.DiscardHandler))
+		resolved, err := settings.NewNode(c.config.Settings)
+		if err != nil {
+			t.Fatal(err)
+		}
+		p, err := openPorts(c.config, resolved, slog.New(slog.DiscardHandler))
 		if err != nil {
 			t.Fatal(err)
 		}
 		p.close()
 		port := func(address string) string { return address[strings.LastIndexByte(address, ':')+1:] }
-		want := strings.ReplaceAll(c.client+" "+c.peer, "$C", port(p.clients.Addr().String()))
+		want := strings.ReplaceAll(c.client+" "+c.peer, "$C", port(p.clients[0].socket.Addr().String()))
 		if p.peers != nil {
 			want = strings.ReplaceAll(want, "$P", port(p.peers.Addr().String()))
 		}
-		if got := p.clientAddress + " " + p.peerAddress; got != want {
+		if got := p.clients[0].advertised.String() + " " + p.peerAddress; got != want {
 			t.Errorf("%+v: told %q, want %q", c.config, got, want)
 		}
 	}
