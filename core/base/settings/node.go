@@ -9,12 +9,13 @@ import (
 
 // Node is a node's settings, resolved. The table in nodetable.go says what each does.
 type Node struct {
-	Rack string
+	Rack, ReplicaSelector string
 	// Security has the values without a listener's prefix. For what holds at a listener, see its own.
 	Security
 	// Listeners has at least one, in the order of the setting listeners.
 	Listeners []*Listener
 	Shares
+	Quotas
 
 	NumPartitions int
 	// DefaultReplicationFactor, like the internal topics' factors, is 0 for the
