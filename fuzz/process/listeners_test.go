@@ -79,6 +79,7 @@ func TestWhileANodeLacksAListenerOnlyItsPartitionsAreOutOfReach(t *testing.T) {
 		t.Errorf("from outside, the list is:\n%s%s", list.Stdout(), list.Stderr())
 	}
 	outside("", "rebalance").Fails(1, "node 3 lacks the listener")
+	outside("", "node", "drain", "3").Fails(1, "node 3 lacks the listener")
 	if described := outside("", "topic", "describe", "orders"); !strings.Contains(described.OK()+described.Stderr(), "node 3 leads it, but has no listener OUTSIDE") {
 		t.Errorf("from outside, the topic is:\n%s%s", described.Stdout(), described.Stderr())
 	}

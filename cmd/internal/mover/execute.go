@@ -76,7 +76,14 @@ func (s *Session) Describe() (c *Cluster, err error) {
 		c, err = DescribeWithReassignments(ctx, s.Kafka)
 		return err
 	})
-	return c, err
+	if err != nil {
+		return nil, err
+	}
+	// Such a node would pass for one that is down, and be drained without being cordoned, or given nothing.
+	if i := slices.IndexFunc(c.Nodes, func(n *Node) bool { return n.LacksListener }); i >= 0 {
+		return nil, fmt.Errorf("node %d lacks the listener that --brokers leads to: ask by one that all nodes have", c.Nodes[i].ID)
+	}
+	return c, nil
 }
 
 // Execute prints the reassignments and, unless this is a dry run, makes them. It returns when no

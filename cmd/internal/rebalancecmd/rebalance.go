@@ -1,8 +1,6 @@
 package rebalancecmd
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"quipu/cmd/internal/client"
@@ -49,9 +47,7 @@ func rebalance(cmd *cobra.Command, s *mover.Session) error {
 		return err
 	}
 	for _, node := range cluster.Nodes {
-		if node.LacksListener {
-			return fmt.Errorf("node %d lacks the listener that --brokers leads to: ask by one that all nodes have", node.ID)
-		} else if !node.Up {
+		if !node.Up {
 			cmd.PrintErrf("node %d is down, and keeps what it has; if it is gone for good, run `quipu node drain %[1]d`\n", node.ID)
 		}
 	}
