@@ -18,7 +18,7 @@ const PromiseVoters = "a node votes just if it was last promoted"
 
 // AddPromoter adds a client that promotes and demotes nodes.
 func (p *Plan) AddPromoter(r *rand.Rand) {
-	p.addClient(r, Client{Kind: kindPromoter, PaceMs: oneOf(r, 50, 300)})
+	p.addClient(r, Client{Kind: kindPromoter, Topics: p.sharedTopics(), PaceMs: oneOf(r, 50, 300)})
 	p.Clients[len(p.Clients)-1].TimeoutMs = 3000 // A change takes several ticks.
 }
 
