@@ -4,7 +4,7 @@
 export CGO_ENABLED = 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-.PHONY: build dist run test bench scale
+.PHONY: build dist image run test bench scale
 
 # Writes bin/quipu.
 build:
@@ -13,12 +13,20 @@ build:
 # Packs the binary and the manual into dist/. For another platform: make dist GOOS=darwin GOARCH=arm64
 dist: NAME = quipu-$(shell git describe --tags --always --dirty 2>/dev/null || echo devel)-$(or $(GOOS),$(shell go env GOOS))-$(or $(GOARCH),$(shell go env GOARCH))
 dist:
-	mkdir -p dist/$(NAME)/docs
+	mkdir -p dist/$(NAME)/docs/deploy
 	go build -buildvcs=auto -o dist/$(NAME)/quipu ./cmd/quipu
 	cp README.md dist/$(NAME)
 	cp $(filter-out %.go,$(wildcard docs/*.*)) dist/$(NAME)/docs
+	cp $(wildcard docs/deploy/*.*) docs/deploy/make-secrets dist/$(NAME)/docs/deploy
 	tar -C dist -czf dist/$(NAME).tar.gz $(NAME)
 	rm -r dist/$(NAME)
+
+# Writes a container image to dist/quipu-image.tar, with no Docker engine. Also: make image GOARCH=arm64 IMAGE=example.com/quipu:1
+IMAGE ?= quipu:latest
+image:
+	GOOS=linux go build -buildvcs=auto -ldflags='-s -w' -o dist/image/quipu ./cmd/quipu
+	GOOS= GOARCH= go run -C fuzz ./deploy --binary ../dist/image/quipu --tag '$(IMAGE)' --output ../dist/quipu-image.tar
+	rm -r dist/image
 
 # Serves one node on 127.0.0.1:9092, with its data in ./quipu-data and its console at http://127.0.0.1:9644.
 run: build

@@ -26,7 +26,7 @@ func eachPage(t *testing.T, check func(page, text string)) {
 	if err != nil || len(pages) == 0 {
 		t.Fatalf("found no pages: %v", err)
 	}
-	for _, page := range append(pages, "../README.md") {
+	for _, page := range append(pages, "deploy/README.md", "../README.md") {
 		text, err := os.ReadFile(page)
 		if err != nil {
 			t.Fatal(err)

@@ -23,7 +23,7 @@ func requirements(t *testing.T, path string) map[string]string {
 }
 
 func TestImportersGetNoLibraryOfTheseTests(t *testing.T) {
-	testOnly := regexp.MustCompile(`^github\.com/(chromedp/|lib/pq|IBM/sarama|segmentio/|prometheus/)`)
+	testOnly := regexp.MustCompile(`^github\.com/(chromedp/|lib/pq|IBM/sarama|segmentio/|prometheus/|google/go-containerregistry)`)
 	for module := range requirements(t, "../go.mod") {
 		if testOnly.MatchString(module) {
 			t.Errorf("the top go.mod requires %s: a test that needs it belongs under fuzz", module)

@@ -135,6 +135,15 @@ func TestALessonsPageInABrowser(t *testing.T) {
 	page.Await("#lines", "old tries to commit, and fails")
 	page.Capture("report-transactions")
 
+	open("queues")
+	page.Await("#lines", "bob acquires a (delivery 2)")
+	page.Capture("report-queues")
+	last := browser.Eval[string](page, `document.querySelector("#scenes a:last-child").href`)
+	page.Visit("about:blank")
+	page.Visit(last)
+	page.Await("#drawings", "dlq.jobs")
+	page.Capture("report-queues-last")
+
 	open("acks")
 	page.Await("#roles", "n2 leads in epoch 1")
 	page.Await("#lines", "Lost: c d")

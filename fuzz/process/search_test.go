@@ -77,7 +77,7 @@ func TestTheConsoleAndConsumeFindTheSameRecords(t *testing.T) {
 		{`key=\x00\x00\x00\x07`, []string{"order late"}},
 		{"text=refund", orders(0, 40, 5000)},
 		{"text=ORDER 499", append(orders(499, 1, 500), orders(4990, 1, 5000)...)},
-		{"from=2020-01-01T12:01:00Z&until=2020-01-01T12:01:03Z", append(orders(60, 1, 63), "order late")},
+		{"from=2020-01-01T12:01:00Z&until=2020-01-01T12:01:03Z", []string{"order 60", "order late", "order 61", "order 62"}},
 		{"key=customer-7&text=order&from=2020-01-01T13:00:00Z", orders(4007, 1000, 5000)},
 	} {
 		args := []string{"consume", "orders", "--exit-at-end"}

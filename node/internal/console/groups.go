@@ -85,7 +85,11 @@ func (req *pageRequest) finishGroupRow(row *groupRow) {
 	if !row.Behind.Partial && len(row.Progress) > 0 {
 		series = append(series, survey.Sample{Time: time.Now().UnixMilli(), Value: float64(row.Behind.N)})
 	}
-	if row.Chart = req.newChart("Lag", series, short); row.Behind.Partial {
+	title := "Lag"
+	if row.IsShare() {
+		title = "Backlog"
+	}
+	if row.Chart = req.newChart(title, series, short); row.Behind.Partial {
 		row.Chart.Latest = row.Behind.write(short(float64(row.Behind.N)))
 	}
 }
