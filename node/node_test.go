@@ -105,6 +105,14 @@ func TestAConfigThatCannotWorkIsRefusedWithItsCause(t *testing.T) {
 		}
 		return byID
 	}
+	listeners := func(changes string) map[string]string {
+		values := map[string]string{"listeners": "A://" + free + ",B://" + free, "listener.security.protocol.map": "A:PLAINTEXT,B:PLAINTEXT"}
+		for _, pair := range strings.Fields(changes) {
+			name, value, _ := strings.Cut(pair, "=")
+			values[name] = value
+		}
+		return values
+	}
 	three := voters("127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3")
 	for want, config := range map[string]Config{
 		"--listen must be HOST:PORT":        {Listen: "9092"},
@@ -126,6 +134,16 @@ func TestAConfigThatCannotWorkIsRefusedWithItsCause(t *testing.T) {
 		"this node's port for clients":      {Listen: three[1], ID: 1, PeerListen: free, Voters: three},
 		"its peers need a host":             {Listen: free, ID: 4, PeerListen: ":0", Voters: three, AllowAnonymous: true},
 		"nearest known one":                 {Listen: free, Settings: map[string]string{"num.partition": "1"}},
+
+		"--peer-advertise is for a member":                      {Listen: free, PeerAdvertise: "a:1"},
+		"--peer-advertise must be an address":                   {Listen: free, ID: 4, PeerListen: free, PeerAdvertise: "0.0.0.0:1", Voters: three},
+		"not both":                                              {Listen: free, Settings: listeners("")},
+		"listener B at :0 is beyond":                            {Settings: listeners("listeners=A://" + free + ",B://:0 listener.security.protocol.map=A:SASL_PLAINTEXT,B:PLAINTEXT sasl.enabled.mechanisms=PLAIN")},
+		"listener B in advertised.listeners must be an address": {Settings: listeners("advertised.listeners=B://0.0.0.0:1")},
+		"A and B both advertise a:1":                            {Settings: listeners("advertised.listeners=A://a:1,B://a:1")},
+		"listener B: ssl.keystore.location":                     {Settings: listeners("listener.security.protocol.map=A:PLAINTEXT,B:SSL listener.name.b.ssl.keystore.location=none.pem")},
+		"give it --peer-advertise":                              {ID: 4, PeerListen: ":0", Voters: three, AllowAnonymous: true, Settings: listeners("advertised.listeners=A://a:1")},
+		"until the mode is require":                             {ID: 1, PeerListen: free, Voters: three, Listen: free, Settings: map[string]string{"sasl.enabled.mechanisms": "PLAIN", "peer.secret.file": "s", "peer.ssl.mode": "prefer"}},
 	} {
 		config.Data = t.TempDir()
 		ended, end := context.WithCancel(t.Context())
