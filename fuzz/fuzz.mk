@@ -22,7 +22,7 @@ race:
 soak: build
 	bin/quipu sim --seeds 1-2000
 	$(MAKE) properties
-	SOAK=1 go test -C fuzz -count=1 -timeout 60m -p 1 ./process/... ./workers
+	SOAK=1 go test -C fuzz -count=1 -timeout 60m -p 1 ./process/... ./workers ./deploy
 	$(MAKE) race
 	$(MAKE) chaos
 	$(MAKE) fuzz

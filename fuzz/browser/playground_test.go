@@ -141,7 +141,8 @@ func TestALessonsPageInABrowser(t *testing.T) {
 	last := browser.Eval[string](page, `document.querySelector("#scenes a:last-child").href`)
 	page.Visit("about:blank")
 	page.Visit(last)
-	page.Await("#drawings", "dlq.jobs")
+	page.Await("#drawings", "accepted rejected accepted")
+	page.Await("#lines", "A delayed record takes no lock")
 	page.Capture("report-queues-last")
 
 	open("acks")

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -65,7 +64,7 @@ func (d *deployment) awaitReady(nodes ...*container) {
 	}
 }
 
-// runDeployment starts the first three nodes, and uses the cluster from inside and from outside, across a rolling restart.
+// runDeployment starts the first three nodes, and uses the cluster from inside and from outside, across restarts.
 // It returns the container of the client inside.
 func runDeployment(t *testing.T, e *engine, d *deployment) (inside *container) {
 	nodes := d.nodes[:3]
@@ -97,7 +96,8 @@ func runDeployment(t *testing.T, e *engine, d *deployment) (inside *container) {
 		check(t, outside.ProduceSync(harness.Context(t), &kgo.Record{Partition: 0}, &kgo.Record{Partition: 1}, &kgo.Record{Partition: 2}).FirstErr())
 	}
 	write()
-	for _, node := range nodes {
+	restarted := nodes[:harness.Size(1, 3)]
+	for _, node := range restarted {
 		e.stop(node)
 		write()
 		e.start(node)
@@ -109,8 +109,8 @@ func runDeployment(t *testing.T, e *engine, d *deployment) (inside *container) {
 			t.Errorf("a node warns of its variables:\n%s", log)
 		}
 	}
-	if got := strings.Count(e.exec(inside, "", "quipu", "consume", "orders", "--exit-at-end").OK(), "\n"); got != 12 {
-		t.Errorf("a client inside reads %d of the 12 records", got)
+	if got := strings.Count(e.exec(inside, "", "quipu", "consume", "orders", "--exit-at-end").OK(), "\n"); got != 3+3*len(restarted) {
+		t.Errorf("a client inside reads %d records after %d restarts", got, len(restarted))
 	}
 
 	stranger, err := kgo.NewClient(append(options, kgo.RequestRetries(0))...)
@@ -119,7 +119,7 @@ func runDeployment(t *testing.T, e *engine, d *deployment) (inside *container) {
 	if stranger.Ping(harness.Context(t)) == nil {
 		t.Error("a client outside gets in without a password")
 	}
-	e.exec(inside, "wrong", "quipu", "topic", "list", "--password-file", filepath.Dir(inside.env["QUIPU_TLS_CA"])+"/peer.secret").Fails(1, "password")
+	e.exec(inside, "", "quipu", "topic", "list", "--password-file", filepath.Dir(inside.env["QUIPU_TLS_CA"])+"/peer.secret").Fails(1, "password")
 	if err := e.probe("https://" + nodes[0].port(9644) + "/metrics"); err == nil || !strings.Contains(err.Error(), "401") {
 		t.Errorf("/metrics without a login gives %v", err)
 	}
@@ -162,7 +162,7 @@ func TestTheImageAloneIsOpenToOthersOnlyIfToldSo(t *testing.T) {
 	e.create(lone, client)
 	e.start(lone)
 	lone.process.Fails(1, "has no authentication", "--listen is from QUIPU_LISTEN")
-	maps.Copy(lone.env, map[string]string{"QUIPU_ALLOW_ANONYMOUS": "true"})
+	lone.env["QUIPU_ALLOW_ANONYMOUS"] = "true"
 	e.start(lone)
 	lone.process.AwaitOutput("serving at")
 	e.exec(client, "hello\n", "quipu", "produce", "greetings", "--brokers", "lone:9092").OK()

@@ -68,26 +68,29 @@ func (n namespace) ip(format string, args ...any) {
 }
 
 // dial connects from inside the namespace, to an IP address.
-func (n namespace) dial(ctx context.Context, address string) (conn net.Conn, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // and never unlocked, so the thread ends with the goroutine
-		var file *os.File
-		if file, err = os.Open(n.path()); err != nil {
-			return
+func (n namespace) dial(ctx context.Context, address string) (net.Conn, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var files [2]*os.File
+	for i, path := range []string{n.path(), "/proc/thread-self/ns/net"} {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
 		}
 		defer func() { _ = file.Close() }()
-		if err = unix.Setns(int(file.Fd()), unix.CLONE_NEWNET); err == nil {
-			conn, err = new(net.Dialer).DialContext(ctx, "tcp", address)
+		files[i] = file
+	}
+	if err := unix.Setns(int(files[0].Fd()), unix.CLONE_NEWNET); err != nil {
+		return nil, err
+	}
+	// The thread goes back, and does not end: the processes that it has started would end with it.
+	defer func() {
+		if err := unix.Setns(int(files[1].Fd()), unix.CLONE_NEWNET); err != nil {
+			panic(err)
 		}
 	}()
-	<-done
-	return conn, err
+	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }
-
-// The main thread cannot end, so it must never be the one that enters a namespace.
-func init() { runtime.LockOSThread() }
 
 // engine stands in for Docker or a kubelet. Each container gets the unpacked image as its root, the image's user,
 // and a network namespace on one bridge. Nothing leads from there to the machine's own network.

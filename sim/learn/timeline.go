@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"quipu/core/base/ids"
 	"quipu/sim/client"
 	"quipu/sim/cluster"
 	"quipu/sim/report"
@@ -83,7 +84,39 @@ func (p *player) recordText(text string) {
 func (s *sceneState) recordDrawing(name client.Partition) {
 	if s.recorder != nil {
 		var text strings.Builder
-		s.drawPartition(&transcript{out: &text}, name, nil, nil)
+		s.drawPartition(&transcript{out: &text}, name, nil, s.queueRows(name))
 		s.recorder.RecordDrawing(s.world.Now(), name.String(), strings.ReplaceAll("\n"+text.String(), "\n"+indent, "\n")[1:])
 	}
+}
+
+// queueRows show under a log what each share group has settled in it, and what each member has acquired. They
+// come from what the members have heard: to ask a broker would make a play with a timeline another than one without.
+func (s *sceneState) queueRows(name client.Partition) (rows []row) {
+	mark := func(r row, record readRecord, text string) {
+		if record.partition == name {
+			r.cells[ids.Offset(record.offset)] = text
+		}
+	}
+	for _, role := range s.clients {
+		r := row{cells: map[ids.Offset]string{}}
+		switch role := role.(type) {
+		case *shareGroup:
+			r.label = role.name
+			for _, record := range role.accepted {
+				mark(r, record, "accepted")
+			}
+			for _, record := range role.rejected {
+				mark(r, record, "rejected")
+			}
+		case *shareMember:
+			r.label = role.name
+			for _, record := range role.held {
+				mark(r, record.readRecord, "acquired")
+			}
+		}
+		if len(r.cells) > 0 {
+			rows = append(rows, r)
+		}
+	}
+	return rows
 }

@@ -20,7 +20,7 @@ var verbs []verb
 func init() {
 	verbs = []verb{
 		{"question", "TEXT", "The lesson's title.", true, parseQuestion},
-		{"say", "TEXT", "A paragraph.", true, func(w *lineArgs) action { return func(p *player) { p.paragraph(w.text) } }},
+		{"say", "TEXT", "A paragraph.", true, func(w *lineArgs) action { return func(p *player) { p.paragraph(w.text); p.recordText(w.text) } }},
 		{"if", "[not] FACT, ...: TEXT", "A paragraph, if all the conditions hold.", true, parseIf},
 		{"scene", "TITLE", "Starts over, with no cluster and no names.", true, parseScene},
 		{"step", "TITLE", "A numbered heading. Facts are counted from here.", true, func(w *lineArgs) action { return func(p *player) { p.beginStep(w.text) } }},

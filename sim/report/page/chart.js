@@ -62,13 +62,19 @@ class Chart {
 
   /** @param {string} text @param {string[][]} legend Pairs of a class and its meaning. */
   heading(text, legend) {
-    const y = this.y + 15;
+    let y = this.y + 15;
     shape(this.names, "rect", { x: 0, y: y - 9, width: this.right, height: 18, fill: "var(--card)" });
     label(this.names, 0, y, text, "heading");
+    const width = legend.reduce((sum, [, meaning]) => sum + widthOf(meaning) + 27, 0);
+    if (width > 0 && this.right - width < widthOf(text) * 1.25) {
+      // On a phone the legend gets a line of its own.
+      [y, this.y] = [y + 18, this.y + 18];
+      shape(this.names, "rect", { x: 0, y: y - 9, width: this.right, height: 18, fill: "var(--card)" });
+    }
+    const squeeze = Math.min(this.right / width, 1);
     let x = this.right;
     for (const [kind, meaning] of [...legend].reverse()) {
-      x -= widthOf(meaning) + 27;
-      if (x < widthOf(text) * 1.25) break;
+      x -= (widthOf(meaning) + 27) * squeeze;
       shape(this.names, "rect", { x, y: y - 5, width: 10, height: 10, rx: 2, class: kind, fill: colourOf(run.nodes[0]?.name) });
       label(this.names, x + 14, y, meaning, "faint");
     }
