@@ -26,6 +26,7 @@ type conn struct {
 	to             int32
 	socket         *world.Conn
 	sent, received int32
+	formatter      *kmsg.RequestFormatter
 }
 
 // dial makes a connection that has not logged in.
@@ -36,7 +37,8 @@ func (t *tester) dialAt(node int32, address string) *conn {
 	if err != nil {
 		t.fail(PromisePrompt, "node %d takes no connection: %v", node, err)
 	}
-	return &conn{tester: t, to: node, socket: socket}
+	t.audit.sockets = append(t.audit.sockets, socket)
+	return &conn{tester: t, to: node, socket: socket, formatter: formatter}
 }
 
 // conn returns the usual connection to a node.
@@ -75,7 +77,8 @@ func (c *conn) send(request kmsg.Request) {
 		c.World().Tracef("client", "%s", c.describe(request))
 	}
 	c.sent++
-	c.socket.Write(formatter.AppendRequest(nil, request, c.sent))
+	c.audit.requested(c.to, request)
+	c.socket.Write(c.formatter.AppendRequest(nil, request, c.sent))
 }
 
 // receive reads the next answer, which is due within wait and [Prompt]. This is where every API is held to be prompt.
@@ -99,6 +102,8 @@ func (c *conn) receive(request kmsg.Request, wait time.Duration) kmsg.Response {
 	if err := errorcodes.Check(response); err != nil {
 		c.wrong(request, "the node sent %v", err)
 	}
+	c.checkMessages(request, response)
+	c.audit.answered(c.to, request, response)
 	return response
 }
 
