@@ -56,6 +56,7 @@ func Generate(seed uint64) *Plan {
 	drawMirror(rng{world.Stream(seed, "plan: mirror")}, plan, t)
 	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
+	drawVoterChanges(rng{world.Stream(seed, "plan: voters")}, plan, t)
 	plan.NodeZero = rng{world.Stream(seed, "plan: node zero")}.chance(nodeZeroShare)
 	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))
 	drawQuotas(rng{world.Stream(seed, "plan: quotas")}, plan)
