@@ -22,6 +22,7 @@ import (
 	"quipu/cmd/internal/producecmd"
 	"quipu/cmd/internal/quotacmd"
 	"quipu/cmd/internal/rebalancecmd"
+	"quipu/cmd/internal/recovercmd"
 	"quipu/cmd/internal/servecmd"
 	"quipu/cmd/internal/simcmd"
 	"quipu/cmd/internal/topiccmd"
@@ -43,6 +44,7 @@ func commands() []*cobra.Command {
 		txncmd.New(),
 		nodecmd.New(),
 		rebalancecmd.New(),
+		recovercmd.New(),
 		mirrorcmd.New(),
 		usercmd.New(),
 		aclcmd.New(),

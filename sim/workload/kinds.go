@@ -47,6 +47,8 @@ const (
 	kindInspector = "inspector"
 	// kindReassigner reassigns partitions, and calls elections.
 	kindReassigner = "mover"
+	// kindPromoter promotes and demotes nodes.
+	kindPromoter = "promoter"
 	// kindConfig sets the configs that Quipu accepts and ignores.
 	kindConfig = "tuner"
 	// kindQuota sets the quotas of other clients.
@@ -75,6 +77,7 @@ var kinds = []kind{
 	{kindOffsetClient, generateOffsetClients, runOffsetClient},
 	{kindInspector, generateInspectors, runInspector},
 	{kindReassigner, addedElsewhere, runReassigner}, // by AddReassigner, since what it may do depends on the faults
+	{kindPromoter, addedElsewhere, runPromoter},     // by AddPromoter, likewise
 	{kindProcessor, generatePipeline, runProcessor},
 	{kindProducer, generateProducers, runProducer},
 	{kindBank, generateBankClients, runBankClient},

@@ -1,8 +1,6 @@
 package rebalancecmd
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"quipu/cmd/internal/client"
@@ -14,9 +12,10 @@ func New() *cobra.Command {
 	options, flags, cancel := new(client.Options), new(mover.Flags), false
 	cmd := &cobra.Command{
 		Use:   "rebalance",
-		Short: "Spread replicas and leaders evenly over the nodes and racks",
+		Short: "Spread replicas, bytes and leaders evenly over the nodes and racks",
 		Long: `Spread replicas and leaders evenly over the running nodes, and each partition over
-the racks. Run it after adding a node. Clients keep working meanwhile.
+the racks. Where one node holds over a tenth more bytes than another, they trade large
+replicas for small. Run it after adding a node. Clients keep working meanwhile.
 
 It prints the moves, and shows their progress until they have ended. Ctrl-C stops the
 watching, not the moves.`,
@@ -49,9 +48,7 @@ func rebalance(cmd *cobra.Command, s *mover.Session) error {
 		return err
 	}
 	for _, node := range cluster.Nodes {
-		if node.LacksListener {
-			return fmt.Errorf("node %d lacks the listener that --brokers leads to: ask by one that all nodes have", node.ID)
-		} else if !node.Up {
+		if !node.Up {
 			cmd.PrintErrf("node %d is down, and keeps what it has; if it is gone for good, run `quipu node drain %[1]d`\n", node.ID)
 		}
 	}

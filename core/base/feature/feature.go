@@ -30,6 +30,9 @@ const (
 	// WriteAheadLog lets a node keep acknowledged records in a write-ahead log, which an older release would not replay.
 	WriteAheadLog Level = 3
 
+	// VoterChanges lets nodes be promoted and demoted, and a cluster be recovered from a minority.
+	VoterChanges Level = 3
+
 	// Listeners lets a node register an address for each of its named listeners.
 	Listeners Level = 3
 
