@@ -17,6 +17,8 @@ const (
 	maxLocks = 100
 	// margin is how far a request keeps from the end of a lock, a backoff or a delay, so that the model knows which came first.
 	margin = 15 * time.Millisecond
+	// steadyLatency keeps even the slowest packet far within the margin.
+	steadyLatency = 10 * time.Microsecond
 )
 
 // queueTest is the model of a share group on the topic of a [logTest], by docs/queues.md.
@@ -33,6 +35,8 @@ type queueTest struct {
 	// reset is the group's share.auto.offset.reset.
 	reset   string
 	letters letterModel
+	// delays are when the delays of all records end, read or not.
+	delays []time.Duration
 	// rereading says that the leader may have yet to read the records under a new ordering.
 	rereading bool
 	// counts has what each node has counted since it started.
@@ -79,6 +83,7 @@ func testQueues(t *tester) {
 		m.login = t.requireLogins()
 	}
 	m.logTest = newLogTest(t, nodes, map[string]string{"segment.bytes": oneOf(t, "300", "1000000"), "cleanup.policy": "delete", "message.timestamp.type": "CreateTime"})
+	t.World().Network().Latency = steadyLatency
 	m.setUp()
 	t.takeSteps(3, step{1, m.produce})
 	steps := []step{
@@ -156,6 +161,8 @@ func (m *queueTest) reload(q *queue) {
 		if j.deliveries > 0 {
 			j.suspect = true
 			m.backOff(j, m.Now())
+		} else if j.until < m.Now() {
+			j.until = 0
 		}
 	}
 }
@@ -172,7 +179,7 @@ func (m *queueTest) follow(q *queue) {
 		return
 	}
 	for _, j := range slices.Clone(q.unsettled) {
-		if j.offset < q.start && j.holder == nil && (j.cause == "" || m.letters.topic != "") {
+		if j.offset < q.start && j.holder == nil && j.cause == "" {
 			q.settle(j)
 			m.countRemoved(q, 1)
 		}
@@ -284,6 +291,8 @@ func (m *queueTest) catchUp(quiet time.Duration) {
 		if _, j := m.nextDeadline(); j != nil && j.until < m.Now()+quiet+margin {
 			m.Sleep(max(j.until+margin-m.Now(), 0))
 			m.passDeadline(j)
+		} else if slices.ContainsFunc(m.delays, func(end time.Duration) bool { return m.Now()-margin/2 < end && end < m.Now()+quiet+margin }) {
+			m.Sleep(margin)
 		} else if !m.awaitLetters() {
 			return
 		}
@@ -318,7 +327,8 @@ func (m *queueTest) enqueue() {
 	q, b := m.queues[m.anyPartition().index], m.newBatch()
 	for i := range b.records {
 		if r := &b.records[i]; m.chance(6) {
-			r.header = deliverAtHeader + "=" + strconv.FormatInt(m.Wall()+oneOf[int64](m.tester, -1000, 200, 400, 900), 10)
+			delay := oneOf[int64](m.tester, -1000, 200, 400, 900)
+			r.header, m.delays = deliverAtHeader+"="+strconv.FormatInt(m.Wall()+delay, 10), append(m.delays, m.Now()+time.Duration(delay)*time.Millisecond)
 		} else if i == 0 && m.chance(8) {
 			r.value, r.header = "v", earlierLetter
 		}

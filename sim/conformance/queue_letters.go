@@ -85,11 +85,13 @@ func (m *queueTest) awaitLetters() (any bool) {
 	var due []record
 	for _, q := range m.queues {
 		for _, j := range slices.Clone(q.unsettled) {
-			if j.cause == "" || l.obstacle != "" {
+			if j.cause == "" || l.obstacle != "" && j.offset >= q.start {
 				continue
 			}
 			if q.settle(j); l.topic == "" {
 				m.count().Dropped++
+			} else if j.offset < q.start {
+				m.countRemoved(q, 1)
 			} else {
 				m.count().DeadLetters++
 				due = append(due, m.letterOf(q, j))
