@@ -227,9 +227,10 @@ func (w *walker) findNextBatch(s *segment.Scanner, segmentEnd ids.Offset) (ids.O
 	s.GapsBelow = segment.MaxOffset
 	// A record's value may itself hold a batch. So if the damaged batch still
 	// says where it ends, and one begins there, what lies inside it is not tried.
+	// But a damaged length may lead past sound batches, which shows as a gap where none can be.
 	if h, err := s.PeekHeader(); err == nil {
 		s.At.Position += int64(h.Size)
-		if b, err := w.peekTrustedBatch(s, segmentEnd); err == nil {
+		if b, err := w.peekTrustedBatch(s, segmentEnd); err == nil && b.BaseOffset <= max(h.NextOffset(), gapsBelow) {
 			return b.BaseOffset, nil
 		}
 		s.At.Position -= int64(h.Size)
