@@ -1,6 +1,8 @@
 package conformance
 
 import (
+	"time"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -58,4 +60,12 @@ func (t *tester) restartAndLoad() {
 	t.killAll(!t.chance(4))
 	t.settle()
 	t.coordinator(0)
+}
+
+// steadyHardware is so fast that even the slowest packet or fsync is far within the [margin].
+func (t *tester) steadyHardware() {
+	t.World().Network().Latency = 10 * time.Microsecond
+	for _, n := range t.cluster.Nodes {
+		n.DiskTime, n.TurnTime = time.Microsecond, time.Microsecond
+	}
 }

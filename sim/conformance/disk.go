@@ -35,6 +35,7 @@ var slowTicks = map[string]string{"controller.quorum.election.timeout.ms": "5000
 func newDiskTest(t *tester, settings, configs map[string]string) *diskTest {
 	t.extraSettings = slowTicks
 	t.startCluster(1, false, settings)
+	t.steadyHardware()
 	d := &diskTest{tester: t, n: t.node(1), disk: t.node(1).Disk()}
 	d.id.Topic = t.createTopic(diskTopic, 1, []int32{1}, configs)
 	return d

@@ -317,7 +317,6 @@ func (l *logTest) writeDuringFetch() {
 	p := l.anyPartition()
 	n := l.node(p.leader)
 	usual := n.DiskTime
-	defer func() { n.DiskTime = usual }()
 	for range 4 {
 		if p.start == p.end || l.logAppendTime() || l.configs["compression.type"] != "producer" {
 			return
@@ -336,7 +335,8 @@ func (l *logTest) writeDuringFetch() {
 		c.send(request)
 		l.Sleep(time.Duration(l.between(0, int64(4*slowDisk))))
 		f.send(f.request)
-		l.judgeProduce(c, request, c.receive(request, time.Second).(*kmsg.ProduceResponse), writes, since)
+		l.judgeProduce(c, request, c.receive(request, 9*time.Second).(*kmsg.ProduceResponse), writes, since)
+		n.RestoreDisk(usual)
 		f.receive(f.request, 0) // It may have been answered before the write, if it could not read to the end.
 		f.socket.Close()
 		l.readUnknown(p, since)

@@ -33,7 +33,7 @@ type groupTopic struct {
 func newGroupTopics(t *tester, settings map[string]string) *groupTopics {
 	g := &groupTopics{tester: t, topics: map[string]groupTopic{}}
 	t.startCluster(1, false, settings)
-	t.World().Network().Latency = steadyLatency
+	t.steadyHardware()
 	t.coordinator(0)
 	g.changeTopics()
 	g.changeTopics()

@@ -17,8 +17,6 @@ const (
 	maxLocks = 100
 	// margin is how far a request keeps from the end of a lock, a backoff or a delay, so that the model knows which came first.
 	margin = 15 * time.Millisecond
-	// steadyLatency keeps even the slowest packet far within the margin.
-	steadyLatency = 10 * time.Microsecond
 )
 
 // queueTest is the model of a share group on the topic of a [logTest], by docs/queues.md.
@@ -83,7 +81,7 @@ func testQueues(t *tester) {
 		m.login = t.requireLogins()
 	}
 	m.logTest = newLogTest(t, nodes, map[string]string{"segment.bytes": oneOf(t, "300", "1000000"), "cleanup.policy": "delete", "message.timestamp.type": "CreateTime"})
-	t.World().Network().Latency = steadyLatency
+	t.steadyHardware()
 	m.setUp()
 	t.takeSteps(3, step{1, m.produce})
 	steps := []step{

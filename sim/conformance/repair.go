@@ -25,14 +25,16 @@ type repairTest struct {
 	changed map[string][]byte
 	// harmless says that verify is to report something, though nothing is lost.
 	harmless, lostCheckpoint bool
+	// mayHaveGaps says that the log has been repaired before. A wrong length that leads to a later batch then passes for a gap.
+	mayHaveGaps bool
 }
 
 func testRepair(t *tester) {
 	d := newDiskTest(t, nil, map[string]string{"segment.bytes": oneOf(t, "400", "400", "700", "100000")})
 	d.createTopic("another", 2, []int32{1}, nil)
 	d.conn(1).mustSucceed(produceRequest(12, -1, []write{{target: target{topic: "another", index: 1}, encoded: d.newBatch(0).encode()}}))
-	for range 2 {
-		m := &repairTest{diskTest: d, lost: map[int64]bool{}, changed: map[string][]byte{}}
+	for round := range 2 {
+		m := &repairTest{diskTest: d, mayHaveGaps: round > 0, lost: map[int64]bool{}, changed: map[string][]byte{}}
 		for range d.between(6, 12) {
 			d.write(40)
 		}
@@ -95,7 +97,11 @@ func (m *repairTest) flipBit() {
 func (m *repairTest) flipHeader() {
 	file, at, _, base := m.drawBatch()
 	m.lost[base] = true
-	m.flip(file.Name, at+oneOf(m.tester, atLength+1, atLength+3, atMagic))
+	places := []int{atLength + 1, atMagic}
+	if !m.mayHaveGaps {
+		places = append(places, atLength+3)
+	}
+	m.flip(file.Name, at+oneOf(m.tester, places...))
 }
 
 func (m *repairTest) loseFrom(file disklog.Segment, position int) {
