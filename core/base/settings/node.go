@@ -58,6 +58,10 @@ type Node struct {
 	TransactionMaxTimeout, TransactionalIDExpiration time.Duration
 	TransactionCoordinatorBytes                      int64
 
+	AuditFile      string
+	AuditFileBytes int64
+	AuditFiles     int
+
 	// started is what the node was started with.
 	started map[string]string
 }
@@ -82,7 +86,7 @@ func CheckAtStart(name, value string) error {
 // ConflictsAtStart finds the settings of a node that are each valid but do not go together.
 func ConflictsAtStart(values map[string]string) Problems {
 	n := (&Node{started: values}).Live(nil)
-	problems := slices.Concat(n.groupConflicts(n.Group(nil), "group."), n.securityConflicts(), n.Topic(nil, nil).conflicts("log.cleaner."))
+	problems := slices.Concat(n.groupConflicts(n.Group(nil), "group."), n.securityConflicts(), n.loginConflicts(), n.Topic(nil, nil).conflicts("log.cleaner."))
 	problems.requireBelow(namedDuration{"broker.heartbeat.interval.ms", n.BrokerHeartbeatInterval}, namedDuration{"broker.session.timeout.ms", n.BrokerSessionTimeout})
 	problems.requireAtMost(namedDuration{"group.min.session.timeout.ms", n.GroupMinSessionTimeout}, namedDuration{"group.max.session.timeout.ms", n.GroupMaxSessionTimeout})
 	return Nodes.keepRealConflicts(values, problems)

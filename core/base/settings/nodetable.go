@@ -18,7 +18,7 @@ const (
 var replicationFactors = shorts(1)
 
 // Nodes has every node setting: the node's own, and the defaults for topics and groups.
-var Nodes = newTable("node", slices.Concat(nodeRows, securityRows, shareNodeRows, tuningRows, refusedRows, defaultsFor(Topics, PerNode), defaultsFor(Groups, AtStart)))
+var Nodes = newTable("node", slices.Concat(nodeRows, securityRows, loginRows, shareNodeRows, tuningRows, refusedRows, defaultsFor(Topics, PerNode), defaultsFor(Groups, AtStart)))
 
 var nodeRows = []row[Node]{
 	honoured("broker.rack", texts, "", func(n *Node) any { return &n.Rack },

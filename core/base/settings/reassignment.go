@@ -58,5 +58,8 @@ func (s *Setting) maxBytes() int {
 	if s.Values.Description == replicaLists.Description {
 		return maxReplicaListBytes
 	}
+	if strings.HasSuffix(s.Name, mappingRules) {
+		return maxMappingRulesBytes
+	}
 	return MaxValueBytes
 }

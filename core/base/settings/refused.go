@@ -6,7 +6,7 @@ const (
 	noPlugins     = "Quipu loads no Java classes."
 	noJavaTLS     = "TLS is Go's, in version 1.2 or later, with Go's cipher suites."
 	noListeners   = "A node has one port for clients and one for peers. Use --listen and --peer-listen."
-	noOtherLogins = "Clients log in with PLAIN, SCRAM or a certificate."
+	noOtherLogins = "Clients log in with PLAIN, SCRAM, OAUTHBEARER or a certificate."
 	noStreams     = "Quipu has no Streams groups."
 	peerSecurity  = "Use peer.secret.file or peer.ssl.truststore.location."
 	useVoters     = "Use --voters."
@@ -68,9 +68,7 @@ var refusedRows = []row[Node]{
 
 	defaultOnly[Node]("ssl.keystore.type", texts, "PEM", onlyPEM),
 	defaultOnly[Node]("ssl.truststore.type", texts, "PEM", onlyPEM),
-	defaultOnly[Node]("ssl.principal.mapping.rules", texts, "DEFAULT", "A certificate's principal is its whole subject."),
 	defaultOnly[Node]("principal.builder.class", texts, "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", noPlugins),
-	defaultOnly[Node]("connections.max.reauth.ms", longs(0), "0", "A login lasts as long as its connection and its user."),
 	defaultOnly[Node]("ssl.protocol", texts, "TLSv1.3", noJavaTLS),
 	defaultOnly[Node]("ssl.enabled.protocols", textLists, "TLSv1.2,TLSv1.3", noJavaTLS),
 	defaultOnly[Node]("ssl.cipher.suites", textLists, "", noJavaTLS),
@@ -94,10 +92,10 @@ var refusedRows = []row[Node]{
 	refused[Node]("sasl.mechanism.controller.protocol", peerSecurity),
 	refused[Node]("sasl.jaas.config", "Users are kept in the cluster. Use first.admin.password.file and `quipu user`."),
 	refused[Node]("sasl.client.callback.handler.class", noPlugins),
-	refused[Node]("sasl.server.callback.handler.class", noPlugins),
+	refused[Node]("sasl.server.callback.handler.class", noPlugins+" OAUTHBEARER needs only sasl.oauthbearer.jwks.endpoint.url, and the expected issuer and audience."),
 	refused[Node]("sasl.login.callback.handler.class", noPlugins),
 	refused[Node]("sasl.login.class", noPlugins),
 	refused[Node]("sasl.kerberos.*", noOtherLogins),
-	refused[Node]("sasl.oauthbearer.*", noOtherLogins),
+	refused[Node]("sasl.oauthbearer.*", "A node checks tokens, and never asks for one. Only the settings for checking them are taken."),
 	refused[Node]("delegation.token.secret.key", noOtherLogins),
 }

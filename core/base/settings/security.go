@@ -18,6 +18,12 @@ type Security struct {
 
 	FirstAdmin, FirstAdminPasswordFile string
 
+	Tokens Tokens
+	// MaxReauth is the longest that a SASL session lasts, or 0 for no limit.
+	MaxReauth time.Duration
+	// PrincipalRules is text that package principalmap reads.
+	PrincipalRules string
+
 	ClientTLS, PeerTLS TLSFiles
 	// ClientAuth is "none", "requested" or "required".
 	ClientAuth     string
@@ -64,7 +70,7 @@ func splitPrincipals(list string) []string {
 }
 
 var securityRows = []row[Node]{
-	honoured("sasl.enabled.mechanisms", listOf("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"), "",
+	honoured("sasl.enabled.mechanisms", listOf("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", OAuthBearer), "",
 		func(n *Node) any { return func(list string) { n.Mechanisms = Items(list) } },
 		"The ways in which clients may log in. With any, every client must, and ACLs apply."),
 	honoured("sasl.login.timeout.ms", ints(1), "10000", func(n *Node) any { return &n.LoginTimeout },

@@ -50,7 +50,7 @@ func TestWhatWouldLoseDataOrOpenAccessIfIgnoredIsRefused(t *testing.T) {
 		"log.cleaner.threads=0", "remote.log.storage.system.enable=true", "metadata.log.dir=/safe", "transaction.two.phase.commit.enable=true",
 		"ssl.enabled.protocols=TLSv1.3", "ssl.cipher.suites=TLS_AES_256_GCM_SHA384", "max.connections.per.ip.overrides=10.0.0.1:0",
 		"principal.builder.class=com.example.Builder", "create.topic.policy.class.name=com.example.Policy", "listener.name.outside.ssl.client.auth=required",
-		"sasl.oauthbearer.expected.issuer=us", "group.coordinator.rebalance.protocols=classic,consumer,streams", "group.consumer.assignors=range,uniform",
+		"sasl.oauthbearer.token.endpoint.url=https://localhost", "group.coordinator.rebalance.protocols=classic,consumer,streams", "group.consumer.assignors=range,uniform",
 	} {
 		name, value, _ := strings.Cut(line, "=")
 		if err := CheckAtStart(name, value); err == nil || !strings.HasPrefix(err.Error(), name+" ") {
