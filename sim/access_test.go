@@ -47,3 +47,28 @@ func TestANodeThatIgnoresACLsIsCaught(t *testing.T) {
 		t.Errorf("got %v, %v", result.Violation, err)
 	}
 }
+
+func TestSessionsEndWithTheirTokensThroughFaults(t *testing.T) {
+	wanted, counts := 2, map[string]int{}
+	if os.Getenv("SOAK") == "1" {
+		wanted = 100
+	}
+	for _, p := range securedPlans(10 * wanted) {
+		if wanted == 0 || p.Settings["sasl.oauthbearer.expected.issuer"] == "" {
+			continue
+		}
+		wanted, p.Conformance = wanted-1, "sessions"
+		result, err := sim.Run(p, sim.Options{})
+		if err != nil || !result.OK {
+			t.Errorf("seed %d: %v %v", p.Seed, err, result.Violation)
+		}
+		for name, count := range result.Counts {
+			counts[name] += count
+		}
+	}
+	for _, name := range []string{"requests_in_a_session", "requests_refused_after_a_session", "reauthentications", "tokens_refused"} {
+		if t.Log(name, counts[name]); counts[name] == 0 {
+			t.Errorf("the seeds have no %s", name)
+		}
+	}
+}

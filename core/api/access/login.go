@@ -22,6 +22,7 @@ const (
 var (
 	errNoPassword = apierr.New(kerr.SaslAuthenticationFailed, "this node wants a user name and a password")
 	errNoToken    = apierr.New(kerr.SaslAuthenticationFailed, "this node wants a token")
+	errNoSubject = apierr.New(kerr.SaslAuthenticationFailed, "this node wants a certificate that has a subject")
 	errNoRule     = apierr.New(kerr.SaslAuthenticationFailed, "no rule in ssl.principal.mapping.rules gives the certificate's subject a user's name")
 )
 
@@ -79,7 +80,9 @@ func (a *Authenticator) loginWithoutSASL(listener *settings.Listener, subject st
 	case subject != "" && (!sasl || !required):
 	case !sasl && !required:
 		return a.policy.Caller(auth.Anonymous, attempt.Host), nil
-	case listener.TakesTokens() && !listener.TakesPasswords():
+	case !sasl:
+		return nil, errNoSubject
+	case !listener.TakesPasswords():
 		return nil, errNoToken
 	default:
 		return nil, errNoPassword

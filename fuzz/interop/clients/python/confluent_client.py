@@ -1,5 +1,7 @@
 """Drives Quipu through librdkafka. Package quipu/fuzz/interop describes the calls."""
 
+import json
+import os
 import signal
 import sys
 import threading
@@ -11,6 +13,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 POLL_SECONDS = 0.1
 # librdkafka can wait for ever for a group coordinator that has left the cluster: see docs/clients.md.
 WATCHDOG_SECONDS = 30
+# How producers and consumers log in, as a JSON object of settings.
+LOGIN = json.loads(os.environ.get("LOGIN_SETTINGS", "{}"))
 
 
 def report(line: str, error: KafkaError | None, message: Message) -> None:
@@ -21,7 +25,8 @@ def report(line: str, error: KafkaError | None, message: Message) -> None:
 
 def produce(brokers: str, topic: str) -> None:
     """Write each line of standard input, and print each outcome as it comes."""
-    producer = Producer({"bootstrap.servers": brokers, "enable.idempotence": True, "reconnect.backoff.max.ms": 500})
+    settings = {"bootstrap.servers": brokers, "enable.idempotence": True, "reconnect.backoff.max.ms": 500}
+    producer = Producer(settings | LOGIN)
     done = threading.Event()
 
     def serve_reports() -> None:
@@ -56,7 +61,7 @@ def consume(brokers: str, topic: str, group: str, protocol: str) -> None:
         settings |= {"heartbeat.interval.ms": 300, "partition.assignment.strategy": "cooperative-sticky"}
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    consumer = subscribe(brokers, topic, group, settings)
+    consumer = subscribe(brokers, topic, group, settings | LOGIN)
     while not stop.is_set():
         for message in consumer.consume(1000, POLL_SECONDS):
             if message.error():
