@@ -51,6 +51,8 @@ func APIs() []wire.API { return new(handlers).apis() }
 //  4. Add its ACLs to the table "needed" in fuzz/access_test.go, and run go test ./docs -update for
 //     docs/compatibility.md. Tests fail until both agree with this table.
 //
+// Its calls go into the audit log as changes, unless audit.Covers knows better.
+//
 // admin.DescribeCluster is a short example. A row can also be Paced, if one call can be
 // costly; Pipelined, if calls may overlap on a connection; or AnyNode, if clients send it
 // to any node that they know. [wire.API] explains each.

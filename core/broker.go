@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"quipu/core/api/access"
+	"quipu/core/api/audit"
 	"quipu/core/base/feature"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
@@ -41,6 +42,9 @@ type Config struct {
 	Settings    *settings.Node
 	// FirstAdmin, unless it is nil, is made if the cluster has never had a user.
 	FirstAdmin *auth.User
+	// Tokens is needed where a listener offers OAUTHBEARER. Audit is nil without an audit log.
+	Tokens access.TokenVerifier
+	Audit  audit.Log
 	// Guard is nil outside the simulator.
 	Guard *guard.Guard
 

@@ -17,7 +17,8 @@ func (b *Broker) newAuthenticator() *access.Authenticator {
 	if !b.config.Settings.Authenticates() {
 		return nil
 	}
-	authenticator := access.New(b.env, b.config.Settings, b.cluster, b.handlers.security.TryCatchUp)
+	authenticator := access.New(b.env, b.config.Settings, b.cluster, b.handlers.security.TryCatchUp,
+		access.Options{Tokens: b.config.Tokens, Audit: b.config.Audit, Guard: b.config.Guard})
 	b.handlers.groups.UsePolicy(authenticator.Policy())
 	b.handlers.sharePartitions.Letters.Policy = authenticator.Policy()
 	return authenticator
@@ -27,7 +28,7 @@ func (b *Broker) newAuthenticator() *access.Authenticator {
 func (b *Broker) openClientPort(authenticator *access.Authenticator) {
 	listen := func(authenticator wire.Authenticator) {
 		identity := wire.Identity{Cluster: b.cluster.Image().ClusterID, Node: b.config.Node, Features: b.features, Stale: b.replicas.MayBeReplaced, Leads: b.replicas.LeadsAny}
-		b.handlers.monitor.Clients = wire.Listen(b.env, identity, b.listeners(), authenticator, b.handlers.apis())
+		b.handlers.monitor.Clients = wire.Listen(b.env, identity, b.listeners(), authenticator, b.auditedAPIs())
 		b.config.Ready()
 	}
 	if authenticator == nil {
@@ -48,6 +49,15 @@ func (b *Broker) listeners() []wire.Listener {
 		listeners[i] = wire.Listener{Listener: l, IsDefault: l.Name == "" || registered != nil && b.config.Endpoints[i].Address == registered.ClientAddress}
 	}
 	return listeners
+}
+
+// auditedAPIs is the table of APIs, whose rows report their changes if the node has an audit log.
+func (b *Broker) auditedAPIs() []wire.API {
+	if b.config.Audit == nil {
+		return b.handlers.apis()
+	}
+	b.handlers.admin.Audit = audit.NewChanges(b.config.Audit)
+	return b.handlers.admin.Audit.Watch(b.handlers.apis())
 }
 
 // Login checks who is calling at something other than the client port, such as a

@@ -67,6 +67,9 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Records that wait on a node":         node.ShareMaxWaiting,
 		"Stretches of":                        sharepartition.MaxPages,
 		"Dead letters that wait":              inflight.MaxLetters,
+		"A token; a key set":                  fmt.Sprint(auth.MaxTokenBytes>>10, " KiB; ", mebibytes(jwks.MaxSetBytes)),
+		"Fetches of a key set":                jwks.MaxWaiting,
+		"A change's request":                  mebibytes(audit.MaxDescriptionBytes),
 		"Open segments":                       segment.MaxOpenFiles,
 	} {
 		_, rest, _ := strings.Cut(string(page), "\n| "+what)

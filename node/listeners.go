@@ -41,7 +41,7 @@ func (p *ports) openListeners(config Config, s *settings.Node, log *slog.Logger)
 		}
 		p.clients = append(p.clients, l)
 		if len(own.Mechanisms) > 0 && !own.Encrypts() && !isLoopback(l.socket) {
-			log.Warn("clients log in without TLS, so whoever sees the network can read records, take over connections and learn PLAIN passwords: set ssl.keystore.location",
+			log.Warn("clients log in without TLS, so whoever sees the network can read records, take over connections and learn PLAIN passwords and tokens: set ssl.keystore.location",
 				"address", l.listening.String(), "protocol", own.Protocol)
 		}
 	}

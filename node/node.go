@@ -97,17 +97,23 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	disk.LimitDescriptors(fileLimits.files)
-	network := newNetwork(events, resolved, fileLimits, ports, security, log)
-	// The network goes first: it may still be sending from the disk's files.
-	defer func() { err = errors.Join(err, network.Close(), disk.Close()) }()
-
-	world := env.Env{Clock: events, Network: network, Disk: events.GroupShortJobs(events.RunJobsWhenIdle(disk)), Rand: newRand(), Log: log}
 	broker := core.Config{
 		Node: ids.Node(cmp.Or(config.ID, standaloneID)), Settings: resolved, FirstAdmin: security.firstAdmin,
 		ClientAddress: ports.clients[0].advertised.String(), Endpoints: ports.endpoints(),
 		PeerAddress: ports.peerAddress, Voters: sortedVoters(config.Voters),
 	}
+	stopLogins, err := startTokensAndAudit(&broker, events.Post, log)
+	if err != nil {
+		ports.close()
+		return errors.Join(err, disk.Close())
+	}
+	network := newNetwork(events, resolved, fileLimits, ports, security, broker.Audit, log)
+	// The network goes first: it may still be sending from the disk's files.
+	defer func() { err = errors.Join(err, network.Close(), disk.Close(), stopLogins()) }()
+
+	world := env.Env{Clock: events, Network: network, Disk: events.GroupShortJobs(events.RunJobsWhenIdle(disk)), Rand: newRand(), Log: log}
 	port := web.Config{Listener: ports.http, TLS: security.listeners[resolved.HTTPListener()], Hosts: ports.httpHosts, Connections: fileLimits.http, ClientLimit: fileLimits.clients, Log: log}
+	port.TakesTokens = resolved.HTTPListener().TakesTokens()
 	return runBroker(ctx, events, world, broker, port, func() {
 		fileLimits.logIfLow(resolved.MaxConnections, log)
 		if config.Ready != nil {

@@ -57,10 +57,12 @@ func loadSecurity(config Config, node *settings.Node, log *slog.Logger) (loaded 
 }
 
 // newNetwork hands the sockets to a network, each with its TLS.
-func newNetwork(events tcp.Loop, s *settings.Node, files fileLimits, ports *ports, loaded security, log *slog.Logger) *tcp.Network {
+func newNetwork(events tcp.Loop, s *settings.Node, files fileLimits, ports *ports, loaded security, audited audit.Log, log *slog.Logger) *tcp.Network {
 	var clients, peers []tcp.Listener
 	for _, l := range ports.clients {
-		clients = append(clients, tcp.Listener{Listener: l.socket, TLS: loaded.listeners[l.Listener], MaxConnections: l.MaxConnections})
+		clients = append(clients, tcp.Listener{
+			Listener: l.socket, TLS: loaded.listeners[l.Listener], MaxConnections: l.MaxConnections, OnRefused: auditHandshakes(audited, l.Listener),
+		})
 	}
 	if ports.peers != nil {
 		peers = append(peers, tcp.Listener{Listener: ports.peers, TLS: loaded.peers, AlsoPlain: !s.AuthenticatesPeers()})

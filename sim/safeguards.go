@@ -64,6 +64,8 @@ var statements = map[string]string{
 	"repaired-is-not-whole":   "A log that was repaired counts as damaged, unless no replica has a better one.",
 	"level-waits-for-all":     "The feature level rises only when every node knows the next, also those that are down.",
 
+	"session-ends-with-token": "A session that a token began ends when the token expires, unless the client re-authenticates.",
+
 	"no-lock-while-storing":         "A share group's record, and the next of its key, cannot be acquired while its new state is being stored.",
 	"skipped-record-blocks-its-key": "Under order by key, a record that waits for its time or its backoff holds back the later ones of its key.",
 	"delays-in-any-order":           "A delayed record is delivered when it is due, whatever the order of the due times.",

@@ -9,7 +9,7 @@ import (
 
 func TestEachSafeguardsSeedBreaksAPromiseOnlyWithoutIt(t *testing.T) {
 	all := sim.Safeguards()
-	if len(all) != 54 {
+	if len(all) != 55 {
 		t.Errorf("there are %d safeguards", len(all))
 	}
 	for _, s := range all {

@@ -114,13 +114,21 @@ func TestClientsOutliveATokenOnlyIfTheyGetAnother(t *testing.T) {
 		if err := client.ProduceSync(ctx, &kgo.Record{Topic: "events", Value: []byte(value)}).FirstErr(); err != nil {
 			t.Fatal(err)
 		}
-		if err := os.WriteFile(file, []byte(issuer.Token("worker", life, nil)), 0o600); err != nil {
-			t.Fatal(err)
-		}
 	}
+	var renewals sync.WaitGroup
+	t.Cleanup(renewals.Wait)
+	renewals.Go(func() {
+		for ; t.Context().Err() == nil; time.Sleep(200 * time.Millisecond) {
+			if err := os.WriteFile(file, []byte(issuer.Token("worker", life, nil)), 0o600); err != nil {
+				t.Error(err)
+			}
+		}
+	})
 	worker := harness.Spawn(t, "the worker", harness.Command(t, "process", "events", "--group", "g", "--brokers", cluster.Brokers(),
 		"--tls-ca", cluster.Keys.Authority.File, "--token-file", file, "--", "sh", "-c", "cat >&2"))
-	renewing := cluster.ClientAs(oauth.Oauth(func(context.Context) (oauth.Auth, error) { return oauth.Auth{Token: issuer.Token("renewing", life, nil)}, nil }))
+	renewing := cluster.ClientAs(oauth.Oauth(func(context.Context) (oauth.Auth, error) {
+		return oauth.Auth{Token: issuer.Token("renewing", life, nil)}, nil
+	}))
 	once := oauth.Auth{Token: issuer.Token("once", life, nil)}.AsMechanism()
 	stale := cluster.ClientAs(once, kgo.ConsumeTopics("events"), kgo.FetchMaxWait(time.Minute))
 	old := cluster.ClientAs(once, kgo.ConsumeTopics("events"), kgo.FetchMaxWait(time.Minute), kgo.MaxVersions(bareSASL()))
@@ -129,8 +137,7 @@ func TestClientsOutliveATokenOnlyIfTheyGetAnother(t *testing.T) {
 		same(t, "what is read in time", 1, client.PollFetches(ctx).NumRecords())
 	}
 	for end := time.Now().Add(life); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
-		issuedTo := issuer.Token("worker", life, nil)
-		if err := errors.Join(renewing.Ping(ctx), os.WriteFile(file, []byte(issuedTo), 0o600)); err != nil {
+		if err := renewing.Ping(ctx); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -23,7 +23,9 @@ func TestEachWayToOutliveATokenIsCaught(t *testing.T) {
 		{"expired", func(c *sessions.Connection) { c.LoggedIn(token, 12*s, 12*s, nil) }},
 		{"session of 0s", func(c *sessions.Connection) { c.LoggedIn(token, 2*s, 2*s, new(0*s)) }},
 		{"session of 10s", func(c *sessions.Connection) { c.LoggedIn(token, 2*s, 2*s, new(10*s)) }},
-		{"forged", func(c *sessions.Connection) { c.LoggedIn(sessions.Token{User: "ann", Expires: 9 * s, Forged: true}, s, s, nil) }},
+		{"forged", func(c *sessions.Connection) {
+			c.LoggedIn(sessions.Token{User: "ann", Expires: 9 * s, Forged: true}, s, s, nil)
+		}},
 		{"go on as bob", func(c *sessions.Connection) { c.LoggedIn(sessions.Token{User: "bob", Expires: 9 * s}, s, s, nil) }},
 	} {
 		checker := &sessions.Checker{ClockSkew: s}

@@ -45,7 +45,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func edKey(name string) ed25519.PrivateKey { return ed25519.NewKeyFromSeed(fmt.Appendf(nil, "%32s", name)) }
+func edKey(name string) ed25519.PrivateKey {
+	return ed25519.NewKeyFromSeed(fmt.Appendf(nil, "%32s", name))
+}
 
 // jwk gives a public key as JSON, with further fields.
 func jwk(id string, public crypto.PublicKey, more string) string {
@@ -206,9 +208,9 @@ func TestKeysComeOnlyFromWhereNobodyCanChangeThem(t *testing.T) {
 		t.Fatal(err)
 	}
 	for config, cause := range map[settings.JWKS]string{
-		{URL: "file://" + file}:    "",
-		{URL: "file:" + file}:      "",
-		{URL: plain.URL + "/keys"}: "",
+		{URL: "file://" + file}:                                  "",
+		{URL: "file:" + file}:                                    "",
+		{URL: plain.URL + "/keys"}:                               "",
 		{URL: secure.URL + "/moved", Truststore: authority}:      "",
 		{URL: secure.URL + "/keys"}:                              "certificate",
 		{URL: secure.URL + "/downgraded", Truststore: authority}: "leaves https",

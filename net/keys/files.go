@@ -60,6 +60,17 @@ func Password(path string) (string, error) {
 	return strings.TrimSpace(password), err
 }
 
+// Token reads a file that holds a token on one line.
+func Token(path string) (string, error) {
+	found, err := readFileLines(path)
+	if err != nil {
+		return "", err
+	} else if len(found) != 1 || strings.ContainsAny(found[0], " \t{\"") {
+		return "", fmt.Errorf("%s must hold only a token, on one line: of an issuer's JSON, the value of access_token", path)
+	}
+	return found[0], nil
+}
+
 // ReadPassword reads a text that holds one line, with any spaces round it. Its name is for errors.
 func ReadPassword(name string, text io.Reader) (string, error) {
 	found, err := readSpacedLines(name, text)

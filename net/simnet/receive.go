@@ -89,11 +89,15 @@ func (e *endpoint) read() {
 	}
 }
 
+// UntypedProtocol is that of a simulated client. Its frames have no kind, and so may be empty, as SASL's bare replies are.
+type UntypedProtocol interface{ Untyped() }
+
 func (e *endpoint) deliverFrames() {
 	for !e.closed && len(e.stream) >= lengthSize {
 		length := int(int32(binary.BigEndian.Uint32(e.stream)))
 		body, protocol := e.stream[lengthSize:], cmp.Or(e.switched, e.protocol)
-		if length < kindSize || len(body) >= kindSize && length > protocol.Limit(binary.BigEndian.Uint16(body)) {
+		_, anyLength := protocol.(UntypedProtocol)
+		if length < 0 || length < kindSize && !anyLength || length >= kindSize && len(body) >= kindSize && length > protocol.Limit(binary.BigEndian.Uint16(body)) {
 			e.fail(env.Malformed)
 			return
 		}

@@ -96,6 +96,9 @@ func (n *Network) serveAccepted(p *port, l *listener, stream net.Conn, protocol 
 		// A health check that connects and leaves is not worth a warning.
 		if !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && n.ctx.Err() == nil {
 			n.warnRateLimited("refused a connection in its TLS handshake", "remote", c.remote, "port", l.Addr().String(), "error", err)
+			if l.OnRefused != nil {
+				l.OnRefused(c.remote, err)
+			}
 		}
 		s.close()
 		c.unregister()

@@ -18,6 +18,8 @@ type Listener struct {
 	TLS func() *tls.Config
 	// AlsoPlain takes connections without TLS too, while a cluster changes over to it.
 	AlsoPlain bool
+	// OnRefused, unless it is nil, hears of each TLS handshake that has failed, off the loop.
+	OnRefused func(remote string, cause error)
 	// MaxConnections, unless it is zero, is this listener's share of [Limits.Connections].
 	MaxConnections int
 }

@@ -27,6 +27,8 @@ type Config struct {
 	Settings *settings.Node
 	// FirstAdmin is the first user of a cluster that authenticates, or nil.
 	FirstAdmin *auth.User
+	// Audit, unless it is nil, takes the audit events of all nodes.
+	Audit audit.Log
 	// Without names the safeguards to switch off.
 	Without []string
 	// AdvertiseNoHost has the nodes advertise only a port, like one that listens on every address.
@@ -153,6 +155,7 @@ func (n *Node) Start(hooks Hooks) {
 	config.Guard, _ = guard.New(c.config.Without, hooks.OnMark) // New has checked the names.
 	n.process = p
 	environment := n.Boot()
+	config.Tokens, config.Audit = tokenVerifier{environment}, c.config.Audit
 	n.openListeners(&config, environment.Network.(*simnet.Stack))
 	n.Do(func() { p.broker = core.Start(environment, config) })
 }

@@ -93,7 +93,7 @@ func (t *tester) enabledMechanisms() []string {
 // logIn goes through SCRAM (RFC 5802). Unless the credential is right, that must fail at the last step.
 func (c *conn) logIn(user credential, right bool) {
 	encode := base64.StdEncoding.EncodeToString
-	bare := right && c.chance(4)
+	bare := right && c.sent == 0 && c.chance(4)
 	if bare {
 		c.expect(&kmsg.SASLHandshakeRequest{Mechanism: mechanisms[user.mechanism]}, &kmsg.SASLHandshakeResponse{SupportedMechanisms: c.enabledMechanisms()})
 	} else {
@@ -141,7 +141,8 @@ func (c *conn) exchangeTokens(message string) string {
 func (c *conn) finishLogin(message, answer string, right bool) {
 	request := &kmsg.SASLAuthenticateRequest{Version: c.version(kmsg.SASLAuthenticate), SASLAuthBytes: []byte(message)}
 	if right {
-		c.expect(request, &kmsg.SASLAuthenticateResponse{SASLAuthBytes: []byte(answer)})
+		lifetime, _ := strconv.ParseInt(c.settings["connections.max.reauth.ms"], 10, 64) // 0 if it is not set
+		c.expect(request, &kmsg.SASLAuthenticateResponse{SASLAuthBytes: []byte(answer), SessionLifetimeMillis: lifetime})
 	} else {
 		c.expectRefusal(request, &kmsg.SASLAuthenticateResponse{ErrorCode: kerr.SaslAuthenticationFailed.Code})
 	}

@@ -40,6 +40,7 @@ type subject struct {
 }
 
 var subjects = []subject{
+	{"sessions", 0, testSessions}, // a plan draws this one by itself
 	{"log", 7, testLog}, {"compaction", 3, testCompaction}, {"topics", 4, testTopics},
 	{"configs", 3, testConfigs}, {"acls", 4, testACLs}, {"connections", 3, testConnections},
 	{Listeners, 0, testListeners},

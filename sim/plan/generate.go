@@ -56,6 +56,7 @@ func Generate(seed uint64) *Plan {
 	if (rng{world.Stream(seed, "plan: listeners")}).chance(0.04) {
 		plan.Conformance = conformance.Listeners
 	}
+	drawSessions(rng{world.Stream(seed, "plan: sessions")}, plan)
 	return plan
 }
 

@@ -22,10 +22,16 @@ const maxVoters = 5
 // Cluster is some brokers, numbered from 1. The first five are voters.
 type Cluster struct {
 	World *world.World
+	// Audit has the events of all nodes, if they were started with audit.log.file.
+	Audit auditEvents
 
 	t       testing.TB
 	cluster *cluster.Cluster
 }
+
+type auditEvents []audit.Event
+
+func (a *auditEvents) Record(e audit.Event) { *a = append(*a, e) }
 
 // Start starts a cluster with settings of the form "name=value", and waits until
 // every node serves and knows of every other. The test's end ends it.
@@ -45,6 +51,9 @@ func Start(t testing.TB, nodes int, nodeSettings ...string) *Cluster {
 	config := cluster.Config{Nodes: nodes, Voters: min(nodes, maxVoters), Settings: resolved, AdvertiseNoHost: nodes == 1}
 	if len(resolved.Mechanisms) > 0 {
 		config.FirstAdmin = c.newUser(Admin)
+	}
+	if resolved.AuditFile != "" {
+		config.Audit = &c.Audit
 	}
 	if c.cluster, err = cluster.New(c.World, config); err != nil {
 		t.Fatal(err)

@@ -48,6 +48,8 @@ const (
 	kindConfig = "tuner"
 	// kindACL grants, revokes and tries passwords and ACLs.
 	kindACL = "warden"
+	// kindToken logs in with tokens, and re-authenticates.
+	kindToken = "bearer"
 )
 
 // kind is how the clients of one kind are generated and run.
@@ -81,6 +83,7 @@ var kinds = []kind{
 	{kindOffsetPoller, generateOffsetPollers, runOffsetPoller},
 	{kindScheduler, addedElsewhere, runScheduler}, // both by AddQueue, since they need a feature level
 	{kindShareConsumer, addedElsewhere, runShareConsumer},
+	{kindToken, addedElsewhere, runTokenClient}, // by AddTokenClient
 }
 
 func addedElsewhere(*rand.Rand, *Plan) {}

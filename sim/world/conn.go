@@ -99,5 +99,6 @@ func (c *connReceiver) Closed(cause env.Cause) {
 // rawFrames is the protocol that takes any frame as it is.
 type rawFrames struct{}
 
+func (rawFrames) Untyped()                         {}
 func (rawFrames) Limit(uint16) int                 { return math.MaxInt32 }
 func (rawFrames) Decode(frame []byte) (any, error) { return frame, nil }

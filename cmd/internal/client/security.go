@@ -32,6 +32,7 @@ const PasswordVariable = "QUIPU_PASSWORD"
 // Security is the flags with which a command proves who it is, and checks whom it talks to.
 type Security struct {
 	User, PasswordFile, Mechanism string
+	TokenFile                     string
 	TLS                           bool
 	Authorities, Certificate, Key string
 
@@ -39,16 +40,19 @@ type Security struct {
 	password string // kept, so that a person is asked once
 	// taken is the name of the mechanism that a node has agreed to, if one has.
 	taken *atomic.Pointer[string]
+	// token is the last that TokenFile held.
+	token *atomic.Pointer[string]
 }
 
 // Flags gives the flags. Each that is left out is taken from its variable.
 func (s *Security) Flags() *pflag.FlagSet {
 	if s.flags == nil {
 		s.flags, s.taken = pflag.NewFlagSet("", pflag.ContinueOnError), new(atomic.Pointer[string])
-		s.flags.SortFlags = false
+		s.flags.SortFlags, s.token = false, new(atomic.Pointer[string])
 		s.flags.StringVar(&s.User, "user", "", "log in as `NAME`, with the password in --password-file or "+PasswordVariable+", or else typed")
 		s.flags.StringVar(&s.PasswordFile, "password-file", "", "read the password from `FILE`")
 		s.flags.StringVar(&s.Mechanism, "mechanism", "", "log in by `NAME`: scram-sha-512, scram-sha-256 or plain (default: the first that the node offers, but plain only with TLS)")
+		s.flags.StringVar(&s.TokenFile, "token-file", "", "log in with the OAuth token in `FILE`, which is read again for each login, or else with that in "+TokenVariable)
 		s.flags.BoolVar(&s.TLS, "tls", false, "connect with TLS, and trust the system's authorities")
 		s.flags.StringVar(&s.Authorities, "tls-ca", "", "connect with TLS, and trust the authorities in the PEM `FILE`")
 		s.flags.StringVar(&s.Certificate, "tls-cert", "", "connect with TLS, and show the certificate in the PEM `FILE`")
@@ -63,7 +67,7 @@ func variableOf(flag *pflag.Flag) string {
 
 // IsVariable reports whether client commands read an environment variable of that name.
 func IsVariable(name string) bool {
-	known := name == PasswordVariable || name == brokersVariable
+	known := name == PasswordVariable || name == TokenVariable || name == brokersVariable
 	new(Security).Flags().VisitAll(func(flag *pflag.Flag) { known = known || name == variableOf(flag) })
 	return known
 }
@@ -125,9 +129,15 @@ func (s *Security) tlsConfig() (_ *tls.Config, err error) {
 	return config, nil
 }
 
-// mechanisms lists the ways to log in, best first. There are none without a user.
+// mechanisms lists the ways to log in, best first. There are none without a user or a token.
 func (s *Security) mechanisms() ([]sasl.Mechanism, error) {
 	switch {
+	case s.usesToken():
+		mechanism, err := s.tokenMechanism()
+		if err != nil {
+			return nil, err
+		}
+		return []sasl.Mechanism{mechanism}, nil
 	case s.User == "" && (s.PasswordFile != "" || s.Mechanism != ""):
 		return nil, exit.Usage(errors.New("--password-file and --mechanism also need --user"))
 	case s.User == "":
@@ -210,10 +220,14 @@ func isConnectionClosed(err error) bool {
 func (s *Security) explain(err error) error {
 	_, untrusted := errors.AsType[x509.UnknownAuthorityError](err)
 	switch {
+	case s.usesToken() && errors.Is(err, kerr.SaslAuthenticationFailed):
+		return err // the node says what is wrong with the token
+	case s.usesToken() && (errors.Is(err, kerr.UnsupportedSaslMechanism) || errors.Is(err, kerr.IllegalSaslState)):
+		return errors.New("the node does not take tokens: leave out --token-file and " + TokenVariable)
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
 		return fmt.Errorf("wrong user name or password for %q, or it has no credential for this --mechanism", s.User)
 	case errors.Is(err, kerr.UnsupportedSaslMechanism):
-		return errors.New("the node does not offer this way to log in: choose a --mechanism from its sasl.enabled.mechanisms")
+		return errors.New("the node does not offer this way to log in: choose a --mechanism from its sasl.enabled.mechanisms, or --token-file for OAUTHBEARER")
 	case errors.Is(err, kerr.IllegalSaslState):
 		return errors.New("the node does not take passwords: leave out --user")
 	case untrusted:
@@ -222,12 +236,12 @@ func (s *Security) explain(err error) error {
 		return fmt.Errorf("%w: the node needs a --tls-cert from an authority that it trusts", err)
 	case !isConnectionClosed(err):
 		return err
-	case s.encrypted() && s.User == "":
-		return connectionClosedError("--user or --tls-cert, or not speak TLS")
+	case s.encrypted() && s.User == "" && !s.usesToken():
+		return connectionClosedError("--user, --token-file or --tls-cert, or not speak TLS")
 	case s.encrypted():
 		return connectionClosedError("--tls-cert, or not speak TLS")
-	case s.User == "":
-		return connectionClosedError("--user or --tls")
+	case s.User == "" && !s.usesToken():
+		return connectionClosedError("--user, --token-file or --tls")
 	}
 	return connectionClosedError("--tls")
 }

@@ -55,7 +55,7 @@ Partitions run in parallel, each in order. A new group starts at the earliest re
 The command is run directly, with no shell. It gets the value on standard input, and
 QUIPU_TOPIC, QUIPU_PARTITION, QUIPU_OFFSET, QUIPU_ATTEMPT, QUIPU_KEY and QUIPU_KEY_BASE64.
 A key that holds a NUL byte comes only as QUIPU_KEY_BASE64. QUIPU_TOMBSTONE is 1 if the value
-is null, and otherwise unset. The command does not inherit QUIPU_PASSWORD.
+is null, and otherwise unset. The command does not inherit QUIPU_PASSWORD or QUIPU_TOKEN.
 
 Exit status 0 is success. With --output, standard output, unless it is empty, then becomes a
 record with the input's key and headers. A tombstone stays one, unless the command prints more

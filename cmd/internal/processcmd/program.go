@@ -63,7 +63,7 @@ func newProgram(words []string, sweeper *sweeper, slots int) *program {
 	// that prints its environment as it fails would put the password in a dead letter.
 	environment := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return slices.Contains([]string{"QUIPU_KEY", "QUIPU_KEY_BASE64", "QUIPU_TOMBSTONE", client.PasswordVariable}, name)
+		return slices.Contains([]string{"QUIPU_KEY", "QUIPU_KEY_BASE64", "QUIPU_TOMBSTONE", client.PasswordVariable, client.TokenVariable}, name)
 	})
 	return &program{words: words, environment: environment, sweeper: sweeper, slots: make(chan struct{}, slots)}
 }

@@ -22,13 +22,24 @@ const (
 	logInterval = 10 * time.Second
 )
 
+// Options are the parts that not every node has.
+type Options struct {
+	// Tokens is needed where a listener offers OAUTHBEARER.
+	Tokens TokenVerifier
+	// Audit is nil without an audit log, and Guard outside the simulator.
+	Audit audit.Log
+	Guard *guard.Guard
+}
+
 // Authenticator is a node's [wire.Authenticator]. Use it on the loop.
 type Authenticator struct {
+	Options
 	env      env.Env
 	settings *settings.Node
 	cluster  *meta.Manager
 	catchUp  func(func())
 	policy   *auth.Policy
+	rules    map[string]principalmap.Rules // by their text
 
 	hashing   int
 	hashQueue []func() // password checks that wait for one of the maxConcurrentHashes
@@ -38,14 +49,15 @@ type Authenticator struct {
 
 // New makes an authenticator. catchUp runs a function once the node's metadata is up to
 // date, so that a new password counts at once on every node.
-func New(e env.Env, node *settings.Node, cluster *meta.Manager, catchUp func(func())) *Authenticator {
-	a := &Authenticator{env: e, settings: node, cluster: cluster, catchUp: catchUp}
+func New(e env.Env, node *settings.Node, cluster *meta.Manager, catchUp func(func()), options Options) *Authenticator {
+	a := &Authenticator{env: e, settings: node, cluster: cluster, catchUp: catchUp, Options: options, rules: map[string]principalmap.Rules{}}
 	a.policy = &auth.Policy{
 		SuperUsers: node.SuperUsers, OpenWithoutACLs: node.OpenWithoutACLs,
 		ACLs:        func() auth.ACLs { return cluster.Image().Access.ACLs },
 		InitialACLs: func() auth.ACLs { return cluster.Image().Access.InitialACLs },
 		HasUser:     func(name string) bool { return cluster.Image().Access.User(name) != nil },
 		Denied: func(c *auth.Caller, operation auth.Operation, r auth.Resource) {
+			a.recordDenial(c, operation, r)
 			if a.denials.shouldLog(e.Clock) {
 				e.Log.Warn("denied a request", "principal", c.Principal(), "host", c.Host(), "operation", operation.String(),
 					"resource", fmt.Sprintf("%s %.300s", r.Kind, r.Name), "denials_so_far", a.denials.count)
@@ -83,7 +95,7 @@ func (t *logThrottle) shouldLog(clock env.Clock) bool {
 func (a *Authenticator) Start(first *auth.User, ready func()) {
 	used := a.cluster.Image().Access.EverHadUser()
 	if used || first == nil {
-		if !used && a.settings.UsesSASL() {
+		if !used && slices.ContainsFunc(a.settings.Listeners, (*settings.Listener).TakesPasswords) {
 			a.env.Log.Warn("the cluster has no user, so nobody can log in with a password: start a node with first.admin.password.file")
 		}
 		a.warnAboutAllowEveryone()
@@ -97,6 +109,7 @@ func (a *Authenticator) Start(first *auth.User, ready func()) {
 	a.cluster.CreateFirstUser(first, acls, func(err error) {
 		if err == nil {
 			a.env.Log.Info("made the first administrator", "user", first.Name)
+			a.record(audit.Event{Kind: audit.Change, Outcome: audit.Done, Essential: true, Cause: "first.admin.password.file made the user " + first.Name})
 		}
 		if a.cluster.Image().Access.EverHadUser() { // or else the node is stopping
 			a.warnAboutAllowEveryone()
@@ -149,59 +162,4 @@ func (a *Authenticator) hashNext() {
 		a.hashQueue[0], a.hashQueue = nil, a.hashQueue[1:]
 		next()
 	}
-}
-
-// failLogin logs a failure, and runs reply after the delay that slows guessing.
-// A name that is no user's may be a password in the wrong field, and is left out.
-func (a *Authenticator) failLogin(user, host string, cause error, reply func()) {
-	if a.failedLogins.shouldLog(a.env.Clock) {
-		if a.cluster.Image().Access.User(user) == nil {
-			user = "(unknown)"
-		}
-		a.env.Log.Warn("refused a login", "user", user, "host", host, "cause", cause, "failures_so_far", a.failedLogins.count)
-	}
-	a.env.Clock.After(a.settings.FailedLoginDelay, reply)
-}
-
-// Credentials is what a caller shows at something other than the client port.
-type Credentials struct {
-	// User is empty if there is no password.
-	User, Password string
-	// Subject is that of a certificate that the transport has checked, or empty.
-	Subject, Host string
-}
-
-var errNoCredentials = apierr.New(kerr.SaslAuthenticationFailed, "this node wants a user name and a password")
-
-// Login authenticates by the rules of [settings.Node.HTTPListener]. The caller is a snapshot, so it may
-// be used off the loop.
-func (a *Authenticator) Login(credentials Credentials, done func(*auth.Caller, error)) {
-	if listener := a.settings.HTTPListener(); credentials.User == "" || len(listener.Mechanisms) == 0 {
-		if caller := a.callerWithoutPassword(listener, credentials.Subject, credentials.Host); caller != nil {
-			done(caller.Snapshot(), nil)
-		} else {
-			done(nil, errNoCredentials)
-		}
-		return
-	}
-	deadline := a.env.Clock.Now() + a.settings.LoginTimeout
-	a.checkPassword(credentials.User, credentials.Password, func() bool { return a.env.Clock.Now() > deadline }, func(err error) {
-		if err != nil {
-			a.failLogin(credentials.User, credentials.Host, err, func() { done(nil, err) })
-			return
-		}
-		done(a.policy.Caller(auth.UserPrefix+credentials.User, credentials.Host).Snapshot(), nil)
-	})
-}
-
-// callerWithoutPassword gives the caller for a client that has shown only a certificate
-// of this subject, or nothing. It is nil if that is not enough for the listener.
-func (a *Authenticator) callerWithoutPassword(listener *settings.Listener, subject, host string) *auth.Caller {
-	switch sasl, required := len(listener.Mechanisms) > 0, listener.ClientAuth == "required"; {
-	case subject != "" && (!sasl || !required):
-		return a.policy.CertificateCaller(subject, host)
-	case !sasl && !required:
-		return a.policy.Caller(auth.Anonymous, host)
-	}
-	return nil
 }

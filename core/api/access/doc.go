@@ -2,7 +2,8 @@
 //
 // An [Authenticator] finds the principal of every connection, by SASL or by
 // the certificate that the transport has checked. Until then a connection can
-// only ask for versions and log in.
+// only ask for versions and log in. A [TokenVerifier] checks tokens off the loop,
+// but when a session ends is decided here (lifetime.go).
 //
 // After that, each row of the table of APIs has a rule from this package, which
 // runs before the handler. Kafka refuses a request part by part: a client that

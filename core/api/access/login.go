@@ -22,7 +22,7 @@ const (
 var (
 	errNoPassword = apierr.New(kerr.SaslAuthenticationFailed, "this node wants a user name and a password")
 	errNoToken    = apierr.New(kerr.SaslAuthenticationFailed, "this node wants a token")
-	errNoSubject = apierr.New(kerr.SaslAuthenticationFailed, "this node wants a certificate that has a subject")
+	errNoSubject  = apierr.New(kerr.SaslAuthenticationFailed, "this node wants a certificate that has a subject")
 	errNoRule     = apierr.New(kerr.SaslAuthenticationFailed, "no rule in ssl.principal.mapping.rules gives the certificate's subject a user's name")
 )
 

@@ -31,6 +31,9 @@ const (
 
 // Admin holds the handlers. Use it on the loop, once the node has registered.
 type Admin struct {
+	// Audit is nil without an audit log.
+	Audit *audit.Changes
+
 	// Replicas must be set before the first request.
 	Replicas Replicas
 

@@ -64,6 +64,7 @@ func (a *Admin) Metadata(call *wire.Call, req *kmsg.MetadataRequest) {
 		countdown.Each(len(toCreate), func(i int, done func()) {
 			a.EnsureTopic(toCreate[i], func(err error) {
 				failures[toCreate[i]] = err
+				a.Audit.AutoCreated(call, toCreate[i], err)
 				done()
 			})
 		}, reply)

@@ -81,7 +81,7 @@ func (c *Changes) record(call *wire.Call, asked description, response any, essen
 	}
 	answered := c.layouts.describe(response, false)
 	e := Event{
-		Kind: Change, Principal: call.Caller.Principal(), Host: call.RemoteHost(), ClientID: Cut(call.ClientID),
+		Kind: Change, Principal: call.Caller.Principal(), Host: call.RemoteHost(), Listener: call.Listener().Name, ClientID: Cut(call.ClientID),
 		API: kmsg.NameForKey(call.Request().Key()), Outcome: outcome, Essential: essential && outcome != Refused,
 		Request: asked.json, Response: answered.json, Truncated: asked.truncated || answered.truncated,
 	}

@@ -35,6 +35,7 @@ type Event struct {
 	ClientID  string `json:"client_id,omitempty"`
 
 	Mechanism        string `json:"mechanism,omitempty"`
+	Subject          string `json:"subject,omitempty"`
 	Reauthentication bool   `json:"reauthentication,omitempty"`
 	SessionMillis    int64  `json:"session_ms,omitempty"`
 	Cause            string `json:"cause,omitempty"`

@@ -17,7 +17,6 @@ const (
 	reauthName     = "connections.max.reauth.ms"
 	mechanismsName = "sasl.enabled.mechanisms"
 	clientAuthName = "ssl.client.auth"
-	oauthbearer    = "OAUTHBEARER"
 )
 
 // prefixedName is listener.name.LISTENER.SETTING or listener.name.LISTENER.MECHANISM.SETTING, taken apart.
@@ -42,7 +41,7 @@ func (t *Table[T]) splitPrefixed(name string) (p prefixedName, err error) {
 	if p.setting == nil {
 		return p, fmt.Errorf("%.200s must be listener.name.NAME.SETTING, and ends in no setting that is known", name)
 	}
-	for _, mechanism := range []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", oauthbearer, "GSSAPI"} {
+	for _, mechanism := range []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", OAuthBearer, "GSSAPI"} {
 		if cut := len(p.listener) - len(mechanism) - 1; cut > 0 && p.listener[cut] == '.' && sameListener(p.listener[cut:], mechanism) && !strings.HasPrefix(p.setting.Name, "ssl.") {
 			p.listener, p.mechanism = p.listener[:cut], mechanism
 			break
@@ -52,7 +51,7 @@ func (t *Table[T]) splitPrefixed(name string) (p prefixedName, err error) {
 	case s.Support == Refused || s.Support == NoEffect:
 	case !isPerListener(s.Name) && s.Name != "max.connections":
 		err = fmt.Errorf("%s cannot be set: %s is the same for all listeners, so give it without the prefix", name, s.Name)
-	case p.mechanism != "" && s.Name != reauthName && (p.mechanism != oauthbearer || !strings.HasPrefix(s.Name, "sasl.oauthbearer.")):
+	case p.mechanism != "" && s.Name != reauthName && (p.mechanism != OAuthBearer || !strings.HasPrefix(s.Name, "sasl.oauthbearer.")):
 		err = fmt.Errorf("%s cannot be set: %s is the same for all of a listener's mechanisms, so leave the mechanism out", name, s.Name)
 	}
 	return p, err
@@ -156,7 +155,7 @@ func (l *Listener) inherits(name string) bool {
 	case name == "ssl.truststore.location" || name == "ssl.principal.mapping.rules":
 		return l.ClientAuth != "none"
 	case strings.HasPrefix(name, "sasl.oauthbearer."):
-		return slices.Contains(l.Mechanisms, oauthbearer)
+		return slices.Contains(l.Mechanisms, OAuthBearer)
 	}
 	return l.hasLayerOf(name)
 }

@@ -127,7 +127,7 @@ func (s *Security) securityConflicts() (problems Problems) {
 	if s.ClientTLS.Truststore != "" && !certified {
 		problems.Add(errors.New("ssl.truststore.location also needs ssl.client.auth=required or requested"), "ssl.truststore.location", "ssl.client.auth")
 	}
-	return problems
+	return append(problems, s.loginConflicts()...)
 }
 
 // nodeSecurityConflicts does the same for the settings of the whole node.

@@ -94,6 +94,10 @@ func (s *Security) loginConflicts() (problems Problems) {
 	if s.TakesTokens() && slices.Contains(Items(s.Tokens.Audiences), "") {
 		problems.Add(fmt.Errorf("%s has an empty item", expectedAudience), expectedAudience)
 	}
+	if s.Tokens.JWKS.URL != "" && !s.TakesTokens() {
+		problems.Add(fmt.Errorf("%s also needs OAUTHBEARER in sasl.enabled.mechanisms", jwksURL), jwksURL, "sasl.enabled.mechanisms")
+	}
+	problems.need(s.PrincipalRules != "DEFAULT", s.ClientAuth != "none", mappingRules, "ssl.client.auth")
 	if _, err := principalmap.Parse(s.PrincipalRules); err != nil {
 		problems.Add(fmt.Errorf("%s: %w", mappingRules, err), mappingRules)
 	}

@@ -75,13 +75,14 @@ func (c *Caller) HasCertificate() bool { return c.subject != "" }
 func (c *Caller) Host() string { return c.host }
 
 // Snapshot gives a caller with the rights that this one has now, for use off the loop.
-func (c *Caller) Snapshot() *Caller {
+// denied, unless it is nil, takes the place of [Policy.Denied].
+func (c *Caller) Snapshot(denied func(*Caller, Operation, Resource)) *Caller {
 	acls, users := c.policy.ACLs(), map[string]bool{}
 	for _, s := range c.policy.spellings(acls, c.subject) { // which also brings the index up to date
 		users[s.principal] = c.policy.namesUser(s.principal)
 	}
 	snapshot, policy := *c, *c.policy
-	policy.ACLs, policy.Denied = func() ACLs { return acls }, nil
+	policy.ACLs, policy.Denied = func() ACLs { return acls }, denied
 	initial := c.policy.initialACLs()
 	policy.InitialACLs = func() ACLs { return initial }
 	policy.HasUser = func(name string) bool { return users[UserPrefix+name] }

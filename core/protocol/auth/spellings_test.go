@@ -59,7 +59,7 @@ func TestACertificateIsDecidedAsIfAllItsACLsHadOneSpelling(t *testing.T) {
 			}
 			for range 10 {
 				operation, topic := operations.Draw(t, "asked"), names.Draw(t, "topic")
-				if got := app.May(operation, auth.Topic(topic)); got != byTheBook(plain, false, operation, topic) || got != app.Snapshot().May(operation, auth.Topic(topic)) {
+				if got := app.May(operation, auth.Topic(topic)); got != byTheBook(plain, false, operation, topic) || got != app.Snapshot(nil).May(operation, auth.Topic(topic)) {
 					t.Fatalf("%s on %s: got %v", operation, topic, got)
 				}
 			}
@@ -77,7 +77,7 @@ func TestASuperUserIsKnownByAnySpellingOfItsSubjectAlone(t *testing.T) {
 	for _, name := range slices.Concat(ofApp, ofOthers) {
 		policy := policyWith(nil)
 		policy.SuperUsers = []string{auth.UserPrefix + name}
-		if got := writes(policy.CertificateCaller(appSubject, "").Snapshot()); got != slices.Contains(ofApp, name) {
+		if got := writes(policy.CertificateCaller(appSubject, "").Snapshot(nil)); got != slices.Contains(ofApp, name) {
 			t.Errorf("with %s as the super user, got %v", name, got)
 		}
 	}
@@ -90,7 +90,7 @@ func TestAUserAndACertificateGetNothingOfEachOthersBySpelling(t *testing.T) {
 	if writes(forCertificate.Caller(auth.UserPrefix+user, "")) || len(forCertificate.Matching(filterFor(user))) > 0 {
 		t.Error("the user has the certificate's rights or ACLs")
 	}
-	if app := forUser.CertificateCaller(appSubject, ""); writes(app) || writes(app.Snapshot()) || app.MayWriteAnyTopic() || len(forUser.Matching(filterFor(appSubject))) > 0 {
+	if app := forUser.CertificateCaller(appSubject, ""); writes(app) || writes(app.Snapshot(nil)) || app.MayWriteAnyTopic() || len(forUser.Matching(filterFor(appSubject))) > 0 {
 		t.Error("the certificate has the user's rights or ACLs")
 	}
 	if writes(policyWith([]string{user}, of("*", allow), of(user, deny)).CertificateCaller(appSubject, "")) {
@@ -113,7 +113,7 @@ func TestASpellingWithTwoMeaningsAllowsOpensslsAndDeniesBoth(t *testing.T) {
 func TestASnapshotOfACallerKeepsItsRightsAndReadsNothingOfTheLoops(t *testing.T) {
 	policy := policyWith(nil, of(ofApp[1], allow))
 	app := policy.CertificateCaller(appSubject, "")
-	snapshot := app.Snapshot()
+	snapshot := app.Snapshot(nil)
 	policy.ACLs, policy.HasUser = policyWith(nil, of(ofApp[2], deny)).ACLs, func(string) bool { return true }
 	if writes(app) || !writes(snapshot) {
 		t.Errorf("the caller may write: %v; the snapshot: %v", writes(app), writes(snapshot))

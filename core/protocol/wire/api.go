@@ -29,6 +29,7 @@ type API struct {
 	prepare   func(kmsg.Request) any
 	handle    func(*Call)
 	lookahead func(*Call)
+	observe   func(*Call)
 
 	decodedSize   func(version int16, body []byte) int
 	firstFlexible int16
@@ -75,6 +76,12 @@ func (a API) WithPrepare(precheck func(version int16, body []byte) error, prepar
 // Caller set, so that slow work on them can start before their turn. It must not end them.
 func (a API) WithLookahead(begin func(*Call)) API {
 	a.lookahead = begin
+	return a
+}
+
+// Observed shows observe each call whose caller is known, before the API's rule and its handler.
+func (a API) Observed(observe func(*Call)) API {
+	a.observe = observe
 	return a
 }
 

@@ -42,8 +42,8 @@ type Session interface {
 // preAuthTable is the protocol of a port with an Authenticator. It implements [env.PreAuthLimiter].
 type preAuthTable struct{ apiTable }
 
-// maxPreAuthBytes is the largest frame before a login. The longest is a SCRAM
-// message of a few hundred bytes.
+// maxPreAuthBytes is the largest frame before a login, but for OAUTHBEARER's. The
+// longest is a SCRAM message of a few hundred bytes.
 const maxPreAuthBytes = 4 << 10
 
 func (t preAuthTable) LimitBeforeAuth(key uint16) int {
@@ -82,6 +82,9 @@ func (c *Call) Session() Session {
 
 // Amend lets f change the response given to Reply, after any earlier amendment.
 func (c *Call) Amend(f func(kmsg.Response)) { c.amendments = append(c.amendments, f) }
+
+// OnReply shows f the response given to Reply, once it has been amended. A call has one such function.
+func (c *Call) OnReply(f func(kmsg.Response)) { c.onReply = f }
 
 // ReplyAndClose answers the call, and then closes its connection.
 func (c *Call) ReplyAndClose(response kmsg.Response) {

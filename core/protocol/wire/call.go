@@ -43,6 +43,7 @@ type Call struct {
 	ended             bool
 	onAbandon         func()
 	amendments        []func(kmsg.Response) // see [Call.Amend]
+	onReply           func(kmsg.Response)
 
 	// The reply, while it waits for earlier ones: a response, or a body with splices.
 	response        kmsg.Response
@@ -70,6 +71,9 @@ type Splice struct {
 func (c *Call) Reply(response kmsg.Response) {
 	for _, amend := range c.amendments {
 		amend(response)
+	}
+	if c.onReply != nil {
+		c.onReply(response)
 	}
 	response.SetVersion(c.request.GetVersion())
 	c.response = response

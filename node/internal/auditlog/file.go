@@ -20,8 +20,6 @@ type file struct {
 	maxFiles int
 	// current is nil after a failure to open it.
 	current *os.File
-	// midLine says that the last write ended within a line, which the next must finish in the same file.
-	midLine bool
 }
 
 // open does not wait for the reader of a named pipe. It ends a line that a crash has cut short.
@@ -67,8 +65,9 @@ func (f *file) append(lines []byte) (rest []byte, err error) {
 		}
 		_ = f.current.SetWriteDeadline(time.Now().Add(pipeTimeout)) // a regular file has none
 		n, err := f.current.Write(part)
-		if n > 0 {
-			lines, f.midLine = lines[n:], lines[n-1] != '\n'
+		whole := bytes.LastIndexByte(part[:n], '\n') + 1
+		if lines = lines[whole:]; whole < n { // a line was cut short: end it, and write it again in full
+			lines = append([]byte{'\n'}, lines...)
 		}
 		if err == nil {
 			err = f.sync()
@@ -90,9 +89,6 @@ func (f *file) sync() error {
 // prepare rotates a file that is full, and opens the path anew if another program has moved the file. It tells how many
 // bytes the file has room for. What is no regular file, such as the link /dev/stdout, is never rotated.
 func (f *file) prepare() (room int64, err error) {
-	if f.midLine {
-		return 0, nil
-	}
 	if info, err := os.Lstat(f.path); err == nil && info.Mode().IsRegular() && info.Size() >= f.maxBytes {
 		if err := f.rotate(); err != nil {
 			return 0, err

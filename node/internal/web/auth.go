@@ -19,6 +19,11 @@ import (
 func (s *server) authenticate(w http.ResponseWriter, r *http.Request) (*auth.Caller, bool) {
 	proof := access.Credentials{Host: wire.Host(r.RemoteAddr)}
 	proof.User, proof.Password, _ = r.BasicAuth()
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		proof.Token = strings.TrimSpace(token)
+	} else if proof.User == "" { // a browser has only the field for a password to paste it in
+		proof.Token = strings.TrimSpace(proof.Password)
+	}
 	if r.TLS != nil {
 		proof.Subject = tcp.Subject(*r.TLS)
 	}
@@ -34,6 +39,9 @@ func (s *server) authenticate(w http.ResponseWriter, r *http.Request) (*auth.Cal
 		return result.caller, true
 	case errors.Is(err, kerr.SaslAuthenticationFailed):
 		w.Header().Set("WWW-Authenticate", `Basic realm="Quipu", charset="UTF-8"`)
+		if s.takesTokens {
+			w.Header().Add("WWW-Authenticate", `Bearer realm="Quipu"`)
+		}
 		http.Error(w, err.Error(), http.StatusUnauthorized)
 	default:
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)

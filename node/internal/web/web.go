@@ -39,6 +39,8 @@ type Config struct {
 	Listener net.Listener
 	// TLS is nil for plain HTTP.
 	TLS func() *tls.Config
+	// TakesTokens says that a caller may log in with a bearer token.
+	TakesTokens bool
 	// Hosts are the names by which the port may be called, besides localhost and addresses.
 	Hosts []string
 	// Connections, unless it is 0, takes the place of [MaxConnections].
@@ -54,6 +56,7 @@ type server struct {
 	surveyor    *survey.Surveyor
 	history     survey.History
 	clientLimit int
+	takesTokens bool
 }
 
 // Start serves the port until stop is called, which leaves no goroutine behind.
@@ -80,7 +83,7 @@ func Start(config Config, broker *handle.Broker) (stop func()) {
 }
 
 func newServer(config Config, broker *handle.Broker) *server {
-	s := &server{broker: broker, routes: http.NewServeMux(), surveyor: survey.NewSurveyor(broker), clientLimit: config.ClientLimit}
+	s := &server{broker: broker, routes: http.NewServeMux(), surveyor: survey.NewSurveyor(broker), clientLimit: config.ClientLimit, takesTokens: config.TakesTokens}
 	s.routes.Handle("/healthz", s.probe(func(*core.Broker) error { return nil }))
 	s.routes.Handle("/readyz", s.probe((*core.Broker).Readiness))
 	s.route("/metrics", make(chan struct{}, maxConcurrentReplies), s.metrics)

@@ -31,8 +31,7 @@ func logInByTokens(t *testing.T, c *rig.Conn, mechanism sasl.Mechanism) error {
 
 func TestALoginByBareTokensLetsInOnlyTheRightPassword(t *testing.T) {
 	cluster := rig.Start(t, 1, allMechanisms)
-	// PLAIN's reply is an empty frame, which the simulated client cannot read. fuzz/process has that one.
-	for _, mechanism := range mechanisms(rig.Admin, rig.Password(rig.Admin))[1:] {
+	for _, mechanism := range mechanisms(rig.Admin, rig.Password(rig.Admin)) {
 		c := cluster.Dial(1)
 		if err := logInByTokens(t, c, mechanism); err != nil || !served(c) {
 			t.Errorf("%s with the right password: %v", mechanism.Name(), err)
