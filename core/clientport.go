@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"quipu/core/api/access"
+	"quipu/core/api/audit"
 	"quipu/core/protocol/auth"
 	"quipu/core/protocol/wire"
 )

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"quipu/core/api/audit"
 	"quipu/core/api/produce"
 	"quipu/core/api/sharefetch"
 	"quipu/core/base/settings"
@@ -21,6 +22,7 @@ import (
 	"quipu/core/storage/producerstate"
 	"quipu/core/storage/record"
 	"quipu/core/storage/segment"
+	"quipu/net/jwks"
 	"quipu/net/tcp"
 )
 

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"quipu/core/api/audit"
 	"quipu/core/base/settings"
 	"quipu/core/protocol/auth"
 	"quipu/net/keys"

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"quipu/core"
+	"quipu/core/api/audit"
 	"quipu/core/base/guard"
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"

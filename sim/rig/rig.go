@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"quipu/core"
+	"quipu/core/api/audit"
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
 	"quipu/sim/cluster"

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
-	"quipu/core/base/apierr"
+	"quipu/core/api/audit"
+	"quipu/core/base/guard"
+	"quipu/core/base/principalmap"
 	"quipu/core/base/settings"
 	"quipu/core/cluster/meta"
 	"quipu/core/env"

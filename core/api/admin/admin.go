@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"quipu/core/api/audit"
 	"quipu/core/base/apierr"
 	"quipu/core/base/ids"
 	"quipu/core/base/limit"
