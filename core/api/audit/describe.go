@@ -30,13 +30,12 @@ type field struct {
 // layouts keeps the described fields of each type that has been met.
 type layouts map[reflect.Type][]field
 
-var wordStart = regexp.MustCompile(`([a-z])([A-Z])`)
-
 func (l layouts) fields(t reflect.Type) []field {
 	fields, known := l[t]
 	if known {
 		return fields
 	}
+	wordStart := regexp.MustCompile(`([a-z])([A-Z])`)
 	for i := range t.NumField() {
 		f := t.Field(i)
 		isBytes := f.Type.Kind() == reflect.Slice && f.Type.Elem().Kind() == reflect.Uint8 // salts, passwords and records

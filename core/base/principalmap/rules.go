@@ -23,13 +23,17 @@ type rule struct {
 }
 
 // nextRule cuts one rule, and the comma after it, off a list. A backslash takes a slash into the pattern or the replacement.
-var nextRule = regexp.MustCompile(`^(?:DEFAULT|RULE:((?:\\.|[^\\/])+)/((?:\\.|[^\\/])+)/([LU]?))\s*(?:,[,\s]*|$)`)
+const nextRule = `^(?:DEFAULT|RULE:((?:\\.|[^\\/])+)/((?:\\.|[^\\/])+)/([LU]?))\s*(?:,[,\s]*|$)`
 
 // Parse reads a list of rules.
 func Parse(text string) (Rules, error) {
+	if text == "DEFAULT" { // most nodes have no rules, and compile no pattern
+		return Rules{nil}, nil
+	}
 	var rules Rules
+	next := regexp.MustCompile(nextRule)
 	for text = strings.TrimSpace(text); text != ""; {
-		parts := nextRule.FindStringSubmatch(text)
+		parts := next.FindStringSubmatch(text)
 		if parts == nil {
 			return nil, fmt.Errorf("a rule is DEFAULT or RULE:pattern/replacement/ with an optional L or U, not %.80q", text)
 		}
@@ -65,12 +69,12 @@ func newRule(pattern, replacement, letterCase string) (r *rule, err error) {
 }
 
 // special finds what is not plain text in a replacement of Java's.
-var special = regexp.MustCompile(`\\.|\$\{\w*\}|\$\d*`)
+const special = `\\.|\$\{\w*\}|\$\d*`
 
 // translate puts a replacement in Go's syntax. In Java's, $1x is group 1 and an x, and so
 // is $12 group 1 and a 2 unless there are twelve groups.
 func translate(replacement string, pattern *regexp.Regexp) (template string, err error) {
-	template = special.ReplaceAllStringFunc(replacement, func(piece string) string {
+	template = regexp.MustCompile(special).ReplaceAllStringFunc(replacement, func(piece string) string {
 		rest := piece[1:]
 		if piece[0] == '\\' {
 			return strings.ReplaceAll(rest, "$", "$$")
