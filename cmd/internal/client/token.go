@@ -20,7 +20,7 @@ const TokenVariable = "QUIPU_TOKEN"
 // usesToken reports whether the command logs in with a token. A flag for either way wins over the other's variables.
 func (s *Security) usesToken() bool {
 	byFlag := s.Flags().Changed("token-file") && s.TokenFile != ""
-	return byFlag || !s.Flags().Changed("user") && (s.TokenFile != "" || os.Getenv(TokenVariable) != "")
+	return byFlag || !s.Flags().Changed("user") && (s.TokenFile != "" || os.Getenv(s.variable(TokenVariable)) != "")
 }
 
 // tokenMechanism reads the file anew for each login, so a command outlives a token that another program renews.
@@ -32,7 +32,7 @@ func (s *Security) tokenMechanism() (sasl.Mechanism, error) {
 	case flags.Changed("mechanism") && !strings.EqualFold(strings.TrimSpace(s.Mechanism), "oauthbearer"):
 		return nil, exit.Usage(errors.New("a token needs no --mechanism"))
 	case s.TokenFile == "":
-		return oauth.Auth{Token: strings.TrimSpace(os.Getenv(TokenVariable))}.AsMechanism(), nil
+		return oauth.Auth{Token: strings.TrimSpace(os.Getenv(s.variable(TokenVariable)))}.AsMechanism(), nil
 	}
 	token, err := keys.Token(s.TokenFile)
 	if err != nil {
