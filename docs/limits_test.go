@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"quipu/core/api/audit"
+	"quipu/core/api/clientquota"
+	"quipu/core/api/fetch"
 	"quipu/core/api/importer"
 	"quipu/core/api/produce"
 	"quipu/core/api/sharefetch"
@@ -16,6 +18,7 @@ import (
 	"quipu/core/coordinator/group/grouprecord"
 	"quipu/core/coordinator/group/membership"
 	"quipu/core/protocol/auth"
+	"quipu/core/protocol/quota"
 	"quipu/core/protocol/wire"
 	"quipu/core/share/inflight"
 	"quipu/core/share/sharepartition"
@@ -71,6 +74,10 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Records that wait on a node":         node.ShareMaxWaiting,
 		"Stretches of":                        sharepartition.MaxPages,
 		"Dead letters that wait":              inflight.MaxLetters,
+		"Entities with quotas":                quota.MaxEntities,
+		"A name in a quota":                   quota.MaxNameBytes,
+		"Users and client ids that":           clientquota.MaxBuckets,
+		"Redirects to followers":              fetch.MaxRedirects,
 		"A token; a key set":                  fmt.Sprint(auth.MaxTokenBytes>>10, " KiB; ", mebibytes(jwks.MaxSetBytes)),
 		"Fetches of a key set":                jwks.MaxWaiting,
 		"A change's request":                  mebibytes(audit.MaxDescriptionBytes),

@@ -58,6 +58,8 @@ func Generate(seed uint64) *Plan {
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
 	plan.NodeZero = rng{world.Stream(seed, "plan: node zero")}.chance(nodeZeroShare)
 	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))
+	drawQuotas(rng{world.Stream(seed, "plan: quotas")}, plan)
+	drawRacks(rng{world.Stream(seed, "plan: racks")}, plan, t)
 	if (rng{world.Stream(seed, "plan: listeners")}).chance(0.04) {
 		plan.Conformance = conformance.Listeners
 	}

@@ -49,6 +49,8 @@ const (
 	kindReassigner = "mover"
 	// kindConfig sets the configs that Quipu accepts and ignores.
 	kindConfig = "tuner"
+	// kindQuota sets the quotas of other clients.
+	kindQuota = "quota-setter"
 	// kindACL grants, revokes and tries passwords and ACLs.
 	kindACL = "warden"
 	// kindToken logs in with tokens, and re-authenticates.
@@ -86,6 +88,7 @@ var kinds = []kind{
 	{kindOffsetPoller, generateOffsetPollers, runOffsetPoller},
 	{kindScheduler, addedElsewhere, runScheduler}, // both by AddQueue, since they need a feature level
 	{kindShareConsumer, addedElsewhere, runShareConsumer},
+	{kindQuota, addedElsewhere, runQuotaClient}, // by AddQuotas
 	{kindImporter, addedElsewhere, runImporter}, // both by AddMirror
 	{kindEarlyProducer, addedElsewhere, runEarlyProducer},
 	{kindToken, addedElsewhere, runTokenClient}, // by AddTokenClient

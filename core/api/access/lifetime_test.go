@@ -75,3 +75,20 @@ func TestAJoinThatOutlastsItsSessionIsStillAnswered(t *testing.T) {
 		t.Errorf("once the connection is idle: %v", err)
 	}
 }
+
+func TestARequestThatAQuotaHoldsDoesNotOutliveItsSession(t *testing.T) {
+	c := startWithTokens(t)
+	admin := c.DialAs(1, rig.Admin)
+	admin.Create(rig.Topic("t", 1, 1))
+	rig.Ask[*kmsg.AlterClientQuotasResponse](admin, 1, &kmsg.AlterClientQuotasRequest{Entries: []kmsg.AlterClientQuotasRequestEntry{{
+		Entity: []kmsg.AlterClientQuotasRequestEntryEntity{{Type: "user"}}, Ops: []kmsg.AlterClientQuotasRequestEntryOp{{Key: "producer_byte_rate", Value: 100}},
+	}}})
+	produce := &kmsg.ProduceRequest{Acks: 1, Topics: []kmsg.ProduceRequestTopic{{Topic: "t", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: make([]byte, 3000)}}}}}
+	conn := c.Dial(1)
+	want(t, "the login", conn.LogIn(bearer(c, 2*time.Second)), nil)
+	rig.Ask[*kmsg.ProduceResponse](admin, 8, produce)
+	conn.Send(8, produce)
+	if _, err := conn.Receive(produce); !errors.Is(err, world.ErrReset) {
+		t.Errorf("the request that waited for the quota got %v", err)
+	}
+}
