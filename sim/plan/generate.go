@@ -64,6 +64,7 @@ func Generate(seed uint64) *Plan {
 		plan.Conformance = conformance.Listeners
 	}
 	drawSessions(rng{world.Stream(seed, "plan: sessions")}, plan)
+	plan.Conformance += conformance.DrawMoreSubjects(world.Stream(seed, "plan: more conformance"))
 	return plan
 }
 
