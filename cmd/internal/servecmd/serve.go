@@ -55,6 +55,9 @@ With no flags it is a lone node. A member of a cluster adds --id, --peer-listen 
 --voters. A node whose id is not among the voters joins without a vote. For clients that
 reach it in different ways, the setting listeners takes the place of --listen.
 
+Once "quipu node promote" or "demote" has changed the voters, --voters is only where to
+look for the cluster, and may be left as it was or brought up to date.
+
 ` + flagVariablesHelp + "\n\n" + settingsHelp,
 		Example: `  quipu serve --http 127.0.0.1:9644
   quipu serve --listen 0.0.0.0:9092 --set ssl.keystore.location=node.pem \
