@@ -187,7 +187,9 @@ func TestANodeDoesNotStartWithUnsafeOrBrokenLoginSettings(t *testing.T) {
 		"audit.log.file=" + t.TempDir():        "audit.log.file",
 		"ssl.principal.mapping.rules=RULE:a":   "RULE:pattern/replacement/",
 	} {
-		harness.New(t, 1, "sasl.enabled.mechanisms=OAUTHBEARER", url+issuer.URL+"/keys", "sasl.oauthbearer.expected.issuer=us",
-			"sasl.oauthbearer.expected.audience=quipu", setting).Nodes[0].Refuses(cause)
+		node := harness.New(t, 1, "sasl.enabled.mechanisms=OAUTHBEARER", url+issuer.URL+"/keys", "sasl.oauthbearer.expected.issuer=us",
+			"sasl.oauthbearer.expected.audience=quipu", setting).Nodes[0]
+		node.Launch()
+		node.Refuses(cause)
 	}
 }
