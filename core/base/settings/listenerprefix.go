@@ -152,10 +152,10 @@ func (l *Listener) inherits(name string) bool {
 	switch {
 	case name == clientAuthName: // so that SSL and SASL_SSL listeners can stand side by side (KIP-684)
 		return l.Protocol == SSL
-	case name == "ssl.truststore.location" || name == "ssl.principal.mapping.rules":
+	case name == "ssl.truststore.location" || name == mappingRules:
 		return l.ClientAuth != "none"
 	case strings.HasPrefix(name, "sasl.oauthbearer."):
-		return slices.Contains(l.Mechanisms, OAuthBearer)
+		return l.TakesTokens()
 	}
 	return l.hasLayerOf(name)
 }
@@ -165,7 +165,7 @@ func whoInherits(name string) string {
 	switch {
 	case name == clientAuthName:
 		return "SSL listeners, and a SASL_SSL listener takes it only as listener.name.NAME.ssl.client.auth, as in Kafka"
-	case name == "ssl.truststore.location" || name == "ssl.principal.mapping.rules":
+	case name == "ssl.truststore.location" || name == mappingRules:
 		return "listeners with ssl.client.auth=required or requested"
 	case strings.HasPrefix(name, "sasl.oauthbearer."):
 		return "SASL listeners with the mechanism OAUTHBEARER"

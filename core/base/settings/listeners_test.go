@@ -56,12 +56,24 @@ func TestANodeWithoutTheSettingHasOneListenerWithoutAName(t *testing.T) {
 
 func TestAMechanismMayHaveASessionLifetimeOfItsOwn(t *testing.T) {
 	const name = "listener.name.sasl_plaintext.scram-sha-256.connections.max.reauth.ms"
-	if Nodes.byName[reauthName].Support != Honoured {
-		t.Skip("sessions do not end")
-	}
 	n := startedWith(t, fromLines("listeners=SASL_PLAINTEXT://:1 sasl.enabled.mechanisms=SCRAM-SHA-256 "+name+"=5000"))
 	if got := n.Listeners[0].MechanismReauth; len(got) != 1 || got["SCRAM-SHA-256"] != 5*time.Second {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestTokensAndMappingRulesCountOnlyWhereTheyAreUsed(t *testing.T) {
+	rules := strings.Repeat("RULE:^CN=(.*)$/$1/,", 100) + "DEFAULT"
+	n := startedWith(t, fromLines(`
+		listeners=A://:1,B://:2,C://:3,SSL://:4 listener.security.protocol.map=A:SASL_PLAINTEXT,B:SASL_PLAINTEXT,C:SASL_PLAINTEXT
+		sasl.enabled.mechanisms=OAUTHBEARER listener.name.c.sasl.enabled.mechanisms=PLAIN
+		sasl.oauthbearer.jwks.endpoint.url=file:keys sasl.oauthbearer.expected.issuer=us sasl.oauthbearer.expected.audience=log
+		listener.name.b.oauthbearer.sasl.oauthbearer.expected.issuer=them
+		ssl.keystore.location=k ssl.truststore.location=ca ssl.client.auth=required listener.name.ssl.ssl.principal.mapping.rules=`+rules))
+	for i, want := range [][2]string{{"us", "DEFAULT"}, {"them", "DEFAULT"}, {"", "DEFAULT"}, {"", rules}} {
+		if l := n.Listeners[i]; l.Tokens.Issuer != want[0] || l.PrincipalRules != want[1] {
+			t.Errorf("listener %s has the issuer %q and the rules %.40q", l.Name, l.Tokens.Issuer, l.PrincipalRules)
+		}
 	}
 }
 
