@@ -96,6 +96,8 @@ func (s *sender) handleResult(line int64, record *kgo.Record, err error) {
 	cause := ""
 	if errors.Is(err, kerr.ClusterAuthorizationFailed) { // which is how a producer id is refused
 		cause = "no ACL allows writing to any topic"
+	} else if errors.Is(err, kerr.PolicyViolation) { // franz-go drops the broker's own words
+		cause = "the topic is being filled by quipu mirror or quipu restore, and takes no writes until the cutover or the restore has finished"
 	}
 	s.firstErrorLine, s.firstError = line, fmt.Errorf("line %d: %w", line, client.APIError(err, cause))
 }
