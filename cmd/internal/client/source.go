@@ -3,7 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -52,17 +51,13 @@ func (e sourceError) Error() string {
 
 func (e sourceError) Unwrap() error { return e.error }
 
-var firstClusterWords = regexp.MustCompile(`--brokers|--(user|password-file|token-file|mechanism|tls)|QUIPU_(FROM_)?`)
-
+// inSourceWords renames the flags and variables that a text names.
 func inSourceWords(text string) string {
-	return firstClusterWords.ReplaceAllStringFunc(text, func(word string) string {
-		if word == "--brokers" {
-			return "--from"
-		} else if name, isFlag := strings.CutPrefix(word, "--"); isFlag {
-			return "--" + sourcePrefix + name
-		}
-		return "QUIPU_FROM_"
-	})
+	names := []string{"--brokers", "--from", "QUIPU_FROM_", "QUIPU_FROM_", "QUIPU_", "QUIPU_FROM_"}
+	for _, flag := range []string{"user", "password-file", "token-file", "mechanism", "tls"} {
+		names = append(names, "--"+flag, "--"+sourcePrefix+flag)
+	}
+	return strings.NewReplacer(names...).Replace(text)
 }
 
 // variable gives the name that one of the variables has for this cluster.

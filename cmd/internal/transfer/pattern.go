@@ -13,9 +13,6 @@ type Pattern struct {
 	compiled *regexp.Regexp
 }
 
-// separator finds a comma, and the counts in braces whose commas do not separate.
-var separator = regexp.MustCompile(`\{\d+,\d*\}|\s*,\s*`)
-
 // Set adds to the pattern.
 func (p *Pattern) Set(text string) error {
 	if text = strings.TrimSpace(text); text == "" {
@@ -24,6 +21,7 @@ func (p *Pattern) Set(text string) error {
 	if p.text != "" {
 		text = p.text + "," + text
 	}
+	separator := regexp.MustCompile(`\{\d+,\d*\}|\s*,\s*`) // a comma, or a count in braces, whose comma does not separate
 	expression := separator.ReplaceAllStringFunc(text, func(found string) string {
 		if found[0] == '{' {
 			return found
