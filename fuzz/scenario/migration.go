@@ -70,7 +70,8 @@ func Transact(t *testing.T, cluster *harness.Cluster, topic string, count int) {
 	ctx := harness.Context(t)
 	var producers []*kgo.Client
 	for _, id := range []string{"first", "second"} {
-		producer := cluster.Client(kgo.TransactionalID(topic+"-"+id), kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+		producer := cluster.Client(kgo.TransactionalID(topic+"-"+id), kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+			kgo.ProducerBatchCompression(kgo.GzipCompression())) // the one codec that every client reads without a plug-in
 		defer producer.Close() //nolint:gocritic // both are needed to the end
 		producers = append(producers, producer)
 	}
