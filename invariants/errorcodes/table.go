@@ -73,8 +73,9 @@ var expectedCodes = map[kmsg.Key]codes{
 		reported: codeList{kerr.OffsetOutOfRange, kerr.PolicyViolation, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed},
 	},
 	kmsg.Metadata: {
-		handled:  codeList{kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.LeaderNotAvailable, kerr.ReplicaNotAvailable},
+		handled:  codeList{kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.LeaderNotAvailable, kerr.ReplicaNotAvailable, kerr.ListenerNotFound},
 		reported: codeList{kerr.InvalidTopicException, kerr.InvalidRequest, kerr.TopicAuthorizationFailed},
+		since:    versions{kerr.ListenerNotFound: 6},
 	},
 
 	// Java's admin client gives up on NOT_COORDINATOR and REQUEST_TIMED_OUT.
@@ -203,5 +204,6 @@ var expectedCodes = map[kmsg.Key]codes{
 	kmsg.DescribeACLs:         {reported: codeList{kerr.InvalidRequest, kerr.SecurityDisabled, kerr.ClusterAuthorizationFailed}},
 	kmsg.CreateACLs:           {reported: plus(changeFailed, kerr.SecurityDisabled, kerr.ClusterAuthorizationFailed)},
 	kmsg.DeleteACLs:           {reported: plus(changeFailed, kerr.SecurityDisabled, kerr.ClusterAuthorizationFailed)},
-	kmsg.DescribeClientQuotas: {reported: codeList{kerr.ClusterAuthorizationFailed}},
+	kmsg.DescribeClientQuotas: {reported: codeList{kerr.InvalidRequest, kerr.UnsupportedVersion, kerr.ClusterAuthorizationFailed}},
+	kmsg.AlterClientQuotas:    {reported: plus(changeFailed, kerr.ClusterAuthorizationFailed)},
 }
