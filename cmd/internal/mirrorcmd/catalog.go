@@ -67,7 +67,6 @@ type applied struct {
 	groupSettings map[string]map[string]string
 	acls          []transfer.ACL
 	users         []accounts.User
-	quotas        []accounts.Quota
 	// ownUsers are those that this run has made.
 	ownUsers map[string]bool
 }
@@ -136,7 +135,6 @@ func (m *mirror) readAccounts(ctx context.Context) (users []accounts.User, quota
 		}
 	}
 	slices.SortFunc(users, func(a, b accounts.User) int { return strings.Compare(a.Name, b.Name) })
-	slices.SortFunc(quotas, func(a, b accounts.Quota) int { return strings.Compare(a.String(), b.String()) })
 	return users, quotas, unread, err
 }
 
@@ -164,13 +162,12 @@ func (m *mirror) copyAccounts(ctx context.Context) error {
 			m.out.notCopied(userWithoutPassword(name))
 		}
 	}
-	if !reflect.DeepEqual(quotas, m.applied.quotas) {
+	if m.cutover { // any sooner, a default quota would slow down the mirror itself
 		leftOut, err := accounts.WriteQuotas(ctx, m.target.Client, quotas, true)
 		if err := m.noteUnlessRetriable("quotas", err); err != nil {
 			return err
 		}
 		m.out.notCopied(leftOut...)
-		m.applied.quotas = quotas
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"quipu/cmd/internal/transfer"
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
+	"quipu/core/protocol/auth"
 	"quipu/core/replication/imports"
 )
 
@@ -288,7 +289,7 @@ func (m *mirror) noteLeftovers(ctx context.Context, s *sample) {
 		have, _ := m.target.ACLs(ctx)
 		want, err := m.source.ACLs(ctx)
 		for _, a := range transfer.Without(have, want) {
-			if err == nil && a.Concerns(s.Topics) {
+			if own := a.Principal == auth.UserPrefix+m.Security.User; err == nil && !own && a.Concerns(s.Topics) {
 				m.out.say("only the target has the ACL %v: remove it if it was revoked in the source", a)
 			}
 		}

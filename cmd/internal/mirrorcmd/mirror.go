@@ -51,7 +51,7 @@ func New() *cobra.Command {
 		Short: "Copy topics from Kafka or another cluster, with every offset kept",
 		Long: `Copy topics from any cluster that speaks Kafka's protocol into the one at --brokers, and
 follow them. Each committed record keeps its partition, offset, timestamp, key, value and
-headers. Settings, groups' offsets, ACLs and quotas come along. The source is only read.
+headers. Settings, groups' offsets and ACLs come along. The source is only read.
 
 It can be killed at any moment, and goes on where it was. The copies can be read, and refuse
 producers until --cutover has opened them. Stop the source's clients before that.`,

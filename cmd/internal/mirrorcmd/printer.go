@@ -93,7 +93,7 @@ func (p *printer) printProgress(now progress, bytesPerSecond float64) {
 		return
 	}
 	line := fmt.Sprintf("%s, %s: copied %s (%.1f MB", client.Count(now.Topics, "topic"), client.Count(now.Partitions, "partition"), client.Count(now.Records, "record"), float64(now.Bytes)/1e6)
-	if bytesPerSecond > 0 {
+	if bytesPerSecond >= 1e5 {
 		line += fmt.Sprintf(", now %.1f MB/s", bytesPerSecond/1e6)
 	}
 	if line += fmt.Sprintf("), lag %d", now.Lag); now.Lag > 0 {
