@@ -37,6 +37,7 @@ func (t *tester) dialAt(node int32, address string) *conn {
 	if err != nil {
 		t.fail(PromisePrompt, "node %d takes no connection: %v", node, err)
 	}
+	t.audit.sockets = append(t.audit.sockets, socket)
 	return &conn{tester: t, to: node, socket: socket, formatter: formatter}
 }
 
@@ -76,6 +77,7 @@ func (c *conn) send(request kmsg.Request) {
 		c.World().Tracef("client", "%s", c.describe(request))
 	}
 	c.sent++
+	c.audit.requested(c.to, request)
 	c.socket.Write(c.formatter.AppendRequest(nil, request, c.sent))
 }
 
@@ -100,6 +102,8 @@ func (c *conn) receive(request kmsg.Request, wait time.Duration) kmsg.Response {
 	if err := errorcodes.Check(response); err != nil {
 		c.wrong(request, "the node sent %v", err)
 	}
+	c.checkMessages(request, response)
+	c.audit.answered(c.to, request, response)
 	return response
 }
 

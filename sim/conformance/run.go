@@ -16,10 +16,13 @@ import (
 
 // The promises that a cluster without faults is held to.
 const (
-	PromiseExact  = "without faults, every answer is the one that Kafka's protocol prescribes"
-	PromisePrompt = "without faults, every answer is prompt"
-	PromiseDue    = "without faults, segments roll, expire and are compacted when their settings say so"
-	PromiseQuota  = "without faults, a client gets its quota, no more and no less"
+	PromiseExact   = "without faults, every answer is the one that Kafka's protocol prescribes"
+	PromisePrompt  = "without faults, every answer is prompt"
+	PromiseDue     = "without faults, segments roll, expire and are compacted when their settings say so"
+	PromiseQuota   = "without faults, a client gets its quota, no more and no less"
+	PromiseTold    = "without faults, a node's metrics, console and log tell what has happened"
+	PromiseForgets = "without faults, a node keeps nothing of what is gone"
+	PromiseDisk    = "without faults, a node uses its disk as the manual says"
 )
 
 const (
@@ -47,18 +50,35 @@ var subjects = []subject{
 	{Listeners, 0, testListeners},
 }
 
+// These are drawn apart from those, so that each is met often. Those of a lone node are the cheapest.
+var (
+	groupSubjects = []subject{{"queues", 4, testQueues}, {"share-members", 1, testShareMembers}, {"groups", 2, testGroups}}
+	nodeSubjects  = []subject{{"disk", 6, testDisk}, {"repair", 3, testRepair}, {"settings", 2, testSettings}, {"certificates", 1, testCertificates}}
+)
+
 // Subjects lists the names that [Run] takes.
 func Subjects() (names []string) {
-	for _, s := range subjects {
+	for _, s := range slices.Concat(subjects, groupSubjects, nodeSubjects) {
 		names = append(names, s.name)
 	}
 	return names
 }
 
 // DrawSubject picks one of [Subjects].
-func DrawSubject(r *rand.Rand) string {
+func DrawSubject(r *rand.Rand) string { return drawSubject(r, subjects) }
+
+// DrawMoreSubjects picks one or two others, each with a comma before it.
+func DrawMoreSubjects(r *rand.Rand) string {
+	more := "," + drawSubject(r, nodeSubjects)
+	if r.IntN(3) > 0 {
+		more += "," + drawSubject(r, groupSubjects)
+	}
+	return more
+}
+
+func drawSubject(r *rand.Rand, from []subject) string {
 	var names []string
-	for _, s := range subjects {
+	for _, s := range from {
 		names = append(names, slices.Repeat([]string{s.name}, s.weight)...)
 	}
 	return names[r.IntN(len(names))]
@@ -81,7 +101,10 @@ func Run(w *world.World, name string, without []string) Result {
 			}
 		}()
 		t.Task = task
-		subjects[slices.Index(Subjects(), name)].run(t)
+		t.startAudit()
+		if slices.Concat(subjects, groupSubjects, nodeSubjects)[slices.Index(Subjects(), name)].run(t); slices.Contains(auditedSubjects, name) {
+			t.concludeAudit()
+		}
 	})
 	w.RunUntil(func() bool { return task.Done() || t.result.Violation != nil || w.Events() > maxEvents }, time.Hour)
 	if !task.Done() {
@@ -97,6 +120,10 @@ type tester struct {
 	cluster *cluster.Cluster
 	// settings are those that the nodes were started with.
 	settings map[string]string
+	// extraSettings are for a subject that builds on another's cluster. guest, unless it has no name, is made once that has started.
+	extraSettings map[string]string
+	guest         credential
+	audit         audit
 	// conns are the usual connections, by node. They log in as user, unless that has no name.
 	conns map[int32]*conn
 	user  credential
