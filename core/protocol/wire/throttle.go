@@ -275,7 +275,12 @@ func (c *connection) recheckThrottle() {
 	t.timer = nil
 	if call := t.held; call != nil && (c.server.clock.Now() >= t.heldUntil || !c.isThrottled()) {
 		t.held = nil
-		c.serveMetered(call)
+		if c.session != nil {
+			c.session.Identify(call) // its session may have ended while it was held
+		}
+		if !call.ended {
+			c.serveMetered(call)
+		}
 	}
 	c.startReadyCalls()
 }
