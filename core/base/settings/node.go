@@ -62,6 +62,10 @@ type Node struct {
 	TransactionMaxTimeout, TransactionalIDExpiration time.Duration
 	TransactionCoordinatorBytes                      int64
 
+	AuditFile      string
+	AuditFileBytes int64
+	AuditFiles     int
+
 	// started is what the node was started with.
 	started map[string]string
 }
