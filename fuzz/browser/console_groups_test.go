@@ -59,7 +59,7 @@ func TestTheConsoleAndMetricsSayHowFarBehindAGroupIs(t *testing.T) {
 	c.expectRows("#groups .late small", "(3 h)", "(3 h)")
 	c.expectRows("#groups tr:nth-child(7) td:nth-child(4)", "0 s")
 	c.Capture("groups")
-	c.follow(".heading a")
+	c.follow("#groups th a")
 	c.Await("#groups tr:nth-child(2)", "a-000")
 
 	c.open("/groups?id=z-half")
@@ -69,7 +69,7 @@ func TestTheConsoleAndMetricsSayHowFarBehindAGroupIs(t *testing.T) {
 	c.open("/groups?id=z-overtaken")
 	c.expectRows(".facts dd", "0", "0 s", "0", "70")
 	c.Capture("group-overtaken")
-	c.follow("#offsets .number a")
+	c.follow("#offsets td.number a")
 	c.Await("#absent", "The record at offset 30 is gone")
 
 	var described struct {

@@ -97,7 +97,7 @@ func TestTheConsoleLeadsFromTheClusterToARecordAndShowsMarkupAsText(t *testing.T
 	expectText("#records td.number", "2")
 
 	follow(`nav a[href="/groups"]`)
-	follow("#groups a")
+	follow("#groups td a")
 	expectText("main", markup, "<b>client")
 	stopWorker()
 	for range 5 { // more than the four so far, any of which an earlier sample may have caught unread
