@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"quipu/core/api/audit"
 	"quipu/core/api/clientquota"
 	"quipu/core/api/fetch"
 	"quipu/core/api/importer"
@@ -25,6 +26,7 @@ import (
 	"quipu/core/storage/producerstate"
 	"quipu/core/storage/record"
 	"quipu/core/storage/segment"
+	"quipu/net/jwks"
 	"quipu/net/tcp"
 )
 
@@ -54,6 +56,7 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"Memory for a node's ids":             mebibytes(int(node.TransactionCoordinatorBytes)),
 		"Fetch sessions":                      node.MaxFetchSessions,
 		"Producer ids in a partition":         producerstate.MaxProducers,
+		"Voters":                              image.MaxVoters,
 		"Partitions in a cluster":             image.MaxPartitions,
 		"Partitions in a topic":               image.MaxTopicPartitions,
 		"Faults named in the settings":        settings.MaxProblems,
@@ -76,6 +79,9 @@ func TestTheLimitsPageHasTheCodesNumbers(t *testing.T) {
 		"A name in a quota":                   quota.MaxNameBytes,
 		"Users and client ids that":           clientquota.MaxBuckets,
 		"Redirects to followers":              fetch.MaxRedirects,
+		"A token; a key set":                  fmt.Sprint(auth.MaxTokenBytes>>10, " KiB; ", mebibytes(jwks.MaxSetBytes)),
+		"Fetches of a key set":                jwks.MaxWaiting,
+		"A change's request":                  mebibytes(audit.MaxDescriptionBytes),
 		"Open segments":                       segment.MaxOpenFiles,
 	} {
 		_, rest, _ := strings.Cut(string(page), "\n| "+what)

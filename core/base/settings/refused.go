@@ -6,7 +6,7 @@ const (
 	noPlugins     = "Quipu loads no Java classes."
 	noJavaTLS     = "TLS is Go's, in version 1.2 or later, with Go's cipher suites."
 	noListeners   = "The setting listeners is for clients alone. Nodes reach each other at --peer-listen."
-	noOtherLogins = "Clients log in with PLAIN, SCRAM or a certificate."
+	noOtherLogins = "Clients log in with PLAIN, SCRAM, OAUTHBEARER or a certificate."
 	noStreams     = "Quipu has no Streams groups."
 	peerSecurity  = "Use peer.secret.file or peer.ssl.truststore.location."
 	useVoters     = "Use --voters."
@@ -26,7 +26,7 @@ var refusedRows = []row[Node]{
 	defaultOnly[Node]("transaction.two.phase.commit.enable", booleans, "false", "A transaction cannot be prepared for an outside coordinator."),
 	defaultOnly[Node]("max.connection.creation.rate", ints(0), "2147483647", "Connections are limited by number, not by rate."),
 	defaultOnly[Node]("max.connections.per.ip.overrides", texts, "", "max.connections.per.ip is the same for every address."),
-	defaultOnly[Node]("controller.quorum.auto.join.enable", booleans, "false", "The voters are those of --voters."),
+	defaultOnly[Node]("controller.quorum.auto.join.enable", booleans, "false", "Use quipu node promote."),
 	defaultOnly[Node]("group.coordinator.rebalance.protocols", protocolLists, "classic,consumer", "These two protocols and share groups are always served, and no other."),
 	defaultOnly[Node]("group.consumer.assignors", orderedLists, "uniform,range", "These two assignors are always offered, and uniform is the default."),
 	defaultOnly[Node]("remote.log.storage.system.enable", booleans, "false", noTiers),
@@ -63,9 +63,7 @@ var refusedRows = []row[Node]{
 
 	defaultOnly[Node]("ssl.keystore.type", texts, "PEM", onlyPEM),
 	defaultOnly[Node]("ssl.truststore.type", texts, "PEM", onlyPEM),
-	defaultOnly[Node]("ssl.principal.mapping.rules", texts, "DEFAULT", "A certificate's principal is its whole subject."),
 	defaultOnly[Node]("principal.builder.class", texts, "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder", noPlugins),
-	defaultOnly[Node]("connections.max.reauth.ms", longs(0), "0", "A login lasts as long as its connection and its user."),
 	defaultOnly[Node]("ssl.protocol", texts, "TLSv1.3", noJavaTLS),
 	defaultOnly[Node]("ssl.enabled.protocols", textLists, "TLSv1.2,TLSv1.3", noJavaTLS),
 	defaultOnly[Node]("ssl.cipher.suites", textLists, "", noJavaTLS),
@@ -89,10 +87,10 @@ var refusedRows = []row[Node]{
 	refused[Node]("sasl.mechanism.controller.protocol", peerSecurity),
 	refused[Node]("sasl.jaas.config", "Users are kept in the cluster. Use first.admin.password.file and `quipu user`."),
 	refused[Node]("sasl.client.callback.handler.class", noPlugins),
-	refused[Node]("sasl.server.callback.handler.class", noPlugins),
+	refused[Node]("sasl.server.callback.handler.class", noPlugins+" OAUTHBEARER needs only sasl.oauthbearer.jwks.endpoint.url, and the expected issuer and audience."),
 	refused[Node]("sasl.login.callback.handler.class", noPlugins),
 	refused[Node]("sasl.login.class", noPlugins),
 	refused[Node]("sasl.kerberos.*", noOtherLogins),
-	refused[Node]("sasl.oauthbearer.*", noOtherLogins),
+	refused[Node]("sasl.oauthbearer.*", "A node checks tokens, and never asks for one. Only the settings for checking them are taken."),
 	refused[Node]("delegation.token.secret.key", noOtherLogins),
 }
