@@ -52,6 +52,37 @@ func TestTheFirstVoterCanDieTheMomentThatTheThirdIsPromoted(t *testing.T) {
 	})
 }
 
+// The leader may have told any of the others that the change is committed, and not stored that itself.
+func TestAMajorityElectsWheneverTheControllerDiesInAChange(t *testing.T) {
+	forSeeds(t, 40, func(t *testing.T, seed uint64) {
+		voters, promote := []int{2, 4, 3}[seed%3], seed%3 == 2
+		c := newCluster(t, seed, voters, 1)
+		c.startAll()
+		leader, changed, random := c.controller(), c.follower(), c.world.Rand("test")
+		if promote {
+			changed = c.nodes[voters]
+		}
+		leader.ChangeVoter(changed.id, promote, 0, waitLimit, func(error) {})
+		c.await("the leader to apply the change", func() bool {
+			return c.marks["meta: a voter becomes a learner"]+c.marks["meta: a new folder takes over its node's vote"] > 0
+		})
+		for _, n := range c.nodes {
+			if n != changed && random.IntN(4) > 0 {
+				c.world.Network().Cut(leader.machine.Name(), n.machine.Name())
+			}
+		}
+		leader.machine.DiskTime = time.Second
+		c.world.RunFor(time.Duration(random.IntN(20_000)) * time.Microsecond)
+		leader.machine.PowerOff()
+		c.world.RunFor(time.Second)
+		if leader.machine.DiskTime = time.Microsecond; voters == 2 { // It is needed.
+			c.world.Network().Heal()
+			c.awaitServing(leader)
+		}
+		c.nodes[voters].create(1)
+	})
+}
+
 func TestANodeFindsItsClusterThoughEveryVoterThatItKnowsIsGone(t *testing.T) {
 	c := running(t, 1, 3)
 	c.node(4).machine.Crash()

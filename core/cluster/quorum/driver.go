@@ -152,6 +152,9 @@ func (q *Quorum) sendRaftMessage(m *pb.Message) {
 	if m.GetType() == pb.MsgHeartbeat { // Raft caps its own commit index at what the receiver has
 		message.Commit = q.raft.BasicStatus().GetCommit()
 	}
+	if q.votersEpoch > 0 && isOfElection(m) {
+		message.Applied, message.AppliedTerm = q.applied, q.appliedTerm
+	}
 	if !q.links.send(m.GetTo(), message) {
 		q.raft.ReportUnreachable(m.GetTo())
 	}
@@ -185,6 +188,7 @@ func (q *Quorum) handleEnvelope(from ids.Node, e *envelope) {
 		q.fail(fmt.Errorf("%s lacks entries that this node has acknowledged, as an old copy would: move the folder %q out of the data folder, and the node will fetch them anew",
 			logName, folderName))
 	default:
+		q.learnCommitIndex(e)
 		q.election.observeMessage(m)
 		_ = q.raft.Step(m) // fails only if the sender has been removed from the group
 		q.scheduleReady()

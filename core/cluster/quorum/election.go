@@ -20,7 +20,10 @@ const (
 	slotsPerTimeout = 25
 )
 
-var markLeaderDied = guard.NewMark("meta: the controller is known to be dead")
+var (
+	markLeaderDied       = guard.NewMark("meta: the controller is known to be dead")
+	markCommitInElection = guard.NewMark("meta: a node learns in an election that entries are committed")
+)
 
 // electionTimer is the randomized election timeout of a node that does not lead. The library's own cannot be
 // seeded, which would make simulations irreproducible.
@@ -134,4 +137,33 @@ func (e *electionTimer) scheduleEarlyCampaign(delay, interval time.Duration, ter
 			e.scheduleEarlyCampaign(interval, 2*interval, term)
 		}
 	})
+}
+
+func isOfElection(m *pb.Message) bool {
+	kind := m.GetType()
+	return kind == pb.MsgPreVote || kind == pb.MsgPreVoteResp || kind == pb.MsgVote || kind == pb.MsgVoteResp
+}
+
+// learnCommitIndex takes what another node has applied for committed, while there is no leader to say so.
+//
+// Raft changes its members when it applies the change, and the leader may die when only some know that it is
+// committed. Say that those are a demoted node, which also has the longest log. It refuses its vote and never
+// campaigns, while the voters still believe that they need it. Nobody would ever be elected (etcd-io/etcd#12359).
+//
+// An entry at or below the other's index, and of the same term, is from the same leader and so is committed. The
+// library learns a commit index only from a leader, so it is given a heartbeat, and then told to forget the sender.
+func (q *Quorum) learnCommitIndex(e *envelope) {
+	if e.Applied == 0 {
+		return
+	}
+	status, index := q.raft.BasicStatus(), min(e.Applied, q.log.LastStoredIndex())
+	// Entries that are not yet stored may be replacing the one that is compared.
+	if status.Lead != raft.None || index <= status.GetCommit() || q.log.Writing() || q.raft.HasReady() {
+		return
+	}
+	if term, err := q.log.Term(index); err == nil && term == e.AppliedTerm {
+		q.guard.Cover(markCommitInElection)
+		_ = q.raft.Step(&pb.Message{Type: pb.MsgHeartbeat.Enum(), From: &e.From, To: &q.identity.RaftID, Term: new(status.GetTerm()), Commit: &index})
+		q.election.forgetLeader()
+	}
 }

@@ -30,6 +30,9 @@ type envelope struct {
 	Status        *Status `cbor:"6,keyasint,omitempty"`
 	// Commit goes with a Raft heartbeat, and is the leader's commit index.
 	Commit uint64 `cbor:"7,keyasint,omitempty"`
+	// Applied and AppliedTerm go with the messages of an election, once the voters have changed. See learnCommitIndex.
+	Applied     uint64 `cbor:"8,keyasint,omitempty"`
+	AppliedTerm uint64 `cbor:"9,keyasint,omitempty"`
 }
 
 // links is a node's connections. Each node dials every voter, and all that --voters lists. A learner is reached over the link that it

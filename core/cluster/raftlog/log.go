@@ -217,6 +217,9 @@ func (l *Log) Tick() {
 // WriteTicks is how many ticks a write takes at present.
 func (l *Log) WriteTicks() int { return max(l.jobTicks, l.lastJobTicks) }
 
+// Writing reports that some write has yet to reach the MemoryStorage.
+func (l *Log) Writing() bool { return len(l.queue) > 0 }
+
 // Stuck reports that the disk is full, or that a write has taken more ticks than the limit.
 func (l *Log) Stuck(limit int) bool { return l.diskFull || l.jobTicks > limit }
 
