@@ -64,11 +64,12 @@ func TestTheQuotaCommandSetsListsDescribesAndRemoves(t *testing.T) {
 func TestFranzGoIsHeldToItsQuotasAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	const count, size, leastTime = 200, 1000, time.Second // 200 kB at 100 kB a second, less the first credit and the last request
-	cluster := harness.New(t, 1, "group.share.auto.offset.reset=earliest")
+	cluster := harness.New(t, 1)
 	site := cluster.Sites()[0]
 	cluster.StartAll()
 	cluster.Quipu("", "quota", "set", "--default-client-id", "producer_byte_rate=100kB", "consumer_byte_rate=100kB").OK()
 	cluster.Quipu("", "quota", "set", "--client-id", "kgo", "producer_byte_rate=1GB", "consumer_byte_rate=1GB").OK()
+	cluster.Quipu("", "group", "alter", "jobs", "--set", "share.auto.offset.reset=earliest").OK()
 	small := []kgo.Opt{kgo.ProducerBatchMaxBytes(10_000), kgo.ProducerBatchCompression(kgo.NoCompression())}
 	ctx := harness.Context(t)
 	for _, topic := range []string{"full", "acked", "unacked"} {
