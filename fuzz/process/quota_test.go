@@ -69,7 +69,8 @@ func TestFranzGoIsHeldToItsQuotasAndLosesNothing(t *testing.T) {
 	cluster.StartAll()
 	cluster.Quipu("", "quota", "set", "--default-client-id", "producer_byte_rate=100kB", "consumer_byte_rate=100kB").OK()
 	cluster.Quipu("", "quota", "set", "--client-id", "kgo", "producer_byte_rate=1GB", "consumer_byte_rate=1GB").OK()
-	cluster.Quipu("", "group", "alter", "jobs", "--set", "share.auto.offset.reset=earliest").OK()
+	cluster.Quipu("", "quota", "set", "--client-id", "share consumer", "consumer_byte_rate=100kB").OK()
+	cluster.Quipu("", "group", "alter", "jobs", "--set", "share.auto.offset.reset=earliest", "--set", "share.heartbeat.interval.ms=100").OK()
 	small := []kgo.Opt{kgo.ProducerBatchMaxBytes(10_000), kgo.ProducerBatchCompression(kgo.NoCompression())}
 	ctx := harness.Context(t)
 	for _, topic := range []string{"full", "acked", "unacked"} {
@@ -106,9 +107,9 @@ func TestFranzGoIsHeldToItsQuotasAndLosesNothing(t *testing.T) {
 		})
 	}
 	running.Wait()
-	for _, key := range []string{"producer_byte_rate", "consumer_byte_rate"} {
-		if scrape(t, site)[`quipu_quota_entity_throttle_seconds_total{quota="`+key+`",user="",client_id="<default>"}`] == 0 {
-			t.Errorf("the metrics show no throttle time for %s", key)
+	for _, c := range [][2]string{{"producer_byte_rate", "<default>"}, {"consumer_byte_rate", "<default>"}, {"consumer_byte_rate", "share consumer"}} {
+		if scrape(t, site)[`quipu_quota_entity_throttle_seconds_total{quota="`+c[0]+`",user="",client_id="`+c[1]+`"}`] == 0 {
+			t.Errorf("the metrics show no throttle time for %v", c)
 		}
 	}
 	if _, page := site.Get("/metrics"); strings.Contains(page, `client_id="kgo"`) {

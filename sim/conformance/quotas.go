@@ -31,7 +31,7 @@ type quotaTest struct {
 
 // testQuotas is about setting and describing quotas, which of them applies, and what it then lets a client do.
 func testQuotas(t *tester) {
-	q, own := &quotaTest{tester: t, quotas: map[entity]map[string]float64{}, userName: "ANONYMOUS"}, map[string]string{}
+	q, own := &quotaTest{tester: t, quotas: map[entity]map[string]float64{}, userName: "ANONYMOUS"}, map[string]string{"queued.max.request.bytes": "1048576"}
 	if t.chance(4) {
 		t.user = credential{name: "admin", password: "first", mechanism: 1, iterations: minIterations}
 		own["sasl.enabled.mechanisms"], q.userName = "SCRAM-SHA-256", t.user.name
@@ -44,7 +44,7 @@ func testQuotas(t *tester) {
 		q.describe()
 	}
 	q.removeAll()
-	oneOf(t, q.checkPrecedence, q.flood, q.flood, q.consume, q.consume, q.floodRequests)()
+	oneOf(t, q.checkPrecedence, q.flood, q.flood, q.consume, q.consume, q.floodRequests, q.fillMemory)()
 }
 
 func (e entity) parts() (parts []kmsg.AlterClientQuotasRequestEntryEntity) {

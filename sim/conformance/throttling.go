@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"quipu/invariants/errorcodes"
 )
 
 // firstCredit is what a client that has just come may use at once, as a time at its quota.
@@ -193,5 +195,37 @@ func (q *quotaTest) floodRequests() {
 	due := min(time.Duration(float64((count-1)*least)*100/percentage)-firstCredit, (count-1)*time.Second)
 	if took := q.Now() - start; took < due || longest == 0 || longest > time.Second {
 		q.fail(PromiseQuota, "%d requests at %v%% took %v, and should take %v at least. The longest throttle time was %v", count, percentage, took, due, longest)
+	}
+}
+
+// fillMemory has more requests wait than may. Each takes an eighth of queued.max.request.bytes, and a second of the quota.
+func (q *quotaTest) fillMemory() {
+	const rate = 100_000
+	q.limit(produceRate, rate)
+	known := []*conn{q.dialAs("limited"), q.dialAs("limited"), q.dialAs("limited")}
+	for _, c := range known {
+		c.mustSucceed(q.newProduce(1, 1))
+	}
+	request := q.newProduce(rate, 1)
+	send := func(c *conn) *conn {
+		c.send(request)
+		q.Sleep(Prompt / 5)
+		return c
+	}
+	send(known[0]).receive(request, 0)
+	waiting := []*conn{send(known[1])}
+	// A second would make a quarter. It runs early, and pays with its throttle time.
+	if got := throttleTime(send(known[2]).receive(request, 0)); got < 2*time.Second {
+		known[2].wrong(request, "a request that ran early has a throttle time of %v", got)
+	}
+	for range 3 {
+		waiting = append(waiting, send(q.dialAs("limited")))
+	}
+	send(q.dialAs("limited")).expectClosed("half of the memory for requests has gone to throttled ones")
+	q.dialAs("other").mustSucceed(request)
+	for _, c := range waiting {
+		if codes := errorcodes.All(c.receive(request, 3*time.Second)); len(codes) > 0 {
+			c.wrong(request, "a request that waited fails with %v", codes)
+		}
 	}
 }
