@@ -44,7 +44,7 @@ func testQuotas(t *tester) {
 		q.describe()
 	}
 	q.removeAll()
-	oneOf(t, q.checkPrecedence, q.flood, q.flood, q.consume, q.consume, q.floodRequests, q.fillMemory)()
+	oneOf(t, q.checkPrecedence, q.flood, q.flood, q.consume, q.consume, q.consume, q.floodRequests, q.fillMemory)()
 }
 
 func (e entity) parts() (parts []kmsg.AlterClientQuotasRequestEntryEntity) {

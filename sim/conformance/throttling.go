@@ -135,7 +135,7 @@ func (q *quotaTest) consume() {
 	}
 	q.limit(fetchRate, rate)
 	c := q.dialAs("limited")
-	start, bytes, last, empty := q.Now(), 0, 0, 0
+	start, bytes, empty := q.Now(), 0, 0
 	for offset := int64(0); offset < count; {
 		request := q.newFetchAt(offset, 0)
 		c.send(request)
@@ -143,8 +143,8 @@ func (q *quotaTest) consume() {
 		batches := c.decodeFetched(request, response)
 		switch {
 		case len(batches) > 0:
-			last, empty, offset = len(response.AppendTo(nil)), 0, batches[len(batches)-1].next
-			bytes += last
+			last := len(response.AppendTo(nil))
+			bytes, empty, offset = bytes+last, 0, batches[len(batches)-1].next
 			q.expectPace("a consumer that ignores its throttle time", start, rate, bytes, last)
 		case empty > 0 || !reconnects:
 			q.fail(PromiseQuota, "a consumer that has waited out its throttle time is given no records at offset %d of %d", offset, count)

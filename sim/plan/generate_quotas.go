@@ -6,7 +6,7 @@ const (
 	// quotaShare is the share of clusters with quotas, and rackShare that of those whose consumers give a rack.
 	quotaShare, rackShare = 0.06, 0.1
 	// subjectShare is the share of runs that test conformance on each of the two.
-	subjectShare = 0.03
+	subjectShare = 0.04
 )
 
 // rackMarks are the moments of reading from a follower at which a fault is most likely to matter.
