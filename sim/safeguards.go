@@ -70,6 +70,7 @@ var statements = map[string]string{
 	"recover-skips-used-numbers":   "A recovery moves producer ids and epochs past all that the lost metadata may have given out.",
 	"recover-compares-logs":        "A recovery trusts no ISR: each partition waits for the logs of all its surviving replicas.",
 	"listen-before-founding":       "A node that `--voters` lists alone listens for its cluster before it founds a new one.",
+	"session-ends-with-token":      "A session that a token began ends when the token expires, unless the client re-authenticates.",
 
 	"no-lock-while-storing":         "A share group's record, and the next of its key, cannot be acquired while its new state is being stored.",
 	"skipped-record-blocks-its-key": "Under order by key, a record that waits for its time or its backoff holds back the later ones of its key.",

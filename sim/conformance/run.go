@@ -47,7 +47,7 @@ var subjects = []subject{
 	{"log", 7, testLog}, {"compaction", 3, testCompaction}, {"topics", 4, testTopics},
 	{"configs", 3, testConfigs}, {"acls", 4, testACLs}, {"connections", 3, testConnections},
 	{"quotas", 0, testQuotas}, {"followers", 0, testFollowers}, // Package plan draws these by themselves.
-	{Listeners, 0, testListeners},
+	{Listeners, 0, testListeners}, {"sessions", 0, testSessions},
 }
 
 // These are drawn apart from those, so that each is met often. Those of a lone node are the cheapest.

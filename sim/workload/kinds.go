@@ -55,6 +55,8 @@ const (
 	kindQuota = "quota-setter"
 	// kindACL grants, revokes and tries passwords and ACLs.
 	kindACL = "warden"
+	// kindToken logs in with tokens, and re-authenticates.
+	kindToken = "bearer"
 )
 
 // kind is how the clients of one kind are generated and run.
@@ -92,6 +94,7 @@ var kinds = []kind{
 	{kindQuota, addedElsewhere, runQuotaClient}, // by AddQuotas
 	{kindImporter, addedElsewhere, runImporter}, // both by AddMirror
 	{kindEarlyProducer, addedElsewhere, runEarlyProducer},
+	{kindToken, addedElsewhere, runTokenClient}, // by AddTokenClient
 }
 
 func addedElsewhere(*rand.Rand, *Plan) {}
