@@ -310,9 +310,9 @@ func (m *queueTest) letTimePass() {
 	m.Sleep(oneOf(m.tester, m.backoff, m.lock/2, m.lock-2*margin, m.lock))
 }
 
-// hasRoom keeps a partition's records fewer than its leader reads ahead, which is twice the limit on locks.
+// hasRoom keeps a partition's records fewer than its leader reads ahead, which is twice the limit on locks. A reset may bring them all back.
 func (q *queue) hasRoom(records int) bool {
-	return len(q.unsettled)+int(max(q.end-q.read, 0))+records < 2*maxLocks-50
+	return int(q.end-q.start)+records < 2*maxLocks-60
 }
 
 func (m *queueTest) write(p *partition, b *batch) {
