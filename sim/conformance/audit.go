@@ -99,12 +99,18 @@ func (a *audit) answered(node int32, request kmsg.Request, response kmsg.Respons
 func (t *tester) metrics(node int32) monitor.Report { return t.node(node).Broker().Monitor().Report() }
 
 // query asks a node as the console of any node does.
-func (t *tester) query(node int32, q monitor.Query) (result *monitor.Result) {
+func (t *tester) query(node int32, q monitor.Query) *monitor.Result {
+	result := t.tryQuery(node, q)
+	if result.Failure != "" {
+		t.fail(PromiseTold, "the console asks node %d for %+v, and is told: %s", node, q, result.Failure)
+	}
+	return result
+}
+
+func (t *tester) tryQuery(node int32, q monitor.Query) (result *monitor.Result) {
 	asker := t.node(oneOf(t, t.running()...))
 	asker.Do(func() { asker.Broker().Monitor().Query(ids.Node(node), q, func(r *monitor.Result) { result = r }) })
-	if t.await("the console has no answer", Prompt, func() bool { return result != nil }); result.Failure != "" {
-		t.fail(PromiseTold, "the console of node %d asks node %d for %+v, and is told: %s", asker.ID, node, q, result.Failure)
-	}
+	t.await("the console has no answer", Prompt, func() bool { return result != nil })
 	return result
 }
 

@@ -31,6 +31,7 @@ func rdn(oid asn1.ObjectIdentifier, value any) pkix.RelativeDistinguishedNameSET
 }
 
 var subjectCases = []subjectCase{
+	{pkix.RDNSequence{rdn(commonName, "#")}, `CN=\#`, []string{"CN=#", `CN=\23`}, []string{"CN=", "CN=##"}},
 	{
 		pkix.RDNSequence{rdn(domainComponent, "org"), rdn(commonName, "Zoë"), rdn(emailAddress, asn1.RawValue{Tag: asn1.TagIA5String, Bytes: []byte("a@b")})},
 		"1.2.840.113549.1.9.1=#1603614062,CN=Zoë,DC=org",

@@ -93,7 +93,11 @@ func (t *tester) sendUnreadable() {
 	request.SetVersion(t.version(api))
 	frame, cause := formatter.AppendRequest(nil, request, 1), api.Name()
 	const atKey, atVersion = 4, 6
-	switch t.Rand().IntN(6) {
+	switch t.Rand().IntN(8) {
+	case 6, 7:
+		w := write{target: target{topic: "absent"}, encoded: make([]byte, oneOf(t, 10, 300_000))}
+		frame, cause = formatter.AppendRequest(nil, produceRequest(t.version(kmsg.Produce), 1, []write{w, w}), 1), "a Produce that is cut off"
+		frame = frame[:oneOf(t, t.between(30, 45), int64(len(frame))-t.between(4, 12))]
 	case 0, 1:
 		binary.BigEndian.PutUint16(frame[atVersion:], uint16(oneOf(t, served[api][0]-1, served[api][1]+1)))
 		cause += " of a version that is not served"

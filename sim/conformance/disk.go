@@ -42,7 +42,7 @@ func newDiskTest(t *tester, settings, configs map[string]string) *diskTest {
 }
 
 func testDisk(t *tester) {
-	oneOf(t, syncInTime, syncInTime, cacheWrites, cacheWrites, fillDisk, scrubInTime, loseWriteAheadLog, boundRecovery, rebuildIndex, recreateTopic)(t)
+	oneOf(t, syncInTime, syncInTime, cacheWrites, cacheWrites, fillDisk, scrubInTime, loseWriteAheadLog, boundRecovery, rebuildIndex, recreateTopic, failStarts, failStarts, failStarts, failReads, failReads)(t)
 }
 
 func (d *diskTest) newBatch(size int) *batch {

@@ -65,8 +65,9 @@ func (l *logLine) attribute(key string) (text string) {
 type cause int
 
 const (
-	// never is the cause of what only a fault brings about.
+	// never is the cause of what no subject does.
 	never cause = iota
+	diskError
 	downtime
 	denial
 	failedLogin
@@ -80,7 +81,7 @@ const (
 
 // warnings has a phrase from each warning or error that the model knows, and its cause.
 var warnings = map[string]cause{
-	"could not ": never, "cannot be read": never, "cannot read": never, "has lost data": never, "not those that this node": never, "write-ahead log failed": never,
+	"could not ": diskError, "cannot be read": never, "cannot read": never, "has lost data": never, "not those that this node": never, "write-ahead log failed": diskError,
 	"set the write-ahead log aside": never, "may have been lost": never, "damaged records": never, "does not account for": never, "moved away without": never,
 	"only voter": never, "metadata anew": never, "not their metadata": never, "another node answers": never, "other values than this node": never, "is paused most": never,
 	"replicas stale": never, "completed no write": never, "has no user": never, "the disk is full": never, "not a certificate's subject": never, "dropped a request": never,

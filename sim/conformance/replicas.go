@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -197,4 +198,39 @@ func (m *topicsTest) cutOffUntilFenced() {
 	for _, phrase := range []string{"this node is cut off", "fallen silent", "asking to come back", "a fenced node is back", "has the controller's metadata again"} {
 		m.expectLogged(0, phrase)
 	}
+}
+
+// cordon keeps a new topic off one node for as long as the others are enough, and spreads it evenly over those (KIP-1066).
+func (m *topicsTest) cordon() {
+	running := m.running()
+	if len(running) == 1 || m.settings["delete.topic.enable"] != "true" {
+		return
+	}
+	node, others := oneOf(m.tester, running...), len(running)-1
+	set := func(value string) {
+		m.conn(node).mustSucceed(alterationOf(configResource{ofBroker, fmt.Sprint(node)}, map[string]string{"cordoned.log.dirs": value}))
+		m.settle()
+	}
+	set("*")
+	factor := int(m.between(1, int64(others)+1))
+	m.anyConn().mustSucceed(&kmsg.CreateTopicsRequest{Version: 4, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "placed", NumPartitions: int32(others), ReplicationFactor: int16(factor)}}})
+	m.settle()
+	held, led := map[int32]int{}, map[int32]int{}
+	for _, p := range m.image().Topic("placed").Partitions {
+		led[int32(p.Replicas[0])]++
+		for _, replica := range p.Replicas {
+			held[int32(replica)]++
+		}
+	}
+	for _, n := range running {
+		wantHeld, wantLed := min(factor, others), 1
+		if n == node {
+			wantHeld, wantLed = (factor-wantHeld)*others, 0
+		}
+		if held[n] != wantHeld || led[n] != wantLed {
+			m.fail(PromiseExact, "with node %d cordoned, %d partitions of %d replicas are placed as %v, and led as %v", node, others, factor, held, led)
+		}
+	}
+	m.anyConn().mustSucceed(&kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: new("placed")}}})
+	set("")
 }

@@ -53,7 +53,7 @@ var subjects = []subject{
 // These are drawn apart from those, so that each is met often. Those of a lone node are the cheapest.
 var (
 	groupSubjects = []subject{{"queues", 4, testQueues}, {"share-members", 1, testShareMembers}, {"groups", 2, testGroups}}
-	nodeSubjects  = []subject{{"disk", 6, testDisk}, {"repair", 3, testRepair}, {"settings", 2, testSettings}, {"certificates", 1, testCertificates}}
+	nodeSubjects  = []subject{{"disk", 9, testDisk}, {"repair", 3, testRepair}, {"settings", 2, testSettings}, {"certificates", 1, testCertificates}}
 )
 
 // Subjects lists the names that [Run] takes.

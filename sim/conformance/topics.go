@@ -45,6 +45,7 @@ func testTopics(t *tester) {
 	steps := []step{
 		{4, m.create}, {6, m.createInvalid}, {3, m.delete}, {4, m.createPartitions}, {8, m.metadata}, {4, m.describeTopicPartitions},
 		{3, m.describeCluster}, {2, m.describeQuorum}, {2, m.describeLogDirs}, {4, m.reassign}, {3, m.electLeaders}, {2, m.unregister}, {1, m.askNodeThatIsCutOff},
+		{1, m.cordon},
 	}
 	t.takeSteps(2, step{1, m.create})
 	t.takeSteps(22, steps...)
