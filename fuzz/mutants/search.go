@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -135,12 +136,18 @@ func (s *search) bisect(ctx context.Context, usual mutant.Run, trials []*trial) 
 	case runs[len(runs)-1].Broken == "" && (runs[0].Hash == usual.Hash || s.quick):
 		return slices.Repeat([]mutant.Run{usual}, len(trials)), nil
 	}
-	first, err := s.bisect(ctx, usual, trials[:len(trials)/2])
-	if err != nil {
-		return nil, err
+	size := (len(trials) + 1) / 2
+	if strings.HasPrefix(runs[len(runs)-1].Broken, processEnds) { // It may have used all of its time, and so would each half that has the cause.
+		size = 1
 	}
-	second, err := s.bisect(ctx, usual, trials[len(trials)/2:])
-	return append(first, second...), err
+	var all []mutant.Run
+	for part := range slices.Chunk(trials, size) {
+		if runs, err = s.bisect(ctx, usual, part); err != nil {
+			return nil, err
+		}
+		all = append(all, runs...)
+	}
+	return all, nil
 }
 
 func onAllCores[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {

@@ -18,6 +18,8 @@ import (
 	"quipu/fuzz/mutants/mutant"
 )
 
+const processEnds = "the process ends: "
+
 // verdict is what the seeds made of one mutant.
 type verdict struct {
 	Mutant string
@@ -50,7 +52,7 @@ func runSeeds(ctx context.Context, runner string, numbers []int, seeds []uint64)
 	}
 	if died != nil {
 		why, _, _ := strings.Cut(string(died.Stderr), "\n")
-		runs = append(runs, mutant.Run{Seed: seeds[min(len(runs), len(seeds)-1)], Broken: "the process ends: " + why})
+		runs = append(runs, mutant.Run{Seed: seeds[min(len(runs), len(seeds)-1)], Broken: processEnds + why})
 	}
 	return runs, nil
 }

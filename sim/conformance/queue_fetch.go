@@ -135,15 +135,6 @@ func (m *queueTest) applyRequest(r *shareRequest) (warm bool) {
 // delivery is the records of one answer, by partition.
 type delivery map[*queue][]*job
 
-// cutTo ends each partition's records where the answer's do, if that has any.
-func (d delivery) cutTo(answers map[*queue]kmsg.ShareFetchResponseTopicPartition) {
-	for q, jobs := range d {
-		if ranges := answers[q].AcquiredRecords; len(ranges) > 0 {
-			d[q] = slices.DeleteFunc(jobs, func(j *job) bool { return j.offset > ranges[len(ranges)-1].LastOffset })
-		}
-	}
-}
-
 // judgeShareFetch requires the lowest records that the limits allow, from the partitions in some order. Unless
 // the leader had them all in memory, it may have answered before it had read them all.
 func (m *queueTest) judgeShareFetch(r *shareRequest, got *kmsg.ShareFetchResponse, warm bool) {
@@ -151,10 +142,7 @@ func (m *queueTest) judgeShareFetch(r *shareRequest, got *kmsg.ShareFetchRespons
 	var likeliest delivery
 	for _, order := range arrangements(r.who.fetching, !warm || m.mayStopShort(r)) {
 		for _, holdsOthers := range m.holdsOthers(r.who) {
-			d := m.predict(r, order, holdsOthers, answers, size)
-			if !warm {
-				d.cutTo(answers)
-			}
+			d := m.predict(r, order, holdsOthers, warm, answers, size)
 			if likeliest == nil {
 				likeliest = d
 			}
@@ -230,8 +218,9 @@ func (m *queueTest) holdsOthers(who *queueMember) []bool {
 	return []bool{count > 0}
 }
 
-// predict gives what a fetch acquires if it takes the partitions in that order. It looks at the answer only for where MaxBytes may end one.
-func (m *queueTest) predict(r *shareRequest, order []*queue, holdsOthers bool, answers map[*queue]kmsg.ShareFetchResponseTopicPartition, size int) delivery {
+// predict gives what a fetch acquires if it takes the partitions in that order. It looks at the answer only for where one
+// may end: at MaxBytes, or where a leader that was not warm had read to.
+func (m *queueTest) predict(r *shareRequest, order []*queue, holdsOthers, warm bool, answers map[*queue]kmsg.ShareFetchResponseTopicPartition, size int) delivery {
 	isLast := func(j *job) bool { return j.deliveries+1 >= m.deliveryLimit }
 	d, total, limit := delivery{}, 0, int(r.fetch.MaxRecords)
 	if _, _, isolated := m.holding(r.who); isolated {
@@ -245,6 +234,9 @@ func (m *queueTest) predict(r *shareRequest, order []*queue, holdsOthers bool, a
 		for _, j := range m.acquirable(q) {
 			newBatch := last == nil || j.batch != last.batch
 			if isLast(j) && (total > 0 || j.suspect && holdsOthers) || total >= limit && (newBatch || r.fetch.ShareAcquireMode == 1) {
+				break
+			}
+			if ranges := answers[q].AcquiredRecords; !warm && len(ranges) > 0 && j.offset > ranges[len(ranges)-1].LastOffset {
 				break
 			}
 			if newBatch && total > 0 && !bytes.Contains(answers[q].Records, j.batch.stored) && size+q.bytesToReach(j, last, answers[q].Records) > int(r.fetch.MaxBytes) {
@@ -401,7 +393,8 @@ func (m *queueTest) waitForDeadline(who *queueMember) {
 	}
 	d := delivery{}
 	for _, q := range m.queues {
-		for _, j := range m.acquirable(q) {
+		ready, _ := q.waiting()
+		for _, j := range ready {
 			if slices.ContainsFunc(answers[q].AcquiredRecords, func(a acquiredRange) bool { return a.FirstOffset <= j.offset && j.offset <= a.LastOffset }) {
 				d[q] = append(d[q], j)
 			}
