@@ -50,6 +50,7 @@ func NewIssuer(t testing.TB, life time.Duration) *Issuer {
 			http.Error(w, `{"error":"invalid_client"}`, http.StatusUnauthorized)
 			return
 		}
+		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(map[string]any{"access_token": i.Token(client, life, nil), "token_type": "Bearer", "expires_in": int(life.Seconds())})
 	})
 	i.Server = httptest.NewServer(routes)
@@ -60,7 +61,7 @@ func NewIssuer(t testing.TB, life time.Duration) *Issuer {
 // Settings are those with which a node takes the issuer's tokens, and passwords too.
 func (i *Issuer) Settings() []string {
 	return []string{
-		"sasl.enabled.mechanisms=SCRAM-SHA-256,OAUTHBEARER", "sasl.oauthbearer.jwks.endpoint.url=" + i.URL + "/keys",
+		"sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER", "sasl.oauthbearer.jwks.endpoint.url=" + i.URL + "/keys",
 		"sasl.oauthbearer.expected.issuer=" + i.URL, "sasl.oauthbearer.expected.audience=" + Audience,
 	}
 }

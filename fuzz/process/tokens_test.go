@@ -98,6 +98,29 @@ func TestOnlyAGoodTokenGetsInAndNoneIsLogged(t *testing.T) {
 	}
 }
 
+func TestEachListenerHasItsOwnAudienceAndSessions(t *testing.T) {
+	t.Parallel()
+	issuer, audit, port := harness.NewIssuer(t, time.Hour), filepath.Join(t.TempDir(), "audit"), harness.Ports(t, 2)
+	inside, outside := harness.Address(port), harness.Address(port+1)
+	args := []string{"serve", "--data", t.TempDir()}
+	for _, setting := range append(issuer.Settings(), "audit.log.file="+audit, "listeners=IN://"+inside+",OUT://"+outside,
+		"listener.security.protocol.map=IN:SASL_PLAINTEXT,OUT:SASL_PLAINTEXT",
+		"listener.name.out.oauthbearer.sasl.oauthbearer.expected.audience=partners", "listener.name.out.oauthbearer.connections.max.reauth.ms=60000") {
+		args = append(args, "--set", setting)
+	}
+	harness.Spawn(t, "the node", harness.Command(t, args...)).AwaitOutput("is serving")
+	list := func(address, audience string) *harness.Process {
+		token := harness.File(t, issuer.Token("shop", time.Hour, map[string]any{"aud": audience}))
+		return harness.Run(t, "", harness.Command(t, "topic", "list", "--brokers", address, "--token-file", token))
+	}
+	list(inside, harness.Audience).OK()
+	list(inside, "partners").Fails(1, "another audience")
+	list(outside, harness.Audience).Fails(1, "another audience")
+	list(outside, "partners").OK()
+	awaitAudited(t, audit, `"listener":"OUT"`, `"session_ms":60000`)
+	same(t, "short sessions inside", 0, harness.Audited(t, audit, `"listener":"IN"`, `"session_ms":60000`))
+}
+
 func bareSASL() *kversion.Versions {
 	versions := kversion.Stable()
 	versions.SetMaxKeyVersion(kmsg.SASLHandshake.Int16(), 0)
@@ -130,7 +153,11 @@ func TestClientsOutliveATokenOnlyIfTheyGetAnother(t *testing.T) {
 	renewing := cluster.ClientAs(oauth.Oauth(func(context.Context) (oauth.Auth, error) {
 		return oauth.Auth{Token: issuer.Token("renewing", life, nil)}, nil
 	}))
-	once := oauth.Auth{Token: issuer.Token("once", life, nil)}.AsMechanism()
+	token := issuer.Token("once", life, nil)
+	once := oauth.Auth{Token: token}.AsMechanism()
+	consume := harness.Command(t, "consume", "events", "--brokers", cluster.Brokers(), "--tls-ca", cluster.Keys.Authority.File)
+	consume.Env = append(consume.Env, "QUIPU_TOKEN="+token)
+	consumer := harness.Spawn(t, "the consumer", consume)
 	stale := cluster.ClientAs(once, kgo.ConsumeTopics("events"), kgo.FetchMaxWait(time.Minute))
 	old := cluster.ClientAs(once, kgo.ConsumeTopics("events"), kgo.FetchMaxWait(time.Minute), kgo.MaxVersions(bareSASL()))
 	write(renewing, "early")
@@ -144,6 +171,7 @@ func TestClientsOutliveATokenOnlyIfTheyGetAnother(t *testing.T) {
 	}
 	write(renewing, "late")
 	worker.AwaitOutput("late")
+	consumer.AwaitOutput("the token has expired")
 	if err := stale.Ping(ctx); !errors.Is(err, kerr.SaslAuthenticationFailed) {
 		t.Errorf("with an expired token: %v", err)
 	}

@@ -22,6 +22,11 @@ func APIError(err error, message string) error {
 	if !errors.As(err, &code) {
 		return err
 	}
+	if known, ok := errors.AsType[apiError](err); ok && message == "" && code == kerr.SaslAuthenticationFailed {
+		return known
+	} else if message == "" && code == kerr.SaslAuthenticationFailed {
+		_, message, _ = strings.Cut(err.Error(), code.Error()+": ") // franz-go puts the node's words after the code's
+	}
 	if message == "" {
 		message = cmp.Or(authorizationMessages[code], code.Description)
 	}

@@ -236,7 +236,7 @@ func (s *Security) explain(err error) error {
 	_, untrusted := errors.AsType[x509.UnknownAuthorityError](err)
 	switch {
 	case s.usesToken() && errors.Is(err, kerr.SaslAuthenticationFailed):
-		return err // the node says what is wrong with the token
+		return APIError(err, "") // the node says what is wrong with the token
 	case s.usesToken() && (errors.Is(err, kerr.UnsupportedSaslMechanism) || errors.Is(err, kerr.IllegalSaslState)):
 		return errors.New("the node does not take tokens: leave out --token-file and " + TokenVariable)
 	case errors.Is(err, kerr.SaslAuthenticationFailed):

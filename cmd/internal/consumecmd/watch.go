@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"quipu/cmd/internal/client"
@@ -35,7 +36,9 @@ func (r *reader) watchTopic(ctx context.Context) error {
 		detail, err := client.Topic(attempt, admin, r.topic)
 		cancel()
 		if err != nil && !errors.Is(err, client.ErrNoTopic) {
-			if silent++; silent == missesBeforeReport && ctx.Err() == nil {
+			if silent++; silent == missesBeforeReport && errors.Is(err, kerr.SaslAuthenticationFailed) {
+				r.notices.printf("the login no longer works: %v; still trying", client.APIError(err, ""))
+			} else if silent == missesBeforeReport && ctx.Err() == nil {
 				r.notices.printf("the cluster does not answer; still trying")
 			}
 			continue

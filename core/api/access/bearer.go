@@ -64,7 +64,12 @@ func (s *session) handleBearer(call *wire.Call, message string) {
 // refuseToken sends a challenge that says so. Whatever the client answers, it then gets the cause.
 func (s *session) refuseToken(call *wire.Call, principal string, err error) {
 	s.refuse(call, principal, err, func() {
+		challenge := &kmsg.SASLAuthenticateResponse{SASLAuthBytes: []byte(auth.InvalidToken)}
+		if call.IsBare() { // there is no place for the cause
+			call.ReplyAndClose(challenge)
+			return
+		}
 		s.nextStep = func(call *wire.Call, _ string) { call.ReplyAndClose(saslFailure(err)) }
-		call.Reply(&kmsg.SASLAuthenticateResponse{SASLAuthBytes: []byte(auth.InvalidToken)})
+		call.Reply(challenge)
 	})
 }

@@ -49,6 +49,9 @@ func (c *Call) ExpectSASL(bare, bearer bool) {
 	}
 }
 
+// IsBare reports whether the call is a SASL message without a header.
+func (c *Call) IsBare() bool { return c.bareToken }
+
 // EndSASL undoes ExpectSASL. Call it before the last reply of a login.
 func (c *Call) EndSASL() { c.switchProtocol(nil) }
 
