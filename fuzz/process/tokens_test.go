@@ -171,7 +171,7 @@ func TestClientsOutliveATokenOnlyIfTheyGetAnother(t *testing.T) {
 	}
 	write(renewing, "late")
 	worker.AwaitOutput("late")
-	consumer.AwaitOutput("the token has expired")
+	consumer.AwaitOutput(harness.Size("early", "the token has expired")) // the notice takes some seconds
 	if err := stale.Ping(ctx); !errors.Is(err, kerr.SaslAuthenticationFailed) {
 		t.Errorf("with an expired token: %v", err)
 	}
