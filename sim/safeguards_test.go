@@ -9,7 +9,7 @@ import (
 
 func TestEachSafeguardsSeedBreaksAPromiseOnlyWithoutIt(t *testing.T) {
 	all := sim.Safeguards()
-	if len(all) != 70 {
+	if len(all) != 71 {
 		t.Errorf("there are %d safeguards", len(all))
 	}
 	for _, s := range all {

@@ -54,6 +54,7 @@ func TestAMirrorFollowsItsSourceUntilTheCutover(t *testing.T) {
 	source.Quipu("", "topic", "alter", "codecs", "--partitions", "3", "--set", "max.message.bytes=5000000").OK()
 	source.Write("codecs", &kgo.Record{Partition: 2, Value: []byte("in a new partition")})
 	source.Quipu("in a new topic\n", "produce", "later").OK()
+	source.Quipu("", "group", "delete", "audit").OK()
 	all := append([]string{"later"}, scenario.SourceTopics...)
 	scenario.AwaitSameContents(t, source, target, all...)
 	running.AwaitOutput("lag 0")

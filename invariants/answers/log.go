@@ -31,24 +31,31 @@ func (x *Exchange) judgeProduce(response *kmsg.ProduceResponse) *invariants.Viol
 			if start := ids.Offset(answer.LogStartOffset); start > p.HighestStart {
 				return p.broken("gives the log start offset %d, and no replica's has been past %d", start, p.HighestStart)
 			}
-			base := ids.Offset(answer.BaseOffset)
-			if isImport := request.UnknownTags.Len() > 0; isImport { // Its answer has the log's end, and package copies judges the records.
-				if base > p.End {
-					return p.broken("tells an importer that the log ends at offset %d, and only those below %d are committed", base, p.End)
-				}
-				continue
+			if v := p.judgeAcknowledged(&answer, request.Topics[t].Partitions[i].Records, request.UnknownTags.Len() > 0); v != nil {
+				return v
 			}
-			for _, sent := range disklog.Batches(request.Topics[t].Partitions[i].Records) {
-				if base < 0 || base+sent.NextOffset > p.End {
-					return p.broken("acknowledges offsets %d-%d, and only those below %d are committed", base, base+sent.NextOffset-1, p.End)
-				}
-				if b, ok := p.batchAt(base); ok && (b.BaseOffset != base || b.NextOffset != base+sent.NextOffset || b.ProducerID != sent.ProducerID || b.BaseSequence != sent.BaseSequence) {
-					return p.broken("puts %d records of producer %d from sequence %d at offset %d, where the log has %v of producer %d from sequence %d",
-						sent.NextOffset, sent.ProducerID, sent.BaseSequence, base, b, b.ProducerID, b.BaseSequence)
-				} else if ok && answer.LogAppendTime != -1 && answer.LogAppendTime != b.MaxTimestamp {
-					return p.broken("gives the append time %d for %v, which has %d", answer.LogAppendTime, b, b.MaxTimestamp)
-				}
-			}
+		}
+	}
+	return nil
+}
+
+// judgeAcknowledged is for one partition. The answer to an import has the log's end, and package copies judges its records.
+func (p partition) judgeAcknowledged(answer *kmsg.ProduceResponseTopicPartition, records []byte, isImport bool) *invariants.Violation {
+	base := ids.Offset(answer.BaseOffset)
+	if isImport && base > p.End {
+		return p.broken("tells an importer that the log ends at offset %d, and only those below %d are committed", base, p.End)
+	} else if isImport {
+		return nil
+	}
+	for _, sent := range disklog.Batches(records) {
+		if base < 0 || base+sent.NextOffset > p.End {
+			return p.broken("acknowledges offsets %d-%d, and only those below %d are committed", base, base+sent.NextOffset-1, p.End)
+		}
+		if b, ok := p.batchAt(base); ok && (b.BaseOffset != base || b.NextOffset != base+sent.NextOffset || b.ProducerID != sent.ProducerID || b.BaseSequence != sent.BaseSequence) {
+			return p.broken("puts %d records of producer %d from sequence %d at offset %d, where the log has %v of producer %d from sequence %d",
+				sent.NextOffset, sent.ProducerID, sent.BaseSequence, base, b, b.ProducerID, b.BaseSequence)
+		} else if ok && answer.LogAppendTime != -1 && answer.LogAppendTime != b.MaxTimestamp {
+			return p.broken("gives the append time %d for %v, which has %d", answer.LogAppendTime, b, b.MaxTimestamp)
 		}
 	}
 	return nil

@@ -67,6 +67,7 @@ type applied struct {
 	groupSettings map[string]map[string]string
 	acls          []transfer.ACL
 	users         []accounts.User
+	groups        []transfer.Group
 	// ownUsers are those that this run has made.
 	ownUsers map[string]bool
 }

@@ -255,6 +255,7 @@ func (m *mirror) commitFinalOffsets(ctx context.Context, s *sample, ends map[tra
 	if err != nil {
 		return err
 	}
+	m.noteExtraOffsets(groups, s, ends)
 	committed := offsetsOf(groups)
 	for _, g := range s.Groups {
 		if g.HasMembers {
@@ -272,6 +273,21 @@ func (m *mirror) commitFinalOffsets(ctx context.Context, s *sample, ends map[tra
 		}
 	}
 	return nil
+}
+
+// noteExtraOffsets names the target's groups that have offsets which the source lacks. Nothing tells
+// one that was made here from one that the source deleted while no mirror ran.
+func (m *mirror) noteExtraOffsets(groups []transfer.Group, s *sample, ends map[transfer.Partition]ids.Offset) {
+	inSource := offsetsOf(s.Groups)
+	for _, g := range groups {
+		for _, o := range g.Offsets {
+			_, isCopied := ends[o.Partition]
+			if _, known := inSource[groupPartition{g.Name, o.Partition}]; isCopied && !known {
+				m.out.say("only the target has an offset of group %s in %s: reset it if it was deleted in the source", g.Name, o.Partition)
+				break
+			}
+		}
+	}
 }
 
 // noteLeftovers tells of what the source has lost while no mirror ran, or since its topic was copied. That is no reason to fail.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"quipu/cmd/internal/transfer"
+	"quipu/core/base/ids"
 	"quipu/core/base/settings"
 	"quipu/core/replication/imports"
 )
@@ -139,13 +140,39 @@ func (m *mirror) copyCatalog(ctx context.Context, p prepared) error {
 	if slices.ContainsFunc(slices.Collect(maps.Values(p.targets)), func(c *transfer.Copy) bool { return c.State() == settings.CuttingOver }) {
 		m.out.note("a cutover has begun: from here on only that copies groups' offsets, so if it was interrupted, run it again")
 	}
-	uncommitted, err := m.target.CommitOffsets(ctx, p.Groups, m.copies.ends(p.targets, settings.Importing), settings.Importing)
+	ends := m.copies.ends(p.targets, settings.Importing)
+	if err := m.followDeletedOffsets(ctx, p.Groups, ends); err != nil {
+		return err
+	}
+	uncommitted, err := m.target.CommitOffsets(ctx, p.Groups, ends, settings.Importing)
 	for _, u := range uncommitted {
 		if m.out.isDue("group "+u.Group, 10*repeatInterval) {
 			m.out.say("not copied: %v", u)
 		}
 	}
 	return err
+}
+
+// followDeletedOffsets deletes the offsets that the source has lost since the last pass. A group that is
+// meant to start over would otherwise go on, in the target, from where it once was.
+func (m *mirror) followDeletedOffsets(ctx context.Context, groups []transfer.Group, ends map[transfer.Partition]ids.Offset) error {
+	kept := offsetsOf(groups)
+	for _, g := range m.applied.groups {
+		var gone []transfer.Partition
+		for _, o := range g.Offsets {
+			_, isCopied := ends[o.Partition]
+			if _, isKept := kept[groupPartition{g.Name, o.Partition}]; isCopied && !isKept && !g.Share {
+				gone = append(gone, o.Partition)
+			}
+		}
+		if len(gone) > 0 {
+			if err := m.noteUnlessRetriable("the deletion of offsets of group "+g.Name, m.target.FollowDeletion(ctx, m.source, g.Name, gone)); err != nil {
+				return err
+			}
+		}
+	}
+	m.applied.groups = groups
+	return nil
 }
 
 func (m *mirror) followRecords(ctx context.Context, samples <-chan prepared) error {

@@ -241,55 +241,70 @@ const groupsAtOnce = 100
 
 // Groups reads every group's offsets in the topics that are wanted. Offsets that wait in an open transaction are not among
 // them. Under [kadm.RequireStable] it waits for those, and the error after the timeout is [kerr.UnstableOffsetCommit].
-func (c *Cluster) Groups(ctx context.Context, wanted func(topic string) bool) (groups []Group, _ error) {
-	var listed kadm.ListedGroups
-	admin := kadm.NewClient(c.Client)
-	err := c.retry(ctx, func(ctx context.Context) (err error) {
-		listed, err = admin.ListGroups(ctx)
-		return requestError(err)
-	})
+func (c *Cluster) Groups(ctx context.Context, wanted func(topic string) bool) ([]Group, error) {
+	listed, err := c.listGroups(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("listing the groups: %w", err)
 	}
-	isShare := func(name string) bool { return strings.EqualFold(listed[name].GroupType, "share") }
-	for names := range slices.Chunk(sortedKeys(listed), groupsAtOnce) {
-		found := map[string]kadm.OffsetResponses{}
-		err := c.retry(ctx, func(ctx context.Context) error {
-			committed := admin.FetchManyOffsets(ctx, slices.DeleteFunc(slices.Clone(names), isShare)...)
-			for _, name := range names {
-				offsets, err := committed[name].Fetched, committed[name].Err
-				if isShare(name) {
-					offsets, err = client.StartOffsets(ctx, c.Client, name)
-				}
-				offsets.Each(func(o kadm.OffsetResponse) {
-					if wanted(o.Topic) && !errors.Is(o.Err, kerr.UnknownTopicOrPartition) && !errors.Is(o.Err, kerr.UnknownTopicID) {
-						err = cmp.Or(err, o.Err)
-					}
-				})
-				if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
-					return fmt.Errorf("reading the offsets of group %q: %w", name, requestError(err))
-				}
-				found[name] = offsets
-			}
-			return nil
-		})
-		if err != nil {
+	for some := range slices.Chunk(listed, groupsAtOnce) {
+		if err := c.retry(ctx, func(ctx context.Context) error { return c.fetchOffsets(ctx, some, wanted) }); err != nil {
 			return nil, err
 		}
-		for _, name := range names {
-			state := listed[name].State
-			group := Group{Name: name, Share: isShare(name), HasMembers: state != "" && state != "Empty" && state != "Dead"}
-			for _, o := range found[name].Sorted() {
-				if o.Err == nil && o.At >= 0 && wanted(o.Topic) {
-					group.Offsets = append(group.Offsets, Offset{Partition{o.Topic, o.Partition}, ids.Offset(o.At), o.Metadata, !group.Share && o.LeaderEpoch >= 0})
-				}
-			}
-			if len(group.Offsets) > 0 {
-				groups = append(groups, group)
+	}
+	return slices.DeleteFunc(listed, func(g Group) bool { return len(g.Offsets) == 0 }), nil
+}
+
+// listGroups gives them without their offsets. Each broker lists its own, so it waits until every group has a coordinator.
+func (c *Cluster) listGroups(ctx context.Context) (groups []Group, _ error) {
+	var listed kadm.ListedGroups
+	err := c.retry(ctx, func(ctx context.Context) error {
+		response, err := c.metadata(ctx, []string{"__consumer_offsets"})
+		if err != nil {
+			return err
+		}
+		for _, topic := range response.Topics {
+			if slices.ContainsFunc(topic.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return p.Leader < 0 }) {
+				return client.APIError(kerr.CoordinatorNotAvailable, "some have no coordinator")
 			}
 		}
+		listed, err = kadm.NewClient(c.Client).ListGroups(ctx)
+		return requestError(err)
+	})
+	for _, g := range listed.Sorted() {
+		groups = append(groups, Group{Name: g.Group, Share: strings.EqualFold(g.GroupType, "share"), HasMembers: g.State != "" && g.State != "Empty" && g.State != "Dead"})
 	}
-	return groups, nil
+	return groups, err
+}
+
+// fetchOffsets makes one attempt to fill in the groups' offsets.
+func (c *Cluster) fetchOffsets(ctx context.Context, groups []Group, wanted func(topic string) bool) error {
+	var names []string
+	for _, g := range groups {
+		if !g.Share {
+			names = append(names, g.Name)
+		}
+	}
+	committed := kadm.NewClient(c.Client).FetchManyOffsets(ctx, names...)
+	for i := range groups {
+		g := &groups[i]
+		offsets, err := committed[g.Name].Fetched, committed[g.Name].Err
+		if g.Offsets = nil; g.Share {
+			offsets, err = client.StartOffsets(ctx, c.Client, g.Name)
+		}
+		for _, o := range offsets.Sorted() {
+			switch {
+			case !wanted(o.Topic), errors.Is(o.Err, kerr.UnknownTopicOrPartition), errors.Is(o.Err, kerr.UnknownTopicID):
+			case o.Err != nil:
+				err = cmp.Or(err, o.Err)
+			case o.At >= 0:
+				g.Offsets = append(g.Offsets, Offset{Partition{o.Topic, o.Partition}, ids.Offset(o.At), o.Metadata, !g.Share && o.LeaderEpoch >= 0})
+			}
+		}
+		if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+			return fmt.Errorf("reading the offsets of group %q: %w", g.Name, requestError(err))
+		}
+	}
+	return nil
 }
 
 // ACLs lists all of the cluster's ACLs. A cluster that does not authorize has none.

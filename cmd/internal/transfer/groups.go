@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
@@ -179,6 +180,33 @@ func (t *Target) alterShareOffsets(ctx context.Context, group string, offsets []
 		}
 	}
 	return err
+}
+
+// FollowDeletion deletes from the target those of a consumer group's offsets that the source no longer has. It asks the
+// source's coordinator, since a listing can miss a group. What a consumer has committed in the target stays.
+func (t *Target) FollowDeletion(ctx context.Context, source *Source, group string, partitions []Partition) error {
+	all := func(string) bool { return true }
+	theirs, ours := []Group{{Name: group}}, []Group{{Name: group}}
+	return t.retry(ctx, func(ctx context.Context) error {
+		if err := cmp.Or(source.fetchOffsets(ctx, theirs, all), t.fetchOffsets(ctx, ours, all)); err != nil {
+			return err
+		}
+		deleted := make(map[Partition]bool, len(partitions))
+		for _, p := range partitions {
+			deleted[p] = true
+		}
+		for _, o := range theirs[0].Offsets {
+			delete(deleted, o.Partition)
+		}
+		var unwanted kadm.TopicsSet
+		for _, o := range ours[0].Offsets {
+			if deleted[o.Partition] && !o.hadEpoch {
+				unwanted.Add(o.Topic, o.Index)
+			}
+		}
+		answers, err := kadm.NewClient(t.Client).DeleteOffsets(ctx, group, unwanted)
+		return requestError(cmp.Or(err, answers.Error()))
+	})
 }
 
 // SetGroupSettings gives groups their settings. It says which the target has refused, each in a sentence.

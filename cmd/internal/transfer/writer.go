@@ -115,26 +115,33 @@ func (t *Target) importOnce(ctx context.Context, chunks []Chunk) []importAnswer 
 	var leaders sync.WaitGroup
 	for leader, request := range requests {
 		leaders.Go(func() {
-			response, err := request.RequestWith(ctx, t.Client.Broker(int(leader)))
-			if err != nil {
-				for _, topic := range request.Topics {
-					for _, p := range topic.Partitions {
-						answers[places[ids.Partition{Topic: topic.TopicID, Index: p.Partition}]].err = requestError(err)
-					}
+			t.send(ctx, leader, request, func(p ids.Partition, answer importAnswer) {
+				if i, asked := places[p]; asked {
+					answers[i] = answer
 				}
-				return
-			}
-			for _, topic := range response.Topics {
-				for _, p := range topic.Partitions {
-					if i, asked := places[ids.Partition{Topic: topic.TopicID, Index: p.Partition}]; asked {
-						answers[i] = readImportAnswer(&p)
-					}
-				}
-			}
+			})
 		})
 	}
 	leaders.Wait()
 	return answers
+}
+
+// send makes one request, and reports what became of each of its partitions.
+func (t *Target) send(ctx context.Context, leader int32, request *kmsg.ProduceRequest, report func(ids.Partition, importAnswer)) {
+	response, err := request.RequestWith(ctx, t.Client.Broker(int(leader)))
+	if err != nil {
+		for _, topic := range request.Topics {
+			for _, p := range topic.Partitions {
+				report(ids.Partition{Topic: topic.TopicID, Index: p.Partition}, importAnswer{err: requestError(err)})
+			}
+		}
+		return
+	}
+	for _, topic := range response.Topics {
+		for _, p := range topic.Partitions {
+			report(ids.Partition{Topic: topic.TopicID, Index: p.Partition}, readImportAnswer(&p))
+		}
+	}
 }
 
 func readImportAnswer(p *kmsg.ProduceResponseTopicPartition) importAnswer {
