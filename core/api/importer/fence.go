@@ -57,7 +57,7 @@ func (h *Handler) FenceShareOffsets(call *wire.Call, request *kmsg.AlterShareGro
 		return h.isFenced(h.Cluster.Image().Topic(t.Topic), state)
 	})
 	if fenced {
-		call.Reply(&kmsg.AlterShareGroupOffsetsResponse{ErrorCode: kerr.FencedStateEpoch.Code})
+		call.Reply(&kmsg.AlterShareGroupOffsetsResponse{ErrorCode: kerr.FencedStateEpoch.Code, ErrorMessage: new("a topic's import is no longer in the state that these offsets are for")})
 	}
 	return fenced
 }

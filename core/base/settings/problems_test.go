@@ -24,7 +24,7 @@ func TestEveryWrongSettingOfATopicIsNamedWithinOneMessage(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		given, bad := values{}, map[string]bool{}
 		for _, s := range Topics.All() {
-			if rapid.Bool().Draw(t, s.Name) {
+			if s.Name != ImportSource && rapid.Bool().Draw(t, s.Name) { // that one takes any text
 				given[s.Name], bad[s.Name] = "no such value", true
 			} else if s.Default != "" {
 				given[s.Name] = s.Default
