@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"quipu/cmd/internal/aclcmd"
+	"quipu/cmd/internal/backupcmd"
 	"quipu/cmd/internal/benchcmd"
 	"quipu/cmd/internal/completioncmd"
 	"quipu/cmd/internal/consumecmd"
@@ -43,6 +44,8 @@ func commands() []*cobra.Command {
 		rebalancecmd.New(),
 		usercmd.New(),
 		aclcmd.New(),
+		backupcmd.New(),
+		backupcmd.NewRestore(),
 		benchcmd.New(),
 		simcmd.New(),
 		learncmd.New(),

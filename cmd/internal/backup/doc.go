@@ -14,7 +14,7 @@
 // The manifest has its own SHA-256 and that of each page, and a page has the CRC-32C of each section.
 //
 // Backups fall under the promise about stored data: a field's number never gets a new meaning, and [Format] rises
-// before anything is stored that an older release would misread. backupcmd's tests restore a kept backup of each format.
+// before anything is stored that an older release would misread. fuzz/backups restores a kept backup of each format.
 //
 // Like every package outside quipu/node, it is there to be read, not imported.
 package backup

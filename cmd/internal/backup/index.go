@@ -65,7 +65,7 @@ func decodePage(stored []byte) (sections []Section, _ error) {
 }
 
 func (r *Repository) readPage(ctx context.Context, page Page) ([]Section, error) {
-	stored, err := r.read(ctx, page.Object.String(), 0, page.Bytes, nil)
+	stored, err := r.read(ctx, page.Object.String(), 0, page.Bytes)
 	if err != nil {
 		return nil, err
 	} else if sha256.Sum256(stored) != page.SHA256 {

@@ -35,8 +35,8 @@ type Manifest struct {
 	// Parent is the backup whose sections this one has taken over, if there is one.
 	Parent  ID     `cbor:"2,keyasint,omitempty"`
 	Cluster string `cbor:"3,keyasint"`
-	// Began is before the first question to the cluster.
-	Began int64 `cbor:"4,keyasint"`
+	// AsOf is a time just before the groups' offsets, and then the partitions' ends, were asked for.
+	AsOf int64 `cbor:"4,keyasint"`
 
 	Topics []Topic          `cbor:"5,keyasint,omitempty"`
 	Groups []Group          `cbor:"6,keyasint,omitempty"`
@@ -51,6 +51,8 @@ type Manifest struct {
 	Added int64 `cbor:"12,keyasint,omitempty"`
 	// Warnings say what the backup lacks.
 	Warnings []string `cbor:"13,keyasint,omitempty"`
+	// Nodes is how many the cluster had running.
+	Nodes int `cbor:"14,keyasint,omitempty"`
 }
 
 // Topic is a topic as a backup has it.

@@ -9,7 +9,7 @@ import (
 
 const (
 	// readBytes is the most that one request reads, unless one section is larger. readsAhead are under way at a time.
-	readBytes, readsAhead = 4 << 20, 6
+	readBytes, readsAhead = 4 << 20, 4
 	// maxGap is how much a request reads for nothing, between two sections, to save another request.
 	maxGap = 256 << 10
 )
@@ -42,7 +42,7 @@ func (l *load) canTake(s *Section) bool {
 func (r *Repository) load(ctx context.Context, l *load) {
 	defer close(l.done)
 	from, to := l.span()
-	stored, err := r.read(ctx, l.sections[0].Object.String(), from, to-from, nil)
+	stored, err := r.read(ctx, l.sections[0].Object.String(), from, to-from)
 	if !errors.Is(err, ErrDamaged) {
 		l.err = err
 	}

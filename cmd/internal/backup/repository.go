@@ -67,7 +67,7 @@ func (r *Repository) Find(text string) (ID, error) {
 
 // Load reads a backup's manifest.
 func (r *Repository) Load(ctx context.Context, id ID) (*Manifest, error) {
-	stored, err := r.read(ctx, id.manifestName(), 0, r.manifestBytes[id], nil)
+	stored, err := r.read(ctx, id.manifestName(), 0, r.manifestBytes[id])
 	var m *Manifest
 	if err == nil {
 		m, err = decodeManifest(stored)
@@ -81,12 +81,12 @@ func (r *Repository) Load(ctx context.Context, id ID) (*Manifest, error) {
 	return m, nil
 }
 
-// read uses the room if that is large enough. It tells damage from a store that fails.
-func (r *Repository) read(ctx context.Context, name string, at, size int64, room []byte) ([]byte, error) {
+// read tells damage from a store that fails.
+func (r *Repository) read(ctx context.Context, name string, at, size int64) ([]byte, error) {
 	if size <= 0 || size > MaxObjectBytes || at < 0 {
 		return nil, damaged("%s cannot have %d bytes from %d on", name, size, at)
 	}
-	room = slices.Grow(room[:0], int(size))[:size]
+	room := make([]byte, size)
 	err := r.store.ReadAt(ctx, name, at, room)
 	if errors.Is(err, objectstore.ErrNotFound) || errors.Is(err, objectstore.ErrShort) {
 		return nil, damaged("%w", err)
