@@ -2,7 +2,9 @@ package fuzz
 
 import (
 	"os"
+	"os/exec"
 	"regexp"
+	"strings"
 	"testing"
 )
 
@@ -28,6 +30,16 @@ func TestImportersGetNoLibraryOfTheseTests(t *testing.T) {
 		if testOnly.MatchString(module) {
 			t.Errorf("the top go.mod requires %s: a test that needs it belongs under fuzz", module)
 		}
+	}
+}
+
+func TestImportersCompileNoLibraryOfTheCommand(t *testing.T) {
+	packages, err := exec.Command("go", "list", "-deps", "quipu/node/worker", "quipu/node/nodetest", "quipu/node/simtest").Output()
+	if err != nil || !strings.Contains(string(packages), "quipu/disk/osdisk") {
+		t.Fatalf("listing the packages: %v", err)
+	}
+	if found := regexp.MustCompile(`github\.com/minio/.*|quipu/disk/objectstore`).Find(packages); found != nil {
+		t.Errorf("those who import a package under node would compile %s", found)
 	}
 }
 

@@ -83,6 +83,9 @@ func (k *Keys) variables() []string {
 	return []string{"QUIPU_TLS_CA=" + k.Authority.File, "QUIPU_USER=" + Admin, "QUIPU_PASSWORD=" + AdminPassword}
 }
 
+// Variables are those by which a command logs in as [Admin], if the cluster is secured.
+func (c *Cluster) Variables() []string { return c.Keys.variables() }
+
 // File writes a file that lasts as long as the test, and gives its path.
 func File(t testing.TB, content string) string {
 	t.Helper()
