@@ -22,7 +22,7 @@ func recordOf(workload string, nodes int, quipu, kafka []float64) *record {
 
 func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "speed.md")
-	if err := os.WriteFile(path, []byte("Before\r\n"+benchDelimiters.begin+"old\n"+benchDelimiters.end+"After\n"+scaleDelimiters.begin+scaleDelimiters.end), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte("Before\r\n"+benchDelimiters.begin+"old\n"+benchDelimiters.end+"After\n"+scaleDelimiters.begin+scaleDelimiters.end+copyDelimiters.begin+copyDelimiters.end), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	nodes := newRecord()
@@ -32,7 +32,12 @@ func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
 	}
 	offsets := recordOf("offsets", 3, []float64{1_234_567, 50_000, 80_000}, []float64{45_000, 35_000, 40_000})
 	offsets.addValue(cachingName, "offsets", 160_000)
+	copies := newRecord()
+	for figure, value := range map[string]float64{"megabytes": 500, "bulk": 800, "mirror": 200, "backup": 100, "restore": 600, "mirror memory": 90, "backup memory": 80, "restore memory": 250} {
+		copies.addValue(copyCases[0].key(), figure, value)
+	}
 	for _, run := range []results{
+		{copyName: copies},
 		{scalePrefix + "nodes": nodes},
 		{key("offsets", 3): recordOf("offsets", 3, []float64{1}, []float64{1})},
 		{key("failover", 3): recordOf("failover", 3, []float64{100, 300, 200}, []float64{12_000})},
@@ -50,7 +55,8 @@ func TestARunReplacesItsOwnRowsAndLeavesTheRestOfThePage(t *testing.T) {
 		}
 	}
 	text, _ := os.ReadFile(path)
-	for _, want := range []string{"Before\n" + benchDelimiters.begin + "![", benchDelimiters.end + "After\n", "second | 40 | 100 | 360 | 9× |\n", `---|
+	for _, want := range []string{"Before\n" + benchDelimiters.begin + "![", benchDelimiters.end + "After\n", "second | 40 | 100 | 360 | 9× |\n",
+		"| 1 | 6 | 500 | 800 | mirror | 200 | 0.25× (misses 0.5×) | 90 |\n", "| restore | 600 | 0.75× | 250 (misses 200) |\n", `---|
 | offsets: commits a second | 3 | 40,000 (35,000 to 45,000) | 80,000 (50,000 to 1,230,000) | 2× (misses 2.5×) | 160,000 | 4× |
 | failover: longest wait in ms | 3 | 12,000; rounds: 1 | 200 (100 to 300) | 60× (target 50×) |  |  |
 

@@ -83,7 +83,13 @@ func (o *options) run(ctx context.Context) error {
 			failures = errors.Join(failures, c.runSeries(ctx, b)) // the next series has processes of its own
 		}
 	}
-	fmt.Print(c.fresh.table(), "\n", c.fresh.remarks()) // even half a run is worth seeing
+	if len(c.fresh) > 0 {
+		fmt.Print(c.fresh.table(), "\n", c.fresh.remarks()) // even half a run is worth seeing
+	}
+	if (len(o.only) == 0 || slices.Contains(o.only, copyName)) && slices.Contains(o.systems, quipuName) && ctx.Err() == nil {
+		failures = errors.Join(failures, c.runCopies(ctx))
+		fmt.Print("\n", c.fresh.copies())
+	}
 	return failures
 }
 
@@ -124,11 +130,11 @@ func (o *options) check() error {
 		known = append(known, r.workload)
 	}
 	for _, name := range o.only {
-		if !slices.ContainsFunc(rows, func(r row) bool { return r.workload == name || r.figure == name }) {
-			return fmt.Errorf("no workload is named %q; there are %s", name, strings.Join(slices.Compact(known), ", "))
+		if name != copyName && !slices.ContainsFunc(rows, func(r row) bool { return r.workload == name || r.figure == name }) {
+			return fmt.Errorf("no workload is named %q; there are %s", name, strings.Join(append(slices.Compact(known), copyName), ", "))
 		}
 	}
-	if !slices.ContainsFunc(rows, func(r row) bool { return o.wants(r.workload, r.nodes) }) {
+	if !slices.Contains(o.only, copyName) && !slices.ContainsFunc(rows, func(r row) bool { return o.wants(r.workload, r.nodes) }) {
 		return fmt.Errorf("none of the workloads %v runs on %v nodes", o.only, o.nodes)
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 var (
 	benchDelimiters = delimiters{"<!-- results: written by make bench -->\n", "<!-- end of results -->\n"}
 	scaleDelimiters = delimiters{"<!-- growth: written by make scale -->\n", "<!-- end of growth -->\n"}
+	copyDelimiters  = delimiters{"<!-- copies: written by make bench -->\n", "<!-- end of copies -->\n"}
 )
 
 type delimiters struct{ begin, end string }
@@ -63,6 +64,9 @@ func (p *page) text() (string, error) {
 	text, err := benchDelimiters.fill(strings.ReplaceAll(string(old), "\r\n", "\n"), compared)
 	if err == nil {
 		text, err = scaleDelimiters.fill(text, p.results.growth())
+	}
+	if err == nil {
+		text, err = copyDelimiters.fill(text, p.results.copies())
 	}
 	if err != nil {
 		return "", fmt.Errorf("%s has no place for the results: %w", p.path, err)

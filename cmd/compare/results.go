@@ -177,7 +177,7 @@ func (all results) remarks() string {
 	var quipuChanges, kafkaChanges, suspicions int
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		r := all[name]
-		if strings.HasPrefix(name, scalePrefix) {
+		if strings.HasPrefix(name, scalePrefix) || name == copyName {
 			continue
 		}
 		records = append(records, r)
