@@ -6,11 +6,12 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io/fs"
+	"io"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -32,9 +33,57 @@ func must(t failer, err error) {
 	}
 }
 
-func openAt(t failer, path string) *Repository {
-	store, err := objectstore.Open("file://"+path, time.Minute)
-	must(t, err)
+// memory is a store. Before each call it runs meanwhile, unless that is nil, and fails the call with its error.
+type memory struct {
+	objects   *sync.Map
+	meanwhile func() error
+}
+
+func newMemory() memory { return memory{objects: new(sync.Map)} }
+
+func (memory) String() string { return "memory" }
+
+func (m memory) call(work func() error) error {
+	if m.meanwhile != nil {
+		if err := m.meanwhile(); err != nil {
+			return err
+		}
+	}
+	return work()
+}
+
+func (m memory) Put(_ context.Context, name string, data []byte) error {
+	return m.call(func() error { m.objects.Store(name, slices.Clone(data)); return nil })
+}
+
+func (m memory) Delete(_ context.Context, name string) error {
+	return m.call(func() error { m.objects.Delete(name); return nil })
+}
+
+func (m memory) ReadAt(_ context.Context, name string, offset int64, into []byte) error {
+	return m.call(func() error {
+		data, found := m.objects.Load(name)
+		if !found {
+			return objectstore.ErrNotFound
+		} else if n, _ := bytes.NewReader(data.([]byte)).ReadAt(into, offset); n < len(into) {
+			return objectstore.ErrShort
+		}
+		return nil
+	})
+}
+
+func (m memory) List(_ context.Context, folder string, visit func(objectstore.Object)) error {
+	return m.call(func() error {
+		for name, data := range m.objects.Range {
+			if strings.HasPrefix(name.(string), folder+"/") {
+				visit(objectstore.Object{Name: name.(string), Size: int64(len(data.([]byte))), Written: time.Now()})
+			}
+		}
+		return nil
+	})
+}
+
+func openAt(t failer, store memory) *Repository {
 	r, err := Open(context.Background(), store)
 	must(t, err)
 	return r
@@ -52,8 +101,8 @@ type taking struct {
 	want      held
 }
 
-func begin(t failer, path string, finished map[ID]held) *taking {
-	r := openAt(t, path)
+func begin(t failer, store memory, finished map[ID]held) *taking {
+	r := openAt(t, store)
 	run, err := r.Begin(context.Background(), time.Now())
 	must(t, err)
 	run.objectBytes, run.pageSections = 400, 4
@@ -66,14 +115,16 @@ func begin(t failer, path string, finished map[ID]held) *taking {
 	return k
 }
 
-func (k *taking) add(t failer, index int) {
+func (k *taking) add(t failer, index int) { must(t, k.tryAdd(index)) }
+
+func (k *taking) tryAdd(index int) error {
 	p, header := &k.m.Topics[0].Partitions[index], record.PlainHeader()
 	header.BaseOffset, p.End = p.End, p.End+1
 	batch := record.Build(header, []record.Record{{Timestamp: int64(p.End), Value: fmt.Append(nil, k.ID, k.added)}})
 	batch.MarkImported(0)
 	_, err := k.Add(ids.Partition{Topic: ids.Topic{1}, Index: int32(index)}, batch.Bytes)
-	must(t, err)
 	k.want[index] = append(slices.Clip(k.want[index]), string(batch.Bytes))
+	return err
 }
 
 // readAll gives what a backup has, and the first damage that reading or verifying it shows.
@@ -100,11 +151,11 @@ func readAll(r *Repository, id ID) (got held, _ error) {
 
 func TestEveryBackupStaysWholeThroughRunsThatOverlapOrDieAndThroughPruning(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
-		path, finished, runs := t.TempDir(), map[ID]held{}, [2]*taking{}
-		for _, step := range rapid.SliceOfN(rapid.IntRange(0, 59), 20, 40).Draw(rt, "steps") {
+		store, finished, runs := newMemory(), map[ID]held{}, [2]*taking{}
+		for _, step := range rapid.SliceOfN(rapid.IntRange(0, 59), 30, 60).Draw(rt, "steps") {
 			slot, index := step%2, step%testPartitions
 			if runs[slot] == nil {
-				runs[slot] = begin(rt, path, finished)
+				runs[slot] = begin(rt, store, finished)
 			}
 			switch k, p := runs[slot], &runs[slot].m.Topics[0].Partitions[index]; step / 6 {
 			case 0:
@@ -119,7 +170,7 @@ func TestEveryBackupStaysWholeThroughRunsThatOverlapOrDieAndThroughPruning(t *te
 					runs[slot] = nil
 				}
 			case 3:
-				pruned, err := openAt(rt, path).Prune(context.Background(), time.Now().Add(time.Hour), time.Now(), false)
+				pruned, err := openAt(rt, store).Prune(context.Background(), time.Now().Add(time.Hour), time.Now(), false)
 				must(rt, err)
 				for _, id := range pruned.Backups {
 					delete(finished, id)
@@ -133,9 +184,9 @@ func TestEveryBackupStaysWholeThroughRunsThatOverlapOrDieAndThroughPruning(t *te
 				must(rt, k.uploading.Wait())
 			}
 		}
-		_, err := openAt(rt, path).Prune(context.Background(), time.Time{}, time.Now().Add(2*Abandoned), false)
+		_, err := openAt(rt, store).Prune(context.Background(), time.Time{}, time.Now().Add(2*Abandoned), false)
 		must(rt, err)
-		r := openAt(rt, path)
+		r := openAt(rt, store)
 		if want := slices.Sorted(maps.Keys(finished)); !slices.Equal(r.IDs, want) {
 			rt.Fatalf("the backups are %v, and should be %v", r.IDs, want)
 		}
@@ -154,8 +205,8 @@ func TestEveryBackupStaysWholeThroughRunsThatOverlapOrDieAndThroughPruning(t *te
 	})
 }
 
-func smallBackup(t failer, path string) *taking {
-	k := begin(t, path, nil)
+func smallBackup(t failer, store memory) *taking {
+	k := begin(t, store, nil)
 	for i := range 5 {
 		k.add(t, i%testPartitions)
 	}
@@ -164,40 +215,105 @@ func smallBackup(t failer, path string) *taking {
 }
 
 func TestAChangeToAnyByteIsFound(t *testing.T) {
-	path := t.TempDir()
-	id := smallBackup(t, path).ID
-	r := openAt(t, path)
-	must(t, filepath.WalkDir(path, func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		whole, err := os.ReadFile(name)
-		must(t, err)
-		file, err := os.OpenFile(name, os.O_WRONLY, 0)
-		must(t, err)
-		for at := range int64(len(whole)) {
-			_, err = file.WriteAt([]byte{whole[at] ^ 2}, at)
+	store := newMemory()
+	id := smallBackup(t, store).ID
+	r := openAt(t, store)
+	for name, stored := range store.objects.Range {
+		for at := range stored.([]byte) {
+			stored.([]byte)[at] ^= 2
 			if _, found := readAll(r, id); !errors.Is(found, ErrDamaged) && !errors.Is(found, ErrNewer) {
 				t.Fatalf("byte %d of %s: %v", at, name, found)
 			}
-			_, undone := file.WriteAt(whole[at:at+1], at)
-			must(t, errors.Join(err, undone))
+			stored.([]byte)[at] ^= 2
 		}
-		return file.Close()
-	}))
+	}
+	_, err := readAll(r, id)
+	must(t, err)
+}
+
+// Another backup and a prune come before each of a slow run's calls in turn, and then that run's end before each of the prune's.
+func TestAPruneNeverTakesWhatARunBuildsOn(t *testing.T) {
+	const calls = 12
+	for point := range 2 * calls {
+		store, count := newMemory(), 0
+		first := smallBackup(t, store)
+		finished := map[ID]held{first.ID: first.want}
+		anew := func() {
+			k := begin(t, store, finished)
+			clear(k.m.Topics[0].Partitions)
+			must(t, k.Finish(t.Context(), k.m, nil))
+			finished[k.ID] = held{}
+		}
+		prune := func(store memory) {
+			_, err := openAt(t, store).Prune(t.Context(), time.Now().Add(time.Hour), time.Now(), false)
+			must(t, err)
+		}
+		at := func(other func()) memory {
+			return memory{store.objects, func() error {
+				if count++; count == 1+point%calls {
+					other()
+				}
+				return nil
+			}}
+		}
+		var slow *taking
+		if point < calls {
+			slow = begin(t, at(func() { anew(); prune(store) }), finished)
+			must(t, slow.Finish(t.Context(), slow.m, slow.parent))
+		} else {
+			slow = begin(t, store, finished)
+			anew()
+			finish := sync.OnceFunc(func() { must(t, slow.Finish(t.Context(), slow.m, slow.parent)) })
+			var serial sync.Mutex // its deletions run side by side
+			turns := at(finish)
+			prune(memory{store.objects, func() error { serial.Lock(); defer serial.Unlock(); return turns.meanwhile() }})
+			finish()
+		}
+		r := openAt(t, store)
+		for _, id := range r.IDs {
+			if _, err := readAll(r, id); err != nil {
+				t.Errorf("at point %d: %v", point, err)
+			}
+		}
+	}
+}
+
+func TestARunWhoseStoreFailsAtAnyCallMakesAWholeBackupOrNone(t *testing.T) {
+	for failing, whole := int64(1), 0; whole < 2; failing++ {
+		store, calls := newMemory(), new(atomic.Int64)
+		first := smallBackup(t, store)
+		k := begin(t, store, map[ID]held{first.ID: first.want})
+		k.repository.store = memory{store.objects, func() error {
+			if calls.Add(1) == failing {
+				return io.ErrClosedPipe
+			}
+			return nil
+		}}
+		for i := range 9 {
+			_ = k.tryAdd(i % testPartitions) // Finish must see the failure too
+		}
+		err, r := k.Finish(t.Context(), k.m, k.parent), openAt(t, store)
+		want := first
+		if err == nil {
+			want, whole = k, whole+1
+		}
+		if got, damage := readAll(r, r.Newest()); damage != nil || r.Newest() != want.ID || !slices.EqualFunc(got[:], want.want[:], slices.Equal) {
+			t.Fatalf("after a failure of call %d the run gives %v, and the newest backup is %s: %v", failing, err, r.Newest(), damage)
+		}
+	}
 }
 
 func TestARunWhoseObjectsWerePrunedWhileItWasPausedMakesNoBackup(t *testing.T) {
-	path := t.TempDir()
-	k := begin(t, path, nil)
+	store := newMemory()
+	k := begin(t, store, nil)
 	k.add(t, 0)
 	k.Fresh()
 	for inventory := (Inventory{}); inventory.Check(&k.rest[0]) != nil; time.Sleep(time.Millisecond) {
 		inventory, _ = k.repository.Inventory(t.Context())
 	}
-	_, err := openAt(t, path).Prune(t.Context(), time.Time{}, time.Now().Add(2*Abandoned), false)
+	_, err := openAt(t, store).Prune(t.Context(), time.Time{}, time.Now().Add(2*Abandoned), false)
 	must(t, err)
-	if err := k.Finish(t.Context(), k.m, nil); !errors.Is(err, ErrDamaged) || openAt(t, path).Newest() != "" {
+	if err := k.Finish(t.Context(), k.m, nil); !errors.Is(err, ErrDamaged) || openAt(t, store).Newest() != "" {
 		t.Errorf("it has finished with %v", err)
 	}
 }

@@ -15,16 +15,25 @@ import (
 // MaxObjectBytes bounds what is read at once: a manifest, a page or a section.
 const MaxObjectBytes = 1 << 30
 
+// Store is what a repository needs of an [objectstore.Store].
+type Store interface {
+	fmt.Stringer
+	Put(ctx context.Context, name string, data []byte) error
+	ReadAt(ctx context.Context, name string, offset int64, into []byte) error
+	List(ctx context.Context, folder string, visit func(objectstore.Object)) error
+	Delete(ctx context.Context, name string) error
+}
+
 // Repository is the backups of one cluster, as they were at the last listing.
 type Repository struct {
-	store *objectstore.Store
+	store Store
 	// IDs go from the oldest backup to the newest.
 	IDs           []ID
 	manifestBytes map[ID]int64
 }
 
 // Open lists the backups in a store. There may be none.
-func Open(ctx context.Context, store *objectstore.Store) (*Repository, error) {
+func Open(ctx context.Context, store Store) (*Repository, error) {
 	r := &Repository{store: store}
 	return r, r.list(ctx)
 }
