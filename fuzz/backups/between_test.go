@@ -18,7 +18,7 @@ import (
 func restoredAs(t *testing.T, cluster *harness.Cluster, backups folder, topic, name string, flags ...string) scenario.Held {
 	t.Helper()
 	backups.Run(t, cluster, append([]string{"restore", "--topics", topic, "--as", name}, flags...)...).OK()
-	return scenario.Contents(t, cluster, name)[0]
+	return scenario.HeldBy(t, cluster, name)[0]
 }
 
 func TestATopicThatIsMadeAgainOrLosesRecordsBetweenRunsIsNotMixedWithItsPast(t *testing.T) {
@@ -45,7 +45,7 @@ func TestATopicThatIsMadeAgainOrLosesRecordsBetweenRunsIsNotMixedWithItsPast(t *
 	same(t, "by number", []string{"0 old=1", "1 old=2"}, values(restoredAs(t, cluster, backups, "again", "b", "--backup", "1")))
 	same(t, "by time", []string{"0 old=1", "1 old=2"}, values(restoredAs(t, cluster, backups, "again", "c", "--until", between)))
 	restoredAs(t, cluster, backups, "expiring", "d")
-	scenario.SameContents(t, scenario.Contents(t, cluster, "expiring"), cluster, "d")
+	scenario.SameHeld(t, scenario.HeldBy(t, cluster, "expiring"), cluster, "d")
 }
 
 // Such a cluster has the same ids, and gives other records the same offsets and leader epochs.
@@ -89,7 +89,7 @@ func TestADeletedKeyStaysDeletedThoughItsTombstoneWentBetweenRuns(t *testing.T) 
 		cluster.Write(topic, pairs("gone=2", "gone")...)
 		harness.Eventually(t, "compaction of "+topic, func() error {
 			cluster.Write(topic, pairs("roll=")...)
-			held := values(scenario.Contents(t, cluster, topic)[0])
+			held := values(scenario.HeldBy(t, cluster, topic)[0])
 			if slices.Contains(held, "2 gone=2") || topic == "hasty" && slices.Contains(held, "3 gone=null") {
 				return fmt.Errorf("it has %v", held)
 			}

@@ -26,7 +26,7 @@ func TestADeletedTopicComesBackFromAnEarlierBackupOnceItsGroupIsStopped(t *testi
 		cluster.Write(topic, pairs("a=1", "b=2", "c=3")...)
 	}
 	commit(t, cluster, "billing", "orders", 0, 2)
-	want := scenario.Contents(t, cluster, "orders")
+	want := scenario.HeldBy(t, cluster, "orders")
 	first := backups.Save(t, cluster)
 	quipu(cluster, "topic delete orders")
 	backups.Save(t, cluster)
@@ -42,7 +42,7 @@ func TestADeletedTopicComesBackFromAnEarlierBackupOnceItsGroupIsStopped(t *testi
 	member.OK()
 	cluster.CreateTopic("orders", 1) // as a producer has it made again
 	backups.Run(t, cluster, "restore", "--topics", "orders").Fails(0, "Taking orders from backup "+first.Backup)
-	scenario.SameContents(t, want, cluster, "orders")
+	scenario.SameHeld(t, want, cluster, "orders")
 }
 
 func TestUntilEndsEachPartitionBeforeItsFirstRecordOfThatTime(t *testing.T) {
@@ -61,13 +61,13 @@ func TestUntilEndsEachPartitionBeforeItsFirstRecordOfThatTime(t *testing.T) {
 		backups.Run(t, cluster, slices.Concat([]string{"restore", "--topics", "events", "--as", name, "--until", start.Add(5 * time.Second).Format(time.RFC3339)}, flags)...).OK()
 	}
 	var got []string
-	for _, held := range scenario.Contents(t, cluster, "newest") {
+	for _, held := range scenario.HeldBy(t, cluster, "newest") {
 		got = append(got, fmt.Sprint(held.Start, held.End, values(held), held.Commits))
 	}
 	same(t, "the partitions", []string{
 		"0 3 [0 null=1 1 null=2 2 null=3] map[ahead:3 note behind:1 note]", "0 1 [0 null=1] map[]", "0 1 [0 null=1] map[]", "1 3 [1 null=1 2 null=2] map[]", "0 0 [] map[]",
 	}, got)
-	same(t, "the start of the partition that has since lost a record", 0, scenario.Contents(t, cluster, "chosen")[3].Start)
+	same(t, "the start of the partition that has since lost a record", 0, scenario.HeldBy(t, cluster, "chosen")[3].Start)
 }
 
 func TestRetentionDoesNotDeleteWhatIsRestoredUnlessItIsToldTo(t *testing.T) {
@@ -82,13 +82,13 @@ func TestRetentionDoesNotDeleteWhatIsRestoredUnlessItIsToldTo(t *testing.T) {
 	backups.Run(t, target, "restore", "--topics", "old", "--as", "endless", "--set", "retention.ms=-1").OK()
 	backups.Run(t, target, "restore", "--topics", "old", "--as", "doomed", "--keep-retention").Fails(0, "retention will now delete them")
 	harness.Eventually(t, "retention", func() error {
-		if held := scenario.Contents(t, target, "doomed")[0]; len(held.Records) > 0 {
+		if held := scenario.HeldBy(t, target, "doomed")[0]; len(held.Records) > 0 {
 			return fmt.Errorf("the topic has %v", held)
 		}
 		return nil
 	})
 	for _, topic := range []string{"old", "endless"} {
-		scenario.SameContents(t, scenario.Contents(t, source, "old"), target, topic)
+		scenario.SameHeld(t, scenario.HeldBy(t, source, "old"), target, topic)
 	}
 }
 
@@ -128,7 +128,7 @@ func TestABackupThatIsDamagedCutShortOrNewerIsRefusedAndALaterRunMendsIt(t *test
 	must(t, os.Truncate(backups.files(t)[1], 30))
 	says(t, backups.Save(t, source).Remarks, "Everything is saved anew")
 	backups.Run(t, target, "restore").OK()
-	scenario.SameContents(t, scenario.Contents(t, source, "events"), target, "events")
+	scenario.SameHeld(t, scenario.HeldBy(t, source, "events"), target, "events")
 }
 
 func TestARestoreThatMeetsDamageHalfwayGoesOnWithTheSameBackupOnceThatIsMended(t *testing.T) {
@@ -141,7 +141,7 @@ func TestARestoreThatMeetsDamageHalfwayGoesOnWithTheSameBackupOnceThatIsMended(t
 		_, _ = rand.Read(records[i].Value[:100]) // documented never to fail
 	}
 	source.Write("large", records...)
-	want, first := scenario.Contents(t, source, "large"), backups.Save(t, source)
+	want, first := scenario.HeldBy(t, source, "large"), backups.Save(t, source)
 	objects := slices.DeleteFunc(backups.files(t), func(path string) bool { info, _ := os.Stat(path); return info.Size() < 1<<19 })
 	flip := func() {
 		data, err := os.ReadFile(objects[len(objects)-1])
@@ -157,7 +157,7 @@ func TestARestoreThatMeetsDamageHalfwayGoesOnWithTheSameBackupOnceThatIsMended(t
 	backups.Save(t, source)
 	backups.Run(t, target, "restore", "--until", "1s").Fails(1, `"large" is partly restored`, "neither --backup nor --until")
 	backups.Run(t, target, "restore").Fails(0, "Going on with the restore of backup "+first.Backup)
-	scenario.SameContents(t, want, target, "large")
+	scenario.SameHeld(t, want, target, "large")
 }
 
 func TestWrongCallsAreRefusedAndLeaveNothingBehind(t *testing.T) {

@@ -117,19 +117,19 @@ func TestAWholeClusterComesBackInAnotherOfAnotherSize(t *testing.T) {
 	says(t, restore.OK(), "orders 3")
 	says(t, restore.Stderr(), "Restored 1 user", "keep their passwords: admin")
 	for _, topic := range furnishedTopics {
-		scenario.SameContents(t, scenario.Contents(t, source, topic), target, topic)
+		scenario.SameHeld(t, scenario.HeldBy(t, source, topic), target, topic)
 	}
 	metadata, err := target.Node(1).Metadata("orders")
 	must(t, err)
 	same(t, "the replicas of a topic that had one for want of nodes", 3, len(metadata.Topics[0].Partitions[0].Replicas))
 	checkFurnished(t, target)
 
-	want := scenario.Contents(t, target, "orders")
+	want := scenario.HeldBy(t, target, "orders")
 	backups.Run(t, target, "restore").Fails(0, "Nothing to do")
 	backups.Run(t, target, "restore", "--backup", "1").Fails(1, `topic "orders" already holds other records`)
 	backups.Run(t, source, "restore").Fails(1, `topic "orders" already holds other records`)
 	backups.Run(t, target, "backup").Fails(1, "a URL of its own")
-	scenario.SameContents(t, want, target, "orders")
+	scenario.SameHeld(t, want, target, "orders")
 
 	// The rights that the manual lists are enough, and credentials need theirs.
 	source.Quipu("secret of saver\n", "user", "create", "saver").OK()
@@ -152,7 +152,7 @@ func TestTheKeptBackupsAreRestored(t *testing.T) {
 		source, contents := harness.StartSecured(t, 1), map[string][]scenario.Held{}
 		furnish(t, source, folderAt(path))
 		for _, topic := range furnishedTopics {
-			contents[topic] = scenario.Contents(t, source, topic)
+			contents[topic] = scenario.HeldBy(t, source, topic)
 		}
 		text, err := json.MarshalIndent(contents, "", " ")
 		must(t, err)
@@ -174,7 +174,7 @@ func TestTheKeptBackupsAreRestored(t *testing.T) {
 		folderAt(path).Run(t, nil, "backup", "verify").OK()
 		folderAt(path).Run(t, target, "restore").OK()
 		for _, topic := range furnishedTopics {
-			scenario.SameContents(t, contents[topic], target, topic)
+			scenario.SameHeld(t, contents[topic], target, topic)
 		}
 		checkFurnished(t, target)
 	}

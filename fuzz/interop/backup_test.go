@@ -5,6 +5,7 @@ package interop
 import (
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -20,9 +21,11 @@ import (
 func startS3(t *testing.T) (scenario.Backups, *minio.Client) {
 	const id, secret, bucket = "tester", "the-testers-secret", "backups"
 	identities := fmt.Sprintf(`{"identities": [{"name": %q, "credentials": [{"accessKey": %[1]q, "secretKey": %q}], "actions": ["Admin", "Read", "List", "Write"]}]}`, id, secret)
+	folder := t.TempDir()
 	args := []string{
-		"server", "-dir", t.TempDir(), "-ip", "127.0.0.1", "-ip.bind", "127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB", "256", "-volume.max", "100",
+		"server", "-dir", folder, "-ip", "127.0.0.1", "-ip.bind", "127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB", "256", "-volume.max", "100",
 		"-s3", "-s3.config", harness.File(t, identities), "-s3.port.iceberg", "0",
+		"-s3.localSocket", filepath.Join(folder, "s3"), "-filer.localSocket", filepath.Join(folder, "f"),
 	}
 	ports := []string{"s3.port", "s3.port.grpc", "master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc"}
 	first := harness.Ports(t, len(ports))

@@ -73,19 +73,19 @@ type Held struct {
 	Commits map[string]string
 }
 
-// Contents reads a topic's partitions with bare requests, and so takes no gap for the end.
-func Contents(t testing.TB, cluster *harness.Cluster, topic string) (partitions []Held) {
+// HeldBy reads a topic's partitions with bare requests, and so takes no gap for the end.
+func HeldBy(t testing.TB, cluster *harness.Cluster, topic string) (partitions []Held) {
 	t.Helper()
 	client := cluster.For(t).Client()
 	defer client.Close()
 	harness.Eventually(t, "the contents of "+topic, func() (err error) {
-		partitions, err = readContents(harness.Context(t), client, topic)
+		partitions, err = readHeld(harness.Context(t), client, topic)
 		return err
 	})
 	return partitions
 }
 
-func readContents(ctx context.Context, client *kgo.Client, topic string) ([]Held, error) {
+func readHeld(ctx context.Context, client *kgo.Client, topic string) ([]Held, error) {
 	admin := kadm.NewClient(client)
 	metadata, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}}).RequestWith(ctx, client)
 	if err != nil {
@@ -134,7 +134,7 @@ func (h *Held) read(ctx context.Context, leader kmsg.Requestor, topic *kmsg.Meta
 		}
 		for _, r := range fetched.Records {
 			if r.Offset < h.End {
-				h.Records = append(h.Records, describeRecord(r))
+				h.Records = append(h.Records, describeHeld(r))
 			}
 		}
 		next = after
@@ -142,7 +142,7 @@ func (h *Held) read(ctx context.Context, leader kmsg.Requestor, topic *kmsg.Meta
 	return nil
 }
 
-func describeRecord(r *kgo.Record) string {
+func describeHeld(r *kgo.Record) string {
 	show := func(field []byte) string {
 		if field == nil {
 			return "null"
@@ -158,10 +158,10 @@ func describeRecord(r *kgo.Record) string {
 	return line
 }
 
-// SameContents fails the test unless a topic of a cluster is as wanted.
-func SameContents(t testing.TB, want []Held, cluster *harness.Cluster, topic string) {
+// SameHeld fails the test unless a topic of a cluster is as wanted.
+func SameHeld(t testing.TB, want []Held, cluster *harness.Cluster, topic string) {
 	t.Helper()
-	if diff := cmp.Diff(want, Contents(t, cluster, topic)); diff != "" {
+	if diff := cmp.Diff(want, HeldBy(t, cluster, topic)); diff != "" {
 		t.Errorf("topic %s (-want +got):\n%.3000s", topic, diff)
 	}
 }
@@ -223,7 +223,7 @@ func BackupsSurviveKills(t *testing.T, backups Backups) {
 		beside.OK()
 		backups.Run(t, nil, "backup", "verify").OK()
 	}
-	want := Contents(t, source, topic)
+	want := HeldBy(t, source, topic)
 	backups.Save(t, source)
 	backups.Run(t, nil, "backup", "prune", "--older-than", "0s").OK()
 	backups.Run(t, nil, "backup", "verify").OK()
@@ -234,7 +234,7 @@ func BackupsSurviveKills(t *testing.T, backups Backups) {
 	}
 	backups.Run(t, target, "restore").OK()
 	t.Logf("killed %d of %d backups, and %d restores", killed, rounds, restores)
-	SameContents(t, want, target, topic)
+	SameHeld(t, want, target, topic)
 	target.AwaitInSync(topic)
 	target.Write(topic, &kgo.Record{Value: []byte("after")})
 	if end := target.Ends(topic)[0]; end != want[0].End+1 || len(want[0].Records) == 0 || len(want[partitions-1].Commits) == 0 {

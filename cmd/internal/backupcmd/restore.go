@@ -98,7 +98,7 @@ func (r *restorer) checkFlags() error {
 	given, err := client.ParseSettings(r.set)
 	r.overrides = map[string]string{}
 	for name, value := range given {
-		if r.overrides[name] = *value; name == settings.ImportState || name == settings.ImportSource {
+		if r.overrides[name] = *value; strings.HasPrefix(name, "quipu.import.") {
 			return fmt.Errorf("--set: %s is for the restore itself to set", name)
 		}
 	}
@@ -230,11 +230,7 @@ func (r *restorer) restore(ctx context.Context, topics []chosen, cluster *backup
 	if err := r.holdRetention(ctx, topics); err != nil {
 		return err
 	}
-	var names []string
-	for _, t := range made {
-		names = append(names, t.Name)
-	}
-	if err := r.target.Open(ctx, names); err != nil {
+	if err := r.target.Open(ctx, transfer.NamesOf(made)); err != nil {
 		return err
 	}
 	return r.report(topics, ends)

@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"quipu/cmd/internal/backup"
+	"quipu/cmd/internal/transfer"
 	"quipu/core/base/settings"
 )
 
 // holdRetention keeps retention, which waits while a topic is filled, from deleting old records as soon as the topic is opened.
 func (r *restorer) holdRetention(ctx context.Context, topics []chosen) error {
 	_, chosenByUser := r.overrides["retention.ms"]
-	raised := map[string][]string{}
+	var raised []transfer.Topic
 	for _, t := range topics {
 		made := r.asMade(t)[0]
 		needed, warnings := judgeRetention(t.Topic, made.Settings, time.Now())
@@ -26,17 +27,16 @@ func (r *restorer) holdRetention(ctx context.Context, topics []chosen) error {
 		case r.keepRetention || chosenByUser:
 			warn(r.cmd, fmt.Sprintf("topic %q has records that are past its retention.ms of %s, and retention will now delete them", made.Name, saved))
 		default:
-			raised[value] = append(raised[value], made.Name)
+			made.Settings["retention.ms"], raised = value, append(raised, made)
 			warn(r.cmd, fmt.Sprintf("topic %q has records that are past its retention.ms, which is raised to %s so that they stay for at least %v. To set it back: quipu topic alter %s --set retention.ms=%s",
 				made.Name, value, grace(milliseconds(saved)), made.Name, saved))
 		}
 	}
-	for value, names := range raised {
-		if err := r.target.Set(ctx, names, "retention.ms", value); err != nil {
-			return err
-		}
+	if len(raised) == 0 {
+		return nil
 	}
-	return nil
+	_, err := r.target.Prepare(ctx, raised)
+	return err
 }
 
 // grace is how long a raised retention.ms keeps the oldest record. It is short for a short retention, whose topic may be written to fast.
