@@ -23,7 +23,7 @@ func startS3(t *testing.T) (scenario.Backups, *minio.Client) {
 	identities := fmt.Sprintf(`{"identities": [{"name": %q, "credentials": [{"accessKey": %[1]q, "secretKey": %q}], "actions": ["Admin", "Read", "List", "Write"]}]}`, id, secret)
 	folder := t.TempDir()
 	args := []string{
-		"server", "-dir", folder, "-ip", "127.0.0.1", "-ip.bind", "127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB", "256", "-volume.max", "100",
+		"server", "-dir", folder, "-ip", "127.0.0.1", "-ip.bind", "127.0.0.1", "-master.telemetry=false", "-master.peers", "none", "-master.volumeSizeLimitMB", "256", "-volume.max", "100",
 		"-s3", "-s3.config", harness.File(t, identities), "-s3.port.iceberg", "0",
 		"-s3.localSocket", filepath.Join(folder, "s3"), "-filer.localSocket", filepath.Join(folder, "f"),
 	}

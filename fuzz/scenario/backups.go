@@ -189,35 +189,20 @@ func BackupsSurviveKills(t *testing.T, backups Backups) {
 			}
 		}
 	}
-	// kill ends a run, a node or both once the run has lasted a while. It reports whether the run had succeeded by then.
-	longest := 100 * time.Millisecond
-	kill := func(run *harness.Process, cluster *harness.Cluster) bool {
-		time.Sleep(mathrand.N(longest))
-		node, killsNode := cluster.Nodes[mathrand.IntN(len(cluster.Nodes))], len(cluster.Nodes) > 1 && mathrand.IntN(3) > 0
-		if killsNode {
-			node.Kill()
-			time.Sleep(mathrand.N(longest))
-		}
-		if run.Kill(); killsNode {
-			node.Start()
-		}
-		if status := run.Wait(); status > 0 {
-			t.Fatalf("a run has failed by itself, with status %d", status)
-		}
-		return run.Wait() == 0
-	}
-
 	write(megabytes << 20 / 2)
+	backups.Save(t, source)
 	began := time.Now()
 	backups.Save(t, source)
-	longest = max(longest, time.Since(began))
-	killed := 0
+	killed, longest := 0, 2*time.Since(began)
 	for range rounds {
 		var writing sync.WaitGroup
-		writing.Go(func() { write(megabytes << 20 / 2 / rounds) })
-		beside := backups.Run(t, source, "backup")
-		if !kill(backups.Run(t, source, "backup"), source) {
-			killed++
+		write(megabytes << 20 / 4 / rounds)
+		writing.Go(func() { write(megabytes << 20 / 4 / rounds) })
+		beside, run := backups.Run(t, source, "backup"), backups.Run(t, source, "backup")
+		if time.Sleep(mathrand.N(longest)); killRun(t, run, source) {
+			killed, longest = killed+1, longest*5/4
+		} else {
+			longest /= 2
 		}
 		writing.Wait()
 		beside.OK()
@@ -228,16 +213,42 @@ func BackupsSurviveKills(t *testing.T, backups Backups) {
 	backups.Run(t, nil, "backup", "prune", "--older-than", "0s").OK()
 	backups.Run(t, nil, "backup", "verify").OK()
 
-	restores := 0
-	for longest /= time.Duration(harness.Size(1, 2)); restores < rounds && !kill(backups.Run(t, target, "restore"), target); {
-		restores++
+	restores, watcher := 0, target.Admin()
+	for round := range int64(rounds) {
+		run := backups.Run(t, target, "restore")
+		harness.Eventually(t, "the restore to get further", func() error {
+			ends, err := watcher.ListEndOffsets(t.Context(), topic)
+			if reached := ends[topic][0].Offset; run.Running() && (err != nil || reached < want[0].End*round/int64(rounds)) {
+				return fmt.Errorf("it is at offset %d: %w", reached, err)
+			}
+			return nil
+		})
+		if killRun(t, run, target) {
+			restores++
+		}
 	}
 	backups.Run(t, target, "restore").OK()
-	t.Logf("killed %d of %d backups, and %d restores", killed, rounds, restores)
+	t.Logf("of %d backups and as many restores, %d and %d were killed before their end", rounds, killed, restores)
 	SameHeld(t, want, target, topic)
 	target.AwaitInSync(topic)
 	target.Write(topic, &kgo.Record{Value: []byte("after")})
 	if end := target.Ends(topic)[0]; end != want[0].End+1 || len(want[0].Records) == 0 || len(want[partitions-1].Commits) == 0 {
 		t.Errorf("after a write the copy ends at %d, and the source had %d records up to %d", end, len(want[0].Records), want[0].End)
 	}
+}
+
+// killRun kills a command, and most often one of several nodes a moment before. It reports whether the command was still at work.
+func killRun(t *testing.T, run *harness.Process, cluster *harness.Cluster) bool {
+	node, killsNode := cluster.Nodes[mathrand.IntN(len(cluster.Nodes))], len(cluster.Nodes) > 1 && mathrand.IntN(3) > 0
+	if killsNode {
+		node.Kill()
+		time.Sleep(mathrand.N(100 * time.Millisecond))
+	}
+	if run.Kill(); killsNode {
+		node.Start()
+	}
+	if run.Wait() > 0 {
+		t.Fatalf("a run has failed by itself, with status %d", run.Wait())
+	}
+	return run.Wait() < 0
 }

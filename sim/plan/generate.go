@@ -58,6 +58,9 @@ func Generate(seed uint64) *Plan {
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
 	plan.NodeZero = rng{world.Stream(seed, "plan: node zero")}.chance(nodeZeroShare)
 	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))
+	if (rng{world.Stream(seed, "plan: listeners")}).chance(0.04) {
+		plan.Conformance = conformance.Listeners
+	}
 	return plan
 }
 
