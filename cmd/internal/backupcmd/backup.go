@@ -20,7 +20,7 @@ import (
 )
 
 // heapLimit has the garbage collector keep a run's memory near what it needs, and not at twice that.
-const heapLimit = 128 << 20
+const heapLimit = 112 << 20
 
 const urlHelp = "the backups' `URL`: file:///FOLDER or s3://BUCKET/PREFIX"
 

@@ -17,7 +17,7 @@ import (
 
 const (
 	// writesAtOnce are under way at a time, each of a few megabytes and for at most chunksAtOnce partitions.
-	writesAtOnce, chunksAtOnce = 8, 2000
+	writesAtOnce, chunksAtOnce = 6, 2000
 	// checkedFirst is how much is read against its checksums before anything is written. So a small backup that
 	// is damaged leaves the target untouched, and a large one is not read twice.
 	checkedFirst = 32 << 20
