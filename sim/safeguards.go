@@ -73,6 +73,11 @@ var statements = map[string]string{
 	"vanished-records-settle":       "A waiting record that has left the log is settled and counted, and frees its key.",
 	"dead-letter-is-a-stored-state": "A record that is given up waits until its dead letter is committed.",
 
+	"quota-allows-progress":            "A fetch under a quota is cut down to what that allows, but to no less than one batch.",
+	"mute-throttled":                   "A throttled client's next request waits, whether or not the client does.",
+	"follower-lag-is-not-out-of-range": "A follower that is asked for an offset which it has not reached waits, or sends the consumer back to the leader.",
+	"follower-shows-committed":         "A follower shows consumers only what lies below its high watermark.",
+
 	"import-at-the-end":        "An import's records count only if they follow where the log ends.",
 	"no-foreign-producer-ids":  "No imported batch has a producer id.",
 	"cutover-fences-offsets":   "An importer's group offsets count only for the state that it takes the topic to be in.",

@@ -21,6 +21,7 @@ import (
 	"quipu/cmd/internal/nodecmd"
 	"quipu/cmd/internal/processcmd"
 	"quipu/cmd/internal/producecmd"
+	"quipu/cmd/internal/quotacmd"
 	"quipu/cmd/internal/rebalancecmd"
 	"quipu/cmd/internal/servecmd"
 	"quipu/cmd/internal/simcmd"
@@ -48,6 +49,7 @@ func commands() []*cobra.Command {
 		aclcmd.New(),
 		backupcmd.New(),
 		backupcmd.NewRestore(),
+		quotacmd.New(),
 		benchcmd.New(),
 		simcmd.New(),
 		learncmd.New(),

@@ -46,7 +46,6 @@ var refusedRows = []row[Node]{
 	refused[Node]("inter.broker.listener.name", noListeners),
 	refused[Node]("early.start.listeners", noListeners),
 
-	refused[Node]("replica.selector.class", "Consumers always read from the leader."),
 	refused[Node]("metric.reporters", useMetrics),
 	refused[Node]("kafka.metrics.reporters", useMetrics),
 	refused[Node]("alter.config.policy.class.name", noPlugins),
