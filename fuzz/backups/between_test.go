@@ -53,7 +53,7 @@ func TestALogThatWasPutBackFromACopyOfItsFolderIsSavedAnew(t *testing.T) {
 	t.Parallel()
 	cluster, backups, aside := harness.Start(t, 1), newFolder(t), t.TempDir()
 	node := cluster.Node(1)
-	for _, topic := range []string{"longer", "shorter"} {
+	for _, topic := range []string{"longer", "shorter", "aborted"} {
 		cluster.CreateTopic(topic, 1)
 		cluster.Write(topic, pairs("kept=1")...)
 	}
@@ -62,6 +62,7 @@ func TestALogThatWasPutBackFromACopyOfItsFolderIsSavedAnew(t *testing.T) {
 	node.Start()
 	cluster.Write("longer", pairs("lost=2")...)
 	cluster.Write("shorter", pairs("lost=2")...)
+	newTransactor(t, cluster, "writer", "aborted").begin(pairs("never=2")...).end(kgo.TryAbort)
 	backups.Save(t, cluster)
 
 	node.Stop()
@@ -70,7 +71,10 @@ func TestALogThatWasPutBackFromACopyOfItsFolderIsSavedAnew(t *testing.T) {
 	node.Start()
 	cluster.Write("longer", pairs("other=2")...)
 	cluster.Write("longer", pairs("other=3")...)
-	says(t, backups.Save(t, cluster).Remarks, "no longer in the log", "longer-0, shorter-0")
+	node.Restart() // only the leader epochs show what has become of offsets that had no record to save
+	cluster.Write("aborted", pairs("a=2", "b=3", "c=4")...)
+	says(t, backups.Save(t, cluster).Remarks, "no longer in the log", "aborted-0, longer-0, shorter-0")
+	same(t, "the log that ended in an abort", []string{"0 kept=1", "1 a=2", "2 b=3", "3 c=4"}, values(restoredAs(t, cluster, backups, "aborted", "d")))
 	same(t, "the longer log", []string{"0 kept=1", "1 other=2", "2 other=3"}, values(restoredAs(t, cluster, backups, "longer", "a")))
 	same(t, "the shorter log", []string{"0 kept=1"}, values(restoredAs(t, cluster, backups, "shorter", "b")))
 	same(t, "the earlier backup", []string{"0 kept=1", "1 lost=2"}, values(restoredAs(t, cluster, backups, "longer", "c", "--backup", "1")))
@@ -125,6 +129,8 @@ func TestABackupWaitsForAnOpenTransactionAndHasNoOffsetAheadOfItsRecords(t *test
 	same(t, "beside an open transaction", []string{"0 before=1"}, values(held))
 	same(t, "its commits", map[string]string{"eager": "1 note"}, held.Commits)
 
+	cluster.CreateTopic("passing", 1)
+	cluster.Write("passing", pairs("old=1")...)
 	files := len(backups.files(t))
 	waiting := backups.Run(t, cluster, "backup", "--transaction-wait", "5m")
 	waiting.Await("the run to begin", func() error {
@@ -134,8 +140,43 @@ func TestABackupWaitsForAnOpenTransactionAndHasNoOffsetAheadOfItsRecords(t *test
 		return nil
 	})
 	time.Sleep(200 * time.Millisecond)
+	quipu(cluster, "topic delete passing")
+	cluster.CreateTopic("passing", 1)
+	cluster.Write("passing", pairs("new=1")...)
 	slow.end(kgo.TryCommit)
 	waiting.OK()
+	same(t, "a topic that was made again during the run", []string{"0 new=1"}, values(restoredAs(t, cluster, backups, "passing", "c")))
 	same(t, "the warnings", "", waiting.Stderr())
 	same(t, "after the wait", []string{"0 before=1", "1 slow=2", "2 behind=3"}, values(restoredAs(t, cluster, backups, "events", "b")))
+}
+
+func TestEveryKeyIsSavedThoughItsRecordsAreCompactedAwayWhileTheyAreRead(t *testing.T) {
+	t.Parallel()
+	const keys = 20
+	cluster := harness.Start(t, 1, "log.cleaner.backoff.ms=1")
+	cluster.CreateTopic("hot", 1, "cleanup.policy=compact", "segment.ms=10", "min.cleanable.dirty.ratio=0")
+	writer := cluster.Client(kgo.DefaultProduceTopic("hot"))
+	writeAll := func() {
+		var records []*kgo.Record
+		for key := range keys {
+			records = append(records, pairs(fmt.Sprint(key, "=x"))...)
+		}
+		writer.ProduceSync(t.Context(), records...)
+	}
+	writeAll()
+	for round := range harness.Size(2, 20) {
+		backups, found := newFolder(t), map[string]bool{}
+		run := backups.Run(t, cluster, "backup")
+		for writes := 0; run.Running() && writes < 200; writes++ {
+			writeAll()
+			time.Sleep(2 * time.Millisecond)
+		}
+		run.OK()
+		for _, record := range values(restoredAs(t, cluster, backups, "hot", fmt.Sprint("copy-", round), "--set", "cleanup.policy=delete")) {
+			found[strings.Fields(record)[1]] = true
+		}
+		if len(found) != keys {
+			t.Fatalf("a backup has %d of the %d keys, and said: %s", len(found), keys, run.Stderr())
+		}
+	}
 }

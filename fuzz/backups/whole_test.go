@@ -113,7 +113,10 @@ func TestAWholeClusterComesBackInAnotherOfAnotherSize(t *testing.T) {
 	says(t, backups.Run(t, nil, "backup", "list", "--backup", "1").OK(), "orders", "3 15")
 	says(t, backups.Run(t, nil, "backup", "verify").OK(), first.Backup+" sound")
 
-	restore := backups.Run(t, target, "restore")
+	target.Quipu("secret of restorer\n", "user", "create", "restorer").OK()
+	quipu(target, "acl allow restorer all --topic * --group *")
+	quipu(target, "acl allow restorer describe,alter,alter-configs --cluster")
+	restore := backups.Run(t, target, "restore", "--user", "restorer", "--password-file", harness.File(t, "secret of restorer"))
 	says(t, restore.OK(), "orders 3")
 	says(t, restore.Stderr(), "Restored 1 user", "keep their passwords: admin")
 	for _, topic := range furnishedTopics {

@@ -194,9 +194,10 @@ type history struct {
 	tombstonesStay time.Duration
 	// followed is a time at which all that could be read has since been saved. It is zero during a partition's first reading.
 	followed time.Time
-	// firstRead is when that reading gave its first records, and lastGap when this round's last gap was met.
+	// firstRead is when that reading gave its first records, and lastGap when the present read last met a gap.
 	firstRead, lastGap time.Time
-	thinnedLastRound   bool
+	// thinned says that the last read met a gap.
+	thinned bool
 }
 
 func (h *history) learn(topicSettings map[string]string) {
@@ -229,9 +230,9 @@ func (h *history) mayHaveMissedTombstone() bool {
 	return !h.followed.IsZero() && !h.lastGap.IsZero() && (h.lastGap.Sub(h.followed) >= h.tombstonesStay || h.lastGap.Before(h.followed))
 }
 
-// finishRound reports that a first reading has itself taken long enough to miss a tombstone. To read again would not help.
-func (h *history) finishRound(asOf time.Time) (tooSlow bool) {
+// finishRead reports that a first reading has itself taken long enough to miss a tombstone. To read again would not help.
+func (h *history) finishRead(asOf time.Time) (tooSlow bool) {
 	tooSlow = h.followed.IsZero() && !h.firstRead.IsZero() && h.lastGap.After(h.firstRead) && h.lastGap.Sub(h.firstRead) > h.tombstonesStay
-	h.followed, h.thinnedLastRound, h.lastGap = asOf, !h.lastGap.IsZero(), time.Time{}
+	h.followed, h.thinned, h.lastGap = asOf, !h.lastGap.IsZero(), time.Time{}
 	return tooSlow
 }

@@ -18,6 +18,10 @@ import (
 const (
 	// writesAtOnce are under way at a time, each of a few megabytes and for at most chunksAtOnce partitions.
 	writesAtOnce, chunksAtOnce = 6, 2000
+	// writeBytes is how much a write gathers before it goes. A chain of small backups has many short sections, and each write waits for a sync.
+	writeBytes = 2 << 20
+	// Batches of less than smallSection are copied, so that they do not keep alive all that was read along with them.
+	smallSection = 256 << 10
 	// checkedFirst is how much is read against its checksums before anything is written. So a small backup that
 	// is damaged leaves the target untouched, and a large one is not read twice.
 	checkedFirst = 32 << 20
@@ -34,6 +38,8 @@ type refilled struct {
 	cut bool
 	// written is closed when the last chunk is committed.
 	written chan struct{}
+	// place is that chunk's in its write.
+	place int
 }
 
 func (r *restorer) partitionsOf(topics []chosen) map[ids.Partition]*refilled {
@@ -120,6 +126,7 @@ type refiller struct {
 	writes *errgroup.Group
 	// The next write has chunks, waits for the writes in after, and closes done.
 	chunks []transfer.Chunk
+	bytes  int
 	after  []chan struct{}
 	done   chan struct{}
 }
@@ -141,7 +148,6 @@ func (f *refiller) sendAll(ctx context.Context, m *backup.Manifest) error {
 				return fmt.Errorf("partition %s: %w", f.partitions[s.Partition()].name, err)
 			}
 		}
-		f.write(ctx)
 	}
 	// A partition may end in markers and aborted records, or have no records at all.
 	for _, id := range slices.SortedFunc(maps.Keys(f.partitions), ids.Partition.Compare) {
@@ -233,17 +239,26 @@ func (f *refiller) add(ctx context.Context, p *refilled, batches []byte, to impo
 	if to.Offset <= p.sent.Offset {
 		to, batches = p.sent, nil
 	}
-	if p.written != nil && p.written == f.done || len(f.chunks) == chunksAtOnce {
+	if batches = dropBelow(batches, max(p.sent.Offset, p.Start)); len(batches) < smallSection {
+		batches = slices.Clone(batches)
+	}
+	if f.bytes >= writeBytes || len(f.chunks) == chunksAtOnce {
 		f.write(ctx)
 	}
 	if f.done == nil {
 		f.done = make(chan struct{})
 	}
-	if p.written != nil && !slices.Contains(f.after, p.written) {
-		f.after = append(f.after, p.written)
+	if p.written == f.done { // a write has one chunk for each partition
+		chunk := &f.chunks[p.place]
+		chunk.To, chunk.Batches = to, append(chunk.Batches, batches...)
+	} else {
+		if p.written != nil && !slices.Contains(f.after, p.written) {
+			f.after = append(f.after, p.written)
+		}
+		p.written, p.place = f.done, len(f.chunks)
+		f.chunks = append(f.chunks, transfer.Chunk{Partition: p.name, Chunk: imports.Chunk{From: p.sent, To: to, LogStart: p.Start, Batches: slices.Clip(batches)}})
 	}
-	chunk := imports.Chunk{From: p.sent, To: to, LogStart: p.Start, Batches: dropBelow(batches, max(p.sent.Offset, p.Start))}
-	f.chunks, p.sent, p.written = append(f.chunks, transfer.Chunk{Partition: p.name, Chunk: chunk}), to, f.done
+	p.sent, f.bytes = to, f.bytes+len(batches)
 }
 
 // dropBelow leaves out the batches that end at or below an offset: the target has them, or the source had deleted them.
@@ -260,7 +275,7 @@ func dropBelow(batches []byte, offset ids.Offset) []byte {
 // write sends the chunks off, to go after those that they follow. It waits while too many writes are under way.
 func (f *refiller) write(ctx context.Context) {
 	chunks, after, done := f.chunks, f.after, f.done
-	if f.chunks, f.after, f.done = nil, nil, nil; len(chunks) == 0 {
+	if f.chunks, f.bytes, f.after, f.done = nil, 0, nil, nil; len(chunks) == 0 {
 		return
 	}
 	f.writes.Go(func() error {

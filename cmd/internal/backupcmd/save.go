@@ -21,7 +21,9 @@ import (
 const (
 	// maxRounds bounds the rounds of a backup whose cluster keeps changing under it, and maxCatchUps those that only follow compaction.
 	maxRounds, maxCatchUps = 8, 2
-	transactionPoll        = 100 * time.Millisecond
+	// maxPasses bounds the reads of single partitions that follow compaction after those.
+	maxPasses       = 20
+	transactionPoll = 100 * time.Millisecond
 )
 
 // saver takes one backup.
@@ -38,7 +40,10 @@ type saver struct {
 
 	// saved has what is saved of each partition, by the parent or by this run.
 	saved map[ids.Partition]*savedPartition
+	// tooSlow names the partitions whose first reading took longer than their tombstones stay.
+	tooSlow []string
 	// These are of the present round.
+	asOf     time.Time
 	current  map[transfer.Partition]*savedPartition
 	warnings *remarks
 }
@@ -74,22 +79,29 @@ func (s *saver) save(ctx context.Context) (*backup.Manifest, error) {
 		return nil, err
 	}
 	for round, catchUps := 1, 0; ; round++ {
-		catalog, asOf, err := s.round(ctx)
-		again := false
-		if err == nil && catchUps < maxCatchUps {
-			again, err = s.compactionMayHaveOvertaken(ctx)
+		catalog, err := s.round(ctx)
+		var overtaken []*savedPartition
+		if err == nil {
+			overtaken, err = s.overtakenByCompaction(ctx)
+		}
+		// A whole round is better than more of some partitions, since it keeps all the ends close in time.
+		if len(overtaken) > 0 && catchUps < maxCatchUps && round < maxRounds {
 			catchUps++
+			continue
+		} else if err == nil {
+			err = s.followCompaction(ctx, overtaken)
 		}
 		if errors.Is(err, transfer.ErrLogRewritten) {
 			err = cmp.Or(s.dropDiverged(ctx), err)
 		}
 		changed := errors.Is(err, transfer.ErrLogRewritten) || errors.Is(err, transfer.ErrTopicReplaced) || errors.Is(err, kerr.UnknownTopicOrPartition)
-		if (again || changed) && round < maxRounds {
+		if changed && round < maxRounds {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		m.AsOf, m.Nodes = asOf.UnixMilli(), len(s.source.Client.DiscoveredBrokers())
+		m.AsOf, m.Nodes = s.asOf.UnixMilli(), len(s.source.Client.DiscoveredBrokers())
+		s.warnings.add("compaction went on for longer than delete.retention.ms while these were read, so a key that was deleted meanwhile may be back after a restore", s.tooSlow...)
 		m.Warnings = slices.Concat(m.Warnings, s.warnings.lines())
 		s.describe(m, catalog)
 		return m, s.run.Finish(ctx, m, parent)
@@ -98,22 +110,21 @@ func (s *saver) save(ctx context.Context) (*backup.Manifest, error) {
 
 // round reads the groups' offsets, then the partitions' ends, and then the records up to those. So no offset is ahead of
 // the records. A round after the first has only to add what is new.
-func (s *saver) round(ctx context.Context) (*transfer.Catalog, time.Time, error) {
-	asOf := time.Now()
-	s.warnings, s.current = new(remarks), map[transfer.Partition]*savedPartition{}
+func (s *saver) round(ctx context.Context) (*transfer.Catalog, error) {
+	s.asOf, s.warnings, s.current = time.Now(), new(remarks), map[transfer.Partition]*savedPartition{}
 	catalog, err := s.source.Catalog(ctx, func(string) bool { return true })
 	if err != nil {
-		return nil, asOf, err
+		return nil, err
 	}
 	spans, err := s.awaitTransactions(ctx, transfer.PartitionsOf(catalog.Topics...))
 	if err != nil {
-		return nil, asOf, err
+		return nil, err
 	}
 	var partitions []*savedPartition
 	for _, topic := range catalog.Topics {
 		id, err := parseTopicID(topic)
 		if err != nil {
-			return nil, asOf, err
+			return nil, err
 		}
 		for _, name := range transfer.PartitionsOf(topic) {
 			key := ids.Partition{Topic: id, Index: name.Index}
@@ -124,20 +135,24 @@ func (s *saver) round(ctx context.Context) (*transfer.Catalog, time.Time, error)
 		}
 	}
 	if err := s.checkContinuity(ctx, partitions); err != nil {
-		return nil, asOf, err
+		return nil, err
 	}
+	return catalog, s.readToEnds(ctx, partitions)
+}
+
+// readToEnds saves the partitions up to the ends in their spans.
+func (s *saver) readToEnds(ctx context.Context, partitions []*savedPartition) error {
 	if err := s.read(ctx, partitions); err != nil {
-		return nil, asOf, err
-	}
-	if err := s.read(ctx, s.restartWhereTombstonesMayBeLost(partitions)); err != nil {
-		return nil, asOf, err
+		return err
+	} else if err := s.read(ctx, s.restartWhereTombstonesMayBeLost(partitions)); err != nil {
+		return err
 	}
 	for _, p := range partitions {
-		if p.history.finishRound(asOf) {
-			s.warnings.add("compaction went on for longer than delete.retention.ms while these were read, so a key that was deleted meanwhile may be back after a restore", p.name.String())
+		if p.history.finishRead(s.asOf) {
+			s.tooSlow = append(s.tooSlow, p.name.String())
 		}
 	}
-	return catalog, asOf, nil
+	return nil
 }
 
 func parseTopicID(topic transfer.Topic) (id ids.Topic, _ error) {
@@ -197,15 +212,38 @@ func (s *saver) read(ctx context.Context, partitions []*savedPartition) error {
 	})
 }
 
-// compactionMayHaveOvertaken reports that a partition had been compacted where it was read, and has grown past what was read.
-// Compaction may then have removed a key's record in favour of a later one, and the backup would have neither.
-func (s *saver) compactionMayHaveOvertaken(ctx context.Context) (bool, error) {
+// overtakenByCompaction gives the partitions that had been compacted where they were last read, and have grown past that, with their
+// new spans. Compaction may have removed a key's record there in favour of a later one, and the backup would have neither.
+func (s *saver) overtakenByCompaction(ctx context.Context) (overtaken []*savedPartition, _ error) {
 	var thinned []transfer.Partition
 	for name, p := range s.current {
-		if p.history.thinnedLastRound {
-			thinned = append(thinned, name)
+		if p.history.thinned {
+			thinned, p.history.thinned = append(thinned, name), false
 		}
 	}
 	spans, err := s.source.Spans(ctx, thinned)
-	return err == nil && slices.ContainsFunc(thinned, func(p transfer.Partition) bool { return spans[p].Stable > s.current[p].End }), err
+	if err != nil {
+		return nil, err
+	}
+	for name, span := range spans {
+		if p := s.current[name]; span.Stable > p.End {
+			p.span, p.history.thinned, overtaken = span, true, append(overtaken, p)
+		}
+	}
+	return overtaken, nil
+}
+
+// followCompaction reads on in those partitions until a read finds no gap, or nothing has come after it. Each is shorter than the last.
+func (s *saver) followCompaction(ctx context.Context, overtaken []*savedPartition) error {
+	for pass := 0; len(overtaken) > 0 && pass < maxPasses; pass++ {
+		if err := s.readToEnds(ctx, overtaken); err != nil {
+			return err
+		} else if overtaken, err = s.overtakenByCompaction(ctx); err != nil {
+			return err
+		}
+	}
+	for _, p := range overtaken {
+		s.warnings.add("compaction kept ahead of the backup in these, so a key that was written meanwhile may have no value in it", p.name.String())
+	}
+	return nil
 }
