@@ -50,6 +50,8 @@ func APIs() []wire.API { return new(handlers).apis() }
 //  4. Add its ACLs to the table "needed" in fuzz/access_test.go, and run go test ./docs -update for
 //     docs/compatibility.md. Tests fail until both agree with this table.
 //
+// Its calls go into the audit log as changes, unless audit.Covers knows better.
+//
 // admin.DescribeCluster is a short example. A row can also be Paced, if one call can be
 // costly; Pipelined, if calls may overlap on a connection; or AnyNode, if clients send it
 // to any node that they know. [wire.API] explains each.
@@ -89,6 +91,8 @@ func (h *handlers) apis() []wire.API {
 		wire.Serve(1, 5, largeRequest, h.admin.DescribeLogDirs).Needs(access.Cluster(auth.Describe)).Paced(),
 		wire.Serve(0, 2, smallRequest, h.admin.DescribeQuorum).Needs(access.Cluster(auth.Describe)),
 		wire.Serve(0, 0, smallRequest, h.admin.UnregisterBroker).Needs(access.Cluster(auth.Alter)),
+		wire.Serve(0, 1, smallRequest, h.admin.AddRaftVoter).Needs(access.Cluster(auth.Alter)),
+		wire.Serve(0, 0, smallRequest, h.admin.RemoveRaftVoter).Needs(access.Cluster(auth.Alter)),
 
 		// Consumer groups.
 		wire.Serve(0, 6, largeRequest, h.admin.FindCoordinator).AnyNode().Needs(access.FindCoordinator),

@@ -56,6 +56,7 @@ func Generate(seed uint64) *Plan {
 	drawMirror(rng{world.Stream(seed, "plan: mirror")}, plan, t)
 	drawAging(rng{world.Stream(seed, "plan: aging")}, plan)
 	drawTimed(rng{world.Stream(seed, "plan: timed")}, plan)
+	drawVoterChanges(rng{world.Stream(seed, "plan: voters")}, plan, t)
 	plan.NodeZero = rng{world.Stream(seed, "plan: node zero")}.chance(nodeZeroShare)
 	plan.Conformance = conformance.DrawSubject(world.Stream(seed, "plan: conformance"))
 	drawQuotas(rng{world.Stream(seed, "plan: quotas")}, plan)
@@ -63,6 +64,8 @@ func Generate(seed uint64) *Plan {
 	if (rng{world.Stream(seed, "plan: listeners")}).chance(0.04) {
 		plan.Conformance = conformance.Listeners
 	}
+	drawSessions(rng{world.Stream(seed, "plan: sessions")}, plan)
+	plan.Conformance += conformance.DrawMoreSubjects(world.Stream(seed, "plan: more conformance"))
 	return plan
 }
 

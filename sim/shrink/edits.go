@@ -174,6 +174,9 @@ func shrinkCluster(p *plan.Plan, _ sim.Result) []func() {
 		l.add(topic.Recreated, func() { topic.Recreated = false })
 	}
 	l.add(p.Conformance != "", func() { p.Conformance = "" })
+	for _, subject := range p.Subjects() {
+		l.add(p.Conformance != subject, func() { p.Conformance = subject })
+	}
 	l.add(p.Timed != "", func() { p.Timed = "" })
 	l.add(p.NodeZero, func() { p.NodeZero = false })
 	l.add(p.Reckless, func() { p.Reckless = false })
@@ -187,6 +190,7 @@ func dropAging(p *plan.Plan, _ sim.Result) []func() {
 	l.add(p.Old, func() { p.Old = false })
 	l.add(p.Large > 0, func() { p.Large = 0 })
 	l.add(p.Released != "", func() { p.Released = "" })
+	l.add(p.Runbook != "", func() { p.Runbook = "" })
 	return l
 }
 

@@ -47,12 +47,16 @@ const (
 	kindInspector = "inspector"
 	// kindReassigner reassigns partitions, and calls elections.
 	kindReassigner = "mover"
+	// kindPromoter promotes and demotes nodes.
+	kindPromoter = "promoter"
 	// kindConfig sets the configs that Quipu accepts and ignores.
 	kindConfig = "tuner"
 	// kindQuota sets the quotas of other clients.
 	kindQuota = "quota-setter"
 	// kindACL grants, revokes and tries passwords and ACLs.
 	kindACL = "warden"
+	// kindToken logs in with tokens, and re-authenticates.
+	kindToken = "bearer"
 )
 
 // kind is how the clients of one kind are generated and run.
@@ -75,6 +79,7 @@ var kinds = []kind{
 	{kindOffsetClient, generateOffsetClients, runOffsetClient},
 	{kindInspector, generateInspectors, runInspector},
 	{kindReassigner, addedElsewhere, runReassigner}, // by AddReassigner, since what it may do depends on the faults
+	{kindPromoter, addedElsewhere, runPromoter},     // by AddPromoter, likewise
 	{kindProcessor, generatePipeline, runProcessor},
 	{kindProducer, generateProducers, runProducer},
 	{kindBank, generateBankClients, runBankClient},
@@ -89,6 +94,7 @@ var kinds = []kind{
 	{kindQuota, addedElsewhere, runQuotaClient}, // by AddQuotas
 	{kindImporter, addedElsewhere, runImporter}, // both by AddMirror
 	{kindEarlyProducer, addedElsewhere, runEarlyProducer},
+	{kindToken, addedElsewhere, runTokenClient}, // by AddTokenClient
 }
 
 func addedElsewhere(*rand.Rand, *Plan) {}

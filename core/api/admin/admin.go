@@ -5,6 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"quipu/core/api/audit"
 	"quipu/core/base/apierr"
 	"quipu/core/base/ids"
 	"quipu/core/base/limit"
@@ -31,6 +32,9 @@ const (
 
 // Admin holds the handlers. Use it on the loop, once the node has registered.
 type Admin struct {
+	// Audit is nil without an audit log.
+	Audit *audit.Changes
+
 	// Replicas must be set before the first request.
 	Replicas Replicas
 
