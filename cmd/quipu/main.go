@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"quipu/cmd/internal/aclcmd"
+	"quipu/cmd/internal/backupcmd"
 	"quipu/cmd/internal/benchcmd"
 	"quipu/cmd/internal/completioncmd"
 	"quipu/cmd/internal/consumecmd"
@@ -48,6 +49,8 @@ func commands() []*cobra.Command {
 		mirrorcmd.New(),
 		usercmd.New(),
 		aclcmd.New(),
+		backupcmd.New(),
+		backupcmd.NewRestore(),
 		quotacmd.New(),
 		benchcmd.New(),
 		simcmd.New(),
