@@ -33,6 +33,8 @@ type queueTest struct {
 	// reset is the group's share.auto.offset.reset.
 	reset   string
 	letters letterModel
+	// delays are when the delays of all records end, read or not.
+	delays []time.Duration
 	// rereading says that the leader may have yet to read the records under a new ordering.
 	rereading bool
 	// counts has what each node has counted since it started.
@@ -79,6 +81,7 @@ func testQueues(t *tester) {
 		m.login = t.requireLogins()
 	}
 	m.logTest = newLogTest(t, nodes, map[string]string{"segment.bytes": oneOf(t, "300", "1000000"), "cleanup.policy": "delete", "message.timestamp.type": "CreateTime"})
+	t.steadyHardware()
 	m.setUp()
 	t.takeSteps(3, step{1, m.produce})
 	steps := []step{
@@ -156,6 +159,8 @@ func (m *queueTest) reload(q *queue) {
 		if j.deliveries > 0 {
 			j.suspect = true
 			m.backOff(j, m.Now())
+		} else if j.until < m.Now() {
+			j.until = 0
 		}
 	}
 }
@@ -172,7 +177,7 @@ func (m *queueTest) follow(q *queue) {
 		return
 	}
 	for _, j := range slices.Clone(q.unsettled) {
-		if j.offset < q.start && j.holder == nil && (j.cause == "" || m.letters.topic != "") {
+		if j.offset < q.start && j.holder == nil && j.cause == "" {
 			q.settle(j)
 			m.countRemoved(q, 1)
 		}
@@ -284,6 +289,8 @@ func (m *queueTest) catchUp(quiet time.Duration) {
 		if _, j := m.nextDeadline(); j != nil && j.until < m.Now()+quiet+margin {
 			m.Sleep(max(j.until+margin-m.Now(), 0))
 			m.passDeadline(j)
+		} else if slices.ContainsFunc(m.delays, func(end time.Duration) bool { return m.Now()-margin/2 < end && end < m.Now()+quiet+margin }) {
+			m.Sleep(margin)
 		} else if !m.awaitLetters() {
 			return
 		}
@@ -303,9 +310,9 @@ func (m *queueTest) letTimePass() {
 	m.Sleep(oneOf(m.tester, m.backoff, m.lock/2, m.lock-2*margin, m.lock))
 }
 
-// hasRoom keeps a partition's records fewer than its leader reads ahead, which is twice the limit on locks.
+// hasRoom keeps a partition's records fewer than its leader reads ahead, which is twice the limit on locks. A reset may bring them all back.
 func (q *queue) hasRoom(records int) bool {
-	return len(q.unsettled)+int(max(q.end-q.read, 0))+records < 2*maxLocks-50
+	return int(q.end-q.start)+records < 2*maxLocks-60
 }
 
 func (m *queueTest) write(p *partition, b *batch) {
@@ -318,7 +325,8 @@ func (m *queueTest) enqueue() {
 	q, b := m.queues[m.anyPartition().index], m.newBatch()
 	for i := range b.records {
 		if r := &b.records[i]; m.chance(6) {
-			r.header = deliverAtHeader + "=" + strconv.FormatInt(m.Wall()+oneOf[int64](m.tester, -1000, 200, 400, 900), 10)
+			delay := oneOf[int64](m.tester, -1000, 200, 400, 900)
+			r.header, m.delays = deliverAtHeader+"="+strconv.FormatInt(m.Wall()+delay, 10), append(m.delays, m.Now()+time.Duration(delay)*time.Millisecond)
 		} else if i == 0 && m.chance(8) {
 			r.value, r.header = "v", earlierLetter
 		}
