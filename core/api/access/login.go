@@ -13,8 +13,8 @@ import (
 	"quipu/core/protocol/auth"
 )
 
+// A listener and a mechanism, as the audit log names them.
 const (
-	// HTTPListener and ByCertificate are a listener and a mechanism, as the audit log names them.
 	HTTPListener  = "http"
 	ByCertificate = "certificate"
 )

@@ -54,7 +54,7 @@ func newRule(pattern, replacement, letterCase string) (r *rule, err error) {
 		return nil, nil
 	}
 	if strings.Contains(pattern, "&&") {
-		return nil, errors.New(`Java's && in a class of characters is not supported: write \&\& for the two signs`)
+		return nil, errors.New(`the operator && in a class of characters is not supported: write \&\& for the two signs`)
 	}
 	r = &rule{changeCase: map[string]func(string) string{"": strings.Clone, "L": strings.ToLower, "U": strings.ToUpper}[letterCase]}
 	var errs [3]error
