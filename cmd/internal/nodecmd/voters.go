@@ -110,7 +110,7 @@ func remarksOnVoters(voters []int32, cluster *mover.Cluster) (remarks []string) 
 	spare := (len(voters) - 1) / 2
 	remark := fmt.Sprintf("the voters are %v, and the cluster works while all of them run", voters)
 	if spare > 0 {
-		remark = fmt.Sprintf("the voters are %v, and the cluster works without any %d of them", voters, spare)
+		remark = fmt.Sprintf("the voters are %v, and the cluster can spare %d of them", voters, spare)
 	}
 	if len(voters)%2 == 0 {
 		remark += ": promote or demote one more, since an even number is no safer than one fewer"
