@@ -17,7 +17,7 @@ var topicSettings = map[string]topicSetting{
 	"flush.messages":                 {"log.flush.interval.messages", unlimited},
 	"min.compaction.lag.ms":          {"log.cleaner.min.compaction.lag.ms", "0"},
 	"min.insync.replicas":            {"min.insync.replicas", ""},
-	"quipu.import.source":            {"", ""},
+	"quipu.import.source":            {"quipu.import.source", ""}, // no node has it
 	"retention.bytes":                {"log.retention.bytes", "-1"},
 	"retention.ms":                   {"log.retention.ms", "604800000"},
 	"unclean.leader.election.enable": {"unclean.leader.election.enable", "false"},
