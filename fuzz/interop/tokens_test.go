@@ -81,7 +81,7 @@ func outliveTokens(t *testing.T, client tokenClient) {
 	writer, reader := harness.Spawn(t, "the writer", producer), harness.Spawn(t, "the reader", client(t, cluster, issuer.URL+"/token", "reader"))
 
 	// Both clients have had a token by the time that a record has been read, and it has expired one life later.
-	written, firstRead := 0, time.Time{}
+	written := 0
 	write := func() {
 		_, _ = fmt.Fprintln(input, written) // if the writer has died, the record is missed below
 		written++
@@ -93,7 +93,7 @@ func outliveTokens(t *testing.T, client tokenClient) {
 		}
 		return nil
 	})
-	for firstRead = time.Now(); time.Since(firstRead) < harness.Size(life+time.Second/2, 3*life); {
+	for firstRead := time.Now(); time.Since(firstRead) < harness.Size(life+time.Second/2, 3*life); {
 		write()
 	}
 	if err := input.Close(); err != nil {
