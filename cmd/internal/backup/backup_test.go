@@ -184,25 +184,30 @@ func TestEveryBackupStaysWholeThroughRunsThatOverlapOrDieAndThroughPruning(t *te
 				must(rt, k.uploading.Wait())
 			}
 		}
-		_, err := openAt(rt, store).Prune(context.Background(), time.Time{}, time.Now().Add(2*Abandoned), false)
-		must(rt, err)
-		r := openAt(rt, store)
-		if want := slices.Sorted(maps.Keys(finished)); !slices.Equal(r.IDs, want) {
-			rt.Fatalf("the backups are %v, and should be %v", r.IDs, want)
-		}
-		for id, want := range finished {
-			if got, err := readAll(r, id); err != nil || !slices.EqualFunc(got[:], want[:], slices.Equal) {
-				rt.Fatalf("backup %s has %q, and should have %q: %v", id, got, want, err)
-			}
-		}
-		needed, err := r.neededWithout(context.Background(), nil)
-		must(rt, err)
-		must(rt, r.store.List(context.Background(), dataFolder, func(stored objectstore.Object) {
-			if o, _, _ := parseObject(stored.Name); needed.of(o) == 0 {
-				rt.Fatalf("%s is left, and no backup needs it", stored.Name)
-			}
-		}))
+		checkOnlyTheseAreLeft(rt, store, finished)
 	})
+}
+
+// checkOnlyTheseAreLeft prunes what dead runs have written. The backups must then be whole, and every object needed.
+func checkOnlyTheseAreLeft(t failer, store memory, finished map[ID]held) {
+	_, err := openAt(t, store).Prune(context.Background(), time.Time{}, time.Now().Add(2*Abandoned), false)
+	must(t, err)
+	r := openAt(t, store)
+	if want := slices.Sorted(maps.Keys(finished)); !slices.Equal(r.IDs, want) {
+		t.Fatalf("the backups are %v, and should be %v", r.IDs, want)
+	}
+	for id, want := range finished {
+		if got, err := readAll(r, id); err != nil || !slices.EqualFunc(got[:], want[:], slices.Equal) {
+			t.Fatalf("backup %s has %q, and should have %q: %v", id, got, want, err)
+		}
+	}
+	needed, err := r.neededWithout(context.Background(), nil)
+	must(t, err)
+	must(t, r.store.List(context.Background(), dataFolder, func(stored objectstore.Object) {
+		if o, _, _ := parseObject(stored.Name); needed.of(o) == 0 {
+			t.Fatalf("%s is left, and no backup needs it", stored.Name)
+		}
+	}))
 }
 
 func smallBackup(t failer, store memory) *taking {
