@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -150,29 +151,11 @@ func contents(t *testing.T, client *kgo.Client, topics []string) (lines []string
 	}
 	for _, topic := range described.Sorted() {
 		for _, p := range topic.Partitions.Sorted() {
-			for from := starts[p.Topic][p.Partition].Offset; ; {
-				request, asked := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
-				asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = p.Partition, from, 1<<20
-				request.IsolationLevel, request.Topics = 1, []kmsg.FetchRequestTopic{{Topic: p.Topic, TopicID: topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
-				response, err := request.RequestWith(ctx, client.Broker(int(p.Leader)))
-				if err != nil {
-					return nil, err
-				}
-				answer := &response.Topics[0].Partitions[0]
-				records, next, err := imported.Decode(answer, from)
-				if err != nil {
-					return nil, err
-				}
-				for _, r := range records {
-					lines = append(lines, fmt.Sprintf("%s-%d at %d: %s", p.Topic, p.Partition, r.Offset, r.Contents))
-				}
-				if from = next; from >= answer.HighWatermark {
-					lines = append(lines, fmt.Sprintf("%s-%d is from %d to %d", p.Topic, p.Partition, answer.LogStartOffset, answer.HighWatermark))
-					break
-				} else if len(answer.RecordBatches) == 0 {
-					return nil, fmt.Errorf("%s-%d gives nothing at offset %d", p.Topic, p.Partition, from)
-				}
+			records, err := partitionContents(ctx, client, topic.ID, p, starts[p.Topic][p.Partition].Offset)
+			if err != nil {
+				return nil, err
 			}
+			lines = append(lines, records...)
 		}
 	}
 	groups, err := admin.ListGroupsByType(ctx, []string{"classic", "consumer"})
@@ -188,6 +171,31 @@ func contents(t *testing.T, client *kgo.Client, topics []string) (lines []string
 		}
 	}
 	return lines, err
+}
+
+func partitionContents(ctx context.Context, client *kgo.Client, id kadm.TopicID, p kadm.PartitionDetail, from int64) (lines []string, _ error) {
+	for {
+		request, asked := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
+		asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = p.Partition, from, 1<<20
+		request.IsolationLevel, request.Topics = 1, []kmsg.FetchRequestTopic{{Topic: p.Topic, TopicID: id, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
+		response, err := request.RequestWith(ctx, client.Broker(int(p.Leader)))
+		if err != nil {
+			return nil, err
+		}
+		answer := &response.Topics[0].Partitions[0]
+		records, next, err := imported.Decode(answer, from)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range records {
+			lines = append(lines, fmt.Sprintf("%s-%d at %d: %s", p.Topic, p.Partition, r.Offset, r.Contents))
+		}
+		if from = next; from >= answer.HighWatermark {
+			return append(lines, fmt.Sprintf("%s-%d is from %d to %d", p.Topic, p.Partition, answer.LogStartOffset, answer.HighWatermark)), nil
+		} else if len(answer.RecordBatches) == 0 {
+			return nil, fmt.Errorf("%s-%d gives nothing at offset %d", p.Topic, p.Partition, from)
+		}
+	}
 }
 
 // AwaitSameContents waits until a copy has the [Contents] of its source.
