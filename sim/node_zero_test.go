@@ -14,7 +14,7 @@ import (
 // difference between two runs, even where it breaks no promise, and also if it is a checker that then looks away.
 func TestARunIsTheSameIfItsFirstNodeHasTheIDZero(t *testing.T) {
 	t.Parallel()
-	for seed := uint64(1); seed <= 8; seed++ {
+	for _, seed := range []uint64{1, 2, 3, 4, 206, 223} { // the last two strike a leader before there is any
 		var results [2]sim.Result
 		for i := range results {
 			p := plan.Generate(seed)

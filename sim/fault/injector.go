@@ -156,7 +156,7 @@ func (in *Injector) inject(fault plan.Fault, same string) {
 	}
 	apply, onLink := applier(fault.Kind), fault.Kind.OnLink()
 	f := injection{Injector: in, Fault: fault}
-	var partition replicas.PartitionState
+	partition := replicas.PartitionState{Leader: ids.NoNode} // until the first topic is made
 	if all := in.checker.LatestMetadata().Partitions; len(all) > 0 {
 		partition = all[fault.Partition%len(all)]
 		f.partition = partition.ID
