@@ -61,11 +61,14 @@ func (o *Options) probeSeeds(ctx context.Context, seeds []string) ([]string, err
 			err = fmt.Errorf("silence for %v", timeout)
 		}
 		if late {
-			where := strings.Join(seeds, ", ")
+			where, advice := strings.Join(seeds, ", "), "start one with `quipu serve`"
+			if limited.Err() != nil {
+				advice = "a node is silent until it has joined its cluster, so see what its log waits for"
+			}
 			if o.brokersFromVariable() {
 				where += ", which " + brokersVariable + " gives"
 			}
-			return nil, fmt.Errorf("no broker answers at %s (%w): start one with `quipu serve`, or name another with --brokers", where, err)
+			return nil, fmt.Errorf("no broker answers at %s (%w): %s, or name another with --brokers", where, err, advice)
 		}
 	}
 }

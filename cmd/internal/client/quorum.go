@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -15,7 +14,7 @@ const QuorumTimeout = 3 * time.Second
 const NoController = "no controller answers, which takes a majority of the voters"
 
 // DescribeQuorum asks the controller about the Raft group.
-func DescribeQuorum(ctx context.Context, client *kgo.Client) (*kmsg.DescribeQuorumResponse, error) {
+func DescribeQuorum(ctx context.Context, client kmsg.Requestor) (*kmsg.DescribeQuorumResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, QuorumTimeout)
 	defer cancel()
 	return (&kmsg.DescribeQuorumRequest{Topics: []kmsg.DescribeQuorumRequestTopic{{

@@ -181,6 +181,9 @@ func (r *reporter) lockAndRepair(dir string) error {
 	if !found {
 		return fmt.Errorf("%s is not a data folder, nor a partition's folder in one", client.Safe(dir))
 	}
+	if err := client.CheckOwner(data); err != nil {
+		return err
+	}
 	finished := make(chan func())
 	disk, err := osdisk.Open(data, func(done func()) { finished <- done })
 	if errors.Is(err, osdisk.ErrLocked) {

@@ -196,6 +196,10 @@ func (s *Session) throttle(ctx context.Context) error {
 		if err := AlterConfigsError(admin.AlterBrokerConfigs(ctx, edits)); err != nil {
 			return err
 		}
+		if wanted.bytes == 0 {
+			s.cmd.PrintErrln("the throttle is off")
+			return nil
+		}
 	}
 	described, _ := admin.DescribeBrokerConfigs(ctx) // only for a remark
 	for _, resource := range described {

@@ -153,14 +153,22 @@ func (p *plan) successor(s *plannedPartition, from int32) (int32, bool) {
 	}), true
 }
 
+// adviseFewerReplicas gives the other way to drain a node whose replica no other can take.
+func (p *plan) adviseFewerReplicas(s *plannedPartition) string {
+	if len(p.open) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", or once this one is down, keep fewer copies with `quipu topic alter %s --replication-factor %d`", client.Safe(s.Topic), len(p.open))
+}
+
 func (p *plan) evacuate() error {
 	for _, s := range slices.Concat(p.topics...) {
 		led := s.nodes[0]
 		for _, from := range without(s.nodes, without(s.nodes, p.leaving)) {
 			to, ok := p.successor(s, from)
 			if !ok {
-				return fmt.Errorf("partition %d of %s has %s, and no other running node can take the one on node %d: add a node first",
-					s.Index, client.Safe(s.Topic), client.Count(len(s.nodes), "replica"), from)
+				return fmt.Errorf("partition %d of %s has %s, and no other running node can take the one on node %d: add a node first%s",
+					s.Index, client.Safe(s.Topic), client.Count(len(s.nodes), "replica"), from, p.adviseFewerReplicas(s))
 			}
 			p.replace(s, from, to)
 		}

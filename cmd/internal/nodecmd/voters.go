@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -49,12 +50,15 @@ func changeVoter(cmd *cobra.Command, options *client.Options, text string, promo
 		return err
 	}
 	return mover.Run(cmd, options, new(mover.Flags), func(s *mover.Session) error {
+		if promote {
+			awaitStart(cmd.Context(), s.Kafka, id)
+		}
 		err := s.Step(func(ctx context.Context) error {
 			return askForChange(ctx, s.Kafka, id, promote, options.BrokerTimeoutMillis())
 		})
 		already := errors.Is(err, kerr.DuplicateVoter) || errors.Is(err, kerr.VoterNotFound)
 		if err != nil && !already {
-			return err
+			return explainTimeout(cmd.Context(), s.Kafka, err)
 		}
 		cluster, err := s.Describe()
 		if err != nil {
@@ -84,6 +88,32 @@ func changeVoter(cmd *cobra.Command, options *client.Options, text string, promo
 			return nil
 		})
 	})
+}
+
+// startGrace lets a script start a node, and promote it on the next line.
+const startGrace = 5 * time.Second
+
+// awaitStart waits a little for a node to be listed as running. If it is not, the controller's refusal says why.
+func awaitStart(ctx context.Context, kafka kmsg.Requestor, id int32) {
+	ctx, cancel := context.WithTimeout(ctx, startGrace)
+	defer cancel()
+	_ = client.Retry(ctx, func() error {
+		response, err := (&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}).RequestWith(ctx, kafka)
+		if err == nil && !slices.ContainsFunc(response.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == id }) {
+			return kerr.BrokerNotAvailable
+		}
+		return err
+	})
+}
+
+// explainTimeout names the usual cause of a change that gets no answer.
+func explainTimeout(ctx context.Context, kafka kmsg.Requestor, err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		if _, unanswered := client.DescribeQuorum(ctx, kafka); unanswered != nil {
+			return fmt.Errorf("%w: %s. Start them, or if they are gone for good, see `quipu recover --help`", err, client.NoController)
+		}
+	}
+	return err
 }
 
 // askForChange names no directory id, which stands for the folder that the node has.

@@ -54,6 +54,8 @@ func (f *entityFlags) check(cmd *cobra.Command, required bool) error {
 	switch {
 	case strings.HasPrefix(f.User.Text, auth.UserPrefix):
 		return exit.Usage(fmt.Errorf("a quota names its user without %s", auth.UserPrefix))
+	case required && f.Entity == quota.Entity{} && cmd.Flags().Changed("user"):
+		return exit.Usage(errors.New("--user says who logs in: the user whom the quota is for is --for-user"))
 	case required && f.Entity == quota.Entity{}:
 		return exit.Usage(errors.New("say whom the quota is for: --for-user or --default-user, --client-id or --default-client-id, or one of each"))
 	}

@@ -24,6 +24,7 @@ import (
 type options struct {
 	survivors         []int32
 	dryRun, yes, json bool
+	security          client.Security
 }
 
 // New returns the command.
@@ -40,7 +41,10 @@ only voter, and the others keep their logs and join it as learners. A node that 
 with its old metadata refuses to start. Nothing is deleted, and it is safe to run again.
 
 Where the survivors are on several machines, compare their metadata with --dry-run, run it
-on the newest, and name the others with --survivors.`,
+on the newest, and name the others with --survivors.
+
+It asks at each node's client address, and refuses if the cluster runs there and has a controller.
+The flags for TLS and logins are for that.`,
 		Example: "  quipu recover /var/lib/quipu --dry-run\n  quipu recover /var/lib/quipu --survivors 2,4\n  quipu recover data/1 data/2 --yes",
 		Args:    client.Some("folder"),
 		RunE:    o.run,
@@ -50,6 +54,7 @@ on the newest, and name the others with --survivors.`,
 	flags.BoolVar(&o.dryRun, "dry-run", false, "show what would be lost, and change nothing")
 	flags.BoolVar(&o.yes, "yes", false, "do not ask")
 	flags.BoolVar(&o.json, "json", false, "print a JSON object for each partition")
+	flags.AddFlagSet(o.security.Flags())
 	cmd.MarkFlagsMutuallyExclusive("dry-run", "yes")
 	return cmd
 }
@@ -59,6 +64,9 @@ func (o *options) run(cmd *cobra.Command, dirs []string) (err error) {
 	var folders []*recovery.Folder
 	disks := map[*recovery.Folder]*osdisk.Disk{}
 	for i, dir := range dirs {
+		if err := client.CheckOwner(dir); err != nil && !o.dryRun {
+			return err
+		}
 		disk, lockErr := lock(dir, dirs[:i])
 		if lockErr != nil {
 			return lockErr
@@ -81,7 +89,11 @@ func (o *options) run(cmd *cobra.Command, dirs []string) (err error) {
 	} else if err != nil {
 		return err
 	}
-	if err := show(cmd, plan, o.json); err != nil {
+	remarks, err := o.checkStopped(cmd.Context(), plan)
+	if err != nil {
+		return err
+	}
+	if err := show(cmd, plan, o.json, remarks); err != nil {
 		return err
 	}
 	if o.dryRun {

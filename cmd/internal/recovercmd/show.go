@@ -35,7 +35,7 @@ var meanings = []struct {
 }
 
 // show prints the partitions on standard output, and the rest on standard error.
-func show(cmd *cobra.Command, plan *recovery.Plan, json bool) error {
+func show(cmd *cobra.Command, plan *recovery.Plan, json bool, remarks []string) error {
 	cmd.PrintErrf("cluster %s, whose voters are %v\n", plan.Image.ClusterID, plan.Image.Voters)
 	for _, f := range plan.Folders {
 		if m := f.Metadata; m != nil {
@@ -67,7 +67,19 @@ func show(cmd *cobra.Command, plan *recovery.Plan, json bool) error {
 	if level := plan.Image.Level(); level < feature.VoterChanges {
 		cmd.PrintErrf("the feature level rises from %d to %d, so an older release will refuse these folders\n", level, feature.VoterChanges)
 	}
+	for _, remark := range append(remarkOnMajority(plan), remarks...) {
+		cmd.PrintErrln(remark)
+	}
 	return nil
+}
+
+// remarkOnMajority is no refusal, since a folder that is on another machine may have lost its metadata.
+func remarkOnMajority(plan *recovery.Plan) []string {
+	voters := slices.DeleteFunc(slices.Clone(plan.Survivors), func(node ids.Node) bool { return !slices.Contains(plan.Image.Voters, node) })
+	if len(plan.Survivors) == len(plan.Folders) || len(voters) < 2 || 2*len(voters) <= len(plan.Image.Voters) {
+		return nil
+	}
+	return []string{fmt.Sprintf("%s are a majority of the voters: if each has its own metadata, start them instead, which loses nothing", ids.FormatNodes(voters))}
 }
 
 // printOutcomes leaves the internal topics' many partitions out of the table, unless they are at risk.
@@ -110,7 +122,7 @@ func nextSteps(plan *recovery.Plan) string {
 		}
 	}
 	if len(plan.Lost) > 0 {
-		fmt.Fprintf(&text, "- start %s with an empty data folder, and with node %d in --voters\n", ids.FormatNodes(plan.Lost), voter)
+		fmt.Fprintf(&text, "- once it runs, start %s with an empty data folder, and with node %d in --voters\n", ids.FormatNodes(plan.Lost), voter)
 	}
 	text.WriteString("- run `quipu node promote ID` for each node that is to vote, and restart the clients\n")
 	return text.String()

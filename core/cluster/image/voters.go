@@ -64,7 +64,7 @@ func (r *ChangeVoter) Check(im *Image, g *guard.Guard, runs func(ids.Node) bool)
 	case len(voters) > MaxVoters:
 		return apierr.New(kerr.InvalidRequest, "a cluster has at most %d voters: demote one first", MaxVoters)
 	case r.Promote && im.Node(r.Node) == nil:
-		return apierr.New(kerr.InvalidRequest, "the cluster has no node %d: start it first, with the --voters of the others", r.Node)
+		return apierr.New(kerr.InvalidRequest, "the cluster has no node %d: start it first, with the same --voters as the others, which need --peer-listen too", r.Node)
 	case g.DisabledBySimulator(keepMajority):
 		return nil
 	case r.Promote && slices.Contains(down, r.Node):

@@ -167,9 +167,21 @@ func (b *bootstrap) tick() {
 		q.env.Log.Warn("the data folder has logs but not their metadata: waiting to learn that from a majority of the voters", "unreachable", strings.Join(unreachable, ","))
 	} else if q.identity.Cluster == nil {
 		q.env.Log.Warn("waiting to join a cluster: a new one needs all of its voters, and an old one a majority", "unreachable", strings.Join(unreachable, ","))
+	} else if !q.sawLeader && b.leaderHasResponded() {
+		q.env.Log.Warn("waiting for a controller, which answers but does not reach this node: check that its peer address leads here, and that no other process has its --id")
 	} else {
 		q.env.Log.Warn("waiting for a controller, which needs a majority of the voters", "unreachable", strings.Join(unreachable, ","))
 	}
+}
+
+// leaderHasResponded reports that a voter that is still linked has last responded as the leader.
+func (b *bootstrap) leaderHasResponded() bool {
+	for _, d := range b.q.links.outbound {
+		if response := b.responses[d.Node]; response != nil && response.IsLeader && d.link.IsUp() {
+			return true
+		}
+	}
+	return false
 }
 
 // metadataIsUnobtainable reports that the data folder has logs but no cluster, and that too few voters have one

@@ -115,7 +115,8 @@ func (q *Quorum) checkListedVoters() error {
 	switch {
 	case len(q.config.Voters) == 0:
 	case q.isSoleVoter() && slices.ContainsFunc(listed, isStranger):
-		advice = ". To add a voter, start it with the --voters that this node had, and run quipu node promote"
+		advice = ". To add a voter, start it with the --voters that this node had, and run quipu node promote. " +
+			"If this node founded that cluster by mistake, move its data folder away, and it joins the other"
 	default:
 		q.env.Log.Info("--voters lists other nodes than the metadata, which decides who votes", "listed", listed, "voters", q.voters)
 		return nil
