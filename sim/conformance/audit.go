@@ -50,7 +50,7 @@ type nodeAudit struct {
 func (t *tester) startAudit() {
 	t.audit = audit{nodes: map[int32]*nodeAudit{}, causes: map[cause]bool{}, due: map[string]int{}, topics: map[ids.Topic]bool{}}
 	t.World().OnLog(func(machine *world.Machine, r slog.Record) {
-		t.audit.lines = append(t.audit.lines, logLine{machine.Name(), r.Clone()})
+		t.audit.lines = append(t.audit.lines, logLine{machine.Name(), r.Message, r.Level})
 	})
 }
 

@@ -135,10 +135,10 @@ func (c *conn) compareCodes(request kmsg.Request, got kmsg.Response, err *kerr.E
 	}
 }
 
-func joinRequest(group, member string, topics ...string) *kmsg.JoinGroupRequest {
+func joinRequest(group string, topics ...string) *kmsg.JoinGroupRequest {
 	subscription := kmsg.ConsumerMemberMetadata{Topics: topics}
 	return &kmsg.JoinGroupRequest{
-		Version: 3, Group: group, MemberID: member, SessionTimeoutMillis: 60_000, RebalanceTimeoutMillis: 60_000, ProtocolType: "consumer",
+		Version: 3, Group: group, SessionTimeoutMillis: 60_000, RebalanceTimeoutMillis: 60_000, ProtocolType: "consumer",
 		Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range", Metadata: subscription.AppendTo(nil)}},
 	}
 }
@@ -368,7 +368,7 @@ func (m *groupsTest) converge() {
 func (m *groupsTest) useClassicGroup() {
 	c, name := m.conn(1), "classic"
 	m.topics[name] = groupTopic{m.createTopic(name, 2, []int32{1}, nil), 2}
-	joined := c.mustSucceed(joinRequest(name, "", name)).(*kmsg.JoinGroupResponse)
+	joined := c.mustSucceed(joinRequest(name, name)).(*kmsg.JoinGroupResponse)
 	before := int(m.metrics(1).GroupBytes)
 	assignment := (&kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: name, Partitions: []int32{0, 1}}}, UserData: make([]byte, 2000)}).AppendTo(nil)
 	c.mustSucceed(&kmsg.SyncGroupRequest{Version: 2, Group: name, Generation: joined.Generation, MemberID: joined.MemberID,
@@ -432,13 +432,13 @@ func (m *groupsTest) fillGroupMemory() {
 	}
 	m.expectLogged(1, "groups are refused more memory")
 	c.mustSucceed(commitRequest("g0", "full", strings.Repeat("-", 32_000)))
-	c.expectCodes(joinRequest("late", "", "full"), kerr.PolicyViolation)
+	c.expectCodes(joinRequest("late", "full"), kerr.PolicyViolation)
 	c.expectCodes(&kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: "late", MemberID: "m", SubscribedTopicNames: []string{"full"}}, kerr.PolicyViolation)
 	c.expectCodes(&kmsg.ConsumerGroupHeartbeatRequest{
 		Version: 1, Group: "late", MemberID: "m", RebalanceTimeoutMillis: 1000, SubscribedTopicNames: []string{"full"}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
 	}, kerr.PolicyViolation)
 	c.mustSucceed(&kmsg.DeleteGroupsRequest{Groups: []string{"g0"}})
-	c.mustSucceed(joinRequest("late", "", "full"))
+	c.mustSucceed(joinRequest("late", "full"))
 }
 
 // fillTransactionMemory makes transactional ids, each of which counts as its length and 400 bytes. Known ones go on once new ones are refused.

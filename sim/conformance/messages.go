@@ -46,19 +46,8 @@ func eachError(v reflect.Value, visit func(code int64, message reflect.Value)) {
 
 // logLine is one that a node has logged.
 type logLine struct {
-	host string
-	slog.Record
-}
-
-// attribute gives the text of one of a line's values.
-func (l *logLine) attribute(key string) (text string) {
-	l.Attrs(func(a slog.Attr) bool {
-		if a.Key == key {
-			text = a.Value.String()
-		}
-		return true
-	})
-	return text
+	host, message string
+	level         slog.Level
 }
 
 // cause is something that a subject does, which a node may rightly warn of.
@@ -130,7 +119,7 @@ func (a *audit) noteLinesDue(request kmsg.Request, codes []int16) {
 // logged counts the lines that have a phrase, of one node or, with 0, of all.
 func (t *tester) logged(node int32, phrase string) (count int) {
 	for _, line := range t.audit.lines {
-		if strings.Contains(line.Message, phrase) && (node == 0 || line.host == cluster.HostName(node)) {
+		if strings.Contains(line.message, phrase) && (node == 0 || line.host == cluster.HostName(node)) {
 			count++
 		}
 	}
@@ -158,12 +147,12 @@ func (t *tester) checkLog() {
 	for _, line := range a.lines {
 		known, excused := false, false
 		for phrase, cause := range warnings {
-			if line.Level >= slog.LevelWarn && strings.Contains(line.Message, phrase) {
+			if line.level >= slog.LevelWarn && strings.Contains(line.message, phrase) {
 				known, excused = true, excused || a.causes[cause]
 			}
 		}
 		if known && !excused {
-			t.fail(PromiseTold, "%s logs %q, and nothing has given cause for that", line.host, line.Message)
+			t.fail(PromiseTold, "%s logs %q, and nothing has given cause for that", line.host, line.message)
 		}
 	}
 }

@@ -80,7 +80,7 @@ func (m *queueTest) letterOf(q *queue, j *job) (letter record) {
 }
 
 // awaitLetters requires that each record which has been given up gets one letter, and settles it. It reports whether there were any.
-func (m *queueTest) awaitLetters() (any bool) {
+func (m *queueTest) awaitLetters() (found bool) {
 	l := &m.letters
 	var due []record
 	for _, q := range m.queues {
@@ -96,7 +96,7 @@ func (m *queueTest) awaitLetters() (any bool) {
 				m.count().DeadLetters++
 				due = append(due, m.letterOf(q, j))
 			}
-			any = true
+			found = true
 		}
 	}
 	if len(due) > 0 {
@@ -109,10 +109,10 @@ func (m *queueTest) awaitLetters() (any bool) {
 			m.expectLettersKept()
 		}
 	}
-	if any {
+	if found {
 		m.Sleep(margin)
 	}
-	return any
+	return found
 }
 
 // readLetters reads on in the topic of letters, all of which must be due. It gives those that are still to come.
@@ -136,7 +136,7 @@ func (m *queueTest) readLetters(due []record) []record {
 				at := slices.IndexFunc(due, func(r record) bool { return r.key == got.key && r.value == got.value && r.header == got.header })
 				from, _ := strconv.Atoi(got.headerValue("__dlq.previous.partition") + strings.TrimPrefix(got.headerValue("__dlq.errors.partition"), "7"))
 				if at < 0 || from%len(topic.Partitions) != i || got.timestamp > m.Wall() || got.timestamp < m.Wall()-10_000 {
-					c.wrong(request, "partition %d has the dead letter %+q, and those that are due are %+q", i, got, due)
+					c.wrong(request, "partition %d has the dead letter %+v, and those that are due are %+v", i, got, due)
 				}
 				due = slices.Delete(due, at, at+1)
 			}

@@ -358,7 +358,7 @@ func (m *shareMembersTest) useAsAnotherKind() {
 	c.expectCodes(&kmsg.ConsumerGroupHeartbeatRequest{
 		Version: 1, Group: queueGroup, MemberID: "m", RebalanceTimeoutMillis: 1000, SubscribedTopicNames: groupTopicNames, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
 	}, kerr.GroupIDNotFound)
-	c.expectCodes(joinRequest(queueGroup, ""), kerr.InconsistentGroupProtocol)
+	c.expectCodes(joinRequest(queueGroup), kerr.InconsistentGroupProtocol)
 	c.expectCodes(&kmsg.OffsetDeleteRequest{Group: queueGroup}, kerr.GroupIDNotFound)
 	c.expectCodes(&kmsg.ConsumerGroupDescribeRequest{Groups: []string{queueGroup}}, kerr.GroupIDNotFound)
 	c.expectCodes(&kmsg.DescribeGroupsRequest{Version: 6, Groups: []string{queueGroup}}, kerr.GroupIDNotFound)
@@ -379,11 +379,11 @@ type shareReader struct {
 	epoch int32
 }
 
-// read accepts the offsets below one in partition 0, from another on. It then counts the records that it is given in a partition.
-func (r *shareReader) read(partition int32, acceptFrom, acceptBelow int64, wait time.Duration, err *kerr.Error) (count int64) {
+// read accepts the offsets below one, and counts the records that it is then given.
+func (r *shareReader) read(partition int32, acceptBelow int64, wait time.Duration, err *kerr.Error) (count int64) {
 	asked := kmsg.ShareFetchRequestTopicPartition{Partition: partition}
-	if acceptBelow > acceptFrom {
-		asked.AcknowledgementBatches = []kmsg.ShareFetchRequestTopicPartitionAcknowledgementBatch{{FirstOffset: acceptFrom, LastOffset: acceptBelow - 1, AcknowledgeTypes: []int8{accept}}}
+	if acceptBelow > 0 {
+		asked.AcknowledgementBatches = []kmsg.ShareFetchRequestTopicPartitionAcknowledgementBatch{{LastOffset: acceptBelow - 1, AcknowledgeTypes: []int8{accept}}}
 	}
 	request := &kmsg.ShareFetchRequest{
 		Version: 1, GroupID: new(queueGroup), MemberID: &r.id, ShareSessionEpoch: r.epoch, MaxRecords: 100, MaxBytes: 1 << 20, MaxWaitMillis: int32(wait.Milliseconds()),
@@ -407,12 +407,12 @@ func (r *shareReader) read(partition int32, acceptFrom, acceptBelow int64, wait 
 func (m *shareMembersTest) startReading() *shareReader {
 	id := m.createTopic("work", 1, []int32{1}, nil)
 	r := &shareReader{conn: m.dial(1), id: "reader", topic: id}
-	r.read(0, 0, 0, Prompt, kerr.UnknownTopicOrPartition)
+	r.read(0, 0, Prompt, kerr.UnknownTopicOrPartition)
 	other := &shareReader{conn: m.dial(1), id: "other", topic: [16]byte{1}}
-	other.read(0, 0, 0, longWait, kerr.UnknownTopicID)
-	(&shareReader{conn: other.conn, id: "third", topic: id}).read(0, 0, 0, 0, kerr.ShareSessionLimitReached)
+	other.read(0, 0, longWait, kerr.UnknownTopicID)
+	(&shareReader{conn: other.conn, id: "third", topic: id}).read(0, 0, 0, kerr.ShareSessionLimitReached)
 	m.groupCoordinator().mustSucceed(&kmsg.ShareGroupHeartbeatRequest{Version: 1, GroupID: queueGroup, MemberID: r.id, SubscribedTopicNames: []string{"work"}})
-	r.read(0, 0, 0, 0, nil)
+	r.read(0, 0, 0, nil)
 	return r
 }
 
@@ -430,7 +430,7 @@ func (m *shareMembersTest) pauseReading() {
 	m.writeWork(0, record{timestamp: m.Wall()})
 	paused := m.metrics(1).Shares.Paused
 	m.expectLogged(1, "reads no further")
-	got := [...]int64{r.read(0, 0, 0, 0, nil), r.read(0, 0, 0, delay, nil), r.read(0, 0, 3, Prompt, nil), int64(paused), int64(m.metrics(1).Shares.Paused)}
+	got := [...]int64{r.read(0, 0, 0, nil), r.read(0, 0, delay, nil), r.read(0, 3, Prompt, nil), int64(paused), int64(m.metrics(1).Shares.Paused)}
 	if want := [...]int64{0, 3, 1, 1, 0}; got != want {
 		m.fail(PromiseExact, "with three delayed records, a fourth and a limit of three, the fetches and then the paused partitions count %v, and should count %v", got, want)
 	}
@@ -442,7 +442,7 @@ func (m *shareMembersTest) readAddedPartition() {
 	m.anyConn().mustSucceed(&kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: "work", Count: 3}}})
 	m.settle()
 	index := oneOf[int32](m.tester, 1, 2)
-	if m.writeWork(index, record{timestamp: m.Wall()}); r.read(index, 0, 0, Prompt, nil) != 1 {
+	if m.writeWork(index, record{timestamp: m.Wall()}); r.read(index, 0, Prompt, nil) != 1 {
 		m.fail(PromiseExact, "a share group skips the record in a partition that was added after it had started")
 	}
 }

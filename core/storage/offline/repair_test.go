@@ -22,3 +22,19 @@ func TestRepairKeepsEverySoundBatchAtItsOffset(t *testing.T) {
 		}
 	}
 }
+
+func TestRepairKeepsTheBatchThatADamagedLengthLeadsPast(t *testing.T) {
+	d, content := segmenttest.NewDir(t), segmenttest.Batches(0, 0, "a=1", "b=1", "c=1", "d=1")
+	size := len(content) / 4
+	content[size+11] += byte(size) // the second batch now seems to end where the fourth begins
+	segmenttest.WriteSegment(t, d, 0, content)
+	segmenttest.Must(t, d.WriteSnapshot(logstate.EmptySnapshot(4)))
+	v, err := Inspect(d.FS, ".")
+	segmenttest.Must(t, err)
+	v.Logs[0].saved.GapsBelow = 0 // as a checkpoint says of a log that was never compacted
+	_, _, err = v.Repair(v.Logs[0], 0)
+	segmenttest.Must(t, err)
+	if got := segmenttest.Records(t, d, 0); got != "0:a=1 2:c=1 3:d=1" {
+		t.Fatalf("repair left %q", got)
+	}
+}
