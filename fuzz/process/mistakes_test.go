@@ -1,6 +1,7 @@
 package process
 
 import (
+	"net"
 	"os"
 	"path/filepath"
 	"testing"
@@ -33,6 +34,25 @@ func TestAClusterThatRunsIsNotRecovered(t *testing.T) {
 	cluster.Quipu("", "node", "demote", "1", "--timeout", "2s").Fails(1, "no controller answers")
 	shown := runRecover(t, "", third.Data, "--survivors", "2", "--dry-run")
 	hasPhrases(t, shown.OK()+shown.Stderr(), "still running: node 2", "nodes 2 and 3 are a majority of the voters")
+}
+
+func TestARecoveryAsksWhereMostVotersMayStillRun(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Start(t, 3)
+	cluster.AwaitWhole()
+	cluster.KillAll()
+	for _, node := range cluster.Nodes[1:] { // These hang up, as a secured node does on a client without a login.
+		listener, err := new(net.ListenConfig).Listen(harness.Context(t), "tcp", node.Address)
+		must(t, err)
+		t.Cleanup(func() { _ = listener.Close() })
+		go func() {
+			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+				_ = conn.Close()
+			}
+		}()
+	}
+	runRecover(t, "", cluster.Node(1).Data, "--yes").Fails(1, "perhaps still running: nodes 2 and 3", "leave out --yes")
+	runRecover(t, "yes\n", cluster.Node(1).Data).OK()
 }
 
 func TestANodeIsPromotedWhileItStarts(t *testing.T) {

@@ -60,10 +60,19 @@ func (o *options) checkStopped(ctx context.Context, plan *recovery.Plan) (remark
 		remarks = append(remarks, fmt.Sprintf("still running: %s. Stop every survivor first, and compare their metadata", ids.FormatNodes(up)))
 	}
 	if unknown := by[unidentified]; len(unknown) > 0 {
-		remarks = append(remarks, fmt.Sprintf("perhaps still running: %s, where a connection is taken and then closed or refused a login. "+
-			"A recovery stops a cluster that runs: give this command --user or --tls, so that it can ask", ids.FormatNodes(unknown)))
+		remark := fmt.Sprintf("perhaps still running: %s, where a connection is taken and then closed or refused a login. "+
+			"A recovery stops a cluster that runs: give this command --user or --tls, so that it can ask", ids.FormatNodes(unknown))
+		// A proxy in front of a dead node looks the same, so the operator may go on, but only having seen this.
+		if o.yes && 2*len(votersAmong(plan, slices.Concat(unknown, up))) > len(plan.Image.Voters) {
+			return nil, fmt.Errorf("%s. If they are surely gone, leave out --yes and answer the question", remark)
+		}
+		remarks = append(remarks, remark)
 	}
 	return remarks, nil
+}
+
+func votersAmong(plan *recovery.Plan, nodes []ids.Node) []ids.Node {
+	return slices.DeleteFunc(slices.Clone(nodes), func(node ids.Node) bool { return !slices.Contains(plan.Image.Voters, node) })
 }
 
 func probe(ctx context.Context, address, clusterID string, secured []kgo.Opt) liveness {

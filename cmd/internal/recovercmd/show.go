@@ -75,7 +75,7 @@ func show(cmd *cobra.Command, plan *recovery.Plan, json bool, remarks []string) 
 
 // remarkOnMajority is no refusal, since a folder that is on another machine may have lost its metadata.
 func remarkOnMajority(plan *recovery.Plan) []string {
-	voters := slices.DeleteFunc(slices.Clone(plan.Survivors), func(node ids.Node) bool { return !slices.Contains(plan.Image.Voters, node) })
+	voters := votersAmong(plan, plan.Survivors)
 	if len(plan.Survivors) == len(plan.Folders) || len(voters) < 2 || 2*len(voters) <= len(plan.Image.Voters) {
 		return nil
 	}
