@@ -130,6 +130,7 @@ func (c *conn) expectCodes(request kmsg.Request, err *kerr.Error) {
 }
 
 func (c *conn) compareCodes(request kmsg.Request, got kmsg.Response, err *kerr.Error) {
+	c.result.Judged[kmsg.Key(request.Key())]++
 	if codes := append(slices.Compact(errorcodes.All(got)), 0); codes[0] != code(err) || len(codes) > 2 {
 		c.wrong(request, "the answer has the errors %v, and should have %s", codes[:len(codes)-1], codeName(int64(code(err))))
 	}
@@ -335,6 +336,7 @@ func (m *groupsTest) converge() {
 		m.Sleep(time.Millisecond)
 		m.heartbeats(sortedKeys(m.members))
 	}
+	m.result.Judged[kmsg.ConsumerGroupHeartbeat] += len(m.members)
 	assigned, partitions := map[string]map[string][]int32{}, 0
 	for id := range m.members {
 		assigned[id] = map[string][]int32{}

@@ -142,6 +142,7 @@ func (t *tester) judgeRefusal(c settingCase, err error) {
 }
 
 func (t *tester) expectDescribed(r configResource, c settingCase) {
+	t.result.Judged[kmsg.DescribeConfigs]++
 	name, values := c.values()
 	if c.described == "" {
 		c.described = values[name]
