@@ -76,6 +76,8 @@ type Partition struct {
 	Last *Batch `cbor:"5,keyasint,omitempty"`
 	// Contents adds up its sections. The first of those may have records below Start.
 	Contents Contents `cbor:"6,keyasint"`
+	// Rewritten says why it was last saved anew: the log no longer had what was saved before Since.
+	Rewritten bool `cbor:"7,keyasint,omitempty"`
 }
 
 // Batch tells a batch from another at the same offset.

@@ -67,7 +67,11 @@ func clusterSettings(ctx context.Context, cluster *kgo.Client) (map[string]strin
 
 // describe gives the manifest the last round's catalog, and what has been saved of its partitions.
 func (s *saver) describe(m *backup.Manifest, catalog *transfer.Catalog) {
+	var importing []string
 	for _, topic := range catalog.Topics {
+		if topic.Importing {
+			importing = append(importing, topic.Name)
+		}
 		saved := backup.Topic{Name: topic.Name, ReplicationFactor: topic.ReplicationFactor, Settings: topic.Settings}
 		for _, name := range transfer.PartitionsOf(topic) {
 			saved.ID, saved.Partitions = s.current[name].id.Topic, append(saved.Partitions, s.current[name].Partition)
@@ -92,6 +96,9 @@ func (s *saver) describe(m *backup.Manifest, catalog *transfer.Catalog) {
 		m.ACLs = append(m.ACLs, backup.ACL{
 			Kind: a.ResourceType, Pattern: a.PatternType, Name: a.ResourceName, Principal: a.Principal, Host: a.Host, Operation: a.Operation, Permission: a.Permission,
 		})
+	}
+	if len(importing) > 0 {
+		m.Warnings = append(m.Warnings, "a mirror or a restore had not finished these, so they may lack records and groups' offsets: "+some(importing))
 	}
 	if len(catalog.NotCopied) > 0 {
 		m.Warnings = append(m.Warnings, "not saved: "+some(catalog.NotCopied))

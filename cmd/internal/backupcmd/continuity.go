@@ -98,7 +98,8 @@ func (s *saver) restart(partitions []*savedPartition) {
 	}
 	since := s.run.Fresh()
 	for _, p := range partitions {
-		p.Partition = backup.Partition{Start: p.span.Start, End: p.span.Start, Epoch: ids.NoEpoch, Since: since}
+		rewritten := p.history.rewritten || p.Rewritten && p.Since.Run == since.Run
+		p.Partition = backup.Partition{Start: p.span.Start, End: p.span.Start, Epoch: ids.NoEpoch, Since: since, Rewritten: rewritten}
 		p.history = history{compacted: p.history.compacted, tombstonesStay: p.history.tombstonesStay}
 	}
 }

@@ -36,6 +36,8 @@ type refilled struct {
 	sent   imports.Position
 	// cut says that --until has been reached, at sent.
 	cut bool
+	// isPrefix says that it goes on in another backup, and past that the sections from here on are for that one to give.
+	isPrefix, past bool
 	// written is closed when the last chunk is committed.
 	written chan struct{}
 	// place is that chunk's in its write.
@@ -46,7 +48,9 @@ func (r *restorer) partitionsOf(topics []chosen) map[ids.Partition]*refilled {
 	partitions := map[ids.Partition]*refilled{}
 	for _, t := range topics {
 		for index := range int32(len(t.Partitions)) {
-			partitions[ids.Partition{Topic: t.ID, Index: index}] = &refilled{Partition: &t.Partitions[index], name: transfer.Partition{Topic: r.name(t), Index: index}}
+			if p := &t.Partitions[index]; !t.isPrefix || p.End > 0 {
+				partitions[ids.Partition{Topic: t.ID, Index: index}] = &refilled{Partition: p, name: transfer.Partition{Topic: r.name(t), Index: index}, isPrefix: t.isPrefix}
+			}
 		}
 	}
 	return partitions
@@ -59,8 +63,8 @@ func (r *restorer) checkObjects(ctx context.Context, topics []chosen) error {
 		return err
 	}
 	budget := int64(checkedFirst)
-	for _, m := range backupsOf(topics) {
-		partitions := r.partitionsOf(takenFrom(topics, m))
+	for _, own := range withPrefixes(topics) {
+		m, partitions := own[0].from, r.partitionsOf(own)
 		var damage error
 		note := func(s *backup.Section, err error) {
 			if damage == nil && err != nil {
@@ -96,22 +100,22 @@ func (r *restorer) refill(ctx context.Context, topics []chosen) (map[transfer.Pa
 	for _, t := range topics {
 		shown.total.Add(t.Contents().Bytes)
 	}
-	ends := map[transfer.Partition]ids.Offset{}
-	for _, m := range backupsOf(topics) {
-		own := takenFrom(topics, m)
+	ends, cut := map[transfer.Partition]ids.Offset{}, map[transfer.Partition]bool{}
+	for _, own := range withPrefixes(topics) {
+		m := own[0].from
 		positions, err := r.target.Positions(ctx, transfer.PartitionsOf(r.asMade(own...)...))
 		if err != nil {
 			return nil, err
 		}
 		f := &refiller{restorer: r, progress: shown, partitions: r.partitionsOf(own)}
 		for _, p := range f.partitions {
-			p.sent, p.copied = positions[p.name], positions[p.name].Offset
+			p.sent, p.copied, p.cut = positions[p.name], positions[p.name].Offset, cut[p.name]
 		}
 		if err := f.run(ctx, m); err != nil {
 			return nil, fmt.Errorf("restoring backup %s: %w", m.ID, err)
 		}
 		for _, p := range f.partitions {
-			ends[p.name] = p.sent.Offset
+			ends[p.name], cut[p.name] = p.sent.Offset, p.cut
 		}
 	}
 	return ends, nil
@@ -153,7 +157,7 @@ func (f *refiller) sendAll(ctx context.Context, m *backup.Manifest) error {
 	for _, id := range slices.SortedFunc(maps.Keys(f.partitions), ids.Partition.Compare) {
 		if p := f.partitions[id]; p.cut {
 			f.add(ctx, p, nil, imports.Position{Offset: p.Start, Epoch: p.sent.Epoch})
-		} else {
+		} else if !p.isPrefix {
 			f.add(ctx, p, nil, imports.Position{Offset: p.End, Epoch: p.Epoch})
 		}
 	}
@@ -171,8 +175,8 @@ func (f *refiller) needs(s *backup.Section) bool {
 	if p == nil {
 		return false
 	}
-	needed := !p.cut && s.End > p.copied
-	if !needed {
+	needed := !p.cut && !p.past && s.End > p.copied
+	if !needed && !p.isPrefix {
 		f.progress.done.Add(s.Bytes)
 	}
 	return needed
@@ -180,8 +184,13 @@ func (f *refiller) needs(s *backup.Section) bool {
 
 func (f *refiller) addSection(ctx context.Context, s backup.Loaded) (err error) {
 	p, batches, to := f.partitions[s.Partition()], s.Batches, imports.Position{Offset: s.End, Epoch: s.Epoch}
-	if p.cut || s.Damage != nil {
+	if p.cut || p.past || s.Damage != nil {
 		return s.Damage
+	}
+	if p.past = p.isPrefix && s.End > p.End; p.past {
+		if batches, to, err = batchesBelow(batches, p.End); err != nil {
+			return err
+		}
 	}
 	if f.reachesUntil(s.Newest) {
 		var end imports.Position

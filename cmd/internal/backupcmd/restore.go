@@ -39,6 +39,7 @@ type restorer struct {
 	origin     origin
 	repository *backup.Repository
 	target     *transfer.Target
+	remarks    remarks
 }
 
 // NewRestore returns `quipu restore`.
@@ -180,13 +181,43 @@ func (r *restorer) check(ctx context.Context, topics []chosen) ([]chosen, error)
 	if err != nil {
 		return nil, err
 	}
-	topics = slices.DeleteFunc(slices.Clone(topics), func(t chosen) bool { return copies[r.name(t)].Finished() })
+	isFinished := func(t chosen) bool { return copies[r.name(t)].Finished() }
+	finished := slices.DeleteFunc(slices.Clone(topics), func(t chosen) bool { return !isFinished(t) })
+	topics = slices.DeleteFunc(slices.Clone(topics), isFinished)
+	if err := r.checkFinished(ctx, finished, len(topics) > 0); err != nil {
+		return nil, err
+	}
 	if nodes := len(r.target.Client.DiscoveredBrokers()); int(r.replicationFactor) > nodes {
 		return nil, fmt.Errorf("--replication-factor is %d, and the cluster has %s running", r.replicationFactor, client.Count(nodes, "node"))
 	} else if err := r.checkGroupsAreIdle(ctx, topics); err != nil {
 		return nil, err
 	}
 	return topics, r.checkObjects(ctx, topics)
+}
+
+// checkFinished keeps a second run from passing for a restore of records that have been deleted since the first.
+// It only warns if there are others, as after a kill while the topics were being opened.
+func (r *restorer) checkFinished(ctx context.Context, topics []chosen, others bool) error {
+	spans, err := r.target.Spans(ctx, transfer.PartitionsOf(r.asMade(topics...)...))
+	if err != nil {
+		return err
+	}
+	var shortened []string
+	for _, p := range r.partitionsOf(topics) {
+		if p.Contents.Records > 0 && spans[p.name].Start > p.Start {
+			shortened = append(shortened, p.name.Topic)
+		}
+	}
+	if len(shortened) == 0 {
+		return nil
+	}
+	text := "this restore was made before, and records have since been deleted, by retention or on request, from " + some(shortened) +
+		": nothing is written over, so to have them back use --topics and --as, or delete the topic first"
+	if others {
+		warn(r.cmd, text)
+		return nil
+	}
+	return errors.New(text)
 }
 
 // restore fills the topics, and opens them last: until then, a run that is killed is seen to be unfinished.
@@ -202,6 +233,9 @@ func (r *restorer) restore(ctx context.Context, topics []chosen, cluster *backup
 		for _, warning := range m.Warnings {
 			warn(r.cmd, fmt.Sprintf("when backup %s was taken: %s", m.ID, warning))
 		}
+	}
+	for _, m := range backupsOf(prefixesOf(topics)) {
+		r.cmd.PrintErrf("Taking the first records of %s from backup %s, since the backup after --until has lost some\n", some(namesOf(takenFrom(prefixesOf(topics), m))), m.ID)
 	}
 	if cluster != nil { // before there is anything to read
 		refused, err := r.target.CreateACLs(ctx, aclsOf(cluster))
@@ -270,6 +304,12 @@ func (r *restorer) report(topics []chosen, ends map[transfer.Partition]ids.Offse
 			end := ends[transfer.Partition{Topic: r.name(t), Index: int32(index)}]
 			rows[i].Ends, rows[i].span = append(rows[i].Ends, end), rows[i].span+end-p.Start
 		}
+		if rows[i].span == 0 && t.Contents().Records > 0 && !r.origin.until.IsZero() {
+			r.remarks.add("no record that was saved is from before --until, so these are empty", r.name(t))
+		}
+	}
+	for _, line := range r.remarks.lines() {
+		warn(r.cmd, line)
 	}
 	r.cmd.PrintErrf("Restored %s, now open for writes\n", client.Count(len(topics), "topic"))
 	return client.PrintRows(r.cmd, r.Options, rows, []any{"TOPIC", "PARTITIONS", "OFFSETS", "BACKUP"}, func(t row) []any { return []any{t.Topic, len(t.Ends), t.span, t.Backup} })

@@ -13,7 +13,6 @@ import (
 	"quipu/cmd/internal/backup"
 	"quipu/cmd/internal/client"
 	"quipu/cmd/internal/exit"
-	"quipu/cmd/internal/transfer"
 )
 
 // origin is what a restored topic keeps as its quipu.import.source. The same origin always selects the same records.
@@ -53,6 +52,11 @@ func parseOrigin(text string) (newest backup.ID, flags string, ok bool) {
 type chosen struct {
 	*backup.Topic
 	from *backup.Manifest
+	// previous is the same topic in the last backup before --until, if from is after that time.
+	previous *chosen
+	// prefix is what is taken from that first, if anything. Each of its partitions ends where it is no longer needed.
+	prefix   *chosen
+	isPrefix bool
 }
 
 // resume goes back to the backup that an unfinished restore of these topics began with, since there may be newer ones by now.
@@ -84,10 +88,10 @@ func (r *restorer) choose(ctx context.Context) (topics []chosen, cluster *backup
 	}
 	first := len(candidates) - 1
 	if !r.origin.until.IsZero() {
-		for first > 0 && !candidates[first].Time().Before(r.origin.until) {
+		for first > 0 && !candidates[first].Time().Before(r.origin.until.Truncate(time.Second)) { // an id has only the second
 			first--
 		}
-		first = max(first-1, 0) // an id has only the second, and a long run may have gone on until after the time
+		first = max(first-1, 0) // a long run may have gone on until after the time
 	}
 	selected := map[string]chosen{}
 	for _, id := range candidates[first:] {
@@ -111,6 +115,7 @@ func (r *restorer) choose(ctx context.Context) (topics []chosen, cluster *backup
 	}
 	for _, name := range slices.Sorted(maps.Keys(selected)) {
 		topics = append(topics, selected[name])
+		r.addPrefix(&topics[len(topics)-1])
 	}
 	return topics, cluster, r.checkChoice(topics)
 }
@@ -129,8 +134,13 @@ func (r *restorer) before(m *backup.Manifest) bool { return m.AsOf < r.origin.un
 // consider takes from a backup the topics of which it has more than the earlier ones that are selected.
 func (r *restorer) consider(selected map[string]chosen, m *backup.Manifest, takeNew bool) {
 	for i := range m.Topics {
-		later := chosen{&m.Topics[i], m}
+		later := chosen{Topic: &m.Topics[i], from: m}
 		if earlier, known := selected[later.Name]; r.topics.Matches(later.Name) && (!known && takeNew || known && r.isBetter(later, earlier)) {
+			if known && later.ID == earlier.ID {
+				if later.previous = earlier.previous; r.before(earlier.from) {
+					later.previous = &earlier
+				}
+			}
 			selected[later.Name] = later
 		}
 	}
@@ -156,11 +166,8 @@ func (r *restorer) checkChoice(topics []chosen) error {
 	if len(topics) == 0 && r.topics.Given() {
 		return fmt.Errorf("in %s, %w", r.repository, r.topics.NoMatch())
 	}
-	for part := range strings.SplitSeq(r.topics.String(), ",") {
-		var one transfer.Pattern
-		if !strings.ContainsAny(part, "{}") && one.Set(part) == nil && !slices.ContainsFunc(topics, func(t chosen) bool { return one.Matches(t.Name) }) {
-			return fmt.Errorf("backup %s has no topic that matches %q: ask for that alone, and older backups are searched", topics[0].from.ID, one.String())
-		}
+	if parts := r.topics.Unmatched(namesOf(topics)); len(parts) > 0 {
+		return fmt.Errorf("backup %s has no topic that matches %q: ask for that alone, and older backups are searched", topics[0].from.ID, parts[0].String())
 	}
 	if r.as != "" && len(topics) != 1 {
 		return exit.Usage(errors.New("--as needs --topics to match one topic, and it matches " + some(namesOf(topics))))

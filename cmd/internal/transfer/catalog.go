@@ -41,6 +41,9 @@ type Topic struct {
 	// ReplicationFactor is cut to the target's number of nodes. With 0, the target's default applies.
 	ReplicationFactor int16             `json:"replication_factor"`
 	Settings          map[string]string `json:"settings"`
+	// CopyOf is the topic's own quipu.import.source, and Importing says that it has not been opened.
+	CopyOf    string `json:"-"`
+	Importing bool   `json:"-"`
 }
 
 // Compacted reports whether the topic's cleanup.policy has compact.
@@ -124,6 +127,15 @@ func (c *Cluster) Catalog(ctx context.Context, wanted func(topic string) bool) (
 	return catalog, err
 }
 
+// TopicNames lists the topics that are not internal.
+func (c *Cluster) TopicNames(ctx context.Context) (names []string, _ error) {
+	err := c.readTopics(ctx, new(Catalog), func(name string) bool {
+		names = append(names, name)
+		return false
+	})
+	return names, err
+}
+
 // brokersTopics are Kafka's own, though its metadata does not mark them as internal.
 var brokersTopics = []string{"__remote_log_metadata", "__cluster_metadata"}
 
@@ -155,7 +167,8 @@ func (c *Cluster) readTopics(ctx context.Context, catalog *Catalog, wanted func(
 	}
 	err = c.describeConfigs(ctx, kmsg.ConfigResourceTypeTopic, sortedKeys(topics), func(name string, configs []kmsg.DescribeConfigsResponseResourceConfig) {
 		topic := topics[name]
-		topic.Settings = catalog.topicSettings(name, configs)
+		own := ownSettings(configs)
+		topic.Settings, topic.CopyOf, topic.Importing = catalog.topicSettings(name, configs), own[settings.ImportSource], own[settings.ImportState] != ""
 		catalog.Topics = append(catalog.Topics, topic)
 	})
 	slices.SortFunc(catalog.Topics, func(a, b Topic) int { return cmp.Compare(a.Name, b.Name) })

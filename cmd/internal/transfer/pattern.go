@@ -3,6 +3,7 @@ package transfer
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -21,19 +22,41 @@ func (p *Pattern) Set(text string) error {
 	if p.text != "" {
 		text = p.text + "," + text
 	}
-	separator := regexp.MustCompile(`\{\d+,\d*\}|\s*,\s*`) // a comma, or a count in braces, whose comma does not separate
-	expression := separator.ReplaceAllStringFunc(text, func(found string) string {
-		if found[0] == '{' {
-			return found
-		}
-		return "|"
-	})
+	expression := strings.Join(split(text), "|")
 	if _, err := regexp.Compile(expression); err != nil {
 		return fmt.Errorf("%w: %s", err, patternHint)
 	}
 	compiled, err := regexp.Compile("^(?:" + expression + ")$")
 	p.text, p.compiled = text, compiled
 	return err
+}
+
+// split divides a pattern at its commas, but for that of a count in braces.
+func split(text string) (parts []string) {
+	from := 0
+	for _, found := range regexp.MustCompile(`\{\d+,\d*\}|\s*,\s*`).FindAllStringIndex(text, -1) {
+		if text[found[0]] != '{' {
+			parts, from = append(parts, text[from:found[0]]), found[1]
+		}
+	}
+	return append(parts, text[from:])
+}
+
+// Unmatched gives those of the expressions between the commas that select none of the topics.
+func (p *Pattern) Unmatched(topics []string) []Pattern {
+	var parts []Pattern
+	for _, text := range split(p.text) {
+		if text == "" {
+			continue
+		}
+		var part Pattern
+		if part.Set(text) != nil { // a comma is inside parentheses
+			parts = []Pattern{*p}
+			break
+		}
+		parts = append(parts, part)
+	}
+	return slices.DeleteFunc(parts, func(part Pattern) bool { return slices.ContainsFunc(topics, part.Matches) })
 }
 
 const patternHint = "give a regular expression for the whole name, such as 'orders.*', or several with commas between"

@@ -29,6 +29,22 @@ func TestAPatternIsForTheWholeName(t *testing.T) {
 	}
 }
 
+func TestEachPartOfAPatternThatSelectsNothingIsFound(t *testing.T) {
+	for text, want := range map[string]string{"orders, prics": "prics", "a{1,2},b{1,2},": "b{1,2}", "ord(a,b,ers)": "", "x(a,b)": "x(a,b)", "orders,a.": ""} {
+		var p Pattern
+		if err := p.Set(text); err != nil {
+			t.Fatal(err)
+		}
+		got := ""
+		for _, part := range p.Unmatched([]string{"orders", "aa"}) {
+			got += part.String()
+		}
+		if got != want {
+			t.Errorf("%s: got %q, want %q", text, got, want)
+		}
+	}
+}
+
 func TestMessagesFromBeforeRecordBatchesKeepTheirOffsetsAndTheirLackOfATime(t *testing.T) {
 	sealed := func(message []byte) []byte {
 		binary.BigEndian.PutUint32(message[8:], uint32(len(message)-12))
