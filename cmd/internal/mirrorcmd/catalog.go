@@ -35,6 +35,8 @@ func (m *mirror) readCatalog(ctx context.Context) (*sample, error) {
 		return nil, fmt.Errorf("the source: %w", err)
 	} else if s.ClusterID != m.sourceID {
 		return nil, fmt.Errorf("another cluster answers at --from: its id is %s, and was %s", s.ClusterID, m.sourceID)
+	} else if err := m.checkDirection(ctx, s); err != nil {
+		return nil, err
 	}
 	if m.topics.Given() || m.exclude.Given() {
 		s.ACLs = slices.DeleteFunc(s.ACLs, func(a transfer.ACL) bool {
@@ -68,6 +70,8 @@ type applied struct {
 	acls          []transfer.ACL
 	users         []accounts.User
 	groups        []transfer.Group
+	// began says that the source has had a topic to copy.
+	began bool
 	// ownUsers are those that this run has made.
 	ownUsers map[string]bool
 }

@@ -82,8 +82,17 @@ func (m *mirror) takeFirstSample(ctx context.Context) (*sample, error) {
 	if err != nil {
 		return nil, err
 	}
+	behind, err := m.leftBehind(ctx, s.Topics, targets)
+	if err != nil {
+		return nil, err
+	}
 	if m.finished = s.dropFinished(targets); len(m.finished) > 0 {
 		m.out.say("%s been cut over before", topicsHave(m.finished))
+	}
+	if behind != nil && len(s.Topics) == 0 && !m.force {
+		return nil, behind
+	} else if behind != nil { // it is no reason to keep the other topics closed
+		m.out.say("%v", behind)
 	}
 	return m.takeSample(ctx)
 }

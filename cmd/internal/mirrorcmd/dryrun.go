@@ -43,6 +43,8 @@ func (m *mirror) listOnly(ctx context.Context) error {
 		return err
 	} else if len(s.Topics) == 0 && m.topics.Given() {
 		return m.errNothingSelected()
+	} else if len(s.Topics) == 0 {
+		m.out.say("%v", m.errNothingSelected())
 	}
 	targets, refused := m.target.Check(ctx, s.Topics)
 	refusal, isRefusal := errors.AsType[*transfer.RefusalError](refused)

@@ -134,6 +134,10 @@ func topicsHave(names []string) string {
 
 // copyCatalog runs on every pass, new records or not. No offset is committed past the end of its copy.
 func (m *mirror) copyCatalog(ctx context.Context, p prepared) error {
+	// A source without topics may be the new cluster, given as --from by mistake. Its users must get no rights in the old one.
+	if m.applied.began = m.applied.began || len(p.Topics) > 0; !m.applied.began {
+		return nil
+	}
 	if err := m.copyAccess(ctx, p.sample); err != nil {
 		return err
 	}

@@ -36,6 +36,7 @@ type mirror struct {
 	source   *transfer.Source
 	target   *transfer.Target
 	sourceID string
+	targetID string
 	out      *printer
 	copies   copies
 	applied  applied
@@ -116,6 +117,9 @@ func (f *flags) run(cmd *cobra.Command) error {
 }
 
 func (m *mirror) chosenWork(ctx context.Context) error {
+	if err := m.checkPatterns(ctx); err != nil {
+		return err
+	}
 	switch {
 	case m.dryRun:
 		return m.listOnly(ctx)
@@ -129,11 +133,11 @@ func (m *mirror) checkClusters(ctx context.Context) (err error) {
 	if m.sourceID, err = m.source.ID(ctx); err != nil {
 		return fmt.Errorf("the source: %w", err)
 	}
-	switch id, err := m.target.ID(ctx); {
+	switch m.targetID, err = m.target.ID(ctx); {
 	case err != nil:
 		return err
-	case id == m.sourceID:
-		return fmt.Errorf("the source is the target: --from and --brokers name the same cluster, %s", id)
+	case m.targetID == m.sourceID:
+		return fmt.Errorf("the source is the target: --from and --brokers name the same cluster, %s", m.targetID)
 	}
 	return m.target.RequireImports(ctx)
 }
