@@ -13,6 +13,7 @@ import (
 
 	"quipu/cmd/internal/exit"
 	"quipu/cmd/internal/simcmd"
+	"quipu/core/base/guard"
 )
 
 // sim runs the command, checks its status, and gives all that it printed.
@@ -90,7 +91,7 @@ func TestSafeguardsAreListedWithSeedsThatShowThem(t *testing.T) {
 		}
 	}
 	replay := regexp.MustCompile(`quipu sim (--seed \d+ --without epoch-truncation)`).FindStringSubmatch(sim(t, 0, "safeguards"))
-	if len(all) != 54 || replay == nil {
+	if len(all) != len(guard.Rules()) || replay == nil {
 		t.Fatalf("%d are listed, and the first with %q", len(all), replay)
 	}
 	mentions(t, sim(t, 1, strings.Fields(replay[1])...), "VIOLATION")

@@ -64,12 +64,14 @@ func TestAChangeIsLoggedOnceHoweverManyPartitionsItTouches(t *testing.T) {
 	}
 	expect("a cluster at rest")
 
+	const unreachable = "WARN cannot reach a node at its peer address: if it is running, check that this machine can resolve and connect to that, " +
+		"or give the node another with --peer-advertise or in --voters"
 	controller := cluster.Broker(1).View().Controller
 	victim := controller%3 + 1
 	cluster.Machine(victim).Crash()
 	expect("a crash", "INFO fencing a node whose process has gone",
 		"INFO this node now leads partitions", "INFO this node now leads partitions",
-		"WARN a node's replicas are out of sync", "WARN a node's replicas are out of sync")
+		"WARN a node's replicas are out of sync", "WARN a node's replicas are out of sync", unreachable, unreachable)
 
 	cluster.Restart(victim)
 	cluster.World.RunFor(30 * time.Second)
