@@ -12,13 +12,16 @@
 //	workers       retries, dead letters and their replay
 //	queues        share groups: locks, order by key, delays and dead letters
 //	quotas        byte rates and throttle times
+//	copies        an imported partition, against its source
 //	access        passwords and ACLs
+//	sessions      tokens and re-authentication
 //	expiry        what has a lifetime goes neither early nor late
 //	errorcodes    each response carries only error codes that real clients expect
 //
 // Others look at it from the inside, which only the simulator can:
 //
 //	replicas      what each node believes, against the bytes on every disk
+//	answers       what clients are told under faults, against the node and the committed log
 //	consensus     Raft's messages, against what each Raft log has synced
 //	coordinators  each group and transaction answer, against what the coordinator's log has committed
 //	elections     each change of the metadata, against the documented rules
