@@ -264,7 +264,11 @@ func (l metadataListener) Registered(epoch ids.BrokerEpoch) { l.onRegistered(epo
 func (l metadataListener) Fatal(err error) { l.stop(err) }
 
 func (l metadataListener) Applied(change meta.Delta) {
-	if l.replicas != nil && !l.closing {
+	switch {
+	case l.replicas == nil || l.stopped:
+	case l.closing:
+		l.handlers.applyTopics(change)
+	default:
 		l.handlers.applyMetadata(change, l.replicas)
 		l.maybeRaiseFormat()
 	}

@@ -87,9 +87,15 @@ func (h *handlers) alterShareGroupOffsets(call *wire.Call, request *kmsg.AlterSh
 // new topics by then. And transactions send their markers to the new leaders.
 func (h *handlers) applyMetadata(change meta.Delta, replicas *replica.Manager) {
 	h.monitor.ApplyMetadata(change)
-	h.groups.OnMetadataUpdate(change)
-	h.producerIDs.ApplyMetadata(change)
+	h.applyTopics(change)
 	replicas.Apply(change)
 	h.transactions.ApplyMetadata(change)
 	h.sharePeers.ApplyMetadata(change)
+}
+
+// applyTopics is the part of applyMetadata that goes on after the replicas have stopped. Clients are
+// answered until the node exits, and a topic that Metadata shows them must not be unknown to OffsetCommit.
+func (h *handlers) applyTopics(change meta.Delta) {
+	h.groups.OnMetadataUpdate(change)
+	h.producerIDs.ApplyMetadata(change)
 }
