@@ -156,6 +156,7 @@ func (r *Replica) checkRecoveredLog() {
 			"it has leader epoch %d, and the metadata only %d: they are from different times or clusters", r.log.LatestEpoch(), r.state.LeaderEpoch)})
 	case r.log.Repaired() && r.manager.Guard.Enabled(repairedIsNotWhole):
 		r.logChecked, r.health = true, reportingFailure
+		r.manager.Env.Log.Warn("a replica is out of service until the controller knows that its log was repaired", "topic", r.topic, "partition", r.id.Index)
 		r.manager.Cluster.ReportReplicaFailure(meta.ReplicaFailure{Partition: r.id, Damaged: true}, func() {
 			if !r.log.Ready() { // it has failed meanwhile
 				r.scheduleReopen()
