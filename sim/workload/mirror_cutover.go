@@ -19,13 +19,13 @@ import (
 // retry repeats a step until it succeeds, and reports whether it did. Healing gives it until the drain deadline.
 func (c *mirrorChecker) retry(proc *process, what string, step func() error) bool {
 	defer proc.ResetBackoff()
-	for {
+	for began := proc.Now(); ; {
 		err := step()
 		if err == nil {
 			return true
 		}
 		// Neither a source that has been rewritten nor a copy that has been repaired gets better by waiting.
-		if proc.activity = fmt.Sprintf("%s: %v", what, err); proc.pastDrainDeadline() || errors.Is(err, errRewritten) || errors.Is(err, kerr.PolicyViolation) {
+		if proc.activity = fmt.Sprintf("%s: %v", what, err); proc.outOfRetries(began, c.violation != nil) || errors.Is(err, errRewritten) || errors.Is(err, kerr.PolicyViolation) {
 			c.recordViolation(copies.PromiseFinishes, "at %v, %s", proc.Now(), proc.activity)
 			return false
 		}

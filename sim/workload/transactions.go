@@ -33,6 +33,9 @@ const (
 	// drainTime is how long after [Run.Finish] transactions get to end, and pipelines
 	// to drain. After a loss they may never, and the run must still end.
 	drainTime = 40 * time.Second
+	// finalRetryTime is how long a final request is retried at least. Other clients may have used up drainTime
+	// before it is first sent, and a first attempt can fail in a sound cluster.
+	finalRetryTime = 10 * time.Second
 	// maxRequestDelay is how late a request may arrive after its client has timed out.
 	maxRequestDelay = time.Second
 )
@@ -63,8 +66,9 @@ func (c *transactionChecker) recordViolation(promise, format string, args ...any
 
 // retryUntilDeadline repeats a step until it succeeds. If the drain deadline comes first, a transaction is hanging.
 func (c *transactionChecker) retryUntilDeadline(proc *process, step func() error) {
+	began := proc.Now()
 	for err := step(); err != nil; err = step() {
-		if proc.Now() > proc.run.drainDeadline() {
+		if proc.outOfRetries(began, c.violation != nil) {
 			c.recordViolation(transactions.PromiseNoHangingTransaction, "%v after healing, %v", drainTime, err)
 			return
 		}
@@ -191,6 +195,12 @@ func (proc *process) runIncarnations(bumpEpochIfUnanswered bool, idOf func(numbe
 
 func (proc *process) pastDrainDeadline() bool {
 	return proc.run.finishing && proc.Now() > proc.run.drainDeadline()
+}
+
+// outOfRetries reports whether to give up a step that was first tried at began. Once one step has failed for
+// good the others get no time of their own, so that the run still ends.
+func (proc *process) outOfRetries(began time.Duration, failedBefore bool) bool {
+	return proc.pastDrainDeadline() && (failedBefore || proc.Now() > began+finalRetryTime)
 }
 
 // drainDeadline moves on while clients reach new inputs, since a slow pipeline is
