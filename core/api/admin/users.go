@@ -93,7 +93,7 @@ func (s *Security) AlterUserSCRAMCredentials(call *wire.Call, req *kmsg.AlterUse
 // DescribeUserSCRAMCredentials tells which mechanisms users have. It gives their keys only under [auth.KeysTag].
 func (s *Security) DescribeUserSCRAMCredentials(call *wire.Call, req *kmsg.DescribeUserSCRAMCredentialsRequest) {
 	asked, repeated := distinct(req.Users, func(u kmsg.DescribeUserSCRAMCredentialsRequestUser) string { return u.Name })
-	withKeys := AsksForKeys(req)
+	_, withKeys := auth.FindKeys(&req.UnknownTags)
 	s.TryCatchUp(func() {
 		resp := kmsg.NewPtrDescribeUserSCRAMCredentialsResponse()
 		if withKeys {
@@ -115,14 +115,11 @@ func (s *Security) DescribeUserSCRAMCredentials(call *wire.Call, req *kmsg.Descr
 			}
 			resp.Results = append(resp.Results, kmsg.DescribeUserSCRAMCredentialsResponseResult{User: u.Name, ErrorCode: apierr.Code(err), ErrorMessage: apierr.Message(err)})
 		}
+		if withKeys {
+			s.admin.Audit.Exported(call, resp)
+		}
 		call.Reply(resp)
 	})
-}
-
-// AsksForKeys reports whether a request is for an export of credentials.
-func AsksForKeys(req *kmsg.DescribeUserSCRAMCredentialsRequest) bool {
-	_, asks := auth.FindKeys(&req.UnknownTags)
-	return asks
 }
 
 func describeUser(user *auth.User, withKeys bool) kmsg.DescribeUserSCRAMCredentialsResponseResult {

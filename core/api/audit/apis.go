@@ -74,17 +74,40 @@ func (c *Changes) AutoCreated(call *wire.Call, topic string, err error) {
 	}
 }
 
+// Exported reports whose keys a response gives out. A nil Changes reports nothing.
+func (c *Changes) Exported(call *wire.Call, response *kmsg.DescribeUserSCRAMCredentialsResponse) {
+	if c == nil {
+		return
+	}
+	var given struct{ Users []string }
+	for _, result := range response.Results {
+		if result.ErrorCode == 0 {
+			given.Users = append(given.Users, result.User)
+		}
+	}
+	if len(given.Users) > 0 {
+		e, answered := eventOf(Export, call), c.layouts.describe(&given, false)
+		e.Response, e.Truncated = answered.json, answered.truncated
+		c.log.Record(e)
+	}
+}
+
+func eventOf(kind Kind, call *wire.Call) Event {
+	return Event{
+		Kind: kind, Principal: call.Caller.Principal(), Host: call.RemoteHost(), Listener: call.Listener().Name, ClientID: Cut(call.ClientID),
+		API: kmsg.NameForKey(call.Request().Key()),
+	}
+}
+
 func (c *Changes) record(call *wire.Call, asked description, response any, essential bool) {
 	outcome := c.layouts.tally(reflect.ValueOf(response).Elem()).outcome()
 	if outcome == "" {
 		return // the request named nothing
 	}
 	answered := c.layouts.describe(response, false)
-	e := Event{
-		Kind: Change, Principal: call.Caller.Principal(), Host: call.RemoteHost(), Listener: call.Listener().Name, ClientID: Cut(call.ClientID),
-		API: kmsg.NameForKey(call.Request().Key()), Outcome: outcome, Essential: essential && outcome != Refused,
-		Request: asked.json, Response: answered.json, Truncated: asked.truncated || answered.truncated,
-	}
+	e := eventOf(Change, call)
+	e.Outcome, e.Essential = outcome, essential && outcome != Refused
+	e.Request, e.Response, e.Truncated = asked.json, answered.json, asked.truncated || answered.truncated
 	switch {
 	case outcome == Refused && len(e.Request)+len(e.Response) > maxInessentialBytes:
 		e.Request, e.Response, e.Truncated = nil, nil, true

@@ -94,6 +94,22 @@ func TestAChangeCannotBeHiddenBehindPartsThatFail(t *testing.T) {
 	has(t, deletion(), `"outcome":"refused","truncated":true`)
 }
 
+func TestAnExportSaysWhoGotWhoseKeys(t *testing.T) {
+	cluster := start(t)
+	admin := cluster.DialAs(1, rig.Admin)
+	admin.MakeUser("bob")
+	admin.Grant("bob", auth.Allow("", auth.Describe, auth.Cluster))
+	request := &kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: "bob"}, {Name: "nobody"}}}
+	ask := func(c *rig.Conn, kind audit.Kind) string {
+		return since(t, cluster, kind, func() { rig.Ask[kmsg.Response](c, 0, request) })
+	}
+	has(t, ask(admin, audit.Export), "!export")
+	request.UnknownTags.Set(auth.KeysTag, nil)
+	has(t, ask(admin, audit.Export), `"event":"export","principal":"User:admin"`, `"response":{"users":["bob"]}}`)
+	has(t, ask(cluster.DialAs(1, "bob"), audit.Export), "!export")
+	has(t, ask(cluster.DialAs(1, "bob"), audit.Denied), `"operation":"CLUSTER_ACTION"`)
+}
+
 func TestEveryAPIThatNeedsARightToChangeIsCovered(t *testing.T) {
 	for _, api := range core.APIs() {
 		changes := slices.ContainsFunc([]string{"ALTER", "DELETE", "CREATE"}, func(right string) bool { return strings.Contains(api.Access.Needs, right) })

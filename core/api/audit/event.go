@@ -16,6 +16,8 @@ const (
 	SessionEnded Kind = "session_ended"
 	Denied       Kind = "denied"
 	Change       Kind = "change"
+	// Export is users' keys given out, as to a backup.
+	Export Kind = "export"
 )
 
 // The outcomes of a change. After Unknown, as from a timeout, some of it may have been made.

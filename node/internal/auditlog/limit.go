@@ -18,6 +18,7 @@ var allowances = map[audit.Kind]allowance{
 	audit.Login:        {sources: 10_000, linesEach: 200},
 	audit.SessionEnded: {sources: 10_000, linesEach: 200},
 	audit.Denied:       {sources: 1000, linesEach: 200},
+	audit.Export:       {sources: 1000, linesEach: 200},
 	audit.Change:       {sources: 1000, linesEach: 200},
 }
 
