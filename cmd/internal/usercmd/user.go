@@ -53,10 +53,32 @@ func noUser(name string) error {
 	return fmt.Errorf("user %q does not exist: `quipu user list` shows those that do", name)
 }
 
-// alter makes one change of credentials.
-func alter(ctx context.Context, admin *kadm.Client, name string, remove []kadm.DeleteSCRAM, set []kadm.UpsertSCRAM) error {
-	altered, err := admin.AlterUserSCRAMs(ctx, remove, set)
-	return client.APIError(cmp.Or(err, altered[name].Err), altered[name].ErrMessage)
+// credentialAdmin is what alter needs of a [kadm.Client].
+type credentialAdmin interface {
+	AlterUserSCRAMs(context.Context, []kadm.DeleteSCRAM, []kadm.UpsertSCRAM) (kadm.AlteredUserSCRAMs, error)
+}
+
+// alter changes a user's credentials. Quipu does so all at once, which leaves no old password working under another
+// mechanism, and lets a user delete itself. Apache Kafka takes only one mechanism of a user in a request.
+func alter(ctx context.Context, admin credentialAdmin, name string, remove []kadm.DeleteSCRAM, set []kadm.UpsertSCRAM) error {
+	send := func(remove []kadm.DeleteSCRAM, set []kadm.UpsertSCRAM) error {
+		altered, err := admin.AlterUserSCRAMs(ctx, remove, set)
+		return client.APIError(cmp.Or(err, altered[name].Err), altered[name].ErrMessage)
+	}
+	if err := send(remove, set); !errors.Is(err, kerr.DuplicateResource) {
+		return err
+	}
+	for i, one := range remove {
+		if err := send(remove[i:i+1], nil); err != nil {
+			return fmt.Errorf("for %s: %w", one.Mechanism, err)
+		}
+	}
+	for i, one := range set {
+		if err := send(nil, set[i:i+1]); err != nil {
+			return fmt.Errorf("for %s: %w", one.Mechanism, err)
+		}
+	}
+	return nil
 }
 
 func newList(options *client.Options) *cobra.Command {
