@@ -129,8 +129,8 @@ func TestAWholeClusterComesBackInAnotherOfAnotherSize(t *testing.T) {
 
 	want := scenario.HeldBy(t, target, "orders")
 	backups.Run(t, target, "restore").Fails(0, "Nothing to do")
-	backups.Run(t, target, "restore", "--backup", "1").Fails(1, `topic "orders" already holds other records`)
-	backups.Run(t, source, "restore").Fails(1, `topic "orders" already holds other records`)
+	backups.Run(t, target, "restore", "--backup", "1").Fails(1, "already holds other records", `"orders"`)
+	backups.Run(t, source, "restore").Fails(1, "already holds other records", `"orders"`)
 	backups.Run(t, target, "backup").Fails(1, "a URL of its own")
 	scenario.SameHeld(t, want, target, "orders")
 

@@ -172,11 +172,11 @@ func (r *restorer) check(ctx context.Context, topics []chosen) ([]chosen, error)
 	copies, err := r.target.Check(ctx, r.asMade(topics...))
 	if refusal, refused := errors.AsType[*transfer.RefusalError](err); refused {
 		for _, t := range topics {
-			if c := copies[r.name(t)]; refusal.Reasons[r.name(t)] != "" && c.Origin() != "" && c.Origin() != r.origin.of(t.Topic) {
-				refusal.Reasons[r.name(t)] = fmt.Sprintf("already holds other records in the target (from %s), and nothing is written over: delete it there, or leave it out", c.Origin())
+			if c := copies[r.name(t)]; refusal.Refuses(r.name(t)) && c.Origin() != "" && c.Origin() != r.origin.of(t.Topic) {
+				refusal.Reasons[r.name(t)] = transfer.HoldsOtherRecords("from " + c.Origin())
 			}
 		}
-		err = fmt.Errorf("%w; --topics and --as restore a topic under another name", refusal)
+		err = fmt.Errorf("%w\n--topics and --as restore a topic under another name", refusal)
 	}
 	if err != nil {
 		return nil, err

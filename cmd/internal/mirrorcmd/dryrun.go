@@ -76,7 +76,7 @@ func (m *mirror) listTopics(ctx context.Context, l *listing, s *sample, targets 
 	for _, topic := range s.Topics {
 		listed := listedTopic{Name: topic.Name, Partitions: topic.Partitions, Action: "resume"}
 		switch c := targets[topic.Name]; {
-		case refusal.Reasons[topic.Name] != "":
+		case refusal.Refuses(topic.Name):
 			listed.Action = "refuse"
 		case c == nil:
 			listed.Action = "create"

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"quipu/cmd/internal/client"
+	"quipu/core/api/admin"
 	"quipu/core/base/feature"
 	"quipu/core/base/ids"
 	"quipu/core/base/settings"
@@ -103,25 +104,6 @@ func NamesOf(topics []Topic) []string {
 	return names
 }
 
-// RefusalError names the topics of a target that cannot become copies.
-type RefusalError struct {
-	// Reasons has a sentence for each, by name.
-	Reasons map[string]string
-}
-
-func (e *RefusalError) Error() string {
-	const listed = 10
-	var all []error
-	names := sortedKeys(e.Reasons)
-	for _, name := range names[:min(len(names), listed)] {
-		all = append(all, fmt.Errorf("topic %q %s", name, e.Reasons[name]))
-	}
-	if len(names) > listed {
-		all = append(all, fmt.Errorf("and %d more", len(names)-listed))
-	}
-	return errors.Join(all...).Error()
-}
-
 // Check changes nothing, and gives those of the topics that the target has. Each must be a copy of the same origin, or
 // have never held a record. Otherwise the error is a [*RefusalError], and the topics are still given.
 func (t *Target) Check(ctx context.Context, topics []Topic) (map[string]*Copy, error) {
@@ -129,16 +111,16 @@ func (t *Target) Check(ctx context.Context, topics []Topic) (map[string]*Copy, e
 	if err != nil {
 		return nil, err
 	}
-	reasons := map[string]string{}
+	reasons := map[string]Reason{}
 	var unclaimed []Partition
 	for _, topic := range topics {
 		switch c := copies[topic.Name]; {
 		case c == nil:
 		case c.Origin() != "" && c.Origin() != topic.Origin:
-			reasons[topic.Name] = fmt.Sprintf("in the target holds the records of another topic of that name (its cluster and id are %s, and now %s), "+
+			reasons[topic.Name] = because("in the target holds the records of another topic of that name (its cluster and id are %s, and now %s), "+
 				"as when the source's topic was deleted and made again: delete it from the target, or leave it out", c.Origin(), topic.Origin)
 		case c.Partitions > topic.Partitions && !c.Finished():
-			reasons[topic.Name] = fmt.Sprintf("has %d partitions in the target and %d in the source, so keys would change partitions: delete it from the target, or leave it out", c.Partitions, topic.Partitions)
+			reasons[topic.Name] = because("has %d partitions in the target and %d in the source, so keys would change partitions: delete it from the target, or leave it out", c.Partitions, topic.Partitions)
 		case c.Origin() == "":
 			unclaimed = append(unclaimed, PartitionsOf(Topic{Name: topic.Name, Partitions: c.Partitions})...)
 		}
@@ -149,7 +131,7 @@ func (t *Target) Check(ctx context.Context, topics []Topic) (map[string]*Copy, e
 	}
 	for _, p := range slices.Backward(unclaimed) {
 		if end := spans[p].End; end > 0 {
-			reasons[p.Topic] = fmt.Sprintf("already holds other records in the target (partition %d ends at offset %d), and nothing is written over: delete it there, or leave it out", p.Index, end)
+			reasons[p.Topic] = HoldsOtherRecords(fmt.Sprintf("partition %d ends at offset %d", p.Index, end))
 		}
 	}
 	if len(reasons) > 0 {
@@ -244,7 +226,9 @@ func settingEdits(topic *Topic, c *Copy) map[string]*string {
 func (t *Target) createTopics(ctx context.Context, topics []Topic) error {
 	for some := range slices.Chunk(topics, configsAtOnce) {
 		err := t.retry(ctx, func(ctx context.Context) error {
-			nodes, err := (&kmsg.DescribeClusterRequest{EndpointType: 1, IncludeFencedBrokers: true}).RequestWith(ctx, t.Client)
+			describe := &kmsg.DescribeClusterRequest{EndpointType: 1, IncludeFencedBrokers: true}
+			describe.UnknownTags.Set(admin.ListenersTag, nil) // a node that lacks this client's listener can hold a replica too
+			nodes, err := describe.RequestWith(ctx, t.Client)
 			if err != nil {
 				return requestError(err)
 			}
