@@ -38,6 +38,11 @@ func loadSecurity(config Config, node *settings.Node, log *slog.Logger) (loaded 
 		return loaded, errors.New("clients must authenticate, but anyone who reaches the peer port could join the cluster and read everything: " +
 			"set peer.secret.file or peer.ssl.truststore.location, or add --allow-anonymous")
 	}
+	if len(config.Voters) > 0 && node.Authenticates() && s.PeerTLSMode == "require" && !s.AuthenticatesPeers() {
+		// The flag is needed for an open listener too, which ACLs still guard. They do not guard the peer port.
+		log.Warn("--allow-anonymous also leaves the peer port open, where anyone can join the cluster and read everything, whatever the ACLs: " +
+			"set peer.secret.file or peer.ssl.truststore.location")
+	}
 	loaded.listeners = map[*settings.Listener]func() *tls.Config{}
 	for _, l := range node.Listeners {
 		if loaded.listeners[l], err = clientTLS(&l.Security, log); err != nil && l.Name != "" {
