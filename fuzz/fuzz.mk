@@ -14,7 +14,7 @@ properties:
 
 # Runs the code that has goroutines under the race detector, which needs a C compiler. RACY picks among the tests of real processes.
 race:
-	CGO_ENABLED=1 go test -race -vet=off ./net/tcp ./node/... ./disk/osdisk
+	CGO_ENABLED=1 go test -race -vet=off ./net/tcp ./net/jwks ./node/... ./disk/osdisk
 	CGO_ENABLED=1 go test -race -vet=off -tags synctests ./node/simtest -run 'Lost|Move|Group|Connection|Failure'
 	CGO_ENABLED=1 go test -C fuzz -race -vet=off ./process -run '$(RACY)'
 
