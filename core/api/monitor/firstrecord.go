@@ -148,13 +148,14 @@ func firstRecordIn(section env.Section, from ids.Offset, in *record.Decompressor
 // firstRecordByHeader spares the decompression where a batch's header tells the answer.
 func firstRecordByHeader(h record.Header, from ids.Offset) (_ FirstRecord, known bool) {
 	_, hasHorizon := h.DeleteHorizon()
+	_, imported := h.SourceEpoch() // Its FirstTimestamp may be the delete horizon that it had in its source.
 	switch {
 	case h.Control() || h.Count == 0 || h.NextOffset() <= from:
 		return FirstRecord{Outcome: NoRecord}, true
 	case h.Count != h.LastOffsetDelta+1: // compaction has taken some
 	case h.LogAppendTime() || h.Count == 1:
 		return FirstRecord{Found, max(from, h.BaseOffset), h.MaxTimestamp}, true
-	case from <= h.BaseOffset && !hasHorizon:
+	case from <= h.BaseOffset && !hasHorizon && !imported:
 		return FirstRecord{Found, h.BaseOffset, h.FirstTimestamp}, true
 	}
 	return FirstRecord{}, false

@@ -36,6 +36,11 @@ func TestTheFirstRecordOfARunOfBatches(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	imported, err := batchAt(10, 2, 1, record.Gzip).Filter(func(record.Record) bool { return true }, 5000)
+	if err != nil {
+		t.Fatal(err)
+	}
+	imported.MarkImported(0)
 	long := batchAt(10, 3, lookaheadBytes, record.None)
 	for name, c := range map[string]struct {
 		data  []byte
@@ -48,6 +53,7 @@ func TestTheFirstRecordOfARunOfBatches(t *testing.T) {
 		"only a marker":                  {marker.Bytes, 9, FirstRecord{Outcome: NoRecord}, 0},
 		"compacted away at the start":    {thinned.Bytes, 10, FirstRecord{Found, 11, 1100}, 0},
 		"compacted away at the end":      {slices.Concat(thinned.Bytes, batchAt(15, 1, 1, record.None).Bytes), 14, FirstRecord{Found, 15, 1500}, 0},
+		"imported with a delete horizon": {imported.Bytes, 10, FirstRecord{Found, 10, 1000}, 0},
 		"a long batch's first":           {long.Bytes, 10, FirstRecord{Found, 10, 1000}, lookaheadBytes},
 		"a long batch's last":            {long.Bytes, 12, FirstRecord{Found, 12, 1200}, lookaheadBytes + len(long.Bytes)},
 		"too large once decompressed":    {batchAt(10, 2, maxBatchBytes/2, record.LZ4).Bytes, 11, FirstRecord{Outcome: TooLarge}, -1},
