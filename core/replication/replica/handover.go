@@ -71,9 +71,11 @@ func (r *Replica) isElectable(node ids.Node) bool {
 
 // likelyReplaced reports that the node is cut off from the controller, and that a replica
 // which could be elected no longer fetches from it. That one may well be the leader by now.
+// A follower that the leader has proposed for the ISR counts, since the node would not hear that it was accepted.
 func (l *Leader) likelyReplaced() bool {
-	return l.manager.Cluster.CutOff() &&
-		slices.ContainsFunc(l.followers, func(f isr.Follower) bool { return !f.Fetching && l.replica.isElectable(f.Node) })
+	return l.manager.Cluster.CutOff() && slices.ContainsFunc(l.followers, func(f isr.Follower) bool {
+		return !f.Fetching && (l.replica.isElectable(f.Node) || slices.Contains(l.proposer.pendingAdds, f.Node))
+	})
 }
 
 func (l *Leader) maybeStepDownWhenCutOff() {
@@ -89,7 +91,7 @@ func (l *Leader) maybeStepDownWhenCutOff() {
 
 // stepDown stops leading for the rest of this leader epoch. It is for a node that may never hear
 // of its replacement, and whose clients would wait for as long as it answers them. It does nothing
-// if no other replica could be elected. Nor does it at the first feature level, whose elections
+// if no other replica is known to be electable. Nor does it at the first feature level, whose elections
 // would take the failure report that follows for lost data: there, turnsClientsAway has to do.
 func (r *Replica) stepDown(why string) {
 	m := r.manager
