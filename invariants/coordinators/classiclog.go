@@ -45,7 +45,7 @@ func (w *groupWrite) checkJoined(before, after *member) string {
 		}
 		pending := before == nil && r.MemberID != "" && w.mayBePending(call, r)
 		restarts := r.MemberID == "" && len(w.removed) > 0 // The member that it replaces is gone by now.
-		if w.joinRefusal(w.before, call, r, pending, restarts || w.classicMayJoin(nil)) != nil {
+		if !w.admits(w.joinRefusal(w.before, call, r, pending, restarts || w.classicMayJoin(nil)), after) {
 			continue
 		}
 		if pending {

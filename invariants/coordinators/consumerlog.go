@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -13,12 +14,19 @@ import (
 func (w *groupWrite) checkHeartbeatStored(before, after *member) string {
 	for call, r := range requestsTo[*kmsg.ConsumerGroupHeartbeatRequest](&w.log.subject, w.by) {
 		valid := invalidHeartbeat(r) == nil && r.MemberEpoch >= joinEpoch && compilePattern(textOf(r.SubscribedTopicRegex)) != nil
-		if valid && (r.MemberID == after.id || r.MemberID == "" && before == nil) && w.heartbeatRefusal(w.before, r, false) == nil &&
+		if valid && (r.MemberID == after.id || r.MemberID == "" && before == nil) && w.admits(w.heartbeatRefusal(w.before, r, false), after) &&
 			after.sameAs(updatedBy(cmp.Or(before, &member{}).storedMember, call, r)) {
 			return ""
 		}
 	}
 	return fmt.Sprintf("member %q is stored as %s, and no heartbeat that the group had to accept says so", after.id, show(after.storedMember))
+}
+
+// admits reports whether a member may be stored, given what the group owed its request just before that record. A static
+// member that takes over needs no room. Its predecessor is gone by then, and a group that changed protocol may still be full.
+func (w *groupWrite) admits(refusal *kerr.Error, m *member) bool {
+	n := len(w.removed)
+	return refusal == nil || refusal == kerr.GroupMaxSizeReached && m.Instance != nil && n > 0 && sameText(w.removed[n-1].Instance, m.Instance)
 }
 
 // checkReconciliation checks one step of a member of a consumer group. It is here that a partition changes hands.
