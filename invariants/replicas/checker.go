@@ -79,7 +79,7 @@ type replica struct {
 	// Retention may still take those below maxLogStartOffset, the highest that it has had.
 	mustKeep          []disklog.Batch
 	maxLogStartOffset ids.Offset
-	// outOfISRSinceLoss is set from that election until the replica is in the ISR again.
+	// outOfISRSinceLoss is set from that election until the replica is in the ISR again, or proposed for it.
 	outOfISRSinceLoss bool
 	// lastElectableEpoch is the last leader epoch in which it was in the ISR or eligible.
 	lastElectableEpoch ids.LeaderEpoch

@@ -100,6 +100,19 @@ func (c *Checker) recordBatchesToKeep(p *partition) {
 	}
 }
 
+// noteProposedReplicas counts the replicas that the present leader waits for as back in the ISR. They have caught up, and
+// the metadata never shows one there if the record that admits it also ends a reassignment away from it.
+func (p *partition) noteProposedReplicas(leader *ReplicaState) {
+	if !leader.Leading || leader.LeaderEpoch != p.LeaderEpoch {
+		return
+	}
+	for _, node := range leader.WaitsFor {
+		if r := p.replicas[node]; r != nil {
+			r.outOfISRSinceLoss = false
+		}
+	}
+}
+
 // CheckSetAside is for the end of a run. Whatever was committed and then given up by an
 // election must still be on each node that had it, in its log or among what it has set aside.
 func (c *Checker) CheckSetAside() *invariants.Violation {

@@ -52,6 +52,7 @@ func (c *Checker) ObserveReplicas(node ids.Node, wallMs int64, states []ReplicaS
 		if v := c.checkLeader(p, r); v != nil {
 			return v
 		}
+		p.noteProposedReplicas(state)
 		// A log that has lost synced data, and that nobody trusts, may be from any time and have gaps.
 		if p.undetectableLoss || r.lostSyncedData && !p.Electable(node) {
 			continue
