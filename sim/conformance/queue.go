@@ -65,6 +65,8 @@ type job struct {
 	until time.Duration
 	// suspect says that its last delivery may have ended in its member's death.
 	suspect bool
+	// abandoned says that some delivery has ended with a closed session, so that the last one waits for a second.
+	abandoned bool
 	// cause is the message of its dead letter, while that is not written.
 	cause string
 }
@@ -157,7 +159,7 @@ func (m *queueTest) reload(q *queue) {
 	q.ordered = m.ordered
 	for _, j := range q.unsettled {
 		if j.deliveries > 0 {
-			j.suspect = true
+			j.suspect, j.abandoned = true, false
 			m.backOff(j, m.Now())
 		} else if j.until < m.Now() {
 			j.until = 0
@@ -165,9 +167,19 @@ func (m *queueTest) reload(q *queue) {
 	}
 }
 
+// hasBackoffs reports whether some record waits, or may yet, after a failed delivery.
+func (m *queueTest) hasBackoffs() bool {
+	return m.backoff > 0 || slices.ContainsFunc(m.queues, func(q *queue) bool {
+		return slices.ContainsFunc(q.unsettled, func(j *job) bool { return j.abandoned })
+	})
+}
+
 func (m *queueTest) backOff(j *job, from time.Duration) {
 	if j.until = 0; m.backoff > 0 {
 		j.until = from + min(m.backoff<<(j.deliveries-1), m.maxBackoff)
+	}
+	if j.abandoned && j.deliveries+1 >= m.deliveryLimit {
+		j.until = max(j.until, from+time.Second)
 	}
 }
 
@@ -260,6 +272,7 @@ const (
 // failDelivery ends a delivery at that time, for the cause that a dead letter would name.
 func (m *queueTest) failDelivery(j *job, cause string, at time.Duration) {
 	j.holder, j.suspect, j.until = nil, cause == closed, 0
+	j.abandoned = j.abandoned || j.suspect
 	if cause == rejected || j.deliveries >= m.deliveryLimit {
 		j.cause = cause
 	} else {
@@ -355,7 +368,7 @@ func (m *queueTest) removeRecords() {
 
 // changeOrdering takes effect within a second where no records are held. The backoffs would begin again at some time in that second.
 func (m *queueTest) changeOrdering() {
-	if m.backoff > 0 || m.awaitsOrdering() {
+	if m.hasBackoffs() || m.awaitsOrdering() {
 		return
 	}
 	m.catchUp(oneOf(m.tester, 3*Prompt, m.lock))

@@ -79,7 +79,10 @@ func (m *queueTest) applyAcknowledgements(r *shareRequest) {
 				q.settle(j)
 			case release:
 				m.count().Released++
+				closing := r.fetch.ShareSessionEpoch == -1
+				j.abandoned = j.abandoned || closing
 				m.failDelivery(j, released, m.Now())
+				j.suspect = closing
 			case reject:
 				m.count().Rejected++
 				m.failDelivery(j, rejected, m.Now())

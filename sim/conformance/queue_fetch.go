@@ -379,7 +379,7 @@ func (m *queueTest) waitWhileHolding(who *queueMember) {
 // waitForDeadline waits for the record whose lock, backoff or delay ends first. Others may be due at nearly the same time.
 func (m *queueTest) waitForDeadline(who *queueMember) {
 	q, first := m.nextDeadline()
-	if first == nil || m.anyAcquirable() || q.held() >= maxLocks || first.offset < q.start || first.holder != nil && (m.backoff > 0 || first.deliveries >= m.deliveryLimit) ||
+	if first == nil || m.anyAcquirable() || q.held() >= maxLocks || first.offset < q.start || first.holder != nil && (m.backoff > 0 || first.abandoned || first.deliveries >= m.deliveryLimit) ||
 		q.ordered && first.key != "" && slices.ContainsFunc(q.unsettled, func(j *job) bool { return j.key == first.key && j.offset < first.offset }) {
 		return
 	}

@@ -181,7 +181,7 @@ func (m *queueTest) obstructLetters() {
 		}
 	}
 	m.expectLogged(m.leader(), "dead letter cannot be written")
-	if m.letters.patience = letterRetry; len(m.replicas) == 1 && m.backoff == 0 && m.chance(2) { // The next leader goes on, with no member to ask it.
+	if m.letters.patience = letterRetry; len(m.replicas) == 1 && !m.hasBackoffs() && m.chance(2) { // The next leader goes on, with no member to ask it.
 		m.changeLeader()
 		m.letters.patience += 2 * time.Second
 		for _, q := range m.queues {

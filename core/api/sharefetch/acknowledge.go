@@ -99,7 +99,7 @@ func (op *operation) checkPartition(id ids.Partition) error {
 }
 
 // acknowledge applies each partition's acknowledgements, and calls then, now or later, when all have their outcome.
-func (op *operation) acknowledge(renewing bool, then func()) {
+func (op *operation) acknowledge(renewing, closing bool, then func()) {
 	var timer env.Timer
 	ended := false
 	end := func() {
@@ -114,7 +114,7 @@ func (op *operation) acknowledge(renewing bool, then func()) {
 	countdown.Each(len(acknowledged), func(i int, finished func()) {
 		r := acknowledged[i]
 		r.ackErr = errCommitTimedOut
-		op.acknowledgePartition(r, renewing, func(err error) {
+		op.acknowledgePartition(r, renewing, closing, func(err error) {
 			if !ended {
 				r.ackErr = err
 			}
@@ -126,14 +126,14 @@ func (op *operation) acknowledge(renewing bool, then func()) {
 	}
 }
 
-func (op *operation) acknowledgePartition(r *result, renewing bool, done func(error)) {
+func (op *operation) acknowledgePartition(r *result, renewing, closing bool, done func(error)) {
 	switch e, err := op.session.byID[r.id], cmp.Or(inflight.Validate(r.acks, renewing), op.checkPartition(r.id)); {
 	case err != nil:
 		done(err)
 	case e == nil || e.partition == nil || e.partition.Err() != nil:
 		done(sharepartition.ErrNotHeld)
 	default:
-		e.partition.Acknowledge(op.session.member, r.acks, done)
+		e.partition.Acknowledge(op.session.member, r.acks, closing, done)
 	}
 }
 
@@ -158,8 +158,9 @@ func (h *Handler) ShareAcknowledge(call *wire.Call, request *kmsg.ShareAcknowled
 			}
 		}
 	}
-	op.acknowledge(request.IsRenewAck, func() { call.Reply(op.acknowledgeResponse()) })
-	if request.ShareSessionEpoch == finalEpoch {
+	closing := request.ShareSessionEpoch == finalEpoch
+	op.acknowledge(request.IsRenewAck, closing, func() { call.Reply(op.acknowledgeResponse()) })
+	if closing {
 		op.session.close()
 	}
 }

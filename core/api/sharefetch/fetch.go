@@ -86,7 +86,7 @@ func (h *Handler) ShareFetch(call *wire.Call, request *kmsg.ShareFetchRequest) {
 		call.OnAbandon(f.abandon)
 		f.takeTickets()
 	}
-	f.acknowledge(renewing, func() {
+	f.acknowledge(renewing, closing, func() {
 		for _, r := range f.results {
 			r.acks = nil
 		}

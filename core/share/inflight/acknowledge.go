@@ -58,7 +58,8 @@ func Validate(acks []Acknowledgement, renewing bool) error {
 }
 
 // Acknowledge applies acknowledgements that have passed [Validate]: all of them, or after an error none.
-func (r *Records) Acknowledge(id string, acks []Acknowledgement, now Time) error {
+// Closing says that they come with the end of the member's session.
+func (r *Records) Acknowledge(id string, acks []Acknowledgement, closing bool, now Time) error {
 	r.expireLocks(now) // the timer may be late
 	for i := range acks {
 		if err := r.checkHeld(id, &acks[i]); err != nil {
@@ -80,7 +81,9 @@ func (r *Records) Acknowledge(id string, acks []Acknowledgement, now Time) error
 				r.remove(h.at)
 			case Release:
 				r.counts.Released++
-				r.fail(offset, h, progress.Released)
+				if r.fail(offset, h, progress.Released); closing {
+					r.markSuspect(h.at) // Clients release what they hold as they close, also after a panic.
+				}
 			case Reject:
 				r.counts.Rejected++
 				r.fail(offset, h, progress.Rejected)

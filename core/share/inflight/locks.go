@@ -279,12 +279,17 @@ func (r *Records) endLock(lock *Lock, cause progress.Cause) (ended int64) {
 	return ended
 }
 
+func (r *Records) markSuspect(at ref) {
+	p, i := r.table.at(at)
+	p.flags[i] |= suspect | abandoned
+}
+
 // fail ends a delivery without success. The record is delivered again, unless that was its last time or it is rejected.
 func (r *Records) fail(offset ids.Offset, h holding, cause progress.Cause) {
 	r.unlock(offset, h.lock)
 	p, i := r.table.at(h.at)
 	if p.flags[i] &^= suspect; cause == progress.Closed {
-		p.flags[i] |= suspect
+		r.markSuspect(h.at)
 	}
 	stored := progress.State{Deliveries: p.deliveries[i]}
 	if cause != progress.Rejected && int(stored.Deliveries) < r.Settings.DeliveryCountLimit {

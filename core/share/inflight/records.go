@@ -149,11 +149,20 @@ func (r *Records) makeAvailable(at ref) {
 	}
 }
 
+// lastDeliveryBackoff is the least wait before the last delivery of a record that a closing member has given back.
+// Members close together, and fetch ahead of their applications. Without it they pass such a record from one
+// to the next, and it becomes a dead letter that nobody has seen.
+const lastDeliveryBackoff = time.Second
+
 // backOff has a record wait for longer with each delivery that has failed.
 func (r *Records) backOff(at ref, now Time) {
 	p, i := r.table.at(at)
 	pause := r.Settings.RetryBackoff.Milliseconds() << min(p.deliveries[i]-1, 30)
-	if pause = min(pause, r.Settings.RetryBackoffMax.Milliseconds()); pause == 0 || p.offsets[i] < r.logStart {
+	pause = min(pause, r.Settings.RetryBackoffMax.Milliseconds())
+	if last, _ := r.isLastDelivery(at); last && p.flags[i]&abandoned != 0 {
+		pause = max(pause, lastDeliveryBackoff.Milliseconds())
+	}
+	if pause == 0 || p.offsets[i] < r.logStart {
 		r.makeAvailable(at)
 		return
 	}

@@ -89,7 +89,7 @@ func (m *model) acknowledge(t *rapid.T) {
 		offset = rapid.IntRange(0, len(m.all)-1).Draw(t, "offset")
 	}
 	r := m.all[offset]
-	if err := m.Acknowledge(member, []Acknowledgement{{ids.Offset(offset), ids.Offset(offset), []int8{kind}}}, m.now()); (err == nil) != (r.holder == member) {
+	if err := m.Acknowledge(member, []Acknowledgement{{ids.Offset(offset), ids.Offset(offset), []int8{kind}}}, false, m.now()); (err == nil) != (r.holder == member) {
 		t.Fatalf("%s acknowledges %+v: %v", member, r, err)
 	} else if err != nil {
 		return
@@ -194,17 +194,28 @@ func TestAMillionDelayedRecordsWithAKeyEachTakeUnder40MBAndHoldUpNoOther(t *test
 }
 
 func TestAfterAClosedSessionARecordsLastDeliveryIsAllThatItsMemberHolds(t *testing.T) {
-	r := newRecords(map[string]string{"share.delivery.count.limit": "2"})
-	for i := range ids.Offset(2) {
-		r.Add(Record{Offset: i, BatchEnd: 2}, progress.State{}, Time{})
-	}
-	acquire(r, "a", 2, Time{})
-	r.ReleaseAll("a")
-	r.Stored(r.TakeChanges(Time{}), Time{})
-	if lock := r.Acquire(Request{Member: "b", MaxRecords: 2, HoldsOthers: true}, Time{}); lock != nil {
-		t.Errorf("a member that holds others got %v", lock.offsets)
-	}
-	if got := acquire(r, "c", 2, Time{}); len(got) != 1 || !r.Holding("c").Isolated {
-		t.Errorf("got %v, and holds %+v", got, r.Holding("c"))
+	for _, releases := range []bool{false, true} {
+		r := newRecords(map[string]string{"share.delivery.count.limit": "2"})
+		for i := range ids.Offset(2) {
+			r.Add(Record{Offset: i, BatchEnd: 2}, progress.State{}, Time{})
+		}
+		acquire(r, "a", 2, Time{})
+		if releases {
+			if err := r.Acknowledge("a", []Acknowledgement{{0, 1, []int8{Release}}}, true, Time{}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		r.ReleaseAll("a")
+		r.Stored(r.TakeChanges(Time{}), Time{})
+		if r.Advance(Time{Now: lastDeliveryBackoff}); r.Acquirable() != 0 {
+			t.Errorf("released first: %v. The last delivery does not wait", releases)
+		}
+		r.Advance(Time{Now: lastDeliveryBackoff + time.Millisecond})
+		if lock := r.Acquire(Request{Member: "b", MaxRecords: 2, HoldsOthers: true}, Time{}); lock != nil {
+			t.Errorf("released first: %v. A member that holds others got %v", releases, lock.offsets)
+		}
+		if got := acquire(r, "c", 2, Time{}); len(got) != 1 || !r.Holding("c").Isolated {
+			t.Errorf("released first: %v. A member got %v, and holds %+v", releases, got, r.Holding("c"))
+		}
 	}
 }

@@ -35,6 +35,8 @@ const (
 	followed
 	// suspect says that the record's last delivery may have ended in the death of its member.
 	suspect
+	// abandoned says that some delivery of the record has ended with a closed session.
+	abandoned
 )
 
 const pageSlots = 256

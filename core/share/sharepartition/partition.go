@@ -211,14 +211,14 @@ func (p *Partition) close(err error) {
 
 // Acknowledge applies a member's acknowledgements, which have passed [inflight.Validate]. It calls done,
 // now or later: with nil once they are committed, or with an API error. Only [inflight.Records.Acknowledge]'s errors mean that nothing changed.
-func (p *Partition) Acknowledge(member string, acks []inflight.Acknowledgement, done func(error)) {
+func (p *Partition) Acknowledge(member string, acks []inflight.Acknowledgement, closing bool, done func(error)) {
 	if p.records == nil {
 		done(ErrNotHeld)
 		return
 	}
 	p.refreshSettings()
 	p.schedule()
-	if err := p.records.Acknowledge(member, acks, p.now()); err != nil {
+	if err := p.records.Acknowledge(member, acks, closing, p.now()); err != nil {
 		done(err)
 		return
 	}
