@@ -54,6 +54,15 @@ func TestAQuietLogIsCompactedAfterAPowerCut(t *testing.T) {
 	}
 }
 
+// With this seed, a last lock expires while another record's dead letter waits for its retry.
+func TestANewDeadLetterDoesNotPutOffTheRetryOfAnother(t *testing.T) {
+	w := world.New(53023615)
+	defer w.Close()
+	if v := Run(w, "queues", nil).Violation; v != nil {
+		t.Error(v)
+	}
+}
+
 func TestDifference(t *testing.T) {
 	type topic = kmsg.CreatePartitionsResponseTopic
 	type result = kmsg.CreateACLsResponseResult

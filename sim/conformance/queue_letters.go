@@ -79,10 +79,9 @@ func (m *queueTest) letterOf(q *queue, j *job) (letter record) {
 	return letter
 }
 
-// awaitLetters requires that each record which has been given up gets one letter, and settles it. It reports whether there were any.
-func (m *queueTest) awaitLetters() (found bool) {
+// settleGivenUp settles the records that have been given up, and gives their letters. It reports whether there were any such records.
+func (m *queueTest) settleGivenUp() (due []record, found bool) {
 	l := &m.letters
-	var due []record
 	for _, q := range m.queues {
 		for _, j := range slices.Clone(q.unsettled) {
 			if j.cause == "" || l.obstacle != "" && j.offset >= q.start {
@@ -99,6 +98,22 @@ func (m *queueTest) awaitLetters() (found bool) {
 			found = true
 		}
 	}
+	return due, found
+}
+
+// lettersDueByNow gives the letters of last locks that have expired while others' letters were awaited.
+func (m *queueTest) lettersDueByNow() []record {
+	for _, j := m.nextDeadline(); j != nil && j.until < m.Now()+margin/3; _, j = m.nextDeadline() {
+		m.passDeadline(j)
+	}
+	due, _ := m.settleGivenUp()
+	return due
+}
+
+// awaitLetters requires that each record which has been given up gets one letter, and settles it. It reports whether there were any.
+func (m *queueTest) awaitLetters() bool {
+	l := &m.letters
+	due, found := m.settleGivenUp()
 	if len(due) > 0 {
 		if len(l.read) == 0 { // The topic may be new, and its leader not ready for the first try.
 			l.patience += letterRetry + Prompt
@@ -133,7 +148,11 @@ func (m *queueTest) readLetters(due []record) []record {
 				c.wrong(request, "a batch of dead letters is not valid: %v", err)
 			}
 			for _, got := range b.records {
-				at := slices.IndexFunc(due, func(r record) bool { return r.key == got.key && r.value == got.value && r.header == got.header })
+				same := func(r record) bool { return r.key == got.key && r.value == got.value && r.header == got.header }
+				if !slices.ContainsFunc(due, same) {
+					due = append(due, m.lettersDueByNow()...)
+				}
+				at := slices.IndexFunc(due, same)
 				from, _ := strconv.Atoi(got.headerValue("__dlq.previous.partition") + strings.TrimPrefix(got.headerValue("__dlq.errors.partition"), "7"))
 				if at < 0 || from%len(topic.Partitions) != i || got.timestamp > m.Wall() || got.timestamp < m.Wall()-10_000 {
 					c.wrong(request, "partition %d has the dead letter %+v, and those that are due are %+v", i, got, due)

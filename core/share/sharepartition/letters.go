@@ -50,7 +50,10 @@ func (w *letterWriter) advance(now inflight.Time) {
 		return
 	}
 	w.taken = w.records.TakeLetters(now)
-	w.failed, w.retryAt = waiting-len(w.taken), now.Now+letterRetryDelay
+	// A round for new letters does not put off the retry of those that have failed.
+	if w.failed = waiting - len(w.taken); w.failed == 0 || now.Now >= w.retryAt {
+		w.retryAt = now.Now + letterRetryDelay
+	}
 	w.writeNext()
 }
 
