@@ -40,7 +40,7 @@ func startBesideASuspect(t *testing.T) *member {
 	m := q.join("m")
 	q.same("the other partition", m.fetch(1, 0), "+0-0x1")
 	dying.conn.Close()
-	q.wait(100 * time.Millisecond)
+	q.wait(1100 * time.Millisecond) // Its last delivery waits for a second.
 	return m
 }
 
