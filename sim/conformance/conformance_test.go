@@ -63,6 +63,15 @@ func TestANewDeadLetterDoesNotPutOffTheRetryOfAnother(t *testing.T) {
 	}
 }
 
+// With this seed, a log is still at work on its files after a power cut when its node is ready.
+func TestAReadErrorWaitsForTheEndOfARecovery(t *testing.T) {
+	w := world.New(53031707)
+	defer w.Close()
+	if v := Run(w, "disk", nil).Violation; v != nil {
+		t.Error(v)
+	}
+}
+
 func TestDifference(t *testing.T) {
 	type topic = kmsg.CreatePartitionsResponseTopic
 	type result = kmsg.CreateACLsResponseResult

@@ -58,7 +58,8 @@ func failReads(t *tester) {
 	}
 	for i := range 8 {
 		if i%4 == 0 {
-			d.restart() // so that the segments have to be opened
+			d.restart()     // so that the segments have to be opened
+			d.Sleep(margin) // or the error may strike the work that follows a recovery, and rightly fail the log
 		}
 		b := oneOf(t, d.batches...)
 		ask := oneOf(t, d.lookUpByTime, d.lookUpByTime, d.readPage, d.findFirstRecord)
