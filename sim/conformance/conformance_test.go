@@ -72,6 +72,15 @@ func TestAReadErrorWaitsForTheEndOfARecovery(t *testing.T) {
 	}
 }
 
+// With this seed, a group without dead letters gives up two records that DeleteRecords has taken, and a scan meets one first.
+func TestARecordThatIsGivenUpAfterItsRemovalCountsAsRemoved(t *testing.T) {
+	w := world.New(53032216)
+	defer w.Close()
+	if v := Run(w, "queues", nil).Violation; v != nil {
+		t.Error(v)
+	}
+}
+
 func TestDifference(t *testing.T) {
 	type topic = kmsg.CreatePartitionsResponseTopic
 	type result = kmsg.CreateACLsResponseResult

@@ -87,10 +87,10 @@ func (m *queueTest) settleGivenUp() (due []record, found bool) {
 			if j.cause == "" || l.obstacle != "" && j.offset >= q.start {
 				continue
 			}
-			if q.settle(j); l.topic == "" {
-				m.count().Dropped++
-			} else if j.offset < q.start {
+			if q.settle(j); j.offset < q.start {
 				m.countRemoved(q, 1)
+			} else if l.topic == "" {
+				m.count().Dropped++
 			} else {
 				m.count().DeadLetters++
 				due = append(due, m.letterOf(q, j))

@@ -80,11 +80,11 @@ func (w *letterWriter) writeNext() {
 			return
 		}
 		switch gone, _ := slices.BinarySearch(offsetsOf(run), w.leader.Bounds().LogStartOffset); {
+		case gone > 0: // whether or not the topic takes letters, or their keys would wait for it
+			w.finish(gone, nil, nil)
 		case err == nil && target == nil:
 			w.manager.usage.Dropped += int64(len(run))
 			w.finish(len(run), offsetsOf(run), nil)
-		case gone > 0: // whether or not the topic takes letters, or their keys would wait for it
-			w.finish(gone, nil, nil)
 		case err != nil:
 			w.finish(len(run), nil, err)
 		default:
