@@ -33,10 +33,11 @@ run: build
 	bin/quipu serve --http 127.0.0.1:9644
 
 # Tests both modules. fuzz requires the root one, so from there one command can run all packages side by side.
+# No result is cached, since Go does not see that the tests of real processes depend on the binary.
 # The property tests draw the same cases each time. `make properties` draws new ones.
 # The tag synctests changes franz-go's mutexes, so only simtest gets it, and only what lies between the two is compiled again.
 test:
-	RAPID_SEED=1 go test -C fuzz quipu/...
+	RAPID_SEED=1 go test -C fuzz -count=1 quipu/...
 	go test -C fuzz -tags synctests quipu/node/simtest/...
 
 # Compares Quipu with a warm Apache Kafka, which needs Linux, Java 17 and Maven.
