@@ -44,6 +44,10 @@ type oldAge struct {
 	rebuiltAt  time.Duration
 	processes  []*core.Broker
 	staleMarks int
+	// truncatedAt is when a follower last cut its tail, after which it recovers its log too. That
+	// seldom concerns an item, so it counts as a rebuild only once one is late.
+	truncatedAt time.Duration
+	truncations int
 }
 
 // watchedItem is an item, and the way to look for it.
@@ -205,7 +209,7 @@ func (o *oldAge) look(items []*watchedItem) {
 	o.noteRebuilds()
 }
 
-// noteRebuilds updates rebuiltAt.
+// noteRebuilds updates rebuiltAt and truncatedAt.
 func (o *oldAge) noteRebuilds() {
 	var processes []*core.Broker
 	for _, n := range o.Cluster.Nodes {
@@ -216,6 +220,9 @@ func (o *oldAge) noteRebuilds() {
 		o.rebuiltAt = o.Now()
 	}
 	o.processes, o.staleMarks = processes, marks
+	if count := o.Watcher.Counts().Marks["log: the log was truncated"]; count != o.truncations {
+		o.truncatedAt, o.truncations = o.Now(), count
+	}
 }
 
 // awaitOverdue gives the items that are overdue some more periodic checks, and last a whole interval
@@ -233,6 +240,8 @@ func (o *oldAge) awaitOverdue() {
 			o.tracef("every node runs for %v, since %s is overdue", o.grace(), overdue[0].Name)
 			o.Close()
 			o.Sleep(o.grace())
+		case o.truncatedAt > o.rebuiltAt:
+			o.rebuiltAt = o.truncatedAt
 		default:
 			o.check(overdue[0].Late(o.Now()))
 		}
